@@ -1,0 +1,3 @@
+from skillops.cli import main
+
+main()

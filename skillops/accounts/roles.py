@@ -1,0 +1,58 @@
+"""What each role may do."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from skillops.accounts.models import Membership, Project, Role, User
+from skillops.errors import Forbidden
+
+
+class Right(Enum):
+    POLL = gettext_lazy("read the project's status")
+    SEND = gettext_lazy("send events")
+    READ = gettext_lazy("read the project's data")
+    EDIT = gettext_lazy("make changes")
+    APPROVE = gettext_lazy("approve changes")
+    ADMINISTER = gettext_lazy("change the project's settings")
+
+
+RIGHTS: dict[str, set[Right]] = {
+    Role.RUNTIME: {Right.POLL, Right.SEND},
+    Role.VIEWER: {Right.POLL, Right.READ},
+    Role.EDITOR: {Right.POLL, Right.READ, Right.SEND, Right.EDIT},
+    Role.APPROVER: {Right.POLL, Right.READ, Right.SEND, Right.EDIT, Right.APPROVE},
+    Role.ADMIN: set(Right),
+}
+
+
+def lower(first: str, second: str) -> str:
+    return min(first, second, key=Role.values.index)
+
+
+@dataclass(frozen=True)
+class Actor:
+    """Someone acting in a project, through a page or a token."""
+
+    user: User
+    project: Project
+    role: str
+
+    def may(self, right: Right) -> bool:
+        return right in RIGHTS[self.role]
+
+    def require(self, right: Right) -> None:
+        if not self.may(right):
+            raise Forbidden(
+                _("The %(role)s role may not %(action)s.") % {"role": self.role, "action": right.value}
+            )
+
+
+def role_of(user: User, project: Project) -> str | None:
+    if not user.is_active:
+        return None
+    if user.is_superuser:
+        return Role.ADMIN
+    return Membership.objects.filter(user=user, project=project).values_list("role", flat=True).first()

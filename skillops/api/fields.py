@@ -1,0 +1,38 @@
+"""Serializer fields for what telemetry stores."""
+
+from typing import Any
+
+import msgspec
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from skillops.telemetry.times import to_datetime
+
+
+@extend_schema_field(OpenApiTypes.DATETIME)
+class InstantField(serializers.Field):
+    def to_representation(self, value: int) -> str:
+        return to_datetime(value).isoformat().replace("+00:00", "Z")
+
+
+class KnownText(serializers.CharField):
+    """Text that is stored as "" when unknown, and answered as null."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_null=True, **options)
+
+    def to_representation(self, value: str) -> Any:
+        return value or None
+
+
+@extend_schema_field(OpenApiTypes.ANY)
+class StoredJSON(serializers.Field):
+    """JSON text, passed on untouched."""
+
+    def __init__(self, absent: str = "null", **options: Any) -> None:
+        super().__init__(allow_null=True, **options)
+        self.absent = absent
+
+    def to_representation(self, value: str) -> msgspec.Raw:
+        return msgspec.Raw(value or self.absent)

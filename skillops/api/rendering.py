@@ -1,0 +1,69 @@
+"""How answers and errors of the API become JSON."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+from django.db import OperationalError
+from django.utils.functional import Promise
+from rest_framework import negotiation, renderers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from skillops.errors import Refused, Unavailable
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, str | Promise):
+        return "".join(str(value))
+    raise NotImplementedError(type(value))
+
+
+# msgspec writes stored JSON (`msgspec.Raw`) as it is, so numbers keep their digits.
+encode = msgspec.json.Encoder(enc_hook=_as_text, decimal_format="number").encode
+
+
+class JSONRenderer(renderers.BaseRenderer):
+    media_type = "application/json"
+    format = "json"
+    charset = None
+
+    def render(
+        self, data: Any, accepted_media_type: str | None = None, renderer_context: Mapping | None = None
+    ) -> bytes:
+        return b"" if data is None else encode(data)
+
+
+class AlwaysJSON(negotiation.DefaultContentNegotiation):
+    """Exporters send all sorts of Accept headers, and a 406 would lose their data."""
+
+    def select_renderer(
+        self, request: Request, renderers: Iterable[renderers.BaseRenderer], format_suffix: str | None = None
+    ) -> tuple[Any, str]:
+        renderer = next(iter(renderers))
+        return renderer, renderer.media_type
+
+
+def handle_error(error: Exception, context: dict[str, Any]) -> Response | None:
+    from rest_framework.views import exception_handler  # that module imports this one through the settings
+
+    if isinstance(error, OperationalError):
+        error = Unavailable(f"The database is not answering: {error}")
+    if isinstance(error, Unavailable):
+        return Response(
+            {"detail": str(error)}, error.status, headers={"Retry-After": str(error.retry_after_s)}
+        )
+    if isinstance(error, Refused):
+        return Response(
+            {"detail": str(error), **({"field": error.field} if error.field else {})}, error.status
+        )
+    response = exception_handler(error, context)
+    if response is not None and "detail" not in response.data:
+        response.data = {"detail": _describe(response.data), "errors": response.data}
+    return response
+
+
+def _describe(errors: Any) -> str:
+    if isinstance(errors, dict):
+        return " ".join(f"{field}: {_describe(problem)}" for field, problem in errors.items())
+    return " ".join(map(_describe, errors)) if isinstance(errors, list) else str(errors)

@@ -1,0 +1,26 @@
+"""Celery only wakes up to do work that a database records, so a lost tick loses nothing."""
+
+import os
+
+from celery import Celery
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "skillops.settings")
+os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
+
+PERIODS_S = {
+    "ingest.tasks.drain": 0.25,
+}
+
+app = Celery("skillops")
+app.conf.update(
+    broker_url="memory://",
+    broker_transport_options={"polling_interval": 0.05},
+    task_ignore_result=True,
+    worker_hijack_root_logger=False,
+    worker_enable_remote_control=False,
+    # With a prefetch limit, the in-process broker's consumer sleeps for two seconds at a time.
+    worker_prefetch_multiplier=0,
+    beat_scheduler="celery.beat:Scheduler",
+    beat_schedule={task: {"task": task, "schedule": period} for task, period in PERIODS_S.items()},
+)
+app.autodiscover_tasks()

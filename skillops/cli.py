@@ -1,0 +1,39 @@
+"""The `skillops` command: Django's command runner, with a short list of commands as its help."""
+
+import os
+import sys
+from importlib.metadata import version
+
+import django
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import execute_from_command_line, get_commands, load_command_class
+
+from skillops.errors import Refused, Unavailable
+
+
+def main() -> None:
+    os.environ["DJANGO_SETTINGS_MODULE"] = "skillops.settings"
+    arguments = sys.argv[1:]
+    try:
+        if arguments == ["--version"]:
+            print(version("skillops"))
+            return
+        django.setup()
+        if arguments in ([], ["-h"], ["--help"]):
+            print(_usage())
+        else:
+            execute_from_command_line(["skillops", *arguments])
+    except (Refused, Unavailable, ImproperlyConfigured) as error:
+        sys.exit(f"skillops: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _usage() -> str:
+    lines = [
+        f"  {name:<10}{load_command_class(app, name).help}"
+        for name, app in sorted(get_commands().items())
+        if app.split(".")[0] in ("skillops", "ingest")
+    ]
+    footer = "`skillops COMMAND --help` explains one; `skillops help` adds Django's own."
+    return "\n".join(["usage: skillops COMMAND", "", *lines, "", footer])

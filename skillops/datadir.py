@@ -1,0 +1,32 @@
+"""Generated secrets in the data folder."""
+
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from skillops.errors import Refused
+
+
+def create(folder: Path) -> None:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise Refused(f"cannot use {folder} as the data folder: {error.strerror}") from error
+
+
+@cache
+def secret(path: Path) -> str:
+    """The secret kept at `path`, generated on first use."""
+    if not path.exists():
+        create(path.parent)
+        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
+            draft.write(secrets.token_urlsafe(48))
+            draft.flush()
+            os.fsync(draft.fileno())
+            # Linking is atomic, so processes that start together agree on one whole secret.
+            with suppress(FileExistsError):
+                os.link(draft.name, path)
+    return path.read_text().strip()

@@ -1,0 +1,69 @@
+"""ClickHouse from chdb-core, listening on loopback for the native protocol."""
+
+import hashlib
+import os
+import socket
+from pathlib import Path
+
+from skillops import datadir
+
+USER = "skillops"
+
+CONFIG = """<clickhouse>
+  <listen_host>127.0.0.1</listen_host>
+  <tcp_port>{port}</tcp_port>
+  <users_config>users.xml</users_config>
+  <timezone>UTC</timezone>
+  <max_server_memory_usage>{memory}</max_server_memory_usage>
+  <merges_mutations_memory_usage_soft_limit>{merge_memory}</merges_mutations_memory_usage_soft_limit>
+  <mark_cache_size>134217728</mark_cache_size>
+</clickhouse>
+"""
+
+# The engine logs itself in as `default`, without a password, so that user may only keep it listening.
+USERS = """<clickhouse>
+  <profiles><default/></profiles>
+  <quotas><default/></quotas>
+  <users>
+    <default>
+      <password/>
+      <networks><ip>127.0.0.1</ip></networks>
+      <grants>
+        <query>GRANT SYSTEM LISTEN ON *.*</query>
+        <query>GRANT SELECT ON system.numbers</query>
+      </grants>
+    </default>
+    <{user}>
+      <password_sha256_hex>{password_digest}</password_sha256_hex>
+      <networks><ip>127.0.0.1</ip></networks>
+    </{user}>
+  </users>
+</clickhouse>
+"""
+
+SERVE_FOREVER = "SYSTEM START LISTEN TCP; SELECT count() FROM system.numbers WHERE sleepEachRow(1) SETTINGS max_block_size=1"
+
+
+def configure(folder: Path, *, memory_bytes: int) -> str:
+    """Write the engine's configuration for a free port, and return the URL that will reach it."""
+    password = datadir.secret(folder / "password")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    (folder / "clickhouse-local.xml").write_text(
+        CONFIG.format(port=port, memory=memory_bytes, merge_memory=memory_bytes // 4)
+    )
+    digest = hashlib.sha256(password.encode()).hexdigest()
+    (folder / "users.xml").write_text(USERS.format(user=USER, password_digest=digest))
+    return f"clickhouse://{USER}:{password}@127.0.0.1:{port}/skillops"
+
+
+def run(folder: str) -> None:
+    """Serve until killed."""
+    import chdb
+
+    os.chdir(folder)
+    # chdb's public connections cannot listen; this private entry point runs clickhouse-local, which can.
+    # The output format must not be Null, which would empty every client's results.
+    # The path must be absolute, or syncing a part's folder looks in the wrong place.
+    result = chdb._chdb.query(SERVE_FOREVER, "CSV", path=str(Path("data").resolve()))
+    raise SystemExit(f"ClickHouse stopped: {result.error_message()}")

@@ -1,0 +1,106 @@
+"""`skillops serve`: claim, migrate, bootstrap, start, supervise."""
+
+import ipaddress
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+
+import httpx
+from django.conf import settings
+
+from skillops import addresses, storage
+from skillops.accounts import people, projects
+from skillops.embedded import claims, engine, greeting
+from skillops.embedded.supervisor import Child
+from skillops.errors import Unavailable
+from skillops.telemetry import schema
+
+START_TIMEOUT_S = 120
+
+
+def serve(*, bind: str, when_ready: Callable[[str], None] | None = None) -> None:
+    """Run until SIGINT, SIGTERM or SIGHUP. `when_ready` runs in a thread, with the server's own URL."""
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
+            signal.signal(number, _stop)
+    with ExitStack() as stack:
+        lock = stack.enter_context(claims.lock_folder(settings.DATA_DIR))
+        listener = stack.enter_context(claims.listen(bind))
+        url = _publish(listener)
+        children: list[Child] = []
+
+        def start(role: str, *arguments: object, fds: tuple[int, ...] = (), grace_s: float = 0) -> None:
+            # Children keep the lock, so no second server opens the folder while one of them lives.
+            child = Child(role, *arguments, keep_fds=(lock.fileno(), *fds), grace_s=grace_s)
+            stack.callback(child.stop)
+            child.start()
+            children.append(child)
+
+        if not settings.CLICKHOUSE_URL:
+            folder = settings.DATA_DIR / "clickhouse"
+            settings.CLICKHOUSE_URL = engine.configure(folder, memory_bytes=settings.CLICKHOUSE_MEMORY_BYTES)
+            os.environ["SKILLOPS_CLICKHOUSE_URL"] = settings.CLICKHOUSE_URL
+            start("clickhouse", folder, grace_s=3)
+        storage.migrate()
+        projects.get_or_create(projects.DEFAULT)
+        admin = people.unclaimed_admin()
+        _wait_for(schema.migrate, children)
+        start("worker", grace_s=3)
+        # The supervisor owns the socket, so connections wait in its backlog while gunicorn restarts.
+        start("web", listener.fileno(), settings.WEB_WORKERS, fds=(listener.fileno(),), grace_s=5)
+        _wait_for(lambda: _check_ready(url), children)
+
+        print(greeting.text(admin), flush=True)
+        if when_ready:
+            threading.Thread(target=when_ready, args=(url,), daemon=True).start()
+        while True:
+            for child in children:
+                child.keep_alive()
+            time.sleep(0.1)
+
+
+def _stop(number: int, frame: object) -> None:
+    for other in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(other, signal.SIG_IGN)  # a second Ctrl-C must not cut the clean-up short
+    sys.exit(0)
+
+
+def _publish(listener: socket.socket) -> str:
+    """Tell the children and later commands where the server listens, and return that URL."""
+    host, port = listener.getsockname()[:2]
+    address = ipaddress.ip_address(host)
+    if address.is_unspecified:
+        host = "::1" if address.version == 6 else "127.0.0.1"
+    host = f"[{host}]" if address.version == 6 else host
+    os.environ["SKILLOPS_BIND"] = f"{host}:{port}"
+    # A server opened to the network is reached by names that it cannot know unless it is told.
+    any_name = not address.is_loopback and not settings.PUBLIC_URL
+    named = os.environ.get("SKILLOPS_ALLOWED_HOSTS") or ("*" if any_name else host)
+    os.environ["SKILLOPS_ALLOWED_HOSTS"] = f"{named},{host}"
+    addresses.record(f"http://{host}:{port}")
+    return f"http://{host}:{port}"
+
+
+def _check_ready(url: str) -> None:
+    try:
+        httpx.get(f"{url}/readyz", timeout=2, trust_env=False).raise_for_status()
+    except httpx.HTTPError as error:
+        raise Unavailable(f"the web server is not ready: {error}") from error
+
+
+def _wait_for(step: Callable[[], None], children: list[Child]) -> None:
+    deadline = time.monotonic() + START_TIMEOUT_S
+    while True:
+        try:
+            return step()
+        except Unavailable:
+            if dead := [child.role for child in children if not child.alive]:
+                raise Unavailable(f"{dead[0]} ended while starting; its message is above") from None
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)

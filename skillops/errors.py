@@ -1,0 +1,42 @@
+"""Failures that pages, the API and commands all report to the user as they are."""
+
+
+class Refused(Exception):
+    """The request breaks a rule. The message says which."""
+
+    status = 400
+
+    def __init__(self, message: object, *, field: str = "") -> None:
+        super().__init__(str(message))
+        self.field = field
+
+
+class Forbidden(Refused):
+    status = 403
+
+
+class Missing(Refused):
+    status = 404
+
+
+class Conflict(Refused):
+    status = 409
+
+
+class TooLarge(Refused):
+    status = 413
+
+
+class UnsupportedType(Refused):
+    status = 415
+
+
+class Unavailable(Exception):
+    """Nothing is wrong with the request; the same one may work later."""
+
+    status = 503
+    retry_after_s = 5
+
+
+class QueueFull(Unavailable):
+    status = 429

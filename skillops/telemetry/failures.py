@@ -1,0 +1,68 @@
+"""Giving a failure its class, and grouping the messages that differ only in their details."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from skillops.telemetry.models import ErrorRule
+
+# Matched against the code in lower case, with separators removed. The first match wins.
+BUILT_IN = [
+    (
+        "permission",
+        r"permission|forbidden|unauthori[sz]ed|unauthenticated|denied|authentication|authorization|^auth"
+        r"|notallowed|invalid(token|apikey|credential)|^(http)?40[13]$|权限|未授权",
+    ),
+    (
+        "system",
+        r"timeout|timedout|deadline|connect|network|unavailable$|internal|servererror|system|ratelimit"
+        r"|toomanyrequests|overload|upstream|gateway|^oserror|^ioerror|^econn|memoryerror|runtimeerror"
+        r"|^(http)?(5\d\d|408|429)$|^32603$|超时|系统",
+    ),
+    (
+        "param",
+        r"param|argument|validation|invalid|badrequest|schema|malformed|missing|valueerror|typeerror"
+        r"|jsondecode|^(http)?(400|422)$|^3260[012]$|^32700$|参数",
+    ),
+    (
+        "business",
+        r"business|^biz|notfound|nosuch|outofstock|soldout|insufficient|already|expired|eligible|conflict"
+        r"|duplicate|^(http)?(404|409|410)$|不存在|不足",
+    ),
+]
+_BUILT_IN = [(name, re.compile(pattern)) for name, pattern in BUILT_IN]
+_SEPARATORS = re.compile(r"[\s_.\-]")
+_TYPE_IN_MESSAGE = re.compile(r"(?:Error: )?([A-Za-z_.]{1,80}(?:Error|Exception))\b")
+_DETAIL = re.compile(
+    r"""[\w.+-]{1,64}@[\w.-]+|(?<!\w)'[^']*'|"[^"]*"|“[^”]*”|[\w#.:-]{0,64}\d(?:[\w.:-]*\w)?""", re.A
+)
+GROUP_LENGTH = 160
+
+
+class Classifier:
+    def __init__(self, rules: Iterable[ErrorRule] = ()) -> None:
+        self.rules = [(rule.pattern.lower(), rule.error_class) for rule in rules]
+
+    def classify(self, code: str, message: str) -> str:
+        """By the code; failing that, by an exception type at the start of the message."""
+        named = _TYPE_IN_MESSAGE.match(message)
+        clues = [code, named[1]] if named else [code]
+        for pattern, error_class in self.rules:
+            if any(fnmatchcase(clue.lower(), pattern) for clue in (*clues, message[:500])):
+                return error_class
+        return next(filter(None, map(_built_in_class, clues)), "unknown")
+
+
+@lru_cache(maxsize=4096)
+def _built_in_class(code: str) -> str:
+    # In `requests.exceptions.HTTPError`, only the last part describes the error.
+    last = code.rpartition(".")[2] if code.endswith(("Error", "Exception")) else code
+    plain = _SEPARATORS.sub("", last.lower())
+    return next((name for name, pattern in _BUILT_IN if pattern.search(plain)), "")
+
+
+def group(code: str, message: str) -> str:
+    """`Order A1001 not found` and `Order B7 not found` both become `Order … not found`."""
+    line = message.strip()[: 4 * GROUP_LENGTH].partition("\n")[0]
+    return (_DETAIL.sub("…", line).strip() or code)[:GROUP_LENGTH]

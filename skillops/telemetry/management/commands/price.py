@@ -1,0 +1,38 @@
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandParser
+
+from skillops import storage
+from skillops.accounts import projects
+from skillops.telemetry import prices
+from skillops.telemetry.models import Currency
+
+
+class Command(BaseCommand):
+    help = "Set, list or remove a project's own model prices."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        actions = parser.add_subparsers(dest="action", required=True)
+        setting = actions.add_parser("set", help="set a model's price, per million tokens")
+        setting.add_argument("model")
+        setting.add_argument("--input", type=float, required=True)
+        setting.add_argument("--output", type=float, required=True)
+        setting.add_argument("--cached-input", type=float, help="default: the input price")
+        setting.add_argument("--currency", type=str.upper, choices=Currency.values, default=Currency.USD)
+        setting.add_argument("--yuan-per-dollar", type=float)
+        remove = actions.add_parser("remove", help="go back to the built-in price")
+        remove.add_argument("model")
+        for action in (setting, remove, actions.add_parser("list", help="list the project's own prices")):
+            action.add_argument("--project", default=projects.DEFAULT)
+
+    def handle(self, *, action: str, **options: Any) -> None:
+        storage.migrate()
+        project = projects.named(options["project"])
+        if action == "set":
+            names = ("model", "input", "output", "cached_input", "currency", "yuan_per_dollar")
+            prices.set_price(project=project, **{name: options[name] for name in names})
+        elif action == "remove":
+            prices.remove_price(project=project, model=options["model"])
+        for price in project.prices.all():
+            self.stdout.write(f"{price.model}: {price.input:g} in, {price.output:g} out ({price.currency})")

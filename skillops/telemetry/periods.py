@@ -1,0 +1,61 @@
+"""Periods as people write them, and the buckets that a chart divides them into."""
+
+import re
+from datetime import datetime, time, timedelta, tzinfo
+
+from django.utils.translation import gettext as _
+
+from skillops.errors import Refused
+from skillops.telemetry import times
+from skillops.telemetry.times import DAY, HOUR, MINUTE
+
+DEFAULT = "7d"
+LATEST_US = 4_102_444_800 * times.SECOND  # the year 2100; with 1970, it keeps hours within their column
+_UNITS = {"m": MINUTE, "h": HOUR, "d": DAY}
+_LENGTH = re.compile(r"([1-9][0-9]{0,4})([mhd])")
+# In a query string, an unescaped "+08:00" arrives as " 08:00".
+_LOST_PLUS = re.compile(r"(?<=\d:\d\d)((?:\.\d+)?) (\d\d(?::?\d\d)?)$")
+_STEPS = [MINUTE, 5 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY, 28 * DAY, 364 * DAY]
+MAX_BUCKETS = 100
+
+
+def window(*, start: str = "", end: str = "", period: str = "", zone: tzinfo) -> tuple[int, int]:
+    """[from, to) in microseconds. With no `start`, it is the `period` before `end`; with no `end`, now."""
+    end_us = _instant(end, "to", zone) if end else times.now_us()
+    if start:
+        start_us = _instant(start, "from", zone)
+    elif length := _LENGTH.fullmatch(period or DEFAULT):
+        start_us = max(0, end_us - int(length[1]) * _UNITS[length[2]])
+    else:
+        raise Refused(_("A period is a number and a unit, such as 90m, 24h or 7d."), field="period")
+    if start_us > end_us:
+        raise Refused(_("The period must start before it ends."), field="from")
+    return start_us, end_us
+
+
+def _instant(text: str, field: str, zone: tzinfo) -> int:
+    try:
+        return min(max(times.parse_iso(_LOST_PLUS.sub(r"\1+\2", text), zone), 0), LATEST_US)
+    except (ValueError, OverflowError):
+        message = _("“%(field)s” must be an ISO 8601 time such as 2026-12-25T09:30:00+08:00, not “%(text)s”.")
+        raise Refused(message % {"field": field, "text": text[:60]}, field=field) from None
+
+
+def step_for(start_us: int, end_us: int, most: int = MAX_BUCKETS) -> int:
+    return next((step for step in _STEPS if (end_us - start_us) / step <= most), _STEPS[-1])
+
+
+def bucket_starts(start_us: int, end_us: int, zone: tzinfo, most: int = MAX_BUCKETS) -> list[int]:
+    """Round local times, the first at or before `start_us`.
+
+    Buckets of an hour or more start on whole UTC hours, as rollups do: in India a day runs from 23:30.
+    """
+    step = step_for(start_us, end_us, most)
+    if step <= HOUR:
+        return list(range(start_us - start_us % step, max(end_us, start_us + 1), step))
+    moment = datetime.combine(times.to_datetime(start_us, zone).date(), time(), zone)
+    starts: list[int] = []
+    while (at_us := times.to_us(moment) // HOUR * HOUR) < end_us or not starts:
+        starts = [at_us] if at_us <= start_us else [*starts, at_us]
+        moment += timedelta(microseconds=step)  # on the wall clock, so that days follow daylight saving
+    return starts

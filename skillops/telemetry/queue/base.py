@@ -1,0 +1,66 @@
+"""What any queue must do. Every method raises Unavailable when its storage fails."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+# A batch that has been taken this often without being stored is handed out alone, to find the culprit.
+ALONE_AFTER = 2
+
+
+@dataclass(frozen=True)
+class Batch:
+    id: int
+    project_id: int
+    payload: bytes
+    attempts: int  # including this one
+
+
+@dataclass(frozen=True)
+class Parked:
+    id: int
+    span_count: int
+    accepted_us: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Backlog:
+    pending: int  # spans
+    parked: int  # batches
+    oldest_pending_us: int | None
+
+
+class Consumer(Protocol):
+    """Batches that are taken and not finished, also by a consumer that dies, are handed out again."""
+
+    def take(self, *, max_spans: int, max_bytes: int) -> list[Batch]:
+        """The oldest batches that this consumer has not taken yet, at least one if there is any."""
+
+    def finish(self, batch_ids: Sequence[int]) -> None:
+        """Forget batches whose spans now show everywhere."""
+
+    def give_back(self, batch_ids: Sequence[int]) -> None:
+        """Return batches without counting the attempt: the fault was not theirs."""
+
+    def park(self, batch_id: int, reason: str) -> None:
+        """Set a batch aside, whole, until it is replayed."""
+
+
+class Queue(Protocol):
+    def put(self, project_id: int, batches: Sequence[tuple[bytes, int]]) -> None:
+        """Store all of these (payload, span count) pairs on disk before returning, or raise QueueFull."""
+
+    def consumer(self) -> AbstractContextManager[Consumer | None]:
+        """None when there is nothing to do, or nothing that another consumer isn't doing."""
+
+    def backlog(self, project_id: int) -> Backlog: ...
+
+    def parked(self, project_id: int) -> list[Parked]: ...
+
+    def replay(self, project_id: int, batch_id: int | None = None) -> int:
+        """Queue one parked batch again, or all of the project's, and return how many."""
+
+    def check(self) -> None:
+        """Raise unless a batch could be accepted."""

@@ -1,0 +1,197 @@
+"""The embedded queue: a SQLite file of its own, drained by one consumer at a time."""
+
+import fcntl
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from skillops.errors import QueueFull, Unavailable
+from skillops.telemetry.queue.base import ALONE_AFTER, Backlog, Batch, Consumer, Parked
+from skillops.telemetry.times import now_us
+
+# Payloads have their own table, since updating a row rewrites all of it.
+SCHEMA = """
+PRAGMA page_size = 32768;
+PRAGMA auto_vacuum = INCREMENTAL;
+PRAGMA journal_mode = WAL;
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS batches (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, project INTEGER NOT NULL, spans INTEGER NOT NULL,
+    bytes INTEGER NOT NULL, accepted_us INTEGER NOT NULL, attempts INTEGER NOT NULL DEFAULT 0, parked TEXT
+);
+CREATE TABLE IF NOT EXISTS payloads (id INTEGER PRIMARY KEY, payload BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS waiting (bytes INTEGER NOT NULL);
+INSERT INTO waiting SELECT 0 WHERE NOT EXISTS (SELECT 1 FROM waiting);
+CREATE TRIGGER IF NOT EXISTS added AFTER INSERT ON batches BEGIN
+    UPDATE waiting SET bytes = bytes + new.bytes;
+END;
+CREATE TRIGGER IF NOT EXISTS moved AFTER UPDATE OF parked ON batches BEGIN
+    UPDATE waiting SET bytes = bytes + new.bytes * ((new.parked IS NULL) - (old.parked IS NULL));
+END;
+CREATE TRIGGER IF NOT EXISTS removed AFTER DELETE ON batches BEGIN
+    UPDATE waiting SET bytes = bytes - old.bytes * (old.parked IS NULL);
+    DELETE FROM payloads WHERE id = old.id;
+END;
+COMMIT;
+"""
+# fullfsync is what reaches the platter on macOS.
+SESSION = """
+PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST;
+PRAGMA wal_autocheckpoint = 512; PRAGMA journal_size_limit = 67108864;
+"""
+SPARE_PAGES = 2048
+
+
+class SqliteQueue:
+    def __init__(self, path: Path, *, max_bytes: int) -> None:
+        self.path = path
+        self.max_bytes = max_bytes
+        self._local = threading.local()
+
+    def put(self, project_id: int, batches: Sequence[tuple[bytes, int]]) -> None:
+        with self.writing() as db:
+            self._require_room(db)
+            for payload, span_count in batches:
+                row = db.execute(
+                    "INSERT INTO batches (project, spans, bytes, accepted_us) VALUES (?, ?, ?, ?)",
+                    (project_id, span_count, len(payload), now_us()),
+                )
+                db.execute("INSERT INTO payloads VALUES (?, ?)", (row.lastrowid, payload))
+
+    @contextmanager
+    def consumer(self) -> Iterator[Consumer | None]:
+        with self.reading() as db:
+            idle = db.execute("SELECT 1 FROM batches WHERE parked IS NULL LIMIT 1").fetchone() is None
+        if idle:
+            yield None
+            return
+        # The system releases this lock when its holder dies, so there is no lease to wait out.
+        with self.path.with_suffix(".consumer").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield None
+                return
+            yield SqliteConsumer(self)
+            self._shrink()
+
+    def backlog(self, project_id: int) -> Backlog:
+        with self.reading() as db:
+            row = db.execute(
+                """
+                SELECT coalesce(sum(spans) FILTER (WHERE parked IS NULL), 0), count(parked),
+                    min(accepted_us) FILTER (WHERE parked IS NULL)
+                FROM batches WHERE project = ?
+                """,
+                (project_id,),
+            )
+            return Backlog(*row.fetchone())
+
+    def parked(self, project_id: int) -> list[Parked]:
+        with self.reading() as db:
+            sql = (
+                "SELECT id, spans, accepted_us, parked FROM batches WHERE project = ? AND parked IS NOT NULL"
+            )
+            return [Parked(*row) for row in db.execute(sql, (project_id,))]
+
+    def replay(self, project_id: int, batch_id: int | None = None) -> int:
+        with self.writing() as db:
+            return db.execute(
+                """
+                UPDATE batches SET parked = NULL, attempts = 0
+                WHERE project = ? AND parked IS NOT NULL AND id = coalesce(?, id)
+                """,
+                (project_id, batch_id),
+            ).rowcount
+
+    def check(self) -> None:
+        with self.reading() as db:
+            self._require_room(db)
+
+    def _require_room(self, db: sqlite3.Connection) -> None:
+        if db.execute("SELECT bytes FROM waiting").fetchone()[0] >= self.max_bytes:
+            raise QueueFull("The queue is full. Send this again shortly.")
+
+    def _shrink(self) -> None:
+        with self.reading() as db:
+            if (spare := db.execute("PRAGMA freelist_count").fetchone()[0] - SPARE_PAGES) > 0:
+                if db.execute("SELECT bytes FROM waiting").fetchone()[0] == 0:
+                    db.executescript(f"PRAGMA incremental_vacuum({spare})")
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        try:
+            if getattr(self._local, "pid", None) != os.getpid():
+                self._local.db, self._local.pid = self._connect(), os.getpid()
+            yield self._local.db
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise Unavailable(f"The queue's storage failed: {error}") from error
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        with self.reading() as db, self._turn(), db:
+            db.execute("BEGIN IMMEDIATE")
+            yield db
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Writers wait in line here; SQLite's own waiting sleeps and retries, and can starve one."""
+        with self.path.with_suffix(".writer").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def _connect(self) -> sqlite3.Connection:
+        with self._turn():
+            db = sqlite3.connect(self.path, timeout=20, isolation_level=None)
+            if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                db.executescript(SCHEMA)
+            db.executescript(SESSION)
+            return db
+
+
+class SqliteConsumer:
+    def __init__(self, queue: SqliteQueue) -> None:
+        self.queue = queue
+        self.last_id = 0
+
+    def take(self, *, max_spans: int, max_bytes: int) -> list[Batch]:
+        taken: list[tuple[int, int, int]] = []
+        with self.queue.writing() as db:
+            waiting = db.execute(
+                "SELECT id, project, spans, bytes, attempts FROM batches WHERE parked IS NULL AND id > ?"
+                " ORDER BY id LIMIT ?",
+                (self.last_id, max_spans),
+            )
+            for batch_id, project_id, spans, size, attempts in waiting.fetchall():
+                if taken and (attempts >= ALONE_AFTER or max_spans <= 0 or max_bytes <= 0):
+                    break
+                taken.append((batch_id, project_id, attempts + 1))
+                self.last_id, max_spans, max_bytes = batch_id, max_spans - spans, max_bytes - size
+                if attempts >= ALONE_AFTER:
+                    break
+            # Counted before the work, so that a batch which kills the worker is found too.
+            db.executemany(
+                "UPDATE batches SET attempts = attempts + 1 WHERE id = ?", [row[:1] for row in taken]
+            )
+        with self.queue.reading() as db:
+            sql = "SELECT payload FROM payloads WHERE id = ?"
+            return [
+                Batch(key, project, db.execute(sql, (key,)).fetchone()[0], n) for key, project, n in taken
+            ]
+
+    def finish(self, batch_ids: Sequence[int]) -> None:
+        self._each("DELETE FROM batches WHERE id = ?", batch_ids)
+
+    def give_back(self, batch_ids: Sequence[int]) -> None:
+        self._each("UPDATE batches SET attempts = attempts - 1 WHERE id = ?", batch_ids)
+
+    def park(self, batch_id: int, reason: str) -> None:
+        with self.queue.writing() as db:
+            db.execute("UPDATE batches SET parked = ? WHERE id = ?", (reason, batch_id))
+
+    def _each(self, sql: str, batch_ids: Sequence[int]) -> None:
+        with self.queue.writing() as db:
+            db.executemany(sql, [(batch_id,) for batch_id in batch_ids])

@@ -1,0 +1,155 @@
+"""Hourly rollups. One definition both rebuilds an hour and answers for the part-hours at a window's ends."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from skillops.telemetry import clickhouse, latency
+from skillops.telemetry.scope import Scope
+from skillops.telemetry.times import HOUR, MINUTE
+
+HOURS_PER_REBUILD = 200
+
+
+@dataclass(frozen=True)
+class Rollup:
+    table: str
+    source: str
+    dimensions: Mapping[str, str]
+    measures: Mapping[str, str]
+    # Source rows that make no cell. They still make their hour's row, which may have to become empty.
+    skipped: str = "deleted"
+    unnest: str = ""
+
+    def rebuild(self, project_id: int, hours: Collection[int]) -> None:
+        ordered = sorted(hours)
+        for first in range(0, len(ordered), HOURS_PER_REBUILD):
+            self._rebuild(project_id, ordered[first : first + HOURS_PER_REBUILD])
+
+    def _rebuild(self, project_id: int, hours: Sequence[int]) -> None:
+        columns = {**self.dimensions, **self.measures}
+        ranges = " OR ".join(f"(start_us >= {a * HOUR} AND start_us < {b * HOUR})" for a, b in _runs(hours))
+        # The stamp is taken before the read, so of two racing rebuilds the winner has seen the most.
+        clickhouse.select(
+            project_id,
+            f"""
+            INSERT INTO {self.table} (project, hour, built_ns, {", ".join(f"cell.{name}" for name in columns)})
+            SELECT %(project)s, hour, toUnixTimestamp64Nano(now64(9)),
+                {", ".join(f"groupArrayIf(new_{name}, NOT skipped)" for name in columns)}
+            FROM (
+                SELECT intDiv(start_us, {HOUR}) AS hour, ({self.skipped}) AS skipped,
+                    {", ".join(f"{sql} AS new_{name}" for name, sql in columns.items())}
+                FROM {self.source} FINAL {self.unnest}
+                WHERE project = %(project)s AND ({ranges})
+                GROUP BY hour, skipped, {", ".join(f"new_{name}" for name in self.dimensions)}
+            )
+            GROUP BY hour
+            """,
+        )
+
+    def cells(
+        self, scope: Scope, names: Collection[str], *, by_minute: bool = False
+    ) -> tuple[str, dict[str, Any]]:
+        """A subquery, and its values, giving `at_us` and the named columns for exactly the scope."""
+        filters = {name: value for name, value in scope.filters.items() if name in self.dimensions}
+        dimensions = [name for name in self.dimensions if name in names or name in filters]
+        wanted = dimensions + [name for name in self.measures if name in names]
+        first, last = -(-scope.start_us // HOUR), scope.end_us // HOUR
+        whole_hours = first < last and not by_minute
+        ends = [(scope.start_us, first * HOUR), (last * HOUR, scope.end_us)]
+        ranges = [(a, b) for a, b in (ends if whole_hours else [(scope.start_us, scope.end_us)]) if a < b]
+        step, sql_of = MINUTE if by_minute else HOUR, {**self.dimensions, **self.measures}
+        parts = []
+        if whole_hours:
+            parts.append(
+                f"""
+                SELECT toInt64(hour) * {HOUR} AS at_us, {", ".join(wanted)}
+                FROM {self.table} FINAL ARRAY JOIN {", ".join(f"cell.{name} AS {name}" for name in wanted)}
+                WHERE project = %(project)s AND hour >= {first} AND hour < {last}
+                    {"".join(f" AND {name} = %({name})s" for name in filters)}
+                """
+            )
+        if ranges or not parts:
+            within = " OR ".join(f"(start_us >= {a} AND start_us < {b})" for a, b in ranges) or "0"
+            parts.append(
+                f"""
+                SELECT intDiv(start_us, {step}) * {step} AS at_us,
+                    {", ".join(f"{sql_of[name]} AS {name}" for name in wanted)}
+                FROM {self.source} FINAL {self.unnest}
+                WHERE project = %(project)s AND ({within}) AND NOT ({self.skipped})
+                    {"".join(f" AND {sql_of[name]} = %({name})s" for name in filters)}
+                GROUP BY {", ".join(["at_us", *(sql_of[name] for name in dimensions)])}
+                """
+            )
+        return f"({' UNION ALL '.join(parts)})", dict(filters)
+
+
+def _runs(hours: Sequence[int]) -> list[tuple[int, int]]:
+    """Sorted hours as half-open ranges."""
+    runs: list[tuple[int, int]] = []
+    for hour in hours:
+        first = runs.pop()[0] if runs and runs[-1][1] == hour else hour
+        runs.append((first, hour + 1))
+    return runs
+
+
+FILTERS = {name: name for name in ("skill", "version", "environment", "channel")}
+_TIMED = "duration_ms IS NOT NULL"
+_MS = "assumeNotNull(duration_ms)"
+_HISTOGRAM = f"sumMapIf([{latency.bin_sql(_MS)}], [toUInt32(1)], {_TIMED})"
+
+SKILLS = Rollup(
+    table="skill_hours",
+    source="calls",
+    dimensions=FILTERS,
+    measures={
+        "calls": "count()",
+        "succeeded": "countIf(status = 'success')",
+        "failed": "countIf(status = 'failed')",
+        "failed_param": "countIf(error_class = 'param')",
+        "failed_permission": "countIf(error_class = 'permission')",
+        "failed_business": "countIf(error_class = 'business')",
+        "failed_system": "countIf(error_class = 'system')",
+        "passed_up": "countIf(failed_below != '')",
+        "first_attempts": "countIf(fallback = '')",
+        "direct": "countIf(outcome = 'direct')",
+        "rescued_by_retry": "countIf(outcome = 'retry')",
+        "rescued_by_alternate": "countIf(outcome = 'alternate')",
+        "lost": "countIf(outcome = 'lost')",
+        "unrescued": "countIf(outcome = 'failed')",
+        "inferred_retries": "countIf(fallback = '' AND fallback_inferred)",
+        "handoffs": "countIf(next_action = 'handoff')",
+        "timed": "count(duration_ms)",
+        "total_ms": "sum(ifNull(duration_ms, 0))",
+        "min_ms": "min(ifNull(duration_ms, inf))",
+        "max_ms": "max(ifNull(duration_ms, 0))",
+        "model_ms": f"sumIf(model_ms, {_TIMED})",
+        "external_ms": f"sumIf(ifNull(external_ms, 0), {_TIMED})",
+        "nested_ms": f"sumIf(nested_ms, {_TIMED})",
+        "own_ms": f"sumIf(greatest(0, {_MS} - model_ms - nested_ms - ifNull(external_ms, 0)), {_TIMED})",
+        "input_tokens": "sum(input_tokens)",
+        "output_tokens": "sum(output_tokens)",
+        "cached_input_tokens": "sum(cached_input_tokens)",
+        "cost": "sum(cost_usd)",
+        "priced": "sum(priced)",
+        "unpriced": "sum(unpriced)",
+        "routing_cost": "sum(routing_cost_usd)",
+        "routing_priced": "sum(routing_priced)",
+        "routing_unpriced": "sum(routing_unpriced)",
+        "with_result": "countIf(result_bytes > 0)",
+        "result_bytes": "sum(result_bytes)",
+        "max_result_bytes": "max(result_bytes)",
+        "with_params": "countIf(has_params)",
+        "with_context": "countIf(has_context)",
+        "with_user": "countIf(user_id != '')",
+        "latency_bins": f"{_HISTOGRAM}.1",
+        "latency_counts": f"{_HISTOGRAM}.2",
+    },
+)
+
+ALL = [SKILLS]
+
+
+def rebuild(project_id: int, hours: Collection[int]) -> None:
+    for rollup in ALL:
+        rollup.rebuild(project_id, hours)

@@ -1,0 +1,33 @@
+"""One value that says which calls a question is about."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from skillops.telemetry.times import DAY
+
+DEFAULT_PERIOD = 7 * DAY
+DIMENSIONS = ("skill", "version", "environment", "channel")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The calls that start in [start_us, end_us). None matches anything; "" matches calls that lack it."""
+
+    project_id: int
+    start_us: int
+    end_us: int
+    skill: str | None = None
+    version: str | None = None
+    environment: str | None = None
+    channel: str | None = None
+
+    def but(self, **changes: Any) -> "Scope":
+        return replace(self, **changes)
+
+    @property
+    def previous(self) -> "Scope":
+        return self.but(start_us=2 * self.start_us - self.end_us, end_us=self.start_us)
+
+    @property
+    def filters(self) -> dict[str, str]:
+        return {name: value for name in DIMENSIONS if (value := getattr(self, name)) is not None}

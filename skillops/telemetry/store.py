@@ -1,0 +1,73 @@
+"""Writing spans and what is settled from them, and reading spans back by trace."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import astuple
+
+from skillops.telemetry import clickhouse
+from skillops.telemetry.clickhouse import Table
+from skillops.telemetry.settled import Call, Charge, Settled, Turn
+from skillops.telemetry.spans import Span
+
+TABLES: dict[type[msgspec.Struct], str] = {Span: "spans", Call: "calls", Charge: "charges", Turn: "turns"}
+
+TraceHour = tuple[str, int]
+
+
+def columns(row_type: type[msgspec.Struct]) -> str:
+    return ", ".join(row_type.__struct_fields__)
+
+
+def write(project_id: int, rows: Sequence[msgspec.Struct]) -> None:
+    if not rows:
+        return
+    row_type = type(rows[0])
+    names: list[str] = []
+    values: list[Sequence[Any]] = []
+    for name, column in zip(row_type.__struct_fields__, zip(*map(astuple, rows), strict=True), strict=True):
+        # Most columns of most batches are wholly unknown, which is also the table's default.
+        if column[0] not in ("", None) or column.count(column[0]) < len(column):
+            names.append(name)
+            values.append(column)
+    clickhouse.insert(project_id, TABLES[row_type], names, values)
+
+
+def write_settled(project_id: int, settled: Settled) -> None:
+    write(project_id, settled.calls)
+    write(project_id, settled.charges)
+    write(project_id, settled.turns)
+
+
+def trace_hours(
+    project_id: int, trace_ids: Collection[str], *, unless_only: range = range(0)
+) -> list[TraceHour]:
+    """Where the traces have spans. Leaves out a trace whose every `stored_ns` is in `unless_only`."""
+    rows = clickhouse.select(
+        project_id,
+        """
+        SELECT wanted.trace_id, found.hours
+        FROM wanted JOIN (
+            SELECT trace_key, groupUniqArray(hour) AS hours FROM trace_hours
+            WHERE project = %(project)s AND trace_key IN (SELECT cityHash64(trace_id) FROM wanted)
+            GROUP BY trace_key
+            HAVING min(first_stored_ns) < %(first)s OR max(last_stored_ns) >= %(last)s
+        ) AS found ON found.trace_key = cityHash64(wanted.trace_id)
+        """,
+        {"first": unless_only.start, "last": unless_only.stop},
+        tables=[Table("wanted", [("trace_id", "String")], [(trace_id,) for trace_id in trace_ids])],
+    )
+    return [(trace_id, hour) for trace_id, hours in rows for hour in hours]
+
+
+def read_spans(project_id: int, places: Sequence[TraceHour]) -> list[Span]:
+    """Every stored copy, in no order."""
+    if not places:
+        return []
+    rows = clickhouse.select(
+        project_id,
+        f"SELECT {columns(Span)} FROM spans WHERE project = %(project)s AND (trace_id, hour) IN places",
+        tables=[Table("places", [("trace_id", "String"), ("hour", "UInt32")], places)],
+    )
+    return [Span(*row) for row in rows]
