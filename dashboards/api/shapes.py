@@ -1,0 +1,124 @@
+"""Calls, spans and metrics as the API shows them."""
+
+from typing import Any
+
+from rest_framework import serializers
+from rest_framework.fields import BooleanField, CharField, FloatField, IntegerField
+
+from skillops.api.fields import InstantField, KnownText, StoredJSON
+from skillops.telemetry.metrics import known_cost
+from skillops.telemetry.settled import Call
+
+
+class CallerSerializer(serializers.Serializer):
+    user_id = KnownText()
+    session_id = KnownText()
+    permission = KnownText()
+    channel = KnownText()
+
+
+class NextDecisionSerializer(serializers.Serializer):
+    action = KnownText(source="next_action")
+    skill = KnownText(source="next_skill")
+    text = KnownText(source="next_text")
+
+    def to_representation(self, instance: Any) -> Any:
+        decision = {key: value for key, value in super().to_representation(instance).items() if value}
+        return decision or None
+
+
+class SpanUsageSerializer(serializers.Serializer):
+    model = KnownText()
+    input_tokens = IntegerField(allow_null=True)
+    output_tokens = IntegerField(allow_null=True)
+    cached_input_tokens = IntegerField(allow_null=True)
+    cost_usd = FloatField(allow_null=True)
+
+
+class CallUsageSerializer(SpanUsageSerializer):
+    def to_representation(self, instance: Call) -> Any:
+        if not instance.priced + instance.unpriced:
+            return None
+        cost = known_cost(instance.cost_usd, instance.priced, instance.unpriced)
+        return super().to_representation(instance) | {"cost_usd": cost}
+
+
+class EventSerializer(serializers.Serializer):
+    """The fields that spans and calls share with the contract's event."""
+
+    trace_id = CharField()
+    span_id = CharField()
+    parent_span_id = KnownText()
+    start_time = InstantField(source="start_us")
+    duration_ms = FloatField(allow_null=True)
+    version = KnownText()
+    status = CharField()
+    error_class = KnownText()
+    error_code = KnownText()
+    error_message = KnownText()
+    retryable = BooleanField(allow_null=True)
+    context = KnownText()  # type: ignore[assignment]
+    confidence = FloatField(allow_null=True)
+    candidates = StoredJSON()
+    confirmed = BooleanField(allow_null=True)
+    params = StoredJSON()
+    raw_params = StoredJSON()
+    result = StoredJSON()
+    next_decision = NextDecisionSerializer(source="*", allow_null=True)
+    fallback = KnownText()
+    fallback_of = KnownText()
+    external_ms = FloatField(allow_null=True)
+    caller = CallerSerializer(source="*")
+    environment = KnownText()
+    attributes = StoredJSON(absent="{}")
+
+
+class SpanSerializer(EventSerializer):
+    kind = CharField()
+    name = KnownText()
+    format = CharField(source="source")
+    call_id = KnownText()
+    usage = SpanUsageSerializer(source="*")
+    resource = StoredJSON(absent="{}")
+
+
+class CallSerializer(EventSerializer):
+    skill = CharField()
+    user_id = KnownText()
+    session_id = KnownText()
+    usage = CallUsageSerializer(source="*", allow_null=True, help_text="Spent inside the skill.")
+    routing_cost_usd = serializers.SerializerMethodField()
+    chosen_by = KnownText(help_text="The span of the model call or routing decision that chose this call.")
+    fallback_inferred = BooleanField()
+    outcome = KnownText(
+        help_text="How a first attempt ended: direct, retry, alternate, lost, failed or paused."
+    )
+    called_by = KnownText()
+    failed_below = KnownText(help_text="The nested skill whose failure this call passed up.")
+
+    def get_routing_cost_usd(self, call: Call) -> float | None:
+        return known_cost(call.routing_cost_usd, call.routing_priced, call.routing_unpriced)
+
+
+class MetricsSerializer(serializers.Serializer):
+    calls = IntegerField()
+    failed = IntegerField()
+    paused = IntegerField()
+    success_rate = FloatField(allow_null=True)
+    success_rate_excluding_business = FloatField(allow_null=True)
+    first_attempts = IntegerField()
+    fallback_rate = FloatField(allow_null=True)
+    rescued_by_retry = IntegerField()
+    rescued_by_alternate = IntegerField()
+    lost = IntegerField()
+    inferred_retries = IntegerField()
+    avg_ms = FloatField(allow_null=True)
+    p50_ms = FloatField(allow_null=True)
+    p95_ms = FloatField(allow_null=True)
+    p99_ms = FloatField(allow_null=True)
+    input_tokens = IntegerField()
+    output_tokens = IntegerField()
+    cached_input_tokens = IntegerField()
+    cost_usd = FloatField(allow_null=True, help_text="Null when none of its model calls has a known cost.")
+    routing_cost_usd = FloatField(allow_null=True)
+    unpriced_calls = IntegerField(help_text="Model calls that the two costs leave out.")

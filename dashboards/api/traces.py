@@ -1,0 +1,60 @@
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards.api.shapes import CallSerializer, SpanSerializer
+from skillops.api.access import ProjectView
+from skillops.api.paging import Paging, listing, page
+from skillops.telemetry import traces
+
+
+class TraceUsageSerializer(serializers.Serializer):
+    llm_calls = serializers.IntegerField()
+    input_tokens = serializers.IntegerField()
+    output_tokens = serializers.IntegerField()
+    cached_input_tokens = serializers.IntegerField()
+    cost_usd = serializers.FloatField(allow_null=True)
+    unpriced_calls = serializers.IntegerField()
+    models = serializers.ListField(child=serializers.CharField())
+
+
+class TraceSerializer(serializers.Serializer):
+    trace_id = serializers.CharField()
+    session_id = serializers.CharField(allow_null=True)
+    user_id = serializers.CharField(allow_null=True)
+    span_count = serializers.IntegerField()
+    missing_parents = serializers.ListField(
+        child=serializers.CharField(), help_text="Named but never received."
+    )
+    usage = TraceUsageSerializer()
+    calls = CallSerializer(many=True)
+    findings = serializers.ListField()
+
+
+class TraceDetail(ProjectView):
+    @extend_schema(tags=["traces"], responses=TraceSerializer)
+    def get(self, request: Request, trace_id: str) -> Response:
+        """One trace and its calls, whenever it happened."""
+        trace = traces.load(self.project.id, trace_id)
+        spans = trace.tree.top_down
+        summary = {
+            "trace_id": trace.trace_id,
+            "session_id": trace.first("session_id") or None,
+            "user_id": trace.first("user_id") or None,
+            "span_count": len(spans),
+            "missing_parents": sorted(
+                {span.parent_span_id for span in spans if trace.tree.lacks_parent(span)}
+            ),
+            "usage": trace.usage,
+            "calls": trace.calls,
+            "findings": [],
+        }
+        return Response(TraceSerializer(summary).data)
+
+
+class TraceSpans(ProjectView):
+    @extend_schema(tags=["traces"], parameters=[Paging], responses=listing(SpanSerializer))
+    def get(self, request: Request, trace_id: str) -> Response:
+        """A trace's spans as they were received, parents first."""
+        return page(request, traces.load(self.project.id, trace_id).tree.top_down, SpanSerializer)

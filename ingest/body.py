@@ -1,0 +1,50 @@
+"""Reading a request's body whole, within the size limit."""
+
+import gzip
+import io
+import zlib
+from typing import IO
+
+from django.conf import settings
+from django.http import HttpRequest
+
+from skillops.errors import Refused, TooLarge, UnsupportedType
+
+
+def read(request: HttpRequest) -> bytes:
+    limit = settings.MAX_REQUEST_BYTES
+    too_large = TooLarge(f"the request is larger than {limit} bytes; send smaller batches")
+    declared = request.META.get("CONTENT_LENGTH") or ""
+    if declared.isdecimal() and int(declared) > limit:
+        raise too_large
+    # Django reads a chunked body as empty, and empty protobuf is valid: it would vanish behind a 200.
+    chunked = not declared and request.META.get("wsgi.input_terminated")
+    stream: IO[bytes] | HttpRequest = request.META["wsgi.input"] if chunked else request
+    try:
+        data = stream.read(limit + 1)
+    except OSError as error:
+        raise Refused("the body ended early or its chunks are malformed") from error
+    if declared.isdecimal() and len(data) < int(declared):
+        raise Refused(f"the body ended after {len(data)} of {declared} bytes")
+    if len(data) <= limit:
+        data = _decompressed(data, request.headers.get("Content-Encoding", "").strip().lower(), limit + 1)
+    if len(data) > limit:
+        raise too_large
+    return data
+
+
+def _decompressed(data: bytes, encoding: str, at_most: int) -> bytes:
+    if encoding in ("", "identity"):
+        return data
+    try:
+        if encoding in ("gzip", "x-gzip"):
+            return gzip.GzipFile(fileobj=io.BytesIO(data)).read(at_most)
+        if encoding == "deflate":
+            inflater = zlib.decompressobj()
+            data = inflater.decompress(data, at_most)
+            if len(data) < at_most and not inflater.eof:
+                raise EOFError("it ends early")
+            return data
+    except (OSError, EOFError, zlib.error) as error:
+        raise Refused(f"the body is not valid {encoding}: {error}") from error
+    raise UnsupportedType(f"Content-Encoding {encoding!r} is not supported; use gzip or none")

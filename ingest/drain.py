@@ -1,0 +1,108 @@
+"""Moving batches from the queue into ClickHouse.
+
+A batch stays queued until its spans are stored, settled and rolled up, and each of those is safe to
+repeat. So the queue is the whole record of work to do, and `pending` is simply what it holds.
+"""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from django.db import OperationalError
+
+from ingest import batches, storing
+from skillops.errors import Unavailable
+from skillops.telemetry import queue, rollups
+from skillops.telemetry.queue.base import ALONE_AFTER, Batch, Consumer
+
+logger = logging.getLogger(__name__)
+
+# Smaller inserts cost ClickHouse much more per row; larger ones only take more memory.
+ROUND_SPANS = 25_000
+ROUND_BYTES = 48 * 1024 * 1024
+# A batch that fails alone is parked. One that kills the worker gets this many lives, as others can too.
+MAX_ATTEMPTS = 6
+# Rebuilding an hour takes longer as it fills, so under load it runs for at most this share of the time.
+ROLLUP_SHARE = 0.1
+
+
+def drain() -> None:
+    """Work until the queue is empty. Raises Unavailable, with nothing lost, if storage fails."""
+    while True:
+        with queue.get().consumer() as consumer:
+            if consumer is None:
+                return
+            Pass(consumer).run()
+
+
+class Pass:
+    """One walk through the queue."""
+
+    def __init__(self, consumer: Consumer) -> None:
+        self.consumer = consumer
+        self.taken: set[int] = set()
+        self.stored: dict[int, dict[int, int]] = defaultdict(dict)  # project -> batch id -> attempts
+        self.stale_hours: dict[int, set[int]] = defaultdict(set)
+        self.failed = False
+
+    def run(self) -> None:
+        rollup_due = 0.0
+        try:
+            while not self.failed and (
+                taken := self.consumer.take(max_spans=ROUND_SPANS, max_bytes=ROUND_BYTES)
+            ):
+                self.taken.update(batch.id for batch in taken)
+                self._store(taken)
+                # A suspect is finished at once, so that it is not blamed for the next one's crash.
+                if (started := time.monotonic()) >= rollup_due or taken[0].attempts > ALONE_AFTER:
+                    self._finish()
+                    rollup_due = started + (time.monotonic() - started) / ROLLUP_SHARE
+            self._finish()
+        except (Unavailable, OperationalError):
+            self.consumer.give_back(list(self.taken))
+            raise
+
+    def _store(self, taken: Sequence[Batch]) -> None:
+        by_project: dict[int, list[Batch]] = defaultdict(list)
+        for batch in taken:
+            if batch.attempts > MAX_ATTEMPTS:
+                self._park(batch.id, f"The worker died {MAX_ATTEMPTS} times while storing this batch.")
+            else:
+                by_project[batch.project_id].append(batch)
+        for project_id, group in by_project.items():
+            attempts = {batch.id: batch.attempts for batch in group}
+            with self._blaming(attempts):
+                spans = [span for batch in group for span in batches.decode(batch.payload)]
+                self.stale_hours[project_id] |= storing.store_spans(project_id, spans)
+                self.stored[project_id] |= attempts
+
+    def _finish(self) -> None:
+        while self.stored:
+            project_id, attempts = self.stored.popitem()
+            with self._blaming(attempts):
+                rollups.rebuild(project_id, self.stale_hours.pop(project_id, ()))
+                self.consumer.finish(list(attempts))
+                self.taken -= attempts.keys()
+
+    @contextmanager
+    def _blaming(self, attempts: dict[int, int]) -> Iterator[None]:
+        """After a failure the batches come back, in the end one at a time, and the culprit is parked."""
+        try:
+            yield
+        except (Unavailable, OperationalError):
+            raise
+        except Exception as error:
+            self.failed = True
+            self.taken -= attempts.keys()
+            if len(attempts) == 1 and min(attempts.values()) > ALONE_AFTER:
+                logger.exception("Batch %s cannot be stored", min(attempts))
+                self._park(
+                    min(attempts), f"{type(error).__name__}: {error}".partition("Stack trace")[0][:1000]
+                )
+
+    def _park(self, batch_id: int, reason: str) -> None:
+        self.consumer.park(batch_id, reason)
+        self.taken.discard(batch_id)
+        logger.error("Parked batch %s: %s", batch_id, reason)

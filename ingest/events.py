@@ -1,0 +1,115 @@
+"""The contract's events as spans."""
+
+from collections.abc import Iterator
+from datetime import tzinfo
+from typing import Any
+
+import msgspec
+
+from ingest import jsontext, values
+from ingest.fields import Fields, read_envelope
+from skillops.errors import Refused
+from skillops.telemetry.spans import Span
+from skillops.telemetry.times import now_us
+
+REQUIRED = ("trace_id", "span_id", "start_time")
+# A body of millions of bad lines is not events; answering for each would take minutes.
+MAX_REJECTIONS = 10_000
+
+
+class Rejection(msgspec.Struct):
+    index: int
+    field: str
+    message: str
+
+
+def read(body: bytes, zone: tzinfo) -> tuple[list[Span], list[Rejection]]:
+    fields, now = Fields(zone), now_us()
+    spans, rejections = [], []
+    for index, event in enumerate(_events(body)):
+        try:
+            spans.append(_span(event, fields, now))
+        except Refused as error:
+            rejections.append(Rejection(index, error.field, f"{error.field} {error}".strip()))
+            if len(rejections) > MAX_REJECTIONS:
+                raise Refused(
+                    f"more than {MAX_REJECTIONS} events are unusable, so none was stored; "
+                    f"the first: {rejections[0].message}"
+                ) from None
+    return spans, rejections
+
+
+def _events(body: bytes) -> Iterator[Any]:
+    """Each event, or in JSON Lines the Refused that stands for a bad line."""
+    if not body.strip():
+        raise Refused("the body is empty")
+    try:
+        document = jsontext.loads(jsontext.decode(body))
+    except Refused as error:
+        lines = [line for line in body.split(b"\n") if line.strip()]
+        # A first line that opens a bracket and leaves it open starts a pretty-printed document.
+        if len(lines) == 1 or lines[0].rstrip().endswith((b"[", b"{", b",")):
+            where = f" of line {error.line}" if isinstance(error, jsontext.NotJSON) else ""
+            raise Refused(f"the body is {error}{where}") from None
+        for line in lines:
+            try:
+                yield from _unwrapped(jsontext.loads(jsontext.decode(line)))
+            except Refused as bad_line:
+                yield Refused(f"the line is {bad_line}")
+    else:
+        yield from _unwrapped(document)
+
+
+def _unwrapped(document: Any) -> list[Any]:
+    if isinstance(document, dict) and "trace_id" not in document and isinstance(document.get("events"), list):
+        return document["events"]
+    return document if isinstance(document, list) else [document]
+
+
+def _span(event: Any, fields: Fields, now: int) -> Span:
+    if isinstance(event, Refused):
+        raise event
+    if not isinstance(event, dict):
+        raise Refused("an event must be a JSON object")
+    for name in REQUIRED:
+        if event.get(name) in (None, ""):
+            raise Refused("is required", field=name)
+    span = Span("", "", 0, source="event")
+    attributes: dict[str, Any] = {}
+    for name, value in event.items():
+        if isinstance(value, dict | list) and jsontext.too_deep(value):
+            raise Refused(f"is nested more than {fields.clean.max_nesting} deep", field=name[:100])
+        if name == "attributes" and isinstance(value, dict):
+            attributes |= value
+        elif name != "skill" and not (name == "attributes" and value is None):
+            fields.set(span, name, value, attributes)
+    values.check_start(span.start_us, now)
+    _name(span, event.get("skill"), attributes)
+    result = jsontext.structured(event.get("result"))
+    read_envelope(span, result, fields.clean, decides_status=not event.get("status"))
+    _caller_shorthand(span, attributes)
+    span.attributes = fields.clean.mapping(attributes)
+    return span
+
+
+def _name(span: Span, skill: Any, attributes: dict[str, Any]) -> None:
+    try:
+        skill = "" if skill is None else values.label(skill).strip()
+    except Refused as error:
+        raise Refused(error, field="skill") from None
+    if span.kind != "skill":
+        # On a routing decision or a model call, `skill` is the one it chose.
+        span.next_skill = span.next_skill or skill
+    elif not skill:
+        raise Refused("is required when kind is skill", field="skill")
+    else:
+        if span.name and span.name != skill:
+            attributes["name"] = span.name
+        span.name = skill
+
+
+def _caller_shorthand(span: Span, attributes: dict[str, Any]) -> None:
+    """People write `user_id` beside `caller` as often as inside it."""
+    for name in ("user_id", "session_id", "channel"):
+        if not getattr(span, name) and type(value := attributes.get(name)) in (str, int):
+            setattr(span, name, str(value)[: values.MAX_LABEL])

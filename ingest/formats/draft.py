@@ -1,0 +1,103 @@
+"""A span being filled from OpenTelemetry attributes. What a field takes whole leaves the attributes."""
+
+from typing import Any
+
+from ingest import jsontext, values
+from ingest.formats import messages
+from ingest.otlp.wire import OtelSpan
+from skillops.errors import Refused
+from skillops.telemetry.spans import Span
+
+CONTEXT_LENGTH = 4000
+
+
+class Draft:
+    """Every setter leaves a field alone once it has a value."""
+
+    __slots__ = ("attributes", "clean", "otel", "result", "span")
+
+    def __init__(self, otel: OtelSpan, span: Span, clean: jsontext.Cleaner) -> None:
+        self.otel, self.span, self.clean = otel, span, clean
+        self.attributes = otel.attributes
+        self.result: Any = None
+
+    def declare(self, kind: str | None, source: str) -> str:
+        """Say what the span is, unless an earlier mapping knew, and return its kind."""
+        if self.span.kind == "other":
+            self.span.kind, self.span.source = kind or "other", source
+        return self.span.kind
+
+    def word(self, key: str) -> str:
+        """An attribute that names one of a few things."""
+        return value if isinstance(value := self.attributes.get(key), str) else ""
+
+    def take_label(self, field: str, *keys: str) -> None:
+        if not getattr(self.span, field):
+            for key in keys:
+                value = self.attributes.get(key)
+                if value and type(value) in (str, int):
+                    text = str(value)
+                    setattr(self.span, field, text[: values.MAX_LABEL])
+                    if len(text) <= values.MAX_LABEL:
+                        del self.attributes[key]
+                    return
+
+    def take_count(self, field: str, *keys: str) -> None:
+        """One count may stand under several names: the first is taken, and they are never added."""
+        for key in keys:
+            if key in self.attributes and self.set_count(field, self.attributes[key]):
+                del self.attributes[key]
+                return
+
+    def set_count(self, field: str, value: Any) -> bool:
+        if value is None or getattr(self.span, field) is not None:
+            return False
+        try:
+            setattr(self.span, field, values.count(value))
+        except Refused:
+            return False
+        return True
+
+    def take_params(self, key: str) -> None:
+        if not self.span.params and key in self.attributes:
+            self.set_params(jsontext.parsed(self.attributes.pop(key)))
+
+    def take_result(self, key: str) -> None:
+        if not self.span.result and key in self.attributes:
+            self.set_result(jsontext.parsed(self.attributes.pop(key)))
+
+    def parsed(self, key: str) -> Any:
+        return jsontext.parsed(self.attributes.get(key))
+
+    def set_params(self, value: Any) -> None:
+        if not self.span.params and value is not None:
+            self.span.params = self.clean.json(value)
+
+    def set_result(self, value: Any) -> None:
+        if not self.span.result and value is not None:
+            self.span.result, self.result = self.clean.json(value), value
+
+    def fail(self, message: Any = None) -> None:
+        self.span.status = "failed"
+        if message and not self.span.error_message:
+            self.span.error_message = self.clean.text(message)
+
+    def set_conversation(self, prompt: Any, answer: Any) -> None:
+        """Take the user's request from a model's or agent's input, and its decision from the output."""
+        span = self.span
+        if prompt and not span.context:
+            span.context = self.clean.text(messages.last_request(prompt)[:CONTEXT_LENGTH])
+        if answer and not span.next_action:
+            text, requested = messages.reply(answer)
+            span.next_text = self.clean.text(text)
+            if requested and span.kind == "llm":
+                span.requested = jsontext.dumps(requested)
+                span.next_action, span.next_skill = "call_skill", requested[0][1]
+            elif text:
+                span.next_action = "respond"
+
+
+def dig(value: Any, *path: str) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

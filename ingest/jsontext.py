@@ -1,0 +1,152 @@
+"""JSON as runtimes really write it, and the clean text that is stored for it."""
+
+import json
+import re
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import msgspec
+from django.conf import settings
+
+from skillops.errors import Refused
+
+# Decimal keeps a number's digits; NaN and Infinity become strings; raw control characters are allowed.
+_decoder = json.JSONDecoder(parse_float=Decimal, parse_constant=str, strict=False)
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+_SURROGATE_HINT = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATES = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})", re.I)
+_ESCAPED_RUN = re.compile(r"(?<!\\)(?:\\++u[2-9a-fA-F][0-9a-fA-F]{3})+")
+_STRUCTURE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[{]+|[\]}]+', re.S)
+# Below this the parser is safe from Python's recursion limit; past the second, a body is not worth scanning.
+PARSER_DEPTH = 600
+HOPELESS_DEPTH = 1_000_000
+
+
+class NotJSON(Refused):
+    def __init__(self, reason: str, line: int = 1) -> None:
+        super().__init__(f"not valid JSON: {reason}")
+        self.line = line
+
+
+def decode(data: bytes) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise Refused(f"not UTF-8 (byte {error.start + 1}); save or send it as UTF-8") from error
+
+
+def loads(text: str) -> Any:
+    """Parse, with lone surrogates replaced and hopelessly deep values cut short of the parser's limit."""
+    if "\\u" in text and _SURROGATE_HINT.search(text):
+        text = _SURROGATES.sub(lambda found: "\ufffd" if found[1] else found[0], text)
+    try:
+        try:
+            return _decoder.decode(text)
+        except RecursionError:
+            return _decoder.decode(_pruned(text))
+    except json.JSONDecodeError as error:
+        raise NotJSON(f"{error.msg.removesuffix(' at')} at column {error.colno}", error.lineno) from error
+    except (ValueError, InvalidOperation) as error:
+        raise NotJSON("a number has too many digits") from error
+
+
+def _pruned(text: str) -> str:
+    """What is nested past PARSER_DEPTH becomes null, so that only the event holding it is rejected."""
+    kept, depth, resume = [], 0, 0
+    for token in _STRUCTURE.finditer(text):
+        first, width = text[token.start()], token.end() - token.start()
+        if first in "[{":
+            if depth <= PARSER_DEPTH < depth + width:
+                kept += [text[resume : token.start() + PARSER_DEPTH - depth], "null"]
+                resume = len(text)
+            depth += width
+            if depth > HOPELESS_DEPTH:
+                raise NotJSON(f"it is nested more than {settings.MAX_NESTING} deep")
+        elif first != '"':
+            if depth - width <= PARSER_DEPTH < depth:
+                resume = token.start() + depth - PARSER_DEPTH
+            depth -= width
+    return "".join([*kept, text[resume:]])
+
+
+def parsed(value: Any) -> Any:
+    """A string that holds JSON as that JSON; anything else as it is."""
+    if isinstance(value, str) and value:
+        try:
+            return loads(value)
+        except NotJSON:
+            pass
+    return value
+
+
+def structured(value: Any) -> Any:
+    """Like `parsed`, for senders that can tell a string from a number: "123" stays a string."""
+    return parsed(value) if isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"') else value
+
+
+def dumps(value: Any) -> str:
+    return _encode(value).decode()
+
+
+def too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(settings.MAX_NESTING + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return False
+        level = [
+            child for item in containers for child in (item.values() if isinstance(item, dict) else item)
+        ]
+    return True
+
+
+class Cleaner:
+    """Turns values into stored text, within the limits. Made per request, since reading settings is slow."""
+
+    def __init__(self) -> None:
+        self.max_bytes: int = settings.MAX_FIELD_BYTES
+        self.max_nesting: int = settings.MAX_NESTING
+
+    def text(self, value: Any) -> str:
+        return self._cut(_unescaped(value if isinstance(value, str) else dumps(value)))
+
+    def json(self, value: Any) -> str:
+        """A value that is too long becomes a JSON string of its beginning."""
+        text = self._encoded(value)
+        if len(text) * 4 > self.max_bytes:
+            whole = _unescaped(value) if isinstance(value, str) else text
+            if (cut := self._cut(whole)) is not whole:
+                return dumps(cut)
+        return text
+
+    def mapping(self, values: dict[str, Any]) -> str:
+        """A JSON object, each of whose values is limited by itself."""
+        if not values:
+            return ""
+        text = self._encoded(values)
+        if len(text) * 4 > self.max_bytes:
+            return dumps({self.text(key): msgspec.Raw(self.json(value)) for key, value in values.items()})
+        return text
+
+    def _encoded(self, value: Any) -> str:
+        text = dumps(value)
+        if len(text) > 2 * self.max_nesting and text.count("[") + text.count("{") > self.max_nesting:
+            if too_deep(value):
+                raise Refused(f"is nested more than {self.max_nesting} deep")
+        return _unescaped(text)
+
+    def _cut(self, text: str) -> str:
+        if len(text) * 4 <= self.max_bytes or len(data := text.encode()) <= self.max_bytes:
+            return text
+        mark = f"…[cut from {len(data)} bytes]"
+        return data[: max(0, self.max_bytes - len(mark.encode()))].decode(errors="ignore") + mark
+
+
+def _unescaped(text: str) -> str:
+    """Chinese and emoji that another encoder left as \\u escapes inside a string."""
+    return _ESCAPED_RUN.sub(_characters, text) if "\\u" in text else text
+
+
+def _characters(run: re.Match[str]) -> str:
+    return bytes.fromhex(run[0].replace("\\", "").replace("u", "")).decode("utf-16-be", errors="replace")

@@ -1,0 +1,141 @@
+"""OpenTelemetry spans as SkillOps spans: what all formats share, around each format's own mapping."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from typing import Any
+
+from ingest import formats, jsontext, values
+from ingest.fields import GROUPS, Fields, read_envelope
+from ingest.formats.draft import Draft
+from ingest.otlp.wire import ERROR, Group, OtelSpan
+from skillops.errors import Refused
+from skillops.telemetry.spans import Span
+from skillops.telemetry.times import now_us
+
+_IDS = re.compile(r"(?!0{32})[0-9a-f]{32}/(?!0{16})[0-9a-f]{16}")
+# What LangGraph, pydantic-ai and Strands raise to wait for a person.
+_INTERRUPT = re.compile(
+    r"(?:[\w.]*\.)?((?:Graph|Node)?Interrupt(?:Exception)?|ApprovalRequired|CallDeferred)\b"
+)
+_TRACEBACK = "Traceback (most recent call last)"
+PREFIX = "skillops."
+MAX_REASONS = 5
+
+
+@dataclass
+class Converted:
+    spans: list[Span] = field(default_factory=list)
+    rejected: int = 0
+    reasons: list[str] = field(default_factory=list)  # of rejections, and warnings
+
+    def note(self, otel: OtelSpan, reason: str) -> None:
+        if len(self.reasons) < MAX_REASONS:
+            self.reasons.append(f"span {otel.span_id[:32]} ({otel.name[:60]}): {reason}")
+
+
+def convert(groups: Iterable[Group], zone: tzinfo) -> Converted:
+    converted, fields, now = Converted(), Fields(zone), now_us()
+    for group in groups:
+        resource = fields.clean.mapping(group.resource)
+        defaults = {key: value for key, value in group.resource.items() if key.startswith(PREFIX)}
+        environment = _environment(group.resource)
+        for otel in group.spans:
+            try:
+                span = _span(otel, fields, now, defaults, converted)
+            except Refused as error:
+                converted.rejected += 1
+                converted.note(otel, f"{error.field or 'a value'} {error}")
+            else:
+                span.resource, span.environment = resource, span.environment or environment
+                converted.spans.append(span)
+    return converted
+
+
+def _environment(resource: dict[str, Any]) -> str:
+    keys = ("deployment.environment.name", "deployment.environment", "langfuse.environment")
+    return next((str(resource[key])[: values.MAX_LABEL] for key in keys if resource.get(key)), "")
+
+
+def _span(otel: OtelSpan, fields: Fields, now: int, defaults: dict[str, Any], converted: Converted) -> Span:
+    if not _IDS.fullmatch(f"{otel.trace_id}/{otel.span_id}"):
+        raise Refused("must be 32 and 16 hex digits, and not all zeros", field="trace and span ids")
+    span = Span(otel.trace_id, otel.span_id, otel.start_ns // 1000, kind="other", source="otel")
+    values.check_start(span.start_us, now)
+    if otel.parent_span_id.strip("0"):
+        span.parent_span_id = otel.parent_span_id[:128]
+    if 0 <= (duration_ms := (otel.end_ns - otel.start_ns) / 1e6) <= values.MAX_DURATION_MS:
+        span.duration_ms = duration_ms
+
+    draft = Draft(otel, span, fields.clean)
+    formats.apply(draft)
+    span.name = span.name or otel.name[: values.MAX_LABEL] or "unnamed"
+    if otel.status_code == ERROR or span.status == "failed" or otel.attributes.get("error.type"):
+        _read_failure(draft)
+    if span.kind == "skill":
+        read_envelope(span, draft.result, fields.clean, decides_status=span.status == "success")
+
+    attributes = otel.attributes
+    if defaults or PREFIX in " ".join(attributes):
+        for warning in _read_own_fields(span, defaults, attributes, fields):
+            converted.note(otel, f"stored without {warning}")
+    if span.name != otel.name:
+        attributes["otel.name"] = otel.name
+    if otel.events:
+        attributes["otel.events"] = otel.events
+    if otel.links:
+        attributes["otel.links"] = otel.links
+    if otel.trace_state:
+        attributes["otel.trace_state"] = otel.trace_state
+    if otel.status_message and otel.status_message != span.error_message:
+        attributes["otel.status_message"] = otel.status_message
+    span.attributes = fields.clean.mapping(attributes)
+    return span
+
+
+def _read_failure(draft: Draft) -> None:
+    otel, span = draft.otel, draft.span
+    exception = otel.event("exception")
+    error_type = str(exception.get("exception.type") or "")
+    named_type = str(otel.attributes.get("error.type") or "")
+    message = str(exception.get("exception.message") or "") or otel.status_message or span.error_message
+    if any(_INTERRUPT.match(clue) for clue in (error_type, named_type)) or (
+        (found := _INTERRUPT.match(message)) and message[found.end() : found.end() + 1] in ("(", ":", "")
+    ):
+        span.status, span.error_message = "paused", ""
+        return
+    span.status = "failed"
+    vague = named_type in ("", "tool_error", "_OTHER")
+    span.error_code = (span.error_code or (error_type if vague else "") or named_type)[: values.MAX_LABEL]
+    before, _, traceback = message.partition(_TRACEBACK)
+    span.error_message = draft.clean.text(before.strip() or traceback.strip().rpartition("\n")[2])
+
+
+def _read_own_fields(
+    span: Span, defaults: dict[str, Any], attributes: dict[str, Any], fields: Fields
+) -> list[str]:
+    """Apply `skillops.FIELD` attributes. One that is unusable stays an attribute, and is reported."""
+    warnings = []
+    for key, value in (defaults | {k: v for k, v in attributes.items() if k.startswith(PREFIX)}).items():
+        name = key.removeprefix(PREFIX)
+        name = next(
+            (f"{group}.{name}" for group in ("caller", "usage") if f"{group}.{name}" in fields.table), name
+        )
+        unknown: dict[str, Any] = {}
+        try:
+            if name == "skill":
+                span.name = values.label(value) or span.name
+                span.kind = span.kind if f"{PREFIX}kind" in attributes else "skill"
+            elif name not in ("trace_id", "span_id", "start_time"):
+                fields.set(span, name, jsontext.structured(value) if name in GROUPS else value, unknown)
+                if unknown:
+                    continue
+                if name == "result" and f"{PREFIX}status" not in attributes:
+                    read_envelope(span, jsontext.structured(value), fields.clean, decides_status=True)
+            else:
+                continue
+            attributes.pop(key, None)
+        except Refused as error:
+            warnings.append(f"{key}, which {error}")
+    return warnings

@@ -1,0 +1,120 @@
+"""OTLP's JSON encoding, which is not protobuf's own: ids are hex, and 64-bit integers may be strings."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from ingest import jsontext
+from ingest.otlp.wire import Event, Group, OtelSpan, scope_attributes
+from skillops.errors import Refused
+
+CONTENT_TYPE = "application/json"
+
+_INTEGER = re.compile(r"-?[0-9]{1,20}")
+# The specification asks for numbers, but files written by protobuf's own printer have names.
+_ENUMS = {"STATUS_CODE_OK": 1, "STATUS_CODE_ERROR": 2, "SPAN_KIND_SERVER": 2, "SPAN_KIND_CLIENT": 3}
+
+
+def groups(body: bytes) -> Iterator[Group]:
+    try:
+        request = jsontext.loads(jsontext.decode(body) or "{}")
+    except Refused as error:
+        raise Refused(f"the body is {error}") from None
+    if not isinstance(request, dict):
+        raise Refused("the body must be a JSON object with `resourceSpans`")
+    if "resource_spans" in request:
+        raise Refused("OTLP JSON keys are lowerCamelCase: `resourceSpans`, not `resource_spans`")
+    for resource_spans in _objects(request, "resourceSpans"):
+        resource = _attributes(_object(resource_spans, "resource"))
+        for scope_spans in _objects(resource_spans, "scopeSpans"):
+            scope = _object(scope_spans, "scope")
+            described = scope_attributes(_text(scope, "name"), _text(scope, "version"), _attributes(scope))
+            yield Group(resource | described, [_span(span) for span in _objects(scope_spans, "spans")])
+
+
+def success(rejected: int, message: str) -> bytes:
+    partial = {"rejectedSpans": str(rejected), "errorMessage": message}
+    return msgspec.json.encode({"partialSuccess": partial} if message else {})
+
+
+def failure(code: int, message: str) -> bytes:
+    return msgspec.json.encode({"code": code, "message": message})
+
+
+def _span(span: dict[str, Any]) -> OtelSpan:
+    status = _object(span, "status")
+    return OtelSpan(
+        _text(span, "traceId").lower(),
+        _text(span, "spanId").lower(),
+        _text(span, "parentSpanId").lower(),
+        _text(span, "name"),
+        _enum(span, "kind"),
+        _integer(span, "startTimeUnixNano"),
+        _integer(span, "endTimeUnixNano"),
+        _enum(status, "code"),
+        _text(status, "message"),
+        _attributes(span),
+        [
+            Event(_text(e, "name"), _integer(e, "timeUnixNano"), _attributes(e))
+            for e in _objects(span, "events")
+        ],
+        [
+            {"trace_id": _text(link, "traceId"), "span_id": _text(link, "spanId"), **_attributes(link)}
+            for link in _objects(span, "links")
+        ],
+        _text(span, "traceState"),
+    )
+
+
+def _attributes(owner: dict[str, Any], key: str = "attributes") -> dict[str, Any]:
+    return {_text(pair, "key"): _value(_object(pair, "value")) for pair in _objects(owner, key)}
+
+
+def _value(value: dict[str, Any]) -> Any:
+    if "stringValue" in value:
+        return value["stringValue"]
+    if "intValue" in value:
+        number = value["intValue"]
+        return int(number) if isinstance(number, str) and _INTEGER.fullmatch(number) else number
+    if "arrayValue" in value:
+        return [_value(item) for item in _objects(_object(value, "arrayValue"), "values")]
+    if "kvlistValue" in value:
+        return _attributes(_object(value, "kvlistValue"), "values")
+    return next((value[key] for key in ("doubleValue", "boolValue", "bytesValue") if key in value), None)
+
+
+def _object(owner: dict[str, Any], key: str) -> dict[str, Any]:
+    if not isinstance(value := owner.get(key) or {}, dict):
+        raise Refused(f"`{key}` must be an object")
+    return value
+
+
+def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    if not isinstance(items := owner.get(key) or [], list) or not all(isinstance(i, dict) for i in items):
+        raise Refused(f"`{key}` must be a list of objects")
+    return items
+
+
+def _text(owner: dict[str, Any], key: str) -> str:
+    if not isinstance(value := owner.get(key) or "", str):
+        raise Refused(f"`{key}` must be a string")
+    return value
+
+
+def _enum(owner: dict[str, Any], key: str) -> int:
+    value = owner.get(key)
+    return _ENUMS.get(value, 0) if isinstance(value, str) and not value.isdecimal() else _integer(owner, key)
+
+
+def _integer(owner: dict[str, Any], key: str) -> int:
+    value = owner.get(key) or 0
+    try:
+        if isinstance(value, str) and _INTEGER.fullmatch(value):
+            return int(value)
+        if not isinstance(value, str) and -(2**64) < value < 2**64:
+            return int(value)
+    except TypeError:
+        pass
+    raise Refused(f"`{key}` must be a 64-bit whole number")

@@ -1,0 +1,46 @@
+"""An OpenTelemetry span, as either encoding yields it."""
+
+from typing import Any
+
+import msgspec
+
+SERVER = 2
+ERROR = 2
+
+
+class Event(msgspec.Struct, gc=False):
+    name: str
+    time_unix_nano: int
+    attributes: dict[str, Any]
+
+
+class OtelSpan(msgspec.Struct, gc=False):
+    trace_id: str
+    span_id: str
+    parent_span_id: str
+    name: str
+    kind: int
+    start_ns: int
+    end_ns: int
+    status_code: int
+    status_message: str
+    attributes: dict[str, Any]
+    events: list[Event]
+    links: list[dict[str, Any]]
+    trace_state: str
+
+    def event(self, name: str) -> dict[str, Any]:
+        """The attributes of the last event of this name."""
+        return next((event.attributes for event in reversed(self.events) if event.name == name), {})
+
+
+class Group(msgspec.Struct):
+    """The spans of one instrumentation in one process."""
+
+    resource: dict[str, Any]
+    spans: list[OtelSpan]
+
+
+def scope_attributes(name: str, version: str, attributes: dict[str, Any]) -> dict[str, Any]:
+    described = {"name": name, "version": version, **attributes}
+    return {f"otel.scope.{key}": value for key, value in described.items() if value != ""}

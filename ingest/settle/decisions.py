@@ -1,0 +1,94 @@
+"""Which model call chose each call, in what context, and what was decided next."""
+
+from bisect import bisect_left
+from collections import defaultdict
+
+import msgspec
+
+from ingest.settle.outline import SLACK_US, Node, Outline
+from skillops.telemetry.settled import Call
+from skillops.telemetry.spans import Span
+
+# How many model calls are tried on each side of a call, so that a huge trace settles in linear time.
+REACH = 8
+
+_requested = msgspec.json.Decoder(list[tuple[str, str]]).decode
+
+# Sub-agents may run side by side, so a call looks among its own agent's model calls first.
+Stage = tuple[Node | None, Node | None]
+
+
+def explain(outline: Outline) -> None:
+    deciders: dict[Stage | Node | None, list[Node]] = defaultdict(list)
+    by_call_id: dict[str, Node] = {}
+    request = ""
+    for node in outline.in_start_order:
+        span = node.span
+        request = request or span.context
+        if span.kind == "route" or (span.kind == "llm" and span.role != "embedding"):
+            deciders[node.inside, node.agent].append(node)
+            deciders[node.inside].append(node)
+            if span.requested:
+                by_call_id.update((call_id, node) for call_id, _ in _requested(span.requested) if call_id)
+        elif call := node.call:
+            earlier = deciders[node.inside, node.agent] or deciders[node.inside]
+            # A runtime's own retry or stand-in was not the model's choice, unless its id says so.
+            chooser = by_call_id.get(span.call_id) or (None if span.fallback else _chooser(node, earlier))
+            if chooser:
+                node.chooser, call.chosen_by = chooser, chooser.span.span_id
+                chooser.chose.append(call)
+                if chooser.span.kind == "route":
+                    call.candidates = call.candidates or chooser.span.candidates
+                    call.confidence = chooser.span.confidence if call.confidence is None else call.confidence
+            first_attempt = outline.nodes.get(span.fallback_of)
+            call.context = (
+                call.context
+                or (chooser.span.context if chooser else "")
+                or (first_attempt.call.context if first_attempt and first_attempt.call else "")
+                or node.context
+                or request
+            )
+    for node, call in outline.calls:
+        if not (call.next_action or call.next_text or call.next_skill) and call.status != "paused":
+            _take_next(node, call, deciders[node.inside, node.agent] or deciders[node.inside])
+
+
+def _chooser(node: Node, earlier: list[Node]) -> Node | None:
+    span, parent = node.span, node.parent
+    if parent and parent.span.kind in ("llm", "route"):
+        return parent
+    recent = earlier[: -REACH - 1 : -1]
+    for candidate in recent:
+        if candidate.span.next_skill == span.name and not candidate.span.requested:
+            return candidate
+        if candidate.span.requested:
+            if any(name == span.name for _, name in _requested(candidate.span.requested)):
+                return candidate
+        elif not candidate.span.next_skill and candidate.span.end_us <= span.start_us + SLACK_US:
+            return candidate
+    # Nothing says what the model asked for, so the order has to do.
+    return recent[0] if recent and not (recent[0].span.requested or recent[0].span.next_skill) else None
+
+
+def _take_next(node: Node, call: Call, deciders: list[Node]) -> None:
+    not_before = max(node.span.start_us, node.span.end_us - SLACK_US)
+    first = bisect_left(deciders, not_before, key=lambda decider: decider.span.start_us)
+    for decider in deciders[first : first + REACH]:
+        span = decider.span
+        if decider is node.chooser or span.status == "failed":
+            continue
+        skill = decider.chose[0].skill if decider.chose else span.next_skill
+        if skill and span.next_action in ("", "respond", "call_skill"):
+            again = call.status == "failed" and skill == call.skill
+            call.next_action = "retry" if again else "call_skill"
+        else:
+            call.next_action = span.next_action or ("respond" if span.kind == "llm" else "")
+        call.next_skill, call.next_text = skill, said(span)
+        return
+
+
+def said(span: Span) -> str:
+    """What a model call or an agent told the user."""
+    if not span.next_text and span.kind != "skill" and span.result.startswith('"'):
+        return msgspec.json.decode(span.result, type=str)
+    return span.next_text

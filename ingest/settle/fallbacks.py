@@ -1,0 +1,68 @@
+"""Linking retries and stand-ins to their first attempt, and saying how that attempt ended."""
+
+from ingest.settle.outline import SLACK_US, Node, Outline
+from skillops.telemetry.settled import Call
+
+_UNAIDED = {"success": "direct", "failed": "failed", "paused": "paused"}
+
+
+def link(outline: Outline) -> None:
+    for _, call in outline.calls:
+        call.outcome = "" if call.fallback else _UNAIDED[call.status]
+    if any(node.span.fallback for node in outline.top_down):
+        _follow_markers(outline)
+    else:
+        _infer_retries(outline)
+
+
+def _follow_markers(outline: Outline) -> None:
+    first_attempts = {call.span_id: call for _, call in outline.calls if not call.fallback}
+    last_failed: dict[tuple[Node | None, str], Call] = {}
+    for node in outline.in_start_order:
+        span, call = node.span, node.call
+        if not span.fallback:
+            if call and call.status == "failed":
+                last_failed[node.inside, ""] = last_failed[node.inside, call.skill] = call
+            continue
+        if span.fallback_of:
+            first = first_attempts.get(span.fallback_of)
+        else:
+            first = last_failed.get((node.inside, span.name if span.fallback == "retry" else ""))
+        if first:
+            # Some runtimes name the attempt before, not the first.
+            first_attempts[span.span_id] = first
+            _attach(first, call)
+
+
+def _infer_retries(outline: Outline) -> None:
+    latest: dict[Node | None, tuple[Node, Call]] = {}
+    for node, call in outline.calls:
+        first = call
+        if node.inside in latest:
+            previous, its_first = latest[node.inside]
+            if _is_retry(node, previous):
+                first = its_first
+                call.fallback, call.outcome = "retry", ""
+                call.fallback_inferred = first.fallback_inferred = True
+                _attach(first, call)
+        latest[node.inside] = node, first
+
+
+def _is_retry(node: Node, previous: Node) -> bool:
+    """The same skill straight after its failure. Calls asked for together, or running together, are not."""
+    if previous.span.name != node.span.name or previous.call is None or previous.call.status != "failed":
+        return False
+    asked_together = (
+        node.chooser and node.chooser is previous.chooser and node.span.call_id != previous.span.call_id
+    )
+    return not asked_together and node.span.start_us >= previous.span.end_us - SLACK_US
+
+
+def _attach(first: Call, fallback: Call | None) -> None:
+    """`fallback` is None for an `exhausted` marker."""
+    if fallback:
+        fallback.fallback_of = first.span_id
+        if fallback.fallback == "alternate":
+            fallback.stood_in_for = first.skill
+    if first.outcome not in ("retry", "alternate"):
+        first.outcome = fallback.fallback if fallback and fallback.status != "failed" else "lost"

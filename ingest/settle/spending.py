@@ -1,0 +1,112 @@
+"""Counting every token once: inside a skill, else as routing, else as answering."""
+
+import math
+
+import msgspec
+
+from ingest.settle.outline import Node, Outline
+from skillops.telemetry.prices import PriceBook
+from skillops.telemetry.settled import Call, Charge
+from skillops.telemetry.spans import Span
+
+# Input tokens, output tokens, stated cost and model calls, counted at or below a span.
+Total = tuple[int, int, float, int]
+NOTHING: Total = (0, 0, 0, 0)
+
+
+def metered(span: Span) -> bool:
+    return span.input_tokens is not None or span.output_tokens is not None or span.cost_usd is not None
+
+
+def attribute(outline: Outline, prices: PriceBook) -> list[Charge]:
+    """The trace's model calls, each added to the calls that it was spent on."""
+    charges = []
+    for node in _spenders(outline):
+        span, model = node.span, node.span.model
+        chose = node.chose
+        for wrapper in _wrappers(node):
+            model, chose = model or wrapper.span.model, chose or wrapper.chose
+        cost = prices.cost(span, model)
+        charge = Charge(span.trace_id, span.span_id, span.start_us, 0, False, *node.identity, model)
+        charge.input_tokens, charge.output_tokens = span.input_tokens, span.output_tokens
+        charge.cached_input_tokens, charge.cost_usd = span.cached_input_tokens, cost
+        if owner := node.call or (node.inside and node.inside.call):
+            _spend_inside(owner, charge)
+            if span.kind == "llm":
+                owner.model_ms += span.duration_ms or 0
+        elif chose := chose or _route_above(node):
+            _spend_on_routing(chose, charge)
+        charges.append(charge)
+    return charges
+
+
+def _spenders(outline: Outline) -> list[Node]:
+    """The spans that stand for one model call each."""
+    below: dict[Node, Total] = {}
+    spenders = []
+    for node in reversed(outline.top_down):
+        span, total = node.span, below.get(node, NOTHING)
+        if metered(span):
+            counts = not _repeats(span, total)
+        else:
+            # A model call without usage counts once too, by whichever of its spans knows the usage.
+            counts = span.kind == "llm" and not total[3] and not any(metered(w.span) for w in _wrappers(node))
+        if counts:
+            spenders.append(node)
+            total = _plus(total, (span.input_tokens or 0, span.output_tokens or 0, span.cost_usd or 0, 1))
+        if node.parent and total[3]:
+            below[node.parent] = _plus(below[node.parent], total) if node.parent in below else total
+    return spenders[::-1]
+
+
+def _plus(a: Total, b: Total) -> Total:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]
+
+
+def _repeats(span: Span, below: Total) -> bool:
+    if not below[3]:
+        return False
+    if span.input_tokens is None and span.output_tokens is None:
+        return math.isclose(span.cost_usd or 0, below[2], rel_tol=1e-6)
+    return span.input_tokens in (None, below[0]) and span.output_tokens in (None, below[1])
+
+
+def _wrappers(node: Node) -> list[Node]:
+    """Other instrumentations' spans around the same model call."""
+    wrappers: list[Node] = []
+    above = node.parent
+    for _ in range(4):
+        if above is None or above.span.kind not in ("llm", "other"):
+            break
+        if above.span.kind == "llm":
+            wrappers.append(above)
+        above = above.parent
+    return wrappers
+
+
+def _route_above(node: Node) -> list[Call]:
+    """A model call made by a routing decision was spent on what that decision chose."""
+    return node.parent.chose if node.parent and node.parent.span.kind == "route" else []
+
+
+def _spend_inside(call: Call, charge: Charge) -> None:
+    charge.purpose, charge.skills = "inside", msgspec.json.encode([call.skill]).decode()
+    call.model = call.model or charge.model
+    call.input_tokens += charge.input_tokens or 0
+    call.output_tokens += charge.output_tokens or 0
+    call.cached_input_tokens += charge.cached_input_tokens or 0
+    if charge.cost_usd is None:
+        call.unpriced += 1
+    else:
+        call.priced += 1
+        call.cost_usd += charge.cost_usd
+
+
+def _spend_on_routing(calls: list[Call], charge: Charge) -> None:
+    charge.purpose, charge.skills = "routing", msgspec.json.encode([call.skill for call in calls]).decode()
+    for call in calls:
+        if charge.cost_usd is None:
+            call.routing_unpriced += 1
+        else:
+            call.routing_priced += 1
+            call.routing_cost_usd += charge.cost_usd / len(calls)

@@ -1,0 +1,61 @@
+"""Storing spans and settling every trace that they touch. Safe to repeat, and beside other workers."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from ingest.settle import Rules, settle
+from skillops.telemetry import store
+from skillops.telemetry.settled import Settled
+from skillops.telemetry.spans import Span
+from skillops.telemetry.times import HOUR
+
+# Lets ClickHouse write the spans while Python settles them.
+_writer = ThreadPoolExecutor(1, "span-writer")
+
+
+def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
+    """Returns the hours whose rollups are now out of date."""
+    rules = Rules.of(project_id)
+    stamps = range(now := time.time_ns(), now + len(spans))
+    for span, stamp in zip(spans, stamps, strict=True):
+        span.stored_ns = stamp
+    writing = _writer.submit(store.write, project_id, spans)
+    try:
+        # Most traces arrive whole, and need not be read back.
+        traces = _by_trace(spans)
+        settled = _settle_all(traces.values(), rules)
+    finally:
+        writing.result()
+
+    # Asked after writing, so that of two workers with parts of one trace, at least one sees both.
+    known = store.trace_hours(project_id, traces, unless_only=stamps)
+    if known:
+        stale = {trace_id for trace_id, _ in known}
+        settled.calls = [row for row in settled.calls if row.trace_id not in stale]
+        settled.charges = [row for row in settled.charges if row.trace_id not in stale]
+        settled.turns = [row for row in settled.turns if row.trace_id not in stale]
+    store.write_settled(project_id, settled)
+    return {span.start_us // HOUR for span in spans} | settle_stored(project_id, known, rules)
+
+
+def settle_stored(project_id: int, places: Sequence[store.TraceHour], rules: Rules) -> set[int]:
+    """Settle whole traces from storage, and return their hours."""
+    traces = _by_trace(store.read_spans(project_id, places))
+    store.write_settled(project_id, _settle_all(traces.values(), rules))
+    return {hour for _, hour in places}
+
+
+def _by_trace(spans: Iterable[Span]) -> dict[str, list[Span]]:
+    traces = defaultdict(list)
+    for span in spans:
+        traces[span.trace_id].append(span)
+    return traces
+
+
+def _settle_all(traces: Iterable[list[Span]], rules: Rules) -> Settled:
+    settled = Settled()
+    for copies in traces:
+        settle(copies, rules, settled)
+    return settled

@@ -1,0 +1,7 @@
+from ingest import drain as draining
+from skillops.ticks import tick
+
+
+@tick
+def drain() -> None:
+    draining.drain()
