@@ -1,0 +1,131 @@
+import itertools
+import os
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+from django.conf import settings as django_settings
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from tests.server import Server
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+# The relational database is rolled back after each test, but ClickHouse is not: ids must never repeat.
+_project_ids = itertools.count(1000)
+
+
+@pytest.fixture(scope="session")
+def clickhouse(tmp_path_factory):
+    """The real embedded ClickHouse, shared by the tests that run in this process."""
+    from skillops.embedded import engine
+    from skillops.embedded.supervisor import Child
+    from skillops.errors import Unavailable
+    from skillops.telemetry import schema
+
+    folder = tmp_path_factory.mktemp("clickhouse")
+    django_settings.CLICKHOUSE_URL = engine.configure(folder, memory_bytes=2**32)
+    child = Child("clickhouse", folder)
+
+    def start():
+        child.start()
+        while True:
+            try:
+                return schema.migrate()
+            except Unavailable:
+                assert child.alive
+                time.sleep(0.05)
+
+    child.start_and_wait = start
+    start()
+    yield child
+    child.stop()
+
+
+@pytest.fixture
+def make_project(db, clickhouse, settings, tmp_path):
+    from skillops.accounts.models import Project
+
+    settings.DATA_DIR = tmp_path  # a queue of the test's own
+    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+
+    def make(**fields):
+        number = next(_project_ids)
+        return Project.objects.create(id=number, name=f"Shop {number}", slug=f"shop-{number}", **fields)
+
+    return make
+
+
+@pytest.fixture
+def project(make_project):
+    return make_project()
+
+
+@pytest.fixture
+def member(project):
+    """member("viewer") is a Member of the project, named after their role unless told otherwise."""
+    from tests.members import Member
+
+    return lambda role, name=None, project=project: Member(project, role, name or role)
+
+
+@pytest.fixture
+def admin(member):
+    return member("admin")
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """A real `skillops serve`. Tests keep apart by using projects of their own."""
+    with Server(tmp_path_factory.mktemp("server"), env={"TZ": "Asia/Tokyo"}) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def demo_server(tmp_path_factory):
+    """A real `skillops serve --demo`, once the demo has settled."""
+    with Server(tmp_path_factory.mktemp("demo"), "--demo") as running:
+        running.wait_for_output("demo is ready", timeout=180)
+        yield running
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def new_page(browser):
+    """Opens pages in separate browser profiles, and fails the test if any logs a console error."""
+    errors, contexts = [], []
+
+    def open_page(locale="en-US"):
+        contexts.append(browser.new_context(viewport={"width": 1280, "height": 900}, locale=locale))
+        page = contexts[-1].new_page()
+        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert errors == []

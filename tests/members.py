@@ -1,0 +1,82 @@
+"""A member of a project, who reaches the application inside the test's own process."""
+
+import json
+from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
+
+from django.test import Client
+
+from ingest.drain import drain
+from skillops.accounts import people, tokens
+
+# A whole hour, far enough back that a test can place events on both sides of it.
+T0 = datetime.now(UTC).replace(minute=0, second=0, microsecond=0) - timedelta(days=2)
+
+
+def event(span_id="s1", skill="weather", *, at=0, **fields):
+    """A call in trace t1, `at` seconds after T0."""
+    start = (T0 + timedelta(seconds=at)).isoformat()
+    named = {"skill": skill} if fields.get("kind", "skill") == "skill" else {}
+    return {"trace_id": "t1", "span_id": span_id, "start_time": start, **named, **fields}
+
+
+def model_call(span_id, input_tokens, output_tokens=0, *, model="gpt-4o-mini", **fields):
+    usage = {"model": model, "input_tokens": input_tokens, "output_tokens": output_tokens}
+    return event(span_id, **{"kind": "llm", "usage": usage, **fields})
+
+
+class Member:
+    def __init__(self, project, role, name):
+        self.project = project
+        self.user = people.get_or_create(name)
+        people.grant_at_least(user=self.user, project=project, role=role)
+        self.token = tokens.issue(project=project, user=self.user, role=role)[1]
+        self.api = Client(headers={"Authorization": f"Bearer {self.token}"})
+        self.browser = Client()
+        self.browser.force_login(self.user)
+
+    def get(self, path, **query):
+        """The answer of a GET under /api/v1/ that must succeed."""
+        response = self.api.get(f"/api/v1/{path}", query)
+        assert response.status_code == 200, response.content
+        return response.json()
+
+    def post(self, path, body=None, method="post"):
+        data = body if isinstance(body, str | bytes) else json.dumps({} if body is None else body)
+        return getattr(self.api, method)(f"/api/v1/{path}", data, content_type="application/json")
+
+    def send(self, *events):
+        """Send events that must all be accepted, and settle them."""
+        response = self.post("events", events)
+        assert response.json() == {"accepted": len(events), "rejected": []}
+        self.settle()
+
+    def export(self, body, content_type="application/json", **headers):
+        """Send an OTLP export, settle it, and return the response."""
+        data = body if isinstance(body, str | bytes) else json.dumps(body)
+        response = self.api.post("/v1/traces", data, content_type=content_type, headers=headers)
+        self.settle()
+        return response
+
+    def settle(self):
+        drain()
+        status = self.get("status")
+        assert (status["pending"], status["parked"]) == (0, 0), self.get("parked")
+
+    def trace(self, trace_id="t1"):
+        return self.get(f"traces/{quote(trace_id, safe='')}")
+
+    def calls(self, trace_id="t1"):
+        return {call["span_id"]: call for call in self.trace(trace_id)["calls"]}
+
+    def skills(self, **query):
+        return {row["skill"]: row for row in self.get("metrics/skills", **query)["results"]}
+
+    def url(self, path=""):
+        return f"/p/{self.project.slug}/{path}".rstrip("/")
+
+    def page(self, path="", **query):
+        """The HTML of a page of the project, which must open."""
+        response = self.browser.get(self.url(path), query, follow=True)
+        assert response.status_code == 200, response.content[:2000]
+        return response.content.decode()

@@ -1,0 +1,117 @@
+"""A real `skillops serve` in a folder of its own, for tests and benchmarks."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+
+PASSWORD = "correct horse battery"
+
+
+def wait_until(condition, timeout=60, pause=0.05):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up after {timeout} s"
+        time.sleep(pause)
+    return result
+
+
+class Server:
+    def __init__(self, folder, *arguments, env=None, command=(sys.executable, "-m", "skillops")):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.arguments = arguments
+        self.command = list(command)
+        self.env = {**os.environ, "SKILLOPS_DATA_DIR": str(self.folder / "data"), **(env or {})}
+        self.bind = "127.0.0.1:0"
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+
+    def start(self):
+        """Start, on the same port as before if there was one."""
+        with (self.folder / "serve.log").open("w") as log:
+            command = [*self.command, "serve", "--bind", self.bind, *self.arguments]
+            self.process = subprocess.Popen(command, env=self.env, cwd=self.folder, stdout=log, stderr=log)
+        self.bind = self.wait_for_output(r"ready at http://(\S+),")[1]
+        self.url = f"http://{self.bind}"
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait(30)
+
+    @property
+    def output(self):
+        return (self.folder / "serve.log").read_text()
+
+    def wait_for_output(self, pattern, timeout=60):
+        def found():
+            assert self.process.poll() is None, self.output
+            return re.search(pattern, self.output)
+
+        return wait_until(found, timeout)
+
+    def processes(self):
+        """The supervisor and everything below it."""
+        supervisor = psutil.Process(self.process.pid)
+        return [supervisor, *supervisor.children(recursive=True)]
+
+    def child(self, role):
+        """The supervisor's clickhouse, worker or web process."""
+
+        def find():
+            for child in psutil.Process(self.process.pid).children():
+                try:
+                    if role in child.cmdline():
+                        return child
+                except psutil.Error:
+                    continue
+            return None
+
+        return wait_until(find)
+
+    def run(self, *arguments, check=True):
+        """Run another `skillops` command on the same data folder."""
+        command = [*self.command, *map(str, arguments)]
+        result = subprocess.run(command, env=self.env, cwd=self.folder, capture_output=True, text=True)
+        assert not check or result.returncode == 0, result.stderr
+        return result
+
+    def api(self, project="default", role="admin", user="tester"):
+        token = self.run(
+            "token", "create", "--user", user, "--role", role, "--project", project
+        ).stdout.strip()
+        return Api(self.url, token)
+
+    def sign_in(self, page, user="admin"):
+        """Sign a Playwright page in, through the link that `skillops user link` prints."""
+        page.goto(self.run("user", "link", user).stdout.strip())
+        page.fill("[name=new_password1]", PASSWORD)
+        page.fill("[name=new_password2]", PASSWORD)
+        page.click("main button[type=submit]")
+        page.wait_for_url("**/p/**")
+        return page
+
+
+class Api(httpx.Client):
+    def __init__(self, url, token):
+        super().__init__(
+            base_url=url, headers={"Authorization": f"Bearer {token}"}, timeout=60, trust_env=False
+        )
+        self.token = token
+
+    def read(self, path, **query):
+        return self.get(f"/api/v1/{path}", params=query).raise_for_status().json()
+
+    def settle(self, timeout=120):
+        wait_until(lambda: self.read("status")["pending"] == 0, timeout)
+        assert self.read("status")["parked"] == 0
