@@ -1,6 +1,10 @@
 """Where people reach this server, for links that are printed or sent."""
 
+from urllib.parse import quote, urlencode
+
 from django.conf import settings
+
+from skillops.accounts.models import Project
 
 LAST_SERVED = "served-at"
 
@@ -14,3 +18,18 @@ def base_url() -> str:
 
 def record(url: str) -> None:
     (settings.DATA_DIR / LAST_SERVED).write_text(url)
+
+
+def page_path(project: Project, *parts: object, **query: object) -> str:
+    """A page of the project. Parts may be any text, and empty query values are left out."""
+    return join_path("/p", (project.slug, *parts), query)
+
+
+def page_url(project: Project, *parts: object, **query: object) -> str:
+    return base_url() + page_path(project, *parts, **query)
+
+
+def join_path(root: str, parts: tuple[object, ...], query: dict[str, object]) -> str:
+    path = "/".join([root, *(quote(str(part), safe="") for part in parts)])
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given, doseq=True)}" if given else path

@@ -4,18 +4,22 @@ import base64
 import binascii
 from typing import Any, ClassVar
 
+from django.utils.translation import gettext as _
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework import authentication, exceptions, permissions
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from skillops.accounts import tokens
+from skillops.accounts import projects, tokens
 from skillops.accounts.models import Project, User
-from skillops.accounts.roles import Actor, Right
+from skillops.accounts.roles import Actor, Right, role_of
+from skillops.errors import Missing
 
 
 class TokenAuthentication(authentication.BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[User, Actor]:
+        if "Authorization" not in request.headers and "project" in request.query_params:
+            return _signed_in(request)
         scheme, _, secret = request.headers.get("Authorization", "").strip().partition(" ")
         if scheme.lower() == "basic":
             secret = _basic_password(secret)
@@ -28,6 +32,22 @@ class TokenAuthentication(authentication.BaseAuthentication):
 
     def authenticate_header(self, request: Request) -> str:
         return "Bearer"
+
+
+def _signed_in(request: Request) -> tuple[User, Actor]:
+    """The pages' forms call the API too, so each rule has one door: by cookie, with `?project=SLUG`."""
+    session = authentication.SessionAuthentication().authenticate(request)
+    if session is None:
+        raise exceptions.NotAuthenticated(_("You are signed out. Sign in again in another tab, then retry."))
+    return session[0], visitor(session[0], request.query_params["project"])
+
+
+def visitor(user: User, slug: str) -> Actor:
+    """A signed-in person in a project. One that they cannot see looks like one that does not exist."""
+    project = None if "\0" in slug else projects.visible_to(user).filter(slug=slug).first()
+    if project is None or (role := role_of(user, project)) is None:
+        raise Missing(_("There is no such project, or you are not a member of it."))
+    return Actor(user, project, role)
 
 
 def _basic_password(credentials: str) -> str:

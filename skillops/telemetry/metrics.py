@@ -80,6 +80,10 @@ class Stats:
         return self.failed - self.failed_business
 
     @property
+    def judged(self) -> int:
+        return self.succeeded + self.faults
+
+    @property
     def failed_unknown(self) -> int:
         return self.faults - self.failed_param - self.failed_permission - self.failed_system
 
@@ -89,7 +93,7 @@ class Stats:
 
     @property
     def success_rate_excluding_business(self) -> float | None:
-        return ratio(self.succeeded, self.succeeded + self.faults)
+        return ratio(self.succeeded, self.judged)
 
     @property
     def system_error_rate(self) -> float | None:

@@ -1,0 +1,23 @@
+from collections.abc import Callable
+
+from django.http import HttpRequest, HttpResponse
+
+# Plotly styles its charts inline. Scripts are only ever this server's files.
+POLICY = (
+    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
+    "object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+)
+
+Handler = Callable[[HttpRequest], HttpResponse]
+
+
+def harden_pages(get_response: Handler) -> Handler:
+    def middleware(request: HttpRequest) -> HttpResponse:
+        response = get_response(request)
+        if response.get("Content-Type", "").startswith("text/html") and not response.streaming:
+            response.setdefault("Content-Security-Policy", POLICY)
+            # Browsers drop NUL silently, which would hide it from someone debugging a payload.
+            response.content = response.content.replace(b"\0", "␀".encode())
+        return response
+
+    return middleware

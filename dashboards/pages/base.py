@@ -1,0 +1,110 @@
+"""What every page of a project shares: who is looking, the period, and how a failure is shown."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, wraps
+from typing import Any
+
+from django.contrib.auth.decorators import login_required
+from django.db import OperationalError
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+from django.views.decorators.http import require_safe
+
+from dashboards import scoping
+from dashboards.pages import problems
+from skillops import addresses
+from skillops.accounts import projects
+from skillops.accounts.models import Project, User
+from skillops.accounts.roles import Actor, Right
+from skillops.api.access import visitor
+from skillops.errors import Refused, Unavailable
+from skillops.telemetry import queue, times
+from skillops.telemetry.queue.base import Backlog
+from skillops.telemetry.scope import Scope
+
+BEHIND_AFTER_US = 30 * times.SECOND
+# What a link from one page to another keeps. The skill is not among them: a page or a link names it.
+CARRIED = ("period", "from", "to", "environment", "version", "channel")
+
+
+@dataclass
+class Visit:
+    """One request for a page of a project. Templates know it as `visit`."""
+
+    request: HttpRequest
+    actor: Actor
+    section: str
+
+    @property
+    def project(self) -> Project:
+        return self.actor.project
+
+    @cached_property
+    def scope(self) -> Scope:
+        return scoping.scope_of(self.request.GET, self.project)
+
+    @cached_property
+    def may(self) -> dict[str, bool]:
+        return {right.name.lower(): self.actor.may(right) for right in Right}
+
+    @cached_property
+    def projects(self) -> list[Project]:
+        return list(projects.visible_to(self.actor.user))
+
+    @cached_property
+    def backlog(self) -> Backlog | None:
+        try:
+            return queue.get().backlog(self.project.id)
+        except Unavailable:
+            return None
+
+    @property
+    def behind_ms(self) -> float:
+        """How long the oldest accepted span has waited, once that is long enough to mention."""
+        oldest = self.backlog and self.backlog.oldest_pending_us
+        waited_us = times.now_us() - oldest if oldest else 0
+        return waited_us / 1000 if waited_us > BEHIND_AFTER_US else 0
+
+    def link(self, *parts: object, **query: object) -> str:
+        return addresses.page_path(self.project, *parts, **query)
+
+    def scoped(self, *parts: object, **query: object) -> str:
+        """A link that keeps this page's period and filters, unless `query` replaces them."""
+        return self.link(*parts, **{name: self.request.GET.get(name) for name in CARRIED} | query)
+
+    def during(self, start_us: int, end_us: int) -> dict[str, object]:
+        """The query for another period."""
+        start, end = (times.to_datetime(us, self.project.zone).isoformat() for us in (start_us, end_us))
+        return {"period": None, "from": start, "to": end}
+
+    def api(self, *parts: object, **query: object) -> str:
+        """A route of the API, as this page's forms and downloads reach it."""
+        return addresses.join_path("/api/v1", parts, {"project": self.project.slug, **query})
+
+    def render(self, template: str, **context: Any) -> HttpResponse:
+        return render(self.request, f"dashboards/{template}.html", {"visit": self, **context})
+
+
+def page(section: str = "", right: Right = Right.READ) -> Callable[[Callable[..., HttpResponse]], Any]:
+    """Make `view(visit, **route)` a page of a project. Pages only read; their forms post to the API."""
+
+    def decorate(view: Callable[..., HttpResponse]) -> Any:
+        @login_required
+        @require_safe
+        @wraps(view)
+        def opened(request: HttpRequest, slug: str, **route: Any) -> HttpResponse:
+            assert isinstance(request.user, User)
+            visit = None
+            try:
+                visit = Visit(request, visitor(request.user, slug), section)
+                visit.actor.require(right)
+                with timezone.override(visit.project.zone):
+                    return view(visit, **route)
+            except (Refused, Unavailable, OperationalError) as error:
+                return problems.explain(request, error, visit=visit)
+
+        return opened
+
+    return decorate

@@ -1,0 +1,49 @@
+// Behaviour that every page has.
+
+window.typing = (event) =>
+  event.target.closest("input, textarea, select") || event.ctrlKey || event.metaKey || event.altKey;
+
+window.toast = (text) => {
+  const box = document.getElementById("toast");
+  box.textContent = text;
+  box.hidden = false;
+  clearTimeout(box.timer);
+  box.timer = setTimeout(() => (box.hidden = true), 5000);
+};
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "/" && !typing(event)) {
+    event.preventDefault();
+    document.getElementById("lookup")?.focus();
+  } else if (event.key === "Escape") {
+    document.querySelectorAll("details.menu[open]").forEach((menu) => (menu.open = false));
+  }
+});
+
+document.addEventListener("click", (event) => {
+  for (const menu of document.querySelectorAll("details.menu[open]")) {
+    if (!menu.contains(event.target)) menu.open = false;
+  }
+  const copy = event.target.closest("[data-copy]");
+  if (copy) {
+    // Selecting works on plain HTTP too, where browsers withhold the clipboard API.
+    getSelection().selectAllChildren(document.querySelector(copy.dataset.copy));
+    if (document.execCommand("copy")) toast(document.body.dataset.copied);
+  }
+  const row = event.target.closest("tr[data-href]");
+  if (row && !event.target.closest("a, button, input, label") && getSelection().isCollapsed) {
+    location.href = row.dataset.href;
+  }
+});
+
+document.addEventListener("change", (event) => {
+  if (event.target.matches("[data-submit]")) event.target.form.requestSubmit();
+});
+
+// The URL holds a page's whole state, so it is kept free of empty filters.
+document.addEventListener("formdata", (event) => {
+  if (event.target.method !== "get" || event.target.dataset.api) return;
+  for (const [name, value] of [...event.formData]) {
+    if (value === "" && event.formData.getAll(name).length === 1) event.formData.delete(name);
+  }
+});

@@ -1,0 +1,65 @@
+// Forms call the REST API, so pages and programs pass the same checks.
+//
+//   <form data-api="URL" [data-method="PATCH"] [data-confirm="question"] [data-then="/next/{id}"]>
+//
+// A button may override any of these. On success the page reloads, or goes to data-then, whose {names}
+// are filled from the answer; a `detail` in the answer is shown afterwards. If the form has [data-from=NAME]
+// elements, they show that part of the answer instead (unless data-reload), and its hidden .answer parts
+// appear. A refusal is shown in the form,
+// which keeps what was typed.
+
+function report(form, text) {
+  let problem = form.querySelector(":scope > .problem");
+  if (!problem) {
+    problem = Object.assign(document.createElement("p"), { className: "problem", role: "alert" });
+    form.append(problem);
+  }
+  problem.textContent = text;
+}
+
+window.callApi = async (url, method, body) => {
+  const headers = { "X-CSRFToken": document.body.dataset.csrf };
+  if (body && !(body instanceof FormData)) {
+    headers["Content-Type"] = "application/json";
+    body = JSON.stringify(body);
+  }
+  try {
+    const response = await fetch(url, { method, headers, body });
+    return { ok: response.ok, answer: response.status === 204 ? {} : await response.json() };
+  } catch {
+    return { ok: false, answer: { detail: document.body.dataset.offline } };
+  }
+};
+
+document.addEventListener("submit", async (event) => {
+  const form = event.target;
+  const options = { ...form.dataset, ...event.submitter?.dataset };
+  if (!options.api) return;
+  event.preventDefault();
+  if (form.ariaBusy === "true" || (options.confirm && !confirm(options.confirm))) return;
+  report(form, "");
+  form.ariaBusy = "true";
+  const { ok, answer } = await callApi(options.api, options.method || "POST", new FormData(form, event.submitter));
+  const outputs = "reload" in options ? [] : form.querySelectorAll("[data-from]");
+  if (!ok || outputs.length) {
+    form.ariaBusy = "false";
+    if (!ok) return report(form, answer.detail);
+    for (const output of outputs) {
+      const value = answer[output.dataset.from];
+      output.textContent = Array.isArray(value) ? value.join(", ") || "–" : value;
+    }
+    form.querySelectorAll(".answer").forEach((part) => (part.hidden = false));
+    return;
+  }
+  if (answer.detail) sessionStorage.setItem("toast", answer.detail);
+  if (options.then) {
+    location.href = options.then.replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(answer[name]));
+  } else {
+    location.reload();
+  }
+});
+
+if (sessionStorage.getItem("toast")) {
+  toast(sessionStorage.getItem("toast"));
+  sessionStorage.removeItem("toast");
+}

@@ -1,0 +1,20 @@
+from django.urls import include, path
+from django.views.i18n import set_language
+from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
+
+from dashboards.pages import account
+
+project_pages: list = []
+
+urlpatterns = [
+    path("", account.home, name="home"),
+    path("sign-in", account.sign_in, name="sign-in"),
+    path("sign-out", account.sign_out, name="sign-out"),
+    path("welcome/<uidb64>/<token>", account.welcome),
+    path("password", account.change_password, name="change-password"),
+    path("language", set_language, name="set_language"),
+    # The description holds no project's data.
+    path("api/v1/openapi.json", SpectacularJSONAPIView.as_view(), name="schema"),
+    path("api/docs", SpectacularSwaggerSplitView.as_view(), name="api-docs"),
+    path("p/<str:slug>/", include(project_pages)),
+]

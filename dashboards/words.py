@@ -1,0 +1,50 @@
+"""What pages call the values that telemetry stores."""
+
+from typing import Any
+
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
+
+STATUS = {"success": _("Success"), "failed": _("Failed"), "paused": _("Paused")}
+ERROR_CLASS = {
+    "system": _("System"),
+    "param": _("Parameter"),
+    "permission": _("Permission"),
+    "business": _("Business"),
+    "unknown": _("Unknown"),
+}
+FALLBACK = {"retry": _("Retry"), "alternate": _("Alternate"), "exhausted": _("Nothing left to try")}
+OUTCOME = {
+    "direct": _("Succeeded directly"),
+    "retry": _("Rescued by a retry"),
+    "alternate": _("Rescued by an alternate"),
+    "lost": _("Lost after fallbacks"),
+    "failed": _("Failed with no fallback"),
+    "paused": _("Paused"),
+}
+ACTION = {
+    "respond": _("Respond"),
+    "call_skill": _("Call a skill"),
+    "retry": _("Retry"),
+    "ask_user": _("Ask the user"),
+    "handoff": _("Hand off to a person"),
+    "stop": _("Stop"),
+}
+KIND = {
+    "skill": pgettext_lazy("kind of span", "skill"),
+    "llm": pgettext_lazy("kind of span", "model"),
+    "agent": pgettext_lazy("kind of span", "agent"),
+    "route": pgettext_lazy("kind of span", "route"),
+    "other": pgettext_lazy("kind of span", "span"),
+}
+PURPOSE = {"inside": _("Inside skills"), "routing": _("Routing"), "answering": _("Answering")}
+
+VOCABULARIES: dict[str, dict[str, Any]] = {
+    "status": STATUS,
+    "error_class": ERROR_CLASS,
+    "fallback": FALLBACK,
+    "outcome": OUTCOME,
+    "action": ACTION,
+    "kind": KIND,
+    "purpose": PURPOSE,
+}

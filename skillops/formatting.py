@@ -1,0 +1,65 @@
+"""Figures as people read them, on pages and in messages. An unknown figure is a dash, never a zero."""
+
+from collections.abc import Callable
+from functools import wraps
+
+UNKNOWN = "–"
+
+
+def _known(show: Callable[[float], str]) -> Callable[[float | None], str]:
+    # A template passes "" for a figure that it cannot find.
+    return wraps(show)(lambda value: UNKNOWN if value in (None, "") else show(value))
+
+
+@_known
+def count(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+@_known
+def compact(value: float) -> str:
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if value >= size * 0.9995 and value >= 10_000:
+            return f"{value / size:.3g}{suffix}" if value < 1e12 else f"{value / size:,.0f}{suffix}"
+    return f"{value:,.0f}"
+
+
+@_known
+def percent(value: float) -> str:
+    """Only none is 0% and only all is 100%."""
+    if value in (0, 1):
+        return f"{value:.0%}"
+    if 0 < value < 0.0005:
+        return "<0.1%"
+    return ">99.9%" if 0.9995 <= value < 1 else f"{value:.1%}"
+
+
+@_known
+def duration(ms: float) -> str:
+    if ms < 9.95:
+        return f"{round(ms, 2):.2g} ms"
+    if ms < 999.5:
+        return f"{ms:.0f} ms"
+    for size, unit, below in ((1000, "s", 120), (60_000, "min", 120), (3_600_000, "h", 48)):
+        if ms / size < below:
+            return f"{ms / size:.3g} {unit}"
+    return f"{ms / 86_400_000:,.1f} d"
+
+
+@_known
+def dollars(value: float) -> str:
+    if value == 0:
+        return "$0"
+    if value < 0.000001:
+        return "<$0.000001"
+    digits = 2 if value >= 1 else 3 if value >= 0.01 else 4 if value >= 0.001 else 6
+    return f"${value:,.{digits}f}"
+
+
+@_known
+def size(value: float) -> str:
+    for unit in ("B", "KB", "MB", "GB"):
+        if value < 999.5:
+            return f"{value:.3g} {unit}"
+        value /= 1000
+    return f"{value:,.1f} TB"
