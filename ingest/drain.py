@@ -15,6 +15,7 @@ from django.db import OperationalError
 from ingest import batches, storing
 from skillops.errors import Unavailable
 from skillops.telemetry import queue, rollups
+from skillops.telemetry.errors import TooHeavy
 from skillops.telemetry.queue.base import ALONE_AFTER, Batch, Consumer
 
 logger = logging.getLogger(__name__)
@@ -91,16 +92,20 @@ class Pass:
         """After a failure the batches come back, in the end one at a time, and the culprit is parked."""
         try:
             yield
+        except TooHeavy as error:
+            # Waiting would not make it lighter, and would hold up every batch behind it.
+            self._blame(attempts, error.__cause__ or error)
         except (Unavailable, OperationalError):
             raise
         except Exception as error:
-            self.failed = True
-            self.taken -= attempts.keys()
-            if len(attempts) == 1 and min(attempts.values()) > ALONE_AFTER:
-                logger.exception("Batch %s cannot be stored", min(attempts))
-                self._park(
-                    min(attempts), f"{type(error).__name__}: {error}".partition("Stack trace")[0][:1000]
-                )
+            self._blame(attempts, error)
+
+    def _blame(self, attempts: dict[int, int], error: BaseException) -> None:
+        self.failed = True
+        self.taken -= attempts.keys()
+        if len(attempts) == 1 and min(attempts.values()) > ALONE_AFTER:
+            logger.error("Batch %s cannot be stored", min(attempts), exc_info=error)
+            self._park(min(attempts), f"{type(error).__name__}: {error}".partition("Stack trace")[0][:1000])
 
     def _park(self, batch_id: int, reason: str) -> None:
         self.consumer.park(batch_id, reason)

@@ -13,7 +13,7 @@ PERIODS_S = {
 
 app = Celery("skillops")
 app.conf.update(
-    broker_url="memory://",
+    broker_url="memory://localhost/",
     broker_transport_options={"polling_interval": 0.05},
     task_ignore_result=True,
     worker_hijack_root_logger=False,

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+from clickhouse_driver import Client
 
 PASSWORD = "correct horse battery"
 
@@ -19,6 +20,14 @@ def wait_until(condition, timeout=60, pause=0.05):
         assert time.monotonic() < deadline, f"gave up after {timeout} s"
         time.sleep(pause)
     return result
+
+
+def is_running(process):
+    """A killed process whose parent is gone may stay a zombie where nothing reaps it, as in a container."""
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 class Server:
@@ -42,7 +51,11 @@ class Server:
         with (self.folder / "serve.log").open("w") as log:
             command = [*self.command, "serve", "--bind", self.bind, *self.arguments]
             self.process = subprocess.Popen(command, env=self.env, cwd=self.folder, stdout=log, stderr=log)
-        self.bind = self.wait_for_output(r"ready at http://(\S+),")[1]
+        try:
+            self.bind = self.wait_for_output(r"ready at http://(\S+),")[1]
+        except BaseException:
+            self.stop()
+            raise
         self.url = f"http://{self.bind}"
 
     def stop(self):
@@ -79,6 +92,14 @@ class Server:
 
         return wait_until(find)
 
+    def sql(self, query):
+        """Ask the embedded ClickHouse directly, to check what the product reports."""
+        folder = self.folder / "data" / "clickhouse"
+        port = re.search(r"<tcp_port>(\d+)", (folder / "clickhouse-local.xml").read_text())[1]
+        password = (folder / "password").read_text()
+        with Client("127.0.0.1", int(port), "skillops", "skillops", password) as client:
+            return client.execute(query)
+
     def run(self, *arguments, check=True):
         """Run another `skillops` command on the same data folder."""
         command = [*self.command, *map(str, arguments)]
@@ -111,6 +132,9 @@ class Api(httpx.Client):
 
     def read(self, path, **query):
         return self.get(f"/api/v1/{path}", params=query).raise_for_status().json()
+
+    def export(self, body):
+        return self.post("/v1/traces", content=body, headers={"Content-Type": "application/x-protobuf"})
 
     def settle(self, timeout=120):
         wait_until(lambda: self.read("status")["pending"] == 0, timeout)

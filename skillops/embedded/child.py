@@ -31,6 +31,7 @@ def clickhouse(folder: str) -> None:
 
 def worker() -> None:
     from celery.beat import EmbeddedService
+    from celery.worker import state
 
     from skillops.celery import PERIODS_S, app
 
@@ -40,8 +41,10 @@ def worker() -> None:
     EmbeddedService(app, thread=True).start()
     # A thread for every task and some for the ticks that find it busy: a slow job never delays the drain.
     threads = len(PERIODS_S) + 2
-    app.Worker(
-        pool_cls="threads", concurrency=threads, quiet=True, without_mingle=True, without_gossip=True
+    # The bare controller, since Celery's terminal program around it prints on every start and stop.
+    signal.signal(signal.SIGTERM, lambda *_: setattr(state, "should_stop", 0))
+    app.WorkController(
+        pool_cls="threads", concurrency=threads, without_mingle=True, without_gossip=True
     ).start()
 
 

@@ -12,6 +12,7 @@ from django.conf import settings
 from django.utils.translation import gettext as _
 
 from skillops.errors import Unavailable
+from skillops.telemetry.errors import TooHeavy
 
 Code = errors.ErrorCodes
 TOO_HEAVY = {Code.TIMEOUT_EXCEEDED, Code.MEMORY_LIMIT_EXCEEDED}
@@ -136,9 +137,10 @@ def _translating_errors() -> Iterator[None]:
     try:
         yield
     except errors.ServerException as error:
-        if error.code in TOO_HEAVY:
-            raise Unavailable(_("The query ran out of time or memory. Try a shorter period.")) from error
-        if error.code in PASSING:
+        # The whole server's memory limit has the same code, but strikes whichever query comes next.
+        if error.code in TOO_HEAVY and "(total) memory limit" not in error.message:
+            raise TooHeavy(_("The query ran out of time or memory. Try a shorter period.")) from error
+        if error.code in PASSING | TOO_HEAVY:
             reason = error.message.partition("Stack trace")[0].strip()
             raise Unavailable(_("ClickHouse cannot work just now: %s") % reason) from error
         raise
