@@ -1,0 +1,44 @@
+"""The processor time and memory of a running server."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+
+from tests.server import Server
+
+ROLES = ("web", "worker", "clickhouse")
+SAMPLE_EVERY_S = 0.5
+
+
+def cpu_seconds(server: Server) -> Counter[str]:
+    used: Counter[str] = Counter()
+    for process in server.processes():
+        role = next((role for role in ROLES if role in process.cmdline()), "supervisor")
+        used[role] += sum(process.cpu_times()[:2])
+    return used
+
+
+def memory_bytes(server: Server) -> int:
+    """All processes together, counting a shared page once (PSS). macOS only tells the unshared part (USS)."""
+    readings = [process.memory_full_info() for process in server.processes()]
+    return sum(reading.pss if psutil.LINUX else reading.uss for reading in readings)
+
+
+@contextmanager
+def sampling_memory(server: Server) -> Iterator[list[int]]:
+    samples, done = [memory_bytes(server)], threading.Event()
+
+    def sample() -> None:
+        while not done.wait(SAMPLE_EVERY_S):
+            samples.append(memory_bytes(server))
+
+    thread = threading.Thread(target=sample)
+    thread.start()
+    try:
+        yield samples
+    finally:
+        done.set()
+        thread.join()
