@@ -1,0 +1,109 @@
+"""An import, from files to the server."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from django.utils.text import slugify
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+
+from ingest.importing import chatlog, files, records
+from ingest.importing.conversations import Converter
+from ingest.importing.records import Format, Place
+from ingest.importing.report import Report
+from ingest.importing.sending import EventSender, OtlpSender, Sender, event_items, otlp_items
+from skillops.addresses import join_path
+from skillops.client import Client
+from skillops.errors import Refused
+
+
+class Importer:
+    def __init__(self, client: Client, paths: Sequence[Path], error_pattern: str) -> None:
+        """Checks all that it can before anything is sent."""
+        self.client, self.report = client, Report()
+        self._converter = Converter(_compiled(error_pattern))
+        self._sizes = {path: _size(path) for path in paths}
+        self._events, self._otlp = EventSender(client, self.report), OtlpSender(client, self.report)
+        status = client.get("/api/v1/status")
+        if "project" not in status:
+            raise Refused(f"{client.url} does not answer as SkillOps does; check --url")
+        self._project: str = status["project"]
+        self._slug: str = status.get("slug") or slugify(self._project, allow_unicode=True) or "project"
+        # An empty batch tries the token's role.
+        client.post(EventSender.path, [])
+
+    def run(self) -> None:
+        console = Console(stderr=True)
+        name = TextColumn("{task.description}", markup=False)
+        columns = (name, BarColumn(), DownloadColumn(), TimeRemainingColumn())
+        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+            task = progress.add_task("", total=sum(self._sizes.values()) or None)
+            for path in self._sizes:
+                progress.update(task, description=path.name if path.name.isprintable() else "")
+                try:
+                    file = path.open("rb")
+                except OSError as error:
+                    self.report.reject(Place(str(path)), f"cannot be read: {error.strerror}")
+                    continue
+                with file:
+                    # A pipe has no size to measure progress against.
+                    watched = progress.wrap_file(file, task_id=task) if self._sizes[path] else file
+                    self._import(str(path), files.read(watched, path.name))
+            self._events.flush()
+            self._otlp.flush()
+
+    def summary(self) -> str:
+        self.report.undated = self._converter.undated
+        link = self.client.url + join_path("/p", (self._slug,), {**self.report.period()})
+        return self.report.summary(self._project, link)
+
+    def _import(self, name: str, values: Iterator[files.Value]) -> None:
+        empty = True
+        for value in values:
+            for place, record in records.split(value, name):
+                empty = False
+                self._add(place, record)
+        if empty:
+            self.report.reject(Place(name), "holds nothing to import")
+
+    def _add(self, place: Place, record: Any) -> None:
+        sender: Sender = self._events
+        try:
+            match records.format_of(record):
+                case Format.EVENT:
+                    items = event_items(place, [record])
+                case Format.CONVERSATION:
+                    items = event_items(place, self._converter.events(chatlog.read(record)))
+                    self.report.conversations += 1
+                case Format.OTLP:
+                    sender, items = self._otlp, otlp_items(place, record)
+                case Format.OTHER_SIGNAL:
+                    items = []
+                    self.report.other_signals += 1
+        except Refused as error:
+            self.report.reject(place, error)
+        except RecursionError:
+            self.report.reject(place, "is nested too deep")
+        else:
+            for item in items:
+                sender.add(item)
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    if not pattern:
+        raise Refused("--error-pattern is empty, and would match every result")
+    try:
+        return re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        raise Refused(f"--error-pattern is not a regular expression: {error}") from error
+
+
+def _size(path: Path) -> int:
+    try:
+        if path.is_dir():
+            raise Refused(f"{path} is a folder; name its files, as in {path / '*.jsonl'}")
+        return path.stat().st_size
+    except OSError as error:
+        raise Refused(f"cannot read {path}: {error.strerror}") from error

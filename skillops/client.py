@@ -1,0 +1,147 @@
+"""How a command talks to a running server, which may be on another machine."""
+
+import os
+import sys
+import time
+from argparse import ArgumentParser
+from collections.abc import Container
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, Self
+
+import httpx
+
+from skillops.errors import Conflict, Forbidden, Missing, Refused, TooLarge, Unavailable
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+# How long one request waits, in all, for a server that asks to be tried again.
+PATIENCE_S = 600
+
+_BUSY = (429, 503)
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_REFUSALS = {error.status: error for error in (Forbidden, Missing, Conflict, TooLarge)}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--url", help=f"the server (default: SKILLOPS_URL, else {DEFAULT_URL})")
+    parser.add_argument("--token", help="an API token, which names the project (default: SKILLOPS_TOKEN)")
+
+
+class Client:
+    """Every failure is a Refused or an Unavailable whose message is one line."""
+
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        address = _address(os.environ.get("SKILLOPS_URL") or DEFAULT_URL if url is None else url)
+        secret = _secret(os.environ.get("SKILLOPS_TOKEN", "") if token is None else token)
+        self.url = str(address).rstrip("/")
+        self._http = httpx.Client(
+            base_url=address,
+            headers={"Authorization": f"Bearer {secret}"},
+            timeout=httpx.Timeout(120, connect=10),
+            # A proxy in the environment is meant for other machines, and should not see a local token.
+            trust_env=address.host not in _LOOPBACK,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._http.close()
+
+    def get(self, path: str, **query: Any) -> dict[str, Any]:
+        return self.answer(self.request("GET", path, params=query))
+
+    def post(self, path: str, body: Any) -> dict[str, Any]:
+        return self.answer(self.request("POST", path, json=body))
+
+    def request(
+        self, method: str, path: str, *, allow: Container[int] = (), **options: Any
+    ) -> httpx.Response:
+        """A response that succeeded, or whose status is in `allow`. `options` are httpx's."""
+        deadline = time.monotonic() + PATIENCE_S
+        while (response := self._send(method, path, options)).status_code in _BUSY:
+            pause = _retry_after(response)
+            if time.monotonic() + pause > deadline:
+                raise Unavailable(f"{self.url} is still busy: {detail(response)}")
+            print(f"The server is busy; trying again in {pause:.0f} s: {detail(response)}", file=sys.stderr)
+            time.sleep(pause)
+        if response.is_success or response.status_code in allow:
+            return response
+        raise self._failure(response)
+
+    def answer(self, response: httpx.Response) -> dict[str, Any]:
+        if (body := _json_object(response)) is None:
+            raise self._stranger(response)
+        return body
+
+    def _send(self, method: str, path: str, options: dict[str, Any]) -> httpx.Response:
+        try:
+            return self._http.request(method, path, **options)
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            hint = "check --url, and that `skillops serve` is running"
+            raise Unavailable(f"cannot reach {self.url} ({error}); {hint}") from error
+        except httpx.RequestError as error:
+            raise Unavailable(f"{self.url} stopped answering ({error or type(error).__name__})") from error
+
+    def _failure(self, response: httpx.Response) -> Exception:
+        status = response.status_code
+        if status == 401:
+            return Refused(f"{self.url} refused the token: {detail(response)}")
+        if response.has_redirect_location:
+            return Refused(f"{self.url} redirects to {response.headers['Location']!r}; correct --url")
+        if status >= 500:
+            return Unavailable(f"{self.url} failed: {detail(response)}")
+        if status != TooLarge.status and _json_object(response) is None:
+            return self._stranger(response)
+        return _REFUSALS.get(status, Refused)(detail(response))
+
+    def _stranger(self, response: httpx.Response) -> Refused:
+        return Refused(
+            f"{self.url} does not answer as SkillOps does (HTTP {response.status_code}); "
+            "--url is the server's root, under a host name that the server allows"
+        )
+
+
+def detail(response: httpx.Response) -> str:
+    """Why the server refused. OTLP routes say `message`, and a proxy says nothing usable."""
+    body = _json_object(response) or {}
+    reason = (
+        body.get("detail") or body.get("message") or f"HTTP {response.status_code} {response.reason_phrase}"
+    )
+    return " ".join(str(reason).split())
+
+
+def _json_object(response: httpx.Response) -> dict[str, Any] | None:
+    with suppress(ValueError):
+        if isinstance(body := response.json(), dict):
+            return body
+    return None
+
+
+def _retry_after(response: httpx.Response) -> float:
+    value = response.headers.get("Retry-After", "").strip()
+    with suppress(ValueError, TypeError):
+        if value.isdecimal():
+            return max(1, float(value))
+        return max(1, (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds())
+    return Unavailable.retry_after_s
+
+
+def _address(url: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL, UnicodeError):
+        address = httpx.URL(url.strip())
+        if address.userinfo:
+            raise Refused("--url must not hold a user name or password; the token signs in")
+        if address.scheme in ("http", "https") and address.host and 0 < (address.port or 80) < 2**16:
+            return address.copy_with(query=None, fragment=None)
+    raise Refused(f"--url must be an address such as {DEFAULT_URL}, not {url!r}")
+
+
+def _secret(token: str) -> str:
+    secret = token.strip().removeprefix("Bearer ")
+    if not secret:
+        raise Refused("give --token or set SKILLOPS_TOKEN; `skillops token create` prints one")
+    if not (secret.isascii() and secret.isprintable()):
+        raise Refused("the token holds characters that no token has; copy it again")
+    return secret

@@ -1,0 +1,126 @@
+"""Conversations as events."""
+
+import re
+
+import pytest
+
+from ingest.importing import chatlog
+from ingest.importing.conversations import DEFAULT_ERROR_PATTERN, Converter
+from skillops.errors import Refused
+
+TOOLS = [
+    {
+        "type": "function",
+        "function": {"name": "weather", "description": "查天气", "parameters": {"type": "object"}},
+    },
+    {"type": "function", "function": {"name": "orders"}},
+]
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def says(text):
+    return {"role": "assistant", "content": text}
+
+
+def asks(ids, arguments="{}"):
+    calls = [{"id": one, "function": {"name": "weather", "arguments": arguments}} for one in ids]
+    return {"role": "assistant", "content": None, "tool_calls": calls}
+
+
+def result(call_id, content):
+    return {"role": "tool", "tool_call_id": call_id, "content": content}
+
+
+def convert(*messages, **log):
+    return Converter(re.compile(DEFAULT_ERROR_PATTERN)).events(
+        chatlog.read({"messages": list(messages), **log})
+    )
+
+
+def calls(*messages, **log):
+    return [event for event in convert(*messages, **log) if "skill" in event]
+
+
+def ids(*messages, **log):
+    return [(event["trace_id"], event["span_id"]) for event in convert(*messages, **log)]
+
+
+def test_a_result_answers_the_latest_open_call_of_its_id():
+    found = calls(user("hi"), asks("a"), asks("aab"), result("b", "3"), result("a", "1"), result("a", "2"))
+    assert [call.get("result") for call in found] == [None, "1", "2", "3"]
+    assert [call["status"] for call in found] == ["paused", None, None, None]
+
+
+def test_the_older_function_format_and_content_parts():
+    request = user(
+        [{"type": "text", "text": "这是什么"}, {"type": "image_url", "image_url": {"url": "data:"}}]
+    )
+    asked = {"role": "assistant", "function_call": {"name": "look", "arguments": {"zoom": 2}}}
+    answer = {"role": "function", "name": "look", "content": [{"type": "text", "text": "IOException: gone"}]}
+    [call] = calls(request, asked, answer, functions=[{"name": "look"}])
+    assert (call["context"], call["params"], call["candidates"]) == (
+        "这是什么\n[image_url]",
+        {"zoom": 2},
+        ["look"],
+    )
+    assert (call["status"], call["error_message"]) == ("failed", "IOException: gone")
+
+
+def test_a_result_without_a_call_stays_visible():
+    assert convert(user("hi"), result("a", "late"))[-1]["attributes"] == {"content": "late"}
+
+
+def test_times_and_usage():
+    stamps = [f"2025-08-01T15:00:{second}" for second in ("00", "20", "22", "22.5", "25")]
+    usage = [None, None, {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 4}}, None, None]
+    messages = [says("Hello"), user("hi"), asks("a"), result("a", "ok"), says("done")]
+    events = convert(*messages, timestamps=stamps, usage=usage)
+    assert [event.get("duration_ms") for event in events] == [None, None, 2000, 500, 2500]
+    assert events[0]["start_time"] == "2025-08-01T15:00:20.000000"
+    assert (events[2]["usage"]["input_tokens"], events[2]["usage"]["cached_input_tokens"]) == (9, 4)
+
+
+def test_a_log_without_times_keeps_its_order_and_has_no_latency():
+    events = convert(user("hi"), asks("ab"), result("a", "1"), result("b", "2"), says("done"))
+    starts = [event["start_time"] for event in events]
+    assert starts == sorted(set(starts))
+    assert {event.get("duration_ms") for event in events} == {None}
+
+
+def test_ids_follow_what_was_said_and_not_how_it_was_saved():
+    spelled = ids(user("hi"), asks("a", '{"b": 1, "a": "\\u4f60"}'), id=7)
+    assert spelled == ids(user([{"type": "text", "text": "hi"}]), asks("a", {"a": "你", "b": 1}), id="7")
+    assert not set(spelled) & set(ids(user("hi"), id=8))
+    assert not set(ids(user("hi"), says("one"))) & set(ids(user("hi"), says("two")))
+
+
+def test_ids_never_change():
+    assert ids(user("hi"), asks("a"), id="c1")[-1] == ("9c2dca53a03e3832d2b6cbae76777d19", "1-b270b2e947ba-1")
+
+
+def test_labels_are_not_read():
+    labels = {"error_message_indexes": [2], "success": False, "expected_actions": ["orders"]}
+    messages = [user("hi"), asks("a"), result("a", "fine")]
+    assert convert(*messages, created=1750000000, **labels) == convert(*messages, created=1750000000)
+
+
+@pytest.mark.parametrize(
+    ("messages", "log", "reason"),
+    [
+        ([], {}, "at least one message"),
+        ([user("hi"), {"content": "x"}], {}, "message 2: `role` is required"),
+        ([{"role": "assistant", "tool_calls": [{}]}], {}, "no `function.name`"),
+        ([says([{"type": "tool_use", "name": "weather"}])], {}, "Anthropic"),
+        ([user("hi")], {"id": "x" * 129}, "`id` has 129 characters"),
+        ([user("hi")], {"timestamps": [1, 2]}, "one entry for each"),
+        ([user("hi")], {"timestamps": ["01/02/2025"]}, "ISO 8601"),
+        ([user("hi")], {"timestamps": [5]}, "1970"),
+        ([user("hi"), says("x")], {"timestamps": ["2025-01-01T10:00", "2025-01-01T10:00Z"]}, "zone"),
+    ],
+)
+def test_an_unusable_conversation_says_why(messages, log, reason):
+    with pytest.raises(Refused, match=reason):
+        convert(*messages, **log)
