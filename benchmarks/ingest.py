@@ -1,4 +1,4 @@
-"""How fast a real `skillops serve` takes OTLP in, and what it needs at idle: `python -m benchmarks.ingest`."""
+"""How fast `skillops serve` takes OTLP in, and what it needs at idle: `python -m benchmarks.ingest`."""
 
 import argparse
 import os

@@ -1,0 +1,69 @@
+"""The embedded engine, the executor in front of it, and its migrations."""
+
+import gc
+import threading
+from urllib.parse import urlsplit
+
+import psutil
+import pytest
+from clickhouse_driver import Client, errors
+
+from skillops.errors import Conflict
+from skillops.telemetry import clickhouse as database
+from skillops.telemetry import schema
+
+pytestmark = pytest.mark.usefixtures("clickhouse")
+
+
+def test_a_thread_that_ends_closes_its_connection(settings):
+    def connections():
+        port = urlsplit(settings.CLICKHOUSE_URL).port
+        return {c.laddr for c in psutil.Process().net_connections() if c.raddr and c.raddr.port == port}
+
+    before = connections()
+    gc.disable()  # the server's processes collect rarely
+    try:
+        for _ in range(5):
+            (thread := threading.Thread(target=schema.check)).start()
+            thread.join()
+        assert connections() <= before
+    finally:
+        gc.enable()
+
+
+def test_the_engines_own_login_cannot_read_the_data(settings):
+    with Client("127.0.0.1", urlsplit(settings.CLICKHOUSE_URL).port) as client:
+        with pytest.raises(errors.ServerException, match="Not enough privileges"):
+            client.execute("SELECT count() FROM skillops.spans")
+
+
+def test_a_query_must_name_its_project():
+    with pytest.raises(ValueError, match="scoped to a project"):
+        database.select(1, "SELECT count() FROM spans")
+
+
+@pytest.mark.parametrize("value", [{"a": 1}, {"a"}, b"a", [b"a"], None])
+def test_values_that_the_driver_would_not_escape_are_refused(value):
+    with pytest.raises(TypeError, match="cannot bind"):
+        database.select(1, "SELECT %(project)s, %(value)s", {"value": value})
+
+
+def test_text_is_bound_as_text():
+    text = "it's 100% \\ 订单 %(project)s"
+    assert database.select(7, "SELECT %(project)s, %(text)s", {"text": text}) == [(7, text)]
+
+
+def test_migrations_can_be_repeated():
+    database.administer("TRUNCATE TABLE migrations")
+    schema.migrate()
+    applied = database.administer("SELECT name FROM migrations ORDER BY name")
+    assert [name for (name,) in applied] == sorted(file.stem for file in schema.FOLDER.glob("*.sql"))
+
+
+def test_data_from_a_newer_version_is_refused():
+    database.administer("INSERT INTO migrations SELECT '9999_future'")
+    try:
+        with pytest.raises(Conflict, match="newer SkillOps"):
+            schema.migrate()
+    finally:
+        database.administer("DELETE FROM migrations WHERE name = '9999_future'")
