@@ -2,9 +2,11 @@ from django.urls import include, path
 from django.views.i18n import set_language
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from dashboards.pages import account
+from dashboards.pages import account, overview, queue
 
-project_pages: list = []
+project_pages = [
+    path("settings/queue", queue.backlog),
+]
 
 urlpatterns = [
     path("", account.home, name="home"),
@@ -16,5 +18,6 @@ urlpatterns = [
     # The description holds no project's data.
     path("api/v1/openapi.json", SpectacularJSONAPIView.as_view(), name="schema"),
     path("api/docs", SpectacularSwaggerSplitView.as_view(), name="api-docs"),
+    path("p/<str:slug>", overview.overview, name="overview"),
     path("p/<str:slug>/", include(project_pages)),
 ]

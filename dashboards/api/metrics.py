@@ -8,8 +8,11 @@ from rest_framework.response import Response
 from dashboards import scoping
 from dashboards.api.shapes import MetricsSerializer
 from skillops.api.access import ProjectView
+from skillops.api.fields import InstantField
 from skillops.api.paging import Paging, listing, page
 from skillops.telemetry import metrics
+from skillops.telemetry.survey import Survey
+from skillops.telemetry.timeline import Timeline
 
 
 class SkillMetricsSerializer(MetricsSerializer):
@@ -28,3 +31,58 @@ class SkillMetrics(ProjectView):
         skills = metrics.by_skill(scoping.scope_of(request.query_params, self.project))
         ranked = sorted(skills.items(), key=lambda item: (-item[1].calls, item[0]))
         return page(request, ranked, SkillMetricsSerializer)
+
+
+class SummarySerializer(serializers.Serializer):
+    current = MetricsSerializer()
+    previous = MetricsSerializer(help_text="The period of the same length that ends where this one starts.")
+
+
+class Summary(ProjectView):
+    @extend_schema(tags=["metrics"], parameters=scoping.PARAMETERS, responses=SummarySerializer)
+    def get(self, request: Request) -> Response:
+        """The metrics of all matching calls together."""
+        scope = scoping.scope_of(request.query_params, self.project)
+        totals = {"current": metrics.total(scope), "previous": metrics.total(scope.previous)}
+        return Response(SummarySerializer(totals).data)
+
+
+class BucketSerializer(serializers.Serializer):
+    start_time = InstantField()
+    end_time = InstantField()
+    metrics = MetricsSerializer()
+
+
+class Series(ProjectView):
+    @extend_schema(
+        tags=["metrics"], parameters=[*scoping.PARAMETERS, Paging], responses=listing(BucketSerializer)
+    )
+    def get(self, request: Request) -> Response:
+        """The metrics over time, in buckets that follow the project's clock."""
+        timeline = Timeline(scoping.scope_of(request.query_params, self.project), self.project.zone, most=99)
+        buckets = [
+            {"start_time": start, "end_time": end, "metrics": stats}
+            for (start, end), stats in zip(timeline.windows, timeline.stats(), strict=True)
+        ]
+        return page(request, buckets, BucketSerializer)
+
+
+class WorseningSerializer(serializers.Serializer):
+    skill = serializers.CharField()
+    metric = serializers.CharField()
+    before = serializers.FloatField()
+    after = serializers.FloatField()
+    start_time = InstantField(source="start_us")
+    end_time = InstantField(source="end_us")
+    ongoing = serializers.BooleanField()
+    sample = serializers.IntegerField()
+
+
+class Attention(ProjectView):
+    @extend_schema(
+        tags=["metrics"], parameters=[*scoping.PARAMETERS, Paging], responses=listing(WorseningSerializer)
+    )
+    def get(self, request: Request) -> Response:
+        """The skills that got worse by more than chance explains."""
+        survey = Survey(scoping.scope_of(request.query_params, self.project), self.project.zone)
+        return page(request, survey.worsenings, WorseningSerializer)

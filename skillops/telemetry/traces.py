@@ -69,3 +69,11 @@ def _settled(project_id: int, tree: Tree, row_type: type[R]) -> list[R]:
     )
     by_span = {row.span_id: row for row in (row_type(*values) for values in rows)}
     return [by_span[span.span_id] for span in spans if span.span_id in by_span]
+
+
+def latest_hour(project_id: int) -> int | None:
+    """The last hour in which the project has a span."""
+    rows = clickhouse.select(
+        project_id, "SELECT hour FROM spans WHERE project = %(project)s ORDER BY hour DESC LIMIT 1"
+    )
+    return rows[0][0] if rows else None

@@ -1,0 +1,123 @@
+"""Every skill over a period: what changed, what needs attention, and one row each."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.http import HttpResponse
+from django.utils.translation import gettext_lazy as _
+
+from dashboards import sparklines
+from dashboards.pages import filters, headline
+from dashboards.pages.base import Visit, page
+from skillops import formatting
+from skillops.telemetry import metrics, traces
+from skillops.telemetry.indicators import INDICATORS
+from skillops.telemetry.metrics import Stats
+from skillops.telemetry.survey import Survey
+from skillops.telemetry.times import DAY, HOUR
+
+ROWS = 100
+COLUMNS = {
+    "calls": (_("Calls"), formatting.count),
+    "success_rate": (_("Success"), formatting.percent),
+    "success_rate_excluding_business": (_("Excl. business"), formatting.percent),
+    "fallback_rate": (_("Fallback"), formatting.percent),
+    "avg_ms": (_("Average"), formatting.duration),
+    "p50_ms": ("p50", formatting.duration),
+    "p95_ms": ("p95", formatting.duration),
+    "p99_ms": ("p99", formatting.duration),
+    "tokens": (_("Tokens"), formatting.compact),
+    "total_cost_usd": (_("Cost"), formatting.dollars),
+}
+
+
+@dataclass
+class Row:
+    skill: str
+    stats: Stats
+    spark: str
+    cells: list[tuple[str, str, bool]]  # text, link, and whether the figure got worse
+
+
+@page("overview")
+def overview(visit: Visit) -> HttpResponse:
+    survey = Survey(visit.scope, visit.project.zone)
+    if not survey.now:
+        return _nothing(visit)
+    query = visit.request.GET
+    metric = query["metric"] if query.get("metric") in headline.METRICS else "calls"
+    sort = query["sort"] if query.get("sort", "").removeprefix("-") in (*COLUMNS, "skill") else "-calls"
+    ranked = _ranked(survey.now, sort)
+    shown = ranked if query.get("all") else ranked[:ROWS]
+    buckets = survey.timeline.stats(percentiles=metric == "p95_ms")
+    now, before = metrics.combine(survey.now.values()), metrics.combine(survey.before.values())
+    return visit.render(
+        "overview",
+        filters=filters.bar(visit),
+        metric=metric,
+        tiles=headline.tiles(visit, now, before),
+        figure=headline.chart(visit, survey.timeline, buckets, metric),
+        attention=_attention(visit, survey),
+        columns=[(name, label) for name, (label, _show) in COLUMNS.items()],
+        sort=sort,
+        rows=_rows(visit, survey, shown),
+        skill_count=len(ranked),
+    )
+
+
+def _nothing(visit: Visit) -> HttpResponse:
+    hour = traces.latest_hour(visit.project.id)
+    if hour is None:
+        return visit.render("no_data")
+    latest = visit.link(**visit.during(max(0, (hour + 1) * HOUR - 7 * DAY), (hour + 1) * HOUR))
+    return visit.render("overview", filters=filters.bar(visit), latest=latest, latest_us=hour * HOUR)
+
+
+def _ranked(skills: dict[str, Stats], sort: str) -> list[str]:
+    """Skills without the figure come last in either direction."""
+    name, descending = sort.removeprefix("-"), sort.startswith("-")
+    if name == "skill":
+        return sorted(skills, key=str.casefold, reverse=descending)
+    values = {skill: getattr(skills[skill], name) for skill in sorted(skills)}
+    known = sorted((s for s in values if values[s] is not None), key=values.__getitem__, reverse=descending)
+    return known + [skill for skill, value in values.items() if value is None]
+
+
+def _rows(visit: Visit, survey: Survey, skills: list[str]) -> list[Row]:
+    worse = {(item.skill, item.metric) for item in survey.worsenings}
+    rows = []
+    for skill in skills:
+        stats = survey.now[skill]
+        cells = [
+            (
+                show(getattr(stats, name)),
+                visit.scoped("calls", skill=skill, **headline.BEHIND.get(name, {})),
+                (skill, name) in worse,
+            )
+            for name, (_label, show) in COLUMNS.items()
+        ]
+        rows.append(Row(skill, stats, sparklines.volume(survey.buckets.get(skill, ())), cells))
+    return rows
+
+
+def _attention(visit: Visit, survey: Survey) -> list[dict[str, Any]]:
+    """One entry a skill, led by its gravest change."""
+    entries: dict[str, dict[str, Any]] = {}
+    for item in survey.worsenings:
+        indicator, stats = INDICATORS[item.metric], survey.now[item.skill]
+        entry = entries.setdefault(
+            item.skill,
+            {"first": item, "changes": [], "passed_up": stats.passed_up * 2 > stats.faults > 0},
+        )
+        during = visit.during(item.start_us, item.end_us)
+        entry["changes"].append(
+            {
+                "label": COLUMNS[item.metric][0]
+                if item.metric != "success_rate_excluding_business"
+                else _("Success"),
+                "before": indicator.show(item.before),
+                "after": indicator.show(item.after),
+                "link": visit.scoped("calls", skill=item.skill, **during, **headline.BEHIND[item.metric]),
+            }
+        )
+    return list(entries.values())
