@@ -1,5 +1,6 @@
 """The `skillops` command: Django's command runner, with a short list of commands as its help."""
 
+import io
 import os
 import sys
 from importlib.metadata import version
@@ -13,6 +14,9 @@ from skillops.errors import Refused, Unavailable
 
 def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "skillops.settings"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks must not fail a command that has done its work.
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:]
     try:
         if arguments == ["--version"]:
