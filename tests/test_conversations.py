@@ -1,34 +1,43 @@
-"""The public chat logs, through the real command and a running server."""
+"""The public chat logs, through the command and a running server."""
 
+import io
 import json
 import re
 from urllib.parse import parse_qsl
 
 import pytest
+from django.core.management import call_command
+
+from skillops.telemetry import times
 
 ALL_TIME = {"from": "2000-01-01T00:00:00Z", "limit": 1000}
 
 
 @pytest.mark.parametrize("name", ["agentdojo", "tau-bench-airline", "tau2-bench"])
-def test_a_log_gives_its_true_counts_however_often_it_is_imported(server, shared_data, name):
+def test_a_log_gives_its_true_counts_however_often_it_is_imported(server, shared_data, name, monkeypatch):
     log = shared_data / "conversations" / name / "conversations.jsonl"
     truth = json.loads(log.with_name("truth.json").read_text())
     conversations = [json.loads(line) for line in log.read_bytes().splitlines()]
     api = server.api(project=name)
 
     def import_log():
-        output = server.run("import", log, "--url", server.url, "--token", api.token).stdout
+        output = io.StringIO()
+        call_command("import", str(log), url=server.url, token=api.token, stdout=output)
         api.settle()
-        return output, {row["skill"]: row for row in api.read("metrics/skills", **ALL_TIME)["results"]}
+        rows = api.read("metrics/skills", **ALL_TIME)["results"]
+        return output.getvalue(), {row["skill"]: row for row in rows}
 
-    output, skills = import_log()
+    days_ago = times.now_us() - 3 * times.DAY
+    with monkeypatch.context() as earlier:
+        earlier.setattr(times, "now_us", lambda: days_ago)
+        output, skills = import_log()
     assert {skill: (row["calls"], row["failed"]) for skill, row in skills.items()} == {
         skill: (row["calls"], row["errors"]) for skill, row in truth["per_tool"].items() if row["calls"]
     }
     assert f"({truth['totals']['conversations']} conversations)" in output
     assert {row["p50_ms"] is not None for row in skills.values()} == {"timestamps" in conversations[0]}
 
-    period = dict(parse_qsl(re.search(rf"/p/{name}\?(\S+)", output)[1]))
+    period = dict(parse_qsl(re.search(rf"/p/{name}/?\??(\S*)", output)[1]))
     linked = api.read("metrics/skills", limit=1000, **period)["results"]
     assert sum(row["calls"] for row in linked) == truth["totals"]["calls"]
 

@@ -13,6 +13,7 @@ from django.core.management import call_command
 from ingest.importing import chatlog, sending
 from ingest.importing.conversations import DEFAULT_ERROR_PATTERN, Converter
 from skillops.errors import Refused
+from skillops.telemetry import times
 from tests.members import T0, event
 from tests.test_import_chat import TOOLS, asks, result, says, user
 
@@ -111,6 +112,27 @@ def test_a_call_has_its_five_facts_and_a_grown_conversation_adds_only_the_new_pa
     assert retry["attributes"] == {"tool.json_schema": {"type": "object"}, "tool.description": "查天气"}
 
 
+def test_an_undated_log_keeps_the_date_of_its_first_import(run, api, monkeypatch):
+    log = {"id": "undated", "messages": [user("查"), asks("a"), result("a", "ok"), says("好"), user("再见")]}
+    days_ago = times.now_us() - 3 * times.DAY
+    with monkeypatch.context() as earlier:
+        earlier.setattr(times, "now_us", lambda: days_ago)
+        run(lines(log))
+    before = traces_of(api, log)
+    status, output = run(lines(log))
+    assert traces_of(api, log) == before
+    assert [trace["span_count"] for trace in before] == [4, 1]
+    assert (status, "No times in 1 conversation" in output, "from=" in output) == (0, True, False)
+
+
+def test_a_terminal_gets_a_progress_bar(run, monkeypatch, capsys):
+    for name, value in {"TTY_COMPATIBLE": "1", "TERM": "xterm"}.items():
+        monkeypatch.setenv(name, value)
+    content = lines(event(trace_id="progress")).encode()
+    run(content, name="[b]日志.jsonl")
+    assert re.search(rf"\[b\]日志.jsonl .*━.*{len(content)}/{len(content)} bytes", capsys.readouterr().err)
+
+
 def test_the_error_pattern_can_be_set(run, api):
     log = [user("查"), asks("a"), result("a", "查询失败"), asks("b"), result("b", "Error: none")]
     assert run(json.dumps(log, indent=2), "--error-pattern", "失败")[0] == 0
@@ -138,6 +160,8 @@ def test_an_unusable_file_gets_one_reason(run, content, reason):
 
 def test_the_command_reads_its_environment_and_makes_no_data_folder(server, api, tmp_path):
     env = server.env | {"SKILLOPS_DATA_DIR": str(tmp_path / "data"), "SKILLOPS_URL": server.url}
+
+    env["PYTHONIOENCODING"] = "ascii"  # a terminal that cannot show the project's name
 
     def import_with(token):
         command = [*server.command, "import", "/dev/stdin"]

@@ -73,6 +73,11 @@ def test_a_result_without_a_call_stays_visible():
     assert convert(user("hi"), result("a", "late"))[-1]["attributes"] == {"content": "late"}
 
 
+def test_tools_that_were_never_called_are_kept():
+    turn = convert(user("hi"), says("hello"), tools=TOOLS)[0]
+    assert turn["attributes"]["gen_ai.tool.definitions"] == [tool["function"] for tool in TOOLS]
+
+
 def test_times_and_usage():
     stamps = [f"2025-08-01T15:00:{second}" for second in ("00", "20", "22", "22.5", "25")]
     usage = [None, None, {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 4}}, None, None]
@@ -93,6 +98,7 @@ def test_a_log_without_times_keeps_its_order_and_has_no_latency():
 def test_ids_follow_what_was_said_and_not_how_it_was_saved():
     spelled = ids(user("hi"), asks("a", '{"b": 1, "a": "\\u4f60"}'), id=7)
     assert spelled == ids(user([{"type": "text", "text": "hi"}]), asks("a", {"a": "你", "b": 1}), id="7")
+    assert ids(user("caf\u00e9")) == ids(user("cafe\u0301"))
     assert not set(spelled) & set(ids(user("hi"), id=8))
     assert not set(ids(user("hi"), says("one"))) & set(ids(user("hi"), says("two")))
 

@@ -43,6 +43,10 @@ class Conversation:
     tools: dict[str, dict[str, Any]]
     messages: list[Message]
 
+    @property
+    def first_time(self) -> Moment | None:
+        return next((message.at for message in self.messages if message.at), self.started)
+
 
 def read(record: dict[str, Any] | list[Any]) -> Conversation:
     log = {"messages": record} if isinstance(record, list) else record

@@ -6,6 +6,7 @@ For the same reason no span says what came after it: settling finds next decisio
 
 import hashlib
 import re
+import unicodedata
 from collections import defaultdict
 from typing import Any
 
@@ -20,20 +21,18 @@ DEFAULT_ERROR_PATTERN = r"^\w*(Error|Exception)\b"
 
 Event = dict[str, Any]
 
-_canonical = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
+_sorted_json = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 
 
 class Converter:
     def __init__(self, error_pattern: re.Pattern[str]) -> None:
         self.error_pattern = error_pattern
-        self.undated = 0
         self._import_us = times.now_us()
 
     def events(self, conversation: Conversation) -> list[Event]:
-        first = next((m.at for m in conversation.messages if m.at), conversation.started)
+        first = conversation.first_time
         events = _Session(conversation, first or Moment(self._import_us), self.error_pattern).events
         if first is None:
-            self.undated += 1
             self._import_us += len(events)
         return events
 
@@ -57,6 +56,9 @@ class _Session:
         # The wait between a greeting and the request is the user's, and not part of the turn.
         untimed = 0 if any(message.calls for message in messages[:opening]) else opening
         self._start_turn(messages[opening], digests[opening], messages[untimed].at)
+        if conversation.tools:
+            # A call carries only its own definition; this also keeps those that were never called.
+            self.turn["attributes"] = {"gen_ai.tool.definitions": list(conversation.tools.values())}
         previous = None
         for index, message in enumerate(messages):
             span_id, at = f"{index}-{digests[index][:12]}", message.at if index >= untimed else None
@@ -161,8 +163,13 @@ def _elapsed_ms(start: Moment | None, end: Moment | None) -> float | None:
     return None
 
 
+def _canonical(value: Any) -> bytes:
+    """The same bytes for the same content, whatever its key order, escapes or Unicode form."""
+    return unicodedata.normalize("NFC", _sorted_json(value).decode()).encode()
+
+
 def _digests(seed: str, messages: list[Message]) -> list[str]:
-    """For each message, a digest of everything through it. A change here would double what is imported again."""
+    """A digest of everything through each message. A change here would double what is imported again."""
     running, digests = hashlib.sha256(_canonical(seed)), []
     for message in messages:
         calls = [[call.id, call.name, jsontext.structured(call.arguments)] for call in message.calls]

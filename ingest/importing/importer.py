@@ -13,7 +13,7 @@ from ingest.importing import chatlog, files, records
 from ingest.importing.conversations import Converter
 from ingest.importing.records import Format, Place
 from ingest.importing.report import Report
-from ingest.importing.sending import EventSender, OtlpSender, Sender, event_items, otlp_items
+from ingest.importing.sending import EventSender, Item, OtlpSender, Sender, event_items, otlp_items
 from skillops.addresses import join_path
 from skillops.client import Client
 from skillops.errors import Refused
@@ -55,7 +55,6 @@ class Importer:
             self._otlp.flush()
 
     def summary(self) -> str:
-        self.report.undated = self._converter.undated
         link = self.client.url + join_path("/p", (self._slug,), {**self.report.period()})
         return self.report.summary(self._project, link)
 
@@ -75,8 +74,7 @@ class Importer:
                 case Format.EVENT:
                     items = event_items(place, [record])
                 case Format.CONVERSATION:
-                    items = event_items(place, self._converter.events(chatlog.read(record)))
-                    self.report.conversations += 1
+                    items = self._conversation(place, record)
                 case Format.OTLP:
                     sender, items = self._otlp, otlp_items(place, record)
                 case Format.OTHER_SIGNAL:
@@ -89,6 +87,16 @@ class Importer:
         else:
             for item in items:
                 sender.add(item)
+
+    def _conversation(self, place: Place, record: Any) -> list[Item]:
+        conversation = chatlog.read(record)
+        items = event_items(place, self._converter.events(conversation))
+        self.report.conversations += 1
+        if conversation.first_time:
+            return items
+        # An earlier import may have dated these already, so today's date is not worth reporting.
+        self.report.undated += 1
+        return [item._replace(start=None) for item in items]
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:

@@ -35,15 +35,15 @@ class Report:
             self.warnings.append(warning)
 
     def period(self) -> dict[str, str]:
-        """`from` and `to` for a page that shows everything accepted."""
+        """`from` and `to` for a page that shows everything accepted. With no `to`, it runs until now."""
         if not self._ends:
             return {}
         first, last = min(self._ends), max(self._ends)
         margin = WIDEST_OFFSET if len({end.zoned for end in self._ends}) > 1 else 0
-        return {
-            "from": first._replace(us=first.us - margin).iso("seconds"),
-            "to": last._replace(us=last.us + margin + SECOND).iso("seconds"),
-        }
+        period = {"from": first._replace(us=first.us - margin).iso("seconds")}
+        if not self.undated:
+            period["to"] = last._replace(us=last.us + margin + SECOND).iso("seconds")
+        return period
 
     def summary(self, project: str, link: str) -> str:
         # Names and reasons quote the files, whose control characters must not reach a terminal.
@@ -59,9 +59,11 @@ class Report:
             first, last = min(self._ends), max(self._ends)
             zone = "" if first.zoned and last.zoned else " (in the project's time zone where there is no Z)"
             yield f"From {first.iso('seconds')} to {last.iso('seconds')}{zone}"
+        if self.spans:
             yield link
         if self.undated:
-            yield f"No times in {counted(self.undated, 'conversation')}: dated at first import, without latency."
+            undated = counted(self.undated, "conversation")
+            yield f"No times in {undated}: dated at first import, without latency."
         if self.other_signals:
             yield f"Skipped {counted(self.other_signals, 'export')} of OTLP metrics or logs."
         yield from (f"Warning: {warning}" for warning in self.warnings)
