@@ -1,9 +1,13 @@
 from django.urls import path
 
-from dashboards.api import metrics, traces
+from dashboards.api import metrics, prices, traces
 
 # Ids may hold slashes, so they come last in their routes.
 urlpatterns = [
+    path("prices", prices.Prices.as_view()),
+    path("prices/<path:model>", prices.PriceDetail.as_view()),
+    path("error-rules", prices.ErrorRules.as_view()),
+    path("error-rules/<int:rule_id>", prices.ErrorRuleDetail.as_view()),
     path("metrics/skills", metrics.SkillMetrics.as_view()),
     path("metrics/summary", metrics.Summary.as_view()),
     path("metrics/series", metrics.Series.as_view()),

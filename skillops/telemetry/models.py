@@ -29,6 +29,10 @@ class Price(models.Model):
     def __str__(self) -> str:
         return self.model
 
+    @property
+    def yuan_per_dollar(self) -> float | None:
+        return self.units_per_dollar if self.currency == Currency.CNY else None
+
 
 class ErrorClass(models.TextChoices):
     PARAM = "param", _("Parameter")

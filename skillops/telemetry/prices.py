@@ -86,6 +86,11 @@ def set_price(
     for field, amount in (("input", input), ("output", output), ("cached_input", cached_input or 0)):
         if not 0 <= amount <= MAX_PRICE:
             raise Refused(_("A price is between 0 and 1,000,000 per million tokens."), field=field)
+    if currency not in Currency.values:
+        raise Refused(_("The currency is USD or CNY."), field="currency")
+    if currency != Currency.CNY and yuan_per_dollar is not None:
+        # Most likely a price in yuan, which would be stored as seven times too dear.
+        raise Refused(_("An exchange rate needs the currency CNY."), field="yuan_per_dollar")
     rate = settings.YUAN_PER_DOLLAR if yuan_per_dollar is None else yuan_per_dollar
     if not 0.01 <= rate < math.inf:
         raise Refused(_("The exchange rate must be at least 0.01."), field="yuan_per_dollar")

@@ -5,7 +5,7 @@ from django.core.management.base import BaseCommand, CommandParser
 from skillops import storage
 from skillops.accounts import projects
 from skillops.telemetry import prices
-from skillops.telemetry.models import Currency
+from skillops.telemetry.models import Currency, Price
 
 
 class Command(BaseCommand):
@@ -35,4 +35,10 @@ class Command(BaseCommand):
         elif action == "remove":
             prices.remove_price(project=project, model=options["model"])
         for price in project.prices.all():
-            self.stdout.write(f"{price.model}: {price.input:g} in, {price.output:g} out ({price.currency})")
+            self.stdout.write(_described(price))
+
+
+def _described(price: Price) -> str:
+    cached = "" if price.cached_input is None else f", {price.cached_input:g} cached"
+    rate = f" at {price.yuan_per_dollar:g} to the dollar" if price.yuan_per_dollar else ""
+    return f"{price.model}: {price.input:g} in, {price.output:g} out{cached} ({price.currency}{rate})"

@@ -1,0 +1,78 @@
+"""What a project adds to the built-in tables: model prices and error rules."""
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from skillops.accounts.roles import Right
+from skillops.api.access import ProjectView
+from skillops.api.paging import Paging, checked, listing, page
+from skillops.telemetry import error_rules, prices
+from skillops.telemetry.models import Currency, ErrorClass
+
+
+class PriceSerializer(serializers.Serializer):
+    model = serializers.CharField(help_text="In any case. Also matches `PROVIDER/MODEL`.")
+    input = serializers.FloatField(help_text="Per million tokens, in `currency`.")
+    output = serializers.FloatField()
+    cached_input = serializers.FloatField(required=False, allow_null=True, help_text="Default: `input`.")
+    currency = serializers.ChoiceField(Currency.choices, default=Currency.USD.value)
+    yuan_per_dollar = serializers.FloatField(
+        required=False, allow_null=True, help_text="For CNY. Default: the server's setting."
+    )
+    updated_at = serializers.DateTimeField(read_only=True)
+
+
+class ErrorRuleSerializer(serializers.Serializer):
+    id = serializers.IntegerField(read_only=True)
+    pattern = serializers.CharField(
+        help_text="Matches a whole error code, exception type or message, in any case. `*` is any text."
+    )
+    error_class = serializers.ChoiceField(ErrorClass.choices)
+
+
+class Prices(ProjectView):
+    to_read = Right.ADMINISTER
+
+    @extend_schema(tags=["prices"], parameters=[Paging], responses=listing(PriceSerializer))
+    def get(self, request: Request) -> Response:
+        """The project's own prices, which override the built-in table."""
+        return page(request, self.project.prices.all(), PriceSerializer)
+
+    @extend_schema(tags=["prices"], request=PriceSerializer, responses=PriceSerializer)
+    def post(self, request: Request) -> Response:
+        """Set or replace a model's price, for traces that arrive from now on."""
+        price = prices.set_price(project=self.project, **checked(PriceSerializer, request.data))
+        return Response(PriceSerializer(price).data)
+
+
+class PriceDetail(ProjectView):
+    @extend_schema(tags=["prices"], responses={204: None})
+    def delete(self, request: Request, model: str) -> Response:
+        """Go back to the built-in price, if there is one."""
+        prices.remove_price(project=self.project, model=model)
+        return Response(status=204)
+
+
+class ErrorRules(ProjectView):
+    to_read = Right.ADMINISTER
+
+    @extend_schema(tags=["error rules"], parameters=[Paging], responses=listing(ErrorRuleSerializer))
+    def get(self, request: Request) -> Response:
+        """The project's own rules, in the order in which they are tried."""
+        return page(request, self.project.error_rules.all(), ErrorRuleSerializer)
+
+    @extend_schema(tags=["error rules"], request=ErrorRuleSerializer, responses=ErrorRuleSerializer)
+    def post(self, request: Request) -> Response:
+        """Add a rule or change its class, for traces that arrive from now on."""
+        rule = error_rules.set_rule(project=self.project, **checked(ErrorRuleSerializer, request.data))
+        return Response(ErrorRuleSerializer(rule).data)
+
+
+class ErrorRuleDetail(ProjectView):
+    @extend_schema(tags=["error rules"], responses={204: None})
+    def delete(self, request: Request, rule_id: int) -> Response:
+        """Remove a rule."""
+        error_rules.remove_rule(project=self.project, rule_id=rule_id)
+        return Response(status=204)
