@@ -35,6 +35,7 @@ MAX_REQUEST_BYTES = _count("SKILLOPS_MAX_REQUEST_BYTES", 64 * MIB)
 MAX_FIELD_BYTES = _count("SKILLOPS_MAX_FIELD_BYTES", MIB)
 MAX_NESTING = _count("SKILLOPS_MAX_NESTING", 200)
 YUAN_PER_DOLLAR = env.float("SKILLOPS_YUAN_PER_DOLLAR", 7.1)
+DEMO_TRACES = _count("SKILLOPS_DEMO_TRACES", 25_000)
 
 DEBUG = env.bool("SKILLOPS_DEBUG", False)
 # Lazy, so that a command which only talks to a remote server creates no data folder.

@@ -3,6 +3,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandParser
 
+from skillops.demo import loading
 from skillops.embedded import server
 
 
@@ -15,4 +16,4 @@ class Command(BaseCommand):
         parser.add_argument("--bind", default=settings.BIND, metavar="HOST:PORT", help="default: %(default)s")
 
     def handle(self, *, demo: bool, bind: str, **options: Any) -> None:
-        server.serve(bind=bind)
+        server.serve(bind=bind, when_ready=loading.run if demo else None)

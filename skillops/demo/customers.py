@@ -1,0 +1,60 @@
+"""Who is talking to the agent, and what about."""
+
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+from skillops.demo import phrases
+
+POPULATION = 6000
+
+
+@dataclass(frozen=True)
+class Customer:
+    user_id: str
+    session_id: str
+    english: bool
+    permission: str
+    channel: str
+    environment: str
+    # The order, product and so on that fill the phrases, params and results of one conversation.
+    facts: dict[str, Any]
+
+    def word(self, rng: Random, phrase: phrases.Phrase, **more: str) -> str:
+        return phrases.pick(rng, phrase, self.english).format(**self.facts, **more)
+
+    def request(self, rng: Random, intent: str) -> str:
+        text = self.word(rng, phrases.REQUESTS[intent])
+        if intent in ("chat", "handoff"):
+            return text
+        return self.word(rng, phrases.OPENERS) + text + self.word(rng, phrases.CLOSERS)
+
+
+def arrive(rng: Random) -> Customer:
+    # Squaring makes a few customers regulars.
+    number = int(POPULATION * rng.random() ** 2)
+    english = number % 4 == 1
+    item = rng.randrange(len(phrases.PRODUCTS))
+    city = phrases.pick(rng, phrases.CITIES, english)
+    staging = rng.random() < 0.03
+    return Customer(
+        user_id=f"qa{number % 8 + 1}" if staging else f"u{10000 + number}",
+        session_id=f"chat-{rng.getrandbits(48):012x}",
+        english=english,
+        permission="vip" if number % 9 == 2 else "member",
+        channel=rng.choices(("app", "web", "wechat"), (4, 6, 0) if english else (5, 2, 4))[0],
+        environment="staging" if staging else "production",
+        facts={
+            "order": f"SO{rng.randrange(10**9, 10**10)}",
+            "product": phrases.PRODUCTS[item][english],
+            "sku": f"SKU-{1000 + 37 * item + rng.randrange(4)}",
+            "amount": rng.randrange(4, 60) * 10 - 1,
+            "budget": rng.choice((600, 800, 1000)),
+            "coupon": rng.choice((5, 10, 20)),
+            "points": 120 + number * 37 % 4800,
+            "city": city,
+            "address": phrases.pick(rng, phrases.STREETS, english).format(
+                city=city, number=rng.randint(1, 400)
+            ),
+        },
+    )

@@ -1,0 +1,118 @@
+"""Three weeks of conversations. The same story and size always give the same events."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from random import Random
+from typing import NamedTuple
+
+from skillops.demo import agent, customers, phrases
+from skillops.demo.slips import SLIPS
+from skillops.demo.story import Story, Window
+from skillops.demo.turns import Turn
+
+SEED = 2
+# How busy each hour of the shop's day is.
+HOURS = (22, 12, 7, 5, 5, 8, 16, 32, 55, 78, 90, 86, 74, 76, 82, 80, 74, 68, 72, 88, 100, 96, 70, 42)
+WEEKDAY_SHARE = 0.85
+INTENTS = {
+    "parcel_status": 22,
+    "order_query": 15,
+    "product_search": 17,
+    "faq_search": 11,
+    "inventory_check": 6,
+    "refund_apply": 7,
+    "order_cancel": 4,
+    "address_update": 4,
+    "coupon_issue": 4,
+    "invoice_request": 3,
+    "member_points": 4,
+    "chat": 3,
+    "handoff": 1.5,
+}
+# Measured; it turns a number of traces into a number of conversations.
+TURNS_PER_VISIT = 1.5
+
+
+class Visit(NamedTuple):
+    at: datetime
+    intent: str
+    slip: Callable[[Turn], None] | None = None
+
+
+def turns(story: Story, size: int) -> Iterator[Turn]:
+    """About `size` traces, oldest conversation first."""
+    rng = Random(SEED)
+    for visit in _visits(rng, story, size):
+        for turn in _conversation(rng, story, visit):
+            if turn.clock < story.whole.end:
+                yield turn
+
+
+def _visits(rng: Random, story: Story, size: int) -> list[Visit]:
+    # Each part of the story gets visits of its own, so that it shows in a small demo and in a quiet hour.
+    visits = [
+        Visit(_moment(rng, window), intent)
+        for window, intent, count in (
+            (story.outage, "order_query", 15),
+            (story.outage, "parcel_status", 15),
+            (story.bad_coupon, "coupon_issue", 40),
+            (story.stolen_requests, "parcel_status", 60),
+            (story.search_rollout, "product_search", 60),
+            (story.gateway_timeouts, "refund_apply", 30 + size // 800),
+        )
+        for _ in range(count)
+    ]
+    for slip, intent in SLIPS.items():
+        # One is recent enough for the default period of a week.
+        windows = [story.search_rollout, *[story.whole] * (1 + size // 2000)]
+        visits += [Visit(_moment(rng, window), intent, slip) for window in windows]
+    ordinary = round(size / TURNS_PER_VISIT) - len(visits)
+    visits += [Visit(_moment(rng, story.whole), _intent(rng)) for _ in range(ordinary)]
+    return sorted(visits, key=lambda visit: visit.at)
+
+
+def _moment(rng: Random, window: Window) -> datetime:
+    while True:
+        at = window.start + (window.end - window.start) * rng.random()
+        if rng.random() * 100 < HOURS[at.hour] * (WEEKDAY_SHARE if at.weekday() < 5 else 1):
+            return at
+
+
+def _intent(rng: Random) -> str:
+    return rng.choices(list(INTENTS), list(INTENTS.values()))[0]
+
+
+def _conversation(rng: Random, story: Story, visit: Visit) -> list[Turn]:
+    customer = customers.arrive(rng)
+    said: list[Turn] = []
+
+    def hear(request: str, intent: str) -> Turn:
+        at = said[-1].clock + timedelta(seconds=rng.uniform(5, 70)) if said else visit.at
+        said.append(Turn(rng, story, customer, at, request, intent))
+        return said[-1]
+
+    if visit.slip:
+        turn = hear(customer.request(rng, visit.intent), visit.intent)
+        turn.slip = visit.slip.__name__
+        visit.slip(turn)
+        return said
+    intent, served = visit.intent, set[str]()
+    while intent not in served:
+        # An order is refunded once, whether by cancelling or by asking.
+        served |= {"refund_apply", "order_cancel"} if intent in ("refund_apply", "order_cancel") else {intent}
+        request = customer.request(rng, intent)
+        if intent == "refund_apply" and rng.random() < 0.5:
+            # The others confirm with a button, within the turn.
+            hear(request, "chat").reply(customer.word(rng, phrases.CONFIRM), "ask_user")
+            request = customer.word(rng, phrases.YES)
+        agent.serve(turn := hear(request, intent))
+        if turn.root["next_decision"]["action"] == "handoff":
+            return said
+        if turn.slip and rng.random() < 0.3:
+            # Answered beside the point, the customer asks again.
+            agent.serve(hear(customer.request(rng, intent), intent))
+        if rng.random() < 0.3:
+            intent = _intent(rng)
+    if rng.random() < 0.1:
+        hear(customer.word(rng, phrases.THANKS), "chat").reply(customer.word(rng, phrases.WELCOME))
+    return said
