@@ -45,6 +45,11 @@ def test_a_syntax_error_in_a_document_has_its_line():
     assert (line, "not valid JSON" in str(error)) == (4, True)
 
 
+def test_an_archive_under_another_name_says_what_it_is():
+    [(_, error)] = read(gzip.compress(ONE.encode(), mtime=0), "log.jsonl")
+    assert "end its name with .gz" in str(error)
+
+
 def test_a_cut_archive_keeps_its_whole_lines():
     *whole, (_, error) = read(gzip.compress(f"{ONE}\n{TWO}\n".encode())[:-4], "log.gz")
     assert (whole, "not valid gzip" in str(error)) == ([(1, A), (2, B)], True)

@@ -47,6 +47,8 @@ def read(file: BinaryIO, name: str) -> Iterator[Value]:
 def _values(stream: BinaryIO | io.BufferedIOBase) -> Iterator[Value]:
     lines = _lines(stream)
     head, one_a_line = _head(lines)
+    if head and head[0].startswith(b"\x1f\x8b"):
+        raise Refused("is compressed with gzip; decompress it, or end its name with .gz")
     if one_a_line:
         for number, line in enumerate(chain(head, lines), 1):
             if line.strip():
