@@ -10,7 +10,7 @@ import psutil
 from tests.server import Server
 
 ROLES = ("web", "worker", "clickhouse")
-SAMPLE_EVERY_S = 0.5
+SAMPLE_EVERY_S = 1
 
 
 def cpu_seconds(server: Server) -> Counter[str]:

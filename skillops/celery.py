@@ -3,6 +3,7 @@
 import os
 
 from celery import Celery
+from celery.beat import Scheduler
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "skillops.settings")
 os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
@@ -10,6 +11,14 @@ os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 PERIODS_S = {
     "ingest.tasks.drain": 0.25,
 }
+
+
+class Punctual(Scheduler):
+    """Beat's own scheduler wakes 10 ms early and spins until the task is due, at every tick."""
+
+    def adjust(self, n: float, drift: float = 0) -> float:
+        return n
+
 
 app = Celery("skillops")
 app.conf.update(
@@ -20,7 +29,7 @@ app.conf.update(
     worker_enable_remote_control=False,
     # With a prefetch limit, the in-process broker's consumer sleeps for two seconds at a time.
     worker_prefetch_multiplier=0,
-    beat_scheduler="celery.beat:Scheduler",
+    beat_scheduler="skillops.celery:Punctual",
     beat_schedule={task: {"task": task, "schedule": period} for task, period in PERIODS_S.items()},
 )
 app.autodiscover_tasks()

@@ -32,9 +32,9 @@ def test_a_thread_that_ends_closes_its_connection(settings):
 
 
 def test_the_engines_own_login_cannot_read_the_data(settings):
-    with Client("127.0.0.1", urlsplit(settings.CLICKHOUSE_URL).port) as client:
-        with pytest.raises(errors.ServerException, match="Not enough privileges"):
-            client.execute("SELECT count() FROM skillops.spans")
+    refusal = pytest.raises(errors.ServerException, match="Not enough privileges")
+    with Client("127.0.0.1", urlsplit(settings.CLICKHOUSE_URL).port) as client, refusal:
+        client.execute("SELECT count() FROM skillops.spans")
 
 
 def test_a_query_must_name_its_project():

@@ -1,6 +1,9 @@
 """A span being filled from OpenTelemetry attributes. What a field takes whole leaves the attributes."""
 
+from decimal import Decimal
 from typing import Any
+
+import msgspec
 
 from ingest import jsontext, values
 from ingest.formats import messages
@@ -9,6 +12,8 @@ from skillops.errors import Refused
 from skillops.telemetry.spans import Span
 
 CONTEXT_LENGTH = 4000
+
+_decode_strictly = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 class Draft:
@@ -60,14 +65,14 @@ class Draft:
 
     def take_params(self, key: str) -> None:
         if not self.span.params and key in self.attributes:
-            self.set_params(jsontext.parsed(self.attributes.pop(key)))
+            self.set_params(_parsed(self.attributes.pop(key)))
 
     def take_result(self, key: str) -> None:
         if not self.span.result and key in self.attributes:
-            self.set_result(jsontext.parsed(self.attributes.pop(key)))
+            self.set_result(_parsed(self.attributes.pop(key)))
 
     def parsed(self, key: str) -> Any:
-        return jsontext.parsed(self.attributes.get(key))
+        return _parsed(self.attributes.get(key))
 
     def set_params(self, value: Any) -> None:
         if not self.span.params and value is not None:
@@ -95,6 +100,14 @@ class Draft:
                 span.next_action, span.next_skill = "call_skill", requested[0][1]
             elif text:
                 span.next_action = "respond"
+
+
+def _parsed(value: Any) -> Any:
+    """`jsontext.parsed`, faster for the well-formed JSON that nearly every attribute holds."""
+    try:
+        return _decode_strictly(value) if type(value) is str else value
+    except (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError):
+        return jsontext.parsed(value)
 
 
 def dig(value: Any, *path: str) -> Any:

@@ -64,9 +64,11 @@ def _link(link: Span.Link) -> dict[str, Any]:
 
 
 def _attributes(pairs: Any) -> dict[str, Any]:
-    # The hottest loop of intake. Nearly every value is a string, and a slice iterates faster.
+    # The hottest loop of intake. Nearly every value is a string or a count, and a slice iterates faster.
     items: Iterable[KeyValue] = pairs[:]
-    return {pair.key: pair.value.string_value or _value(pair.value) for pair in items}
+    return {
+        pair.key: (value := pair.value).string_value or value.int_value or _value(value) for pair in items
+    }
 
 
 def _value(value: AnyValue) -> Any:

@@ -9,7 +9,7 @@ FOLDER = Path(__file__).with_name("sql")
 # Fresh parts are merged again within seconds, so they are written as one file: one fsync, not hundreds.
 DURABLE = (
     "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, "
-    "min_bytes_for_wide_part = 134217728, old_parts_lifetime = 30, default_compression_codec = 'ZSTD(1)'"
+    "min_bytes_for_wide_part = 134217728, old_parts_lifetime = 30"
 )
 LEDGER = (
     "CREATE TABLE IF NOT EXISTS migrations (name String) ENGINE = MergeTree ORDER BY name SETTINGS {durable}"

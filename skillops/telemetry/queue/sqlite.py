@@ -117,9 +117,9 @@ class SqliteQueue:
 
     def _shrink(self) -> None:
         with self.reading() as db:
-            if (spare := db.execute("PRAGMA freelist_count").fetchone()[0] - SPARE_PAGES) > 0:
-                if db.execute("SELECT bytes FROM waiting").fetchone()[0] == 0:
-                    db.executescript(f"PRAGMA incremental_vacuum({spare})")
+            spare = db.execute("PRAGMA freelist_count").fetchone()[0] - SPARE_PAGES
+            if spare > 0 and db.execute("SELECT bytes FROM waiting").fetchone()[0] == 0:
+                db.executescript(f"PRAGMA incremental_vacuum({spare})")
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
