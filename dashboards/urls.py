@@ -2,9 +2,12 @@ from django.urls import include, path
 from django.views.i18n import set_language
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from dashboards.pages import account, overview, queue
+from dashboards.pages import account, find, overview, queue, trace
 
 project_pages = [
+    path("find", find.find, name="find"),
+    path("traces", trace.trace),
+    path("traces/<path:trace_id>", trace.trace, name="trace"),
     path("settings/queue", queue.backlog),
 ]
 

@@ -25,6 +25,13 @@ def page_path(project: Project, *parts: object, **query: object) -> str:
     return join_path("/p", (project.slug, *parts), query)
 
 
+def trace_path(project: Project, trace_id: str, **query: object) -> str:
+    """Browsers resolve dot segments and routes stop at a line break, so such ids go in the query."""
+    if "\n" in trace_id or {".", ".."} & set(trace_id.split("/")):
+        return page_path(project, "traces", id=trace_id, **query)
+    return page_path(project, "traces", trace_id, **query)
+
+
 def page_url(project: Project, *parts: object, **query: object) -> str:
     return base_url() + page_path(project, *parts, **query)
 

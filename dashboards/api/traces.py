@@ -5,6 +5,7 @@ from rest_framework.response import Response
 
 from dashboards.api.shapes import CallSerializer, SpanSerializer
 from skillops.api.access import ProjectView
+from skillops.api.fields import InstantField
 from skillops.api.paging import Paging, listing, page
 from skillops.telemetry import traces
 
@@ -23,6 +24,10 @@ class TraceSerializer(serializers.Serializer):
     trace_id = serializers.CharField()
     session_id = serializers.CharField(allow_null=True)
     user_id = serializers.CharField(allow_null=True)
+    start_time = InstantField()
+    duration_ms = serializers.FloatField(allow_null=True)
+    request = serializers.CharField(allow_null=True, help_text="The start of what the user asked.")
+    reply = serializers.CharField(allow_null=True, help_text="The start of what they were told.")
     span_count = serializers.IntegerField()
     missing_parents = serializers.ListField(
         child=serializers.CharField(), help_text="Named but never received."
@@ -37,15 +42,17 @@ class TraceDetail(ProjectView):
     def get(self, request: Request, trace_id: str) -> Response:
         """One trace and its calls, whenever it happened."""
         trace = traces.load(self.project.id, trace_id)
-        spans = trace.tree.top_down
+        spans, turn = trace.tree.in_start_order, trace.turn
         summary = {
             "trace_id": trace.trace_id,
             "session_id": trace.first("session_id") or None,
             "user_id": trace.first("user_id") or None,
+            "start_time": spans[0].start_us,
+            "duration_ms": turn.duration_ms if turn else None,
+            "request": (turn and turn.request) or None,
+            "reply": (turn and turn.reply) or None,
             "span_count": len(spans),
-            "missing_parents": sorted(
-                {span.parent_span_id for span in spans if trace.tree.lacks_parent(span)}
-            ),
+            "missing_parents": trace.missing_parents,
             "usage": trace.usage,
             "calls": trace.calls,
             "findings": [],

@@ -7,7 +7,8 @@ from django.utils.translation import gettext as _
 
 from skillops.errors import Missing
 from skillops.telemetry import clickhouse, ids, store
-from skillops.telemetry.settled import Call, Charge, Row
+from skillops.telemetry.settled import Call, Charge, Row, Turn
+from skillops.telemetry.times import HOUR
 from skillops.telemetry.tree import Tree
 
 R = TypeVar("R", bound=Row)
@@ -19,10 +20,16 @@ class Trace:
     tree: Tree
     calls: list[Call]
     charges: list[Charge]
+    turn: Turn | None  # None until the trace's first span is settled
 
     def first(self, field: str) -> str:
         """The trace's session, user, channel or environment: the first that any span names."""
         return next((value for span in self.tree.top_down if (value := getattr(span, field))), "")
+
+    @property
+    def missing_parents(self) -> list[str]:
+        """Spans that are named as parents but never arrived."""
+        return sorted({span.parent_span_id for span in self.tree.top_down if self.tree.lacks_parent(span)})
 
     @property
     def usage(self) -> dict[str, Any]:
@@ -52,7 +59,21 @@ def load(project_id: int, trace_id: str) -> Trace:
     tree = Tree(store.read_spans(project_id, [(trace_id, hour) for hour in hours_of(project_id, trace_id)]))
     if not tree.by_id:
         raise Missing(_("This project has no trace %s.") % trace_id[: ids.MAX_LENGTH])
-    return Trace(trace_id, tree, _settled(project_id, tree, Call), _settled(project_id, tree, Charge))
+    calls, charges = _settled(project_id, tree, Call), _settled(project_id, tree, Charge)
+    return Trace(trace_id, tree, calls, charges, _turn(project_id, tree))
+
+
+def _turn(project_id: int, tree: Tree) -> Turn | None:
+    first = tree.in_start_order[0]
+    rows = clickhouse.select(
+        project_id,
+        f"""
+        SELECT {store.columns(Turn)} FROM turns FINAL
+        WHERE project = %(project)s AND hour = %(hour)s AND trace_id = %(id)s AND NOT deleted
+        """,
+        {"hour": first.start_us // HOUR, "id": first.trace_id},
+    )
+    return Turn(*rows[0]) if rows else None
 
 
 def _settled(project_id: int, tree: Tree, row_type: type[R]) -> list[R]:

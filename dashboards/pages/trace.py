@@ -1,0 +1,84 @@
+"""One trace: a waterfall beside the selected span, or the same trace told as a story."""
+
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.http import HttpResponse
+from django.urls import is_valid_path
+
+from dashboards.pages import find, trace_replay
+from dashboards.pages.base import Visit, page
+from dashboards.pages.trace_nodes import Nodes
+from dashboards.pages.trace_panel import Panel
+from dashboards.pages.trace_waterfall import Waterfall
+from skillops.addresses import trace_path
+from skillops.errors import Missing
+from skillops.telemetry import ids, traces
+
+STEPS_A_PAGE = 100
+
+
+@page()
+def trace(visit: Visit, trace_id: str = "") -> HttpResponse:
+    query = visit.request.GET
+    trace_id = trace_id or query.get("id", "")
+    backlog = visit.backlog  # before the look-up, or a trace stored in between would be in neither
+    try:
+        found = traces.load(visit.project.id, trace_id)
+    except Missing:
+        if "part" in query:
+            raise
+        return find.nothing(visit, trace_id, backlog, status=404)
+    nodes = Nodes(found)
+    context = {
+        "trace": found,
+        "nodes": nodes,
+        "here": trace_path(visit.project, found.trace_id),
+        "span_link": _span_link(visit, found),
+        "replay_link": trace_path(visit.project, found.trace_id, view="replay"),
+        "skills_have_pages": bool(is_valid_path(visit.link("skills", "name"))),
+        "asked": next((node.span.context for node in nodes.in_start_order if node.span.context), ""),
+        "identity": {name: found.first(name) for name in ("user_id", "session_id", "channel", "environment")},
+        "unpriced_models": sorted({c.model for c in found.charges if c.model and c.cost_usd is None}),
+        "failed": sum(call.status == "failed" for call in found.calls),
+        "settling": not found.turn or found.turn.span_count < len(nodes.by_id),
+    }
+    return (
+        _replay(visit, found, nodes, context)
+        if query.get("view") == "replay"
+        else _waterfall(visit, found, nodes, context)
+    )
+
+
+def _span_link(visit: Visit, found: traces.Trace, search: str = "") -> str:
+    """The page's address up to where a span's id goes."""
+    address = trace_path(visit.project, found.trace_id, q=search)
+    return f"{address}{'&' if '?' in address else '?'}span="
+
+
+def _waterfall(visit: Visit, found: traces.Trace, nodes: Nodes, context: dict[str, Any]) -> HttpResponse:
+    query = visit.request.GET
+    wanted, search = query.get("span", ""), query.get("q", "").strip()
+    matches = nodes.matching(search) if search else None
+    named = nodes.by_id.get(ids.canonical(wanted))
+    selected = named or (matches[0] if matches else nodes.opening)
+    waterfall = Waterfall(nodes, selected, _span_link(visit, found, search), matches and set(matches))
+    templates = {"panel": "trace/panel", "rows": "trace/rows"}
+    return visit.render(
+        templates.get(query.get("part", ""), "trace/waterfall"),
+        **context,
+        waterfall=waterfall,
+        panel=Panel(nodes, selected),
+        search=search,
+        unknown_span="" if named else wanted,
+    )
+
+
+def _replay(visit: Visit, found: traces.Trace, nodes: Nodes, context: dict[str, Any]) -> HttpResponse:
+    reply = found.turn.reply if found.turn else ""
+    # The summary keeps only the start of a long reply.
+    said = (node.facts.next_text for node in reversed(nodes.in_start_order))
+    reply = reply and next((text for text in said if text.startswith(reply)), reply)
+    steps = trace_replay.steps(nodes, request=context["asked"], reply=reply)
+    shown = Paginator(steps, STEPS_A_PAGE).get_page(visit.request.GET.get("page"))
+    return visit.render("trace/replay", **context, steps=shown, reply=reply, replaying=True)

@@ -1,0 +1,209 @@
+// Moving through a waterfall. Without this file every row is still a link, and the search a form.
+
+(() => {
+  const body = document.querySelector("[data-trace]");
+  const list = document.getElementById("rows");
+  const panel = document.getElementById("panel");
+  const search = document.querySelector("#span-search [name=q]");
+  const opened = new Set(); // the panel's sections that stay open from span to span
+  let rows, selected, panelTimer, searchTimer;
+  let spanId = list.querySelector("#selected")?.dataset.id;
+
+  const level = (row) => Number(row.getAttribute("aria-level"));
+  const collapsed = (row) => row.getAttribute("aria-expanded") === "false";
+  const isParent = (row) => row.hasAttribute("aria-expanded");
+
+  function address(query) {
+    const url = new URL(body.dataset.trace, location.href);
+    for (const [name, value] of Object.entries(query)) if (value) url.searchParams.set(name, value);
+    return url.pathname + url.search;
+  }
+
+  function remember() {
+    const here = address({ q: search.value.trim(), span: spanId });
+    history.replaceState(null, "", here);
+    for (const input of document.querySelectorAll("input[name=next]")) input.value = here;
+  }
+
+  // Only the latest request for a part may fill it.
+  function load(target, query) {
+    htmx.trigger(target, "htmx:abort");
+    htmx.ajax("GET", address(query), { source: target, target }).catch(() => {});
+  }
+
+  function adopt() {
+    rows = [...list.querySelectorAll(".span")];
+    selected = list.querySelector("#selected");
+    for (const row of rows) row.tabIndex = row === (selected ?? rows[0]) ? 0 : -1;
+    body.querySelector("[data-do=failure]").disabled = !list.querySelector("[data-failure]");
+    // The list scrolls, not the page, so that the header stays in view.
+    if (selected) list.scrollTop = Math.max(0, rows.indexOf(selected) * selected.offsetHeight - list.clientHeight / 2);
+  }
+
+  function hideCollapsed() {
+    let limit = Infinity;
+    for (const row of rows) {
+      const hidden = level(row) > limit;
+      if (!hidden) limit = collapsed(row) ? level(row) : Infinity;
+      if (row.hidden !== hidden) row.hidden = hidden;
+    }
+    // A block out of view keeps the height it is told.
+    for (const block of list.querySelectorAll(".spans > div")) {
+      block.style.setProperty("--rows", block.querySelectorAll(".span:not([hidden])").length);
+    }
+  }
+
+  function ancestors(row) {
+    const found = [];
+    for (let index = rows.indexOf(row), below = level(row); index >= 0 && below > 1; index--) {
+      if (level(rows[index]) < below) {
+        found.push(rows[index]);
+        below = level(rows[index]);
+      }
+    }
+    return found;
+  }
+
+  function expand(parents, open) {
+    for (const row of parents) row.setAttribute("aria-expanded", open);
+    hideCollapsed();
+  }
+
+  function show(id) {
+    spanId = id;
+    // A held key passes many rows; only the one it stops on is fetched.
+    clearTimeout(panelTimer);
+    panelTimer = setTimeout(() => {
+      remember();
+      load(panel, { span: id, part: "panel" });
+    }, 60);
+  }
+
+  function select(row) {
+    if (!row) return;
+    if (row.hidden) expand(ancestors(row), true);
+    const previous = selected ?? rows[0];
+    previous.removeAttribute("aria-selected");
+    previous.removeAttribute("id");
+    previous.tabIndex = -1;
+    selected = Object.assign(row, { id: "selected", tabIndex: 0 });
+    row.setAttribute("aria-selected", "true");
+    row.focus({ preventScroll: true });
+    row.scrollIntoView({ block: "nearest" });
+    if (row.dataset.id !== spanId) show(row.dataset.id);
+  }
+
+  function next(step, wanted, wraps) {
+    const at = rows.indexOf(selected);
+    const [before, after] = [rows.slice(0, Math.max(at, 0)), rows.slice(at + 1)];
+    const [ahead, behind] = step > 0 ? [after, before] : [before.reverse(), after.reverse()];
+    return ahead.find(wanted) ?? (wraps ? behind.find(wanted) : undefined);
+  }
+
+  function collapse(parents) {
+    expand(parents, false);
+    if (selected?.hidden) select(ancestors(selected).find((row) => !row.hidden));
+  }
+
+  const visible = (row) => !row.hidden;
+  const failure = (row) => "failure" in row.dataset;
+  const actions = {
+    down: () => select(next(1, visible)),
+    up: () => select(next(-1, visible)),
+    first: () => select(rows[0]),
+    last: () => select(rows.findLast(visible)),
+    failure: () => select(next(1, failure, true)),
+    previousFailure: () => select(next(-1, failure, true)),
+    collapse: () => collapse(rows.filter(isParent)),
+    expand: () => expand(rows.filter(isParent), true),
+    search: () => search.select(),
+    out() {
+      if (!selected) return;
+      if (isParent(selected) && !collapsed(selected)) collapse([selected]);
+      else select(ancestors(selected)[0]);
+    },
+    into() {
+      if (!selected || !isParent(selected)) return;
+      if (collapsed(selected)) expand([selected], true);
+      else actions.down();
+    },
+  };
+  const letters = { j: "down", k: "up", h: "out", l: "into", n: "failure", p: "previousFailure", f: "search" };
+  const arrows = { ArrowDown: "down", ArrowUp: "up", ArrowLeft: "out", ArrowRight: "into", Home: "first", End: "last" };
+
+  document.addEventListener("keydown", (event) => {
+    if (event.target === search && event.key === "Escape") return (selected ?? search).focus();
+    if (typing(event)) return;
+    // In the panel, arrows scroll a long value.
+    const action = letters[event.key] ?? (panel.contains(event.target) ? undefined : arrows[event.key]);
+    if (!action) return;
+    event.preventDefault();
+    actions[action]();
+  });
+
+  body.addEventListener("click", (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    const target = event.target.closest(".span, [data-span], [data-do]");
+    if (!target) return;
+    if (target.dataset.do) return actions[target.dataset.do]();
+    const row = target.dataset.span ? rows.find((row) => row.dataset.id === target.dataset.span) : target;
+    if (!row) return; // the search hides it, and the link leads to the whole trace
+    event.preventDefault();
+    if (!event.target.matches(".twist") || !isParent(row)) select(row);
+    else if (collapsed(row)) expand([row], true);
+    else collapse([row]);
+  });
+
+  let listed = search.value.trim();
+  let toMatch = false;
+  const nextMatch = () => select(next(1, (row) => row.classList.contains("match"), true) ?? selected);
+
+  function runSearch() {
+    clearTimeout(searchTimer);
+    remember();
+    load(list, { q: search.value.trim(), span: spanId, part: "rows" });
+  }
+
+  search.addEventListener("input", () => {
+    listed = null;
+    clearTimeout(searchTimer);
+    searchTimer = setTimeout(runSearch, 250);
+  });
+
+  search.form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    if (listed === search.value.trim()) return nextMatch();
+    toMatch = true;
+    runSearch();
+  });
+
+  body.addEventListener("htmx:beforeSwap", (event) => {
+    // The sign-in has expired, and the answer is its form.
+    if (!new URL(event.detail.xhr.responseURL).searchParams.has("part")) {
+      event.preventDefault();
+      location.reload();
+    }
+  });
+
+  body.addEventListener("htmx:sendError", () => toast(document.body.dataset.offline));
+
+  list.addEventListener("htmx:afterSwap", (event) => {
+    listed = new URL(event.detail.xhr.responseURL).searchParams.get("q") ?? "";
+    adopt();
+    if (toMatch) nextMatch();
+    toMatch = false;
+  });
+
+  panel.addEventListener("htmx:beforeSwap", () => {
+    for (const section of panel.querySelectorAll("[data-keep]")) {
+      opened[section.open ? "add" : "delete"](section.dataset.keep);
+    }
+  });
+
+  panel.addEventListener("htmx:afterSwap", () => {
+    for (const section of panel.querySelectorAll("[data-keep]")) section.open = opened.has(section.dataset.keep);
+  });
+
+  for (const part of body.querySelectorAll(".scripted")) part.hidden = false;
+  adopt();
+})();
