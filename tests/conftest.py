@@ -89,8 +89,8 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def demo_server(tmp_path_factory):
-    """A real `skillops serve --demo`, once the demo has settled."""
-    with Server(tmp_path_factory.mktemp("demo"), "--demo") as running:
+    """A real `skillops serve --demo`, once a small demo with the whole story has settled."""
+    with Server(tmp_path_factory.mktemp("demo"), "--demo", env={"SKILLOPS_DEMO_TRACES": "3000"}) as running:
         running.wait_for_output("demo is ready", timeout=180)
         yield running
 
