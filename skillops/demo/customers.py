@@ -27,7 +27,9 @@ class Customer:
         text = self.word(rng, phrases.REQUESTS[intent])
         if intent in ("chat", "handoff"):
             return text
-        return self.word(rng, phrases.OPENERS) + text + self.word(rng, phrases.CLOSERS)
+        closer = self.word(rng, phrases.CLOSERS)
+        stop = "." if self.english and closer and not text.endswith("?") else ""
+        return self.word(rng, phrases.OPENERS) + text + stop + closer
 
 
 def arrive(rng: Random) -> Customer:

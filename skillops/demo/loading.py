@@ -18,27 +18,31 @@ from skillops.accounts.models import Project, Role, User
 from skillops.client import Client
 from skillops.demo import traffic
 from skillops.demo.story import PROJECT, TIME_ZONE, Story
-from skillops.errors import Conflict, Refused, Unavailable
+from skillops.errors import Conflict, Missing, Refused, Unavailable
 
 SENDER = "demo-agent"
+TOKEN_LABEL = "Loading the demo"
 TRACES_PER_BATCH = 250
 
 
 class Progress(msgspec.Struct):
-    """What it takes to make the same events again, and how many batches of them were acknowledged."""
+    """What it takes to make the same events again, and how far sending them got."""
 
     now: datetime
     size: int
+    project_id: int | None = None
     batches: int = 0
-    sent: bool = False
+    ready: bool = False
 
 
 def run(url: str) -> None:
     """Load the demo beside a running server, and say how that ended."""
     try:
         project = load(url)
-    except (Refused, Unavailable, OSError) as error:
-        print(f"The demo did not load: {error}. `serve --demo` resumes it.", file=sys.stderr, flush=True)
+    except Refused as error:
+        print(f"The demo did not load: {error}", file=sys.stderr, flush=True)
+    except (Unavailable, OSError) as error:
+        print(f"The demo did not load: {error}; a restart resumes it", file=sys.stderr, flush=True)
     else:
         print(f"The demo is ready, in the project “{project}”.", flush=True)
     finally:
@@ -47,22 +51,27 @@ def run(url: str) -> None:
 
 def load(url: str) -> Project:
     progress = recorded() or _begin()
-    project = projects.get_or_create(PROJECT, time_zone=TIME_ZONE)
+    project = _project(progress)
+    if progress.ready:
+        return project
     if admin := User.objects.filter(is_superuser=True).order_by("id").first():
         people.grant_at_least(user=admin, project=project, role=Role.ADMIN)
     sender = people.get_or_create(SENDER)
     people.grant_at_least(user=sender, project=project, role=Role.RUNTIME)
-    _, secret = tokens.issue(project=project, user=sender, role=Role.RUNTIME, label="Loading the demo")
+    _, secret = tokens.issue(project=project, user=sender, role=Role.RUNTIME, label=TOKEN_LABEL)
+    print(f"Loading about {progress.size:,} demo traces…", flush=True)
     try:
         with Client(url, secret) as client:
-            if not progress.sent:
-                print(f"Loading about {progress.size:,} demo traces…", flush=True)
-                _send(client, progress)
-            while client.get("/api/v1/status")["pending"]:
+            _send(client, progress)
+            while (status := client.get("/api/v1/status"))["pending"]:
                 time.sleep(0.25)
     finally:
         # This one, and any that an interrupted load left behind.
-        project.tokens.filter(user=sender, label="Loading the demo").delete()
+        project.tokens.filter(user=sender, label=TOKEN_LABEL).delete()
+    if status["parked"]:
+        raise Refused(f"{status['parked']} of its batches are parked; `skillops parked` says why")
+    progress.ready = True
+    _record(progress)
     return project
 
 
@@ -78,10 +87,19 @@ def recorded() -> Progress | None:
 
 def _begin() -> Progress:
     if Project.objects.filter(name=PROJECT).exists():
-        raise Conflict(f"a project named “{PROJECT}” exists, and was not made from this data folder")
+        raise Conflict(f"a project named “{PROJECT}” exists already, and the demo adds nothing to it")
     progress = Progress(timezone.now().replace(microsecond=0), settings.DEMO_TRACES)
     _record(progress)
     return progress
+
+
+def _project(progress: Progress) -> Project:
+    if progress.project_id is None:
+        progress.project_id = projects.get_or_create(PROJECT, time_zone=TIME_ZONE).id
+        _record(progress)
+    if project := Project.objects.filter(id=progress.project_id).first():
+        return project
+    raise Missing(f"its project was deleted; remove {_path()} to load a new one")
 
 
 def _send(client: Client, progress: Progress) -> None:
@@ -92,8 +110,6 @@ def _send(client: Client, progress: Progress) -> None:
             raise Refused(f"an event was rejected: {answer['rejected'][0]['message']}")
         progress.batches += 1
         _record(progress)
-    progress.sent = True
-    _record(progress)
 
 
 def _batches(progress: Progress) -> Iterator[bytes]:

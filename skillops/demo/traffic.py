@@ -30,7 +30,7 @@ INTENTS = {
     "handoff": 1.5,
 }
 # Measured; it turns a number of traces into a number of conversations.
-TURNS_PER_VISIT = 1.5
+TURNS_PER_VISIT = 1.455
 
 
 class Visit(NamedTuple):

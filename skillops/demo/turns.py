@@ -16,6 +16,8 @@ ROUTER_MODEL = "gpt-4o-mini"
 ANSWER_MODELS = {"member": "gpt-4.1-mini", "vip": "gpt-4.1"}
 # The shop's own fine-tune, which no price table knows.
 UNPRICED_MODEL = "shop-faq-7b"
+# The code of a system failure in a dependency, which has had its own retry already.
+PASSED_UP = "DEPENDENCY_FAILED"
 
 
 class Attempt(NamedTuple):
@@ -91,11 +93,7 @@ class Turn:
         skill, last = SKILLS[first.event["skill"]], first
         if not (first.failure and first.failure.retryable):
             return first
-        tiers = (
-            [("retry", skill.name)]
-            if skill.retry_on_timeout and first.failure.code != "UPSTREAM_FAILED"
-            else []
-        )
+        tiers = [("retry", skill.name)] if skill.retry_on_timeout and first.failure.code != PASSED_UP else []
         tiers += [("alternate", skill.alternate)] if skill.alternate else []
         for tier, name in tiers:
             last.event["next_decision"] = {
@@ -103,7 +101,9 @@ class Turn:
                 "skill": name,
             }
             self._pass(200)
-            last = self.attempt(name, parent)
+            # What failed a moment ago is likely to fail again.
+            lingers = tier == "retry" and self.rng.random() < 0.4
+            last = self.attempt(name, parent, outcome=first.failure if lingers else None)
             last.event.update(fallback=tier, fallback_of=first.event["span_id"])
             if not (last.failure and last.failure.retryable):
                 break
@@ -137,7 +137,7 @@ class Turn:
             # The caller can do without stock levels or a text message.
             if failure and name not in ("inventory_check", "sms_notify"):
                 last["next_decision"] = {"action": "stop", "text": f"Return the failure to {skill}"}
-                code = "UPSTREAM_FAILED" if failure.retryable else failure.code
+                code = PASSED_UP if failure.retryable else failure.code
                 return failure._replace(code=code, message=f"{name}: {failure.message}")
             last["next_decision"] = (
                 {"action": "call_skill", "skill": following}
