@@ -1,3 +1,4 @@
+import io
 import itertools
 import os
 import shutil
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from django.conf import settings as django_settings
+from django.core.management import call_command
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
@@ -78,6 +80,19 @@ def member(project):
 @pytest.fixture
 def admin(member):
     return member("admin")
+
+
+@pytest.fixture
+def command(db, settings, tmp_path):
+    """command("token", "list") runs a `skillops` command in this process, and returns what it printed."""
+    settings.DATA_DIR = tmp_path
+
+    def run(*arguments):
+        printed = io.StringIO()
+        call_command(*arguments, stdout=printed)
+        return printed.getvalue().removesuffix("\n")
+
+    return run
 
 
 @pytest.fixture(scope="session")
