@@ -3,12 +3,14 @@
 from django.contrib.auth.tokens import default_token_generator
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.utils import timezone
 from django.utils.http import urlsafe_base64_encode
+from django.utils.translation import gettext as _
 
 from skillops import addresses
-from skillops.accounts.models import Membership, Project, User
+from skillops.accounts.models import Membership, Project, Role, User
 from skillops.accounts.roles import lower
-from skillops.errors import Refused
+from skillops.errors import Missing, Refused
 
 FIRST_ADMIN = "admin"
 
@@ -28,12 +30,44 @@ def get_or_create(name: str) -> User:
     return user
 
 
+def named(name: str) -> User:
+    if user := User.objects.filter(username=User.normalize_username(name.strip())).first():
+        return user
+    raise Missing(f"there is no user named {name!r}; `user link NAME --role ROLE` creates one")
+
+
 @transaction.atomic
 def grant_at_least(*, user: User, project: Project, role: str) -> None:
-    membership, _ = Membership.objects.get_or_create(user=user, project=project, defaults={"role": role})
+    membership = Membership.objects.get_or_create(user=user, project=project, defaults={"role": role})[0]
     if lower(membership.role, role) != role:
         membership.role = role
         membership.save()
+
+
+def set_role(*, user: User, project: Project, role: str) -> None:
+    _refuse_superuser(user)
+    Membership.objects.update_or_create(user=user, project=project, defaults={"role": role})
+
+
+@transaction.atomic
+def remove(*, user: User, project: Project) -> None:
+    _refuse_superuser(user)
+    if not project.memberships.filter(user=user).delete()[0]:
+        raise Missing(_("%s is not a member of this project.") % user)
+    # Otherwise they would work again if the user came back.
+    project.tokens.filter(user=user, revoked_at=None).update(revoked_at=timezone.now())
+
+
+def _refuse_superuser(user: User) -> None:
+    if user.is_superuser:
+        raise Refused(_("%s is an admin of every project.") % user, field="user")
+
+
+def members(project: Project) -> list[tuple[User, str]]:
+    """Everyone with a role in the project, by name."""
+    roles = {member.user: member.role for member in project.memberships.select_related("user")}
+    roles |= dict.fromkeys(User.objects.filter(is_superuser=True), Role.ADMIN.value)
+    return sorted(roles.items(), key=lambda entry: entry[0].username)
 
 
 @transaction.atomic

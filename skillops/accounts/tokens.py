@@ -8,7 +8,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from skillops.accounts.models import Project, Token, User
-from skillops.accounts.roles import Actor, lower, role_of
+from skillops.accounts.roles import RIGHTS, Actor, lower, role_of
 from skillops.errors import Missing
 
 PREFIX_LENGTH = 12
@@ -47,8 +47,11 @@ def authenticate(secret: str) -> Actor | None:
     )
     if token is None or (held := role_of(token.user, token.project)) is None:
         return None
+    role = lower(token.role, held)
+    if not RIGHTS[role] <= RIGHTS[token.role]:
+        return None  # a viewer's token must not start sending because its user became a runtime
     now = timezone.now()
     if token.last_used_at is None or now - token.last_used_at > USE_RESOLUTION:
         with suppress(OperationalError):  # a full disk must not stop reading
             Token.objects.filter(pk=token.pk).update(last_used_at=now)
-    return Actor(token.user, token.project, lower(token.role, held))
+    return Actor(token.user, token.project, role)

@@ -5,28 +5,40 @@ from django.db import transaction
 
 from skillops import storage
 from skillops.accounts import people, projects
-from skillops.accounts.models import Role, User
-from skillops.errors import Missing
+from skillops.accounts.models import Role
 
 
 class Command(BaseCommand):
-    help = "Print a one-time link with which someone chooses a password and signs in."
+    help = "Invite people, or list, change and remove a project's members."
     requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
-        link = parser.add_subparsers(dest="action", required=True).add_parser("link", help=self.help)
+        actions = parser.add_subparsers(dest="action", required=True)
+        link = actions.add_parser("link", help="print a one-time link to choose a password and sign in")
         link.add_argument("name")
         link.add_argument("--role", choices=Role.values[1:], help="also add them to the project")
-        link.add_argument("--project", default=projects.DEFAULT)
+        role = actions.add_parser("role", help="give a user exactly this role in the project")
+        role.add_argument("name")
+        role.add_argument("role", choices=Role.values)
+        remove = actions.add_parser("remove", help="take a user out of the project and revoke their tokens")
+        remove.add_argument("name")
+        for action in (link, role, remove, actions.add_parser("list", help="list the project's members")):
+            action.add_argument("--project", default=projects.DEFAULT)
 
-    def handle(self, *, name: str, role: str | None, project: str, **options: Any) -> None:
+    def handle(self, *, action: str, project: str, name: str = "", role: str = "", **options: Any) -> None:
         storage.migrate()
+        if action == "link":
+            self.stdout.write(self.link(project, name, role))
+        elif action == "role":
+            people.set_role(user=people.named(name), project=projects.named(project), role=role)
+        elif action == "remove":
+            people.remove(user=people.named(name), project=projects.named(project))
+        else:
+            for user, held in people.members(projects.named(project)):
+                self.stdout.write(f"{held:<8}  {user}{'  (of every project)' * user.is_superuser}")
+
+    @transaction.atomic
+    def link(self, project: str, name: str, role: str) -> str:
         if role:
-            with transaction.atomic():
-                people.grant_at_least(
-                    user=people.get_or_create(name), project=projects.named(project), role=role
-                )
-        user = User.objects.filter(username=User.normalize_username(name.strip())).first()
-        if user is None:
-            raise Missing(f"there is no user named {name!r}; add --role to create one")
-        self.stdout.write(people.password_link(user))
+            people.grant_at_least(user=people.get_or_create(name), project=projects.named(project), role=role)
+        return people.password_link(people.named(name))
