@@ -1,4 +1,4 @@
-"""Plotly figures as plain data, which charts.js draws. Plotly's own classes would cost more than the queries."""
+"""Plotly figures as plain data for charts.js. Plotly's own classes would take longer than the queries."""
 
 import html
 from collections.abc import Callable, Mapping, Sequence

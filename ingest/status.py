@@ -36,6 +36,7 @@ def ready(request: HttpRequest) -> JsonResponse:
 
 class StatusSerializer(serializers.Serializer):
     project = serializers.CharField()
+    slug = serializers.CharField(help_text="The project's name in the addresses of pages.")
     pending = serializers.IntegerField(help_text="0 once everything accepted so far shows everywhere.")
     parked = serializers.IntegerField(help_text="Batches that could not be stored.")
 
@@ -58,7 +59,8 @@ class Status(ProjectView):
     def get(self, request: Request) -> Response:
         """How much of what was accepted is not visible yet."""
         backlog = queue.get().backlog(self.project.id)
-        return Response({"project": self.project.name, "pending": backlog.pending, "parked": backlog.parked})
+        names = {"project": self.project.name, "slug": self.project.slug}
+        return Response({**names, "pending": backlog.pending, "parked": backlog.parked})
 
 
 class ParkedBatches(ProjectView):

@@ -109,7 +109,7 @@ def test_calls_carry_the_five_facts_and_follow_the_catalogue(told):
 def test_the_server_shows_exactly_what_the_demo_sent(demo_server):
     tale, turns = sent_by(demo_server)
     api = demo_server.api(story.PROJECT)
-    assert api.read("status") == {"project": "Demo shop", "pending": 0, "parked": 0}
+    assert api.read("status") == {"project": "Demo shop", "slug": "demo-shop", "pending": 0, "parked": 0}
     period = {"from": tale.whole.start.isoformat(), "to": tale.whole.end.isoformat()}
     rows = {row["skill"]: row for row in api.read("metrics/skills", **period)["results"]}
     assert {name: row["calls"] for name, row in rows.items()} == Counter(c["skill"] for c in calls_in(turns))

@@ -62,7 +62,7 @@ def test_a_token_made_beside_the_server_works_at_once(own_server):
     [token] = output.stdout.splitlines()
     headers = {"Authorization": f"Bearer {token}"}
     answer = httpx.get(f"{own_server.url}/api/v1/status", headers=headers, trust_env=False)
-    assert answer.json() == {"project": "新店", "pending": 0, "parked": 0}
+    assert answer.json() == {"project": "新店", "slug": "新店", "pending": 0, "parked": 0}
 
 
 def test_everything_listens_on_loopback(own_server):

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from django.utils.text import slugify
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -30,7 +29,7 @@ class Importer:
         if "project" not in status:
             raise Refused(f"{client.url} does not answer as SkillOps does; check --url")
         self._project: str = status["project"]
-        self._slug: str = status.get("slug") or slugify(self._project, allow_unicode=True) or "project"
+        self._slug: str = status["slug"]
         # An empty batch tries the token's role.
         client.post(EventSender.path, [])
 
