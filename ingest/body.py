@@ -35,6 +35,9 @@ def read(request: HttpRequest) -> bytes:
 
 def _decompressed(data: bytes, encoding: str, at_most: int) -> bytes:
     if encoding in ("", "identity"):
+        # Neither JSON nor protobuf can start like this.
+        if data.startswith(b"\x1f\x8b"):
+            raise Refused("the body is compressed; add the header Content-Encoding: gzip")
         return data
     try:
         if encoding in ("gzip", "x-gzip"):

@@ -1,6 +1,7 @@
 """The contract's events as spans."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import tzinfo
 from typing import Any
 
@@ -76,15 +77,18 @@ def _span(event: Any, fields: Fields, now: int) -> Span:
             raise Refused("is required", field=name)
     span = Span("", "", 0, source="event")
     attributes: dict[str, Any] = {}
+    others: dict[str, Any] = {}
     for name, value in event.items():
         if isinstance(value, dict | list) and jsontext.too_deep(value):
             raise Refused(f"is nested more than {fields.clean.max_nesting} deep", field=name[:100])
         if name == "attributes" and isinstance(value, dict):
             attributes |= value
         elif name != "skill" and not (name == "attributes" and value is None):
-            fields.set(span, name, value, attributes)
+            fields.set(span, name, value, others)
     values.check_start(span.start_us, now)
-    _name(span, event.get("skill"), attributes)
+    _name(span, event.get("skill"), others)
+    for name, value in others.items():
+        attributes[f"event.{name}" if name in attributes else name] = value
     result = jsontext.structured(event.get("result"))
     read_envelope(span, result, fields.clean, decides_status=not event.get("status"))
     _caller_shorthand(span, attributes)
@@ -111,5 +115,6 @@ def _name(span: Span, skill: Any, attributes: dict[str, Any]) -> None:
 def _caller_shorthand(span: Span, attributes: dict[str, Any]) -> None:
     """People write `user_id` beside `caller` as often as inside it."""
     for name in ("user_id", "session_id", "channel"):
-        if not getattr(span, name) and type(value := attributes.get(name)) in (str, int):
-            setattr(span, name, str(value)[: values.MAX_LABEL])
+        if not getattr(span, name) and (value := attributes.get(name)) is not None:
+            with suppress(Refused):  # it stays an attribute
+                setattr(span, name, values.identifier(value))

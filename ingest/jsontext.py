@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable, Iterable
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -29,6 +30,22 @@ class NotJSON(Refused):
         self.line = line
 
 
+def _any_size(convert: Callable[[str], Any], instead: Callable[[str], Any]) -> Callable[[str], Any]:
+    def number(digits: str) -> Any:
+        try:
+            return convert(digits)
+        except (ValueError, InvalidOperation):
+            return instead(digits)
+
+    return number
+
+
+# Slower, so only a second try: `int` and `Decimal` refuse some numbers for their size.
+_patient_decoder = json.JSONDecoder(
+    parse_int=_any_size(int, Decimal), parse_float=_any_size(Decimal, str), parse_constant=str, strict=False
+)
+
+
 def decode(data: bytes) -> str:
     try:
         return data.decode("utf-8-sig")
@@ -43,12 +60,12 @@ def loads(text: str) -> Any:
     try:
         try:
             return _decoder.decode(text)
-        except RecursionError:
-            return _decoder.decode(_pruned(text))
+        except json.JSONDecodeError:
+            raise
+        except (RecursionError, ValueError, InvalidOperation):
+            return _patient_decoder.decode(_pruned(text))
     except json.JSONDecodeError as error:
         raise NotJSON(f"{error.msg.removesuffix(' at')} at column {error.colno}", error.lineno) from error
-    except (ValueError, InvalidOperation) as error:
-        raise NotJSON("a number has too many digits") from error
 
 
 def _pruned(text: str) -> str:
@@ -113,7 +130,7 @@ class Cleaner:
 
     def json(self, value: Any) -> str:
         """A value that is too long becomes a JSON string of its beginning."""
-        text = self._encoded(value)
+        text = self._encoded(value, parts=(value,))
         if len(text) * 4 > self.max_bytes:
             whole = _unescaped(value) if isinstance(value, str) else text
             if (cut := self._cut(whole)) is not whole:
@@ -124,16 +141,16 @@ class Cleaner:
         """A JSON object, each of whose values is limited by itself."""
         if not values:
             return ""
-        text = self._encoded(values)
+        text = self._encoded(values, parts=values.values())
         if len(text) * 4 > self.max_bytes:
             return dumps({self.text(key): msgspec.Raw(self.json(value)) for key, value in values.items()})
         return text
 
-    def _encoded(self, value: Any) -> str:
+    def _encoded(self, value: Any, parts: Iterable[Any]) -> str:
         text = dumps(value)
-        if len(text) > 2 * self.max_nesting and text.count("[") + text.count("{") > self.max_nesting:
-            if too_deep(value):
-                raise Refused(f"is nested more than {self.max_nesting} deep")
+        deep = len(text) > 2 * self.max_nesting and text.count("[") + text.count("{") > self.max_nesting
+        if deep and any(map(too_deep, parts)):
+            raise Refused(f"is nested more than {self.max_nesting} deep")
         return _unescaped(text)
 
     def _cut(self, text: str) -> str:
