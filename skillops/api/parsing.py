@@ -8,7 +8,7 @@ from rest_framework import exceptions, parsers
 
 
 class JSONParser(parsers.BaseParser):
-    """Unlike DRF's own, it refuses a lone surrogate, which could be neither stored nor quoted in an answer."""
+    """Unlike DRF's own, it refuses a lone surrogate, which can be neither stored nor quoted back."""
 
     media_type = "application/json"
 

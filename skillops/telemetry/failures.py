@@ -11,14 +11,18 @@ from skillops.telemetry.models import ErrorRule
 BUILT_IN = [
     (
         "permission",
-        r"permission|forbidden|unauthori[sz]ed|unauthenticated|denied|authentication|authorization|^auth"
-        r"|notallowed|invalid(token|apikey|credential)|^(http)?40[13]$|权限|未授权",
+        r"permission|forbidden|unauthori[sz]ed|unauthenticated|denied|authentication|authorization"
+        r"|^auth(?!or)|notallowed|(invalid|expired)(token|apikey|credential)|(token|session|apikey)expired"
+        r"|insufficient(scope|privilege)|^(http)?40[13]$|权限|未授权|未登录",
     ),
     (
         "system",
         r"timeout|timedout|deadline|connect|network|unavailable$|internal|servererror|system|ratelimit"
         r"|toomanyrequests|overload|upstream|gateway|^oserror|^ioerror|^econn|memoryerror|runtimeerror"
-        r"|^(http)?(5\d\d|408|429)$|^32603$|超时|系统",
+        r"|^(http)?(5\d\d|408|429)$|^32603$|超时|系统"
+        # Faults of the runtime that would otherwise read as business answers.
+        r"|(module|class|host)notfound|^enotfound$|insufficient(quota|memory|storage)|resourceexhausted"
+        r"|(内存|空间)不足",
     ),
     (
         "param",
