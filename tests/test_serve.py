@@ -65,6 +65,12 @@ def test_a_token_made_beside_the_server_works_at_once(own_server):
     assert answer.json() == {"project": "新店", "slug": "新店", "pending": 0, "parked": 0}
 
 
+def test_nothing_is_written_outside_the_data_folder(own_server, api):
+    send(api, "tidy")
+    api.settle()
+    assert {path.name for path in own_server.folder.iterdir()} == {"data", "serve.log"}
+
+
 def test_everything_listens_on_loopback(own_server):
     sockets = [c for process in own_server.processes() for c in process.net_connections()]
     assert {c.laddr.ip for c in sockets if c.status == "LISTEN"} == {"127.0.0.1"}

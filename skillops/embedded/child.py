@@ -37,8 +37,8 @@ def worker() -> None:
 
     app.loader.import_default_modules()
     spare_the_collector()
-    # The broker lives in this process, so beat must too.
-    EmbeddedService(app, thread=True).start()
+    # The broker lives in this process, so beat must too. Unless told, it keeps files in the working folder.
+    EmbeddedService(app, thread=True, scheduler_cls=app.conf.beat_scheduler).start()
     # A thread for every task and some for the ticks that find it busy: a slow job never delays the drain.
     threads = len(PERIODS_S) + 2
     # The bare controller, since Celery's terminal program around it prints on every start and stop.
