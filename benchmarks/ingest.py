@@ -8,6 +8,8 @@ import statistics
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 from benchmarks import stored, usage
 from benchmarks.workload import Workload
@@ -20,10 +22,16 @@ IDLE_S = 10
 
 
 def send(server: Server, token: str, bodies: list[bytes]) -> None:
+    headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/x-protobuf"}
+
     def connection(share: list[bytes]) -> None:
-        with Api(server.url, token) as api:
+        # The leanest client, since it shares the cores with the server.
+        with closing(HTTPConnection(server.bind, timeout=300)) as client:
             for body in share:
-                assert api.export(body).raise_for_status().content == b"", "spans were rejected"
+                client.request("POST", "/v1/traces", body, headers)
+                answer = client.getresponse()
+                outcome = answer.status, answer.read()
+                assert outcome == (200, b""), outcome
 
     with ThreadPoolExecutor(CONNECTIONS) as pool:
         list(pool.map(connection, [bodies[first::CONNECTIONS] for first in range(CONNECTIONS)]))
