@@ -20,6 +20,20 @@ def _count(name: str, default: int) -> int:
     return int(text)
 
 
+def _rate(name: str, default: float) -> float:
+    text = env.str(name, str(default)).strip()
+    if not text.replace(".", "", 1).isdecimal() or float(text) == 0:
+        raise ImproperlyConfigured(f"{name} must be a number above 0, such as {default}, not {text!r}")
+    return float(text)
+
+
+def _level(name: str) -> str:
+    levels, text = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"), env.str(name, "WARNING").strip()
+    if text.upper() not in levels:
+        raise ImproperlyConfigured(f"{name} must be one of {', '.join(levels)}, not {text!r}")
+    return text.upper()
+
+
 DATA_DIR = Path(env.str("SKILLOPS_DATA_DIR", "") or "~/.skillops").expanduser().resolve()
 BIND = env.str("SKILLOPS_BIND", "127.0.0.1:8000")
 PUBLIC_URL = env.str("SKILLOPS_PUBLIC_URL", "").rstrip("/")
@@ -34,7 +48,7 @@ QUEUE_MAX_BYTES = _count("SKILLOPS_QUEUE_MAX_BYTES", 4096 * MIB)
 MAX_REQUEST_BYTES = _count("SKILLOPS_MAX_REQUEST_BYTES", 64 * MIB)
 MAX_FIELD_BYTES = _count("SKILLOPS_MAX_FIELD_BYTES", MIB)
 MAX_NESTING = _count("SKILLOPS_MAX_NESTING", 200)
-YUAN_PER_DOLLAR = env.float("SKILLOPS_YUAN_PER_DOLLAR", 7.1)
+YUAN_PER_DOLLAR = _rate("SKILLOPS_YUAN_PER_DOLLAR", 7.1)
 DEMO_TRACES = _count("SKILLOPS_DEMO_TRACES", 25_000)
 
 DEBUG = env.bool("SKILLOPS_DEBUG", False)
@@ -161,7 +175,7 @@ LOGGING = {
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": env.str("SKILLOPS_LOG_LEVEL", "WARNING").upper()},
+    "root": {"handlers": ["stderr"], "level": _level("SKILLOPS_LOG_LEVEL")},
     "loggers": {
         "django.request": {"level": "ERROR"},
         # The driver logs a traceback for each refused connection; the drain reports an outage once.

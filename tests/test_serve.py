@@ -1,8 +1,11 @@
 """`skillops serve` as its operator meets it."""
 
+import json
 import os
+import shutil
 import signal
 import socket
+import subprocess
 import time
 
 import httpx
@@ -48,6 +51,28 @@ def test_a_taken_port_gets_one_line(tmp_path):
 
 def test_an_address_without_a_host_gets_one_line(tmp_path):
     assert "HOST:PORT" in only_line(Server(tmp_path).run("serve", "--bind", "8000", check=False))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("WEB_WORKERS", "two"),
+        ("YUAN_PER_DOLLAR", "7,1"),
+        ("LOG_LEVEL", "loud"),
+        ("PUBLIC_URL", "example.com"),
+    ],
+)
+def test_a_setting_that_makes_no_sense_gets_one_line(tmp_path, name, value):
+    server = Server(tmp_path, env={f"SKILLOPS_{name}": value})
+    assert f"SKILLOPS_{name} must" in only_line(server.run("serve", "--bind", "127.0.0.1:0", check=False))
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not on PATH")
+def test_the_printed_commands_send_a_first_trace(own_server):
+    script = own_server.wait_for_output(r"(?s)another terminal:\n(.*?)\n\n")[1]
+    bare = {"PATH": os.environ["PATH"]}
+    result = subprocess.run(["sh", "-ec", script], env=bare, capture_output=True, check=True)
+    assert json.loads(result.stdout) == {"accepted": 1, "rejected": []}
 
 
 def test_a_taken_folder_gets_one_line_and_its_server_carries_on(own_server, api):
