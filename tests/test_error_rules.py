@@ -7,7 +7,8 @@ CODES = {
     "param": "INVALID_PARAM missing_argument ValidationError 400 422 -32602 参数错误 json.JSONDecodeError",
     "permission": "PERMISSION_DENIED 401 HTTP_403 AUTH_FAILED invalid_api_key TOKEN_EXPIRED SESSION_EXPIRED"
     " ExpiredTokenException INSUFFICIENT_SCOPE 权限不足 未登录",
-    "business": "OUT_OF_STOCK ORDER_NOT_FOUND AUTHOR_NOT_FOUND COUPON_EXPIRED INSUFFICIENT_BALANCE 404 库存不足",
+    "business": "OUT_OF_STOCK ORDER_NOT_FOUND AUTHOR_NOT_FOUND COUPON_EXPIRED INSUFFICIENT_BALANCE 404"
+    " 库存不足",
     # Guards ignore business failures, so a fault of the runtime must not pass for one.
     "system": "TIMEOUT httpx.ConnectError 503 429 ECONNRESET SERVICE_UNAVAILABLE 请求超时 ModuleNotFoundError"
     " insufficient_quota RESOURCE_EXHAUSTED ENOTFOUND ClassNotFoundException 内存不足",

@@ -80,6 +80,14 @@ def test_a_price_in_yuan_keeps_the_rate_at_which_it_was_set(admin, settings):
     assert admin.api.delete("/api/v1/prices/通义/qwen-plus").status_code == 204
 
 
+def test_a_trace_that_is_sent_again_takes_the_new_price(admin):
+    assert cost(admin, "home-made") is None
+    admin.post("prices", {"model": "home-made", "input": 3, "output": 0})
+
+    assert cost(admin, "home-made") == 3
+    assert (admin.skills()["weather"]["calls"], admin.skills()["weather"]["cost_usd"]) == (1, 3)
+
+
 def test_a_price_of_zero_is_free_and_not_unpriced(admin):
     admin.post("prices", {"model": "local", "input": 0, "output": 0})
 
