@@ -21,7 +21,7 @@ def _count(name: str, default: int) -> int:
 
 
 def _rate(name: str, default: float) -> float:
-    text = env.str(name, str(default)).strip()
+    text = env.str(name, str(default)).strip().replace(",", ".")
     if not text.replace(".", "", 1).isdecimal() or float(text) == 0:
         raise ImproperlyConfigured(f"{name} must be a number above 0, such as {default}, not {text!r}")
     return float(text)

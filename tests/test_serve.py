@@ -57,7 +57,7 @@ def test_an_address_without_a_host_gets_one_line(tmp_path):
     ("name", "value"),
     [
         ("WEB_WORKERS", "two"),
-        ("YUAN_PER_DOLLAR", "7,1"),
+        ("YUAN_PER_DOLLAR", "seven"),
         ("LOG_LEVEL", "loud"),
         ("PUBLIC_URL", "example.com"),
     ],
