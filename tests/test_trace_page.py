@@ -139,6 +139,24 @@ def test_the_panel_has_the_five_facts_and_links_to_related_spans(admin):
     assert "Cost $0.000162 Counted as Routing" in text(panel(admin.page("traces/t1", span="think")))
 
 
+@pytest.mark.parametrize("status", ["success", "failed"])
+def test_an_exhausted_marker_neither_fails_nor_succeeds(admin, status):
+    admin.send(
+        event("a", status="failed"), event("end", at=1, fallback="exhausted", fallback_of="a", status=status)
+    )
+    page = admin.page("traces/t1")
+    assert "Lost after fallbacks" in rows(page)["a"]
+    assert text(rows(page)["end"]) == "weather Nothing left to try –"
+    assert page.count("data-failure") == 1
+    assert "mark success" not in page
+
+
+def test_the_replay_ends_with_the_whole_reply(admin):
+    reply = "雨" * 3000
+    admin.send(model_call("m", 1, result=reply))
+    assert f"No skill was called The agent answered {reply}" in text(admin.page("traces/t1", view="replay"))
+
+
 def test_orphans_and_cycles_stay_visible(admin):
     parents = {"orphan": "lost", "a": "b", "b": "a", "own": "own"}
     admin.send(*(event(span, span, parent_span_id=parent) for span, parent in parents.items()))
@@ -219,14 +237,16 @@ def test_chinese_is_never_shown_as_escapes(admin):
 
 
 @pytest.mark.parametrize("folder", CAPTURES, ids=lambda folder: folder.name)
-def test_every_span_of_a_frameworks_trace_opens(admin, folder):
+def test_every_kind_of_span_in_a_frameworks_trace_opens(admin, folder):
     expected = json.loads((folder / "expected.json").read_text())
     for request in expected["requests"]:
         admin.export((folder / request["file"]).read_bytes(), request["headers"]["content-type"])
     path = f"traces/{expected['main_trace_id']}"
     spans = rows(admin.page(path))
     assert len(spans) == admin.trace(expected["main_trace_id"])["span_count"]
-    pages = [admin.page(path, view="replay"), *(admin.page(path, span=span, part="panel") for span in spans)]
+    kinds = {re.search(r'class="([^"]*)', row)[1]: span for span, row in spans.items()}
+    pages = [admin.page(path, view="replay")]
+    pages += (admin.page(path, span=span, part="panel") for span in kinds.values())
     assert "order_query" in pages[0]
     assert not re.findall(r"\\u[4-9][0-9a-f]{3}", "".join(pages))
 

@@ -75,10 +75,7 @@ def _waterfall(visit: Visit, found: traces.Trace, nodes: Nodes, context: dict[st
 
 
 def _replay(visit: Visit, found: traces.Trace, nodes: Nodes, context: dict[str, Any]) -> HttpResponse:
-    reply = found.turn.reply if found.turn else ""
-    # The summary keeps only the start of a long reply.
-    said = (node.facts.next_text for node in reversed(nodes.in_start_order))
-    reply = reply and next((text for text in said if text.startswith(reply)), reply)
+    reply = trace_replay.whole_reply(nodes, found.turn.reply) if found.turn and found.turn.reply else ""
     steps = trace_replay.steps(nodes, request=context["asked"], reply=reply)
     shown = Paginator(steps, STEPS_A_PAGE).get_page(visit.request.GET.get("page"))
     return visit.render("trace/replay", **context, steps=shown, reply=reply, replaying=True)

@@ -33,8 +33,13 @@ class Node:
         return self.call or self.span
 
     @property
+    def status(self) -> str:
+        """Empty for a marker, which ran nothing and so neither failed nor succeeded."""
+        return "" if self.exhausted else self.facts.status
+
+    @property
     def failed(self) -> bool:
-        return self.facts.status == "failed"
+        return self.status == "failed"
 
     @property
     def exhausted(self) -> bool:
@@ -112,6 +117,10 @@ class Nodes:
         return any(node.span.duration_ms is not None for node in self.top_down)
 
     @cached_property
+    def any_confidence(self) -> bool:
+        return any(node.facts.confidence is not None for node in self.top_down)
+
+    @cached_property
     def opening(self) -> Node:
         """Where to look first: the earliest failure with none below it, calls before other spans."""
         nodes = self.in_start_order
@@ -144,4 +153,4 @@ def _searched(node: Node) -> str:
         span.attributes,
     )
     settled = (facts.params, facts.result, facts.error_class, facts.error_code, facts.error_message)
-    return "\n".join((*own, *settled, facts.status, facts.fallback, facts.version)).casefold()
+    return "\n".join((*own, *settled, node.status, facts.fallback, facts.version)).casefold()

@@ -3,9 +3,13 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+import msgspec
+
 from dashboards.pages.trace_nodes import Node, Nodes
+from dashboards.templatetags.ui import brief, pretty
 
 MAX_INDENT = 5
+EXCERPT_LENGTH = 600
 
 
 @dataclass
@@ -18,6 +22,27 @@ class Step:
     ends: bool = True
     context: str = ""  # only where it differs from what the reader last saw
     reply_follows: bool = False  # its next decision's text is the reply, which ends the story
+
+    @property
+    def params(self) -> str:
+        return _excerpt(self.node.facts.params)
+
+    @property
+    def result(self) -> str:
+        return _excerpt(self.node.facts.result)
+
+
+def _excerpt(stored: str) -> str:
+    """JSON as running text, so that a step stays a few lines tall. The side panel has all of it."""
+    text = msgspec.json.format(stored, indent=0) if stored.startswith(("{", "[")) else pretty(stored)
+    return brief(text, EXCERPT_LENGTH)
+
+
+def whole_reply(nodes: Nodes, start: str) -> str:
+    """The trace's summary keeps only the start of a long reply."""
+    texts = [node.facts.next_text for node in nodes.top_down]
+    texts += (pretty(node.span.result) for node in nodes.top_down if node.span.result.startswith('"'))
+    return min((text for text in texts if text.startswith(start)), key=len, default=start)
 
 
 def steps(nodes: Nodes, *, request: str, reply: str) -> list[Step]:

@@ -22,7 +22,8 @@ FIRST_SCREEN = 15
 
 ROW = (
     '<a class="span {classes}" role="treeitem" aria-level="{level}" href="{href}" data-id="{id}"{state}>'
-    '<span class="label" style="--indent:{indent}"><i class="twist"></i>{mark}<b title="{name}">{name}</b>{notes}</span>'
+    '<span class="label" style="--indent:{indent}"><i class="twist"></i>{mark}'
+    '<b title="{name}">{name}</b>{notes}</span>'
     '<span class="figure">{confidence}</span><span class="figure">{duration}</span>'
     '<span class="track">{bar}</span></a>'
 )
@@ -74,8 +75,8 @@ class Waterfall:
         return [node for node in self.nodes.top_down if node in kept]
 
     def _row(self, node: Node, number: int, has_children: bool) -> SafeString:
-        span, facts = node.span, node.facts
-        classes = ["call" if node.call else f"is-{span.kind}", facts.status]
+        span = node.span
+        classes = ["call" if node.call else f"is-{span.kind}", node.status]
         if self.matches is not None:
             classes.append("match" if node in self.matches else "around")
         state = ' id="selected" aria-selected="true"' if node is self.selected else ""
@@ -83,7 +84,7 @@ class Waterfall:
             state += ' aria-expanded="true"'
         if node.failed and not node.folded:
             state += " data-failure"
-        marked = node.call or facts.status != "success"
+        marked = node.call or node.status in ("failed", "paused")
         return format_html(
             ROW,
             classes=" ".join(classes),
@@ -92,7 +93,7 @@ class Waterfall:
             id=span.span_id,
             state=mark_safe(state),
             indent=min(node.depth, MAX_INDENT),
-            mark=self._marks[facts.status] if marked else mark_safe('<i class="mark"></i>'),
+            mark=self._marks[node.status] if marked else mark_safe('<i class="mark"></i>'),
             name=node.name,
             notes=self._notes(node),
             confidence=node.confidence,
@@ -110,7 +111,7 @@ class Waterfall:
             notes.append(self._kinds[node.span.kind])
         if node.failed and facts.error_class:
             notes.append(_badge("bad", words.ERROR_CLASS.get(facts.error_class, facts.error_class)))
-        if facts.status == "paused":
+        if node.status == "paused":
             notes.append(_badge("warn", words.STATUS["paused"]))
         if note := node.fallback_note:
             notes.append(_badge(*note))

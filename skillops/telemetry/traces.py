@@ -48,7 +48,8 @@ class Trace:
 def hours_of(project_id: int, trace_id: str) -> list[int]:
     rows = clickhouse.select(
         project_id,
-        "SELECT DISTINCT hour FROM trace_hours WHERE project = %(project)s AND trace_key = cityHash64(%(id)s)",
+        "SELECT DISTINCT hour FROM trace_hours "
+        "WHERE project = %(project)s AND trace_key = cityHash64(%(id)s)",
         {"id": ids.canonical(trace_id)},
     )
     return [hour for (hour,) in rows]

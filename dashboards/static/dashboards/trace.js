@@ -25,9 +25,8 @@
     for (const input of document.querySelectorAll("input[name=next]")) input.value = here;
   }
 
-  // Only the latest request for a part may fill it.
+  // htmx sends one request at a time for a source, and of those that wait it keeps the last.
   function load(target, query) {
-    htmx.trigger(target, "htmx:abort");
     htmx.ajax("GET", address(query), { source: target, target }).catch(() => {});
   }
 
@@ -190,6 +189,7 @@
   list.addEventListener("htmx:afterSwap", (event) => {
     listed = new URL(event.detail.xhr.responseURL).searchParams.get("q") ?? "";
     adopt();
+    if (listed !== search.value.trim()) return;
     if (toMatch) nextMatch();
     toMatch = false;
   });
@@ -202,6 +202,7 @@
 
   panel.addEventListener("htmx:afterSwap", () => {
     for (const section of panel.querySelectorAll("[data-keep]")) section.open = opened.has(section.dataset.keep);
+    if (panel.getBoundingClientRect().top < 0) body.scrollIntoView();
   });
 
   for (const part of body.querySelectorAll(".scripted")) part.hidden = false;
