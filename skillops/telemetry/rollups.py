@@ -33,7 +33,8 @@ class Rollup:
         clickhouse.select(
             project_id,
             f"""
-            INSERT INTO {self.table} (project, hour, built_ns, {", ".join(f"cell.{name}" for name in columns)})
+            INSERT INTO {self.table}
+                (project, hour, built_ns, {", ".join(f"cell.{name}" for name in columns)})
             SELECT %(project)s, hour, toUnixTimestamp64Nano(now64(9)),
                 {", ".join(f"groupArrayIf(new_{name}, NOT skipped)" for name in columns)}
             FROM (
