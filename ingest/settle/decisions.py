@@ -21,6 +21,7 @@ Stage = tuple[Node | None, Node | None]
 def explain(outline: Outline) -> None:
     deciders: dict[Stage | Node | None, list[Node]] = defaultdict(list)
     by_call_id: dict[str, Node] = {}
+    asked_for: dict[Node, set[str]] = {}
     request = ""
     for node in outline.in_start_order:
         span = node.span
@@ -29,18 +30,23 @@ def explain(outline: Outline) -> None:
             deciders[node.inside, node.agent].append(node)
             deciders[node.inside].append(node)
             if span.requested:
-                by_call_id.update((call_id, node) for call_id, _ in _requested(span.requested) if call_id)
+                requested = _requested(span.requested)
+                by_call_id.update((call_id, node) for call_id, _ in requested if call_id)
+                asked_for[node] = {name for _, name in requested}
         elif call := node.call:
             earlier = deciders[node.inside, node.agent] or deciders[node.inside]
             # A runtime's own retry or stand-in was not the model's choice, unless its id says so.
-            chooser = by_call_id.get(span.call_id) or (None if span.fallback else _chooser(node, earlier))
+            chooser = by_call_id.get(span.call_id) or (
+                None if call.fallback else _chooser(node, earlier, asked_for)
+            )
             if chooser:
                 node.chooser, call.chosen_by = chooser, chooser.span.span_id
                 chooser.chose.append(call)
-                if chooser.span.kind == "route":
-                    call.candidates = call.candidates or chooser.span.candidates
-                    call.confidence = chooser.span.confidence if call.confidence is None else call.confidence
-            first_attempt = outline.nodes.get(span.fallback_of)
+                route = chooser.parent if chooser.span.kind == "llm" else chooser
+                if route and route.span.kind == "route":
+                    call.candidates = call.candidates or route.span.candidates
+                    call.confidence = route.span.confidence if call.confidence is None else call.confidence
+            first_attempt = outline.nodes.get(call.fallback_of)
             call.context = (
                 call.context
                 or (chooser.span.context if chooser else "")
@@ -53,16 +59,17 @@ def explain(outline: Outline) -> None:
             _take_next(node, call, deciders[node.inside, node.agent] or deciders[node.inside])
 
 
-def _chooser(node: Node, earlier: list[Node]) -> Node | None:
+def _chooser(node: Node, earlier: list[Node], asked_for: dict[Node, set[str]]) -> Node | None:
     span, parent = node.span, node.parent
     if parent and parent.span.kind in ("llm", "route"):
-        return parent
+        # One that runs a loop holds many model calls, and the latest is the one that chose.
+        return earlier[-1] if earlier and earlier[-1].parent is parent else parent
     recent = earlier[: -REACH - 1 : -1]
     for candidate in recent:
         if candidate.span.next_skill == span.name and not candidate.span.requested:
             return candidate
         if candidate.span.requested:
-            if any(name == span.name for _, name in _requested(candidate.span.requested)):
+            if span.name in asked_for[candidate]:
                 return candidate
         elif not candidate.span.next_skill and candidate.span.end_us <= span.start_us + SLACK_US:
             return candidate
@@ -73,10 +80,15 @@ def _chooser(node: Node, earlier: list[Node]) -> Node | None:
 def _take_next(node: Node, call: Call, deciders: list[Node]) -> None:
     not_before = max(node.span.start_us, node.span.end_us - SLACK_US)
     first = bisect_left(deciders, not_before, key=lambda decider: decider.span.start_us)
-    for decider in deciders[first : first + REACH]:
+    following = deciders[first : first + REACH]
+    for decider in following:
         span = decider.span
         if decider is node.chooser or span.status == "failed":
             continue
+        if not _decided(decider):
+            # The span of another instrumentation, or a router's own model call, may know more.
+            decider = next((d for d in following if d.parent is decider and _decided(d)), decider)
+            span = decider.span
         skill = decider.chose[0].skill if decider.chose else span.next_skill
         if skill and span.next_action in ("", "respond", "call_skill"):
             again = call.status == "failed" and skill == call.skill
@@ -84,7 +96,12 @@ def _take_next(node: Node, call: Call, deciders: list[Node]) -> None:
         else:
             call.next_action = span.next_action or ("respond" if span.kind == "llm" else "")
         call.next_skill, call.next_text = skill, said(span)
+        call.context = call.context or span.context
         return
+
+
+def _decided(node: Node) -> bool:
+    return bool(node.chose or node.span.next_action or node.span.next_skill or node.span.next_text)
 
 
 def said(span: Span) -> str:

@@ -9,25 +9,32 @@ _UNAIDED = {"success": "direct", "failed": "failed", "paused": "paused"}
 def link(outline: Outline) -> None:
     for _, call in outline.calls:
         call.outcome = "" if call.fallback else _UNAIDED[call.status]
-    if any(node.span.fallback for node in outline.top_down):
+    if any(map(_marker, outline.top_down)):
         _follow_markers(outline)
     else:
         _infer_retries(outline)
+
+
+def _marker(node: Node) -> str:
+    """A model call's retry, or another model standing in, is no fallback of a skill."""
+    if node.call:
+        return node.call.fallback
+    return "exhausted" if node.span.fallback == "exhausted" else ""
 
 
 def _follow_markers(outline: Outline) -> None:
     first_attempts = {call.span_id: call for _, call in outline.calls if not call.fallback}
     last_failed: dict[tuple[Node | None, str], Call] = {}
     for node in outline.in_start_order:
-        span, call = node.span, node.call
-        if not span.fallback:
+        span, call, marker = node.span, node.call, _marker(node)
+        if not marker:
             if call and call.status == "failed":
                 last_failed[node.inside, ""] = last_failed[node.inside, call.skill] = call
             continue
-        if span.fallback_of:
-            first = first_attempts.get(span.fallback_of)
+        if named := (call or span).fallback_of:
+            first = first_attempts.get(named)
         else:
-            first = last_failed.get((node.inside, span.name if span.fallback == "retry" else ""))
+            first = last_failed.get((node.inside, span.name if marker == "retry" else ""))
         if first:
             # Some runtimes name the attempt before, not the first.
             first_attempts[span.span_id] = first

@@ -10,6 +10,11 @@ from skillops.telemetry.tree import Tree
 # Runtimes round times, some to whole milliseconds, so spans in sequence may seem to overlap by this much.
 SLACK_US = 2000
 
+_FILLED_FROM_INSIDE = (
+    *("params", "raw_params", "result", "version", "context", "confidence", "candidates", "confirmed"),
+    *("permission", "retryable", "external_ms", "fallback", "fallback_of"),
+)
+
 Identity = tuple[str, str, str, str]
 
 
@@ -48,9 +53,9 @@ class Outline:
             if span.kind != "skill" or span.fallback == "exhausted":
                 continue
             outer = node.inside
-            if outer and outer.call and _same_call(innermost.get(outer, outer.span), span):
+            if outer and outer.call and _same_call(previous := innermost.get(outer, outer.span), span):
                 innermost[outer] = span
-                _fold(outer.call, outer.span, span)
+                _fold(outer.call, outer.span, previous, span)
             else:
                 node.call = _call(span)
         self.top_down = list(self.nodes.values())
@@ -77,18 +82,24 @@ def _filled(own: Identity, other: Identity) -> Identity:
 
 def _same_call(outer: Span, inner: Span) -> bool:
     """An MCP span under a tool span of its name. A server that calls out again starts a new call."""
-    if not inner.role.startswith("mcp") or inner.name != outer.name:
+    if inner.name != outer.name:
         return False
+    if not inner.role.startswith("mcp"):
+        # Two instrumentations of one tool.
+        return inner.call_id == outer.call_id != "" and not inner.fallback
     return not (
         outer.role == "mcp_server" and inner.role == "mcp_client" and inner.parent_span_id == outer.span_id
     )
 
 
-def _fold(call: Call, outer: Span, inner: Span) -> None:
+def _fold(call: Call, outer: Span, previous: Span, inner: Span) -> None:
     """The outermost span is the call. The inner ones know more about a failure, and fill its gaps."""
-    call.params, call.result = call.params or inner.params, call.result or inner.result
-    call.version = call.version or inner.version
-    if outer.status == "success":
+    for name in _FILLED_FROM_INSIDE:
+        if getattr(call, name) in ("", None):
+            setattr(call, name, getattr(inner, name))
+    # A client that sends again starts afresh. A server that finished does not undo its client's timeout.
+    sent_again = inner.role == "mcp_client" and inner.parent_span_id != previous.span_id
+    if outer.status == "success" and (call.status == "success" or sent_again):
         call.status = inner.status
     if inner.status == "failed" and call.status == "failed":
         call.error_message = inner.error_message or call.error_message

@@ -12,6 +12,7 @@ from skillops.telemetry.spans import Span
 # Input tokens, output tokens, stated cost and model calls, counted at or below a span.
 Total = tuple[int, int, float, int]
 NOTHING: Total = (0, 0, 0, 0)
+_USAGE = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens", "cost_usd")
 
 
 def metered(span: Span) -> bool:
@@ -21,11 +22,10 @@ def metered(span: Span) -> bool:
 def attribute(outline: Outline, prices: PriceBook) -> list[Charge]:
     """The trace's model calls, each added to the calls that it was spent on."""
     charges = []
-    for node in _spenders(outline):
-        span, model = node.span, node.span.model
-        chose = node.chose
+    for node, span in _spenders(outline):
+        model, chose = span.model, node.chose
         for wrapper in _wrappers(node):
-            model, chose = model or wrapper.span.model, chose or wrapper.chose
+            model, chose = model or wrapper.span.model, chose + wrapper.chose
         cost = prices.cost(span, model)
         charge = Charge(span.trace_id, span.span_id, span.start_us, 0, False, *node.identity, model)
         charge.input_tokens, charge.output_tokens = span.input_tokens, span.output_tokens
@@ -40,19 +40,25 @@ def attribute(outline: Outline, prices: PriceBook) -> list[Charge]:
     return charges
 
 
-def _spenders(outline: Outline) -> list[Node]:
-    """The spans that stand for one model call each."""
+def _spenders(outline: Outline) -> list[tuple[Node, Span]]:
+    """The spans that stand for one model call each, with all that is known of that call's usage."""
     below: dict[Node, Total] = {}
-    spenders = []
+    spenders: list[tuple[Node, Span]] = []
     for node in reversed(outline.top_down):
         span, total = node.span, below.get(node, NOTHING)
         if metered(span):
             counts = not _repeats(span, total)
-        else:
+            # Depth first and backwards: the only model call below a span is the one found last.
+            if total[3] == 1 and span.kind == "llm" and (not counts or _wraps(node, *spenders[-1])):
+                known = _completed(spenders[-1][1], span)
+                spenders[-1], counts = (spenders[-1][0], known), False
+                total = (known.input_tokens or 0, known.output_tokens or 0, known.cost_usd or 0, 1)
+        elif counts := span.kind == "llm" and not total[3]:
             # A model call without usage counts once too, by whichever of its spans knows the usage.
-            counts = span.kind == "llm" and not total[3] and not any(metered(w.span) for w in _wrappers(node))
+            if wrapper := next((w for w in _wrappers(node) if metered(w.span)), None):
+                counts, wrapper.chose = False, wrapper.chose + node.chose
         if counts:
-            spenders.append(node)
+            spenders.append((node, span))
             total = _plus(total, (span.input_tokens or 0, span.output_tokens or 0, span.cost_usd or 0, 1))
         if node.parent and total[3]:
             below[node.parent] = _plus(below[node.parent], total) if node.parent in below else total
@@ -69,6 +75,17 @@ def _repeats(span: Span, below: Total) -> bool:
     if span.input_tokens is None and span.output_tokens is None:
         return math.isclose(span.cost_usd or 0, below[2], rel_tol=1e-6)
     return span.input_tokens in (None, below[0]) and span.output_tokens in (None, below[1])
+
+
+def _wraps(outer: Node, inner: Node, known: Span) -> bool:
+    """Two spans of one model call agree on every count that both have, though one may lack some."""
+    pairs = ((outer.span.input_tokens, known.input_tokens), (outer.span.output_tokens, known.output_tokens))
+    return known.kind == "llm" and outer in _wrappers(inner) and all(None in p or p[0] == p[1] for p in pairs)
+
+
+def _completed(inner: Span, outer: Span) -> Span:
+    gaps = {name: getattr(outer, name) for name in _USAGE if getattr(inner, name) is None}
+    return msgspec.structs.replace(inner, **gaps)
 
 
 def _wrappers(node: Node) -> list[Node]:

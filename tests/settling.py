@@ -1,0 +1,43 @@
+"""Traces for the pure settling function, written briefly. Times are in milliseconds."""
+
+import json
+
+from ingest.settle import Rules, settle
+from skillops.telemetry.settled import Settled
+from skillops.telemetry.spans import Span
+
+START_US = 1_790_000_000_000_000
+
+
+def span(span_id, parent="", *, at=0, ms=10, kind="other", **fields):
+    return Span("t", span_id, START_US + at * 1000, parent, ms, kind, **fields)
+
+
+def call(span_id, parent="", skill="weather", **fields):
+    return span(span_id, parent, kind="skill", name=skill, **fields)
+
+
+def failure(*arguments, **fields):
+    return call(*arguments, status="failed", **fields)
+
+
+def llm(span_id, parent="", tokens=None, *, asks=(), **fields):
+    """`asks` holds skills, or (call id, skill) pairs."""
+    if asks:
+        pairs = [("", ask) if isinstance(ask, str) else ask for ask in asks]
+        fields |= {"requested": json.dumps(pairs), "next_action": "call_skill", "next_skill": pairs[0][1]}
+    return span(span_id, parent, **{"kind": "llm", "input_tokens": tokens, **fields})
+
+
+def rows(spans):
+    into = Settled()
+    settle(spans, Rules(), into)
+    return into
+
+
+def calls(*spans):
+    return {row.span_id: row for row in rows(spans).calls if not row.deleted}
+
+
+def charges(*spans):
+    return {row.span_id: row for row in rows(spans).charges if not row.deleted}
