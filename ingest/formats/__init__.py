@@ -14,6 +14,8 @@ from ingest.formats import (
     strands,
 )
 from ingest.formats.draft import Draft
+from ingest.values import MAX_TOKENS
+from skillops.telemetry.spans import Span
 
 # A mapping runs when its key is present. A span may speak several dialects, and the first mapping to
 # fill a field keeps it, so the particular ones come before the GenAI conventions that they bend.
@@ -35,3 +37,12 @@ def apply(draft: Draft) -> None:
         if key in draft.attributes:
             read(draft)
     identity.read(draft)
+    if draft.span.cached_input_tokens or draft.span.cache_write_tokens:
+        _include_cache(draft.span)
+
+
+def _include_cache(span: Span) -> None:
+    """Anthropic counts the cache apart from the input. A count smaller than its cache was passed on so."""
+    cache = (span.cached_input_tokens or 0) + (span.cache_write_tokens or 0)
+    if span.input_tokens is not None and span.input_tokens < cache:
+        span.input_tokens = min(span.input_tokens + cache, MAX_TOKENS)

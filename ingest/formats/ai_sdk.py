@@ -17,8 +17,9 @@ def read(draft: Draft) -> None:
     elif operation.endswith((".doGenerate", ".doStream", ".doEmbed")):
         draft.declare("llm", "ai-sdk")
         draft.span.role = "embedding" if operation.endswith(".doEmbed") else ""
+        draft.take_label("model", "gen_ai.response.model", "ai.response.model")
         genai.read_model_call(draft)
-        draft.take_label("model", "ai.response.model", "ai.model.id")
+        draft.take_label("model", "ai.model.id")
         draft.take_count("input_tokens", "ai.usage.inputTokens", "ai.usage.promptTokens", "ai.usage.tokens")
         draft.take_count("output_tokens", "ai.usage.outputTokens", "ai.usage.completionTokens")
         details = "ai.usage.inputTokenDetails"

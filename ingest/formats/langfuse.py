@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ingest.formats import genai
 from ingest.formats.draft import Draft, dig
 
 KINDS = {"tool": "skill", "generation": "llm", "embedding": "llm", "agent": "agent"}
@@ -25,6 +26,7 @@ def read(draft: Draft) -> None:
         draft.span.role = "embedding" if declared == "embedding" else ""
         draft.take_label("model", "langfuse.observation.model.name")
         _read_usage(draft, draft.parsed("langfuse.observation.usage_details"))
+        genai.read_model_call(draft)
 
 
 def _arguments(given: Any) -> Any:

@@ -1,7 +1,7 @@
 """The MCP conventions. One call is a client span and a server span, which settling folds together."""
 
-from ingest.formats import genai
-from ingest.formats.draft import Draft
+from ingest.formats import genai, messages
+from ingest.formats.draft import Draft, dig
 from ingest.otlp.wire import SERVER
 
 
@@ -14,6 +14,8 @@ def read(draft: Draft) -> None:
     draft.take_label("name", "gen_ai.tool.name")
     span.name = span.name or draft.otel.name.strip().rpartition(" ")[2][:256]
     genai.read_tool(draft)
+    if dig(draft.result, "isError") is True:
+        draft.fail(messages.text_of(draft.result))
     code = str(
         draft.attributes.get("rpc.response.status_code") or draft.attributes.get("rpc.status_code") or ""
     )

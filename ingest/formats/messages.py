@@ -1,19 +1,22 @@
 """Chat messages in the shapes of the GenAI conventions, OpenAI, Anthropic, Bedrock, LangChain and the AI SDK."""
 
 import re
+from decimal import Decimal
 from typing import Any
 
 from ingest.values import MAX_LABEL
 
 USER = ("user", "human")
 TEXT_PARTS = (None, "text", "input_text", "output_text")
+# A message of nothing but an order number parses as JSON, and is still text.
+PLAIN = (str, int, Decimal)
 CALL_PARTS = ("tool_call", "tool-call", "tool_use", "function_call", "function")
 
 
 def last_request(prompt: Any) -> str:
     """The latest thing the user said. Tool results also travel under the user's role, but have no text."""
-    if isinstance(prompt, str):
-        return prompt
+    if isinstance(prompt, PLAIN):
+        return str(prompt)
     for message in reversed(_messages(prompt)):
         if (message.get("role") or message.get("type")) in USER and (text := text_of(message)):
             return text
@@ -22,8 +25,8 @@ def last_request(prompt: Any) -> str:
 
 def reply(answer: Any) -> tuple[str, list[tuple[str, str]]]:
     """The last thing the model said, and the (call id, tool) pairs it asked for."""
-    if isinstance(answer, str):
-        return answer.strip(), []
+    if isinstance(answer, PLAIN):
+        return str(answer).strip(), []
     text, requested = "", []
     for message in _messages(answer):
         if message.get("role") in (None, "assistant", "model"):

@@ -9,7 +9,7 @@ from typing import Any
 from ingest import formats, jsontext, values
 from ingest.fields import GROUPS, Fields, read_envelope
 from ingest.formats.draft import Draft
-from ingest.otlp.wire import ERROR, Group, OtelSpan
+from ingest.otlp.wire import ERROR, KINDS, UNSET, Group, OtelSpan
 from skillops.errors import Refused
 from skillops.telemetry.spans import Span
 from skillops.telemetry.times import now_us
@@ -46,7 +46,7 @@ def convert(groups: Iterable[Group], zone: tzinfo) -> Converted:
                 span = _span(otel, fields, now, defaults, converted)
             except Refused as error:
                 converted.rejected += 1
-                converted.note(otel, f"{error.field or 'a value'} {error}")
+                converted.note(otel, otel.fault or f"{error.field or 'a value'} {error}")
             else:
                 span.resource, span.environment = resource, span.environment or environment
                 converted.spans.append(span)
@@ -59,6 +59,8 @@ def _environment(resource: dict[str, Any]) -> str:
 
 
 def _span(otel: OtelSpan, fields: Fields, now: int, defaults: dict[str, Any], converted: Converted) -> Span:
+    if otel.fault:
+        raise Refused(otel.fault)
     if not _IDS.fullmatch(f"{otel.trace_id}/{otel.span_id}"):
         raise Refused("must be 32 and 16 hex digits, and not all zeros", field="trace and span ids")
     span = Span(otel.trace_id, otel.span_id, otel.start_ns // 1000, kind="other", source="otel")
@@ -71,7 +73,12 @@ def _span(otel: OtelSpan, fields: Fields, now: int, defaults: dict[str, Any], co
     draft = Draft(otel, span, fields.clean)
     formats.apply(draft)
     span.name = span.name or otel.name[: values.MAX_LABEL] or "unnamed"
-    if otel.status_code == ERROR or span.status == "failed" or otel.attributes.get("error.type"):
+    if (
+        otel.status_code == ERROR
+        or span.status == "failed"
+        or otel.attributes.get("error.type")
+        or (otel.events and span.kind == "skill" and _ended_by_exception(otel, span))
+    ):
         _read_failure(draft)
     if span.kind == "skill":
         read_envelope(span, draft.result, fields.clean, decides_status=span.status == "success")
@@ -82,6 +89,8 @@ def _span(otel: OtelSpan, fields: Fields, now: int, defaults: dict[str, Any], co
             converted.note(otel, f"stored without {warning}")
     if span.name != otel.name:
         attributes["otel.name"] = otel.name
+    if otel.kind in KINDS:
+        attributes["otel.kind"] = KINDS[otel.kind]
     if otel.events:
         attributes["otel.events"] = otel.events
     if otel.links:
@@ -94,22 +103,36 @@ def _span(otel: OtelSpan, fields: Fields, now: int, defaults: dict[str, Any], co
     return span
 
 
+def _ended_by_exception(otel: OtelSpan, span: Span) -> bool:
+    """Whether a tool that has no error status raised. One that went on to a result caught its exception."""
+    exception = otel.event("exception")
+    if not exception:
+        return False
+    return (otel.status_code == UNSET and not span.result) or _is_interrupt(
+        str(exception.get("exception.message") or ""), str(exception.get("exception.type") or "")
+    )
+
+
+def _is_interrupt(message: str, *types: str) -> bool:
+    found = _INTERRUPT.match(message)
+    return any(map(_INTERRUPT.match, types)) or bool(found and message[found.end() : found.end() + 1] in "(:")
+
+
 def _read_failure(draft: Draft) -> None:
     otel, span = draft.otel, draft.span
     exception = otel.event("exception")
     error_type = str(exception.get("exception.type") or "")
     named_type = str(otel.attributes.get("error.type") or "")
     message = str(exception.get("exception.message") or "") or otel.status_message or span.error_message
-    if any(_INTERRUPT.match(clue) for clue in (error_type, named_type)) or (
-        (found := _INTERRUPT.match(message)) and message[found.end() : found.end() + 1] in ("(", ":", "")
-    ):
+    before, _, traceback = message.partition(_TRACEBACK)
+    message = before.strip() or traceback.strip().rpartition("\n")[2]
+    if _is_interrupt(message, error_type, named_type):
         span.status, span.error_message = "paused", ""
         return
     span.status = "failed"
     vague = named_type in ("", "tool_error", "_OTHER")
     span.error_code = (span.error_code or (error_type if vague else "") or named_type)[: values.MAX_LABEL]
-    before, _, traceback = message.partition(_TRACEBACK)
-    span.error_message = draft.clean.text(before.strip() or traceback.strip().rpartition("\n")[2])
+    span.error_message = draft.clean.text(message)
 
 
 def _read_own_fields(
@@ -117,7 +140,9 @@ def _read_own_fields(
 ) -> list[str]:
     """Apply `skillops.FIELD` attributes. One that is unusable stays an attribute, and is reported."""
     warnings = []
-    for key, value in (defaults | {k: v for k, v in attributes.items() if k.startswith(PREFIX)}).items():
+    given = defaults | {key: value for key, value in attributes.items() if key.startswith(PREFIX)}
+    # `skill` goes last, since what it means depends on the kind.
+    for key, value in sorted(given.items(), key=lambda item: item[0] == f"{PREFIX}skill"):
         name = key.removeprefix(PREFIX)
         name = next(
             (f"{group}.{name}" for group in ("caller", "usage") if f"{group}.{name}" in fields.table), name
@@ -125,17 +150,25 @@ def _read_own_fields(
         unknown: dict[str, Any] = {}
         try:
             if name == "skill":
-                span.name = values.label(value) or span.name
-                span.kind = span.kind if f"{PREFIX}kind" in attributes else "skill"
+                _name_skill(span, values.label(value).strip(), kind_given=f"{PREFIX}kind" in given)
             elif name not in ("trace_id", "span_id", "start_time"):
                 fields.set(span, name, jsontext.structured(value) if name in GROUPS else value, unknown)
                 if unknown:
                     continue
-                if name == "result" and f"{PREFIX}status" not in attributes:
-                    read_envelope(span, jsontext.structured(value), fields.clean, decides_status=True)
+                if name == "result" and f"{PREFIX}status" not in given:
+                    decides = span.status == "success"
+                    read_envelope(span, jsontext.structured(value), fields.clean, decides_status=decides)
             else:
                 continue
             attributes.pop(key, None)
         except Refused as error:
             warnings.append(f"{key}, which {error}")
     return warnings
+
+
+def _name_skill(span: Span, skill: str, *, kind_given: bool) -> None:
+    """As in an event: the skill that a span ran or, on a model call or routing decision, the one it chose."""
+    if span.kind == "llm" or (kind_given and span.kind != "skill"):
+        span.next_skill = skill or span.next_skill
+    elif skill:
+        span.kind, span.name = "skill", skill

@@ -7,14 +7,19 @@ from typing import Any
 import msgspec
 
 from ingest import jsontext
-from ingest.otlp.wire import Event, Group, OtelSpan, scope_attributes
+from ingest.otlp.wire import KINDS, Event, Group, OtelSpan, scope_attributes
 from skillops.errors import Refused
+from skillops.telemetry.ids import canonical
 
 CONTENT_TYPE = "application/json"
 
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
 # The specification asks for numbers, but files written by protobuf's own printer have names.
-_ENUMS = {"STATUS_CODE_OK": 1, "STATUS_CODE_ERROR": 2, "SPAN_KIND_SERVER": 2, "SPAN_KIND_CLIENT": 3}
+_ENUMS = {"STATUS_CODE_OK": 1, "STATUS_CODE_ERROR": 2} | {
+    f"SPAN_KIND_{name.upper()}": number for number, name in KINDS.items()
+}
+# A level of a structured value takes up to four of JSON, and the parser cuts off what is past 600.
+MAX_DEPTH = 100
 
 
 def groups(body: bytes) -> Iterator[Group]:
@@ -31,7 +36,9 @@ def groups(body: bytes) -> Iterator[Group]:
         for scope_spans in _objects(resource_spans, "scopeSpans"):
             scope = _object(scope_spans, "scope")
             described = scope_attributes(_text(scope, "name"), _text(scope, "version"), _attributes(scope))
-            yield Group(resource | described, [_span(span) for span in _objects(scope_spans, "spans")])
+            yield Group(
+                resource | described, [_span_or_fault(span) for span in _objects(scope_spans, "spans")]
+            )
 
 
 def success(rejected: int, message: str) -> bytes:
@@ -43,12 +50,23 @@ def failure(code: int, message: str) -> bytes:
     return msgspec.json.encode({"code": code, "message": message})
 
 
+def _span_or_fault(span: dict[str, Any]) -> OtelSpan:
+    """Exporters never resend after a 400, so one malformed span must not sink its batch."""
+    try:
+        return _span(span)
+    except Refused as error:
+        span_id, name = (
+            value if isinstance(value := span.get(key), str) else "" for key in ("spanId", "name")
+        )
+        return OtelSpan("", span_id, "", name, 0, 0, 0, 0, "", {}, [], [], "", fault=str(error))
+
+
 def _span(span: dict[str, Any]) -> OtelSpan:
     status = _object(span, "status")
     return OtelSpan(
-        _text(span, "traceId").lower(),
-        _text(span, "spanId").lower(),
-        _text(span, "parentSpanId").lower(),
+        canonical(_text(span, "traceId")),
+        canonical(_text(span, "spanId")),
+        canonical(_text(span, "parentSpanId")),
         _text(span, "name"),
         _enum(span, "kind"),
         _integer(span, "startTimeUnixNano"),
@@ -68,20 +86,22 @@ def _span(span: dict[str, Any]) -> OtelSpan:
     )
 
 
-def _attributes(owner: dict[str, Any], key: str = "attributes") -> dict[str, Any]:
-    return {_text(pair, "key"): _value(_object(pair, "value")) for pair in _objects(owner, key)}
+def _attributes(owner: dict[str, Any], key: str = "attributes", depth: int = 0) -> dict[str, Any]:
+    return {_text(pair, "key"): _value(_object(pair, "value"), depth) for pair in _objects(owner, key)}
 
 
-def _value(value: dict[str, Any]) -> Any:
+def _value(value: dict[str, Any], depth: int) -> Any:
+    if depth > MAX_DEPTH:
+        raise Refused(f"a structured attribute is nested more than {MAX_DEPTH} deep")
     if "stringValue" in value:
         return value["stringValue"]
     if "intValue" in value:
         number = value["intValue"]
         return int(number) if isinstance(number, str) and _INTEGER.fullmatch(number) else number
     if "arrayValue" in value:
-        return [_value(item) for item in _objects(_object(value, "arrayValue"), "values")]
+        return [_value(item, depth + 1) for item in _objects(_object(value, "arrayValue"), "values")]
     if "kvlistValue" in value:
-        return _attributes(_object(value, "kvlistValue"), "values")
+        return _attributes(_object(value, "kvlistValue"), "values", depth + 1)
     return next((value[key] for key in ("doubleValue", "boolValue", "bytesValue") if key in value), None)
 
 

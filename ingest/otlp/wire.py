@@ -4,8 +4,9 @@ from typing import Any
 
 import msgspec
 
+KINDS = {2: "server", 3: "client", 4: "producer", 5: "consumer"}  # the rest are internal
 SERVER = 2
-ERROR = 2
+UNSET, ERROR = 0, 2
 
 
 class Event(msgspec.Struct, gc=False):
@@ -28,6 +29,7 @@ class OtelSpan(msgspec.Struct, gc=False):
     events: list[Event]
     links: list[dict[str, Any]]
     trace_state: str
+    fault: str = ""  # why the span could not be read; then only its id and name are set
 
     def event(self, name: str) -> dict[str, Any]:
         """The attributes of the last event of this name."""
