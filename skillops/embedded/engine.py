@@ -41,7 +41,10 @@ USERS = """<clickhouse>
 </clickhouse>
 """
 
-SERVE_FOREVER = "SYSTEM START LISTEN TCP; SELECT count() FROM system.numbers WHERE sleepEachRow(1) SETTINGS max_block_size=1"
+SERVE_FOREVER = """
+SYSTEM START LISTEN TCP;
+SELECT count() FROM system.numbers WHERE sleepEachRow(1) SETTINGS max_block_size=1
+"""
 
 
 def configure(folder: Path, *, memory_bytes: int) -> str:
@@ -65,5 +68,6 @@ def run(folder: str) -> None:
     # chdb's public connections cannot listen; this private entry point runs clickhouse-local, which can.
     # The output format must not be Null, which would empty every client's results.
     # The path must be absolute, or syncing a part's folder looks in the wrong place.
-    result = chdb._chdb.query(SERVE_FOREVER, "CSV", path=str(Path("data").resolve()))
+    path = str(Path("data").resolve())
+    result = chdb._chdb.query(SERVE_FOREVER, "CSV", path=path)  # type: ignore[attr-defined]
     raise SystemExit(f"ClickHouse stopped: {result.error_message()}")

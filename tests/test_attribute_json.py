@@ -1,0 +1,32 @@
+"""The fast parser for OpenTelemetry attributes gives what the general one gives."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ingest import jsontext
+from ingest.formats.draft import _parsed
+
+PIECES = [*'[]{}:," \n-019.eE', "null", "NaN", "天", "\\u4e2d", "\\ud83d", "\\ude00", '"a":', "9" * 30]
+ODD = [
+    "",
+    "-0",
+    "1.10",
+    "1e400",
+    "1e" + "9" * 30,
+    "9" * 5000,
+    "[" * 5000 + "]" * 5000,
+    '{"a":1,"a":2}',
+    7,
+    None,
+]
+
+
+@pytest.mark.parametrize("value", ODD, ids=lambda value: str(value)[:14])
+def test_odd_values(value):
+    assert jsontext.dumps(_parsed(value)) == jsontext.dumps(jsontext.parsed(value))
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join), st.sampled_from(["%s", '"%s"', "[%s]"]))
+def test_any_text(text, frame):
+    assert repr(_parsed(frame % text)) == repr(jsontext.parsed(frame % text))
