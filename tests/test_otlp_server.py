@@ -38,7 +38,8 @@ with step("invoke_agent", conversation__id="c7") as root:
     for call_id in ("c1", "c2"):
         chat(type="tool_call", id=call_id, name="order")
         try:
-            with step("execute_tool", tool__name="order", tool__call__id=call_id, tool__call__arguments='{"id": 1}') as call:
+            with step("execute_tool", tool__name="order", tool__call__id=call_id) as call:
+                call.set_attribute("gen_ai.tool.call.arguments", '{"id": 1}')
                 if call_id == "c1":
                     raise TimeoutError("no answer")
                 call.set_attribute("gen_ai.tool.call.result", "shipped")

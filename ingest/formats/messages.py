@@ -1,4 +1,4 @@
-"""Chat messages in the shapes of the GenAI conventions, OpenAI, Anthropic, Bedrock, LangChain and the AI SDK."""
+"""Chat messages as OpenTelemetry, OpenAI, Anthropic, Bedrock, LangChain and the AI SDK shape them."""
 
 import re
 from decimal import Decimal

@@ -53,9 +53,10 @@ def _spenders(outline: Outline) -> list[tuple[Node, Span]]:
                 known = _completed(spenders[-1][1], span)
                 spenders[-1], counts = (spenders[-1][0], known), False
                 total = (known.input_tokens or 0, known.output_tokens or 0, known.cost_usd or 0, 1)
-        elif counts := span.kind == "llm" and not total[3]:
+        else:
             # A model call without usage counts once too, by whichever of its spans knows the usage.
-            if wrapper := next((w for w in _wrappers(node) if metered(w.span)), None):
+            counts = span.kind == "llm" and not total[3]
+            if counts and (wrapper := next((w for w in _wrappers(node) if metered(w.span)), None)):
                 counts, wrapper.chose = False, wrapper.chose + node.chose
         if counts:
             spenders.append((node, span))
