@@ -26,7 +26,8 @@ def groups(body: bytes) -> Iterator[Group]:
         for scope_spans in resource_spans.scope_spans:
             scope = scope_spans.scope
             described = scope_attributes(scope.name, scope.version, _attributes(scope.attributes))
-            yield Group(resource | described, [_span(span) for span in scope_spans.spans])
+            # Lazily, so that each span is converted while it is still in the processor's cache.
+            yield Group(resource | described, map(_span, scope_spans.spans))
 
 
 def success(rejected: int, message: str) -> bytes:

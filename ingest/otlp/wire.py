@@ -1,5 +1,6 @@
 """An OpenTelemetry span, as either encoding yields it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -40,7 +41,7 @@ class Group(msgspec.Struct):
     """The spans of one instrumentation in one process."""
 
     resource: dict[str, Any]
-    spans: list[OtelSpan]
+    spans: Iterable[OtelSpan]
 
 
 def scope_attributes(name: str, version: str, attributes: dict[str, Any]) -> dict[str, Any]:
