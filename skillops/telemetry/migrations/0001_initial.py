@@ -5,43 +5,86 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     initial = True
 
     dependencies = [
-        ('accounts', '0001_initial'),
+        ("accounts", "0001_initial"),
     ]
 
     operations = [
         migrations.CreateModel(
-            name='ErrorRule',
+            name="ErrorRule",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('pattern', models.CharField(max_length=200)),
-                ('error_class', models.CharField(choices=[('param', 'Parameter'), ('permission', 'Permission'), ('business', 'Business'), ('system', 'System')], max_length=16)),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='error_rules', to='accounts.project')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("pattern", models.CharField(max_length=200)),
+                (
+                    "error_class",
+                    models.CharField(
+                        choices=[
+                            ("param", "Parameter"),
+                            ("permission", "Permission"),
+                            ("business", "Business"),
+                            ("system", "System"),
+                        ],
+                        max_length=16,
+                    ),
+                ),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="error_rules",
+                        to="accounts.project",
+                    ),
+                ),
             ],
             options={
-                'ordering': ['id'],
-                'constraints': [models.UniqueConstraint(fields=('project', 'pattern'), name='one_class_per_pattern')],
+                "ordering": ["id"],
+                "constraints": [
+                    models.UniqueConstraint(fields=("project", "pattern"), name="one_class_per_pattern")
+                ],
             },
         ),
         migrations.CreateModel(
-            name='Price',
+            name="Price",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('model', models.CharField(max_length=256)),
-                ('currency', models.CharField(choices=[('USD', 'US dollars'), ('CNY', 'Yuan')], default='USD', max_length=3)),
-                ('units_per_dollar', models.FloatField(default=1)),
-                ('input', models.FloatField()),
-                ('output', models.FloatField()),
-                ('cached_input', models.FloatField(null=True)),
-                ('updated_at', models.DateTimeField(auto_now=True)),
-                ('project', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='prices', to='accounts.project')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("model", models.CharField(max_length=256)),
+                (
+                    "currency",
+                    models.CharField(
+                        choices=[("USD", "US dollars"), ("CNY", "Yuan")], default="USD", max_length=3
+                    ),
+                ),
+                ("units_per_dollar", models.FloatField(default=1)),
+                ("input", models.FloatField()),
+                ("output", models.FloatField()),
+                ("cached_input", models.FloatField(null=True)),
+                ("updated_at", models.DateTimeField(auto_now=True)),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="prices",
+                        to="accounts.project",
+                    ),
+                ),
             ],
             options={
-                'ordering': ['model'],
-                'constraints': [models.UniqueConstraint(fields=('project', 'model'), name='one_price_per_model')],
+                "ordering": ["model"],
+                "constraints": [
+                    models.UniqueConstraint(fields=("project", "model"), name="one_price_per_model")
+                ],
             },
         ),
     ]
