@@ -8,4 +8,4 @@ SHOWN = 200
 
 @page("settings")
 def backlog(visit: Visit) -> HttpResponse:
-    return visit.render("queue", parked=queue.get().parked(visit.project.id)[:SHOWN])
+    return visit.render("settings/queue", parked=queue.get().parked(visit.project.id)[:SHOWN])
