@@ -3,6 +3,7 @@
 from urllib.parse import quote, urlencode
 
 from django.conf import settings
+from django.http import HttpRequest
 
 from skillops.accounts.models import Project
 
@@ -14,6 +15,11 @@ def base_url() -> str:
         return settings.PUBLIC_URL
     record = settings.DATA_DIR / LAST_SERVED
     return record.read_text() if record.exists() else f"http://{settings.BIND}"
+
+
+def reached_at(request: HttpRequest) -> str:
+    """For what a visitor copies: the address that works for them, where no public one is set."""
+    return settings.PUBLIC_URL or f"{request.scheme}://{request.get_host()}"
 
 
 def record(url: str) -> None:

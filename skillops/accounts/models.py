@@ -1,7 +1,9 @@
+from typing import Any, NoReturn
 from zoneinfo import ZoneInfo
 
 from django.contrib.auth.models import AbstractUser
-from django.db import models
+from django.core.serializers.json import DjangoJSONEncoder
+from django.db import IntegrityError, models
 from django.utils.translation import gettext_lazy as _
 
 
@@ -15,6 +17,13 @@ class Role(models.TextChoices):
 
 class User(AbstractUser):
     """A person or a machine. A superuser is an admin of every project."""
+
+    # A machine has no password and no role but runtime, so admins may hold its tokens.
+    is_machine = models.BooleanField(default=False, db_default=False)
+
+    @property
+    def subject(self) -> str:
+        return f"user:{self.username}"
 
 
 class Project(models.Model):
@@ -34,6 +43,10 @@ class Project(models.Model):
     @property
     def zone(self) -> ZoneInfo:
         return ZoneInfo(self.time_zone)
+
+    @property
+    def subject(self) -> str:
+        return f"project:{self.slug}"
 
 
 class Membership(models.Model):
@@ -59,6 +72,8 @@ class Token(models.Model):
     digest = models.CharField(max_length=64, unique=True)
     created_at = models.DateTimeField(auto_now_add=True)
     last_used_at = models.DateTimeField(null=True)
+    # Null when the command line or the server itself made it.
+    issued_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     revoked_at = models.DateTimeField(null=True)
 
     class Meta:
@@ -66,3 +81,68 @@ class Token(models.Model):
 
     def __str__(self) -> str:
         return self.prefix
+
+    @property
+    def subject(self) -> str:
+        return f"token:{self.prefix}"
+
+
+class Invitation(models.Model):
+    """Only a digest of the link's key is kept."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="invitations")
+    role = models.CharField(max_length=16, choices=Role)
+    note = models.CharField(max_length=100, blank=True)
+    digest = models.CharField(max_length=64, unique=True)
+    invited_by = models.ForeignKey(User, models.CASCADE, related_name="invitations")
+    created_at = models.DateTimeField(auto_now_add=True)
+    expires_at = models.DateTimeField()
+    closed_at = models.DateTimeField(null=True)  # accepted or revoked
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return self.subject
+
+    @property
+    def subject(self) -> str:
+        return f"invitation:{self.pk}"
+
+
+def _refuse_change(*args: Any, **kwargs: Any) -> NoReturn:
+    raise IntegrityError("the audit log is append-only")
+
+
+class AppendOnly(models.QuerySet["AuditEntry"]):
+    def update(self, **kwargs: Any) -> NoReturn:
+        _refuse_change()
+
+    def delete(self) -> NoReturn:
+        _refuse_change()
+
+
+class AuditEntry(models.Model):
+    """Written by `audit.record`. Triggers guard it too; a migration that rebuilds the table must restore them."""
+
+    project = models.ForeignKey(Project, models.PROTECT, related_name="audit_entries")
+    at = models.DateTimeField(auto_now_add=True)
+    actor = models.CharField(max_length=150)
+    user = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    action = models.CharField(max_length=64)
+    subject = models.TextField()
+    reason = models.TextField(blank=True)
+    details = models.JSONField(default=dict, encoder=DjangoJSONEncoder)
+
+    objects = AppendOnly.as_manager()
+
+    def __str__(self) -> str:
+        return f"{self.actor} {self.action} {self.subject}"
+
+    def save(self, **options: Any) -> None:  # type: ignore[override]
+        if not self._state.adding:
+            _refuse_change()
+        super().save(**options | {"force_insert": True})
+
+    def delete(self, *args: Any, **kwargs: Any) -> NoReturn:
+        _refuse_change()

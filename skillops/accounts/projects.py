@@ -1,31 +1,113 @@
+from functools import cache
+from zoneinfo import available_timezones
+
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils.text import slugify
 from django.utils.translation import gettext as _
 
+from skillops.accounts import audit
 from skillops.accounts.models import Project, Role, User
-from skillops.errors import Missing, Refused
+from skillops.accounts.roles import Actor, Right
+from skillops.errors import Conflict, Forbidden, Missing, Refused
 
 DEFAULT = "default"
 
 
 @transaction.atomic
-def get_or_create(name: str, *, time_zone: str = "UTC") -> Project:
-    name = name.strip()
-    if not 0 < len(name) <= 100 or not name.isprintable():
-        raise Refused(_("A project's name is 1 to 100 printable characters."), field="name")
-    if existing := Project.objects.filter(name=name).first():
-        return existing
+def get_or_create(name: str, *, time_zone: str = "UTC", by: audit.By = audit.SERVER) -> Project:
+    return _find(_valid_name(name)) or create(name=name, time_zone=time_zone, by=by)
+
+
+@transaction.atomic
+def create(*, name: str, time_zone: str = "UTC", by: audit.By) -> Project:
+    name = _free_name(name)
     stem = slugify(name, allow_unicode=True)[:100] or "project"
     slug, suffix = stem, 1
     while Project.objects.filter(slug=slug).exists():
         suffix += 1
         slug = f"{stem}-{suffix}"
-    return Project.objects.create(name=name, slug=slug, time_zone=time_zone)
+    project = Project.objects.create(name=name, slug=slug, time_zone=_valid_zone(time_zone))
+    details = {"name": name, "time_zone": project.time_zone}
+    audit.record(project=project, by=by, action="project.created", subject=project.subject, details=details)
+    return project
+
+
+def create_as(*, actor: Actor, name: str, time_zone: str = "UTC") -> Project:
+    """Projects share one disk and one list of names, so only the server's admins add them."""
+    actor.require(Right.ADMINISTER)
+    if not actor.user.is_superuser:
+        raise Forbidden(_("Only an admin of the whole server may create a project."))
+    return create(name=name, time_zone=time_zone, by=actor.user)
+
+
+@transaction.atomic
+def update(
+    *, project: Project, name: str | None = None, time_zone: str | None = None, by: audit.By
+) -> Project:
+    """The slug stays, so that links keep working."""
+    project = lock(project)
+    wanted = {
+        "name": project.name if name is None or name.strip() == project.name else _free_name(name),
+        "time_zone": project.time_zone if time_zone is None else _valid_zone(time_zone),
+    }
+    changes = {
+        field: audit.change(getattr(project, field), value)
+        for field, value in wanted.items()
+        if value != getattr(project, field)
+    }
+    if changes:
+        Project.objects.filter(pk=project.pk).update(**wanted)
+        audit.record(
+            project=project, by=by, action="project.changed", subject=project.subject, details=changes
+        )
+        project.refresh_from_db()
+    return project
+
+
+def lock(project: Project) -> Project:
+    """The project as it is now. Other changes that lock it wait until this transaction ends."""
+    return Project.objects.select_for_update(no_key=True).get(pk=project.pk)
+
+
+def _valid_name(name: str) -> str:
+    name = name.strip()
+    # Chinese input methods type U+3000 for a space, which Python does not call printable.
+    if not 0 < len(name) <= 100 or not name.replace("\u3000", " ").isprintable():
+        raise Refused(_("A project's name is 1 to 100 printable characters."), field="name")
+    return name
+
+
+def _free_name(name: str) -> str:
+    name = _valid_name(name)
+    if Project.objects.filter(name=name).exists():
+        raise Conflict(_("There is a project named %s already.") % name, field="name")
+    return name
+
+
+@cache
+def time_zones() -> dict[str, str]:
+    """The IANA names, by their lower case."""
+    return {name.lower(): name for name in sorted(available_timezones() - {"localtime", "Factory"})}
+
+
+def _valid_zone(name: str) -> str:
+    if zone := time_zones().get(name.strip().lower().replace(" ", "_")):
+        return zone
+    raise Refused(
+        _("%r is not a time zone. Give a name such as Asia/Shanghai or UTC.") % name[:100], field="time_zone"
+    )
+
+
+def _find(name: str) -> Project | None:
+    project = Project.objects.filter(name=name).first()
+    if project is None and name == DEFAULT:  # renaming the default project does not call for another
+        return Project.objects.filter(slug=DEFAULT).first()
+    return project
 
 
 def named(name: str) -> Project:
-    if project := Project.objects.filter(name=name).first():
+    if project := _find(name):
         return project
     known = ", ".join(Project.objects.values_list("name", flat=True)) or "none"
     raise Missing(f"there is no project named {name!r} (known: {known})")

@@ -55,4 +55,5 @@ def role_of(user: User, project: Project) -> str | None:
         return None
     if user.is_superuser:
         return Role.ADMIN
-    return Membership.objects.filter(user=user, project=project).values_list("role", flat=True).first()
+    held = Membership.objects.filter(user=user, project=project).values_list("role", flat=True).first()
+    return Role.RUNTIME if held and user.is_machine else held

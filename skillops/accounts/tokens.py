@@ -3,13 +3,15 @@ import secrets
 from contextlib import suppress
 from datetime import timedelta
 
-from django.db import OperationalError
+from django.db import OperationalError, transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from skillops.accounts.models import Project, Token, User
-from skillops.accounts.roles import RIGHTS, Actor, lower, role_of
-from skillops.errors import Missing
+from skillops.accounts import audit
+from skillops.accounts.models import Project, Role, Token, User
+from skillops.accounts.roles import RIGHTS, Actor, Right, lower, role_of
+from skillops.errors import Forbidden, Missing
 
 PREFIX_LENGTH = 12
 USE_RESOLUTION = timedelta(minutes=1)
@@ -20,7 +22,10 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
-def issue(*, project: Project, user: User, role: str, label: str = "") -> tuple[Token, str]:
+@transaction.atomic
+def issue(
+    *, project: Project, user: User, role: str, label: str = "", by: audit.By = audit.SERVER
+) -> tuple[Token, str]:
     """The new token and its secret, which cannot be read again."""
     secret = f"sko_{secrets.token_hex(24)}"
     token = Token.objects.create(
@@ -30,14 +35,58 @@ def issue(*, project: Project, user: User, role: str, label: str = "") -> tuple[
         label=label,
         prefix=secret[:PREFIX_LENGTH],
         digest=digest(secret),
+        issued_by=by if isinstance(by, User) else None,
     )
+    _record(token, by, "token.created")
     return token, secret
 
 
-def revoke(*, project: Project, prefix: str) -> None:
-    live = project.tokens.filter(prefix=prefix[:PREFIX_LENGTH], revoked_at=None)
-    if not live.update(revoked_at=timezone.now()):
+def roles_within(actor: Actor) -> list[str]:
+    """By rights rather than rank: a runtime ranks lowest, yet may send, which a viewer may not."""
+    return [role for role in Role.values if RIGHTS[role] <= RIGHTS[actor.role]]
+
+
+def issue_own(*, actor: Actor, role: str, label: str = "") -> tuple[Token, str]:
+    """The only way in which pages and the API make a token in a person's name."""
+    actor.require(Right.READ)
+    if role not in roles_within(actor):
+        raise Forbidden(
+            _("The %(held)s role may not make a token with the %(role)s role.")
+            % {"held": actor.role, "role": role},
+            field="role",
+        )
+    return issue(project=actor.project, user=actor.user, role=role, label=label, by=actor.user)
+
+
+def visible_to(actor: Actor) -> QuerySet[Token]:
+    """The live tokens that someone may see and revoke: their own, or as an admin everyone's."""
+    live = actor.project.tokens.filter(revoked_at=None).select_related("user")
+    return live if actor.may(Right.ADMINISTER) else live.filter(user=actor.user)
+
+
+def revoke_as(*, actor: Actor, token_id: int) -> None:
+    if not revoke_all(visible_to(actor).filter(id=token_id), by=actor.user):
+        raise Missing(_("There is no such live token, or it is not yours."))
+
+
+def revoke(*, project: Project, prefix: str, by: audit.By = audit.SERVER) -> None:
+    if not revoke_all(project.tokens.filter(prefix=prefix[:PREFIX_LENGTH]), by=by):
         raise Missing(_("This project has no live token that starts with %s.") % prefix[:PREFIX_LENGTH])
+
+
+@transaction.atomic
+def revoke_all(chosen: QuerySet[Token], *, by: audit.By) -> int:
+    live = list(chosen.filter(revoked_at=None).select_for_update(of=["self"]))
+    for token in live:
+        token.revoked_at = timezone.now()
+        token.save(update_fields=["revoked_at"])
+        _record(token, by, "token.revoked")
+    return len(live)
+
+
+def _record(token: Token, by: audit.By, action: str) -> None:
+    details = {"user": token.user.username, "role": token.role, "label": token.label}
+    audit.record(project=token.project, by=by, action=action, subject=token.subject, details=details)
 
 
 def authenticate(secret: str) -> Actor | None:

@@ -13,7 +13,7 @@ from django.conf import settings
 from django.db import connection
 from django.utils import timezone
 
-from skillops.accounts import people, projects, tokens
+from skillops.accounts import audit, people, projects, tokens
 from skillops.accounts.models import Project, Role, User
 from skillops.client import Client
 from skillops.demo import traffic
@@ -56,7 +56,7 @@ def load(url: str) -> Project:
         return project
     if admin := User.objects.filter(is_superuser=True).order_by("id").first():
         people.grant_at_least(user=admin, project=project, role=Role.ADMIN)
-    sender = people.get_or_create(SENDER)
+    sender = people.get_or_create(SENDER, machine=True)
     people.grant_at_least(user=sender, project=project, role=Role.RUNTIME)
     _, secret = tokens.issue(project=project, user=sender, role=Role.RUNTIME, label=TOKEN_LABEL)
     print(f"Loading about {progress.size:,} demo traces…", flush=True)
@@ -67,7 +67,9 @@ def load(url: str) -> Project:
                 time.sleep(0.25)
     finally:
         # This one, and any that an interrupted load left behind.
-        project.tokens.filter(user=sender, label=TOKEN_LABEL).delete()
+        used = project.tokens.filter(user=sender, label=TOKEN_LABEL)
+        tokens.revoke_all(used, by=audit.SERVER)
+        used.delete()
     if status["parked"]:
         raise Refused(f"{status['parked']} of its batches are parked; `skillops parked` says why")
     progress.ready = True

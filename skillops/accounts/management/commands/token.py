@@ -5,6 +5,7 @@ from django.db import transaction
 
 from skillops import storage
 from skillops.accounts import people, projects, tokens
+from skillops.accounts.audit import COMMAND_LINE
 from skillops.accounts.models import Role
 
 
@@ -30,7 +31,7 @@ class Command(BaseCommand):
         if action == "create":
             self.stdout.write(self.create(project, options["user"], options["role"]))
         elif action == "revoke":
-            tokens.revoke(project=projects.named(project), prefix=options["token"])
+            tokens.revoke(project=projects.named(project), prefix=options["token"], by=COMMAND_LINE)
         else:
             for token in projects.named(project).tokens.filter(revoked_at=None).select_related("user"):
                 self.stdout.write(
@@ -39,6 +40,7 @@ class Command(BaseCommand):
 
     @transaction.atomic
     def create(self, project_name: str, user_name: str, role: str) -> str:
-        project, user = projects.get_or_create(project_name), people.get_or_create(user_name)
-        people.grant_at_least(user=user, project=project, role=role)
-        return tokens.issue(project=project, user=user, role=role)[1]
+        project = projects.get_or_create(project_name, by=COMMAND_LINE)
+        user = people.get_or_create(user_name, machine=role == Role.RUNTIME)
+        people.grant_at_least(user=user, project=project, role=role, by=COMMAND_LINE)
+        return tokens.issue(project=project, user=user, role=role, by=COMMAND_LINE)[1]

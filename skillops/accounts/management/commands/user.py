@@ -5,6 +5,7 @@ from django.db import transaction
 
 from skillops import storage
 from skillops.accounts import people, projects
+from skillops.accounts.audit import COMMAND_LINE
 from skillops.accounts.models import Role
 
 
@@ -30,9 +31,11 @@ class Command(BaseCommand):
         if action == "link":
             self.stdout.write(self.link(project, name, role))
         elif action == "role":
-            people.set_role(user=people.named(name), project=projects.named(project), role=role)
+            people.set_role(
+                user=people.named(name), project=projects.named(project), role=role, by=COMMAND_LINE
+            )
         elif action == "remove":
-            people.remove(user=people.named(name), project=projects.named(project))
+            people.remove(user=people.named(name), project=projects.named(project), by=COMMAND_LINE)
         else:
             for user, held in people.members(projects.named(project)):
                 self.stdout.write(f"{held:<8}  {user}{'  (of every project)' * user.is_superuser}")
@@ -40,5 +43,7 @@ class Command(BaseCommand):
     @transaction.atomic
     def link(self, project: str, name: str, role: str) -> str:
         if role:
-            people.grant_at_least(user=people.get_or_create(name), project=projects.named(project), role=role)
-        return people.password_link(people.named(name))
+            people.grant_at_least(
+                user=people.get_or_create(name), project=projects.named(project), role=role, by=COMMAND_LINE
+            )
+        return people.reset_link(people.named(name), by=COMMAND_LINE)

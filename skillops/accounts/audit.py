@@ -1,0 +1,69 @@
+"""The log of who changed what. Entries are only ever added."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.db import connection
+from django.db.models import QuerySet
+
+from skillops.accounts.models import AuditEntry, Project, User
+
+# Actors that are not accounts. No user's name has brackets.
+COMMAND_LINE = "(command line)"
+SERVER = "(server)"
+
+By = User | str
+
+
+def record(
+    *,
+    project: Project,
+    by: By,
+    action: str,
+    subject: str,
+    reason: str = "",
+    details: Mapping[str, Any] | None = None,
+) -> AuditEntry:
+    """`action` is "noun.verb" and `subject` is "kind:name". In `details`, a change is {"from": …, "to": …}."""
+    if not connection.in_atomic_block:
+        raise RuntimeError("an audit entry is written in the transaction of the change that it records")
+    return AuditEntry.objects.create(
+        project=project,
+        actor=str(by),
+        user=by if isinstance(by, User) else None,
+        action=action,
+        subject=subject,
+        reason=reason,
+        details=dict(details or {}),
+    )
+
+
+def change(before: object, after: object) -> dict[str, object]:
+    return {"from": before, "to": after}
+
+
+def search(
+    project: Project,
+    *,
+    subject: str = "",
+    action: str = "",
+    actor: str = "",
+    cursor: int | None = None,
+    limit: int,
+) -> tuple[list[AuditEntry], int | None]:
+    """A page of entries, newest first, and the next page's cursor, which new entries do not shift."""
+    entries = project.audit_entries.order_by("-id")
+    if subject:
+        entries = entries.filter(subject__icontains=subject)
+    if action:
+        entries = entries.filter(action=action)
+    if actor:
+        entries = entries.filter(actor=actor)
+    if cursor is not None:
+        entries = entries.filter(id__lt=cursor)
+    found = list(entries[: limit + 1])
+    return found[:limit], found[limit - 1].id if len(found) > limit else None
+
+
+def values_seen(project: Project, field: str) -> QuerySet[AuditEntry, str]:
+    return project.audit_entries.order_by(field).values_list(field, flat=True).distinct()

@@ -1,0 +1,93 @@
+"""One-time links into a project. A link grants a role; it never names, opens or resets an account."""
+
+import secrets
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from skillops.accounts import audit, people, projects, tokens
+from skillops.accounts.models import Invitation, Project, Role, User
+from skillops.accounts.roles import Actor, Right, role_of
+from skillops.errors import Conflict, Missing
+
+DEFAULT_DAYS = 7
+MAX_DAYS = 30
+
+
+@transaction.atomic
+def create(*, actor: Actor, role: str, note: str = "", days: int = DEFAULT_DAYS) -> tuple[Invitation, str]:
+    """The invitation and its key, which cannot be read again."""
+    actor.require(Right.ADMINISTER)
+    people.require_role_for_people(role)
+    key = secrets.token_hex(24)
+    invitation = Invitation.objects.create(
+        project=actor.project,
+        role=role,
+        note=note,
+        digest=tokens.digest(key),
+        invited_by=actor.user,
+        expires_at=timezone.now() + timedelta(days=days),
+    )
+    _record(invitation, actor.user, "invitation.created", days=days)
+    return invitation, key
+
+
+def _open() -> QuerySet[Invitation]:
+    live = Invitation.objects.filter(closed_at=None, expires_at__gt=timezone.now())
+    return live.select_related("project", "invited_by")
+
+
+def pending(project: Project) -> QuerySet[Invitation]:
+    return _open().filter(project=project)
+
+
+@transaction.atomic
+def revoke(*, actor: Actor, invitation_id: int) -> None:
+    actor.require(Right.ADMINISTER)
+    projects.lock(actor.project)
+    if not (invitation := pending(actor.project).filter(id=invitation_id).first()):
+        raise Missing(_("This project has no such open invitation."))
+    _close(invitation, actor.user, "invitation.revoked")
+
+
+def find(key: str) -> Invitation:
+    invitation = _open().filter(digest=tokens.digest(key)).first()
+    if invitation is None or role_of(invitation.invited_by, invitation.project) != Role.ADMIN:
+        raise Missing(_("This invitation has been used, revoked or has expired. Ask an admin for a new one."))
+    return invitation
+
+
+@transaction.atomic
+def accept(*, key: str, user: User) -> Project:
+    """`user` has signed in, or is a newcomer who is saved only if the invitation holds."""
+    projects.lock(find(key).project)
+    invitation = find(key)  # someone else may have used it while this waited for the lock
+    project = invitation.project
+    if user.pk is None:
+        if User.objects.filter(username__iexact=user.username).exists():
+            raise Conflict(_("The name %s is taken.") % user, field="username")
+        user.save()
+    elif user.is_machine or projects.visible_to(user).contains(project):
+        raise Conflict(_("%s is a member already. The link still works for someone else.") % user)
+    _close(invitation, user, "invitation.accepted", invited_by=invitation.invited_by.username)
+    people.set_role(user=user, project=project, role=invitation.role, by=user)
+    return project
+
+
+def _close(invitation: Invitation, by: User, action: str, **details: object) -> None:
+    invitation.closed_at = timezone.now()
+    invitation.save(update_fields=["closed_at"])
+    _record(invitation, by, action, **details)
+
+
+def _record(invitation: Invitation, by: User, action: str, **details: object) -> None:
+    audit.record(
+        project=invitation.project,
+        by=by,
+        action=action,
+        subject=invitation.subject,
+        details={"role": invitation.role, "note": invitation.note, **details},
+    )

@@ -1,0 +1,69 @@
+"""What a project's admin may do to its members. The command line, which has full control, uses `people`."""
+
+from django.db import transaction
+from django.utils.translation import gettext as _
+
+from skillops.accounts import people, projects, tokens
+from skillops.accounts.models import Role, Token, User
+from skillops.accounts.roles import Actor, Right, role_of
+from skillops.errors import Conflict, Forbidden, Missing, Refused
+
+
+@transaction.atomic
+def change_role(*, actor: Actor, user_id: int, role: str, reason: str = "") -> User:
+    user = _member(actor, user_id)
+    if user.is_machine:
+        raise Refused(
+            _("%s is a machine account, which only ever has the runtime role.") % user, field="role"
+        )
+    people.require_role_for_people(role)
+    if role != Role.ADMIN:
+        _keep_an_admin(actor, user)
+    people.set_role(user=user, project=actor.project, role=role, by=actor.user, reason=reason)
+    return user
+
+
+@transaction.atomic
+def remove(*, actor: Actor, user_id: int, reason: str = "") -> None:
+    user = _member(actor, user_id)
+    _keep_an_admin(actor, user)
+    people.remove(user=user, project=actor.project, by=actor.user, reason=reason)
+
+
+@transaction.atomic
+def issue_machine_token(
+    *, actor: Actor, name: str, role: str = Role.RUNTIME, label: str = ""
+) -> tuple[Token, str]:
+    """A token for a machine account, which is created and added to the project if need be."""
+    actor.require(Right.ADMINISTER)
+    if role != Role.RUNTIME:
+        raise Forbidden(_("A machine's token only ever has the runtime role."), field="role")
+    machine = people.get_or_create(name, machine=True)
+    # In any case of letters, or "Ann" could pass for "ann".
+    if User.objects.filter(username__iexact=machine.username, is_machine=False).exists():
+        raise Forbidden(
+            _("%s is a person's name, and people make their own tokens. Choose another.") % machine,
+            field="machine",
+        )
+    people.grant_at_least(user=machine, project=actor.project, role=role, by=actor.user)
+    return tokens.issue(project=actor.project, user=machine, role=role, label=label, by=actor.user)
+
+
+def _member(actor: Actor, user_id: int) -> User:
+    actor.require(Right.ADMINISTER)
+    projects.lock(actor.project)  # or two admins could demote each other at once
+    for user, _role in people.members(actor.project):
+        if user.id == user_id:
+            people.refuse_superuser(user)
+            return user
+    raise Missing(_("This project has no such member."))
+
+
+def _keep_an_admin(actor: Actor, leaving: User) -> None:
+    if role_of(leaving, actor.project) != Role.ADMIN:
+        return
+    for user, role in people.members(actor.project):
+        unclaimed = user.is_superuser and not user.has_usable_password()
+        if role == Role.ADMIN and user != leaving and user.is_active and not unclaimed:
+            return
+    raise Conflict(_("%s is the last admin. Make someone else an admin first.") % leaving)
