@@ -1,6 +1,6 @@
 from django.urls import path
 
-from dashboards.api import metrics, prices, traces
+from dashboards.api import breakdowns, metrics, prices, traces
 
 # Ids may hold slashes, so they come last in their routes.
 urlpatterns = [
@@ -11,6 +11,11 @@ urlpatterns = [
     path("metrics/skills", metrics.SkillMetrics.as_view()),
     path("metrics/summary", metrics.Summary.as_view()),
     path("metrics/series", metrics.Series.as_view()),
+    path("metrics/versions", breakdowns.Versions.as_view()),
+    path("metrics/latency", breakdowns.Latency.as_view()),
+    path("metrics/errors", breakdowns.ErrorGroups.as_view()),
+    path("metrics/failure-origins", breakdowns.FailureOrigins.as_view()),
+    path("metrics/latest-failures", breakdowns.LatestFailures.as_view()),
     path("metrics/attention", metrics.Attention.as_view()),
     path("traces/<path:trace_id>", traces.TraceDetail.as_view()),
     path("spans/<path:trace_id>", traces.TraceSpans.as_view()),

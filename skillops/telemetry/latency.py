@@ -1,8 +1,10 @@
 """Durations as counts in bins that each grow by 3%. They add up exactly, and a percentile is within 1.5%."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Mapping
 from itertools import accumulate
+from typing import NamedTuple
 
 GROWTH = 1.03
 ZERO_BIN = -1000
@@ -23,3 +25,27 @@ def percentile(histogram: Mapping[int, int], percent: int) -> float | None:
     bins = sorted(histogram)
     reached = list(accumulate(histogram[bin_] for bin_ in bins))
     return middle(bins[bisect_right(reached, percent * (reached[-1] - 1) // 100)])
+
+
+class Band(NamedTuple):
+    """The calls that took more than `above_ms`, up to `up_to_ms`. Those that took no time have 0 for both."""
+
+    above_ms: float
+    up_to_ms: float
+    calls: int
+
+
+def bands(histogram: Mapping[int, int], most: int = 40) -> list[Band]:
+    """Whole bins joined into about `most` bands of equal width on a log scale, so counts stay exact."""
+    instant = [Band(0, 0, histogram[ZERO_BIN])] if histogram.get(ZERO_BIN) else []
+    bins = sorted(histogram.keys() - {ZERO_BIN})
+    if not bins:
+        return instant
+    below, width = bins[0] - 1, (bins[-1] - bins[0]) // most + 1
+    counts: Counter[int] = Counter()
+    for bin_ in bins:
+        counts[(bin_ - bins[0]) // width] += histogram[bin_]
+    return instant + [
+        Band(GROWTH ** (below + place * width), GROWTH ** (below + (place + 1) * width), counts[place])
+        for place in range(max(counts) + 1)
+    ]

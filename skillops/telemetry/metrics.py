@@ -108,6 +108,21 @@ class Stats:
         return ratio(self.fallbacks, self.first_attempts)
 
     @property
+    def paused_first_attempts(self) -> int:
+        return self.first_attempts - self.direct - self.fallbacks - self.unrescued
+
+    @property
+    def direct_rate(self) -> float | None:
+        return ratio(self.direct, self.first_attempts - self.paused_first_attempts)
+
+    @property
+    def served_rate(self) -> float | None:
+        """Requests that succeeded in the end, with or without a fallback."""
+        return ratio(
+            self.direct + self.fallbacks - self.lost, self.first_attempts - self.paused_first_attempts
+        )
+
+    @property
     def handoff_rate(self) -> float | None:
         return ratio(self.handoffs, self.calls)
 
@@ -152,6 +167,11 @@ class Stats:
         return known_cost(
             self.cost + self.routing_cost, self.priced + self.routing_priced, self.unpriced_calls
         )
+
+    @property
+    def cost_per_call_usd(self) -> float | None:
+        known = self.priced + self.routing_priced
+        return ratio(self.cost + self.routing_cost, self.calls) if known else None
 
     @property
     def avg_result_bytes(self) -> float | None:
@@ -205,3 +225,15 @@ def total(scope: Scope) -> Stats:
 
 def by_skill(scope: Scope) -> dict[str, Stats]:
     return {skill: stats for (skill,), stats in grouped(scope, ["skill"]).items()}
+
+
+def by_version(scope: Scope) -> dict[str, Stats]:
+    """The most called first."""
+    ranked = sorted(grouped(scope, ["version"]).items(), key=lambda item: (-item[1].calls, item[0]))
+    return {version: stats for (version,), stats in ranked}
+
+
+def last_hour_us(scope: Scope) -> int | None:
+    """When the last hour with a matching call began, in microseconds."""
+    cells, values = SKILLS.cells(scope, ["calls"])
+    return clickhouse.select(scope.project_id, f"SELECT maxOrNull(at_us) FROM {cells}", values)[0][0]

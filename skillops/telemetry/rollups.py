@@ -49,17 +49,22 @@ class Rollup:
         )
 
     def cells(
-        self, scope: Scope, names: Collection[str], *, by_minute: bool = False
+        self, scope: Scope, names: Collection[str], *, by_minute: bool = False, cuts: Collection[int] = ()
     ) -> tuple[str, dict[str, Any]]:
-        """A subquery, and its values, giving `at_us` and the named columns for exactly the scope."""
+        """A subquery, and its values, giving `at_us` and the named columns for exactly the scope.
+
+        No cell reaches across one of the `cuts`, which are whole minutes.
+        """
         filters = {name: value for name, value in scope.filters.items() if name in self.dimensions}
         dimensions = [name for name in self.dimensions if name in names or name in filters]
         wanted = dimensions + [name for name in self.measures if name in names]
         first, last = -(-scope.start_us // HOUR), scope.end_us // HOUR
         whole_hours = first < last and not by_minute
         ends = [(scope.start_us, first * HOUR), (last * HOUR, scope.end_us)]
+        cut = sorted({at_us // HOUR for at_us in cuts if at_us % HOUR})
+        ends += [(hour * HOUR, (hour + 1) * HOUR) for hour in cut if first <= hour < last]
         ranges = [(a, b) for a, b in (ends if whole_hours else [(scope.start_us, scope.end_us)]) if a < b]
-        step, sql_of = MINUTE if by_minute else HOUR, {**self.dimensions, **self.measures}
+        step, sql_of = MINUTE if by_minute or cut else HOUR, {**self.dimensions, **self.measures}
         parts = []
         if whole_hours:
             parts.append(
@@ -67,6 +72,7 @@ class Rollup:
                 SELECT toInt64(hour) * {HOUR} AS at_us, {", ".join(wanted)}
                 FROM {self.table} FINAL ARRAY JOIN {", ".join(f"cell.{name} AS {name}" for name in wanted)}
                 WHERE project = %(project)s AND hour >= {first} AND hour < {last}
+                    {f"AND hour NOT IN {cut}" if cut else ""}
                     {"".join(f" AND {name} = %({name})s" for name in filters)}
                 """
             )
@@ -148,7 +154,48 @@ SKILLS = Rollup(
     },
 )
 
-ALL = [SKILLS]
+
+def _spending(among: str, cost: str, tokens_in: str, tokens_out: str) -> dict[str, str]:
+    """Sums over model calls, each counted as its share of the `among` calls that it was spent on."""
+    shares = {
+        "cost": f"ifNull({cost}, 0)",
+        "priced": f"{cost} IS NOT NULL",
+        "unpriced": f"{cost} IS NULL",
+        "unmetered": f"{cost} IS NULL AND {tokens_in} IS NULL AND {tokens_out} IS NULL",
+        "input_tokens": f"ifNull({tokens_in}, 0)",
+        "output_tokens": f"ifNull({tokens_out}, 0)",
+    }
+    return {name: f"sum(({sql}) / {among})" for name, sql in shares.items()}
+
+
+_SPENT = "Array(Tuple(String, String, UInt32, Nullable(Float64), Nullable(UInt64), Nullable(UInt64)))"
+
+SKILL_COSTS = Rollup(
+    table="skill_cost_hours",
+    source="calls",
+    dimensions={**FILTERS, "model": "share.1", "purpose": "share.2"},
+    measures=_spending("share.3", "share.4", "share.5", "share.6"),
+    skipped="deleted OR spent = ''",
+    unnest=f"LEFT ARRAY JOIN JSONExtract(spent, '{_SPENT}') AS share",
+)
+
+ANSWERING_COSTS = Rollup(
+    table="answering_cost_hours",
+    source="charges",
+    dimensions={"skill": "''"} | {name: name for name in ("environment", "channel", "model", "purpose")},
+    measures=_spending("1", "cost_usd", "input_tokens", "output_tokens"),
+    skipped="deleted OR purpose != 'answering'",
+)
+
+ERRORS = Rollup(
+    table="error_hours",
+    source="calls",
+    dimensions=FILTERS | {name: name for name in ("error_class", "error_group", "failed_below")},
+    measures={"failed": "count()", "first_us": "min(start_us)", "last_us": "max(start_us)"},
+    skipped="deleted OR status != 'failed'",
+)
+
+ALL = [SKILLS, ERRORS, SKILL_COSTS, ANSWERING_COSTS]
 
 
 def rebuild(project_id: int, hours: Collection[int]) -> None:

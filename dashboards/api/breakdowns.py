@@ -1,0 +1,104 @@
+"""What the skill page shows beyond totals and series. Each route takes `?skill=`, and covers all without it."""
+
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.fields import CharField, FloatField, IntegerField, ListField
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards import scoping
+from dashboards.api.shapes import MetricsSerializer
+from skillops.api.access import ProjectView
+from skillops.api.fields import InstantField, KnownText
+from skillops.api.paging import Paging, listing, page
+from skillops.telemetry import failed_calls, latency, metrics
+
+LATEST = 100
+
+
+def _lists(item: type[serializers.Serializer]) -> Any:
+    return extend_schema(tags=["metrics"], parameters=[*scoping.PARAMETERS, Paging], responses=listing(item))
+
+
+class VersionMetricsSerializer(serializers.Serializer):
+    version = KnownText()
+    metrics = MetricsSerializer()
+
+
+class Versions(ProjectView):
+    @_lists(VersionMetricsSerializer)
+    def get(self, request: Request) -> Response:
+        """Each version's metrics, the most called first."""
+        versions = metrics.by_version(scoping.scope_of(request.query_params, self.project))
+        rows = [{"version": version, "metrics": stats} for version, stats in versions.items()]
+        return page(request, rows, VersionMetricsSerializer)
+
+
+class LatencyBandSerializer(serializers.Serializer):
+    above_ms = FloatField()
+    up_to_ms = FloatField(help_text="Included. Calls that took no time have a band from 0 to 0.")
+    calls = IntegerField()
+
+
+class Latency(ProjectView):
+    @_lists(LatencyBandSerializer)
+    def get(self, request: Request) -> Response:
+        """A histogram of durations, in bands of equal width on a log scale."""
+        stats = metrics.total(scoping.scope_of(request.query_params, self.project))
+        return page(request, latency.bands(stats.histogram), LatencyBandSerializer)
+
+
+class FailedCallSerializer(serializers.Serializer):
+    trace_id = CharField()
+    span_id = CharField()
+    start_time = InstantField(source="start_us")
+    skill = CharField()
+    version = KnownText()
+    duration_ms = FloatField(allow_null=True)
+    error_class = CharField()
+    error_code = KnownText()
+    error_message = KnownText(help_text=f"Its first {failed_calls.MESSAGE_LENGTH} characters.")
+    outcome = KnownText()
+    fallback = KnownText()
+    failed_below = KnownText()
+
+
+class LatestFailures(ProjectView):
+    @_lists(FailedCallSerializer)
+    def get(self, request: Request) -> Response:
+        """The latest 100 failed calls, in brief."""
+        scope = scoping.scope_of(request.query_params, self.project)
+        return page(request, failed_calls.latest(scope, LATEST), FailedCallSerializer)
+
+
+class ErrorGroupSerializer(serializers.Serializer):
+    error_class = CharField()
+    error_group = KnownText(help_text="The message without its ids and numbers, or else the code.")
+    failed = IntegerField()
+    first_seen = InstantField(source="first_us", help_text="Within the period.")
+    last_seen = InstantField(source="last_us")
+    failed_below = ListField(child=CharField(), help_text="Nested skills in which some of them started.")
+    example = FailedCallSerializer(allow_null=True, help_text="The latest.")
+
+
+class ErrorGroups(ProjectView):
+    @_lists(ErrorGroupSerializer)
+    def get(self, request: Request) -> Response:
+        """Failed calls by class and grouped message: the 1,000 most frequent."""
+        scope = scoping.scope_of(request.query_params, self.project)
+        return page(request, failed_calls.groups(scope), ErrorGroupSerializer)
+
+
+class FailureOriginSerializer(serializers.Serializer):
+    failed_below = KnownText(help_text="Null for failures that started in the call itself.")
+    failed = IntegerField()
+
+
+class FailureOrigins(ProjectView):
+    @_lists(FailureOriginSerializer)
+    def get(self, request: Request) -> Response:
+        """Failed calls by the nested skill in which the failure started."""
+        scope = scoping.scope_of(request.query_params, self.project)
+        return page(request, failed_calls.origins(scope), FailureOriginSerializer)

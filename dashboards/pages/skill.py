@@ -1,0 +1,123 @@
+"""One skill over a period: how it fares, why it fails, where its time and money go, and its versions."""
+
+import math
+from functools import partial
+from typing import Any
+
+from django.http import HttpResponse
+from django.utils.translation import gettext_lazy as _
+
+from dashboards import histogram
+from dashboards.pages import filters, headline, skill_splits
+from dashboards.pages.base import Visit, page
+from dashboards.pages.skill_splits import Behind
+from dashboards.scoping import NONE
+from skillops import addresses, formatting
+from skillops.telemetry import failed_calls, metrics, periods
+from skillops.telemetry.failed_calls import Failure
+from skillops.telemetry.latency import Band
+from skillops.telemetry.metrics import Stats
+from skillops.telemetry.scope import Scope
+from skillops.telemetry.timeline import Timeline
+from skillops.telemetry.times import DAY, HOUR
+
+BUCKETS = 60
+GROUPS = 8
+LATEST = 8
+HELD_UP = 0.05  # the share of requests rescued, from which the page warns
+CHARTS = {"calls": _("Calls"), "success_rate": _("Success rate"), "p95_ms": _("Latency")}
+VERSION_COLUMNS = {
+    "calls": (_("Calls"), formatting.count),
+    "success_rate": (_("Success"), formatting.percent),
+    "success_rate_excluding_business": (_("Excl. business"), formatting.percent),
+    "fallback_rate": (_("Fallback"), formatting.percent),
+    "handoff_rate": (_("Hand-offs"), formatting.percent),
+    "p50_ms": ("p50", formatting.duration),
+    "p95_ms": ("p95", formatting.duration),
+    "avg_result_bytes": (_("Result size"), formatting.size),
+    "cost_per_call_usd": (_("Cost per call"), formatting.dollars),
+}
+BEHIND = headline.BEHIND | {
+    "handoff_rate": {"next_action": "handoff"},
+    "cost_per_call_usd": {"order": "costliest"},
+}
+
+
+@page("overview")
+def skill(visit: Visit, name: str) -> HttpResponse:
+    scope = visit.scope.but(skill=name)
+    # A version filter narrows the page, but the comparison of versions keeps them all.
+    versions = metrics.by_version(scope.but(version=None))
+    now = metrics.combine(stats for version, stats in versions.items() if scope.version in (None, version))
+    frame = {"skill": name, "filters": filters.bar(visit, skill=name)}
+    if not now.calls:
+        return visit.render("skill/nothing", **frame, **_last_called(visit, name))
+    behind = partial(visit.scoped, "calls", skill=name)
+    return visit.render(
+        "skill/page",
+        **frame,
+        stats=now,
+        tiles=headline.tiles(visit, now, metrics.total(scope.previous), skill=name),
+        charts=_charts(visit, scope),
+        histogram=now.timed and histogram.figure(now, partial(_band_link, behind)),
+        outcomes=skill_splits.outcomes(now, behind),
+        leans_on_fallbacks=(now.served_rate or 0) - (now.direct_rate or 0) >= HELD_UP,
+        classes=skill_splits.classes(now, behind),
+        time=skill_splits.time(now),
+        version_columns=[label for label, _show in VERSION_COLUMNS.values()],
+        versions=[_version(version, stats, behind) for version, stats in versions.items()],
+        **(_failures(visit, scope, now, behind) if now.failed else {}),
+    )
+
+
+def _last_called(visit: Visit, name: str) -> dict[str, Any]:
+    hour = metrics.last_hour_us(Scope(visit.project.id, 0, periods.LATEST_US, skill=name))
+    if hour is None:
+        return {}
+    week = visit.during(max(0, hour + HOUR - 7 * DAY), hour + HOUR)
+    return {"latest_us": hour, "latest": visit.link("skills", name, **week)}
+
+
+def _charts(visit: Visit, scope: Scope) -> list[tuple[object, dict[str, Any]]]:
+    timeline = Timeline(scope, visit.project.zone, BUCKETS)
+    buckets = timeline.stats()
+    return [
+        (title, headline.chart(visit, timeline, buckets, metric, skill=scope.skill))
+        for metric, title in CHARTS.items()
+    ]
+
+
+def _band_link(behind: Behind, band: Band) -> str:
+    # The explorer includes both ends, and a band only its upper one.
+    least = band.above_ms and math.nextafter(band.above_ms, math.inf)
+    return behind(min_ms=least, max_ms=band.up_to_ms)
+
+
+def _version(version: str, stats: Stats, behind: Behind) -> dict[str, Any]:
+    cells = [
+        (show(getattr(stats, name)), behind(version=version or NONE, **BEHIND.get(name, {})))
+        for name, (_label, show) in VERSION_COLUMNS.items()
+    ]
+    return {"version": version, "filter": version or NONE, "cells": cells}
+
+
+def _failures(visit: Visit, scope: Scope, now: Stats, behind: Behind) -> dict[str, Any]:
+    def trace(call: Failure) -> str:
+        return addresses.trace_path(visit.project, call.trace_id, span=call.span_id)
+
+    most = failed_calls.MAX_GROUPS if visit.request.GET.get("all") else GROUPS
+    groups = failed_calls.groups(scope, most)
+    origins = failed_calls.origins(scope) if now.passed_up else []
+    return {
+        "groups": [
+            (
+                group,
+                behind(error_class=group.error_class, error_group=group.error_group or NONE),
+                group.example and trace(group.example),
+            )
+            for group in groups
+        ],
+        "ungrouped": now.failed - sum(group.failed for group in groups) if len(groups) == most else 0,
+        "origins": skill_splits.origins(visit, now, origins, behind),
+        "latest": [(call, trace(call)) for call in failed_calls.latest(scope, LATEST)],
+    }
