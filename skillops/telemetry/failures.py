@@ -38,9 +38,25 @@ BUILT_IN = [
 _BUILT_IN = [(name, re.compile(pattern)) for name, pattern in BUILT_IN]
 _SEPARATORS = re.compile(r"[\s_.\-]")
 _TYPE_IN_MESSAGE = re.compile(r"(?:Error: )?([A-Za-z_.]{1,80}(?:Error|Exception))\b")
+# What varies between messages of one kind. Words are ASCII only, so that an id ends where Chinese begins.
 _DETAIL = re.compile(
-    r"""[\w.+-]{1,64}@[\w.-]+|(?<!\w)'[^']*'|"[^"]*"|“[^”]*”|[\w#.:-]{0,64}\d(?:[\w.:-]*\w)?""", re.A
+    r"""
+    (?P<kept>
+        (?:\b(?:http|status|code)|状态码|错误码)[\s:：="']{0,4}[1-5]\d\d\b  # a status says what went wrong
+        | \b[a-z]{1,60}(?:error|exception):
+        | ["'](?:error|message|msg|detail|reason|type|code)["']:\s?["']  # JSON holds its words in quotes
+        | ["'][a-z_]{1,40}["']:
+        | (?<=[^\s:,{\[(=])["'](?=[,}])  # where those words end
+    )
+    | (?P<host>\bhttps?://[\w.:-]+/)[\w/?&=%\#.~+:@-]+
+    | [\w.+-]{1,64}@[\w.-]+
+    | (?<!\w)'[^']*' | "[^"]*" | “[^”]*” | ‘[^’]*’ | 「[^」]*」 | 『[^』]*』 | 《[^》]*》
+    | [\w\#.-]{0,64}[0-9０-９](?:[\w０-９.:-]*[\w０-９])?
+    """,
+    re.ASCII | re.IGNORECASE | re.VERBOSE,
 )
+# 1,000.50, a date with its time and a list of ids are each one detail.
+_DETAILS = re.compile(r"…(?:[\s,，、/+]{0,2}…)+")
 GROUP_LENGTH = 160
 
 
@@ -68,5 +84,21 @@ def _built_in_class(code: str) -> str:
 
 def group(code: str, message: str) -> str:
     """`Order A1001 not found` and `Order B7 not found` both become `Order … not found`."""
-    line = message.strip()[: 4 * GROUP_LENGTH].partition("\n")[0]
-    return (_DETAIL.sub("…", line).strip() or code)[:GROUP_LENGTH]
+    line = _DETAIL.sub(_blank, _headline(message.strip())[: 4 * GROUP_LENGTH])
+    line = _DETAILS.sub("…", line).strip()
+    return (line if any(map(str.isalnum, line)) else code or line)[:GROUP_LENGTH]
+
+
+def _headline(message: str) -> str:
+    """The line that says what went wrong."""
+    if message.startswith("Traceback (most recent call last)"):
+        lines = message.splitlines()
+        frames = [place for place, line in enumerate(lines) if line.startswith("  File ")] or [0]
+        return next((line for line in lines[frames[-1] + 1 :] if line[:1].strip()), lines[0])
+    if message.startswith("{"):
+        return " ".join(message[: 8 * GROUP_LENGTH].split())
+    return message.partition("\n")[0]
+
+
+def _blank(detail: re.Match[str]) -> str:
+    return detail["kept"] or f"{detail['host'] or ''}…"
