@@ -1,4 +1,4 @@
-"""What the skill page shows beyond totals and series. Each route takes `?skill=`, and covers all without it."""
+"""What the skill page shows beyond totals and series. Without `?skill=`, a route covers every skill."""
 
 from typing import Any
 

@@ -104,12 +104,13 @@ def latest(scope: Scope, limit: int) -> list[Failure]:
 
 
 def _read(scope: Scope, times: str, limit: str, values: dict[str, Any]) -> list[Failure]:
+    filters = "".join(f" AND {name} = %({name})s" for name in scope.filters)
     rows = clickhouse.select(
         scope.project_id,
         f"""
         SELECT {", ".join(Failure._fields[:-1])}, leftUTF8(error_message, {MESSAGE_LENGTH}) FROM calls FINAL
         PREWHERE project = %(project)s AND start_us >= %(from)s AND start_us < %(to)s AND ({times})
-        WHERE NOT deleted AND status = 'failed' {"".join(f" AND {name} = %({name})s" for name in scope.filters)}
+        WHERE NOT deleted AND status = 'failed' {filters}
         ORDER BY start_us DESC, trace_id, span_id LIMIT {limit}
         """,
         {**values, **scope.filters, "from": scope.start_us, "to": scope.end_us},
