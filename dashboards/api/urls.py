@@ -1,6 +1,6 @@
 from django.urls import path
 
-from dashboards.api import breakdowns, metrics, prices, traces
+from dashboards.api import breakdowns, lineage, metrics, prices, traces
 
 # Ids may hold slashes, so they come last in their routes.
 urlpatterns = [
@@ -17,6 +17,10 @@ urlpatterns = [
     path("metrics/failure-origins", breakdowns.FailureOrigins.as_view()),
     path("metrics/latest-failures", breakdowns.LatestFailures.as_view()),
     path("metrics/attention", metrics.Attention.as_view()),
+    path("lineage", lineage.Lineage.as_view()),
+    path("lineage/examples", lineage.EdgeExamples.as_view()),
+    path("lineage/skills/<path:name>", lineage.SkillLineage.as_view()),
+    path("lineage/traces/<path:trace_id>", lineage.TraceLineage.as_view()),
     path("traces/<path:trace_id>", traces.TraceDetail.as_view()),
     path("spans/<path:trace_id>", traces.TraceSpans.as_view()),
 ]

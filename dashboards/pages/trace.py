@@ -6,7 +6,7 @@ from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.urls import is_valid_path
 
-from dashboards.pages import find, trace_replay
+from dashboards.pages import find, trace_graph, trace_replay
 from dashboards.pages.base import Visit, page
 from dashboards.pages.trace_nodes import Nodes
 from dashboards.pages.trace_panel import Panel
@@ -36,6 +36,7 @@ def trace(visit: Visit, trace_id: str = "") -> HttpResponse:
         "here": trace_path(visit.project, found.trace_id),
         "span_link": _span_link(visit, found),
         "replay_link": trace_path(visit.project, found.trace_id, view="replay"),
+        "graph_link": trace_path(visit.project, found.trace_id, view="graph"),
         "skills_have_pages": bool(is_valid_path(visit.link("skills", "name"))),
         "asked": next((node.span.context for node in nodes.in_start_order if node.span.context), ""),
         "identity": {name: found.first(name) for name in ("user_id", "session_id", "channel", "environment")},
@@ -43,6 +44,8 @@ def trace(visit: Visit, trace_id: str = "") -> HttpResponse:
         "failed": sum(call.status == "failed" for call in found.calls),
         "settling": not found.turn or found.turn.span_count < len(nodes.by_id),
     }
+    if query.get("view") == "graph":
+        return visit.render("trace/graph", **context, **trace_graph.context(visit, found), graphing=True)
     return (
         _replay(visit, found, nodes, context)
         if query.get("view") == "replay"

@@ -195,7 +195,29 @@ ERRORS = Rollup(
     skipped="deleted OR status != 'failed'",
 )
 
-ALL = [SKILLS, ERRORS, SKILL_COSTS, ANSWERING_COSTS]
+# The column of `calls` that names each kind's source. "failure" is never drawn: it runs from where a
+# failure started to each caller that passed it up.
+EDGE_SOURCES = {
+    "calls": "called_by",
+    "then": "came_after",
+    "fallback": "stood_in_for",
+    "failure": "failed_below",
+}
+
+EDGES = Rollup(
+    table="edge_hours",
+    source="calls",
+    unnest=f"ARRAY JOIN {list(EDGE_SOURCES)} AS edge_kind, [{', '.join(EDGE_SOURCES.values())}] AS edge_source",
+    skipped="deleted OR edge_source = ''",
+    dimensions=FILTERS | {"kind": "edge_kind", "source": "edge_source"},
+    measures={
+        "calls": "count()",
+        "failed": "countIf(status = 'failed')",
+        "reached": "countIf(reached_caller AND edge_kind = 'calls')",
+    },
+)
+
+ALL = [SKILLS, ERRORS, SKILL_COSTS, ANSWERING_COSTS, EDGES]
 
 
 def rebuild(project_id: int, hours: Collection[int]) -> None:

@@ -1,0 +1,66 @@
+"""Layered layout, by Graphviz's dot. It sees only numbers and sizes, never a user's text."""
+
+import json
+import threading
+from dataclasses import dataclass
+from functools import lru_cache
+
+POINTS_AN_INCH = 72
+MARGIN = 16
+# The shape that a layout should fill. Past the limit, trying both directions is not worth the time.
+FRAME = (1000, 600)
+BOTH_WAYS_UP_TO = 80
+# Graphviz keeps its state in globals.
+_lock = threading.Lock()
+
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Layout:
+    width: float
+    height: float
+    centres: list[Point]
+    # For each link: a cubic Bézier's control points, and last the tip of its arrow.
+    routes: list[list[Point]]
+
+
+@lru_cache(maxsize=32)
+def arrange(sizes: tuple[tuple[int, int], ...], links: tuple[tuple[int, int], ...]) -> Layout:
+    """Boxes of these sizes, linked by index: left to right, or top down if that can be shown larger."""
+    directions = ("LR", "TB") if len(links) <= BOTH_WAYS_UP_TO else ("TB",)
+    layouts = [_dot(sizes, links, direction) for direction in directions]
+    return max(layouts, key=lambda layout: min(1, FRAME[0] / layout.width, FRAME[1] / layout.height))
+
+
+def _dot(sizes: tuple[tuple[int, int], ...], links: tuple[tuple[int, int], ...], direction: str) -> Layout:
+    import pygraphviz  # slow to load, and only web processes draw
+
+    boxes = (
+        f"{n} [width={w / POINTS_AN_INCH}, height={h / POINTS_AN_INCH}];" for n, (w, h) in enumerate(sizes)
+    )
+    arrows = (f"{tail} -> {head} [id={n}];" for n, (tail, head) in enumerate(links))
+    # The limits bound dot's refining passes, which dense graphs would otherwise keep busy.
+    source = f"""digraph {{
+        rankdir={direction}; nodesep=0.2; ranksep=0.45; nslimit=4; nslimit1=4; mclimit=0.5;
+        node [shape=box, fixedsize=true, label=""]; edge [arrowsize=0.8];
+        {" ".join(boxes)} {" ".join(arrows)}
+    }}"""
+    with _lock:
+        graph = pygraphviz.AGraph(string=source)
+        try:
+            drawn = json.loads(graph.draw(format="json0", prog="dot"))
+        finally:
+            graph.close()
+    left, bottom, right, top = map(float, drawn["bb"].split(","))
+
+    def point(text: str) -> Point:
+        x, y = map(float, text.removeprefix("e,").split(","))
+        return round(x - left + MARGIN, 1), round(top - y + MARGIN, 1)
+
+    routes = []
+    for edge in sorted(drawn.get("edges", ()), key=lambda edge: int(edge["id"])):
+        tip, *curve = map(point, edge["pos"].split())
+        routes.append([*curve, tip])
+    centres = [point(node["pos"]) for node in sorted(drawn["objects"], key=lambda node: int(node["name"]))]
+    return Layout(right - left + 2 * MARGIN, top - bottom + 2 * MARGIN, centres, routes)
