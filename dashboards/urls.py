@@ -2,9 +2,10 @@ from django.urls import include, path
 from django.views.i18n import set_language
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from dashboards.pages import account, find, lineage, overview, queue, skill, trace
+from dashboards.pages import account, alerts, find, lineage, overview, queue, skill, trace
 
 project_pages = [
+    path("alerts", alerts.alerts),
     path("lineage", lineage.graph_page),
     path("skills/<path:name>", skill.skill, name="skill"),
     path("find", find.find, name="find"),

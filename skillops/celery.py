@@ -10,6 +10,9 @@ os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 
 PERIODS_S = {
     "ingest.tasks.drain": 0.25,
+    "skillops.alerts.tasks.check_rules": 5,
+    "skillops.alerts.tasks.deliver": 2,
+    "ingest.tasks.resettle": 1,
 }
 
 

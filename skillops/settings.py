@@ -76,6 +76,7 @@ INSTALLED_APPS = [
     "drf_spectacular_sidecar",
     "skillops.accounts",
     "skillops.telemetry",
+    "skillops.alerts",
     "skillops.embedded",
     "ingest",
     "dashboards",

@@ -18,6 +18,19 @@ ADMINS = {"admin"}
 
 # With the answer to a role that is let in. Its body is empty, and nothing that it names exists.
 ROUTES = [
+    ("get", "/api/v1/alerts", READERS, 200),
+    ("get", "/api/v1/alert-rules", READERS, 200),
+    ("post", "/api/v1/alert-rules", READERS - {"viewer"}, 400),
+    ("get", "/api/v1/alert-rules/1", READERS, 404),
+    ("patch", "/api/v1/alert-rules/1", READERS - {"viewer"}, 404),
+    ("delete", "/api/v1/alert-rules/1", READERS - {"viewer"}, 404),
+    ("get", "/api/v1/destinations", ADMINS, 200),
+    ("post", "/api/v1/destinations", ADMINS, 400),
+    ("patch", "/api/v1/destinations/1", ADMINS, 404),
+    ("delete", "/api/v1/destinations/1", ADMINS, 404),
+    ("post", "/api/v1/destinations/1/test", ADMINS, 404),
+    ("get", "/api/v1/deliveries", READERS, 200),
+    ("post", "/api/v1/deliveries/1/retry", ADMINS, 404),
     ("get", "/api/v1/status", EVERYONE, 200),
     ("post", "/api/v1/events", SENDERS, 400),
     ("post", "/v1/traces", SENDERS, 200),

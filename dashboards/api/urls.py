@@ -1,9 +1,17 @@
 from django.urls import path
 
-from dashboards.api import breakdowns, lineage, metrics, prices, traces
+from dashboards.api import alerts, breakdowns, destinations, lineage, metrics, prices, traces
 
 # Ids may hold slashes, so they come last in their routes.
 urlpatterns = [
+    path("alerts", alerts.Alerts.as_view()),
+    path("alert-rules", alerts.Rules.as_view()),
+    path("alert-rules/<int:rule_id>", alerts.RuleDetail.as_view()),
+    path("destinations", destinations.Destinations.as_view()),
+    path("destinations/<int:destination_id>", destinations.DestinationDetail.as_view()),
+    path("destinations/<int:destination_id>/test", destinations.DestinationTest.as_view()),
+    path("deliveries", destinations.Deliveries.as_view()),
+    path("deliveries/<int:delivery_id>/retry", destinations.DeliveryRetry.as_view()),
     path("prices", prices.Prices.as_view()),
     path("prices/<path:model>", prices.PriceDetail.as_view()),
     path("error-rules", prices.ErrorRules.as_view()),

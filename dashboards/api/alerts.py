@@ -1,0 +1,134 @@
+"""Alert rules, and the alerts that they raise."""
+
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from skillops import addresses
+from skillops.accounts.roles import Right
+from skillops.alerts import messages, rules
+from skillops.alerts.models import Alert, Rule
+from skillops.api.access import ProjectView
+from skillops.api.fields import InstantField, KnownText
+from skillops.api.paging import Paging, checked, listing, page
+from skillops.telemetry.indicators import INDICATORS
+
+TAGS = ["alerts"]
+
+
+@extend_schema_field({"oneOf": [{"type": "number"}, {"type": "string"}]})
+class ThresholdField(serializers.FloatField):
+    """Its unit depends on the metric, so `rules` reads it."""
+
+    def to_internal_value(self, data: float) -> float:
+        return data
+
+
+class AlertRuleSerializer(serializers.Serializer):
+    id = serializers.IntegerField(read_only=True)
+    name = serializers.CharField(max_length=100)
+    metric = serializers.CharField(help_text=", ".join(f"`{name}`" for name in INDICATORS))
+    direction = serializers.CharField(help_text="`above` or `below`; an equal value is neither.")
+    threshold = ThresholdField(help_text="A number in the metric's unit, or text such as `95%` or `1.5 s`.")
+    window_minutes = serializers.IntegerField(min_value=1, max_value=7 * 24 * 60, default=15)
+    target = serializers.CharField(
+        required=False, help_text="`skill`, `each` or `all`. Default: `skill` if one is named, else `each`."
+    )
+    skill = serializers.CharField(required=False, allow_blank=True, max_length=1000)
+    environment = serializers.CharField(required=False, allow_blank=True, max_length=1000)
+    min_sample = serializers.IntegerField(min_value=1, max_value=10**9, default=20)
+    include_business = serializers.BooleanField(default=False)
+    enabled = serializers.BooleanField(default=True)
+    checked_until = serializers.SerializerMethodField(help_text="The end of the last window checked.")
+    hindrance = KnownText(read_only=True, help_text="Why it cannot judge: `sample`, `queue` or `storage`.")
+
+    @extend_schema_field(serializers.DateTimeField(allow_null=True))
+    def get_checked_until(self, rule: Rule) -> str | None:
+        return InstantField().to_representation(rule.checked_us) if rule.checked_us else None
+
+
+class AlertSerializer(serializers.Serializer):
+    id = serializers.IntegerField()
+    rule_id = serializers.IntegerField(allow_null=True)
+    name = serializers.CharField()
+    skill = KnownText(help_text="Null for all skills together.")
+    environment = KnownText()
+    metric = serializers.CharField()
+    direction = serializers.CharField()
+    threshold = serializers.FloatField()
+    window_minutes = serializers.IntegerField()
+    include_business = serializers.BooleanField()
+    started_at = InstantField(source="started_us")
+    first_value = serializers.FloatField()
+    judged_at = InstantField(source="judged_us", help_text="The end of the window behind `value`.")
+    value = serializers.FloatField()
+    sample = serializers.IntegerField()
+    ended_at = InstantField(source="ended_us", allow_null=True)
+    ending = KnownText(help_text="`recovered`, `changed`, `switched_off` or `deleted`.")
+    link = serializers.SerializerMethodField()
+
+    @extend_schema_field(OpenApiTypes.URI)
+    def get_link(self, alert: Alert) -> str:
+        return addresses.base_url() + messages.path(alert)
+
+
+class AlertQuery(Paging):
+    firing = serializers.BooleanField(allow_null=True, default=None)
+    skill = serializers.CharField(default="", allow_blank=True, trim_whitespace=False)
+
+
+class Alerts(ProjectView):
+    @extend_schema(tags=TAGS, parameters=[AlertQuery], responses=listing(AlertSerializer))
+    def get(self, request: Request) -> Response:
+        """Alerts that are firing or have ended, newest first."""
+        query, alerts = checked(AlertQuery, request.query_params), self.project.alerts.all()
+        if query["firing"] is not None:
+            alerts = alerts.filter(ended_us__isnull=query["firing"])
+        if query["skill"]:
+            alerts = alerts.filter(skill=query["skill"])
+        return page(request, alerts, AlertSerializer)
+
+
+class Rules(ProjectView):
+    to_write = Right.EDIT
+
+    @extend_schema(
+        tags=TAGS,
+        operation_id="alert_rules_list",
+        parameters=[Paging],
+        responses=listing(AlertRuleSerializer),
+    )
+    def get(self, request: Request) -> Response:
+        """The project's rules."""
+        return page(request, self.project.alert_rules.all(), AlertRuleSerializer)
+
+    @extend_schema(tags=TAGS, request=AlertRuleSerializer, responses={201: AlertRuleSerializer})
+    def post(self, request: Request) -> Response:
+        """Add a rule."""
+        rule = rules.create(project=self.project, **checked(AlertRuleSerializer, request.data))
+        return Response(AlertRuleSerializer(rule).data, 201)
+
+
+class RuleDetail(ProjectView):
+    to_write = Right.EDIT
+
+    @extend_schema(tags=TAGS, responses=AlertRuleSerializer)
+    def get(self, request: Request, rule_id: int) -> Response:
+        """One rule."""
+        return Response(AlertRuleSerializer(rules.find(self.project, rule_id)).data)
+
+    @extend_schema(tags=TAGS, request=AlertRuleSerializer, responses=AlertRuleSerializer)
+    def patch(self, request: Request, rule_id: int) -> Response:
+        """Edit a rule or switch it off. Any change but its name ends its alerts, without a message."""
+        fields = checked(AlertRuleSerializer, request.data, partial=True)
+        return Response(
+            AlertRuleSerializer(rules.change(project=self.project, rule_id=rule_id, **fields)).data
+        )
+
+    @extend_schema(tags=TAGS, responses={204: None})
+    def delete(self, request: Request, rule_id: int) -> Response:
+        """Remove a rule. Its alerts stay in the history."""
+        rules.remove(project=self.project, rule_id=rule_id)
+        return Response(status=204)

@@ -1,0 +1,65 @@
+"""What is firing, the rules, the history, and where messages go."""
+
+from django.conf import settings
+from django.core.paginator import Paginator
+from django.db.models import Count, Q
+from django.http import HttpResponse
+
+from dashboards.pages.base import Visit, page
+from skillops.alerts import evaluation, outbox, thresholds
+from skillops.alerts.models import Destination, Direction, Rule, Target, Topic
+from skillops.errors import Unavailable
+from skillops.telemetry import metrics
+from skillops.telemetry.indicators import INDICATORS
+
+HISTORY_ROWS = 20
+DELIVERY_ROWS = 10
+
+
+@page("alerts")
+def alerts(visit: Visit) -> HttpResponse:
+    project, query = visit.project, visit.request.GET
+    rules = project.alert_rules.annotate(firing=Count("alerts", filter=Q(alerts__ended_us=None))).order_by(
+        "id"
+    )
+    edited = next((rule for rule in rules if str(rule.id) == query.get("rule")), None)
+    if query.get("rule") == "new":
+        skill = query.get("skill", "")
+        target = Target.SKILL if skill else Target.EACH
+        edited = Rule(
+            metric="success_rate", direction=Direction.BELOW, threshold=0.95, skill=skill, target=target
+        )
+    destinations = list(project.destinations.all())
+    place = next((one for one in destinations if str(one.id) == query.get("destination")), None)
+    if query.get("destination") == "new":
+        place = Destination(topics=Topic.values, language=visit.request.LANGUAGE_CODE)
+    deliveries = outbox.of(project)
+    failing = deliveries.exclude(error="")
+    ended = project.alerts.exclude(ended_us=None).order_by("-ended_us", "-id")
+    return visit.render(
+        "alerts/page",
+        rules=[(rule, evaluation.HINDRANCES.get(rule.hindrance)) for rule in rules],
+        edited=edited,
+        threshold=edited and thresholds.show(edited.threshold, edited.indicator.unit),
+        skills=_skills(visit) if edited else [],
+        indicators=[(one, thresholds.EXAMPLES[one.unit]) for one in INDICATORS.values()],
+        directions=Direction.choices,
+        targets=Target.choices,
+        history=Paginator(ended, HISTORY_ROWS).get_page(query.get("page")),
+        destinations=destinations,
+        unheard=not any(Topic.ALERTS in one.topics for one in destinations),
+        place=place,
+        topics=Topic.choices,
+        languages=settings.LANGUAGES,
+        failing=failing.count(),
+        deliveries=[*failing[:DELIVERY_ROWS], *deliveries.filter(error="")[:DELIVERY_ROWS]],
+    )
+
+
+def _skills(visit: Visit) -> list[str]:
+    """Suggestions only: rules can be written while ClickHouse is down."""
+    try:
+        found = metrics.grouped(visit.scope, ["skill"], counts=["calls"], percentiles=False)
+    except Unavailable:
+        return []
+    return sorted(skill for (skill,) in found)

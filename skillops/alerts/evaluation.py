@@ -1,0 +1,123 @@
+"""Checking rules against the metrics. What cannot be judged stays as it was."""
+
+import logging
+from dataclasses import dataclass
+
+from django.db import transaction
+from django.utils.translation import gettext_lazy as _
+
+from skillops.alerts import messages
+from skillops.alerts.models import Alert, Condition, Direction, Ending, Rule, Target
+from skillops.errors import Refused, Unavailable
+from skillops.telemetry import metrics, queue, times
+from skillops.telemetry.metrics import Stats
+from skillops.telemetry.scope import Scope
+from skillops.telemetry.times import DAY, MINUTE, SECOND
+
+logger = logging.getLogger(__name__)
+
+EVERY_US = 30 * SECOND
+# Exporters send in batches, so the last moments always look quiet.
+GRACE_US = 30 * SECOND
+# How far back a rule on each skill's calls looks for the skills that it should miss.
+REMEMBERED_US = 7 * DAY
+# Metrics that missing spans can only lower.
+TOTALS = ("count", "usd")
+HINDRANCES = {
+    "sample": _("Too few calls to judge"),
+    "queue": _("The queue is behind"),
+    "storage": _("Cannot read the metrics"),
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    value: float
+    sample: int
+
+
+def check_due() -> None:
+    due = Rule.objects.filter(enabled=True, checked_us__lte=times.now_us() - GRACE_US - EVERY_US)
+    for rule in due.select_related("project").order_by("checked_us"):
+        # One rule's failure, such as a query that is too large, must not silence the others.
+        try:
+            check(rule, times.now_us() - GRACE_US)
+        except Exception as error:
+            Rule.objects.filter(id=rule.id).update(hindrance="storage")
+            if rule.hindrance != "storage":
+                expected = isinstance(error, Unavailable | Refused)
+                logger.warning("Alert rule %d cannot be checked: %s", rule.id, error, exc_info=not expected)
+
+
+def check(rule: Rule, at_us: int) -> None:
+    """Judge the window that ends at `at_us`, and record and announce what changed."""
+    start_us = at_us - rule.window_minutes * MINUTE
+    # Asked first: a batch that left the queue after the query would be missing from both.
+    complete = _is_complete(rule.project_id, start_us, at_us)
+    scope = Scope(rule.project_id, start_us, at_us, rule.skill or None, environment=rule.environment or None)
+    readings = _read(rule, scope)
+    if not complete:
+        lowered = rule.direction == Direction.BELOW and rule.indicator.unit in TOTALS
+        readings = {skill: r for skill, r in readings.items() if rule.is_met_by(r.value) and not lowered}
+    hindrance = "queue" if not complete else "" if readings else "sample"
+    with transaction.atomic():
+        # Matches nothing if the rule was edited meanwhile, or another worker judged this window or a later
+        # one. Otherwise it holds the rule's row, so that workers take turns below.
+        unchanged = Rule.objects.filter(id=rule.id, revision=rule.revision, checked_us__lt=at_us)
+        if unchanged.update(checked_us=at_us, hindrance=hindrance):
+            _record(rule, readings, at_us)
+
+
+def _is_complete(project_id: int, start_us: int, end_us: int) -> bool:
+    backlog = queue.get().backlog(project_id)
+    if backlog.oldest_pending_us is not None and backlog.oldest_pending_us < end_us:
+        return False
+    parked = queue.get().parked(project_id) if backlog.parked else []
+    return not any(batch.accepted_us >= start_us for batch in parked)
+
+
+def _read(rule: Rule, scope: Scope) -> dict[str, Reading]:
+    """A reading for each skill that can be judged, or under "" for all together."""
+    counting = rule.metric == "calls"  # no calls is an answer there, and not too small a sample
+    if rule.target != Target.EACH:
+        found = {rule.skill: metrics.total(scope)}
+    else:
+        found = metrics.by_skill(scope)
+        if counting:
+            found = {skill: found.get(skill, Stats()) for skill in _expected(rule, scope, found)}
+    indicator = rule.indicator
+    return {
+        skill: Reading(value, indicator.sample_of(stats))
+        for skill, stats in found.items()
+        if (value := indicator.of(stats)) is not None
+        and (counting or indicator.sample_of(stats) >= rule.min_sample)
+    }
+
+
+def _expected(rule: Rule, scope: Scope, found: dict[str, Stats]) -> set[str]:
+    """The skills whose calls are counted. One that has fallen silent is in no result of the window."""
+    firing = set(rule.alerts.filter(ended_us=None).values_list("skill", flat=True))
+    if rule.direction == Direction.ABOVE:
+        return firing | set(found)
+    past = scope.but(start_us=scope.start_us - REMEMBERED_US, end_us=scope.start_us)
+    before = metrics.grouped(past, ["skill"], counts=["calls"], percentiles=False)
+    return firing | {skill for (skill,), stats in before.items() if stats.calls >= rule.min_sample}
+
+
+def _record(rule: Rule, readings: dict[str, Reading], at_us: int) -> None:
+    firing = {alert.skill: alert for alert in rule.alerts.filter(ended_us=None)}
+    asked = {field.name: getattr(rule, field.name) for field in Condition._meta.fields}
+    for skill, reading in sorted(readings.items()):
+        met, alert = rule.is_met_by(reading.value), firing.get(skill)
+        changed = met == (alert is None)
+        if alert is None:
+            if not met:
+                continue
+            alert = Alert(project=rule.project, rule=rule, **asked | {"skill": skill})
+            alert.started_us, alert.first_value = at_us, reading.value
+        alert.judged_us, alert.value, alert.sample = at_us, reading.value, reading.sample
+        if not met:
+            alert.ended_us, alert.ending = at_us, Ending.RECOVERED
+        alert.save()
+        if changed:
+            messages.announce(alert)

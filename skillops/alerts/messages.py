@@ -1,0 +1,74 @@
+"""An alert in words, and the page that explains it."""
+
+from django.utils.functional import lazy
+from django.utils.translation import gettext as _
+
+from skillops import addresses, formatting
+from skillops.alerts import outbox, thresholds
+from skillops.alerts.models import WITHOUT_BUSINESS, Alert, Condition, Direction, Topic
+from skillops.telemetry import times
+from skillops.telemetry.times import MINUTE, SECOND
+
+
+def describe(condition: Condition) -> str:
+    above = condition.direction == Direction.ABOVE
+    text = (
+        _("%(metric)s above %(threshold)s over %(window)s")
+        if above
+        else _("%(metric)s below %(threshold)s over %(window)s")
+    ) % {
+        "metric": condition.indicator.label,
+        "threshold": thresholds.show(condition.threshold, condition.indicator.unit),
+        "window": _length(condition.window_minutes),
+    }
+    if condition.include_business and condition.metric in WITHOUT_BUSINESS:
+        text = _("%s, business failures included") % text
+    if condition.environment:
+        text = _("%(rule)s, in %(environment)s") % {"rule": text, "environment": condition.environment}
+    return text
+
+
+def _length(minutes: int) -> str:
+    return _("%d min") % minutes if minutes % 60 else _("%d h") % (minutes // 60)
+
+
+def path(alert: Alert) -> str:
+    """The skill's page, or the overview, from the window that fired until the alert ended."""
+
+    def instant(us: int) -> str:
+        return times.to_datetime(us - us % SECOND, alert.project.zone).isoformat()
+
+    return addresses.page_path(
+        alert.project,
+        *(("skills", alert.skill) if alert.skill else ()),
+        **{"from": instant(alert.started_us - alert.window_minutes * MINUTE)},
+        to=alert.ended_us and instant(alert.ended_us + SECOND - 1),
+        environment=alert.environment,
+    )
+
+
+def announce(alert: Alert) -> None:
+    outbox.notify(
+        alert.project,
+        lazy(_title, str)(alert),
+        lazy(_body, str)(alert),
+        addresses.base_url() + path(alert),
+        topic=Topic.ALERTS,
+        tone="success" if alert.ended_us else "failure",
+        thread=f"rule {alert.rule_id} {alert.skill}",
+    )
+
+
+def _title(alert: Alert) -> str:
+    pattern = _("Recovered: %(rule)s (%(skill)s)") if alert.ended_us else _("Firing: %(rule)s (%(skill)s)")
+    return pattern % {"rule": alert.name, "skill": alert.skill or _("all skills")}
+
+
+def _body(alert: Alert) -> str:
+    figures = _("%(metric)s was %(value)s at %(time)s. Sample: %(sample)s.") % {
+        "metric": alert.indicator.label,
+        "value": alert.indicator.show(alert.value),
+        "time": times.to_datetime(alert.judged_us, alert.project.zone).strftime("%Y-%m-%d %H:%M %Z"),
+        "sample": formatting.count(alert.sample),
+    }
+    return "\n".join([figures, _("Rule: %s") % describe(alert)])

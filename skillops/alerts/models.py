@@ -1,0 +1,151 @@
+from dataclasses import replace
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from skillops.accounts.models import Project
+from skillops.telemetry.indicators import INDICATORS, Indicator
+
+# The two metrics that a business failure counts against, as they read without it.
+WITHOUT_BUSINESS = {
+    "success_rate": replace(INDICATORS["success_rate_excluding_business"], label=_("Success rate")),
+    "failed": replace(INDICATORS["failed"], name="faults"),
+}
+
+
+class Direction(models.TextChoices):
+    BELOW = "below", _("below")
+    ABOVE = "above", _("above")
+
+
+class Target(models.TextChoices):
+    EACH = "each", _("Each skill")
+    SKILL = "skill", _("One skill")
+    ALL = "all", _("All skills together")
+
+
+class Ending(models.TextChoices):
+    RECOVERED = "recovered", _("Recovered")
+    CHANGED = "changed", _("Rule changed")
+    SWITCHED_OFF = "switched_off", _("Rule switched off")
+    DELETED = "deleted", _("Rule deleted")
+
+
+class Topic(models.TextChoices):
+    ALERTS = "alerts", _("Alerts")
+    APPROVALS = "approvals", _("Approvals")
+    ROLLOUTS = "rollouts", _("Rollouts and rollbacks")
+    REPORTS = "reports", _("Weekly reports")
+
+
+class Condition(models.Model):
+    """What a rule asks. An alert keeps a copy, so that the history outlives edits."""
+
+    name = models.CharField(max_length=100)
+    metric = models.CharField(max_length=64)
+    direction = models.CharField(max_length=8, choices=Direction)
+    threshold = models.FloatField()
+    window_minutes = models.PositiveIntegerField(default=15)
+    skill = models.TextField(blank=True)
+    environment = models.TextField(blank=True)
+    include_business = models.BooleanField(default=False)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def indicator(self) -> Indicator:
+        return (INDICATORS if self.include_business else INDICATORS | WITHOUT_BUSINESS)[self.metric]
+
+    def is_met_by(self, value: float) -> bool:
+        return value > self.threshold if self.direction == Direction.ABOVE else value < self.threshold
+
+
+class Rule(Condition):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="alert_rules")
+    target = models.CharField(max_length=8, choices=Target, default=Target.EACH)
+    min_sample = models.PositiveIntegerField(default=20)
+    enabled = models.BooleanField(default=True)
+    # Raised by every edit, so that a check which began before it is discarded.
+    revision = models.PositiveIntegerField(default=0)
+    checked_us = models.BigIntegerField(default=0)
+    # Why the last check could not judge: one of evaluation.HINDRANCES, or empty.
+    hindrance = models.CharField(max_length=16, blank=True)
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Alert(Condition):
+    """One spell of a rule firing, for one skill or, where `skill` is empty, for all together."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="alerts")
+    rule = models.ForeignKey(Rule, models.SET_NULL, null=True, related_name="alerts")
+    started_us = models.BigIntegerField()
+    first_value = models.FloatField()
+    # The latest window that could be judged.
+    judged_us = models.BigIntegerField()
+    value = models.FloatField()
+    sample = models.BigIntegerField()
+    ended_us = models.BigIntegerField(null=True)
+    ending = models.CharField(max_length=16, choices=Ending, blank=True)
+
+    class Meta:
+        ordering = ["-started_us", "-id"]
+        indexes = [models.Index(fields=["project", "ended_us"])]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["rule", "skill"], condition=models.Q(ended_us=None), name="one_open_alert"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.skill}"
+
+
+class Destination(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="destinations")
+    name = models.CharField(max_length=100)
+    # Holds secrets, and is never shown. `service` is what may be said about it.
+    url = models.TextField()
+    service = models.CharField(max_length=300)
+    topics = models.JSONField(default=list)
+    language = models.CharField(max_length=16, default="en")
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Delivery(models.Model):
+    """One message for one destination."""
+
+    class State(models.TextChoices):
+        PENDING = "pending", _("Waiting")
+        SENT = "sent", _("Delivered")
+        FAILED = "failed", _("Given up")
+
+    destination = models.ForeignKey(Destination, models.CASCADE, related_name="deliveries")
+    topic = models.CharField(max_length=16)
+    thread = models.TextField(blank=True)
+    tone = models.CharField(max_length=8)
+    title = models.TextField()
+    body = models.TextField()
+    link = models.TextField(blank=True)
+    created_us = models.BigIntegerField()
+    state = models.CharField(max_length=8, choices=State, default=State.PENDING)
+    attempts = models.PositiveIntegerField(default=0)
+    due_us = models.BigIntegerField()
+    error = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["-id"]
+        indexes = [models.Index(fields=["state", "due_us"])]
+
+    def __str__(self) -> str:
+        return self.title

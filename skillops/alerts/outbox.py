@@ -1,0 +1,112 @@
+"""Messages wait in the database until a destination has taken them."""
+
+from typing import Literal
+
+from django.db.models import Exists, F, OuterRef, QuerySet
+from django.utils import translation
+from django.utils.translation import gettext as _
+
+from skillops.accounts.models import Project
+from skillops.alerts import channels
+from skillops.alerts.models import Delivery, Topic
+from skillops.errors import Missing
+from skillops.telemetry import times
+from skillops.telemetry.times import DAY, HOUR, MINUTE, SECOND
+
+State = Delivery.State
+
+FIRST_WAIT_US = 10 * SECOND
+LONGEST_WAIT_US = HOUR
+MAX_ATTEMPTS = 32  # about a day
+# A message whose worker died is tried again after this long.
+LEASE_US = 5 * MINUTE
+KEPT_US = 30 * DAY
+PER_TICK = 10  # for each destination
+
+
+def notify(
+    project: Project,
+    title: object,
+    body: object,
+    link: str = "",
+    *,
+    topic: str,
+    tone: Literal["info", "success", "warning", "failure"] = "info",
+    thread: str = "",
+) -> int:
+    """Queue a plain-text message for each destination that takes `topic`, and return how many do.
+
+    This only writes rows, so call it in the transaction that makes the news true. Lazy text is rendered in
+    each destination's language. Messages that share a `thread` arrive in order.
+    """
+    topic, now_us, count = Topic(topic), times.now_us(), 0
+    for destination in project.destinations.all():
+        if topic in destination.topics:
+            with translation.override(destination.language):
+                destination.deliveries.create(
+                    topic=topic,
+                    thread=thread,
+                    tone=tone,
+                    title=headline(project, title),
+                    body=str(body),
+                    link=link,
+                    created_us=now_us,
+                    due_us=now_us,
+                )
+            count += 1
+    return count
+
+
+def headline(project: Project, title: object) -> str:
+    """One line, with a constant word for the robots that admit messages by keyword."""
+    return " ".join(f"[SkillOps · {project.name}] {title}".split())
+
+
+def deliver_due() -> None:
+    for destination_id in set(_due().values_list("destination", flat=True)):
+        for _turn in range(PER_TICK):
+            delivery = _due().filter(destination=destination_id).select_related("destination").first()
+            # After one failure the other destinations have their turn, since each may cost a timeout.
+            if delivery is None or not attempt(delivery):
+                break
+    finished = Delivery.objects.filter(state__in=[State.SENT, State.FAILED])
+    if (old := finished.filter(due_us__lt=times.now_us() - KEPT_US)).exists():
+        old.delete()
+
+
+def _due() -> QuerySet[Delivery]:
+    pending = Delivery.objects.filter(state=State.PENDING)
+    earlier = pending.exclude(thread="").filter(
+        destination=OuterRef("destination"), thread=OuterRef("thread"), id__lt=OuterRef("id")
+    )
+    return pending.filter(~Exists(earlier), due_us__lte=times.now_us()).order_by("due_us", "id")
+
+
+def attempt(delivery: Delivery) -> bool:
+    row = Delivery.objects.filter(id=delivery.id, state=State.PENDING)
+    # Of two workers that read the same row, only one still finds this count.
+    unclaimed = row.filter(attempts=delivery.attempts)
+    if not unclaimed.update(attempts=F("attempts") + 1, due_us=times.now_us() + LEASE_US):
+        return False
+    try:
+        channels.send(delivery.destination.url, delivery.title, delivery.body, delivery.link, delivery.tone)
+    except channels.Undelivered as error:
+        row.update(
+            state=State.FAILED if delivery.attempts + 1 >= MAX_ATTEMPTS else State.PENDING,
+            due_us=times.now_us() + min(FIRST_WAIT_US * 2**delivery.attempts, LONGEST_WAIT_US),
+            error=str(error),
+        )
+        return False
+    row.update(state=State.SENT, due_us=times.now_us(), error="")
+    return True
+
+
+def of(project: Project) -> QuerySet[Delivery]:
+    return Delivery.objects.filter(destination__project=project).select_related("destination")
+
+
+def retry(*, project: Project, delivery_id: int) -> None:
+    """Start the attempts over, now."""
+    failing = of(project).filter(id=delivery_id).exclude(error="")
+    if not failing.update(state=State.PENDING, attempts=0, due_us=times.now_us(), error=""):
+        raise Missing(_("There is no such undelivered message."))

@@ -1,0 +1,94 @@
+"""Writing, editing and removing rules."""
+
+from typing import Any
+
+from django.db import transaction
+from django.utils.translation import gettext as _
+
+from skillops.accounts.models import Project
+from skillops.alerts import thresholds
+from skillops.alerts.models import Direction, Ending, Rule, Target
+from skillops.errors import Missing, Refused
+from skillops.telemetry import times
+from skillops.telemetry.indicators import INDICATORS
+
+MAX_RULES = 200
+# An alert that is firing answers the old question, so a change to any of these ends it.
+QUESTION = (
+    "metric",
+    "direction",
+    "threshold",
+    "window_minutes",
+    "target",
+    "skill",
+    "environment",
+    "min_sample",
+    "include_business",
+)
+
+
+def create(*, project: Project, **fields: Any) -> Rule:
+    if project.alert_rules.count() >= MAX_RULES:
+        raise Refused(_("A project has at most %d rules. One rule can watch each skill.") % MAX_RULES)
+    rule = Rule(project=project)
+    _fill(rule, fields)
+    rule.save()
+    return rule
+
+
+@transaction.atomic
+def change(*, project: Project, rule_id: int, **fields: Any) -> Rule:
+    rule = find(project, rule_id, lock=True)
+    before = [getattr(rule, name) for name in QUESTION]
+    if "threshold" not in fields and (new := INDICATORS.get(fields.get("metric", ""))):  # noqa: SIM102
+        if new.unit != rule.indicator.unit:
+            raise Refused(_("This metric has another unit, so it needs a new threshold."), field="threshold")
+    _fill(rule, fields)
+    if not rule.enabled or before != [getattr(rule, name) for name in QUESTION]:
+        _end_alerts(rule, Ending.CHANGED if rule.enabled else Ending.SWITCHED_OFF)
+        rule.checked_us, rule.hindrance = 0, ""
+    rule.revision += 1
+    rule.save()
+    return rule
+
+
+@transaction.atomic
+def remove(*, project: Project, rule_id: int) -> None:
+    rule = find(project, rule_id, lock=True)
+    _end_alerts(rule, Ending.DELETED)
+    rule.delete()
+
+
+def find(project: Project, rule_id: int, *, lock: bool = False) -> Rule:
+    rules = project.alert_rules.filter(id=rule_id)
+    if rule := (rules.select_for_update() if lock else rules).first():
+        return rule
+    raise Missing(_("There is no such rule."))
+
+
+def _fill(rule: Rule, fields: dict[str, Any]) -> None:
+    if fields.get("skill") and "target" not in fields:
+        rule.target = Target.SKILL
+    for name, value in fields.items():
+        setattr(rule, name, value)
+    for name, known in (("metric", INDICATORS), ("direction", Direction.values), ("target", Target.values)):
+        if getattr(rule, name) not in known:
+            message = _("“%(field)s” must be one of %(known)s.")
+            raise Refused(message % {"field": name, "known": ", ".join(known)}, field=name)
+    if rule.target != Target.SKILL:
+        if fields.get("skill"):
+            raise Refused(_("Only a rule for one skill names a skill."), field="skill")
+        rule.skill = ""
+    elif not rule.skill:
+        raise Refused(_("Name the skill that the rule watches."), field="skill")
+    unit = rule.indicator.unit
+    rule.threshold = thresholds.parse(rule.threshold, unit)
+    if rule.direction == Direction.BELOW and rule.threshold == 0:
+        raise Refused(_("Nothing is below 0. To catch calls stopping, use below 1."), field="threshold")
+    if rule.direction == Direction.ABOVE and unit == "rate" and rule.threshold == 1:
+        raise Refused(_("No rate is above 100%. For one in a hundred, write 1%."), field="threshold")
+
+
+def _end_alerts(rule: Rule, ending: Ending) -> None:
+    """Without a message: nothing has recovered."""
+    rule.alerts.filter(ended_us=None).update(ended_us=times.now_us(), ending=ending)

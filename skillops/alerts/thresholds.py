@@ -1,0 +1,38 @@
+"""A threshold as people type it: 95%, 1.5 s, $20."""
+
+import re
+import unicodedata
+from decimal import Decimal
+
+from django.utils.translation import gettext as _
+
+from skillops.errors import Refused
+
+SCALES = {
+    "count": {},
+    "rate": {"%": "0.01"},
+    "ms": {"ms": "1", "s": "1000", "min": "60000"},
+    "usd": {"$": "1"},
+    "bytes": {"b": "1", "kb": "1000", "mb": "1000000"},
+}
+EXAMPLES = {"count": "100", "rate": "95%", "ms": "1500 ms", "usd": "$2.5", "bytes": "20000 B"}
+_TYPED = re.compile(r"(\$?) *((?:\d{1,18}(?:\.\d{0,20})?|\.\d{1,20})(?:e[-+]?\d{1,2})?) *([a-z%$]*)")
+
+
+def parse(typed: object, unit: str) -> float:
+    found = _TYPED.fullmatch(unicodedata.normalize("NFKC", str(typed)).strip().lower())
+    scale = found and ({"": "1"} | SCALES[unit]).get(found[1] + found[3])
+    if not found or not scale:
+        message = _("This metric's threshold is a number of 0 or more without commas, such as %s.")
+        raise Refused(message % EXAMPLES[unit], field="threshold")
+    # In decimal, so that 7% is the very float that 7 of 100 gives.
+    value = float(Decimal(found[2]) * Decimal(scale))
+    if unit == "rate" and value > 1:
+        raise Refused(_("A rate runs from 0 to 1, or from 0% to 100%: write 95% or 0.95."), field="threshold")
+    return value
+
+
+def show(value: float, unit: str) -> str:
+    """Unrounded, and in a form that `parse` reads back."""
+    number = format((Decimal(repr(value)) * (100 if unit == "rate" else 1)).normalize(), "f")
+    return {"rate": "{}%", "ms": "{} ms", "usd": "${}", "bytes": "{} B"}.get(unit, "{}").format(number)
