@@ -32,7 +32,9 @@ class Converted:
 
     def note(self, otel: OtelSpan, reason: str) -> None:
         if len(self.reasons) < MAX_REASONS:
-            self.reasons.append(f"span {otel.span_id[:32]} ({otel.name[:60]}): {reason}")
+            names = [otel.span_id[:32], f"({otel.name[:60]})" if otel.name else ""]
+            span = " ".join(filter(None, names))
+            self.reasons.append(f"span {span}: {reason}" if span else reason)
 
 
 def convert(groups: Iterable[Group], zone: tzinfo) -> Converted:
