@@ -92,18 +92,25 @@ class Server:
 
         return wait_until(find)
 
-    def sql(self, query):
-        """Ask the embedded ClickHouse directly, to check what the product reports."""
+    @property
+    def clickhouse_url(self):
         folder = self.folder / "data" / "clickhouse"
         port = re.search(r"<tcp_port>(\d+)", (folder / "clickhouse-local.xml").read_text())[1]
-        password = (folder / "password").read_text()
-        with Client("127.0.0.1", int(port), "skillops", "skillops", password) as client:
+        return f"clickhouse://skillops:{(folder / 'password').read_text()}@127.0.0.1:{port}/skillops"
+
+    def sql(self, query):
+        """Ask the embedded ClickHouse directly, to check what the product reports."""
+        with Client.from_url(self.clickhouse_url) as client:
             return client.execute(query)
 
-    def run(self, *arguments, check=True):
+    def shell(self, code):
+        """Run Python on the server's data, and return what it prints."""
+        return self.run("shell", "-v0", "-c", code, SKILLOPS_CLICKHOUSE_URL=self.clickhouse_url).stdout
+
+    def run(self, *arguments, check=True, **env):
         """Run another `skillops` command on the same data folder."""
         command = [*self.command, *map(str, arguments)]
-        result = subprocess.run(command, env=self.env, cwd=self.folder, capture_output=True, text=True)
+        result = subprocess.run(command, env=self.env | env, cwd=self.folder, capture_output=True, text=True)
         assert not check or result.returncode == 0, result.stderr
         return result
 

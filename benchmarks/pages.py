@@ -1,0 +1,80 @@
+"""How fast the pages answer with ten million spans stored: `python -m benchmarks.pages`."""
+
+import argparse
+import itertools
+import os
+import platform
+import statistics
+import tempfile
+import time
+from collections.abc import Iterable
+
+import httpx
+
+from benchmarks import seeding
+from benchmarks.ingest import report
+from tests.server import Server
+
+SIGN_IN = """
+from django.test import Client
+from skillops.accounts.models import User
+client = Client()
+client.force_login(User.objects.get(username="admin"))
+print(client.session.session_key)
+"""
+# A common Chinese word, a common English one, an order number and a word that is nowhere.
+SEARCHES = ("退款", "Timed Out", "SO779", "不存在的词")
+
+
+def measure(client: httpx.Client, name: str, paths: Iterable[str], requests: int) -> None:
+    times = []
+    for path in itertools.islice(itertools.cycle(paths), requests):
+        started = time.perf_counter()
+        client.get(f"/p/demo-shop{path}").raise_for_status()
+        times.append(1000 * (time.perf_counter() - started))
+    p95 = statistics.quantiles(times, n=20, method="inclusive")[-1]
+    report(name, f"median {statistics.median(times):.0f} ms, p95 {p95:.0f} ms")
+
+
+def run(server: Server, requests: int, only: str) -> None:
+    cookie = f"skillops_{server.bind.rpartition(':')[2]}={server.shell(SIGN_IN).split()[-1]}"
+    skills = [row[0] for row in server.sql("SELECT skill FROM calls GROUP BY 1 ORDER BY count() DESC")]
+    traces = [row[0] for row in server.sql(f"SELECT trace_id FROM turns ORDER BY rand() LIMIT {requests}")]
+    counts = {table: seeding.count(server, table) for table in ("spans", "calls")}
+    report("stored", f"{counts['spans']:,} spans, {counts['calls']:,} calls, {len(skills)} skills")
+    pages = {}
+    for period in ("24h", "7d", "30d"):
+        pages |= {
+            f"overview, {period}": [f"?period={period}"],
+            f"skill, {period}": [f"/skills/{skill}?period={period}" for skill in skills[:10]],
+            f"lineage, {period}": [f"/lineage?period={period}"],
+            f"cost, {period}": [f"/cost?period={period}"],
+            f"calls, {period}": [f"/calls?period={period}"],
+        }
+    pages["trace by id"] = [f"/traces/{trace_id}" for trace_id in traces]
+    pages["search, 24h"] = [f"/calls?period=24h&q={text}" for text in SEARCHES]
+    with httpx.Client(
+        base_url=server.url, headers={"Cookie": cookie}, timeout=120, trust_env=False
+    ) as client:
+        for name, paths in pages.items():
+            if only in name:
+                measure(client, name, paths, requests)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--spans", type=int, default=10_000_000, help="at least; default: %(default)s")
+    parser.add_argument("--requests", type=int, default=40, help="for each page; default: %(default)s")
+    parser.add_argument("--folder", help="keep the data here, and use it again on the next run")
+    parser.add_argument("--only", default="", help="measure the pages whose name contains this")
+    options = parser.parse_args()
+    report("machine", f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    with tempfile.TemporaryDirectory() as temporary, Server(options.folder or temporary, "--demo") as server:
+        server.wait_for_output("demo is ready", timeout=600)
+        if seeding.count(server, "spans") < options.spans:
+            seeding.multiply(server, options.spans)
+        run(server, options.requests, options.only)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""Multiplying the demo's settled traffic by SQL, since sending ten million spans takes ten minutes."""
+
+import math
+import time
+
+from tests.server import Server, wait_until
+
+DAYS = 30
+DAY_US = 86_400_000_000
+FAMILIES = 3  # copies of each skill under other names, to have dozens
+SKILL_COLUMNS = {"skill", "next_skill", "called_by", "came_after", "stood_in_for", "failed_below"}
+REBUILD = """
+from skillops.accounts.models import Project
+from skillops.telemetry import rollups
+rollups.rebuild(Project.objects.get(name="Demo shop").id, range({first}, {last} + 1))
+"""
+
+
+def count(server: Server, table: str) -> int:
+    return server.sql(f"SELECT count() FROM {table}")[0][0]
+
+
+def multiply(server: Server, spans: int) -> None:
+    """Copy every trace, with its calls and charges, to random times of each of the last 30 days."""
+    copies = math.ceil((spans / count(server, "spans") - 1) / DAYS)
+    columns = dict(
+        server.sql(
+            "SELECT table, groupArray(name) FROM system.columns"
+            " WHERE database = currentDatabase() AND default_kind != 'MATERIALIZED'"
+            " GROUP BY table HAVING hasAll(groupArray(name), ['trace_id', 'start_us'])"
+        )
+    )
+    for table in columns:
+        server.sql(
+            f"CREATE TABLE seed_{table} ENGINE = Memory AS SELECT * FROM {table} FINAL JOIN"
+            " (SELECT trace_id, min(start_us) AS began FROM spans GROUP BY 1) AS starts USING trace_id"
+        )
+    first_us = time.time_ns() // 1000 - DAYS * DAY_US
+    for day in range(DAYS):
+        for table, names in columns.items():
+            values = ", ".join(_varied(table, name, first_us + day * DAY_US) for name in names)
+            server.sql(
+                f"INSERT INTO {table} ({', '.join(names)}) SELECT {values} FROM seed_{table}"
+                f" ARRAY JOIN range({day * copies}, {(day + 1) * copies}) AS copy"
+            )
+    for table in columns:
+        server.sql(f"DROP TABLE seed_{table}")
+    [(first, last)] = server.sql("SELECT min(hour), max(hour) FROM spans")
+    server.shell(REBUILD.format(first=first, last=last))
+    wait_until(lambda: not count(server, "system.merges"), timeout=1800, pause=1)
+
+
+def _varied(table: str, name: str, day_us: int) -> str:
+    family = f"if(copy % {FAMILIES} = 0, '', concat('_', toString(copy % {FAMILIES})))"
+    if name in SKILL_COLUMNS:
+        return f"if({name} = '', '', concat({name}, {family}))"
+    return {
+        "trace_id": "lower(hex(sipHash128(trace_id, copy)))",
+        "start_us": f"{day_us} + toInt64(cityHash64(trace_id, copy) % {DAY_US - 60_000_000}) + start_us - began",
+        "duration_ms": "duration_ms * (0.7 + cityHash64(trace_id, copy, 1) % 1000 / 1600)",
+        "user_id": "if(user_id = '', '', concat(user_id, '-', toString(copy % 20)))",
+        "session_id": "if(session_id = '', '', concat(session_id, '-', toString(copy)))",
+        "name": f"if(kind = 'skill', concat(name, {family}), name)" if table == "spans" else name,
+        "skills": f"toJSONString(arrayMap(s -> concat(s, {family}), JSONExtract(skills, 'Array(String)')))",
+    }.get(name, name)
