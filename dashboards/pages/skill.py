@@ -8,12 +8,13 @@ from django.http import HttpResponse
 from django.utils.translation import gettext_lazy as _
 
 from dashboards import histogram
+from dashboards.charts import Figure
 from dashboards.pages import filters, headline, skill_splits
 from dashboards.pages.base import Visit, page
 from dashboards.pages.skill_splits import Behind
 from dashboards.scoping import NONE
 from skillops import addresses, formatting
-from skillops.telemetry import failed_calls, metrics, periods
+from skillops.telemetry import failed_calls, metrics, periods, skill_profile
 from skillops.telemetry.failed_calls import Failure
 from skillops.telemetry.latency import Band
 from skillops.telemetry.metrics import Stats
@@ -46,9 +47,9 @@ BEHIND = headline.BEHIND | {
 @page("overview")
 def skill(visit: Visit, name: str) -> HttpResponse:
     scope = visit.scope.but(skill=name)
-    # A version filter narrows the page, but the comparison of versions keeps them all.
-    versions = metrics.by_version(scope.but(version=None))
-    now = metrics.combine(stats for version, stats in versions.items() if scope.version in (None, version))
+    timeline = Timeline(scope, visit.project.zone, BUCKETS)
+    profile = skill_profile.of(timeline)
+    now = profile.total
     frame = {"skill": name, "filters": filters.bar(visit, skill=name)}
     if not now.calls:
         return visit.render("skill/nothing", **frame, **_last_called(visit, name))
@@ -58,14 +59,14 @@ def skill(visit: Visit, name: str) -> HttpResponse:
         **frame,
         stats=now,
         tiles=headline.tiles(visit, now, metrics.total(scope.previous), skill=name),
-        charts=_charts(visit, scope),
+        charts=_charts(visit, timeline, profile.buckets),
         histogram=now.timed and histogram.figure(now, partial(_band_link, behind)),
         outcomes=skill_splits.outcomes(now, behind),
         leans_on_fallbacks=(now.served_rate or 0) - (now.direct_rate or 0) >= HELD_UP,
         classes=skill_splits.classes(now, behind),
         time=skill_splits.time(now),
         version_columns=[label for label, _show in VERSION_COLUMNS.values()],
-        versions=[_version(version, stats, behind) for version, stats in versions.items()],
+        versions=[_version(version, stats, behind) for version, stats in profile.versions.items()],
         **(_failures(visit, scope, now, behind) if now.failed else {}),
     )
 
@@ -78,13 +79,14 @@ def _last_called(visit: Visit, name: str) -> dict[str, Any]:
     return {"latest_us": hour, "latest": visit.link("skills", name, **week)}
 
 
-def _charts(visit: Visit, scope: Scope) -> list[tuple[object, dict[str, Any]]]:
-    timeline = Timeline(scope, visit.project.zone, BUCKETS)
-    buckets = timeline.stats()
-    return [
-        (title, headline.chart(visit, timeline, buckets, metric, skill=scope.skill))
-        for metric, title in CHARTS.items()
-    ]
+def _charts(visit: Visit, timeline: Timeline, buckets: list[Stats]) -> list[tuple[object, Figure]]:
+    shown = []
+    for metric, title in CHARTS.items():
+        figure = headline.chart(visit, timeline, buckets, metric, skill=timeline.scope.skill)
+        # Three charts share a row, so each legend needs its chart's whole width to stay on one line.
+        figure["layout"]["legend"] |= {"xref": "container", "font": {"size": 11}}
+        shown.append((title, figure))
+    return shown
 
 
 def _band_link(behind: Behind, band: Band) -> str:
