@@ -2,13 +2,18 @@ from django.urls import include, path
 from django.views.i18n import set_language
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from dashboards.pages import account, alerts, find, lineage, overview, queue, skill, trace
+from dashboards.pages import account, alerts, calls, find, lineage, overview, queue, sessions, skill, trace
 
 project_pages = [
     path("alerts", alerts.alerts),
     path("lineage", lineage.graph_page),
     path("skills/<path:name>", skill.skill, name="skill"),
     path("find", find.find, name="find"),
+    path("calls", calls.calls, name="calls"),
+    path("sessions", sessions.session),
+    path("sessions/<path:session_id>", sessions.session),
+    path("users", sessions.user),
+    path("users/<path:user_id>", sessions.user),
     path("traces", trace.trace),
     path("traces/<path:trace_id>", trace.trace, name="trace"),
     path("settings/queue", queue.backlog),

@@ -32,10 +32,14 @@ def page_path(project: Project, *parts: object, **query: object) -> str:
 
 
 def trace_path(project: Project, trace_id: str, **query: object) -> str:
+    return item_path(project, "traces", trace_id, **query)
+
+
+def item_path(project: Project, kind: str, identifier: str, /, **query: object) -> str:
     """Browsers resolve dot segments and routes stop at a line break, so such ids go in the query."""
-    if "\n" in trace_id or {".", ".."} & set(trace_id.split("/")):
-        return page_path(project, "traces", id=trace_id, **query)
-    return page_path(project, "traces", trace_id, **query)
+    if "\n" in identifier or {".", ".."} & set(identifier.split("/")):
+        return page_path(project, kind, id=identifier, **query)
+    return page_path(project, kind, identifier, **query)
 
 
 def page_url(project: Project, *parts: object, **query: object) -> str:

@@ -142,6 +142,9 @@ def test_chinese_sent_as_escapes_inside_a_json_string(admin):
     assert "\\u" not in admin.api.get("/api/v1/traces/t1").text + panel(admin)
     admin.send(event("plain", "unrelated", at=-1))
     assert "你好" in html.unescape(admin.page("traces/t1", q="你好", part="panel"))
+    admin.send(event("nested", at=1, result={"body": escaped}))
+    assert [call["span_id"] for call in admin.get("calls", q="你好")["results"]] == ["nested", "s1"]
+    assert admin.page("find", q="你好").count("<mark>你好</mark>") == 2
 
 
 def test_a_trace_whose_root_or_middle_span_never_arrives(admin):

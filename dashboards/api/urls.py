@@ -1,6 +1,6 @@
 from django.urls import path
 
-from dashboards.api import alerts, breakdowns, destinations, lineage, metrics, prices, traces
+from dashboards.api import alerts, breakdowns, calls, destinations, lineage, metrics, prices, sessions, traces
 
 # Ids may hold slashes, so they come last in their routes.
 urlpatterns = [
@@ -29,6 +29,14 @@ urlpatterns = [
     path("lineage/examples", lineage.EdgeExamples.as_view()),
     path("lineage/skills/<path:name>", lineage.SkillLineage.as_view()),
     path("lineage/traces/<path:trace_id>", lineage.TraceLineage.as_view()),
+    path("calls", calls.Calls.as_view()),
+    path("calls.csv", calls.CallsAsCSV.as_view()),
+    path("calls.jsonl", calls.CallsAsLines.as_view()),
+    path("calls/scatter", calls.Scatter.as_view()),
+    path("sessions", sessions.Sessions.as_view()),
+    path("sessions/<path:session_id>", sessions.SessionDetail.as_view()),
+    path("users/<path:user_id>", sessions.EndUserDetail.as_view()),
+    path("traces", sessions.Turns.as_view()),
     path("traces/<path:trace_id>", traces.TraceDetail.as_view()),
     path("spans/<path:trace_id>", traces.TraceSpans.as_view()),
 ]

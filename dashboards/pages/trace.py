@@ -13,7 +13,7 @@ from dashboards.pages.trace_panel import Panel
 from dashboards.pages.trace_waterfall import Waterfall
 from skillops.addresses import trace_path
 from skillops.errors import Missing
-from skillops.telemetry import ids, traces
+from skillops.telemetry import ids, sessions, traces
 
 STEPS_A_PAGE = 100
 
@@ -42,6 +42,8 @@ def trace(visit: Visit, trace_id: str = "") -> HttpResponse:
         "identity": {name: found.first(name) for name in ("user_id", "session_id", "channel", "environment")},
         "unpriced_models": sorted({c.model for c in found.charges if c.model and c.cost_usd is None}),
         "failed": sum(call.status == "failed" for call in found.calls),
+        # Called by the header only, so that a panel fetched alone does not pay for it.
+        "neighbours": lambda: found.turn and sessions.neighbours(visit.project.id, found.turn),
         "settling": not found.turn or found.turn.span_count < len(nodes.by_id),
     }
     if query.get("view") == "graph":

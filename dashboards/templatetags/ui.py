@@ -9,7 +9,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from dashboards import words
-from skillops import formatting
+from skillops import addresses, formatting
 from skillops.api.rendering import encode
 from skillops.telemetry import times
 
@@ -24,6 +24,12 @@ for show in (formatting.duration, formatting.dollars, formatting.size):
 @register.simple_tag(takes_context=True)
 def link(context: dict[str, Any], *parts: object, **query: object) -> str:
     return context["visit"].link(*parts, **query)
+
+
+@register.simple_tag(takes_context=True)
+def link_to(context: dict[str, Any], kind: str, identifier: str, **query: object) -> str:
+    """The page of a trace, session or user, whatever its id holds."""
+    return addresses.item_path(context["visit"].project, kind, identifier, **query)
 
 
 @register.simple_tag(takes_context=True)

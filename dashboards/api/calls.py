@@ -1,0 +1,82 @@
+from itertools import chain
+
+from django.http import StreamingHttpResponse
+from django.utils.http import content_disposition_header
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards import exports, selecting
+from dashboards.api.shapes import CallSerializer
+from skillops.accounts.models import Project
+from skillops.api.access import ProjectView
+from skillops.api.fields import InstantField
+from skillops.api.paging import Paging, checked, listing, page
+from skillops.telemetry import explorer
+
+
+class Calls(ProjectView):
+    @extend_schema(
+        tags=["calls"],
+        parameters=[*selecting.PARAMETERS, selecting.ORDER, Paging],
+        responses=listing(CallSerializer),
+    )
+    def get(self, request: Request) -> Response:
+        """The calls that match every filter given."""
+        query = request.query_params
+        selection, order = selecting.selection_of(query, self.project), selecting.order_of(query)
+        calls, following = explorer.page(selection, order=order, **checked(Paging, query))
+        return Response({"results": CallSerializer(calls, many=True).data, "next": following})
+
+
+class DotSerializer(serializers.Serializer):
+    calls = serializers.IntegerField(help_text="How many calls this one stands for, itself included.")
+    failed = serializers.BooleanField()
+    start_time = InstantField(source="start_us")
+    duration_ms = serializers.FloatField(allow_null=True)
+    skill = serializers.CharField()
+    trace_id = serializers.CharField()
+    span_id = serializers.CharField()
+
+
+class Scatter(ProjectView):
+    @extend_schema(
+        tags=["calls"], parameters=[*selecting.PARAMETERS, Paging], responses=listing(DotSerializer)
+    )
+    def get(self, request: Request) -> Response:
+        """One matching call from each cell of a grid of time and duration."""
+        selection = selecting.selection_of(request.query_params, self.project)
+        return page(request, explorer.scatter(selection), DotSerializer)
+
+
+class CallsAsCSV(ProjectView):
+    @extend_schema(
+        tags=["calls"], parameters=selecting.PARAMETERS, responses={(200, "text/csv"): OpenApiTypes.STR}
+    )
+    def get(self, request: Request) -> StreamingHttpResponse:
+        """Every matching call, newest first, for a spreadsheet."""
+        return _download(request, self.project, exports.CSV, "csv")
+
+
+class CallsAsLines(ProjectView):
+    @extend_schema(
+        tags=["calls"],
+        parameters=selecting.PARAMETERS,
+        responses={(200, exports.JSON_LINES.content_type): OpenApiTypes.STR},
+    )
+    def get(self, request: Request) -> StreamingHttpResponse:
+        """Every matching call, newest first, one JSON object a line."""
+        return _download(request, self.project, exports.JSON_LINES, "jsonl")
+
+
+def _download(request: Request, project: Project, kind: exports.Format, suffix: str) -> StreamingHttpResponse:
+    batches = explorer.batches(selecting.selection_of(request.query_params, project))
+    first = next(batches, [])  # while a failure can still be an answer of its own
+    disposition = content_disposition_header(True, f"{project.slug}-calls.{suffix}")
+    return StreamingHttpResponse(
+        kind.stream(chain([first], batches), project.zone),
+        content_type=kind.content_type,
+        headers={"Content-Disposition": disposition},
+    )

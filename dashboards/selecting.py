@@ -1,0 +1,117 @@
+"""The explorer's filters in a query string, which its page, its list and its exports read alike."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+from django.http import QueryDict
+from django.utils.translation import gettext as _
+from drf_spectacular.utils import OpenApiParameter
+
+from dashboards import scoping, words
+from dashboards.scoping import NONE
+from skillops.accounts.models import Project
+from skillops.errors import Refused
+from skillops.telemetry import explorer
+from skillops.telemetry.selection import BOUNDS, FLAGS, Selection
+
+MAX_TEXT = 1000
+MAX_ATTRIBUTES = 10
+CHOICES: dict[str, dict[str, Any]] = {
+    "status": words.STATUS,
+    "error_class": words.ERROR_CLASS,
+    "outcome": words.OUTCOME,
+    "fallback": {name: words.FALLBACK[name] for name in ("retry", "alternate")},
+    "next_action": words.ACTION,
+}
+EXACT = {
+    "error_group": "An error message without its ids and numbers.",
+    "user_id": "The caller's user.",
+    "session_id": "The caller's session.",
+    "called_by": "The skill that this call ran inside.",
+    "came_after": "The skill of the call before, under the same caller.",
+    "stood_in_for": "The skill that this call replaced.",
+    "failed_below": "The nested skill whose failure this call passed up.",
+}
+
+PARAMETERS = [
+    *scoping.PARAMETERS,
+    OpenApiParameter("q", str, description="Literal text in the context, params or result, in either case."),
+    *(OpenApiParameter(name, str, many=True, enum=[*known, NONE]) for name, known in CHOICES.items()),
+    *(OpenApiParameter(name, str, many=True, description=meaning) for name, meaning in EXACT.items()),
+    *(OpenApiParameter(name, float, description="Included.") for name in BOUNDS),
+    OpenApiParameter("attribute", str, many=True, description="`KEY=VALUE`. All must hold."),
+    OpenApiParameter("passed_up", bool, description="The call's failure came from a nested skill."),
+    OpenApiParameter("reached_caller", bool, description="The call's failure was passed up by its caller."),
+]
+ORDER = OpenApiParameter("order", str, enum=list(explorer.RANKS), default="newest")
+
+
+def selection_of(query: QueryDict, project: Project) -> Selection:
+    text = query.get("q", "").strip()
+    if len(text) > MAX_TEXT:
+        raise Refused(_("A search has at most %d characters.") % MAX_TEXT, field="q")
+    one_of = {}
+    for name in (*CHOICES, *EXACT):
+        given = [value for value in query.getlist(name) if value]
+        if name in CHOICES:
+            given = [_choice(name, value, [*CHOICES[name], NONE]) for value in given]
+        if given:
+            one_of[name] = ["" if value == NONE else value for value in given]
+    flags = {name: _choice(name, query.get(name, ""), ("true", "false")) for name in FLAGS if query.get(name)}
+    return Selection(
+        scoping.scope_of(query, project),
+        text,
+        one_of,
+        _bounds(query),
+        {name: value == "true" for name, value in flags.items()},
+        _attributes(query),
+    )
+
+
+def order_of(query: QueryDict) -> str:
+    return _choice("order", query.get("order") or "newest", explorer.RANKS)
+
+
+def _choice(name: str, given: str, known: Collection[str]) -> str:
+    if (value := given.strip().lower()) in known:
+        return value
+    message = _("“%(name)s” must be one of %(known)s, not “%(given)s”.")
+    raise Refused(message % {"name": name, "known": ", ".join(known), "given": given[:60]}, field=name)
+
+
+def _bounds(query: QueryDict) -> dict[str, float]:
+    bounds = {name: _number(name, given) for name in BOUNDS if (given := query.get(name, "").strip())}
+    for low, high in (("min_ms", "max_ms"), ("min_confidence", "max_confidence")):
+        if bounds.get(low, 0) > bounds.get(high, math.inf):
+            raise Refused(_("“%(low)s” is above “%(high)s”.") % {"low": low, "high": high}, field=low)
+    return bounds
+
+
+def _number(name: str, given: str) -> float:
+    try:
+        value = float(given)
+    except ValueError:
+        value = math.nan
+    if name.endswith("_ms"):
+        valid = 0 <= value < math.inf
+        message = _("“%(name)s” must be a number of milliseconds such as 1500, not “%(given)s”.")
+    else:
+        valid = 0 <= value <= 1
+        message = _("“%(name)s” must be a number from 0 to 1, not “%(given)s”.")
+    if not valid:
+        raise Refused(message % {"name": name, "given": given[:60]}, field=name)
+    return value
+
+
+def _attributes(query: QueryDict) -> list[tuple[str, str]]:
+    pairs = []
+    for given in filter(None, query.getlist("attribute")):
+        key, equals, value = given.partition("=")
+        if not key.strip() or not equals:
+            message = _("An attribute filter is KEY=VALUE, such as region=north, not “%s”.")
+            raise Refused(message % given[:60], field="attribute")
+        pairs.append((key.strip(), value.strip()))
+    if len(pairs) > MAX_ATTRIBUTES:
+        raise Refused(_("At most %d attribute filters apply at once.") % MAX_ATTRIBUTES, field="attribute")
+    return pairs
