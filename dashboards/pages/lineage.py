@@ -61,7 +61,10 @@ def graph_page(visit: Visit) -> HttpResponse:
     def neighbours(found: Sequence[Edge], end: str) -> dict[str, Any]:
         found = sorted((e for e in found if e.kind not in hidden), key=lambda e: e.kind == "then")
         shown = found if query.get("all") else found[:LISTED]
-        rows = [(e, getattr(e, end), skill_link(getattr(e, end)), edge_link(e)) for e in shown]
+        rows = [
+            (e, drawing.KINDS[e.kind], getattr(e, end), skill_link(getattr(e, end)), edge_link(e))
+            for e in shown
+        ]
         return {"rows": rows, "left": len(found) - len(shown)}
 
     context: dict[str, Any] = {}
@@ -79,11 +82,7 @@ def graph_page(visit: Visit) -> HttpResponse:
     lit = {edge} if edge else set(near) & set(drawn) if around else None
     undrawn = [name for name in graph.nodes if name in connected and name not in skills]
     # Worst first, so that the limit cannot hide a failing skill.
-    undrawn.sort(
-        key=lambda name: ("failing", "degraded", "healthy", "unknown").index(
-            lineage.health(graph.nodes[name])
-        )
-    )
+    undrawn.sort(key=lambda name: -graph.nodes[name].faults / max(graph.nodes[name].judged, 1))
     return visit.render(
         "lineage/page",
         **context,

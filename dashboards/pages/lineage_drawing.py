@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 from django.http import QueryDict
 from django.utils.translation import gettext as _
@@ -22,6 +22,8 @@ KINDS = {
 }
 # The most skills and edges drawn.
 USUAL, MORE = (30, 40), (200, 220)
+# `then` edges between skills that are already drawn are what tangles a layout, and slows it.
+MOST_CROSS_LINKS = 25
 LABEL_CELLS = 22
 CELL_WIDTH = 7.3  # of the labels' monospaced font; a Chinese character takes two
 
@@ -102,13 +104,17 @@ def strongest(edges: Sequence[Edge], limits: tuple[int, int]) -> list[Edge]:
     queues += [[edge for edge in edges if edge.kind == kind] for kind in KINDS]
     kept: dict[Edge, None] = {}
     skills: set[str] = set()
-    for turn in zip_longest(*queues):
-        for edge in filter(None, turn):
-            if len(skills) + len({edge.source, edge.target} - skills) <= most_skills:
-                skills.update((edge.source, edge.target))
-                kept[edge] = None
-                if len(kept) == most_edges:
-                    return list(kept)
+    cross_links = 0
+    for edge in filter(None, chain.from_iterable(zip_longest(*queues))):
+        new = {edge.source, edge.target} - skills
+        crossing = edge.kind == "then" and not new and edge.source != edge.target
+        if len(skills) + len(new) > most_skills or (crossing and cross_links == MOST_CROSS_LINKS):
+            continue
+        cross_links += crossing
+        skills |= new
+        kept[edge] = None
+        if len(kept) == most_edges:
+            break
     return list(kept)
 
 

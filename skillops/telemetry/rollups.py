@@ -207,7 +207,8 @@ EDGE_SOURCES = {
 EDGES = Rollup(
     table="edge_hours",
     source="calls",
-    unnest=f"ARRAY JOIN {list(EDGE_SOURCES)} AS edge_kind, [{', '.join(EDGE_SOURCES.values())}] AS edge_source",
+    unnest=f"ARRAY JOIN {list(EDGE_SOURCES)} AS edge_kind, "
+    f"[{', '.join(EDGE_SOURCES.values())}] AS edge_source",
     skipped="deleted OR edge_source = ''",
     dimensions=FILTERS | {"kind": "edge_kind", "source": "edge_source"},
     measures={
