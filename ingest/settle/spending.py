@@ -22,6 +22,7 @@ def metered(span: Span) -> bool:
 def attribute(outline: Outline, prices: PriceBook) -> list[Charge]:
     """The trace's model calls, each added to the calls that it was spent on."""
     charges = []
+    spent: dict[str, list[tuple[object, ...]]] = {}
     for node, span in _spenders(outline):
         model, chose = span.model, node.chose
         for wrapper in _wrappers(node):
@@ -32,12 +33,22 @@ def attribute(outline: Outline, prices: PriceBook) -> list[Charge]:
         charge.cached_input_tokens, charge.cost_usd = span.cached_input_tokens, cost
         if owner := node.call or (node.inside and node.inside.call):
             _spend_inside(owner, charge)
+            spent.setdefault(owner.span_id, []).append(_share(charge, 1))
             if span.kind == "llm":
                 owner.model_ms += span.duration_ms or 0
         elif chose := chose or _route_above(node):
             _spend_on_routing(chose, charge)
+            for call in chose:
+                spent.setdefault(call.span_id, []).append(_share(charge, len(chose)))
         charges.append(charge)
+    for _, call in outline.calls:
+        if shares := spent.get(call.span_id):
+            call.spent = msgspec.json.encode(shares).decode()
     return charges
+
+
+def _share(charge: Charge, among: int) -> tuple[object, ...]:
+    return charge.model, charge.purpose, among, charge.cost_usd, charge.input_tokens, charge.output_tokens
 
 
 def _spenders(outline: Outline) -> list[tuple[Node, Span]]:

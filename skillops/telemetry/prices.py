@@ -40,7 +40,7 @@ class PriceBook:
 
     def rates(self, model: str, at_us: int, input_tokens: int = 0) -> Rates | None:
         if self.own:
-            for name in _spellings(model):
+            for name in spellings(model):
                 if name in self.own:
                     return self.own[name]
         listed = _listed(model)
@@ -111,7 +111,7 @@ def _own_rates(price: Price) -> Rates:
     )
 
 
-def _spellings(model: str) -> tuple[str, str]:
+def spellings(model: str) -> tuple[str, str]:
     """Gateways put their provider in front: `openai/gpt-4o-mini`."""
     name = model.lower()
     return name, name.rpartition("/")[2]
@@ -119,7 +119,7 @@ def _spellings(model: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=4096)
 def _listed(model: str) -> ModelInfo | None:
-    whole, bare = _spellings(model)
+    whole, bare = spellings(model)
     if whole.startswith(("ollama/", "ollama_chat/")):
         return None  # self-hosted: the maker's list price says nothing about it
     provider, _, rest = whole.partition("/")

@@ -72,6 +72,8 @@ class Call(Row, gc=False):
     routing_cost_usd: float = 0
     routing_priced: int = 0
     routing_unpriced: int = 0
+    # JSON list of those model calls: [model, purpose, calls that share it, cost, input and output tokens].
+    spent: str = ""
 
     attributes: str = ""
 
