@@ -8,6 +8,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from skillops import jobs
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
@@ -37,7 +38,9 @@ def ready(request: HttpRequest) -> JsonResponse:
 class StatusSerializer(serializers.Serializer):
     project = serializers.CharField()
     slug = serializers.CharField(help_text="The project's name in the addresses of pages.")
-    pending = serializers.IntegerField(help_text="0 once everything accepted so far shows everywhere.")
+    pending = serializers.IntegerField(
+        help_text="Queued spans plus unfinished jobs: 0 once everything accepted so far shows everywhere."
+    )
     parked = serializers.IntegerField(help_text="Batches that could not be stored.")
 
 
@@ -59,8 +62,9 @@ class Status(ProjectView):
     def get(self, request: Request) -> Response:
         """How much of what was accepted is not visible yet."""
         backlog = queue.get().backlog(self.project.id)
+        pending = backlog.pending + jobs.unfinished(self.project.id)
         names = {"project": self.project.name, "slug": self.project.slug}
-        return Response({**names, "pending": backlog.pending, "parked": backlog.parked})
+        return Response({**names, "pending": pending, "parked": backlog.parked})
 
 
 class ParkedBatches(ProjectView):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from ingest.settle import Rules, settle
+from skillops.accounts.models import Project
 from skillops.telemetry import store
 from skillops.telemetry.settled import Settled
 from skillops.telemetry.spans import Span
@@ -37,7 +38,13 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
         settled.charges = [row for row in settled.charges if row.trace_id not in stale]
         settled.turns = [row for row in settled.turns if row.trace_id not in stale]
     store.write_settled(project_id, settled)
-    return {span.start_us // HOUR for span in spans} | settle_stored(project_id, known, rules)
+    hours = {span.start_us // HOUR for span in spans} | settle_stored(project_id, known, rules)
+
+    # A resettlement that was requested meanwhile may have passed these traces before the spans were written.
+    while Project.objects.filter(pk=project_id, generation__gt=rules.generation).exists():
+        rules = Rules.of(project_id)
+        hours |= settle_stored(project_id, store.trace_hours(project_id, traces), rules)
+    return hours
 
 
 def settle_stored(project_id: int, places: Sequence[store.TraceHour], rules: Rules) -> set[int]:

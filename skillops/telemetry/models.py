@@ -54,3 +54,47 @@ class ErrorRule(models.Model):
 
     def __str__(self) -> str:
         return self.pattern
+
+
+class ResettlementState(models.TextChoices):
+    RUNNING = "running", _("Running")
+    DONE = "done", _("Done")
+    REPLACED = "replaced", _("Replaced by a later request")
+    FAILED = "failed", _("Failed")
+
+
+class Resettlement(models.Model):
+    """A job that settles past traces again, under the project's present prices and rules."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="resettlements")
+    # The traces with a span that starts in [start_us, end_us). Null is no bound.
+    start_us = models.BigIntegerField(null=True)
+    end_us = models.BigIntegerField(null=True)
+    state = models.CharField(
+        max_length=16, choices=ResettlementState, default=ResettlementState.RUNNING, db_index=True
+    )
+    error = models.TextField(blank=True)
+    requested_at = models.DateTimeField(auto_now_add=True)
+    finished_at = models.DateTimeField(null=True)
+
+    # Set at the first step. Spans stored later met the new rules anyway, and the job must not chase them.
+    stored_before_ns = models.BigIntegerField(null=True)
+    total_spans = models.BigIntegerField(null=True)
+    done_spans = models.BigIntegerField(default=0)
+    # The last trace that is done, in the order of the spans table.
+    after_hour = models.BigIntegerField(default=0)
+    after_trace_id = models.TextField(blank=True)
+    stale_hours = models.JSONField(default=list)  # their rollups are still to be rebuilt
+    attempts = models.PositiveIntegerField(default=0)  # at the next step
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"{self.id} ({self.state})"
+
+    @property
+    def progress(self) -> float:
+        if self.state == ResettlementState.DONE:
+            return 1
+        return min(self.done_spans / self.total_spans, 0.99) if self.total_spans else 0

@@ -1,10 +1,13 @@
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
+from django.db import transaction
 
 from skillops import storage
 from skillops.accounts import projects
-from skillops.telemetry import prices
+from skillops.accounts.models import Project
+from skillops.errors import Refused
+from skillops.telemetry import prices, resettlements
 from skillops.telemetry.models import Currency, Price
 
 
@@ -23,19 +26,34 @@ class Command(BaseCommand):
         setting.add_argument("--yuan-per-dollar", type=float)
         remove = actions.add_parser("remove", help="go back to the built-in price")
         remove.add_argument("model")
+        for action in (setting, remove):
+            action.add_argument("--apply-to-past", action="store_true", help="settle stored traces again")
+            action.add_argument("--from", dest="start", default="", help="only those from this time on")
+            action.add_argument("--to", dest="end", default="", help="only those before this time")
         for action in (setting, remove, actions.add_parser("list", help="list the project's own prices")):
             action.add_argument("--project", default=projects.DEFAULT)
 
     def handle(self, *, action: str, **options: Any) -> None:
         storage.migrate()
         project = projects.named(options["project"])
+        if action != "list":
+            self._change(project, action, options)
+        for price in project.prices.all():
+            self.stdout.write(_described(price))
+        if options.get("apply_to_past"):
+            self.stdout.write("The server applies this to past traces; see Settings > Prices for progress.")
+
+    @transaction.atomic
+    def _change(self, project: Project, action: str, options: dict[str, Any]) -> None:
         if action == "set":
             names = ("model", "input", "output", "cached_input", "currency", "yuan_per_dollar")
             prices.set_price(project=project, **{name: options[name] for name in names})
-        elif action == "remove":
+        else:
             prices.remove_price(project=project, model=options["model"])
-        for price in project.prices.all():
-            self.stdout.write(_described(price))
+        if options["apply_to_past"]:
+            resettlements.request(project=project, start=options["start"], end=options["end"])
+        elif options["start"] or options["end"]:
+            raise Refused("--from and --to need --apply-to-past")
 
 
 def _described(price: Price) -> str:
