@@ -2,7 +2,24 @@ from django.urls import include, path
 from django.views.i18n import set_language
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from dashboards.pages import account, alerts, calls, find, lineage, overview, queue, sessions, skill, trace
+from dashboards.pages import (
+    account,
+    alerts,
+    audit,
+    calls,
+    cost,
+    find,
+    join,
+    lineage,
+    overview,
+    prices,
+    queue,
+    sessions,
+    settings,
+    setup,
+    skill,
+    trace,
+)
 
 project_pages = [
     path("alerts", alerts.alerts),
@@ -16,6 +33,16 @@ project_pages = [
     path("users/<path:user_id>", sessions.user),
     path("traces", trace.trace),
     path("traces/<path:trace_id>", trace.trace, name="trace"),
+    path("cost", cost.cost),
+    path("cost/users", cost.users),
+    path("settings/prices", prices.prices),
+    path("settings/prices/progress", prices.progress),
+    path("settings", settings.general),
+    path("settings/members", settings.members),
+    path("settings/tokens", settings.token_list),
+    path("settings/setup", setup.setup),
+    path("settings/first-event", setup.first_event),
+    path("settings/audit", audit.log),
     path("settings/queue", queue.backlog),
 ]
 
@@ -24,6 +51,7 @@ urlpatterns = [
     path("sign-in", account.sign_in, name="sign-in"),
     path("sign-out", account.sign_out, name="sign-out"),
     path("welcome/<uidb64>/<token>", account.welcome),
+    path("join/<str:key>", join.join),
     path("password", account.change_password, name="change-password"),
     path("language", set_language, name="set_language"),
     # The description holds no project's data.

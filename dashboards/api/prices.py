@@ -5,10 +5,12 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from dashboards import scoping
+from dashboards.api.costs import ShareField
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.paging import Paging, checked, listing, page
-from skillops.telemetry import error_rules, prices
+from skillops.telemetry import catalogue, error_rules, prices
 from skillops.telemetry.models import Currency, ErrorClass
 
 
@@ -22,6 +24,20 @@ class PriceSerializer(serializers.Serializer):
         required=False, allow_null=True, help_text="For CNY. Default: the server's setting."
     )
     updated_at = serializers.DateTimeField(read_only=True)
+
+
+class RatesSerializer(serializers.Serializer):
+    input = serializers.FloatField(help_text="Dollars per million tokens, for a short prompt.")
+    output = serializers.FloatField()
+    cached_input = serializers.FloatField()
+
+
+class KnownModelSerializer(serializers.Serializer):
+    model = serializers.CharField()
+    model_calls = ShareField(source="used.model_calls")
+    unpriced_model_calls = ShareField(source="used.unpriced")
+    built_in_price = RatesSerializer(source="built_in", allow_null=True)
+    own_price = PriceSerializer(source="own", allow_null=True)
 
 
 class ErrorRuleSerializer(serializers.Serializer):
@@ -53,6 +69,18 @@ class PriceDetail(ProjectView):
         """Go back to the built-in price, if there is one."""
         prices.remove_price(project=self.project, model=model)
         return Response(status=204)
+
+
+class Models(ProjectView):
+    to_read = Right.ADMINISTER
+
+    @extend_schema(
+        tags=["prices"], parameters=[*scoping.PARAMETERS, Paging], responses=listing(KnownModelSerializer)
+    )
+    def get(self, request: Request) -> Response:
+        """The models used in the period or priced by the project, with their built-in and own prices."""
+        scope = scoping.scope_of(request.query_params, self.project)
+        return page(request, catalogue.models(self.project, scope), KnownModelSerializer)
 
 
 class ErrorRules(ProjectView):

@@ -1,9 +1,44 @@
 from django.urls import path
 
-from dashboards.api import alerts, breakdowns, calls, destinations, lineage, metrics, prices, sessions, traces
+from dashboards.api import (
+    alerts,
+    audit,
+    breakdowns,
+    calls,
+    costs,
+    coverage,
+    destinations,
+    lineage,
+    members,
+    metrics,
+    prices,
+    projects,
+    resettlements,
+    sessions,
+    tokens,
+    traces,
+)
 
 # Ids may hold slashes, so they come last in their routes.
 urlpatterns = [
+    path("project", projects.ThisProject.as_view()),
+    path("projects", projects.Projects.as_view()),
+    path("members", members.Members.as_view()),
+    path("members/<int:user_id>", members.MemberDetail.as_view()),
+    path("invitations", members.Invitations.as_view()),
+    path("invitations/<int:invitation_id>", members.InvitationDetail.as_view()),
+    path("tokens", tokens.Tokens.as_view()),
+    path("tokens/<int:token_id>", tokens.TokenDetail.as_view()),
+    path("audit", audit.Audit.as_view()),
+    path("metrics/coverage", coverage.Coverage.as_view()),
+    path("costs/summary", costs.Summary.as_view()),
+    path("costs/skills", costs.BySkill.as_view()),
+    path("costs/models", costs.ByModel.as_view()),
+    path("costs/users", costs.ByUser.as_view()),
+    path("costs/days", costs.ByDay.as_view()),
+    path("models", prices.Models.as_view()),
+    path("resettlements", resettlements.Resettlements.as_view()),
+    path("resettlements/<int:job_id>", resettlements.ResettlementDetail.as_view()),
     path("alerts", alerts.Alerts.as_view()),
     path("alert-rules", alerts.Rules.as_view()),
     path("alert-rules/<int:rule_id>", alerts.RuleDetail.as_view()),

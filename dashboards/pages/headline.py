@@ -53,14 +53,14 @@ def tiles(visit: Visit, now: Stats, before: Stats, **filters: object) -> list[Ti
         indicator = INDICATORS[name]
         value, earlier = indicator.of(now), indicator.of(before) if before.calls else None
         behind = visit.scoped("calls", **filters, **BEHIND.get(name, {}))
-        change = _change(indicator, value, earlier)
+        change = change_of(indicator, value, earlier)
         made.append(
             Tile(indicator, indicator.show(value), *change, indicator.show(earlier), notes[name], behind)
         )
     return made
 
 
-def _change(indicator: Indicator, value: float | None, earlier: float | None) -> tuple[str, str]:
+def change_of(indicator: Indicator, value: float | None, earlier: float | None) -> tuple[str, str]:
     """The change in words, and whether it is for the better."""
     if value is None or earlier is None or (indicator.unit != "rate" and not earlier):
         return "", ""

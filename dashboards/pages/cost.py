@@ -1,0 +1,162 @@
+"""What the model calls of a period cost, by skill, model, user and day."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.http import HttpResponse
+from django.utils.translation import gettext as _
+
+from dashboards import charts, words
+from dashboards.pages import filters, headline
+from dashboards.pages.base import Visit, page
+from skillops import formatting
+from skillops.telemetry import costs, times
+from skillops.telemetry.costs import Line, Spending
+from skillops.telemetry.indicators import INDICATORS
+from skillops.telemetry.metrics import ratio
+from skillops.telemetry.prices import PriceBook
+from skillops.telemetry.timeline import Timeline
+from skillops.telemetry.times import DAY
+
+TOP, MOST = 10, 1000
+COLOURS = {"inside": charts.ACCENT, "routing": charts.PALE, "answering": charts.PALETTE[1]}
+
+
+@dataclass
+class Row:
+    label: str
+    spending: Spending
+    link: str = ""
+    calls: str = ""  # the link to the calls behind its figures
+    muted: bool = False
+
+    @property
+    def cells(self) -> list[str]:
+        """Blank where nothing was spent, so that a dash only ever means unpriced."""
+        parts = [getattr(self.spending, name) for name in (*costs.PURPOSES, "total")]
+        return [formatting.dollars(part.cost_usd) if part.model_calls else "" for part in parts]
+
+
+@page("cost")
+def cost(visit: Visit) -> HttpResponse:
+    scope, models = visit.scope, costs.by("model", visit.scope)
+    total = costs.combine(line.spending for line in models)
+    if not total.total.model_calls:
+        return visit.render("cost/page", filters=filters.bar(visit))
+    length, zone = scope.end_us - scope.start_us, visit.project.zone
+    days = costs.Days(scope, zone)
+    daily = costs.over(days) if length <= costs.MAX_DAYS * DAY else []
+    timeline = days if 2 * DAY < length <= 120 * DAY else Timeline(scope, zone)
+    skills = costs.by("skill", scope, top=_top(visit, "skill"))
+    top_models = costs.fold(models, _top(visit, "model"))
+    return visit.render(
+        "cost/page",
+        filters=filters.bar(visit),
+        total=Row(_("Total"), total),
+        change=headline.change_of(
+            INDICATORS["total_cost_usd"], total.total.cost_usd, costs.total(scope.previous).total.cost_usd
+        ),
+        purposes=_purposes(total),
+        unpriced=_unpriced(visit, models),
+        figure=_chart(visit, timeline, daily if timeline is days else costs.over(timeline)),
+        skills=_rows(
+            skills,
+            _("No skill"),
+            lambda name: (visit.scoped("skills", name), _calls(visit, skill=name)),
+        ),
+        models=_rows(top_models, _("No model named"), lambda name: ("", "")),
+        days=_days(visit, days, daily),
+        folded={
+            "skill": any(line.others for line in skills),
+            "model": any(line.others for line in top_models),
+        },
+    )
+
+
+@page("cost")
+def users(visit: Visit) -> HttpResponse:
+    """Loaded after the page, since it reads every call of the period."""
+    lines = costs.by_user(visit.scope, top=_top(visit, "user"))
+    return visit.render(
+        "cost/users",
+        rows=_rows(
+            lines, _("No user"), lambda name: (visit.scoped("users", name), _calls(visit, user_id=name))
+        ),
+        total=Row(_("Total"), costs.combine(line.spending for line in lines)),
+        more=any(line.others for line in lines) and visit.request.GET.get("all") != "user",
+    )
+
+
+def _top(visit: Visit, dimension: str) -> int:
+    return MOST if visit.request.GET.get("all") == dimension else TOP
+
+
+def _calls(visit: Visit, **query: object) -> str:
+    return visit.scoped("calls", **{"skill": visit.request.GET.get("skill"), "order": "costliest", **query})
+
+
+def _rows(lines: Sequence[Line], unnamed: str, links: Callable[[str], tuple[str, str]]) -> list[Row]:
+    return [
+        Row(line.name, line.spending, *links(line.name))
+        if line.name
+        else Row(_("Others") if line.others else unnamed, line.spending, muted=True)
+        for line in lines
+    ]
+
+
+def _days(visit: Visit, days: costs.Days, daily: Sequence[Spending]) -> list[Row]:
+    rows = []
+    for window, spending in zip(days.windows if daily else (), daily, strict=True):
+        if spending.total.model_calls:
+            during, day = visit.during(*window), times.to_datetime(window[0], days.zone).date()
+            link = visit.scoped("cost", skill=visit.request.GET.get("skill"), **during)
+            rows.append(Row(day.isoformat(), spending, link, _calls(visit, **during)))
+    return rows[::-1]
+
+
+def _purposes(total: Spending) -> list[dict[str, Any]]:
+    notes = {
+        "inside": _("model calls made by skills"),
+        "routing": _("model calls that chose a skill"),
+        "answering": _("all other model calls"),
+    }
+    return [
+        {
+            "name": name,
+            "sums": (sums := getattr(total, name)),
+            "share": None if sums.cost_usd is None else ratio(sums.cost, total.total.cost),
+            "colour": COLOURS[name],
+            "note": notes[name],
+        }
+        for name in costs.PURPOSES
+    ]
+
+
+def _unpriced(visit: Visit, models: Sequence[Line]) -> list[dict[str, Any]]:
+    """Each model whose calls the total leaves out, and why: a price helps only some."""
+    book, found = PriceBook(visit.project.prices.all()), []
+    for line in models:
+        sums, model = line.spending.total, line.name or ""
+        priced_now = model and book.rates(model, visit.scope.end_us)
+        reason = "stale" if priced_now else "price" if model else "name"
+        for why, calls in ((reason, sums.unpriced - sums.unmetered), ("tokens", sums.unmetered)):
+            if count := math.ceil(round(calls, 6)):
+                found.append({"model": model, "why": why, "calls": count})
+    return sorted(found, key=lambda entry: -entry["calls"])[:TOP]
+
+
+def _chart(visit: Visit, timeline: Timeline, buckets: Sequence[Spending]) -> charts.Figure:
+    def link(start_us: int, end_us: int, query: Mapping[str, object]) -> str:
+        return _calls(visit, **visit.during(start_us, end_us))
+
+    series = [
+        charts.Series(
+            words.PURPOSE[name],
+            [getattr(bucket, name).cost_usd if bucket.total.model_calls else None for bucket in buckets],
+            COLOURS[name],
+        )
+        for name in costs.PURPOSES
+    ]
+    return charts.over_time(timeline, series, "usd", link, bars=True)
