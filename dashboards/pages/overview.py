@@ -6,11 +6,11 @@ from typing import Any
 from django.http import HttpResponse
 from django.utils.translation import gettext_lazy as _
 
-from dashboards import sparklines
-from dashboards.pages import filters, headline
+from dashboards import gaps, sparklines
+from dashboards.pages import filters, headline, setup
 from dashboards.pages.base import Visit, page
 from skillops import formatting
-from skillops.telemetry import metrics, traces
+from skillops.telemetry import coverage, metrics, traces
 from skillops.telemetry.indicators import INDICATORS
 from skillops.telemetry.metrics import Stats
 from skillops.telemetry.survey import Survey
@@ -61,6 +61,7 @@ def overview(visit: Visit) -> HttpResponse:
         columns=[(name, label) for name, (label, _show) in COLUMNS.items()],
         sort=sort,
         rows=_rows(visit, survey, shown),
+        lacking=[gaps.ADVICE[field].label for field in coverage.important_gaps(now)],
         skill_count=len(ranked),
     )
 
@@ -68,7 +69,7 @@ def overview(visit: Visit) -> HttpResponse:
 def _nothing(visit: Visit) -> HttpResponse:
     hour = traces.latest_hour(visit.project.id)
     if hour is None:
-        return visit.render("no_data")
+        return setup.onboarding(visit)
     latest = visit.link(**visit.during(max(0, (hour + 1) * HOUR - 7 * DAY), (hour + 1) * HOUR))
     return visit.render("overview", filters=filters.bar(visit), latest=latest, latest_us=hour * HOUR)
 

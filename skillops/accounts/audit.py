@@ -24,7 +24,7 @@ def record(
     reason: str = "",
     details: Mapping[str, Any] | None = None,
 ) -> AuditEntry:
-    """`action` is "noun.verb" and `subject` is "kind:name". In `details`, a change is {"from": …, "to": …}."""
+    """`action` is "noun.verb" and `subject` is "kind:name". In `details`, write a change with `change`."""
     if not connection.in_atomic_block:
         raise RuntimeError("an audit entry is written in the transaction of the change that it records")
     return AuditEntry.objects.create(

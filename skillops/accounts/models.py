@@ -123,7 +123,7 @@ class AppendOnly(models.QuerySet["AuditEntry"]):
 
 
 class AuditEntry(models.Model):
-    """Written by `audit.record`. Triggers guard it too; a migration that rebuilds the table must restore them."""
+    """Triggers guard it too, and a migration that rebuilds the table must restore them."""
 
     project = models.ForeignKey(Project, models.PROTECT, related_name="audit_entries")
     at = models.DateTimeField(auto_now_add=True)

@@ -6,7 +6,8 @@
 // are filled from the answer; a `detail` in the answer is shown afterwards. If the form has [data-from=NAME]
 // elements, they show that part of the answer instead (unless data-reload), and its hidden .answer parts
 // appear. A refusal is shown in the form,
-// which keeps what was typed.
+// which keeps what was typed. data-done is said after a success whose answer has no `detail`, and
+// data-refresh="#id" fetches that part of the page again when an answer is shown in place.
 
 function report(form, text) {
   let problem = form.querySelector(":scope > .problem");
@@ -49,9 +50,12 @@ document.addEventListener("submit", async (event) => {
       output.textContent = Array.isArray(value) ? value.join(", ") || "–" : value;
     }
     form.querySelectorAll(".answer").forEach((part) => (part.hidden = false));
+    if (options.refresh) {
+      htmx.ajax("GET", location.href, { target: options.refresh, select: options.refresh, swap: "outerHTML" });
+    }
     return;
   }
-  if (answer.detail) sessionStorage.setItem("toast", answer.detail);
+  if (answer.detail || options.done) sessionStorage.setItem("toast", answer.detail || options.done);
   if (options.then) {
     location.href = options.then.replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(answer[name]));
   } else {

@@ -1,0 +1,28 @@
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards import gaps, scoping
+from skillops.api.access import ProjectView
+from skillops.api.paging import listing, page
+from skillops.telemetry import coverage
+
+
+class CoverageSerializer(serializers.Serializer):
+    field = serializers.CharField(help_text=f"One of {', '.join(gaps.ADVICE)}.")
+    state = serializers.CharField(help_text=f"One of {', '.join(coverage.STATES)}.")
+    have = serializers.IntegerField(help_text="Calls that carry it; for `price`, model calls that have one.")
+    total = serializers.IntegerField(help_text="Those that should.")
+    disables = serializers.SerializerMethodField()
+
+    def get_disables(self, one: coverage.Coverage) -> str:
+        return str(gaps.ADVICE[one.field].disables)
+
+
+class Coverage(ProjectView):
+    @extend_schema(tags=["metrics"], parameters=scoping.PARAMETERS, responses=listing(CoverageSerializer))
+    def get(self, request: Request) -> Response:
+        """Which optional fields the period's calls carry."""
+        scope = scoping.scope_of(request.query_params, self.project)
+        return page(request, coverage.measure(scope), CoverageSerializer)

@@ -1,0 +1,40 @@
+"""The page behind an invitation's link."""
+
+from django.contrib.auth import login
+from django.contrib.auth.forms import UserCreationForm
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_http_methods
+
+from dashboards.pages import problems
+from skillops import addresses
+from skillops.accounts import invitations, projects
+from skillops.accounts.models import User
+from skillops.errors import Refused
+
+
+class NewcomerForm(UserCreationForm):
+    class Meta(UserCreationForm.Meta):  # type: ignore[name-defined]
+        model = User
+
+
+@never_cache
+@require_http_methods(["GET", "HEAD", "POST"])
+def join(request: HttpRequest, key: str) -> HttpResponse:
+    """Only a POST uses the link up, so a chat program's preview does not."""
+    posted = request.method == "POST"
+    user = request.user if isinstance(request.user, User) else None
+    form = NewcomerForm(request.POST if posted else None)
+    try:
+        invitation = invitations.find(key)
+        if posted and (user or form.is_valid()):
+            joiner = user or form.save(commit=False)
+            project = invitations.accept(key=key, user=joiner)
+            if not user:
+                login(request, joiner)
+            return redirect(addresses.page_path(project))
+    except Refused as error:
+        return problems.explain(request, error)
+    member = user and projects.visible_to(user).contains(invitation.project)
+    return render(request, "dashboards/join.html", {"invitation": invitation, "form": form, "member": member})

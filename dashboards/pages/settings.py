@@ -1,0 +1,34 @@
+"""A project's name and zone, its members and its tokens."""
+
+from django.http import HttpResponse
+
+from dashboards.pages.base import Visit, page
+from skillops.accounts import invitations, people, projects, tokens
+from skillops.accounts.models import Role
+
+
+@page("settings")
+def general(visit: Visit) -> HttpResponse:
+    return visit.render("settings/general", zones=projects.time_zones().values())
+
+
+@page("settings")
+def members(visit: Visit) -> HttpResponse:
+    everyone = people.members(visit.project)
+    return visit.render(
+        "settings/members",
+        members=[(user, Role(role)) for user, role in sorted(everyone, key=lambda one: one[0].is_machine)],
+        roles=[role for role in Role if role != Role.RUNTIME],
+        invitations=invitations.pending(visit.project) if visit.may["administer"] else [],
+        days=invitations.DEFAULT_DAYS,
+        max_days=invitations.MAX_DAYS,
+    )
+
+
+@page("settings")
+def token_list(visit: Visit) -> HttpResponse:
+    return visit.render(
+        "settings/tokens",
+        tokens=tokens.visible_to(visit.actor).reverse(),
+        roles=[Role(role) for role in tokens.roles_within(visit.actor)],
+    )
