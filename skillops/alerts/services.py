@@ -46,7 +46,7 @@ def build(url: str) -> Any:
     if parts.hostname in PASTED:
         pattern, form = PASTED[parts.hostname]
         if found := re.fullmatch(pattern, parts.path + (parts.query and f"?{parts.query}")):
-            return _instantiate(found.expand(form))
+            return _instantiate(found.expand(form).removesuffix("?"))
         message = _("This is not a robot's incoming webhook URL at %s. Copy it again, whole.")
         raise Refused(message % parts.hostname, field="url")
     service = _instantiate(f"{parts.scheme.replace('http', 'json')}://{parts.netloc}")
