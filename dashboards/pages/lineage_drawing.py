@@ -24,6 +24,7 @@ KINDS = {
 USUAL, MORE = (30, 40), (200, 220)
 # `then` edges between skills that are already drawn are what tangles a layout, and slows it.
 MOST_CROSS_LINKS = 25
+CANDIDATES = 2000  # of each kind
 LABEL_CELLS = 22
 CELL_WIDTH = 7.3  # of the labels' monospaced font; a Chinese character takes two
 
@@ -101,7 +102,7 @@ def strongest(edges: Sequence[Edge], limits: tuple[int, int]) -> list[Edge]:
     most_skills, most_edges = limits
     # Edges that carry failures have a turn of their own, since a quiet one may be the one to see.
     queues = [sorted((edge for edge in edges if edge.reached), key=lambda edge: -edge.reached)]
-    queues += [[edge for edge in edges if edge.kind == kind] for kind in KINDS]
+    queues += [[edge for edge in edges if edge.kind == kind][:CANDIDATES] for kind in KINDS]
     kept: dict[Edge, None] = {}
     skills: set[str] = set()
     cross_links = 0

@@ -126,14 +126,12 @@ def graph(scope: Scope) -> Graph:
     """All skills, whichever one the scope names. An edge is in the scope when its target's call is."""
     scope = scope.but(skill=None)
     stats = metrics.grouped(scope, ["skill"], counts=COUNTS, percentiles=False)
-    return Graph.of({skill: each for (skill,), each in stats.items()}, _edges(scope, list(EDGE_SOURCES)))
+    return Graph.of({skill: each for (skill,), each in stats.items()}, _edges(scope))
 
 
 def callers(scope: Scope, skill: str) -> dict[str, int]:
     """Who calls the skill, directly (1) or through others (2 and up), the nearest first."""
-    return _distances(
-        skill, ((edge.target, edge.source) for edge in _edges(scope.but(skill=None), ["calls"]))
-    )
+    return _distances(skill, ((edge.target, edge.source) for edge in _edges(scope.but(skill=None), "calls")))
 
 
 def of_calls(calls: Iterable[Call]) -> Graph:
@@ -191,15 +189,16 @@ def examples(scope: Scope, *, source: str, target: str, kind: str) -> list[Examp
     return [Example(*row) for row in rows]
 
 
-def _edges(scope: Scope, kinds: list[str]) -> list[Edge]:
+def _edges(scope: Scope, kind: str = "") -> list[Edge]:
     cells, values = EDGES.cells(scope, ["source", "skill", "kind", "calls", "failed", "reached"])
     rows = clickhouse.select(
         scope.project_id,
         f"""
         SELECT source, skill, kind, sum(calls) AS total, sum(failed), sum(reached) FROM {cells}
-        WHERE has(%(kinds)s, kind) GROUP BY source, skill, kind ORDER BY total DESC, source, skill, kind
+        {"WHERE kind = %(kind)s" if kind else ""}
+        GROUP BY source, skill, kind ORDER BY total DESC, source, skill, kind
         """,
-        values | {"kinds": kinds},
+        values | {"kind": kind},
     )
     return list(map(Edge._make, rows))
 
