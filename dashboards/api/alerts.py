@@ -1,5 +1,7 @@
 """Alert rules, and the alerts that they raise."""
 
+from typing import Any
+
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
@@ -22,7 +24,7 @@ TAGS = ["alerts"]
 class ThresholdField(serializers.FloatField):
     """Its unit depends on the metric, so `rules` reads it."""
 
-    def to_internal_value(self, data: float) -> float:
+    def to_internal_value(self, data: Any) -> Any:
         return data
 
 

@@ -22,7 +22,7 @@ def alerts(visit: Visit) -> HttpResponse:
     rules = project.alert_rules.annotate(firing=Count("alerts", filter=Q(alerts__ended_us=None))).order_by(
         "id"
     )
-    edited = next((rule for rule in rules if str(rule.id) == query.get("rule")), None)
+    edited: Rule | None = next((rule for rule in rules if str(rule.id) == query.get("rule")), None)
     if query.get("rule") == "new":
         skill = query.get("skill", "")
         target = Target.SKILL if skill else Target.EACH
