@@ -21,7 +21,7 @@ BEFORE_MATCH, AFTER_MATCH = 16, 160
 
 @dataclass
 class Match:
-    field: str
+    field: str  # empty for the context, which has a column of its own
     before: str
     text: str
     after: str
@@ -69,7 +69,7 @@ def _row(visit: Visit, call: Call, text: str) -> Row:
 
 def _match(call: Call, text: str) -> Match | None:
     pattern = re.compile("|".join(map(re.escape, selection.spellings(text))), re.IGNORECASE)
-    for field, held in ((_("Context"), call.context), (_("Params"), call.params), (_("Result"), call.result)):
+    for field, held in (("", call.context), (_("Params"), call.params), (_("Result"), call.result)):
         if found := pattern.search(held):
             start, end = found.span()
             before = "…" + held[start - BEFORE_MATCH : start] if start > BEFORE_MATCH else held[:start]
