@@ -28,7 +28,7 @@ class Layout:
 @lru_cache(maxsize=32)
 def arrange(sizes: tuple[tuple[int, int], ...], links: tuple[tuple[int, int], ...]) -> Layout:
     """Boxes of these sizes, linked by index: left to right, or top down if that can be shown larger."""
-    directions = ("LR", "TB") if len(links) <= BOTH_WAYS_UP_TO else ("TB",)
+    directions = ("LR", "TB") if len(links) <= BOTH_WAYS_UP_TO else ("LR",)
     layouts = [_dot(sizes, links, direction) for direction in directions]
     return max(layouts, key=lambda layout: min(1, FRAME[0] / layout.width, FRAME[1] / layout.height))
 

@@ -13,7 +13,7 @@ from skillops.telemetry import lineage
 from skillops.telemetry.lineage import Edge, Graph, Neighbourhood
 from skillops.telemetry.rollups import EDGE_SOURCES
 
-LISTED = 12
+LISTED = 8
 SET_ASIDE = 60
 
 
@@ -109,7 +109,7 @@ def graph_page(visit: Visit) -> HttpResponse:
             for value in values
             if name not in ("q", "skill", "source", "target", "kind")
         ],
-        undrawn=chips([] if focused else undrawn, 2 * LISTED),
+        undrawn=chips([] if focused else undrawn, 3 * LISTED),
         unconnected=chips([name for name in graph.nodes if name not in connected]),
     )
 
