@@ -164,3 +164,19 @@ def test_a_skill_without_calls_says_where_to_look(admin):
     assert f"last called in the hour of {T0:%Y-%m-%d %H:%M}" in page
     week = admin.browser.get(links(page.partition("last called")[2])[0]).content.decode()
     assert "No call has a known duration" in week
+
+
+def test_each_count_leads_to_as_many_calls(admin):
+    admin.send(
+        failure("t1", "no refund", duration_ms=100),
+        failure("t1", "down", "pay", "s2", parent_span_id="s1", duration_ms=60),
+        failure("t2", "", error_class="business", next_decision={"action": "handoff"}),
+        failure("t3", "order 7 & 8% gone"),
+        event("s2", "refund", trace_id="t3", at=1, fallback="retry", fallback_of="s1"),
+    )
+    page = admin.page("skills/refund")
+    for name in ("outcomes", "classes", "origins", "errors", "usage"):
+        counts = re.findall(r'href="[^"]*/calls\?([^"]*)">(\d+)</a>', part(page, name))
+        assert counts, name
+        for query, count in counts:
+            assert len(admin.get("calls", **parse_qs(html.unescape(query)))["results"]) == int(count), query
