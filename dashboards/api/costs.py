@@ -1,3 +1,5 @@
+from typing import Any
+
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, FloatField
@@ -15,7 +17,7 @@ from skillops.telemetry.scope import Scope
 class ShareField(FloatField):
     """A count that may hold shares, without the noise of adding them up."""
 
-    def to_representation(self, value: float) -> float:
+    def to_representation(self, value: float) -> Any:
         return round(value, 6)
 
 

@@ -136,7 +136,8 @@ def _purposes(total: Spending) -> list[dict[str, Any]]:
 
 def _unpriced(visit: Visit, models: Sequence[Line]) -> list[dict[str, Any]]:
     """Each model whose calls the total leaves out, and why: a price helps only some."""
-    book, found = PriceBook(visit.project.prices.all()), []
+    book = PriceBook(visit.project.prices.all())
+    found: list[dict[str, Any]] = []
     for line in models:
         sums, model = line.spending.total, line.name or ""
         priced_now = model and book.rates(model, visit.scope.end_us)
