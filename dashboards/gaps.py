@@ -31,9 +31,7 @@ ADVICE = {
     ),
     "result": Advice(
         _("Results"),
-        _(
-            "Result sizes and search in results are empty, and a failure told only in the result counts as a success."
-        ),
+        _("Results cannot be read or searched, and a failure told only there counts as a success."),
         '"result": {"rain": true}',
         _CAPTURE,
     ),

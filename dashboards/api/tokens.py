@@ -45,7 +45,8 @@ class Tokens(ProjectView):
         """Make a token of your own, up to your role, or one for a machine."""
         wanted = checked(TokenSerializer, request.data)
         # Ignoring it would hand out the caller's own token as if it were someone else's.
-        if request.data.get("user", self.actor.user.username) != self.actor.user.username:
+        own = self.actor.user.username
+        if isinstance(request.data, dict) and request.data.get("user", own) != own:
             raise Forbidden(
                 _("People make their own tokens. For a machine account, send `machine`."), field="user"
             )

@@ -15,7 +15,7 @@ from skillops.errors import Refused
 
 
 class NewcomerForm(UserCreationForm):
-    class Meta(UserCreationForm.Meta):  # type: ignore[name-defined]
+    class Meta(UserCreationForm.Meta):
         model = User
 
 

@@ -139,10 +139,11 @@ class AuditEntry(models.Model):
     def __str__(self) -> str:
         return f"{self.actor} {self.action} {self.subject}"
 
-    def save(self, **options: Any) -> None:  # type: ignore[override]
+    def save(self, **options: Any) -> None:
         if not self._state.adding:
             _refuse_change()
-        super().save(**options | {"force_insert": True})
+        options["force_insert"] = True
+        super().save(**options)
 
     def delete(self, *args: Any, **kwargs: Any) -> NoReturn:
         _refuse_change()
