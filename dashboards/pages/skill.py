@@ -80,13 +80,10 @@ def _last_called(visit: Visit, name: str) -> dict[str, Any]:
 
 
 def _charts(visit: Visit, timeline: Timeline, buckets: list[Stats]) -> list[tuple[object, Figure]]:
-    shown = []
-    for metric, title in CHARTS.items():
-        figure = headline.chart(visit, timeline, buckets, metric, skill=timeline.scope.skill)
-        # Three charts share a row, so each legend needs its chart's whole width to stay on one line.
-        figure["layout"]["legend"] |= {"xref": "container", "font": {"size": 11}}
-        shown.append((title, figure))
-    return shown
+    return [
+        (title, headline.chart(visit, timeline, buckets, metric, skill=timeline.scope.skill))
+        for metric, title in CHARTS.items()
+    ]
 
 
 def _band_link(behind: Behind, band: Band) -> str:
