@@ -149,7 +149,7 @@ def of_calls(calls: Iterable[Call]) -> Graph:
             if source := getattr(call, column):
                 reached = kind == "calls" and call.reached_caller
                 counts[source, call.skill, kind].update(calls=1, failed=int(failed), reached=int(reached))
-    edges = [Edge(*key, **sums) for key, sums in counts.items()]
+    edges = [Edge(*key, sums["calls"], sums["failed"], sums["reached"]) for key, sums in counts.items()]
     return Graph.of(stats, sorted(edges, key=lambda edge: (-edge.calls, edge)))
 
 
