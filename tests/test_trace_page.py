@@ -83,7 +83,7 @@ def test_the_header_sums_up_the_request_in_the_projects_zone(make_project, membe
     admin = member("admin", project=project)
     admin.send(*STORY, model_call("own", 500, model="in-house", at=8, parent_span_id="root"))
     page = text(admin.page("traces/t1"))
-    assert f"{REQUEST} Waterfall Replay Started {T0.astimezone(project.zone):%Y-%m-%d %H:%M:%S}" in page
+    assert f"{REQUEST} Waterfall Replay Graph Started {T0.astimezone(project.zone):%Y-%m-%d %H:%M:%S}" in page
     assert "Duration 10 s Calls 4 3 failed Tokens 1,500 in · 20 out" in page
     assert "Cost $0.000162 1 model call unpriced User u42 Session –" in page
     assert "incomplete" not in page
