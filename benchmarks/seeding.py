@@ -52,11 +52,12 @@ def multiply(server: Server, spans: int) -> None:
 
 def _varied(table: str, name: str, day_us: int) -> str:
     family = f"if(copy % {FAMILIES} = 0, '', concat('_', toString(copy % {FAMILIES})))"
+    offset = f"toInt64(cityHash64(trace_id, copy) % {DAY_US - 60_000_000})"
     if name in SKILL_COLUMNS:
         return f"if({name} = '', '', concat({name}, {family}))"
     return {
         "trace_id": "lower(hex(sipHash128(trace_id, copy)))",
-        "start_us": f"{day_us} + toInt64(cityHash64(trace_id, copy) % {DAY_US - 60_000_000}) + start_us - began",
+        "start_us": f"{day_us} + {offset} + start_us - began",
         "duration_ms": "duration_ms * (0.7 + cityHash64(trace_id, copy, 1) % 1000 / 1600)",
         "user_id": "if(user_id = '', '', concat(user_id, '-', toString(copy % 20)))",
         "session_id": "if(session_id = '', '', concat(session_id, '-', toString(copy)))",
