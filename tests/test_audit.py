@@ -112,3 +112,59 @@ def test_paging_is_not_shifted_by_new_entries_and_keeps_to_the_project(admin, me
     for query in ({"cursor": "x"}, {"cursor": "9" * 30}, {"subject": "\0"}):
         assert admin.api.get("/api/v1/audit", query).status_code == 400
         assert admin.browser.get(admin.url("settings/audit"), query).status_code == 400
+
+
+def entries(admin):
+    rows = admin.get("audit", actor="admin")["results"]
+    return [(row["action"], row["subject"], row["details"]) for row in reversed(rows)]
+
+
+def test_prices_error_rules_and_resettlements_are_recorded(admin):
+    for dollars, error_class in ((1, "param"), (1, "param"), (3, "system")):  # the repeat changes nothing
+        admin.post("prices", {"model": "Qwen", "input": dollars, "output": 2})
+        rule = admin.post("error-rules", {"pattern": "E4*", "error_class": error_class}).json()["id"]
+    assert admin.post("prices", {"model": "qwen", "input": -1, "output": 2}).status_code == 400
+    job = admin.post("resettlements", {"from": "2026-01-01T00:00:00Z"}).json()["id"]
+    admin.api.delete("/api/v1/prices/qwen")
+    admin.api.delete(f"/api/v1/error-rules/{rule}")
+
+    price = {"input": 1, "output": 2, "cached_input": None, "currency": "USD", "yuan_per_dollar": None}
+    assert entries(admin) == [
+        ("price.set", "price:qwen", price),
+        ("error_rule.set", "error_rule:e4*", {"error_class": "param"}),
+        ("price.set", "price:qwen", {"input": {"from": 1, "to": 3}}),
+        ("error_rule.set", "error_rule:e4*", {"error_class": {"from": "param", "to": "system"}}),
+        ("resettlement.requested", f"resettlement:{job}", {"start_time": "2026-01-01T00:00:00Z"}),
+        ("price.removed", "price:qwen", price | {"input": 3}),
+        ("error_rule.removed", "error_rule:e4*", {"error_class": "system"}),
+    ]
+
+
+def test_alert_rules_are_recorded(admin):
+    asked = {"name": "Low", "metric": "success_rate", "direction": "below", "threshold": "95%"}
+    rule = admin.post("alert-rules", asked).json()["id"]
+    for _ in range(2):
+        admin.post(f"alert-rules/{rule}", {"enabled": False}, "patch")
+    admin.api.delete(f"/api/v1/alert-rules/{rule}")
+
+    created, changed, removed = entries(admin)
+    subject = f"alert_rule:{rule}"
+    assert (*created[:2], created[2]["threshold"]) == ("alert_rule.created", subject, 0.95)
+    assert changed == ("alert_rule.changed", subject, {"name": "Low", "enabled": {"from": True, "to": False}})
+    assert removed == ("alert_rule.removed", subject, created[2] | {"enabled": False})
+
+
+def test_destinations_are_recorded_without_their_address(admin):
+    made = admin.post("destinations", {"name": "Ops", "url": "http://127.0.0.1/hook/secret-1"}).json()["id"]
+    for url in ("", "http://127.0.0.1/hook/secret-2"):
+        admin.post(f"destinations/{made}", {"url": url}, "patch")
+    admin.api.delete(f"/api/v1/destinations/{made}")
+
+    created, changed, removed = found = entries(admin)
+    assert (created[0], removed[0]) == ("destination.created", "destination.removed")
+    assert changed == (
+        "destination.changed",
+        f"destination:{made}",
+        {"name": "Ops", "address_replaced": True},
+    )
+    assert "secret" not in str(found)

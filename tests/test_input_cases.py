@@ -59,7 +59,7 @@ def test_two_instrumentations_wrap_one_model_call(admin):
 
 
 def test_100_input_tokens_90_of_them_cached(admin):
-    prices.set_price(project=admin.project, model="m", input=10, output=0, cached_input=1)
+    prices.set_price(project=admin.project, model="m", input=10, output=0, cached_input=1, by="test")
     admin.send(event(usage={"model": "m", "input_tokens": 100, "cached_input_tokens": 90}))
 
     assert usage(admin, "input_tokens", "cached_input_tokens") == (100, 90)

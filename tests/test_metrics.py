@@ -12,7 +12,7 @@ HOUR = 3600
 
 @pytest.fixture(autouse=True)
 def a_dollar_a_token(project):
-    prices.set_price(project=project, model="m", input=1e6, output=1e6)
+    prices.set_price(project=project, model="m", input=1e6, output=1e6, by="test")
 
 
 def llm(span_id, tokens, **fields):

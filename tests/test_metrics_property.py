@@ -112,7 +112,7 @@ COUNTS = [
 )
 def test_metrics_agree_with_an_independent_calculation(member, make_project, all_stories, random, start, end):
     admin = member("admin", project=make_project())
-    prices.set_price(project=admin.project, model="m", input=1e6, output=1e6)
+    prices.set_price(project=admin.project, model="m", input=1e6, output=1e6, by="test")
     events = [one for n, story in enumerate(all_stories) for one in events_of(story, f"t{n}")]
     events += random.choices(events, k=len(events) // 2)
     random.shuffle(events)

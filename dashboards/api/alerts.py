@@ -109,7 +109,9 @@ class Rules(ProjectView):
     @extend_schema(tags=TAGS, request=AlertRuleSerializer, responses={201: AlertRuleSerializer})
     def post(self, request: Request) -> Response:
         """Add a rule."""
-        rule = rules.create(project=self.project, **checked(AlertRuleSerializer, request.data))
+        rule = rules.create(
+            project=self.project, by=self.actor.user, **checked(AlertRuleSerializer, request.data)
+        )
         return Response(AlertRuleSerializer(rule).data, 201)
 
 
@@ -126,11 +128,13 @@ class RuleDetail(ProjectView):
         """Edit a rule or switch it off. Any change but its name ends its alerts, without a message."""
         fields = checked(AlertRuleSerializer, request.data, partial=True)
         return Response(
-            AlertRuleSerializer(rules.change(project=self.project, rule_id=rule_id, **fields)).data
+            AlertRuleSerializer(
+                rules.change(project=self.project, by=self.actor.user, rule_id=rule_id, **fields)
+            ).data
         )
 
     @extend_schema(tags=TAGS, responses={204: None})
     def delete(self, request: Request, rule_id: int) -> Response:
         """Remove a rule. Its alerts stay in the history."""
-        rules.remove(project=self.project, rule_id=rule_id)
+        rules.remove(project=self.project, by=self.actor.user, rule_id=rule_id)
         return Response(status=204)

@@ -60,7 +60,9 @@ class Destinations(ProjectView):
     @extend_schema(tags=TAGS, request=DestinationSerializer, responses={201: DestinationSerializer})
     def post(self, request: Request) -> Response:
         """Add a destination."""
-        made = destinations.create(project=self.project, **checked(DestinationSerializer, request.data))
+        made = destinations.create(
+            project=self.project, by=self.actor.user, **checked(DestinationSerializer, request.data)
+        )
         return Response(DestinationSerializer(made).data, 201)
 
 
@@ -69,13 +71,15 @@ class DestinationDetail(ProjectView):
     def patch(self, request: Request, destination_id: int) -> Response:
         """Edit a destination. An empty `url` keeps the stored one."""
         fields = checked(DestinationSerializer, request.data, partial=True)
-        changed = destinations.change(project=self.project, destination_id=destination_id, **fields)
+        changed = destinations.change(
+            project=self.project, by=self.actor.user, destination_id=destination_id, **fields
+        )
         return Response(DestinationSerializer(changed).data)
 
     @extend_schema(tags=TAGS, responses={204: None})
     def delete(self, request: Request, destination_id: int) -> Response:
         """Remove a destination, and the messages that wait for it."""
-        destinations.remove(project=self.project, destination_id=destination_id)
+        destinations.remove(project=self.project, by=self.actor.user, destination_id=destination_id)
         return Response(status=204)
 
 

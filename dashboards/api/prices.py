@@ -59,7 +59,9 @@ class Prices(ProjectView):
     @extend_schema(tags=["prices"], request=PriceSerializer, responses=PriceSerializer)
     def post(self, request: Request) -> Response:
         """Set or replace a model's price, for traces that arrive from now on."""
-        price = prices.set_price(project=self.project, **checked(PriceSerializer, request.data))
+        price = prices.set_price(
+            project=self.project, by=self.actor.user, **checked(PriceSerializer, request.data)
+        )
         return Response(PriceSerializer(price).data)
 
 
@@ -67,7 +69,7 @@ class PriceDetail(ProjectView):
     @extend_schema(tags=["prices"], responses={204: None})
     def delete(self, request: Request, model: str) -> Response:
         """Go back to the built-in price, if there is one."""
-        prices.remove_price(project=self.project, model=model)
+        prices.remove_price(project=self.project, by=self.actor.user, model=model)
         return Response(status=204)
 
 
@@ -94,7 +96,9 @@ class ErrorRules(ProjectView):
     @extend_schema(tags=["error rules"], request=ErrorRuleSerializer, responses=ErrorRuleSerializer)
     def post(self, request: Request) -> Response:
         """Add a rule or change its class, for traces that arrive from now on."""
-        rule = error_rules.set_rule(project=self.project, **checked(ErrorRuleSerializer, request.data))
+        rule = error_rules.set_rule(
+            project=self.project, by=self.actor.user, **checked(ErrorRuleSerializer, request.data)
+        )
         return Response(ErrorRuleSerializer(rule).data)
 
 
@@ -102,5 +106,5 @@ class ErrorRuleDetail(ProjectView):
     @extend_schema(tags=["error rules"], responses={204: None})
     def delete(self, request: Request, rule_id: int) -> Response:
         """Remove a rule."""
-        error_rules.remove_rule(project=self.project, rule_id=rule_id)
+        error_rules.remove_rule(project=self.project, by=self.actor.user, rule_id=rule_id)
         return Response(status=204)

@@ -59,7 +59,7 @@ class Resettlements(ProjectView):
         """Apply the present prices and error rules to past traces: all of them, unless a period is given."""
         given = checked(ResettlementPeriodSerializer, request.data)
         job = resettlements.request(
-            project=self.project, **{name: text or "" for name, text in given.items()}
+            project=self.project, by=self.actor.user, **{name: text or "" for name, text in given.items()}
         )
         return Response(ResettlementSerializer(job).data, status=202)
 

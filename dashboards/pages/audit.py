@@ -26,6 +26,17 @@ ACTIONS = {
     "invitation.revoked": gettext_lazy("Invitation revoked"),
     "token.created": gettext_lazy("Token created"),
     "token.revoked": gettext_lazy("Token revoked"),
+    "price.set": gettext_lazy("Price set"),
+    "price.removed": gettext_lazy("Price removed"),
+    "error_rule.set": gettext_lazy("Error rule set"),
+    "error_rule.removed": gettext_lazy("Error rule removed"),
+    "resettlement.requested": gettext_lazy("Applied to past traces"),
+    "alert_rule.created": gettext_lazy("Alert rule created"),
+    "alert_rule.changed": gettext_lazy("Alert rule changed"),
+    "alert_rule.removed": gettext_lazy("Alert rule deleted"),
+    "destination.created": gettext_lazy("Destination created"),
+    "destination.changed": gettext_lazy("Destination changed"),
+    "destination.removed": gettext_lazy("Destination deleted"),
 }
 
 
@@ -50,7 +61,9 @@ def log(visit: Visit) -> HttpResponse:
 
 
 def _lines(details: dict[str, Any]) -> list[tuple[str, str]]:
-    return [(name.replace("_", " "), _text(value)) for name, value in details.items() if value != ""]
+    return [
+        (name.replace("_", " "), _text(value)) for name, value in details.items() if value not in ("", None)
+    ]
 
 
 def _text(value: Any) -> str:

@@ -1,6 +1,6 @@
 """The log of who changed what. Entries are only ever added."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from django.db import connection
@@ -40,6 +40,15 @@ def record(
 
 def change(before: object, after: object) -> dict[str, object]:
     return {"from": before, "to": after}
+
+
+def state(item: object, fields: Iterable[str]) -> dict[str, object]:
+    return {name: getattr(item, name) for name in fields}
+
+
+def changes(before: Mapping[str, object], after: Mapping[str, object]) -> dict[str, object]:
+    """The fields that differ between two `state`s."""
+    return {name: change(before[name], value) for name, value in after.items() if before[name] != value}
 
 
 def search(

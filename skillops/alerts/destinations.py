@@ -3,26 +3,41 @@
 from typing import Any
 
 from django.conf import settings
+from django.db import transaction
 from django.utils import translation
 from django.utils.translation import gettext as _
 
 from skillops import addresses
+from skillops.accounts import audit
 from skillops.accounts.models import Project
 from skillops.alerts import channels, outbox, services
 from skillops.alerts.models import Delivery, Destination, Topic
 from skillops.errors import Missing, Refused
 from skillops.telemetry import times
 
+# Never the address, which holds secrets.
+AUDITED = ("name", "service", "topics", "language")
 
-def create(*, project: Project, **fields: Any) -> Destination:
+
+@transaction.atomic
+def create(*, project: Project, by: audit.By, **fields: Any) -> Destination:
     if not fields.get("url"):
         raise Refused(_("A destination needs an address."), field="url")
-    return _save(Destination(project=project, topics=Topic.values), fields)
+    destination = _save(Destination(project=project, topics=Topic.values), fields)
+    _record(destination, "destination.created", by, audit.state(destination, AUDITED))
+    return destination
 
 
-def change(*, project: Project, destination_id: int, **fields: Any) -> Destination:
+@transaction.atomic
+def change(*, project: Project, destination_id: int, by: audit.By, **fields: Any) -> Destination:
     """An empty `url` keeps the stored one. With a new one, failing messages are tried at once."""
-    destination = _save(find(project, destination_id), fields)
+    destination = find(project, destination_id)
+    before, old_url = audit.state(destination, AUDITED), destination.url
+    changes = audit.changes(before, audit.state(_save(destination, fields), AUDITED))
+    if destination.url != old_url:
+        changes["address_replaced"] = True
+    if changes:
+        _record(destination, "destination.changed", by, {"name": destination.name, **changes})
     if fields.get("url"):
         destination.deliveries.filter(state=Delivery.State.PENDING).exclude(error="").update(
             due_us=times.now_us()
@@ -30,8 +45,11 @@ def change(*, project: Project, destination_id: int, **fields: Any) -> Destinati
     return destination
 
 
-def remove(*, project: Project, destination_id: int) -> None:
-    find(project, destination_id).delete()
+@transaction.atomic
+def remove(*, project: Project, destination_id: int, by: audit.By) -> None:
+    destination = find(project, destination_id)
+    _record(destination, "destination.removed", by, audit.state(destination, AUDITED))
+    destination.delete()
 
 
 def send_test(*, project: Project, destination_id: int) -> None:
@@ -48,6 +66,11 @@ def find(project: Project, destination_id: int) -> Destination:
     if destination := project.destinations.filter(id=destination_id).first():
         return destination
     raise Missing(_("There is no such destination."))
+
+
+def _record(destination: Destination, action: str, by: audit.By, details: dict[str, object]) -> None:
+    subject = f"destination:{destination.pk}"
+    audit.record(project=destination.project, by=by, action=action, subject=subject, details=details)
 
 
 def _save(destination: Destination, fields: dict[str, Any]) -> Destination:

@@ -5,6 +5,7 @@ from typing import Any
 from django.db import transaction
 from django.utils.translation import gettext as _
 
+from skillops.accounts import audit
 from skillops.accounts.models import Project
 from skillops.alerts import thresholds
 from skillops.alerts.models import Direction, Ending, Rule, Target
@@ -25,37 +26,44 @@ QUESTION = (
     "min_sample",
     "include_business",
 )
+AUDITED = ("name", *QUESTION, "enabled")
 
 
-def create(*, project: Project, **fields: Any) -> Rule:
+@transaction.atomic
+def create(*, project: Project, by: audit.By, **fields: Any) -> Rule:
     if project.alert_rules.count() >= MAX_RULES:
         raise Refused(_("A project has at most %d rules. One rule can watch each skill.") % MAX_RULES)
     rule = Rule(project=project)
     _fill(rule, fields)
     rule.save()
+    _record(rule, "alert_rule.created", by, audit.state(rule, AUDITED))
     return rule
 
 
 @transaction.atomic
-def change(*, project: Project, rule_id: int, **fields: Any) -> Rule:
+def change(*, project: Project, rule_id: int, by: audit.By, **fields: Any) -> Rule:
     rule = find(project, rule_id, lock=True)
-    before = [getattr(rule, name) for name in QUESTION]
+    before = audit.state(rule, AUDITED)
     if "threshold" not in fields and (new := INDICATORS.get(fields.get("metric", ""))):  # noqa: SIM102
         if new.unit != rule.indicator.unit:
             raise Refused(_("This metric has another unit, so it needs a new threshold."), field="threshold")
     _fill(rule, fields)
-    if not rule.enabled or before != [getattr(rule, name) for name in QUESTION]:
+    changes = audit.changes(before, audit.state(rule, AUDITED))
+    if not rule.enabled or changes.keys() & QUESTION:
         _end_alerts(rule, Ending.CHANGED if rule.enabled else Ending.SWITCHED_OFF)
         rule.checked_us, rule.hindrance = 0, ""
     rule.revision += 1
     rule.save()
+    if changes:
+        _record(rule, "alert_rule.changed", by, {"name": rule.name, **changes})
     return rule
 
 
 @transaction.atomic
-def remove(*, project: Project, rule_id: int) -> None:
+def remove(*, project: Project, rule_id: int, by: audit.By) -> None:
     rule = find(project, rule_id, lock=True)
     _end_alerts(rule, Ending.DELETED)
+    _record(rule, "alert_rule.removed", by, audit.state(rule, AUDITED))
     rule.delete()
 
 
@@ -64,6 +72,10 @@ def find(project: Project, rule_id: int, *, lock: bool = False) -> Rule:
     if rule := (rules.select_for_update() if lock else rules).first():
         return rule
     raise Missing(_("There is no such rule."))
+
+
+def _record(rule: Rule, action: str, by: audit.By, details: dict[str, object]) -> None:
+    audit.record(project=rule.project, by=by, action=action, subject=f"alert_rule:{rule.pk}", details=details)
 
 
 def _fill(rule: Rule, fields: dict[str, Any]) -> None:

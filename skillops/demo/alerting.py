@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from skillops.accounts.audit import SERVER
 from skillops.accounts.models import Project
 from skillops.alerts import evaluation, rules
 from skillops.alerts.models import Rule
@@ -46,12 +47,15 @@ def load(project: Project, story: Story) -> None:
     project.alerts.filter(name__in=RULES).delete()
     project.alert_rules.filter(name__in=RULES).delete()
     # Off at first, or the worker would check the present before the past is done.
-    made = [rules.create(project=project, name=name, enabled=False, **rule) for name, rule in RULES.items()]
+    made = [
+        rules.create(project=project, by=SERVER, name=name, enabled=False, **rule)
+        for name, rule in RULES.items()
+    ]
     _replay(made[0], story.outage, until_us=to_us(story.gateway_timeouts.start))
     _replay(made[0], story.gateway_timeouts, until_us=to_us(story.whole.end))
     for rule in made:
         evaluation.check(rule, to_us(story.whole.end))
-        rules.change(project=project, rule_id=rule.id, enabled=True)
+        rules.change(project=project, rule_id=rule.id, enabled=True, by=SERVER)
 
 
 def _replay(rule: Rule, incident: Window, until_us: int) -> None:

@@ -3,6 +3,7 @@
 from django.db import transaction
 from django.utils.translation import gettext as _
 
+from skillops.accounts import audit
 from skillops.accounts.models import Project
 from skillops.errors import Conflict, Missing, Refused
 from skillops.telemetry.models import ErrorClass, ErrorRule
@@ -13,7 +14,7 @@ MAX_RULES = 500
 
 
 @transaction.atomic
-def set_rule(*, project: Project, pattern: str, error_class: str) -> ErrorRule:
+def set_rule(*, project: Project, pattern: str, error_class: str, by: audit.By) -> ErrorRule:
     """A new pattern goes last. One that exists keeps its place and takes the new class."""
     pattern = pattern.strip().lower()
     if not 0 < len(pattern) <= MAX_PATTERN:
@@ -22,9 +23,23 @@ def set_rule(*, project: Project, pattern: str, error_class: str) -> ErrorRule:
         raise Refused(_("The class is one of %s.") % ", ".join(ErrorClass.values), field="error_class")
     if project.error_rules.exclude(pattern=pattern).count() >= MAX_RULES:
         raise Conflict(_("A project has at most %d error rules. Use * to cover many codes.") % MAX_RULES)
-    return project.error_rules.update_or_create(pattern=pattern, defaults={"error_class": error_class})[0]
+    old = project.error_rules.select_for_update().filter(pattern=pattern).first()
+    rule = project.error_rules.update_or_create(pattern=pattern, defaults={"error_class": error_class})[0]
+    if old is None or old.error_class != error_class:
+        _record(
+            rule, "error_rule.set", by, audit.change(old.error_class, error_class) if old else error_class
+        )
+    return rule
 
 
-def remove_rule(*, project: Project, rule_id: int) -> None:
-    if not project.error_rules.filter(id=rule_id).delete()[0]:
+@transaction.atomic
+def remove_rule(*, project: Project, rule_id: int, by: audit.By) -> None:
+    if (rule := project.error_rules.select_for_update().filter(id=rule_id).first()) is None:
         raise Missing(_("This project has no error rule %d.") % rule_id)
+    _record(rule, "error_rule.removed", by, rule.error_class)
+    rule.delete()
+
+
+def _record(rule: ErrorRule, action: str, by: audit.By, error_class: object) -> None:
+    subject, details = f"error_rule:{rule.pattern}", {"error_class": error_class}
+    audit.record(project=rule.project, by=by, action=action, subject=subject, details=details)

@@ -7,10 +7,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from django.conf import settings
+from django.db import transaction
 from django.utils.translation import gettext as _
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, TieredPrices
 
+from skillops.accounts import audit
 from skillops.accounts.models import Project
 from skillops.errors import Missing, Refused
 from skillops.telemetry.models import Currency, Price
@@ -22,6 +24,7 @@ MAX_PRICE = 1e6
 PRICE_PERIOD = 30 * MINUTE
 # Its tiers start at round numbers of input tokens.
 TIER_STEP = 1000
+AUDITED = ("input", "output", "cached_input", "currency", "yuan_per_dollar")
 
 
 class Rates(NamedTuple):
@@ -70,6 +73,7 @@ class PriceBook:
         return per_million / 1e6 + rates.call
 
 
+@transaction.atomic
 def set_price(
     *,
     project: Project,
@@ -79,6 +83,7 @@ def set_price(
     cached_input: float | None = None,
     currency: str = Currency.USD,
     yuan_per_dollar: float | None = None,
+    by: audit.By,
 ) -> Price:
     name = model.strip().lower()
     if not 0 < len(name) <= 256:
@@ -96,12 +101,24 @@ def set_price(
         raise Refused(_("The exchange rate must be at least 0.01."), field="yuan_per_dollar")
     values = {"input": input, "output": output, "cached_input": cached_input, "currency": currency}
     values["units_per_dollar"] = rate if currency == Currency.CNY else 1
-    return Price.objects.update_or_create(project=project, model=name, defaults=values)[0]
+    old = project.prices.select_for_update().filter(model=name).first()
+    price = Price.objects.update_or_create(project=project, model=name, defaults=values)[0]
+    now = audit.state(price, AUDITED)
+    if details := audit.changes(audit.state(old, AUDITED), now) if old else now:
+        audit.record(project=project, by=by, action="price.set", subject=f"price:{name}", details=details)
+    return price
 
 
-def remove_price(*, project: Project, model: str) -> None:
-    if not project.prices.filter(model=model.strip().lower()).delete()[0]:
+@transaction.atomic
+def remove_price(*, project: Project, model: str, by: audit.By) -> None:
+    price = project.prices.select_for_update().filter(model=model.strip().lower()).first()
+    if price is None:
         raise Missing(_("This project has no price of its own for %s.") % model)
+    details = audit.state(price, AUDITED)
+    audit.record(
+        project=project, by=by, action="price.removed", subject=f"price:{price.model}", details=details
+    )
+    price.delete()
 
 
 def _own_rates(price: Price) -> Rates:

@@ -6,11 +6,12 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
+from skillops.accounts import audit
 from skillops.accounts.models import Project
 from skillops.telemetry import clickhouse, periods
 from skillops.telemetry.models import Resettlement, ResettlementState
 from skillops.telemetry.store import TraceHour
-from skillops.telemetry.times import HOUR
+from skillops.telemetry.times import HOUR, to_datetime
 
 _COVERED = """
     project = %(project)s AND hour >= %(first_hour)s AND hour <= %(last_hour)s
@@ -19,7 +20,9 @@ _COVERED = """
 
 
 @transaction.atomic
-def request(*, project: Project, start: str = "", end: str = "", period: str = "") -> Resettlement:
+def request(
+    *, project: Project, start: str = "", end: str = "", period: str = "", by: audit.By
+) -> Resettlement:
     """Record the job, for every stored trace unless a period is given."""
     earliest = "" if period else "1970-01-01T00:00:00Z"
     start_us, end_us = periods.window(start=start or earliest, end=end, period=period, zone=project.zone)
@@ -34,6 +37,14 @@ def request(*, project: Project, start: str = "", end: str = "", period: str = "
 
     Project.objects.filter(pk=project.pk).update(generation=F("generation") + 1)
     job.save()
+    bounds = {"start_time": job.start_us, "end_time": job.end_us}
+    audit.record(
+        project=project,
+        by=by,
+        action="resettlement.requested",
+        subject=f"resettlement:{job.pk}",
+        details={name: to_datetime(us, project.zone) for name, us in bounds.items() if us is not None},
+    )
     return job
 
 

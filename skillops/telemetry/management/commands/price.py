@@ -5,6 +5,7 @@ from django.db import transaction
 
 from skillops import storage
 from skillops.accounts import projects
+from skillops.accounts.audit import COMMAND_LINE
 from skillops.accounts.models import Project
 from skillops.errors import Refused
 from skillops.telemetry import prices, resettlements
@@ -47,11 +48,13 @@ class Command(BaseCommand):
     def _change(self, project: Project, action: str, options: dict[str, Any]) -> None:
         if action == "set":
             names = ("model", "input", "output", "cached_input", "currency", "yuan_per_dollar")
-            prices.set_price(project=project, **{name: options[name] for name in names})
+            prices.set_price(project=project, by=COMMAND_LINE, **{name: options[name] for name in names})
         else:
-            prices.remove_price(project=project, model=options["model"])
+            prices.remove_price(project=project, model=options["model"], by=COMMAND_LINE)
         if options["apply_to_past"]:
-            resettlements.request(project=project, start=options["start"], end=options["end"])
+            resettlements.request(
+                project=project, start=options["start"], end=options["end"], by=COMMAND_LINE
+            )
         elif options["start"] or options["end"]:
             raise Refused("--from and --to need --apply-to-past")
 
