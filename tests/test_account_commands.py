@@ -54,7 +54,7 @@ def test_a_bad_name_creates_nothing(command, user, project):
 
 
 def test_projects_whose_names_look_alike_stay_apart(command):
-    for name in ("Shop A", "shop-a", "!!!"):
+    for name in ("Shop A", "shop a", "!!!"):
         command("token", "create", "--user", "ann", "--role", "viewer", "--project", name)
 
     assert set(Project.objects.values_list("slug", flat=True)) == {"shop-a", "shop-a-2", "project"}
@@ -133,3 +133,15 @@ def test_the_first_admin_is_a_new_account_without_a_password(member):
     assert people.unclaimed_admin() == first
     choose_password(people.password_link(first))
     assert people.unclaimed_admin() is None
+
+
+def test_a_project_is_found_by_its_name_and_then_by_its_slug(command, make_project):
+    def project_of(name):
+        secret = command("token", "create", "--user", "ann", "--role", "viewer", "--project", name)
+        return tokens.authenticate(secret).project
+
+    first, second = make_project(), make_project()
+    assert project_of(first.slug) == first
+    command("project", "set", "--project", second.slug, "--name", first.slug)
+    assert project_of(first.slug) == second
+    assert Project.objects.count() == 2

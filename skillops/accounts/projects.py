@@ -100,10 +100,8 @@ def _valid_zone(name: str) -> str:
 
 
 def _find(name: str) -> Project | None:
-    project = Project.objects.filter(name=name).first()
-    if project is None and name == DEFAULT:  # renaming the default project does not call for another
-        return Project.objects.filter(slug=DEFAULT).first()
-    return project
+    """By its name, or else by the slug in its address, which outlives a change of name."""
+    return Project.objects.filter(name=name).first() or Project.objects.filter(slug=name).first()
 
 
 def named(name: str) -> Project:
