@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint lock
+.PHONY: run test lint lock messages
 
 run: .venv/.installed
 	$(BIN)/skillops serve --demo $(ARGS)
@@ -14,6 +14,16 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Run after changing text that people read, and again after translating what it lists. Needs GNU gettext.
+# Guesses from similar messages are dropped, and the order is fixed, so that a diff shows only real changes.
+CATALOGUE := dashboards/locale/zh_Hans/LC_MESSAGES/django
+messages:
+	$(BIN)/python manage.py makemessages -v0 -l zh_Hans --no-location --no-obsolete -i tests -i build $(ARGS)
+	msgattrib --clear-fuzzy --empty --clear-previous --sort-output --no-wrap -o $(CATALOGUE).po $(CATALOGUE).po
+	sed -i.bak '/^"POT-Creation-Date:/d' $(CATALOGUE).po && rm $(CATALOGUE).po.bak
+	msgfmt --check-format -o $(CATALOGUE).mo $(CATALOGUE).po
+	@msgattrib --untranslated --no-wrap $(CATALOGUE).po
 
 # Run after changing the dependencies in pyproject.toml.
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml

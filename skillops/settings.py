@@ -136,6 +136,7 @@ LOGIN_REDIRECT_URL = "home"
 TIME_ZONE = "UTC"
 LANGUAGE_CODE = "en"
 LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]
+LOCALE_PATHS = [Path(__file__).parents[1] / "dashboards" / "locale"]
 
 STATIC_URL = "/static/"
 STATICFILES_FINDERS = [

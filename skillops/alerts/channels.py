@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import apprise
 import httpx
+from django.utils.translation import gettext as _
 
 from skillops.alerts import services
 from skillops.errors import Refused
@@ -53,7 +54,7 @@ def send(url: str, title: str, body: str, link: str = "", tone: str = "info") ->
         complaints.append(f"{type(error).__name__}: {error}")
     finally:
         _complaints.reset(listening)
-    reason = " ".join(complaints) or "The service did not take the message."
+    reason = " ".join(complaints) or _("The service did not take the message.")
     for secret in sorted(re.findall(r"[^/:@?&=]{6,}", f"{url}/{unquote(url)}"), key=len, reverse=True):
         if secret.lower() not in name.lower():
             reason = reason.replace(secret, "…")
@@ -83,8 +84,9 @@ def _tell_robot(address: str, text: str) -> bool:
     """DingTalk and WeCom refuse with a 200 and an `errcode`, which apprise does not read."""
     response = httpx.post(address, json={"msgtype": "text", "text": {"content": text}}, timeout=TIMEOUT_S)
     if response.status_code != 200:
-        raise Undelivered(f"The robot answered HTTP {response.status_code}.")
+        raise Undelivered(_("The robot answered HTTP %d.") % response.status_code)
     answer = response.json()
     if answer.get("errcode") != 0:
-        raise Undelivered(f"The robot refused it: {answer.get('errmsg')} (code {answer.get('errcode')}).")
+        message = _("The robot refused it: %(reason)s (code %(code)s).")
+        raise Undelivered(message % {"reason": answer.get("errmsg"), "code": answer.get("errcode")})
     return True
