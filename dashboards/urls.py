@@ -24,6 +24,7 @@ from dashboards.pages import (
 project_pages = [
     path("alerts", alerts.alerts),
     path("lineage", lineage.graph_page),
+    path("skills", skill.skill),
     path("skills/<path:name>", skill.skill, name="skill"),
     path("find", find.find, name="find"),
     path("calls", calls.calls, name="calls"),

@@ -27,7 +27,9 @@ def record(url: str) -> None:
 
 
 def page_path(project: Project, *parts: object, **query: object) -> str:
-    """A page of the project. Parts may be any text, and empty query values are left out."""
+    """A page of the project, or with two parts an item, whose id is any text. Empty values are left out."""
+    if len(parts) == 2:
+        return item_path(project, str(parts[0]), str(parts[1]), **query)
     return join_path("/p", (project.slug, *parts), query)
 
 
@@ -38,8 +40,8 @@ def trace_path(project: Project, trace_id: str, **query: object) -> str:
 def item_path(project: Project, kind: str, identifier: str, /, **query: object) -> str:
     """Browsers resolve dot segments and routes stop at a line break, so such ids go in the query."""
     if "\n" in identifier or {".", ".."} & set(identifier.split("/")):
-        return page_path(project, kind, id=identifier, **query)
-    return page_path(project, kind, identifier, **query)
+        return join_path("/p", (project.slug, kind), {"id": identifier, **query})
+    return join_path("/p", (project.slug, kind, identifier), query)
 
 
 def page_url(project: Project, *parts: object, **query: object) -> str:

@@ -180,3 +180,13 @@ def test_each_count_leads_to_as_many_calls(admin):
         assert counts, name
         for query, count in counts:
             assert len(admin.get("calls", **parse_qs(html.unescape(query)))["results"]) == int(count), query
+
+
+@pytest.mark.parametrize("name", [".", "..", "a/../b", "two\nlines"])
+def test_a_name_that_no_path_can_hold_still_has_a_page(admin, name):
+    admin.send(failure("t1", "boom", name, usage={"model": "gpt-4o-mini", "input_tokens": 9}))
+    for path, query in (("", {}), ("cost", {}), ("traces/t1", {}), ("lineage", {"skill": name})):
+        found = links(admin.page(path, period="7d", **query))
+        address = urlsplit(next(link for link in found if "/skills" in link and "/api/" not in link))
+        assert (address.path, parse_qs(address.query)["id"]) == (admin.url("skills"), [name])
+    assert "boom" in admin.page("skills", id=name, period="7d")

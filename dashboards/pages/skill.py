@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from django.http import HttpResponse
+from django.shortcuts import redirect
 from django.utils.translation import gettext_lazy as _
 
 from dashboards import histogram
@@ -14,8 +15,8 @@ from dashboards.pages.base import Visit, page
 from dashboards.pages.skill_splits import Behind
 from dashboards.scoping import NONE
 from skillops import addresses, formatting
-from skillops.telemetry import failed_calls, metrics, periods, skill_profile
-from skillops.telemetry.failed_calls import Failure
+from skillops.telemetry import ahead, failed_calls, metrics, periods, skill_profile
+from skillops.telemetry.failed_calls import Failure, Group
 from skillops.telemetry.latency import Band
 from skillops.telemetry.metrics import Stats
 from skillops.telemetry.scope import Scope
@@ -29,7 +30,7 @@ HELD_UP = 0.05  # the share of requests rescued, from which the page warns
 CHARTS = {"calls": _("Calls"), "success_rate": _("Success rate"), "p95_ms": _("Latency")}
 VERSION_COLUMNS = {
     "calls": (_("Calls"), formatting.count),
-    "success_rate": (_("Success"), formatting.percent),
+    "success_rate": (_("Success rate"), formatting.percent),
     "success_rate_excluding_business": (_("Excl. business"), formatting.percent),
     "fallback_rate": (_("Fallback"), formatting.percent),
     "handoff_rate": (_("Hand-offs"), formatting.percent),
@@ -45,12 +46,19 @@ BEHIND = headline.BEHIND | {
 
 
 @page("overview")
-def skill(visit: Visit, name: str) -> HttpResponse:
+def skill(visit: Visit, name: str = "") -> HttpResponse:
+    name = name or visit.request.GET.get("id", "")
+    if not name:
+        return redirect(visit.scoped())
     scope = visit.scope.but(skill=name)
     timeline = Timeline(scope, visit.project.zone, BUCKETS)
+    bar = ahead.start(filters.bar, visit, skill=name)
+    before = ahead.start(metrics.total, scope.previous, metrics.HEADLINE)
+    groups = ahead.start(failed_calls.groups, scope, _most_groups(visit))
+    latest = ahead.start(failed_calls.latest, scope, LATEST)
     profile = skill_profile.of(timeline)
     now = profile.total
-    frame = {"skill": name, "filters": filters.bar(visit, skill=name)}
+    frame = {"skill": name, "filters": bar.result()}
     if not now.calls:
         return visit.render("skill/nothing", **frame, **_last_called(visit, name))
     behind = partial(visit.scoped, "calls", skill=name)
@@ -58,7 +66,7 @@ def skill(visit: Visit, name: str) -> HttpResponse:
         "skill/page",
         **frame,
         stats=now,
-        tiles=headline.tiles(visit, now, metrics.total(scope.previous), skill=name),
+        tiles=headline.tiles(visit, now, before.result(), skill=name),
         charts=_charts(visit, timeline, profile.buckets),
         histogram=now.timed and histogram.figure(now, partial(_band_link, behind)),
         outcomes=skill_splits.outcomes(now, behind),
@@ -67,7 +75,7 @@ def skill(visit: Visit, name: str) -> HttpResponse:
         time=skill_splits.time(now),
         version_columns=[label for label, _show in VERSION_COLUMNS.values()],
         versions=[_version(version, stats, behind) for version, stats in profile.versions.items()],
-        **(_failures(visit, scope, now, behind) if now.failed else {}),
+        **(_failures(visit, scope, now, behind, groups.result(), latest.result()) if now.failed else {}),
     )
 
 
@@ -100,12 +108,16 @@ def _version(version: str, stats: Stats, behind: Behind) -> dict[str, Any]:
     return {"version": version, "filter": version or NONE, "cells": cells}
 
 
-def _failures(visit: Visit, scope: Scope, now: Stats, behind: Behind) -> dict[str, Any]:
+def _most_groups(visit: Visit) -> int:
+    return failed_calls.MAX_GROUPS if visit.request.GET.get("all") else GROUPS
+
+
+def _failures(
+    visit: Visit, scope: Scope, now: Stats, behind: Behind, groups: list[Group], latest: list[Failure]
+) -> dict[str, Any]:
     def trace(call: Failure) -> str:
         return addresses.trace_path(visit.project, call.trace_id, span=call.span_id)
 
-    most = failed_calls.MAX_GROUPS if visit.request.GET.get("all") else GROUPS
-    groups = failed_calls.groups(scope, most)
     origins = failed_calls.origins(scope) if now.passed_up else []
     return {
         "groups": [
@@ -116,7 +128,9 @@ def _failures(visit: Visit, scope: Scope, now: Stats, behind: Behind) -> dict[st
             )
             for group in groups
         ],
-        "ungrouped": now.failed - sum(group.failed for group in groups) if len(groups) == most else 0,
+        "ungrouped": now.failed - sum(group.failed for group in groups)
+        if len(groups) == _most_groups(visit)
+        else 0,
         "origins": skill_splits.origins(visit, now, origins, behind),
-        "latest": [(call, trace(call)) for call in failed_calls.latest(scope, LATEST)],
+        "latest": [(call, trace(call)) for call in latest],
     }
