@@ -7,10 +7,11 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 from clickhouse_driver import Client, errors
+from django.utils import translation
 
 from skillops.errors import Conflict
+from skillops.telemetry import ahead, schema
 from skillops.telemetry import clickhouse as database
-from skillops.telemetry import schema
 
 pytestmark = pytest.mark.usefixtures("clickhouse")
 
@@ -67,3 +68,9 @@ def test_data_from_a_newer_version_is_refused():
             schema.migrate()
     finally:
         database.administer("DELETE FROM migrations WHERE name = '9999_future'")
+
+
+def test_a_query_started_ahead_speaks_the_requests_language():
+    with translation.override("zh-hans"):
+        assert ahead.start(translation.get_language).result() == "zh-hans"
+    assert ahead.start(translation.get_language).result() != "zh-hans"

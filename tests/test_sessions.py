@@ -33,7 +33,7 @@ def test_a_conversation_is_strung_together_in_order(admin):
     assert re.findall(r'asked">ask (\w)', page) == ["c", "a", "b"]
     assert re.findall(r'span=\w+">([^<]*)', page) == ["early_bird", "weather", "weather · Failed", "weather"]
     assert admin.url("sessions/c2") in admin.page("users/u1", view="sessions")
-    links = re.findall(r'rel="(prev|next)" href="[^"]*/(\w)"', admin.page("traces/a"))
+    links = re.findall(r'rel="(prev|next)" href="[^"]*/(\w)"', admin.page("traces/a", part="turns"))
     assert links == [("prev", "c"), ("next", "b")]
     for path in ("traces", "sessions", "traces?user_id=u1&cursor=x"):
         assert admin.api.get(f"/api/v1/{path}").status_code == 400

@@ -9,7 +9,7 @@ from dashboards.pages import filters
 from dashboards.pages import lineage_drawing as drawing
 from dashboards.pages.base import Visit, page
 from skillops.addresses import trace_path
-from skillops.telemetry import lineage
+from skillops.telemetry import ahead, lineage
 from skillops.telemetry.lineage import Edge, Graph, Neighbourhood
 from skillops.telemetry.rollups import EDGE_SOURCES
 
@@ -22,6 +22,7 @@ def graph_page(visit: Visit) -> HttpResponse:
     query = visit.request.GET
     visit.scope = visit.scope.but(skill=None)  # here `skill` selects, and does not filter
     hidden = drawing.hidden_kinds(query)
+    bar = ahead.start(filters.bar, visit)
     graph = lineage.graph(visit.scope)
     edges = [edge for edge in graph.edges if edge.kind not in hidden]
     search = query.get("q", "").strip()
@@ -86,7 +87,7 @@ def graph_page(visit: Visit) -> HttpResponse:
     return visit.render(
         "lineage/page",
         **context,
-        filters=filters.bar(visit),
+        filters=bar.result(),
         graph=graph,
         names=sorted(graph.nodes),
         drawing=drawing.draw(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlencode
 
 from django.http import HttpResponse
 from django.utils.translation import gettext_lazy as _
@@ -10,7 +11,7 @@ from dashboards import gaps, sparklines
 from dashboards.pages import filters, headline, setup
 from dashboards.pages.base import Visit, page
 from skillops import formatting
-from skillops.telemetry import coverage, metrics, traces
+from skillops.telemetry import ahead, coverage, metrics, traces
 from skillops.telemetry.indicators import INDICATORS
 from skillops.telemetry.metrics import Stats
 from skillops.telemetry.survey import Survey
@@ -19,7 +20,7 @@ from skillops.telemetry.times import DAY, HOUR
 ROWS = 100
 COLUMNS = {
     "calls": (_("Calls"), formatting.count),
-    "success_rate": (_("Success"), formatting.percent),
+    "success_rate": (_("Success rate"), formatting.percent),
     "success_rate_excluding_business": (_("Excl. business"), formatting.percent),
     "fallback_rate": (_("Fallback"), formatting.percent),
     "avg_ms": (_("Average"), formatting.duration),
@@ -29,6 +30,9 @@ COLUMNS = {
     "tokens": (_("Tokens"), formatting.compact),
     "total_cost_usd": (_("Cost"), formatting.dollars),
 }
+
+# Encoded once, since the table holds a thousand links.
+BEHIND = {name: f"&{urlencode(query, doseq=True)}" for name, query in headline.BEHIND.items()}
 
 
 @dataclass
@@ -41,19 +45,24 @@ class Row:
 
 @page("overview")
 def overview(visit: Visit) -> HttpResponse:
+    bar = ahead.start(filters.bar, visit)
     survey = Survey(visit.scope, visit.project.zone)
     if not survey.now:
-        return _nothing(visit)
+        return _nothing(visit, bar.result())
     query = visit.request.GET
     metric = query["metric"] if query.get("metric") in headline.METRICS else "calls"
     sort = query["sort"] if query.get("sort", "").removeprefix("-") in (*COLUMNS, "skill") else "-calls"
     ranked = _ranked(survey.now, sort)
     shown = ranked if query.get("all") else ranked[:ROWS]
-    buckets = survey.timeline.stats(percentiles=metric == "p95_ms")
+    buckets = (
+        survey.timeline.stats(metrics.HEADLINE, percentiles=metric == "p95_ms")
+        if metric in ("p95_ms", "total_cost_usd")
+        else survey.totals()
+    )
     now, before = metrics.combine(survey.now.values()), metrics.combine(survey.before.values())
     return visit.render(
         "overview",
-        filters=filters.bar(visit),
+        filters=bar.result(),
         metric=metric,
         tiles=headline.tiles(visit, now, before),
         figure=headline.chart(visit, survey.timeline, buckets, metric),
@@ -66,12 +75,12 @@ def overview(visit: Visit) -> HttpResponse:
     )
 
 
-def _nothing(visit: Visit) -> HttpResponse:
+def _nothing(visit: Visit, bar: filters.FilterBar) -> HttpResponse:
     hour = traces.latest_hour(visit.project.id)
     if hour is None:
         return setup.onboarding(visit)
     latest = visit.link(**visit.during(max(0, (hour + 1) * HOUR - 7 * DAY), (hour + 1) * HOUR))
-    return visit.render("overview", filters=filters.bar(visit), latest=latest, latest_us=hour * HOUR)
+    return visit.render("overview", filters=bar, latest=latest, latest_us=hour * HOUR)
 
 
 def _ranked(skills: dict[str, Stats], sort: str) -> list[str]:
@@ -88,11 +97,11 @@ def _rows(visit: Visit, survey: Survey, skills: list[str]) -> list[Row]:
     worse = {(item.skill, item.metric) for item in survey.worsenings}
     rows = []
     for skill in skills:
-        stats = survey.now[skill]
+        stats, calls = survey.now[skill], visit.scoped("calls", skill=skill)
         cells = [
             (
                 show(getattr(stats, name)),
-                visit.scoped("calls", skill=skill, **headline.BEHIND.get(name, {})),
+                calls + BEHIND.get(name, ""),
                 (skill, name) in worse,
             )
             for name, (_label, show) in COLUMNS.items()
@@ -115,7 +124,7 @@ def _attention(visit: Visit, survey: Survey) -> list[dict[str, Any]]:
             {
                 "label": COLUMNS[item.metric][0]
                 if item.metric != "success_rate_excluding_business"
-                else _("Success"),
+                else _("Success rate"),
                 "before": indicator.show(item.before),
                 "after": indicator.show(item.after),
                 "link": visit.scoped("calls", skill=item.skill, **during, **headline.BEHIND[item.metric]),

@@ -4,7 +4,6 @@ from typing import Any
 
 from django.core.paginator import Paginator
 from django.http import HttpResponse
-from django.urls import is_valid_path
 
 from dashboards.pages import find, trace_graph, trace_replay
 from dashboards.pages.base import Visit, page
@@ -22,6 +21,9 @@ STEPS_A_PAGE = 100
 def trace(visit: Visit, trace_id: str = "") -> HttpResponse:
     query = visit.request.GET
     trace_id = trace_id or query.get("id", "")
+    if query.get("part") == "turns":  # fetched afterwards, since it takes as long as the trace itself
+        turn = traces.turn_of(visit.project.id, trace_id)
+        return visit.render("trace/turns", pair=turn and sessions.neighbours(visit.project.id, turn))
     backlog = visit.backlog  # before the look-up, or a trace stored in between would be in neither
     try:
         found = traces.load(visit.project.id, trace_id)
@@ -37,13 +39,11 @@ def trace(visit: Visit, trace_id: str = "") -> HttpResponse:
         "span_link": _span_link(visit, found),
         "replay_link": trace_path(visit.project, found.trace_id, view="replay"),
         "graph_link": trace_path(visit.project, found.trace_id, view="graph"),
-        "skills_have_pages": bool(is_valid_path(visit.link("skills", "name"))),
         "asked": next((node.span.context for node in nodes.in_start_order if node.span.context), ""),
         "identity": {name: found.first(name) for name in ("user_id", "session_id", "channel", "environment")},
         "unpriced_models": sorted({c.model for c in found.charges if c.model and c.cost_usd is None}),
         "failed": sum(call.status == "failed" for call in found.calls),
-        # Called by the header only, so that a panel fetched alone does not pay for it.
-        "neighbours": lambda: found.turn and sessions.neighbours(visit.project.id, found.turn),
+        "turns_link": trace_path(visit.project, found.trace_id, part="turns", view=query.get("view")),
         "settling": not found.turn or found.turn.span_count < len(nodes.by_id),
     }
     if query.get("view") == "graph":

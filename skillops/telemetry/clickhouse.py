@@ -48,6 +48,9 @@ SETTINGS = {
     "distributed_foreground_insert": 1,
 }
 
+# For FINAL over few rows, where finding the ranges that need no merging takes longer than merging them.
+FEW_ROWS = {"split_parts_ranges_into_intersecting_and_non_intersecting_final": 0}
+
 _local = threading.local()
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from django.utils.translation import gettext as _
 
 from skillops.errors import Missing, Refused
-from skillops.telemetry import clickhouse, metrics
+from skillops.telemetry import ahead, clickhouse, metrics
 from skillops.telemetry.metrics import Stats
 from skillops.telemetry.rollups import EDGE_SOURCES, EDGES
 from skillops.telemetry.scope import Scope
@@ -125,8 +125,9 @@ def checked_kinds(kinds: Collection[str], field: str = "kind") -> Collection[str
 def graph(scope: Scope) -> Graph:
     """All skills, whichever one the scope names. An edge is in the scope when its target's call is."""
     scope = scope.but(skill=None)
+    edges = ahead.start(_edges, scope)
     stats = metrics.grouped(scope, ["skill"], counts=COUNTS, percentiles=False)
-    return Graph.of({skill: each for (skill,), each in stats.items()}, _edges(scope))
+    return Graph.of({skill: each for (skill,), each in stats.items()}, edges.result())
 
 
 def callers(scope: Scope, skill: str) -> dict[str, int]:

@@ -179,6 +179,12 @@ class Stats:
 
 
 COUNTS = [entry.name for entry in fields(Stats) if entry.name != "histogram"]
+# What a page's tiles need. Each count costs about a millisecond of planning, and as much again of reading.
+HEADLINE = (
+    *("calls", "succeeded", "failed", "failed_business", "timed", "min_ms", "max_ms"),
+    *("first_attempts", "rescued_by_retry", "rescued_by_alternate", "lost"),
+    *("cost", "priced", "unpriced", "routing_cost", "routing_priced", "routing_unpriced"),
+)
 MERGE = dict.fromkeys(COUNTS, sum) | {"min_ms": min, "max_ms": max, "max_result_bytes": max}
 
 
@@ -204,27 +210,29 @@ def grouped(
     cells, values = SKILLS.cells(scope, names, by_minute=any(start % HOUR for start in starts))
     keys = [*by, *(["roundDown(at_us, CAST(%(starts)s, 'Array(Int64)'))"] if starts else [])]
     sums = [f"{MERGE[name].__name__}({name})" for name in counts]
-    histogram = "sumMap(latency_bins, latency_counts)" if percentiles else "([], [])"
+    # Summing maps is three times as fast as summing pairs of arrays.
+    histogram = "sumMap(mapFromArrays(latency_bins, latency_counts))" if percentiles else "NULL"
     rows = clickhouse.select(
         scope.project_id,
         f"SELECT {', '.join([*keys, *sums, histogram])} FROM {cells}"
         + (f" GROUP BY {', '.join(keys)}" if keys else " HAVING count() > 0"),
         values | {"starts": list(starts)},
+        tuning=clickhouse.FEW_ROWS,
     )
     return {
         row[: len(keys)]: Stats(
-            **dict(zip(counts, row[len(keys) : -1], strict=True)), histogram=dict(zip(*row[-1], strict=True))
+            **dict(zip(counts, row[len(keys) : -1], strict=True)), histogram=row[-1] or {}
         )
         for row in rows
     }
 
 
-def total(scope: Scope) -> Stats:
-    return grouped(scope).get((), Stats())
+def total(scope: Scope, counts: Sequence[str] = COUNTS) -> Stats:
+    return grouped(scope, counts=counts).get((), Stats())
 
 
-def by_skill(scope: Scope) -> dict[str, Stats]:
-    return {skill: stats for (skill,), stats in grouped(scope, ["skill"]).items()}
+def by_skill(scope: Scope, counts: Sequence[str] = COUNTS) -> dict[str, Stats]:
+    return {skill: stats for (skill,), stats in grouped(scope, ["skill"], counts=counts).items()}
 
 
 def by_version(scope: Scope) -> dict[str, Stats]:

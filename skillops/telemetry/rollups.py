@@ -6,7 +6,7 @@ from typing import Any
 
 from skillops.telemetry import clickhouse, latency
 from skillops.telemetry.scope import Scope
-from skillops.telemetry.times import HOUR, MINUTE
+from skillops.telemetry.times import HOUR, MINUTE, runs
 
 HOURS_PER_REBUILD = 200
 
@@ -28,7 +28,7 @@ class Rollup:
 
     def _rebuild(self, project_id: int, hours: Sequence[int]) -> None:
         columns = {**self.dimensions, **self.measures}
-        ranges = " OR ".join(f"(start_us >= {a * HOUR} AND start_us < {b * HOUR})" for a, b in _runs(hours))
+        ranges = " OR ".join(f"(start_us >= {a * HOUR} AND start_us < {b * HOUR})" for a, b in runs(hours))
         # The stamp is taken before the read, so of two racing rebuilds the winner has seen the most.
         clickhouse.select(
             project_id,
@@ -89,15 +89,6 @@ class Rollup:
                 """
             )
         return f"({' UNION ALL '.join(parts)})", dict(filters)
-
-
-def _runs(hours: Sequence[int]) -> list[tuple[int, int]]:
-    """Sorted hours as half-open ranges."""
-    runs: list[tuple[int, int]] = []
-    for hour in hours:
-        first = runs.pop()[0] if runs and runs[-1][1] == hour else hour
-        runs.append((first, hour + 1))
-    return runs
 
 
 FILTERS = {name: name for name in ("skill", "version", "environment", "channel")}

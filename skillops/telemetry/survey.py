@@ -1,37 +1,35 @@
 """Every skill over one period, beside the period before."""
 
-from dataclasses import dataclass
 from datetime import tzinfo
 from functools import cached_property
 
-from skillops.telemetry import attention, metrics
+from skillops.telemetry import ahead, attention, metrics
 from skillops.telemetry.metrics import Stats
 from skillops.telemetry.scope import DIMENSIONS, Scope
 from skillops.telemetry.timeline import Timeline
 
 BUCKETS = 60
+COUNTS = (
+    *metrics.HEADLINE,
+    *("passed_up", "total_ms", "input_tokens", "output_tokens"),
+    *("with_params", "with_context", "with_result", "with_user"),
+)
 
 
-@dataclass(frozen=True)
 class Survey:
-    scope: Scope
-    zone: tzinfo
+    def __init__(self, scope: Scope, zone: tzinfo) -> None:
+        self.timeline = Timeline(scope, zone, BUCKETS)
+        now = ahead.start(metrics.by_skill, scope, COUNTS)
+        before = ahead.start(metrics.by_skill, scope.previous, metrics.HEADLINE)
+        self.buckets = self.timeline.stats_by("skill", attention.COUNTS, percentiles=False)
+        self.now, self.before = now.result(), before.result()
 
-    @cached_property
-    def now(self) -> dict[str, Stats]:
-        return metrics.by_skill(self.scope)
-
-    @cached_property
-    def before(self) -> dict[str, Stats]:
-        return metrics.by_skill(self.scope.previous)
-
-    @cached_property
-    def timeline(self) -> Timeline:
-        return Timeline(self.scope, self.zone, BUCKETS)
-
-    @cached_property
-    def buckets(self) -> dict[str, list[Stats]]:
-        return self.timeline.stats_by("skill", attention.COUNTS, percentiles=False)
+    def totals(self) -> list[Stats]:
+        """The buckets of all skills together."""
+        return [
+            Stats(**{name: sum(getattr(part, name) for part in parts) for name in attention.COUNTS})
+            for parts in zip(*self.buckets.values(), strict=True)
+        ] or [Stats()] * len(self.timeline.starts)
 
     @cached_property
     def worsenings(self) -> list[attention.Worsening]:

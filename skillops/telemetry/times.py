@@ -1,6 +1,7 @@
 """Instants are whole microseconds since 1970; an hour is named by its number since then."""
 
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 
 SECOND = 1_000_000
@@ -28,3 +29,12 @@ def parse_iso(text: str, zone: tzinfo) -> int:
     """An ISO 8601 time, read in `zone` if it has no offset. Raises ValueError."""
     moment = datetime.fromisoformat(text.strip().upper())
     return to_us(moment if moment.tzinfo else moment.replace(tzinfo=zone))
+
+
+def runs(hours: Sequence[int]) -> list[tuple[int, int]]:
+    """Sorted hours as half-open ranges."""
+    found: list[tuple[int, int]] = []
+    for hour in hours:
+        first = found.pop()[0] if found and found[-1][1] == hour else hour
+        found.append((first, hour + 1))
+    return found

@@ -1,14 +1,15 @@
 """One trace, with everything settled from it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from django.utils.translation import gettext as _
 
 from skillops.errors import Missing
-from skillops.telemetry import clickhouse, ids, store
+from skillops.telemetry import ahead, clickhouse, ids, store
 from skillops.telemetry.settled import Call, Charge, Row, Turn
-from skillops.telemetry.times import HOUR
+from skillops.telemetry.times import HOUR, runs
 from skillops.telemetry.tree import Tree
 
 R = TypeVar("R", bound=Row)
@@ -57,40 +58,48 @@ def hours_of(project_id: int, trace_id: str) -> list[int]:
 
 def load(project_id: int, trace_id: str) -> Trace:
     trace_id = ids.canonical(trace_id)
-    tree = Tree(store.read_spans(project_id, [(trace_id, hour) for hour in hours_of(project_id, trace_id)]))
-    if not tree.by_id:
-        raise Missing(_("This project has no trace %s.") % trace_id[: ids.MAX_LENGTH])
-    calls, charges = _settled(project_id, tree, Call), _settled(project_id, tree, Charge)
-    return Trace(trace_id, tree, calls, charges, _turn(project_id, tree))
+    if hours := hours_of(project_id, trace_id):
+        calls = ahead.start(_settled, project_id, trace_id, hours, Call)
+        charges = ahead.start(_settled, project_id, trace_id, hours, Charge)
+        turns = ahead.start(_settled, project_id, trace_id, hours, Turn)
+        tree = Tree(store.read_spans(project_id, [(trace_id, hour) for hour in hours]))
+        if tree.by_id:
+            turn = next(iter(turns.result()), None)
+            return Trace(
+                trace_id, tree, _ordered(calls.result(), tree), _ordered(charges.result(), tree), turn
+            )
+    raise Missing(_("This project has no trace %s.") % trace_id[: ids.MAX_LENGTH])
 
 
-def _turn(project_id: int, tree: Tree) -> Turn | None:
-    first = tree.in_start_order[0]
-    rows = clickhouse.select(
-        project_id,
-        f"""
-        SELECT {store.columns(Turn)} FROM turns FINAL
-        WHERE project = %(project)s AND hour = %(hour)s AND trace_id = %(id)s AND NOT deleted
-        """,
-        {"hour": first.start_us // HOUR, "id": first.trace_id},
-    )
-    return Turn(*rows[0]) if rows else None
+def turn_of(project_id: int, trace_id: str) -> Turn | None:
+    hours = hours_of(project_id, trace_id)
+    return next(iter(_settled(project_id, ids.canonical(trace_id), hours, Turn)), None) if hours else None
 
 
-def _settled(project_id: int, tree: Tree, row_type: type[R]) -> list[R]:
-    """The trace's live rows, in start order."""
-    spans = tree.in_start_order
+def _settled(project_id: int, trace_id: str, hours: Collection[int], row_type: type[R]) -> list[R]:
+    """The trace's live rows."""
+    if row_type is Turn:
+        within = f"hour IN {list(hours)}"
+    else:
+        within = " OR ".join(
+            f"(start_us >= {a * HOUR} AND start_us < {b * HOUR})" for a, b in runs(sorted(hours))
+        )
     rows = clickhouse.select(
         project_id,
         f"""
         SELECT {store.columns(row_type)} FROM {store.TABLES[row_type]} FINAL
-        PREWHERE project = %(project)s AND start_us BETWEEN %(first)s AND %(last)s AND trace_id = %(id)s
+        PREWHERE project = %(project)s AND ({within}) AND trace_id = %(id)s
         WHERE NOT deleted
         """,
-        {"first": spans[0].start_us, "last": spans[-1].start_us, "id": spans[0].trace_id},
+        {"id": trace_id},
+        tuning=clickhouse.FEW_ROWS,
     )
-    by_span = {row.span_id: row for row in (row_type(*values) for values in rows)}
-    return [by_span[span.span_id] for span in spans if span.span_id in by_span]
+    return [row_type(*values) for values in rows]
+
+
+def _ordered(rows: list[R], tree: Tree) -> list[R]:
+    by_span = {row.span_id: row for row in rows}
+    return [by_span[span.span_id] for span in tree.in_start_order if span.span_id in by_span]
 
 
 def latest_hour(project_id: int) -> int | None:
