@@ -38,6 +38,14 @@ KIND = {
     "other": pgettext_lazy("kind of span", "span"),
 }
 PURPOSE = {"inside": _("Inside skills"), "routing": _("Routing"), "answering": _("Answering")}
+# Short enough for three charts side by side.
+LEGEND = {
+    "success_rate": _("Success rate"),
+    "success_rate_excluding_business": _("Excl. business"),
+    "p50_ms": "p50",
+    "p95_ms": "p95",
+    "p99_ms": "p99",
+}
 
 VOCABULARIES: dict[str, dict[str, Any]] = {
     "status": STATUS,

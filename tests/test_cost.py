@@ -152,3 +152,10 @@ def test_the_prices_page_shows_built_in_and_own_prices(admin, member):
     assert models["openai/gpt-4o-mini"]["built_in_price"]["input"] == 0.15
     assert models["home-made"]["own_price"]["currency"] == "CNY"
     assert member("viewer").browser.get(admin.url("settings/prices")).status_code == 403
+
+
+def test_tiles_lead_to_the_costliest_calls_under_the_same_filters(admin):
+    admin.send(event(), paid("m", 1, parent_span_id="s1"))
+    page = admin.page("cost", period="30d", skill="weather")
+    link = f'class="value" href="{admin.url("calls")}?period=30d&amp;skill=weather&amp;order=costliest"'
+    assert page.count(link) == 3  # answering has no calls

@@ -54,7 +54,7 @@ def cost(visit: Visit) -> HttpResponse:
     return visit.render(
         "cost/page",
         filters=filters.bar(visit),
-        total=Row(_("Total"), total),
+        total=Row(_("Total"), total, calls=_calls(visit)),
         change=headline.change_of(
             INDICATORS["total_cost_usd"], total.total.cost_usd, costs.total(scope.previous).total.cost_usd
         ),

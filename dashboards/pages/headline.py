@@ -81,7 +81,7 @@ def chart(
         return Series(name, [value(bucket) if bucket.calls else None for bucket in buckets], colour, query)
 
     def line(name: str, colour: str) -> Series:
-        return series(INDICATORS[name].label, INDICATORS[name].of, colour, **BEHIND.get(name, {}))
+        return series(words.LEGEND[name], INDICATORS[name].of, colour, **BEHIND.get(name, {}))
 
     def link(start_us: int, end_us: int, query: Mapping[str, object]) -> str:
         return visit.scoped("calls", **visit.during(start_us, end_us), **filters, **query)
@@ -125,7 +125,7 @@ def chart(
                 series(
                     _("Business failure"), lambda s: s.failed_business, charts.WARN, error_class="business"
                 ),
-                series(_("Succeeded or paused"), lambda s: s.calls - s.failed, charts.PALE),
+                series(_("Not failed"), lambda s: s.calls - s.failed, charts.PALE),
             ]
     bars = metric not in ("success_rate", "p95_ms")
     return charts.over_time(timeline, shown, INDICATORS[metric].unit, link, bars=bars)
