@@ -1,16 +1,44 @@
-"""What people come to do, in Chromium, on the demo's data."""
+"""What people come to do, in Chromium, on the demo's data. `new_page` fails on any console error."""
 
+import re
+
+import pytest
 from playwright.sync_api import expect
 
 
-def test_from_the_overview_to_a_trace(demo_server, new_page):
-    page = demo_server.sign_in(new_page())
+@pytest.mark.parametrize(
+    ("locale", "alerts", "own"),
+    [
+        ("en-US", "Alerts", "In this skill"),
+        ("zh-CN", "告警", "本技能"),
+    ],
+    ids=["English", "Chinese"],
+)
+def test_from_an_alert_to_the_downstream_skill_at_fault(demo_server, new_page, locale, alerts, own):
+    page = demo_server.sign_in(new_page(locale))
     expect(page.locator(".chart .main-svg").first).to_be_visible()
     expect(page.locator(".attention")).to_contain_text("payment_gateway")
-    page.locator("#skills").get_by_role("link", name="p95").click()
-    expect(page.locator("#skills tbody tr").first).to_contain_text("refund_apply")
 
-    query = "SELECT trace_id FROM calls WHERE skill = 'refund_apply' AND failed_below = 'payment_gateway'"
-    page.fill("#lookup", demo_server.sql(query)[0][0])
-    page.press("#lookup", "Enter")
-    expect(page.locator("#panel h2")).to_have_text("payment_gateway")
+    page.locator("nav.sections").get_by_role("link", name=alerts).click()
+    page.wait_for_url("**/alerts*")
+    page.locator("#firing").get_by_role("link", name="refund_apply").click()
+    expect(page.locator("h1")).to_have_text("refund_apply")
+    expect(page).to_have_url(re.compile(r"/skills/refund_apply\?from="))  # since the alert's window
+    expect(page.locator(".trends .chart:has(.main-svg)")).to_have_count(3)
+
+    page.locator("#latest header a").click()
+    failing = page.locator("tbody tr", has_text="payment_gateway: Acquiring bank timed out").first
+    expect(page).to_have_url(re.compile(r"/calls\?.*status=failed"))
+    failing.get_by_role("link").first.click()
+    expect(page).to_have_url(re.compile("/traces/"))
+    panel = page.locator("#panel")
+    expect(panel.locator("h2")).to_have_text("refund_apply")
+
+    panel.get_by_role("link", name="payment_gateway").first.click()
+    expect(panel.locator("h2")).to_have_text("payment_gateway")
+    expect(panel).to_contain_text("Acquiring bank timed out")
+
+    panel.locator("a[href$='/skills/payment_gateway']").click()
+    expect(page.locator("h1")).to_have_text("payment_gateway")
+    expect(page.locator("#origins tr", has_text=own)).to_contain_text("100%")
+    expect(page.locator(".trends .chart:has(.main-svg)")).to_have_count(3)
