@@ -2,6 +2,7 @@
 
 from datetime import tzinfo
 from functools import cached_property
+from typing import Any
 
 from skillops.telemetry import ahead, attention, metrics
 from skillops.telemetry.metrics import Stats
@@ -26,10 +27,14 @@ class Survey:
 
     def totals(self) -> list[Stats]:
         """The buckets of all skills together."""
-        return [
-            Stats(**{name: sum(getattr(part, name) for part in parts) for name in attention.COUNTS})
-            for parts in zip(*self.buckets.values(), strict=True)
-        ] or [Stats()] * len(self.timeline.starts)
+        sums: list[dict[str, Any]] = [
+            {
+                name: sum(getattr(series[place], name) for series in self.buckets.values())
+                for name in attention.COUNTS
+            }
+            for place in range(len(self.timeline.starts))
+        ]
+        return [Stats(**counts) for counts in sums]
 
     @cached_property
     def worsenings(self) -> list[attention.Worsening]:
