@@ -43,6 +43,8 @@ SETTINGS = {
     "do_not_merge_across_partitions_select_final": 1,
     # An import may reach back to 2000, which is more months than the default allows.
     "max_partitions_per_insert_block": 0,
+    # The default hands each read to another thread, which costs more than reading a few granules.
+    "local_filesystem_read_method": "pread",
     "async_insert": 0,
     "calculate_text_stack_trace": 0,
     "distributed_foreground_insert": 1,
