@@ -77,6 +77,8 @@ INSTALLED_APPS = [
     "skillops.accounts",
     "skillops.telemetry",
     "skillops.alerts",
+    "skillops.registry",
+    "skillops.rollouts",
     "skillops.embedded",
     "ingest",
     "dashboards",

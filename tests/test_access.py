@@ -14,6 +14,8 @@ from tests.members import event
 EVERYONE = set(Role.values)
 READERS = EVERYONE - {"runtime"}
 SENDERS = EVERYONE - {"viewer"}
+EDITORS = READERS - {"viewer"}
+APPROVERS = EDITORS - {"editor"}
 ADMINS = {"admin"}
 
 # With the answer to a role that is let in. Its body is empty, and nothing that it names exists.
@@ -90,6 +92,27 @@ ROUTES = [
     ("get", "/api/v1/error-rules", ADMINS, 200),
     ("post", "/api/v1/error-rules", ADMINS, 400),
     ("delete", "/api/v1/error-rules/1", ADMINS, 404),
+    ("get", "/api/v1/skills", EVERYONE, 200),
+    ("get", "/api/v1/skills/s", EVERYONE, 404),
+    ("patch", "/api/v1/skills/s", EDITORS, 404),
+    ("get", "/api/v1/skills/s/versions/1", EVERYONE, 404),
+    ("post", "/api/v1/skills/%20/versions", EDITORS, 400),
+    *(("get", f"/api/v1/skills/s/{part}", READERS, 404) for part in ("versions", "whitelist", "history")),
+    *(("post", f"/api/v1/skills/s/{act}", EDITORS, 400) for act in ("rollout", "risk")),
+    *(
+        ("post", f"/api/v1/skills/s/{act}", EDITORS, 404)
+        for act in ("advance", "rollback", "pause", "resume", "offline", "online")
+    ),
+    *(("post", f"/api/v1/skills/s/whitelist{act}", EDITORS, 404) for act in ("", "/on", "/off")),
+    ("get", "/api/v1/changes", READERS, 200),
+    ("get", "/api/v1/changes/1", READERS, 404),
+    ("post", "/api/v1/changes/1/approve", APPROVERS, 404),
+    ("post", "/api/v1/changes/1/reject", APPROVERS, 404),
+    ("post", "/api/v1/changes/1/withdraw", EDITORS, 404),
+    ("get", "/api/v1/groups", READERS, 200),
+    ("post", "/api/v1/groups", EDITORS, 400),
+    ("get", "/api/v1/groups/g", READERS, 404),
+    ("delete", "/api/v1/groups/g", EDITORS, 404),
 ]
 # None of these shows a project's data.
 PUBLIC = (

@@ -1,23 +1,46 @@
-from django.urls import path
+from django.urls import include, path
 
 from dashboards.api import (
     alerts,
     audit,
     breakdowns,
     calls,
+    changes,
     costs,
     coverage,
     destinations,
+    groups,
     lineage,
     members,
     metrics,
     prices,
     projects,
     resettlements,
+    rollouts,
     sessions,
+    skills,
     tokens,
     traces,
 )
+from skillops.rollouts.models import Action
+
+# A registered name holds no slash.
+of_a_skill = [
+    path("versions", skills.Versions.as_view()),
+    path("versions/<str:version>", skills.VersionDetail.as_view()),
+    path("rollout", rollouts.Rollout.as_view()),
+    path("advance", rollouts.Advance.as_view()),
+    path("rollback", rollouts.Rollback.as_view()),
+    path("pause", rollouts.Switch.as_view(does=Action.PAUSE)),
+    path("resume", rollouts.Switch.as_view(does=Action.RESUME)),
+    path("offline", rollouts.Switch.as_view(does=Action.SWITCH_OFF)),
+    path("online", rollouts.Switch.as_view(does=Action.SWITCH_ON)),
+    path("whitelist", rollouts.Whitelist.as_view()),
+    path("whitelist/off", rollouts.Switch.as_view(does=Action.WHITELIST_OFF)),
+    path("whitelist/on", rollouts.Switch.as_view(does=Action.WHITELIST_ON)),
+    path("risk", rollouts.Rating.as_view()),
+    path("history", rollouts.History.as_view()),
+]
 
 # Ids may hold slashes, so they come last in their routes.
 urlpatterns = [
@@ -30,6 +53,16 @@ urlpatterns = [
     path("tokens", tokens.Tokens.as_view()),
     path("tokens/<int:token_id>", tokens.TokenDetail.as_view()),
     path("audit", audit.Audit.as_view()),
+    path("skills", skills.Skills.as_view()),
+    path("skills/<str:name>", skills.SkillDetail.as_view()),
+    path("skills/<str:name>/", include(of_a_skill)),
+    path("changes", changes.Changes.as_view()),
+    path("changes/<int:change_id>", changes.ChangeDetail.as_view()),
+    path("changes/<int:change_id>/approve", changes.Approve.as_view()),
+    path("changes/<int:change_id>/reject", changes.Reject.as_view()),
+    path("changes/<int:change_id>/withdraw", changes.Withdraw.as_view()),
+    path("groups", groups.Groups.as_view()),
+    path("groups/<str:name>", groups.GroupDetail.as_view()),
     path("metrics/coverage", coverage.Coverage.as_view()),
     path("costs/summary", costs.Summary.as_view()),
     path("costs/skills", costs.BySkill.as_view()),

@@ -11,6 +11,7 @@ from skillops.accounts import audit
 from skillops.api.paging import checked
 from skillops.api.rendering import encode
 from skillops.errors import Refused
+from skillops.rollouts.models import Action
 
 # An action that is not here shows under its own name.
 ACTIONS = {
@@ -37,6 +38,16 @@ ACTIONS = {
     "destination.created": gettext_lazy("Destination created"),
     "destination.changed": gettext_lazy("Destination changed"),
     "destination.removed": gettext_lazy("Destination deleted"),
+    "version.registered": gettext_lazy("Version registered"),
+    "registry.baseline": gettext_lazy("Baseline recorded"),
+    "skill.described": gettext_lazy("Skill details changed"),
+    "group.removed": gettext_lazy("Group deleted"),
+    "change.requested": gettext_lazy("Approval requested"),
+    "change.approved": gettext_lazy("Change approved"),
+    "change.rejected": gettext_lazy("Change rejected"),
+    "change.withdrawn": gettext_lazy("Change withdrawn"),
+    "change.void": gettext_lazy("Change voided"),
+    **dict(Action.choices),
 }
 
 

@@ -6,6 +6,8 @@ from django.core.serializers.json import DjangoJSONEncoder
 from django.db import IntegrityError, models
 from django.utils.translation import gettext_lazy as _
 
+from skillops import clock
+
 
 class Role(models.TextChoices):
     RUNTIME = "runtime", _("Runtime")
@@ -126,7 +128,7 @@ class AuditEntry(models.Model):
     """Triggers guard it too, and a migration that rebuilds the table must restore them."""
 
     project = models.ForeignKey(Project, models.PROTECT, related_name="audit_entries")
-    at = models.DateTimeField(auto_now_add=True)
+    at = models.DateTimeField(default=clock.now)
     actor = models.CharField(max_length=150)
     user = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     action = models.CharField(max_length=64)

@@ -1,0 +1,104 @@
+"""Requests that wait for approval."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from skillops.accounts.roles import Right
+from skillops.api.access import ProjectView
+from skillops.api.fields import KnownText
+from skillops.api.paging import Paging, checked, listing, page
+from skillops.rollouts import changes, wording
+from skillops.rollouts.models import Change
+
+TAGS = ["approvals"]
+
+
+class ChangeSerializer(serializers.Serializer):
+    id = serializers.IntegerField()
+    state = serializers.CharField(help_text="`pending`, `approved`, `rejected`, `withdrawn` or `void`.")
+    skill = serializers.CharField(allow_null=True)
+    group = KnownText()
+    action = serializers.CharField()
+    summary = serializers.SerializerMethodField()
+    effect = serializers.SerializerMethodField(help_text="What approval changes, as the audit log has it.")
+    risk = serializers.CharField()
+    reason = serializers.CharField()
+    requested_by = serializers.CharField()
+    requested_at = serializers.DateTimeField()
+    closed_by = serializers.CharField(allow_null=True)
+    closed_at = serializers.DateTimeField(allow_null=True)
+    comment = serializers.CharField()
+
+    def get_summary(self, change: Change) -> str:
+        return wording.request(change)
+
+    @extend_schema_field(OpenApiTypes.OBJECT)
+    def get_effect(self, change: Change) -> dict[str, Any]:
+        return wording.effect(change)
+
+
+class ChangeQuery(Paging):
+    state = serializers.ChoiceField(Change.State.values, required=False)
+    skill = serializers.CharField(required=False)
+
+
+class CommentSerializer(serializers.Serializer):
+    comment = serializers.CharField(default="", allow_blank=True, max_length=2000)
+
+
+class Changes(ProjectView):
+    @extend_schema(
+        tags=TAGS, operation_id="changes_list", parameters=[ChangeQuery], responses=listing(ChangeSerializer)
+    )
+    def get(self, request: Request) -> Response:
+        """Requests, newest first."""
+        query, found = checked(ChangeQuery, request.query_params), changes.of(self.project)
+        if "state" in query:
+            found = found.filter(state=query["state"])
+        if "skill" in query:
+            found = found.filter(skill__name=query["skill"])
+        return page(request, found, ChangeSerializer)
+
+
+class ChangeDetail(ProjectView):
+    @extend_schema(tags=TAGS, responses=ChangeSerializer)
+    def get(self, request: Request, change_id: int) -> Response:
+        """One request."""
+        return Response(ChangeSerializer(changes.find(self.project, change_id)).data)
+
+
+class Closing(ProjectView):
+    to_write = Right.APPROVE
+    close: ClassVar[Callable[..., Change]]
+
+    @extend_schema(tags=TAGS, request=CommentSerializer, responses=ChangeSerializer)
+    def post(self, request: Request, change_id: int) -> Response:
+        body = checked(CommentSerializer, request.data)
+        return Response(
+            ChangeSerializer(type(self).close(actor=self.actor, change_id=change_id, **body)).data
+        )
+
+
+class Approve(Closing):
+    """Apply the change. Its requester and the version's author get 403, and a closed change is 409."""
+
+    close = changes.approve
+
+
+class Reject(Closing):
+    """Close the change without applying it."""
+
+    close = changes.reject
+
+
+class Withdraw(Closing):
+    """Take back a request of your own."""
+
+    to_write = Right.EDIT
+    close = changes.withdraw

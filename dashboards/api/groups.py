@@ -1,0 +1,55 @@
+"""Shared groups of end users."""
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards.api.asking import GovernedView, HeldSerializer, Reasoned, UserIds, held
+from skillops.api.paging import Paging, checked, listing, page
+from skillops.rollouts import groups, whitelists
+
+TAGS = ["rollouts"]
+
+
+class GroupSerializer(serializers.Serializer):
+    name = serializers.CharField()
+    members = UserIds()
+
+
+class GroupMembersSerializer(GroupSerializer, Reasoned):
+    column = serializers.CharField(default="", allow_blank=True, help_text="Which column of a table.")
+
+
+class Groups(GovernedView):
+    @extend_schema(
+        tags=TAGS, operation_id="groups_list", parameters=[Paging], responses=listing(GroupSerializer)
+    )
+    def get(self, request: Request) -> Response:
+        """The project's groups."""
+        return page(request, self.project.user_groups.all(), GroupSerializer)
+
+    @extend_schema(
+        tags=TAGS, request=GroupMembersSerializer, responses={200: GroupSerializer, 202: HeldSerializer}
+    )
+    def post(self, request: Request) -> Response:
+        """Create a group or replace its members. Additions wait while a high-risk rollout names it."""
+        body = checked(GroupMembersSerializer, request.data)
+        members = whitelists.read(body["members"], column=body["column"])
+        result = groups.set_members(
+            actor=self.actor, name=body["name"], members=members, reason=body["reason"]
+        )
+        return held(result) or Response(GroupSerializer(groups.named(self.project, body["name"])).data)
+
+
+class GroupDetail(GovernedView):
+    @extend_schema(tags=TAGS, responses=GroupSerializer)
+    def get(self, request: Request, name: str) -> Response:
+        """One group."""
+        return Response(GroupSerializer(groups.named(self.project, name)).data)
+
+    @extend_schema(tags=TAGS, parameters=[Reasoned], responses={204: None})
+    def delete(self, request: Request, name: str) -> Response:
+        """Remove a group that no skill names."""
+        groups.remove(actor=self.actor, name=name, **checked(Reasoned, request.query_params))
+        return Response(status=204)

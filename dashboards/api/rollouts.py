@@ -1,0 +1,165 @@
+"""Changing who runs which version of a skill."""
+
+from typing import Any, ClassVar
+
+from django.utils.translation import gettext as _
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards.api.asking import Asking, GovernedView, HeldSerializer, UserIds, held
+from dashboards.api.skills import ReleaseSerializer, SkillSerializer
+from skillops.api.paging import Paging, checked, listing, page
+from skillops.registry import risk, skills
+from skillops.rollouts import control, whitelists, wording
+from skillops.rollouts.gate import Result
+from skillops.rollouts.models import Action, Event
+from skillops.rollouts.release import Stage, Step
+
+TAGS = ["rollouts"]
+ANSWERS = {200: SkillSerializer, 202: HeldSerializer}
+
+
+class NextStepSerializer(serializers.Serializer):
+    stage = serializers.ChoiceField(Stage.values)
+    percent = serializers.DecimalField(
+        5,
+        2,
+        min_value=0,
+        max_value=100,
+        required=False,
+        allow_null=True,
+        help_text="For the stage `percent`.",
+    )
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        percent = attrs.get("percent") if attrs["stage"] == Stage.PERCENT else 0
+        if percent is None:
+            raise serializers.ValidationError({"percent": _("This stage needs a percentage from 0 to 100.")})
+        return attrs | {"step": Step(attrs["stage"], float(percent))}
+
+
+class AudienceSerializer(Asking):
+    whitelist = UserIds(required=False, help_text="Replaces the user ids. Absent leaves them.")
+    column = serializers.CharField(default="", allow_blank=True, help_text="Which column of a table.")
+    groups = serializers.ListField(
+        child=serializers.CharField(max_length=200, allow_blank=True), required=False, max_length=100
+    )
+    internal_group = serializers.CharField(required=False, allow_blank=True, max_length=200)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        ids = whitelists.read(attrs["whitelist"], column=attrs["column"]) if "whitelist" in attrs else None
+        # A form sends one blank group, so that having none ticked differs from not asking.
+        groups = [name for name in attrs["groups"] if name] if "groups" in attrs else None
+        return super().validate(attrs) | {
+            "audience": control.Audience(ids, groups, attrs.get("internal_group"))
+        }
+
+
+class RolloutSerializer(AudienceSerializer, NextStepSerializer):
+    version = serializers.CharField(default="", max_length=200, help_text="Default: the present candidate.")
+    plan = serializers.ListField(
+        child=NextStepSerializer(),
+        required=False,
+        max_length=20,
+        help_text="Further steps, which one approval covers and `advance` takes.",
+    )
+
+
+class RatingSerializer(Asking):
+    risk = serializers.ChoiceField([level.value for level in risk.RATINGS])
+
+
+class WhitelistSerializer(serializers.Serializer):
+    whitelist = UserIds()
+    groups = UserIds()
+    internal_group = serializers.CharField()
+    whitelist_off = serializers.BooleanField()
+
+
+class EventSerializer(serializers.Serializer):
+    id = serializers.IntegerField()
+    at = serializers.DateTimeField()
+    action = serializers.CharField()
+    summary = serializers.SerializerMethodField()
+    actor = serializers.CharField(source="entry.actor")
+    reason = serializers.CharField(source="entry.reason")
+    change_id = serializers.IntegerField(allow_null=True)
+    details = serializers.JSONField(source="entry.details")
+    release = ReleaseSerializer(read_only=True, help_text="As this left it.")
+
+    def get_summary(self, event: Event) -> str:
+        return wording.event(event)
+
+
+class ReleaseView(GovernedView):
+    def answer(self, name: str, result: Result) -> Response:
+        return held(result) or Response(SkillSerializer(skills.named(self.project, name)).data)
+
+
+class Rollout(ReleaseView):
+    @extend_schema(tags=TAGS, request=RolloutSerializer, responses=ANSWERS)
+    def post(self, request: Request, name: str) -> Response:
+        """Start a rollout, or move it to another stage."""
+        body = checked(RolloutSerializer, request.data)
+        result = control.roll_out(
+            self.ask(name, body),
+            version=body["version"],
+            step=body["step"],
+            audience=body["audience"],
+            plan=[one["step"] for one in body["plan"]] if "plan" in body else None,
+        )
+        return self.answer(name, result)
+
+
+class Advance(ReleaseView):
+    @extend_schema(tags=TAGS, request=Asking, responses=SkillSerializer)
+    def post(self, request: Request, name: str) -> Response:
+        """Take the next step of the plan."""
+        return self.answer(name, control.advance(self.ask(name, checked(Asking, request.data))))
+
+
+class Rollback(ReleaseView):
+    @extend_schema(tags=TAGS, request=Asking, responses=SkillSerializer)
+    def post(self, request: Request, name: str) -> Response:
+        """Drop the candidate, or with none restore the previous stable version."""
+        return self.answer(name, control.roll_back(self.ask(name, checked(Asking, request.data))))
+
+
+class Switch(ReleaseView):
+    does: ClassVar[Action] = Action.PAUSE
+
+    @extend_schema(tags=TAGS, request=Asking, responses=ANSWERS)
+    def post(self, request: Request, name: str) -> Response:
+        """Switching off takes effect at once. Switching a high-risk skill on may wait for approval."""
+        return self.answer(name, control.switch(self.ask(name, checked(Asking, request.data)), self.does))
+
+
+class Rating(ReleaseView):
+    @extend_schema(tags=TAGS, request=RatingSerializer, responses=ANSWERS)
+    def post(self, request: Request, name: str) -> Response:
+        """Rate the skill's risk. Lowering it from high or unrated waits for approval."""
+        body = checked(RatingSerializer, request.data)
+        return self.answer(name, control.rate(self.ask(name, body), body["risk"]))
+
+
+class Whitelist(ReleaseView):
+    @extend_schema(tags=TAGS, responses=WhitelistSerializer)
+    def get(self, request: Request, name: str) -> Response:
+        """Who is on the whitelist."""
+        return Response(WhitelistSerializer(skills.named(self.project, name).release).data)
+
+    @extend_schema(tags=TAGS, request=AudienceSerializer, responses=ANSWERS)
+    def post(self, request: Request, name: str) -> Response:
+        """Replace the whitelist's users or groups. Removals take effect at once."""
+        body = checked(AudienceSerializer, request.data)
+        return self.answer(name, control.set_audience(self.ask(name, body), body["audience"]))
+
+
+class History(GovernedView):
+    @extend_schema(tags=TAGS, parameters=[Paging], responses=listing(EventSerializer))
+    def get(self, request: Request, name: str) -> Response:
+        """What has happened to the skill's release, newest first."""
+        events = skills.named(self.project, name).events.select_related("entry")
+        return page(request, events.order_by("-id"), EventSerializer)

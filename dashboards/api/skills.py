@@ -1,0 +1,152 @@
+"""Registered skills and their versions."""
+
+from typing import Any
+
+import msgspec
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards.api.asking import GovernedView, Reasoned
+from skillops.accounts.roles import Right
+from skillops.api.fields import KnownText, StoredJSON
+from skillops.api.paging import Paging, checked, listing, page
+from skillops.registry import reading, registering, skills
+from skillops.registry.manifest import Details
+from skillops.registry.models import Skill
+
+TAGS = ["registry"]
+
+
+class StepSerializer(serializers.Serializer):
+    stage = serializers.CharField(help_text="`internal`, `whitelist`, `percent` or `full`.")
+    percent = serializers.FloatField(required=False)
+
+
+class ReleaseSerializer(serializers.Serializer):
+    risk = serializers.CharField(help_text="`low`, `medium`, `high` or `unrated`.")
+    state = serializers.CharField(help_text="`online`, `grey` or `offline`.")
+    stable_version = KnownText(source="stable")
+    candidate_version = KnownText(source="candidate")
+    stage = KnownText(help_text="The candidate's. Null when there is none.")
+    percent = serializers.FloatField()
+    plan = StepSerializer(many=True, help_text="Further steps that need no new approval.")
+    paused = serializers.BooleanField()
+    switched_off = serializers.BooleanField()
+    whitelist_off = serializers.BooleanField()
+    internal_group = serializers.CharField()
+
+
+class SkillDetailsSerializer(serializers.Serializer):
+    display_name = serializers.CharField(required=False, allow_blank=True, max_length=200)
+    owner = serializers.CharField(required=False, allow_blank=True, max_length=200)
+    systems = serializers.ListField(
+        child=serializers.CharField(max_length=200), required=False, max_length=100
+    )
+    launch_date = serializers.DateField(required=False, allow_null=True)
+
+
+class SkillEditSerializer(SkillDetailsSerializer, Reasoned):
+    pass
+
+
+class SkillSerializer(SkillDetailsSerializer, ReleaseSerializer):
+    name = serializers.CharField()
+    revision = serializers.IntegerField()
+    description = serializers.CharField()
+    definition = StoredJSON(help_text="Of the stable version, else the candidate, else the latest.")
+    pending_changes = serializers.ListField(child=serializers.IntegerField())
+
+    def to_representation(self, skill: Skill) -> dict[str, Any]:
+        version = skills.current(skill)
+        return {
+            "name": skill.name,
+            **ReleaseSerializer(skill.release).data,
+            **SkillDetailsSerializer(skill).data,
+            "revision": skill.revision,
+            "description": version.behaviour.description,
+            "definition": msgspec.Raw(version.definition),
+            "pending_changes": list(skill.changes.filter(state="pending").values_list("id", flat=True)),
+        }
+
+
+class VersionSerializer(serializers.Serializer):
+    skill = serializers.CharField()
+    version = serializers.CharField(source="label")
+    risk = serializers.CharField(help_text="What this definition says.")
+    definition = StoredJSON()
+    source = KnownText()  # type: ignore[assignment]
+    registered_by = serializers.CharField()
+    author = KnownText()
+    created_at = serializers.DateTimeField()
+
+
+class Authored(Reasoned):
+    author = serializers.CharField(
+        default="", allow_blank=True, max_length=254, help_text="The person behind a push from CI."
+    )
+
+
+class Skills(GovernedView):
+    to_read = Right.POLL
+
+    @extend_schema(
+        tags=TAGS, operation_id="skills_list", parameters=[Paging], responses=listing(SkillSerializer)
+    )
+    def get(self, request: Request) -> Response:
+        """The registered skills, by name."""
+        return page(request, self.project.skills.all(), SkillSerializer)
+
+
+class SkillDetail(GovernedView):
+    to_read = Right.POLL
+
+    @extend_schema(tags=TAGS, responses=SkillSerializer)
+    def get(self, request: Request, name: str) -> Response:
+        """A skill, with its rollout."""
+        return Response(SkillSerializer(skills.named(self.project, name)).data)
+
+    @extend_schema(tags=TAGS, request=SkillEditSerializer, responses=SkillSerializer)
+    def patch(self, request: Request, name: str) -> Response:
+        """Change what is no part of a version."""
+        body = checked(SkillEditSerializer, request.data)
+        reason = body.pop("reason")
+        skills.describe(actor=self.actor, name=name, details=Details(**body), reason=reason)
+        return self.get(request, name)
+
+
+class Versions(GovernedView):
+    @extend_schema(
+        tags=TAGS, operation_id="versions_list", parameters=[Paging], responses=listing(VersionSerializer)
+    )
+    def get(self, request: Request, name: str) -> Response:
+        """A skill's versions, newest first."""
+        versions = skills.named(self.project, name).versions.select_related("registered_by")
+        return page(request, versions.order_by("-id"), VersionSerializer)
+
+    @extend_schema(
+        tags=TAGS,
+        parameters=[Authored],
+        request=OpenApiTypes.OBJECT,
+        responses={200: VersionSerializer, 201: VersionSerializer},
+    )
+    def post(self, request: Request, name: str) -> Response:
+        """Register a manifest, which exposes nothing. A repeat is 200, and an edit 409."""
+        done = registering.register(
+            actor=self.actor,
+            manifest=reading.manifest(request.data, name=name),
+            **checked(Authored, request.query_params),
+        )
+        created = done.outcome in ("new_skill", "new_version")
+        return Response(VersionSerializer(done.version).data, 201 if created else 200)
+
+
+class VersionDetail(GovernedView):
+    to_read = Right.POLL
+
+    @extend_schema(tags=TAGS, responses=VersionSerializer)
+    def get(self, request: Request, name: str, version: str) -> Response:
+        """One version."""
+        return Response(VersionSerializer(skills.version(skills.named(self.project, name), version)).data)

@@ -1,0 +1,65 @@
+"""Day one: an admin records what is live already, once, without a second person."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils.translation import gettext as _
+
+from skillops import clock
+from skillops.accounts import audit, projects
+from skillops.accounts.models import Project
+from skillops.accounts.roles import Actor, Right
+from skillops.errors import Conflict, Refused
+from skillops.registry import skills
+from skillops.registry.models import Catalogue, Skill
+from skillops.rollouts import ledger, moves
+from skillops.rollouts.models import Action
+
+
+@dataclass(frozen=True)
+class Live:
+    name: str
+    version: str
+    risk: str = ""  # empty leaves the skill's own
+
+
+def eligible(project: Project) -> QuerySet[Skill]:
+    """Once a skill has been released, switched off or refused, the rules hold for it."""
+    governed = [Action.ROLL_OUT, Action.SWITCH_OFF]
+    return project.skills.exclude(events__action__in=governed).exclude(changes__state="rejected")
+
+
+def refuse_second(project: Project) -> None:
+    if taken := skills.catalogue(project).baseline_at:
+        raise Conflict(
+            _("This project's baseline was recorded on %s. Since then, versions go live through rollouts.")
+            % taken.astimezone(project.zone).date()
+        )
+
+
+@transaction.atomic
+def record(*, actor: Actor, live: Sequence[Live], reason: str = "") -> None:
+    actor.require(Right.ADMINISTER)
+    project = projects.lock(actor.project)
+    refuse_second(project)
+    if not live:
+        raise Refused(_("Choose at least one skill for the baseline."))
+    open_to_it = set(eligible(project).values_list("name", flat=True))
+    for one in live:
+        skill = skills.named(project, one.name)
+        if one.name not in open_to_it:
+            raise Conflict(_("%s is listed twice, or is governed by rollouts already.") % skill)
+        open_to_it.remove(one.name)
+        after = moves.baseline(skill.release, skills.version(skill, one.version).label, one.risk)
+        ledger.write(skill, after, action=Action.BASELINE, by=actor.user, reason=reason)
+    Catalogue.objects.filter(project=project).update(baseline_at=clock.now())
+    audit.record(
+        project=project,
+        by=actor.user,
+        action="registry.baseline",
+        subject=project.subject,
+        reason=reason,
+        details={"skills": len(live)},
+    )

@@ -1,0 +1,91 @@
+from typing import Any, NoReturn
+
+import msgspec
+from django.db import IntegrityError, models
+
+from skillops import clock
+from skillops.accounts.models import Project, User
+from skillops.registry import names
+from skillops.registry.manifest import Behaviour
+from skillops.rollouts.release import Release
+
+
+class Catalogue(models.Model):
+    """What a project's registry holds only once."""
+
+    project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="catalogue")
+    # Raised by whatever may change a decision, so that it can key caches and ETags.
+    revision = models.PositiveBigIntegerField(default=0)
+    baseline_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return f"{self.project} at {self.revision}"
+
+
+class Skill(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="skills")
+    name = models.CharField(max_length=names.MAX_LENGTH)
+    display_name = models.CharField(max_length=200, blank=True)
+    owner = models.CharField(max_length=200, blank=True)
+    systems = models.JSONField(default=list)
+    launch_date = models.DateField(null=True)
+    created_at = models.DateTimeField(default=clock.now)
+    # Only `rollouts.ledger` writes these three.
+    stored_release = models.JSONField(default=dict)
+    revision = models.PositiveIntegerField(default=0)
+    restorable = models.JSONField(default=dict)  # for each switch that is off: {"user": id, "at": time}
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_skill_per_name")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def subject(self) -> str:
+        return f"skill:{self.name}"
+
+    @property
+    def release(self) -> Release:
+        return msgspec.convert(self.stored_release, Release)
+
+
+def _refuse_change() -> NoReturn:
+    raise IntegrityError("a version never changes")
+
+
+class Immutable(models.QuerySet["Version"]):
+    def update(self, **kwargs: Any) -> NoReturn:
+        _refuse_change()
+
+
+class Version(models.Model):
+    skill = models.ForeignKey(Skill, models.CASCADE, related_name="versions")
+    label = models.CharField(max_length=names.MAX_LENGTH)
+    digest = models.CharField(max_length=64)
+    risk = models.CharField(max_length=16)
+    # Text, because PostgreSQL's JSON would reorder a schema's properties, which a model reads in order.
+    definition = models.TextField()
+    source = models.TextField(blank=True)
+    registered_by = models.ForeignKey(User, models.PROTECT, related_name="+")
+    author = models.CharField(max_length=254, blank=True)  # the person that a push from CI names
+    created_at = models.DateTimeField(default=clock.now)
+
+    objects = Immutable.as_manager()
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [models.UniqueConstraint(fields=["skill", "label"], name="one_version_per_label")]
+
+    def __str__(self) -> str:
+        return self.label
+
+    def save(self, **options: Any) -> None:
+        if not self._state.adding:
+            _refuse_change()
+        super().save(**options)
+
+    @property
+    def behaviour(self) -> Behaviour:
+        return msgspec.json.decode(self.definition, type=Behaviour)

@@ -1,0 +1,69 @@
+"""Finding a registered skill, and changing what is not part of a version."""
+
+import msgspec
+from django.db import transaction
+from django.db.models import F
+from django.utils.translation import gettext as _
+
+from skillops.accounts import audit, projects
+from skillops.accounts.models import Project
+from skillops.accounts.roles import Actor, Right
+from skillops.errors import Missing
+from skillops.registry.manifest import Details
+from skillops.registry.models import Catalogue, Skill, Version
+
+
+def find(project: Project, name: str) -> Skill | None:
+    return None if "\0" in name else project.skills.filter(name=name).first()
+
+
+def named(project: Project, name: str) -> Skill:
+    if skill := find(project, name):
+        return skill
+    raise Missing(_("No skill named %s is registered.") % name[:200])
+
+
+def version(skill: Skill, label: str) -> Version:
+    if "\0" not in label and (found := skill.versions.filter(label=label).first()):
+        return found
+    raise Missing(
+        _("%(skill)s has no version %(version)s. Register it first.")
+        % {"skill": skill, "version": label[:200]},
+        field="version",
+    )
+
+
+def current(skill: Skill) -> Version:
+    """The version that describes the skill: the stable one, else the candidate, else the latest."""
+    release = skill.release
+    label = release.stable or release.candidate
+    return version(skill, label) if label else skill.versions.latest("id")
+
+
+def catalogue(project: Project) -> Catalogue:
+    return Catalogue.objects.filter(project=project).first() or Catalogue(project=project)
+
+
+def mark_changed(project: Project) -> None:
+    Catalogue.objects.get_or_create(project=project)
+    Catalogue.objects.filter(project=project).update(revision=F("revision") + 1)
+
+
+@transaction.atomic
+def describe(*, actor: Actor, name: str, details: Details, reason: str = "") -> bool:
+    """Returns whether anything changed."""
+    actor.require(Right.EDIT)
+    projects.lock(actor.project)
+    skill = named(actor.project, name)
+    given = {field: value for field, value in msgspec.structs.asdict(details).items() if value is not None}
+    if changes := audit.changes(audit.state(skill, given), given):
+        Skill.objects.filter(pk=skill.pk).update(**given)
+        audit.record(
+            project=actor.project,
+            by=actor.user,
+            action="skill.described",
+            subject=skill.subject,
+            reason=reason,
+            details=changes,
+        )
+    return bool(changes)

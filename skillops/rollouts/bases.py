@@ -1,0 +1,42 @@
+"""What a request was made against. When any of it changes, the approver would approve something else."""
+
+import hashlib
+from collections.abc import Iterable
+
+import msgspec
+
+from skillops.accounts.models import Project
+from skillops.registry.models import Skill
+from skillops.rollouts import exposure
+from skillops.rollouts.models import Change
+
+
+def risks(skill: Skill) -> dict[str, str]:
+    return dict(skill.versions.values_list("label", "risk"))
+
+
+def members(project: Project, groups: Iterable[str]) -> dict[str, list[str]]:
+    return dict(project.user_groups.filter(name__in=list(groups)).values_list("name", "members"))
+
+
+def rollouts_naming(project: Project, group: str) -> list[Skill]:
+    rolling = project.skills.filter(stored_release__has_key="candidate")
+    return [skill for skill in rolling if group in skill.release.named_groups]
+
+
+def guarded_rollouts_naming(project: Project, group: str) -> list[Skill]:
+    named = rollouts_naming(project, group)
+    return [skill for skill in named if exposure.is_guarded(skill.release, risks(skill))]
+
+
+def of(change: Change) -> str:
+    project, facts = change.project, list[object]()
+    if change.skill_id:
+        after = change.releases[1]
+        facts.append(Skill.objects.values_list("revision", flat=True).get(pk=change.skill_id))
+        facts.append(members(project, after.named_groups if after.candidate else ()))
+    else:
+        facts.append(members(project, [change.group]).get(change.group, []))
+        reached = guarded_rollouts_naming(project, change.group)
+        facts.append({skill.name: skill.release.candidate for skill in reached})
+    return hashlib.sha256(msgspec.json.encode(facts, order="sorted")).hexdigest()

@@ -1,0 +1,108 @@
+"""Deciding on a request."""
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils.translation import gettext as _
+
+from skillops.accounts import projects
+from skillops.accounts.models import Project, User
+from skillops.accounts.roles import Actor, Right
+from skillops.errors import Conflict, Forbidden, Missing
+from skillops.registry import skills
+from skillops.registry.models import Version
+from skillops.rollouts import bases, ledger
+from skillops.rollouts.models import Action, Change
+
+State = Change.State
+
+
+def of(project: Project) -> QuerySet[Change]:
+    return project.changes.select_related("skill", "requested_by", "closed_by")
+
+
+def find(project: Project, change_id: int) -> Change:
+    if change := of(project).filter(pk=change_id).first():
+        return change
+    raise Missing(_("This project has no such change."))
+
+
+def objection(change: Change, actor: Actor) -> str:
+    """Why this person may not approve it, if so."""
+    user = actor.user
+    if user.is_machine or not actor.may(Right.APPROVE):
+        return _("Only an approver or an admin may approve a change.")
+    if user.pk == change.requested_by_id:
+        return _("You requested this change, so someone else must approve it.")
+    for version, is_new in _versions_exposed(change):
+        if _is_named(user, version.author) or (is_new and version.registered_by_id == user.pk):
+            return _("You are the author of %(skill)s %(version)s, so someone else must approve it.") % {
+                "skill": version.skill,
+                "version": version,
+            }
+    return ""
+
+
+def _is_named(user: User, author: str) -> bool:
+    return bool(author) and author.casefold() in (user.username.casefold(), user.email.casefold())
+
+
+def _versions_exposed(change: Change) -> list[tuple[Version, bool]]:
+    """Each with whether this change is what first lets it out, by a release or by a rating."""
+    if change.skill is None:
+        reached = bases.guarded_rollouts_naming(change.project, change.group)
+        return [(skills.version(skill, skill.release.candidate), False) for skill in reached]
+    before, after = change.releases
+    live = {before.stable, before.candidate}
+    labels = {after.candidate or after.stable} - {""} | after.rated - before.rated
+    return [
+        (version, version.label not in live) for version in change.skill.versions.filter(label__in=labels)
+    ]
+
+
+@transaction.atomic
+def approve(*, actor: Actor, change_id: int, comment: str = "") -> Change:
+    actor.require(Right.APPROVE)
+    change = _open(actor, change_id)
+    if refusal := objection(change, actor):
+        raise Forbidden(refusal)
+    if change.base != bases.of(change):
+        raise Conflict(_("It was edited, or what it was based on has changed."))
+    ledger.close(change, State.APPROVED, by=actor.user, comment=comment)
+    by, reason = change.requested_by, change.reason
+    if change.skill:
+        action = Action(change.action)
+        ledger.write(change.skill, change.releases[1], action=action, by=by, reason=reason, change=change)
+    else:
+        ledger.write_group(change.project, change.group, change.after, by=by, reason=reason, change=change)
+    return change
+
+
+@transaction.atomic
+def reject(*, actor: Actor, change_id: int, comment: str = "") -> Change:
+    actor.require(Right.APPROVE)
+    change = _open(actor, change_id)
+    ledger.close(change, State.REJECTED, by=actor.user, comment=comment)
+    return change
+
+
+@transaction.atomic
+def withdraw(*, actor: Actor, change_id: int, comment: str = "") -> Change:
+    actor.require(Right.EDIT)
+    change = _open(actor, change_id)
+    if change.requested_by_id != actor.user.pk:
+        raise Forbidden(_("Only the person who requested a change may withdraw it."))
+    ledger.close(change, State.WITHDRAWN, by=actor.user, comment=comment)
+    return change
+
+
+def _open(actor: Actor, change_id: int) -> Change:
+    projects.lock(actor.project)  # of two people who decide at once, the second sees the first's decision
+    change = find(actor.project, change_id)
+    if change.state == State.VOID:
+        raise Conflict(_("This change is void: it was edited, or what it was based on has changed."))
+    if change.state != State.PENDING:
+        raise Conflict(
+            _("This change was closed by %(user)s: %(state)s.")
+            % {"user": change.closed_by, "state": State(change.state).label}
+        )
+    return change

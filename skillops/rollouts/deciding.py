@@ -1,0 +1,51 @@
+"""Which version a user gets, and why. Runtimes that evaluate locally do the same: see docs/rollouts.md."""
+
+import hashlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from skillops.rollouts.release import Release, Stage
+
+BUCKETS = 10_000
+
+Members = Mapping[str, Collection[str]]  # by group
+Why = Literal[
+    "switched_off", "unreleased", "stable", "paused", "internal", "whitelist", "group", "percent", "outside"
+]
+
+
+@dataclass(frozen=True)
+class Decision:
+    version: str  # empty when the user may run none
+    why: Why
+    group: str = ""
+
+
+def bucket(skill: str, user_id: str) -> int:
+    """The same for every version and percentage, so raising the percentage only adds users."""
+    return int.from_bytes(hashlib.sha256(f"{skill}:{user_id}".encode()).digest()[:8]) % BUCKETS
+
+
+def threshold(percent: float) -> int:
+    return round(percent * BUCKETS / 100)
+
+
+def decide(skill: str, release: Release, members: Members, user_id: str) -> Decision:
+    if release.switched_off:
+        return Decision("", "switched_off")
+    if not release.candidate:
+        return Decision(release.stable, "stable" if release.stable else "unreleased")
+    if release.paused:
+        return Decision(release.stable, "paused")
+    if user_id in members.get(release.internal_group, ()):
+        return Decision(release.candidate, "internal", release.internal_group)
+    if release.reaches(Stage.WHITELIST) and not release.whitelist_off:
+        if user_id in release.whitelist:
+            return Decision(release.candidate, "whitelist")
+        for group in sorted(release.groups):
+            if user_id in members.get(group, ()):
+                return Decision(release.candidate, "group", group)
+    if user_id and bucket(skill, user_id) < threshold(release.percent):
+        return Decision(release.candidate, "percent")
+    return Decision(release.stable, "outside")

@@ -1,0 +1,100 @@
+"""The one door for people's changes to a release: it applies them, or holds them for approval."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.utils.translation import gettext as _
+from msgspec.structs import replace
+
+from skillops import clock
+from skillops.accounts import projects
+from skillops.accounts.roles import Actor, Right
+from skillops.errors import Conflict
+from skillops.registry import risk, skills
+from skillops.registry.models import Skill
+from skillops.rollouts import bases, exposure, ledger, moves, release
+from skillops.rollouts.models import Action, Change
+from skillops.rollouts.release import Release
+
+RESTORE_WITHIN = timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class Ask:
+    """Who asks, and why. With a `revision`, they ask only if the skill is still as they saw it."""
+
+    actor: Actor
+    name: str
+    reason: str = ""
+    revision: int | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    applied: bool  # whether anything took effect; with a change, that is the part which reduces exposure
+    change: Change | None = None
+
+
+def enter(ask: Ask) -> Skill:
+    """Lock the project for the caller's transaction, and read the skill as it is now."""
+    ask.actor.require(Right.EDIT)
+    projects.lock(ask.actor.project)
+    skill = skills.named(ask.actor.project, ask.name)
+    if ask.revision not in (None, skill.revision):
+        raise Conflict(_("Someone has changed %s since you read it. Look again, then retry.") % skill)
+    return skill
+
+
+def submit(ask: Ask, skill: Skill, action: Action, after: Release) -> Result:
+    before, risks, user = skill.release, bases.risks(skill), ask.actor.user
+    if after == before:
+        return Result(applied=False)
+    level = exposure.risk_of_change(before, after, risks)
+    grounds = {}
+    if risk.needs_approval(level) and exposure.widens(before, after):
+        grounds = _approved_before(ask, skill, after, risks)
+        if not grounds:
+            return _hold(ask, skill, action, after, level)
+    ledger.write(skill, after, action=action, by=user, reason=ask.reason, details=grounds)
+    return Result(applied=True)
+
+
+def restorable_until(skill: Skill, switch: str, actor: Actor) -> datetime | None:
+    mark = skill.restorable.get(switch)
+    if mark is None or mark["user"] != actor.user.pk:
+        return None
+    until = datetime.fromisoformat(mark["at"]) + RESTORE_WITHIN
+    return until if clock.now() <= until else None
+
+
+def _approved_before(ask: Ask, skill: Skill, after: Release, risks: moves.Risks) -> dict[str, object]:
+    """Why no new approval is needed, for the audit log."""
+    before = skill.release
+    for switch in exposure.SWITCHES:
+        if after == replace(before, **{switch: False}) and restorable_until(skill, switch, ask.actor):
+            return {"covered_by": "restored within the hour"}
+    # Going to everyone ends a pause, which someone else may have had a reason for.
+    if before.plan and not before.paused:
+        planned = moves.roll_out(before, before.candidate, before.plan[0], None, risks)
+        if after == planned:
+            return {"covered_by": "approved plan"}
+    return {}
+
+
+def _hold(ask: Ask, skill: Skill, action: Action, after: Release, level: str) -> Result:
+    before, user = skill.release, ask.actor.user
+    narrower = exposure.narrowed(before, after)
+    if narrower != before:
+        at_once = Action.SET_WHITELIST if narrower.step == before.step else Action.ROLL_OUT
+        ledger.write(skill, narrower, action=at_once, by=user, reason=ask.reason)
+    change = Change(
+        project=skill.project,
+        skill=skill,
+        action=action,
+        risk=level,
+        before=release.stored(narrower),
+        after=release.stored(after),
+        reason=ask.reason,
+        requested_by=user,
+    )
+    return Result(applied=narrower != before, change=ledger.propose(change))

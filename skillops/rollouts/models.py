@@ -1,0 +1,116 @@
+import msgspec
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
+
+from skillops import clock
+from skillops.accounts.models import AuditEntry, Project, User
+from skillops.registry import names
+from skillops.registry.models import Skill
+from skillops.rollouts.release import Release
+
+
+class Action(models.TextChoices):
+    """The values are the audit log's."""
+
+    BASELINE = "skill.baseline", _("Recorded as live")
+    ROLL_OUT = "skill.rolled_out", _("Rolled out")
+    ROLL_BACK = "skill.rolled_back", _("Rolled back")
+    PAUSE = "skill.paused", _("Rollout paused")
+    RESUME = "skill.resumed", _("Rollout resumed")
+    SWITCH_OFF = "skill.switched_off", _("Taken offline")
+    SWITCH_ON = "skill.switched_on", _("Brought online")
+    WHITELIST_OFF = "skill.whitelist_off", _("Whitelist switched off")
+    WHITELIST_ON = "skill.whitelist_on", _("Whitelist switched on")
+    SET_WHITELIST = "skill.whitelist_changed", _("Whitelist changed")
+    RATE = "skill.rated", _("Risk rated")
+    SET_GROUP = "group.changed", _("Group changed")
+
+
+class Group(models.Model):
+    """End users whom several rollouts can name: as their internal users, or as part of their whitelists."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="user_groups")
+    name = models.CharField(max_length=names.MAX_LENGTH)
+    members = models.JSONField(default=list)  # sorted
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_group_per_name")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def subject(self) -> str:
+        return f"group:{self.name}"
+
+
+class Change(models.Model):
+    """A request that waits for a second person. It concerns a skill or a group."""
+
+    class State(models.TextChoices):
+        PENDING = "pending", _("Awaiting approval")
+        APPROVED = "approved", pgettext_lazy("change", "Approved")
+        REJECTED = "rejected", pgettext_lazy("change", "Rejected")
+        WITHDRAWN = "withdrawn", pgettext_lazy("change", "Withdrawn")
+        VOID = "void", pgettext_lazy("change", "Void")
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="changes")
+    skill = models.ForeignKey(Skill, models.CASCADE, null=True, related_name="changes")
+    group = models.CharField(max_length=names.MAX_LENGTH, blank=True)
+    action = models.CharField(max_length=32, choices=Action)
+    risk = models.CharField(max_length=16)
+    # A stored release, or a group's members. Approval applies `after` exactly.
+    before = models.JSONField()
+    after = models.JSONField()
+    base = models.CharField(max_length=64)  # see `bases`
+    reason = models.TextField(blank=True)
+    requested_by = models.ForeignKey(User, models.PROTECT, related_name="+")
+    requested_at = models.DateTimeField(default=clock.now)
+    state = models.CharField(max_length=16, choices=State, default=State.PENDING)
+    closed_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    closed_at = models.DateTimeField(null=True)
+    comment = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["-id"]
+        indexes = [models.Index(fields=["project", "state"])]
+
+    def __str__(self) -> str:
+        return f"change {self.pk}"
+
+    @property
+    def subject(self) -> str:
+        return self.skill.subject if self.skill else f"group:{self.group}"
+
+    @property
+    def releases(self) -> tuple[Release, Release]:
+        return msgspec.convert(self.before, Release), msgspec.convert(self.after, Release)
+
+
+class Event(models.Model):
+    """A change to a skill's release that took effect. Its audit entry says who made it, and why."""
+
+    skill = models.ForeignKey(Skill, models.CASCADE, related_name="events")
+    entry = models.OneToOneField(AuditEntry, models.PROTECT, related_name="+")
+    change = models.ForeignKey(Change, models.PROTECT, null=True, related_name="+")
+    at = models.DateTimeField()
+    action = models.CharField(max_length=32, choices=Action)
+    # Stored releases, without the names on their whitelists.
+    before = models.JSONField()
+    after = models.JSONField()
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"{self.skill} {self.action}"
+
+    @property
+    def releases(self) -> tuple[Release, Release]:
+        return msgspec.convert(self.before, Release), msgspec.convert(self.after, Release)
+
+    @property
+    def release(self) -> Release:
+        return self.releases[1]

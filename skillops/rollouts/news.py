@@ -1,0 +1,38 @@
+"""Messages about approvals, for the destinations that take them."""
+
+from django.utils.functional import lazy
+from django.utils.translation import gettext as _
+
+from skillops import addresses
+from skillops.alerts import outbox
+from skillops.alerts.models import Topic
+from skillops.rollouts import wording
+from skillops.rollouts.models import Change
+
+
+def announce(change: Change) -> None:
+    outbox.notify(
+        change.project,
+        lazy(_title, str)(change),
+        lazy(_body, str)(change),
+        addresses.page_url(change.project, "changes", change.pk),
+        topic=Topic.APPROVALS,
+        tone="success" if change.state == Change.State.APPROVED else "info",
+        thread=f"change {change.pk}",
+    )
+
+
+def _title(change: Change) -> str:
+    return _("%(state)s: %(change)s") % {
+        "state": Change.State(change.state).label,
+        "change": wording.request(change),
+    }
+
+
+def _body(change: Change) -> str:
+    lines = [_("Requested by %s.") % change.requested_by, change.reason]
+    if change.state == Change.State.VOID:
+        lines.append(_("It was edited, or what it was based on has changed."))
+    elif change.closed_by:
+        lines += [_("Closed by %s.") % change.closed_by, change.comment]
+    return "\n".join(filter(None, lines))

@@ -1,0 +1,83 @@
+"""Who runs which version of a skill, as one value. `moves` changes it, and `deciding` reads it."""
+
+from typing import Any
+
+import msgspec
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
+
+from skillops.registry.risk import Risk
+
+INTERNAL_GROUP = "internal"
+
+
+class Stage(models.TextChoices):
+    """Each includes those before it."""
+
+    INTERNAL = "internal", _("Internal users")
+    WHITELIST = "whitelist", _("Whitelist")
+    PERCENT = "percent", _("Percentage")
+    FULL = "full", _("Everyone")
+
+
+class State(models.TextChoices):
+    ONLINE = "online", pgettext_lazy("state", "Online")
+    GREY = "grey", pgettext_lazy("state", "Grey")
+    OFFLINE = "offline", pgettext_lazy("state", "Offline")
+
+
+class Step(msgspec.Struct, frozen=True):
+    stage: str
+    percent: float = 0  # only in the stage of that name
+
+    @property
+    def width(self) -> tuple[int, float]:
+        return Stage.values.index(self.stage), self.percent
+
+
+class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    risk: str = Risk.UNRATED.value
+    rated_by_hand: bool = False
+    # Versions for which the skill's rating stands in place of what their definitions say.
+    rated: frozenset[str] = frozenset()
+
+    stable: str = ""
+    earlier: tuple[str, ...] = ()  # what rollbacks restore, last first
+    candidate: str = ""
+    step: Step | None = None  # set while there is a candidate
+    plan: tuple[Step, ...] = ()  # further steps, approved with this one
+
+    internal_group: str = INTERNAL_GROUP
+    whitelist: frozenset[str] = frozenset()
+    groups: frozenset[str] = frozenset()  # shared groups that are part of the whitelist
+
+    switched_off: bool = False
+    paused: bool = False
+    whitelist_off: bool = False
+
+    @property
+    def state(self) -> State:
+        if self.switched_off or not (self.stable or self.candidate):
+            return State.OFFLINE
+        return State.GREY if self.candidate else State.ONLINE
+
+    @property
+    def stage(self) -> str:
+        return self.step.stage if self.step else ""
+
+    @property
+    def percent(self) -> float:
+        return self.step.percent if self.step else 0
+
+    @property
+    def named_groups(self) -> frozenset[str]:
+        return self.groups | {self.internal_group}
+
+    def reaches(self, stage: str) -> bool:
+        return self.step is not None and self.step.width >= Step(stage).width
+
+
+def stored(release: Release) -> dict[str, Any]:
+    """As JSON gives it back, with its sets sorted."""
+    return msgspec.json.decode(msgspec.json.encode(release, order="deterministic"))

@@ -1,0 +1,80 @@
+"""Changes to releases and groups, in words for people and in details for the audit log."""
+
+from collections.abc import Collection
+
+from django.utils.translation import gettext as _
+
+from skillops.accounts import audit
+from skillops.registry.risk import Risk
+from skillops.rollouts.models import Action, Change, Event
+from skillops.rollouts.release import Release, Stage, Step
+
+AUDITED = ("risk", "state", "stable", "candidate", "stage", "percent", "internal_group")
+
+
+def step(one: Step) -> str:
+    if one.stage == Stage.PERCENT:
+        return _("%s of users") % f"{one.percent:g}%"
+    audiences = {
+        Stage.INTERNAL: _("internal users"),
+        Stage.WHITELIST: _("the whitelist"),
+        Stage.FULL: _("everyone"),
+    }
+    return audiences[Stage(one.stage)]
+
+
+def request(change: Change) -> str:
+    if change.skill is None:
+        added = len(set(change.after) - set(change.before))
+        return _("Add users to the group %(group)s: %(count)d") % {"group": change.group, "count": added}
+    before, after = change.releases
+    patterns = {
+        Action.ROLL_OUT: _("Roll out %(skill)s %(version)s to %(audience)s"),
+        Action.RESUME: _("Resume the rollout of %(skill)s %(version)s"),
+        Action.SWITCH_ON: _("Bring %(skill)s back online"),
+        Action.WHITELIST_ON: _("Switch on the whitelist of %(skill)s %(version)s"),
+        Action.SET_WHITELIST: _("Add to the whitelist of %(skill)s %(version)s"),
+        Action.RATE: _("Rate the risk of %(skill)s: %(risk)s"),
+    }
+    return patterns[Action(change.action)] % {"skill": change.skill.name, **_parts(before, after)}
+
+
+def event(one: Event) -> str:
+    patterns = {
+        Action.BASELINE: _("%(version)s recorded as live"),
+        Action.ROLL_OUT: _("%(version)s to %(audience)s"),
+        Action.ROLL_BACK: _("%(dropped)s rolled back"),
+        Action.RATE: _("Risk rated: %(risk)s"),
+    }
+    action = Action(one.action)
+    return patterns[action] % _parts(*one.releases) if action in patterns else str(action.label)
+
+
+def _parts(before: Release, after: Release) -> dict[str, object]:
+    return {
+        "version": after.candidate or after.stable,
+        "dropped": before.candidate or before.stable,
+        "audience": step(after.step or Step(Stage.FULL)),
+        "risk": Risk(after.risk).label,
+    }
+
+
+def effect(change: Change) -> dict[str, object]:
+    return details(*change.releases) if change.skill else additions(change.before, change.after, "users")
+
+
+def details(before: Release, after: Release) -> dict[str, object]:
+    found = audit.changes(audit.state(before, AUDITED), audit.state(after, AUDITED))
+    if after.plan and after.plan != before.plan:
+        found["plan"] = [f"{one.percent:g}%" if one.percent else one.stage for one in after.plan]
+    return (
+        found
+        | additions(before.whitelist, after.whitelist, "users")
+        | additions(before.groups, after.groups, "groups")
+        | additions(before.rated, after.rated, "rated_versions")
+    )
+
+
+def additions(before: Collection[str], after: Collection[str], noun: str) -> dict[str, object]:
+    both = {f"{noun}_added": set(after) - set(before), f"{noun}_removed": set(before) - set(after)}
+    return {name: sorted(items) for name, items in both.items() if items}

@@ -1,0 +1,45 @@
+"""One skill, governed through the API by the members of a project."""
+
+from skillops.rollouts import bases, deciding
+
+
+class Governed:
+    """`Governed(ann, "refund")` acts as ann; `.by(bob)` is the same skill in bob's hands."""
+
+    def __init__(self, member, name="refund"):
+        self.member, self.name = member, name
+
+    def by(self, member):
+        return Governed(member, self.name)
+
+    def post(self, action, **body):
+        return self.member.post(f"skills/{self.name}/{action}", body)
+
+    def do(self, action, **body):
+        """An action that must take effect at once."""
+        response = self.post(action, **body)
+        assert response.status_code in (200, 201), response.content
+        return response.json()
+
+    def ask(self, action, **body):
+        """An action that must wait for approval. Returns the change's id."""
+        response = self.post(action, **body)
+        assert response.status_code == 202, response.content
+        return response.json()["change_id"]
+
+    def register(self, version, risk="high", **fields):
+        rating = {"risk": risk} if risk else {}
+        return self.do("versions", version=version, **{"description": "Refunds an order", **rating, **fields})
+
+    def approved(self, approver, action, **body):
+        response = approver.post(f"changes/{self.ask(action, **body)}/approve")
+        assert response.status_code == 200, response.content
+
+    def read(self):
+        return self.member.get(f"skills/{self.name}")
+
+    def version_of(self, user_id):
+        project = self.member.project
+        release = project.skills.get(name=self.name).release
+        members = bases.members(project, release.named_groups)
+        return deciding.decide(self.name, release, members, user_id).version
