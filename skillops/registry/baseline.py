@@ -8,12 +8,13 @@ from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
 from skillops import clock
-from skillops.accounts import audit, projects
-from skillops.accounts.models import Project
-from skillops.accounts.roles import Actor, Right
+from skillops.accounts import audit, people, projects
+from skillops.accounts.models import Project, User
+from skillops.accounts.roles import RIGHTS, Actor, Right
 from skillops.errors import Conflict, Refused
 from skillops.registry import skills
 from skillops.registry.models import Catalogue, Skill
+from skillops.registry.risk import Risk
 from skillops.rollouts import ledger, moves
 from skillops.rollouts.models import Action
 
@@ -21,7 +22,7 @@ from skillops.rollouts.models import Action
 @dataclass(frozen=True)
 class Live:
     name: str
-    version: str
+    version: str = ""  # empty is the latest
     risk: str = ""  # empty leaves the skill's own
 
 
@@ -29,6 +30,17 @@ def eligible(project: Project) -> QuerySet[Skill]:
     """Once a skill has been released, switched off or refused, the rules hold for it."""
     governed = [Action.ROLL_OUT, Action.SWITCH_OFF]
     return project.skills.exclude(events__action__in=governed).exclude(changes__state="rejected")
+
+
+def approvers(project: Project) -> list[User]:
+    """Who may approve. The server's first admin is nobody until someone claims the account."""
+    return [
+        user
+        for user, role in people.members(project)
+        if Right.APPROVE in RIGHTS[role]
+        and user.is_active
+        and (user.has_usable_password() or not user.is_superuser)
+    ]
 
 
 def refuse_second(project: Project) -> None:
@@ -52,7 +64,8 @@ def record(*, actor: Actor, live: Sequence[Live], reason: str = "") -> None:
         if one.name not in open_to_it:
             raise Conflict(_("%s is listed twice, or is governed by rollouts already.") % skill)
         open_to_it.remove(one.name)
-        after = moves.baseline(skill.release, skills.version(skill, one.version).label, one.risk)
+        version = skills.version(skill, one.version) if one.version else skills.current(skill)
+        after = moves.baseline(skill.release, version.label, "" if one.risk == Risk.UNRATED else one.risk)
         ledger.write(skill, after, action=Action.BASELINE, by=actor.user, reason=reason)
     Catalogue.objects.filter(project=project).update(baseline_at=clock.now())
     audit.record(

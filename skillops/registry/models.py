@@ -9,6 +9,8 @@ from skillops.registry import names
 from skillops.registry.manifest import Behaviour
 from skillops.rollouts.release import Release
 
+ADOPTED = "(traffic)"  # the source of a version that no definition stands behind
+
 
 class Catalogue(models.Model):
     """What a project's registry holds only once."""

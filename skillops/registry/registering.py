@@ -12,7 +12,7 @@ from skillops.accounts.roles import Actor, Right
 from skillops.errors import Conflict
 from skillops.registry import names, risk, skills
 from skillops.registry.manifest import Behaviour, Manifest
-from skillops.registry.models import Skill, Version
+from skillops.registry.models import ADOPTED, Skill, Version
 from skillops.rollouts import ledger, moves, release
 from skillops.rollouts.models import Action
 
@@ -31,6 +31,7 @@ def register(*, actor: Actor, manifest: Manifest, author: str = "", reason: str 
     projects.lock(actor.project)
     name, label = names.checked(manifest.name, "name"), names.checked(manifest.version, "version")
     behaviour = manifest.behaviour
+    _forget_adoption(actor, name, manifest)
     first = {"stored_release": release.stored(release.Release(risk=behaviour.risk))}
     skill, is_new = Skill.objects.get_or_create(project=actor.project, name=name, defaults=first)
     if known := skill.versions.filter(label=label).first():
@@ -61,6 +62,17 @@ def register(*, actor: Actor, manifest: Manifest, author: str = "", reason: str 
         ledger.write(skill, raised, action=Action.RATE, by=actor.user, details={"declared_in": label})
     skills.describe(actor=actor, name=name, details=manifest.details, reason=reason)
     return Registered(version, "new_skill" if is_new else "new_version")
+
+
+def _forget_adoption(actor: Actor, name: str, manifest: Manifest) -> None:
+    """A definition takes the place of a guess from traffic, unless someone has acted on the guess."""
+    skill = skills.find(actor.project, name)
+    if skill is None or manifest.source == ADOPTED or skill.events.exists() or skill.changes.exists():
+        return
+    if not skill.versions.exclude(source=ADOPTED).exists():
+        skill.versions.all().delete()
+        untouched = release.stored(release.Release(risk=manifest.behaviour.risk))
+        Skill.objects.filter(pk=skill.pk).update(stored_release=untouched)
 
 
 def _refuse_edit(known: Version, wanted: Behaviour) -> None:

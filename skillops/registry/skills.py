@@ -40,6 +40,11 @@ def current(skill: Skill) -> Version:
     return version(skill, label) if label else skill.versions.latest("id")
 
 
+def ever_released(skill: Skill) -> set[str]:
+    releases = (event.release for event in skill.events.all())
+    return {version for one in releases for version in (one.stable, one.candidate) if version}
+
+
 def catalogue(project: Project) -> Catalogue:
     return Catalogue.objects.filter(project=project).first() or Catalogue(project=project)
 

@@ -132,7 +132,12 @@ def graph(scope: Scope) -> Graph:
 
 def callers(scope: Scope, skill: str) -> dict[str, int]:
     """Who calls the skill, directly (1) or through others (2 and up), the nearest first."""
-    return _distances(skill, ((edge.target, edge.source) for edge in _edges(scope.but(skill=None), "calls")))
+    return _distances(skill, ((edge.target, edge.source) for edge in nested(scope)))
+
+
+def nested(scope: Scope) -> list[Edge]:
+    """The `calls` edges of all skills."""
+    return _edges(scope.but(skill=None), "calls")
 
 
 def of_calls(calls: Iterable[Call]) -> Graph:

@@ -1,0 +1,95 @@
+"""Bringing the registry in line with what is live."""
+
+from typing import Any
+
+from django.utils.translation import gettext as _
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards import scoping
+from dashboards.api.asking import GovernedView, Reasoned
+from skillops.api.access import ProjectView
+from skillops.api.fields import KnownText
+from skillops.api.paging import Paging, checked, listing, page
+from skillops.registry import adopting, baseline, drift, skills
+from skillops.registry.risk import Risk
+
+TAGS = ["registry"]
+MAX_SKILLS = 1000
+
+
+class DriftSerializer(serializers.Serializer):
+    kind = serializers.CharField(help_text=", ".join(f"`{kind}`" for kind in drift.Kind.values))
+    skill = serializers.CharField()
+    version = KnownText()
+    depends_on = KnownText()
+    calls = serializers.IntegerField()
+    succeeded = serializers.IntegerField()
+    since = serializers.DateTimeField(allow_null=True, help_text="Only calls from then on count.")
+
+
+class Drift(ProjectView):
+    @extend_schema(tags=TAGS, parameters=[*scoping.PARAMETERS, Paging], responses=listing(DriftSerializer))
+    def get(self, request: Request) -> Response:
+        """Where the period's traffic departs from the registry."""
+        found = drift.find(self.project, scoping.scope_of(request.query_params, self.project))
+        return page(request, found, DriftSerializer)
+
+
+class AdoptionSerializer(serializers.Serializer):
+    skills = serializers.ListField(child=serializers.CharField(trim_whitespace=False), max_length=MAX_SKILLS)
+
+
+class Adopt(GovernedView):
+    @extend_schema(
+        tags=TAGS, parameters=scoping.PARAMETERS, request=AdoptionSerializer, responses=AdoptionSerializer
+    )
+    def post(self, request: Request) -> Response:
+        """Register skills seen in the period's traffic, unrated and offline. Answers with the new ones."""
+        names = checked(AdoptionSerializer, request.data)["skills"]
+        scope = scoping.scope_of(request.query_params, self.project)
+        return Response({"skills": adopting.adopt(actor=self.actor, scope=scope, names=names)})
+
+
+class LiveSkillSerializer(serializers.Serializer):
+    name = serializers.CharField()
+    version = serializers.CharField(default="", allow_blank=True, help_text="Default: the latest.")
+    risk = serializers.ChoiceField(Risk.values, default="", allow_blank=True, help_text="Default: its own.")
+
+
+class BaselineSerializer(Reasoned):
+    skills = serializers.ListField(child=LiveSkillSerializer(), max_length=MAX_SKILLS)
+
+
+class BaselineStateSerializer(serializers.Serializer):
+    recorded_at = serializers.DateTimeField(allow_null=True)
+    eligible = serializers.ListField(child=serializers.CharField(), help_text="Empty once it is recorded.")
+    approvers = serializers.IntegerField(help_text="People who may approve. High-risk changes need two.")
+    detail = serializers.CharField(required=False)
+
+
+class Baseline(ProjectView):
+    def state(self) -> dict[str, Any]:
+        recorded_at = skills.catalogue(self.project).baseline_at
+        eligible = [] if recorded_at else [skill.name for skill in baseline.eligible(self.project)]
+        return {
+            "recorded_at": recorded_at,
+            "eligible": eligible,
+            "approvers": len(baseline.approvers(self.project)),
+        }
+
+    @extend_schema(tags=TAGS, responses=BaselineStateSerializer)
+    def get(self, request: Request) -> Response:
+        """Whether the baseline has been recorded, and which skills it could take."""
+        return Response(BaselineStateSerializer(self.state()).data)
+
+    @extend_schema(tags=TAGS, request=BaselineSerializer, responses=BaselineStateSerializer)
+    def post(self, request: Request) -> Response:
+        """Record registered versions as live and rate them, with no approval. Works once."""
+        body = checked(BaselineSerializer, request.data)
+        live = [baseline.Live(**one) for one in body["skills"]]
+        baseline.record(actor=self.actor, live=live, reason=body["reason"])
+        detail = _("The baseline is recorded. From now on, high-risk changes need a second person.")
+        return Response(BaselineStateSerializer(self.state() | {"detail": detail}).data)

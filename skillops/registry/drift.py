@@ -1,0 +1,111 @@
+"""Where traffic departs from the registry."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from skillops.accounts.models import Project
+from skillops.registry import skills
+from skillops.registry.models import Skill
+from skillops.rollouts.models import Action
+from skillops.rollouts.release import State
+from skillops.telemetry import ahead, lineage, metrics, times
+from skillops.telemetry.metrics import Stats
+from skillops.telemetry.scope import Scope
+
+# Runtimes poll, so a few calls follow every rollback.
+TIME_TO_OBEY = timedelta(minutes=5)
+
+
+class Kind(models.TextChoices):
+    OFFLINE_CALLED = "offline_called", _("Called while offline")
+    UNAPPROVED_VERSION = "unapproved_version", _("Version never released")
+    ROLLED_BACK_VERSION = "rolled_back_version", _("Version called after its rollback")
+    UNREGISTERED = "unregistered", _("Not registered")
+    UNDECLARED_DEPENDENCY = "undeclared_dependency", _("Dependency not declared")
+
+
+@dataclass(frozen=True)
+class Drift:
+    kind: Kind
+    skill: str
+    calls: int
+    succeeded: int
+    version: str = ""  # for an unregistered skill, the most called one
+    depends_on: str = ""
+    since: datetime | None = None  # only calls from then on count
+
+
+def find(project: Project, scope: Scope) -> list[Drift]:
+    """In the order of `Kind`, and then the most called first."""
+    edges = ahead.start(lineage.nested, scope)
+    seen = versions_seen(scope)
+    registered = {skill.name: skill for skill in project.skills.prefetch_related("versions", "events")}
+    found = []
+    for name, versions in seen.items():
+        if skill := registered.get(name):
+            found += [*_offline(skill, scope, versions), *_versions(skill, scope, versions)]
+        else:
+            total = metrics.combine(versions.values())
+            found.append(Drift(Kind.UNREGISTERED, name, total.calls, total.succeeded, most_called(versions)))
+    for edge in edges.result():
+        caller = registered.get(edge.source)
+        if caller and edge.target != edge.source and edge.target not in _declared(caller):
+            counts = edge.calls, edge.calls - edge.failed
+            found.append(Drift(Kind.UNDECLARED_DEPENDENCY, edge.source, *counts, depends_on=edge.target))
+    return sorted(found, key=lambda one: (list(Kind).index(one.kind), -one.calls, one.skill, one.version))
+
+
+def versions_seen(scope: Scope) -> dict[str, dict[str, Stats]]:
+    """By skill and version, with only `calls` and `succeeded` counted."""
+    seen: dict[str, dict[str, Stats]] = {}
+    found = metrics.grouped(scope, ["skill", "version"], counts=["calls", "succeeded"], percentiles=False)
+    for (name, version), stats in found.items():
+        seen.setdefault(name, {})[version] = stats
+    return seen
+
+
+def most_called(versions: Mapping[str, Stats]) -> str:
+    return max(versions, key=lambda version: (bool(version), versions[version].calls, version))
+
+
+def _offline(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) -> Iterator[Drift]:
+    if skill.release.state != State.OFFLINE:
+        return
+    live_before = [event.at for event in skill.events.all() if event.releases[0].state != State.OFFLINE]
+    if live_before:
+        yield from _since(Kind.OFFLINE_CALLED, skill, scope, live_before[-1])
+    else:
+        total = metrics.combine(versions.values())
+        yield Drift(Kind.OFFLINE_CALLED, skill.name, total.calls, total.succeeded)
+
+
+def _versions(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) -> Iterator[Drift]:
+    release = skill.release
+    others = versions.keys() - {"", release.stable, release.candidate}
+    released = skills.ever_released(skill)
+    for version in others - released:
+        stats = versions[version]
+        yield Drift(Kind.UNAPPROVED_VERSION, skill.name, stats.calls, stats.succeeded, version)
+    rollbacks = (event for event in skill.events.all() if event.action == Action.ROLL_BACK)
+    dropped = {(event.releases[0].candidate or event.releases[0].stable): event.at for event in rollbacks}
+    for version in (others & dropped.keys()) - set(release.earlier):
+        yield from _since(Kind.ROLLED_BACK_VERSION, skill, scope, dropped[version] + TIME_TO_OBEY, version)
+
+
+def _since(kind: Kind, skill: Skill, scope: Scope, since: datetime, version: str = "") -> Iterator[Drift]:
+    start_us = max(scope.start_us, times.to_us(since))
+    if start_us < scope.end_us:
+        later = scope.but(skill=skill.name, start_us=start_us, version=version or scope.version)
+        if (stats := metrics.total(later, ["calls", "succeeded"])).calls:
+            yield Drift(kind, skill.name, stats.calls, stats.succeeded, version, since=since)
+
+
+def _declared(skill: Skill) -> set[str]:
+    """By the live versions, or with none by the latest."""
+    release, versions = skill.release, list(skill.versions.all())
+    live = [version for version in versions if version.label in (release.stable, release.candidate)]
+    return {name for version in live or versions[-1:] for name in version.behaviour.depends_on}
