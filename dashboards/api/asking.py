@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from django.core.exceptions import RequestDataTooBig
+from django.http import QueryDict
 from django.utils.translation import gettext as _
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
@@ -9,6 +11,7 @@ from rest_framework.response import Response
 
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
+from skillops.errors import Refused, TooLarge
 from skillops.rollouts.gate import Ask, Result
 
 
@@ -33,6 +36,21 @@ class HeldSerializer(serializers.Serializer):
 class UserIds(serializers.Field):
     """A list, or text or a file as people have them. `whitelists.read` makes sense of it."""
 
+    def get_value(self, dictionary: Any) -> Any:
+        """A form may have a text box and a file under one name. With both empty, it means nobody."""
+        if not isinstance(dictionary, QueryDict) or self.field_name not in dictionary:
+            return super().get_value(dictionary)
+        parts = dictionary.getlist(str(self.field_name))
+        filled = [part for part in parts if not isinstance(part, str) or part.strip()]
+        if all(isinstance(part, str) for part in filled):
+            return "\n".join(filled)
+        if len(filled) > 1:
+            raise Refused(
+                _("Send either pasted ids or one file. To use the file, empty the text box."),
+                field=str(self.field_name),
+            )
+        return filled[0]
+
     def to_internal_value(self, data: Any) -> Any:
         return data
 
@@ -40,8 +58,22 @@ class UserIds(serializers.Field):
         return sorted(value)
 
 
+class Columned(serializers.Serializer):
+    column = serializers.CharField(
+        default="",
+        allow_blank=True,
+        max_length=200,
+        help_text="Which column of a table: its header, or its number from 1. `*` takes every value.",
+    )
+
+
 class GovernedView(ProjectView):
     to_write = Right.EDIT
+
+    def handle_exception(self, exc: Exception) -> Response:
+        if isinstance(exc, RequestDataTooBig):
+            exc = TooLarge(_("This is too much text for one request. Upload it as a file."))
+        return super().handle_exception(exc)
 
     def ask(self, name: str, body: dict[str, Any]) -> Ask:
         return Ask(self.actor, name, body["reason"], body.get("revision"))

@@ -5,7 +5,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.api.asking import GovernedView, HeldSerializer, Reasoned, UserIds, held
+from dashboards.api.asking import Columned, GovernedView, HeldSerializer, Reasoned, UserIds, held
 from skillops.api.paging import Paging, checked, listing, page
 from skillops.rollouts import groups, whitelists
 
@@ -17,8 +17,8 @@ class GroupSerializer(serializers.Serializer):
     members = UserIds()
 
 
-class GroupMembersSerializer(GroupSerializer, Reasoned):
-    column = serializers.CharField(default="", allow_blank=True, help_text="Which column of a table.")
+class GroupMembersSerializer(GroupSerializer, Reasoned, Columned):
+    pass
 
 
 class Groups(GovernedView):
@@ -35,7 +35,7 @@ class Groups(GovernedView):
     def post(self, request: Request) -> Response:
         """Create a group or replace its members. Additions wait while a high-risk rollout names it."""
         body = checked(GroupMembersSerializer, request.data)
-        members = whitelists.read(body["members"], column=body["column"])
+        members = whitelists.read(body["members"], column=body["column"], field="members")
         result = groups.set_members(
             actor=self.actor, name=body["name"], members=members, reason=body["reason"]
         )

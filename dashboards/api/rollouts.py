@@ -8,7 +8,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.api.asking import Asking, GovernedView, HeldSerializer, UserIds, held
+from dashboards.api.asking import Asking, Columned, GovernedView, HeldSerializer, UserIds, held
 from dashboards.api.skills import ReleaseSerializer, SkillSerializer
 from skillops.api.paging import Paging, checked, listing, page
 from skillops.registry import risk, skills
@@ -40,9 +40,8 @@ class NextStepSerializer(serializers.Serializer):
         return attrs | {"step": Step(attrs["stage"], float(percent))}
 
 
-class AudienceSerializer(Asking):
+class AudienceSerializer(Asking, Columned):
     whitelist = UserIds(required=False, help_text="Replaces the user ids. Absent leaves them.")
-    column = serializers.CharField(default="", allow_blank=True, help_text="Which column of a table.")
     groups = serializers.ListField(
         child=serializers.CharField(max_length=200, allow_blank=True), required=False, max_length=100
     )

@@ -1,4 +1,4 @@
-"""Which version a user gets, and why. Runtimes that evaluate locally do the same: see docs/rollouts.md."""
+"""Which version a user gets, and why. Runtimes that evaluate locally do the same: see docs/enforcing.md."""
 
 import hashlib
 from collections.abc import Collection, Mapping
@@ -11,7 +11,16 @@ BUCKETS = 10_000
 
 Members = Mapping[str, Collection[str]]  # by group
 Why = Literal[
-    "switched_off", "unreleased", "stable", "paused", "internal", "whitelist", "group", "percent", "outside"
+    "switched_off",
+    "unreleased",
+    "stable",
+    "paused",
+    "internal",
+    "whitelist",
+    "group",
+    "percent",
+    "outside",
+    "anonymous",
 ]
 
 
@@ -38,6 +47,8 @@ def decide(skill: str, release: Release, members: Members, user_id: str) -> Deci
         return Decision(release.stable, "stable" if release.stable else "unreleased")
     if release.paused:
         return Decision(release.stable, "paused")
+    if not user_id:
+        return Decision(release.stable, "anonymous")
     if user_id in members.get(release.internal_group, ()):
         return Decision(release.candidate, "internal", release.internal_group)
     if release.reaches(Stage.WHITELIST) and not release.whitelist_off:
@@ -46,6 +57,6 @@ def decide(skill: str, release: Release, members: Members, user_id: str) -> Deci
         for group in sorted(release.groups):
             if user_id in members.get(group, ()):
                 return Decision(release.candidate, "group", group)
-    if user_id and bucket(skill, user_id) < threshold(release.percent):
+    if bucket(skill, user_id) < threshold(release.percent):
         return Decision(release.candidate, "percent")
     return Decision(release.stable, "outside")

@@ -114,3 +114,24 @@ class Event(models.Model):
     @property
     def release(self) -> Release:
         return self.releases[1]
+
+
+class Fetch(models.Model):
+    """The last time that a runtime read the rules of one skill, or of all."""
+
+    class How(models.TextChoices):
+        RULE_SET = "rule_set", _("Whole rule set")
+        OFREP_BULK = "ofrep_bulk", _("OFREP, all skills")
+        OFREP_FLAG = "ofrep_flag", _("OFREP, this skill")
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="fetches")
+    skill = models.CharField(max_length=names.MAX_LENGTH, blank=True)  # empty for all
+    how = models.CharField(max_length=16, choices=How)
+    by = models.CharField(max_length=150)
+    at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "skill"], name="one_fetch_per_skill")]
+
+    def __str__(self) -> str:
+        return f"{self.by} at {self.at}"

@@ -1,5 +1,148 @@
+"""User ids as people have them: a JSON list, pasted text or an uploaded file. See docs/whitelists.md."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+from django.core.files import File
+from django.utils.translation import gettext as _
 
-def read(given: Any, *, column: str = "") -> list[str]:
-    return given.split() if isinstance(given, str) else [str(one) for one in given]
+from skillops.errors import Refused, TooLarge
+from skillops.rollouts import cells, columns, pasted, workbooks
+from skillops.rollouts.cells import MAX_IDS, MAX_VALUES, Cell
+from skillops.telemetry.ids import MAX_LENGTH
+
+MAX_MIB = 16
+
+
+@dataclass(frozen=True)
+class Reading:
+    ids: list[str]  # in the order given, each once
+    notes: list[str]  # what was skipped or assumed
+
+
+def read(given: Any, *, column: str = "", field: str = "whitelist") -> list[str]:
+    return examine(given, column=column, field=field).ids
+
+
+def examine(given: Any, *, column: str = "", field: str = "whitelist") -> Reading:
+    notes: list[str] = []
+    try:
+        if isinstance(given, list):
+            found = _literal(given)
+        elif isinstance(given, str):
+            found = _text(given, column.strip(), notes)
+        elif isinstance(given, File):
+            found = _file(given, column.strip(), notes)
+        else:
+            raise Refused(_("Give the user ids as a list, as text or as a file."))
+        ids = list(dict.fromkeys(found))
+        if len(ids) > MAX_IDS:
+            raise cells.too_many()
+    except Refused as error:
+        error.field = error.field or field
+        raise
+    if len(ids) < len(found):
+        notes.append(_("Duplicates, dropped: %(count)d") % {"count": len(found) - len(ids)})
+    return Reading(ids, notes)
+
+
+def _literal(items: list[Any]) -> list[str]:
+    if len(items) > MAX_VALUES:
+        raise cells.too_many()
+    for position, item in enumerate(items, 1):
+        if type(item) not in (str, int) or not 0 < len(str(item)) <= MAX_LENGTH or "\0" in str(item):
+            raise Refused(
+                _("Item %(position)d must be an integer or 1 to %(most)d characters, not %(value)s.")
+                % {"position": position, "most": MAX_LENGTH, "value": repr(item)[:40]}
+            )
+    return [str(item) for item in items]
+
+
+def _too_large() -> TooLarge:
+    return TooLarge(
+        _("The list is larger than %(most)d MiB. Keep only the column of ids.") % {"most": MAX_MIB}
+    )
+
+
+def _file(upload: File, column: str, notes: list[str]) -> list[str]:
+    data = upload.read(MAX_MIB * 2**20 + 1)
+    if len(data) > MAX_MIB * 2**20:
+        raise _too_large()
+    if data.startswith(b"PK\x03\x04"):
+        found = _workbook(data, column, notes)
+    else:
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise Refused(_("The file is not UTF-8 text. Save it as “CSV UTF-8” or as .xlsx.")) from None
+        found = _text(text, column, notes, tabular=(upload.name or "").lower().endswith((".csv", ".tsv")))
+    if not found:
+        raise Refused(_("The file holds no user ids. To remove everyone, save an empty list instead."))
+    return found
+
+
+def _workbook(data: bytes, column: str, notes: list[str]) -> list[str]:
+    every = {title: list(filter(columns.filled, rows)) for title, rows in workbooks.sheets(data).items()}
+    sheets = {title: rows for title, rows in every.items() if rows}
+    if not sheets:
+        return []
+    titles = [title for title, rows in sheets.items() if columns.header_at(rows, column) is not None]
+    if len(sheets) > 1:
+        if len(titles) != 1:
+            raise Refused(
+                _("Several sheets hold data: %(sheets)s. Keep only the one with the ids.")
+                % {"sheets": ", ".join(sheets)}
+            )
+        notes.append(_("Only the sheet %(sheet)s was read.") % {"sheet": titles[0]})
+    rows = sheets[next(iter(titles or sheets))]
+    if column != columns.EVERY:
+        if column or titles:
+            return _ids(columns.take(rows, column, notes), notes)
+        if len(rows) > 1 and len({place for row in rows for place, one in enumerate(row) if one.text}) > 1:
+            raise columns.choose(rows, "")
+    return _ids([one for row in rows for one in row], notes)
+
+
+def _text(text: str, column: str, notes: list[str], *, tabular: bool = False) -> list[str]:
+    if len(text) > MAX_MIB * 2**20:
+        raise _too_large()
+    bare = cells.INVISIBLE.sub("", text).strip()
+    if bare.startswith(("[", "{")) and not re.match(r"\{[\w-]+\}", bare):
+        return _array(bare, notes)
+    return _ids(pasted.find(text, column, notes, tabular=tabular), notes)
+
+
+def _array(text: str, notes: list[str]) -> list[str]:
+    try:
+        return _literal(msgspec.json.decode(text, type=list))
+    except (msgspec.DecodeError, RecursionError) as error:
+        if inner := re.fullmatch(r"\[([^\[\]{}]*)\]", text):  # as Python prints it, or with 007 unquoted
+            return _ids(pasted.values(inner[1], notes), notes)
+        raise Refused(
+            _("This starts like JSON, but is not a list of ids: %(error)s") % {"error": error}
+        ) from None
+
+
+def _ids(values: Iterable[Cell], notes: list[str]) -> list[str]:
+    taken, distinct = [], set()
+    for one in values:
+        if one.text:
+            taken.append(one)
+            distinct.add(cells.user_id(one))
+            if len(distinct) > MAX_IDS or len(taken) > MAX_VALUES:
+                raise cells.too_many()
+    if suspect := cells.rounded(taken):
+        notes.append(
+            _("Line %(line)d: %(value)s ends in zeros. Check that no spreadsheet has rounded it.")
+            % {"line": suspect.line, "value": suspect.text}
+        )
+    has_digit = [any(map(str.isdecimal, one.text)) for one in taken[: pasted.SAMPLE_ROWS]]
+    if len(has_digit) > 2 and not has_digit[0] and all(has_digit[1:]):
+        notes.append(
+            _("%(value)s is taken as an id. If it is a header, give it as the column.")
+            % {"value": taken[0].text}
+        )
+    return [one.text for one in taken]

@@ -1,0 +1,104 @@
+"""Telling a list of user ids from a table, in text that was pasted or uploaded."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from django.utils.translation import gettext as _
+
+from skillops.rollouts import cells, columns
+from skillops.rollouts.cells import MAX_VALUES, Cell, Row
+
+DELIMITERS = "\t,;，；、|\u3000 "
+SAMPLE_ROWS = 200
+SAMPLE_LENGTH = 50_000
+
+
+def find(text: str, column: str, notes: list[str], *, tabular: bool) -> Iterable[Cell]:
+    """The values that should be ids. A `tabular` file with several columns is never taken as a list."""
+    # Excel's hint of the delimiter gives way to an empty line, so that line numbers hold.
+    text = re.sub(
+        r'\A\ufeff?"?sep=.?"?(?=[\r\n])', "", re.sub("\r\n?|[\x0b\x0c\x85\u2028\u2029]", "\n", text)
+    )
+    if text.count("\n") > MAX_VALUES:
+        raise cells.too_many()
+    if column == columns.EVERY or not text.strip():
+        return values(text, notes, every=True)
+    head = text[:SAMPLE_LENGTH]
+    samples = {
+        mark: list(islice(_rows(head, mark), SAMPLE_ROWS))
+        for mark in DELIMITERS
+        if mark in head or mark == ","
+    }
+    mark = max(samples, key=lambda one: _fit(samples[one], one, column))
+    sample = samples[mark]
+    if not sample:
+        return values(text, notes)
+    at = columns.header_at(sample, column) if mark != " " else None
+    if at is not None and len(sample[at]) == 1 and not column.isdecimal():
+        # Under a lone header, a line is not a row of a table.
+        line = sample[at][0].line
+        columns.take(sample[: at + 1], column, notes)
+        text = "\n" * line + "".join(text.split("\n", line)[line:])
+        sample, column, at = sample[at + 1 :], "", None
+    if column or at is not None:
+        return columns.take(list(_rows(text, mark, strict=True)), column, notes)
+    regular = columns.regularity(sample)
+    if (regular > 1 and 2 * regular >= len(sample)) or (
+        tabular and regular and len(sample) > 1 and mark != " "
+    ):
+        raise columns.choose(sample, "")
+    return values(text, notes)
+
+
+def _fit(rows: list[Row], mark: str, column: str) -> tuple[bool, bool, int]:
+    """How well a delimiter explains the rows. A header such as "User ID" is not two columns."""
+    at = columns.header_at(rows, column) if mark != " " else None
+    return at is not None, at is not None and len(rows[at]) > 1, columns.regularity(rows)
+
+
+def _rows(text: str, mark: str, *, strict: bool = False) -> Iterator[Row]:
+    """Not `strict` while trying a delimiter, which may be the wrong one."""
+    lines = (line.strip(" ") + "\n" for line in text.split("\n"))
+    reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=strict)
+    line, budget = 1, cells.MAX_CELLS
+    try:
+        for fields in reader:
+            if (budget := budget - len(fields)) < 0:
+                raise cells.too_many()
+            row = [cells.cell(line, value) for value in fields]
+            line = reader.line_num + 1
+            if columns.filled(row):
+                yield row
+    except csv.Error:
+        if strict:
+            cells.refuse(
+                Cell(line, ""), _("Line %(line)d has a quote that is not closed, or too long a value.")
+            )
+
+
+def values(text: str, notes: list[str], *, every: bool = False) -> Iterator[Cell]:
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    noted = every or len(lines) == 1
+    for number, line in lines:
+        pieces = [cells.cell(number, piece) for piece in cells.SEPARATOR.split(line, MAX_VALUES) if piece]
+        found = [word for piece in pieces if piece.text for word in _words(piece, every)]
+        if len(found) > 1 and not noted:
+            notes.append(_("Line %(line)d has several values. Each is taken as an id.") % {"line": number})
+            noted = True
+        yield from found
+
+
+def _words(piece: Cell, every: bool) -> list[Cell]:
+    """Spaces part `u1 u2`, but perhaps not `Ann Lee` or `138 0013 8000`."""
+    words = piece.text.split(maxsplit=MAX_VALUES)
+    if piece.exact or len(words) == 1:
+        return [piece]
+    grouped = all(word.isdecimal() and len(word) <= 4 for word in words) and len(set(map(len, words))) > 1
+    if not every and (grouped or not all(re.search(r"""[\d@]|^["'].*["']$""", word) for word in words)):
+        cells.refuse(
+            piece,
+            _("Line %(line)d: %(value)s has a space. Put quotes around one id, or commas between several."),
+        )
+    return [cells.cell(piece.line, word) for word in words]
