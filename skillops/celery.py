@@ -13,6 +13,7 @@ PERIODS_S = {
     "skillops.alerts.tasks.check_rules": 5,
     "skillops.alerts.tasks.deliver": 2,
     "ingest.tasks.resettle": 1,
+    "skillops.guard.tasks.guard": 2,
 }
 
 

@@ -79,6 +79,7 @@ INSTALLED_APPS = [
     "skillops.alerts",
     "skillops.registry",
     "skillops.rollouts",
+    "skillops.guard",
     "skillops.embedded",
     "ingest",
     "dashboards",

@@ -7,6 +7,8 @@ from skillops.registry.models import Skill
 from skillops.rollouts.models import Action, Event
 from skillops.rollouts.release import Stage, Step
 
+MOVES = (Action.ROLL_OUT, Action.ROLL_BACK)
+
 
 @dataclass
 class Stay:
@@ -37,8 +39,7 @@ class Rollout:
 def rollouts(skill: Skill) -> list[Rollout]:
     """Oldest first. One that reached everyone stays open while its version is the stable one."""
     found: list[Rollout] = []
-    moving = [Action.ROLL_OUT, Action.ROLL_BACK]
-    for event in skill.events.filter(action__in=moving).select_related("entry"):
+    for event in skill.events.filter(action__in=MOVES).select_related("entry"):
         before, after = event.releases
         running = {one.version: one for one in found if one.ended_by is None}
         for one in running.values():

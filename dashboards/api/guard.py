@@ -1,0 +1,85 @@
+"""What the guard makes of a skill's rollout."""
+
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from skillops.api.access import ProjectView
+from skillops.guard import judging, reports
+from skillops.registry import skills
+
+
+class GuardSideSerializer(serializers.Serializer):
+    version = serializers.CharField()
+    calls = serializers.IntegerField()
+    users = serializers.IntegerField(help_text="Those counted. A trace with no user counts as one.")
+    failed_users = serializers.FloatField(help_text="Each user adds the share of their calls that failed.")
+    success_rate = serializers.FloatField(allow_null=True)
+    success_rate_excluding_business = serializers.FloatField(allow_null=True)
+    system_error_rate = serializers.FloatField(allow_null=True)
+    fallback_rate = serializers.FloatField(allow_null=True)
+    p50_ms = serializers.FloatField(allow_null=True)
+    p95_ms = serializers.FloatField(allow_null=True)
+    cost_per_call_usd = serializers.FloatField(allow_null=True)
+
+
+class GuardReportSerializer(serializers.Serializer):
+    """For a `reports.Report`."""
+
+    verdict = serializers.ChoiceField(
+        judging.Verdict.values, allow_null=True, help_text="Null with no rollout."
+    )
+    cause = serializers.CharField(help_text="The reason as a constant word. More may be added.")
+    reason = serializers.CharField()
+    version = serializers.CharField(allow_null=True)
+    watching = serializers.BooleanField()
+    watch_ends_at = serializers.DateTimeField(allow_null=True, help_text="A day after `full`.")
+    looked_at = serializers.DateTimeField(allow_null=True, help_text="When the guard itself last looked.")
+    rolled_back_at = serializers.DateTimeField(allow_null=True)
+    candidate = GuardSideSerializer(source="figures.candidate", allow_null=True)
+    stable = GuardSideSerializer(source="figures.stable", allow_null=True)
+    failure_limit = serializers.FloatField(
+        source="figures.failure_limit",
+        allow_null=True,
+        help_text="Set where there is too little to compare with.",
+    )
+    evidence = serializers.FloatField(
+        source="figures.evidence", allow_null=True, help_text="A likelihood ratio."
+    )
+    evidence_needed = serializers.IntegerField(source="figures.evidence_needed", allow_null=True)
+    example_traces = serializers.ListField(source="figures.example_traces", child=serializers.CharField())
+
+    def get_fields(self) -> dict[str, Any]:
+        period = {
+            name: serializers.DateTimeField(source=f"figures.{name}", allow_null=True)
+            for name in ("from", "to")
+        }
+        return super().get_fields() | period
+
+
+class GuardOutlookSerializer(serializers.Serializer):
+    """For a `reports.Outlook`."""
+
+    unguarded = serializers.BooleanField()
+    cause = serializers.CharField(help_text="`versioned`, `no_version`, `no_traffic` or `storage`.")
+    reason = serializers.CharField()
+
+
+class GuardSerializer(GuardReportSerializer):
+    previous = GuardReportSerializer(
+        allow_null=True, help_text="On the stable version, while it is in its own day after `full`."
+    )
+    outlook = GuardOutlookSerializer(help_text="Whether the guard could see a rollout that started now.")
+
+
+class Verdict(ProjectView):
+    @extend_schema(tags=["rollouts"], responses=GuardSerializer)
+    def get(self, request: Request, name: str) -> Response:
+        """The candidate beside the stable version, and the guard's verdict."""
+        skill = skills.named(self.project, name)
+        return Response(
+            GuardSerializer(vars(reports.report(skill)) | {"outlook": reports.outlook(skill)}).data
+        )

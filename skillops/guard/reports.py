@@ -1,0 +1,120 @@
+"""What the guard has to say about a skill, for pages, approvers and the API. Nothing here acts."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from django.utils.translation import gettext as _
+
+from skillops import clock
+from skillops.errors import Unavailable
+from skillops.guard import acting, figures, watches, wording
+from skillops.guard.judging import Judgement, Verdict
+from skillops.guard.models import Look
+from skillops.guard.watches import Watch
+from skillops.registry.models import Skill
+from skillops.rollouts import history
+from skillops.telemetry import metrics
+from skillops.telemetry.errors import TooHeavy
+from skillops.telemetry.scope import Scope
+from skillops.telemetry.times import DAY, HOUR, to_us
+
+# The shortest of these that has calls decides, so a runtime that has begun to stamp versions soon counts.
+RECENT_US = (HOUR, DAY, 7 * DAY)
+
+
+@dataclass(frozen=True)
+class Report:
+    verdict: Verdict | None  # None when there is no rollout to speak of
+    cause: str
+    reason: str
+    version: str | None = None
+    watching: bool = False
+    watch_ends_at: datetime | None = None
+    looked_at: datetime | None = None
+    rolled_back_at: datetime | None = None
+    figures: dict[str, Any] = field(default_factory=figures.NONE.copy)
+    previous: "Report | None" = None  # on the stable version, while it is in its own day after `full`
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """Whether the guard could see a rollout that started now."""
+
+    cause: Literal["versioned", "no_version", "no_traffic", "storage"]
+    reason: str
+
+    @property
+    def unguarded(self) -> bool:
+        return self.cause != "versioned"
+
+
+def report(skill: Skill) -> Report:
+    """On the newest rollout. Works while ClickHouse is down."""
+    latest = None
+    for watch in watches.watched(skill, clock.now()):
+        latest = _live(watch, latest)
+    past = _rolled_back(skill)
+    if latest and (skill.release.candidate or not past):
+        return latest
+    if past:
+        return Report(**past, previous=latest)
+    return Report(None, "no_rollout", _("No rollout of this skill is being watched."))
+
+
+def _live(watch: Watch, previous: Report | None) -> Report:
+    try:
+        judgement = watch.judge(clock.now())
+        shown = figures.of(watch, judgement)
+    except (Unavailable, TooHeavy):
+        judgement, shown = Judgement("storage"), figures.NONE
+    looks = Look.objects.filter(skill=watch.skill, at__gte=watch.rollout.start)
+    return Report(
+        judgement.verdict,
+        judgement.cause,
+        wording.reason(watch, judgement),
+        version=watch.rollout.version,
+        watching=True,
+        watch_ends_at=watch.ends_at,
+        looked_at=looks.values_list("at", flat=True).first(),
+        figures=shown,
+        previous=previous,
+    )
+
+
+def _rolled_back(skill: Skill) -> dict[str, Any] | None:
+    """The evidence in the audit log, if the guard's rollback is the last that moved a version."""
+    last = skill.events.filter(action__in=history.MOVES).select_related("entry").last()
+    if last is None or last.entry.actor != acting.ACTOR or not (shown := last.entry.details.get("guard")):
+        return None
+    return {
+        "verdict": Verdict.WORSE,
+        "cause": "rolled_back",
+        "reason": last.entry.reason,
+        "version": shown["candidate"]["version"],
+        "looked_at": last.at,
+        "rolled_back_at": last.at,
+        "figures": shown,
+    }
+
+
+def outlook(skill: Skill) -> Outlook:
+    """For whoever is about to start or approve a rollout. Works while ClickHouse is down."""
+    now_us = to_us(clock.now())
+    for width in RECENT_US:
+        scope = Scope(skill.project_id, now_us - width, now_us, skill.name)
+        try:
+            found = metrics.grouped(scope, ["version"], counts=["calls"], percentiles=False)
+        except (Unavailable, TooHeavy):
+            return Outlook("storage", _("The guard cannot read the calls just now."))
+        bare = found[("",)].calls if ("",) in found else 0
+        if 2 * bare > sum(stats.calls for stats in found.values()):
+            return Outlook(
+                "no_version",
+                _("Calls to this skill mostly carry no version, so the guard cannot see a candidate."),
+            )
+        if found:
+            return Outlook("versioned", _("Recent calls to this skill carry their version."))
+    return Outlook(
+        "no_traffic", _("This skill has had no calls for a week, so the guard may have nothing to judge.")
+    )
