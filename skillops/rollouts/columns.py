@@ -74,7 +74,8 @@ def take(rows: list[Row], column: str, notes: list[str]) -> list[Cell]:
     )
     body = [row for row in rows[at + 1 :] if place >= len(row) or row[place].text != title]
     if not body and filled(header) > 1:
-        raise choose(rows[at:], "")
+        message = _("Line %(line)d is a header with no rows below it. If it holds ids, set the column to *.")
+        cells.refuse(header[0], message)
     for row in body:
         if place and filled(row[len(header) :]):
             cells.refuse(

@@ -35,10 +35,10 @@ def find(text: str, column: str, notes: list[str], *, tabular: bool) -> Iterable
     sample = samples[mark]
     if not sample:
         return values(text, notes)
-    at = columns.header_at(sample, column) if mark != " " else None
+    at, header = _header_at(sample, mark, column), ""
     if at is not None and len(sample[at]) == 1 and not column.isdecimal():
         # Under a lone header, a line is not a row of a table.
-        line = sample[at][0].line
+        line, header = sample[at][0].line, sample[at][0].text
         columns.take(sample[: at + 1], column, notes)
         text = "\n" * line + "".join(text.split("\n", line)[line:])
         sample, column, at = sample[at + 1 :], "", None
@@ -49,13 +49,19 @@ def find(text: str, column: str, notes: list[str], *, tabular: bool) -> Iterable
         tabular and regular and len(sample) > 1 and mark != " "
     ):
         raise columns.choose(sample, "")
-    return values(text, notes)
+    return (one for one in values(text, notes, headed=bool(header)) if one.text != header)
+
+
+def _header_at(rows: list[Row], mark: str, column: str) -> int | None:
+    """A header such as "User ID" is not two columns."""
+    return None if mark == " " else columns.header_at(rows, column)
 
 
 def _fit(rows: list[Row], mark: str, column: str) -> tuple[bool, bool, int]:
-    """How well a delimiter explains the rows. A header such as "User ID" is not two columns."""
-    at = columns.header_at(rows, column) if mark != " " else None
-    return at is not None, at is not None and len(rows[at]) > 1, columns.regularity(rows)
+    """How well a delimiter explains the rows. A bar needs a header, since ids such as `auth0|a1` hold one."""
+    at = _header_at(rows, mark, column)
+    wide = at is not None and len(rows[at]) > 1
+    return at is not None, wide, columns.regularity(rows) if wide or mark != "|" else -1
 
 
 def _rows(text: str, mark: str, *, strict: bool = False) -> Iterator[Row]:
@@ -74,29 +80,34 @@ def _rows(text: str, mark: str, *, strict: bool = False) -> Iterator[Row]:
     except csv.Error:
         if strict:
             cells.refuse(
-                Cell(line, ""), _("Line %(line)d has a quote that is not closed, or too long a value.")
+                Cell(line, ""), _("Line %(line)d has a stray or unclosed quote, or too long a value.")
             )
 
 
-def values(text: str, notes: list[str], *, every: bool = False) -> Iterator[Cell]:
+def values(text: str, notes: list[str], *, every: bool = False, headed: bool = False) -> Iterator[Cell]:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    noted = every or len(lines) == 1
+    noted, budget = every or len(lines) == 1, MAX_VALUES
     for number, line in lines:
-        pieces = [cells.cell(number, piece) for piece in cells.SEPARATOR.split(line, MAX_VALUES) if piece]
-        found = [word for piece in pieces if piece.text for word in _words(piece, every)]
+        parts = cells.SEPARATOR.split(line, MAX_VALUES)
+        if (budget := budget - len(parts)) < 0:
+            raise cells.too_many()
+        pieces = [cells.cell(number, part) for part in parts if part]
+        found = [word for piece in pieces if piece.text for word in _words(piece, every, headed)]
         if len(found) > 1 and not noted:
             notes.append(_("Line %(line)d has several values. Each is taken as an id.") % {"line": number})
             noted = True
         yield from found
 
 
-def _words(piece: Cell, every: bool) -> list[Cell]:
+def _words(piece: Cell, every: bool, headed: bool) -> list[Cell]:
     """Spaces part `u1 u2`, but perhaps not `Ann Lee` or `138 0013 8000`."""
     words = piece.text.split(maxsplit=MAX_VALUES)
     if piece.exact or len(words) == 1:
         return [piece]
     grouped = all(word.isdecimal() and len(word) <= 4 for word in words) and len(set(map(len, words))) > 1
     if not every and (grouped or not all(re.search(r"""[\d@]|^["'].*["']$""", word) for word in words)):
+        if headed:
+            return [piece]
         cells.refuse(
             piece,
             _("Line %(line)d: %(value)s has a space. Put quotes around one id, or commas between several."),
