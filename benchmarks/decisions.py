@@ -51,7 +51,7 @@ def run(api: Api) -> None:
     measure("All flags", lambda: api.post(FLAGS, json=CONTEXT))
     measure("Rule set, 304", lambda: api.get("/api/v1/rollouts", headers=unchanged))
     measure("Rule set", lambda: api.get("/api/v1/rollouts"))
-    measure("One flag, after a change", flag, change)
+    measure("After a change", flag, change)
 
 
 if __name__ == "__main__":

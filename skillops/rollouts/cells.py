@@ -17,7 +17,8 @@ SEPARATOR = re.compile("[,，、;；\t\u3000\r\n]")
 INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _QUOTED = re.compile(r"""=?"((?:[^"]|"")*)"|'([^']*)'|“([^“”]*)”|‘([^‘’]*)’|'([^']*)""")
 _NUMBER = re.compile(r"\d+[.,]?\d*[eE]\+\d+|\d\.\d+[eE]\d+|\d+\.0+|\d{1,3}(,\d{3})+(\.0+)?")
-_NO_VALUE = re.compile(r"#+|#N/A|#[A-Z/0]+[!?]|null|nan|none|n/a|\\N|-", re.I)
+_NO_VALUE = re.compile(r"#+|#N/A|#[A-Z/0]+[!?]|null|nan|none|n/a|\\N|:?-+:?", re.I)
+_LABEL = re.compile(r"(grand |sub)?total:?|[合总小]计|.*：.*", re.I)
 _FULL_WIDTH = re.compile("[０-９Ａ-Ｚａ-ｚ]")
 
 
@@ -80,6 +81,8 @@ def user_id(one: Cell) -> str:
         refuse(one, _("Line %(line)d: %(value)s holds an unreadable character. Save the list as UTF-8."))
     if _NO_VALUE.fullmatch(text) and not one.exact:
         refuse(one, _("Line %(line)d: %(value)s stands for a missing value. Remove it, or put it in quotes."))
+    if _LABEL.fullmatch(text) and not one.exact:
+        refuse(one, _("Line %(line)d: %(value)s looks like a label. Remove it, or put it in quotes."))
     if _FULL_WIDTH.search(text) and not one.exact:
         refuse(
             one,

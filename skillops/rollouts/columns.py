@@ -21,7 +21,7 @@ HEADERS = (
     ),
     re.compile(r"ids?|users?|用户|账号"),
 )
-_PROSE = re.compile(r"[\s:：\u4e00-\u9fff]|^#")
+_PROSE = re.compile(r"[\s:：]|^#|[\u4e00-\u9fff]{5}")  # a title, which is longer than a Chinese name
 
 
 def _folded(text: str) -> str:
@@ -89,9 +89,10 @@ def take(rows: list[Row], column: str, notes: list[str]) -> list[Cell]:
 
 
 def _skip_above(above: list[Row], header: Row, notes: list[str]) -> None:
+    sure = not HEADERS[-1].fullmatch(_folded(header[0].text))  # among ids, `user` may be one more
     for row in above:
         first = next(one for one in row if one.text)
-        if filled(row) >= filled(header) and not _PROSE.search(first.text):
+        if filled(row) >= filled(header) and not (sure and _PROSE.search(first.text)):
             cells.refuse(
                 first,
                 _(

@@ -102,6 +102,8 @@ def values(text: str, notes: list[str], *, every: bool = False, headed: bool = F
 def _words(piece: Cell, every: bool, headed: bool) -> list[Cell]:
     """Spaces part `u1 u2`, but perhaps not `Ann Lee` or `138 0013 8000`."""
     words = piece.text.split(maxsplit=MAX_VALUES)
+    if len(words) > MAX_VALUES:
+        raise cells.too_many()
     if piece.exact or len(words) == 1:
         return [piece]
     grouped = all(word.isdecimal() and len(word) <= 4 for word in words) and len(set(map(len, words))) > 1
