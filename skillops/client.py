@@ -75,6 +75,13 @@ class Client:
             raise self._stranger(response)
         return body
 
+    def document(self, response: httpx.Response) -> Any:
+        """An answer that may be a list."""
+        try:
+            return response.json()
+        except ValueError:
+            raise self._stranger(response) from None
+
     def _send(self, method: str, path: str, options: dict[str, Any]) -> httpx.Response:
         try:
             return self._http.request(method, path, **options)

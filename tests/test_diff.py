@@ -26,10 +26,7 @@ def broken(side, old, new):
 
 
 def test_text_is_compared_by_word_and_chinese_by_character():
-    assert (
-        marked("Refunds one paid order.", "Refunds any open order.")
-        == "Refunds [-one paid][+any open] order."
-    )
+    assert marked("Ships one paid order.", "Ships any open order.") == "Ships [-one paid][+any open] order."
     assert marked("按运单号查询包裹位置。", "按手机号查询包裹。") == "按[-运单][+手机]号查询包裹[-位置]。"
     long = "".join(f"Step {number} is to check the order.\n" for number in range(5000))
     assert "Step 2500 is to [-check][+ship] the" in marked(

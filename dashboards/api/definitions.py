@@ -1,22 +1,173 @@
 """Definitions as code: pushing files, exporting the catalogue, and comparing versions."""
 
+import base64
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
+from django.core.files.uploadedfile import UploadedFile
+from django.http import QueryDict
+from django.utils.translation import gettext as _
+from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from dashboards.api.diffs import DiffSerializer
-from dashboards.api.skills import TAGS
+from dashboards.api.skills import TAGS, Authored
+from skillops import addresses
+from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.registry import diff, skills
+from skillops.api.paging import checked
+from skillops.errors import Refused, TooLarge
+from skillops.registry import diff, exporting, formats, gathering, push_wording, pushing, skills
+from skillops.registry.gathering import File
+from skillops.registry.problems import Invalid
+
+
+class DefinitionFileSerializer(serializers.Serializer):
+    path = serializers.CharField(max_length=1000, help_text="Its last part tells the format.")
+    content = serializers.CharField(allow_blank=True, trim_whitespace=False)
+    encoding = serializers.ChoiceField(["text", "base64"], default="text")
+
+
+class PushOptions(Authored):
+    dry_run = serializers.BooleanField(default=False)
+    baseline = serializers.BooleanField(
+        default=False, help_text="Record the versions as stable: an admin, once."
+    )
+    rate = serializers.ListField(
+        child=serializers.CharField(allow_blank=True, max_length=100_000),
+        default=list,
+        max_length=gathering.MAX_DEFINITIONS,
+        help_text="With `baseline`: `PATTERN=LEVEL`, one to an item or to a line.",
+    )
+
+
+class PushFilesSerializer(PushOptions):
+    files = serializers.ListField(child=DefinitionFileSerializer(), max_length=gathering.MAX_FILES)
+
+
+class PushUploadSerializer(PushOptions):
+    files = serializers.ListField(child=serializers.FileField(allow_empty_file=True))
+    paths = serializers.ListField(
+        child=serializers.CharField(max_length=1000),
+        default=list,
+        help_text="One for each file, in order, since an upload keeps only the last part of its name.",
+    )
+
+
+class DefinitionProblemSerializer(serializers.Serializer):
+    file = serializers.CharField()
+    field = serializers.CharField()
+    message = serializers.CharField()
+
+
+class PushRefusalSerializer(serializers.Serializer):
+    detail = serializers.CharField()
+    problems = DefinitionProblemSerializer(many=True, required=False)
+
+
+class PushedSerializer(serializers.Serializer):
+    name = serializers.CharField()
+    version = serializers.CharField()
+    file = serializers.CharField()
+    outcome = serializers.CharField(help_text="`new_skill`, `new_version`, `new_details` or `unchanged`.")
+    risk = serializers.CharField(source="release.risk", help_text="The skill's, after the push.")
+    stable = serializers.BooleanField(source="is_stable")
+    suggested_risk = serializers.CharField(
+        allow_null=True, help_text="From MCP's hints, while it is unrated."
+    )
+    suggestion = serializers.CharField(allow_null=True, help_text="Why.")
+
+
+class PushReportSerializer(serializers.Serializer):
+    detail = serializers.CharField()
+    dry_run = serializers.BooleanField()
+    baseline = serializers.CharField(allow_null=True, help_text="`recorded`, or `unchanged` on a repeat.")
+    results = PushedSerializer(many=True)
+    warnings = DefinitionProblemSerializer(many=True)
+    next_steps = serializers.ListField(child=serializers.CharField())
 
 
 class Push(ProjectView):
-    pass
+    to_write = Right.EDIT
+
+    @extend_schema(
+        tags=TAGS,
+        request={"application/json": PushFilesSerializer, "multipart/form-data": PushUploadSerializer},
+        responses={200: PushReportSerializer, 400: PushRefusalSerializer},
+    )
+    def post(self, request: Request) -> Response:
+        """Register the definitions in some files: all of them, or none. Only a baseline exposes them."""
+        declared = request.META.get("CONTENT_LENGTH") or ""
+        if declared.isdecimal() and int(declared) > 2 * gathering.MAX_BYTES:
+            raise gathering.too_large()
+        if isinstance(request.data, QueryDict):
+            body = checked(PushUploadSerializer, request.data)
+            files = _uploaded(body["files"], body["paths"])
+        else:
+            body = checked(PushFilesSerializer, request.data)
+            files = list(map(_decoded, body["files"]))
+        done = pushing.push(
+            actor=self.actor,
+            files=files,
+            dry_run=body["dry_run"],
+            author=body["author"],
+            reason=body["reason"],
+            as_baseline=body["baseline"],
+            rate=[rule for item in body["rate"] for rule in item.splitlines() if rule.strip()],
+        )
+        steps = push_wording.next_steps(done, self.project, addresses.reached_at(request))
+        report = vars(done) | {"detail": push_wording.summary(done), "next_steps": steps}
+        return Response(PushReportSerializer(report).data)
+
+    def handle_exception(self, exc: Exception) -> Response:
+        if isinstance(exc, Invalid):
+            detail = _("Nothing was applied.") + f"\n{exc}"
+            return Response(
+                PushRefusalSerializer({"detail": detail, "problems": exc.problems}).data, exc.status
+            )
+        if isinstance(exc, TooManyFilesSent | TooManyFieldsSent | RequestDataTooBig):
+            most = settings.DATA_UPLOAD_MAX_NUMBER_FILES
+            exc = TooLarge(_("An upload may hold %d files. Push more with `skillops registry push`.") % most)
+        return super().handle_exception(exc)
+
+
+def _uploaded(uploads: list[UploadedFile], paths: list[str]) -> list[File]:
+    if paths and len(paths) != len(uploads):
+        raise Refused(_("Give one path for each file, or none."), field="paths")
+    names = paths or [upload.name or "" for upload in uploads]
+    return [File(name.replace("\\", "/"), upload.read()) for name, upload in zip(names, uploads, strict=True)]
+
+
+def _decoded(file: dict[str, Any]) -> File:
+    try:
+        text = file["content"]
+        content = (
+            base64.b64decode("".join(text.split()), validate=True)
+            if file["encoding"] == "base64"
+            else text.encode()
+        )
+    except ValueError as error:
+        raise Refused(_("The content of %s is not base64.") % file["path"], field="files") from error
+    return File(file["path"].replace("\\", "/"), content)
+
+
+class ExportQuery(serializers.Serializer):
+    format = serializers.ChoiceField(formats.NAMES, default=formats.NAMES[0])
+    user_id = serializers.CharField(default="", allow_blank=True, help_text="Export what this user gets.")
 
 
 class Export(ProjectView):
-    pass
+    to_read = Right.POLL
+
+    @extend_schema(tags=TAGS, parameters=[ExportQuery], responses=OpenApiTypes.ANY)
+    def get(self, request: Request) -> Response:
+        """The live catalogue: a tool list as its provider takes it, or `{"files": [{path, content}]}`."""
+        query = checked(ExportQuery, request.query_params)
+        return Response(exporting.export(self.project, query["format"], query["user_id"]))
 
 
 class VersionDiffSerializer(DiffSerializer):

@@ -1,11 +1,14 @@
 """Registered skills and their versions."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import IO, Any
 
 import msgspec
+from django.http import QueryDict
+from django.utils.translation import gettext as _
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers
+from rest_framework import parsers, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -13,7 +16,8 @@ from dashboards.api.asking import GovernedView, Reasoned
 from skillops.accounts.roles import Right
 from skillops.api.fields import KnownText, StoredJSON
 from skillops.api.paging import Paging, checked, listing, page
-from skillops.registry import reading, registering, skills
+from skillops.errors import Refused, TooLarge
+from skillops.registry import authors, documents, gathering, reading, registering, skills
 from skillops.registry.manifest import Details
 from skillops.registry.models import Skill
 
@@ -117,7 +121,25 @@ class SkillDetail(GovernedView):
         return self.get(request, name)
 
 
+class ManifestParser(parsers.BaseParser):
+    """Reads JSON as a push does, so that the version 1.10 is not 1.1."""
+
+    media_type = "application/json"
+
+    def parse(
+        self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
+    ) -> Any:
+        if len(body := stream.read(gathering.MAX_FILE_BYTES + 1)) > gathering.MAX_FILE_BYTES:
+            raise TooLarge(_("A definition may take at most %d MiB.") % (reading.MAX_BYTES >> 20))
+        try:
+            return documents.from_json(body.decode("utf-8-sig"))
+        except UnicodeDecodeError as error:
+            raise Refused(_("The body is not in UTF-8.")) from error
+
+
 class Versions(GovernedView):
+    parser_classes = [ManifestParser, parsers.MultiPartParser]
+
     @extend_schema(
         tags=TAGS, operation_id="versions_list", parameters=[Paging], responses=listing(VersionSerializer)
     )
@@ -134,10 +156,15 @@ class Versions(GovernedView):
     )
     def post(self, request: Request, name: str) -> Response:
         """Register a manifest, which exposes nothing. A repeat is 200, and an edit 409."""
+        query = checked(Authored, request.query_params)
+        body = request.data.dict() if isinstance(request.data, QueryDict) else request.data
+        if body == {}:
+            raise Refused(_("Send a definition, with keys such as `version`, `description` and `risk`."))
         done = registering.register(
             actor=self.actor,
-            manifest=reading.manifest(request.data, name=name),
-            **checked(Authored, request.query_params),
+            manifest=reading.manifest(body, name=name),
+            author=authors.recorded(self.project, query["author"]),
+            reason=query["reason"],
         )
         created = done.outcome in ("new_skill", "new_version")
         return Response(VersionSerializer(done.version).data, 201 if created else 200)

@@ -99,9 +99,7 @@ class _Walk:
                 return _("%(path)s no longer accepts %(values)s.") % words
             return _("%(path)s may now be %(values)s, which callers have not seen.") % words
         if self.is_input:
-            return (
-                _("%(path)s may refuse what it took: %(keyword)s was %(before)s, and is %(after)s.") % words
-            )
+            return _("%(path)s may refuse more values: %(keyword)s was %(before)s, and is %(after)s.") % words
         return _("%(path)s may hold new values: %(keyword)s was %(before)s, and is %(after)s.") % words
 
     def fields(self, old: Schema, new: Schema, path: str, depth: int) -> None:

@@ -1,0 +1,60 @@
+"""`NAME/skill.yaml`, which can say everything about a skill."""
+
+from pathlib import PurePosixPath
+from typing import Any
+
+import msgspec
+from django.utils.translation import gettext as _
+
+from skillops.registry import documents, reading, schemas
+from skillops.registry.keywords import spelled
+from skillops.registry.manifest import Manifest
+from skillops.registry.problems import Notes
+
+FILE = "skill.yaml"
+SUSPECT_TIMEOUT_MS = 60
+
+
+def read(path: str, data: Any, notes: Notes) -> Manifest:
+    found = reading.manifest(named_after_folder(path, data), source=path)
+    if unknown := [key[:80] for key in data if key not in reading.KEYS]:
+        notes.warn(path, ", ".join(unknown), _("SkillOps keeps this with the version, but does not read it."))
+    if 0 < (timeout := found.behaviour.timeout_ms or 0) <= SUSPECT_TIMEOUT_MS:
+        notes.warn(
+            path, "timeout", _("This is %(n)d milliseconds. For seconds, write %(n)ds.") % {"n": timeout}
+        )
+    return found
+
+
+def named_after_folder(path: str, data: Any) -> Any:
+    file = PurePosixPath(path)
+    if isinstance(data, dict) and data and file.stem.lower() == "skill" and file.parent.name:
+        return {"name": file.parent.name} | data
+    return data
+
+
+def write(manifest: Manifest) -> str:
+    details = {key: value for key, value in msgspec.to_builtins(manifest.details).items() if value}
+    return dumped(document(manifest) | details)
+
+
+def document(manifest: Manifest) -> dict[str, Any]:
+    """All that the version fixes. A version that was derived from the content is derived again."""
+    fields = msgspec.json.decode(msgspec.json.encode(manifest.behaviour))
+    head = {"name": manifest.name, "description": fields.pop("description", "")}
+    if manifest.version != manifest.behaviour.digest[:12]:
+        head["version"] = manifest.version
+    api = {key: fields.pop(key) for key in ("endpoint", "method", "parameters") if key in fields}
+    rest = {"timeout" if key == "timeout_ms" else key: value for key, value in fields.items()}
+    return head | ({"api": api} if api else {}) | rest
+
+
+def dumped(data: dict[str, Any]) -> str:
+    """A schema from JSON may give a string a number as its default, which only a tag keeps a number."""
+    text = documents.to_yaml(data)
+    meant, reread = (
+        [one.get("api", {}).get("parameters"), one.get("result_schema")]
+        for one in (data, documents.from_yaml(text))
+    )
+    same = spelled(meant) == spelled(list(map(schemas.typed, reread)))
+    return text if same else documents.to_yaml(data, tagged=True)

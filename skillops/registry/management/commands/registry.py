@@ -1,0 +1,94 @@
+import base64
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandParser
+
+from skillops import client
+from skillops.errors import Refused
+from skillops.registry import formats, local, printing
+
+JSON = {"Content-Type": "application/json"}
+
+
+class Command(BaseCommand):
+    help = "Push skill definitions to a server, or export its live catalogue."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        actions = parser.add_subparsers(dest="action", required=True)
+        push = actions.add_parser("push", help="register definitions: all of them, or none")
+        push.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="a folder or a file")
+        push.add_argument("--dry-run", action="store_true", help="say what would change, and save nothing")
+        push.add_argument(
+            "--author", default="", metavar="NAME", help="who wrote them, and so cannot approve"
+        )
+        push.add_argument("--reason", default="", metavar="TEXT", help="for the audit log")
+        push.add_argument("--baseline", action="store_true", help="record them as stable (an admin, once)")
+        push.add_argument(
+            "--rate",
+            action="extend",
+            nargs="+",
+            default=[],
+            metavar="PATTERN=LEVEL",
+            help="with --baseline, such as 'refund_*=high'; LEVEL is low, medium, high or suggested",
+        )
+        export = actions.add_parser("export", help="write the live catalogue")
+        export.add_argument("--format", default=formats.NAMES[0], choices=formats.NAMES)
+        export.add_argument("--user-id", default="", metavar="ID", help="the versions that this user gets")
+        export.add_argument(
+            "--out", type=Path, metavar="PATH", help="a new folder, or a file for a tool list"
+        )
+        for action in (push, export):
+            client.add_arguments(action)
+
+    def handle(self, *, action: str, url: str | None, token: str | None, **options: Any) -> None:
+        with client.Client(url, token) as server:
+            if action == "push":
+                self.push(server, options)
+            else:
+                self.export(server, options["format"], options["user_id"], options["out"])
+
+    def push(self, server: client.Client, options: dict[str, Any]) -> None:
+        files, left_out = local.collect(options["paths"])
+        for file in left_out:
+            self.stderr.write(
+                f"warning: {file}: Skipped: it is not named skill.yaml. Give it as a PATH to push it."
+            )
+        body = {key: options[key] for key in ("dry_run", "author", "reason", "baseline", "rate")}
+        # As bytes, so that a file in another encoding is listed with all the other errors.
+        body["files"] = [
+            {"path": file.path, "content": base64.b64encode(file.content).decode(), "encoding": "base64"}
+            for file in files
+        ]
+        response = server.request(
+            "POST", "/api/v1/registry/push", content=json.dumps(body), headers=JSON, allow=[400]
+        )
+        answer = server.answer(response)
+        if "problems" in answer:
+            self.stderr.write("\n".join(printing.problems("error", answer["problems"])))
+            raise Refused(f"nothing was applied; errors: {len(answer['problems'])}")
+        if not response.is_success:
+            raise Refused(client.detail(response))
+        self.stdout.write("\n".join(printing.report(answer)))
+
+    def export(self, server: client.Client, format_name: str, user_id: str, out: Path | None) -> None:
+        query = {"format": format_name, "user_id": user_id}
+        try:
+            if format_name in formats.FOLDERS:
+                if out is None:
+                    raise Refused(f"{format_name} is written as folders; name a new one with --out")
+                files = server.get("/api/v1/registry/export", **query)["files"]
+                local.write_folders(out, files)
+                self.stdout.write(f"Live skills written to {out}: {len(files)}.")
+                return
+            tools = server.document(server.request("GET", "/api/v1/registry/export", params=query))
+            if out is None:
+                # Escapes stay valid JSON whatever the terminal's encoding.
+                self.stdout.write(json.dumps(tools, indent=2, ensure_ascii=sys.stdout.encoding != "utf-8"))
+            else:
+                out.write_text(json.dumps(tools, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        except OSError as error:
+            raise Refused(f"cannot write {error.filename or 'the export'}: {error.strerror}") from error

@@ -1,0 +1,57 @@
+"""What is wrong with definitions, gathered so that one attempt shows all of it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from skillops.errors import Refused
+
+SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: str
+    field: str
+    message: str
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.file, self.field, self.message)))
+
+
+class Invalid(Refused):
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        text = "\n".join(map(str, problems[:SHOWN])) + ("\n…" if problems[SHOWN:] else "")
+        super().__init__(text, field=problems[0].field)
+        self.problems = list(problems)
+
+
+@dataclass
+class Notes:
+    errors: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+
+    def error(self, file: str, field: str, message: str) -> None:
+        self.errors.append(Problem(file, field[:300], message))
+
+    def warn(self, file: str, field: str, message: str) -> None:
+        self.warnings.append(Problem(file, field[:300], message))
+
+    @contextmanager
+    def at(self, file: str = "", field: str = "") -> Iterator[None]:
+        """Note a refusal as an error at this place, or at its own below it, and go on."""
+        try:
+            yield
+        except Invalid as invalid:
+            for one in invalid.problems:
+                self.error(one.file or file, below(field, one.field), one.message)
+        except Refused as error:
+            self.error(file, field if error.field == field else below(field, error.field), str(error))
+
+    def refuse_if_any(self) -> None:
+        if self.errors:
+            raise Invalid(self.errors)
+
+
+def below(path: str, key: str) -> str:
+    return f"{path}.{key}" if path and key and key[0] != "[" else path + key

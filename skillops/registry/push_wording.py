@@ -1,0 +1,62 @@
+"""What a push did and what to do next, in words."""
+
+from collections import Counter
+
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from skillops import addresses
+from skillops.accounts.models import Project
+from skillops.registry import baseline, skills
+from skillops.registry.pushing import Push
+
+
+def summary(push: Push) -> str:
+    counts = Counter(one.outcome for one in push.results)
+    sentences = [_("This was a dry run, so nothing was saved.")] if push.dry_run else []
+    if counts["unchanged"] == len(push.results) and push.baseline != "recorded":
+        sentences.append(_("Nothing changed: every definition is registered already."))
+    else:
+        text = _(
+            "New skills: %(new_skill)d. New versions: %(new_version)d. "
+            "Changed details: %(new_details)d. Unchanged: %(unchanged)d."
+        )
+        sentences.append(text % counts)
+    if push.baseline == "unchanged":
+        sentences.append(_("The baseline was recorded earlier, and these versions are stable."))
+    elif push.baseline:
+        risks = {one.name: one.release.risk for one in push.results if one.is_stable}
+        text = _(
+            "Stable after the baseline: %(high)d high, %(medium)d medium, %(low)d low, %(unrated)d unrated."
+        )
+        sentences.append(text % Counter(risks.values()))
+    return " ".join(sentences)
+
+
+def next_steps(push: Push, project: Project, site: str) -> list[str]:
+    steps = []
+    if waiting := sum(one.outcome != "unchanged" and not one.is_live for one in push.results):
+        text = ngettext(
+            "Registering exposes nothing: %(n)d version reaches nobody until it is rolled out.",
+            "Registering exposes nothing: %(n)d versions reach nobody until they are rolled out.",
+            waiting,
+        )
+        steps.append(text % {"n": waiting})
+        if not push.baseline and not skills.catalogue(project).baseline_at:
+            steps.append(
+                _("If these skills are in production already, an admin can push them once as the baseline.")
+            )
+    if unrated := len({one.name for one in push.results if one.release.risk == "unrated"}):
+        text = ngettext(
+            "%(n)d skill is unrated, and is treated as high risk until someone rates it.",
+            "%(n)d skills are unrated, and are treated as high risk until someone rates them.",
+            unrated,
+        )
+        steps.append(text % {"n": unrated})
+    if push.baseline and len(baseline.approvers(project)) < 2:
+        text = _(
+            "Changes to high-risk skills need a second person, and only one can approve so far. "
+            "Invite an approver by link in Settings → Members: %s"
+        )
+        steps.append(text % (site + addresses.join_path("/p", (project.slug, "settings", "members"), {})))
+    return steps
