@@ -64,7 +64,7 @@ def test_the_files_that_teams_have_load_unchanged(text):
     ("text", "field", "value"),
     [
         (
-            "parameters: [{name: waybill, type: str, required: yes, description: 运单号}]",
+            "parameters: [{name: waybill, type: str, required: y, description: 运单号}]",
             "parameters",
             WAYBILL,
         ),
@@ -114,6 +114,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("Risk: high", "Risk", "Did you mean `risk`"),
         ("api: {endpont: x}", "api.endpont", "`endpoint`"),
         ("parameters: [{name: a, requried: true}]", "parameters[0].requried", "`required`"),
+        ("parameters: [{name: a, required:true}]", "parameters[0].required:true", "no value"),
+        ("name: a\nrisk:\xa0high\nowner: b", "", "Line 2 has a non-breaking"),
+        ("description: Use when: asked", "", "quote the text"),
         ("risk: severe", "risk", "low, medium, high"),
         ("risk: low\nrisk: high", "risk", "Line 2"),
         ("timeout: 1.5", "timeout", "whole milliseconds"),

@@ -108,8 +108,14 @@ def _explained(error: yaml.MarkedYAMLError, text: str) -> str:
             return _("Line %d is indented with a tab. YAML needs spaces.") % (number + 1)
         if re.match(r"[\s-]*[A-Za-z_]+：", line):
             return _("Line %d has a full-width colon after its key. YAML needs `: `.") % (number + 1)
+        if re.match(r"[\s-]*\w+:[\xa0\u3000]|[ -]*[\xa0\u3000]", line):
+            return _("Line %d has a non-breaking or full-width space. YAML needs a plain one.") % (number + 1)
+    if (error.problem or "").startswith("mapping values"):
+        return _("Line %d has a `: ` that YAML cannot place. Check its indent, or quote the text.") % (
+            marks[0] + 1
+        )
     words = {"line": marks[0] + 1, "problem": " ".join(filter(None, (error.problem, error.context)))}
-    return _("Line %(line)d is not valid YAML: %(problem)s. Quote text that holds `: `.") % words
+    return _("Line %(line)d is not valid YAML: %(problem)s.") % words
 
 
 class _Builder:

@@ -102,7 +102,7 @@ def _object(fields: Any) -> Schema:
         raise Refused(_("This must be a list of fields, or a JSON Schema."))
     if len(listed) > MAX_FIELDS:
         raise Refused(_("A list may have at most %d fields.") % MAX_FIELDS)
-    notes, properties, required = Notes(), {}, []
+    notes, properties, required = Notes(), dict[str, Schema](), []
     for place, one in listed:
         with notes.at(field=place):
             name = "" if is_null(values.mapping(one).get("name")) else values.line(one["name"])
@@ -121,6 +121,11 @@ def _object(fields: Any) -> Schema:
 def _field(given: dict[str, Any]) -> Schema:
     notes, schema = Notes(), dict[str, Any]()
     for key, value in values.keyed(given).items():
+        if is_null(value) and key not in (*_FIELD_KEYS, "const"):
+            # Between braces, `required:true` and the words after a comma each become a key.
+            notes.error(
+                "", key, _("This key has no value. Put a space after `:`, and quote text with commas.")
+            )
         if key in ("name", "aliases") or (is_null(value) and key not in ("default", "const")):
             continue
         with notes.at(field=key):
@@ -132,7 +137,7 @@ def _field(given: dict[str, Any]) -> Schema:
             elif key == "properties" and (isinstance(value, list) or "required" not in given):
                 schema |= {name: part for name, part in _object(value).items() if name != "type"}
             else:
-                if key not in _FIELD_KEYS:
+                if key not in (*_FIELD_KEYS, "minProperties", "maxProperties"):
                     values.refuse_near_miss(key, _FIELD_KEYS)
                 schema[key] = value
     notes.refuse_if_any()

@@ -20,10 +20,11 @@ _SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters")
 def read(entry: Entry, source: str, keys: Mapping[str, str], **known: Any) -> Manifest:
     """`keys` gives the skill.yaml key for each of the format's own. Errors name the format's."""
     keys, notes, data, extra = {**_SHARED, **keys}, Notes(), {}, {}
+    has_schema = any(key in entry for key in _SCHEMA_KEYS)
     for key, value in values.keyed(entry).items():
         with notes.at(source, key):
             if key not in keys:
-                values.refuse_near_miss(key, [*keys, *_SCHEMA_KEYS])
+                values.refuse_near_miss(key, [*keys, *(() if has_schema else _SCHEMA_KEYS)])
                 extra[key] = value
             elif keys[key] in ("parameters", "result_schema") and not (
                 value is None or schemas.is_schema(value)
