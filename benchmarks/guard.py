@@ -40,7 +40,7 @@ SCENARIOS = {
         clumps=True, exposure=((0, 0.1), (0.2, 0), (0.3, 0.1), (0.4, 0.5)), outage=(0.4, 0.47)
     ),
     "fall": Scenario(candidate_calls=200, per_minute=200, candidate_fails=0.1),
-    "fall-sparse": Scenario(candidate_calls=200, per_minute=5, candidate_fails=0.1),
+    "fall-sparse": Scenario(candidate_calls=200, per_minute=10, candidate_fails=0.1, early_calls=0),
 }
 
 
@@ -124,11 +124,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS), help=", ".join(SCENARIOS))
     parser.add_argument("--rollouts", type=int, default=1000)
-    parser.add_argument("--early-calls", type=int, default=Scenario.early_calls, help="looked at every 5 s")
+    parser.add_argument("--every-5s", action="store_true", help="look every 5 s throughout, which is slow")
     options = parser.parse_args()
     with ProcessPoolExecutor() as pool:
         for name in options.scenarios:
-            scenario = replace(SCENARIOS[name], early_calls=options.early_calls)
+            scenario = replace(SCENARIOS[name], early_calls=10**9) if options.every_5s else SCENARIOS[name]
             rolled = sum(pool.map(partial(is_rolled_back, scenario), range(options.rollouts), chunksize=20))
             print(f"{name}: {rolled} of {options.rollouts} rolled back", flush=True)
 

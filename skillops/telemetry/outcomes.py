@@ -38,7 +38,7 @@ class Slice(NamedTuple):
 
 
 def total(tallies: Sequence[Tally]) -> Tally:
-    return Tally(*map(sum, zip(*tallies, strict=True)))  # type: ignore[arg-type]
+    return Tally(*map(sum, zip(*tallies, strict=True)))
 
 
 def slices(scope: Scope, candidate: str, stable: str, cuts: Sequence[int] = ()) -> list[Slice]:
