@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from skillops.registry.manifest import Idempotency
+
 Schema = dict[str, Any]
 
 
@@ -20,8 +22,7 @@ class Skill:
     display_name: str
     risk: Literal["low", "medium", "high"]
     owner: str
-    # A second run is harmless, is harmless under the same key, or acts again.
-    idempotency: Literal["idempotent", "keyed", "none"]
+    idempotency: Idempotency
     systems: tuple[str, ...]
     # Oldest first. The story says which one runs when.
     versions: tuple[Version, ...]
@@ -157,11 +158,27 @@ _ALL = (
                 _takes(order_id=ORDER, amount=AMOUNT, user_id=USER),
                 15000,
             ),
+            Version(
+                "2.2.0",
+                _describe(
+                    "为订单发起全额或部分退款，原路退回。须先经用户确认，并记录原因。",
+                    "商品破损、发错或不满意，用户要求退钱。",
+                    "东西坏了，我要退款。I want my money back.",
+                    "只是询问退货政策，或取消未发货的订单。",
+                ),
+                _takes(
+                    order_id=ORDER,
+                    amount=AMOUNT | {"maximum": 5000},
+                    user_id=USER,
+                    reason=_text("退款原因", enum=["damaged", "wrong_item", "unwanted"]),
+                ),
+                10000,
+            ),
         ),
         depends_on=("risk_check", "payment_gateway", "sms_notify"),
     ),
     Skill(
-        "payment_gateway", "支付网关", "high", "team-payments", "keyed", ("acquiring-bank",),
+        "payment_gateway", "支付网关", "high", "team-payments", "key", ("acquiring-bank",),
         (
             Version(
                 "3.0.2",
@@ -176,7 +193,7 @@ _ALL = (
         (Version("1.0.3", "评估账户的欺诈风险。只由其他技能调用。", _takes(user_id=USER), 1000),),
     ),
     Skill(
-        "sms_notify", "短信通知", "medium", "team-platform", "keyed", ("sms-provider",),
+        "sms_notify", "短信通知", "medium", "team-platform", "key", ("sms-provider",),
         (
             Version(
                 "1.0.1",

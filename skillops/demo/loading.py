@@ -16,7 +16,7 @@ from django.utils import timezone
 from skillops.accounts import audit, people, projects, tokens
 from skillops.accounts.models import Project, Role, User
 from skillops.client import Client
-from skillops.demo import alerting, traffic
+from skillops.demo import alerting, governing, traffic
 from skillops.demo.story import PROJECT, TIME_ZONE, Story
 from skillops.errors import Conflict, Missing, Refused, Unavailable
 
@@ -72,6 +72,7 @@ def load(url: str) -> Project:
         used.delete()
     if status["parked"]:
         raise Refused(f"{status['parked']} of its batches are parked; `skillops parked` says why")
+    governing.load(project, Story.ending(progress.now), sender)
     alerting.load(project, Story.ending(progress.now))
     progress.ready = True
     _record(progress)

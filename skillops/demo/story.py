@@ -1,12 +1,12 @@
 """What happens to the demo shop, and when. Every time counts back from the moment the demo was made."""
 
-import hashlib
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Self
 from zoneinfo import ZoneInfo
 
 from skillops.demo.catalogue import SKILLS
+from skillops.rollouts import deciding
 
 PROJECT = "Demo shop"
 TIME_ZONE = "Asia/Shanghai"
@@ -15,6 +15,9 @@ DAYS = 21
 OUTAGE_SYSTEM = "orders-db"
 SEARCH_ROLLOUT_PERCENT = 20
 COUPON_ROLLOUT_PERCENT = 50
+INTERNAL_USERS = [f"qa{number}" for number in range(1, 9)]
+SEARCH_WHITELIST = [f"u{number}" for number in range(10_001, 10_013)]
+SEARCH_TRIAL = timedelta(hours=5)  # for internal users, and again for the whitelist
 # Of the requests meant for parcel_status, the share that order_query 1.1.0 takes.
 STOLEN_SHARE = 0.22
 
@@ -65,17 +68,25 @@ class Story:
     def version(self, skill: str, at: datetime, user_id: str) -> str:
         if skill == "order_query" and at in self.stolen_requests:
             return "1.1.0"
-        if skill == "product_search" and at in self.search_rollout and in_rollout(user_id):
+        if skill == "product_search" and self._tries_search(at, user_id):
             return "2.0.0"
         if skill == "coupon_issue" and at in self.bad_coupon:
-            return "1.3.0" if _bucket(skill, user_id) < COUPON_ROLLOUT_PERCENT else "1.2.0"
+            return "1.3.0" if _reached(skill, COUPON_ROLLOUT_PERCENT, user_id) else "1.2.0"
         return SKILLS[skill].versions[0].number
+
+    def _tries_search(self, at: datetime, user_id: str) -> bool:
+        start = self.search_rollout.start
+        return (
+            (at >= start - 2 * SEARCH_TRIAL and user_id in INTERNAL_USERS)
+            or (at >= start - SEARCH_TRIAL and user_id in SEARCH_WHITELIST)
+            or (at >= start and in_rollout(user_id))
+        )
 
 
 def in_rollout(user_id: str) -> bool:
     """Whether this user gets product_search 2.0.0."""
-    return _bucket("product_search", user_id) < SEARCH_ROLLOUT_PERCENT
+    return user_id in SEARCH_WHITELIST or _reached("product_search", SEARCH_ROLLOUT_PERCENT, user_id)
 
 
-def _bucket(skill: str, user_id: str) -> int:
-    return int.from_bytes(hashlib.sha256(f"{skill}:{user_id}".encode()).digest()[:8]) % 100
+def _reached(skill: str, percent: int, user_id: str) -> bool:
+    return user_id in INTERNAL_USERS or deciding.bucket(skill, user_id) < deciding.threshold(percent)

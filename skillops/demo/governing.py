@@ -1,0 +1,115 @@
+"""The demo's registry and rollouts. Its past is acted out through the real rules and the real guard."""
+
+from datetime import datetime, timedelta
+
+from django.db import transaction
+
+from skillops import clock
+from skillops.accounts import people
+from skillops.accounts.models import Project, Role, User
+from skillops.accounts.roles import Actor
+from skillops.demo import catalogue, story
+from skillops.demo.catalogue import SKILLS
+from skillops.demo.story import Story
+from skillops.guard import looking
+from skillops.registry import baseline, registering, skills
+from skillops.registry.manifest import Behaviour, Details, Manifest
+from skillops.rollouts import changes, control, enforcement, groups, rules
+from skillops.rollouts.control import Audience
+from skillops.rollouts.gate import Ask
+from skillops.rollouts.models import Fetch
+from skillops.rollouts.release import INTERNAL_GROUP, Stage, Step
+
+# Left out, so that the registry has drift to show.
+UNREGISTERED = "bestseller_list"
+UNDECLARED = "sms_notify"
+HOUR = timedelta(hours=1)
+
+
+@transaction.atomic
+def load(project: Project, tale: Story, runtime: User) -> None:
+    if skills.catalogue(project).baseline_at:  # before a load was interrupted
+        return
+    engineer, lead = _member(project, "demo-engineer", Role.EDITOR), _member(project, "demo-lead", Role.ADMIN)
+    with clock.at(tale.whole.start):
+        _day_one(lead)
+    _bad_coupon(engineer, lead, tale)
+    with clock.at(tale.stolen_requests.start):
+        ask = _register(engineer, "order_query", "Answer delivery questions from the order too")
+        control.roll_out(ask, version="1.1.0", step=Step(Stage.FULL))
+    _search(engineer, tale.search_rollout.start)
+    with clock.at(tale.whole.end - 2 * HOUR):
+        ask = _register(engineer, "refund_apply", "Partial refunds, with the reason that finance asked for")
+        plan = [Step(Stage.PERCENT, 10), Step(Stage.PERCENT, 50), Step(Stage.FULL)]
+        audience = Audience(story.SEARCH_WHITELIST[:5])
+        control.roll_out(ask, version="2.2.0", step=Step(Stage.WHITELIST), audience=audience, plan=plan)
+    with clock.at(tale.whole.end):
+        enforcement.record(Actor(runtime, project, Role.RUNTIME), rules.current(project), Fetch.How.RULE_SET)
+
+
+def _member(project: Project, name: str, role: str) -> Actor:
+    """With no password, so that nobody can sign in as them."""
+    user = people.get_or_create(name)
+    people.grant_at_least(user=user, project=project, role=role)
+    return Actor(user, project, role)
+
+
+def _day_one(lead: Actor) -> None:
+    known = [skill for skill in SKILLS.values() if skill.name != UNREGISTERED]
+    for skill in known:
+        registering.register(actor=lead, manifest=_manifest(skill, skill.versions[0]))
+    baseline.record(actor=lead, live=[baseline.Live(skill.name) for skill in known])
+    groups.set_members(actor=lead, name=INTERNAL_GROUP, members=story.INTERNAL_USERS)
+
+
+def _bad_coupon(engineer: Actor, lead: Actor, tale: Story) -> None:
+    with clock.at(tale.bad_coupon.start - HOUR):
+        ask = _register(engineer, "coupon_issue", "Larger coupons for late deliveries")
+        step = Step(Stage.PERCENT, story.COUPON_ROLLOUT_PERCENT)
+        change = control.roll_out(ask, version="1.3.0", step=step).change
+    assert change
+    with clock.at(tale.bad_coupon.start):
+        changes.approve(actor=lead, change_id=change.pk, comment="Marketing has agreed to the budget")
+    with clock.at(tale.bad_coupon.end):
+        looking.check(skills.named(lead.project, "coupon_issue"))
+
+
+def _search(engineer: Actor, start: datetime) -> None:
+    plan = [
+        Step(Stage.WHITELIST),
+        Step(Stage.PERCENT, story.SEARCH_ROLLOUT_PERCENT),
+        Step(Stage.PERCENT, 50),
+        Step(Stage.FULL),
+    ]
+    with clock.at(start - 2 * story.SEARCH_TRIAL):
+        ask = _register(engineer, "product_search", "Search by meaning instead of keywords")
+        audience = Audience(story.SEARCH_WHITELIST)
+        control.roll_out(ask, version="2.0.0", step=Step(Stage.INTERNAL), audience=audience, plan=plan)
+    for moment in (start - story.SEARCH_TRIAL, start):
+        with clock.at(moment):
+            control.advance(Ask(engineer, "product_search"))
+
+
+def _register(actor: Actor, name: str, reason: str) -> Ask:
+    skill = SKILLS[name]
+    registering.register(actor=actor, manifest=_manifest(skill, skill.versions[-1]), reason=reason)
+    return Ask(actor, name, reason)
+
+
+def _manifest(skill: catalogue.Skill, version: catalogue.Version) -> Manifest:
+    return Manifest(
+        name=skill.name,
+        declared_version=version.number,
+        source=f"skills/{skill.name}/skill.yaml",
+        behaviour=Behaviour(
+            description=version.description,
+            risk=skill.risk,
+            parameters=version.parameters,
+            endpoint=skill.name.replace("_", "."),
+            timeout_ms=version.timeout_ms,
+            idempotency=skill.idempotency,
+            retry_on_timeout=skill.retry_on_timeout,
+            depends_on=tuple(name for name in skill.depends_on if name != UNDECLARED),
+        ),
+        details=Details(display_name=skill.display_name, owner=skill.owner, systems=list(skill.systems)),
+    )
