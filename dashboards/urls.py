@@ -2,18 +2,26 @@ from django.urls import include, path
 from django.views.i18n import set_language
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
+from dashboards.api import ofrep
 from dashboards.pages import (
     account,
     alerts,
     audit,
+    baseline,
     calls,
+    changes,
     cost,
+    definition,
     find,
+    groups,
     join,
     lineage,
     overview,
     prices,
     queue,
+    registry,
+    rollout,
+    rollouts,
     sessions,
     settings,
     setup,
@@ -23,6 +31,14 @@ from dashboards.pages import (
 
 project_pages = [
     path("alerts", alerts.alerts),
+    path("registry", registry.registry),
+    path("registry/<str:name>", definition.definition),
+    path("baseline", baseline.baseline),
+    path("rollouts", rollouts.rollouts),
+    path("rollouts/<str:name>", rollout.rollout),
+    path("groups", groups.groups),
+    path("changes", changes.inbox),
+    path("changes/<int:change_id>", changes.change),
     path("lineage", lineage.graph_page),
     path("skills", skill.skill),
     path("skills/<path:name>", skill.skill, name="skill"),
@@ -55,6 +71,8 @@ urlpatterns = [
     path("join/<str:key>", join.join),
     path("password", account.change_password, name="change-password"),
     path("language", set_language, name="set_language"),
+    path("ofrep/v1/evaluate/flags", ofrep.Flags.as_view()),
+    path("ofrep/v1/evaluate/flags/<path:key>", ofrep.Flag.as_view()),
     # The description holds no project's data.
     path("api/v1/openapi.json", SpectacularJSONAPIView.as_view(), name="schema"),
     path("api/docs", SpectacularSwaggerSplitView.as_view(), name="api-docs"),

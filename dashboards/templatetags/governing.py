@@ -1,0 +1,37 @@
+"""The registry on any page."""
+
+from django import template
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+from skillops.accounts.models import Project
+from skillops.registry import risk, skills
+from skillops.registry.models import Skill
+from skillops.registry.risk import Risk
+from skillops.rollouts.models import Change
+from skillops.rollouts.release import State
+
+register = template.Library()
+BADGE = '<span class="badge {}" title="{}">{}</span>'
+
+
+@register.simple_tag
+def registered(project: Project, name: str) -> Skill | None:
+    return skills.find(project, str(name))
+
+
+@register.simple_tag
+def awaiting_approval(project: Project) -> int:
+    return project.changes.filter(state=Change.State.PENDING).count()
+
+
+@register.filter
+def risk_badge(level: str) -> SafeString:
+    tones = {Risk.LOW: "", Risk.MEDIUM: "warn", Risk.UNRATED: "bad", Risk.HIGH: "bad"}
+    return format_html(BADGE, tones[Risk(level)], risk.MEANINGS[Risk(level)], Risk(level).label)
+
+
+@register.filter
+def state_badge(state: State) -> SafeString:
+    tones = {State.ONLINE: "good", State.GREY: "accent", State.OFFLINE: ""}
+    return format_html(BADGE, tones[state], "", state.label)
