@@ -13,7 +13,7 @@ from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.fields import KnownText
 from skillops.api.paging import Paging, checked, listing, page
-from skillops.rollouts import changes, wording
+from skillops.rollouts import changes, reviews, wording
 from skillops.rollouts.models import Change
 
 TAGS = ["approvals"]
@@ -46,6 +46,10 @@ class ChangeSerializer(serializers.Serializer):
 class ChangeQuery(Paging):
     state = serializers.ChoiceField(Change.State.values, required=False)
     skill = serializers.CharField(required=False)
+    requested_by = serializers.CharField(required=False)
+    waiting_for = serializers.ChoiceField(
+        ["me", "others"], required=False, help_text="Open requests that you may approve, or may not."
+    )
 
 
 class CommentSerializer(serializers.Serializer):
@@ -63,6 +67,11 @@ class Changes(ProjectView):
             found = found.filter(state=query["state"])
         if "skill" in query:
             found = found.filter(skill__name=query["skill"])
+        if "requested_by" in query:
+            found = found.filter(requested_by__username=query["requested_by"])
+        if "waiting_for" in query:
+            own, others = reviews.waiting(self.actor)
+            found = found.filter(pk__in=[one.pk for one in (own if query["waiting_for"] == "me" else others)])
         return page(request, found, ChangeSerializer)
 
 

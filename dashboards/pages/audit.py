@@ -8,11 +8,13 @@ from rest_framework.exceptions import ValidationError
 from dashboards.api.audit import AuditQuery
 from dashboards.pages.base import Visit, page
 from skillops.accounts import audit
+from skillops.accounts.models import AuditEntry
 from skillops.api.paging import checked
 from skillops.api.rendering import encode
 from skillops.errors import Refused
 from skillops.rollouts.models import Action
 
+ITEMS = 8  # of a list
 # An action that is not here shows under its own name.
 ACTIONS = {
     "project.created": gettext_lazy("Project created"),
@@ -41,6 +43,7 @@ ACTIONS = {
     "version.registered": gettext_lazy("Version registered"),
     "registry.baseline": gettext_lazy("Baseline recorded"),
     "skill.described": gettext_lazy("Skill details changed"),
+    "skill.found_worse": gettext_lazy("Found worse by the guard"),
     "group.removed": gettext_lazy("Group deleted"),
     "change.requested": gettext_lazy("Approval requested"),
     "change.approved": gettext_lazy("Change approved"),
@@ -64,20 +67,38 @@ def log(visit: Visit) -> HttpResponse:
     return visit.render(
         "settings/audit",
         query=query,
-        rows=[(entry, ACTIONS.get(entry.action, entry.action), _lines(entry.details)) for entry in entries],
+        rows=[_row(visit, entry) for entry in entries],
         cursor=cursor,
         actions=[(action, ACTIONS.get(action, action)) for action in actions],
         actors=sorted({*audit.values_seen(visit.project, "actor"), query["actor"]} - {""}),
     )
 
 
-def _lines(details: dict[str, Any]) -> list[tuple[str, str]]:
-    return [
-        (name.replace("_", " "), _text(value)) for name, value in details.items() if value not in ("", None)
-    ]
+def _row(visit: Visit, entry: AuditEntry) -> dict[str, Any]:
+    details = {name: value for name, value in entry.details.items() if value not in ("", None)}
+    governed = entry.subject.startswith(("skill:", "group:"))
+    linked = {name: details.pop(name, None) for name in ("change", "guard")} if governed else {}
+    if governed:
+        details.pop("rollout", None)  # the guard's own bookmark
+    return {
+        "entry": entry,
+        "action": ACTIONS.get(entry.action, entry.action),
+        "lines": [(name.replace("_", " "), *_cut(name, value)) for name, value in details.items()],
+        "whole": visit.api("audit", cursor=entry.pk + 1, limit=1),
+        **linked,
+    }
+
+
+def _cut(name: str, value: Any) -> tuple[str, int]:
+    """The text, and how many items of a list it leaves out."""
+    if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
+        if name == "plan":
+            return " → ".join(value), 0
+        return ", ".join(value[:ITEMS]), len(value[ITEMS:])
+    return _text(value), 0
 
 
 def _text(value: Any) -> str:
     if isinstance(value, dict) and value.keys() == {"from", "to"}:
-        return f"{_text(value['from'])} → {_text(value['to'])}"
+        return f"{_text(value['from']) or '–'} → {_text(value['to']) or '–'}"
     return value if isinstance(value, str) else encode(value).decode()

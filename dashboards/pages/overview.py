@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from django.http import HttpResponse
 from django.utils.translation import gettext_lazy as _
 
-from dashboards import gaps, sparklines
+from dashboards import gaps, marks, sparklines
 from dashboards.pages import filters, headline, setup
 from dashboards.pages.base import Visit, page
 from skillops import formatting
@@ -60,12 +60,13 @@ def overview(visit: Visit) -> HttpResponse:
         else survey.totals()
     )
     now, before = metrics.combine(survey.now.values()), metrics.combine(survey.before.values())
+    figure = headline.chart(visit, survey.timeline, buckets, metric)
     return visit.render(
         "overview",
         filters=bar.result(),
         metric=metric,
         tiles=headline.tiles(visit, now, before),
-        figure=headline.chart(visit, survey.timeline, buckets, metric),
+        figure=marks.drawn(figure, marks.of(visit.project, survey.timeline)),
         attention=_attention(visit, survey),
         columns=[(name, label) for name, (label, _show) in COLUMNS.items()],
         sort=sort,

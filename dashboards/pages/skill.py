@@ -8,7 +8,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext_lazy as _
 
-from dashboards import histogram
+from dashboards import histogram, marks
 from dashboards.charts import Figure
 from dashboards.pages import filters, headline, skill_splits
 from dashboards.pages.base import Visit, page
@@ -88,10 +88,9 @@ def _last_called(visit: Visit, name: str) -> dict[str, Any]:
 
 
 def _charts(visit: Visit, timeline: Timeline, buckets: list[Stats]) -> list[tuple[object, Figure]]:
-    return [
-        (title, headline.chart(visit, timeline, buckets, metric, skill=timeline.scope.skill))
-        for metric, title in CHARTS.items()
-    ]
+    chart = partial(headline.chart, visit, timeline, buckets, skill=timeline.scope.skill)
+    changes = marks.of(visit.project, timeline)
+    return [(title, marks.drawn(chart(metric), changes)) for metric, title in CHARTS.items()]
 
 
 def _band_link(behind: Behind, band: Band) -> str:

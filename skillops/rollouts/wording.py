@@ -23,6 +23,21 @@ def step(one: Step) -> str:
     return audiences[Stage(one.stage)]
 
 
+def reach(release: Release) -> str:
+    """Everyone who gets the candidate while all switches are on, since a stage includes those before it."""
+    if release.stage == Stage.PERCENT:
+        return _("Internal users, the whitelist and %s of all users") % f"{release.percent:g}%"
+    if release.stage == Stage.WHITELIST:
+        return _("Internal users and the whitelist")
+    return _("Internal users") if release.step else ""
+
+
+def sequel(change: Change) -> str:
+    """The further steps that approving a rollout covers, which its summary leaves out."""
+    plan = change.releases[1].plan if change.action == Action.ROLL_OUT else ()
+    return _("Then, with no further approval: %s") % " → ".join(map(step, plan)) if plan else ""
+
+
 def request(change: Change) -> str:
     if change.skill is None:
         added = len(set(change.after) - set(change.before))

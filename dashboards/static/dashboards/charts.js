@@ -1,4 +1,5 @@
-// Draws every .chart from the Plotly figure in its data-figure. A point whose customdata is a path is a link.
+// Draws every .chart from the Plotly figure in its data-figure. A point whose customdata is a path is a link,
+// as is an annotation whose name is one.
 
 const plotlySource = document.currentScript.dataset.plotly;
 let plotlyLoaded;
@@ -11,6 +12,11 @@ function loadPlotly() {
   return plotlyLoaded;
 }
 
+function followFirstPath(values) {
+  const path = values.find((value) => /^\/p\//.test(value));
+  if (path) location.href = path;
+}
+
 async function drawCharts() {
   for (const chart of document.querySelectorAll(".chart[data-figure]")) {
     const source = chart.dataset.figure;
@@ -20,10 +26,8 @@ async function drawCharts() {
     layout.font = { family: getComputedStyle(chart).fontFamily, size: 12, color: "#5b6474" };
     await loadPlotly();
     await Plotly.newPlot(chart, data, layout, { displayModeBar: false, responsive: true });
-    chart.on("plotly_click", ({ points }) => {
-      const path = points.map((point) => point.customdata).find((value) => /^\/p\//.test(value));
-      if (path) location.href = path;
-    });
+    chart.on("plotly_click", ({ points }) => followFirstPath(points.map((point) => point.customdata)));
+    chart.on("plotly_clickannotation", ({ annotation }) => followFirstPath([annotation.name]));
   }
 }
 

@@ -1,0 +1,97 @@
+"""The approvals inbox, and the review of one change."""
+
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.http import HttpResponse
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from dashboards.api.reviewing import SHOWN
+from dashboards.pages.base import Visit, page
+from skillops.registry.risk import Risk
+from skillops.rollouts import changes, reviews, wording
+from skillops.rollouts.models import Action, Change
+from skillops.rollouts.release import Release
+from skillops.rollouts.reviews import Terms
+
+PER_PAGE = 25
+WHEN = {
+    "now": gettext_lazy("On approval"),
+    "held": gettext_lazy("Once it is switched on or resumed"),
+    "planned": gettext_lazy("At a later step of the plan"),
+    "unplanned": gettext_lazy("Not at this stage"),
+}
+
+
+@page("changes")
+def inbox(visit: Visit) -> HttpResponse:
+    own, others = reviews.waiting(visit.actor)
+    closed = changes.of(visit.project).exclude(state=Change.State.PENDING).order_by("-closed_at", "-id")
+    if visit.request.GET.get("mine"):
+        closed = closed.filter(requested_by=visit.actor.user)
+    shown = Paginator(closed, PER_PAGE).get_page(visit.request.GET.get("page"))
+    return visit.render(
+        "changes/inbox",
+        own=[_row(one) for one in own],
+        others=[_row(one) | {"approvers": reviews.approvers(one, visit.actor)} for one in others],
+        closed=[_row(one) for one in shown],
+        page=shown,
+        announced=reviews.are_announced(visit.project),
+    )
+
+
+@page("changes")
+def change(visit: Visit, change_id: int) -> HttpResponse:
+    found = changes.find(visit.project, change_id)
+    review, most = reviews.of(found, visit.actor), None if visit.request.GET.get("all") else SHOWN
+    terms = review.terms
+    return visit.render(
+        "changes/review",
+        **_row(found),
+        review=review,
+        terms=terms,
+        open=found.state == Change.State.PENDING,
+        # The guard watches rollouts, which neither a rating nor a stable version's return is.
+        rolls_out=found.action != Action.RATE and (terms is None or terms.diff is not None),
+        sides=_sides(terms) if terms else [],
+        plan=[wording.step(one) for one in terms.after.plan] if terms else [],
+        plan_before=[wording.step(one) for one in terms.before.plan] if terms else [],
+        rosters=[
+            (one, WHEN.get(one.when or ""), _ids(one.added, most), _ids(one.kept, most))
+            for one in review.rosters
+        ],
+        joins=[(one, wording.reach(one.release), WHEN[one.when]) for one in review.joins],
+        announced=reviews.are_announced(visit.project),
+    )
+
+
+def _row(change: Change) -> dict[str, Any]:
+    return {"change": change, "summary": wording.request(change), "sequel": wording.sequel(change)}
+
+
+def _ids(users: list[str], most: int | None) -> dict[str, Any]:
+    return {"count": len(users), "text": "\n".join(users[:most]), "more": len(users) - len(users[:most])}
+
+
+def _sides(terms: Terms) -> list[tuple[str, str, str]]:
+    before, after = _facts(terms.before), _facts(terms.after)
+    return [(name, before[name], after[name]) for name in before if before[name] or after[name]]
+
+
+def _facts(release: Release) -> dict[str, str]:
+    switches = {
+        _("Taken offline"): release.switched_off,
+        _("Rollout paused"): release.paused,
+        _("Whitelist switched off"): release.whitelist_off,
+    }
+    return {
+        _("Stable version"): release.stable,
+        _("Candidate"): release.candidate,
+        _("Who gets the candidate"): wording.reach(release),
+        _("Internal group"): release.internal_group if release.candidate else "",
+        _("Users on the whitelist"): f"{len(release.whitelist):,}" if release.candidate else "",
+        _("Groups on the whitelist"): ", ".join(sorted(release.groups)) if release.candidate else "",
+        _("Switches"): ", ".join(name for name, off in switches.items() if off),
+        _("Risk"): str(Risk(release.risk).label),
+    }

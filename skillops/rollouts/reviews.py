@@ -1,0 +1,104 @@
+"""All that an approver agrees to by approving a change. A closed one is told as it was asked."""
+
+from dataclasses import dataclass, field
+
+from skillops.accounts.models import Project, Role, User
+from skillops.accounts.roles import Actor
+from skillops.alerts.models import Topic
+from skillops.registry import baseline, diff, risk, skills
+from skillops.registry.diff import Diff
+from skillops.registry.models import Skill, Version
+from skillops.rollouts import audiences, bases, changes, exposure, moves, standing
+from skillops.rollouts.audiences import Joined, Roster
+from skillops.rollouts.models import Action, Change
+from skillops.rollouts.release import Release, Stage, Step
+from skillops.rollouts.standing import Standing
+
+
+@dataclass(frozen=True)
+class Lowering:
+    before: str
+    after: str
+    at_full: bool  # not on approval, but when its plan reaches everyone
+
+    @property
+    def ends_approvals(self) -> bool:
+        return not risk.needs_approval(self.after)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a change to a skill asks for."""
+
+    before: Release
+    after: Release
+    lowerings: list[Lowering]
+    rated_versions: list[Version]  # those whose own risk the skill's rating would stand in for
+    version: Version | None = None  # the one that people would get; a rating has none
+    compared_with: Version | None = None
+    diff: Diff | None = None
+
+
+@dataclass(frozen=True)
+class Review:
+    change: Change
+    terms: Terms | None  # None for a group
+    rosters: list[Roster]
+    joins: list[Joined]
+    # These concern today, so a closed change has none.
+    standings: list[Standing] = field(default_factory=list)
+    objection: str = ""
+    approvers: list[User] = field(default_factory=list)
+    may_approve: bool = False
+
+
+def of(change: Change, actor: Actor) -> Review:
+    terms = _terms(change, change.skill) if change.skill else None
+    rosters, joins = audiences.rosters(change), audiences.joined(change)
+    if change.state != Change.State.PENDING:
+        return Review(change, terms, rosters, joins)
+    at_stake = [change.skill] if change.skill else [j.skill for j in joins if risk.needs_approval(j.risk)]
+    objection = changes.objection(change, actor)
+    standings = standing.of(change.project, at_stake)
+    return Review(
+        change, terms, rosters, joins, standings, objection, approvers(change, actor), not objection
+    )
+
+
+def approvers(change: Change, actor: Actor) -> list[User]:
+    people = [Actor(user, change.project, Role.APPROVER) for user in baseline.approvers(change.project)]
+    able = {one.user for one in (*people, actor) if not changes.objection(change, one)}
+    return sorted(able, key=lambda user: user.username)
+
+
+def waiting(actor: Actor) -> tuple[list[Change], list[Change]]:
+    """The open changes that this person may approve, and the others."""
+    own, others = list[Change](), list[Change]()
+    for change in changes.of(actor.project).filter(state=Change.State.PENDING):
+        (others if changes.objection(change, actor) else own).append(change)
+    return own, others
+
+
+def are_announced(project: Project) -> bool:
+    return any(Topic.APPROVALS in topics for topics in project.destinations.values_list("topics", flat=True))
+
+
+def _terms(change: Change, skill: Skill) -> Terms:
+    (before, after), risks = change.releases, bases.risks(skill)
+    end = after
+    if after.plan and after.plan[-1].stage == Stage.FULL:
+        end = moves.roll_out(after, after.candidate, Step(Stage.FULL), (), risks)
+    approved, final = exposure.governing_risk(after, risks), exposure.governing_risk(end, risks)
+    both = [Lowering(change.risk, approved, at_full=False), Lowering(approved, final, at_full=True)]
+    lowerings = [one for one in both if risk.rank(one.after) < risk.rank(one.before)]
+    is_rating = change.action == Action.RATE
+    rated = list(skill.versions.filter(label__in=after.rated if is_rating else end.rated - before.rated))
+    label = after.candidate or after.stable
+    if is_rating or not label:
+        return Terms(before, after, lowerings, rated)
+    version = skills.version(skill, label)
+    if label == before.stable:
+        return Terms(before, after, lowerings, rated, version)
+    stable = skills.version(skill, before.stable) if before.stable else None
+    compared = diff.compare(stable.behaviour if stable else None, version.behaviour)
+    return Terms(before, after, lowerings, rated, version, stable, compared)
