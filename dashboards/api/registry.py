@@ -28,6 +28,7 @@ class DriftSerializer(serializers.Serializer):
     calls = serializers.IntegerField()
     succeeded = serializers.IntegerField()
     since = serializers.DateTimeField(allow_null=True, help_text="Only calls from then on count.")
+    obstacle = KnownText(help_text="Why an unregistered skill cannot be adopted, if so.")
 
 
 class Drift(ProjectView):

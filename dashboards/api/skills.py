@@ -1,6 +1,6 @@
 """Registered skills and their versions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 import msgspec
@@ -13,11 +13,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from dashboards.api.asking import GovernedView, Reasoned
+from dashboards.api.decisions import EnforcementSerializer
 from skillops.accounts.roles import Right
 from skillops.api.fields import KnownText, StoredJSON
 from skillops.api.paging import Paging, checked, listing, page
 from skillops.errors import Refused, TooLarge
 from skillops.registry import authors, documents, gathering, reading, registering, skills
+from skillops.registry.listing import Entry, entries, entry
 from skillops.registry.manifest import Details
 from skillops.registry.models import Skill
 
@@ -43,17 +45,30 @@ class ReleaseSerializer(serializers.Serializer):
     internal_group = serializers.CharField()
 
 
+class Lines(serializers.ListField):
+    """A list, which a form may send as one text with an item on each line."""
+
+    def get_value(self, dictionary: Any) -> Any:
+        given = super().get_value(dictionary)
+        if not isinstance(dictionary, QueryDict) or not isinstance(given, list):
+            return given
+        return [line for part in given for line in str(part).splitlines() if line.strip()]
+
+
 class SkillDetailsSerializer(serializers.Serializer):
     display_name = serializers.CharField(required=False, allow_blank=True, max_length=200)
     owner = serializers.CharField(required=False, allow_blank=True, max_length=200)
-    systems = serializers.ListField(
-        child=serializers.CharField(max_length=200), required=False, max_length=100
-    )
+    systems = Lines(child=serializers.CharField(max_length=200), required=False, max_length=100)
     launch_date = serializers.DateField(required=False, allow_null=True)
 
 
 class SkillEditSerializer(SkillDetailsSerializer, Reasoned):
     pass
+
+
+class SkillsSerializer(serializers.ListSerializer):
+    def to_representation(self, data: Sequence[Skill]) -> list[Any]:  # type: ignore[override]
+        return super().to_representation(entries(data[0].project, data) if data else [])
 
 
 class SkillSerializer(SkillDetailsSerializer, ReleaseSerializer):
@@ -62,17 +77,27 @@ class SkillSerializer(SkillDetailsSerializer, ReleaseSerializer):
     description = serializers.CharField()
     definition = StoredJSON(help_text="Of the stable version, else the candidate, else the latest.")
     pending_changes = serializers.ListField(child=serializers.IntegerField())
+    versions = serializers.ListField(child=serializers.CharField(), help_text="Newest first.")
+    suggested_risk = serializers.CharField(allow_null=True, help_text="From MCP's hints, while unrated.")
+    enforcement = EnforcementSerializer()
 
-    def to_representation(self, skill: Skill) -> dict[str, Any]:
-        version = skills.current(skill)
+    class Meta:
+        list_serializer_class = SkillsSerializer
+
+    def to_representation(self, instance: Skill | Entry) -> dict[str, Any]:
+        one = instance if isinstance(instance, Entry) else entry(instance)
+        skill = one.skill
         return {
             "name": skill.name,
-            **ReleaseSerializer(skill.release).data,
+            **ReleaseSerializer(one.release).data,
             **SkillDetailsSerializer(skill).data,
             "revision": skill.revision,
-            "description": version.behaviour.description,
-            "definition": msgspec.Raw(version.definition),
-            "pending_changes": list(skill.changes.filter(state="pending").values_list("id", flat=True)),
+            "description": one.behaviour.description,
+            "definition": msgspec.Raw(one.version.definition),
+            "pending_changes": one.pending_changes,
+            "versions": one.labels,
+            "suggested_risk": one.suggestion[0] if one.suggestion else None,
+            "enforcement": EnforcementSerializer(one.enforcement).data,
         }
 
 
@@ -117,7 +142,8 @@ class SkillDetail(GovernedView):
         """Change what is no part of a version."""
         body = checked(SkillEditSerializer, request.data)
         reason = body.pop("reason")
-        skills.describe(actor=self.actor, name=name, details=Details(**body), reason=reason)
+        undated = "launch_date" in body and body["launch_date"] is None
+        skills.describe(actor=self.actor, name=name, details=Details(**body), reason=reason, undated=undated)
         return self.get(request, name)
 
 

@@ -9,7 +9,7 @@ from django.db import transaction
 from django.utils.translation import gettext as _
 
 from skillops.accounts.roles import Actor, Right
-from skillops.errors import Missing
+from skillops.errors import Missing, Refused
 from skillops.registry import drift, registering, skills
 from skillops.registry.manifest import Behaviour, Manifest
 from skillops.registry.models import ADOPTED
@@ -27,6 +27,8 @@ def adopt(*, actor: Actor, scope: Scope, names: Sequence[str]) -> list[str]:
         if name not in seen:
             raise Missing(_("No call of %s matches this period and these filters.") % name[:200])
         version = drift.most_called(seen[name])
+        if why := drift.obstacle(name, version):
+            raise Refused(why, field="skills")
         said = skill_attributes.latest(scope.but(skill=name, version=version))
         behaviour = Behaviour(
             description=_first(said, str, "tool.description") or "",

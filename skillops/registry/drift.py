@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from django.db import models
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from skillops.accounts.models import Project
-from skillops.registry import skills
+from skillops.registry import names, skills
 from skillops.registry.models import Skill
 from skillops.rollouts.models import Action
 from skillops.rollouts.release import State
@@ -37,6 +38,22 @@ class Drift:
     version: str = ""  # for an unregistered skill, the most called one
     depends_on: str = ""
     since: datetime | None = None  # only calls from then on count
+
+    @property
+    def obstacle(self) -> str:
+        return obstacle(self.skill, self.version) if self.kind == Kind.UNREGISTERED else ""
+
+
+def obstacle(name: str, version: str) -> str:
+    """Why a skill cannot be registered as its traffic spells it, if so."""
+    for text in (name, version) if version else (name,):
+        if not names.fits(text):
+            message = gettext(
+                "%(text)r cannot be registered: a name or version has up to %(most)d printable characters, "
+                "no slash, and no space at either end."
+            )
+            return message % {"text": text[: names.MAX_LENGTH + 1], "most": names.MAX_LENGTH}
+    return ""
 
 
 def find(project: Project, scope: Scope) -> list[Drift]:

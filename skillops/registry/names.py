@@ -7,10 +7,15 @@ from skillops.errors import Refused
 MAX_LENGTH = 128
 
 
-def checked(name: str, field: str) -> str:
+def fits(name: str) -> bool:
     """Each name is one segment of a route, so it holds no slash and is not a dot segment."""
+    is_segment = "/" not in name and name not in (".", "..")
+    return is_segment and 0 < len(name) <= MAX_LENGTH and name.isprintable() and name == name.strip()
+
+
+def checked(name: str, field: str) -> str:
     name = name.strip()
-    if not 0 < len(name) <= MAX_LENGTH or not name.isprintable() or "/" in name or name in (".", ".."):
+    if not fits(name):
         raise Refused(
             _("%(field)s must be 1 to %(most)d printable characters without a slash, not %(name)r.")
             % {"field": field, "most": MAX_LENGTH, "name": name[: MAX_LENGTH + 1]},

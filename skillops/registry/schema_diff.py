@@ -60,7 +60,7 @@ class _Walk:
         if self.steps + len(self.found) > MAX_STEPS or depth > MAX_DEPTH:
             self.gave_up = True
             return
-        old, new = _plain(first, self.roots[0]), _plain(second, self.roots[1])
+        old, new = plain(first, self.roots[0]), plain(second, self.roots[1])
         # A schema that refers to itself is compared once.
         pair = id(old.get("properties", first)), id(new.get("properties", second))
         if pair in self.inside:
@@ -75,7 +75,7 @@ class _Walk:
     def keyword(self, keyword: str, old: Schema, new: Schema, path: str, depth: int) -> None:
         before, after = old.get(keyword), new.get(keyword)
         if keyword in ("items", "additionalProperties") and type(before) is type(after) is dict:
-            self.compare(before, after, f"{path}[]" if keyword == "items" else _below(path, "*"), depth)
+            self.compare(before, after, f"{path}[]" if keyword == "items" else below(path, "*"), depth)
         elif keyword in keywords.BRANCHES and (pairs := _paired(before, after)):
             for pair in pairs:
                 self.compare(*pair, path, depth)
@@ -103,9 +103,9 @@ class _Walk:
         return _("%(path)s may hold new values: %(keyword)s was %(before)s, and is %(after)s.") % words
 
     def fields(self, old: Schema, new: Schema, path: str, depth: int) -> None:
-        (before, was_required), (after, required) = _fields(old), _fields(new)
+        (before, was_required), (after, required) = fields_of(old), fields_of(new)
         for name in {**before, **after}:
-            here, was, now = _below(path, name), name in was_required, name in required
+            here, was, now = below(path, name), name in was_required, name in required
             if name not in after:
                 self.add(here, "removed", "", before[name], None, True, self.removed() % {"path": here})
             elif name not in before:
@@ -137,7 +137,7 @@ class _Walk:
         return _("The parameter %(path)s is now optional.")
 
 
-def _fields(schema: Schema) -> tuple[Schema, set[str]]:
+def fields_of(schema: Schema) -> tuple[Schema, set[str]]:
     properties, required = schema.get("properties"), schema.get("required")
     names = list(map(str, required)) if isinstance(required, list) else []
     described = properties if isinstance(properties, dict) else {}
@@ -155,7 +155,7 @@ def _paired(before: Any, after: Any) -> list[tuple[Any, Any]]:
     return [(old[key], new[key]) for key in old if key in new] + list(zip(*changed, strict=True))
 
 
-def _plain(schema: Any, root: Schema) -> Schema:
+def plain(schema: Any, root: Schema) -> Schema:
     """With references followed, and one spelling for `const` and for Pydantic's optional values."""
     if not isinstance(schema, dict):
         return {"type": []} if schema is False else {}
@@ -188,7 +188,7 @@ def _target(reference: Any, root: Schema) -> Any:
     return found
 
 
-def _below(path: str, name: str) -> str:
+def below(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 

@@ -55,12 +55,14 @@ def mark_changed(project: Project) -> None:
 
 
 @transaction.atomic
-def describe(*, actor: Actor, name: str, details: Details, reason: str = "") -> bool:
-    """Returns whether anything changed."""
+def describe(*, actor: Actor, name: str, details: Details, reason: str = "", undated: bool = False) -> bool:
+    """Returns whether anything changed. `undated` removes the launch date."""
     actor.require(Right.EDIT)
     projects.lock(actor.project)
     skill = named(actor.project, name)
     given = {field: value for field, value in msgspec.structs.asdict(details).items() if value is not None}
+    if undated:
+        given["launch_date"] = None
     if changes := audit.changes(audit.state(skill, given), given):
         Skill.objects.filter(pk=skill.pk).update(**given)
         audit.record(

@@ -1,0 +1,71 @@
+"""Day one: an admin records what is live already and rates it, and then invites a second approver."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.http import HttpResponse
+
+from dashboards.pages.base import Visit, page
+from skillops import addresses
+from skillops.accounts import invitations
+from skillops.errors import Unavailable
+from skillops.registry import baseline as day_one
+from skillops.registry import drift, listing, risk, skills
+from skillops.registry.listing import Entry
+from skillops.telemetry.metrics import Stats
+
+
+@dataclass
+class Row:
+    entry: Entry
+    seen: dict[str, Stats]  # by version
+
+    @property
+    def calls(self) -> int:
+        return sum(stats.calls for stats in self.seen.values())
+
+    @property
+    def most_called(self) -> str:
+        return drift.most_called(self.seen) if self.seen else ""
+
+    @property
+    def is_mixed(self) -> bool:
+        return len(self.seen.keys() - {""}) > 1
+
+    @property
+    def live(self) -> str:
+        return self.most_called if self.most_called in self.entry.labels else self.entry.labels[0]
+
+
+@page("registry")
+def baseline(visit: Visit) -> HttpResponse:
+    project = visit.project
+    if recorded := skills.catalogue(project).baseline_at:
+        return visit.render(
+            "registry/recorded",
+            recorded=recorded,
+            record=project.audit_entries.filter(action="registry.baseline").last(),
+            approvers=day_one.approvers(project),
+            days=invitations.DEFAULT_DAYS,
+        )
+    return visit.render("registry/baseline", **(_choices(visit) if visit.may["administer"] else {}))
+
+
+def _choices(visit: Visit) -> dict[str, Any]:
+    project = visit.project
+    try:
+        seen, no_health = drift.versions_seen(visit.scope), False
+    except Unavailable:
+        seen, no_health = {}, True
+    registered = set(project.skills.values_list("name", flat=True))
+    entries = listing.entries(project, day_one.eligible(project))
+    return {
+        "rows": [Row(one, seen.get(one.skill.name, {})) for one in entries],
+        "no_health": no_health,
+        "start_us": visit.scope.start_us,
+        "unregistered": len(seen.keys() - registered),
+        "governed": len(registered) - len(entries),
+        "suggestions": any(one.suggestion for one in entries),
+        "levels": [(level, risk.MEANINGS[level]) for level in risk.RATINGS],
+        "server": addresses.reached_at(visit.request),
+    }

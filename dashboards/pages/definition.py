@@ -1,0 +1,129 @@
+"""One registered skill: a version's definition, its other versions, and what people did to it."""
+
+import difflib
+from typing import Any
+
+from django.http import HttpResponse
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from dashboards.pages import audit, filters, headline, registry_drift
+from dashboards.pages.base import Visit, page
+from skillops import addresses
+from skillops.errors import Refused, Unavailable
+from skillops.registry import diff, drift, listing, names, risk, schema_rows, skills
+from skillops.registry.manifest import Behaviour
+from skillops.registry.models import ADOPTED, Skill
+from skillops.telemetry import ahead, metrics
+
+HISTORY = 20
+IDEMPOTENCY = {
+    "read_only": gettext_lazy("Read-only: it has no side effects"),
+    "idempotent": gettext_lazy("Idempotent: a repeat changes nothing"),
+    "key": gettext_lazy("Safe to repeat with an idempotency key"),
+    "none": gettext_lazy("Not safe to repeat"),
+}
+
+
+@page("registry")
+def definition(visit: Visit, name: str) -> HttpResponse:
+    if (skill := skills.find(visit.project, name)) is None:
+        return _unregistered(visit, name)
+    query, entry = visit.request.GET, listing.entry(skill)
+    shown = skills.version(skill, query["version"]) if query.get("version") else entry.version
+    behaviour = shown.behaviour
+    registered = set(visit.project.skills.values_list("name", flat=True))
+    return visit.render(
+        "registry/definition",
+        **_health(visit, name),
+        **_comparison(visit, skill, len(entry.labels)),
+        **_history(visit, skill),
+        skill=skill,
+        listed=entry,
+        release=entry.release,
+        shown=shown,
+        adopted=shown.source == ADOPTED,
+        behaviour=behaviour,
+        idempotency=IDEMPOTENCY.get(behaviour.idempotency or ""),
+        dependencies=[(other, other in registered) for other in behaviour.depends_on],
+        schemas=_schemas(behaviour),
+        others=[
+            (diff.LABELS[field], value)
+            for field in ("instructions", "aliases", "hints", "extra")
+            if (value := getattr(behaviour, field))
+        ],
+        versions=skill.versions.defer("definition").select_related("registered_by").order_by("-id"),
+        released=skills.ever_released(skill),
+        levels=[(level, risk.MEANINGS[level]) for level in risk.RATINGS],
+        needs_approval=risk.needs_approval(entry.release.risk),
+    )
+
+
+def _schemas(behaviour: Behaviour) -> list[dict[str, Any]]:
+    made = []
+    for field in ("parameters", "result_schema"):
+        schema = getattr(behaviour, field)
+        rows, cut = schema_rows.rows(schema or {})
+        made.append({"field": field, "title": diff.LABELS[field], "raw": schema, "rows": rows, "cut": cut})
+    return made
+
+
+def _health(visit: Visit, name: str) -> dict[str, Any]:
+    scope = visit.scope.but(skill=name)
+    try:
+        bar = ahead.start(filters.bar, visit, skill=name, without=("version",))
+        before = ahead.start(metrics.total, scope.previous, metrics.HEADLINE)
+        now = metrics.total(scope, metrics.HEADLINE)
+        tiles = headline.tiles(visit, now, before.result(), skill=name) if now.calls else []
+        return {"filters": bar.result(), "tiles": tiles}
+    except Unavailable:
+        return {"no_health": True}
+
+
+def _comparison(visit: Visit, skill: Skill, versions: int) -> dict[str, Any]:
+    # `from` and `to` are the period's.
+    query = visit.request.GET
+    if versions < 2:
+        return {}
+    old, new = diff.versions(skill, query.get("old", ""), query.get("new", ""))
+    return {
+        "old": old,
+        "new": new,
+        "diff": diff.compare(old.behaviour if old else None, new.behaviour),
+        "beside_comparison": [(name, value) for name, value in query.items() if name not in ("old", "new")],
+    }
+
+
+def _history(visit: Visit, skill: Skill) -> dict[str, Any]:
+    entries = visit.project.audit_entries.filter(subject=skill.subject).order_by("-id")
+    if cursor := visit.request.GET.get("cursor"):
+        if not cursor.isdecimal() or len(cursor) > 18:
+            raise Refused(_("This address has an unusable value for: %s") % "cursor")
+        entries = entries.filter(id__lt=int(cursor))
+    found = list(entries[: HISTORY + 1])
+    return {
+        "history": [
+            (one, audit.ACTIONS.get(one.action, one.action), audit._lines(one.details))
+            for one in found[:HISTORY]
+        ],
+        "following": found[HISTORY - 1].id if len(found) > HISTORY else None,
+    }
+
+
+def _unregistered(visit: Visit, name: str) -> HttpResponse:
+    try:
+        seen = drift.versions_seen(visit.scope.but(skill=name)).get(name, {})
+    except Unavailable:
+        seen = {}
+    known = {one.casefold(): one for one in visit.project.skills.values_list("name", flat=True)}
+    response = visit.render(
+        "registry/unregistered",
+        name=name,
+        stats=metrics.combine(seen.values()),
+        obstacle=drift.obstacle(name, drift.most_called(seen) if seen else ""),
+        adoption=registry_drift.adoption(visit),
+        similar=[known[one] for one in difflib.get_close_matches(name[: names.MAX_LENGTH].casefold(), known)],
+        server=addresses.reached_at(visit.request),
+    )
+    response.status_code = 404
+    return response
