@@ -102,10 +102,7 @@ def _history(visit: Visit, skill: Skill) -> dict[str, Any]:
         entries = entries.filter(id__lt=int(cursor))
     found = list(entries[: HISTORY + 1])
     return {
-        "history": [
-            (one, audit.ACTIONS.get(one.action, one.action), audit._lines(one.details))
-            for one in found[:HISTORY]
-        ],
+        "history": [audit._row(visit, one) for one in found[:HISTORY]],
         "following": found[HISTORY - 1].id if len(found) > HISTORY else None,
     }
 
