@@ -41,10 +41,10 @@ def of(project: Project, timeline: Timeline) -> list[Mark]:
     # A skill's own release may hold a long whitelist.
     for event in events.select_related("skill").only("at", "action", "before", "after", "skill__name"):
         buckets[timeline.starts[bisect_right(timeline.starts, times.to_us(event.at)) - 1]].append(event)
-    return [_mark(project, start, found) for start, found in sorted(buckets.items())]
+    return [_mark(project, start, found, named=not scope.skill) for start, found in sorted(buckets.items())]
 
 
-def _mark(project: Project, start_us: int, events: list[Event]) -> Mark:
+def _mark(project: Project, start_us: int, events: list[Event], *, named: bool) -> Mark:
     def at(event: Event) -> str:
         return event.at.astimezone(project.zone).strftime("%m-%d %H:%M")
 
@@ -52,7 +52,9 @@ def _mark(project: Project, start_us: int, events: list[Event]) -> Mark:
     if len(baseline := [one for one in events if one.action == Action.BASELINE]) > 1:
         single = [one for one in events if one.action != Action.BASELINE]
         lines.append(f"{at(baseline[0])} " + _("Skills recorded as live: %d") % len(baseline))
-    lines += [f"{at(one)} {one.skill.name}: {wording.event(one)}" for one in single[-LINES:]]
+    for one in single[-LINES:]:
+        subject = f"{one.skill.name}: " if named else ""
+        lines.append(f"{at(one)} {subject}{wording.event(one)}")
     if len(single) > LINES:
         lines.insert(-LINES, _("Earlier changes: %d") % (len(single) - LINES))
     names = {one.skill.name for one in events}

@@ -7,6 +7,7 @@ import pytest
 from django.utils import translation
 
 from skillops import clock
+from skillops.accounts import audit
 from skillops.alerts.models import Delivery
 from skillops.rollouts.models import Change
 from tests.governing import Governed
@@ -231,6 +232,19 @@ def test_hostile_text_stays_text(refund, ann, bob):
     for html in [*pages, ann.page("changes"), ann.page(f"changes/{change}"), ann.page("settings/audit")]:
         assert "<img src=x" not in html
         assert "&lt;img src=x" in html
+
+
+def test_the_audit_log_shows_the_guards_evidence_and_links_its_traces(bob, project):
+    sides = {"candidate": {"version": "2", "success_rate": 0.5}, "stable": None}
+    details = {"rollout": 7, "guard": sides | {"example_traces": ["t/1", HOSTILE]}}
+    audit.record(
+        project=project, by="(guard)", action="skill.found_worse", subject="skill:a", details=details
+    )
+    html = bob.page("settings/audit")
+    assert "Found worse by the guard" in html
+    assert '<td class="num">50.0%</td>' in html
+    assert f'href="{bob.url("traces/t%2F1")}"' in html
+    assert "<img src=x" not in html
 
 
 def test_a_request_and_its_decision_are_announced_in_each_language(refund, bob, project):

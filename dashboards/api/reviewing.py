@@ -104,6 +104,7 @@ class StandingSerializer(serializers.Serializer):
         allow_null=True,
         help_text="Over 24 hours. Null while calls cannot be read; `callers` then has only declared ones.",
     )
+    condition = serializers.CharField(help_text="`healthy`, `degraded`, `failing` or `unknown`.")
     callers = AffectedCallerSerializer(many=True)
     guard = GuardReportSerializer()
     outlook = GuardOutlookSerializer()

@@ -32,6 +32,10 @@ class Standing:
     outlook: reports.Outlook
     enforcement: enforcement.Enforcement
 
+    @property
+    def condition(self) -> str:
+        return lineage.health(self.health or Stats())
+
 
 def of(project: Project, skills: Sequence[Skill]) -> list[Standing]:
     declared, enforced = _dependencies(project), enforcement.of_skills(project, skills)
