@@ -120,6 +120,13 @@ def test_a_definition_shows_a_version_a_diff_and_only_its_own_history(admin, ref
     assert "can break callers" not in page and "<del>1000</del>" in page
 
 
+def test_a_version_that_was_rolled_back_says_so(admin, member, refund):
+    refund.approved(member("approver"), "rollout", version="2.0", stage="internal")
+    assert "2.0 Candidate" in text(admin.page("registry/refund"))
+    refund.do("rollback")
+    assert "2.0 Rolled back" in text(part(admin.page("registry/refund"), "versions"))
+
+
 @pytest.mark.parametrize(
     ("query", "status"), [({"version": "9"}, 404), ({"old": "\0"}, 404), ({"cursor": "9" * 30}, 400)]
 )

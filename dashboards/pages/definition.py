@@ -54,6 +54,7 @@ def definition(visit: Visit, name: str) -> HttpResponse:
         ],
         versions=skill.versions.defer("definition").select_related("registered_by").order_by("-id"),
         released=skills.ever_released(skill),
+        rolled_back=skills.rolled_back(skill),
         levels=[(level, risk.MEANINGS[level]) for level in risk.RATINGS],
         needs_approval=risk.needs_approval(entry.release.risk),
     )

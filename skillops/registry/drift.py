@@ -11,7 +11,6 @@ from django.utils.translation import gettext_lazy as _
 from skillops.accounts.models import Project
 from skillops.registry import names, skills
 from skillops.registry.models import Skill
-from skillops.rollouts.models import Action
 from skillops.rollouts.release import State
 from skillops.telemetry import ahead, lineage, metrics, times
 from skillops.telemetry.metrics import Stats
@@ -107,9 +106,8 @@ def _versions(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) -> Iter
     for version in others - released:
         stats = versions[version]
         yield Drift(Kind.UNAPPROVED_VERSION, skill.name, stats.calls, stats.succeeded, version)
-    rollbacks = (event for event in skill.events.all() if event.action == Action.ROLL_BACK)
-    dropped = {(event.releases[0].candidate or event.releases[0].stable): event.at for event in rollbacks}
-    for version in (others & dropped.keys()) - set(release.earlier):
+    dropped = skills.rolled_back(skill)
+    for version in others & dropped.keys():
         yield from _since(Kind.ROLLED_BACK_VERSION, skill, scope, dropped[version] + TIME_TO_OBEY, version)
 
 

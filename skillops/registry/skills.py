@@ -1,5 +1,7 @@
 """Finding a registered skill, and changing what is not part of a version."""
 
+from datetime import datetime
+
 import msgspec
 from django.db import transaction
 from django.db.models import F
@@ -11,6 +13,7 @@ from skillops.accounts.roles import Actor, Right
 from skillops.errors import Missing
 from skillops.registry.manifest import Details
 from skillops.registry.models import Catalogue, Skill, Version
+from skillops.rollouts.models import Action
 
 
 def find(project: Project, name: str) -> Skill | None:
@@ -43,6 +46,14 @@ def current(skill: Skill) -> Version:
 def ever_released(skill: Skill) -> set[str]:
     releases = (event.release for event in skill.events.all())
     return {version for one in releases for version in (one.stable, one.candidate) if version}
+
+
+def rolled_back(skill: Skill) -> dict[str, datetime]:
+    """When each version was last rolled back, unless it has since been stable and been succeeded."""
+    rollbacks = (event for event in skill.events.all() if event.action == Action.ROLL_BACK)
+    dropped = {(event.releases[0].candidate or event.releases[0].stable): event.at for event in rollbacks}
+    earlier = skill.release.earlier
+    return {label: at for label, at in dropped.items() if label not in earlier}
 
 
 def catalogue(project: Project) -> Catalogue:

@@ -25,17 +25,18 @@ function refresh() {
     counts[kind] = (counts[kind] ?? 0) + 1;
   }
   for (const count of record.querySelectorAll("[data-count]")) count.textContent = counts[count.dataset.count] ?? 0;
+  byId("no-match").hidden = shown().length > 0;
   byId("targets").textContent = targets().length;
   byId("on-shown").hidden = byId("tick-all").checked = ticked().length > 0;
   byId("on-ticked").hidden = !ticked().length;
   byId("tick-all").indeterminate = targets().length < shown().length;
 }
 
-function rate({ risk, given }, level) {
+function rate({ tick, risk, given }, level) {
   if (level === "suggested") {
     if (risk.value === "unrated" && given.suggested) risk.value = given.suggested;
-  } else if (LEVELS.indexOf(level) >= LEVELS.indexOf(given.risk)) {
-    // "The rest are low" is not meant for a skill whose definition says high.
+  } else if (LEVELS.indexOf(level) >= LEVELS.indexOf(tick.checked ? given.risk : risk.value)) {
+    // "The rest are low" is not meant for a skill that is rated high already.
     risk.value = level;
   }
 }
