@@ -2,11 +2,13 @@
 
 from typing import Any, ClassVar
 
+from django.http import QueryDict
 from django.utils.translation import gettext as _
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.utils.html import parse_html_list
 
 from dashboards.api.asking import Asking, Columned, GovernedView, HeldSerializer, UserIds, held
 from dashboards.api.skills import ReleaseSerializer, SkillSerializer
@@ -56,9 +58,17 @@ class AudienceSerializer(Asking, Columned):
         }
 
 
+class Plan(serializers.ListField):
+    def get_value(self, dictionary: Any) -> Any:
+        """A form sends a blank `plan` beside `plan[0]stage` and so on, so that it can also send no steps."""
+        if isinstance(dictionary, QueryDict) and dictionary.getlist("plan") == [""]:
+            return parse_html_list(dictionary, prefix="plan", default=[])
+        return super().get_value(dictionary)
+
+
 class RolloutSerializer(AudienceSerializer, NextStepSerializer):
     version = serializers.CharField(default="", max_length=200, help_text="Default: the present candidate.")
-    plan = serializers.ListField(
+    plan = Plan(
         child=NextStepSerializer(),
         required=False,
         max_length=20,

@@ -11,8 +11,8 @@ from rest_framework.response import Response
 from dashboards.api.asking import Columned, GovernedView, UserIds
 from skillops.api.paging import checked
 from skillops.errors import Refused
-from skillops.registry import skills
-from skillops.rollouts import previewing, whitelists
+from skillops.registry import names, skills
+from skillops.rollouts import amending, bases, previewing, whitelists
 
 
 class WhitelistDraftSerializer(Columned):
@@ -22,6 +22,9 @@ class WhitelistDraftSerializer(Columned):
     )
     whitelist = UserIds(required=False)
     members = UserIds(required=False, help_text="Another name for `whitelist`, as a group's route has it.")
+    mode = serializers.ChoiceField(
+        amending.MODES, default="replace", help_text="What the given ids do to the saved list."
+    )
     groups = serializers.ListField(
         child=serializers.CharField(max_length=200, allow_blank=True),
         required=False,
@@ -43,7 +46,7 @@ def _texts(**options: Any) -> serializers.ListField:
 
 
 class WhitelistPreviewSerializer(serializers.Serializer):
-    ids = _texts(help_text="Cleaned, in the order given. Send this list back to save exactly these.")
+    ids = _texts(help_text="The whole list that results. Send it back to save exactly these.")
     added = _texts()
     removed = _texts()
     never_seen = _texts(
@@ -61,8 +64,13 @@ class Preview(GovernedView):
         """What saving these users as a skill's whitelist, or as a group, would do. It changes nothing."""
         body = checked(WhitelistDraftSerializer, request.data)
         if body["group"]:
-            preview = previewing.of_group(self.project, body["group"], body["reading"])
+            name = names.checked(body["group"], "group")
+            saved = bases.members(self.project, [name]).get(name, [])
+            reading = amending.amend(saved, body["reading"], body["mode"])
+            preview = previewing.of_group(self.project, name, reading)
         else:
             groups = [name for name in body["groups"] if name] if "groups" in body else None
-            preview = previewing.of_skill(skills.named(self.project, body["skill"]), body["reading"], groups)
+            skill = skills.named(self.project, body["skill"])
+            reading = amending.amend(skill.release.whitelist, body["reading"], body["mode"])
+            preview = previewing.of_skill(skill, reading, groups)
         return Response(WhitelistPreviewSerializer(preview).data)

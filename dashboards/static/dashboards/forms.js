@@ -8,6 +8,7 @@
 // appear. A refusal is shown in the form,
 // which keeps what was typed. data-done is said after a success whose answer has no `detail`, and
 // data-refresh="#id" fetches that part of the page again when an answer is shown in place.
+// After a request that waits for approval the page reloads at its top, where such requests are listed.
 
 function report(form, text) {
   let problem = form.querySelector(":scope > .problem");
@@ -59,6 +60,7 @@ document.addEventListener("submit", async (event) => {
   if (options.then) {
     location.href = options.then.replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(answer[name]));
   } else {
+    if (answer.change_id) scrollTo(0, 0);
     location.reload();
   }
 });

@@ -1,0 +1,105 @@
+"""One skill's rollout and its controls. Whatever needs ClickHouse is a part that is fetched afterwards."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.http import HttpResponse
+from django.utils.translation import gettext as _
+
+from dashboards.api.decisions import DecisionQuery
+from dashboards.api.rollouts import RolloutSerializer
+from dashboards.pages import groups, rollout_controls, rollout_track
+from dashboards.pages.base import Visit, page
+from skillops.errors import Missing, Refused
+from skillops.guard import reports
+from skillops.registry import skills
+from skillops.registry.models import Skill
+from skillops.rollouts import bases, changes, enforcement, explaining, history
+from skillops.rollouts.models import Change
+from skillops.rollouts.release import INTERNAL_GROUP, Stage
+
+EVENTS = 15
+
+
+@page("rollouts")
+def rollout(visit: Visit, name: str) -> HttpResponse:
+    skill, query = skills.named(visit.project, name), visit.request.GET
+    if part := query.get("part"):
+        if part not in PARTS:
+            raise Missing(_("There is no page at this address."))
+        return visit.render(f"rollouts/{part}", skill=skill, **PARTS[part](visit, skill))
+    release, risks = skill.release, bases.risks(skill)
+    latest = next(reversed(history.rollouts(skill)), None)
+    versions = [label for label in reversed(risks) if label != release.stable]
+    wanted = query.get("version", "")
+    sizes = {INTERNAL_GROUP: 0} | {one.name: len(one.members) for one in visit.project.user_groups.all()}
+    events = skill.events.select_related("entry").order_by("-id")
+    return visit.render(
+        "rollouts/skill",
+        skill=skill,
+        release=release,
+        rollout=latest,
+        legs=latest and rollout_track.legs(latest, release),
+        switches=rollout_controls.switches(visit.actor, skill, release, risks),
+        rollback=rollout_controls.rollback(release),
+        advance=rollout_controls.advance(release),
+        versions=versions,
+        draft=versions and rollout_controls.draft(release, versions, wanted),
+        preselected=wanted in versions and wanted != release.candidate,
+        withdrawn=latest.version if latest and latest.ended_by else "",
+        unknown_version=wanted if wanted not in risks else "",
+        reached=rollout_controls.reached(release),
+        stages=Stage.choices,
+        ids=groups.excerpt(release.whitelist),
+        groups=sizes,
+        internal_size=sizes.get(release.internal_group, 0),
+        enforcement=enforcement.of(skill),
+        waiting=[
+            change
+            for change in changes.of(visit.project).filter(state=Change.State.PENDING)
+            if change.skill_id == skill.pk or (release.candidate and change.group in release.named_groups)
+        ],
+        events=Paginator(events, EVENTS).get_page(query.get("page")),
+    )
+
+
+def _status(visit: Visit, skill: Skill) -> dict[str, Any]:
+    stale = visit.request.GET.get("revision") != str(skill.revision)
+    return {"enforcement": enforcement.of(skill), "stale": stale}
+
+
+def _report(visit: Visit, skill: Skill) -> dict[str, Any]:
+    report = reports.report(skill)
+    return {"report": report, "reports": [one for one in (report, report.previous) if one]}
+
+
+def _outlook(visit: Visit, skill: Skill) -> dict[str, Any]:
+    return {"outlook": reports.outlook(skill)}
+
+
+def _decision(visit: Visit, skill: Skill) -> dict[str, Any]:
+    asked = DecisionQuery(data=visit.request.GET)
+    if not asked.is_valid():
+        return {"problem": asked.errors["user_id"][0]}
+    return {"decision": explaining.explain(skill, **asked.validated_data)}
+
+
+def _forecast(visit: Visit, skill: Skill) -> dict[str, Any]:
+    body = RolloutSerializer(data=visit.request.GET)
+    try:
+        if not body.is_valid():
+            return {"problem": _("Give each percentage as 0 to 100, with at most two decimals.")}
+        return rollout_controls.forecast(skill, body.validated_data)
+    except Refused as error:
+        return {"problem": str(error)}
+
+
+PARTS: dict[str, Callable[[Visit, Skill], dict[str, Any]]] = {
+    "status": _status,
+    "guard": _report,
+    "verdict": _report,
+    "outlook": _outlook,
+    "decision": _decision,
+    "forecast": _forecast,
+}

@@ -1,0 +1,80 @@
+"""Every rollout of a project, from a fixed number of queries. Verdicts are fetched row by row."""
+
+from collections import defaultdict
+from datetime import datetime
+from typing import Any
+
+from django.http import HttpResponse
+
+from dashboards.pages import rollout_controls, rollout_track
+from dashboards.pages.base import Visit, page
+from skillops import clock
+from skillops.guard import acting, watches
+from skillops.registry import skills
+from skillops.registry.models import Version
+from skillops.rollouts import changes, enforcement
+from skillops.rollouts.models import Action, Change, Event
+from skillops.rollouts.release import Stage, Step
+
+ROLLBACKS = 10
+
+
+@page("rollouts")
+def rollouts(visit: Visit) -> HttpResponse:
+    project = visit.project
+    every = {skill: skill.release for skill in project.skills.all()}
+    versions: dict[int, list[Version]] = defaultdict(list)
+    for version in Version.objects.filter(skill__project=project).defer("definition"):
+        versions[version.skill_id].append(version)
+    events = Event.objects.filter(skill__project=project)
+    moved = _last_moves(list(events.filter(action=Action.ROLL_OUT)))
+    enforced = enforcement.of_skills(project, every)
+    waiting = list(changes.of(project).filter(state=Change.State.PENDING))
+    asked = {change.skill_id: change for change in waiting if change.action == Action.ROLL_OUT}
+    running, off, ready = [], [], []
+    for skill, release in every.items():
+        own = versions[skill.pk]
+        risks = {version.label: version.risk for version in own}
+        row: dict[str, Any] = {
+            "skill": skill,
+            "release": release,
+            "enforcement": enforced[skill.name],
+            "switches": rollout_controls.switches(visit.actor, skill, release, risks),
+        }
+        label = release.candidate or release.stable
+        step, since = moved.get((skill.pk, label), (None, None))
+        if since and (release.candidate or clock.now() - since < watches.AFTER_FULL):
+            running.append(row | {"version": label, "step": step, "ms": rollout_track.elapsed_ms(since)})
+        if release.switched_off:
+            off.append(row)
+        if (
+            own
+            and (skill.pk, own[-1].label) not in moved
+            and own[-1].label not in {release.stable, *release.earlier}
+        ):
+            ready.append(row | {"version": own[-1], "change": asked.get(skill.pk)})
+    rolled_back = events.filter(action=Action.ROLL_BACK).select_related("skill", "entry").order_by("-id")
+    return visit.render(
+        "rollouts/list",
+        registered=bool(every),
+        running=sorted(running, key=lambda row: not row["release"].candidate),
+        off=off,
+        ready=ready,
+        waiting=waiting,
+        rollbacks=rolled_back[:ROLLBACKS],
+        guard=acting.ACTOR,
+        before_baseline=not skills.catalogue(project).baseline_at,
+    )
+
+
+def _last_moves(events: list[Event]) -> dict[tuple[int, str], tuple[Step, datetime]]:
+    """For each skill and version that was ever rolled out: its last step, and when it took it."""
+    found = {}
+    for event in events:
+        before, after = event.releases
+        if (before.candidate, before.step, before.stable) != (after.candidate, after.step, after.stable):
+            found[event.skill_id, after.candidate or after.stable] = (
+                after.step or Step(Stage.FULL),
+                event.at,
+            )
+    return found

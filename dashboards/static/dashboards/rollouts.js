@@ -1,0 +1,56 @@
+// A skill's rollout page: its dialogs, the typed confirmation, and the form for a move.
+
+document.addEventListener("click", ({ target }) => {
+  const opener = target.closest("[data-opens]");
+  if (opener) document.getElementById(opener.dataset.opens).showModal();
+  target.closest("[data-closes]")?.closest("dialog").close();
+});
+
+document.addEventListener("input", ({ target }) => {
+  if (!target.dataset.confirms) return;
+  target.form.querySelector("button.danger").disabled = target.value.trim() !== target.dataset.confirms;
+});
+
+document.addEventListener("DOMContentLoaded", () => {
+  const form = document.getElementById("move");
+  if (!form) return;
+  const { version, stage, reason } = form.elements;
+  const plan = form.querySelector("#plan");
+  const stages = [...stage.options].map((option) => option.value);
+  const stageOf = (row) => row.querySelector("[name$=stage]");
+  const lastRow = () => [...form.querySelectorAll(".step")].at(-1);
+  let steps = plan.children.length;
+
+  function redraft() {
+    for (const row of form.querySelectorAll(".step")) {
+      const share = row.querySelector(".share");
+      share.hidden = share.querySelector("input").disabled = stageOf(row).value !== "percent";
+    }
+    form.querySelector("[data-adds-step]").disabled = stageOf(lastRow()).value === "full";
+    const reached = version.value === form.dataset.candidate ? Number(form.dataset.reached) : -1;
+    reason.required = stage.selectedIndex > reached + 1;
+    reason.pattern = reason.required ? ".*\\S.*" : ".*";
+    for (const label of form.querySelectorAll("[data-skipping]")) {
+      label.hidden = label.dataset.skipping !== String(reason.required);
+    }
+    // What the server said of the last draft must not stand beside this one.
+    form.querySelector("#forecast").replaceChildren();
+    htmx.trigger("#forecast", "redraft");
+  }
+
+  form.addEventListener("input", ({ target }) => target !== reason && redraft());
+  form.addEventListener("click", ({ target }) => {
+    if (target.matches("[data-adds-step]")) {
+      const next = stages[stages.indexOf(stageOf(lastRow()).value) + 1];
+      plan.insertAdjacentHTML("beforeend", form.querySelector("template").innerHTML.replaceAll("[N]", `[${steps++}]`));
+      stageOf(lastRow()).value = next;
+      stageOf(lastRow()).focus();
+    } else if (target.matches("[data-drops-step]")) {
+      target.closest(".step").remove();
+      stage.focus();
+    } else return;
+    redraft();
+  });
+  htmx.process(form);
+  redraft();
+});

@@ -1,0 +1,40 @@
+"""Words and badges of the rollout pages."""
+
+from datetime import datetime
+
+from django import template
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+from skillops.guard.judging import Verdict
+from skillops.rollouts import wording
+from skillops.rollouts.enforcement import Status
+
+register = template.Library()
+register.filter("request_in_words", wording.request)
+register.filter("event_in_words", wording.event)
+
+TONES: dict[str, str] = {
+    Verdict.HEALTHY: "good",
+    Verdict.WORSE: "bad",
+    Verdict.UNGUARDED: "warn",
+    Status.ENFORCED: "good",
+    Status.BEHIND: "warn",
+    Status.NOT_ENFORCED: "bad",
+}
+
+
+@register.filter
+def toned(state: Verdict | Status) -> SafeString:
+    return format_html('<span class="badge {}">{}</span>', TONES.get(state, ""), state.label)
+
+
+@register.filter
+def plain(number: float) -> str:
+    """10, not 10.0."""
+    return f"{number or 0:g}"
+
+
+@register.filter
+def moment(text: str) -> datetime:
+    return datetime.fromisoformat(text)
