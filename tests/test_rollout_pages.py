@@ -70,6 +70,16 @@ def test_the_forecast_is_what_happens(admin, refund, form, status):
     assert admin.api.post("/api/v1/skills/refund/rollout", form).status_code == status
 
 
+def test_a_planned_step_that_would_undo_a_switch_is_said_to_wait(admin, member, refund):
+    refund.approved(
+        member("approver", "bob"), "rollout", stage="percent", percent=20, plan=[{"stage": "full"}]
+    )
+    assert "The next step of the plan takes effect at once" in admin.page("rollouts/refund")
+    refund.do("whitelist/off")
+    assert "This waits for another" in admin.page("rollouts/refund")
+    assert refund.post("advance").status_code == 202
+
+
 def test_a_switch_says_who_may_restore_it(admin, member, refund):
     refund.do("whitelist/off")
     assert "You may undo this yourself until" in admin.page("rollouts/refund")

@@ -123,7 +123,7 @@ class Rollout(ReleaseView):
 
 
 class Advance(ReleaseView):
-    @extend_schema(tags=TAGS, request=Asking, responses=SkillSerializer)
+    @extend_schema(tags=TAGS, request=Asking, responses=ANSWERS)
     def post(self, request: Request, name: str) -> Response:
         """Take the next step of the plan."""
         return self.answer(name, control.advance(self.ask(name, checked(Asking, request.data))))

@@ -43,7 +43,7 @@ def rollout(visit: Visit, name: str) -> HttpResponse:
         legs=latest and rollout_track.legs(latest, release),
         switches=rollout_controls.switches(visit.actor, skill, release, risks),
         rollback=rollout_controls.rollback(release),
-        advance=rollout_controls.advance(release),
+        advance=rollout_controls.advance(release, risks),
         versions=versions,
         draft=versions and rollout_controls.draft(release, versions, wanted),
         preselected=wanted in versions and wanted != release.candidate,

@@ -74,11 +74,15 @@ def reached(release: Release) -> int:
     return release.step.width[0] if release.step else -1
 
 
-def advance(release: Release) -> dict[str, object] | None:
+def advance(release: Release, risks: Risks) -> dict[str, object] | None:
     if not release.plan:
         return None
     step = release.plan[0]
-    return {"audience": wording.step(step), "skips": step.width[0] > reached(release) + 1}
+    return {
+        "audience": wording.step(step),
+        "skips": step.width[0] > reached(release) + 1,
+        "waits": _waits(release, _planned(release, risks), risks),
+    }
 
 
 def draft(release: Release, versions: list[str], wanted: str) -> dict[str, Any]:
@@ -99,14 +103,25 @@ def forecast(skill: Skill, body: dict[str, Any]) -> dict[str, object]:
     aimed = replace(before, internal_group=body["audience"].internal_group or before.internal_group)
     plan = [one["step"] for one in body["plan"]] if "plan" in body else None
     after = moves.roll_out(aimed, version, body["step"], plan, risks)
-    planned = bool(before.plan) and not before.paused
-    planned = planned and after == moves.roll_out(before, before.candidate, before.plan[0], None, risks)
-    guarded = risk.needs_approval(exposure.risk_of_change(before, after, risks))
     return {
         "unchanged": after == before,
-        "waits": guarded and exposure.widens(before, after) and not planned,
+        "waits": _waits(before, after, risks),
+        "narrows": exposure.narrowed(before, after) != before,
         "plan": after.plan,
         "dropped": before.candidate if before.candidate != version else "",
         "promoted": version if after.stable != before.stable else "",
         "hidden": after.switched_off or after.paused,
     }
+
+
+def _waits(before: Release, after: Release, risks: Risks) -> bool:
+    """For a move, as `gate.submit` has it."""
+    undoes_a_switch = before.paused or (before.whitelist_off and not after.candidate)
+    if before.plan and not undoes_a_switch and after == _planned(before, risks):
+        return False
+    level = exposure.risk_of_change(before, after, risks)
+    return risk.needs_approval(level) and exposure.widens(before, after)
+
+
+def _planned(release: Release, risks: Risks) -> Release:
+    return moves.roll_out(release, release.candidate, release.plan[0], None, risks)
