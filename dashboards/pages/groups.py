@@ -25,7 +25,7 @@ def groups(visit: Visit) -> HttpResponse:
     if chosen not in ("", INTERNAL_GROUP):
         named(project, chosen)
     saved = dict(project.user_groups.values_list("name", "members"))
-    members = {INTERNAL_GROUP: []} | saved
+    members: dict[str, list[str]] = {INTERNAL_GROUP: [], **saved}
     releases = {skill.name: skill.release for skill in project.skills.all()}
     rows = [
         {
