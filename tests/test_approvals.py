@@ -108,6 +108,26 @@ def test_the_author_of_a_version_cannot_approve_its_release(refund, ann, bob, me
     assert (close(bob, change), close(ann, change)) == (403, 200)
 
 
+def test_an_author_approves_neither_a_widening_nor_a_rating_of_their_version(rolling, ann, member):
+    theirs = rolling.by(member("editor"))
+    assert close(ann, theirs.ask("rollout", stage="full")) == 403
+
+    rolling.do("rollback")
+    rolling.do("risk", risk="high")
+    assert close(ann, theirs.ask("risk", risk="low")) == 403
+
+    theirs.do("offline")
+    assert close(ann, theirs.by(member("editor", "eve")).ask("online")) == 200
+
+
+def test_the_request_of_someone_who_left_cannot_be_approved(refund, ann, bob):
+    change = refund.ask("rollout", version="2", stage="full")
+
+    ann.user.memberships.all().delete()
+
+    assert (close(bob, change), close(bob, change, "reject")) == (409, 200)
+
+
 def test_only_one_of_two_decisions_wins(refund, bob, member):
     change = refund.ask("rollout", version="2", stage="full")
 
@@ -189,6 +209,23 @@ def test_a_switch_that_is_off_hides_no_widening(rolling, bob, off, on):
     rolling.approved(bob, "whitelist", whitelist=["u1", "u9"])
 
     rolling.ask(on)
+
+
+@pytest.mark.parametrize(("off", "on"), SWITCHES)
+def test_what_two_people_switched_off_neither_restores_alone(rolling, bob, off, on):
+    for person in (rolling, rolling.by(bob)):
+        person.do(off)
+
+    for person in (rolling, rolling.by(bob)):
+        person.ask(on)
+
+
+def test_a_plan_does_not_undo_the_whitelists_switch(refund, bob):
+    refund.approved(bob, "rollout", version="2", stage="whitelist", plan=[{"stage": "full"}])
+
+    refund.by(bob).do("whitelist/off")
+
+    refund.ask("advance")
 
 
 def test_one_approval_covers_a_plan(refund, bob):

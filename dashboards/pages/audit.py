@@ -67,14 +67,14 @@ def log(visit: Visit) -> HttpResponse:
     return visit.render(
         "settings/audit",
         query=query,
-        rows=[_row(visit, entry) for entry in entries],
+        rows=[row(visit, entry) for entry in entries],
         cursor=cursor,
         actions=[(action, ACTIONS.get(action, action)) for action in actions],
         actors=sorted({*audit.values_seen(visit.project, "actor"), query["actor"]} - {""}),
     )
 
 
-def _row(visit: Visit, entry: AuditEntry) -> dict[str, Any]:
+def row(visit: Visit, entry: AuditEntry) -> dict[str, Any]:
     details = {name: value for name, value in entry.details.items() if value not in ("", None)}
     governed = entry.subject.startswith(("skill:", "group:"))
     linked = {name: details.pop(name, None) for name in ("change", "guard")} if governed else {}

@@ -103,7 +103,7 @@ def _history(visit: Visit, skill: Skill) -> dict[str, Any]:
         entries = entries.filter(id__lt=int(cursor))
     found = list(entries[: HISTORY + 1])
     return {
-        "history": [audit._row(visit, one) for one in found[:HISTORY]],
+        "history": [audit.row(visit, one) for one in found[:HISTORY]],
         "following": found[HISTORY - 1].id if len(found) > HISTORY else None,
     }
 

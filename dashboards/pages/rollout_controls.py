@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 from msgspec.structs import replace
 
 from skillops.accounts.roles import Actor
-from skillops.registry import risk, skills
+from skillops.registry import skills
 from skillops.registry.models import Skill
 from skillops.rollouts import bases, exposure, gate, moves, wording
 from skillops.rollouts.moves import Risks
@@ -115,12 +115,7 @@ def forecast(skill: Skill, body: dict[str, Any]) -> dict[str, object]:
 
 
 def _waits(before: Release, after: Release, risks: Risks) -> bool:
-    """For a move, as `gate.submit` has it."""
-    undoes_a_switch = before.paused or (before.whitelist_off and not after.candidate)
-    if before.plan and not undoes_a_switch and after == _planned(before, risks):
-        return False
-    level = exposure.risk_of_change(before, after, risks)
-    return risk.needs_approval(level) and exposure.widens(before, after)
+    return exposure.needs_approval(before, after, risks) and not gate.is_planned(before, after, risks)
 
 
 def _planned(release: Release, risks: Risks) -> Release:

@@ -56,8 +56,10 @@ def _member(project: Project, name: str, role: str) -> Actor:
 
 def _day_one(lead: Actor) -> None:
     known = [skill for skill in SKILLS.values() if skill.name != UNREGISTERED]
-    for skill in known:
+    for place, skill in enumerate(known):
         registering.register(actor=lead, manifest=_manifest(skill, skill.versions[0]))
+        launched = clock.now().date() - timedelta(weeks=2 * (len(known) - place))
+        skills.describe(actor=lead, name=skill.name, details=Details(launch_date=launched))
     baseline.record(actor=lead, live=[baseline.Live(skill.name) for skill in known])
     groups.set_members(actor=lead, name=INTERNAL_GROUP, members=story.INTERNAL_USERS)
 

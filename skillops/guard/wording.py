@@ -24,7 +24,10 @@ def reason(watch: Watch, judgement: Judgement) -> str:
         "no_traffic": _("%(version)s has had no calls that the guard counts."),
         "stopped": _("Calls to %(version)s have stopped."),
         "paused": _("The rollout is paused, or the skill is offline."),
-        "few_users": _("Users counted on %(version)s: %(users)s. Calling it healthy takes %(needed)d."),
+        "few_users": _(
+            "Users counted on %(version)s, outside any shared outage: %(users)s. "
+            "Calling it healthy takes %(needed)d."
+        ),
         "suspect": _("%(version)s has been failing more than it should, but that could still be chance."),
         "outage": _(
             "%(version)s is failing in what looks like a shared outage, which is not held against it."

@@ -6,7 +6,7 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts import projects
 from skillops.accounts.models import Project, User
-from skillops.accounts.roles import Actor, Right
+from skillops.accounts.roles import RIGHTS, Actor, Right, role_of
 from skillops.errors import Conflict, Forbidden, Missing
 from skillops.registry import skills
 from skillops.registry.models import Version
@@ -33,7 +33,9 @@ def objection(change: Change, actor: Actor) -> str:
         return _("Only an approver or an admin may approve a change.")
     if user.pk == change.requested_by_id:
         return _("You requested this change, so someone else must approve it.")
-    for version, is_new in _versions_exposed(change):
+    for version in _versions_exposed(change):
+        # Whoever registered the baseline must still be able to approve bringing a skill back online.
+        is_new = version.label != version.skill.release.stable
         if _is_named(user, version.author) or (is_new and version.registered_by_id == user.pk):
             return _("You are the author of %(skill)s %(version)s, so someone else must approve it.") % {
                 "skill": version.skill,
@@ -46,17 +48,14 @@ def _is_named(user: User, author: str) -> bool:
     return bool(author) and author.casefold() in (user.username.casefold(), user.email.casefold())
 
 
-def _versions_exposed(change: Change) -> list[tuple[Version, bool]]:
-    """Each with whether this change is what first lets it out, by a release or by a rating."""
+def _versions_exposed(change: Change) -> list[Version]:
+    """A lower rating lets anyone release the versions that it covers, so it exposes them too."""
     if change.skill is None:
         reached = bases.guarded_rollouts_naming(change.project, change.group)
-        return [(skills.version(skill, skill.release.candidate), False) for skill in reached]
-    before, after = change.releases
-    live = {before.stable, before.candidate}
-    labels = {after.candidate or after.stable} - {""} | after.rated - before.rated
-    return [
-        (version, version.label not in live) for version in change.skill.versions.filter(label__in=labels)
-    ]
+        return [skills.version(skill, skill.release.candidate) for skill in reached]
+    after = change.releases[1]
+    covered = after.rated - set(after.earlier) if change.action == Action.RATE else frozenset()
+    return list(change.skill.versions.filter(label__in=covered | {after.candidate or after.stable}))
 
 
 @transaction.atomic
@@ -67,6 +66,11 @@ def approve(*, actor: Actor, change_id: int, comment: str = "") -> Change:
         raise Forbidden(refusal)
     if change.base != bases.of(change):
         raise Conflict(_("It was edited, or what it was based on has changed."))
+    role = role_of(change.requested_by, change.project)
+    if role is None or Right.EDIT not in RIGHTS[role]:
+        raise Conflict(
+            _("%s may no longer make changes. Reject this, or ask for it anew.") % change.requested_by
+        )
     ledger.close(change, State.APPROVED, by=actor.user, comment=comment)
     by, reason = change.requested_by, change.reason
     if change.skill:

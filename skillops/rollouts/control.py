@@ -71,6 +71,10 @@ def switch(ask: Ask, action: Action) -> Result:
     name, value = SWITCHES[action]
     if name != "switched_off":
         _candidate(skill.release)
+    if value and skill.restorable.get(name, {}).get("user") not in (None, ask.actor.user.pk):
+        # It is off already, but now two people want it so, and neither may undo that alone.
+        del skill.restorable[name]
+        ledger.write(skill, skill.release, action=action, by=ask.actor.user, reason=ask.reason)
     return gate.submit(ask, skill, action, replace(skill.release, **{name: value}))
 
 

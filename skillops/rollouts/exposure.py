@@ -24,6 +24,10 @@ def risk_of_change(before: Release, after: Release, risks: Risks) -> str:
     return risk.highest([governing_risk(before, risks), governing_risk(after, risks), *overruled])
 
 
+def needs_approval(before: Release, after: Release, risks: Risks) -> bool:
+    return risk.needs_approval(risk_of_change(before, after, risks)) and widens(before, after)
+
+
 def widens(before: Release, after: Release) -> bool:
     """Terms are compared as if every switch were on, or they could be widened while one is off."""
     return any(getattr(before, switch) and not getattr(after, switch) for switch in SWITCHES) or widens_terms(

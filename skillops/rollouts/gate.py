@@ -10,7 +10,7 @@ from skillops import clock
 from skillops.accounts import projects
 from skillops.accounts.roles import Actor, Right
 from skillops.errors import Conflict
-from skillops.registry import risk, skills
+from skillops.registry import skills
 from skillops.registry.models import Skill
 from skillops.rollouts import bases, exposure, ledger, moves, release
 from skillops.rollouts.models import Action, Change
@@ -49,12 +49,11 @@ def submit(ask: Ask, skill: Skill, action: Action, after: Release) -> Result:
     before, risks, user = skill.release, bases.risks(skill), ask.actor.user
     if after == before:
         return Result(applied=False)
-    level = exposure.risk_of_change(before, after, risks)
     grounds = {}
-    if risk.needs_approval(level) and exposure.widens(before, after):
+    if exposure.needs_approval(before, after, risks):
         grounds = _approved_before(ask, skill, after, risks)
         if not grounds:
-            return _hold(ask, skill, action, after, level)
+            return _hold(ask, skill, action, after, exposure.risk_of_change(before, after, risks))
     ledger.write(skill, after, action=action, by=user, reason=ask.reason, details=grounds)
     return Result(applied=True)
 
@@ -73,12 +72,14 @@ def _approved_before(ask: Ask, skill: Skill, after: Release, risks: moves.Risks)
     for switch in exposure.SWITCHES:
         if after == replace(before, **{switch: False}) and restorable_until(skill, switch, ask.actor):
             return {"covered_by": "restored within the hour"}
-    # Going to everyone ends a pause, which someone else may have had a reason for.
-    if before.plan and not before.paused:
-        planned = moves.roll_out(before, before.candidate, before.plan[0], None, risks)
-        if after == planned:
-            return {"covered_by": "approved plan"}
-    return {}
+    return {"covered_by": "approved plan"} if is_planned(before, after, risks) else {}
+
+
+def is_planned(before: Release, after: Release, risks: moves.Risks) -> bool:
+    # Going to everyone undoes a switch, which someone else may have had a reason for.
+    if not before.plan or before.paused or (before.whitelist_off and not after.candidate):
+        return False
+    return after == moves.roll_out(before, before.candidate, before.plan[0], None, risks)
 
 
 def _hold(ask: Ask, skill: Skill, action: Action, after: Release, level: str) -> Result:
