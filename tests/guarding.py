@@ -44,7 +44,8 @@ class Guarded(Governed):
             return self.do(action, **body)
 
     def roll_out(self, at, version="2", stage="percent", percent=10, **body):
-        return self.act(at, "rollout", version=version, stage=stage, percent=percent, **body)
+        share = {"percent": percent} if stage == "percent" else {}
+        return self.act(at, "rollout", version=version, stage=stage, **share, **body)
 
     def report(self, at):
         with clock.at(minute(at)):

@@ -128,6 +128,16 @@ def test_the_request_of_someone_who_left_cannot_be_approved(refund, ann, bob):
     assert (close(bob, change), close(bob, change, "reject")) == (409, 200)
 
 
+def test_the_answer_says_why_a_low_risk_skill_waits_and_who_is_barred(ann, member):
+    skill = Governed(ann)
+    skill.register("1", "low")
+    skill.register("2", None)
+
+    detail = skill.by(member("editor")).post("rollout", version="2", stage="full").json()["detail"]
+
+    assert ("Version 2 declares no risk" in detail, "ann may not approve" in detail) == (True, True)
+
+
 def test_only_one_of_two_decisions_wins(refund, bob, member):
     change = refund.ask("rollout", version="2", stage="full")
 
@@ -322,6 +332,9 @@ def test_raising_a_percentage_only_adds_users(ann):
         {"stage": "percent", "percent": 101},
         {"stage": "percent", "percent": "NaN"},
         {"stage": "half"},
+        {"stage": "full", "percent": 10},
+        {"stage": "whitelist", "whitelst": ["u1"]},
+        {"stage": "internal", "plna": []},
         {"stage": "percent", "percent": 50, "plan": [{"stage": "percent", "percent": 10}]},
     ],
 )

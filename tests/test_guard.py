@@ -296,3 +296,20 @@ def test_the_real_server_rolls_back_by_itself(server):
     wait_until(lambda: not api.read("skills/refund")["candidate_version"])
     assert api.read("skills/refund")["stable_version"] == "1"
     assert api.read("skills/refund/guard")["verdict"] == "worse"
+
+
+def test_pages_tell_a_rollback_from_the_version_that_stays(admin):
+    skill = Guarded(admin, stable="")
+    skill.roll_out(-30, "1", "full")
+    skill.roll_out(0)
+    admin.send(*calls(1, "1", 200), *calls(1, "2", 5, 15))
+    assert skill.look(3) == ("worse", "rolled_back")
+
+    with clock.at(minute(3)):
+        assert "Healthy" in admin.page("rollouts/refund", part="verdict")
+        assert "Rolled back automatically" in admin.page()
+        assert "rolled back before" in admin.page(
+            "rollouts/refund", part="forecast", version="2", stage="internal"
+        )
+        chinese = admin.browser.get(admin.url("rollouts"), headers={"Accept-Language": "zh-hans"})
+    assert "版本 2" in chinese.content.decode()

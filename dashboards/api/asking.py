@@ -1,5 +1,7 @@
 """What the routes that change exposure share: their common fields, and their answer."""
 
+from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Any
 
 from django.core.exceptions import RequestDataTooBig
@@ -12,6 +14,7 @@ from rest_framework.response import Response
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.errors import Refused, TooLarge
+from skillops.rollouts import reviews
 from skillops.rollouts.gate import Ask, Result
 
 
@@ -24,6 +27,17 @@ class Asking(Reasoned):
         required=False,
         help_text="The skill's `revision` as you read it. If it has changed, the answer is 409.",
     )
+
+    def to_internal_value(self, data: Any) -> Any:
+        """Ignoring a misspelt `whitelist` would expose other users than the sender meant."""
+        for key in data.keys() - self.fields.keys() if isinstance(data, Mapping) else ():
+            if meant := get_close_matches(key[:50].lower(), self.fields, 1, 0.75):
+                raise Refused(
+                    _("There is no field “%(key)s”. Did you mean “%(meant)s”?")
+                    % {"key": key[:50], "meant": meant[0]},
+                    field=meant[0],
+                )
+        return super().to_internal_value(data)
 
 
 class HeldSerializer(serializers.Serializer):
@@ -88,4 +102,5 @@ def held(result: Result) -> Response | None:
         if result.applied
         else _("This waits for another person's approval.")
     )
+    detail = " ".join([detail, *reviews.advice(result.change)])
     return Response({"change_id": result.change.pk, "applied": result.applied, "detail": detail}, 202)

@@ -37,6 +37,9 @@ class NextStepSerializer(serializers.Serializer):
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         percent = attrs.get("percent") if attrs["stage"] == Stage.PERCENT else 0
+        if attrs["stage"] == Stage.FULL and attrs.get("percent") not in (None, 0, 100):
+            problem = _("The stage “full” reaches everyone. For a percentage, use the stage “percent”.")
+            raise serializers.ValidationError({"percent": problem})
         if percent is None:
             raise serializers.ValidationError({"percent": _("This stage needs a percentage from 0 to 100.")})
         return attrs | {"step": Step(attrs["stage"], float(percent))}

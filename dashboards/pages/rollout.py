@@ -71,7 +71,8 @@ def _status(visit: Visit, skill: Skill) -> dict[str, Any]:
 
 def _report(visit: Visit, skill: Skill) -> dict[str, Any]:
     report = reports.report(skill)
-    return {"report": report, "reports": [one for one in (report, report.previous) if one]}
+    both = [one for one in (report, report.previous) if one]
+    return {"watched": next((one for one in both if one.watching), None), "reports": both}
 
 
 def _outlook(visit: Visit, skill: Skill) -> dict[str, Any]:

@@ -110,6 +110,7 @@ def forecast(skill: Skill, body: dict[str, Any]) -> dict[str, object]:
         "plan": after.plan,
         "dropped": before.candidate if before.candidate != version else "",
         "promoted": version if after.stable != before.stable else "",
+        "rolled_back": version != before.candidate and version in skills.rolled_back(skill),
         "hidden": after.switched_off or after.paused,
     }
 

@@ -28,6 +28,11 @@ def rollouts(visit: Visit) -> HttpResponse:
         versions[version.skill_id].append(version)
     events = Event.objects.filter(skill__project=project)
     moved = _last_moves(list(events.filter(action=Action.ROLL_OUT)))
+    restored = {
+        (event.skill_id, event.release.stable): event.at
+        for event in events.filter(action=Action.ROLL_BACK)
+        if not event.releases[0].candidate
+    }
     enforced = enforcement.of_skills(project, every)
     waiting = list(changes.of(project).filter(state=Change.State.PENDING))
     asked = {change.skill_id: change for change in waiting if change.action == Action.ROLL_OUT}
@@ -43,7 +48,9 @@ def rollouts(visit: Visit) -> HttpResponse:
         }
         label = release.candidate or release.stable
         step, since = moved.get((skill.pk, label), (None, None))
-        if since and (release.candidate or clock.now() - since < watches.AFTER_FULL):
+        # A version that a rollback restored is not watched a second time.
+        is_new = since and since >= restored.get((skill.pk, label), since)
+        if since and (release.candidate or (is_new and clock.now() - since < watches.AFTER_FULL)):
             running.append(row | {"version": label, "step": step, "ms": rollout_track.elapsed_ms(since)})
         if release.switched_off:
             off.append(row)

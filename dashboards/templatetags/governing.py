@@ -4,7 +4,9 @@ from django import template
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from skillops import clock
 from skillops.accounts.models import Project
+from skillops.guard import acting, watches
 from skillops.registry import risk, skills
 from skillops.registry.models import Skill
 from skillops.registry.risk import Risk
@@ -23,6 +25,20 @@ def registered(project: Project, name: str) -> Skill | None:
 @register.simple_tag
 def awaiting_approval(project: Project) -> int:
     return project.changes.filter(state=Change.State.PENDING).count()
+
+
+@register.simple_tag
+def found_worse(project: Project) -> list[dict[str, object]]:
+    """What the guard did in the last day, newest first."""
+    recent = project.audit_entries.filter(actor=acting.ACTOR, at__gt=clock.now() - watches.AFTER_FULL)
+    return [
+        {
+            "skill": entry.subject.removeprefix("skill:"),
+            "still_live": entry.action == acting.WARNED,
+            "entry": entry,
+        }
+        for entry in recent.filter(details__has_key="guard").order_by("-id")[:4]
+    ]
 
 
 @register.filter

@@ -6,13 +6,17 @@ from django import template
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from skillops import formatting
+from skillops.guard import wording as guard_wording
 from skillops.guard.judging import Verdict
-from skillops.rollouts import wording
+from skillops.rollouts import reviews, wording
 from skillops.rollouts.enforcement import Status
 
 register = template.Library()
 register.filter("request_in_words", wording.request)
 register.filter("event_in_words", wording.event)
+register.filter("advice", reviews.advice)
+register.filter("reason_of", guard_wording.recorded)
 
 TONES: dict[str, str] = {
     Verdict.HEALTHY: "good",
@@ -38,3 +42,8 @@ def plain(number: float) -> str:
 @register.filter
 def moment(text: str) -> datetime:
     return datetime.fromisoformat(text)
+
+
+@register.filter
+def stay(ms: float) -> str:
+    return formatting.duration(ms) if ms >= 120_000 else f"{ms / 1000:.0f} s"

@@ -62,7 +62,7 @@ def _roll_back(skill: Skill, watch: Watch, judgement: Judgement, evidence: dict[
     newer = skill.release.candidate if skill.release.candidate != version else ""
     if newer:
         write(_dropped(newer, version), {})
-    write(wording.reason(watch, judgement), {"guard": evidence})
+    write(wording.reason(watch, judgement), {"guard": evidence | {"said": wording.parts(watch, judgement)}})
 
     def title() -> str:
         return _("Rolled back automatically: %(skill)s %(version)s") % {"skill": skill, "version": version}

@@ -90,7 +90,7 @@ def _rolled_back(skill: Skill) -> dict[str, Any] | None:
     return {
         "verdict": Verdict.WORSE,
         "cause": "rolled_back",
-        "reason": last.entry.reason,
+        "reason": wording.recorded(last.entry),
         "version": shown["candidate"]["version"],
         "looked_at": last.at,
         "rolled_back_at": last.at,

@@ -14,11 +14,14 @@ from skillops.registry.pushing import Push
 def summary(push: Push) -> str:
     counts = Counter(one.outcome for one in push.results)
     sentences = [_("This was a dry run, so nothing was saved.")] if push.dry_run else []
-    if counts["unchanged"] == len(push.results) and push.baseline != "recorded":
-        sentences.append(_("Nothing changed: every definition is registered already."))
+    if push.baseline == "recorded" and not push.dry_run:
+        sentences.append(_("The baseline is recorded."))
+    if counts["unchanged"] == len(push.results):
+        if push.baseline != "recorded":
+            sentences.append(_("Nothing changed: every definition is registered already."))
     else:
         text = _(
-            "New skills: %(new_skill)d. New versions: %(new_version)d. "
+            "New skills: %(new_skill)d. New versions of known skills: %(new_version)d. "
             "Changed details: %(new_details)d. Unchanged: %(unchanged)d."
         )
         sentences.append(text % counts)

@@ -17,7 +17,7 @@ from skillops.rollouts.models import Action
 
 
 def find(project: Project, name: str) -> Skill | None:
-    return None if "\0" in name else project.skills.filter(name=name).first()
+    return None if "\0" in name else project.skills.filter(name=name.strip()).first()
 
 
 def named(project: Project, name: str) -> Skill:

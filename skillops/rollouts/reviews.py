@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, field
 
+from django.utils.translation import gettext as _
+
 from skillops.accounts.models import Project, Role, User
 from skillops.accounts.roles import Actor
 from skillops.alerts.models import Topic
 from skillops.registry import baseline, diff, risk, skills
 from skillops.registry.diff import Diff
 from skillops.registry.models import Skill, Version
+from skillops.registry.risk import Risk
 from skillops.rollouts import audiences, bases, changes, exposure, moves, standing
 from skillops.rollouts.audiences import Joined, Roster
 from skillops.rollouts.models import Action, Change
@@ -69,6 +72,26 @@ def approvers(change: Change, actor: Actor) -> list[User]:
     people = [Actor(user, change.project, Role.APPROVER) for user in baseline.approvers(change.project)]
     able = {one.user for one in (*people, actor) if not changes.objection(change, one)}
     return sorted(able, key=lambda user: user.username)
+
+
+def advice(change: Change) -> list[str]:
+    """What may surprise the requester, and the way out."""
+    said, project = [], change.project
+    if change.skill and change.action == Action.ROLL_OUT:
+        before, after = change.releases
+        if change.risk == Risk.UNRATED and before.risk != Risk.UNRATED:
+            text = _(
+                "Version %s declares no risk, so it is governed as high. "
+                "A version whose definition has `risk` is governed by that."
+            )
+            said.append(text % (after.candidate or after.stable))
+    others = [user for user in baseline.approvers(project) if user != change.requested_by]
+    if others and all(changes.objection(change, Actor(user, project, Role.APPROVER)) for user in others):
+        text = _(
+            "As its author, %s may not approve it. Withdraw it and let them ask, so that another can approve."
+        )
+        said.append(text % others[0])
+    return said
 
 
 def waiting(actor: Actor) -> tuple[list[Change], list[Change]]:

@@ -56,9 +56,9 @@ def request(change: Change) -> str:
 
 def event(one: Event) -> str:
     patterns = {
-        Action.BASELINE: _("%(version)s recorded as live"),
-        Action.ROLL_OUT: _("%(version)s to %(audience)s"),
-        Action.ROLL_BACK: _("%(dropped)s rolled back"),
+        Action.BASELINE: _("Version %(version)s recorded as live"),
+        Action.ROLL_OUT: _("Version %(version)s to %(audience)s"),
+        Action.ROLL_BACK: _("Version %(dropped)s rolled back"),
         Action.RATE: _("Risk rated: %(risk)s"),
     }
     action = Action(one.action)
