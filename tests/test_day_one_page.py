@@ -34,7 +34,7 @@ def test_one_admin_brings_sixty_live_skills(server, new_page, tmp_path):
 
     page.goto(f"{server.url}/p/day-one/registry")
     page.set_input_files("[name=folder]", tmp_path)
-    expect(page.locator("#preview")).to_contain_text("New skills: 60. New versions: 1.")
+    expect(page.locator("#preview")).to_contain_text("New skills: 60. New versions of known skills: 1.")
     assert api.read("skills")["results"] == []
     press("Apply this push")
     expect(page.locator("#catalogue tbody tr")).to_have_count(60)

@@ -80,7 +80,10 @@ def test_a_worse_version_is_rolled_back_once_with_its_evidence(admin, refund):
     assert refund.versions() == ("1", "")
     (entry,) = refund.entries()
     assert (entry.action, entry.at) == ("skill.rolled_back", minute(2))
-    assert entry.reason == "2 failed for 50.0% of 20 users, and 1 for 2.0% of 200 at the same time."
+    assert (
+        entry.reason
+        == "Version 2 failed for 50.0% of 20 users, and version 1 for 2.0% of 200 at the same time."
+    )
     evidence = entry.details["guard"]
     assert (evidence["candidate"]["failed_users"], evidence["stable"]["calls"]) == (10, 200)
     assert len(set(evidence["example_traces"]) & {call["trace_id"] for call in bad}) == 5

@@ -38,7 +38,7 @@ def test_a_bucket_has_one_mark_that_leads_to_its_rollout(admin, project, django_
     assert (baseline["name"], rollout["name"]) == (admin.url("rollouts"), admin.url("rollouts/s0"))
     lines = rollout["hovertext"].split("<br>")
     assert (len(lines), lines[0]) == (7, "Earlier changes: 2")
-    assert lines[-1].endswith("s0: 2 rolled back")
+    assert lines[-1].endswith("s0: Version 2 rolled back")
     own = handles(admin.page("skills/s1", period="7d"))
     assert [[one["name"] for one in chart] for chart in own] == [[admin.url("rollouts/s1")]] * 3
     with django_assert_num_queries(1):

@@ -35,7 +35,7 @@ def remade(tmp_path_factory):
         shutil.copytree(ROOT / package, copy / package, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("Makefile", "manage.py"):
         shutil.copy(ROOT / name, copy)
-    output("make", "-C", copy, "messages", f"BIN={Path(sys.executable).parent}")
+    output("make", "-C", copy, "messages", "ARGS=", f"BIN={Path(sys.executable).parent}")
     return copy
 
 
