@@ -2,6 +2,7 @@ from django.urls import include, path
 from django.views.i18n import set_language
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
+from dashboards import routes
 from dashboards.api import ofrep
 from dashboards.pages import (
     account,
@@ -30,6 +31,7 @@ from dashboards.pages import (
 )
 
 project_pages = [
+    *routes.pages,
     path("alerts", alerts.alerts),
     path("registry", registry.registry),
     path("registry/<str:name>", definition.definition),

@@ -9,6 +9,8 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "skillops.settings")
 os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 
 PERIODS_S = {
+    "skillops.suspects.tasks.scan": 1,
+    "skillops.evals.tasks.run": 1,
     "ingest.tasks.drain": 0.25,
     "skillops.alerts.tasks.check_rules": 5,
     "skillops.alerts.tasks.deliver": 2,

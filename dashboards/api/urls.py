@@ -1,5 +1,6 @@
 from django.urls import include, path
 
+from dashboards import routes
 from dashboards.api import (
     alerts,
     audit,
@@ -53,6 +54,7 @@ of_a_skill = [
 
 # Ids may hold slashes, so they come last in their routes.
 urlpatterns = [
+    *routes.api,
     path("project", projects.ThisProject.as_view()),
     path("projects", projects.Projects.as_view()),
     path("members", members.Members.as_view()),

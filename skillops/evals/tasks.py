@@ -1,0 +1,6 @@
+from skillops.ticks import tick
+
+
+@tick
+def run() -> None:
+    pass

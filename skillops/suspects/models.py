@@ -1,0 +1,65 @@
+from django.db import models
+
+from skillops import clock
+from skillops.accounts.models import Project, User
+
+
+class Choice(models.Model):
+    """One routing choice, copied from its trace so that it outlives it."""
+
+    trace_id = models.TextField()
+    span_id = models.TextField()  # the call's, or the turn's first where no skill was called
+    start_us = models.BigIntegerField()
+    session_id = models.TextField(blank=True)
+    user_id = models.TextField(blank=True)
+    skill = models.TextField(blank=True)  # empty where none was called
+    version = models.TextField(blank=True)
+    request = models.TextField(blank=True)
+    history = models.JSONField(
+        default=list
+    )  # [{"role": "user" or "assistant", "content": text}], oldest first
+    params = models.TextField(blank=True)  # JSON text
+    candidates = models.JSONField(default=list)
+
+    class Meta:
+        abstract = True
+
+
+class Scan(models.Model):
+    class State(models.TextChoices):
+        PENDING = "pending"
+        DONE = "done"
+        FAILED = "failed"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="scans")
+    start_us = models.BigIntegerField()
+    end_us = models.BigIntegerField()
+    requested_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")  # null: the server
+    requested_at = models.DateTimeField(default=clock.now)
+    state = models.CharField(max_length=16, choices=State, default=State.PENDING)
+    finished_at = models.DateTimeField(null=True)
+    error = models.TextField(blank=True)
+    calls = models.BigIntegerField(default=0)  # that a router chose; the random sample is drawn from these
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"scan {self.pk}"
+
+
+class Suspect(Choice):
+    scan = models.ForeignKey(Scan, models.CASCADE, related_name="suspects")
+    rank = models.PositiveIntegerField(null=True)  # from 1; null where it is only in the random sample
+    sampled = models.BooleanField(default=False)
+    score = models.FloatField()  # from 0 to 1
+    suggested_skill = models.TextField(blank=True)
+    reasons = models.JSONField(default=list)  # [{"code": ..., and its figures}], which `reasons` words
+    # Near-duplicates with the same choice and suggestion share this.
+    group = models.CharField(max_length=32)
+
+    class Meta:
+        ordering = ["rank", "id"]
+
+    def __str__(self) -> str:
+        return f"{self.trace_id} {self.span_id}"
