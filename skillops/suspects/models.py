@@ -37,9 +37,13 @@ class Scan(models.Model):
     requested_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")  # null: the server
     requested_at = models.DateTimeField(default=clock.now)
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
+    # By the daily schedule: it gives way to other scans, and does not count as `pending`.
+    automatic = models.BooleanField(default=False)
+    attempts = models.PositiveSmallIntegerField(default=0)
     finished_at = models.DateTimeField(null=True)
     error = models.TextField(blank=True)
     calls = models.BigIntegerField(default=0)  # that a router chose; the random sample is drawn from these
+    turns_without_call = models.BigIntegerField(default=0)
 
     class Meta:
         ordering = ["id"]
@@ -63,3 +67,19 @@ class Suspect(Choice):
 
     def __str__(self) -> str:
         return f"{self.trace_id} {self.span_id}"
+
+
+class Feedback(models.Model):
+    """An end user's latest word on a trace, which need not have arrived."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="feedback")
+    trace_id = models.TextField()
+    score = models.SmallIntegerField()  # 1 or -1
+    comment = models.TextField(blank=True)
+    at = models.DateTimeField(default=clock.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "trace_id"], name="one_feedback_per_trace")]
+
+    def __str__(self) -> str:
+        return f"{self.score:+} {self.trace_id}"

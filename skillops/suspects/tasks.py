@@ -1,6 +1,18 @@
+import time
+
+from skillops.suspects import apart, scans, schedule
 from skillops.ticks import tick
+
+PLAN_EVERY_S = 600
+
+# Not at once, so that a server which has just started first catches up with its queue.
+_plan_at = time.monotonic() + PLAN_EVERY_S
 
 
 @tick
 def scan() -> None:
-    pass
+    global _plan_at
+    if time.monotonic() >= _plan_at:
+        _plan_at = time.monotonic() + PLAN_EVERY_S
+        schedule.plan()
+    scans.run_due(apart.perform)

@@ -1,0 +1,35 @@
+"""Entry point of a scan's process: `python -m skillops.suspects.child SCAN_ID`."""
+
+import os
+import sys
+import threading
+
+import django
+from django.db import OperationalError
+
+from skillops.errors import Unavailable
+
+
+def die_with_parent() -> None:
+    """The worker holds the other end of standard input, which closes however it ends."""
+    os.read(0, 1)
+    os._exit(1)
+
+
+def main(scan_id: str) -> int:
+    django.setup()
+    from skillops.embedded.child import spare_the_collector
+    from skillops.suspects import scans
+
+    spare_the_collector()
+    try:
+        for scan in list(scans.pending().filter(pk=scan_id)):
+            scans.perform(scan)
+    except (Unavailable, OperationalError):
+        return os.EX_TEMPFAIL
+    return os.EX_OK
+
+
+if __name__ == "__main__":
+    threading.Thread(target=die_with_parent, daemon=True).start()
+    sys.exit(main(sys.argv[1]))

@@ -1,0 +1,27 @@
+"""The server's own scans of this week and the last."""
+
+from datetime import timedelta
+
+from skillops import clock
+from skillops.accounts.models import Project
+from skillops.suspects import scans
+from skillops.suspects.models import Scan
+from skillops.suspects.weeks import Week
+from skillops.telemetry import routing
+
+EVERY = timedelta(days=1)
+
+
+def plan() -> None:
+    for project in Project.objects.all():
+        this_week = Week.holding(clock.now(), project.zone)
+        for week in (this_week.shifted(-1), this_week):
+            window = {"start_us": week.start_us, "end_us": week.end_us}
+            if project.scans.filter(**window, requested_at__gt=clock.now() - EVERY).exists():
+                continue
+            last = scans.latest(project, **window)
+            seen = last.calls + last.turns_without_call if last else 0
+            if routing.count(project.id, **window) > seen:
+                Scan.objects.get_or_create(
+                    project=project, **window, automatic=True, state=Scan.State.PENDING
+                )

@@ -1,0 +1,215 @@
+"""The choices that a router made, turns with no call among them, and the turns that came before."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from skillops.telemetry import clickhouse, store
+from skillops.telemetry.clickhouse import Table
+from skillops.telemetry.times import HOUR, MINUTE
+
+PAGE_ROWS = 20_000
+REQUEST_LENGTH = 2000
+PLAN_LENGTH = 8
+# A page looks this far past its ends for the other calls made for a request.
+MARGIN_US = 15 * MINUTE
+AT_ONCE_US = 10_000_000
+HISTORY_TURNS = 3
+HISTORY_HOURS = 24
+
+_WINDOW = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s"
+_HOURS = f"hour BETWEEN intDiv(%(start)s, {HOUR}) AND intDiv(%(end)s, {HOUR})"
+_PART = "modulo(cityHash64(trace_id), %(parts)s) = %(part)s"
+_CHOSEN = "NOT deleted AND called_by = '' AND fallback = ''"
+_UNANSWERED = "NOT deleted AND calls = 0 AND request != ''"
+_REQUEST = f"leftUTF8(context, {REQUEST_LENGTH})"
+_CALL = f"trace_id, span_id, start_us, session_id, user_id, skill, version, {_REQUEST}, params, candidates"
+_TURN = "trace_id, span_id, start_us, session_id, user_id, '', '', request, '', ''"
+
+
+class Routed(NamedTuple):
+    """What a scan needs to know of a choice."""
+
+    trace_id: str
+    span_id: str
+    start_us: int
+    session_id: str
+    request: str
+    lot: int  # a fixed random number
+    skill: str = ""  # empty for a turn with no call
+    candidates: str = ""
+    confidence: float | None = None
+    replaced: bool = False  # an alternate took over
+    step: int = 1  # among the calls made for this request
+    plan: Sequence[str] = ()  # their skills, where there are several
+    switched_to: str = ""
+    asked_back: bool = False  # the agent answered with a question
+
+
+class Stored(NamedTuple):
+    trace_id: str
+    span_id: str
+    start_us: int
+    session_id: str
+    user_id: str
+    skill: str
+    version: str
+    request: str
+    params: str
+    candidates: str
+
+
+def hourly(project_id: int, start_us: int, end_us: int) -> list[tuple[int, int]]:
+    """How many choices each hour has."""
+    return clickhouse.select(
+        project_id,
+        f"""
+        SELECT intDiv(start_us, {HOUR}) AS at, count() FROM (
+            SELECT start_us FROM calls FINAL WHERE {_WINDOW} AND {_CHOSEN}
+            UNION ALL SELECT start_us FROM turns FINAL WHERE {_WINDOW} AND {_HOURS} AND {_UNANSWERED}
+        ) GROUP BY at ORDER BY at
+        """,
+        {"start": start_us, "end": end_us},
+    )
+
+
+def count(project_id: int, start_us: int, end_us: int) -> int:
+    return sum(rows for _, rows in hourly(project_id, start_us, end_us))
+
+
+def pages(project_id: int, start_us: int, end_us: int) -> Iterator[list[Routed]]:
+    """Every choice once. Quiet hours share a page, and a busy hour is divided by trace."""
+    runs: list[list[int]] = []
+    for hour, rows in hourly(project_id, start_us, end_us):
+        if not runs or runs[-1][2] + rows > PAGE_ROWS:
+            runs.append([hour, hour, 0])
+        runs[-1][1:] = hour, runs[-1][2] + rows
+    for first, last, rows in runs:
+        parts = math.ceil(rows / PAGE_ROWS)
+        for part in range(parts):
+            yield _page(project_id, max(start_us, first * HOUR), min(end_us, (last + 1) * HOUR), parts, part)
+
+
+def thinned(project_id: int, start_us: int, end_us: int) -> list[Routed]:
+    """About a page of the period's choices, in whole traces."""
+    rows = count(project_id, start_us, end_us)
+    return _page(project_id, start_us, end_us, math.ceil(rows / PAGE_ROWS), 0) if rows else []
+
+
+def _page(project_id: int, start_us: int, end_us: int, parts: int, part: int) -> list[Routed]:
+    values = {"start": start_us, "end": end_us, "parts": parts, "part": part}
+    calls = clickhouse.select(
+        project_id,
+        f"""
+        SELECT trace_id, c.span, c.start, session, request, cityHash64(trace_id, c.span), c.skill,
+            c.candidates, c.confidence, c.replaced, step, if(length(plan) > 1, plan, []),
+            if(step = 1, switched_to, '')
+        FROM (
+            SELECT trace_id, {_REQUEST} AS request, any(session_id) AS session,
+                arraySort(x -> (x.start, x.span), groupArray(CAST(
+                    (start_us, span_id, skill, candidates, confidence, outcome = 'alternate', chosen_by,
+                        start_us + ifNull(duration_ms, 0) * 1000),
+                    'Tuple(start Int64, span String, skill String, candidates String,
+                        confidence Nullable(Float64), replaced Bool, chooser String, ended Float64)'
+                ))) AS made,
+                arraySlice(arrayDistinct(arrayMap(x -> x.skill, made)), 1, {PLAN_LENGTH}) AS plan,
+                made[1] AS one, made[2] AS two,
+                if(two.skill != one.skill AND (one.chooser = '' OR one.chooser != two.chooser)
+                    AND two.start > one.start AND two.start - one.ended BETWEEN -1000 AND {AT_ONCE_US},
+                    two.skill, '') AS switched_to
+            FROM calls FINAL
+            PREWHERE project = %(project)s AND {_PART}
+                AND start_us >= %(start)s - {MARGIN_US} AND start_us < %(end)s + {MARGIN_US}
+            WHERE {_CHOSEN} GROUP BY trace_id, request
+        ) ARRAY JOIN made AS c, arrayEnumerate(made) AS step
+        WHERE c.start >= %(start)s AND c.start < %(end)s
+        """,
+        values,
+    )
+    turns = clickhouse.select(
+        project_id,
+        f"""
+        SELECT trace_id, span_id, start_us, session_id, request, cityHash64(trace_id, span_id),
+            match(reply, '[?？][[:space:]]*$') OR trace_id IN (
+                SELECT trace_id FROM spans
+                WHERE project = %(project)s AND {_HOURS} AND next_action = 'ask_user' AND {_PART}
+            )
+        FROM turns FINAL WHERE {_WINDOW} AND {_HOURS} AND {_PART} AND {_UNANSWERED}
+        """,
+        values,
+    )
+    return [Routed(*row) for row in calls] + [Routed(*row[:-1])._replace(asked_back=row[-1]) for row in turns]
+
+
+def find(project_id: int, keys: Sequence[tuple[str, str]]) -> list[Stored]:
+    """Calls, or turns with no call, by trace and span. Those that do not exist are left out."""
+    if not keys or not (places := store.trace_hours(project_id, {trace_id for trace_id, _ in keys})):
+        return []
+    hours = sorted({hour for _, hour in places})
+    rows = clickhouse.select(
+        project_id,
+        f"""
+        SELECT {_CALL} FROM calls FINAL
+        PREWHERE {_WINDOW} AND intDiv(start_us, {HOUR}) IN %(hours)s AND (trace_id, span_id) IN wanted
+        WHERE NOT deleted
+        UNION ALL
+        SELECT {_TURN} FROM turns FINAL
+        PREWHERE project = %(project)s AND hour IN %(hours)s AND trace_id IN (SELECT trace_id FROM wanted)
+        WHERE NOT deleted AND calls = 0 AND (trace_id, span_id) IN wanted
+        """,
+        {"start": hours[0] * HOUR, "end": (hours[-1] + 1) * HOUR, "hours": hours},
+        tables=[Table("wanted", [("trace_id", "String"), ("span_id", "String")], keys)],
+    )
+    return [Stored(*row) for row in rows]
+
+
+def draw(
+    project_id: int, start_us: int, end_us: int, size: int, *, skill: str | None, distinct: bool
+) -> list[tuple[str, str]]:
+    """The trace and span of calls with a request, in a fixed random order."""
+    values: dict[str, Any] = {"start": start_us, "end": end_us, "size": size, "skill": skill or ""}
+    # A later call for the same request shows the plan, and not where that request belongs.
+    return clickhouse.select(
+        project_id,
+        f"""
+        SELECT trace_id, span_id FROM calls FINAL
+        WHERE {_WINDOW} AND {_CHOSEN} AND has_context {"" if skill is None else "AND skill = %(skill)s"}
+            {"AND came_after = ''" if distinct else ""}
+        ORDER BY cityHash64(trace_id, span_id) {"LIMIT 1 BY cityHash64(context)" if distinct else ""}
+        LIMIT %(size)s
+        """,
+        values,
+    )
+
+
+def histories(project_id: int, of: Sequence[Routed | Stored]) -> dict[str, list[dict[str, str]]]:
+    """By trace, what was said in the turns before it in its session, oldest first."""
+    if not (of := [choice for choice in of if choice.session_id]):
+        return {}
+    starts = [choice.start_us for choice in of]
+    wanted = list({(choice.trace_id, choice.session_id) for choice in of})
+    rows = clickhouse.select(
+        project_id,
+        f"""
+        SELECT trace_id, earlier FROM (
+            SELECT trace_id, groupArray((request, reply)) OVER (
+                PARTITION BY session_id ORDER BY start_us, trace_id
+                ROWS BETWEEN {HISTORY_TURNS} PRECEDING AND 1 PRECEDING
+            ) AS earlier
+            FROM turns FINAL
+            WHERE project = %(project)s AND {_HOURS} AND NOT deleted
+                AND session_id IN (SELECT session_id FROM wanted)
+        ) WHERE trace_id IN (SELECT trace_id FROM wanted)
+        """,
+        {"start": min(starts) - HISTORY_HOURS * HOUR, "end": max(starts)},
+        tables=[Table("wanted", [("trace_id", "String"), ("session_id", "String")], wanted)],
+    )
+    return {
+        trace_id: [
+            {"role": role, "content": text}
+            for turn in earlier
+            for role, text in zip(("user", "assistant"), turn, strict=True)
+            if text
+        ]
+        for trace_id, earlier in rows
+    }
