@@ -8,6 +8,7 @@ from rest_framework.response import Response
 from dashboards.api.changes import TAGS, ChangeSerializer
 from dashboards.api.decisions import EnforcementSerializer
 from dashboards.api.diffs import DiffSerializer
+from dashboards.api.evals import EvalEvidenceSerializer
 from dashboards.api.guard import GuardOutlookSerializer, GuardReportSerializer
 from dashboards.api.skills import ReleaseSerializer
 from skillops.api.access import ProjectView
@@ -117,6 +118,9 @@ class ReviewSerializer(serializers.Serializer):
     rosters = RosterSerializer(many=True, help_text="The whole lists of users, as approval leaves them.")
     joins = JoinedRolloutSerializer(many=True, help_text="For a group: the rollouts that name it.")
     standings = StandingSerializer(many=True, help_text="The skills at stake today. Empty once closed.")
+    eval = EvalEvidenceSerializer(
+        source="evidence", allow_null=True, help_text="For an open request that releases a version."
+    )
     may_approve = serializers.BooleanField()
     objection = KnownText(help_text="Why you may not approve this open change.")
     approvers = serializers.ListField(child=serializers.CharField(), help_text="Who may.")

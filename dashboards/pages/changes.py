@@ -9,6 +9,7 @@ from django.utils.translation import gettext_lazy
 
 from dashboards.api.reviewing import SHOWN
 from dashboards.pages.base import Visit, page
+from skillops.evals.catalogues import Present
 from skillops.registry.risk import Risk
 from skillops.rollouts import changes, reviews, wording
 from skillops.rollouts.models import Action, Change
@@ -31,10 +32,14 @@ def inbox(visit: Visit) -> HttpResponse:
     if visit.request.GET.get("mine"):
         closed = closed.filter(requested_by=visit.actor.user)
     shown = Paginator(closed, PER_PAGE).get_page(visit.request.GET.get("page"))
+    now = Present(visit.project)
+    evidence = {one: {"evidence": reviews.evidence(one, now)} for one in (*own, *others)}
     return visit.render(
         "changes/inbox",
-        own=[_row(one) for one in own],
-        others=[_row(one) | {"approvers": reviews.approvers(one, visit.actor)} for one in others],
+        own=[_row(one) | evidence[one] for one in own],
+        others=[
+            _row(one) | evidence[one] | {"approvers": reviews.approvers(one, visit.actor)} for one in others
+        ],
         closed=[_row(one) for one in shown],
         page=shown,
         announced=reviews.are_announced(visit.project),

@@ -3,6 +3,7 @@
 import difflib
 from typing import Any
 
+from django.db.models import F
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
@@ -11,6 +12,8 @@ from dashboards.pages import audit, filters, headline, registry_drift
 from dashboards.pages.base import Visit, page
 from skillops import addresses
 from skillops.errors import Refused, Unavailable
+from skillops.evals import runs
+from skillops.evals.models import Run
 from skillops.registry import diff, drift, listing, names, risk, schema_rows, skills
 from skillops.registry.manifest import Behaviour
 from skillops.registry.models import ADOPTED, Skill
@@ -53,11 +56,18 @@ def definition(visit: Visit, name: str) -> HttpResponse:
             if (value := getattr(behaviour, field))
         ],
         versions=skill.versions.defer("definition").select_related("registered_by").order_by("-id"),
+        evals=_evals(visit, skill),
         released=skills.ever_released(skill),
         rolled_back=skills.rolled_back(skill),
         levels=[(level, risk.MEANINGS[level]) for level in risk.RATINGS],
         needs_approval=risk.needs_approval(entry.release.risk),
     )
+
+
+def _evals(visit: Visit, skill: Skill) -> dict[int, Run]:
+    """Each version's latest."""
+    found = runs.of(visit.project).filter(versions__skill=skill).annotate(version_id=F("versions"))
+    return {run.version_id: run for run in found.order_by("id")}
 
 
 def _schemas(behaviour: Behaviour) -> list[dict[str, Any]]:

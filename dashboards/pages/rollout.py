@@ -12,6 +12,7 @@ from dashboards.api.rollouts import RolloutSerializer
 from dashboards.pages import groups, rollout_controls, rollout_track
 from dashboards.pages.base import Visit, page
 from skillops.errors import Missing, Refused
+from skillops.evals import blocking
 from skillops.guard import reports
 from skillops.registry import skills
 from skillops.registry.models import Skill
@@ -35,6 +36,7 @@ def rollout(visit: Visit, name: str) -> HttpResponse:
     wanted = query.get("version", "")
     sizes = {INTERNAL_GROUP: 0} | {one.name: len(one.members) for one in visit.project.user_groups.all()}
     events = skill.events.select_related("entry").order_by("-id")
+    draft = rollout_controls.draft(release, versions, wanted) if versions else None
     return visit.render(
         "rollouts/skill",
         skill=skill,
@@ -45,7 +47,8 @@ def rollout(visit: Visit, name: str) -> HttpResponse:
         rollback=rollout_controls.rollback(release),
         advance=rollout_controls.advance(release, risks),
         versions=versions,
-        draft=versions and rollout_controls.draft(release, versions, wanted),
+        draft=draft,
+        evidence=draft and blocking.evidence(skills.version(skill, draft["version"])),
         preselected=wanted in versions and wanted != release.candidate,
         withdrawn=latest.version if latest and latest.ended_by else "",
         unknown_version=wanted if wanted not in risks else "",

@@ -1,6 +1,7 @@
+from skillops.evals import running
 from skillops.ticks import tick
 
 
 @tick
 def run() -> None:
-    pass
+    running.run_due()

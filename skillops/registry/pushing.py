@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from skillops.accounts import projects
 from skillops.accounts.roles import Actor, Right
 from skillops.errors import Refused
+from skillops.evals import runs
 from skillops.registry import authors, baseline, exporting, formats, gathering, ratings, registering, skills
 from skillops.registry.gathering import File
 from skillops.registry.manifest import Manifest
@@ -75,16 +76,20 @@ def push(
         projects.lock(actor.project)
         known = {skill.name: skill for skill in actor.project.skills.all()}
         done: list[tuple[Manifest, registering.Outcome]] = []
+        added = []
         for name, versions in found.items():
             for manifest in versions:
                 with notes.at(manifest.source):
-                    manifest = _recognised(known[name], manifest) if name in known else manifest
+                    manifest = recognised(known[name], manifest) if name in known else manifest
                     registered = registering.register(
-                        actor=actor, manifest=manifest, author=author, reason=reason
+                        actor=actor, manifest=manifest, author=author, reason=reason, evaluate=False
                     )
                     done.append((manifest, registered.outcome))
+                    if registered.outcome in ("new_skill", "new_version"):
+                        added.append(registered.version)
         notes.refuse_if_any()
         outcome = _baseline(actor, done, rules, reason, notes) if as_baseline else None
+        runs.after_registering(actor.project, added, by=actor.user)
         releases = {skill.name: skill.release for skill in actor.project.skills.all()}
         transaction.set_rollback(dry_run)
     results = [_result(manifest, how, releases[manifest.name]) for manifest, how in done]
@@ -97,7 +102,7 @@ def _result(manifest: Manifest, outcome: registering.Outcome, release: Release) 
     return Pushed(manifest.name, manifest.version, manifest.source, outcome, release, level, why)
 
 
-def _recognised(skill: Skill, manifest: Manifest) -> Manifest:
+def recognised(skill: Skill, manifest: Manifest) -> Manifest:
     """A tool list that says the same as a live version, as far as a tool list can, is that version."""
     if manifest.declared_version or not formats.is_list(manifest.source):
         return manifest

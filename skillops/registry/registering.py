@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts import audit, projects
 from skillops.accounts.roles import Actor, Right
 from skillops.errors import Conflict
+from skillops.evals import runs
 from skillops.registry import names, risk, skills
 from skillops.registry.manifest import Behaviour, Manifest
 from skillops.registry.models import ADOPTED, Skill, Version
@@ -26,7 +27,10 @@ class Registered:
 
 
 @transaction.atomic
-def register(*, actor: Actor, manifest: Manifest, author: str = "", reason: str = "") -> Registered:
+def register(
+    *, actor: Actor, manifest: Manifest, author: str = "", reason: str = "", evaluate: bool = True
+) -> Registered:
+    """A caller that registers many turns `evaluate` off, and asks for their evals at once."""
     actor.require(Right.EDIT)
     projects.lock(actor.project)
     name, label = names.checked(manifest.name, "name"), names.checked(manifest.version, "version")
@@ -61,6 +65,8 @@ def register(*, actor: Actor, manifest: Manifest, author: str = "", reason: str 
         raised = moves.raise_risk(skill.release, version.risk)
         ledger.write(skill, raised, action=Action.RATE, by=actor.user, details={"declared_in": label})
     skills.describe(actor=actor, name=name, details=manifest.details, reason=reason)
+    if evaluate:
+        runs.after_registering(actor.project, [version], by=actor.user)
     return Registered(version, "new_skill" if is_new else "new_version")
 
 

@@ -8,6 +8,7 @@ from skillops.accounts import projects
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import RIGHTS, Actor, Right, role_of
 from skillops.errors import Conflict, Forbidden, Missing
+from skillops.evals import blocking
 from skillops.registry import skills
 from skillops.registry.models import Version
 from skillops.rollouts import bases, ledger
@@ -58,10 +59,13 @@ def _versions_exposed(change: Change) -> list[Version]:
     return list(change.skill.versions.filter(label__in=covered | {after.candidate or after.stable}))
 
 
-@transaction.atomic
 def approve(*, actor: Actor, change_id: int, comment: str = "") -> Change:
     actor.require(Right.APPROVE)
-    change = _open(actor, change_id)
+    with blocking.evaluating(actor.user), transaction.atomic():
+        return _approve(actor, _open(actor, change_id), comment)
+
+
+def _approve(actor: Actor, change: Change, comment: str) -> Change:
     if refusal := objection(change, actor):
         raise Forbidden(refusal)
     if change.base != bases.of(change):
@@ -71,11 +75,22 @@ def approve(*, actor: Actor, change_id: int, comment: str = "") -> Change:
         raise Conflict(
             _("%s may no longer make changes. Reject this, or ask for it anew.") % change.requested_by
         )
+    overridden = {}
+    if change.skill and change.action == Action.ROLL_OUT:
+        overridden = blocking.check(change.skill, *change.releases, actor.user)
     ledger.close(change, State.APPROVED, by=actor.user, comment=comment)
     by, reason = change.requested_by, change.reason
     if change.skill:
         action = Action(change.action)
-        ledger.write(change.skill, change.releases[1], action=action, by=by, reason=reason, change=change)
+        ledger.write(
+            change.skill,
+            change.releases[1],
+            action=action,
+            by=by,
+            reason=reason,
+            change=change,
+            details=overridden,
+        )
     else:
         ledger.write_group(change.project, change.group, change.after, by=by, reason=reason, change=change)
     return change

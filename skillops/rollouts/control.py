@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from skillops.accounts.models import Project
 from skillops.errors import Conflict, Missing
+from skillops.evals import blocking
 from skillops.registry import skills
 from skillops.rollouts import bases, gate, ledger, moves
 from skillops.rollouts.gate import Ask, Result
@@ -37,26 +38,28 @@ class Audience:
 UNCHANGED = Audience()
 
 
-@transaction.atomic
 def roll_out(
     ask: Ask, *, version: str, step: Step, audience: Audience = UNCHANGED, plan: Sequence[Step] | None = None
 ) -> Result:
     """An empty `version` means the present candidate."""
-    skill = gate.enter(ask)
-    label = skills.version(skill, version).label if version else _candidate(skill.release)
-    aimed = _aimed(skill.project, skill.release, audience)
-    after = moves.roll_out(aimed, label, step, plan, bases.risks(skill))
-    return gate.submit(ask, skill, Action.ROLL_OUT, after)
+    with blocking.evaluating(ask.actor.user), transaction.atomic():
+        skill = gate.enter(ask)
+        label = skills.version(skill, version).label if version else _candidate(skill.release)
+        aimed = _aimed(skill.project, skill.release, audience)
+        after = moves.roll_out(aimed, label, step, plan, bases.risks(skill))
+        return gate.submit(ask, skill, Action.ROLL_OUT, after)
 
 
-@transaction.atomic
 def advance(ask: Ask) -> Result:
-    release = gate.enter(ask).release
-    if not release.plan:
-        raise Conflict(_("This rollout has no planned step left."))
-    if release.paused:
-        raise Conflict(_("The rollout is paused. Resume it first."))
-    return roll_out(ask, version=release.candidate, step=release.plan[0])
+    with blocking.evaluating(ask.actor.user), transaction.atomic():
+        skill = gate.enter(ask)
+        release = skill.release
+        if not release.plan:
+            raise Conflict(_("This rollout has no planned step left."))
+        if release.paused:
+            raise Conflict(_("The rollout is paused. Resume it first."))
+        after = moves.roll_out(release, release.candidate, release.plan[0], None, bases.risks(skill))
+        return gate.submit(ask, skill, Action.ROLL_OUT, after)
 
 
 @transaction.atomic

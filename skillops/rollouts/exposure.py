@@ -64,3 +64,13 @@ def narrowed(before: Release, after: Release) -> Release:
     if after.step.width < before.step.width:
         before = replace(before, step=after.step, plan=())
     return replace(before, whitelist=before.whitelist & after.whitelist, groups=before.groups & after.groups)
+
+
+def released(before: Release, after: Release) -> str:
+    """The version that a rollout starts, or takes to a wider step, if any."""
+    if after.stable != before.stable:
+        return after.stable
+    if after.step is None:
+        return ""
+    is_new = before.step is None or after.candidate != before.candidate
+    return after.candidate if is_new or (before.step and after.step.width > before.step.width) else ""

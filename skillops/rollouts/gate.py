@@ -10,6 +10,7 @@ from skillops import clock
 from skillops.accounts import projects
 from skillops.accounts.roles import Actor, Right
 from skillops.errors import Conflict
+from skillops.evals import blocking
 from skillops.registry import skills
 from skillops.registry.models import Skill
 from skillops.rollouts import bases, exposure, ledger, moves, release
@@ -49,12 +50,13 @@ def submit(ask: Ask, skill: Skill, action: Action, after: Release) -> Result:
     before, risks, user = skill.release, bases.risks(skill), ask.actor.user
     if after == before:
         return Result(applied=False)
+    overridden = blocking.check(skill, before, after, user) if action == Action.ROLL_OUT else {}
     grounds = {}
     if exposure.needs_approval(before, after, risks):
         grounds = _approved_before(ask, skill, after, risks)
         if not grounds:
             return _hold(ask, skill, action, after, exposure.risk_of_change(before, after, risks))
-    ledger.write(skill, after, action=action, by=user, reason=ask.reason, details=grounds)
+    ledger.write(skill, after, action=action, by=user, reason=ask.reason, details=grounds | overridden)
     return Result(applied=True)
 
 

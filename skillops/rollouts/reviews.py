@@ -7,6 +7,9 @@ from django.utils.translation import gettext as _
 from skillops.accounts.models import Project, Role, User
 from skillops.accounts.roles import Actor
 from skillops.alerts.models import Topic
+from skillops.evals import blocking
+from skillops.evals.blocking import Evidence
+from skillops.evals.catalogues import Present
 from skillops.registry import baseline, diff, risk, skills
 from skillops.registry.diff import Diff
 from skillops.registry.models import Skill, Version
@@ -53,6 +56,7 @@ class Review:
     objection: str = ""
     approvers: list[User] = field(default_factory=list)
     may_approve: bool = False
+    evidence: Evidence | None = None
 
 
 def of(change: Change, actor: Actor) -> Review:
@@ -64,8 +68,23 @@ def of(change: Change, actor: Actor) -> Review:
     objection = changes.objection(change, actor)
     standings = standing.of(change.project, at_stake)
     return Review(
-        change, terms, rosters, joins, standings, objection, approvers(change, actor), not objection
+        change,
+        terms,
+        rosters,
+        joins,
+        standings,
+        objection,
+        approvers(change, actor),
+        not objection,
+        evidence(change),
     )
+
+
+def evidence(change: Change, now: Present | None = None) -> Evidence | None:
+    """What evals say of the version that a rollout releases."""
+    if change.skill and change.action == Action.ROLL_OUT and (label := exposure.released(*change.releases)):
+        return blocking.evidence(skills.version(change.skill, label), now)
+    return None
 
 
 def approvers(change: Change, actor: Actor) -> list[User]:
