@@ -1,0 +1,174 @@
+from typing import Any
+
+from django.utils.translation import gettext as _
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from skillops.accounts.models import Project
+from skillops.accounts.roles import Right
+from skillops.api.access import ProjectView
+from skillops.api.fields import InstantField, KnownText
+from skillops.api.paging import Paging, checked, page
+from skillops.errors import Missing, Refused
+from skillops.suspects import feedback, reasons, scans
+from skillops.suspects.models import Scan, Suspect
+from skillops.suspects.weeks import Week
+from skillops.telemetry import ids, periods
+
+OPTIONAL: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null": True}
+
+
+class FeedbackSerializer(serializers.Serializer):
+    trace_id = serializers.CharField(max_length=ids.MAX_LENGTH, trim_whitespace=False)
+    score = serializers.IntegerField(help_text="1 for a thumbs up, -1 for a thumbs down.")
+    comment = serializers.CharField(max_length=feedback.COMMENT_LENGTH, **OPTIONAL)
+
+    def validate_trace_id(self, trace_id: str) -> str:
+        if isinstance(self.initial_data["trace_id"], float):
+            raise serializers.ValidationError(_("A trace id is a string or a whole number."))
+        return ids.canonical(trace_id)
+
+    def validate_score(self, score: int) -> int:
+        if score not in (1, -1):
+            raise serializers.ValidationError(_("The score is 1 for a thumbs up or -1 for a thumbs down."))
+        return score
+
+
+class ScanPeriodSerializer(serializers.Serializer):
+    def get_fields(self) -> dict[str, Any]:
+        return {
+            "from": serializers.CharField(source="start", help_text="ISO 8601.", **OPTIONAL),
+            "to": serializers.CharField(source="end", help_text="ISO 8601, not included.", **OPTIONAL),
+            "period": serializers.CharField(help_text="Such as 30d, when there is no `from`.", **OPTIONAL),
+            "week": serializers.CharField(help_text="Any of its days, such as 2026-12-21.", **OPTIONAL),
+        }
+
+
+class SuspectQuerySerializer(ScanPeriodSerializer):
+    def get_fields(self) -> dict[str, Any]:
+        return {
+            **super().get_fields(),
+            "scan": serializers.IntegerField(required=False, help_text="A scan's id."),
+            "skill": serializers.CharField(required=False, allow_blank=True, help_text="The one chosen."),
+        }
+
+
+class ScanSerializer(serializers.Serializer):
+    id = serializers.IntegerField()
+    start_time = InstantField(source="start_us")
+    end_time = InstantField(source="end_us")
+    state = serializers.CharField(help_text=", ".join(Scan.State.values))
+    automatic = serializers.BooleanField(help_text="Whether the server's daily schedule started it.")
+    calls = serializers.IntegerField(help_text="The calls that a router chose. 0 until it is done.")
+    turns_without_call = serializers.IntegerField()
+    error = KnownText()
+    requested_at = serializers.DateTimeField()
+    finished_at = serializers.DateTimeField(allow_null=True)
+
+
+class SuspectSerializer(serializers.Serializer):
+    rank = serializers.IntegerField()
+    trace_id = serializers.CharField()
+    span_id = serializers.CharField(help_text="The call's, or the turn's first where no skill was called.")
+    start_time = InstantField(source="start_us")
+    session_id = KnownText()
+    user_id = KnownText()
+    request = KnownText()
+    skill = KnownText(help_text="Null where no skill was called.")
+    version = KnownText()
+    candidates = serializers.ListField(child=serializers.CharField())
+    suggested_skill = KnownText(help_text="Null where no skill seems due, or nothing points to one.")
+    score = serializers.FloatField(
+        help_text="From 0 to 1. It orders suspects, and is no measured probability."
+    )
+    reasons = serializers.SerializerMethodField()
+    group = serializers.CharField(help_text="Shared by near-duplicates with the same choice and suggestion.")
+
+    def get_reasons(self, suspect: Suspect) -> list[str]:
+        return reasons.words(suspect)
+
+
+class SuspectListSerializer(serializers.Serializer):
+    results = SuspectSerializer(many=True)
+    next = serializers.CharField(allow_null=True)
+    scan = ScanSerializer(allow_null=True, help_text="Null until a scan has finished.")
+
+
+def _window(project: Project, given: dict[str, Any]) -> tuple[int, int]:
+    period = {name: given[name] for name in ("start", "end", "period") if given.get(name)}
+    if not given.get("week"):
+        return periods.window(**period, zone=project.zone)
+    if period:
+        raise Refused(_("Give either a week or a period, not both."), field="week")
+    week = Week.named(given["week"], project.zone)
+    return week.start_us, week.end_us
+
+
+def _scan(project: Project, scan_id: int) -> Scan:
+    if scan := project.scans.filter(id=scan_id).first():
+        return scan
+    raise Missing(_("This project has no scan %d. A later scan may have replaced it.") % scan_id)
+
+
+class SendFeedback(ProjectView):
+    to_write = Right.SEND
+
+    @extend_schema(tags=["intake"], request=FeedbackSerializer, responses={202: FeedbackSerializer})
+    def post(self, request: Request) -> Response:
+        """An end user's thumbs up or down. It may arrive before its trace, and replaces an earlier one."""
+        given = checked(FeedbackSerializer, request.data)
+        stored = feedback.record(project=self.project, **given | {"comment": given.get("comment") or ""})
+        return Response(FeedbackSerializer(stored).data, status=202)
+
+
+class StartScan(ProjectView):
+    to_write = Right.EDIT
+
+    @extend_schema(tags=["suspects"], request=ScanPeriodSerializer, responses={202: ScanSerializer})
+    def post(self, request: Request) -> Response:
+        """Look for wrong choices, by default in the last 7 days. It counts as `pending` until it is done."""
+        given = checked(ScanPeriodSerializer, request.data) or checked(
+            ScanPeriodSerializer, request.query_params
+        )
+        start_us, end_us = _window(self.project, given)
+        scan = scans.request(project=self.project, start_us=start_us, end_us=end_us, by=self.actor.user)
+        return Response(ScanSerializer(scan).data, status=202)
+
+
+class ScanDetail(ProjectView):
+    @extend_schema(tags=["suspects"], responses=ScanSerializer)
+    def get(self, request: Request, scan_id: int) -> Response:
+        """Whether a scan is done."""
+        return Response(ScanSerializer(_scan(self.project, scan_id)).data)
+
+
+class Suspects(ProjectView):
+    @extend_schema(
+        tags=["suspects"], parameters=[SuspectQuerySerializer, Paging], responses=SuspectListSerializer
+    )
+    def get(self, request: Request) -> Response:
+        """A scan's suspects, the most suspect first, by default of the last scan that was asked for.
+
+        `week` or `scan` picks another scan. `from`, `to`, `period` and `skill` narrow its list.
+        """
+        given = checked(SuspectQuerySerializer, request.query_params)
+        window = _window(self.project, given)
+        scan: Scan | None
+        if "scan" in given:
+            scan = _scan(self.project, given["scan"])
+        else:
+            scan = (
+                scans.latest(self.project, *window)
+                if given.get("week")
+                else scans.latest_requested(self.project)
+            )
+        rows = scan.suspects.exclude(rank=None) if scan else Suspect.objects.none()
+        if any(given.get(name) for name in ("start", "end", "period")):
+            rows = rows.filter(start_us__gte=window[0], start_us__lt=window[1])
+        if given.get("skill"):
+            rows = rows.filter(skill=given["skill"])
+        response = page(request, rows, SuspectSerializer)
+        response.data["scan"] = ScanSerializer(scan).data if scan else None
+        return response
