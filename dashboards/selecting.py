@@ -55,10 +55,10 @@ def selection_of(query: QueryDict, project: Project) -> Selection:
     for name in (*CHOICES, *EXACT):
         given = [value for value in query.getlist(name) if value]
         if name in CHOICES:
-            given = [_choice(name, value, [*CHOICES[name], NONE]) for value in given]
+            given = [choice(name, value, [*CHOICES[name], NONE]) for value in given]
         if given:
             one_of[name] = ["" if value == NONE else value for value in given]
-    flags = {name: _choice(name, query.get(name, ""), ("true", "false")) for name in FLAGS if query.get(name)}
+    flags = {name: choice(name, query.get(name, ""), ("true", "false")) for name in FLAGS if query.get(name)}
     return Selection(
         scoping.scope_of(query, project),
         text,
@@ -70,10 +70,10 @@ def selection_of(query: QueryDict, project: Project) -> Selection:
 
 
 def order_of(query: QueryDict) -> str:
-    return _choice("order", query.get("order") or "newest", explorer.RANKS)
+    return choice("order", query.get("order") or "newest", explorer.RANKS)
 
 
-def _choice(name: str, given: str, known: Collection[str]) -> str:
+def choice(name: str, given: str, known: Collection[str]) -> str:
     if (value := given.strip().lower()) in known:
         return value
     message = _("“%(name)s” must be one of %(known)s, not “%(given)s”.")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from ingest.settle import Rules, settle
+from ingest.settle import Rules, settle, summary
 from skillops.accounts.models import Project
 from skillops.telemetry import store
 from skillops.telemetry.settled import Settled
@@ -37,6 +37,7 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
         settled.calls = [row for row in settled.calls if row.trace_id not in stale]
         settled.charges = [row for row in settled.charges if row.trace_id not in stale]
         settled.turns = [row for row in settled.turns if row.trace_id not in stale]
+        settled.flagged = [row for row in settled.flagged if row.trace_id not in stale]
     store.write_settled(project_id, settled)
     hours = {span.start_us // HOUR for span in spans} | settle_stored(project_id, known, rules)
 
@@ -50,7 +51,9 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
 def settle_stored(project_id: int, places: Sequence[store.TraceHour], rules: Rules) -> set[int]:
     """Settle whole traces from storage, and return their hours."""
     traces = _by_trace(store.read_spans(project_id, places))
-    store.write_settled(project_id, _settle_all(traces.values(), rules))
+    settled = _settle_all(traces.values(), rules)
+    summary.retract_findings(settled)
+    store.write_settled(project_id, settled)
     return {hour for _, hour in places}
 
 

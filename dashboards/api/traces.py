@@ -3,10 +3,12 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from dashboards.api.findings import CallFindingSerializer
 from dashboards.api.shapes import CallSerializer, SpanSerializer
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField
 from skillops.api.paging import Paging, listing, page
+from skillops.findings import reading
 from skillops.telemetry import traces
 
 
@@ -34,7 +36,8 @@ class TraceSerializer(serializers.Serializer):
     )
     usage = TraceUsageSerializer()
     calls = CallSerializer(many=True)
-    findings = serializers.ListField()
+    findings = CallFindingSerializer(many=True)
+    muted_findings = serializers.IntegerField(help_text="How many more there are that are muted.")
 
 
 class TraceDetail(ProjectView):
@@ -43,6 +46,7 @@ class TraceDetail(ProjectView):
         """One trace and its calls, whenever it happened."""
         trace = traces.load(self.project.id, trace_id)
         spans, turn = trace.tree.in_start_order, trace.turn
+        found = reading.of_trace(self.project, trace)
         summary = {
             "trace_id": trace.trace_id,
             "session_id": trace.first("session_id") or None,
@@ -55,7 +59,8 @@ class TraceDetail(ProjectView):
             "missing_parents": trace.missing_parents,
             "usage": trace.usage,
             "calls": trace.calls,
-            "findings": [],
+            "findings": [finding for finding in found if not finding.muted],
+            "muted_findings": sum(finding.muted for finding in found),
         }
         return Response(TraceSerializer(summary).data)
 

@@ -12,6 +12,7 @@ from dashboards.pages.trace_panel import Panel
 from dashboards.pages.trace_waterfall import Waterfall
 from skillops.addresses import trace_path
 from skillops.errors import Missing
+from skillops.findings import reading
 from skillops.telemetry import ids, sessions, traces
 
 STEPS_A_PAGE = 100
@@ -31,10 +32,14 @@ def trace(visit: Visit, trace_id: str = "") -> HttpResponse:
         if "part" in query:
             raise
         return find.nothing(visit, trace_id, backlog, status=404)
-    nodes = Nodes(found)
+    findings = reading.of_trace(visit.project, found)
+    shown = [finding for finding in findings if not finding.muted]
+    nodes = Nodes(found, shown)
     context = {
         "trace": found,
         "nodes": nodes,
+        "first_findings": list({finding.kind: finding for finding in reversed(shown)}.values())[::-1],
+        "muted_findings": len(findings) - len(shown),
         "here": trace_path(visit.project, found.trace_id),
         "span_link": _span_link(visit, found),
         "replay_link": trace_path(visit.project, found.trace_id, view="replay"),

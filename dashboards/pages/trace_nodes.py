@@ -1,11 +1,13 @@
 """A trace arranged for reading: each span with its place in the tree and what was settled from it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from django.utils.translation import gettext as _
 
 from dashboards import words
+from skillops.findings.reading import Finding
 from skillops.telemetry.settled import Call, Charge
 from skillops.telemetry.spans import Span
 from skillops.telemetry.traces import Trace
@@ -26,6 +28,7 @@ class Node:
     chose: list["Node"] = field(default_factory=list)
     first_attempt: "Node | None" = None
     fallbacks: list["Node"] = field(default_factory=list)
+    findings: tuple[Finding, ...] = ()
 
     @property
     def facts(self) -> Call | Span:
@@ -82,7 +85,7 @@ class Node:
 class Nodes:
     """Nothing here recurses, since a trace may be thousands of spans deep."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, findings: Iterable[Finding] = ()) -> None:
         tree = trace.tree
         calls = {call.span_id: call for call in trace.calls}
         charges = {charge.span_id: charge for charge in trace.charges}
@@ -95,6 +98,9 @@ class Nodes:
             )
             if parent:
                 node.depth, node.inside = parent.depth + 1, parent if parent.call else parent.inside
+        for finding in findings:
+            if flagged := self.by_id.get(finding.span_id):
+                flagged.findings += (finding,)
         self.top_down = list(self.by_id.values())
         self.in_start_order = [self.by_id[span.span_id] for span in tree.in_start_order]
         self.start_us = tree.in_start_order[0].start_us
@@ -127,6 +133,7 @@ class Nodes:
         preferences = (
             (node for node in nodes if node.call and node.failed and not node.failed_calls_below),
             (node for node in nodes if node.failed and not node.failures_below),
+            (node for node in nodes if node.findings),
             (node for node in nodes if node.call),
         )
         return next((node for preferred in preferences for node in preferred), self.top_down[0])

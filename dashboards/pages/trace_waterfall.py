@@ -115,6 +115,7 @@ class Waterfall:
             notes.append(_badge("warn", words.STATUS["paused"]))
         if note := node.fallback_note:
             notes.append(_badge(*note))
+        notes += (_badge(finding.tone, finding.label) for finding in node.findings)
         if node.orphan:
             notes.append(_badge("warn", _("parent missing")))
         if count := node.failures_below:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ingest.settle.decisions import said
 from ingest.settle.outline import Outline
 from ingest.settle.spending import metered
-from skillops.telemetry.settled import Call, Charge, Row, Settled, Turn
+from skillops.telemetry.settled import Call, Charge, Flagged, Row, Settled, Turn
 from skillops.telemetry.spans import Span
 from skillops.telemetry.times import HOUR
 
@@ -13,7 +13,12 @@ SNIPPET_LENGTH = 2000
 
 
 def emit(
-    outline: Outline, charges: list[Charge], copies: Sequence[Span], generation: int, into: Settled
+    outline: Outline,
+    charges: list[Charge],
+    flagged: list[Flagged],
+    copies: Sequence[Span],
+    generation: int,
+    into: Settled,
 ) -> None:
     calls, turns = [call for _, call in outline.calls], [_turn(outline)]
     # An earlier result may have had a row for any copy. Deleting them all needs no look at that result.
@@ -34,19 +39,40 @@ def emit(
     seen = len(copies)
     if seen > len(outline.nodes):
         seen = len({(span.span_id, span.start_us // HOUR) for span in copies})
-    rows: list[Row] = [*calls, *charges, *turns]
+    rows: list[Row] = [*calls, *charges, *turns, *flagged]
     for row in rows:
         row.revision = generation << 32 | seen
     into.calls += calls
     into.charges += charges
     into.turns += turns
+    into.flagged += flagged
+
+
+def retract_findings(settled: Settled) -> None:
+    """Replace what an earlier result found in calls that have nothing now. A new trace needs none of this."""
+    live = {(row.trace_id, row.span_id, row.start_us) for row in settled.flagged}
+    for call in settled.calls:
+        if (key := (call.trace_id, call.span_id, call.start_us)) not in live:
+            settled.flagged.append(Flagged(*key, revision=call.revision, deleted=True))
+
+
+def reply_of(outline: Outline) -> str:
+    """What the user was told: by the agent, or else by the last span that spoke."""
+    last = ""
+    for node in outline.in_start_order:
+        span = node.span
+        if node.inside is None and span.next_action not in ("call_skill", "retry") and (text := said(span)):
+            if span.kind == "agent":
+                return text
+            last = text
+    return last
 
 
 def _turn(outline: Outline) -> Turn:
     first = outline.in_start_order[0].span
     turn = Turn(first.trace_id, first.span_id, first.start_us, 0, False, *outline.identity)
     turn.span_count, turn.calls = len(outline.nodes), len(outline.calls)
-    end_us, agents_reply = 0, ""
+    end_us = 0
     for node in outline.in_start_order:
         span = node.span
         turn.request = turn.request or span.context
@@ -54,11 +80,6 @@ def _turn(outline: Outline) -> Turn:
             end_us = max(end_us, span.end_us)
         if node.call and node.call.status == "failed":
             turn.failed += 1
-        if node.inside is None and span.next_action not in ("call_skill", "retry"):
-            if span.kind == "agent":
-                agents_reply = agents_reply or said(span)
-            else:
-                turn.reply = said(span) or turn.reply
-    turn.request, turn.reply = turn.request[:SNIPPET_LENGTH], (agents_reply or turn.reply)[:SNIPPET_LENGTH]
+    turn.request, turn.reply = turn.request[:SNIPPET_LENGTH], reply_of(outline)[:SNIPPET_LENGTH]
     turn.duration_ms = (end_us - first.start_us) / 1000 if end_us else None
     return turn

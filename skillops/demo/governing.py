@@ -24,22 +24,45 @@ from skillops.rollouts.release import INTERNAL_GROUP, Stage, Step
 UNREGISTERED = "bestseller_list"
 UNDECLARED = "sms_notify"
 HOUR = timedelta(hours=1)
+# Why each skill got its second version.
+REASONS = {
+    "order_query": "Answer delivery questions from the order too",
+    "refund_apply": "Partial refunds, with the reason that finance asked for",
+    "coupon_issue": "Larger coupons for late deliveries",
+    "product_search": "Search by meaning instead of keywords",
+}
 
 
 @transaction.atomic
-def load(project: Project, tale: Story, runtime: User) -> None:
+def prepare(project: Project, tale: Story) -> None:
+    """Register each version that the traffic runs, at its time in the story: findings need them first."""
     if skills.catalogue(project).baseline_at:  # before a load was interrupted
         return
     engineer, lead = _member(project, "demo-engineer", Role.EDITOR), _member(project, "demo-lead", Role.ADMIN)
     with clock.at(tale.whole.start):
         _day_one(lead)
+    for name, moment in (
+        ("coupon_issue", tale.bad_coupon.start - HOUR),
+        ("order_query", tale.stolen_requests.start),
+        ("product_search", tale.search_rollout.start - 2 * story.SEARCH_TRIAL),
+    ):
+        with clock.at(moment):
+            _register(engineer, name)
+
+
+@transaction.atomic
+def load(project: Project, tale: Story, runtime: User) -> None:
+    """The rollouts, which the guard judges by the traffic."""
+    if skills.named(project, "refund_apply").versions.count() > 1:  # before a load was interrupted
+        return
+    engineer, lead = _member(project, "demo-engineer", Role.EDITOR), _member(project, "demo-lead", Role.ADMIN)
     _bad_coupon(engineer, lead, tale)
     with clock.at(tale.stolen_requests.start):
-        ask = _register(engineer, "order_query", "Answer delivery questions from the order too")
+        ask = _ask(engineer, "order_query")
         control.roll_out(ask, version="1.1.0", step=Step(Stage.FULL))
     _search(engineer, tale.search_rollout.start)
     with clock.at(tale.whole.end - 2 * HOUR):
-        ask = _register(engineer, "refund_apply", "Partial refunds, with the reason that finance asked for")
+        ask = _register(engineer, "refund_apply")
         plan = [Step(Stage.PERCENT, 10), Step(Stage.PERCENT, 50), Step(Stage.FULL)]
         audience = Audience(story.SEARCH_WHITELIST[:5])
         control.roll_out(ask, version="2.2.0", step=Step(Stage.WHITELIST), audience=audience, plan=plan)
@@ -66,7 +89,7 @@ def _day_one(lead: Actor) -> None:
 
 def _bad_coupon(engineer: Actor, lead: Actor, tale: Story) -> None:
     with clock.at(tale.bad_coupon.start - HOUR):
-        ask = _register(engineer, "coupon_issue", "Larger coupons for late deliveries")
+        ask = _ask(engineer, "coupon_issue")
         step = Step(Stage.PERCENT, story.COUPON_ROLLOUT_PERCENT)
         change = control.roll_out(ask, version="1.3.0", step=step).change
     assert change
@@ -84,7 +107,7 @@ def _search(engineer: Actor, start: datetime) -> None:
         Step(Stage.FULL),
     ]
     with clock.at(start - 2 * story.SEARCH_TRIAL):
-        ask = _register(engineer, "product_search", "Search by meaning instead of keywords")
+        ask = _ask(engineer, "product_search")
         audience = Audience(story.SEARCH_WHITELIST)
         control.roll_out(ask, version="2.0.0", step=Step(Stage.INTERNAL), audience=audience, plan=plan)
     for moment in (start - story.SEARCH_TRIAL, start):
@@ -92,10 +115,14 @@ def _search(engineer: Actor, start: datetime) -> None:
             control.advance(Ask(engineer, "product_search"))
 
 
-def _register(actor: Actor, name: str, reason: str) -> Ask:
+def _register(actor: Actor, name: str) -> Ask:
     skill = SKILLS[name]
-    registering.register(actor=actor, manifest=_manifest(skill, skill.versions[-1]), reason=reason)
-    return Ask(actor, name, reason)
+    registering.register(actor=actor, manifest=_manifest(skill, skill.versions[-1]), reason=REASONS[name])
+    return _ask(actor, name)
+
+
+def _ask(actor: Actor, name: str) -> Ask:
+    return Ask(actor, name, REASONS[name])
 
 
 def _manifest(skill: catalogue.Skill, version: catalogue.Version) -> Manifest:

@@ -56,6 +56,7 @@ def load(url: str) -> Project:
         return project
     if admin := User.objects.filter(is_superuser=True).order_by("id").first():
         people.grant_at_least(user=admin, project=project, role=Role.ADMIN)
+    governing.prepare(project, Story.ending(progress.now))
     sender = people.get_or_create(SENDER, machine=True)
     people.grant_at_least(user=sender, project=project, role=Role.RUNTIME)
     _, secret = tokens.issue(project=project, user=sender, role=Role.RUNTIME, label=TOKEN_LABEL)

@@ -101,7 +101,19 @@ class Turn(Row, gc=False):
     reply: str = ""
 
 
+class Flagged(Row, gc=False):
+    """A call that has findings, or a side effect that another trace of its session may repeat."""
+
+    skill: str = ""
+    version: str = ""
+    kinds: list[str] = []
+    figures: list[str] = []  # a JSON object for each kind, from which its message is worded
+    effect: int = 0  # a digest of the skill and its params
+    effect_key: int = 0  # a digest of the idempotency key
+
+
 class Settled(msgspec.Struct):
     calls: list[Call] = []
     charges: list[Charge] = []
     turns: list[Turn] = []
+    flagged: list[Flagged] = []

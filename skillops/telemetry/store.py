@@ -9,15 +9,21 @@ from msgspec.structs import astuple
 
 from skillops.telemetry import clickhouse
 from skillops.telemetry.clickhouse import Table
-from skillops.telemetry.settled import Call, Charge, Settled, Turn
+from skillops.telemetry.settled import Call, Charge, Flagged, Settled, Turn
 from skillops.telemetry.spans import Span
 
-TABLES: dict[type[msgspec.Struct], str] = {Span: "spans", Call: "calls", Charge: "charges", Turn: "turns"}
+TABLES: dict[type[msgspec.Struct], str] = {
+    Span: "spans",
+    Call: "calls",
+    Charge: "charges",
+    Turn: "turns",
+    Flagged: "findings",
+}
 
 TraceHour = tuple[str, int]
 
 # While ClickHouse sorts and syncs one table's rows, Python encodes the next one's.
-_writers = ThreadPoolExecutor(3, "table-writer")
+_writers = ThreadPoolExecutor(4, "table-writer")
 
 
 def columns(row_type: type[msgspec.Struct]) -> str:
@@ -49,7 +55,7 @@ def _transposed(rows: Sequence[msgspec.Struct]) -> list[list[Any]]:
 
 
 def write_settled(project_id: int, settled: Settled) -> None:
-    tables: list[Sequence[msgspec.Struct]] = [settled.calls, settled.charges, settled.turns]
+    tables: list[Sequence[msgspec.Struct]] = [settled.calls, settled.charges, settled.turns, settled.flagged]
     writes = [_writers.submit(write, project_id, rows) for rows in tables if rows]
     wait(writes)  # so that none is still running when another's failure is raised
     for finished in writes:

@@ -1,14 +1,14 @@
 """One trace, with everything settled from it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from django.utils.translation import gettext as _
 
 from skillops.errors import Missing
 from skillops.telemetry import ahead, clickhouse, ids, store
-from skillops.telemetry.settled import Call, Charge, Row, Turn
+from skillops.telemetry.settled import Call, Charge, Flagged, Row, Turn
 from skillops.telemetry.times import HOUR, runs
 from skillops.telemetry.tree import Tree
 
@@ -22,10 +22,11 @@ class Trace:
     calls: list[Call]
     charges: list[Charge]
     turn: Turn | None  # None until the trace's first span is settled
+    flagged: list[Flagged] = field(default_factory=list)
 
-    def first(self, field: str) -> str:
+    def first(self, name: str) -> str:
         """The trace's session, user, channel or environment: the first that any span names."""
-        return next((value for span in self.tree.top_down if (value := getattr(span, field))), "")
+        return next((value for span in self.tree.top_down if (value := getattr(span, name))), "")
 
     @property
     def missing_parents(self) -> list[str]:
@@ -62,11 +63,17 @@ def load(project_id: int, trace_id: str) -> Trace:
         calls = ahead.start(_settled, project_id, trace_id, hours, Call)
         charges = ahead.start(_settled, project_id, trace_id, hours, Charge)
         turns = ahead.start(_settled, project_id, trace_id, hours, Turn)
+        flagged = ahead.start(_settled, project_id, trace_id, hours, Flagged)
         tree = Tree(store.read_spans(project_id, [(trace_id, hour) for hour in hours]))
         if tree.by_id:
             turn = next(iter(turns.result()), None)
             return Trace(
-                trace_id, tree, _ordered(calls.result(), tree), _ordered(charges.result(), tree), turn
+                trace_id,
+                tree,
+                _ordered(calls.result(), tree),
+                _ordered(charges.result(), tree),
+                turn,
+                _ordered(flagged.result(), tree),
             )
     raise Missing(_("This project has no trace %s.") % trace_id[: ids.MAX_LENGTH])
 

@@ -1,0 +1,135 @@
+from django.http import QueryDict
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards import scoping
+from dashboards.selecting import choice
+from skillops.accounts.models import Project
+from skillops.accounts.roles import Right
+from skillops.api.access import ProjectView
+from skillops.api.fields import InstantField, KnownText
+from skillops.api.paging import Paging, checked, listing, page
+from skillops.findings import reading, tuning
+from skillops.findings.kinds import Kind
+from skillops.telemetry import findings, ids
+from skillops.telemetry.findings import Question
+
+MUTED = {"false": False, "true": True, "any": None}
+PARAMETERS = [
+    *scoping.PARAMETERS,
+    OpenApiParameter("kind", str, many=True, enum=Kind.values),
+    OpenApiParameter("trace_id", str),
+    OpenApiParameter("session_id", str),
+    OpenApiParameter("muted", str, enum=list(MUTED), default="false"),
+    Paging,
+]
+
+
+def question_of(query: QueryDict, project: Project) -> Question:
+    return reading.question(
+        project,
+        scoping.scope_of(query, project),
+        kinds=[choice("kind", kind, Kind.values) for kind in query.getlist("kind") if kind],
+        muted=MUTED[choice("muted", query.get("muted") or "false", MUTED)],
+        trace_id=ids.canonical(query.get("trace_id", "")),
+        session_id=query.get("session_id", ""),
+    )
+
+
+class CallFindingSerializer(serializers.Serializer):
+    kind = serializers.CharField(help_text=", ".join(Kind.values))
+    trace_id = serializers.CharField()
+    span_id = serializers.CharField()
+    session_id = KnownText()
+    skill = serializers.CharField()
+    version = KnownText()
+    start_time = InstantField(source="start_us")
+    message = serializers.CharField(help_text="In the language of `Accept-Language`.")
+    figures = serializers.DictField(help_text="What the message is made from.")
+    muted = serializers.BooleanField()
+
+
+class FindingCountSerializer(serializers.Serializer):
+    kind = serializers.CharField()
+    skill = serializers.CharField()
+    findings = serializers.IntegerField()
+    latest_time = InstantField(source="latest_us")
+    muted = serializers.BooleanField()
+
+
+class MuteSerializer(serializers.Serializer):
+    id = serializers.IntegerField(read_only=True)
+    skill = serializers.CharField(max_length=256)
+    kind = serializers.CharField(help_text=", ".join(Kind.values))
+    reason = serializers.CharField(max_length=1000, allow_blank=True, default="")
+    muted_by = serializers.CharField(read_only=True)
+    created_at = serializers.DateTimeField(read_only=True)
+
+    def validate_kind(self, kind: str) -> str:
+        return choice("kind", kind, Kind.values)
+
+
+class FindingThresholdsSerializer(serializers.Serializer):
+    max_steps = serializers.IntegerField(min_value=1, max_value=10_000, required=False)
+    max_result_bytes = serializers.IntegerField(min_value=1, max_value=2**30, required=False)
+
+
+class Findings(ProjectView):
+    @extend_schema(tags=["findings"], parameters=PARAMETERS, responses=listing(CallFindingSerializer))
+    def get(self, request: Request) -> Response:
+        """The findings that match every filter given, newest first."""
+        query = request.query_params
+        found, following = reading.page(question_of(query, self.project), **checked(Paging, query))
+        return Response({"results": CallFindingSerializer(found, many=True).data, "next": following})
+
+
+class Counts(ProjectView):
+    @extend_schema(tags=["findings"], parameters=PARAMETERS, responses=listing(FindingCountSerializer))
+    def get(self, request: Request) -> Response:
+        """How many findings there are of each kind for each skill, the commonest first."""
+        counts = findings.counts(question_of(request.query_params, self.project))
+        return page(request, counts, FindingCountSerializer)
+
+
+class Mutes(ProjectView):
+    to_write = Right.EDIT
+
+    @extend_schema(tags=["findings"], parameters=[Paging], responses=listing(MuteSerializer))
+    def get(self, request: Request) -> Response:
+        """The kinds that are muted, by skill."""
+        return page(request, self.project.mutes.select_related("muted_by"), MuteSerializer)
+
+    @extend_schema(
+        tags=["findings"], request=MuteSerializer, responses={200: MuteSerializer, 201: MuteSerializer}
+    )
+    def post(self, request: Request) -> Response:
+        """Hide one kind of finding for one skill, in past and future traces. 200 if it is hidden already."""
+        mute, is_new = tuning.mute(actor=self.actor, **checked(MuteSerializer, request.data))
+        return Response(MuteSerializer(mute).data, status=201 if is_new else 200)
+
+
+class MuteDetail(ProjectView):
+    to_write = Right.EDIT
+
+    @extend_schema(tags=["findings"], responses={204: None})
+    def delete(self, request: Request, mute_id: int) -> Response:
+        """Show the findings again, those from while they were muted included."""
+        tuning.unmute(actor=self.actor, mute_id=mute_id)
+        return Response(status=204)
+
+
+class Thresholds(ProjectView):
+    @extend_schema(tags=["findings"], responses=FindingThresholdsSerializer)
+    def get(self, request: Request) -> Response:
+        """The most calls in a trace, and the most bytes in a result, that raise no finding."""
+        return Response(FindingThresholdsSerializer(tuning.thresholds(self.project.id)).data)
+
+    @extend_schema(
+        tags=["findings"], request=FindingThresholdsSerializer, responses=FindingThresholdsSerializer
+    )
+    def patch(self, request: Request) -> Response:
+        """Change them for traces that settle from now on. A resettlement applies them to the past."""
+        row = tuning.set_thresholds(actor=self.actor, **checked(FindingThresholdsSerializer, request.data))
+        return Response(FindingThresholdsSerializer(row).data)

@@ -1,0 +1,61 @@
+"""The period's findings, with their counts by kind and skill, and what is muted."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from django.http import HttpResponse
+
+from dashboards.api.findings import question_of
+from dashboards.pages import filters
+from dashboards.pages.base import Visit, page
+from skillops.findings import reading, tuning
+from skillops.findings.kinds import Kind
+from skillops.telemetry import ahead, findings
+from skillops.telemetry.findings import Count
+
+ROWS = 50
+PAIRS = 12
+
+
+@page("findings")
+def listing(visit: Visit) -> HttpResponse:
+    asked = question_of(visit.request.GET, visit.project)
+    bar = ahead.start(filters.bar, visit)
+    counting = ahead.start(findings.counts, replace(asked, kinds=Kind.values, muted=None))
+    found, following = reading.page(asked, limit=ROWS, cursor=visit.request.GET.get("cursor", ""))
+    counts = counting.result()
+    shown = [count for count in counts if asked.muted in (None, count.muted)]
+    by_kind = Counter[str]()
+    for count in shown:
+        by_kind[count.kind] += count.findings
+    pairs = [count for count in shown if count.kind in asked.kinds]
+    return visit.render(
+        "findings/page",
+        filters=bar.result(),
+        found=found,
+        following=following,
+        total=by_kind.total(),
+        kinds=[(kind, label, reading.tone(kind), by_kind[kind]) for kind, label in Kind.choices],
+        pairs=_labelled(pairs if visit.request.GET.get("all") else pairs[:PAIRS]),
+        more_pairs=len(pairs) > PAIRS and not visit.request.GET.get("all"),
+        muted=sum(count.findings for count in counts if count.muted),
+        showing_muted=asked.muted is not False,
+        mutes=[(mute, Kind(mute.kind).label) for mute in visit.project.mutes.select_related("muted_by")],
+        thresholds=tuning.thresholds(visit.project.id),
+    )
+
+
+@page("findings")
+def summary(visit: Visit) -> HttpResponse:
+    """A skill's counts, which its page fetches afterwards."""
+    counts = findings.counts(replace(question_of(visit.request.GET, visit.project), muted=None))
+    return visit.render(
+        "findings/summary",
+        pairs=_labelled([count for count in counts if not count.muted]),
+        muted=sum(count.findings for count in counts if count.muted),
+    )
+
+
+def _labelled(counts: list[Count]) -> list[tuple[Count, Any, str]]:
+    return [(count, Kind(count.kind).label, reading.tone(count.kind)) for count in counts]

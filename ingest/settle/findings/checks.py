@@ -1,0 +1,103 @@
+"""Running every check on a trace. This is on the write path, so a healthy call takes only cheap tests."""
+
+from ingest.settle.findings import claims, payloads, repeats, schemas
+from ingest.settle.findings.facts import Definition, Facts
+from ingest.settle.findings.sheet import Sheet
+from ingest.settle.outline import Node, Outline
+from skillops.telemetry.settled import Call, Flagged
+
+
+def find(outline: Outline, facts: Facts) -> list[Flagged]:
+    sheet, logged, calls = Sheet(), schemas.Logged(outline), outline.calls
+    effects: list[tuple[Call, Definition]] = []
+    risky: list[tuple[Node, Call]] = []
+    failed = False
+    for node, call in calls:
+        versions = facts.registry.get(call.skill)
+        exact = versions.get(call.version) if versions else None
+        definition = exact or (versions[""] if versions else None)
+        if params := call.params or call.raw_params:
+            _check_schema(sheet, node, call, params, exact, logged)
+            if call.user_id and payloads.may_name_caller(params):
+                _check_identity(sheet, call, definition)
+        if result := call.result:
+            if call.status == "success" and (error := payloads.error_in(result)):
+                sheet.flag(call, "masked_error", error=error)
+            # A character takes at most four bytes.
+            if 4 * len(result) > (limit := facts.max_result_bytes) and (size := len(result.encode())) > limit:
+                sheet.flag(call, "oversized_result", bytes=size, limit_bytes=limit)
+        if definition:
+            if definition.repeats != "always":
+                effects.append((call, definition))
+            if definition.high_risk and not call.confirmed:
+                risky.append((node, call))
+        if call.status != "success":
+            failed = True
+            if not versions and _seems_invented(node, call, facts, logged):
+                sheet.flag(call, "unknown_skill")
+    if effects:
+        repeats.side_effects(sheet, effects)
+    if risky:
+        _check_confirmations(sheet, outline, risky)
+    if failed:
+        repeats.futile_retries(sheet, outline)
+        claims.false_successes(sheet, outline)
+    if len(calls) >= repeats.LOOP:
+        repeats.loops(sheet, outline)
+    if len(calls) > facts.max_steps:
+        # What a skill calls by itself is part of one step.
+        steps = [call for node, call in calls if node.inside is None or node.chooser]
+        if len(steps) > facts.max_steps:
+            sheet.flag(steps[facts.max_steps], "too_many_steps", steps=len(steps), limit=facts.max_steps)
+    return list(sheet.values())
+
+
+def _check_schema(
+    sheet: Sheet, node: Node, call: Call, params: str, registered: Definition | None, logged: schemas.Logged
+) -> None:
+    """Without a version, the definition that the model was shown comes before the registry's."""
+    if not (registered and call.version) and (validator := logged.tools_for(node).get(call.skill)):
+        if problem := schemas.problem(validator, params):
+            sheet.flag(call, "invalid_params", case="log", problem=problem)
+    elif registered and registered.validator and (problem := schemas.problem(registered.validator, params)):
+        sheet.flag(call, "invalid_params", case="version", version=registered.label, problem=problem)
+
+
+def _check_identity(sheet: Sheet, call: Call, definition: Definition | None) -> None:
+    if call.params.count("ser") == 1 and f'"user_id":"{call.user_id}"' in call.params:
+        return
+    if other := payloads.other_identity(call, definition.behaviour.parameters if definition else None):
+        sheet.flag(call, "identity_mismatch", param=other[0], claimed=other[1], caller=call.user_id)
+
+
+def _seems_invented(node: Node, call: Call, facts: Facts, logged: schemas.Logged) -> bool:
+    """Whether the name ever ran in another trace is decided when findings are read."""
+    if node.inside and not node.chooser:
+        return False
+    defined = logged.tools_for(node)
+    if call.skill in defined:
+        return False
+    if payloads.says_no_such_skill(call):
+        return True
+    # A stand-in was not among the choices, and what has a version, or a system behind it, exists.
+    if call.fallback == "alternate" or call.version or call.error_class in ("system", "permission"):
+        return False
+    if call.candidates.startswith('["'):
+        return call.skill not in payloads.parsed(call.candidates)
+    return bool(facts.registry) and call.error_class == "unknown"
+
+
+def _check_confirmations(sheet: Sheet, outline: Outline, risky: list[tuple[Node, Call]]) -> None:
+    """Silence means "not confirmed" only in a trace whose runtime speaks of confirmations elsewhere."""
+    if all(call.confirmed is None for _, call in outline.calls):
+        return
+    # A confirmation covers what the call does inside, and a missing one is reported once.
+    covered = {node for node, call in outline.calls if call.confirmed} | {node for node, _ in risky}
+    below: set[Node] = set()
+    for node in outline.top_down:
+        if node.inside in covered or node.inside in below:
+            below.add(node)
+    for node, call in risky:
+        stopped = call.status == "paused" or call.error_class == "permission"
+        if not (stopped or node in below or (call.fallback and call.confirmed is None)):
+            sheet.flag(call, "unconfirmed_high_risk")

@@ -1,0 +1,115 @@
+"""Calls that should not have been made again: loops, futile retries and repeated side effects."""
+
+from collections import defaultdict
+from typing import Any
+
+from ingest.settle.findings import payloads
+from ingest.settle.findings.facts import Definition
+from ingest.settle.findings.sheet import Sheet
+from ingest.settle.outline import SLACK_US, Node, Outline
+from skillops.telemetry.settled import Call
+
+LOOP = 3  # the same call this many times
+BOUNCE = 4  # A B A B, where one of the two repeats its params
+LONG_BOUNCE = 6  # with any params
+
+
+def side_effects(sheet: Sheet, calls: list[tuple[Call, Definition]]) -> None:
+    """Flag repeats within the trace, and note each effect for comparison with the rest of the session."""
+    earlier: dict[int, Call] = {}
+    keys_used: set[tuple[int, int]] = set()
+    for call, definition in calls:
+        # After a timeout nobody knows whether it took effect. After another failure it did not.
+        if not call.params or not (call.status == "success" or payloads.timed_out(call)):
+            continue
+        effect, key = payloads.effect(call)
+        key = key if definition.repeats == "key" else 0
+        if (before := earlier.get(effect)) and not (key and (effect, key) in keys_used):
+            sheet.flag(
+                call, "duplicate_side_effect", case="trace" if before.status == "success" else "timeout"
+            )
+        earlier[effect] = call
+        keys_used.add((effect, key))
+        if call.session_id:
+            row = sheet.row(call)
+            row.effect, row.effect_key = effect, key
+
+
+def futile_retries(sheet: Sheet, outline: Outline) -> None:
+    hopeless: dict[tuple[Node | None, str], tuple[Node, Call]] = {}
+    for node, call in outline.calls:
+        if hopeless and (found := hopeless.pop((node.inside, call.skill), None)):
+            before, failure = found
+            marked = call.fallback == "retry"
+            # Another call in between, such as a sign-in, may have removed the cause.
+            in_vain = call.status == "failed" and call.start_us >= before.span.end_us - SLACK_US
+            together = node.chooser is not None and node.chooser is before.chooser
+            corrected = call.params and failure.params and not _same_params(call, failure)
+            if (marked or (in_vain and not together)) and not corrected:
+                sheet.flag(call, "futile_retry")
+        if call.retryable is False and call.status == "failed":
+            hopeless[node.inside, call.skill] = node, call
+
+
+def loops(sheet: Sheet, outline: Outline) -> None:
+    if len(outline.calls) - len({call.skill for _, call in outline.calls}) < 2:
+        return
+    siblings: dict[Node | None, list[Call]] = defaultdict(list)
+    for node, call in outline.calls:
+        # A runtime's own retries are its policy, and come to an end.
+        if not call.fallback or call.fallback_inferred:
+            siblings[node.inside].append(call)
+    for calls in siblings.values():
+        if len(calls) >= LOOP:
+            params = [payloads.canonical(call.params) if call.params else b"" for call in calls]
+            bounced = _bounces(sheet, calls, params)
+            same: dict[tuple[str, bytes], list[Call]] = defaultdict(list)
+            for call, given in zip(calls, params, strict=True):
+                if given and call.span_id not in bounced:
+                    same[call.skill, given].append(call)
+            for group in same.values():
+                if len(group) >= LOOP:
+                    sheet.flag(group[LOOP - 1], "loop", case="repeat", times=len(group))
+
+
+def _bounces(sheet: Sheet, calls: list[Call], params: list[bytes]) -> set[str]:
+    """Flag each stretch of two skills in turn once, and return the span ids in those stretches."""
+    bounced: set[str] = set()
+    first, flagged = 0, False
+    for at in range(1, len(calls)):
+        call, previous = calls[at], calls[at - 1]
+        if call.skill == previous.skill:
+            first, flagged = at, False
+        elif at - first >= 2 and call.skill != calls[at - 2].skill:
+            first, flagged = at - 1, False
+        length = at - first + 1
+        if flagged:
+            bounced.add(call.span_id)
+        elif length >= BOUNCE and (
+            params[at] == params[at - 2]
+            or params[at - 1] == params[at - 3]
+            or (
+                length == LONG_BOUNCE
+                and not _hands_on(previous, call)
+                and not _hands_on(calls[at - 2], previous)
+            )
+        ):
+            flagged = True
+            bounced.update(one.span_id for one in calls[first : at + 1])
+            sheet.flag(call, "loop", case="bounce", other=previous.skill)
+    return bounced
+
+
+def _hands_on(first: Call, second: Call) -> bool:
+    """Whether the second works on something of the first's, as when a list is gone through item by item."""
+    given: Any = payloads.parsed(second.params)
+    values = list(given.values())[:20] if isinstance(given, dict) else [given]
+    return any(
+        str(value) in first.params or str(value) in first.result
+        for value in values
+        if value and type(value) in (str, int)
+    )
+
+
+def _same_params(one: Call, other: Call) -> bool:
+    return one.params == other.params or payloads.canonical(one.params) == payloads.canonical(other.params)

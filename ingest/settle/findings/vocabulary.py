@@ -1,0 +1,81 @@
+"""How skills' names and agents' replies speak of actions, in English and Chinese."""
+
+import re
+from functools import lru_cache
+
+FIND = "find"
+# English stems match at the start of a word.
+_ACTIONS = {
+    FIND: "get|find|found|search|quer[yi]|look|fetch|retriev|locat|list|read|check|track|status|查|搜|找到|获取",
+    "send": "send|sent|e?mailed|notif|forward|repl[yi]|post|publish|发送|发出|发给|通知|发布|回复",
+    "create": "creat|add(?!ress)|book|reserv(?!ation)|schedul|plac|regist|issu|generat|append|open"
+    "|创建|新建|添加|预[订定约]|订好|安排|下单|注册|发放|开具|生成",
+    "update": "updat|modif|chang|edit|reschedul|upgrad|renam|reset|set$|mov|修改|更[新改]|变更|改[为成好签到]|设置|重置",
+    "delete": "delet|remov|eras|删除|移除|清除",
+    "cancel": "cancel|unsubscrib|取消|撤销|退订",
+    "refund": "refund|reimburs|退款|退回|退还",
+    "return": "return|退货",
+    "exchange": "exchang|换货|更换",
+    "pay": "pay$|payment|paid|transfer|charg|money|支付|付款|转账|扣款|汇款|充值",
+    "share": "shar(?:e|ing)|invit|分享|共享|邀请",
+    "save": "sav(?:e|ing)|writ|upload|stor(?:e|ing)|保存|写入|上传",
+}
+_THINGS = {
+    "email": "e?mail|邮件",
+    "sms": "sms|text$|短信",
+    "address": "address|地址",
+    "coupon": "coupon|voucher|优惠券",
+    "invoice": "invoice|发票",
+    "ticket": "ticket|工单",
+    "password": "password|密码",
+    "flight": "flight|航班|机票",
+    "hotel": "hotel|酒店",
+    "event": "event|meeting|calendar|会议|日程",
+}
+ACTIONS = frozenset(_ACTIONS)
+_PATTERNS = {concept: re.compile(stems) for concept, stems in (_ACTIONS | _THINGS).items()}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[\u4e00-\u9fff]+")
+
+_DONE = r"(?:\w{2,}ed|sent|done|made|paid|set|put|reset|found|written)\b"
+_ADVERBS = r"(?:(?:now|just|already|also|all|successfully|gone ahead and) ){0,3}"
+# The agent says that something has been done.
+CLAIM = re.compile(
+    rf"\b(?:i|we)(?:'ve| have)? {_ADVERBS}(?!tried|attempted|need|noticed|wanted|received){_DONE}"
+    rf"|(?:\b(?:has|have)|'s) {_ADVERBS}been {_ADVERBS}{_DONE}"
+    rf"|(?:\b(?:is|are|was|were)|'s|'re) {_ADVERBS}(?:{_DONE}|complete\b|successful)"
+    r"|\bsuccessfully\b|\bsucceeded\b|\b(?:went|gone) through\b|\bon its way\b|\ball set\b"
+    rf"|^\W*(?:\w+ ){{0,2}}(?:{_DONE}|complete|success(?:ful)?)\W*$"
+    r"|已(?!知|有|超|过期|满)|成功|[好完]了|搞定|完成|完毕|查到"
+)
+# It says so without naming the action.
+GENERAL = re.compile(
+    r"\b(?:done|all set|complete|success|succeeded|processed|submitted|confirmed|(?:went|gone) through"
+    r"|taken care|handled|worked)|成功|搞定|完成|完毕|办[理好妥]|处理|提交|好了"
+)
+# It asks, promises, supposes, denies, or speaks of an earlier time.
+UNASSERTED = re.compile(
+    r"[?？]|n't\b|\b(?:not|no|never|nothing|if|once|when|whether|until|unless|would|ensure|make sure"
+    r"|previously|earlier|originally)\b|[吗未没]|不[能会了]|是否|如果|一旦|成功后|完成后|之前|此前|正在"
+)
+ADMISSION = re.compile(
+    r"\b(?:fail(?:ed|ure|s|ing)?|unable|unsuccessful|unfortunately|cannot|afraid|went wrong|timed out|declined"
+    r"|unavailable|try again|an? (?:\w+ )?(?:error|issue|problem)|(?:could|ca|was|were|did)(?:n't| ?not)"
+    r"|not (?:been|able|possible|allowed|available))\b"
+    r"|\bsorry\b(?! (?:for|about|to))|失败|无法|未能|没能|不能|[未不]成功|没有?成功|出错|错误|异常|超时|遗憾|重试|再试"
+)
+# A stop inside a number or an address ends nothing.
+SENTENCES = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
+CLAUSES = re.compile(r"[,;:]\s|[，；：]|\s[-—–]\s|\b(?:but|however)\b|但是?")
+PARTS = re.compile(r"\band\b|并且?|同时")
+
+
+def concepts(text: str) -> frozenset[str]:
+    """The actions and things that a name or a clause mentions. A word of neither list stands for itself."""
+    return frozenset().union(*(_of_word(word[:100].lower()) for word in _WORD.findall(text)))
+
+
+@lru_cache(maxsize=8192)
+def _of_word(word: str) -> frozenset[str]:
+    test = re.Pattern.match if word.isascii() else re.Pattern.search
+    known = frozenset(concept for concept, pattern in _PATTERNS.items() if test(pattern, word))
+    return known or frozenset([word.removesuffix("s")] if len(word) > 3 else [])

@@ -1,0 +1,66 @@
+"""What a project decides about its findings: the thresholds, and which are muted."""
+
+from django.db import transaction
+from django.utils.translation import gettext as _
+
+from skillops.accounts import audit, projects
+from skillops.accounts.roles import Actor, Right
+from skillops.errors import Missing
+from skillops.findings.models import Mute, Thresholds
+
+
+def thresholds(project_id: int) -> Thresholds:
+    return Thresholds.objects.filter(pk=project_id).first() or Thresholds(project_id=project_id)
+
+
+@transaction.atomic
+def set_thresholds(*, actor: Actor, **given: int) -> Thresholds:
+    actor.require(Right.ADMINISTER)
+    projects.lock(actor.project)
+    row = thresholds(actor.project.id)
+    if changes := audit.changes(audit.state(row, given), given):
+        for name, value in given.items():
+            setattr(row, name, value)
+        row.save()
+        audit.record(
+            project=actor.project,
+            by=actor.user,
+            action="finding.thresholds_changed",
+            subject=f"project:{actor.project.slug}",
+            details=changes,
+        )
+    return row
+
+
+@transaction.atomic
+def mute(*, actor: Actor, skill: str, kind: str, reason: str = "") -> tuple[Mute, bool]:
+    """Also returns whether the mute is new."""
+    actor.require(Right.EDIT)
+    projects.lock(actor.project)
+    row, is_new = actor.project.mutes.get_or_create(
+        skill=skill, kind=kind, defaults={"reason": reason, "muted_by": actor.user}
+    )
+    if is_new:
+        _record(actor, "finding.muted", row, reason)
+    return row, is_new
+
+
+@transaction.atomic
+def unmute(*, actor: Actor, mute_id: int) -> None:
+    actor.require(Right.EDIT)
+    projects.lock(actor.project)
+    if (row := actor.project.mutes.filter(pk=mute_id).first()) is None:
+        raise Missing(_("This project has no mute %d.") % mute_id)
+    _record(actor, "finding.unmuted", row, "")
+    row.delete()
+
+
+def _record(actor: Actor, action: str, row: Mute, reason: str) -> None:
+    audit.record(
+        project=actor.project,
+        by=actor.user,
+        action=action,
+        subject=f"skill:{row.skill}",
+        reason=reason,
+        details={"kind": row.kind},
+    )
