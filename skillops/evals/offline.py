@@ -34,7 +34,8 @@ _COMMON = frozenset(
     re.findall(
         r"\S+",
         "a an the i me my you your we it its is are was be am do does did can could will would to of for in "
-        "on at and or with this that there s t please what how 0 的 了 吗 呢 吧 啊 我 你 是 个 一 这 那 下 帮 请",
+        "on at and or with this that there s t please what how 0 "
+        "的 了 吗 呢 吧 啊 我 你 是 个 一 这 那 下 帮 请",
     )
 )
 

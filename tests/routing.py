@@ -1,0 +1,55 @@
+"""A model on loopback: it calls the last tool whose description has the request's first word."""
+
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Model(ThreadingHTTPServer):
+    request_queue_size = 64
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.seen, self.script, self.always = [], [], None  # canned answers: (status, headers, body)
+        self.delay = self.busy = self.busiest = 0
+        self.lock = threading.Lock()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def handle_error(self, request, client_address):
+        """A client that timed out has hung up."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        model, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        with model.lock:
+            model.seen.append({"path": self.path, "key": self.headers["Authorization"], **body})
+            canned = model.script.pop(0) if model.script else model.always
+            model.busy += 1
+            model.busiest = max(model.busiest, model.busy)
+        time.sleep(model.delay)
+        with model.lock:
+            model.busy -= 1
+        status, headers, answer = canned or (200, {}, _answer(body))
+        self.send_response(status)
+        for header in headers.items():
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(json.dumps(answer).encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+def _answer(body):
+    own = "skills" in body
+    words = (body["request"] if own else body["messages"][-1]["content"]).split()
+    tools = body["skills"] if own else [one["function"] for one in body["tools"]]
+    name = next((one["name"] for one in reversed(tools) if words[0] in one["description"].split()), None)
+    params = {"id": words[-1]}
+    if own:
+        return {"skill": name, "params": params}
+    calls = [{"type": "function", "function": {"name": name, "arguments": json.dumps(params)}}]
+    return {"choices": [{"message": {"content": "Hello", "tool_calls": calls if name else None}}]}
