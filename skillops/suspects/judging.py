@@ -88,8 +88,8 @@ class Judge:
         if not (signs := list(self._signs(heard.choice))):
             return Judged(heard, odds, odds, suggested, ())
         total = float(np.logaddexp(odds, UNREAD)) + sum(weight for weight, _ in signs)
-        if suggested is None:
-            suggested = heard.choice.switched_to or None
+        if odds <= UNREAD and heard.choice.switched_to:
+            suggested = heard.choice.switched_to
         return Judged(heard, total, odds, suggested, [reason for _, reason in signs])
 
     def _signs(self, choice: Routed) -> Iterator[tuple[float, Reason]]:

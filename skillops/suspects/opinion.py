@@ -1,4 +1,4 @@
-"""A second opinion on where a request belongs, learned from descriptions and from labels that are partly wrong.
+"""A second opinion on where a request belongs, learned from descriptions and from partly wrong labels.
 
 Three scores are mixed: ridge regression, the cosine to each skill's centroid, and that to its description.
 A text that was learned from is scored as if it had been left out, so a wrong label cannot vouch for itself.
@@ -123,7 +123,7 @@ def _mix(scores: NDArray, lessons: Lessons) -> NDArray:
 
 
 def _by_rank(similarity: NDArray) -> NDArray:
-    """Rows of shares that fall as 1/rank, equal where skills are equally alike, and 0 for the skill itself."""
+    """Rows of shares that fall as 1/rank, equal for ties, and 0 for the skill itself."""
     others = ~np.eye(len(similarity), dtype=bool)
     ranks = np.array(
         [np.searchsorted(np.sort(row), row, "right") for row in np.where(others, -similarity, 9)]
