@@ -1,0 +1,85 @@
+"""What a verdict says, and whether it can be said of a choice."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+import msgspec
+from django.utils.translation import gettext as _
+
+from skillops.accounts.models import Project
+from skillops.errors import Refused
+from skillops.review.models import Verdict
+from skillops.suspects.models import Suspect
+
+Kind = Verdict.Kind
+MAX_PARAMS = 20_000  # characters
+
+
+@dataclass(frozen=True)
+class Answer:
+    kind: str
+    expected_skill: str = ""  # only for `wrong_skill`
+    expected_params: str = ""  # JSON text
+    cause: str = ""
+    note: str = ""
+
+    def expected(self, chosen: str) -> str:
+        """The skill that should have been called, given the one that was."""
+        if self.kind == Kind.WRONG_SKILL:
+            if not self.expected_skill:
+                raise Refused(_("Name the skill that should have been called."), field="expected_skill")
+            if self.expected_skill == chosen:
+                raise Refused(
+                    _("%(skill)s is the skill that was called. Name another, or judge it correct.")
+                    % {"skill": chosen},
+                    field="expected_skill",
+                )
+            return self.expected_skill
+        if not chosen and self.kind != Kind.CORRECT:
+            raise Refused(_("No skill was called here. Judge that correct, or name a skill."), field="kind")
+        expected = "" if self.kind == Kind.NO_SKILL else chosen
+        if self.expected_skill not in ("", expected):
+            raise Refused(_("Only the verdict wrong_skill names another skill."), field="expected_skill")
+        return expected
+
+    def params(self, expected: str) -> str:
+        if not (text := self.expected_params.strip()):
+            return ""
+        if not expected:
+            raise Refused(_("Where no skill is expected, no params are either."), field="expected_params")
+        if len(text) > MAX_PARAMS:
+            raise Refused(
+                _("Expected params may have at most %(most)d characters.") % {"most": MAX_PARAMS},
+                field="expected_params",
+            )
+        try:
+            msgspec.json.decode(text, type=dict)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise Refused(
+                _('Expected params must be a JSON object, such as {"order_id": "A1"}: %(error)s')
+                % {"error": error},
+                field="expected_params",
+            ) from error
+        return text
+
+
+def known_skills(project: Project, also: Iterable[str] = ()) -> list[str]:
+    """Registered or seen by a scan, since a team may review before it has a registry."""
+    seen = Suspect.objects.filter(scan__project=project).order_by().values_list("skill", "suggested_skill")
+    names = {name for pair in seen.distinct() for name in pair}
+    return sorted({*project.skills.values_list("name", flat=True), *names, *also} - {""})
+
+
+def require_known(project: Project, name: str, also: Iterable[str]) -> None:
+    """A misspelt name would become a case that no router can pass."""
+    if not name or name in (known := known_skills(project, also)):
+        return
+    if meant := get_close_matches(name, known, 1):
+        text = _("There is no skill named %(name)s. Did you mean %(meant)s?") % {
+            "name": name,
+            "meant": meant[0],
+        }
+    else:
+        text = _("There is no skill named %(name)s. Register it first.") % {"name": name}
+    raise Refused(text, field="expected_skill")

@@ -1,0 +1,58 @@
+"""The mis-route rate, from the random sample alone: suspects are read because they look wrong."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+
+from skillops.accounts.models import Project
+from skillops.review import verdicts
+from skillops.review.models import MISROUTES
+from skillops.suspects import scans
+from skillops.suspects.weeks import Week
+
+ENOUGH = 20  # judged calls. With fewer, the interval is too wide to act on.
+Z = 1.959964  # for 95%
+
+
+@dataclass(frozen=True)
+class Estimate:
+    week: Week
+    calls: int | None  # that a router chose; unknown without a scan
+    sample: int
+    judged: int
+    wrong: int
+    confirmed: int  # all confirmed mis-routes, sampled or not
+    rate: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+def place(call: verdicts.Call) -> bytes:
+    """The sample is read in this order, which owes nothing to how suspect a call is."""
+    return hashlib.sha256(" ".join(call).encode()).digest()
+
+
+def wilson(wrong: int, judged: int) -> tuple[float, float]:
+    middle = (wrong + Z**2 / 2) / (judged + Z**2)
+    half = Z * math.sqrt(wrong * (judged - wrong) / judged + Z**2 / 4) / (judged + Z**2)
+    return (middle - half if wrong else 0.0), (middle + half if wrong < judged else 1.0)
+
+
+def of(project: Project, week: Week) -> Estimate:
+    scan = scans.latest(project, week.start_us, week.end_us)
+    rows = list(verdicts.standing(project, week).values_list("trace_id", "span_id", "kind", "sampled"))
+    wrong = {(trace, span): kind in MISROUTES for trace, span, kind, _sampled in rows}
+    counted = {(trace, span) for trace, span, _kind, sampled in rows if sampled}
+    drawn = scan.suspects.filter(sampled=True).values_list("trace_id", "span_id") if scan else []
+    sample = sorted(drawn, key=place)
+    # A sampled call that was judged as a suspect is likelier to be wrong. Counting it at once would raise
+    # the rate, and never counting it would lower it, so it counts once the reading has passed its place.
+    reach = max((index for index, call in enumerate(sample) if call in counted), default=0)
+    passed = sample if all(call in wrong for call in sample) else sample[:reach]
+    counted.update(call for call in passed if call in wrong)
+    judged, found = len(counted), sum(wrong[call] for call in counted)
+    calls = scan.calls if scan else None
+    figures = (week, calls, len(counted.union(sample)), judged, found, sum(wrong.values()))
+    if judged < ENOUGH:
+        return Estimate(*figures)
+    return Estimate(*figures, found / judged, *wilson(found, judged))

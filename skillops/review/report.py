@@ -1,0 +1,89 @@
+"""What a week's verdicts add up to."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from skillops.accounts.models import Project
+from skillops.review import onsets, rate, verdicts
+from skillops.review.models import MISROUTES, Verdict
+from skillops.suspects.weeks import Week
+from skillops.telemetry import times
+
+TREND_WEEKS = 12
+WORST = 10
+
+
+@dataclass(frozen=True)
+class Cell:
+    chosen: str  # empty is no skill, on either side
+    expected: str
+    calls: int
+
+
+@dataclass(frozen=True)
+class Pair(Cell):
+    example: str
+    onset: onsets.Onset | None
+
+
+@dataclass(frozen=True)
+class Cause:
+    cause: str  # empty where none was recorded
+    calls: int
+
+
+@dataclass(frozen=True)
+class Report:
+    week: Week
+    estimate: rate.Estimate
+    trend: list[rate.Estimate]  # oldest first, ending with this week
+    judged: int
+    wrong_params: int
+    matrix: list[Cell]
+    pairs: list[Pair]
+    causes: list[Cause]  # of the calls judged anything but correct
+    cases_corrected: int
+
+    @property
+    def axes(self) -> tuple[list[str], list[str]]:
+        """The chosen and the expected skills of the mis-routes, the most confused first."""
+        chosen, expected = Counter[str](), Counter[str]()
+        for cell in self.matrix:
+            if cell.chosen != cell.expected:
+                chosen[cell.chosen] += cell.calls
+                expected[cell.expected] += cell.calls
+        both = [name for name, _calls in (chosen + expected).most_common()]
+        return [name for name in both if name in chosen], both
+
+    @property
+    def counts(self) -> dict[tuple[str, str], int]:
+        return {(cell.chosen, cell.expected): cell.calls for cell in self.matrix}
+
+
+def of(project: Project, week: Week) -> Report:
+    given = verdicts.standing(project, week)
+    rows = list(given.values_list("skill", "expected_skill", "kind", "cause", named=True))
+    counts = Counter((row.skill, row.expected_skill) for row in rows)
+    matrix = [Cell(*pair, calls) for pair, calls in sorted(counts.items(), key=lambda one: (-one[1], one[0]))]
+
+    def pair(cell: Cell) -> Pair:
+        example = given.filter(kind__in=MISROUTES, skill=cell.chosen, expected_skill=cell.expected)[0]
+        onset = onsets.of(project, week, cell.chosen, cell.expected)
+        return Pair(cell.chosen, cell.expected, cell.calls, example.request, onset)
+
+    trend = [rate.of(project, week.shifted(-back)) for back in reversed(range(TREND_WEEKS))]
+    causes = Counter(row.cause for row in rows if row.kind != Verdict.Kind.CORRECT)
+    relabelled = project.case_verdicts.filter(undone_at=None).exclude(corrected={})
+    return Report(
+        week=week,
+        estimate=trend[-1],
+        trend=trend,
+        judged=len(rows),
+        wrong_params=sum(row.kind == Verdict.Kind.WRONG_PARAMS for row in rows),
+        matrix=matrix,
+        pairs=[pair(cell) for cell in [one for one in matrix if one.chosen != one.expected][:WORST]],
+        causes=[Cause(*one) for one in causes.most_common()],
+        cases_corrected=relabelled.filter(
+            at__gte=times.to_datetime(week.start_us), at__lt=times.to_datetime(week.end_us)
+        ).count(),
+    )

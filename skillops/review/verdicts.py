@@ -1,0 +1,204 @@
+"""Giving verdicts, undoing them, and making cases of them."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils.translation import gettext as _
+
+from skillops import clock
+from skillops.accounts import audit, projects
+from skillops.accounts.models import Project
+from skillops.accounts.roles import Actor, Right
+from skillops.errors import Conflict, Missing, Refused
+from skillops.evals import cases, runs
+from skillops.evals.models import Case
+from skillops.review import answers
+from skillops.review.answers import Answer, Kind
+from skillops.review.models import CaseVerdict, Verdict
+from skillops.suspects import choices
+from skillops.suspects.models import Choice, Suspect
+from skillops.suspects.weeks import Week
+
+Call = tuple[str, str]  # trace id and span id
+
+MAX_CALLS = 1000
+# A case that still fails after this long is asked about again.
+CASE_RESTS = timedelta(days=7)
+COPIED = [field.name for field in Choice._meta.fields]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What one action recorded. Its first verdict stands for the rest."""
+
+    first: Verdict | CaseVerdict
+    calls: int
+
+    @property
+    def case(self) -> Case | None:
+        if isinstance(self.first, CaseVerdict):
+            return self.first.case
+        first = self.first
+        # The request may have been a case already, which the verdict then confirmed or corrected.
+        alike = first.project.cases.filter(request=first.request.strip(), expected_skill=first.expected_skill)
+        return first.cases.first() or next((case for case in alike if case.history == first.history), None)
+
+
+def standing(project: Project, week: Week | None = None) -> QuerySet[Verdict]:
+    found = project.verdicts.filter(undone_at=None)
+    return found.filter(start_us__gte=week.start_us, start_us__lt=week.end_us) if week else found
+
+
+def on_cases(project: Project) -> QuerySet[CaseVerdict]:
+    return project.case_verdicts.filter(undone_at=None, at__gt=clock.now() - CASE_RESTS)
+
+
+def named(project: Project, batch: str) -> Batch:
+    if batch.isalnum():
+        given = standing(project).filter(batch=batch)
+        if first := given.first() or project.case_verdicts.filter(batch=batch, undone_at=None).first():
+            return Batch(first, given.count())
+    raise Missing(_("There is no such verdict, or it has been undone."))
+
+
+def give(
+    *, actor: Actor, calls: Sequence[Call], answer: Answer, sample: bool = False, make_case: bool = False
+) -> Batch:
+    """One verdict for all of `calls`, or for none. Expected params and the case belong to the first.
+
+    `sample` says that the call is judged because it is in the random sample.
+    """
+    actor.require(Right.EDIT)
+    project, calls = actor.project, list(dict.fromkeys(calls))
+    if not 0 < len(calls) <= MAX_CALLS:
+        raise Refused(_("A verdict covers 1 to %(most)d calls.") % {"most": MAX_CALLS}, field="calls")
+    suspects = Suspect.objects.filter(scan__project=project, trace_id__in={trace for trace, _span in calls})
+    scanned = {(one.trace_id, one.span_id): one for one in suspects.order_by("id")}
+    shared = {"project": project, "by": actor.user, "batch": uuid.uuid4().hex, "at": clock.now()}
+    rows = []
+    for call in calls:
+        choice = _choice(project, call, scanned.get(call))
+        expected = answer.expected(choice["skill"])
+        said = {"kind": answer.kind, "expected_skill": expected, "cause": answer.cause, "note": answer.note}
+        rows.append(Verdict(**choice, **shared, **said))
+    first, suspect = rows[0], scanned.get(calls[0])
+    first.expected_params = answer.params(first.expected_skill)
+    answers.require_known(project, first.expected_skill, [first.skill, *first.candidates])
+    # A sampled call that also ranks as a suspect may have been picked for looking wrong.
+    first.sampled = len(rows) == 1 and bool(suspect and suspect.sampled and (sample or not suspect.rank))
+    with transaction.atomic():
+        projects.lock(project)
+        wanted = set(calls)
+        for earlier in standing(project).filter(trace_id__in={trace for trace, _span in calls}):
+            if (earlier.trace_id, earlier.span_id) in wanted:
+                raise _taken(earlier)
+        Verdict.objects.bulk_create(rows)
+        if make_case:
+            cases.from_verdict(actor=actor, verdict=first)
+    return Batch(first, len(rows))
+
+
+def _choice(project: Project, call: Call, suspect: Suspect | None) -> dict[str, Any]:
+    """A scan's copy serves even when the trace has expired."""
+    found = audit.state(suspect, COPIED) if suspect else choices.of(project, *call)
+    return {name: found[name] for name in COPIED}
+
+
+def _taken(earlier: Verdict | CaseVerdict) -> Conflict:
+    return Conflict(
+        _("%(name)s judged this first: %(verdict)s. Undo that verdict to give another.")
+        % {"name": earlier.by, "verdict": words(earlier)}
+    )
+
+
+def words(verdict: Verdict | CaseVerdict) -> str:
+    if verdict.kind == Kind.WRONG_SKILL:
+        return _("Should have been %(skill)s") % {"skill": verdict.expected_skill}
+    return str(Kind(verdict.kind).label)
+
+
+@transaction.atomic
+def give_on_case(*, actor: Actor, case_id: int, answer: Answer) -> Batch:
+    """Judge what the router chose for a failing case. An answer other than the case's corrects the case."""
+    actor.require(Right.EDIT)
+    project = projects.lock(actor.project)
+    if earlier := on_cases(project).filter(case_id=case_id).first():
+        raise _taken(earlier)
+    failing = {case.pk: (case, chosen) for case, chosen in runs.failing_cases(project)}
+    if case_id not in failing:
+        raise Missing(_("That case is not failing."), field="case_id")
+    case, chosen = failing[case_id]
+    expected = answer.expected(chosen)
+    answers.require_known(project, expected, [chosen, case.expected_skill, *case.candidates])
+    # Judged correct, the router's params are right, so those that it failed on are not.
+    keeps_params = expected == case.expected_skill and answer.kind != Kind.CORRECT
+    label = {
+        "expected_skill": expected,
+        "expected_params": answer.params(expected) or (case.expected_params if keeps_params else ""),
+        "negative_for": "" if case.negative_for == expected else case.negative_for,
+    }
+    if corrected := audit.changes(audit.state(case, label), label):
+        cases.update(actor=actor, case_id=case_id, **{name: label[name] for name in corrected})
+    verdict = project.case_verdicts.create(
+        case_id=case_id,
+        skill=chosen,
+        kind=answer.kind,
+        expected_skill=expected,
+        corrected=corrected,
+        cause=answer.cause or (Verdict.Cause.LABEL if corrected else ""),
+        note=answer.note,
+        batch=uuid.uuid4().hex,
+        by=actor.user,
+    )
+    return Batch(verdict, 0)
+
+
+@transaction.atomic
+def undo(*, actor: Actor, batch: str) -> None:
+    """Also takes back the case that the verdict made, or the correction that it made to one."""
+    actor.require(Right.EDIT)
+    project = projects.lock(actor.project)
+    given = named(project, batch)
+    first = given.first
+    if isinstance(first, CaseVerdict):
+        # An edit made to the case since then is worth more than the label from before.
+        if first.corrected and all(
+            getattr(first.case, name) == to["to"] for name, to in first.corrected.items()
+        ):
+            before = {name: change["from"] for name, change in first.corrected.items()}
+            cases.update(actor=actor, case_id=first.case_id, **before)
+        project.case_verdicts.filter(batch=batch).update(undone_at=clock.now())
+    else:
+        rows = standing(project).filter(batch=batch)
+        cases.forget_verdicts(actor=actor, verdicts=list(rows))
+        rows.update(undone_at=clock.now())
+    audit.record(
+        project=project,
+        by=actor.user,
+        action="verdict.undone",
+        subject=f"verdict:{batch}",
+        details={"kind": first.kind, "given_by": str(first.by), "calls": given.calls},
+    )
+
+
+@transaction.atomic
+def make_case(*, actor: Actor, batch: str) -> Case:
+    actor.require(Right.EDIT)
+    given = named(projects.lock(actor.project), batch)
+    if isinstance(given.first, CaseVerdict):
+        return given.first.case
+    return given.first.cases.first() or cases.from_verdict(actor=actor, verdict=given.first)
+
+
+def latest_of(actor: Actor, week: Week, within: timedelta) -> Batch | None:
+    own = (
+        found.filter(by=actor.user, at__gt=clock.now() - within).order_by("at", "id").last()
+        for found in (standing(actor.project, week), on_cases(actor.project))
+    )
+    last = max(filter(None, own), key=lambda verdict: verdict.at, default=None)
+    return named(actor.project, last.batch) if last else None
