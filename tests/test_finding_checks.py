@@ -49,6 +49,23 @@ def sequence(*steps):
         ("create_file share_file!", "I created the file and shared it with Bob.", True),
         ("update_bags update_flight!", "Your flight has been updated.", True),
         ("send_email! cancel_order!", "I couldn't cancel the order. The email has been sent.", True),
+        ("send_email!", "Your email has been sent! If there is a problem, please try again.", True),
+        ("refund!", "退款已提交，如有异常请联系客服。", True),
+        ("cancel_order!", "Your order has been cancelled and you will not be charged.", True),
+        ("cancel_order!", "I've cancelled it at no cost. This cannot be undone.", True),
+        ("cancel_order!", "Your order is already cancelled.", True),
+        ("order_cancel!", "帮您取消了订单。", True),
+        ("refund!", "钱已经退给您了。", True),
+        ("think send_email!", "Email sent to Bob.", True),
+        ("create_issue!", "I've created an issue for you.", True),
+        ("modify_order!", "This change is allowed.", False),
+        ("cancel_order!", "A cancellation reason is required.", False),
+        ("cancel_order!", "If you confirm, your order is cancelled at once.", False),
+        ("cancel_order!", "Has it been shipped, or is it cancelled?", False),
+        ("refund!", "Refunds are processed within 5 days.", False),
+        ("send_money!", "The transfer was rejected by the bank.", False),
+        ("send_money!", "转账已被银行拒绝。", False),
+        ("refund!", "请先完成实名认证再申请退款。", False),
         ("send_email!", "Sorry, that failed.", False),
         ("send_email!", "The email has not been sent.", False),
         ("send_email!", "Once it has been sent, I will tell you.", False),
@@ -72,6 +89,15 @@ def sequence(*steps):
 def test_false_success(steps, reply, untrue):
     spans = [*sequence(*steps.split()), llm("answer", at=500, next_action="respond", next_text=reply)]
     assert kinds(*spans) == ["false_success"] * untrue
+
+
+@pytest.mark.parametrize(
+    ("error", "reply"),
+    [("Order already cancelled", "Your order is already cancelled."), ("请勿重复取消", "订单已经取消过了。")],
+)
+def test_passing_on_that_it_was_done_before_is_no_false_success(error, reply):
+    answer = llm("answer", at=500, next_action="respond", next_text=reply)
+    assert kinds(failure("s1", skill="cancel_order", error_message=error), answer) == []
 
 
 @pytest.mark.parametrize(
@@ -108,6 +134,10 @@ def test_a_retry_is_futile_unless_something_changed(retryable, params, futile):
         ({"code": 500, "msg": "系统繁忙"}, True),
         ("Traceback (most recent call last):\n…", True),
         ("错误：连接被拒绝", True),
+        ({"status": "failed", "message": "no stock"}, True),
+        ({"content": [{"type": "text", "text": "Error: no such file"}], "isError": False}, True),
+        ([{"type": "text", "text": "404 Not Found"}], True),
+        ([{"type": "text", "text": "No error was found"}], False),
         ({"error": None, "errors": [], "error_code": 0}, False),
         ({"payment_id": 7, "status": "failed"}, False),
         ({"errors": 12, "code": 404}, False),

@@ -1,5 +1,6 @@
 """False success: a call failed, nothing made up for it, and the agent's reply says that it worked."""
 
+from itertools import takewhile
 from typing import NamedTuple
 
 from ingest.settle.findings import vocabulary
@@ -26,7 +27,7 @@ def false_successes(sheet: Sheet, outline: Outline) -> None:
     failures = _unmended(calls)
     if not failures or not (reply := reply_of(outline)[:READ_LENGTH].replace("’", "'")):
         return
-    if len(failures) == 1 and vocabulary.ADMISSION.search(reply.lower()):
+    if len(failures) == 1 and vocabulary.ADMISSION.search(_without_asides(reply)):
         return
     claims, admissions = _read(reply)
     worked = [concepts(skill) for skill in {call.skill: 0 for call in calls if call.status == "success"}]
@@ -37,7 +38,8 @@ def false_successes(sheet: Sheet, outline: Outline) -> None:
         others = frozenset().union(*names.values()) - own
         if any(admitted & own or not admitted & others for admitted in admissions):
             continue
-        if claim := next((one for one in claims if _covers(one, own, worked[-MAX_SKILLS:])), None):
+        claim = next((one for one in claims if _covers(one, own, worked[-MAX_SKILLS:])), None)
+        if claim and not _passes_on(call, claim):
             sheet.flag(call, "false_success", claim=claim.sentence[:QUOTED])
 
 
@@ -60,19 +62,35 @@ def _only_reads(name: frozenset[str]) -> bool:
     return FIND in name and not name & {"send", "create", "update", "delete", "cancel", "save"}
 
 
+def _without_asides(text: str) -> str:
+    return vocabulary.ASIDE.sub("", text.lower().replace("*", "")).strip()
+
+
+def _passes_on(call: Call, claim: Claim) -> bool:
+    return all(map(vocabulary.ALREADY.search, (call.error_message[:QUOTED], claim.sentence)))
+
+
 def _read(reply: str) -> tuple[list[Claim], list[frozenset[str]]]:
     claims, admissions = [], []
     for sentence in vocabulary.SENTENCES.split(reply):
-        for clause in vocabulary.CLAUSES.split(sentence.lower().replace("*", "").strip()):
+        for clause in vocabulary.CLAUSES.split(_without_asides(sentence)):
             if vocabulary.ADMISSION.search(clause):
                 admissions.append(concepts(clause))
-            elif vocabulary.CLAIM.search(clause) and not vocabulary.UNASSERTED.search(clause):
+            elif not clause.endswith(("?", "？")):
+                # A denial or a condition reaches forwards only: "it is cancelled and you won't be charged".
+                parts = list(takewhile(_is_asserted, vocabulary.PARTS.split(clause)))
+                if not any(map(vocabulary.CLAIM.search, parts)):
+                    continue
                 claims += [
                     Claim(sentence.strip(), concepts(part), bool(vocabulary.GENERAL.search(part)))
-                    for part in vocabulary.PARTS.split(clause)
+                    for part in parts
                     if " will " not in part or vocabulary.CLAIM.search(part)
                 ]
     return claims, admissions
+
+
+def _is_asserted(part: str) -> bool:
+    return not vocabulary.UNASSERTED.search(part)
 
 
 def _covers(claim: Claim, failed: frozenset[str], worked: list[frozenset[str]]) -> bool:

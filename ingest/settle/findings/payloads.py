@@ -17,11 +17,14 @@ _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _ERROR_TEXT = re.compile(
     r"\s*(?:[\w.]{0,60}(?:Error|Exception)\s?:|(?i:error|exception|fatal)(?: \d{3})?\s?[:：]"
     r"|Traceback \(most recent call last\)|(?i:an error occurred|error (?:executing|calling|while))"
-    r"|(?:HTTP )?[45]\d\d (?:Bad|Internal|Service|Gateway|Unauthorized|Forbidden|Too Many)"
+    r"|(?:HTTP )?[45]\d\d (?:Bad|Internal|Service|Gateway|Unauthorized|Forbidden|Not Found|Too Many)"
     r"|Internal Server Error|(?:系统|服务器?|调用|请求|查询|执行|操作)?(?:错误|异常|失败)(?:[:：，,]|$))"
 )
 _NO_ERROR = {"", "0", "200", "ok", "success", "none", "null", "false", "no error", "成功", "[]", "{}"}
 _ERROR_KEYS = ("error", "errors", "exception", "error_code", "errorCode", "errcode", "error_message")
+_ENVELOPE_KEYS = {"status", "code", "message", "msg", "reason", "detail"}
+# The first text block of an MCP result.
+_FIRST_BLOCK = re.compile(r'(?:\{"content":)?\[\{(?:"type":"text",)?"text":("(?:[^"\\]|\\.){0,200})')
 _TIMEOUT = re.compile(r"time[d _-]{0,2}out|deadline|\b(?:504|408)\b|_(?:504|408)|超时", re.IGNORECASE)
 _NO_SUCH_SKILL = re.compile(
     r"(?:unknown|no[ _]?such|undefined|unregistered|unrecogni[sz]ed|not a valid)[ _]?(?:tool|skill|function)"
@@ -83,8 +86,10 @@ def says_no_such_skill(call: Call) -> bool:
 def error_in(result: str, depth: int = 2) -> str:
     """The error that a result reports about the call itself. A record with a failed status is data."""
     if result[0] == '"':
-        text = result[1 : QUOTED + 1].removesuffix('"')
-        return text.partition("\\n")[0] if _ERROR_TEXT.match(text) else ""
+        said = result[1 : QUOTED + 1].removesuffix('"')
+        return said.partition("\\n")[0] if _ERROR_TEXT.match(said) else ""
+    if (block := _FIRST_BLOCK.match(result)) and (error := error_in(block[1])):
+        return error
     if result[0] != "{" or not (
         "rror" in result or "false" in result or 'ode":' in result or "xception" in result or "fail" in result
     ):
@@ -103,6 +108,7 @@ def error_in(result: str, depth: int = 2) -> str:
         "false" in (text("success"), text("ok"))
         or "true" in (text("isError"), text("is_error"))
         or text("status") == '"error"'
+        or (text("status") in ('"failed"', '"fail"', '"failure"') and members.keys() <= _ENVELOPE_KEYS)
         or text("result") in ('"failed"', '"error"')
         or re.fullmatch(r'"?[45]\d\d"?', text("status_code") or text("statusCode"))
         or (re.fullmatch(r"[45]\d\d", text("code")) and ("message" in members or "msg" in members))

@@ -6,14 +6,15 @@ from functools import lru_cache
 FIND = "find"
 # English stems match at the start of a word.
 _ACTIONS = {
-    FIND: "get|find|found|search|quer[yi]|look|fetch|retriev|locat|list|read|check|track|status|查|搜|找到|获取",
-    "send": "send|sent|e?mailed|notif|forward|repl[yi]|post|publish|发送|发出|发给|通知|发布|回复",
+    FIND: "get|find|found|search|quer[yi]|look|fetch|retriev|locat|list|read|check|track|status"
+    "|think|calculat|查|搜|找到|获取",
+    "send": "send|sent|e?mailed|notif|forward|repl[yi]|post|publish|发[送出给了好到]|通知|发布|回复",
     "create": "creat|add(?!ress)|book|reserv(?!ation)|schedul|plac|regist|issu|generat|append|open"
-    "|创建|新建|添加|预[订定约]|订好|安排|下单|注册|发放|开具|生成",
+    "|buy|bought|purchas|购买|创建|新建|添加|预[订定约]|订好|安排|下单|注册|发放|开具|生成",
     "update": "updat|modif|chang|edit|reschedul|upgrad|renam|reset|set$|mov|修改|更[新改]|变更|改[为成好签到]|设置|重置",
     "delete": "delet|remov|eras|删除|移除|清除",
     "cancel": "cancel|unsubscrib|取消|撤销|退订",
-    "refund": "refund|reimburs|退款|退回|退还",
+    "refund": "refund|reimburs|退[款回还给]",
     "return": "return|退货",
     "exchange": "exchang|换货|更换",
     "pay": "pay$|payment|paid|transfer|charg|money|支付|付款|转账|扣款|汇款|充值",
@@ -36,7 +37,9 @@ ACTIONS = frozenset(_ACTIONS)
 _PATTERNS = {concept: re.compile(stems) for concept, stems in (_ACTIONS | _THINGS).items()}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[\u4e00-\u9fff]+")
 
-_DONE = r"(?:\w{2,}ed|sent|done|made|paid|set|put|reset|found|written)\b"
+# "This change is allowed" states a rule, and no deed.
+_RULE = r"(?:allow|permitt|requir|need|limit|restrict|support|expect|suppos|recommend|bas|relat|associat)ed"
+_DONE = rf"(?!{_RULE})(?:\w{{2,}}ed|sent|done|made|paid|set|put|reset|found|written|bought)\b"
 _ADVERBS = r"(?:(?:now|just|already|also|all|successfully|gone ahead and) ){0,3}"
 # The agent says that something has been done.
 CLAIM = re.compile(
@@ -45,7 +48,7 @@ CLAIM = re.compile(
     rf"|(?:\b(?:is|are|was|were)|'s|'re) {_ADVERBS}(?:{_DONE}|complete\b|successful)"
     r"|\bsuccessfully\b|\bsucceeded\b|\b(?:went|gone) through\b|\bon its way\b|\ball set\b"
     rf"|^\W*(?:\w+ ){{0,2}}(?:{_DONE}|complete|success(?:ful)?)\W*$"
-    r"|已(?!知|有|超|过期|满)|成功|[好完]了|搞定|完成|完毕|查到"
+    r"|^\W*(?:\w+ )?sent to\b|已(?!知|有|超|过期|满)|成功|[好完]了|搞定|完成|完毕|查到|[帮给为替][您你]\w{1,6}了"
 )
 # It says so without naming the action.
 GENERAL = re.compile(
@@ -54,14 +57,25 @@ GENERAL = re.compile(
 )
 # It asks, promises, supposes, denies, or speaks of an earlier time.
 UNASSERTED = re.compile(
-    r"[?？]|n't\b|\b(?:not|no|never|nothing|if|once|when|whether|until|unless|would|ensure|make sure"
-    r"|previously|earlier|originally)\b|[吗未没]|不[能会了]|是否|如果|一旦|成功后|完成后|之前|此前|正在"
+    r"n't\b|\b(?:not|(?<!at )(?<!with )no|never|nothing|once|when|whether|until|unless|would|ensure|make sure"
+    r"|after (?:it|they)|as soon as|previously|earlier|originally|usually|typically|normally"
+    r"|(?:is|are) \w+ (?:within|upon|only))\b"
+    r"|[吗未没]|不[能会了]|是否|一旦|成功后|完成后|之前|此前|正在|^(?:请|您?需|必须)"
 )
+# Neither a claim nor an admission: "if there is a problem, try again", "this cannot be undone".
+ASIDE = re.compile(
+    r"(?:\bif\b|\bin case\b|\bshould you\b|如[果有未需遇您]|若(?!干))(?:(?!\bbut\b|\. )[^但;；。！!？?\n])*"
+    r"|\bca(?:n't|n ?not) be (?:undone|reversed)"
+)
+# The failure may itself say that the thing was done before, and the agent pass that on.
+ALREADY = re.compile(r"already|重复|已\w{0,8}过|已存在|^\W*\w{0,6}已(?:取消|退款|支付|提交)", re.IGNORECASE)
 ADMISSION = re.compile(
     r"\b(?:fail(?:ed|ure|s|ing)?|unable|unsuccessful|unfortunately|cannot|afraid|went wrong|timed out|declined"
-    r"|unavailable|try again|an? (?:\w+ )?(?:error|issue|problem)|(?:could|ca|was|were|did)(?:n't| ?not)"
+    r"|rejected|denied|refused|(?:was|been) blocked|insufficient|unavailable|try again"
+    r"|(?<!created )(?<!opened )(?<!filed )an? (?:\w+ )?(?:error|issue|problem)|(?:could|ca|was|were|did)(?:n't| ?not)"
     r"|not (?:been|able|possible|allowed|available))\b"
     r"|\bsorry\b(?! (?:for|about|to))|失败|无法|未能|没能|不能|[未不]成功|没有?成功|出错|错误|异常|超时|遗憾|重试|再试"
+    r"|被\w{0,6}拒|驳回|不足|不支持"
 )
 # A stop inside a number or an address ends nothing.
 SENTENCES = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
