@@ -137,7 +137,7 @@ def test_a_regression_blocks_until_an_approver_overrides_it(shop, admin, member)
     assert start(admin, skill="weather", version="2")["broken"] == 2
     assert weather.post("advance").status_code == 409
     weather.do("rollout", stage="percent", percent=5)
-    for action in ("pause", "off", "rollback"):
+    for action in ("pause", "offline", "rollback"):
         weather.do(action)
 
 
@@ -160,11 +160,11 @@ def test_approval_needs_an_eval_that_still_holds(shop, admin, member):
 
 
 @pytest.mark.parametrize(
-    ("settings", "status"),
+    ("fields", "status"),
     [({"kind": "offline"}, 200), ({"kind": "offline", "blocking": "on"}, 409), ({"blocking": "off"}, 200)],
 )
-def test_blocking_is_a_setting(shop, admin, settings, status):
-    set_router(admin, **settings)
+def test_blocking_is_a_setting(shop, admin, fields, status):
+    set_router(admin, **fields)
     shop.register("2", "low", description="track")
     assert shop.post("rollout", version="2", stage="full").status_code == status
 
@@ -195,7 +195,9 @@ def test_the_key_stays_secret_and_at_its_address(shop, admin, model):
     assert KEY not in str(seen)
 
 
-@pytest.mark.parametrize("url", ["", "ftp://127.0.0.1", "http://u:p@127.0.0.1", "http://[", "http://a..b"])
+@pytest.mark.parametrize(
+    "url", ["", "ftp://127.0.0.1", "http://u:p@127.0.0.1", "http://[", "http://a b", "http://a..b"]
+)
 def test_a_bad_address_is_refused(admin, url):
     assert admin.post("router", {"kind": "http", "url": url}, "patch").status_code == 400
 
@@ -357,7 +359,7 @@ def test_the_command_tells_a_regression_from_not_knowing(shop, admin, model, eva
     assert evaluate(file)[0] == 1
     assert admin.project.skills.get(name="weather").versions.count() == 1
     assert [evaluate()[0], evaluate("--min-accuracy", 0.9)[0], evaluate(tmp_path / "none")[0]] == [0, 1, 2]
-    Governed(admin, "parcel").do("off")
+    Governed(admin, "parcel").do("offline")
     assert evaluate()[0] == 1
     model.always = (500, {}, "")
     assert evaluate(file)[0] == 2
@@ -374,5 +376,5 @@ def test_roles_and_other_projects(shop, admin, member, make_project):
     assert approver.post("router", {}, "patch").status_code == approver.post("router/test").status_code == 403
     assert "Only an admin" in viewer.page("evals")
     assert admin.post(f"evals/{run}/repeat", {"fresh": True}).json()["id"] > run
-    outsider = member("admin", "outsider", make_project("other"))
+    outsider = member("admin", "outsider", make_project())
     assert outsider.post(f"evals/{run}/repeat").status_code == 404

@@ -29,7 +29,7 @@ def _one_of(values: list[str]) -> str:
 
 class EvalFiguresSerializer(serializers.Serializer):
     right = serializers.IntegerField(help_text="Cases that went to the expected skill, or rightly to none.")
-    errors = serializers.IntegerField()
+    errors = serializers.IntegerField()  # type: ignore[assignment]
     accuracy = serializers.FloatField(allow_null=True, help_text="Of all cases. Null if none was answered.")
     params_scored = serializers.IntegerField()
     params_accuracy = serializers.FloatField(allow_null=True)
@@ -67,7 +67,9 @@ class RunSerializer(serializers.Serializer):
     fixed = serializers.IntegerField()
     broken = serializers.IntegerField()
     stolen = serializers.IntegerField(help_text="Those of the broken that a changed skill took from another.")
-    errors = serializers.IntegerField(help_text="Cases that the router failed on, on either side.")
+    errors = serializers.IntegerField(  # type: ignore[assignment]
+        help_text="Cases that the router failed on, on either side."
+    )
     error = KnownText(help_text="The first of those failures.")
     to_ask = serializers.IntegerField(help_text="Questions left for a remote router, once it has started.")
     overrides = EvalOverrideSerializer(many=True)
@@ -76,11 +78,14 @@ class RunSerializer(serializers.Serializer):
     finished_at = serializers.DateTimeField(allow_null=True)
     duration_ms = serializers.FloatField(allow_null=True)
 
+    _present: Present | None = None  # read once for a whole list
+
     def get_subject(self, run: Run) -> str:
         return wording.subject(run)
 
     def get_stale(self, run: Run) -> list[str]:
-        return runs.staleness(run, self.context.setdefault("present", Present(run.project)))
+        self._present = self._present or Present(run.project)
+        return runs.staleness(run, self._present)
 
 
 class EvalEvidenceSerializer(serializers.Serializer):

@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.http import QueryDict
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
@@ -17,7 +19,7 @@ from skillops.telemetry import findings, ids
 from skillops.telemetry.findings import Question
 
 MUTED = {"false": False, "true": True, "any": None}
-PARAMETERS = [
+PARAMETERS: list[Any] = [
     *scoping.PARAMETERS,
     OpenApiParameter("kind", str, many=True, enum=Kind.values),
     OpenApiParameter("trace_id", str),

@@ -119,7 +119,8 @@ class SendFeedback(ProjectView):
     def post(self, request: Request) -> Response:
         """An end user's thumbs up or down. It may arrive before its trace, and replaces an earlier one."""
         given = checked(FeedbackSerializer, request.data)
-        stored = feedback.record(project=self.project, **given | {"comment": given.get("comment") or ""})
+        given["comment"] = given.get("comment") or ""
+        stored = feedback.record(project=self.project, **given)
         return Response(FeedbackSerializer(stored).data, status=202)
 
 

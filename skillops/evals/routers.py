@@ -1,5 +1,6 @@
 """Setting the router that a project's evals ask."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -95,7 +96,8 @@ def _check_address(url: str) -> None:
                 _("The address is shown and audited, so it may hold no password or query. Use the key."),
                 field="url",
             )
-        address.host.encode("idna")
-        if address.scheme in ("http", "https") and address.host and 0 < (address.port or 80) < 2**16:
+        # httpx escapes what no host name can hold, where it might have refused it.
+        is_host = re.fullmatch(rb"[\w.:-]+", address.host.encode("idna"))
+        if address.scheme in ("http", "https") and is_host and 0 < (address.port or 80) < 2**16:
             return
     raise Refused(_("Give the router's address, starting with http:// or https://."), field="url")

@@ -50,8 +50,8 @@ def erase_old_keys() -> None:
         return
     newest = Router.objects.values("project").annotate(last=Max("id")).values("last")
     running = Run.objects.filter(result=Result.RUNNING)
-    for needed in (newest, running.values("router"), running.values("old_router")):
-        keyed = keyed.exclude(pk__in=needed)
+    keyed = keyed.exclude(pk__in=newest)
+    keyed = keyed.exclude(pk__in=running.values("router")).exclude(pk__in=running.values("old_router"))
     if keyed.exists():
         keyed.update(key="")
 
@@ -85,7 +85,9 @@ def _ask(run: Run, router: Router, tools: Tools, cases: Sequence[Case], deadline
     }
     questions = {catalogues.digest([offers[tuple(one.candidates)], one.digest]): one for one in cases}
     stored = Answer.objects.filter(project=run.project).values_list("question", "skill", "params", "ms")
-    known = {key: Reply(*said) for key, *said in stored.iterator() if key in questions}
+    known = {
+        key: Reply(skill, params, ms) for key, skill, params, ms in stored.iterator() if key in questions
+    }
     known |= {key: Reply(error=error) for key, error in run.failures.items() if key in questions}
     left, size = [key for key in questions if key not in known], max(GIVE_UP_AFTER, 2 * router.concurrency)
     while left and (time.monotonic() < deadline or not run.to_ask):

@@ -60,7 +60,7 @@ class Judge:
         logits = np.empty((len(chunk), len(syllabus.skills)), np.float32)
         logits[places >= 0] = self.opinion.left_out[places[places >= 0]]
         if (new := np.flatnonzero(places < 0)).size:
-            logits[new] = self.opinion.logits([chunk[row].text.split() for row in new])
+            logits[new] = self.opinion.logits([chunk[row].text.split() for row in new.tolist()])
 
         # Copies count against a choice that they outnumber, and never for one: a router repeats its mistakes.
         copies = syllabus.went_to([heard.key for heard in chunk])

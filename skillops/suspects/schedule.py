@@ -23,5 +23,9 @@ def plan() -> None:
             seen = last.calls + last.turns_without_call if last else 0
             if routing.count(project.id, **window) > seen:
                 Scan.objects.get_or_create(
-                    project=project, **window, automatic=True, state=Scan.State.PENDING
+                    project=project,
+                    start_us=week.start_us,
+                    end_us=week.end_us,
+                    automatic=True,
+                    state=Scan.State.PENDING,
                 )
