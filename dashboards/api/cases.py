@@ -1,0 +1,187 @@
+"""Eval cases: requests with their right answers."""
+
+from typing import Any
+
+import msgspec
+from django.db.models import QuerySet
+from django.http import HttpResponse
+from django.utils.translation import gettext as _
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards import case_files
+from skillops.accounts.roles import Right
+from skillops.api.access import ProjectView
+from skillops.api.fields import KnownText, StoredJSON
+from skillops.api.paging import Paging, checked, listing, page
+from skillops.api.rendering import encode
+from skillops.errors import Refused
+from skillops.evals import case_importing, case_sets, cases
+from skillops.evals.models import Case
+
+TAGS = ["cases"]
+OPTIONAL: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null": True}
+
+
+class CaseSerializer(serializers.Serializer):
+    id = serializers.IntegerField()
+    request = serializers.CharField()
+    history = serializers.JSONField(help_text="The turns before it: `{role, content}`, oldest first.")
+    candidates = serializers.ListField(child=serializers.CharField(), help_text="Empty is every skill.")
+    expected_skill = KnownText(help_text="Null where none should be called.")
+    expected_params = StoredJSON(help_text="Null is not scored.")
+    negative_for = KnownText(help_text="The skill that must keep away from it.")
+    note = serializers.CharField()
+    trace_id = KnownText()
+    user_id = KnownText()
+    created_by = serializers.CharField()
+    created_at = serializers.DateTimeField()
+
+
+@extend_schema_field(OpenApiTypes.ANY)
+class ObjectText(serializers.Field):
+    def to_internal_value(self, data: Any) -> str:
+        return data if isinstance(data, str) else encode(data).decode()
+
+
+@extend_schema_field({"type": "array", "items": {}})
+class ListOrItsText(serializers.Field):
+    """A form sends a list as the JSON that was typed."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        try:
+            return msgspec.json.decode(data.strip() or "[]") if isinstance(data, str) else data
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise serializers.ValidationError(
+                _("This is not the JSON that was expected: %s") % error
+            ) from None
+
+
+class CaseFieldsSerializer(serializers.Serializer):
+    request = serializers.CharField()
+    expected_skill = serializers.CharField(
+        allow_blank=True, allow_null=True, help_text="Null where none should be called."
+    )
+    expected_params = ObjectText(required=False, allow_null=True, help_text="An object, or its JSON text.")
+    negative_for = serializers.CharField(**OPTIONAL)
+    history = ListOrItsText(required=False, allow_null=True)
+    candidates = ListOrItsText(required=False, allow_null=True)
+    note = serializers.CharField(**OPTIONAL)
+    trace_id = serializers.CharField(**OPTIONAL)
+    user_id = serializers.CharField(**OPTIONAL)
+
+
+class CaseSearch(serializers.Serializer):
+    skill = serializers.CharField(default="", allow_blank=True, help_text="Expected, or kept away.")
+    kind = serializers.CharField(default="", allow_blank=True, help_text="`positive`, `negative` or `none`.")
+    q = serializers.CharField(default="", allow_blank=True, max_length=1000, help_text="In request or note.")
+
+
+class CaseSetSerializer(serializers.Serializer):
+    skill = serializers.CharField()
+    registered = serializers.BooleanField()
+    positive = serializers.IntegerField()
+    negative = serializers.IntegerField()
+
+
+class CaseFileSerializer(serializers.Serializer):
+    file = serializers.FileField(help_text="CSV or JSON Lines, in UTF-8.")
+
+
+class CasesImportedSerializer(serializers.Serializer):
+    added = serializers.IntegerField()
+    changed = serializers.IntegerField()
+    unchanged = serializers.IntegerField()
+    unregistered = serializers.ListField(child=serializers.CharField(), help_text="Skills that rows name.")
+    detail = serializers.CharField()
+
+
+class CaseView(ProjectView):
+    to_write = Right.EDIT
+
+    def found(self, request: Request) -> QuerySet[Case]:
+        return case_sets.search(self.project, **checked(CaseSearch, request.query_params))
+
+
+class Cases(CaseView):
+    @extend_schema(
+        tags=TAGS,
+        operation_id="cases_list",
+        parameters=[CaseSearch, Paging],
+        responses=listing(CaseSerializer),
+    )
+    def get(self, request: Request) -> Response:
+        """Cases, newest first."""
+        return page(request, self.found(request), CaseSerializer)
+
+    @extend_schema(tags=TAGS, request=CaseFieldsSerializer, responses={201: CaseSerializer})
+    def post(self, request: Request) -> Response:
+        """Add a case. A repeat changes nothing, and the same request with another answer gets 409."""
+        case = cases.add(actor=self.actor, **checked(CaseFieldsSerializer, request.data))
+        return Response(CaseSerializer(case).data, 201)
+
+
+class CaseDetail(CaseView):
+    @extend_schema(tags=TAGS, responses=CaseSerializer)
+    def get(self, request: Request, case_id: int) -> Response:
+        """One case."""
+        return Response(CaseSerializer(cases.numbered(self.project, case_id)).data)
+
+    @extend_schema(tags=TAGS, request=CaseFieldsSerializer, responses=CaseSerializer)
+    def patch(self, request: Request, case_id: int) -> Response:
+        """Change the fields that are given."""
+        given = checked(CaseFieldsSerializer, request.data, partial=True)
+        return Response(CaseSerializer(cases.update(actor=self.actor, case_id=case_id, **given)).data)
+
+    @extend_schema(tags=TAGS, responses={204: None})
+    def delete(self, request: Request, case_id: int) -> Response:
+        """Delete a case."""
+        cases.remove(actor=self.actor, case_id=case_id)
+        return Response(status=204)
+
+
+class Sets(CaseView):
+    @extend_schema(tags=TAGS, parameters=[Paging], responses=listing(CaseSetSerializer))
+    def get(self, request: Request) -> Response:
+        """How many cases each skill has."""
+        return page(request, case_sets.sets(self.project), CaseSetSerializer)
+
+
+def _download(content: bytes, content_type: str, name: str) -> HttpResponse:
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return HttpResponse(content, content_type=content_type, headers=headers)
+
+
+class CasesAsCSV(CaseView):
+    @extend_schema(tags=TAGS, parameters=[CaseSearch], responses={(200, "text/csv"): str})
+    def get(self, request: Request) -> HttpResponse:
+        """The cases as a CSV file, oldest first."""
+        written = case_files.as_csv(self.found(request).reverse())
+        return _download(written, "text/csv; charset=utf-8", "cases.csv")
+
+
+class CasesAsLines(CaseView):
+    @extend_schema(tags=TAGS, parameters=[CaseSearch], responses={(200, "application/x-ndjson"): str})
+    def get(self, request: Request) -> HttpResponse:
+        """The cases as JSON Lines, oldest first."""
+        written = case_files.as_lines(self.found(request).reverse())
+        return _download(written, "application/x-ndjson", "cases.jsonl")
+
+
+class Import(CaseView):
+    @extend_schema(
+        tags=TAGS, request={"multipart/form-data": CaseFileSerializer}, responses=CasesImportedSerializer
+    )
+    def post(self, request: Request) -> Response:
+        """Add a file's cases and update those that exist. A file with an error changes nothing."""
+        if not (file := request.FILES.get("file")):
+            raise Refused(_("Send the cases as the form field “file”."), field="file")
+        notes: list[str] = []
+        done = case_importing.apply(actor=self.actor, rows=case_files.read(file, notes), source=file.name)
+        if done.unregistered:
+            notes.append(_("Skills that are not registered: %s.") % ", ".join(done.unregistered[:10]))
+        counts = _("Cases added: %(added)d, changed: %(changed)d, unchanged: %(unchanged)d.") % vars(done)
+        return Response(CasesImportedSerializer(vars(done) | {"detail": " ".join([counts, *notes])}).data)

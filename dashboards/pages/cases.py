@@ -1,0 +1,54 @@
+"""The project's cases with one of them open, and the sample to label."""
+
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.http import HttpResponse
+from django.utils.translation import gettext as _
+
+from dashboards.pages.base import Visit, page
+from skillops.errors import Refused, Unavailable
+from skillops.evals import case_fields, case_offers, case_sets, cases, runs
+from skillops.review import answers
+
+ROWS = 50
+
+
+@page("review")
+def listing(visit: Visit) -> HttpResponse:
+    project, query = visit.project, visit.request.GET
+    search = {name: query.get(name, "") for name in ("skill", "kind", "q")}
+    return visit.render(
+        "cases/list",
+        **_opened(visit),
+        search=search,
+        page=Paginator(case_sets.search(project, **search), ROWS).get_page(query.get("page")),
+        total=project.cases.count(),
+        sets=case_sets.sets(project),
+        failing={case.pk for case, _chosen in runs.failing_cases(project)},
+    )
+
+
+def _opened(visit: Visit) -> dict[str, Any]:
+    if not (number := visit.request.GET.get("case", "")):
+        return {}
+    if not number.isdecimal() or len(number) > 18:
+        raise Refused(_("This address has an unusable value for: %s") % "case")
+    case = cases.numbered(visit.project, int(number))
+    try:
+        similar = case_offers.similar(case)
+    except Unavailable:
+        similar = None
+    typed = {
+        name: case_fields.one_line(value)
+        for name in ("history", "candidates")
+        if (value := getattr(case, name))
+    }
+    return {"case": case, "typed": typed, "similar": similar}
+
+
+@page("review")
+def sample(visit: Visit) -> HttpResponse:
+    offers = case_offers.sample(visit.project)
+    skills = answers.known_skills(visit.project, [one["skill"] for one in offers])
+    return visit.render("cases/sample", offers=offers, skills=skills)

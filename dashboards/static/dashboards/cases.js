@@ -1,0 +1,38 @@
+// Making cases of recorded requests: the sample one at a time, and those like a case together.
+
+const callOf = ({ dataset }) => ({ trace_id: dataset.trace, span_id: dataset.span });
+
+async function label(form) {
+  const input = form.expected_skill;
+  if (form.ariaBusy === "true") return;
+  form.ariaBusy = "true";
+  const body = { ...callOf(form), expected_skill: input.value };
+  const { ok, answer } = await callApi(form.parentElement.dataset.url, "POST", body);
+  form.ariaBusy = "false";
+  report(form, ok ? "" : answer.detail);
+  if (!ok) return;
+  const inputs = [...document.querySelectorAll(".offer input:enabled")];
+  inputs[inputs.indexOf(input) + 1]?.select();
+  input.disabled = form.querySelector("button").hidden = true;
+  const made = form.querySelector("a.button");
+  Object.assign(made, { hidden: false, search: `case=${answer.id}` });
+}
+
+async function addSimilar(form) {
+  const calls = [...form.querySelectorAll(":checked")].map(callOf);
+  const { ok, answer } = await callApi(form.dataset.url, "POST", { calls });
+  if (!ok) return report(form, answer.detail);
+  sessionStorage.setItem("toast", answer.detail);
+  location.reload();
+}
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (!form.matches(".offer, #similar")) return;
+  event.preventDefault();
+  form.id === "similar" ? addSimilar(form) : label(form);
+});
+
+document.querySelector("[data-tick-all]")?.addEventListener("click", ({ target }) => {
+  target.form.querySelectorAll("[type=checkbox]").forEach((box) => (box.checked = true));
+});
