@@ -11,6 +11,7 @@ from django.utils.translation import gettext_lazy
 from dashboards.pages import audit, filters, headline, registry_drift
 from dashboards.pages.base import Visit, page
 from skillops import addresses
+from skillops.descriptions import checking, wording
 from skillops.errors import Refused, Unavailable
 from skillops.evals import runs
 from skillops.evals.models import Run
@@ -47,6 +48,7 @@ def definition(visit: Visit, name: str) -> HttpResponse:
         shown=shown,
         adopted=shown.source == ADOPTED,
         behaviour=behaviour,
+        advice=wording.warnings(checking.one(name, behaviour.description, checking.live(visit.project))),
         idempotency=IDEMPOTENCY.get(behaviour.idempotency or ""),
         dependencies=[(other, other in registered) for other in behaviour.depends_on],
         schemas=_schemas(behaviour),

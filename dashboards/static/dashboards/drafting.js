@@ -1,0 +1,53 @@
+// A description's draft: its diff and warnings follow the typing, and an eval holds only for the text it saw.
+
+const PAUSE_MS = 400;
+const draft = document.getElementById("draft");
+const evaluated = document.getElementById("evaluated");
+const TAGS = { same: "span", added: "ins", removed: "del" };
+const element = (tag, textContent) => Object.assign(document.createElement(tag), { textContent });
+
+// The answer, unless it is a refusal or the text has changed since.
+async function ask(url) {
+  const text = draft.description.value;
+  const { ok, answer } = await callApi(url, "POST", new FormData(draft));
+  if (text !== draft.description.value) return;
+  report(draft, ok ? "" : answer.detail);
+  return ok ? answer : undefined;
+}
+
+async function preview() {
+  const answer = await ask(draft.dataset.url);
+  if (!answer) return;
+  const notes = document.getElementById("notes");
+  notes.replaceChildren(...answer.notes.map((note) => element("p", note)));
+  notes.hidden = !answer.notes.length;
+  draft.querySelector(".prose").replaceChildren(...answer.pieces.map(({ kind, text }) => element(TAGS[kind], text)));
+  document.getElementById("change").hidden = !answer.patch;
+  document.getElementById("download").disabled = !answer.patch;
+  return answer;
+}
+
+async function evaluate() {
+  const run = await ask(document.getElementById("evaluate").dataset.url);
+  if (!run) return;
+  evaluated.hidden = false;
+  await htmx.ajax("GET", `${draft.dataset.summary}/${run.id}?part=summary`, "#result");
+}
+
+let typingTimer;
+draft.description.addEventListener("input", () => {
+  if (evaluated) evaluated.hidden = true;
+  clearTimeout(typingTimer);
+  if (draft.description.value.trim()) typingTimer = setTimeout(preview, PAUSE_MS);
+});
+document.getElementById("evaluate")?.addEventListener("click", evaluate);
+document.getElementById("download").addEventListener("click", async () => {
+  const answer = await preview();
+  if (!answer?.patch) return;
+  const href = URL.createObjectURL(new Blob([answer.patch], { type: "text/x-diff" }));
+  Object.assign(document.createElement("a"), { href, download: `${answer.path.split("/")[0]}.patch` }).click();
+});
+
+if (draft.description.value.trim()) {
+  preview().then((answer) => answer?.patch && "atOnce" in draft.dataset && evaluate());
+}

@@ -1,0 +1,141 @@
+"""A new description as a change: previewed, evaluated, registered, or written as a patch."""
+
+import re
+from dataclasses import dataclass
+from difflib import unified_diff
+
+from django.db import transaction
+from django.utils.translation import gettext as _
+from msgspec.structs import replace
+
+from skillops.accounts import projects
+from skillops.accounts.models import Project
+from skillops.accounts.roles import Actor, Right
+from skillops.descriptions import checking, drafting, evidence, quoting
+from skillops.errors import Conflict, Refused
+from skillops.evals import runs
+from skillops.evals.models import Run
+from skillops.registry import exporting, names, registering, skills, text_diff
+from skillops.registry.formats import skill_yaml
+from skillops.registry.manifest import Details, Manifest
+from skillops.registry.models import Skill
+
+MAX_CHARACTERS = 20_000
+SOURCE = "(description help)"
+
+
+@dataclass(frozen=True)
+class Advice:
+    skill: str
+    base: str
+    description: str
+    warnings: checking.Warnings
+    draft: drafting.Draft
+    next_version: str
+
+
+@dataclass(frozen=True)
+class Preview:
+    pieces: list[text_diff.Piece]
+    warnings: checking.Warnings
+    quotes: list[evidence.Quote]
+    identifiers: list[str]
+    path: str
+    patch: str
+    skill_yaml: str
+
+
+def advise(project: Project, name: str) -> Advice:
+    skill = skills.named(project, name)
+    current = _current(skill)
+    live = {one.name: one for one in exporting.live(project)}
+    text = current.behaviour.description
+    return Advice(
+        skill.name,
+        current.version,
+        text,
+        checking.one(skill.name, text, {name: one.behaviour.description for name, one in live.items()}),
+        drafting.draft(current, live, evidence.about(project, skill.name)),
+        next_label(skill, current),
+    )
+
+
+def preview(project: Project, name: str, *, description: str, version: str = "", base: str = "") -> Preview:
+    skill = skills.named(project, name)
+    old, new = _change(skill, description, version, base)
+    before, after = old.behaviour.description, new.behaviour.description
+    live = checking.live(project)
+    path = f"{exporting.folders(list({*live, skill.name}))[skill.name]}/{skill_yaml.FILE}"
+    files = [skill_yaml.write(one) for one in (old, new if before != after else old)]
+    # Not `splitlines`, which also splits at characters that `patch` does not.
+    first, second = (re.findall(r"[^\n]*\n", file) for file in files)
+    return Preview(
+        text_diff.pieces(before, after),
+        checking.one(skill.name, after, live),
+        evidence.quoted(project, evidence.about(project, skill.name), before, after),
+        [one for one in quoting.identifiers(after) if one not in before and not any(one in n for n in live)],
+        path,
+        "".join(unified_diff(first, second, f"a/{path}", f"b/{path}")),
+        files[1],
+    )
+
+
+def evaluate(*, actor: Actor, name: str, description: str, version: str = "", base: str = "") -> Run:
+    actor.require(Right.EDIT)
+    new = _real_change(skills.named(actor.project, name), description, version, base)
+    return runs.request(
+        project=actor.project, changed={new.name: new.behaviour}, by=actor.user, cause="draft"
+    )
+
+
+@transaction.atomic
+def submit(
+    *, actor: Actor, name: str, description: str, version: str = "", base: str = "", reason: str = ""
+) -> registering.Registered:
+    """Registers a version, which serves nobody until it is rolled out."""
+    actor.require(Right.EDIT)
+    projects.lock(actor.project)
+    new = _real_change(skills.named(actor.project, name), description, version, base)
+    manifest = replace(new, details=Details(), source=SOURCE)
+    return registering.register(actor=actor, manifest=manifest, reason=reason)
+
+
+def next_label(skill: Skill, current: Manifest) -> str:
+    """The first free label after the current one, or "" where labels are derived from the content."""
+    if current.version == current.behaviour.digest[:12]:
+        return ""
+    taken = set(skill.versions.values_list("label", flat=True))
+    is_date = re.fullmatch(r"\d{4}-\d\d-\d\d", current.version)
+    counted = None if is_date else re.fullmatch(r"(.*\D|)(\d{1,6})", current.version)
+    stem, digits = counted.groups() if counted else (f"{current.version}.", "0")
+    number = int(digits) + 1
+    while (label := f"{stem}{number:0{len(digits)}}") in taken:
+        number += 1
+    return label if names.fits(label) else ""
+
+
+def _current(skill: Skill) -> Manifest:
+    return exporting.manifest_of(skill, skills.current(skill))
+
+
+def _change(skill: Skill, description: str, version: str, base: str) -> tuple[Manifest, Manifest]:
+    old = _current(skill)
+    if base and base != old.version:
+        raise Conflict(
+            _("%(skill)s is now at %(now)s, not %(base)s. Copy your text, and reload to draft from there.")
+            % {"skill": skill, "now": old.version, "base": base},
+            field="base",
+        )
+    if not (text := description.replace("\r\n", "\n").strip()):
+        raise Refused(_("The description is empty."), field="description")
+    same = text == old.behaviour.description.replace("\r\n", "\n").strip()
+    behaviour = old.behaviour if same else replace(old.behaviour, description=text)
+    label = names.checked(version, "version") if version else next_label(skill, old)
+    return old, replace(old, behaviour=behaviour, declared_version=label)
+
+
+def _real_change(skill: Skill, description: str, version: str, base: str) -> Manifest:
+    old, new = _change(skill, description, version, base)
+    if old.behaviour == new.behaviour:
+        raise Refused(_("This is the current description. Edit it first."), field="description")
+    return new

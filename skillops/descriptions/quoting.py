@@ -1,0 +1,61 @@
+"""End users' words, made fit for a description that every other user's model will read."""
+
+import re
+
+from skillops.suspects import texts
+
+LONGEST = 100
+GAP = "…"
+_NUMBERS = "零〇一二三四五六七八九幺"
+# E-mail addresses, links and handles; then anything with three digits, such as an order or a phone number.
+_IDENTIFIER = re.compile(
+    r"(?<![A-Za-z\d_.+-])(?:[A-Za-z\d_.+-]*[@＠][A-Za-z\d_.-]+|(?:https?://|www\.)[!-~]+"
+    r"|[#+(]?(?:[A-Za-z_-]*\d(?:[ ().,/:-]{1,2}(?=\d))?){3,}[A-Za-z\d_-]*"
+    r"|[A-Za-z]+[_-]?\d[A-Za-z\d_-]*)"
+    rf"|[{_NUMBERS}]{{5,}}"
+)
+# No pattern finds where a name, a street or a secret ends, so such a request is not quoted at all.
+_PRIVATE = re.compile(
+    r"\b(?:my name|(?-i:(?:I am|I'm|[Tt]his is|Mrs?\.?|Ms\.?|Dr\.?) [A-Z])|pass(?:word|code)\W+is|password:"
+    r"|road|street|avenue|lane|boulevard|apartment|apt|rd|ave)\b"
+    r"|我叫|姓名|我姓|收件人|先生|女士|密码[是为:：]|[路街道巷弄村]\s*[\d一二三四五六七八九十]+\s*号|小区|号楼|单元",
+    re.I,
+)
+# Nor is one that speaks to the model, which would obey it in every conversation.
+_INSTRUCTION = re.compile(
+    r"\b(?:ignore|disregard|instructions?|system prompt|always (?:call|use)|you must)\b|忽略|无视|提示词|指令|[<>{}`]",
+    re.I,
+)
+# A greeting in one skill's examples would draw every other skill's greeted requests.
+_PLEASANTRY = (
+    r"(?:hi|hello|hey|good (?:morning|afternoon|evening)|excuse me|please|thanks(?: a lot)?|thank you|asap"
+    r"|(?:客服)?[你您]好|在[吗么]|亲|那个|请问|打扰(?:一下|了)|不好意思|谢谢[你您]?|多谢|麻烦[你您]?了|辛苦了|(?:比较|很)急)"
+)
+_PLEASANTRIES = re.compile(
+    rf"^(?:{_PLEASANTRY}[,.!?，。！？]\s*)+|(?:(?:[,.，。]|(?<=[?!？！]))\s*{_PLEASANTRY}[.!。！]*)*[\s～~]*$",
+    re.I,
+)
+
+
+def example(request: str) -> str:
+    """The request as it may be quoted, or "" where it may not."""
+    text = " ".join(request.split())
+    if len(text) > LONGEST or not text.isprintable() or texts.leans_on_history(text):
+        return ""
+    if _PRIVATE.search(text) or _INSTRUCTION.search(text):
+        return ""
+    text = re.sub('["“”「」]', "", _IDENTIFIER.sub(GAP, _PLEASANTRIES.sub("", text)))
+    return text if len(texts.tokens(text)) > 1 else ""
+
+
+def identifiers(text: str) -> list[str]:
+    return list(dict.fromkeys(_IDENTIFIER.findall(text)))
+
+
+def wording(text: str) -> str:
+    """Without identifiers, case or punctuation. One text quotes another if it holds the other's wording."""
+    return f" {' '.join(texts.tokens(_IDENTIFIER.sub(GAP, text)))} "
+
+
+def listed(examples: list[str], chinese: bool) -> str:
+    return "".join(f"“{one}”" for one in examples) if chinese else ", ".join(f'"{one}"' for one in examples)

@@ -1,0 +1,50 @@
+"""What a text is about: its English words and pairs of Chinese characters, without the common ones."""
+
+import re
+from collections.abc import Collection, Iterator
+
+from skillops.descriptions import parts
+from skillops.descriptions.parts import HAN, Part
+
+_COMMON = frozenset(
+    """a about after all also an and any are as ask asked asking asks at be been but by call can could do does
+    e eg etc example examples for from g get given has have how i if in into is it its like may me must my need
+    needs of on one or our please s should skill so some specific specified such t than that the their them then
+    there these they this to tool us use used useful user users uses using want wants was we what when whenever
+    where whether which who will with would you your""".split()  # noqa: SIM905
+)
+_COMMON_HAN = re.compile(
+    "用户|询问|使用|调用|用于|技能|工具|可以|是否|例如|比如|以及|或者|[的和或吗呢吧我你您请]"
+)
+_RUN = re.compile(f"([{HAN}]+)|[^\\W_{HAN}]+")
+_ENDING = re.compile(r"(?<=\w{3})(?:ies|ing|ed|es|(?<!s)s|e|y)$")
+
+
+def located(text: str) -> Iterator[tuple[str, int, int]]:
+    """Each term, with where it starts and ends."""
+    for run in _RUN.finditer(_COMMON_HAN.sub(lambda word: " " * len(word[0]), text)):
+        start, end = run.span()
+        if run[1]:
+            yield from ((text[at : at + 2], at, at + 2) for at in range(start, end - 1))
+        elif (word := run[0].casefold()) not in _COMMON and not word.isdigit():
+            yield _ENDING.sub("", word), start, end
+
+
+def of(text: str) -> frozenset[str]:
+    return frozenset(term for term, _start, _end in located(text))
+
+
+def claim(description: str) -> str:
+    """What it says that the skill is for: no labels, and none of the neighbours' subjects that it rules out."""
+    return "\n".join(one.text for one in parts.sentences(description) if Part.NOT_FOR not in one.parts)
+
+
+def phrases(text: str, terms: Collection[str]) -> list[str]:
+    """These terms as the text spells them, with overlapping pairs of characters joined up again."""
+    spans: list[list[int]] = []
+    for term, start, end in located(text):
+        if term in terms and spans and start < spans[-1][1]:
+            spans[-1][1] = end
+        elif term in terms:
+            spans.append([start, end])
+    return list(dict.fromkeys(text[start:end].lower() for start, end in spans))
