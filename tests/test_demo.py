@@ -130,6 +130,24 @@ def test_the_server_shows_exactly_what_the_demo_sent(demo_server):
     assert "payment_gateway" in values("failed_below", "skill = 'refund_apply'")
 
 
+def test_the_demo_goes_from_stolen_requests_to_a_fix_that_passes(demo_server):
+    tale, _turns = sent_by(demo_server)
+    api = demo_server.api(story.PROJECT)
+    days = (tale.stolen_requests.start.date(), tale.stolen_requests.end.date())
+    reports = [api.read("review/report", week=day.isoformat()) for day in days]
+    blamed = [pair for report in reports for pair in report["pairs"] if pair["description_change"]]
+    stolen = next(
+        pair for pair in blamed if (pair["chosen"], pair["expected"]) == ("order_query", "parcel_status")
+    )
+    assert stolen["description_change"]["version"] == "1.1.0"
+    assert "配送进度" in stolen["description_change"]["taken_words"]
+    assert sum(week["rate"] is not None for week in reports[-1]["trend"]) >= 2
+    assert api.read("cases", skill="order_query", kind="negative")["results"]
+    evals = {run["subject"]: run for run in api.read("evals")["results"]}
+    assert evals["order_query 1.1.0"]["stolen"] > 0
+    assert (evals["order_query 1.1.1"]["result"], evals["order_query 1.1.1"]["fixed"] > 0) == ("passed", True)
+
+
 def test_an_interrupted_load_resumes_and_a_restart_adds_nothing(tmp_path):
     record = tmp_path / "data" / "demo.json"
     with Server(tmp_path, "--demo", env={"SKILLOPS_DEMO_TRACES": "1500"}) as server:

@@ -38,7 +38,7 @@ def prepare(project: Project, tale: Story) -> None:
     """Register each version that the traffic runs, at its time in the story: findings need them first."""
     if skills.catalogue(project).baseline_at:  # before a load was interrupted
         return
-    engineer, lead = _member(project, "demo-engineer", Role.EDITOR), _member(project, "demo-lead", Role.ADMIN)
+    engineer, lead = staff(project)
     with clock.at(tale.whole.start):
         _day_one(lead)
     for name, moment in (
@@ -55,7 +55,7 @@ def load(project: Project, tale: Story, runtime: User) -> None:
     """The rollouts, which the guard judges by the traffic."""
     if skills.named(project, "refund_apply").versions.count() > 1:  # before a load was interrupted
         return
-    engineer, lead = _member(project, "demo-engineer", Role.EDITOR), _member(project, "demo-lead", Role.ADMIN)
+    engineer, lead = staff(project)
     _bad_coupon(engineer, lead, tale)
     with clock.at(tale.stolen_requests.start):
         ask = _ask(engineer, "order_query")
@@ -68,6 +68,11 @@ def load(project: Project, tale: Story, runtime: User) -> None:
         control.roll_out(ask, version="2.2.0", step=Step(Stage.WHITELIST), audience=audience, plan=plan)
     with clock.at(tale.whole.end):
         enforcement.record(Actor(runtime, project, Role.RUNTIME), rules.current(project), Fetch.How.RULE_SET)
+
+
+def staff(project: Project) -> tuple[Actor, Actor]:
+    """The engineer and the lead."""
+    return _member(project, "demo-engineer", Role.EDITOR), _member(project, "demo-lead", Role.ADMIN)
 
 
 def _member(project: Project, name: str, role: str) -> Actor:

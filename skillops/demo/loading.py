@@ -16,13 +16,14 @@ from django.utils import timezone
 from skillops.accounts import audit, people, projects, tokens
 from skillops.accounts.models import Project, Role, User
 from skillops.client import Client
-from skillops.demo import alerting, governing, traffic
+from skillops.demo import alerting, governing, reviewing, traffic
 from skillops.demo.story import PROJECT, TIME_ZONE, Story
 from skillops.errors import Conflict, Missing, Refused, Unavailable
 
 SENDER = "demo-agent"
 TOKEN_LABEL = "Loading the demo"
 TRACES_PER_BATCH = 250
+WRONG_CHOICES = ("misroute", "missed_call", "unknown_skill")
 
 
 class Progress(msgspec.Struct):
@@ -56,25 +57,28 @@ def load(url: str) -> Project:
         return project
     if admin := User.objects.filter(is_superuser=True).order_by("id").first():
         people.grant_at_least(user=admin, project=project, role=Role.ADMIN)
-    governing.prepare(project, Story.ending(progress.now))
+    tale = Story.ending(progress.now)
+    governing.prepare(project, tale)
     sender = people.get_or_create(SENDER, machine=True)
     people.grant_at_least(user=sender, project=project, role=Role.RUNTIME)
     _, secret = tokens.issue(project=project, user=sender, role=Role.RUNTIME, label=TOKEN_LABEL)
     print(f"Loading about {progress.size:,} demo traces…", flush=True)
     try:
         with Client(url, secret) as client:
-            _send(client, progress)
-            while (status := client.get("/api/v1/status"))["pending"]:
-                time.sleep(0.25)
+            mistakes = _send(client, progress)
+            _settle(client)
+            reviewing.write_cases(project, tale)
+            governing.load(project, tale, sender)
+            reviewing.scan(project, tale)
+            _settle(client)
+            reviewing.review(project, tale, mistakes)
+            _settle(client)
     finally:
         # This one, and any that an interrupted load left behind.
         used = project.tokens.filter(user=sender, label=TOKEN_LABEL)
         tokens.revoke_all(used, by=audit.SERVER)
         used.delete()
-    if status["parked"]:
-        raise Refused(f"{status['parked']} of its batches are parked; `skillops parked` says why")
-    governing.load(project, Story.ending(progress.now), sender)
-    alerting.load(project, Story.ending(progress.now))
+    alerting.load(project, tale)
     progress.ready = True
     _record(progress)
     return project
@@ -107,20 +111,30 @@ def _project(progress: Progress) -> Project:
     raise Missing(f"its project was deleted; remove {_path()} to load a new one")
 
 
-def _send(client: Client, progress: Progress) -> None:
+def _settle(client: Client) -> None:
+    while (status := client.get("/api/v1/status"))["pending"]:
+        time.sleep(0.25)
+    if status["parked"]:
+        raise Refused(f"{status['parked']} of its batches are parked; `skillops parked` says why")
+
+
+def _send(client: Client, progress: Progress) -> reviewing.Mistakes:
+    mistakes: dict[str, str] = {}
     # A batch that was stored but not recorded is sent again with the same ids, and counts once.
-    for batch in itertools.islice(_batches(progress), progress.batches, None):
+    for batch in itertools.islice(_batches(progress, mistakes), progress.batches, None):
         answer = client.answer(client.request("POST", "/api/v1/events", content=batch))
         if answer["rejected"]:
             raise Refused(f"an event was rejected: {answer['rejected'][0]['message']}")
         progress.batches += 1
         _record(progress)
+    return mistakes
 
 
-def _batches(progress: Progress) -> Iterator[bytes]:
+def _batches(progress: Progress, mistakes: dict[str, str]) -> Iterator[bytes]:
     turns = traffic.turns(Story.ending(progress.now), progress.size)
-    while events := [event for turn in itertools.islice(turns, TRACES_PER_BATCH) for event in turn.events]:
-        yield msgspec.json.encode(events)
+    while batch := list(itertools.islice(turns, TRACES_PER_BATCH)):
+        mistakes |= {turn.trace_id: turn.intent for turn in batch if turn.slip in WRONG_CHOICES}
+        yield msgspec.json.encode([event for turn in batch for event in turn.events])
 
 
 def _record(progress: Progress) -> None:

@@ -1,0 +1,129 @@
+"""The demo's cases, weekly reviews and fix. Its reviewer knows what each customer wanted."""
+
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from typing import NamedTuple
+
+from django.db import transaction
+
+from skillops import clock
+from skillops.accounts.models import Project
+from skillops.accounts.roles import Actor
+from skillops.demo import governing
+from skillops.demo.story import Story
+from skillops.descriptions import proposing
+from skillops.evals import cases, runs
+from skillops.registry import skills
+from skillops.review import queue, verdicts
+from skillops.review.answers import Answer, Kind
+from skillops.review.models import Verdict
+from skillops.suspects import scans
+from skillops.suspects.models import Choice
+from skillops.suspects.weeks import Week
+from skillops.telemetry import times
+
+THIEF, ROBBED = "order_query", "parcel_status"
+ORDER = "SO2048001337"
+CASES = {
+    THIEF: f"订单{ORDER}付款成功了吗|我上次买的台灯花了多少钱|Did the payment for {ORDER} go through?",
+    ROBBED: f"帮我看看{ORDER}的配送进度|包裹今天能到吗|快递何时送达|Where is my package now?",
+    "product_search": "推荐一款电饭煲|有没有好用的耳机|Can you recommend a backpack?",
+    "inventory_check": "这款台灯还有货吗|Is the kettle in stock?",
+    "refund_apply": f"订单{ORDER}申请退款|The lamp arrived broken, I want a refund",
+    "order_cancel": "取消刚才那一单|Changed my mind, don't send it",
+    "address_update": "收货地址填错了，帮我改一下",
+    "coupon_issue": "等了一个星期，能给点补偿吗",
+    "invoice_request": "帮我开张发票",
+    "member_points": "我还有多少积分",
+    "faq_search": "满多少包邮|退货运费谁出",
+    "": "你好|谢谢，没别的事了|Thanks, that's all",
+}
+FIXED = (
+    "功能：按订单号查询订单的商品、金额和付款状态。\n"
+    "适用场景：用户询问买了什么、花了多少钱、是否下单成功。\n"
+    "示例问题：我的订单付款成功了吗？What did I pay for this order?\n"
+    f"不适用：物流查询（请改用 {ROBBED}）。"
+)
+# Of each week's suspects. The rest are left for the visitor.
+GROUPS_JUDGED = 5
+
+# By trace, the skill that should have been called where another, or none, was.
+Mistakes = Mapping[str, str]
+
+
+class _Judgement(NamedTuple):
+    calls: list[Choice]
+    answer: Answer
+    sample: bool = False
+
+
+@transaction.atomic
+def write_cases(project: Project, tale: Story) -> None:
+    if project.cases.exists():  # before a load was interrupted
+        return
+    _engineer, lead = governing.staff(project)
+    with clock.at(tale.whole.start + timedelta(days=1)):
+        for skill, requests in CASES.items():
+            for request in requests.split("|"):
+                params = f'{{"order_id": "{ORDER}"}}' if ORDER in request else ""
+                cases.add(actor=lead, request=request, expected_skill=skill, expected_params=params)
+
+
+def scan(project: Project, tale: Story) -> None:
+    for week in _weeks(project, tale):
+        scans.request(project=project, start_us=week.start_us, end_us=week.end_us, by=None)
+
+
+@transaction.atomic
+def review(project: Project, tale: Story, mistakes: Mistakes) -> None:
+    """After the scans: verdicts, and a new description that passes its eval but is not rolled out."""
+    if project.verdicts.exists():  # before a load was interrupted
+        return
+    engineer, lead = governing.staff(project)
+    for week in _weeks(project, tale):
+        with clock.at(min(times.to_datetime(week.end_us) + timedelta(hours=10), tale.whole.end)):
+            for calls, answer, sample in _judgements(lead, week, tale, mistakes):
+                verdicts.give(
+                    actor=lead,
+                    calls=[(call.trace_id, call.span_id) for call in calls],
+                    answer=answer,
+                    sample=sample,
+                    make_case=answer.cause == Verdict.Cause.DESCRIPTION,
+                )
+    with clock.at(tale.whole.end):
+        runs.request_version(skills.named(project, "refund_apply").versions.latest("id"), by=engineer.user)
+        proposing.submit(
+            actor=engineer, name=THIEF, description=FIXED, reason=f"Leave deliveries to {ROBBED}"
+        )
+
+
+def _weeks(project: Project, tale: Story) -> Iterator[Week]:
+    week = Week.holding(tale.whole.start, project.zone)
+    while week.start_us < times.to_us(tale.whole.end):
+        yield week
+        week = week.shifted(1)
+
+
+def _judgements(lead: Actor, week: Week, tale: Story, mistakes: Mistakes) -> Iterator[_Judgement]:
+    def answer(call: Choice) -> Answer:
+        if (wanted := mistakes.get(call.trace_id, call.skill)) == call.skill:
+            return Answer(Kind.CORRECT)
+        cause = Verdict.Cause.DESCRIPTION if stolen(call) else Verdict.Cause.ROUTING
+        return Answer(Kind.WRONG_SKILL, wanted, cause=cause)
+
+    def stolen(call: Choice) -> bool:
+        pair = call.skill, mistakes.get(call.trace_id)
+        return pair == (THIEF, ROBBED) and times.to_datetime(call.start_us) in tale.stolen_requests
+
+    items = [item for item in queue.of(lead, week).items if item.waiting]
+    for item in items:
+        if item.source == "sample" and week.end_us <= times.to_us(tale.whole.end):
+            yield _Judgement([item.waiting[0]], answer(item.waiting[0]), sample=True)
+    groups = [item.waiting for item in items if item.source == "suspect"]
+    theft = [calls for calls in groups if stolen(calls[0])]
+    others = [calls for calls in groups if calls[0].skill != THIEF]
+    for calls in [
+        *theft[: min(GROUPS_JUDGED, len(theft) // 2)],
+        *others[: min(GROUPS_JUDGED, len(others) // 2)],
+    ]:
+        yield _Judgement([call for call in calls if answer(call) == answer(calls[0])], answer(calls[0]))
