@@ -125,6 +125,40 @@ ROUTES = [
     ("post", "/api/v1/groups", EDITORS, 400),
     ("get", "/api/v1/groups/g", READERS, 404),
     ("delete", "/api/v1/groups/g", EDITORS, 404),
+    ("post", "/api/v1/feedback", SENDERS, 400),
+    *(
+        ("get", f"/api/v1/{path}", READERS, 200)
+        for path in (
+            *("findings", "findings/counts", "findings/mutes", "findings/thresholds", "suspects"),
+            *("review/queue", "review/report", "review/report/markdown", "verdicts", "evals", "descriptions"),
+            *("cases", "cases.csv", "cases.jsonl", "cases/sets", "cases/sample"),
+        )
+    ),
+    *(
+        ("get", f"/api/v1/{path}", READERS, 404)
+        for path in (
+            *("suspects/scans/0", "review/queue/k", "verdicts/v", "cases/1", "cases/1/similar"),
+            *("evals/0", "evals/0/cases", "evals/evidence?skill=s&version=1", "descriptions/s"),
+        )
+    ),
+    *(
+        ("post", f"/api/v1/{path}", EDITORS, 400)
+        for path in (
+            *("findings/mutes", "verdicts", "cases", "cases/import", "cases/sample", "cases/1/similar"),
+            *("descriptions/s/evaluate", "descriptions/s/submit"),
+        )
+    ),
+    *(("delete", f"/api/v1/{path}", EDITORS, 404) for path in ("findings/mutes/1", "verdicts/v", "cases/1")),
+    *(("post", f"/api/v1/{path}", EDITORS, 404) for path in ("verdicts/v/case", "evals/0/repeat")),
+    *(("post", f"/api/v1/{path}", EDITORS, 202) for path in ("suspects/scan", "evals")),
+    ("patch", "/api/v1/findings/thresholds", ADMINS, 200),
+    ("post", "/api/v1/review/lease", EDITORS, 200),
+    ("post", "/api/v1/review/report/send", EDITORS, 409),
+    ("patch", "/api/v1/cases/1", EDITORS, 404),
+    ("post", "/api/v1/evals/0/override", APPROVERS, 400),
+    ("patch", "/api/v1/router", ADMINS, 200),
+    ("post", "/api/v1/router/test", ADMINS, 200),
+    ("post", "/api/v1/descriptions/s/preview", READERS, 400),
 ]
 # None of these shows a project's data.
 PUBLIC = (

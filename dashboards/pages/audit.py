@@ -50,6 +50,16 @@ ACTIONS = {
     "change.rejected": gettext_lazy("Change rejected"),
     "change.withdrawn": gettext_lazy("Change withdrawn"),
     "change.void": gettext_lazy("Change voided"),
+    "finding.muted": gettext_lazy("Finding muted"),
+    "finding.unmuted": gettext_lazy("Finding unmuted"),
+    "finding.thresholds_changed": gettext_lazy("Finding thresholds changed"),
+    "case.added": gettext_lazy("Case added"),
+    "case.changed": gettext_lazy("Case changed"),
+    "case.deleted": gettext_lazy("Case deleted"),
+    "case.imported": gettext_lazy("Cases imported"),
+    "verdict.undone": gettext_lazy("Verdict undone"),
+    "router.changed": gettext_lazy("Eval router changed"),
+    "eval.overridden": gettext_lazy("Eval overridden"),
     **dict(Action.choices),
 }
 
