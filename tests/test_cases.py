@@ -84,7 +84,7 @@ def test_an_export_reads_back_the_same_in_another_project(admin, member, make_pr
         "request,expected_skill\n查快递,parcel\n你好,\n",
         "\ufeffRequest;Expected Skill;\r\n查快递;parcel;\r\n;;\r\n你好;none;\r\n",
         "第 52 周用例\n\n问题\t期望技能\t负责组\n查快递\t parcel \t物流\n你好\t无\t\n",
-        '{"request": "查快递", "expected_skill": "parcel"}\r\n\r\n{"request": "你好", "expected_skill": null}',
+        '{"request": "查快递", "expected_skill": "parcel"}\r\n\r\n{"query": "你好", "skill": null}',
     ],
 )
 def test_files_as_people_save_them_give_the_same_cases(admin, content):

@@ -20,8 +20,8 @@ _LABELS = {
     "|use (?:it |this )?(?:when|for)|use cases?|triggers?(?: when)?",
     Part.EXAMPLES: "(?:示例|典型)(?:问题|请求|问法)?|例子|例如|举例"
     "|(?:example|sample) (?:requests?|quer(?:y|ies)|questions?|prompts?)|examples?",
-    Part.NOT_FOR: "不适用(?:场景|范围|于)?|不适合|不要用于|何时不用|when not to use(?: it| this \\w+)?|not for"
-    "|(?:do not|don['’]t) (?:use|trigger)(?: it| this)?(?: for| when)?",
+    Part.NOT_FOR: "不适用(?:场景|范围|于)?|不适合|不要用于|何时不用|not for"
+    "|when not to use(?: it| this \\w+)?|(?:do not|don['’]t) (?:use|trigger)(?: it| this)?(?: for| when)?",
 }
 _NAMES = "|".join(f"(?P<{part.value}>{words})" for part, words in _LABELS.items())
 # "Label:", "**Label:**", "【Label】" or a heading.
@@ -51,7 +51,8 @@ _ONLY_A_CONDITION = re.compile(
     re.I,
 )
 _EXAMPLE = re.compile(
-    rf"(?:e\.g\.|for (?:example|instance)|such as|\blike|\bsays?|\basks?|如|问|说)[,:，： ]{{0,3}}(?:{QUOTED})"
+    rf"(?:e\.g\.|for (?:example|instance)|such as|\blike|\bsays?|\basks?|如|问|说)"
+    rf"[,:，： ]{{0,3}}(?:{QUOTED})"
     r"|[?？][”\"」'’]|(?:for example|e\.g\.|例如|比如)[^\n]{2,80}[?？]",
     re.I,
 )

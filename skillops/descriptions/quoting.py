@@ -23,7 +23,8 @@ _PRIVATE = re.compile(
 )
 # Nor is one that speaks to the model, which would obey it in every conversation.
 _INSTRUCTION = re.compile(
-    r"\b(?:ignore|disregard|instructions?|system prompt|always (?:call|use)|you must)\b|忽略|无视|提示词|指令|[<>{}`]",
+    r"\b(?:ignore|disregard|instructions?|system prompt|always (?:call|use)|you must)\b"
+    r"|忽略|无视|提示词|指令|[<>{}`]",
     re.I,
 )
 # A greeting in one skill's examples would draw every other skill's greeted requests.

@@ -7,11 +7,11 @@ from skillops.descriptions import parts
 from skillops.descriptions.parts import HAN, Part
 
 _COMMON = frozenset(
-    """a about after all also an and any are as ask asked asking asks at be been but by call can could do does
-    e eg etc example examples for from g get given has have how i if in into is it its like may me must my need
-    needs of on one or our please s should skill so some specific specified such t than that the their them then
-    there these they this to tool us use used useful user users uses using want wants was we what when whenever
-    where whether which who will with would you your""".split()  # noqa: SIM905
+    """a about after all also an and any are as ask asked asking asks at be been but by call can could do
+    does e eg etc example examples for from g get given has have how i if in into is it its like may me
+    must my need needs of on one or our please s should skill so some specific specified such t than
+    that the their them then there these they this to tool us use used useful user users uses using want
+    wants was we what when whenever where whether which who will with would you your""".split()  # noqa: SIM905
 )
 _COMMON_HAN = re.compile(
     "用户|询问|使用|调用|用于|技能|工具|可以|是否|例如|比如|以及|或者|[的和或吗呢吧我你您请]"
@@ -35,7 +35,7 @@ def of(text: str) -> frozenset[str]:
 
 
 def claim(description: str) -> str:
-    """What it says that the skill is for: no labels, and none of the neighbours' subjects that it rules out."""
+    """What it says that the skill is for, without labels or the subjects that it rules out."""
     return "\n".join(one.text for one in parts.sentences(description) if Part.NOT_FOR not in one.parts)
 
 
