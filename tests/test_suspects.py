@@ -111,6 +111,12 @@ def test_candidates_limit_the_suggestion_and_an_invented_name_is_first(editor):
     assert found["invented"]["suggested_skill"] == "weather"
 
 
+def test_a_name_that_always_fails_is_never_suggested(editor):
+    invented = [call(f"made-up-{n}", "track", "where is my parcel", status="failed") for n in range(5)]
+    editor.send(*usual(), *invented, call("doubtful", "flights", "where is my parcel", confidence=0.1))
+    assert scanned(editor)["doubtful"]["suggested_skill"] != "track"
+
+
 def test_copies_are_grouped_and_do_not_vouch_for_each_other(editor):
     editor.send(*usual(), *(call(f"c{n}", "flights", f"will it rain in Rome on day {n}") for n in range(40)))
     top = list(scanned(editor).values())[:40]

@@ -40,9 +40,10 @@ class Syllabus:
         )[:MOST_SKILLS] or [NO_SKILL]
         self.numbers = {name: number for number, name in enumerate(self.skills)}
         off = {skill.name for skill in registered if skill.release.switched_off}
-        # A name that was only ever tried once or twice may be an invention, and is never suggested.
-        vouched = {*self.described, *traffic.on_offer, *expected}
-        self.usable = np.array([n not in off and (n in vouched or traffic.plans[n] > 2) for n in self.skills])
+        # A name that always failed, or was tried once or twice, may be an invention, and is never suggested.
+        proven = {name for name in traffic.ran if traffic.plans[name] > 2}
+        usable = {*self.described, *traffic.on_offer, *expected, *proven} - off
+        self.usable = np.array([name in usable for name in self.skills])
 
         # `copies` says how often each distinct text, in the order of `keys`, went to each skill.
         chosen = np.array([self.numbers.get(name, -1) for name in traffic.numbers], int)[traffic.skills]

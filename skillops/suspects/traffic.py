@@ -50,6 +50,7 @@ class Traffic:
         # One entry for each choice that can be learned from.
         self.keys, self.skills = array("q"), array("i")
         self.on_offer: set[str] = set()
+        self.ran: set[str] = set()  # without failing
         self.offers: Counter[bool] = Counter()  # by whether the choice was outside them
         self.plans: Counter[str] = Counter()
         self.openings: Counter[tuple[str, str]] = Counter()
@@ -57,6 +58,8 @@ class Traffic:
     def add(self, choices: list[Routed], *, in_period: bool) -> None:
         page = self._hear(choices)
         for choice, text, key in page:
+            if not choice.failed:
+                self.ran.add(choice.skill)
             if choice.candidates:
                 self.offers[not_offered(choice)] += 1
                 self.on_offer |= names(choice.candidates)

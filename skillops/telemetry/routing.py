@@ -43,6 +43,7 @@ class Routed(NamedTuple):
     step: int = 1  # among the calls made for this request
     plan: Sequence[str] = ()  # their skills, where there are several
     switched_to: str = ""
+    failed: bool = False
     asked_back: bool = False  # the agent answered with a question
 
 
@@ -103,14 +104,15 @@ def _page(project_id: int, start_us: int, end_us: int, parts: int, part: int) ->
         f"""
         SELECT trace_id, c.span, c.start, session, request, cityHash64(trace_id, c.span), c.skill,
             c.candidates, c.confidence, c.replaced, step, if(length(plan) > 1, plan, []),
-            if(step = 1, switched_to, '')
+            if(step = 1, switched_to, ''), c.failed
         FROM (
             SELECT trace_id, {_REQUEST} AS request, any(session_id) AS session,
                 arraySort(x -> (x.start, x.span), groupArray(CAST(
                     (start_us, span_id, skill, candidates, confidence, outcome = 'alternate', chosen_by,
-                        start_us + ifNull(duration_ms, 0) * 1000),
+                        start_us + ifNull(duration_ms, 0) * 1000, status = 'failed'),
                     'Tuple(start Int64, span String, skill String, candidates String,
-                        confidence Nullable(Float64), replaced Bool, chooser String, ended Float64)'
+                        confidence Nullable(Float64), replaced Bool, chooser String, ended Float64,
+                        failed Bool)'
                 ))) AS made,
                 arraySlice(arrayDistinct(arrayMap(x -> x.skill, made)), 1, {PLAN_LENGTH}) AS plan,
                 made[1] AS one, made[2] AS two,
