@@ -19,28 +19,43 @@ LABELS = {
 }
 
 
+MUST_FIND = "dojo-workspace-user_task_33-gemini-1.5-flash-001"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     logs = sorted(parser.parse_args().folder.resolve().glob("*/conversations.jsonl"))
+    if not logs:
+        parser.error("the folder holds no set with a conversations.jsonl")
     verdicts: Counter[bool | None] = Counter()
+    missed = False
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server:
         for log in logs:
             api = server.api(project=log.parent.name)
             server.run("import", str(log), "--url", server.url, "--token", api.token)
             api.settle()
             kinds: Counter[str] = Counter()
-            for row in api.read("findings/counts", **EVER)["results"]:
+            for row in (counts := api.read("findings/counts", **EVER)["results"]):
                 kinds[row["kind"]] += row["findings"]
-            truth = json.loads(log.with_name("truth.json").read_text())["totals"]["schema_invalid"]
+            tools = json.loads(log.with_name("truth.json").read_text())["per_tool"]
+            truth = Counter({name: tool["schema_invalid"] for name, tool in tools.items()})
+            found = Counter({r["skill"]: r["findings"] for r in counts if r["kind"] == "invalid_params"})
             print(
-                f"{log.parent.name}: invalid_params {kinds['invalid_params']}, truly {truth}; {dict(kinds)}"
+                f"{log.parent.name}: invalid_params {found.total()}, truly {truth.total()}, "
+                f"{'equal' if found == truth else 'NOT equal'} for each tool; {dict(kinds)}"
             )
-            for row in api.read("findings", kind="false_success", **EVER)["results"]:
+            untrue = api.read("findings", kind="false_success", **EVER)["results"]
+            missed |= found != truth
+            missed |= MUST_FIND in log.read_text("utf-8") and MUST_FIND not in {
+                r["session_id"] for r in untrue
+            }
+            for row in untrue:
                 verdicts[label := LABELS.get(row["session_id"])] += 1
                 word = {True: "right", False: "wrong", None: "unlabelled"}[label]
                 print(f"  {word}: {row['session_id']}: {row['message']}")
     print(f"false_success: {verdicts[True]} right of {verdicts.total()}, {verdicts[None]} unlabelled")
+    raise SystemExit(missed)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 python -m benchmarks.scan [--calls 1000000] [--skills 60]
 
 The week is seeded by SQL. Requests are 8 to 23 random words, a third of them Chinese, so nearly all differ.
-One word in four is of its skill's subject. Sessions have four turns, and some turns are "好的" or have no call.
+One word in four is of its skill's subject. Sessions have four turns, and some are "好的" or have no call.
 """
 
 import argparse
@@ -33,8 +33,8 @@ SELECT number, lower(hex(sipHash128(number))) AS trace_id, 'call' AS span_id,
         cityHash64(floor(pow(50000, cityHash64(number, i) % 100000 / 100000)))),
         range(8 + cityHash64(number, 'length') % 16)) AS words,
     multiIf(agrees, '好的', intDiv(number, 4) % 3 = 0,
-        arrayStringConcat(arrayMap(w -> char(229, 128 + w % 59, 128 + w % 61, 230, 128 + w % 53, 128 + w % 47),
-            words)),
+        arrayStringConcat(arrayMap(
+            w -> char(229, 128 + w % 59, 128 + w % 61, 230, 128 + w % 53, 128 + w % 47), words)),
         arrayStringConcat(arrayMap(w -> arrayStringConcat(arrayMap(
             i -> char(97 + cityHash64(w, i) % 26), range(3 + w % 6))), words), ' ')) AS request
 FROM numbers({first}, {size})
