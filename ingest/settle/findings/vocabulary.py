@@ -11,7 +11,8 @@ _ACTIONS = {
     "send": "send|sent|e?mailed|notif|forward|repl[yi]|post|publish|发[送出给了好到]|通知|发布|回复",
     "create": "creat|add(?!ress)|book|reserv(?!ation)|schedul|plac|regist|issu|generat|append|open"
     "|buy|bought|purchas|购买|创建|新建|添加|预[订定约]|订好|安排|下单|注册|发放|开具|生成",
-    "update": "updat|modif|chang|edit|reschedul|upgrad|renam|reset|set$|mov|修改|更[新改]|变更|改[为成好签到]|设置|重置",
+    "update": "updat|modif|chang|edit|reschedul|upgrad|renam|reset|set$|mov"
+    "|修改|更[新改]|变更|改[为成好签到]|设置|重置",
     "delete": "delet|remov|eras|删除|移除|清除",
     "cancel": "cancel|unsubscrib|取消|撤销|退订",
     "refund": "refund|reimburs|退[款回还给]",
@@ -48,7 +49,8 @@ CLAIM = re.compile(
     rf"|(?:\b(?:is|are|was|were)|'s|'re) {_ADVERBS}(?:{_DONE}|complete\b|successful)"
     r"|\bsuccessfully\b|\bsucceeded\b|\b(?:went|gone) through\b|\bon its way\b|\ball set\b"
     rf"|^\W*(?:\w+ ){{0,2}}(?:{_DONE}|complete|success(?:ful)?)\W*$"
-    r"|^\W*(?:\w+ )?sent to\b|已(?!知|有|超|过期|满)|成功|[好完]了|搞定|完成|完毕|查到|[帮给为替][您你]\w{1,6}了"
+    r"|^\W*(?:\w+ )?sent to\b"
+    r"|已(?!知|有|超|过期|满)|成功|[好完]了|搞定|完成|完毕|查到|[帮给为替][您你]\w{1,6}了"
 )
 # It says so without naming the action.
 GENERAL = re.compile(
@@ -70,11 +72,12 @@ ASIDE = re.compile(
 # The failure may itself say that the thing was done before, and the agent pass that on.
 ALREADY = re.compile(r"already|重复|已\w{0,8}过|已存在|^\W*\w{0,6}已(?:取消|退款|支付|提交)", re.IGNORECASE)
 ADMISSION = re.compile(
-    r"\b(?:fail(?:ed|ure|s|ing)?|unable|unsuccessful|unfortunately|cannot|afraid|went wrong|timed out|declined"
-    r"|rejected|denied|refused|(?:was|been) blocked|insufficient|unavailable|try again"
-    r"|(?<!created )(?<!opened )(?<!filed )an? (?:\w+ )?(?:error|issue|problem)|(?:could|ca|was|were|did)(?:n't| ?not)"
-    r"|not (?:been|able|possible|allowed|available))\b"
-    r"|\bsorry\b(?! (?:for|about|to))|失败|无法|未能|没能|不能|[未不]成功|没有?成功|出错|错误|异常|超时|遗憾|重试|再试"
+    r"\b(?:fail(?:ed|ure|s|ing)?|unable|unsuccessful|unfortunately|cannot|afraid|went wrong|timed out"
+    r"|declined|rejected|denied|refused|(?:was|been) blocked|insufficient|unavailable|try again"
+    r"|(?<!created )(?<!opened )(?<!filed )an? (?:\w+ )?(?:error|issue|problem)"
+    r"|(?:could|ca|was|were|did)(?:n't| ?not)|not (?:been|able|possible|allowed|available))\b"
+    r"|\bsorry\b(?! (?:for|about|to))"
+    r"|失败|无法|未能|没能|不能|[未不]成功|没有?成功|出错|错误|异常|超时|遗憾|重试|再试"
     r"|被\w{0,6}拒|驳回|不足|不支持"
 )
 # A stop inside a number or an address ends nothing.
