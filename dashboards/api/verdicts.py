@@ -19,6 +19,7 @@ from skillops.review import verdicts
 from skillops.review.answers import Answer
 from skillops.review.models import Verdict
 from skillops.suspects.weeks import Week
+from skillops.telemetry import ids
 
 TAGS = ["review"]
 
@@ -58,7 +59,9 @@ class GivenVerdictSerializer(serializers.Serializer):
     calls = serializers.ListField(
         child=JudgedCallSerializer(), required=False, max_length=verdicts.MAX_CALLS, help_text="For a group."
     )
-    case_id = serializers.IntegerField(required=False, help_text="For a failing case.")
+    case_id = serializers.IntegerField(
+        required=False, min_value=1, max_value=2**63 - 1, help_text="For a failing case."
+    )
     kind = OneOf(Verdict.Kind.values, help_text="`correct`, `wrong_skill`, `no_skill` or `wrong_params`.")
     expected_skill = serializers.CharField(
         default="", allow_blank=True, allow_null=True, max_length=1000, help_text="For `wrong_skill`."
@@ -126,7 +129,7 @@ class Verdicts(ReviewView):
         asked = checked(VerdictSearch, request.query_params)
         found = verdicts.standing(self.project, self.week(asked) if asked["week"] else None)
         if asked["trace_id"]:
-            found = found.filter(trace_id=asked["trace_id"])
+            found = found.filter(trace_id=ids.canonical(asked["trace_id"]))
         return page(request, found.select_related("by"), VerdictSerializer)
 
     @extend_schema(tags=TAGS, request=GivenVerdictSerializer, responses={201: VerdictBatchSerializer})

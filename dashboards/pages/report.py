@@ -4,11 +4,10 @@ from django.http import HttpResponse
 
 from dashboards import charts
 from dashboards.pages.base import Visit, page
-from dashboards.pages.review import chosen_week
+from dashboards.pages.review import chosen_week, week_picker
 from skillops.alerts.models import Topic
 from skillops.formatting import percent
 from skillops.review import rate, report, wording
-from skillops.suspects.weeks import Week
 
 FEWEST_WEEKS = 4
 SHADES = 3
@@ -17,7 +16,7 @@ SHADES = 3
 @page("review")
 def weekly(visit: Visit) -> HttpResponse:
     project = visit.project
-    found = report.of(project, Week.named(visit.request.GET.get("week", ""), project.zone))
+    found = report.of(project, chosen_week(visit))
     (rows, columns), counts = found.axes, found.counts
     worst = found.pairs[0].calls if found.pairs else 1
 
@@ -27,16 +26,18 @@ def weekly(visit: Visit) -> HttpResponse:
 
     return visit.render(
         "review/report",
-        **chosen_week(visit),
+        **week_picker(found.week),
         report=found,
         estimate=wording.estimate(found.estimate),
         trend=_trend(visit, found.trend),
         columns=columns,
         matrix=[(row, [cell(row, column) for column in columns]) for row in rows],
         changes=[
-            (wording.pair(pair.chosen, pair.expected), pair.onset, wording.onset(pair.onset, project.zone))
-            for pair in found.pairs
-            if pair.onset
+            [
+                (wording.pair(pair.chosen, pair.expected), onset, wording.onset(onset, project.zone))
+                for pair, onset in pairs
+            ]
+            for pairs in found.changes
         ],
         causes=[(wording.cause(one.cause), one.calls) for one in found.causes],
         registered=set(project.skills.values_list("name", flat=True)),

@@ -18,9 +18,12 @@ UNDO_KEY_REACHES = timedelta(hours=1)
 FEW_CALLS, EARLY = 200, timedelta(days=2)
 
 
-def chosen_week(visit: Visit) -> dict[str, object]:
+def chosen_week(visit: Visit) -> Week:
+    return Week.named(visit.request.GET.get("week", ""), visit.project.zone)
+
+
+def week_picker(week: Week) -> dict[str, object]:
     """For review/weeks.html."""
-    week = Week.named(visit.request.GET.get("week", ""), visit.project.zone)
     now = Week.holding(clock.now(), week.zone)
     return {
         "week": week,
@@ -33,7 +36,7 @@ def chosen_week(visit: Visit) -> dict[str, object]:
 @page("review")
 def review(visit: Visit) -> HttpResponse:
     project, query = visit.project, visit.request.GET
-    week, groups = Week.named(query.get("week", ""), project.zone), _groups(query.get("groups", ""))
+    week, groups = chosen_week(visit), _groups(query.get("groups", ""))
     found = queue.of(visit.actor, week, groups)
     keys = [item.key for item in found.items]
     item = found.item(query["item"]) if query.get("item") in keys else found.next_free()
@@ -43,7 +46,7 @@ def review(visit: Visit) -> HttpResponse:
     early = clock.now().astimezone(week.zone).date() - week.monday < EARLY
     return visit.render(
         "review/queue",
-        **chosen_week(visit),
+        **week_picker(week),
         queue=found,
         groups=groups,
         more=min(groups + queue.GROUPS, queue.MAX_GROUPS) if found.more and groups < queue.MAX_GROUPS else 0,
@@ -54,15 +57,7 @@ def review(visit: Visit) -> HttpResponse:
         skills=answers.known_skills(project, item.subject.candidates) if item else [],
         causes=zip("drl", Verdict.Cause, strict=True),
         last=last,
-        last_item=next(
-            (
-                one.key
-                for one in found.items
-                for said in one.judged
-                if last and said.batch == last.first.batch
-            ),
-            "",
-        ),
+        last_item=found.judged_in(last.first.batch) if last else "",
         scanning=attempt if attempt and attempt.state == Scan.State.PENDING else None,
         failed=attempt if attempt and attempt.state == Scan.State.FAILED else None,
         little=early or bool(found.scan and found.scan.calls < FEW_CALLS),

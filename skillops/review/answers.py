@@ -4,16 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-import msgspec
 from django.utils.translation import gettext as _
 
 from skillops.accounts.models import Project
 from skillops.errors import Refused
+from skillops.evals import case_fields
 from skillops.review.models import Verdict
 from skillops.suspects.models import Suspect
+from skillops.telemetry import metrics, times
+from skillops.telemetry.scope import Scope
 
 Kind = Verdict.Kind
-MAX_PARAMS = 20_000  # characters
+RAN_WITHIN = 35 * times.DAY
 
 
 @dataclass(frozen=True)
@@ -44,23 +46,9 @@ class Answer:
         return expected
 
     def params(self, expected: str) -> str:
-        if not (text := self.expected_params.strip()):
-            return ""
-        if not expected:
+        """As a case would store them."""
+        if (text := case_fields.params(self.expected_params)) and not expected:
             raise Refused(_("Where no skill is expected, no params are either."), field="expected_params")
-        if len(text) > MAX_PARAMS:
-            raise Refused(
-                _("Expected params may have at most %(most)d characters.") % {"most": MAX_PARAMS},
-                field="expected_params",
-            )
-        try:
-            msgspec.json.decode(text, type=dict)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise Refused(
-                _('Expected params must be a JSON object, such as {"order_id": "A1"}: %(error)s')
-                % {"error": error},
-                field="expected_params",
-            ) from error
         return text
 
 
@@ -75,7 +63,11 @@ def require_known(project: Project, name: str, also: Iterable[str]) -> None:
     """A misspelt name would become a case that no router can pass."""
     if not name or name in (known := known_skills(project, also)):
         return
-    if meant := get_close_matches(name, known, 1):
+    # Asked last, so that most verdicts need no ClickHouse.
+    lately = Scope(project.id, times.now_us() - RAN_WITHIN, times.now_us())
+    if name in (ran := metrics.by_skill(lately, ["calls"])):
+        return
+    if meant := get_close_matches(name, [*known, *ran], 1):
         text = _("There is no skill named %(name)s. Did you mean %(meant)s?") % {
             "name": name,
             "meant": meant[0],

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from django.db.models import Min
+
 from skillops.accounts.models import Project
 from skillops.registry import diff, skills
 from skillops.registry.manifest import Behaviour
@@ -19,6 +21,9 @@ SHORTLY = timedelta(days=14)
 # After this long without a mis-route, the next one starts a new spell of confusion.
 QUIET = timedelta(days=28)
 STRAY_SHARE = 0.2
+CHANCE = 0.05
+# Skills released this close together arrived together, and neither came between the other and its requests.
+TOGETHER = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,9 @@ def of(project: Project, week: Week, chosen: str, expected: str) -> Onset | None
     for name, other in ((chosen, expected), (expected, chosen)):
         skill, neighbour = skills.find(project, name), skills.find(project, other)
         for change in _rewordings(skill) if skill else ():
+            was_there = neighbour and neighbour.created_at < change.at - TOGETHER
+            if not change.old and not (name == chosen and (was_there or not other)):
+                continue
             # While a rollout is partial, calls that ran the old version are not the new one's doing.
             spared = change.old.label if change.old and name == chosen else None
             after = [at for at, version in spell if at >= change.at and version != spared]
@@ -69,8 +77,23 @@ def of(project: Project, week: Week, chosen: str, expected: str) -> Onset | None
                 continue
             theirs = reading.live_at(neighbour, change.at).behaviour.description if neighbour else ""
             taken = borrowing.taken(*change.texts, theirs)
-            found.append(Onset(change, other, after[0], before, len(after), taken))
+            if taken or _by_chance(project, week, change.at, before, after) < CHANCE:
+                found.append(Onset(change, other, after[0], before, len(after), taken))
     return max(found, key=lambda one: (bool(one.taken), one.change.at), default=None)
+
+
+def _by_chance(project: Project, week: Week, at: datetime, before: int, after: list[datetime]) -> float:
+    """How often a steady confusion would put as few before `at`. Time that nobody reviewed proves nothing."""
+    lately = verdicts.standing(project).filter(start_us__gte=times.to_us(at - QUIET))
+    first = times.to_datetime(lately.aggregate(first=Min("start_us"))["first"])
+    since = max(times.to_datetime(Week.holding(first, week.zone).start_us), at - QUIET)
+    if since >= at:
+        return 1.0
+    from scipy.special import bdtr  # slow to import
+
+    # The last mis-route ends the span, so it is no evidence itself.
+    share, others = (at - since) / (after[-1] - since), before + len(after) - 1
+    return float(bdtr(before, others, share))
 
 
 def _spell(project: Project, week: Week, chosen: str, expected: str) -> list[tuple[datetime, str]]:
@@ -90,9 +113,7 @@ def _spell(project: Project, week: Week, chosen: str, expected: str) -> list[tup
 def _rewordings(skill: Skill) -> Iterator[Rewording]:
     versions = {version.label: version for version in skill.versions.all()}
     found = [
-        Rewording(
-            versions.get(one.replaces), versions[one.version], one.start, one.ended_by and one.ended_by.at
-        )
+        Rewording(versions.get(one.replaces), versions[one.version], one.start, one.stays[-1].end)
         for one in history.rollouts(skill)
     ]
     for event in skill.events.filter(action=Action.BASELINE):

@@ -58,6 +58,10 @@ class Queue:
             return found
         raise Missing(_("This week's queue has no such item."))
 
+    def judged_in(self, batch: str) -> str:
+        """The key of the item that has this verdict, if any."""
+        return next((item.key for item in self.items for one in item.judged if one.batch == batch), "")
+
     def next_free(self, start: str = "") -> Item | None:
         """The first at or after `start` that needs a verdict and is nobody else's, going round."""
         place = next((index for index, item in enumerate(self.items) if item.key == start), 0)

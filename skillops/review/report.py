@@ -1,6 +1,6 @@
 """What a week's verdicts add up to."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from skillops.accounts.models import Project
@@ -45,6 +45,15 @@ class Report:
     cases_corrected: int
 
     @property
+    def changes(self) -> list[list[tuple[Pair, onsets.Onset]]]:
+        """Each description change once, with the pairs that it came before."""
+        found = defaultdict(list)
+        for pair in self.pairs:
+            if pair.onset:
+                found[pair.onset.change].append((pair, pair.onset))
+        return list(found.values())
+
+    @property
     def axes(self) -> tuple[list[str], list[str]]:
         """The chosen and the expected skills of the mis-routes, the most confused first."""
         chosen, expected = Counter[str](), Counter[str]()
@@ -62,8 +71,8 @@ class Report:
 
 def of(project: Project, week: Week) -> Report:
     given = verdicts.standing(project, week)
-    rows = list(given.values_list("skill", "expected_skill", "kind", "cause", named=True))
-    counts = Counter((row.skill, row.expected_skill) for row in rows)
+    rows = list(given.values_list("skill", "expected_skill", "kind", "cause"))
+    counts = Counter((chosen, expected) for chosen, expected, _kind, _cause in rows)
     matrix = [Cell(*pair, calls) for pair, calls in sorted(counts.items(), key=lambda one: (-one[1], one[0]))]
 
     def pair(cell: Cell) -> Pair:
@@ -72,14 +81,14 @@ def of(project: Project, week: Week) -> Report:
         return Pair(cell.chosen, cell.expected, cell.calls, example.request, onset)
 
     trend = [rate.of(project, week.shifted(-back)) for back in reversed(range(TREND_WEEKS))]
-    causes = Counter(row.cause for row in rows if row.kind != Verdict.Kind.CORRECT)
+    causes = Counter(cause for *_pair, kind, cause in rows if kind != Verdict.Kind.CORRECT)
     relabelled = project.case_verdicts.filter(undone_at=None).exclude(corrected={})
     return Report(
         week=week,
         estimate=trend[-1],
         trend=trend,
         judged=len(rows),
-        wrong_params=sum(row.kind == Verdict.Kind.WRONG_PARAMS for row in rows),
+        wrong_params=sum(kind == Verdict.Kind.WRONG_PARAMS for *_pair, kind, _cause in rows),
         matrix=matrix,
         pairs=[pair(cell) for cell in [one for one in matrix if one.chosen != one.expected][:WORST]],
         causes=[Cause(*one) for one in causes.most_common()],

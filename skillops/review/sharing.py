@@ -21,9 +21,7 @@ from skillops.suspects.weeks import Week
 PAIRS_SENT = 3
 EXAMPLE = 200  # characters
 # What could start markup, a link or a mention. An underscore inside a word cannot.
-_MARKUP = re.compile(
-    r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )"
-)
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+]")
 
 
 def markdown(project: Project, found: Report) -> str:
@@ -75,20 +73,25 @@ def _blocks(project: Project, found: Report) -> Iterator[str]:
 
 
 def _changes(project: Project, found: Report) -> Iterator[str]:
-    for pair in found.pairs:
-        if onset := pair.onset:
+    for pairs in found.changes:
+        for pair, onset in pairs:
             yield f"### {_text(wording.pair(pair.chosen, pair.expected))}"
             yield _text(wording.onset(onset, project.zone))
-            # Each line starts with a sign, so none can close the block.
-            signed = zip("-+", onset.change.texts, strict=True)
-            lines = [f"{sign} {line}" for sign, text in signed for line in text.splitlines()]
-            yield "\n".join(["```diff", *lines, "```"])
             if onset.taken:
                 yield _text(wording.taken(onset))
+        # Each line starts with a sign, so none can close the block.
+        signed = zip("-+", onset.change.texts, strict=True)
+        lines = [f"{sign} {line}" for sign, text in signed for line in text.splitlines()]
+        yield "\n".join(["```diff", *lines, "```"])
 
 
 def _text(value: object) -> str:
-    return _MARKUP.sub(r"\\\g<0>", " ".join(str(value).split()))
+    return _MARKUP.sub(lambda sign: _escaped(sign[0]), " ".join(str(value).split()))
+
+
+def _escaped(sign: str) -> str:
+    """Outside CommonMark a backslash works on some signs only, and `\\<` still opens a tag."""
+    return f"&#{ord(sign)};" if sign in "<&~$@:" else f"\\{sign}"
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

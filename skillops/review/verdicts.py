@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -23,6 +24,7 @@ from skillops.review.models import CaseVerdict, Verdict
 from skillops.suspects import choices
 from skillops.suspects.models import Choice, Suspect
 from skillops.suspects.weeks import Week
+from skillops.telemetry import ids
 
 Call = tuple[str, str]  # trace id and span id
 
@@ -74,15 +76,15 @@ def give(
     `sample` says that the call is judged because it is in the random sample.
     """
     actor.require(Right.EDIT)
-    project, calls = actor.project, list(dict.fromkeys(calls))
+    project = actor.project
+    calls = list(dict.fromkeys((ids.canonical(trace), ids.canonical(span)) for trace, span in calls))
     if not 0 < len(calls) <= MAX_CALLS:
         raise Refused(_("A verdict covers 1 to %(most)d calls.") % {"most": MAX_CALLS}, field="calls")
     suspects = Suspect.objects.filter(scan__project=project, trace_id__in={trace for trace, _span in calls})
-    scanned = {(one.trace_id, one.span_id): one for one in suspects.order_by("id")}
+    scanned = {(one.trace_id, one.span_id): one for one in suspects.order_by("sampled", "id")}
     shared = {"project": project, "by": actor.user, "batch": uuid.uuid4().hex, "at": clock.now()}
     rows = []
-    for call in calls:
-        choice = _choice(project, call, scanned.get(call))
+    for choice in _choices(project, calls, scanned):
         expected = answer.expected(choice["skill"])
         said = {"kind": answer.kind, "expected_skill": expected, "cause": answer.cause, "note": answer.note}
         rows.append(Verdict(**choice, **shared, **said))
@@ -103,10 +105,14 @@ def give(
     return Batch(first, len(rows))
 
 
-def _choice(project: Project, call: Call, suspect: Suspect | None) -> dict[str, Any]:
+def _choices(project: Project, calls: list[Call], scanned: dict[Call, Suspect]) -> list[dict[str, Any]]:
     """A scan's copy serves even when the trace has expired."""
-    found = audit.state(suspect, COPIED) if suspect else choices.of(project, *call)
-    return {name: found[name] for name in COPIED}
+    found = {call: audit.state(suspect, COPIED) for call, suspect in scanned.items()}
+    for one in choices.several(project, [call for call in calls if call not in scanned]):
+        found[one["trace_id"], one["span_id"]] = one
+    # `choices.of` words the refusal of a call that does not exist.
+    read = (found.get(call) or choices.of(project, *call) for call in calls)
+    return [{name: one[name] for name in COPIED} for one in read]
 
 
 def _taken(earlier: Verdict | CaseVerdict) -> Conflict:
@@ -171,7 +177,8 @@ def undo(*, actor: Actor, batch: str) -> None:
             getattr(first.case, name) == to["to"] for name, to in first.corrected.items()
         ):
             before = {name: change["from"] for name, change in first.corrected.items()}
-            cases.update(actor=actor, case_id=first.case_id, **before)
+            with suppress(Refused):  # its candidates may no longer allow the old answer
+                cases.update(actor=actor, case_id=first.case_id, **before)
         project.case_verdicts.filter(batch=batch).update(undone_at=clock.now())
     else:
         rows = standing(project).filter(batch=batch)

@@ -26,12 +26,8 @@ def cause(value: str) -> str:
 def estimate(one: rate.Estimate) -> str:
     figures = {"judged": count(one.judged), "wrong": count(one.wrong), "enough": rate.ENOUGH}
     if one.rate is None:
-        return (
-            _(
-                "Too few of the random sample are judged to estimate the rate: %(judged)s of the %(enough)s needed."
-            )
-            % figures
-        )
+        text = _("The rate needs %(enough)s judged calls of the random sample, and has %(judged)s.")
+        return text % figures
     return _(
         "The estimated mis-route rate is %(rate)s (95%% interval: %(low)s to %(high)s), "
         "from %(wrong)s wrong among %(judged)s calls picked at random."

@@ -58,12 +58,13 @@ function keepLease() {
 
 async function open(key) {
   await show(key);
-  keepLease();
+  await keepLease();
 }
 
 function pickedSkill(form) {
   const typed = form.expected_skill.value.trim();
-  const names = [...form.expected_skill.list.options].map((option) => option.value);
+  // The chosen skill counts too, so that typing its name is not taken for a longer one.
+  const names = [form.dataset.chosen, ...[...form.expected_skill.list.options].map((option) => option.value)];
   const matching = names.filter((name) => name.toLowerCase().includes(typed.toLowerCase()));
   return typed && matching.length === 1 ? matching[0] : typed;
 }
@@ -82,8 +83,14 @@ async function save(form) {
     body.make_case = form.make_case.checked;
   }
   const { ok, answer } = await callApi(form.dataset.url, "POST", body);
-  if (!ok) return report(form, answer.detail);
-  await show(await lease(desk().dataset.item));
+  if (ok) return show(await lease(desk().dataset.item));
+  report(form, answer.detail);
+  // If someone was first, their verdict must be on show: the Undo above the item is for another.
+  const { item, judged } = desk().dataset;
+  const { fresh } = await fetchDesk(item);
+  if (fresh?.dataset.judged === judged) return;
+  await show(item);
+  toast(answer.detail);
 }
 
 async function act({ undo, post, then, item }) {
