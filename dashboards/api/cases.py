@@ -180,7 +180,7 @@ class Import(CaseView):
         if not (file := request.FILES.get("file")):
             raise Refused(_("Send the cases as the form field “file”."), field="file")
         notes: list[str] = []
-        done = case_importing.apply(actor=self.actor, rows=case_files.read(file, notes), source=file.name)
+        done = case_importing.apply(actor=self.actor, rows=case_files.read(file, notes), source=str(file))
         if done.unregistered:
             notes.append(_("Skills that are not registered: %s.") % ", ".join(done.unregistered[:10]))
         counts = _("Cases added: %(added)d, changed: %(changed)d, unchanged: %(unchanged)d.") % vars(done)

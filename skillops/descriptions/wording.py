@@ -17,7 +17,9 @@ def warnings(found: Warnings) -> list[str]:
         for one in found.overlaps
     ]
     if found.lacks:
-        lines.append(_("The description does not say: %s") % _listed([part.label for part in found.lacks]))
+        lines.append(
+            _("The description does not say: %s") % _listed([str(part.label) for part in found.lacks])
+        )
     return lines
 
 
@@ -53,4 +55,4 @@ def basis(draft: Draft) -> list[str]:
 
 
 def _listed(items: list[str]) -> str:
-    return " · ".join(map(str, items[:LISTED])) + " …" * (len(items) > LISTED)
+    return " · ".join(items[:LISTED]) + " …" * (len(items) > LISTED)

@@ -38,7 +38,7 @@ def label(*, actor: Actor, trace_id: str, span_id: str, expected_skill: str) -> 
 
 def similar(case: Case) -> list[Offer]:
     """The most alike first, each with its `similarity`. Those that differ only in a number count as one."""
-    skills = [skill for skill in (case.negative_for, case.expected_skill) if skill]
+    skills: list[str | None] = [skill for skill in (case.negative_for, case.expected_skill) if skill]
     pool = [one for skill in skills or [None] for one in _drawn(case.project, POOL, skill)]
     asked = texts.in_context(case.request, case.history)
     distinct: dict[tuple[str, ...], tuple[str, Offer]] = {}
