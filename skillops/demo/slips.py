@@ -34,9 +34,8 @@ def invalid_params(turn: Turn) -> None:
 
 
 def unknown_skill(turn: Turn) -> None:
-    turn.route(
-        "track_package", unsure=True, params={"order": turn.customer.facts["order"]}, outcome=NO_SUCH_SKILL
-    )
+    params = {"order": turn.customer.facts["order"]}
+    turn.route("track_package", rival="parcel_status", unsure=True, params=params, outcome=NO_SUCH_SKILL)
     _succeed(turn, "parcel_status")
     _answer(turn)
 

@@ -51,7 +51,9 @@ class Turn:
         attempt = self.attempt(skill, self.root, **changes)
         confidence = self.rng.uniform(0.45, 0.85) if unsure else 1 - 0.6 * self.rng.betavariate(1.5, 8)
         attempt.event["confidence"] = round(confidence, 2)
-        attempt.event["candidates"] = list(dict.fromkeys(filter(None, (skill, rival, "faq_search"))))
+        attempt.event["candidates"] = [
+            name for name in dict.fromkeys((skill, rival, "faq_search")) if name in SKILLS
+        ]
         self.undecided = [attempt.event]
         return attempt
 
