@@ -22,9 +22,9 @@ HEADER_WITHIN = 20  # rows
 REQUIRED = ("request", "expected_skill")
 _SPELLINGS = {
     "request": "query question utterance input prompt 请求 用户请求 问题 用户问题 用户输入 输入",
-    "expected_skill": "expected skill expectedtool 技能 期望技能 预期技能 正确技能 期望skill 预期skill",
+    "expected_skill": "expected skill expectedtool 期望 技能 期望技能 预期技能 正确技能 期望skill 预期skill",
     "expected_params": "params parameters expectedparameters 参数 期望参数 预期参数",
-    "negative_for": "notfor 反例 负例 不应调用",
+    "negative_for": "notfor mustkeepaway 反例 负例 不应调用",
     "history": "precedingturns 上文 历史 历史对话 对话历史",
     "candidates": "候选 候选技能",
     "note": "notes comment 备注",
@@ -35,7 +35,8 @@ _HEADERS = {
     word: name for name, words in _SPELLINGS.items() for word in [name.replace("_", ""), *words.split()]
 }
 # How people write "no skill" in a cell. A skill of such a name is written after an apostrophe.
-_NONE = {"none", "null", "n/a", "no skill", "-", "–", "—", "无", "不调用"}
+_NONE = {"none", "null", "n/a", "no skill", "(no skill)", "-", "–", "—"}
+_NONE |= {"无", "无技能", "不调用", "不调用技能", "（不调用技能）"}
 _SKILLS = ("expected_skill", "negative_for")
 
 

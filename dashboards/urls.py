@@ -31,6 +31,7 @@ from dashboards.pages import (
 )
 
 project_pages = [
+    path("", overview.overview),
     *routes.pages,
     path("alerts", alerts.alerts),
     path("registry", registry.registry),

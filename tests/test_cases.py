@@ -84,6 +84,7 @@ def test_an_export_reads_back_the_same_in_another_project(admin, member, make_pr
         "request,expected_skill\n查快递,parcel\n你好,\n",
         "\ufeffRequest;Expected Skill;\r\n查快递;parcel;\r\n;;\r\n你好;none;\r\n",
         "第 52 周用例\n\n问题\t期望技能\t负责组\n查快递\t parcel \t物流\n你好\t无\t\n",
+        "请求,期望,不应调用\n查快递,parcel,\n你好,无技能,\n",
         '{"request": "查快递", "expected_skill": "parcel"}\r\n\r\n{"query": "你好", "skill": null}',
     ],
 )
@@ -121,6 +122,7 @@ def test_an_import_updates_only_its_columns_and_respects_the_limit(admin, monkey
 def test_a_team_starts_from_a_sample_and_is_offered_similar_requests(admin, member):
     Governed(admin, "parcel").register("1", "low")
     asked = ["where is my parcel today", "where is my parcel now", "where is my parcel now", "pay the bill"]
+    asked += ["Hi, where is my parcel today? Thanks"]
     asked += [f"topic {a}{b}" for a in "abcdefghijk" for b in "abcdefghij"]
     admin.send(*(event("s", "order", trace_id=f"t{n}", at=n, context=text) for n, text in enumerate(asked)))
     assert "Label 100 real requests" in admin.page("cases")
@@ -151,3 +153,10 @@ def test_a_case_needs_no_trace_and_its_text_stays_text(admin):
     assert "</textarea><b>" not in html
     for query in ({"case": "x"}, {"kind": "odd"}, {"q": "\0"}):
         assert admin.browser.get(admin.url("cases"), query).status_code == 400
+
+
+def test_cases_without_a_live_skill_are_not_evaluated_and_do_not_fail(admin):
+    add(admin, "a", "unheard_of")
+    run = admin.post("evals").json()
+    assert (run["result"], admin.get("review/queue")["results"]) == ("not_evaluated", [])
+    assert "No skill is live" in admin.page(f"evals/{run['id']}")

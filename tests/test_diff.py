@@ -139,3 +139,8 @@ def test_the_route_compares_with_the_version_before(admin):
     assert [piece["text"] for piece in answer["fields"][0]["pieces"]] == ["Refunds ", "an order", "a ticket"]
     assert not admin.get("skills/refund/diff", **{"from": "2", "to": "2"})["changed"]
     assert admin.api.get("/api/v1/skills/refund/diff?to=9").status_code == 404
+
+
+def test_unrelated_chinese_is_not_matched_on_lone_characters():
+    pieces = text_diff.pieces("快递的位置", "订单的金额")
+    assert [(one.kind, one.text) for one in pieces] == [("removed", "快递的位置"), ("added", "订单的金额")]

@@ -207,3 +207,15 @@ def test_viewers_only_read_and_other_projects_see_nothing(ann, member, make_proj
     stranger = Reviewer(member("editor", "eve", make_project()))
     assert stranger.post("b", "correct").status_code == stranger.undo(verdict) == 404
     assert standing(stranger) == {}
+
+
+def test_a_turn_with_no_call_shows_what_the_agent_said_instead(admin):
+    ann = Reviewer(admin)
+    reply = {"action": "respond", "text": "It should come soon."}
+    turn = ann.call("t1", kind="agent", next_decision=reply)
+    admin.send(turn)
+    ann.scan({"trace_id": "t1", "skill": ""}, {"trace_id": "expired", "skill": ""})
+    keys = [item["key"] for item in ann.queue()["results"]]
+    replies = [admin.get(f"review/queue/{key}", week=ann.week)["reply"] for key in keys]
+    assert replies == ["It should come soon.", None]
+    assert "It should come soon." in admin.page("review", week=ann.week)

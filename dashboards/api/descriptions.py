@@ -41,6 +41,7 @@ class DescriptionAdviceSerializer(serializers.Serializer):
     draft = serializers.CharField(source="draft.description")
     basis = serializers.SerializerMethodField(help_text="How the draft was made, in words.")
     next_version = KnownText(help_text="Null where versions are derived from the content.")
+    later = serializers.ListField(child=serializers.CharField(), help_text="Versions newer than `base`.")
 
     def get_basis(self, advice: proposing.Advice) -> list[str]:
         return wording.basis(advice.draft)

@@ -71,6 +71,7 @@ class QueueReadingSerializer(serializers.Serializer):
         allow_null=True, help_text="Or what a case expects. Null for the sample."
     )
     reasons = serializers.ListField(child=serializers.CharField())
+    reply = KnownText(help_text="What the agent said, where it called no skill.")
 
 
 class ReviewLeaseSerializer(serializers.Serializer):

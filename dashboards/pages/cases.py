@@ -17,6 +17,7 @@ ROWS = 50
 @page("review")
 def listing(visit: Visit) -> HttpResponse:
     project, query = visit.project, visit.request.GET
+    sets = case_sets.sets(project)
     search = {name: query.get(name, "") for name in ("skill", "kind", "q")}
     return visit.render(
         "cases/list",
@@ -24,7 +25,8 @@ def listing(visit: Visit) -> HttpResponse:
         search=search,
         page=Paginator(case_sets.search(project, **search), ROWS).get_page(query.get("page")),
         total=project.cases.count(),
-        sets=case_sets.sets(project),
+        sets=sets,
+        unregistered={one.skill for one in sets if not one.registered},
         failing={case.pk for case, _chosen in runs.failing_cases(project)},
     )
 

@@ -28,6 +28,11 @@ RIGHTS: dict[str, set[Right]] = {
 }
 
 
+def name_of(role: str) -> str:
+    """For the middle of a sentence."""
+    return str(Role(role).label).lower()
+
+
 def lower(first: str, second: str) -> str:
     return min(first, second, key=Role.values.index)
 
@@ -46,7 +51,8 @@ class Actor:
     def require(self, right: Right) -> None:
         if not self.may(right):
             raise Forbidden(
-                _("The %(role)s role may not %(action)s.") % {"role": self.role, "action": right.value}
+                _("The %(role)s role may not %(action)s.")
+                % {"role": name_of(self.role), "action": right.value}
             )
 
 

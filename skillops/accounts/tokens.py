@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts import audit
 from skillops.accounts.models import Project, Role, Token, User
-from skillops.accounts.roles import RIGHTS, Actor, Right, lower, role_of
+from skillops.accounts.roles import RIGHTS, Actor, Right, lower, name_of, role_of
 from skillops.errors import Forbidden, Missing
 
 PREFIX_LENGTH = 12
@@ -52,7 +52,7 @@ def issue_own(*, actor: Actor, role: str, label: str = "") -> tuple[Token, str]:
     if role not in roles_within(actor):
         raise Forbidden(
             _("The %(held)s role may not make a token with the %(role)s role.")
-            % {"held": actor.role, "role": role},
+            % {"held": name_of(actor.role), "role": name_of(role)},
             field="role",
         )
     return issue(project=actor.project, user=actor.user, role=role, label=label, by=actor.user)

@@ -13,6 +13,8 @@ from skillops.registry import exporting
 THRESHOLD = 0.6
 # A shorter description counts as this long, or "Lists files" would lie inside every long one.
 FEWEST_TERMS = 6
+# A term that more than this many descriptions have, and more than this share, says little of any of them.
+FEW_HOLDERS, COMMON_SHARE, COMMON_WEIGHT = 5, 0.1, 0.25
 READ = 10_000  # characters of a description
 MAX_OVERLAPS = 10  # of one skill
 
@@ -50,19 +52,37 @@ def live(project: Project) -> dict[str, str]:
     return {one.name: one.behaviour.description for one in exporting.live(project)}
 
 
+class _Catalogue:
+    def __init__(self, descriptions: Mapping[str, str]) -> None:
+        self.readings = {name: read(text) for name, text in descriptions.items()}
+        self.holders: dict[str, list[str]] = defaultdict(list)
+        for name, reading in self.readings.items():
+            for term in reading.terms:
+                self.holders[term].append(name)
+        most = max(FEW_HOLDERS, COMMON_SHARE * len(descriptions))
+        self.common = {term for term, names in self.holders.items() if len(names) > most}
+        self.sizes = {name: self.size(reading.terms) for name, reading in self.readings.items()}
+
+    def size(self, held: frozenset[str]) -> float:
+        return len(held - self.common) + COMMON_WEIGHT * len(held & self.common)
+
+    def warnings(self, name: str, mine: Reading) -> Warnings:
+        sharing = Counter(other for term in mine.terms for other in self.holders.get(term, ()))
+        size, over = self.size(mine.terms), []
+        for other, count in sharing.items():
+            shorter, longer = sorted((size, self.sizes[other]))
+            whole = max(shorter, min(longer, FEWEST_TERMS))
+            if other != name and count / whole > THRESHOLD:
+                over.append((-self.size(mine.terms & self.readings[other].terms) / whole, other))
+        greatest = [pair for pair in sorted(over) if -pair[0] > THRESHOLD][:MAX_OVERLAPS]
+        overlaps = [Overlap(other, -share, mine, self.readings[other]) for share, other in greatest]
+        return Warnings(name, mine.lacks, overlaps)
+
+
 def every(descriptions: Mapping[str, str]) -> list[Warnings]:
     """For each skill, the worst first."""
-    readings = {name: read(text) for name, text in descriptions.items()}
-    holders = defaultdict(list)
-    for name, reading in readings.items():
-        for term in reading.terms:
-            holders[term].append(name)
-    found = []
-    for name, reading in readings.items():
-        shared: Counter[str] = Counter()
-        for term in reading.terms:
-            shared.update(holders[term])
-        found.append(_warnings(name, reading, shared, readings))
+    catalogue = _Catalogue(descriptions)
+    found = [catalogue.warnings(name, reading) for name, reading in catalogue.readings.items()]
     return sorted(
         found, key=lambda one: (-(one.overlaps[0].share if one.overlaps else 0), -len(one.lacks), one.skill)
     )
@@ -70,9 +90,7 @@ def every(descriptions: Mapping[str, str]) -> list[Warnings]:
 
 def one(name: str, description: str, descriptions: Mapping[str, str]) -> Warnings:
     """For a description that need not be live."""
-    mine, readings = read(description), {other: read(text) for other, text in descriptions.items()}
-    shared = {other: len(mine.terms & theirs.terms) for other, theirs in readings.items()}
-    return _warnings(name, mine, shared, readings)
+    return _Catalogue(descriptions).warnings(name, read(description))
 
 
 def read(description: str) -> Reading:
@@ -83,18 +101,3 @@ def read(description: str) -> Reading:
 def _read(description: str) -> Reading:
     claim = terms.claim(description)
     return Reading(claim, terms.of(claim), parts.lacking(description))
-
-
-def _warnings(
-    name: str, mine: Reading, shared: Mapping[str, int], readings: Mapping[str, Reading]
-) -> Warnings:
-    over = []
-    for other, count in shared.items():
-        if count and other != name:
-            shorter, longer = sorted((len(mine.terms), len(readings[other].terms)))
-            if (share := count / max(shorter, min(longer, FEWEST_TERMS))) > THRESHOLD:
-                over.append((-share, other))
-    greatest = sorted(over)[:MAX_OVERLAPS]
-    return Warnings(
-        name, mine.lacks, [Overlap(other, -share, mine, readings[other]) for share, other in greatest]
-    )

@@ -1,7 +1,7 @@
 """A better description, from confirmed requests and mis-routes. No model writes it."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from skillops.descriptions import checking, parts, pruning, quoting, terms
@@ -61,7 +61,7 @@ def _owner(
     live: Mapping[str, Manifest],
     own: list[Confirmed],
     taken: list[Confirmed],
-) -> Callable[[str], str]:
+) -> pruning.Owner:
     def sayings(one: Manifest, requests: list[Confirmed]) -> list[frozenset[str]]:
         said = [request.request for request in requests if request.expected == one.name][:COMPARED]
         return [terms.of(text) for text in [f"{one.name} {one.details.display_name or ''}", *said]]
@@ -70,9 +70,12 @@ def _owner(
     mine = sayings(skill, own)
     theirs = {one.name: [claims[one.name], *sayings(one, taken)] for one in neighbours}
 
-    def owner(clause: str) -> str:
+    asked = {term for one in taken[:COMPARED] for term in terms.of(one.request)}
+
+    def owner(clause: str, sentence: str) -> str:
         words = terms.of(clause)
-        if not (words and theirs):
+        # A sentence that has no word of the requests did not draw them, however like the neighbour's it is.
+        if not (words and theirs and asked & terms.of(sentence)):
             return ""
 
         def share(texts: list[frozenset[str]]) -> float:

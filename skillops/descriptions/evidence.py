@@ -8,7 +8,7 @@ from django.db.models import Q
 
 from skillops.accounts.models import Project
 from skillops.descriptions import quoting
-from skillops.evals import runs
+from skillops.evals import routers, runs
 from skillops.review.models import MISROUTES
 
 RECENT_VERDICTS = 2000
@@ -33,9 +33,8 @@ def about(project: Project, name: str) -> list[Confirmed]:
     """What the skill should get, and what it got or must keep away from. Each request once, newest first."""
     verdicts = project.verdicts.filter(Q(skill=name) | Q(expected_skill=name), undone_at=None).order_by("-id")
     found = list(verdicts.values_list("request", "expected_skill", "skill")[:RECENT_VERDICTS])
-    found += [
-        (case.request, case.expected_skill, chosen or "") for case, chosen in runs.failing_cases(project)
-    ]
+    if not routers.current(project).is_approximation:
+        found += [(case.request, case.expected_skill, chosen) for case, chosen in runs.failing_cases(project)]
     cases = list(project.cases.order_by("-id").values_list("pk", "request", "expected_skill", "negative_for"))
     found += [(request, expected, wrong or expected) for _pk, request, expected, wrong in cases]
     ids = {_wording(request): pk for pk, request, _expected, _wrong in cases}

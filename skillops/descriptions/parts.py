@@ -18,7 +18,7 @@ _LABELS = {
     Part.DOES: "功能(?:描述|说明)?|作用|用途|描述|简介|what it does|description|purpose|function|summary",
     Part.WHEN: "(?:适用|使用|触发)(?:场景|时机|条件|范围|于)?|何时使用|when to use(?: it| this \\w+)?"
     "|use (?:it |this )?(?:when|for)|use cases?|triggers?(?: when)?",
-    Part.EXAMPLES: "(?:示例|典型)(?:问题|请求|问法)?|例子|例如|举例"
+    Part.EXAMPLES: "(?:示例|典型)(?:问题|请求|问法)?|例子|例如|比如|举例"
     "|(?:example|sample) (?:requests?|quer(?:y|ies)|questions?|prompts?)|examples?",
     Part.NOT_FOR: "不适用(?:场景|范围|于)?|不适合|不要用于|何时不用|not for"
     "|when not to use(?: it| this \\w+)?|(?:do not|don['’]t) (?:use|trigger)(?: it| this)?(?: for| when)?",
@@ -32,9 +32,11 @@ QUOTED = r"“[^”\n]{1,200}”|「[^」\n]{1,200}」|\"[^\"\n]{1,200}\"|(?<!\w
 _SENTENCE = re.compile(rf"(?:{QUOTED}|\b(?:e\.g|i\.e)\.|[.?!](?=[!-~])|[^\n.?!。？！])*[.?!。？！]*\s*", re.I)
 _NOT_FOR = re.compile(
     r"\b(?:do not|don['’]t|never|should not|must not|avoid) (?:be )?(?:us|call|trigger|invok)"
-    r"|\bnot (?:for|(?:intended|meant|suitable|designed|used) (?:for|to)|to be used)\b"
+    r"|\bnot (?:for|(?:intended|meant|suitable|designed|used) (?:for|to|when|if)|to be used)\b"
+    r"|\bskip (?:it |this )?(?:only )?(?:when|if|for)\b"
     r"|\b(?:use|call|prefer)\b[^.\n]{1,80}\binstead\b(?! of)"
     r"|\b(?:does not|doesn['’]t|cannot|can['’]t) (?:handle|cover|support|answer|be used)"
+    r"|不能(?:查询|处理|回答)|(?:不要|不能|别)用来"
     r"|不适[用合]|不[要能可应得]?用于|(?:不要|请勿|不应|禁止|不得)(?:使用|调用)|不处理|不负责|不支持|请?改用",
     re.I,
 )
@@ -42,6 +44,7 @@ _WHEN = re.compile(
     r"\b(?:use[ds]?|call(?:ed)?|invoked?|trigger(?:ed|s)?|useful|helpful)\b[^.\n]{0,80}\b(?:when|whenever|if)\b"
     r"|\b(?:when|whenever|if) (?:the |a )?(?:user|customer|someone|you (?:need|want)|asked)"
     r"|\b(?:use (?:it |this (?:\w+ )?)?|(?:useful|best|ideal|suitable) )for\b"
+    r"|\bwhenever\b|\buse (?:it|this(?: \w+)?) to\b|的时候|用于[^。\n]{1,60}(?:场景|情况)"
     r"|(?<!不)适[用合]|当[^。\n]{1,60}时|(?:如果|若)用户|时[，,]?\s?(?:请|应|可|才)?(?:使用|调用|触发)",
     re.I,
 )

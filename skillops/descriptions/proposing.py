@@ -32,6 +32,7 @@ class Advice:
     warnings: checking.Warnings
     draft: drafting.Draft
     next_version: str
+    later: list[str]  # versions registered after `base`, which the draft does not build on
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ def advise(project: Project, name: str) -> Advice:
         checking.one(skill.name, text, {name: one.behaviour.description for name, one in live.items()}),
         drafting.draft(current, live, evidence.about(project, skill.name)),
         next_label(skill, current),
+        [one.label for one in skill.versions.filter(id__gt=skills.current(skill).pk)],
     )
 
 

@@ -20,6 +20,9 @@ _RULE = re.compile(
     r"\b(?:must|only|never|always|requires?|required|confirm\w*)\b|须|仅|只[由能有]|确认", re.I
 )
 
+# Given a clause and its sentence, the other skill that the clause belongs to, or "".
+Owner = Callable[[str, str], str]
+
 
 @dataclass(frozen=True)
 class Dropped:
@@ -27,8 +30,7 @@ class Dropped:
     skill: str  # that it belongs to
 
 
-def prune(sentences: list[Sentence], owner: Callable[[str], str]) -> tuple[list[Sentence], list[Dropped]]:
-    """`owner` names the other skill that a clause belongs to, or gives ""."""
+def prune(sentences: list[Sentence], owner: Owner) -> tuple[list[Sentence], list[Dropped]]:
     kept: list[Sentence] = []
     dropped: list[Dropped] = []
     opening = next((one for one in sentences if Part.DOES in one.parts), None)
@@ -57,7 +59,7 @@ def clauses(text: str, *, examples: bool = False) -> list[tuple[str, str]]:
     return [*found, (separator, text[start:])]
 
 
-def _pruned(one: Sentence, owner: Callable[[str], str], dropped: list[Dropped], *, keep_first: bool) -> str:
+def _pruned(one: Sentence, owner: Owner, dropped: list[Dropped], *, keep_first: bool) -> str:
     examples = one.section == Part.EXAMPLES
     opened, closed = _LEAD.match(one.text), _END.search(one.text)
     assert opened
@@ -67,7 +69,7 @@ def _pruned(one: Sentence, owner: Callable[[str], str], dropped: list[Dropped], 
     kept = []
     for place, (separator, clause) in enumerate(clauses(body, examples=examples)):
         stays = (keep_first and place == 0) or (not examples and _RULE.search(clause))
-        if not stays and (skill := owner(clause)):
+        if not stays and (skill := owner(clause, one.text)):
             dropped.append(Dropped(clause.strip(), skill))
         else:
             kept.append((separator, clause))

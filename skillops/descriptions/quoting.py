@@ -17,8 +17,9 @@ _IDENTIFIER = re.compile(
 # No pattern finds where a name, a street or a secret ends, so such a request is not quoted at all.
 _PRIVATE = re.compile(
     r"\b(?:my name|(?-i:(?:I am|I'm|[Tt]his is|Mrs?\.?|Ms\.?|Dr\.?) [A-Z])|pass(?:word|code)\W+is|password:"
-    r"|road|street|avenue|lane|boulevard|apartment|apt|rd|ave)\b"
-    r"|我叫|姓名|我姓|收件人|先生|女士|密码[是为:：]|[路街道巷弄村]\s*[\d一二三四五六七八九十]+\s*号|小区|号楼|单元",
+    r"|lives? (?:at|in|on)|address is|road|street|avenue|lane|boulevard|apartment|apt|rd|ave)\b"
+    r"|我叫|姓名|我姓|收件人|先生|女士|密码[是为:：]|[路街道巷弄村]\s*[\d一二三四五六七八九十]+\s*号|小区|号楼|单元"
+    r"|住在|地址[是为:：]|[省市区县镇]\w{1,8}[园苑路街村厦楼]",
     re.I,
 )
 # Nor is one that speaks to the model, which would obey it in every conversation.
@@ -45,8 +46,12 @@ def example(request: str) -> str:
         return ""
     if _PRIVATE.search(text) or _INSTRUCTION.search(text):
         return ""
-    text = re.sub('["“”「」]', "", _IDENTIFIER.sub(GAP, _PLEASANTRIES.sub("", text)))
+    text = re.sub('["“”「」]', "", _IDENTIFIER.sub(GAP, plain(text)))
     return text if len(texts.tokens(text)) > 1 else ""
+
+
+def plain(request: str) -> str:
+    return _PLEASANTRIES.sub("", request) if len(request) <= LONGEST else request
 
 
 def identifiers(text: str) -> list[str]:

@@ -8,6 +8,7 @@ from django.db import transaction
 
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor
+from skillops.descriptions import quoting
 from skillops.errors import Conflict, Refused
 from skillops.evals import case_fields, cases
 from skillops.evals.models import Case
@@ -37,16 +38,16 @@ def label(*, actor: Actor, trace_id: str, span_id: str, expected_skill: str) -> 
 
 
 def similar(case: Case) -> list[Offer]:
-    """The most alike first, each with its `similarity`. Those that differ only in a number count as one."""
+    """The most alike first, each with its `similarity`. A number or a greeting makes no other request."""
     skills: list[str | None] = [skill for skill in (case.negative_for, case.expected_skill) if skill]
     pool = [one for skill in skills or [None] for one in _drawn(case.project, POOL, skill)]
     asked = texts.in_context(case.request, case.history)
     distinct: dict[tuple[str, ...], tuple[str, Offer]] = {}
     for one in _new(case.project, pool):
         text = texts.in_context(one["request"], one["history"])[:2000]
-        distinct.setdefault(tuple(texts.shape(text)), (text, one))
+        distinct.setdefault(_gist(text), (text, one))
     for request in case.project.cases.values_list("request", flat=True):
-        distinct.pop(tuple(texts.shape(request[:2000])), None)
+        distinct.pop(_gist(request[:2000]), None)
     if not (distinct and texts.tokens(asked)):
         return []
     vectors = texts.vectors([asked, *(text for text, _one in distinct.values())])
@@ -73,6 +74,10 @@ def add_like(*, actor: Actor, case_id: int, chosen: Iterable[Mapping[str, str]])
                     cases.add(actor=actor, verdict=case.verdict, negative_for=case.negative_for, **given)
                 )
     return added
+
+
+def _gist(text: str) -> tuple[str, ...]:
+    return tuple(texts.shape(quoting.plain(text)))
 
 
 def _drawn(project: Project, size: int, skill: str | None = None) -> list[Offer]:

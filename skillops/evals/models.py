@@ -49,7 +49,7 @@ class Router(models.Model):
     class Blocking(models.TextChoices):
         AUTO = "auto", _("Yes, unless the router is the offline one")
         ON = "on", _("Always")
-        OFF = "off", _("Never")
+        OFF = "off", pgettext_lazy("rule", "Never")
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="routers")
     kind = models.CharField(max_length=16, choices=Kind, default=Kind.OFFLINE)

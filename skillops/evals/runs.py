@@ -144,7 +144,7 @@ def _queue(now: Present, old: Tools, new: Tools, by: User | None, cause: str) ->
 def _create(now: Present, old: Tools, new: Tools, by: User | None, cause: str, **fields: object) -> Run:
     if now.router.pk is None:
         now.router.save()
-    if not now.has_cases:
+    if not (now.has_cases and (old or new)):
         fields |= {
             "result": Result.NOT_EVALUATED,
             "finished_at": clock.now(),

@@ -16,6 +16,7 @@ EFFORT = 1_500_000
 _SENTENCES = re.compile(r"[^\n.。！？；]+[\n.。！？；]*|[\n.。！？；]+")
 # Chinese and Japanese have no spaces, so each character stands for a word.
 _WORDS = re.compile(r"[^\W\u2e80-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]+|\s+|.", re.S)
+_JOINT = re.compile(r"[ \u3400-\u9fff]")
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,9 @@ def pieces(old: str, new: str) -> list[Piece]:
 def _joined(pairs: list[tuple[str, str]]) -> Iterator[Piece]:
     def stays(index: int) -> bool:
         before, after = pairs[index]
-        # A space between two changed words reads better as part of one change.
+        # A space or a lone Chinese character between two changes reads better as part of one.
         between = 0 < index < len(pairs) - 1 and all(a != b for a, b in (pairs[index - 1], pairs[index + 1]))
-        return before == after and not (before == " " and between)
+        return before == after and not (between and _JOINT.fullmatch(before))
 
     for same, run in groupby(range(len(pairs)), stays):
         before, after = ("".join(side) for side in zip(*(pairs[index] for index in run), strict=True))

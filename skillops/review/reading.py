@@ -1,17 +1,19 @@
 """All that a reviewer reads about one item."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
 from skillops import clock
 from skillops.accounts.models import Project
+from skillops.errors import Unavailable
 from skillops.registry import risk, skills
 from skillops.registry.models import Skill, Version
 from skillops.review import verdicts
 from skillops.review.queue import Item
 from skillops.suspects import reasons
 from skillops.suspects.models import Suspect
-from skillops.telemetry import times
+from skillops.telemetry import times, traces
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Reading:
     suggested: Described | None  # for a case, what it expects
     reasons: list[str]
     others: list[Suspect]  # the rest of the group, as far as one verdict can cover it
+    reply: str = ""  # what the agent said instead of calling a skill
 
 
 def of(project: Project, item: Item) -> Reading:
@@ -45,7 +48,15 @@ def of(project: Project, item: Item) -> Reading:
     if item.source == "sample":
         return Reading(item, chosen, None, [], [])
     suggested = _described(project, subject.suggested_skill, then)
-    return Reading(item, chosen, suggested, reasons.words(subject), item.waiting[1 : verdicts.MAX_CALLS])
+    others = item.waiting[1 : verdicts.MAX_CALLS]
+    return Reading(item, chosen, suggested, reasons.words(subject), others, _reply(project, subject))
+
+
+def _reply(project: Project, suspect: Suspect) -> str:
+    with suppress(Unavailable):  # the queue works while ClickHouse is down
+        if not suspect.skill and (turn := traces.turn_of(project.id, suspect.trace_id)):
+            return turn.reply
+    return ""
 
 
 def _described(project: Project, name: str, then: datetime, label: str = "") -> Described | None:

@@ -13,6 +13,7 @@ from skillops.registry import local
 
 REGRESSED, NOT_EVALUATED = 1, 2
 POLL_S = 0.5
+NOTHING = "the project has no cases, or no live skill"
 
 
 class Command(BaseCommand):
@@ -48,8 +49,8 @@ class Command(BaseCommand):
             raise CommandError(f"not evaluated: {error}", returncode=NOT_EVALUATED) from error
         if run["result"] == Run.Result.NOT_EVALUATED:
             if not options["allow_no_cases"]:
-                raise CommandError("not evaluated: the project has no cases", returncode=NOT_EVALUATED)
-            self.stdout.write("Not evaluated: the project has no cases.")
+                raise CommandError(f"not evaluated: {NOTHING}", returncode=NOT_EVALUATED)
+            self.stdout.write(f"Not evaluated: {NOTHING}.")
         elif run["result"] == Run.Result.REGRESSED:
             raise CommandError(f"regression; cases broken: {run['broken']}", returncode=REGRESSED)
         elif run["result"] == Run.Result.INCOMPLETE:
