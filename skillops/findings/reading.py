@@ -60,7 +60,7 @@ def of_trace(project: Project, trace: Trace) -> list[Finding]:
     """In the order of the calls, the muted ones included."""
     rows = trace.flagged
     kinds = {kind for row in rows for kind in row.kinds}
-    if any(row.effect for row in rows):
+    if findings.may_repeat(project.id, rows):
         kinds.add(Kind.DUPLICATE_SIDE_EFFECT.value)
     if not kinds:
         return []

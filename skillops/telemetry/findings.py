@@ -4,13 +4,14 @@ Two kinds depend on other traces, which arrive in any order. Settling stores wha
 they are decided here: whether a side effect repeats one of its session, and whether a name ever ran.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from skillops.telemetry import clickhouse, cursors
 from skillops.telemetry.clickhouse import Table
 from skillops.telemetry.scope import Scope
+from skillops.telemetry.settled import Flagged
 from skillops.telemetry.times import DAY
 
 # In a chat that goes on for weeks, the same order on another day is a new one.
@@ -107,6 +108,25 @@ def counts(question: Question) -> list[Count]:
         {},
     )
     return [Count(*row) for row in rows]
+
+
+def may_repeat(project_id: int, rows: Sequence[Flagged]) -> bool:
+    """Whether another trace has one of this trace's side effects in the same session.
+
+    Few have, and ClickHouse plans this far faster than the exact question.
+    """
+    effects = [row for row in rows if row.effect]
+    if not effects:
+        return False
+    starts = [row.start_us for row in effects]
+    values = {"start": min(starts), "end": max(starts) + 1, "within": REPEATS_WITHIN_US}
+    sql = f"""
+        SELECT 1 FROM findings
+        WHERE {_EFFECTS} AND trace_id != %(id)s AND (session_id, effect) IN effects LIMIT 1
+    """
+    pairs = [(row.session_id, row.effect) for row in effects]
+    table = Table("effects", [("in_session", "String"), ("digest", "UInt64")], pairs)
+    return bool(clickhouse.select(project_id, sql, values | {"id": effects[0].trace_id}, tables=[table]))
 
 
 def _select(question: Question, columns: str, ending: str, values: dict[str, Any]) -> list[tuple[Any, ...]]:

@@ -99,7 +99,7 @@ def _settled(project_id: int, trace_id: str, hours: Collection[int], row_type: t
         WHERE NOT deleted
         """,
         {"id": trace_id},
-        tuning=clickhouse.FEW_ROWS,
+        tuning=clickhouse.FEW_ROWS | {"max_threads": 1},  # several of these run side by side
     )
     return [row_type(*values) for values in rows]
 
