@@ -19,7 +19,6 @@ from dashboards.pages import (
     lineage,
     overview,
     prices,
-    queue,
     registry,
     rollout,
     rollouts,
@@ -63,7 +62,6 @@ project_pages = [
     path("settings/setup", setup.setup),
     path("settings/first-event", setup.first_event),
     path("settings/audit", audit.log),
-    path("settings/queue", queue.backlog),
 ]
 
 urlpatterns = [

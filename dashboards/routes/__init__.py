@@ -1,7 +1,17 @@
-"""The routes of the review loop, one module for each part: `api` under /api/v1/, `pages` under a project."""
+"""Routes, one module for each part of the product: `api` under /api/v1/, `pages` under a project."""
 
-from dashboards.routes import cases, descriptions, evals, findings, review, suspects
+from dashboards.routes import (
+    cases,
+    descriptions,
+    evals,
+    findings,
+    lifetime,
+    masking,
+    operations,
+    review,
+    suspects,
+)
 
-PARTS = (findings, suspects, review, cases, evals, descriptions)
+PARTS = (findings, suspects, review, cases, evals, descriptions, masking, lifetime, operations)
 api = [route for part in PARTS for route in part.api]
 pages = [route for part in PARTS for route in part.pages]

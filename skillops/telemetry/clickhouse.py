@@ -97,6 +97,19 @@ def administer(sql: str, values: Mapping[str, Any] | None = None) -> list[tuple[
         return client.execute(sql, {name: _checked(v) for name, v in values.items()} if values else None)
 
 
+def on_every_node(
+    project_id: int, sql: str, values: Mapping[str, Any] | None = None, *, tables: Sequence[Table] = ()
+) -> list[tuple[Any, ...]]:
+    """Run `sql` on the tables that really hold the rows, without limits, and join the nodes' answers.
+
+    For mutations, and for `system` tables with `database = currentDatabase()`.
+    """
+    bound = {name: _checked(value) for name, value in (values or {}).items()} | {"project": project_id}
+    external = [{"name": t.name, "structure": list(t.columns), "data": list(t.rows)} for t in tables]
+    with _client() as client:
+        return client.execute(sql, bound, external_tables=external)
+
+
 def create_database() -> None:
     url = urlsplit(_url())
     if name := url.path.strip("/"):

@@ -1,12 +1,15 @@
 """What any queue must do. Every method raises Unavailable when its storage fails."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
 # A batch that has been taken this often without being stored is handed out alone, to find the culprit.
 ALONE_AFTER = 2
+
+# From a payload to a new (payload, span count), or None to leave it. A count of 0 removes the batch.
+Edit = Callable[[bytes], tuple[bytes, int] | None]
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,15 @@ class Queue(Protocol):
 
     def replay(self, project_id: int, batch_id: int | None = None) -> int:
         """Queue one parked batch again, or all of the project's, and return how many."""
+
+    def rewrite(self, project_id: int, edit: Edit) -> int:
+        """Pass the project's batches, parked ones too, through `edit`, and return how many it changed.
+
+        A consumer that has already taken a batch still holds the old payload.
+        """
+
+    def scrub(self) -> bool:
+        """Overwrite what the files still hold of finished and rewritten batches. False: ask again later."""
 
     def check(self) -> None:
         """Raise unless a batch could be accepted."""

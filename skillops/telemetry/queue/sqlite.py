@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from skillops.errors import QueueFull, Unavailable
-from skillops.telemetry.queue.base import ALONE_AFTER, Backlog, Batch, Consumer, Parked
+from skillops.telemetry.queue.base import ALONE_AFTER, Backlog, Batch, Consumer, Edit, Parked
 from skillops.telemetry.times import now_us
 
 # Payloads have their own table, since updating a row rewrites all of it.
@@ -106,6 +106,28 @@ class SqliteQueue:
                 """,
                 (project_id, batch_id),
             ).rowcount
+
+    def rewrite(self, project_id: int, edit: Edit) -> int:
+        with self.reading() as db:
+            batch_ids = db.execute("SELECT id FROM batches WHERE project = ?", (project_id,)).fetchall()
+        return sum(self._rewrite(batch_id, edit) for (batch_id,) in batch_ids)
+
+    def _rewrite(self, batch_id: int, edit: Edit) -> bool:
+        with self.writing() as db:
+            old = db.execute("SELECT payload FROM payloads WHERE id = ?", (batch_id,)).fetchone()
+            if old is None or (new := edit(old[0])) is None:
+                return False
+            # It keeps its recorded size, which the count of waiting bytes holds.
+            db.execute("UPDATE payloads SET payload = ? WHERE id = ?", (new[0], batch_id))
+            db.execute("UPDATE batches SET spans = ? WHERE id = ?", (new[1], batch_id))
+            db.execute("DELETE FROM batches WHERE id = ? AND spans = 0", (batch_id,))
+            return True
+
+    def scrub(self) -> bool:
+        with self.reading() as db, self._turn():
+            # Freed pages keep their bytes, and the log holds earlier copies of pages.
+            db.executescript("PRAGMA incremental_vacuum")
+            return db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0
 
     def check(self) -> None:
         with self.reading() as db:
