@@ -33,9 +33,8 @@ def drain() -> None:
     """Work until the queue is empty. Raises Unavailable, with nothing lost, if storage fails."""
     while True:
         with queue.get().consumer() as consumer:
-            if consumer is None:
+            if consumer is None or not Pass(consumer).run():
                 return
-            Pass(consumer).run()
 
 
 class Pass:
@@ -48,7 +47,8 @@ class Pass:
         self.stale_hours: dict[int, set[int]] = defaultdict(set)
         self.failed = False
 
-    def run(self) -> None:
+    def run(self) -> bool:
+        """False if every batch is another worker's."""
         rollup_due = 0.0
         try:
             while not self.failed and (
@@ -64,6 +64,7 @@ class Pass:
         except (Unavailable, OperationalError):
             self.consumer.give_back(list(self.taken))
             raise
+        return rollup_due > 0
 
     def _store(self, taken: Sequence[Batch]) -> None:
         by_project: dict[int, list[Batch]] = defaultdict(list)

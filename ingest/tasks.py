@@ -1,9 +1,9 @@
 from ingest import drain as draining
 from ingest import resettling
-from skillops.ticks import tick
+from skillops.ticks import shared_tick, tick
 
 
-@tick
+@shared_tick
 def drain() -> None:
     draining.drain()
 

@@ -8,6 +8,7 @@ from importlib.metadata import version
 import django
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line, get_commands, load_command_class
+from django.db import OperationalError
 
 from skillops.errors import Refused, Unavailable
 
@@ -29,6 +30,8 @@ def main() -> None:
             execute_from_command_line(["skillops", *arguments])
     except (Refused, Unavailable, ImproperlyConfigured) as error:
         sys.exit(f"skillops: {error}")
+    except OperationalError as error:
+        sys.exit(f"skillops: the database is not answering: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
 

@@ -1,20 +1,29 @@
-"""Bringing the data folder's relational database up to date."""
+"""Bringing the relational database up to date."""
 
-import fcntl
+from contextlib import AbstractContextManager
 
 from django.conf import settings
 from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from skillops import datadir
+from skillops import datadir, locks
+from skillops.errors import Conflict
+
+
+def migrating() -> AbstractContextManager[bool]:
+    """`serve` and `token create`, or two machines, may both be the first to open a database."""
+    return locks.exclusive("migrate", wait=True)
 
 
 def migrate() -> None:
     datadir.create(settings.DATA_DIR)
-    # `serve` and `token create` may both be the first to open a folder.
-    with (settings.DATA_DIR / "migrate.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with migrating():
         executor = MigrationExecutor(connection)
+        if unknown := set(executor.loader.applied_migrations) - set(executor.loader.graph.nodes):
+            # Apps come and go with settings, so only an installed app's migrations say anything.
+            newer = sorted(f"{app}.{name}" for app, name in unknown if app in executor.loader.migrated_apps)
+            if newer:
+                raise Conflict(f"the data was written by a newer SkillOps ({newer[-1]}); upgrade this one")
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, interactive=False, skip_checks=True)

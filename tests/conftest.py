@@ -5,12 +5,15 @@ import shutil
 import time
 from pathlib import Path
 
+import psycopg
 import pytest
+import redis
 from django.conf import settings as django_settings
 from django.core.management import call_command
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
+from tests import services
 from tests.server import Server
 
 hypothesis_settings.register_profile(
@@ -21,6 +24,35 @@ hypothesis_settings.load_profile("seeded")
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 # The relational database is rolled back after each test, but ClickHouse is not: ids must never repeat.
 _project_ids = itertools.count(1000)
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    with services.Redis() as running:
+        yield running
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    """An empty Redis."""
+    with redis.Redis.from_url(redis_server.url) as client:
+        client.flushall()
+    return redis_server.url
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with services.Postgres("-F") as running:
+        yield running
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    """An empty PostgreSQL database."""
+    name = f"test_{next(_project_ids)}"
+    with psycopg.connect(postgres_server.url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{postgres_server.url.rpartition('/')[0]}/{name}"
 
 
 @pytest.fixture(scope="session")

@@ -4,8 +4,31 @@ import atexit
 import os
 import shutil
 import tempfile
+from contextlib import ExitStack
+
+import pytest
 
 for name in [name for name in os.environ if name.startswith("SKILLOPS_")]:
     del os.environ[name]
 os.environ["SKILLOPS_DATA_DIR"] = tempfile.mkdtemp(prefix="skillops-test-")
 atexit.register(shutil.rmtree, os.environ["SKILLOPS_DATA_DIR"], ignore_errors=True)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="run the in-process tests on PostgreSQL")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(early_config):
+    """Django reads its settings inside this hook. Servers that tests start must not inherit the choice."""
+    if not early_config.known_args_namespace.postgres:
+        return (yield)
+    from tests.services import Postgres
+
+    stack = ExitStack()
+    atexit.register(stack.close)
+    os.environ["SKILLOPS_DATABASE_URL"] = stack.enter_context(Postgres("-F")).url
+    try:
+        return (yield)
+    finally:
+        del os.environ["SKILLOPS_DATABASE_URL"]

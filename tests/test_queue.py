@@ -1,13 +1,19 @@
 """What every implementation of the Queue protocol must do."""
 
+import multiprocessing
+import os
+import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from skillops.errors import QueueFull
+from skillops.errors import QueueFull, Unavailable
 from skillops.telemetry.queue.base import ALONE_AFTER, Backlog
+from skillops.telemetry.queue.redis import RedisQueue
 from skillops.telemetry.queue.sqlite import SqliteQueue
 from skillops.telemetry.times import now_us
+from tests.server import wait_until
 
 EMPTY = Backlog(pending=0, parked=0, oldest_pending_us=None)
 
@@ -17,7 +23,12 @@ def open_sqlite(tmp_path):
     return lambda max_bytes=2**30: SqliteQueue(tmp_path / "queue.sqlite3", max_bytes=max_bytes)
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture
+def open_redis(redis_url):
+    return lambda max_bytes=2**30: RedisQueue(redis_url, max_bytes=max_bytes)
+
+
+@pytest.fixture(params=["sqlite", "redis"])
 def open_queue(request):
     """Each call opens the same storage anew, as another process would. NAME needs a fixture `open_NAME`."""
     return request.getfixturevalue(f"open_{request.param}")
@@ -183,3 +194,91 @@ def test_writers_beside_a_consumer_lose_and_double_nothing(open_queue):
                     received += payloads(taken)
                     consumer.finish([batch.id for batch in taken])
     assert sorted(received) == sent
+
+
+def test_a_dead_workers_batches_are_taken_over(open_queue):
+    def take_and_die():
+        queue = open_queue()
+        queue.lease_ms = 200
+        with queue.consumer() as consumer:
+            take(consumer)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    put(open_queue(), b"a", b"b")
+    worker = multiprocessing.get_context("fork").Process(target=take_and_die)
+    worker.start()
+    worker.join()
+    taken = wait_until(lambda: abandon(open_queue()))
+    assert [(batch.payload, batch.attempts) for batch in taken] == [(b"a", 2), (b"b", 2)]
+
+
+def test_rewriting_reaches_waiting_and_parked_batches_of_one_project(queue):
+    put(queue, b"parked", b"parked and gone", spans=3)
+    park_all(queue)
+    put(queue, b"waiting", b"gone", b"kept", spans=3)
+    put(queue, b"other", project=2)
+
+    def edit(payload):
+        return None if payload == b"kept" else (payload.upper(), 0 if b"gone" in payload else 1)
+
+    assert queue.rewrite(1, edit) == 4
+    assert (queue.backlog(1).pending, [batch.span_count for batch in queue.parked(1)]) == (4, [1])
+    queue.replay(1)
+    with queue.consumer() as consumer:
+        taken = take(consumer)
+        consumer.finish([batch.id for batch in taken])
+    assert sorted(payloads(taken)) == [b"PARKED", b"WAITING", b"kept", b"other"]
+    assert queue.backlog(1) == EMPTY
+
+
+def test_scrubbing_leaves_no_old_payload_in_the_files(queue, tmp_path, request):
+    folder = request.getfixturevalue("redis_server").folder if isinstance(queue, RedisQueue) else tmp_path
+
+    def found(marker):
+        return any(marker in path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+    put(queue, os.urandom(100_000) + b"finished-marker")
+    with queue.consumer() as consumer:
+        consumer.finish([batch.id for batch in take(consumer)])
+    put(queue, b"rewritten-marker", b"kept-marker")
+    queue.rewrite(1, lambda payload: (b"new", 1) if b"rewritten" in payload else None)
+    assert found(b"finished-marker")
+    wait_until(queue.scrub)
+    assert [found(b"%s-marker" % word) for word in (b"finished", b"rewritten", b"kept")] == [0, 0, 1]
+
+
+def test_redis_consumers_share_the_work_and_a_slow_one_keeps_its_own(redis_url):
+    queue = RedisQueue(redis_url, max_bytes=100, lease_s=1)
+    put(queue, b"a", b"b")
+    with queue.consumer() as slow, queue.consumer() as other:
+        assert payloads(take(slow, max_spans=1)) == [b"a"]
+        time.sleep(1.2)
+        assert payloads(take(other)) == [b"b"]
+
+
+def test_a_redis_batch_that_two_consumers_finish_is_counted_out_once(open_redis):
+    queue = open_redis()
+    put(queue, b"a", b"b", spans=5)
+    with queue.consumer() as frozen:
+        [batch] = take(frozen, max_spans=1)
+    with queue.consumer() as consumer:
+        consumer.finish([take(consumer, max_spans=1)[0].id])
+    frozen.give_back([batch.id])
+    frozen.park(batch.id, "late")
+    frozen.finish([batch.id])
+    assert (queue.backlog(1).pending, queue.parked(1), payloads(abandon(queue))) == (5, [], [b"b"])
+
+
+def test_redis_keeps_what_it_acknowledged_through_a_kill(open_redis, redis_server):
+    queue = open_redis()
+    put(queue, b"taken", b"parked")
+    with queue.consumer() as consumer:
+        consumer.park(take(consumer)[1].id, "why")
+    put(queue, b"new")
+    redis_server.stop()
+    with pytest.raises(Unavailable, match="Redis"):
+        put(queue, b"refused")
+    redis_server.start()
+    redis_server.wait()
+    assert [(batch.payload, batch.attempts) for batch in abandon(queue)] == [(b"taken", 2), (b"new", 1)]
+    assert [batch.reason for batch in queue.parked(1)] == ["why"]

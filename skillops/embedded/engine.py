@@ -57,7 +57,11 @@ def configure(folder: Path, *, memory_bytes: int) -> str:
     )
     digest = hashlib.sha256(password.encode()).hexdigest()
     (folder / "users.xml").write_text(USERS.format(user=USER, password_digest=digest))
-    return f"clickhouse://{USER}:{password}@127.0.0.1:{port}/skillops"
+    url = f"clickhouse://{USER}:{password}@127.0.0.1:{port}/skillops"
+    # Commands beside the server read it here.
+    (folder / "url").touch(0o600)
+    (folder / "url").write_text(url)
+    return url
 
 
 def run(folder: str) -> None:

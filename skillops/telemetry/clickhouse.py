@@ -127,11 +127,14 @@ def _checked(value: Any) -> Any:
 
 
 def _url() -> str:
-    if not settings.CLICKHOUSE_URL:
+    if settings.CLICKHOUSE_URL:
+        return settings.CLICKHOUSE_URL
+    try:
+        return (settings.DATA_DIR / "clickhouse" / "url").read_text()
+    except FileNotFoundError:
         raise Unavailable(
             "ClickHouse is not configured: run `skillops serve`, or set SKILLOPS_CLICKHOUSE_URL"
-        )
-    return settings.CLICKHOUSE_URL
+        ) from None
 
 
 @contextmanager

@@ -10,9 +10,13 @@ from skillops.telemetry.queue.sqlite import SqliteQueue
 
 
 def get() -> Queue:
-    return _open(settings.DATA_DIR / "queue.sqlite3", settings.QUEUE_MAX_BYTES)
+    return _open(settings.REDIS_URL, settings.DATA_DIR, settings.QUEUE_MAX_BYTES)
 
 
 @cache
-def _open(path: Path, max_bytes: int) -> Queue:
-    return SqliteQueue(path, max_bytes=max_bytes)
+def _open(redis_url: str, folder: Path, max_bytes: int) -> Queue:
+    if not redis_url:
+        return SqliteQueue(folder / "queue.sqlite3", max_bytes=max_bytes)
+    from skillops.telemetry.queue.redis import RedisQueue
+
+    return RedisQueue(redis_url, max_bytes=max_bytes)

@@ -7,6 +7,7 @@ from typing import Protocol
 
 # A batch that has been taken this often without being stored is handed out alone, to find the culprit.
 ALONE_AFTER = 2
+FULL = "The queue is full. Send this again shortly."
 
 # From a payload to a new (payload, span count), or None to leave it. A count of 0 removes the batch.
 Edit = Callable[[bytes], tuple[bytes, int] | None]
@@ -56,7 +57,7 @@ class Queue(Protocol):
         """Store all of these (payload, span count) pairs on disk before returning, or raise QueueFull."""
 
     def consumer(self) -> AbstractContextManager[Consumer | None]:
-        """None when there is nothing to do, or nothing that another consumer isn't doing."""
+        """None when there is nothing to do, or the queue allows one consumer and has it."""
 
     def backlog(self, project_id: int) -> Backlog: ...
 

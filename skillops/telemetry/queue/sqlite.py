@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from skillops.errors import QueueFull, Unavailable
-from skillops.telemetry.queue.base import ALONE_AFTER, Backlog, Batch, Consumer, Edit, Parked
+from skillops.telemetry.queue.base import ALONE_AFTER, FULL, Backlog, Batch, Consumer, Edit, Parked
 from skillops.telemetry.times import now_us
 
 # Payloads have their own table, since updating a row rewrites all of it.
@@ -135,7 +135,7 @@ class SqliteQueue:
 
     def _require_room(self, db: sqlite3.Connection) -> None:
         if db.execute("SELECT bytes FROM waiting").fetchone()[0] >= self.max_bytes:
-            raise QueueFull("The queue is full. Send this again shortly.")
+            raise QueueFull(FULL)
 
     def _shrink(self) -> None:
         with self.reading() as db:

@@ -1,0 +1,31 @@
+"""Running the parts as separate programs, which share nothing but the services."""
+
+from django.conf import settings
+
+from skillops import addresses, datadir, storage
+from skillops.accounts import people, projects
+from skillops.errors import Refused
+from skillops.settings.reading import env
+from skillops.telemetry import queue, schema
+
+REQUIRED = ("SKILLOPS_DATABASE_URL", "SKILLOPS_REDIS_URL", "SKILLOPS_CLICKHOUSE_URL", "SKILLOPS_SECRET_KEY")
+
+
+def require_services() -> None:
+    if missing := [name for name in REQUIRED if not env.str(name, "")]:
+        raise Refused(f"set {', '.join(missing)}; without services, `skillops serve` runs everything")
+    datadir.create(settings.DATA_DIR)
+
+
+def prepare() -> str:
+    """Bring the databases up to date, and say how to sign in."""
+    require_services()
+    storage.migrate()
+    with storage.migrating():
+        schema.migrate()
+        projects.get_or_create(projects.DEFAULT)
+        admin = people.unclaimed_admin()
+    queue.get().backlog(0)
+    if admin:
+        return f"Choose a password for “{admin}” (the link works once):\n  {people.password_link(admin)}"
+    return f"The databases are up to date. Sign in at {addresses.base_url()}/sign-in"

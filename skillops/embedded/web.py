@@ -1,0 +1,20 @@
+"""The web server, as both `serve` and `skillops web` run it."""
+
+import sys
+
+from django.urls import get_resolver
+from gunicorn.app.wsgiapp import run as gunicorn
+
+from skillops.embedded.memory import spare_the_collector
+
+
+def run(bind: str, workers: int) -> None:
+    import skillops.wsgi  # noqa: F401
+
+    # Loaded before the fork, so that workers share the memory and restart at once.
+    get_resolver().check()
+    spare_the_collector()
+    options = "--threads=4 --timeout=120 --graceful-timeout=3 --keep-alive=75 --log-level=warning"
+    sys.argv = ["gunicorn", f"--bind={bind}", f"--workers={workers}", "--no-control-socket"]
+    sys.argv += [*options.split(), "--limit-request-line=8190", "skillops.wsgi"]
+    gunicorn()

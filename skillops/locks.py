@@ -1,0 +1,39 @@
+"""Locks among all the processes that share the relational database. A holder's death releases them."""
+
+import fcntl
+import zlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+from django.conf import settings
+from django.db import Error, connection
+
+
+def exclusive(name: str, *, wait: bool) -> AbstractContextManager[bool]:
+    """Gives whether the lock was taken."""
+    return (_advisory if connection.vendor == "postgresql" else _file)(name, wait)
+
+
+@contextmanager
+def _advisory(name: str, wait: bool) -> Iterator[bool]:
+    key = zlib.crc32(f"skillops {name}".encode())
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT {'pg_advisory_lock' if wait else 'pg_try_advisory_lock'}(%s)", [key])
+        taken = wait or cursor.fetchone()[0]
+    try:
+        yield taken
+    finally:
+        if taken:
+            with suppress(Error), connection.cursor() as cursor:  # a lost connection has released it
+                cursor.execute("SELECT pg_advisory_unlock(%s)", [key])
+
+
+@contextmanager
+def _file(name: str, wait: bool) -> Iterator[bool]:
+    with (settings.DATA_DIR / f"{name}.lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            taken = True
+        except BlockingIOError:
+            taken = False
+        yield taken

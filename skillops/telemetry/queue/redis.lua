@@ -1,0 +1,161 @@
+-- The queue's operations, each atomic. ARGV is the keys' prefix, the operation and its arguments.
+--
+-- stream            one entry for each batch that is not parked, in order; the group says who holds it
+-- batch:ID          project, spans, bytes, accepted_us, attempts, entry, holder and, once parked, reason
+-- payload:ID        apart from the entry, since erasing a user rewrites it
+-- waiting:PROJECT, parked:PROJECT   sorted sets of batch ids
+-- spans, bytes      what is waiting: a hash by project, and one number
+-- lease:CONSUMER    exists while that consumer lives
+
+local prefix, GROUP = ARGV[1], 'drain'
+local stream, operations = prefix .. 'stream', {}
+
+local function fields(id, ...)
+    return unpack(redis.call('HMGET', prefix .. 'batch:' .. id, ...))
+end
+
+local function set(id, ...)
+    redis.call('HSET', prefix .. 'batch:' .. id, ...)
+end
+
+local function enter(id)
+    local project, spans, bytes = fields(id, 'project', 'spans', 'bytes')
+    if redis.call('EXISTS', stream) == 0 then
+        redis.call('XGROUP', 'CREATE', stream, GROUP, 0, 'MKSTREAM')
+    end
+    set(id, 'entry', redis.call('XADD', stream, '*', 'batch', id), 'attempts', 0)
+    redis.call('ZADD', prefix .. 'waiting:' .. project, id, id)
+    redis.call('HINCRBY', prefix .. 'spans', project, spans)
+    redis.call('INCRBY', prefix .. 'bytes', bytes)
+end
+
+-- Gives the batch's project, or nothing if it was not waiting: two consumers may both finish one.
+local function leave(id)
+    local project, spans, bytes, entry = fields(id, 'project', 'spans', 'bytes', 'entry')
+    if not entry then return end
+    redis.call('XACK', stream, GROUP, entry)
+    redis.call('XDEL', stream, entry)
+    redis.call('HDEL', prefix .. 'batch:' .. id, 'entry', 'holder')
+    redis.call('ZREM', prefix .. 'waiting:' .. project, id)
+    redis.call('HINCRBY', prefix .. 'spans', project, 0 - spans)
+    redis.call('DECRBY', prefix .. 'bytes', bytes)
+    return project
+end
+
+local function remove(id)
+    local project = leave(id) or fields(id, 'project')
+    if not project then return end
+    redis.call('ZREM', prefix .. 'parked:' .. project, id)
+    redis.call('DEL', prefix .. 'batch:' .. id, prefix .. 'payload:' .. id)
+end
+
+function operations.put(max_bytes, project, accepted_us, ...)
+    if tonumber(redis.call('GET', prefix .. 'bytes') or 0) >= tonumber(max_bytes) then return 0 end
+    local given = {...}
+    for at = 1, #given, 2 do
+        local id, payload = string.format('%d', redis.call('INCR', prefix .. 'last')), given[at]
+        redis.call('SET', prefix .. 'payload:' .. id, payload)
+        set(id, 'project', project, 'spans', given[at + 1], 'bytes', #payload, 'accepted_us', accepted_us)
+        enter(id)
+    end
+    return 1
+end
+
+-- The entries of consumers whose lease has ended, oldest first.
+local function abandoned(limit)
+    local entries = {}
+    for _, consumer in ipairs(redis.call('XINFO', 'CONSUMERS', stream, GROUP)) do
+        local name = consumer[2]
+        if redis.call('EXISTS', prefix .. 'lease:' .. name) == 0 then
+            local held = redis.call('XPENDING', stream, GROUP, '-', '+', limit, name)
+            if #held == 0 then redis.call('XGROUP', 'DELCONSUMER', stream, GROUP, name) end
+            for _, one in ipairs(held) do
+                local id = redis.call('XRANGE', stream, one[1], one[1])[1][2][2]
+                table.insert(entries, {one[1], id})
+            end
+        end
+    end
+    table.sort(entries, function(a, b) return tonumber(a[2]) < tonumber(b[2]) end)
+    return entries
+end
+
+function operations.take(consumer, lease_ms, limit, alone_after, max_spans, max_bytes)
+    if redis.call('EXISTS', stream) == 0 then return {} end
+    local old, taken = abandoned(limit), {}
+    while #taken < tonumber(limit) do
+        local entry, id = unpack(old[#taken + 1] or {})
+        if not entry then
+            local new = redis.call('XREADGROUP', 'GROUP', GROUP, consumer, 'COUNT', 1, 'STREAMS', stream, '>')
+            if not new then break end
+            id = new[1][2][1][2][2]
+        end
+        local project, spans, bytes, attempts = fields(id, 'project', 'spans', 'bytes', 'attempts')
+        local suspect = tonumber(attempts) >= tonumber(alone_after)
+        if suspect and #taken > 0 then break end
+        if entry then redis.call('XCLAIM', stream, GROUP, consumer, 0, entry, 'JUSTID') end
+        -- Counted before the work, so that a batch which kills the worker is found too.
+        set(id, 'attempts', attempts + 1, 'holder', consumer)
+        table.insert(taken, {tonumber(id), tonumber(project), attempts + 1})
+        max_spans, max_bytes = max_spans - spans, max_bytes - bytes
+        if suspect or max_spans <= 0 or max_bytes <= 0 then break end
+    end
+    if #taken > 0 then redis.call('SET', prefix .. 'lease:' .. consumer, 1, 'PX', lease_ms) end
+    return taken
+end
+
+function operations.finish(...)
+    for _, id in ipairs({...}) do remove(id) end
+end
+
+function operations.give_back(consumer, ...)
+    for _, id in ipairs({...}) do
+        local holder, attempts = fields(id, 'holder', 'attempts')
+        if holder == consumer then set(id, 'attempts', attempts - 1) end
+    end
+end
+
+function operations.park(id, reason)
+    local project = leave(id)
+    if not project then return end
+    set(id, 'reason', reason)
+    redis.call('ZADD', prefix .. 'parked:' .. project, id, id)
+end
+
+function operations.replay(project, first, last)
+    local ids = redis.call('ZRANGEBYSCORE', prefix .. 'parked:' .. project, first, last)
+    for _, id in ipairs(ids) do
+        redis.call('ZREM', prefix .. 'parked:' .. project, id)
+        enter(id)
+    end
+    return #ids
+end
+
+-- The batch keeps its recorded size, which the count of waiting bytes holds.
+function operations.replace(id, payload, new_spans)
+    local project, spans, entry = fields(id, 'project', 'spans', 'entry')
+    if not project then return 0 end
+    if entry then redis.call('HINCRBY', prefix .. 'spans', project, new_spans - spans) end
+    set(id, 'spans', new_spans)
+    redis.call('SET', prefix .. 'payload:' .. id, payload)
+    if new_spans == '0' then remove(id) end
+    return 1
+end
+
+function operations.backlog(project)
+    local oldest = redis.call('ZRANGE', prefix .. 'waiting:' .. project, 0, 0)[1]
+    return {
+        redis.call('HGET', prefix .. 'spans', project) or 0,
+        redis.call('ZCARD', prefix .. 'parked:' .. project),
+        oldest and fields(oldest, 'accepted_us') or false,
+    }
+end
+
+function operations.parked(project)
+    local rows = {}
+    for _, id in ipairs(redis.call('ZRANGE', prefix .. 'parked:' .. project, 0, -1)) do
+        table.insert(rows, {id, fields(id, 'spans', 'accepted_us', 'reason')})
+    end
+    return rows
+end
+
+return operations[ARGV[2]](unpack(ARGV, 3))

@@ -1,0 +1,154 @@
+"""The queue as a Redis Stream, drained by any number of consumers. redis.lua says what Redis holds."""
+
+import secrets
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from django.utils.translation import gettext as _
+from redis import Redis, RedisError
+
+from skillops.errors import QueueFull, Unavailable
+from skillops.telemetry.queue.base import ALONE_AFTER, FULL, Backlog, Batch, Consumer, Edit, Parked
+from skillops.telemetry.times import now_us
+
+PREFIX = "skillops:queue:"
+SCRIPT = Path(__file__).with_suffix(".lua").read_text(encoding="utf-8")
+# Redis answers no one while a script runs, and Lua takes only some thousand arguments.
+BATCHES_AT_ONCE = 1000
+SCRUB_PATIENCE_S = 30
+
+
+class RedisQueue:
+    def __init__(self, url: str, *, max_bytes: int, lease_s: float = 10) -> None:
+        # Never repeated by the client: a `take` whose answer was lost would hold batches for nothing.
+        self.redis: Any = Redis.from_url(url, socket_connect_timeout=2, socket_timeout=10, retry=None)
+        self.script = self.redis.register_script(SCRIPT)
+        self.max_bytes = max_bytes
+        self.lease_ms = round(lease_s * 1000)
+
+    def put(self, project_id: int, batches: Sequence[tuple[bytes, int]]) -> None:
+        pairs = [value for batch in batches for value in batch]
+        if not self.run("put", self.max_bytes, project_id, now_us(), *pairs):
+            raise QueueFull(FULL)
+
+    @contextmanager
+    def consumer(self) -> Iterator[Consumer | None]:
+        with _translating_errors():
+            idle = not self.redis.xlen(f"{PREFIX}stream")
+        if idle:
+            yield None
+            return
+        consumer, done = RedisConsumer(self), threading.Event()
+        lease = f"{PREFIX}lease:{consumer.name}"
+
+        def renew() -> None:
+            while not done.wait(self.lease_ms / 4000):
+                with suppress(RedisError):
+                    self.redis.pexpire(lease, self.lease_ms)
+
+        threading.Thread(target=renew, name="lease", daemon=True).start()
+        try:
+            yield consumer
+        finally:
+            done.set()
+            with suppress(RedisError):  # then it runs out
+                self.redis.delete(lease)
+
+    def backlog(self, project_id: int) -> Backlog:
+        pending, parked, oldest_us = self.run("backlog", project_id)
+        return Backlog(int(pending), parked, int(oldest_us) if oldest_us else None)
+
+    def parked(self, project_id: int) -> list[Parked]:
+        rows = self.run("parked", project_id)
+        return [Parked(int(key), int(spans), int(at_us), why.decode()) for key, spans, at_us, why in rows]
+
+    def replay(self, project_id: int, batch_id: int | None = None) -> int:
+        return self.run("replay", project_id, *(("-inf", "inf") if batch_id is None else [batch_id] * 2))
+
+    def rewrite(self, project_id: int, edit: Edit) -> int:
+        changed = 0
+        with _translating_errors():
+            for key in self.redis.zunion([f"{PREFIX}waiting:{project_id}", f"{PREFIX}parked:{project_id}"]):
+                old = self.redis.get(f"{PREFIX}payload:{int(key)}")
+                if old is not None and (new := edit(old)) is not None:
+                    changed += self.run("replace", key, *new)
+        return changed
+
+    def scrub(self) -> bool:
+        """The append-only file holds every payload since it was last rewritten, and a snapshot may too."""
+        with _translating_errors():
+            if self._saving():  # from before the change, perhaps
+                return False
+            if self.redis.info("persistence")["aof_enabled"]:
+                self.redis.bgrewriteaof()
+                if not self._saved("aof_last_bgrewrite_status"):
+                    return False
+            if self.redis.config_get("save")["save"]:
+                self.redis.bgsave()
+                return self._saved("rdb_last_bgsave_status")
+            return True
+
+    def check(self) -> None:
+        with _translating_errors():
+            if int(self.redis.get(f"{PREFIX}bytes") or 0) >= self.max_bytes:
+                raise QueueFull(FULL)
+
+    def run(self, operation: str, *arguments: object) -> Any:
+        with _translating_errors():
+            return self.script(args=[PREFIX, operation, *arguments])
+
+    def _saving(self) -> bool:
+        state = self.redis.info("persistence")
+        busy = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
+        return any(state[name] for name in busy)
+
+    def _saved(self, status: str) -> bool:
+        deadline = time.monotonic() + SCRUB_PATIENCE_S
+        while self._saving():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
+        return self.redis.info("persistence")[status] == "ok"
+
+
+class RedisConsumer:
+    def __init__(self, queue: RedisQueue) -> None:
+        self.queue = queue
+        self.name = secrets.token_hex(8)
+
+    def take(self, *, max_spans: int, max_bytes: int) -> list[Batch]:
+        limits = BATCHES_AT_ONCE, ALONE_AFTER, max_spans, max_bytes
+        if not (taken := self.queue.run("take", self.name, self.queue.lease_ms, *limits)):
+            return []
+        with _translating_errors():
+            payloads = self.queue.redis.mget(f"{PREFIX}payload:{row[0]}" for row in taken)
+        return [
+            Batch(key, project_id, payload, attempts)
+            for (key, project_id, attempts), payload in zip(taken, payloads, strict=True)
+            if payload is not None  # erased meanwhile
+        ]
+
+    def finish(self, batch_ids: Sequence[int]) -> None:
+        self._each(batch_ids, "finish")
+
+    def give_back(self, batch_ids: Sequence[int]) -> None:
+        self._each(batch_ids, "give_back", self.name)
+
+    def park(self, batch_id: int, reason: str) -> None:
+        self.queue.run("park", batch_id, reason.encode(errors="replace"))
+
+    def _each(self, batch_ids: Sequence[int], *operation: str) -> None:
+        for first in range(0, len(batch_ids), BATCHES_AT_ONCE):
+            self.queue.run(*operation, *batch_ids[first : first + BATCHES_AT_ONCE])
+
+
+@contextmanager
+def _translating_errors() -> Iterator[None]:
+    try:
+        yield
+    except RedisError as error:
+        raise Unavailable(_("Redis, which holds the queue, is not answering: %s") % error) from error

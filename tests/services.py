@@ -1,0 +1,131 @@
+"""Real PostgreSQL, Redis, ZooKeeper and ClickHouse servers on loopback, each in a folder of its own."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import psycopg
+import pytest
+import redis
+
+from tests.server import is_running, wait_until
+
+
+def program(name, *folders):
+    """The path of a program that a test needs. Without it the test is skipped, or in CI fails."""
+    search = os.pathsep.join([os.environ["PATH"], *map(str, folders)])
+    if not (path := shutil.which(name, path=search)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Service:
+    """A server that can be killed and started again on the same folder and port."""
+
+    stop_signal = signal.SIGKILL
+    user = None
+    env = None
+
+    def __init__(self):
+        # Not under pytest's folder, which only its owner may enter.
+        self.folder = Path(tempfile.mkdtemp(prefix="skillops-service-"))
+        self.port = free_port()
+        self.process = None
+
+    def __enter__(self):
+        try:
+            self.start()
+            self.wait()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(
+                self.command(),
+                cwd=self.folder,
+                env=self.env,
+                user=self.user,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def wait(self):
+        def up():
+            assert self.process.poll() is None, self.output
+            return self.answers()
+
+        wait_until(up)
+
+    def stop(self):
+        if self.process and self.process.poll() is None:
+            family = psutil.Process(self.process.pid).children(recursive=True)
+            os.killpg(self.process.pid, self.stop_signal)
+            self.process.communicate()
+            wait_until(lambda: not any(map(is_running, family)))
+
+    @property
+    def output(self):
+        return (self.folder / "log").read_text(errors="replace")
+
+    def answers(self):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+            return True
+
+
+class Postgres(Service):
+    # An immediate shutdown is a crash, except that it frees the shared memory.
+    stop_signal = signal.SIGQUIT
+
+    def __init__(self, *options):
+        self.server = Path(program("postgres", *sorted(Path("/usr/lib/postgresql").glob("*/bin"))[-1:]))
+        super().__init__()
+        self.options = options
+        if os.geteuid() == 0:  # which PostgreSQL refuses to run as
+            self.user = "nobody"
+            shutil.chown(self.folder, self.user)
+        command = [self.server.with_name("initdb"), "data", "-U", "skillops", "-A", "trust", "-E", "UTF8"]
+        command += ["--no-sync", "--locale=C"]
+        subprocess.run(command, cwd=self.folder, user=self.user, check=True, capture_output=True)
+        self.url = f"postgres://skillops@127.0.0.1:{self.port}/postgres"
+
+    def command(self):
+        return [self.server, "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", *self.options]
+
+    def answers(self):
+        with suppress(psycopg.OperationalError), psycopg.connect(self.url):
+            return True
+
+
+class Redis(Service):
+    def __init__(self):
+        self.server = program("redis-server")
+        super().__init__()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+
+    def command(self):
+        durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
+        return [self.server, "--bind", "127.0.0.1", "--port", str(self.port), *durable]
+
+    def answers(self):
+        with suppress(redis.RedisError), redis.Redis.from_url(self.url, retry=None) as client:
+            return client.dbsize() >= 0
