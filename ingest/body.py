@@ -1,7 +1,5 @@
 """Reading a request's body whole, within the size limit."""
 
-import gzip
-import io
 import zlib
 from typing import IO
 
@@ -9,6 +7,10 @@ from django.conf import settings
 from django.http import HttpRequest
 
 from skillops.errors import Refused, TooLarge, UnsupportedType
+
+# Some senders join gzip members, one for each write.
+MAX_MEMBERS = 100_000
+_STEP = 2**14
 
 
 def read(request: HttpRequest) -> bytes:
@@ -41,13 +43,29 @@ def _decompressed(data: bytes, encoding: str, at_most: int) -> bytes:
         return data
     try:
         if encoding in ("gzip", "x-gzip"):
-            return gzip.GzipFile(fileobj=io.BytesIO(data)).read(at_most)
+            return _inflated(data, zlib.MAX_WBITS | 16, at_most)
         if encoding == "deflate":
-            inflater = zlib.decompressobj()
-            data = inflater.decompress(data, at_most)
-            if len(data) < at_most and not inflater.eof:
-                raise EOFError("it ends early")
-            return data
-    except (OSError, EOFError, zlib.error) as error:
+            return _inflated(data, zlib.MAX_WBITS, at_most)
+    except zlib.error as error:
         raise Refused(f"the body is not valid {encoding}: {error}") from error
     raise UnsupportedType(f"Content-Encoding {encoding!r} is not supported; use gzip or none")
+
+
+def _inflated(data: bytes, container: int, at_most: int) -> bytes:
+    """Not with `gzip`, which takes a minute over a body of empty members or of padding."""
+    pieces: list[bytes] = []
+    inflater, members = None, 0
+    for start in range(0, len(data), _STEP):
+        rest = data[start : start + _STEP]
+        while rest := rest if inflater else rest.lstrip(b"\0"):
+            if inflater is None:
+                inflater, members = zlib.decompressobj(container), members + 1
+            if members > MAX_MEMBERS:
+                raise zlib.error(f"it has more than {MAX_MEMBERS} members")
+            pieces.append(inflater.decompress(rest, at_most))
+            if (at_most := at_most - len(pieces[-1])) <= 0:
+                return b"".join(pieces)
+            rest, inflater = inflater.unused_data, None if inflater.eof else inflater
+    if inflater or (data and not members):
+        raise zlib.error("it ends early")
+    return b"".join(pieces)

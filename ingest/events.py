@@ -1,21 +1,26 @@
 """The contract's events as spans."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import tzinfo
+from itertools import islice
 from typing import Any
 
 import msgspec
+from django.conf import settings
 
-from ingest import jsontext, values
+from ingest import jsontext, limits, values
 from ingest.fields import Fields, read_envelope
-from skillops.errors import Refused
+from skillops.errors import Refused, TooLarge
 from skillops.telemetry.spans import Span
 from skillops.telemetry.times import now_us
 
 REQUIRED = ("trace_id", "span_id", "start_time")
 # A body of millions of bad lines is not events; answering for each would take minutes.
 MAX_REJECTIONS = 10_000
+
+_FILLED_LINE = re.compile(rb"(?:\s*\n)?+(?:\s*+\Z|([^\n]+))")
 
 
 class Rejection(msgspec.Struct):
@@ -25,9 +30,11 @@ class Rejection(msgspec.Struct):
 
 
 def read(body: bytes, zone: tzinfo) -> tuple[list[Span], list[Rejection]]:
-    fields, now = Fields(zone), now_us()
+    fields, now, most = Fields(zone), now_us(), settings.MAX_REQUEST_SPANS
     spans, rejections = [], []
     for index, event in enumerate(_events(body)):
+        if index >= most:
+            raise limits.too_many_spans()
         try:
             spans.append(_span(event, fields, now))
         except Refused as error:
@@ -42,28 +49,42 @@ def read(body: bytes, zone: tzinfo) -> tuple[list[Span], list[Rejection]]:
 
 def _events(body: bytes) -> Iterator[Any]:
     """Each event, or in JSON Lines the Refused that stands for a bad line."""
-    if not body.strip():
+    if not body or body.isspace():
         raise Refused("the body is empty")
     try:
         document = jsontext.loads(jsontext.decode(body))
+    except TooLarge:
+        raise
     except Refused as error:
-        lines = [line for line in body.split(b"\n") if line.strip()]
+        head = list(islice(_lines(body), 2))
         # A first line that opens a bracket and leaves it open starts a pretty-printed document.
-        if len(lines) == 1 or lines[0].rstrip().endswith((b"[", b"{", b",")):
+        if len(head) == 1 or head[0].rstrip().endswith((b"[", b"{", b",")):
             where = f" of line {error.line}" if isinstance(error, jsontext.NotJSON) else ""
             raise Refused(f"the body is {error}{where}") from None
-        for line in lines:
-            try:
-                yield from _unwrapped(jsontext.loads(jsontext.decode(line)))
-            except Refused as bad_line:
-                yield Refused(f"the line is {bad_line}")
     else:
         yield from _unwrapped(document)
+        return
+    if next(islice(_lines(body), settings.MAX_REQUEST_SPANS, None), None):
+        raise limits.too_many_spans()
+    for line in _lines(body):
+        try:
+            yield from _unwrapped(jsontext.loads(jsontext.decode(line)))
+        except TooLarge:
+            raise
+        except Refused as bad_line:
+            yield Refused(f"the line is {bad_line}")
+
+
+def _lines(body: bytes) -> Iterator[bytes]:
+    """Those that are not blank, of which there may be millions."""
+    return (found[1] for found in _FILLED_LINE.finditer(body) if found[1])
 
 
 def _unwrapped(document: Any) -> list[Any]:
     if isinstance(document, dict) and "trace_id" not in document and isinstance(document.get("events"), list):
-        return document["events"]
+        document = document["events"]
+    if isinstance(document, list) and len(document) > settings.MAX_REQUEST_SPANS:
+        raise limits.too_many_spans()
     return document if isinstance(document, list) else [document]
 
 

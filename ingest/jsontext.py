@@ -1,5 +1,6 @@
 """JSON as runtimes really write it, and the clean text that is stored for it."""
 
+import io
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -9,6 +10,8 @@ from typing import Any
 import msgspec
 from django.conf import settings
 
+from ingest import limits
+from skillops import sizes
 from skillops.errors import Refused
 
 # Decimal keeps a number's digits; NaN and Infinity become strings; raw control characters are allowed.
@@ -16,12 +19,14 @@ _decoder = json.JSONDecoder(parse_float=Decimal, parse_constant=str, strict=Fals
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 _SURROGATE_HINT = re.compile(r"\\u[dD][89a-fA-F]")
-_SURROGATES = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})", re.I)
-_ESCAPED_RUN = re.compile(r"(?<!\\)(?:\\++u[2-9a-fA-F][0-9a-fA-F]{3})+")
+_SURROGATES = re.compile(r"(?:\\\\)++|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})", re.I)
+_ESCAPED_RUN = re.compile(r"(?<!\\)(?:\\++u[2-9a-fA-F][0-9a-fA-F]{3})++")
 _STRUCTURE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[{]+|[\]}]+', re.S)
 # Below this the parser is safe from Python's recursion limit; past the second, a body is not worth scanning.
 PARSER_DEPTH = 600
 HOPELESS_DEPTH = 1_000_000
+# No text shorter than this is a risk to memory.
+SHORT = 2**16
 
 
 class NotJSON(Refused):
@@ -54,9 +59,16 @@ def decode(data: bytes) -> str:
 
 
 def loads(text: str) -> Any:
+    """Parse a request, unless it holds too many values."""
+    if len(text) > SHORT and sizes.too_many_values(text, settings.MAX_REQUEST_VALUES):
+        raise limits.too_many_values()
+    return loads_any_size(text)
+
+
+def loads_any_size(text: str) -> Any:
     """Parse, with lone surrogates replaced and hopelessly deep values cut short of the parser's limit."""
     if "\\u" in text and _SURROGATE_HINT.search(text):
-        text = _SURROGATES.sub(lambda found: "\ufffd" if found[1] else found[0], text)
+        text = _replaced(_SURROGATES, lambda found: "\ufffd" if found[1] else found[0], text)
     try:
         try:
             return _decoder.decode(text)
@@ -66,6 +78,18 @@ def loads(text: str) -> Any:
             return _patient_decoder.decode(_pruned(text))
     except json.JSONDecodeError as error:
         raise NotJSON(f"{error.msg.removesuffix(' at')} at column {error.colno}", error.lineno) from error
+
+
+def _replaced(pattern: re.Pattern[str], by: Callable[[re.Match[str]], str], text: str) -> str:
+    """As `pattern.sub`, which would hold every piece of a long text as an object of its own."""
+    if len(text) <= SHORT:
+        return pattern.sub(by, text)
+    written, resume = io.StringIO(newline=""), 0
+    for found in pattern.finditer(text):
+        if (new := by(found)) != found[0]:
+            written.write(text[resume : found.start()] + new)
+            resume = found.end()
+    return written.getvalue() + text[resume:]
 
 
 def _pruned(text: str) -> str:
@@ -90,8 +114,11 @@ def _pruned(text: str) -> str:
 def parsed(value: Any) -> Any:
     """A string that holds JSON as that JSON; anything else as it is."""
     if isinstance(value, str) and value:
+        # With more values than a field has bytes, it will be cut into text anyway.
+        if len(value) > SHORT and sizes.too_many_values(value, settings.MAX_FIELD_BYTES):
+            return value
         try:
-            return loads(value)
+            return loads_any_size(value)
         except NotJSON:
             pass
     return value
@@ -107,15 +134,7 @@ def dumps(value: Any) -> str:
 
 
 def too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(settings.MAX_NESTING + 1):
-        containers = [item for item in level if isinstance(item, dict | list)]
-        if not containers:
-            return False
-        level = [
-            child for item in containers for child in (item.values() if isinstance(item, dict) else item)
-        ]
-    return True
+    return sizes.too_deep(value, settings.MAX_NESTING)
 
 
 class Cleaner:
@@ -162,7 +181,7 @@ class Cleaner:
 
 def _unescaped(text: str) -> str:
     """Chinese and emoji that another encoder left as \\u escapes inside a string."""
-    return _ESCAPED_RUN.sub(_characters, text) if "\\u" in text else text
+    return _replaced(_ESCAPED_RUN, _characters, text) if "\\u" in text else text
 
 
 def _characters(run: re.Match[str]) -> str:

@@ -93,7 +93,7 @@ def _head(lines: Iterator[bytes]) -> tuple[list[bytes], bool]:
 
 def _parsed(line: bytes) -> Any:
     try:
-        return jsontext.loads(jsontext.decode(line.rstrip()))
+        return jsontext.loads_any_size(jsontext.decode(line.rstrip()))
     except Refused as error:
         return error
 
@@ -106,7 +106,7 @@ def _documents(text: str) -> Iterator[Value]:
         start = space.end()
         end, item_lines = _outline(text, start, line)
         try:
-            yield Value(line, jsontext.loads(text[start:end]), item_lines)
+            yield Value(line, jsontext.loads_any_size(text[start:end]), item_lines)
         except jsontext.NotJSON as error:
             # Past a syntax error there is no telling where the next record starts.
             reason = f"{error}; nothing from line {line} on was read (expected JSON or JSON Lines, in UTF-8)"

@@ -1,4 +1,9 @@
-"""The REST framework and its OpenAPI description."""
+"""The REST framework, its OpenAPI description, and what a request may hold."""
+
+from skillops.settings.reading import count
+
+MAX_REQUEST_SPANS = count("SKILLOPS_MAX_REQUEST_SPANS", 250_000)
+MAX_REQUEST_VALUES = count("SKILLOPS_MAX_REQUEST_VALUES", 4_000_000)
 
 REST_FRAMEWORK = {
     # Closed unless a view extends skillops.api.access.ProjectView, which has its own.
