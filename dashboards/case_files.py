@@ -12,12 +12,17 @@ import msgspec
 from django.utils.translation import gettext as _
 
 from dashboards import exports
+from skillops.api import parsing
 from skillops.errors import Refused, TooLarge
 from skillops.evals.case_fields import FIELDS, one_line
 from skillops.evals.case_importing import Row, at_line
+from skillops.evals.cases import MAX_CASES
 from skillops.evals.models import Case
 
 MAX_MIB = 32
+MAX_LINES = 500_000  # blank ones too
+MAX_LINE = 2**20
+MAX_COLUMNS = 500
 HEADER_WITHIN = 20  # rows
 REQUIRED = ("request", "expected_skill")
 _SPELLINGS = {
@@ -37,6 +42,7 @@ _HEADERS = {
 # How people write "no skill" in a cell. A skill of such a name is written after an apostrophe.
 _NONE = {"none", "null", "n/a", "no skill", "(no skill)", "-", "–", "—"}
 _NONE |= {"无", "无技能", "不调用", "不调用技能", "（不调用技能）"}
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
 _SKILLS = ("expected_skill", "negative_for")
 
 
@@ -65,6 +71,8 @@ def read(file: IO[bytes], notes: list[str]) -> Iterator[Row]:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise Refused(_("The file is not UTF-8 text. Save it as “CSV UTF-8”."), field="file") from None
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        raise TooLarge(_("The file has more than %s lines. Split it.") % f"{MAX_LINES:,}", field="file")
     unread: dict[str, None] = {}
     yield from (_lines if re.match(r"\s*(\{|\[\s*[{\]])", text) else _table)(text, unread)
     if unread:
@@ -88,10 +96,10 @@ def _value(name: str, cell: str) -> Any:
     return text[1:] if text.startswith("'") and _cell(name, text[1:]) == text else text
 
 
-def _json(text: str | msgspec.Raw, field: str, kind: Any = Any) -> Any:
+def _json(text: str, field: str, kind: Any = Any) -> Any:
     try:
-        return msgspec.json.decode(text, type=kind)
-    except (msgspec.DecodeError, RecursionError) as error:
+        return parsing.decode(text, kind=kind)
+    except msgspec.DecodeError as error:
         raise Refused(_("This is not the JSON that was expected: %s") % error, field=field) from None
 
 
@@ -99,8 +107,14 @@ def _named(header: str) -> str:
     return _HEADERS.get(re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", header[:100])).lower(), "")
 
 
+def _too_wide() -> TooLarge:
+    return TooLarge(_("The file has more than %d columns.") % MAX_COLUMNS)
+
+
 def _columns(headers: list[str], unread: dict[str, None]) -> list[str]:
     """The field that each header stands for. A field's own name wins over another spelling of it."""
+    if max(len(headers), len(unread)) > MAX_COLUMNS:
+        raise _too_wide()
     found = [name if (name := _named(one)) == one or name not in headers else "" for one in headers]
     for name in FIELDS:
         if found.count(name) > 1:
@@ -115,7 +129,7 @@ def _columns(headers: list[str], unread: dict[str, None]) -> list[str]:
 def _lines(text: str, unread: dict[str, None]) -> Iterator[Row]:
     if text.lstrip().startswith("["):
         raise Refused(_("This is a JSON list. Write one object a line, without the brackets."), field="file")
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+    for number, line in enumerate(_split(text), 1):
         if line.strip():
             with at_line(number):
                 raws = _json(line, "", dict[str, msgspec.Raw])
@@ -124,17 +138,26 @@ def _lines(text: str, unread: dict[str, None]) -> Iterator[Row]:
             yield Row(number, fields)
 
 
+def _split(text: str) -> Iterator[str]:
+    """With their line ends. StringIO would copy the text at four bytes a character."""
+    for number, found in enumerate(_LINE.finditer(text), 1):
+        if found.end() - found.start() > MAX_LINE:
+            words = {"line": number, "most": f"{MAX_LINE:,}"}
+            raise TooLarge(_("Line %(line)d is longer than %(most)s characters.") % words, field="file")
+        yield found[0]
+
+
 def _member(name: str, raw: msgspec.Raw) -> Any:
-    value = _json(raw, name)
+    value = _json(bytes(raw).decode(), name)
     keeps_digits = name == "expected_params" and not isinstance(value, str | None)
     return bytes(raw).decode() if keeps_digits or (name.endswith("_id") and type(value) is int) else value
 
 
 def _table(text: str, unread: dict[str, None]) -> Iterator[Row]:
     delimiter, start = _header(text)
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
+    if text.count(delimiter) > MAX_COLUMNS * MAX_CASES:  # the reader splits a whole row before it is counted
+        raise _too_wide()
+    reader = csv.reader(_split(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     columns: list[str] = []
     headers: list[str] = []
     while True:
@@ -168,7 +191,7 @@ def _row(columns: list[str], headers: list[str], cells: list[str]) -> dict[str, 
 
 def _header(text: str) -> tuple[str, int]:
     """The separator, and the line of the header, which may stand below a title."""
-    for number, line in enumerate(islice(io.StringIO(text, newline=""), HEADER_WITHIN), 1):
+    for number, line in enumerate(islice(_split(text), HEADER_WITHIN), 1):
         for delimiter in ",;\t|":
             if set(REQUIRED) <= set(map(_named, line[:10_000].split(delimiter))):
                 return delimiter, number

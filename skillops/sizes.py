@@ -7,18 +7,22 @@ _PIECE = 2**16
 
 
 def too_many_values(text: str, most: int) -> bool:
-    """Judged without parsing, by the commas and brackets outside strings."""
     if len(text) <= most or (_values(text) <= most and text.count('"') <= 4 * most):
         return False
+    return count_values(text, most) > most
+
+
+def count_values(text: str, most: int) -> int:
+    """Without parsing, by the commas and brackets outside strings. It stops soon after `most`."""
     values = quotes = 0
     for piece in _pieces(text):
         parts = piece.replace("\\\\", "").replace('\\"', "").split('"')
         values += _values("".join(parts[quotes % 2 :: 2]))
         quotes += len(parts) - 1
         # A value has at most four quotes, with its key.
-        if values > most or quotes > 4 * (most + 1):
-            return True
-    return False
+        if (values := max(values, quotes // 4)) > most:
+            break
+    return values
 
 
 def _values(text: str) -> int:

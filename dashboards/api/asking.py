@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from django.core.exceptions import RequestDataTooBig
 from django.http import QueryDict
 from django.utils.translation import gettext as _
 from drf_spectacular.utils import extend_schema_field
@@ -13,8 +12,9 @@ from rest_framework.response import Response
 
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.errors import Refused, TooLarge
-from skillops.rollouts import reviews
+from skillops.api.parsing import Room
+from skillops.errors import Refused
+from skillops.rollouts import reviews, whitelists
 from skillops.rollouts.gate import Ask, Result
 
 
@@ -83,11 +83,7 @@ class Columned(serializers.Serializer):
 
 class GovernedView(ProjectView):
     to_write = Right.EDIT
-
-    def handle_exception(self, exc: Exception) -> Response:
-        if isinstance(exc, RequestDataTooBig):
-            exc = TooLarge(_("This is too much text for one request. Upload it as a file."))
-        return super().handle_exception(exc)
+    room = Room(2 * whitelists.MAX_MIB, 2 * whitelists.MAX_VALUES)
 
     def ask(self, name: str, body: dict[str, Any]) -> Ask:
         return Ask(self.actor, name, body["reason"], body.get("revision"))

@@ -14,6 +14,7 @@ from rest_framework.response import Response
 
 from dashboards import case_files
 from skillops.accounts.roles import Right
+from skillops.api import parsing
 from skillops.api.access import ProjectView
 from skillops.api.fields import KnownText, StoredJSON
 from skillops.api.paging import Paging, checked, listing, page
@@ -53,8 +54,8 @@ class ListOrItsText(serializers.Field):
 
     def to_internal_value(self, data: Any) -> Any:
         try:
-            return msgspec.json.decode(data.strip() or "[]") if isinstance(data, str) else data
-        except (msgspec.DecodeError, RecursionError) as error:
+            return parsing.decode(data.strip() or "[]") if isinstance(data, str) else data
+        except msgspec.DecodeError as error:
             raise serializers.ValidationError(
                 _("This is not the JSON that was expected: %s") % error
             ) from None

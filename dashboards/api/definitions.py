@@ -4,7 +4,7 @@ import base64
 from typing import Any
 
 from django.conf import settings
-from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
+from django.core.exceptions import TooManyFieldsSent, TooManyFilesSent
 from django.core.files.uploadedfile import UploadedFile
 from django.http import QueryDict
 from django.utils.translation import gettext as _
@@ -20,10 +20,14 @@ from skillops import addresses
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.paging import checked
+from skillops.api.parsing import Room
 from skillops.errors import Refused, TooLarge
 from skillops.registry import diff, exporting, formats, gathering, push_wording, pushing, skills
 from skillops.registry.gathering import File
 from skillops.registry.problems import Invalid
+
+# Base64 and JSON's escapes make a file larger.
+FOR_FILES = Room(mib=2 * gathering.MAX_BYTES >> 20)
 
 
 class DefinitionFileSerializer(serializers.Serializer):
@@ -93,6 +97,7 @@ class PushReportSerializer(serializers.Serializer):
 
 class Push(ProjectView):
     to_write = Right.EDIT
+    room = FOR_FILES
 
     @extend_schema(
         tags=TAGS,
@@ -129,7 +134,7 @@ class Push(ProjectView):
             return Response(
                 PushRefusalSerializer({"detail": detail, "problems": exc.problems}).data, exc.status
             )
-        if isinstance(exc, TooManyFilesSent | TooManyFieldsSent | RequestDataTooBig):
+        if isinstance(exc, TooManyFilesSent | TooManyFieldsSent):
             most = settings.DATA_UPLOAD_MAX_NUMBER_FILES
             exc = TooLarge(_("An upload may hold %d files. Push more with `skillops registry push`.") % most)
         return super().handle_exception(exc)

@@ -8,7 +8,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.api.definitions import DefinitionFileSerializer, PushRefusalSerializer, _decoded
+from dashboards.api.definitions import FOR_FILES, DefinitionFileSerializer, PushRefusalSerializer, _decoded
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.fields import KnownText
@@ -145,6 +145,7 @@ class EvalReasonSerializer(serializers.Serializer):
 
 class Evals(ProjectView):
     to_write = Right.EDIT
+    room = FOR_FILES
 
     @extend_schema(
         tags=TAGS, operation_id="evals_list", parameters=[Paging], responses=listing(RunSerializer)

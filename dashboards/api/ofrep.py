@@ -1,10 +1,8 @@
 """OpenFeature's remote evaluation protocol. Each skill is a string flag whose value is the version to run."""
 
 import hashlib
-import io
 import logging
-from collections.abc import Mapping
-from typing import IO, Any
+from typing import Any
 
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
@@ -14,9 +12,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from dashboards.api.polling import IF_NONE_MATCH, PolledView
-from skillops.api.parsing import JSONParser
+from skillops.api.parsing import JSONParser, Room
 from skillops.api.rendering import encode
-from skillops.errors import Missing, Refused, TooLarge
+from skillops.errors import Missing, Refused
 from skillops.rollouts import rules
 from skillops.rollouts.models import Fetch
 from skillops.rollouts.release import Stage
@@ -24,7 +22,6 @@ from skillops.rollouts.release import Stage
 log = logging.getLogger(__name__)
 
 TAGS = ["runtimes"]
-MAX_BODY_BYTES = 1024 * 1024
 REASONS = {
     "switched_off": "DISABLED",
     "unreleased": "DISABLED",
@@ -83,14 +80,6 @@ class AnyAsJSON(JSONParser):
 
     media_type = "*/*"
 
-    def parse(
-        self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
-    ) -> Any:
-        body = stream.read(MAX_BODY_BYTES + 1)
-        if len(body) > MAX_BODY_BYTES:
-            raise TooLarge(_("The context is larger than 1 MiB."))
-        return super().parse(io.BytesIO(body))
-
 
 def _user_id(body: Any) -> str:
     """A missing key is no error: the provider would then use its default, and ignore the off switch."""
@@ -117,6 +106,7 @@ def _flag(current: rules.Rules, skill: str, user_id: str) -> dict[str, Any]:
 
 class EvaluationView(PolledView):
     parser_classes = [AnyAsJSON]
+    room = Room(mib=1, values=100_000)
 
     def handle_exception(self, exc: Exception) -> Response:
         try:

@@ -15,9 +15,10 @@ from rest_framework.response import Response
 from dashboards.api.asking import GovernedView, Reasoned
 from dashboards.api.decisions import EnforcementSerializer
 from skillops.accounts.roles import Right
+from skillops.api import parsing
 from skillops.api.fields import KnownText, StoredJSON
 from skillops.api.paging import Paging, checked, listing, page
-from skillops.errors import Refused, TooLarge
+from skillops.errors import Refused
 from skillops.registry import authors, documents, gathering, reading, registering, skills
 from skillops.registry.listing import Entry, entries, entry
 from skillops.registry.manifest import Details
@@ -155,12 +156,7 @@ class ManifestParser(parsers.BaseParser):
     def parse(
         self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
     ) -> Any:
-        if len(body := stream.read(gathering.MAX_FILE_BYTES + 1)) > gathering.MAX_FILE_BYTES:
-            raise TooLarge(_("A definition may take at most %d MiB.") % (reading.MAX_BYTES >> 20))
-        try:
-            return documents.from_json(body.decode("utf-8-sig"))
-        except UnicodeDecodeError as error:
-            raise Refused(_("The body is not in UTF-8.")) from error
+        return documents.from_json(parsing.read(stream, parser_context, gathering.MAX_FILE_BYTES >> 20))
 
 
 class Versions(GovernedView):

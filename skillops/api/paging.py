@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from django.db.models import QuerySet
+from django.utils.translation import gettext as _
 from drf_spectacular.utils import inline_serializer
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -14,6 +15,8 @@ from skillops.errors import Refused
 
 DEFAULT_LIMIT = 100
 MAX_LIMIT = 1000
+# Of a body's keys, and of the items of a list that has no limit of its own.
+MAX_ITEMS = 1000
 
 
 class Paging(serializers.Serializer):
@@ -23,8 +26,24 @@ class Paging(serializers.Serializer):
 
 def checked(serializer: type[serializers.Serializer], data: Any, **options: Any) -> dict[str, Any]:
     instance = serializer(data=data, **options)
+    _refuse_excess(instance, data)
     instance.is_valid(raise_exception=True)
     return instance.validated_data
+
+
+def _refuse_excess(field: serializers.Field, data: Any) -> None:
+    """DRF checks every item of a list, and words an error for each, before it looks at the length."""
+    if isinstance(field, serializers.Serializer) and isinstance(data, dict):
+        if len(data) > MAX_ITEMS:
+            raise Refused(_("An object may have %d keys.") % MAX_ITEMS)
+        for name, inner in field.fields.items() if type(data) is dict else ():
+            _refuse_excess(inner, data.get(name))
+    elif isinstance(field, serializers.ListField | serializers.ListSerializer) and isinstance(data, list):
+        if len(data) > (most := getattr(field, "max_length", None) or MAX_ITEMS):
+            words = {"field": field.field_name, "most": most}
+            raise Refused(_("%(field)s may have %(most)d items.") % words, field=field.field_name or "")
+        for item in data if field.child else ():
+            _refuse_excess(field.child, item)
 
 
 @cache

@@ -4,13 +4,17 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
+from django.conf import settings
+from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
 from django.db import OperationalError
 from django.utils.functional import Promise
+from django.utils.translation import gettext as _
 from rest_framework import negotiation, renderers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from skillops.errors import Refused, Unavailable
+from skillops.api.parsing import UploadTooLarge
+from skillops.errors import Refused, TooLarge, Unavailable
 
 
 def _as_text(value: object) -> str:
@@ -47,6 +51,8 @@ class AlwaysJSON(negotiation.DefaultContentNegotiation):
 def handle_error(error: Exception, context: dict[str, Any]) -> Response | None:
     from rest_framework.views import exception_handler  # that module imports this one through the settings
 
+    if isinstance(error, RequestDataTooBig | TooManyFieldsSent | TooManyFilesSent):
+        error = TooLarge(_excess(error))
     if isinstance(error, OperationalError):
         error = Unavailable(f"The database is not answering: {error}")
     if isinstance(error, Unavailable):
@@ -61,6 +67,18 @@ def handle_error(error: Exception, context: dict[str, Any]) -> Response | None:
     if response is not None and "detail" not in response.data:
         response.data = {"detail": _describe(response.data), "errors": response.data}
     return response
+
+
+def _excess(error: Exception) -> str:
+    """Django's own words name its settings."""
+    if isinstance(error, UploadTooLarge):
+        return _("An upload may be %s bytes.") % f"{settings.MAX_REQUEST_BYTES:,}"
+    if isinstance(error, RequestDataTooBig):
+        return _("This is too much text for one request. Upload it as a file.")
+    return _("A request may have %(fields)d fields and %(files)d files.") % {
+        "fields": settings.DATA_UPLOAD_MAX_NUMBER_FIELDS,
+        "files": settings.DATA_UPLOAD_MAX_NUMBER_FILES,
+    }
 
 
 def _describe(errors: Any) -> str:

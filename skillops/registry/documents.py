@@ -14,6 +14,7 @@ from typing import Any, NoReturn, Self
 import yaml
 from django.utils.translation import gettext as _
 
+from skillops import sizes
 from skillops.errors import Refused
 
 MAX_DEPTH = 64
@@ -24,6 +25,21 @@ MAX_CHARACTERS = 4 * 2**20
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,200})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
 _TAG = "tag:yaml.org,2002:"
+
+
+class Allowance:
+    """What the files of one push may hold together. Each of a thousand tiny ones may be full of aliases."""
+
+    VALUES = 500_000
+
+    def __init__(self) -> None:
+        self.values, self.characters = self.VALUES, 8 * MAX_CHARACTERS
+
+    def spend(self, values: int, characters: int = 0) -> None:
+        self.values, self.characters = self.values - values, self.characters - characters
+        if self.values < 0 or self.characters < 0:
+            message = _("The definitions are too large: one request may hold %s values, counting aliases.")
+            raise Refused(message % f"{self.VALUES:,}")
 
 
 class Plain(str):
@@ -63,7 +79,9 @@ def resolved(value: Any, depth: int = 0) -> Any:
     raise Refused(_("JSON cannot hold the value %s.") % str(value)[:80])
 
 
-def from_json(text: str) -> Any:
+def from_json(text: str, allowance: Allowance | None = None) -> Any:
+    allowance = allowance or Allowance()
+    allowance.spend(sizes.count_values(text, allowance.values))
     try:
         data = json.loads(text, parse_float=Figure.of, object_pairs_hook=_once_each)
         json.dumps(data, ensure_ascii=False, allow_nan=False).encode()  # refuses NaN and lone surrogates
@@ -85,8 +103,8 @@ def _refuse_depth() -> NoReturn:
     raise Refused(_("Values are nested more than %d deep.") % MAX_DEPTH)
 
 
-def from_yaml(text: str) -> Any:
-    builder = _Builder(yaml.parse(text, yaml.CSafeLoader))
+def from_yaml(text: str, allowance: Allowance | None = None) -> Any:
+    builder = _Builder(yaml.parse(text, yaml.CSafeLoader), allowance or Allowance())
     try:
         found = [builder.value(event, 0) for event in builder.events if isinstance(event, yaml.NodeEvent)]
     except yaml.MarkedYAMLError as error:
@@ -121,8 +139,8 @@ def _explained(error: yaml.MarkedYAMLError, text: str) -> str:
 class _Builder:
     """From events, because PyYAML's loaders bound neither depth nor aliases, and let a key repeat."""
 
-    def __init__(self, events: Iterator[Any]) -> None:
-        self.events = events
+    def __init__(self, events: Iterator[Any], allowance: Allowance) -> None:
+        self.events, self.allowance = events, allowance
         self.anchors: dict[str, tuple[Any, int, int]] = {}
         self.values = self.characters = 0
 
@@ -165,8 +183,7 @@ class _Builder:
                 raise Refused(_("Line %d gives this key a second time.") % _line(event), field=key)
             parts = value if isinstance(value, list) else [value]
             if isinstance(key, Plain) and key == "<<" and all(isinstance(part, dict) for part in parts):
-                for part in parts:
-                    merged = part | merged
+                merged = {name: item for part in reversed(parts) for name, item in part.items()} | merged
             else:
                 own[str(key)] = value
         return merged | own
@@ -175,6 +192,7 @@ class _Builder:
         self.values, self.characters = self.values + values, self.characters + characters
         if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
             raise Refused(_("With its aliases written out, the file is too large."))
+        self.allowance.spend(values, characters)
 
 
 def _scalar(event: Any) -> Any:

@@ -9,7 +9,7 @@ import msgspec
 from django.utils.translation import gettext as _
 
 from skillops.errors import TooLarge
-from skillops.registry import formats
+from skillops.registry import documents, formats
 from skillops.registry.manifest import Details, Manifest
 from skillops.registry.problems import Notes
 
@@ -49,8 +49,9 @@ def gather(files: Iterable[File], notes: Notes) -> dict[str, list[Manifest]]:
     refuse_excess([(file.path, len(file.content)) for file in readable])
     found, seen = defaultdict[str, dict[str, Manifest]](dict), 0
     details = defaultdict[str, list[Manifest]](list)
+    allowance = documents.Allowance()
     for file in readable:
-        for manifest in formats.read(file.path, file.content, notes):
+        for manifest in formats.read(file.path, file.content, notes, allowance):
             if (seen := seen + 1) > MAX_DEFINITIONS:
                 raise too_large()
             if manifest is None:

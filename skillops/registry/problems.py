@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from skillops.errors import Refused
 
 SHOWN = 10
+# Past this many, looking for more only takes time.
+MAX_ERRORS = 1000
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Notes:
     warnings: list[Problem] = field(default_factory=list)
 
     def error(self, file: str, field: str, message: str) -> None:
+        if len(self.errors) >= MAX_ERRORS:
+            raise Invalid(self.errors)
         self.errors.append(Problem(file, field[:300], message))
 
     def warn(self, file: str, field: str, message: str) -> None:

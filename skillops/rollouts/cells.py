@@ -15,7 +15,7 @@ SPREADSHEET_DIGITS = 15
 
 SEPARATOR = re.compile("[,，、;；\t\u3000\r\n]")
 INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
-_QUOTED = re.compile(r"""=?"((?:[^"]|"")*)"|'([^']*)'|“([^“”]*)”|‘([^‘’]*)’|'([^']*)""")
+_QUOTED = re.compile(r"""=?"((?:[^"]++|"")*+)"|'([^']*)'|“([^“”]*)”|‘([^‘’]*)’|'([^']*)""")
 _NUMBER = re.compile(r"\d+[.,]?\d*[eE]\+\d+|\d\.\d+[eE]\d+|\d+\.0+|\d{1,3}(,\d{3})+(\.0+)?")
 _NO_VALUE = re.compile(r"#+|#N/A|#[A-Z/0]+[!?]|null|nan|none|n/a|\\N|:?-+:?", re.I)
 _LABEL = re.compile(r"(grand |sub)?total:?|[合总小]计|.*：.*", re.I)
@@ -32,9 +32,15 @@ class Cell(NamedTuple):
 Row = list[Cell]
 
 
+def visible(text: str) -> str:
+    while found := INVISIBLE.search(text):  # `sub` would keep an object for each of millions
+        text = text.replace(found[0], "")
+    return text
+
+
 def cell(line: int, text: str, *, exact: bool = False) -> Cell:
     """Without the space, quotes and spreadsheet marks around it."""
-    text = INVISIBLE.sub("", text).strip()
+    text = visible(text).strip()
     for _layer in range(2):  # a CSV file puts its own quotes around ="007"
         if quoted := _QUOTED.fullmatch(text):
             text, exact = quoted[quoted.lastindex or 0].replace('""', '"').strip(), True

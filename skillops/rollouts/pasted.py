@@ -18,9 +18,7 @@ SAMPLE_LENGTH = 50_000
 def find(text: str, column: str, notes: list[str], *, tabular: bool) -> Iterable[Cell]:
     """The values that should be ids. A `tabular` file with several columns is never taken as a list."""
     # Excel's hint of the delimiter gives way to an empty line, so that line numbers hold.
-    text = re.sub(
-        r'\A\ufeff?"?sep=.?"?(?=[\r\n])', "", re.sub("\r\n?|[\x0b\x0c\x85\u2028\u2029]", "\n", text)
-    )
+    text = re.sub(r'\A\ufeff?"?sep=.?"?(?=[\r\n])', "", _with_plain_line_ends(text))
     if text.count("\n") > MAX_VALUES:
         raise cells.too_many()
     if column == columns.EVERY or not text.strip():
@@ -52,6 +50,12 @@ def find(text: str, column: str, notes: list[str], *, tabular: bool) -> Iterable
     return (one for one in values(text, notes, headed=bool(header)) if one.text != header)
 
 
+def _with_plain_line_ends(text: str) -> str:
+    for line_end in ("\r\n", *"\r\x0b\x0c\x85\u2028\u2029"):
+        text = text.replace(line_end, "\n")
+    return text
+
+
 def _header_at(rows: list[Row], mark: str, column: str) -> int | None:
     """A header such as "User ID" is not two columns."""
     return None if mark == " " else columns.header_at(rows, column)
@@ -66,6 +70,8 @@ def _fit(rows: list[Row], mark: str, column: str) -> tuple[bool, bool, int]:
 
 def _rows(text: str, mark: str, *, strict: bool = False) -> Iterator[Row]:
     """Not `strict` while trying a delimiter, which may be the wrong one."""
+    if text.count(mark) > cells.MAX_CELLS:  # the reader splits a whole row before it can be counted
+        raise cells.too_many()
     lines = (line.strip(" ") + "\n" for line in text.split("\n"))
     reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=strict)
     line, budget = 1, cells.MAX_CELLS

@@ -9,6 +9,7 @@ import msgspec
 from django.core.files import File
 from django.utils.translation import gettext as _
 
+from skillops import sizes
 from skillops.errors import Refused, TooLarge
 from skillops.rollouts import cells, columns, pasted, workbooks
 from skillops.rollouts.cells import MAX_IDS, MAX_VALUES, Cell
@@ -109,13 +110,15 @@ def _workbook(data: bytes, column: str, notes: list[str]) -> list[str]:
 def _text(text: str, column: str, notes: list[str], *, tabular: bool = False) -> list[str]:
     if len(text) > MAX_MIB * 2**20:
         raise _too_large()
-    bare = cells.INVISIBLE.sub("", text).strip()
+    bare = cells.visible(text).strip()
     if bare.startswith(("[", "{")) and not re.match(r"\{[\w-]+\}", bare):
         return _array(bare, notes)
     return _ids(pasted.find(text, column, notes, tabular=tabular), notes)
 
 
 def _array(text: str, notes: list[str]) -> list[str]:
+    if sizes.too_many_values(text, MAX_VALUES):
+        raise cells.too_many()
     try:
         return _literal(msgspec.json.decode(text, type=list))
     except (msgspec.DecodeError, RecursionError) as error:

@@ -4,17 +4,25 @@ import io
 import re
 import warnings
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from contextlib import suppress
+from typing import IO, Any
+from xml.parsers import expat
 
-import openpyxl
 from django.utils.translation import gettext as _
+from openpyxl.reader.excel import ExcelReader
 
 from skillops.errors import Refused, TooLarge
 from skillops.rollouts import cells
 from skillops.rollouts.cells import Cell, Row
 
 MAX_UNPACKED_MIB = 32
+MAX_PARTS = 2000
+# Elements of XML. openpyxl makes a heavy object of each style, name or merged range, and holds a row whole.
+MAX_CELL_ELEMENTS = 1_500_000
+MAX_OTHER_ELEMENTS = 100_000
+_OF_CELLS = frozenset(("row", "c", "v", "f", "is", "si", "t", "phoneticPr"))
 _PADDED = re.compile(r"(0+)(?:_.| |;.*)*")
 
 
@@ -42,16 +50,59 @@ Sheets = dict[str, list[tuple[int, list[Any]]]]
 
 
 def _check_size(data: bytes) -> None:
+    if data.count(b"PK\x01\x02") > MAX_PARTS:
+        raise _too_large()
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         # Reading a part stops at the size that it declares.
         if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_MIB * 2**20:
             raise _too_large()
+        census = _Census()
         for part in archive.infolist():
             if part.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise ValueError("a workbook is deflated")
             with archive.open(part) as content:
-                if b"<!ENTITY" in content.read(part.file_size).replace(b"\0", b""):
-                    raise ValueError("entities would unpack further")
+                census.take(content.read(part.file_size))
+
+
+class _Census:
+    """Counts elements without building them."""
+
+    def __init__(self) -> None:
+        self.of_cells = self.others = self.since_row = 0
+
+    def take(self, content: bytes) -> None:
+        if b"<!ENTITY" in content.replace(b"\0", b""):
+            raise ValueError("entities would unpack further")
+        if content.count(b"=") > 2 * MAX_CELL_ELEMENTS:  # attributes, which one element may have millions of
+            raise _too_large()
+        parser = expat.ParserCreate()
+        parser.StartElementHandler = self._start
+        with suppress(expat.ExpatError):  # a picture; or openpyxl will stop at the same place
+            parser.Parse(content, True)
+
+    def _start(self, name: str, _attributes: object) -> None:
+        name = name.rpartition(":")[2]
+        self.since_row = 0 if name in ("row", "si") else self.since_row + 1
+        if name in _OF_CELLS:
+            self.of_cells += 1
+        else:
+            self.others += 1
+        if self.of_cells > MAX_CELL_ELEMENTS or max(self.others, self.since_row) > MAX_OTHER_ELEMENTS:
+            raise _too_large()
+
+
+class _Archive(zipfile.ZipFile):
+    """A sheet is opened twice. A workbook that lists one part as thousands of sheets is stopped."""
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(io.BytesIO(data))
+        self.opened = Counter[str]()
+
+    def open(self, name: Any, *arguments: Any, **options: Any) -> IO[bytes]:
+        self.opened[name] += 1
+        if self.opened[name] > 4:
+            raise _too_large()
+        return super().open(name, *arguments, **options)
 
 
 def _too_large() -> TooLarge:
@@ -59,10 +110,12 @@ def _too_large() -> TooLarge:
 
 
 def _read(data: bytes, *, computed: bool) -> Sheets:
-    book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=computed, keep_links=False)
+    reader = ExcelReader(io.BytesIO(data), read_only=True, data_only=computed, keep_links=False)
+    reader.archive = _Archive(data)
+    reader.read()
     found: Sheets = {}
     budget = cells.MAX_CELLS
-    for title, line, row in _rows(book):
+    for title, line, row in _rows(reader.wb):
         if (budget := budget - len(row) - 1) < 0:
             raise _too_large()
         if any(one.value is not None or one.data_type == "str" for one in row):

@@ -4,6 +4,11 @@ from skillops.settings.reading import count
 
 MAX_REQUEST_SPANS = count("SKILLOPS_MAX_REQUEST_SPANS", 250_000)
 MAX_REQUEST_VALUES = count("SKILLOPS_MAX_REQUEST_VALUES", 4_000_000)
+FILE_UPLOAD_HANDLERS = [
+    "skillops.api.parsing.UploadLimit",
+    "django.core.files.uploadhandler.MemoryFileUploadHandler",
+    "django.core.files.uploadhandler.TemporaryFileUploadHandler",
+]
 
 REST_FRAMEWORK = {
     # Closed unless a view extends skillops.api.access.ProjectView, which has its own.

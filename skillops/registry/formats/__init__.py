@@ -42,7 +42,9 @@ def _file(path: str) -> str:
     return PurePosixPath(path).name.lower()
 
 
-def read(path: str, content: bytes, notes: Notes) -> Iterator[Manifest | None]:
+def read(
+    path: str, content: bytes, notes: Notes, allowance: documents.Allowance | None = None
+) -> Iterator[Manifest | None]:
     """The definitions in a file that `is_readable`, with None for each tool that gave a note instead."""
     with notes.at(path):
         try:
@@ -50,12 +52,12 @@ def read(path: str, content: bytes, notes: Notes) -> Iterator[Manifest | None]:
         except UnicodeDecodeError as error:
             raise Refused(_("The file is not in UTF-8. Save it as UTF-8.")) from error
         if _file(path) == "skill.md":
-            yield skill_md.read(path, text)
+            yield skill_md.read(path, text, allowance)
         elif is_list(path):
-            yield from lists.read(path, documents.from_json(text), notes)
+            yield from lists.read(path, documents.from_json(text, allowance), notes)
         else:
             parse = documents.from_json if _file(path) == "skill.json" else documents.from_yaml
-            yield skill_yaml.read(path, parse(text), notes)
+            yield skill_yaml.read(path, parse(text, allowance), notes)
 
 
 def as_listed(manifest: Manifest) -> Iterator[Manifest]:

@@ -13,12 +13,12 @@ FILE = "SKILL.md"
 _FENCE = re.compile(r"^---[ \t]*$", re.M)
 
 
-def read(path: str, text: str) -> Manifest:
+def read(path: str, text: str, allowance: documents.Allowance | None = None) -> Manifest:
     parts = _FENCE.split(re.sub(r"\r\n?", "\n", text), maxsplit=2)
     if len(parts) < 3 or parts[0].strip():
         raise Refused(_("The file must start with YAML front matter between two lines of `---`."))
     # With what stands before it, so that errors count lines from the top of the file.
-    data = skill_yaml.named_after_folder(path, documents.from_yaml(parts[0] + parts[1]))
+    data = skill_yaml.named_after_folder(path, documents.from_yaml(parts[0] + parts[1], allowance))
     if isinstance(data, dict):
         if parts[2].strip():
             if "instructions" in data:
