@@ -33,8 +33,9 @@ MAPPINGS: list[tuple[str, Callable[[Draft], None]]] = [
 
 
 def apply(draft: Draft) -> None:
+    attributes = draft.attributes
     for key, read in MAPPINGS:
-        if key in draft.attributes:
+        if key in attributes:
             read(draft)
     identity.read(draft)
     if draft.span.cached_input_tokens or draft.span.cache_write_tokens:

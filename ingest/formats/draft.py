@@ -4,15 +4,19 @@ from decimal import Decimal
 from typing import Any
 
 import msgspec
+from django.conf import settings
 
 from ingest import jsontext, values
 from ingest.formats import messages
 from ingest.otlp.wire import OtelSpan
+from skillops import sizes
 from skillops.errors import Refused
 from skillops.telemetry.spans import Span
 
 CONTEXT_LENGTH = 4000
 
+_LABELS = (str, int)
+_JSON_STARTS = frozenset('{["-0123456789tfnNI \t\r\n')
 _decode_strictly = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
@@ -28,30 +32,31 @@ class Draft:
 
     def declare(self, kind: str | None, source: str) -> str:
         """Say what the span is, unless an earlier mapping knew, and return its kind."""
-        if self.span.kind == "other":
-            self.span.kind, self.span.source = kind or "other", source
-        return self.span.kind
+        span = self.span
+        if span.kind == "other":
+            span.kind, span.source = kind or "other", source
+        return span.kind
 
     def word(self, key: str) -> str:
         """An attribute that names one of a few things."""
         return value if isinstance(value := self.attributes.get(key), str) else ""
 
     def take_label(self, field: str, *keys: str) -> None:
-        if not getattr(self.span, field):
-            for key in keys:
-                value = self.attributes.get(key)
-                if value and type(value) in (str, int):
-                    text = str(value)
+        attributes = self.attributes
+        for key in keys:
+            if key in attributes and (value := attributes[key]) and type(value) in _LABELS:
+                if not getattr(self.span, field):
+                    if len(text := str(value)) <= values.MAX_LABEL:
+                        del attributes[key]
                     setattr(self.span, field, text[: values.MAX_LABEL])
-                    if len(text) <= values.MAX_LABEL:
-                        del self.attributes[key]
-                    return
+                return
 
     def take_count(self, field: str, *keys: str) -> None:
         """One count may stand under several names: the first is taken, and they are never added."""
+        attributes = self.attributes
         for key in keys:
-            if key in self.attributes and self.set_count(field, self.attributes[key]):
-                del self.attributes[key]
+            if key in attributes and self.set_count(field, attributes[key]):
+                del attributes[key]
                 return
 
     def set_count(self, field: str, value: Any) -> bool:
@@ -94,7 +99,7 @@ class Draft:
             span.context = self.clean.text(messages.last_request(prompt)[:CONTEXT_LENGTH])
         if answer and not span.next_action:
             text, requested = messages.reply(answer)
-            span.next_text = self.clean.text(text)
+            span.next_text = text and self.clean.text(text)
             if requested and span.kind == "llm":
                 span.requested = jsontext.dumps(requested)
                 span.next_action, span.next_skill = "call_skill", requested[0][1]
@@ -103,9 +108,13 @@ class Draft:
 
 
 def _parsed(value: Any) -> Any:
-    """`jsontext.parsed`, faster for the well-formed JSON that nearly every attribute holds."""
+    """`jsontext.parsed`, faster for the plain text or well-formed JSON that nearly every attribute holds."""
+    if type(value) is not str or not value or value[0] not in _JSON_STARTS:
+        return value
+    if len(value) > jsontext.SHORT and sizes.too_many_values(value, settings.MAX_FIELD_BYTES):
+        return value
     try:
-        return _decode_strictly(value) if type(value) is str else value
+        return _decode_strictly(value)
     except (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError):
         return jsontext.parsed(value)
 

@@ -24,11 +24,10 @@ SESSION = _keys(
     ),
 )
 USER = _keys(["user.id", "enduser.id", "langfuse.user.id"], "user_id", "userId", "customer_id", "customerId")
-_ANY_SESSION, _ANY_USER = frozenset(SESSION), frozenset(USER)
+_EITHER = frozenset(SESSION + USER)
 
 
 def read(draft: Draft) -> None:
-    if not _ANY_SESSION.isdisjoint(draft.attributes):
+    if not _EITHER.isdisjoint(draft.attributes):
         draft.take_label("session_id", *SESSION)
-    if not _ANY_USER.isdisjoint(draft.attributes):
         draft.take_label("user_id", *USER)

@@ -7,44 +7,72 @@ from typing import Any
 from ingest.values import MAX_LABEL
 
 USER = ("user", "human")
-TEXT_PARTS = (None, "text", "input_text", "output_text")
+MODEL = ("assistant", "model", None)
+TEXT_PARTS = ("text", "input_text", "output_text", None)
 # A message of nothing but an order number parses as JSON, and is still text.
 PLAIN = (str, int, Decimal)
 CALL_PARTS = ("tool_call", "tool-call", "tool_use", "function_call", "function")
 
 
+# These run for every model call. They loop plainly: a comprehension costs a call, and the lists are short.
+
+
 def last_request(prompt: Any) -> str:
     """The latest thing the user said. Tool results also travel under the user's role, but have no text."""
-    if isinstance(prompt, PLAIN):
-        return str(prompt)
-    for message in reversed(_messages(prompt)):
-        if (message.get("role") or message.get("type")) in USER and (text := text_of(message)):
-            return text
+    if not isinstance(prompt, list):
+        if isinstance(prompt, PLAIN):
+            return str(prompt)
+        prompt = _listed(prompt)
+    for message in prompt[::-1]:
+        if isinstance(message, dict):
+            if "data" in message:
+                message = _lifted(message)
+            if (message.get("role") or message.get("type")) in USER and (text := text_of(message)):
+                return text
     return ""
 
 
 def reply(answer: Any) -> tuple[str, list[tuple[str, str]]]:
     """The last thing the model said, and the (call id, tool) pairs it asked for."""
-    if isinstance(answer, PLAIN):
-        return str(answer).strip(), []
-    text, requested = "", []
-    for message in _messages(answer):
-        if message.get("role") in (None, "assistant", "model"):
-            text = text_of(message) or text
-            for part in (message, *_parts(message)):
-                if call := part.get("toolUse") or (part.get("type") in CALL_PARTS and part):
-                    requested.append(_call(call))
-            requested += map(_call, _dicts(message.get("tool_calls")))
-    return text, [pair for pair in requested if pair[1]]
+    if not isinstance(answer, list):
+        if isinstance(answer, PLAIN):
+            return str(answer).strip(), []
+        answer = _listed(answer)
+    text = ""
+    requested: list[tuple[str, str]] = []
+    for message in answer:
+        if not isinstance(message, dict):
+            continue
+        if "data" in message:
+            message = _lifted(message)
+        if message.get("role") not in MODEL:
+            continue
+        text = text_of(message) or text
+        parts = message.get("parts") or message.get("content")
+        for part in [message, *parts] if isinstance(parts, list) else [message]:
+            if not isinstance(part, dict):
+                continue
+            if call := part.get("toolUse") or (part.get("type") in CALL_PARTS and part):
+                _add_call(requested, call)
+        if isinstance(calls := message.get("tool_calls"), list):
+            for call in calls:
+                _add_call(requested, call)
+    return text, requested
 
 
 def text_of(message: dict[str, Any]) -> str:
     if isinstance(content := message.get("content"), str):
         return content
-    texts = [
-        part.get("text") or part.get("content") for part in _parts(message) if part.get("type") in TEXT_PARTS
-    ]
-    return "\n".join([text for text in texts if isinstance(text, str)])
+    texts = []
+    if isinstance(parts := message.get("parts") or content, list):
+        for part in parts:
+            if (
+                isinstance(part, dict)
+                and part.get("type") in TEXT_PARTS
+                and isinstance(text := part.get("text") or part.get("content"), str)
+            ):
+                texts.append(text)
+    return "\n".join(texts)
 
 
 def unflatten(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
@@ -52,11 +80,13 @@ def unflatten(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
     found: dict[int, dict[str, Any]] = {}
     for key, value in attributes.items():
         if key.startswith(prefix) and (match := _FLAT.fullmatch(key, len(prefix))):
-            message = found.setdefault(int(match[1]), {"calls": {}, "blocks": []})
-            if match[2]:
-                message[match[2]] = value
-            elif match[3]:
-                message["calls"].setdefault(int(match[3]), {})[match[4]] = value
+            place, field, call, call_field = match.groups()
+            if (message := found.get(number := int(place))) is None:
+                message = found[number] = {"calls": {}, "blocks": []}
+            if field:
+                message[field] = value
+            elif call:
+                message["calls"].setdefault(int(call), {})[call_field] = value
             else:
                 message["blocks"].append({"text": value})
     return [
@@ -76,24 +106,21 @@ _FLAT = re.compile(
 )
 
 
-def _messages(value: Any) -> list[dict[str, Any]]:
-    if isinstance(value, dict):
-        value = value.get("messages", [value])
-    # LangChain keeps a message's fields one level down.
-    return [m | m["data"] if "type" in m and isinstance(m.get("data"), dict) else m for m in _dicts(value)]
+def _listed(value: Any) -> list[Any]:
+    """The messages of an object that holds them, or that is one."""
+    held = value.get("messages", [value]) if isinstance(value, dict) else None
+    return held if isinstance(held, list) else []
 
 
-def _parts(message: dict[str, Any]) -> list[dict[str, Any]]:
-    return _dicts(message.get("parts") or message.get("content"))
+def _lifted(message: dict[str, Any]) -> dict[str, Any]:
+    """LangChain keeps a message's fields one level down."""
+    return message | message["data"] if "type" in message and isinstance(message["data"], dict) else message
 
 
-def _dicts(value: Any) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def _call(call: Any) -> tuple[str, str]:
+def _add_call(requested: list[tuple[str, str]], call: Any) -> None:
     if not isinstance(call, dict):
-        return "", ""
+        return
     function = call["function"] if isinstance(call.get("function"), dict) else call
-    call_id = call.get("call_id") or call.get("id") or call.get("toolCallId") or call.get("toolUseId") or ""
-    return str(call_id)[:MAX_LABEL], str(function.get("name") or call.get("toolName") or "")[:MAX_LABEL]
+    if name := function.get("name") or call.get("toolName"):
+        call_id = call.get("call_id") or call.get("id") or call.get("toolCallId") or call.get("toolUseId")
+        requested.append((str(call_id or "")[:MAX_LABEL], str(name)[:MAX_LABEL]))
