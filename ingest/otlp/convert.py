@@ -4,17 +4,18 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import tzinfo
+from itertools import islice
 from typing import Any
 
-from ingest import formats, jsontext, values
+from ingest import formats, jsontext, limits, values
 from ingest.fields import GROUPS, Fields, read_envelope
 from ingest.formats.draft import Draft
-from ingest.otlp.wire import ERROR, KINDS, UNSET, Group, OtelSpan
+from ingest.otlp.wire import BAD_IDS, ERROR, KINDS, UNSET, Group, OtelSpan
 from skillops.errors import Refused
 from skillops.telemetry.spans import Span
 from skillops.telemetry.times import now_us
 
-_IDS = re.compile(r"(?!0{32})[0-9a-f]{32}/(?!0{16})[0-9a-f]{16}")
+_NO_TRACE, _NO_SPAN = "0" * 32, "0" * 16
 # What LangGraph, pydantic-ai and Strands raise to wait for a person.
 _INTERRUPT = re.compile(
     r"(?:[\w.]*\.)?((?:Graph|Node)?Interrupt(?:Exception)?|ApprovalRequired|CallDeferred)\b"
@@ -22,6 +23,8 @@ _INTERRUPT = re.compile(
 _TRACEBACK = "Traceback (most recent call last)"
 PREFIX = "skillops."
 MAX_REASONS = 5
+# Spans take each step together: the processor runs one short loop much faster than the whole path in turn.
+AT_ONCE = 64
 
 
 @dataclass
@@ -29,6 +32,10 @@ class Converted:
     spans: list[Span] = field(default_factory=list)
     rejected: int = 0
     reasons: list[str] = field(default_factory=list)  # of rejections, and warnings
+
+    def reject(self, otel: OtelSpan, reason: str) -> None:
+        self.rejected += 1
+        self.note(otel, reason)
 
     def note(self, otel: OtelSpan, reason: str) -> None:
         if len(self.reasons) < MAX_REASONS:
@@ -38,21 +45,35 @@ class Converted:
 
 
 def convert(groups: Iterable[Group], zone: tzinfo) -> Converted:
-    converted, fields, now = Converted(), Fields(zone), now_us()
+    converted, fields, now, budget = Converted(), Fields(zone), now_us(), limits.Budget()
     for group in groups:
+        size, count = len(jsontext.dumps(group.resource)), group.span_count
+        # A group without spans is work too.
+        budget.spend(spans=count or 1, values=len(group.resource), characters=size)
         resource = fields.clean.mapping(group.resource)
         defaults = {key: value for key, value in group.resource.items() if key.startswith(PREFIX)}
+        # Each span keeps the resource as it was cut, but reads its defaults whole.
+        budget.spend(values=count * len(defaults), characters=count * (size if defaults else len(resource)))
         environment = _environment(group.resource)
-        for otel in group.spans:
-            try:
-                span = _span(otel, fields, now, defaults, converted)
-            except Refused as error:
-                converted.rejected += 1
-                converted.note(otel, otel.fault or f"{error.field or 'a value'} {error}")
-            else:
-                span.resource, span.environment = resource, span.environment or environment
-                converted.spans.append(span)
+        remaining = iter(group.spans)
+        while some := list(islice(remaining, AT_ONCE)):
+            drafts = [_drafted(otel, fields, now) for otel in some]
+            for otel, draft in zip(some, drafts, strict=True):
+                if isinstance(draft, str):
+                    converted.reject(otel, draft)
+                    continue
+                try:
+                    span = _finished(draft, fields, defaults, converted)
+                except Refused as error:
+                    converted.reject(otel, _reason(error))
+                else:
+                    span.resource, span.environment = resource, span.environment or environment
+                    converted.spans.append(span)
     return converted
+
+
+def _reason(error: Refused) -> str:
+    return f"{error.field or 'a value'} {error}"
 
 
 def _environment(resource: dict[str, Any]) -> str:
@@ -60,20 +81,30 @@ def _environment(resource: dict[str, Any]) -> str:
     return next((str(resource[key])[: values.MAX_LABEL] for key in keys if resource.get(key)), "")
 
 
-def _span(otel: OtelSpan, fields: Fields, now: int, defaults: dict[str, Any], converted: Converted) -> Span:
+def _drafted(otel: OtelSpan, fields: Fields, now: int) -> Draft | str:
+    """What the formats make of a span, or why it is rejected."""
     if otel.fault:
-        raise Refused(otel.fault)
-    if not _IDS.fullmatch(f"{otel.trace_id}/{otel.span_id}"):
-        raise Refused("must be 32 and 16 hex digits, and not all zeros", field="trace and span ids")
-    span = Span(otel.trace_id, otel.span_id, otel.start_ns // 1000, kind="other", source="otel")
-    values.check_start(span.start_us, now)
+        return otel.fault
+    trace_id, span_id = otel.trace_id, otel.span_id
+    if len(trace_id) != 32 or len(span_id) != 16 or trace_id == _NO_TRACE or span_id == _NO_SPAN:
+        return BAD_IDS
+    span = Span(trace_id, span_id, otel.start_ns // 1000)
+    span.kind, span.source = "other", "otel"
     if otel.parent_span_id.strip("0"):
         span.parent_span_id = otel.parent_span_id[:128]
     if 0 <= (duration_ms := (otel.end_ns - otel.start_ns) / 1e6) <= values.MAX_DURATION_MS:
         span.duration_ms = duration_ms
-
     draft = Draft(otel, span, fields.clean)
-    formats.apply(draft)
+    try:
+        values.check_start(span.start_us, now)
+        formats.apply(draft)
+    except Refused as error:
+        return _reason(error)
+    return draft
+
+
+def _finished(draft: Draft, fields: Fields, defaults: dict[str, Any], converted: Converted) -> Span:
+    otel, span = draft.otel, draft.span
     span.name = span.name or otel.name[: values.MAX_LABEL] or "unnamed"
     if (
         otel.status_code == ERROR

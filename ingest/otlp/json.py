@@ -7,13 +7,15 @@ from typing import Any
 import msgspec
 
 from ingest import jsontext
-from ingest.otlp.wire import KINDS, Event, Group, OtelSpan, scope_attributes
-from skillops.errors import Refused
+from ingest.otlp.wire import BAD_IDS, KINDS, Event, Group, OtelSpan, scope_attributes
+from skillops.errors import Refused, TooLarge
 from skillops.telemetry.ids import canonical
 
 CONTENT_TYPE = "application/json"
 
+_HEX = re.compile(r"[0-9a-f]*")
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
+_ONLY_OBJECTS: set[type] = {dict}
 # The specification asks for numbers, but files written by protobuf's own printer have names.
 _ENUMS = {"STATUS_CODE_OK": 1, "STATUS_CODE_ERROR": 2} | {
     f"SPAN_KIND_{name.upper()}": number for number, name in KINDS.items()
@@ -25,6 +27,8 @@ MAX_DEPTH = 100
 def groups(body: bytes) -> Iterator[Group]:
     try:
         request = jsontext.loads(jsontext.decode(body) or "{}")
+    except TooLarge:
+        raise
     except Refused as error:
         raise Refused(f"the body is {error}") from None
     if not isinstance(request, dict):
@@ -36,9 +40,8 @@ def groups(body: bytes) -> Iterator[Group]:
         for scope_spans in _objects(resource_spans, "scopeSpans"):
             scope = _object(scope_spans, "scope")
             described = scope_attributes(_text(scope, "name"), _text(scope, "version"), _attributes(scope))
-            yield Group(
-                resource | described, [_span_or_fault(span) for span in _objects(scope_spans, "spans")]
-            )
+            spans = _objects(scope_spans, "spans")
+            yield Group(resource | described, map(_span_or_fault, spans), len(spans))
 
 
 def success(rejected: int, message: str) -> bytes:
@@ -63,7 +66,7 @@ def _span_or_fault(span: dict[str, Any]) -> OtelSpan:
 
 def _span(span: dict[str, Any]) -> OtelSpan:
     status = _object(span, "status")
-    return OtelSpan(
+    otel = OtelSpan(
         canonical(_text(span, "traceId")),
         canonical(_text(span, "spanId")),
         canonical(_text(span, "parentSpanId")),
@@ -74,20 +77,31 @@ def _span(span: dict[str, Any]) -> OtelSpan:
         _enum(status, "code"),
         _text(status, "message"),
         _attributes(span),
-        [
-            Event(_text(e, "name"), _integer(e, "timeUnixNano"), _attributes(e))
-            for e in _objects(span, "events")
-        ],
-        [
-            {"trace_id": _text(link, "traceId"), "span_id": _text(link, "spanId"), **_attributes(link)}
-            for link in _objects(span, "links")
-        ],
+        [_event(event) for event in _objects(span, "events")] if "events" in span else [],
+        [_link(link) for link in _objects(span, "links")] if "links" in span else [],
         _text(span, "traceState"),
     )
+    if not _HEX.fullmatch(otel.trace_id + otel.span_id):
+        otel.fault = BAD_IDS
+    return otel
+
+
+def _event(event: dict[str, Any]) -> Event:
+    return Event(_text(event, "name"), _integer(event, "timeUnixNano"), _attributes(event))
+
+
+def _link(link: dict[str, Any]) -> dict[str, Any]:
+    return {"trace_id": _text(link, "traceId"), "span_id": _text(link, "spanId"), **_attributes(link)}
 
 
 def _attributes(owner: dict[str, Any], key: str = "attributes", depth: int = 0) -> dict[str, Any]:
-    return {_text(pair, "key"): _value(_object(pair, "value"), depth) for pair in _objects(owner, key)}
+    attributes = {}
+    for pair in _objects(owner, key):
+        name, value = pair.get("key"), pair.get("value")
+        if not (isinstance(name, str) and isinstance(value, dict)):
+            name, value = _text(pair, "key"), _object(pair, "value")
+        attributes[name] = _value(value, depth)
+    return attributes
 
 
 def _value(value: dict[str, Any], depth: int) -> Any:
@@ -112,7 +126,7 @@ def _object(owner: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
-    if not isinstance(items := owner.get(key) or [], list) or not all(isinstance(i, dict) for i in items):
+    if not isinstance(items := owner.get(key) or [], list) or not _ONLY_OBJECTS.issuperset(map(type, items)):
         raise Refused(f"`{key}` must be a list of objects")
     return items
 

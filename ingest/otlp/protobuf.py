@@ -1,15 +1,16 @@
 """OTLP's protobuf encoding."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from google.protobuf.message import DecodeError
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from ingest import limits
 from ingest.otlp.wire import Event, Group, OtelSpan, scope_attributes
 from skillops.errors import Refused
 
@@ -17,6 +18,7 @@ CONTENT_TYPE = "application/x-protobuf"
 
 
 def groups(body: bytes) -> Iterator[Group]:
+    limits.check_protobuf(body)
     try:
         request = service.ExportTraceServiceRequest.FromString(body)
     except DecodeError as error:
@@ -26,8 +28,8 @@ def groups(body: bytes) -> Iterator[Group]:
         for scope_spans in resource_spans.scope_spans:
             scope = scope_spans.scope
             described = scope_attributes(scope.name, scope.version, _attributes(scope.attributes))
-            # Lazily, so that each span is converted while it is still in the processor's cache.
-            yield Group(resource | described, map(_span, scope_spans.spans))
+            # Lazily, so that spans are converted while they are still in the processor's cache.
+            yield Group(resource | described, map(_span, scope_spans.spans), len(scope_spans.spans))
 
 
 def success(rejected: int, message: str) -> bytes:
@@ -54,7 +56,7 @@ def _span(span: Span) -> OtelSpan:
         status.code,
         status.message,
         _attributes(span.attributes),
-        [Event(e.name, e.time_unix_nano, _attributes(e.attributes)) for e in events] if events else [],
+        [Event(e.name, e.time_unix_nano, _attributes(e.attributes)) for e in events[:]] if events else [],
         [_link(link) for link in links] if links else [],
         span.trace_state,
     )
@@ -66,10 +68,11 @@ def _link(link: Span.Link) -> dict[str, Any]:
 
 def _attributes(pairs: Any) -> dict[str, Any]:
     # The hottest loop of intake. Nearly every value is a string or a count, and a slice iterates faster.
-    items: Iterable[KeyValue] = pairs[:]
-    return {
-        pair.key: (value := pair.value).string_value or value.int_value or _value(value) for pair in items
-    }
+    attributes = {}
+    for pair in pairs[:]:
+        value = pair.value
+        attributes[pair.key] = value.string_value or value.int_value or _value(value)
+    return attributes
 
 
 def _value(value: AnyValue) -> Any:
@@ -77,7 +80,7 @@ def _value(value: AnyValue) -> Any:
         case None:
             return None
         case "array_value":
-            return [_value(item) for item in value.array_value.values]
+            return [item.string_value or _value(item) for item in value.array_value.values[:]]
         case "kvlist_value":
             return _attributes(value.kvlist_value.values)
         case "double_value" if not math.isfinite(value.double_value):

@@ -8,6 +8,7 @@ import msgspec
 KINDS = {2: "server", 3: "client", 4: "producer", 5: "consumer"}  # the rest are internal
 SERVER = 2
 UNSET, ERROR = 0, 2
+BAD_IDS = "trace and span ids must be 32 and 16 hex digits, and not all zeros"
 
 
 class Event(msgspec.Struct, gc=False):
@@ -30,11 +31,14 @@ class OtelSpan(msgspec.Struct, gc=False):
     events: list[Event]
     links: list[dict[str, Any]]
     trace_state: str
-    fault: str = ""  # why the span could not be read; then only its id and name are set
+    fault: str = ""  # why the span could not be read; then only its id and name count
 
     def event(self, name: str) -> dict[str, Any]:
         """The attributes of the last event of this name."""
-        return next((event.attributes for event in reversed(self.events) if event.name == name), {})
+        for event in self.events[::-1]:
+            if event.name == name:
+                return event.attributes
+        return {}
 
 
 class Group(msgspec.Struct):
@@ -42,6 +46,7 @@ class Group(msgspec.Struct):
 
     resource: dict[str, Any]
     spans: Iterable[OtelSpan]
+    span_count: int
 
 
 def scope_attributes(name: str, version: str, attributes: dict[str, Any]) -> dict[str, Any]:
