@@ -1,7 +1,8 @@
 """Settling: a pure function from all of a trace's spans to its calls, charges, findings and summary."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from ingest.settle import decisions, fallbacks, lineage, spending, summary
 from ingest.settle.findings import checks
@@ -12,6 +13,9 @@ from skillops.telemetry.failures import Classifier
 from skillops.telemetry.prices import PriceBook
 from skillops.telemetry.settled import Settled
 from skillops.telemetry.spans import Span
+
+# Traces take each step together: the processor runs one short loop much faster than the whole path in turn.
+AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -37,11 +41,26 @@ class Rules:
 
 def settle(copies: Sequence[Span], rules: Rules, into: Settled) -> None:
     """Add the rows of one trace, given every stored copy of its spans in any order."""
-    outline = Outline(copies, rules.classifier)
-    decisions.explain(outline)
-    charges = spending.attribute(outline, rules.prices)
-    lineage.link(outline)
-    fallbacks.link(outline)
-    lineage.trace_failures(outline)
-    flagged = checks.find(outline, rules.facts) if outline.calls else []
-    summary.emit(outline, charges, flagged, copies, rules.generation, into)
+    _settle_together([copies], rules, into)
+
+
+def settle_all(traces: Iterable[Sequence[Span]], rules: Rules) -> Settled:
+    """The same rows as `settle` gives for each trace, sooner."""
+    settled, remaining = Settled(), iter(traces)
+    while some := list(islice(remaining, AT_ONCE)):
+        _settle_together(some, rules, settled)
+    return settled
+
+
+def _settle_together(traces: list[Sequence[Span]], rules: Rules, into: Settled) -> None:
+    outlines = [Outline(copies, rules.classifier) for copies in traces]
+    for outline in outlines:
+        decisions.explain(outline)
+    charges = [spending.attribute(outline, rules.prices) for outline in outlines]
+    for outline in outlines:
+        lineage.link(outline)
+        fallbacks.link(outline)
+        lineage.trace_failures(outline)
+    flagged = [checks.find(outline, rules.facts) if outline.calls else [] for outline in outlines]
+    for results in zip(outlines, charges, flagged, traces, strict=True):
+        summary.emit(*results, rules.generation, into)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
+from operator import attrgetter
 
 import msgspec
 
@@ -13,6 +14,7 @@ from skillops.telemetry.spans import Span
 REACH = 8
 
 _requested = msgspec.json.Decoder(list[tuple[str, str]]).decode
+_start = attrgetter("span.start_us")
 
 # Sub-agents may run side by side, so a call looks among its own agent's model calls first.
 Stage = tuple[Node | None, Node | None]
@@ -30,15 +32,17 @@ def explain(outline: Outline) -> None:
             deciders[node.inside, node.agent].append(node)
             deciders[node.inside].append(node)
             if span.requested:
-                requested = _requested(span.requested)
-                by_call_id.update((call_id, node) for call_id, _ in requested if call_id)
-                asked_for[node] = {name for _, name in requested}
+                names = asked_for[node] = set()
+                for call_id, name in _requested(span.requested):
+                    names.add(name)
+                    if call_id:
+                        by_call_id[call_id] = node
         elif call := node.call:
-            earlier = deciders[node.inside, node.agent] or deciders[node.inside]
+            chooser = by_call_id.get(span.call_id)
             # A runtime's own retry or stand-in was not the model's choice, unless its id says so.
-            chooser = by_call_id.get(span.call_id) or (
-                None if call.fallback else _chooser(node, earlier, asked_for)
-            )
+            if not (chooser or call.fallback):
+                earlier = deciders[node.inside, node.agent] or deciders[node.inside]
+                chooser = _chooser(node, earlier, asked_for)
             if chooser:
                 node.chooser, call.chosen_by = chooser, chooser.span.span_id
                 chooser.chose.append(call)
@@ -78,16 +82,15 @@ def _chooser(node: Node, earlier: list[Node], asked_for: dict[Node, set[str]]) -
 
 
 def _take_next(node: Node, call: Call, deciders: list[Node]) -> None:
-    not_before = max(node.span.start_us, node.span.end_us - SLACK_US)
-    first = bisect_left(deciders, not_before, key=lambda decider: decider.span.start_us)
+    start_us, nearly_end_us = node.span.start_us, node.span.end_us - SLACK_US
+    first = bisect_left(deciders, nearly_end_us if nearly_end_us > start_us else start_us, key=_start)
     following = deciders[first : first + REACH]
     for decider in following:
         span = decider.span
         if decider is node.chooser or span.status == "failed":
             continue
         if not _decided(decider):
-            # The span of another instrumentation, or a router's own model call, may know more.
-            decider = next((d for d in following if d.parent is decider and _decided(d)), decider)
+            decider = _better_informed(decider, following)
             span = decider.span
         skill = decider.chose[0].skill if decider.chose else span.next_skill
         if skill and span.next_action in ("", "respond", "call_skill"):
@@ -98,6 +101,11 @@ def _take_next(node: Node, call: Call, deciders: list[Node]) -> None:
         call.next_skill, call.next_text = skill, said(span)
         call.context = call.context or span.context
         return
+
+
+def _better_informed(decider: Node, following: list[Node]) -> Node:
+    """The span of another instrumentation, or a router's own model call, may know more."""
+    return next((node for node in following if node.parent is decider and _decided(node)), decider)
 
 
 def _decided(node: Node) -> bool:

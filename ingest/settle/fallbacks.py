@@ -7,11 +7,15 @@ _UNAIDED = {"success": "direct", "failed": "failed", "paused": "paused"}
 
 
 def link(outline: Outline) -> None:
+    any_failed = False
     for _, call in outline.calls:
         call.outcome = "" if call.fallback else _UNAIDED[call.status]
-    if any(map(_marker, outline.top_down)):
-        _follow_markers(outline)
-    else:
+        any_failed = any_failed or call.status == "failed"
+    for node in outline.top_down:
+        if (node.call or node.span).fallback and _marker(node):
+            _follow_markers(outline)
+            return
+    if any_failed:
         _infer_retries(outline)
 
 

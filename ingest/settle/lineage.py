@@ -22,8 +22,10 @@ def link(outline: Outline) -> None:
 
 def trace_failures(outline: Outline) -> None:
     """A failed call passed up the failure of its last nested call that nothing rescued."""
-    for node in reversed(outline.top_down):
-        call, caller = node.call, node.inside and node.inside.call
+    for node in outline.top_down[::-1]:
+        if node.inside is None:
+            continue
+        call, caller = node.call, node.inside.call
         if call and caller and caller.status == "failed" and call.outcome in ("failed", "lost"):
             call.reached_caller = True
             caller.failed_below = caller.failed_below or call.failed_below or call.skill

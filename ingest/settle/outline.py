@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import msgspec
+
 from skillops.telemetry import failures
 from skillops.telemetry.settled import Call
 from skillops.telemetry.spans import Span
@@ -16,67 +18,88 @@ _FILLED_FROM_INSIDE = (
 )
 
 Identity = tuple[str, str, str, str]
+NOBODY: Identity = ("", "", "", "")
 
 
-class Node:
+class Node(msgspec.Struct, eq=False):
     """A span in its place."""
 
-    __slots__ = ("agent", "call", "chooser", "chose", "context", "identity", "inside", "parent", "span")
-
-    def __init__(self, span: Span, parent: "Node | None") -> None:
-        self.span = span
-        self.parent = parent
-        self.call: Call | None = None
-        self.chooser: Node | None = None
-        self.chose: list[Call] = []
-        self.inside: Node | None = None  # the nearest ancestor that is a call
-        self.agent: Node | None = None
-        self.context: str = span.context
-        self.identity: Identity = (span.user_id, span.session_id, span.channel, span.environment)
-        if parent:
-            self.inside = parent if parent.call else parent.inside
-            self.agent = parent if parent.span.kind == "agent" else parent.agent
-            self.context = self.context or parent.context
-            self.identity = _filled(self.identity, parent.identity)
+    span: Span
+    parent: "Node | None"
+    inside: "Node | None"  # the nearest ancestor that is a call
+    agent: "Node | None"
+    context: str
+    identity: Identity
+    call: Call | None = None
+    chooser: "Node | None" = None
+    chose: list[Call] = []
 
 
 class Outline:
+    __slots__ = ("calls", "identity", "in_start_order", "nodes", "top_down")
+
     def __init__(self, copies: Sequence[Span], classifier: failures.Classifier) -> None:
         tree = Tree(copies)
-        self.nodes: dict[str, Node] = {}
-        self.identity: Identity = ("", "", "", "")
-        innermost: dict[Node, Span] = {}
-        for span in tree.top_down:
-            parent = self.nodes[span.parent_span_id] if span.span_id in tree.parents else None
-            node = self.nodes[span.span_id] = Node(span, parent)
-            self.identity = _filled(self.identity, node.identity)
-            if span.kind != "skill" or span.fallback == "exhausted":
-                continue
+        self.nodes = nodes = _placed(tree)
+        self.top_down = list(nodes.values())
+        self.identity = identity = self.top_down[0].identity if nodes else NOBODY
+        for node in self.top_down:
+            if node.identity != identity:
+                self.identity = identity = _filled(identity, node.identity)
+        self.in_start_order: list[Node] = []
+        self.calls: list[tuple[Node, Call]] = []
+        for span in tree.in_start_order:
+            node = nodes[span.span_id]
+            self.in_start_order.append(node)
+            if node.identity != identity:
+                node.identity = _filled(node.identity, identity)
+            if call := node.call:
+                self.calls.append((node, call))
+                call.user_id, call.session_id, call.channel, call.environment = node.identity
+                if call.status == "failed":
+                    code, message = call.error_code, call.error_message
+                    call.error_class = call.error_class or classifier.classify(code, message)
+                    call.error_group = failures.group(code, message)
+                else:
+                    call.error_class = ""
+
+
+def _placed(tree: Tree) -> dict[str, Node]:
+    """The nodes by span id, from the top down."""
+    nodes: dict[str, Node] = {}
+    innermost: dict[Node, Span] = {}
+    for span in tree.top_down:
+        if span.span_id in tree.parents:
+            parent = nodes[span.parent_span_id]
+            user, session, channel, environment = parent.identity
+            node = Node(
+                span,
+                parent,
+                parent if parent.call else parent.inside,
+                parent if parent.span.kind == "agent" else parent.agent,
+                span.context or parent.context,
+                (
+                    span.user_id or user,
+                    span.session_id or session,
+                    span.channel or channel,
+                    span.environment or environment,
+                ),
+            )
+        else:
+            identity = (span.user_id, span.session_id, span.channel, span.environment)
+            node = Node(span, None, None, None, span.context, identity)
+        nodes[span.span_id] = node
+        if span.kind == "skill" and span.fallback != "exhausted":
             outer = node.inside
             if outer and outer.call and _same_call(previous := innermost.get(outer, outer.span), span):
                 innermost[outer] = span
                 _fold(outer.call, outer.span, previous, span)
             else:
                 node.call = _call(span)
-        self.top_down = list(self.nodes.values())
-        self.in_start_order = [self.nodes[span.span_id] for span in tree.in_start_order]
-        self.calls = [(node, node.call) for node in self.in_start_order if node.call]
-        for node in self.top_down:
-            node.identity = _filled(node.identity, self.identity)
-        for node, call in self.calls:
-            call.user_id, call.session_id, call.channel, call.environment = node.identity
-            if call.status == "failed":
-                call.error_class = call.error_class or classifier.classify(
-                    call.error_code, call.error_message
-                )
-                call.error_group = failures.group(call.error_code, call.error_message)
-            else:
-                call.error_class = ""
+    return nodes
 
 
 def _filled(own: Identity, other: Identity) -> Identity:
-    if own == other:
-        return own
     return own[0] or other[0], own[1] or other[1], own[2] or other[2], own[3] or other[3]
 
 
@@ -110,32 +133,30 @@ def _fold(call: Call, outer: Span, previous: Span, inner: Span) -> None:
 
 
 def _call(span: Span) -> Call:
-    return Call(
-        span.trace_id,
-        span.span_id,
-        span.start_us,
-        skill=span.name,
-        version=span.version,
-        parent_span_id=span.parent_span_id,
-        duration_ms=span.duration_ms,
-        permission=span.permission,
-        status=span.status,
-        error_class=span.error_class,
-        error_code=span.error_code,
-        error_message=span.error_message,
-        retryable=span.retryable,
-        context=span.context,
-        confidence=span.confidence,
-        confirmed=span.confirmed,
-        candidates=span.candidates,
-        params=span.params,
-        raw_params=span.raw_params,
-        result=span.result,
-        next_action=span.next_action,
-        next_skill=span.next_skill,
-        next_text=span.next_text,
-        fallback=span.fallback,
-        fallback_of=span.fallback_of,
-        external_ms=span.external_ms,
-        attributes=span.attributes,
-    )
+    # So many keyword arguments would take four times as long as assigning.
+    call = Call(span.trace_id, span.span_id, span.start_us)
+    call.skill = span.name
+    call.version = span.version
+    call.parent_span_id = span.parent_span_id
+    call.duration_ms = span.duration_ms
+    call.permission = span.permission
+    call.status = span.status
+    call.error_class = span.error_class
+    call.error_code = span.error_code
+    call.error_message = span.error_message
+    call.retryable = span.retryable
+    call.context = span.context
+    call.confidence = span.confidence
+    call.confirmed = span.confirmed
+    call.candidates = span.candidates
+    call.params = span.params
+    call.raw_params = span.raw_params
+    call.result = span.result
+    call.next_action = span.next_action
+    call.next_skill = span.next_skill
+    call.next_text = span.next_text
+    call.fallback = span.fallback
+    call.fallback_of = span.fallback_of
+    call.external_ms = span.external_ms
+    call.attributes = span.attributes
+    return call

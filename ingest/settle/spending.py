@@ -12,6 +12,7 @@ from skillops.telemetry.spans import Span
 # Input tokens, output tokens, stated cost and model calls, counted at or below a span.
 Total = tuple[int, int, float, int]
 NOTHING: Total = (0, 0, 0, 0)
+_encode = msgspec.json.Encoder().encode
 _USAGE = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens", "cost_usd")
 
 
@@ -27,10 +28,11 @@ def attribute(outline: Outline, prices: PriceBook) -> list[Charge]:
         model, chose = span.model, node.chose
         for wrapper in _wrappers(node):
             model, chose = model or wrapper.span.model, chose + wrapper.chose
-        cost = prices.cost(span, model)
-        charge = Charge(span.trace_id, span.span_id, span.start_us, 0, False, *node.identity, model)
+        charge = Charge(span.trace_id, span.span_id, span.start_us)
+        charge.user_id, charge.session_id, charge.channel, charge.environment = node.identity
+        charge.model, charge.cost_usd = model, prices.cost(span, model)
         charge.input_tokens, charge.output_tokens = span.input_tokens, span.output_tokens
-        charge.cached_input_tokens, charge.cost_usd = span.cached_input_tokens, cost
+        charge.cached_input_tokens = span.cached_input_tokens
         if owner := node.call or (node.inside and node.inside.call):
             _spend_inside(owner, charge)
             spent.setdefault(owner.span_id, []).append(_share(charge, 1))
@@ -38,12 +40,13 @@ def attribute(outline: Outline, prices: PriceBook) -> list[Charge]:
                 owner.model_ms += span.duration_ms or 0
         elif chose := chose or _route_above(node):
             _spend_on_routing(chose, charge)
+            share = _share(charge, len(chose))
             for call in chose:
-                spent.setdefault(call.span_id, []).append(_share(charge, len(chose)))
+                spent.setdefault(call.span_id, []).append(share)
         charges.append(charge)
     for _, call in outline.calls:
         if shares := spent.get(call.span_id):
-            call.spent = msgspec.json.encode(shares).decode()
+            call.spent = _encode(shares).decode()
     return charges
 
 
@@ -55,10 +58,10 @@ def _spenders(outline: Outline) -> list[tuple[Node, Span]]:
     """The spans that stand for one model call each, with all that is known of that call's usage."""
     below: dict[Node, Total] = {}
     spenders: list[tuple[Node, Span]] = []
-    for node in reversed(outline.top_down):
+    for node in outline.top_down[::-1]:
         span, total = node.span, below.get(node, NOTHING)
         if metered(span):
-            counts = not _repeats(span, total)
+            counts = not (total[3] and _repeats(span, total))
             # Depth first and backwards: the only model call below a span is the one found last.
             if total[3] == 1 and span.kind == "llm" and (not counts or _wraps(node, *spenders[-1])):
                 known = _completed(spenders[-1][1], span)
@@ -71,7 +74,8 @@ def _spenders(outline: Outline) -> list[tuple[Node, Span]]:
                 counts, wrapper.chose = False, wrapper.chose + node.chose
         if counts:
             spenders.append((node, span))
-            total = _plus(total, (span.input_tokens or 0, span.output_tokens or 0, span.cost_usd or 0, 1))
+            own = (span.input_tokens or 0, span.output_tokens or 0, span.cost_usd or 0, 1)
+            total = _plus(total, own) if total[3] else own
         if node.parent and total[3]:
             below[node.parent] = _plus(below[node.parent], total) if node.parent in below else total
     return spenders[::-1]
@@ -82,8 +86,6 @@ def _plus(a: Total, b: Total) -> Total:
 
 
 def _repeats(span: Span, below: Total) -> bool:
-    if not below[3]:
-        return False
     if span.input_tokens is None and span.output_tokens is None:
         return math.isclose(span.cost_usd or 0, below[2], rel_tol=1e-6)
     return span.input_tokens in (None, below[0]) and span.output_tokens in (None, below[1])
@@ -103,13 +105,11 @@ def _completed(inner: Span, outer: Span) -> Span:
 def _wrappers(node: Node) -> list[Node]:
     """Other instrumentations' spans around the same model call."""
     wrappers: list[Node] = []
-    above = node.parent
-    for _ in range(4):
-        if above is None or above.span.kind not in ("llm", "other"):
-            break
+    above, steps = node.parent, 4
+    while steps and above and above.span.kind in ("llm", "other"):
         if above.span.kind == "llm":
             wrappers.append(above)
-        above = above.parent
+        above, steps = above.parent, steps - 1
     return wrappers
 
 
@@ -119,7 +119,7 @@ def _route_above(node: Node) -> list[Call]:
 
 
 def _spend_inside(call: Call, charge: Charge) -> None:
-    charge.purpose, charge.skills = "inside", msgspec.json.encode([call.skill]).decode()
+    charge.purpose, charge.skills = "inside", _encode([call.skill]).decode()
     call.model = call.model or charge.model
     call.input_tokens += charge.input_tokens or 0
     call.output_tokens += charge.output_tokens or 0
@@ -132,10 +132,12 @@ def _spend_inside(call: Call, charge: Charge) -> None:
 
 
 def _spend_on_routing(calls: list[Call], charge: Charge) -> None:
-    charge.purpose, charge.skills = "routing", msgspec.json.encode([call.skill for call in calls]).decode()
+    skills = []
     for call in calls:
+        skills.append(call.skill)
         if charge.cost_usd is None:
             call.routing_unpriced += 1
         else:
             call.routing_priced += 1
             call.routing_cost_usd += charge.cost_usd / len(calls)
+    charge.purpose, charge.skills = "routing", _encode(skills).decode()

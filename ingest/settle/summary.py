@@ -1,6 +1,7 @@
 """A settled trace as rows that replace every earlier result for it."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 from ingest.settle.decisions import said
 from ingest.settle.outline import Outline
@@ -11,6 +12,8 @@ from skillops.telemetry.times import HOUR
 
 SNIPPET_LENGTH = 2000
 
+AnyRow = TypeVar("AnyRow", bound=Row)
+
 
 def emit(
     outline: Outline,
@@ -20,32 +23,43 @@ def emit(
     generation: int,
     into: Settled,
 ) -> None:
-    calls, turns = [call for _, call in outline.calls], [_turn(outline)]
-    # An earlier result may have had a row for any copy. Deleting them all needs no look at that result.
-    live_calls = {(call.span_id, call.start_us) for call in calls}
-    live_charges = {(charge.span_id, charge.start_us) for charge in charges}
-    hours = {turns[0].start_us // HOUR}
-    for span in copies:
-        key = (span.span_id, span.start_us)
-        if span.kind == "skill" and key not in live_calls:
-            calls.append(Call(span.trace_id, *key, deleted=True))
-        if (span.kind == "llm" or metered(span)) and key not in live_charges:
-            charges.append(Charge(span.trace_id, *key, deleted=True))
-        if span.start_us // HOUR not in hours:
-            hours.add(span.start_us // HOUR)
-            turns.append(Turn(span.trace_id, *key, deleted=True))
-
     # Of two workers racing on a trace, the one that saw more of it wins.
     seen = len(copies)
     if seen > len(outline.nodes):
         seen = len({(span.span_id, span.start_us // HOUR) for span in copies})
-    rows: list[Row] = [*calls, *charges, *turns, *flagged]
-    for row in rows:
-        row.revision = generation << 32 | seen
-    into.calls += calls
+    revision = generation << 32 | seen
+
+    for _, call in outline.calls:
+        call.revision = revision
+        into.calls.append(call)
+    charged = set()
+    for charge in charges:
+        charge.revision = revision
+        charged.add(charge.span_id)
     into.charges += charges
-    into.turns += turns
+    for row in flagged:
+        row.revision = revision
     into.flagged += flagged
+    turn = _turn(outline)
+    turn.revision = revision
+    into.turns.append(turn)
+
+    # An earlier result may have had a row for any copy. Deleting them all needs no look at that result.
+    hours = {turn.start_us // HOUR}
+    for span in copies:
+        node = outline.nodes[span.span_id]
+        moved = span.start_us != node.span.start_us
+        if span.kind == "skill" and (moved or not node.call):
+            into.calls.append(_deleted(Call, span, revision))
+        if (moved or span.span_id not in charged) and (span.kind == "llm" or metered(span)):
+            into.charges.append(_deleted(Charge, span, revision))
+        if (hour := span.start_us // HOUR) not in hours:
+            hours.add(hour)
+            into.turns.append(_deleted(Turn, span, revision))
+
+
+def _deleted(row_type: type[AnyRow], span: Span, revision: int) -> AnyRow:
+    return row_type(span.trace_id, span.span_id, span.start_us, revision, deleted=True)
 
 
 def retract_findings(settled: Settled) -> None:
@@ -70,16 +84,17 @@ def reply_of(outline: Outline) -> str:
 
 def _turn(outline: Outline) -> Turn:
     first = outline.in_start_order[0].span
-    turn = Turn(first.trace_id, first.span_id, first.start_us, 0, False, *outline.identity)
+    turn = Turn(first.trace_id, first.span_id, first.start_us)
+    turn.user_id, turn.session_id, turn.channel, turn.environment = outline.identity
     turn.span_count, turn.calls = len(outline.nodes), len(outline.calls)
-    end_us = 0
+    request, end_us = "", 0
     for node in outline.in_start_order:
         span = node.span
-        turn.request = turn.request or span.context
-        if span.duration_ms is not None:
-            end_us = max(end_us, span.end_us)
+        request = request or span.context
+        if span.duration_ms is not None and (its_end_us := span.end_us) > end_us:
+            end_us = its_end_us
         if node.call and node.call.status == "failed":
             turn.failed += 1
-    turn.request, turn.reply = turn.request[:SNIPPET_LENGTH], reply_of(outline)[:SNIPPET_LENGTH]
+    turn.request, turn.reply = request[:SNIPPET_LENGTH], reply_of(outline)[:SNIPPET_LENGTH]
     turn.duration_ms = (end_us - first.start_us) / 1000 if end_us else None
     return turn

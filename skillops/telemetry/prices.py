@@ -62,8 +62,10 @@ class PriceBook:
         rates = self.rates(model, span.start_us, tokens)
         if rates is None:
             return None
-        cached = min(span.cached_input_tokens or 0, tokens)
-        written = min(span.cache_write_tokens or 0, tokens - cached)
+        cached = written = 0
+        if span.cached_input_tokens or span.cache_write_tokens:
+            cached = min(span.cached_input_tokens or 0, tokens)
+            written = min(span.cache_write_tokens or 0, tokens - cached)
         per_million = (
             (tokens - cached - written) * rates.input
             + cached * rates.cached_input

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -36,12 +37,19 @@ def write(project_id: int, rows: Sequence[msgspec.Struct]) -> None:
     row_type = type(rows[0])
     names: list[str] = []
     values: list[Sequence[Any]] = []
+    blanks = _blanks(row_type)
     for name, column in zip(row_type.__struct_fields__, _transposed(rows), strict=True):
-        # Most columns of most batches are wholly unknown, which is also the table's default.
-        if column[0] not in ("", None) or column.count(column[0]) < len(column):
+        # Most columns of most batches are wholly unknown or zero, which is also the table's default.
+        if name not in blanks or column[0] != blanks[name] or column.count(column[0]) < len(column):
             names.append(name)
             values.append(column)
     clickhouse.insert(project_id, TABLES[row_type], names, values)
+
+
+@cache
+def _blanks(row_type: type[msgspec.Struct]) -> dict[str, Any]:
+    fields = msgspec.structs.fields(row_type)
+    return {field.name: field.default for field in fields if field.default in ("", None, 0)}
 
 
 def _transposed(rows: Sequence[msgspec.Struct]) -> list[list[Any]]:

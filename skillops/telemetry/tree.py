@@ -21,9 +21,10 @@ class Tree:
                 by_id[span.span_id] = span
         self.by_id = by_id
         self.in_start_order = sorted(by_id.values(), key=start_order)
-        self.parents = {
-            s.span_id: by_id[s.parent_span_id] for s in by_id.values() if s.parent_span_id in by_id
-        }
+        self.parents: dict[str, Span] = {}
+        for span_id, span in by_id.items():
+            if span.parent_span_id in by_id:
+                self.parents[span_id] = by_id[span.parent_span_id]
         self.top_down = self._walk()
         if len(self.top_down) < len(by_id):
             self._cut_cycles()
@@ -37,16 +38,19 @@ class Tree:
         """Depth first, siblings in start order. Iterative, since a chain may be thousands deep."""
         stack: list[Span] = []
         children: dict[str, list[Span]] = {}
-        for span in reversed(self.in_start_order):
-            if span.span_id in self.parents:
-                children.setdefault(span.parent_span_id, []).append(span)
-            else:
+        for span in self.in_start_order[::-1]:
+            if span.span_id not in self.parents:
                 stack.append(span)
+            elif span.parent_span_id in children:
+                children[span.parent_span_id].append(span)
+            else:
+                children[span.parent_span_id] = [span]
         order = []
         while stack:
             span = stack.pop()
             order.append(span)
-            stack += children.get(span.span_id, ())
+            if span.span_id in children:
+                stack += children[span.span_id]
         return order
 
     def _cut_cycles(self) -> None:
