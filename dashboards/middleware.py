@@ -1,6 +1,10 @@
 from collections.abc import Callable
 
 from django.http import HttpRequest, HttpResponse
+from django.utils.deprecation import MiddlewareMixin
+
+from dashboards.pages import problems
+from skillops.api import outages
 
 # Plotly styles its charts inline. Scripts are only ever this server's files.
 POLICY = (
@@ -21,3 +25,11 @@ def harden_pages(get_response: Handler) -> Handler:
         return response
 
     return middleware
+
+
+class ExplainOutages(MiddlewareMixin):
+    """The session and the user are read lazily, so a failure to read them comes through here too."""
+
+    def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
+        outage = outages.behind(exception)
+        return problems.unavailable(request, outage) if outage else None

@@ -1,4 +1,5 @@
 from django.urls import include, path
+from django.views.decorators.http import require_safe
 from django.views.i18n import set_language
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
@@ -19,6 +20,7 @@ from dashboards.pages import (
     lineage,
     overview,
     prices,
+    provider,
     registry,
     rollout,
     rollouts,
@@ -67,6 +69,10 @@ project_pages = [
 urlpatterns = [
     path("", account.home, name="home"),
     path("sign-in", account.sign_in, name="sign-in"),
+    path("oidc/start", provider.start, name="oidc-start"),
+    path("oidc/connect", provider.connect, name="oidc-connect"),
+    path("oidc/claim", provider.claim, name="oidc-claim"),
+    path("oidc/callback", provider.callback, name="oidc-callback"),
     path("sign-out", account.sign_out, name="sign-out"),
     path("welcome/<uidb64>/<token>", account.welcome),
     path("join/<str:key>", join.join),
@@ -76,7 +82,7 @@ urlpatterns = [
     path("ofrep/v1/evaluate/flags/<path:key>", ofrep.Flag.as_view()),
     # The description holds no project's data.
     path("api/v1/openapi.json", SpectacularJSONAPIView.as_view(), name="schema"),
-    path("api/docs", SpectacularSwaggerSplitView.as_view(), name="api-docs"),
+    path("api/docs", require_safe(SpectacularSwaggerSplitView.as_view()), name="api-docs"),
     path("p/<str:slug>", overview.overview, name="overview"),
     path("p/<str:slug>/", include(project_pages)),
 ]

@@ -5,219 +5,111 @@ import re
 
 import pytest
 from django.test import Client
-from django.urls import URLResolver, get_resolver
+from django.urls import resolve
 
 from skillops.accounts import tokens
 from skillops.accounts.models import Membership, Role, Token
+from tests import routes
 from tests.members import event
-
-EVERYONE = set(Role.values)
-READERS = EVERYONE - {"runtime"}
-SENDERS = EVERYONE - {"viewer"}
-EDITORS = READERS - {"viewer"}
-APPROVERS = EDITORS - {"editor"}
-ADMINS = {"admin"}
-
-# With the answer to a role that is let in. Its body is empty, and nothing that it names exists.
-ROUTES = [
-    ("get", "/api/v1/alerts", READERS, 200),
-    ("get", "/api/v1/alert-rules", READERS, 200),
-    ("post", "/api/v1/alert-rules", READERS - {"viewer"}, 400),
-    ("get", "/api/v1/alert-rules/1", READERS, 404),
-    ("patch", "/api/v1/alert-rules/1", READERS - {"viewer"}, 404),
-    ("delete", "/api/v1/alert-rules/1", READERS - {"viewer"}, 404),
-    ("get", "/api/v1/destinations", ADMINS, 200),
-    ("post", "/api/v1/destinations", ADMINS, 400),
-    ("patch", "/api/v1/destinations/1", ADMINS, 404),
-    ("delete", "/api/v1/destinations/1", ADMINS, 404),
-    ("post", "/api/v1/destinations/1/test", ADMINS, 404),
-    ("get", "/api/v1/deliveries", READERS, 200),
-    ("post", "/api/v1/deliveries/1/retry", ADMINS, 404),
-    ("get", "/api/v1/status", EVERYONE, 200),
-    ("post", "/api/v1/events", SENDERS, 400),
-    ("post", "/v1/traces", SENDERS, 200),
-    ("post", "/api/public/otel/v1/traces", SENDERS, 200),
-    ("post", "/v1/metrics", SENDERS, 200),
-    ("post", "/v1/logs", SENDERS, 200),
-    ("get", "/api/v1/metrics/skills", READERS, 200),
-    ("get", "/api/v1/metrics/summary", READERS, 200),
-    ("get", "/api/v1/metrics/series", READERS, 200),
-    ("get", "/api/v1/metrics/versions", READERS, 200),
-    ("get", "/api/v1/metrics/latency", READERS, 200),
-    ("get", "/api/v1/metrics/errors", READERS, 200),
-    ("get", "/api/v1/metrics/failure-origins", READERS, 200),
-    ("get", "/api/v1/metrics/latest-failures", READERS, 200),
-    ("get", "/api/v1/metrics/attention", READERS, 200),
-    ("get", "/api/v1/lineage", READERS, 200),
-    ("get", "/api/v1/lineage/examples", READERS, 400),
-    ("get", "/api/v1/lineage/skills/s", READERS, 404),
-    ("get", "/api/v1/lineage/traces/t1", READERS, 404),
-    ("get", "/api/v1/calls", READERS, 200),
-    ("get", "/api/v1/calls.csv", READERS, 200),
-    ("get", "/api/v1/calls.jsonl", READERS, 200),
-    ("get", "/api/v1/calls/scatter", READERS, 200),
-    ("get", "/api/v1/traces?session_id=c1", READERS, 200),
-    ("get", "/api/v1/sessions?user_id=u1", READERS, 200),
-    ("get", "/api/v1/sessions/c1", READERS, 404),
-    ("get", "/api/v1/users/u1", READERS, 404),
-    ("get", "/api/v1/traces/t1", READERS, 404),
-    ("get", "/api/v1/spans/t1", READERS, 404),
-    ("get", "/api/v1/metrics/coverage", READERS, 200),
-    ("get", "/api/v1/project", READERS, 200),
-    ("patch", "/api/v1/project", ADMINS, 200),
-    ("post", "/api/v1/projects", ADMINS, 400),
-    ("get", "/api/v1/members", READERS, 200),
-    ("patch", "/api/v1/members/0", ADMINS, 400),
-    ("delete", "/api/v1/members/0", ADMINS, 404),
-    ("get", "/api/v1/invitations", ADMINS, 200),
-    ("post", "/api/v1/invitations", ADMINS, 400),
-    ("delete", "/api/v1/invitations/0", ADMINS, 404),
-    ("get", "/api/v1/tokens", READERS, 200),
-    ("post", "/api/v1/tokens", READERS, 400),
-    ("delete", "/api/v1/tokens/0", READERS, 404),
-    ("get", "/api/v1/audit", READERS, 200),
-    ("get", "/api/v1/parked", READERS, 200),
-    ("post", "/api/v1/parked/1/replay", ADMINS, 404),
-    *(
-        ("get", f"/api/v1/costs/{by}", READERS, 200)
-        for by in ("summary", "skills", "models", "users", "days")
-    ),
-    ("get", "/api/v1/models", ADMINS, 200),
-    ("get", "/api/v1/resettlements", ADMINS, 200),
-    ("get", "/api/v1/resettlements/1", ADMINS, 404),
-    ("post", "/api/v1/resettlements", ADMINS, 202),
-    ("get", "/api/v1/prices", ADMINS, 200),
-    ("post", "/api/v1/prices", ADMINS, 400),
-    ("delete", "/api/v1/prices/m", ADMINS, 404),
-    ("get", "/api/v1/error-rules", ADMINS, 200),
-    ("post", "/api/v1/error-rules", ADMINS, 400),
-    ("delete", "/api/v1/error-rules/1", ADMINS, 404),
-    ("get", "/api/v1/skills", EVERYONE, 200),
-    ("get", "/api/v1/skills/s", EVERYONE, 404),
-    ("patch", "/api/v1/skills/s", EDITORS, 404),
-    ("get", "/api/v1/skills/s/versions/1", EVERYONE, 404),
-    ("post", "/api/v1/skills/s/versions", EDITORS, 400),
-    *(("get", f"/api/v1/skills/s/{part}", READERS, 404) for part in ("versions", "whitelist", "history")),
-    *(("post", f"/api/v1/skills/s/{act}", EDITORS, 400) for act in ("rollout", "risk")),
-    *(
-        ("post", f"/api/v1/skills/s/{act}", EDITORS, 404)
-        for act in ("advance", "rollback", "pause", "resume", "offline", "online")
-    ),
-    *(("post", f"/api/v1/skills/s/whitelist{act}", EDITORS, 404) for act in ("", "/on", "/off")),
-    ("post", "/api/v1/registry/push", EDITORS, 400),
-    ("get", "/api/v1/registry/export", EVERYONE, 200),
-    ("get", "/api/v1/registry/drift", READERS, 200),
-    ("post", "/api/v1/registry/adopt", EDITORS, 400),
-    ("get", "/api/v1/registry/baseline", READERS, 200),
-    ("post", "/api/v1/registry/baseline", ADMINS, 400),
-    *(("get", f"/api/v1/skills/s/{part}", READERS, 404) for part in ("diff", "decision", "guard")),
-    ("get", "/api/v1/rollouts", EVERYONE, 200),
-    ("post", "/ofrep/v1/evaluate/flags", EVERYONE, 200),
-    ("post", "/ofrep/v1/evaluate/flags/s", EVERYONE, 404),
-    ("post", "/api/v1/whitelists/preview", EDITORS, 400),
-    ("get", "/api/v1/changes/1/review", READERS, 404),
-    ("get", "/api/v1/changes", READERS, 200),
-    ("get", "/api/v1/changes/1", READERS, 404),
-    ("post", "/api/v1/changes/1/approve", APPROVERS, 404),
-    ("post", "/api/v1/changes/1/reject", APPROVERS, 404),
-    ("post", "/api/v1/changes/1/withdraw", EDITORS, 404),
-    ("get", "/api/v1/groups", READERS, 200),
-    ("post", "/api/v1/groups", EDITORS, 400),
-    ("get", "/api/v1/groups/g", READERS, 404),
-    ("delete", "/api/v1/groups/g", EDITORS, 404),
-    ("post", "/api/v1/feedback", SENDERS, 400),
-    *(
-        ("get", f"/api/v1/{path}", READERS, 200)
-        for path in (
-            *("findings", "findings/counts", "findings/mutes", "findings/thresholds", "suspects"),
-            *("review/queue", "review/report", "review/report/markdown", "verdicts", "evals", "descriptions"),
-            *("cases", "cases.csv", "cases.jsonl", "cases/sets", "cases/sample"),
-        )
-    ),
-    *(
-        ("get", f"/api/v1/{path}", READERS, 404)
-        for path in (
-            *("suspects/scans/0", "review/queue/k", "verdicts/v", "cases/1", "cases/1/similar"),
-            *("evals/0", "evals/0/cases", "evals/evidence?skill=s&version=1", "descriptions/s"),
-        )
-    ),
-    *(
-        ("post", f"/api/v1/{path}", EDITORS, 400)
-        for path in (
-            *("findings/mutes", "verdicts", "cases", "cases/import", "cases/sample", "cases/1/similar"),
-            *("descriptions/s/evaluate", "descriptions/s/submit"),
-        )
-    ),
-    *(("delete", f"/api/v1/{path}", EDITORS, 404) for path in ("findings/mutes/1", "verdicts/v", "cases/1")),
-    *(("post", f"/api/v1/{path}", EDITORS, 404) for path in ("verdicts/v/case", "evals/0/repeat")),
-    *(("post", f"/api/v1/{path}", EDITORS, 202) for path in ("suspects/scan", "evals")),
-    ("patch", "/api/v1/findings/thresholds", ADMINS, 200),
-    ("post", "/api/v1/review/lease", EDITORS, 200),
-    ("post", "/api/v1/review/report/send", EDITORS, 409),
-    ("patch", "/api/v1/cases/1", EDITORS, 404),
-    ("post", "/api/v1/evals/0/override", APPROVERS, 400),
-    ("patch", "/api/v1/router", ADMINS, 200),
-    ("post", "/api/v1/router/test", ADMINS, 200),
-    ("post", "/api/v1/descriptions/s/preview", READERS, 400),
-]
-# None of these shows a project's data.
-PUBLIC = (
-    "healthz",
-    "readyz",
-    "sign-in",
-    "sign-out",
-    "welcome/",
-    "join/",
-    "language",
-    "api/docs",
-    "api/v1/openapi.json",
-)
-
-
-def every_path(slug, patterns=None, prefix=""):
-    """An address for each route of the product, so that a new one is covered without being listed."""
-    for pattern in get_resolver().url_patterns if patterns is None else patterns:
-        route = prefix + str(pattern.pattern)
-        if isinstance(pattern, URLResolver):
-            yield from every_path(slug, pattern.url_patterns, route)
-        elif not route.startswith(PUBLIC):
-            yield "/" + re.sub(r"<[^>]+>", "1", route.replace("<str:slug>", slug))
+from tests.neighbour import SECRET, Neighbour
+from tests.routes import METHODS, OUTSIDE, ask
 
 
 def status(secret, scheme="Bearer"):
     return Client().get("/api/v1/status", headers={"Authorization": f"{scheme} {secret}"}).status_code
 
 
-@pytest.mark.parametrize("role", Role.values)
-def test_each_role_against_each_route(member, role):
-    api = member(role).api
+def sent_to_sign_in(answer):
+    return answer.status_code == 302 and answer["Location"].startswith("/sign-in?")
 
-    found = {
-        (method, path): api.generic(method.upper(), path, "{}", "application/json").status_code
-        for method, path, _, _ in ROUTES
+
+@pytest.fixture
+def neighbour(member, make_project):
+    """Another project, which no test may read or change."""
+    neighbour = Neighbour(member("admin", f"{SECRET}-owner", make_project()))
+    before = neighbour.everything()
+    yield neighbour
+    assert neighbour.everything() == before
+
+
+def test_every_route_and_method_has_its_line():
+    listed = {(resolve(path.partition("?")[0]).route, method) for method, path, *_ in routes.rows("shop")}
+    found = dict(routes.discovered())
+    served = {(route, m) for route in found.keys() - OUTSIDE for m in routes.methods_of(found[route])}
+
+    assert served - listed == set(), "say in tests/routes.py who may reach these"
+    assert listed - served == OUTSIDE.keys() - found.keys() == set()
+
+
+def test_each_role_against_each_route(project, member, neighbour):
+    """By token and by cookie. Naming what another project has finds nothing."""
+    rows, wrong = routes.rows(project.slug, **neighbour.ids), []
+    for role in Role.values:
+        one = member(role)
+        for method, path, roles, ok in rows:
+            expected = ok if role in roles else 403
+            if path.startswith("/p/"):
+                doors = [(one.browser, None)]
+            else:
+                # The doors share the view, so the cookie's is tried where it refuses, and by the last role.
+                doors = [
+                    (one.api, None),
+                    *[(one.browser, project.slug)] * (expected == 403 or role == "admin"),
+                ]
+            for client, slug in doors:
+                answer = ask(client, method, path, slug)
+                blind = client is one.browser and role == "runtime"
+                if answer.status_code != (404 if blind else expected) or SECRET in answer.body:
+                    wrong.append((role, method, path, answer.status_code, SECRET in answer.body))
+
+    assert wrong == []
+
+
+def test_what_the_walk_names_does_exist_for_its_owner(neighbour):
+    owner = neighbour.owner
+    hidden = [path for method, path, _, ok in neighbour.rows if (method, ok) == ("GET", 404)]
+
+    missing = {
+        path for path in hidden if ask(owner.browser, "GET", path, owner.project.slug).status_code != 200
     }
 
-    assert found == {(method, path): ok if role in roles else 403 for method, path, roles, ok in ROUTES}
+    assert missing == {"/api/v1/review/queue/k"}  # its keys are looked up in the caller's own queue
 
 
-def test_nothing_is_readable_or_writable_without_signing_in(project):
-    paths = list(every_path(project.slug))
+def test_a_stranger_and_an_outsider_reach_nothing_by_any_method(member, neighbour):
+    slug, stranger, outsider, wrong = neighbour.owner.project.slug, Client(), member("admin"), []
+    for path in dict.fromkeys(path for _, path, *_ in neighbour.rows):
+        page = path.startswith("/p/")
+        for method in METHODS:
+            # Pages take no token, and the API takes the project from the token, whatever else is asked for.
+            for client in (stranger, outsider.api) if page else (stranger,):
+                answer = ask(client, method, path, slug)
+                if not (sent_to_sign_in(answer) if page else answer.status_code == 401):
+                    wrong.append(("signed out", method, path, answer.status_code))
+            answer = ask(outsider.browser, method, path, slug)
+            if answer.status_code != (405 if page and method not in ("GET", "HEAD") else 404):
+                wrong.append(("outsider's cookie", method, path, answer.status_code))
+    for method, path, _, ok in neighbour.rows:
+        if not path.startswith("/p/"):
+            bare, answer = ask(stranger, method, path), ask(outsider.api, method, path, slug)
+            if (bare.status_code, answer.status_code) != (401, ok) or SECRET in answer.body:
+                wrong.append(("outsider's token", method, path, bare.status_code, answer.status_code))
 
-    assert len(paths) > 10
-    for path in paths:
-        for method in ("GET", "POST", "DELETE"):
-            for query in ("", f"?project={project.slug}"):
-                answer = Client().generic(method, path + query)
-                sent_to_sign_in = answer.get("Location", "").startswith("/sign-in")
-                assert answer.status_code == 401 or sent_to_sign_in, (method, path, answer.status_code)
+    assert wrong == []
 
 
-def test_signing_in_opens_no_route_of_another_project(project, member, make_project):
-    outsider = member("admin", "outsider", make_project())
+def test_routes_outside_a_project_show_nothing_of_one(neighbour):
+    stranger, found = Client(), {}
+    for route in OUTSIDE:
+        path = "/" + re.sub("<[^>]+>", "1", route)
+        # The description takes a second to make, so it is asked for once.
+        methods = [m for m in METHODS if m != "HEAD" or not route.endswith(".json")]
+        answers = {method: stranger.generic(method, path) for method in methods}
+        found[route] = (answers["GET"].status_code, answers["POST"].status_code)
+        for answer in answers.values():
+            assert answer.status_code < 500 and SECRET.encode() not in answer.content, route
 
-    for path in every_path(project.slug):
-        if path.startswith(("/p/", "/api/", "/v1/")):
-            assert outsider.browser.get(path, {"project": project.slug}).status_code == 404, path
+    assert found == OUTSIDE
 
 
 def test_a_token_reaches_only_its_own_project(admin, member, make_project):

@@ -4,12 +4,14 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from skillops.accounts import members, tokens
+from skillops.accounts import members, rates, tokens
 from skillops.accounts.models import Role
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.paging import Paging, checked, listing, page
 from skillops.errors import Forbidden
+
+LIMIT = "Requests a minute. Null is the server's default."
 
 
 class TokenSerializer(serializers.Serializer):
@@ -26,6 +28,13 @@ class TokenSerializer(serializers.Serializer):
     )
     created_at = serializers.DateTimeField(read_only=True)
     last_used_at = serializers.DateTimeField(read_only=True, allow_null=True, help_text="To the minute.")
+    rate_limit = serializers.IntegerField(read_only=True, allow_null=True, help_text=LIMIT)
+
+
+class TokenLimitSerializer(serializers.Serializer):
+    rate_limit = serializers.IntegerField(
+        allow_null=True, min_value=1, max_value=rates.MAX_LIMIT, help_text=LIMIT
+    )
 
 
 class NewTokenSerializer(TokenSerializer):
@@ -59,6 +68,13 @@ class Tokens(ProjectView):
 
 class TokenDetail(ProjectView):
     to_write = Right.READ
+
+    @extend_schema(tags=["tokens"], request=TokenLimitSerializer, responses=TokenSerializer)
+    def patch(self, request: Request, token_id: int) -> Response:
+        """As an admin, give a token a rate limit of its own."""
+        self.actor.require(Right.ADMINISTER)
+        wanted = checked(TokenLimitSerializer, request.data)
+        return Response(TokenSerializer(tokens.limit_as(actor=self.actor, token_id=token_id, **wanted)).data)
 
     @extend_schema(tags=["tokens"], responses={204: None})
     def delete(self, request: Request, token_id: int) -> Response:

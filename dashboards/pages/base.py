@@ -6,7 +6,6 @@ from functools import cached_property, wraps
 from typing import Any
 
 from django.contrib.auth.decorators import login_required
-from django.db import OperationalError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
@@ -102,7 +101,7 @@ def page(section: str = "", right: Right = Right.READ) -> Callable[[Callable[...
                 visit.actor.require(right)
                 with timezone.override(visit.project.zone):
                     return view(visit, **route)
-            except (Refused, Unavailable, OperationalError) as error:
+            except (Refused, Unavailable) as error:
                 return problems.explain(request, error, visit=visit)
 
         return opened

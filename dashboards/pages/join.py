@@ -1,5 +1,6 @@
 """The page behind an invitation's link."""
 
+from django.conf import settings
 from django.contrib.auth import login
 from django.contrib.auth.forms import UserCreationForm
 from django.http import HttpRequest, HttpResponse
@@ -7,9 +8,9 @@ from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
-from dashboards.pages import problems
+from dashboards.pages import account, problems
 from skillops import addresses
-from skillops.accounts import invitations, projects
+from skillops.accounts import guesses, invitations, projects
 from skillops.accounts.models import User
 from skillops.errors import Refused
 
@@ -25,15 +26,19 @@ def join(request: HttpRequest, key: str) -> HttpResponse:
     """Only a POST uses the link up, so a chat program's preview does not."""
     posted = request.method == "POST"
     user = request.user if isinstance(request.user, User) else None
+    if posted and not user and not settings.PASSWORD_SIGN_IN:
+        return account.refuse_passwords(request)
     form = NewcomerForm(request.POST if posted else None)
     try:
         invitation = invitations.find(key)
         if posted and (user or form.is_valid()):
             joiner = user or form.save(commit=False)
             project = invitations.accept(key=key, user=joiner)
+            response = redirect(addresses.page_path(project))
             if not user:
                 login(request, joiner)
-            return redirect(addresses.page_path(project))
+                guesses.remember_browser(response, joiner)
+            return response
     except Refused as error:
         return problems.explain(request, error)
     member = user and projects.visible_to(user).contains(invitation.project)

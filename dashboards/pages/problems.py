@@ -1,26 +1,42 @@
 """Pages that say what went wrong."""
 
-from django.db import OperationalError
+import sys
+
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
 from django.utils.translation import gettext as _
 
+from skillops.api import outages
 from skillops.errors import Missing, Refused, Unavailable
 
 API_ROOTS = ("/api/", "/v1/", "/ofrep/")
 
 
 def explain(
-    request: HttpRequest, error: Refused | Unavailable | OperationalError, *, visit: object = None
+    request: HttpRequest, error: Refused | Unavailable, *, visit: object = None, signing_in: bool = False
 ) -> HttpResponse:
-    if isinstance(error, OperationalError):
-        error, visit = Unavailable(_("The database is not answering.")), None
     titles = {403: _("Not allowed"), 404: _("Not found"), 503: _("Storage is not available")}
-    context = {"title": titles.get(error.status, _("That cannot be shown")), "error": error, "visit": visit}
+    title = _("That did not work") if signing_in else titles.get(error.status, _("That cannot be shown"))
+    context = {"title": title, "error": error, "visit": visit, "signing_in": signing_in}
+    response = render(request, _template(request), context, status=error.status)
+    if wait_s := getattr(error, "retry_after_s", None):
+        response["Retry-After"] = str(wait_s)
+    return response
+
+
+def unavailable(request: HttpRequest, error: Unavailable) -> HttpResponse:
+    """Says what is down, and reads nothing to do so: not even the session."""
+    headers = {"Retry-After": str(error.retry_after_s)}
+    if request.path.startswith((*API_ROOTS, "/readyz")):
+        return JsonResponse({"detail": str(error)}, status=error.status, headers=headers)
+    html = render_to_string(_template(request), {"title": _("Storage is not available"), "error": error})
+    return HttpResponse(html, status=error.status, headers=headers)
+
+
+def _template(request: HttpRequest) -> str:
     # A part of a page that htmx fetches shows its failure in its own place.
-    template = "parts/problem" if "HX-Request" in request.headers else "problem"
-    return render(request, f"dashboards/{template}.html", context, status=error.status)
+    return "dashboards/parts/problem.html" if "HX-Request" in request.headers else "dashboards/problem.html"
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
@@ -31,6 +47,9 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def crashed(request: HttpRequest) -> HttpResponse:
+    # What middleware raises, as in saving a session, reaches no `process_exception`.
+    if outage := outages.behind(sys.exception()):
+        return unavailable(request, outage)
     message = _("The server's log has the details.")
     if request.path.startswith(API_ROOTS):
         return JsonResponse({"detail": f"Internal error. {message}"}, status=500)

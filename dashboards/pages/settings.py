@@ -1,9 +1,10 @@
 """A project's name and zone, its members and its tokens."""
 
+from django.conf import settings
 from django.http import HttpResponse
 
 from dashboards.pages.base import Visit, page
-from skillops.accounts import invitations, people, projects, tokens
+from skillops.accounts import invitations, people, projects, rates, tokens
 from skillops.accounts.models import Role
 
 
@@ -31,4 +32,6 @@ def token_list(visit: Visit) -> HttpResponse:
         "settings/tokens",
         tokens=tokens.visible_to(visit.actor).reverse(),
         roles=[Role(role) for role in tokens.roles_within(visit.actor)],
+        default_limit=settings.TOKEN_RATE_LIMIT,
+        max_limit=rates.MAX_LIMIT,
     )

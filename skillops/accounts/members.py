@@ -63,7 +63,7 @@ def _keep_an_admin(actor: Actor, leaving: User) -> None:
     if role_of(leaving, actor.project) != Role.ADMIN:
         return
     for user, role in people.members(actor.project):
-        unclaimed = user.is_superuser and not user.has_usable_password()
+        unclaimed = user.is_superuser and not user.is_claimed
         if role == Role.ADMIN and user != leaving and user.is_active and not unclaimed:
             return
     raise Conflict(_("%s is the last admin. Make someone else an admin first.") % leaving)

@@ -27,6 +27,35 @@ class User(AbstractUser):
     def subject(self) -> str:
         return f"user:{self.username}"
 
+    @property
+    def is_claimed(self) -> bool:
+        """Whether anyone has a way to sign in to it."""
+        return self.has_usable_password() or Identity.objects.filter(user=self).exists()
+
+
+class Identity(models.Model):
+    """Who a user is at the OpenID Connect provider."""
+
+    user = models.OneToOneField(User, models.CASCADE, related_name="identity")
+    issuer = models.CharField(max_length=255)
+    subject = models.CharField(max_length=255)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="one_user_per_identity")]
+
+    def __str__(self) -> str:
+        return f"{self.subject} at {self.issuer}"
+
+
+class Guess(models.Model):
+    """A wrong password, under a digest of one thing that it counts against."""
+
+    key = models.CharField(max_length=64, db_index=True)
+    at = models.DateTimeField(auto_now_add=True, db_index=True)
+
+    def __str__(self) -> str:
+        return self.key
+
 
 class Project(models.Model):
     name = models.CharField(max_length=100, unique=True)
@@ -77,6 +106,7 @@ class Token(models.Model):
     # Null when the command line or the server itself made it.
     issued_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     revoked_at = models.DateTimeField(null=True)
+    rate_limit = models.PositiveIntegerField(null=True)  # requests a minute; null is the server's default
 
     class Meta:
         ordering = ["id"]

@@ -131,16 +131,16 @@ def refuse_superuser(user: User) -> None:
 
 def members(project: Project) -> list[tuple[User, str]]:
     """Everyone with a role in the project, by name."""
-    roles = {member.user: member.role for member in project.memberships.select_related("user")}
+    roles = {member.user: member.role for member in project.memberships.select_related("user__identity")}
     roles |= dict.fromkeys(User.objects.filter(is_superuser=True), Role.ADMIN.value)
     return sorted(roles.items(), key=lambda entry: entry[0].username)
 
 
 @transaction.atomic
 def unclaimed_admin() -> User | None:
-    """The server's first admin, until someone has chosen a password for a superuser."""
+    """The server's first admin, until someone can sign in as a superuser."""
     superusers = list(User.objects.filter(is_superuser=True))
-    if any(user.has_usable_password() for user in superusers):
+    if any(user.is_claimed for user in superusers):
         return None
     if superusers:
         return superusers[0]

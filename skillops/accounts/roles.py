@@ -1,12 +1,12 @@
 """What each role may do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from skillops.accounts.models import Membership, Project, Role, User
+from skillops.accounts.models import Membership, Project, Role, Token, User
 from skillops.errors import Forbidden
 
 
@@ -44,6 +44,7 @@ class Actor:
     user: User
     project: Project
     role: str
+    token: Token | None = field(default=None, compare=False)
 
     def may(self, right: Right) -> bool:
         return right in RIGHTS[self.role]

@@ -8,10 +8,10 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from skillops.accounts import audit
+from skillops.accounts import audit, rates
 from skillops.accounts.models import Project, Role, Token, User
 from skillops.accounts.roles import RIGHTS, Actor, Right, lower, name_of, role_of
-from skillops.errors import Forbidden, Missing
+from skillops.errors import Forbidden, Missing, Refused
 
 PREFIX_LENGTH = 12
 USE_RESOLUTION = timedelta(minutes=1)
@@ -74,6 +74,30 @@ def revoke(*, project: Project, prefix: str, by: audit.By = audit.SERVER) -> Non
         raise Missing(_("This project has no live token that starts with %s.") % prefix[:PREFIX_LENGTH])
 
 
+def limit_as(*, actor: Actor, token_id: int, rate_limit: int | None) -> Token:
+    actor.require(Right.ADMINISTER)
+    if token := _limit(visible_to(actor).filter(id=token_id), rate_limit, actor.user):
+        return token
+    raise Missing(_("There is no such live token, or it is not yours."))
+
+
+def limit(*, project: Project, prefix: str, rate_limit: int | None, by: audit.By) -> None:
+    if not _limit(project.tokens.filter(prefix=prefix[:PREFIX_LENGTH], revoked_at=None), rate_limit, by):
+        raise Missing(_("This project has no live token that starts with %s.") % prefix[:PREFIX_LENGTH])
+
+
+@transaction.atomic
+def _limit(chosen: QuerySet[Token], rate_limit: int | None, by: audit.By) -> Token | None:
+    if rate_limit is not None and not 0 < rate_limit <= rates.MAX_LIMIT:
+        raise Refused(_("A limit is 1 to %s requests a minute.") % rates.MAX_LIMIT, field="rate_limit")
+    token = chosen.select_for_update(of=["self"]).first()
+    if token and token.rate_limit != rate_limit:
+        _record(token, by, "token.limited", rate_limit=audit.change(token.rate_limit, rate_limit))
+        token.rate_limit = rate_limit
+        token.save(update_fields=["rate_limit"])
+    return token
+
+
 @transaction.atomic
 def revoke_all(chosen: QuerySet[Token], *, by: audit.By) -> int:
     live = list(chosen.filter(revoked_at=None).select_for_update(of=["self"]))
@@ -84,8 +108,8 @@ def revoke_all(chosen: QuerySet[Token], *, by: audit.By) -> int:
     return len(live)
 
 
-def _record(token: Token, by: audit.By, action: str) -> None:
-    details = {"user": token.user.username, "role": token.role, "label": token.label}
+def _record(token: Token, by: audit.By, action: str, **more: object) -> None:
+    details = {"user": token.user.username, "role": token.role, "label": token.label, **more}
     audit.record(project=token.project, by=by, action=action, subject=token.subject, details=details)
 
 
@@ -103,4 +127,4 @@ def authenticate(secret: str) -> Actor | None:
     if token.last_used_at is None or now - token.last_used_at > USE_RESOLUTION:
         with suppress(OperationalError):  # a full disk must not stop reading
             Token.objects.filter(pk=token.pk).update(last_used_at=now)
-    return Actor(token.user, token.project, role)
+    return Actor(token.user, token.project, role, token)

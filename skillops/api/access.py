@@ -8,12 +8,19 @@ from django.utils.translation import gettext as _
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework import authentication, exceptions, permissions
 from rest_framework.request import Request
+from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from skillops.accounts import projects, tokens
+from skillops.accounts import projects, rates, tokens
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import Actor, Right, role_of
+from skillops.api import outages
 from skillops.errors import Missing
+
+# Stopping a bad version must work even for a token that a runaway script has exhausted.
+NEVER_LIMITED = {
+    f"api/v1/skills/<str:name>/{action}" for action in ("rollback", "pause", "offline", "whitelist/off")
+}
 
 
 class TokenAuthentication(authentication.BaseAuthentication):
@@ -90,3 +97,11 @@ class ProjectView(APIView):
     @property
     def project(self) -> Project:
         return self.actor.project
+
+    def check_throttles(self, request: Request) -> None:
+        route = request.resolver_match.route if request.resolver_match else ""
+        if self.actor.token and route not in NEVER_LIMITED:
+            rates.spend(self.actor.token)
+
+    def handle_exception(self, exc: Exception) -> Response:
+        return super().handle_exception(outages.behind(exc) or exc)

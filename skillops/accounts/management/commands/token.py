@@ -9,8 +9,12 @@ from skillops.accounts.audit import COMMAND_LINE
 from skillops.accounts.models import Role
 
 
+def requests_a_minute(text: str) -> int | None:
+    return None if text == "default" else int(text)
+
+
 class Command(BaseCommand):
-    help = "Create, list or revoke API tokens."
+    help = "Create, list, limit or revoke API tokens."
     requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -22,8 +26,11 @@ class Command(BaseCommand):
         create.add_argument("--role", required=True, choices=Role.values)
         listing = actions.add_parser("list", help="list a project's live tokens")
         revoke = actions.add_parser("revoke", help="revoke a token")
-        revoke.add_argument("token", help="the token, or its start as `token list` shows it")
-        for action in (create, listing, revoke):
+        limit = actions.add_parser("limit", help="set how many requests a minute a token may make")
+        for action in (revoke, limit):
+            action.add_argument("token", help="the token, or its start as `token list` shows it")
+        limit.add_argument("limit", type=requests_a_minute, help="a number, or `default`")
+        for action in (create, listing, revoke, limit):
             action.add_argument("--project", default=projects.DEFAULT)
 
     def handle(self, *, action: str, project: str, **options: Any) -> None:
@@ -32,10 +39,18 @@ class Command(BaseCommand):
             self.stdout.write(self.create(project, options["user"], options["role"]))
         elif action == "revoke":
             tokens.revoke(project=projects.named(project), prefix=options["token"], by=COMMAND_LINE)
+        elif action == "limit":
+            tokens.limit(
+                project=projects.named(project),
+                prefix=options["token"],
+                rate_limit=options["limit"],
+                by=COMMAND_LINE,
+            )
         else:
             for token in projects.named(project).tokens.filter(revoked_at=None).select_related("user"):
+                own = f"  ({token.rate_limit} requests a minute)" if token.rate_limit else ""
                 self.stdout.write(
-                    f"{token.prefix}  {token.role:<8}  {token.created_at:%Y-%m-%d}  {token.user}"
+                    f"{token.prefix}  {token.role:<8}  {token.created_at:%Y-%m-%d}  {token.user}{own}"
                 )
 
     @transaction.atomic

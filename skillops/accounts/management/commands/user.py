@@ -4,7 +4,7 @@ from django.core.management.base import BaseCommand, CommandParser
 from django.db import transaction
 
 from skillops import storage
-from skillops.accounts import people, projects
+from skillops.accounts import identities, people, projects
 from skillops.accounts.audit import COMMAND_LINE
 from skillops.accounts.models import Role
 
@@ -23,6 +23,9 @@ class Command(BaseCommand):
         role.add_argument("role", choices=Role.values)
         remove = actions.add_parser("remove", help="take a user out of the project and revoke their tokens")
         remove.add_argument("name")
+        unlink = actions.add_parser("unlink", help="disconnect a user from the OpenID Connect provider")
+        unlink.add_argument("name")
+        unlink.set_defaults(project="")
         for action in (link, role, remove, actions.add_parser("list", help="list the project's members")):
             action.add_argument("--project", default=projects.DEFAULT)
 
@@ -36,6 +39,8 @@ class Command(BaseCommand):
             )
         elif action == "remove":
             people.remove(user=people.named(name), project=projects.named(project), by=COMMAND_LINE)
+        elif action == "unlink":
+            identities.unlink(people.named(name), by=COMMAND_LINE)
         else:
             for user, held in people.members(projects.named(project)):
                 self.stdout.write(f"{held:<8}  {user}{'  (of every project)' * user.is_superuser}")

@@ -1,0 +1,137 @@
+"""Which account belongs to whom at the OpenID Connect provider. Only issuer and subject decide that."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from django.conf import settings
+from django.db import IntegrityError, transaction
+from django.db.models import Q
+from django.utils.translation import gettext as _
+
+from skillops.accounts import audit, people, projects
+from skillops.accounts.models import AuditEntry, Identity, Project, Role, User
+from skillops.errors import Conflict, Forbidden, Missing
+
+
+@dataclass(frozen=True)
+class Claims:
+    issuer: str
+    subject: str
+    name: str  # a valid user name
+    email: str
+
+    @classmethod
+    def read(cls, said: Mapping[str, Any]) -> Self:
+        def text(claim: str, longest: int = 255) -> str:
+            value = said.get(claim)
+            usable = isinstance(value, str) and len(value) <= longest and value.isprintable()
+            return str(value) if usable else ""
+
+        if not text("iss") or not text("sub"):
+            raise ValueError("iss and sub must each be 1 to 255 printable characters")
+        email = "" if said.get("email_verified") in (False, "false") else text("email", 254).strip()
+        spellings = (text("preferred_username"), email, text("name"), text("sub"), "user")
+        names = (re.sub(r"[^\w.@+-]+", "-", User.normalize_username(one)).strip("-") for one in spellings)
+        return cls(text("iss"), text("sub"), next(filter(None, names))[:150], email)
+
+
+def account_of(claims: Claims, *, invited_to: Project | None = None) -> User:
+    """The account to sign in to, which a newcomer is given."""
+    if (user := _holder(claims)) is None:
+        try:
+            user = _create(claims, invited_to)
+        except (IntegrityError, Conflict):
+            if (user := _holder(claims)) is None:  # unless another tab has just made it
+                raise _taken(claims.name) from None
+    _require_person(user)
+    return user
+
+
+@transaction.atomic
+def _create(claims: Claims, invited_to: Project | None) -> User:
+    # A namesake is probably the same human, who with two accounts could approve their own changes.
+    names = {claims.name, claims.email} - {""}
+    for name in names:
+        if User.objects.filter(Q(username__iexact=name) | Q(email__iexact=name)).exists():
+            raise _taken(name)
+    user = User.objects.create_user(claims.name, claims.email)
+    Identity.objects.create(user=user, issuer=claims.issuer, subject=claims.subject)
+    if (project := _default_project()) and project != invited_to:
+        # Never more: anyone who could edit or approve unasked could be their own second person.
+        people.set_role(user=user, project=project, role=Role.VIEWER, reason=settings.OIDC_LABEL)
+    return user
+
+
+def _taken(name: str) -> Conflict:
+    return Conflict(
+        _(
+            "An account here already has the name or address of %(name)s. If it is yours, sign in with its "
+            "password and connect %(provider)s from the menu. Otherwise ask the server's admin for a link."
+        )
+        % {"name": name, "provider": settings.OIDC_LABEL}
+    )
+
+
+def _default_project() -> Project | None:
+    try:
+        return projects.named(settings.OIDC_PROJECT) if settings.OIDC_PROJECT else None
+    except Missing:  # its message lists every project
+        raise Missing(_("SKILLOPS_OIDC_PROJECT names no project. Tell the server's admin.")) from None
+
+
+@transaction.atomic
+def link(user: User, claims: Claims) -> None:
+    """For someone who has proved that the account is theirs. It replaces the identity that it had."""
+    _require_person(user)
+    if (holder := _holder(claims)) == user:
+        return
+    if holder:
+        _retire(holder, by=user)
+    Identity.objects.filter(user=user).delete()
+    try:
+        Identity.objects.create(user=user, issuer=claims.issuer, subject=claims.subject)
+    except IntegrityError:
+        raise Conflict(_("Another sign-in got in the way. Start again.")) from None
+    # Approvals know an author by it, so a later address at the provider never replaces it.
+    if not user.email:
+        user.email = claims.email
+        user.save(update_fields=["email"])
+    _record(user, user, "member.linked", issuer=claims.issuer)
+
+
+def _retire(holder: User, *, by: User) -> None:
+    """Someone who tried the provider's button before connecting it has a spare account, never used."""
+    used = AuditEntry.objects.filter(user=holder).exists() or holder.memberships.exclude(role=Role.VIEWER)
+    if used or holder.has_usable_password() or holder.is_superuser or not holder.is_active:
+        raise Conflict(
+            _("That %(provider)s account is connected to %(name)s already.")
+            % {"provider": settings.OIDC_LABEL, "name": holder}
+        )
+    for project in Project.objects.filter(memberships__user=holder):
+        people.remove(user=holder, project=project, by=by)
+    Identity.objects.filter(user=holder).delete()
+    holder.is_active = False
+    holder.save(update_fields=["is_active"])
+
+
+@transaction.atomic
+def unlink(user: User, *, by: audit.By) -> None:
+    if not Identity.objects.filter(user=user).delete()[0]:
+        raise Missing(f"{user} is not connected to a sign-in provider")
+    _record(user, by, "member.unlinked")
+
+
+def _holder(claims: Claims) -> User | None:
+    return User.objects.filter(identity__issuer=claims.issuer, identity__subject=claims.subject).first()
+
+
+def _require_person(user: User) -> None:
+    if user.is_machine or not user.is_active:
+        raise Forbidden(_("The account %s cannot sign in. Ask an admin.") % user)
+
+
+def _record(user: User, by: audit.By, action: str, **details: object) -> None:
+    for project in projects.visible_to(user):
+        audit.record(project=project, by=by, action=action, subject=user.subject, details=details)
