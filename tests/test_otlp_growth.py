@@ -1,5 +1,6 @@
 """A small export cannot grow into a large one, and spans that are converted together stay apart."""
 
+import tracemalloc
 from datetime import UTC
 
 import pytest
@@ -71,6 +72,19 @@ def test_an_attribute_of_too_many_values_stays_text(converted, settings):
     (call,) = converted(request(tool(attributes={"gen_ai.tool.call.result": result}))).spans
     assert call.status == "success"
     assert call.result.endswith(f'[cut from {len(result)} bytes]"')
+
+
+def test_only_one_parsed_result_is_held_at_a_time(converted):
+    result = "[" + "{}," * 10_000 + "{}]"
+    export = request(*[tool(attributes={"gen_ai.tool.call.result": result}, id=n + 1) for n in range(30)])
+    tracemalloc.start()
+    try:
+        assert len(converted(export).spans) == 30
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    # Parsed, each takes 24 times its length.
+    assert peak < 8 * 30 * len(result)
 
 
 def test_rejections_at_any_step_keep_their_order_and_spare_the_rest(converted, settings):

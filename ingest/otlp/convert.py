@@ -57,13 +57,13 @@ def convert(groups: Iterable[Group], zone: tzinfo) -> Converted:
         environment = _environment(group.resource)
         remaining = iter(group.spans)
         while some := list(islice(remaining, AT_ONCE)):
-            drafts = [_drafted(otel, fields, now) for otel in some]
-            for otel, draft in zip(some, drafts, strict=True):
-                if isinstance(draft, str):
-                    converted.reject(otel, draft)
+            mapped = [_mapped(otel, fields, now) for otel in some]
+            for otel, span in zip(some, mapped, strict=True):
+                if isinstance(span, str):
+                    converted.reject(otel, span)
                     continue
                 try:
-                    span = _finished(draft, fields, defaults, converted)
+                    _keep_the_rest(otel, span, fields, defaults, converted)
                 except Refused as error:
                     converted.reject(otel, _reason(error))
                 else:
@@ -81,7 +81,7 @@ def _environment(resource: dict[str, Any]) -> str:
     return next((str(resource[key])[: values.MAX_LABEL] for key in keys if resource.get(key)), "")
 
 
-def _drafted(otel: OtelSpan, fields: Fields, now: int) -> Draft | str:
+def _mapped(otel: OtelSpan, fields: Fields, now: int) -> Span | str:
     """What the formats make of a span, or why it is rejected."""
     if otel.fault:
         return otel.fault
@@ -100,11 +100,6 @@ def _drafted(otel: OtelSpan, fields: Fields, now: int) -> Draft | str:
         formats.apply(draft)
     except Refused as error:
         return _reason(error)
-    return draft
-
-
-def _finished(draft: Draft, fields: Fields, defaults: dict[str, Any], converted: Converted) -> Span:
-    otel, span = draft.otel, draft.span
     span.name = span.name or otel.name[: values.MAX_LABEL] or "unnamed"
     if (
         otel.status_code == ERROR
@@ -115,7 +110,12 @@ def _finished(draft: Draft, fields: Fields, defaults: dict[str, Any], converted:
         _read_failure(draft)
     if span.kind == "skill":
         read_envelope(span, draft.result, fields.clean, decides_status=span.status == "success")
+    return span
 
+
+def _keep_the_rest(
+    otel: OtelSpan, span: Span, fields: Fields, defaults: dict[str, Any], converted: Converted
+) -> None:
     attributes = otel.attributes
     if defaults or PREFIX in " ".join(attributes):
         for warning in _read_own_fields(span, defaults, attributes, fields):
@@ -133,7 +133,6 @@ def _finished(draft: Draft, fields: Fields, defaults: dict[str, Any], converted:
     if otel.status_message and otel.status_message != span.error_message:
         attributes["otel.status_message"] = otel.status_message
     span.attributes = fields.clean.mapping(attributes)
-    return span
 
 
 def _ended_by_exception(otel: OtelSpan, span: Span) -> bool:
