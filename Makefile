@@ -15,6 +15,11 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The secrets that docker-compose.yml requires. Hex, so that they fit in a URL as they are.
+.env:
+	@umask 077; for name in POSTGRES_PASSWORD REDIS_PASSWORD CLICKHOUSE_PASSWORD SKILLOPS_SECRET_KEY; do \
+		echo "$$name=$$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')"; done > $@
+
 # Run after changing text that people read, and again after translating what it lists. Needs GNU gettext.
 # Guesses from similar messages are dropped, and the order is fixed, so that a diff shows only real changes.
 CATALOGUE := dashboards/locale/zh_Hans/LC_MESSAGES/django

@@ -1,10 +1,22 @@
 """Comparing what a server holds with what a workload sent."""
 
+import math
+
 from benchmarks.workload import SPANS_PER_TRACE, Totals
 from tests.server import Api, Server
 
 RECOUNT = "SELECT skill, count(), countIf(status = 'failed') FROM calls FINAL WHERE NOT deleted GROUP BY 1"
 ROLLUP = "SELECT c.skill, sum(c.calls), sum(c.failed) FROM skill_hours FINAL ARRAY JOIN cell AS c GROUP BY 1"
+_HOUR = "intDiv(start_us, 3600000000)"
+_EDGES = "countIf(called_by != '') + countIf(came_after != '') + countIf(stood_in_for != '')"
+# For each rollup: a total of its hour, and the same from the rows that it sums up.
+HOURLY = {
+    "skill_hours": ("arraySum(cell.calls)", "count() FROM calls"),
+    "error_hours": ("arraySum(cell.failed)", "countIf(status = 'failed') FROM calls"),
+    "edge_hours": ("arraySum(cell.calls)", f"{_EDGES} + countIf(failed_below != '') FROM calls"),
+    "skill_cost_hours": ("arraySum(cell.cost)", "sum(cost_usd + routing_cost_usd) FROM calls"),
+    "answering_cost_hours": ("arraySum(cell.cost)", "sumIf(cost_usd, purpose = 'answering') FROM charges"),
+}
 
 
 def verify(server: Server, api: Api, sent: Totals) -> None:
@@ -26,3 +38,13 @@ def verify(server: Server, api: Api, sent: Totals) -> None:
         "the API": {(row["skill"], row["calls"], row["failed"]) for row in reported},
     }.items():
         assert found == expected, f"{name}: has {found - expected}, lacks {expected - found}"
+    verify_rollups(server)
+
+
+def verify_rollups(server: Server) -> None:
+    for table, (total, recount) in HOURLY.items():
+        rolled = dict(server.sql(f"SELECT hour, {total} FROM {table} FINAL"))
+        counted = dict(server.sql(f"SELECT {_HOUR}, {recount} FINAL WHERE NOT deleted GROUP BY 1"))
+        for hour in rolled | counted:
+            found, expected = rolled.get(hour) or 0, counted.get(hour) or 0
+            assert math.isclose(found, expected), f"{table}, hour {hour}: {found}, not {expected}"

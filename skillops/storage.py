@@ -16,6 +16,12 @@ def migrating() -> AbstractContextManager[bool]:
     return locks.exclusive("migrate", wait=True)
 
 
+def exists() -> bool:
+    if connection.vendor == "sqlite" and not settings.DATA_DIR.is_dir():
+        return False
+    return bool(connection.introspection.table_names())
+
+
 def migrate() -> None:
     datadir.create(settings.DATA_DIR)
     with migrating():

@@ -56,13 +56,20 @@ def postgres_url(postgres_server):
 
 
 @pytest.fixture(scope="session")
-def clickhouse(tmp_path_factory):
+def clickhouse(tmp_path_factory, request):
     """The real embedded ClickHouse, shared by the tests that run in this process."""
     from skillops.embedded import engine
     from skillops.embedded.supervisor import Child
     from skillops.errors import Unavailable
     from skillops.telemetry import schema
 
+    if request.config.option.cluster:
+        with services.cluster() as nodes:
+            django_settings.CLICKHOUSE_URL, django_settings.CLICKHOUSE_CLUSTER = nodes[0].url, "main"
+            schema.migrate()
+            nodes[1].start_and_wait = lambda: (nodes[1].start(), nodes[1].wait())
+            yield nodes[1]
+        return
     folder = tmp_path_factory.mktemp("clickhouse")
     django_settings.CLICKHOUSE_URL = engine.configure(folder, memory_bytes=2**32)
     child = Child("clickhouse", folder)

@@ -16,6 +16,8 @@ atexit.register(shutil.rmtree, os.environ["SKILLOPS_DATA_DIR"], ignore_errors=Tr
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="run the in-process tests on PostgreSQL")
+    parser.addoption("--cluster", action="store_true", help="run them on two ClickHouse shards")
+    parser.addoption("--fault-rounds", type=int, default=1, help="how often each fault is caused")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -12,6 +12,13 @@ import psutil
 from clickhouse_driver import Client
 
 PASSWORD = "correct horse battery"
+SIGN_IN = """
+from django.test import Client
+from skillops.accounts.models import User
+client = Client()
+client.force_login(User.objects.get(username="admin"))
+print(client.session.session_key)
+"""
 
 
 def wait_until(condition, timeout=60, pause=0.05):
@@ -36,7 +43,8 @@ class Server:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.arguments = arguments
         self.command = list(command)
-        self.env = {**os.environ, "SKILLOPS_DATA_DIR": str(self.folder / "data"), **(env or {})}
+        self.data = self.folder / "data"
+        self.env = {**os.environ, "SKILLOPS_DATA_DIR": str(self.data), **(env or {})}
         self.bind = "127.0.0.1:0"
 
     def __enter__(self):
@@ -94,9 +102,7 @@ class Server:
 
     @property
     def clickhouse_url(self):
-        folder = self.folder / "data" / "clickhouse"
-        port = re.search(r"<tcp_port>(\d+)", (folder / "clickhouse-local.xml").read_text())[1]
-        return f"clickhouse://skillops:{(folder / 'password').read_text()}@127.0.0.1:{port}/skillops"
+        return (self.data / "clickhouse" / "url").read_text()
 
     def sql(self, query):
         """Ask the embedded ClickHouse directly, to check what the product reports."""
@@ -105,7 +111,7 @@ class Server:
 
     def shell(self, code):
         """Run Python on the server's data, and return what it prints."""
-        return self.run("shell", "-v0", "-c", code, SKILLOPS_CLICKHOUSE_URL=self.clickhouse_url).stdout
+        return self.run("shell", "-v0", "-c", code).stdout
 
     def run(self, *arguments, check=True, **env):
         """Run another `skillops` command on the same data folder."""
@@ -119,6 +125,11 @@ class Server:
             "token", "create", "--user", user, "--role", role, "--project", project
         ).stdout.strip()
         return Api(self.url, token)
+
+    def signed_in(self):
+        """An HTTP client with the admin's session."""
+        cookie = f"skillops_{self.bind.rpartition(':')[2]}={self.shell(SIGN_IN).split()[-1]}"
+        return httpx.Client(base_url=self.url, headers={"Cookie": cookie}, timeout=120, trust_env=False)
 
     def sign_in(self, page, user="admin"):
         """Sign a Playwright page in, through the link that `skillops user link` prints."""

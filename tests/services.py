@@ -1,20 +1,26 @@
-"""Real PostgreSQL, Redis, ZooKeeper and ClickHouse servers on loopback, each in a folder of its own."""
+"""Real PostgreSQL, Redis and ClickHouse servers on loopback, each in a folder of its own."""
 
 import os
+import re
 import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import psycopg
 import pytest
 import redis
+import yaml
+from clickhouse_driver import Client
 
 from tests.server import is_running, wait_until
+
+COMPOSE = yaml.safe_load((Path(__file__).parents[1] / "docker-compose.yml").read_text())["services"]
 
 
 def program(name, *folders):
@@ -120,12 +126,44 @@ class Redis(Service):
     def __init__(self):
         self.server = program("redis-server")
         super().__init__()
-        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.url = f"redis://:secret@127.0.0.1:{self.port}/0"
 
     def command(self):
-        durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
-        return [self.server, "--bind", "127.0.0.1", "--port", str(self.port), *durable]
+        """With the options that docker-compose.yml gives it."""
+        options = [re.sub(r"\$\{.*", "secret", word) for word in COMPOSE["redis"]["command"][1:]]
+        return [self.server, "--bind", "127.0.0.1", "--port", str(self.port), *options]
 
     def answers(self):
         with suppress(redis.RedisError), redis.Redis.from_url(self.url, retry=None) as client:
             return client.dbsize() >= 0
+
+
+class ClickHouse(Service):
+    def configure(self, extra=""):
+        from skillops.embedded import engine
+
+        (self.folder / "password").write_text("secret")
+        self.url = engine.configure(self.folder, memory_bytes=2**32, port=self.port, extra=extra)
+        return self
+
+    def command(self):
+        return [sys.executable, "-m", "skillops.embedded.child", "clickhouse", self.folder]
+
+    def sql(self, query):
+        with Client.from_url(self.url.removesuffix("/skillops")) as client:
+            return client.execute(query)
+
+
+@contextmanager
+def cluster(shards=2):
+    """The nodes of a ClickHouse cluster named `main`."""
+    with ExitStack() as stack:
+        nodes = [ClickHouse() for _ in range(shards)]
+        login = "<host>127.0.0.1</host><user>skillops</user><password>secret</password>"
+        layout = "".join(f"<shard><replica>{login}<port>{n.port}</port></replica></shard>" for n in nodes)
+        for node in nodes:
+            stack.push(node)
+            node.configure(f"<remote_servers><main>{layout}</main></remote_servers>").start()
+        for node in nodes:
+            node.wait()
+        yield nodes

@@ -16,7 +16,7 @@ CONFIG = """<clickhouse>
   <timezone>UTC</timezone>
   <max_server_memory_usage>{memory}</max_server_memory_usage>
   <merges_mutations_memory_usage_soft_limit>{merge_memory}</merges_mutations_memory_usage_soft_limit>
-  <mark_cache_size>134217728</mark_cache_size>
+  <mark_cache_size>134217728</mark_cache_size>{extra}
 </clickhouse>
 """
 
@@ -47,13 +47,13 @@ SELECT count() FROM system.numbers WHERE sleepEachRow(1) SETTINGS max_block_size
 """
 
 
-def configure(folder: Path, *, memory_bytes: int) -> str:
-    """Write the engine's configuration for a free port, and return the URL that will reach it."""
+def configure(folder: Path, *, memory_bytes: int, port: int = 0, extra: str = "") -> str:
+    """Write the engine's configuration, by default for a free port, and return the URL that will reach it."""
     password = datadir.secret(folder / "password")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+    with socket.create_server(("127.0.0.1", port)) as probe:
         port = probe.getsockname()[1]
     (folder / "clickhouse-local.xml").write_text(
-        CONFIG.format(port=port, memory=memory_bytes, merge_memory=memory_bytes // 4)
+        CONFIG.format(port=port, memory=memory_bytes, merge_memory=memory_bytes // 4, extra=extra)
     )
     digest = hashlib.sha256(password.encode()).hexdigest()
     (folder / "users.xml").write_text(USERS.format(user=USER, password_digest=digest))

@@ -7,8 +7,9 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import httpx
 from django.conf import settings
@@ -17,7 +18,7 @@ from skillops import addresses, storage
 from skillops.accounts import people, projects
 from skillops.embedded import claims, engine, greeting
 from skillops.embedded.supervisor import Child
-from skillops.errors import Unavailable
+from skillops.errors import Conflict, Unavailable
 from skillops.telemetry import schema
 
 START_TIMEOUT_S = 120
@@ -42,10 +43,7 @@ def serve(*, bind: str, when_ready: Callable[[str], None] | None = None) -> None
             children.append(child)
 
         if not settings.CLICKHOUSE_URL:
-            folder = settings.DATA_DIR / "clickhouse"
-            settings.CLICKHOUSE_URL = engine.configure(folder, memory_bytes=settings.CLICKHOUSE_MEMORY_BYTES)
-            os.environ["SKILLOPS_CLICKHOUSE_URL"] = settings.CLICKHOUSE_URL
-            start("clickhouse", folder, grace_s=3)
+            start("clickhouse", _configure_engine(), grace_s=3)
         storage.migrate()
         projects.get_or_create(projects.DEFAULT)
         admin = people.unclaimed_admin()
@@ -62,6 +60,34 @@ def serve(*, bind: str, when_ready: Callable[[str], None] | None = None) -> None
             for child in children:
                 child.keep_alive()
             time.sleep(0.1)
+
+
+@contextmanager
+def clickhouse(*, alone: bool) -> Iterator[None]:
+    """For a command: run the embedded ClickHouse meanwhile, unless a service or `serve` provides one.
+
+    `alone` refuses to work beside `serve`.
+    """
+    with ExitStack() as stack:
+        try:
+            lock = stack.enter_context(claims.lock_folder(settings.DATA_DIR))
+        except Conflict:
+            if alone:
+                raise
+        else:
+            if not settings.CLICKHOUSE_URL:
+                child = Child("clickhouse", _configure_engine(), keep_fds=(lock.fileno(),), grace_s=3)
+                stack.callback(child.stop)
+                child.start()
+                _wait_for(schema.is_empty, [child])
+        yield
+
+
+def _configure_engine() -> Path:
+    folder = settings.DATA_DIR / "clickhouse"
+    settings.CLICKHOUSE_URL = engine.configure(folder, memory_bytes=settings.CLICKHOUSE_MEMORY_BYTES)
+    os.environ["SKILLOPS_CLICKHOUSE_URL"] = settings.CLICKHOUSE_URL
+    return folder
 
 
 def _stop(number: int, frame: object) -> None:
@@ -93,11 +119,12 @@ def _check_ready(url: str) -> None:
         raise Unavailable(f"the web server is not ready: {error}") from error
 
 
-def _wait_for(step: Callable[[], None], children: list[Child]) -> None:
+def _wait_for(step: Callable[[], object], children: list[Child]) -> None:
     deadline = time.monotonic() + START_TIMEOUT_S
     while True:
         try:
-            return step()
+            step()
+            return
         except Unavailable:
             if dead := [child.role for child in children if not child.alive]:
                 raise Unavailable(f"{dead[0]} ended while starting; its message is above") from None

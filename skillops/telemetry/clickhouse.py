@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -11,8 +12,8 @@ from clickhouse_driver import Client, errors
 from django.conf import settings
 from django.utils.translation import gettext as _
 
-from skillops.errors import Unavailable
-from skillops.telemetry.errors import TooHeavy
+from skillops.errors import Conflict, Unavailable
+from skillops.telemetry.errors import NoKeeper, TooHeavy
 
 Code = errors.ErrorCodes
 TOO_HEAVY = {Code.TIMEOUT_EXCEEDED, Code.MEMORY_LIMIT_EXCEEDED}
@@ -33,6 +34,11 @@ PASSING = {
     Code.SOCKET_TIMEOUT,
     Code.ALL_CONNECTION_TRIES_FAILED,
     Code.STD_EXCEPTION,  # how the file system's errors, such as a full disk, arrive
+    Code.ATTEMPT_TO_READ_AFTER_EOF,  # a shard was killed in mid-answer
+    Code.TOO_LESS_LIVE_REPLICAS,
+    Code.UNKNOWN_STATUS_OF_INSERT,
+    Code.KEEPER_EXCEPTION,
+    Code.NO_ZOOKEEPER,
     516,  # AUTHENTICATION_FAILED
 }
 
@@ -64,6 +70,19 @@ class Table(NamedTuple):
     rows: Sequence[tuple[Any, ...]]
 
 
+class Node(NamedTuple):
+    """A server, and its database of the tables that really hold rows."""
+
+    name: str  # HOST:PORT
+    shard: int
+    database: str
+
+    @property
+    def outside(self) -> "Node":
+        """The same server, for when that database may not exist."""
+        return self._replace(database="system")
+
+
 def select(
     project_id: int,
     sql: str,
@@ -77,9 +96,18 @@ def select(
         raise ValueError("a query must be scoped to a project")
     bound = {name: _checked(value) for name, value in (values or {}).items()} | {"project": project_id}
     limits = {"max_execution_time": settings.QUERY_TIMEOUT_S, "max_memory_usage": settings.QUERY_MEMORY_BYTES}
-    external = [{"name": t.name, "structure": list(t.columns), "data": list(t.rows)} for t in tables]
+    external = _external(tables)
     with _client() as client:
         return client.execute(sql, bound, external_tables=external, settings=limits | dict(tuning or {}))
+
+
+def stream(project_id: int, sql: str, *, as_bytes: bool = False) -> Iterator[tuple[Any, ...]]:
+    """The rows of a query that is too long to hold in memory or to limit in time."""
+    if "%(project)s" not in sql:
+        raise ValueError("a query must be scoped to a project")
+    tuning = {"strings_as_bytes": as_bytes, "max_block_size": 4096, "max_threads": 1}
+    with _client() as client:
+        yield from client.execute_iter(sql, {"project": project_id}, settings=tuning)
 
 
 def insert(project_id: int, table: str, names: Sequence[str], columns: Sequence[Sequence[Any]]) -> None:
@@ -91,12 +119,6 @@ def insert(project_id: int, table: str, names: Sequence[str], columns: Sequence[
         )
 
 
-def administer(sql: str, values: Mapping[str, Any] | None = None) -> list[tuple[Any, ...]]:
-    """Run a statement that concerns no project's data: a migration or a health check."""
-    with _client() as client:
-        return client.execute(sql, {name: _checked(v) for name, v in values.items()} if values else None)
-
-
 def on_every_node(
     project_id: int, sql: str, values: Mapping[str, Any] | None = None, *, tables: Sequence[Table] = ()
 ) -> list[tuple[Any, ...]]:
@@ -105,16 +127,46 @@ def on_every_node(
     For mutations, and for `system` tables with `database = currentDatabase()`.
     """
     bound = {name: _checked(value) for name, value in (values or {}).items()} | {"project": project_id}
-    external = [{"name": t.name, "structure": list(t.columns), "data": list(t.rows)} for t in tables]
-    with _client() as client:
-        return client.execute(sql, bound, external_tables=external)
+    rows = []
+    for node in nodes():
+        with _client(node) as client:
+            rows += client.execute(sql, bound, external_tables=_external(tables))
+    return rows
 
 
-def create_database() -> None:
-    url = urlsplit(_url())
-    if name := url.path.strip("/"):
-        with _translating_errors(), Client.from_url(url._replace(path="/system").geturl()) as client:
-            client.execute(f"CREATE DATABASE IF NOT EXISTS `{name}`")
+def administer(
+    sql: str, values: Mapping[str, Any] | None = None, *, node: Node | None = None
+) -> list[tuple[Any, ...]]:
+    """Run a statement that concerns no project's data: a migration or a health check."""
+    with _client(node) as client:
+        return client.execute(sql, {name: _checked(v) for name, v in values.items()} if values else None)
+
+
+def database() -> str:
+    return urlsplit(_url()).path.strip("/") or "default"
+
+
+def nodes() -> list[Node]:
+    """Every server of the cluster, by shard; or else the one server."""
+    entry = Node(urlsplit(_url()).netloc.rpartition("@")[2], 1, database())
+    if not (cluster := settings.CLICKHOUSE_CLUSTER):
+        return [entry]
+    members = administer(
+        "SELECT host_name, port, shard_num FROM system.clusters WHERE cluster = %(cluster)s"
+        " ORDER BY shard_num, replica_num",
+        {"cluster": cluster},
+        node=entry.outside,
+    )
+    if not members:
+        raise Conflict(f"ClickHouse at {entry.name} knows no cluster named {cluster}")
+    return [
+        Node(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", shard, f"{entry.database}_local")
+        for host, port, shard in members
+    ]
+
+
+def _external(tables: Sequence[Table]) -> list[dict[str, Any]]:
+    return [{"name": t.name, "structure": list(t.columns), "data": list(t.rows)} for t in tables]
 
 
 def _checked(value: Any) -> Any:
@@ -138,19 +190,40 @@ def _url() -> str:
 
 
 @contextmanager
-def _client() -> Iterator[Client]:
+def _client(node: Node | None = None) -> Iterator[Client]:
+    url = _url()
+    if node:
+        parts = urlsplit(url)
+        login, at, _address = parts.netloc.rpartition("@")
+        url = parts._replace(netloc=f"{login}{at}{node.name}", path=f"/{node.database}").geturl()
     # A client is safe neither across threads nor across a fork.
-    owner = (os.getpid(), _url())
-    if getattr(_local, "owner", None) != owner:
-        _local.client, _local.owner = Client.from_url(_url()), owner
-        _local.client.settings.update(SETTINGS)
+    if getattr(_local, "pid", None) != os.getpid():
+        _local.clients, _local.pid = {}, os.getpid()
+    if (client := _local.clients.pop(url, None)) is None:
+        client = Client.from_url(url)
+        client.settings.update(SETTINGS)
+        if settings.CLICKHOUSE_CLUSTER and not node:
+            client.settings.update(_cluster_settings())
     try:
         with _translating_errors():
-            yield _local.client
+            yield client
     except BaseException:
-        _local.owner = None
-        _local.client.disconnect()
+        client.disconnect()
         raise
+    _local.clients[url] = client
+
+
+def _cluster_settings() -> dict[str, Any]:
+    replicas = min(Counter(node.shard for node in nodes()).values())
+    return {
+        # A subquery may concern a session, whose traces lie on several shards.
+        "distributed_product_mode": "global",
+        # Settling and rollups read what was just written, from any replica. So every one must have it.
+        "insert_quorum": replicas if replicas > 1 else 0,
+        "insert_quorum_timeout": 20_000,
+        # Rows replace each other anyway, and a block that is sent again after an erasure must count.
+        "insert_deduplicate": 0,
+    }
 
 
 @contextmanager
@@ -161,6 +234,8 @@ def _translating_errors() -> Iterator[None]:
         # The whole server's memory limit has the same code, but strikes whichever query comes next.
         if error.code in TOO_HEAVY and "(total) memory limit" not in error.message:
             raise TooHeavy(_("The query ran out of time or memory. Try a shorter period.")) from error
+        if error.code == Code.NO_ZOOKEEPER and "without ZooKeeper" in error.message:
+            raise NoKeeper(error.message.partition("Stack trace")[0].strip()) from error
         if error.code in PASSING | TOO_HEAVY:
             reason = error.message.partition("Stack trace")[0].strip()
             raise Unavailable(_("ClickHouse cannot work just now: %s") % reason) from error

@@ -1,9 +1,14 @@
 """Numbered ClickHouse migrations. Each is safe to repeat, since a crash may come before its ledger row."""
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from django.conf import settings
+
 from skillops.errors import Conflict
-from skillops.telemetry import clickhouse
+from skillops.telemetry import clickhouse, cluster
+from skillops.telemetry.clickhouse import Node
 
 FOLDER = Path(__file__).with_name("sql")
 # Fresh parts are merged again within seconds, so they are written as one file: one fsync, not hundreds.
@@ -11,32 +16,97 @@ DURABLE = (
     "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, "
     "min_bytes_for_wide_part = 134217728, old_parts_lifetime = 30"
 )
-LEDGER = (
-    "CREATE TABLE IF NOT EXISTS migrations (name String) ENGINE = MergeTree ORDER BY name SETTINGS {durable}"
-)
+LEDGER = "CREATE TABLE IF NOT EXISTS migrations (name String) ENGINE = MergeTree ORDER BY name"
+RESTORING = "restoring"
+
+
+def known() -> list[str]:
+    return sorted(file.stem for file in FOLDER.glob("*.sql"))
 
 
 def migrate() -> None:
-    clickhouse.create_database()
-    _run(LEDGER)
-    applied = {name for (name,) in clickhouse.administer("SELECT name FROM migrations")}
-    files = sorted(FOLDER.glob("*.sql"))
-    if unknown := applied - {file.stem for file in files}:
+    if RESTORING in _tables(clickhouse.nodes()[0]):
+        raise Conflict("a restore did not finish; run `skillops restore FILE --replace`")
+    _migrate(known())
+
+
+def _migrate(wanted: Collection[str]) -> None:
+    """Each node is told directly, since ON CLUSTER needs a Keeper."""
+    clustered, nodes = bool(settings.CLICKHOUSE_CLUSTER), clickhouse.nodes()
+    for node in nodes:
+        _open(node, nodes[-1].shard)
+    if clustered:
+        cluster.require_same_shards(nodes)
+    for name in [name for name in pending() if name in wanted]:
+        script = (FOLDER / f"{name}.sql").read_text(encoding="utf-8").replace("{durable}", DURABLE)
+        # Statement by statement, since a replica cannot be created once another has been altered.
+        for statement in filter(str.strip, script.split(";\n")):
+            for node in nodes:
+                if clustered:
+                    cluster.execute(statement, node, nodes)
+                else:
+                    clickhouse.administer(statement, node=node)
+        for node in nodes if clustered else []:
+            cluster.distribute(node)
+        for node in nodes:
+            clickhouse.administer("INSERT INTO migrations SELECT %(name)s", {"name": name}, node=node)
+
+
+def pending() -> list[str]:
+    """The migrations that some node lacks."""
+    ledgers = [
+        {name for (name,) in clickhouse.administer("SELECT name FROM migrations", node=node)}
+        for node in clickhouse.nodes()
+    ]
+    if unknown := set.union(*ledgers) - set(known()):
         raise Conflict(
             f"the data was written by a newer SkillOps (migration {max(unknown)}); upgrade this one"
         )
-    for file in files:
-        if file.stem not in applied:
-            _run(file.read_text(encoding="utf-8"))
-            clickhouse.administer("INSERT INTO migrations SELECT %(name)s", {"name": file.stem})
+    return sorted(set(known()) - set.intersection(*ledgers))
 
 
 def check() -> None:
-    """Raise Unavailable unless ClickHouse can be queried."""
+    """Raise Unavailable unless ClickHouse, on every shard, can be queried."""
     clickhouse.administer("SELECT count() FROM migrations")
 
 
-def _run(script: str) -> None:
-    for statement in script.replace("{durable}", DURABLE).split(";\n"):
-        if statement.strip():
-            clickhouse.administer(statement)
+def is_empty() -> bool:
+    return not any(map(_tables, clickhouse.nodes()))
+
+
+@contextmanager
+def rebuilt(migrations: Collection[str]) -> Iterator[None]:
+    """Empty tables at that version of the schema. No server starts on them unless the block finishes."""
+    nodes = clickhouse.nodes()
+    for node in nodes:
+        for database in {clickhouse.database(), node.database}:
+            clickhouse.administer(f"DROP DATABASE IF EXISTS `{database}` SYNC", node=node.outside)
+    _migrate([])
+    clickhouse.administer(f"CREATE TABLE {RESTORING} (x UInt8) ENGINE = Null", node=nodes[0])
+    _migrate(migrations)
+    yield
+    clickhouse.administer(f"DROP TABLE {RESTORING}", node=nodes[0])
+
+
+def _tables(node: Node) -> set[str]:
+    sql = "SELECT name FROM system.tables WHERE database IN %(databases)s"
+    values = {"databases": [clickhouse.database(), node.database]}
+    return {name for (name,) in clickhouse.administer(sql, values, node=node.outside)}
+
+
+def _open(node: Node, shards: int) -> None:
+    """Create the node's databases and ledger."""
+    engines = clickhouse.administer(
+        "SELECT engine FROM system.tables WHERE database = %(database)s AND name = 'spans'",
+        {"database": clickhouse.database()},
+        node=node.outside,
+    )
+    if engines and (engines == [("Distributed",)]) != bool(settings.CLICKHOUSE_CLUSTER):
+        raise Conflict(
+            f"the database {clickhouse.database()} was made "
+            f"{'without' if settings.CLICKHOUSE_CLUSTER else 'with'} SKILLOPS_CLICKHOUSE_CLUSTER; "
+            "to change that, restore a backup into a new database"
+        )
+    for database in {clickhouse.database(), node.database}:
+        clickhouse.administer(f"CREATE DATABASE IF NOT EXISTS `{database}`", node=node.outside)
+    clickhouse.administer(f"{LEDGER} SETTINGS {DURABLE} COMMENT '{cluster.place(node, shards)}'", node=node)

@@ -9,8 +9,8 @@ from skillops.telemetry.queue.base import Queue
 from skillops.telemetry.queue.sqlite import SqliteQueue
 
 
-def get() -> Queue:
-    return _open(settings.REDIS_URL, settings.DATA_DIR, settings.QUEUE_MAX_BYTES)
+def get(*, unbounded: bool = False) -> Queue:
+    return _open(settings.REDIS_URL, settings.DATA_DIR, 2**53 if unbounded else settings.QUEUE_MAX_BYTES)
 
 
 @cache

@@ -75,5 +75,8 @@ class Queue(Protocol):
     def scrub(self) -> bool:
         """Overwrite what the files still hold of finished and rewritten batches. False: ask again later."""
 
+    def clear(self) -> None:
+        """Delete every project's batches."""
+
     def check(self) -> None:
         """Raise unless a batch could be accepted."""

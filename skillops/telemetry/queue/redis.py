@@ -92,6 +92,11 @@ class RedisQueue:
                 return self._saved("rdb_last_bgsave_status")
             return True
 
+    def clear(self) -> None:
+        with _translating_errors():
+            for key in self.redis.scan_iter(f"{PREFIX}*", 1000):
+                self.redis.delete(key)
+
     def check(self) -> None:
         with _translating_errors():
             if int(self.redis.get(f"{PREFIX}bytes") or 0) >= self.max_bytes:

@@ -129,6 +129,10 @@ class SqliteQueue:
             db.executescript("PRAGMA incremental_vacuum")
             return db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0
 
+    def clear(self) -> None:
+        with self.writing() as db:
+            db.execute("DELETE FROM batches")
+
     def check(self) -> None:
         with self.reading() as db:
             self._require_room(db)

@@ -1,0 +1,76 @@
+"""Making a backup beside a running server."""
+
+import itertools
+import os
+import tempfile
+import time
+from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import msgspec
+from django.utils import timezone
+
+from skillops import storage
+from skillops.accounts.models import Project
+from skillops.backups import layout, records
+from skillops.embedded import server
+from skillops.errors import Conflict, Missing, Refused
+from skillops.telemetry import blocks, queue, schema
+
+# How far a worker's clock may be behind this machine's.
+SKEW_NS = 10 * 10**9
+
+
+def save(path: Path) -> None:
+    if path.exists():
+        raise Conflict(f"{path} exists; choose another name")
+    if not storage.exists():
+        raise Missing("there is nothing to back up; check SKILLOPS_DATA_DIR or SKILLOPS_DATABASE_URL")
+    try:
+        # The name appears only once the file is whole.
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
+            draft = Path(folder, "draft")
+            draft.touch(0o600)
+            with server.clickhouse(alone=False), draft.open("wb") as file:
+                storage.migrate()
+                schema.migrate()
+                with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+                    _write(archive)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.rename(path)
+    except OSError as error:
+        raise Refused(f"cannot write {path}: {error.strerror}") from error
+
+
+def _write(archive: ZipFile) -> None:
+    """The order makes the copy whole although the drain goes on.
+
+    A span that was accepted before the start is in the queue, or else in `spans`, which is copied later. A
+    span that is stored meanwhile may be missing from the derived tables, so it is queued for the restore too.
+    """
+    made_at, started_ns, numbers = timezone.now(), time.time_ns(), itertools.count()
+    generations = dict(Project.objects.values_list("id", "generation"))
+    migrations, tables = records.dump(archive), blocks.tables()
+    for project_id in generations:
+
+        def keep(payload: bytes, span_count: int = 0, project_id: int = project_id) -> None:
+            archive.writestr(f"queue/{project_id}/{next(numbers)}-{span_count or _count(payload)}", payload)
+
+        queue.get().rewrite(project_id, keep)
+        for table, columns in tables.items():
+            for block in blocks.read(project_id, table, columns):
+                archive.writestr(f"clickhouse/{project_id}/{table}/{next(numbers)}", block)
+        for batch in blocks.stored_since(project_id, started_ns - SKEW_NS):
+            keep(*batch)
+    if dict(Project.objects.filter(id__in=generations).values_list("id", "generation")) != generations:
+        raise Conflict("an erasure or a resettlement began during the backup; run it again")
+    manifest = layout.Manifest(layout.FORMAT, made_at, migrations, schema.known(), tables)
+    archive.writestr(layout.MANIFEST, msgspec.json.encode(manifest))
+
+
+def _count(payload: bytes) -> int:
+    try:
+        return len(msgspec.msgpack.decode(payload, type=list[msgspec.Raw]))
+    except msgspec.DecodeError:  # which is why it was parked
+        return 1

@@ -1,0 +1,31 @@
+"""Data folders that earlier commits wrote, each with the answers that its commit gave."""
+
+import json
+import tarfile
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+ALWAYS = {"from": "2026-01-01", "to": "2036-01-01", "limit": 100}
+
+
+def unpack(archive, folder):
+    """Into `folder`/data. Gives the token and the answers, by route."""
+    with tarfile.open(archive) as tar:
+        tar.extractall(folder, filter="data")
+    recorded = json.loads((folder / "answers.json").read_text("utf-8"))
+    return recorded["token"], recorded["answers"]
+
+
+def differences(then, now, where=""):
+    """What `now` lacks or has changed. It may have more fields."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return [d for key in then for d in differences(then[key], now.get(key, "absent"), f"{where}/{key}")]
+    if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        pairs = enumerate(zip(then, now, strict=True))
+        return [d for at, (a, b) in pairs for d in differences(a, b, f"{where}/{at}")]
+    close = isinstance(then, float) and isinstance(now, float) and abs(then - now) <= 1e-9 * abs(then)
+    return [] if close or then == now else [f"{where}: {then!r:.200} is now {now!r:.200}"]
+
+
+def changes(api, answers):
+    return [d for route, then in answers.items() for d in differences(then, api.read(route, **ALWAYS), route)]

@@ -1,0 +1,51 @@
+"""Record a data folder as a commit writes it: `python -m tests.upgrades COMMIT`."""
+
+import json
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from tests.server import Server
+from tests.upgrades import ALWAYS, FOLDER
+
+# None of these changes with the date.
+ROUTES = (
+    "metrics/skills lineage costs/models calls findings suspects verdicts cases evals prices groups members"
+)
+LEFT_IN_THE_QUEUE = """
+from ingest import batches
+from skillops.accounts import projects
+from skillops.telemetry import queue
+from skillops.telemetry.spans import Span
+project = projects.named("default").id
+batches.enqueue(project, [Span("parked", "1", 1_767_225_600_000_000, name="天气")])
+with queue.get().consumer() as consumer:
+    consumer.park(consumer.take(max_spans=1, max_bytes=1)[0].id, "an old fault")
+batches.enqueue(project, [Span("waiting", "1", 1_767_225_600_000_000, name="天气")])
+"""
+
+
+def record(commit, work):
+    (work / "code").mkdir()
+    code = subprocess.run(["git", "archive", commit], check=True, capture_output=True).stdout
+    subprocess.run(["tar", "-x", "-C", work / "code"], input=code, check=True)
+    env = {"PYTHONPATH": str(work / "code"), "SKILLOPS_DEMO_TRACES": "300"}
+    with Server(work, "--demo", env=env) as server:
+        server.wait_for_output("demo is ready", timeout=600)
+        api = server.api("Demo shop")
+        api.settle()
+        routes = ROUTES.split()
+        routes += [f"traces/{call['trace_id']}" for call in api.read("calls", limit=5)["results"]]
+        routes += [f"skills/{skill['name']}/versions" for skill in api.read("skills")["results"]]
+        answers = {route: api.read(route, **ALWAYS) for route in routes}
+    server.shell(LEFT_IN_THE_QUEUE)
+    (work / "answers.json").write_text(json.dumps({"token": api.token, "answers": answers}))
+    with tarfile.open(FOLDER / f"{commit}.tar.xz", "w:xz") as tar:
+        for name in ("answers.json", "data"):
+            tar.add(work / name, name)
+
+
+with tempfile.TemporaryDirectory() as folder:
+    record(sys.argv[1], Path(folder))
