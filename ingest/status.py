@@ -1,9 +1,13 @@
 """The routes that say how the pipeline is doing."""
 
-from django.db import OperationalError
-from django.http import HttpRequest, JsonResponse
+import hmac
+
+from django.conf import settings
+from django.db import InterfaceError, OperationalError
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.http import require_safe
 from drf_spectacular.utils import extend_schema
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -11,10 +15,12 @@ from rest_framework.response import Response
 from skillops import jobs
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Right
+from skillops.api import outages
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField
 from skillops.api.paging import Paging, listing, page
 from skillops.errors import Missing, Unavailable
+from skillops.operations import parking, prometheus, report
 from skillops.telemetry import queue, schema
 
 
@@ -29,10 +35,24 @@ def ready(request: HttpRequest) -> JsonResponse:
         Project.objects.exists()
         queue.get().check()
         schema.check()
-    except (Unavailable, OperationalError) as error:
+    except (Unavailable, OperationalError, InterfaceError) as error:
+        detail = str(outages.behind(error))
         headers = {"Retry-After": str(Unavailable.retry_after_s)}
-        return JsonResponse({"status": "unavailable", "detail": str(error)}, status=503, headers=headers)
+        return JsonResponse({"status": "unavailable", "detail": detail}, status=503, headers=headers)
     return JsonResponse({"status": "ok"})
+
+
+@require_safe
+def metrics(request: HttpRequest) -> HttpResponse:
+    """Behind a secret of its own: it spans projects, and must answer while tokens cannot be looked up."""
+    if not settings.METRICS_SECRET:
+        return JsonResponse({"detail": "Metrics are off until SKILLOPS_METRICS_SECRET is set."}, status=404)
+    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    known = hmac.compare_digest(secret.strip().encode(), settings.METRICS_SECRET.encode())
+    if scheme.lower() != "bearer" or not known:
+        detail = "Send `Authorization: Bearer` and the value of SKILLOPS_METRICS_SECRET."
+        return JsonResponse({"detail": detail}, status=401, headers={"WWW-Authenticate": "Bearer"})
+    return HttpResponse(generate_latest(prometheus.Figures()), CONTENT_TYPE_PLAIN_0_0_4)
 
 
 class StatusSerializer(serializers.Serializer):
@@ -42,6 +62,39 @@ class StatusSerializer(serializers.Serializer):
         help_text="Queued spans plus unfinished jobs: 0 once everything accepted so far shows everywhere."
     )
     parked = serializers.IntegerField(help_text="Batches that could not be stored.")
+
+
+class StoreSerializer(serializers.Serializer):
+    role = serializers.CharField(help_text="`queue`, `clickhouse` or `database`.")
+    product = serializers.CharField()
+    node = serializers.CharField(help_text="The server of a ClickHouse cluster, else empty.")
+    up = serializers.BooleanField()
+    problem = serializers.CharField(help_text="Empty if there is none.")
+    stored_bytes = serializers.IntegerField(allow_null=True, help_text="Of all projects.")
+    free_bytes = serializers.IntegerField(allow_null=True)
+    total_bytes = serializers.IntegerField(allow_null=True)
+
+
+class RejectedSerializer(serializers.Serializer):
+    reason = serializers.CharField()
+    unit = serializers.CharField(source="reason.unit", help_text="What is counted: `spans` or `requests`.")
+    last_day = serializers.IntegerField()
+    last_week = serializers.IntegerField()
+    last_at = InstantField(source="last_us")
+    example = serializers.CharField(help_text="The latest message, without the sender's own text.")
+
+
+class StatusDetailsSerializer(serializers.Serializer):
+    queued_spans = serializers.IntegerField(allow_null=True)
+    oldest_age_s = serializers.FloatField(allow_null=True)
+    parked = serializers.IntegerField(allow_null=True)
+    unfinished_jobs = serializers.IntegerField()
+    worker_alive = serializers.BooleanField()
+    worker_silence_s = serializers.FloatField(allow_null=True)
+    stored_spans = serializers.IntegerField(allow_null=True)
+    stored_bytes = serializers.IntegerField(allow_null=True, help_text="Estimated from the share of spans.")
+    stores = StoreSerializer(many=True)
+    rejections = RejectedSerializer(many=True)
 
 
 class ParkedSerializer(serializers.Serializer):
@@ -67,6 +120,13 @@ class Status(ProjectView):
         return Response({**names, "pending": pending, "parked": backlog.parked})
 
 
+class StatusDetails(ProjectView):
+    @extend_schema(tags=["intake"], responses=StatusDetailsSerializer)
+    def get(self, request: Request) -> Response:
+        """The queue, the stores, disk use and rejections. A figure is null while its store is down."""
+        return Response(StatusDetailsSerializer(report.of(self.project.id)).data)
+
+
 class ParkedBatches(ProjectView):
     @extend_schema(tags=["intake"], parameters=[Paging], responses=listing(ParkedSerializer))
     def get(self, request: Request) -> Response:
@@ -78,6 +138,15 @@ class Replay(ProjectView):
     @extend_schema(tags=["intake"], request=None, responses=ReplayedSerializer)
     def post(self, request: Request, batch_id: int) -> Response:
         """Queue a parked batch again."""
-        if batch_id >= 2**63 or not queue.get().replay(self.project.id, batch_id):
+        if batch_id >= 2**63 or not parking.replay(self.project, self.actor.user, batch_id):
             raise Missing(f"This project has no parked batch {batch_id}.")
         return Response({"replayed": 1})
+
+
+class ReplayAll(ProjectView):
+    @extend_schema(
+        tags=["intake"], operation_id="parked_replay_all", request=None, responses=ReplayedSerializer
+    )
+    def post(self, request: Request) -> Response:
+        """Queue all of the project's parked batches again."""
+        return Response({"replayed": parking.replay(self.project, self.actor.user)})

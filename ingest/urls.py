@@ -1,16 +1,24 @@
 from django.urls import path
 
-from ingest import status, views
+from ingest import grpc, status, views
+
+COLLECTOR = "opentelemetry.proto.collector"
 
 urlpatterns = [
     path("healthz", status.alive),
     path("readyz", status.ready),
+    path("metrics", status.metrics),
     path("api/v1/status", status.Status.as_view()),
+    path("api/v1/status/details", status.StatusDetails.as_view()),
     path("api/v1/parked", status.ParkedBatches.as_view()),
+    path("api/v1/parked/replay", status.ReplayAll.as_view()),
     path("api/v1/parked/<int:batch_id>/replay", status.Replay.as_view()),
     path("api/v1/events", views.Events.as_view()),
     path("v1/traces", views.OtlpTraces.as_view()),
     path("api/public/otel/v1/traces", views.OtlpTraces.as_view()),
     path("v1/metrics", views.OtlpOtherSignals.as_view()),
     path("v1/logs", views.OtlpOtherSignals.as_view()),
+    path(f"{COLLECTOR}.trace.v1.TraceService/Export", grpc.Traces.as_view()),
+    path(f"{COLLECTOR}.metrics.v1.MetricsService/Export", grpc.OtherSignals.as_view()),
+    path(f"{COLLECTOR}.logs.v1.LogsService/Export", grpc.OtherSignals.as_view()),
 ]

@@ -9,11 +9,13 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from ingest import batches, body, events
+from ingest import batches, body, counting, events
 from ingest.otlp import convert, json, protobuf
-from skillops.accounts.roles import Right
+from skillops.accounts.models import Project
+from skillops.accounts.roles import Actor, Right
 from skillops.api.access import ProjectView
 from skillops.errors import UnsupportedType
+from skillops.operations.tallies import NO_PROJECT
 
 # google.rpc.Code for each HTTP status; anything else is INVALID_ARGUMENT.
 RPC_CODES = {401: 16, 403: 7, 413: 8, 429: 8, 503: 14}
@@ -41,9 +43,19 @@ EXAMPLE = {
 }
 
 
-class Events(ProjectView):
+class IntakeView(ProjectView):
     to_write = Right.SEND
 
+    def handle_exception(self, exc: Exception) -> Any:
+        error = super().handle_exception(exc)
+        # Not `self.actor`, which would try a failed authentication again.
+        actor = getattr(self.request._request, "auth", None)
+        project_id = actor.project.id if isinstance(actor, Actor) else NO_PROJECT
+        counting.refused(project_id, exc, error.status_code, str(error.data["detail"]))
+        return error
+
+
+class Events(IntakeView):
     @extend_schema(
         tags=["intake"],
         request={"application/json": OpenApiTypes.ANY, "application/x-ndjson": OpenApiTypes.STR},
@@ -53,24 +65,35 @@ class Events(ProjectView):
     def post(self, request: Request) -> Response:
         """Send an event, an array, `{"events": [...]}` or JSON Lines. 202 means they are on disk."""
         spans, rejected = events.read(body.read(request._request), self.project.zone)
+        batches.enqueue(self.project.id, spans)
+        counting.accepted(self.project.id, len(spans))
+        counting.rejected_events(self.project.id, (one.message for one in rejected))
         if rejected and not spans:
             detail = f"No event is usable: {rejected[0].message}"
             return Response({"detail": detail, "accepted": 0, "rejected": rejected}, 400)
-        batches.enqueue(self.project.id, spans)
         return Response({"accepted": len(spans), "rejected": rejected}, 202)
 
 
-class OtlpView(ProjectView):
-    """Answers in the request's own encoding, errors included."""
+def take_export(project: Project, codec: Any, export: bytes) -> bytes:
+    """Queue an OTLP export's spans, however it came, and return the answer."""
+    converted = convert.convert(codec.groups(export), project.zone)
+    batches.enqueue(project.id, converted.spans)
+    counting.accepted(project.id, len(converted.spans))
+    counting.rejected_spans(project.id, converted)
+    return codec.success(converted.rejected, "; ".join(converted.reasons))
 
-    to_write = Right.SEND
+
+class OtlpView(IntakeView):
+    """Answers in the request's own encoding, errors included."""
 
     @property
     def codec(self) -> Any:
         return json if self.request._request.content_type == json.CONTENT_TYPE else protobuf
 
     def handle_exception(self, exc: Exception) -> Any:
-        error = super().handle_exception(exc)
+        return self.failure(super().handle_exception(exc))
+
+    def failure(self, error: Response) -> HttpResponse:
         status = self.codec.failure(RPC_CODES.get(error.status_code, 3), str(error.data["detail"]))
         headers = {name: value for name, value in error.items() if name != "Content-Type"}
         return HttpResponse(status, self.codec.CONTENT_TYPE, error.status_code, headers=headers)
@@ -90,9 +113,7 @@ class OtlpTraces(OtlpView):
             "application/protobuf",
         ):
             raise UnsupportedType(f"Content-Type must be {protobuf.CONTENT_TYPE} or {json.CONTENT_TYPE}")
-        converted = convert.convert(self.codec.groups(body.read(request._request)), self.project.zone)
-        batches.enqueue(self.project.id, converted.spans)
-        answer = self.codec.success(converted.rejected, "; ".join(converted.reasons))
+        answer = take_export(self.project, self.codec, body.read(request._request))
         return HttpResponse(answer, self.codec.CONTENT_TYPE)
 
 

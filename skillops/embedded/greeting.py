@@ -17,7 +17,8 @@ def text(unclaimed_admin: User | None) -> str:
     url, command = addresses.base_url(), _command()
     if unclaimed_admin:
         link = people.password_link(unclaimed_admin)
-        sign_in = f"Choose a password for “{unclaimed_admin}” and sign in (the link works once):\n  {link}"
+        way = "Choose a password for “%s” and sign in" if settings.PASSWORD_SIGN_IN else "Sign in as “%s”"
+        sign_in = f"{way % unclaimed_admin} (the link works once):\n  {link}"
     else:
         sign_in = f"Sign in at {url}/sign-in (lost password: {command} user link NAME)"
     return f"""
@@ -30,7 +31,7 @@ Send a first trace from another terminal:
   curl {url}/api/v1/events -H "Authorization: Bearer $TOKEN" \\
     -d '{{"trace_id": "hello", "span_id": "1", "skill": "weather_query", "start_time": '$(date +%s)'}}'
 
-Or point an agent that uses OpenTelemetry at it:
+Or point an agent that uses OpenTelemetry at it (the protocol may also be grpc, on the same port):
   export OTEL_EXPORTER_OTLP_ENDPOINT={url} OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf
   export OTEL_EXPORTER_OTLP_HEADERS="Authorization=Bearer%20$TOKEN"
 """

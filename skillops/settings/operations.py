@@ -5,24 +5,38 @@ from django.core.exceptions import ImproperlyConfigured
 from skillops.settings.reading import env
 
 
-def _level(name: str) -> str:
-    levels, text = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"), env.str(name, "WARNING").strip()
-    if text.upper() not in levels:
-        raise ImproperlyConfigured(f"{name} must be one of {', '.join(levels)}, not {text!r}")
-    return text.upper()
+def _one_of(name: str, default: str, *choices: str) -> str:
+    text = env.str(name, "").strip() or default
+    for choice in choices:
+        if choice.lower() == text.lower():
+            return choice
+    raise ImproperlyConfigured(f"{name} must be one of {', '.join(choices)}, not {text!r}")
 
+
+LOG_FORMAT = _one_of("SKILLOPS_LOG_FORMAT", "text", "text", "json")
+_level = _one_of("SKILLOPS_LOG_LEVEL", "WARNING", "DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
+# Below WARNING these log every tick, or addresses, headers and bodies, which hold secrets and payloads.
+_talkative = ("celery", "kombu", "apprise", "httpx", "httpcore", "urllib3", "hpack", "django.template")
 
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": _level("SKILLOPS_LOG_LEVEL")},
+    "formatters": {
+        "text": {"()": "skillops.operations.logs.Text"},
+        "json": {"()": "skillops.operations.logs.Json"},
+    },
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": LOG_FORMAT}},
+    "root": {"handlers": ["stderr"], "level": _level},
     "loggers": {
         "django.request": {"level": "ERROR"},
         # The driver logs a traceback for each refused connection; the drain reports an outage once.
         "clickhouse_driver": {"level": "ERROR"},
+        **{name: {"level": "WARNING"} for name in _talkative if _level in ("DEBUG", "INFO")},
     },
 }
 
-OPERATIONS_MIDDLEWARE: list[str] = []
+METRICS_SECRET = env.str("SKILLOPS_METRICS_SECRET", "").strip()
+if 0 < len(METRICS_SECRET) < 16:
+    raise ImproperlyConfigured("SKILLOPS_METRICS_SECRET must have at least 16 characters")
+
+OPERATIONS_MIDDLEWARE = ["skillops.operations.middleware.observe"]

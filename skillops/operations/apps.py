@@ -1,0 +1,12 @@
+from django.apps import AppConfig
+from django.conf import settings
+
+from skillops.operations import logs
+
+
+class Operations(AppConfig):
+    name = "skillops.operations"
+
+    def ready(self) -> None:
+        if settings.LOG_FORMAT == "json":
+            logs.capture_the_rest()

@@ -1,0 +1,98 @@
+"""The log's two formats. Loaded with the settings, so it imports no model."""
+
+import json
+import logging
+import sys
+import threading
+import traceback
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import Any
+
+from skillops.operations import redacting
+
+MAX_MESSAGE = 2000
+
+current_request: ContextVar[Any] = ContextVar("request", default=None)
+
+
+class Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = f"{self.formatTime(record)} {record.levelname} {record.name}: {_clean(record.getMessage())}"
+        if request_id := _context(record).get("request_id"):
+            line += f" [{request_id}]"
+        return f"{line}\n{_stack(error)}" if (error := _error(record)) else line
+
+
+class Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname,
+            "logger": record.name,
+            "pid": record.process,
+            "message": _clean(record.getMessage()),
+            **_context(record),
+            **getattr(record, "fields", {}),
+        }
+        if error := _error(record):
+            kind = type(error).__name__
+            entry["exception"] = {"type": kind, "message": _said(error), "stack": _stack(error)}
+        # Escaped to ASCII, so that no encoding or line separator can split an entry.
+        return json.dumps(entry, default=str)
+
+
+def capture_the_rest() -> None:
+    """Send to the log what Python would print by itself: warnings, and exceptions that nothing caught."""
+
+    def uncaught(kind: type[BaseException], error: BaseException | None, *rest: object) -> None:
+        if not issubclass(kind, SystemExit):
+            logging.getLogger("skillops").critical("Uncaught exception", exc_info=error)
+
+    logging.captureWarnings(True)
+    sys.excepthook = uncaught
+    threading.excepthook = lambda event: uncaught(event.exc_type, event.exc_value)
+
+
+def _context(record: logging.LogRecord) -> dict[str, str]:
+    # Django logs some responses after the middleware is done, and then passes the request along.
+    request = current_request.get() or getattr(record, "request", None)
+    if not hasattr(request, "id"):
+        return {}
+    project = getattr(getattr(request, "auth", None), "project", None)
+    match = getattr(request, "resolver_match", None)
+    slug = project.slug if project else match and match.kwargs.get("slug", "")[:100]
+    return {"request_id": getattr(request, "id", "")} | ({"project": slug} if slug else {})
+
+
+def _error(record: logging.LogRecord) -> BaseException | None:
+    return record.exc_info[1] if record.exc_info else None
+
+
+def _clean(text: str) -> str:
+    # Cut twice: first to bound the work, and last so that no secret is cut out of its pattern.
+    return redacting.quotations(redacting.secrets(text[: 2 * MAX_MESSAGE]), keep_names=True)[:MAX_MESSAGE]
+
+
+def _said(error: BaseException) -> str:
+    try:
+        return _clean(str(error))
+    except Exception:
+        return ""
+
+
+def _stack(error: BaseException) -> str:
+    """A traceback much as Python prints it, with each message cleaned and the lines of code left alone."""
+    chain = [error]
+    while len(chain) < 10:
+        last = chain[-1]
+        earlier = last.__cause__ or (None if last.__suppress_context__ else last.__context__)
+        if earlier is None:
+            break
+        chain.append(earlier)
+    return "\n\nThat led to:\n\n".join(
+        "Traceback (most recent call last):\n"
+        + "".join(traceback.format_tb(one.__traceback__))
+        + f"{type(one).__name__}: {_said(one)}"
+        for one in reversed(chain)
+    )

@@ -1,0 +1,60 @@
+"""Each request gets an id, a count and, at the level INFO, a line in the log."""
+
+import logging
+import re
+import secrets
+import time
+from bisect import bisect_left
+from collections.abc import Callable
+
+from django.http import HttpRequest, HttpResponse
+
+from skillops.operations import logs, tallies
+
+logger = logging.getLogger("skillops.requests")
+
+BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, float("inf"))
+# By the start of the path; any other is a page. Probes and files are not counted.
+AREAS = {
+    "intake": ("/v1/", "/api/v1/events", "/api/public/otel/", "/opentelemetry."),
+    "decisions": ("/ofrep/",),
+    "api": ("/api/",),
+    "": ("/healthz", "/readyz", "/metrics", "/static/"),
+}
+_USABLE_ID = re.compile(r"[\w.:-]{1,64}", re.A)
+
+Handler = Callable[[HttpRequest], HttpResponse]
+
+
+def observe(get_response: Handler) -> Handler:
+    def middleware(request: HttpRequest) -> HttpResponse:
+        started = time.perf_counter()
+        given = request.META.get("HTTP_X_REQUEST_ID", "")
+        request_id = given if _USABLE_ID.fullmatch(given) else secrets.token_hex(8)
+        request.id = request_id  # type: ignore[attr-defined]
+        outer = logs.current_request.set(request)
+        try:
+            response = get_response(request)
+            response["X-Request-ID"] = request_id
+            area = next((name for name, roots in AREAS.items() if request.path.startswith(roots)), "pages")
+            if area:
+                # gRPC answers 200 whatever happened, so its view says what HTTP would have answered.
+                status = getattr(response, "meant_status", response.status_code)
+                _record(request, area, status, time.perf_counter() - started)
+            return response
+        finally:
+            logs.current_request.reset(outer)
+
+    return middleware
+
+
+def _record(request: HttpRequest, area: str, status: int, seconds: float) -> None:
+    tallies.add("requests", 1, area, status)
+    tallies.add("request_bucket", 1, area, BUCKETS_S[bisect_left(BUCKETS_S, seconds)])
+    tallies.add("request_us", round(seconds * 1e6), area)
+    if logger.isEnabledFor(logging.INFO):
+        # The route's pattern, since a path may hold a link's key or a user's id.
+        route = f"/{request.resolver_match.route}" if request.resolver_match else "-"
+        milliseconds = round(seconds * 1000, 1)
+        fields = {"method": request.method, "route": route, "status": status, "duration_ms": milliseconds}
+        logger.info("%s %s %s in %s ms", *fields.values(), extra={"fields": fields})

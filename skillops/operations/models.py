@@ -1,0 +1,61 @@
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from skillops.accounts.models import Project
+
+
+class Reason(models.TextChoices):
+    """Why intake turned something away: the first seven a span, the others a whole request."""
+
+    MISSING_FIELD = "missing_field", _("A required field is missing")
+    INVALID_VALUE = "invalid_value", _("A field has an unusable value")
+    INVALID_ID = "invalid_id", _("An id is malformed")
+    TIME_OUT_OF_RANGE = "time_out_of_range", _("The start time is out of range")
+    TOO_DEEP = "too_deep", _("A value is nested too deep")
+    NOT_AN_EVENT = "not_an_event", _("A line or item is not an event")
+    OTHER = "other", _("Another fault")
+
+    TOO_LARGE = "too_large", _("The request is too large")
+    UNREADABLE = "unreadable", _("The request cannot be read")
+    UNSUPPORTED_TYPE = "unsupported_type", _("The content type or compression is not supported")
+    UNAUTHENTICATED = "unauthenticated", _("The token is missing or unknown")
+    FORBIDDEN = "forbidden", _("The token's role may not send")
+    RATE_LIMITED = "rate_limited", _("The token is over its rate limit")
+    QUEUE_FULL = "queue_full", _("The queue is full")
+    UNAVAILABLE = "unavailable", _("Storage is not available")
+
+    @property
+    def unit(self) -> str:
+        return "spans" if Reason.values.index(self) <= Reason.values.index(Reason.OTHER) else "requests"
+
+
+class Tally(models.Model):
+    """A running total of all web processes, so that any of them gives Prometheus the same counter."""
+
+    name = models.CharField(max_length=40)
+    project_number = models.BigIntegerField()  # a project's id, or 0; a null would escape the constraint
+    labels = models.CharField(max_length=80)  # their values, joined by spaces
+    total = models.BigIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint("name", "project_number", "labels", name="one_tally")]
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.labels}"
+
+
+class Rejections(models.Model):
+    """What a project's intake turned away for one reason in one hour."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+")
+    hour = models.IntegerField()
+    reason = models.CharField(max_length=40, choices=Reason)
+    total = models.BigIntegerField(default=0)
+    last_us = models.BigIntegerField(default=0)
+    example = models.CharField(max_length=300)
+
+    class Meta:
+        constraints = [models.UniqueConstraint("project", "hour", "reason", name="one_rejections_row")]
+
+    def __str__(self) -> str:
+        return f"{self.reason} {self.hour}"

@@ -1,0 +1,16 @@
+from django.db import transaction
+
+from skillops.accounts import audit
+from skillops.accounts.models import Project
+from skillops.telemetry import queue
+
+
+def replay(project: Project, by: audit.By, batch_id: int | None = None) -> int:
+    """Queue one parked batch again, or all of the project's, and return how many."""
+    if count := queue.get().replay(project.id, batch_id):
+        subject = f"batch:{'all' if batch_id is None else batch_id}"
+        with transaction.atomic():
+            audit.record(
+                project=project, by=by, action="batch.replayed", subject=subject, details={"batches": count}
+            )
+    return count

@@ -1,0 +1,150 @@
+"""The state of each store. Nothing here raises because one is down."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+from django.db import Error, connection
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from skillops import ticks
+from skillops.errors import Conflict, QueueFull, Unavailable
+from skillops.operations import patience, redacting
+from skillops.telemetry import queue, servers
+from skillops.telemetry.queue.base import Backlog
+
+# Prometheus gives up on a scrape after ten seconds.
+PATIENCE_S = 4
+WORKER_LOST_AFTER_S = 6 * ticks.PULSE_EVERY_S
+
+
+@dataclass
+class Store:
+    role: str  # database, queue or clickhouse
+    product: str
+    node: str = ""  # in a cluster
+    up: bool = True
+    problem: str = ""
+    stored_bytes: int | None = None
+    free_bytes: int | None = None
+    total_bytes: int | None = None
+    server: servers.Server | None = None
+    shard: int = 1
+    full: bool = False
+    backlogs: dict[int, Backlog] = field(default_factory=dict)
+
+    def failed(self, problem: object) -> "Store":
+        self.up, self.problem = False, redacting.secrets(str(problem))
+        return self
+
+    def measure_files(self, name: str) -> None:
+        self.stored_bytes = 0
+        for path in settings.DATA_DIR.glob(f"{name}*"):
+            with suppress(OSError):  # SQLite's log comes and goes
+                self.stored_bytes += path.stat().st_size
+        with suppress(OSError):
+            self.total_bytes, _used, self.free_bytes = shutil.disk_usage(settings.DATA_DIR)
+
+
+def survey(project_ids: Sequence[int]) -> tuple[Store, Store, list[Store]]:
+    """The database, the queue with these projects' backlogs, and each ClickHouse server."""
+    waiting, analytic = start_queue(project_ids), start_clickhouse()
+    return database(), waiting(), analytic()
+
+
+def database() -> Store:
+    store = Store("database", connection.display_name)
+    try:
+        with connection.cursor() as cursor:
+            if connection.vendor == "sqlite":
+                cursor.execute("SELECT count(*) FROM django_migrations")
+                store.measure_files("skillops.sqlite3")
+            else:
+                cursor.execute("SELECT pg_database_size(current_database())")
+                [store.stored_bytes] = cursor.fetchone()
+    except Error:
+        return store.failed(_("The database is not answering."))
+    return store
+
+
+def worker_silence_s() -> float | None:
+    """How long ago any worker last ran, if one ever did."""
+    seen = ticks.worker_seen()
+    return max((timezone.now() - seen).total_seconds(), 0) if seen else None
+
+
+def worker_alive(silence_s: float | None) -> bool:
+    return silence_s is not None and silence_s < WORKER_LOST_AFTER_S
+
+
+def redis() -> Any:
+    from redis import Redis
+
+    return Redis.from_url(settings.REDIS_URL, socket_connect_timeout=2, socket_timeout=PATIENCE_S, retry=None)
+
+
+def start_queue(project_ids: Sequence[int]) -> Callable[[], Store]:
+    blank = partial(Store, "queue", "Redis" if settings.REDIS_URL else "SQLite")
+    return _start(blank, lambda store: _read_queue(store, project_ids))
+
+
+def start_clickhouse() -> Callable[[], list[Store]]:
+    blank = partial(Store, "clickhouse", "ClickHouse")
+    try:
+        nodes = patience.ask(PATIENCE_S, servers.nodes)()
+    except (Unavailable, Conflict) as error:
+        down = [blank().failed(error)]
+        return lambda: down
+    started = [
+        _start(
+            # The embedded server's port changes at every start, which would make a poor label.
+            partial(blank, node.name if settings.CLICKHOUSE_CLUSTER else "", shard=node.shard),
+            partial(_read_node, node),
+        )
+        for node in nodes
+    ]
+    return lambda: [wait() for wait in started]
+
+
+def _start(blank: Callable[[], Store], read: Callable[[Store], None]) -> Callable[[], Store]:
+    store = blank()
+    answer = patience.ask(PATIENCE_S, partial(read, store))
+
+    def wait() -> Store:
+        try:
+            answer()
+        # Whatever a driver raises, such as for a missing grant, is what there is to report.
+        except Exception as error:
+            return blank().failed(str(error).partition("Stack trace")[0].strip()[:500])
+        return store
+
+    return wait
+
+
+def _read_queue(store: Store, project_ids: Sequence[int]) -> None:
+    store.backlogs = {project_id: queue.get().backlog(project_id) for project_id in project_ids}
+    try:
+        queue.get().check()
+    except QueueFull:
+        store.full, store.problem = True, _("The queue is full, so new events are being refused.")
+    if not settings.REDIS_URL:
+        return store.measure_files("queue.sqlite3")
+    with redis() as client:
+        memory = client.info("memory")
+    store.stored_bytes = memory["used_memory"]
+    if limit := memory.get("maxmemory"):
+        store.total_bytes, store.free_bytes = limit, max(limit - memory["used_memory"], 0)
+    return None
+
+
+def _read_node(node: servers.Node, store: Store) -> None:
+    server = store.server = servers.describe(node)
+    store.stored_bytes = server.stored_bytes
+    store.free_bytes, store.total_bytes = server.free_bytes, server.total_bytes
+    if server.read_only_tables:
+        store.problem = _("Its tables are read-only, as they are while Keeper is not answering.")
