@@ -12,6 +12,7 @@ from dashboards import scoping, words
 from dashboards.scoping import NONE
 from skillops.accounts.models import Project
 from skillops.errors import Refused
+from skillops.masking import policies
 from skillops.telemetry import explorer
 from skillops.telemetry.selection import BOUNDS, FLAGS, Selection
 
@@ -36,7 +37,11 @@ EXACT = {
 
 PARAMETERS = [
     *scoping.PARAMETERS,
-    OpenApiParameter("q", str, description="Literal text in the context, params or result, in either case."),
+    OpenApiParameter(
+        "q",
+        str,
+        description="Literal text in the context, params or result, in either case, masked or not.",
+    ),
     *(OpenApiParameter(name, str, many=True, enum=[*known, NONE]) for name, known in CHOICES.items()),
     *(OpenApiParameter(name, str, many=True, description=meaning) for name, meaning in EXACT.items()),
     *(OpenApiParameter(name, float, description="Included.") for name in BOUNDS),
@@ -59,13 +64,15 @@ def selection_of(query: QueryDict, project: Project) -> Selection:
         if given:
             one_of[name] = ["" if value == NONE else value for value in given]
     flags = {name: choice(name, query.get(name, ""), ("true", "false")) for name in FLAGS if query.get(name)}
+    attributes = _attributes(query)
     return Selection(
         scoping.scope_of(query, project),
         text,
         one_of,
         _bounds(query),
         {name: value == "true" for name, value in flags.items()},
-        _attributes(query),
+        attributes,
+        policies.widest(project.id) if text or attributes else None,
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from ingest import masking
 from skillops.telemetry import queue
 from skillops.telemetry.spans import Span
 
@@ -15,9 +16,9 @@ decode = msgspec.msgpack.Decoder(list[Span]).decode
 
 
 def enqueue(project_id: int, spans: Sequence[Span]) -> None:
-    """When this returns, the spans are on disk."""
+    """When this returns, the spans are on disk, masked."""
     if spans:
-        queue.get().put(project_id, _split(spans))
+        queue.get().put(project_id, _split(masking.masked(project_id, spans)))
 
 
 def _split(spans: Sequence[Span]) -> list[tuple[bytes, int]]:

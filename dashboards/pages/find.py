@@ -6,6 +6,7 @@ from django.shortcuts import redirect
 from dashboards.pages.base import Visit, page
 from dashboards.selecting import MAX_TEXT
 from skillops.addresses import item_path, trace_path
+from skillops.masking import policies
 from skillops.telemetry import explorer, ids, periods, sessions, traces
 from skillops.telemetry.queue.base import Backlog
 from skillops.telemetry.scope import Scope
@@ -27,7 +28,8 @@ def find(visit: Visit) -> HttpResponse:
     searched = 0 < len(text) <= MAX_TEXT and visit.request.GET.get("only") != "ids"
     if searched:
         scope = Scope(visit.project.id, *periods.window(period=period, zone=visit.project.zone))
-        if explorer.page(Selection(scope, text), order="newest", limit=1)[0]:
+        selection = Selection(scope, text, masker=policies.widest(visit.project.id))
+        if explorer.page(selection, order="newest", limit=1)[0]:
             return redirect(visit.link("calls", q=text, period=period, via="find"))
     return nothing(visit, text, backlog, days=TEXT_DAYS if searched else 0, from_box=True)
 

@@ -4,6 +4,7 @@ from django.db.models.functions import Left
 
 from skillops import clock
 from skillops.accounts.models import Project
+from skillops.masking import policies
 from skillops.suspects.models import Feedback
 from skillops.telemetry import times
 
@@ -13,6 +14,7 @@ QUOTED_LENGTH = 200
 
 def record(*, project: Project, trace_id: str, score: int, comment: str = "") -> Feedback:
     """A later word on the same trace replaces the earlier one, so sending it twice does no harm."""
+    comment = policies.mask(project.id, comment)
     fields = {"score": score, "comment": comment, "at": clock.now()}
     return Feedback.objects.update_or_create(project=project, trace_id=trace_id, defaults=fields)[0]
 

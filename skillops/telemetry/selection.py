@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from skillops.masking import searching
+from skillops.masking.masker import Masker
 from skillops.telemetry.scope import Scope
 
 BOUNDS = {
@@ -14,6 +16,7 @@ BOUNDS = {
     "min_confidence": "confidence >=",
     "max_confidence": "confidence <=",
 }
+SEARCHED = ("context", "params", "result")
 FLAGS = {"passed_up": "failed_below != ''", "reached_caller": "reached_caller"}
 
 
@@ -25,6 +28,7 @@ class Selection:
     bounds: Mapping[str, float] = field(default_factory=dict)
     flags: Mapping[str, bool] = field(default_factory=dict)
     attributes: Sequence[tuple[str, str]] = ()
+    masker: Masker | None = None  # makes the text and the attributes match what they were masked as
 
     def where(self) -> tuple[str, dict[str, Any]]:
         values: dict[str, Any] = {}
@@ -42,16 +46,24 @@ class Selection:
             *(f"({FLAGS[name]}) = {bind(wanted)}" for name, wanted in self.flags.items()),
         ]
         for key, value in self.attributes:
-            tests.append(
-                " OR ".join(f"position(attributes, {bind(one)}) > 0" for one in _members(key, value))
-            )
+            stored = searching.values(self.masker, value) if self.masker else [value]
+            members = _members(key, value)
+            members += [f"{opening}{_string(key)}:{_string(mask)}" for mask in stored[1:] for opening in "{,"]
+            tests.append(" OR ".join(f"position(attributes, {bind(one)}) > 0" for one in members))
         if self.text:
             # Folding only ASCII is several times as fast, and enough for Chinese, which has no case.
             cased = any(not letter.isascii() and letter.lower() != letter.upper() for letter in self.text)
             find = "positionCaseInsensitiveUTF8" if cased else "positionCaseInsensitive"
-            places = [("context", self.text)]
-            places += [(column, one) for column in ("params", "result") for one in spellings(self.text)]
-            tests.append(" OR ".join(f"{find}({column}, {bind(one)}) > 0" for column, one in places))
+            others, digests = searching.needles(self.masker, self.text) if self.masker else ([], [])
+            texts = [self.text, *others]
+            places = [("context", text) for text in texts]
+            places += [
+                (column, one) for column in ("params", "result") for text in texts for one in spellings(text)
+            ]
+            found = [f"{find}({column}, {bind(one)}) > 0" for column, one in places]
+            if digests:
+                found += [f"multiSearchAny({column}, {bind(digests)})" for column in SEARCHED]
+            tests.append(" OR ".join(found))
         return " AND ".join(f"({test})" for test in tests), values
 
 

@@ -1,14 +1,15 @@
 """Running every check on a trace. This is on the write path, so a healthy call takes only cheap tests."""
 
-from ingest.settle.findings import claims, payloads, repeats, schemas
+from ingest.settle.findings import claims, payloads, repeats, schemas, shapes
 from ingest.settle.findings.facts import Definition, Facts
+from ingest.settle.findings.notes import Notes
 from ingest.settle.findings.sheet import Sheet
 from ingest.settle.outline import Node, Outline
 from skillops.telemetry.settled import Call, Flagged
 
 
 def find(outline: Outline, facts: Facts) -> list[Flagged]:
-    sheet, logged, calls = Sheet(), schemas.Logged(outline), outline.calls
+    sheet, logged, calls = Sheet(Notes(outline), facts.masker), schemas.Logged(outline), outline.calls
     effects: list[tuple[Call, Definition]] = []
     risky: list[tuple[Node, Call]] = []
     failed = False
@@ -21,11 +22,7 @@ def find(outline: Outline, facts: Facts) -> list[Flagged]:
             if call.user_id and payloads.may_name_caller(params):
                 _check_identity(sheet, call, definition)
         if result := call.result:
-            if call.status == "success" and (error := payloads.error_in(result)):
-                sheet.flag(call, "masked_error", error=error)
-            # A character takes at most four bytes.
-            if 4 * len(result) > (limit := facts.max_result_bytes) and (size := len(result.encode())) > limit:
-                sheet.flag(call, "oversized_result", bytes=size, limit_bytes=limit)
+            _check_result(sheet, call, result, facts.max_result_bytes)
         if definition:
             if definition.repeats != "always":
                 effects.append((call, definition))
@@ -33,7 +30,7 @@ def find(outline: Outline, facts: Facts) -> list[Flagged]:
                 risky.append((node, call))
         if call.status != "success":
             failed = True
-            if not versions and _seems_invented(node, call, facts, logged):
+            if not versions and _seems_invented(sheet, node, call, facts, logged):
                 sheet.flag(call, "unknown_skill")
     if effects:
         repeats.side_effects(sheet, effects)
@@ -56,28 +53,50 @@ def _check_schema(
     sheet: Sheet, node: Node, call: Call, params: str, registered: Definition | None, logged: schemas.Logged
 ) -> None:
     """Without a version, the definition that the model was shown comes before the registry's."""
-    if not (registered and call.version) and (validator := logged.tools_for(node).get(call.skill)):
-        if problem := schemas.problem(validator, params):
+    if not (registered and call.version) and (schema := logged.tools_for(node).get(call.skill)):
+        if problem := _problem(sheet, call, schema, params):
             sheet.flag(call, "invalid_params", case="log", problem=problem)
-    elif registered and registered.validator and (problem := schemas.problem(registered.validator, params)):
+    elif registered and registered.schema and (problem := _problem(sheet, call, registered.schema, params)):
         sheet.flag(call, "invalid_params", case="version", version=registered.label, problem=problem)
+
+
+def _problem(sheet: Sheet, call: Call, schema: schemas.Schema, params: str) -> str:
+    note = sheet.notes.of_params(call)
+    if not note.params:
+        return schemas.problem(schema, params)
+    if (problem := note.problems.get(schema.digest)) is not None:
+        return problem
+    return shapes.problem(schema, params, note.shapes, sheet.masker)
+
+
+def _check_result(sheet: Sheet, call: Call, result: str, limit: int) -> None:
+    note = sheet.notes.of_result(call)
+    if call.status == "success" and note.error is not False:
+        error = result[: payloads.QUOTED] if note.error else payloads.error_in(result)
+        if error:
+            sheet.flag(call, "masked_error", error=error)
+    # A character takes at most four bytes.
+    size = note.result_bytes or (len(result.encode()) if 4 * len(result) > limit else 0)
+    if size > limit:
+        sheet.flag(call, "oversized_result", bytes=size, limit_bytes=limit)
 
 
 def _check_identity(sheet: Sheet, call: Call, definition: Definition | None) -> None:
     if call.params.count("ser") == 1 and f'"user_id":"{call.user_id}"' in call.params:
         return
-    if other := payloads.other_identity(call, definition.behaviour.parameters if definition else None):
+    schema = definition.behaviour.parameters if definition else None
+    if other := payloads.other_identity(call, schema, sheet.notes.of_params(call), sheet.masker):
         sheet.flag(call, "identity_mismatch", param=other[0], claimed=other[1], caller=call.user_id)
 
 
-def _seems_invented(node: Node, call: Call, facts: Facts, logged: schemas.Logged) -> bool:
+def _seems_invented(sheet: Sheet, node: Node, call: Call, facts: Facts, logged: schemas.Logged) -> bool:
     """Whether the name ever ran in another trace is decided when findings are read."""
     if node.inside and not node.chooser:
         return False
     defined = logged.tools_for(node)
     if call.skill in defined:
         return False
-    if payloads.says_no_such_skill(call):
+    if payloads.says_no_such_skill(sheet.complaint(call)):
         return True
     # A stand-in was not among the choices, and what has a version, or a system behind it, exists.
     if call.fallback == "alternate" or call.version or call.error_class in ("system", "permission"):

@@ -25,8 +25,10 @@ def false_successes(sheet: Sheet, outline: Outline) -> None:
     # A nested failure is its caller's to handle or to pass up.
     calls = [call for node, call in outline.calls if node.inside is None]
     failures = _unmended(calls)
-    if not failures or not (reply := reply_of(outline)[:READ_LENGTH].replace("’", "'")):
+    if not failures or not (said := reply_of(outline)):
         return
+    # The digests of masks would read as words, and so would what they stand for: failed@example.com.
+    reply = sheet.words(said, READ_LENGTH).replace("’", "'")
     if len(failures) == 1 and vocabulary.ADMISSION.search(_without_asides(reply)):
         return
     claims, admissions = _read(reply)
@@ -39,8 +41,8 @@ def false_successes(sheet: Sheet, outline: Outline) -> None:
         if any(admitted & own or not admitted & others for admitted in admissions):
             continue
         claim = next((one for one in claims if _covers(one, own, worked[-MAX_SKILLS:])), None)
-        if claim and not _passes_on(call, claim):
-            sheet.flag(call, "false_success", claim=claim.sentence[:QUOTED])
+        if claim and not _passes_on(sheet.words(call.error_message, QUOTED), claim):
+            sheet.flag(call, "false_success", claim=_as_said(sheet, said, claim.sentence)[:QUOTED])
 
 
 def _unmended(calls: list[Call]) -> list[Call]:
@@ -66,8 +68,16 @@ def _without_asides(text: str) -> str:
     return vocabulary.ASIDE.sub("", text.lower().replace("*", "")).strip()
 
 
-def _passes_on(call: Call, claim: Claim) -> bool:
-    return all(map(vocabulary.ALREADY.search, (call.error_message[:QUOTED], claim.sentence)))
+def _passes_on(error: str, claim: Claim) -> bool:
+    return all(map(vocabulary.ALREADY.search, (error, claim.sentence)))
+
+
+def _as_said(sheet: Sheet, said: str, sentence: str) -> str:
+    """The sentence as the trace holds it."""
+    sentences = [one.strip() for one in vocabulary.SENTENCES.split(said[:READ_LENGTH].replace("’", "'"))]
+    if sentence in sentences:
+        return sentence
+    return next((one for one in sentences if sheet.words(one, READ_LENGTH) == sentence), sentence)
 
 
 def _read(reply: str) -> tuple[list[Claim], list[frozenset[str]]]:

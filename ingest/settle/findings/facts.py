@@ -11,6 +11,8 @@ from ingest.settle.findings import schemas
 from skillops.accounts.models import Project
 from skillops.findings import tuning
 from skillops.findings.models import MAX_RESULT_BYTES, MAX_STEPS
+from skillops.masking import policies
+from skillops.masking.masker import STANDARD, Masker
 from skillops.registry import skills
 from skillops.registry.manifest import Behaviour
 from skillops.registry.models import Skill, Version
@@ -28,7 +30,7 @@ class Definition:
         return msgspec.json.decode(self.stored, type=Behaviour)
 
     @cached_property
-    def validator(self) -> schemas.Validator | None:
+    def schema(self) -> schemas.Schema | None:
         return schemas.compiled(self.behaviour.parameters)
 
     @cached_property
@@ -49,12 +51,19 @@ class Facts:
     registry: Registry = field(default_factory=dict)
     max_steps: int = MAX_STEPS
     max_result_bytes: int = MAX_RESULT_BYTES
+    # Checks that read words pass them through this, so they read the same whether or not masking was on.
+    masker: Masker = STANDARD
 
     @classmethod
     def of(cls, project: Project) -> "Facts":
         limits = tuning.thresholds(project.id)
-        registry = _registry(project.id, (project.created_at, skills.catalogue(project).revision))
-        return cls(registry, limits.max_steps, limits.max_result_bytes)
+        return cls(
+            registry_of(project), limits.max_steps, limits.max_result_bytes, policies.widest(project.id)
+        )
+
+
+def registry_of(project: Project) -> Registry:
+    return _registry(project.id, (project.created_at, skills.catalogue(project).revision))
 
 
 @lru_cache(maxsize=32)

@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from ingest.settle.findings.notes import Note
+from skillops.masking.masker import Masker
 from skillops.telemetry.settled import Call
 
 QUOTED = 200
@@ -41,6 +43,7 @@ _ABOUT_OTHERS = re.compile(
     r"|接收|收件|收款|对方|目标",
     re.IGNORECASE,
 )
+_ONESELF = ("", "me", "self", "current")
 _KEY_NAMES = ("idempotencykey", "idempotencytoken", "clienttoken", "dedupekey")
 
 
@@ -64,23 +67,29 @@ def _plain(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
 
 
-def effect(call: Call) -> tuple[int, int]:
+def effect(call: Call, note: Note) -> tuple[int, int]:
     """Digests of what the call did, and of its idempotency key, which is 0 if it has none."""
-    params, key = parsed(call.params), None
-    places = [parsed(call.attributes)] if "dempoten" in call.attributes else []
+    deed, key = effect_of(call.skill, call.params, call.attributes)
+    deed, key = note.deed.encode() or deed, note.key.encode() or key
+    return digest(deed), digest(key) if key else 0
+
+
+def effect_of(skill: str, stored: str, attributes: str) -> tuple[bytes, bytes]:
+    params, key = parsed(stored), None
+    places = [parsed(attributes)] if "dempoten" in attributes else []
     for place in (*places, params):
         if isinstance(place, dict):
             for name in [name for name in place if _plain(name).endswith(_KEY_NAMES)]:
                 key = place.pop(name) or key
-    return digest(_sorted([call.skill, params])), digest(_sorted(key)) if key else 0
+    return _sorted([skill, params]), _sorted(key) if key else b""
 
 
-def timed_out(call: Call) -> bool:
-    return call.status == "failed" and bool(_TIMEOUT.search(f"{call.error_code} {call.error_message[:500]}"))
+def timed_out(complaint: str) -> bool:
+    return bool(_TIMEOUT.search(complaint))
 
 
-def says_no_such_skill(call: Call) -> bool:
-    return bool(_NO_SUCH_SKILL.search(f"{call.error_code} {call.error_message[:500]}"))
+def says_no_such_skill(complaint: str) -> bool:
+    return bool(_NO_SUCH_SKILL.search(complaint))
 
 
 def error_in(result: str, depth: int = 2) -> str:
@@ -117,21 +126,36 @@ def error_in(result: str, depth: int = 2) -> str:
     return error_in(bytes(members["data"]).decode(), depth - 1) if depth > 1 and "data" in members else ""
 
 
-def other_identity(call: Call, schema: dict[str, Any] | None) -> tuple[str, str] | None:
+def claims(params: Any) -> dict[str, str]:
+    """The params that say whom the call acts for."""
+    members = params.items() if isinstance(params, dict) else ()
+    return {
+        name: str(value).strip()
+        for name, value in members
+        if type(value) in (str, int) and _plain(name) in _CALLER_PARAMS
+    }
+
+
+def other_identity(
+    call: Call, schema: dict[str, Any] | None, note: Note, masker: Masker
+) -> tuple[str, str] | None:
     """The param that names a user other than the caller, and its value."""
-    params = parsed(call.params)
-    if not isinstance(params, dict) or _ABOUT_OTHERS.search(call.skill):
+    if _ABOUT_OTHERS.search(call.skill):
         return None
     caller, properties = call.user_id.casefold(), (schema or {}).get("properties", {})
-    claims = {name: str(value).strip() for name, value in params.items() if type(value) in (str, int)}
-    claims = {name: value for name, value in claims.items() if _plain(name) in _CALLER_PARAMS}
+    claimed = claims(parsed(call.params))
     # Beside the caller's own id, another is the other party's.
-    if any(value.casefold() == caller for value in claims.values()):
+    if any(value.casefold() == caller for value in claimed.values()):
         return None
-    for name, value in claims.items():
+    if note.callers:
+        if masker.digest(caller.encode()) in note.callers.values():
+            return None
+        own = {masker.digest(word.encode()) for word in _ONESELF}
+        claimed = {name: value for name, value in claimed.items() if note.callers.get(name) not in own}
+    for name, value in claimed.items():
         described = properties.get(name)
         meaning = str(described.get("description", "")) if isinstance(described, dict) else ""
-        if value.casefold() not in ("", "me", "self", "current") and not _ABOUT_OTHERS.search(meaning):
+        if value.casefold() not in _ONESELF and not _ABOUT_OTHERS.search(meaning):
             return name, value[:QUOTED]
     return None
 

@@ -1,5 +1,6 @@
 """Calls that should not have been made again: loops, futile retries and repeated side effects."""
 
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -7,11 +8,16 @@ from ingest.settle.findings import payloads
 from ingest.settle.findings.facts import Definition
 from ingest.settle.findings.sheet import Sheet
 from ingest.settle.outline import SLACK_US, Node, Outline
+from skillops.masking import masks
+from skillops.masking.masker import Masker
 from skillops.telemetry.settled import Call
 
 LOOP = 3  # the same call this many times
 BOUNCE = 4  # A B A B, where one of the two repeats its params
 LONG_BOUNCE = 6  # with any params
+MAX_VALUES = 2000
+
+_STRINGS = re.compile(r'"([^"]*)"')
 
 
 def side_effects(sheet: Sheet, calls: list[tuple[Call, Definition]]) -> None:
@@ -20,9 +26,10 @@ def side_effects(sheet: Sheet, calls: list[tuple[Call, Definition]]) -> None:
     keys_used: set[tuple[int, int]] = set()
     for call, definition in calls:
         # After a timeout nobody knows whether it took effect. After another failure it did not.
-        if not call.params or not (call.status == "success" or payloads.timed_out(call)):
+        timed_out = call.status == "failed" and payloads.timed_out(sheet.complaint(call))
+        if not call.params or not (call.status == "success" or timed_out):
             continue
-        effect, key = payloads.effect(call)
+        effect, key = payloads.effect(call, sheet.notes.of_params(call))
         key = key if definition.repeats == "key" else 0
         if (before := earlier.get(effect)) and not (key and (effect, key) in keys_used):
             sheet.flag(
@@ -44,7 +51,7 @@ def futile_retries(sheet: Sheet, outline: Outline) -> None:
             # Another call in between, such as a sign-in, may have removed the cause.
             in_vain = call.status == "failed" and call.start_us >= before.span.end_us - SLACK_US
             together = node.chooser is not None and node.chooser is before.chooser
-            corrected = call.params and failure.params and not _same_params(call, failure)
+            corrected = call.params and failure.params and _given(sheet, call) != _given(sheet, failure)
             if (marked or (in_vain and not together)) and not corrected:
                 sheet.flag(call, "futile_retry")
         if call.retryable is False and call.status == "failed":
@@ -61,7 +68,7 @@ def loops(sheet: Sheet, outline: Outline) -> None:
             siblings[node.inside].append(call)
     for calls in siblings.values():
         if len(calls) >= LOOP:
-            params = [payloads.canonical(call.params) if call.params else b"" for call in calls]
+            params = [_given(sheet, call) if call.params else b"" for call in calls]
             bounced = _bounces(sheet, calls, params)
             same: dict[tuple[str, bytes], list[Call]] = defaultdict(list)
             for call, given in zip(calls, params, strict=True):
@@ -90,8 +97,8 @@ def _bounces(sheet: Sheet, calls: list[Call], params: list[bytes]) -> set[str]:
             or params[at - 1] == params[at - 3]
             or (
                 length == LONG_BOUNCE
-                and not _hands_on(previous, call)
-                and not _hands_on(calls[at - 2], previous)
+                and not _hands_on(sheet.masker, previous, call)
+                and not _hands_on(sheet.masker, calls[at - 2], previous)
             )
         ):
             flagged = True
@@ -100,16 +107,23 @@ def _bounces(sheet: Sheet, calls: list[Call], params: list[bytes]) -> set[str]:
     return bounced
 
 
-def _hands_on(first: Call, second: Call) -> bool:
+def _hands_on(masker: Masker, first: Call, second: Call) -> bool:
     """Whether the second works on something of the first's, as when a list is gone through item by item."""
-    given: Any = payloads.parsed(second.params)
+    given: Any = payloads.parsed(masker.json(second.params))
     values = list(given.values())[:20] if isinstance(given, dict) else [given]
-    return any(
-        str(value) in first.params or str(value) in first.result
-        for value in values
-        if value and type(value) in (str, int)
-    )
+    wanted = [str(value) for value in values if value and type(value) in (str, int)]
+    known = f"{masker.json(first.params)} {masker.json(first.result)}"
+    plain = masks.blank(known, "[]")
+    if any(value in plain for value in wanted):
+        return True
+    # A key masks a value that elsewhere, under another key, stands as it is.
+    hidden = set(map(masks.digest_in, masks.MASK.findall(known)))
+    asked = {masks.digest_in(mask) for value in wanted for mask in masks.MASK.findall(value)}
+    if asked:
+        hidden.update(*map(masker.digests_of, _STRINGS.findall(known)[:MAX_VALUES]))
+    return bool(hidden) and bool(hidden & asked.union(*map(masker.digests_of, wanted)))
 
 
-def _same_params(one: Call, other: Call) -> bool:
-    return one.params == other.params or payloads.canonical(one.params) == payloads.canonical(other.params)
+def _given(sheet: Sheet, call: Call) -> bytes:
+    """Equal for calls that were sent with equal params."""
+    return sheet.notes.of_params(call).params.encode() or payloads.canonical(call.params)

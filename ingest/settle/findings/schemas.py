@@ -1,37 +1,60 @@
 """Checking params against a JSON Schema, and finding the tool definitions that a trace carries."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from hashlib import blake2b
 from typing import Any
 
 import msgspec
 from jsonschema_rs import FancyRegexOptions, JsonTextValidator, ValidationError, ValidationErrorKind
 
 from ingest.settle.outline import Node, Outline
+from skillops.masking.documents import DEFINITIONS
 from skillops.registry.schemas import MAX_REFERENCES
+from skillops.telemetry.spans import Span
 
 Validator = JsonTextValidator
-Tools = dict[str, Validator | None]
+Tools = dict[str, "Schema | None"]
 
 MAX_DEFINITIONS_BYTES = 512 * 1024
 # A few references that each use the next twice would take years to follow.
 MAX_EXPANDED = 50_000
 
 _attributes = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_ENDINGS = ("tool.json_schema", "tool.parameters", "tool.definitions")
 _CUT = re.compile(r'…\[cut from \d+ bytes\]"$')
+_GAP = "\ufffc"
 
 
-def compiled(schema: Any) -> Validator | None:
+class Schema:
+    def __init__(self, source: dict[str, Any]) -> None:
+        self._source = source
+        self.validator = self._compile()
+
+    @cached_property
+    def discreet(self) -> Validator:
+        """Its messages leave the value out."""
+        return self._compile(mask=_GAP)
+
+    @cached_property
+    def digest(self) -> str:
+        return blake2b(msgspec.json.encode(self._source), digest_size=6).hexdigest()
+
+    def _compile(self, mask: str | None = None) -> Validator:
+        patterns = FancyRegexOptions(backtrack_limit=20_000)
+        return Validator(
+            self._source, validate_formats=False, offline=True, pattern_options=patterns, mask=mask
+        )
+
+
+def compiled(schema: Any) -> Schema | None:
     """None for what is no usable schema. Nothing is fetched, and `format` is only an annotation."""
     if not isinstance(schema, dict) or repr(schema).count("'$ref':") > MAX_REFERENCES:
         return None
     with suppress(ValueError, RecursionError):
         if _expanded(schema, schema, {}) <= MAX_EXPANDED:
-            patterns = FancyRegexOptions(backtrack_limit=20_000)
-            return Validator(schema, validate_formats=False, offline=True, pattern_options=patterns)
+            return Schema(schema)
     return None
 
 
@@ -50,20 +73,42 @@ def _expanded(part: Any, root: Any, sizes: dict[str, int]) -> int:
     return size
 
 
-def problem(validator: Validator, params: str) -> str:
+def problem(schema: Schema, params: str) -> str:
     """The first thing wrong with the params, or "" if nothing is or it cannot be told."""
+    error = first_error(schema.validator, params)
+    return worded(error) if error else ""
+
+
+def first_error(validator: Validator, params: str) -> ValidationError | None:
     try:
         validator.validate(params)
     except ValidationError as error:
-        if _CUT.search(params[-50:]) or isinstance(error.kind, ValidationErrorKind.BacktrackLimitExceeded):
-            return ""
-        # The message starts with the value, which may be long, and ends with the rule.
-        text = error.message if len(error.message) < 240 else f"{error.message[:80]}…{error.message[-150:]}"
-        path = ".".join(map(str, error.instance_path))[:100]
-        return f"{path}: {text}" if path else text
+        if not (is_cut(params) or isinstance(error.kind, ValidationErrorKind.BacktrackLimitExceeded)):
+            return error
     except ValueError:
         pass  # JSON that the validator cannot read, such as very deep nesting
-    return ""
+    return None
+
+
+def is_cut(params: str) -> bool:
+    return bool(_CUT.search(params[-50:]))
+
+
+def worded(error: ValidationError, value: str = "", clean: Callable[[str], str] = str) -> str:
+    """`value` goes where a discreet validator left a gap, and `clean` sees the rest before it is cut."""
+    text = clean(error.message).replace(_GAP, value, 1)
+    # The message starts with the value, which may be long, and ends with the rule.
+    text = text if len(text) < 240 else f"{text[:80]}…{text[-150:]}"
+    path = ".".join(clean(str(step)) for step in error.instance_path)[:100]
+    return f"{path}: {text}" if path else text
+
+
+def part(value: Any, path: Sequence[str | int]) -> Any:
+    """What stands at the path, or as far along it as there is anything."""
+    with suppress(LookupError, TypeError):
+        for step in path:
+            value = value[step]
+    return value
 
 
 class Logged:
@@ -80,7 +125,7 @@ class Logged:
             self._everywhere = {None: {}}
             for one in self._outline.in_start_order:
                 if "tool." in one.span.attributes:
-                    self._everywhere[one] = tools = _defined_by(one)
+                    self._everywhere[one] = tools = defined_by(one.span)
                     self._everywhere[None].update(tools)
         for source in (node, node.chooser):
             if node.span.name in (tools := self._everywhere.get(source, {})):
@@ -88,11 +133,11 @@ class Logged:
         return self._everywhere[None]
 
 
-def _defined_by(node: Node) -> Tools:
+def defined_by(span: Span) -> Tools:
     tools: Tools = {}
-    name = node.span.name if node.span.kind == "skill" else ""
-    for key, value in _attributes(node.span.attributes).items():
-        if key.endswith(_ENDINGS) and len(value) <= MAX_DEFINITIONS_BYTES:
+    name = span.name if span.kind == "skill" else ""
+    for key, value in _attributes(span.attributes).items():
+        if key.endswith(DEFINITIONS) and len(value) <= MAX_DEFINITIONS_BYTES:
             tools.update(_read(bytes(value), name))
     return tools
 

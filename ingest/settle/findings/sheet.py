@@ -4,11 +4,26 @@ from typing import Any
 
 import msgspec
 
+from ingest.settle.findings.notes import Notes
+from skillops.masking import masks
+from skillops.masking.masker import Masker
 from skillops.telemetry.settled import Call, Flagged
 
 
 class Sheet(dict[str, Flagged]):
-    """By span id."""
+    """By span id. It also holds what the checks need to see past masks."""
+
+    __slots__ = ("masker", "notes")
+
+    def __init__(self, notes: Notes, masker: Masker) -> None:
+        self.notes, self.masker = notes, masker
+
+    def words(self, text: str, length: int) -> str:
+        """The beginning of a text, with a 0 for all that is masked in it or could have been."""
+        return masks.blank(self.masker.text(text[: 4 * length]))[:length]
+
+    def complaint(self, call: Call) -> str:
+        return self.words(f"{call.error_code} {call.error_message}", 500)
 
     def row(self, call: Call) -> Flagged:
         if (row := self.get(call.span_id)) is None:

@@ -1,0 +1,97 @@
+from typing import Any
+
+from django.http import QueryDict
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from skillops.api.access import ProjectView
+from skillops.api.paging import checked
+from skillops.masking import policies
+from skillops.masking.models import Policy
+from skillops.masking.rules import RULES
+
+MAX_SAMPLE = 100_000
+
+
+class Lines(serializers.ListField):
+    """A list, or a text with one item on each line, as a form sends it."""
+
+    def __init__(self, most: int, help_text: str, longest: int = 100) -> None:
+        child = serializers.CharField(max_length=longest)
+        super().__init__(child=child, max_length=most, required=False, help_text=help_text)
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, str):
+            data = [line for line in data.splitlines() if line.strip()]
+        return super().to_internal_value(data)
+
+
+class MaskingRulesSerializer(serializers.Serializer):
+    def get_fields(self) -> dict[str, serializers.Field]:
+        return {rule: serializers.BooleanField(required=False) for rule in RULES}
+
+    def to_internal_value(self, data: Any) -> Any:
+        # A misspelt rule must not look as if it had been switched.
+        if isinstance(data, dict) and (unknown := data.keys() - RULES.keys()):
+            raise serializers.ValidationError({min(unknown): f"is not one of {', '.join(RULES)}"})
+        return super().to_internal_value(data)
+
+
+class MaskingSerializer(serializers.Serializer):
+    enabled = serializers.BooleanField(required=False)
+    rules = MaskingRulesSerializer(required=False)
+    keys = Lines(100, "Further keys whose values are masked.")
+    patterns = Lines(20, "RE2 patterns. A match is masked, or its first group.", longest=500)
+    exempt_keys = Lines(100, "Keys under which nothing is masked.")
+    exempt_values = Lines(100, "Values that are never masked. `*` stands for any text.")
+
+
+class MaskingChangeSerializer(MaskingSerializer):
+    reason = serializers.CharField(required=False, allow_blank=True, max_length=1000)
+
+
+class MaskingSampleSerializer(MaskingSerializer):
+    text = serializers.CharField(max_length=MAX_SAMPLE, trim_whitespace=False, help_text="Text or JSON.")
+
+
+class MaskingPreviewSerializer(serializers.Serializer):
+    text = serializers.CharField()  # type: ignore[assignment]
+    masks = serializers.IntegerField()
+
+
+def _given(serializer: type[serializers.Serializer], data: Any) -> dict[str, Any]:
+    if isinstance(data, QueryDict):
+        # A form sends "false" for each switch, and then "true" for those that are ticked.
+        data = data.dict() | {
+            "rules": {rule: data[f"rules.{rule}"] for rule in RULES if f"rules.{rule}" in data}
+        }
+    return checked(serializer, data)
+
+
+def _shown(policy: Policy) -> dict[str, Any]:
+    lists = {name: getattr(policy, name) for name in policies.LISTS}
+    return {"enabled": policy.enabled, "rules": policies.switches(policy), **lists}
+
+
+class Masking(ProjectView):
+    @extend_schema(tags=["masking"], responses=MaskingSerializer)
+    def get(self, request: Request) -> Response:
+        """What is masked before it is stored."""
+        return Response(_shown(policies.of(self.project.id)))
+
+    @extend_schema(tags=["masking"], request=MaskingChangeSerializer, responses=MaskingSerializer)
+    def patch(self, request: Request) -> Response:
+        """Change it for what arrives from now on. A list that is given replaces the earlier one."""
+        given = _given(MaskingChangeSerializer, request.data)
+        return Response(_shown(policies.change(actor=self.actor, **given)))
+
+
+class Preview(ProjectView):
+    @extend_schema(tags=["masking"], request=MaskingSampleSerializer, responses=MaskingPreviewSerializer)
+    def post(self, request: Request) -> Response:
+        """A text as it would be stored, under the project's settings or those given. Nothing is kept."""
+        given = _given(MaskingSampleSerializer, request.data)
+        text, count = policies.preview(actor=self.actor, **given)
+        return Response({"text": text, "masks": count})

@@ -1,0 +1,135 @@
+"""Finding what to mask in JSON, token by token, so that the text around it is never rewritten."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from skillops.masking import escapes, keys
+from skillops.masking.masks import ADDRESS, CUSTOM, NAME, SECRET, Found
+
+if TYPE_CHECKING:
+    from skillops.masking.finder import Finder
+
+KEPT = "kept"  # the meaning of a key that the project exempts
+NOTE = "skillops.masked"
+# The attributes that hold tool definitions. Those are a developer's text, and calls are checked against them.
+DEFINITIONS = ("tool.json_schema", "tool.parameters", "tool.definitions")
+
+_TOKEN = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"(\s*+:)?|(-?\d[\d.eE+-]*+)|[\[\]{}]', re.S)
+_SCHEMA = re.compile(
+    r'\{\s*+"(?:type|description|title|anyOf|oneOf|allOf|\$ref|enum|default|format|pattern)"'
+)
+# Inside an address or a credential, these say what sort it is and not whose.
+_HARMLESS = {"type", "kind", "id", "country", "state", "province", "city", "scope", "省", "市", "国家"}
+_THINGS = {"sku", "price", "product_id", "item_id", "arguments", "parameters", "rating", "cuisine"}
+
+_check = msgspec.json.Decoder(msgspec.Raw).decode
+_skip = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
+
+
+@dataclass(slots=True)
+class _Level:
+    """An object or a list that is open."""
+
+    name: str = ""  # of the key that holds it
+    meaning: str = ""
+    is_list: bool = True
+    named: re.Match[str] | None = None  # the value of its `name`, which the other keys explain
+    label: str = ""  # in {"key": "password", "value": "x"}
+    person: bool = False
+    thing: bool = False
+
+
+def is_json(text: str) -> bool:
+    if text.lstrip()[:1] not in ("{", "[", '"'):
+        return False
+    try:
+        _check(text)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True
+
+
+def find(text: str, finder: "Finder", depth: int) -> list[Found]:
+    found: list[Found] = []
+    level, above = _Level(), []
+    key = name = meaning = ""
+    at = 0
+
+    def inside(token: re.Match[str], meaning: str) -> list[Found]:
+        written = token[1]
+        return escapes.placed(
+            finder.in_value(escapes.read(written), meaning, depth + 1), written, token.start(1)
+        )
+
+    while token := _TOKEN.search(text, at):
+        at = token.end()
+        if token[2]:
+            key = escapes.read(token[1])
+            name = keys.words(key)
+            meaning = _meaning(finder, level, name)
+            level.person = level.person or keys.describes_a_person(name)
+            level.thing = level.thing or name in _THINGS
+            if level.meaning != KEPT and (finder.patterns or len(key) > 15 or not key.isidentifier()):
+                found += inside(token, "")
+        elif token[1] is not None:
+            if name in ("name", "key") and not level.is_list:
+                level.label = token[1]
+            if name == "name" and not (meaning or level.is_list or level.named):
+                level.named = token
+            elif not (key.endswith(DEFINITIONS) and "properties" in token[1]):
+                found += inside(token, meaning)
+        elif number := token[3]:
+            if (meaning or len(number) > 10 or finder.patterns) and (
+                within := finder.in_value(number, "" if meaning == keys.PERSON else meaning, depth + 1)
+            ):
+                found.append(Found(*token.span(), within[0].kind, number, '"'))
+        elif token[0] in "[{":
+            whole = len(above) == 1 and (key == NOTE or key.endswith(DEFINITIONS))
+            if whole and (end := _definition_end(text, at - 1, key)):
+                at = end
+                continue
+            described = level.name == "properties" and _SCHEMA.match(text, at - 1)
+            above.append(level)
+            level = _Level(name, "" if described else meaning, token[0] == "[")
+            key = ""
+        elif above:
+            if level.named:
+                found += inside(level.named, NAME if _names_a_person(level, level.named[1]) else "")
+            level = above.pop()
+            key, name, meaning = "", level.name, level.meaning
+    return sorted(found)
+
+
+def _meaning(finder: "Finder", level: _Level, name: str) -> str:
+    """What a key says, or else what the keys above it said."""
+    own = finder.meaning(keys.words(escapes.read(level.label)) if name == "value" and level.label else name)
+    if KEPT in (own, level.meaning):
+        return KEPT
+    if level.meaning == CUSTOM:
+        return CUSTOM
+    if level.meaning in (SECRET, ADDRESS) and own in ("", keys.ACCOUNT) and name not in _HARMLESS:
+        return NAME if name == "name" and level.meaning == ADDRESS else level.meaning
+    if name in ("first", "last", "middle", "given", "family") and (
+        level.meaning == NAME or level.name == "name"
+    ):
+        return NAME
+    return own or (level.meaning if name in ("number", "value") else "")
+
+
+def _names_a_person(level: _Level, written: str) -> bool:
+    if level.meaning in (keys.PERSON, keys.ACCOUNT):
+        return True
+    return not level.thing and (level.person or keys.is_chinese_name(escapes.read(written)))
+
+
+def _definition_end(text: str, start: int, key: str) -> int:
+    """Where a value that is left whole ends, or 0: some frameworks put a call's arguments there."""
+    try:
+        end = _skip(text, start)[1]
+    except (ValueError, RecursionError):
+        return 0
+    return end if key == NOTE or text.find('"properties"', start, end) >= 0 else 0

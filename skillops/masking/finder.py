@@ -1,0 +1,124 @@
+"""Applying a project's rules to a value, to find the stretches that must be masked."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+from skillops.masking import custom, documents, escapes, gate, keys, labels, masks, patterns
+from skillops.masking.documents import KEPT
+from skillops.masking.masks import ADDRESS, CUSTOM, EMAIL, MASK, NAME, NUMBERS, SECRET, Found
+from skillops.masking.rules import API_KEYS, SECRET_KEYS, Rules
+
+MAX_DEPTH = 8  # of JSON inside strings
+_NO_NAME = re.compile(r"[\d_]| \S++ \S++ ")
+_SCHEMES = ("Bearer", "Basic", "Token")
+_SCHEME = re.compile(f"(?:{'|'.join(_SCHEMES)}) (?=.)")
+
+
+class Finder:
+    def __init__(self, rules: Rules) -> None:
+        self.on = {SECRET if rule == SECRET_KEYS else rule for rule in rules.on} | {CUSTOM}
+        self.patterns = [custom.compiled(pattern) for pattern in rules.patterns]
+        self._keys, self._exempt_keys = custom.ending(rules.keys), custom.ending(rules.exempt_keys)
+        self._exempt_values = custom.wildcards(rules.exempt_values)
+        self._signs = custom.signs(rules.keys, rules.patterns)
+        self.meaning = lru_cache(maxsize=4096)(self._meaning)
+
+    def suspicious(self, texts: Sequence[bytes]) -> list[int]:
+        """The indexes of the stored texts that are worth a closer look."""
+        indexes = set(gate.suspicious(texts))
+        for sign in self._signs:
+            indexes.update(at for at, text in enumerate(texts) if at not in indexes and sign.search(text))
+        return sorted(indexes)
+
+    def may_hold(self, text: str) -> bool:
+        return bool(gate.signs(text)) or any(sign.search(text.encode()) for sign in self._signs)
+
+    def _meaning(self, name: str) -> str:
+        if self._exempt_keys and self._exempt_keys.search(name):
+            return KEPT
+        return CUSTOM if self._keys and self._keys.search(name) else keys.meaning(name)
+
+    def in_value(self, value: str, meaning: str = "", depth: int = 0) -> list[Found]:
+        """In order, and without overlaps. `meaning` is that of the key that holds the value."""
+        if meaning == KEPT or not value:
+            return []
+        if meaning and (whole := self._by_key(value, meaning)):
+            return [] if self._spared(whole) else [whole]
+        signs = gate.signs(value)
+        if not signs and not self._signs:
+            return []
+        if depth < MAX_DEPTH:
+            if documents.is_json(value):
+                return documents.find(value, self, depth)
+            if (plain := escapes.read(value)) != value:
+                found = self.in_value(plain, meaning if meaning == keys.REFERENCE else "", depth + 1)
+                return escapes.placed(found, value)
+        return self._chosen(value, self._in_text(value, signs, meaning))
+
+    def _by_key(self, value: str, meaning: str) -> Found | None:
+        kind = NAME if meaning == keys.PERSON else meaning
+        if kind not in self.on or value.isspace():
+            return None
+        if kind in NUMBERS and not masks.ONE_NUMBER.fullmatch(value):
+            return None
+        if kind in (NAME, ADDRESS):
+            # An e-mail address, a link, an id or a record is left to the other rules.
+            if "@" in value or "://" in value or documents.is_json(value):
+                return None
+            if (meaning == keys.PERSON and _NO_NAME.search(value)) or (
+                kind == NAME and masks.ONE_NUMBER.fullmatch(value)
+            ):
+                return None
+        scheme = _SCHEME.match(value) if kind == SECRET else None
+        start = scheme.end() if scheme else 0
+        return Found(start, len(value), kind, value[start:])
+
+    def _spared(self, found: Found) -> bool:
+        if MASK.fullmatch(found.value):
+            return True
+        exempt = self._exempt_values
+        return bool(exempt) and any(
+            exempt.fullmatch(masks.normal(kind, found.value)) for kind in {found.kind, CUSTOM}
+        )
+
+    def _in_text(self, text: str, signs: Sequence[int], meaning: str) -> Iterator[Found]:
+        """The surest first."""
+        plain = patterns.folded(text)
+        if gate.CREDENTIAL in signs and API_KEYS in self.on:
+            yield from patterns.credentials(text)
+        labelled = []
+        if gate.KEY in signs or self._keys or self._exempt_keys:
+            for start, end, kind, value, _quote in labels.labelled(plain, self.meaning):
+                if kind in (KEPT, SECRET, CUSTOM):
+                    if kind == KEPT or kind in self.on:
+                        yield Found(start, end, kind, text[start:end])
+                elif whole := self._by_key(value, kind):
+                    labelled.append(whole._replace(start=start, end=end))
+        for expression in self.patterns:
+            yield from custom.matches(expression, text)
+        if gate.EMAIL in signs and EMAIL in self.on:
+            yield from patterns.emails(plain)
+        if gate.NUMBER in signs and meaning != keys.REFERENCE:
+            yield from (found for found in patterns.numbers(plain) if found.kind in self.on)
+        yield from labelled
+
+    def _chosen(self, text: str, candidates: Iterator[Found]) -> list[Found]:
+        """A candidate that overlaps an earlier one, or a mask, keeps only the part before it."""
+        taken = bytearray(len(text))
+        for mask in MASK.finditer(text):
+            taken[mask.start() : mask.end()] = b"\1" * len(mask[0])
+        chosen = []
+        for found in candidates:
+            if (overlap := taken.find(1, found.start, found.end)) >= 0:
+                if found.kind not in (ADDRESS, SECRET):
+                    continue
+                value = text[found.start : overlap].rstrip(" ,-(（")
+                if value in _SCHEMES:
+                    continue
+                found = found._replace(end=found.start + len(value), value=value)
+            if found.value:
+                taken[found.start : found.end] = b"\1" * (found.end - found.start)
+                if found.kind != KEPT and not self._spared(found):
+                    chosen.append(found)
+        return sorted(chosen)

@@ -1,0 +1,100 @@
+"""What a key's name says about its value."""
+
+import re
+from functools import lru_cache
+
+from skillops.masking.masks import ADDRESS, CARD, ID, NAME, PHONE, SECRET
+
+PERSON = "person"  # holds a person: their name, or a record with a `name`
+ACCOUNT = "account"  # the same, but only as a record: a bare value is an id or a role
+REFERENCE = "reference"  # holds a number that is nobody's
+MAX_LENGTH = 200
+
+_PEOPLE = (
+    "recipient|receiver|consignee|addressee|contact|contact_person|passenger|travell?er|guest|patient|payee"
+    "|payer|buyer|card_holder|account_holder|收件人|收货人|寄件人|联系人|收款人|持卡人|乘客|乘车人"
+)
+_ACCOUNTS = "user|customer|member|person|people|employee|sender|profile|用户|客户|会员"
+PASSWORDS = "password|passwd|pwd|pass_phrase|pass_code|密码|口令"
+# How a key ends. "_" stands for a break between words, or for none.
+ENDINGS = {
+    SECRET: f"{PASSWORDS}|secret|(?:access_|refresh_|auth_|api_)?token|authorization|cookie|credential|cvv"
+    "|(?:api|access|secret|private|signing|encryption)_key|cvc|otp|(?:verification|security|sms|pin)_code"
+    "|密钥|秘钥|私钥|令牌|验证码",
+    PHONE: "(?:tele|cell_|mobile_)?phone|mobile|tel|fax|msisdn|手机|电话|联系方式",
+    ID: "id_card|id_number|id_no|identity_card|identity_number|national_id|ssn|passport|身份证|证件|护照",
+    CARD: "(?:bank|credit|debit)_card|card_number|card_no|bank_account|account_number|iban|银行卡|卡号",
+    NAME: f"(?:first|last|middle|given|family|full|real|legal|sur|nick|holder|{_PEOPLE}|{_ACCOUNTS})_name"
+    "|姓名|昵称|户名",
+    ADDRESS: "address|addr|street|地址|住址",
+    PERSON: _PEOPLE,
+    ACCOUNT: _ACCOUNTS,
+}
+# What may follow without changing the meaning: phone_number, address_line_2, 身份证号码.
+TRAILER = "e?s|number|num|no|line|list|value|hash|confirm|confirmation|info|details?|[0-9]|号|码|信息"
+# A `name` beside one of these is a person's.
+TRAITS = "e_mail|gender|birthday|birth_date|dob|邮箱|性别"
+SURNAMES = (
+    "王李张刘陈杨赵吴周徐孙朱胡郭何林郑谢韩冯邓曹彭曾肖蔡"  # those that seldom begin a product's name
+    "潘袁董吕魏蒋杜沈姚卢崔谭陆范汪廖贾邹孟秦邱侯宋唐许梁罗"
+)
+
+_REFERENCES = (
+    "(?:order|trace|span|request|transaction|txn|trade|waybill|tracking|shipment|invoice|ticket|sku|item"
+    "|product|serial|refund|payment|reservation|booking|message|event)(?:_(?:id|sn|code))?"
+    "|time|timestamp|at|ts|ms|us|ns|nano|amount|total|bytes|size|count|imei|isbn|barcode"
+    "|订单|单号|订单编号|流水|交易号|时间戳|金额"
+)
+_OTHER_MEANINGS = re.compile(
+    r"(?:^|_)(?:(?:page|next|prev|previous|continuation|pagination|cursor|sync|idempotency|client|max|min|input"
+    r"|output|prompt|completion|total|cached|reasoning|first|last|per|num|eos|bos|pad|stop)_token"
+    r"|(?<!access_)(?<!refresh_)(?<!auth_)(?<!api_)tokens|token_(?:num|number|details?|info|list)"
+    r"|(?:ip|ipv_[46]|mac|server|client|peer|host|remote|local|bind|socket|sock|network|memory|contract|web|url"
+    r"|e_?mail)_addr(?:ess(?:es)?)?)$"
+    r"|(?:ip_|mac_|邮箱|邮件|链接|网页|网站|接口|服务器?|下载|图片|回调|请求)地址$"
+)
+_BREAKS = re.compile(
+    r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|(?<=[A-Za-z])(?=[^A-Za-z])|(?<=[^\0-~])(?=[A-Za-z0-9])"
+)
+
+
+def _ending(words: str) -> re.Pattern[str]:
+    # Chinese has no breaks, and "password" is never the end of another word.
+    start = r"(?:^|(?<=_)|(?=[^\0-~]|passw))"
+    return re.compile(rf"{start}(?:{words.replace('_', '_?')})(?:_?(?:{TRAILER})){{0,2}}$")
+
+
+_MEANINGS = [(kind, _ending(words)) for kind, words in (ENDINGS | {REFERENCE: _REFERENCES}).items()]
+_TRAIT, _PASSWORD = _ending(TRAITS), _ending(PASSWORDS)
+_CHINESE_NAME = re.compile(f"[{SURNAMES}][\u4e00-\u9fff]{{1,2}}")
+
+
+@lru_cache(maxsize=8192)
+def _words(key: str) -> str:
+    return "_".join(filter(None, _BREAKS.split(key))).lower()
+
+
+def words(key: str) -> str:
+    """`X-Api-Key`, `xApiKey` and `x_api_key` are one name."""
+    return _words(key[-MAX_LENGTH:])
+
+
+@lru_cache(maxsize=8192)
+def meaning(name: str) -> str:
+    """A kind of mask, one of this module's three meanings, or "". `name` comes from `words`."""
+    if _OTHER_MEANINGS.search(name):
+        return ""
+    return next((kind for kind, pattern in _MEANINGS if pattern.search(name)), "")
+
+
+@lru_cache(maxsize=8192)
+def describes_a_person(name: str) -> bool:
+    return meaning(name) in (PHONE, ID, CARD, ADDRESS) or bool(_TRAIT.search(name))
+
+
+def is_password(name: str) -> bool:
+    return bool(_PASSWORD.search(name))
+
+
+def is_chinese_name(value: str) -> bool:
+    return bool(_CHINESE_NAME.fullmatch(value))

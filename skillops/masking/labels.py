@@ -1,0 +1,81 @@
+"""Keys in running text: `password=x`, `'first_name': 'Mia'`, `收货地址：…`, `my password is x`."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from skillops.masking import keys
+from skillops.masking.masks import ADDRESS, CUSTOM, NAME, NUMBERS, SECRET, Found
+
+_SEPARATOR = re.compile(
+    r"(?:[:=：]|(?P<verb> is\b:?|[是为](?!什)[:：]?|(?<=[密证]码)(?![:=：是为])))[ \t*]{0,4}"
+)
+_KEY_BACKWARDS = re.compile(r"""[ "'*]{0,3}([\w.-]{1,40}(?: [A-Za-z]{1,20})?)""")
+_QUOTED = re.compile(r""""([^"\n]{1,4000}+)|'([^'\n]{1,4000}+)|“([^“”\n]{1,400}+)""")
+_WORD = r"[^\s\"'&,;`<>(){}\[\]\\\x7f-\U0010ffff]"
+_CAPITALISED = r"[A-ZÀ-Þ][a-zà-ž]{1,20}(?:['-]?[A-Z][a-z]{1,20})?"
+_NUMBER = re.compile(r"[A-Z]{0,2}[+(]{0,2}\d(?:[ ()-]{0,2}\d){4,30}+[A-Z]?(?![0-9A-Za-z@])", re.A)
+_BARE = {
+    SECRET: re.compile(rf"(?:(?:Basic|Bearer|Token) )?({_WORD}{{3,}}+)"),
+    CUSTOM: re.compile(r"""([^\s"'&,;<>(){}\[\]，。；、]++)"""),
+    NAME: re.compile(
+        rf"([\u4e00-\u9fff·]{{2,4}}(?![\u4e00-\u9fff])|{_CAPITALISED}(?: {_CAPITALISED}){{0,3}}+(?![\w@:]))"
+    ),
+    # A Chinese address ends with a number or a kind of place, and another with its sentence.
+    ADDRESS: re.compile(
+        r"([\u4e00-\u9fff][\w#（）() -]{2,60}(?:[0-9号室楼层栋幢座路街巷弄村厦苑园]|单元|小区)"
+        r"|\d{1,6}[A-Za-z]?,? [A-Z0-9](?:[A-Za-zÀ-ž0-9#'/-]|,? (?![a-z])){2,120}(?<![ ']))"
+    ),
+    **dict.fromkeys(NUMBERS, re.compile(f"({_NUMBER.pattern})", re.A)),
+}
+_COOKIES = re.compile(rf"({_WORD}++(?:; ?{_WORD}++)*+)")
+_COMPLAINTS = re.compile(
+    r"(?:required|missing|invalid|incorrect|wrong|expired|must|should|field|string|str|input|value|too|not"
+    r"|cannot|the|this|please|none|null|true|false)\W*|[\W_]*",
+    re.I,
+)
+_GOES_ON = re.compile(r",? [A-Za-z]++(?![:=])")
+_LETTERS = re.compile(r"[A-Za-z][a-z]{0,15}[.!?:]*")
+
+
+def labelled(text: str, meaning: Callable[[str], str]) -> Iterator[Found]:
+    """Values after a key, with the key's meaning as their kind."""
+    done = 0
+    for separator in _SEPARATOR.finditer(text):
+        at = separator.start()
+        if at < done or not (key := _KEY_BACKWARDS.match(text[max(0, at - 64) : at][::-1])):
+            continue
+        name = keys.words(key[1][::-1])
+        if (kind := meaning(name)) == keys.PERSON:
+            kind = NAME
+        if not kind or kind in (keys.ACCOUNT, keys.REFERENCE):
+            continue
+        if value := _QUOTED.match(text, separator.end()):
+            # In `"password:" + typed`, the quote closes a string.
+            if value[0][1] in " ,)]}":
+                continue
+        else:
+            form = _COOKIES if name.endswith("cookie") else _BARE.get(kind, _BARE[CUSTOM])
+            value = form.match(text, separator.end())
+            if not value or _is_prose(kind, name, separator, value):
+                continue
+        start, done = value.span(value.lastindex or 0)
+        if kind == SECRET and text[start - 1] not in "\"'“":
+            done = start + len(text[start:done].rstrip(".*"))
+        yield Found(start, done, kind, text[start:done])
+
+
+def _is_prose(kind: str, name: str, separator: re.Match[str], match: re.Match[str]) -> bool:
+    """As in "Invalid token: expired", "the password is incorrect" and "收件人是谁呢"."""
+    value, verb = match[1], separator["verb"] is not None
+    goes_on = bool(_GOES_ON.match(match.string, match.end()))
+    if kind == NAME:
+        if not value.isascii():
+            return verb and value[0] not in keys.SURNAMES
+        # One capitalised word may only be the start of a sentence.
+        return " " not in value and (not name.endswith("name") or (goes_on and not verb))
+    if kind != SECRET:
+        return False
+    if _COMPLAINTS.fullmatch(value):
+        return True
+    is_word = bool(_LETTERS.fullmatch(value)) and not separator[0].startswith("=")
+    return is_word and (verb or goes_on or not keys.is_password(name))

@@ -1,0 +1,69 @@
+"""Replacing what the rules find with masks."""
+
+import re
+
+from skillops.masking import documents, masks
+from skillops.masking.finder import Finder
+from skillops.masking.masks import Found
+from skillops.masking.rules import Rules
+
+PASSES = 4
+
+
+class Masker:
+    def __init__(self, key: bytes, rules: Rules) -> None:
+        self._key, self.finder = key, Finder(rules)
+
+    def digest(self, data: bytes) -> str:
+        return masks.digest(self._key, data)
+
+    def digest_of(self, kind: str, value: str) -> str:
+        return self.digest(masks.normal(kind, value).encode())
+
+    def digests_of(self, value: str) -> set[str]:
+        """Every digest that the value has if some rule masks it whole."""
+        kinds = [masks.SECRET, masks.NAME]
+        if masks.ONE_NUMBER.fullmatch(value):
+            kinds += masks.NUMBERS
+        return {self.digest_of(kind, value) for kind in kinds}
+
+    def mask(self, found: Found) -> str:
+        return f"[{found.kind}#{self.digest_of(found.kind, found.value)}]"
+
+    def replace(self, text: str, found: Found) -> str:
+        """Mask each place where the value stands by itself."""
+        alone = rf"({masks.PATTERN})|(?<![0-9A-Za-z]){re.escape(found.value)}(?![0-9A-Za-z])"
+        mask = self.mask(found)
+        return re.sub(alone, lambda match: match[1] or mask, text)
+
+    def text(self, text: str) -> str:
+        return self.apply(text)[0]
+
+    def json(self, stored: str) -> str:
+        return self.apply(stored, is_json=True)[0]
+
+    def apply(self, text: str, is_json: bool = False) -> tuple[str, list[Found]]:
+        """The masked text, and what was in it."""
+        everything: list[Found] = []
+        for _ in range(PASSES):
+            if is_json:
+                found = documents.find(text, self.finder, 0) if self.finder.may_hold(text) else []
+            else:
+                found = self.finder.in_value(text)
+            if not found:
+                break
+            pieces, done, whole = [], 0, is_json
+            for one in found:
+                pieces += (text[done : one.start], one.quote, self.mask(one), one.quote)
+                whole = whole and bool(one.quote or text[one.start - 1] == text[one.end] == '"')
+                done = one.end
+            text = "".join([*pieces, text[done:]])
+            everything += found
+            # A mask within a text is a new boundary, beside which another value may now stand free.
+            if whole:
+                break
+        return text, everything
+
+
+# For reading stored text alike whether or not it was masked, where no project is at hand.
+STANDARD = Masker(b"", Rules())

@@ -1,0 +1,65 @@
+"""What a mask looks like, and the one spelling of a value that its digest is made from."""
+
+import re
+import unicodedata
+from hashlib import blake2b
+from typing import NamedTuple
+
+SECRET, EMAIL, PHONE, ID, CARD = "secret", "email", "phone", "id", "card"
+NAME, ADDRESS, CUSTOM = "name", "address", "masked"
+NUMBERS = (PHONE, ID, CARD)
+DIGEST_BYTES = 7
+
+PATTERN = rf"\[(?:secret|email|phone|id|card|name|address|masked)\#[0-9a-f]{{{2 * DIGEST_BYTES}}}\]"
+MASK = re.compile(PATTERN)
+# Five digits or more with a few letters around them, as in a passport, or an IBAN.
+ONE_NUMBER = re.compile(
+    r"\W{0,3}[A-Za-z]{0,4}(?:[\W_]{0,3}\d){5,34}+[A-Za-z]{0,2}\W?|[A-Z]{2}\d\d[A-Z0-9 ]{10,38}"
+)
+
+_NOT_SIGNIFICANT = re.compile(r"\(0\)|[^0-9a-z]")
+_CHINA = re.compile(r"86(1[3-9]\d{9}|0?(?:10|2\d|[3-9]\d\d)\d{7,8})")
+
+
+class Found(NamedTuple):
+    """A stretch of text to mask. `value` is that text without its escapes."""
+
+    start: int
+    end: int
+    kind: str
+    value: str
+    quote: str = ""  # a JSON number becomes a string
+
+
+def normal(kind: str, value: str) -> str:
+    if kind == SECRET:
+        return value
+    text = unicodedata.normalize("NFKC", value).casefold()
+    if kind not in NUMBERS:
+        return " ".join(text.split()).replace("%40", "@")
+    digits = text if text.isdigit() else _NOT_SIGNIFICANT.sub("", text)
+    return _national(digits, abroad="+" in text) if kind == PHONE else digits
+
+
+def _national(digits: str, abroad: bool) -> str:
+    """Chinese and North American numbers lose their country's code, since people leave it out."""
+    if digits.startswith("00"):
+        digits, abroad = digits[2:], True
+    if (abroad or len(digits) == 13) and (china := _CHINA.fullmatch(digits)):
+        digits = china[1]
+    elif abroad and len(digits) == 11 and digits[0] == "1":
+        digits = digits[1:]
+    return digits.removeprefix("0")
+
+
+def digest(key: bytes, data: bytes) -> str:
+    return blake2b(data, key=key, digest_size=DIGEST_BYTES).hexdigest()
+
+
+def digest_in(mask: str) -> str:
+    return mask[-1 - 2 * DIGEST_BYTES : -1]
+
+
+def blank(text: str, instead: str = "0") -> str:
+    """For code that reads words. To it, a mask is a number like any other."""
+    return MASK.sub(instead, text) if "#" in text else text

@@ -1,0 +1,98 @@
+"""Reading and changing a project's masking. Each use reads one row by its key, so a change holds at once."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from django.db import transaction
+from django.utils.translation import gettext as _
+
+from skillops.accounts import audit, projects
+from skillops.accounts.roles import Actor, Right
+from skillops.errors import Refused
+from skillops.masking import custom, keys
+from skillops.masking.masker import STANDARD, Masker
+from skillops.masking.models import Policy
+from skillops.masking.rules import RULES, Rules
+
+LISTS = ("keys", "patterns", "exempt_keys", "exempt_values")
+
+_masker = lru_cache(maxsize=256)(Masker)
+
+
+def of(project_id: int) -> Policy:
+    """For showing. It is unsaved, and its key is not the project's, until `stored` has been called."""
+    return Policy.objects.filter(pk=project_id).first() or Policy(project_id=project_id)
+
+
+def stored(project_id: int) -> Policy:
+    return Policy.objects.get_or_create(project_id=project_id)[0]
+
+
+def masker(policy: Policy) -> Masker | None:
+    """None while masking is off."""
+    if not policy.enabled:
+        return None
+    on = frozenset(RULES.keys() - policy.rules_off)
+    rules = Rules(on, *(tuple(getattr(policy, name)) for name in LISTS))
+    return _masker(bytes.fromhex(policy.digest_key), rules)
+
+
+def widest(project_id: int) -> Masker:
+    """Every rule and no exemption: for meeting stored text, whatever was switched on when it arrived."""
+    if (policy := Policy.objects.filter(pk=project_id).first()) is None:
+        return STANDARD
+    rules = Rules(keys=tuple(policy.keys), patterns=tuple(policy.patterns))
+    return _masker(bytes.fromhex(policy.digest_key), rules)
+
+
+def mask(project_id: int, text: str) -> str:
+    current = masker(stored(project_id)) if text else None
+    return current.text(text) if current else text
+
+
+def switches(policy: Policy) -> dict[str, bool]:
+    return {rule: rule not in policy.rules_off for rule in RULES}
+
+
+def amend(policy: Policy, given: Mapping[str, Any]) -> None:
+    """Check the changes and apply them, without saving."""
+    for name in ("keys", "exempt_keys"):
+        for key in given.get(name, ()):
+            if not keys.words(key):
+                raise Refused(_("“%s” is not the name of a key.") % key, field=name)
+    for pattern in given.get("patterns", ()):
+        custom.compiled(pattern)
+    policy.enabled = given.get("enabled", policy.enabled)
+    policy.rules_off = [rule for rule, on in (switches(policy) | given.get("rules", {})).items() if not on]
+    for name in LISTS:
+        setattr(policy, name, list(dict.fromkeys(given.get(name, getattr(policy, name)))))
+
+
+@transaction.atomic
+def change(*, actor: Actor, reason: str = "", **given: Any) -> Policy:
+    actor.require(Right.ADMINISTER)
+    projects.lock(actor.project)
+    policy, fields = stored(actor.project.id), ("enabled", "rules_off", *LISTS)
+    before = audit.state(policy, fields)
+    amend(policy, given)
+    if changes := audit.changes(before, audit.state(policy, fields)):
+        policy.save()
+        audit.record(
+            project=actor.project,
+            by=actor.user,
+            action="masking.changed",
+            subject=actor.project.subject,
+            reason=reason,
+            details=changes,
+        )
+    return policy
+
+
+def preview(*, actor: Actor, text: str, **given: Any) -> tuple[str, int]:
+    """The text under settings that are not saved, and how many masks it gained."""
+    actor.require(Right.ADMINISTER)
+    policy = stored(actor.project.id)
+    amend(policy, given)
+    masked, found = current.apply(text) if (current := masker(policy)) else (text, [])
+    return masked, len(found)

@@ -1,0 +1,28 @@
+"""What a project has chosen to mask."""
+
+from dataclasses import dataclass
+
+from django.utils.translation import gettext_lazy as _
+
+from skillops.masking.masks import ADDRESS, CARD, EMAIL, ID, NAME, PHONE
+
+SECRET_KEYS, API_KEYS = "secret_keys", "api_keys"
+RULES = {
+    SECRET_KEYS: _("Passwords and tokens"),
+    API_KEYS: _("API keys"),
+    EMAIL: _("E-mail addresses"),
+    PHONE: _("Phone numbers"),
+    ID: _("ID numbers"),
+    CARD: _("Bank cards"),
+    NAME: _("People's names"),
+    ADDRESS: _("Postal addresses"),
+}
+
+
+@dataclass(frozen=True)
+class Rules:
+    on: frozenset[str] = frozenset(RULES)
+    keys: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()
+    exempt_keys: tuple[str, ...] = ()
+    exempt_values: tuple[str, ...] = ()
