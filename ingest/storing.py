@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ingest.settle import Rules, settle, summary
 from skillops.accounts.models import Project
+from skillops.lifetime import sieve
 from skillops.telemetry import store
 from skillops.telemetry.settled import Settled
 from skillops.telemetry.spans import Span
@@ -18,7 +19,10 @@ _writer = ThreadPoolExecutor(1, "span-writer")
 
 def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     """Returns the hours whose rollups are now out of date."""
+    # Read before sieving: an erasure that the sieve misses has then raised the generation.
     rules = Rules.of(project_id)
+    if not (spans := sieve.kept(project_id, spans)):
+        return set()
     stamps = range(now := time.time_ns(), now + len(spans))
     for span, stamp in zip(spans, stamps, strict=True):
         span.stored_ns = stamp
@@ -42,19 +46,27 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     hours = {span.start_us // HOUR for span in spans} | settle_stored(project_id, known, rules)
 
     # A resettlement that was requested meanwhile may have passed these traces before the spans were written.
-    while Project.objects.filter(pk=project_id, generation__gt=rules.generation).exists():
+    while _outdated(project_id, rules):
         rules = Rules.of(project_id)
+        sieve.report_stored(project_id, spans)
         hours |= settle_stored(project_id, store.trace_hours(project_id, traces), rules)
     return hours
 
 
 def settle_stored(project_id: int, places: Sequence[store.TraceHour], rules: Rules) -> set[int]:
     """Settle whole traces from storage, and return their hours."""
-    traces = _by_trace(store.read_spans(project_id, places))
-    settled = _settle_all(traces.values(), rules)
+    if not (spans := sieve.kept(project_id, store.read_spans(project_id, places))):
+        return set()
+    settled = _settle_all(_by_trace(spans).values(), rules)
     summary.retract_findings(settled)
     store.write_settled(project_id, settled)
-    return {hour for _, hour in places}
+    if _outdated(project_id, rules):
+        sieve.report_stored(project_id, spans)
+    return {span.start_us // HOUR for span in spans}
+
+
+def _outdated(project_id: int, rules: Rules) -> bool:
+    return Project.objects.filter(pk=project_id, generation__gt=rules.generation).exists()
 
 
 def _by_trace(spans: Iterable[Span]) -> dict[str, list[Span]]:

@@ -6,9 +6,11 @@ from typing import Any
 
 from skillops.telemetry import clickhouse, latency
 from skillops.telemetry.scope import Scope
-from skillops.telemetry.times import HOUR, MINUTE, runs
+from skillops.telemetry.times import DAY, HOUR, MINUTE, now_us, runs
 
 HOURS_PER_REBUILD = 200
+# The stamp of an hour whose traces have expired. No rebuild can outrank it, however late it comes.
+FROZEN_NS = 2**64 - 1
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,38 @@ class Rollup:
             """,
         )
 
+    def freeze(self, project_id: int, before_hour: int) -> None:
+        clickhouse.on_every_node(
+            project_id,
+            f"""
+            INSERT INTO {self.table} SELECT * REPLACE ({FROZEN_NS} AS built_ns) FROM (
+                SELECT * FROM {self.table} FINAL
+                WHERE project = %(project)s AND hour < %(hour)s AND built_ns != {FROZEN_NS}
+            )
+            """,
+            {"hour": before_hour},
+        )
+
+    def _frozen_before(self, project_id: int, ranges: Sequence[tuple[int, int]]) -> int:
+        """The hour after the last frozen one that starts in these ranges, or 0."""
+        youngest_us = now_us() - DAY  # the shortest retention, which spares most windows the question
+        starts = [(-(-a // HOUR), -(-min(b, youngest_us) // HOUR)) for a, b in ranges]
+        if not (starts := [(a, b) for a, b in starts if a < b]):
+            return 0
+        return clickhouse.select(
+            project_id,
+            f"SELECT max(hour + 1) FROM {self.table} WHERE project = %(project)s "
+            f"AND hour >= %(first)s AND hour < %(last)s AND built_ns = {FROZEN_NS}",
+            {"first": min(starts)[0], "last": max(starts)[1]},
+        )[0][0]
+
     def cells(
         self, scope: Scope, names: Collection[str], *, by_minute: bool = False, cuts: Collection[int] = ()
     ) -> tuple[str, dict[str, Any]]:
         """A subquery, and its values, giving `at_us` and the named columns for exactly the scope.
 
-        No cell reaches across one of the `cuts`, which are whole minutes.
+        No cell reaches across one of the `cuts`, which are whole minutes. A frozen hour cannot be divided,
+        and counts as if all of it had happened at its start.
         """
         filters = {name: value for name, value in scope.filters.items() if name in self.dimensions}
         dimensions = [name for name in self.dimensions if name in names or name in filters]
@@ -64,9 +92,13 @@ class Rollup:
         cut = sorted({at_us // HOUR for at_us in cuts if at_us % HOUR})
         ends += [(hour * HOUR, (hour + 1) * HOUR) for hour in cut if first <= hour < last]
         ranges = [(a, b) for a, b in (ends if whole_hours else [(scope.start_us, scope.end_us)]) if a < b]
+        last = last if whole_hours else first
+        if frozen := self._frozen_before(scope.project_id, ranges):
+            last, cut = max(last, frozen), [hour for hour in cut if hour >= frozen]
+            ranges = [(max(a, frozen * HOUR), b) for a, b in ranges if b > frozen * HOUR]
         step, sql_of = MINUTE if by_minute or cut else HOUR, {**self.dimensions, **self.measures}
         parts = []
-        if whole_hours:
+        if first < last:
             parts.append(
                 f"""
                 SELECT toInt64(hour) * {HOUR} AS at_us, {", ".join(wanted)}
@@ -215,3 +247,9 @@ ALL = [SKILLS, ERRORS, SKILL_COSTS, ANSWERING_COSTS, EDGES]
 def rebuild(project_id: int, hours: Collection[int]) -> None:
     for rollup in ALL:
         rollup.rebuild(project_id, hours)
+
+
+def freeze(project_id: int, before_hour: int) -> None:
+    """Fix the earlier hours as they are now, before the rows that they were built from are deleted."""
+    for rollup in ALL:
+        rollup.freeze(project_id, before_hour)

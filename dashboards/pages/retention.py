@@ -1,0 +1,56 @@
+"""How long a project keeps its data, and erasing an end user."""
+
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.http import HttpResponse
+from django.utils.translation import gettext as _
+from rest_framework.exceptions import ValidationError
+
+from dashboards.api.lifetime import days_in
+from dashboards.pages.base import Visit, page
+from skillops.accounts import audit
+from skillops.accounts.roles import Right
+from skillops.errors import Refused, Unavailable
+from skillops.lifetime import erasures, retention
+from skillops.lifetime.models import Erasure
+from skillops.telemetry.times import HOUR
+
+ROWS = 20
+
+
+@page("settings", Right.ADMINISTER)
+def settings(visit: Visit) -> HttpResponse:
+    context = _progress(visit)
+    context["days"] = audit.state(context["policy"], retention.DAYS)
+    try:
+        if "review" in visit.request.GET:
+            # The address leaves out an empty field, which means for ever.
+            typed = {name: visit.request.GET.get(name) or None for name in retention.DAYS}
+            context["days"] = days_in(typed, visit.project)
+            context["preview"] = retention.preview(visit.project, **context["days"])
+    except ValidationError:
+        context["refusal"] = _("Retention is 1 to %d days, or for ever.") % retention.MAX_DAYS
+    except (Refused, Unavailable) as error:
+        context["refusal"] = error
+    return visit.render("settings/retention", **context, most_days=retention.MAX_DAYS)
+
+
+@page("settings", Right.ADMINISTER)
+def progress(visit: Visit) -> HttpResponse:
+    """Polled while something is being deleted."""
+    part = "expiry" if visit.request.GET.get("part") == "expiry" else "erasures"
+    return visit.render(f"settings/{part}", **_progress(visit))
+
+
+def _progress(visit: Visit) -> dict[str, Any]:
+    policy = retention.of(visit.project)
+    jobs = Paginator(erasures.listed(visit.project), ROWS).get_page(visit.request.GET.get("page"))
+    return {
+        "policy": policy,
+        "traces_before_us": policy.closed_hour * HOUR,
+        "rollups_before_us": policy.rollups_closed_hour * HOUR,
+        "jobs": jobs,
+        "erasing": any(job.finished_at is None for job in jobs),
+        "steps": len(Erasure.State) - 1,
+    }

@@ -1,0 +1,110 @@
+"""What the relational database has copied from traces, and removing it."""
+
+from collections.abc import Callable, Iterator
+
+from django.db import transaction
+from django.db.models import F, Model, QuerySet
+
+from skillops.accounts import projects
+from skillops.accounts.models import Project
+from skillops.evals.models import Answer, Case, Outcome, Run
+from skillops.lifetime import case_copies
+from skillops.lifetime.clues import OPENING, Clues, digester
+from skillops.lifetime.models import Erasure
+from skillops.review.models import CaseVerdict, Verdict
+from skillops.suspects.models import Feedback, Suspect
+from skillops.telemetry import expiry, times
+from skillops.telemetry.models import Resettlement
+
+# The tables from which an erasure removes something. A test makes every new model say whether it is one.
+HOLDERS: tuple[type[Model], ...] = (
+    *(Suspect, Feedback, Verdict, CaseVerdict, Case, Outcome, Answer, Run),
+    *(Resettlement, Erasure),
+)
+# What a verdict loses when its trace expires. The rest still counts in the weekly reports.
+WORDLESS = {"request": "", "history": [], "params": "", "expected_params": "", "note": ""}
+WORDLESS |= {"user_id": "", "session_id": ""}
+AT_ONCE = 5000
+
+
+def older(
+    project: Project, before_us: int
+) -> tuple[QuerySet[Suspect], QuerySet[Feedback], QuerySet[Verdict]]:
+    return (
+        _suspects(project).filter(start_us__lt=before_us),
+        project.feedback.filter(at__lt=times.to_datetime(before_us)),
+        project.verdicts.filter(start_us__lt=before_us).exclude(**WORDLESS),
+    )
+
+
+def expire(project: Project, before_hour: int) -> None:
+    """While ClickHouse still has the traces. Cases stay, since a person chose to keep each."""
+    suspects, feedback, verdicts = older(project, before_hour * times.HOUR)
+    suspects.delete()
+    feedback.delete()
+    verdicts.update(**WORDLESS)
+    # Afterwards nothing could tell an erasure whose words these were.
+    examples = {example for _, example in _examples(project)}
+    _unquote(project, expiry.requests_among(project.id, before_hour, examples, OPENING).__contains__)
+
+
+def erase(job: Erasure, clues: Clues) -> None:
+    project, digest = job.project, digester(job.project_id)
+
+    def is_theirs(text: str) -> bool:
+        return digest(text[:OPENING]) in clues.openings
+
+    def was_in(session_id: str) -> bool:
+        return digest(session_id) in clues.sessions
+
+    if clues.openings:
+        _unquote(project, is_theirs)
+        # Someone else may have spoken next in the same session, or the user in a trace that lacks their id.
+        for rows in (_suspects(project), project.verdicts.all()):
+            for key, history in list(_histories(rows, was_in)):
+                if (rest := [turn for turn in history if not is_theirs(turn["content"])]) != history:
+                    rows.filter(pk=key).update(history=rest)
+    shortened = case_copies.shortened(project, is_theirs, was_in) if clues.openings else {}
+    with transaction.atomic():
+        projects.lock(project)
+        cases = case_copies.erase(project, job.user_id, clues.trace_ids, shortened)
+        deleted = _delete_rows(project, job.user_id, sorted(clues.trace_ids))
+        Erasure.objects.filter(pk=job.pk).update(cases=F("cases") + cases, copies=F("copies") + deleted)
+
+
+def _delete_rows(project: Project, user_id: str, trace_ids: list[str]) -> int:
+    choices: list[QuerySet] = [_suspects(project), project.verdicts.all()]
+    doomed = [rows.filter(user_id=user_id) for rows in choices if user_id]
+    for first in range(0, len(trace_ids), AT_ONCE):
+        some = trace_ids[first : first + AT_ONCE]
+        doomed += [rows.filter(trace_id__in=some) for rows in (*choices, project.feedback.all())]
+        # A running job has only to know roughly where it is.
+        project.resettlements.filter(after_trace_id__in=some).update(after_trace_id="")
+    return sum(rows.delete()[0] for rows in doomed)
+
+
+def _histories(rows: QuerySet, wanted: Callable[[str], bool]) -> Iterator[tuple[int, list]]:
+    for key, session_id, history in rows.values_list("pk", "session_id", "history").iterator():
+        if history and wanted(session_id):
+            yield key, history
+
+
+def _examples(project: Project) -> Iterator[tuple[int, str]]:
+    """The requests of others that suspects quote in their reasons."""
+    for key, reasons in _suspects(project).values_list("pk", "reasons").iterator():
+        yield from ((key, reason["example"][:OPENING]) for reason in reasons if "example" in reason)
+
+
+def _unquote(project: Project, unwanted: Callable[[str], bool]) -> None:
+    for key in {key for key, example in _examples(project) if unwanted(example)}:
+        row = Suspect.objects.filter(pk=key)
+        for reasons in row.values_list("reasons", flat=True):
+            row.update(reasons=[_without_example(one) if "example" in one else one for one in reasons])
+
+
+def _without_example(reason: dict[str, str]) -> dict[str, str]:
+    return {"code": reason["code"].replace("similar_requests", "close_call"), "other": reason["other"]}
+
+
+def _suspects(project: Project) -> QuerySet[Suspect]:
+    return Suspect.objects.filter(scan__project=project).order_by()

@@ -1,0 +1,55 @@
+import time
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandParser
+
+from skillops import storage
+from skillops.accounts import projects
+from skillops.accounts.audit import COMMAND_LINE
+from skillops.errors import Refused
+from skillops.lifetime import erasures
+from skillops.lifetime.models import Erasure
+
+LOOK_EVERY_S = 0.5
+
+
+class Command(BaseCommand):
+    help = "Erase one end user's traces and every copy of them, or list the erasures."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("user_id", nargs="?", help="exactly as the runtime sends it")
+        parser.add_argument("--reference", default="", help="such as a ticket's number; kept for ever")
+        parser.add_argument("--wait", action="store_true", help="follow it until the data is off the disk")
+        parser.add_argument("--list", action="store_true", help="only list erasures: all, or this user's")
+        parser.add_argument("--project", default=projects.DEFAULT)
+
+    def handle(self, *, user_id: str | None, reference: str, wait: bool, **options: Any) -> None:
+        storage.migrate()
+        project = projects.named(options["project"])
+        if options["list"]:
+            for job in erasures.listed(project) if user_id is None else erasures.of_user(project, user_id):
+                self.stdout.write(_described(job))
+            return
+        if user_id is None:
+            raise Refused("name the user to erase, or pass --list")
+        job = erasures.request(project=project, user_id=user_id, reference=reference, by=COMMAND_LINE)
+        self.stdout.write(f"Erasure {job.pk} is recorded. A running server carries it out.")
+        if job.still_listed:
+            self.stdout.write(
+                f"The id stays on these lists until you remove it: {', '.join(job.still_listed)}"
+            )
+        said = ""
+        while wait and job.state != Erasure.State.DONE:
+            time.sleep(LOOK_EVERY_S)
+            if said != (now := _described(job := erasures.numbered(project, job.pk))):
+                self.stdout.write(said := now)
+
+
+def _described(job: Erasure) -> str:
+    head = f"{job.pk}  {job.requested_at:%Y-%m-%d %H:%M} UTC  {job.get_state_display()}."
+    if job.state == Erasure.State.DONE:
+        rest = f"Traces: {job.traces}, cases: {job.cases}, other copies: {job.copies}."
+    else:
+        rest = f"{job.get_waiting_for_display()} {job.error}"
+    return " ".join(f"{head} {rest} {job.reference and f'({job.reference})'}".split())

@@ -1,0 +1,88 @@
+"""Making the relational database's files forget deleted rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.db import OperationalError, connection
+from django.db.models import Model
+
+from skillops.lifetime.models import Erasure
+
+# Rewriting a table locks it, and whoever comes after a waiting lock waits too.
+LOCK_PATIENCE_MS = 2000
+LOCK_NOT_AVAILABLE = "55P03"
+
+
+def scrub(models: Sequence[type[Model]]) -> bool:
+    """False if a reader is in the way: ask again later. Cannot run in a transaction."""
+    with connection.cursor() as cursor:
+        if connection.vendor == "sqlite":
+            return _sqlite(cursor)
+        return _postgresql(cursor, [model._meta.db_table for model in models])
+
+
+def _sqlite(cursor: Any) -> bool:
+    def empty_the_log() -> bool:
+        return cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0
+
+    patience_ms = cursor.execute("PRAGMA busy_timeout").fetchone()[0]
+    cursor.execute(f"PRAGMA busy_timeout = {LOCK_PATIENCE_MS}")
+    try:
+        # Asked first too, so that a long reader does not cost a rewrite at every try.
+        if not empty_the_log():
+            return False
+        # Rows deleted at any time may linger in free pages, and in the gaps of pages in use.
+        cursor.execute("VACUUM")
+        return empty_the_log()
+    finally:
+        cursor.execute(f"PRAGMA busy_timeout = {patience_ms}")
+
+
+def _postgresql(cursor: Any, tables: Sequence[str]) -> bool:
+    if _still_visible(cursor):
+        return False
+    quote = connection.ops.quote_name
+    cursor.execute(f"SET lock_timeout = {LOCK_PATIENCE_MS}")
+    try:
+        for table in tables:
+            cursor.execute(f"VACUUM (FULL, ANALYZE) {quote(table)}")
+            _forget_samples(cursor, table)
+        cursor.execute("VACUUM FULL pg_catalog.pg_statistic")
+    except OperationalError as error:
+        if getattr(error.__cause__, "sqlstate", None) != LOCK_NOT_AVAILABLE:
+            raise
+        return False
+    finally:
+        cursor.execute("RESET lock_timeout")
+    return True
+
+
+def _still_visible(cursor: Any) -> bool:
+    """A rewrite copies the deleted rows that an older transaction, such as a dump, can still see."""
+    cursor.execute(
+        f"""
+        SELECT 1 FROM pg_stat_activity
+        WHERE (datname = current_database() OR datname IS NULL) AND pid != pg_backend_pid()
+            AND greatest(age(backend_xmin), age(backend_xid))
+                >= (SELECT min(age(xmin)) FROM {Erasure._meta.db_table} WHERE state = %s)
+        """,
+        [Erasure.State.SCRUBBING.value],
+    )
+    return cursor.fetchone() is not None
+
+
+def _forget_samples(cursor: Any, table: str) -> None:
+    """The planner's statistics quote values, and ANALYZE leaves those of a table that has become empty."""
+    quote = connection.ops.quote_name
+    cursor.execute(
+        f"""
+        SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
+        JOIN pg_stats USING (attname)
+        WHERE attrelid = %s::regclass AND schemaname = current_schema() AND tablename = %s
+            AND atttypid IN ('text'::regtype, 'jsonb'::regtype) AND NOT EXISTS (SELECT 1 FROM {quote(table)})
+        """,
+        [table, table],
+    )
+    for column, kind in cursor.fetchall():
+        # Changes nothing but to drop the column's statistics.
+        cursor.execute(f"ALTER TABLE {quote(table)} ALTER COLUMN {quote(column)} TYPE {kind}")

@@ -1,0 +1,53 @@
+"""The rows that are older than a project keeps."""
+
+from collections.abc import Collection, Mapping
+
+from skillops.telemetry import clickhouse
+from skillops.telemetry.clickhouse import Table
+from skillops.telemetry.purging import ROLLUP_TABLES, TRACE_TABLES, Rows
+from skillops.telemetry.times import HOUR
+
+
+def rows(traces_before: Mapping[int, int], rollups_before: Mapping[int, int]) -> list[Rows]:
+    """Both map a project to the first hour that it keeps."""
+    tables = [(table, hour, traces_before) for table, hour in TRACE_TABLES.items()]
+    tables += [(table, "hour", rollups_before) for table in ROLLUP_TABLES]
+    return [
+        Rows(table, " OR ".join(f"(project = {one:d} AND {hour} < {kept:d})" for one, kept in limits.items()))
+        for table, hour, limits in tables
+        if limits
+    ]
+
+
+def count_spans(project_id: int, before_hour: int) -> int:
+    sql = "SELECT count() FROM spans WHERE project = %(project)s AND hour < %(hour)s"
+    return clickhouse.select(project_id, sql, {"hour": before_hour})[0][0]
+
+
+def count_rolled_up_calls(project_id: int, before_hour: int) -> int:
+    return clickhouse.select(
+        project_id,
+        "SELECT sum(arraySum(cell.calls)) FROM skill_hours FINAL "
+        "WHERE project = %(project)s AND hour < %(hour)s",
+        {"hour": before_hour},
+    )[0][0]
+
+
+def requests_among(project_id: int, before_hour: int, openings: Collection[str], length: int) -> set[str]:
+    """Those of `openings` that are the first `length` characters of a request before that hour."""
+    if not openings:
+        return set()
+    found = clickhouse.on_every_node(
+        project_id,
+        f"""
+        SELECT DISTINCT opening FROM (
+            SELECT leftUTF8(context, %(length)s) AS opening FROM calls
+            WHERE project = %(project)s AND start_us < %(hour)s * {HOUR}
+            UNION ALL
+            SELECT leftUTF8(request, %(length)s) FROM turns WHERE project = %(project)s AND hour < %(hour)s
+        ) WHERE opening IN wanted
+        """,
+        {"hour": before_hour, "length": length},
+        tables=[Table("wanted", [("opening", "String")], [(one,) for one in openings])],
+    )
+    return {opening for (opening,) in found}

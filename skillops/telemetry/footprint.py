@@ -1,0 +1,109 @@
+"""Everything that ClickHouse holds of one end user. Replaced rows count, since they are on the disk too.
+
+Ids travel beside the queries and never in them, as a server may log what it is asked.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from skillops.telemetry import clickhouse
+from skillops.telemetry.clickhouse import Table
+from skillops.telemetry.purging import ROLLUP_TABLES, TRACE_TABLES, Rows
+
+# A statement may be 256 KiB long.
+KEYS_AT_ONCE = 4000
+HOURS_LISTED = 10_000
+
+
+def traces_of(project_id: int, user_id: str, before_us: int) -> set[str]:
+    """Settled rows may still name a user whose own span has expired."""
+    return {
+        trace_id
+        for table in ("spans", "calls", "charges", "turns")
+        for trace_id in _values(
+            project_id,
+            f"SELECT DISTINCT trace_id FROM {table} "
+            f"WHERE project = %(project)s AND user_id IN wanted AND start_us < {before_us:d}",
+            [user_id],
+        )
+    }
+
+
+def hours_of(project_id: int, trace_ids: Collection[str]) -> set[int]:
+    # A crash in the middle of an insert may have left either table without the other's rows.
+    return _values(
+        project_id,
+        """
+        SELECT DISTINCT hour FROM spans WHERE project = %(project)s AND trace_id IN wanted
+        UNION ALL
+        SELECT DISTINCT hour FROM trace_hours
+        WHERE project = %(project)s AND trace_key IN (SELECT cityHash64(id) FROM wanted)
+        """,
+        trace_ids,
+    )
+
+
+def sessions_of(project_id: int, trace_ids: Collection[str], hours: Sequence[int]) -> set[str]:
+    sql = f"SELECT DISTINCT session_id {_from('turns', hours)} AND session_id != ''"
+    return _values(project_id, sql, trace_ids)
+
+
+def openings_of(project_id: int, trace_ids: Collection[str], hours: Sequence[int], length: int) -> set[str]:
+    """The first characters of each request and reply."""
+    sql = f"""
+        SELECT DISTINCT leftUTF8(context, {length:d}) {_from("calls", hours)}
+        UNION ALL
+        SELECT DISTINCT leftUTF8(arrayJoin([request, reply]), {length:d}) {_from("turns", hours)}
+    """
+    return _values(project_id, sql, trace_ids) - {""}
+
+
+def keys_of(project_id: int, trace_ids: Collection[str]) -> list[int]:
+    return sorted(_values(project_id, "SELECT cityHash64(id) FROM wanted", trace_ids))
+
+
+def trace_rows(project_id: int, keys: Sequence[int], hours: Sequence[int]) -> list[Rows]:
+    return [
+        Rows(
+            table,
+            f"project = {project_id:d} AND {_within(hour, hours)} AND "
+            f"{'trace_key' if table == 'trace_hours' else 'cityHash64(trace_id)'} "
+            f"IN {_listed(keys[first : first + KEYS_AT_ONCE])}",
+        )
+        for table, hour in TRACE_TABLES.items()
+        for first in range(0, len(keys) if hours else 0, KEYS_AT_ONCE)
+    ]
+
+
+def rollup_rows(project_id: int, hours: Sequence[int], built_before_ns: int) -> list[Rows]:
+    """Earlier builds of exactly these hours."""
+    return [
+        Rows(
+            table,
+            f"project = {project_id:d} AND built_ns < {built_before_ns:d} "
+            f"AND hour IN {_listed(hours[first : first + HOURS_LISTED])}",
+        )
+        for table in ROLLUP_TABLES
+        for first in range(0, len(hours), HOURS_LISTED)
+    ]
+
+
+def _from(table: str, hours: Sequence[int]) -> str:
+    within = _within(TRACE_TABLES[table], hours)
+    return f"FROM {table} WHERE project = %(project)s AND {within} AND trace_id IN wanted"
+
+
+def _within(hour: str, hours: Sequence[int]) -> str:
+    """Only spares reading, so it may be wider than the hours."""
+    return f"{hour} IN {_listed(hours)}" if 0 < len(hours) <= HOURS_LISTED else "1"
+
+
+def _listed(numbers: Sequence[int]) -> str:
+    return f"({', '.join(f'{number:d}' for number in numbers)})"
+
+
+def _values(project_id: int, sql: str, ids: Collection[str]) -> set[Any]:
+    if not ids:
+        return set()
+    wanted = Table("wanted", [("id", "String")], [(one,) for one in ids])
+    return {value for (value,) in clickhouse.on_every_node(project_id, sql, tables=[wanted])}

@@ -1,0 +1,72 @@
+"""Driving expiry and erasure in the test's own process, and looking at what is really stored."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from ingest.drain import drain
+from skillops import jobs
+from skillops.lifetime import erasing, expiring, scrubbing
+from skillops.telemetry import clickhouse as door
+from skillops.telemetry.purging import TABLES
+from tests.server import wait_until
+
+
+def on_every_node(sql):
+    return door.on_every_node(0, sql)
+
+
+def old_parts_last(seconds, ask=on_every_node):
+    for table in TABLES:
+        ask(
+            f"ALTER TABLE {table} MODIFY SETTING old_parts_lifetime = {seconds}, "
+            f"merge_tree_clear_old_parts_interval_seconds = {min(seconds, 1)}"
+        )
+
+
+@pytest.fixture(scope="module")
+def hasty_clickhouse(clickhouse):
+    old_parts_last(0)
+    yield clickhouse
+    old_parts_last(30)
+
+
+@pytest.fixture
+def in_process(hasty_clickhouse, monkeypatch):
+    """No database can be rewritten inside a test's transaction; test_scrubbing.py does that."""
+    monkeypatch.setattr(scrubbing, "scrub", lambda models: True)
+
+
+def sweep():
+    erasing.work()
+    expiring.work()
+
+
+def finish(project):
+    def done():
+        drain()
+        sweep()
+        return not jobs.unfinished(project.id)
+
+    wait_until(done, 30, pause=0.02)
+
+
+def stored(project):
+    """Every row of every table, replaced ones included, as text."""
+    rows = {}
+    for table in TABLES:
+        sql = f"SELECT toString(tuple(*)) FROM {table} WHERE project = %(project)s"
+        rows[table] = [text for (text,) in door.select(project.id, sql)]
+    return rows
+
+
+def files_with(folder, marker):
+    found = []
+    for path in Path(folder).rglob("*"):
+        try:
+            if path.is_file() and re.search(marker, path.read_bytes()):
+                found.append(path)
+        except FileNotFoundError:
+            continue
+    return found

@@ -1,0 +1,281 @@
+import pytest
+from django.apps import apps
+from django.core import serializers
+
+from ingest import resettling, storing
+from ingest.drain import drain
+from skillops.errors import Unavailable
+from skillops.evals import remote, runs
+from skillops.evals.models import Answer
+from skillops.lifetime import copies, erasing
+from skillops.lifetime.models import Erasure
+from skillops.suspects.models import Suspect
+from skillops.telemetry import clickhouse, queue, rollups, store
+from tests.governing import Governed
+from tests.lifetimes import finish, hasty_clickhouse, in_process, old_parts_last, stored, sweep  # noqa: F401
+from tests.members import T0, event, model_call
+from tests.reviewing import Reviewer
+from tests.routing import Model
+from tests.server import wait_until
+
+pytestmark = pytest.mark.usefixtures("in_process")
+
+# In the user's id, their trace ids and their words.
+MARK = "zhangsan"
+USER = f"{MARK}'s 账号"
+
+
+class Killed(BaseException):
+    """Nothing in the worker catches it."""
+
+
+def trace(name, user, at=0):
+    """Something for every table. Only the root names the user."""
+    common = {"trace_id": name, "at": at}
+    child = {"parent_span_id": "root", **common}
+    hollow = {"result": "success", "data": {"error": f"nothing for {name}"}}
+    return [
+        event("root", kind="agent", user_id=user, context=f"I am {name}", **common),
+        event("s1", "orders", result=hollow, duration_ms=5, **child),
+        event("s2", "parcel", status="failed", error_message=f"No parcel for {name.split('-')[0]}", **child),
+        model_call("m1", 1000, **common | {"parent_span_id": "s1"}),
+        model_call("m2", 500, **child),
+    ]
+
+
+def ask(admin, user_id=USER, **body):
+    response = admin.post("erasures", {"user_id": user_id, **body})
+    assert response.status_code == 202, response.content
+    return f"erasures/{response.json()['id']}"
+
+
+def erase(admin):
+    path = ask(admin)
+    finish(admin.project)
+    return admin.get(path)
+
+
+def figures(admin):
+    return admin.skills(), admin.get("lineage"), admin.get("costs/summary")["current"]
+
+
+def database():
+    return "".join(serializers.serialize("json", model.objects.all()) for model in apps.get_models())
+
+
+def queued(project):
+    payloads = []
+    queue.get().rewrite(project.id, payloads.append)
+    return b"".join(payloads)
+
+
+def park():
+    with queue.get().consumer() as consumer:
+        for batch in consumer.take(max_spans=1000, max_bytes=10**6):
+            consumer.park(batch.id, "for the test")
+
+
+def test_whole_traces_go_wherever_their_spans_are_and_nobody_elses(admin, member, make_project):
+    twin = member("admin", "twin", make_project())
+    twin.send(*trace(f"{MARK}-1", USER))
+    admin.send(*trace("lisi-1", "lisi"), *trace("anonymous", None, at=30))
+    before, rows, twins = figures(admin), stored(admin.project), stored(twin.project)
+
+    split = trace(f"{MARK}-split", USER, at=7200)
+    admin.send(*trace(f"{MARK}-1", USER), *trace(f"{MARK}-alone", USER, at=-7200), *split[1:3])
+    admin.post("events", [split[0], *trace("wangwu-parked", "wangwu")])
+    admin.post("events", trace(f"{MARK}-parked", USER))
+    queue.get().put(admin.project.id, [(b"\xc1" + queued(admin.project), 1)])  # unreadable
+    park()
+    admin.post("events", [split[3], *trace(f"{MARK}-queued", USER)])
+
+    path = ask(admin, reference="T-1001")
+    assert admin.get("status")["pending"] == 7
+    sweep()
+    assert [admin.get(path)[name] for name in ("state", "waiting_for")] == ["dequeuing", "queue"]
+    assert "Clearing the queue" in admin.page("settings/retention")
+    finish(admin.project)
+
+    job = admin.get(path)
+    assert [job[name] for name in ("state", "traces", "user_id", "reference")] == ["done", 5, None, "T-1001"]
+    left = stored(admin.project)
+    assert MARK not in str(left) + database() + admin.page("settings/retention")
+    assert {table: sorted(left[table]) for table in store.TABLES.values()} == {
+        table: sorted(rows[table]) for table in store.TABLES.values()
+    }
+    assert len(left["trace_hours"]) == 2
+    assert (figures(admin), stored(twin.project)) == (before, twins)
+    assert MARK.encode() not in queued(admin.project)
+    assert [batch["span_count"] for batch in admin.get("parked")["results"]] == [5]
+    assert MARK not in str(clickhouse.administer("SELECT command FROM system.mutations"))
+    assert [entry["action"] for entry in admin.get("audit", subject="erasure")["results"]] == [
+        "erasure.finished",
+        "erasure.requested",
+    ]
+    assert [len(admin.get("erasures", user_id=one)["results"]) for one in (USER, "lisi")] == [1, 0]
+
+    # A late span stays out, and a new request of the user's comes in.
+    admin.post("events", [split[4], *trace("again", USER)])
+    finish(admin.project)
+    assert admin.api.get(f"/api/v1/traces/{MARK}-split").status_code == 404
+    assert admin.trace("again")["user_id"] == USER
+
+
+def test_every_copy_in_the_database_goes(admin, monkeypatch):
+    reviewer, project, said = Reviewer(admin), admin.project, f"track {MARK}"
+    model = Model()
+    monkeypatch.setattr(remote, "FIRST_PAUSE_S", 0.001)
+    admin.post("router", {"kind": "openai", "url": model.url, "model": "m"}, "patch")
+    Governed(admin, "parcel").register("1", "low", description="track delivery")
+    Governed(admin, "parcel").do("rollout", version="1", stage="full")
+    admin.send(
+        reviewer.call(MARK, request=said, user_id=USER, session_id="shared"),
+        reviewer.call("after", request="track 7", day=1.01, user_id="lisi", session_id="shared"),
+    )
+    for trace_id in (MARK, "after"):
+        reviewer.wrong(trace_id, make_case=True, expected_params='{"id": "0"}' if trace_id == "after" else "")
+    quote = {"code": "similar_requests_none", "other": "", "example": said}
+    history = [{"role": "user", "content": said}]
+    reviewer.scan(
+        {"trace_id": MARK, "user_id": USER},
+        {"trace_id": "after", "session_id": "shared", "history": history, "reasons": [quote]},
+    )
+    admin.post("feedback", {"trace_id": MARK, "score": -1, "comment": f"{MARK} is unhappy"})
+    for fields in ({"request": f"track {MARK} again", "user_id": USER}, {"request": "track 8"}):
+        assert admin.post("cases", {"expected_skill": "parcel", **fields}).status_code == 201
+    admin.post("evals")
+    runs.run_due()
+    model.shutdown()
+    model.server_close()
+    admin.post("resettlements")
+    resettling.work()
+    assert Answer.objects.filter(params__contains=MARK).exists()
+    assert project.cases.get(request="track 7").history == history
+
+    job = erase(admin)
+    assert (job["traces"], job["cases"], job["copies"]) == (1, 2, 3)
+    assert MARK not in database()
+    assert sorted(project.cases.values_list("request", flat=True)) == ["track 7", "track 8"]
+    assert [answer.params for answer in Answer.objects.all()] == ['{"id": "8"}']
+    assert (Suspect.objects.get().trace_id, project.verdicts.get().trace_id) == ("after", "after")
+    for path in ("review", "report", "cases", f"evals/{project.eval_runs.first().pk}"):
+        admin.page(path, week=reviewer.week)
+
+
+def test_every_model_has_been_asked_whether_it_holds_end_users_data():
+    """A new model belongs in `copies`, or here."""
+    without = {
+        "accounts": "User Project Membership Token Invitation AuditEntry Guess Identity",
+        "alerts": "Rule Alert Destination Delivery",
+        "evals": "Router Snapshot Override",
+        "findings": "Thresholds Mute",
+        "guard": "Look",
+        "lifetime": "Retention ErasedTrace",
+        "registry": "Catalogue Skill Version",
+        "review": "Lease",
+        "rollouts": "Group Change Event Fetch",  # whitelists are kept on purpose
+        "suspects": "Scan",
+        "telemetry": "Price ErrorRule",
+    }
+    models = {model for label in without for model in apps.get_app_config(label).get_models()}
+    named = {apps.get_model(label, name) for label, names in without.items() for name in names.split()}
+    assert models - named == set(copies.HOLDERS)
+
+
+def test_a_step_may_die_or_meet_an_outage_and_done_waits_for_the_old_files(admin, monkeypatch):
+    admin.send(*trace("lisi-1", "lisi"))
+    before = figures(admin)
+    old_parts_last(600)
+    admin.send(*trace(f"{MARK}-1", USER))
+    path, move, rebuild, died = ask(admin), erasing._move, rollups.rebuild, set()
+
+    def dying(job, state, *arguments, **fields):
+        if (job.state, state) not in died:
+            died.add((job.state, state))
+            raise Killed
+        return move(job, state, *arguments, **fields)
+
+    def away(*arguments):
+        raise Unavailable("ClickHouse is not answering.")
+
+    def run_until(**wanted):
+        def reached():
+            try:
+                sweep()
+            except Killed:
+                return False
+            return wanted.items() <= admin.get(path).items()
+
+        wait_until(reached, pause=0.02)
+
+    monkeypatch.setattr(erasing, "_move", dying)
+    monkeypatch.setattr(rollups, "rebuild", away)
+    run_until(state="recounting", waiting_for="storage")
+    monkeypatch.setattr(rollups, "rebuild", rebuild)
+    run_until(state="purging", waiting_for="parts")
+    assert (admin.get("status")["pending"], figures(admin)) == (1, before)
+    old_parts_last(0)
+    run_until(state="done", traces=1)
+    assert len(died) == 7
+    assert MARK not in str(stored(admin.project))
+
+
+def test_a_worker_that_an_erasure_overtakes_sends_it_back(admin, monkeypatch):
+    admin.send(*trace(f"{MARK}-1", USER))
+    write = store.write_settled
+
+    def slow(project_id, settled):
+        monkeypatch.setattr(store, "write_settled", write)
+        path = ask(admin)
+        wait_until(lambda: sweep() or admin.get(path)["state"] == "done", pause=0.02)
+        write(project_id, settled)
+
+    monkeypatch.setattr(store, "write_settled", slow)
+    places = store.trace_hours(admin.project.id, [f"{MARK}-1"])
+    hours = storing.settle_stored(admin.project.id, places, storing.Rules.of(admin.project.id))
+    rollups.rebuild(admin.project.id, hours)
+    assert admin.skills() and Erasure.objects.get().state == "dequeuing"
+    finish(admin.project)
+    assert (admin.skills(), any(stored(admin.project).values())) == ({}, False)
+
+
+def test_a_root_that_comes_during_the_erasure_and_a_frozen_hour(admin):
+    old, late = trace(f"{MARK}-old", USER), trace(f"{MARK}-late", USER, at=2 * 86400 - 1)
+    admin.send(*old, *late[1:])
+    admin.post("retention", {"trace_days": 1}, "patch")
+    finish(admin.project)
+    scan = admin.project.scans.create(start_us=0, end_us=1, attempts=1)
+
+    path = ask(admin)
+    wait_until(lambda: sweep() or admin.get(path)["waiting_for"] == "readers", pause=0.02)
+    admin.post("events", late[:1])
+    drain()
+    scan.delete()
+    finish(admin.project)
+    assert (admin.get(path)["traces"], stored(admin.project)["spans"]) == (1, [])
+    assert admin.skills(**{"from": T0.isoformat()})["orders"]["calls"] == 1
+
+
+def test_who_may_ask_and_for_what(admin, member, command):
+    approver = member("approver")
+    admin.send(*trace("t", "u7"))
+    assert approver.post("erasures", {"user_id": "u7"}).status_code == 403
+    assert approver.api.get("/api/v1/erasures").status_code == 403
+    assert ["Erase this user" in one.page("users/u7") for one in (admin, approver)] == [True, False]
+    for body in (
+        {},
+        {"user_id": ""},
+        {"user_id": "u" * 129},
+        {"user_id": "u7", "reference": "for U7, today"},
+    ):
+        assert admin.post("erasures", body).status_code == 400
+    assert admin.api.get(f"/api/v1/erasures/{2**70}").status_code == 404
+
+    admin.project.user_groups.create(name="staff", members=["7"])
+    assert ask(admin, 7, reference="T-17") == ask(admin, "7", reference="T-17")
+    arguments = ("erase", "--project", admin.project.slug)
+    assert "until you remove it: group:staff" in command(*arguments, "7")
+    finish(admin.project)
+    assert command(*arguments, "--list").count("Erased. Traces: 0") == 2
+    assert "No trace had this id" in admin.page("settings/retention")
+    assert admin.trace("t")["user_id"] == "u7"
