@@ -18,7 +18,7 @@ def die_with_parent() -> None:
 
 def main(scan_id: str) -> int:
     django.setup()
-    from skillops.embedded.child import spare_the_collector
+    from skillops.embedded.memory import spare_the_collector
     from skillops.suspects import scans
 
     spare_the_collector()
