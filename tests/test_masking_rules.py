@@ -102,6 +102,8 @@ def test_what_only_looks_personal_is_left(text):
         ),
         ({"recipient": "m@x.cn", "receiver": "u42"}, {"recipient": "<email>", "receiver": "u42"}),
         ([{"name": "Cookie", "value": "v"}], [{"name": "Cookie", "value": "<secret>"}]),
+        ({"message": "13800138000", "user": "张三"}, {"message": "<phone>", "user": "<name>"}),
+        ({"order": "请打13800138000"}, {"order": "请打<phone>"}),
         ({"13800138000": 1}, {"<phone>": 1}),
     ],
 )
@@ -229,6 +231,13 @@ def test_json_stays_valid_and_masking_twice_changes_nothing(value, ascii_only):
     masked = STANDARD.json(json.dumps(value, ensure_ascii=ascii_only))
     json.loads(masked)
     assert STANDARD.json(masked) == masked
+
+
+@pytest.mark.parametrize("unit", ["1", "1 ", "@", "a.", '"', "\\", ":", "password:'", "["])
+def test_a_long_run_of_one_thing_hides_nothing(unit):
+    """Work that grew with the square of the length would not end."""
+    run = unit * (50_000 // len(unit))
+    assert "13800138000" not in STANDARD.text(f"a@b.cn pwd=x1y {run} ，13800138000")
 
 
 def test_the_gate_stops_wherever_the_rules_find_something(monkeypatch):

@@ -77,7 +77,7 @@ def find(text: str, finder: "Finder", depth: int) -> list[Found]:
                 found += inside(token, "")
         elif token[1] is not None:
             if name in ("name", "key") and not level.is_list:
-                level.label = token[1]
+                level.label = keys.words(escapes.read(token[1][-keys.MAX_LENGTH :]))
             if name == "name" and not (meaning or level.is_list or level.named):
                 level.named = token
             elif not (key.endswith(DEFINITIONS) and "properties" in token[1]):
@@ -106,7 +106,7 @@ def find(text: str, finder: "Finder", depth: int) -> list[Found]:
 
 def _meaning(finder: "Finder", level: _Level, name: str) -> str:
     """What a key says, or else what the keys above it said."""
-    own = finder.meaning(keys.words(escapes.read(level.label)) if name == "value" and level.label else name)
+    own = finder.meaning(level.label if name == "value" and level.label else name)
     if KEPT in (own, level.meaning):
         return KEPT
     if level.meaning == CUSTOM:
@@ -117,7 +117,8 @@ def _meaning(finder: "Finder", level: _Level, name: str) -> str:
         level.meaning == NAME or level.name == "name"
     ):
         return NAME
-    return own or (level.meaning if name in ("number", "value") else "")
+    inherits = name in ("number", "value") or (name == "id" and level.meaning == keys.REFERENCE)
+    return own or (level.meaning if inherits else "")
 
 
 def _names_a_person(level: _Level, written: str) -> bool:

@@ -11,6 +11,7 @@ from skillops.masking.rules import API_KEYS, SECRET_KEYS, Rules
 
 MAX_DEPTH = 8  # of JSON inside strings
 _NO_NAME = re.compile(r"[\d_]| \S++ \S++ ")
+_CODE = re.compile(r"[\w#./-]{1,64}", re.A)
 _SCHEMES = ("Bearer", "Basic", "Token")
 _SCHEME = re.compile(f"(?:{'|'.join(_SCHEMES)}) (?=.)")
 
@@ -52,12 +53,12 @@ class Finder:
             if documents.is_json(value):
                 return documents.find(value, self, depth)
             if (plain := escapes.read(value)) != value:
-                found = self.in_value(plain, meaning if meaning == keys.REFERENCE else "", depth + 1)
-                return escapes.placed(found, value)
+                return escapes.placed(self.in_value(plain, "", depth + 1), value)
         return self._chosen(value, self._in_text(value, signs, meaning))
 
     def _by_key(self, value: str, meaning: str) -> Found | None:
-        kind = NAME if meaning == keys.PERSON else meaning
+        named = meaning == keys.PERSON or (meaning == keys.ACCOUNT and keys.is_chinese_name(value))
+        kind = NAME if named else meaning
         if kind not in self.on or value.isspace():
             return None
         if kind in NUMBERS and not masks.ONE_NUMBER.fullmatch(value):
@@ -99,7 +100,7 @@ class Finder:
             yield from custom.matches(expression, text)
         if gate.EMAIL in signs and EMAIL in self.on:
             yield from patterns.emails(plain)
-        if gate.NUMBER in signs and meaning != keys.REFERENCE:
+        if gate.NUMBER in signs and not (meaning == keys.REFERENCE and _CODE.fullmatch(text)):
             yield from (found for found in patterns.numbers(plain) if found.kind in self.on)
         yield from labelled
 

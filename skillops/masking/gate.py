@@ -41,7 +41,7 @@ _SIGNS = {
     r"|:\\*/\\*/[^\s:/@]*:[^\s/@]+@|PRIVATE KEY-",
     KEY: rf"{_keys(_VALUED)}(?:[:=：是]|为[^什]|is *[^a-z ]|,{_QUOTE}(?i:value))"
     rf"|{_keys(keys.ENDINGS[masks.SECRET])}is\b|[密证]码"
-    rf"|{_keys(keys.ENDINGS[keys.ACCOUNT])}:{_QUOTE}[\[{{]|{_keys(keys.TRAITS)}:"
+    rf"|{_keys(keys.ENDINGS[keys.ACCOUNT])}:{_QUOTE}[\[{{{keys.SURNAMES}]|{_keys(keys.TRAITS)}:"
     rf"|(?i:name){_QUOTE}:{_QUOTE}[{keys.SURNAMES}]",
     ESCAPE: r"\\u[0-9a-fA-F]{4}",
 }

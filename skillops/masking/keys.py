@@ -40,8 +40,9 @@ SURNAMES = (
 )
 
 _REFERENCES = (
-    "(?:order|trace|span|request|transaction|txn|trade|waybill|tracking|shipment|invoice|ticket|sku|item"
-    "|product|serial|refund|payment|reservation|booking|message|event)(?:_(?:id|sn|code))?"
+    "(?:order|trace|span|transaction|txn|trade|waybill|tracking|invoice|sku|serial)(?:_(?:id|sn|code))?"
+    "|(?:request|shipment|ticket|item|product|refund|payment|reservation|booking|message|event)"
+    "_(?:id|sn|code|no|number)"
     "|time|timestamp|at|ts|ms|us|ns|nano|amount|total|bytes|size|count|imei|isbn|barcode"
     "|订单|单号|订单编号|流水|交易号|时间戳|金额"
 )

@@ -1,0 +1,131 @@
+"""What masking costs, what it mistakes for personal data, and what it misses.
+
+python -m benchmarks.masking ../shared/data
+"""
+
+import argparse
+import json
+import os
+import random
+import re
+import tempfile
+import time
+import uuid
+from collections import Counter
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import django
+from django.core.management import call_command
+
+from benchmarks.workload import Workload
+
+SAMPLES = 20_000
+# Where the data sets' own records say that a value is personal.
+KNOWN = {
+    "email": r"[\w.+-]+@[\w-]+(?:\.[a-z]{2,})+",
+    "name": r'(?:first|last)_name\\*": \\*"([A-Z]\w{2,})',
+    "address": r'address1\\*": \\*"([^"\\]+)',
+}
+
+
+def cost() -> None:
+    from ingest import masking
+    from ingest.otlp import convert, protobuf
+    from skillops.accounts.models import Project
+
+    project = Project.objects.create(name="masking", slug="masking")
+    workload, rng = Workload(), random.Random(0)
+    requests = [
+        convert.convert(protobuf.groups(workload.request()), ZoneInfo("UTC")).spans for _ in range(20)
+    ]
+
+    def measure(label: str) -> None:
+        times = []
+        for _ in range(5):
+            began = time.process_time()
+            for spans in requests:
+                masking.masked(project.id, spans)
+            times.append((time.process_time() - began) / sum(map(len, requests)))
+        print(f"{label}: {sorted(times)[2] * 1e6:.1f} µs a span")
+
+    measure("No personal data")
+    phones: dict[str, str] = {}
+    for span in (span for spans in requests for span in spans):
+        new = span.trace_id not in phones
+        phone = phones.setdefault(span.trace_id, f"138{rng.randrange(10**8):08}")
+        if span.context:
+            asked, span.context = span.context, f"{span.context} {phone}"
+            span.attributes = span.attributes.replace(asked, span.context)
+        if span.params and not new:
+            span.params = f'{span.params[:-1]},"phone":"{phone}"}}'
+    measure("A phone number in every trace's request, messages and params")
+
+
+def generated() -> None:
+    from skillops.masking.masker import STANDARD
+
+    rng = random.Random(0)
+
+    def digits(count: int) -> str:
+        return str(rng.randrange(10 ** (count - 1), 10**count))
+
+    forms = {
+        "A12345678901": lambda: f"A{digits(11)}",
+        "hex id": lambda: rng.randbytes(16).hex(),
+        "UUID": lambda: str(uuid.UUID(bytes=rng.randbytes(16))),
+        "Unix time": lambda: f"{rng.randrange(15 * 10**17, 19 * 10**17)}"[: rng.choice((10, 13, 16, 19))],
+        "date and serial": lambda: (
+            f"2026{rng.randint(1, 12):02}{rng.randint(1, 28):02}{digits(rng.randint(4, 12))}"
+        ),
+        "3-7-7 digits": lambda: f"{digits(3)}-{digits(7)}-{digits(7)}",
+        **{f"{count} digits": lambda count=count: digits(count) for count in (11, 12, 16, 18, 19)},
+    }
+    print("Masked by mistake: alone in a sentence, after 订单号, under order_id")
+    for name, make in forms.items():
+        numbers = [make() for _ in range(SAMPLES)]
+        shares = [
+            sum(STANDARD.text(text := form % one) != text for one in numbers) / SAMPLES
+            for form in ("请查一下%s到哪了", "订单号%s到哪了", '{"order_id":"%s"}')
+        ]
+        print(f"  {name}:", ", ".join(f"{share:.2%}" for share in shares))
+
+
+def real(folder: Path) -> None:
+    from skillops.masking.masker import STANDARD
+
+    for path in sorted(folder.glob("*/*/*.jsonl")):
+        values, sent, left = Counter(), Counter(), Counter()
+        for line in path.read_text().splitlines():
+            record = {key: value for key, value in json.loads(line).items() if key != "tools"}
+            text = json.dumps(record, ensure_ascii=False)
+            masked, found = STANDARD.apply(text, is_json=True)
+            values.update((one.kind, one.value) for one in found)
+            for kind, pattern in KNOWN.items():
+                for value in set(re.findall(pattern, text.replace("\\n", " "))):
+                    place = re.compile(rf"\b{re.escape(value)}\b")
+                    sent[kind] += len(place.findall(text.replace("\\n", " ")))
+                    left[kind] += len(place.findall(masked.replace("\\n", " ")))
+        print(f"{path.parent.name}: {values.total()} masks of {len(values)} values")
+        for kind in sent:
+            print(f"  {kind}: {left[kind]} of {sent[kind]} mentions left")
+        for kind in sorted({kind for kind, _ in values} - {"email"}):
+            print(f"  masked as {kind}:", {value: n for (of, value), n in values.items() if of == kind})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, nargs="?")
+    folder = parser.parse_args().folder
+    with tempfile.TemporaryDirectory() as data:
+        os.environ.update(DJANGO_SETTINGS_MODULE="skillops.settings", SKILLOPS_DATA_DIR=data)
+        django.setup()
+        call_command("migrate", verbosity=0)
+        cost()
+    generated()
+    if folder:
+        real(folder)
+
+
+if __name__ == "__main__":
+    main()
