@@ -44,6 +44,7 @@ class Neighbour:
             "verdict": make("verdicts", "batch", kind="correct", trace_id="t1", span_id="s1"),
             "run": make("evals"),
             "job": make("resettlements"),
+            "erasure": make("erasures", user_id=f"{SECRET}-user", reference=SECRET),
             "scan": project.scans.create(start_us=0, end_us=1).id,
         }
         deliveries = project.destinations.get().deliveries

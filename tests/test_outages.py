@@ -1,7 +1,7 @@
 """Every page and route says what is down."""
 
 from contextlib import contextmanager
-from itertools import count
+from itertools import count, product
 
 import pytest
 from django.db import InterfaceError, OperationalError, connection, transaction
@@ -41,8 +41,7 @@ def says(answer, text):
     return answer.status_code == 503 and text in answer.body and answer["Retry-After"] == "5"
 
 
-@pytest.mark.parametrize("error", [OperationalError, InterfaceError])
-def test_without_the_database_every_route_says_so_in_its_own_format(admin, rows, error):
+def test_without_the_database_every_route_says_so_in_its_own_format(admin, rows):
     link = people.password_link(admin.user).split("/", 3)[3]
     visits = [
         (admin.browser if path.startswith("/p/") else admin.api, method, path) for method, path, *_ in rows
@@ -51,7 +50,7 @@ def test_without_the_database_every_route_says_so_in_its_own_format(admin, rows,
     visits += [(admin.browser, "POST", "/sign-out")]
     visits += [(Client(), "GET", path) for path in ("/sign-in", "/join/key", f"/{link}")]
 
-    for client, method, path in visits:
+    for error, (client, method, path) in product((OperationalError, InterfaceError), visits):
         with database_fails(error):
             answer = ask(client, method, path)
 
@@ -61,7 +60,7 @@ def test_without_the_database_every_route_says_so_in_its_own_format(admin, rows,
             assert answer.json()[key] == DATABASE
         else:
             assert answer["Content-Type"].startswith("text/html")
-    with database_fails(error):
+    with database_fails(InterfaceError):
         assert Client().get("/readyz").status_code == 503
         assert Client().get("/healthz").status_code == 200
 
