@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from ingest.settle import Rules, settle, summary
+from ingest.settle import Rules, settle_all, summary
 from skillops.accounts.models import Project
 from skillops.lifetime import sieve
 from skillops.telemetry import store
-from skillops.telemetry.settled import Settled
 from skillops.telemetry.spans import Span
 from skillops.telemetry.times import HOUR
 
@@ -30,7 +29,7 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     try:
         # Most traces arrive whole, and need not be read back.
         traces = _by_trace(spans)
-        settled = _settle_all(traces.values(), rules)
+        settled = settle_all(traces.values(), rules)
     finally:
         writing.result()
 
@@ -57,7 +56,7 @@ def settle_stored(project_id: int, places: Sequence[store.TraceHour], rules: Rul
     """Settle whole traces from storage, and return their hours."""
     if not (spans := sieve.kept(project_id, store.read_spans(project_id, places))):
         return set()
-    settled = _settle_all(_by_trace(spans).values(), rules)
+    settled = settle_all(_by_trace(spans).values(), rules)
     summary.retract_findings(settled)
     store.write_settled(project_id, settled)
     if _outdated(project_id, rules):
@@ -74,10 +73,3 @@ def _by_trace(spans: Iterable[Span]) -> dict[str, list[Span]]:
     for span in spans:
         traces[span.trace_id].append(span)
     return traces
-
-
-def _settle_all(traces: Iterable[list[Span]], rules: Rules) -> Settled:
-    settled = Settled()
-    for copies in traces:
-        settle(copies, rules, settled)
-    return settled
