@@ -1,4 +1,4 @@
-"""Generated secrets in the data folder."""
+"""The data folder, and the secrets that are generated in it."""
 
 import os
 import secrets
@@ -8,6 +8,10 @@ from functools import cache
 from pathlib import Path
 
 from skillops.errors import Refused
+
+# Intake stops at this much free disk and ClickHouse at half of it, so the queue can still be drained, and an
+# approval or a rollback can still be written.
+KEEP_FREE_BYTES = 128 * 1024 * 1024
 
 
 def create(folder: Path) -> None:

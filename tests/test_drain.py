@@ -35,9 +35,9 @@ def refuse_poison(clickhouse):
     """Makes ClickHouse refuse calls of the skill `poison`, after it took their spans. Call it to relent."""
 
     def relent():
-        database.administer("ALTER TABLE calls DROP CONSTRAINT IF EXISTS no_poison")
+        database.on_every_node(0, "ALTER TABLE calls DROP CONSTRAINT IF EXISTS no_poison")
 
-    database.administer("ALTER TABLE calls ADD CONSTRAINT no_poison CHECK skill != 'poison'")
+    database.on_every_node(0, "ALTER TABLE calls ADD CONSTRAINT no_poison CHECK skill != 'poison'")
     yield relent
     relent()
 

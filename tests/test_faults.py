@@ -1,10 +1,10 @@
 """Faults under load lose no acknowledged span and double none. `--fault-rounds N` repeats them."""
 
-import errno
 import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from skillops.accounts.models import Project
 from skillops.telemetry import queue
 queue.get().put(Project.objects.get(name="default").id, [(b"no spans", 1)])
 """
-PAGES = ("", "/calls", "/lineage", "/cost", "/rollouts", "/settings/queue")
+PAGES = ("", "/calls", "/lineage", "/cost", "/rollouts", "/settings/status")
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def wait_for_a_half_stored_round(server):
 
 
 def finish(server, api, load, *, poisoned):
-    wait_until(lambda: api.read("status")["pending"] == 0, timeout=300)
+    wait_until(lambda: api.read("status")["pending"] == 0, timeout=120)
     assert [batch["span_count"] for batch in api.read("parked")["results"]] == [1] * poisoned
     assert load.workload.totals.spans == 50 * load.answers.count(200)
     stored.verify(server, api, load.workload.totals)
@@ -120,7 +120,7 @@ def test_stopping_each_service_and_killing_each_program(tmp_path, rounds):
 @contextmanager
 def small_volume(folder):
     """A file system at `folder` that only some processes see: gives their command prefix, and a way in."""
-    mount = 'mount -t tmpfs -o size=300m volume "$0" && echo mounted && read _'
+    mount = 'mount -t tmpfs -o size=600m volume "$0" && echo mounted && read _'
     command = [services.program("unshare"), "--map-root-user", "--mount", "sh", "-c", mount, folder]
     folder.mkdir()
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
@@ -130,10 +130,27 @@ def small_volume(folder):
         yield enter, Path(f"/proc/{holder.pid}/root{folder}")
 
 
-def fill(path):
-    with path.open("ab", buffering=0) as file, pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
-        while True:
-            file.write(bytes(2**20))
+def fill_during_a_merge(server, filler):
+    """After the merge has found room to begin. chdb's engine then puts a broken part in place of good ones."""
+    mark, engine = len(server.output), server.child("clickhouse")
+    spans = server.data / "clickhouse/data/data/skillops/spans"
+
+    def freeze_in_a_merge():
+        merge = pool.submit(server.sql, "OPTIMIZE TABLE spans FINAL")
+        while not merge.done():
+            engine.suspend()
+            if any(not (part / "checksums.txt").exists() for part in spans.glob("tmp_merge_*")):
+                return True
+            engine.resume()
+            time.sleep(0.002)
+
+    with ThreadPoolExecutor(1) as pool:
+        wait_until(freeze_in_a_merge)
+        with filler.open("ab", buffering=0) as file, pytest.raises(OSError, match="No space left"):
+            while True:
+                file.write(bytes(2**20))
+        engine.resume()
+    wait_until(lambda: "restarting it to undo" in server.output[mark:])
 
 
 def test_a_full_disk_and_a_poison_batch(tmp_path, rounds):
@@ -146,9 +163,8 @@ def test_a_full_disk_and_a_poison_batch(tmp_path, rounds):
                 for _ in rounds:
                     server.shell(POISON)
                     wait_for_a_half_stored_round(server)
-                    refused = load.answers.count(503)
-                    # Merges free some space, so it is filled until intake has met the end.
-                    wait_until(lambda n=refused: fill(volume / "filler") or load.answers.count(503) > n + 5)
+                    fill_during_a_merge(server, volume / "filler")
+                    load.wait_for(503)
                     assert {browser.get(f"/p/default{path}").status_code for path in PAGES} <= {200, 503}
                     server.child("worker").kill()
                     (volume / "filler").unlink()

@@ -9,6 +9,7 @@ from skillops import datadir
 
 USER = "skillops"
 
+# The limits on broken parts are lifted so that the engine can always start after a full disk; see watchdog.
 CONFIG = """<clickhouse>
   <listen_host>127.0.0.1</listen_host>
   <tcp_port>{port}</tcp_port>
@@ -16,7 +17,14 @@ CONFIG = """<clickhouse>
   <timezone>UTC</timezone>
   <max_server_memory_usage>{memory}</max_server_memory_usage>
   <merges_mutations_memory_usage_soft_limit>{merge_memory}</merges_mutations_memory_usage_soft_limit>
-  <mark_cache_size>134217728</mark_cache_size>{extra}
+  <mark_cache_size>134217728</mark_cache_size>
+  <storage_configuration>
+    <disks><default><keep_free_space_bytes>{keep_free}</keep_free_space_bytes></default></disks>
+  </storage_configuration>
+  <merge_tree>
+    <max_suspicious_broken_parts>100000</max_suspicious_broken_parts>
+    <max_suspicious_broken_parts_bytes>1099511627776</max_suspicious_broken_parts_bytes>
+  </merge_tree>{extra}
 </clickhouse>
 """
 
@@ -53,7 +61,13 @@ def configure(folder: Path, *, memory_bytes: int, port: int = 0, extra: str = ""
     with socket.create_server(("127.0.0.1", port)) as probe:
         port = probe.getsockname()[1]
     (folder / "clickhouse-local.xml").write_text(
-        CONFIG.format(port=port, memory=memory_bytes, merge_memory=memory_bytes // 4, extra=extra)
+        CONFIG.format(
+            port=port,
+            memory=memory_bytes,
+            merge_memory=memory_bytes // 4,
+            extra=extra,
+            keep_free=datadir.KEEP_FREE_BYTES // 2,
+        )
     )
     digest = hashlib.sha256(password.encode()).hexdigest()
     (folder / "users.xml").write_text(USERS.format(user=USER, password_digest=digest))

@@ -16,9 +16,9 @@ from django.conf import settings
 
 from skillops import addresses, storage
 from skillops.accounts import people, projects
-from skillops.embedded import claims, engine, greeting
+from skillops.embedded import claims, engine, greeting, watchdog
 from skillops.embedded.supervisor import Child
-from skillops.errors import Conflict, Unavailable
+from skillops.errors import Conflict, Refused, Unavailable
 from skillops.telemetry import schema
 
 START_TIMEOUT_S = 120
@@ -44,6 +44,7 @@ def serve(*, bind: str, when_ready: Callable[[str], None] | None = None) -> None
 
         if not settings.CLICKHOUSE_URL:
             start("clickhouse", _configure_engine(), grace_s=3)
+            watchdog.watch(children[0])
         storage.migrate()
         projects.get_or_create(projects.DEFAULT)
         admin = people.unclaimed_admin()
@@ -79,14 +80,17 @@ def clickhouse(*, alone: bool) -> Iterator[None]:
                 child = Child("clickhouse", _configure_engine(), keep_fds=(lock.fileno(),), grace_s=3)
                 stack.callback(child.stop)
                 child.start()
+                watchdog.watch(child)
                 _wait_for(schema.is_empty, [child])
         yield
 
 
 def _configure_engine() -> Path:
     folder = settings.DATA_DIR / "clickhouse"
-    settings.CLICKHOUSE_URL = engine.configure(folder, memory_bytes=settings.CLICKHOUSE_MEMORY_BYTES)
-    os.environ["SKILLOPS_CLICKHOUSE_URL"] = settings.CLICKHOUSE_URL
+    try:
+        engine.configure(folder, memory_bytes=settings.CLICKHOUSE_MEMORY_BYTES)
+    except OSError as error:
+        raise Refused(f"cannot write to {folder}: {error.strerror}") from error
     return folder
 
 

@@ -23,6 +23,9 @@ PASSING = {
     Code.CANNOT_OPEN_FILE,
     Code.CANNOT_FSYNC,
     Code.NOT_ENOUGH_SPACE,
+    Code.CORRUPTED_DATA,
+    Code.CHECKSUM_DOESNT_MATCH,
+    Code.CANNOT_READ_ALL_DATA,
     Code.TOO_MANY_PARTS,
     Code.TOO_MANY_SIMULTANEOUS_QUERIES,
     Code.TABLE_IS_READ_ONLY,
@@ -58,6 +61,8 @@ SETTINGS = {
 
 # For FINAL over few rows, where finding the ranges that need no merging takes longer than merging them.
 FEW_ROWS = {"split_parts_ranges_into_intersecting_and_non_intersecting_final": 0}
+
+LOST_WRITES = "SELECT 1 FROM system.events WHERE event = 'WriteBufferFromFileDescriptorWriteFailed'"
 
 _local = threading.local()
 
@@ -98,7 +103,10 @@ def select(
     limits = {"max_execution_time": settings.QUERY_TIMEOUT_S, "max_memory_usage": settings.QUERY_MEMORY_BYTES}
     external = _external(tables)
     with _client() as client:
-        return client.execute(sql, bound, external_tables=external, settings=limits | dict(tuning or {}))
+        rows = client.execute(sql, bound, external_tables=external, settings=limits | dict(tuning or {}))
+        if sql.lstrip().startswith("INSERT"):
+            _require_written(client)
+        return rows
 
 
 def stream(project_id: int, sql: str, *, as_bytes: bool = False) -> Iterator[tuple[Any, ...]]:
@@ -117,6 +125,7 @@ def insert(project_id: int, table: str, names: Sequence[str], columns: Sequence[
             [[project_id] * len(columns[0]), *columns],
             columnar=True,
         )
+        _require_written(client)
 
 
 def on_every_node(
@@ -163,6 +172,16 @@ def nodes() -> list[Node]:
         Node(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", shard, f"{entry.database}_local")
         for host, port, shard in members
     ]
+
+
+def _require_written(client: Client) -> None:
+    """chdb's engine, unlike a ClickHouse server, only counts a write that fails, and reports success."""
+    if settings.CLICKHOUSE_URL:
+        return
+    socket = client.connection.socket
+    # On another connection it may be a restarted engine, whose count began again.
+    if client.execute(LOST_WRITES) or client.connection.socket is not socket:
+        raise Unavailable(_("ClickHouse could not write to its disk, which may be full."))
 
 
 def _external(tables: Sequence[Table]) -> list[dict[str, Any]]:

@@ -70,6 +70,10 @@ def check() -> None:
     clickhouse.administer("SELECT count() FROM migrations")
 
 
+def lost_writes() -> bool:
+    return bool(clickhouse.administer(clickhouse.LOST_WRITES, node=clickhouse.nodes()[0].outside))
+
+
 def is_empty() -> bool:
     return not any(map(_tables, clickhouse.nodes()))
 

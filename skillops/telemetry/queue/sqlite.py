@@ -2,12 +2,14 @@
 
 import fcntl
 import os
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from skillops.datadir import KEEP_FREE_BYTES
 from skillops.errors import QueueFull, Unavailable
 from skillops.telemetry.queue.base import ALONE_AFTER, FULL, Backlog, Batch, Consumer, Edit, Parked
 from skillops.telemetry.times import now_us
@@ -140,6 +142,8 @@ class SqliteQueue:
     def _require_room(self, db: sqlite3.Connection) -> None:
         if db.execute("SELECT bytes FROM waiting").fetchone()[0] >= self.max_bytes:
             raise QueueFull(FULL)
+        if shutil.disk_usage(self.path.parent).free < KEEP_FREE_BYTES:
+            raise Unavailable("The disk of the data folder is nearly full.")
 
     def _shrink(self) -> None:
         with self.reading() as db:
