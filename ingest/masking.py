@@ -23,7 +23,7 @@ _DISTINCT = re.compile(r"(?=.*[^A-Za-z\s]).{6,200}")
 
 
 def masked(project_id: int, spans: Sequence[Span]) -> Sequence[Span]:
-    masker = policies.masker(policies.stored(project_id))
+    masker = policies.current(project_id)
     return mask_all(project_id, masker, spans) if masker else spans
 
 

@@ -242,10 +242,16 @@ def test_a_long_run_of_one_thing_hides_nothing(unit):
 
 def test_the_gate_stops_wherever_the_rules_find_something(monkeypatch):
     rng = random.Random(1)
-    texts = ["".join(rng.choices(PIECES, k=rng.randint(1, 5))) for _ in range(3000)]
+    texts = ["".join(rng.choices(PIECES, k=rng.randint(1, 5))) for _ in range(1500)]
     texts += [json.dumps({rng.choice(PIECES): text}, ensure_ascii=False) for text in texts]
-    gated = [STANDARD.text(text) for text in texts]
+    documents = texts[1500:] + [
+        json.dumps([text, 13800138000][: 1 + at % 2], ensure_ascii=False) for at, text in enumerate(texts)
+    ]
+    gated, skimmed = [STANDARD.text(text) for text in texts], [STANDARD.json(text) for text in documents]
     stops = set(gate.suspicious([text.encode() for text in texts]))
     assert [text for at, text in enumerate(texts) if gated[at] != text and at not in stops] == []
     monkeypatch.setattr(gate, "signs", lambda text: range(5))
     assert [text for text, masked in zip(texts, gated, strict=True) if STANDARD.text(text) != masked] == []
+    assert [
+        text for text, masked in zip(documents, skimmed, strict=True) if STANDARD.json(text) != masked
+    ] == []

@@ -22,6 +22,8 @@ _TOKEN = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"(\s*+:)?|(-?\d[\d.eE+-]*+)|[\
 _SCHEMA = re.compile(
     r'\{\s*+"(?:type|description|title|anyOf|oneOf|allOf|\$ref|enum|default|format|pattern)"'
 )
+_OPENS = re.compile(r'[\w#./-]*+"|-?[\s\\]*+(?:[\0:,\[]|$)', re.A)  # read backwards
+_CLOSES = re.compile(r'[\w#./-]*+\\*+"|[\s\\]*+(?:[,\]}]|$)', re.A)
 # Inside an address or a credential, these say what sort it is and not whose.
 _HARMLESS = {"type", "kind", "id", "country", "state", "province", "city", "scope", "省", "市", "国家"}
 _THINGS = {"sku", "price", "product_id", "item_id", "arguments", "parameters", "rating", "cuisine"}
@@ -51,6 +53,19 @@ def is_json(text: str) -> bool:
     except (msgspec.DecodeError, RecursionError):
         return False
     return True
+
+
+def flattened(text: str) -> str:
+    """Of the same length, with no escape that reads as a letter and no key that reads as a label."""
+    for letter in "nrtbf":
+        text = text.replace(f"\\{letter}", "\n\n")
+    return text.replace('":', '"\0')
+
+
+def is_in_sentence(flat: str, found: Found) -> bool:
+    """False for whatever may be a JSON number, or the whole of a value."""
+    before, after = flat[max(0, found.start - 64) : found.start], flat[found.end : found.end + 64]
+    return not (_OPENS.match(before[::-1]) and _CLOSES.match(after))
 
 
 def find(text: str, finder: "Finder", depth: int) -> list[Found]:

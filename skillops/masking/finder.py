@@ -32,8 +32,19 @@ class Finder:
             indexes.update(at for at, text in enumerate(texts) if at not in indexes and sign.search(text))
         return sorted(indexes)
 
-    def may_hold(self, text: str) -> bool:
-        return bool(gate.signs(text)) or any(sign.search(text.encode()) for sign in self._signs)
+    def in_json(self, stored: str) -> list[Found]:
+        signs = gate.signs(stored)
+        if any(sign.search(stored.encode()) for sign in self._signs):
+            return documents.find(stored, self, 0)
+        if not signs:
+            return []
+        if set(signs) <= {gate.NUMBER, gate.EMAIL} and not self._exempt_keys and "tool." not in stored:
+            # Most often a number stands in a sentence. No key has a say then, and tokens need not be read.
+            flat = documents.flattened(stored)
+            found = self._chosen(flat, self._in_text(flat, signs, ""))
+            if all(documents.is_in_sentence(flat, one) for one in found):
+                return found
+        return documents.find(stored, self, 0)
 
     def _meaning(self, name: str) -> str:
         if self._exempt_keys and self._exempt_keys.search(name):

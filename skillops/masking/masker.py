@@ -2,7 +2,7 @@
 
 import re
 
-from skillops.masking import documents, masks
+from skillops.masking import masks
 from skillops.masking.finder import Finder
 from skillops.masking.masks import Found
 from skillops.masking.rules import Rules
@@ -46,10 +46,7 @@ class Masker:
         """The masked text, and what was in it."""
         everything: list[Found] = []
         for _ in range(PASSES):
-            if is_json:
-                found = documents.find(text, self.finder, 0) if self.finder.may_hold(text) else []
-            else:
-                found = self.finder.in_value(text)
+            found = self.finder.in_json(text) if is_json else self.finder.in_value(text)
             if not found:
                 break
             pieces, done, whole = [], 0, is_json

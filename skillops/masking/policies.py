@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.utils.translation import gettext as _
 
 from skillops.accounts import audit, projects
@@ -18,6 +18,7 @@ from skillops.masking.rules import RULES, Rules
 LISTS = ("keys", "patterns", "exempt_keys", "exempt_values")
 
 _masker = lru_cache(maxsize=256)(Masker)
+_current: dict[int, tuple[object, Masker | None]] = {}
 
 
 def of(project_id: int) -> Policy:
@@ -38,6 +39,17 @@ def masker(policy: Policy) -> Masker | None:
     return _masker(bytes.fromhex(policy.digest_key), rules)
 
 
+def current(project_id: int) -> Masker | None:
+    """The same for intake, where building the ORM's query would cost more than masking a request."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT * FROM {Policy._meta.db_table} WHERE project_id = %s", [project_id])
+        row = cursor.fetchone()
+    if (known := _current.get(project_id)) is None or known[0] != row or row is None:
+        # Read after the row: a change in between is then at worst read twice.
+        known = _current[project_id] = row, masker(stored(project_id))
+    return known[1]
+
+
 def widest(project_id: int) -> Masker:
     """Every rule and no exemption: for meeting stored text, whatever was switched on when it arrived."""
     if (policy := Policy.objects.filter(pk=project_id).first()) is None:
@@ -47,8 +59,7 @@ def widest(project_id: int) -> Masker:
 
 
 def mask(project_id: int, text: str) -> str:
-    current = masker(stored(project_id)) if text else None
-    return current.text(text) if current else text
+    return chosen.text(text) if text and (chosen := current(project_id)) else text
 
 
 def switches(policy: Policy) -> dict[str, bool]:
@@ -94,5 +105,5 @@ def preview(*, actor: Actor, text: str, **given: Any) -> tuple[str, int]:
     actor.require(Right.ADMINISTER)
     policy = stored(actor.project.id)
     amend(policy, given)
-    masked, found = current.apply(text) if (current := masker(policy)) else (text, [])
+    masked, found = tried.apply(text) if (tried := masker(policy)) else (text, [])
     return masked, len(found)
