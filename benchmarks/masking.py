@@ -52,14 +52,14 @@ def cost() -> None:
     measure("No personal data")
     phones: dict[str, str] = {}
     for span in (span for spans in requests for span in spans):
-        new = span.trace_id not in phones
         phone = phones.setdefault(span.trace_id, f"138{rng.randrange(10**8):08}")
         if span.context:
             asked, span.context = span.context, f"{span.context} {phone}"
             span.attributes = span.attributes.replace(asked, span.context)
-        if span.params and not new:
-            span.params = f'{span.params[:-1]},"phone":"{phone}"}}'
-    measure("A phone number in every trace's request, messages and params")
+    measure("A phone number in every trace's request and message lists")
+    for span in (span for spans in requests for span in spans if span.params):
+        span.params = f'{span.params[:-1]},"phone":"{phones[span.trace_id]}"}}'
+    measure("And in every call's params")
 
 
 def generated() -> None:

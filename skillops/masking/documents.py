@@ -59,7 +59,7 @@ def flattened(text: str) -> str:
     """Of the same length, with no escape that reads as a letter and no key that reads as a label."""
     for letter in "nrtbf":
         text = text.replace(f"\\{letter}", "\n\n")
-    return text.replace('":', '"\0')
+    return text.replace('\\"', '""').replace('":', '"\0')
 
 
 def is_in_sentence(flat: str, found: Found) -> bool:

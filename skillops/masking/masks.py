@@ -34,7 +34,7 @@ class Found(NamedTuple):
 def normal(kind: str, value: str) -> str:
     if kind == SECRET:
         return value
-    text = unicodedata.normalize("NFKC", value).casefold()
+    text = (value if value.isascii() else unicodedata.normalize("NFKC", value)).casefold()
     if kind not in NUMBERS:
         return " ".join(text.split()).replace("%40", "@")
     digits = text if text.isdigit() else _NOT_SIGNIFICANT.sub("", text)

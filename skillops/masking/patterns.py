@@ -49,10 +49,9 @@ _THING = "order|tracking|waybill|trace|transaction|trade|invoice|serial|ticket|r
 _GAP = r"""["']?(?: is|是|为)?[\s:：=#"'*]{0,5}$"""
 _NAMED_REFERENCE = re.compile(
     rf"(?:(?:{_THING})[ _-]?(?:id|no\.?|number|#)|单号|订单编号|流水号|交易号|timestamp|时间戳){_GAP}"
-    r"|\b(?:order|ord|trace|req|txn)[_-]$",
-    re.I,
+    r"|\b(?:order|ord|trace|req|txn)[_-]$"
 )
-_NEAR_REFERENCE = re.compile(rf"(?:{_THING}|订单|运单|快递){_GAP}", re.I)
+_NEAR_REFERENCE = re.compile(rf"(?:{_THING}|订单|运单|快递){_GAP}")
 
 _DOMAIN = re.compile(r"(?:@|%40)(?:[A-Za-z0-9-]{1,63}+\.){1,8}([A-Za-z]{2,24}+)(?![0-9])")
 _LOCAL_BACKWARDS = re.compile(r"[A-Za-z0-9_](?:(?:[A-Za-z0-9._+-]|'(?=[A-Za-z])){0,62}[A-Za-z0-9_])?")
@@ -86,11 +85,10 @@ def numbers(text: str) -> Iterator[Found]:
             at = start.start()
             if at >= done and run.end() - at >= 9 and (found := _number_at(text, at)):
                 done = found.end
-                before = text[max(0, at - 32) : at]
+                before = text[max(0, at - 32) : at].lower()
                 # One number in ten passes a check digit by chance.
-                if not (_NEAR_REFERENCE.search(before) and found.kind == CARD) and not (
-                    _NAMED_REFERENCE.search(before)
-                ):
+                near = found.kind == CARD and _NEAR_REFERENCE.search(before)
+                if not (near or _NAMED_REFERENCE.search(before)):
                     yield found
 
 
