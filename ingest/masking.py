@@ -31,7 +31,7 @@ def mask_all(project_id: int, masker: Masker, spans: Sequence[Span]) -> list[Spa
     """A span that changes is a copy."""
     result = list(spans)
     request = _Request(masker, Noter(project_id, masker, spans))
-    for at in masker.finder.suspicious(["\0".join(_fields(span)).encode() for span in spans]):
+    for at in masker.finder.suspicious(list(map(str.encode, map("\0".join, map(_fields, spans))))):
         result[at] = request.mask(spans[at])
     # A request has few senders, each on many spans.
     for resource in {span.resource for span in spans}:

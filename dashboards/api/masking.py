@@ -57,7 +57,7 @@ class MaskingSampleSerializer(MaskingSerializer):
 
 
 class MaskingPreviewSerializer(serializers.Serializer):
-    text = serializers.CharField()  # type: ignore[assignment]
+    text = serializers.CharField()
     masks = serializers.IntegerField()
 
 

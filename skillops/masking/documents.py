@@ -70,7 +70,8 @@ def is_in_sentence(flat: str, found: Found) -> bool:
 
 def find(text: str, finder: "Finder", depth: int) -> list[Found]:
     found: list[Found] = []
-    level, above = _Level(), []
+    level = _Level()
+    above: list[_Level] = []
     key = name = meaning = ""
     at = 0
 

@@ -38,7 +38,8 @@ class Finder:
             return documents.find(stored, self, 0)
         if not signs:
             return []
-        if set(signs) <= {gate.NUMBER, gate.EMAIL} and not self._exempt_keys and "tool." not in stored:
+        spares = self._exempt_keys or "tool." in stored or documents.NOTE in stored
+        if set(signs) <= {gate.NUMBER, gate.EMAIL} and not spares:
             # Most often a number stands in a sentence. No key has a say then, and tokens need not be read.
             flat = documents.flattened(stored)
             found = self._chosen(flat, self._in_text(flat, signs, ""))

@@ -39,7 +39,7 @@ _SIGNS = {
     EMAIL: rf"(?:[@＠]|%40)[A-Za-z0-9０-９Ｘｘ.．－{patterns.DASHES}-]+[.．][A-Za-zＸｘ]{{2}}",
     CREDENTIAL: rf"{patterns.CREDENTIALS}|[Bb]earer [\w.~+/\\-]{{8}}"
     r"|:\\*/\\*/[^\s:/@]*:[^\s/@]+@|PRIVATE KEY-",
-    KEY: rf"{_keys(_VALUED)}(?:[:=：是]|为[^什]|is *[^a-z ]|,{_QUOTE}(?i:value))"
+    KEY: rf"{_keys(_VALUED)}(?:[:=：是]|为[^什]|is *[^a-z .]|,{_QUOTE}(?i:value))"
     rf"|{_keys(keys.ENDINGS[masks.SECRET])}is\b|[密证]码"
     rf"|{_keys(keys.ENDINGS[keys.ACCOUNT])}:{_QUOTE}[\[{{{keys.SURNAMES}]|{_keys(keys.TRAITS)}:"
     rf"|(?i:name){_QUOTE}:{_QUOTE}[{keys.SURNAMES}]",

@@ -49,7 +49,8 @@ class Masker:
             found = self.finder.in_json(text) if is_json else self.finder.in_value(text)
             if not found:
                 break
-            pieces, done, whole = [], 0, is_json
+            pieces: list[str] = []
+            done, whole = 0, is_json
             for one in found:
                 pieces += (text[done : one.start], one.quote, self.mask(one), one.quote)
                 whole = whole and bool(one.quote or text[one.start - 1] == text[one.end] == '"')
