@@ -25,7 +25,7 @@ ROUND_SPANS = 25_000
 ROUND_BYTES = 48 * 1024 * 1024
 # A batch that fails alone is parked. One that kills the worker gets this many lives, as others can too.
 MAX_ATTEMPTS = 6
-# Rebuilding an hour takes longer as it fills, so under load it runs for at most this share of the time.
+# Rebuilding rollups takes longer as their buckets fill, so it gets at most this share of the time.
 ROLLUP_SHARE = 0.1
 
 
@@ -44,7 +44,7 @@ class Pass:
         self.consumer = consumer
         self.taken: set[int] = set()
         self.stored: dict[int, dict[int, int]] = defaultdict(dict)  # project -> batch id -> attempts
-        self.stale_hours: dict[int, set[int]] = defaultdict(set)
+        self.stale_minutes: dict[int, set[int]] = defaultdict(set)
         self.failed = False
 
     def run(self) -> bool:
@@ -77,14 +77,14 @@ class Pass:
             attempts = {batch.id: batch.attempts for batch in group}
             with self._blaming(attempts):
                 spans = [span for batch in group for span in batches.decode(batch.payload)]
-                self.stale_hours[project_id] |= storing.store_spans(project_id, spans)
+                self.stale_minutes[project_id] |= storing.store_spans(project_id, spans)
                 self.stored[project_id] |= attempts
 
     def _finish(self) -> None:
         while self.stored:
             project_id, attempts = self.stored.popitem()
             with self._blaming(attempts):
-                rollups.rebuild(project_id, self.stale_hours.pop(project_id, ()))
+                rollups.refresh(project_id, self.stale_minutes.pop(project_id, ()))
                 self.consumer.finish(list(attempts))
                 self.taken -= attempts.keys()
 

@@ -10,25 +10,27 @@ from skillops.accounts.models import Project
 from skillops.lifetime import sieve
 from skillops.telemetry import store
 from skillops.telemetry.spans import Span
-from skillops.telemetry.times import HOUR
+from skillops.telemetry.times import MINUTE
 
 # Lets ClickHouse write the spans while Python settles them.
 _writer = ThreadPoolExecutor(1, "span-writer")
 
 
 def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
-    """Returns the hours whose rollups are now out of date."""
+    """Returns the minutes whose rollups are now out of date."""
     # Read before sieving: an erasure that the sieve misses has then raised the generation.
     rules = Rules.of(project_id)
     if not (spans := sieve.kept(project_id, spans)):
         return set()
-    stamps = range(now := time.time_ns(), now + len(spans))
-    for span, stamp in zip(spans, stamps, strict=True):
-        span.stored_ns = stamp
+    # Numbered within each trace. The range is then too narrow for another worker's stamps to fall inside it.
+    traces = _by_trace(spans)
+    stamps = range(now := time.time_ns(), now + max(map(len, traces.values())))
+    for copies in traces.values():
+        for span, stamp in zip(copies, stamps, strict=False):
+            span.stored_ns = stamp
     writing = _writer.submit(store.write, project_id, spans)
     try:
         # Most traces arrive whole, and need not be read back.
-        traces = _by_trace(spans)
         settled = settle_all(traces.values(), rules)
     finally:
         writing.result()
@@ -42,18 +44,18 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
         settled.turns = [row for row in settled.turns if row.trace_id not in stale]
         settled.flagged = [row for row in settled.flagged if row.trace_id not in stale]
     store.write_settled(project_id, settled)
-    hours = {span.start_us // HOUR for span in spans} | settle_stored(project_id, known, rules)
+    minutes = {span.start_us // MINUTE for span in spans} | settle_stored(project_id, known, rules)
 
     # A resettlement that was requested meanwhile may have passed these traces before the spans were written.
     while _outdated(project_id, rules):
         rules = Rules.of(project_id)
         sieve.report_stored(project_id, spans)
-        hours |= settle_stored(project_id, store.trace_hours(project_id, traces), rules)
-    return hours
+        minutes |= settle_stored(project_id, store.trace_hours(project_id, traces), rules)
+    return minutes
 
 
 def settle_stored(project_id: int, places: Sequence[store.TraceHour], rules: Rules) -> set[int]:
-    """Settle whole traces from storage, and return their hours."""
+    """Settle whole traces from storage, and return their minutes."""
     if not (spans := sieve.kept(project_id, store.read_spans(project_id, places))):
         return set()
     settled = settle_all(_by_trace(spans).values(), rules)
@@ -61,7 +63,7 @@ def settle_stored(project_id: int, places: Sequence[store.TraceHour], rules: Rul
     store.write_settled(project_id, settled)
     if _outdated(project_id, rules):
         sieve.report_stored(project_id, spans)
-    return {span.start_us // HOUR for span in spans}
+    return {span.start_us // MINUTE for span in spans}
 
 
 def _outdated(project_id: int, rules: Rules) -> bool:

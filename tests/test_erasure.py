@@ -232,8 +232,8 @@ def test_a_worker_that_an_erasure_overtakes_sends_it_back(admin, monkeypatch):
 
     monkeypatch.setattr(store, "write_settled", slow)
     places = store.trace_hours(admin.project.id, [f"{MARK}-1"])
-    hours = storing.settle_stored(admin.project.id, places, storing.Rules.of(admin.project.id))
-    rollups.rebuild(admin.project.id, hours)
+    minutes = storing.settle_stored(admin.project.id, places, storing.Rules.of(admin.project.id))
+    rollups.refresh(admin.project.id, minutes)
     assert admin.skills() and Erasure.objects.get().state == "dequeuing"
     finish(admin.project)
     assert (admin.skills(), any(stored(admin.project).values())) == ({}, False)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from skillops.telemetry import clickhouse, store
+from skillops.telemetry import busy, clickhouse, store
 from skillops.telemetry.spans import Span
 
 BLOCK_BYTES = 32 * 1024 * 1024
@@ -15,15 +15,16 @@ Columns = list[tuple[str, str]]
 
 
 def tables() -> dict[str, Columns]:
-    """Every table of projects' data with its stored columns. `spans` comes last."""
+    """Every table of projects' data, with its stored columns. Each comes before those it is derived from."""
     found = clickhouse.administer(
         """
         SELECT table, groupArray((name, type)) FROM system.columns
         WHERE database = currentDatabase() AND default_kind NOT IN ('MATERIALIZED', 'ALIAS')
             AND NOT startsWith(table, %(fed)s)
-        GROUP BY table HAVING countIf(name = 'project') ORDER BY table = 'spans', table
+        GROUP BY table HAVING countIf(name = 'project')
+        ORDER BY table != %(first)s, table = 'spans', table
         """,
-        {"fed": FED},
+        {"fed": FED, "first": busy.TABLE},
     )
     return dict(found)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from skillops.telemetry import clickhouse
 from skillops.telemetry.clickhouse import Table
-from skillops.telemetry.purging import ROLLUP_TABLES, TRACE_TABLES, Rows
+from skillops.telemetry.purging import MINUTE_TABLES, ROLLUP_TABLES, TRACE_TABLES, Rows
 
 # A statement may be 256 KiB long.
 KEYS_AT_ONCE = 4000
@@ -83,7 +83,7 @@ def rollup_rows(project_id: int, hours: Sequence[int], built_before_ns: int) -> 
             f"project = {project_id:d} AND built_ns < {built_before_ns:d} "
             f"AND hour IN {_listed(hours[first : first + HOURS_LISTED])}",
         )
-        for table in ROLLUP_TABLES
+        for table in (*ROLLUP_TABLES, *MINUTE_TABLES)
         for first in range(0, len(hours), HOURS_LISTED)
     ]
 

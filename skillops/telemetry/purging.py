@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from skillops.telemetry import clickhouse, rollups
+from skillops.telemetry import busy, clickhouse, rollups
 from skillops.telemetry.times import HOUR
 
 # Every table that holds something of single traces, with a row's hour as its sort key can find it.
@@ -12,7 +12,8 @@ TRACE_TABLES = {
     **dict.fromkeys(("calls", "charges", "findings"), f"intDiv(start_us, {HOUR})"),
 }
 ROLLUP_TABLES = [rollup.table for rollup in rollups.ALL]
-TABLES = (*TRACE_TABLES, *ROLLUP_TABLES)
+MINUTE_TABLES = [rollup.minutes for rollup in rollups.ALL]
+TABLES = (*TRACE_TABLES, *ROLLUP_TABLES, *MINUTE_TABLES, busy.TABLE)
 _OURS = f"database = currentDatabase() AND table IN {TABLES}"
 # A purge names its projects in its conditions, so that one rewrite of a part serves several.
 _SEVERAL = 0

@@ -1,127 +1,12 @@
-"""Hourly rollups. One definition both rebuilds an hour and answers for the part-hours at a window's ends."""
+"""What is rolled up, and rebuilding all of it."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
 
-from skillops.telemetry import clickhouse, latency
-from skillops.telemetry.scope import Scope
-from skillops.telemetry.times import DAY, HOUR, MINUTE, now_us, runs
+from skillops.telemetry import busy, latency
+from skillops.telemetry.rollup import Rollup
 
-HOURS_PER_REBUILD = 200
-# The stamp of an hour whose traces have expired. No rebuild can outrank it, however late it comes.
-FROZEN_NS = 2**64 - 1
-
-
-@dataclass(frozen=True)
-class Rollup:
-    table: str
-    source: str
-    dimensions: Mapping[str, str]
-    measures: Mapping[str, str]
-    # Source rows that make no cell. They still make their hour's row, which may have to become empty.
-    skipped: str = "deleted"
-    unnest: str = ""
-
-    def rebuild(self, project_id: int, hours: Collection[int]) -> None:
-        ordered = sorted(hours)
-        for first in range(0, len(ordered), HOURS_PER_REBUILD):
-            self._rebuild(project_id, ordered[first : first + HOURS_PER_REBUILD])
-
-    def _rebuild(self, project_id: int, hours: Sequence[int]) -> None:
-        columns = {**self.dimensions, **self.measures}
-        ranges = " OR ".join(f"(start_us >= {a * HOUR} AND start_us < {b * HOUR})" for a, b in runs(hours))
-        # The stamp is taken before the read, so of two racing rebuilds the winner has seen the most.
-        clickhouse.select(
-            project_id,
-            f"""
-            INSERT INTO {self.table}
-                (project, hour, built_ns, {", ".join(f"cell.{name}" for name in columns)})
-            SELECT %(project)s, hour, toUnixTimestamp64Nano(now64(9)),
-                {", ".join(f"groupArrayIf(new_{name}, NOT skipped)" for name in columns)}
-            FROM (
-                SELECT intDiv(start_us, {HOUR}) AS hour, ({self.skipped}) AS skipped,
-                    {", ".join(f"{sql} AS new_{name}" for name, sql in columns.items())}
-                FROM {self.source} FINAL {self.unnest}
-                WHERE project = %(project)s AND ({ranges})
-                GROUP BY hour, skipped, {", ".join(f"new_{name}" for name in self.dimensions)}
-            )
-            GROUP BY hour
-            """,
-        )
-
-    def freeze(self, project_id: int, before_hour: int) -> None:
-        clickhouse.on_every_node(
-            project_id,
-            f"""
-            INSERT INTO {self.table} SELECT * REPLACE ({FROZEN_NS} AS built_ns) FROM (
-                SELECT * FROM {self.table} FINAL
-                WHERE project = %(project)s AND hour < %(hour)s AND built_ns != {FROZEN_NS}
-            )
-            """,
-            {"hour": before_hour},
-        )
-
-    def _frozen_before(self, project_id: int, ranges: Sequence[tuple[int, int]]) -> int:
-        """The hour after the last frozen one that starts in these ranges, or 0."""
-        youngest_us = now_us() - DAY  # the shortest retention, which spares most windows the question
-        starts = [(-(-a // HOUR), -(-min(b, youngest_us) // HOUR)) for a, b in ranges]
-        if not (starts := [(a, b) for a, b in starts if a < b]):
-            return 0
-        return clickhouse.select(
-            project_id,
-            f"SELECT max(hour + 1) FROM {self.table} WHERE project = %(project)s "
-            f"AND hour >= %(first)s AND hour < %(last)s AND built_ns = {FROZEN_NS}",
-            {"first": min(starts)[0], "last": max(starts)[1]},
-        )[0][0]
-
-    def cells(
-        self, scope: Scope, names: Collection[str], *, by_minute: bool = False, cuts: Collection[int] = ()
-    ) -> tuple[str, dict[str, Any]]:
-        """A subquery, and its values, giving `at_us` and the named columns for exactly the scope.
-
-        No cell reaches across one of the `cuts`, which are whole minutes. A frozen hour cannot be divided,
-        and counts as if all of it had happened at its start.
-        """
-        filters = {name: value for name, value in scope.filters.items() if name in self.dimensions}
-        dimensions = [name for name in self.dimensions if name in names or name in filters]
-        wanted = dimensions + [name for name in self.measures if name in names]
-        first, last = -(-scope.start_us // HOUR), scope.end_us // HOUR
-        whole_hours = first < last and not by_minute
-        ends = [(scope.start_us, first * HOUR), (last * HOUR, scope.end_us)]
-        cut = sorted({at_us // HOUR for at_us in cuts if at_us % HOUR})
-        ends += [(hour * HOUR, (hour + 1) * HOUR) for hour in cut if first <= hour < last]
-        ranges = [(a, b) for a, b in (ends if whole_hours else [(scope.start_us, scope.end_us)]) if a < b]
-        last = last if whole_hours else first
-        if frozen := self._frozen_before(scope.project_id, ranges):
-            last, cut = max(last, frozen), [hour for hour in cut if hour >= frozen]
-            ranges = [(max(a, frozen * HOUR), b) for a, b in ranges if b > frozen * HOUR]
-        step, sql_of = MINUTE if by_minute or cut else HOUR, {**self.dimensions, **self.measures}
-        parts = []
-        if first < last:
-            parts.append(
-                f"""
-                SELECT toInt64(hour) * {HOUR} AS at_us, {", ".join(wanted)}
-                FROM {self.table} FINAL ARRAY JOIN {", ".join(f"cell.{name} AS {name}" for name in wanted)}
-                WHERE project = %(project)s AND hour >= {first} AND hour < {last}
-                    {f"AND hour NOT IN {cut}" if cut else ""}
-                    {"".join(f" AND {name} = %({name})s" for name in filters)}
-                """
-            )
-        if ranges or not parts:
-            within = " OR ".join(f"(start_us >= {a} AND start_us < {b})" for a, b in ranges) or "0"
-            parts.append(
-                f"""
-                SELECT intDiv(start_us, {step}) * {step} AS at_us,
-                    {", ".join(f"{sql_of[name]} AS {name}" for name in wanted)}
-                FROM {self.source} FINAL {self.unnest}
-                WHERE project = %(project)s AND ({within}) AND NOT ({self.skipped})
-                    {"".join(f" AND {sql_of[name]} = %({name})s" for name in filters)}
-                GROUP BY {", ".join(["at_us", *(sql_of[name] for name in dimensions)])}
-                """
-            )
-        return f"({' UNION ALL '.join(parts)})", dict(filters)
-
+HOURS_AT_ONCE = 200
 
 FILTERS = {name: name for name in ("skill", "version", "environment", "channel")}
 _TIMED = "duration_ms IS NOT NULL"
@@ -175,6 +60,13 @@ SKILLS = Rollup(
         "latency_bins": f"{_HISTOGRAM}.1",
         "latency_counts": f"{_HISTOGRAM}.2",
     },
+    merged={
+        "min_ms": "min(min_ms)",
+        "max_ms": "max(max_ms)",
+        "max_result_bytes": "max(max_result_bytes)",
+        "latency_bins": "sumMap(latency_bins, latency_counts).1",
+        "latency_counts": "sumMap(latency_bins, latency_counts).2",
+    },
 )
 
 
@@ -215,6 +107,7 @@ ERRORS = Rollup(
     source="calls",
     dimensions=FILTERS | {name: name for name in ("error_class", "error_group", "failed_below")},
     measures={"failed": "count()", "first_us": "min(start_us)", "last_us": "max(start_us)"},
+    merged={"first_us": "min(first_us)", "last_us": "max(last_us)"},
     skipped="deleted OR status != 'failed'",
 )
 
@@ -245,8 +138,32 @@ ALL = [SKILLS, ERRORS, SKILL_COSTS, ANSWERING_COSTS, EDGES]
 
 
 def rebuild(project_id: int, hours: Collection[int]) -> None:
-    for rollup in ALL:
-        rollup.rebuild(project_id, hours)
+    refresh(project_id, [minute for hour in hours for minute in _minutes_of(hour)])
+
+
+def refresh(project_id: int, minutes: Collection[int]) -> None:
+    """Rebuild what holds these minutes: a quiet hour whole, and of a busy one only the minutes."""
+    for hours in _in_pieces({minute // 60 for minute in minutes}):
+        complete = busy.among(project_id, hours)
+        new = [hour for hour in complete if not complete[hour]]
+        stale = {minute for minute in minutes if minute // 60 in complete}.union(*map(_minutes_of, new))
+        for rollup in ALL:
+            if quiet := [hour for hour in hours if hour not in complete]:
+                rollup.rebuild_hours(project_id, quiet)
+            # An hour at a time, so that it is never summed from only some of its minutes.
+            for _, piece in groupby(sorted(stale), lambda minute: minute // 60):
+                rollup.rebuild_minutes(project_id, list(piece))
+        busy.record(project_id, new, complete=True)
+
+
+def _minutes_of(hour: int) -> range:
+    return range(hour * 60, (hour + 1) * 60)
+
+
+def _in_pieces(hours: Collection[int]) -> Iterator[Sequence[int]]:
+    ordered = sorted(hours)
+    for first in range(0, len(ordered), HOURS_AT_ONCE):
+        yield ordered[first : first + HOURS_AT_ONCE]
 
 
 def freeze(project_id: int, before_hour: int) -> None:
