@@ -2,14 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 
-from ingest.otlp.convert import Converted
 from skillops.errors import QueueFull
 from skillops.operations import redacting, tallies
 from skillops.operations.models import Reason
 
-# A message for the sender may show a value, a key or a span's name. Only what matches here is kept of it.
+# A message for the sender may show a value or a key. Only what matches here is kept of it.
 PATTERNS = {
     Reason.TOO_DEEP: r"(?:^params is |^result is |^attributes is )?nested more than \d{1,9} deep$",
     Reason.MISSING_FIELD: r"^\w+ is required(?: when kind is skill)?$",
@@ -35,18 +33,9 @@ def accepted(project_id: int, spans: int) -> None:
     tallies.add("accepted_spans", spans, project_id=project_id)
 
 
-def rejected_events(project_id: int, messages: Iterable[str]) -> None:
-    for message, count in Counter(messages).items():
+def rejected(project_id: int, faults: Counter[str]) -> None:
+    for message, count in faults.items():
         _reject(project_id, message, count)
-
-
-def rejected_spans(project_id: int, converted: Converted) -> None:
-    """An export names only its first few faults, so the rest are shared among those."""
-    if converted.rejected:
-        named = [reason for reason in converted.reasons if "stored without " not in reason] or [""]
-        each, extra = divmod(converted.rejected, len(named))
-        for index, message in enumerate(named):
-            _reject(project_id, message, each + (index < extra))
 
 
 def refused(project_id: int, error: Exception, status: int, message: str) -> None:

@@ -29,8 +29,8 @@ class Rejection(msgspec.Struct):
     message: str
 
 
-def read(body: bytes, zone: tzinfo) -> tuple[list[Span], list[Rejection]]:
-    fields, now, most = Fields(zone), now_us(), settings.MAX_REQUEST_SPANS
+def read(body: bytes, zone: tzinfo, expired_before_us: int = 0) -> tuple[list[Span], list[Rejection]]:
+    fields, now, most = Fields(zone, expired_before_us), now_us(), settings.MAX_REQUEST_SPANS
     spans, rejections = [], []
     for index, event in enumerate(_events(body)):
         if index >= most:
@@ -106,7 +106,7 @@ def _span(event: Any, fields: Fields, now: int) -> Span:
             attributes |= value
         elif name != "skill" and not (name == "attributes" and value is None):
             fields.set(span, name, value, others)
-    values.check_start(span.start_us, now)
+    values.check_start(span.start_us, now, fields.expired_before_us)
     _name(span, event.get("skill"), others)
     for name, value in others.items():
         attributes[f"event.{name}" if name in attributes else name] = value

@@ -17,7 +17,8 @@ GROUPS = ("usage", "caller", "next_decision", "error")
 
 
 class Fields:
-    def __init__(self, zone: tzinfo) -> None:
+    def __init__(self, zone: tzinfo, expired_before_us: int = 0) -> None:
+        self.expired_before_us = expired_before_us
         self.clean = clean = jsontext.Cleaner()
 
         def payload(value: Any) -> str:

@@ -93,10 +93,13 @@ def instant(value: Any, zone: tzinfo) -> int:
     raise _refusal("an ISO 8601 time such as 2026-12-25T09:30:00+08:00, or Unix time", value)
 
 
-def check_start(start_us: int, now_us: int) -> None:
+def check_start(start_us: int, now_us: int, expired_before_us: int = 0) -> None:
     if start_us < EARLIEST_US:
         year = 1970 + int(start_us // (365.2425 * times.DAY))
         raise Refused(f"is in {year}; times before the year 2000 are not accepted", field="start_time")
+    if start_us < expired_before_us:
+        limit = f"{times.to_datetime(expired_before_us):%Y-%m-%d} UTC"
+        raise Refused(f"is before {limit}; retention has expired that time", field="start_time")
     if start_us > now_us + times.DAY:
         days = (start_us - now_us) / times.DAY
         raise Refused(f"is {days:,.1f} days in the future; the limit is one day", field="start_time")

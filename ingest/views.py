@@ -1,5 +1,6 @@
 """The routes that take spans in."""
 
+from collections import Counter
 from typing import Any
 
 from django.http import HttpResponse
@@ -15,6 +16,7 @@ from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.api.access import ProjectView
 from skillops.errors import UnsupportedType
+from skillops.lifetime import retention
 from skillops.operations.tallies import NO_PROJECT
 
 # google.rpc.Code for each HTTP status; anything else is INVALID_ARGUMENT.
@@ -64,10 +66,11 @@ class Events(IntakeView):
     )
     def post(self, request: Request) -> Response:
         """Send an event, an array, `{"events": [...]}` or JSON Lines. 202 means they are on disk."""
-        spans, rejected = events.read(body.read(request._request), self.project.zone)
+        earliest_us = retention.earliest_us(self.project.id)
+        spans, rejected = events.read(body.read(request._request), self.project.zone, earliest_us)
         batches.enqueue(self.project.id, spans)
         counting.accepted(self.project.id, len(spans))
-        counting.rejected_events(self.project.id, (one.message for one in rejected))
+        counting.rejected(self.project.id, Counter(one.message for one in rejected))
         if rejected and not spans:
             detail = f"No event is usable: {rejected[0].message}"
             return Response({"detail": detail, "accepted": 0, "rejected": rejected}, 400)
@@ -76,10 +79,10 @@ class Events(IntakeView):
 
 def take_export(project: Project, codec: Any, export: bytes) -> bytes:
     """Queue an OTLP export's spans, however it came, and return the answer."""
-    converted = convert.convert(codec.groups(export), project.zone)
+    converted = convert.convert(codec.groups(export), project.zone, retention.earliest_us(project.id))
     batches.enqueue(project.id, converted.spans)
     counting.accepted(project.id, len(converted.spans))
-    counting.rejected_spans(project.id, converted)
+    counting.rejected(project.id, converted.faults)
     return codec.success(converted.rejected, "; ".join(converted.reasons))
 
 

@@ -22,6 +22,7 @@ PERIODS_S = {
     "skillops.alerts.tasks.deliver": 2,
     "ingest.tasks.resettle": 1,
     "skillops.guard.tasks.guard": 2,
+    "skillops.lifetime.tasks.sweep": 1,
 }
 PREFIX = "skillops:celery:"
 # Ticks that no worker has fetched. More would only fill Redis while the workers are away.

@@ -167,17 +167,20 @@ def test_every_model_has_been_asked_whether_it_holds_end_users_data():
     without = {
         "accounts": "User Project Membership Token Invitation AuditEntry Guess Identity",
         "alerts": "Rule Alert Destination Delivery",
+        "embedded": "Pulse",
         "evals": "Router Snapshot Override",
         "findings": "Thresholds Mute",
         "guard": "Look",
         "lifetime": "Retention ErasedTrace",
+        "masking": "Policy",
+        "operations": "Tally Rejections",
         "registry": "Catalogue Skill Version",
         "review": "Lease",
         "rollouts": "Group Change Event Fetch",  # whitelists are kept on purpose
         "suspects": "Scan",
         "telemetry": "Price ErrorRule",
     }
-    models = {model for label in without for model in apps.get_app_config(label).get_models()}
+    models = {model for model in apps.get_models() if model.__module__.startswith("skillops.")}
     named = {apps.get_model(label, name) for label, names in without.items() for name in names.split()}
     assert models - named == set(copies.HOLDERS)
 

@@ -82,8 +82,8 @@ def test_rejected_events_are_counted_by_reason_without_the_senders_text(admin, m
 
 
 def test_rejected_otlp_spans_all_count_though_an_answer_names_five(admin):
-    admin.export(request(*(tool(id=n + 1, name=PRIVATE, startTimeUnixNano="1") for n in range(12))))
-    admin.export(request(tool(name=PRIVATE, traceId="0" * 32), tool(id=2, status=PRIVATE), tool(id=3)))
+    early = [tool(id=n + 10, name=PRIVATE, startTimeUnixNano="1") for n in range(12)]
+    admin.export(request(*early, tool(traceId="0" * 32), tool(id=2, status=PRIVATE), tool(id=3)))
     assert rejections(admin) == {
         "time_out_of_range": (
             12,

@@ -34,6 +34,9 @@ ACTIONS = {
     "error_rule.set": gettext_lazy("Error rule set"),
     "error_rule.removed": gettext_lazy("Error rule removed"),
     "resettlement.requested": gettext_lazy("Applied to past traces"),
+    "retention.changed": gettext_lazy("Retention changed"),
+    "erasure.requested": gettext_lazy("Erasure requested"),
+    "erasure.finished": gettext_lazy("Erasure finished"),
     "alert_rule.created": gettext_lazy("Alert rule created"),
     "alert_rule.changed": gettext_lazy("Alert rule changed"),
     "alert_rule.removed": gettext_lazy("Alert rule deleted"),
@@ -60,6 +63,7 @@ ACTIONS = {
     "verdict.undone": gettext_lazy("Verdict undone"),
     "router.changed": gettext_lazy("Eval router changed"),
     "eval.overridden": gettext_lazy("Eval overridden"),
+    "batch.replayed": gettext_lazy("Parked batches queued again"),
     **dict(Action.choices),
 }
 

@@ -11,9 +11,10 @@ from dashboards import gaps, marks, sparklines
 from dashboards.pages import filters, headline, setup
 from dashboards.pages.base import Visit, page
 from skillops import formatting
-from skillops.telemetry import ahead, coverage, metrics, traces
+from skillops.telemetry import ahead, coverage, metrics, periods, traces
 from skillops.telemetry.indicators import INDICATORS
 from skillops.telemetry.metrics import Stats
+from skillops.telemetry.scope import Scope
 from skillops.telemetry.survey import Survey
 from skillops.telemetry.times import DAY, HOUR
 
@@ -78,6 +79,9 @@ def overview(visit: Visit) -> HttpResponse:
 
 def _nothing(visit: Visit, bar: filters.FilterBar) -> HttpResponse:
     hour = traces.latest_hour(visit.project.id)
+    # Its traces may all have expired, and left their figures.
+    if hour is None and (at_us := metrics.last_hour_us(Scope(visit.project.id, 0, periods.LATEST_US))):
+        hour = at_us // HOUR
     if hour is None:
         return setup.onboarding(visit)
     latest = visit.link(**visit.during(max(0, (hour + 1) * HOUR - 7 * DAY), (hour + 1) * HOUR))

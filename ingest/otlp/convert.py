@@ -1,6 +1,7 @@
 """OpenTelemetry spans as SkillOps spans: what all formats share, around each format's own mapping."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import tzinfo
@@ -32,9 +33,11 @@ class Converted:
     spans: list[Span] = field(default_factory=list)
     rejected: int = 0
     reasons: list[str] = field(default_factory=list)  # of rejections, and warnings
+    faults: Counter[str] = field(default_factory=Counter)  # every rejection, by its message
 
     def reject(self, otel: OtelSpan, reason: str) -> None:
         self.rejected += 1
+        self.faults[reason] += 1
         self.note(otel, reason)
 
     def note(self, otel: OtelSpan, reason: str) -> None:
@@ -44,8 +47,8 @@ class Converted:
             self.reasons.append(f"span {span}: {reason}" if span else reason)
 
 
-def convert(groups: Iterable[Group], zone: tzinfo) -> Converted:
-    converted, fields, now, budget = Converted(), Fields(zone), now_us(), limits.Budget()
+def convert(groups: Iterable[Group], zone: tzinfo, expired_before_us: int = 0) -> Converted:
+    converted, fields, now, budget = Converted(), Fields(zone, expired_before_us), now_us(), limits.Budget()
     for group in groups:
         size, count = len(jsontext.dumps(group.resource)), group.span_count
         # A group without spans is work too.
@@ -96,7 +99,7 @@ def _mapped(otel: OtelSpan, fields: Fields, now: int) -> Span | str:
         span.duration_ms = duration_ms
     draft = Draft(otel, span, fields.clean)
     try:
-        values.check_start(span.start_us, now)
+        values.check_start(span.start_us, now, fields.expired_before_us)
         formats.apply(draft)
     except Refused as error:
         return _reason(error)

@@ -4,6 +4,7 @@ from django.db.models.functions import Left
 
 from skillops import clock
 from skillops.accounts.models import Project
+from skillops.lifetime import sieve
 from skillops.masking import policies
 from skillops.suspects.models import Feedback
 from skillops.telemetry import times
@@ -16,6 +17,8 @@ def record(*, project: Project, trace_id: str, score: int, comment: str = "") ->
     """A later word on the same trace replaces the earlier one, so sending it twice does no harm."""
     comment = policies.mask(project.id, comment)
     fields = {"score": score, "comment": comment, "at": clock.now()}
+    if sieve.erased(project.id, [trace_id]):
+        return Feedback(project=project, trace_id=trace_id, **fields)  # answered as usual, and not kept
     return Feedback.objects.update_or_create(project=project, trace_id=trace_id, defaults=fields)[0]
 
 
