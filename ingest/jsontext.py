@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -19,7 +19,10 @@ _decoder = json.JSONDecoder(parse_float=Decimal, parse_constant=str, strict=Fals
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 _SURROGATE_HINT = re.compile(r"\\u[dD][89a-fA-F]")
-_SURROGATES = re.compile(r"(?:\\\\)++|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})", re.I)
+_LONE_SURROGATE = re.compile(
+    r"\\ud(?:[89ab][0-9a-f]{2}(?!\\ud[c-f])|[c-f][0-9a-f]{2}(?<!\\ud[89ab]..\\u....))", re.I
+)
+_BETWEEN_PAIRS = re.compile(r"\\(?!ud[c-f])|(?<!\\ud[89ab]..)\\|\Z", re.I)
 _ESCAPED_RUN = re.compile(r"(?<!\\)(?:\\++u[2-9a-fA-F][0-9a-fA-F]{3})++")
 _STRUCTURE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[{]+|[\]}]+', re.S)
 # Below this the parser is safe from Python's recursion limit; past the second, a body is not worth scanning.
@@ -68,7 +71,7 @@ def loads(text: str) -> Any:
 def loads_any_size(text: str) -> Any:
     """Parse, with lone surrogates replaced and hopelessly deep values cut short of the parser's limit."""
     if "\\u" in text and _SURROGATE_HINT.search(text):
-        text = _replaced(_SURROGATES, lambda found: "\ufffd" if found[1] else found[0], text)
+        text = "".join(_mended(text))
     try:
         try:
             return _decoder.decode(text)
@@ -80,16 +83,13 @@ def loads_any_size(text: str) -> Any:
         raise NotJSON(f"{error.msg.removesuffix(' at')} at column {error.colno}", error.lineno) from error
 
 
-def _replaced(pattern: re.Pattern[str], by: Callable[[re.Match[str]], str], text: str) -> str:
-    """As `pattern.sub`, which would hold every piece of a long text as an object of its own."""
-    if len(text) <= SHORT:
-        return pattern.sub(by, text)
-    written, resume = io.StringIO(newline=""), 0
-    for found in pattern.finditer(text):
-        if (new := by(found)) != found[0]:
-            written.write(text[resume : found.start()] + new)
-            resume = found.end()
-    return written.getvalue() + text[resume:]
+def _mended(text: str) -> Iterator[str]:
+    """In pieces, since `sub` keeps an object for each match."""
+    # Decoded text holds no surrogate of its own, so one can stand in for an escaped backslash.
+    text, start = text.replace("\\\\", "\ud800"), 0
+    while start < len(text) and (end := _BETWEEN_PAIRS.search(text, start + SHORT)):
+        yield _LONE_SURROGATE.sub("\ufffd", text[start : end.start()]).replace("\ud800", "\\\\")
+        start = end.start()
 
 
 def _pruned(text: str) -> str:
@@ -181,7 +181,14 @@ class Cleaner:
 
 def _unescaped(text: str) -> str:
     """Chinese and emoji that another encoder left as \\u escapes inside a string."""
-    return _replaced(_ESCAPED_RUN, _characters, text) if "\\u" in text else text
+    if "\\u" not in text:
+        return text
+    # Not with `sub`, which keeps an object for each of what may be millions of runs.
+    written, resume = io.StringIO(newline=""), 0
+    for run in _ESCAPED_RUN.finditer(text):
+        written.write(text[resume : run.start()] + _characters(run))
+        resume = run.end()
+    return written.getvalue() + text[resume:]
 
 
 def _characters(run: re.Match[str]) -> str:

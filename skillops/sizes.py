@@ -14,13 +14,16 @@ def too_many_values(text: str, most: int) -> bool:
 
 def count_values(text: str, most: int) -> int:
     """Without parsing, by the commas and brackets outside strings. It stops soon after `most`."""
-    values = quotes = 0
+    values = commas = opened = closed = quotes = 0
     for piece in _pieces(text):
         parts = piece.replace("\\\\", "").replace('\\"', "").split('"')
-        values += _values("".join(parts[quotes % 2 :: 2]))
+        outside = "".join(parts[quotes % 2 :: 2])
+        commas += outside.count(",")
+        opened += outside.count("{") + outside.count("[")
+        closed += outside.count("}") + outside.count("]")
         quotes += len(parts) - 1
         # A value has at most four quotes, with its key.
-        if (values := max(values, quotes // 4)) > most:
+        if (values := max(commas + max(opened, closed), quotes // 4)) > most:
             break
     return values
 

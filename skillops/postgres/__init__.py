@@ -1,0 +1,1 @@
+"""Django's PostgreSQL backend, made to take the text that SQLite takes."""

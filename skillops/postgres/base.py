@@ -1,0 +1,33 @@
+"""PostgreSQL refuses NUL and lone surrogates, even in a filter. Traces may hold NUL, and get quoted."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from django.db.backends.postgresql import base
+from psycopg.types.json import Jsonb
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class DatabaseWrapper(base.DatabaseWrapper):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.execute_wrappers.append(_execute)
+
+
+def _execute(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
+    return execute(sql, _storable(list(params) if many else params), many, context)
+
+
+def _storable(value: Any) -> Any:
+    """NUL becomes ␀, as pages show it. Filters get the same, so what was stored is found."""
+    if isinstance(value, str):
+        return _UNSTORABLE.sub(lambda found: "␀" if found[0] == "\0" else "\ufffd", value)
+    if type(value) in (list, tuple):
+        return type(value)(map(_storable, value))
+    if isinstance(value, dict):
+        return {_storable(key): _storable(item) for key, item in value.items()}
+    if isinstance(value, Jsonb):
+        return Jsonb(_storable(value.obj), value.dumps)
+    return value
