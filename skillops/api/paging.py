@@ -31,7 +31,7 @@ def checked(serializer: type[serializers.Serializer], data: Any, **options: Any)
     return instance.validated_data
 
 
-def _refuse_excess(field: serializers.Field, data: Any) -> None:
+def _refuse_excess(field: serializers.Field | None, data: Any) -> None:
     """DRF checks every item of a list, and words an error for each, before it looks at the length."""
     if isinstance(field, serializers.Serializer) and isinstance(data, dict):
         if len(data) > MAX_ITEMS:
@@ -42,7 +42,7 @@ def _refuse_excess(field: serializers.Field, data: Any) -> None:
         if len(data) > (most := getattr(field, "max_length", None) or MAX_ITEMS):
             words = {"field": field.field_name, "most": most}
             raise Refused(_("%(field)s may have %(most)d items.") % words, field=field.field_name or "")
-        for item in data if field.child else ():
+        for item in data:
             _refuse_excess(field.child, item)
 
 

@@ -1,0 +1,60 @@
+"""What the fuzz tests share. They are seeded and short, unless FUZZ=N asks for N times the examples, anew."""
+
+import os
+import socket
+from urllib.parse import urlsplit
+
+import pytest
+from hypothesis import Phase, settings
+
+LONG = int(os.environ.get("FUZZ") or 0)
+
+# Values that a database, a parser or a conversion has been known to choke on.
+TEXTS = [
+    *("", " ", "\0", "a\0b", "\n", "a\r\nb", "\ud83d", "\\u0000", "\\ud83d", "😀", "İß", "²", "٣", "\ufeff"),
+    *("%", "%s", "%(project)s", "{x}", "'", '"', "\\", "..", "a/b", "[", "{}", '{"a": NaN}', "null", "-"),
+    *("NaN", "inf", "1e999", "1e-999", "-1", "0", "9" * 19, "9" * 40, "9" * 5000, "1.5"),
+    *("0001-01-01", "9999-12-31T23:59:59-23:59", "1969-12-31", "2026-02-30", "9999-W52", "0001-W01"),
+    *("长" * 100, "x" * 128, "😀" * 200, "İ" * 256, "".join(map(chr, range(0x4E00, 0x4E00 + 2000)))),
+]
+NUMBERS = [0, -1, 1, 2**15, 2**31, 2**32, 2**63 - 1, 2**63, 2**64, -(2**63) - 1, 10**400, 0.5, 1e308, 5e-324]
+AWKWARD = [*TEXTS, *NUMBERS, None, True, False, [], {}, [[]], [None], {"": {}}]
+
+
+def places(value):
+    """Each container inside a JSON value, with each of its keys."""
+    if isinstance(value, dict | list):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places(value[key])
+
+
+def examples(count, **options):
+    if LONG:
+        return settings(max_examples=count * LONG, derandomize=False, **options)
+    return settings(max_examples=count, **options)
+
+
+def unshrunk(count):
+    """For examples that take too long to be tried hundreds of times more."""
+    return examples(count, phases=[Phase.generate])
+
+
+def confine(monkeypatch, *urls):
+    """Fail, before anything is looked up or sent, if this process turns to any other address."""
+    allowed = {(urlsplit(url).hostname, urlsplit(url).port) for url in urls if url}
+
+    def guard(owner, name, address_of):
+        real = getattr(owner, name)
+
+        def guarded(*arguments, **options):
+            if (address := tuple(address_of(arguments))[:2]) not in allowed:
+                pytest.fail(f"the test was about to contact {address}; pin that route's address")
+            return real(*arguments, **options)
+
+        monkeypatch.setattr(owner, name, guarded)
+
+    for name in ("getaddrinfo", "gethostbyname"):
+        guard(socket, name, lambda arguments: arguments)
+    for name in ("connect", "connect_ex", "sendto"):
+        guard(socket.socket, name, lambda arguments: arguments[-1])

@@ -1,0 +1,36 @@
+"""What SQLite stores must not fail on PostgreSQL."""
+
+import json
+
+import pytest
+from django.db.utils import ConnectionHandler, DataError
+from environ import Env
+from psycopg.types.json import Jsonb
+
+from skillops.api.rendering import handle_error
+
+
+@pytest.fixture
+def cursor(postgres_url, django_db_blocker):
+    database = Env.db_url_config(postgres_url) | {"ENGINE": "skillops.postgres"}
+    connection = ConnectionHandler({"default": database})["default"]
+    with django_db_blocker.unblock():
+        yield connection.cursor()
+        connection.close()
+
+
+def test_nul_and_lone_surrogates_are_stored_and_found(cursor):
+    odd, stored = "a\0\ud83d\\u0000", "a␀\ufffd\\u0000"
+    cursor.execute("CREATE TABLE notes (text text, texts text[], data jsonb)")
+    cursor.executemany("INSERT INTO notes VALUES (%s, %s, %s)", [(odd, [odd], Jsonb({odd: [odd, 1]}))])
+    cursor.execute("SELECT * FROM notes WHERE text = %s", [odd])
+    text, texts, data = cursor.fetchone()
+    assert (text, texts, json.loads(data)) == (stored, [stored], {stored: [stored, 1]})
+
+
+@pytest.mark.parametrize("row", [("long", 1), ("a", 2**31)])
+def test_a_value_past_its_column_is_a_400(cursor, row):
+    cursor.execute("CREATE TABLE notes (text varchar(3), number integer)")
+    with pytest.raises(DataError) as raised:
+        cursor.execute("INSERT INTO notes VALUES (%s, %s)", row)
+    assert handle_error(raised.value, {}).status_code == 400
