@@ -145,7 +145,7 @@ def known(admin, member, listener):
         "groups name": "staff",
         "preview whitelist": "u1 u2",
         "similar calls": [{"trace_id": "t3", "span_id": "s1"}],
-        "verdicts trace_id": "t1",
+        "erasure_id": made("erasures", user_id="gone")["id"],
         "files": [{"path": "new/skill.yaml", "content": "description: New"}],
         "flags context": {"targetingKey": "u1"},
     }
@@ -154,10 +154,17 @@ def known(admin, member, listener):
     return values
 
 
-# Bodies of which the description says only that they are JSON.
+# Bodies that chance would not get right from their description.
 FREE_BODIES = {
     "events": event("s9"),
     "traces": otel.request(otel.tool()),
+    "verdicts": {
+        "kind": "wrong_skill",
+        "trace_id": "t3",
+        "span_id": "s1",
+        "expected_skill": "pay",
+        "note": "",
+    },
     "versions": {"version": "4", "description": "Refunds", "risk": "low", "owner": "a", "timeout": 1},
 }
 
@@ -206,7 +213,7 @@ def spoil(case, random):
 def test_no_operation_fails_and_every_success_is_as_described(admin, known, listener, application):
     schema = schemathesis.openapi.from_wsgi("/api/v1/openapi.json", application)
     operations = [result.ok() for result in schema.get_all_operations()]
-    headers = {"Authorization": f"Bearer {admin.token}"}
+    headers = {"Authorization": f"Bearer {admin.token}", "X-API-Key": admin.token}
     faults, successes, crashes = set(), Counter(), []
 
     def crashed(**_):
