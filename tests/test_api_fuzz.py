@@ -204,7 +204,8 @@ def spoil(case, random):
         owner, key = random.choice(places)
         value = random.choice(fuzzing.AWKWARD)
         if owner is case.path_parameters:
-            value = quote(str(value), safe="", errors="replace").replace("/", "") or "-"
+            # The client would resolve these, and ask another route.
+            value = "-" if value in ("", "..") else quote(str(value), safe="", errors="replace")
         elif owner is case.query:
             value = str(value).encode(errors="replace").decode()
         owner[key] = value
