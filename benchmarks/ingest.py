@@ -7,41 +7,23 @@ import random
 import statistics
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from http.client import HTTPConnection
+from functools import partial
 
-from benchmarks import stored, usage
+from benchmarks import seeding, stored, usage
+from benchmarks.sending import SPANS_PER_REQUEST, send
 from benchmarks.workload import Workload
+from tests.deployment import Deployment
 from tests.server import Api, Server, wait_until
 
-SPANS_PER_REQUEST = 500
-CONNECTIONS = 4
 IDLE_EVENTS = 20
 IDLE_S = 10
 
 
-def send(server: Server, token: str, bodies: list[bytes]) -> None:
-    headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/x-protobuf"}
-
-    def connection(share: list[bytes]) -> None:
-        # The leanest client, since it shares the cores with the server.
-        with closing(HTTPConnection(server.bind, timeout=300)) as client:
-            for body in share:
-                client.request("POST", "/v1/traces", body, headers)
-                answer = client.getresponse()
-                outcome = answer.status, answer.read()
-                assert outcome == (200, b""), outcome
-
-    with ThreadPoolExecutor(CONNECTIONS) as pool:
-        list(pool.map(connection, [bodies[first::CONNECTIONS] for first in range(CONNECTIONS)]))
-
-
-def measure_load(server: Server, api: Api, bodies: list[bytes], spans: int) -> None:
-    before = usage.cpu_seconds(server)
+def measure_load(server: Server, api: Api, bodies: list[bytes], spans: int) -> float:
+    before, remaining = usage.cpu_seconds(server), iter(bodies)
     with usage.sampling_memory(server) as memory:
         started, own = time.perf_counter(), time.process_time()
-        send(server, api.token, bodies)
+        send(server, api.token, lambda: next(remaining, None))
         acknowledged = time.perf_counter() - started
         wait_until(lambda: api.read("status")["pending"] == 0, timeout=3600, pause=0.1)
         elapsed = time.perf_counter() - started
@@ -53,14 +35,40 @@ def measure_load(server: Server, api: Api, bodies: list[bytes], spans: int) -> N
     for role, seconds in [*cpu.most_common(), ("total", cpu.total())]:
         report(f"CPU, {role}", f"{seconds:.1f} s ({seconds / spans * 1e6:.1f} µs a span)")
     report("peak memory", megabytes(max(memory)))
+    return spans / elapsed
 
 
-def measure_idle(server: Server, api: Api) -> None:
+def measure_raw(server: Server, since_ns: int, rate: float) -> None:
+    """The same rows into a table like `spans`, from ClickHouse's own memory, in inserts of a round's size."""
+    server.sql(f"CREATE TABLE sample ENGINE = Memory AS SELECT * FROM spans WHERE stored_ns >= {since_ns}")
+    server.sql("CREATE TABLE raw AS spans")
+    seeding.wait_for_merges(server)
+    started = time.perf_counter()
+    rounds = "min_insert_block_size_rows = 25000, max_insert_threads = 2"
+    server.sql(f"INSERT INTO raw SELECT * FROM sample SETTINGS {rounds}")
+    raw_rate = seeding.count(server, "raw") / (time.perf_counter() - started)
+    report("raw inserts", f"{raw_rate:,.0f} spans/s, of which the throughput is {rate / raw_rate:.1%}")
+    server.sql("DROP TABLE sample, raw")
+
+
+def preload(server: Server, api: Api, spans: int) -> None:
+    """Traffic like the benchmark's, in the same project, over the last 30 days."""
+    workload = Workload(seed=-1)
+    bodies = iter([workload.request(SPANS_PER_REQUEST) for _ in range(100)])
+    send(server, api.token, lambda: next(bodies, None))
+    api.settle()
+    seeding.multiply(server, "default", spans)
+
+
+def measure_idle(server: Server) -> None:
+    seeding.wait_for_merges(server)
     before = usage.cpu_seconds(server).total()
     time.sleep(IDLE_S)
     report("idle CPU", f"{(usage.cpu_seconds(server).total() - before) / IDLE_S:.1%} of a core")
     report("idle memory", f"{megabytes(usage.memory_bytes(server))}, {IDLE_S} s after the load")
 
+
+def measure_visibility(api: Api) -> None:
     delays, rng = [], random.Random(0)
     for number in range(IDLE_EVENTS):
         time.sleep(rng.uniform(0, 0.25))  # out of step with the worker's tick
@@ -89,10 +97,17 @@ def report(name: str, value: str) -> None:
     print(f"{name:<20}{value}", flush=True)
 
 
+def report_machine() -> None:
+    report("machine", f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--spans", type=int, default=500_000, help="default: %(default)s")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--stored", type=int, default=10_000_000, help="before it; default: %(default)s")
+    parser.add_argument("--seed", type=int, default=0, help="use a new one for each run in a kept folder")
+    parser.add_argument("--folder", help="keep the data here, and use it again on the next run")
+    parser.add_argument("--services", action="store_true", help="on PostgreSQL and Redis, with two workers")
     options = parser.parse_args()
     if options.spans <= 0 or options.spans % SPANS_PER_REQUEST:
         parser.error(f"--spans must be a positive multiple of {SPANS_PER_REQUEST}")
@@ -100,15 +115,25 @@ def main() -> None:
     workload = Workload(options.seed)
     bodies = [workload.request(SPANS_PER_REQUEST) for _ in range(options.spans // SPANS_PER_REQUEST)]
     spans = workload.totals.spans
-    report("machine", f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    report_machine()
     report("workload", f"{spans:,} spans, {sum(map(len, bodies)) / spans:.0f} bytes a span")
-    with tempfile.TemporaryDirectory() as folder, Server(folder) as server:
+    kind = partial(Deployment, webs=1, shards=1) if options.services else Server
+    with tempfile.TemporaryDirectory() as folder, kind(options.folder or folder) as server:
         api = server.api()
-        measure_load(server, api, bodies, spans)
-        stored.verify(server, api, workload.totals)
+        if seeding.count(server, "spans") < options.stored:
+            preload(server, api, options.stored)
+        totals, since_ns = stored.totals(server), time.time_ns()
+        report("already stored", f"{totals.spans:,} spans")
+        seeding.wait_for_merges(server)
+        rate = measure_load(server, api, bodies, spans)
+        totals.add(workload.totals)
+        measure_idle(server)
+        stored.verify(server, api, totals)
         report("stored counts", "equal to those sent")
-        measure_idle(server, api)
-        measure_restart(server)
+        measure_raw(server, since_ns, rate)
+        measure_visibility(server.api("idle"))
+        if not options.services:
+            measure_restart(server)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
-"""How fast the pages answer with ten million spans stored: `python -m benchmarks.pages`."""
+"""How fast the pages answer with millions of spans stored: `python -m benchmarks.pages`."""
 
 import argparse
 import itertools
-import os
-import platform
+import re
 import statistics
 import tempfile
 import time
@@ -11,17 +10,11 @@ from collections.abc import Iterable
 
 import httpx
 
-from benchmarks import seeding
-from benchmarks.ingest import report
+from benchmarks import seeding, sending
+from benchmarks.ingest import report, report_machine
 from tests.server import Server
 
-SIGN_IN = """
-from django.test import Client
-from skillops.accounts.models import User
-client = Client()
-client.force_login(User.objects.get(username="admin"))
-print(client.session.session_key)
-"""
+WARM_UP_S = 60
 # A common Chinese word, a common English one, an order number and a word that is nowhere.
 SEARCHES = ("退款", "Timed Out", "SO779", "不存在的词")
 
@@ -37,7 +30,6 @@ def measure(client: httpx.Client, name: str, paths: Iterable[str], requests: int
 
 
 def run(server: Server, requests: int, only: str) -> None:
-    cookie = f"skillops_{server.bind.rpartition(':')[2]}={server.shell(SIGN_IN).split()[-1]}"
     skills = [row[0] for row in server.sql("SELECT skill FROM calls GROUP BY 1 ORDER BY count() DESC")]
     traces = [row[0] for row in server.sql(f"SELECT trace_id FROM turns ORDER BY rand() LIMIT {requests}")]
     counts = {table: seeding.count(server, table) for table in ("spans", "calls")}
@@ -53,11 +45,9 @@ def run(server: Server, requests: int, only: str) -> None:
         }
     pages["trace by id"] = [f"/traces/{trace_id}" for trace_id in traces]
     pages["search, 24h"] = [f"/calls?period=24h&q={text}" for text in SEARCHES]
-    with httpx.Client(
-        base_url=server.url, headers={"Cookie": cookie}, timeout=120, trust_env=False
-    ) as client:
+    with server.signed_in() as client:
         for name, paths in pages.items():
-            if only in name:
+            if re.search(only, name):
                 measure(client, name, paths, requests)
 
 
@@ -66,14 +56,24 @@ def main() -> None:
     parser.add_argument("--spans", type=int, default=10_000_000, help="at least; default: %(default)s")
     parser.add_argument("--requests", type=int, default=100, help="for each page; default: %(default)s")
     parser.add_argument("--folder", help="keep the data here, and use it again on the next run")
-    parser.add_argument("--only", default="", help="measure the pages whose name contains this")
+    parser.add_argument("--only", default="", help="measure the pages whose name matches this pattern")
+    parser.add_argument("--ingest", type=int, default=0, metavar="RATE", help="spans a second meanwhile")
     options = parser.parse_args()
-    report("machine", f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    report_machine()
     with tempfile.TemporaryDirectory() as temporary, Server(options.folder or temporary, "--demo") as server:
         server.wait_for_output("demo is ready", timeout=600)
         if seeding.count(server, "spans") < options.spans:
-            seeding.multiply(server, options.spans)
-        run(server, options.requests, options.only)
+            seeding.multiply(server, "Demo shop", options.spans)
+        if not options.ingest:
+            run(server, options.requests, options.only)
+            return
+        api = server.api("Demo shop")
+        with sending.steadily(server, api.token, options.ingest) as sent:
+            started = time.monotonic()
+            time.sleep(WARM_UP_S)
+            run(server, options.requests, options.only)
+            rate, pending = sent.spans / (time.monotonic() - started), api.read("status")["pending"]
+        report("meanwhile", f"{sent.spans:,} spans, {rate:,.0f} a second; {pending:,} pending at the end")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Multiplying the demo's settled traffic by SQL, since sending ten million spans takes ten minutes."""
+"""Multiplying settled traffic by SQL, since sending ten million spans takes ten minutes."""
 
 import math
 import time
@@ -12,7 +12,7 @@ SKILL_COLUMNS = {"skill", "next_skill", "called_by", "came_after", "stood_in_for
 REBUILD = """
 from skillops.accounts.models import Project
 from skillops.telemetry import rollups
-rollups.rebuild(Project.objects.get(name="Demo shop").id, range({first}, {last} + 1))
+rollups.rebuild(Project.objects.get(name="{project}").id, range({first}, {last} + 1))
 """
 
 
@@ -20,7 +20,7 @@ def count(server: Server, table: str) -> int:
     return server.sql(f"SELECT count() FROM {table}")[0][0]
 
 
-def multiply(server: Server, spans: int) -> None:
+def multiply(server: Server, project: str, spans: int) -> None:
     """Copy every trace, with its calls and charges, to random times of each of the last 30 days."""
     copies = math.ceil((spans / count(server, "spans") - 1) / DAYS)
     columns = dict(
@@ -46,8 +46,13 @@ def multiply(server: Server, spans: int) -> None:
     for table in columns:
         server.sql(f"DROP TABLE seed_{table}")
     [(first, last)] = server.sql("SELECT min(hour), max(hour) FROM spans")
-    server.shell(REBUILD.format(first=first, last=last))
-    wait_until(lambda: not count(server, "system.merges"), timeout=1800, pause=1)
+    server.shell(REBUILD.format(project=project, first=first, last=last))
+    wait_for_merges(server)
+
+
+def wait_for_merges(server: Server) -> None:
+    """Until there has been none for three seconds, since one often leads to the next."""
+    wait_until(lambda: not any(time.sleep(1) or count(server, "system.merges") for _ in range(3)), 7200)
 
 
 def _varied(table: str, name: str, day_us: int) -> str:

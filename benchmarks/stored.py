@@ -1,12 +1,18 @@
 """Comparing what a server holds with what a workload sent."""
 
 import math
+from collections import Counter
 
 from benchmarks.workload import SPANS_PER_TRACE, Totals
 from tests.server import Api, Server
 
-RECOUNT = "SELECT skill, count(), countIf(status = 'failed') FROM calls FINAL WHERE NOT deleted GROUP BY 1"
-ROLLUP = "SELECT c.skill, sum(c.calls), sum(c.failed) FROM skill_hours FINAL ARRAY JOIN cell AS c GROUP BY 1"
+OURS = "project = 1"
+LIVE = f"FINAL WHERE {OURS} AND NOT deleted"
+RECOUNT = f"SELECT skill, count(), countIf(status = 'failed') FROM calls {LIVE} GROUP BY 1"
+ROLLUP = f"""
+SELECT c.skill, sum(c.calls), sum(c.failed) FROM skill_hours FINAL ARRAY JOIN cell AS c
+WHERE {OURS} GROUP BY 1
+"""
 _HOUR = "intDiv(start_us, 3600000000)"
 _EDGES = "countIf(called_by != '') + countIf(came_after != '') + countIf(stood_in_for != '')"
 # For each rollup: a total of its hour, and the same from the rows that it sums up.
@@ -19,12 +25,22 @@ HOURLY = {
 }
 
 
+def totals(server: Server) -> Totals:
+    """What the default project holds before a run."""
+    [(spans, model_calls)] = server.sql(
+        f"SELECT count(), countIf(kind = 'llm') FROM spans FINAL WHERE {OURS}"
+    )
+    skills = server.sql(RECOUNT)
+    calls, failed = (Counter({row[0]: row[column] for row in skills}) for column in (1, 2))
+    return Totals(spans, model_calls, calls, failed)
+
+
 def verify(server: Server, api: Api, sent: Totals) -> None:
-    """Fails unless the server, which has no other data, holds everything that was sent exactly once."""
+    """Fails unless the default project holds everything that was sent exactly once, and nothing else."""
     tables = {
-        "spans FINAL": sent.spans,
-        "charges FINAL WHERE NOT deleted": sent.model_calls,
-        "turns FINAL WHERE NOT deleted": sent.spans // SPANS_PER_TRACE,
+        f"spans FINAL WHERE {OURS}": sent.spans,
+        f"charges {LIVE}": sent.model_calls,
+        f"turns {LIVE}": sent.spans // SPANS_PER_TRACE,
     }
     for table, expected in tables.items():
         [(count,)] = server.sql(f"SELECT count() FROM {table}")
@@ -43,8 +59,8 @@ def verify(server: Server, api: Api, sent: Totals) -> None:
 
 def verify_rollups(server: Server) -> None:
     for table, (total, recount) in HOURLY.items():
-        rolled = dict(server.sql(f"SELECT hour, {total} FROM {table} FINAL"))
-        counted = dict(server.sql(f"SELECT {_HOUR}, {recount} FINAL WHERE NOT deleted GROUP BY 1"))
+        rolled = dict(server.sql(f"SELECT hour, {total} FROM {table} FINAL WHERE {OURS}"))
+        counted = dict(server.sql(f"SELECT {_HOUR}, {recount} {LIVE} GROUP BY 1"))
         for hour in rolled | counted:
             found, expected = rolled.get(hour) or 0, counted.get(hour) or 0
             assert math.isclose(found, expected), f"{table}, hour {hour}: {found}, not {expected}"

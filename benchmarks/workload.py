@@ -47,6 +47,12 @@ class Totals:
     calls: Counter[str] = field(default_factory=Counter)
     failed: Counter[str] = field(default_factory=Counter)
 
+    def add(self, other: "Totals") -> None:
+        self.spans += other.spans
+        self.model_calls += other.model_calls
+        self.calls.update(other.calls)
+        self.failed.update(other.failed)
+
 
 class Workload:
     """The same seed gives the same ids and text. Traces start at random within the last `period_s`."""

@@ -27,21 +27,36 @@ ROUND_BYTES = 48 * 1024 * 1024
 MAX_ATTEMPTS = 6
 # Rebuilding rollups takes longer as their buckets fill, so it gets at most this share of the time.
 ROLLUP_SHARE = 0.1
+# Under steady traffic a round waits to fill: longer after a larger one, and hardly at all at idle.
+LINGER_S_A_SPAN = 0.01
+LONGEST_LINGER_S = 2
 
 
-def drain() -> None:
+class Pace:
+    """When the next round that is not full may start."""
+
+    def __init__(self) -> None:
+        self.due = 0.0
+
+    def after(self, span_count: int, started: float) -> None:
+        backlog = span_count >= ROUND_SPANS
+        self.due = 0 if backlog else started + min(LONGEST_LINGER_S, span_count * LINGER_S_A_SPAN)
+
+
+def drain(pace: Pace | None = None) -> None:
     """Work until the queue is empty. Raises Unavailable, with nothing lost, if storage fails."""
     while True:
         with queue.get().consumer() as consumer:
-            if consumer is None or not Pass(consumer).run():
+            if consumer is None or not Pass(consumer, pace).run():
                 return
 
 
 class Pass:
     """One walk through the queue."""
 
-    def __init__(self, consumer: Consumer) -> None:
+    def __init__(self, consumer: Consumer, pace: Pace | None = None) -> None:
         self.consumer = consumer
+        self.pace = pace
         self.taken: set[int] = set()
         self.stored: dict[int, dict[int, int]] = defaultdict(dict)  # project -> batch id -> attempts
         self.stale_minutes: dict[int, set[int]] = defaultdict(set)
@@ -51,10 +66,7 @@ class Pass:
         """False if every batch is another worker's."""
         rollup_due = 0.0
         try:
-            while not self.failed and (
-                taken := self.consumer.take(max_spans=ROUND_SPANS, max_bytes=ROUND_BYTES)
-            ):
-                self.taken.update(batch.id for batch in taken)
+            while not self.failed and (taken := self._round()):
                 self._store(taken)
                 # A suspect is finished at once, so that it is not blamed for the next one's crash.
                 if (started := time.monotonic()) >= rollup_due or taken[0].attempts > ALONE_AFTER:
@@ -65,6 +77,22 @@ class Pass:
             self.consumer.give_back(list(self.taken))
             raise
         return rollup_due > 0
+
+    def _round(self) -> list[Batch]:
+        taken = self._take(ROUND_SPANS, ROUND_BYTES)
+        if taken and self.pace:
+            room = ROUND_SPANS - _spans(taken), ROUND_BYTES - sum(len(batch.payload) for batch in taken)
+            # Batches that have been taken before are late already.
+            if min(room) > 0 and taken[0].attempts == 1 and (wait_s := self.pace.due - time.monotonic()) > 0:
+                time.sleep(wait_s)
+                taken += self._take(*room)
+            self.pace.after(_spans(taken), time.monotonic())
+        return taken
+
+    def _take(self, max_spans: int, max_bytes: int) -> list[Batch]:
+        taken = self.consumer.take(max_spans=max_spans, max_bytes=max_bytes)
+        self.taken.update(batch.id for batch in taken)
+        return taken
 
     def _store(self, taken: Sequence[Batch]) -> None:
         by_project: dict[int, list[Batch]] = defaultdict(list)
@@ -112,3 +140,7 @@ class Pass:
         self.consumer.park(batch_id, reason)
         self.taken.discard(batch_id)
         logger.error("Parked batch %s: %s", batch_id, reason)
+
+
+def _spans(taken: Sequence[Batch]) -> int:
+    return sum(batch.span_count for batch in taken)

@@ -2,10 +2,12 @@ from ingest import drain as draining
 from ingest import resettling
 from skillops.ticks import shared_tick, tick
 
+_pace = draining.Pace()
+
 
 @shared_tick
 def drain() -> None:
-    draining.drain()
+    draining.drain(_pace)
 
 
 @tick

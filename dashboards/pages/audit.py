@@ -56,6 +56,7 @@ ACTIONS = {
     "finding.muted": gettext_lazy("Finding muted"),
     "finding.unmuted": gettext_lazy("Finding unmuted"),
     "finding.thresholds_changed": gettext_lazy("Finding thresholds changed"),
+    "masking.changed": gettext_lazy("Masking changed"),
     "case.added": gettext_lazy("Case added"),
     "case.changed": gettext_lazy("Case changed"),
     "case.deleted": gettext_lazy("Case deleted"),

@@ -7,6 +7,7 @@ import msgspec
 from dashboards.api.shapes import SpanSerializer
 from dashboards.pages.trace_nodes import Node, Nodes
 from skillops.api.rendering import encode
+from skillops.masking.documents import NOTE
 from skillops.telemetry.metrics import known_cost
 
 MAX_LINKS = 50
@@ -66,7 +67,7 @@ class Panel:
 
     @property
     def attributes(self) -> list[tuple[str, str]]:
-        return _pairs(self.node.span.attributes)
+        return [pair for pair in _pairs(self.node.span.attributes) if pair[0] != NOTE]
 
     @property
     def resource(self) -> list[tuple[str, str]]:

@@ -10,7 +10,6 @@ from skillops import datadir
 from skillops.settings.access import *
 from skillops.settings.api import *
 from skillops.settings.operations import *
-from skillops.settings.privacy import *
 from skillops.settings.reading import MIB, count, env, rate
 from skillops.settings.storage import *
 

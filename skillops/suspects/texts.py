@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from skillops.masking import masks
+
 _HAN = "\u3400-\u9fff"
 _TOKEN = re.compile(f"[{_HAN}]|[^\\W{_HAN}_]+")
 _NUMBER = re.compile(r"\d+")
@@ -28,7 +30,7 @@ def tokens(text: str) -> list[str]:
 
 def shape(text: str) -> list[str]:
     """The tokens with every number as 0, so that requests which differ in an order number are the same."""
-    return tokens(_NUMBER.sub("0", text))
+    return tokens(_NUMBER.sub("0", masks.blank(text)))
 
 
 def spelled_out(name: str) -> str:
@@ -44,7 +46,7 @@ def vectors(texts: Sequence[str]) -> Any:
 
 def leans_on_history(request: str) -> bool:
     """Whether it means nothing without the turns before it: "好的", "yes please", a bare order number."""
-    text = request.strip().lower()
+    text = masks.blank(request).strip().lower()
     return 0 < len(text) <= LONGEST_FILLER and bool(_FILLER.fullmatch(text))
 
 

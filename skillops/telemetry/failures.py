@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from skillops.masking import masks
 from skillops.telemetry.models import ErrorRule
 
 # Matched against the code in lower case, with separators removed. The first match wins.
@@ -84,7 +85,7 @@ def _built_in_class(code: str) -> str:
 
 def group(code: str, message: str) -> str:
     """`Order A1001 not found` and `Order B7 not found` both become `Order … not found`."""
-    line = _DETAIL.sub(_blank, _headline(message.strip())[: 4 * GROUP_LENGTH])
+    line = _DETAIL.sub(_blank, masks.blank(_headline(message.strip()))[: 4 * GROUP_LENGTH])
     line = _DETAILS.sub("…", line).strip()
     return (line if any(map(str.isalnum, line)) else code or line)[:GROUP_LENGTH]
 

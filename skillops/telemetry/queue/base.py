@@ -19,6 +19,7 @@ class Batch:
     project_id: int
     payload: bytes
     attempts: int  # including this one
+    span_count: int
 
 
 @dataclass(frozen=True)

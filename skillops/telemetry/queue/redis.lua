@@ -95,7 +95,7 @@ function operations.take(consumer, lease_ms, limit, alone_after, max_spans, max_
         if entry then redis.call('XCLAIM', stream, GROUP, consumer, 0, entry, 'JUSTID') end
         -- Counted before the work, so that a batch which kills the worker is found too.
         set(id, 'attempts', attempts + 1, 'holder', consumer)
-        table.insert(taken, {tonumber(id), tonumber(project), attempts + 1})
+        table.insert(taken, {tonumber(id), tonumber(project), attempts + 1, tonumber(spans)})
         max_spans, max_bytes = max_spans - spans, max_bytes - bytes
         if suspect or max_spans <= 0 or max_bytes <= 0 then break end
     end

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from django.utils.translation import gettext as _
-from redis import Redis, RedisError
+from redis import ConnectionError, Redis, RedisError, TimeoutError
 
 from skillops.errors import QueueFull, Unavailable
 from skillops.telemetry.queue.base import ALONE_AFTER, FULL, Backlog, Batch, Consumer, Edit, Parked
@@ -26,7 +26,9 @@ class RedisQueue:
     def __init__(self, url: str, *, max_bytes: int, lease_s: float = 10) -> None:
         # Never repeated by the client: a `take` whose answer was lost would hold batches for nothing.
         self.redis: Any = Redis.from_url(url, socket_connect_timeout=2, socket_timeout=10, retry=None)
-        self.script = self.redis.register_script(SCRIPT)
+        self.script: Any = self.redis.register_script(SCRIPT)
+        # Every page asks for the backlog, also the one with the rollback button.
+        self.impatient = Redis.from_url(url, socket_connect_timeout=1, socket_timeout=1, retry=None)
         self.max_bytes = max_bytes
         self.lease_ms = round(lease_s * 1000)
 
@@ -59,7 +61,7 @@ class RedisQueue:
                 self.redis.delete(lease)
 
     def backlog(self, project_id: int) -> Backlog:
-        pending, parked, oldest_us = self.run("backlog", project_id)
+        pending, parked, oldest_us = self.run("backlog", project_id, client=self.impatient)
         return Backlog(int(pending), parked, int(oldest_us) if oldest_us else None)
 
     def parked(self, project_id: int) -> list[Parked]:
@@ -102,9 +104,9 @@ class RedisQueue:
             if int(self.redis.get(f"{PREFIX}bytes") or 0) >= self.max_bytes:
                 raise QueueFull(FULL)
 
-    def run(self, operation: str, *arguments: object) -> Any:
+    def run(self, operation: str, *arguments: object, client: Redis | None = None) -> Any:
         with _translating_errors():
-            return self.script(args=[PREFIX, operation, *arguments])
+            return self.script(args=[PREFIX, operation, *arguments], client=client)
 
     def _saving(self) -> bool:
         state = self.redis.info("persistence")
@@ -132,8 +134,8 @@ class RedisConsumer:
         with _translating_errors():
             payloads = self.queue.redis.mget(f"{PREFIX}payload:{row[0]}" for row in taken)
         return [
-            Batch(key, project_id, payload, attempts)
-            for (key, project_id, attempts), payload in zip(taken, payloads, strict=True)
+            Batch(key, project_id, payload, *counts)
+            for (key, project_id, *counts), payload in zip(taken, payloads, strict=True)
             if payload is not None  # erased meanwhile
         ]
 
@@ -156,4 +158,6 @@ def _translating_errors() -> Iterator[None]:
     try:
         yield
     except RedisError as error:
-        raise Unavailable(_("Redis, which holds the queue, is not answering: %s") % error) from error
+        # The driver's words name the host, and the caller may be anyone.
+        reason = "" if isinstance(error, ConnectionError | TimeoutError) else f" ({error})"
+        raise Unavailable(_("Redis, which holds the queue, is not available.") + reason) from error

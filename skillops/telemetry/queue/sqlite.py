@@ -188,7 +188,7 @@ class SqliteConsumer:
         self.last_id = 0
 
     def take(self, *, max_spans: int, max_bytes: int) -> list[Batch]:
-        taken: list[tuple[int, int, int]] = []
+        taken: list[tuple[int, int, int, int]] = []
         with self.queue.writing() as db:
             waiting = db.execute(
                 "SELECT id, project, spans, bytes, attempts FROM batches WHERE parked IS NULL AND id > ?"
@@ -198,7 +198,7 @@ class SqliteConsumer:
             for batch_id, project_id, spans, size, attempts in waiting.fetchall():
                 if taken and (attempts >= ALONE_AFTER or max_spans <= 0 or max_bytes <= 0):
                     break
-                taken.append((batch_id, project_id, attempts + 1))
+                taken.append((batch_id, project_id, attempts + 1, spans))
                 self.last_id, max_spans, max_bytes = batch_id, max_spans - spans, max_bytes - size
                 if attempts >= ALONE_AFTER:
                     break
@@ -208,9 +208,9 @@ class SqliteConsumer:
             )
         with self.queue.reading() as db:
             sql = "SELECT payload FROM payloads WHERE id = ?"
-            return [
-                Batch(key, project, db.execute(sql, (key,)).fetchone()[0], n) for key, project, n in taken
-            ]
+            rows = [(row, db.execute(sql, row[:1]).fetchone()) for row in taken]
+        # One without a payload was erased meanwhile.
+        return [Batch(key, project, found[0], *counts) for (key, project, *counts), found in rows if found]
 
     def finish(self, batch_ids: Sequence[int]) -> None:
         self._each("DELETE FROM batches WHERE id = ?", batch_ids)

@@ -1,0 +1,80 @@
+"""Sending OTLP with the leanest client, since it shares the cores with the server."""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+
+import numpy as np
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from benchmarks.workload import Totals, Workload
+from tests.server import Server
+
+SPANS_PER_REQUEST = 500
+CONNECTIONS = 4
+TEMPLATES = 200
+
+
+def send(server: Server, token: str, next_body: Callable[[], bytes | None]) -> None:
+    headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/x-protobuf"}
+
+    def connection(_: int) -> None:
+        with closing(HTTPConnection(server.bind, timeout=300)) as client:
+            while body := next_body():
+                client.request("POST", "/v1/traces", body, headers)
+                answer = client.getresponse()
+                outcome = answer.status, answer.read()
+                assert outcome == (200, b""), outcome
+
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        list(pool.map(connection, range(CONNECTIONS)))
+
+
+class Template:
+    """A request that can be sent again with new trace ids and times. Making new text would take a core."""
+
+    def __init__(self, workload: Workload) -> None:
+        workload.totals = self.totals = Totals()
+        self.body, self.made_ns = workload.request(SPANS_PER_REQUEST), workload.now_ns
+        ids, times, at = [], [], 0
+        for span in ExportTraceServiceRequest.FromString(self.body).resource_spans[0].scope_spans[0].spans:
+            ids.append(at := self.body.index(span.trace_id, at))
+            for instant in (span.start_time_unix_nano, span.end_time_unix_nano):
+                times.append(at := self.body.index(instant.to_bytes(8, "little"), at + 8))
+        self.ids, self.times = (np.add.outer(starts, np.arange(8)) for starts in (ids, times))
+
+    def renewed(self, salt: int) -> bytes:
+        body = np.frombuffer(self.body, np.uint8).copy()
+        for places, step in ((self.ids, salt), (self.times, time.time_ns() - self.made_ns)):
+            body[places] = (body[places].view("<u8") + np.uint64(step)).view(np.uint8)
+        return body.tobytes()
+
+
+@contextmanager
+def steadily(server: Server, token: str, spans_per_s: int) -> Iterator[Totals]:
+    """Traces that ended a moment ago, at a fixed rate. A request that is late is not skipped."""
+    workload, sent, numbers = Workload(time.time_ns(), period_s=10), Totals(), itertools.count()
+    templates = [Template(workload) for _ in range(TEMPLATES)]
+    done, counting, started = threading.Event(), threading.Lock(), time.monotonic()
+
+    def next_body() -> bytes | None:
+        number = next(numbers)
+        if done.wait(max(0, started + number * SPANS_PER_REQUEST / spans_per_s - time.monotonic())):
+            return None
+        template = templates[number % TEMPLATES]
+        with counting:
+            sent.add(template.totals)
+            salt = workload.random.getrandbits(64)
+        return template.renewed(salt)
+
+    with ThreadPoolExecutor(1) as pool:
+        sending = pool.submit(send, server, token, next_body)
+        try:
+            yield sent
+        finally:
+            done.set()
+        sending.result()
