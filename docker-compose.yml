@@ -114,14 +114,10 @@ services:
 
 configs:
   clickhouse:
-    # Large parts take little more than half the disk with zstd.
     # These logs would keep the text of searches and erasures, and fill the disk of an idle server.
     content: |
       <clickhouse>
         <logger><level>warning</level></logger>
-        <compression>
-          <case><min_part_size>67108864</min_part_size><method>zstd</method><level>3</level></case>
-        </compression>
         <query_log remove="1"/>
         <query_views_log remove="1"/>
         <text_log remove="1"/>

@@ -9,6 +9,8 @@ DAYS = 30
 DAY_US = 86_400_000_000
 FAMILIES = 3  # copies of each skill under other names, to have dozens
 SKILL_COLUMNS = {"skill", "next_skill", "called_by", "came_after", "stood_in_for", "failed_below"}
+# Fewer parts leave less to merge.
+LARGE_PARTS = "min_insert_block_size_rows = 1200000, min_insert_block_size_bytes = 1000000000"
 REBUILD = """
 from skillops.accounts.models import Project
 from skillops.telemetry import rollups
@@ -41,7 +43,7 @@ def multiply(server: Server, project: str, spans: int) -> None:
             values = ", ".join(_varied(table, name, first_us + day * DAY_US) for name in names)
             server.sql(
                 f"INSERT INTO {table} ({', '.join(names)}) SELECT {values} FROM seed_{table}"
-                f" ARRAY JOIN range({day * copies}, {(day + 1) * copies}) AS copy"
+                f" ARRAY JOIN range({day * copies}, {(day + 1) * copies}) AS copy SETTINGS {LARGE_PARTS}"
             )
     for table in columns:
         server.sql(f"DROP TABLE seed_{table}")

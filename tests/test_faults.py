@@ -131,7 +131,7 @@ def small_volume(folder):
 
 
 def fill_during_a_merge(server, filler):
-    """After the merge has found room to begin. chdb's engine then puts a broken part in place of good ones."""
+    """After the merge has found room to begin. chdb's engine then replaces good parts by a broken one."""
     mark, engine = len(server.output), server.child("clickhouse")
     spans = server.data / "clickhouse/data/data/skillops/spans"
 
@@ -143,6 +143,7 @@ def fill_during_a_merge(server, filler):
                 return True
             engine.resume()
             time.sleep(0.002)
+        return False
 
     with ThreadPoolExecutor(1) as pool:
         wait_until(freeze_in_a_merge)

@@ -9,7 +9,6 @@ from skillops import datadir
 
 USER = "skillops"
 
-# Small parts are soon merged again, so only large ones are worth zstd.
 # The limits on broken parts are lifted so that the engine can always start after a full disk; see watchdog.
 CONFIG = """<clickhouse>
   <listen_host>127.0.0.1</listen_host>
@@ -19,9 +18,6 @@ CONFIG = """<clickhouse>
   <max_server_memory_usage>{memory}</max_server_memory_usage>
   <merges_mutations_memory_usage_soft_limit>{merge_memory}</merges_mutations_memory_usage_soft_limit>
   <mark_cache_size>134217728</mark_cache_size>
-  <compression>
-    <case><min_part_size>67108864</min_part_size><method>zstd</method><level>3</level></case>
-  </compression>
   <storage_configuration>
     <disks><default><keep_free_space_bytes>{keep_free}</keep_free_space_bytes></default></disks>
   </storage_configuration>
