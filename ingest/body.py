@@ -29,13 +29,13 @@ def read(request: HttpRequest) -> bytes:
     if declared.isdecimal() and len(data) < int(declared):
         raise Refused(f"the body ended after {len(data)} of {declared} bytes")
     if len(data) <= limit:
-        data = _decompressed(data, request.headers.get("Content-Encoding", "").strip().lower(), limit + 1)
+        data = decompressed(data, request.headers.get("Content-Encoding", "").strip().lower(), limit + 1)
     if len(data) > limit:
         raise too_large
     return data
 
 
-def _decompressed(data: bytes, encoding: str, at_most: int) -> bytes:
+def decompressed(data: bytes, encoding: str, at_most: int) -> bytes:
     if encoding in ("", "identity"):
         # Neither JSON nor protobuf can start like this.
         if data.startswith(b"\x1f\x8b"):

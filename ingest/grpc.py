@@ -46,7 +46,7 @@ class GrpcView(OtlpView):
             encoding = request.headers.get("Grpc-Encoding", "identity").strip().lower()
             if encoding == "identity":
                 raise Refused("the message is marked as compressed, and grpc-encoding does not say how")
-            data = body._decompressed(data, encoding, limit + 1)
+            data = body.decompressed(data, encoding, limit + 1)
         if len(data) > limit:
             raise too_large
         return data

@@ -47,6 +47,7 @@ EXAMPLE = {
 
 class IntakeView(ProjectView):
     to_write = Right.SEND
+    reads_chunks = True
 
     def handle_exception(self, exc: Exception) -> Any:
         error = super().handle_exception(exc)

@@ -23,6 +23,10 @@ class Conflict(Refused):
     status = 409
 
 
+class LengthRequired(Refused):
+    status = 411
+
+
 class TooLarge(Refused):
     status = 413
 

@@ -156,14 +156,19 @@ class ClickHouse(Service):
 
 @contextmanager
 def cluster(shards=2):
-    """The nodes of a ClickHouse cluster named `main`."""
+    """The nodes of a ClickHouse cluster named `main`. Two more clusters arrange the same nodes otherwise."""
     with ExitStack() as stack:
         nodes = [ClickHouse() for _ in range(shards)]
         login = "<host>127.0.0.1</host><user>skillops</user><password>secret</password>"
-        layout = "".join(f"<shard><replica>{login}<port>{n.port}</port></replica></shard>" for n in nodes)
+        replicas = [f"<replica>{login}<port>{node.port}</port></replica>" for node in nodes]
+        layouts = {"main": replicas, "first_only": replicas[:1], "mirrored": ["".join(replicas)]}
+        clusters = "".join(
+            f"<{name}><shard>{'</shard><shard>'.join(parts)}</shard></{name}>"
+            for name, parts in layouts.items()
+        )
         for node in nodes:
             stack.push(node)
-            node.configure(f"<remote_servers><main>{layout}</main></remote_servers>").start()
+            node.configure(f"<remote_servers>{clusters}</remote_servers>").start()
         for node in nodes:
             node.wait()
         yield nodes

@@ -1,11 +1,14 @@
 """From the queue to ClickHouse when things go wrong."""
 
 import io
+import time
+from unittest.mock import Mock
 
 import pytest
 from django.core.management import call_command
 
-from ingest import batches
+from ingest import batches, storing
+from ingest import drain as draining
 from ingest.drain import MAX_ATTEMPTS, drain
 from skillops.errors import Unavailable
 from skillops.telemetry import clickhouse as database
@@ -179,3 +182,13 @@ def test_what_is_accepted_while_clickhouse_is_down_appears_when_it_is_back(admin
         clickhouse.start_and_wait()
     admin.settle()
     assert call_counts(admin) == dict.fromkeys(["before", *skills], 1)
+
+
+def test_under_steady_traffic_a_round_waits_for_what_arrives_meanwhile(admin, monkeypatch):
+    pace, rounds, store = draining.Pace(), [], storing.store_spans
+    monkeypatch.setattr(storing, "store_spans", lambda *given: rounds.append(len(given[1])) or store(*given))
+    pace.after(5000, time.monotonic() + 60)
+    accept(admin, "first")
+    monkeypatch.setattr(draining, "time", Mock(wraps=time, sleep=lambda _: accept(admin, "second")))
+    drain(pace)
+    assert (rounds, backlog(admin)) == ([2], (0, 0))

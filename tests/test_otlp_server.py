@@ -114,3 +114,9 @@ def test_a_server_whose_time_zone_is_utc_plus_9(server, api):
     api.export(encode(request(tool(traceId="d" * 32)), PROTOBUF)).raise_for_status()
     api.settle()
     assert datetime.fromisoformat(api.read(f"traces/{'d' * 32}")["calls"][0]["start_time"]) == T0
+
+
+def test_another_route_refuses_a_chunked_body_that_it_would_read_as_empty(server):
+    api = server.api("chunks")
+    answer = api.patch("/api/v1/project", content=iter([b'{"name": "new"}']))
+    assert (answer.status_code, "Content-Length" in answer.text) == (411, True)

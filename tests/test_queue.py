@@ -223,6 +223,7 @@ def test_rewriting_reaches_waiting_and_parked_batches_of_one_project(queue):
 
     assert queue.rewrite(1, edit) == 4
     assert (queue.backlog(1).pending, [batch.span_count for batch in queue.parked(1)]) == (4, [1])
+    assert "无法保存" not in queue.parked(1)[0].reason
     queue.replay(1)
     with queue.consumer() as consumer:
         taken = take(consumer)

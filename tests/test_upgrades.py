@@ -21,3 +21,12 @@ def test_an_earlier_data_folder_gives_the_same_answers_and_takes_new_spans(archi
         api.settle()
         skills = api.read("metrics/skills", **upgrades.ALWAYS)["results"]
         assert {row["skill"]: row["calls"] for row in skills} == {"天气": 2, "late": 1}
+
+
+@pytest.mark.parametrize("backup", sorted(upgrades.FOLDER.glob("*.zip")), ids=lambda path: path.name)
+def test_an_earlier_backup_of_such_a_folder_gives_them_too(backup, tmp_path):
+    token, answers = upgrades.unpack(backup.with_suffix(".tar.xz"), tmp_path / "unused")
+    server = Server(tmp_path)
+    server.run("restore", backup)
+    with server:
+        assert upgrades.changes(Api(server.url, token), answers) == []

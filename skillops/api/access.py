@@ -15,7 +15,7 @@ from skillops.accounts import projects, rates, tokens
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import Actor, Right, role_of
 from skillops.api import outages
-from skillops.errors import Missing
+from skillops.errors import LengthRequired, Missing
 
 # Stopping a bad version must work even for a token that a runaway script has exhausted.
 NEVER_LIMITED = {
@@ -88,6 +88,7 @@ class ProjectView(APIView):
     permission_classes = [RolePermission]
     to_read: ClassVar[Right] = Right.READ
     to_write: ClassVar[Right] = Right.ADMINISTER
+    reads_chunks: ClassVar[bool] = False
 
     @property
     def actor(self) -> Actor:
@@ -97,6 +98,13 @@ class ProjectView(APIView):
     @property
     def project(self) -> Project:
         return self.actor.project
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        super().initial(request, *args, **kwargs)
+        # Django reads a body of unknown length as empty, so a rollback's reason or a filter would be lost.
+        unmeasured = request.META.get("wsgi.input_terminated") and not request.META.get("CONTENT_LENGTH")
+        if unmeasured and not self.reads_chunks and request.META["wsgi.input"].read(1):
+            raise LengthRequired(_("This route needs the header Content-Length with a body."))
 
     def check_throttles(self, request: Request) -> None:
         route = request.resolver_match.route if request.resolver_match else ""

@@ -27,5 +27,5 @@ def prepare() -> str:
         admin = people.unclaimed_admin()
     queue.get().backlog(0)
     if admin:
-        return f"Choose a password for “{admin}” (the link works once):\n  {people.password_link(admin)}"
+        return f"Sign in as “{admin}” (the link works once):\n  {people.password_link(admin)}"
     return f"The databases are up to date. Sign in at {addresses.base_url()}/sign-in"

@@ -18,6 +18,8 @@ from skillops.registry import names
 from skillops.review.models import Verdict
 
 MAX_CASES = 10_000
+# The log is kept for ever, and params may be an end user's.
+LOGGED = [name for name in ANSWER if name != "expected_params"]
 
 
 def numbered(project: Project, case_id: int) -> Case:
@@ -39,7 +41,7 @@ def add(*, actor: Actor, verdict: Verdict | None = None, **given: Any) -> Case:
     case = actor.project.cases.create(
         **fields, digest=case_fields.digest(fields), verdict=verdict, created_by=actor.user
     )
-    _record(actor, case, "case.added", audit.state(case, ANSWER))
+    _record(actor, case, "case.added", audit.state(case, LOGGED))
     return case
 
 
@@ -53,7 +55,7 @@ def update(*, actor: Actor, case_id: int, **given: Any) -> Case:
 def remove(*, actor: Actor, case_id: int, reason: str = "") -> None:
     begin(actor)
     case = numbered(actor.project, case_id)
-    _record(actor, case, "case.deleted", audit.state(case, ANSWER), reason)
+    _record(actor, case, "case.deleted", audit.state(case, LOGGED), reason)
     case.delete()
 
 
@@ -85,7 +87,7 @@ def forget_verdicts(*, actor: Actor, verdicts: Iterable[Verdict]) -> None:
     begin(actor)
     ids = [verdict.pk for verdict in verdicts]
     for case in actor.project.cases.filter(verdict__in=ids):
-        _record(actor, case, "case.deleted", audit.state(case, ANSWER) | {"undone": case.verdict_id})
+        _record(actor, case, "case.deleted", audit.state(case, LOGGED) | {"undone": case.verdict_id})
         case.delete()
     corrections = actor.project.audit_entries.filter(action="case.changed", details__verdict__in=ids)
     for entry in corrections.order_by("-id"):

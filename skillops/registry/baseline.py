@@ -37,9 +37,7 @@ def approvers(project: Project) -> list[User]:
     return [
         user
         for user, role in people.members(project)
-        if Right.APPROVE in RIGHTS[role]
-        and user.is_active
-        and (user.has_usable_password() or not user.is_superuser)
+        if Right.APPROVE in RIGHTS[role] and user.is_active and (user.is_claimed or not user.is_superuser)
     ]
 
 

@@ -25,10 +25,12 @@ LOGGING = {
         "text": {"()": "skillops.operations.logs.Text"},
         "json": {"()": "skillops.operations.logs.Json"},
     },
+    # A line for each request that is to be sent again would flood a disk that may be full already.
+    "filters": {"no_outages": {"()": lambda: lambda record: getattr(record, "status_code", 0) != 503}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": LOG_FORMAT}},
     "root": {"handlers": ["stderr"], "level": _level},
     "loggers": {
-        "django.request": {"level": "ERROR"},
+        "django.request": {"level": "ERROR", "filters": ["no_outages"]},
         # The driver logs a traceback for each refused connection; the drain reports an outage once.
         "clickhouse_driver": {"level": "ERROR"},
         **{name: {"level": "WARNING"} for name in _talkative if _level in ("DEBUG", "INFO")},

@@ -3,7 +3,8 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 
 from skillops import storage
-from skillops.accounts import projects
+from skillops.accounts import audit, projects
+from skillops.operations import parking
 from skillops.telemetry import queue
 from skillops.telemetry.times import to_datetime
 
@@ -18,10 +19,10 @@ class Command(BaseCommand):
 
     def handle(self, *, project: str, replay: bool, **options: Any) -> None:
         storage.migrate()
-        project_id = projects.named(project).id
+        chosen = projects.named(project)
         if replay:
-            self.stdout.write(f"Batches queued again: {queue.get().replay(project_id)}")
+            self.stdout.write(f"Batches queued again: {parking.replay(chosen, audit.COMMAND_LINE)}")
             return
-        for batch in queue.get().parked(project_id):
+        for batch in queue.get().parked(chosen.id):
             accepted = to_datetime(batch.accepted_us).isoformat(timespec="seconds")
             self.stdout.write(f"{batch.id}  {accepted}  {batch.span_count} spans  {batch.reason}")

@@ -8,6 +8,8 @@ from typing import Protocol
 # A batch that has been taken this often without being stored is handed out alone, to find the culprit.
 ALONE_AFTER = 2
 FULL = "The queue is full. Send this again shortly."
+# A reason may quote a span.
+REASON_ERASED = "Some spans were removed from this batch. Replay it to see whether it still fails."
 
 # From a payload to a new (payload, span count), or None to leave it. A count of 0 removes the batch.
 Edit = Callable[[bytes], tuple[bytes, int] | None]

@@ -131,11 +131,11 @@ function operations.replay(project, first, last)
 end
 
 -- The batch keeps its recorded size, which the count of waiting bytes holds.
-function operations.replace(id, payload, new_spans)
+function operations.replace(id, payload, new_spans, reason)
     local project, spans, entry = fields(id, 'project', 'spans', 'entry')
     if not project then return 0 end
     if entry then redis.call('HINCRBY', prefix .. 'spans', project, new_spans - spans) end
-    set(id, 'spans', new_spans)
+    set(id, 'spans', new_spans, 'reason', reason)
     redis.call('SET', prefix .. 'payload:' .. id, payload)
     if new_spans == '0' then remove(id) end
     return 1

@@ -12,7 +12,16 @@ from django.utils.translation import gettext as _
 from redis import ConnectionError, Redis, RedisError, TimeoutError
 
 from skillops.errors import QueueFull, Unavailable
-from skillops.telemetry.queue.base import ALONE_AFTER, FULL, Backlog, Batch, Consumer, Edit, Parked
+from skillops.telemetry.queue.base import (
+    ALONE_AFTER,
+    FULL,
+    REASON_ERASED,
+    Backlog,
+    Batch,
+    Consumer,
+    Edit,
+    Parked,
+)
 from skillops.telemetry.times import now_us
 
 PREFIX = "skillops:queue:"
@@ -77,7 +86,7 @@ class RedisQueue:
             for key in self.redis.zunion([f"{PREFIX}waiting:{project_id}", f"{PREFIX}parked:{project_id}"]):
                 old = self.redis.get(f"{PREFIX}payload:{int(key)}")
                 if old is not None and (new := edit(old)) is not None:
-                    changed += self.run("replace", key, *new)
+                    changed += self.run("replace", key, *new, REASON_ERASED)
         return changed
 
     def scrub(self) -> bool:

@@ -11,7 +11,16 @@ from pathlib import Path
 
 from skillops.datadir import KEEP_FREE_BYTES
 from skillops.errors import QueueFull, Unavailable
-from skillops.telemetry.queue.base import ALONE_AFTER, FULL, Backlog, Batch, Consumer, Edit, Parked
+from skillops.telemetry.queue.base import (
+    ALONE_AFTER,
+    FULL,
+    REASON_ERASED,
+    Backlog,
+    Batch,
+    Consumer,
+    Edit,
+    Parked,
+)
 from skillops.telemetry.times import now_us
 
 # Payloads have their own table, since updating a row rewrites all of it.
@@ -121,7 +130,10 @@ class SqliteQueue:
                 return False
             # It keeps its recorded size, which the count of waiting bytes holds.
             db.execute("UPDATE payloads SET payload = ? WHERE id = ?", (new[0], batch_id))
-            db.execute("UPDATE batches SET spans = ? WHERE id = ?", (new[1], batch_id))
+            db.execute(
+                "UPDATE batches SET spans = ?, parked = iif(parked IS NULL, NULL, ?) WHERE id = ?",
+                (new[1], REASON_ERASED, batch_id),
+            )
             db.execute("DELETE FROM batches WHERE id = ? AND spans = 0", (batch_id,))
             return True
 
