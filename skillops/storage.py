@@ -22,14 +22,18 @@ def exists() -> bool:
     return bool(connection.introspection.table_names())
 
 
+def pending() -> bool:
+    executor = MigrationExecutor(connection)
+    loader = executor.loader
+    # Apps come and go with settings, so only an installed app's migrations say anything.
+    unknown = set(loader.applied_migrations) - set(loader.graph.nodes)
+    if newer := sorted(f"{app}.{name}" for app, name in unknown if app in loader.migrated_apps):
+        raise Conflict(f"the data was written by a newer SkillOps ({newer[-1]}); upgrade this one")
+    return bool(executor.migration_plan(loader.graph.leaf_nodes()))
+
+
 def migrate() -> None:
     datadir.create(settings.DATA_DIR)
     with migrating():
-        executor = MigrationExecutor(connection)
-        if unknown := set(executor.loader.applied_migrations) - set(executor.loader.graph.nodes):
-            # Apps come and go with settings, so only an installed app's migrations say anything.
-            newer = sorted(f"{app}.{name}" for app, name in unknown if app in executor.loader.migrated_apps)
-            if newer:
-                raise Conflict(f"the data was written by a newer SkillOps ({newer[-1]}); upgrade this one")
-        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        if pending():
             call_command("migrate", verbosity=0, interactive=False, skip_checks=True)

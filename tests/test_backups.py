@@ -23,7 +23,11 @@ def records(path):
 def test_from_embedded_to_services_and_back(tmp_path):
     token, answers = upgrades.unpack(upgrades.FOLDER / "a4c4789.tar.xz", tmp_path / "laptop")
     first, again, last = (tmp_path / f"{name}.zip" for name in ("备份 1", "again", "last"))
-    Server(tmp_path / "laptop").run("backup", first)
+    laptop = Server(tmp_path / "laptop")
+    assert "an earlier release's" in laptop.run("backup", first, check=False).stderr
+    with laptop:
+        pass  # which migrates it
+    laptop.run("backup", first)
     assert first.stat().st_mode & 0o777 == 0o600
 
     def restore(deployment):
@@ -38,7 +42,6 @@ def test_from_embedded_to_services_and_back(tmp_path):
         assert [len(api.read(f"traces/{name}")["calls"]) for name in ("waiting", "parked")] == [1, 1]
         deployment.run("backup", last)
 
-    laptop = Server(tmp_path / "laptop")
     assert "--replace" in laptop.run("restore", last, check=False).stderr
     laptop.run("restore", last, "--replace")
     with laptop:

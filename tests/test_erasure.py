@@ -282,3 +282,8 @@ def test_who_may_ask_and_for_what(admin, member, command):
     assert command(*arguments, "--list").count("Erased. Traces: 0") == 2
     assert "No trace had this id" in admin.page("settings/retention")
     assert admin.trace("t")["user_id"] == "u7"
+
+
+def test_a_trace_whose_id_postgresql_cannot_hold_goes_too(admin):
+    admin.send(*trace("odd\0%00名", USER))
+    assert (erase(admin)["traces"], stored(admin.project)["spans"]) == (1, [])

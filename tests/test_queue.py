@@ -283,3 +283,14 @@ def test_redis_keeps_what_it_acknowledged_through_a_kill(open_redis, redis_serve
     redis_server.wait()
     assert [(batch.payload, batch.attempts) for batch in abandon(queue)] == [(b"taken", 2), (b"new", 1)]
     assert [batch.reason for batch in queue.parked(1)] == ["why"]
+
+
+def test_parked_batches_cannot_fill_the_memory_of_redis(open_redis):
+    queue = open_redis(max_bytes=10)
+    for _ in range(2):
+        put(queue, b"0123456789")
+        park_all(queue)
+    with pytest.raises(QueueFull):
+        put(queue, b"a")
+    queue.rewrite(1, lambda payload: (b"", 0))
+    queue.check()

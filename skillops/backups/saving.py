@@ -15,6 +15,7 @@ from skillops.accounts.models import Project
 from skillops.backups import layout, records
 from skillops.embedded import server
 from skillops.errors import Conflict, Missing, Refused
+from skillops.lifetime.models import Erasure
 from skillops.telemetry import blocks, queue, schema
 
 # How far a worker's clock may be behind this machine's.
@@ -32,8 +33,11 @@ def save(path: Path) -> None:
             draft = Path(folder, "draft")
             draft.touch(0o600)
             with server.clickhouse(alone=False), draft.open("wb") as file:
-                storage.migrate()
-                schema.migrate()
+                if storage.pending() or schema.pending():
+                    raise Conflict(
+                        "the data is an earlier release's; back it up with that, or start this one"
+                    )
+                schema.require_whole()
                 with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
                     _write(archive)
                 file.flush()
@@ -51,6 +55,9 @@ def _write(archive: ZipFile) -> None:
     """
     made_at, started_ns, numbers = timezone.now(), time.time_ns(), itertools.count()
     generations = dict(Project.objects.values_list("id", "generation"))
+    # It has yet to note what to delete, and once restored it would look for that in half-deleted tables.
+    if Erasure.objects.filter(state=Erasure.State.DEQUEUING).exists():
+        raise Conflict("an erasure is about to delete; run the backup again shortly")
     migrations, tables = records.dump(archive), blocks.tables()
     for project_id in generations:
 

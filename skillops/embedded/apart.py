@@ -1,10 +1,12 @@
 """Running the parts as separate programs, which share nothing but the services."""
 
+from contextlib import suppress
+
 from django.conf import settings
 
 from skillops import addresses, datadir, storage
 from skillops.accounts import people, projects
-from skillops.errors import Refused
+from skillops.errors import Refused, Unavailable
 from skillops.settings.reading import env
 from skillops.telemetry import queue, schema
 
@@ -15,6 +17,8 @@ def require_services() -> None:
     if missing := [name for name in REQUIRED if not env.str(name, "")]:
         raise Refused(f"set {', '.join(missing)}; without services, `skillops serve` runs everything")
     datadir.create(settings.DATA_DIR)
+    with suppress(Unavailable):  # intake and governance work without ClickHouse
+        schema.require_whole()
 
 
 def prepare() -> str:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import quote, unquote
 
 import msgspec
 from django.conf import settings
@@ -24,11 +25,13 @@ class Clues(msgspec.Struct, omit_defaults=True):
 
     @classmethod
     def read(cls, stored: dict[str, Any]) -> "Clues":
-        return msgspec.convert(stored, cls)
+        clues = msgspec.convert(stored, cls)
+        return msgspec.structs.replace(clues, trace_ids=set(map(unquote, clues.trace_ids)))
 
     @property
     def stored(self) -> dict[str, Any]:
-        return msgspec.to_builtins(self)
+        """An id may hold NUL, which PostgreSQL cannot."""
+        return msgspec.to_builtins(msgspec.structs.replace(self, trace_ids=set(map(quote, self.trace_ids))))
 
 
 def digester(project_id: int) -> Callable[[str], str]:

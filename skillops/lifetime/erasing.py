@@ -18,7 +18,7 @@ from skillops.lifetime import copies, erasures, queued, scrubbing, sieve
 from skillops.lifetime.clues import OPENING, Clues, digester
 from skillops.lifetime.models import ErasedTrace, Erasure
 from skillops.suspects import scans
-from skillops.telemetry import footprint, periods, purging, queue, rollups
+from skillops.telemetry import busy, footprint, periods, purging, queue, rollups
 from skillops.telemetry.errors import TooHeavy
 from skillops.telemetry.times import MINUTE, now_us, to_datetime, to_us
 
@@ -124,6 +124,8 @@ def _delete(job: Erasure, clues: Clues) -> None:
     hours = sorted(clues.hours)
     _purge(job, footprint.trace_rows(job.project_id, clues.keys, hours))
     copies.erase(job, clues)
+    # So that no worker can sum a busy hour from minutes that count the traces, once the time is noted.
+    rollups.rebuild(job.project_id, busy.recorded(job.project_id) & clues.hours)
     clues.recounted_ns, clues.rebuilt = max(purging.clocks_ns()), False
     _move(job, State.RECOUNTING, clues)
 

@@ -39,6 +39,11 @@ def record(project_id: int, hours: Collection[int], *, complete: bool) -> None:
         )
 
 
+def recorded(project_id: int) -> set[int]:
+    rows = clickhouse.select(project_id, f"SELECT hour FROM {TABLE} WHERE project = %(project)s")
+    return {hour for (hour,) in rows}
+
+
 def readable(project_id: int) -> frozenset[int]:
     """The hours whose minutes can be read. One that is missed for a moment is only read more slowly."""
     return _readable(project_id, time.monotonic() // REMEMBER_S)

@@ -64,12 +64,14 @@ class Rollup:
 
     def _write(self, project_id: int, table: str, keys: Mapping[str, str], cells: str) -> None:
         # The stamp is taken before the read, so of two racing rebuilds the winner has seen the most.
+        # It needs a query of its own: within one, ClickHouse picks the parts before it reads the clock.
+        [(stamp,)] = clickhouse.administer("SELECT toUnixTimestamp64Nano(now64(9))")
         clickhouse.select(
             project_id,
             f"""
             INSERT INTO {table}
                 (project, {", ".join(keys)}, built_ns, {", ".join(f"cell.{name}" for name in self.columns)})
-            SELECT %(project)s, {", ".join(keys.values())}, toUnixTimestamp64Nano(now64(9)),
+            SELECT %(project)s, {", ".join(keys.values())}, {stamp:d},
                 {", ".join(f"groupArrayIf(new_{name}, kept)" for name in self.columns)}
             FROM ({cells}) GROUP BY bucket
             """,

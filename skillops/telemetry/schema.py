@@ -17,7 +17,6 @@ DURABLE = (
     "min_bytes_for_wide_part = 134217728, old_parts_lifetime = 30"
 )
 LEDGER = "CREATE TABLE IF NOT EXISTS migrations (name String) ENGINE = MergeTree ORDER BY name"
-RESTORING = "restoring"
 
 
 def known() -> list[str]:
@@ -25,9 +24,13 @@ def known() -> list[str]:
 
 
 def migrate() -> None:
-    if RESTORING in _tables(clickhouse.nodes()[0]):
-        raise Conflict("a restore did not finish; run `skillops restore FILE --replace`")
+    require_whole()
     _migrate(known())
+
+
+def require_whole() -> None:
+    if clickhouse.administer(f"EXISTS DATABASE {_restoring()}", node=clickhouse.nodes()[0].outside)[0][0]:
+        raise Conflict("a restore did not finish; run `skillops restore FILE --replace`")
 
 
 def _migrate(wanted: Collection[str]) -> None:
@@ -82,14 +85,18 @@ def is_empty() -> bool:
 def rebuilt(migrations: Collection[str]) -> Iterator[None]:
     """Empty tables at that version of the schema. No server starts on them unless the block finishes."""
     nodes = clickhouse.nodes()
+    clickhouse.administer(f"CREATE DATABASE IF NOT EXISTS {_restoring()}", node=nodes[0].outside)
     for node in nodes:
         for database in {clickhouse.database(), node.database}:
             clickhouse.administer(f"DROP DATABASE IF EXISTS `{database}` SYNC", node=node.outside)
-    _migrate([])
-    clickhouse.administer(f"CREATE TABLE {RESTORING} (x UInt8) ENGINE = Null", node=nodes[0])
     _migrate(migrations)
     yield
-    clickhouse.administer(f"DROP TABLE {RESTORING}", node=nodes[0])
+    clickhouse.administer(f"DROP DATABASE {_restoring()}", node=nodes[0].outside)
+
+
+def _restoring() -> str:
+    """An empty database that exists during a restore, out of reach of what that deletes."""
+    return f"`{clickhouse.database()}_restoring`"
 
 
 def _tables(node: Node) -> set[str]:

@@ -5,6 +5,7 @@
 -- payload:ID        apart from the entry, since erasing a user rewrites it
 -- waiting:PROJECT, parked:PROJECT   sorted sets of batch ids
 -- spans, bytes      what is waiting: a hash by project, and one number
+-- held              bytes of all batches, parked ones included
 -- lease:CONSUMER    exists while that consumer lives
 
 local prefix, GROUP = ARGV[1], 'drain'
@@ -45,17 +46,25 @@ end
 local function remove(id)
     local project = leave(id) or fields(id, 'project')
     if not project then return end
+    redis.call('DECRBY', prefix .. 'held', (fields(id, 'bytes')))
     redis.call('ZREM', prefix .. 'parked:' .. project, id)
     redis.call('DEL', prefix .. 'batch:' .. id, prefix .. 'payload:' .. id)
 end
 
+-- Parked batches take no room from waiting ones until they have as much again: memory must end somewhere.
+function operations.has_room(max_bytes)
+    local waiting, held = unpack(redis.call('MGET', prefix .. 'bytes', prefix .. 'held'))
+    return tonumber(waiting or 0) < tonumber(max_bytes) and tonumber(held or 0) < 2 * max_bytes
+end
+
 function operations.put(max_bytes, project, accepted_us, ...)
-    if tonumber(redis.call('GET', prefix .. 'bytes') or 0) >= tonumber(max_bytes) then return 0 end
+    if not operations.has_room(max_bytes) then return 0 end
     local given = {...}
     for at = 1, #given, 2 do
         local id, payload = string.format('%d', redis.call('INCR', prefix .. 'last')), given[at]
         redis.call('SET', prefix .. 'payload:' .. id, payload)
         set(id, 'project', project, 'spans', given[at + 1], 'bytes', #payload, 'accepted_us', accepted_us)
+        redis.call('INCRBY', prefix .. 'held', #payload)
         enter(id)
     end
     return 1

@@ -109,9 +109,8 @@ class RedisQueue:
                 self.redis.delete(key)
 
     def check(self) -> None:
-        with _translating_errors():
-            if int(self.redis.get(f"{PREFIX}bytes") or 0) >= self.max_bytes:
-                raise QueueFull(FULL)
+        if not self.run("has_room", self.max_bytes):
+            raise QueueFull(FULL)
 
     def run(self, operation: str, *arguments: object, client: Redis | None = None) -> Any:
         with _translating_errors():
