@@ -7,7 +7,7 @@ run: .venv/.installed
 	$(BIN)/skillops serve --demo $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

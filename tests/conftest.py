@@ -13,6 +13,7 @@ from django.core.management import call_command
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
+from skillops.embedded.memory import spare_the_collector
 from tests import services
 from tests.server import Server
 
@@ -21,9 +22,20 @@ hypothesis_settings.register_profile(
 )
 hypothesis_settings.load_profile("seeded")
 
+LONGEST = ("test_faults", "test_backups", "test_demo", "test_api_fuzz")
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 # The relational database is rolled back after each test, but ClickHouse is not: ids must never repeat.
 _project_ids = itertools.count(1000)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The longest files start first, and those that share the demo's server go to one process."""
+    items.sort(key=lambda item: item.path.stem not in LONGEST)
+    on_the_demo = {item.path for item in items if "demo_server" in item.fixturenames}
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("demo" if item.path in on_the_demo else item.path.stem))
+    spare_the_collector()
 
 
 @pytest.fixture(scope="session")

@@ -19,10 +19,7 @@ def on_every_node(sql):
 
 def old_parts_last(seconds, ask=on_every_node):
     for table in TABLES:
-        ask(
-            f"ALTER TABLE {table} MODIFY SETTING old_parts_lifetime = {seconds}, "
-            f"merge_tree_clear_old_parts_interval_seconds = {min(seconds, 1)}"
-        )
+        ask(f"ALTER TABLE {table} MODIFY SETTING old_parts_lifetime = {seconds}")
 
 
 @pytest.fixture(scope="module")

@@ -61,11 +61,11 @@ class Load:
                     self.answers.append(answer.status_code)
                     return answer.is_success
 
-            while not self.done.wait(0.2):
+            while not self.done.wait(0.5):
                 with self.making:
                     halves = _halves(self.workload.request(100))
                 for body in halves:
-                    wait_until(lambda body=body: self.failed or deliver(body), timeout=120, pause=0.1)
+                    wait_until(lambda body=body: self.failed or deliver(body), timeout=120, pause=0.2)
 
 
 def _halves(body):

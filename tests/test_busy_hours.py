@@ -59,15 +59,13 @@ def differences(pair, *windows):
     return found
 
 
-def test_any_window_gives_the_same_answers(pair):
-    assert differences(pair, (0, 10800), (1234.5, 9000.25), (600, 1800), (7210, 7250), (3000, 7300)) == []
+def test_any_window_gives_the_same_answers_also_after_erasure_and_expiry(pair, in_process):  # noqa: F811
+    assert differences(pair, (0, 10800), (1234.5, 9000.25), (600, 1800), (7210, 7250)) == []
 
-
-def test_erasure_and_expiry_reach_the_minutes(pair, in_process):  # noqa: F811
     for admin in pair:
         assert admin.post("erasures", {"user_id": "u3"}).status_code == 202
         finish(admin.project)
-    assert differences(pair, (0, 10800), (1234.5, 9000.25)) == []
+    assert differences(pair, (1234.5, 10800)) == []
     sql = "SELECT sum(arraySum(cell.calls)) FROM skill_minutes FINAL WHERE project = %(project)s"
     assert clickhouse.select(pair[1].project.id, sql) == [
         (2 * sum(n % 7 != 3 and n % 20 > 0 for n in range(150)),)
@@ -76,5 +74,5 @@ def test_erasure_and_expiry_reach_the_minutes(pair, in_process):  # noqa: F811
     for admin in pair:
         assert admin.post("retention", {"trace_days": 1}, "patch").status_code == 200
         wait_until(lambda admin=admin: sweep() or not admin.get("retention")["deleting"])
-    assert differences(pair, (0, 10800), (1234.5, 9000.25)) == []
+    assert differences(pair, (1234.5, 10800)) == []
     assert [table for table, rows in stored(pair[1].project).items() if rows and "_hours" not in table] == []

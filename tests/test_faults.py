@@ -43,11 +43,17 @@ def wait_for_a_half_stored_round(server):
         with suppress(ClickHouseError, EOFError, OSError):  # ClickHouse may still be restarting
             return server.sql(query) == [(1,)]
 
-    wait_until(caught, pause=0.02)
+    wait_until(caught, pause=0.03)
+
+
+def poison(server, api):
+    parked = api.read("status")["parked"]
+    server.shell(POISON)
+    wait_until(lambda: api.read("status")["parked"] > parked, pause=0.2)
 
 
 def finish(server, api, load, *, poisoned):
-    wait_until(lambda: api.read("status")["pending"] == 0, timeout=120)
+    wait_until(lambda: api.read("status")["pending"] == 0, timeout=120, pause=0.3)
     assert [batch["span_count"] for batch in api.read("parked")["results"]] == [1] * poisoned
     assert load.workload.totals.spans == 50 * load.answers.count(200)
     stored.verify(server, api, load.workload.totals)
@@ -91,7 +97,7 @@ def test_stopping_each_service_and_killing_each_program(tmp_path, rounds):
         ]
         with Load(deployment.urls, api.token) as load:
             for _ in rounds:
-                deployment.shell(POISON)
+                poison(deployment, api)
                 for store, name, intake in stores:
                     wait_for_a_half_stored_round(deployment)
                     store.stop()
@@ -162,7 +168,7 @@ def test_a_full_disk_and_a_poison_batch(tmp_path, rounds):
             api = server.api()
             with Load([server.url], api.token) as load:
                 for _ in rounds:
-                    server.shell(POISON)
+                    poison(server, api)
                     wait_for_a_half_stored_round(server)
                     fill_during_a_merge(server, volume / "filler")
                     load.wait_for(503)

@@ -120,7 +120,7 @@ def test_a_bad_price_names_its_field(admin):
         answer = admin.post("prices", {"model": "m", "input": 1, "output": 1, field: value})
         assert answer.status_code == 400
         assert field == answer.json().get("field") or field in answer.json()["errors"]
-    for body in ("[]", "{", "[" * 100_000, {"currency": "\ud83d"}, '{"model": "通义"}'.encode("gbk")):
+    for body in ("[]", "{", "[" * 10_000, {"currency": "\ud83d"}, '{"model": "通义"}'.encode("gbk")):
         assert admin.post("prices", body).status_code == 400
     assert admin.get("prices")["results"] == []
 

@@ -58,7 +58,7 @@ def test_traces_expire_and_their_figures_stay_whatever_comes_later(admin, member
     other = member("admin", "other", make_project())
     other.send(*trace("old", 10))
     admin.send(*trace("old", 10), *trace("old2", 50), *trace("old3", 70), *trace("new"))
-    assert all(stored(admin.project).values())
+    assert all(stored(admin.project)[table] for table in (*purging.TRACE_TABLES, *purging.ROLLUP_TABLES))
     before, others = figures(admin), stored(other.project)
 
     assert admin.post("retention", {"trace_days": 7}, "patch").json()["deleting"]

@@ -125,7 +125,8 @@ def _delete(job: Erasure, clues: Clues) -> None:
     _purge(job, footprint.trace_rows(job.project_id, clues.keys, hours))
     copies.erase(job, clues)
     # So that no worker can sum a busy hour from minutes that count the traces, once the time is noted.
-    rollups.rebuild(job.project_id, busy.recorded(job.project_id) & clues.hours)
+    if busy_hours := busy.recorded(job.project_id) & clues.hours:
+        rollups.rebuild(job.project_id, busy_hours)
     clues.recounted_ns, clues.rebuilt = max(purging.clocks_ns()), False
     _move(job, State.RECOUNTING, clues)
 
