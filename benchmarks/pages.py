@@ -54,7 +54,7 @@ def run(server: Server, requests: int, only: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--spans", type=int, default=10_000_000, help="at least; default: %(default)s")
-    parser.add_argument("--requests", type=int, default=100, help="for each page; default: %(default)s")
+    parser.add_argument("--requests", type=int, default=40, help="for each page; default: %(default)s")
     parser.add_argument("--folder", help="keep the data here, and use it again on the next run")
     parser.add_argument("--only", default="", help="measure the pages whose name matches this pattern")
     parser.add_argument("--ingest", type=int, default=0, metavar="RATE", help="spans a second meanwhile")

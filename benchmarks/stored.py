@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from benchmarks.workload import SPANS_PER_TRACE, Totals
+from benchmarks.workload import Totals
 from tests.server import Api, Server
 
 OURS = "project = 1"
@@ -32,7 +32,7 @@ def totals(server: Server) -> Totals:
     )
     skills = server.sql(RECOUNT)
     calls, failed = (Counter({row[0]: row[column] for row in skills}) for column in (1, 2))
-    return Totals(spans, model_calls, calls, failed)
+    return Totals(spans, model_calls, calls, failed, server.sql(f"SELECT count() FROM turns {LIVE}")[0][0])
 
 
 def verify(server: Server, api: Api, sent: Totals) -> None:
@@ -40,7 +40,7 @@ def verify(server: Server, api: Api, sent: Totals) -> None:
     tables = {
         f"spans FINAL WHERE {OURS}": sent.spans,
         f"charges {LIVE}": sent.model_calls,
-        f"turns {LIVE}": sent.spans // SPANS_PER_TRACE,
+        f"turns {LIVE}": sent.traces,
     }
     for table, expected in tables.items():
         [(count,)] = server.sql(f"SELECT count() FROM {table}")

@@ -46,9 +46,11 @@ class Totals:
     model_calls: int = 0
     calls: Counter[str] = field(default_factory=Counter)
     failed: Counter[str] = field(default_factory=Counter)
+    traces: int = 0
 
     def add(self, other: "Totals") -> None:
         self.spans += other.spans
+        self.traces += other.traces
         self.model_calls += other.model_calls
         self.calls.update(other.calls)
         self.failed.update(other.failed)
@@ -77,6 +79,7 @@ class Workload:
     def _trace(self, spans) -> None:
         rng, totals = self.random, self.totals
         trace_id, root_id, model = rng.randbytes(16), rng.randbytes(8), rng.choice(MODELS)
+        totals.traces += 1
         chinese = rng.random() < 0.5
         began = clock = self.now_ns - rng.randrange(self.period_ns)
 

@@ -61,6 +61,7 @@ def differences(pair, *windows):
 
 def test_any_window_gives_the_same_answers_also_after_erasure_and_expiry(pair, in_process):  # noqa: F811
     assert differences(pair, (0, 10800), (1234.5, 9000.25), (600, 1800), (7210, 7250)) == []
+    assert pair[0].trace("t1") == pair[1].trace("t1")
 
     for admin in pair:
         assert admin.post("erasures", {"user_id": "u3"}).status_code == 202

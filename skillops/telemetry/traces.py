@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from django.utils.translation import gettext as _
 
 from skillops.errors import Missing
-from skillops.telemetry import ahead, clickhouse, ids, store
+from skillops.telemetry import ahead, busy, clickhouse, ids, store
 from skillops.telemetry.settled import Call, Charge, Flagged, Row, Turn
-from skillops.telemetry.times import HOUR, runs
+from skillops.telemetry.times import HOUR, MINUTE, runs
 from skillops.telemetry.tree import Tree
 
 R = TypeVar("R", bound=Row)
@@ -60,11 +60,17 @@ def hours_of(project_id: int, trace_id: str) -> list[int]:
 def load(project_id: int, trace_id: str) -> Trace:
     trace_id = ids.canonical(trace_id)
     if hours := hours_of(project_id, trace_id):
-        calls = ahead.start(_settled, project_id, trace_id, hours, Call)
-        charges = ahead.start(_settled, project_id, trace_id, hours, Charge)
-        turns = ahead.start(_settled, project_id, trace_id, hours, Turn)
-        flagged = ahead.start(_settled, project_id, trace_id, hours, Flagged)
-        tree = Tree(store.read_spans(project_id, [(trace_id, hour) for hour in hours]))
+        spans = ahead.start(store.read_spans, project_id, [(trace_id, hour) for hour in hours])
+        turns = ahead.start(_settled, project_id, trace_id, f"hour IN {hours}", Turn)
+        # A busy hour takes longer to search than its spans take to say which minutes matter.
+        if busy.readable(project_id).isdisjoint(hours):
+            within = _during(hours, HOUR)
+        else:
+            within = _during({span.start_us // MINUTE for span in spans.result()}, MINUTE)
+        calls = ahead.start(_settled, project_id, trace_id, within, Call)
+        charges = ahead.start(_settled, project_id, trace_id, within, Charge)
+        flagged = ahead.start(_settled, project_id, trace_id, within, Flagged)
+        tree = Tree(spans.result())
         if tree.by_id:
             turn = next(iter(turns.result()), None)
             return Trace(
@@ -79,18 +85,20 @@ def load(project_id: int, trace_id: str) -> Trace:
 
 
 def turn_of(project_id: int, trace_id: str) -> Turn | None:
-    hours = hours_of(project_id, trace_id)
-    return next(iter(_settled(project_id, ids.canonical(trace_id), hours, Turn)), None) if hours else None
+    if not (hours := hours_of(project_id, trace_id)):
+        return None
+    return next(iter(_settled(project_id, ids.canonical(trace_id), f"hour IN {hours}", Turn)), None)
 
 
-def _settled(project_id: int, trace_id: str, hours: Collection[int], row_type: type[R]) -> list[R]:
+def _during(buckets: Collection[int], length_us: int) -> str:
+    ranges = runs(sorted(buckets))
+    return (
+        " OR ".join(f"(start_us >= {a * length_us} AND start_us < {b * length_us})" for a, b in ranges) or "0"
+    )
+
+
+def _settled(project_id: int, trace_id: str, within: str, row_type: type[R]) -> list[R]:
     """The trace's live rows."""
-    if row_type is Turn:
-        within = f"hour IN {list(hours)}"
-    else:
-        within = " OR ".join(
-            f"(start_us >= {a * HOUR} AND start_us < {b * HOUR})" for a, b in runs(sorted(hours))
-        )
     rows = clickhouse.select(
         project_id,
         f"""
