@@ -11,7 +11,15 @@ from tests.lifetimes import finish, hasty_clickhouse, in_process, stored, sweep 
 from tests.server import wait_until
 
 T0 = datetime.now(UTC).replace(minute=0, second=0, microsecond=0) - timedelta(days=3)
-ROUTES = ("metrics/skills", "metrics/series", "metrics/errors", "lineage", "costs/models", "costs/days")
+ROUTES = (
+    "metrics/skills",
+    "metrics/series",
+    "metrics/errors",
+    "metrics/latest-failures",
+    "lineage",
+    "costs/models",
+    "costs/days",
+)
 
 
 def traffic(count):
@@ -54,7 +62,7 @@ def differences(pair, *windows):
     for window in windows:
         start, end = ((T0 + timedelta(seconds=at)).isoformat() for at in window)
         for route in ROUTES:
-            answers = [admin.get(route, **{"from": start, "to": end}) for admin in pair]
+            answers = [admin.get(route, limit=2, **{"from": start, "to": end}) for admin in pair]
             found += upgrades.differences(*answers, f"{window} {route}")
     return found
 

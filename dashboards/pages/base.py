@@ -1,7 +1,7 @@
 """What every page of a project shares: who is looking, the period, and how a failure is shown."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, wraps
 from typing import Any
 
@@ -42,7 +42,12 @@ class Visit:
 
     @cached_property
     def scope(self) -> Scope:
-        return scoping.scope_of(self.request.GET, self.project)
+        scope = scoping.scope_of(self.request.GET, self.project)
+        if self.request.GET.get("from") or self.request.GET.get("to"):
+            return scope
+        # Up to the end of this minute, so that a busy project's pages need nothing but rollups.
+        step = -scope.end_us % times.MINUTE
+        return replace(scope, start_us=scope.start_us and scope.start_us + step, end_us=scope.end_us + step)
 
     @cached_property
     def may(self) -> dict[str, bool]:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from skillops.telemetry import clickhouse
+from skillops.telemetry import busy, clickhouse
 from skillops.telemetry.rollups import ERRORS
 from skillops.telemetry.scope import Scope
-from skillops.telemetry.times import HOUR
+from skillops.telemetry.times import HOUR, MINUTE, SECOND
 
 MAX_GROUPS = 1000
 MESSAGE_LENGTH = 500
@@ -88,17 +88,24 @@ def origins(scope: Scope) -> list[Origin]:
 
 def latest(scope: Scope, limit: int) -> list[Failure]:
     """The rollup names the hours to read, so a skill that seldom fails costs no scan of the period."""
-    cells, values = ERRORS.cells(scope, ["failed"])
+    cells, values = ERRORS.cells(scope, ["failed", "last_us"])
     hours = clickhouse.select(
         scope.project_id,
-        f"SELECT at_us, sum(failed) FROM {cells} GROUP BY at_us ORDER BY at_us DESC LIMIT %(limit)s",
+        f"SELECT at_us, sum(failed), max(last_us) FROM {cells} "
+        "GROUP BY at_us ORDER BY at_us DESC LIMIT %(limit)s",
         values | {"limit": limit},
     )
     if not hours:
         return []
-    needed = 1 + sum(reached < limit for reached in accumulate(failed for _, failed in hours))
+    newest_us = hours[0][2]
+    # A busy hour takes seconds to read, and its last moments mostly hold enough.
+    for back_us in (10 * SECOND, 5 * MINUTE) if newest_us // HOUR in busy.readable(scope.project_id) else ():
+        found = _read(scope, f"start_us >= {newest_us - back_us}", "%(limit)s", {"limit": limit})
+        if len(found) == limit:
+            return found
+    needed = 1 + sum(reached < limit for reached in accumulate(failed for _, failed, _ in hours))
     within = " OR ".join(
-        f"(start_us >= {at_us} AND start_us < {at_us + HOUR})" for at_us, _ in hours[:needed]
+        f"(start_us >= {at_us} AND start_us < {at_us + HOUR})" for at_us, *_ in hours[:needed]
     )
     return _read(scope, within, "%(limit)s", {"limit": limit})
 
