@@ -53,7 +53,7 @@ def measure_raw(server: Server, since_ns: int, rate: float) -> None:
 
 def preload(server: Server, api: Api, spans: int) -> None:
     """Traffic like the benchmark's, in the same project, over the last 30 days."""
-    workload = Workload(seed=-1)
+    workload = Workload(seed=2**64)  # no run uses this one
     bodies = iter([workload.request(SPANS_PER_REQUEST) for _ in range(100)])
     send(server, api.token, lambda: next(bodies, None))
     api.settle()
