@@ -27,12 +27,11 @@ HOURLY = {
 
 def totals(server: Server) -> Totals:
     """What the default project holds before a run."""
-    [(spans, model_calls)] = server.sql(
-        f"SELECT count(), countIf(kind = 'llm') FROM spans FINAL WHERE {OURS}"
-    )
+    tables = f"spans FINAL WHERE {OURS}", f"charges {LIVE}", f"turns {LIVE}"
+    spans, model_calls, traces = (server.sql(f"SELECT count() FROM {table}")[0][0] for table in tables)
     skills = server.sql(RECOUNT)
     calls, failed = (Counter({row[0]: row[column] for row in skills}) for column in (1, 2))
-    return Totals(spans, model_calls, calls, failed, server.sql(f"SELECT count() FROM turns {LIVE}")[0][0])
+    return Totals(spans, model_calls, calls, failed, traces)
 
 
 def verify(server: Server, api: Api, sent: Totals) -> None:
