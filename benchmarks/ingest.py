@@ -7,12 +7,10 @@ import random
 import statistics
 import tempfile
 import time
-from functools import partial
 
 from benchmarks import seeding, stored, usage
 from benchmarks.sending import SPANS_PER_REQUEST, send
 from benchmarks.workload import Workload
-from tests.deployment import Deployment
 from tests.server import Api, Server, wait_until
 
 IDLE_EVENTS = 20
@@ -107,7 +105,6 @@ def main() -> None:
     parser.add_argument("--stored", type=int, default=10_000_000, help="before it; default: %(default)s")
     parser.add_argument("--seed", type=int, default=0, help="use a new one for each run in a kept folder")
     parser.add_argument("--folder", help="keep the data here, and use it again on the next run")
-    parser.add_argument("--services", action="store_true", help="on PostgreSQL and Redis, with two workers")
     options = parser.parse_args()
     if options.spans <= 0 or options.spans % SPANS_PER_REQUEST:
         parser.error(f"--spans must be a positive multiple of {SPANS_PER_REQUEST}")
@@ -117,8 +114,7 @@ def main() -> None:
     spans = workload.totals.spans
     report_machine()
     report("workload", f"{spans:,} spans, {sum(map(len, bodies)) / spans:.0f} bytes a span")
-    kind = partial(Deployment, webs=1, shards=1) if options.services else Server
-    with tempfile.TemporaryDirectory() as folder, kind(options.folder or folder) as server:
+    with tempfile.TemporaryDirectory() as folder, Server(options.folder or folder) as server:
         api = server.api()
         if seeding.count(server, "spans") < options.stored:
             preload(server, api, options.stored)
@@ -132,8 +128,7 @@ def main() -> None:
         report("stored counts", "equal to those sent")
         measure_raw(server, since_ns, rate)
         measure_visibility(server.api("idle"))
-        if not options.services:
-            measure_restart(server)
+        measure_restart(server)
 
 
 if __name__ == "__main__":

@@ -9,15 +9,14 @@ import psutil
 
 from tests.server import Server
 
-ROLES = ("web", "worker", "clickhouse", "postgres", "redis-server", "beat")
+ROLES = ("web", "worker", "clickhouse")
 SAMPLE_EVERY_S = 1
 
 
 def cpu_seconds(server: Server) -> Counter[str]:
     used: Counter[str] = Counter()
     for process in server.processes():
-        words = " ".join(process.cmdline()).replace("/", " ").replace(":", " ").split()
-        role = next((role for role in ROLES if role in words), "supervisor")
+        role = next((role for role in ROLES if role in process.cmdline()), "supervisor")
         used[role] += sum(process.cpu_times()[:2])
     return used
 
