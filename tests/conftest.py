@@ -151,6 +151,8 @@ def server(tmp_path_factory):
     """A real `skillops serve`. Tests keep apart by using projects of their own."""
     with Server(tmp_path_factory.mktemp("server"), env={"TZ": "Asia/Tokyo"}) as running:
         yield running
+        claimed = "print(User.objects.get(username='admin').is_claimed)"
+        assert running.shell(claimed).strip() == "False", "`admin` would be an approver in every test's project"
 
 
 @pytest.fixture(scope="session")

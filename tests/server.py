@@ -131,7 +131,7 @@ class Server:
         cookie = f"skillops_{self.bind.rpartition(':')[2]}={self.shell(SIGN_IN).split()[-1]}"
         return httpx.Client(base_url=self.url, headers={"Cookie": cookie}, timeout=120, trust_env=False)
 
-    def sign_in(self, page, user="admin"):
+    def sign_in(self, page, user):
         """Sign a Playwright page in, through the link that `skillops user link` prints."""
         page.goto(self.run("user", "link", user).stdout.strip())
         page.fill("[name=new_password1]", PASSWORD)

@@ -198,7 +198,7 @@ def test_other_addresses_are_refused_unquoted(admin, url):
 
 
 def test_from_the_demos_alerts_to_a_message_sent_by_the_worker(demo_server, new_page, receiver):
-    page = demo_server.sign_in(new_page())
+    page = demo_server.sign_in(new_page(), "admin")
     page.on("dialog", lambda dialog: dialog.accept())
     for skill in ("refund_apply", "payment_gateway"):
         expect(page.locator("#firing")).to_contain_text(skill)

@@ -153,8 +153,8 @@ def test_a_pattern_that_would_backtrack_for_ever_does_not_hold_intake(admin):
 
 def test_the_page_tries_settings_before_they_are_saved(server, new_page):
     page = new_page()
-    api = server.api(project="masking")
-    server.sign_in(page)
+    api = server.api(project="masking", user="masker")
+    server.sign_in(page, "masker")
     page.goto(f"{server.url}/p/masking/settings/masking")
     output = page.locator("#trial output")
     expect(output.locator("mark")).to_have_count(5)

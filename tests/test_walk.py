@@ -15,7 +15,7 @@ from playwright.sync_api import expect
     ids=["English", "Chinese"],
 )
 def test_from_an_alert_to_the_downstream_skill_at_fault(demo_server, new_page, locale, alerts, own):
-    page = demo_server.sign_in(new_page(locale))
+    page = demo_server.sign_in(new_page(locale), "admin")
     expect(page.locator(".chart .main-svg").first).to_be_visible()
     expect(page.locator(".attention")).to_contain_text("payment_gateway")
 
