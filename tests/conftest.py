@@ -152,7 +152,7 @@ def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("server"), env={"TZ": "Asia/Tokyo"}) as running:
         yield running
         claimed = "print(User.objects.get(username='admin').is_claimed)"
-        assert running.shell(claimed).strip() == "False", "`admin` would be an approver in every test's project"
+        assert running.shell(claimed).strip() == "False", "`admin` would approve in every test's project"
 
 
 @pytest.fixture(scope="session")

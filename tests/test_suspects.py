@@ -1,4 +1,5 @@
 import itertools
+import time
 from datetime import timedelta
 
 import pytest
@@ -82,6 +83,32 @@ def test_wrong_choices_come_first_whether_or_not_they_were_learned_from(editor, 
         "Requests like this one usually go to weather, such as “will it"
     )
     assert Scan.objects.get().calls == 74
+
+
+@pytest.mark.parametrize("page_rows", [1, 3, 7])
+def test_pages_hold_every_choice_once_wherever_they_are_cut(editor, monkeypatch, page_rows):
+    hour = int(time.time()) // 3600 * 3600 - 7200
+    events = [
+        event(f"s{step}", f"skill_{step}", trace_id=f"t{n}", start_time=hour + n % 3 + 2 * step, context="hi")
+        for n in range(6)
+        for step in range(3)
+    ]
+    question = {"kind": "agent", "context": "hello", "next_decision": {"action": "ask_user"}}
+    events += [event(trace_id=f"q{n}", start_time=hour + n - 4, **question) for n in range(8)]
+    editor.send(*events)
+
+    def read():
+        return list(routing.pages(editor.project.id, (hour - 3) * 10**6, (hour + 6) * 10**6))
+
+    whole = sorted(choice for page in read() for choice in page)
+    assert [(one.skill, one.asked_back) for one in whole[:7]] == [("", True)] * 7 and len(whole) == 7 + 16
+    assert {(one.skill, one.step, len(one.plan)) for one in whole[7:]} == {
+        (f"skill_{step}", step + 1, 3) for step in range(3)
+    }
+    monkeypatch.setattr(routing, "PAGE_ROWS", page_rows)
+    pages = read()
+    assert sorted(choice for page in pages for choice in page) == whole
+    assert max(map(len, pages)) == page_rows + 1
 
 
 def test_descriptions_are_enough_for_a_tiny_project(editor):

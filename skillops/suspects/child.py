@@ -17,6 +17,7 @@ def die_with_parent() -> None:
 
 
 def main(scan_id: str) -> int:
+    os.nice(19)  # so that it takes only the time that the drain leaves
     django.setup()
     from skillops.embedded.memory import spare_the_collector
     from skillops.suspects import scans

@@ -19,7 +19,6 @@ HISTORY_HOURS = 24
 
 _WINDOW = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s"
 _HOURS = f"hour BETWEEN intDiv(%(start)s, {HOUR}) AND intDiv(%(end)s, {HOUR})"
-_PART = "modulo(cityHash64(trace_id), %(parts)s) = %(part)s"
 _CHOSEN = "NOT deleted AND called_by = '' AND fallback = ''"
 _UNANSWERED = "NOT deleted AND calls = 0 AND request != ''"
 _REQUEST = f"leftUTF8(context, {REQUEST_LENGTH})"
@@ -60,50 +59,72 @@ class Stored(NamedTuple):
     candidates: str
 
 
-def hourly(project_id: int, start_us: int, end_us: int) -> list[tuple[int, int]]:
-    """How many choices each hour has."""
-    return clickhouse.select(
-        project_id,
-        f"""
-        SELECT intDiv(start_us, {HOUR}) AS at, count() FROM (
-            SELECT start_us FROM calls FINAL WHERE {_WINDOW} AND {_CHOSEN}
-            UNION ALL SELECT start_us FROM turns FINAL WHERE {_WINDOW} AND {_HOURS} AND {_UNANSWERED}
-        ) GROUP BY at ORDER BY at
-        """,
-        {"start": start_us, "end": end_us},
-    )
+class Piece(NamedTuple):
+    """Those rows of a window that meet a condition."""
+
+    condition: str
+    values: dict[str, Any]  # with the window's `start` and `end`
 
 
 def count(project_id: int, start_us: int, end_us: int) -> int:
-    return sum(rows for _, rows in hourly(project_id, start_us, end_us))
+    rows = clickhouse.select(
+        project_id,
+        f"""
+        SELECT count() FROM calls FINAL WHERE {_WINDOW} AND {_CHOSEN}
+        UNION ALL SELECT count() FROM turns FINAL WHERE {_WINDOW} AND {_HOURS} AND {_UNANSWERED}
+        """,
+        {"start": start_us, "end": end_us},
+    )
+    return sum(found for (found,) in rows)
 
 
 def pages(project_id: int, start_us: int, end_us: int) -> Iterator[list[Routed]]:
-    """Every choice once. Quiet hours share a page, and a busy hour is divided by trace."""
-    runs: list[list[int]] = []
-    for hour, rows in hourly(project_id, start_us, end_us):
-        if not runs or runs[-1][2] + rows > PAGE_ROWS:
-            runs.append([hour, hour, 0])
-        runs[-1][1:] = hour, runs[-1][2] + rows
-    for first, last, rows in runs:
-        parts = math.ceil(rows / PAGE_ROWS)
-        for part in range(parts):
-            yield _page(project_id, max(start_us, first * HOUR), min(end_us, (last + 1) * HOUR), parts, part)
+    """Every choice once. A page is a stretch of its table's order, so that it reads little else."""
+    window = {"start": start_us, "end": end_us}
+    for piece, first, last in _stretches(project_id, "calls", "start_us", _CHOSEN, window):
+        near = {"start": first or start_us, "end": last + 1 if last else end_us}
+        yield _calls(project_id, Piece(piece.condition, piece.values | near))
+    for piece, *_ in _stretches(project_id, "turns", "hour", f"{_HOURS} AND {_UNANSWERED}", window):
+        yield _turns(project_id, piece)
 
 
 def thinned(project_id: int, start_us: int, end_us: int) -> list[Routed]:
     """About a page of the period's choices, in whole traces."""
-    rows = count(project_id, start_us, end_us)
-    return _page(project_id, start_us, end_us, math.ceil(rows / PAGE_ROWS), 0) if rows else []
+    if not (parts := math.ceil(count(project_id, start_us, end_us) / PAGE_ROWS)):
+        return []
+    piece = Piece(f"modulo(cityHash64(trace_id), {parts}) = 0", {"start": start_us, "end": end_us})
+    return _calls(project_id, piece) + _turns(project_id, piece)
 
 
-def _page(project_id: int, start_us: int, end_us: int, parts: int, part: int) -> list[Routed]:
-    values = {"start": start_us, "end": end_us, "parts": parts, "part": part}
-    calls = clickhouse.select(
+def _stretches(
+    project_id: int, table: str, time: str, wanted: str, window: dict[str, int]
+) -> Iterator[tuple[Piece, int, int]]:
+    """Each with the `time` at its ends, or 0 at an end of the window. Any cuts will do, so without FINAL."""
+    after = f"({time} > %(first)s OR ({time} = %(first)s AND trace_id > %(first_id)s))"
+    up_to = f"({time} < %(last)s OR ({time} = %(last)s AND trace_id <= %(last_id)s))"
+    values: dict[str, Any] = window | {"first": 0, "first_id": ""}
+    while cut := clickhouse.select(
+        project_id,
+        f"SELECT {time}, trace_id FROM {table} WHERE {_WINDOW} AND {wanted} AND {after} "
+        f"ORDER BY project, {time}, trace_id LIMIT 1 OFFSET {PAGE_ROWS}",
+        values,
+    ):
+        [(last, last_id)] = cut
+        yield (
+            Piece(f"{after} AND {up_to}", values | {"last": last, "last_id": last_id}),
+            values["first"],
+            last,
+        )
+        values = window | {"first": last, "first_id": last_id}
+    yield Piece(after, values), values["first"], 0
+
+
+def _calls(project_id: int, piece: Piece) -> list[Routed]:
+    rows = clickhouse.select(
         project_id,
         f"""
-        SELECT trace_id, c.span, c.start, session, request, cityHash64(trace_id, c.span), c.skill,
-            c.candidates, c.confidence, c.replaced, step, if(length(plan) > 1, plan, []),
+        SELECT trace_id, c.span, c.start AS start_us, session, request, cityHash64(trace_id, c.span),
+            c.skill, c.candidates, c.confidence, c.replaced, step, if(length(plan) > 1, plan, []),
             if(step = 1, switched_to, ''), c.failed
         FROM (
             SELECT trace_id, {_REQUEST} AS request, any(session_id) AS session,
@@ -120,27 +141,40 @@ def _page(project_id: int, start_us: int, end_us: int, parts: int, part: int) ->
                     AND two.start > one.start AND two.start - one.ended BETWEEN -1000 AND {AT_ONCE_US},
                     two.skill, '') AS switched_to
             FROM calls FINAL
-            PREWHERE project = %(project)s AND {_PART}
+            PREWHERE project = %(project)s
                 AND start_us >= %(start)s - {MARGIN_US} AND start_us < %(end)s + {MARGIN_US}
+                AND trace_id IN (SELECT trace_id FROM calls WHERE {_WINDOW} AND {piece.condition})
             WHERE {_CHOSEN} GROUP BY trace_id, request
         ) ARRAY JOIN made AS c, arrayEnumerate(made) AS step
-        WHERE c.start >= %(start)s AND c.start < %(end)s
+        WHERE start_us >= %(start)s AND start_us < %(end)s AND {piece.condition}
         """,
-        values,
+        piece.values,
     )
-    turns = clickhouse.select(
+    return [Routed(*row) for row in rows]
+
+
+def _turns(project_id: int, piece: Piece) -> list[Routed]:
+    rows = clickhouse.select(
         project_id,
         f"""
         SELECT trace_id, span_id, start_us, session_id, request, cityHash64(trace_id, span_id),
-            match(reply, '[?？][[:space:]]*$') OR trace_id IN (
-                SELECT trace_id FROM spans
-                WHERE project = %(project)s AND {_HOURS} AND next_action = 'ask_user' AND {_PART}
-            )
-        FROM turns FINAL WHERE {_WINDOW} AND {_HOURS} AND {_PART} AND {_UNANSWERED}
+            match(reply, '[?？][[:space:]]*$')
+        FROM turns FINAL WHERE {_WINDOW} AND {_HOURS} AND {piece.condition} AND {_UNANSWERED}
         """,
-        values,
+        piece.values,
     )
-    return [Routed(*row) for row in calls] + [Routed(*row[:-1])._replace(asked_back=row[-1]) for row in turns]
+    if not rows:
+        return []
+    starts = [start_us for _, _, start_us, *_ in rows]
+    asking = clickhouse.select(
+        project_id,
+        f"SELECT trace_id FROM spans WHERE project = %(project)s AND {_HOURS} AND trace_id IN wanted "
+        "AND next_action = 'ask_user'",
+        {"start": min(starts), "end": max(starts) + MARGIN_US},
+        tables=[Table("wanted", [("trace_id", "String")], [row[:1] for row in rows])],
+    )
+    asked = {trace_id for (trace_id,) in asking}
+    return [Routed(*row[:-1])._replace(asked_back=bool(row[-1]) or row[0] in asked) for row in rows]
 
 
 def find(project_id: int, keys: Sequence[tuple[str, str]]) -> list[Stored]:
