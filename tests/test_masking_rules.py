@@ -47,6 +47,13 @@ def kinds(text, masker=STANDARD):
         ("收件人：张三，收货地址：北京市朝阳区建国路88号已修改", "收件人：<name>，收货地址：<address>已修改"),
         ("Address: 12 Elm Street, Leeds and more", "Address: <address> and more"),
         ("{'first_name': 'Mia', 'pwd': 'a b'}", "{'first_name': '<name>', 'pwd': '<secret>'}"),
+        (
+            "/s?tel=%2B14155552671&q=%E6%89%8B%E6%9C%BA13800138000",
+            "/s?tel=<phone>&q=%E6%89%8B%E6%9C%BA<phone>",
+        ),
+        ("/s?q=hi%20bob%40example.com%2C138%200013%208000", "/s?q=hi%20<email>%2C<phone>"),
+        ("/s?next=%2Fa%3Ftoken%3Dabc123&pwd=a%26b1", "/s?next=%2Fa%3Ftoken%3D<secret>&pwd=<secret>"),
+        ("折扣50%13800138000 %ff%e4", "折扣50%<phone> %ff%e4"),
         ('cut: {"card_no":"1234567","x":"a\\n13800138000', 'cut: {"card_no":"<card>","x":"a\\n<phone>'),
     ],
 )
@@ -133,6 +140,7 @@ def test_the_text_around_a_mask_keeps_its_bytes():
             "0086 138 0013 8000",
             "(+86)13800138000",
             "8613800138000",
+            "%2B86%2013800138000",
         ],
         ["(415) 555-2671", "+1 415 555 2671", "+14155552671"],
         ["010-62345678", "+86 10 6234 5678"],
@@ -198,6 +206,7 @@ PIECES = [
         "0044 20 7946 0958",
     ),
     *("4111 1111 1111 1111", "11010519491231002X", "a@b.cn", "sk-Ab3dEf6hIj9kLm2nOp5q", "Bearer ", "abc123"),
+    *("%20", "%3D", "%"),
     *(
         "password",
         "phone",

@@ -1,12 +1,19 @@
-"""Reading text through its backslash escapes, so that what is found can be replaced where it was written."""
+"""Reading text through its escapes, so that what is found can be replaced where it was written."""
 
 import re
 from bisect import bisect_right
+from urllib.parse import unquote
 
 from skillops.masking.masks import Found
 
 _ESCAPE = re.compile(
     r'\\(?:["\\/bfnrt]|u(?i:d[89ab][0-9a-f]{2}(?-i:\\u)d[c-f][0-9a-f]{2}|[0-9a-f]{4}))', re.A
+)
+# One character of a URL, in valid UTF-8 or else in one byte.
+PERCENT = re.compile(
+    r"%(?:(?:c[2-9a-f]|d[0-9a-f]|e0%[ab][0-9a-f]|ed%[89][0-9a-f]|e[1-9a-cef]%[89ab][0-9a-f])%[89ab][0-9a-f]"
+    r"|[0-9a-f]{2})",
+    re.A | re.I,
 )
 _SHORT = dict(zip('"\\/bfnrt', '"\\/\b\f\n\r\t', strict=True))
 
@@ -22,12 +29,16 @@ def read(written: str) -> str:
     return _ESCAPE.sub(_character, written) if "\\" in written else written
 
 
-def placed(found: list[Found], written: str, offset: int = 0) -> list[Found]:
+def unquoted(written: str) -> str:
+    return PERCENT.sub(lambda escape: unquote(escape[0]), written)
+
+
+def placed(found: list[Found], written: str, offset: int = 0, form: re.Pattern[str] = _ESCAPE) -> list[Found]:
     """What was found in `read(written)`, at its place in a text that holds `written` from `offset`."""
     if not found:
         return found
     ends, shifts = [0], [offset]
-    for escape in _ESCAPE.finditer(written):
+    for escape in form.finditer(written):
         shifts.append(shifts[-1] + len(escape[0]) - 1)
         ends.append(escape.end() - shifts[-1] + offset)
     return [

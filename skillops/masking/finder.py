@@ -110,6 +110,10 @@ class Finder:
                     labelled.append(whole._replace(start=start, end=end))
         for expression in self.patterns:
             yield from custom.matches(expression, text)
+        if gate.ESCAPE in signs and "%" in text and (decoded := escapes.unquoted(text)) != text:
+            # After the secrets, since a decoded `&` would end one early.
+            within = self._in_text(decoded, [one for one in gate.signs(decoded) if one != gate.ESCAPE], "")
+            yield from escapes.placed(list(within), text, form=escapes.PERCENT)
         if gate.EMAIL in signs and EMAIL in self.on:
             yield from patterns.emails(plain)
         if gate.NUMBER in signs and not (meaning == keys.REFERENCE and _CODE.fullmatch(text)):

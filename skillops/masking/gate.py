@@ -43,7 +43,7 @@ _SIGNS = {
     rf"|{_keys(keys.ENDINGS[masks.SECRET])}is\b|[密证]码"
     rf"|{_keys(keys.ENDINGS[keys.ACCOUNT])}:{_QUOTE}[\[{{{keys.SURNAMES}]|{_keys(keys.TRAITS)}:"
     rf"|(?i:name){_QUOTE}:{_QUOTE}[{keys.SURNAMES}]",
-    ESCAPE: r"\\u[0-9a-fA-F]{4}",
+    ESCAPE: r"\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2}",
 }
 
 
