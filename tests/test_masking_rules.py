@@ -125,6 +125,16 @@ def test_values_in_json(value, expected, nesting):
     assert masked == expected
 
 
+def test_json_that_was_cut_short_is_still_read_by_its_keys():
+    text = '[{"name":"张三","address":{"line1":"1 Elm"},"cookie":["a"],"n":13800138000},{"pwd":"abc1'
+    expected = (
+        '[{"name":"<name>","address":{"line1":"<address>"},"cookie":["<secret>"],"n":"<phone>"},'
+        '{"pwd":"<secret>'
+    )
+    assert json.loads(kinds(json.dumps(f"{text}…[cut from 99999 bytes]"))).startswith(expected)
+    assert kinds('["a"] 请打13800138000, 谢谢…[cut from 99999 bytes]').startswith('["a"] 请打<phone>, 谢谢')
+
+
 def test_the_text_around_a_mask_keeps_its_bytes():
     text = '{ "a" : 1.50e+3,\n"b":"\\u00e9\\/ \\ud83d\\ude00 bob\\u0040example.com\\t" }'
     assert kinds(text) == text.replace("bob\\u0040example.com", "<email>")

@@ -22,6 +22,10 @@ _TOKEN = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"(\s*+:)?|(-?\d[\d.eE+-]*+)|[\
 _SCHEMA = re.compile(
     r'\{\s*+"(?:type|description|title|anyOf|oneOf|allOf|\$ref|enum|default|format|pattern)"'
 )
+_CUT = re.compile(r"…\[cut from \d+ bytes\]$")  # as intake ends a value that is too long
+_BEGINNING = re.compile(
+    r'(?=[\[{\s]++")[\[{](?:[\s\[\]{}:,\d.eE+-]++|true|false|null|"[^"\\]*+(?:\\.[^"\\]*+)*+")*+', re.S
+)
 _OPENS = re.compile(r'[\w#./-]*+"|-?[\s\\]*+(?:[\0:,\[]|$)', re.A)  # read backwards
 _CLOSES = re.compile(r'[\w#./-]*+\\*+"|[\s\\]*+(?:[,\]}]|$)', re.A)
 # Inside an address or a credential, these say what sort it is and not whose.
@@ -53,6 +57,13 @@ def is_json(text: str) -> bool:
     except (msgspec.DecodeError, RecursionError):
         return False
     return True
+
+
+def before_the_cut(text: str) -> str:
+    """Of JSON that was cut short, the part whose strings are whole. Of any other text, nothing."""
+    cut = _CUT.search(text[-40:])
+    beginning = cut and _BEGINNING.match(text, 0, len(text) - len(cut[0]))
+    return beginning[0] if beginning else ""
 
 
 def flattened(text: str) -> str:
