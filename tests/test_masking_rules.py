@@ -111,6 +111,14 @@ def test_what_only_looks_personal_is_left(text):
         ([{"name": "Cookie", "value": "v"}], [{"name": "Cookie", "value": "<secret>"}]),
         ({"message": "13800138000", "user": "张三"}, {"message": "<phone>", "user": "<name>"}),
         ({"order": "请打13800138000"}, {"order": "请打<phone>"}),
+        (
+            {"tool.parameters": {"properties": {"email": "m@x.cn"}}},
+            {"tool.parameters": {"properties": {"email": "<email>"}}},
+        ),
+        (
+            {"tool.parameters": '{"properties":{"tel":"5551234"}}'},
+            {"tool.parameters": '{"properties":{"tel":"<phone>"}}'},
+        ),
         ({"13800138000": 1}, {"<phone>": 1}),
     ],
 )

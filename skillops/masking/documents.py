@@ -22,6 +22,8 @@ _TOKEN = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"(\s*+:)?|(-?\d[\d.eE+-]*+)|[\
 _SCHEMA = re.compile(
     r'\{\s*+"(?:type|description|title|anyOf|oneOf|allOf|\$ref|enum|default|format|pattern)"'
 )
+_PROPERTIES = re.compile(rf'"properties"\s*+:\s*+\{{\s*+(?:\}}|"[^"]*+"\s*+:\s*+{_SCHEMA.pattern})')
+_OBJECT = re.compile(r'"type"\s*+:\s*+"object"', re.I)
 _CUT = re.compile(r"…\[cut from \d+ bytes\]$")  # as intake ends a value that is too long
 _BEGINNING = re.compile(
     r'(?=[\[{\s]++")[\[{](?:[\s\[\]{}:,\d.eE+-]++|true|false|null|"[^"\\]*+(?:\\.[^"\\]*+)*+")*+', re.S
@@ -107,7 +109,7 @@ def find(text: str, finder: "Finder", depth: int) -> list[Found]:
                 level.label = keys.words(escapes.read(token[1][-keys.MAX_LENGTH :]))
             if name == "name" and not (meaning or level.is_list or level.named):
                 level.named = token
-            elif not (key.endswith(DEFINITIONS) and "properties" in token[1]):
+            elif not (key.endswith(DEFINITIONS) and _has_schema(escapes.read(token[1]))):
                 found += inside(token, meaning)
         elif number := token[3]:
             if (meaning or len(number) > 10 or finder.patterns) and (
@@ -160,4 +162,10 @@ def _definition_end(text: str, start: int, key: str) -> int:
         end = _skip(text, start)[1]
     except (ValueError, RecursionError):
         return 0
-    return end if key == NOTE or text.find('"properties"', start, end) >= 0 else 0
+    return end if key == NOTE or _has_schema(text[start:end]) else 0
+
+
+def _has_schema(text: str) -> bool:
+    """A call's arguments may have a key `properties` too, as those of a CRM's contact do."""
+    text = escapes.read(text)
+    return '"properties"' in text and bool(_OBJECT.search(text) or _PROPERTIES.search(text))
