@@ -54,6 +54,18 @@ def kinds(text, masker=STANDARD):
         ("/s?q=hi%20bob%40example.com%2C138%200013%208000", "/s?q=hi%20<email>%2C<phone>"),
         ("/s?next=%2Fa%3Ftoken%3Dabc123&pwd=a%26b1", "/s?next=%2Fa%3Ftoken%3D<secret>&pwd=<secret>"),
         ("折扣50%13800138000 %ff%e4", "折扣50%<phone> %ff%e4"),
+        (
+            "Authorization: ApiKey abc123\nauthorization: bearer abcdefgh",
+            "Authorization: ApiKey <secret>\nauthorization: bearer <secret>",
+        ),
+        ("pwd=b'x1', password=SecretStr('x 2')", "pwd=b'<secret>', password=SecretStr('<secret>')"),
+        ('"password" => "x1", token := "x2"', '"password" => "<secret>", token := "<secret>"'),
+        ("密码：「x1」，验证码【884213】", "密码：「<secret>」，验证码【<secret>】"),
+        (
+            "<pwd>x1.</pwd><real_name><![CDATA[张三]]></real_name>",
+            "<pwd><secret></pwd><real_name><![CDATA[<name>]]></real_name>",
+        ),
+        ("TEL13800138000 Mobile13900139000", "TEL<phone> Mobile<phone>"),
         ('cut: {"card_no":"1234567","x":"a\\n13800138000', 'cut: {"card_no":"<card>","x":"a\\n<phone>'),
     ],
 )
@@ -72,6 +84,7 @@ def test_values_in_text(text, expected):
         "4bf92f3577b34da6a3ce13800138000e 41111111-1111-1111-8111-138001380001",
         "icon@2x.png react@18.2.0 @mention Bearer authentication sk-learn-compatible-models",
         "Invalid token: expired. The password is incorrect. password: field required",
+        "login <user> <password> now, token->next, 验证码【某某商城】",
         "密码是错误的，收件人是谁呢，地址为什么不对",
         '{"input_tokens":12,"max_tokens":"4096","next_page_token":"abc","token_type":"x","tokens":["a"]}',
         '{"name":"get_weather","tool_name":"a","product":{"name":"陈皮","price":3},"service.name":"b"}',
@@ -119,6 +132,16 @@ def test_what_only_looks_personal_is_left(text):
             {"tool.parameters": '{"properties":{"tel":"5551234"}}'},
             {"tool.parameters": '{"properties":{"tel":"<phone>"}}'},
         ),
+        (
+            {"passWord": "x", "userpwd": "x", "appsecret": "x", "password_new": "x"},
+            {
+                "passWord": "<secret>",
+                "userpwd": "<secret>",
+                "appsecret": "<secret>",
+                "password_new": "<secret>",
+            },
+        ),
+        ({"姓名（必填）": "Mia"}, {"姓名（必填）": "<name>"}),
         ({"13800138000": 1}, {"<phone>": 1}),
     ],
 )
@@ -238,7 +261,7 @@ PIECES = [
         "北京路1号",
         "value",
     ),
-    *" \n\"\\:=：,.-_是1a{}[]'😀",
+    *" \n\"\\<>:=：,.-_是1a{}[]'😀",
 ]
 TEXT = st.lists(st.sampled_from(PIECES), max_size=7).map("".join)
 VALUES = st.recursive(

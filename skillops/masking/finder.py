@@ -12,8 +12,7 @@ from skillops.masking.rules import API_KEYS, SECRET_KEYS, Rules
 MAX_DEPTH = 8  # of JSON inside strings
 _NO_NAME = re.compile(r"[\d_]| \S++ \S++ ")
 _CODE = re.compile(r"[\w#./-]{1,64}", re.A)
-_SCHEMES = ("Bearer", "Basic", "Token")
-_SCHEME = re.compile(f"(?:{'|'.join(_SCHEMES)}) (?=.)")
+_SCHEME = re.compile(f"(?:{'|'.join(labels.SCHEMES)}) (?=.)", re.I)
 
 
 class Finder:
@@ -136,7 +135,7 @@ class Finder:
                 if found.kind not in (ADDRESS, SECRET):
                     continue
                 value = text[found.start : overlap].rstrip(" ,-(（")
-                if value in _SCHEMES:
+                if value.lower() in labels.SCHEMES:
                     continue
                 found = found._replace(end=found.start + len(value), value=value)
             if found.value:

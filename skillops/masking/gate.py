@@ -15,7 +15,7 @@ NUMBER, EMAIL, CREDENTIAL, KEY, ESCAPE = range(5)
 
 _BETWEEN = f"[ ().+＋－（）．{patterns.DASHES}{patterns.SPACES}-]"
 _DIGIT = "[0-9０-９]"
-_BEFORE = r"(?:^|[^0-9A-Za-z.]|(?:^|[^0-9])\.|\\[bfnrt]|tel|phone)"
+_BEFORE = r"(?:^|[^0-9A-Za-z.]|(?:^|[^0-9])\.|\\[bfnrt]|(?i:tel|phone|mobile))"
 _ANY = rf"(?:{_BETWEEN}{{0,3}}{_DIGIT})"
 # Narrow enough to pass Unix times, dates and long fractions, which most JSON holds.
 _NUMBERS = (
@@ -30,7 +30,7 @@ _QUOTE = r"""[\\"'*\s]*(?:\\+[nrt][\\\s]*)*"""
 
 
 def _keys(words: str) -> str:
-    return rf"(?i:(?:{words.replace('_', _BREAK)})(?:{_BREAK}(?:{keys.TRAILER})){{0,2}})[\]_.-]?{_QUOTE}"
+    return rf"(?i:(?:{words.replace('_', _BREAK)})(?:{_BREAK}(?:{keys.TRAILER})){{0,2}})[\])）_.-]?{_QUOTE}"
 
 
 _VALUED = "|".join(words for meaning, words in keys.ENDINGS.items() if meaning != keys.ACCOUNT)
@@ -39,7 +39,7 @@ _SIGNS = {
     EMAIL: rf"(?:[@＠]|%40)[A-Za-z0-9０-９Ｘｘ.．－{patterns.DASHES}-]+[.．][A-Za-zＸｘ]{{2}}",
     CREDENTIAL: rf"{patterns.CREDENTIALS}|[Bb]earer [\w.~+/\\-]{{8}}"
     r"|:\\*/\\*/[^\s:/@]*:[^\s/@]+@|PRIVATE KEY-",
-    KEY: rf"{_keys(_VALUED)}(?:[:=：是]|为[^什]|is *[^a-z .]|,{_QUOTE}(?i:value))"
+    KEY: rf"{_keys(_VALUED)}(?:[:=：是>]|为[^什]|is *[^a-z .]|,{_QUOTE}(?i:value))"
     rf"|{_keys(keys.ENDINGS[masks.SECRET])}is\b|[密证]码"
     rf"|{_keys(keys.ENDINGS[keys.ACCOUNT])}:{_QUOTE}[\[{{{keys.SURNAMES}]|{_keys(keys.TRAITS)}:"
     rf"|(?i:name){_QUOTE}:{_QUOTE}[{keys.SURNAMES}]",

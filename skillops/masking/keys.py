@@ -15,14 +15,15 @@ _PEOPLE = (
     "|payer|buyer|card_holder|account_holder|收件人|收货人|寄件人|联系人|收款人|持卡人|乘客|乘车人"
 )
 _ACCOUNTS = "user|customer|member|person|people|employee|sender|profile|用户|客户|会员"
-PASSWORDS = "password|passwd|pwd|pass_phrase|pass_code|密码|口令"
+PASSWORDS = "pass_word|passwd|(?:user_|login_|pay_|old_|new_)?pwd|pass_phrase|pass_code|密码|口令"
 # How a key ends. "_" stands for a break between words, or for none.
 ENDINGS = {
-    SECRET: f"{PASSWORDS}|secret|(?:access_|refresh_|auth_|api_)?token|authorization|cookie|credential|cvv"
-    "|(?:api|access|secret|private|signing|encryption)_key|cvc|otp|(?:verification|security|sms|pin)_code"
-    "|密钥|秘钥|私钥|令牌|验证码",
+    SECRET: f"{PASSWORDS}|(?:app_|api_|client_|corp_)?secret|(?:access_|refresh_|auth_|api_|session_)?token"
+    "|authorization|cookie|credential|cvv|(?:api|access|secret|private|signing|encryption)_key|cvc|otp"
+    "|(?:verification|security|sms|pin)_code|密钥|秘钥|私钥|令牌|验证码",
     PHONE: "(?:tele|cell_|mobile_)?phone|mobile|tel|fax|msisdn|手机|电话|联系方式",
-    ID: "id_card|id_number|id_no|identity_card|identity_number|national_id|ssn|passport|身份证|证件|护照",
+    ID: "id_card|id_num(?:ber)?|id_no|identity_card|identity_number|national_id|ssn|passport"
+    "|身份证|证件|护照",
     CARD: "(?:bank|credit|debit)_card|card_number|card_no|bank_account|account_number|iban|银行卡|卡号",
     NAME: f"(?:first|last|middle|given|family|full|real|legal|sur|nick|holder|{_PEOPLE}|{_ACCOUNTS})_name"
     "|姓名|昵称|户名",
@@ -31,7 +32,10 @@ ENDINGS = {
     ACCOUNT: _ACCOUNTS,
 }
 # What may follow without changing the meaning: phone_number, address_line_2, 身份证号码.
-TRAILER = "e?s|number|num|no|line|list|value|hash|confirm|confirmation|info|details?|[0-9]|号|码|信息"
+TRAILER = (
+    "e?s|number|num|no|line|list|value|hash|confirm|confirmation|new|old|again|info|details?|[0-9]"
+    "|号|码|信息|必填|选填"
+)
 # A `name` beside one of these is a person's.
 TRAITS = "e_mail|gender|birthday|birth_date|dob|邮箱|性别"
 SURNAMES = (

@@ -6,16 +6,22 @@ from collections.abc import Callable, Iterator
 from skillops.masking import keys
 from skillops.masking.masks import ADDRESS, CUSTOM, NAME, NUMBERS, SECRET, Found
 
+SCHEMES = ("bearer", "basic", "token", "apikey", "appcode", "negotiate")  # of HTTP authorization
+
 _SEPARATOR = re.compile(
-    r"(?:[:=：]|(?P<verb> is\b:?|[是为](?!什)[:：]?|(?<=[密证]码)(?![:=：是为])))[ \t*]{0,4}"
+    r"(?::=|=>|[:=：]|(?P<tag>>)|(?P<verb> is\b:?|[是为](?!什)[:：]?|(?<=[密证]码)(?![:=：是为])))[ \t*]{0,4}"
 )
 _KEY_BACKWARDS = re.compile(r"""[ "'*]{0,3}([\w.-]{1,40}(?: [A-Za-z]{1,20})?)""")
-_QUOTED = re.compile(r""""([^"\n]{1,4000}+)|'([^'\n]{1,4000}+)|“([^“”\n]{1,400}+)""")
+_QUOTED = re.compile(r""""([^"\n]{1,4000}+)|'([^'\n]{1,4000}+)|[“‘「『【]([^“”‘’「」『』【】\n]{1,400}+)""")
+_WRAPPER = re.compile(r"""(?:[A-Z][A-Za-z]{0,20}\()?[bu]?(?=["'])""")  # b'x', SecretStr('x')
+_TAG_BACKWARDS = re.compile(r"[\w.:-]{1,40}<")
+_ELEMENT = re.compile(r"<!\[CDATA\[([^\]]{1,4000}+)\]\]></|([^<\n]{1,4000}+)</")
+
 _WORD = r"[^\s\"'&,;`<>(){}\[\]\\\x7f-\U0010ffff]"
 _CAPITALISED = r"[A-ZÀ-Þ][a-zà-ž]{1,20}(?:['-]?[A-Z][a-z]{1,20})?"
 _NUMBER = re.compile(r"[A-Z]{0,2}[+(]{0,2}\d(?:[ ()-]{0,2}\d){4,30}+[A-Z]?(?![0-9A-Za-z@])", re.A)
 _BARE = {
-    SECRET: re.compile(rf"(?:(?:Basic|Bearer|Token) )?({_WORD}{{3,}}+)"),
+    SECRET: re.compile(rf"(?:(?i:{'|'.join(SCHEMES)}) )?({_WORD}{{3,}}+)"),
     CUSTOM: re.compile(r"""([^\s"'&,;<>(){}\[\]，。；、]++)"""),
     NAME: re.compile(
         rf"([\u4e00-\u9fff·]{{2,4}}(?![\u4e00-\u9fff])|{_CAPITALISED}(?: {_CAPITALISED}){{0,3}}+(?![\w@:]))"
@@ -49,9 +55,17 @@ def labelled(text: str, meaning: Callable[[str], str]) -> Iterator[Found]:
             kind = NAME
         if not kind or kind in (keys.ACCOUNT, keys.REFERENCE):
             continue
-        if value := _QUOTED.match(text, separator.end()):
+        wrapper = _WRAPPER.match(text, separator.end())
+        if separator["tag"]:
+            opens = _TAG_BACKWARDS.match(text[max(0, at - 64) : at][::-1])
+            if not (value := opens and _ELEMENT.match(text, separator.end())):
+                continue
+        elif value := _QUOTED.match(text, (wrapper or separator).end()):
             # In `"password:" + typed`, the quote closes a string.
             if value[0][1] in " ,)]}":
+                continue
+            # In `验证码【某某商城】`, brackets hold a sender's name.
+            if value[0][0] == "【" and separator["verb"] is not None and not value[3].isascii():
                 continue
         else:
             form = _COOKIES if name.endswith("cookie") else _BARE.get(kind, _BARE[CUSTOM])
@@ -59,7 +73,7 @@ def labelled(text: str, meaning: Callable[[str], str]) -> Iterator[Found]:
             if not value or _is_prose(kind, name, separator, value):
                 continue
         start, done = value.span(value.lastindex or 0)
-        if kind == SECRET and text[start - 1] not in "\"'“":
+        if kind == SECRET and value.re not in (_QUOTED, _ELEMENT):
             done = start + len(text[start:done].rstrip(".*"))
         yield Found(start, done, kind, text[start:done])
 
@@ -77,5 +91,7 @@ def _is_prose(kind: str, name: str, separator: re.Match[str], match: re.Match[st
         return False
     if _COMPLAINTS.fullmatch(value):
         return True
+    if match.start(1) > match.start() and name.endswith("authorization"):
+        return False
     is_word = bool(_LETTERS.fullmatch(value)) and not separator[0].startswith("=")
     return is_word and (verb or goes_on or not keys.is_password(name))

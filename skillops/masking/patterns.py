@@ -36,8 +36,8 @@ _NUMBERS = [(kind, re.compile(f"(?:{form}){_END}", re.A | re.X)) for kind, form 
 _SHORT_CARD = re.compile(rf"\d{{4}}(?:[ -]\d{{4}}){{3}}{_END}", re.A)
 _RUN = re.compile(r"[0-9+(][0-9 ().+-]{8,}+")
 _START = re.compile(
-    r"(?:(?<![0-9A-Za-z+])(?<![0-9]\.)(?<![0-9A-Z][_-])|(?<=tel)|(?<=phone)|(?<=TEL-)|(?<=\b1\d{10}-))[0-9+(]"
-    r"|(?<=[A-Za-z])[+(]",
+    r"(?:(?<![0-9A-Za-z+])(?<![0-9]\.)(?<![0-9A-Z][_-])|(?i:(?<=tel)|(?<=phone)|(?<=mobile))|(?<=TEL-)"
+    r"|(?<=\b1\d{10}-))[0-9+(]|(?<=[A-Za-z])[+(]",
     re.A,
 )
 _ISSUERS = re.compile(
