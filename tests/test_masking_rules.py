@@ -66,6 +66,8 @@ def kinds(text, masker=STANDARD):
             "<pwd><secret></pwd><real_name><![CDATA[<name>]]></real_name>",
         ),
         ("TEL13800138000 Mobile13900139000", "TEL<phone> Mobile<phone>"),
+        ("姓名：张三电话：62345678收件人：欧阳娜娜女士收", "姓名：<name>电话：<phone>收件人：<name>女士收"),
+        ("姓名：阿不都热合曼·买买提", "姓名：<name>"),
         ('cut: {"card_no":"1234567","x":"a\\n13800138000', 'cut: {"card_no":"<card>","x":"a\\n<phone>'),
     ],
 )
@@ -85,6 +87,8 @@ def test_values_in_text(text, expected):
         "icon@2x.png react@18.2.0 @mention Bearer authentication sk-learn-compatible-models",
         "Invalid token: expired. The password is incorrect. password: field required",
         "login <user> <password> now, token->next, 验证码【某某商城】",
+        "姓名：不能为空，收件人：未填写，地址为必填项 400，密码为8-20位，验证码300秒内有效",
+        '[{"name":"郑州"},{"name":"邹城市"},{"name":"周一"},"git@github.com:org/repo.git"]',
         "密码是错误的，收件人是谁呢，地址为什么不对",
         '{"input_tokens":12,"max_tokens":"4096","next_page_token":"abc","token_type":"x","tokens":["a"]}',
         '{"name":"get_weather","tool_name":"a","product":{"name":"陈皮","price":3},"service.name":"b"}',

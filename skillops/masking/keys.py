@@ -71,7 +71,12 @@ def _ending(words: str) -> re.Pattern[str]:
 
 _MEANINGS = [(kind, _ending(words)) for kind, words in (ENDINGS | {REFERENCE: _REFERENCES}).items()]
 _TRAIT, _PASSWORD = _ending(TRAITS), _ending(PASSWORDS)
-_CHINESE_NAME = re.compile(f"[{SURNAMES}][\u4e00-\u9fff]{{1,2}}")
+# Places and days that begin with a surname.
+_NO_PERSON = (
+    "郑州|徐州|沈阳|唐山|许昌|周口|秦皇岛|张家[口界港]|张掖|吴忠|林芝|吕梁|韩国|罗马|孟买|孟加拉|..[市县区]"
+    "|周[一二三四五六日末报]"
+)
+_CHINESE_NAME = re.compile(f"(?!(?:{_NO_PERSON})$)[{SURNAMES}][\u4e00-\u9fff]{{1,2}}")
 
 
 @lru_cache(maxsize=8192)

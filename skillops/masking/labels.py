@@ -19,12 +19,16 @@ _ELEMENT = re.compile(r"<!\[CDATA\[([^\]]{1,4000}+)\]\]></|([^<\n]{1,4000}+)</")
 
 _WORD = r"[^\s\"'&,;`<>(){}\[\]\\\x7f-\U0010ffff]"
 _CAPITALISED = r"[A-ZÀ-Þ][a-zà-ž]{1,20}(?:['-]?[A-Z][a-z]{1,20})?"
+_HAN = r"[\u4e00-\u9fff]"
+# Pasted delivery details often have nothing between a name and the next key.
+_AFTER_NAME = "先生|女士|(?:联系|收货|详细)?(?:电话|手机|地址)|联系方式|住址|身份证|性别|年龄|邮箱"
 _NUMBER = re.compile(r"[A-Z]{0,2}[+(]{0,2}\d(?:[ ()-]{0,2}\d){4,30}+[A-Z]?(?![0-9A-Za-z@])", re.A)
 _BARE = {
     SECRET: re.compile(rf"(?:(?i:{'|'.join(SCHEMES)}) )?({_WORD}{{3,}}+)"),
     CUSTOM: re.compile(r"""([^\s"'&,;<>(){}\[\]，。；、]++)"""),
     NAME: re.compile(
-        rf"([\u4e00-\u9fff·]{{2,4}}(?![\u4e00-\u9fff])|{_CAPITALISED}(?: {_CAPITALISED}){{0,3}}+(?![\w@:]))"
+        rf"({_HAN}{{1,8}}+(?:·{_HAN}{{1,8}}+){{1,3}}+|{_HAN}{{2,4}}?(?={_AFTER_NAME}|(?!{_HAN}))"
+        rf"|{_CAPITALISED}(?: {_CAPITALISED}){{0,3}}+(?![\w@:]))"
     ),
     # A Chinese address ends with a number or a kind of place, and another with its sentence.
     ADDRESS: re.compile(
@@ -39,6 +43,10 @@ _COMPLAINTS = re.compile(
     r"|cannot|the|this|please|none|null|true|false)\W*|[\W_]*",
     re.I,
 )
+_CHINESE_COMPLAINTS = re.compile(
+    "不[能可得正合存]|未[填提找知]|必[填须]|[为是]空|格式|错误|无效|缺[失少]|请[输填提]"
+)
+_MEASURE = re.compile(r"\d{1,3}(?:[-~]\d{1,3})?(?:位|个|秒|分钟|天|次)")
 _GOES_ON = re.compile(r",? [A-Za-z]++(?![:=])")
 _LETTERS = re.compile(r"[A-Za-z][a-z]{0,15}[.!?:]*")
 
@@ -82,6 +90,8 @@ def _is_prose(kind: str, name: str, separator: re.Match[str], match: re.Match[st
     """As in "Invalid token: expired", "the password is incorrect" and "收件人是谁呢"."""
     value, verb = match[1], separator["verb"] is not None
     goes_on = bool(_GOES_ON.match(match.string, match.end()))
+    if _CHINESE_COMPLAINTS.match(value) or (kind == SECRET and _MEASURE.match(match.string, match.start(1))):
+        return True
     if kind == NAME:
         if not value.isascii():
             return verb and value[0] not in keys.SURNAMES
