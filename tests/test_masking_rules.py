@@ -199,6 +199,14 @@ def test_one_value_has_one_mask(spellings):
     assert masks.MASK.fullmatch(mask)
 
 
+def test_each_number_under_a_key_has_the_mask_that_a_search_looks_for():
+    first, second = STANDARD.text("13800138000"), STANDARD.text("13900139000")
+    for between in (",", " / ", "、", " "):
+        text = f'{{"phone":"13800138000{between}13900139000"}}'
+        assert STANDARD.json(text) == f'{{"phone":"{first}{between}{second}"}}'
+    assert STANDARD.json('{"phone":13800138000.0}') == f'{{"phone":"{first}"}}'
+
+
 def test_other_values_and_other_keys_have_other_masks():
     assert len({STANDARD.text(f"1380013{n:04}") for n in range(2000)}) == 2000
     assert Masker(b"other", Rules()).text("13800138000") != STANDARD.text("13800138000")

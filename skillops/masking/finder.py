@@ -11,6 +11,7 @@ from skillops.masking.rules import API_KEYS, SECRET_KEYS, Rules
 
 MAX_DEPTH = 8  # of JSON inside strings
 _NO_NAME = re.compile(r"[\d_]| \S++ \S++ ")
+_LISTED = re.compile(r"\d{11}(?= \d{11})|[^\s,;/|，；、](?:[^,;/|，；、]*[^\s,;/|，；、])?")
 _CODE = re.compile(r"[\w#./-]{1,64}", re.A)
 _SCHEME = re.compile(f"(?:{'|'.join(labels.SCHEMES)}) (?=.)", re.I)
 
@@ -56,7 +57,7 @@ class Finder:
         if meaning == KEPT or not value:
             return []
         if meaning and (whole := self._by_key(value, meaning)):
-            return [] if self._spared(whole) else [whole]
+            return [one for one in _separately(whole) if not self._spared(one)]
         signs = gate.signs(value)
         if not signs and not self._signs:
             return []
@@ -143,3 +144,13 @@ class Finder:
                 if found.kind != KEPT and not self._spared(found):
                     chosen.append(found)
         return sorted(chosen)
+
+
+def _separately(whole: Found) -> list[Found]:
+    """A key may hold several phone numbers, and a search is for one of them."""
+    if whole.kind != masks.PHONE or len(whole.value) < 15:
+        return [whole]
+    parts = [Found(*part.span(), whole.kind, part[0]) for part in _LISTED.finditer(whole.value)]
+    if all(sum(map(str.isdigit, part.value)) >= 7 for part in parts):
+        return parts
+    return [whole]

@@ -37,7 +37,8 @@ def normal(kind: str, value: str) -> str:
     text = (value if value.isascii() else unicodedata.normalize("NFKC", value)).casefold()
     if kind not in NUMBERS:
         return " ".join(text.split()).replace("%40", "@")
-    digits = text if text.isdigit() else _NOT_SIGNIFICANT.sub("", text)
+    # A spreadsheet's column of numbers often arrives as floats.
+    digits = text if text.isdigit() else _NOT_SIGNIFICANT.sub("", text.removesuffix(".0"))
     return _national(digits, abroad="+" in text) if kind == PHONE else digits
 
 
