@@ -15,6 +15,8 @@ from skillops.telemetry.spans import Span
 
 TEXTS = ("context", "next_text", "error_message", "error_code", "name")
 DOCUMENTS = ("params", "raw_params", "result", "candidates", "attributes")
+# An error is often copied from the result, and a request or an exception from the attributes.
+ECHOING = ("context", "next_text", "error_message", "result", "attributes")
 MAX_ECHOES = 20
 
 _fields = attrgetter(*TEXTS, *DOCUMENTS)
@@ -70,11 +72,13 @@ class _Request:
 
     def _mask_echoes(self, span: Span, changes: dict[str, str], found: dict[str, list[Found]]) -> None:
         """A secret that a key gave away is often in the request or the error too, where nothing marks it."""
-        secrets = {one.value: one for each in found.values() for one in each if one.kind == masks.SECRET}
-        for value in sorted(filter(_DISTINCT.fullmatch, secrets), key=len, reverse=True)[:MAX_ECHOES]:
-            for field in ("context", "next_text", "error_message"):
-                if value in (text := changes.get(field, getattr(span, field))):
-                    changes[field] = self.masker.replace(text, secrets[value])
+        values = {one.value for each in found.values() for one in each if one.kind == masks.SECRET}
+        if not (secrets := sorted(filter(_DISTINCT.fullmatch, values), key=len, reverse=True)[:MAX_ECHOES]):
+            return
+        for field in ECHOING:
+            text = changes.get(field, getattr(span, field))
+            if (clean := self.masker.echoes(text, secrets, field in DOCUMENTS)) != text:
+                changes[field] = clean
 
     def _note(self, span: Span, changes: dict[str, str], found: dict[str, list[Found]]) -> None:
         checked = "params" if span.params else "raw_params"

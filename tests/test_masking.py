@@ -28,12 +28,15 @@ def test_nothing_personal_reaches_the_queue_or_the_spans(admin, project):
         context=f"电话{PHONE}，用 tr0ub4dor 登录",
         params={"password": "tr0ub4dor", "order": "A12345678", "to": json.dumps({"n": int(PHONE)})},
         raw_params=f"{{phone: {PHONE}",
-        result={"recipient": {"name": "李雷", "address": "建国路88号"}},
+        result={"recipient": {"name": "李雷", "address": "建国路88号"}, "error": "tr0ub4dor is wrong"},
         status="failed",
         error_message=f"tr0ub4dor is wrong for {EMAIL}",
         candidates=["weather", EMAIL],
         next_decision=f"已发到{EMAIL}",
-        attributes={"http.request.header.authorization": "Basic dXNlcjpwdw=="},
+        attributes={
+            "http.request.header.authorization": "Basic dXNlcjpwdw==",
+            "otel.events": [{"exception.message": json.dumps(["tr0ub4dor", "refused:\ntr0ub4dor"])}],
+        },
     )
     assert admin.post("events", [sent, event("s2", kind="other", name=f"GET /u/{PHONE}")]).status_code == 202
     owner = {"key": "owner", "value": {"stringValue": EMAIL}}

@@ -1,8 +1,9 @@
 """Replacing what the rules find with masks."""
 
-import re
+from collections.abc import Sequence
 
 from skillops.masking import masks
+from skillops.masking.echoes import Echoes
 from skillops.masking.finder import Finder
 from skillops.masking.masks import Found
 from skillops.masking.rules import Rules
@@ -30,11 +31,9 @@ class Masker:
     def mask(self, found: Found) -> str:
         return f"[{found.kind}#{self.digest_of(found.kind, found.value)}]"
 
-    def replace(self, text: str, found: Found) -> str:
-        """Mask each place where the value stands by itself."""
-        alone = rf"({masks.PATTERN})|(?<![0-9A-Za-z]){re.escape(found.value)}(?![0-9A-Za-z])"
-        mask = self.mask(found)
-        return re.sub(alone, lambda match: match[1] or mask, text)
+    def echoes(self, text: str, secrets: Sequence[str], is_json: bool) -> str:
+        """Mask each place where one of the secrets stands by itself."""
+        return self._apply(Echoes(self.finder, secrets), text, is_json)[0]
 
     def text(self, text: str) -> str:
         return self.apply(text)[0]
@@ -44,9 +43,12 @@ class Masker:
 
     def apply(self, text: str, is_json: bool = False) -> tuple[str, list[Found]]:
         """The masked text, and what was in it."""
+        return self._apply(self.finder, text, is_json)
+
+    def _apply(self, finder: Finder, text: str, is_json: bool) -> tuple[str, list[Found]]:
         everything: list[Found] = []
         for _ in range(PASSES):
-            found = self.finder.in_json(text) if is_json else self.finder.in_value(text)
+            found = finder.in_json(text) if is_json else finder.in_value(text)
             if not found:
                 break
             pieces: list[str] = []
