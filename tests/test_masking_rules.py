@@ -86,7 +86,7 @@ def test_values_in_text(text, expected):
         "4bf92f3577b34da6a3ce13800138000e 41111111-1111-1111-8111-138001380001",
         "icon@2x.png react@18.2.0 @mention Bearer authentication sk-learn-compatible-models",
         "Invalid token: expired. The password is incorrect. password: field required",
-        "login <user> <password> now, token->next, 验证码【某某商城】",
+        "login <user> <password> now, token->next, token => f(token), 验证码【某某商城】",
         "姓名：不能为空，收件人：未填写，地址为必填项 400，密码为8-20位，验证码300秒内有效",
         '[{"name":"郑州"},{"name":"邹城市"},{"name":"周一"},"git@github.com:org/repo.git"]',
         "密码是错误的，收件人是谁呢，地址为什么不对",
@@ -167,6 +167,7 @@ def test_json_that_was_cut_short_is_still_read_by_its_keys():
         '{"pwd":"<secret>'
     )
     assert json.loads(kinds(json.dumps(f"{text}…[cut from 99999 bytes]"))).startswith(expected)
+    assert "<phone>" in kinds('["a\\n13800138000 …[cut from 99999 bytes]')
     assert kinds('["a"] 请打13800138000, 谢谢…[cut from 99999 bytes]').startswith('["a"] 请打<phone>, 谢谢')
 
 

@@ -67,7 +67,7 @@ class Finder:
             if beginning := documents.before_the_cut(value):
                 # The rest is read as text, with enough before it to hold its key.
                 found = documents.find(beginning + "}", self, depth)
-                start = max(found[-1].end if found else 0, beginning.rfind(",") + 1)
+                start = max(found[-1].end if found else 1, beginning.rfind(",") + 1)
                 return found + self.in_value(" " * start + value[start:], "", depth + 1)
             if (plain := escapes.read(value)) != value:
                 return escapes.placed(self.in_value(plain, "", depth + 1), value)

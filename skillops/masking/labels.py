@@ -9,7 +9,8 @@ from skillops.masking.masks import ADDRESS, CUSTOM, NAME, NUMBERS, SECRET, Found
 SCHEMES = ("bearer", "basic", "token", "apikey", "appcode", "negotiate")  # of HTTP authorization
 
 _SEPARATOR = re.compile(
-    r"(?::=|=>|[:=：]|(?P<tag>>)|(?P<verb> is\b:?|[是为](?!什)[:：]?|(?<=[密证]码)(?![:=：是为])))[ \t*]{0,4}"
+    r"(?::=|=>(?= ?[\"'])|[:=：]|(?P<tag>>)"
+    r"|(?P<verb> is\b:?|[是为](?!什)[:：]?|(?<=[密证]码)(?![:=：是为])))[ \t*]{0,4}"
 )
 _KEY_BACKWARDS = re.compile(r"""[ "'*]{0,3}([\w.-]{1,40}(?: [A-Za-z]{1,20})?)""")
 _QUOTED = re.compile(r""""([^"\n]{1,4000}+)|'([^'\n]{1,4000}+)|[“‘「『【]([^“”‘’「」『』【】\n]{1,400}+)""")
@@ -101,6 +102,8 @@ def _is_prose(kind: str, name: str, separator: re.Match[str], match: re.Match[st
         return False
     if _COMPLAINTS.fullmatch(value):
         return True
+    if value.lower() in SCHEMES and match.string.startswith(" [", match.end()):
+        return True  # what follows it is masked already
     if match.start(1) > match.start() and name.endswith("authorization"):
         return False
     is_word = bool(_LETTERS.fullmatch(value)) and not separator[0].startswith("=")
