@@ -9,6 +9,8 @@ from celery import Celery
 from celery.beat import ScheduleEntry, Scheduler
 from django.conf import settings
 
+from skillops import redis_client
+
 logger = logging.getLogger(__name__)
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "skillops.settings")
@@ -45,10 +47,8 @@ class Sparing(Punctual):
     """Skips a tick that Redis cannot take or that no worker would fetch."""
 
     def setup_schedule(self) -> None:
-        from redis import Redis
-
         super().setup_schedule()
-        self.redis = Redis.from_url(settings.REDIS_URL, socket_timeout=5, retry=None)
+        self.redis = redis_client.connect(settings.REDIS_URL, 5)
         self.away = False
 
     @property

@@ -14,6 +14,7 @@ from functools import cache
 from django.conf import settings
 from django.utils.translation import gettext as _
 
+from skillops import redis_client
 from skillops.accounts.models import Token
 from skillops.errors import Unavailable
 
@@ -86,16 +87,8 @@ class InRedis:
 
     def __init__(self, url: str) -> None:
         import redis
-        from redis.backoff import NoBackoff
-        from redis.retry import Retry
 
-        client = redis.Redis.from_url(
-            url,
-            socket_timeout=REDIS_PATIENCE_S,
-            socket_connect_timeout=REDIS_PATIENCE_S,
-            retry=Retry(NoBackoff(), 0),
-        )
-        self.script = client.register_script(self.SCRIPT)
+        self.script = redis_client.connect(url, REDIS_PATIENCE_S).register_script(self.SCRIPT)
         self.failures = (redis.RedisError, OSError)
         self.resting_until = 0.0
 

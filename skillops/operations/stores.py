@@ -12,7 +12,7 @@ from django.db import Error, connection
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from skillops import ticks
+from skillops import redis_client, ticks
 from skillops.errors import Conflict, QueueFull, Unavailable
 from skillops.operations import patience, redacting
 from skillops.telemetry import queue, servers
@@ -83,9 +83,7 @@ def worker_alive(silence_s: float | None) -> bool:
 
 
 def redis() -> Any:
-    from redis import Redis
-
-    return Redis.from_url(settings.REDIS_URL, socket_connect_timeout=2, socket_timeout=PATIENCE_S, retry=None)
+    return redis_client.connect(settings.REDIS_URL, PATIENCE_S)
 
 
 def start_queue(project_ids: Sequence[int]) -> Callable[[], Store]:

@@ -11,6 +11,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 from redis import ConnectionError, Redis, RedisError, TimeoutError
 
+from skillops import redis_client
 from skillops.errors import QueueFull, Unavailable
 from skillops.telemetry.queue.base import (
     ALONE_AFTER,
@@ -33,11 +34,10 @@ SCRUB_PATIENCE_S = 30
 
 class RedisQueue:
     def __init__(self, url: str, *, max_bytes: int, lease_s: float = 10) -> None:
-        # Never repeated by the client: a `take` whose answer was lost would hold batches for nothing.
-        self.redis: Any = Redis.from_url(url, socket_connect_timeout=2, socket_timeout=10, retry=None)
+        self.redis = redis_client.connect(url, 10)
         self.script: Any = self.redis.register_script(SCRIPT)
         # Every page asks for the backlog, also the one with the rollback button.
-        self.impatient = Redis.from_url(url, socket_connect_timeout=1, socket_timeout=1, retry=None)
+        self.impatient = redis_client.connect(url, 1)
         self.max_bytes = max_bytes
         self.lease_ms = round(lease_s * 1000)
 
