@@ -64,6 +64,7 @@ def main() -> None:
         server.wait_for_output("demo is ready", timeout=600)
         if seeding.count(server, "spans") < options.spans:
             seeding.multiply(server, "Demo shop", options.spans)
+        seeding.wait_for_merges(server)  # a large one starts over when the server does
         if not options.ingest:
             run(server, options.requests, options.only)
             return
