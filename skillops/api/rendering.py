@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from django.conf import settings
 from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
-from django.db import DataError, OperationalError
+from django.db import DataError
 from django.utils.functional import Promise
 from django.utils.translation import gettext as _
 from rest_framework import negotiation, renderers
@@ -55,8 +55,6 @@ def handle_error(error: Exception, context: dict[str, Any]) -> Response | None:
         error = TooLarge(_excess(error))
     if isinstance(error, DataError):  # PostgreSQL holds a value to its column's size, where SQLite does not
         error = Refused(_("A value is too long or too large to be stored."))
-    if isinstance(error, OperationalError):
-        error = Unavailable(f"The database is not answering: {error}")
     if isinstance(error, Unavailable):
         return Response(
             {"detail": str(error)}, error.status, headers={"Retry-After": str(error.retry_after_s)}

@@ -48,7 +48,8 @@ def serve(*, bind: str, when_ready: Callable[[str], None] | None = None) -> None
         storage.migrate()
         projects.get_or_create(projects.DEFAULT)
         admin = people.unclaimed_admin()
-        _wait_for(schema.migrate, children)
+        with storage.migrating():
+            _wait_for(schema.migrate, children)
         start("worker", grace_s=3)
         # The supervisor owns the socket, so connections wait in its backlog while gunicorn restarts.
         start("web", listener.fileno(), settings.WEB_WORKERS, fds=(listener.fileno(),), grace_s=5)

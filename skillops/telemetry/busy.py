@@ -39,9 +39,9 @@ def record(project_id: int, hours: Collection[int], *, complete: bool) -> None:
         )
 
 
-def recorded(project_id: int) -> set[int]:
-    rows = clickhouse.select(project_id, f"SELECT hour FROM {TABLE} WHERE project = %(project)s")
-    return {hour for (hour,) in rows}
+def recorded(project_id: int, *, complete: bool = False) -> frozenset[int]:
+    sql = f"SELECT hour FROM {TABLE} WHERE project = %(project)s AND complete >= {complete:d}"
+    return frozenset(hour for (hour,) in clickhouse.select(project_id, sql))
 
 
 def readable(project_id: int) -> frozenset[int]:
@@ -51,5 +51,4 @@ def readable(project_id: int) -> frozenset[int]:
 
 @lru_cache(64)
 def _readable(project_id: int, moment: float) -> frozenset[int]:
-    rows = clickhouse.select(project_id, f"SELECT hour FROM {TABLE} WHERE project = %(project)s AND complete")
-    return frozenset(hour for (hour,) in rows)
+    return recorded(project_id, complete=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from skillops.telemetry import busy, clickhouse
 from skillops.telemetry.scope import Scope
-from skillops.telemetry.times import DAY, HOUR, MINUTE, now_us, runs
+from skillops.telemetry.times import DAY, HOUR, MINUTE, now_us, runs, within
 
 # The stamp of an hour whose traces have expired. No rebuild can outrank it, however late it comes.
 FROZEN_NS = 2**64 - 1
@@ -53,12 +53,11 @@ class Rollup:
         self._write(project_id, self.table, {"hour": "bucket"}, _for_each(hours, cells))
 
     def _counted(self, buckets: Sequence[int], length_us: int) -> str:
-        within = _within("start_us", [(a * length_us, b * length_us) for a, b in runs(buckets)])
         return f"""
             SELECT intDiv(start_us, {length_us}) AS bucket, NOT ({self.skipped}) AS kept,
                 {_renamed(self.columns)}
             FROM {self.source} FINAL {self.unnest}
-            WHERE project = %(project)s AND ({within})
+            WHERE project = %(project)s AND ({within("start_us", runs(buckets), length_us)})
             GROUP BY bucket, kept, {", ".join(f"new_{name}" for name in self.dimensions)}
         """
 
@@ -142,7 +141,7 @@ class Rollup:
                 f"""
                 SELECT intDiv(toInt64(minute) * {MINUTE}, {step}) * {step} AS at_us, {", ".join(wanted)}
                 FROM {self.minutes} FINAL {_unpacked(wanted)}
-                WHERE project = %(project)s AND ({_within("hour", hours)}) AND ({_within("minute", minutes)})
+                WHERE project = %(project)s AND ({within("hour", hours)}) AND ({within("minute", minutes)})
                     {chosen}
                 """
             )
@@ -152,7 +151,7 @@ class Rollup:
                 SELECT intDiv(start_us, {step}) * {step} AS at_us,
                     {", ".join(f"{sql_of[name]} AS {name}" for name in wanted)}
                 FROM {self.source} FINAL {self.unnest}
-                WHERE project = %(project)s AND ({_within("start_us", ranges)}) AND NOT ({self.skipped})
+                WHERE project = %(project)s AND ({within("start_us", ranges)}) AND NOT ({self.skipped})
                     {"".join(f" AND {sql_of[name]} = %({name})s" for name in filters)}
                 GROUP BY {", ".join(["at_us", *(sql_of[name] for name in dimensions)])}
                 """
@@ -172,10 +171,6 @@ def _whole_minutes(ranges: Ranges, busy_hours: Collection[int]) -> tuple[Ranges,
                 start = last * MINUTE
         rest.append((start, end))
     return minutes, [(a, b) for a, b in rest if a < b]
-
-
-def _within(column: str, ranges: Ranges) -> str:
-    return " OR ".join(f"({column} >= {a} AND {column} < {b})" for a, b in ranges) or "0"
 
 
 def _renamed(columns: Mapping[str, str]) -> str:

@@ -1,7 +1,7 @@
 """Instants are whole microseconds since 1970; an hour is named by its number since then."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 
 SECOND = 1_000_000
@@ -29,6 +29,11 @@ def parse_iso(text: str, zone: tzinfo) -> int:
     """An ISO 8601 time, read in `zone` if it has no offset. Raises ValueError."""
     moment = datetime.fromisoformat(text.strip().upper())
     return to_us(moment if moment.tzinfo else moment.replace(tzinfo=zone))
+
+
+def within(column: str, ranges: Iterable[tuple[int, int]], unit: int = 1) -> str:
+    """SQL for a column that lies in one of these half-open ranges of units."""
+    return " OR ".join(f"({column} >= {a * unit} AND {column} < {b * unit})" for a, b in ranges) or "0"
 
 
 def runs(hours: Sequence[int]) -> list[tuple[int, int]]:

@@ -1,6 +1,5 @@
 """One trace, with everything settled from it."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -9,7 +8,7 @@ from django.utils.translation import gettext as _
 from skillops.errors import Missing
 from skillops.telemetry import ahead, busy, clickhouse, ids, store
 from skillops.telemetry.settled import Call, Charge, Flagged, Row, Turn
-from skillops.telemetry.times import HOUR, MINUTE, runs
+from skillops.telemetry.times import HOUR, MINUTE, runs, within
 from skillops.telemetry.tree import Tree
 
 R = TypeVar("R", bound=Row)
@@ -64,12 +63,13 @@ def load(project_id: int, trace_id: str) -> Trace:
         turns = ahead.start(_settled, project_id, trace_id, f"hour IN {hours}", Turn)
         # A busy hour takes longer to search than its spans take to say which minutes matter.
         if busy.readable(project_id).isdisjoint(hours):
-            within = _during(hours, HOUR)
+            during = within("start_us", runs(sorted(hours)), HOUR)
         else:
-            within = _during({span.start_us // MINUTE for span in spans.result()}, MINUTE)
-        calls = ahead.start(_settled, project_id, trace_id, within, Call)
-        charges = ahead.start(_settled, project_id, trace_id, within, Charge)
-        flagged = ahead.start(_settled, project_id, trace_id, within, Flagged)
+            minutes = sorted({span.start_us // MINUTE for span in spans.result()})
+            during = within("start_us", runs(minutes), MINUTE)
+        calls = ahead.start(_settled, project_id, trace_id, during, Call)
+        charges = ahead.start(_settled, project_id, trace_id, during, Charge)
+        flagged = ahead.start(_settled, project_id, trace_id, during, Flagged)
         tree = Tree(spans.result())
         if tree.by_id:
             turn = next(iter(turns.result()), None)
@@ -90,20 +90,13 @@ def turn_of(project_id: int, trace_id: str) -> Turn | None:
     return next(iter(_settled(project_id, ids.canonical(trace_id), f"hour IN {hours}", Turn)), None)
 
 
-def _during(buckets: Collection[int], length_us: int) -> str:
-    ranges = runs(sorted(buckets))
-    return (
-        " OR ".join(f"(start_us >= {a * length_us} AND start_us < {b * length_us})" for a, b in ranges) or "0"
-    )
-
-
-def _settled(project_id: int, trace_id: str, within: str, row_type: type[R]) -> list[R]:
+def _settled(project_id: int, trace_id: str, during: str, row_type: type[R]) -> list[R]:
     """The trace's live rows."""
     rows = clickhouse.select(
         project_id,
         f"""
         SELECT {store.columns(row_type)} FROM {store.TABLES[row_type]} FINAL
-        PREWHERE project = %(project)s AND ({within}) AND trace_id = %(id)s
+        PREWHERE project = %(project)s AND ({during}) AND trace_id = %(id)s
         WHERE NOT deleted
         """,
         {"id": trace_id},
