@@ -7,16 +7,16 @@ repeat. So the queue is the whole record of work to do, and `pending` is simply 
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from django.db import OperationalError
 
 from ingest import batches, storing
 from skillops.errors import Unavailable
 from skillops.telemetry import queue, rollups
-from skillops.telemetry.errors import TooHeavy
+from skillops.telemetry.errors import TooHeavy, is_outage
 from skillops.telemetry.queue.base import ALONE_AFTER, Batch, Consumer
+from skillops.telemetry.spans import Span
 
 logger = logging.getLogger(__name__)
 
@@ -102,34 +102,39 @@ class Pass:
             else:
                 by_project[batch.project_id].append(batch)
         for project_id, group in by_project.items():
-            attempts = {batch.id: batch.attempts for batch in group}
-            with self._blaming(attempts):
-                spans = [span for batch in group for span in batches.decode(batch.payload)]
-                self.stale_minutes[project_id] |= storing.store_spans(project_id, spans)
-                self.stored[project_id] |= attempts
+            self._store_together(project_id, group)
+
+    def _store_together(self, project_id: int, group: Sequence[Batch]) -> None:
+        """In halves after a failure, since a round may hold thousands of batches beside the culprit."""
+        attempts = {batch.id: batch.attempts for batch in group}
+        try:
+            self.stale_minutes[project_id] |= storing.store_spans(project_id, _decoded(group))
+            self.stored[project_id] |= attempts
+            return
+        except Exception as error:
+            if is_outage(error):
+                raise
+            if len(group) == 1:
+                self._blame(attempts, error)
+                return
+        for half in (group[: len(group) // 2], group[len(group) // 2 :]):
+            self._store_together(project_id, half)
 
     def _finish(self) -> None:
         while self.stored:
             project_id, attempts = self.stored.popitem()
-            with self._blaming(attempts):
+            try:
                 rollups.refresh(project_id, self.stale_minutes.pop(project_id, ()))
                 self.consumer.finish(list(attempts))
                 self.taken -= attempts.keys()
-
-    @contextmanager
-    def _blaming(self, attempts: dict[int, int]) -> Iterator[None]:
-        """After a failure the batches come back, in the end one at a time, and the culprit is parked."""
-        try:
-            yield
-        except TooHeavy as error:
-            # Waiting would not make it lighter, and would hold up every batch behind it.
-            self._blame(attempts, error.__cause__ or error)
-        except (Unavailable, OperationalError):
-            raise
-        except Exception as error:
-            self._blame(attempts, error)
+            except Exception as error:
+                if is_outage(error):
+                    raise
+                self._blame(attempts, error)
 
     def _blame(self, attempts: dict[int, int], error: BaseException) -> None:
+        """The batches come back, in the end one at a time, and the culprit is parked."""
+        error = (error.__cause__ or error) if isinstance(error, TooHeavy) else error
         self.failed = True
         self.taken -= attempts.keys()
         if len(attempts) == 1 and min(attempts.values()) > ALONE_AFTER:
@@ -140,6 +145,10 @@ class Pass:
         self.consumer.park(batch_id, reason)
         self.taken.discard(batch_id)
         logger.error("Parked batch %s: %s", batch_id, reason)
+
+
+def _decoded(taken: Sequence[Batch]) -> list[Span]:
+    return [span for batch in taken for span in batches.decode(batch.payload)]
 
 
 def _spans(taken: Sequence[Batch]) -> int:

@@ -4,16 +4,14 @@ import logging
 import time
 from contextlib import suppress
 
-from django.db import OperationalError
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from ingest import storing
 from ingest.settle import Rules
 from skillops.accounts.models import Project
-from skillops.errors import Unavailable
 from skillops.telemetry import queue, resettlements, rollups, store
-from skillops.telemetry.errors import TooHeavy
+from skillops.telemetry.errors import TooHeavy, is_outage
 from skillops.telemetry.models import Resettlement, ResettlementState
 
 logger = logging.getLogger(__name__)
@@ -43,7 +41,7 @@ def step(job: Resettlement) -> bool:
     try:
         _advance(job)
     except Exception as error:
-        if isinstance(error, Unavailable | OperationalError) and not isinstance(error, TooHeavy):
+        if is_outage(error):
             row.update(attempts=job.attempts)
             raise
         logger.exception("Settling past traces again failed (job %s)", job.id)

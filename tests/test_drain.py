@@ -61,6 +61,15 @@ def test_a_batch_that_is_refused_is_parked_and_the_rest_go_on(admin, member, mak
     assert member("viewer").post(f"parked/{parked['id']}/replay").status_code == 403
 
 
+def test_the_batches_beside_a_refused_one_are_not_stored_one_by_one(admin, refuse_poison, monkeypatch):
+    skills, tries, store = [f"good_{number}" for number in range(63)], [], storing.store_spans
+    monkeypatch.setattr(storing, "store_spans", lambda *arguments: tries.append(1) or store(*arguments))
+    accept(admin, *skills[:40], "poison", *skills[40:])
+    drain()
+    assert (backlog(admin), call_counts(admin)) == ((0, 1), dict.fromkeys(skills, 1))
+    assert len(tries) == 1 + 2 * 6 + 2
+
+
 def test_a_replayed_batch_is_parked_again_until_the_cause_is_gone(admin, refuse_poison):
     accept(admin, "poison")
     drain()

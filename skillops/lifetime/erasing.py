@@ -6,20 +6,19 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from django.db import OperationalError, transaction
+from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
 from skillops.accounts import audit
 from skillops.accounts.models import Project
-from skillops.errors import Unavailable
 from skillops.evals.models import Run
 from skillops.lifetime import copies, erasures, queued, scrubbing, sieve
 from skillops.lifetime.clues import OPENING, Clues, digester
 from skillops.lifetime.models import ErasedTrace, Erasure
 from skillops.suspects import scans
 from skillops.telemetry import busy, footprint, periods, purging, queue, rollups
-from skillops.telemetry.errors import TooHeavy
+from skillops.telemetry.errors import is_outage
 from skillops.telemetry.times import MINUTE, now_us, to_datetime, to_us
 
 logger = logging.getLogger(__name__)
@@ -62,7 +61,7 @@ def _noting(jobs: Sequence[Erasure]) -> Iterator[None]:
     except NotYet as pause:
         note(pause.wait, pause.detail)
     except Exception as error:
-        if isinstance(error, Unavailable | OperationalError) and not isinstance(error, TooHeavy):
+        if is_outage(error):
             note(Wait.STORAGE, str(error)[:500])
         else:
             logger.exception("Erasure %s failed while %s", jobs[0].pk, jobs[0].state)

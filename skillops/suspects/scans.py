@@ -12,7 +12,7 @@ from skillops.errors import Unavailable
 from skillops.suspects.models import Scan
 from skillops.suspects.weeks import Week
 from skillops.telemetry import queue, times
-from skillops.telemetry.errors import TooHeavy
+from skillops.telemetry.errors import is_outage
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ def perform(scan: Scan) -> None:
     try:
         scanning.run(scan)
     except Exception as error:
-        if isinstance(error, Unavailable | OperationalError) and not isinstance(error, TooHeavy):
+        if is_outage(error):
             raise
         logger.exception("Scan %s failed", scan.id)
         _fail(scan, f"{type(error).__name__}: {error}".partition("Stack trace")[0][:1000])

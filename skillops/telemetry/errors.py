@@ -1,3 +1,5 @@
+from django.db import OperationalError
+
 from skillops.errors import Unavailable
 
 
@@ -7,3 +9,8 @@ class TooHeavy(Unavailable):
 
 class NoKeeper(Unavailable):
     """The server is configured with neither ClickHouse Keeper nor ZooKeeper."""
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether waiting will help. A query that is too heavy would never get lighter."""
+    return isinstance(error, Unavailable | OperationalError) and not isinstance(error, TooHeavy)
