@@ -1,0 +1,75 @@
+"""Threads that survive a fork: a child has none of its parent's, and makes its own."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+log = logging.getLogger("skillops_sdk")
+
+
+class PerProcess(Generic[T]):
+    """A value that each process makes for itself on first use."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._made: dict[int, T] = {}
+        self._locks: dict[int, threading.Lock] = {}
+
+    def get(self) -> T:
+        if (pid := os.getpid()) not in self._made:
+            with self._locks.setdefault(pid, threading.Lock()):
+                if pid not in self._made:
+                    self._made[pid] = self._make()
+        return self._made[pid]
+
+    def if_made(self) -> T | None:
+        return self._made.get(os.getpid())
+
+
+def start(name: str, work: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=work, name=f"skillops-{name}", daemon=True)
+    thread.start()
+    return thread
+
+
+class Ticker:
+    """Repeats `work` in a thread, with a pause between turns."""
+
+    def __init__(self, name: str, pause_s: float, work: Callable[[], object]) -> None:
+        self.first_turn = threading.Event()
+        self._name, self._pause_s, self._work = name, pause_s, work
+        self._wake, self._stopped = threading.Event(), False
+        start(name, self._run)
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._wake.set()
+
+    def _run(self) -> None:
+        while not self._stopped:
+            try:
+                self._work()
+            except Exception:
+                log.exception("SkillOps: the %s failed, and goes on", self._name)
+            self.first_turn.set()
+            self._wake.wait(self._pause_s)
+            self._wake.clear()
+
+
+class Complaint:
+    """A lasting problem, which is logged when it changes and not at every turn."""
+
+    def __init__(self) -> None:
+        self.text = ""
+
+    def set(self, text: str) -> None:
+        if text and text != self.text:
+            log.warning("SkillOps: %s", text)
+        self.text = text

@@ -1,0 +1,85 @@
+"""What a handler can ask of the runtime that is running it."""
+
+import inspect
+import json
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from skillops_sdk import payloads
+from skillops_sdk.results import ERROR_CLASSES, ErrorClass, Result, SkillError
+
+Handler = Callable[[dict[str, Any]], Any]
+
+_ENVELOPE = {*Result.success(), "skill"}
+
+
+@dataclass(frozen=True)
+class Inside:
+    call: Callable[[str, Any, str], Result]  # skill, params and idempotency key
+    key: str
+    deadline: float  # on the monotonic clock
+
+
+class InvalidResult(Exception):
+    pass
+
+
+_inside: ContextVar[Inside] = ContextVar("skillops_inside")
+
+
+def current() -> Inside:
+    if not (found := _inside.get(None)):
+        raise RuntimeError("only a handler that a Runtime is running can do this")
+    return found
+
+
+def call_skill(skill: str, params: Any = None, *, key: str = "") -> Result:
+    """Call another skill for the same caller, through every check."""
+    return current().call(skill, params, key)
+
+
+async def acall_skill(skill: str, params: Any = None, *, key: str = "") -> Result:
+    from skillops_sdk import threads  # asyncio is slow to import, and many applications never need it
+
+    return await threads.offload(lambda: call_skill(skill, params, key=key))
+
+
+def idempotency_key() -> str:
+    """This call's key, to pass on to the service that makes the change. Empty if it has none."""
+    return current().key
+
+
+def is_timeout(error: BaseException) -> bool:
+    """By name, since each HTTP client has its own, such as `requests.Timeout`."""
+    return any("timeout" in kind.__name__.lower() for kind in type(error).__mro__)
+
+
+def run(handle: Handler, params: dict[str, Any], inside: Inside) -> Result:
+    """Run a handler in this thread, whose context must be its own, and give its answer as plain data."""
+    from skillops_sdk import threads
+
+    _inside.set(inside)
+    if inspect.isawaitable(answer := handle(params)):
+        answer = threads.resolve(answer, inside.deadline - time.monotonic())
+    try:
+        answer = json.loads(payloads.strict(answer))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidResult(str(error)) from error
+    said = answer.get("result") if isinstance(answer, dict) else None
+    # A record may have a `result` of its own, but then it has other keys and no `error_code`.
+    if said not in ("success", "failed") or not (
+        answer.keys() <= _ENVELOPE or (said == "failed" and "error_code" in answer)
+    ):
+        return Result.success(answer)
+    message = str(answer.get("user_message") or "")
+    if answer["result"] == "success":
+        return Result.success(answer.get("data"), message)
+    error_class: ErrorClass = (
+        answer["error_class"] if answer.get("error_class") in ERROR_CLASSES else "business"
+    )
+    code, retryable = answer.get("error_code") or "FAILED", answer.get("retryable") is True
+    failure = SkillError(code, message, error_class=error_class, retryable=retryable)
+    return Result.failure(failure).but(data=answer.get("data"))

@@ -1,0 +1,59 @@
+"""HTTP requests with a bearer token."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from email.message import Message
+from http.client import HTTPException
+from typing import Any, NamedTuple
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+
+class Unreachable(Exception):
+    pass
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: Message
+    body: bytes
+
+    @property
+    def document(self) -> dict[str, Any]:
+        """Empty unless it is a JSON object. A proxy may answer in the server's place."""
+        try:
+            found = json.loads(self.body)
+        except ValueError:
+            return {}
+        return found if isinstance(found, dict) else {}
+
+    def __str__(self) -> str:
+        said = self.document.get("detail") or " ".join(self.body[:300].decode(errors="replace").split())
+        return f"it answered {self.status}: {said}"
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    token: str = field(repr=False)
+
+    def request(
+        self, path: str, body: bytes | None, headers: Mapping[str, str], *, timeout_s: float
+    ) -> Answer:
+        if not self.url.startswith(("http://", "https://")):
+            raise Unreachable("its address must start with http:// or https://")
+        if not (self.token.isascii() and self.token.isprintable()):
+            raise Unreachable("the token holds a character that no token has")
+        try:
+            request = Request(self.url.rstrip("/") + path, body, {"User-Agent": "skillops-sdk", **headers})
+            if self.token:
+                request.add_unredirected_header("Authorization", f"Bearer {self.token}")
+            try:
+                response = urlopen(request, timeout=timeout_s)
+            except HTTPError as refusal:
+                response = refusal
+            with response:
+                return Answer(response.status, response.headers, response.read())
+        except (OSError, HTTPException, ValueError) as error:
+            raise Unreachable(str(getattr(error, "reason", error))) from error
