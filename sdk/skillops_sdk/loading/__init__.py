@@ -1,0 +1,1 @@
+"""From folders to handlers that are ready to run. `skillops_sdk.runtime` holds the public names."""

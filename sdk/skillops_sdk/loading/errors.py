@@ -1,0 +1,2 @@
+class Broken(Exception):
+    """A skill or its source cannot be loaded. The message says why."""

@@ -1,0 +1,151 @@
+"""A handler in processes of its own. Each takes one call at a time, and speaks JSON Lines: see `guest`."""
+
+import json
+import os
+import subprocess
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from skillops_sdk import client, inside, spans
+from skillops_sdk.background import PerProcess
+from skillops_sdk.loading import environments
+from skillops_sdk.loading.errors import Broken
+from skillops_sdk.results import Result, SkillError
+
+MAX_PROCESSES = 8
+START_S = 60
+
+# Putting the package's parent on the path would bring the host's other packages along.
+_BOOT = """
+import importlib.util, sys
+spec = importlib.util.spec_from_file_location("skillops_sdk", sys.argv[1])
+sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(package)
+importlib.import_module("skillops_sdk.loading.guest").serve(sys.argv[2])
+"""
+_PACKAGE = Path(__file__).parents[1] / "__init__.py"
+
+
+class Crashed(Exception):
+    """The message is that of the exception in the other process."""
+
+
+class Died(Crashed):
+    """The process ended in the middle of a call."""
+
+
+class _Process:
+    def __init__(self, environment: Path, folder: Path) -> None:
+        command: list[str | Path] = [environments.python_of(environment), "-I", "-c", _BOOT, _PACKAGE, folder]
+        # In its own session, so that Ctrl-C does not cut a write short. It ends when its input closes.
+        self._popen = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+        )
+        self._stop = weakref.finalize(self, _stop, self._popen, os.getpid())
+        try:
+            with self.until(time.monotonic() + START_S):
+                problem = self.read()["problem"]
+        except (Crashed, TimeoutError) as error:
+            raise Broken(f"its process did not start: {error}") from error
+        if problem:
+            self._stop()
+            raise Broken(problem)
+
+    @property
+    def alive(self) -> bool:
+        return self._popen.poll() is None
+
+    @contextmanager
+    def until(self, deadline: float) -> Iterator[None]:
+        (timer := threading.Timer(deadline - time.monotonic(), self._popen.kill)).daemon = True
+        timer.start()
+        try:
+            yield
+        except (EOFError, BrokenPipeError):
+            self._stop()
+            if time.monotonic() >= deadline:
+                raise TimeoutError("it took too long, and was killed") from None
+            raise Died(f"the skill's process ended with status {self._popen.returncode}") from None
+        finally:
+            timer.cancel()
+
+    def write(self, message: dict[str, Any]) -> None:
+        assert self._popen.stdin
+        self._popen.stdin.write(json.dumps(message).encode() + b"\n")
+        self._popen.stdin.flush()
+
+    def read(self) -> dict[str, Any]:
+        assert self._popen.stdout
+        if not (line := self._popen.stdout.readline()).endswith(b"\n"):
+            raise EOFError
+        return json.loads(line)
+
+
+def _stop(popen: subprocess.Popen[bytes], owner: int) -> None:
+    if os.getpid() == owner:  # a fork must leave its parent's alone
+        popen.kill()
+        with suppress(BrokenPipeError), popen:
+            pass
+
+
+class Isolated:
+    def __init__(self, folder: Path, environments_store: Path) -> None:
+        self._folder, self.environment = folder, environments.build(folder, environments_store)
+        self._pool = PerProcess(lambda: (threading.Semaphore(MAX_PROCESSES), list[_Process]()))
+        self._pool.get()[1].append(_Process(self.environment, folder))
+
+    def __call__(self, params: dict[str, Any]) -> Result:
+        call, span = inside.current(), spans.current()
+        assert span
+        with self._process(call.deadline) as process, process.until(call.deadline):
+            terms = {"key": call.key, "left_s": call.deadline - time.monotonic()}
+            process.write({"params": params, "span": span._hand_over(), **terms})
+            while "ended" not in (message := process.read()):
+                if "event" in message:
+                    client.get().record(message["event"])
+                else:
+                    process.write(call.call(*message["call"]))
+        span._take_back(message["ended"])
+        if "result" in message:
+            return Result(message["result"])
+        if "failure" in message:
+            raise SkillError(**message["failure"])
+        kinds = {"timeout": TimeoutError, "invalid": inside.InvalidResult, "crash": Crashed}
+        raise kinds[message["kind"]](message["said"])
+
+    @contextmanager
+    def _process(self, deadline: float) -> Iterator[_Process]:
+        turns, idle = self._pool.get()
+        # Within half of its time, or not at all: a call that began with none left would only be killed.
+        begin_by = (time.monotonic() + deadline) / 2
+        if not turns.acquire(timeout=max(0, begin_by - time.monotonic())):
+            detail = f"all {MAX_PROCESSES} processes of the skill are busy"
+            raise SkillError("BUSY", error_class="system", retryable=True, detail=detail)
+        try:
+            process = self._idle(idle)
+            if time.monotonic() > begin_by:
+                idle.append(process)
+                raise _not_started("its process was not ready in time")
+            yield process
+            idle.append(process)
+        finally:
+            turns.release()
+
+    def _idle(self, idle: list[_Process]) -> _Process:
+        with suppress(IndexError):
+            while not (process := idle.pop()).alive:
+                pass
+            return process
+        try:
+            return _Process(self.environment, self._folder)
+        except (Broken, OSError) as error:
+            raise _not_started(str(error)) from error
+
+
+def _not_started(why: str) -> SkillError:
+    return SkillError("NOT_STARTED", error_class="system", retryable=True, detail=why)

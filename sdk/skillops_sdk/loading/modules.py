@@ -1,0 +1,105 @@
+"""Importing a skill's folder as a package of its own, in which `import helper` means its own helper.py."""
+
+import builtins
+import importlib
+import itertools
+import sys
+import traceback
+import weakref
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import module_from_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from skillops_sdk.loading.errors import Broken
+
+_numbers = itertools.count(1)
+# For each package: the built-ins of its modules, which differ in `__import__`.
+_builtins: dict[str, dict[str, Any]] = {}
+
+
+class _Loader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__builtins__"] = _builtins[self.name.partition(".")[0]]
+        super().exec_module(module)
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
+        if name.partition(".")[0] not in _builtins:
+            return None
+        spec = PathFinder.find_spec(name, path)
+        if spec and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _Loader(name, spec.loader.path)
+        return spec
+
+
+sys.meta_path.insert(0, _Finder)
+
+
+class Imported:
+    """A handler in this process. Its modules go once no library and no call holds it."""
+
+    environment = None
+
+    def __init__(self, folder: Path) -> None:
+        package = f"skillops_skill_{next(_numbers)}"
+        weakref.finalize(self, _forget, package, str(folder)).atexit = False
+        sources = list(folder.rglob("*.py"))
+        own = {path.relative_to(folder).parts[0].removesuffix(".py") for path in sources}
+        if not (folder / "handler.py").is_file():
+            raise Broken("the folder has no handler.py")
+        _builtins[package] = vars(builtins) | {"__import__": _importer(package, own)}
+        spec = ModuleSpec(package, None, is_package=True)
+        spec.submodule_search_locations = [str(folder)]
+        sys.modules[package] = module_from_spec(spec)
+        try:
+            for path in sources:  # also those that the handler imports only when it is called
+                compile(path.read_bytes(), path, "exec", dont_inherit=True)
+            self._handle = getattr(importlib.import_module(f"{package}.handler"), "handle", None)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            raise Broken(explain(error, folder).replace(f"{package}.", "")) from None
+        if not callable(self._handle):
+            raise Broken("handler.py has no function `handle(params)`")
+
+    def __call__(self, params: dict[str, Any]) -> Any:
+        assert self._handle
+        return self._handle(params)
+
+
+def explain(error: BaseException, folder: Path) -> str:
+    """The exception, and the last line of the skill's own that led to it."""
+    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    said = traceback.format_exception_only(error)[-1].strip()
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno))
+    own = [
+        f" ({Path(name).relative_to(folder)}, line {line})"
+        for name, line in places
+        if Path(name).is_relative_to(folder)
+    ]
+    return said + "".join(own[-1:])
+
+
+def _importer(package: str, own: set[str]) -> Any:
+    def import_(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> ModuleType:
+        if level or (top := name.partition(".")[0]) not in own:
+            return builtins.__import__(name, globals, locals, fromlist, level)
+        module = builtins.__import__(f"{package}.{name}", globals, locals, fromlist, 0)
+        return module if fromlist else sys.modules[f"{package}.{top}"]
+
+    return import_
+
+
+def _forget(package: str, folder: str) -> None:
+    _builtins.pop(package, None)
+    sys.path_importer_cache.pop(folder, None)
+    for name in [name for name in list(sys.modules) if name.partition(".")[0] == package]:
+        sys.modules.pop(name, None)

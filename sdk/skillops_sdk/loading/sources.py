@@ -1,0 +1,112 @@
+"""Where skills come from: a folder, or a git repository that is fetched into one."""
+
+import os
+import re
+import subprocess
+import time
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock
+
+from skillops_sdk import files
+from skillops_sdk.loading import folders
+from skillops_sdk.loading.errors import Broken
+
+GIT_TIMEOUT_S = 60
+_GIT_URL = re.compile(r"[a-z][a-z+]*://|[\w.-]+@[\w.-]+:")
+_LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
+
+
+@dataclass(frozen=True)
+class Git:
+    url: str = field(repr=False)  # which may hold a password
+    ref: str = "HEAD"  # a branch, a tag or a commit
+    folder: str = ""  # of the repository
+    every_s: float = 10
+
+
+class Local:
+    def __init__(self, root: Path, only: Collection[str] | None = None) -> None:
+        self.root, self.name, self._only = root, files.name_for(str(root)), only
+
+    def scan(self) -> dict[str, folders.Listing]:
+        return folders.scan(self.root, self._only)
+
+    def update(self) -> None:
+        """Raises Broken if the root could not be brought up to date."""
+
+    def reading(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+
+Source = str | os.PathLike[str] | Git | Local
+
+
+class Checkout(Local):
+    """One for all processes. Whichever finds it due fetches, and none reads while the files change."""
+
+    def __init__(self, git: Git, store: Path) -> None:
+        self._git, self.name = git, files.name_for(_LOGIN.sub("", git.url), git.ref, git.folder)
+        self._top = store / self.name
+        self.root, self._due = self._top / git.folder, 0.0
+        self._problem, self._only = "", None
+
+    def update(self) -> None:
+        if time.monotonic() >= self._due:
+            try:
+                with self._locked("fetching"):
+                    for stale in (self._top / ".git").rglob("*.lock"):  # of a git that was killed
+                        stale.unlink()
+                    self._run("init", "--quiet")
+                    self._run("fetch", "--quiet", "--depth=1", "--", self._git.url, self._git.ref)
+                    with self.reading():
+                        self._run("checkout", "--quiet", "--force", "--detach", "FETCH_HEAD")
+                self._problem = ""
+            except Broken as error:
+                self._problem = _LOGIN.sub("", f"{self._git.url} cannot be fetched: {error}")
+            self._due = time.monotonic() + self._git.every_s
+        if self._problem:
+            raise Broken(self._problem)
+
+    def reading(self) -> AbstractContextManager[object]:
+        return self._locked("reading")
+
+    @contextmanager
+    def _locked(self, purpose: str) -> Iterator[None]:
+        with FileLock(files.folder(self._top).with_suffix(f".{purpose}")):
+            yield
+
+    def _run(self, *arguments: str) -> None:
+        command = ["git", f"--git-dir={self._top / '.git'}", f"--work-tree={self._top}", *arguments]
+        try:
+            done = subprocess.run(
+                command,
+                env=os.environ | {"GIT_TERMINAL_PROMPT": "0"},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=GIT_TIMEOUT_S,
+            )
+        except FileNotFoundError as error:
+            raise Broken("git is not installed") from error
+        except subprocess.TimeoutExpired as error:
+            raise Broken(f"git took more than {GIT_TIMEOUT_S} s") from error
+        if done.returncode:
+            raise Broken(done.stderr.strip().partition("\n")[0])
+
+
+def of(source: Source, state_dir: Path) -> Local:
+    if isinstance(source, Local):
+        return source
+    if isinstance(source, str) and _GIT_URL.match(source):
+        url, _, ref = source.partition("#")
+        source = Git(url, ref or "HEAD")
+    if isinstance(source, Git):
+        return Checkout(source, state_dir / "checkouts")
+    if not (root := Path(source).expanduser().absolute()).is_dir():
+        raise NotADirectoryError(f"{root} is not a folder of skills")
+    return Local(root)
