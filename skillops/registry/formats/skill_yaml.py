@@ -13,11 +13,13 @@ from skillops.registry.problems import Notes
 
 FILE = "skill.yaml"
 SUSPECT_TIMEOUT_MS = 60
+# Read by the SDK, and kept like any other unknown key.
+RUNTIME_KEYS = ("permission", "identity", "serial", "fallback", "max_result_bytes")
 
 
 def read(path: str, data: Any, notes: Notes) -> Manifest:
     found = reading.manifest(named_after_folder(path, data), source=path)
-    if unknown := [key[:80] for key in data if key not in reading.KEYS]:
+    if unknown := [key[:80] for key in data if key not in (*reading.KEYS, *RUNTIME_KEYS)]:
         notes.warn(path, ", ".join(unknown), _("SkillOps keeps this with the version, but does not read it."))
     if 0 < (timeout := found.behaviour.timeout_ms or 0) <= SUSPECT_TIMEOUT_MS:
         notes.warn(

@@ -1,0 +1,3 @@
+from skillops_sdk.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,118 @@
+"""One attempt to run a skill: its checks, and its span."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from skillops_sdk import files, payloads, spans, threads
+from skillops_sdk.background import log
+from skillops_sdk.loading.definitions import Definition
+from skillops_sdk.loading.library import Library
+from skillops_sdk.results import Result, SkillError
+from skillops_sdk.runtime import near_json, params, releases
+from skillops_sdk.runtime.execution import Call, Execution, Outcome
+from skillops_sdk.runtime.releases import Released
+from skillops_sdk.runtime.terms import Terms
+from skillops_sdk.runtime.wording import Wording
+from skillops_sdk.spans import Caller, Span
+
+MAX_DEPTH = 8
+ALLOW_S = 10
+
+
+class Attempt(NamedTuple):
+    result: Result
+    span: Span
+    definition: Definition | None  # only where a fallback could make the failure good
+
+
+@dataclass(frozen=True)
+class Boundary:
+    library: Library
+    governed: bool
+    allow: Callable[[Caller, Definition], Any]
+    say: Wording
+    call: Call  # for a handler's own calls
+
+    def available(self, caller: Caller) -> list[Definition]:
+        found = []
+        for name in self.library.names():
+            try:
+                definition = self._resolve(name, caller).definition
+                found += [definition] if self._allows(caller, definition) else []
+            except SkillError:
+                continue
+            except Exception:
+                log.exception("SkillOps: %s is not offered", name)
+        return found
+
+    def attempt(self, name: str, raw: Any, terms: Terms, **marks: str) -> Attempt:
+        definition = None
+        with spans.record_call(name, raw, caller=terms.caller, confirmed=terms.confirmed, **marks) as span:
+            try:
+                definition = (released := self._resolve(name, terms.caller)).definition
+                span.set(version=definition.version or None, missing_version=released.instead_of or None)
+                outcome = self._guarded(released, raw, terms, span)
+            except SkillError as error:
+                outcome = Outcome.of(error)
+            except Exception as error:  # such as the application's `allow`, or a key that cannot be stored
+                log.exception("SkillOps: %s was not started", name)
+                outcome = Outcome.of(SkillError("INTERNAL_ERROR", error_class="system", detail=repr(error)))
+            result, title = outcome.result, definition.title if definition else name
+            if not (result.ok or result.user_message):
+                result = result.but(
+                    user_message=self.say(result.error_code, skill=title, detail=outcome.detail)
+                )
+            span.set(result=result, error_message=outcome.detail or None)
+            # Neither of the first two is an attempt to run the skill, so neither may count as its call.
+            if outcome.repeated:
+                span._recast("other", f"repeat: {name}")
+            elif result.error_code == "NOT_RELEASED" and not definition:
+                span._recast("other", f"not released: {name}")
+            elif result.result == "paused":
+                span.next("ask_user", text=result.user_message)
+        return Attempt(result, span, None if outcome.repeated else definition)
+
+    def _resolve(self, name: str, caller: Caller) -> Released:
+        return releases.resolve(
+            self.library, releases.rules() if self.governed else None, name, caller.user_id
+        )
+
+    def _allows(self, caller: Caller, definition: Definition) -> bool:
+        return bool(threads.settled(self.allow(caller, definition), ALLOW_S))
+
+    def _guarded(self, released: Released, raw: Any, terms: Terms, span: Span) -> Outcome:
+        skill, definition, _ = released
+        if terms.depth > MAX_DEPTH:
+            raise SkillError("TOO_DEEP", error_class="param", detail=f"more than {MAX_DEPTH} calls deep")
+        if not self._allows(terms.caller, definition):
+            needs = f"it needs {' or '.join(definition.permission)}" if definition.permission else ""
+            raise SkillError("PERMISSION_DENIED", error_class="permission", detail=needs)
+        if terms.fault:
+            raise params.invalid(terms.fault)
+        given = params.repair(definition, raw, terms.caller)
+        span.set(params=given, raw_params=raw if near_json.differs(raw, given) else None)
+        if terms.confirmed is False and self._is_high_risk(definition, terms.caller):
+            if terms.depth:  # inside a skill there is no user to ask
+                detail = "the outer skill was not confirmed; list this one in its `depends_on`"
+                raise SkillError("CONFIRMATION_REQUIRED", error_class="permission", detail=detail)
+            return Outcome(Result.success(given).but(result="paused", error_code="CONFIRMATION_REQUIRED"))
+        key = terms.key or str(given.get("idempotency_key") or "")
+        if terms.key_by_params:
+            key = files.name_for(key, payloads.canonical(given))
+        if not definition.read_only:
+            span.set(idempotency_key=key or None)
+        if definition.idempotency == "key" and not key:
+            raise SkillError("KEY_REQUIRED", error_class="param", detail="pass `key` to the call")
+        terms = replace(terms, key=key, key_by_params=False)
+        return Execution(skill, given, terms, self.library.state_dir, self.call).run()
+
+    def _is_high_risk(self, definition: Definition, caller: Caller) -> bool:
+        """Also if a skill that it depends on is."""
+        reached = [definition]
+        for one in reached:
+            for name in set(one.depends_on) - {known.name for known in reached}:
+                with suppress(SkillError):
+                    reached.append(self._resolve(name, caller).definition)
+        return any(one.high_risk for one in reached)

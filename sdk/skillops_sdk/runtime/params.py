@@ -1,0 +1,81 @@
+"""What a model wrote, as params that a skill can trust."""
+
+import re
+from typing import Any
+
+from skillops_sdk import files, payloads
+from skillops_sdk.loading import schemas
+from skillops_sdk.loading.definitions import Definition
+from skillops_sdk.loading.schemas import Schema
+from skillops_sdk.results import SkillError
+from skillops_sdk.runtime import near_json
+from skillops_sdk.runtime.coercion import Fitter
+from skillops_sdk.spans import NOBODY, Caller
+
+# Names by which a call says whom it acts for. One for another person is called otherwise, as `to_user_id` is.
+_IDENTITY = {"userid", "uid", "currentuserid", "callerid", "calleruserid", "fromuserid", "用户id"}
+
+
+def is_identity(definition: Definition | None, name: str) -> bool:
+    own = definition.identity if definition else ()
+    return name in own or re.sub(r"[-_ ]", "", name).casefold() in _IDENTITY
+
+
+def declared(definition: Definition) -> Schema:
+    """The parameters with their `properties` and `required` in one place."""
+    schema = definition.parameters or {}
+    return {"properties": {}, "required": []} | Fitter(schema).whole(schema)
+
+
+def offered(definition: Definition) -> Schema:
+    """The parameters that are a model's to fill in."""
+    schema = declared(definition)
+    own = {name for name in (*schema["properties"], *schema["required"]) if not is_identity(definition, name)}
+    return {key: value for key, value in schema.items() if key not in ("allOf", "$ref")} | {
+        "type": "object",
+        "properties": {name: one for name, one in schema["properties"].items() if name in own},
+        "required": [name for name in schema["required"] if name in own],
+    }
+
+
+def tool_name(skill: str) -> str:
+    """Providers refuse a name such as 查订单."""
+    return skill if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", skill) else f"skill-{files.name_for(skill)[:10]}"
+
+
+def tool(definition: Definition) -> dict[str, Any]:
+    """As an OpenAI function tool."""
+    name, said = tool_name(definition.name), definition.description or definition.title
+    said = said if name == definition.name else f"{definition.name}: {said}"
+    return {
+        "type": "function",
+        "function": {"name": name, "description": said, "parameters": offered(definition)},
+    }
+
+
+def repair(definition: Definition, raw: Any, caller: Caller = NOBODY) -> dict[str, Any]:
+    """Valid params, from a dictionary or from text that is nearly JSON. Raises SkillError otherwise."""
+    schema = declared(definition)
+    identities = [name for name in schema["properties"] if is_identity(definition, name)]
+    try:
+        given = near_json.parse(raw, may_be_cut=definition.read_only)
+        given = {name: value for name, value in given.items() if not is_identity(definition, name)}
+        given |= dict.fromkeys(identities if caller.user_id else (), caller.user_id)
+        params = Fitter(definition.parameters or {}).params(given, definition.aliases)
+        payloads.strict(params).encode()  # which refuses NaN and half of a surrogate pair
+    except RecursionError:
+        raise invalid("they are nested too deeply") from None
+    except (TypeError, ValueError) as error:
+        raise invalid(str(error)) from None
+    for name in identities:
+        # As an integer, the user 007 would be the user 7.
+        if str(params.get(name, "")) != caller.user_id or (name in schema["required"] and not caller.user_id):
+            detail = f"the caller has no user id that `{name}` can hold"
+            raise SkillError("PERMISSION_DENIED", error_class="permission", detail=detail)
+    if problems := schemas.problems(definition.parameters, params):
+        raise invalid(problems)
+    return params
+
+
+def invalid(why: str) -> SkillError:
+    return SkillError("INVALID_PARAMS", error_class="param", detail=why)

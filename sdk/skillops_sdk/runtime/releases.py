@@ -1,0 +1,48 @@
+"""Which loaded version of a skill a user may run."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from skillops_sdk import client
+from skillops_sdk.loading.definitions import RISKS, Definition
+from skillops_sdk.loading.library import Library
+from skillops_sdk.loading.versions import Skill
+from skillops_sdk.results import SkillError
+from skillops_sdk.rollouts import Rule
+
+
+class Released(NamedTuple):
+    skill: Skill
+    definition: Definition  # with the risk that counts
+    instead_of: str = ""  # the candidate, where this process does not have it
+
+
+def rules() -> Mapping[str, Rule] | None:
+    """None with no server. A server that has never answered has released nothing."""
+    rollouts = client.get().rollouts
+    return (rollouts.rules() or {}) if rollouts else None
+
+
+def resolve(library: Library, known: Mapping[str, Rule] | None, name: str, user_id: str) -> Released:
+    latest, rule = library.find(name), (known or {}).get(name)
+    if not latest and not rule:
+        raise SkillError("UNKNOWN_SKILL", error_class="param", detail=f"unknown skill {name}")
+    if latest and known is None:
+        return Released(latest, latest.definition)
+    if not rule or not (version := rule.version_for(user_id)):
+        why = (
+            "no version is released to this user"
+            if rule
+            else "it is not registered, or no rules are known yet"
+        )
+        raise SkillError("NOT_RELEASED", error_class="permission", detail=why)
+    # The stable version is released to everyone.
+    if not (skill := library.find(name, version) or (rule.stable and library.find(name, rule.stable))):
+        holds = f"holds {latest.definition.version or 'no version'}" if latest else "is missing or broken"
+        raise SkillError(
+            "NOT_LOADED", error_class="system", detail=f"{version} is released, but the folder {holds}"
+        )
+    risks = [rule.risk if rule.risk in RISKS else "high", *{skill.definition.risk} - {"unrated"}]
+    definition = replace(skill.definition, risk=max(risks, key=RISKS.index))
+    return Released(skill, definition, version if version != definition.version else "")

@@ -1,0 +1,110 @@
+"""The application's way to run skills."""
+
+import math
+import os
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import nullcontext
+from typing import Any, Self
+
+from skillops_sdk import spans, threads
+from skillops_sdk.loading.definitions import MAX_NAME, Definition
+from skillops_sdk.loading.library import Library
+from skillops_sdk.loading.sources import Source
+from skillops_sdk.results import Result
+from skillops_sdk.runtime import fallbacks
+from skillops_sdk.runtime.boundary import Boundary
+from skillops_sdk.runtime.params import tool, tool_name
+from skillops_sdk.runtime.terms import Terms
+from skillops_sdk.runtime.wording import Wording
+from skillops_sdk.spans import Caller
+
+# Not None, so that a value which the application failed to find does not pass for "I never ask".
+_UNASKED: Any = object()
+
+
+def has_permission(caller: Caller, skill: Definition) -> bool:
+    held = {one.strip() for one in caller.permission.split(",")}
+    return not skill.permission or not held.isdisjoint(skill.permission)
+
+
+class Runtime:
+    """`allow` decides whether a caller may use a skill. With `governed=False` the folder is the truth."""
+
+    def __init__(
+        self,
+        skills: Source,
+        *,
+        governed: bool = True,
+        allow: Callable[[Caller, Definition], bool | Awaitable[bool]] = has_permission,
+        language: str = "en",
+        messages: Mapping[str, str] | None = None,
+        state_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._say = Wording(language, messages or {})
+        self.library = Library(skills, state_dir=state_dir)
+        self._boundary = Boundary(self.library, governed, allow, self._say, self._call)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop watching the folders."""
+        self.library.close()
+
+    def available(self, caller: Caller | None = None) -> list[Definition]:
+        """What this caller may run now, each in the version that they would get."""
+        return self._boundary.available(caller or spans.caller())
+
+    def tools(self, caller: Caller | None = None) -> list[dict[str, Any]]:
+        """The same as OpenAI function tools, for an agent that does its own routing."""
+        return [tool(one) for one in self.available(caller)]
+
+    def call(
+        self,
+        skill: str,
+        params: Any = None,
+        *,
+        caller: Caller | None = None,
+        key: str = "",
+        confirmed: bool = _UNASKED,
+        timeout_s: float | None = None,
+    ) -> Result:
+        """Never raises. `params` is a dictionary, or the text that a model wrote.
+
+        If `confirmed` is given and is not True, a high-risk skill is paused and does not run.
+        """
+        terms = Terms(
+            caller or spans.caller(),
+            key="" if key is None else str(key),
+            confirmed=None if confirmed is _UNASKED else confirmed is True,
+            deadline=math.inf if timeout_s is None else time.monotonic() + timeout_s,
+        )
+        with nullcontext() if spans.current() else spans.trace(caller=terms.caller) as request:
+            result = self._call(skill, params, terms)
+            if request:
+                request.next("ask_user" if result.result == "paused" else "respond", text=result.user_message)
+            return result
+
+    async def acall(
+        self,
+        skill: str,
+        params: Any = None,
+        *,
+        caller: Caller | None = None,
+        key: str = "",
+        confirmed: bool = _UNASKED,
+        timeout_s: float | None = None,
+    ) -> Result:
+        return await threads.offload(
+            lambda: self.call(skill, params, caller=caller, key=key, confirmed=confirmed, timeout_s=timeout_s)
+        )
+
+    def _call(self, name: str, raw: Any, terms: Terms) -> Result:
+        name = str(name)[: MAX_NAME + 1].strip() or "(none)"
+        if not self.library.find(name):
+            name = next((one for one in self.library.names() if tool_name(one) == name), name)
+        return fallbacks.call(self._boundary, name, raw, terms)
