@@ -1,0 +1,12 @@
+"""Stands for the shop's order service, which has lost the orders of last year."""
+
+ORDERS = {
+    "A1001": {"item": "headphones 耳机", "amount": 299, "state": "shipped 已发货"},
+    "A1002": {"item": "umbrella 雨伞", "amount": 59.9, "state": "delivered 已签收"},
+}
+
+
+def find(order_id: str) -> dict | None:
+    if order_id.startswith("Z"):
+        raise ConnectionError("orders-2025 is not answering")
+    return ORDERS.get(order_id)

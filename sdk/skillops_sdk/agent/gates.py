@@ -1,0 +1,58 @@
+"""The points at which a request ends early."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+from skillops_sdk.agent.session import Step
+
+Gate = Literal[
+    "low_confidence",
+    "missing_params",
+    "confirmation",
+    "failures",
+    "signal",
+    "step_limit",
+    "time_limit",
+    "error",
+]
+Ending = Literal["respond", "ask_user", "handoff", "stop"]
+
+ENDINGS: dict[Gate, Ending] = {
+    "low_confidence": "ask_user",
+    "missing_params": "ask_user",
+    "confirmation": "ask_user",
+    "failures": "handoff",
+    "signal": "handoff",
+    "step_limit": "stop",
+    "time_limit": "stop",
+    "error": "stop",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    confidence: float = 0.5  # below it, the user is asked back
+    failures: int = 2  # in a row, from which a person takes over
+    steps: int = 6
+    seconds: float = 60
+    confirm_within_s: float = 900
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    _: KW_ONLY
+    action: Ending = "respond"
+    gate: Gate | None = None
+    question: str = ""  # the id of what is to be confirmed
+    trace_id: str = ""
+    steps: Sequence[Step] = ()
+
+
+class Halt(BaseException):
+    """Not an Exception, so that a flow's own `except Exception` cannot carry on past a gate."""
+
+    def __init__(self, gate: Gate, text: str = "", *, why: str = "", paused: Step | None = None) -> None:
+        super().__init__(gate)
+        self.gate, self.text, self.why, self.paused = gate, text, why, paused

@@ -1,0 +1,86 @@
+"""A router that needs no model: it matches words, and finds params by their enums, patterns and types."""
+
+import re
+import unicodedata
+from contextlib import suppress
+from typing import Any
+
+from skillops_sdk import payloads
+from skillops_sdk.agent.routing import Choice, Situation
+from skillops_sdk.loading.definitions import Definition
+from skillops_sdk.loading.schemas import Schema
+from skillops_sdk.runtime import dates, likeness, params
+
+# A cosine from which a match counts as a clear one, if no other skill is near.
+CLEAR = 0.15
+CANDIDATES = 5
+READ_CHARACTERS = 2000
+_ALONE = r"(?<![A-Za-z0-9])(?:{})(?![A-Za-z0-9])"
+_NUMBER = r"(?<![\w.,-])-?[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?(?!\w|[.,][0-9]| ?[十百千万亿%])"
+
+
+class OfflineRouter:
+    """It makes one call for a request, and replies with that call's message."""
+
+    def route(self, situation: Situation) -> Choice:
+        if situation.steps:
+            result = situation.steps[-1].result
+            return Choice(reply=result.user_message or payloads.strict(result.data))
+        choice = _choose(situation.request, situation)
+        if situation.unfinished:
+            # It answers the question, unless it clearly starts on something else.
+            joined = _choose(f"{situation.unfinished}\n{situation.request}", situation)
+            if (choice.confidence or 0) < 0.5 or (choice.skill == joined.skill and choice.missing):
+                return joined
+        return choice
+
+
+def _choose(text: str, situation: Situation) -> Choice:
+    text = unicodedata.normalize("NFKC", text[-READ_CHARACTERS:])
+    ranked = [pair for pair in likeness.ranked(text, situation.skills) if pair[0] > 0]
+    if not ranked:
+        return Choice(confidence=0)
+    (best, skill), second = ranked[0], ranked[1][0] if ranked[1:] else 0
+    confidence = min(1, best / CLEAR) * (1 - (second / best) ** 2)
+    found = _params(text, skill)
+    schema = params.offered(skill)
+    given = found.keys() | {name for name, one in schema["properties"].items() if "default" in _fields(one)}
+    return Choice(
+        skill.name,
+        found,
+        confidence=round(confidence, 2),
+        candidates=[one.name for _, one in ranked[:CANDIDATES]],
+        missing=[name for name in schema["required"] if name not in given],
+    )
+
+
+def _fields(schema: Any) -> Schema:
+    return schema if isinstance(schema, dict) else {}
+
+
+def _params(text: str, skill: Definition) -> dict[str, Any]:
+    """Only what is not in doubt: of two numbers, neither is taken."""
+    schema, found, rest = params.offered(skill), dict[str, Any](), text
+    fields = {name: _fields(one) for name, one in schema["properties"].items()}
+    numeric = [name for name, one in fields.items() if one.get("type") in ("integer", "number")]
+    # Numbers last, since ids and dates hold digits.
+    for name in sorted(fields, key=numeric.__contains__):
+        field, pattern, flags = fields[name], "", re.IGNORECASE
+        if words := [*map(str, field.get("enum", [])), *skill.aliases.get(name, {})]:
+            pattern = _ALONE.format("|".join(map(re.escape, sorted(words, key=len, reverse=True))))
+        elif "pattern" in field:
+            pattern, flags = _ALONE.format(field["pattern"].removeprefix("^").removesuffix("$")), re.NOFLAG
+        elif field.get("format") == "date":
+            pattern = dates.DAY
+        elif numeric == [name]:
+            pattern, flags = _NUMBER, re.ASCII
+        with suppress(re.error):  # a pattern in a dialect that Python lacks
+            if pattern and len(matches := {one[0] for one in re.finditer(pattern, rest, flags)}) == 1:
+                found[name] = matches.pop()
+            rest = re.sub(pattern, " ", rest, flags=flags) if pattern else rest
+    free = [
+        name for name in schema["required"] if fields.get(name, {}).keys() <= {"type", "description", "title"}
+    ]
+    if len(free) == 1 and fields.get(free[0], {}).get("type") == "string" and skill.read_only:
+        found[free[0]] = text  # such as a search's query
+    return found
