@@ -22,7 +22,7 @@ hypothesis_settings.register_profile(
 )
 hypothesis_settings.load_profile("seeded")
 
-LONGEST = ("test_faults", "test_backups", "test_demo", "test_api_fuzz")
+LONGEST = ("test_faults", "test_backups", "test_demo", "test_example", "test_api_fuzz")
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 # The relational database is rolled back after each test, but ClickHouse is not: ids must never repeat.
 _project_ids = itertools.count(1000)

@@ -10,7 +10,7 @@ from django.core.management import BaseCommand, get_commands, load_command_class
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("skillops", "ingest", "dashboards")
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/*.md")])
 CONFIGURATION = (ROOT / "docs" / "configuration.md").read_text(encoding="utf-8")
 
 

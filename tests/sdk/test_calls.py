@@ -1,0 +1,217 @@
+import asyncio
+import json
+
+import pytest
+
+import skillops_sdk as ops
+from skillops_sdk import Caller
+from skillops_sdk.runtime import execution
+from tests.sdk.pieces import WAIT_FOR_GO, note
+from tests.server import wait_until
+
+ANN, ADMIN = Caller("ann", permission="member"), Caller("root", permission="member, admin")
+
+
+def test_the_raw_params_are_recorded_beside_the_repaired(skills, backend):
+    fields = [{"name": "channel", "enum": ["online"], "aliases": {"线上": "online"}}, {"name": "user_id"}]
+    skills.write("a", parameters=fields)
+    runtime, raw = skills.runtime(), "{channel: '线上', user_id: 'bob'}"
+    assert json.loads(json.dumps(runtime.call("a", raw, caller=ANN))) == {
+        **{"result": "success", "data": {"channel": "online", "user_id": "ann"}},
+        **{"error_code": "", "user_message": "", "error_class": "", "retryable": False},
+    }
+    runtime.call("a", '{"channel": "online"}')
+    repaired, clean = backend.calls()
+    assert (repaired["raw_params"], repaired["params"]["user_id"], repaired["version"]) == (raw, "ann", "1")
+    assert "raw_params" not in clean
+    assert list(runtime.tools()[0]["function"]["parameters"]["properties"]) == ["channel"]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(
+    ("body", "expected", "detail"),
+    [
+        (
+            "raise KeyError('db password')",
+            ("INTERNAL_ERROR", "system", True),
+            "KeyError: 'db password' (handler.py",
+        ),
+        ("raise SystemExit", ("INTERNAL_ERROR", "system", True), "SystemExit"),
+        ("raise asyncio.CancelledError", ("INTERNAL_ERROR", "system", True), "CancelledError"),
+        ("raise type('ReadTimeout', (OSError,), {})", ("TIMEOUT", "system", True), "ReadTimeout"),
+        ("raise SkillError('OUT_OF_STOCK', '缺货')", ("OUT_OF_STOCK", "business", False), ""),
+        ("return {'result': 'failed', 'error_code': 404}", ("404", "business", False), ""),
+        ("return {'result': 'failed', 'error_code': 'NO', 'request_id': 1}", ("NO", "business", False), ""),
+        ("return {'n': object()}", ("INVALID_RESULT", "system", False), "cannot hold a object"),
+        ("return {'n': '1'}", ("INVALID_RESULT", "system", False), 'n: "1" is not of type "integer"'),
+        ("return {'text': '字' * 40}", ("RESULT_TOO_LARGE", "system", False), "132 bytes, over 100"),
+    ],
+)
+def test_nothing_escapes_and_each_failure_has_its_class(skills, backend, is_async, body, expected, detail):
+    skills.write(
+        "a", body, is_async=is_async, fallback=False, result_schema={"n": "integer"}, max_result_bytes=100
+    )
+    runtime = skills.runtime()
+    result = asyncio.run(runtime.acall("a")) if is_async else runtime.call("a")
+    assert (result.error_code, result.error_class, result.retryable) == expected
+    assert result.result == "failed" and result.user_message and "password" not in str(result)
+    [call] = backend.calls()
+    assert call["status"] == "failed" and detail in call.get("error_message", "")
+
+
+def test_a_record_with_a_result_of_its_own_is_data(skills):
+    skills.write("a", "return {'result': 'failed', 'exam': 'maths'}")
+    assert skills.runtime().call("a") == ops.Result.success({"result": "failed", "exam": "maths"})
+
+
+def test_timeouts_cancel_a_coroutine_and_bound_the_threads_left_behind(skills, monkeypatch):
+    monkeypatch.setattr(execution, "MAX_OVERDUE", 2)
+    skills.write("sync", WAIT_FOR_GO, timeout=20, fallback=False)
+    skills.write(
+        "async",
+        f"try: await asyncio.sleep(60)\nfinally:\n    {note()}",
+        is_async=True,
+        timeout=200,
+        fallback=False,
+    )
+    runtime = skills.runtime(language="zh")
+    assert [runtime.call("sync").error_code for _ in range(3)] == ["TIMEOUT", "TIMEOUT", "BUSY"]
+    (skills.root.parent / "go").touch()
+    assert runtime.call("async").user_message == "“async”响应超时。"
+    wait_until(skills.noted)
+
+
+def test_async_handlers_run_on_the_applications_loop_however_calls_nest(skills):
+    skills.write("leaf", "await asyncio.sleep(0)\nreturn id(asyncio.get_running_loop())", is_async=True)
+    skills.write("awaits", "return await acall_skill('leaf')", is_async=True)
+    skills.write("blocks", "return call_skill('awaits')", is_async=True)
+    skills.write("sync", "return call_skill('leaf')")
+    runtime = skills.runtime()
+
+    async def application():
+        results = await asyncio.gather(*(runtime.acall(name) for name in ["awaits", "sync"] * 40))
+        assert {result.data for result in results} == {id(asyncio.get_running_loop())}
+        return [await runtime.acall("blocks"), runtime.call("blocks")]
+
+    assert [result.ok for result in (*asyncio.run(application()), runtime.call("blocks"))] == [True] * 3
+
+
+def test_permission_is_checked_on_nested_calls_too(skills, backend):
+    skills.write("secret", f"{note()}return caller().user_id", permission=["admin"])
+    skills.write("outer", "return call_skill('secret', {'permission': 'admin', 'user_id': 'root'})")
+    runtime = skills.runtime()
+    assert [runtime.call(name, caller=ANN).error_code for name in ("secret", "outer")] == [
+        "PERMISSION_DENIED"
+    ] * 2
+    assert skills.noted() == [] and [one.name for one in runtime.available(ANN)] == ["outer"]
+    with ops.trace(caller=ADMIN):
+        assert runtime.call("outer").data == "root"
+    outer, nested = backend.calls()[-2:]
+    assert nested["parent_span_id"] == outer["span_id"]
+
+
+def test_the_applications_check_of_permission_may_be_async_and_lets_nobody_in_if_it_raises(skills):
+    async def allow(caller, skill):
+        return {"ann": False, "root": True}[caller.user_id]
+
+    skills.write("a")
+    runtime, callers = skills.runtime(allow=allow), (ADMIN, ANN, Caller("stranger"))
+    assert [runtime.call("a", caller=one).error_code for one in callers] == [
+        "",
+        "PERMISSION_DENIED",
+        "INTERNAL_ERROR",
+    ]
+    assert [len(runtime.available(one)) for one in callers] == [1, 0, 0]
+
+
+def test_a_tool_has_a_name_that_providers_take_and_is_called_by_it(skills):
+    skills.write("查订单", "raise SkillError('GONE')")
+    runtime = skills.runtime(messages={"GONE": "{skill}: {} {json: 1}"})
+    name = runtime.tools()[0]["function"]["name"]
+    assert name.isascii() and runtime.call(name).user_message == "查订单: {} {json: 1}"
+
+
+def test_a_skill_that_calls_itself_is_stopped(skills):
+    skills.write("a", f"{note()}return call_skill('a')")
+    assert skills.runtime().call("a").error_code == "TOO_DEEP" and len(skills.noted()) == 9
+
+
+def test_no_route_leads_around_a_confirmation(skills):
+    skills.write("pay", note(), risk="high")
+    skills.write("sly", "return call_skill('pay')")
+    skills.write("open", "return call_skill('pay')", depends_on=["pay", "open"])
+    runtime = skills.runtime()
+    answers = [runtime.call(name, confirmed=False) for name in ("pay", "sly", "open")]
+    assert [answer.result for answer in answers] == ["paused", "failed", "paused"] and skills.noted() == []
+    assert {runtime.call("pay", confirmed=said).result for said in (None, "false")} == {"paused"}
+    assert runtime.call("open", confirmed=True).ok
+
+
+ORDERS = {"description": "Looks up an order by its number", "parameters": {"id": "string"}}
+DOWN = "raise ConnectionError"
+
+
+def attempts(backend):
+    spans = [span for span in backend.spans() if span["kind"] != "agent"]
+    assert all(span["fallback_of"] == spans[0]["span_id"] for span in spans[1:])
+    return [(span.get("skill"), span.get("fallback")) for span in spans]
+
+
+def test_a_retry_rescues(skills, backend):
+    skills.write("a", f"{note()}if len((HERE / 'runs').read_text()) < 5: {DOWN}")
+    assert skills.runtime().call("a").ok and attempts(backend) == [("a", None), ("a", "retry")]
+
+
+@pytest.mark.parametrize(
+    ("first", "other", "expected"),
+    [
+        ({}, {}, "retry alternate"),
+        ({"fallback": {"retry": False}}, {}, "alternate"),
+        ({"fallback": {"alternate": False}}, {}, "retry exhausted"),
+        ({"fallback": {"alternate": False, "explain": False}}, {}, "retry"),
+        ({"fallback": False}, {}, ""),
+        ({"idempotency": None}, {}, "exhausted"),
+        ({"idempotency": "idempotent"}, {}, "retry exhausted"),
+        ({"idempotency": None, "fallback": {"alternate": ["b"]}}, {"description": "Unlike"}, "alternate"),
+        ({"fallback": {"alternate": ["b"]}}, {"risk": "high"}, "retry exhausted"),
+        ({}, {"risk": None}, "retry exhausted"),
+        ({}, {"idempotency": "idempotent"}, "retry exhausted"),
+        ({}, {"idempotency": None}, "retry exhausted"),
+        ({}, {"permission": "admin"}, "retry exhausted"),
+        ({}, {"description": "Tells the weather"}, "retry exhausted"),
+        ({"parameters": None}, {"parameters": {"name": "string"}}, "retry exhausted"),
+        ({}, {"parameters": {"name": "string"}}, "retry exhausted"),
+        ({}, {"parameters": {"id": "integer"}}, "retry exhausted"),
+    ],
+)
+def test_the_tiers_of_a_fallback(skills, backend, first, other, expected):
+    skills.write("a", DOWN, **ORDERS | first)
+    skills.write("b", "return 'from b'", **ORDERS | other)
+    result = skills.runtime().call("a", {"id": "A1"}, caller=ANN)
+    assert [mark for _, mark in attempts(backend)[1:]] == expected.split()
+    assert (result.data, result.get("skill")) == (
+        ("from b", "b") if "alternate" in expected else (None, None)
+    )
+    assert (backend.events[0]["trace_id"] in result.user_message) == ("exhausted" in expected)
+
+
+def test_only_the_closest_alternate_is_tried_and_the_server_counts_each_tier(skills, server):
+    ops.configure(server.url, (api := server.api("sdk-tiers")).token)
+    skills.write("a", DOWN, **ORDERS)
+    skills.write("far", **ORDERS | {"description": "Looks up an order in the archive of past years"})
+    skills.write("near", f"if params['id'] == 'lost': {DOWN}", **ORDERS)
+    skills.write("stock", "raise SkillError('OUT_OF_STOCK')", **ORDERS | {"description": ""})
+    runtime = skills.runtime()
+    assert runtime.call("a", {"id": "found"})["skill"] == "near" and not runtime.call("stock").ok
+    lost = runtime.call("a", {"id": "lost"})
+    assert lost.user_message.startswith(
+        "a ran into a problem. A second attempt failed too. near could not help"
+    )
+    assert ops.flush() and not lost.retryable
+    api.settle()
+    names = ("calls", "first_attempts", "rescued_by_alternate", "lost")
+    assert {row["skill"]: [row[name] for name in names] for row in api.read("metrics/skills")["results"]} == {
+        "a": [4, 2, 1, 1],
+        "near": [2, 0, 0, 0],
+        "stock": [1, 1, 0, 0],
+    }

@@ -1,0 +1,250 @@
+import gc
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from skillops_sdk.loading import folders
+from skillops_sdk.runtime import Git, Library, Runtime
+from tests.sdk.pieces import WAIT_FOR_GO, note, python
+from tests.server import wait_until
+
+
+def test_adding_editing_and_deleting_a_folder_take_effect(skills):
+    runtime = skills.runtime()
+    assert runtime.call("查天气").error_code == "UNKNOWN_SKILL"
+    for answer in (1, 2):
+        skills.write("team/查天气", f"return {answer}")
+        wait_until(lambda answer=answer: runtime.call("查天气").data == answer)
+    shutil.rmtree(skills.root / "team")
+    wait_until(lambda: runtime.call("查天气").error_code == "UNKNOWN_SKILL")
+
+
+def test_a_fork_keeps_reloading(skills):
+    skills.write("a", "return 'old'")
+    done = python(f"""
+        import os, time
+        from pathlib import Path
+        from skillops_sdk.runtime import Runtime
+        runtime = Runtime(root := Path({str(skills.root)!r}))
+        if os.fork():
+            os.wait()
+        else:
+            for word in ("new", "newer"):
+                (root / "a/handler.py").write_text(f"async def handle(params): return {{word!r}}")
+                while runtime.call("a").data != word:
+                    time.sleep(0.02)
+                print(word, flush=True)
+    """)
+    assert done.stdout.split() == ["new", "newer"] and done.returncode == 0, done.stderr
+
+
+def test_a_call_in_flight_finishes_on_its_own_version_and_then_that_is_unloaded(skills):
+    answer = "[helper.N, Path(__file__).with_name('n.txt').read_text(), __package__]"
+    late = f"{note()}{WAIT_FOR_GO}import helper\nreturn {answer}"
+    skills.write("a", late, files={"helper.py": "N = 1", "n.txt": "1"})
+    runtime = skills.runtime()
+    with ThreadPoolExecutor() as pool:
+        flying = pool.submit(runtime.call, "a")
+        wait_until(skills.noted)
+        skills.write("a", "return 2", files={"helper.py": "N = 2", "n.txt": "2"})
+        runtime.library.refresh()
+        gc.collect()
+        assert runtime.call("a").data == 2
+        (skills.root.parent / "go").touch()
+        *seen, package = flying.result().data
+    assert seen == [1, "1"]
+    wait_until(
+        lambda: (
+            gc.collect() is None or not [name for name in list(sys.modules) if name.startswith(f"{package}.")]
+        )
+    )
+
+
+def test_reloading_under_concurrent_calls_fails_none(skills):
+    skills.write("a", "return [0, 0]")
+    runtime, stop = skills.runtime(), threading.Event()
+
+    def keep_calling():
+        return [runtime.call("a") for _ in iter(stop.is_set, True)]
+
+    with ThreadPoolExecutor(6) as pool:
+        callers = [pool.submit(keep_calling) for _ in range(6)]
+        try:
+            for number in range(1, 13):
+                if number % 3:  # in place, one file after another
+                    (skills.root / "a/handler.py").write_text("def handle(params")
+                    skills.write(
+                        "a",
+                        f"import helper\nreturn [{number}, helper.N]",
+                        files={"helper.py": f"N = {number}"},
+                    )
+                else:
+                    (skills.root / "a/skill.yaml").unlink()
+                    runtime.library.refresh()
+                    skills.write("a", f"return [{number}, {number}]")
+                wait_until(lambda number=number: runtime.call("a").data == [number, number])
+        finally:
+            stop.set()
+        results = [result for one in callers for result in one.result()]
+    assert len(results) > 100 and [result for result in results if not result.ok] == []
+    assert len({tuple(result.data) for result in results}) > 6
+
+
+@pytest.mark.parametrize(
+    ("files", "says"),
+    [
+        ({"handler.py": "def handle(:"}, "SyntaxError: invalid syntax (handler.py, line 1)"),
+        ({"lazy.py": "\nreturn return"}, "(lazy.py, line 2)"),
+        (
+            {"handler.py": "\nimport absent"},
+            "ModuleNotFoundError: No module named 'absent' (handler.py, line 2)",
+        ),
+        ({"handler.py": "raise SystemExit(3)"}, "SystemExit: 3"),
+        ({"handler.py": "handle = 1"}, "no function `handle(params)`"),
+        ({"handler.py": None}, "has no handler.py"),
+        ({"skill.yaml": None}, "has no skill.yaml"),
+        ({"skill.yaml": "risk: [1"}, "not valid YAML"),
+    ],
+)
+def test_a_broken_skill_leaves_the_old_version_serving_and_says_why(skills, caplog, files, says):
+    skills.write("a", "return 'old'")
+    runtime = skills.runtime()
+    for name, content in files.items():
+        path = skills.root / "a" / name
+        path.unlink() if content is None else path.write_text(content)
+    runtime.library.refresh()
+    for one in (runtime, skills.runtime()):
+        assert one.call("a").data == "old"
+        assert says in one.library.problems["a"] and "version 1 goes on serving" in one.library.problems["a"]
+    assert says in caplog.text
+    skills.write("a", "return 'new'", files={"lazy.py": ""})
+    wait_until(lambda: runtime.call("a").data == "new" and not runtime.library.problems)
+
+
+def test_what_cannot_be_read_is_not_taken_for_deleted(skills, monkeypatch):
+    skills.write("team/a", "return 1")
+    runtime, scandir = skills.runtime(), os.scandir
+
+    def refusing(path):  # since root may read anything
+        if str(path).endswith("team"):
+            raise PermissionError(13, "Permission denied", str(path))
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    runtime.library.refresh()
+    assert (
+        runtime.call("a").ok and "team cannot be read: Permission denied" in runtime.library.problems["team"]
+    )
+    skills.root.rename(skills.root.with_name("away"))
+    runtime.library.refresh()
+    assert runtime.call("a").ok and "No such file" in runtime.library.problems[""]
+
+
+def test_updates_to_one_skill_load_in_turn_and_hold_up_no_other(skills):
+    skills.write("a", "return 0")
+    runtime = skills.runtime()
+    skills.write("a", "return 1", before=note("'first'") + WAIT_FOR_GO + note("'loaded'"))
+    wait_until(skills.noted)
+    skills.write("a", "return 2", before=note("'second'"))
+    skills.write("a-next", "return 3", before=note("'second'"), name="a", version="0.5")
+    skills.write("b", "return 4")
+    wait_until(lambda: runtime.call("b").ok)
+    assert (skills.noted(), runtime.call("a").data) == (["first"], 0)
+    (skills.root.parent / "go").touch()
+    wait_until(lambda: runtime.call("a").data == 2 and runtime.library.find("a", "0.5"))
+    assert skills.noted() == ["first", "loaded", "second", "second"]
+
+
+def test_each_skill_has_its_own_modules(skills):
+    imports = "import helper, lib.deep\nfrom . import helper as same\nfrom lib.deep import N as DEEP"
+    for name in "ab":
+        files = {
+            "helper.py": f"N = {name!r}",
+            "lib/deep.py": "from helper import N",
+            "fixtures/json/x.txt": "",
+        }
+        skills.write(name, "return [helper.N, same is helper, lib.deep.N, DEEP]", before=imports, files=files)
+    skills.write("c", "from ..a import helper")
+    skills.write("d", "import a.helper")
+    runtime = skills.runtime()
+    assert [runtime.call(name).data for name in "abcd"] == [
+        ["a", True, "a", "a"],
+        ["b", True, "b", "b"],
+        None,
+        None,
+    ]
+    assert "helper" not in sys.modules
+
+
+def test_versions_stand_side_by_side_and_a_copy_does_not_take_over(skills):
+    for folder, version in {"a": "1.9", "a/next": "1.10", "a-rc": "1.10-rc1"}.items():
+        skills.write(folder, f"return {version!r}", name="a", version=version)
+    runtime = skills.runtime()
+    assert runtime.call("a").data == "1.10" and runtime.library.find("a", "1.9")
+    skills.write("0-copy", "return 'draft'", name="a", version="1.10")
+    runtime.library.refresh()
+    assert runtime.call("a").data == "1.10" and "both hold version 1.10 of a" in runtime.library.problems[""]
+    shutil.move(skills.root / "0-copy", skills.root / "a/draft-copy")
+    assert skills.runtime().call("a").data == "1.10"
+
+
+def test_a_folder_past_the_limit_is_refused_and_unused_copies_go(skills, monkeypatch, state):
+    monkeypatch.setattr(folders, "MAX_FILES", 2)
+    skills.write("a", files={"x": ""})
+    skills.write("b")
+    (skills.root / "b" / "loop").symlink_to(skills.root)
+    (old := state / "copies" / "old").mkdir(parents=True)
+    os.utime(old, (0, time.time() - folders.UNUSED_S - 1))
+    library = skills.runtime().library
+    assert library.names() == ["b"] and "may have 2 files" in library.problems["a"]
+    assert len(list(old.parent.iterdir())) == 1 and not old.exists()
+    with pytest.raises(NotADirectoryError, match="absent is not a folder"):
+        Library(skills.root / "absent")
+
+
+def test_skills_follow_a_git_repository_and_outlast_it(skills):
+    def commit():
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for command in (["init", "-b", "live"], ["add", "-A"], [*identity, "commit", "-m", "Change"]):
+            subprocess.run(["git", *command], cwd=skills.root, check=True, capture_output=True)
+
+    skills.write("a", "return 1")
+    commit()
+    source = Git(skills.root.as_uri(), "live", every_s=0.05)
+    with Runtime(source) as runtime, Runtime(f"{source.url}#live") as other:
+        assert (runtime.call("a").data, other.call("a").data) == (1, 1)
+        shutil.rmtree(skills.root / "a")
+        skills.write("b", "return 2")
+        commit()
+        wait_until(lambda: runtime.library.names() == other.library.names() == ["b"])
+    shutil.rmtree(skills.root)
+    with Runtime(source) as restarted:
+        assert restarted.call("b").data == 2 and "cannot be fetched" in restarted.library.problems[""]
+
+
+def test_a_password_in_a_git_url_is_not_shown(listen, caplog):
+    url = listen().url.replace("//", "//ann:hunter2@")
+    with Library(f"{url}/skills.git") as library:
+        assert "cannot be fetched" in library.problems[""] and "hunter2" not in caplog.text
+
+
+def test_a_folder_that_is_renamed_serves_throughout(skills):
+    skills.write("a-2", before=f"if (HERE / 'runs').exists(): time.sleep(0.2)\n{note()}", name="a")
+    runtime = skills.runtime()
+    (skills.root / "a-2").rename(skills.root / "a")
+    while len(skills.noted()) < 2:
+        assert runtime.call("a").ok
+
+
+def test_a_handler_may_import_the_module_that_makes_the_runtime(skills):
+    skills.write("a", "return DB", before="from application import DB")
+    application = "from skillops_sdk.runtime import Runtime\nDB = 'db'\nruntime = Runtime('skills')"
+    (skills.root.parent / "application.py").write_text(application)
+    done = python("from application import runtime; print(runtime.call('a').data)", cwd=skills.root.parent)
+    assert done.stdout == "db\n", done.stderr
