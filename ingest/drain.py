@@ -15,7 +15,7 @@ from ingest import batches, storing
 from skillops.errors import Unavailable
 from skillops.telemetry import queue, rollups
 from skillops.telemetry.errors import TooHeavy, is_outage
-from skillops.telemetry.queue.base import ALONE_AFTER, Batch, Consumer
+from skillops.telemetry.queue.base import SUSPECT_AFTER, Batch, Consumer
 from skillops.telemetry.spans import Span
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 ROUND_SPANS = 25_000
 ROUND_BYTES = 48 * 1024 * 1024
 # A batch that fails alone is parked. One that kills the worker gets this many lives, as others can too.
-MAX_ATTEMPTS = 6
+MAX_ATTEMPTS = 8
 # Rebuilding rollups takes longer as their buckets fill, so it gets at most this share of the time.
 ROLLUP_SHARE = 0.1
 # Under steady traffic a round waits to fill: longer after a larger one, and hardly at all at idle.
@@ -69,7 +69,8 @@ class Pass:
             while not self.failed and (taken := self._round()):
                 self._store(taken)
                 # A suspect is finished at once, so that it is not blamed for the next one's crash.
-                if (started := time.monotonic()) >= rollup_due or taken[0].attempts > ALONE_AFTER:
+                suspect = any(batch.attempts > SUSPECT_AFTER for batch in taken)
+                if (started := time.monotonic()) >= rollup_due or suspect:
                     self._finish()
                     rollup_due = started + (time.monotonic() - started) / ROLLUP_SHARE
             self._finish()
@@ -137,7 +138,7 @@ class Pass:
         error = (error.__cause__ or error) if isinstance(error, TooHeavy) else error
         self.failed = True
         self.taken -= attempts.keys()
-        if len(attempts) == 1 and min(attempts.values()) > ALONE_AFTER:
+        if len(attempts) == 1 and min(attempts.values()) > SUSPECT_AFTER:
             logger.error("Batch %s cannot be stored", min(attempts), exc_info=error)
             self._park(min(attempts), f"{type(error).__name__}: {error}".partition("Stack trace")[0][:1000])
 

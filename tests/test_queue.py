@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from skillops.errors import QueueFull, Unavailable
-from skillops.telemetry.queue.base import ALONE_AFTER, Backlog
+from skillops.telemetry.queue.base import Backlog
 from skillops.telemetry.queue.redis import RedisQueue
 from skillops.telemetry.queue.sqlite import SqliteQueue
 from skillops.telemetry.times import now_us
@@ -122,13 +122,15 @@ def test_two_consumers_never_hold_the_same_batch(open_queue):
         assert abandon(open_queue()) == []
 
 
-def test_abandoned_batches_return_and_in_the_end_come_alone(queue):
-    put(queue, b"a", b"b")
-    for attempt in range(1, ALONE_AFTER + 1):
-        assert [batch.attempts for batch in abandon(queue)] == [attempt, attempt]
-    put(queue, b"c", b"d")
+def test_abandoned_batches_return_in_ever_smaller_rounds(queue):
+    put(queue, *[b"a"] * 300)
+    for attempt, size in enumerate([300, 300, 256, 16, 1, 1], 1):
+        with queue.consumer() as consumer:
+            taken = consumer.take(max_spans=1000, max_bytes=2**20)
+        assert [batch.attempts for batch in taken] == [attempt] * size
     with queue.consumer() as consumer:
-        assert [payloads(take(consumer)) for _ in range(3)] == [[b"a"], [b"b"], [b"c", b"d"]]
+        sizes = [len(consumer.take(max_spans=1000, max_bytes=2**20)) for _ in range(33)]
+    assert sizes == [1] * 16 + [16] * 15 + [44, 0]
 
 
 def test_giving_back_does_not_count_as_an_attempt(queue):

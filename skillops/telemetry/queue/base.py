@@ -5,8 +5,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
-# A batch that has been taken this often without being stored is handed out alone, to find the culprit.
-ALONE_AFTER = 2
+# A batch that has been taken this often without being stored may be what kills the worker.
+SUSPECT_AFTER = 2
+# The most batches in its next rounds. They shrink in steps: two restarts make suspects of a whole backlog.
+SUSPECT_ROUNDS = (256, 16, 1)
 FULL = "The queue is full. Send this again shortly."
 # A reason may quote a span.
 REASON_ERASED = "Some spans were removed from this batch. Replay it to see whether it still fails."

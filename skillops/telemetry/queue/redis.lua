@@ -88,10 +88,13 @@ local function abandoned(limit)
     return entries
 end
 
-function operations.take(consumer, lease_ms, limit, alone_after, max_spans, max_bytes)
+-- The last arguments are the most batches in a round with one that has been taken 0, 1, 2... times.
+function operations.take(consumer, lease_ms, max_spans, max_bytes, ...)
     if redis.call('EXISTS', stream) == 0 then return {} end
+    local limits = {...}
+    local limit = tonumber(limits[1])
     local old, taken = abandoned(limit), {}
-    while #taken < tonumber(limit) do
+    while #taken < limit do
         local entry, id = unpack(old[#taken + 1] or {})
         if not entry then
             local new = redis.call('XREADGROUP', 'GROUP', GROUP, consumer, 'COUNT', 1, 'STREAMS', stream, '>')
@@ -99,14 +102,14 @@ function operations.take(consumer, lease_ms, limit, alone_after, max_spans, max_
             id = new[1][2][1][2][2]
         end
         local project, spans, bytes, attempts = fields(id, 'project', 'spans', 'bytes', 'attempts')
-        local suspect = tonumber(attempts) >= tonumber(alone_after)
-        if suspect and #taken > 0 then break end
+        limit = math.min(limit, limits[math.min(attempts + 1, #limits)])
+        if #taken >= limit then break end
         if entry then redis.call('XCLAIM', stream, GROUP, consumer, 0, entry, 'JUSTID') end
         -- Counted before the work, so that a batch which kills the worker is found too.
         set(id, 'attempts', attempts + 1, 'holder', consumer)
         table.insert(taken, {tonumber(id), tonumber(project), attempts + 1, tonumber(spans)})
         max_spans, max_bytes = max_spans - spans, max_bytes - bytes
-        if suspect or max_spans <= 0 or max_bytes <= 0 then break end
+        if max_spans <= 0 or max_bytes <= 0 then break end
     end
     if #taken > 0 then redis.call('SET', prefix .. 'lease:' .. consumer, 1, 'PX', lease_ms) end
     return taken

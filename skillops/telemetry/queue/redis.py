@@ -14,9 +14,10 @@ from redis import ConnectionError, Redis, RedisError, TimeoutError
 from skillops import redis_client
 from skillops.errors import QueueFull, Unavailable
 from skillops.telemetry.queue.base import (
-    ALONE_AFTER,
     FULL,
     REASON_ERASED,
+    SUSPECT_AFTER,
+    SUSPECT_ROUNDS,
     Backlog,
     Batch,
     Consumer,
@@ -136,7 +137,7 @@ class RedisConsumer:
         self.name = secrets.token_hex(8)
 
     def take(self, *, max_spans: int, max_bytes: int) -> list[Batch]:
-        limits = BATCHES_AT_ONCE, ALONE_AFTER, max_spans, max_bytes
+        limits = max_spans, max_bytes, *[BATCHES_AT_ONCE] * SUSPECT_AFTER, *SUSPECT_ROUNDS
         if not (taken := self.queue.run("take", self.name, self.queue.lease_ms, *limits)):
             return []
         with _translating_errors():

@@ -12,9 +12,10 @@ from pathlib import Path
 from skillops.datadir import KEEP_FREE_BYTES
 from skillops.errors import QueueFull, Unavailable
 from skillops.telemetry.queue.base import (
-    ALONE_AFTER,
     FULL,
     REASON_ERASED,
+    SUSPECT_AFTER,
+    SUSPECT_ROUNDS,
     Backlog,
     Batch,
     Consumer,
@@ -201,6 +202,7 @@ class SqliteConsumer:
 
     def take(self, *, max_spans: int, max_bytes: int) -> list[Batch]:
         taken: list[tuple[int, int, int, int]] = []
+        limit = max_spans
         with self.queue.writing() as db:
             waiting = db.execute(
                 "SELECT id, project, spans, bytes, attempts FROM batches WHERE parked IS NULL AND id > ?"
@@ -208,12 +210,12 @@ class SqliteConsumer:
                 (self.last_id, max_spans),
             )
             for batch_id, project_id, spans, size, attempts in waiting.fetchall():
-                if taken and (attempts >= ALONE_AFTER or max_spans <= 0 or max_bytes <= 0):
+                if attempts >= SUSPECT_AFTER:
+                    limit = min(limit, *SUSPECT_ROUNDS[: attempts - SUSPECT_AFTER + 1])
+                if taken and (len(taken) >= limit or max_spans <= 0 or max_bytes <= 0):
                     break
                 taken.append((batch_id, project_id, attempts + 1, spans))
                 self.last_id, max_spans, max_bytes = batch_id, max_spans - spans, max_bytes - size
-                if attempts >= ALONE_AFTER:
-                    break
             # Counted before the work, so that a batch which kills the worker is found too.
             db.executemany(
                 "UPDATE batches SET attempts = attempts + 1 WHERE id = ?", [row[:1] for row in taken]
