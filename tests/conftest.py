@@ -15,26 +15,30 @@ from hypothesis import settings as hypothesis_settings
 
 from skillops.embedded.memory import spare_the_collector
 from tests import services
-from tests.server import Server
+from tests.server import Shared
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 hypothesis_settings.load_profile("seeded")
 
-LONGEST = ("test_faults", "test_backups", "test_demo", "test_example", "test_api_fuzz")
+LONGEST = ("test_faults", "test_backups", "test_example", "test_api_fuzz", "test_serve")
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 # The relational database is rolled back after each test, but ClickHouse is not: ids must never repeat.
 _project_ids = itertools.count(1000)
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    """The longest files start first, and those that share the demo's server go to one process."""
-    items.sort(key=lambda item: item.path.stem not in LONGEST)
+    """The longest files start first. Those that need a shared server come last, since it idles at a cost."""
     on_the_demo = {item.path for item in items if "demo_server" in item.fixturenames}
+    served = on_the_demo | {item.path for item in items if "server" in item.fixturenames}
     for item in items:
         item.add_marker(pytest.mark.xdist_group("demo" if item.path in on_the_demo else item.path.stem))
+    yield  # xdist reads the groups, and pytest-django sorts by its own rule
+    items.sort(
+        key=lambda one: (one.path in served, one.path not in on_the_demo, one.path.stem not in LONGEST)
+    )
     spare_the_collector()
 
 
@@ -149,7 +153,7 @@ def command(db, settings, tmp_path):
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """A real `skillops serve`. Tests keep apart by using projects of their own."""
-    with Server(tmp_path_factory.mktemp("server"), env={"TZ": "Asia/Tokyo"}) as running:
+    with Shared(tmp_path_factory.mktemp("server"), env={"TZ": "Asia/Tokyo"}) as running:
         yield running
         claimed = "print(User.objects.get(username='admin').is_claimed)"
         assert running.shell(claimed).strip() == "False", "`admin` would approve in every test's project"
@@ -158,7 +162,7 @@ def server(tmp_path_factory):
 @pytest.fixture(scope="session")
 def demo_server(tmp_path_factory):
     """A real `skillops serve --demo`, once a small demo with the whole story has settled."""
-    with Server(tmp_path_factory.mktemp("demo"), "--demo", env={"SKILLOPS_DEMO_TRACES": "3000"}) as running:
+    with Shared(tmp_path_factory.mktemp("demo"), "--demo", env={"SKILLOPS_DEMO_TRACES": "3000"}) as running:
         running.wait_for_output("demo is ready", timeout=180)
         yield running
 

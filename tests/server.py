@@ -1,5 +1,6 @@
 """A real `skillops serve` in a folder of its own, for tests and benchmarks."""
 
+import json
 import os
 import re
 import subprocess
@@ -18,6 +19,13 @@ from skillops.accounts.models import User
 client = Client()
 client.force_login(User.objects.get(username="admin"))
 print(client.session.session_key)
+"""
+CONSOLE = """
+import io, json, sys
+from django.core.management import call_command
+for line in sys.stdin:
+    call_command(*json.loads(line), stdout=(printed := io.StringIO()))
+    print(json.dumps(printed.getvalue()), flush=True)
 """
 
 
@@ -120,11 +128,14 @@ class Server:
         assert not check or result.returncode == 0, result.stderr
         return result
 
+    def ask(self, *arguments):
+        """What a command prints, where only that matters."""
+        return self.run(*arguments).stdout.strip()
+
     def api(self, project="default", role="admin", user="tester"):
-        token = self.run(
-            "token", "create", "--user", user, "--role", role, "--project", project
-        ).stdout.strip()
-        return Api(self.url, token)
+        return Api(
+            self.url, self.ask("token", "create", "--user", user, "--role", role, "--project", project)
+        )
 
     def signed_in(self):
         """An HTTP client with the admin's session."""
@@ -133,12 +144,31 @@ class Server:
 
     def sign_in(self, page, user):
         """Sign a Playwright page in, through the link that `skillops user link` prints."""
-        page.goto(self.run("user", "link", user).stdout.strip())
+        page.goto(self.ask("user", "link", user))
         page.fill("[name=new_password1]", PASSWORD)
         page.fill("[name=new_password2]", PASSWORD)
         page.click("main button[type=submit]")
         page.wait_for_url("**/p/**")
         return page
+
+
+class Shared(Server):
+    """For many tests. One process makes all their tokens and links, since each start takes a second."""
+
+    def __enter__(self):
+        super().__enter__()
+        command = [*self.command, "shell", "-v0", "-c", CONSOLE]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.console = subprocess.Popen(command, env=self.env, cwd=self.folder, text=True, **pipes)
+        return self
+
+    def __exit__(self, *exception):
+        self.console.communicate()
+        super().__exit__(*exception)
+
+    def ask(self, *arguments):
+        print(json.dumps(arguments), file=self.console.stdin, flush=True)
+        return json.loads(self.console.stdout.readline()).strip()
 
 
 class Api(httpx.Client):

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.sdk.test_commands import sdk
-from tests.server import Server, wait_until
+from tests.server import Shared, wait_until
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "support"
 
@@ -71,7 +71,7 @@ class Shop:
 
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("server")) as server, ExitStack() as stack:
+    with Shared(tmp_path_factory.mktemp("server")) as server, ExitStack() as stack:
         yield Shop(tmp_path_factory.mktemp("shop"), server, stack)
 
 

@@ -11,7 +11,8 @@ ALWAYS = {"from": "2026-01-01", "to": "2036-01-01", "limit": 100}
 def unpack(archive, folder):
     """Into `folder`/data. Gives the token and the answers, by route."""
     with tarfile.open(archive) as tar:
-        tar.extractall(folder, filter="data")
+        tar.extraction_filter = getattr(tarfile, "data_filter", None)  # which came with Python 3.11.4
+        tar.extractall(folder)
     recorded = json.loads((folder / "answers.json").read_text("utf-8"))
     return recorded["token"], recorded["answers"]
 
