@@ -20,7 +20,7 @@ REQUIRED = ("trace_id", "span_id", "start_time")
 # A body of millions of bad lines is not events; answering for each would take minutes.
 MAX_REJECTIONS = 10_000
 
-_FILLED_LINE = re.compile(rb"(?:\s*\n)?+(?:\s*+\Z|([^\n]+))")
+_FILLED_LINE = re.compile(rb"(?>\s*\n)?+(?:\s*+\Z|([^\n]+))")
 
 
 class Rejection(msgspec.Struct):

@@ -23,8 +23,8 @@ _LONE_SURROGATE = re.compile(
     r"\\ud(?:[89ab][0-9a-f]{2}(?!\\ud[c-f])|[c-f][0-9a-f]{2}(?<!\\ud[89ab]..\\u....))", re.I
 )
 _BETWEEN_PAIRS = re.compile(r"\\(?!ud[c-f])|(?<!\\ud[89ab]..)\\|\Z", re.I)
-_ESCAPED_RUN = re.compile(r"(?<!\\)(?:\\++u[2-9a-fA-F][0-9a-fA-F]{3})++")
-_STRUCTURE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[{]+|[\]}]+', re.S)
+_ESCAPED_RUN = re.compile(r"(?<!\\)(?>\\++u[2-9a-fA-F][0-9a-fA-F]{3})++")
+_STRUCTURE = re.compile(r'"(?>[^"\\]++|\\.)*+"?|[\[{]+|[\]}]+', re.S)
 # Below this the parser is safe from Python's recursion limit; past the second, a body is not worth scanning.
 PARSER_DEPTH = 600
 HOPELESS_DEPTH = 1_000_000

@@ -18,7 +18,7 @@ NOTE = "skillops.masked"
 # The attributes that hold tool definitions. Those are a developer's text, and calls are checked against them.
 DEFINITIONS = ("tool.json_schema", "tool.parameters", "tool.definitions")
 
-_TOKEN = re.compile(r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"(\s*+:)?|(-?\d[\d.eE+-]*+)|[\[\]{}]', re.S)
+_TOKEN = re.compile(r'"([^"\\]*+(?>\\.[^"\\]*+)*+)"(\s*+:)?|(-?\d[\d.eE+-]*+)|[\[\]{}]', re.S)
 _SCHEMA = re.compile(
     r'\{\s*+"(?:type|description|title|anyOf|oneOf|allOf|\$ref|enum|default|format|pattern)"'
 )
@@ -26,7 +26,7 @@ _PROPERTIES = re.compile(rf'"properties"\s*+:\s*+\{{\s*+(?:\}}|"[^"]*+"\s*+:\s*+
 _OBJECT = re.compile(r'"type"\s*+:\s*+"object"', re.I)
 _CUT = re.compile(r"…\[cut from \d+ bytes\]$")  # as intake ends a value that is too long
 _BEGINNING = re.compile(
-    r'(?=[\[{\s]++")[\[{](?:[\s\[\]{}:,\d.eE+-]++|true|false|null|"[^"\\]*+(?:\\.[^"\\]*+)*+")*+', re.S
+    r'(?=[\[{\s]++")[\[{](?>[\s\[\]{}:,\d.eE+-]++|true|false|null|"[^"\\]*+(?>\\.[^"\\]*+)*+")*+', re.S
 )
 _OPENS = re.compile(r'[\w#./-]*+"|-?[\s\\]*+(?:[\0:,\[]|$)', re.A)  # read backwards
 _CLOSES = re.compile(r'[\w#./-]*+\\*+"|[\s\\]*+(?:[,\]}]|$)', re.A)

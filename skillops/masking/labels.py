@@ -23,13 +23,13 @@ _CAPITALISED = r"[A-ZÀ-Þ][a-zà-ž]{1,20}(?:['-]?[A-Z][a-z]{1,20})?"
 _HAN = r"[\u4e00-\u9fff]"
 # Pasted delivery details often have nothing between a name and the next key.
 _AFTER_NAME = "先生|女士|(?:联系|收货|详细)?(?:电话|手机|地址)|联系方式|住址|身份证|性别|年龄|邮箱"
-_NUMBER = re.compile(r"[A-Z]{0,2}[+(]{0,2}\d(?:[ ()-]{0,2}\d){4,30}+[A-Z]?(?![0-9A-Za-z@])", re.A)
+_NUMBER = re.compile(r"[A-Z]{0,2}[+(]{0,2}\d(?>[ ()-]{0,2}\d){4,30}+[A-Z]?(?![0-9A-Za-z@])", re.A)
 _BARE = {
     SECRET: re.compile(rf"(?:(?i:{'|'.join(SCHEMES)}) )?({_WORD}{{3,}}+)"),
     CUSTOM: re.compile(r"""([^\s"'&,;<>(){}\[\]，。；、]++)"""),
     NAME: re.compile(
-        rf"({_HAN}{{1,8}}+(?:·{_HAN}{{1,8}}+){{1,3}}+|{_HAN}{{2,4}}?(?={_AFTER_NAME}|(?!{_HAN}))"
-        rf"|{_CAPITALISED}(?: {_CAPITALISED}){{0,3}}+(?![\w@:]))"
+        rf"({_HAN}{{1,8}}+(?>·{_HAN}{{1,8}}+){{1,3}}+|{_HAN}{{2,4}}?(?={_AFTER_NAME}|(?!{_HAN}))"
+        rf"|{_CAPITALISED}(?> {_CAPITALISED}){{0,3}}+(?![\w@:]))"
     ),
     # A Chinese address ends with a number or a kind of place, and another with its sentence.
     ADDRESS: re.compile(
@@ -38,7 +38,7 @@ _BARE = {
     ),
     **dict.fromkeys(NUMBERS, re.compile(f"({_NUMBER.pattern})", re.A)),
 }
-_COOKIES = re.compile(rf"({_WORD}++(?:; ?{_WORD}++)*+)")
+_COOKIES = re.compile(rf"({_WORD}++(?>; ?{_WORD}++)*+)")
 _COMPLAINTS = re.compile(
     r"(?:required|missing|invalid|incorrect|wrong|expired|must|should|field|string|str|input|value|too|not"
     r"|cannot|the|this|please|none|null|true|false)\W*|[\W_]*",

@@ -14,7 +14,7 @@ PATTERN = rf"\[(?:secret|email|phone|id|card|name|address|masked)\#[0-9a-f]{{{2 
 MASK = re.compile(PATTERN)
 # Five digits or more with a few letters around them, as in a passport, or an IBAN.
 ONE_NUMBER = re.compile(
-    r"\W{0,3}[A-Za-z]{0,4}(?:[\W_]{0,3}\d){5,34}+[A-Za-z]{0,2}\W?|[A-Z]{2}\d\d[A-Z0-9 ]{10,38}"
+    r"\W{0,3}[A-Za-z]{0,4}(?>[\W_]{0,3}\d){5,34}+[A-Za-z]{0,2}\W?|[A-Z]{2}\d\d[A-Z0-9 ]{10,38}"
 )
 
 _NOT_SIGNIFICANT = re.compile(r"\(0\)|[^0-9a-z]")

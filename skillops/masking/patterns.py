@@ -66,7 +66,7 @@ _CREDENTIAL = re.compile(
     rf"(?<![A-Za-z0-9_-])(?P<key>(?:{CREDENTIALS})[A-Za-z0-9_-]*+)(?P<signed>\.[\w-]{{2,}}+\.[\w-]*+)?"
     r"|[Bb]earer (?P<bearer>[\w.~+/-]{8,}+=*)"
     r"|://[^\s:/@\"']{0,64}+:(?P<login>[^\s/@\"']{1,128}+)@"
-    r"|(?P<pem>-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[\w\s+/=:,]|-(?!----))*+"
+    r"|(?P<pem>-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?>[\w\s+/=:,]|-(?!----))*+"
     r"(?:-----END [A-Z ]{11,31}-----)?)",
     re.A,
 )

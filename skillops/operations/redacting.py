@@ -17,7 +17,7 @@ _SECRETS = (
     (re.compile(r"(\)=\(|Failing row contains \()[^\n]*"), r"\1…)"),
 )
 # To the closing quote or, where a message was cut short, to the end.
-_QUOTED = re.compile(r"""(?:(?<!\w)|(?<=\bb))(['"])((?:\\.|(?!\1).)*+)(?:\1|\Z)""", re.S)
+_QUOTED = re.compile(r"""(?:(?<!\w)|(?<=\bb))(['"])((?>\\.|(?!\1).)*+)(?:\1|\Z)""", re.S)
 _NAME = re.compile(r"(?!.*\d{4})[A-Za-z_][\w.]{0,59}", re.A)
 
 

@@ -15,7 +15,7 @@ SPREADSHEET_DIGITS = 15
 
 SEPARATOR = re.compile("[,，、;；\t\u3000\r\n]")
 INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
-_QUOTED = re.compile(r"""=?"((?:[^"]++|"")*+)"|'([^']*)'|“([^“”]*)”|‘([^‘’]*)’|'([^']*)""")
+_QUOTED = re.compile(r"""=?"((?>[^"]++|"")*+)"|'([^']*)'|“([^“”]*)”|‘([^‘’]*)’|'([^']*)""")
 _NUMBER = re.compile(r"\d+[.,]?\d*[eE]\+\d+|\d\.\d+[eE]\d+|\d+\.0+|\d{1,3}(,\d{3})+(\.0+)?")
 _NO_VALUE = re.compile(r"#+|#N/A|#[A-Z/0]+[!?]|null|nan|none|n/a|\\N|:?-+:?", re.I)
 _LABEL = re.compile(r"(grand |sub)?total:?|[合总小]计|.*：.*", re.I)

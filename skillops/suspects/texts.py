@@ -12,7 +12,7 @@ _NUMBER = re.compile(r"\d+")
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 # Words that agree, refuse, point or hand over a number, and say nothing about what is wanted.
 _FILLER = re.compile(
-    r"(?:\b(?:yes|yeah|yep|yup|no|nope|ok|okay|sure|please|pls|right|correct|fine|alright|confirm|confirmed"
+    r"(?>\b(?:yes|yeah|yep|yup|no|nope|ok|okay|sure|please|pls|right|correct|fine|alright|confirm|confirmed"
     r"|go|ahead|on|do|it|its|s|is|that|this|one|the|first|second|third|last|same|again|try|continue|proceed"
     r"|sounds|good|here|my|order|number|id|and|then)\b"
     r"|[a-z_-]*\d[a-z\d_-]*"
