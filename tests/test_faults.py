@@ -151,13 +151,19 @@ def fill_during_a_merge(server, filler):
             time.sleep(0.002)
         return False
 
-    with ThreadPoolExecutor(1) as pool:
+    def lose_a_write():
+        """Not every try does: the merge may get room that old parts give up at that moment."""
+        filler.unlink(missing_ok=True)
         wait_until(freeze_in_a_merge)
         with filler.open("ab", buffering=0) as file, pytest.raises(OSError, match="No space left"):
             while True:
                 file.write(bytes(2**20))
         engine.resume()
-    wait_until(lambda: "restarting it to undo" in server.output[mark:])
+        with suppress(AssertionError):
+            return wait_until(lambda: "restarting it to undo" in server.output[mark:], timeout=10)
+
+    with ThreadPoolExecutor(1) as pool:
+        wait_until(lose_a_write)
 
 
 def test_a_full_disk_and_a_poison_batch(tmp_path, rounds):
