@@ -124,7 +124,7 @@ def test_a_relative_day_is_this_machines():
         ({"lines": [{"qty": "x"}]}, "lines.0.qty: "),
         ({"id": object()}, "cannot hold a object"),
         ({"id": "\ud800"}, "surrogate"),
-        ('{"notes":' * 5000, "nested too deeply"),
+        ('{"notes":' * 100_000, "nested too deeply"),
         ("{" + "a" * 20_000, "not JSON"),
         ("x" * 2**21, "longer than 1,048,576"),
     ],
