@@ -100,11 +100,23 @@ def test_a_high_risk_skill_waits_for_the_user_and_then_runs_once(skills, backend
         "confirmation",
         ["look"],
     )
-    assert [agent.confirm(copy, reply.question).text for copy in (stored(session), session)] == ["Paid."] * 2
+    for copy in (stored(session), session):
+        assert agent.confirm(copy, reply.question, said="ok").text == "Paid."
     assert agent.confirm(session, reply.question).text == "Nothing is waiting for your confirmation."
     assert skills.noted() == ["look", "5"] and gates(backend) == [("gate: confirmation", "ask_user")]
     paid = [(call["status"], call["confirmed"]) for call in backend.calls() if call["skill"] == "pay"]
     assert paid == [("paused", False), ("success", True)]
+    assert "confirmed" not in backend.calls()[0] and backend.calls()[-1]["context"] == "pay my bill"
+    requests = [span.get("context") for span in backend.spans() if span["kind"] == "agent"]
+    assert requests == ["pay my bill", "ok", "ok", None]
+
+
+def test_with_nothing_released_the_log_and_the_trace_say_so(skills, backend, caplog):
+    skills.write("weather")
+    agent = Agent(skills.runtime(governed=True))
+    assert [agent.run("weather", Session(ANN)).gate for _ in range(2)] == ["error"] * 2
+    assert caplog.text.count("has not released them: weather.") == 1
+    assert "no skill is released" in backend.spans()[-1]["why"]
 
 
 def test_a_confirmation_lapses_and_is_one_users(skills):

@@ -80,8 +80,7 @@ class Agent:
     def _serve(self, said: str, session: Session, work: Pending, hand_off: str, trace_id: str) -> Reply:
         task = Task(self.runtime, session, work.request, work.key, self.limits, work.steps)
         unfinished, session.unfinished, session.pending = session.unfinished, "", None
-        # A confirmed call was chosen for the request, and not for the "yes".
-        with spans.trace(work.request, caller=session.caller, trace_id=trace_id) as trace:
+        with spans.trace(said or work.request, caller=session.caller, trace_id=trace_id) as trace:
             try:
                 reply = Reply(self._answer(task, session, work, unfinished, hand_off))
             except Halt as halt:
@@ -137,7 +136,7 @@ class Agent:
             choice: Choice = routing.result(timeout_s)
             span.set(confidence=choice.confidence, candidates=list(choice.candidates) or None)
             if halt := self._doubt(choice, situation):
-                span.next("ask_user", text=halt.text)
+                span.next(ENDINGS[halt.gate], text=halt.text)
             else:
                 span.next("call_skill" if choice.skill else "respond", skill=choice.skill, text=choice.reply)
         if halt:
@@ -148,6 +147,8 @@ class Agent:
         say, skills = self.runtime._say, {one.name: one for one in situation.skills}
         unsure = choice.confidence is not None and choice.confidence < self.limits.confidence
         if unsure or not (choice.skill or choice.reply):
+            if not skills:  # no other wording would help
+                return Halt("error", why="no skill is released and permitted to this caller")
             why = f"confidence {choice.confidence}" if unsure else "the router chose nothing"
             return Halt("low_confidence", phrasing.unsure(say, choice, skills), why=why)
         if choice.missing and choice.skill in skills:

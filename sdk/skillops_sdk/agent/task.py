@@ -65,6 +65,7 @@ class Task:
                 confirmed=bool(earlier),
                 deadline=self._deadline,
                 fault=fault,
+                context=self.request if self._earlier else "",  # and not the user's "yes"
             )
             # Once confirmed, it is what the user saw: `tomorrow` may mean another day by now.
             result = self._runtime._call(skill, earlier.result.data if earlier else sent, terms)

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from skillops_sdk import files, payloads, spans, threads
-from skillops_sdk.background import log
+from skillops_sdk.background import Complaint, log
 from skillops_sdk.loading.definitions import Definition
 from skillops_sdk.loading.library import Library
 from skillops_sdk.results import Result, SkillError
@@ -34,8 +34,11 @@ class Boundary:
     allow: Callable[[Caller, Definition], Any]
     say: Wording
     call: Call  # for a handler's own calls
+    _unregistered: Complaint = field(default_factory=Complaint)
 
     def available(self, caller: Caller) -> list[Definition]:
+        if self.governed:
+            self._unregistered.set(releases.warning(self.library))
         found = []
         for name in self.library.names():
             try:
@@ -49,7 +52,8 @@ class Boundary:
 
     def attempt(self, name: str, raw: Any, terms: Terms, **marks: str) -> Attempt:
         definition = None
-        with spans.record_call(name, raw, caller=terms.caller, confirmed=terms.confirmed, **marks) as span:
+        with spans.record_call(name, raw, caller=terms.caller, **marks) as span:
+            span.set(confirmed=terms.confirmed or None, context=terms.context or None)
             try:
                 definition = (released := self._resolve(name, terms.caller)).definition
                 span.set(version=definition.version or None, missing_version=released.instead_of or None)
@@ -94,6 +98,7 @@ class Boundary:
         given = params.repair(definition, raw, terms.caller)
         span.set(params=given, raw_params=raw if near_json.differs(raw, given) else None)
         if terms.confirmed is False and self._is_high_risk(definition, terms.caller):
+            span.set(confirmed=False)
             if terms.depth:  # inside a skill there is no user to ask
                 detail = "the outer skill was not confirmed; list this one in its `depends_on`"
                 raise SkillError("CONFIRMATION_REQUIRED", error_class="permission", detail=detail)

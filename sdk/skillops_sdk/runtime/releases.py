@@ -24,6 +24,16 @@ def rules() -> Mapping[str, Rule] | None:
     return (rollouts.rules() or {}) if rollouts else None
 
 
+def warning(library: Library) -> str:
+    """About skills that would otherwise be missing from every offer without a word."""
+    if (known := rules()) is None or not (names := sorted(set(library.names()) - set(known))):
+        return ""
+    return (
+        f"not offered, since the server has not released them: {', '.join(names)}. "
+        "Push and release them, or run without SKILLOPS_URL or with governed=False"
+    )
+
+
 def resolve(library: Library, known: Mapping[str, Rule] | None, name: str, user_id: str) -> Released:
     latest, rule = library.find(name), (known or {}).get(name)
     if not latest and not rule:

@@ -18,6 +18,7 @@ class Terms:
     turn: Turn | None = None  # of the nearest call above that holds this user's turn to write
     key_by_params: bool = False  # the key is a whole request's, and the repaired params tell its calls apart
     fault: str = ""  # what is already known to be wrong with the params
+    context: str = ""  # the request that it was chosen for, where that is not its trace's
 
     @property
     def left_s(self) -> float:
