@@ -52,7 +52,8 @@ def main() -> None:
     for line in filter(None, map(str.strip, sys.stdin)):
         user, text = named.groups() if (named := re.fullmatch(r"@(\S+)\s+(.+)", line)) else ("u42", line)
         reply = answer(agent, sessions, user, text)
-        print(f"{reply.text}  [trace {reply.trace_id}]", flush=True)
+        trace = f"  [trace {reply.trace_id}]" if os.environ.get("SKILLOPS_URL") else ""
+        print(reply.text + trace, flush=True)
 
 
 if __name__ == "__main__":

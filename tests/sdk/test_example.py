@@ -141,9 +141,11 @@ def test_a_repeated_payment_charges_once(shop):
         ) in sessions.items():  # as if the reply had been lost, and the user had pressed again
             path.write_bytes(waiting)
         assert shop.ask("cat", "确认", [number]) == ["Refunded ¥59.9. 已退款。"]
+    shop.ask("cat", "订单 A1002 退款", [1])
+    assert shop.ask("cat", "确认", [1]) == ["An order cannot be refunded twice. 不能重复退款。"]
     [payment] = map(json.loads, (shop.folder / "payments.jsonl").read_text().splitlines())
     assert (payment["user"], payment["target"]) == ("cat", "wallet")
-    for trace_id in shop.traces[-4:]:
+    for trace_id in shop.traces[-6:]:
         wait_until(lambda trace_id=trace_id: shop.api.get(f"/api/v1/traces/{trace_id}").is_success)
     shop.api.settle()
     assert shop.api.read("findings", skill="refund_order")["results"] == []

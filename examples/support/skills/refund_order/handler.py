@@ -3,7 +3,7 @@ import os
 import sys
 from pathlib import Path
 
-from skillops_sdk import Result, call_skill, caller, idempotency_key
+from skillops_sdk import Result, SkillError, call_skill, caller, idempotency_key
 
 
 def handle(params: dict) -> Result:
@@ -12,7 +12,12 @@ def handle(params: dict) -> Result:
     payment = {**params, "user": caller().user_id, "amount": order.data["amount"], "key": idempotency_key()}
     # A file stands for the payment service.
     if shop := os.environ.get("SHOP_DIR"):
-        with (Path(shop) / "payments.jsonl").open("a", encoding="utf-8") as payments:
+        with (Path(shop) / "payments.jsonl").open("a+", encoding="utf-8") as payments:
+            # The key stops a repeat of one request. A new request for the same order is the shop's to refuse.
+            payments.seek(0)
+            paid = {(one["user"], one["order_id"]) for one in map(json.loads, payments)}
+            if (payment["user"], payment["order_id"]) in paid:
+                raise SkillError("ALREADY_REFUNDED", "An order cannot be refunded twice. 不能重复退款。")
             print(json.dumps(payment), file=payments)
     else:
         print("would pay", payment, file=sys.stderr)
