@@ -92,6 +92,13 @@ def test_all_errors_are_listed_and_nothing_is_applied(admin, project):
     assert [skill.name for skill in project.skills.all()] == ["parcel_status"]
 
 
+def test_numbered_versions_lie_side_by_side_without_a_warning(admin):
+    answer = push(
+        admin, {f"a-{n}/skill.yaml": f"name: a\nversion: {n}.0\ndescription: No. {n}" for n in (1, 2)}
+    )
+    assert (outcomes(answer), answer["warnings"]) == (["new_skill", "new_version"], [])
+
+
 def test_one_name_in_several_files_settles_whatever_their_order(admin):
     files = {
         f"{n}.json": tools("a", title=f"Title {n}", description=f"{n % 2}")["tools.json"] for n in range(3)

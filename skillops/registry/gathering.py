@@ -70,7 +70,8 @@ def gather(files: Iterable[File], notes: Notes) -> dict[str, list[Manifest]]:
 
 def _in_order(distinct: Iterable[Manifest], everyone: list[Manifest], notes: Notes) -> list[Manifest]:
     versions = sorted(distinct, key=_age)
-    if len(versions) > 1:
+    # Numbered versions belong side by side. Without numbers, two tools may share a name by accident.
+    if len(versions) > 1 and not all(one.declared_version for one in versions):
         words = {"skill": versions[0].name, "files": ", ".join(one.source for one in versions)}
         notes.warn("", "", _("%(skill)s has a different version in each of: %(files)s.") % words)
     # All get the same details, or each push would change them back and forth.
