@@ -13,6 +13,7 @@ class Advice:
     in_events: str
     in_opentelemetry: Any
     code: str = ""
+    in_sdk: str = ""  # empty where the SDK sends it unasked
 
 
 _CAPTURE = _("Switch on content capture, as shown below.")
@@ -28,6 +29,7 @@ ADVICE = {
         _("You cannot see or search what the user said, so a wrong choice of skill goes unseen."),
         '"context": "Will it rain tomorrow?"',
         _CAPTURE,
+        in_sdk='with trace("Will it rain tomorrow?"):',
     ),
     "result": Advice(
         _("Results"),
@@ -47,6 +49,7 @@ ADVICE = {
         '"caller": {"user_id": "u42"}',
         _("Set this on the request's root span:"),
         'span.set_attribute("user.id", user_id)',
+        in_sdk='with trace(request, caller=Caller("u42")):',
     ),
     "version": Advice(
         _("Version"),
@@ -54,11 +57,13 @@ ADVICE = {
         '"version": "1.2.0"',
         _("Set this attribute on a tool's span, or for all spans:"),
         "OTEL_RESOURCE_ATTRIBUTES=skillops.version=1.2.0",
+        in_sdk='@skill(version="1.2.0")',
     ),
     "price": Advice(
         _("Prices"),
         _("Cost leaves out every model call that has no usage or no price."),
         '"usage": {"model": "gpt-4o-mini", "input_tokens": 300, "output_tokens": 20}',
         _("Instrument the model's client as well as the tools."),
+        in_sdk='with model_call("gpt-4o-mini") as call: call.usage(300, 20)',
     ),
 }

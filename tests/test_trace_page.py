@@ -139,6 +139,11 @@ def test_the_panel_has_the_five_facts_and_links_to_related_spans(admin):
     assert "Cost $0.000162 Counted as Routing" in text(panel(admin.page("traces/t1", span="think")))
 
 
+def test_a_gates_row_says_how_the_request_ended(admin):
+    admin.send(event("g", kind="other", name="gate: failures", next_decision={"action": "handoff"}))
+    assert text(rows(admin.page("traces/t1"))["g"]) == "gate: failures Hand off to a person –"
+
+
 @pytest.mark.parametrize("status", ["success", "failed"])
 def test_an_exhausted_marker_neither_fails_nor_succeeds(admin, status):
     admin.send(

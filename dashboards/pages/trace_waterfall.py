@@ -115,6 +115,8 @@ class Waterfall:
             notes.append(_badge("warn", words.STATUS["paused"]))
         if note := node.fallback_note:
             notes.append(_badge(*note))
+        if node.span.kind == "other" and node.span.next_action in ("ask_user", "handoff", "stop"):
+            notes.append(_badge("warn", words.ACTION[node.span.next_action]))
         notes += (_badge(finding.tone, finding.label) for finding in node.findings)
         if node.orphan:
             notes.append(_badge("warn", _("parent missing")))
