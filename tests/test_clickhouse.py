@@ -55,9 +55,9 @@ def test_text_is_bound_as_text():
 
 
 def test_migrations_can_be_repeated():
-    database.administer("TRUNCATE TABLE migrations")
+    database.on_every_node(0, "TRUNCATE TABLE migrations")
     schema.migrate()
-    applied = database.administer("SELECT name FROM migrations ORDER BY name")
+    applied = database.administer("SELECT DISTINCT name FROM migrations ORDER BY name")
     assert [name for (name,) in applied] == sorted(file.stem for file in schema.FOLDER.glob("*.sql"))
 
 
@@ -67,7 +67,7 @@ def test_data_from_a_newer_version_is_refused():
         with pytest.raises(Conflict, match="newer SkillOps"):
             schema.migrate()
     finally:
-        database.administer("DELETE FROM migrations WHERE name = '9999_future'")
+        database.on_every_node(0, "DELETE FROM migrations WHERE name = '9999_future'")
 
 
 def test_a_query_started_ahead_speaks_the_requests_language():

@@ -21,7 +21,8 @@ def faults():
     """Each failure, which must come with advice."""
     failed = [(subject, result) for subject, result in rounds.run() if result.level == results.FAIL]
     assert all(result.advice for _, result in failed)
-    return [f"{subject}: {result.found}" for subject, result in failed]
+    found = [f"{subject}: {result.found}" for subject, result in failed]
+    return [line for line in found if line != "Database: fsync is off"]  # as it is with --postgres
 
 
 def doctor(**env):
@@ -74,6 +75,7 @@ def test_a_clickhouse_that_is_unsynced_and_behind(healthy, settings):
         "CREATE OR REPLACE TABLE careless.migrations (name String) ENGINE = MergeTree ORDER BY name"
     )
     settings.CLICKHOUSE_URL = f"{settings.CLICKHOUSE_URL.rpartition('/')[0]}/careless"
+    settings.CLICKHOUSE_CLUSTER = ""
     unsynced, behind = faults()
     assert unsynced == "ClickHouse: inserts are not synced in: migrations"
     assert behind.startswith("ClickHouse: pending migrations") and behind.endswith("from 0001_tables")

@@ -231,6 +231,7 @@ def test_deciding_and_rolling_back_need_no_clickhouse(refund, runtime, clickhous
         clickhouse.start_and_wait()
 
 
+@pytest.mark.skipif(connection.vendor != "sqlite", reason="it makes SQLite read-only")
 def test_deciding_needs_no_writing(refund, runtime, project):
     runtime.get("skills")
     connection.cursor().execute("PRAGMA query_only = ON")

@@ -114,7 +114,7 @@ def test_a_part_of_a_page_and_a_chinese_reader_are_told_too(admin):
     assert chinese.status_code == 503 and "数据库" in chinese.text
 
 
-def test_without_clickhouse_each_page_and_route_works_or_names_it(admin, rows, clickhouse):
+def test_without_clickhouse_each_page_and_route_works_or_names_it(admin, rows, clickhouse, settings):
     clickhouse.stop()
     try:
         answers = {
@@ -126,7 +126,8 @@ def test_without_clickhouse_each_page_and_route_works_or_names_it(admin, rows, c
         clickhouse.start_and_wait()
 
     failed = {path for path, answer in answers.items() if answer.status_code != 200}
-    assert [path for path in failed if not says(answers[path], "ClickHouse is not answering")] == []
+    reason = "ClickHouse cannot work" if settings.CLICKHOUSE_CLUSTER else "ClickHouse is not answering"
+    assert [path for path in failed if not says(answers[path], reason)] == []
     assert {admin.url(page) for page in ("", "calls", "traces/t1")} <= failed
     assert not {admin.url(page) for page in ("rollouts/s", "changes", "settings/members")} & failed
 

@@ -197,7 +197,11 @@ def test_a_store_that_is_down_is_named_and_the_rest_still_shows(admin, settings)
     status, page, figures = admin.get("status/details"), admin.page("settings/status"), scrape()
     assert (status["queued_spans"], status["stored_spans"]) == (None, 0)
     assert "Senders are told to try again" in page and "hunter2" not in page
-    assert [figures["store_up", role] for role in ("clickhouse", "queue", "database")] == [1, 0, 1]
+    assert {(key[-1], up) for key, up in figures.items() if key[0] == "store_up"} == {
+        ("clickhouse", 1),
+        ("queue", 0),
+        ("database", 1),
+    }
     assert ("parked_batches", slug) not in figures
 
 
