@@ -72,6 +72,7 @@ def test_a_wrong_call_becomes_a_case_and_a_fix_that_passes_its_eval(server, new_
     expect(page.get_by_role("region", name="Eval of 3")).to_contain_text("Passed")
 
     page.goto(f"{server.url}/p/reviewed/cases/sample")
+    expect(page.get_by_label("Expected skill").first).to_be_focused()  # autofocus may come after `load`
     page.keyboard.press("Enter")
     expect(page.get_by_role("link", name="Open the case")).to_have_count(1)
     expect(page.get_by_label("Expected skill").nth(1)).to_be_focused()
