@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import time
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -126,5 +127,11 @@ def test_children_that_die_are_restarted(own_server, api):
     for role in roles:
         own_server.wait_for_output(f"{role} ended with status -9; restarting it")
     wait_until(lambda: not any(map(is_running, old)), timeout=10)
+
+    def answers():
+        with suppress(httpx.TransportError):  # a connection that a killed worker held may be reset first
+            return api.get("/healthz").is_success
+
+    wait_until(answers)
     send(api, "revived")
     assert skills_in(api, "revived") == ["天气"]
