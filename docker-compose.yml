@@ -1,4 +1,4 @@
-# `make .env` generates the secrets, and `docker compose up -d --wait` starts it all. See docs/services.md.
+# `make .env` generates the secrets, and `docker compose up -d --wait` starts it all. See docs/operate/services.md.
 name: skillops
 
 x-skillops: &skillops

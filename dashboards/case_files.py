@@ -1,4 +1,4 @@
-"""Cases as CSV and JSON Lines, written so that they read back the same. See docs/cases.md."""
+"""Cases as CSV and JSON Lines, written so that they read back the same. See docs/concepts/evals.md."""
 
 import csv
 import io

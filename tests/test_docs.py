@@ -11,7 +11,7 @@ from django.core.management import BaseCommand, get_commands, load_command_class
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("skillops", "ingest", "dashboards")
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/*.md")])
-CONFIGURATION = (ROOT / "docs" / "configuration.md").read_text(encoding="utf-8")
+CONFIGURATION = (ROOT / "docs" / "reference" / "settings.md").read_text(encoding="utf-8")
 
 
 def test_the_settings_described_are_those_that_are_read():

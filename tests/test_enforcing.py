@@ -1,4 +1,4 @@
-"""How runtimes get decisions: OFREP, the rule set, and the code in docs/enforcing.md."""
+"""How runtimes get decisions: OFREP, the rule set, and the code in docs/integrate/enforcing.md."""
 
 import json
 import random
@@ -34,7 +34,7 @@ from skillops.rollouts.release import Release, Step
 from tests.governing import Governed
 from tests.members import event
 
-DOC = (Path(__file__).parents[1] / "docs" / "enforcing.md").read_text("utf-8")
+DOC = (Path(__file__).parents[1] / "docs" / "integrate" / "enforcing.md").read_text("utf-8")
 RECIPE, EVALUATOR = re.findall(r"```python\n(.*?)```", DOC, re.S)
 FLAGS = "/ofrep/v1/evaluate/flags"
 

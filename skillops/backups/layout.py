@@ -1,4 +1,4 @@
-"""What a backup holds. It is a zip file, and docs/backups.md describes its members."""
+"""What a backup holds. It is a zip file, and docs/operate/backups.md describes its members."""
 
 from datetime import datetime
 

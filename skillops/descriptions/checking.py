@@ -1,4 +1,4 @@
-"""What is wrong with the live descriptions. docs/descriptions.md defines the measure of overlap."""
+"""What is wrong with the live descriptions. docs/concepts/evals.md defines the measure of overlap."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping

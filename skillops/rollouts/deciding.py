@@ -1,4 +1,4 @@
-"""Which version a user gets, and why. Runtimes that evaluate locally do the same: see docs/enforcing.md."""
+"""Which version a user gets, and why. Runtimes that evaluate locally do the same: see docs/integrate/enforcing.md."""
 
 import hashlib
 from collections.abc import Collection, Mapping

@@ -32,7 +32,7 @@ class Rules:
 
     @cached_property
     def published(self) -> bytes:
-        """The JSON that docs/enforcing.md describes."""
+        """The JSON that docs/integrate/enforcing.md describes."""
         # With no rule, a runtime treats a skill exactly as it did before the skill was registered.
         skills = {
             name: _rule(release)

@@ -1,4 +1,4 @@
-"""User ids as people have them: a JSON list, pasted text or an uploaded file. See docs/whitelists.md."""
+"""User ids as people have them: a JSON list, pasted text or an uploaded file. See docs/concepts/whitelists.md."""
 
 import re
 from collections.abc import Iterable

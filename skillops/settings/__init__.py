@@ -1,4 +1,4 @@
-"""Every SKILLOPS_* variable is read in this package and described in docs/configuration.md."""
+"""Every SKILLOPS_* variable is read in this package and described in docs/reference/settings.md."""
 
 from pathlib import Path
 from urllib.parse import urlsplit

@@ -16,7 +16,10 @@ from tests.sdk.pieces import python
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
-PAGES = {name: (ROOT / "docs" / f"{name}.md").read_text("utf-8") for name in ("sdk", "runtime", "agent")}
+PAGES = {
+    name: (ROOT / "docs" / "integrate" / f"{name}.md").read_text("utf-8")
+    for name in ("sdk", "runtime", "agent")
+}
 
 
 def code(page):
