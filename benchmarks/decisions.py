@@ -8,7 +8,7 @@ from collections.abc import Callable
 import httpx
 
 from benchmarks.ingest import report
-from tests.server import Api, Server
+from tests.support.server import Api, Server
 
 SKILLS, WHITELIST, REQUESTS = 200, 100_000, 300
 FLAGS = "/ofrep/v1/evaluate/flags"

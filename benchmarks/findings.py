@@ -9,7 +9,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from tests.server import Server
+from tests.support.server import Server
 
 EVER = {"from": "2000-01-01T00:00:00Z", "limit": 1000}
 # Model-labelled, by reading each flagged trace: whether the agent did claim a success that it had not had.

@@ -1,7 +1,7 @@
 """How often the guard blames a harmless version, and catches a worse one: `python -m benchmarks.guard`.
 
 The verdicts come from the product's `judge`, and error classes from its classifier. Only ClickHouse is
-replaced, by `Traffic`, and tests/test_guard_simulation.py checks that the two count alike.
+replaced, by `Traffic`, and tests/integration/guard/test_simulation.py checks that the two count alike.
 """
 
 import argparse

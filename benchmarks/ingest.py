@@ -11,7 +11,7 @@ import time
 from benchmarks import seeding, stored, usage
 from benchmarks.sending import SPANS_PER_REQUEST, send
 from benchmarks.workload import Workload
-from tests.server import Api, Server, wait_until
+from tests.support.server import Api, Server, wait_until
 
 IDLE_EVENTS = 20
 IDLE_S = 10

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from urllib.parse import quote
 
-from tests.server import Api, Server
+from tests.support.server import Api, Server
 
 SETS = Path(__file__).parents[2] / "shared" / "data" / "misroutes"
 MEAN_TARGET, LEAST_TARGET = 0.72, 0.45

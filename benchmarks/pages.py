@@ -12,7 +12,7 @@ import httpx
 
 from benchmarks import seeding, sending
 from benchmarks.ingest import report, report_machine
-from tests.server import Server
+from tests.support.server import Server
 
 WARM_UP_S = 60
 # A common Chinese word, a common English one, an order number and a word that is nowhere.

@@ -16,7 +16,7 @@ import skillops_sdk as ops
 from benchmarks.ingest import report, report_machine
 from skillops_sdk import scaffold
 from skillops_sdk.runtime import Runtime
-from tests.server import Api, Server, wait_until
+from tests.support.server import Api, Server, wait_until
 
 CALLER = ops.Caller("u42", "c7", "member", "app")
 PARAMS = {"order_id": "A12345678", "note": "请尽快处理，谢谢", "fields": ["state", "amount"]}

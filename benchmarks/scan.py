@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks.seeding import DAY_US, count
 from benchmarks.usage import memory_bytes
-from tests.server import Server, wait_until
+from tests.support.server import Server, wait_until
 
 SECONDS_TARGET, BYTES_TARGET = 300, 2 * 10**9
 BATCH = 100_000

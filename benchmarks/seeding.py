@@ -3,7 +3,7 @@
 import math
 import time
 
-from tests.server import Server, wait_until
+from tests.support.server import Server, wait_until
 
 DAYS = 30
 DAY_US = 86_400_000_000

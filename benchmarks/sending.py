@@ -12,7 +12,7 @@ import numpy as np
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from benchmarks.workload import Totals, Workload
-from tests.server import Server
+from tests.support.server import Server
 
 SPANS_PER_REQUEST = 500
 CONNECTIONS = 4

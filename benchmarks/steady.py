@@ -6,7 +6,7 @@ import time
 
 from benchmarks import seeding, sending, stored, usage
 from benchmarks.ingest import report, report_machine
-from tests.server import Api, Server
+from tests.support.server import Api, Server
 
 EVERY_S = 5
 LINES = 6

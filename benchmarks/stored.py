@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from benchmarks.workload import Totals
-from tests.server import Api, Server
+from tests.support.server import Api, Server
 
 OURS = "project = 1"
 LIVE = f"FINAL WHERE {OURS} AND NOT deleted"

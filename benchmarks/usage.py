@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import psutil
 
-from tests.server import Server
+from tests.support.server import Server
 
 ROLES = ("web", "worker", "clickhouse")
 SAMPLE_EVERY_S = 1

@@ -3,7 +3,6 @@ import itertools
 import os
 import shutil
 import time
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -14,19 +13,19 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from skillops.embedded.memory import spare_the_collector
-from tests import services
-from tests.server import Shared
+from tests.support import services
+from tests.support.paths import SHARED_DATA
+from tests.support.server import Shared
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 hypothesis_settings.load_profile("seeded")
 
-LONGEST = ("test_faults", "test_backups", "test_example", "test_api_fuzz", "test_serve")
+LONGEST = ("test_faults", "test_backups", "test_example", "test_fuzz", "test_serve")
 # A test that uses one of these is slow, since they start other programs. One such file stays in `make test`.
 SLOW_FIXTURES = {"server", "demo_server", "browser", "postgres_server", "redis_server"}
-END_TO_END = "test_governance_walk"
-SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+END_TO_END = "test_rollout_journey"
 # The relational database is rolled back after each test, but ClickHouse is not: ids must never repeat.
 _project_ids = itertools.count(1000)
 
@@ -36,7 +35,8 @@ def pytest_collection_modifyitems(items):
     """The longest files start first. Those that need a shared server come last, since it idles at a cost."""
     on_the_demo = {item.path for item in items if "demo_server" in item.fixturenames}
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("demo" if item.path in on_the_demo else item.path.stem))
+        group = "demo" if item.path in on_the_demo else f"{item.path.parent.name}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
         if SLOW_FIXTURES.intersection(item.fixturenames) and item.path.stem != END_TO_END:
             item.add_marker(pytest.mark.slow)
     yield  # xdist reads the groups, `-m` deselects, and pytest-django sorts by its own rule
@@ -132,7 +132,7 @@ def project(make_project):
 @pytest.fixture
 def member(project):
     """member("viewer") is a Member of the project, named after their role unless told otherwise."""
-    from tests.members import Member
+    from tests.support.members import Member
 
     return lambda role, name=None, project=project: Member(project, role, name or role)
 
@@ -155,7 +155,7 @@ def bob(member):
 @pytest.fixture
 def model(monkeypatch):
     from skillops.evals import remote
-    from tests.routing import Model
+    from tests.support.model_server import Model
 
     monkeypatch.setattr(remote, "FIRST_PAUSE_S", 0.001)
     server = Model()

@@ -1,7 +1,6 @@
 import asyncio
 import json
 import math
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -24,10 +23,11 @@ from skillops_sdk.agent import (
 from skillops_sdk.runtime import Definition, Runtime
 from skillops_sdk.runtime.params import tool_name
 from tests.sdk.pieces import WAIT_FOR_GO, note
-from tests.server import wait_until
+from tests.support.paths import ROOT
+from tests.support.server import wait_until
 
 ANN = Caller("ann", "c1", "member")
-EXAMPLE = Path(__file__).parents[2] / "examples" / "support" / "skills"
+EXAMPLE = ROOT / "examples" / "support" / "skills"
 
 
 class Scripted:

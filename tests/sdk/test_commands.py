@@ -2,14 +2,14 @@ import json
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 from skillops.registry import documents
 from skillops.registry.formats import skill_yaml
 from skillops.registry.problems import Notes
 from tests.sdk.pieces import note
+from tests.support.paths import ROOT
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "support" / "skills"
+EXAMPLE = ROOT / "examples" / "support" / "skills"
 
 
 def sdk(*arguments, **options):

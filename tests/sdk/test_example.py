@@ -7,16 +7,16 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from tests.sdk.test_commands import sdk
-from tests.server import Shared, wait_until
+from tests.support.paths import ROOT
+from tests.support.server import Shared, wait_until
 
 pytestmark = pytest.mark.slow
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "support"
+EXAMPLE = ROOT / "examples" / "support"
 
 
 class Shop:

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from skillops_sdk import Caller
-from tests.server import is_running, wait_until
+from tests.support.server import is_running, wait_until
 
 pytestmark = pytest.mark.slow
 

@@ -12,7 +12,7 @@ import pytest
 from skillops_sdk.loading import folders
 from skillops_sdk.runtime import Git, Library, Runtime
 from tests.sdk.pieces import WAIT_FOR_GO, note, python
-from tests.server import wait_until
+from tests.support.server import wait_until
 
 
 def test_adding_editing_and_deleting_a_folder_take_effect(skills):

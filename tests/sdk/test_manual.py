@@ -5,17 +5,16 @@ import re
 import subprocess
 import sys
 import venv
-from pathlib import Path
 
 import pytest
 
 import skillops_sdk as ops
 from skillops_sdk import agent, runtime, scaffold
 from tests.sdk.pieces import python
+from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[2]
 PAGES = {
     name: (ROOT / "docs" / "integrate" / f"{name}.md").read_text("utf-8")
     for name in ("sdk", "runtime", "agent")

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace import TracerProvider
 import skillops_sdk as ops
 from skillops_sdk import spans
 from tests.sdk.pieces import python
-from tests.server import wait_until
+from tests.support.server import wait_until
 
 
 @ops.skill

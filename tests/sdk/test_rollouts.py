@@ -7,7 +7,7 @@ import skillops_sdk as ops
 from skillops.rollouts import rules
 from skillops.rollouts.release import Release, Stage, Step
 from skillops_sdk import Caller, client, rollouts
-from tests.server import wait_until
+from tests.support.server import wait_until
 
 ANN, BOB = Caller("ann"), Caller("bob")
 

@@ -5,7 +5,7 @@ import pytest
 import skillops_sdk as ops
 from skillops_sdk import client
 from tests.sdk.pieces import python
-from tests.server import wait_until
+from tests.support.server import wait_until
 
 
 def record(count, size=0):

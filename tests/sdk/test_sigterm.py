@@ -12,7 +12,7 @@ import pytest
 
 import skillops_sdk as ops
 from skillops_sdk import journal
-from tests.server import wait_until
+from tests.support.server import wait_until
 
 KILLED = -signal.SIGTERM
 # The sender never wakes by itself, so whatever arrives was sent because the process was stopped.

@@ -6,7 +6,7 @@ import pytest
 from skillops_sdk import Caller
 from skillops_sdk.runtime import execution
 from tests.sdk.pieces import WAIT_FOR_GO, note, python
-from tests.server import wait_until
+from tests.support.server import wait_until
 
 ANN, BOB = Caller("ann"), Caller("bob")
 PAY = f"{note()}return os.urandom(8).hex()"

@@ -8,7 +8,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from tests.server import Server
+from tests.support.server import Server
 from tests.upgrades import FOLDER, read
 
 # None of these changes with the date, but for `LAST_CHECK`.

@@ -1,0 +1,46 @@
+"""A click on a chart opens the calls of the series under the pointer."""
+
+from urllib.parse import parse_qs, urlsplit
+
+from tests.support.members import T0, event, model_call
+
+# Where Plotly drew each series' only bar or marker that has a size.
+SHAPES = """() => [...document.querySelector(".chart").querySelectorAll(".trace .point")]
+    .map((shape) => shape.getBoundingClientRect()).filter((box) => box.height > 1)
+    .map((box) => [box.x + box.width / 2, box.y + box.height / 2])"""
+
+
+def clicks(page, address, name):
+    """The parameter `name` of the page that each shape opens, in the order of the series."""
+    opened, shapes = [], [None]
+    while len(opened) < len(shapes):
+        page.goto(address)
+        page.wait_for_function("() => document.querySelector('.chart').on")
+        shapes = page.evaluate(SHAPES)
+        page.mouse.move(*shapes[len(opened)])
+        page.wait_for_selector(".hoverlayer .legend")
+        with page.expect_navigation():
+            page.mouse.click(*shapes[len(opened)])
+        opened.append(" ".join(parse_qs(urlsplit(page.url).query).get(name, ["-"])))
+    return opened
+
+
+def test_each_segment_and_line_opens_its_own_calls(server, new_page):
+    api = server.api(project="clicks", user="clicker")
+    usage = {"model": "gpt-4o-mini", "input_tokens": 1000, "output_tokens": 0}
+    events = [
+        event(trace_id="fault", status="failed", error_class="system"),
+        event(trace_id="business", status="failed", error_class="business"),
+        model_call("chooser", 1000, at=1),
+        event(at=2, usage=usage),
+        model_call("chat", 1000, trace_id="chat"),
+    ]
+    api.post("/api/v1/events", json=events).raise_for_status()
+    api.settle()
+    page = server.sign_in(new_page(), "clicker")
+    overview = f"{server.url}/p/clicks?from={T0:%Y-%m-%dT%H:%M}Z&to={T0:%Y-%m-%dT%H}:10Z"
+
+    assert clicks(page, overview, "error_class") == ["system param permission unknown", "business", "-"]
+    assert page.locator("#calls tbody tr").count() == 1
+    assert clicks(page, f"{overview}&metric=success_rate", "status") == ["-", "failed"]
+    assert clicks(page, overview.replace("?", "/cost?"), "spent_on") == ["inside", "routing", "-"]

@@ -1,0 +1,92 @@
+"""The input cases that only a real server shows. Its time zone is UTC+9."""
+
+import gzip
+import json
+
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
+
+from tests.support.members import T0, event
+
+START_NS = int(T0.timestamp()) * 10**9
+PROTOBUF = {"Content-Type": "application/x-protobuf"}
+
+
+@pytest.fixture(scope="module")
+def api(server):
+    with server.api("input-cases") as client:
+        yield client
+
+
+def protobuf(trace_id, spans, start_ns=START_NS):
+    request = ExportTraceServiceRequest()
+    scope = request.resource_spans.add().scope_spans.add()
+    for n in range(1, spans + 1):
+        scope.spans.add(
+            trace_id=bytes.fromhex(trace_id),
+            span_id=n.to_bytes(8),
+            name="step",
+            start_time_unix_nano=start_ns,
+        )
+    return request.SerializeToString()
+
+
+@pytest.mark.parametrize(("chunked", "zipped"), [(True, False), (False, True), (True, True)])
+def test_a_chunked_request_or_a_gzip_request(api, chunked, zipped):
+    trace_id = f"{chunked:d}{zipped:d}" * 16
+    events = json.dumps([event(n, trace_id=trace_id, context="长" * 100) for n in range(500)]).encode()
+
+    for path, body, headers in [
+        ("/api/v1/events", events, {}),
+        ("/v1/traces", protobuf(trace_id, 500), PROTOBUF),
+    ]:
+        data = gzip.compress(body) if zipped else body
+        content = (data[at : at + 1000] for at in range(0, len(data), 1000)) if chunked else data
+        answer = api.post(
+            path, content=content, headers=headers | ({"Content-Encoding": "gzip"} if zipped else {})
+        )
+        assert answer.is_success, answer.content
+        assert ("Content-Length" not in answer.request.headers) == chunked
+    api.settle()
+
+    assert api.read(f"traces/{trace_id}")["span_count"] == 1000
+
+
+def test_a_protobuf_export(api):
+    answer = api.export(protobuf("aa" * 16, 1) + protobuf("bb" * 16, 2, start_ns=1))
+
+    assert (answer.status_code, answer.headers["Content-Type"]) == (200, PROTOBUF["Content-Type"])
+    partial = ExportTraceServiceResponse.FromString(answer.content).partial_success
+    assert partial.rejected_spans == 2
+    assert "1970" in partial.error_message
+
+
+def test_a_server_whose_time_zone_is_utc_plus_9(api, server):
+    assert server.env["TZ"] == "Asia/Tokyo"
+    spellings = ["2025-05-31 23:30:00", "2025-05-31T23:30:00Z", "2025-06-01T08:30:00+09:00", 1748734200]
+    events = [event(n, "clock", trace_id="zone", start_time=time) for n, time in enumerate(spellings)]
+    api.post("/api/v1/events", json=events)
+    api.settle()
+
+    assert [call["start_time"] for call in api.read("traces/zone")["calls"]] == ["2025-05-31T23:30:00Z"] * 4
+    for start, end in [("2025-05-31T23:00", "2025-06-01T00:00"), ("2025-05-31T23:30Z", "2025-05-31T23:31Z")]:
+        assert [
+            row["calls"] for row in api.read("metrics/skills", **{"from": start, "to": end})["results"]
+        ] == [4]
+
+
+def test_the_order_number_9007199254740993_in_the_browser(api, server, new_page):
+    order = {"order": 9007199254740993}
+    api.post("/api/v1/events", json=event(trace_id="order", params=order, result=order))
+    api.settle()
+    server.run("user", "link", "order-reader", "--role", "viewer", "--project", "input-cases")
+    page = server.sign_in(new_page(), "order-reader")
+
+    page.goto(f"{server.url}/p/input-cases/traces/order")
+
+    shown = page.inner_text("main")
+    assert shown.count("9007199254740993") >= 2
+    assert "9007199254740992" not in shown

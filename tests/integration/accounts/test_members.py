@@ -1,0 +1,219 @@
+"""Projects, members, invitations and tokens, through the API and the invitation's page."""
+
+from urllib.parse import urlsplit
+
+import pytest
+from django.test import Client
+from django.utils import timezone
+
+from skillops.accounts import people, projects, tokens
+from skillops.accounts.models import AuditEntry, Invitation, Membership, Project, Token, User
+from skillops.accounts.roles import Right, role_of
+from skillops.errors import Refused
+from tests.support.server import PASSWORD
+
+
+def invite(admin, role="editor", **fields):
+    return urlsplit(admin.post("invitations", {"role": role, **fields}).json()["url"]).path
+
+
+def sign_up(link, name, password=PASSWORD):
+    return Client().post(link, {"username": name, "password1": password, "password2": password}, follow=True)
+
+
+def set_role(admin, user, role):
+    return admin.post(f"members/{user.id}", {"role": role}, "patch")
+
+
+def remove(admin, user):
+    return admin.api.delete(f"/api/v1/members/{user.id}")
+
+
+def test_a_project_is_renamed_and_keeps_its_address(admin, make_project):
+    changed = admin.post(
+        "project", {"name": " 客服\u3000A ", "time_zone": "america/new york"}, "patch"
+    ).json()
+
+    assert (changed["name"], changed["time_zone"]) == ("客服\u3000A", "America/New_York")
+    assert changed["slug"] == admin.project.slug
+    assert admin.post("project", {"name": make_project().name}, "patch").status_code == 409
+    for zone in ("Beijing", "+08:00", "Asia", "localtime", ""):
+        assert admin.post("project", {"name": "new", "time_zone": zone}, "patch").status_code == 400
+    assert admin.get("project") == changed
+
+
+def test_only_a_server_admin_creates_projects(admin):
+    assert admin.post("projects", {"name": "Second"}).status_code == 403
+
+    User.objects.update(is_superuser=True)
+
+    assert admin.post("projects", {"name": "Second"}).json()["slug"] == "second"
+    assert admin.post("projects", {"name": "Second"}).status_code == 409
+    assert admin.browser.get("/p/second/settings").status_code == 200
+
+
+def test_the_command_line_sets_a_zone_and_a_renamed_default_stays_the_default(command):
+    command("project", "create", "default")
+    command("project", "set", "--name", "Shop", "--time-zone", "Asia/Shanghai")
+
+    assert command("project", "list").split() == ["Asia/Shanghai", "Shop"]
+    assert projects.get_or_create(projects.DEFAULT) == Project.objects.get()
+    with pytest.raises(Refused, match="not a time zone"):
+        command("project", "set", "--time-zone", "Mars")
+
+
+def test_the_last_admin_stays(admin, member):
+    people.unclaimed_admin()  # nobody can sign in as this one
+    assert set_role(admin, admin.user, "viewer").status_code == remove(admin, admin.user).status_code == 409
+
+    other = member("viewer")
+    assert set_role(admin, other.user, "admin").json()["role"] == "admin"
+
+    assert remove(admin, admin.user).status_code == 204
+    assert tokens.authenticate(admin.token) is None
+
+
+def test_an_admin_reaches_no_account_outside_the_project(admin, member, make_project):
+    outsider = member("viewer", "outsider", make_project()).user
+
+    assert set_role(admin, outsider, "viewer").status_code == remove(admin, outsider).status_code == 404
+    assert set_role(admin, people.unclaimed_admin(), "viewer").status_code == 400
+
+
+def test_a_newcomer_joins_once(admin):
+    link = invite(admin, note="for Wang")
+    assert link.rpartition("/")[2] not in str([*Invitation.objects.values(), *AuditEntry.objects.values()])
+    assert Client().get(link).status_code == 200
+
+    assert sign_up(link, "小王").redirect_chain == [(admin.url(), 302)]
+
+    assert role_of(people.named("小王"), admin.project) == "editor"
+    assert Client().login(username="小王", password=PASSWORD)
+    assert sign_up(link, "second").status_code == 404
+    assert admin.get("invitations")["results"] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "password"),
+    [("ann", PASSWORD), ("ANN", PASSWORD), ("ａｎｎ", PASSWORD), ("a b", PASSWORD), ("new", "123")],
+)
+def test_an_invitation_opens_no_existing_account_and_survives_a_refusal(admin, name, password):
+    ann, link = people.get_or_create("ann"), invite(admin)
+
+    assert 'class="problem"' in sign_up(link, name, password).content.decode()
+
+    ann.refresh_from_db()
+    assert not ann.has_usable_password() and not ann.memberships.exists()
+    assert User.objects.count() == 2 and len(admin.get("invitations")["results"]) == 1
+
+
+def test_an_existing_user_joins_as_themselves_and_a_member_does_not_use_the_link_up(
+    admin, member, make_project
+):
+    ann, link = member("viewer", "ann", make_project()), invite(admin, "approver")
+
+    assert admin.browser.post(link).status_code == 409
+    assert "Join as ann" in ann.browser.get(link).content.decode()
+    assert ann.browser.post(link).status_code == 302
+
+    assert [role_of(one.user, admin.project) for one in (admin, ann)] == ["admin", "approver"]
+
+
+def test_an_invitation_ends_by_time_by_revoking_and_with_its_admin(admin, member, make_project):
+    expired = invite(admin)
+    Invitation.objects.update(expires_at=timezone.now())
+    revoked = invite(admin)
+    path = f"/api/v1/invitations/{admin.get('invitations')['results'][0]['id']}"
+    assert member("admin", project=make_project()).api.delete(path).status_code == 404
+    assert admin.api.delete(path).status_code == 204
+    former = member("admin", "former")
+    orphaned = invite(former, "admin")
+    set_role(admin, former.user, "viewer")
+    set_role(admin, former.user, "admin")
+
+    assert [sign_up(link, "new").status_code for link in (expired, revoked, orphaned)] == [404] * 3
+    for body in ({"role": "runtime"}, {"role": "viewer", "days": 31}):
+        assert admin.post("invitations", body).status_code == 400
+
+
+@pytest.mark.parametrize(
+    ("role", "allowed"),
+    [
+        ("viewer", {"viewer"}),
+        ("editor", {"runtime", "viewer", "editor"}),
+        ("approver", {"runtime", "viewer", "editor", "approver"}),
+    ],
+)
+def test_a_member_makes_their_own_tokens_up_to_their_role(member, role, allowed):
+    ann = member(role, "ann")
+
+    answers = [ann.post("tokens", {"role": r}) for r in ("runtime", "viewer", "editor", "approver", "admin")]
+
+    actors = [tokens.authenticate(one.json()["secret"]) for one in answers if one.status_code != 403]
+    assert {(actor.user, actor.role) for actor in actors} == {(ann.user, one) for one in allowed}
+    assert ann.post("tokens", {"role": "runtime", "machine": "bot"}).status_code == 403
+
+
+def test_a_narrow_token_does_not_make_a_wider_one(admin, member):
+    assert member("viewer", "admin").post("tokens", {"role": "admin"}).status_code == 403
+
+
+def test_nobody_makes_a_token_in_another_persons_name(admin, member):
+    member("approver", "ann")
+
+    for body in (
+        {"role": "runtime", "machine": "ann"},
+        {"role": "runtime", "machine": "Ann"},
+        {"role": "approver", "machine": "bot"},
+    ):
+        assert admin.post("tokens", body).status_code == 403
+    assert admin.post("tokens", {"role": "approver", "user": "ann"}).status_code == 400
+
+    assert (Token.objects.count(), User.objects.count()) == (2, 2)
+
+
+def test_a_machine_never_becomes_a_person_or_approves(admin, member):
+    secret = admin.post("tokens", {"role": "runtime", "machine": "bot"}).json()["secret"]
+    bot = people.named("bot")
+
+    assert set_role(admin, bot, "approver").status_code == 400
+    assert set_role(admin, member("viewer").user, "runtime").status_code == 400
+    assert not sign_up(invite(admin), "bot").redirect_chain
+    Membership.objects.update(role="admin")
+    Token.objects.update(role="admin")
+    assert not tokens.authenticate(secret).may(Right.APPROVE)
+
+
+def test_a_machine_made_a_person_on_the_command_line_loses_the_tokens_that_admins_hold(admin, command):
+    secret = admin.post("tokens", {"role": "runtime", "machine": "bob"}).json()["secret"]
+    with pytest.raises(Refused, match="machine account"):
+        command("user", "link", "bob")
+
+    command("user", "link", "bob", "--role", "approver", "--project", admin.project.name)
+
+    assert role_of(people.named("bob"), admin.project) == "approver"
+    assert tokens.authenticate(secret) is None
+
+
+def test_tokens_are_shown_once_and_revoked_by_their_owner_or_an_admin(admin, member):
+    ann, bob = member("editor", "ann"), member("editor", "bob")
+    made = ann.post("tokens", {"role": "viewer", "label": "<b>laptop"}).json()
+    path = f"/api/v1/tokens/{made['id']}"
+
+    listed = ann.get("tokens")["results"]
+    assert [(row["user"], bool(row["last_used_at"])) for row in listed] == [("ann", True), ("ann", False)]
+    assert len(admin.get("tokens")["results"]) == 4
+    shown = ann.page("settings/tokens")
+    assert "&lt;b&gt;laptop" in shown and made["prefix"] not in bob.page("settings/tokens")
+    assert made["secret"] not in shown + str(listed) + str(admin.get("audit"))
+
+    assert [one.api.delete(path).status_code for one in (bob, admin, ann)] == [404, 204, 404]
+    assert tokens.authenticate(made["secret"]) is None
+
+
+@pytest.mark.parametrize("path", ["settings", "settings/members", "settings/setup", "settings/audit"])
+def test_a_viewer_reads_the_settings_and_is_offered_no_change(member, path):
+    html = member("viewer").page(path)
+
+    assert 'class="primary"' not in html and "danger" not in html
+    assert html.count('aria-current="page"') == 2

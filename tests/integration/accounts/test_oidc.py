@@ -1,0 +1,497 @@
+"""Signing in through an OpenID Connect provider, which runs on loopback."""
+
+import html
+import re
+import runpy
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from datetime import timedelta
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+from django.db.models import F
+from django.test import Client
+
+from skillops.accounts import people, rechecks, tokens
+from skillops.accounts.models import AuditEntry, Identity, User
+from skillops.accounts.roles import role_of
+from skillops.errors import Unavailable
+from tests import upgrades
+from tests.support.governance import Governed
+from tests.support.oidc_provider import DISCOVERY, Provider
+from tests.support.server import Api, Server
+from tests.support.services import free_port
+
+PASSWORD = "correct horse battery"
+
+
+@pytest.fixture(scope="module")
+def running():
+    provider = Provider()
+    yield provider
+    provider.server.shutdown()
+
+
+@pytest.fixture
+def provider(running, settings, project):
+    running.reset()
+    settings.OIDC_ISSUER, settings.OIDC_LABEL = running.url, "Acme ID"
+    settings.OIDC_CLIENT_ID, settings.OIDC_CLIENT_SECRET = running.client.id, running.client.secret
+    return running
+
+
+def leave(browser, path="/oidc/start", **form):
+    page = browser.post(path, form)
+    assert page.status_code == 200, page.text
+    return html.unescape(re.search(r'http-equiv="refresh" content="0; url=([^"]+)"', page.text)[1])
+
+
+def come_back(browser, url):
+    return browser.get(urlsplit(url)._replace(scheme="", netloc="").geturl())
+
+
+def sign_in(provider, sub="u-1", next="", **claims):
+    browser = Client()
+    browser.answer = come_back(browser, provider.answer(leave(browser, next=next), sub, **claims))
+    return browser
+
+
+def who(browser):
+    user = User.objects.filter(pk=browser.session.get("_auth_user_id")).first()
+    return user and user.username
+
+
+def with_password(member):
+    member.user.set_password(PASSWORD)
+    member.user.save()
+    member.browser.force_login(member.user)
+    return member
+
+
+def connect(provider, member, sub="u-1", **claims):
+    url = leave(member.browser, "/oidc/connect", password=PASSWORD)
+    return come_back(member.browser, provider.answer(url, sub, **claims))
+
+
+def test_a_newcomer_gets_an_account_without_a_password_or_a_project(provider, project):
+    browser = sign_in(provider, next=f"/p/{project.slug}?period=1d", preferred_username="张 三")
+
+    assert browser.answer["Location"] == f"/p/{project.slug}?period=1d"
+    assert who(browser) == "张-三" and not User.objects.get().has_usable_password()
+    assert "not a member of any project" in browser.get("/").text
+    assert browser.get(f"/p/{project.slug}").status_code == 404
+
+
+def test_the_flow_has_pkce_state_and_nonce_and_works_once(provider):
+    browser = Client()
+    url = leave(browser)
+    asked, back = dict(parse_qsl(urlsplit(url).query)), provider.answer(url)
+
+    assert come_back(Client(), back).status_code == 400
+    assert come_back(browser, back.replace(asked["state"], "other")).status_code == 400
+    assert come_back(browser, back).status_code == 302
+    assert "has expired" in come_back(browser, back).text
+    assert (asked["response_type"], asked["code_challenge_method"]) == ("code", "S256")
+    other = come_back(browser, provider.answer(leave(browser).replace("nonce=", "nonce=x"), "u-2"))
+    assert other.status_code == 502 and who(browser) == "u-1"
+
+
+def test_a_person_is_their_issuer_and_subject_whatever_they_are_called(provider):
+    sign_in(provider, preferred_username="ann", email="ann@example.com")
+
+    assert who(sign_in(provider, preferred_username="bob", email="bob@example.com")) == "ann"
+    assert User.objects.get().email == "ann@example.com"
+    Identity.objects.update(issuer="https://former.example.com")
+    assert who(sign_in(provider, preferred_username="carol")) == "carol"
+
+
+@pytest.mark.parametrize(
+    "claims",
+    [
+        {"preferred_username": "ann"},
+        {"preferred_username": "ＡＮＮ"},
+        {"preferred_username": "other", "email": "Ann@example.com", "email_verified": True},
+    ],
+)
+def test_a_matching_name_or_address_opens_neither_that_account_nor_a_second(provider, member, claims):
+    member("admin", "ann")
+    User.objects.update(email="ann@example.com")
+
+    browser = sign_in(provider, **claims)
+
+    assert browser.answer.status_code == 409 and "connect Acme ID" in browser.answer.text
+    assert (who(browser), User.objects.count(), Identity.objects.count()) == (None, 1, 0)
+
+
+@pytest.mark.parametrize(
+    ("claims", "name", "email"),
+    [
+        ({"email": "a@example.com"}, "a@example.com", "a@example.com"),
+        ({"email": "a@example.com", "email_verified": False}, "u-1", ""),
+        ({"preferred_username": "(server)"}, "server", ""),
+        ({"preferred_username": ["x"], "email": 7, "name": "a\0b"}, "u-1", ""),
+        ({"preferred_username": "x" * 200}, "x" * 150, ""),
+    ],
+)
+def test_any_profile_gives_a_valid_name(provider, claims, name, email):
+    sign_in(provider, **claims)
+
+    assert list(User.objects.values_list("username", "email")) == [(name, email)]
+
+
+def test_the_default_project_makes_a_viewer_once(provider, project, settings):
+    settings.OIDC_PROJECT = "no such"
+    assert "SKILLOPS_OIDC_PROJECT" in sign_in(provider).answer.text and not User.objects.exists()
+
+    settings.OIDC_PROJECT = project.name
+    user = people.named(who(sign_in(provider)))
+    assert role_of(user, project) == "viewer"
+    people.remove(user=user, project=project)
+    assert sign_in(provider).get("/").status_code == 403
+
+
+@pytest.mark.parametrize("by_default", [False, True])
+def test_an_invitation_gives_its_role_and_the_author_still_cannot_approve(
+    provider, admin, settings, by_default
+):
+    settings.OIDC_PROJECT = admin.project.slug * by_default
+    path = urlsplit(admin.post("invitations", {"role": "approver"}).json()["url"]).path
+    assert f'name="next" value="{path}"' in Client().get(path).text
+
+    browser = sign_in(provider, next=path, preferred_username="ann", email="ann@example.com")
+    assert browser.post(browser.answer["Location"])["Location"] == admin.url()
+    assert role_of(people.named("ann"), admin.project) == "approver"
+
+    skill = Governed(admin)
+    admin.post("skills/refund/versions?author=Ann@example.com", {"version": "1", "description": "Refunds"})
+    change = skill.ask("rollout", version="1", stage="full")
+    refused = browser.post(f"/api/v1/changes/{change}/approve?project={admin.project.slug}")
+    assert refused.status_code == 403 and "You are the author" in refused.json()["detail"]
+
+
+def test_a_password_user_connects_with_their_password(provider, admin):
+    browser = with_password(admin).browser
+
+    assert connect(provider, admin, preferred_username="someone else")["Location"] == "/password"
+    assert "admin is connected to Acme ID" in browser.get("/password").text
+    assert who(sign_in(provider)) == "admin"
+    assert [entry["actor"] for entry in admin.get("audit", action="member.linked")["results"]] == ["admin"]
+    guessed = [browser.post("/oidc/connect", {"password": "wrong"}).status_code for _ in range(6)]
+    assert guessed == [403] * 5 + [429]
+    assert Client().post("/oidc/connect")["Location"].startswith("/sign-in")
+
+
+def test_connecting_takes_an_identity_only_from_a_spare_account(provider, member, command):
+    ann, bob = with_password(member("editor", "ann")), with_password(member("approver", "bob"))
+    spare = sign_in(provider, preferred_username="ann.lee")
+
+    assert connect(provider, ann).status_code == 302
+    assert spare.get("/")["Location"].startswith("/sign-in")
+    assert "connected to ann already" in connect(provider, bob).text
+    command("user", "unlink", "ann")
+    assert connect(provider, bob).status_code == 302 and who(sign_in(provider)) == "bob"
+
+
+@pytest.mark.parametrize("field", [{"is_machine": True}, {"is_active": False}])
+def test_a_machine_or_a_deactivated_user_cannot_sign_in(provider, field):
+    sign_in(provider)
+    User.objects.update(**field)
+
+    browser = sign_in(provider)
+
+    assert (browser.answer.status_code, who(browser)) == (403, None)
+
+
+def test_without_passwords_the_first_admin_claims_the_account_through_the_provider(provider, settings):
+    settings.PASSWORD_SIGN_IN = False
+    browser, link = Client(), urlsplit(people.password_link(people.unclaimed_admin())).path
+    assert browser.post("/oidc/claim", {"name": "admin"}).status_code == 403
+    page = browser.get(link, follow=True)
+    new = {"new_password1": PASSWORD, "new_password2": PASSWORD}
+    assert (
+        'type="password"' not in page.text and browser.post(page.request["PATH_INFO"], new).status_code == 403
+    )
+    people.get_or_create("ann")
+    assert browser.post("/oidc/claim", {"name": "ann"}).status_code == 403
+
+    first, second = (leave(browser, "/oidc/claim", name="admin") for _ in range(2))
+    come_back(browser, provider.answer(first))
+
+    assert who(browser) == "admin" and people.unclaimed_admin() is None
+    assert come_back(browser, provider.answer(second, "u-2")).status_code == 403
+    assert "has been used" in Client().get(link, follow=True).text
+
+
+def test_without_passwords_no_form_takes_one(provider, admin, settings):
+    with_password(admin)
+    settings.PASSWORD_SIGN_IN = False
+    join = urlsplit(admin.post("invitations", {"role": "viewer"}).json()["url"]).path
+    form = dict.fromkeys(["password", "password1", "password2"], PASSWORD)
+
+    for path, name in (("/sign-in", "admin"), (join, "ann")):
+        page = Client().get(path).text
+        assert "Continue with Acme ID" in page and 'type="password"' not in page
+        assert "switched off" in Client().post(path, {"username": name, **form}).text
+    assert admin.browser.post("/password", {"old_password": PASSWORD}).status_code == 403
+
+
+@pytest.mark.parametrize("next", ["https://example.com/", "//example.com", "/\\example.com", "/a\nb", "home"])
+def test_signing_in_leads_only_to_this_server(provider, next):
+    assert sign_in(provider, next=next).answer["Location"] == "/"
+
+
+def test_behind_a_tls_proxy_the_provider_returns_to_the_public_address(provider, settings):
+    settings.PUBLIC_URL = site = "https://skillops.example.com"
+    settings.CSRF_TRUSTED_ORIGINS = [site]
+    provider.client.site = site
+    browser = Client(enforce_csrf_checks=True, headers={"Origin": site})
+    csrf = browser.get("/sign-in").cookies["csrftoken"].value
+
+    back = provider.answer(leave(browser, csrfmiddlewaretoken=csrf))
+
+    assert back.startswith(f"{site}/oidc/callback?")
+    assert come_back(browser, back)["Location"] == "/" and who(browser) == "u-1"
+
+
+@pytest.mark.parametrize("method", ["client_secret_post", "none"])
+def test_a_provider_that_takes_the_secret_in_the_body_or_needs_none(provider, settings, method):
+    provider.client.method = method
+    settings.OIDC_CLIENT_SECRET *= method != "none"
+
+    assert who(sign_in(provider)) == "u-1"
+
+
+@pytest.mark.parametrize("ours, theirs", [("/", ""), ("", "/")])
+def test_a_slash_after_the_issuer_does_not_matter(provider, settings, ours, theirs):
+    settings.OIDC_ISSUER += ours
+    provider.forced["iss"] = provider.url + theirs
+    provider.edits[DISCOVERY] = lambda document: document | {"issuer": provider.url + theirs}
+
+    assert who(sign_in(provider)) == "u-1"
+
+
+@pytest.mark.parametrize("claim", [{"aud": "another"}, {"iss": "https://example.com"}, {"exp": 1_000_000}])
+def test_an_id_token_for_another_client_from_another_issuer_or_expired_is_refused(provider, claim):
+    provider.forced = claim
+
+    assert sign_in(provider).answer.status_code == 502 and not User.objects.exists()
+
+
+def test_a_provider_that_refuses_or_is_down_is_named(provider, settings):
+    refused = sign_in(provider, None).answer
+    assert refused.status_code == 403 and "Acme ID did not sign you in: " in refused.text
+    made_up = Client().get("/oidc/callback?error=x&error_description=Call+us")
+    assert "Acme ID did not sign you in." in made_up.text and "Call us<" not in made_up.text
+
+    settings.OIDC_CLIENT_SECRET = "wrong"
+    assert "Signing in with Acme ID failed (invalid_client)" in sign_in(provider).answer.text
+
+    browser = Client()
+    back = provider.answer(leave(browser))
+    settings.OIDC_ISSUER = f"http://127.0.0.1:{free_port()}"
+    for answer in (come_back(browser, back), browser.post("/oidc/start")):
+        assert answer.status_code == 502 and "Acme ID is not answering" in answer.text
+    assert not User.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("path", "edit"),
+    [
+        ("/token", lambda token: token | {"id_token": token["id_token"][:-8] + "A" * 8}),
+        ("/token", lambda token: token | {"id_token": "nonsense"}),
+        ("/token", lambda token: {"access_token": "a", "token_type": "Bearer"}),
+        ("/token", lambda token: []),
+        ("/keys", lambda keys: {"keys": []}),
+        ("/profile", lambda profile: {"sub": "someone else"}),
+        (DISCOVERY, lambda document: document | {"issuer": "https://example.com"}),
+        (DISCOVERY, lambda document: "nonsense"),
+    ],
+)
+def test_an_answer_that_fails_a_check_signs_nobody_in(provider, path, edit):
+    browser = Client()
+    back = provider.answer(leave(browser))
+    provider.edits[path] = edit
+
+    answer = come_back(browser, back)
+
+    assert answer.status_code == 502 and "Acme ID" in answer.text and not User.objects.exists()
+
+
+class Person:
+    """Signed in through the provider, with a token of their own."""
+
+    def __init__(self, provider, project, name):
+        self.browser, self.project = sign_in(provider, name), project
+        self.user = people.named(name)
+        people.set_role(user=self.user, project=project, role="admin")
+        self.secret = tokens.issue(project=project, user=self.user, role="editor")[1]
+
+    def reaches(self):
+        """By token and by session."""
+        return (
+            poll(self.secret).status_code == 200,
+            self.browser.get(f"/p/{self.project.slug}/settings/members").status_code == 200,
+        )
+
+
+def poll(secret):
+    return Client().get("/api/v1/rollouts", headers={"Authorization": f"Bearer {secret}"})
+
+
+def pass_time(**span):
+    earlier = timedelta(**span)
+    Identity.objects.update(confirmed_at=F("confirmed_at") - earlier, asked_at=F("asked_at") - earlier)
+    rechecks.run()
+
+
+def test_someone_removed_at_the_provider_loses_tokens_sessions_and_password(provider, project):
+    ann, bob = Person(provider, project, "ann"), Person(provider, project, "bob")
+    with_password(ann)
+    machine = ann.browser.post(
+        f"/api/v1/tokens?project={project.slug}", {"role": "runtime", "machine": "agent"}, "application/json"
+    ).json()["secret"]
+    provider.remove("ann")
+
+    pass_time(minutes=5)
+
+    assert (ann.reaches(), bob.reaches(), poll(machine).status_code) == ((False, False), (True, True), 200)
+    assert (poll(ann.secret).status_code, who(ann.browser)) == (401, None)
+    assert "until its owner signs in with Acme ID" in poll(ann.secret).json()["detail"]
+    assert (
+        "Acme ID has to confirm" in Client().post("/sign-in", {"username": "ann", "password": PASSWORD}).text
+    )
+    assert bob.browser.get(f"/p/{project.slug}/settings/members").text.count("Suspended") == 1
+    assert [entry.subject for entry in AuditEntry.objects.filter(action="member.suspended")] == ["user:ann"]
+
+    ann.browser = sign_in(provider, "ann")  # the provider has taken her back
+    pass_time(minutes=5)
+    assert ann.reaches() == (True, True) and AuditEntry.objects.filter(action="member.resumed").count() == 1
+
+
+@pytest.mark.parametrize("method", ["client_secret_basic", "client_secret_post", "none"])
+def test_someone_who_is_still_there_never_has_to_sign_in_again(provider, project, settings, method):
+    provider.client.method = method
+    settings.OIDC_CLIENT_SECRET *= method != "none"
+    ann = Person(provider, project, "ann")
+
+    for _ in range(3):
+        pass_time(days=30)
+        assert ann.reaches() == (True, True)
+    assert not any(text in Identity.objects.get().refresh_token for text in provider.oauth.refresh_tokens)
+
+
+@pytest.mark.parametrize("fault", ["discovery", "error", "page", "secret"])
+def test_a_provider_that_fails_suspends_nobody_for_a_week(provider, project, settings, fault):
+    ann = Person(provider, project, "ann")
+    match fault:
+        case "discovery":
+            provider.edits[DISCOVERY] = lambda document: 1 / 0
+        case "error" | "page":
+            provider.client.grants = ()  # so that the token is not used up
+            provider.edits["/token"] = lambda _: (
+                {"error": "temporarily_unavailable"} if fault == "error" else {}
+            )
+        case "secret":
+            provider.client.secret = "rotated"
+
+    for days, works in ((6, True), (2, False)):
+        with pytest.raises(Unavailable, match="OIDC provider"):
+            pass_time(days=days)
+        assert (poll(ann.secret).status_code == 200) is works
+    provider.reset()
+    pass_time(minutes=5)
+    assert ann.reaches() == (True, True)
+
+
+@pytest.mark.parametrize("cause", ["the provider gives none", "a new secret key", "a new issuer"])
+def test_without_a_refresh_token_a_sign_in_lasts_a_week(provider, project, settings, cause):
+    if cause == "the provider gives none":
+        provider.client.grants = ("authorization_code",)
+    ann = Person(provider, project, "ann")
+    if cause == "a new secret key":
+        settings.SECRET_KEY += "new"
+    elif cause == "a new issuer":
+        settings.OIDC_ISSUER = f"http://127.0.0.1:{free_port()}"
+
+    pass_time(days=6)
+    assert poll(ann.secret).status_code == 200
+    pass_time(days=2)
+    assert ann.reaches() == (False, False)
+
+    settings.OIDC_ISSUER = provider.url
+    ann.browser = sign_in(provider, "ann")
+    assert ann.reaches() == (True, True)
+
+
+@pytest.mark.slow
+def test_people_who_signed_in_under_the_release_get_a_week_from_the_upgrade(tmp_path):
+    token, _ = upgrades.unpack(upgrades.FOLDER / "844657a.tar.xz", tmp_path)
+    issuer = f"http://127.0.0.1:{free_port()}"
+
+    def change(sql):
+        with closing(sqlite3.connect(next(tmp_path.rglob("skillops.sqlite3")), timeout=30)) as db, db:
+            db.execute(sql)
+
+    change(
+        "INSERT INTO accounts_identity (user_id, issuer, subject)"
+        f" SELECT id, '{issuer}', id FROM accounts_user"
+    )
+    with Server(
+        tmp_path, env={"SKILLOPS_OIDC_ISSUER": issuer, "SKILLOPS_OIDC_CLIENT_ID": "skillops"}
+    ) as server:
+        for days, status in ((6, 200), (2, 401)):
+            change(f"UPDATE accounts_identity SET confirmed_at = datetime(confirmed_at, '-{days} days')")
+            assert Api(server.url, token).get("/api/v1/rollouts").status_code == status
+
+
+def test_disconnecting_someone_who_is_suspended_brings_nothing_back(provider, project, command):
+    ann = with_password(Person(provider, project, "ann"))
+    provider.remove("ann")
+    pass_time(minutes=5)
+
+    command("user", "unlink", "ann")
+
+    assert ann.reaches() == (False, False) and not people.named("ann").has_usable_password()
+
+
+def test_offline_access_is_asked_for_only_where_it_is_to_be_had(provider):
+    provider.client.may_be_offline = False
+    browser = Client()
+    first = leave(browser, next="/password")
+    again = html.unescape(re.search(r'url=([^"]+)"', come_back(browser, provider.answer(first)).text)[1])
+
+    assert "offline_access" in first and "offline_access" not in again
+    assert come_back(browser, provider.answer(again))["Location"] == "/password" and who(browser) == "u-1"
+    provider.edits[DISCOVERY] = lambda document: document | {"scopes_supported": ["openid", "email"]}
+    assert "offline_access" not in leave(Client())
+
+
+@pytest.mark.slow
+def test_it_is_off_by_default_and_its_library_is_not_loaded(db):
+    assert "Continue with" not in Client().get("/sign-in").text
+    code = "import sys, skillops.wsgi, skillops.urls; print({'authlib', 'joserfc'} & set(sys.modules))"
+
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("OIDC_ISSUER", "id.example.com"),
+        ("OIDC_ISSUER", "http://id.example.com"),
+        ("OIDC_ISSUER", "https://id.example.com"),
+        ("OIDC_CLIENT_ID", "skillops"),
+        ("PASSWORD_SIGN_IN", "false"),
+        ("PASSWORD_SIGN_IN", "ture"),
+        ("PROXY_COUNT", "10.0.0.1"),
+        ("TOKEN_RATE_LIMIT", "0"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_named(monkeypatch, name, value):
+    monkeypatch.setenv(f"SKILLOPS_{name}", value)
+
+    with pytest.raises(ImproperlyConfigured, match=f"SKILLOPS_{name}"):
+        runpy.run_path(sys.modules["skillops.settings.access"].__file__)

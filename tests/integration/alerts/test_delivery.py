@@ -1,0 +1,270 @@
+"""Destinations and the outbox, against a receiver on loopback."""
+
+import base64
+import hmac
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from apprise.plugins.dingtalk import NotifyDingTalk
+from apprise.plugins.feishu import NotifyFeishu
+from apprise.plugins.wecombot import NotifyWeComBot
+from django.db import transaction
+from playwright.sync_api import expect
+
+from skillops.alerts import channels, outbox, pacing, services
+from skillops.alerts.models import Delivery
+from skillops.telemetry import times
+from tests.support.server import wait_until
+
+SECRET = "s3cretT0ken"
+DINGTALK = f"https://oapi.dingtalk.com/robot/send?access_token={SECRET}"
+FEISHU = f"https://open.feishu.cn/open-apis/bot/v2/hook/{SECRET}"
+WECOM = f"https://qyapi.weixin.qq.com/cgi-bin/webhook/send?key={SECRET}"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.got.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+        self.send_response(self.server.status)
+        self.send_header("Location", "/moved")
+        self.end_headers()
+        self.wfile.write(json.dumps(self.server.answer).encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def receiver(monkeypatch):
+    """It also stands at the robots' fixed addresses."""
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.got, server.status, server.answer = [], 200, {"errcode": 0, "code": 0}
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(NotifyDingTalk, "notify_url", server.url + "/?access_token={token}")
+        monkeypatch.setattr(NotifyFeishu, "notify_url", server.url + "/{token}")
+        monkeypatch.setattr(NotifyWeComBot, "notify_url", server.url + "/?key={key}")
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def hook(admin, receiver):
+    url = f"{receiver.url}/{SECRET}?format=x&Key=a%2Bb"
+    return admin.post("destinations", {"name": "Ops", "url": url, "topics": ["alerts"]}).json()["id"]
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    def skip(seconds):
+        later = times.now_us() + round(seconds * times.SECOND)
+        monkeypatch.setattr(times, "now_us", lambda: later)
+
+    return skip
+
+
+def test_a_message_reaches_the_webhook_as_pasted(project, receiver, hook):
+    assert outbox.notify(project, "Other topic", "", topic="reports") == 0
+    with transaction.atomic():
+        outbox.notify(project, "Rolled back", "", topic="alerts")
+        transaction.set_rollback(True)
+    outbox.notify(project, "退款\n<a>", "a & <b>", "http://127.0.0.1/p", topic="alerts", tone="failure")
+
+    outbox.deliver_due()
+    outbox.deliver_due()
+
+    ((path, body),) = receiver.got
+    assert path == f"/{SECRET}?format=x&Key=a%2Bb"
+    assert (body["title"], body["type"]) == (f"[SkillOps · {project.name}] 退款 <a>", "failure")
+    assert body["message"].splitlines() == ["a & <b>", "http://127.0.0.1/p"]
+
+
+def test_failures_back_off_show_on_the_page_and_keep_their_order(admin, receiver, hook, wait):
+    receiver.status = 500
+    for text in ("fired", "recovered"):
+        outbox.notify(admin.project, text, text, topic="alerts", thread="one")
+
+    attempts = []
+    for seconds in (0, 9, 1, 19, 1):
+        wait(seconds)
+        outbox.deliver_due()
+        attempts.append(len(receiver.got))
+    assert attempts == [1, 1, 2, 2, 3]
+    assert "error=500" in admin.page("alerts")
+
+    receiver.status = 200
+    wait(40)
+    outbox.deliver_due()
+    assert [body["message"] for _, body in receiver.got] == ["fired"] * 4 + ["recovered"]
+    assert "could not be delivered" not in admin.page("alerts")
+
+
+def test_a_message_that_was_given_up_can_be_tried_again(admin, receiver, hook):
+    receiver.status = 500
+    outbox.notify(admin.project, "a", "b", topic="alerts")
+    Delivery.objects.update(attempts=outbox.MAX_ATTEMPTS - 1)
+    outbox.deliver_due()
+    (delivery,) = admin.get("deliveries")["results"]
+    assert delivery["state"] == "failed"
+
+    receiver.status = 200
+    admin.post(f"deliveries/{delivery['id']}/retry")
+    outbox.deliver_due()
+
+    assert Delivery.objects.get().state == "sent"
+
+
+def test_of_two_workers_with_the_same_message_one_sends_it(project, receiver, hook):
+    receiver.status = 500  # so that the message still waits when the second comes
+    outbox.notify(project, "a", "b", topic="alerts")
+
+    for delivery in (Delivery.objects.get(), Delivery.objects.get()):
+        outbox.attempt(delivery)
+
+    assert len(receiver.got) == 1
+
+
+@pytest.mark.parametrize(("status", "delivered"), [(200, True), (302, False), (404, False)])
+def test_the_test_button_reports_what_happened(admin, receiver, hook, status, delivered):
+    receiver.status = status
+    admin.post(f"destinations/{hook}", {"name": "Renamed", "url": ""}, "patch")
+
+    answer = admin.post(f"destinations/{hook}/test").json()
+
+    assert (answer["delivered"], len(receiver.got)) == (delivered, 1)
+    assert delivered or str(status) in answer["detail"]
+    assert SECRET not in f"{answer}{admin.get('destinations')}{admin.page('alerts', destination=hook)}"
+
+
+@pytest.mark.parametrize("url", [DINGTALK, FEISHU, WECOM])
+def test_robots_get_inert_text_and_their_refusals_count(receiver, url):
+    channels.send(url, '<at user_id="all">', "@all [a](b) " + "长" * 9000, "http://127.0.0.1/p")
+    ((path, body),) = receiver.got
+    text = body["content"]["text"] if url == FEISHU else body["text"]["content"]
+    assert SECRET in path
+    assert not any(mark in text for mark in ("<", "@", "]("))
+    assert text.endswith("长…\nhttp://127.0.0.1/p")
+    assert url != WECOM or len(text.encode()) <= 2048
+
+    receiver.answer = {"errcode": 310, "code": 310, "errmsg": f"bad {SECRET}", "msg": f"bad {SECRET}"}
+    with pytest.raises(channels.Undelivered, match="bad …"):
+        channels.send(url, "a", "b")
+
+
+@pytest.mark.parametrize(("url", "most", "seconds"), [(DINGTALK, 20, 60), (WECOM, 20, 60), (FEISHU, 5, 1)])
+def test_a_burst_keeps_within_the_robots_limit_and_loses_nothing(
+    admin, member, make_project, receiver, wait, url, most, seconds
+):
+    sharers = [admin, member("admin", "other", make_project())]
+    for sharer in sharers:
+        sharer.post("destinations", {"name": "Ops", "url": url})
+        for number in range(12):
+            outbox.notify(sharer.project, number, "Firing", topic="alerts")
+
+    arrivals = []
+    for _tick in range(4):
+        wait(seconds / 2)
+        outbox.deliver_due()
+        arrivals.append(len(receiver.got))
+    assert all(later - earlier <= most for earlier, later in zip([0, 0, *arrivals], arrivals, strict=False))
+    for _tick in range(4):
+        wait(seconds)
+        outbox.deliver_due()
+
+    assert len(receiver.got) == 24
+    assert set(Delivery.objects.values_list("state", "attempts")) == {("sent", 1)}
+
+
+def test_the_test_button_keeps_within_the_limit_too(admin, receiver, wait):
+    robot = admin.post("destinations", {"name": "Ops", "url": DINGTALK}).json()["id"]
+    wait(0)
+
+    answers = [admin.post(f"destinations/{robot}/test").json() for _ in range(21)]
+
+    assert len(receiver.got) == sum(answer["delivered"] for answer in answers) <= 20
+    assert "Try again in 60 s" in answers[-1]["detail"]
+
+
+def test_slack_gets_one_message_a_second(db, wait):
+    first, second = (f"https://hooks.slack.com/services/T0001/B0001/{key}" for key in ("abc", "def"))
+    wait(0)
+    assert [pacing.reserve(url) for url in (first, first, second)] == [0, times.SECOND, 0]
+
+
+def test_dingtalk_messages_are_signed(receiver):
+    channels.send(f"{DINGTALK}&secret=SEC123", "a", "b")
+
+    query = parse_qs(urlsplit(receiver.got[0][0]).query)
+    digest = hmac.digest(b"SEC123", f"{query['timestamp'][0]}\nSEC123".encode(), "sha256")
+    assert query["sign"] == [base64.b64encode(digest).decode()]
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("https://hooks.slack.com/services/T0001/B0001/abcDEF", "Slack"),
+        ("https://open.larksuite.com/open-apis/bot/v2/hook/ab-12", "Lark"),
+        ("mailtos://me:pw@example.com?smtp=smtp.example.com&to=a@example.com", "E-mail (example.com)"),
+        ("jsons://example.com/a?+Authorization=Bearer%20x", "Webhook (example.com)"),
+    ],
+)
+def test_addresses_are_recognised(url, shown):
+    assert services.describe(services.build(url)) == shown
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "syslog://",
+        "dbus://",
+        "file:///tmp/a",
+        SECRET,
+        f"slack://T1/B1/{SECRET}?Template=a.json",
+        f"mailto://me:{SECRET}@example.com?pgpprv=key.asc",
+        f"https://oapi.dingtalk.com/{SECRET}",
+        f"http://127.0.0.1:port/{SECRET}",
+        "https://",
+    ],
+)
+def test_other_addresses_are_refused_unquoted(admin, url):
+    response = admin.post("destinations", {"name": "a", "url": url})
+
+    assert (response.status_code, response.json()["field"]) == (400, "url")
+    assert SECRET not in response.content.decode()
+
+
+def test_from_the_demos_alerts_to_a_message_sent_by_the_worker(demo_server, new_page, receiver):
+    page = demo_server.sign_in(new_page(), "admin")
+    page.on("dialog", lambda dialog: dialog.accept())
+    for skill in ("refund_apply", "payment_gateway"):
+        expect(page.locator("#firing")).to_contain_text(skill)
+    page.get_by_role("link", name="All alerts").click()
+    expect(page.locator("#history")).to_contain_text("order_query")
+
+    page.get_by_role("link", name="New destination").click()
+    page.fill("[name=name]", "Ops")
+    page.fill("[name=url]", receiver.url)
+    page.get_by_role("button", name="Save").click()
+    page.get_by_role("button", name="Send a test").click()
+    expect(page.locator("output")).to_have_text("Delivered.", timeout=30_000)
+
+    page.get_by_role("link", name="New rule").click()
+    page.wait_for_load_state()
+    page.fill("[name=name]", "Unused")
+    page.select_option("[name=target]", "skill")
+    page.fill("[name=skill]", "never_called")
+    page.select_option("[name=metric]", "calls")
+    page.fill("[name=threshold]", "1")
+    page.get_by_role("button", name="Save").click()
+    wait_until(lambda: len(receiver.got) == 2)
+    assert receiver.got[1][1]["title"] == "[SkillOps · Demo shop] Firing: Unused (never_called)"
+
+    for section, name in (("#rules", "Unused"), ("#destinations", "Ops")):
+        with page.expect_navigation():
+            page.locator(f"{section} tr", has_text=name).get_by_role("button", name="Delete").click()
+    expect(page.locator("#history")).to_contain_text("Rule deleted")
+    expect(page.locator("#destinations")).to_contain_text("No destination")

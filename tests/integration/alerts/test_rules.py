@@ -1,0 +1,364 @@
+"""When rules fire and recover."""
+
+import html
+import itertools
+
+import pytest
+from playwright.sync_api import expect
+
+from skillops.alerts import evaluation, thresholds
+from skillops.alerts.models import Delivery, Rule
+from skillops.errors import Refused
+from skillops.telemetry import times
+from skillops.telemetry.indicators import INDICATORS
+from tests.support.governance import Governed
+from tests.support.members import T0, event
+
+RULE = {"name": "Failing", "metric": "success_rate", "direction": "below", "threshold": "80%"}
+_traces = itertools.count()
+
+
+def calls(minute, good, bad=0, skill="weather", error_class="system", **fields):
+    failure = {"status": "failed", "error_class": error_class}
+    return [
+        event(skill=skill, trace_id=f"t{next(_traces)}", at=minute * 60, **outcome, **fields)
+        for outcome in [{}] * good + [failure] * bad
+    ]
+
+
+@pytest.fixture
+def add(admin):
+    admin.post("destinations", {"name": "Never worked", "url": "json://127.0.0.1"})
+
+    def add_rule(**fields):
+        response = admin.post("alert-rules", {**RULE, "window_minutes": 10, "min_sample": 5, **fields})
+        assert response.status_code == 201, response.content
+        return Rule.objects.get(id=response.json()["id"])
+
+    return add_rule
+
+
+def check(rule, minute):
+    evaluation.check(rule, times.to_us(T0) + minute * times.MINUTE)
+
+
+def said():
+    return [delivery.title.partition("] ")[2] for delivery in Delivery.objects.order_by("id")]
+
+
+def test_one_message_on_firing_and_one_on_recovery(admin, add):
+    rule = add()
+    admin.send(*calls(0, 3, 2), *calls(10, 1, 4), *calls(20, 4), *calls(40, 4, 1), *calls(0, 5, skill="fine"))
+
+    for minute in (10, 20, 30, 40):  # failing, failing, too small a sample, no calls
+        check(rule, minute)
+    (alert,) = admin.get("alerts", firing=True)["results"]
+    assert (alert["skill"], alert["first_value"], alert["value"], alert["sample"]) == ("weather", 0.6, 0.2, 5)
+    assert "as of" in admin.page("alerts")
+    assert "/skills/weather?from=" in admin.page().partition('id="firing"')[2].partition("</section>")[0]
+
+    check(rule, 45)
+    check(rule, 50)
+    assert said() == ["Firing: Failing (weather)", "Recovered: Failing (weather)"]
+    assert [alert["ending"] for alert in admin.get("alerts")["results"]] == ["recovered"]
+    assert 'id="firing"' not in admin.page()
+
+
+def test_a_worker_with_an_old_window_or_an_old_rule_changes_nothing(admin, add):
+    rule, edited = add(), add(name="Edited")
+    admin.send(*calls(0, 0, 5), *calls(10, 5))
+    admin.post(f"alert-rules/{edited.id}", {"enabled": False}, "patch")
+
+    for minute in (10, 10, 20, 20, 10):
+        check(rule, minute)
+    check(edited, 10)
+
+    assert said() == ["Firing: Failing (weather)", "Recovered: Failing (weather)"]
+
+
+def test_what_a_rule_looks_at(admin, add):
+    admin.send(
+        *calls(0, 5, 5, "stock", "business", environment="prod"), *calls(0, 0, 5, "pay", environment="live")
+    )
+    failed = {"metric": "failed", "direction": "above", "threshold": 5, "target": "all"}
+    for rule in (
+        add(name="default"),
+        add(name="business", skill="stock", include_business=True),
+        add(name="prod", environment="prod"),
+        add(name="together", target="all"),
+        add(name="faults", **failed),
+        add(name="failures", **failed, include_business=True),
+    ):
+        check(rule, 10)
+
+    found = {(a["name"], a["skill"]): a["value"] for a in admin.get("alerts")["results"]}
+    assert found == {
+        ("default", "pay"): 0,
+        ("business", "stock"): 0.5,
+        ("together", None): 0.5,
+        ("failures", None): 10,
+    }
+
+
+@pytest.mark.parametrize("minute", [10, 120])  # read from the calls, and from the rollups
+def test_other_environments_fire_only_the_rules_that_name_them(admin, add, minute):
+    admin.send(
+        *calls(0, 5, environment="production"),
+        *(call for name in ("staging", "Dev-2", "测试环境") for call in calls(0, 0, 5, environment=name)),
+        *calls(0, 5, skill="draft", environment="staging"),
+    )
+    for fields in (
+        {"name": "each"},
+        {"name": "one", "skill": "weather"},
+        {"name": "all", "target": "all"},
+        {"name": "staging", "environment": "staging"},
+        {"name": "silent", "metric": "calls", "threshold": 1, "skill": "draft"},
+    ):
+        check(add(**fields, window_minutes=minute), minute)
+
+    assert said() == ["Firing: staging (weather)", "Firing: silent (draft)"]
+
+
+@pytest.mark.parametrize("code", ["FileNotFoundError", "404", "NoSuchMethodError", "CERT_HAS_EXPIRED"])
+def test_an_exception_or_a_bare_status_fires_the_default_rule(admin, add, code):
+    admin.send(*(event(trace_id=f"t{n}", status="failed", error_code=code) for n in range(5)))
+
+    check(add(), 10)
+
+    assert said() == ["Firing: Failing (weather)"]
+
+
+def test_cancelled_calls_neither_fire_nor_recover(admin, add):
+    rule, failed = add(), add(name="Failed", metric="failed", direction="above", threshold=10)
+    cancelled = {"good": 20, "status": "cancelled"}
+    admin.send(*calls(0, 5), *calls(0, **cancelled), *calls(10, 0, 5), *calls(20, **cancelled))
+
+    check(rule, 10)
+    check(failed, 10)
+    assert said() == []
+    check(rule, 20)
+    check(rule, 30)
+    assert said() == ["Firing: Failing (weather)"]
+
+
+def test_an_alert_ends_after_a_week_with_too_few_calls(admin, add):
+    rule, week = add(), 7 * 24 * 60
+    admin.send(*calls(0, 0, 5))
+
+    endings = []
+    for minute in (10, week, week + 10):
+        check(rule, minute)
+        endings += [alert["ending"] for alert in admin.get("alerts")["results"]]
+
+    assert endings == [None, None, "too_few_calls"]
+    assert said() == ["Firing: Failing (weather)"]
+
+
+def test_every_metric_fires_on_its_bad_side_unless_told_otherwise(admin):
+    below = {"calls", "success_rate", "success_rate_excluding_business"}
+    for metric in INDICATORS:
+        body = {"name": metric, "metric": metric, "threshold": 0.5}
+        made = admin.post("alert-rules", body).json()
+        changed = admin.post(
+            f"alert-rules/{admin.post('alert-rules', RULE).json()['id']}", body, "patch"
+        ).json()
+        assert made["direction"] == changed["direction"] == ("below" if metric in below else "above"), metric
+
+    path = f"alert-rules/{admin.post('alert-rules', RULE).json()['id']}"
+    assert "other direction" in admin.post(path, {"metric": "fallback_rate"}, "patch").json()["detail"]
+    assert admin.post(path, RULE | {"metric": "fallback_rate"}, "patch").json()["direction"] == "below"
+
+
+@pytest.mark.parametrize(
+    ("field", "typed", "meant"),
+    [
+        ("skill", "wether", "weather"),
+        ("skill", "WEATHER", "weather"),
+        ("skill", "退款申清", "退款申请"),
+        ("skill", "refnud", "refund"),
+        ("environment", "stagign", "staging"),
+        ("environment", "prod", "production"),
+    ],
+)
+def test_a_misspelt_name_is_refused_unless_it_is_meant(admin, add, field, typed, meant):
+    admin.send(*calls(0, 1, environment="production"), *calls(0, 1, skill="退款申请", environment="staging"))
+    Governed(admin, "refund").register("1")
+
+    for path, method in (("alert-rules", "post"), (f"alert-rules/{add().id}", "patch")):
+        refusal = admin.post(path, RULE | {field: typed}, method)
+        assert (refusal.status_code, refusal.json()["field"]) == (400, field)
+        assert f"Did you mean “{meant}”?" in refusal.json()["detail"]
+
+    rule = add(**{field: typed}, allow_unseen=True)
+    assert admin.post(f"alert-rules/{rule.id}", {"name": "Renamed", field: typed}, "patch").status_code == 200
+
+
+def test_a_rule_that_no_call_has_matched_says_so_until_one_does(admin):
+    admin.send(*calls(0, 1, environment="dev"))
+    assert "only from: dev" in admin.post("alert-rules", RULE).json()["detail"]
+    saved = admin.post("alert-rules", RULE | {"skill": "launch"}).json()
+    assert "“launch” has had no call yet" in saved["detail"]
+
+    check(Rule.objects.get(id=saved["id"]), 10)
+    assert "No matching call yet" in admin.page("alerts")
+
+    admin.send(*calls(0, 1, skill="launch"))
+    check(Rule.objects.get(id=saved["id"]), 40)
+    assert admin.get(f"alert-rules/{saved['id']}")["hindrance"] == "sample"
+    assert admin.post("alert-rules", RULE | {"skill": "launch"}).json()["detail"] is None
+
+
+def test_the_form_follows_the_metric_and_questions_a_misspelt_skill(server, new_page):
+    api = server.api(project="rule-form", user="rule-writer")
+    api.post("/api/v1/events", json=calls(0, 1)).raise_for_status()
+    api.settle()
+    page = server.sign_in(new_page(), "rule-writer")
+    page.goto(f"{server.url}/p/rule-form/alerts?rule=new")
+    allow = page.get_by_label("Allow names that have had no calls")
+
+    for metric, direction in (("fallback_rate", "above"), ("calls", "below"), ("p95_ms", "above")):
+        page.select_option("[name=metric]", metric)
+        expect(page.locator("[name=direction]")).to_have_value(direction)
+        expect(page.locator("[name=threshold]")).to_have_value("")
+        page.fill("[name=threshold]", "1")
+    page.select_option("[name=target]", "skill")
+    expect(allow).to_be_hidden()
+    page.fill("[name=skill]", "weather2")
+    page.fill("[name=name]", "Slow")
+    allow.check()
+    page.get_by_role("button", name="Save").click()
+
+    expect(page.locator("#toast")).to_contain_text("“weather2” has had no call yet")
+    expect(page.locator("#rules")).to_contain_text("p95 latency above 1 ms")
+
+
+def test_every_indicator_can_fire(admin, add):
+    usage = {"input_tokens": 5, "output_tokens": 5, "cost_usd": 0.1}
+    admin.send(*calls(0, 4, 1, duration_ms=5, result="ok", usage=usage))
+
+    for name, indicator in INDICATORS.items():
+        check(
+            add(name=name, metric=name, skill="weather", threshold=0.9 if indicator.unit == "rate" else 1000),
+            10,
+        )
+
+    assert {alert["metric"] for alert in admin.get("alerts")["results"]} == set(INDICATORS)
+    assert admin.page("alerts").count("/skills/weather?") == 2 * len(INDICATORS)
+
+
+@pytest.mark.parametrize("fields", [{"skill": "weather"}, {"target": "each"}, {"target": "all"}])
+def test_calls_falling_to_zero(admin, add, fields):
+    rule = add(metric="calls", threshold=1, **fields)
+    admin.send(*calls(0, 5), *calls(0, 1, skill="rare"), *calls(30, 1))
+
+    counts = []
+    for minute in (10, 20, 30, 40):
+        check(rule, minute)
+        counts.append(len(said()))
+
+    assert counts == [0, 1, 1, 2]
+
+
+def test_a_lagging_queue_is_neither_a_recovery_nor_silence(admin, add):
+    failing, silent = add(window_minutes=5000), add(name="Silent", metric="calls", threshold=1, target="all")
+    admin.send(*calls(0, 0, 5))
+    check(failing, 10)
+    admin.send(*calls(20, 30))
+    admin.post("events", calls(30, 1))
+
+    for rule in (failing, silent):
+        evaluation.check(rule, times.now_us())
+    assert said() == ["Firing: Failing (weather)"]
+    assert {rule["hindrance"] for rule in admin.get("alert-rules")["results"]} == {"queue"}
+
+    admin.settle()
+    evaluation.check(failing, times.now_us())
+    assert said()[1:] == ["Recovered: Failing (weather)"]
+
+
+def test_clickhouse_being_down_is_not_a_recovery(admin, add, clickhouse):
+    rule = add(metric="failed", direction="above", threshold=1, window_minutes=5000)
+    admin.send(*calls(0, 0, 5))
+    check(rule, 10)
+
+    clickhouse.stop()
+    try:
+        evaluation.check_due()
+        page = admin.page("alerts", rule="new")
+    finally:
+        clickhouse.start_and_wait()
+
+    assert "Cannot read the metrics" in page
+    evaluation.check_due()
+    assert admin.get(f"alert-rules/{rule.id}")["hindrance"] is None
+    assert said() == ["Firing: Failing (weather)"]
+
+
+@pytest.mark.parametrize(
+    ("method", "body", "ending"),
+    [
+        ("patch", {"name": "Renamed", "threshold": 0.8}, None),
+        ("patch", {"threshold": 0.5}, "changed"),
+        ("patch", {"enabled": False}, "switched_off"),
+        ("delete", {}, "deleted"),
+    ],
+)
+def test_changing_a_firing_rule(admin, add, method, body, ending):
+    rule, skill = add(), "<b>退款/a</b>"
+    admin.send(*calls(0, 0, 5, skill))
+    check(rule, 10)
+
+    assert admin.post(f"alert-rules/{rule.id}", body, method).status_code < 300
+
+    (alert,) = admin.get("alerts")["results"]
+    assert (alert["ending"], alert["threshold"], len(said())) == (ending, 0.8, 1)
+    page = admin.page("alerts")
+    assert html.escape(skill) in page
+    assert skill not in page
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"threshold": 95}, "write 95% or 0.95"),
+        ({"threshold": 0}, "Nothing is below 0"),
+        ({"threshold": 1, "direction": "above"}, "No rate is above"),
+        ({"metric": "speed"}, "p95_ms"),
+        ({"target": "skill"}, "Name the skill"),
+        ({"target": "all", "skill": "a"}, "Only a rule for one skill"),
+        ({"window_minutes": 0}, "window_minutes"),
+    ],
+)
+def test_a_bad_rule_is_refused_with_its_reason(admin, fields, reason):
+    response = admin.post("alert-rules", RULE | fields)
+
+    assert response.status_code == 400
+    assert reason in response.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "unit", "value"),
+    [("7%", "rate", 0.07), ("９９.５ ％", "rate", 0.995), ("1.5 S", "ms", 1500), (1e-07, "usd", 1e-07)],
+)
+def test_thresholds_as_people_type_them(typed, unit, value):
+    assert thresholds.parse(typed, unit) == value
+    assert thresholds.parse(thresholds.show(value, unit), unit) == value
+
+
+@pytest.mark.parametrize("typed", ["1,500", "nan", "-1", "5%", "", True, [1]])
+def test_unreadable_thresholds(typed):
+    with pytest.raises(Refused, match="1500 ms"):
+        thresholds.parse(typed, "ms")
+
+
+def test_another_project_sees_and_changes_nothing(admin, add, member, make_project):
+    rule, outsider = add(), member("admin", "outsider", make_project())
+    admin.send(*calls(0, 0, 5))
+    check(rule, 10)
+
+    for path in ("alerts", "alert-rules", "destinations", "deliveries"):
+        assert admin.get(path)["results"]
+        assert outsider.get(path)["results"] == []
+    for path in ("alert-rules", "destinations"):
+        ours = admin.get(path)["results"][0]["id"]
+        assert outsider.post(f"{path}/{ours}", method="delete").status_code == 404

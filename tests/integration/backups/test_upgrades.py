@@ -1,0 +1,34 @@
+"""What an earlier commit stored opens whole in this one."""
+
+import pytest
+
+from tests import upgrades
+from tests.support.server import Api, Server
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("archive", sorted(upgrades.FOLDER.glob("*.tar.xz")), ids=lambda path: path.name)
+def test_an_earlier_data_folder_gives_the_same_answers_and_takes_new_spans(archive, tmp_path):
+    token, answers = upgrades.unpack(archive, tmp_path)
+    with Server(tmp_path) as server:
+        assert upgrades.changes(Api(server.url, token), answers) == []
+
+        api = server.api()
+        [parked] = api.read("parked")["results"]
+        assert parked["reason"] == "an old fault"
+        api.post(f"/api/v1/parked/{parked['id']}/replay").raise_for_status()
+        late = {"trace_id": "waiting", "span_id": "2", "skill": "late", "start_time": "2026-01-01T00:00:01Z"}
+        api.post("/api/v1/events", json=late).raise_for_status()
+        api.settle()
+        skills = api.read("metrics/skills", **upgrades.ALWAYS)["results"]
+        assert {row["skill"]: row["calls"] for row in skills} == {"天气": 2, "late": 1}
+
+
+@pytest.mark.parametrize("backup", sorted(upgrades.FOLDER.glob("*.zip")), ids=lambda path: path.name)
+def test_an_earlier_backup_of_such_a_folder_gives_them_too(backup, tmp_path):
+    token, answers = upgrades.unpack(backup.with_suffix(".tar.xz"), tmp_path / "unused")
+    server = Server(tmp_path)
+    server.run("restore", backup)
+    with server:
+        assert upgrades.changes(Api(server.url, token), answers) == []

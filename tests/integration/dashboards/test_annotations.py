@@ -1,0 +1,52 @@
+"""Changes to releases on the charts."""
+
+import html
+import json
+import re
+from datetime import timedelta
+
+from dashboards import marks
+from skillops import clock
+from skillops.telemetry.scope import Scope
+from skillops.telemetry.timeline import Timeline
+from skillops.telemetry.times import DAY, to_us
+from tests.support.governance import Governed
+from tests.support.members import T0, event
+
+
+def handles(page):
+    layouts = [json.loads(html.unescape(one))["layout"] for one in re.findall(r'data-figure="(.*?)"', page)]
+    return [one["annotations"] for one in layouts if "annotations" in one]
+
+
+def test_a_bucket_has_one_mark_that_leads_to_its_rollout(admin, project, django_assert_num_queries):
+    admin.send(event("a", "s0"), event("b", "s1"))
+    for number in range(8):
+        Governed(admin, f"s{number}").register("1", risk="low")
+    with clock.at(T0 - timedelta(days=1)):
+        live = [{"name": f"s{number}"} for number in range(8)]
+        assert admin.post("registry/baseline", {"skills": live}).status_code in (200, 201)
+    skill = Governed(admin, "s0")
+    skill.register("2", risk="low")
+    with clock.at(T0):
+        for percent in range(1, 8):
+            skill.do("rollout", version="2", stage="percent", percent=percent)
+        skill.do("rollback")
+
+    [[baseline, rollout]] = handles(admin.page(period="7d"))
+    assert baseline["hovertext"].endswith(" Skills recorded as live: 8")
+    assert (baseline["name"], rollout["name"]) == (admin.url("rollouts"), admin.url("rollouts/s0"))
+    lines = rollout["hovertext"].split("<br>")
+    assert (len(lines), lines[0]) == (7, "Earlier changes: 2")
+    assert lines[-1].endswith("s0: Version 2 rolled back")
+    own = handles(admin.page("skills/s1", period="7d"))
+    assert [[one["name"] for one in chart] for chart in own] == [[admin.url("rollouts/s1")]] * 3
+    with django_assert_num_queries(1):
+        found = marks.of(project, Timeline(Scope(project.pk, to_us(T0), to_us(T0) + DAY), project.zone))
+    assert [mark.rolled_back for mark in found] == [True]
+
+
+def test_hover_text_stays_text():
+    mark = marks.Mark("2026-01-01", ['<a href="x">1</a>', "&lt;"], "/p/shop/rollouts", rolled_back=False)
+    [handle] = marks.drawn({"layout": {"hoverlabel": {}}}, [mark])["layout"]["annotations"]
+    assert handle["hovertext"] == '&lt;a href="x"&gt;1&lt;/a&gt;<br>&amp;lt;'

@@ -1,0 +1,221 @@
+"""The explorer: filters, search, paging, the scatter and exports."""
+
+import csv
+import html
+import io
+import json
+import random
+import re
+
+import pytest
+
+from dashboards import exports
+from skillops.errors import Unavailable
+from skillops.telemetry import cursors, explorer, store
+from skillops.telemetry.settled import Call
+from skillops.telemetry.times import to_us
+from tests.support.members import T0, event, model_call
+
+
+def found(member, **query):
+    return sorted(call["span_id"] for call in member.get("calls", **query)["results"])
+
+
+def download(member, name, **query):
+    return b"".join(member.api.get(f"/api/v1/{name}", query).streaming_content)
+
+
+def test_every_filter(admin):
+    caller = {"user_id": "u1", "session_id": "c1", "channel": "app"}
+    down = {"status": "failed", "error_class": "system", "error_message": "down"}
+    attributes = {"region": "north", "tier": 1, "vip": True, "big": 10**30, "rule": "a=b"}
+    admin.send(
+        event("outer", "refund", duration_ms=900, version="2", caller=caller, **down),
+        event("inner", "pay", at=0.1, parent_span_id="outer", duration_ms=100, **down),
+        event("first", trace_id="t2", status="failed", error_class="param", confidence=0.3),
+        event("again", trace_id="t2", at=1, fallback="retry", status="failed", error_class="business"),
+        event("other", "backup", trace_id="t2", at=2, fallback="alternate", fallback_of="first"),
+        event("after", "send", trace_id="t2", at=3, status="paused"),
+        event("plain", trace_id="t3", confidence=0.9, attributes=attributes, environment="test"),
+        event("human", trace_id="t4", next_decision={"action": "handoff"}, attributes={"tier": 12}),
+    )
+    for query, expected in [
+        ({"skill": "pay"}, "inner"),
+        ({"version": "2"}, "outer"),
+        ({"environment": "test"}, "plain"),
+        ({"channel": "app"}, "inner outer"),
+        ({"status": "Success"}, "human other plain"),
+        ({"error_class": ["param", "business"]}, "again first"),
+        ({"error_group": "down"}, "inner outer"),
+        ({"outcome": ["alternate", "lost"]}, "first"),
+        ({"fallback": "retry"}, "again"),
+        ({"fallback": "(none)", "skill": "weather"}, "first human plain"),
+        ({"next_action": "handoff"}, "human"),
+        ({"user_id": "u1", "session_id": "c1"}, "inner outer"),
+        ({"min_ms": 900}, "outer"),
+        ({"max_ms": 100}, "inner"),
+        ({"min_confidence": 0.9}, "plain"),
+        ({"max_confidence": 0.3}, "first"),
+        ({"attribute": ["region=north", "vip=true", f"big={10**30}", "rule=a=b"]}, "plain"),
+        ({"attribute": "tier=1"}, "plain"),
+        ({"attribute": ["region=north", "tier=12"]}, ""),
+        ({"called_by": "refund"}, "inner"),
+        ({"came_after": "backup"}, "after"),
+        ({"stood_in_for": "weather"}, "other"),
+        ({"failed_below": "pay"}, "outer"),
+        ({"passed_up": "true"}, "outer"),
+        ({"passed_up": "false", "error_class": "system"}, "inner"),
+        ({"reached_caller": "true"}, "inner"),
+        ({"period": "1h"}, ""),
+    ]:
+        assert found(admin, **query) == expected.split(), query
+
+
+def test_calls_are_selected_by_what_their_model_calls_were_for(admin):
+    admin.send(
+        model_call("chooser", 10),
+        event("routed", at=1),
+        event("thinks", trace_id="t2"),
+        model_call("inner", 10, trace_id="t2", parent_span_id="thinks"),
+        event("free", trace_id="t3"),
+    )
+    assert found(admin, spent_on="routing") == ["routed"]
+    assert found(admin, spent_on="inside") == ["thinks"]
+
+
+def test_search_is_literal_in_any_case_and_through_json_escapes(admin, member, make_project):
+    awkward = 'say "hi" to C:\\new'
+    admin.send(
+        event("zh", context="北京明天会下雨吗 ABC"),
+        event("accents", result={"city": "ÉVORA Москва"}),
+        event("percent", params={"off": "50%", "key": "a_b"}),
+        event("decoy", params={"off": "50 x", "key": "axb", "order": 9007199254740993}),
+        event("once", params={"text": awkward}),
+        event("twice", result={"body": json.dumps({"text": awkward})}),
+    )
+    for text, expected in {
+        "下雨吗 abc": "zh",
+        " 明天\u3000": "zh",
+        "évora москва": "accents",
+        "50%": "percent",
+        "A_B": "percent",
+        awkward.upper(): "once twice",
+        '"order": 9007199254740993': "decoy",
+        "%(project)s' \0": "",
+    }.items():
+        assert found(admin, q=text) == expected.split(), text
+    assert found(member("admin", "outsider", make_project()), q="北京") == []
+
+
+@pytest.mark.parametrize("order", explorer.RANKS)
+def test_pages_neither_skip_nor_repeat_among_ties_and_replaced_rows(admin, order, monkeypatch):
+    chance, live = random.Random(1), {}
+    for revision in (1, 2, 3):
+        rows = [
+            Call(
+                f"跟踪'{n % 5}", f"s{n}", to_us(T0) + n % 2, revision, chance.random() < 0.2,
+                skill="weather",
+                status=chance.choice(["success", "success", "failed"]),
+                duration_ms=chance.choice([None, 0.0, 0.1, 0.3]),
+                cost_usd=chance.choice([0.0, 0.1]),
+                routing_cost_usd=chance.choice([0.0, 0.2]),
+            )
+            for n in chance.sample(range(40), 30)
+        ]  # fmt: skip
+        store.write(admin.project.id, rows)
+        live |= {row.span_id: row for row in rows}
+    rank = {
+        "newest": lambda call: 0,
+        "slowest": lambda call: -1 if call.duration_ms is None else call.duration_ms,
+        "costliest": lambda call: call.cost_usd + call.routing_cost_usd,
+    }[order]
+    matching = [call for call in live.values() if not call.deleted and call.status == "success"]
+    matching.sort(key=lambda call: (rank(call), call.start_us, call.trace_id, call.span_id), reverse=True)
+    expected, seen, cursor = [call.span_id for call in matching], [], ""
+    while cursor is not None:
+        answer = admin.get("calls", order=order, status="success", limit=3, cursor=cursor)
+        seen, cursor = seen + [call["span_id"] for call in answer["results"]], answer["next"]
+    assert seen == expected
+    if order == "newest":
+        monkeypatch.setattr(explorer, "KEYS_AT_ONCE", 7)
+        lines = download(admin, "calls.jsonl", status="success").splitlines()
+        assert [json.loads(line)["span_id"] for line in lines] == expected
+        assert sum(dot["calls"] for dot in admin.get("calls/scatter", status="success")["results"]) == len(
+            seen
+        )
+
+
+def test_a_bad_filter_or_cursor_is_named(admin):
+    wrong_cursors = ["x", "你", "e30", cursors.write("slowest", (0, 0, "t", "s"))]
+    for name, value in [
+        *(("cursor", cursor) for cursor in [*wrong_cursors, cursors.write("newest", (0, 2**63, "t", "s"))]),
+        *(("min_ms", number) for number in ("fast", "nan", "inf", "-1", "1,500")),
+        ("max_confidence", "90"),
+        ("status", "broken"),
+        ("order", "oldest"),
+        ("passed_up", "maybe"),
+        ("attribute", "region"),
+        ("q", "x" * 1001),
+    ]:
+        answer = admin.api.get("/api/v1/calls", {name: value})
+        assert (answer.status_code, answer.json()["field"]) == (400, name), value
+        assert admin.browser.get(admin.url("calls"), {name: value}).status_code == 400
+    assert "is above" in admin.api.get("/api/v1/calls.csv", {"min_ms": 2, "max_ms": 1}).json()["detail"]
+
+
+def test_the_page_shows_text_as_text_and_filters_as_chips(admin):
+    markup = "<img src=x>"
+    admin.send(event(skill=markup, context=markup, duration_ms=0, status="failed", error_class="system"))
+    page = admin.page("calls", q=markup, error_class=["system", "param"], passed_up="false", period="30d")
+    chips = [html.unescape(link) for link in re.findall(r'class="filter-chip" href="([^"]*)"', page)]
+    assert [chip.count("error_class") for chip in chips] == [2, 1, 1, 2]
+    assert all("period=30d" in chip for chip in chips)
+    assert f"<mark>{html.escape(markup)}</mark>" in page
+    assert markup not in page
+    link = html.unescape(re.search(r'href="([^"]*calls\.csv[^"]*)"', page)[1])
+    assert b"".join(admin.browser.get(link).streaming_content).count(b"\r\n") == 2
+    figure = json.loads(
+        html.unescape(re.search('data-figure="([^"]*)"', admin.page("calls", part="scatter"))[1])
+    )
+    assert figure["data"][1]["customdata"] == [admin.url("traces/t1?span=s1")]
+    assert figure["data"][1]["hovertext"] == ["&lt;img src=x&gt; · 0 ms"]
+    assert "No calls match" in admin.page("calls", q="absent")
+
+
+def test_csv_keeps_text_as_text_in_a_spreadsheet(admin):
+    guarded = [
+        "=1+1",
+        "+1",
+        "-1",
+        "@a",
+        "\t=1",
+        "\r=1",
+        " =1",
+        "'a",
+        "007",
+        "9007199254740993",
+        "1.10",
+        "12e3",
+    ]
+    plain = ["你好，世界", 'a,"b"\nc', "a;=1", "42", "1.2.0"]
+    admin.send(*(event(f"s{n}", at=-n, context=text) for n, text in enumerate(guarded + plain)))
+    data = download(admin, "calls.csv")
+    rows = list(csv.DictReader(io.StringIO(data.decode("utf-8-sig"), newline="")))
+    assert data.startswith(b"\xef\xbb\xbfstart_time,")
+    assert [row["context"] for row in rows] == [f"'{text}" for text in guarded] + plain
+    assert rows[0]["duration_ms"] == rows[0]["cost_usd"] == ""
+    assert len(exports.cell("😀" * 20_000).encode("utf-16-le")) < 2 * 32_767
+    lines = download(admin, "calls.jsonl").splitlines()
+    assert [json.loads(line) for line in lines] == admin.get("calls")["results"]
+
+
+def test_an_export_that_fails_midway_says_so_and_breaks_off(admin, settings, monkeypatch):
+    monkeypatch.setattr(explorer, "BYTES_AT_ONCE", 1)
+    admin.send(event("a", context="one"), event("b", context="two"))
+    chunks = admin.api.get("/api/v1/calls.jsonl").streaming_content
+    settings.CLICKHOUSE_URL = ""
+    assert json.loads(next(chunks) + next(chunks))["span_id"] == "b"
+    assert next(chunks).startswith(b"EXPORT INCOMPLETE")
+    with pytest.raises(Unavailable):
+        next(chunks)
+    assert admin.api.get("/api/v1/calls.csv").status_code == 503

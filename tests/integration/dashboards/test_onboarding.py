@@ -1,0 +1,68 @@
+import subprocess
+
+from tests.support.members import event, model_call
+
+FULL = {"params": {}, "context": "hi", "result": "ok", "duration_ms": 5, "version": "1", "user_id": "u"}
+
+
+def coverage(admin):
+    return {
+        row["field"]: (row["have"], row["total"], row["state"])
+        for row in admin.get("metrics/coverage")["results"]
+    }
+
+
+def test_gaps_are_counted_and_the_overview_hints_until_they_close(admin):
+    admin.send(
+        event("a", duration_ms=1, result="ok", version="1"),
+        event("b", duration_ms=1, status="failed"),
+        model_call("m", 10, model="home-made", parent_span_id="a"),
+    )
+
+    assert coverage(admin) == {
+        "params": (0, 2, "missing"),
+        "context": (0, 2, "missing"),
+        "result": (1, 1, "present"),
+        "duration": (2, 2, "present"),
+        "user": (0, 2, "missing"),
+        "version": (1, 2, "partial"),
+        "price": (0, 1, "missing"),
+    }
+    assert "Most of these calls lack: Params, Context." in admin.page()
+    assert "Give the unpriced models a price" in admin.page("settings/setup")
+
+    admin.send(*(event(trace_id=f"full{n}", **FULL) for n in range(18)))
+
+    assert coverage(admin)["params"] == (18, 20, "present")
+    assert "calls lack" not in admin.page()
+
+
+def test_old_traffic_and_traffic_without_calls_are_explained(admin):
+    old = -60 * 86400
+    admin.send(event(kind="other", at=old))
+    assert "none of the latest is a skill call" in admin.page("settings/setup")
+
+    admin.send(event("s2", at=old))
+    assert 'id="params" data-state="missing"' in admin.page("settings/setup")
+
+
+def test_the_copied_command_works_and_the_page_notices_it(server, new_page):
+    server.run("project", "create", "Onboarding")
+    server.run("user", "link", "newcomer", "--role", "admin", "--project", "Onboarding")
+    page = new_page()
+    server.sign_in(page, "newcomer")
+
+    page.get_by_role("button", name="Make a runtime token").click()
+    page.get_by_text("Filled in below").wait_for()
+    copied = page.inner_text("#curl")
+    sent = subprocess.run(["sh", "-c", copied], capture_output=True, text=True, timeout=60)
+
+    assert '"accepted":1' in sent.stdout.replace(" ", "")
+    page.get_by_text("The first event has arrived").wait_for(timeout=60_000)
+    assert page.inner_text("#curl") == copied
+
+    page.goto(f"{server.url}/p/onboarding/settings/tokens")
+    page.fill("[name=label] >> nth=0", "laptop")
+    page.click("text=Create token >> nth=0")
+    page.locator("#tokens").get_by_text("laptop").wait_for()
+    assert page.inner_text("#own-secret").startswith(page.inner_text("#tokens a >> nth=0"))

@@ -1,0 +1,101 @@
+from playwright.sync_api import expect
+
+from tests.support.review import Reviewer
+
+MARKUP = "<script>alert(1)</script>"
+
+
+def test_the_pages_say_what_is_missing_and_refuse_a_bad_address(admin):
+    assert "This week has not been scanned" in admin.page("review")
+    assert "No call of this week has a verdict yet" in admin.page("report")
+    admin.post("suspects/scan", {"week": str(Reviewer(admin).week)})
+    assert 'id="scanning"' in admin.page("review", week=Reviewer(admin).week)
+    for path, words in (("report?week=soon", "Name a week"), ("review?groups=0", "1 to 1000 groups")):
+        response = admin.browser.get(admin.url(path))
+        assert response.status_code == 400 and words in response.content.decode()
+
+
+def test_users_text_stays_text_and_a_viewer_has_no_controls(admin, member):
+    ann, viewer = Reviewer(admin), member("viewer")
+    said = {"request": MARKUP, "skill": MARKUP, "history": [{"role": "user", "content": MARKUP}]}
+    ann.scan(*({"trace_id": trace, "group": "g", **said} for trace in "abc"))
+    ann.judge("a", "no_skill", note=MARKUP)
+    for path, control in (("review", "Save verdict"), ("review", "Undo"), ("report", "No destination takes")):
+        edited, viewed = (one.page(path, week=ann.week) for one in (admin, viewer))
+        assert MARKUP not in edited and "&lt;script&gt;" in viewed
+        assert control in edited and control not in viewed
+
+
+SCAN = """
+from types import SimpleNamespace
+from skillops.accounts.models import Project
+from tests.reviewing import Reviewer
+ann = Reviewer(SimpleNamespace(project=Project.objects.get(slug="keys")))
+ann.scan(
+    *({"trace_id": trace, "group": "a", "suggested_skill": "parcel"} for trace in ("a1", "a2", "a3")),
+    *({"trace_id": trace} for trace in "bc"),
+)
+print(ann.week)
+"""
+
+
+def test_two_reviewers_work_through_a_queue_by_keyboard(server, new_page, pytestconfig):
+    api = server.api("keys", "editor", "keys-ann")
+    server.api("keys", "editor", "keys-bob")
+    week = server.shell(f"import sys; sys.path.append({str(pytestconfig.rootpath)!r})\n{SCAN}").strip()
+
+    def press(page, *keys, shows):
+        for key in keys:
+            page.keyboard.press(key)
+        expect(page.locator("#desk[aria-busy=false] #item h2")).to_have_text(shows)
+
+    ann, bob = (server.sign_in(new_page(), name) for name in ("keys-ann", "keys-bob"))
+    for page, first in ((ann, "a1"), (bob, "b")):
+        page.goto(f"{server.url}/p/keys/review?week={week}")
+        press(page, shows=first)
+
+    press(ann, "g", "ArrowDown", "Space", "a", "d", "Enter", shows="a3")
+    press(ann, "1", shows="c")
+    press(ann, "u", shows="a3")
+    press(ann, "3", "n", *"just 1", "Enter", shows="c")
+    press(bob, "j", shows="c")
+    expect(bob.get_by_text("keys-ann has this open.")).to_be_visible()
+    press(bob, "k", shows="b")
+    press(bob, "2", *"parc", "Escape", "r", "m", "Enter", shows="Other reviewers have the rest open")
+    press(ann, "4", *'{"id":7}', "Enter", shows="Everything in the queue is judged")
+    ann.keyboard.press("c")
+    expect(ann.get_by_role("link", name="Add similar requests")).to_be_visible()
+
+    fields = ("trace_id", "kind", "expected_skill", "cause", "note", "expected_params")
+    assert [tuple(row[name] for name in fields) for row in api.read("verdicts")["results"]] == [
+        ("a1", "wrong_skill", "parcel", "description", "", None),
+        ("a2", "wrong_skill", "parcel", "description", "", None),
+        ("a3", "no_skill", None, None, "just 1", None),
+        ("b", "wrong_skill", "parcel", "routing", "", None),
+        ("c", "wrong_params", "orders", None, "", {"id": 7}),
+    ]
+    expect(bob.get_by_role("link", name="Add similar requests")).to_be_visible()
+    press(bob, "k", shows="c")
+
+
+def test_params_typed_after_any_way_of_asking_for_them_never_press_a_key(server, new_page, pytestconfig):
+    api = server.api("typing", "editor", "typing-ann")
+    scan = SCAN.replace('"keys"', '"typing"')
+    week = server.shell(f"import sys; sys.path.append({str(pytestconfig.rootpath)!r})\n{scan}").strip()
+    page = server.sign_in(new_page(), "typing-ann")
+    page.goto(f"{server.url}/p/typing/review?week={week}")
+    ways = {
+        "a1": lambda: page.keyboard.press("4"),
+        "b": lambda: page.keyboard.press("p"),
+        "c": page.locator("#verdict").get_by_text("Right skill, wrong params").click,
+    }
+    for request, ask_for_params in ways.items():
+        expect(page.locator("#desk[aria-busy=false] #item h2")).to_have_text(request)
+        ask_for_params()
+        expect(page.locator("[name=expected_params]")).to_be_focused()
+        page.keyboard.type('{"id": 1}\n')
+    expect(page.locator("#item h2")).to_have_text("Everything in the queue is judged")
+    given = {
+        row["trace_id"]: (row["kind"], row["expected_params"]) for row in api.read("verdicts")["results"]
+    }
+    assert [given[trace] for trace in ways] == [("wrong_params", {"id": 1})] * 3

@@ -1,0 +1,208 @@
+"""Findings through intake and the API: storage, other traces, the registry, mutes and pages."""
+
+import io
+import json
+from collections import Counter
+
+import pytest
+from django.core.management import call_command
+
+from ingest import resettling
+from skillops.demo.slips import SLIPS
+from skillops.findings.kinds import Kind
+from tests.support.governance import Governed
+from tests.support.members import event
+
+EVER = {"from": "2000-01-01T00:00:00Z", "limit": 1000}
+TIMEOUT = {"status": "failed", "error_code": "TIMEOUT"}
+MASKED = {"result": {"error": "Bad gateway"}}
+
+
+def found(member, **query):
+    rows = member.get("findings", **query)["results"]
+    return sorted((row["kind"], row["trace_id"], row["span_id"]) for row in rows)
+
+
+def pay(trace_id, at, span_id="s1", session="c1", **fields):
+    fields = {"params": {"order": 7, "amount": 5}, "session_id": session, **fields}
+    return event(span_id, "pay", trace_id=trace_id, at=at, **fields)
+
+
+def takes(kind):
+    return {"type": "object", "properties": {"city": {"type": kind}}}
+
+
+def test_a_late_span_replaces_findings_and_a_repeat_doubles_none(admin):
+    failure = event("s1", "send_email", status="failed")
+    reply = event("root", kind="agent", result="I've sent the email.")
+    for _ in range(2):
+        admin.send(failure, reply)
+        assert found(admin) == [("false_success", "t1", "s1")]
+    [finding] = admin.trace()["findings"]
+    assert finding == admin.get("findings", kind="false_success")["results"][0]
+    assert "I've sent the email." in finding["message"]
+
+    admin.send(event("s2", "send_email", at=1, **MASKED))
+    assert found(admin) == [("masked_error", "t1", "s2")]
+    assert [one["kind"] for one in admin.trace()["findings"]] == ["masked_error"]
+
+
+def test_params_meet_their_own_version_else_the_log_else_the_stable_else_the_latest(admin):
+    weather = Governed(admin, "weather")
+    weather.register("1", "low", parameters=takes("string"))
+    weather.register("2", "low", parameters=takes("integer"))
+
+    def check(trace_id, **fields):
+        admin.send(event(trace_id=trace_id, params={"city": "北京"}, **fields))
+        return [one["figures"].get("version", "log") for one in admin.trace(trace_id)["findings"]]
+
+    assert check("latest") == ["2"]
+    assert check("named", version="1") == []
+    assert check("unregistered", version="3") == []
+    assert check("log", attributes={"tool.json_schema": takes("string")}) == []
+    assert check("both", version="2", attributes={"tool.json_schema": takes("string")}) == ["2"]
+    weather.do("rollout", version="1", stage="full")
+    assert check("stable") == []
+    assert check("log2", attributes={"tool.json_schema": takes("array")}) == ["log"]
+
+
+def test_a_name_stops_being_unknown_once_it_runs_or_is_registered(admin):
+    missing = {"status": "failed", "error_message": "Unknown tool"}
+    admin.send(event("s1", "track", **missing), event("s2", "trace", **missing), event("s3", "x", **TIMEOUT))
+    assert found(admin) == [("unknown_skill", "t1", "s1"), ("unknown_skill", "t1", "s2")]
+    admin.send(event("s1", "track", trace_id="later", at=9000))
+    assert [one["skill"] for one in admin.trace()["findings"]] == ["trace"]
+    Governed(admin, "trace").register("1", "low")
+    assert found(admin) == admin.trace()["findings"] == []
+
+
+@pytest.mark.parametrize("batches", [[[0, 1]], [[0], [1]], [[1], [0], [1]]])
+def test_a_side_effect_repeats_across_traces_in_any_order(admin, batches):
+    Governed(admin, "pay").register("1", "medium", idempotency="none")
+    pair = [pay("a", 0), pay("b", 4000, params={"amount": 5, "order": 7})]
+    for batch in batches:
+        admin.send(*(pair[place] for place in batch))
+    admin.send(
+        pay("other-session", 1, session="c2"),
+        pay("other-params", 2, params={"order": 8}),
+        pay("refused", 3, status="failed", error_code="ALREADY_PAID"),
+        pay("another-day", 100_000),
+    )
+    assert found(admin) == [("duplicate_side_effect", "b", "s1")]
+    assert admin.trace("b")["findings"][0]["figures"]["earlier_trace_id"] == "a"
+    assert admin.trace("a")["findings"] == []
+
+
+@pytest.mark.parametrize("second_trace", ["a", "b"])
+@pytest.mark.parametrize(
+    ("policy", "keys", "repeated"),
+    [
+        ("none", "", True),
+        ("idempotent", "", False),
+        ("key", "kk", False),
+        ("key", "kl", True),
+        ("key", "", True),
+    ],
+)
+def test_a_retry_after_a_timeout_respects_the_policy_and_keys(admin, policy, keys, repeated, second_trace):
+    Governed(admin, "pay").register("1", "medium", idempotency=policy)
+    first, second = ({"order": 7, **({"idempotency_key": key} if key else {})} for key in keys or ["", ""])
+    admin.send(pay("a", 0, params=first, **TIMEOUT), pay(second_trace, 5, "s2", params=second))
+    assert found(admin) == [("duplicate_side_effect", second_trace, "s2")] * repeated
+
+
+def test_only_a_runtime_that_reports_confirmations_can_lack_one(admin):
+    Governed(admin, "pay").register("1", "high", idempotency="idempotent")
+    admin.send(
+        pay("no", 0, confirmed=False),
+        pay("yes", 0, confirmed=True),
+        pay("yes", 1, "inner", parent_span_id="s1", params={}),
+        pay("silent", 0),
+        pay("waiting", 0, confirmed=False, status="paused"),
+        pay("once", 0, confirmed=True),
+        pay("once", 1, "s2", params={}),
+        event(trace_id="harmless", confirmed=False),
+    )
+    assert found(admin) == [("unconfirmed_high_risk", "no", "s1"), ("unconfirmed_high_risk", "once", "s2")]
+
+
+def test_thresholds_reach_past_traces_by_resettlement(admin, member):
+    admin.send(*(event(f"s{n}", at=n, params={"n": n}, result="雨" * 10 * n) for n in range(7)))
+    assert found(admin) == [("too_many_steps", "t1", "s6")]
+    wanted = {"max_steps": 7, "max_result_bytes": 160}
+    assert member("editor").post("findings/thresholds", wanted, "patch").status_code == 403
+    assert admin.post("findings/thresholds", {"max_steps": 0}, "patch").status_code == 400
+    assert admin.post("findings/thresholds", wanted, "patch").json() == wanted
+    assert found(admin) == [("too_many_steps", "t1", "s6")]
+    admin.post("resettlements")
+    resettling.work()
+    assert found(admin) == [("oversized_result", "t1", "s6")]
+
+
+def test_a_mute_hides_one_kind_of_one_skill_until_it_is_lifted(member):
+    editor, viewer = member("editor"), member("viewer")
+    editor.send(event(**MASKED), event("s2", "news", trace_id="t2", **MASKED))
+    pages = [("traces/t1", {}), ("traces/t1", {"view": "replay"}), ("findings", {"skill": "weather"})]
+    assert all("its result holds an error" in viewer.page(path, **query) for path, query in pages)
+    assert "Masked error" in viewer.page("findings/summary", skill="weather")
+
+    wanted = {"skill": "weather", "kind": "masked_error"}
+    assert viewer.post("findings/mutes", wanted).status_code == 403
+    assert editor.post("findings/mutes", wanted | {"kind": "typo"}).status_code == 400
+    assert [editor.post("findings/mutes", wanted).status_code for _ in range(2)] == [201, 200]
+    assert found(viewer) == [("masked_error", "t2", "s2")]
+    assert found(viewer, muted="true") == [("masked_error", "t1", "s1")]
+    assert (viewer.trace()["findings"], viewer.trace()["muted_findings"]) == ([], 1)
+    counts = viewer.get("findings/counts", muted="any")["results"]
+    assert {row["skill"]: (row["findings"], row["muted"]) for row in counts} == {
+        "weather": (1, True),
+        "news": (1, False),
+    }
+    assert not any("its result holds an error" in viewer.page(path, **query) for path, query in pages)
+    assert "1 muted finding" in viewer.page("findings/summary", skill="weather")
+
+    [mute] = viewer.get("findings/mutes")["results"]
+    assert [editor.post(f"findings/mutes/{mute['id']}", method="delete").status_code for _ in range(2)] == [
+        204,
+        404,
+    ]
+    assert len(found(viewer)) == 2
+    logged = editor.project.audit_entries.filter(subject="skill:weather").values_list("action", flat=True)
+    assert sorted(logged) == ["finding.muted", "finding.unmuted"]
+
+
+def test_pages_of_findings_miss_none_and_bad_filters_are_refused(admin):
+    both = {"params": {"user_id": "u2"}, "user_id": "u1", **MASKED}
+    admin.send(*(event(trace_id=f"t{n}", **both) for n in range(4)))
+    seen, cursor = [], ""
+    while cursor is not None:
+        answer = admin.get("findings", limit=3, cursor=cursor)
+        seen += [(row["kind"], row["trace_id"], row["span_id"]) for row in answer["results"]]
+        cursor = answer["next"]
+    assert len(seen) == 8
+    assert sorted(seen) == found(admin)
+    assert found(admin, period="1h") == []
+    for name in ("kind", "cursor", "muted"):
+        assert admin.api.get("/api/v1/findings", {name: "nonsense"}).status_code == 400
+
+
+@pytest.mark.parametrize("name", ["agentdojo", "tau-bench-airline", "tau2-bench"])
+def test_real_conversations_give_their_known_findings(server, shared_data, name):
+    log = shared_data / "conversations" / name / "conversations.jsonl"
+    truth = json.loads(log.with_name("truth.json").read_text())["per_tool"]
+    api = server.api(project=f"findings-{name}")
+    call_command("import", str(log), url=server.url, token=api.token, stdout=io.StringIO())
+    api.settle()
+    rows = api.read("findings", **EVER)["results"]
+    invalid = Counter(row["skill"] for row in rows if row["kind"] == "invalid_params")
+    assert invalid == Counter({skill: row["schema_invalid"] for skill, row in truth.items()})
+    assert not [row for row in rows if row["kind"] == "unknown_skill"]
+    untrue = {row["session_id"] for row in rows if row["kind"] == "false_success"}
+    assert ("dojo-workspace-user_task_33-gemini-1.5-flash-001" in untrue) == (name == "agentdojo")
+
+
+def test_the_demo_shows_every_kind_and_little_else(demo_server):
+    api = demo_server.api(project="Demo shop")
+    assert {row["kind"] for row in api.read("findings/counts")["results"]} == set(Kind.values)
+    planted = 3 * len(SLIPS)
+    assert sum(row["findings"] for row in api.read("findings/counts", **EVER)["results"]) < 1.5 * planted

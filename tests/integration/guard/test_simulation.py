@@ -1,0 +1,118 @@
+"""A short run of benchmarks/guard.py, and the proof that it counts as ClickHouse does."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks.guard import (
+    ENVIRONMENTS,
+    GROWTH,
+    HARMLESS,
+    PATIENT,
+    STATED,
+    WORSE,
+    Calls,
+    Traffic,
+    Version,
+    outcome,
+)
+from skillops.guard.judging import judge
+from skillops.telemetry import outcomes
+from skillops.telemetry.errors import TooHeavy
+from skillops.telemetry.outcomes import Threshold
+from skillops.telemetry.scope import Scope
+from skillops.telemetry.times import MINUTE, SECOND, to_us
+from tests.support.guard import costing
+from tests.support.members import T0
+
+
+def events(calls):
+    """Every request with its retries, which the guard must find by their order alone."""
+    for row in range(calls.kept):
+        code = calls.codes[calls.code[row]]
+        failure = {
+            "status": "failed",
+            "error_code": code,
+            "error_class": "business" if code == STATED else None,
+        }
+        ending = {"status": "cancelled" if calls.cancelled[row] else "success"}
+        for attempt in range(calls.tries[row]):
+            yield {
+                "trace_id": f"t{row}",
+                "span_id": f"s{attempt}",
+                "start_time": int(calls.at[row]) + attempt * SECOND,
+                "skill": "refund",
+                "version": "2" if calls.candidate[row] else "1",
+                "environment": ENVIRONMENTS[calls.environment[row]],
+                "caller": {"user_id": f"u{calls.user[row]}"},
+                # A failure ends at once, so that the next try does not overlap it.
+                "duration_ms": 1 if calls.failed[row] else GROWTH ** int(calls.powers["latency"][row]),
+                **costing(GROWTH ** int(calls.powers["cost"][row])),
+                **(failure if calls.failed[row] and attempt < 3 else ending),
+            }
+
+
+def test_the_simulation_counts_as_clickhouse_does(admin):
+    scenario = replace(HARMLESS["everything"], candidate_calls=300, per_minute=200)
+    calls = Calls(scenario, seed=1, start_us=to_us(T0) + 17 * SECOND)
+    traffic = Traffic(calls)
+    assert calls.tries[: calls.kept].max() == 4
+    admin.send(*events(calls))
+
+    for first, last in [(-60, 60), (0, 3.5), (5, 6.7)]:
+        window = [to_us(T0) + int(at * MINUTE) for at in (first, last)]
+        scope = Scope(admin.project.id, *window, "refund")
+        for threshold in (None, Threshold("latency", 900, 300), Threshold("cost", 0.01, 0.01, True)):
+            stored = outcomes.slices(scope, "2", "1", calls.cuts, threshold)
+            simulated = traffic.slices(*window, threshold)
+            assert [one.at_us for one in stored] == [one.at_us for one in simulated] != []
+            assert np.array([one[1:] for one in stored]) == pytest.approx(
+                np.array([one[1:] for one in simulated])
+            )
+        profiles = outcomes.profiles(scope, "2", "1")
+        for stored, simulated in zip(profiles, traffic.profiles(*window), strict=True):
+            assert (*stored[:4], *stored.latency, *stored.cost) == pytest.approx(
+                (*simulated[:4], *simulated.latency, *simulated.cost), rel=2**-12
+            )
+
+
+def rollbacks(scenario, runs):
+    return sum(outcome(scenario, seed)[0] == "worse" for seed in range(runs))
+
+
+@pytest.mark.slow
+def test_harmless_rollouts_are_left_alone():
+    counts = {name: rollbacks(replace(one, candidate_calls=300), 15) for name, one in HARMLESS.items()}
+    assert sum(counts.values()) <= 0.02 * 15 * len(HARMLESS), counts
+
+
+def test_a_fall_is_caught():
+    assert rollbacks(WORSE["fall"], 100) >= 90
+
+
+@pytest.mark.parametrize("name", WORSE)
+def test_a_worse_version_never_ends_healthy(name):
+    verdicts = [outcome(WORSE[name], seed)[0] for seed in range(5)]
+    assert "healthy" not in verdicts
+    assert verdicts.count("worse") >= 3
+
+
+def test_a_version_that_stays_just_over_a_limit_is_not_healthy():
+    verdict, cause, _calls = outcome(replace(PATIENT, candidate=Version(cost=3.1)), seed=0)
+    assert (verdict, cause) == ("not_enough_data", "suspect_cost")
+    verdict, _cause, _calls = outcome(replace(PATIENT, candidate=Version(latency=3.2), spread=1.2), seed=0)
+    assert verdict != "healthy"
+
+
+def test_a_window_with_too_many_calls_to_read_leaves_the_narrower_ones():
+    class Heavy(Traffic):
+        def profiles(self, start_us, end_us):
+            if end_us - start_us > 15 * MINUTE:
+                raise TooHeavy("The query ran out of memory.")
+            return super().profiles(start_us, end_us)
+
+    traffic = Heavy(Calls(replace(WORSE["crash"], per_minute=50), seed=0))
+    now_us = traffic.looks()[-1]
+    assert now_us - traffic.calls.start_us > 30 * MINUTE
+    assert judge(traffic.trial(now_us), traffic, now_us).verdict == "worse"

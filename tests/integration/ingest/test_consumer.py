@@ -1,0 +1,203 @@
+"""From the queue to ClickHouse when things go wrong."""
+
+import io
+import time
+from unittest.mock import Mock
+
+import pytest
+from django.core.management import call_command
+
+from ingest import batches, storing
+from ingest import drain as draining
+from ingest.drain import MAX_ATTEMPTS, drain
+from skillops.errors import Unavailable
+from skillops.telemetry import clickhouse as database
+from skillops.telemetry import queue
+from skillops.telemetry.spans import Span
+from skillops.telemetry.times import now_us
+from tests.support.members import event
+
+
+def accept(member, *skills):
+    """Queue one batch for each skill, and leave them there."""
+    for skill in skills:
+        assert member.post("events", event(skill=skill, trace_id=skill)).status_code == 202
+
+
+def backlog(member):
+    status = member.get("status")
+    return status["pending"], status["parked"]
+
+
+def call_counts(member):
+    return {skill: row["calls"] for skill, row in member.skills().items()}
+
+
+@pytest.fixture
+def refuse_poison(clickhouse):
+    """Makes ClickHouse refuse calls of the skill `poison`, after it took their spans. Call it to relent."""
+
+    def relent():
+        database.on_every_node(0, "ALTER TABLE calls DROP CONSTRAINT IF EXISTS no_poison")
+
+    database.on_every_node(0, "ALTER TABLE calls ADD CONSTRAINT no_poison CHECK skill != 'poison'")
+    yield relent
+    relent()
+
+
+def test_a_batch_that_is_refused_is_parked_and_the_rest_go_on(admin, member, make_project, refuse_poison):
+    neighbour = member("admin", "neighbour", make_project())
+    accept(admin, "before", "poison")
+    accept(neighbour, "elsewhere")
+    accept(admin, "after")
+    drain()
+    assert (backlog(admin), call_counts(admin)) == ((0, 1), {"before": 1, "after": 1})
+    assert (backlog(neighbour), call_counts(neighbour)) == ((0, 0), {"elsewhere": 1})
+    [parked] = admin.get("parked")["results"]
+    assert parked["span_count"] == 1
+    assert "no_poison" in parked["reason"]
+    assert neighbour.get("parked")["results"] == []
+    assert neighbour.post(f"parked/{parked['id']}/replay").status_code == 404
+    assert member("viewer").post(f"parked/{parked['id']}/replay").status_code == 403
+
+
+def test_the_batches_beside_a_refused_one_are_not_stored_one_by_one(admin, refuse_poison, monkeypatch):
+    skills, tries, store = [f"good_{number}" for number in range(63)], [], storing.store_spans
+    monkeypatch.setattr(storing, "store_spans", lambda *arguments: tries.append(1) or store(*arguments))
+    accept(admin, *skills[:40], "poison", *skills[40:])
+    drain()
+    assert (backlog(admin), call_counts(admin)) == ((0, 1), dict.fromkeys(skills, 1))
+    assert len(tries) == 1 + 2 * 6 + 2
+
+
+def test_a_replayed_batch_is_parked_again_until_the_cause_is_gone(admin, refuse_poison):
+    accept(admin, "poison")
+    drain()
+    replay = f"parked/{admin.get('parked')['results'][0]['id']}/replay"
+    assert admin.post(replay).json() == {"replayed": 1}
+    assert backlog(admin) == (1, 0)
+    drain()
+    assert backlog(admin) == (0, 1)
+
+    refuse_poison()
+    admin.post(replay)
+    admin.settle()
+    assert (call_counts(admin), admin.trace("poison")["span_count"]) == ({"poison": 1}, 1)
+    assert admin.post(replay).status_code == 404
+
+
+def test_the_parked_command_lists_and_replays(admin, refuse_poison):
+    def parked(*arguments):
+        call_command("parked", "--project", admin.project.name, *arguments, stdout=(output := io.StringIO()))
+        return output.getvalue()
+
+    accept(admin, "poison")
+    drain()
+    assert "no_poison" in parked()
+    refuse_poison()
+    assert parked("--replay") == "Batches queued again: 1\n"
+    admin.settle()
+    assert (parked(), call_counts(admin)) == ("", {"poison": 1})
+
+
+@pytest.mark.parametrize("fault", ["unreadable", "out of range"])
+def test_a_batch_that_never_reaches_clickhouse_is_parked(admin, fault):
+    if fault == "unreadable":
+        queue.get().put(admin.project.id, [(b"not msgpack", 1)])
+    else:
+        batches.enqueue(admin.project.id, [Span("t", "s", now_us(), kind="llm", input_tokens=2**40)])
+    accept(admin, "after")
+    drain()
+    assert (backlog(admin), call_counts(admin)) == ((0, 1), {"after": 1})
+
+
+def test_a_trace_too_heavy_to_settle_is_parked_and_the_rest_go_on(admin, settings):
+    # In another month, so that no file holds both traces: this limit is too low even to read past it.
+    big = {"skill": "big", "trace_id": "big", "at": -40 * 86400}
+    admin.send(*(event(f"s{n}", context="x" * 1_000_000, **big) for n in range(48)))
+    usual, settings.QUERY_MEMORY_BYTES = settings.QUERY_MEMORY_BYTES, 40 * 2**20
+    assert admin.post("events", event("late", **big)).status_code == 202
+    accept(admin, "after")
+    drain()
+    settings.QUERY_MEMORY_BYTES = usual
+    assert (backlog(admin), call_counts(admin)) == ((0, 1), {"after": 1})
+    assert len(admin.trace("big")["calls"]) == 48
+    assert "memory" in admin.get("parked")["results"][0]["reason"]
+
+
+def test_a_batch_that_keeps_killing_the_worker_is_parked(admin):
+    accept(admin, "killer", "after")
+    for _ in range(MAX_ATTEMPTS):
+        with queue.get().consumer() as consumer:
+            consumer.take(max_spans=100, max_bytes=2**20)
+    drain()
+    assert (backlog(admin), call_counts(admin)) == ((0, 1), {"after": 1})
+    assert "worker died" in admin.get("parked")["results"][0]["reason"]
+
+
+def refusals(member):
+    """How the two ways in, and the readiness check, answer."""
+    span = {"traceId": "1" * 32, "spanId": "1" * 16, "name": "x", "startTimeUnixNano": now_us() * 1000}
+    export = {"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}
+    answers = [
+        member.post("events", event()),
+        member.api.post("/v1/traces", export, content_type="application/json"),
+        member.api.get("/readyz"),
+    ]
+    return [(answer.status_code, answer.get("Retry-After")) for answer in answers]
+
+
+def test_a_full_queue_answers_429_until_it_is_drained(admin, settings):
+    settings.QUEUE_MAX_BYTES = 1
+    accept(admin, "first")
+    assert refusals(admin) == [(429, "5"), (429, "5"), (503, "5")]
+    drain()
+    admin.send(event(skill="second"))
+    assert call_counts(admin) == {"first": 1, "second": 1}
+
+
+def test_a_storage_fault_answers_503_until_it_is_mended(admin, settings):
+    (obstacle := settings.DATA_DIR / "queue.sqlite3").mkdir()
+    assert refusals(admin) == [(503, "5")] * 3
+    obstacle.rmdir()
+    admin.send(event())
+    assert call_counts(admin) == {"weather": 1}
+
+
+def test_a_full_disk_answers_503_and_keeps_no_part_of_the_request(admin):
+    accept(admin, "first")
+    with queue.get().reading() as db:
+        db.execute("PRAGMA max_page_count = 1")  # SQLite raises this to the file's present size
+    answer = admin.post("events", [event(f"s{n}", context="x" * 100) for n in range(2 * batches.MAX_SPANS)])
+    assert (answer.status_code, answer["Retry-After"]) == (503, "5")
+    assert "full" in answer.json()["detail"]
+    admin.settle()
+    assert call_counts(admin) == {"first": 1}
+
+
+def test_what_is_accepted_while_clickhouse_is_down_appears_when_it_is_back(admin, clickhouse):
+    admin.send(event(skill="before"))
+    skills = [f"during_{number}" for number in range(MAX_ATTEMPTS + 2)]
+    clickhouse.stop()
+    try:
+        for skill in skills:
+            accept(admin, skill)
+            with pytest.raises(Unavailable):
+                drain()
+        assert backlog(admin) == (len(skills), 0)
+        answers = [admin.api.get(path) for path in ("/healthz", "/readyz", "/api/v1/metrics/skills")]
+        assert [answer.status_code for answer in answers] == [200, 503, 503]
+    finally:
+        clickhouse.start_and_wait()
+    admin.settle()
+    assert call_counts(admin) == dict.fromkeys(["before", *skills], 1)
+
+
+def test_under_steady_traffic_a_round_waits_for_what_arrives_meanwhile(admin, monkeypatch):
+    pace, rounds, store = draining.Pace(), [], storing.store_spans
+    monkeypatch.setattr(storing, "store_spans", lambda *given: rounds.append(len(given[1])) or store(*given))
+    pace.after(5000, time.monotonic() + 60)
+    accept(admin, "first")
+    monkeypatch.setattr(draining, "time", Mock(wraps=time, sleep=lambda _: accept(admin, "second")))
+    drain(pace)
+    assert (rounds, backlog(admin)) == ([2], (0, 0))

@@ -1,0 +1,358 @@
+"""A value that a key gave away is masked everywhere in its trace, however the spans arrive."""
+
+import json
+import random
+from itertools import permutations
+from urllib.parse import quote_plus
+
+import pytest
+
+from ingest import masking, remasking, tasks
+from skillops.celery import PERIODS_S
+from skillops.evals import case_fields
+from skillops.evals.models import Contribution
+from skillops.masking import fingerprints
+from skillops.masking.masker import Masker
+from skillops.masking.masks import MASK
+from skillops.masking.models import Remasking
+from skillops.masking.rules import Rules
+from skillops.suspects import choices
+from skillops.suspects.models import Suspect
+from skillops.telemetry import clickhouse, purging, queue
+from skillops.telemetry.spans import Span
+from tests.support.governance import Governed
+from tests.support.members import event
+from tests.support.retention import finish_remasking, on_every_node
+from tests.support.review import Reviewer
+
+PRIVATE = ("tr0ub4dor", "欧阳娜娜", "朝阳区建国路88号", "京A12345")
+SAID = "我是欧阳娜娜，住朝阳区建国路88号，车是京A12345，用tr0ub4dor登录"
+PARAMS = dict(zip(("password", "recipient", "address", "plate"), PRIVATE, strict=True))
+SPANS = {
+    "model": event(
+        "m", kind="llm", parent_span_id="r", at=1, context=SAID, attributes={"in": json.dumps([SAID])}
+    ),
+    "lookup": event("l", "find", parent_span_id="r", at=2, params={"q": SAID}, status="failed", error=SAID),
+    "tool": event("t", "ship", parent_span_id="r", at=3, params=PARAMS, result={"text": SAID}),
+    "root": event("r", kind="agent", context=SAID, next_decision=f"好的。{SAID}"),
+}
+
+
+def left_in(text, values=PRIVATE):
+    return [one for one in values if one in text or json.dumps(one)[1:-1] in text.replace("\\\\", "\\")]
+
+
+def every_row(project):
+    """Also the rows that a merge would drop."""
+    tables = (*purging.TRACE_TABLES, *purging.ROLLUP_TABLES)
+    rows = [
+        clickhouse.select(project.id, f"SELECT * FROM {one} WHERE project = %(project)s") for one in tables
+    ]
+    return repr(rows).replace("\\\\", "\\")
+
+
+@pytest.fixture
+def plates(admin):
+    assert admin.post("masking", {"keys": ["plate"]}, "patch").status_code == 200
+
+
+def echoed(project, params, text, **rules):
+    """`text` as another span's reply is stored, with each mask as M."""
+    spans = [
+        Span("t", "a", 1, params=json.dumps(params)),
+        Span("t", "b", 1, kind="agent", next_text=text),
+        Span("another", "b", 1, kind="agent", next_text=text),
+    ]
+    _, reply, unrelated = masking.mask_all(project.id, Masker(b"k", Rules(keys=("own",), **rules)), spans)
+    assert unrelated.fingerprints == ""
+    assert len(MASK.findall(unrelated.next_text)) <= text.count("13800138000")
+    return MASK.sub("M", reply.next_text)
+
+
+@pytest.mark.parametrize(
+    ("params", "text", "expected"),
+    [
+        ({"name": "张三"}, "已通知张三13800138000", "已通知MM"),
+        (
+            {"first_name": "Mia", "last_name": "Li"},
+            "Hi Mia! mia li, LI MIA; Miami, Li",
+            "Hi M! M, M; Miami, Li",
+        ),
+        (
+            {"first_name": "Will", "last_name": "Brown"},
+            "Will Brown: Will a brown one do?",
+            "M: Will a brown one do?",
+        ),
+        ({"last_name": "张", "first_name": "伟"}, "张伟买了一张票", "M买了一张票"),
+        ({"full_name": "José Müller"}, "JOSÉ MÜLLER, José Müllerová", "M, José Müllerová"),
+        (
+            {"address": "12 Elm Street, Leeds"},
+            "to 12 Elm Street (Leeds), not 112 Elm Street",
+            "to M (Leeds), not 112 Elm Street",
+        ),
+        ({"address": "建国路88号 13800138000"}, "寄到建国路88号 13800138000", "寄到M M"),
+        ({"password": "!p@ss w0rd"}, f"?x={quote_plus('!p@ss w0rd')} !p@ss w0rd", "?x=M M"),
+        ({"password": 'a"b\\c123'}, json.dumps({"x": 'bad a"b\\c123'}), '{"x": "bad M"}'),
+        ({"password": "swordfish"}, "swordfish, Swordfish, swordfishes", "M, Swordfish, swordfishes"),
+        (
+            {"secret": "client_secret", "token": "my_token"},
+            "f(client_secret, my_token)",
+            "f(client_secret, M)",
+        ),
+        ({"token": "a1" * 400}, f"bad {'a1' * 400}", "bad M"),
+        ({"argv": ["app", "--password", "hunter2"]}, "hunter2 refused", "M refused"),
+        ({"certNo": "E1234-5678"}, "e1234-5678 E12345678", "M M"),
+        (
+            {"own": 12345678},
+            '{"a": 12345678, "b": 0.12345678, "c": 123456789}',
+            '{"a": "M", "b": 0.12345678, "c": 123456789}',
+        ),
+        ({"own": "欧阳娜娜"}, '{"欧阳娜娜": 1}', '{"M": 1}'),
+        ({"own": [f"VIP-{n:04}" for n in range(500)]}, "VIP-0499 VIP-0500", "M VIP-0500"),
+    ],
+)
+def test_a_value_is_found_again_however_it_is_written(project, params, text, expected):
+    assert echoed(project, params, text) == expected
+
+
+def test_masking_echoes_keeps_json_valid_and_agrees_with_the_drain(project):
+    """Intake has the values in the clear, and the drain only their fingerprints."""
+    rng, masker = random.Random(3), Masker(b"k", Rules(keys=("own",)))
+    values = ["张三丰", "Mia Li", "12345678", 'a","b12', "u5f20abc", "x\\ny123", "name12"]
+    pieces = [*values, " ", ",", "\n", "\\", '"', "张abc", "D:\\", "%20", "的"]
+
+    def value(depth):
+        text = "".join(rng.choices(pieces, k=rng.randint(1, 5)))
+        if depth == 0:
+            return rng.choice([text, text, 12345678])
+        inner = [{text: value(depth - 1)}, [value(depth - 1), "a", "b12"]]
+        return rng.choice([*inner, json.dumps(inner[0], ensure_ascii=rng.random() < 0.5)])
+
+    key = Span("t", "key", 1, params=json.dumps({"own": values}))
+    others = [
+        Span("t", f"s{n}", 1, kind="llm", result=json.dumps(value(2), ensure_ascii=n % 2 == 0))
+        for n in range(500)
+    ]
+    first, *together = masking.mask_all(project.id, masker, [key, *others])
+    wanted = {"t": fingerprints.decoded([first.fingerprints])}
+    apart = masking.mask_echoes(project.id, masker, masking.mask_all(project.id, masker, others), wanted)
+    assert [json.loads(one.result) for one in together] == [json.loads(one.result) for one in apart]
+    assert [one.result for one in together if left_in(one.result, ["张三丰"])] == []
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"password": "1234"},
+        {"password": "password"},
+        {"own": ["yes", "active", "正常", 42, "A1"]},
+        {"recipient": "客服", "first_name": "May", "nickname": "Admin"},
+        {"address": {"label": "home", "zip": "10001", "district": "朝阳区"}},
+    ],
+)
+def test_short_and_common_values_are_masked_only_under_their_key(project, params):
+    text = "May the Admin reset password 1234? yes: active, 正常, 42 A1 at home, 10001. 朝阳区请找客服"
+    assert echoed(project, params, text) == text
+
+
+def test_exemptions_hold_for_echoes(project):
+    text = '{"store": "张三", "other": "张三 李四"}'
+    params = [{"name": "张三"}, {"name": "李四"}]
+    masked = echoed(project, params, text, exempt_keys=("store",), exempt_values=("李四",))
+    assert masked == '{"store": "张三", "other": "M 李四"}'
+
+
+@pytest.mark.usefixtures("plates")
+def test_within_one_request_nothing_reaches_the_queue(admin, project):
+    assert admin.post("events", list(SPANS.values())).status_code == 202
+    queued = []
+    queue.get().rewrite(project.id, queued.append)
+    assert left_in(b"".join(queued).decode(errors="ignore")) == []
+    admin.settle()
+    assert left_in(every_row(project)) == []
+
+
+@pytest.mark.usefixtures("plates")
+@pytest.mark.parametrize("same_round", [True, False])
+def test_spans_that_follow_the_key_are_masked_before_they_are_stored(admin, project, same_round):
+    for name in ("tool", "model", "lookup", "root"):
+        assert admin.post("events", SPANS[name]).status_code == 202
+        if not same_round:
+            admin.settle()
+    admin.settle()
+    assert left_in(every_row(project)) == []
+    assert not Remasking.objects.exists()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("plates")
+def test_every_order_of_arrival_gives_the_same_trace(admin):
+    orders = list(permutations(SPANS))
+    for step in range(len(SPANS)):
+        admin.send(*(SPANS[order[step]] | {"trace_id": f"t{n}"} for n, order in enumerate(orders)))
+    admin.send(*(one | {"trace_id": "whole"} for one in SPANS.values()))
+    admin.send(SPANS["model"] | {"trace_id": "t0"})  # an exporter sends it again
+
+    def stored(trace_id):
+        answers = [admin.trace(trace_id), admin.get(f"spans/{trace_id}")]
+        return json.dumps(answers, ensure_ascii=False).replace(f'"{trace_id}"', "")
+
+    whole = stored("whole")
+    assert left_in(whole) == []
+    assert [order for n, order in enumerate(orders) if stored(f"t{n}") != whole] == []
+    assert left_in(admin.page("traces/t0", view="replay") + admin.page("skills/find")) == []
+    assert len(admin.get("calls", q="欧阳娜娜", skill="find")["results"]) == len(orders) + 1
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("plates")
+def test_what_was_stored_before_the_key_came_is_deleted(admin, project, monkeypatch):
+    tables = (*purging.TRACE_TABLES, "error_hours")
+    for table in tables:
+        on_every_node(f"ALTER TABLE {table} MODIFY SETTING max_bytes_to_merge_at_max_space_in_pool = 1")
+    try:
+        for one in SPANS.values():
+            admin.send(one)
+        admin.send(event(trace_id="other", context="hello"))
+        before = admin.trace(), admin.trace("other"), admin.skills()
+        remasking.purge_unmasked()
+        assert left_in(every_row(project)) == list(PRIVATE)
+
+        finish_remasking(monkeypatch)
+    finally:
+        for table in tables:
+            on_every_node(f"ALTER TABLE {table} RESET SETTING max_bytes_to_merge_at_max_space_in_pool")
+    assert left_in(every_row(project)) == []
+    assert (admin.trace(), admin.trace("other"), admin.skills()) == before
+
+
+def test_the_purge_is_scheduled():
+    assert tasks.purge_unmasked.name in PERIODS_S
+
+
+def test_a_trace_that_came_whole_is_not_searched_again(admin, project, monkeypatch):
+    spans = masking.masked(project.id, [Span("t", "a", 1, params=json.dumps(PARAMS)), Span("t", "b", 1)])
+    monkeypatch.setattr(masking, "mask_echoes", lambda *_: pytest.fail("searched again"))
+    assert remasking.before_storing(project.id, spans) == spans
+
+
+def test_a_side_effect_is_repeated_though_only_one_of_its_traces_masks_it(admin):
+    Governed(admin, "pay").register("1.0.0", "low", idempotency="none")
+    paid = event("p", "pay", session_id="c", params={"memo": "张三丰"})
+    admin.send(paid, event("key", "ship", session_id="c", params={"recipient": "张三丰"}))
+    admin.send(event("p", "pay", trace_id="t2", at=5, session_id="c", params={"memo": "张三丰"}))
+    assert [("张三丰" in str(admin.trace(one))) for one in ("t1", "t2")] == [False, True]
+    assert [row["kind"] for row in admin.trace("t2")["findings"]] == ["duplicate_side_effect"]
+
+
+def test_escapes_are_stored_as_sent_and_hide_nothing(admin):
+    kept = r"D:\data\u2024\report.csv [\u4e00-\u9fa5] token = await f()"
+    escaped = "".join(f"\\u{ord(one):04x}" for one in "电话13800138000 密码：hunter2")
+    sent = f"{kept} {escaped}"
+    admin.send(event(context=sent, params={"text": sent}, result={"body": f'{{"note": "{escaped}"}}'}))
+    call, masked = admin.calls()["s1"], r"\u7535\u8bddM\u0020\u5bc6\u7801\uff1aM"
+    assert MASK.sub("M", call["context"]) == MASK.sub("M", call["params"]["text"]) == f"{kept} {masked}"
+    assert MASK.sub("M", call["result"]["body"]) == f'{{"note": "{masked}"}}'
+    assert len(admin.get("calls", q="13800138000")["results"]) == 1
+
+
+def test_a_loop_is_still_found_when_its_params_are_masked_later(admin):
+    calls = [event(f"s{n}", "find", at=n, params={"q": "张三丰", "phone": "13800138000"}) for n in range(4)]
+    admin.send(*calls[:2])
+    admin.send(event("key", "ship", at=-1, params={"recipient": "张三丰"}))
+    admin.send(*calls[2:])
+    admin.send(*(one | {"trace_id": "plain"} for one in calls))
+    assert "张三丰" not in str(admin.trace())
+    found = [
+        [(row["span_id"], row["kind"]) for row in admin.trace(one)["findings"]] for one in ("t1", "plain")
+    ]
+    assert found[0] == found[1] != []
+
+
+def test_a_conversation_that_arrives_together_is_masked_in_every_turn(admin, plates):
+    admin.send(
+        event("r", kind="agent", trace_id="before", session_id="c", context=SAID),
+        event("r", kind="agent", trace_id="keyed", session_id="c"),
+        event("t", "ship", trace_id="keyed", parent_span_id="r", params=PARAMS),
+        event("r", kind="agent", trace_id="after", session_id="c", next_decision=SAID),
+        event("r", kind="agent", trace_id="stranger", session_id="d", context="欧阳娜娜的新歌"),
+    )
+    for trace_id in ("before", "keyed", "after"):
+        assert left_in(json.dumps(admin.get(f"spans/{trace_id}"))) == []
+    assert left_in(json.dumps(admin.get("spans/stranger"))) == ["欧阳娜娜"]
+
+
+def test_feedback_loses_the_values_of_a_trace_that_arrives_after_it(admin, plates):
+    for trace_id in ("t", "other"):
+        assert admin.post("feedback", {"trace_id": trace_id, "score": -1, "comment": SAID}).status_code < 300
+    admin.send(event("t", "ship", trace_id="t", params=PARAMS))
+    comments = dict(admin.project.feedback.values_list("trace_id", "comment"))
+    assert (MASK.sub("M", comments["t"]), comments["other"]) == ("我是M，住M，车是M，用M登录", SAID)
+
+
+@pytest.mark.slow
+def test_feedback_taken_while_clickhouse_is_down_is_masked_afterwards(admin, plates, clickhouse, monkeypatch):
+    admin.send(event("t", "ship", trace_id="t", params=PARAMS))
+    clickhouse.stop()
+    try:
+        assert admin.post("feedback", {"trace_id": "t", "score": -1, "comment": SAID}).status_code < 300
+    finally:
+        clickhouse.start_and_wait()
+    assert admin.project.feedback.get().comment == SAID
+    finish_remasking(monkeypatch)
+    assert MASK.sub("M", admin.project.feedback.get().comment) == "我是M，住M，车是M，用M登录"
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("plates")
+def test_what_was_copied_before_the_key_came_is_masked(admin, project, monkeypatch):
+    ann = Reviewer(admin)
+    asked = {"one": SAID, "twin": SAID, "unrelated": f"{SAID}吗"}
+    admin.send(
+        *(ann.call(trace_id, request=text, params={"q": text}) for trace_id, text in asked.items()),
+        ann.call("first", request=SAID, session_id="s"),
+        ann.call("second", request="快点", day=1.01, session_id="s"),
+    )
+    quoting = {"code": "similar_requests", "other": "parcel", "example": SAID}
+    ann.scan(choices.of(project, "one", "s1") | {"reasons": [quoting]})
+    for trace_id in ("one", "second", "unrelated"):
+        ann.judge(
+            trace_id,
+            "wrong_params",
+            expected_params={"to": "欧阳娜娜"} if trace_id != "second" else {"a": 1},
+            make_case=True,
+        )
+
+    def give_away(trace_id):
+        admin.send(event("key", "ship", trace_id=trace_id, params=PARAMS, start_time=ann.day(1).isoformat()))
+
+    # This trace is masked before it is judged, so its case is what the case of "one" will become.
+    give_away("twin")
+    ann.judge("twin", "correct", make_case=True)
+    give_away("one")
+    give_away("first")
+
+    def copies():
+        rows = (Suspect.objects, project.verdicts, project.cases, Contribution.objects)
+        return {
+            (found.model.__name__, row["trace_id"])
+            for found in rows
+            for row in found.values()
+            if left_in(repr(row))
+        }
+
+    untouched = {(model, "unrelated") for model in ("Verdict", "Case", "Contribution")}
+    assert copies() > untouched | {("Suspect", "one"), ("Verdict", "second"), ("Case", "second")}
+    finish_remasking(monkeypatch)
+    assert copies() == untouched
+    cases = {case.trace_id: case for case in project.cases.all()}
+    assert cases.keys() == {"twin", "second", "unrelated"}
+    assert {one.trace_id for one in cases["twin"].contributions.all()} == {"one", "twin"}
+    assert MASK.sub("M", cases["second"].history[0]["content"]) == "我是M，住M，车是M，用M登录"
+    assert all(case.digest == case_fields.digest(vars(case)) for case in cases.values())
+
+
+def test_feedback_loses_the_values_that_its_trace_has_masked(admin, plates):
+    admin.send(event("t", "ship", trace_id="t", params=PARAMS))
+    assert admin.post("feedback", {"trace_id": "t", "score": -1, "comment": SAID}).status_code < 300
+    assert MASK.sub("M", admin.project.feedback.get().comment) == "我是M，住M，车是M，用M登录"

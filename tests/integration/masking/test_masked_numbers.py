@@ -1,0 +1,26 @@
+"""Code that reads stored words takes a mask for the number that it might have been."""
+
+import pytest
+
+from skillops.descriptions import quoting
+from skillops.masking.masker import STANDARD
+from skillops.suspects import texts
+from skillops.telemetry import failures
+from tests.support.members import event
+
+
+@pytest.mark.parametrize("text", ["号码13800138000不存在", "No member 4111111111111111 here", "13800138000"])
+def test_groups_wordings_and_examples_are_those_of_the_plain_text(text):
+    masked = STANDARD.text(text)
+    assert masked != text
+    assert failures.group("", masked) == failures.group("", text)
+    assert texts.shape(masked) == texts.shape(text)
+    assert texts.leans_on_history(masked) == texts.leans_on_history(text)
+    assert quoting.example(masked) == quoting.example(text)
+
+
+def test_a_calls_panel_leaves_its_note_out(admin):
+    admin.send(event(params={"phone": "13800138000"}, attributes={"region": "north"}))
+    page = admin.page("traces/t1")
+    assert ">region<" in page
+    assert ">skillops.masked<" not in page

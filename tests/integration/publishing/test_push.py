@@ -1,0 +1,265 @@
+"""Pushing definitions, day one, and exporting the catalogue."""
+
+import json
+
+import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
+
+from skillops.errors import Refused
+from skillops.registry import formats, gathering, local
+from tests.support.governance import Governed
+from tests.unit.definitions.test_manifests import PARCEL, WAYBILL
+
+EVERYTHING = f"""{PARCEL}
+risk: low
+display_name: 包裹查询
+systems: [wms]
+launch_date: 2026-03-01
+idempotency: read_only
+retry_on_timeout: true
+depends_on: [login]
+result_schema: [{{name: place, type: string}}]
+result_version: 2
+aliases: {{waybill: {{无: none}}}}
+tags: [a]
+"""
+
+
+def attempt(member, files, **options):
+    listed = [{"path": path, "content": content} for path, content in files.items()]
+    return member.post("registry/push", {"files": listed, **options})
+
+
+def push(member, files, **options):
+    response = attempt(member, files, **options)
+    assert response.status_code == 200, response.content
+    return response.json()
+
+
+def outcomes(answer):
+    return [one["outcome"] for one in answer["results"]]
+
+
+def tools(*names, **more):
+    return {"tools.json": json.dumps([{"name": name, "inputSchema": WAYBILL, **more} for name in names])}
+
+
+def exported(member, name, **query):
+    answer = member.get("registry/export", format=name, **query)
+    if name in formats.FOLDERS:
+        return {file["path"]: file["content"] for file in answer["files"]}
+    return {"tools.json": json.dumps(answer)}
+
+
+def test_a_push_exposes_nothing_and_a_repeat_or_a_dry_run_changes_nothing(admin, project):
+    files = {
+        "parcel/skill.yaml": PARCEL,
+        "LICENSE": "MIT",
+        **tools("find", annotations={"readOnlyHint": True}),
+    }
+    entries = project.audit_entries.count()
+    assert outcomes(push(admin, files, dry_run=True)) == ["new_skill"] * 2
+    assert (project.skills.count(), project.audit_entries.count()) == (0, entries)
+    answer = push(admin, files)
+    assert [one["suggested_risk"] for one in answer["results"]] == ["low", None]
+    assert "exposes nothing" in answer["next_steps"][0]
+    assert admin.get("skills/find")["state"] == "offline"
+    entries = project.audit_entries.count()
+    assert push(admin, files)["detail"].startswith("Nothing changed")
+    assert project.audit_entries.count() == entries
+
+
+def test_all_errors_are_listed_and_nothing_is_applied(admin, project):
+    push(admin, {"parcel/skill.yaml": PARCEL})
+    response = attempt(
+        admin,
+        {
+            "a/skill.yaml": "riks: high\ntimeout: soon",
+            "b/skill.yaml": "name: b\nversion: 1",
+            "c/skill.yaml": "name: b\nversion: 1\ndescription: Another",
+            "parcel/skill.yaml": PARCEL.replace("3000", "4000"),
+            **tools("pay", inputSchema={"type": "objekt"}),
+        },
+    )
+    assert response.status_code == 400
+    assert [(one["file"], one["field"]) for one in response.json()["problems"]] == [
+        ("a/skill.yaml", "riks"),
+        ("a/skill.yaml", "timeout"),
+        ("c/skill.yaml", "version"),
+        ("tools.json", "[pay].inputSchema.type"),
+        ("parcel/skill.yaml", "version"),
+    ]
+    assert [skill.name for skill in project.skills.all()] == ["parcel_status"]
+
+
+def test_numbered_versions_lie_side_by_side_without_a_warning(admin):
+    answer = push(
+        admin, {f"a-{n}/skill.yaml": f"name: a\nversion: {n}.0\ndescription: No. {n}" for n in (1, 2)}
+    )
+    assert (outcomes(answer), answer["warnings"]) == (["new_skill", "new_version"], [])
+
+
+def test_one_name_in_several_files_settles_whatever_their_order(admin):
+    files = {
+        f"{n}.json": tools("a", title=f"Title {n}", description=f"{n % 2}")["tools.json"] for n in range(3)
+    }
+    answer = push(admin, files)
+    assert outcomes(answer) == ["new_skill", "new_version"]
+    assert "0.json, 1.json" in answer["warnings"][0]["message"]
+    assert outcomes(push(admin, dict(reversed(files.items())))) == ["unchanged"] * 2
+
+
+def test_the_named_author_cannot_approve(member):
+    ci, ann, bob = member("editor", "ci"), member("approver", "ann"), member("approver", "bob")
+    files = {"refund/skill.yaml": "version: 1\nrisk: high"}
+    assert push(ci, files, author="nobody", dry_run=True)["warnings"][0]["field"] == "author"
+    assert push(ci, files, author="Ann <ann@example.com>")["warnings"] == []
+    change = Governed(ci).ask("rollout", version="1", stage="full")
+    assert [one.post(f"changes/{change}/approve").status_code for one in (ann, bob)] == [403, 200]
+
+
+def test_day_one(admin, member, project):
+    names = [f"pay_{n}" for n in range(14)] + [f"get_{n}" for n in range(45)]
+    files = {f"{name}/skill.yaml": "version: 1.0" for name in names} | {"wipe/skill.yaml": "risk: high"}
+    options = {"baseline": True, "rate": ["pay_*=high", "*=low"]}
+    assert attempt(member("editor"), files, **options).status_code == 403
+    assert "matches no skill" in attempt(admin, files, baseline=True, rate=["pya_*=high"]).json()["detail"]
+
+    answer = push(admin, files, **options)
+    assert "15 high, 0 medium, 45 low, 0 unrated" in answer["detail"]
+    assert answer["next_steps"][-1].endswith(f"http://testserver/p/{project.slug}/settings/members")
+    assert {one["state"] for one in admin.get("skills")["results"]} == {"online"}
+    assert project.audit_entries.filter(action="skill.baseline").count() == 60
+
+    member("approver")
+    entries = project.audit_entries.count()
+    again = push(admin, files, **options)
+    assert (again["baseline"], again["next_steps"]) == ("unchanged", [])
+    for changed in (
+        attempt(admin, files, baseline=True, rate=["*=low"]),
+        attempt(admin, tools("x"), baseline=True),
+    ):
+        assert (changed.status_code, "baseline was recorded on" in changed.json()["detail"]) == (409, True)
+    assert project.audit_entries.count() == entries
+
+    push(admin, {"pay_0/skill.yaml": "version: 1.1"})
+    Governed(admin, "pay_0").ask("rollout", version="1.1", stage="full")
+
+
+def test_a_baseline_takes_the_highest_version_and_leaves_governed_skills_out(admin):
+    off = Governed(admin, "off")
+    off.register("1", risk="low")
+    off.do("rollout", version="1", stage="internal")
+    files = {f"{one}.yaml": f"name: a\nversion: {one}" for one in ("1.9", "1.10", "1.10-rc1")}
+    answer = push(admin, files | {"off/skill.yaml": "version: 2"}, baseline=True)
+    assert [(one["name"], one["version"]) for one in answer["results"] if one["stable"]] == [("a", "1.10")]
+    assert "leaves it out" in answer["warnings"][-1]["message"]
+
+
+def test_export_then_push_changes_nothing_in_any_format(admin, project):
+    files = {
+        "parcel/skill.yaml": EVERYTHING,
+        "pdf/SKILL.md": "---\ndescription: Fills forms\nlicense: MIT\n---\nRead it first.",
+        "bare/skill.yaml": "name: 'a: b?'",
+        **tools("find", title="Find", annotations={"readOnlyHint": True}, outputSchema=WAYBILL),
+    }
+    push(admin, files, baseline=True, rate=["find=suggested"])
+    entries = project.audit_entries.count()
+    for name in formats.NAMES:
+        assert outcomes(push(admin, exported(admin, name))) == ["unchanged"] * 4, name
+    assert project.audit_entries.count() == entries
+    assert exported(admin, "skill-md")["pdf/SKILL.md"] == (
+        "---\nname: pdf\ndescription: Fills forms\nlicense: MIT\n---\n\nRead it first.\n"
+    )
+    assert outcomes(push(admin, tools("find", annotations={"readOnlyHint": False}))) == ["new_version"]
+
+
+def test_a_runtime_exports_what_one_user_gets(admin, member):
+    skill, runtime = Governed(admin), member("runtime")
+    for version, step in (("1", {"stage": "full"}), ("2", {"stage": "whitelist", "whitelist": ["007"]})):
+        skill.register(version, risk="low", description=f"v{version}")
+        skill.do("rollout", version=version, **step)
+    Governed(admin, "unreleased").register("1")
+
+    def seen(**query):
+        return [tool["description"] for tool in runtime.get("registry/export", format="anthropic", **query)]
+
+    assert (seen(), seen(user_id="7"), seen(user_id="007")) == (["v1"], ["v1"], ["v2"])
+    skill.do("offline")
+    assert seen() == seen(user_id="007") == []
+
+
+@pytest.mark.slow
+def test_all_the_public_definitions_load_in_one_push(admin, shared_data):
+    found, _left_out = local.collect([shared_data / "tool-definitions"])
+    files = {file.path: file.content.decode() for file in found}
+    answer = push(admin, files, baseline=True)
+    assert {one["file"] for one in answer["results"]} <= files.keys()
+    assert len({one["name"] for one in answer["results"]}) == 174 + 26  # tools, and SKILL.md folders
+    for name in ("skill-yaml", "mcp"):
+        assert set(outcomes(push(admin, exported(admin, name)))) == {"unchanged"}
+
+
+def test_a_page_uploads_files_with_their_paths(admin):
+    def upload(count, **fields):
+        files = [SimpleUploadedFile("skill.yaml", b"risk: low") for _ in range(count)]
+        return admin.api.post("/api/v1/registry/push", {"files": files, **fields})
+
+    answer = upload(
+        2, paths=["a/skill.yaml", "b\\skill.yaml"], baseline="on", rate="a=high\r\nb=中\r\n"
+    ).json()
+    assert [(one["name"], one["risk"]) for one in answer["results"]] == [("a", "high"), ("b", "medium")]
+    assert upload(gathering.MAX_FILES + 1).status_code == 413
+
+
+def test_limits(admin, project):
+    assert attempt(admin, tools(*map(str, range(gathering.MAX_DEFINITIONS + 1)))).status_code == 413
+    assert attempt(admin, {"a.json": " " * (gathering.MAX_FILE_BYTES + 1)}).status_code == 413
+    assert "at most 1 MiB" in attempt(admin, tools("a", description="x" * 2**20)).json()["detail"]
+    assert "No definition was found" in attempt(admin, {"package.json": '{"name": "a"}'}).json()["detail"]
+
+
+def test_the_versions_route_reads_a_manifest(admin):
+    assert admin.post("skills/a/versions", '{"version": 1.10, "risk": "low"}').json()["version"] == "1.10"
+    assert admin.post("skills/a/versions", {"version": 2, "name": "a"}).json()["version"] == "2"
+    refusal = admin.post("skills/a/versions", {"version": "3", "name": "b"})
+    assert (refusal.status_code, refusal.json()["field"]) == (400, "name")
+    assert [admin.post("skills/a/versions", body).status_code for body in ("", "[]", "{", b"\xff")] == [
+        400
+    ] * 4
+
+
+def test_a_folder_is_searched_for_definitions_only(tmp_path):
+    names = ["a/SKILL.md", "a/assets/form.json", "b/skill.yaml", "ci.yaml", ".git/x.json", "tools.json"]
+    for name in names:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "b" / "loop").symlink_to(tmp_path)
+    files, left_out = local.collect([tmp_path, tmp_path / "b"])
+    assert [file.path for file in files] == [str(tmp_path / names[index]) for index in (0, 2, 5)]
+    assert left_out == [tmp_path / "ci.yaml"]
+    with pytest.raises(Refused, match="No such file"):
+        local.collect([tmp_path / "absent"])
+    with pytest.raises(Refused, match="new or empty"):
+        local.write_folders(tmp_path, [])
+
+
+def test_the_commands_against_a_real_server(server, tmp_path):
+    token = server.api(project="definitions").token
+
+    def run(*arguments):
+        remote = ("--url", server.url, "--token", token)
+        return server.run(
+            "registry", *arguments, *remote, check=False, SKILLOPS_DATA_DIR=str(tmp_path / "data")
+        )
+
+    (tmp_path / "skill.yaml").write_bytes(PARCEL.encode("gbk"))
+    failed = run("push", tmp_path)
+    assert (failed.returncode, "skill.yaml: The file is not in UTF-8" in failed.stderr) == (1, True)
+    (tmp_path / "skill.yaml").write_bytes(PARCEL.encode())
+    printed = run("push", tmp_path, "--baseline", "--rate", "*=high").stdout
+    assert printed.split()[:6] == ["new", "skill", "parcel_status", "1.10", "high", "stable"]
+    assert printed.endswith(f"{server.url}/p/definitions/settings/members\n")
+    assert run("export", "--out", tmp_path / "out").returncode == 0
+    assert "version: '1.10'" in (tmp_path / "out" / "parcel_status" / "skill.yaml").read_text("utf-8")
+    assert not (tmp_path / "data").exists()

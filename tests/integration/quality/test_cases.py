@@ -1,0 +1,216 @@
+import json
+import re
+
+import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
+
+from skillops.evals import case_fields, cases
+from skillops.masking.masks import MASK
+from tests.support.governance import Governed
+from tests.support.members import event
+
+HISTORY = [{"role": "user", "content": "我要退款"}, {"role": "assistant", "content": "确认退款吗？"}]
+
+
+def add(member, request, skill=None, **fields):
+    response = member.post("cases", {"request": request, "expected_skill": skill, **fields})
+    assert response.status_code == 201, response.content
+    return response.json()
+
+
+def upload(member, content):
+    data = content if isinstance(content, bytes) else content.encode()
+    return member.api.post("/api/v1/cases/import", {"file": SimpleUploadedFile("cases.csv", data)})
+
+
+def answers(member, **query):
+    return [(one["request"], one["expected_skill"]) for one in member.get("cases", **query)["results"]][::-1]
+
+
+def test_cases_are_added_once_edited_listed_by_skill_and_audited(admin):
+    first = add(admin, "快递到哪了", "parcel", negative_for="order", expected_params={"id": 7})
+    add(admin, "hello")
+    assert add(admin, " 快递到哪了\r\n", "parcel", negative_for="order", expected_params='{"id":7}') == first
+    assert admin.post("cases", {"request": "快递到哪了", "expected_skill": "order"}).status_code == 409
+    add(admin, "快递到哪了", "refund", history=HISTORY)
+
+    assert answers(admin, skill="order") == answers(admin, kind="negative") == [("快递到哪了", "parcel")]
+    assert answers(admin, kind="none") == answers(admin, q="HELL") == [("hello", None)]
+    sets = {one["skill"]: (one["positive"], one["negative"]) for one in admin.get("cases/sets")["results"]}
+    assert sets == {"order": (0, 1), "parcel": (1, 0), "refund": (1, 0)}
+
+    edited = admin.post(f"cases/{first['id']}", {"request": "my secret parcel"}, "patch").json()
+    assert edited == first | {"request": "my secret parcel"}
+    assert admin.post(f"cases/{first['id']}", method="delete").status_code == 204
+    log = admin.get("audit", subject=f"case:{first['id']}")["results"]
+    assert [entry["action"] for entry in log] == ["case.deleted", "case.changed", "case.added"]
+    assert "secret" not in json.dumps(log)
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"request": " "}, "request"),
+        ({"request": "x" * 16_001}, "longer than 16000"),
+        ({"expected_params": "[1]"}, "JSON object"),
+        ({"expected_skill": None, "expected_params": {"a": 1}}, "need an expected skill"),
+        ({"negative_for": "a"}, "both expected and kept away"),
+        ({"candidates": ["b"]}, "not among the candidates"),
+        ({"history": [{"role": "tool", "content": "x"}]}, "user or assistant"),
+        ({"history": "[{"}, "not the JSON"),
+    ],
+)
+def test_a_bad_case_is_refused_with_its_cause(admin, fields, named):
+    response = admin.post("cases", {"request": "r", "expected_skill": "a"} | fields)
+    assert (response.status_code, named in response.json()["detail"]) == (400, True), response.content
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl"])
+def test_an_export_reads_back_the_same_in_another_project(admin, member, make_project, ending):
+    add(admin, '=SUM(A1), "quoted"\n第二行', "none", expected_params='{"n": 12345678901234567890.10}')
+    add(admin, "好的", "退款", history=HISTORY, candidates=["退款", "b"], negative_for="b", user_id="007")
+    add(admin, "'tis nothing", note="-")
+    exported = admin.api.get(f"/api/v1/cases.{ending}").content
+    other = member("editor", project=make_project())
+
+    assert [upload(other, exported).json()[count] for count in ("added", "unchanged")] == [3, 3]
+    again = other.api.get(f"/api/v1/cases.{ending}").content
+    assert re.sub(rb'"c\d+-', b"", again) == re.sub(rb'"c\d+-', b"", exported)  # but for the ids
+    stored = [list(one.project.cases.values_list(*case_fields.FIELDS)) for one in (admin, other)]
+    assert stored[0] == stored[1]
+    assert ending == "jsonl" or (exported.startswith(b"\xef\xbb\xbf") and b"\"'=SUM" in exported)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "request,expected_skill\n查快递,parcel\n你好,\n",
+        "\ufeffRequest;Expected Skill;\r\n查快递;parcel;\r\n;;\r\n你好;none;\r\n",
+        "第 52 周用例\n\n问题\t期望技能\t负责组\n查快递\t parcel \t物流\n你好\t无\t\n",
+        "请求,期望,不应调用\n查快递,parcel,\n你好,无技能,\n",
+        '{"request": "查快递", "expected_skill": "parcel"}\r\n\r\n{"query": "你好", "skill": null}',
+    ],
+)
+def test_files_as_people_save_them_give_the_same_cases(admin, content):
+    assert upload(admin, content).json()["unregistered"] == ["parcel"]
+    assert answers(admin) == [("查快递", "parcel"), ("你好", None)]
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        ("request,expected_skill\na,x\nb, or c,x\n", "Line 3: The row has 3 cells"),
+        ("request,expected_skill\na,x\na,y\n", "Line 3, expected_skill: Line 2 has the same request"),
+        ('request,expected_skill\na,x\n"b,x\n', "Line 3: Check the quotation marks"),
+        ("request,expected_skill\n查快递,x\n".encode("gbk"), "not UTF-8"),
+        ("text,label\na,x\n", "No header"),
+        ('{"request": "a", "expected_skill": "x"}\n{"request": "b"}', "Line 2, expected_skill"),
+        ('[{"request": "a", "expected_skill": "x"}]', "one object a line"),
+        ("request,expected_skill\n", "no cases"),
+    ],
+)
+def test_a_file_with_an_error_names_it_and_changes_nothing(admin, content, named):
+    assert named in upload(admin, content).json()["detail"]
+    assert answers(admin) == []
+
+
+def test_an_import_updates_only_its_columns_and_respects_the_limit(admin, monkeypatch):
+    case = add(admin, "a", "x", note="keep me")
+    assert upload(admin, "request,expected_skill\na,y\n").json()["changed"] == 1
+    assert admin.get(f"cases/{case['id']}") == case | {"expected_skill": "y"}
+    monkeypatch.setattr(cases, "MAX_CASES", 2)
+    assert upload(admin, "request,expected_skill\nb,y\nc,y\n").status_code == 413
+
+
+def test_a_team_starts_from_a_sample_and_is_offered_similar_requests(admin, member):
+    Governed(admin, "parcel").register("1", "low")
+    asked = ["where is my parcel today", "where is my parcel now", "where is my parcel now", "pay the bill"]
+    asked += ["Hi, where is my parcel today? Thanks"]
+    asked += [f"topic {a}{b}" for a in "abcdefghijk" for b in "abcdefghij"]
+    admin.send(*(event("s", "order", trace_id=f"t{n}", at=n, context=text) for n, text in enumerate(asked)))
+    assert "Label 100 real requests" in admin.page("cases")
+    sample = admin.get("cases/sample")["results"]
+    assert len({one["request"] for one in sample}) == 100
+
+    admin.post("cases/sample", sample[0] | {"expected_skill": None})
+    assert admin.get("cases/sample")["results"] == sample[1:]
+    assert sample[1]["request"] in admin.page("cases/sample")
+    admin.project.cases.all().delete()
+
+    label = {"trace_id": "t0", "span_id": "s", "expected_skill": "parcle"}
+    assert "Did you mean parcel?" in admin.post("cases/sample", label).json()["detail"]
+    case = admin.post("cases/sample", label | {"expected_skill": "parcel"}).json()
+    similar = admin.get(f"cases/{case['id']}/similar")["results"]
+    assert [one["request"] for one in similar] == ["where is my parcel now"]
+    assert "where is my parcel now" in member("viewer").page("cases", case=case["id"])
+    [added] = admin.post(f"cases/{case['id']}/similar", {"calls": similar}).json()["results"]
+    assert (added["expected_skill"], added["negative_for"]) == ("parcel", "order")
+    assert admin.get(f"cases/{case['id']}/similar")["results"] == []
+
+
+def test_a_case_needs_no_trace_and_its_text_stays_text(admin):
+    case = add(admin, "<img src=x>", "a", trace_id="expired", note="</textarea><b>")
+    html = admin.page("cases", case=case["id"])
+    assert "&lt;img src=x&gt;" in html
+    assert "<img src=x>" not in html
+    assert "</textarea><b>" not in html
+    for query in ({"case": "x"}, {"kind": "odd"}, {"q": "\0"}):
+        assert admin.browser.get(admin.url("cases"), query).status_code == 400
+
+
+def test_cases_without_a_live_skill_are_not_evaluated_and_do_not_fail(admin):
+    add(admin, "a", "unheard_of")
+    run = admin.post("evals").json()
+    assert (run["result"], admin.get("review/queue")["results"]) == ("not_evaluated", [])
+    assert "No skill is live" in admin.page(f"evals/{run['id']}")
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl"])
+def test_an_old_export_keeps_later_edits_and_is_refused_where_both_changed(admin, ending):
+    one, two = add(admin, "查快递", "order", note="first"), add(admin, "退款", "pay")
+    exported = admin.api.get(f"/api/v1/cases.{ending}").content.decode()
+    admin.post(f"cases/{one['id']}", {"expected_skill": "parcel"}, "patch")
+
+    done = upload(admin, exported.replace('"first"', '"second"').replace('"pay"', '"refund"')).json()
+    assert (done["changed"], done["kept"], "keep those edits" in done["detail"]) == (2, [one["id"]], True)
+    assert admin.get(f"cases/{one['id']}") == one | {"expected_skill": "parcel", "note": "second"}
+    assert admin.get(f"cases/{two['id']}")["expected_skill"] == "refund"
+
+    clashing = exported.replace('"order"', '"track"')
+    refusal = upload(admin, clashing)
+    assert (refusal.status_code, 'now has "parcel"' in refusal.json()["detail"]) == (409, True)
+    assert answers(admin) == [("查快递", "parcel"), ("退款", "refund")]
+    assert upload(admin, re.sub(r'"c\d+-[^"]+"', '""', clashing)).status_code == 200
+    assert answers(admin) == [("查快递", "track"), ("退款", "pay")]
+
+
+def test_a_typed_case_loses_api_keys_and_its_note_is_masked_but_it_stays_passable(admin):
+    key = "sk-proj-4f9Qx7Lm2Zr8Tb1Vc6Yd3Kp0"
+    fields = {
+        "request": f"用 {key} 给 13800138000 买 ETH",
+        "expected_skill": "buy",
+        "expected_params": {"auth": key, "phone": "13800138000", "token": "ETH"},
+        "history": [{"role": "user", "content": key}],
+        "note": "客户电话 13900139000",
+    }
+    case = admin.post("cases", fields).json()
+    [mask] = MASK.findall(case["request"])
+    assert case["request"] == f"用 {mask} 给 13800138000 买 ETH"
+    assert case["expected_params"] == fields["expected_params"] | {"auth": mask}
+    assert (case["history"][0]["content"], MASK.sub("M", case["note"])) == (mask, "客户电话 M")
+    assert upload(admin, json.dumps(fields)).json()["unchanged"] == 1
+    assert admin.post(f"cases/{case['id']}", fields, "patch").json() == case
+
+    admin.post("masking", {"enabled": False}, "patch")
+    assert admin.post("cases", fields).json()["request"] == fields["request"]
+
+
+def test_a_verdict_gives_its_params_the_masks_of_its_request_and_masks_its_note(admin):
+    admin.send(event("s", "order", trace_id="t", context="I am Mia, on 138-0013-8000"))
+    params = {"to": 13800138000, "first_name": "Mia"}
+    verdict = {"trace_id": "t", "span_id": "s", "kind": "wrong_params", "note": "call 13800138000"}
+    given = admin.post("verdicts", verdict | {"expected_params": params, "make_case": True}).json()
+    case = admin.get(f"cases/{given['case_id']}")
+    [mask] = MASK.findall(case["request"])
+    assert (given["note"], case["expected_params"]) == (f"call {mask}", params | {"to": mask})
+    assert "13800138000" not in repr(list(admin.project.verdicts.values()))

@@ -1,0 +1,373 @@
+import json
+import re
+import time
+
+import httpx
+import pytest
+from django.core.management import CommandError
+
+from skillops import client
+from skillops.accounts.roles import Actor
+from skillops.demo import catalogue, phrases
+from skillops.evals import cases, offline, remote, running, runs, scoring
+from skillops.evals.models import Case, Router, Run
+from tests.support.governance import Governed
+
+KEY = "sk-very-secret-1234"
+
+
+def add(admin, request, skill="", **fields):
+    actor = Actor(admin.user, admin.project, "admin")
+    return cases.add(actor=actor, request=request, expected_skill=skill, **fields)
+
+
+def set_router(admin, **fields):
+    response = admin.post("router", fields, "patch")
+    assert response.status_code == 200, response.content
+    return response.json()
+
+
+def latest(member):
+    runs.run_due()
+    return member.get("evals")["results"][0]
+
+
+def start(member, **body):
+    response = member.post("evals", body)
+    assert response.status_code == 202, response.content
+    return latest(member)
+
+
+@pytest.fixture
+def shop(admin, model):
+    """`weather` is live beside `parcel`, with three cases and a model. Returns `weather`."""
+    set_router(admin, kind="openai", url=model.url, model="m", key=KEY, system_prompt="Be brief")
+    for name, description in (("parcel", "track delivery"), ("weather", "forecast")):
+        Governed(admin, name).register("1", "low", description=description)
+        Governed(admin, name).do("rollout", version="1", stage="full")
+    add(admin, "track 7", "parcel", expected_params='{"id": "7"}')
+    add(admin, "rain today", "weather")
+    add(admin, "hello there")
+    return Governed(admin, "weather")
+
+
+def test_a_new_description_is_tried_on_the_neighbours_cases(shop, admin, model):
+    shop.register("2", "low", description="forecast rain track")
+    assert admin.get("status")["pending"] == 1
+    run = latest(admin)
+    assert [run[key] for key in ("result", "cases", "fixed", "broken", "stolen")] == ["regressed", 3, 1, 1, 1]
+    assert (run["before"]["right"], run["before"]["params_accuracy"], run["stale"]) == (2, 1, [])
+    stolen, fixed = admin.get(f"evals/{run['id']}/cases")["results"]
+    assert (stolen["request"], stolen["after"]["skill"], fixed["kind"]) == ("track 7", "weather", "fixed")
+    assert admin.get("status")["pending"] == 0
+    asked = model.seen[0]
+    assert (asked["path"], asked["key"]) == ("/v1/chat/completions", f"Bearer {KEY}")
+    assert asked["messages"][0] == {"role": "system", "content": "Be brief"}
+    assert [(case.request, chosen) for case, chosen in runs.failing_cases(admin.project)] == [
+        ("rain today", "")
+    ]
+    for path in ("evals", f"evals/{run['id']}", "registry/weather", "rollouts/weather"):
+        assert "Regressed" in admin.page(path)
+    assert "Regressed" in admin.page(f"evals/{run['id']}", part="summary")
+
+
+def test_without_cases_nothing_runs_and_nothing_passes_or_blocks(shop, admin, model):
+    admin.project.cases.all().delete()
+    shop.register("2", "low", description="track")
+    assert not Run.objects.exists()
+    assert "Not evaluated" in admin.page("rollouts/weather")
+    assert start(admin, skill="weather", version="2")["result"] == "not_evaluated"
+    shop.do("rollout", version="2", stage="full")
+    assert not model.seen
+
+
+def test_a_version_that_a_router_cannot_tell_apart_costs_nothing(shop):
+    shop.register("2", "low", description="forecast", timeout_ms=5)
+    shop.do("rollout", version="2", stage="full")
+    assert not Run.objects.exists()
+
+
+def test_a_large_push_is_one_run_and_later_runs_share_the_old_side(shop, admin, model):
+    tools = [{"name": f"s{n}", "description": f"d{n}", "input_schema": {"type": "object"}} for n in range(20)]
+    files = [{"path": "tools.json", "content": json.dumps(tools)}]
+    admin.post("registry/push", {"files": files, "dry_run": True})
+    assert not Run.objects.exists()
+    admin.post("registry/push", {"files": files})
+    assert (len(latest(admin)["changed"]), Run.objects.count(), len(model.seen)) == (20, 1, 6)
+    version = admin.project.skills.get(name="s1").versions.get().label
+    assert admin.get("evals/evidence", skill="s1", version=version)["due"]
+    assert (start(admin, skill="s1", version=version)["result"], len(model.seen)) == ("passed", 9)
+
+
+def test_a_regression_blocks_until_an_approver_overrides_it(shop, admin, member):
+    editor = member("editor")
+    weather = shop.by(editor)
+    weather.register("2", "low", description="forecast track")
+    run_id = Run.objects.get().pk
+    for words in ("has not finished", "breaks cases"):
+        refused = weather.post("rollout", version="2", stage="percent", percent=10)
+        assert refused.status_code == 409
+        assert re.search(f"Eval {run_id} .*{words}", refused.json()["detail"])
+        if words == "has not finished":
+            admin.post(f"evals/{run_id}/override", {"reason": "before it was known"})
+        runs.run_due()
+    assert editor.post(f"evals/{run_id}/override", {"reason": "x"}).status_code == 403
+    assert admin.post(f"evals/{run_id}/override", {"reason": " "}).status_code == 400
+    assert member("approver").post(f"evals/{run_id}/override", {"reason": "Meant"}).status_code == 200
+    weather.do("rollout", version="2", stage="percent", percent=10, plan=[{"stage": "full"}])
+    assert admin.get("audit", action="eval.overridden")["results"][0]["reason"] == "Meant"
+    assert admin.get("skills/weather/history")["results"][0]["details"]["eval_overridden_by"] == "approver"
+
+    add(admin, "forecast now", "weather")
+    assert admin.get(f"evals/{run_id}")["stale"] == ["cases"]
+    assert weather.post("advance").status_code == 409
+    assert latest(admin)["id"] > run_id
+    assert not admin.get("evals/evidence", skill="weather", version="2")["blocks"]
+    add(admin, "track 8", "parcel")
+    assert start(admin, skill="weather", version="2")["broken"] == 2
+    assert weather.post("advance").status_code == 409
+    weather.do("rollout", stage="percent", percent=5)
+    for action in ("pause", "offline", "rollback"):
+        weather.do(action)
+
+
+def test_approval_needs_an_eval_that_still_holds(shop, admin, member):
+    approver = member("approver")
+    shop.register("2", "high", description="forecast rain delivery")
+    assert latest(admin)["result"] == "passed"
+    change = shop.ask("rollout", version="2", stage="full")
+    assert approver.get(f"changes/{change}/review")["eval"]["run"]["fixed"] == 1
+    assert "Passed" in approver.page("changes")
+    add(admin, "delivery late", "parcel")
+    assert "This result is stale" in approver.page(f"changes/{change}")
+    assert approver.post(f"changes/{change}/approve").status_code == 409
+    run = latest(admin)
+    assert f"Eval {run['id']} found" in approver.post(f"changes/{change}/approve").json()["detail"]
+    admin.post(f"evals/{run['id']}/override", {"reason": "Parcel is retiring"})
+    assert "Parcel is retiring" in approver.page(f"changes/{change}")
+    assert approver.post(f"changes/{change}/approve").status_code == 200
+    assert admin.get(f"evals/{run['id']}")["stale"] == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "status"),
+    [({"kind": "offline"}, 200), ({"kind": "offline", "blocking": "on"}, 409), ({"blocking": "off"}, 200)],
+)
+def test_blocking_is_a_setting(shop, admin, fields, status):
+    set_router(admin, **fields)
+    shop.register("2", "low", description="track")
+    assert shop.post("rollout", version="2", stage="full").status_code == status
+
+
+def test_a_change_of_router_compares_the_two_and_then_forgets_the_old_key(shop, admin, model):
+    set_router(admin, kind="http", url=f"{model.url}/route", remove_key=True)
+    run = latest(admin)
+    assert (run["result"], run["old_router"]["kind"], run["after"]["params_accuracy"]) == (
+        "passed",
+        "openai",
+        1,
+    )
+    assert {one["key"] for one in model.seen if one["path"] == "/v1/route"} == {None}
+    assert not Router.objects.exclude(key="").exists()
+    set_router(admin, concurrency=2)
+    assert Run.objects.count() == 1
+
+
+def test_the_key_stays_secret_and_at_its_address(shop, admin, model):
+    for path, method in (("router", "patch"), ("router/test", "post")):
+        response = admin.post(path, {"url": f"{model.url}/other"}, method)
+        assert (response.status_code, model.seen) == (400, [])
+    assert admin.post("router/test").json()["skill"] == "parcel"
+    model.always = (400, {}, {"error": f"bad {KEY}"})
+    failed = admin.post("router/test")
+    assert failed.status_code == 502
+    seen = [failed.json(), start(admin), admin.get("router"), admin.get("audit"), admin.page("evals")]
+    assert KEY not in str(seen)
+
+
+@pytest.mark.parametrize(
+    "url", ["", "ftp://127.0.0.1", "http://u:p@127.0.0.1", "http://[", "http://a b", "http://a..b"]
+)
+def test_a_bad_address_is_refused(admin, url):
+    assert admin.post("router", {"kind": "http", "url": url}, "patch").status_code == 400
+
+
+@pytest.mark.parametrize(
+    ("answer", "said", "requests"),
+    [
+        ((500, {}, "down"), "HTTP 500", 12),
+        ((401, {}, ""), "key was refused", 3),
+        ((307, {"Location": "/elsewhere"}, ""), "redirects are not followed", 3),
+        ((429, {"Retry-After": "3600"}, ""), "HTTP 429", 3),
+        ((200, {}, {"error": "x"}), "expected form", 3),
+        ((200, {}, {"choices": [{"message": {}, "finish_reason": "length"}]}), "length", 3),
+    ],
+)
+def test_a_router_error_is_not_a_pass(shop, admin, model, answer, said, requests):
+    model.always = answer
+    run = start(admin)
+    assert (run["result"], run["errors"], run["after"]["accuracy"]) == ("incomplete", 3, None)
+    assert said in run["error"]
+    assert len(model.seen) == requests
+    assert said in admin.page(f"evals/{run['id']}")
+    model.always = None
+    assert start(admin)["result"] == "measured"
+
+
+def test_requests_are_bounded_retried_and_timed_out(model, monkeypatch):
+    router = Router(kind="openai", url=model.url, model="m", concurrency=2)
+    tools = {"查询.订单": {"description": "track", "parameters": None}}
+    model.delay, model.script = 0.02, [(429, {"Retry-After": "7"}, "")]
+    pauses, sleep = [], time.sleep
+    monkeypatch.setattr(
+        time, "sleep", lambda seconds: pauses.append(seconds) if seconds > 1 else sleep(seconds)
+    )
+    replies = remote.ask(router, tools, [Case(request=f"track {n}") for n in range(6)])
+    assert ({reply.skill for reply in replies}, pauses) == ({"查询.订单"}, [7])
+    assert model.busiest <= 2
+    assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", model.seen[0]["tools"][0]["function"]["name"])
+    assert len(set(remote.function_names(["a.b", "a_b", "a b", "a" * 70, "a" * 71]).values())) == 5
+    router.timeout_s = 0.01
+    model.may_answer.clear()
+    assert "No answer within" in remote.ask(router, tools, [Case(request="track")], attempts=1)[0].error
+    model.may_answer.set()
+
+
+def test_a_killed_worker_asks_nothing_twice(shop, admin, model, monkeypatch):
+    for number in range(17):
+        add(admin, f"track {number} please", "parcel")
+    admin.post("evals")
+    monkeypatch.setattr(running, "TURN_S", 0)
+    running._take_turn(Run.objects.get())
+    assert 0 < len(model.seen) < 20
+    assert (latest(admin)["after"]["right"], len(model.seen)) == (19, 20)
+
+
+def test_a_dead_router_is_not_asked_every_case(shop, admin, model):
+    for number in range(30):
+        add(admin, f"track {number} please", "parcel")
+    model.always = (401, {}, "")
+    assert (start(admin)["errors"], len(model.seen)) == (33, running.GIVE_UP_AFTER)
+
+
+@pytest.mark.parametrize(
+    ("given", "grade"),
+    [
+        ('{"n": 1.0, "more": 2}', "right"),
+        ("", "right"),
+        ('{"n": true}', "wrong_params"),
+        ('{"n": "1"}', "wrong_params"),
+        ('{"n": ', "wrong_params"),
+    ],
+)
+def test_params_are_scored(given, grade):
+    case = Case(expected_skill="a", expected_params='{"n": 1}')
+    assert scoring.mark(case, scoring.Reply("a", given)).grade == grade
+
+
+def routed(request, descriptions, **fields):
+    tools = {name: {"description": text, "parameters": None} for name, text in descriptions.items()}
+    return offline.Index(tools).route(Case(request=request, **fields)).skill
+
+
+@pytest.mark.parametrize(
+    ("description", "request_"),
+    [
+        ("Shows orders. Not for parcel tracking. Lists invoices.", "parcel tracking"),
+        ("Shows orders, invoices.\nWhen not to use:\n- refunds\n- parcel tracking", "parcel tracking"),
+        ("Lists invoices\n## Do not use\nparcel tracking", "parcel tracking"),
+        ("查询订单 invoices\n不适用：快递物流。", "快递物流"),
+    ],
+)
+def test_offline_what_a_skill_is_not_for_counts_against_it(description, request_):
+    assert routed(request_, {"a": description}) == ""
+    assert routed("invoices", {"a": description}) == "a"
+
+
+def test_offline_respects_candidates_and_history():
+    skills = {"parcel": "查询快递到哪了", "carrier": "向承运商查询快递", "refund": "申请退款"}
+    history = [{"role": "user", "content": "我要退款"}, {"role": "assistant", "content": "确认吗？"}]
+    assert routed("快递到哪了", skills) == "parcel"
+    assert routed("快递到哪了", skills, candidates=["carrier", "refund"]) == "carrier"
+    assert routed("好的", skills, history=history) == "refund"
+    assert routed("今天天气", skills) == ""
+
+
+def test_offline_sees_the_demos_order_query_steal_parcel_requests(admin):
+    def release(skill, version):
+        governed = Governed(admin, skill.name)
+        governed.register(
+            version.number, "low", description=version.description, parameters=version.parameters
+        )
+        governed.do("rollout", version=version.number, stage="full")
+
+    for skill in catalogue._ALL:
+        release(skill, skill.versions[0])
+    for phrase in "|".join(phrases.REQUESTS["parcel_status"]).split("|"):
+        add(admin, phrase.format(order="SO1234567890", product="", city=""), "parcel_status")
+    orders = next(skill for skill in catalogue._ALL if skill.name == "order_query")
+    release(orders, orders.version("1.1.0"))
+    forth, back = latest(admin), start(admin, skill="order_query", version="1.0.0")
+    assert (forth["result"], forth["router"]["approximation"], back["result"]) == (
+        "regressed",
+        True,
+        "passed",
+    )
+    assert 0 < forth["stolen"] <= back["fixed"]
+    assert "approximation" in admin.page(f"evals/{back['id']}")
+
+
+@pytest.fixture
+def evaluate(admin, command, monkeypatch):
+    """`skillops eval` against the application in this process, whose worker runs between requests."""
+
+    def send(self, method, path, options):
+        runs.run_due()
+        if method == "GET":
+            answer = admin.api.get(path, options["params"])
+        else:
+            answer = admin.api.post(path, options["json"], content_type="application/json")
+        return httpx.Response(answer.status_code, content=answer.content)
+
+    def run(*arguments):
+        try:
+            return 0, command("eval", *map(str, arguments), "--token", admin.token)
+        except CommandError as error:
+            return error.returncode, str(error)
+
+    monkeypatch.setattr(client.Client, "_send", send)
+    monkeypatch.setattr("skillops.evals.management.commands.eval.POLL_S", 0)
+    return run
+
+
+@pytest.mark.slow
+def test_the_command_tells_a_regression_from_not_knowing(shop, admin, model, evaluate, tmp_path):
+    file = tmp_path / "skill.yaml"
+    file.write_text("name: weather\ndescription: forecast rain")
+    status, printed = evaluate(file)
+    assert status == 0
+    assert "Accuracy: 66.7% -> 100.0%" in printed
+    assert "'rain today': expected weather; none -> weather" in printed
+    file.write_text("name: weather\ndescription: track")
+    assert evaluate(file)[0] == 1
+    assert admin.project.skills.get(name="weather").versions.count() == 1
+    assert [evaluate()[0], evaluate("--min-accuracy", 0.9)[0], evaluate(tmp_path / "none")[0]] == [0, 1, 2]
+    Governed(admin, "parcel").do("offline")
+    assert evaluate()[0] == 1
+    model.always = (500, {}, "")
+    assert evaluate(file)[0] == 2
+    file.write_text("name: [")
+    assert "skill.yaml" in evaluate(file)[1]
+    admin.project.cases.all().delete()
+    assert [evaluate()[0], evaluate("--allow-no-cases")[0]] == [2, 0]
+
+
+def test_roles_and_other_projects(shop, admin, member, make_project):
+    run = start(admin)["id"]
+    viewer, approver = member("viewer"), member("approver")
+    assert {viewer.post(path).status_code for path in ("evals", f"evals/{run}/repeat")} == {403}
+    assert approver.post("router", {}, "patch").status_code == approver.post("router/test").status_code == 403
+    assert "Only an admin" in viewer.page("evals")
+    assert admin.post(f"evals/{run}/repeat", {"fresh": True}).json()["id"] > run
+    outsider = member("admin", "outsider", make_project())
+    assert outsider.post(f"evals/{run}/repeat").status_code == 404

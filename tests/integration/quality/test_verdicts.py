@@ -1,0 +1,221 @@
+from datetime import timedelta
+
+import pytest
+
+from skillops import clock
+from skillops.accounts.roles import Actor
+from skillops.evals import cases, runs
+from skillops.review import queue, verdicts
+from skillops.suspects import scans
+from tests.support.review import Reviewer
+
+
+@pytest.fixture
+def ann(member):
+    """Her queue has a group of three, a call alone, and a turn with no call."""
+    ann = Reviewer(member("editor", "ann"))
+    ann.scan(
+        *({"trace_id": trace, "group": "a", "suggested_skill": "parcel"} for trace in ("a1", "a2", "a3")),
+        {"trace_id": "b"},
+        {"trace_id": "none", "skill": ""},
+    )
+    return ann
+
+
+@pytest.fixture
+def bob(member):
+    return Reviewer(member("editor", "bob"))
+
+
+def standing(reviewer, **query):
+    return {row["trace_id"]: row for row in reviewer.member.get("verdicts", **query)["results"]}
+
+
+def test_each_kind_records_what_was_expected(ann):
+    ann.judge("a1", "correct")
+    ann.wrong("a2", cause="description", note="太宽泛")
+    ann.judge("a3", "no_skill", cause="routing")
+    ann.judge("b", "wrong_params", expected_params={"id": 7}, cause="label")
+    ann.judge("none", "correct")
+    found = standing(ann)
+    assert [(row["kind"], row["expected_skill"], row["cause"]) for row in found.values()] == [
+        ("correct", "orders", None),
+        ("wrong_skill", "parcel", "description"),
+        ("no_skill", None, "routing"),
+        ("wrong_params", "orders", "label"),
+        ("correct", None, None),
+    ]
+    assert (found["a2"]["note"], found["a2"]["by"], found["b"]["expected_params"]) == (
+        "太宽泛",
+        "ann",
+        {"id": 7},
+    )
+    assert standing(ann, week=ann.week.shifted(1)) == {}
+
+
+def test_refusals_name_their_cause_and_record_nothing(ann):
+    for traces, kind, body, status, words in [
+        ("b", "wrong", {}, 400, "not a valid choice"),
+        ("b", "correct", {"cause": "fate"}, 400, "not a valid choice"),
+        ("b", "wrong_skill", {}, 400, "Name the skill"),
+        ("b", "wrong_skill", {"expected_skill": "orders"}, 400, "is the skill that was called"),
+        ("b", "wrong_skill", {"expected_skill": "parcle"}, 400, "Did you mean parcel?"),
+        ("b", "wrong_skill", {"expected_skill": "zzz"}, 400, "Register it first"),
+        ("b", "correct", {"expected_skill": "parcel"}, 400, "Only the verdict wrong_skill"),
+        ("b", "no_skill", {"expected_params": {"id": 1}}, 400, "no params are either"),
+        ("b", "wrong_params", {"expected_params": "[1]"}, 400, "must be a JSON object"),
+        ("b", "wrong_params", {"expected_params": {"id": "7" * 17_000}}, 400, "longer than 16000"),
+        ("b none", "no_skill", {}, 400, "No skill was called here"),
+        ("none", "wrong_params", {}, 400, "No skill was called here"),
+        ("b lost", "correct", {}, 404, "“lost” has no call"),
+        ("", "correct", {"calls": []}, 400, "covers 1 to 1000 calls"),
+        ("", "correct", {"trace_id": "b"}, 400, "in one way"),
+        ("b", "correct", {"case_id": 1}, 400, "in one way"),
+        ("", "correct", {"case_id": 1}, 404, "not failing"),
+        ("", "correct", {"case_id": 10**30}, 400, "less than"),
+    ]:
+        response = ann.post(traces, kind, **body)
+        assert (response.status_code, words in response.json()["detail"]) == (status, True), response.json()
+    assert standing(ann) == {}
+
+
+def test_any_call_can_be_judged_by_any_spelling_of_its_id_and_sent_to_a_skill_that_only_ran(ann):
+    spelt = "0AF76519-16CD-43DD-8448-EB211C80319C"
+    ann.member.send(ann.call(spelt), ann.call("other", "weather"))
+    assert ann.wrong(f"{spelt} {spelt.lower()}", "weather")["calls"] == 1
+    assert ann.post(spelt, "correct").status_code == 409
+    [row] = standing(ann, trace_id=spelt).values()
+    assert row["request"] == "where is my parcel"
+
+
+def test_a_verdict_covers_a_group_or_part_of_it_and_the_item_keeps_its_place(ann):
+    assert ann.wrong("a1 a3")["calls"] == 2
+    group = ann.queue()["results"][0]
+    assert (group["done"], group["request"], len(group["calls"])) == (False, "a2", 1)
+    ann.judge("a2", "correct")
+    found = ann.queue()
+    assert [item["done"] for item in found["results"]] == [True, False, False]
+    assert [one["kind"] for one in found["results"][0]["verdicts"]] == ["wrong_skill", "correct"]
+    assert (found["done"], found["more"], ann.queue(groups=1)["more"]) == (1, 0, 2)
+
+
+def test_the_second_reviewer_is_told_who_was_first_and_may_undo_it(ann, bob):
+    first = ann.wrong("a1 a2")
+    late = bob.post("a3 a2", "correct")
+    assert late.status_code == 409
+    assert late.json()["detail"].startswith("ann judged this first: Should have been parcel.")
+    assert list(standing(ann)) == ["a1", "a2"]
+
+    assert (bob.undo(first), bob.undo(first)) == (204, 404)
+    assert bob.judge("a1 a2 a3", "correct")["calls"] == 3
+    entry = ann.project.audit_entries.get(action="verdict.undone")
+    assert entry.details == {"kind": "wrong_skill", "given_by": "ann", "calls": 2}
+
+
+def test_a_lease_keeps_an_item_from_others_until_its_holder_moves_on_or_goes_away(ann, bob):
+    assert (ann.lease(), bob.lease(), ann.lease()) == ("a1", "b", "a1")
+    items = bob.queue()["results"]
+    assert [item["held_by"] for item in items] == ["ann", None, None]
+    assert (ann.lease(start=items[1]["key"]), bob.lease()) == ("none", "a1")
+    bob.judge("a1 a2 a3 b", "correct")
+    assert bob.lease() is None
+    with clock.at(clock.now() + queue.LEASE):
+        assert bob.lease() == "none"
+
+
+def test_undo_takes_back_the_case_that_a_verdict_made_or_corrected(ann):
+    verdict = ann.wrong("a1 a2", expected_params='{"id":1}', make_case=True)
+    assert list(ann.project.cases.values_list("pk", "request", "expected_params", "negative_for")) == [
+        (verdict["case_id"], "a1", '{"id": 1}', "orders")
+    ]
+    ann.undo(verdict)
+    assert not ann.project.cases.exists()
+
+    case = cases.add(
+        actor=Actor(ann.member.user, ann.project, "editor"), request="b", expected_skill="orders"
+    )
+    verdict = ann.wrong("b")
+    assert verdict["case_id"] is None
+    for _again in range(2):
+        assert ann.member.post(f"verdicts/{verdict['batch']}/case").json()["case_id"] == case.pk
+    assert ann.project.cases.get().expected_skill == "parcel"
+    ann.undo(verdict)
+    assert ann.project.cases.get().expected_skill == "orders"
+
+
+@pytest.fixture
+def failing(bob):
+    """A case that the offline router sends to `parcel`, beside one that passes."""
+    bob.release("orders", "1", "Look up the payment of an order")
+    bob.release("parcel", "1", "Track a parcel delivery")
+    actor = Actor(bob.member.user, bob.project, "editor")
+    cases.add(actor=actor, request="payment of my order", expected_skill="orders")
+    case = cases.add(actor=actor, request="track parcel delivery", expected_skill="orders")
+    assert bob.member.post("evals").status_code == 202
+    runs.run_due()
+    return case
+
+
+def test_a_failing_case_joins_the_queue_and_rests_a_week_once_confirmed(bob, failing):
+    [item] = bob.queue()["results"]
+    assert (item["source"], item["case_id"], item["skill"]) == ("case", failing.pk, "parcel")
+    assert bob.member.get(f"review/queue/{item['key']}", week=bob.week)["suggested"]["skill"] == "orders"
+    assert "The case is right" in bob.member.page("review", week=bob.week)
+    bob.wrong("", "orders", case_id=failing.pk)
+    assert bob.post("", "correct", case_id=failing.pk).status_code == 409
+    assert "Should have been orders" in bob.member.page("review", week=bob.week, item=item["key"])
+    assert bob.queue()["done"] == 1
+    with clock.at(clock.now() + verdicts.CASE_RESTS + timedelta(seconds=1)):
+        assert bob.lease() == "track parcel delivery"
+
+
+def test_a_verdict_corrects_a_failing_cases_label_until_it_is_undone(bob, failing):
+    verdict = bob.judge("", "wrong_params", case_id=failing.pk, expected_params='{"id":"8"}')
+    failing.refresh_from_db()
+    assert (verdict["cause"], failing.expected_skill, failing.expected_params) == (
+        "label",
+        "parcel",
+        '{"id": "8"}',
+    )
+    assert bob.member.get("review/report")["cases_corrected"] == 1
+    bob.undo(verdict)
+    failing.refresh_from_db()
+    assert (failing.expected_skill, failing.expected_params, bob.queue()["done"]) == ("orders", "", 0)
+
+
+def test_a_scanned_suspect_is_read_with_the_descriptions_of_its_day_and_the_sample_without_a_suggestion(bob):
+    bob.release("orders", "1", "Look up the payment of an order")
+    bob.release("parcel", "1", "Track a parcel delivery")
+    bob.release("parcel", "2", "Track a parcel delivery abroad", day=3)
+    bob.member.send(*(bob.call(f"t{n}", request="track my parcel delivery") for n in range(32)))
+    bob.member.post("suspects/scan", {"week": str(bob.week)})
+    scans.run_due()
+    items = bob.queue()["results"]
+    assert [(item["source"], len(item["calls"])) for item in items] == [("suspect", 2)] + [("sample", 1)] * 30
+    suspect, sample = (bob.member.get(f"review/queue/{item['key']}", week=bob.week) for item in items[:2])
+    assert suspect["reasons"] and suspect["chosen"]["description"] == "Look up the payment of an order"
+    assert list(suspect["suggested"].values()) == ["parcel", "1", "Track a parcel delivery", "low"]
+    assert (sample["suggested"], sample["reasons"]) == (None, [])
+
+
+def test_viewers_only_read_and_other_projects_see_nothing(ann, member, make_project):
+    verdict, viewer = ann.wrong("a1"), Reviewer(member("viewer"))
+    assert len(viewer.queue()["results"]) == 3 and viewer.report()["judged"] == 1
+    assert viewer.post("b", "correct").status_code == viewer.undo(verdict) == 403
+    for path in ("review/lease", "review/report/send", f"verdicts/{verdict['batch']}/case"):
+        assert viewer.member.post(path).status_code == 403
+    stranger = Reviewer(member("editor", "eve", make_project()))
+    assert stranger.post("b", "correct").status_code == stranger.undo(verdict) == 404
+    assert standing(stranger) == {}
+
+
+def test_a_turn_with_no_call_shows_what_the_agent_said_instead(admin):
+    ann = Reviewer(admin)
+    reply = {"action": "respond", "text": "It should come soon."}
+    turn = ann.call("t1", kind="agent", next_decision=reply)
+    admin.send(turn)
+    ann.scan({"trace_id": "t1", "skill": ""}, {"trace_id": "expired", "skill": ""})
+    keys = [item["key"] for item in ann.queue()["results"]]
+    replies = [admin.get(f"review/queue/{key}", week=ann.week)["reply"] for key in keys]
+    assert replies == ["It should come soon.", None]
+    assert "It should come soon." in admin.page("review", week=ann.week)

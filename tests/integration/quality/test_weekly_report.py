@@ -1,0 +1,271 @@
+from html import unescape
+
+import pytest
+from markdown import markdown
+from scipy.stats import binomtest
+
+from skillops import clock
+from skillops.alerts import outbox
+from skillops.review import borrowing, rate
+from skillops.suspects import scans
+from skillops.suspects.models import Suspect
+from tests.integration.alerts.test_delivery import receiver  # noqa: F401
+from tests.support.governance import Governed
+from tests.support.retention import finish, hasty_clickhouse, in_process  # noqa: F401
+from tests.support.review import Reviewer
+
+ORDERS, PARCEL = "Look up the payment of an order.", "Track a parcel and give its delivery date."
+GREEDY = "Look up the payment of an order, or track a parcel."
+
+
+@pytest.fixture
+def ann(admin):
+    ann = Reviewer(admin)
+    ann.release("orders", "1", ORDERS)
+    ann.release("parcel", "1", PARCEL)
+    return ann
+
+
+def confuse(ann, *days, **fields):
+    """On each of these days `orders` was called instead of `parcel`. Returns the change that is blamed."""
+    ann.member.send(*(ann.call(f"t{day}", day=day, **fields) for day in days))
+    ann.wrong(" ".join(f"t{day}" for day in days))
+    return ann.report()["pairs"][0]["description_change"]
+
+
+def sample_of(ann, size, **fields):
+    """Its traces, in the order of reading."""
+    ann.scan({"trace_id": "x"}, *({"trace_id": f"r{n}", "sampled": True, **fields} for n in range(size)))
+    return [item["request"] for item in ann.queue()["results"] if item["source"] == "sample"]
+
+
+@pytest.mark.parametrize(("wrong", "judged"), [(0, 20), (2, 26), (15, 30), (30, 30)])
+def test_the_interval_is_wilsons(wrong, judged):
+    assert rate.wilson(wrong, judged) == pytest.approx(
+        binomtest(wrong, judged).proportion_ci(method="wilson")
+    )
+
+
+def test_the_rate_comes_from_the_sample_alone_once_enough_is_judged(ann):
+    sample = sample_of(ann, 30, rank=None)
+    ann.wrong("x")
+    for trace, kind in zip(sample, ["no_skill"] * 2 + ["wrong_params"] + ["correct"] * 16, strict=False):
+        ann.judge(trace, kind)
+    assert ann.report()["estimate"]["rate"] is None
+    assert "needs 20 judged calls of the random sample, and has 19" in ann.member.page(
+        "report", week=ann.week
+    )
+    last = ann.wrong(sample[19])
+    found = ann.report()["estimate"]
+    assert [found[key] for key in ("rate", "wrong", "judged", "sample", "confirmed")] == [0.15, 3, 20, 30, 4]
+    assert (found["low"], found["high"]) == pytest.approx((0.0524, 0.3604), abs=1e-4)
+    trend = ann.member.get("review/report", week=ann.week.shifted(1))["trend"]
+    assert [one["rate"] for one in trend] == [None] * 10 + [0.15, None]
+    assert "15.0% (95% interval: 5.2% to 36.0%)" in ann.member.page("report", week=ann.week)
+    ann.undo(last)
+    assert ann.report()["estimate"]["rate"] is None
+
+
+@pytest.mark.parametrize(("skill", "choices"), [("orders", 1000), ("", 1019)], ids=["calls", "missed calls"])
+def test_the_rate_is_never_below_the_share_that_is_confirmed(ann, skill, choices):
+    sample = ({"trace_id": f"r{n}", "sampled": True, "rank": None} for n in range(20))
+    ann.scan(*({"trace_id": f"x{n}", "skill": skill} for n in range(19)), *sample)
+    ann.wrong(" ".join(f"x{n}" for n in range(19)))
+    assert "≥ 1.9%" in ann.member.page("report", week=ann.week)
+    ann.judge(" ".join(f"r{n}" for n in range(20)), "correct", sample=True)
+    found = ann.report()["estimate"]
+    assert (found["wrong"], found["judged"], found["confirmed"]) == (0, 20, 19)
+    assert found["rate"] == found["low"] == found["at_least"] == 19 / choices
+    assert found["high"] == pytest.approx(0.1611, abs=1e-4)
+    for text in (ann.member.page("report", week=ann.week), exported(ann)):
+        assert "at least 1.9%, since 19" in text and ">0%" not in text
+
+
+def expire(ann, days_of_the_week):
+    days = (clock.now().date() - ann.day(days_of_the_week).date()).days
+    assert ann.member.post("retention", {"trace_days": days}, method="patch").status_code == 200
+    finish(ann.project)
+
+
+def test_a_weeks_estimate_is_the_same_after_its_suspects_expire(ann, in_process):  # noqa: F811
+    sample = sample_of(ann, 30)
+    # What has no verdict expires first, which must not make the rest look like a sample read to its end.
+    late = ann.week.end_us - 1
+    Suspect.objects.filter(trace_id__in=[*sample[2:22], sample[25]]).update(start_us=late)
+    ann.wrong(" ".join([*sample[:3], sample[25]]))
+    for trace in sample[3:22]:
+        ann.judge(trace, "correct", sample=True)
+    before = ann.report()["estimate"]
+    assert [before[key] for key in ("wrong", "judged", "sample", "confirmed")] == [3, 22, 30, 4]
+    for days, suspects in ((3, 21), (7, 0)):
+        expire(ann, days)
+        assert (Suspect.objects.count(), ann.report()["estimate"]) == (suspects, before)
+
+
+@pytest.mark.slow
+def test_scanning_a_week_again_after_its_traces_expired_keeps_its_report(ann, in_process):  # noqa: F811
+    def scan():
+        answer = ann.member.post("suspects/scan", {"week": str(ann.week)})
+        scans.run_due()
+        return answer.status_code, ann.report()["estimate"]["calls"]
+
+    ann.member.send(*(ann.call(f"t{day}", day=day + 0.5) for day in range(7)))
+    assert scan() == (202, 7)
+    ann.wrong("t1")
+    expire(ann, 3)
+    assert len(ann.member.get("calls", period="30d")["results"]) == 4
+    assert [scan(), scan()] == [(202, 7), (202, 7)]
+    before = ann.report()["estimate"]
+    expire(ann, 7)
+    assert scan() == (409, 7)
+    assert ann.report()["estimate"] == before
+    assert [before[key] for key in ("confirmed", "sample")] == [1, 5]
+
+
+def test_a_sampled_call_judged_for_looking_wrong_counts_only_once_the_reading_has_passed_it(ann):
+    sample = sample_of(ann, 4)
+    ann.wrong(sample[1])
+    counted = []
+    for trace in (sample[0], sample[2]):
+        ann.judge(trace, "correct", sample=True)
+        counted.append([ann.report()["estimate"][key] for key in ("wrong", "judged")])
+    assert counted == [[0, 1], [1, 3]]
+
+
+def test_the_matrix_the_worst_pairs_and_the_causes(ann):
+    ann.scan(*({"trace_id": trace} for trace in "abcdef"), {"trace_id": "g", "skill": ""})
+    ann.wrong("a b c", cause="description")
+    ann.judge("d", "correct")
+    ann.judge("e", "wrong_params", cause="routing")
+    ann.judge("f", "no_skill", cause="routing")
+    ann.wrong("g")
+    found = ann.report()
+    cells = [("orders", "parcel", 3), ("orders", "orders", 2), (None, "parcel", 1), ("orders", None, 1)]
+    assert [tuple(cell.values()) for cell in found["matrix"]] == cells
+    assert [pair["example"] for pair in found["pairs"]] == ["a", "g", "f"]
+    assert [tuple(one.values()) for one in found["causes"]] == [("description", 3), ("routing", 2), (None, 1)]
+    assert (found["judged"], found["wrong_params"], found["estimate"]["confirmed"]) == (7, 1, 5)
+    assert "| orders | 2 | 3 | 1 |\n| (no skill) |  | 1 |  |" in exported(ann)
+
+
+def test_the_change_that_took_the_others_words_is_named_once_before_a_later_harmless_one(ann):
+    ann.release("orders", "2", GREEDY, day=1)
+    ann.release("orders", "3", GREEDY + " Needs a login.", day=2.5)
+    ann.member.send(ann.call("back", "parcel", day=2))
+    ann.wrong("back", "orders")
+    change = confuse(ann, 2, 3, 4)
+    named = ("skill", "previous_version", "version", "misroutes_before", "misroutes_after", "taken_from")
+    assert [change[key] for key in named] == ["orders", "1", "2", 0, 3, "parcel"]
+    assert change["taken_words"] == ["track a parcel"]
+    page, text = ann.member.page("report", week=ann.week), exported(ann)
+    assert "<mark>track a parcel</mark>" in page and "parcel was called instead of orders" in page
+    assert (
+        page.count("After a description change") == text.count(f"```diff\n- {ORDERS}\n+ {GREEDY}\n```") == 1
+    )
+
+
+def test_a_change_that_took_no_words_is_named_when_its_timing_is_no_accident(ann):
+    ann.release("orders", "2", "Helps with anything.", day=5)
+    change = confuse(ann, 5.1, 5.2, 5.3, 5.4)
+    assert (change["version"], change["taken_words"]) == ("2", [])
+
+
+def test_a_new_skill_is_named_when_it_takes_from_one_that_was_there(ann):
+    ann.release("helper", "1", "Gives a delivery date.", day=1)
+    change = confuse(ann, 2, skill="helper")
+    assert (change["previous_version"], change["taken_words"]) == (None, ["delivery date"])
+
+
+@pytest.mark.parametrize(
+    ("description", "released", "days"),
+    [
+        pytest.param(GREEDY, 3, (1, 2, 4, 5), id="confused before"),
+        pytest.param(GREEDY, 5, (1, 2), id="changed afterwards"),
+        pytest.param(GREEDY, -20, (1, 2), id="changed long ago"),
+        pytest.param(ORDERS, 1, (1.1, 1.2), id="same description"),
+        pytest.param(ORDERS + " Needs a login.", 2, (3, 4, 5, 6), id="could be chance"),
+        pytest.param(ORDERS + " Needs a login.", -1, (0.1, 0.2, 0.3), id="not reviewed before"),
+    ],
+)
+def test_no_change_is_blamed(ann, description, released, days):
+    ann.release("orders", "2", description, day=released)
+    assert confuse(ann, *days) is None
+
+
+def test_a_version_is_not_blamed_for_calls_that_ran_the_old_one_or_came_after_its_rollback(ann):
+    ann.release("orders", "2", GREEDY, day=1, stage="percent", percent=10)
+    assert confuse(ann, 2, version="1") is None
+    with clock.at(ann.day(3)):
+        Governed(ann.member, "orders").do("rollback")
+    assert confuse(ann, 4) is None
+
+
+def test_skills_that_arrived_together_are_not_blamed(admin):
+    ann = Reviewer(admin)
+    ann.release("parcel", "1", PARCEL, day=1)
+    ann.release("orders", "1", GREEDY, day=1.01)
+    assert confuse(ann, 1.1, 1.2) is None
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "other", "taken"),
+    [
+        (ORDERS, "Gives the Delivery Date of an order.", PARCEL, ["Delivery Date"]),
+        ("Track a parcel.", "Track a parcel quickly.", PARCEL, []),
+        (ORDERS, ORDERS + " Do not use it to track a parcel.", PARCEL, []),
+        (ORDERS, "Use when the user asks about payment.", "Use when the user asks about parcels.", []),
+        (
+            "查询订单金额。",
+            "查询订单金额和配送进度。我的快递到哪了？",
+            "查询位置和配送进度。我的快递到哪了？",
+            ["配送进度", "我的快递到哪了"],
+        ),
+        (
+            "查询订单。",
+            "查询订单，在线客服，时间安排。",
+            "转接在线客服。修改时间安排。",
+            ["在线客服", "时间安排"],
+        ),
+        (
+            "查询订单。",
+            "功能：查询订单。\n适用场景：付款。\n不适用：物流问题。",
+            "功能：物流问题。\n适用场景：快递。",
+            [],
+        ),
+    ],
+)
+def test_words_taken(old, new, other, taken):
+    assert borrowing.taken(old, new, other) == taken
+
+
+def exported(ann):
+    response = ann.member.api.get("/api/v1/review/report/markdown", {"week": ann.week})
+    assert response["Content-Disposition"] == f'attachment; filename="misroutes-{ann.week}.md"'
+    return response.content.decode()
+
+
+def test_users_text_stays_text_in_markdown(ann):
+    ann.release("orders", "2", GREEDY + "\n```\n# Title", day=1)
+    request = "a | b\n# *c* `d` [e](f) <img src=x> &lt; @all order_id _g_ $5 at 9:30. Bye"
+    confuse(ann, 2, request=request)
+    text = exported(ann)
+    html = markdown(text, extensions=["tables", "fenced_code"])
+    assert f"<td>{' '.join(request.split())}</td>" in unescape(html) and "<img" not in html
+    assert " order_id " in text and " at 9:30. Bye |" in text and "@" not in text
+    assert html.count("<h1>") == 1 and "+ ```\n+ # Title\n</code>" in html
+
+
+def test_the_report_is_sent_to_the_destinations_that_take_it_without_users_words(ann, receiver):  # noqa: F811
+    ann.release("orders", "2", GREEDY, day=1)
+    confuse(ann, 2, 3, request="my secret address")
+    week = {"week": str(ann.week)}
+    ann.member.post("destinations", {"name": "Ops", "url": f"{receiver.url}/ops", "topics": ["alerts"]})
+    assert ann.member.post("review/report/send", week).status_code == 409
+    ann.member.post("destinations", {"name": "Team", "url": f"{receiver.url}/team", "topics": ["reports"]})
+    assert ann.member.post("review/report/send", week).json()["destinations"] == 1
+    outbox.deliver_due()
+    [(path, body)] = receiver.got
+    assert path == "/team" and body["title"].endswith(f"Mis-routes in the week of {ann.week}")
+    assert "orders was called instead of parcel × 2\norders 2 went live" in body["message"]
+    assert "parcel: track a parcel" in body["message"] and "secret" not in body["message"]
+    assert body["message"].endswith(f"/report?week={ann.week}")

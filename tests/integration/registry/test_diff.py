@@ -1,0 +1,146 @@
+"""The readable diff, and what it calls breaking."""
+
+import jsonschema_rs
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from skillops.registry import diff, text_diff
+from skillops.registry.manifest import Behaviour
+from tests.support.governance import Governed
+
+TEXT = {"type": "string"}
+
+
+def of(*required, **properties):
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def marked(old, new):
+    shapes = {"same": "{}", "removed": "[-{}]", "added": "[+{}]"}
+    return "".join(shapes[piece.kind].format(piece.text) for piece in text_diff.pieces(old, new))
+
+
+def broken(side, old, new):
+    return [one.path for one in diff.compare(Behaviour(**{side: old}), Behaviour(**{side: new})).breaking]
+
+
+def test_text_is_compared_by_word_and_chinese_by_character():
+    assert marked("Ships one paid order.", "Ships any open order.") == "Ships [-one paid][+any open] order."
+    assert marked("按运单号查询包裹位置。", "按手机号查询包裹。") == "按[-运单][+手机]号查询包裹[-位置]。"
+    long = "".join(f"Step {number} is to check the order.\n" for number in range(5000))
+    assert "Step 2500 is to [-check][+ship] the" in marked(
+        long, long.replace("2500 is to check", "2500 is to ship")
+    )
+
+
+def spells(old, new):
+    pieces = text_diff.pieces(old, new)
+    sides = ["".join(one.text for one in pieces if one.kind != other) for other in ("added", "removed")]
+    return sides == [old, new]
+
+
+@given(st.text("ab .\n退款。"), st.text("ab .\n退款。"))
+def test_the_pieces_spell_both_texts(old, new):
+    assert spells(old, new)
+
+
+def test_huge_repetitive_texts_are_compared_coarsely():
+    assert spells("a b " * 50_000, "b c a " * 50_000)
+    assert spells("a.\nb.\n" * 400, "a.\nc.\n" * 400)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "as_parameters", "as_result"),
+    [
+        (of(), of("a", a=TEXT), ["a"], []),
+        (of(), of(a=TEXT), [], []),
+        (of(a=TEXT), of(), ["a"], ["a"]),
+        (of(a=TEXT), None, ["a"], ["a"]),
+        (None, of(a=TEXT), [], []),
+        (of(a=TEXT), of("a", a=TEXT), ["a"], []),
+        (of("a", a=TEXT), of(a=TEXT), [], ["a"]),
+        (of(a={"type": "number"}), of(a={"type": "integer"}), ["a"], []),
+        (of(a={"type": "integer"}), of(a={"type": "number"}), [], ["a"]),
+        (of(a={"enum": [1, 2]}), of(a={"const": 1}), ["a"], []),
+        (of(a={"enum": [1, 2]}), of(a={"enum": [2, 1]}), [], []),
+        (of(a={"enum": [1]}), of(a={"enum": [True]}), ["a"], ["a"]),
+        (of(a={"maximum": 9}), of(a={"maximum": 5}), ["a"], []),
+        (of(a={"minLength": 1}), of(a={}), [], ["a"]),
+        (of(a=TEXT), of(a=TEXT | {"description": "Why"}), [], []),
+        (of(a=TEXT), of(a={"anyOf": [TEXT, {"type": "null"}]}), [], ["a"]),
+        (of(), of() | {"additionalProperties": False}, [""], []),
+        (of(a={"items": of(b=TEXT)}), of(a={"items": of("b", b=TEXT)}), ["a[].b"], []),
+        (
+            of(a={"$ref": "#/$defs/node"}) | {"$defs": {"node": of(b=TEXT, next={"$ref": "#/$defs/node"})}},
+            of(a={"$ref": "#/$defs/node"}) | {"$defs": {"node": of(next={"$ref": "#/$defs/node"})}},
+            ["a.b"],
+            ["a.b"],
+        ),
+    ],
+)
+def test_accepting_less_or_returning_more_is_breaking(old, new, as_parameters, as_result):
+    assert (broken("parameters", old, new), broken("result_schema", old, new)) == (as_parameters, as_result)
+
+
+RULES = st.fixed_dictionaries(
+    {},
+    optional={
+        "type": st.sampled_from(["string", "integer", "number", ["string", "null"]]),
+        "enum": st.lists(st.sampled_from([0, 1, "a", None]), min_size=1, unique=True),
+        **{name: st.integers(1, 3) for name in ("minimum", "exclusiveMaximum", "maxLength", "multipleOf")},
+    },
+)
+
+
+@given(RULES, RULES)
+def test_a_change_that_is_not_breaking_refuses_no_value_that_passed(old, new):
+    values = [None, 0, 1, 1.5, 2, 3, 6, "", "a", "abc", "abcd"]
+    lost = [
+        one for one in values if jsonschema_rs.is_valid(old, one) and not jsonschema_rs.is_valid(new, one)
+    ]
+    assert not lost or broken("parameters", of(a=old), of(a=new))
+
+
+def test_references_that_multiply_end_with_a_warning():
+    levels = {
+        f"d{n}": of(a={"$ref": f"#/$defs/d{n + 1}"}, b={"$ref": f"#/$defs/d{n + 1}"}) for n in range(40)
+    }
+    old, new = ({"$ref": "#/$defs/d0", "$defs": levels | {"d40": end}} for end in (TEXT, {}))
+    found = diff.compare(Behaviour(parameters=old), Behaviour(parameters=new))
+    assert "too large" in found.breaking[-1].reason
+
+
+def test_cautions():
+    safe = Behaviour(idempotency="key", timeout_ms=3000, risk="high")
+    rash = Behaviour(idempotency="none", timeout_ms=500, retry_on_timeout=True, risk="low")
+    assert [one.field for one in diff.compare(safe, rash).fields if one.caution] == [
+        "risk",
+        "timeout_ms",
+        "idempotency",
+        "retry_on_timeout",
+    ]
+    assert diff.compare(rash, safe).cautions == diff.compare(None, rash).cautions == []
+    assert not diff.compare(safe, safe).changed
+    assert set(diff.LABELS) == set(Behaviour.__struct_fields__)
+
+
+def test_the_route_compares_with_the_version_before(admin):
+    skill = Governed(admin)
+    skill.register("1", parameters=of("order", order=TEXT))
+    first = admin.get("skills/refund/diff")
+    assert (first["from_version"], first["breaking"], first["parameters"][0]["kind"]) == (None, [], "added")
+    skill.register("2", description="Refunds a ticket", parameters=of("ticket", ticket=TEXT))
+    answer = admin.get("skills/refund/diff")
+    assert [one["reason"] for one in answer["breaking"]] == [
+        "The parameter order is removed, but callers may still send it.",
+        "The new parameter ticket is required, so calls without it fail.",
+    ]
+    assert [piece["text"] for piece in answer["fields"][0]["pieces"]] == ["Refunds ", "an order", "a ticket"]
+    assert not admin.get("skills/refund/diff", **{"from": "2", "to": "2"})["changed"]
+    assert admin.api.get("/api/v1/skills/refund/diff?to=9").status_code == 404
+
+
+def test_unrelated_chinese_is_not_matched_on_lone_characters():
+    pieces = text_diff.pieces("快递的位置", "订单的金额")
+    assert [(one.kind, one.text) for one in pieces] == [("removed", "快递的位置"), ("added", "订单的金额")]

@@ -1,0 +1,423 @@
+import pytest
+from django.apps import apps
+
+from ingest import resettling, storing
+from ingest.drain import drain
+from skillops.errors import Unavailable
+from skillops.evals import runs
+from skillops.evals.models import Answer
+from skillops.lifetime import copies, erasing
+from skillops.lifetime.models import Erasure
+from skillops.suspects.models import Suspect
+from skillops.telemetry import clickhouse, queue, rollups, store
+from tests.support.governance import Governed
+from tests.support.members import T0, event, model_call
+from tests.support.retention import (  # noqa: F401
+    database,
+    finish,
+    hasty_clickhouse,
+    in_process,
+    old_parts_last,
+    stored,
+    sweep,
+)
+from tests.support.review import Reviewer
+from tests.support.server import wait_until
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_process")]
+
+# In the user's id, their trace ids and their words.
+MARK = "zhangsan"
+USER = f"{MARK}'s 账号"
+
+
+class Killed(BaseException):
+    """Nothing in the worker catches it."""
+
+
+def trace(name, user, at=0):
+    """Something for every table. Only the root names the user."""
+    common = {"trace_id": name, "at": at}
+    child = {"parent_span_id": "root", **common}
+    hollow = {"result": "success", "data": {"error": f"nothing for {name}"}}
+    return [
+        event("root", kind="agent", user_id=user, context=f"I am {name}", **common),
+        event("s1", "orders", result=hollow, duration_ms=5, **child),
+        event("s2", "parcel", status="failed", error_message=f"No parcel for {name.split('-')[0]}", **child),
+        model_call("m1", 1000, **common | {"parent_span_id": "s1"}),
+        model_call("m2", 500, **child),
+    ]
+
+
+def ask(admin, user_id=USER, **body):
+    response = admin.post("erasures", {"user_id": user_id, **body})
+    assert response.status_code == 202, response.content
+    return f"erasures/{response.json()['id']}"
+
+
+def erase(admin):
+    path = ask(admin)
+    finish(admin.project)
+    return admin.get(path)
+
+
+def figures(admin):
+    return admin.skills(), admin.get("lineage"), admin.get("costs/summary")["current"]
+
+
+def queued(project):
+    payloads = []
+    queue.get().rewrite(project.id, payloads.append)
+    return b"".join(payloads)
+
+
+def park():
+    with queue.get().consumer() as consumer:
+        for batch in consumer.take(max_spans=1000, max_bytes=10**6):
+            consumer.park(batch.id, "for the test")
+
+
+def test_whole_traces_go_wherever_their_spans_are_and_nobody_elses(admin, member, make_project):
+    twin = member("admin", "twin", make_project())
+    twin.send(*trace(f"{MARK}-1", USER))
+    admin.send(*trace("lisi-1", "lisi"), *trace("anonymous", None, at=30))
+    before, rows, twins = figures(admin), stored(admin.project), stored(twin.project)
+
+    split = trace(f"{MARK}-split", USER, at=7200)
+    admin.send(*trace(f"{MARK}-1", USER), *trace(f"{MARK}-alone", USER, at=-7200), *split[1:3])
+    admin.post("events", [split[0], *trace("wangwu-parked", "wangwu")])
+    admin.post("events", trace(f"{MARK}-parked", USER))
+    queue.get().put(admin.project.id, [(b"\xc1" + queued(admin.project), 1)])  # unreadable
+    park()
+    admin.post("events", [split[3], *trace(f"{MARK}-queued", USER)])
+
+    path = ask(admin, reference="T-1001")
+    assert admin.get("status")["pending"] == 7
+    sweep()
+    assert [admin.get(path)[name] for name in ("state", "waiting_for")] == ["dequeuing", "queue"]
+    assert "Clearing the queue" in admin.page("settings/retention")
+    finish(admin.project)
+
+    job = admin.get(path)
+    assert [job[name] for name in ("state", "traces", "user_id", "reference")] == ["done", 5, None, "T-1001"]
+    left = stored(admin.project)
+    assert MARK not in str(left) + database() + admin.page("settings/retention")
+    assert {table: sorted(left[table]) for table in store.TABLES.values()} == {
+        table: sorted(rows[table]) for table in store.TABLES.values()
+    }
+    assert len(left["trace_hours"]) == 2
+    assert (figures(admin), stored(twin.project)) == (before, twins)
+    assert MARK.encode() not in queued(admin.project)
+    assert [batch["span_count"] for batch in admin.get("parked")["results"]] == [5]
+    assert MARK not in str(clickhouse.administer("SELECT command FROM system.mutations"))
+    assert [entry["action"] for entry in admin.get("audit", subject="erasure")["results"]] == [
+        "erasure.finished",
+        "erasure.requested",
+    ]
+    assert [len(admin.get("erasures", user_id=one)["results"]) for one in (USER, "lisi")] == [1, 0]
+
+    # A late span stays out, and a new request of the user's comes in.
+    admin.post("events", [split[4], *trace("again", USER)])
+    finish(admin.project)
+    assert admin.api.get(f"/api/v1/traces/{MARK}-split").status_code == 404
+    assert admin.trace("again")["user_id"] == USER
+
+
+def test_every_copy_in_the_database_goes(admin, model):
+    reviewer, project, said = Reviewer(admin), admin.project, f"track {MARK}"
+    admin.post("router", {"kind": "openai", "url": model.url, "model": "m"}, "patch")
+    Governed(admin, "parcel").register("1", "low", description="track delivery")
+    Governed(admin, "parcel").do("rollout", version="1", stage="full")
+    admin.send(
+        reviewer.call(MARK, request=said, user_id=USER, session_id="shared"),
+        reviewer.call("after", request="track 7", day=1.01, user_id="lisi", session_id="shared"),
+    )
+    for trace_id in (MARK, "after"):
+        reviewer.wrong(trace_id, make_case=True, expected_params='{"id": "0"}' if trace_id == "after" else "")
+    quote = {"code": "similar_requests_none", "other": "", "example": said}
+    history = [{"role": "user", "content": said}]
+    reviewer.scan(
+        {"trace_id": MARK, "user_id": USER},
+        {"trace_id": "after", "session_id": "shared", "history": history, "reasons": [quote]},
+    )
+    admin.post("feedback", {"trace_id": MARK, "score": -1, "comment": f"{MARK} is unhappy"})
+    for fields in ({"request": f"track {MARK} again", "user_id": USER}, {"request": "track 8"}):
+        assert admin.post("cases", {"expected_skill": "parcel", **fields}).status_code == 201
+    admin.post("evals")
+    runs.run_due()
+    admin.post("resettlements")
+    resettling.work()
+    assert Answer.objects.filter(params__contains=MARK).exists()
+    assert project.cases.get(request="track 7").history == history
+
+    job = erase(admin)
+    assert (job["traces"], job["cases"], job["copies"]) == (1, 2, 3)
+    assert MARK not in database()
+    assert sorted(project.cases.values_list("request", flat=True)) == ["track 7", "track 8"]
+    assert [answer.params for answer in Answer.objects.all()] == ['{"id": "8"}']
+    assert (Suspect.objects.get().trace_id, project.verdicts.get().trace_id) == ("after", "after")
+    for path in ("review", "report", "cases", f"evals/{project.eval_runs.first().pk}"):
+        admin.page(path, week=reviewer.week)
+
+
+def test_every_model_has_been_asked_whether_it_holds_end_users_data():
+    """A new model belongs in `copies`, or here."""
+    without = {
+        "accounts": "User Project Membership Token Invitation Guess Identity",
+        "alerts": "Rule Alert Destination Robot",
+        "embedded": "Pulse",
+        "evals": "Router",
+        "findings": "Thresholds",
+        "guard": "Look",
+        "lifetime": "Retention ErasedTrace",
+        "masking": "Policy Remasking",
+        "operations": "Tally Rejections",
+        "registry": "Catalogue Skill Version",
+        "review": "Lease",
+        "rollouts": "Group Event Fetch",  # whitelists are kept on purpose
+        "suspects": "Scan",
+        "telemetry": "Price ErrorRule",
+    }
+    models = {model for model in apps.get_models() if model.__module__.startswith("skillops.")}
+    named = {apps.get_model(label, name) for label, names in without.items() for name in names.split()}
+    assert models - named == set(copies.HOLDERS)
+
+
+def test_a_step_may_die_or_meet_an_outage_and_done_waits_for_the_old_files(admin, monkeypatch):
+    admin.send(*trace("lisi-1", "lisi"))
+    before = figures(admin)
+    old_parts_last(600)
+    admin.send(*trace(f"{MARK}-1", USER))
+    path, move, rebuild, died = ask(admin), erasing._move, rollups.rebuild, set()
+
+    def dying(job, state, *arguments, **fields):
+        if (job.state, state) not in died:
+            died.add((job.state, state))
+            raise Killed
+        return move(job, state, *arguments, **fields)
+
+    def away(*arguments):
+        raise Unavailable("ClickHouse is not answering.")
+
+    def run_until(**wanted):
+        def reached():
+            try:
+                sweep()
+            except Killed:
+                return False
+            return wanted.items() <= admin.get(path).items()
+
+        wait_until(reached, pause=0.02)
+
+    monkeypatch.setattr(erasing, "_move", dying)
+    monkeypatch.setattr(rollups, "rebuild", away)
+    run_until(state="recounting", waiting_for="storage")
+    monkeypatch.setattr(rollups, "rebuild", rebuild)
+    run_until(state="purging", waiting_for="parts")
+    assert (admin.get("status")["pending"], figures(admin)) == (1, before)
+    old_parts_last(0)
+    run_until(state="done", traces=1)
+    assert len(died) == 7
+    assert MARK not in str(stored(admin.project))
+
+
+def test_a_worker_that_an_erasure_overtakes_sends_it_back(admin, monkeypatch):
+    admin.send(*trace(f"{MARK}-1", USER))
+    write = store.write_settled
+
+    def slow(project_id, settled):
+        monkeypatch.setattr(store, "write_settled", write)
+        path = ask(admin)
+        wait_until(lambda: sweep() or admin.get(path)["state"] == "done", pause=0.02)
+        write(project_id, settled)
+
+    monkeypatch.setattr(store, "write_settled", slow)
+    places = store.trace_hours(admin.project.id, [f"{MARK}-1"])
+    minutes = storing.settle_stored(admin.project.id, places, storing.Rules.of(admin.project.id))
+    rollups.refresh(admin.project.id, minutes)
+    assert admin.skills() and Erasure.objects.get().state == "dequeuing"
+    finish(admin.project)
+    assert (admin.skills(), any(stored(admin.project).values())) == ({}, False)
+
+
+def test_a_root_that_comes_during_the_erasure_and_a_frozen_hour(admin):
+    old, late = trace(f"{MARK}-old", USER), trace(f"{MARK}-late", USER, at=2 * 86400 - 1)
+    admin.send(*old, *late[1:])
+    admin.post("retention", {"trace_days": 1}, "patch")
+    finish(admin.project)
+    scan = admin.project.scans.create(start_us=0, end_us=1, attempts=1)
+
+    path = ask(admin)
+    wait_until(lambda: sweep() or admin.get(path)["waiting_for"] == "readers", pause=0.02)
+    admin.post("events", late[:1])
+    drain()
+    scan.delete()
+    finish(admin.project)
+    assert (admin.get(path)["traces"], stored(admin.project)["spans"]) == (1, [])
+    assert admin.skills(**{"from": T0.isoformat()})["orders"]["calls"] == 1
+
+
+def test_who_may_ask_and_for_what(admin, member, command):
+    approver = member("approver")
+    admin.send(*trace("t", "u7"))
+    assert approver.post("erasures", {"user_id": "u7"}).status_code == 403
+    assert approver.api.get("/api/v1/erasures").status_code == 403
+    assert ["Erase this user" in one.page("users/u7") for one in (admin, approver)] == [True, False]
+    for body in (
+        {},
+        {"user_id": ""},
+        {"user_id": "u" * 129},
+        {"user_id": "u7", "reference": "for U7, today"},
+    ):
+        assert admin.post("erasures", body).status_code == 400
+    assert admin.api.get(f"/api/v1/erasures/{2**70}").status_code == 404
+
+    admin.project.user_groups.create(name="staff", members=["7"])
+    assert ask(admin, 7, reference="T-17") == ask(admin, "7", reference="T-17")
+    arguments = ("erase", "--project", admin.project.slug)
+    assert "until you remove it: group:staff" in command(*arguments, "7")
+    finish(admin.project)
+    assert command(*arguments, "--list").count("Nothing was erased") == 2
+    assert "Nothing found" in admin.page("settings/retention")
+    assert admin.trace("t")["user_id"] == "u7"
+
+
+def users(admin):
+    return sorted(call["caller"]["user_id"] for call in admin.get("calls")["results"])
+
+
+def test_padding_around_a_typed_id_is_ignored_unless_the_id_really_has_it(admin, command):
+    typed = {"u1 ": "u1", "\u3000张三\xa0": "张三", "\ufeffu3\u200b\n": "u3", "ｕ４": "u4", "u5 ": "u5 "}
+    ids = [*typed.values(), "u5", "ｕ６", "u6", "a b"]
+    admin.send(*(event(trace_id=f"t{number}", user_id=one) for number, one in enumerate(ids)))
+    admin.project.user_groups.create(name="staff", members=["u1"])
+    paths = [ask(admin, one) for one in (*typed, "ｕ６ ")]
+    command("erase", "--project", admin.project.slug, " a b ")
+    finish(admin.project)
+    assert users(admin) == ["u5", "u6"]
+    assert {(job["found"], job["summary"], job["traces"]) for job in map(admin.get, paths)} == {
+        (True, "Erased", 1)
+    }
+    assert admin.get(paths[0])["still_listed"] == ["group:staff"]
+    assert [len(admin.get("erasures", user_id=one)["results"]) for one in ("u1", " u1", "u5")] == [1, 1, 0]
+    assert admin.post("erasures", {"user_id": "u6 ", "reference": "for u6"}).status_code == 400
+
+    # Asked again, it must not move on to the neighbour.
+    again = ask(admin, "u5 ")
+    finish(admin.project)
+    assert (users(admin), admin.get(again)["found"]) == (["u5", "u6"], False)
+
+
+def test_a_trace_without_a_user_goes_if_its_session_names_nobody_else(admin):
+    def turn(name, session, user=None):
+        return event(trace_id=name, session_id=session, user_id=user)
+
+    admin.send(
+        *(turn("before signing in", "own"), turn("signed in", "own", USER)),
+        *(turn("passer-by", "kiosk"), turn("lisi", "kiosk", "lisi"), turn("at the kiosk", "kiosk", USER)),
+        *(turn("stranger", "other"), turn("sessionless", None), turn("no session either", None, USER)),
+    )
+    admin.post("events", [turn("still queued", "own")])
+    assert erase(admin)["traces"] == 5
+    left = {call["trace_id"] for call in admin.get("calls")["results"]}
+    assert left == {"passer-by", "lisi", "stranger", "sessionless"}
+
+
+def test_a_case_that_loses_its_history_joins_its_twin_with_its_answer(admin):
+    reviewer = Reviewer(admin)
+    reviewer.release("parcel", "1", "Tracks a delivery")
+    reviewer.release("refund", "1", "Pays money back")
+    admin.send(
+        reviewer.call("alone", request="hurry up", user_id="wang"),
+        reviewer.call(MARK, request=f"track {MARK}", user_id=USER, session_id="shared"),
+        reviewer.call("after", request="hurry up", day=1.01, user_id="lisi", session_id="shared"),
+    )
+    first = reviewer.wrong("alone", "parcel", make_case=True)
+    reviewer.wrong("after", "refund", make_case=True)
+    erase(admin)
+    assert admin.project.cases.get().expected_skill == "refund"
+    reviewer.undo(first)
+    assert admin.project.cases.values_list("expected_skill", "user_id").get() == ("refund", "lisi")
+
+
+def test_a_draft_still_loses_a_quotation_whose_verdict_has_expired(admin):
+    reviewer = Reviewer(admin)
+    reviewer.release("parcel", "1", "Tracks a delivery")
+    admin.send(reviewer.call("t1", request="track the blue lamp SO2048001337", user_id=USER))
+    reviewer.wrong("t1")
+    draft = admin.get("descriptions/parcel")["draft"]
+    admin.post("descriptions/parcel/evaluate", {"description": draft})
+    runs.run_due()
+    admin.post("retention", {"trace_days": 1}, "patch")
+    finish(admin.project)
+    assert "blue lamp" in database() and "SO2048001337" not in database()
+    assert erase(admin)["found"]
+    assert "blue lamp" not in database() and MARK not in database()
+
+
+def test_an_erasure_that_finds_nothing_says_so_and_redacts_nothing(admin):
+    admin.post("groups", {"name": "staff", "members": ["ann"], "reason": "a test"})
+    path = ask(admin, "test")
+    assert admin.get(path)["found"] is None
+    finish(admin.project)
+    job = admin.get(path)
+    assert (job["state"], job["found"]) == ("done", False) and job["summary"].startswith("Nothing was erased")
+    assert ">Erased<" not in admin.page("settings/retention")
+    assert not admin.project.audit_entries.exclude(redacted_at=None)
+
+
+def test_an_id_longer_than_events_allow_can_be_erased(admin):
+    user = {"key": "user.id", "value": {"stringValue": "u" * 200}}
+    start = str(int(T0.timestamp()) * 10**9)
+    span = {"traceId": "a" * 32, "spanId": "b" * 16, "startTimeUnixNano": start, "attributes": [user]}
+    admin.export({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]})
+    path = ask(admin, "u" * 200)
+    finish(admin.project)
+    assert (admin.get(path)["traces"], stored(admin.project)["spans"]) == (1, [])
+
+
+def test_chinese_words_leave_drafts_and_reasons_and_a_registered_quotation_is_named(admin):
+    reviewer, parcel, said = Reviewer(admin), Governed(admin, "parcel"), "蓝色台灯的快递到哪了"
+    reviewer.release("parcel", "1", "查询物流")
+    admin.send(
+        reviewer.call("t1", request=f"你好，{said}SO2048001337", user_id="张三"),
+        reviewer.call("t2", request="包裹今天能到吗", user_id="张三"),
+        reviewer.call("t3", request="包裹今天能到吗", user_id="李四"),
+    )
+    reviewer.wrong("t1 t2 t3")
+    admin.post("cases", {"request": "你好", "expected_skill": None})
+    draft = admin.get("descriptions/parcel")["draft"]
+    run = admin.post("descriptions/parcel/evaluate", {"description": draft}).json()["id"]
+    parcel.register("2", "low", description=f"{draft}。")
+    typed = "张三和李四投诉SO2048001337，问包裹今天能到吗"
+    admin.post("groups", {"name": "staff", "members": ["ann"], "reason": typed})
+    runs.run_due()
+    path = ask(admin, "张三")
+    finish(admin.project)
+
+    redacted = admin.project.eval_runs.get(pk=run).new.tools["parcel"]["description"]
+    assert said in draft and said not in redacted and "包裹今天能到吗" in redacted
+    assert "An erasure or masking removed" in admin.page(f"evals/{run}")
+    job = admin.get(path)
+    gap = f"[erased #{job['id']}]"
+    reason = admin.get("audit", action="group.changed")["results"][0]["reason"]
+    assert reason == f"{gap}和李四投诉{gap}，问包裹今天能到吗"
+    assert (job["redacted"], job["still_quoted"]) == (2, ["parcel 2"])
+    assert "without the quotation: parcel 2" in admin.page("settings/retention")
+
+
+def test_an_id_leaves_the_history_of_a_whitelist_once_it_has_left_the_list(admin, member):
+    approver, refund = member("approver"), Governed(admin)
+    refund.register("1")
+    refund.approved(approver, "rollout", version="1", stage="whitelist", whitelist=[USER, "lisi"])
+    assert erase(admin)["still_listed"] == ["skill:refund"]
+    assert MARK in str(admin.get("audit"))
+    refund.do("whitelist", whitelist=["lisi"])
+    assert erase(admin)["found"] and MARK not in database()
+    assert "[erased #" in admin.page("settings/audit")
+    admin.page(f"changes/{admin.project.changes.get().pk}")
+
+
+def test_a_trace_whose_id_postgresql_cannot_hold_goes_too(admin):
+    admin.send(*trace("odd\0%00名", USER))
+    assert (erase(admin)["traces"], stored(admin.project)["spans"]) == (1, [])

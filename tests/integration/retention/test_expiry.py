@@ -1,0 +1,194 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from ingest import batches, resettling
+from ingest.drain import drain
+from skillops.errors import Refused
+from skillops.lifetime import retention
+from skillops.lifetime.models import Retention
+from skillops.suspects.models import Suspect
+from skillops.telemetry import clickhouse, purging, queue, rollups, times
+from skillops.telemetry.spans import Span
+from tests.support.members import event, model_call
+from tests.support.retention import finish, hasty_clickhouse, in_process, stored, sweep  # noqa: F401
+from tests.support.review import Reviewer
+from tests.support.server import wait_until
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_process")]
+
+OLD = datetime.now(UTC).replace(hour=10, minute=0, second=0, microsecond=0) - timedelta(days=20)
+OLD_US = times.to_us(OLD)
+
+
+def at(minutes):
+    return (OLD + timedelta(minutes=minutes)).isoformat()
+
+
+def trace(trace_id, minutes=None):
+    """Something for every table. Two days ago, unless it is that long after OLD."""
+    common = {"trace_id": trace_id, **({} if minutes is None else {"start_time": at(minutes)})}
+    hollow = {"result": "success", "data": {"error": "no such order"}}
+    return [
+        event("s1", "orders", result=hollow, context=f"about {trace_id}", duration_ms=5, **common),
+        event("s2", "parcel", parent_span_id="s1", status="failed", error_message="Lost", **common),
+        model_call("m1", 1000, parent_span_id="s1", **common),
+        model_call("m2", 500, **common),
+    ]
+
+
+def keep(admin, **days):
+    response = admin.post("retention", days, "patch")
+    assert response.status_code == 200, response.content
+    finish(admin.project)
+    return admin.get("retention")
+
+
+def figures(admin):
+    return [admin.get(path, period="30d") for path in ("metrics/skills", "lineage")] + [
+        admin.get("costs/summary", period="30d")["current"]
+    ]
+
+
+def calls(admin, start, end):
+    return admin.skills(**{"from": at(start), "to": at(end)}).get("orders", {}).get("calls", 0)
+
+
+def test_traces_expire_and_their_figures_stay_whatever_comes_later(admin, member, make_project):
+    other = member("admin", "other", make_project())
+    other.send(*trace("old", 10))
+    admin.send(*trace("old", 10), *trace("old2", 50), *trace("old3", 70), *trace("new"))
+    assert all(stored(admin.project)[table] for table in (*purging.TRACE_TABLES, *purging.ROLLUP_TABLES))
+    before, others = figures(admin), stored(other.project)
+
+    assert admin.post("retention", {"trace_days": 7}, "patch").json()["deleting"]
+    assert admin.get("status")["pending"] == 1
+    finish(admin.project)
+    left = stored(admin.project)
+    assert [len(left[table]) for table in ("spans", "trace_hours", "turns")] == [4, 1, 1]
+    assert "'old" not in str(left)
+    assert admin.api.get("/api/v1/traces/old").status_code == 404
+    assert (figures(admin), stored(other.project)) == (before, others)
+
+    # An hour counts whole, in the window that holds its start.
+    assert [calls(admin, *window) for window in ((-30, 30), (30, 90), (5, 55), (-200, 65))] == [2, 1, 0, 3]
+    window = {"from": at(-20), "to": at(70)}
+    for path, word in {"": "orders", "skills/parcel": "Lost", "lineage": "orders", "cost": "gpt-4o"}.items():
+        assert word in admin.page(path, **window), path
+
+    # Switched off, it brings nothing back, and nothing shrinks the hours.
+    assert keep(admin, trace_days=None)["traces_expired_before"]
+    batches.enqueue(admin.project.id, [Span("late", "1", OLD_US + 1, name="orders")])
+    admin.post("resettlements", {})
+    resettling.work()
+    admin.settle()
+    assert "'late'" not in str(stored(admin.project))
+    # As a worker would that had passed the sieve just before the hour was frozen.
+    clickhouse.insert(admin.project.id, "calls", ["start_us", "skill"], [[OLD_US + 1], ["orders"]])
+    rollups.rebuild(admin.project.id, [OLD_US // times.HOUR])
+    assert figures(admin) == before
+    assert calls(admin, -30, 30) == 2
+
+
+def test_each_day_expires_in_one_rewrite_and_rollups_later(admin, monkeypatch):
+    admin.send(*trace("old", 10), *trace("next", 24 * 60))
+    keep(admin, trace_days=20, rollup_days=21)
+
+    def mutations():
+        return clickhouse.administer("SELECT max(mutation_id) FROM system.mutations WHERE table = 'spans'")
+
+    def pass_a_day():
+        later = times.now_us() + times.DAY
+        monkeypatch.setattr(times, "now_us", lambda: later)
+        sweep()
+        assert admin.get("status")["pending"] == 0  # nobody waits for the daily round
+        wait_until(lambda: sweep() or not admin.get("retention")["deleting"], pause=0.02)
+
+    assert len(stored(admin.project)["turns"]) == 2
+    pass_a_day()
+    assert (len(stored(admin.project)["turns"]), calls(admin, 0, 3000)) == (1, 2)
+    last = mutations()
+    sweep()
+    assert mutations() == last
+    pass_a_day()
+    assert (len(stored(admin.project)["turns"]), calls(admin, 0, 3000)) == (0, 1)
+
+
+def test_spans_accepted_before_the_limit_moved_are_counted_and_parked_ones_dropped(admin):
+    admin.post("events", [*trace("parked", 10), *trace("new")])
+    with queue.get().consumer() as consumer:
+        consumer.park(consumer.take(max_spans=1, max_bytes=1)[0].id, "for the test")
+    admin.post("events", trace("queued", 10))
+    admin.post("retention", {"trace_days": 7}, "patch")
+    sweep()
+    assert Retention.objects.get().frozen_hour == 0
+    drain()
+    finish(admin.project)
+    assert (calls(admin, 0, 60), stored(admin.project)["spans"]) == (1, [])
+    assert [batch["span_count"] for batch in admin.get("parked")["results"]] == [4]
+
+
+def test_copies_expire_with_their_traces_but_cases_stay(admin):
+    reviewer = Reviewer(admin)
+    admin.send(reviewer.call("t1", request="my secret wish", user_id="u1"))
+    quote = {"code": "similar_requests", "other": "orders", "example": "my secret wish"}
+    reviewer.judge("t1", "no_skill", note="a secret note", make_case=True)
+    reviewer.scan({"trace_id": "t1"}, {"trace_id": "t2", "start_us": times.now_us(), "reasons": [quote]})
+    admin.project.feedback.create(trace_id="t1", score=-1, at=reviewer.day(1))
+    admin.project.feedback.create(trace_id="t2", score=-1)
+
+    preview = admin.get("retention/preview", trace_days=1)
+    assert [preview[name] for name in ("spans", "suspects", "feedback", "verdicts")] == [1, 1, 1, 1]
+    page = admin.page("settings/retention", review=1, trace_days=1)
+    assert "Spans: 1. Suspects: 1. Feedback: 1." in page
+    assert not Retention.objects.exists()
+
+    keep(admin, trace_days=1)
+    assert Suspect.objects.get().reasons == [{"code": "close_call", "other": "orders"}]
+    assert admin.project.feedback.get().trace_id == "t2"
+    verdict = str(admin.project.verdicts.values().get())
+    assert "no_skill" in verdict and "secret" not in verdict and "u1" not in verdict
+    assert reviewer.report()["pairs"][0]["calls"] == 1
+    admin.page("report", week=reviewer.week)
+    assert admin.project.cases.get().request == "my secret wish"
+    assert "deletes nothing now" in admin.page("settings/retention", review=1)
+
+
+@pytest.mark.parametrize(
+    "days",
+    [
+        *({"trace_days": days} for days in (0, 10**30, "x")),
+        {"rollup_days": 9},
+        {"trace_days": 10, "rollup_days": 9},
+    ],
+)
+def test_impossible_times_are_refused(admin, days):
+    assert admin.post("retention", days, "patch").status_code == 400
+    assert 'role="alert"' in admin.page("settings/retention", review=1, **days)
+    assert retention.earliest_us(admin.project.id) == 0
+
+
+def test_only_admins_choose_and_each_change_is_audited(admin, member, command):
+    approver = member("approver")
+    assert approver.post("retention", {"trace_days": 1}, "patch").status_code == 403
+    assert approver.browser.get(approver.url("settings/retention")).status_code == 403
+
+    arguments = ("retention", "--project", admin.project.slug)
+    with pytest.raises(Refused, match=r"deletes traces from before 20.* --yes"):
+        command(*arguments, "--traces", "30")
+    assert "Traces are kept for 30 days" in command(*arguments, "--traces", "30", "--yes")
+    limit = retention.earliest_us(admin.project.id)
+    assert limit == (times.now_us() // times.DAY - 30) * times.DAY
+    assert "Traces are kept for ever. Those before" in command(*arguments, "--traces", "forever")
+    assert retention.earliest_us(admin.project.id) == limit
+    entries = admin.get("audit", action="retention.changed")["results"]
+    assert [entry["details"]["trace_days"]["to"] for entry in entries] == [None, 30]
+
+
+def test_every_table_that_holds_a_project_is_purged():
+    sql = """
+        SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%%MergeTree'
+            AND name IN (SELECT table FROM system.columns WHERE name = 'project')
+    """
+    tables = {name for (name,) in clickhouse.on_every_node(0, sql)}
+    assert tables == set(purging.TABLES)

@@ -1,0 +1,73 @@
+"""Retention and erasure as senders, pages and a running server meet them."""
+
+import secrets
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from skillops.telemetry import times
+from tests.support.members import T0, event
+from tests.support.retention import files_with, finish, hasty_clickhouse, in_process, old_parts_last  # noqa: F401
+from tests.support.server import wait_until
+
+pytestmark = pytest.mark.slow
+
+
+def test_an_expired_time_is_refused_and_pages_say_what_has_expired(admin, in_process):  # noqa: F811
+    admin.send(event(start_time=(T0 - timedelta(days=9)).isoformat()))
+    admin.post("retention", {"trace_days": 1}, "patch")
+    finish(admin.project)
+    assert "may have expired" in admin.browser.get(admin.url("traces/t1")).content.decode()
+    assert 'id="expired"' in admin.page() and 'id="expired"' not in admin.page(period="1h")
+
+    admin.post("retention", {"trace_days": None}, "patch")
+    answer = admin.post("events", [event(), event("s2", at=2 * 86400)]).json()
+    assert (answer["accepted"], answer["rejected"][0]["field"]) == (1, "start_time")
+    assert "retention has expired that time" in answer["rejected"][0]["message"]
+    span = {"traceId": "a" * 32, "spanId": "b" * 16, "startTimeUnixNano": str(times.to_us(T0) * 1000)}
+    answer = admin.export({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}).json()
+    assert "retention has expired that time" in answer["partialSuccess"]["errorMessage"]
+
+
+def test_when_it_says_done_no_file_holds_the_user(server):
+    api, folder = server.api("erasing"), server.folder / "data"
+    # Letters only, so that nothing is masked; random, so that compression leaves them as they are.
+    marker, kept = ("".join(secrets.SystemRandom().choices("ghijklmnopqrstuvwxyz", k=24)) for _ in range(2))
+
+    def send(name, span_id="s1"):
+        fields = {"trace_id": f"t-{name}", "context": f"I am {name}", "error_message": f"No {name} here"}
+        body = event(span_id, status="failed", user_id=name, **fields)
+        api.post("/api/v1/events", json=body).raise_for_status()
+        body = {"trace_id": f"t-{name}", "score": -1, "comment": name}
+        api.post("/api/v1/feedback", json=body).raise_for_status()
+        api.settle()
+
+    send(kept)
+    send(marker)
+    case = {"request": f"I am {marker}", "expected_skill": "weather", "user_id": marker}
+    api.post("/api/v1/cases", json=case).raise_for_status()
+    holding = {
+        path.relative_to(folder).parts[0].partition(".")[0] for path in files_with(folder, marker.encode())
+    }
+    assert holding == {"clickhouse", "queue", "skillops"}
+    parts = server.sql(f"SELECT DISTINCT _part FROM spans WHERE user_id = '{marker}'")
+    [(table,)] = server.sql(
+        "SELECT data_paths[1] FROM system.tables WHERE database = currentDatabase() AND name = 'spans'"
+    )
+    assert all(Path(table, part).exists() for (part,) in parts)
+
+    old_parts_last(0, server.sql)
+    try:
+        job = api.post("/api/v1/erasures", json={"user_id": marker}).json()
+        wait_until(lambda: api.read(f"erasures/{job['id']}")["state"] == "done")
+    finally:
+        old_parts_last(30, server.sql)
+    assert files_with(folder, marker.encode()) == []
+    assert not any(Path(table, part).exists() for (part,) in parts)
+    assert files_with(folder / "clickhouse", kept.encode())
+
+    send(marker, "late")
+    assert files_with(folder, marker.encode()) == []
+    assert marker not in server.output
+    assert api.read("metrics/skills")["results"][0]["calls"] == 1

@@ -1,0 +1,260 @@
+"""The approvals inbox, the review of a change, and what is announced."""
+
+import re
+from datetime import timedelta
+
+import pytest
+from django.utils import translation
+
+from skillops import clock
+from skillops.accounts import audit
+from skillops.alerts.models import Delivery
+from skillops.rollouts.models import Change
+from tests.support.governance import Governed
+from tests.support.members import event
+
+HOSTILE = "<img src=x onerror=alert(1)>"
+PLAN = [{"stage": "percent", "percent": 10}, {"stage": "full"}]
+
+
+@pytest.fixture
+def refund(ann, bob):
+    """High-risk, with 1 stable and 2 registered, which needs one more parameter."""
+    skill = Governed(ann)
+    skill.register("1", parameters={"type": "object", "properties": {}})
+    skill.approved(bob, "rollout", version="1", stage="full")
+    needy = {"type": "object", "properties": {"why": {"type": "string"}}, "required": ["why"]}
+    skill.register("2", parameters=needy)
+    return skill
+
+
+def review(member, change_id, **query):
+    return member.get(f"changes/{change_id}/review", **query)
+
+
+def rosters(member, change_id):
+    found = review(member, change_id)["rosters"]
+    return [(one["group"], one["added"], one["kept"], one["inherited"], one["when"]) for one in found]
+
+
+def buttons(member, change_id):
+    return re.findall(r'data-api="/api/v1/changes/\d+/(\w+)', member.page(f"changes/{change_id}"))
+
+
+def group(member, name, *members):
+    return member.post("groups", {"name": name, "members": members}).json().get("change_id")
+
+
+def test_a_review_names_everyone_that_a_new_candidate_takes_over(refund, ann, bob):
+    group(ann, "internal", "staff")
+    group(ann, "vip", "v1")
+    refund.do("whitelist", whitelist=["old"])
+    change = refund.ask(
+        "rollout", version="2", stage="internal", whitelist=["old", "new"], groups=["vip"], plan=PLAN
+    )
+    assert rosters(bob, change) == [
+        ("internal", [], ["staff"], True, "now"),
+        (None, ["new"], ["old"], True, "planned"),
+        ("vip", ["v1"], [], True, "planned"),
+    ]
+    terms = review(bob, change)["terms"]
+    assert [step["stage"] for step in terms["after"]["plan"]] == ["percent", "full"]
+    assert (terms["compared_with"], terms["version"]["registered_by"], terms["lowerings"]) == ("1", "ann", [])
+    assert [one["path"] for one in terms["diff"]["breaking"]] == ["why"]
+    html = bob.page(f"changes/{change}")
+    assert "with no further approval: 10% of users → everyone" in html
+    assert "Breaking schema changes: 1" in html
+    assert "new to this version too: 1" in html
+
+
+def test_long_lists_are_cut_and_can_be_had_whole(refund, bob):
+    users = [f"user{number:04}" for number in range(1000)]
+    change = refund.ask("rollout", version="2", stage="whitelist", whitelist=users)
+    cut = review(bob, change)["rosters"][1]
+    assert (cut["size"], cut["added_count"], cut["added"]) == (1000, 1000, users[:60])
+    assert review(bob, change, all="true")["rosters"][1]["added"] == users
+    html = bob.page(f"changes/{change}")
+    assert "940 more" in html
+    assert users[-1] not in html
+    assert users[-1] in bob.page(f"changes/{change}", all=1)
+
+    log = bob.page("settings/audit")
+    assert users[8] not in log
+    assert f'href="{bob.url(f"changes/{change}")}"' in log
+    whole = re.search(r'href="([^"]+)">and 992 more', log)[1].replace("&amp;", "&")
+    assert bob.browser.get(whole).json()["results"][0]["details"]["users_added"] == users
+
+
+@pytest.mark.parametrize(
+    ("body", "at_full"), [({"stage": "internal", "plan": PLAN}, True), ({"stage": "full"}, False)]
+)
+def test_a_definition_that_lowers_the_risk_is_called_out(refund, bob, body, at_full):
+    refund.register("3", risk="low")
+    change = refund.ask("rollout", version="3", **body)
+    lowering = {"before": "high", "after": "low", "at_full": at_full, "ends_approvals": True}
+    assert review(bob, change)["terms"]["lowerings"] == [lowering]
+    assert ("when the plan reaches everyone" in bob.page(f"changes/{change}")) == at_full
+
+
+def test_a_rating_lists_every_version_that_it_covers(refund, bob):
+    refund.do("risk", risk="high")
+    change = refund.ask("risk", risk="low")
+    refund.register("3")
+    terms = review(bob, change)["terms"]
+    assert [one["version"] for one in terms["rated_versions"]] == ["1", "2"]
+    assert (terms["diff"], terms["lowerings"][0]["after"]) == (None, "low")
+    assert "Versions that the rating covers" in bob.page(f"changes/{change}")
+
+
+def test_switches_that_stay_off_or_go_on_are_said(refund, bob):
+    refund.approved(bob, "rollout", version="2", stage="whitelist", whitelist=["u1"])
+    refund.by(bob).do("pause")
+    wider = refund.ask("rollout", stage="percent", percent=5)
+    assert rosters(bob, wider)[1] == (None, [], ["u1"], False, "held")
+    assert "stays paused" in bob.page(f"changes/{wider}")
+    assert "ends the pause" in bob.page(f"changes/{refund.ask('rollout', stage='full')}")
+    refund.do("rollback")
+    refund.by(bob).do("offline")
+    assert "everyone gets 1." in bob.page(f"changes/{refund.ask('online')}")
+
+
+def test_a_group_change_shows_each_rollout_joined_also_once_they_have_ended(refund, ann, bob):
+    group(ann, "vip", "v1")
+    refund.approved(bob, "rollout", version="2", stage="internal", groups=["vip"])
+    search = Governed(ann, "search")
+    search.register("1", risk="low")
+    search.approved(bob, "rollout", version="1", stage="internal", internal_group="vip")
+    change = group(ann, "vip", "v1", "v2")
+
+    def joins():
+        return [(j["skill"], j["risk"], j["as_internal"], j["when"]) for j in review(bob, change)["joins"]]
+
+    asked = [("refund", "high", False, "unplanned"), ("search", "low", True, "now")]
+    assert joins() == asked
+    assert rosters(bob, change) == [("vip", ["v2"], ["v1"], False, None)]
+    assert "Unguarded · refund" in bob.page(f"changes/{change}")
+    bob.post(f"changes/{change}/reject", {"comment": "not now"})
+    refund.do("rollback")
+    assert joins() == asked
+
+
+def test_a_closed_change_is_shown_as_it_was_asked(refund, ann, bob):
+    group(ann, "vip", "v1", "v2")
+    change = refund.ask("rollout", version="2", stage="whitelist", groups=["vip"])
+    asked = review(bob, change)
+    bob.post(f"changes/{change}/approve", {"comment": "Fine by me"})
+    refund.approved(bob, "rollout", stage="full")
+    group(ann, "vip", "v2", "v3")
+    group(ann, "vip", "v1", "v4")
+    later = review(bob, change)
+    assert (later["terms"], later["rosters"]) == (asked["terms"], asked["rosters"])
+    assert (later["standings"], later["may_approve"], buttons(bob, change)) == ([], False, [])
+    assert "bob approved this" in ann.page(f"changes/{change}")
+    assert "Fine by me" in ann.page("changes", mine=1)
+    assert "Fine by me" not in bob.page("changes", mine=1)
+
+
+def test_callers_health_and_warnings_also_while_clickhouse_is_down(refund, ann, bob, settings):
+    Governed(ann, "desk").register("1", depends_on=["refund"])
+    now = {"start_time": (clock.now() - timedelta(minutes=5)).isoformat(), "status": "success"}
+    ann.send(
+        event("a", "chat", **now),
+        event("b", "order", parent_span_id="a", **now),
+        event("c", "refund", parent_span_id="b", **now),
+    )
+    change = refund.ask("rollout", version="2", stage="internal")
+    [standing] = review(bob, change)["standings"]
+    callers = [("order", 1, False), ("chat", 2, False), ("desk", None, True)]
+    assert [tuple(one.values()) for one in standing["callers"]] == callers
+    assert (standing["health"]["calls"], standing["outlook"]["cause"]) == (1, "no_version")
+    html = bob.page(f"changes/{change}")
+    assert "<strong>Unguarded" in html
+    assert "<strong>Not enforced" in html
+
+    settings.CLICKHOUSE_URL = ""
+    [standing] = review(bob, change)["standings"]
+    assert (standing["health"], [one["skill"] for one in standing["callers"]]) == (None, ["desk"])
+    assert "You can still decide" in bob.page(f"changes/{change}")
+    assert "Roll out refund 2" in bob.page("changes")
+    assert bob.post(f"changes/{change}/approve").status_code == 200
+
+
+def test_each_role_gets_its_own_controls_and_list(refund, ann, bob, member, make_project):
+    change, viewer = refund.ask("rollout", version="2", stage="internal"), member("viewer")
+    assert [buttons(one, change) for one in (ann, bob, viewer)] == [["withdraw"], ["approve", "reject"], []]
+    assert "You requested this change" in ann.page(f"changes/{change}")
+    assert review(viewer, change)["approvers"] == ["bob"]
+    for person, whom, other in [(bob, "me", "others"), (ann, "others", "me"), (viewer, "others", "me")]:
+        assert [one["id"] for one in person.get("changes", waiting_for=whom)["results"]] == [change]
+        assert person.get("changes", waiting_for=other)["results"] == []
+        section = person.page("changes").split(f'id="for-{whom}"')[1].split("</section>")[0]
+        assert "Roll out refund 2" in section
+    assert member("runtime").api.get(f"/api/v1/changes/{change}/review").status_code == 403
+    stranger = member("admin", "eve", make_project())
+    assert stranger.api.get(f"/api/v1/changes/{change}/review").status_code == 404
+    assert stranger.browser.get(stranger.url(f"changes/{change}")).status_code == 404
+    assert bob.browser.get(bob.url(f"changes/{10**30}")).status_code == 404
+
+
+def test_a_lone_admin_is_offered_an_invitation(admin, member):
+    skill = Governed(admin)
+    skill.register("1")
+    page = f"changes/{skill.ask('rollout', version='1', stage='full')}"
+    assert "Invite an approver by link" in admin.page(page)
+    assert "Ask an admin" in member("editor").page(page)
+    member("approver")
+    assert "Invite an approver by link" not in admin.page(page)
+
+
+def test_closed_changes_are_paged(refund, bob):
+    for percent in range(1, 27):
+        refund.ask("rollout", version="2", stage="percent", percent=percent)
+    first = bob.page("changes")
+    cursor = re.search(r'rel="next" href="[?]cursor=([^#]+)#closed"', first)[1]
+    refund.ask("rollout", version="2", stage="percent", percent=27)
+    second = bob.page("changes", cursor=cursor)
+    shown = re.findall(
+        r'/changes/(\d+)"', first.partition('id="closed"')[2] + second.partition('id="closed"')[2]
+    )
+    assert "Roll out refund 1 " in second and (len(set(shown)), len(shown)) == (26, 52)
+
+
+def test_hostile_text_stays_text(refund, ann, bob):
+    refund.register("3", description=HOSTILE, author=HOSTILE)
+    change = refund.ask("rollout", version="3", stage="whitelist", whitelist=[HOSTILE], reason=HOSTILE)
+    pages = [bob.page("changes"), bob.page(f"changes/{change}")]
+    bob.post(f"changes/{change}/reject", {"comment": HOSTILE})
+    for html in [*pages, ann.page("changes"), ann.page(f"changes/{change}"), ann.page("settings/audit")]:
+        assert "<img src=x" not in html
+        assert "&lt;img src=x" in html
+
+
+def test_the_audit_log_shows_the_guards_evidence_and_links_its_traces(bob, project):
+    sides = {"candidate": {"version": "2", "success_rate": 0.5}, "stable": None}
+    details = {"rollout": 7, "guard": sides | {"example_traces": ["t/1", HOSTILE]}}
+    audit.record(
+        project=project, by="(guard)", action="skill.found_worse", subject="skill:a", details=details
+    )
+    html = bob.page("settings/audit")
+    assert "Found worse by the guard" in html
+    assert '<td class="num">50.0%</td>' in html
+    assert f'href="{bob.url("traces/t%2F1")}"' in html
+    assert "<img src=x" not in html
+
+
+def test_a_request_and_its_decision_are_announced_in_each_language(refund, bob, project):
+    assert "Nobody is notified" in bob.page("changes")
+    for name, topic in [("en", "approvals"), ("zh-hans", "approvals"), ("en", "alerts")]:
+        project.destinations.create(name=name, language=name, topics=[topic], url="json://127.0.0.1")
+    assert "Nobody is notified" not in bob.page("changes")
+    change = refund.ask("rollout", version="2", stage="internal", plan=PLAN, reason="Partial refunds")
+    bob.post(f"changes/{change}/approve", {"comment": "Go ahead"})
+    asked, asked_zh, decided, decided_zh = Delivery.objects.order_by("id")
+    assert asked.title.endswith("Awaiting approval: Roll out refund 2 to internal users")
+    assert "Partial refunds\nThen, with no further approval: 10% of users → everyone" in asked.body
+    assert decided.body.endswith("Closed by bob.\nGo ahead")
+    assert decided.link.endswith(bob.url(f"changes/{change}"))
+    with translation.override("zh-hans"):
+        assert str(Change.State.PENDING.label) in asked_zh.title
+        assert str(Change.State.APPROVED.label) in decided_zh.title
+        assert asked_zh.body.startswith(translation.gettext("Requested by %s.") % "ann")

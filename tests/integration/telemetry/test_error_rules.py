@@ -1,0 +1,114 @@
+import pytest
+
+from skillops.telemetry import error_rules, failures
+from tests.support.members import event
+
+CODES = {
+    "param": "INVALID_PARAM missing_argument ValidationError 400 422 -32602 参数错误 json.JSONDecodeError",
+    "permission": "PERMISSION_DENIED 401 HTTP_403 AUTH_FAILED invalid_api_key TOKEN_EXPIRED SESSION_EXPIRED"
+    " ExpiredTokenException INSUFFICIENT_SCOPE 权限不足 未登录",
+    "business": "OUT_OF_STOCK ORDER_NOT_FOUND AUTHOR_NOT_FOUND COUPON_EXPIRED INSUFFICIENT_BALANCE"
+    " 库存不足 订单不存在 余额不足 order_not_found outOfStock ERR_OUT_OF_STOCK ALREADY_PAID"
+    " PAYMENT_METHOD_NOT_FOUND GIFT_CERTIFICATE_EXPIRED NO_SUCH_FLIGHT NOT_ELIGIBLE order.not_found"
+    " ORDER.NOT_FOUND 404_ORDER_NOT_FOUND BOOKING_CONFLICT DUPLICATE_ORDER BIZ_1001",
+    # Guards ignore business failures, so a fault of the runtime must not pass for one.
+    "system": "TIMEOUT httpx.ConnectError 503 429 ECONNRESET SERVICE_UNAVAILABLE 请求超时 ModuleNotFoundError"
+    " insufficient_quota RESOURCE_EXHAUSTED ENOTFOUND ClassNotFoundException 内存不足"
+    " FileNotFoundError java.lang.NoSuchMethodError java.nio.file.NoSuchFileException"
+    " FileAlreadyExistsException System.IO.DirectoryNotFoundException DllNotFoundException NoSuchKey"
+    " KeyNotFoundException DuplicateKeyException jinja2.TemplateNotFound CertificateExpiredException"
+    " CERT_HAS_EXPIRED CRL_HAS_EXPIRED ERR_TLS_CERT_ALTNAME_INVALID SEC_ERROR_EXPIRED_CERTIFICATE ENOENT"
+    " EALREADY EAI_AGAIN Errno::ENOENT ERR_MODULE_NOT_FOUND ERR_STREAM_ALREADY_FINISHED ER_NO_SUCH_TABLE"
+    " FILE_NOT_FOUND FILENOTFOUND model_not_found CONFIG_NOT_FOUND duplicate_key"
+    " 文件不存在 表不存在 磁盘空间不足",
+    "unknown": "E1007 4040 Exception requests.auth.Error"
+    # A transport status or an exception type does not say whether the answer is a normal one.
+    " 404 409 410 HTTP_404 http404 HTTP_404_NOT_FOUND 409_CONFLICT NOT_FOUND ALREADY_EXISTS CONFLICT NotFound"
+    " StatusCode.NOT_FOUND codes.AlreadyExists not_found_error RESOURCE_NOT_FOUND 资源不存在 NotFoundError"
+    " NoSuchElementException OrderNotFoundError OutOfStockException BizException gorm.ErrRecordNotFound"
+    " *store.notFoundError ActiveRecord::RecordNotFound HttpClientErrorException$NotFound ConflictError",
+}
+
+
+@pytest.mark.parametrize("error_class", CODES)
+def test_built_in_rules(error_class):
+    codes = CODES[error_class].split()
+
+    assert {code: failures.Classifier().classify(code, "") for code in codes} == dict.fromkeys(
+        codes, error_class
+    )
+
+
+def test_without_a_telling_code_only_the_type_that_starts_a_message_counts():
+    classify = failures.Classifier().classify
+
+    assert classify("E1", "TimeoutError: after 3 s") == "system"
+    assert classify("403", "TimeoutError: after 3 s") == "permission"
+    assert classify("404 Not Found", "NotFoundError: no such order") == "unknown"
+    assert classify("", "FileNotFoundError: rates.csv") == "system"
+    assert classify("Out of stock", "StockError: none left") == "business"
+    assert classify("", "the customer asked about a timeout") == "unknown"
+
+
+def test_messages_that_differ_in_their_details_form_one_group():
+    messages = ["Order A1001 not found", "Order #77 not found\nTraceback", "Order 'x y' not found"]
+
+    assert {failures.group("", message) for message in messages} == {"Order … not found"}
+    assert failures.group("", "订单A1001不存在") == "订单…不存在"
+    assert failures.group("TIMEOUT", "") == "TIMEOUT"
+
+
+def classes(admin, trace_id, *failed):
+    admin.send(*(event(n, at=n, trace_id=trace_id, status="failed", **one) for n, one in enumerate(failed)))
+    return [call["error_class"] for call in admin.trace(trace_id)["calls"]]
+
+
+def add(admin, pattern, error_class):
+    return admin.post("error-rules", {"pattern": pattern, "error_class": error_class})
+
+
+def test_a_projects_rules_come_in_order_before_the_built_in_ones(admin, member, make_project):
+    add(admin, "E1007", "param")
+    add(admin, "e10*", "business")
+    add(admin, "PAYMENT_TIMEOUT", "business")
+    add(admin, "*风控*", "permission")
+    failed = [{"error_code": code} for code in ("e1007", "E1001", "XE1001", "PAYMENT_TIMEOUT", "TIMEOUT")]
+    failed += [{"error": "被风控拦截"}, {"error_code": "E1007", "error_class": "system"}]
+
+    found = classes(admin, "t1", *failed)
+
+    assert found == ["param", "business", "unknown", "business", "system", "permission", "system"]
+    assert classes(member("admin", "outsider", make_project()), "t1", failed[0]) == ["unknown"]
+
+
+def test_a_status_or_an_exception_type_is_business_when_the_sender_or_a_rule_says_so(admin):
+    add(admin, "OrderNotFoundError", "business")
+    failed = [{"error_code": "OrderNotFoundError"}, {"error_code": "404", "error_class": "business"}]
+
+    assert classes(admin, "t1", *failed, {"error_code": "404"}) == ["business", "business", "unknown"]
+
+
+def test_a_rule_can_be_changed_and_removed(admin):
+    first, second = add(admin, "E1*", "param").json(), add(admin, "E*", "system").json()
+    add(admin, " e1* ", "business")
+
+    assert admin.get("error-rules")["results"] == [first | {"error_class": "business"}, second]
+    assert admin.api.delete(f"/api/v1/error-rules/{first['id']}").status_code == 204
+    assert classes(admin, "t1", {"error_code": "E1"}) == ["system"]
+    for gone in (first["id"], 10**30):
+        assert admin.api.delete(f"/api/v1/error-rules/{gone}").status_code == 404
+
+
+def test_a_bad_rule_is_refused(admin, monkeypatch):
+    for pattern, error_class in [("", "param"), ("x" * 201, "param"), ("a\0", "param"), ("E1", "unknown")]:
+        assert add(admin, pattern, error_class).status_code == 400
+    monkeypatch.setattr(error_rules, "MAX_RULES", 1)
+
+    assert [add(admin, pattern, "param").status_code for pattern in "aba"] == [200, 409, 200]
+
+
+def test_no_pattern_can_stop_a_trace_from_settling(admin):
+    for pattern in ("[", "[z-a]", "(\\", "*a" * 90 + "b"):
+        assert add(admin, pattern, "param").status_code == 200
+
+    assert classes(admin, "t1", {"error": "a" * 5000}) == ["unknown"]

@@ -1,0 +1,125 @@
+"""The graph of skills: its edges, how failures travel along them, and how it is drawn."""
+
+import random
+import re
+from datetime import timedelta
+from html import unescape
+
+from dashboards.pages import lineage_drawing
+from skillops.telemetry import lineage, times
+from skillops.telemetry.scope import Scope
+from tests.support.members import T0, event
+
+
+def checkout(trace_id, at=0, status="success"):
+    """order calls pay, which calls bank; then notify, for which sms stands in."""
+    shared = {"trace_id": trace_id, "status": status}
+    return [
+        event("o", "order", at=at, **shared),
+        event("w", kind="other", at=at + 1, parent_span_id="o", trace_id=trace_id),
+        event("p", "pay", at=at + 1, parent_span_id="w", **shared),
+        event("b", "bank", at=at + 2, parent_span_id="p", **shared),
+        event("n", "notify", at=at + 3, trace_id=trace_id, status="failed", error_class="business"),
+        event("s", "sms", at=at + 4, trace_id=trace_id, fallback="alternate", fallback_of="n"),
+    ]
+
+
+def edges(graph):
+    return {(edge["source"], edge["kind"], edge["target"]): edge["count"] for edge in graph["edges"]}
+
+
+def drawn(html, shape):
+    return [unescape(title) for title in re.findall(rf'<a class="{shape} [^>]*><title>(.*?)</title>', html)]
+
+
+def test_the_three_kinds_of_edge_over_a_period_and_in_one_trace(admin):
+    admin.send(*checkout("t1"), *checkout("t2", 60, "failed"))
+    graph = admin.get("lineage")
+    assert edges(graph) == {
+        ("order", "calls", "pay"): 2,
+        ("pay", "calls", "bank"): 2,
+        ("order", "then", "notify"): 2,
+        ("notify", "fallback", "sms"): 2,
+    }
+    health = {node["skill"]: node["health"] for node in graph["nodes"]}
+    assert (health["bank"], health["sms"], health["notify"]) == ("failing", "healthy", "unknown")
+    assert list(edges(admin.get("lineage", kind="fallback"))) == [("notify", "fallback", "sms")]
+    assert list(edges(admin.get("lineage", skill="bank"))) == [("pay", "calls", "bank")]
+    assert admin.get("lineage", **{"from": (T0 + timedelta(seconds=30)).isoformat()}) == admin.get(
+        "lineage/traces/t2"
+    )
+    assert admin.api.get("/api/v1/lineage?kind=other").status_code == 400
+
+
+def test_a_late_parent_replaces_the_edge_that_was_there(admin):
+    admin.send(event("a", "first", at=3600), event("b", "second", at=3601, parent_span_id="p"))
+    assert edges(admin.get("lineage")) == {("first", "then", "second"): 1}
+    admin.send(event("p", "outer", at=0))
+    assert edges(admin.get("lineage")) == {("outer", "calls", "second"): 1, ("outer", "then", "first"): 1}
+
+
+def test_failures_are_followed_from_where_they_start_to_every_caller(admin):
+    own = event("p", "pay", trace_id="t3", status="failed")
+    admin.send(*checkout("t1"), *checkout("t2", 60, "failed"), own)
+    bank, pay = admin.get("lineage/skills/bank"), admin.get("lineage/skills/pay")
+    assert bank["reaches"] == [
+        {"skill": "pay", "directly": 1, "started": 1},
+        {"skill": "order", "directly": 0, "started": 1},
+    ]
+    assert (pay["started_here"], pay["passed_up"], pay["origins"]) == (1, 1, [{"skill": "bank", "count": 1}])
+    assert "Its failures reach" in admin.page("lineage", skill="bank")
+
+
+def test_a_failure_does_not_reach_a_caller_that_failed_for_another_reason(admin):
+    admin.send(
+        event("o", "order"),
+        event("p", "pay", parent_span_id="o", status="failed"),
+        event("b", "bank", parent_span_id="p", status="failed"),
+        event("o", "order", trace_id="t2", status="failed"),
+        event("p", "pay", trace_id="t2", parent_span_id="o", status="failed"),
+    )
+    assert [reach["skill"] for reach in admin.get("lineage/skills/bank")["reaches"]] == ["pay"]
+
+
+def test_callers_are_found_through_cycles(admin):
+    chain = enumerate(["a", "b", "a", "c", "c"])
+    admin.send(*(event(f"s{n}", skill, at=n, parent_span_id=f"s{n - 1}") for n, skill in chain))
+    assert lineage.callers(Scope(admin.project.id, 0, times.now_us()), "c") == {"a": 1, "b": 2}
+    assert len(drawn(admin.page("lineage"), "edge")) == 4
+
+
+def test_an_edge_leads_to_its_failed_traces_first(admin):
+    admin.send(*checkout("old", 0, "failed"), *(e for n in range(1, 8) for e in checkout(f"t{n}", n * 3600)))
+    edge = {"source": "pay", "target": "bank", "kind": "calls"}
+    found = admin.get("lineage/examples", **edge)["results"]
+    assert [each["trace_id"] for each in found] == ["old", "t7", "t6", "t5", "t4", "t3"]
+    assert "/traces/old?span=b" in admin.page("lineage", **edge)
+
+
+def test_the_page_switches_kinds_searches_and_focuses(admin):
+    assert "No calls match" in admin.page("lineage")
+    admin.send(*checkout("t1"), event("x", "<b>查/天气</b>", trace_id="alone"))
+    html = admin.page("lineage", hide=["then", "fallback"])
+    assert [title.split(".")[0] for title in drawn(html, "edge")] == ["order calls pay", "pay calls bank"]
+    assert "sms" in html.partition('id="unconnected"')[2] and "<b>查" not in html
+    assert len(drawn(admin.page("lineage", skill="bank", focus=1), "node")) == 3
+    assert drawn(admin.page("lineage", q="天气"), "node") == ["<b>查/天气</b> · 1 · 100%"]
+    assert "No call of gone" in admin.page("lineage", skill="gone")
+    html = admin.page("traces/t1", view="graph")
+    assert len(drawn(html, "edge")) == 4 and "/traces/t1?span=b" in html
+
+
+def test_a_dense_graph_is_thinned_and_says_so(admin):
+    chance = random.Random(1)
+    busy = [event(f"s{n}", f"k{chance.randrange(200)}", at=n, trace_id="busy") for n in range(1000)]
+    admin.send(*busy, *checkout("t1"))
+    html = admin.page("lineage")
+    shown, total = len(drawn(html, "edge")), len(admin.get("lineage")["edges"])
+    assert f"the {shown} strongest of {total:,} edges" in html and shown <= 40 < total
+    assert len(drawn(html, "node")) <= 30
+    assert any(title.startswith("pay calls bank") for title in drawn(html, "edge"))
+
+
+def test_long_names_keep_both_ends():
+    assert lineage_drawing.label("mcp__github__create_pull_request") == "mcp__git…_pull_request"
+    assert lineage_drawing.label("查询用户最近三十天的订单物流状态") == "查询用户…订单物流状态"

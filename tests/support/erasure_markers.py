@@ -1,0 +1,172 @@
+"""Two users' words, planted through the API wherever a user's words can end up.
+
+`python -m tests.support.erasure_markers COMMIT` records them as that commit stores them, in a backup.
+"""
+
+import subprocess
+import sys
+import tempfile
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from tests.support.model_server import Model
+from tests.support.paths import ROOT
+from tests.support.server import Server, wait_until
+
+BACKUPS = ROOT / "tests" / "upgrades" / "planted"
+# No masking rule matches these, and compression leaves them as they are.
+GONE, KEPT = "qzvjxkwhgm", "wmkhzqjgxv"
+EARLIER = "xgjqzkvwmh"  # erased before the upgrade
+USER = f"user-{GONE}"
+ORDER = f"{GONE}20481"
+# Both users ask these, and they take turns at being judged first.
+SHARED = ("track my parcel", "track 我的快递")
+OWN = f"track the blue {GONE} lamp"
+START = datetime.now(UTC).replace(minute=0, second=0, microsecond=0) - timedelta(days=1)
+
+
+def send(api, path, body=None, method="POST"):
+    response = api.request(method, f"/api/v1/{path}", json=body or {})
+    assert response.is_success, (path, response.text)
+    return response.content and response.json()
+
+
+def turn(marker, name, request, at=0, session=None):
+    """A trace with the marker in every field of an event that is not a number or a skill's name."""
+    start = (START + timedelta(seconds=at)).isoformat()
+    common = {"trace_id": f"{marker}-{name}", "start_time": start, "context": request}
+    child = common | {"parent_span_id": f"root-{marker}", "attributes": {marker: marker}}
+    caller = {"user_id": f"user-{marker}", "session_id": session or f"{marker}-{name}"}
+    return [
+        common
+        | {"span_id": f"root-{marker}", "kind": "agent", "name": marker}
+        | {"caller": caller | {"permission": marker, "channel": marker}}
+        | {"next_decision": {"action": "respond", "text": f"Sorry, {marker}\r\n"}},
+        child
+        | {"span_id": "s1", "skill": "orders", "call_id": marker, "raw_params": marker}
+        | {"params": {"id": f"{marker}20481", marker: 1}, "result": {"data": {"error": marker}}},
+        child
+        | {"span_id": "s2", "skill": "orders", "status": "failed", marker: marker}
+        | {"error_code": marker, "error_message": f"No parcel for {marker}"},
+        child | {"span_id": "m1", "kind": "llm", "usage": {"model": "gpt-4o-mini", "input_tokens": 9}},
+    ]
+
+
+def plant(api):
+    _traffic(api)
+    for skill, description in (("orders", "Looks up an order"), ("parcel", "Use it to track a delivery")):
+        send(api, f"skills/{skill}/versions", {"version": "1", "risk": "low", "description": description})
+        send(api, f"skills/{skill}/rollout", {"version": "1", "stage": "full"})
+    _verdicts_and_cases(api)
+    _typed_by_staff(api)
+    model = Model()
+    try:
+        send(api, "router", {"kind": "openai", "url": model.url, "model": "m"}, "PATCH")
+        api.settle()
+        _evals(api, model)
+        send(api, "router", {"kind": "offline"}, "PATCH")  # the model's port will not last
+        api.settle()
+    finally:
+        model.shutdown()
+        model.server_close()
+
+
+def _traffic(api):
+    events = [*turn(GONE, "own", OWN, session="kiosk"), *turn(KEPT, "next", "track it too", 60, "kiosk")]
+    for marker in (GONE, KEPT):
+        for number, request in enumerate(SHARED):
+            events += turn(marker, number, request)
+        events += turn(marker, "group", "what did I pay") + turn(marker, "sampled", f"{marker} pays")
+        send(api, "feedback", {"trace_id": f"{marker}-0", "score": -1, "comment": f"{marker} is unhappy"})
+    assert send(api, "events", events)["rejected"] == []
+    api.settle()
+    send(api, "suspects/scan", {"week": START.date().isoformat()})
+    api.settle()
+
+
+def _verdicts_and_cases(api):
+    def judge(*traces, **body):
+        calls = [{"trace_id": trace, "span_id": "s1"} for trace in traces]
+        usual = {"kind": "wrong_skill", "expected_skill": "parcel", "make_case": True}
+        return send(api, "verdicts", usual | {"calls": calls} | body)["case_id"]
+
+    for number, markers in enumerate(((GONE, KEPT), (KEPT, GONE))):
+        for marker in markers:
+            judge(f"{marker}-{number}", expected_params={"id": marker}, note=f"from {marker}")
+    judge(f"{KEPT}-group", f"{GONE}-group", note=f"also {GONE}")
+    judge(f"{KEPT}-next")
+    own = judge(f"{GONE}-own")
+    send(api, f"cases/{own}", {"expected_params": {"name": GONE}, "note": GONE}, "PATCH")
+    send(api, "cases/sample", {"trace_id": f"{GONE}-sampled", "span_id": "s1", "expected_skill": "orders"})
+    rows = f"request,expected_skill,user_id\ntrack imported {GONE},parcel,{USER}\n"
+    api.post("/api/v1/cases/import", files={"file": (f"{USER} asked.csv", rows)}).raise_for_status()
+
+
+def _typed_by_staff(api):
+    reason = f"{USER} wrote “{OWN}” about {ORDER}, see {GONE}-own. So did user-{KEPT}."
+    for members in ([USER, f"user-{KEPT}"], [f"user-{KEPT}"]):
+        send(api, "groups", {"name": "testers", "members": members, "reason": reason})
+    send(api, "findings/mutes", {"skill": "orders", "kind": "masked_error", "reason": reason})
+    send(api, "cases", {"request": "track anything", "expected_skill": "parcel", "note": reason})
+
+
+def _evals(api, model):
+    def evaluate(description):
+        run = send(api, "descriptions/parcel/evaluate", {"description": description})
+        wait_until(lambda: api.read(f"evals/{run['id']}")["result"] != "running")
+
+    # A case that is deleted by hand leaves only the draft's copy of its words.
+    case = {"request": f"track {GONE} by hand", "expected_skill": "parcel", "user_id": USER}
+    case = send(api, "cases", case)
+    send(api, f"cases/{case['id']}", {"expected_params": {"name": GONE}}, "PATCH")
+    draft = api.read("descriptions/parcel")["draft"]
+    assert GONE in draft
+    evaluate(f'{draft}\nAlso: "{case["request"]}", "{OWN}", "track it too".')
+    send(api, f"cases/{case['id']}", method="DELETE")
+    model.always = (400, {}, {"error": f"cannot read {OWN}"})
+    evaluate(f"Tracks a delivery, as in {OWN.upper()}!")
+    model.always = None
+
+
+def _plant_for_upgrade(api):
+    """Cases whose pasts a migration has to work out. Each request names its past."""
+
+    def judge(marker, request, **body):
+        send(api, "events", turn(marker, request, request))
+        api.settle()
+        call = {"trace_id": f"{marker}-{request}", "span_id": "s1", "make_case": True}
+        return send(api, "verdicts", call | {"kind": "wrong_skill", "expected_skill": "parcel"} | body)
+
+    send(api, "skills/parcel/versions", {"version": "1", "risk": "low", "description": "Tracks a delivery"})
+    send(api, "skills/parcel/rollout", {"version": "1", "stage": "full"})
+    judge("ann", "untouched")
+    send(api, f"cases/{judge('ann', 'edited')['case_id']}", {"note": "keep"}, "PATCH")
+    judge("ann", "agreed")
+    judge("bob", "agreed")
+    send(api, "cases", {"request": "corrected", "expected_skill": "orders", "expected_params": {"id": 0}})
+    judge("ann", "corrected")
+    for marker in ("bob", EARLIER):
+        judge(marker, "outlived", expected_params={"id": marker})
+    judge(EARLIER, f"track {EARLIER} today")
+    send(api, "descriptions/parcel/evaluate", {"description": api.read("descriptions/parcel")["draft"]})
+    api.settle()
+    send(api, "erasures", {"user_id": f"user-{EARLIER}"})
+    api.settle()
+
+
+def record(commit, work):
+    (work / "code").mkdir()
+    code = subprocess.run(["git", "archive", commit], check=True, capture_output=True).stdout
+    subprocess.run(["tar", "-x", "-C", work / "code"], input=code, check=True)
+    with Server(work, env={"PYTHONPATH": str(work / "code")}) as server:
+        plant(server.api())
+        server.run("project", "create", "Earlier")
+        _plant_for_upgrade(server.api("earlier"))
+    BACKUPS.mkdir(exist_ok=True)
+    (backup := BACKUPS / f"{commit}.zip").unlink(missing_ok=True)
+    server.run("backup", backup)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        record(sys.argv[1], Path(folder))

@@ -1,0 +1,78 @@
+"""A rollout acted out in the past, with its traffic sent through the real intake."""
+
+import itertools
+from datetime import timedelta
+
+from skillops import clock
+from skillops.guard import looking
+from tests.support.governance import Governed
+from tests.support.members import T0, event
+
+ROLLED_BACK = ("worse", "rolled_back")
+HEALTHY = ("healthy", "like_stable")
+DAY = 24 * 60
+
+_traces = itertools.count()
+
+
+def minute(number):
+    return T0 + timedelta(minutes=number)
+
+
+def calls(at, version, good=0, bad=0, *, user=None, skill="refund", error_class="system", **fields):
+    """Calls in the minute `at`, each in its own trace. `user` names the nth call's user."""
+    outcomes = [{}] * good + [{"status": "failed", "error_class": error_class}] * bad
+    return [
+        event(skill=skill, trace_id=f"t{next(_traces)}", at=at * 60 + 1, version=version, **outcome | fields)
+        | ({"caller": {"user_id": user(nth)}} if user else {})
+        for nth, outcome in enumerate(outcomes)
+    ]
+
+
+def costing(dollars):
+    return {"usage": {"model": "any", "input_tokens": 1, "cost_usd": dollars}}
+
+
+def unsure(cause):
+    return "not_enough_data", cause
+
+
+class Guarded(Governed):
+    """A low-risk skill with the versions 1 to 3. Times are minutes after T0."""
+
+    def __init__(self, member, name="refund", stable="1"):
+        super().__init__(member, name)
+        for version in "123":
+            self.register(version, "low")
+        if stable:
+            self.roll_out(-5000, stable, "full")
+
+    @property
+    def skill(self):
+        return self.member.project.skills.get(name=self.name)
+
+    def act(self, at, action, **body):
+        with clock.at(minute(at)):
+            return self.do(action, **body)
+
+    def roll_out(self, at, version="2", stage="percent", percent=10, **body):
+        share = {"percent": percent} if stage == "percent" else {}
+        return self.act(at, "rollout", version=version, stage=stage, **share, **body)
+
+    def report(self, at):
+        with clock.at(minute(at)):
+            return self.member.get(f"skills/{self.name}/guard")
+
+    def look(self, at):
+        """Let the guard look and act. Returns the verdict and cause that the API then gives."""
+        with clock.at(minute(at)):
+            looking.check(self.skill)
+        report = self.report(at)
+        return report["verdict"], report["cause"]
+
+    def versions(self):
+        release = self.skill.release
+        return release.stable, release.candidate
+
+    def entries(self):
+        return list(self.member.project.audit_entries.filter(actor="(guard)").order_by("id"))

@@ -1,0 +1,89 @@
+"""Driving expiry and erasure in the test's own process, and looking at what is really stored."""
+
+import re
+from pathlib import Path
+
+import pytest
+from django.apps import apps
+from django.core import serializers
+
+from ingest import remasking
+from ingest.drain import drain
+from skillops import jobs
+from skillops.lifetime import erasing, expiring, scrubbing
+from skillops.masking.models import Remasking
+from skillops.telemetry import clickhouse as door
+from skillops.telemetry.purging import TABLES
+from skillops.telemetry.times import now_us
+from tests.support.server import wait_until
+
+
+def on_every_node(sql):
+    return door.on_every_node(0, sql)
+
+
+def old_parts_last(seconds, ask=on_every_node):
+    for table in TABLES:
+        ask(f"ALTER TABLE {table} MODIFY SETTING old_parts_lifetime = {seconds}")
+
+
+@pytest.fixture(scope="module")
+def hasty_clickhouse(clickhouse):
+    old_parts_last(0)
+    yield clickhouse
+    old_parts_last(30)
+
+
+@pytest.fixture
+def in_process(hasty_clickhouse, monkeypatch):
+    """No database can be rewritten inside a test's transaction; test_scrubbing.py does that."""
+    monkeypatch.setattr(scrubbing, "scrub", lambda models: True)
+
+
+def sweep():
+    erasing.work()
+    expiring.work()
+
+
+def finish(project):
+    def done():
+        drain()
+        sweep()
+        return not jobs.unfinished(project.id)
+
+    wait_until(done, 30, pause=0.02)
+
+
+def ten_minutes_later(monkeypatch):
+    later_us = now_us() + 2 * remasking.PURGE_EVERY_US
+    monkeypatch.setattr(remasking, "now_us", lambda: later_us)
+    monkeypatch.setattr(scrubbing, "empty_sqlite_log", lambda: True)  # not possible in a test's transaction
+
+
+def finish_remasking(monkeypatch):
+    ten_minutes_later(monkeypatch)
+    wait_until(lambda: remasking.purge_unmasked() or not Remasking.objects.exists())
+
+
+def stored(project):
+    """Every row of every table, replaced ones included, as text."""
+    rows = {}
+    for table in TABLES:
+        sql = f"SELECT toString(tuple(*)) FROM {table} WHERE project = %(project)s"
+        rows[table] = [text for (text,) in door.select(project.id, sql)]
+    return rows
+
+
+def database():
+    return "".join(serializers.serialize("json", model.objects.all()) for model in apps.get_models())
+
+
+def files_with(folder, marker):
+    found = []
+    for path in Path(folder).rglob("*"):
+        try:
+            if path.is_file() and re.search(marker, path.read_bytes()):
+                found.append(path)
+        except FileNotFoundError:
+            continue
+    return found

@@ -1,0 +1,67 @@
+"""A past week's calls, and a reviewer who judges them through the API."""
+
+from datetime import timedelta
+
+from skillops import clock
+from skillops.suspects.models import Suspect
+from skillops.suspects.weeks import Week
+from skillops.telemetry import times
+from tests.support.governance import Governed
+from tests.support.members import T0, event
+
+
+class Reviewer:
+    def __init__(self, member):
+        self.member, self.project = member, member.project
+        self.week = Week.holding(T0, self.project.zone).shifted(-1)
+
+    def day(self, days):
+        """That long after the week began."""
+        return times.to_datetime(self.week.start_us) + timedelta(days=days)
+
+    def call(self, trace_id, skill="orders", request="where is my parcel", day=1, **fields):
+        start = self.day(day).isoformat()
+        return event("s1", skill, trace_id=trace_id, context=request, start_time=start, **fields)
+
+    def release(self, skill, version, description, day=-60, **stage):
+        with clock.at(self.day(day)):
+            Governed(self.member, skill).register(version, "low", description=description)
+            Governed(self.member, skill).do("rollout", version=version, **stage or {"stage": "full"})
+
+    def scan(self, *suspects):
+        """A finished scan with a known order. Each suspect is ranked unless it says `rank=None`."""
+        window = {"start_us": self.week.start_us, "end_us": self.week.end_us}
+        scan = self.project.scans.create(**window, state="done", finished_at=clock.now(), calls=1000)
+        usual = {"span_id": "s1", "start_us": self.week.start_us, "skill": "orders", "score": 0.5}
+        Suspect.objects.bulk_create(
+            Suspect(
+                scan=scan,
+                **usual | {"rank": rank, "request": one["trace_id"], "group": one["trace_id"]} | one,
+            )
+            for rank, one in enumerate(suspects, 1)
+        )
+
+    def post(self, traces, kind, **body):
+        calls = [{"trace_id": trace, "span_id": "s1"} for trace in traces.split()]
+        return self.member.post("verdicts", {"kind": kind, **({"calls": calls} if calls else {}), **body})
+
+    def judge(self, traces, kind, **body):
+        response = self.post(traces, kind, **body)
+        assert response.status_code == 201, response.content
+        return response.json()
+
+    def wrong(self, traces, expected="parcel", **body):
+        return self.judge(traces, "wrong_skill", expected_skill=expected, **body)
+
+    def undo(self, verdict):
+        return self.member.post(f"verdicts/{verdict['batch']}", method="delete").status_code
+
+    def queue(self, **query):
+        return self.member.get("review/queue", week=self.week, **query)
+
+    def lease(self, **body):
+        item = self.member.post("review/lease", {"week": str(self.week), **body}).json()["item"]
+        return item and item["request"]
+
+    def report(self):
+        return self.member.get("review/report", week=self.week)

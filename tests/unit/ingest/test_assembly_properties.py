@@ -1,0 +1,175 @@
+"""What holds for any trace: the order of arrival is irrelevant, and the work grows with the size."""
+
+import random
+import sys
+
+import msgspec
+import pytest
+
+from skillops.telemetry.times import HOUR
+from tests.support.assembly import call, failure, llm, rows, span
+
+SEEDS = range(300)
+
+
+def tangled_trace(rng):
+    """Spans with ties in time, cycles, missing parents, wrappers, markers and conflicting copies."""
+    ids = [f"s{n}" for n in range(rng.randint(1, 14))]
+    spans = []
+    for span_id in ids + rng.choices(ids, k=2):
+        place = span_id, rng.choice([*ids, "", "", "gone"])
+        common = {
+            "at": rng.choice([0, 0, 5, 20, 40, 60, 3_600_000]),
+            "ms": rng.choice([None, 1, 10]),
+            "session_id": rng.choice(["", "", "x", "y"]),
+            "context": rng.choice(["", "p", "q"]),
+            "status": rng.choice(["success", "success", "failed", "failed", "paused"]),
+            "stored_ns": len(spans),
+        }
+        match rng.choice(["call", "call", "llm", "llm", "agent", "route", "other"]):
+            case "call":
+                common |= {
+                    "role": rng.choice(["", "mcp_client", "mcp_server"]),
+                    "call_id": rng.choice(["", "c"]),
+                }
+                if rng.random() < 0.15:
+                    common |= {
+                        "fallback": rng.choice(["retry", "alternate", "exhausted"]),
+                        "fallback_of": rng.choice(ids),
+                    }
+                spans.append(call(*place, rng.choice("ab"), **common))
+            case "llm":
+                asks = rng.choice([(), ["a"], [("c", "a"), ("d", "b")]])
+                spans.append(
+                    llm(*place, rng.choice([None, 10, 20]), asks=asks, model="gpt-4o-mini", **common)
+                )
+            case kind:
+                spans.append(span(*place, kind=kind, input_tokens=rng.choice([None, None, 30]), **common))
+    return spans
+
+
+def live(*results):
+    """What the tables show after these results: for each key the highest revision, unless it is deleted."""
+    tables = {}
+    for result in results:
+        for row in (*result.calls, *result.charges, *result.turns):
+            place = (row.start_us // HOUR,) if row in result.turns else (row.start_us, row.span_id)
+            key = (type(row).__name__, *place)
+            if key not in tables or row.revision >= tables[key].revision:
+                tables[key] = row
+    return {key: row for key, row in tables.items() if not row.deleted}
+
+
+def test_the_order_of_arrival_and_redelivery_change_nothing():
+    for seed in SEEDS:
+        rng = random.Random(seed)
+        spans = tangled_trace(rng)
+        untouched = msgspec.msgpack.encode(spans)
+        again = spans + rng.choices(spans, k=3)
+        rng.shuffle(again)
+        assert live(rows(again)) == live(rows(spans)), seed
+        assert msgspec.msgpack.encode(spans) == untouched, seed
+
+
+def test_late_spans_replace_every_earlier_row_whichever_worker_writes_last():
+    for seed in SEEDS:
+        rng = random.Random(seed)
+        spans = tangled_trace(rng)
+        rng.shuffle(spans)
+        for number, arrived in enumerate(spans):
+            arrived.stored_ns = number
+        results = [rows(spans[:count]) for count in range(1, len(spans) + 1)]
+        rng.shuffle(results)
+        assert live(*results) == live(rows(spans)), seed
+
+
+def test_the_calls_costs_and_the_answering_cost_add_up_to_the_traces():
+    for seed in SEEDS:
+        settled = rows(tangled_trace(random.Random(seed)))
+        inside = [row for row in settled.charges if row.purpose == "inside"]
+        assert sum(row.input_tokens for row in settled.calls) == sum(
+            row.input_tokens or 0 for row in inside
+        ), seed
+        attributed = sum(row.cost_usd + row.routing_cost_usd for row in settled.calls)
+        charged = sum(row.cost_usd or 0 for row in settled.charges if row.purpose != "answering")
+        assert attributed == pytest.approx(charged), seed
+
+
+def test_the_tokens_of_a_trace_are_those_its_model_calls_spent_however_they_are_repeated():
+    for seed in SEEDS:
+        rng, spans = random.Random(seed), []
+
+        def grow(parent, depth, rng=rng, spans=spans):
+            """Add a subtree, and return the tokens and model calls really in it."""
+            spans.append(node := span(f"s{len(spans)}", parent, at=rng.randrange(100), name="a"))
+            if depth == 0 or rng.random() < 0.3:
+                node.kind, node.input_tokens = "llm", (tokens := rng.choice([10, 20, 30]))
+                if rng.random() < 0.5:
+                    spans.append(llm(f"s{len(spans)}", node.span_id, rng.choice([None, tokens])))
+                return tokens, 1
+            tokens, count = map(
+                sum, zip(*(grow(node.span_id, depth - 1) for _ in range(rng.randint(1, 3))), strict=True)
+            )
+            node.kind, node.input_tokens = rng.choice(["agent", "skill", "other"]), rng.choice([None, tokens])
+            return tokens, count
+
+        truth = grow("", 3)
+        counted = [row.input_tokens for row in rows(spans).charges if not row.deleted]
+        assert (sum(counted), len(counted)) == truth, seed
+
+
+def chain(make):
+    return lambda size: [make(f"s{n}", f"s{n - 1}", at=n) for n in range(size)]
+
+
+def loop(parent_kind):
+    def spans(size):
+        steps = [
+            call(f"s{n}", "root", at=20 * n)
+            if n % 2
+            else llm(f"s{n}", "root", 5, at=20 * n, asks=["weather"])
+            for n in range(1, size)
+        ]
+        return [span("root", kind=parent_kind), *steps]
+
+    return spans
+
+
+SHAPES = {
+    "a chain of calls": chain(failure),
+    "a chain of mcp spans": chain(lambda *place, at: call(*place, at=at, role="mcp_client")),
+    "a chain of model calls": chain(lambda *place, at: llm(*place, 5, at=at)),
+    "one cycle": lambda size: [call(f"s{n}", f"s{(n + 1) % size}") for n in range(size)],
+    "orphans": lambda size: [call(f"s{n}", f"gone{n}") for n in range(size)],
+    "retries": lambda size: [failure(f"s{n}", at=20 * n) for n in range(size)],
+    "an agent's loop": loop("agent"),
+    "a router's loop": loop("route"),
+    "asked for at once": lambda size: [
+        llm("m", "", 5, asks=[f"k{n}" for n in range(1, size)]),
+        *(call(f"s{n}", "", f"k{n}", at=20) for n in range(1, size)),
+    ],
+}
+
+
+def steps_to_settle(spans):
+    """Lines of Python run, which unlike time is the same on a busy machine."""
+    steps = 0
+
+    def count(*_):
+        nonlocal steps
+        steps += 1
+        return count
+
+    before = sys.gettrace()
+    sys.settrace(count)
+    try:
+        rows(spans)
+    finally:
+        sys.settrace(before)
+    return steps
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_work_is_linear_and_10000_spans_do_not_recurse(shape):
+    assert steps_to_settle(shape(800)) < 4.2 * steps_to_settle(shape(200))
+    assert rows(shape(10_000)).turns[0].span_count == 10_000

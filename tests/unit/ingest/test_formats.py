@@ -1,0 +1,624 @@
+"""Each framework's spelling of tools, model calls and identity, and the traps in them."""
+
+import json
+import random
+import re
+from datetime import UTC
+from pathlib import Path
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ingest import batches, formats
+from ingest.otlp import convert, protobuf
+from ingest.otlp import json as otlp_json
+from ingest.settle import Rules, settle
+from skillops.telemetry.settled import Settled
+from tests.support.otel import JSON, PROTOBUF, chat, encode, request, span, span_id, tool
+
+ERROR = {"code": 2}
+ARGS, RESULT = '{"city":"北京"}', '{"rain":true}'
+ASKED, ANSWER = "北京会下雨吗", "会下雨"
+OPERATION = "gen_ai.operation.name"
+
+
+def converted(*spans, resource=None):
+    """The export as spans, which must be the same in both encodings."""
+    document = request(*spans, resource=resource)
+    from_json = convert.convert(otlp_json.groups(encode(document, JSON)), UTC)
+    assert from_json == convert.convert(protobuf.groups(encode(document, PROTOBUF)), UTC)
+    return from_json
+
+
+def read(otel):
+    return converted(otel).spans[0]
+
+
+def settled(*spans):
+    into = Settled()
+    settle(converted(*spans).spans, Rules(), into)
+    return into
+
+
+def exception(kind, message=""):
+    return {"exception": {"exception.type": kind, "exception.message": message}}
+
+
+@pytest.mark.parametrize(
+    ("key", "kinds"),
+    [
+        (
+            OPERATION,
+            {
+                "skill": "execute_tool",
+                "llm": "chat generate_content text_completion embeddings",
+                "agent": "invoke_agent invoke_workflow",
+                "other": "create_agent agent_step execute_task execute_event_loop_cycle",
+            },
+        ),
+        ("mcp.method.name", {"skill": "tools/call", "other": "tools/list server/discover"}),
+        (
+            "openinference.span.kind",
+            {"skill": "TOOL", "llm": "LLM EMBEDDING", "agent": "AGENT", "other": "CHAIN RETRIEVER GUARDRAIL"},
+        ),
+        ("traceloop.span.kind", {"skill": "tool", "agent": "workflow agent", "other": "task"}),
+        ("llm.request.type", {"llm": "chat completion embedding", "other": "rerank"}),
+        (
+            "ai.operationId",
+            {
+                "skill": "ai.toolCall",
+                "llm": "ai.generateText.doGenerate ai.streamText.doStream ai.embed.doEmbed",
+                "agent": "ai.generateText ai.streamText",
+                "other": "ai.embed",
+            },
+        ),
+        (
+            "langfuse.observation.type",
+            {"skill": "tool", "llm": "generation embedding", "agent": "agent", "other": "span chain event"},
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_span_types(key, kinds):
+    expected = {word: kind for kind, words in kinds.items() for word in words.split()}
+    assert {word: read(span({key: word})).kind for word in expected} == expected
+
+
+GENAI_CALL = {
+    "gen_ai.tool.call.id": "c1",
+    "gen_ai.tool.call.arguments": ARGS,
+    "gen_ai.tool.call.result": RESULT,
+}
+OPENINFERENCE = {"openinference.span.kind": "TOOL", "tool.name": "weather"}
+AI_SDK = {"ai.operationId": "ai.toolCall", "ai.toolCall.name": "weather"}
+LANGFUSE = {"langfuse.observation.type": "tool"}
+MCP = {"mcp.method.name": "tools/call"}
+TOOLS = {
+    "genai": tool("weather", GENAI_CALL),
+    "genai, structured": tool(
+        "weather",
+        GENAI_CALL
+        | {"gen_ai.tool.call.arguments": {"city": "北京"}, "gen_ai.tool.call.result": {"rain": True}},
+    ),
+    "genai, named by its span": span({OPERATION: "execute_tool"} | GENAI_CALL, name="execute_tool weather"),
+    "strands": tool(
+        "weather",
+        {"gen_ai.tool.call.id": "c1"},
+        events={
+            "gen_ai.tool.message": {"content": ARGS},
+            "gen_ai.choice": {"message": json.dumps([{"text": RESULT}])},
+        },
+    ),
+    "openllmetry": tool(
+        "weather",
+        {
+            "traceloop.span.kind": "tool",
+            "traceloop.association.properties.lc_tool_call_id": "c1",
+            "gen_ai.tool.call.arguments": json.dumps(
+                {"input_str": "{'city': '北京'}", "inputs": {"city": "北京"}}
+            ),
+            "gen_ai.tool.call.result": json.dumps({"output": {"kwargs": {"content": RESULT}}}),
+        },
+    ),
+    "openllmetry, decorator": span(
+        {
+            "traceloop.span.kind": "tool",
+            "traceloop.entity.name": "weather",
+            "traceloop.entity.input": json.dumps({"args": [], "kwargs": {"city": "北京"}}),
+            "traceloop.entity.output": RESULT,
+        }
+    ),
+    "mcp": span(MCP | GENAI_CALL | {"jsonrpc.request.id": "7"}, name="MCP send tools/call weather"),
+    "openinference": span(
+        OPENINFERENCE
+        | {
+            "tool.id": "c1",
+            "tool.parameters": '{"type":"object"}',
+            "input.value": ARGS,
+            "output.value": RESULT,
+        }
+    ),
+    "openinference, langchain": span(
+        OPENINFERENCE
+        | {
+            "input.value": ARGS,
+            "output.value": json.dumps({"type": "tool", "data": {"content": RESULT, "tool_call_id": "c1"}}),
+        }
+    ),
+    "ai sdk 6": span(
+        AI_SDK | {"ai.toolCall.id": "c1", "ai.toolCall.args": ARGS, "ai.toolCall.result": RESULT}
+    ),
+    "langfuse": span(
+        LANGFUSE
+        | {
+            "langfuse.observation.input": json.dumps({"args": [], "kwargs": {"city": "北京"}}),
+            "langfuse.observation.output": RESULT,
+        },
+        name="weather",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TOOLS)
+def test_a_tool_call_reads_the_same_in_every_format(name):
+    call = read(TOOLS[name])
+    assert (call.kind, call.name, call.status, call.duration_ms) == ("skill", "weather", "success", 100)
+    assert (call.params, call.result) == (ARGS, RESULT)
+    assert call.call_id == ("" if name in ("langfuse", "openllmetry, decorator") else "c1")
+
+
+TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 3'
+FAILURES = {
+    "status alone": (tool(status=ERROR), "", ""),
+    "error.type alone": (tool("a", {"error.type": "TimeoutError"}), "TimeoutError", ""),
+    "exception event alone": (span(AI_SDK, events=exception("TypeError", "bad")), "TypeError", "bad"),
+    "exception before status": (
+        tool(status=ERROR | {"message": "ValueError: bad"}, events=exception("ValueError", "bad")),
+        "ValueError",
+        "bad",
+    ),
+    "empty exception text": (tool(status=ERROR | {"message": "down"}, events=exception("E")), "E", "down"),
+    "text and traceback": (span(OPENINFERENCE, status=ERROR | {"message": f"down{TRACEBACK}"}), "", "down"),
+    "traceback alone": (span(OPENINFERENCE, status=ERROR | {"message": TRACEBACK}), "", "KeyError: 3"),
+    "with a result": (tool("a", GENAI_CALL, status=ERROR), "", ""),
+    "strands": (tool("a", {"gen_ai.tool.status": "error"}), "", ""),
+    "openllmetry": (tool("a", {"traceloop.span.kind": "tool", "gen_ai.task.status": "failure"}), "", ""),
+    "mcp tool error": (span(MCP | {"error.type": "tool_error"}), "tool_error", ""),
+    "mcp code": (span(MCP | {"rpc.response.status_code": "-32602"}), "-32602", ""),
+    "mcp code, old key": (span(MCP | {"rpc.status_code": -32603}), "-32603", ""),
+    "mcp result": (
+        span(MCP | {"gen_ai.tool.call.result": '{"isError":true,"content":[{"type":"text","text":"down"}]}'}),
+        "",
+        "down",
+    ),
+    "handled by langchain, status OK": (
+        span(
+            OPENINFERENCE | {"output.value": '{"type":"tool","data":{"content":"down","status":"error"}}'},
+            status={"code": 1},
+        ),
+        "",
+        "down",
+    ),
+    "langfuse": (
+        span(
+            LANGFUSE | {"langfuse.observation.level": "ERROR", "langfuse.observation.status_message": "down"}
+        ),
+        "",
+        "down",
+    ),
+    "envelope": (tool("a", {"gen_ai.tool.call.result": '{"result":"failed","error_code":"E1"}'}), "E1", ""),
+    "not an interrupt": (
+        tool(status=ERROR, events=exception("InterruptedError", "x")),
+        "InterruptedError",
+        "x",
+    ),
+    "prose about one": (tool(status=ERROR | {"message": "Interrupt line stuck"}), "", "Interrupt line stuck"),
+}
+
+
+@pytest.mark.parametrize(("otel", "code", "message"), FAILURES.values(), ids=FAILURES)
+def test_failures(otel, code, message):
+    call = read(otel)
+    assert (call.status, call.error_code, call.error_message) == ("failed", code, message)
+
+
+SUCCESSES = {
+    "status unset": tool(status={"code": 0}),
+    "status OK": tool(status={"code": 1}),
+    "a caught exception": tool("a", GENAI_CALL, events=exception("TimeoutError")),
+    "an exception, then OK": tool(status={"code": 1}, events=exception("TimeoutError")),
+    "a record's own status": tool("a", {"gen_ai.tool.call.result": '{"order":1,"status":"failed"}'}),
+    "langfuse warning": span(LANGFUSE | {"langfuse.observation.level": "WARNING"}),
+}
+
+
+@pytest.mark.parametrize("otel", SUCCESSES.values(), ids=SUCCESSES)
+def test_successes(otel):
+    assert read(otel).status == "success"
+
+
+PAUSES = {
+    "langgraph": tool(status=ERROR, events=exception("langgraph.errors.GraphInterrupt")),
+    "in the status": span(OPENINFERENCE, status=ERROR | {"message": "GraphInterrupt((Interrupt(value=1),))"}),
+    "in a traceback": tool(status=ERROR | {"message": f"{TRACEBACK}\nlanggraph.errors.GraphInterrupt: ()"}),
+    "status OK": span(OPENINFERENCE, status={"code": 1}, events=exception("GraphInterrupt")),
+    "pydantic-ai": tool(status=ERROR, events=exception("pydantic_ai.exceptions.ApprovalRequired")),
+    "strands": tool("a", {"error.type": "InterruptException"}),
+}
+
+
+@pytest.mark.parametrize("otel", PAUSES.values(), ids=PAUSES)
+def test_an_interrupt_is_a_pause(otel):
+    call = read(otel)
+    assert (call.status, call.error_code, call.error_message) == ("paused", "", "")
+
+
+def prefixed(prefix, values):
+    return {f"{prefix}.{key}": value for key, value in values.items()}
+
+
+def genai_usage(counts):
+    models = {"gen_ai.request.model": "openai/asked", "gen_ai.response.model": "m"}
+    return {OPERATION: "chat"} | models | prefixed("gen_ai.usage", counts)
+
+
+def langfuse_usage(**usage):
+    described = {"type": "generation", "model.name": "m", "usage_details": json.dumps(usage)}
+    return prefixed("langfuse.observation", described)
+
+
+AI_MODEL = {"ai.operationId": "ai.streamText.doStream"}
+USAGES = {
+    "genai": genai_usage({"input_tokens": 100, "output_tokens": 7, "cache_read.input_tokens": 90}),
+    "genai, old names": genai_usage(
+        {"prompt_tokens": 100, "completion_tokens": 7, "cache_read_input_tokens": 90}
+    ),
+    "one count under two names": genai_usage(
+        {"input_tokens": 100, "prompt_tokens": 100, "output_tokens": 7, "completion_tokens": 7}
+        | {"cache_read.input_tokens": 90, "cache_read_input_tokens": 90}
+    ),
+    "cache counted apart": genai_usage(
+        {"input_tokens": 10, "output_tokens": 7, "cache_read.input_tokens": 90}
+    ),
+    "counts as text": genai_usage(
+        {"input_tokens": "100", "output_tokens": 7.0, "cache_read.input_tokens": "90"}
+    ),
+    "openinference": {"openinference.span.kind": "LLM", "llm.model_name": "m"}
+    | prefixed("llm.token_count", {"prompt": 100, "completion": 7, "prompt_details.cache_read": 90}),
+    "ai sdk 6": AI_MODEL
+    | {"ai.model.id": "m"}
+    | prefixed("ai.usage", {"inputTokens": 100, "outputTokens": 7, "cachedInputTokens": 90}),
+    "ai sdk 6, with genai keys": AI_MODEL
+    | {"gen_ai.request.model": "asked", "ai.response.model": "m", "gen_ai.usage.input_tokens": 100}
+    | prefixed("ai.usage", {"inputTokens": 100, "outputTokens": 7, "inputTokenDetails.cacheReadTokens": 90}),
+    "langfuse, openai": langfuse_usage(
+        prompt_tokens=100, completion_tokens=7, prompt_tokens_details={"cached_tokens": 90}
+    ),
+    "langfuse, responses": langfuse_usage(
+        input_tokens=100, output_tokens=7, input_tokens_details={"cached_tokens": 90}
+    ),
+    "langfuse, anthropic": langfuse_usage(input_tokens=10, output_tokens=7, cache_read_input_tokens=90),
+    "langfuse, its own": langfuse_usage(input=10, input_cache_read=90, output=3, output_reasoning=4),
+}
+
+
+@pytest.mark.parametrize("attributes", USAGES.values(), ids=USAGES)
+def test_usage_reads_the_same_in_every_format(attributes):
+    call = read(span(attributes))
+    assert (call.model, call.input_tokens, call.output_tokens, call.cached_input_tokens) == ("m", 100, 7, 90)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        genai_usage({"cache_write.input_tokens": 40}),
+        genai_usage({"cache_creation.input_tokens": 40}),
+        {"openinference.span.kind": "LLM", "llm.token_count.prompt_details.cache_write": 40},
+        AI_MODEL | {"ai.usage.inputTokenDetails.cacheWriteTokens": 40},
+        langfuse_usage(cache_creation_input_tokens=40),
+    ],
+)
+def test_cache_writes(attributes):
+    assert read(span(attributes)).cache_write_tokens == 40
+
+
+@pytest.mark.parametrize("count", [-1, 2.5, "many", 2**40])
+def test_an_unusable_count_is_unknown_and_stays_visible(count):
+    call = read(chat(count, 7))
+    assert (call.input_tokens, call.output_tokens) == (None, 7)
+    assert json.loads(call.attributes)["gen_ai.usage.input_tokens"] == count
+
+
+@pytest.mark.parametrize(
+    "totals",
+    [
+        {OPERATION: "invoke_agent", "gen_ai.request.model": "m", "gen_ai.usage.input_tokens": 30},
+        {OPERATION: "invoke_agent", "gen_ai.aggregated_usage.input_tokens": 30},
+        {"ai.operationId": "ai.generateText", "ai.model.id": "m", "ai.usage.inputTokens": 30},
+        {"gen_ai.request.model": "m", "gen_ai.usage.input_tokens": 30},
+    ],
+)
+def test_an_agents_totals_are_not_counted_even_while_a_model_call_is_missing(totals):
+    assert [charge.input_tokens for charge in settled(span(totals), chat(10, id=2, parent=1)).charges] == [10]
+
+
+def test_a_prefixed_model_is_priced_whatever_the_provider_claims():
+    attributes = {"gen_ai.request.model": "openai/gpt-4o-mini", "gen_ai.system": "strands-agents"}
+    assert settled(chat(1000, 0, attributes)).charges[0].cost_usd == pytest.approx(0.00015)
+
+
+@pytest.mark.parametrize(
+    ("session_key", "user_key"),
+    [
+        ("gen_ai.conversation.id", "user.id"),
+        ("session.id", "enduser.id"),
+        ("traceloop.association.properties.session_id", "traceloop.association.properties.user_id"),
+        ("traceloop.association.properties.thread_id", "traceloop.association.properties.userId"),
+        ("ai.telemetry.metadata.sessionId", "ai.telemetry.metadata.userId"),
+        ("ai.settings.context.sessionId", "ai.settings.context.userId"),
+        ("skillops.session_id", "skillops.caller.user_id"),
+    ],
+)
+def test_a_tool_inherits_session_and_user(session_key, user_key):
+    (call,) = settled(span({session_key: "c7", user_key: 42}), tool(id=2, parent=1)).calls
+    assert (call.session_id, call.user_id) == ("c7", "42")
+
+
+def test_an_mcp_session_is_not_a_conversation():
+    assert read(span(MCP | {"mcp.session.id": "abc"})).session_id == ""
+
+
+@pytest.mark.parametrize("generic", ["load_skill", "read_skill_resource", "run_skill_script"])
+def test_an_agent_skill_is_named_by_its_attribute(generic):
+    attributes = {"gen_ai.skill.name": "pdf", "gen_ai.skill.resource.name": "a.py", "process.exit.code": 0}
+    call = read(tool(generic, attributes | GENAI_CALL, name=f"execute_tool {generic} pdf a.py"))
+    assert (call.kind, call.name, call.status, call.params) == ("skill", "pdf", "success", ARGS)
+    assert json.loads(call.attributes)["gen_ai.tool.name"] == generic
+
+
+def test_a_skills_script_fails_by_its_exit_code():
+    call = read(tool("shell", {"gen_ai.skill.name": "pdf", "process.exit.code": 2}))
+    assert (call.status, call.error_code) == ("failed", "exit 2")
+
+
+def test_a_name_does_not_make_a_span_a_call():
+    node = span({"openinference.span.kind": "CHAIN", "tool.name": "weather"}, name="tools")
+    model_call = chat(1, 1, {"gen_ai.tool.name": "weather", "gen_ai.skill.name": "pdf"}, id=2)
+    assert settled(node, model_call).calls == []
+
+
+def test_nested_agent_spans_are_one_run():
+    agent = {OPERATION: "invoke_agent"}
+    (turn,) = settled(span(agent), span(agent, id=2, parent=1), tool(id=3, parent=2)).turns
+    assert (turn.span_count, turn.calls) == (3, 1)
+
+
+@pytest.mark.parametrize("attributes", [{OPERATION: "create_agent"}, {"mcp.method.name": "server/discover"}])
+def test_a_trace_with_no_work_in_it_adds_to_no_count(attributes):
+    rows = settled(span(attributes | {"gen_ai.request.model": "m"}))
+    assert (rows.calls, rows.charges) == ([], [])
+
+
+def genai_turn(text, call):
+    part = {"type": "tool_call", "id": "c1", "name": call} if call else {"type": "text", "content": text}
+    history = [
+        {"role": "user", "parts": [{"type": "text", "content": "an earlier request"}]},
+        {"role": "user", "parts": [{"type": "text", "content": ASKED}]},
+        {"role": "user", "parts": [{"type": "tool_call_response", "response": "a tool's result"}]},
+    ]
+    messages = {
+        "input.messages": json.dumps(history),
+        "output.messages": [{"role": "assistant", "parts": [part]}],
+    }
+    return {"attributes": {OPERATION: "chat"} | prefixed("gen_ai", messages)}
+
+
+def strands_turn(text, call):
+    block = {"toolUse": {"toolUseId": "c1", "name": call}} if call else {"text": text}
+    events = {
+        "gen_ai.user.message": {"content": json.dumps([{"text": ASKED}])},
+        "gen_ai.choice": {"message": json.dumps([block])},
+    }
+    return {"attributes": {OPERATION: "chat"}, "events": events}
+
+
+def openinference_turn(text, call):
+    reply = {"tool_calls.0.tool_call.function.name": call} if call else {"content": text}
+    asked = {"role": "user", "contents.0.message_content.text": ASKED}
+    flat = prefixed("llm.input_messages.0.message", asked) | prefixed("llm.output_messages.0.message", reply)
+    return {"attributes": {"openinference.span.kind": "LLM"} | flat}
+
+
+def old_openllmetry_turn(text, call):
+    reply = {"tool_calls.0.name": call} if call else {"content": text}
+    flat = prefixed("gen_ai.prompt.0", {"role": "user", "content": ASKED}) | prefixed(
+        "gen_ai.completion.0", reply
+    )
+    return {"attributes": {"llm.request.type": "chat"} | flat}
+
+
+def ai_sdk_turn(text, call):
+    reply = {"toolCalls": json.dumps([{"toolCallId": "c1", "toolName": call}])} if call else {"text": text}
+    prompt = json.dumps([{"role": "user", "content": [{"type": "text", "text": ASKED}]}])
+    return {"attributes": AI_MODEL | {"ai.prompt.messages": prompt} | prefixed("ai.response", reply)}
+
+
+def langfuse_turn(text, call):
+    reply = {"role": "assistant", "tool_calls": [{"id": "c1", "function": {"name": call}}]}
+    described = {
+        "type": "generation",
+        "input": json.dumps({"messages": [{"role": "user", "content": ASKED}]}),
+        "output": json.dumps(reply) if call else text,
+    }
+    return {"attributes": prefixed("langfuse.observation", described)}
+
+
+@pytest.mark.parametrize("answer", [ANSWER, "42"])
+@pytest.mark.parametrize(
+    "turn", [genai_turn, strands_turn, openinference_turn, old_openllmetry_turn, ai_sdk_turn, langfuse_turn]
+)
+def test_context_and_next_decision_come_from_the_model_calls_around_a_tool(turn, answer):
+    first, second = settled(
+        span(**turn("", "weather"), id=1),
+        tool("weather", id=2, at=1),
+        span(**turn("", "alerts"), id=3, at=2),
+        tool("alerts", id=4, at=3),
+        span(**turn(answer, None), id=5, at=4),
+    ).calls
+    assert (first.context, first.chosen_by, first.next_action, first.next_skill) == (
+        ASKED,
+        span_id(1),
+        "call_skill",
+        "alerts",
+    )
+    assert (second.context, second.chosen_by, second.next_action, second.next_text) == (
+        ASKED,
+        span_id(3),
+        "respond",
+        answer,
+    )
+
+
+def test_a_request_of_only_digits_is_a_context():
+    agent = span({"openinference.span.kind": "AGENT", "input.value": "9007199254740993"})
+    assert settled(agent, tool(id=2, parent=1)).calls[0].context == "9007199254740993"
+
+
+def test_skillops_attributes_set_fields_and_win_over_the_framework():
+    own = {
+        "version": "1.2.0",
+        "confidence": 0.5,
+        "candidates": ["weather", "air"],
+        "confirmed": True,
+        "context": ASKED,
+        "params": '{"city":"上海"}',
+        "status": "failed",
+        "error_class": "business",
+        "fallback": "alternate",
+        "fallback_of": "00000000000000AB",
+        "next_decision": '{"action":"handoff","text":"转人工"}',
+        "caller.channel": "app",
+        "usage.cost_usd": 0.25,
+        "external_ms": 30,
+    }
+    call = read(tool("weather", GENAI_CALL | prefixed("skillops", own)))
+    assert (call.version, call.confidence, call.candidates) == ("1.2.0", 0.5, '["weather","air"]')
+    assert (call.confirmed, call.context, call.params) == (True, ASKED, '{"city":"上海"}')
+    assert (call.status, call.error_class) == ("failed", "business")
+    assert (call.fallback, call.fallback_of) == ("alternate", span_id(0xAB))
+    assert (call.next_action, call.next_text) == ("handoff", "转人工")
+    assert (call.channel, call.cost_usd, call.external_ms) == ("app", 0.25, 30)
+    assert "skillops." not in call.attributes
+
+
+def test_skillops_skill_makes_any_span_a_call():
+    call = read(span({"skillops.skill": " refund "}, name="POST /refund"))
+    assert (call.kind, call.name, json.loads(call.attributes)) == (
+        "skill",
+        "refund",
+        {"otel.name": "POST /refund"},
+    )
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_the_order_of_skillops_attributes_does_not_matter(order):
+    route = read(
+        span(dict(order([("skillops.kind", "route"), ("skillops.skill", "weather")])), name="router")
+    )
+    assert (route.kind, route.name, route.next_skill) == ("route", "router", "weather")
+    stated = [("skillops.status", "success"), ("skillops.result", '{"result":"failed"}')]
+    assert read(tool("a", dict(order(stated)))).status == "success"
+
+
+def test_skillops_attributes_of_the_resource_are_defaults():
+    resource = {"skillops.version": "1", "deployment.environment.name": "staging"}
+    spans = converted(tool(), tool("a", {"skillops.version": "2"}, id=2), resource=resource).spans
+    assert [(call.version, call.environment) for call in spans] == [("1", "staging"), ("2", "staging")]
+
+
+def test_an_unusable_skillops_attribute_is_reported_and_kept():
+    result = converted(
+        tool("a", {"skillops.confidence": 93, "skillops.colour": "red", "skillops.version": "1"})
+    )
+    (call,), (warning,) = result.spans, result.reasons
+    assert (result.rejected, call.confidence, call.version) == (0, None, "1")
+    assert "skillops.confidence, which must be a number from 0 to 1" in warning
+    assert (
+        json.loads(call.attributes).items() >= {"skillops.confidence": 93, "skillops.colour": "red"}.items()
+    )
+
+
+KEYS = sorted(
+    {
+        key
+        for folder in (Path(formats.__file__).parent, Path(convert.__file__).parent)
+        for source in folder.glob("*.py")
+        for key in re.findall(r'"([a-z_]+(?:\.\w+)+)"', source.read_text())
+    }
+    | {f"skillops.{name}" for name in [*convert.Fields(UTC).table, "skill", "usage", "caller"]}
+)
+DECLARATIONS = [
+    *((OPERATION, word) for word in ("execute_tool", "chat", "invoke_agent")),
+    *(("openinference.span.kind", word) for word in ("TOOL", "LLM", "AGENT")),
+    *(("langfuse.observation.type", word) for word in ("tool", "generation")),
+    *(("ai.operationId", word) for word in ("ai.toolCall", "ai.streamText.doStream", "ai.streamText")),
+    ("traceloop.span.kind", "tool"),
+    ("mcp.method.name", "tools/call"),
+]
+EVENTS = ("gen_ai.choice", "gen_ai.user.message", "gen_ai.tool.message", "exception")
+WORDS = st.sampled_from(
+    [
+        "role",
+        "user",
+        "assistant",
+        "content",
+        "parts",
+        "type",
+        "text",
+        "data",
+        "tool",
+        "messages",
+        "tool_calls",
+        "function",
+        "name",
+        "id",
+        "toolUse",
+        "args",
+        "kwargs",
+        "output",
+        "inputs",
+        "input_str",
+        "status",
+        "error",
+        "failed",
+        "result",
+        "isError",
+        "prompt",
+        "input",
+        "input_tokens",
+    ]
+)
+SHAPES = st.recursive(
+    WORDS | st.integers(-2, 2**40) | st.booleans() | st.floats(),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=60)
+@given(SHAPES, st.booleans())
+def test_a_value_of_any_shape_under_any_key_loses_no_span(value, as_text):
+    """Exporters do not resend after a 500."""
+    value = json.dumps(value) if as_text else value
+    rng = random.Random(repr(value))
+    events = {name: dict.fromkeys(("message", "content", "exception.type"), value) for name in EVENTS}
+    spans = [
+        span(dict.fromkeys(rng.sample(KEYS, len(KEYS) // 3), value) | {key: word}, id=n, events=events)
+        for n, (key, word) in enumerate(DECLARATIONS, 1)
+    ]
+    result = convert.convert(otlp_json.groups(encode(request(*spans), JSON)), UTC)
+    into = Settled()
+    settle(batches.decode(msgspec.msgpack.encode(result.spans)), Rules(), into)
+    assert into.turns[0].span_count == len(DECLARATIONS)

@@ -1,0 +1,105 @@
+"""A small export cannot grow into a large one, and spans that are converted together stay apart."""
+
+import tracemalloc
+from datetime import UTC
+
+import pytest
+
+from ingest import jsontext
+from ingest.otlp import convert, json, protobuf
+from skillops.errors import TooLarge
+from tests.support import otel
+from tests.support.otel import request, span, tool
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(params=[protobuf, json], ids=["protobuf", "json"])
+def converted(request):
+    codec = request.param
+    return lambda export: convert.convert(codec.groups(otel.encode(export, codec.CONTENT_TYPE)), UTC)
+
+
+def spans(count):
+    return [span(id=number + 1) for number in range(count)]
+
+
+def with_empty_scopes(export, count):
+    export["resourceSpans"][0]["scopeSpans"] += [{}] * count
+    return export
+
+
+def test_spans_are_counted_whether_usable_or_not(converted, settings):
+    settings.MAX_REQUEST_SPANS = 3
+    assert len(converted(request(*spans(3))).spans) == 3
+    for export in (request(*spans(4)), request({}, {}, {}, {}), with_empty_scopes(request(), 3)):
+        with pytest.raises(TooLarge, match="more than 3 spans"):
+            converted(export)
+
+
+def test_a_resource_is_weighed_for_each_span(converted, settings):
+    settings.MAX_REQUEST_BYTES = 10_000
+    assert len(converted(request(*spans(30), resource={"note": "x" * 1000})).spans) == 30
+    with pytest.raises(TooLarge, match="resource is too large"):
+        converted(request(*spans(50), resource={"note": "x" * 1000}))
+
+
+def test_what_is_cut_from_a_resource_counts_where_it_is_read_again(converted, settings):
+    settings.MAX_REQUEST_BYTES, settings.MAX_FIELD_BYTES = 10_000, 100
+    assert len(converted(request(*spans(50), resource={"note": "x" * 1000})).spans) == 50
+    for export in (
+        request(*spans(50), resource={"skillops.context": "x" * 1000}),
+        with_empty_scopes(request(resource={"note": "x" * 1000}), 50),
+    ):
+        with pytest.raises(TooLarge, match="resource is too large"):
+            converted(export)
+
+
+def test_a_resources_attributes_are_counted_for_each_scope(converted, settings):
+    settings.MAX_REQUEST_VALUES = 1000
+    with pytest.raises(TooLarge, match="resource is too large"):
+        converted(with_empty_scopes(request(resource={f"k{n}": n for n in range(50)}), 30))
+
+
+def test_too_many_values_are_refused_before_parsing(converted, settings):
+    settings.MAX_REQUEST_VALUES = 1000
+    with pytest.raises(TooLarge, match="more than 1000 values"):
+        converted(request(span({f"k{n}": n for n in range(3000)})))
+
+
+def test_an_attribute_of_too_many_values_stays_text(converted, settings):
+    settings.MAX_FIELD_BYTES = 1000
+    # Parsed, it would be an envelope that reports a failure.
+    result = '{"result":"failed","rows":[' + "{}," * jsontext.SHORT + "{}]}"
+    (call,) = converted(request(tool(attributes={"gen_ai.tool.call.result": result}))).spans
+    assert call.status == "success"
+    assert call.result.endswith(f'[cut from {len(result)} bytes]"')
+
+
+def test_only_one_parsed_result_is_held_at_a_time(converted):
+    result = "[" + "{}," * 10_000 + "{}]"
+    export = request(*[tool(attributes={"gen_ai.tool.call.result": result}, id=n + 1) for n in range(30)])
+    tracemalloc.start()
+    try:
+        assert len(converted(export).spans) == 30
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    # Parsed, each takes 24 times its length.
+    assert peak < 8 * 30 * len(result)
+
+
+def test_rejections_at_any_step_keep_their_order_and_spare_the_rest(converted, settings):
+    settings.MAX_NESTING = 5
+    sent = spans(2 * convert.AT_ONCE + 1)
+    sent[0] = span({"deep": [[[[[[[1]]]]]]]}, id=1)
+    sent[1]["traceId"] = "0" * 32
+    sent[-1] = tool(attributes={"gen_ai.tool.call.arguments": "[" * 9 + "]" * 9}, id=len(sent))
+    result = converted(request(*sent))
+    assert [one.span_id for one in result.spans] == [one["spanId"] for one in sent[2:-1]]
+    assert result.rejected == 3
+    assert [reason.partition(": ")[2] for reason in result.reasons] == [
+        "a value is nested more than 5 deep",
+        "trace and span ids must be 32 and 16 hex digits, and not all zeros",
+        "a value is nested more than 5 deep",
+    ]
