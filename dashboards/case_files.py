@@ -13,7 +13,7 @@ from django.utils.translation import gettext as _
 
 from dashboards import exports
 from skillops.api import parsing
-from skillops.errors import Refused, TooLarge
+from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.evals import case_revisions
 from skillops.evals.case_fields import FIELDS, one_line
 from skillops.evals.case_importing import Row, at_line
@@ -73,7 +73,7 @@ def read(file: IO[bytes], notes: list[str]) -> Iterator[Row]:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise Refused(_("The file is not UTF-8 text. Save it as “CSV UTF-8”."), field="file") from None
+        raise InvalidRequest(_("The file is not UTF-8 text. Save it as “CSV UTF-8”."), field="file") from None
     if max(text.count("\n"), text.count("\r")) > MAX_LINES:
         raise TooLarge(_("The file has more than %s lines. Split it.") % f"{MAX_LINES:,}", field="file")
     unread: dict[str, None] = {}
@@ -103,7 +103,7 @@ def _json(text: str, field: str, kind: Any = Any) -> Any:
     try:
         return parsing.decode(text, kind=kind)
     except msgspec.DecodeError as error:
-        raise Refused(_("This is not the JSON that was expected: %s") % error, field=field) from None
+        raise InvalidRequest(_("This is not the JSON that was expected: %s") % error, field=field) from None
 
 
 def _named(header: str) -> str:
@@ -121,17 +121,19 @@ def _columns(headers: list[str], unread: dict[str, None]) -> list[str]:
     found = [name if (name := _named(one)) == one or name not in headers else "" for one in headers]
     for name in FIELDS:
         if found.count(name) > 1:
-            raise Refused(_("More than one column could be this field. Keep one."), field=name)
+            raise InvalidRequest(_("More than one column could be this field. Keep one."), field=name)
     for name in REQUIRED:
         if name not in found:
-            raise Refused(_("This field is missing."), field=name)
+            raise InvalidRequest(_("This field is missing."), field=name)
     unread |= {one.strip()[:40]: None for one, name in zip(headers, found, strict=True) if one and not name}
     return found
 
 
 def _lines(text: str, unread: dict[str, None]) -> Iterator[Row]:
     if text.lstrip().startswith("["):
-        raise Refused(_("This is a JSON list. Write one object a line, without the brackets."), field="file")
+        raise InvalidRequest(
+            _("This is a JSON list. Write one object a line, without the brackets."), field="file"
+        )
     for number, line in enumerate(_split(text), 1):
         if line.strip():
             with at_line(number):
@@ -169,7 +171,7 @@ def _table(text: str, unread: dict[str, None]) -> Iterator[Row]:
             try:
                 cells = next(reader, None)
             except csv.Error as error:
-                raise Refused(_("Check the quotation marks of this row: %s") % error) from None
+                raise InvalidRequest(_("Check the quotation marks of this row: %s") % error) from None
             if cells is None:
                 return
             if number < start or cells == headers or not "".join(cells).strip():
@@ -184,7 +186,7 @@ def _table(text: str, unread: dict[str, None]) -> Iterator[Row]:
 def _row(columns: list[str], headers: list[str], cells: list[str]) -> dict[str, Any]:
     width = max(place for place, header in enumerate(headers, 1) if header.strip())
     if "".join(cells[width:]).strip() or len(cells) <= max(map(columns.index, REQUIRED)):
-        raise Refused(
+        raise InvalidRequest(
             _("The row has %(cells)d cells and the header %(columns)d. Quote text that holds the separator.")
             % {"cells": len(cells), "columns": width}
         )
@@ -198,7 +200,7 @@ def _header(text: str) -> tuple[str, int]:
         for delimiter in ",;\t|":
             if set(REQUIRED) <= set(map(_named, line[:10_000].split(delimiter))):
                 return delimiter, number
-    raise Refused(
+    raise InvalidRequest(
         _("No header with the columns request and expected_skill is in the first %d lines.") % HEADER_WITHIN,
         field="file",
     )

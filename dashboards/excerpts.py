@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from django.utils.translation import gettext_lazy as _
 
-from skillops.escaped_json import readable
+from skillops.core.escaped_json import readable
 from skillops.telemetry.search import Search
 
 BEFORE_MATCH, AFTER_MATCH = 16, 160

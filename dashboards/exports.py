@@ -11,7 +11,7 @@ import msgspec
 
 from dashboards.api.shapes import CallSerializer
 from skillops.api.rendering import encode
-from skillops.escaped_json import readable
+from skillops.core.escaped_json import readable
 from skillops.telemetry import times
 from skillops.telemetry.metrics import known_cost
 from skillops.telemetry.settled import Call

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from dashboards import charts
-from skillops import formatting
+from skillops.core import formatting
 from skillops.telemetry import latency
 from skillops.telemetry.latency import Band
 from skillops.telemetry.metrics import Stats

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from dashboards import charts
 from dashboards.charts import Figure
-from skillops import addresses
+from skillops.accounts import addresses
 from skillops.accounts.models import Project
 from skillops.rollouts import wording
 from skillops.rollouts.models import Action, Event

@@ -11,7 +11,7 @@ from drf_spectacular.utils import OpenApiParameter
 from dashboards import scoping, words
 from dashboards.scoping import NONE
 from skillops.accounts.models import Project
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.masking import policies
 from skillops.telemetry import explorer, search
 from skillops.telemetry.selection import BOUNDS, FLAGS, SPENT_ON, Selection
@@ -56,7 +56,7 @@ ORDER = OpenApiParameter("order", str, enum=list(explorer.RANKS), default="newes
 def search_of(query: QueryDict, project: Project) -> search.Search | None:
     text = query.get("q", "").strip()
     if len(text) > search.MAX_LENGTH:
-        raise Refused(_("A search has at most %d characters.") % search.MAX_LENGTH, field="q")
+        raise InvalidRequest(_("A search has at most %d characters.") % search.MAX_LENGTH, field="q")
     return search.Search(text, policies.widest(project.id)) if text else None
 
 
@@ -90,14 +90,14 @@ def choice(name: str, given: str, known: Collection[str]) -> str:
     if (value := given.strip().lower()) in known:
         return value
     message = _("“%(name)s” must be one of %(known)s, not “%(given)s”.")
-    raise Refused(message % {"name": name, "known": ", ".join(known), "given": given[:60]}, field=name)
+    raise InvalidRequest(message % {"name": name, "known": ", ".join(known), "given": given[:60]}, field=name)
 
 
 def _bounds(query: QueryDict) -> dict[str, float]:
     bounds = {name: _number(name, given) for name in BOUNDS if (given := query.get(name, "").strip())}
     for low, high in (("min_ms", "max_ms"), ("min_confidence", "max_confidence")):
         if bounds.get(low, 0) > bounds.get(high, math.inf):
-            raise Refused(_("“%(low)s” is above “%(high)s”.") % {"low": low, "high": high}, field=low)
+            raise InvalidRequest(_("“%(low)s” is above “%(high)s”.") % {"low": low, "high": high}, field=low)
     return bounds
 
 
@@ -113,7 +113,7 @@ def _number(name: str, given: str) -> float:
         valid = 0 <= value <= 1
         message = _("“%(name)s” must be a number from 0 to 1, not “%(given)s”.")
     if not valid:
-        raise Refused(message % {"name": name, "given": given[:60]}, field=name)
+        raise InvalidRequest(message % {"name": name, "given": given[:60]}, field=name)
     return value
 
 
@@ -123,8 +123,10 @@ def _attributes(query: QueryDict) -> list[tuple[str, str]]:
         key, equals, value = given.partition("=")
         if not key.strip() or not equals:
             message = _("An attribute filter is KEY=VALUE, such as region=north, not “%s”.")
-            raise Refused(message % given[:60], field="attribute")
+            raise InvalidRequest(message % given[:60], field="attribute")
         pairs.append((key.strip(), value.strip()))
     if len(pairs) > MAX_ATTRIBUTES:
-        raise Refused(_("At most %d attribute filters apply at once.") % MAX_ATTRIBUTES, field="attribute")
+        raise InvalidRequest(
+            _("At most %d attribute filters apply at once.") % MAX_ATTRIBUTES, field="attribute"
+        )
     return pairs

@@ -6,7 +6,7 @@ from typing import IO
 from django.conf import settings
 from django.http import HttpRequest
 
-from skillops.errors import Refused, TooLarge, UnsupportedType
+from skillops.core.errors import InvalidRequest, TooLarge, UnsupportedType
 
 # Some senders join gzip members, one for each write.
 MAX_MEMBERS = 100_000
@@ -25,9 +25,9 @@ def read(request: HttpRequest) -> bytes:
     try:
         data = stream.read(limit + 1)
     except OSError as error:
-        raise Refused("the body ended early or its chunks are malformed") from error
+        raise InvalidRequest("the body ended early or its chunks are malformed") from error
     if declared.isdecimal() and len(data) < int(declared):
-        raise Refused(f"the body ended after {len(data)} of {declared} bytes")
+        raise InvalidRequest(f"the body ended after {len(data)} of {declared} bytes")
     if len(data) <= limit:
         data = decompressed(data, request.headers.get("Content-Encoding", "").strip().lower(), limit + 1)
     if len(data) > limit:
@@ -39,7 +39,7 @@ def decompressed(data: bytes, encoding: str, at_most: int) -> bytes:
     if encoding in ("", "identity"):
         # Neither JSON nor protobuf can start like this.
         if data.startswith(b"\x1f\x8b"):
-            raise Refused("the body is compressed; add the header Content-Encoding: gzip")
+            raise InvalidRequest("the body is compressed; add the header Content-Encoding: gzip")
         return data
     try:
         if encoding in ("gzip", "x-gzip"):
@@ -47,7 +47,7 @@ def decompressed(data: bytes, encoding: str, at_most: int) -> bytes:
         if encoding == "deflate":
             return _inflated(data, zlib.MAX_WBITS, at_most)
     except zlib.error as error:
-        raise Refused(f"the body is not valid {encoding}: {error}") from error
+        raise InvalidRequest(f"the body is not valid {encoding}: {error}") from error
     raise UnsupportedType(f"Content-Encoding {encoding!r} is not supported; use gzip or none")
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from skillops.errors import QueueFull
+from skillops.core.errors import QueueFull
 from skillops.operations import redacting, tallies
 from skillops.operations.models import Reason
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from django.db import OperationalError
 
 from ingest import batches, storing
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.telemetry import queue, rollups
 from skillops.telemetry.errors import TooHeavy, is_outage
 from skillops.telemetry.queue.base import SUSPECT_AFTER, Batch, Consumer

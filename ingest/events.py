@@ -12,7 +12,7 @@ from django.conf import settings
 
 from ingest import jsontext, limits, values
 from ingest.fields import Fields, read_envelope
-from skillops.errors import Refused, TooLarge
+from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.telemetry.spans import Span
 from skillops.telemetry.times import now_us
 
@@ -37,10 +37,10 @@ def read(body: bytes, zone: tzinfo, expired_before_us: int = 0) -> tuple[list[Sp
             raise limits.too_many_spans()
         try:
             spans.append(_span(event, fields, now))
-        except Refused as error:
+        except InvalidRequest as error:
             rejections.append(Rejection(index, error.field, f"{error.field} {error}".strip()))
             if len(rejections) > MAX_REJECTIONS:
-                raise Refused(
+                raise InvalidRequest(
                     f"more than {MAX_REJECTIONS} events are unusable, so none was stored; "
                     f"the first: {rejections[0].message}"
                 ) from None
@@ -50,17 +50,17 @@ def read(body: bytes, zone: tzinfo, expired_before_us: int = 0) -> tuple[list[Sp
 def _events(body: bytes) -> Iterator[Any]:
     """Each event, or in JSON Lines the Refused that stands for a bad line."""
     if not body or body.isspace():
-        raise Refused("the body is empty")
+        raise InvalidRequest("the body is empty")
     try:
         document = jsontext.loads(jsontext.decode(body))
     except TooLarge:
         raise
-    except Refused as error:
+    except InvalidRequest as error:
         head = list(islice(_lines(body), 2))
         # A first line that opens a bracket and leaves it open starts a pretty-printed document.
         if len(head) == 1 or head[0].rstrip().endswith((b"[", b"{", b",")):
             where = f" of line {error.line}" if isinstance(error, jsontext.NotJSON) else ""
-            raise Refused(f"the body is {error}{where}") from None
+            raise InvalidRequest(f"the body is {error}{where}") from None
     else:
         yield from _unwrapped(document)
         return
@@ -71,8 +71,8 @@ def _events(body: bytes) -> Iterator[Any]:
             yield from _unwrapped(jsontext.loads(jsontext.decode(line)))
         except TooLarge:
             raise
-        except Refused as bad_line:
-            yield Refused(f"the line is {bad_line}")
+        except InvalidRequest as bad_line:
+            yield InvalidRequest(f"the line is {bad_line}")
 
 
 def _lines(body: bytes) -> Iterator[bytes]:
@@ -89,19 +89,19 @@ def _unwrapped(document: Any) -> list[Any]:
 
 
 def _span(event: Any, fields: Fields, now: int) -> Span:
-    if isinstance(event, Refused):
+    if isinstance(event, InvalidRequest):
         raise event
     if not isinstance(event, dict):
-        raise Refused("an event must be a JSON object")
+        raise InvalidRequest("an event must be a JSON object")
     for name in REQUIRED:
         if event.get(name) in (None, ""):
-            raise Refused("is required", field=name)
+            raise InvalidRequest("is required", field=name)
     span = Span("", "", 0, source="event")
     attributes: dict[str, Any] = {}
     others: dict[str, Any] = {}
     for name, value in event.items():
         if isinstance(value, dict | list) and jsontext.too_deep(value):
-            raise Refused(f"is nested more than {fields.clean.max_nesting} deep", field=name[:100])
+            raise InvalidRequest(f"is nested more than {fields.clean.max_nesting} deep", field=name[:100])
         if name == "attributes" and isinstance(value, dict):
             attributes |= value
         elif name != "skill" and not (name == "attributes" and value is None):
@@ -120,13 +120,13 @@ def _span(event: Any, fields: Fields, now: int) -> Span:
 def _name(span: Span, skill: Any, attributes: dict[str, Any]) -> None:
     try:
         skill = "" if skill is None else values.label(skill).strip()
-    except Refused as error:
-        raise Refused(error, field="skill") from None
+    except InvalidRequest as error:
+        raise InvalidRequest(error, field="skill") from None
     if span.kind != "skill":
         # On a routing decision or a model call, `skill` is the one it chose.
         span.next_skill = span.next_skill or skill
     elif not skill:
-        raise Refused("is required when kind is skill", field="skill")
+        raise InvalidRequest("is required when kind is skill", field="skill")
     else:
         if span.name and span.name != skill:
             attributes["name"] = span.name
@@ -137,5 +137,5 @@ def _caller_shorthand(span: Span, attributes: dict[str, Any]) -> None:
     """People write `user_id` beside `caller` as often as inside it."""
     for name in ("user_id", "session_id", "channel"):
         if not getattr(span, name) and (value := attributes.get(name)) is not None:
-            with suppress(Refused):  # it stays an attribute
+            with suppress(InvalidRequest):  # it stays an attribute
                 setattr(span, name, values.identifier(value))

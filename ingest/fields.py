@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ingest import jsontext, values
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.telemetry import spans
 from skillops.telemetry.spans import Span
 
@@ -84,25 +84,25 @@ class Fields:
             if value is not None and (value != "" or name in ("params", "result")):
                 try:
                     setattr(span, target, check(value))
-                except Refused as error:
-                    raise Refused(error, field=name) from None
+                except InvalidRequest as error:
+                    raise InvalidRequest(error, field=name) from None
         elif name not in GROUPS:
             unknown[name] = value
         elif value not in (None, ""):
-            raise Refused("must be an object", field=name)
+            raise InvalidRequest("must be an object", field=name)
 
 
 def _candidates(value: Any) -> str:
     value = jsontext.structured(value)
     if not isinstance(value, list):
-        raise Refused("must be a list of skill names")
+        raise InvalidRequest("must be a list of skill names")
     return jsontext.dumps([values.label(name) for name in value])
 
 
 def _requested(value: Any) -> str:
     value = jsontext.structured(value)
     if not isinstance(value, list) or not all(isinstance(call, dict) for call in value):
-        raise Refused("must be a list of {call_id, skill}")
+        raise InvalidRequest("must be a list of {call_id, skill}")
     pairs = [[values.label(call.get(key) or "") for key in ("call_id", "skill")] for call in value]
     return jsontext.dumps(pairs) if pairs else ""
 

@@ -17,7 +17,7 @@ from rest_framework.response import Response
 from ingest import body
 from ingest.otlp import protobuf
 from ingest.views import RPC_CODES, OtlpView, take_export
-from skillops.errors import Refused, TooLarge, UnsupportedType
+from skillops.core.errors import InvalidRequest, TooLarge, UnsupportedType
 
 CONTENT_TYPE = "application/grpc"
 PREFIX = struct.Struct(">?I")  # whether the message is compressed, and its length
@@ -39,13 +39,15 @@ class GrpcView(OtlpView):
                 raise too_large
             data = stream.read(length + 1)
         except (HTTP2Error, struct.error) as error:
-            raise Refused("the call ended before its message") from error
+            raise InvalidRequest("the call ended before its message") from error
         if len(data) != length:
-            raise Refused(f"a call must hold one message, of the {length} bytes that it declares")
+            raise InvalidRequest(f"a call must hold one message, of the {length} bytes that it declares")
         if compressed:
             encoding = request.headers.get("Grpc-Encoding", "identity").strip().lower()
             if encoding == "identity":
-                raise Refused("the message is marked as compressed, and grpc-encoding does not say how")
+                raise InvalidRequest(
+                    "the message is marked as compressed, and grpc-encoding does not say how"
+                )
             data = body.decompressed(data, encoding, limit + 1)
         if len(data) > limit:
             raise too_large

@@ -10,8 +10,8 @@ import msgspec
 from django.conf import settings
 
 from ingest import limits
-from skillops import sizes
-from skillops.errors import Refused
+from skillops.core import json_limits
+from skillops.core.errors import InvalidRequest
 
 # Decimal keeps a number's digits; NaN and Infinity become strings; raw control characters are allowed.
 _decoder = json.JSONDecoder(parse_float=Decimal, parse_constant=str, strict=False)
@@ -30,7 +30,7 @@ HOPELESS_DEPTH = 1_000_000
 SHORT = 2**16
 
 
-class NotJSON(Refused):
+class NotJSON(InvalidRequest):
     def __init__(self, reason: str, line: int = 1) -> None:
         super().__init__(f"not valid JSON: {reason}")
         self.line = line
@@ -56,12 +56,12 @@ def decode(data: bytes) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise Refused(f"not UTF-8 (byte {error.start + 1}); save or send it as UTF-8") from error
+        raise InvalidRequest(f"not UTF-8 (byte {error.start + 1}); save or send it as UTF-8") from error
 
 
 def loads(text: str) -> Any:
     """Parse a request, unless it holds too many values."""
-    if len(text) > SHORT and sizes.too_many_values(text, settings.MAX_REQUEST_VALUES):
+    if len(text) > SHORT and json_limits.too_many_values(text, settings.MAX_REQUEST_VALUES):
         raise limits.too_many_values()
     return loads_any_size(text)
 
@@ -113,7 +113,7 @@ def parsed(value: Any) -> Any:
     """A string that holds JSON as that JSON; anything else as it is."""
     if isinstance(value, str) and value:
         # With more values than a field has bytes, it will be cut into text anyway.
-        if len(value) > SHORT and sizes.too_many_values(value, settings.MAX_FIELD_BYTES):
+        if len(value) > SHORT and json_limits.too_many_values(value, settings.MAX_FIELD_BYTES):
             return value
         try:
             return loads_any_size(value)
@@ -132,7 +132,7 @@ def dumps(value: Any) -> str:
 
 
 def too_deep(value: Any) -> bool:
-    return sizes.too_deep(value, settings.MAX_NESTING)
+    return json_limits.too_deep(value, settings.MAX_NESTING)
 
 
 class Cleaner:
@@ -167,7 +167,7 @@ class Cleaner:
         text = dumps(value)
         deep = len(text) > 2 * self.max_nesting and text.count("[") + text.count("{") > self.max_nesting
         if deep and any(map(too_deep, parts)):
-            raise Refused(f"is nested more than {self.max_nesting} deep")
+            raise InvalidRequest(f"is nested more than {self.max_nesting} deep")
         return text
 
     def _cut(self, text: str) -> str:

@@ -7,7 +7,7 @@ from django.conf import settings
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from skillops.errors import Refused, TooLarge
+from skillops.core.errors import InvalidRequest, TooLarge
 
 # For each field that holds a message, by its tag, the same about that message.
 Layout = dict[int, "Layout"]
@@ -73,7 +73,7 @@ def check_protobuf(body: bytes) -> None:
         try:
             _walk(body)
         except LookupError:
-            raise Refused("the body is not an OTLP trace export in protobuf") from None
+            raise InvalidRequest("the body is not an OTLP trace export in protobuf") from None
 
 
 def _walk(body: bytes) -> None:
@@ -96,7 +96,7 @@ def _walk(body: bytes) -> None:
             raise too_many_spans()
         elif number:
             if len(outer) > _MAX_DEPTH:
-                raise Refused(f"the body is nested more than {_MAX_DEPTH} deep")
+                raise InvalidRequest(f"the body is nested more than {_MAX_DEPTH} deep")
             outer.append((end, layout))
             end, layout = at + number, inner
     raise too_many_values()

@@ -20,7 +20,7 @@ from skillops.api import outages
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField
 from skillops.api.paging import Paging, computed_page, listing
-from skillops.errors import Missing, Unavailable
+from skillops.core.errors import NotFound, Unavailable
 from skillops.operations import parking, prometheus, report
 from skillops.telemetry import queue, schema
 
@@ -140,7 +140,7 @@ class Replay(ProjectView):
     def post(self, request: Request, batch_id: int) -> Response:
         """Queue a parked batch again."""
         if batch_id >= 2**63 or not parking.replay(self.project, self.actor.user, batch_id):
-            raise Missing(f"This project has no parked batch {batch_id}.")
+            raise NotFound(f"This project has no parked batch {batch_id}.")
         return Response({"replayed": 1})
 
 

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from ingest import jsontext
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.telemetry import ids, times
 
 MAX_LABEL = 256
@@ -18,9 +18,9 @@ EARLIEST_US = 946_684_800 * times.SECOND  # the year 2000
 _NUMBER = re.compile(r"[+-]?(\d{1,30}(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.A)
 
 
-def _refusal(expected: str, value: Any) -> Refused:
+def _refusal(expected: str, value: Any) -> InvalidRequest:
     shown = type(value).__name__ if isinstance(value, dict | list) else jsontext.dumps(value)
-    return Refused(f"must be {expected}, not {shown[:60]}{'…' * (len(shown) > 60)}")
+    return InvalidRequest(f"must be {expected}, not {shown[:60]}{'…' * (len(shown) > 60)}")
 
 
 def label(value: Any, limit: int = MAX_LABEL) -> str:
@@ -28,7 +28,7 @@ def label(value: Any, limit: int = MAX_LABEL) -> str:
         raise _refusal("a string", value)
     text = str(value)
     if len(text) > limit:
-        raise Refused(f"has {len(text)} characters; the limit is {limit}")
+        raise InvalidRequest(f"has {len(text)} characters; the limit is {limit}")
     return text
 
 
@@ -96,10 +96,10 @@ def instant(value: Any, zone: tzinfo) -> int:
 def check_start(start_us: int, now_us: int, expired_before_us: int = 0) -> None:
     if start_us < EARLIEST_US:
         year = 1970 + int(start_us // (365.2425 * times.DAY))
-        raise Refused(f"is in {year}; times before the year 2000 are not accepted", field="start_time")
+        raise InvalidRequest(f"is in {year}; times before the year 2000 are not accepted", field="start_time")
     if start_us < expired_before_us:
         limit = f"{times.to_datetime(expired_before_us):%Y-%m-%d} UTC"
-        raise Refused(f"is before {limit}; retention has expired that time", field="start_time")
+        raise InvalidRequest(f"is before {limit}; retention has expired that time", field="start_time")
     if start_us > now_us + times.DAY:
         days = (start_us - now_us) / times.DAY
-        raise Refused(f"is {days:,.1f} days in the future; the limit is one day", field="start_time")
+        raise InvalidRequest(f"is {days:,.1f} days in the future; the limit is one day", field="start_time")

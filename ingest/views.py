@@ -15,7 +15,7 @@ from ingest.otlp import convert, json, protobuf
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.api.access import ProjectView
-from skillops.errors import UnsupportedType
+from skillops.core.errors import UnsupportedType
 from skillops.lifetime import retention
 from skillops.operations.tallies import NO_PROJECT
 

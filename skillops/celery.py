@@ -9,7 +9,7 @@ from celery import Celery
 from celery.beat import ScheduleEntry, Scheduler
 from django.conf import settings
 
-from skillops import redis_client
+from skillops.storage import redis_client
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line, get_commands, load_command_class
 from django.db import OperationalError
 
-from skillops.errors import Refused, Unavailable
+from skillops.core.errors import InvalidRequest, Unavailable
 
 
 def main() -> None:
@@ -28,7 +28,7 @@ def main() -> None:
             print(_usage())
         else:
             execute_from_command_line(["skillops", *arguments])
-    except (Refused, Unavailable, ImproperlyConfigured) as error:
+    except (InvalidRequest, Unavailable, ImproperlyConfigured) as error:
         sys.exit(f"skillops: {error}")
     except OperationalError as error:
         sys.exit(f"skillops: the database is not answering: {error}")

@@ -11,10 +11,10 @@ from functools import wraps
 from django.db import OperationalError, close_old_connections, connection
 from django.utils import timezone
 
-from skillops import locks
 from skillops.celery import app, show_life
+from skillops.core import locks
+from skillops.core.errors import Unavailable
 from skillops.embedded.models import Pulse
-from skillops.errors import Unavailable
 
 logger = logging.getLogger(__name__)
 

@@ -79,9 +79,9 @@ def postgres_url(postgres_server):
 @pytest.fixture(scope="session")
 def clickhouse(tmp_path_factory, request):
     """The real embedded ClickHouse, shared by the tests that run in this process."""
+    from skillops.core.errors import Unavailable
     from skillops.embedded import engine
     from skillops.embedded.supervisor import Child
-    from skillops.errors import Unavailable
     from skillops.telemetry import schema
 
     if request.config.option.cluster:

@@ -8,7 +8,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from skillops import addresses
+from skillops.accounts import addresses
 from skillops.accounts.roles import Right
 from skillops.alerts import messages, names, rules
 from skillops.alerts.models import Alert, Rule

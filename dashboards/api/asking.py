@@ -12,7 +12,7 @@ from rest_framework.response import Response
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.parsing import Room
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.rollouts import amending, reviews, whitelists, wording
 from skillops.rollouts.gate import Ask, Result
 
@@ -57,7 +57,7 @@ class UserIds(serializers.Field):
         if all(isinstance(part, str) for part in filled):
             return "\n".join(filled)
         if len(filled) > 1:
-            raise Refused(
+            raise InvalidRequest(
                 _("Send either pasted ids or one file. To use the file, empty the text box."),
                 field=str(self.field_name),
             )

@@ -20,7 +20,7 @@ from skillops.api.access import ProjectView
 from skillops.api.fields import KnownText, StoredJSON
 from skillops.api.paging import Paging, checked, computed_page, listing, page
 from skillops.api.rendering import encode
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.evals import case_fields, case_importing, case_sets, cases
 from skillops.evals.models import Case
 
@@ -206,7 +206,7 @@ class Import(CaseView):
     def post(self, request: Request) -> Response:
         """Add a file's cases and update those that exist. A file with an error changes nothing."""
         if not (file := request.FILES.get("file")):
-            raise Refused(_("Send the cases as the form field “file”."), field="file")
+            raise InvalidRequest(_("Send the cases as the form field “file”."), field="file")
         notes: list[str] = []
         done = case_importing.apply(actor=self.actor, rows=case_files.read(file, notes), source=str(file))
         if done.kept:

@@ -16,12 +16,12 @@ from rest_framework.response import Response
 
 from dashboards.api.diffs import DiffSerializer
 from dashboards.api.skills import TAGS, Authored
-from skillops import addresses
+from skillops.accounts import addresses
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.paging import checked
 from skillops.api.parsing import Room
-from skillops.errors import Refused, TooLarge
+from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.registry import diff, exporting, formats, gathering, push_wording, pushing, skills
 from skillops.registry.gathering import File
 from skillops.registry.problems import Invalid
@@ -142,7 +142,7 @@ class Push(ProjectView):
 
 def _uploaded(uploads: list[UploadedFile], paths: list[str]) -> list[File]:
     if paths and len(paths) != len(uploads):
-        raise Refused(_("Give one path for each file, or none."), field="paths")
+        raise InvalidRequest(_("Give one path for each file, or none."), field="paths")
     names = paths or [upload.name or "" for upload in uploads]
     return [File(name.replace("\\", "/"), upload.read()) for name, upload in zip(names, uploads, strict=True)]
 
@@ -156,7 +156,7 @@ def _decoded(file: dict[str, Any]) -> File:
             else text.encode()
         )
     except ValueError as error:
-        raise Refused(_("The content of %s is not base64.") % file["path"], field="files") from error
+        raise InvalidRequest(_("The content of %s is not base64.") % file["path"], field="files") from error
     return File(file["path"].replace("\\", "/"), content)
 
 

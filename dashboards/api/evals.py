@@ -13,7 +13,7 @@ from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.fields import KnownText
 from skillops.api.paging import Paging, checked, listing, page
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.evals import blocking, files, runs, wording
 from skillops.evals.catalogues import Present
 from skillops.evals.models import Outcome, Run
@@ -131,7 +131,9 @@ class EvalWantedSerializer(serializers.Serializer):
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if set(attrs) not in (set(), {"files"}, {"skill", "version"}):
-            raise Refused(_("Give a skill with its version, or files, or nothing for the live catalogue."))
+            raise InvalidRequest(
+                _("Give a skill with its version, or files, or nothing for the live catalogue.")
+            )
         return attrs
 
 

@@ -7,8 +7,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from skillops import addresses
-from skillops.accounts import invitations, members, people
+from skillops.accounts import addresses, invitations, members, people
 from skillops.accounts.models import Role, User
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView

@@ -14,7 +14,7 @@ from rest_framework.response import Response
 from dashboards.api.polling import IF_NONE_MATCH, PolledView
 from skillops.api.parsing import JSONParser, Room
 from skillops.api.rendering import encode
-from skillops.errors import Missing, Refused
+from skillops.core.errors import InvalidRequest, NotFound
 from skillops.rollouts import rules
 from skillops.rollouts.models import Fetch
 from skillops.rollouts.release import Stage
@@ -31,11 +31,11 @@ REASONS = {
 }
 
 
-class InvalidContext(Refused):
+class InvalidContext(InvalidRequest):
     pass
 
 
-class UnknownFlag(Missing):
+class UnknownFlag(NotFound):
     pass
 
 

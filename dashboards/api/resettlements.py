@@ -10,7 +10,7 @@ from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, KnownText
 from skillops.api.paging import Paging, checked, listing, page
-from skillops.errors import Missing
+from skillops.core.errors import NotFound
 from skillops.telemetry import resettlements
 from skillops.telemetry.models import ResettlementState
 
@@ -71,5 +71,5 @@ class ResettlementDetail(ProjectView):
     def get(self, request: Request, job_id: int) -> Response:
         """How far a job has come."""
         if (job := self.project.resettlements.filter(id=job_id).first()) is None:
-            raise Missing(_("This project has no resettlement %d.") % job_id)
+            raise NotFound(_("This project has no resettlement %d.") % job_id)
         return Response(ResettlementSerializer(job).data)

@@ -19,7 +19,7 @@ from skillops.accounts.roles import Right
 from skillops.api import parsing
 from skillops.api.fields import KnownText, StoredJSON
 from skillops.api.paging import Paging, checked, listing, page
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.registry import authors, documents, gathering, reading, registering, skills
 from skillops.registry.listing import Entry, entries, entry
 from skillops.registry.manifest import Details
@@ -207,7 +207,9 @@ class Versions(GovernedView):
         query = checked(Authored, request.query_params)
         body = request.data.dict() if isinstance(request.data, QueryDict) else request.data
         if body == {}:
-            raise Refused(_("Send a definition, with keys such as `version`, `description` and `risk`."))
+            raise InvalidRequest(
+                _("Send a definition, with keys such as `version`, `description` and `risk`.")
+            )
         done = registering.register(
             actor=self.actor,
             manifest=reading.manifest(body, name=name),

@@ -11,7 +11,7 @@ from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, KnownText
 from skillops.api.paging import Paging, checked, of_queryset
-from skillops.errors import Missing, Refused
+from skillops.core.errors import InvalidRequest, NotFound
 from skillops.suspects import feedback, reasons, scans
 from skillops.suspects.models import Scan, Suspect
 from skillops.suspects.weeks import Week
@@ -101,7 +101,7 @@ def _window(project: Project, given: dict[str, Any]) -> tuple[int, int]:
     if not given.get("week"):
         return periods.window(**period, zone=project.zone)
     if period:
-        raise Refused(_("Give either a week or a period, not both."), field="week")
+        raise InvalidRequest(_("Give either a week or a period, not both."), field="week")
     week = Week.named(given["week"], project.zone)
     return week.start_us, week.end_us
 
@@ -109,7 +109,7 @@ def _window(project: Project, given: dict[str, Any]) -> tuple[int, int]:
 def _scan(project: Project, scan_id: int) -> Scan:
     if scan := project.scans.filter(id=scan_id).first():
         return scan
-    raise Missing(_("This project has no scan %d. A later scan may have replaced it.") % scan_id)
+    raise NotFound(_("This project has no scan %d. A later scan may have replaced it.") % scan_id)
 
 
 class SendFeedback(ProjectView):

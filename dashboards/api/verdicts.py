@@ -14,7 +14,7 @@ from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, KnownText, StoredJSON
 from skillops.api.paging import Paging, checked, listing, page
 from skillops.api.rendering import encode
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.review import verdicts
 from skillops.review.answers import Answer
 from skillops.review.models import Verdict
@@ -143,7 +143,7 @@ class Verdicts(ReviewView):
                 verdicts.give_on_case(actor=self.actor, case_id=body["case_id"], answer=answer), 201
             )
         if named not in ({"calls"}, {"trace_id", "span_id"}):
-            raise Refused(_("Say what is judged in one way: trace_id and span_id, calls, or case_id."))
+            raise InvalidRequest(_("Say what is judged in one way: trace_id and span_id, calls, or case_id."))
         given = verdicts.give(
             actor=self.actor,
             calls=[(call["trace_id"], call["span_id"]) for call in body.get("calls", [body])],

@@ -10,7 +10,7 @@ from rest_framework.response import Response
 
 from dashboards.api.asking import Columned, GovernedView, UserIds
 from skillops.api.paging import checked
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.registry import skills
 from skillops.rollouts import previewing, whitelists
 
@@ -31,9 +31,11 @@ class WhitelistDraftSerializer(Columned):
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if bool(attrs["skill"]) == bool(attrs["group"]):
-            raise Refused(_("Name either a skill or a group."), field="skill")
+            raise InvalidRequest(_("Name either a skill or a group."), field="skill")
         if ("whitelist" in attrs) == ("members" in attrs):
-            raise Refused(_("Give the user ids as either `whitelist` or `members`."), field="whitelist")
+            raise InvalidRequest(
+                _("Give the user ids as either `whitelist` or `members`."), field="whitelist"
+            )
         field = "whitelist" if "whitelist" in attrs else "members"
         return attrs | {"reading": whitelists.examine(attrs[field], column=attrs["column"], field=field)}
 

@@ -12,10 +12,9 @@ from django.utils.translation import gettext as _
 from django.views.generic import FormView
 
 from dashboards.pages import problems
-from skillops import addresses
-from skillops.accounts import guesses, projects
+from skillops.accounts import addresses, guesses, projects
 from skillops.accounts.models import User
-from skillops.errors import Forbidden
+from skillops.core.errors import Forbidden
 
 
 class SignInForm(forms.AuthenticationForm):

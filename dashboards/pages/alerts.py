@@ -7,7 +7,7 @@ from django.http import HttpResponse
 from dashboards.pages.base import Visit, page
 from skillops.alerts import evaluation, names, outbox, thresholds
 from skillops.alerts.models import Destination, Direction, Rule, Target, Topic, usual_direction
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.telemetry.indicators import INDICATORS
 
 HISTORY_ROWS = 20

@@ -11,7 +11,7 @@ from skillops.accounts import audit
 from skillops.accounts.models import AuditEntry
 from skillops.api.paging import checked
 from skillops.api.rendering import encode
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.rollouts.models import Action
 
 ITEMS = 8  # of a list
@@ -74,7 +74,7 @@ def log(visit: Visit) -> HttpResponse:
     try:
         query = checked(AuditQuery, visit.request.GET)
     except ValidationError as error:
-        raise Refused(
+        raise InvalidRequest(
             _("This address has an unusable value for: %s") % ", ".join(map(str, error.detail))
         ) from error
     entries, cursor = audit.search(visit.project, **query)

@@ -14,13 +14,12 @@ from django.views.decorators.http import require_safe
 
 from dashboards import scoping, selecting
 from dashboards.pages import problems
-from skillops import addresses
-from skillops.accounts import projects
+from skillops.accounts import addresses, projects
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import Actor, Right
 from skillops.api import paging, unknown_names
 from skillops.api.access import visitor
-from skillops.errors import Refused, Unavailable
+from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.telemetry import queue, times
 from skillops.telemetry.queue.base import Backlog
 from skillops.telemetry.scope import Scope
@@ -112,7 +111,7 @@ def page(section: str = "", right: Right = Right.READ) -> Callable[[Callable[...
                 _refuse_misspelt_filters(request)
                 with timezone.override(visit.project.zone):
                     return view(visit, **route)
-            except (Refused, Unavailable) as error:
+            except (InvalidRequest, Unavailable) as error:
                 return problems.explain(request, error, visit=visit)
 
         return opened

@@ -7,9 +7,8 @@ from django.http import HttpResponse
 
 from dashboards.pages import registry_drift
 from dashboards.pages.base import Visit, page
-from skillops import addresses
-from skillops.accounts import invitations
-from skillops.errors import Unavailable
+from skillops.accounts import addresses, invitations
+from skillops.core.errors import Unavailable
 from skillops.registry import adopting, drift, listing, risk, skills
 from skillops.registry import baseline as day_one
 from skillops.registry.listing import Entry

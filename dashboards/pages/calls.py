@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from dashboards import excerpts, selecting
 from dashboards.pages import calls_form, calls_scatter, filters
 from dashboards.pages.base import Visit, page
-from skillops.addresses import trace_path
+from skillops.accounts.addresses import trace_path
 from skillops.telemetry import explorer, selection
 from skillops.telemetry.metrics import known_cost
 from skillops.telemetry.search import Search

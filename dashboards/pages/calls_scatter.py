@@ -9,8 +9,8 @@ from django.utils.translation import gettext as _
 
 from dashboards import charts
 from dashboards.pages.base import Visit
-from skillops import formatting
-from skillops.addresses import trace_path
+from skillops.accounts.addresses import trace_path
+from skillops.core import formatting
 from skillops.telemetry import explorer
 from skillops.telemetry.explorer import SHORTEST_MS, Dot
 from skillops.telemetry.selection import Selection

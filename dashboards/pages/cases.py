@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 
 from dashboards.pages.base import Visit, page
 from skillops.accounts import audit
-from skillops.errors import Refused, Unavailable
+from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.evals import case_fields, case_offers, case_sets, cases, runs
 from skillops.review import answers
 
@@ -37,7 +37,7 @@ def _opened(visit: Visit) -> dict[str, Any]:
     if not (number := visit.request.GET.get("case", "")):
         return {}
     if not number.isdecimal() or len(number) > 18:
-        raise Refused(_("This address has an unusable value for: %s") % "case")
+        raise InvalidRequest(_("This address has an unusable value for: %s") % "case")
     case = cases.numbered(visit.project, int(number))
     try:
         similar = case_offers.similar(case)

@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from dashboards import charts, words
 from dashboards.pages import filters, headline
 from dashboards.pages.base import Visit, page
-from skillops import formatting
+from skillops.core import formatting
 from skillops.telemetry import costs, times
 from skillops.telemetry.costs import Line, Spending
 from skillops.telemetry.indicators import INDICATORS

@@ -10,9 +10,9 @@ from django.utils.translation import gettext_lazy
 
 from dashboards.pages import audit, filters, headline, registry_drift
 from dashboards.pages.base import Visit, page
-from skillops import addresses
+from skillops.accounts import addresses
+from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.descriptions import checking, wording
-from skillops.errors import Refused, Unavailable
 from skillops.evals import runs
 from skillops.evals.models import Run
 from skillops.registry import baseline, diff, drift, listing, names, risk, schema_rows, skills
@@ -116,7 +116,7 @@ def _history(visit: Visit, skill: Skill) -> dict[str, Any]:
     entries = visit.project.audit_entries.filter(subject=skill.subject).order_by("-id")
     if cursor := visit.request.GET.get("cursor"):
         if not cursor.isdecimal() or len(cursor) > 18:
-            raise Refused(_("This address has an unusable value for: %s") % "cursor")
+            raise InvalidRequest(_("This address has an unusable value for: %s") % "cursor")
         entries = entries.filter(id__lt=int(cursor))
     found = list(entries[: HISTORY + 1])
     return {

@@ -8,7 +8,7 @@ from django.shortcuts import redirect
 
 from dashboards import excerpts
 from dashboards.pages.base import Visit, page
-from skillops.addresses import item_path, trace_path
+from skillops.accounts.addresses import item_path, trace_path
 from skillops.masking import policies
 from skillops.telemetry import ids, periods, search, sessions, times, trace_list, traces
 from skillops.telemetry.queue.base import Backlog

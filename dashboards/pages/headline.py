@@ -9,7 +9,7 @@ from django.utils.translation import ngettext
 from dashboards import charts, words
 from dashboards.charts import Figure, Series
 from dashboards.pages.base import Visit
-from skillops import formatting
+from skillops.core import formatting
 from skillops.telemetry.indicators import INDICATORS, Indicator
 from skillops.telemetry.metrics import Stats
 from skillops.telemetry.timeline import Timeline

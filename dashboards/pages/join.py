@@ -9,10 +9,9 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from dashboards.pages import account, problems
-from skillops import addresses
-from skillops.accounts import guesses, invitations, projects
+from skillops.accounts import addresses, guesses, invitations, projects
 from skillops.accounts.models import User
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 
 
 class NewcomerForm(UserCreationForm):
@@ -39,7 +38,7 @@ def join(request: HttpRequest, key: str) -> HttpResponse:
                 login(request, joiner)
                 guesses.remember_browser(response, joiner)
             return response
-    except Refused as error:
+    except InvalidRequest as error:
         return problems.explain(request, error)
     member = user and projects.visible_to(user).contains(invitation.project)
     return render(request, "dashboards/join.html", {"invitation": invitation, "form": form, "member": member})

@@ -8,7 +8,7 @@ from django.http import HttpResponse
 from dashboards.pages import filters
 from dashboards.pages import lineage_drawing as drawing
 from dashboards.pages.base import Visit, page
-from skillops.addresses import trace_path
+from skillops.accounts.addresses import trace_path
 from skillops.telemetry import ahead, lineage
 from skillops.telemetry.lineage import Edge, Graph, Neighbourhood
 from skillops.telemetry.rollups import EDGE_SOURCES

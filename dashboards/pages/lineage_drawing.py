@@ -11,7 +11,7 @@ from django.utils.translation import pgettext_lazy
 from rich.cells import cell_len, set_cell_size
 
 from dashboards import layers
-from skillops import formatting
+from skillops.core import formatting
 from skillops.telemetry import lineage
 from skillops.telemetry.lineage import Edge, Graph
 

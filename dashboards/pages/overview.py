@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy as _
 from dashboards import gaps, marks, sparklines
 from dashboards.pages import filters, headline, setup
 from dashboards.pages.base import Visit, page
-from skillops import formatting
+from skillops.core import formatting
 from skillops.telemetry import ahead, coverage, metrics, periods, traces
 from skillops.telemetry.indicators import INDICATORS
 from skillops.telemetry.metrics import Stats

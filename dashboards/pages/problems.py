@@ -8,13 +8,17 @@ from django.template.loader import render_to_string
 from django.utils.translation import gettext as _
 
 from skillops.api import outages
-from skillops.errors import Missing, Refused, Unavailable
+from skillops.core.errors import InvalidRequest, NotFound, Unavailable
 
 API_ROOTS = ("/api/", "/v1/", "/ofrep/")
 
 
 def explain(
-    request: HttpRequest, error: Refused | Unavailable, *, visit: object = None, signing_in: bool = False
+    request: HttpRequest,
+    error: InvalidRequest | Unavailable,
+    *,
+    visit: object = None,
+    signing_in: bool = False,
 ) -> HttpResponse:
     titles = {403: _("Not allowed"), 404: _("Not found"), 503: _("Storage is not available")}
     title = _("That did not work") if signing_in else titles.get(error.status, _("That cannot be shown"))
@@ -43,7 +47,7 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
     if request.path.startswith(API_ROOTS):
         hint = " Routes have no trailing slash." if request.path.endswith("/") else ""
         return JsonResponse({"detail": f"There is no such route.{hint}"}, status=404)
-    return explain(request, Missing(_("There is no page at this address.")))
+    return explain(request, NotFound(_("There is no page at this address.")))
 
 
 def crashed(request: HttpRequest) -> HttpResponse:

@@ -20,7 +20,7 @@ from django.views.decorators.http import require_GET, require_POST
 from dashboards.pages import problems
 from skillops.accounts import guesses, identities, invitations, oidc
 from skillops.accounts.models import Project, User
-from skillops.errors import Forbidden, Missing, Refused
+from skillops.core.errors import Forbidden, InvalidRequest, NotFound
 
 
 def step(view: Callable[..., HttpResponse]) -> Any:
@@ -31,7 +31,7 @@ def step(view: Callable[..., HttpResponse]) -> Any:
             raise Http404
         try:
             return view(request, **route)
-        except Refused as error:
+        except InvalidRequest as error:
             return problems.explain(request, error, signing_in=True)
 
     return taken
@@ -100,5 +100,5 @@ def _proven(user: User | None, proof: str | None) -> User:
 def _inviting(path: str) -> Project | None:
     try:
         return invitations.find(path.removeprefix("/join/")).project
-    except Missing:
+    except NotFound:
         return None

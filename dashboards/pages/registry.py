@@ -8,8 +8,8 @@ from django.http import HttpResponse, QueryDict
 from dashboards.pages import filters, headline, overview, registry_drift
 from dashboards.pages.base import Visit, page
 from dashboards.scoping import NONE
-from skillops import addresses
-from skillops.errors import Unavailable
+from skillops.accounts import addresses
+from skillops.core.errors import Unavailable
 from skillops.registry import baseline, gathering, listing, skills
 from skillops.registry.listing import Entry
 from skillops.registry.risk import Risk

@@ -6,7 +6,7 @@ from dashboards import charts
 from dashboards.pages.base import Visit, page
 from dashboards.pages.review import chosen_week, week_picker
 from skillops.alerts.models import Topic
-from skillops.formatting import percent
+from skillops.core.formatting import percent
 from skillops.review import rate, report, wording
 
 FEWEST_WEEKS = 4

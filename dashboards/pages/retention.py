@@ -10,7 +10,7 @@ from dashboards.api.lifetime import days_in
 from dashboards.pages.base import Visit, page
 from skillops.accounts import audit
 from skillops.accounts.roles import Right
-from skillops.errors import Refused, Unavailable
+from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.lifetime import erasures, retention
 from skillops.lifetime.models import Erasure
 from skillops.telemetry.times import HOUR
@@ -30,7 +30,7 @@ def settings(visit: Visit) -> HttpResponse:
             context["preview"] = retention.preview(visit.project, **context["days"])
     except ValidationError:
         context["refusal"] = _("Retention is 1 to %d days, or for ever.") % retention.MAX_DAYS
-    except (Refused, Unavailable) as error:
+    except (InvalidRequest, Unavailable) as error:
         context["refusal"] = error
     return visit.render("settings/retention", **context, most_days=retention.MAX_DAYS)
 

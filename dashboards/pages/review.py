@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 
 from dashboards.pages.base import Visit, page
 from skillops import clock
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.review import answers, queue, reading, verdicts
 from skillops.review.models import Verdict
 from skillops.suspects.models import Scan
@@ -69,4 +69,6 @@ def _groups(text: str) -> int:
         return queue.GROUPS
     if text.isdecimal() and len(text) < 9 and 0 < int(text) <= queue.MAX_GROUPS:
         return int(text)
-    raise Refused(_("A queue holds 1 to %(most)d groups.") % {"most": queue.MAX_GROUPS}, field="groups")
+    raise InvalidRequest(
+        _("A queue holds 1 to %(most)d groups.") % {"most": queue.MAX_GROUPS}, field="groups"
+    )

@@ -11,7 +11,7 @@ from dashboards.api.rollouts import RolloutSerializer
 from dashboards.pages import groups, rollout_controls, rollout_track
 from dashboards.pages.base import Visit, page
 from skillops import clock
-from skillops.errors import Missing, Refused
+from skillops.core.errors import InvalidRequest, NotFound
 from skillops.evals import blocking
 from skillops.guard import reports, watches
 from skillops.registry import skills
@@ -29,7 +29,7 @@ def rollout(visit: Visit, name: str) -> HttpResponse:
     skill, query = skills.named(visit.project, name), visit.request.GET
     if part := query.get("part"):
         if part not in PARTS:
-            raise Missing(_("There is no page at this address."))
+            raise NotFound(_("There is no page at this address."))
         return visit.render(f"rollouts/{part}", skill=skill, **PARTS[part](visit, skill))
     release, risks = skill.release, bases.risks(skill)
     latest = next(reversed(history.rollouts(skill)), None)
@@ -108,7 +108,7 @@ def _forecast(visit: Visit, skill: Skill) -> dict[str, Any]:
                 return {"problem": _("Give each limit as 1.1 to 1000, or leave it empty for no limit.")}
             return {"problem": _("Give each percentage as 0 to 100, with at most two decimals.")}
         return rollout_controls.forecast(visit.actor, skill, body.validated_data)
-    except Refused as error:
+    except InvalidRequest as error:
         return {"problem": str(error)}
 
 

@@ -5,7 +5,7 @@ from django_htmx.http import HTMX_STOP_POLLING
 
 from dashboards import gaps
 from dashboards.pages.base import Visit, page
-from skillops import addresses
+from skillops.accounts import addresses
 from skillops.telemetry import coverage, traces
 from skillops.telemetry.times import DAY, HOUR
 

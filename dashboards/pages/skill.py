@@ -14,7 +14,8 @@ from dashboards.pages import filters, headline, skill_splits
 from dashboards.pages.base import Visit, page
 from dashboards.pages.skill_splits import Behind
 from dashboards.scoping import NONE
-from skillops import addresses, formatting
+from skillops.accounts import addresses
+from skillops.core import formatting
 from skillops.telemetry import ahead, failed_calls, metrics, periods, skill_profile
 from skillops.telemetry.failed_calls import Failure, Group
 from skillops.telemetry.latency import Band

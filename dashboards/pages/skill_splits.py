@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 
 from dashboards import charts, words
 from dashboards.pages.base import Visit
-from skillops import formatting
+from skillops.core import formatting
 from skillops.telemetry.failed_calls import Origin
 from skillops.telemetry.metrics import Stats, ratio
 

@@ -4,7 +4,7 @@ from django.http import HttpResponse
 from django.utils.translation import gettext_lazy
 
 from dashboards.pages.base import Visit, page
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.operations import report
 from skillops.operations.stores import Store
 from skillops.telemetry import queue

@@ -10,8 +10,8 @@ from dashboards.pages.base import Visit, page
 from dashboards.pages.trace_nodes import Nodes
 from dashboards.pages.trace_panel import Panel
 from dashboards.pages.trace_waterfall import Waterfall
-from skillops.addresses import trace_path
-from skillops.errors import Missing
+from skillops.accounts.addresses import trace_path
+from skillops.core.errors import NotFound
 from skillops.findings import reading
 from skillops.telemetry import ids, sessions, traces
 
@@ -28,7 +28,7 @@ def trace(visit: Visit, trace_id: str = "") -> HttpResponse:
     backlog = visit.backlog  # before the look-up, or a trace stored in between would be in neither
     try:
         found = traces.load(visit.project.id, trace_id)
-    except Missing:
+    except NotFound:
         if "part" in query:
             raise
         return find.nothing(visit, trace_id, backlog, status=404)

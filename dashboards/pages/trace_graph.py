@@ -4,7 +4,7 @@ from typing import Any
 
 from dashboards.pages import lineage_drawing as drawing
 from dashboards.pages.base import Visit
-from skillops.addresses import trace_path
+from skillops.accounts.addresses import trace_path
 from skillops.telemetry import lineage
 from skillops.telemetry.lineage import Edge
 from skillops.telemetry.rollups import EDGE_SOURCES

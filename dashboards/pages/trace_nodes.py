@@ -7,7 +7,7 @@ from functools import cached_property
 from django.utils.translation import gettext as _
 
 from dashboards import words
-from skillops.escaped_json import readable
+from skillops.core.escaped_json import readable
 from skillops.findings.reading import Finding
 from skillops.telemetry import cancellation
 from skillops.telemetry.settled import Call, Charge

@@ -7,7 +7,7 @@ import msgspec
 from dashboards.api.shapes import SpanSerializer
 from dashboards.pages.trace_nodes import Node, Nodes
 from skillops.api.rendering import encode
-from skillops.escaped_json import readable
+from skillops.core.escaped_json import readable
 from skillops.masking.documents import NOTE
 from skillops.telemetry.metrics import known_cost
 

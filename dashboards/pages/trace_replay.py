@@ -7,7 +7,7 @@ import msgspec
 
 from dashboards.pages.trace_nodes import Node, Nodes
 from dashboards.templatetags.ui import brief, pretty
-from skillops.escaped_json import readable
+from skillops.core.escaped_json import readable
 
 MAX_INDENT = 5
 EXCERPT_LENGTH = 600

@@ -11,7 +11,7 @@ from django.utils.translation import ngettext
 
 from dashboards import words
 from dashboards.pages.trace_nodes import Node, Nodes
-from skillops import formatting
+from skillops.core import formatting
 
 # Deeper rows stop moving right, and state their depth.
 MAX_INDENT = 10

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from django import template
 
-from skillops import formatting
+from skillops.core import formatting
 
 register = template.Library()
 ONE_LINE = 70

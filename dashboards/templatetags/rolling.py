@@ -6,7 +6,7 @@ from django import template
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from skillops import formatting
+from skillops.core import formatting
 from skillops.guard import wording as guard_wording
 from skillops.guard.judging import Verdict
 from skillops.rollouts import changes, reviews, wording

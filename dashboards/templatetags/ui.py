@@ -9,9 +9,10 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from dashboards import words
-from skillops import addresses, formatting
+from skillops.accounts import addresses
 from skillops.api.rendering import encode
-from skillops.escaped_json import readable
+from skillops.core import formatting
+from skillops.core.escaped_json import readable
 from skillops.telemetry import times
 
 register = template.Library()

@@ -9,8 +9,8 @@ from django.conf import settings
 from ingest import jsontext, values
 from ingest.formats import messages
 from ingest.otlp.wire import OtelSpan
-from skillops import sizes
-from skillops.errors import Refused
+from skillops.core import json_limits
+from skillops.core.errors import InvalidRequest
 from skillops.telemetry.spans import Span
 
 CONTEXT_LENGTH = 4000
@@ -64,7 +64,7 @@ class Draft:
             return False
         try:
             setattr(self.span, field, values.count(value))
-        except Refused:
+        except InvalidRequest:
             return False
         return True
 
@@ -111,7 +111,7 @@ def _parsed(value: Any) -> Any:
     """`jsontext.parsed`, faster for the plain text or well-formed JSON that nearly every attribute holds."""
     if type(value) is not str or not value or value[0] not in _JSON_STARTS:
         return value
-    if len(value) > jsontext.SHORT and sizes.too_many_values(value, settings.MAX_FIELD_BYTES):
+    if len(value) > jsontext.SHORT and json_limits.too_many_values(value, settings.MAX_FIELD_BYTES):
         return value
     try:
         return _decode_strictly(value)

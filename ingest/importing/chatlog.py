@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from ingest import jsontext, values
 from ingest.importing.moments import Moment
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.telemetry import times
 
 T = TypeVar("T")
@@ -53,17 +53,17 @@ def read(record: dict[str, Any] | list[Any]) -> Conversation:
     # Exports from tables often hold a list as JSON text.
     messages = jsontext.structured(log["messages"])
     if not isinstance(messages, list) or not messages:
-        raise Refused("`messages` must be a list of at least one message")
+        raise InvalidRequest("`messages` must be a list of at least one message")
     stamps, usages = (_per_message(log, key, len(messages)) for key in ("timestamps", "usage"))
     model = _first(log, ("model",), values.label) or ""
     parsed = []
     for index, message in enumerate(messages):
         try:
             parsed.append(_message(message, stamps[index], usages[index], model))
-        except Refused as error:
-            raise Refused(f"message {index + 1}: {error}") from None
+        except InvalidRequest as error:
+            raise InvalidRequest(f"message {index + 1}: {error}") from None
     if len({message.at.zoned for message in parsed if message.at}) > 1:
-        raise Refused("some of its times have a zone and some have none, so their order is unknown")
+        raise InvalidRequest("some of its times have a zone and some have none, so their order is unknown")
     return Conversation(
         id=_first(log, ("id", "conversation_id", "session_id"), values.identifier) or "",
         user_id=_first(log, ("user_id",), values.identifier) or _end_user(log),
@@ -79,8 +79,8 @@ def _first(owner: dict[str, Any], keys: tuple[str, ...], check: Callable[[Any], 
         if owner.get(key) not in (None, ""):
             try:
                 return check(owner[key])
-            except Refused as error:
-                raise Refused(f"`{key}` {error}") from None
+            except InvalidRequest as error:
+                raise InvalidRequest(f"`{key}` {error}") from None
     return None
 
 
@@ -103,16 +103,16 @@ def _per_message(log: dict[str, Any], key: str, count: int) -> list[Any]:
         # A total cannot be shared out among messages, and would count again as the conversation grows.
         return [None] * count
     if not isinstance(entries, list) or len(entries) != count:
-        raise Refused(f"`{key}` must be a list with one entry for each of the {count} messages")
+        raise InvalidRequest(f"`{key}` must be a list with one entry for each of the {count} messages")
     return entries
 
 
 def _message(message: Any, stamp: Any, usage: Any, model: str) -> Message:
     if not isinstance(message, dict):
-        raise Refused("must be an object")
+        raise InvalidRequest("must be an object")
     role = _first(message, ("role",), lambda value: values.choice(value, ROLES))
     if role is None:
-        raise Refused("`role` is required")
+        raise InvalidRequest("`role` is required")
     calls = _objects(message, "tool_calls") or _objects(message, "function_call")
     return Message(
         role=role,
@@ -130,7 +130,7 @@ def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
     value = jsontext.structured(owner.get(key)) or []
     items = [value] if isinstance(value, dict) else value
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-        raise Refused(f"`{key}` must be a list of objects")
+        raise InvalidRequest(f"`{key}` must be a list of objects")
     return items
 
 
@@ -146,7 +146,7 @@ def _name(function: dict[str, Any]) -> str:
 def _call(call: dict[str, Any]) -> ToolCall:
     function = _unwrapped(call)
     if not (name := _name(function)):
-        raise Refused("a tool call has no `function.name`")
+        raise InvalidRequest("a tool call has no `function.name`")
     arguments = next((function[key] for key in ("arguments", "input", "args") if key in function), None)
     return ToolCall(_first(call, ("id",), str) or "", name, arguments)
 
@@ -171,7 +171,7 @@ def _text(content: Any, role: str) -> str:
 def _part(part: dict[str, Any]) -> str:
     kind = part.get("type")
     if kind in ("tool_use", "tool_result"):
-        raise Refused(
+        raise InvalidRequest(
             f"`{kind}` blocks are Anthropic's format; convert them to `tool_calls` and tool messages"
         )
     text = part.get("text", part.get("refusal"))
@@ -180,7 +180,7 @@ def _part(part: dict[str, Any]) -> str:
 
 def _usage(usage: Any, model: str) -> dict[str, Any]:
     if not isinstance(usage := usage or {}, dict):
-        raise Refused("`usage` must be an object")
+        raise InvalidRequest("`usage` must be an object")
     details = usage.get("prompt_tokens_details")
     counts = usage | details if isinstance(details, dict) else usage
     cached = ("cached_tokens", "prompt_cache_hit_tokens", "cached_input_tokens")

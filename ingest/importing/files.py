@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any, BinaryIO
 
 from ingest import jsontext
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 
 # A line, or a document that is not JSON Lines, is parsed in memory.
 MAX_VALUE_BYTES = 256 * 2**20
@@ -37,10 +37,10 @@ def read(file: BinaryIO, name: str) -> Iterator[Value]:
     try:
         yield from _values(stream)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        yield Value(0, Refused(f"not valid gzip: {error}"))
+        yield Value(0, InvalidRequest(f"not valid gzip: {error}"))
     except OSError as error:
-        yield Value(0, Refused(f"cannot be read: {error.strerror}"))
-    except Refused as error:
+        yield Value(0, InvalidRequest(f"cannot be read: {error.strerror}"))
+    except InvalidRequest as error:
         yield Value(0, error)
 
 
@@ -48,7 +48,7 @@ def _values(stream: BinaryIO | io.BufferedIOBase) -> Iterator[Value]:
     lines = _lines(stream)
     head, one_a_line = _head(lines)
     if head and head[0].startswith(b"\x1f\x8b"):
-        raise Refused("is compressed with gzip; decompress it, or end its name with .gz")
+        raise InvalidRequest("is compressed with gzip; decompress it, or end its name with .gz")
     if one_a_line:
         for number, line in enumerate(chain(head, lines), 1):
             if line.strip():
@@ -68,8 +68,10 @@ def _lines(stream: BinaryIO | io.BufferedIOBase) -> Iterator[bytes]:
         yield line if line.removeprefix(b"\xef\xbb\xbf").strip() else b"\n"
 
 
-def _too_large(what: str) -> Refused:
-    return Refused(f"{what} is larger than {MAX_VALUE_BYTES >> 20} MiB; write one record a line instead")
+def _too_large(what: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"{what} is larger than {MAX_VALUE_BYTES >> 20} MiB; write one record a line instead"
+    )
 
 
 def _head(lines: Iterator[bytes]) -> tuple[list[bytes], bool]:
@@ -94,7 +96,7 @@ def _head(lines: Iterator[bytes]) -> tuple[list[bytes], bool]:
 def _parsed(line: bytes) -> Any:
     try:
         return jsontext.loads_any_size(jsontext.decode(line.rstrip()))
-    except Refused as error:
+    except InvalidRequest as error:
         return error
 
 
@@ -110,7 +112,7 @@ def _documents(text: str) -> Iterator[Value]:
         except jsontext.NotJSON as error:
             # Past a syntax error there is no telling where the next record starts.
             reason = f"{error}; nothing from line {line} on was read (expected JSON or JSON Lines, in UTF-8)"
-            yield Value(line + error.line - 1, Refused(reason))
+            yield Value(line + error.line - 1, InvalidRequest(reason))
             return
         start, line = end, line + text.count("\n", start, end)
 

@@ -13,9 +13,9 @@ from ingest.importing.conversations import Converter
 from ingest.importing.records import Format, Place
 from ingest.importing.report import Report
 from ingest.importing.sending import EventSender, Item, OtlpSender, Sender, event_items, otlp_items
-from skillops.addresses import join_path
-from skillops.client import Client
-from skillops.errors import Refused
+from skillops.accounts.addresses import join_path
+from skillops.core.api_client import Client
+from skillops.core.errors import InvalidRequest
 
 
 class Importer:
@@ -27,7 +27,7 @@ class Importer:
         self._events, self._otlp = EventSender(client, self.report), OtlpSender(client, self.report)
         status = client.get("/api/v1/status")
         if "project" not in status:
-            raise Refused(f"{client.url} does not answer as SkillOps does; check --url")
+            raise InvalidRequest(f"{client.url} does not answer as SkillOps does; check --url")
         self._project: str = status["project"]
         self._slug: str = status["slug"]
         # An empty batch tries the token's role.
@@ -79,7 +79,7 @@ class Importer:
                 case Format.OTHER_SIGNAL:
                     items = []
                     self.report.other_signals += 1
-        except Refused as error:
+        except InvalidRequest as error:
             self.report.reject(place, error)
         except RecursionError:
             self.report.reject(place, "is nested too deep")
@@ -100,17 +100,17 @@ class Importer:
 
 def _compiled(pattern: str) -> re.Pattern[str]:
     if not pattern:
-        raise Refused("--error-pattern is empty, and would match every result")
+        raise InvalidRequest("--error-pattern is empty, and would match every result")
     try:
         return re.compile(pattern)
     except (re.error, OverflowError) as error:
-        raise Refused(f"--error-pattern is not a regular expression: {error}") from error
+        raise InvalidRequest(f"--error-pattern is not a regular expression: {error}") from error
 
 
 def _size(path: Path) -> int:
     try:
         if path.is_dir():
-            raise Refused(f"{path} is a folder; name its files, as in {path / '*.jsonl'}")
+            raise InvalidRequest(f"{path} is a folder; name its files, as in {path / '*.jsonl'}")
         return path.stat().st_size
     except OSError as error:
-        raise Refused(f"cannot read {path}: {error.strerror}") from error
+        raise InvalidRequest(f"cannot read {path}: {error.strerror}") from error

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from ingest.importing.files import LIST_KEYS, Value
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 
 
 class Place(NamedTuple):
@@ -41,12 +41,12 @@ def _items(content: Any) -> list[Any] | None:
 
 
 def format_of(record: Any) -> Format:
-    if isinstance(record, Refused):
+    if isinstance(record, InvalidRequest):
         raise record
     if isinstance(record, list) and any(map(_is_message, record)):
         return Format.CONVERSATION
     if not isinstance(record, dict):
-        raise Refused("not an event, an OTLP export or a conversation, each of which is a JSON object")
+        raise InvalidRequest("not an event, an OTLP export or a conversation, each of which is a JSON object")
     if "span_id" in record:
         return Format.EVENT
     if "messages" in record:
@@ -56,12 +56,16 @@ def format_of(record: Any) -> Format:
     if record.keys() & {"resourceMetrics", "resourceLogs"}:
         return Format.OTHER_SIGNAL
     if "resource_spans" in record:
-        raise Refused("OTLP JSON keys are lowerCamelCase: `resourceSpans`, not `resource_spans`")
+        raise InvalidRequest("OTLP JSON keys are lowerCamelCase: `resourceSpans`, not `resource_spans`")
     if _is_message(record):
-        raise Refused('a chat message on its own; put a conversation\'s messages in {"messages": [...]}')
+        raise InvalidRequest(
+            'a chat message on its own; put a conversation\'s messages in {"messages": [...]}'
+        )
     if record.keys() & {"trace_id", "skill", "start_time"}:
         return Format.EVENT
-    raise Refused("has none of `trace_id` (an event), `resourceSpans` (OTLP) and `messages` (a conversation)")
+    raise InvalidRequest(
+        "has none of `trace_id` (an event), `resourceSpans` (OTLP) and `messages` (a conversation)"
+    )
 
 
 def _is_message(item: Any) -> bool:

@@ -13,8 +13,8 @@ from ingest import jsontext, values
 from ingest.importing.moments import Moment
 from ingest.importing.records import Place
 from ingest.importing.report import Report, counted
-from skillops.client import Client, detail
-from skillops.errors import Refused
+from skillops.core.api_client import Client, detail
+from skillops.core.errors import InvalidRequest
 from skillops.telemetry.times import now_us
 
 BATCH_BYTES = 4 * 2**20
@@ -90,7 +90,7 @@ class EventSender(Sender):
     def _record(self, batch: list[Item], response: httpx.Response) -> None:
         receipt = self.client.answer(response)
         if "rejected" not in receipt:
-            raise Refused(f"the server refused a batch from {batch[0].place.file}: {detail(response)}")
+            raise InvalidRequest(f"the server refused a batch from {batch[0].place.file}: {detail(response)}")
         reasons = {rejection["index"]: rejection["message"] for rejection in receipt["rejected"]}
         for index, reason in reasons.items():
             self.report.reject(batch[index].place, reason)
@@ -145,20 +145,20 @@ def _groups(export: dict[str, Any]) -> Iterator[tuple[tuple[str, str], list[dict
     for resource_spans in _objects(export, "resourceSpans"):
         resource = jsontext.dumps(resource_spans.get("resource"))
         if resource_spans.keys() & {"scope_spans", "instrumentationLibrarySpans"}:
-            raise Refused("OTLP JSON keeps its spans under `scopeSpans`")
+            raise InvalidRequest("OTLP JSON keeps its spans under `scopeSpans`")
         for scope_spans in _objects(resource_spans, "scopeSpans"):
             yield (resource, jsontext.dumps(scope_spans.get("scope"))), _objects(scope_spans, "spans")
 
 
 def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
     if not isinstance(items := owner.get(key) or [], list) or not all(isinstance(i, dict) for i in items):
-        raise Refused(f"`{key}` must be a list of objects")
+        raise InvalidRequest(f"`{key}` must be a list of objects")
     return items
 
 
 def _start(value: Any) -> Moment | None:
     """None for a time that the server will reject, with its own reason."""
-    with suppress(Refused):
+    with suppress(InvalidRequest):
         moment = Moment.read(value)
         values.check_start(moment.us, now_us())
         return moment

@@ -12,7 +12,7 @@ from ingest import formats, jsontext, limits, values
 from ingest.fields import GROUPS, Fields, read_envelope
 from ingest.formats.draft import Draft
 from ingest.otlp.wire import BAD_IDS, ERROR, KINDS, UNSET, Group, OtelSpan
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.telemetry.spans import Span
 from skillops.telemetry.times import now_us
 
@@ -74,7 +74,7 @@ def convert(groups: Iterable[Group], zone: tzinfo, expired_before_us: int = 0) -
                     continue
                 try:
                     _keep_the_rest(otel, span, fields, defaults, converted)
-                except Refused as error:
+                except InvalidRequest as error:
                     converted.reject(otel, _reason(error))
                 else:
                     span.resource, span.environment = resource, span.environment or environment
@@ -82,7 +82,7 @@ def convert(groups: Iterable[Group], zone: tzinfo, expired_before_us: int = 0) -
     return converted
 
 
-def _reason(error: Refused) -> str:
+def _reason(error: InvalidRequest) -> str:
     return f"{error.field or 'a value'} {error}"
 
 
@@ -108,7 +108,7 @@ def _mapped(otel: OtelSpan, fields: Fields, now: int) -> Span | str:
     try:
         values.check_start(span.start_us, now, fields.expired_before_us)
         formats.apply(draft)
-    except Refused as error:
+    except InvalidRequest as error:
         return _reason(error)
     span.name = span.name or otel.name[: values.MAX_LABEL] or "unnamed"
     if (
@@ -211,7 +211,7 @@ def _read_own_fields(
             else:
                 continue
             attributes.pop(key, None)
-        except Refused as error:
+        except InvalidRequest as error:
             warnings.append(f"{key}, which {error}")
     return warnings
 

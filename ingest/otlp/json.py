@@ -8,7 +8,7 @@ import msgspec
 
 from ingest import jsontext
 from ingest.otlp.wire import BAD_IDS, KINDS, Event, Group, OtelSpan, scope_attributes
-from skillops.errors import Refused, TooLarge
+from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.telemetry.ids import canonical
 
 CONTENT_TYPE = "application/json"
@@ -29,12 +29,12 @@ def groups(body: bytes) -> Iterator[Group]:
         request = jsontext.loads(jsontext.decode(body) or "{}")
     except TooLarge:
         raise
-    except Refused as error:
-        raise Refused(f"the body is {error}") from None
+    except InvalidRequest as error:
+        raise InvalidRequest(f"the body is {error}") from None
     if not isinstance(request, dict):
-        raise Refused("the body must be a JSON object with `resourceSpans`")
+        raise InvalidRequest("the body must be a JSON object with `resourceSpans`")
     if "resource_spans" in request:
-        raise Refused("OTLP JSON keys are lowerCamelCase: `resourceSpans`, not `resource_spans`")
+        raise InvalidRequest("OTLP JSON keys are lowerCamelCase: `resourceSpans`, not `resource_spans`")
     for resource_spans in _objects(request, "resourceSpans"):
         resource = _attributes(_object(resource_spans, "resource"))
         for scope_spans in _objects(resource_spans, "scopeSpans"):
@@ -57,7 +57,7 @@ def _span_or_fault(span: dict[str, Any]) -> OtelSpan:
     """Exporters never resend after a 400, so one malformed span must not sink its batch."""
     try:
         return _span(span)
-    except Refused as error:
+    except InvalidRequest as error:
         span_id, name = (
             value if isinstance(value := span.get(key), str) else "" for key in ("spanId", "name")
         )
@@ -106,7 +106,7 @@ def _attributes(owner: dict[str, Any], key: str = "attributes", depth: int = 0) 
 
 def _value(value: dict[str, Any], depth: int) -> Any:
     if depth > MAX_DEPTH:
-        raise Refused(f"a structured attribute is nested more than {MAX_DEPTH} deep")
+        raise InvalidRequest(f"a structured attribute is nested more than {MAX_DEPTH} deep")
     if "stringValue" in value:
         return value["stringValue"]
     if "intValue" in value:
@@ -121,19 +121,19 @@ def _value(value: dict[str, Any], depth: int) -> Any:
 
 def _object(owner: dict[str, Any], key: str) -> dict[str, Any]:
     if not isinstance(value := owner.get(key) or {}, dict):
-        raise Refused(f"`{key}` must be an object")
+        raise InvalidRequest(f"`{key}` must be an object")
     return value
 
 
 def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
     if not isinstance(items := owner.get(key) or [], list) or not _ONLY_OBJECTS.issuperset(map(type, items)):
-        raise Refused(f"`{key}` must be a list of objects")
+        raise InvalidRequest(f"`{key}` must be a list of objects")
     return items
 
 
 def _text(owner: dict[str, Any], key: str) -> str:
     if not isinstance(value := owner.get(key) or "", str):
-        raise Refused(f"`{key}` must be a string")
+        raise InvalidRequest(f"`{key}` must be a string")
     return value
 
 
@@ -151,4 +151,4 @@ def _integer(owner: dict[str, Any], key: str) -> int:
             return int(value)
     except TypeError:
         pass
-    raise Refused(f"`{key}` must be a 64-bit whole number")
+    raise InvalidRequest(f"`{key}` must be a 64-bit whole number")

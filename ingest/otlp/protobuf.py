@@ -13,7 +13,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from ingest import limits
 from ingest.otlp import utf8
 from ingest.otlp.wire import Event, Group, OtelSpan, scope_attributes
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 
 CONTENT_TYPE = "application/x-protobuf"
 
@@ -23,7 +23,7 @@ def groups(body: bytes) -> Iterator[Group]:
     try:
         request = _parse(body)
     except DecodeError as error:
-        raise Refused(f"the body is not an OTLP trace export in protobuf: {error}") from error
+        raise InvalidRequest(f"the body is not an OTLP trace export in protobuf: {error}") from error
     for resource_spans in request.resource_spans:
         resource = _attributes(resource_spans.resource.attributes)
         for scope_spans in resource_spans.scope_spans:

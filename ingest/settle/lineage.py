@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from ingest.settle.outline import Node, Outline
-from skillops.escaped_json import readable
+from skillops.core.escaped_json import readable
 from skillops.telemetry import failures
 from skillops.telemetry.settled import Call
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from skillops.escaped_json import readable
+from skillops.core.escaped_json import readable
 from skillops.telemetry import cancellation, failures
 from skillops.telemetry.settled import Call
 from skillops.telemetry.spans import Span

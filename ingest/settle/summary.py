@@ -6,7 +6,7 @@ from typing import TypeVar
 from ingest.settle.decisions import said
 from ingest.settle.outline import Outline
 from ingest.settle.spending import metered
-from skillops.escaped_json import readable
+from skillops.core.escaped_json import readable
 from skillops.telemetry.settled import Call, Charge, Flagged, Row, Settled, Turn
 from skillops.telemetry.spans import Span
 from skillops.telemetry.times import HOUR

@@ -13,7 +13,7 @@ from django.utils.crypto import get_random_string, salted_hmac
 from django.utils.translation import gettext as _
 
 from skillops.accounts.models import Guess, User
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 
 WINDOW = timedelta(minutes=15)
 # Wrong passwords in a window.
@@ -23,7 +23,7 @@ PER_ADDRESS = 50
 KNOWN_FOR = timedelta(days=365)
 
 
-class TooManyGuesses(Refused):
+class TooManyGuesses(InvalidRequest):
     status = 429
 
     def __init__(self, wait: timedelta) -> None:

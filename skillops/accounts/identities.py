@@ -13,7 +13,7 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts import audit, people, projects, tokens
 from skillops.accounts.models import AuditEntry, Identity, Project, Role, User
-from skillops.errors import Conflict, Forbidden, Missing
+from skillops.core.errors import Conflict, Forbidden, NotFound
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,8 @@ def _taken(name: str) -> Conflict:
 def _default_project() -> Project | None:
     try:
         return projects.named(settings.OIDC_PROJECT) if settings.OIDC_PROJECT else None
-    except Missing:  # its message lists every project
-        raise Missing(_("SKILLOPS_OIDC_PROJECT names no project. Tell the server's admin.")) from None
+    except NotFound:  # its message lists every project
+        raise NotFound(_("SKILLOPS_OIDC_PROJECT names no project. Tell the server's admin.")) from None
 
 
 @transaction.atomic
@@ -128,7 +128,7 @@ def unlink(user: User, *, by: audit.By) -> None:
         user.set_unusable_password()  # which also ends their sessions
         user.save(update_fields=["password"])
     if not Identity.objects.filter(user=user).delete()[0]:
-        raise Missing(f"{user} is not connected to a sign-in provider")
+        raise NotFound(f"{user} is not connected to a sign-in provider")
     _record(user, by, "member.unlinked")
 
 

@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts import audit, people, projects, tokens
 from skillops.accounts.models import Invitation, Project, Role, User
 from skillops.accounts.roles import Actor, Right, role_of
-from skillops.errors import Conflict, Missing
+from skillops.core.errors import Conflict, NotFound
 
 DEFAULT_DAYS = 7
 MAX_DAYS = 30
@@ -49,14 +49,16 @@ def revoke(*, actor: Actor, invitation_id: int) -> None:
     actor.require(Right.ADMINISTER)
     projects.lock(actor.project)
     if not (invitation := pending(actor.project).filter(id=invitation_id).first()):
-        raise Missing(_("This project has no such open invitation."))
+        raise NotFound(_("This project has no such open invitation."))
     _close(invitation, actor.user, "invitation.revoked")
 
 
 def find(key: str) -> Invitation:
     invitation = _open().filter(digest=tokens.digest(key)).first()
     if invitation is None or role_of(invitation.invited_by, invitation.project) != Role.ADMIN:
-        raise Missing(_("This invitation has been used, revoked or has expired. Ask an admin for a new one."))
+        raise NotFound(
+            _("This invitation has been used, revoked or has expired. Ask an admin for a new one.")
+        )
     return invitation
 
 

@@ -6,14 +6,14 @@ from django.utils.translation import gettext as _
 from skillops.accounts import people, projects, tokens
 from skillops.accounts.models import Role, Token, User
 from skillops.accounts.roles import Actor, Right, role_of
-from skillops.errors import Conflict, Forbidden, Missing, Refused
+from skillops.core.errors import Conflict, Forbidden, InvalidRequest, NotFound
 
 
 @transaction.atomic
 def change_role(*, actor: Actor, user_id: int, role: str, reason: str = "") -> User:
     user = _member(actor, user_id)
     if user.is_machine:
-        raise Refused(
+        raise InvalidRequest(
             _("%s is a machine account, which only ever has the runtime role.") % user, field="role"
         )
     people.require_role_for_people(role)
@@ -56,7 +56,7 @@ def _member(actor: Actor, user_id: int) -> User:
         if user.id == user_id:
             people.refuse_superuser(user)
             return user
-    raise Missing(_("This project has no such member."))
+    raise NotFound(_("This project has no such member."))
 
 
 def _keep_an_admin(actor: Actor, leaving: User) -> None:

@@ -12,9 +12,9 @@ from django.urls import reverse
 from django.utils.crypto import salted_hmac
 from django.utils.translation import gettext as _
 
-from skillops import addresses
+from skillops.accounts import addresses
 from skillops.accounts.identities import Claims
-from skillops.errors import Forbidden, Refused, Unavailable
+from skillops.core.errors import Forbidden, InvalidRequest, Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ WITHDRAWALS = ("invalid_grant", "access_denied", "interaction_required", "login_
 _MALFORMED = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
 
 
-class ProviderFailed(Refused):
+class ProviderFailed(InvalidRequest):
     status = 502
 
 
@@ -69,7 +69,7 @@ def finish(request: HttpRequest) -> tuple[Claims, dict[str, Any]]:
     if refusal and flow is None:  # a made-up link must not put its own words on the page as the provider's
         raise Forbidden(_("%s did not sign you in.") % settings.OIDC_LABEL)
     if flow is None:
-        raise Refused(
+        raise InvalidRequest(
             _("This sign-in has expired, or began in another browser or at another address. Start again.")
         )
     if refusal in OFFLINE_REFUSALS and flow.get("offline"):

@@ -7,11 +7,10 @@ from django.utils import timezone
 from django.utils.http import urlsafe_base64_encode
 from django.utils.translation import gettext as _
 
-from skillops import addresses
-from skillops.accounts import audit, projects, tokens
+from skillops.accounts import addresses, audit, projects, tokens
 from skillops.accounts.models import Membership, Project, Role, User
 from skillops.accounts.roles import lower
-from skillops.errors import Missing, Refused
+from skillops.core.errors import InvalidRequest, NotFound
 
 FIRST_ADMIN = "admin"
 
@@ -27,7 +26,7 @@ def get_or_create(name: str, *, machine: bool = False) -> User:
     try:
         user.full_clean()
     except ValidationError as error:
-        raise Refused(f"{name!r}: {' '.join(error.messages)}", field="user") from error
+        raise InvalidRequest(f"{name!r}: {' '.join(error.messages)}", field="user") from error
     user.save()
     return user
 
@@ -35,7 +34,7 @@ def get_or_create(name: str, *, machine: bool = False) -> User:
 def named(name: str) -> User:
     if user := User.objects.filter(username=User.normalize_username(name.strip())).first():
         return user
-    raise Missing(f"there is no user named {name!r}; `user link NAME --role ROLE` creates one")
+    raise NotFound(f"there is no user named {name!r}; `user link NAME --role ROLE` creates one")
 
 
 @transaction.atomic
@@ -57,7 +56,7 @@ def set_role(
 def remove(*, user: User, project: Project, by: audit.By = audit.SERVER, reason: str = "") -> None:
     refuse_superuser(user)
     if (held := _held(user, project)) is None:
-        raise Missing(_("%s is not a member of this project.") % user)
+        raise NotFound(_("%s is not a member of this project.") % user)
     project.memberships.filter(user=user).delete()
     audit.record(
         project=project,
@@ -96,7 +95,7 @@ def _assign(user: User, project: Project, role: str, by: audit.By, reason: str =
 
 def _make_person(user: User, by: audit.By) -> None:
     if by != audit.COMMAND_LINE:
-        raise Refused(
+        raise InvalidRequest(
             _("%s is a machine account, which only ever has the runtime role.") % user, field="role"
         )
     user.is_machine = False
@@ -121,12 +120,12 @@ def _withdraw_invitations(user: User, project: Project, by: audit.By) -> None:
 
 def require_role_for_people(role: str) -> None:
     if role == Role.RUNTIME:
-        raise Refused(_("The runtime role is for machine accounts, not people."), field="role")
+        raise InvalidRequest(_("The runtime role is for machine accounts, not people."), field="role")
 
 
 def refuse_superuser(user: User) -> None:
     if user.is_superuser:
-        raise Refused(_("%s is an admin of every project.") % user, field="user")
+        raise InvalidRequest(_("%s is an admin of every project.") % user, field="user")
 
 
 def members(project: Project) -> list[tuple[User, str]]:
@@ -156,7 +155,7 @@ def unclaimed_admin() -> User | None:
 def reset_link(user: User, *, by: audit.By) -> str:
     """Whoever holds the link holds the account, so each of its projects is told."""
     if user.is_machine:
-        raise Refused(
+        raise InvalidRequest(
             f"{user} is a machine account, which has no password; `--role ROLE` makes it a person's"
         )
     for project in projects.visible_to(user):

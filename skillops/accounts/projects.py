@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts import audit
 from skillops.accounts.models import Project, Role, User
 from skillops.accounts.roles import Actor, Right
-from skillops.errors import Conflict, Forbidden, Missing, Refused
+from skillops.core.errors import Conflict, Forbidden, InvalidRequest, NotFound
 
 DEFAULT = "default"
 
@@ -74,7 +74,7 @@ def _valid_name(name: str) -> str:
     name = name.strip()
     # Chinese input methods type U+3000 for a space, which Python does not call printable.
     if not 0 < len(name) <= 100 or not name.replace("\u3000", " ").isprintable():
-        raise Refused(_("A project's name is 1 to 100 printable characters."), field="name")
+        raise InvalidRequest(_("A project's name is 1 to 100 printable characters."), field="name")
     return name
 
 
@@ -94,7 +94,7 @@ def time_zones() -> dict[str, str]:
 def _valid_zone(name: str) -> str:
     if zone := time_zones().get(name.strip().lower().replace(" ", "_")):
         return zone
-    raise Refused(
+    raise InvalidRequest(
         _("%r is not a time zone. Give a name such as Asia/Shanghai or UTC.") % name[:100], field="time_zone"
     )
 
@@ -108,7 +108,7 @@ def named(name: str) -> Project:
     if project := _find(name):
         return project
     known = ", ".join(Project.objects.values_list("name", flat=True)) or "none"
-    raise Missing(f"there is no project named {name!r} (known: {known})")
+    raise NotFound(f"there is no project named {name!r} (known: {known})")
 
 
 def visible_to(user: User) -> QuerySet[Project]:

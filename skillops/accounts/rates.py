@@ -14,9 +14,9 @@ from functools import cache
 from django.conf import settings
 from django.utils.translation import gettext as _
 
-from skillops import redis_client
 from skillops.accounts.models import Token
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
+from skillops.storage import redis_client
 
 log = logging.getLogger(__name__)
 

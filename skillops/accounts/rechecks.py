@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from skillops.accounts import identities, oidc
 from skillops.accounts.models import Identity
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 
 EVERY = timedelta(minutes=5)
 

@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from skillops.accounts.models import Membership, Project, Role, Token, User
-from skillops.errors import Forbidden
+from skillops.core.errors import Forbidden
 
 
 class Right(Enum):

@@ -13,7 +13,7 @@ from rest_framework.exceptions import AuthenticationFailed
 from skillops.accounts import audit, rates
 from skillops.accounts.models import Project, Role, Token, User
 from skillops.accounts.roles import RIGHTS, Actor, Right, lower, name_of, role_of
-from skillops.errors import Forbidden, Missing, Refused
+from skillops.core.errors import Forbidden, InvalidRequest, NotFound
 
 PREFIX_LENGTH = 12
 USE_RESOLUTION = timedelta(minutes=1)
@@ -68,30 +68,30 @@ def visible_to(actor: Actor) -> QuerySet[Token]:
 
 def revoke_as(*, actor: Actor, token_id: int) -> None:
     if not revoke_all(visible_to(actor).filter(id=token_id), by=actor.user):
-        raise Missing(_("There is no such live token, or it is not yours."))
+        raise NotFound(_("There is no such live token, or it is not yours."))
 
 
 def revoke(*, project: Project, prefix: str, by: audit.By = audit.SERVER) -> None:
     if not revoke_all(project.tokens.filter(prefix=prefix[:PREFIX_LENGTH]), by=by):
-        raise Missing(_("This project has no live token that starts with %s.") % prefix[:PREFIX_LENGTH])
+        raise NotFound(_("This project has no live token that starts with %s.") % prefix[:PREFIX_LENGTH])
 
 
 def limit_as(*, actor: Actor, token_id: int, rate_limit: int | None) -> Token:
     actor.require(Right.ADMINISTER)
     if token := _limit(visible_to(actor).filter(id=token_id), rate_limit, actor.user):
         return token
-    raise Missing(_("There is no such live token, or it is not yours."))
+    raise NotFound(_("There is no such live token, or it is not yours."))
 
 
 def limit(*, project: Project, prefix: str, rate_limit: int | None, by: audit.By) -> None:
     if not _limit(project.tokens.filter(prefix=prefix[:PREFIX_LENGTH], revoked_at=None), rate_limit, by):
-        raise Missing(_("This project has no live token that starts with %s.") % prefix[:PREFIX_LENGTH])
+        raise NotFound(_("This project has no live token that starts with %s.") % prefix[:PREFIX_LENGTH])
 
 
 @transaction.atomic
 def _limit(chosen: QuerySet[Token], rate_limit: int | None, by: audit.By) -> Token | None:
     if rate_limit is not None and not 0 < rate_limit <= rates.MAX_LIMIT:
-        raise Refused(_("A limit is 1 to %s requests a minute.") % rates.MAX_LIMIT, field="rate_limit")
+        raise InvalidRequest(_("A limit is 1 to %s requests a minute.") % rates.MAX_LIMIT, field="rate_limit")
     token = chosen.select_for_update(of=["self"]).first()
     if token and token.rate_limit != rate_limit:
         _record(token, by, "token.limited", rate_limit=audit.change(token.rate_limit, rate_limit))

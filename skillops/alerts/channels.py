@@ -11,7 +11,7 @@ import httpx
 from django.utils.translation import gettext as _
 
 from skillops.alerts import services
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 
 TIMEOUT_S = 10
 WECOM_BYTES = 2048
@@ -48,7 +48,7 @@ def send(url: str, title: str, body: str, link: str = "", tone: str = "info") ->
         name = services.describe(service)
         if _send(service, name, title, body, link, tone):
             return
-    except (Undelivered, Refused) as error:
+    except (Undelivered, InvalidRequest) as error:
         complaints.append(str(error))
     except Exception as error:  # whatever a library raises is this message's failure, not the outbox's
         complaints.append(f"{type(error).__name__}: {error}")

@@ -8,12 +8,11 @@ from django.db import transaction
 from django.utils import translation
 from django.utils.translation import gettext as _
 
-from skillops import addresses
-from skillops.accounts import audit
+from skillops.accounts import addresses, audit
 from skillops.accounts.models import Project
 from skillops.alerts import channels, outbox, pacing, services
 from skillops.alerts.models import Delivery, Destination, Topic
-from skillops.errors import Missing, Refused
+from skillops.core.errors import InvalidRequest, NotFound
 from skillops.telemetry import times
 
 # Never the address, which holds secrets.
@@ -23,7 +22,7 @@ AUDITED = ("name", "service", "topics", "language")
 @transaction.atomic
 def create(*, project: Project, by: audit.By, **fields: Any) -> Destination:
     if not fields.get("url"):
-        raise Refused(_("A destination needs an address."), field="url")
+        raise InvalidRequest(_("A destination needs an address."), field="url")
     destination = _save(Destination(project=project, topics=Topic.values), fields)
     _record(destination, "destination.created", by, audit.state(destination, AUDITED))
     return destination
@@ -69,7 +68,7 @@ def send_test(*, project: Project, destination_id: int) -> None:
 def find(project: Project, destination_id: int) -> Destination:
     if destination := project.destinations.filter(id=destination_id).first():
         return destination
-    raise Missing(_("There is no such destination."))
+    raise NotFound(_("There is no such destination."))
 
 
 def _record(destination: Destination, action: str, by: audit.By, details: dict[str, object]) -> None:
@@ -89,6 +88,6 @@ def _save(destination: Destination, fields: dict[str, Any]) -> Destination:
     ):
         if not set(chosen) <= set(known):
             message = _("“%(field)s” must be one of %(known)s.")
-            raise Refused(message % {"field": name, "known": ", ".join(known)}, field=name)
+            raise InvalidRequest(message % {"field": name, "known": ", ".join(known)}, field=name)
     destination.save()
     return destination

@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from skillops.alerts import messages, names
 from skillops.alerts.models import Alert, Condition, Direction, Ending, Rule, Target
-from skillops.errors import Refused, Unavailable
+from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.telemetry import metrics, queue, times
 from skillops.telemetry.metrics import Stats
 from skillops.telemetry.scope import Scope
@@ -48,7 +48,7 @@ def check_due() -> None:
         except Exception as error:
             Rule.objects.filter(id=rule.id).update(hindrance="storage")
             if rule.hindrance != "storage":
-                expected = isinstance(error, Unavailable | Refused)
+                expected = isinstance(error, Unavailable | InvalidRequest)
                 logger.warning("Alert rule %d cannot be checked: %s", rule.id, error, exc_info=not expected)
 
 

@@ -3,9 +3,10 @@
 from django.utils.functional import lazy
 from django.utils.translation import gettext as _
 
-from skillops import addresses, formatting
+from skillops.accounts import addresses
 from skillops.alerts import outbox, thresholds
 from skillops.alerts.models import WITHOUT_BUSINESS, Alert, Condition, Direction, Topic
+from skillops.core import formatting
 from skillops.telemetry import times
 from skillops.telemetry.times import MINUTE, SECOND
 

@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts.models import Project
 from skillops.alerts.models import Rule
-from skillops.errors import Refused, Unavailable
+from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.telemetry import metrics, times
 from skillops.telemetry.environments import is_production
 from skillops.telemetry.scope import Scope
@@ -64,7 +64,7 @@ def refuse_misspellings(project: Project, given: dict[str, str]) -> None:
         if name and name not in names[field] and (meant := _closest(name, names[field])):
             message = messages[field] % {"given": name[:100], "meant": meant[:100]}
             advice = _("To keep the name, allow names that have had no calls (allow_unseen).")
-            raise Refused(f"{message} {advice}", field=field)
+            raise InvalidRequest(f"{message} {advice}", field=field)
 
 
 def _closest(name: str, names: Collection[str]) -> str | None:

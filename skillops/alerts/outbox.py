@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts.models import Project
 from skillops.alerts import channels, pacing
 from skillops.alerts.models import Delivery, Topic
-from skillops.errors import Missing
+from skillops.core.errors import NotFound
 from skillops.telemetry import times
 from skillops.telemetry.times import DAY, HOUR, MINUTE, SECOND
 
@@ -112,4 +112,4 @@ def retry(*, project: Project, delivery_id: int) -> None:
     """Start the attempts over, now."""
     failing = of(project).filter(id=delivery_id).exclude(error="")
     if not failing.update(state=State.PENDING, attempts=0, due_us=times.now_us(), error=""):
-        raise Missing(_("There is no such undelivered message."))
+        raise NotFound(_("There is no such undelivered message."))

@@ -8,7 +8,7 @@ from django.db import transaction
 
 from skillops.alerts import services
 from skillops.alerts.models import Robot
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.telemetry import times
 from skillops.telemetry.times import MINUTE, SECOND
 
@@ -27,7 +27,7 @@ def reserve(url: str) -> int:
     """Count a message to this address and return 0, or return how many microseconds it must wait."""
     try:
         service = services.build(url)
-    except Refused:
+    except InvalidRequest:
         return 0  # sending will fail, and report why
     if not (limits := LIMITS.get(services.describe(service))):
         return 0

@@ -9,7 +9,7 @@ from skillops.accounts import audit
 from skillops.accounts.models import Project
 from skillops.alerts import names, thresholds
 from skillops.alerts.models import Direction, Ending, Rule, Target, usual_direction
-from skillops.errors import Missing, Refused
+from skillops.core.errors import InvalidRequest, NotFound
 from skillops.telemetry import times
 from skillops.telemetry.indicators import INDICATORS
 
@@ -36,7 +36,9 @@ def create(*, project: Project, by: audit.By, allow_unseen: bool = False, **fiel
         _check_names(rule, fields)
     with transaction.atomic():
         if project.alert_rules.count() >= MAX_RULES:
-            raise Refused(_("A project has at most %d rules. One rule can watch each skill.") % MAX_RULES)
+            raise InvalidRequest(
+                _("A project has at most %d rules. One rule can watch each skill.") % MAX_RULES
+            )
         if fields.get("metric") in INDICATORS:
             rule.direction = usual_direction(fields["metric"])
         _fill(rule, fields)
@@ -81,12 +83,14 @@ def _change(project: Project, rule_id: int, by: audit.By, fields: dict[str, Any]
 def _prepare_for_metric(rule: Rule, metric: str, fields: dict[str, Any]) -> None:
     """Do not carry the old metric's direction or threshold over to one for which they mean something else."""
     if "threshold" not in fields and INDICATORS[metric].unit != rule.indicator.unit:
-        raise Refused(_("This metric has another unit, so it needs a new threshold."), field="threshold")
+        raise InvalidRequest(
+            _("This metric has another unit, so it needs a new threshold."), field="threshold"
+        )
     # Too many calls can be as bad as too few, so that metric keeps the direction that the rule has.
     if "direction" not in fields and metric != "calls" and usual_direction(metric) != rule.direction:
         if "threshold" not in fields:
             message = _("This metric fires in the other direction, so it needs a new threshold.")
-            raise Refused(message, field="threshold")
+            raise InvalidRequest(message, field="threshold")
         rule.direction = usual_direction(metric)
 
 
@@ -102,7 +106,7 @@ def find(project: Project, rule_id: int, *, lock: bool = False) -> Rule:
     rules = project.alert_rules.filter(id=rule_id)
     if rule := (rules.select_for_update() if lock else rules).first():
         return rule
-    raise Missing(_("There is no such rule."))
+    raise NotFound(_("There is no such rule."))
 
 
 def _record(rule: Rule, action: str, by: audit.By, details: dict[str, object]) -> None:
@@ -117,19 +121,21 @@ def _fill(rule: Rule, fields: dict[str, Any]) -> None:
     for name, known in (("metric", INDICATORS), ("direction", Direction.values), ("target", Target.values)):
         if getattr(rule, name) not in known:
             message = _("“%(field)s” must be one of %(known)s.")
-            raise Refused(message % {"field": name, "known": ", ".join(known)}, field=name)
+            raise InvalidRequest(message % {"field": name, "known": ", ".join(known)}, field=name)
     if rule.target != Target.SKILL:
         if fields.get("skill"):
-            raise Refused(_("Only a rule for one skill names a skill."), field="skill")
+            raise InvalidRequest(_("Only a rule for one skill names a skill."), field="skill")
         rule.skill = ""
     elif not rule.skill:
-        raise Refused(_("Name the skill that the rule watches."), field="skill")
+        raise InvalidRequest(_("Name the skill that the rule watches."), field="skill")
     unit = rule.indicator.unit
     rule.threshold = thresholds.parse(rule.threshold, unit)
     if rule.direction == Direction.BELOW and rule.threshold == 0:
-        raise Refused(_("Nothing is below 0. To catch calls stopping, use below 1."), field="threshold")
+        raise InvalidRequest(
+            _("Nothing is below 0. To catch calls stopping, use below 1."), field="threshold"
+        )
     if rule.direction == Direction.ABOVE and unit == "rate" and rule.threshold == 1:
-        raise Refused(_("No rate is above 100%. For one in a hundred, write 1%."), field="threshold")
+        raise InvalidRequest(_("No rate is above 100%. For one in a hundred, write 1%."), field="threshold")
 
 
 def _end_alerts(rule: Rule, ending: Ending) -> None:

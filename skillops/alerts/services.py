@@ -8,7 +8,7 @@ import apprise
 from apprise.plugins import url_to_dict
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 
 # Apprise also has schemes for the desktop, the system log and the like.
 SCHEMES = {
@@ -48,7 +48,7 @@ def build(url: str) -> Any:
         if found := re.fullmatch(pattern, parts.path + (parts.query and f"?{parts.query}")):
             return _instantiate(found.expand(form).removesuffix("?"))
         message = _("This is not a robot's incoming webhook URL at %s. Copy it again, whole.")
-        raise Refused(message % parts.hostname, field="url")
+        raise InvalidRequest(message % parts.hostname, field="url")
     service = _instantiate(f"{parts.scheme.replace('http', 'json')}://{parts.netloc}")
     # Set afterwards, since apprise would take the query for options of its own.
     service.fullpath, service.params = parts.path, parse_qsl(parts.query, keep_blank_values=True)
@@ -66,12 +66,12 @@ def _instantiate(url: str) -> Any:
     scheme = url.partition("://")[0].lower()
     if scheme not in SCHEMES:
         message = _("Paste a webhook's https:// URL, or an address that starts with one of %s.")
-        raise Refused(message % ", ".join(f"{name}://" for name in SCHEMES), field="url")
+        raise InvalidRequest(message % ", ".join(f"{name}://" for name in SCHEMES), field="url")
     if not (parsed := url_to_dict(url)):
         raise _malformed()
     # A leading +, - or : adds a header, a query parameter or a key of the body.
     if any(name not in OPTIONS and not name.startswith(("+", "-", ":")) for name in parsed["qsd"]):
-        raise Refused(_("An address takes only these options: %s.") % ", ".join(OPTIONS), field="url")
+        raise InvalidRequest(_("An address takes only these options: %s.") % ", ".join(OPTIONS), field="url")
     # A redirect turns the POST into a GET, whose 200 would pass for a delivery.
     asset = apprise.AppriseAsset(app_id="SkillOps", app_desc="SkillOps", http_redirects=False)
     asset.image_url_mask = asset.image_url_logo = ""
@@ -79,9 +79,11 @@ def _instantiate(url: str) -> Any:
     if service is None:
         raise _malformed()
     if scheme.startswith("mailto") and not getattr(service, "targets", None):
-        raise Refused(_("Name the recipients, as in ?to=team@example.com."), field="url")
+        raise InvalidRequest(_("Name the recipients, as in ?to=team@example.com."), field="url")
     return service
 
 
-def _malformed() -> Refused:
-    return Refused(_("The address is incomplete or malformed. Check its host, port and token."), field="url")
+def _malformed() -> InvalidRequest:
+    return InvalidRequest(
+        _("The address is incomplete or malformed. Check its host, port and token."), field="url"
+    )

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 
 SCALES = {
     "count": {},
@@ -24,11 +24,13 @@ def parse(typed: object, unit: str) -> float:
     scale = found and ({"": "1"} | SCALES[unit]).get(found[1] + found[3])
     if not found or not scale:
         message = _("This metric's threshold is a number of 0 or more without commas, such as %s.")
-        raise Refused(message % EXAMPLES[unit], field="threshold")
+        raise InvalidRequest(message % EXAMPLES[unit], field="threshold")
     # In decimal, so that 7% is the very float that 7 of 100 gives.
     value = float(Decimal(found[2]) * Decimal(scale))
     if unit == "rate" and value > 1:
-        raise Refused(_("A rate runs from 0 to 1, or from 0% to 100%: write 95% or 0.95."), field="threshold")
+        raise InvalidRequest(
+            _("A rate runs from 0 to 1, or from 0% to 100%: write 95% or 0.95."), field="threshold"
+        )
     return value
 
 

@@ -15,7 +15,7 @@ from skillops.accounts import projects, rates, tokens
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import Actor, Right, role_of
 from skillops.api import outages, unknown_names
-from skillops.errors import LengthRequired, Missing
+from skillops.core.errors import LengthRequired, NotFound
 
 # Stopping a bad version must work even for a token that a runaway script has exhausted.
 NEVER_LIMITED = {
@@ -53,7 +53,7 @@ def visitor(user: User, slug: str) -> Actor:
     """A signed-in person in a project. One that they cannot see looks like one that does not exist."""
     project = None if "\0" in slug else projects.visible_to(user).filter(slug=slug).first()
     if project is None or (role := role_of(user, project)) is None:
-        raise Missing(_("There is no such project, or you are not a member of it."))
+        raise NotFound(_("There is no such project, or you are not a member of it."))
     return Actor(user, project, role)
 
 

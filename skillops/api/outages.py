@@ -5,7 +5,7 @@ import logging
 from django.db import InterfaceError, OperationalError
 from django.utils.translation import gettext as _
 
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from skillops.errors import Conflict, Refused
+from skillops.core.errors import Conflict, InvalidRequest
 from skillops.telemetry import cursors
 
 DEFAULT_LIMIT = 100
@@ -51,13 +51,15 @@ def _refuse_excess(field: serializers.Field | None, data: Any) -> None:
     """DRF checks every item of a list, and words an error for each, before it looks at the length."""
     if isinstance(field, serializers.Serializer) and isinstance(data, dict):
         if len(data) > MAX_ITEMS:
-            raise Refused(_("An object may have %d keys.") % MAX_ITEMS)
+            raise InvalidRequest(_("An object may have %d keys.") % MAX_ITEMS)
         for name, inner in field.fields.items() if type(data) is dict else ():
             _refuse_excess(inner, data.get(name))
     elif isinstance(field, serializers.ListField | serializers.ListSerializer) and isinstance(data, list):
         if len(data) > (most := getattr(field, "max_length", None) or MAX_ITEMS):
             words = {"field": field.field_name, "most": most}
-            raise Refused(_("%(field)s may have %(most)d items.") % words, field=field.field_name or "")
+            raise InvalidRequest(
+                _("%(field)s may have %(most)d items.") % words, field=field.field_name or ""
+            )
         for item in data:
             _refuse_excess(field.child, item)
 

@@ -10,8 +10,8 @@ from django.core.files.uploadhandler import FileUploadHandler
 from django.utils.translation import gettext as _
 from rest_framework import exceptions, parsers
 
-from skillops import sizes
-from skillops.errors import Refused, TooLarge, UnsupportedType
+from skillops.core import json_limits
+from skillops.core.errors import InvalidRequest, TooLarge, UnsupportedType
 
 
 class Room(NamedTuple):
@@ -38,15 +38,15 @@ def read(stream: IO[bytes], context: Mapping[str, Any] | None, mib: int) -> str:
 
 def decode(text: str, most: int = Room().values, kind: Any = Any) -> Any:
     """JSON from outside, in a body or inside one of its fields. Bad syntax raises msgspec's DecodeError."""
-    if sizes.too_many_values(text, most):
+    if json_limits.too_many_values(text, most):
         raise TooLarge(_("The JSON holds more than %s values.") % f"{most:,}")
     try:
         value = msgspec.json.decode(text, type=kind)
-        if not sizes.too_deep(value, settings.MAX_NESTING):
+        if not json_limits.too_deep(value, settings.MAX_NESTING):
             return value
     except RecursionError:
         pass
-    raise Refused(_("The JSON is nested too deep: more than %d levels.") % settings.MAX_NESTING)
+    raise InvalidRequest(_("The JSON is nested too deep: more than %d levels.") % settings.MAX_NESTING)
 
 
 class JSONParser(parsers.BaseParser):

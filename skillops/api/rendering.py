@@ -14,7 +14,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from skillops.api.parsing import UploadTooLarge
-from skillops.errors import Refused, TooLarge, Unavailable
+from skillops.core.errors import InvalidRequest, TooLarge, Unavailable
 
 
 def _as_text(value: object) -> str:
@@ -54,12 +54,12 @@ def handle_error(error: Exception, context: dict[str, Any]) -> Response | None:
     if isinstance(error, RequestDataTooBig | TooManyFieldsSent | TooManyFilesSent):
         error = TooLarge(_excess(error))
     if isinstance(error, DataError):  # PostgreSQL holds a value to its column's size, where SQLite does not
-        error = Refused(_("A value is too long or too large to be stored."))
+        error = InvalidRequest(_("A value is too long or too large to be stored."))
     if isinstance(error, Unavailable):
         return Response(
             {"detail": str(error)}, error.status, headers={"Retry-After": str(error.retry_after_s)}
         )
-    if isinstance(error, Refused):
+    if isinstance(error, InvalidRequest):
         return Response(
             {"detail": str(error), **({"field": error.field} if error.field else {})}, error.status
         )

@@ -20,7 +20,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from skillops.errors import Missing, Refused
+from skillops.core.errors import InvalidRequest, NotFound
 
 SHOWN_LENGTH = 50
 # The pages send these with every request, to name the project and to prove where a form came from.
@@ -51,13 +51,15 @@ def refuse(view: APIView, request: Request, project_slug: str) -> None:
     _check_query(request.query_params, declared.parameters)
     # A token decides the project. Ignoring this would read or change another one than the caller named.
     if set(request.query_params.getlist(PAGE_PARAMETER)) - {project_slug}:
-        raise Missing(_("This request can only reach the project “%s”.") % project_slug, field=PAGE_PARAMETER)
+        raise NotFound(
+            _("This request can only reach the project “%s”.") % project_slug, field=PAGE_PARAMETER
+        )
     if method != "get":
         sent_as = request.content_type.partition(";")[0].strip()
         body = declared.bodies.get(sent_as) or next(iter(declared.bodies.values()))
         _check_body(request.data, body, declared.answer)
     elif request.stream and request.stream.read(EMPTY_BODY_BYTES).strip() not in EMPTY_BODIES:
-        raise Refused(_("A GET request has no body. Put its filters in the query string."))
+        raise InvalidRequest(_("A GET request has no body. Put its filters in the query string."))
 
 
 def nearest(name: str, known: Collection[str], cutoff: float = 0.6) -> str:
@@ -65,9 +67,9 @@ def nearest(name: str, known: Collection[str], cutoff: float = 0.6) -> str:
     return next(iter(get_close_matches(name[:SHOWN_LENGTH].lower(), known, 1, cutoff)), "")
 
 
-def unknown_parameter(name: str, known: Collection[str]) -> Refused:
+def unknown_parameter(name: str, known: Collection[str]) -> InvalidRequest:
     message = _("There is no query parameter “%s”.") % name[:SHOWN_LENGTH]
-    return Refused(f"{message} {_hint(name, known)}".strip(), field=name[:SHOWN_LENGTH])
+    return InvalidRequest(f"{message} {_hint(name, known)}".strip(), field=name[:SHOWN_LENGTH])
 
 
 class _NoGuessing(AutoSchema):
@@ -115,7 +117,7 @@ def _check_query(query: QueryDict, known: Mapping[str, bool]) -> None:
         if name not in known and name != PAGE_PARAMETER:
             raise unknown_parameter(name, known)
         if len(set(values)) > 1 and not known.get(name):
-            raise Refused(_("“%s” takes one value, but was given several.") % name, field=name)
+            raise InvalidRequest(_("“%s” takes one value, but was given several.") % name, field=name)
 
 
 def _check_body(data: Any, field: Any, answer: frozenset[str], path: str = "") -> None:
@@ -140,11 +142,11 @@ def _check_body(data: Any, field: Any, answer: frozenset[str], path: str = "") -
             elif name in echoed:
                 continue
             elif name in field.fields:
-                raise Refused(_("The field “%s” cannot be set.") % (path + name), field=path + name)
+                raise InvalidRequest(_("The field “%s” cannot be set.") % (path + name), field=path + name)
             elif name != PAGE_FIELD:
                 shown = path + name[:SHOWN_LENGTH]
                 message = _("There is no field “%s”.") % shown
-                raise Refused(f"{message} {_hint(name, known)}".strip(), field=shown)
+                raise InvalidRequest(f"{message} {_hint(name, known)}".strip(), field=shown)
 
 
 def _hint(name: str, known: Collection[str]) -> str:

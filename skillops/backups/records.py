@@ -13,7 +13,7 @@ from django.core.management.color import no_style
 from django.db import connection, models, transaction
 from django.db.migrations.executor import MigrationExecutor
 
-from skillops.errors import Conflict
+from skillops.core.errors import Conflict
 
 # Sessions are signed with the secret key, which stays behind; Django makes the others itself.
 LEFT_OUT = {"sessions.session", "contenttypes.contenttype", "auth.permission", "embedded.pulse"}

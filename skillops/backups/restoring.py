@@ -7,10 +7,10 @@ from zipfile import BadZipFile, ZipFile
 
 import msgspec
 
-from skillops import storage
 from skillops.backups import layout, records
+from skillops.core.errors import Conflict, InvalidRequest
 from skillops.embedded import server
-from skillops.errors import Conflict, Refused
+from skillops.storage import relational
 from skillops.telemetry import blocks, queue, schema
 
 
@@ -18,14 +18,16 @@ def restore(path: Path, *, replace: bool) -> layout.Manifest:
     try:
         archive = ZipFile(path)
     except (OSError, BadZipFile) as error:
-        raise Refused(f"cannot read {path} as a backup: {getattr(error, 'strerror', '') or error}") from error
+        raise InvalidRequest(
+            f"cannot read {path} as a backup: {getattr(error, 'strerror', '') or error}"
+        ) from error
     with archive:
         manifest = _checked(archive)
         with server.clickhouse(alone=True):
             migrations = records.known(manifest.migrations)
-            if not replace and (storage.exists() or not schema.is_empty()):
+            if not replace and (relational.exists() or not schema.is_empty()):
                 raise Conflict("this installation is not empty; --replace deletes all its data first")
-            with storage.migrating(), schema.rebuilt(manifest.clickhouse_migrations):
+            with relational.migrating(), schema.rebuilt(manifest.clickhouse_migrations):
                 records.drop()
                 queue.get().clear()
                 records.load(archive, migrations)
@@ -33,7 +35,7 @@ def restore(path: Path, *, replace: bool) -> layout.Manifest:
                     blocks.write(int(project), table, manifest.columns[table], block)
                 for (project, name), payload in _members(archive, "queue"):
                     queue.get(unbounded=True).put(int(project), [(payload, int(name.partition("-")[2]))])
-            storage.migrate()
+            relational.migrate()
             schema.migrate()
     return manifest
 
@@ -48,7 +50,7 @@ def _checked(archive: ZipFile) -> layout.Manifest:
             raise Conflict("the backup was made by a newer SkillOps; upgrade this one")
         return msgspec.convert(fields, layout.Manifest)
     except (BadZipFile, zlib.error, EOFError, KeyError, msgspec.DecodeError) as error:
-        raise Refused(f"{archive.filename} is damaged, or is no backup: {error}") from error
+        raise InvalidRequest(f"{archive.filename} is damaged, or is no backup: {error}") from error
 
 
 def _members(archive: ZipFile, folder: str) -> Iterator[tuple[list[str], bytes]]:

@@ -10,12 +10,12 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import msgspec
 from django.utils import timezone
 
-from skillops import storage
 from skillops.accounts.models import Project
 from skillops.backups import layout, records
+from skillops.core.errors import Conflict, InvalidRequest, NotFound
 from skillops.embedded import server
-from skillops.errors import Conflict, Missing, Refused
 from skillops.lifetime.models import Erasure
+from skillops.storage import relational
 from skillops.telemetry import blocks, queue, schema
 
 # How far a worker's clock may be behind this machine's.
@@ -25,15 +25,15 @@ SKEW_NS = 10 * 10**9
 def save(path: Path) -> None:
     if path.exists():
         raise Conflict(f"{path} exists; choose another name")
-    if not storage.exists():
-        raise Missing("there is nothing to back up; check SKILLOPS_DATA_DIR or SKILLOPS_DATABASE_URL")
+    if not relational.exists():
+        raise NotFound("there is nothing to back up; check SKILLOPS_DATA_DIR or SKILLOPS_DATABASE_URL")
     try:
         # The name appears only once the file is whole.
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
             draft = Path(folder, "draft")
             draft.touch(0o600)
             with server.clickhouse(alone=False), draft.open("wb") as file:
-                if storage.pending() or schema.pending():
+                if relational.pending() or schema.pending():
                     raise Conflict(
                         "the data is an earlier release's; back it up with that, or start this one"
                     )
@@ -44,7 +44,7 @@ def save(path: Path) -> None:
                 os.fsync(file.fileno())
             draft.rename(path)
     except OSError as error:
-        raise Refused(f"cannot write {path}: {error.strerror}") from error
+        raise InvalidRequest(f"cannot write {path}: {error.strerror}") from error
 
 
 def _write(archive: ZipFile) -> None:

@@ -15,10 +15,10 @@ from django.utils import timezone
 
 from skillops.accounts import audit, people, projects, tokens
 from skillops.accounts.models import Project, Role, User
-from skillops.client import Client
+from skillops.core.api_client import Client
+from skillops.core.errors import Conflict, InvalidRequest, NotFound, Unavailable
 from skillops.demo import alerting, governing, reviewing, traffic
 from skillops.demo.story import PROJECT, TIME_ZONE, Story
-from skillops.errors import Conflict, Missing, Refused, Unavailable
 
 SENDER = "demo-agent"
 TOKEN_LABEL = "Loading the demo"
@@ -40,7 +40,7 @@ def run(url: str) -> None:
     """Load the demo beside a running server, and say how that ended."""
     try:
         project = load(url)
-    except Refused as error:
+    except InvalidRequest as error:
         print(f"The demo did not load: {error}", file=sys.stderr, flush=True)
     except (Unavailable, OSError) as error:
         print(f"The demo did not load: {error}; a restart resumes it", file=sys.stderr, flush=True)
@@ -91,7 +91,7 @@ def recorded() -> Progress | None:
     try:
         return msgspec.json.decode(_path().read_bytes(), type=Progress)
     except msgspec.DecodeError as error:
-        raise Refused(f"{_path()} is damaged ({error})") from error
+        raise InvalidRequest(f"{_path()} is damaged ({error})") from error
 
 
 def _begin() -> Progress:
@@ -108,14 +108,14 @@ def _project(progress: Progress) -> Project:
         _record(progress)
     if project := Project.objects.filter(id=progress.project_id).first():
         return project
-    raise Missing(f"its project was deleted; remove {_path()} to load a new one")
+    raise NotFound(f"its project was deleted; remove {_path()} to load a new one")
 
 
 def _settle(client: Client) -> None:
     while (status := client.get("/api/v1/status"))["pending"]:
         time.sleep(0.25)
     if status["parked"]:
-        raise Refused(f"{status['parked']} of its batches are parked; `skillops parked` says why")
+        raise InvalidRequest(f"{status['parked']} of its batches are parked; `skillops parked` says why")
 
 
 def _send(client: Client, progress: Progress) -> reviewing.Mistakes:
@@ -124,7 +124,7 @@ def _send(client: Client, progress: Progress) -> reviewing.Mistakes:
     for batch in itertools.islice(_batches(progress, mistakes), progress.batches, None):
         answer = client.answer(client.request("POST", "/api/v1/events", content=batch))
         if answer["rejected"]:
-            raise Refused(f"an event was rejected: {answer['rejected'][0]['message']}")
+            raise InvalidRequest(f"an event was rejected: {answer['rejected'][0]['message']}")
         progress.batches += 1
         _record(progress)
     return mistakes

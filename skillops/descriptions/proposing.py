@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from skillops.accounts import projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
+from skillops.core.errors import Conflict, InvalidRequest
 from skillops.descriptions import checking, drafting, evidence, quoting
-from skillops.errors import Conflict, Refused
 from skillops.evals import runs
 from skillops.evals.models import Run
 from skillops.registry import exporting, names, registering, skills, text_diff
@@ -129,7 +129,7 @@ def _change(skill: Skill, description: str, version: str, base: str) -> tuple[Ma
             field="base",
         )
     if not (text := description.replace("\r\n", "\n").strip()):
-        raise Refused(_("The description is empty."), field="description")
+        raise InvalidRequest(_("The description is empty."), field="description")
     same = text == old.behaviour.description.replace("\r\n", "\n").strip()
     behaviour = old.behaviour if same else replace(old.behaviour, description=text)
     label = names.checked(version, "version") if version else next_label(skill, old)
@@ -139,5 +139,5 @@ def _change(skill: Skill, description: str, version: str, base: str) -> tuple[Ma
 def _real_change(skill: Skill, description: str, version: str, base: str) -> Manifest:
     old, new = _change(skill, description, version, base)
     if old.behaviour == new.behaviour:
-        raise Refused(_("This is the current description. Edit it first."), field="description")
+        raise InvalidRequest(_("This is the current description. Edit it first."), field="description")
     return new

@@ -2,10 +2,10 @@
 
 from django.utils.translation import gettext as _
 
+from skillops.core.formatting import percent
 from skillops.descriptions.checking import Warnings
 from skillops.descriptions.drafting import Draft
 from skillops.descriptions.proposing import Preview
-from skillops.formatting import percent
 
 LISTED = 8
 

@@ -4,10 +4,11 @@ from contextlib import suppress
 
 from django.conf import settings
 
-from skillops import addresses, datadir, storage
-from skillops.accounts import people, projects
-from skillops.errors import Refused, Unavailable
+from skillops.accounts import addresses, people, projects
+from skillops.core import datadir
+from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.settings.reading import env
+from skillops.storage import relational
 from skillops.telemetry import queue, schema
 
 REQUIRED = ("SKILLOPS_DATABASE_URL", "SKILLOPS_REDIS_URL", "SKILLOPS_CLICKHOUSE_URL", "SKILLOPS_SECRET_KEY")
@@ -15,7 +16,7 @@ REQUIRED = ("SKILLOPS_DATABASE_URL", "SKILLOPS_REDIS_URL", "SKILLOPS_CLICKHOUSE_
 
 def require_services() -> None:
     if missing := [name for name in REQUIRED if not env.str(name, "")]:
-        raise Refused(f"set {', '.join(missing)}; without services, `skillops serve` runs everything")
+        raise InvalidRequest(f"set {', '.join(missing)}; without services, `skillops serve` runs everything")
     datadir.create(settings.DATA_DIR)
     with suppress(Unavailable):  # intake and governance work without ClickHouse
         schema.require_whole()
@@ -24,8 +25,8 @@ def require_services() -> None:
 def prepare() -> str:
     """Bring the databases up to date, and say how to sign in."""
     require_services()
-    storage.migrate()
-    with storage.migrating():
+    relational.migrate()
+    with relational.migrating():
         schema.migrate()
         projects.get_or_create(projects.DEFAULT)
         admin = people.unclaimed_admin()

@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 from typing import IO
 
-from skillops import datadir
-from skillops.errors import Conflict, Refused
+from skillops.core import datadir
+from skillops.core.errors import Conflict, InvalidRequest
 
 # The children of a killed `serve` hold both for a moment longer.
 PATIENCE_S = 2
@@ -19,7 +19,7 @@ def lock_folder(folder: Path) -> IO[str]:
     try:
         lock = (folder / "serve.lock").open("w")
     except OSError as error:
-        raise Refused(f"cannot write to the data folder {folder}: {error.strerror}") from error
+        raise InvalidRequest(f"cannot write to the data folder {folder}: {error.strerror}") from error
     deadline = time.monotonic() + PATIENCE_S
     while True:
         try:
@@ -38,7 +38,7 @@ def lock_folder(folder: Path) -> IO[str]:
 def listen(bind: str) -> socket.socket:
     host, _, port = bind.rpartition(":")
     if not host or not port.isdecimal() or int(port) > 65535:
-        raise Refused(f"--bind takes HOST:PORT, such as 127.0.0.1:8000, not {bind!r}")
+        raise InvalidRequest(f"--bind takes HOST:PORT, such as 127.0.0.1:8000, not {bind!r}")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host.strip("[]"), int(port)), family=family, backlog=2048)
@@ -47,4 +47,4 @@ def listen(bind: str) -> socket.socket:
             raise Conflict(
                 f"port {port} is already in use; choose another with --bind {host}:PORT"
             ) from error
-        raise Refused(f"cannot listen on {bind}: {error.strerror}") from error
+        raise InvalidRequest(f"cannot listen on {bind}: {error.strerror}") from error

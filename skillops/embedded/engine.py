@@ -5,7 +5,7 @@ import os
 import socket
 from pathlib import Path
 
-from skillops import datadir
+from skillops.core import datadir
 
 USER = "skillops"
 

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from django.conf import settings
 
-from skillops import addresses
-from skillops.accounts import people
+from skillops.accounts import addresses, people
 from skillops.accounts.models import User
 
 

@@ -14,11 +14,11 @@ from pathlib import Path
 import httpx
 from django.conf import settings
 
-from skillops import addresses, storage
-from skillops.accounts import people, projects
+from skillops.accounts import addresses, people, projects
+from skillops.core.errors import Conflict, InvalidRequest, Unavailable
 from skillops.embedded import claims, engine, greeting, watchdog
 from skillops.embedded.supervisor import Child
-from skillops.errors import Conflict, Refused, Unavailable
+from skillops.storage import relational
 from skillops.telemetry import schema
 
 START_TIMEOUT_S = 120
@@ -45,10 +45,10 @@ def serve(*, bind: str, when_ready: Callable[[str], None] | None = None) -> None
         if not settings.CLICKHOUSE_URL:
             start("clickhouse", _configure_engine(), grace_s=3)
             watchdog.watch(children[0])
-        storage.migrate()
+        relational.migrate()
         projects.get_or_create(projects.DEFAULT)
         admin = people.unclaimed_admin()
-        with storage.migrating():
+        with relational.migrating():
             _wait_for(schema.migrate, children)
         start("worker", grace_s=3)
         # The supervisor owns the socket, so connections wait in its backlog while gunicorn restarts.
@@ -91,7 +91,7 @@ def _configure_engine() -> Path:
     try:
         engine.configure(folder, memory_bytes=settings.CLICKHOUSE_MEMORY_BYTES)
     except OSError as error:
-        raise Refused(f"cannot write to {folder}: {error.strerror}") from error
+        raise InvalidRequest(f"cannot write to {folder}: {error.strerror}") from error
     return folder
 
 

@@ -9,8 +9,8 @@ import threading
 import time
 from contextlib import suppress
 
+from skillops.core.errors import Unavailable
 from skillops.embedded.supervisor import Child
-from skillops.errors import Unavailable
 from skillops.telemetry import schema
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts import audit, projects
 from skillops.accounts.models import User
 from skillops.accounts.roles import Actor, Right
-from skillops.errors import Conflict, Forbidden, Refused
+from skillops.core.errors import Conflict, Forbidden, InvalidRequest
 from skillops.evals import runs
 from skillops.evals.catalogues import Present
 from skillops.evals.models import Outcome, Override, Run
@@ -87,7 +87,7 @@ def override(*, actor: Actor, run_id: int, reason: str) -> Run:
     if actor.user.is_machine:
         raise Forbidden(_("Only an approver or an admin may override an eval."))
     if not reason.strip():
-        raise Refused(_("Give a reason for the override."), field="reason")
+        raise InvalidRequest(_("Give a reason for the override."), field="reason")
     projects.lock(actor.project)
     run = runs.find(actor.project, run_id)
     if not may_be_overridden(run):

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.registry import names
 
 QUESTION = ("request", "history", "candidates")
@@ -35,14 +35,16 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a valid case, in their stored form. Checking the result again changes nothing."""
     fields = cleaned(given)
     if not fields["request"]:
-        raise Refused(_("A case needs a request."), field="request")
+        raise InvalidRequest(_("A case needs a request."), field="request")
     expected = fields["expected_skill"]
     if expected and expected == fields["negative_for"]:
-        raise Refused(_("%s cannot be both expected and kept away.") % expected, field="negative_for")
+        raise InvalidRequest(_("%s cannot be both expected and kept away.") % expected, field="negative_for")
     if expected and fields["candidates"] and expected not in fields["candidates"]:
-        raise Refused(_("%s is expected, but is not among the candidates.") % expected, field="candidates")
+        raise InvalidRequest(
+            _("%s is expected, but is not among the candidates.") % expected, field="candidates"
+        )
     if fields["expected_params"] and not expected:
-        raise Refused(_("Expected params need an expected skill."), field="expected_params")
+        raise InvalidRequest(_("Expected params need an expected skill."), field="expected_params")
     return fields
 
 
@@ -62,7 +64,7 @@ def params(text: Any) -> str:
     try:
         msgspec.json.decode(text, type=dict)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise Refused(
+        raise InvalidRequest(
             _('Expected params must be a JSON object, such as {"city": "Paris"}: %s') % error,
             field="expected_params",
         ) from None
@@ -76,12 +78,12 @@ def normalised(text: str) -> str:
 
 def _text(value: Any, field: str) -> str:
     if not isinstance(value, str | None):
-        raise Refused(_("%s must be text.") % field, field=field)
+        raise InvalidRequest(_("%s must be text.") % field, field=field)
     text = normalised(value or "")
     if "\0" in text:
-        raise Refused(_("%s holds a NUL character.") % field, field=field)
+        raise InvalidRequest(_("%s holds a NUL character.") % field, field=field)
     if len(text) > MAX_CHARACTERS:
-        raise Refused(
+        raise InvalidRequest(
             _("%(field)s is longer than %(most)d characters.") % {"field": field, "most": MAX_CHARACTERS},
             field=field,
         )
@@ -93,7 +95,7 @@ def _history(turns: Any) -> list[dict[str, str]]:
         return isinstance(turn, dict) and turn.get("role") in ROLES and isinstance(turn.get("content"), str)
 
     if not isinstance(turns, list | tuple) or not all(map(is_turn, turns)):
-        raise Refused(
+        raise InvalidRequest(
             _('history must be a list of turns, each with a "role" of user or assistant and a "content".'),
             field="history",
         )
@@ -104,7 +106,7 @@ def _history(turns: Any) -> list[dict[str, str]]:
 
 def _candidates(skills: Any) -> list[str]:
     if not isinstance(skills, list | tuple) or not all(isinstance(skill, str) for skill in skills):
-        raise Refused(_("candidates must be a list of skill names."), field="candidates")
+        raise InvalidRequest(_("candidates must be a list of skill names."), field="candidates")
     found = list(dict.fromkeys(names.checked(skill, "candidates") for skill in skills))
     _text(one_line(found), "candidates")
     return found

@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts import audit
 from skillops.accounts.roles import Actor
-from skillops.errors import Refused, TooLarge
+from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.evals import case_fields, case_revisions, cases, contributions
 from skillops.evals.case_masking import CaseMasker
 from skillops.evals.models import Case, Contribution
@@ -41,7 +41,7 @@ class Imported:
 def at_line(line: int) -> Iterator[None]:
     try:
         yield
-    except Refused as error:
+    except InvalidRequest as error:
         text = (
             _("Line %(line)d, %(field)s: %(problem)s") if error.field else _("Line %(line)d: %(problem)s")
         ) % {"line": line, "field": error.field, "problem": error}
@@ -127,9 +127,9 @@ def _distinct(rows: Iterable[Row], masker: CaseMasker) -> ByQuestion:
             first, earlier = same[0]
             for name in case_fields.ANSWER:
                 if earlier[name] != fields[name]:
-                    raise Refused(
+                    raise InvalidRequest(
                         _("Line %d has the same request with another answer.") % first.line, field=name
                     )
     if not found:
-        raise Refused(_("The file holds no cases."), field="file")
+        raise InvalidRequest(_("The file holds no cases."), field="file")
     return found

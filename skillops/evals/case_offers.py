@@ -8,8 +8,8 @@ from django.db import transaction
 
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor
+from skillops.core.errors import Conflict, InvalidRequest
 from skillops.descriptions import quoting
-from skillops.errors import Conflict, Refused
 from skillops.evals import case_fields, cases
 from skillops.evals.models import Case
 from skillops.review import answers
@@ -95,7 +95,7 @@ def _new(project: Project, offers: list[Offer]) -> list[Offer]:
     taken = set(project.cases.values_list("digest", flat=True))
     found = []
     for one in offers:
-        with suppress(Refused):  # its request was not recorded
+        with suppress(InvalidRequest):  # its request was not recorded
             fields = case_fields.checked(case_fields.from_traffic(one, ""))
             if not taken & {case_fields.digest(fields), case_fields.digest(fields | {"candidates": []})}:
                 found.append(one)

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from django.utils.translation import gettext as _
 
-from skillops.errors import Conflict
+from skillops.core.errors import Conflict
 from skillops.evals import case_fields, cases
 from skillops.evals.models import Case
 

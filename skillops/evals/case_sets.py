@@ -7,7 +7,7 @@ from django.db.models import Q, QuerySet
 from django.utils.translation import gettext as _
 
 from skillops.accounts.models import Project
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.evals.models import Case
 
 
@@ -31,9 +31,9 @@ def sets(project: Project) -> list[Set]:
 def search(project: Project, *, skill: str = "", kind: str = "", q: str = "") -> QuerySet[Case]:
     """Newest first. `kind` is "positive", "negative" or "none", which expects no skill."""
     if kind not in ("", "positive", "negative", "none"):
-        raise Refused(_("The kind of a case is positive, negative or none."), field="kind")
+        raise InvalidRequest(_("The kind of a case is positive, negative or none."), field="kind")
     if "\0" in skill + q:
-        raise Refused(_("%s holds a NUL character.") % ("q" if "\0" in q else "skill"))
+        raise InvalidRequest(_("%s holds a NUL character.") % ("q" if "\0" in q else "skill"))
     found = project.cases.select_related("created_by").order_by("-id")
     if skill:
         sides = {"positive": Q(expected_skill=skill), "negative": Q(negative_for=skill)}

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
-from skillops.errors import Conflict, Missing, Refused, TooLarge
+from skillops.core.errors import Conflict, InvalidRequest, NotFound, TooLarge
 from skillops.evals import case_fields, contributions
 from skillops.evals.case_fields import ANSWER, FIELDS
 from skillops.evals.case_masking import CaseMasker
@@ -28,7 +28,7 @@ SKILL_AND_PARAMS = {"expected_skill", "expected_params"}
 def numbered(project: Project, case_id: int) -> Case:
     if found := project.cases.filter(pk=case_id).first():
         return found
-    raise Missing(_("There is no case %d. It may have been deleted.") % case_id)
+    raise NotFound(_("There is no case %d. It may have been deleted.") % case_id)
 
 
 @transaction.atomic
@@ -115,12 +115,12 @@ def from_verdict(*, actor: Actor, verdict: Verdict) -> Case:
     if verdict.undone_at:
         raise Conflict(_("That verdict has been undone."))
     if not verdict.request.strip():
-        raise Refused(_("The request of this call was not recorded, so it cannot become a case."))
+        raise InvalidRequest(_("The request of this call was not recorded, so it cannot become a case."))
     given = case_fields.from_traffic(vars(verdict), verdict.expected_skill)
     given["note"] = verdict.note[: case_fields.MAX_CHARACTERS]
     if verdict.skill != verdict.expected_skill and names.fits(verdict.skill):
         given["negative_for"] = verdict.skill
-    with suppress(Refused):  # recorded params may have been cut or redacted
+    with suppress(InvalidRequest):  # recorded params may have been cut or redacted
         given["expected_params"] = verdict.expected_skill and case_fields.params(verdict.expected_params)
     fields = case_fields.checked(given)
     if not (known := _asking(actor.project, fields)):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from skillops.accounts import audit
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.evals import case_fields
 from skillops.evals.case_fields import ANSWER, FIELDS
 from skillops.evals.models import Case, Contribution
@@ -93,7 +93,7 @@ def rebuilt(case: Case, remaining: Sequence[Contribution]) -> dict[str, Any]:
         if one.answer and one.answer["expected_skill"] != answer.get("expected_skill"):
             answer = dict.fromkeys(ANSWER, "")
         answer |= one.answer
-    with suppress(Refused):  # the candidates may have been edited, and no longer allow that skill
+    with suppress(InvalidRequest):  # the candidates may have been edited, and no longer allow that skill
         return case_fields.checked(fields | answer)
     return case_fields.checked(fields)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from skillops import formatting
+from skillops.core import formatting
 
 SHOWN = 50  # of each kind
 

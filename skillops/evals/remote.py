@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 
-from skillops.client import _LOOPBACK, _retry_after
+from skillops.core.api_client import _LOOPBACK, _retry_after
 from skillops.evals.catalogues import Tools
 from skillops.evals.models import Case, Router
 from skillops.evals.scoring import Reply

@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.evals import offline, remote, running, runs
 from skillops.evals.catalogues import Present
 from skillops.evals.models import Case, Router, Run
@@ -75,13 +75,13 @@ def _edited(old: Router, fields: dict[str, Any]) -> Router:
     if router.kind == Router.Kind.HTTP:
         router.model = router.system_prompt = ""
     elif not router.model:
-        raise Refused(_("Name the model to ask."), field="model")
+        raise InvalidRequest(_("Name the model to ask."), field="model")
     router.key = fields.get("key", "").removeprefix("Bearer ").strip()
     if not (router.key.isascii() and router.key.isprintable()):
-        raise Refused(_("The key holds characters that no key has. Copy it again."), field="key")
+        raise InvalidRequest(_("The key holds characters that no key has. Copy it again."), field="key")
     if old.key and not router.key and not fields.get("remove_key"):
         if router.url != old.url:
-            raise Refused(
+            raise InvalidRequest(
                 _("The stored key is not sent to another address. Enter it again, or remove it."), field="key"
             )
         router.key = old.key
@@ -92,7 +92,7 @@ def _check_address(url: str) -> None:
     with suppress(httpx.InvalidURL, UnicodeError):
         address = httpx.URL(url)
         if address.userinfo or address.query or address.fragment:
-            raise Refused(
+            raise InvalidRequest(
                 _("The address is shown and audited, so it may hold no password or query. Use the key."),
                 field="url",
             )
@@ -100,4 +100,4 @@ def _check_address(url: str) -> None:
         is_host = re.fullmatch(rb"[\w.:-]+", address.host.encode("idna"))
         if address.scheme in ("http", "https") and is_host and 0 < (address.port or 80) < 2**16:
             return
-    raise Refused(_("Give the router's address, starting with http:// or https://."), field="url")
+    raise InvalidRequest(_("Give the router's address, starting with http:// or https://."), field="url")

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from skillops import clock
 from skillops.accounts import projects
 from skillops.accounts.models import Project, User
-from skillops.errors import Missing
+from skillops.core.errors import NotFound
 from skillops.evals import catalogues, quotes
 from skillops.evals.catalogues import Present, Tools
 from skillops.evals.models import Answer, Case, Router, Run
@@ -32,7 +32,7 @@ def of(project: Project) -> QuerySet[Run]:
 def find(project: Project, run_id: int) -> Run:
     if run := of(project).filter(pk=run_id).first():
         return run
-    raise Missing(_("This project has no such eval."))
+    raise NotFound(_("This project has no such eval."))
 
 
 def for_version(version: Version) -> Run | None:

@@ -5,7 +5,7 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts import audit, projects
 from skillops.accounts.roles import Actor, Right
-from skillops.errors import Missing
+from skillops.core.errors import NotFound
 from skillops.findings.models import Mute, Thresholds
 
 
@@ -50,7 +50,7 @@ def unmute(*, actor: Actor, mute_id: int) -> None:
     actor.require(Right.EDIT)
     projects.lock(actor.project)
     if (row := actor.project.mutes.filter(pk=mute_id).first()) is None:
-        raise Missing(_("This project has no mute %d.") % mute_id)
+        raise NotFound(_("This project has no mute %d.") % mute_id)
     _record(actor, "finding.unmuted", row, "")
     row.delete()
 

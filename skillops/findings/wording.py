@@ -4,7 +4,7 @@ from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
-from skillops import formatting
+from skillops.core import formatting
 
 # By kind and by the figure `case`.
 MESSAGES = {

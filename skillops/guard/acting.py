@@ -7,8 +7,8 @@ from django.db.models import QuerySet
 from django.utils.functional import lazy
 from django.utils.translation import gettext as _
 
-from skillops import addresses, clock
-from skillops.accounts import audit, projects
+from skillops import clock
+from skillops.accounts import addresses, audit, projects
 from skillops.accounts.models import AuditEntry
 from skillops.alerts import outbox
 from skillops.alerts.models import Topic

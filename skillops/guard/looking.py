@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from django.db.models import F, Q
 
 from skillops import clock
-from skillops.errors import Refused, Unavailable
+from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.guard import acting, watches
 from skillops.guard.judging import Judgement, Verdict
 from skillops.guard.models import Look
@@ -41,7 +41,9 @@ def check_due() -> None:
         except Unavailable as error:
             outage = error
         except Exception as error:
-            logger.warning("%s cannot be guarded: %s", skill, error, exc_info=not isinstance(error, Refused))
+            logger.warning(
+                "%s cannot be guarded: %s", skill, error, exc_info=not isinstance(error, InvalidRequest)
+            )
             _plan(skill, None, LATEST_S)
     if outage:
         raise outage

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from django.utils.translation import gettext as _
 
 from skillops import clock
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.guard import acting, figures, watches, wording
 from skillops.guard.judging import Judgement, Verdict
 from skillops.guard.models import Look

@@ -6,7 +6,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from skillops.accounts.models import AuditEntry
-from skillops.formatting import count, dollars, duration, percent
+from skillops.core.formatting import count, dollars, duration, percent
 from skillops.guard.judging import FEWEST_FAILED, HEALTHY_USERS, Judgement, Tested, Verdict
 from skillops.guard.watches import Watch
 

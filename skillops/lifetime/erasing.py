@@ -10,9 +10,9 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from skillops import escaped_json
 from skillops.accounts import audit
 from skillops.accounts.models import Project
+from skillops.core import escaped_json
 from skillops.evals import case_fields, quotes
 from skillops.evals.models import Run
 from skillops.lifetime import copies, end_users, erasures, queued, scrubbing, sieve

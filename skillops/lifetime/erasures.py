@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
-from skillops.errors import Missing, Refused
+from skillops.core.errors import InvalidRequest, NotFound
 from skillops.evals.models import Contribution
 from skillops.lifetime import end_users, queued
 from skillops.lifetime.clues import digester
@@ -59,7 +59,7 @@ def of_user(project: Project, user_id: str) -> QuerySet[Erasure]:
 def numbered(project: Project, number: int) -> Erasure:
     if job := listed(project).filter(pk=number).first():
         return job
-    raise Missing(_("This project has no erasure %d.") % number)
+    raise NotFound(_("This project has no erasure %d.") % number)
 
 
 def unfinished() -> QuerySet[Erasure]:
@@ -76,14 +76,14 @@ def _check(project: Project, user_id: str, reference: str) -> None:
     # OTLP and cases take longer ids than events do.
     fits = len(ids.trimmed(user_id)) <= ids.MAX_LENGTH
     if not (is_text and (fits or any(is_known(project, one) for one in spellings))):
-        raise Refused(_("A user id is 1 to %d characters of text.") % ids.MAX_LENGTH, field="user_id")
+        raise InvalidRequest(_("A user id is 1 to %d characters of text.") % ids.MAX_LENGTH, field="user_id")
     if len(reference) > REFERENCE_LENGTH or not reference.replace("\u3000", " ").isprintable():
         message = _("A reference is at most %d printable characters.") % REFERENCE_LENGTH
-        raise Refused(message, field="reference")
+        raise InvalidRequest(message, field="reference")
     if re.search(
         rf"(?<![0-9a-z])(?:{'|'.join(map(re.escape, spellings))})(?![0-9a-z])", reference, re.IGNORECASE
     ):
-        raise Refused(
+        raise InvalidRequest(
             _("The reference is kept for ever, so it must not hold the user id."), field="reference"
         )
 

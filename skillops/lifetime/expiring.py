@@ -8,7 +8,7 @@ from functools import partial
 from django.db import OperationalError, transaction
 from django.db.models import F, QuerySet
 
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.lifetime import copies, queued, retention, sieve
 from skillops.lifetime.clues import Clues
 from skillops.lifetime.models import Erasure, Retention

@@ -11,10 +11,11 @@ from typing import Any
 
 from django.db.models import Model, QuerySet
 
-from skillops import escaped_json, phrases
+from skillops import phrases
 from skillops.accounts import audit
 from skillops.accounts.models import Project
 from skillops.alerts.models import Delivery
+from skillops.core import escaped_json
 from skillops.descriptions import quoting
 from skillops.evals import quotes
 from skillops.evals.models import Case, Contribution, Override, Snapshot

@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.lifetime import copies
 from skillops.lifetime.models import Retention
 from skillops.telemetry import expiry, times
@@ -80,9 +80,11 @@ def close(policy: Retention) -> bool:
 def check(trace_days: int | None, rollup_days: int | None) -> None:
     for field, days in zip(DAYS, (trace_days, rollup_days), strict=True):
         if days is not None and not 1 <= days <= MAX_DAYS:
-            raise Refused(_("Retention is 1 to %d days, or for ever.") % MAX_DAYS, field=field)
+            raise InvalidRequest(_("Retention is 1 to %d days, or for ever.") % MAX_DAYS, field=field)
     if rollup_days is not None and (trace_days is None or rollup_days < trace_days):
-        raise Refused(_("Hourly figures must be kept at least as long as traces."), field="rollup_days")
+        raise InvalidRequest(
+            _("Hourly figures must be kept at least as long as traces."), field="rollup_days"
+        )
 
 
 def newly_expired(project: Project, trace_days: int | None, rollup_days: int | None) -> tuple[int, int]:

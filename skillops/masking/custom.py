@@ -7,7 +7,7 @@ from typing import Any
 import re2
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.masking import gate, keys, masks
 from skillops.masking.masks import CUSTOM, Found
 
@@ -28,11 +28,11 @@ def compiled(pattern: str) -> Any:
             "“%(pattern)s” is not a valid pattern: %(reason)s. "
             "Look-arounds and back-references are not available."
         )
-        raise Refused(message % {"pattern": pattern, "reason": reason}, field="patterns") from error
+        raise InvalidRequest(message % {"pattern": pattern, "reason": reason}, field="patterns") from error
     if expression.programsize > MAX_PROGRAM:
-        raise Refused(_("“%s” is too complex. Lower its repeat counts.") % pattern, field="patterns")
+        raise InvalidRequest(_("“%s” is too complex. Lower its repeat counts.") % pattern, field="patterns")
     if expression.search(b""):
-        raise Refused(_("“%s” matches empty text, and so everywhere.") % pattern, field="patterns")
+        raise InvalidRequest(_("“%s” matches empty text, and so everywhere.") % pattern, field="patterns")
     return expression
 
 

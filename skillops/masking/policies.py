@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts import audit, projects
 from skillops.accounts.roles import Actor, Right
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.masking import custom, keys
 from skillops.masking.masker import STANDARD, Masker
 from skillops.masking.models import Policy
@@ -76,7 +76,7 @@ def amend(policy: Policy, given: Mapping[str, Any]) -> None:
     for name in ("keys", "exempt_keys"):
         for key in given.get(name, ()):
             if not keys.words(key):
-                raise Refused(_("“%s” is not the name of a key.") % key, field=name)
+                raise InvalidRequest(_("“%s” is not the name of a key.") % key, field=name)
     for pattern in given.get("patterns", ()):
         custom.compiled(pattern)
     policy.enabled = given.get("enabled", policy.enabled)

@@ -9,7 +9,7 @@ from typing import TypeVar
 from django.utils import translation
 from django.utils.translation import gettext as _
 
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 
 T = TypeVar("T")
 

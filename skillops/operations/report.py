@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from skillops import jobs
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.operations import patience, rejections, stores
 from skillops.operations.rejections import Rejected
 from skillops.operations.stores import Store

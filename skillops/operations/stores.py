@@ -12,9 +12,10 @@ from django.db import Error, connection
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from skillops import redis_client, ticks
-from skillops.errors import Conflict, QueueFull, Unavailable
+from skillops import ticks
+from skillops.core.errors import Conflict, QueueFull, Unavailable
 from skillops.operations import patience, redacting
+from skillops.storage import redis_client
 from skillops.telemetry import queue, servers
 from skillops.telemetry.queue.base import Backlog
 

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
-from skillops.errors import Missing, Refused
+from skillops.core.errors import InvalidRequest, NotFound
 from skillops.registry import drift, registering, skills
 from skillops.registry.manifest import Behaviour, Manifest
 from skillops.registry.models import ADOPTED, Version
@@ -31,9 +31,9 @@ def adopt(*, actor: Actor, scope: Scope, names: Sequence[str]) -> list[str]:
             known = set(skill.versions.values_list("label", flat=True))
             wanted += [(name, version) for version in unregistered(name, seen.get(name, {}), known)]
         elif name not in seen:
-            raise Missing(_("No call of %s matches this period and these filters.") % name[:200])
+            raise NotFound(_("No call of %s matches this period and these filters.") % name[:200])
         elif why := drift.obstacle(name, drift.most_called(seen[name])):
-            raise Refused(why, field="skills")
+            raise InvalidRequest(why, field="skills")
         else:
             wanted += [(name, version) for version in unregistered(name, seen[name], set()) or [""]]
     register(actor, _manifests(scope, wanted))

@@ -12,7 +12,7 @@ from skillops import clock
 from skillops.accounts import audit, people, projects
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import RIGHTS, Actor, Right
-from skillops.errors import Conflict, Refused
+from skillops.core.errors import Conflict, InvalidRequest
 from skillops.registry import adopting, risk, skills
 from skillops.registry.manifest import Manifest
 from skillops.registry.models import Catalogue, Skill
@@ -63,7 +63,7 @@ def record(*, actor: Actor, live: Sequence[Live], reason: str = "", adopted: Seq
     project = projects.lock(actor.project)
     refuse_second(project)
     if not live:
-        raise Refused(_("Choose at least one skill for the baseline."))
+        raise InvalidRequest(_("Choose at least one skill for the baseline."))
     adopting.register(actor, adopted)
     open_to_it = set(eligible(project).values_list("name", flat=True))
     can_ask = has_second_approver(project, actor.user)

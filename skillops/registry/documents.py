@@ -14,8 +14,8 @@ from typing import Any, NoReturn, Self
 import yaml
 from django.utils.translation import gettext as _
 
-from skillops import sizes
-from skillops.errors import Refused
+from skillops.core import json_limits
+from skillops.core.errors import InvalidRequest
 
 MAX_DEPTH = 64
 # Of one YAML file, with each alias counted as what it stands for.
@@ -39,7 +39,7 @@ class Allowance:
         self.values, self.characters = self.values - values, self.characters - characters
         if self.values < 0 or self.characters < 0:
             message = _("The definitions are too large: one request may hold %s values, counting aliases.")
-            raise Refused(message % f"{self.VALUES:,}")
+            raise InvalidRequest(message % f"{self.VALUES:,}")
 
 
 class Plain(str):
@@ -76,31 +76,31 @@ def resolved(value: Any, depth: int = 0) -> Any:
         return float(value)
     if value is None or isinstance(value, str | int):
         return value
-    raise Refused(_("JSON cannot hold the value %s.") % str(value)[:80])
+    raise InvalidRequest(_("JSON cannot hold the value %s.") % str(value)[:80])
 
 
 def from_json(text: str, allowance: Allowance | None = None) -> Any:
     allowance = allowance or Allowance()
-    allowance.spend(sizes.count_values(text, allowance.values))
+    allowance.spend(json_limits.count_values(text, allowance.values))
     try:
         data = json.loads(text, parse_float=Figure.of, object_pairs_hook=_once_each)
         json.dumps(data, ensure_ascii=False, allow_nan=False).encode()  # refuses NaN and lone surrogates
     except RecursionError:
         _refuse_depth()
     except ValueError as error:
-        raise Refused(_("This is not valid JSON: %s") % error) from error
+        raise InvalidRequest(_("This is not valid JSON: %s") % error) from error
     return data
 
 
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
         key = Counter(key for key, _value in pairs).most_common(1)[0][0]
-        raise Refused(_("The key %r is given twice in one object.") % key[:80])
+        raise InvalidRequest(_("The key %r is given twice in one object.") % key[:80])
     return found
 
 
 def _refuse_depth() -> NoReturn:
-    raise Refused(_("Values are nested more than %d deep.") % MAX_DEPTH)
+    raise InvalidRequest(_("Values are nested more than %d deep.") % MAX_DEPTH)
 
 
 def from_yaml(text: str, allowance: Allowance | None = None) -> Any:
@@ -108,12 +108,12 @@ def from_yaml(text: str, allowance: Allowance | None = None) -> Any:
     try:
         found = [builder.value(event, 0) for event in builder.events if isinstance(event, yaml.NodeEvent)]
     except yaml.MarkedYAMLError as error:
-        raise Refused(_explained(error, text)) from error
+        raise InvalidRequest(_explained(error, text)) from error
     except yaml.YAMLError as error:
-        raise Refused(_("This is not valid YAML: %s") % " ".join(str(error).split())) from error
+        raise InvalidRequest(_("This is not valid YAML: %s") % " ".join(str(error).split())) from error
     documents = [one for one in found if not is_null(one)]
     if len(documents) > 1:
-        raise Refused(_("The file holds several YAML documents. Give each skill a file of its own."))
+        raise InvalidRequest(_("The file holds several YAML documents. Give each skill a file of its own."))
     return documents[0] if documents else None
 
 
@@ -150,7 +150,9 @@ class _Builder:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 words = {"line": _line(event), "alias": event.anchor}
-                raise Refused(_("Line %(line)d: *%(alias)s names no finished anchor above it.") % words)
+                raise InvalidRequest(
+                    _("Line %(line)d: *%(alias)s names no finished anchor above it.") % words
+                )
             found, values, characters = self.anchors[event.anchor]
             self.count(values, characters)
             return found
@@ -176,11 +178,11 @@ class _Builder:
         for event in self.members():
             key, value = self.value(event, depth), self.value(next(self.events), depth)
             if not isinstance(key, str):
-                raise Refused(
+                raise InvalidRequest(
                     _("Line %d: a key must be text. Quote text that starts with `{`.") % _line(event)
                 )
             if key in own:
-                raise Refused(_("Line %d gives this key a second time.") % _line(event), field=key)
+                raise InvalidRequest(_("Line %d gives this key a second time.") % _line(event), field=key)
             parts = value if isinstance(value, list) else [value]
             if isinstance(key, Plain) and key == "<<" and all(isinstance(part, dict) for part in parts):
                 merged = {name: item for part in reversed(parts) for name, item in part.items()} | merged
@@ -191,7 +193,7 @@ class _Builder:
     def count(self, values: int, characters: int) -> None:
         self.values, self.characters = self.values + values, self.characters + characters
         if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
-            raise Refused(_("With its aliases written out, the file is too large."))
+            raise InvalidRequest(_("With its aliases written out, the file is too large."))
         self.allowance.spend(values, characters)
 
 
@@ -200,7 +202,7 @@ def _scalar(event: Any) -> Any:
         return resolved(Plain(event.value))
     if event.tag not in (None, "!", f"{_TAG}str"):
         words = {"line": _line(event), "tag": event.tag}
-        raise Refused(_("Line %(line)d: the tag %(tag)s is not supported.") % words)
+        raise InvalidRequest(_("Line %(line)d: the tag %(tag)s is not supported.") % words)
     return event.value if event.style or event.tag else Plain(event.value)
 
 

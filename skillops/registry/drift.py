@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy as _
 
 from skillops import clock
 from skillops.accounts.models import Project
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.registry import names, skills
 from skillops.registry.models import Skill
 from skillops.rollouts.release import State

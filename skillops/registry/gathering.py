@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import msgspec
 from django.utils.translation import gettext as _
 
-from skillops.errors import TooLarge
+from skillops.core.errors import TooLarge
 from skillops.registry import documents, formats
 from skillops.registry.manifest import Details, Manifest
 from skillops.registry.problems import Notes

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.registry import formats, gathering
 from skillops.registry.gathering import File
 
@@ -17,7 +17,7 @@ def collect(paths: Iterable[Path]) -> tuple[list[File], list[Path]]:
         for path in paths:
             path.stat()
             if not path.is_dir() and not formats.is_readable(path.name):
-                raise Refused(
+                raise InvalidRequest(
                     f"{path} is not a definition: give a folder, SKILL.md, or a .yaml or .json file"
                 )
             for file in _walk(path, set()) if path.is_dir() else [path]:
@@ -32,7 +32,7 @@ def collect(paths: Iterable[Path]) -> tuple[list[File], list[Path]]:
         ]
         return files, [file for file in left_out if file.resolve() not in found]
     except OSError as error:
-        raise Refused(f"cannot read {error.filename}: {error.strerror}") from error
+        raise InvalidRequest(f"cannot read {error.filename}: {error.strerror}") from error
 
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
@@ -54,9 +54,9 @@ def write_folders(root: Path, files: list[dict[str, str]]) -> None:
         # Read as Windows reads it, since that knows both separators.
         path = PureWindowsPath(file["path"])
         if path.anchor or ".." in path.parts:
-            raise Refused(f"the server named a file outside the folder: {file['path']!r}")
+            raise InvalidRequest(f"the server named a file outside the folder: {file['path']!r}")
     if root.exists() and (not root.is_dir() or any(root.iterdir())):
-        raise Refused(f"{root} must be a new or empty folder")
+        raise InvalidRequest(f"{root} must be a new or empty folder")
     root.mkdir(parents=True, exist_ok=True)
     for file in files:
         target = root / file["path"]

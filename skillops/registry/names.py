@@ -2,7 +2,7 @@
 
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 
 MAX_LENGTH = 128
 
@@ -16,7 +16,7 @@ def fits(name: str) -> bool:
 def checked(name: str, field: str) -> str:
     name = name.strip()
     if not fits(name):
-        raise Refused(
+        raise InvalidRequest(
             _("%(field)s must be 1 to %(most)d printable characters without a slash, not %(name)r.")
             % {"field": field, "most": MAX_LENGTH, "name": name[: MAX_LENGTH + 1]},
             field=field,

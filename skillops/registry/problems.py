@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 
 SHOWN = 10
 # Past this many, looking for more only takes time.
@@ -21,7 +21,7 @@ class Problem:
         return ": ".join(filter(None, (self.file, self.field, self.message)))
 
 
-class Invalid(Refused):
+class Invalid(InvalidRequest):
     def __init__(self, problems: Sequence[Problem]) -> None:
         text = "\n".join(map(str, problems[:SHOWN])) + ("\n…" if problems[SHOWN:] else "")
         super().__init__(text, field=problems[0].field)
@@ -49,7 +49,7 @@ class Notes:
         except Invalid as invalid:
             for one in invalid.problems:
                 self.error(one.file or file, below(field, one.field), one.message)
-        except Refused as error:
+        except InvalidRequest as error:
             self.error(file, field if error.field == field else below(field, error.field), str(error))
 
     def refuse_if_any(self) -> None:

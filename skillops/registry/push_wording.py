@@ -5,7 +5,7 @@ from collections import Counter
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from skillops import addresses
+from skillops.accounts import addresses
 from skillops.accounts.models import Project
 from skillops.registry import baseline, skills
 from skillops.registry.pushing import Push

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from skillops.accounts import projects
 from skillops.accounts.roles import Actor, Right
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.evals import runs
 from skillops.registry import (
     authors,
@@ -75,7 +75,7 @@ def push(
     """Raises `Invalid` with every error. A dry run does the same work, and then undoes it."""
     actor.require(Right.ADMINISTER if as_baseline else Right.EDIT)
     if rate and not as_baseline:
-        raise Refused(
+        raise InvalidRequest(
             _("Only a baseline rates in bulk. Otherwise, give `risk` in each definition."), field="rate"
         )
     notes = Notes()
@@ -181,6 +181,8 @@ def _baseline(
             message = _("Of the versions of %s, the baseline takes the one in this file.")
             notes.warn(manifest.source, "", message % name)
     if not (live := [one for one in live if one.name in eligible]):
-        raise Refused(_("Rollouts govern all these skills already, so there is no baseline to record."))
+        raise InvalidRequest(
+            _("Rollouts govern all these skills already, so there is no baseline to record.")
+        )
     baseline.record(actor=actor, live=live, reason=reason)
     return "recorded"

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.registry import formats, risk, values
 from skillops.registry.manifest import Manifest
 from skillops.registry.problems import Notes
@@ -21,10 +21,10 @@ def read(given: Iterable[str], names: Collection[str], notes: Notes) -> Rules:
         pattern, _sign, level = (part.strip() for part in rule.rpartition("="))
         with notes.at(field=rule):
             if not (pattern and level):
-                raise Refused(_("Write a rating as PATTERN=LEVEL, such as refund_*=high."))
+                raise InvalidRequest(_("Write a rating as PATTERN=LEVEL, such as refund_*=high."))
             level = SUGGESTED if level.lower() == SUGGESTED else values.risk(level)
             if not any(_matches(name, pattern) for name in names):
-                raise Refused(_("This pattern matches no skill in the push."))
+                raise InvalidRequest(_("This pattern matches no skill in the push."))
             rules.append((pattern, level))
     return rules
 

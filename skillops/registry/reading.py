@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.registry import names, schemas, values
 from skillops.registry.documents import is_null, resolved
 from skillops.registry.keywords import Schema
@@ -19,7 +19,7 @@ MAX_BYTES = 2**20  # of one definition, as JSON
 def _parameters(value: Any) -> Schema:
     schema = schemas.read(value)
     if schema.get("type", "object") != "object":
-        raise Refused(_("The parameters as a whole must be of the type `object`."), field="type")
+        raise InvalidRequest(_("The parameters as a whole must be of the type `object`."), field="type")
     return schema
 
 
@@ -56,7 +56,9 @@ def manifest(data: Any, *, name: str = "", source: str = "") -> Manifest:
     notes = Notes()
     with notes.at(source):
         if not isinstance(data, dict):
-            raise Refused(_("A definition must be a mapping with keys such as `name` and `description`."))
+            raise InvalidRequest(
+                _("A definition must be a mapping with keys such as `name` and `description`.")
+            )
         values.keyed(data)
     notes.refuse_if_any()
     given, unknown = _sorted_out(data, notes, source)
@@ -72,9 +74,9 @@ def manifest(data: Any, *, name: str = "", source: str = "") -> Manifest:
     with notes.at(source, "name"):
         if name and found.setdefault("name", names.checked(name, "name")) != name.strip():
             words = {"body": found["name"], "route": name}
-            raise Refused(_("The body names %(body)s, but the route names %(route)s.") % words)
+            raise InvalidRequest(_("The body names %(body)s, but the route names %(route)s.") % words)
         if not name and "name" not in given:
-            raise Refused(_("A skill needs a name."))
+            raise InvalidRequest(_("A skill needs a name."))
     found["timeout_ms"], found["extra"] = found.get("timeout"), found.get("extra", {}) | unknown
     behaviour, details = (
         {key: found[key] for key in kind.__struct_fields__ if key in found} for kind in (Behaviour, Details)
@@ -110,7 +112,7 @@ def _sorted_out(
             elif is_null(value):
                 continue
             elif key in given:
-                raise Refused(_("This is also given as `%s`. Keep one of them.") % given[key][0])
+                raise InvalidRequest(_("This is also given as `%s`. Keep one of them.") % given[key][0])
             else:
                 given[key] = prefix + written, value
     return given, unknown

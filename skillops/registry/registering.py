@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts import audit, projects
 from skillops.accounts.roles import Actor, Right
-from skillops.errors import Conflict
+from skillops.core.errors import Conflict
 from skillops.evals import runs
 from skillops.registry import drift, names, risk, skills
 from skillops.registry.manifest import Behaviour, Manifest

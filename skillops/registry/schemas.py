@@ -6,7 +6,7 @@ from typing import Any
 import jsonschema_rs
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.registry import documents, values
 from skillops.registry.documents import Plain, is_null
 from skillops.registry.keywords import TYPES, Schema
@@ -39,7 +39,7 @@ def is_schema(value: Any) -> bool:
 def checked(value: Any) -> Schema:
     schema = typed(value)
     if repr(schema).count("'$ref':") > MAX_REFERENCES:
-        raise Refused(_("A schema may hold at most %d references.") % MAX_REFERENCES)
+        raise InvalidRequest(_("A schema may hold at most %d references.") % MAX_REFERENCES)
     try:
         jsonschema_rs.validator_for(schema, offline=True)
     except jsonschema_rs.ValidationError as error:
@@ -48,12 +48,14 @@ def checked(value: Any) -> Schema:
             message = _("A reference must lead into this schema, since nothing is fetched: %s")
         elif error.instance_path[-1:] == ["type"]:
             words = {"choices": ", ".join(sorted(TYPES)), "value": str(error.instance)[:80]}
-            raise Refused(_("This must be one of %(choices)s, not %(value)r.") % words, field=path) from error
+            raise InvalidRequest(
+                _("This must be one of %(choices)s, not %(value)r.") % words, field=path
+            ) from error
         else:
             message = _("This is not valid JSON Schema: %s")
-        raise Refused(message % error.message[:300], field=path) from error
+        raise InvalidRequest(message % error.message[:300], field=path) from error
     except ValueError as error:
-        raise Refused(_("This is not valid JSON Schema: %s") % str(error)[:300]) from error
+        raise InvalidRequest(_("This is not valid JSON Schema: %s") % str(error)[:300]) from error
     return schema
 
 
@@ -99,15 +101,15 @@ def _object(fields: Any) -> Schema:
     elif isinstance(fields, list):
         listed = [(f"[{index}]", one) for index, one in enumerate(fields)]
     else:
-        raise Refused(_("This must be a list of fields, or a JSON Schema."))
+        raise InvalidRequest(_("This must be a list of fields, or a JSON Schema."))
     if len(listed) > MAX_FIELDS:
-        raise Refused(_("A list may have at most %d fields.") % MAX_FIELDS)
+        raise InvalidRequest(_("A list may have at most %d fields.") % MAX_FIELDS)
     notes, properties, required = Notes(), dict[str, Schema](), []
     for place, one in listed:
         with notes.at(field=place):
             name = "" if is_null(values.mapping(one).get("name")) else values.line(one["name"])
             if not name or name in properties:
-                raise Refused(_("Each field needs a name of its own."), field="name")
+                raise InvalidRequest(_("Each field needs a name of its own."), field="name")
             properties[name] = {}
             # A list under `required` is JSON Schema's, about the field's own properties.
             is_flag = not is_null(one.get("required")) and not isinstance(one["required"], list)
@@ -151,7 +153,7 @@ def aliases(given: Any, parameters: Schema | None) -> dict[str, dict[str, Any]]:
     for name, spellings in values.mapping(given).items():
         with notes.at(field=name):
             if not isinstance(properties.get(name), dict):
-                raise Refused(_("There is no such parameter."))
+                raise InvalidRequest(_("There is no such parameter."))
             found[name] = {
                 alias: _allowed(alias, value, properties[name].get("enum"))
                 for alias, value in values.mapping(spellings).items()
@@ -166,4 +168,4 @@ def _allowed(alias: str, value: Any, enum: list[Any] | None) -> Any:
         if enum is None or meaning in enum:
             return meaning
     message = _("%r is not in the parameter's enum. Write each alias as `other spelling: value`.")
-    raise Refused(message % str(value)[:80], field=alias)
+    raise InvalidRequest(message % str(value)[:80], field=alias)

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
-from skillops.errors import Missing
+from skillops.core.errors import NotFound
 from skillops.registry.manifest import Details
 from skillops.registry.models import Catalogue, Skill, Version
 from skillops.rollouts.models import Action
@@ -23,13 +23,13 @@ def find(project: Project, name: str) -> Skill | None:
 def named(project: Project, name: str) -> Skill:
     if skill := find(project, name):
         return skill
-    raise Missing(_("No skill named %s is registered.") % name[:200])
+    raise NotFound(_("No skill named %s is registered.") % name[:200])
 
 
 def version(skill: Skill, label: str) -> Version:
     if "\0" not in label and (found := skill.versions.filter(label=label).first()):
         return found
-    raise Missing(
+    raise NotFound(
         _("%(skill)s has no version %(version)s. Register it first.")
         % {"skill": skill, "version": label[:200]},
         field="version",

@@ -11,7 +11,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.registry.documents import Figure, is_null, resolved
 
 MAX_LINE = 200
@@ -27,14 +27,14 @@ _UNITS |= dict.fromkeys(("m", "min", "minute", "minutes", "分钟"), 60_000)
 
 def text(value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float | date):
-        raise Refused(_("This must be text."))
+        raise InvalidRequest(_("This must be text."))
     return re.sub(r"\r\n?", "\n", value.text if isinstance(value, Figure) else str(value)).strip()
 
 
 def line(value: Any, most: int = MAX_LINE) -> str:
     found = text(value)
     if len(found) > most or any(unicodedata.category(character) == "Cc" for character in found):
-        raise Refused(_("This must be one line of at most %d characters.") % most)
+        raise InvalidRequest(_("This must be one line of at most %d characters.") % most)
     return found
 
 
@@ -42,20 +42,20 @@ def lines(value: Any) -> list[str]:
     """A list, or text with commas."""
     items = value if isinstance(value, list | tuple) else re.split(r"[,，、\n]", text(value))
     if len(items) > MAX_ITEMS:
-        raise Refused(_("This may list at most %d names.") % MAX_ITEMS)
+        raise InvalidRequest(_("This may list at most %d names.") % MAX_ITEMS)
     return list(dict.fromkeys(filter(None, (line(item) for item in items if not is_null(item)))))
 
 
 def mapping(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise Refused(_("This must be a mapping of keys to values."))
+        raise InvalidRequest(_("This must be a mapping of keys to values."))
     return value
 
 
 def keyed(value: Any) -> dict[str, Any]:
     """A mapping whose keys are each checked for spelling."""
     if len(mapping(value)) > MAX_ITEMS:
-        raise Refused(_("This may have at most %d keys.") % MAX_ITEMS)
+        raise InvalidRequest(_("This may have at most %d keys.") % MAX_ITEMS)
     return value
 
 
@@ -71,7 +71,7 @@ def _word(value: Any) -> str:
 def _one_of(word: str, choices: Collection[str]) -> str:
     if word not in choices:
         words = {"choices": ", ".join(choices), "value": word}
-        raise Refused(_("This must be one of %(choices)s, not %(value)r.") % words)
+        raise InvalidRequest(_("This must be one of %(choices)s, not %(value)r.") % words)
     return word
 
 
@@ -102,7 +102,7 @@ def milliseconds(value: Any) -> int:
         unclear = "," in found[1] if _UNITS[found[3]] > 1 else len(found[2] or "") == 4
         if not unclear and 0 < amount <= MAX_TIMEOUT_MS and amount == int(amount):
             return int(amount)
-    raise Refused(
+    raise InvalidRequest(
         _("Give whole milliseconds (3000) or a unit (3s), from 1 ms to 7 days, not %r.") % text(value)
     )
 
@@ -111,7 +111,7 @@ def day(value: Any) -> date:
     if found := re.fullmatch(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)日?([t ]\d.*)?", _word(value)):
         with suppress(ValueError):
             return date(*map(int, found.groups()[:3]))
-    raise Refused(_("Give a date with its year first, such as 2026-03-01, not %r.") % text(value))
+    raise InvalidRequest(_("Give a date with its year first, such as 2026-03-01, not %r.") % text(value))
 
 
 def near_miss(key: str, known: Collection[str]) -> str:
@@ -131,4 +131,4 @@ def near_miss(key: str, known: Collection[str]) -> str:
 
 def refuse_near_miss(key: str, known: Collection[str]) -> None:
     if meant := near_miss(key, known):
-        raise Refused(_("This key is unknown. Did you mean `%s`?") % meant)
+        raise InvalidRequest(_("This key is unknown. Did you mean `%s`?") % meant)

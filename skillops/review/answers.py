@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from django.utils.translation import gettext as _
 
 from skillops.accounts.models import Project
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.evals import case_fields
 from skillops.review.models import Verdict
 from skillops.suspects.models import Suspect
@@ -30,25 +30,33 @@ class Answer:
         """The skill that should have been called, given the one that was."""
         if self.kind == Kind.WRONG_SKILL:
             if not self.expected_skill:
-                raise Refused(_("Name the skill that should have been called."), field="expected_skill")
+                raise InvalidRequest(
+                    _("Name the skill that should have been called."), field="expected_skill"
+                )
             if self.expected_skill == chosen:
-                raise Refused(
+                raise InvalidRequest(
                     _("%(skill)s is the skill that was called. Name another, or judge it correct.")
                     % {"skill": chosen},
                     field="expected_skill",
                 )
             return self.expected_skill
         if not chosen and self.kind != Kind.CORRECT:
-            raise Refused(_("No skill was called here. Judge that correct, or name a skill."), field="kind")
+            raise InvalidRequest(
+                _("No skill was called here. Judge that correct, or name a skill."), field="kind"
+            )
         expected = "" if self.kind == Kind.NO_SKILL else chosen
         if self.expected_skill not in ("", expected):
-            raise Refused(_("Only the verdict wrong_skill names another skill."), field="expected_skill")
+            raise InvalidRequest(
+                _("Only the verdict wrong_skill names another skill."), field="expected_skill"
+            )
         return expected
 
     def params(self, expected: str) -> str:
         """As a case would store them."""
         if (text := case_fields.params(self.expected_params)) and not expected:
-            raise Refused(_("Where no skill is expected, no params are either."), field="expected_params")
+            raise InvalidRequest(
+                _("Where no skill is expected, no params are either."), field="expected_params"
+            )
         return text
 
 
@@ -74,4 +82,4 @@ def require_known(project: Project, name: str, also: Iterable[str]) -> None:
         }
     else:
         text = _("There is no skill named %(name)s. Register it first.") % {"name": name}
-    raise Refused(text, field="expected_skill")
+    raise InvalidRequest(text, field="expected_skill")

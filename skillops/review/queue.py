@@ -13,7 +13,7 @@ from skillops import clock
 from skillops.accounts import projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
-from skillops.errors import Missing
+from skillops.core.errors import NotFound
 from skillops.evals import runs
 from skillops.evals.models import Case
 from skillops.review import verdicts
@@ -57,7 +57,7 @@ class Queue:
     def item(self, key: str) -> Item:
         if found := next((item for item in self.items if item.key == key), None):
             return found
-        raise Missing(_("This week's queue has no such item."))
+        raise NotFound(_("This week's queue has no such item."))
 
     def judged_in(self, batch: str) -> str:
         """The key of the item that has this verdict, if any."""

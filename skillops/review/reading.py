@@ -6,7 +6,7 @@ from datetime import datetime
 
 from skillops import clock
 from skillops.accounts.models import Project
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.registry import risk, skills
 from skillops.registry.models import Skill, Version
 from skillops.review import verdicts

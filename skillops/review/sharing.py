@@ -7,13 +7,13 @@ from django.db import transaction
 from django.utils.functional import lazy
 from django.utils.translation import gettext as _
 
-from skillops import addresses
+from skillops.accounts import addresses
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.alerts import outbox
 from skillops.alerts.models import Topic
-from skillops.errors import Conflict
-from skillops.formatting import count, percent
+from skillops.core.errors import Conflict
+from skillops.core.formatting import count, percent
 from skillops.review import report, wording
 from skillops.review.report import Report
 from skillops.suspects.weeks import Week

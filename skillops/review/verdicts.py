@@ -14,7 +14,7 @@ from skillops import clock
 from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
-from skillops.errors import Conflict, Missing, Refused
+from skillops.core.errors import Conflict, InvalidRequest, NotFound
 from skillops.evals import case_fields, cases, runs
 from skillops.evals.case_masking import CaseMasker
 from skillops.evals.models import Case
@@ -71,7 +71,7 @@ def named(project: Project, batch: str) -> Batch:
         given = standing(project).filter(batch=batch)
         if first := given.first() or project.case_verdicts.filter(batch=batch, undone_at=None).first():
             return Batch(first, given.count())
-    raise Missing(_("There is no such verdict, or it has been undone."))
+    raise NotFound(_("There is no such verdict, or it has been undone."))
 
 
 def give(
@@ -85,7 +85,7 @@ def give(
     project = actor.project
     calls = list(dict.fromkeys((ids.canonical(trace), ids.canonical(span)) for trace, span in calls))
     if not 0 < len(calls) <= MAX_CALLS:
-        raise Refused(_("A verdict covers 1 to %(most)d calls.") % {"most": MAX_CALLS}, field="calls")
+        raise InvalidRequest(_("A verdict covers 1 to %(most)d calls.") % {"most": MAX_CALLS}, field="calls")
     suspects = Suspect.objects.filter(scan__project=project, trace_id__in={trace for trace, _span in calls})
     scanned = {(one.trace_id, one.span_id): one for one in suspects.order_by("sampled", "id")}
     shared = {"project": project, "by": actor.user, "batch": uuid.uuid4().hex, "at": clock.now()}
@@ -152,7 +152,7 @@ def give_on_case(*, actor: Actor, case_id: int, answer: Answer) -> Batch:
         raise _taken(earlier)
     failing = {case.pk: (case, chosen) for case, chosen in runs.failing_cases(project)}
     if case_id not in failing:
-        raise Missing(_("That case is not failing."), field="case_id")
+        raise NotFound(_("That case is not failing."), field="case_id")
     case, chosen = failing[case_id]
     answer = _masked(project, answer, vars(case))
     expected = answer.expected(chosen)

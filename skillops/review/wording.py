@@ -4,7 +4,7 @@ from datetime import tzinfo
 
 from django.utils.translation import gettext as _
 
-from skillops.formatting import count, percent
+from skillops.core.formatting import count, percent
 from skillops.review import rate
 from skillops.review.models import Verdict
 from skillops.review.onsets import Onset

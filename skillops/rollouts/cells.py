@@ -5,7 +5,7 @@ from typing import NamedTuple, NoReturn
 
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused, TooLarge
+from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.telemetry.ids import INVISIBLE, MAX_LENGTH
 
 MAX_IDS = 100_000
@@ -53,7 +53,7 @@ def cell(line: int, text: str, *, exact: bool = False) -> Cell:
 
 def refuse(one: Cell, message: str) -> NoReturn:
     shown = one.text[:40] + "…" * (len(one.text) > 40)
-    raise Refused(message % {"line": one.line, "value": repr(shown), "most": MAX_LENGTH})
+    raise InvalidRequest(message % {"line": one.line, "value": repr(shown), "most": MAX_LENGTH})
 
 
 def too_many() -> TooLarge:

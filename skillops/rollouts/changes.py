@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts import projects
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import RIGHTS, Actor, Right, role_of
-from skillops.errors import Conflict, Forbidden, Missing
+from skillops.core.errors import Conflict, Forbidden, NotFound
 from skillops.evals import blocking
 from skillops.registry import skills
 from skillops.registry.models import Version
@@ -27,7 +27,7 @@ def of(project: Project) -> QuerySet[Change]:
 def find(project: Project, change_id: int) -> Change:
     if change := of(project).filter(pk=change_id).first():
         return change
-    raise Missing(_("This project has no such change."))
+    raise NotFound(_("This project has no such change."))
 
 
 def note_read(actor: Actor, shown: Iterable[Change]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.rollouts import cells, labels
 from skillops.rollouts.cells import Cell, Row
 from skillops.rollouts.labels import ID_HEADERS, folded
@@ -125,7 +125,7 @@ def _skip_above(above: list[Row], header: Row, notes: list[str]) -> None:
         notes.append(_("Lines above the header, skipped: %(count)d") % {"count": len(above)})
 
 
-def choose(rows: Sequence[Row], column: str) -> Refused:
+def choose(rows: Sequence[Row], column: str) -> InvalidRequest:
     widest = max(rows[:HEADER_WITHIN], key=filled)
     listed = ", ".join(f"{index} ({one.text[:30]})" for index, one in enumerate(widest[:20], 1) if one.text)
     if column:
@@ -135,4 +135,4 @@ def choose(rows: Sequence[Row], column: str) -> Refused:
             "This may be a table. Set the column to the header or number of the one with the user ids: "
             "%(columns)s. If every value is an id, set the column to *."
         )
-    return Refused(message % {"column": column, "columns": listed}, field="column")
+    return InvalidRequest(message % {"column": column, "columns": listed}, field="column")

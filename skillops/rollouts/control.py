@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from msgspec.structs import replace
 
 from skillops.accounts.models import Project
-from skillops.errors import Conflict, Missing
+from skillops.core.errors import Conflict, NotFound
 from skillops.evals import blocking
 from skillops.registry import skills
 from skillops.registry.models import Skill
@@ -165,5 +165,5 @@ def _aimed(project: Project, release: Release, audience: Audience) -> Release:
     )
     new = after.named_groups - release.named_groups - {INTERNAL_GROUP}
     if unknown := new - bases.members(project, new).keys():
-        raise Missing(_("There is no group named %s.") % min(unknown), field="groups")
+        raise NotFound(_("There is no group named %s.") % min(unknown), field="groups")
     return after

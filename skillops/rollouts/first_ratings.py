@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from skillops.accounts import people, projects
 from skillops.accounts.models import User
 from skillops.accounts.roles import RIGHTS, Actor, Right
-from skillops.errors import Conflict, Forbidden, Refused
+from skillops.core.errors import Conflict, Forbidden, InvalidRequest
 from skillops.registry import baseline, listing, risk, skills
 from skillops.registry.listing import Entry
 from skillops.registry.models import Skill
@@ -93,7 +93,7 @@ def confirm(*, actor: Actor, ratings: Mapping[str, str], comment: str = "") -> N
     actor.require(Right.APPROVE)
     projects.lock(actor.project)
     if not ratings:
-        raise Refused(_("Choose at least one rating to confirm."), field="skills")
+        raise InvalidRequest(_("Choose at least one rating to confirm."), field="skills")
     by_name = {one.entry.skill.name: one for one in waiting(actor)}
     for name, level in ratings.items():
         skill = skills.named(actor.project, name)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from skillops import clock
 from skillops.accounts import projects
 from skillops.accounts.roles import Actor, Right
-from skillops.errors import Conflict
+from skillops.core.errors import Conflict
 from skillops.evals import blocking
 from skillops.registry import skills
 from skillops.registry.models import Skill

@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts import projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
-from skillops.errors import Conflict, Missing
+from skillops.core.errors import Conflict, NotFound
 from skillops.registry import names, risk
 from skillops.rollouts import amending, bases, exposure, ledger, wording
 from skillops.rollouts.gate import Result
@@ -19,7 +19,7 @@ from skillops.rollouts.release import INTERNAL_GROUP
 def named(project: Project, name: str) -> Group:
     if "\0" not in name and (group := project.user_groups.filter(name=name).first()):
         return group
-    raise Missing(_("There is no group named %s.") % name[:200])
+    raise NotFound(_("There is no group named %s.") % name[:200])
 
 
 def saved(project: Project, name: str) -> Group:

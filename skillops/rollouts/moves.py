@@ -6,7 +6,7 @@ from itertools import pairwise
 from django.utils.translation import gettext as _
 from msgspec.structs import replace
 
-from skillops.errors import Conflict, Refused
+from skillops.core.errors import Conflict, InvalidRequest
 from skillops.registry import risk
 from skillops.registry.risk import Risk
 from skillops.rollouts.release import Limits, Release, Stage, Step
@@ -40,7 +40,7 @@ def roll_out(
         following = release.plan[:1] == (step,)
         plan = release.plan if step == release.step else release.plan[1:] if following else ()
     if any(first.width >= second.width for first, second in pairwise([step, *plan])):
-        raise Refused(_("Each step of a plan must be wider than the one before it."), field="plan")
+        raise InvalidRequest(_("Each step of a plan must be wider than the one before it."), field="plan")
     if step.stage == Stage.FULL:
         return _promote(release, risks[version])
     return replace(release, step=step, plan=tuple(plan))

@@ -3,7 +3,7 @@
 from django.utils.functional import lazy
 from django.utils.translation import gettext as _
 
-from skillops import addresses
+from skillops.accounts import addresses
 from skillops.alerts import outbox
 from skillops.alerts.models import Topic
 from skillops.rollouts import wording

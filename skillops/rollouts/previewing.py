@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 from msgspec.structs import replace
 
 from skillops.accounts.models import Project
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.registry import names
 from skillops.registry.models import Skill
 from skillops.rollouts import amending, bases, exposure, groups, wording

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from skillops import clock
 from skillops.accounts.models import Project
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.guard import reports
 from skillops.registry.models import Skill
 from skillops.rollouts import enforcement

@@ -9,8 +9,8 @@ import msgspec
 from django.core.files import File
 from django.utils.translation import gettext as _
 
-from skillops import sizes
-from skillops.errors import Refused, TooLarge
+from skillops.core import json_limits
+from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.rollouts import cells, columns, labels, pasted, workbooks
 from skillops.rollouts.cells import MAX_IDS, MAX_VALUES, Cell
 from skillops.telemetry.ids import MAX_LENGTH, trimmed
@@ -34,11 +34,11 @@ def examine(given: Any, *, column: str = "", field: str = "whitelist") -> Readin
         elif isinstance(given, File):
             found = _file(given, column.strip(), notes)
         else:
-            raise Refused(_("Give the user ids as a list, as text or as a file."))
+            raise InvalidRequest(_("Give the user ids as a list, as text or as a file."))
         ids = list(dict.fromkeys(found))
         if len(ids) > MAX_IDS:
             raise cells.too_many()
-    except Refused as error:
+    except InvalidRequest as error:
         error.field = error.field or field
         raise
     if len(ids) < len(found):
@@ -53,7 +53,7 @@ def _literal(items: list[Any]) -> list[str]:
     for position, item in enumerate(items, 1):
         text = trimmed(str(item)) if type(item) in (str, int) else ""
         if not 0 < len(text) <= MAX_LENGTH or "\0" in text:
-            raise Refused(
+            raise InvalidRequest(
                 _("Item %(position)d must be an integer or 1 to %(most)d characters, not %(value)s.")
                 % {"position": position, "most": MAX_LENGTH, "value": repr(item)[:40]}
             )
@@ -77,10 +77,12 @@ def _file(upload: File, column: str, notes: list[str]) -> list[str]:
         try:
             text = data.decode("utf-8-sig")
         except UnicodeDecodeError:
-            raise Refused(_("The file is not UTF-8 text. Save it as “CSV UTF-8” or as .xlsx.")) from None
+            raise InvalidRequest(
+                _("The file is not UTF-8 text. Save it as “CSV UTF-8” or as .xlsx.")
+            ) from None
         found = _text(text, column, notes, tabular=(upload.name or "").lower().endswith((".csv", ".tsv")))
     if not found:
-        raise Refused(_("The file holds no user ids. To remove everyone, save an empty list instead."))
+        raise InvalidRequest(_("The file holds no user ids. To remove everyone, save an empty list instead."))
     return found
 
 
@@ -92,7 +94,7 @@ def _workbook(data: bytes, column: str, notes: list[str]) -> list[str]:
     titles = [title for title, rows in sheets.items() if columns.header_at(rows, column) is not None]
     if len(sheets) > 1:
         if len(titles) != 1:
-            raise Refused(
+            raise InvalidRequest(
                 _("Several sheets hold data: %(sheets)s. Keep only the one with the ids.")
                 % {"sheets": ", ".join(sheets)}
             )
@@ -124,14 +126,14 @@ def _is_json(text: str) -> bool:
 
 
 def _array(text: str, notes: list[str]) -> list[str]:
-    if sizes.too_many_values(text, MAX_VALUES):
+    if json_limits.too_many_values(text, MAX_VALUES):
         raise cells.too_many()
     try:
         return _literal(msgspec.json.decode(text, type=list))
     except (msgspec.DecodeError, RecursionError) as error:
         if inner := re.fullmatch(r"\[([^\[\]{}]*)\]", text):  # as Python prints it, or with 007 unquoted
             return _ids(pasted.values(inner[1], notes), notes)
-        raise Refused(
+        raise InvalidRequest(
             _("This starts like JSON, but is not a list of ids: %(error)s") % {"error": error}
         ) from None
 

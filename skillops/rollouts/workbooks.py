@@ -13,7 +13,7 @@ from xml.parsers import expat
 from django.utils.translation import gettext as _
 from openpyxl.reader.excel import ExcelReader
 
-from skillops.errors import Refused, TooLarge
+from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.rollouts import cells, labels
 from skillops.rollouts.cells import Cell, Row
 
@@ -38,10 +38,10 @@ def sheets(data: bytes) -> dict[str, list[Row]]:
                 title: [[_cell(line, one) for one in row] for line, row in rows]
                 for title, rows in found.items()
             }
-    except Refused:
+    except InvalidRequest:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
-        raise Refused(
+        raise InvalidRequest(
             _("The file is not a readable .xlsx workbook. Save it again as .xlsx or CSV.")
         ) from error
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.functional import lazy
 
-from skillops import datadir
+from skillops.core import datadir
 from skillops.settings.access import *
 from skillops.settings.api import *
 from skillops.settings.operations import *

@@ -39,7 +39,10 @@ REDIS_URL = _url("SKILLOPS_REDIS_URL", "redis", "rediss")
 
 _database: dict[str, Any]
 if DATABASE_URL := _url("SKILLOPS_DATABASE_URL", "postgres", "postgresql"):
-    _database = env.db_url_config(DATABASE_URL) | {"ENGINE": "skillops.postgres", "CONN_HEALTH_CHECKS": True}
+    _database = env.db_url_config(DATABASE_URL) | {
+        "ENGINE": "skillops.storage.postgres",
+        "CONN_HEALTH_CHECKS": True,
+    }
     # A machine that vanishes closes no connection, so both waits need a limit.
     _database["OPTIONS"] = {"connect_timeout": 5, "tcp_user_timeout": 20_000} | _database.get("OPTIONS", {})
 else:

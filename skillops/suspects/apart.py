@@ -5,7 +5,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.suspects import scans
 from skillops.suspects.models import Scan
 

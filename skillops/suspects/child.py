@@ -7,7 +7,7 @@ import threading
 import django
 from django.db import OperationalError
 
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 
 
 def die_with_parent() -> None:

@@ -7,14 +7,14 @@ import msgspec
 from django.utils.translation import gettext as _
 
 from skillops.accounts.models import Project
-from skillops.errors import Missing
+from skillops.core.errors import NotFound
 from skillops.telemetry import ids, routing
 
 
 def of(project: Project, trace_id: str, span_id: str) -> dict[str, Any]:
     if found := several(project, [(ids.canonical(trace_id), ids.canonical(span_id))]):
         return found[0]
-    raise Missing(
+    raise NotFound(
         _("The trace “%(trace)s” has no call “%(span)s”.") % {"trace": trace_id[:200], "span": span_id[:200]}
     )
 

@@ -7,7 +7,7 @@ from django.db.models.functions import Left
 
 from skillops import clock
 from skillops.accounts.models import Project
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.lifetime import sieve
 from skillops.masking import echoes, policies
 from skillops.masking.models import Remasking

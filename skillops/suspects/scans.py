@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from skillops import clock
 from skillops.accounts.models import Project, User
-from skillops.errors import Conflict, Unavailable
+from skillops.core.errors import Conflict, Unavailable
 from skillops.lifetime import retention
 from skillops.suspects.models import Scan
 from skillops.suspects.weeks import Week

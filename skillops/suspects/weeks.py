@@ -7,7 +7,7 @@ from typing import Self
 from django.utils.translation import gettext as _
 
 from skillops import clock
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.telemetry import times
 
 FIRST_YEAR, LAST_YEAR = 2000, 2100
@@ -33,7 +33,7 @@ class Week:
         except ValueError:
             day = date.min
         if not FIRST_YEAR <= day.year <= LAST_YEAR:
-            raise Refused(_("Name a week by one of its days, such as 2026-12-21."), field="week")
+            raise InvalidRequest(_("Name a week by one of its days, such as 2026-12-21."), field="week")
         return cls(day - timedelta(days=day.weekday()), zone)
 
     def __str__(self) -> str:

@@ -12,7 +12,7 @@ from clickhouse_driver import Client, errors
 from django.conf import settings
 from django.utils.translation import gettext as _
 
-from skillops.errors import Conflict, Unavailable
+from skillops.core.errors import Conflict, Unavailable
 from skillops.telemetry.errors import NoKeeper, TooHeavy
 
 Code = errors.ErrorCodes

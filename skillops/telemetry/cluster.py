@@ -9,7 +9,7 @@ from itertools import groupby
 
 from django.conf import settings
 
-from skillops.errors import Conflict
+from skillops.core.errors import Conflict
 from skillops.telemetry import clickhouse
 from skillops.telemetry.clickhouse import Node
 from skillops.telemetry.errors import NoKeeper

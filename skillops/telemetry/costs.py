@@ -13,7 +13,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.telemetry import clickhouse, times
 from skillops.telemetry.metrics import known_cost
 from skillops.telemetry.rollups import ANSWERING_COSTS, SKILL_COSTS
@@ -85,7 +85,7 @@ class Days(Timeline):
     @cached_property
     def starts(self) -> list[int]:
         if self.scope.end_us - self.scope.start_us > MAX_DAYS * DAY:
-            raise Refused(_("Cost by day covers at most %d days at a time.") % MAX_DAYS, field="from")
+            raise InvalidRequest(_("Cost by day covers at most %d days at a time.") % MAX_DAYS, field="from")
         midnight = datetime.combine(
             times.to_datetime(self.scope.start_us, self.zone).date(), time(), self.zone
         )

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 
 Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
@@ -26,5 +26,5 @@ def read(listing: str, cursor: str, shape: Any) -> Any:
         named = None
     if named != listing:
         message = _("The cursor must be the “next” of an earlier page of this list, in the same order.")
-        raise Refused(message, field="cursor")
+        raise InvalidRequest(message, field="cursor")
     return key

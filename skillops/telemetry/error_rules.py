@@ -5,7 +5,7 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts import audit
 from skillops.accounts.models import Project
-from skillops.errors import Conflict, Missing, Refused
+from skillops.core.errors import Conflict, InvalidRequest, NotFound
 from skillops.telemetry.models import ErrorClass, ErrorRule
 
 MAX_PATTERN = 200
@@ -18,9 +18,9 @@ def set_rule(*, project: Project, pattern: str, error_class: str, by: audit.By) 
     """A new pattern goes last. One that exists keeps its place and takes the new class."""
     pattern = pattern.strip().lower()
     if not 0 < len(pattern) <= MAX_PATTERN:
-        raise Refused(_("A pattern is 1 to %d characters.") % MAX_PATTERN, field="pattern")
+        raise InvalidRequest(_("A pattern is 1 to %d characters.") % MAX_PATTERN, field="pattern")
     if error_class not in ErrorClass.values:
-        raise Refused(_("The class is one of %s.") % ", ".join(ErrorClass.values), field="error_class")
+        raise InvalidRequest(_("The class is one of %s.") % ", ".join(ErrorClass.values), field="error_class")
     if project.error_rules.exclude(pattern=pattern).count() >= MAX_RULES:
         raise Conflict(_("A project has at most %d error rules. Use * to cover many codes.") % MAX_RULES)
     old = project.error_rules.select_for_update().filter(pattern=pattern).first()
@@ -35,7 +35,7 @@ def set_rule(*, project: Project, pattern: str, error_class: str, by: audit.By) 
 @transaction.atomic
 def remove_rule(*, project: Project, rule_id: int, by: audit.By) -> None:
     if (rule := project.error_rules.select_for_update().filter(id=rule_id).first()) is None:
-        raise Missing(_("This project has no error rule %d.") % rule_id)
+        raise NotFound(_("This project has no error rule %d.") % rule_id)
     _record(rule, "error_rule.removed", by, rule.error_class)
     rule.delete()
 

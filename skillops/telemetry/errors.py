@@ -1,6 +1,6 @@
 from django.db import OperationalError
 
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 
 
 class TooHeavy(Unavailable):

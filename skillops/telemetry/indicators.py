@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from django.utils.functional import Promise
 from django.utils.translation import gettext_lazy as _
 
-from skillops import formatting
+from skillops.core import formatting
 from skillops.telemetry.metrics import Stats
 
 UNITS: dict[str, Callable[[float | None], str]] = {

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from django.utils.translation import gettext as _
 
-from skillops.errors import Missing, Refused
+from skillops.core.errors import InvalidRequest, NotFound
 from skillops.telemetry import ahead, clickhouse, metrics
 from skillops.telemetry.metrics import Stats
 from skillops.telemetry.rollups import EDGE_SOURCES, EDGES
@@ -84,7 +84,7 @@ class Graph:
 
     def around(self, skill: str) -> Neighbourhood:
         if skill not in self.nodes:
-            raise Missing(_("No call of %s matches this period and these filters.") % skill[:200])
+            raise NotFound(_("No call of %s matches this period and these filters.") % skill[:200])
         nested = [edge for edge in self.edges if edge.kind == "calls"]
         origins = [(edge.source, edge.calls) for edge in self.failures if edge.target == skill]
         return Neighbourhood(
@@ -118,7 +118,7 @@ def health(stats: Stats) -> str:
 
 def checked_kinds(kinds: Collection[str], field: str = "kind") -> Collection[str]:
     if not set(kinds) <= set(KINDS):
-        raise Refused(_("An edge's kind is calls, then or fallback."), field=field)
+        raise InvalidRequest(_("An edge's kind is calls, then or fallback."), field=field)
     return kinds
 
 

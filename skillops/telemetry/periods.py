@@ -5,7 +5,7 @@ from datetime import datetime, time, timedelta, tzinfo
 
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.telemetry import times
 from skillops.telemetry.times import DAY, HOUR, MINUTE
 
@@ -27,9 +27,9 @@ def window(*, start: str = "", end: str = "", period: str = "", zone: tzinfo) ->
     elif length := _LENGTH.fullmatch(period or DEFAULT):
         start_us = max(0, end_us - int(length[1]) * _UNITS[length[2]])
     else:
-        raise Refused(_("A period is a number and a unit, such as 90m, 24h or 7d."), field="period")
+        raise InvalidRequest(_("A period is a number and a unit, such as 90m, 24h or 7d."), field="period")
     if start_us > end_us:
-        raise Refused(_("The period must start before it ends."), field="from")
+        raise InvalidRequest(_("The period must start before it ends."), field="from")
     return start_us, end_us
 
 
@@ -38,7 +38,7 @@ def _instant(text: str, field: str, zone: tzinfo) -> int:
         return min(max(times.parse_iso(_LOST_PLUS.sub(r"\1+\2", text), zone), 0), LATEST_US)
     except (ValueError, OverflowError):
         message = _("“%(field)s” must be an ISO 8601 time such as 2026-12-25T09:30:00+08:00, not “%(text)s”.")
-        raise Refused(message % {"field": field, "text": text[:60]}, field=field) from None
+        raise InvalidRequest(message % {"field": field, "text": text[:60]}, field=field) from None
 
 
 def step_for(start_us: int, end_us: int, most: int = MAX_BUCKETS) -> int:

@@ -14,7 +14,7 @@ from genai_prices.types import ModelInfo, TieredPrices
 
 from skillops.accounts import audit
 from skillops.accounts.models import Project
-from skillops.errors import Missing, Refused
+from skillops.core.errors import InvalidRequest, NotFound
 from skillops.telemetry.models import Currency, Price
 from skillops.telemetry.spans import Span
 from skillops.telemetry.times import MINUTE, to_datetime
@@ -89,18 +89,18 @@ def set_price(
 ) -> Price:
     name = model.strip().lower()
     if not 0 < len(name) <= 256:
-        raise Refused(_("A model's name is 1 to 256 characters."), field="model")
+        raise InvalidRequest(_("A model's name is 1 to 256 characters."), field="model")
     for field, amount in (("input", input), ("output", output), ("cached_input", cached_input or 0)):
         if not 0 <= amount <= MAX_PRICE:
-            raise Refused(_("A price is between 0 and 1,000,000 per million tokens."), field=field)
+            raise InvalidRequest(_("A price is between 0 and 1,000,000 per million tokens."), field=field)
     if currency not in Currency.values:
-        raise Refused(_("The currency is USD or CNY."), field="currency")
+        raise InvalidRequest(_("The currency is USD or CNY."), field="currency")
     if currency != Currency.CNY and yuan_per_dollar is not None:
         # Most likely a price in yuan, which would be stored as seven times too dear.
-        raise Refused(_("An exchange rate needs the currency CNY."), field="yuan_per_dollar")
+        raise InvalidRequest(_("An exchange rate needs the currency CNY."), field="yuan_per_dollar")
     rate = settings.YUAN_PER_DOLLAR if yuan_per_dollar is None else yuan_per_dollar
     if not 0.01 <= rate < math.inf:
-        raise Refused(_("The exchange rate must be at least 0.01."), field="yuan_per_dollar")
+        raise InvalidRequest(_("The exchange rate must be at least 0.01."), field="yuan_per_dollar")
     values = {"input": input, "output": output, "cached_input": cached_input, "currency": currency}
     values["units_per_dollar"] = rate if currency == Currency.CNY else 1
     old = project.prices.select_for_update().filter(model=name).first()
@@ -115,7 +115,7 @@ def set_price(
 def remove_price(*, project: Project, model: str, by: audit.By) -> None:
     price = project.prices.select_for_update().filter(model=model.strip().lower()).first()
     if price is None:
-        raise Missing(_("This project has no price of its own for %s.") % model)
+        raise NotFound(_("This project has no price of its own for %s.") % model)
     details = audit.state(price, AUDITED)
     audit.record(
         project=project, by=by, action="price.removed", subject=f"price:{price.model}", details=details

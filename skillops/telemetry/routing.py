@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import starmap
 from typing import Any, NamedTuple
 
-from skillops.escaped_json import readable
+from skillops.core.escaped_json import readable
 from skillops.telemetry import clickhouse, store
 from skillops.telemetry.clickhouse import Table
 from skillops.telemetry.times import HOUR, MINUTE

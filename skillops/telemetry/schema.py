@@ -6,7 +6,7 @@ from pathlib import Path
 
 from django.conf import settings
 
-from skillops.errors import Conflict
+from skillops.core.errors import Conflict
 from skillops.telemetry import clickhouse, cluster
 from skillops.telemetry.clickhouse import Node
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from django.utils.translation import gettext as _
 
-from skillops.errors import Missing
+from skillops.core.errors import NotFound
 from skillops.telemetry import clickhouse, cursors, store
 from skillops.telemetry.settled import Turn
 from skillops.telemetry.times import HOUR
@@ -59,8 +59,8 @@ def totals(project_id: int, field: Field, identifier: str) -> Totals:
     if identifier and (rows := clickhouse.select(project_id, sql, {"id": identifier})):
         return Totals(*rows[0])
     if field == "user_id":
-        raise Missing(_("This project has no trace of the user “%s”.") % identifier[:200])
-    raise Missing(_("This project has no session “%s”.") % identifier[:200])
+        raise NotFound(_("This project has no trace of the user “%s”.") % identifier[:200])
+    raise NotFound(_("This project has no session “%s”.") % identifier[:200])
 
 
 def neighbours(project_id: int, turn: Turn) -> tuple[Turn | None, Turn | None]:

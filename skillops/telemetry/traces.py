@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from django.utils.translation import gettext as _
 
-from skillops.errors import Missing
+from skillops.core.errors import NotFound
 from skillops.telemetry import ahead, busy, clickhouse, ids, store
 from skillops.telemetry.settled import Call, Charge, Flagged, Row, Turn
 from skillops.telemetry.times import HOUR, MINUTE, runs, within
@@ -81,7 +81,7 @@ def load(project_id: int, trace_id: str) -> Trace:
                 turn,
                 _ordered(flagged.result(), tree),
             )
-    raise Missing(_("This project has no trace %s.") % trace_id[: ids.MAX_LENGTH])
+    raise NotFound(_("This project has no trace %s.") % trace_id[: ids.MAX_LENGTH])
 
 
 def turn_of(project_id: int, trace_id: str) -> Turn | None:

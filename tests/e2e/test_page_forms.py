@@ -7,7 +7,7 @@ from django.test import RequestFactory
 from django.urls import resolve
 
 from skillops.api import unknown_names
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 
 # What forms.js would send, for each button of each form; and the addresses that the page holds.
 READ_PAGE = """html => {
@@ -38,7 +38,7 @@ def refusal(method, address, fields=()):
     view.request = view.initialize_request(request)
     try:
         unknown_names.refuse(view, view.request, "demo-shop")
-    except Refused as error:
+    except InvalidRequest as error:
         return f"{method} {resolve(request.path_info).route}: {error}"
     return None
 

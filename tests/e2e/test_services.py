@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from skillops.errors import Conflict
+from skillops.core.errors import Conflict
 from skillops.telemetry import clickhouse, schema, store
 from skillops.telemetry.spans import Span
 from tests.support import services

@@ -5,7 +5,7 @@ from django.core.management.base import BaseCommand, CommandParser
 
 from ingest.importing.conversations import DEFAULT_ERROR_PATTERN
 from ingest.importing.importer import Importer
-from skillops import client
+from skillops.core import api_client
 
 
 class Command(BaseCommand):
@@ -14,7 +14,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="JSON or JSON Lines, or .gz")
-        client.add_arguments(parser)
+        api_client.add_arguments(parser)
         parser.add_argument(
             "--error-pattern",
             default=DEFAULT_ERROR_PATTERN,
@@ -25,7 +25,7 @@ class Command(BaseCommand):
     def handle(
         self, *, files: list[Path], url: str | None, token: str | None, error_pattern: str, **options: Any
     ) -> None:
-        with client.Client(url, token) as server:
+        with api_client.Client(url, token) as server:
             importer = Importer(server, files, error_pattern)
             try:
                 importer.run()

@@ -2,9 +2,9 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
-from skillops import storage
 from skillops.accounts import audit, projects
 from skillops.operations import parking
+from skillops.storage import relational
 from skillops.telemetry import queue
 from skillops.telemetry.times import to_datetime
 
@@ -18,7 +18,7 @@ class Command(BaseCommand):
         parser.add_argument("--replay", action="store_true", help="queue them all again")
 
     def handle(self, *, project: str, replay: bool, **options: Any) -> None:
-        storage.migrate()
+        relational.migrate()
         chosen = projects.named(project)
         if replay:
             self.stdout.write(f"Batches queued again: {parking.replay(chosen, audit.COMMAND_LINE)}")

@@ -8,7 +8,7 @@ from ingest.settle.findings.sheet import Sheet
 from ingest.settle.findings.vocabulary import ACTIONS, FIND, concepts
 from ingest.settle.outline import Outline
 from ingest.settle.summary import reply_of
-from skillops.escaped_json import readable
+from skillops.core.escaped_json import readable
 from skillops.telemetry.settled import Call
 
 READ_LENGTH = 4000

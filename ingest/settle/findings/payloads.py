@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from ingest.settle.findings.notes import Note
-from skillops.escaped_json import readable
+from skillops.core.escaped_json import readable
 from skillops.masking.masker import Masker
 from skillops.telemetry.settled import Call
 

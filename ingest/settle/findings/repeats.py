@@ -8,7 +8,7 @@ from ingest.settle.findings import payloads
 from ingest.settle.findings.facts import Definition
 from ingest.settle.findings.sheet import Sheet
 from ingest.settle.outline import SLACK_US, Node, Outline
-from skillops.escaped_json import readable
+from skillops.core.escaped_json import readable
 from skillops.masking import masks
 from skillops.masking.masker import Masker
 from skillops.telemetry import failures

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from ingest.settle.findings.notes import Notes
-from skillops.escaped_json import readable
+from skillops.core.escaped_json import readable
 from skillops.masking import masks
 from skillops.masking.masker import Masker
 from skillops.telemetry.settled import Call, Flagged

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from django.conf import settings
 
-from skillops import formatting
 from skillops.accounts.models import Project
-from skillops.errors import Unavailable
+from skillops.core import formatting
+from skillops.core.errors import Unavailable
 from skillops.operations import stores
 from skillops.operations.doctor.results import FAIL, OK, WARN, Result
 from skillops.operations.report import age_s

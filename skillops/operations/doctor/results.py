@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from skillops import formatting
+from skillops.core import formatting
 from skillops.telemetry import times
 
 OK, WARN, FAIL = "ok", "warn", "FAIL"

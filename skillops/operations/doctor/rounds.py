@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from django.conf import settings
 
-from skillops.errors import Conflict
+from skillops.core.errors import Conflict
 from skillops.operations import patience, redacting
 from skillops.operations.doctor import machine, pipeline, storage
 from skillops.operations.doctor.results import FAIL, WARN, Result

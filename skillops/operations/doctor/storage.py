@@ -10,8 +10,8 @@ from django.conf import settings
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from skillops import formatting
-from skillops.errors import Unavailable
+from skillops.core import formatting
+from skillops.core.errors import Unavailable
 from skillops.operations import stores
 from skillops.operations.doctor import results
 from skillops.operations.doctor.results import FAIL, OK, WARN, Result

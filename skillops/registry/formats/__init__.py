@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.registry import documents
 from skillops.registry.formats import anthropic, lists, mcp, openai, skill_md, skill_yaml
 from skillops.registry.formats.mcp import suggested_risk
@@ -50,7 +50,7 @@ def read(
         try:
             text = content.decode("utf-8-sig")
         except UnicodeDecodeError as error:
-            raise Refused(_("The file is not in UTF-8. Save it as UTF-8.")) from error
+            raise InvalidRequest(_("The file is not in UTF-8. Save it as UTF-8.")) from error
         if _file(path) == "skill.md":
             yield skill_md.read(path, text, allowance)
         elif is_list(path):
@@ -63,5 +63,5 @@ def read(
 def as_listed(manifest: Manifest) -> Iterator[Manifest]:
     """What is left of a definition in each kind of tool list."""
     for write, module in ((mcp.write, mcp), (openai.write_chat, openai), (anthropic.write, anthropic)):
-        with suppress(Refused):
+        with suppress(InvalidRequest):
             yield module.read(write(manifest), "")

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.registry import values
 from skillops.registry.formats import anthropic, mcp, openai
 from skillops.registry.manifest import Manifest
@@ -40,12 +40,12 @@ def read(path: str, data: Any, notes: Notes) -> Iterator[Manifest | None]:
 def _entries(path: str, data: Any, notes: Notes) -> tuple[str, list[Any]]:
     place = ""
     if isinstance(data, dict) and "jsonrpc" in data and "error" in data:
-        raise Refused(_("This is an MCP server's error, not its list of tools."), field="error")
+        raise InvalidRequest(_("This is an MCP server's error, not its list of tools."), field="error")
     if isinstance(data, dict) and isinstance(data.get("result"), dict):
         place, data = "result.", data["result"]
     if isinstance(data, dict) and (key := next((key for key in ("tools", "functions") if key in data), "")):
         if not isinstance(data[key], list):
-            raise Refused(_("This must be a list of tools."), field=place + key)
+            raise InvalidRequest(_("This must be a list of tools."), field=place + key)
         if data.get("nextCursor"):
             notes.warn(path, f"{place}nextCursor", _("The server has more tools. Push its other pages too."))
         return place + key, data[key]

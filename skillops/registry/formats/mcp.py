@@ -4,7 +4,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.registry.formats import tools
 from skillops.registry.formats.tools import Entry
 from skillops.registry.manifest import Behaviour, Manifest
@@ -18,10 +18,10 @@ _AS_HINTS = {"read_only": {"readOnlyHint": True}, "idempotent": {"idempotentHint
 def read(entry: Entry, source: str) -> Manifest:
     hints = entry.get("annotations") or {}
     if not isinstance(hints, dict):
-        raise Refused(_("This must be a mapping of keys to values."), field="annotations")
+        raise InvalidRequest(_("This must be a mapping of keys to values."), field="annotations")
     for key in _HINTS:
         if not isinstance(hints.get(key), bool | None):
-            raise Refused(_("This must be true or false."), field=f"annotations.{key}")
+            raise InvalidRequest(_("This must be true or false."), field=f"annotations.{key}")
     # A title changes no behaviour, so it makes no new version.
     title = entry.get("title") or hints.get("title") or None
     entry = entry | {"title": title, "annotations": {key: hints[key] for key in hints if key != "title"}}

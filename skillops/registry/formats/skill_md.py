@@ -4,7 +4,7 @@ import re
 
 from django.utils.translation import gettext as _
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.registry import documents, reading, values
 from skillops.registry.formats import skill_yaml
 from skillops.registry.manifest import Manifest
@@ -16,13 +16,15 @@ _FENCE = re.compile(r"^---[ \t]*$", re.M)
 def read(path: str, text: str, allowance: documents.Allowance | None = None) -> Manifest:
     parts = _FENCE.split(re.sub(r"\r\n?", "\n", text), maxsplit=2)
     if len(parts) < 3 or parts[0].strip():
-        raise Refused(_("The file must start with YAML front matter between two lines of `---`."))
+        raise InvalidRequest(_("The file must start with YAML front matter between two lines of `---`."))
     # With what stands before it, so that errors count lines from the top of the file.
     data = skill_yaml.named_after_folder(path, documents.from_yaml(parts[0] + parts[1], allowance))
     if isinstance(data, dict):
         if parts[2].strip():
             if "instructions" in data:
-                raise Refused(_("The text below the front matter is the instructions."), field="instructions")
+                raise InvalidRequest(
+                    _("The text below the front matter is the instructions."), field="instructions"
+                )
             data["instructions"] = parts[2]
         if isinstance(metadata := data.get("metadata"), dict):
             # The format's metadata is text throughout, and is where it suggests keeping a version.

@@ -14,8 +14,8 @@ from django.utils.translation import gettext as _
 from redis import ConnectionError, Redis, RedisError, ResponseError, TimeoutError
 from redis.exceptions import NoPermissionError
 
-from skillops import redis_client
-from skillops.errors import QueueFull, Unavailable
+from skillops.core.errors import QueueFull, Unavailable
+from skillops.storage import redis_client
 from skillops.telemetry.queue.base import (
     FULL,
     REASON_ERASED,

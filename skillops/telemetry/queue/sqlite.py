@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from skillops.datadir import KEEP_FREE_BYTES
-from skillops.errors import QueueFull, Unavailable
+from skillops.core.datadir import KEEP_FREE_BYTES
+from skillops.core.errors import QueueFull, Unavailable
 from skillops.telemetry.queue.base import (
     FULL,
     REASON_ERASED,

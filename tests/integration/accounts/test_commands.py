@@ -7,7 +7,7 @@ from django.test import Client
 from skillops.accounts import people, tokens
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import role_of
-from skillops.errors import Missing, Refused
+from skillops.core.errors import InvalidRequest, NotFound
 from tests.support.server import PASSWORD
 
 
@@ -47,7 +47,7 @@ def test_a_new_token_raises_its_users_role_but_never_lowers_it(here, project):
 
 @pytest.mark.parametrize(("user", "project"), [("a b", "new"), ("", "new"), ("ann", " "), ("ann", "a\nb")])
 def test_a_bad_name_creates_nothing(command, user, project):
-    with pytest.raises(Refused):
+    with pytest.raises(InvalidRequest):
         command("token", "create", "--user", user, "--role", "viewer", "--project", project)
 
     assert not User.objects.exists() and not Project.objects.exists()
@@ -64,9 +64,9 @@ def test_tokens_are_listed_and_revoked_by_their_start(here, command, make_projec
     first, second = (here("token", "create", "--user", name, "--role", "editor") for name in ("ann", "bob"))
     assert [line.split()[0] for line in here("token", "list").splitlines()] == [first[:12], second[:12]]
 
-    with pytest.raises(Missing):
+    with pytest.raises(NotFound):
         command("token", "revoke", first, "--project", make_project().name)
-    with pytest.raises(Missing):
+    with pytest.raises(NotFound):
         here("token", "revoke", "sko_")
     here("token", "revoke", first[:12])
 
@@ -86,9 +86,9 @@ def test_a_user_link_adds_a_person_and_works_once(here, project):
 
 
 def test_a_user_link_for_nobody_or_nowhere_creates_nothing(here, command):
-    with pytest.raises(Missing, match="--role ROLE` creates one"):
+    with pytest.raises(NotFound, match="--role ROLE` creates one"):
         here("user", "link", "ann")
-    with pytest.raises(Missing, match="no project named 'typo'"):
+    with pytest.raises(NotFound, match="no project named 'typo'"):
         command("user", "link", "ann", "--role", "viewer", "--project", "typo")
 
     assert not User.objects.exists()
@@ -107,7 +107,7 @@ def test_a_member_is_listed_demoted_and_removed(here, admin, member, make_projec
 
     here("user", "remove", "admin")
     assert here("user", "list").split() == ["viewer", "bob"]
-    with pytest.raises(Missing, match="not a member"):
+    with pytest.raises(NotFound, match="not a member"):
         here("user", "remove", "admin")
     # Coming back does not bring old tokens back.
     here("user", "role", "admin", "admin")
@@ -119,7 +119,7 @@ def test_a_server_admin_cannot_seem_to_be_demoted(here):
     name = people.unclaimed_admin().username
 
     for arguments in (["role", name, "viewer"], ["remove", name]):
-        with pytest.raises(Refused, match="every project"):
+        with pytest.raises(InvalidRequest, match="every project"):
             here("user", *arguments)
     assert here("user", "list").split()[:2] == ["admin", name]
 

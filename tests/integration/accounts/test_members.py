@@ -9,7 +9,7 @@ from django.utils import timezone
 from skillops.accounts import people, projects, tokens
 from skillops.accounts.models import AuditEntry, Invitation, Membership, Project, Token, User
 from skillops.accounts.roles import Right, role_of
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from tests.support.server import PASSWORD
 
 
@@ -58,7 +58,7 @@ def test_the_command_line_sets_a_zone_and_a_renamed_default_stays_the_default(co
 
     assert command("project", "list").split() == ["Asia/Shanghai", "Shop"]
     assert projects.get_or_create(projects.DEFAULT) == Project.objects.get()
-    with pytest.raises(Refused, match="not a time zone"):
+    with pytest.raises(InvalidRequest, match="not a time zone"):
         command("project", "set", "--time-zone", "Mars")
 
 
@@ -186,7 +186,7 @@ def test_a_machine_never_becomes_a_person_or_approves(admin, member):
 
 def test_a_machine_made_a_person_on_the_command_line_loses_the_tokens_that_admins_hold(admin, command):
     secret = admin.post("tokens", {"role": "runtime", "machine": "bob"}).json()["secret"]
-    with pytest.raises(Refused, match="machine account"):
+    with pytest.raises(InvalidRequest, match="machine account"):
         command("user", "link", "bob")
 
     command("user", "link", "bob", "--role", "approver", "--project", admin.project.name)

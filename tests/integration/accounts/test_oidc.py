@@ -18,7 +18,7 @@ from django.test import Client
 from skillops.accounts import people, rechecks, tokens
 from skillops.accounts.models import AuditEntry, Identity, User
 from skillops.accounts.roles import role_of
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from tests import upgrades
 from tests.support.governance import Governed
 from tests.support.oidc_provider import DISCOVERY, Provider

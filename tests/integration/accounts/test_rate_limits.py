@@ -13,7 +13,7 @@ from google.rpc.status_pb2 import Status
 
 from skillops.accounts import rates
 from skillops.accounts.models import Token
-from skillops.errors import Missing, Refused
+from skillops.core.errors import InvalidRequest, NotFound
 from tests.support.governance import Governed
 from tests.support.members import event
 from tests.support.services import Redis
@@ -140,9 +140,9 @@ def test_the_command_sets_and_clears_a_limit(command):
     assert "(600 requests a minute)" in command("token", "list")
     command("token", "limit", secret, "default")
     assert "a minute" not in command("token", "list")
-    with pytest.raises(Refused, match="1 to"):
+    with pytest.raises(InvalidRequest, match="1 to"):
         command("token", "limit", secret, "0")
-    with pytest.raises(Missing):
+    with pytest.raises(NotFound):
         command("token", "limit", "sko_unknown", "5")
 
 

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from skillops.alerts import evaluation, thresholds
 from skillops.alerts.models import Delivery, Rule
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.telemetry import times
 from skillops.telemetry.indicators import INDICATORS
 from tests.support.governance import Governed
@@ -347,7 +347,7 @@ def test_thresholds_as_people_type_them(typed, unit, value):
 
 @pytest.mark.parametrize("typed", ["1,500", "nan", "-1", "5%", "", True, [1]])
 def test_unreadable_thresholds(typed):
-    with pytest.raises(Refused, match="1500 ms"):
+    with pytest.raises(InvalidRequest, match="1500 ms"):
         thresholds.parse(typed, "ms")
 
 

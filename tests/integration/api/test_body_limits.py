@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ingest import jsontext, limits
-from skillops import sizes
+from skillops.core import json_limits
 from tests.support import otel, oversized_bodies
 from tests.support.fuzzing import LONG, examples
 from tests.support.members import event
@@ -154,5 +154,5 @@ def test_values_are_counted_wherever_the_text_is_cut(value):
 
     for piece in (1, 2, 3, 1000):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(sizes, "_PIECE", piece)
-            assert sizes.count_values(json.dumps(value), 10**6) == count(value)
+            patch.setattr(json_limits, "_PIECE", piece)
+            assert json_limits.count_values(json.dumps(value), 10**6) == count(value)

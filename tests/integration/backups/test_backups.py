@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import stored
 from skillops.backups import restoring
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from tests import upgrades
 from tests.support.deployment import Deployment
 from tests.support.load import Load
@@ -85,6 +85,6 @@ def test_a_bad_file_is_refused_before_anything_is_touched(tmp_path, settings, me
             for name, text in members.items():
                 archive.writestr(name, text)
         path.write_bytes(path.read_bytes().replace(b"spoiled", b"SPOILED"))
-    with pytest.raises(Refused, match=message):
+    with pytest.raises(InvalidRequest, match=message):
         restoring.restore(path, replace=True)
     assert not settings.DATA_DIR.exists()

@@ -10,7 +10,7 @@ import re
 import pytest
 
 from dashboards import exports
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.telemetry import cursors, explorer, store
 from skillops.telemetry.settled import Call
 from skillops.telemetry.times import to_us

@@ -9,11 +9,11 @@ import pytest
 
 from skillops.accounts import projects
 from skillops.accounts.roles import Actor
+from skillops.core.errors import Conflict, InvalidRequest, NotFound
 from skillops.demo import governing, loading, story, traffic
 from skillops.demo.catalogue import SKILLS
 from skillops.demo.slips import SLIPS
 from skillops.demo.story import Story
-from skillops.errors import Conflict, Missing, Refused
 from skillops.rollouts import first_ratings
 from tests.support.members import T0
 from tests.support.server import Server, wait_until
@@ -223,8 +223,8 @@ def test_an_interrupted_load_resumes_and_a_restart_adds_nothing(tmp_path):
     ("record", "error", "message"),
     [
         (None, Conflict, "exists already"),
-        ("{", Refused, "demo.json is damaged"),
-        ('{"now": "2026-03-04T05:00:00Z", "size": 9, "project_id": 999999}', Missing, "was deleted"),
+        ("{", InvalidRequest, "demo.json is damaged"),
+        ('{"now": "2026-03-04T05:00:00Z", "size": 9, "project_id": 999999}', NotFound, "was deleted"),
     ],
 )
 def test_the_demo_never_writes_to_a_project_that_is_not_its_own(

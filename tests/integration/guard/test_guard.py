@@ -6,7 +6,7 @@ import pytest
 
 from skillops import clock
 from skillops.alerts.models import Delivery
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.guard import acting, figures, looking, watches
 from skillops.guard.models import Look
 from skillops.telemetry import queue

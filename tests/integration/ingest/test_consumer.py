@@ -10,7 +10,7 @@ from django.core.management import call_command
 from ingest import batches, storing
 from ingest import drain as draining
 from ingest.drain import MAX_ATTEMPTS, drain
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.telemetry import clickhouse as database
 from skillops.telemetry import queue
 from skillops.telemetry.spans import Span

@@ -15,7 +15,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from ingest import jsontext, limits
 from ingest.importing import chatlog, files, records, sending
 from ingest.importing.conversations import DEFAULT_ERROR_PATTERN, Converter
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.registry import documents
 from skillops.suspects import scans
 from tests.support import otel, oversized_bodies
@@ -256,7 +256,7 @@ def test_imported_files(sender):
             data, name = damaged(gzip.compress(data, mtime=0), random), "a.json.gz"
         for value in files.read(io.BytesIO(data), name):
             for place, record in records.split(value, name):
-                with suppress(Refused):
+                with suppress(InvalidRequest):
                     body = f"[{','.join(item.body for item in items(place, record))}]"
                     assert sender.post("events", body).status_code in (202, 400)
 

@@ -11,7 +11,7 @@ from django.core.management import call_command
 
 from ingest.importing import chatlog, sending
 from ingest.importing.conversations import DEFAULT_ERROR_PATTERN, Converter
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.telemetry import times
 from tests.support.members import T0, event
 from tests.support.paths import CAPTURES
@@ -151,7 +151,7 @@ def test_the_error_pattern_can_be_set(run, api):
     log = [user("查"), asks("a"), result("a", "查询失败"), asks("b"), result("b", "Error: none")]
     assert run(json.dumps(log, indent=2), "--error-pattern", "失败")[0] == 0
     assert [call["status"] for call in traces_of(api, log)[0]["calls"]] == ["failed", "success"]
-    with pytest.raises(Refused, match="not a regular expression"):
+    with pytest.raises(InvalidRequest, match="not a regular expression"):
         run("[]", "--error-pattern", "(")
 
 

@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from skillops.client import Client
-from skillops.errors import Refused, Unavailable
+from skillops.core.api_client import Client
+from skillops.core.errors import InvalidRequest, Unavailable
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def scripted(monkeypatch):
             self.end_headers()
             self.wfile.write(body)
 
-    monkeypatch.setattr("skillops.client.time.sleep", pauses.append)
+    monkeypatch.setattr("skillops.core.api_client.time.sleep", pauses.append)
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         with Client(f"http://127.0.0.1:{server.server_port}/", "token") as client:
@@ -52,7 +52,7 @@ def test_it_waits_as_long_as_a_busy_server_asks(scripted):
 def test_a_wrong_answer_is_explained(scripted, answer, reason):
     client, answers, _ = scripted
     answers.append(answer)
-    with pytest.raises((Refused, Unavailable), match=reason):
+    with pytest.raises((InvalidRequest, Unavailable), match=reason):
         client.get("/")
 
 
@@ -69,7 +69,7 @@ def test_a_server_that_is_not_listening():
 def test_an_unknown_token(server):
     with (
         Client(server.url, "sko_wrong") as client,
-        pytest.raises(Refused, match="unknown or has been revoked"),
+        pytest.raises(InvalidRequest, match="unknown or has been revoked"),
     ):
         client.get("/api/v1/status")
 
@@ -84,5 +84,5 @@ def test_an_unknown_token(server):
     ],
 )
 def test_bad_options_are_refused_before_connecting(url, token, reason):
-    with pytest.raises(Refused, match=reason):
+    with pytest.raises(InvalidRequest, match=reason):
         Client(url, token)

@@ -7,7 +7,7 @@ import pytest
 from django.utils.html import strip_tags
 
 from ingest.drain import drain
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.telemetry import clickhouse as storage
 from skillops.telemetry import prices
 from tests.support.members import T0, event, model_call

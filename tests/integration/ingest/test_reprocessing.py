@@ -4,7 +4,7 @@ import pytest
 
 from ingest import resettling
 from ingest.drain import drain
-from skillops.errors import Refused, Unavailable
+from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.telemetry import rollups, store
 from tests.support.members import T0, event, model_call
 
@@ -170,7 +170,7 @@ def test_the_job_yields_to_queued_spans(past):
 
 def test_the_command_applies_a_price_to_the_past(past, command):
     line = ["price", "set", "own", "--input", "2", "--output", "0", "--project", past.project.name]
-    with pytest.raises(Refused, match="--apply-to-past"):
+    with pytest.raises(InvalidRequest, match="--apply-to-past"):
         command(*line, "--from", "2026-01-01")
     assert past.get("prices")["results"][0]["input"] == 10
 

@@ -10,7 +10,7 @@ from django.test import Client
 from prometheus_client.parser import text_string_to_metric_families
 
 from skillops import ticks
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.operations import patience, tallies
 from skillops.operations.models import Reason, Rejections
 from skillops.telemetry import queue, times

@@ -5,7 +5,7 @@ import json
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.registry import formats, gathering, local
 from tests.support.governance import Governed
 from tests.unit.definitions.test_manifests import PARCEL, WAYBILL
@@ -238,9 +238,9 @@ def test_a_folder_is_searched_for_definitions_only(tmp_path):
     files, left_out = local.collect([tmp_path, tmp_path / "b"])
     assert [file.path for file in files] == [str(tmp_path / names[index]) for index in (0, 2, 5)]
     assert left_out == [tmp_path / "ci.yaml"]
-    with pytest.raises(Refused, match="No such file"):
+    with pytest.raises(InvalidRequest, match="No such file"):
         local.collect([tmp_path / "absent"])
-    with pytest.raises(Refused, match="new or empty"):
+    with pytest.raises(InvalidRequest, match="new or empty"):
         local.write_folders(tmp_path, [])
 
 

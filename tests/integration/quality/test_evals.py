@@ -6,8 +6,8 @@ import httpx
 import pytest
 from django.core.management import CommandError
 
-from skillops import client
 from skillops.accounts.roles import Actor
+from skillops.core import api_client
 from skillops.demo import catalogue, phrases
 from skillops.evals import cases, offline, remote, running, runs, scoring
 from skillops.evals.models import Case, Router, Run
@@ -335,7 +335,7 @@ def evaluate(admin, command, monkeypatch):
         except CommandError as error:
             return error.returncode, str(error)
 
-    monkeypatch.setattr(client.Client, "_send", send)
+    monkeypatch.setattr(api_client.Client, "_send", send)
     monkeypatch.setattr("skillops.evals.management.commands.eval.POLL_S", 0)
     return run
 

@@ -6,7 +6,7 @@ import pytest
 
 from ingest.drain import drain
 from skillops import clock
-from skillops.errors import Missing, Unavailable
+from skillops.core.errors import NotFound, Unavailable
 from skillops.review.models import Verdict
 from skillops.suspects import choices, lessons, scans, schedule, texts
 from skillops.suspects.models import Scan, Suspect
@@ -251,7 +251,7 @@ def test_choices_are_sampled_repeatably_and_found_by_id(editor):
     assert len(drawn) == 24 and drawn[:5] == choices.sample(editor.project, *WHOLE, 5, skill="weather")
     assert len(choices.sample(editor.project, *WHOLE, 100, distinct=False)) == 73
     assert choices.of(editor.project, "copy", "s1")["candidates"] == ["weather"]
-    with pytest.raises(Missing):
+    with pytest.raises(NotFound):
         choices.of(editor.project, "copy", "s2")
 
 

@@ -3,7 +3,7 @@ from django.apps import apps
 
 from ingest import resettling, storing
 from ingest.drain import drain
-from skillops.errors import Unavailable
+from skillops.core.errors import Unavailable
 from skillops.evals import runs
 from skillops.evals.models import Answer
 from skillops.lifetime import copies, erasing

@@ -4,7 +4,7 @@ import pytest
 
 from ingest import batches, resettling
 from ingest.drain import drain
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.lifetime import retention
 from skillops.lifetime.models import Retention
 from skillops.suspects.models import Suspect
@@ -174,7 +174,7 @@ def test_only_admins_choose_and_each_change_is_audited(admin, member, command):
     assert approver.browser.get(approver.url("settings/retention")).status_code == 403
 
     arguments = ("retention", "--project", admin.project.slug)
-    with pytest.raises(Refused, match=r"deletes traces from before 20.* --yes"):
+    with pytest.raises(InvalidRequest, match=r"deletes traces from before 20.* --yes"):
         command(*arguments, "--traces", "30")
     assert "Traces are kept for 30 days" in command(*arguments, "--traces", "30", "--yes")
     limit = retention.earliest_us(admin.project.id)

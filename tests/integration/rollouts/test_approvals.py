@@ -7,7 +7,7 @@ from django.db import IntegrityError
 
 from skillops import clock
 from skillops.accounts.roles import Actor
-from skillops.errors import Conflict
+from skillops.core.errors import Conflict
 from skillops.registry import baseline
 from skillops.registry.models import Version
 from skillops.rollouts import deciding, history

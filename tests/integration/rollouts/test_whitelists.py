@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skillops.accounts.models import AuditEntry
-from skillops.errors import Refused, TooLarge
+from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.rollouts import whitelists
 from skillops.rollouts.cells import MAX_IDS
 from tests.support.governance import Governed
@@ -153,7 +153,7 @@ def test_what_is_taken(text, column, ids):
     ],
 )
 def test_what_is_damaged_or_ambiguous_is_refused(given, message):
-    with pytest.raises(Refused, match=message) as refusal:
+    with pytest.raises(InvalidRequest, match=message) as refusal:
         ids_in(given)
     assert refusal.value.field in ("whitelist", "column")
 
@@ -321,7 +321,7 @@ def test_limits():
 def test_any_text_gives_storable_ids_or_a_refusal(pieces, column):
     try:
         ids = ids_in("".join(pieces), column=column)
-    except Refused:
+    except InvalidRequest:
         return
     assert ids_in(json.dumps(ids)) == ids
 

@@ -9,7 +9,7 @@ import pytest
 from clickhouse_driver import Client, errors
 from django.utils import translation
 
-from skillops.errors import Conflict
+from skillops.core.errors import Conflict
 from skillops.telemetry import ahead, schema
 from skillops.telemetry import clickhouse as database
 

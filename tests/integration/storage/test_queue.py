@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from skillops.errors import QueueFull, Unavailable
+from skillops.core.errors import QueueFull, Unavailable
 from skillops.telemetry.queue.base import Backlog
 from skillops.telemetry.queue.redis import PREFIX, RedisQueue
 from skillops.telemetry.queue.sqlite import SqliteQueue

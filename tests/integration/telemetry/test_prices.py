@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 from genai_prices import Usage, calc_price
 
-from skillops.errors import Missing, Refused
+from skillops.core.errors import InvalidRequest, NotFound
 from skillops.telemetry.prices import PriceBook
 from skillops.telemetry.spans import Span
 from skillops.telemetry.times import to_us
@@ -137,9 +137,9 @@ def test_the_price_command(admin, command):
     assert price("list").splitlines() == ["gpt-4o: 1 in, 2.5 out (USD)", qwen]
     assert cost(admin, "qwen-plus") == pytest.approx(0.1)
     assert price("remove", "GPT-4o") == qwen
-    with pytest.raises(Missing, match="no price of its own for gpt-4o"):
+    with pytest.raises(NotFound, match="no price of its own for gpt-4o"):
         price("remove", "gpt-4o")
-    with pytest.raises(Refused, match="exchange rate"):
+    with pytest.raises(InvalidRequest, match="exchange rate"):
         price("set", "m", "--input", "1", "--output", "1", "--currency", "CNY", "--yuan-per-dollar", "0")
-    with pytest.raises(Missing, match=f"known: {admin.project.name}"):
+    with pytest.raises(NotFound, match=f"known: {admin.project.name}"):
         command("price", "list", "--project", "typo")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from skillops.escaped_json import readable
+from skillops.core.escaped_json import readable
 
 NOT_JSON = [
     r"D:\data\u2024\report.csv",

@@ -6,7 +6,7 @@ import pytest
 
 from ingest.importing import chatlog
 from ingest.importing.conversations import DEFAULT_ERROR_PATTERN, Converter
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 
 TOOLS = [
     {
@@ -129,5 +129,5 @@ def test_labels_are_not_read():
     ],
 )
 def test_an_unusable_conversation_says_why(messages, log, reason):
-    with pytest.raises(Refused, match=reason):
+    with pytest.raises(InvalidRequest, match=reason):
         convert(*messages, **log)

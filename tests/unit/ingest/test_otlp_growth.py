@@ -7,7 +7,7 @@ import pytest
 
 from ingest import jsontext
 from ingest.otlp import convert, json, protobuf
-from skillops.errors import TooLarge
+from skillops.core.errors import TooLarge
 from tests.support import otel
 from tests.support.otel import request, span, tool
 

@@ -2,11 +2,11 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
-from skillops import storage
 from skillops.accounts import projects
 from skillops.accounts.audit import COMMAND_LINE
 from skillops.accounts.models import Project
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
+from skillops.storage import relational
 
 
 class Command(BaseCommand):
@@ -27,12 +27,12 @@ class Command(BaseCommand):
     def handle(
         self, *, action: str, name: str | None = None, time_zone: str | None = None, **options: Any
     ) -> None:
-        storage.migrate()
+        relational.migrate()
         if action == "create":
             projects.create(name=name or "", time_zone=time_zone or "", by=COMMAND_LINE)
         elif action == "set":
             if name is None and time_zone is None:
-                raise Refused("give --name, --time-zone or both")
+                raise InvalidRequest("give --name, --time-zone or both")
             project = projects.named(options["project"])
             projects.update(project=project, name=name, time_zone=time_zone, by=COMMAND_LINE)
         else:

@@ -3,10 +3,10 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 from django.db import transaction
 
-from skillops import storage
 from skillops.accounts import people, projects, tokens
 from skillops.accounts.audit import COMMAND_LINE
 from skillops.accounts.models import Role
+from skillops.storage import relational
 
 
 def requests_a_minute(text: str) -> int | None:
@@ -34,7 +34,7 @@ class Command(BaseCommand):
             action.add_argument("--project", default=projects.DEFAULT)
 
     def handle(self, *, action: str, project: str, **options: Any) -> None:
-        storage.migrate()
+        relational.migrate()
         if action == "create":
             self.stdout.write(self.create(project, options["user"], options["role"]))
         elif action == "revoke":

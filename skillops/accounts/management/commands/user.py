@@ -3,10 +3,10 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 from django.db import transaction
 
-from skillops import storage
 from skillops.accounts import identities, people, projects
 from skillops.accounts.audit import COMMAND_LINE
 from skillops.accounts.models import Role
+from skillops.storage import relational
 
 
 class Command(BaseCommand):
@@ -30,7 +30,7 @@ class Command(BaseCommand):
             action.add_argument("--project", default=projects.DEFAULT)
 
     def handle(self, *, action: str, project: str, name: str = "", role: str = "", **options: Any) -> None:
-        storage.migrate()
+        relational.migrate()
         if action == "link":
             self.stdout.write(self.link(project, name, role))
         elif action == "role":

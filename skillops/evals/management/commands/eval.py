@@ -5,8 +5,8 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from skillops import client
-from skillops.errors import Refused, Unavailable
+from skillops.core import api_client
+from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.evals import printing
 from skillops.evals.models import Outcome, Run
 from skillops.registry import local
@@ -35,17 +35,17 @@ class Command(BaseCommand):
         parser.add_argument(
             "--timeout", type=int, default=1800, metavar="SECONDS", help="how long to wait (default: 1800)"
         )
-        client.add_arguments(parser)
+        api_client.add_arguments(parser)
 
     def handle(self, *, url: str | None, token: str | None, min_accuracy: float, **options: Any) -> None:
         try:
             if not 0 <= min_accuracy <= 1:
-                raise Refused("--min-accuracy is a share from 0 to 1, such as 0.9")
-            with client.Client(url, token) as server:
+                raise InvalidRequest("--min-accuracy is a share from 0 to 1, such as 0.9")
+            with api_client.Client(url, token) as server:
                 run = self.wait(server, self.start(server, options["paths"]), options["timeout"])
                 if run["result"] != Run.Result.NOT_EVALUATED:
                     self.show(server, run)
-        except (Refused, Unavailable) as error:
+        except (InvalidRequest, Unavailable) as error:
             raise CommandError(f"not evaluated: {error}", returncode=NOT_EVALUATED) from error
         if run["result"] == Run.Result.NOT_EVALUATED:
             if not options["allow_no_cases"]:
@@ -58,7 +58,7 @@ class Command(BaseCommand):
         elif run["after"]["accuracy"] < min_accuracy:
             raise CommandError(f"accuracy is below {min_accuracy:.1%}", returncode=REGRESSED)
 
-    def start(self, server: client.Client, paths: list[Path]) -> dict[str, Any]:
+    def start(self, server: api_client.Client, paths: list[Path]) -> dict[str, Any]:
         files, left_out = local.collect(paths)
         for file in left_out:
             self.stderr.write(f"warning: {file}: Skipped: it is not named skill.yaml. Give it as a PATH.")
@@ -68,7 +68,7 @@ class Command(BaseCommand):
         ]
         return server.post("/api/v1/evals", {"files": sent} if paths else {})
 
-    def wait(self, server: client.Client, run: dict[str, Any], timeout_s: int) -> dict[str, Any]:
+    def wait(self, server: api_client.Client, run: dict[str, Any], timeout_s: int) -> dict[str, Any]:
         deadline = time.monotonic() + timeout_s
         while run["result"] == Run.Result.RUNNING:
             if time.monotonic() >= deadline:
@@ -77,7 +77,7 @@ class Command(BaseCommand):
             run = server.get(f"/api/v1/evals/{run['id']}")
         return run
 
-    def show(self, server: client.Client, run: dict[str, Any]) -> None:
+    def show(self, server: api_client.Client, run: dict[str, Any]) -> None:
         route = f"/api/v1/evals/{run['id']}/cases"
         cases = {
             kind: server.get(route, kind=kind, limit=printing.SHOWN + 1)["results"]

@@ -3,12 +3,12 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
-from skillops import storage
 from skillops.accounts import projects
 from skillops.accounts.audit import COMMAND_LINE
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.lifetime import erasures
 from skillops.lifetime.models import Erasure
+from skillops.storage import relational
 
 LOOK_EVERY_S = 0.5
 
@@ -25,14 +25,14 @@ class Command(BaseCommand):
         parser.add_argument("--project", default=projects.DEFAULT)
 
     def handle(self, *, user_id: str | None, reference: str, wait: bool, **options: Any) -> None:
-        storage.migrate()
+        relational.migrate()
         project = projects.named(options["project"])
         if options["list"]:
             for job in erasures.listed(project) if user_id is None else erasures.of_user(project, user_id):
                 self.stdout.write(_described(job))
             return
         if user_id is None:
-            raise Refused("name the user to erase, or pass --list")
+            raise InvalidRequest("name the user to erase, or pass --list")
         job = erasures.request(project=project, user_id=user_id, reference=reference, by=COMMAND_LINE)
         self.stdout.write(f"Erasure {job.pk} is recorded. A running server carries it out.")
         if not wait:

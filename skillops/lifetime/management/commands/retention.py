@@ -3,11 +3,11 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
-from skillops import storage
 from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 from skillops.lifetime import retention
+from skillops.storage import relational
 from skillops.telemetry.times import HOUR, to_datetime
 
 
@@ -23,7 +23,7 @@ class Command(BaseCommand):
         parser.add_argument("--project", default=projects.DEFAULT)
 
     def handle(self, *, yes: bool, **options: Any) -> None:
-        storage.migrate()
+        relational.migrate()
         project = projects.named(options["project"])
         policy = retention.of(project)
         if given := {name: options[name] for name in retention.DAYS if name in options}:
@@ -48,7 +48,7 @@ def _days(text: str) -> int | None:
 def _require_no_loss(project: Project, days: dict[str, Any]) -> None:
     hours = zip(("traces", "hourly figures"), retention.newly_expired(project, **days), strict=True)
     if lost := [f"{what} from before {_day(hour)}" for what, hour in hours if hour]:
-        raise Refused(f"this deletes {' and '.join(lost)} for good; add --yes to go ahead")
+        raise InvalidRequest(f"this deletes {' and '.join(lost)} for good; add --yes to go ahead")
 
 
 def _described(what: str, days: int | None, closed_hour: int) -> str:

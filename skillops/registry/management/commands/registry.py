@@ -6,8 +6,8 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
-from skillops import client
-from skillops.errors import Refused
+from skillops.core import api_client
+from skillops.core.errors import InvalidRequest
 from skillops.registry import formats, local, printing
 
 JSON = {"Content-Type": "application/json"}
@@ -42,16 +42,16 @@ class Command(BaseCommand):
             "--out", type=Path, metavar="PATH", help="a new folder, or a file for a tool list"
         )
         for action in (push, export):
-            client.add_arguments(action)
+            api_client.add_arguments(action)
 
     def handle(self, *, action: str, url: str | None, token: str | None, **options: Any) -> None:
-        with client.Client(url, token) as server:
+        with api_client.Client(url, token) as server:
             if action == "push":
                 self.push(server, options)
             else:
                 self.export(server, options["format"], options["user_id"], options["out"])
 
-    def push(self, server: client.Client, options: dict[str, Any]) -> None:
+    def push(self, server: api_client.Client, options: dict[str, Any]) -> None:
         files, left_out = local.collect(options["paths"])
         for file in left_out:
             self.stderr.write(
@@ -69,17 +69,17 @@ class Command(BaseCommand):
         answer = server.answer(response)
         if "problems" in answer:
             self.stderr.write("\n".join(printing.problems("error", answer["problems"])))
-            raise Refused(f"nothing was applied; errors: {len(answer['problems'])}")
+            raise InvalidRequest(f"nothing was applied; errors: {len(answer['problems'])}")
         if not response.is_success:
-            raise Refused(client.detail(response))
+            raise InvalidRequest(api_client.detail(response))
         self.stdout.write("\n".join(printing.report(answer)))
 
-    def export(self, server: client.Client, format_name: str, user_id: str, out: Path | None) -> None:
+    def export(self, server: api_client.Client, format_name: str, user_id: str, out: Path | None) -> None:
         query = {"format": format_name, "user_id": user_id}
         try:
             if format_name in formats.FOLDERS:
                 if out is None:
-                    raise Refused(f"{format_name} is written as folders; name a new one with --out")
+                    raise InvalidRequest(f"{format_name} is written as folders; name a new one with --out")
                 files = server.get("/api/v1/registry/export", **query)["files"]
                 local.write_folders(out, files)
                 self.stdout.write(f"Live skills written to {out}: {len(files)}.")
@@ -91,4 +91,6 @@ class Command(BaseCommand):
             else:
                 out.write_text(json.dumps(tools, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
         except OSError as error:
-            raise Refused(f"cannot write {error.filename or 'the export'}: {error.strerror}") from error
+            raise InvalidRequest(
+                f"cannot write {error.filename or 'the export'}: {error.strerror}"
+            ) from error

@@ -3,11 +3,11 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 from django.db import transaction
 
-from skillops import storage
 from skillops.accounts import projects
 from skillops.accounts.audit import COMMAND_LINE
 from skillops.accounts.models import Project
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
+from skillops.storage import relational
 from skillops.telemetry import prices, resettlements
 from skillops.telemetry.models import Currency, Price
 
@@ -35,7 +35,7 @@ class Command(BaseCommand):
             action.add_argument("--project", default=projects.DEFAULT)
 
     def handle(self, *, action: str, **options: Any) -> None:
-        storage.migrate()
+        relational.migrate()
         project = projects.named(options["project"])
         if action != "list":
             self._change(project, action, options)
@@ -56,7 +56,7 @@ class Command(BaseCommand):
                 project=project, start=options["start"], end=options["end"], by=COMMAND_LINE
             )
         elif options["start"] or options["end"]:
-            raise Refused("--from and --to need --apply-to-past")
+            raise InvalidRequest("--from and --to need --apply-to-past")
 
 
 def _described(price: Price) -> str:

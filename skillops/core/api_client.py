@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import httpx
 
-from skillops.errors import Conflict, Forbidden, Missing, Refused, TooLarge, Unavailable
+from skillops.core.errors import Conflict, Forbidden, InvalidRequest, NotFound, TooLarge, Unavailable
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 # How long one request waits, in all, for a server that asks to be tried again.
@@ -20,7 +20,7 @@ PATIENCE_S = 600
 
 _BUSY = (429, 503)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_REFUSALS = {error.status: error for error in (Forbidden, Missing, Conflict, TooLarge)}
+_REFUSALS = {error.status: error for error in (Forbidden, NotFound, Conflict, TooLarge)}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -94,17 +94,17 @@ class Client:
     def _failure(self, response: httpx.Response) -> Exception:
         status = response.status_code
         if status == 401:
-            return Refused(f"{self.url} refused the token: {detail(response)}")
+            return InvalidRequest(f"{self.url} refused the token: {detail(response)}")
         if response.has_redirect_location:
-            return Refused(f"{self.url} redirects to {response.headers['Location']!r}; correct --url")
+            return InvalidRequest(f"{self.url} redirects to {response.headers['Location']!r}; correct --url")
         if status >= 500:
             return Unavailable(f"{self.url} failed: {detail(response)}")
         if status != TooLarge.status and _json_object(response) is None:
             return self._stranger(response)
-        return _REFUSALS.get(status, Refused)(detail(response))
+        return _REFUSALS.get(status, InvalidRequest)(detail(response))
 
-    def _stranger(self, response: httpx.Response) -> Refused:
-        return Refused(
+    def _stranger(self, response: httpx.Response) -> InvalidRequest:
+        return InvalidRequest(
             f"{self.url} does not answer as SkillOps does (HTTP {response.status_code}); "
             "--url is the server's root, under a host name that the server allows"
         )
@@ -139,16 +139,16 @@ def _address(url: str) -> httpx.URL:
     with suppress(httpx.InvalidURL, UnicodeError):
         address = httpx.URL(url.strip())
         if address.userinfo:
-            raise Refused("--url must not hold a user name or password; the token signs in")
+            raise InvalidRequest("--url must not hold a user name or password; the token signs in")
         if address.scheme in ("http", "https") and address.host and 0 < (address.port or 80) < 2**16:
             return address.copy_with(query=None, fragment=None)
-    raise Refused(f"--url must be an address such as {DEFAULT_URL}, not {url!r}")
+    raise InvalidRequest(f"--url must be an address such as {DEFAULT_URL}, not {url!r}")
 
 
 def _secret(token: str) -> str:
     secret = token.strip().removeprefix("Bearer ")
     if not secret:
-        raise Refused("give --token or set SKILLOPS_TOKEN; `skillops token create` prints one")
+        raise InvalidRequest("give --token or set SKILLOPS_TOKEN; `skillops token create` prints one")
     if not (secret.isascii() and secret.isprintable()):
-        raise Refused("the token holds characters that no token has; copy it again")
+        raise InvalidRequest("the token holds characters that no token has; copy it again")
     return secret

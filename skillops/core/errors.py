@@ -1,7 +1,7 @@
 """Failures that pages, the API and commands all report to the user as they are."""
 
 
-class Refused(Exception):
+class InvalidRequest(Exception):
     """The request breaks a rule. The message says which."""
 
     status = 400
@@ -11,27 +11,27 @@ class Refused(Exception):
         self.field = field
 
 
-class Forbidden(Refused):
+class Forbidden(InvalidRequest):
     status = 403
 
 
-class Missing(Refused):
+class NotFound(InvalidRequest):
     status = 404
 
 
-class Conflict(Refused):
+class Conflict(InvalidRequest):
     status = 409
 
 
-class LengthRequired(Refused):
+class LengthRequired(InvalidRequest):
     status = 411
 
 
-class TooLarge(Refused):
+class TooLarge(InvalidRequest):
     status = 413
 
 
-class UnsupportedType(Refused):
+class UnsupportedType(InvalidRequest):
     status = 415
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from skillops.errors import Refused
+from skillops.core.errors import InvalidRequest
 
 # Intake stops at this much free disk and ClickHouse at half of it, so the queue can still be drained, and an
 # approval or a rollback can still be written.
@@ -18,7 +18,7 @@ def create(folder: Path) -> None:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
-        raise Refused(f"cannot use {folder} as the data folder: {error.strerror}") from error
+        raise InvalidRequest(f"cannot use {folder} as the data folder: {error.strerror}") from error
 
 
 @cache

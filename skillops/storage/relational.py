@@ -7,8 +7,8 @@ from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from skillops import datadir, locks
-from skillops.errors import Conflict
+from skillops.core import datadir, locks
+from skillops.core.errors import Conflict
 
 
 def migrating() -> AbstractContextManager[bool]:
