@@ -126,7 +126,7 @@ class Pass:
             project_id, attempts = self.stored.popitem()
             try:
                 rollups.refresh(project_id, self.stale_minutes.pop(project_id, ()))
-                self.consumer.finish(list(attempts))
+                self.consumer.ack(list(attempts))
                 self.taken -= attempts.keys()
             except Exception as error:
                 if is_outage(error):

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 import msgspec
 
-from skillops.telemetry import busy, clickhouse, store
+from skillops.telemetry import clickhouse
+from skillops.telemetry.busy import TABLE
 from skillops.telemetry.spans import Span
+from skillops.telemetry.store import columns
 
 BLOCK_BYTES = 32 * 1024 * 1024
 # Filled from `spans` by a view.
@@ -24,7 +26,7 @@ def tables() -> dict[str, Columns]:
         GROUP BY table HAVING countIf(name = 'project')
         ORDER BY table != %(first)s, table = 'spans', table
         """,
-        {"fed": FED, "first": busy.TABLE},
+        {"fed": FED, "first": TABLE},
     )
     return dict(found)
 
@@ -57,7 +59,7 @@ def write(project_id: int, table: str, columns: Columns, block: bytes) -> None:
 
 def stored_since(project_id: int, since_ns: int, per_batch: int = 1000) -> Iterator[tuple[bytes, int]]:
     """The spans stored since then, as batches for the queue."""
-    sql = f"SELECT {store.columns(Span)} FROM spans WHERE project = %(project)s AND stored_ns >= {since_ns:d}"
+    sql = f"SELECT {columns(Span)} FROM spans WHERE project = %(project)s AND stored_ns >= {since_ns:d}"
     rows = clickhouse.stream(project_id, sql)
     while batch := [Span(*row) for _, row in zip(range(per_batch), rows, strict=False)]:
         yield msgspec.msgpack.encode(batch), len(batch)

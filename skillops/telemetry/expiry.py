@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
-from skillops.telemetry import busy, clickhouse
+from skillops.telemetry import clickhouse
+from skillops.telemetry.busy import TABLE
 from skillops.telemetry.clickhouse import Table
 from skillops.telemetry.purging import MINUTE_TABLES, ROLLUP_TABLES, TRACE_TABLES, Rows
 from skillops.telemetry.times import HOUR
@@ -11,7 +12,7 @@ from skillops.telemetry.times import HOUR
 def rows(traces_before: Mapping[int, int], rollups_before: Mapping[int, int]) -> list[Rows]:
     """Both map a project to the first hour that it keeps."""
     tables = [(table, hour, traces_before) for table, hour in TRACE_TABLES.items()]
-    tables += [(table, "hour", traces_before) for table in (*MINUTE_TABLES, busy.TABLE)]
+    tables += [(table, "hour", traces_before) for table in (*MINUTE_TABLES, TABLE)]
     tables += [(table, "hour", rollups_before) for table in ROLLUP_TABLES]
     return [
         Rows(table, " OR ".join(f"(project = {one:d} AND {hour} < {kept:d})" for one, kept in limits.items()))

@@ -7,10 +7,11 @@ belong to replaced rows, so the rows are then read by key with FINAL, and must m
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from skillops.telemetry import clickhouse, cursors, store
+from skillops.telemetry import clickhouse, cursors
 from skillops.telemetry.clickhouse import Table
 from skillops.telemetry.selection import Selection
 from skillops.telemetry.settled import Call
+from skillops.telemetry.store import columns
 
 # A non-negative float's bits sort as it does, and an integer comes back from a cursor exactly.
 RANKS = {
@@ -100,15 +101,15 @@ def _current(selection: Selection, order: str, keys: Sequence[Key]) -> list[tupl
     if not keys:
         return []
     where, values = selection.where()
-    columns = [("start_us", "Int64"), ("trace_id", "String"), ("span_id", "String")]
+    structure = [("start_us", "Int64"), ("trace_id", "String"), ("span_id", "String")]
     rows = clickhouse.select(
         selection.scope.project_id,
         f"""
-        SELECT {RANKS[order]}, {store.columns(Call)} FROM calls FINAL
+        SELECT {RANKS[order]}, {columns(Call)} FROM calls FINAL
         PREWHERE project = %(project)s AND (start_us, trace_id, span_id) IN wanted WHERE {where}
         """,
         values,
-        tables=[Table("wanted", columns, [key[1:] for key in keys])],
+        tables=[Table("wanted", structure, [key[1:] for key in keys])],
     )
     ranked = ((row[0], Call(*row[1:])) for row in rows)
     calls = {(rank, call.start_us, call.trace_id, call.span_id): call for rank, call in ranked}

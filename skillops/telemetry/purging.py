@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from skillops.telemetry import busy, clickhouse, rollups
+from skillops.telemetry import clickhouse
+from skillops.telemetry.busy import TABLE
 from skillops.telemetry.times import HOUR
 
 # Every table that holds something of single traces, with a row's hour as its sort key can find it.
@@ -11,9 +12,9 @@ TRACE_TABLES = {
     **dict.fromkeys(("spans", "trace_hours", "turns"), "hour"),
     **dict.fromkeys(("calls", "charges", "findings"), f"intDiv(start_us, {HOUR})"),
 }
-ROLLUP_TABLES = [rollup.table for rollup in rollups.ALL]
-MINUTE_TABLES = [rollup.minutes for rollup in rollups.ALL]
-TABLES = (*TRACE_TABLES, *ROLLUP_TABLES, *MINUTE_TABLES, busy.TABLE)
+ROLLUP_TABLES = ["skill_hours", "error_hours", "skill_cost_hours", "answering_cost_hours", "edge_hours"]
+MINUTE_TABLES = [table.replace("_hours", "_minutes") for table in ROLLUP_TABLES]
+TABLES = (*TRACE_TABLES, *ROLLUP_TABLES, *MINUTE_TABLES, TABLE)
 _OURS = f"database = currentDatabase() AND table IN {TABLES}"
 # A purge names its projects in its conditions, so that one rewrite of a part serves several.
 _SEVERAL = 0

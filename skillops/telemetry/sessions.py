@@ -9,6 +9,7 @@ from django.utils.translation import gettext as _
 from skillops.core.errors import NotFound
 from skillops.telemetry import clickhouse, cursors, store
 from skillops.telemetry.settled import Turn
+from skillops.telemetry.store import columns
 from skillops.telemetry.times import HOUR
 
 Field = Literal["session_id", "user_id"]
@@ -77,7 +78,7 @@ def _adjacent(project_id: int, turn: Turn, *, forward: bool) -> Turn | None:
     rows = clickhouse.select(
         project_id,
         f"""
-        SELECT {store.columns(Turn)} {_turns_of("session_id", near)} AND (start_us, trace_id) {sign} %(key)s
+        SELECT {columns(Turn)} {_turns_of("session_id", near)} AND (start_us, trace_id) {sign} %(key)s
         ORDER BY start_us {direction}, trace_id {direction} LIMIT 1
         """,
         {"id": turn.session_id, "key": (turn.start_us, turn.trace_id)},

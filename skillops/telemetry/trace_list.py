@@ -14,6 +14,7 @@ from skillops.telemetry.clickhouse import Table
 from skillops.telemetry.scope import Scope
 from skillops.telemetry.search import Bindings, Search
 from skillops.telemetry.settled import Turn
+from skillops.telemetry.store import columns
 from skillops.telemetry.times import HOUR
 
 # In the order in which a match is best shown.
@@ -159,7 +160,7 @@ def _read(wanted: TraceFilter, hours: range, after: tuple[int, str] | None, limi
     rows = clickhouse.select(
         scope.project_id,
         f"""
-        SELECT {store.columns(Turn)} FROM turns FINAL
+        SELECT {columns(Turn)} FROM turns FINAL
         PREWHERE {in_hours} {f"AND (hour, trace_id) IN (SELECT hour, trace_id {candidates})" if equal else ""}
         WHERE {" AND ".join(f"({test})" for test in tests)}
         ORDER BY start_us {direction}, trace_id {direction} LIMIT {limit}

@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 from skillops.core.errors import NotFound
 from skillops.telemetry import ahead, busy, clickhouse, ids, store
 from skillops.telemetry.settled import Call, Charge, Flagged, Row, Turn
+from skillops.telemetry.store import TABLES, columns
 from skillops.telemetry.times import HOUR, MINUTE, runs, within
 from skillops.telemetry.tree import Tree
 
@@ -95,7 +96,7 @@ def _settled(project_id: int, trace_id: str, during: str, row_type: type[R]) -> 
     rows = clickhouse.select(
         project_id,
         f"""
-        SELECT {store.columns(row_type)} FROM {store.TABLES[row_type]} FINAL
+        SELECT {columns(row_type)} FROM {TABLES[row_type]} FINAL
         PREWHERE project = %(project)s AND ({during}) AND trace_id = %(id)s
         WHERE NOT deleted
         """,

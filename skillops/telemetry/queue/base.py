@@ -47,7 +47,7 @@ class Consumer(Protocol):
     def take(self, *, max_spans: int, max_bytes: int) -> list[Batch]:
         """The oldest batches that this consumer has not taken yet, at least one if there is any."""
 
-    def finish(self, batch_ids: Sequence[int]) -> None:
+    def ack(self, batch_ids: Sequence[int]) -> None:
         """Forget batches whose spans now show everywhere."""
 
     def give_back(self, batch_ids: Sequence[int]) -> None:

@@ -115,11 +115,11 @@ function operations.take(consumer, lease_ms, max_spans, max_bytes, ...)
     return taken
 end
 
-function operations.finish(...)
+function operations.ack(...)
     for _, id in ipairs({...}) do remove(id) end
 end
 
-function operations.give_back(consumer, ...)
+function operations.nack(consumer, ...)
     for _, id in ipairs({...}) do
         local holder, attempts = fields(id, 'holder', 'attempts')
         if holder == consumer then set(id, 'attempts', attempts - 1) end

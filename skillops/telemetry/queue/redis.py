@@ -167,8 +167,8 @@ class RedisConsumer:
             if payload is not None  # erased meanwhile
         ]
 
-    def finish(self, batch_ids: Sequence[int]) -> None:
-        self._each(batch_ids, "finish")
+    def ack(self, batch_ids: Sequence[int]) -> None:
+        self._each(batch_ids, "ack")
 
     def give_back(self, batch_ids: Sequence[int]) -> None:
         self._each(batch_ids, "give_back", self.name)

@@ -226,7 +226,7 @@ class SqliteConsumer:
         # One without a payload was erased meanwhile.
         return [Batch(key, project, found[0], *counts) for (key, project, *counts), found in rows if found]
 
-    def finish(self, batch_ids: Sequence[int]) -> None:
+    def ack(self, batch_ids: Sequence[int]) -> None:
         self._each("DELETE FROM batches WHERE id = ?", batch_ids)
 
     def give_back(self, batch_ids: Sequence[int]) -> None:

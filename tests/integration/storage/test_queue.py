@@ -86,9 +86,9 @@ def test_spans_are_pending_in_their_own_project_until_finished(queue):
     with queue.consumer() as consumer:
         first, second, _ = take(consumer)
         assert queue.backlog(1).pending == 6
-        consumer.finish([first.id])
+        consumer.ack([first.id])
         assert queue.backlog(1).pending == 3
-        consumer.finish([second.id])
+        consumer.ack([second.id])
     assert (queue.backlog(1), queue.backlog(2).pending) == (EMPTY, 10)
     assert payloads(abandon(queue)) == [b"c"]
 
@@ -109,7 +109,7 @@ def test_a_batch_over_the_limits_is_still_handed_out(queue):
 def test_a_consumer_sees_what_arrives_while_it_works(queue):
     put(queue, b"a")
     with queue.consumer() as consumer:
-        consumer.finish([batch.id for batch in take(consumer)])
+        consumer.ack([batch.id for batch in take(consumer)])
         put(queue, b"b")
         assert payloads(take(consumer)) == [b"b"]
 
@@ -169,7 +169,7 @@ def test_a_full_queue_refuses_a_whole_request_until_there_is_room(open_queue):
         queue.check()
     assert queue.backlog(1).pending == 1
     with queue.consumer() as consumer:
-        consumer.finish([batch.id for batch in take(consumer)])
+        consumer.ack([batch.id for batch in take(consumer)])
     put(queue, b"c")
     assert payloads(abandon(queue)) == [b"c"]
 
@@ -193,7 +193,7 @@ def test_writers_beside_a_consumer_lose_and_double_nothing(open_queue):
             with queue.consumer() as consumer:
                 if taken := take(consumer):
                     received += payloads(taken)
-                    consumer.finish([batch.id for batch in taken])
+                    consumer.ack([batch.id for batch in taken])
     assert sorted(received) == sent
 
 
@@ -228,7 +228,7 @@ def test_rewriting_reaches_waiting_and_parked_batches_of_one_project(queue):
     queue.replay(1)
     with queue.consumer() as consumer:
         taken = take(consumer)
-        consumer.finish([batch.id for batch in taken])
+        consumer.ack([batch.id for batch in taken])
     assert sorted(payloads(taken)) == [b"PARKED", b"WAITING", b"kept", b"other"]
     assert queue.backlog(1) == EMPTY
 
@@ -241,7 +241,7 @@ def test_scrubbing_leaves_no_old_payload_in_the_files(queue, tmp_path, request):
 
     put(queue, os.urandom(100_000) + b"finished-marker")
     with queue.consumer() as consumer:
-        consumer.finish([batch.id for batch in take(consumer)])
+        consumer.ack([batch.id for batch in take(consumer)])
     put(queue, b"rewritten-marker", b"kept-marker")
     queue.rewrite(1, lambda payload: (b"new", 1) if b"rewritten" in payload else None)
     assert found(b"finished-marker")
@@ -267,10 +267,10 @@ def test_a_redis_batch_that_two_consumers_finish_is_counted_out_once(open_redis)
     with queue.consumer() as frozen:
         [batch] = take(frozen, max_spans=1)
     with queue.consumer() as consumer:
-        consumer.finish([take(consumer, max_spans=1)[0].id])
+        consumer.ack([take(consumer, max_spans=1)[0].id])
     frozen.give_back([batch.id])
     frozen.park(batch.id, "late")
-    frozen.finish([batch.id])
+    frozen.ack([batch.id])
     assert (queue.backlog(1).pending, queue.parked(1), payloads(abandon(queue))) == (5, [], [b"b"])
 
 
