@@ -15,10 +15,11 @@ from functools import cache, cached_property, partial
 import django
 import numpy as np
 
+from skillops.core.times import DAY, HOUR, MINUTE, SECOND
 from skillops.guard.comparison import Trial
 from skillops.guard.judging import GRACE_US, Verdict, judge
 from skillops.telemetry.environments import is_production
-from skillops.telemetry.outcomes import (
+from skillops.telemetry.queries.outcomes import (
     Distribution,
     LeftOut,
     Profile,
@@ -28,7 +29,6 @@ from skillops.telemetry.outcomes import (
     Threshold,
     total,
 )
-from skillops.telemetry.times import DAY, HOUR, MINUTE, SECOND
 
 START_US = 490_000 * HOUR + 17 * SECOND
 ENVIRONMENTS = ("production", "staging")
@@ -123,9 +123,9 @@ SCENARIOS = HARMLESS | WORSE
 
 @cache
 def is_business(code: str) -> bool:
-    from skillops.telemetry.failures import Classifier  # it needs Django to be set up
+    from skillops.telemetry.failures import ErrorClassifier  # it needs Django to be set up
 
-    return code == STATED or Classifier().classify(code, "") == "business"
+    return code == STATED or ErrorClassifier().classify(code, "") == "business"
 
 
 class Calls:

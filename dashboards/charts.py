@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from skillops.telemetry import times
-from skillops.telemetry.indicators import UNITS
-from skillops.telemetry.timeline import Timeline
+from skillops.core import times
+from skillops.telemetry.queries.indicators import UNITS
+from skillops.telemetry.queries.timeline import Timeline
 
 Figure = dict[str, Any]
 # Makes the address that a point leads to, from its window and its series' query.

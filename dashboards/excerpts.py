@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from django.utils.translation import gettext_lazy as _
 
 from skillops.core.escaped_json import readable
-from skillops.telemetry.search import Search
+from skillops.telemetry.queries.search import Search
 
 BEFORE_MATCH, AFTER_MATCH = 16, 160
 # By column.

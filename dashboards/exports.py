@@ -11,10 +11,10 @@ import msgspec
 
 from dashboards.api.shapes import CallSerializer
 from skillops.api.rendering import encode
+from skillops.core import times
 from skillops.core.escaped_json import readable
-from skillops.telemetry import times
-from skillops.telemetry.metrics import known_cost
-from skillops.telemetry.settled import Call
+from skillops.telemetry.queries.metrics import known_cost
+from skillops.telemetry.rows import Call
 
 COLUMNS = (
     *("start_time", "trace_id", "span_id", "skill", "version", "status", "duration_ms", "error_class"),

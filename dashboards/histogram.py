@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from dashboards import charts
 from skillops.core import formatting
-from skillops.telemetry import latency
-from skillops.telemetry.latency import Band
-from skillops.telemetry.metrics import Stats
+from skillops.telemetry.queries.metrics import Stats
+from skillops.telemetry.rollups import latency
+from skillops.telemetry.rollups.latency import Band
 
 LEAST_SPAN = 0.5  # in decades, so that one duration is a bar and not a wall
 

@@ -11,10 +11,10 @@ from dashboards import charts
 from dashboards.charts import Figure
 from skillops.accounts import addresses
 from skillops.accounts.models import Project
+from skillops.core import times
 from skillops.rollouts import wording
 from skillops.rollouts.models import Action, Event
-from skillops.telemetry import times
-from skillops.telemetry.timeline import Timeline
+from skillops.telemetry.queries.timeline import Timeline
 
 LINES = 6
 

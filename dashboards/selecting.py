@@ -13,8 +13,8 @@ from dashboards.scoping import NONE
 from skillops.accounts.models import Project
 from skillops.core.errors import InvalidRequest
 from skillops.masking import policies
-from skillops.telemetry import explorer, search
-from skillops.telemetry.selection import BOUNDS, FLAGS, SPENT_ON, Selection
+from skillops.telemetry.queries import call_list, search
+from skillops.telemetry.queries.call_list import BOUNDS, FLAGS, SPENT_ON, CallFilter
 
 MAX_ATTRIBUTES = 10
 CHOICES: dict[str, dict[str, Any]] = {
@@ -50,7 +50,7 @@ PARAMETERS = [
     OpenApiParameter("reached_caller", bool, description="The call's failure was passed up by its caller."),
 ]
 NAMES = {parameter.name for parameter in PARAMETERS}
-ORDER = OpenApiParameter("order", str, enum=list(explorer.RANKS), default="newest")
+ORDER = OpenApiParameter("order", str, enum=list(call_list.SORT_RANKS), default="newest")
 
 
 def search_of(query: QueryDict, project: Project) -> search.Search | None:
@@ -60,7 +60,7 @@ def search_of(query: QueryDict, project: Project) -> search.Search | None:
     return search.Search(text, policies.widest(project.id)) if text else None
 
 
-def selection_of(query: QueryDict, project: Project) -> Selection:
+def selection_of(query: QueryDict, project: Project) -> CallFilter:
     one_of = {}
     for name in (*CHOICES, *EXACT):
         given = [value for value in query.getlist(name) if value]
@@ -70,7 +70,7 @@ def selection_of(query: QueryDict, project: Project) -> Selection:
             one_of[name] = ["" if value == NONE else value for value in given]
     flags = {name: choice(name, query.get(name, ""), ("true", "false")) for name in FLAGS if query.get(name)}
     attributes = _attributes(query)
-    return Selection(
+    return CallFilter(
         scoping.scope_of(query, project),
         search_of(query, project),
         one_of,
@@ -83,7 +83,7 @@ def selection_of(query: QueryDict, project: Project) -> Selection:
 
 
 def order_of(query: QueryDict) -> str:
-    return choice("order", query.get("order") or "newest", explorer.RANKS)
+    return choice("order", query.get("order") or "newest", call_list.SORT_RANKS)
 
 
 def choice(name: str, given: str, known: Collection[str]) -> str:

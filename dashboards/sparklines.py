@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 from django.utils.safestring import SafeString, mark_safe
 
-from skillops.telemetry.metrics import Stats
+from skillops.telemetry.queries.metrics import Stats
 
 HEIGHT = 22
 

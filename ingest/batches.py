@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from ingest import masking
-from skillops.telemetry import queue
+from skillops.storage import queue
 from skillops.telemetry.spans import Span
 
 # A batch is the unit of parking and of the drain's memory, so a large request becomes several.

@@ -13,9 +13,10 @@ from django.db import OperationalError
 
 from ingest import batches, storing
 from skillops.core.errors import Unavailable
-from skillops.telemetry import queue, rollups
-from skillops.telemetry.errors import TooHeavy, is_outage
-from skillops.telemetry.queue.base import SUSPECT_AFTER, Batch, Consumer
+from skillops.storage import queue
+from skillops.storage.clickhouse.errors import QueryTooHeavy, is_outage
+from skillops.storage.queue.base import ISOLATE_AFTER_ATTEMPTS, Batch, Consumer
+from skillops.telemetry.rollups import builder
 from skillops.telemetry.spans import Span
 
 logger = logging.getLogger(__name__)
@@ -69,13 +70,13 @@ class Pass:
             while not self.failed and (taken := self._round()):
                 self._store(taken)
                 # A suspect is finished at once, so that it is not blamed for the next one's crash.
-                suspect = any(batch.attempts > SUSPECT_AFTER for batch in taken)
+                suspect = any(batch.attempts > ISOLATE_AFTER_ATTEMPTS for batch in taken)
                 if (started := time.monotonic()) >= rollup_due or suspect:
                     self._finish()
                     rollup_due = started + (time.monotonic() - started) / ROLLUP_SHARE
             self._finish()
         except (Unavailable, OperationalError):
-            self.consumer.give_back(list(self.taken))
+            self.consumer.nack(list(self.taken))
             raise
         return rollup_due > 0
 
@@ -125,7 +126,7 @@ class Pass:
         while self.stored:
             project_id, attempts = self.stored.popitem()
             try:
-                rollups.refresh(project_id, self.stale_minutes.pop(project_id, ()))
+                builder.rebuild_minutes(project_id, self.stale_minutes.pop(project_id, ()))
                 self.consumer.ack(list(attempts))
                 self.taken -= attempts.keys()
             except Exception as error:
@@ -135,10 +136,10 @@ class Pass:
 
     def _blame(self, attempts: dict[int, int], error: BaseException) -> None:
         """The batches come back, in the end one at a time, and the culprit is parked."""
-        error = (error.__cause__ or error) if isinstance(error, TooHeavy) else error
+        error = (error.__cause__ or error) if isinstance(error, QueryTooHeavy) else error
         self.failed = True
         self.taken -= attempts.keys()
-        if len(attempts) == 1 and min(attempts.values()) > SUSPECT_AFTER:
+        if len(attempts) == 1 and min(attempts.values()) > ISOLATE_AFTER_ATTEMPTS:
             logger.error("Batch %s cannot be stored", min(attempts), exc_info=error)
             self._park(min(attempts), f"{type(error).__name__}: {error}".partition("Stack trace")[0][:1000])
 

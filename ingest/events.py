@@ -13,8 +13,8 @@ from django.conf import settings
 from ingest import jsontext, limits, values
 from ingest.fields import Fields, read_envelope
 from skillops.core.errors import InvalidRequest, TooLarge
+from skillops.core.times import now_us
 from skillops.telemetry.spans import Span
-from skillops.telemetry.times import now_us
 
 REQUIRED = ("trace_id", "span_id", "start_time")
 # A body of millions of bad lines is not events; answering for each would take minutes.

@@ -7,13 +7,16 @@ from collections.abc import Collection, Iterable, Sequence
 
 from ingest import masking
 from skillops.accounts.models import Project
+from skillops.core.times import HOUR, MINUTE, now_us, to_datetime
 from skillops.lifetime import copy_masking, queued, scrubbing
 from skillops.masking import fingerprints, policies
 from skillops.masking.models import Remasking
+from skillops.storage import queue
+from skillops.storage.clickhouse import purging
 from skillops.suspects import feedback
-from skillops.telemetry import footprint, purging, queue, store, superseded
+from skillops.telemetry import stored_spans, writer
+from skillops.telemetry.queries import superseded, user_data
 from skillops.telemetry.spans import Span
-from skillops.telemetry.times import HOUR, MINUTE, now_us, to_datetime
 
 # Merges remove most unmasked copies within this time, and one mutation then serves all the rest.
 PURGE_EVERY_US = 5 * MINUTE
@@ -28,8 +31,8 @@ def before_storing(project_id: int, spans: Sequence[Span]) -> Sequence[Span]:
     """The spans without the values that their traces have given away so far."""
     if not (masker := policies.current(project_id)):
         return spans
-    places = store.trace_hours(project_id, {span.trace_id for span in spans})
-    known = fingerprints.by_trace(store.read_fingerprints(project_id, places))
+    places = stored_spans.trace_hours(project_id, {span.trace_id for span in spans})
+    known = fingerprints.by_trace(stored_spans.read_fingerprints(project_id, places))
     carried = fingerprints.by_trace(_carried(spans))
     wanted = known | {trace_id: each.union(known.get(trace_id, ())) for trace_id, each in carried.items()}
     # A note or a comment may hold a new value even where no stored span does.
@@ -71,7 +74,7 @@ def in_storage(project_id: int, copies: Sequence[Span]) -> Sequence[Span]:
         trace_ids = {span.trace_id for span in changed}
         # Recorded first, so that a crash cannot leave an unmasked copy that nothing will purge.
         _record(project_id, trace_ids, {one.start_us // HOUR for one in copies if one.trace_id in trace_ids})
-        store.write(project_id, changed)
+        writer.write(project_id, changed)
     if len(_searched) > MAX_REMEMBERED:
         _searched.clear()
     _searched.update(map(search, masked))
@@ -79,7 +82,7 @@ def in_storage(project_id: int, copies: Sequence[Span]) -> Sequence[Span]:
 
 
 def _record(project_id: int, trace_ids: Collection[str], hours: Collection[int]) -> None:
-    keys = footprint.keys_of(project_id, trace_ids)
+    keys = user_data.trace_keys(project_id, trace_ids)
     Remasking.objects.create(project_id=project_id, trace_keys=keys, hours=sorted(hours))
 
 
@@ -96,14 +99,14 @@ def purge_unmasked() -> None:
         replaced = [job for job in jobs if job.hours]
         if replaced:
             hours = {hour for job in replaced for hour in job.hours}
-            rows = superseded.rows(project.id, _keys_in(replaced), hours, built_before_ns=until_us * 1000)
+            rows = superseded.find(project.id, _keys_in(replaced), hours, built_before_ns=until_us * 1000)
             if not purging.purge(f"remasking {project.id}", rows).gone:
                 continue
         if copy_masking.is_being_copied(project, to_datetime(until_us)):
             continue
         # A comment or note is stored a moment before or after its job.
         noted = copy_masking.noted_since(project, to_datetime(min(job.at_us for job in jobs) - MINUTE))
-        copy_masking.mask(project, footprint.turns_with(project.id, _keys_in(jobs)), noted)
+        copy_masking.mask(project, user_data.locate_traces(project.id, _keys_in(jobs)), noted)
         # One try each: a log that is too busy to be emptied is soon overwritten.
         scrubbing.empty_sqlite_log()
         if replaced:

@@ -10,9 +10,11 @@ from django.utils import timezone
 from ingest import storing
 from ingest.settle import Rules
 from skillops.accounts.models import Project
-from skillops.telemetry import queue, resettlements, rollups, store
-from skillops.telemetry.errors import TooHeavy, is_outage
+from skillops.storage import queue
+from skillops.storage.clickhouse.errors import QueryTooHeavy, is_outage
+from skillops.telemetry import reprocessing, stored_spans
 from skillops.telemetry.models import Resettlement, ResettlementState
+from skillops.telemetry.rollups import builder
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +25,7 @@ MAX_ATTEMPTS = 6
 
 def work() -> None:
     """Give each job a step in turn. While spans wait in the queue, stop after one round: they come first."""
-    while jobs := list(resettlements.unfinished().order_by("id")):
+    while jobs := list(reprocessing.unfinished().order_by("id")):
         advanced = [step(job) for job in jobs]
         projects = Project.objects.values_list("id", flat=True)
         if not all(advanced) or any(queue.get().backlog(project_id).pending for project_id in projects):
@@ -52,7 +54,7 @@ def step(job: Resettlement) -> bool:
 
 def _unchanged(job: Resettlement) -> QuerySet[Resettlement]:
     """The job's row, unless a later request replaced it or another worker took it further."""
-    return resettlements.unfinished().filter(
+    return reprocessing.unfinished().filter(
         pk=job.pk, after_hour=job.after_hour, after_trace_id=job.after_trace_id
     )
 
@@ -63,10 +65,10 @@ def _advance(job: Resettlement) -> None:
     rules = Rules.of(job.project_id)
     if job.stored_before_ns is None:
         job.stored_before_ns = time.time_ns()
-        row.update(stored_before_ns=job.stored_before_ns, total_spans=resettlements.count_spans(job))
+        row.update(stored_before_ns=job.stored_before_ns, total_spans=reprocessing.count_spans(job))
 
-    spans = resettlements.next_spans(job, STEP_SPANS)
-    places = store.trace_hours(job.project_id, {trace_id for trace_id, _ in spans}) if spans else []
+    spans = reprocessing.next_spans(job, STEP_SPANS)
+    places = stored_spans.trace_hours(job.project_id, {trace_id for trace_id, _ in spans}) if spans else []
     stale = sorted({*job.stale_hours, *(hour for _, hour in places)})
     row.update(stale_hours=stale)
     storing.settle_stored(job.project_id, places, rules)
@@ -75,7 +77,7 @@ def _advance(job: Resettlement) -> None:
     trace_id, hour = spans[-1] if spans else (job.after_trace_id, job.after_hour)
     # A busy hour takes many steps, and is rebuilt once.
     if finished or hour != job.after_hour:
-        rollups.rebuild(job.project_id, stale)
+        builder.rebuild_hours(job.project_id, stale)
         stale = []
     ending = {"state": ResettlementState.DONE, "finished_at": timezone.now()} if finished else {}
     row.update(
@@ -94,5 +96,5 @@ def _give_up(job: Resettlement) -> None:
     logger.error("Gave up settling past traces again (job %s): %s", job.id, error)
     # Recorded first, since rebuilding may be the very thing that fails.
     _unchanged(job).update(state=ResettlementState.FAILED, error=error, finished_at=timezone.now())
-    with suppress(TooHeavy):
-        rollups.rebuild(job.project_id, job.stale_hours)
+    with suppress(QueryTooHeavy):
+        builder.rebuild_hours(job.project_id, job.stale_hours)

@@ -22,7 +22,8 @@ from skillops.api.fields import InstantField
 from skillops.api.paging import Paging, computed_page, listing
 from skillops.core.errors import NotFound, Unavailable
 from skillops.operations import parking, prometheus, report
-from skillops.telemetry import queue, schema
+from skillops.storage import queue
+from skillops.storage.clickhouse import migrations
 
 
 @require_safe
@@ -35,7 +36,7 @@ def ready(request: HttpRequest) -> JsonResponse:
     try:
         Project.objects.exists()
         queue.get().check()
-        schema.check()
+        migrations.check()
     except (Unavailable, OperationalError, InterfaceError) as error:
         detail = str(outages.behind(error))
         headers = {"Retry-After": str(Unavailable.retry_after_s)}

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from ingest import remasking
 from ingest.settle import Rules, settle_all, summary
 from skillops.accounts.models import Project
+from skillops.core.times import MINUTE
 from skillops.lifetime import sieve
-from skillops.telemetry import store
+from skillops.telemetry import stored_spans, writer
 from skillops.telemetry.spans import Span
-from skillops.telemetry.times import MINUTE
 
 # Lets ClickHouse write the spans while Python settles them.
 _writer = ThreadPoolExecutor(1, "span-writer")
@@ -30,7 +30,7 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     for copies in traces.values():
         for span, stamp in zip(copies, stamps, strict=False):
             span.stored_ns = stamp
-    writing = _writer.submit(store.write, project_id, spans)
+    writing = _writer.submit(writer.write, project_id, spans)
     try:
         # Most traces arrive whole, and need not be read back.
         settled = settle_all(traces.values(), rules)
@@ -39,31 +39,31 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     remasking.after_storing(project_id, spans)
 
     # Asked after writing, so that of two workers with parts of one trace, at least one sees both.
-    known = store.trace_hours(project_id, traces, unless_only=stamps)
+    known = stored_spans.trace_hours(project_id, traces, unless_only=stamps)
     if known:
         stale = {trace_id for trace_id, _ in known}
         settled.calls = [row for row in settled.calls if row.trace_id not in stale]
         settled.charges = [row for row in settled.charges if row.trace_id not in stale]
         settled.turns = [row for row in settled.turns if row.trace_id not in stale]
         settled.flagged = [row for row in settled.flagged if row.trace_id not in stale]
-    store.write_settled(project_id, settled)
+    writer.write_trace_rows(project_id, settled)
     minutes = {span.start_us // MINUTE for span in spans} | settle_stored(project_id, known, rules)
 
     # A resettlement that was requested meanwhile may have passed these traces before the spans were written.
     while _outdated(project_id, rules):
         rules = Rules.of(project_id)
         sieve.report_stored(project_id, spans)
-        minutes |= settle_stored(project_id, store.trace_hours(project_id, traces), rules)
+        minutes |= settle_stored(project_id, stored_spans.trace_hours(project_id, traces), rules)
     return minutes
 
 
-def settle_stored(project_id: int, places: Sequence[store.TraceHour], rules: Rules) -> set[int]:
+def settle_stored(project_id: int, places: Sequence[stored_spans.TraceHour], rules: Rules) -> set[int]:
     """Settle whole traces from storage, and return their minutes."""
-    if not (spans := sieve.kept(project_id, store.read_spans(project_id, places))):
+    if not (spans := sieve.kept(project_id, stored_spans.read_spans(project_id, places))):
         return set()
     settled = settle_all(_by_trace(remasking.in_storage(project_id, spans)).values(), rules)
     summary.retract_findings(settled)
-    store.write_settled(project_id, settled)
+    writer.write_trace_rows(project_id, settled)
     if _outdated(project_id, rules):
         sieve.report_stored(project_id, spans)
     return {span.start_us // MINUTE for span in spans}

@@ -7,8 +7,8 @@ from decimal import Decimal
 from typing import Any
 
 from ingest import jsontext
+from skillops.core import ids, times
 from skillops.core.errors import InvalidRequest
-from skillops.telemetry import ids, times
 
 MAX_LABEL = 256
 MAX_TOKENS = 2**32 - 1

@@ -82,12 +82,12 @@ def clickhouse(tmp_path_factory, request):
     from skillops.core.errors import Unavailable
     from skillops.embedded import engine
     from skillops.embedded.supervisor import Child
-    from skillops.telemetry import schema
+    from skillops.storage.clickhouse import migrations
 
     if request.config.option.cluster:
         with services.cluster() as nodes:
             django_settings.CLICKHOUSE_URL, django_settings.CLICKHOUSE_CLUSTER = nodes[0].url, "main"
-            schema.migrate()
+            migrations.migrate()
             nodes[1].start_and_wait = lambda: (nodes[1].start(), nodes[1].wait())
             yield nodes[1]
         return
@@ -99,7 +99,7 @@ def clickhouse(tmp_path_factory, request):
         child.start()
         while True:
             try:
-                return schema.migrate()
+                return migrations.migrate()
             except Unavailable:
                 assert child.alive
                 time.sleep(0.05)

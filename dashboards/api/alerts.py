@@ -10,12 +10,12 @@ from rest_framework.response import Response
 
 from skillops.accounts import addresses
 from skillops.accounts.roles import Right
-from skillops.alerts import messages, names, rules
+from skillops.alerts import messages, rule_matching, rules
 from skillops.alerts.models import Alert, Rule
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, KnownText
 from skillops.api.paging import Paging, checked, listing, page
-from skillops.telemetry.indicators import INDICATORS
+from skillops.telemetry.queries.indicators import INDICATORS
 
 TAGS = ["alerts"]
 
@@ -69,7 +69,7 @@ class SavedRuleSerializer(AlertRuleSerializer):
     detail = serializers.SerializerMethodField(help_text="A warning, if no call has ever matched the rule.")
 
     def get_detail(self, rule: Rule) -> str | None:
-        return names.warning(rule)
+        return rule_matching.unmatched_warning(rule)
 
 
 class AlertSerializer(serializers.Serializer):
@@ -94,7 +94,7 @@ class AlertSerializer(serializers.Serializer):
 
     @extend_schema_field(OpenApiTypes.URI)
     def get_link(self, alert: Alert) -> str:
-        return addresses.base_url() + messages.path(alert)
+        return addresses.base_url() + messages.page_path(alert)
 
 
 class AlertQuery(Paging):

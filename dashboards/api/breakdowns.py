@@ -14,7 +14,8 @@ from dashboards.api.shapes import MetricsSerializer
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, KnownText
 from skillops.api.paging import Paging, computed_page, listing
-from skillops.telemetry import failed_calls, latency, metrics
+from skillops.telemetry.queries import failed_calls, metrics
+from skillops.telemetry.rollups import latency
 
 LATEST = 100
 

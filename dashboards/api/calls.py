@@ -15,7 +15,7 @@ from skillops.accounts.models import Project
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField
 from skillops.api.paging import Paging, checked, computed_page, listing
-from skillops.telemetry import explorer
+from skillops.telemetry.queries import call_list
 
 
 class Calls(ProjectView):
@@ -28,7 +28,7 @@ class Calls(ProjectView):
         """The calls that match every filter given."""
         query = request.query_params
         selection, order = selecting.selection_of(query, self.project), selecting.order_of(query)
-        calls, following = explorer.page(selection, order=order, **checked(Paging, query))
+        calls, following = call_list.page(selection, order=order, **checked(Paging, query))
         return Response({"results": CallSerializer(calls, many=True).data, "next": following})
 
 
@@ -50,7 +50,7 @@ class Scatter(ProjectView):
         """One matching call from each cell of a grid of time and duration."""
         selection = selecting.selection_of(request.query_params, self.project)
         return computed_page(
-            request, explorer.scatter(selection), DotSerializer, attrgetter("trace_id", "span_id")
+            request, call_list.scatter(selection), DotSerializer, attrgetter("trace_id", "span_id")
         )
 
 
@@ -75,7 +75,7 @@ class CallsAsLines(ProjectView):
 
 
 def _download(request: Request, project: Project, kind: exports.Format, suffix: str) -> StreamingHttpResponse:
-    batches = explorer.batches(selecting.selection_of(request.query_params, project))
+    batches = call_list.batches(selecting.selection_of(request.query_params, project))
     first = next(batches, [])  # while a failure can still be an answer of its own
     disposition = content_disposition_header(True, f"{project.slug}-calls.{suffix}")
     return StreamingHttpResponse(

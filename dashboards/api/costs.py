@@ -11,7 +11,8 @@ from dashboards import scoping
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, KnownText
 from skillops.api.paging import Paging, checked, computed_page, listing
-from skillops.telemetry import costs, times
+from skillops.core import times
+from skillops.telemetry.queries import costs
 from skillops.telemetry.scope import Scope
 
 
@@ -103,7 +104,7 @@ class BySkill(CostView):
         """Cost by skill, the dearest first."""
         return computed_page(
             request,
-            costs.by("skill", self.scope, top=self.top),
+            costs.breakdown("skill", self.scope, top=self.top),
             SkillCostSerializer,
             attrgetter("name", "others"),
         )
@@ -117,7 +118,7 @@ class ByModel(CostView):
         """Cost by model, the dearest first."""
         return computed_page(
             request,
-            costs.by("model", self.scope, top=self.top),
+            costs.breakdown("model", self.scope, top=self.top),
             ModelCostSerializer,
             attrgetter("name", "others"),
         )
@@ -140,7 +141,7 @@ class ByDay(CostView):
     )
     def get(self, request: Request) -> Response:
         """Cost by day in the project's time zone, the first and last cut to the period."""
-        days = costs.Days(self.scope, self.project.zone)
+        days = costs.DailyTimeline(self.scope, self.project.zone)
         rows = [
             {
                 "day": times.to_datetime(start, days.zone).date(),
@@ -148,6 +149,6 @@ class ByDay(CostView):
                 "end_time": end,
                 "spending": spending,
             }
-            for (start, end), spending in zip(days.windows, costs.over(days), strict=True)
+            for (start, end), spending in zip(days.windows, costs.by_bucket(days), strict=True)
         ]
         return computed_page(request, rows, DayCostSerializer, itemgetter("day"))

@@ -8,7 +8,7 @@ from rest_framework.response import Response
 from dashboards import gaps, scoping
 from skillops.api.access import ProjectView
 from skillops.api.paging import Paging, computed_page, listing
-from skillops.telemetry import coverage
+from skillops.telemetry.queries import coverage
 
 
 class CoverageSerializer(serializers.Serializer):

@@ -98,7 +98,7 @@ class Deliveries(ProjectView):
     @extend_schema(tags=TAGS, parameters=[Paging], responses=listing(DeliverySerializer))
     def get(self, request: Request) -> Response:
         """Messages that wait, and those of the last 30 days, newest first."""
-        return page(request, outbox.of(self.project), DeliverySerializer)
+        return page(request, outbox.project_deliveries(self.project), DeliverySerializer)
 
 
 class DeliveryRetry(ProjectView):

@@ -14,10 +14,10 @@ from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, KnownText
 from skillops.api.paging import Paging, checked, computed_page, listing, page
-from skillops.findings import reading, tuning
+from skillops.core import ids
+from skillops.findings import configuration, queries
 from skillops.findings.kinds import Kind
-from skillops.telemetry import findings, ids
-from skillops.telemetry.findings import Question
+from skillops.findings.queries import FindingFilter
 
 MUTED = {"false": False, "true": True, "any": None}
 PARAMETERS: list[Any] = [
@@ -30,8 +30,8 @@ PARAMETERS: list[Any] = [
 ]
 
 
-def question_of(query: QueryDict, project: Project) -> Question:
-    return reading.question(
+def question_of(query: QueryDict, project: Project) -> FindingFilter:
+    return queries.build_filter(
         project,
         scoping.scope_of(query, project),
         kinds=[choice("kind", kind, Kind.values) for kind in query.getlist("kind") if kind],
@@ -84,7 +84,7 @@ class Findings(ProjectView):
     def get(self, request: Request) -> Response:
         """The findings that match every filter given, newest first."""
         query = request.query_params
-        found, following = reading.page(question_of(query, self.project), **checked(Paging, query))
+        found, following = queries.page(question_of(query, self.project), **checked(Paging, query))
         return Response({"results": CallFindingSerializer(found, many=True).data, "next": following})
 
 
@@ -92,7 +92,7 @@ class Counts(ProjectView):
     @extend_schema(tags=["findings"], parameters=PARAMETERS, responses=listing(FindingCountSerializer))
     def get(self, request: Request) -> Response:
         """How many findings there are of each kind for each skill, the commonest first."""
-        counts = findings.counts(question_of(request.query_params, self.project))
+        counts = queries.counts(question_of(request.query_params, self.project))
         return computed_page(request, counts, FindingCountSerializer, attrgetter("kind", "skill"))
 
 
@@ -109,7 +109,7 @@ class Mutes(ProjectView):
     )
     def post(self, request: Request) -> Response:
         """Hide one kind of finding for one skill, in past and future traces. 200 if it is hidden already."""
-        mute, is_new = tuning.mute(actor=self.actor, **checked(MuteSerializer, request.data))
+        mute, is_new = configuration.mute(actor=self.actor, **checked(MuteSerializer, request.data))
         return Response(MuteSerializer(mute).data, status=201 if is_new else 200)
 
 
@@ -119,7 +119,7 @@ class MuteDetail(ProjectView):
     @extend_schema(tags=["findings"], responses={204: None})
     def delete(self, request: Request, mute_id: int) -> Response:
         """Show the findings again, those from while they were muted included."""
-        tuning.unmute(actor=self.actor, mute_id=mute_id)
+        configuration.unmute(actor=self.actor, mute_id=mute_id)
         return Response(status=204)
 
 
@@ -127,12 +127,14 @@ class Thresholds(ProjectView):
     @extend_schema(tags=["findings"], responses=FindingThresholdsSerializer)
     def get(self, request: Request) -> Response:
         """The most calls in a trace, and the most bytes in a result, that raise no finding."""
-        return Response(FindingThresholdsSerializer(tuning.thresholds(self.project.id)).data)
+        return Response(FindingThresholdsSerializer(configuration.thresholds(self.project.id)).data)
 
     @extend_schema(
         tags=["findings"], request=FindingThresholdsSerializer, responses=FindingThresholdsSerializer
     )
     def patch(self, request: Request) -> Response:
         """Change them for traces that settle from now on. A resettlement applies them to the past."""
-        row = tuning.set_thresholds(actor=self.actor, **checked(FindingThresholdsSerializer, request.data))
+        row = configuration.set_thresholds(
+            actor=self.actor, **checked(FindingThresholdsSerializer, request.data)
+        )
         return Response(FindingThresholdsSerializer(row).data)

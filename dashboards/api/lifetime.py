@@ -11,9 +11,9 @@ from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, KnownText
 from skillops.api.paging import Paging, checked, listing, page
+from skillops.core.times import HOUR
 from skillops.lifetime import erasures, retention
 from skillops.lifetime.models import Erasure, Retention
-from skillops.telemetry.times import HOUR
 
 TAGS = ["retention"]
 

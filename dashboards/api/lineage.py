@@ -12,9 +12,9 @@ from dashboards import scoping
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, KnownText
 from skillops.api.paging import Paging, checked, computed_page, listing
-from skillops.telemetry import lineage, traces
-from skillops.telemetry.lineage import Edge, Graph
-from skillops.telemetry.metrics import Stats
+from skillops.telemetry.queries import lineage, traces
+from skillops.telemetry.queries.lineage import Edge, Graph
+from skillops.telemetry.queries.metrics import Stats
 
 SCOPE = [parameter for parameter in scoping.PARAMETERS if parameter.name != "skill"]
 KIND = OpenApiParameter("kind", str, many=True, enum=lineage.KINDS, description="Default: all three.")
@@ -136,7 +136,7 @@ class TraceLineage(ProjectView):
     @extend_schema(tags=["lineage"], parameters=NARROWING, responses=LineageSerializer)
     def get(self, request: Request, trace_id: str) -> Response:
         """The graph of one trace."""
-        return _graph(request, lineage.of_calls(traces.load(self.project.id, trace_id).calls))
+        return _graph(request, lineage.trace_graph(traces.load(self.project.id, trace_id).calls))
 
 
 class SkillLineage(ProjectView):

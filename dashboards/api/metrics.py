@@ -11,9 +11,9 @@ from dashboards.api.shapes import MetricsSerializer
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField
 from skillops.api.paging import Paging, computed_page, listing
-from skillops.telemetry import metrics
-from skillops.telemetry.survey import Survey
-from skillops.telemetry.timeline import Timeline
+from skillops.telemetry.queries import metrics
+from skillops.telemetry.queries.overview import Overview
+from skillops.telemetry.queries.timeline import Timeline
 
 
 class SkillMetricsSerializer(MetricsSerializer):
@@ -85,5 +85,5 @@ class Attention(ProjectView):
     )
     def get(self, request: Request) -> Response:
         """The skills that got worse by more than chance explains."""
-        survey = Survey(scoping.scope_of(request.query_params, self.project), self.project.zone)
+        survey = Overview(scoping.scope_of(request.query_params, self.project), self.project.zone)
         return computed_page(request, survey.worsenings, WorseningSerializer, attrgetter("skill", "metric"))

@@ -12,8 +12,9 @@ from dashboards.api.costs import ShareField
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.paging import Paging, checked, computed_page, listing, page
-from skillops.telemetry import catalogue, error_rules, prices
+from skillops.telemetry import error_rules
 from skillops.telemetry.models import Currency, ErrorClass
+from skillops.telemetry.pricing import prices
 
 
 class PriceSerializer(serializers.Serializer):
@@ -85,7 +86,7 @@ class Models(ProjectView):
         """The models used in the period or priced by the project, with their built-in and own prices."""
         scope = scoping.scope_of(request.query_params, self.project)
         return computed_page(
-            request, catalogue.models(self.project, scope), KnownModelSerializer, attrgetter("model")
+            request, prices.list_models(self.project, scope), KnownModelSerializer, attrgetter("model")
         )
 
 

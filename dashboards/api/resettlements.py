@@ -11,7 +11,7 @@ from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, KnownText
 from skillops.api.paging import Paging, checked, listing, page
 from skillops.core.errors import NotFound
-from skillops.telemetry import resettlements
+from skillops.telemetry import reprocessing
 from skillops.telemetry.models import ResettlementState
 
 
@@ -58,7 +58,7 @@ class Resettlements(ProjectView):
     def post(self, request: Request) -> Response:
         """Apply the present prices and error rules to past traces: all of them, unless a period is given."""
         given = checked(ResettlementPeriodSerializer, request.data)
-        job = resettlements.request(
+        job = reprocessing.request(
             project=self.project, by=self.actor.user, **{name: text or "" for name, text in given.items()}
         )
         return Response(ResettlementSerializer(job).data, status=202)

@@ -8,7 +8,8 @@ from dashboards import scoping, selecting
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, KnownText
 from skillops.api.paging import Paging, checked, listing
-from skillops.telemetry import periods, sessions, trace_list
+from skillops.telemetry import periods
+from skillops.telemetry.queries import sessions, trace_list
 
 
 class TurnSerializer(serializers.Serializer):
@@ -34,7 +35,7 @@ class TurnTotalsSerializer(serializers.Serializer):
 
 class SessionSerializer(TurnTotalsSerializer):
     session_id = serializers.CharField(source="id")
-    user_ids = serializers.ListField(child=serializers.CharField(), max_length=sessions.USERS_NAMED)
+    user_ids = serializers.ListField(child=serializers.CharField(), max_length=sessions.MAX_USERS_LISTED)
     request = KnownText(help_text="The start of what was asked first.")
 
 
@@ -119,7 +120,9 @@ class Sessions(ProjectView):
     )
     def get(self, request: Request) -> Response:
         """A user's part in each of their sessions, the last to start first."""
-        found, following = sessions.of_user(self.project.id, **checked(SessionQuery, request.query_params))
+        found, following = sessions.user_sessions(
+            self.project.id, **checked(SessionQuery, request.query_params)
+        )
         return Response({"results": SessionSerializer(found, many=True).data, "next": following})
 
 

@@ -6,8 +6,8 @@ from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, FloatField, IntegerField
 
 from skillops.api.fields import InstantField, KnownText, StoredJSON
-from skillops.telemetry.metrics import known_cost
-from skillops.telemetry.settled import Call
+from skillops.telemetry.queries.metrics import known_cost
+from skillops.telemetry.rows import Call
 
 
 class CallerSerializer(serializers.Serializer):

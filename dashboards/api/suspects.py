@@ -11,11 +11,12 @@ from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, KnownText
 from skillops.api.paging import Paging, checked, of_queryset
+from skillops.core import cursors, ids
 from skillops.core.errors import InvalidRequest, NotFound
 from skillops.suspects import feedback, reasons, scans
 from skillops.suspects.models import Scan, Suspect
 from skillops.suspects.weeks import Week
-from skillops.telemetry import cursors, ids, periods
+from skillops.telemetry import periods
 
 OPTIONAL: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null": True}
 
@@ -162,7 +163,7 @@ class Suspects(ProjectView):
         window = _window(self.project, given)
         paging = checked(Paging, request.query_params)
         # A cursor names its scan, since another may finish between two pages.
-        place = cursors.read("suspects", paging["cursor"], tuple[cursors.Int64, str])
+        place = cursors.decode("suspects", paging["cursor"], tuple[cursors.Int64, str])
         scan_id, cursor = place or (0, "")
         scan: Scan | None
         if scan_id:
@@ -181,5 +182,5 @@ class Suspects(ProjectView):
         if given.get("skill"):
             rows = rows.filter(skill=given["skill"])
         found, following = of_queryset(rows, limit=paging["limit"], cursor=cursor)
-        following = cursors.write("suspects", [scan.pk, following]) if scan and following else None
+        following = cursors.encode("suspects", [scan.pk, following]) if scan and following else None
         return Response(SuspectListSerializer({"results": found, "next": following, "scan": scan}).data)

@@ -10,8 +10,8 @@ from dashboards.api.shapes import CallSerializer, SpanSerializer
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField
 from skillops.api.paging import Paging, computed_page, listing
-from skillops.findings import reading
-from skillops.telemetry import traces
+from skillops.findings import queries
+from skillops.telemetry.queries import traces
 
 
 class TraceUsageSerializer(serializers.Serializer):
@@ -48,7 +48,7 @@ class TraceDetail(ProjectView):
         """One trace and its calls, whenever it happened."""
         trace = traces.load(self.project.id, trace_id)
         spans, turn = trace.tree.in_start_order, trace.turn
-        found = reading.of_trace(self.project, trace)
+        found = queries.for_trace(self.project, trace)
         summary = {
             "trace_id": trace.trace_id,
             "session_id": trace.first("session_id") or None,

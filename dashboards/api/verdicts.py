@@ -14,12 +14,12 @@ from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, KnownText, StoredJSON
 from skillops.api.paging import Paging, checked, listing, page
 from skillops.api.rendering import encode
+from skillops.core import ids
 from skillops.core.errors import InvalidRequest
 from skillops.review import verdicts
 from skillops.review.answers import Answer
 from skillops.review.models import Verdict
 from skillops.suspects.weeks import Week
-from skillops.telemetry import ids
 
 TAGS = ["review"]
 

@@ -5,10 +5,10 @@ from django.db.models import Count, Q
 from django.http import HttpResponse
 
 from dashboards.pages.base import Visit, page
-from skillops.alerts import evaluation, names, outbox, thresholds
+from skillops.alerts import evaluation, outbox, rule_matching, thresholds
 from skillops.alerts.models import Destination, Direction, Rule, Target, Topic, usual_direction
 from skillops.core.errors import Unavailable
-from skillops.telemetry.indicators import INDICATORS
+from skillops.telemetry.queries.indicators import INDICATORS
 
 HISTORY_ROWS = 20
 DELIVERY_ROWS = 10
@@ -31,13 +31,13 @@ def alerts(visit: Visit) -> HttpResponse:
     place = next((one for one in destinations if str(one.id) == query.get("destination")), None)
     if query.get("destination") == "new":
         place = Destination(topics=Topic.values, language=visit.request.LANGUAGE_CODE)
-    deliveries = outbox.of(project)
+    deliveries = outbox.project_deliveries(project)
     failing = deliveries.exclude(error="")
     ended = project.alerts.exclude(ended_us=None).order_by("-ended_us", "-id")
     history, following = visit.paged(ended, HISTORY_ROWS)
     return visit.render(
         "alerts/page",
-        rules=[(rule, evaluation.HINDRANCES.get(rule.hindrance)) for rule in rules],
+        rules=[(rule, evaluation.HINDRANCE_LABELS.get(rule.hindrance)) for rule in rules],
         edited=edited,
         threshold=edited and thresholds.show(edited.threshold, edited.indicator.unit),
         known=_known_names(visit) if edited else {},
@@ -61,6 +61,6 @@ def alerts(visit: Visit) -> HttpResponse:
 def _known_names(visit: Visit) -> dict[str, list[str]]:
     """Suggestions only: rules can be written while ClickHouse is down."""
     try:
-        return names.known(visit.project)
+        return rule_matching.known_names(visit.project)
     except Unavailable:
         return {}

@@ -19,9 +19,10 @@ from skillops.accounts.models import Project, User
 from skillops.accounts.roles import Actor, Right
 from skillops.api import paging, unknown_names
 from skillops.api.access import visitor
+from skillops.core import times
 from skillops.core.errors import InvalidRequest, Unavailable
-from skillops.telemetry import queue, times
-from skillops.telemetry.queue.base import Backlog
+from skillops.storage import queue
+from skillops.storage.queue.base import Backlog
 from skillops.telemetry.scope import Scope
 
 BEHIND_AFTER_US = 30 * times.SECOND

@@ -12,7 +12,7 @@ from skillops.core.errors import Unavailable
 from skillops.registry import adopting, drift, listing, risk, skills
 from skillops.registry import baseline as day_one
 from skillops.registry.listing import Entry
-from skillops.telemetry.metrics import Stats
+from skillops.telemetry.queries.metrics import Stats
 
 
 @dataclass

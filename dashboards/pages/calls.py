@@ -10,10 +10,10 @@ from dashboards import excerpts, selecting
 from dashboards.pages import calls_form, calls_scatter, filters
 from dashboards.pages.base import Visit, page
 from skillops.accounts.addresses import trace_path
-from skillops.telemetry import explorer, selection
-from skillops.telemetry.metrics import known_cost
-from skillops.telemetry.search import Search
-from skillops.telemetry.settled import Call
+from skillops.telemetry.queries import call_list
+from skillops.telemetry.queries.metrics import known_cost
+from skillops.telemetry.queries.search import Search
+from skillops.telemetry.rows import Call
 
 ROWS = 50
 
@@ -32,7 +32,7 @@ def calls(visit: Visit) -> HttpResponse:
     wanted, order = selecting.selection_of(query, visit.project), selecting.order_of(query)
     if query.get("part") == "scatter":
         return calls_scatter.render(visit, wanted)
-    found, following = explorer.page(wanted, order=order, limit=ROWS, cursor=query.get("cursor", ""))
+    found, following = call_list.page(wanted, order=order, limit=ROWS, cursor=query.get("cursor", ""))
     kept = {name: values for name, values in query.lists() if name in selecting.NAMES}
     return visit.render(
         "calls/explorer",
@@ -57,5 +57,5 @@ def _row(visit: Visit, call: Call, search: Search | None) -> Row:
 
 
 def _match(call: Call, search: Search) -> excerpts.Excerpt | None:
-    found = (excerpts.find(search, column, getattr(call, column)) for column in selection.SEARCHED)
+    found = (excerpts.find(search, column, getattr(call, column)) for column in call_list.SEARCHED_COLUMNS)
     return next(filter(None, found), None)

@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy as _
 from dashboards import words
 from dashboards.pages.base import Visit
 from dashboards.selecting import CHOICES
-from skillops.telemetry import metrics
+from skillops.telemetry.queries import metrics
 
 LABELS = {
     "q": _("Text"),

@@ -11,13 +11,12 @@ from dashboards import charts
 from dashboards.pages.base import Visit
 from skillops.accounts.addresses import trace_path
 from skillops.core import formatting
-from skillops.telemetry import explorer
-from skillops.telemetry.explorer import SHORTEST_MS, Dot
-from skillops.telemetry.selection import Selection
+from skillops.telemetry.queries import call_list
+from skillops.telemetry.queries.call_list import SHORTEST_MS, CallFilter, ScatterPoint
 
 
-def render(visit: Visit, selection: Selection) -> HttpResponse:
-    dots = explorer.scatter(selection)
+def render(visit: Visit, selection: CallFilter) -> HttpResponse:
+    dots = call_list.scatter(selection)
     timed = [dot for dot in dots if dot.duration_ms is not None]
     total = sum(dot.calls for dot in dots)
     return visit.render(
@@ -30,7 +29,7 @@ def render(visit: Visit, selection: Selection) -> HttpResponse:
     )
 
 
-def _figure(visit: Visit, selection: Selection, dots: Sequence[Dot]) -> charts.Figure:
+def _figure(visit: Visit, selection: CallFilter, dots: Sequence[ScatterPoint]) -> charts.Figure:
     axis = charts.time_axis(selection.scope.start_us, selection.scope.end_us, visit.project.zone)
     frame = charts.layout("ms", legend=True, xaxis=axis, hovermode="closest")
     heights = [_height(dot) for dot in dots]
@@ -58,7 +57,7 @@ def _figure(visit: Visit, selection: Selection, dots: Sequence[Dot]) -> charts.F
     return {"data": data, "layout": frame}
 
 
-def _points(visit: Visit, dots: Sequence[Dot], **marker: Any) -> dict[str, Any]:
+def _points(visit: Visit, dots: Sequence[ScatterPoint], **marker: Any) -> dict[str, Any]:
     alike = _("one of %s calls near here")
     return {
         "mode": "markers",
@@ -76,5 +75,5 @@ def _points(visit: Visit, dots: Sequence[Dot], **marker: Any) -> dict[str, Any]:
     }
 
 
-def _height(dot: Dot) -> float:
+def _height(dot: ScatterPoint) -> float:
     return max(dot.duration_ms or 0, SHORTEST_MS)

@@ -11,14 +11,14 @@ from django.utils.translation import gettext as _
 from dashboards import charts, words
 from dashboards.pages import filters, headline
 from dashboards.pages.base import Visit, page
-from skillops.core import formatting
-from skillops.telemetry import costs, times
-from skillops.telemetry.costs import Line, Spending
-from skillops.telemetry.indicators import INDICATORS
-from skillops.telemetry.metrics import ratio
-from skillops.telemetry.prices import PriceBook
-from skillops.telemetry.timeline import Timeline
-from skillops.telemetry.times import DAY
+from skillops.core import formatting, times
+from skillops.core.times import DAY
+from skillops.telemetry.pricing.price_book import PriceBook
+from skillops.telemetry.queries import costs
+from skillops.telemetry.queries.costs import CostRow, Spending
+from skillops.telemetry.queries.indicators import INDICATORS
+from skillops.telemetry.queries.metrics import ratio
+from skillops.telemetry.queries.timeline import Timeline
 
 TOP, MOST = 10, 1000
 COLOURS = {"inside": charts.ACCENT, "routing": charts.PALE, "answering": charts.PALETTE[1]}
@@ -41,16 +41,16 @@ class Row:
 
 @page("cost")
 def cost(visit: Visit) -> HttpResponse:
-    scope, models = visit.scope, costs.by("model", visit.scope)
+    scope, models = visit.scope, costs.breakdown("model", visit.scope)
     total = costs.combine(line.spending for line in models)
     if not total.total.model_calls:
         return visit.render("cost/page", filters=filters.bar(visit))
     length, zone = scope.end_us - scope.start_us, visit.project.zone
-    days = costs.Days(scope, zone)
-    daily = costs.over(days) if length <= costs.MAX_DAYS * DAY else []
+    days = costs.DailyTimeline(scope, zone)
+    daily = costs.by_bucket(days) if length <= costs.MAX_DAYS * DAY else []
     timeline = days if 2 * DAY < length <= 120 * DAY else Timeline(scope, zone)
-    skills = costs.by("skill", scope, top=_top(visit, "skill"))
-    top_models = costs.fold(models, _top(visit, "model"))
+    skills = costs.breakdown("skill", scope, top=_top(visit, "skill"))
+    top_models = costs.keep_top(models, _top(visit, "model"))
     return visit.render(
         "cost/page",
         filters=filters.bar(visit),
@@ -60,7 +60,7 @@ def cost(visit: Visit) -> HttpResponse:
         ),
         purposes=_purposes(total),
         unpriced=_unpriced(visit, models),
-        figure=_chart(visit, timeline, daily if timeline is days else costs.over(timeline)),
+        figure=_chart(visit, timeline, daily if timeline is days else costs.by_bucket(timeline)),
         skills=_rows(
             skills,
             _("No skill"),
@@ -97,7 +97,7 @@ def _calls(visit: Visit, **query: object) -> str:
     return visit.scoped("calls", **{"skill": visit.request.GET.get("skill"), "order": "costliest", **query})
 
 
-def _rows(lines: Sequence[Line], unnamed: str, links: Callable[[str], tuple[str, str]]) -> list[Row]:
+def _rows(lines: Sequence[CostRow], unnamed: str, links: Callable[[str], tuple[str, str]]) -> list[Row]:
     return [
         Row(line.name, line.spending, *links(line.name))
         if line.name
@@ -106,7 +106,7 @@ def _rows(lines: Sequence[Line], unnamed: str, links: Callable[[str], tuple[str,
     ]
 
 
-def _days(visit: Visit, days: costs.Days, daily: Sequence[Spending]) -> list[Row]:
+def _days(visit: Visit, days: costs.DailyTimeline, daily: Sequence[Spending]) -> list[Row]:
     rows = []
     for window, spending in zip(days.windows if daily else (), daily, strict=True):
         if spending.total.model_calls:
@@ -134,7 +134,7 @@ def _purposes(total: Spending) -> list[dict[str, Any]]:
     ]
 
 
-def _unpriced(visit: Visit, models: Sequence[Line]) -> list[dict[str, Any]]:
+def _unpriced(visit: Visit, models: Sequence[CostRow]) -> list[dict[str, Any]]:
     """Each model whose calls the total leaves out, and why: a price helps only some."""
     book = PriceBook(visit.project.prices.all())
     found: list[dict[str, Any]] = []

@@ -20,7 +20,8 @@ from skillops.registry.manifest import Behaviour
 from skillops.registry.models import Skill
 from skillops.registry.risk import Risk
 from skillops.rollouts import exposure
-from skillops.telemetry import ahead, metrics
+from skillops.storage.clickhouse import parallel
+from skillops.telemetry.queries import metrics
 
 HISTORY = 20
 IDEMPOTENCY = {
@@ -89,8 +90,8 @@ def _schemas(behaviour: Behaviour) -> list[dict[str, Any]]:
 def _health(visit: Visit, name: str) -> dict[str, Any]:
     scope = visit.scope.but(skill=name)
     try:
-        bar = ahead.start(filters.bar, visit, skill=name, without=("version",))
-        before = ahead.start(metrics.total, scope.previous, metrics.HEADLINE)
+        bar = parallel.start(filters.bar, visit, skill=name, without=("version",))
+        before = parallel.start(metrics.total, scope.previous, metrics.HEADLINE)
         now = metrics.total(scope, metrics.HEADLINE)
         tiles = headline.tiles(visit, now, before.result(), skill=name) if now.calls else []
         return {"filters": bar.result(), "tiles": tiles}

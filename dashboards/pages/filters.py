@@ -7,7 +7,8 @@ from django.utils.translation import gettext as _
 from dashboards import charts
 from dashboards.pages.base import Visit
 from dashboards.scoping import NONE
-from skillops.telemetry import periods, survey
+from skillops.telemetry import periods
+from skillops.telemetry.queries import overview
 
 PERIODS = ("1h", "24h", "7d", "30d", "90d")
 WINDOW = ("period", "from", "to")
@@ -36,7 +37,7 @@ class FilterBar:
 def bar(visit: Visit, *, skill: str | None = None, without: tuple[str, ...] = ()) -> FilterBar:
     """Rendered by parts/filters.html. A filter is offered only where it could make a difference."""
     query, scope = visit.request.GET, visit.scope
-    seen = survey.values_seen(scope.but(skill=scope.skill if skill is None else skill))
+    seen = overview.filter_options(scope.but(skill=scope.skill if skill is None else skill))
     labels = {
         "environment": _("All environments"),
         "version": _("All versions"),

@@ -9,11 +9,13 @@ from django.shortcuts import redirect
 from dashboards import excerpts
 from dashboards.pages.base import Visit, page
 from skillops.accounts.addresses import item_path, trace_path
+from skillops.core import ids, times
 from skillops.masking import policies
-from skillops.telemetry import ids, periods, search, sessions, times, trace_list, traces
-from skillops.telemetry.queue.base import Backlog
+from skillops.storage.queue.base import Backlog
+from skillops.telemetry import periods
+from skillops.telemetry.queries import search, sessions, trace_list, traces
+from skillops.telemetry.rows import TraceSummary
 from skillops.telemetry.scope import Scope
-from skillops.telemetry.settled import Turn
 
 ROWS = 50
 # After this long the page shows what it has, and offers to search further back.
@@ -22,7 +24,7 @@ SEARCH_SECONDS = 3
 
 @dataclass
 class Row:
-    turn: Turn
+    turn: TraceSummary
     address: str
     match: excerpts.Excerpt | None
 
@@ -43,7 +45,7 @@ def find(visit: Visit) -> HttpResponse:
 
 def _by_id(visit: Visit, wanted: str) -> str | None:
     project = visit.project
-    if traces.hours_of(project.id, wanted):
+    if traces.stored_hours(project.id, wanted):
         return trace_path(project, ids.canonical(wanted))
     if sessions.exists(project.id, "session_id", wanted):
         return item_path(project, "sessions", wanted)
@@ -59,7 +61,7 @@ def _by_text(visit: Visit, text: str, backlog: Backlog | None) -> HttpResponse:
     found = trace_list.page(everything, limit=ROWS, cursor=cursor, seconds=SEARCH_SECONDS)
     if not (found.turns or cursor or found.following):
         return nothing(visit, text, backlog, searched=True)
-    hits = trace_list.hits(project.id, found.turns, wanted)
+    hits = trace_list.search_hits(project.id, found.turns, wanted)
     rows = []
     for turn in found.turns:
         hit = hits.get(turn.trace_id)

@@ -9,10 +9,10 @@ from django.http import HttpResponse
 from dashboards.api.findings import question_of
 from dashboards.pages import filters
 from dashboards.pages.base import Visit, page
-from skillops.findings import reading, tuning
+from skillops.findings import configuration, kinds, queries
 from skillops.findings.kinds import Kind
-from skillops.telemetry import ahead, findings
-from skillops.telemetry.findings import Count
+from skillops.findings.queries import FindingCount
+from skillops.storage.clickhouse import parallel
 
 ROWS = 50
 PAIRS = 12
@@ -21,9 +21,9 @@ PAIRS = 12
 @page("findings")
 def listing(visit: Visit) -> HttpResponse:
     asked = question_of(visit.request.GET, visit.project)
-    bar = ahead.start(filters.bar, visit)
-    counting = ahead.start(findings.counts, replace(asked, kinds=Kind.values, muted=None))
-    found, following = reading.page(asked, limit=ROWS, cursor=visit.request.GET.get("cursor", ""))
+    bar = parallel.start(filters.bar, visit)
+    counting = parallel.start(queries.counts, replace(asked, kinds=Kind.values, muted=None))
+    found, following = queries.page(asked, limit=ROWS, cursor=visit.request.GET.get("cursor", ""))
     counts = counting.result()
     shown = [count for count in counts if asked.muted in (None, count.muted)]
     by_kind = Counter[str]()
@@ -36,20 +36,20 @@ def listing(visit: Visit) -> HttpResponse:
         found=found,
         following=following,
         total=by_kind.total(),
-        kinds=[(kind, label, reading.tone(kind), by_kind[kind]) for kind, label in Kind.choices],
+        kinds=[(kind, label, kinds.tone(kind), by_kind[kind]) for kind, label in Kind.choices],
         pairs=_labelled(pairs if visit.request.GET.get("all") else pairs[:PAIRS]),
         more_pairs=len(pairs) > PAIRS and not visit.request.GET.get("all"),
         muted=sum(count.findings for count in counts if count.muted),
         showing_muted=asked.muted is not False,
         mutes=[(mute, Kind(mute.kind).label) for mute in visit.project.mutes.select_related("muted_by")],
-        thresholds=tuning.thresholds(visit.project.id),
+        thresholds=configuration.thresholds(visit.project.id),
     )
 
 
 @page("findings")
 def summary(visit: Visit) -> HttpResponse:
     """A skill's counts, which its page fetches afterwards."""
-    counts = findings.counts(replace(question_of(visit.request.GET, visit.project), muted=None))
+    counts = queries.counts(replace(question_of(visit.request.GET, visit.project), muted=None))
     return visit.render(
         "findings/summary",
         pairs=_labelled([count for count in counts if not count.muted]),
@@ -57,5 +57,5 @@ def summary(visit: Visit) -> HttpResponse:
     )
 
 
-def _labelled(counts: list[Count]) -> list[tuple[Count, Any, str]]:
-    return [(count, Kind(count.kind).label, reading.tone(count.kind)) for count in counts]
+def _labelled(counts: list[FindingCount]) -> list[tuple[FindingCount, Any, str]]:
+    return [(count, Kind(count.kind).label, kinds.tone(count.kind)) for count in counts]

@@ -10,9 +10,9 @@ from dashboards import charts, words
 from dashboards.charts import Figure, Series
 from dashboards.pages.base import Visit
 from skillops.core import formatting
-from skillops.telemetry.indicators import INDICATORS, Indicator
-from skillops.telemetry.metrics import Stats
-from skillops.telemetry.timeline import Timeline
+from skillops.telemetry.queries.indicators import INDICATORS, Indicator
+from skillops.telemetry.queries.metrics import Stats
+from skillops.telemetry.queries.timeline import Timeline
 
 METRICS = ("calls", "success_rate", "fallback_rate", "p95_ms", "total_cost_usd")
 FELL_BACK = ["retry", "alternate", "lost"]

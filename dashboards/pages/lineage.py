@@ -9,9 +9,10 @@ from dashboards.pages import filters
 from dashboards.pages import lineage_drawing as drawing
 from dashboards.pages.base import Visit, page
 from skillops.accounts.addresses import trace_path
-from skillops.telemetry import ahead, lineage
-from skillops.telemetry.lineage import Edge, Graph, Neighbourhood
-from skillops.telemetry.rollups import EDGE_SOURCES
+from skillops.storage.clickhouse import parallel
+from skillops.telemetry.queries import lineage
+from skillops.telemetry.queries.lineage import Edge, Graph, Neighbourhood
+from skillops.telemetry.rollups.definitions import EDGE_SOURCES
 
 LISTED = 8
 SET_ASIDE = 60
@@ -22,7 +23,7 @@ def graph_page(visit: Visit) -> HttpResponse:
     query = visit.request.GET
     visit.scope = visit.scope.but(skill=None)  # here `skill` selects, and does not filter
     hidden = drawing.hidden_kinds(query)
-    bar = ahead.start(filters.bar, visit)
+    bar = parallel.start(filters.bar, visit)
     graph = lineage.graph(visit.scope)
     edges = [edge for edge in graph.edges if edge.kind not in hidden]
     search = query.get("q", "").strip()

@@ -12,8 +12,8 @@ from rich.cells import cell_len, set_cell_size
 
 from dashboards import layers
 from skillops.core import formatting
-from skillops.telemetry import lineage
-from skillops.telemetry.lineage import Edge, Graph
+from skillops.telemetry.queries import lineage
+from skillops.telemetry.queries.lineage import Edge, Graph
 
 KINDS = {
     "calls": pgettext_lazy("kind of edge", "calls"),

@@ -11,12 +11,14 @@ from dashboards import gaps, marks, sparklines
 from dashboards.pages import filters, headline, setup
 from dashboards.pages.base import Visit, page
 from skillops.core import formatting
-from skillops.telemetry import ahead, coverage, metrics, periods, traces
-from skillops.telemetry.indicators import INDICATORS
-from skillops.telemetry.metrics import Stats
+from skillops.core.times import DAY, HOUR
+from skillops.storage.clickhouse import parallel
+from skillops.telemetry import periods
+from skillops.telemetry.queries import coverage, metrics, traces
+from skillops.telemetry.queries.indicators import INDICATORS
+from skillops.telemetry.queries.metrics import Stats
+from skillops.telemetry.queries.overview import Overview
 from skillops.telemetry.scope import Scope
-from skillops.telemetry.survey import Survey
-from skillops.telemetry.times import DAY, HOUR
 
 ROWS = 100
 COLUMNS = {
@@ -46,8 +48,8 @@ class Row:
 
 @page("overview")
 def overview(visit: Visit) -> HttpResponse:
-    bar = ahead.start(filters.bar, visit)
-    survey = Survey(visit.scope, visit.project.zone)
+    bar = parallel.start(filters.bar, visit)
+    survey = Overview(visit.scope, visit.project.zone)
     if not survey.now:
         return _nothing(visit, bar.result())
     query = visit.request.GET
@@ -99,7 +101,7 @@ def _ranked(skills: dict[str, Stats], sort: str) -> list[str]:
     return known + [skill for skill, value in values.items() if value is None]
 
 
-def _rows(visit: Visit, survey: Survey, skills: list[str]) -> list[Row]:
+def _rows(visit: Visit, survey: Overview, skills: list[str]) -> list[Row]:
     worse = {(item.skill, item.metric) for item in survey.worsenings}
     rows = []
     for skill in skills:
@@ -116,7 +118,7 @@ def _rows(visit: Visit, survey: Survey, skills: list[str]) -> list[Row]:
     return rows
 
 
-def _attention(visit: Visit, survey: Survey) -> list[dict[str, Any]]:
+def _attention(visit: Visit, survey: Overview) -> list[dict[str, Any]]:
     """One entry a skill, led by its gravest change."""
     entries: dict[str, dict[str, Any]] = {}
     for item in survey.worsenings:

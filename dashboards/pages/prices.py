@@ -5,8 +5,9 @@ from django.http import HttpResponse
 
 from dashboards.pages.base import Visit, page
 from skillops.accounts.roles import Right
-from skillops.telemetry import catalogue, times
+from skillops.core import times
 from skillops.telemetry.models import Currency, ErrorClass, Resettlement
+from skillops.telemetry.pricing import prices as catalogue
 from skillops.telemetry.scope import Scope
 
 DAYS = 90
@@ -19,7 +20,7 @@ def prices(visit: Visit) -> HttpResponse:
     model = visit.request.GET.get("model", "")
     return visit.render(
         "settings/prices",
-        entries=catalogue.models(project, Scope(project.id, now - DAYS * times.DAY, now)),
+        entries=catalogue.list_models(project, Scope(project.id, now - DAYS * times.DAY, now)),
         days=DAYS,
         model=model,
         price=next((price for price in project.prices.all() if price.model == model.lower()), None),

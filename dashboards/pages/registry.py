@@ -14,8 +14,9 @@ from skillops.registry import baseline, gathering, listing, skills
 from skillops.registry.listing import Entry
 from skillops.registry.risk import Risk
 from skillops.rollouts.release import State
-from skillops.telemetry import ahead, metrics
-from skillops.telemetry.metrics import Stats
+from skillops.storage.clickhouse import parallel
+from skillops.telemetry.queries import metrics
+from skillops.telemetry.queries.metrics import Stats
 
 HEALTH = {name: overview.COLUMNS[name] for name in ("calls", "success_rate", "p95_ms")}
 FILTERS = ("q", "risk", "state", "owner")
@@ -69,8 +70,8 @@ def registry(visit: Visit) -> HttpResponse:
 
 def _traffic(visit: Visit) -> tuple[dict[str, Stats], dict[str, Any]]:
     try:
-        health = ahead.start(metrics.by_skill, visit.scope, metrics.HEADLINE)
-        bar = ahead.start(filters.bar, visit, without=("version",))
+        health = parallel.start(metrics.by_skill, visit.scope, metrics.HEADLINE)
+        bar = parallel.start(filters.bar, visit, without=("version",))
         groups = registry_drift.groups(visit)
         found = sum(group.total for group in groups)
         return health.result(), {"filters": bar.result(), "drift": groups, "drift_count": found}

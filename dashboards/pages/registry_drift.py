@@ -6,9 +6,9 @@ from itertools import groupby
 from django.utils.translation import gettext_lazy as _
 
 from dashboards.pages.base import CARRIED, Visit
+from skillops.core import times
 from skillops.registry import drift
 from skillops.registry.drift import Drift, Kind
-from skillops.telemetry import times
 
 ROWS = 200
 ADVICE = {

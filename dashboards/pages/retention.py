@@ -11,9 +11,9 @@ from dashboards.pages.base import Visit, page
 from skillops.accounts import audit
 from skillops.accounts.roles import Right
 from skillops.core.errors import InvalidRequest, Unavailable
+from skillops.core.times import HOUR
 from skillops.lifetime import erasures, retention
 from skillops.lifetime.models import Erasure
-from skillops.telemetry.times import HOUR
 
 ROWS = 20
 

@@ -12,6 +12,7 @@ from dashboards.pages import groups, rollout_controls, rollout_track
 from dashboards.pages.base import Visit, page
 from skillops import clock
 from skillops.core.errors import InvalidRequest, NotFound
+from skillops.core.ids import trimmed
 from skillops.evals import blocking
 from skillops.guard import reports, watches
 from skillops.registry import skills
@@ -19,7 +20,6 @@ from skillops.registry.models import Skill
 from skillops.rollouts import bases, changes, enforcement, explaining, history
 from skillops.rollouts.models import Change
 from skillops.rollouts.release import INTERNAL_GROUP, Stage
-from skillops.telemetry.ids import trimmed
 
 EVENTS = 15
 

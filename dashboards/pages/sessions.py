@@ -3,10 +3,11 @@
 from django.http import HttpResponse
 
 from dashboards.pages.base import Visit, page
-from skillops.telemetry import periods, sessions, trace_list
+from skillops.core.times import DAY
+from skillops.telemetry import periods
+from skillops.telemetry.queries import sessions, trace_list
+from skillops.telemetry.rows import TraceSummary
 from skillops.telemetry.scope import Scope
-from skillops.telemetry.settled import Turn
-from skillops.telemetry.times import DAY
 
 ROWS = 50
 STEPS_A_TURN = 12
@@ -17,7 +18,7 @@ def session(visit: Visit, session_id: str = "") -> HttpResponse:
     query, project_id = visit.request.GET, visit.project.id
     totals = sessions.totals(project_id, "session_id", session_id or query.get("id", ""))
     turns, following = _turns(visit, session_id=totals.id)
-    steps = sessions.steps(project_id, turns, STEPS_A_TURN)
+    steps = sessions.first_calls(project_id, turns, STEPS_A_TURN)
     return visit.render(
         "sessions/session",
         totals=totals,
@@ -33,7 +34,7 @@ def user(visit: Visit, user_id: str = "") -> HttpResponse:
     totals = sessions.totals(project_id, "user_id", user_id or query.get("id", ""))
     by_session, cursor = query.get("view") == "sessions", query.get("cursor", "")
     rows, following = (
-        sessions.of_user(project_id, totals.id, limit=ROWS, cursor=cursor)
+        sessions.user_sessions(project_id, totals.id, limit=ROWS, cursor=cursor)
         if by_session
         else _turns(visit, user_id=totals.id)
     )
@@ -49,7 +50,7 @@ def user(visit: Visit, user_id: str = "") -> HttpResponse:
 
 def _turns(
     visit: Visit, session_id: str | None = None, user_id: str | None = None
-) -> tuple[list[Turn], str | None]:
+) -> tuple[list[TraceSummary], str | None]:
     always = Scope(visit.project.id, 0, periods.LATEST_US)
     wanted = trace_list.TraceFilter(always, session_id=session_id, user_id=user_id)
     found = trace_list.page(wanted, limit=ROWS, cursor=visit.request.GET.get("cursor", ""))

@@ -6,8 +6,8 @@ from django_htmx.http import HTMX_STOP_POLLING
 from dashboards import gaps
 from dashboards.pages.base import Visit, page
 from skillops.accounts import addresses
-from skillops.telemetry import coverage, traces
-from skillops.telemetry.times import DAY, HOUR
+from skillops.core.times import DAY, HOUR
+from skillops.telemetry.queries import coverage, traces
 
 
 def onboarding(visit: Visit) -> HttpResponse:

@@ -16,13 +16,16 @@ from dashboards.pages.skill_splits import Behind
 from dashboards.scoping import NONE
 from skillops.accounts import addresses
 from skillops.core import formatting
-from skillops.telemetry import ahead, failed_calls, metrics, periods, skill_profile
-from skillops.telemetry.failed_calls import Failure, Group
-from skillops.telemetry.latency import Band
-from skillops.telemetry.metrics import Stats
+from skillops.core.times import DAY, HOUR
+from skillops.storage.clickhouse import parallel
+from skillops.telemetry import periods
+from skillops.telemetry.queries import failed_calls, metrics
+from skillops.telemetry.queries import timeline as skill_profile
+from skillops.telemetry.queries.failed_calls import ErrorGroup, FailedCall
+from skillops.telemetry.queries.metrics import Stats
+from skillops.telemetry.queries.timeline import Timeline
+from skillops.telemetry.rollups.latency import Band
 from skillops.telemetry.scope import Scope
-from skillops.telemetry.timeline import Timeline
-from skillops.telemetry.times import DAY, HOUR
 
 BUCKETS = 60
 GROUPS = 8
@@ -53,11 +56,11 @@ def skill(visit: Visit, name: str = "") -> HttpResponse:
         return redirect(visit.scoped())
     scope = visit.scope.but(skill=name)
     timeline = Timeline(scope, visit.project.zone, BUCKETS)
-    bar = ahead.start(filters.bar, visit, skill=name)
-    before = ahead.start(metrics.total, scope.previous, metrics.HEADLINE)
-    groups = ahead.start(failed_calls.groups, scope, _most_groups(visit))
-    latest = ahead.start(failed_calls.latest, scope, LATEST)
-    profile = skill_profile.of(timeline)
+    bar = parallel.start(filters.bar, visit, skill=name)
+    before = parallel.start(metrics.total, scope.previous, metrics.HEADLINE)
+    groups = parallel.start(failed_calls.groups, scope, _most_groups(visit))
+    latest = parallel.start(failed_calls.latest, scope, LATEST)
+    profile = skill_profile.skill_stats(timeline)
     now = profile.total
     frame = {"skill": name, "filters": bar.result()}
     if not now.calls:
@@ -113,9 +116,9 @@ def _most_groups(visit: Visit) -> int:
 
 
 def _failures(
-    visit: Visit, scope: Scope, now: Stats, behind: Behind, groups: list[Group], latest: list[Failure]
+    visit: Visit, scope: Scope, now: Stats, behind: Behind, groups: list[ErrorGroup], latest: list[FailedCall]
 ) -> dict[str, Any]:
-    def trace(call: Failure) -> str:
+    def trace(call: FailedCall) -> str:
         return addresses.trace_path(visit.project, call.trace_id, span=call.span_id)
 
     origins = failed_calls.origins(scope) if now.passed_up else []

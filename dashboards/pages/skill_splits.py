@@ -9,8 +9,8 @@ from django.utils.translation import gettext as _
 from dashboards import charts, words
 from dashboards.pages.base import Visit
 from skillops.core import formatting
-from skillops.telemetry.failed_calls import Origin
-from skillops.telemetry.metrics import Stats, ratio
+from skillops.telemetry.queries.failed_calls import Origin
+from skillops.telemetry.queries.metrics import Stats, ratio
 
 # Makes the address of the skill's calls that match some of the explorer's filters.
 Behind = Callable[..., str]

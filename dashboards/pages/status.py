@@ -7,7 +7,7 @@ from dashboards.pages.base import Visit, page
 from skillops.core.errors import Unavailable
 from skillops.operations import report
 from skillops.operations.stores import Store
-from skillops.telemetry import queue
+from skillops.storage import queue
 
 SHOWN = 200
 LOW_FREE_SHARE = 0.1

@@ -11,9 +11,10 @@ from dashboards.pages.trace_nodes import Nodes
 from dashboards.pages.trace_panel import Panel
 from dashboards.pages.trace_waterfall import Waterfall
 from skillops.accounts.addresses import trace_path
+from skillops.core import ids
 from skillops.core.errors import NotFound
-from skillops.findings import reading
-from skillops.telemetry import ids, sessions, traces
+from skillops.findings import queries
+from skillops.telemetry.queries import sessions, traces
 
 STEPS_A_PAGE = 100
 
@@ -23,7 +24,7 @@ def trace(visit: Visit, trace_id: str = "") -> HttpResponse:
     query = visit.request.GET
     trace_id = trace_id or query.get("id", "")
     if query.get("part") == "turns":  # fetched afterwards, since it takes as long as the trace itself
-        turn = traces.turn_of(visit.project.id, trace_id)
+        turn = traces.load_summary(visit.project.id, trace_id)
         return visit.render("trace/turns", pair=turn and sessions.neighbours(visit.project.id, turn))
     backlog = visit.backlog  # before the look-up, or a trace stored in between would be in neither
     try:
@@ -32,7 +33,7 @@ def trace(visit: Visit, trace_id: str = "") -> HttpResponse:
         if "part" in query:
             raise
         return find.nothing(visit, trace_id, backlog, status=404)
-    findings = reading.of_trace(visit.project, found)
+    findings = queries.for_trace(visit.project, found)
     shown = [finding for finding in findings if not finding.muted]
     nodes = Nodes(found, shown)
     context = {

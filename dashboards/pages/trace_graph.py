@@ -5,15 +5,15 @@ from typing import Any
 from dashboards.pages import lineage_drawing as drawing
 from dashboards.pages.base import Visit
 from skillops.accounts.addresses import trace_path
-from skillops.telemetry import lineage
-from skillops.telemetry.lineage import Edge
-from skillops.telemetry.rollups import EDGE_SOURCES
-from skillops.telemetry.traces import Trace
+from skillops.telemetry.queries import lineage
+from skillops.telemetry.queries.lineage import Edge
+from skillops.telemetry.queries.traces import Trace
+from skillops.telemetry.rollups.definitions import EDGE_SOURCES
 
 
 def context(visit: Visit, trace: Trace) -> dict[str, Any]:
     hidden = drawing.hidden_kinds(visit.request.GET)
-    graph = lineage.of_calls(trace.calls)
+    graph = lineage.trace_graph(trace.calls)
     edges = [edge for edge in graph.edges if edge.kind not in hidden]
     drawn = drawing.strongest(edges, drawing.MORE)
     skills = drawing.ends(drawn)

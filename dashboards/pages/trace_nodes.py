@@ -8,18 +8,18 @@ from django.utils.translation import gettext as _
 
 from dashboards import words
 from skillops.core.escaped_json import readable
-from skillops.findings.reading import Finding
+from skillops.findings.queries import Finding
 from skillops.telemetry import cancellation
-from skillops.telemetry.settled import Call, Charge
+from skillops.telemetry.queries.traces import Trace
+from skillops.telemetry.rows import Call, ModelCall
 from skillops.telemetry.spans import Span
-from skillops.telemetry.traces import Trace
 
 
 @dataclass(eq=False, repr=False)
 class Node:
     span: Span
     call: Call | None
-    charge: Charge | None
+    charge: ModelCall | None
     parent: "Node | None"
     orphan: bool
     depth: int = 0

@@ -9,7 +9,7 @@ from dashboards.pages.trace_nodes import Node, Nodes
 from skillops.api.rendering import encode
 from skillops.core.escaped_json import readable
 from skillops.masking.documents import NOTE
-from skillops.telemetry.metrics import known_cost
+from skillops.telemetry.queries.metrics import known_cost
 
 MAX_LINKS = 50
 

@@ -8,7 +8,7 @@ from skillops.alerts.models import Alert
 
 register = template.Library()
 register.filter("condition", messages.describe)
-register.filter("alert_path", messages.path)
+register.filter("alert_path", messages.page_path)
 
 
 @register.simple_tag

@@ -11,9 +11,8 @@ from django.utils.safestring import SafeString
 from dashboards import words
 from skillops.accounts import addresses
 from skillops.api.rendering import encode
-from skillops.core import formatting
+from skillops.core import formatting, times
 from skillops.core.escaped_json import readable
-from skillops.telemetry import times
 
 register = template.Library()
 

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from ingest import jsontext, values
 from ingest.importing.moments import Moment
+from skillops.core import times
 from skillops.core.errors import InvalidRequest
-from skillops.telemetry import times
 
 T = TypeVar("T")
 

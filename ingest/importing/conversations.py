@@ -15,7 +15,7 @@ import msgspec
 from ingest import jsontext, values
 from ingest.importing.chatlog import Conversation, Message
 from ingest.importing.moments import Moment
-from skillops.telemetry import times
+from skillops.core import times
 from skillops.telemetry.spans import UNANSWERED
 
 DEFAULT_ERROR_PATTERN = r"^\w*(Error|Exception)\b"

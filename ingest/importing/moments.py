@@ -4,7 +4,7 @@ from datetime import UTC, timedelta, timezone
 from typing import Any, NamedTuple
 
 from ingest import values
-from skillops.telemetry import times
+from skillops.core import times
 
 _ELSEWHERE = timezone(timedelta(hours=1))
 

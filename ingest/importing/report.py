@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from ingest.importing.moments import Moment
 from ingest.importing.records import Place
-from skillops.telemetry.times import HOUR, SECOND
+from skillops.core.times import HOUR, SECOND
 
 MAX_REASONS = 50
 WIDEST_OFFSET = 14 * HOUR

@@ -15,7 +15,7 @@ from ingest.importing.records import Place
 from ingest.importing.report import Report, counted
 from skillops.core.api_client import Client, detail
 from skillops.core.errors import InvalidRequest
-from skillops.telemetry.times import now_us
+from skillops.core.times import now_us
 
 BATCH_BYTES = 4 * 2**20
 BATCH_SPANS = 2000

@@ -13,8 +13,8 @@ from ingest.fields import GROUPS, Fields, read_envelope
 from ingest.formats.draft import Draft
 from ingest.otlp.wire import BAD_IDS, ERROR, KINDS, UNSET, Group, OtelSpan
 from skillops.core.errors import InvalidRequest
+from skillops.core.times import now_us
 from skillops.telemetry.spans import Span
-from skillops.telemetry.times import now_us
 
 _NO_TRACE, _NO_SPAN = "0" * 32, "0" * 16
 # What LangGraph, pydantic-ai and Strands raise to wait for a person.

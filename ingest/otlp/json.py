@@ -9,7 +9,7 @@ import msgspec
 from ingest import jsontext
 from ingest.otlp.wire import BAD_IDS, KINDS, Event, Group, OtelSpan, scope_attributes
 from skillops.core.errors import InvalidRequest, TooLarge
-from skillops.telemetry.ids import canonical
+from skillops.core.ids import canonical
 
 CONTENT_TYPE = "application/json"
 

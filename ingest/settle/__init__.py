@@ -9,9 +9,9 @@ from ingest.settle.findings import checks
 from ingest.settle.findings.facts import Facts
 from ingest.settle.outline import Outline
 from skillops.accounts.models import Project
-from skillops.telemetry.failures import Classifier
-from skillops.telemetry.prices import PriceBook
-from skillops.telemetry.settled import Settled
+from skillops.telemetry.failures import ErrorClassifier
+from skillops.telemetry.pricing.price_book import PriceBook
+from skillops.telemetry.rows import TraceRows
 from skillops.telemetry.spans import Span
 
 # Traces take each step together: the processor runs one short loop much faster than the whole path in turn.
@@ -24,7 +24,7 @@ class Rules:
 
     generation: int = 0
     prices: PriceBook = field(default_factory=PriceBook)
-    classifier: Classifier = field(default_factory=Classifier)
+    classifier: ErrorClassifier = field(default_factory=ErrorClassifier)
     facts: Facts = field(default_factory=Facts)
 
     @classmethod
@@ -34,25 +34,25 @@ class Rules:
         return cls(
             project.generation,
             PriceBook(project.prices.all()),
-            Classifier(project.error_rules.all()),
+            ErrorClassifier(project.error_rules.all()),
             Facts.of(project),
         )
 
 
-def settle(copies: Sequence[Span], rules: Rules, into: Settled) -> None:
+def settle(copies: Sequence[Span], rules: Rules, into: TraceRows) -> None:
     """Add the rows of one trace, given every stored copy of its spans in any order."""
     _settle_together([copies], rules, into)
 
 
-def settle_all(traces: Iterable[Sequence[Span]], rules: Rules) -> Settled:
+def settle_all(traces: Iterable[Sequence[Span]], rules: Rules) -> TraceRows:
     """The same rows as `settle` gives for each trace, sooner."""
-    settled, remaining = Settled(), iter(traces)
+    settled, remaining = TraceRows(), iter(traces)
     while some := list(islice(remaining, AT_ONCE)):
         _settle_together(some, rules, settled)
     return settled
 
 
-def _settle_together(traces: list[Sequence[Span]], rules: Rules, into: Settled) -> None:
+def _settle_together(traces: list[Sequence[Span]], rules: Rules, into: TraceRows) -> None:
     outlines = [Outline(copies, rules.classifier) for copies in traces]
     for outline in outlines:
         decisions.explain(outline)

@@ -8,7 +8,7 @@ import msgspec
 
 from ingest.settle import retries
 from ingest.settle.outline import SLACK_US, Node, Outline
-from skillops.telemetry.settled import Call
+from skillops.telemetry.rows import Call
 from skillops.telemetry.spans import Span
 
 # How many model calls are tried on each side of a call, so that a huge trace settles in linear time.

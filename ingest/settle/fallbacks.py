@@ -2,7 +2,7 @@
 
 from ingest.settle import retries
 from ingest.settle.outline import Node, Outline
-from skillops.telemetry.settled import Call
+from skillops.telemetry.rows import Call
 
 _UNAIDED = {"success": "direct", "failed": "failed", "paused": "paused", "cancelled": "cancelled"}
 

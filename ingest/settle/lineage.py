@@ -5,7 +5,7 @@ from collections import defaultdict
 from ingest.settle.outline import Node, Outline
 from skillops.core.escaped_json import readable
 from skillops.telemetry import failures
-from skillops.telemetry.settled import Call
+from skillops.telemetry.rows import Call
 
 COMPARED_LENGTH = 1000  # of an error message
 

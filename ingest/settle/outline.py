@@ -6,9 +6,8 @@ import msgspec
 
 from skillops.core.escaped_json import readable
 from skillops.telemetry import cancellation, failures
-from skillops.telemetry.settled import Call
-from skillops.telemetry.spans import Span
-from skillops.telemetry.tree import Tree
+from skillops.telemetry.rows import Call
+from skillops.telemetry.spans import Span, SpanTree
 
 # Runtimes round times, some to whole milliseconds, so spans in sequence may seem to overlap by this much.
 SLACK_US = 2000
@@ -42,8 +41,8 @@ class Node(msgspec.Struct, eq=False):
 class Outline:
     __slots__ = ("calls", "identity", "in_start_order", "nodes", "top_down")
 
-    def __init__(self, copies: Sequence[Span], classifier: failures.Classifier) -> None:
-        tree = Tree(copies)
+    def __init__(self, copies: Sequence[Span], classifier: failures.ErrorClassifier) -> None:
+        tree = SpanTree(copies)
         self.nodes = nodes = _placed(tree)
         self.top_down = list(nodes.values())
         self.identity = identity = self.top_down[0].identity if nodes else NOBODY
@@ -65,12 +64,12 @@ class Outline:
                 if call.status == "failed":
                     code, message = call.error_code, readable(call.error_message)
                     call.error_class = call.error_class or classifier.classify(code, message)
-                    call.error_group = failures.group(code, message)
+                    call.error_group = failures.error_group(code, message)
                 else:
                     call.error_class = ""
 
 
-def _read_cancellation(node: Node, call: Call, classifier: failures.Classifier) -> None:
+def _read_cancellation(node: Node, call: Call, classifier: failures.ErrorClassifier) -> None:
     """Tell a call that was cancelled from one that was interrupted because time ran out."""
     if call.status == "paused" or not cancellation.was_interrupted(call.error_code, call.error_message):
         return
@@ -90,7 +89,7 @@ def _timed_out(span: Span) -> bool:
     return failures.timed_out(f"{span.error_code} {span.error_message[: cancellation.READ_LENGTH]}")
 
 
-def _placed(tree: Tree) -> dict[str, Node]:
+def _placed(tree: SpanTree) -> dict[str, Node]:
     """The nodes by span id, from the top down."""
     nodes: dict[str, Node] = {}
     innermost: dict[Node, Span] = {}

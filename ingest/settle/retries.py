@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ingest.settle.findings import payloads
 from ingest.settle.outline import SLACK_US, Node, Outline
-from skillops.telemetry.settled import Call
+from skillops.telemetry.rows import Call
 
 # Params that say how to try, and not what is asked for.
 _ABOUT_THE_ATTEMPT = re.compile(

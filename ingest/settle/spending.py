@@ -5,8 +5,8 @@ import math
 import msgspec
 
 from ingest.settle.outline import Node, Outline
-from skillops.telemetry.prices import PriceBook
-from skillops.telemetry.settled import Call, Charge
+from skillops.telemetry.pricing.price_book import PriceBook
+from skillops.telemetry.rows import Call, ModelCall
 from skillops.telemetry.spans import Span
 
 # Input tokens, output tokens, stated cost and model calls, counted at or below a span.
@@ -20,7 +20,7 @@ def metered(span: Span) -> bool:
     return span.input_tokens is not None or span.output_tokens is not None or span.cost_usd is not None
 
 
-def attribute(outline: Outline, prices: PriceBook) -> list[Charge]:
+def attribute(outline: Outline, prices: PriceBook) -> list[ModelCall]:
     """The trace's model calls, each added to the calls that it was spent on."""
     charges = []
     spent: dict[str, list[tuple[object, ...]]] = {}
@@ -28,7 +28,7 @@ def attribute(outline: Outline, prices: PriceBook) -> list[Charge]:
         model, chose = span.model, node.chose
         for wrapper in _wrappers(node):
             model, chose = model or wrapper.span.model, chose + wrapper.chose
-        charge = Charge(span.trace_id, span.span_id, span.start_us)
+        charge = ModelCall(span.trace_id, span.span_id, span.start_us)
         charge.user_id, charge.session_id, charge.channel, charge.environment = node.identity
         charge.model, charge.cost_usd = model, prices.cost(span, model)
         charge.input_tokens, charge.output_tokens = span.input_tokens, span.output_tokens
@@ -50,7 +50,7 @@ def attribute(outline: Outline, prices: PriceBook) -> list[Charge]:
     return charges
 
 
-def _share(charge: Charge, among: int) -> tuple[object, ...]:
+def _share(charge: ModelCall, among: int) -> tuple[object, ...]:
     return charge.model, charge.purpose, among, charge.cost_usd, charge.input_tokens, charge.output_tokens
 
 
@@ -118,7 +118,7 @@ def _route_above(node: Node) -> list[Call]:
     return node.parent.chose if node.parent and node.parent.span.kind == "route" else []
 
 
-def _spend_inside(call: Call, charge: Charge) -> None:
+def _spend_inside(call: Call, charge: ModelCall) -> None:
     charge.purpose, charge.skills = "inside", _encode([call.skill]).decode()
     call.model = call.model or charge.model
     call.input_tokens += charge.input_tokens or 0
@@ -131,7 +131,7 @@ def _spend_inside(call: Call, charge: Charge) -> None:
         call.cost_usd += charge.cost_usd
 
 
-def _spend_on_routing(calls: list[Call], charge: Charge) -> None:
+def _spend_on_routing(calls: list[Call], charge: ModelCall) -> None:
     skills = []
     for call in calls:
         skills.append(call.skill)

@@ -7,22 +7,22 @@ from ingest.settle.decisions import said
 from ingest.settle.outline import Outline
 from ingest.settle.spending import metered
 from skillops.core.escaped_json import readable
-from skillops.telemetry.settled import Call, Charge, Flagged, Row, Settled, Turn
+from skillops.core.times import HOUR
+from skillops.telemetry.rows import Call, DerivedRow, FindingRow, ModelCall, TraceRows, TraceSummary
 from skillops.telemetry.spans import Span
-from skillops.telemetry.times import HOUR
 
 SNIPPET_LENGTH = 2000
 
-AnyRow = TypeVar("AnyRow", bound=Row)
+AnyRow = TypeVar("AnyRow", bound=DerivedRow)
 
 
 def emit(
     outline: Outline,
-    charges: list[Charge],
-    flagged: list[Flagged],
+    charges: list[ModelCall],
+    flagged: list[FindingRow],
     copies: Sequence[Span],
     generation: int,
-    into: Settled,
+    into: TraceRows,
 ) -> None:
     # Of two workers racing on a trace, the one that saw more of it wins.
     seen = len(copies)
@@ -53,22 +53,22 @@ def emit(
         if span.kind == "skill" and (moved or not (node and node.call)):
             into.calls.append(_deleted(Call, span, revision))
         if (moved or span.span_id not in charged) and (span.kind == "llm" or metered(span)):
-            into.charges.append(_deleted(Charge, span, revision))
+            into.charges.append(_deleted(ModelCall, span, revision))
         if (hour := span.start_us // HOUR) not in hours:
             hours.add(hour)
-            into.turns.append(_deleted(Turn, span, revision))
+            into.turns.append(_deleted(TraceSummary, span, revision))
 
 
 def _deleted(row_type: type[AnyRow], span: Span, revision: int) -> AnyRow:
     return row_type(span.trace_id, span.span_id, span.start_us, revision, deleted=True)
 
 
-def retract_findings(settled: Settled) -> None:
+def retract_findings(settled: TraceRows) -> None:
     """Replace what an earlier result found in calls that have nothing now. A new trace needs none of this."""
     live = {(row.trace_id, row.span_id, row.start_us) for row in settled.flagged}
     for call in settled.calls:
         if (key := (call.trace_id, call.span_id, call.start_us)) not in live:
-            settled.flagged.append(Flagged(*key, revision=call.revision, deleted=True))
+            settled.flagged.append(FindingRow(*key, revision=call.revision, deleted=True))
 
 
 def reply_of(outline: Outline) -> str:
@@ -83,9 +83,9 @@ def reply_of(outline: Outline) -> str:
     return last
 
 
-def _turn(outline: Outline) -> Turn:
+def _turn(outline: Outline) -> TraceSummary:
     first = outline.in_start_order[0].span
-    turn = Turn(first.trace_id, first.span_id, first.start_us)
+    turn = TraceSummary(first.trace_id, first.span_id, first.start_us)
     turn.user_id, turn.session_id, turn.channel, turn.environment = outline.identity
     turn.span_count, turn.calls = len(outline.nodes), len(outline.calls)
     request, end_us = "", 0

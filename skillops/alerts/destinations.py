@@ -10,10 +10,10 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts import addresses, audit
 from skillops.accounts.models import Project
-from skillops.alerts import channels, outbox, pacing, services
+from skillops.alerts import channels, outbox, rate_limits
 from skillops.alerts.models import Delivery, Destination, Topic
+from skillops.core import times
 from skillops.core.errors import InvalidRequest, NotFound
-from skillops.telemetry import times
 
 # Never the address, which holds secrets.
 AUDITED = ("name", "service", "topics", "language")
@@ -55,7 +55,7 @@ def remove(*, project: Project, destination_id: int, by: audit.By) -> None:
 def send_test(*, project: Project, destination_id: int) -> None:
     """Send a message now, past the outbox. Raises channels.Undelivered."""
     destination = find(project, destination_id)
-    if wait_us := pacing.reserve(destination.url):
+    if wait_us := rate_limits.reserve(destination.url):
         message = _("Not sent: this robot has reached its service's rate limit. Try again in %d s.")
         raise channels.Undelivered(message % math.ceil(wait_us / times.SECOND))
     with translation.override(destination.language):
@@ -78,7 +78,7 @@ def _record(destination: Destination, action: str, by: audit.By, details: dict[s
 
 def _save(destination: Destination, fields: dict[str, Any]) -> Destination:
     if url := fields.get("url"):
-        destination.url, destination.service = url, services.describe(services.build(url))[:300]
+        destination.url, destination.service = url, channels.service_name(channels.parse_address(url))[:300]
     destination.name = fields.get("name", destination.name)
     destination.language = fields.get("language", destination.language)
     destination.topics = sorted(set(fields.get("topics", destination.topics)) - {""})

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from django.db import transaction
 from django.utils.translation import gettext_lazy as _
 
-from skillops.alerts import messages, names
+from skillops.alerts import messages, rule_matching
 from skillops.alerts.models import Alert, Condition, Direction, Ending, Rule, Target
+from skillops.core import times
 from skillops.core.errors import InvalidRequest, Unavailable
-from skillops.telemetry import metrics, queue, times
-from skillops.telemetry.metrics import Stats
+from skillops.core.times import DAY, HOUR, MINUTE, SECOND
+from skillops.storage import queue
+from skillops.telemetry.queries import metrics
+from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.scope import Scope
-from skillops.telemetry.times import DAY, HOUR, MINUTE, SECOND
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +27,7 @@ REMEMBERED_US = 7 * DAY
 UNJUDGED_US = 7 * DAY
 # Metrics that missing spans can only lower.
 TOTALS = ("count", "usd")
-HINDRANCES = {
+HINDRANCE_LABELS = {
     "sample": _("Too few calls to judge"),
     "unseen": _("No matching call yet"),
     "queue": _("The queue is behind"),
@@ -82,7 +84,7 @@ def _never_matched(rule: Rule, readings: dict[str, Reading], at_us: int) -> bool
     matched_before = rule.hindrance in ("", "sample") and rule.checked_us // HOUR == at_us // HOUR
     if matched_before or any(reading.sample for reading in readings.values()):
         return False
-    return not names.has_matched(rule)
+    return not rule_matching.has_matched(rule)
 
 
 def _is_complete(project_id: int, start_us: int, end_us: int) -> bool:

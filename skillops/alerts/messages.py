@@ -6,9 +6,8 @@ from django.utils.translation import gettext as _
 from skillops.accounts import addresses
 from skillops.alerts import outbox, thresholds
 from skillops.alerts.models import WITHOUT_BUSINESS, Alert, Condition, Direction, Topic
-from skillops.core import formatting
-from skillops.telemetry import times
-from skillops.telemetry.times import MINUTE, SECOND
+from skillops.core import formatting, times
+from skillops.core.times import MINUTE, SECOND
 
 
 def describe(condition: Condition) -> str:
@@ -33,7 +32,7 @@ def _length(minutes: int) -> str:
     return _("%d min") % minutes if minutes % 60 else _("%d h") % (minutes // 60)
 
 
-def path(alert: Alert) -> str:
+def page_path(alert: Alert) -> str:
     """The skill's page, or the overview, from the window that fired until the alert ended."""
 
     def instant(us: int) -> str:
@@ -53,7 +52,7 @@ def announce(alert: Alert) -> None:
         alert.project,
         lazy(_title, str)(alert),
         lazy(_body, str)(alert),
-        addresses.base_url() + path(alert),
+        addresses.base_url() + page_path(alert),
         topic=Topic.ALERTS,
         tone="success" if alert.ended_us else "failure",
         thread=f"rule {alert.rule_id} {alert.skill}",

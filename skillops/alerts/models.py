@@ -4,7 +4,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from skillops.accounts.models import Project
-from skillops.telemetry.indicators import INDICATORS, Indicator
+from skillops.telemetry.queries.indicators import INDICATORS, Indicator
 
 # The two metrics that a business failure counts against, as they read without it.
 WITHOUT_BUSINESS = {

@@ -7,11 +7,11 @@ from django.utils import translation
 from django.utils.translation import gettext as _
 
 from skillops.accounts.models import Project
-from skillops.alerts import channels, pacing
+from skillops.alerts import channels, rate_limits
 from skillops.alerts.models import Delivery, Topic
+from skillops.core import times
 from skillops.core.errors import NotFound
-from skillops.telemetry import times
-from skillops.telemetry.times import DAY, HOUR, MINUTE, SECOND
+from skillops.core.times import DAY, HOUR, MINUTE, SECOND
 
 State = Delivery.State
 
@@ -84,7 +84,7 @@ def _due() -> QuerySet[Delivery]:
 
 def attempt(delivery: Delivery) -> bool:
     """Whether it was sent. A message that must wait for a rate limit stays due, and uses up no attempt."""
-    if pacing.reserve(delivery.destination.url):
+    if rate_limits.reserve(delivery.destination.url):
         return False
     row = Delivery.objects.filter(id=delivery.id, state=State.PENDING)
     # Of two workers that read the same row, only one still finds this count.
@@ -104,12 +104,12 @@ def attempt(delivery: Delivery) -> bool:
     return True
 
 
-def of(project: Project) -> QuerySet[Delivery]:
+def project_deliveries(project: Project) -> QuerySet[Delivery]:
     return Delivery.objects.filter(destination__project=project).select_related("destination")
 
 
 def retry(*, project: Project, delivery_id: int) -> None:
     """Start the attempts over, now."""
-    failing = of(project).filter(id=delivery_id).exclude(error="")
+    failing = project_deliveries(project).filter(id=delivery_id).exclude(error="")
     if not failing.update(state=State.PENDING, attempts=0, due_us=times.now_us(), error=""):
         raise NotFound(_("There is no such undelivered message."))

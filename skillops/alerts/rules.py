@@ -7,11 +7,11 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts import audit
 from skillops.accounts.models import Project
-from skillops.alerts import names, thresholds
+from skillops.alerts import rule_matching, thresholds
 from skillops.alerts.models import Direction, Ending, Rule, Target, usual_direction
+from skillops.core import times
 from skillops.core.errors import InvalidRequest, NotFound
-from skillops.telemetry import times
-from skillops.telemetry.indicators import INDICATORS
+from skillops.telemetry.queries.indicators import INDICATORS
 
 MAX_RULES = 200
 # An alert that is firing answers the old question, so a change to any of these ends it.
@@ -59,7 +59,7 @@ def _check_names(rule: Rule, fields: dict[str, Any]) -> None:
     """Call it outside a transaction, which would hold SQLite's write lock while ClickHouse is asked."""
     given: dict[str, str] = {name: fields[name] for name in ("skill", "environment") if name in fields}
     new = {name: value for name, value in given.items() if value != getattr(rule, name)}
-    names.refuse_misspellings(rule.project, new)
+    rule_matching.refuse_misspellings(rule.project, new)
 
 
 @transaction.atomic

@@ -7,7 +7,7 @@ from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from skillops.telemetry.times import to_datetime
+from skillops.core.times import to_datetime
 
 
 @extend_schema_field(OpenApiTypes.DATETIME)

@@ -16,8 +16,8 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from skillops.core import cursors
 from skillops.core.errors import Conflict, InvalidRequest
-from skillops.telemetry import cursors
 
 DEFAULT_LIMIT = 100
 MAX_LIMIT = 1000
@@ -98,7 +98,7 @@ def of_queryset(rows: QuerySet, *, limit: int, cursor: str) -> Page:
     fields = [rows.model._meta.get_field(name.lstrip("-")) for name in order]
     listing = " ".join([rows.model._meta.model_name, *order])
     shape = tuple[*(_KEY_TYPES.get(field.get_internal_type(), cursors.Int64) for field in fields)]  # type: ignore[valid-type, misc]
-    if (last := cursors.read(listing, cursor, shape)) is not None:
+    if (last := cursors.decode(listing, cursor, shape)) is not None:
         after, tied = Q(), Q()
         for name, field, value in zip(order, fields, last, strict=True):
             after |= tied & Q(**{f"{field.name}__{'lt' if name.startswith('-') else 'gt'}": value})
@@ -107,7 +107,7 @@ def of_queryset(rows: QuerySet, *, limit: int, cursor: str) -> Page:
     found = list(rows.order_by(*order)[: limit + 1])
     if len(found) <= limit:
         return found, None
-    return found[:limit], cursors.write(listing, [getattr(found[limit - 1], one.attname) for one in fields])
+    return found[:limit], cursors.encode(listing, [getattr(found[limit - 1], one.attname) for one in fields])
 
 
 def _of_computed(rows: Sequence[Any], key: Key, *, limit: int, cursor: str) -> Page:
@@ -121,7 +121,7 @@ def _of_computed(rows: Sequence[Any], key: Key, *, limit: int, cursor: str) -> P
     secret = salted_hmac("paging", "").digest()  # some keys are user ids
     digests = [blake2b(repr(key(row)).encode(), digest_size=8, key=secret).digest() for row in rows]
     present = blake2b(b"".join(digests), digest_size=16).hexdigest()
-    first, start = cursors.read("computed", cursor, tuple[_Digest, _Place]) or (present, 0)
+    first, start = cursors.decode("computed", cursor, tuple[_Digest, _Place]) or (present, 0)
     order = digests if first == present else caches["paging"].get(first)
     if order is None:
         raise Conflict(_("The list has changed, and this cursor has expired. Start from its first page."))
@@ -129,4 +129,4 @@ def _of_computed(rows: Sequence[Any], key: Key, *, limit: int, cursor: str) -> P
         caches["paging"].set(first, order)
     by_digest, end = dict(zip(digests, rows, strict=True)), start + limit
     found = [by_digest[digest] for digest in order[start:end] if digest in by_digest]
-    return found, cursors.write("computed", [first, end]) if end < len(order) else None
+    return found, cursors.encode("computed", [first, end]) if end < len(order) else None

@@ -10,8 +10,9 @@ import msgspec
 from skillops.backups import layout, records
 from skillops.core.errors import Conflict, InvalidRequest
 from skillops.embedded import server
-from skillops.storage import relational
-from skillops.telemetry import blocks, queue, schema
+from skillops.storage import queue, relational
+from skillops.storage.clickhouse import backup_blocks
+from skillops.storage.clickhouse import migrations as schema
 
 
 def restore(path: Path, *, replace: bool) -> layout.Manifest:
@@ -27,12 +28,12 @@ def restore(path: Path, *, replace: bool) -> layout.Manifest:
             migrations = records.known(manifest.migrations)
             if not replace and (relational.exists() or not schema.is_empty()):
                 raise Conflict("this installation is not empty; --replace deletes all its data first")
-            with relational.migrating(), schema.rebuilt(manifest.clickhouse_migrations):
+            with relational.migrating(), schema.recreate_for_restore(manifest.clickhouse_migrations):
                 records.drop()
                 queue.get().clear()
                 records.load(archive, migrations)
                 for (project, table, _), block in _members(archive, "clickhouse"):
-                    blocks.write(int(project), table, manifest.columns[table], block)
+                    backup_blocks.write(int(project), table, manifest.columns[table], block)
                 for (project, name), payload in _members(archive, "queue"):
                     queue.get(unbounded=True).put(int(project), [(payload, int(name.partition("-")[2]))])
             relational.migrate()
@@ -46,7 +47,9 @@ def _checked(archive: ZipFile) -> layout.Manifest:
         if damaged := archive.testzip():
             raise BadZipFile(f"{damaged} fails its checksum")
         fields = msgspec.json.decode(archive.read(layout.MANIFEST), type=dict)
-        if fields["format"] != layout.FORMAT or set(fields["clickhouse_migrations"]) - set(schema.known()):
+        if fields["format"] != layout.FORMAT or set(fields["clickhouse_migrations"]) - set(
+            schema.available()
+        ):
             raise Conflict("the backup was made by a newer SkillOps; upgrade this one")
         return msgspec.convert(fields, layout.Manifest)
     except (BadZipFile, zlib.error, EOFError, KeyError, msgspec.DecodeError) as error:

@@ -15,8 +15,10 @@ from skillops.backups import layout, records
 from skillops.core.errors import Conflict, InvalidRequest, NotFound
 from skillops.embedded import server
 from skillops.lifetime.models import Erasure
-from skillops.storage import relational
-from skillops.telemetry import blocks, queue, schema
+from skillops.storage import queue, relational
+from skillops.storage.clickhouse import backup_blocks
+from skillops.storage.clickhouse import migrations as schema
+from skillops.telemetry import stored_spans
 
 # How far a worker's clock may be behind this machine's.
 SKEW_NS = 10 * 10**9
@@ -37,7 +39,7 @@ def save(path: Path) -> None:
                     raise Conflict(
                         "the data is an earlier release's; back it up with that, or start this one"
                     )
-                schema.require_whole()
+                schema.require_finished_restore()
                 with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
                     _write(archive)
                 file.flush()
@@ -58,7 +60,7 @@ def _write(archive: ZipFile) -> None:
     # It has yet to note what to delete, and once restored it would look for that in half-deleted tables.
     if Erasure.objects.filter(state=Erasure.State.DEQUEUING).exists():
         raise Conflict("an erasure is about to delete; run the backup again shortly")
-    migrations, tables = records.dump(archive), blocks.tables()
+    migrations, tables = records.dump(archive), backup_blocks.tables()
     for project_id in generations:
 
         def keep(payload: bytes, span_count: int = 0, project_id: int = project_id) -> None:
@@ -66,13 +68,13 @@ def _write(archive: ZipFile) -> None:
 
         queue.get().rewrite(project_id, keep)
         for table, columns in tables.items():
-            for block in blocks.read(project_id, table, columns):
+            for block in backup_blocks.read(project_id, table, columns):
                 archive.writestr(f"clickhouse/{project_id}/{table}/{next(numbers)}", block)
-        for batch in blocks.stored_since(project_id, started_ns - SKEW_NS):
+        for batch in stored_spans.batches_stored_since(project_id, started_ns - SKEW_NS):
             keep(*batch)
     if dict(Project.objects.filter(id__in=generations).values_list("id", "generation")) != generations:
         raise Conflict("an erasure or a resettlement began during the backup; run it again")
-    manifest = layout.Manifest(layout.FORMAT, made_at, migrations, schema.known(), tables)
+    manifest = layout.Manifest(layout.FORMAT, made_at, migrations, schema.available(), tables)
     archive.writestr(layout.MANIFEST, msgspec.json.encode(manifest))
 
 

@@ -6,8 +6,8 @@ from skillops.accounts.audit import SERVER
 from skillops.accounts.models import Project
 from skillops.alerts import evaluation, rules
 from skillops.alerts.models import Rule
+from skillops.core.times import HOUR, MINUTE, to_us
 from skillops.demo.story import Story, Window
-from skillops.telemetry.times import HOUR, MINUTE, to_us
 
 # The shop is small, so the windows are long.
 RULES: dict[str, dict[str, Any]] = {

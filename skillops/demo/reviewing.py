@@ -9,6 +9,7 @@ from django.db import transaction
 from skillops import clock
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor
+from skillops.core import times
 from skillops.demo import governing
 from skillops.demo.story import Story
 from skillops.descriptions import proposing
@@ -20,7 +21,6 @@ from skillops.review.models import Verdict
 from skillops.suspects import scans
 from skillops.suspects.models import Choice
 from skillops.suspects.weeks import Week
-from skillops.telemetry import times
 
 THIEF, ROBBED = "order_query", "parcel_status"
 ORDER = "SO2048001337"

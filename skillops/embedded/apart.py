@@ -8,8 +8,8 @@ from skillops.accounts import addresses, people, projects
 from skillops.core import datadir
 from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.settings.reading import env
-from skillops.storage import relational
-from skillops.telemetry import queue, schema
+from skillops.storage import queue, relational
+from skillops.storage.clickhouse import migrations
 
 REQUIRED = ("SKILLOPS_DATABASE_URL", "SKILLOPS_REDIS_URL", "SKILLOPS_CLICKHOUSE_URL", "SKILLOPS_SECRET_KEY")
 
@@ -19,7 +19,7 @@ def require_services() -> None:
         raise InvalidRequest(f"set {', '.join(missing)}; without services, `skillops serve` runs everything")
     datadir.create(settings.DATA_DIR)
     with suppress(Unavailable):  # intake and governance work without ClickHouse
-        schema.require_whole()
+        migrations.require_finished_restore()
 
 
 def prepare() -> str:
@@ -27,7 +27,7 @@ def prepare() -> str:
     require_services()
     relational.migrate()
     with relational.migrating():
-        schema.migrate()
+        migrations.migrate()
         projects.get_or_create(projects.DEFAULT)
         admin = people.unclaimed_admin()
     queue.get().backlog(0)

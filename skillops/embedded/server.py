@@ -19,7 +19,7 @@ from skillops.core.errors import Conflict, InvalidRequest, Unavailable
 from skillops.embedded import claims, engine, greeting, watchdog
 from skillops.embedded.supervisor import Child
 from skillops.storage import relational
-from skillops.telemetry import schema
+from skillops.storage.clickhouse import migrations
 
 START_TIMEOUT_S = 120
 
@@ -49,7 +49,7 @@ def serve(*, bind: str, when_ready: Callable[[str], None] | None = None) -> None
         projects.get_or_create(projects.DEFAULT)
         admin = people.unclaimed_admin()
         with relational.migrating():
-            _wait_for(schema.migrate, children)
+            _wait_for(migrations.migrate, children)
         start("worker", grace_s=3)
         # The supervisor owns the socket, so connections wait in its backlog while gunicorn restarts.
         start("web", listener.fileno(), settings.WEB_WORKERS, fds=(listener.fileno(),), grace_s=5)
@@ -82,7 +82,7 @@ def clickhouse(*, alone: bool) -> Iterator[None]:
                 stack.callback(child.stop)
                 child.start()
                 watchdog.watch(child)
-                _wait_for(schema.is_empty, [child])
+                _wait_for(migrations.is_empty, [child])
         yield
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from skillops.core.errors import Unavailable
 from skillops.embedded.supervisor import Child
-from skillops.telemetry import schema
+from skillops.storage.clickhouse import migrations
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ def watch(engine: Child) -> None:
         while True:
             time.sleep(EVERY_S)
             with suppress(Unavailable):
-                if (process := engine.process) and schema.lost_writes():
+                if (process := engine.process) and migrations.has_lost_writes():
                     logger.error("ClickHouse could not write to its disk; restarting it to undo that")
                     process.kill()
 

@@ -8,13 +8,13 @@ from django.db import transaction
 
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor
+from skillops.core import times
 from skillops.core.errors import Conflict, InvalidRequest
 from skillops.descriptions import quoting
 from skillops.evals import case_fields, cases
 from skillops.evals.models import Case
 from skillops.review import answers
 from skillops.suspects import choices, texts
-from skillops.telemetry import times
 
 SAMPLE = 100
 POOL = 1000  # of each skill's requests, among which the similar ones are sought

@@ -9,11 +9,11 @@ from contextlib import suppress
 from typing import Any
 
 from skillops.accounts import audit
+from skillops.core import ids
 from skillops.core.errors import InvalidRequest
 from skillops.evals import case_fields
 from skillops.evals.case_fields import ANSWER, FIELDS
 from skillops.evals.models import Case, Contribution
-from skillops.telemetry import ids
 
 
 def origin(case: Case, fields: Mapping[str, Any], given: Mapping[str, Any], batch: str = "") -> Contribution:

@@ -7,9 +7,10 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple, Protocol
 
+from skillops.core.times import HOUR, MINUTE
 from skillops.guard import sequential
 from skillops.rollouts.release import Limits
-from skillops.telemetry.outcomes import (
+from skillops.telemetry.queries.outcomes import (
     OUTAGE_STEP_US,
     LeftOut,
     Profile,
@@ -19,7 +20,6 @@ from skillops.telemetry.outcomes import (
     Threshold,
     total,
 )
-from skillops.telemetry.times import HOUR, MINUTE
 
 # Minutes are joined until the stable version has had this many visits, for an hour at most.
 STRATUM_VISITS = 30

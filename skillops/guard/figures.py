@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from skillops.core.times import to_datetime
 from skillops.guard.judging import BUSINESS_CAUSES, STRICTER, Judgement, needed_ratio
 from skillops.guard.limits import Check
 from skillops.guard.watches import Watch
-from skillops.telemetry import metrics, outcomes
-from skillops.telemetry.metrics import Stats
-from skillops.telemetry.outcomes import LeftOut, Tally
+from skillops.telemetry.queries import metrics, outcomes
+from skillops.telemetry.queries.metrics import Stats
+from skillops.telemetry.queries.outcomes import LeftOut, Tally
 from skillops.telemetry.scope import Scope
-from skillops.telemetry.times import to_datetime
 
 EXAMPLES = 5
 METRICS = (

@@ -9,12 +9,12 @@ from typing import Literal, NamedTuple
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+from skillops.core.times import DAY, HOUR, MINUTE, SECOND
 from skillops.guard.comparison import Evidence, Trial
 from skillops.guard.limits import Check
 from skillops.guard.weighing import NEARLY_ALL, Weighed, Window
-from skillops.telemetry.errors import TooHeavy
-from skillops.telemetry.outcomes import Measure, Tally
-from skillops.telemetry.times import DAY, HOUR, MINUTE, SECOND
+from skillops.storage.clickhouse.errors import QueryTooHeavy
+from skillops.telemetry.queries.outcomes import Measure, Tally
 
 # Exporters send in batches. In an outage one version's failures may arrive seconds before the other's.
 GRACE_US = 10 * SECOND
@@ -130,7 +130,7 @@ def _windows(trial: Trial, evidence: Evidence, end_us: int) -> Iterator[Tested]:
         whole = start_us <= trial.start_us
         try:
             window = Tested(trial, evidence, trial.since_us if whole else start_us, end_us)
-        except TooHeavy:
+        except QueryTooHeavy:
             # Too many calls to read at once must not blind the guard to the recent ones.
             if width == WIDTHS_US[0]:
                 raise

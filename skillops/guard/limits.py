@@ -8,11 +8,11 @@ from functools import cached_property
 from math import sqrt
 from typing import Literal, NamedTuple
 
+from skillops.core.times import HOUR
 from skillops.guard import sequential
 from skillops.guard.comparison import steps_over
 from skillops.guard.weighing import Window
-from skillops.telemetry.outcomes import Distribution, Measure, Profile, Threshold
-from skillops.telemetry.times import HOUR
+from skillops.telemetry.queries.outcomes import Distribution, Measure, Profile, Threshold
 
 # A smaller rise for each call, in milliseconds or dollars, is never over the limit.
 TRIVIAL: dict[Measure, float] = {"latency": 100, "cost": 0.001}

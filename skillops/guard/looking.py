@@ -8,13 +8,13 @@ from django.db.models import F, Q
 
 from skillops import clock
 from skillops.core.errors import InvalidRequest, Unavailable
+from skillops.core.times import MINUTE, to_us
 from skillops.guard import acting, watches
 from skillops.guard.judging import Judgement, Verdict
 from skillops.guard.models import Look
 from skillops.guard.watches import Watch
 from skillops.registry.models import Skill
 from skillops.rollouts.models import Action, Event
-from skillops.telemetry.times import MINUTE, to_us
 
 logger = logging.getLogger(__name__)
 

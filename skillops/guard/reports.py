@@ -8,16 +8,16 @@ from django.utils.translation import gettext as _
 
 from skillops import clock
 from skillops.core.errors import Unavailable
+from skillops.core.times import DAY, HOUR, to_us
 from skillops.guard import acting, figures, watches, wording
 from skillops.guard.judging import Judgement, Verdict
 from skillops.guard.models import Look
 from skillops.guard.watches import Watch
 from skillops.registry.models import Skill
 from skillops.rollouts import history
-from skillops.telemetry import metrics
-from skillops.telemetry.errors import TooHeavy
+from skillops.storage.clickhouse.errors import QueryTooHeavy
+from skillops.telemetry.queries import metrics
 from skillops.telemetry.scope import Scope
-from skillops.telemetry.times import DAY, HOUR, to_us
 
 # The shortest of these that has calls decides, so a runtime that has begun to stamp versions soon counts.
 RECENT_US = (HOUR, DAY, 7 * DAY)
@@ -66,7 +66,7 @@ def _live(watch: Watch, previous: Report | None) -> Report:
     try:
         judgement = watch.judge(clock.now())
         shown = figures.of(watch, judgement)
-    except (Unavailable, TooHeavy):
+    except (Unavailable, QueryTooHeavy):
         judgement, shown = Judgement("storage"), figures.NONE
     looks = Look.objects.filter(skill=watch.skill, at__gte=watch.rollout.start)
     return Report(
@@ -102,7 +102,7 @@ def outlook(skill: Skill) -> Outlook:
     """For whoever is about to start or approve a rollout. Works while ClickHouse is down."""
     try:
         return _outlook(skill, to_us(clock.now()))
-    except (Unavailable, TooHeavy):
+    except (Unavailable, QueryTooHeavy):
         return Outlook("storage", _("The guard cannot read the calls just now."))
 
 

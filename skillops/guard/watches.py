@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from skillops import clock
+from skillops.core.times import DAY, HOUR, SECOND, to_us
 from skillops.guard import judging
 from skillops.guard.comparison import FEW_USERS, Trial
 from skillops.guard.judging import Judgement
@@ -13,10 +14,10 @@ from skillops.guard.limits import TRIVIAL
 from skillops.registry.models import Skill
 from skillops.rollouts import history
 from skillops.rollouts.history import Rollout
-from skillops.telemetry import metrics, outcomes, queue
-from skillops.telemetry.outcomes import LeftOut, Profile, Profiles, Slice, Tally, Threshold
+from skillops.storage import queue
+from skillops.telemetry.queries import metrics, outcomes
+from skillops.telemetry.queries.outcomes import LeftOut, Profile, Profiles, Slice, Tally, Threshold
 from skillops.telemetry.scope import Scope
-from skillops.telemetry.times import DAY, HOUR, SECOND, to_us
 
 AFTER_FULL = timedelta(days=1)
 # A runtime's clock may be behind, and a trace is stamped with its start.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from skillops.guard import sequential
 from skillops.guard.comparison import Comparison, Evidence, Limited, Trial, steps_over
-from skillops.telemetry.outcomes import Slice, Tally, Threshold, total
+from skillops.telemetry.queries.outcomes import Slice, Tally, Threshold, total
 
 ABSOLUTE_LIMIT = 0.1
 # With no past to go by, a skill may rightly answer "not found" to most calls, but not to nearly all.

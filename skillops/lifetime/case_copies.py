@@ -7,11 +7,12 @@ from typing import Any
 
 from skillops.accounts import audit
 from skillops.accounts.models import Project
+from skillops.core import ids
 from skillops.evals import case_fields, catalogues, contributions, remote
 from skillops.evals.cases import LOGGED
 from skillops.evals.models import Answer, Case, Contribution, Outcome, Run
 from skillops.lifetime.end_users import EndUser
-from skillops.telemetry import ids, traces
+from skillops.telemetry.queries import traces
 
 History = list[dict[str, str]]
 
@@ -35,7 +36,7 @@ def shortened(
     origins = Contribution.objects.filter(case__project=project).exclude(trace_id="")
     for key, trace_id, history in origins.values_list("case", "trace_id", "case__history"):
         if (rest := [turn for turn in history if not is_theirs(turn["content"])]) != history:
-            turn = traces.turn_of(project.id, trace_id)
+            turn = traces.load_summary(project.id, trace_id)
             if turn is None or was_in(turn.session_id):  # in doubt, the words go
                 found[key] = rest
     return found

@@ -7,6 +7,7 @@ from django.db.models import F, Model, QuerySet
 
 from skillops.accounts import projects
 from skillops.accounts.models import AuditEntry, Project
+from skillops.core import times
 from skillops.evals.models import Answer, Outcome, Run, Snapshot
 from skillops.lifetime import case_copies, erasures, mentions
 from skillops.lifetime.clues import OPENING, Clues, digester
@@ -15,8 +16,8 @@ from skillops.lifetime.models import Erasure
 from skillops.review.models import Verdict
 from skillops.suspects import sample
 from skillops.suspects.models import Feedback, Suspect
-from skillops.telemetry import expiry, times
 from skillops.telemetry.models import Resettlement
+from skillops.telemetry.queries import expiry
 
 # The tables from which an erasure removes something. A test makes every new model say whether it is one.
 HOLDERS: tuple[type[Model], ...] = (
@@ -47,7 +48,9 @@ def expire(project: Project, before_hour: int) -> None:
     verdicts.update(**WORDLESS)
     # Afterwards nothing could tell an erasure whose words these were.
     examples = {example for _, example in _examples(project)}
-    _unquote(project, expiry.requests_among(project.id, before_hour, examples, OPENING).__contains__)
+    _unquote(
+        project, expiry.expired_request_prefixes(project.id, before_hour, examples, OPENING).__contains__
+    )
 
 
 def erase(job: Erasure, clues: Clues, recorded: Iterable[tuple[str, str]] = ()) -> None:

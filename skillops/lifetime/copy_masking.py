@@ -11,6 +11,7 @@ from django.db.models import Q, QuerySet
 from skillops import clock
 from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
+from skillops.core import times
 from skillops.evals import case_fields, quotes
 from skillops.evals.models import Answer, Case, Contribution, Outcome, Run
 from skillops.lifetime import case_copies
@@ -19,7 +20,8 @@ from skillops.masking.echoes import Echoes
 from skillops.masking.masker import Masker
 from skillops.registry.models import Version
 from skillops.suspects.models import Scan, Suspect
-from skillops.telemetry import footprint, routing, store, times
+from skillops.telemetry import stored_spans
+from skillops.telemetry.queries import routing, user_data
 
 # The columns, and the keys at any depth of a JSON column, that can hold an end user's words.
 TEXT = {"request", "content", "note", "comment", "example", "error"}
@@ -38,7 +40,7 @@ class _Values:
         self.project_id, self.masker = project_id, masker
         self.start_us = {trace_id: start_us for start_us, trace_id, _session_id in turns}
         self.since_us = min(self.start_us.values())
-        stored_at = store.first_stored(project_id, self.start_us)
+        stored_at = stored_spans.first_stored_at(project_id, self.start_us)
         # By the server's clock, unlike the starts. Nothing that is older can be a copy.
         self.first_stored = min(stored_at.values(), default=clock.now())
         self._revealing = {
@@ -111,7 +113,9 @@ def noted_since(project: Project, since: datetime) -> set[str]:
 
 
 def _turns_of(project_id: int, trace_ids: Collection[str], since_us: int = 0) -> set[Turn]:
-    return footprint.turns_with(project_id, footprint.keys_of(project_id, trace_ids), since_us // times.HOUR)
+    return user_data.locate_traces(
+        project_id, user_data.trace_keys(project_id, trace_ids), since_us // times.HOUR
+    )
 
 
 def mask(project: Project, revealing: Collection[Turn], noted: Collection[str]) -> None:

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Set
 from dataclasses import dataclass
 
-from skillops.telemetry import ids
+from skillops.core import ids
 
 
 @dataclass(frozen=True)

@@ -13,15 +13,20 @@ from django.utils import timezone
 from skillops.accounts import audit
 from skillops.accounts.models import Project
 from skillops.core import escaped_json
+from skillops.core.times import MINUTE, now_us, to_datetime, to_us
 from skillops.evals import case_fields, quotes
 from skillops.evals.models import Run
 from skillops.lifetime import copies, end_users, erasures, queued, scrubbing, sieve
 from skillops.lifetime.clues import OPENING, Clues, digester
 from skillops.lifetime.models import ErasedTrace, Erasure
+from skillops.storage import queue
+from skillops.storage.clickhouse import purging
+from skillops.storage.clickhouse.errors import is_outage
 from skillops.suspects import scans
-from skillops.telemetry import busy, footprint, periods, purging, queue, rollups
-from skillops.telemetry.errors import is_outage
-from skillops.telemetry.times import MINUTE, now_us, to_datetime, to_us
+from skillops.telemetry import periods
+from skillops.telemetry.queries import user_data
+from skillops.telemetry.rollups import builder
+from skillops.telemetry.rollups import busy_hours as busy
 
 logger = logging.getLogger(__name__)
 
@@ -99,7 +104,7 @@ def _search(job: Erasure, before_us: int) -> set[str]:
         return set()
     # The queue first: a batch leaves it only once ClickHouse has its spans.
     found = queued.traces_of(job.project_id, job.user_id, before_us)
-    return found | footprint.traces_of(job.project_id, job.user_id, before_us)
+    return found | user_data.trace_ids_of_user(job.project_id, job.user_id, before_us)
 
 
 def _bar(job: Erasure, clues: Clues, trace_ids: set[str]) -> None:
@@ -120,11 +125,11 @@ def _dequeue(job: Erasure, clues: Clues) -> None:
     # A worker may hold an earlier batch in memory. Rewriting it first would hide that it does.
     if not queued.drained(project_id, job.since_us):
         raise NotYet(Wait.QUEUE)
-    clues.hours |= footprint.hours_of(project_id, trace_ids)
+    clues.hours |= user_data.hours_of_traces(project_id, trace_ids)
     hours = sorted(clues.hours)
-    sessions = footprint.sessions_of(project_id, trace_ids, hours)
+    sessions = user_data.sessions_of_traces(project_id, trace_ids, hours)
     # Such as what they asked before signing in. Only now are all of a session's earlier traces stored.
-    unnamed = footprint.unnamed_traces(project_id, job.user_id, sessions, to_us(job.requested_at))
+    unnamed = user_data.anonymous_traces(project_id, job.user_id, sessions, to_us(job.requested_at))
     if unnamed - trace_ids:
         _bar(job, clues, unnamed)
         return
@@ -133,11 +138,11 @@ def _dequeue(job: Erasure, clues: Clues) -> None:
         lambda spans: [span for span in spans if span.trace_id not in trace_ids],
         (trace_ids | {job.user_id}) - {""},
     )
-    clues.keys = footprint.keys_of(project_id, trace_ids)
+    clues.keys = user_data.trace_keys(project_id, trace_ids)
     clues.sessions |= set(map(digest, sessions))
-    texts = footprint.openings_of(project_id, trace_ids, hours, quotes.READ)
+    texts = user_data.text_prefixes(project_id, trace_ids, hours, quotes.READ)
     clues.openings |= {digest(copy[:OPENING]) for text in texts for copy in _as_copied(text)}
-    copies.erase(job, clues, footprint.requests_of(project_id, trace_ids, hours, quotes.READ))
+    copies.erase(job, clues, user_data.request_prefixes(project_id, trace_ids, hours, quotes.READ))
     _move(job, State.DELETING, clues)
 
 
@@ -149,12 +154,12 @@ def _as_copied(text: str) -> set[str]:
 
 def _delete(job: Erasure, clues: Clues) -> None:
     hours = sorted(clues.hours)
-    _purge(job, footprint.trace_rows(job.project_id, clues.keys, hours))
+    _purge(job, user_data.trace_rows(job.project_id, clues.keys, hours))
     copies.erase(job, clues)
     # So that no worker can sum a busy hour from minutes that count the traces, once the time is noted.
     if busy_hours := busy.recorded(job.project_id) & clues.hours:
-        rollups.rebuild(job.project_id, busy_hours)
-    clues.recounted_ns, clues.rebuilt = max(purging.clocks_ns()), False
+        builder.rebuild_hours(job.project_id, busy_hours)
+    clues.recounted_ns, clues.rebuilt = max(purging.server_clocks_ns()), False
     _move(job, State.RECOUNTING, clues)
 
 
@@ -162,19 +167,19 @@ def _recount(job: Erasure, clues: Clues) -> None:
     """Build the hours anew, then delete their earlier builds: an hour with nothing left gets no new one."""
     hours = sorted(clues.hours)
     if not clues.rebuilt:
-        if min(purging.clocks_ns()) <= clues.recounted_ns:
+        if min(purging.server_clocks_ns()) <= clues.recounted_ns:
             raise NotYet(Wait.CLOCKS)
-        rollups.rebuild(job.project_id, hours)
+        builder.rebuild_hours(job.project_id, hours)
         clues.rebuilt = True
         _move(job, State.RECOUNTING, clues)
         return
-    _purge(job, footprint.rollup_rows(job.project_id, hours, clues.recounted_ns))
+    _purge(job, user_data.rollup_rows(job.project_id, hours, clues.recounted_ns))
     # Also with no row found: a trace may have expired, or been merged away, only a moment ago.
     clues.parts = purging.replaced_parts()
     _move(job, State.PURGING, clues)
 
 
-def _purge(job: Erasure, rows: Sequence[purging.Rows]) -> None:
+def _purge(job: Erasure, rows: Sequence[purging.RowFilter]) -> None:
     if not (progress := purging.purge(f"erasure {job.pk}", rows)).gone:
         raise NotYet(Wait.MUTATION, progress.failure)
 
@@ -183,7 +188,7 @@ def _confirm(job: Erasure, clues: Clues) -> None:
     """Wait for whatever may still hold the traces, and look for them once more while the id is known."""
     project_id, hours, since = job.project_id, sorted(clues.hours), to_datetime(job.since_us)
     if clues.parts & purging.replaced_parts():
-        purging.hasten_removal()
+        purging.start_cleanup()
         raise NotYet(Wait.PARTS)
     if detached := purging.detached_parts():
         raise NotYet(Wait.DETACHED, ", ".join(detached)[:500])
@@ -196,9 +201,9 @@ def _confirm(job: Erasure, clues: Clues) -> None:
 
     # The root span, often the only one to name the user, is sent last.
     found = _search(job, to_us(job.requested_at))
-    rows = footprint.trace_rows(project_id, clues.keys, hours)
-    rows += footprint.rollup_rows(project_id, hours, clues.recounted_ns)
-    if found - clues.trace_ids or any(map(purging.exist, rows)):
+    rows = user_data.trace_rows(project_id, clues.keys, hours)
+    rows += user_data.rollup_rows(project_id, hours, clues.recounted_ns)
+    if found - clues.trace_ids or any(map(purging.has_rows, rows)):
         _bar(job, clues, found)
     else:
         copies.erase(job, clues)

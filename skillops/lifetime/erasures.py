@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
+from skillops.core import ids
 from skillops.core.errors import InvalidRequest, NotFound
 from skillops.evals.models import Contribution
 from skillops.lifetime import end_users, queued
@@ -15,7 +16,8 @@ from skillops.lifetime.clues import digester
 from skillops.lifetime.models import Erasure
 from skillops.rollouts.models import Change
 from skillops.suspects.models import Suspect
-from skillops.telemetry import footprint, ids, periods
+from skillops.telemetry import periods
+from skillops.telemetry.queries import user_data
 
 REFERENCE_LENGTH = 200
 
@@ -97,7 +99,7 @@ def is_known(project: Project, user_id: str) -> bool:
     return bool(
         any(rows.filter(user_id=user_id).exists() for rows in copied)
         or queued.traces_of(project.id, user_id, periods.LATEST_US)
-        or footprint.traces_of(project.id, user_id, periods.LATEST_US)
+        or user_data.trace_ids_of_user(project.id, user_id, periods.LATEST_US)
     )
 
 

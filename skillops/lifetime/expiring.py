@@ -12,7 +12,10 @@ from skillops.core.errors import Unavailable
 from skillops.lifetime import copies, queued, retention, sieve
 from skillops.lifetime.clues import Clues
 from skillops.lifetime.models import Erasure, Retention
-from skillops.telemetry import expiry, purging, queue, rollups
+from skillops.storage import queue
+from skillops.storage.clickhouse import purging
+from skillops.telemetry.queries import expiry
+from skillops.telemetry.rollups import builder
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +71,7 @@ def _freeze(policy: Retention) -> None:
         hours = Clues.read(job.clues).hours
         if not hours or min(hours) < policy.closed_hour:
             return
-    rollups.freeze(policy.pk, policy.closed_hour)
+    builder.freeze(policy.pk, policy.closed_hour)
     copies.expire(policy.project, policy.closed_hour)
     policy.frozen_hour = policy.closed_hour
     _row(policy).update(frozen_hour=policy.frozen_hour)
@@ -78,7 +81,7 @@ def _delete(policies: Sequence[Retention]) -> None:
     """All projects at once, since they share ClickHouse's files."""
     traces = {one.pk: one.frozen_hour for one in policies}
     figures = {one.pk: one.rollups_closed_hour for one in policies if one.rollups_closed_hour}
-    progress = purging.purge("expiry", expiry.rows(traces, figures))
+    progress = purging.purge("expiry", expiry.expired_rows(traces, figures))
     for policy in policies:
         if progress.failure != policy.error:
             _row(policy).update(error=progress.failure)

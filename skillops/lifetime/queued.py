@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import msgspec
 
-from skillops.telemetry import queue
+from skillops.storage import queue
 from skillops.telemetry.spans import Span
 
 _decode = msgspec.msgpack.Decoder(list[Span]).decode

@@ -7,11 +7,12 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
+from skillops.core import times
 from skillops.core.errors import InvalidRequest
+from skillops.core.times import DAY, HOUR
 from skillops.lifetime import copies
 from skillops.lifetime.models import Retention
-from skillops.telemetry import expiry, times
-from skillops.telemetry.times import DAY, HOUR
+from skillops.telemetry.queries import expiry
 
 MAX_DAYS = 3650
 DAYS = ("trace_days", "rollup_days")

@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 
 from django.db import transaction
 
+from skillops.core.times import HOUR, now_us
 from skillops.lifetime.clues import Clues, digester
 from skillops.lifetime.models import ErasedTrace, Erasure, Retention
 from skillops.telemetry.spans import Span
-from skillops.telemetry.times import HOUR, now_us
 
 AT_ONCE = 5000  # SQLite limits the values in a query
 

@@ -9,7 +9,7 @@ from skillops.masking.finder import MAX_DEPTH, Finder
 from skillops.masking.fingerprints import WORD, Fingerprint
 from skillops.masking.masker import Masker
 from skillops.masking.masks import Found
-from skillops.telemetry import store
+from skillops.telemetry import stored_spans
 
 # Digests tried for each character of a text. It bounds the time for values that all share one word.
 EFFORT = 4
@@ -128,7 +128,7 @@ class Echoes(Finder):
 
 def of_stored_traces(project_id: int, masker: Masker, trace_ids: Collection[str]) -> dict[str, Echoes]:
     """A finder for each trace, of the values that have been masked in its stored spans."""
-    stored = store.read_fingerprints(project_id, store.trace_hours(project_id, trace_ids))
+    stored = stored_spans.read_fingerprints(project_id, stored_spans.trace_hours(project_id, trace_ids))
     known = fingerprints.by_trace(stored)
     return {trace_id: Echoes(masker, trace_id, known.get(trace_id, ())) for trace_id in trace_ids}
 

@@ -3,7 +3,7 @@ import secrets
 from django.db import models
 
 from skillops.accounts.models import Project
-from skillops.telemetry.times import now_us
+from skillops.core.times import now_us
 
 
 def new_key() -> str:

@@ -2,7 +2,7 @@ from django.db import transaction
 
 from skillops.accounts import audit
 from skillops.accounts.models import Project
-from skillops.telemetry import queue
+from skillops.storage import queue
 
 
 def replay(project: Project, by: audit.By, batch_id: int | None = None) -> int:

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from skillops.core import times
 from skillops.operations.models import Reason, Rejections
 from skillops.operations.tallies import KEPT_HOURS
-from skillops.telemetry import times
 
 
 @dataclass

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from skillops import jobs
+from skillops.core import times
 from skillops.core.errors import Unavailable
 from skillops.operations import patience, rejections, stores
 from skillops.operations.rejections import Rejected
 from skillops.operations.stores import Store
-from skillops.telemetry import servers, times
+from skillops.storage.clickhouse import diagnostics
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Report:
 
 
 def of(project_id: int) -> Report:
-    span_count = patience.ask(stores.PATIENCE_S, partial(servers.stored_spans, project_id))
+    span_count = patience.ask(stores.PATIENCE_S, partial(diagnostics.count_span_rows, project_id))
     database, queue, nodes = stores.survey([project_id])
     silence_s = stores.worker_silence_s()
     report = Report(

@@ -15,9 +15,9 @@ from django.utils.translation import gettext as _
 from skillops import ticks
 from skillops.core.errors import Conflict, QueueFull, Unavailable
 from skillops.operations import patience, redacting
-from skillops.storage import redis_client
-from skillops.telemetry import queue, servers
-from skillops.telemetry.queue.base import Backlog
+from skillops.storage import queue, redis_client
+from skillops.storage.clickhouse import diagnostics
+from skillops.storage.queue.base import Backlog
 
 # Prometheus gives up on a scrape after ten seconds.
 PATIENCE_S = 4
@@ -34,7 +34,7 @@ class Store:
     stored_bytes: int | None = None
     free_bytes: int | None = None
     total_bytes: int | None = None
-    server: servers.Server | None = None
+    server: diagnostics.NodeStats | None = None
     shard: int = 1
     full: bool = False
     backlogs: dict[int, Backlog] = field(default_factory=dict)
@@ -95,7 +95,7 @@ def start_queue(project_ids: Sequence[int]) -> Callable[[], Store]:
 def start_clickhouse() -> Callable[[], list[Store]]:
     blank = partial(Store, "clickhouse", "ClickHouse")
     try:
-        nodes = patience.ask(PATIENCE_S, servers.nodes)()
+        nodes = patience.ask(PATIENCE_S, diagnostics.nodes)()
     except (Unavailable, Conflict) as error:
         down = [blank().failed(error)]
         return lambda: down
@@ -141,8 +141,8 @@ def _read_queue(store: Store, project_ids: Sequence[int]) -> None:
     return None
 
 
-def _read_node(node: servers.Node, store: Store) -> None:
-    server = store.server = servers.describe(node)
+def _read_node(node: diagnostics.Node, store: Store) -> None:
+    server = store.server = diagnostics.node_stats(node)
     store.stored_bytes = server.stored_bytes
     store.free_bytes, store.total_bytes = server.free_bytes, server.total_bytes
     if server.read_only_tables:

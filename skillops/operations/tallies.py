@@ -14,8 +14,8 @@ from django.db import Error, connection, transaction
 from django.db.models import F
 
 from skillops.accounts.models import Project
+from skillops.core import times
 from skillops.operations.models import Reason, Rejections, Tally
-from skillops.telemetry import times
 
 logger = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from skillops.core.errors import InvalidRequest, NotFound
 from skillops.registry import drift, registering, skills
 from skillops.registry.manifest import Behaviour, Manifest
 from skillops.registry.models import ADOPTED, Version
-from skillops.telemetry import lineage, skill_attributes
-from skillops.telemetry.metrics import Stats
+from skillops.telemetry.queries import call_list, lineage
+from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.scope import Scope
 
 # Each version costs two queries, and a sender could put a new one on every call.
@@ -63,9 +63,9 @@ def unregistered(name: str, versions: Mapping[str, Stats], known: set[str]) -> l
 
 
 def _manifests(scope: Scope, wanted: Sequence[tuple[str, str]]) -> list[Manifest]:
-    edges, manifests = lineage.nested(scope), []
+    edges, manifests = lineage.nested_edges(scope), []
     for name, version in wanted:
-        said = skill_attributes.latest(scope.but(skill=name, version=version))
+        said = call_list.latest_attributes(scope.but(skill=name, version=version))
         behaviour = Behaviour(
             description=_first(said, str, "tool.description") or "",
             parameters=_first(said, dict, "tool.json_schema", "tool.parameters"),

@@ -10,12 +10,14 @@ from django.utils.translation import gettext_lazy as _
 
 from skillops import clock
 from skillops.accounts.models import Project
+from skillops.core import times
 from skillops.core.errors import Unavailable
 from skillops.registry import names, skills
 from skillops.registry.models import Skill
 from skillops.rollouts.release import State
-from skillops.telemetry import ahead, lineage, metrics, times
-from skillops.telemetry.metrics import Stats
+from skillops.storage.clickhouse import parallel
+from skillops.telemetry.queries import lineage, metrics
+from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.scope import Scope
 
 # Runtimes poll, so a few calls follow every rollback.
@@ -62,7 +64,7 @@ def obstacle(name: str, version: str) -> str:
 
 def find(project: Project, scope: Scope) -> list[Drift]:
     """In the order of `Kind`, and then the most called first."""
-    edges = ahead.start(lineage.nested, scope)
+    edges = parallel.start(lineage.nested_edges, scope)
     seen = versions_seen(scope)
     registered = {skill.name: skill for skill in project.skills.prefetch_related("versions", "events")}
     found = []

@@ -7,11 +7,12 @@ from difflib import get_close_matches
 from django.utils.translation import gettext as _
 
 from skillops.accounts.models import Project
+from skillops.core import times
 from skillops.core.errors import InvalidRequest
 from skillops.evals import case_fields
 from skillops.review.models import Verdict
 from skillops.suspects.models import Suspect
-from skillops.telemetry import metrics, times
+from skillops.telemetry.queries import metrics
 from skillops.telemetry.scope import Scope
 
 Kind = Verdict.Kind

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from django.db.models import Min
 
 from skillops.accounts.models import Project
+from skillops.core import times
 from skillops.registry import diff, skills
 from skillops.registry.manifest import Behaviour
 from skillops.registry.models import Skill, Version
@@ -15,7 +16,6 @@ from skillops.review.models import MISROUTES
 from skillops.rollouts import history
 from skillops.rollouts.models import Action
 from skillops.suspects.weeks import Week
-from skillops.telemetry import times
 
 SHORTLY = timedelta(days=14)
 # After this long without a mis-route, the next one starts a new spell of confusion.

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from skillops import clock
 from skillops.accounts.models import Project
+from skillops.core import times
 from skillops.core.errors import Unavailable
 from skillops.registry import risk, skills
 from skillops.registry.models import Skill, Version
@@ -13,7 +14,7 @@ from skillops.review import verdicts
 from skillops.review.queue import Item
 from skillops.suspects import reasons
 from skillops.suspects.models import Suspect
-from skillops.telemetry import times, traces
+from skillops.telemetry.queries import traces
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def of(project: Project, item: Item) -> Reading:
 
 def _reply(project: Project, suspect: Suspect) -> str:
     with suppress(Unavailable):  # the queue works while ClickHouse is down
-        if not suspect.skill and (turn := traces.turn_of(project.id, suspect.trace_id)):
+        if not suspect.skill and (turn := traces.load_summary(project.id, suspect.trace_id)):
             return turn.reply
     return ""
 

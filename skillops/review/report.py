@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from skillops.accounts.models import Project
+from skillops.core import times
 from skillops.review import onsets, rate, verdicts
 from skillops.review.models import MISROUTES, Verdict
 from skillops.suspects.weeks import Week
-from skillops.telemetry import times
 
 TREND_WEEKS = 12
 WORST = 10

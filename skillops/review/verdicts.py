@@ -14,6 +14,7 @@ from skillops import clock
 from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
+from skillops.core import ids
 from skillops.core.errors import Conflict, InvalidRequest, NotFound
 from skillops.evals import case_fields, cases, runs
 from skillops.evals.case_masking import CaseMasker
@@ -25,7 +26,6 @@ from skillops.review.models import CaseVerdict, Verdict
 from skillops.suspects import choices
 from skillops.suspects.models import Choice, Suspect
 from skillops.suspects.weeks import Week
-from skillops.telemetry import ids
 
 Call = tuple[str, str]  # trace id and span id
 

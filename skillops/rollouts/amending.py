@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 from django.utils.translation import gettext as _
 
+from skillops.core.ids import trimmed
 from skillops.rollouts import cells
 from skillops.rollouts.whitelists import Reading
-from skillops.telemetry.ids import trimmed
 
 MODES = ("replace", "add", "remove")
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, NoReturn
 from django.utils.translation import gettext as _
 
 from skillops.core.errors import InvalidRequest, TooLarge
-from skillops.telemetry.ids import INVISIBLE, MAX_LENGTH
+from skillops.core.ids import INVISIBLE, MAX_LENGTH
 
 MAX_IDS = 100_000
 MAX_VALUES = 250_000  # with repeats

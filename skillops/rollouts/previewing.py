@@ -13,7 +13,7 @@ from skillops.registry.models import Skill
 from skillops.rollouts import amending, bases, exposure, groups, wording
 from skillops.rollouts.models import Action, Change
 from skillops.rollouts.whitelists import Reading
-from skillops.telemetry import seen_users
+from skillops.telemetry.queries import sessions
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def _preview(
     project: Project, reading: Reading, present: frozenset[str], held: bool, revision: int
 ) -> Preview:
     try:
-        seen = seen_users.among(project.pk, reading.ids)
+        seen = sessions.seen_users(project.pk, reading.ids)
         never_seen = [one for one in reading.ids if one not in seen]
     except Unavailable:
         never_seen = None

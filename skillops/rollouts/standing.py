@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from skillops import clock
 from skillops.accounts.models import Project
 from skillops.core.errors import Unavailable
+from skillops.core.times import DAY, to_us
 from skillops.guard import reports
 from skillops.registry.models import Skill
 from skillops.rollouts import enforcement
-from skillops.telemetry import lineage, metrics
-from skillops.telemetry.errors import TooHeavy
-from skillops.telemetry.metrics import Stats
+from skillops.storage.clickhouse.errors import QueryTooHeavy
+from skillops.telemetry.queries import lineage, metrics
+from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.scope import Scope
-from skillops.telemetry.times import DAY, to_us
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def _traffic(skill: Skill) -> tuple[Stats | None, dict[str, int]]:
     try:
         health = metrics.total(Scope(skill.project_id, now_us - DAY, now_us, skill.name), metrics.HEADLINE)
         return health, lineage.callers(Scope(skill.project_id, now_us - 7 * DAY, now_us), skill.name)
-    except (Unavailable, TooHeavy):
+    except (Unavailable, QueryTooHeavy):
         return None, {}
 
 

@@ -11,9 +11,9 @@ from django.utils.translation import gettext as _
 
 from skillops.core import json_limits
 from skillops.core.errors import InvalidRequest, TooLarge
+from skillops.core.ids import MAX_LENGTH, trimmed
 from skillops.rollouts import cells, columns, labels, pasted, workbooks
 from skillops.rollouts.cells import MAX_IDS, MAX_VALUES, Cell
-from skillops.telemetry.ids import MAX_LENGTH, trimmed
 
 MAX_MIB = 16
 

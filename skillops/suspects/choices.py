@@ -7,8 +7,9 @@ import msgspec
 from django.utils.translation import gettext as _
 
 from skillops.accounts.models import Project
+from skillops.core import ids
 from skillops.core.errors import NotFound
-from skillops.telemetry import ids, routing
+from skillops.telemetry.queries import routing
 
 
 def of(project: Project, trace_id: str, span_id: str) -> dict[str, Any]:
@@ -29,7 +30,9 @@ def sample(
     distinct: bool = True,
 ) -> list[dict[str, Any]]:
     """The same calls each time. `distinct` takes each request once, with the first call made for it."""
-    return several(project, routing.draw(project.id, start_us, end_us, size, skill=skill, distinct=distinct))
+    return several(
+        project, routing.random_calls(project.id, start_us, end_us, size, skill=skill, distinct=distinct)
+    )
 
 
 def several(project: Project, keys: Sequence[tuple[str, str]]) -> list[dict[str, Any]]:

@@ -7,12 +7,12 @@ from django.db.models.functions import Left
 
 from skillops import clock
 from skillops.accounts.models import Project
+from skillops.core import times
 from skillops.core.errors import Unavailable
 from skillops.lifetime import sieve
 from skillops.masking import echoes, policies
 from skillops.masking.models import Remasking
 from skillops.suspects.models import Feedback
-from skillops.telemetry import times
 
 COMMENT_LENGTH = 4000
 QUOTED_LENGTH = 200

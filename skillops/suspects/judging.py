@@ -8,8 +8,8 @@ import numpy as np
 from skillops.suspects import texts
 from skillops.suspects.lessons import NO_SKILL, Syllabus
 from skillops.suspects.opinion import Opinion
-from skillops.suspects.traffic import Heard, not_offered
-from skillops.telemetry.routing import Routed
+from skillops.suspects.traffic import RoutingRecord, not_offered
+from skillops.telemetry.queries.routing import RoutingChoice
 
 Reason = dict[str, Any]
 
@@ -29,7 +29,7 @@ EXAMPLE_LENGTH = 120
 
 
 class Judged(NamedTuple):
-    heard: Heard
+    heard: RoutingRecord
     odds: float
     text_odds: float
     suggested: str | None
@@ -41,7 +41,7 @@ class Judge:
         self.syllabus, self.traffic, self.complaints = syllabus, syllabus.traffic, complaints
         self.opinion = Opinion(syllabus.descriptions, syllabus.lessons)
 
-    def judge(self, page: Sequence[Heard]) -> Iterator[Judged]:
+    def judge(self, page: Sequence[RoutingRecord]) -> Iterator[Judged]:
         readable = []
         for heard in page:
             if heard.text and heard.choice.skill in self.syllabus.numbers:
@@ -53,7 +53,7 @@ class Judge:
             for heard, odds, other in zip(chunk, *self._doubt(chunk), strict=True):
                 yield self._with_behaviour(heard, odds, self.syllabus.skills[other] if other >= 0 else None)
 
-    def _doubt(self, chunk: Sequence[Heard]) -> tuple[list[float], list[int]]:
+    def _doubt(self, chunk: Sequence[RoutingRecord]) -> tuple[list[float], list[int]]:
         syllabus, rows = self.syllabus, np.arange(len(chunk))
         chosen = np.array([syllabus.numbers[heard.choice.skill] for heard in chunk])
         places = np.array([syllabus.places.get(heard.key, -1) for heard in chunk])
@@ -84,7 +84,7 @@ class Judge:
         odds, others = self.opinion.doubt(logits, chosen, offered)
         return odds.tolist(), others.tolist()
 
-    def _with_behaviour(self, heard: Heard, odds: float, suggested: str | None) -> Judged:
+    def _with_behaviour(self, heard: RoutingRecord, odds: float, suggested: str | None) -> Judged:
         if not (signs := list(self._signs(heard.choice))):
             return Judged(heard, odds, odds, suggested, ())
         total = float(np.logaddexp(odds, UNREAD)) + sum(weight for weight, _ in signs)
@@ -92,7 +92,7 @@ class Judge:
             suggested = heard.choice.switched_to
         return Judged(heard, total, odds, suggested, [reason for _, reason in signs])
 
-    def _signs(self, choice: Routed) -> Iterator[tuple[float, Reason]]:
+    def _signs(self, choice: RoutingChoice) -> Iterator[tuple[float, Reason]]:
         if choice.candidates and not_offered(choice) and self.traffic.offers_include_choice:
             yield NOT_OFFERED, {"code": "not_offered"}
         if choice.step == 1 and choice.trace_id in self.complaints:

@@ -9,6 +9,7 @@ from django.db import transaction
 from scipy.special import expit
 
 from skillops import clock
+from skillops.core.times import DAY, to_us
 from skillops.lifetime import retention
 from skillops.review.models import Verdict
 from skillops.suspects import choices, feedback, sample, scans, shortlist
@@ -17,8 +18,7 @@ from skillops.suspects.lessons import MOST_TEXTS, Syllabus
 from skillops.suspects.models import Scan, Suspect
 from skillops.suspects.shortlist import Shortlist, identity
 from skillops.suspects.traffic import Traffic
-from skillops.telemetry import routing
-from skillops.telemetry.times import DAY, to_us
+from skillops.telemetry.queries import routing
 
 # A period with little traffic, such as a week on its Monday, also learns from this long before it.
 EARLIER_US = 28 * DAY
@@ -37,7 +37,7 @@ def run(scan: Scan) -> None:
         for page in routing.pages(project.id, kept_from_us, scan.end_us):
             traffic.add(page, in_period=True)
         if 0 < len(traffic.keys) < MOST_TEXTS:
-            earlier = routing.thinned(project.id, max(0, scan.start_us - EARLIER_US), scan.start_us)
+            earlier = routing.sample_page(project.id, max(0, scan.start_us - EARLIER_US), scan.start_us)
             traffic.add(earlier, in_period=False)
         judge = Judge(Syllabus(project, traffic, verdicts), feedback.complaints(project, scan.start_us))
         kept = Shortlist(judged)

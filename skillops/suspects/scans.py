@@ -9,12 +9,13 @@ from django.utils.translation import gettext as _
 
 from skillops import clock
 from skillops.accounts.models import Project, User
+from skillops.core import times
 from skillops.core.errors import Conflict, Unavailable
 from skillops.lifetime import retention
+from skillops.storage import queue
+from skillops.storage.clickhouse.errors import is_outage
 from skillops.suspects.models import Scan
 from skillops.suspects.weeks import Week
-from skillops.telemetry import queue, times
-from skillops.telemetry.errors import is_outage
 
 logger = logging.getLogger(__name__)
 

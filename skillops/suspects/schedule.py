@@ -4,10 +4,11 @@ from datetime import timedelta
 
 from skillops import clock
 from skillops.accounts.models import Project
+from skillops.core import times
 from skillops.suspects import scans
 from skillops.suspects.models import Scan
 from skillops.suspects.weeks import Week
-from skillops.telemetry import routing, times
+from skillops.telemetry.queries import routing
 
 EVERY = timedelta(days=1)
 

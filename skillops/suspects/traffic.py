@@ -11,16 +11,16 @@ from typing import IO, NamedTuple
 import msgspec
 
 from skillops.suspects import texts
-from skillops.telemetry import routing
-from skillops.telemetry.routing import Routed
+from skillops.telemetry.queries import routing
+from skillops.telemetry.queries.routing import RoutingChoice
 
 MOST_TOKENS = 200
 # The share of a skill's requests in which another comes first, from which that is a habit and no slip.
 HABIT = 0.1
 
 
-class Heard(NamedTuple):
-    choice: Routed
+class RoutingRecord(NamedTuple):
+    choice: RoutingChoice
     text: str  # tokens with spaces between; empty where the request does not say what was wanted
     key: int  # of the text
 
@@ -38,7 +38,7 @@ def names(candidates: str) -> frozenset[str]:
     return frozenset(msgspec.json.decode(candidates or "[]"))
 
 
-def not_offered(choice: Routed) -> bool:
+def not_offered(choice: RoutingChoice) -> bool:
     return bool(offered := names(choice.candidates)) and choice.skill not in offered
 
 
@@ -55,7 +55,7 @@ class Traffic:
         self.plans: Counter[str] = Counter()
         self.openings: Counter[tuple[str, str]] = Counter()
 
-    def add(self, choices: list[Routed], *, in_period: bool) -> None:
+    def add(self, choices: list[RoutingChoice], *, in_period: bool) -> None:
         page = self._hear(choices)
         for choice, text, key in page:
             if not choice.failed:
@@ -75,12 +75,12 @@ class Traffic:
         pickle.dump([(*choice, text, key) for choice, text, key in page], self.spool)
         self.in_period.append(in_period)
 
-    def pages(self, *, earlier_too: bool = False) -> Iterator[list[Heard]]:
+    def pages(self, *, earlier_too: bool = False) -> Iterator[list[RoutingRecord]]:
         self.spool.seek(0)
         for in_period in self.in_period:
             rows = pickle.load(self.spool)
             if in_period or earlier_too:
-                yield [Heard(Routed._make(row[:-2]), row[-2], row[-1]) for row in rows]
+                yield [RoutingRecord(RoutingChoice._make(row[:-2]), row[-2], row[-1]) for row in rows]
 
     @property
     def offers_include_choice(self) -> bool:
@@ -91,7 +91,7 @@ class Traffic:
         """From 0 to 1, how usual it is to call `first` on the way to `later`, this time aside."""
         return min(1, max(0, self.openings[first, later] - 1) / max(1, self.plans[later]) / HABIT)
 
-    def _hear(self, choices: list[Routed]) -> list[Heard]:
+    def _hear(self, choices: list[RoutingChoice]) -> list[RoutingRecord]:
         firsts = {choice.request for choice in choices if choice.step == 1}
         plain = {request: wording(request) for request in firsts if not texts.leans_on_history(request)}
         leaning = [choice for choice in choices if choice.step == 1 and choice.request not in plain]
@@ -104,11 +104,11 @@ class Traffic:
                 text = plain[choice.request]
             else:
                 text = _answer(choice, histories.get(choice.trace_id, []))
-            page.append(Heard(choice, text, key_of(text)))
+            page.append(RoutingRecord(choice, text, key_of(text)))
         return page
 
 
-def _answer(choice: Routed, history: list[dict[str, str]]) -> str:
+def _answer(choice: RoutingChoice, history: list[dict[str, str]]) -> str:
     """An "OK" that led to no call only closes the subject, unless the agent had asked a question."""
     asked = history and history[-1]["content"].rstrip().endswith(("?", "？"))
     return wording(choice.request, history) if asked or (history and choice.skill) else ""

@@ -7,8 +7,8 @@ from typing import Self
 from django.utils.translation import gettext as _
 
 from skillops import clock
+from skillops.core import times
 from skillops.core.errors import InvalidRequest
-from skillops.telemetry import times
 
 FIRST_YEAR, LAST_YEAR = 2000, 2100
 

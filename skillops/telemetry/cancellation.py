@@ -8,7 +8,7 @@ import re
 from functools import lru_cache
 
 from skillops.telemetry import failures
-from skillops.telemetry.settled import Call
+from skillops.telemetry.rows import Call
 from skillops.telemetry.spans import Span
 
 READ_LENGTH = 1000

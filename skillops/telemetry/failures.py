@@ -92,7 +92,7 @@ _DETAILS = re.compile(r"…(?:[\s,，、/+]{0,2}…)+")
 GROUP_LENGTH = 160
 
 
-class Classifier:
+class ErrorClassifier:
     def __init__(self, rules: Iterable[ErrorRule] = ()) -> None:
         self.rules = [(rule.pattern.lower(), rule.error_class) for rule in rules]
 
@@ -145,7 +145,7 @@ def timed_out(error: str) -> bool:
     return bool(_TIMEOUT.search(error))
 
 
-def group(code: str, message: str) -> str:
+def error_group(code: str, message: str) -> str:
     """`Order A1001 not found` and `Order B7 not found` both become `Order … not found`."""
     line = _DETAIL.sub(_blank, masks.blank(_headline(message.strip()))[: 4 * GROUP_LENGTH])
     line = _DETAILS.sub("…", line).strip()

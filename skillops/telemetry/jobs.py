@@ -1,7 +1,7 @@
 from skillops.jobs import counted
-from skillops.telemetry import resettlements
+from skillops.telemetry import reprocessing
 
 
 @counted
 def resettling(project_id: int) -> int:
-    return resettlements.unfinished().filter(project_id=project_id).count()
+    return reprocessing.unfinished().filter(project_id=project_id).count()

@@ -5,9 +5,9 @@ from datetime import datetime, time, timedelta, tzinfo
 
 from django.utils.translation import gettext as _
 
+from skillops.core import times
 from skillops.core.errors import InvalidRequest
-from skillops.telemetry import times
-from skillops.telemetry.times import DAY, HOUR, MINUTE
+from skillops.core.times import DAY, HOUR, MINUTE
 
 DEFAULT = "7d"
 LATEST_US = 4_102_444_800 * times.SECOND  # the year 2100; with 1970, it keeps hours within their column

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from skillops.telemetry.times import DAY
+from skillops.core.times import DAY
 
 DEFAULT_PERIOD = 7 * DAY
 DIMENSIONS = ("skill", "version", "environment", "channel")

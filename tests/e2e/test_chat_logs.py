@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 import pytest
 from django.core.management import call_command
 
-from skillops.telemetry import times
+from skillops.core import times
 
 ALL_TIME = {"from": "2000-01-01T00:00:00Z", "limit": 1000}
 

@@ -8,7 +8,8 @@ import subprocess
 import pytest
 
 from skillops.core.errors import Conflict
-from skillops.telemetry import clickhouse, schema, store
+from skillops.storage.clickhouse import client, migrations
+from skillops.telemetry import writer
 from skillops.telemetry.spans import Span
 from tests.support import services
 from tests.support.paths import ROOT
@@ -58,27 +59,27 @@ def use(shards, settings, request):
 
 def test_a_trace_stays_on_one_shard_and_the_shards_cannot_change(use):
     use("main")
-    schema.migrate()
-    schema.migrate()
+    migrations.migrate()
+    migrations.migrate()
     for span_id in "12":
-        store.write(1, [Span(f"t{number}", span_id, int(span_id) * 10**15) for number in range(20)])
-    held = clickhouse.on_every_node(1, "SELECT uniqExact(trace_id), count() FROM spans")
+        writer.write(1, [Span(f"t{number}", span_id, int(span_id) * 10**15) for number in range(20)])
+    held = client.on_every_node(1, "SELECT uniqExact(trace_id), count() FROM spans")
     assert sum(traces for traces, _ in held) == 20 and all(0 < 2 * traces == n for traces, n in held)
 
     use("first_only")
     with pytest.raises(Conflict, match="was shard 1 of 2 and is now shard 1 of 1"):
-        schema.migrate()
+        migrations.migrate()
     use("")
     with pytest.raises(Conflict, match="was made with SKILLOPS_CLICKHOUSE_CLUSTER"):
-        schema.migrate()
+        migrations.migrate()
 
 
 def test_a_single_servers_tables_are_never_replaced_by_distributed_ones(use):
     use("")
-    schema.migrate()
+    migrations.migrate()
     use("main")
     with pytest.raises(Conflict, match="was made without"):
-        schema.migrate()
+        migrations.migrate()
 
 
 @pytest.mark.parametrize(
@@ -87,15 +88,15 @@ def test_a_single_servers_tables_are_never_replaced_by_distributed_ones(use):
 def test_an_unusable_cluster_is_refused(use, cluster, message):
     use(cluster)
     with pytest.raises(Conflict, match=message):
-        schema.migrate()
+        migrations.migrate()
 
 
 def test_no_server_starts_on_an_interrupted_restore(use):
     use("")
-    with pytest.raises(KeyboardInterrupt), schema.rebuilt(schema.known()[:1]):
+    with pytest.raises(KeyboardInterrupt), migrations.recreate_for_restore(migrations.available()[:1]):
         raise KeyboardInterrupt
     with pytest.raises(Conflict, match="a restore did not finish"):
-        schema.migrate()
+        migrations.migrate()
 
 
 @pytest.mark.parametrize(

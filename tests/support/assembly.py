@@ -3,7 +3,7 @@
 import json
 
 from ingest.settle import Rules, settle
-from skillops.telemetry.settled import Settled
+from skillops.telemetry.rows import TraceRows
 from skillops.telemetry.spans import Span
 
 START_US = 1_790_000_000_000_000
@@ -30,7 +30,7 @@ def llm(span_id, parent="", tokens=None, *, asks=(), **fields):
 
 
 def rows(spans):
-    into = Settled()
+    into = TraceRows()
     settle(spans, Rules(), into)
     return into
 

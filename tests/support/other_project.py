@@ -3,7 +3,7 @@
 from django.apps import apps
 
 from skillops.accounts.models import Project, Token
-from skillops.telemetry import queue
+from skillops.storage import queue
 from tests.support import routes
 from tests.support.governance import Governed
 from tests.support.members import event

@@ -10,16 +10,16 @@ from django.core import serializers
 from ingest import remasking
 from ingest.drain import drain
 from skillops import jobs
+from skillops.core.times import now_us
 from skillops.lifetime import erasing, expiring, scrubbing
 from skillops.masking.models import Remasking
-from skillops.telemetry import clickhouse as door
-from skillops.telemetry.purging import TABLES
-from skillops.telemetry.times import now_us
+from skillops.storage.clickhouse import client
+from skillops.storage.clickhouse.tables import TABLES
 from tests.support.server import wait_until
 
 
 def on_every_node(sql):
-    return door.on_every_node(0, sql)
+    return client.on_every_node(0, sql)
 
 
 def old_parts_last(seconds, ask=on_every_node):
@@ -70,7 +70,7 @@ def stored(project):
     rows = {}
     for table in TABLES:
         sql = f"SELECT toString(tuple(*)) FROM {table} WHERE project = %(project)s"
-        rows[table] = [text for (text,) in door.select(project.id, sql)]
+        rows[table] = [text for (text,) in client.select(project.id, sql)]
     return rows
 
 

@@ -3,9 +3,9 @@
 from datetime import timedelta
 
 from skillops import clock
+from skillops.core import times
 from skillops.suspects.models import Suspect
 from skillops.suspects.weeks import Week
-from skillops.telemetry import times
 from tests.support.governance import Governed
 from tests.support.members import T0, event
 

@@ -3,10 +3,9 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 
 from skillops.accounts import audit, projects
+from skillops.core.times import to_datetime
 from skillops.operations import parking
-from skillops.storage import relational
-from skillops.telemetry import queue
-from skillops.telemetry.times import to_datetime
+from skillops.storage import queue, relational
 
 
 class Command(BaseCommand):

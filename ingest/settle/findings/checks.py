@@ -5,10 +5,10 @@ from ingest.settle.findings.facts import Definition, Facts
 from ingest.settle.findings.notes import Notes
 from ingest.settle.findings.sheet import Sheet
 from ingest.settle.outline import Node, Outline
-from skillops.telemetry.settled import Call, Flagged
+from skillops.telemetry.rows import Call, FindingRow
 
 
-def find(outline: Outline, facts: Facts) -> list[Flagged]:
+def find(outline: Outline, facts: Facts) -> list[FindingRow]:
     sheet, logged, calls = Sheet(Notes(outline), facts.masker), schemas.Logged(outline), outline.calls
     effects: list[tuple[Call, Definition]] = []
     risky: list[tuple[Node, Call]] = []

@@ -9,7 +9,7 @@ from ingest.settle.findings.vocabulary import ACTIONS, FIND, concepts
 from ingest.settle.outline import Outline
 from ingest.settle.summary import reply_of
 from skillops.core.escaped_json import readable
-from skillops.telemetry.settled import Call
+from skillops.telemetry.rows import Call
 
 READ_LENGTH = 4000
 QUOTED = 200

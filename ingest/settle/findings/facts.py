@@ -9,7 +9,7 @@ import msgspec
 
 from ingest.settle.findings import schemas
 from skillops.accounts.models import Project
-from skillops.findings import tuning
+from skillops.findings import configuration
 from skillops.findings.models import MAX_RESULT_BYTES, MAX_STEPS
 from skillops.masking import policies
 from skillops.masking.masker import STANDARD, Masker
@@ -56,7 +56,7 @@ class Facts:
 
     @classmethod
     def of(cls, project: Project) -> "Facts":
-        limits = tuning.thresholds(project.id)
+        limits = configuration.thresholds(project.id)
         return cls(
             registry_of(project), limits.max_steps, limits.max_result_bytes, policies.widest(project.id)
         )

@@ -4,7 +4,7 @@ import msgspec
 
 from ingest.settle.outline import Outline
 from skillops.masking.documents import NOTE
-from skillops.telemetry.settled import Call
+from skillops.telemetry.rows import Call
 
 _MEMBER = f'"{NOTE}":'
 

@@ -9,7 +9,7 @@ import msgspec
 from ingest.settle.findings.notes import Note
 from skillops.core.escaped_json import readable
 from skillops.masking.masker import Masker
-from skillops.telemetry.settled import Call
+from skillops.telemetry.rows import Call
 
 QUOTED = 200
 

@@ -12,7 +12,7 @@ from skillops.core.escaped_json import readable
 from skillops.masking import masks
 from skillops.masking.masker import Masker
 from skillops.telemetry import failures
-from skillops.telemetry.settled import Call
+from skillops.telemetry.rows import Call
 
 LOOP = 3  # the same call this many times
 BOUNCE = 4  # A B A B, where one of the two repeats its params

@@ -8,10 +8,10 @@ from ingest.settle.findings.notes import Notes
 from skillops.core.escaped_json import readable
 from skillops.masking import masks
 from skillops.masking.masker import Masker
-from skillops.telemetry.settled import Call, Flagged
+from skillops.telemetry.rows import Call, FindingRow
 
 
-class Sheet(dict[str, Flagged]):
+class Sheet(dict[str, FindingRow]):
     """By span id. It also holds what the checks need to see past masks."""
 
     __slots__ = ("masker", "notes")
@@ -26,9 +26,9 @@ class Sheet(dict[str, Flagged]):
     def complaint(self, call: Call) -> str:
         return self.words(f"{call.error_code} {call.error_message}", 500)
 
-    def row(self, call: Call) -> Flagged:
+    def row(self, call: Call) -> FindingRow:
         if (row := self.get(call.span_id)) is None:
-            row = self[call.span_id] = Flagged(
+            row = self[call.span_id] = FindingRow(
                 call.trace_id,
                 call.span_id,
                 call.start_us,

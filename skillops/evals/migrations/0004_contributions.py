@@ -6,7 +6,7 @@ from typing import Any
 import django.db.models.deletion
 from django.db import migrations, models
 
-from skillops.telemetry.ids import canonical
+from skillops.core.ids import canonical
 
 ANSWER = ("expected_skill", "expected_params", "negative_for")
 Fields = dict[str, Any]

@@ -1,7 +1,7 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-import skillops.telemetry.times
+import skillops.core.times
 
 
 class Migration(migrations.Migration):
@@ -20,7 +20,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("at_us", models.BigIntegerField(default=skillops.telemetry.times.now_us)),
+                ("at_us", models.BigIntegerField(default=skillops.core.times.now_us)),
                 ("trace_keys", models.JSONField(default=list)),
                 ("hours", models.JSONField(default=list)),
                 (

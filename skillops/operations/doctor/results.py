@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from skillops.core import formatting
-from skillops.telemetry import times
+from skillops.core import formatting, times
 
 OK, WARN, FAIL = "ok", "warn", "FAIL"
 LEAST_FREE_BYTES = 10**9

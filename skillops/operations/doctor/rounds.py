@@ -10,7 +10,7 @@ from skillops.core.errors import Conflict
 from skillops.operations import patience, redacting
 from skillops.operations.doctor import machine, pipeline, storage
 from skillops.operations.doctor.results import FAIL, WARN, Result
-from skillops.telemetry import servers
+from skillops.storage.clickhouse import diagnostics
 
 PATIENCE_S = 10
 
@@ -38,7 +38,7 @@ def _clickhouse() -> Iterator[Line]:
     advice, nodes = _reach("CLICKHOUSE_URL"), []
 
     def find_nodes() -> list[Result]:
-        nodes.extend(servers.nodes())
+        nodes.extend(diagnostics.nodes())
         return []
 
     answering = yield from _attempt("ClickHouse", _limited(find_nodes), advice)

@@ -10,12 +10,13 @@ from django.conf import settings
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from skillops.core import formatting
+from skillops.core import formatting, times
 from skillops.core.errors import Unavailable
 from skillops.operations import stores
 from skillops.operations.doctor import results
 from skillops.operations.doctor.results import FAIL, OK, WARN, Result
-from skillops.telemetry import queue, schema, servers, times
+from skillops.storage import queue
+from skillops.storage.clickhouse import diagnostics, migrations
 
 LOSES = "A power cut would lose what was already confirmed."
 MANY_PARTS = 300
@@ -88,11 +89,11 @@ def _redis(client: Any) -> Iterator[Result]:
     yield results.clock(lambda: (now := client.time())[0] * times.SECOND + now[1])
 
 
-def clickhouse_node(node: servers.Node) -> Iterator[Result]:
-    server, tested = servers.describe(node), _numbers(version("chdb-core"))[0]
+def clickhouse_node(node: diagnostics.Node) -> Iterator[Result]:
+    server, tested = diagnostics.node_stats(node), _numbers(version("chdb-core"))[0]
     advice = f"SkillOps is tested on version {tested}. Upgrade if queries fail."
     yield Result(OK if _numbers(server.version)[0] >= tested else WARN, f"version {server.version}", advice)
-    if unsynced := servers.unsynced_tables(node):
+    if unsynced := diagnostics.unsynced_tables(node):
         advice = f"Run `ALTER TABLE name MODIFY SETTING fsync_after_insert = 1` on each. {LOSES}"
         yield Result(FAIL, f"inserts are not synced in: {', '.join(unsynced)}", advice)
     else:
@@ -104,11 +105,11 @@ def clickhouse_node(node: servers.Node) -> Iterator[Result]:
         yield Result(WARN, f"a partition has {server.most_parts} parts", advice)
     advice = "Enlarge the disk, or shorten a project's retention."
     yield results.free_space(server.free_bytes, server.total_bytes, advice)
-    yield results.clock(partial(servers.clock_us, node))
+    yield results.clock(partial(diagnostics.clock_us, node))
 
 
 def clickhouse_schema() -> Iterator[Result]:
-    yield results.migrations(schema.pending())
+    yield results.migrations(migrations.pending())
 
 
 def _one(sql: str) -> Any:

@@ -8,9 +8,9 @@ from playwright.sync_api import expect
 
 from skillops.alerts import evaluation, thresholds
 from skillops.alerts.models import Delivery, Rule
+from skillops.core import times
 from skillops.core.errors import InvalidRequest
-from skillops.telemetry import times
-from skillops.telemetry.indicators import INDICATORS
+from skillops.telemetry.queries.indicators import INDICATORS
 from tests.support.governance import Governed
 from tests.support.members import T0, event
 

@@ -102,7 +102,7 @@ def known(admin, member, listener):
     run = made("evals", skill="refund", version="3")
     runs.run_due()
     outbox.notify(admin.project, "title", "body", topic="alerts")
-    outbox.of(admin.project).update(error="refused")
+    outbox.project_deliveries(admin.project).update(error="refused")
     rule = {"name": "slow", "metric": "p95_ms", "direction": "above", "threshold": 1}
     price = {"model": "m", "input": 1, "output": 1}
     values = {
@@ -128,7 +128,7 @@ def known(admin, member, listener):
         "run_id": run["id"],
         "batch": verdict["batch"],
         "destination_id": destination["id"],
-        "delivery_id": outbox.of(admin.project).first().id,
+        "delivery_id": outbox.project_deliveries(admin.project).first().id,
         "scan_id": admin.project.scans.get().id,
         "token_id": admin.project.tokens.get(user=editor.user).id,
         "invitation_id": made("invitations", role="viewer")["id"],

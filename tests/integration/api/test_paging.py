@@ -3,7 +3,7 @@
 import pytest
 from django.core.cache import caches
 
-from skillops.telemetry import cursors
+from skillops.core import cursors
 from tests.support.members import event
 from tests.support.other_project import Neighbour
 
@@ -84,10 +84,10 @@ def test_the_cursor_of_an_unchanged_ranking_does_not_expire(admin):
     ("route", "cursor"),
     [
         ("cases", "2"),
-        ("cases", cursors.write("case -id", [2**70])),
-        ("cases", cursors.write("change -id", [1])),
-        ("groups", cursors.write("group name id", ["a\0", 1])),
-        ("metrics/skills", cursors.write("computed", ["f" * 32, -1])),
+        ("cases", cursors.encode("case -id", [2**70])),
+        ("cases", cursors.encode("change -id", [1])),
+        ("groups", cursors.encode("group name id", ["a\0", 1])),
+        ("metrics/skills", cursors.encode("computed", ["f" * 32, -1])),
     ],
 )
 def test_a_cursor_that_no_page_gave_is_refused(admin, route, cursor):

@@ -7,9 +7,9 @@ from datetime import timedelta
 
 from dashboards import marks
 from skillops import clock
+from skillops.core.times import DAY, to_us
+from skillops.telemetry.queries.timeline import Timeline
 from skillops.telemetry.scope import Scope
-from skillops.telemetry.timeline import Timeline
-from skillops.telemetry.times import DAY, to_us
 from tests.support.governance import Governed
 from tests.support.members import T0, event
 

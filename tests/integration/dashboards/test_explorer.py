@@ -10,10 +10,12 @@ import re
 import pytest
 
 from dashboards import exports
+from skillops.core import cursors
 from skillops.core.errors import Unavailable
-from skillops.telemetry import cursors, explorer, store
-from skillops.telemetry.settled import Call
-from skillops.telemetry.times import to_us
+from skillops.core.times import to_us
+from skillops.telemetry import writer
+from skillops.telemetry.queries import call_list
+from skillops.telemetry.rows import Call
 from tests.support.members import T0, event, model_call
 
 
@@ -107,7 +109,7 @@ def test_search_is_literal_in_any_case_and_through_json_escapes(admin, member, m
     assert found(member("admin", "outsider", make_project()), q="北京") == []
 
 
-@pytest.mark.parametrize("order", explorer.RANKS)
+@pytest.mark.parametrize("order", call_list.SORT_RANKS)
 def test_pages_neither_skip_nor_repeat_among_ties_and_replaced_rows(admin, order, monkeypatch):
     chance, live = random.Random(1), {}
     for revision in (1, 2, 3):
@@ -122,7 +124,7 @@ def test_pages_neither_skip_nor_repeat_among_ties_and_replaced_rows(admin, order
             )
             for n in chance.sample(range(40), 30)
         ]  # fmt: skip
-        store.write(admin.project.id, rows)
+        writer.write(admin.project.id, rows)
         live |= {row.span_id: row for row in rows}
     rank = {
         "newest": lambda call: 0,
@@ -137,7 +139,7 @@ def test_pages_neither_skip_nor_repeat_among_ties_and_replaced_rows(admin, order
         seen, cursor = seen + [call["span_id"] for call in answer["results"]], answer["next"]
     assert seen == expected
     if order == "newest":
-        monkeypatch.setattr(explorer, "KEYS_AT_ONCE", 7)
+        monkeypatch.setattr(call_list, "KEYS_AT_ONCE", 7)
         lines = download(admin, "calls.jsonl", status="success").splitlines()
         assert [json.loads(line)["span_id"] for line in lines] == expected
         assert sum(dot["calls"] for dot in admin.get("calls/scatter", status="success")["results"]) == len(
@@ -146,9 +148,9 @@ def test_pages_neither_skip_nor_repeat_among_ties_and_replaced_rows(admin, order
 
 
 def test_a_bad_filter_or_cursor_is_named(admin):
-    wrong_cursors = ["x", "你", "e30", cursors.write("slowest", (0, 0, "t", "s"))]
+    wrong_cursors = ["x", "你", "e30", cursors.encode("slowest", (0, 0, "t", "s"))]
     for name, value in [
-        *(("cursor", cursor) for cursor in [*wrong_cursors, cursors.write("newest", (0, 2**63, "t", "s"))]),
+        *(("cursor", cursor) for cursor in [*wrong_cursors, cursors.encode("newest", (0, 2**63, "t", "s"))]),
         *(("min_ms", number) for number in ("fast", "nan", "inf", "-1", "1,500")),
         ("max_confidence", "90"),
         ("status", "broken"),
@@ -210,7 +212,7 @@ def test_csv_keeps_text_as_text_in_a_spreadsheet(admin):
 
 
 def test_an_export_that_fails_midway_says_so_and_breaks_off(admin, settings, monkeypatch):
-    monkeypatch.setattr(explorer, "BYTES_AT_ONCE", 1)
+    monkeypatch.setattr(call_list, "BYTES_AT_ONCE", 1)
     admin.send(event("a", context="one"), event("b", context="two"))
     chunks = admin.api.get("/api/v1/calls.jsonl").streaming_content
     settings.CLICKHOUSE_URL = ""

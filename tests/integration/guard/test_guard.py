@@ -9,7 +9,7 @@ from skillops.alerts.models import Delivery
 from skillops.core.errors import Unavailable
 from skillops.guard import acting, figures, looking, watches
 from skillops.guard.models import Look
-from skillops.telemetry import queue
+from skillops.storage import queue
 from tests.support.guard import DAY, HEALTHY, ROLLED_BACK, Guarded, calls, costing, minute, unsure
 from tests.support.server import wait_until
 

@@ -17,12 +17,12 @@ from benchmarks.guard import (
     Version,
     outcome,
 )
+from skillops.core.times import MINUTE, SECOND, to_us
 from skillops.guard.judging import judge
-from skillops.telemetry import outcomes
-from skillops.telemetry.errors import TooHeavy
-from skillops.telemetry.outcomes import Threshold
+from skillops.storage.clickhouse.errors import QueryTooHeavy
+from skillops.telemetry.queries import outcomes
+from skillops.telemetry.queries.outcomes import Threshold
 from skillops.telemetry.scope import Scope
-from skillops.telemetry.times import MINUTE, SECOND, to_us
 from tests.support.guard import costing
 from tests.support.members import T0
 
@@ -109,7 +109,7 @@ def test_a_window_with_too_many_calls_to_read_leaves_the_narrower_ones():
     class Heavy(Traffic):
         def profiles(self, start_us, end_us):
             if end_us - start_us > 15 * MINUTE:
-                raise TooHeavy("The query ran out of memory.")
+                raise QueryTooHeavy("The query ran out of memory.")
             return super().profiles(start_us, end_us)
 
     traffic = Heavy(Calls(replace(WORSE["crash"], per_minute=50), seed=0))

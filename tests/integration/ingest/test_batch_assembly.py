@@ -5,29 +5,30 @@ import random
 import msgspec
 
 from ingest.settle import AT_ONCE, Rules, settle, settle_all
-from skillops.telemetry import clickhouse, store
-from skillops.telemetry.settled import Call, Charge, Flagged, Settled, Turn
+from skillops.storage.clickhouse import client
+from skillops.telemetry import rows, writer
+from skillops.telemetry.rows import Call, FindingRow, ModelCall, TraceRows, TraceSummary
 from skillops.telemetry.spans import Span
 from tests.unit.ingest.test_assembly_properties import tangled_trace
 
 
 def test_each_trace_gets_the_rows_that_it_gets_alone():
     traces = [tangled_trace(random.Random(seed)) for seed in range(2 * AT_ONCE + 1)]
-    alone = Settled()
+    alone = TraceRows()
     for copies in traces:
         settle(copies, Rules(), alone)
     assert settle_all(iter(traces), Rules()) == alone
 
 
 def test_unknown_and_zero_are_stored_as_they_are(project):
-    blank = [row_type("t", "s", 1) for row_type in (Span, Call, Charge, Turn, Flagged)]
+    blank = [row_type("t", "s", 1) for row_type in (Span, Call, ModelCall, TraceSummary, FindingRow)]
     zero = [
         Span("zero", "s", 1, duration_ms=0, retryable=False, input_tokens=0, kind="", status=""),
         Call("zero", "s", 1, external_ms=0, confirmed=False),
-        Charge("zero", "s", 1, input_tokens=0, cost_usd=0),
+        ModelCall("zero", "s", 1, input_tokens=0, cost_usd=0),
     ]
     for row in blank + zero:
-        store.write(project.id, [row])
-        sql = f"SELECT {store.columns(type(row))} FROM {store.TABLES[type(row)]} WHERE project = %(project)s"
-        stored = clickhouse.select(project.id, f"{sql} AND trace_id = %(id)s", {"id": row.trace_id})
+        writer.write(project.id, [row])
+        sql = f"SELECT {rows.column_list(type(row))} FROM {rows.TABLE_NAMES[type(row)]} WHERE project = %(project)s"
+        stored = client.select(project.id, f"{sql} AND trace_id = %(id)s", {"id": row.trace_id})
         assert stored == [msgspec.structs.astuple(row)]

@@ -11,10 +11,10 @@ from ingest import batches, storing
 from ingest import drain as draining
 from ingest.drain import MAX_ATTEMPTS, drain
 from skillops.core.errors import Unavailable
-from skillops.telemetry import clickhouse as database
-from skillops.telemetry import queue
+from skillops.core.times import now_us
+from skillops.storage import queue
+from skillops.storage.clickhouse import client
 from skillops.telemetry.spans import Span
-from skillops.telemetry.times import now_us
 from tests.support.members import event
 
 
@@ -38,9 +38,9 @@ def refuse_poison(clickhouse):
     """Makes ClickHouse refuse calls of the skill `poison`, after it took their spans. Call it to relent."""
 
     def relent():
-        database.on_every_node(0, "ALTER TABLE calls DROP CONSTRAINT IF EXISTS no_poison")
+        client.on_every_node(0, "ALTER TABLE calls DROP CONSTRAINT IF EXISTS no_poison")
 
-    database.on_every_node(0, "ALTER TABLE calls ADD CONSTRAINT no_poison CHECK skill != 'poison'")
+    client.on_every_node(0, "ALTER TABLE calls ADD CONSTRAINT no_poison CHECK skill != 'poison'")
     yield relent
     relent()
 

@@ -11,8 +11,8 @@ from django.core.management import call_command
 
 from ingest.importing import chatlog, sending
 from ingest.importing.conversations import DEFAULT_ERROR_PATTERN, Converter
+from skillops.core import times
 from skillops.core.errors import InvalidRequest
-from skillops.telemetry import times
 from tests.support.members import T0, event
 from tests.support.paths import CAPTURES
 from tests.unit.ingest.test_import_chat import TOOLS, asks, result, says, user

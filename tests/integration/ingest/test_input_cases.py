@@ -8,8 +8,8 @@ from django.utils.html import strip_tags
 
 from ingest.drain import drain
 from skillops.core.errors import Unavailable
-from skillops.telemetry import clickhouse as storage
-from skillops.telemetry import prices
+from skillops.storage.clickhouse import client
+from skillops.telemetry.pricing import prices
 from tests.support.members import T0, event, model_call
 
 HOUR = 3600
@@ -243,7 +243,7 @@ def test_a_span_dated_1970_or_2199(admin):
 
     for entry, reason in zip(answer["rejected"], ["is in 1970"] * 2 + ["in the future"] * 2, strict=True):
         assert entry["field"] == "start_time" and reason in entry["message"]
-    partitions = storage.select(
+    partitions = client.select(
         admin.project.id, "SELECT _partition_id FROM spans WHERE project = %(project)s"
     )
     assert partitions == [(f"{T0:%Y%m}",)]

@@ -5,7 +5,8 @@ import pytest
 from ingest import resettling
 from ingest.drain import drain
 from skillops.core.errors import InvalidRequest, Unavailable
-from skillops.telemetry import rollups, store
+from skillops.telemetry import stored_spans
+from skillops.telemetry.rollups import builder
 from tests.support.members import T0, event, model_call
 
 
@@ -59,7 +60,7 @@ def failing(monkeypatch, error):
     def rebuild(*arguments):
         raise error
 
-    monkeypatch.setattr(rollups, "rebuild", rebuild)
+    monkeypatch.setattr(builder, "rebuild_hours", rebuild)
 
 
 def test_prices_and_rules_reach_past_traces_and_the_job_is_pending_until_then(past, member, make_project):
@@ -115,7 +116,7 @@ def test_an_outage_is_waited_out_but_a_step_that_keeps_failing_ends_the_job(past
         with pytest.raises(Unavailable):
             resettling.work()
     monkeypatch.undo()
-    monkeypatch.setattr(store, "read_spans", lambda *_: 1 / 0)
+    monkeypatch.setattr(stored_spans, "read_spans", lambda *_: 1 / 0)
 
     for _ in range(resettling.MAX_ATTEMPTS + 1):
         assert past.get(job)["state"] == "running"

@@ -16,9 +16,11 @@ from skillops.masking.masker import Masker
 from skillops.masking.masks import MASK
 from skillops.masking.models import Remasking
 from skillops.masking.rules import Rules
+from skillops.storage import queue
+from skillops.storage.clickhouse import client
+from skillops.storage.clickhouse import tables as clickhouse_tables
 from skillops.suspects import choices
 from skillops.suspects.models import Suspect
-from skillops.telemetry import clickhouse, purging, queue
 from skillops.telemetry.spans import Span
 from tests.support.governance import Governed
 from tests.support.members import event
@@ -44,10 +46,8 @@ def left_in(text, values=PRIVATE):
 
 def every_row(project):
     """Also the rows that a merge would drop."""
-    tables = (*purging.TRACE_TABLES, *purging.ROLLUP_TABLES)
-    rows = [
-        clickhouse.select(project.id, f"SELECT * FROM {one} WHERE project = %(project)s") for one in tables
-    ]
+    tables = (*clickhouse_tables.TRACE_TABLES, *clickhouse_tables.ROLLUP_TABLES)
+    rows = [client.select(project.id, f"SELECT * FROM {one} WHERE project = %(project)s") for one in tables]
     return repr(rows).replace("\\\\", "\\")
 
 
@@ -207,7 +207,7 @@ def test_every_order_of_arrival_gives_the_same_trace(admin):
 @pytest.mark.slow
 @pytest.mark.usefixtures("plates")
 def test_what_was_stored_before_the_key_came_is_deleted(admin, project, monkeypatch):
-    tables = (*purging.TRACE_TABLES, "error_hours")
+    tables = (*clickhouse_tables.TRACE_TABLES, "error_hours")
     for table in tables:
         on_every_node(f"ALTER TABLE {table} MODIFY SETTING max_bytes_to_merge_at_max_space_in_pool = 1")
     try:

@@ -14,7 +14,7 @@ from ingest.settle import Rules, settle
 from skillops.demo import governing, traffic
 from skillops.demo.story import Story
 from skillops.masking.masks import MASK
-from skillops.telemetry.settled import Settled
+from skillops.telemetry.rows import TraceRows
 from tests.support.assembly import call, failure, llm, span
 from tests.support.governance import Governed
 from tests.support.members import event
@@ -55,7 +55,7 @@ RAW = ("0013", 'example.com" is', "alice", "hunter", "19491231")
 
 def flagged(traces, rules):
     """Each finding with the figures that quote no text, and which calls share a side effect."""
-    into = Settled()
+    into = TraceRows()
     for spans in traces:
         settle(spans, rules, into)
     effects, rows = {}, []

@@ -13,7 +13,7 @@ from tests.support.members import event
 def test_groups_wordings_and_examples_are_those_of_the_plain_text(text):
     masked = STANDARD.text(text)
     assert masked != text
-    assert failures.group("", masked) == failures.group("", text)
+    assert failures.error_group("", masked) == failures.error_group("", text)
     assert texts.shape(masked) == texts.shape(text)
     assert texts.leans_on_history(masked) == texts.leans_on_history(text)
     assert quoting.example(masked) == quoting.example(text)

@@ -7,7 +7,9 @@ from playwright.sync_api import expect
 
 from skillops.masking.masks import MASK
 from skillops.masking.models import Policy
-from skillops.telemetry import queue, seen_users, store, traces
+from skillops.storage import queue
+from skillops.telemetry import stored_spans
+from skillops.telemetry.queries import sessions, traces
 from tests.support.members import event
 
 PHONE, EMAIL = "13800138000", "li.lei@example.com"
@@ -49,8 +51,8 @@ def test_nothing_personal_reaches_the_queue_or_the_spans(admin, project):
     queued = []
     queue.get().rewrite(project.id, lambda payload: queued.append(payload))
     admin.settle()
-    places = [(one, hour) for one in ("t1", "ab" * 16) for hour in traces.hours_of(project.id, one)]
-    stored = store.read_spans(project.id, places)
+    places = [(one, hour) for one in ("t1", "ab" * 16) for hour in traces.stored_hours(project.id, one)]
+    stored = stored_spans.read_spans(project.id, places)
     assert (len(queued), len(stored)) == (2, 3)
     everything = b"".join(queued).decode(errors="ignore") + repr(stored) + admin.page("traces/t1")
     personal = (PHONE, EMAIL, "tr0ub4dor", "李雷", "建国路", "dXNlcjpwdw")
@@ -98,7 +100,7 @@ def test_a_user_id_stays_what_whitelists_and_pages_know(admin, project, user):
     admin.send(event(user_id=user, params={"user_id": user}))
     assert MASK.fullmatch(admin.calls()["s1"]["params"]["user_id"])
     assert (admin.trace()["user_id"], admin.trace()["findings"]) == (user, [])
-    assert seen_users.among(project.id, [user, "u1"]) == {user}
+    assert sessions.seen_users(project.id, [user, "u1"]) == {user}
     assert admin.get(f"users/{user}")["user_id"] == user
     assert found(admin, user_id=user) == ["t1"]
 

@@ -10,9 +10,11 @@ import pytest
 import redis
 from django.utils import timezone
 
+from skillops.core import times
 from skillops.embedded.models import Pulse
 from skillops.operations.doctor import results, rounds
-from skillops.telemetry import clickhouse, queue, times
+from skillops.storage import queue
+from skillops.storage.clickhouse import client
 from tests.support.members import event
 from tests.support.services import free_port
 
@@ -72,8 +74,8 @@ def test_a_lost_worker_an_old_queue_and_a_parked_batch(admin, healthy):
 
 
 def test_a_clickhouse_that_is_unsynced_and_behind(healthy, settings):
-    clickhouse.administer("CREATE DATABASE IF NOT EXISTS careless")
-    clickhouse.administer(
+    client.execute_admin("CREATE DATABASE IF NOT EXISTS careless")
+    client.execute_admin(
         "CREATE OR REPLACE TABLE careless.migrations (name String) ENGINE = MergeTree ORDER BY name"
     )
     settings.CLICKHOUSE_URL = f"{settings.CLICKHOUSE_URL.rpartition('/')[0]}/careless"

@@ -10,10 +10,11 @@ from django.test import Client
 from prometheus_client.parser import text_string_to_metric_families
 
 from skillops import ticks
+from skillops.core import times
 from skillops.core.errors import Unavailable
 from skillops.operations import patience, tallies
 from skillops.operations.models import Reason, Rejections
-from skillops.telemetry import queue, times
+from skillops.storage import queue
 from tests.support.members import event
 from tests.support.otel import request, tool
 from tests.support.services import free_port

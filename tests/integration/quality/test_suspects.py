@@ -6,12 +6,13 @@ import pytest
 
 from ingest.drain import drain
 from skillops import clock
+from skillops.core import times
 from skillops.core.errors import NotFound, Unavailable
 from skillops.review.models import Verdict
 from skillops.suspects import choices, lessons, scans, schedule, texts
 from skillops.suspects.models import Scan, Suspect
 from skillops.suspects.weeks import Week
-from skillops.telemetry import routing, times
+from skillops.telemetry.queries import routing
 from tests.support.members import T0, event
 from tests.support.server import is_running, wait_until
 

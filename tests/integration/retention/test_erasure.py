@@ -8,8 +8,12 @@ from skillops.evals import runs
 from skillops.evals.models import Answer
 from skillops.lifetime import copies, erasing
 from skillops.lifetime.models import Erasure
+from skillops.storage import queue
+from skillops.storage.clickhouse import client
 from skillops.suspects.models import Suspect
-from skillops.telemetry import clickhouse, queue, rollups, store
+from skillops.telemetry import rows as telemetry_rows
+from skillops.telemetry import stored_spans, writer
+from skillops.telemetry.rollups import builder
 from tests.support.governance import Governed
 from tests.support.members import T0, event, model_call
 from tests.support.retention import (  # noqa: F401
@@ -102,14 +106,14 @@ def test_whole_traces_go_wherever_their_spans_are_and_nobody_elses(admin, member
     assert [job[name] for name in ("state", "traces", "user_id", "reference")] == ["done", 5, None, "T-1001"]
     left = stored(admin.project)
     assert MARK not in str(left) + database() + admin.page("settings/retention")
-    assert {table: sorted(left[table]) for table in store.TABLES.values()} == {
-        table: sorted(rows[table]) for table in store.TABLES.values()
+    assert {table: sorted(left[table]) for table in telemetry_rows.TABLE_NAMES.values()} == {
+        table: sorted(rows[table]) for table in telemetry_rows.TABLE_NAMES.values()
     }
     assert len(left["trace_hours"]) == 2
     assert (figures(admin), stored(twin.project)) == (before, twins)
     assert MARK.encode() not in queued(admin.project)
     assert [batch["span_count"] for batch in admin.get("parked")["results"]] == [5]
-    assert MARK not in str(clickhouse.administer("SELECT command FROM system.mutations"))
+    assert MARK not in str(client.execute_admin("SELECT command FROM system.mutations"))
     assert [entry["action"] for entry in admin.get("audit", subject="erasure")["results"]] == [
         "erasure.finished",
         "erasure.requested",
@@ -188,7 +192,7 @@ def test_a_step_may_die_or_meet_an_outage_and_done_waits_for_the_old_files(admin
     before = figures(admin)
     old_parts_last(600)
     admin.send(*trace(f"{MARK}-1", USER))
-    path, move, rebuild, died = ask(admin), erasing._move, rollups.rebuild, set()
+    path, move, rebuild, died = ask(admin), erasing._move, builder.rebuild_hours, set()
 
     def dying(job, state, *arguments, **fields):
         if (job.state, state) not in died:
@@ -210,9 +214,9 @@ def test_a_step_may_die_or_meet_an_outage_and_done_waits_for_the_old_files(admin
         wait_until(reached, pause=0.02)
 
     monkeypatch.setattr(erasing, "_move", dying)
-    monkeypatch.setattr(rollups, "rebuild", away)
+    monkeypatch.setattr(builder, "rebuild_hours", away)
     run_until(state="recounting", waiting_for="storage")
-    monkeypatch.setattr(rollups, "rebuild", rebuild)
+    monkeypatch.setattr(builder, "rebuild_hours", rebuild)
     run_until(state="purging", waiting_for="parts")
     assert (admin.get("status")["pending"], figures(admin)) == (1, before)
     old_parts_last(0)
@@ -223,18 +227,18 @@ def test_a_step_may_die_or_meet_an_outage_and_done_waits_for_the_old_files(admin
 
 def test_a_worker_that_an_erasure_overtakes_sends_it_back(admin, monkeypatch):
     admin.send(*trace(f"{MARK}-1", USER))
-    write = store.write_settled
+    write = writer.write_trace_rows
 
     def slow(project_id, settled):
-        monkeypatch.setattr(store, "write_settled", write)
+        monkeypatch.setattr(writer, "write_trace_rows", write)
         path = ask(admin)
         wait_until(lambda: sweep() or admin.get(path)["state"] == "done", pause=0.02)
         write(project_id, settled)
 
-    monkeypatch.setattr(store, "write_settled", slow)
-    places = store.trace_hours(admin.project.id, [f"{MARK}-1"])
+    monkeypatch.setattr(writer, "write_trace_rows", slow)
+    places = stored_spans.trace_hours(admin.project.id, [f"{MARK}-1"])
     minutes = storing.settle_stored(admin.project.id, places, storing.Rules.of(admin.project.id))
-    rollups.refresh(admin.project.id, minutes)
+    builder.rebuild_minutes(admin.project.id, minutes)
     assert admin.skills() and Erasure.objects.get().state == "dequeuing"
     finish(admin.project)
     assert (admin.skills(), any(stored(admin.project).values())) == ({}, False)

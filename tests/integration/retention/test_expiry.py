@@ -4,11 +4,15 @@ import pytest
 
 from ingest import batches, resettling
 from ingest.drain import drain
+from skillops.core import times
 from skillops.core.errors import InvalidRequest
 from skillops.lifetime import retention
 from skillops.lifetime.models import Retention
+from skillops.storage import queue
+from skillops.storage.clickhouse import client, tables
+from skillops.storage.clickhouse import tables as clickhouse_tables
 from skillops.suspects.models import Suspect
-from skillops.telemetry import clickhouse, purging, queue, rollups, times
+from skillops.telemetry.rollups import builder
 from skillops.telemetry.spans import Span
 from tests.support.members import event, model_call
 from tests.support.retention import finish, hasty_clickhouse, in_process, stored, sweep  # noqa: F401
@@ -58,7 +62,7 @@ def test_traces_expire_and_their_figures_stay_whatever_comes_later(admin, member
     other = member("admin", "other", make_project())
     other.send(*trace("old", 10))
     admin.send(*trace("old", 10), *trace("old2", 50), *trace("old3", 70), *trace("new"))
-    assert all(stored(admin.project)[table] for table in (*purging.TRACE_TABLES, *purging.ROLLUP_TABLES))
+    assert all(stored(admin.project)[table] for table in (*tables.TRACE_TABLES, *tables.ROLLUP_TABLES))
     before, others = figures(admin), stored(other.project)
 
     assert admin.post("retention", {"trace_days": 7}, "patch").json()["deleting"]
@@ -84,8 +88,8 @@ def test_traces_expire_and_their_figures_stay_whatever_comes_later(admin, member
     admin.settle()
     assert "'late'" not in str(stored(admin.project))
     # As a worker would that had passed the sieve just before the hour was frozen.
-    clickhouse.insert(admin.project.id, "calls", ["start_us", "skill"], [[OLD_US + 1], ["orders"]])
-    rollups.rebuild(admin.project.id, [OLD_US // times.HOUR])
+    client.insert(admin.project.id, "calls", ["start_us", "skill"], [[OLD_US + 1], ["orders"]])
+    builder.rebuild_hours(admin.project.id, [OLD_US // times.HOUR])
     assert figures(admin) == before
     assert calls(admin, -30, 30) == 2
 
@@ -95,7 +99,7 @@ def test_each_day_expires_in_one_rewrite_and_rollups_later(admin, monkeypatch):
     keep(admin, trace_days=20, rollup_days=21)
 
     def mutations():
-        return clickhouse.administer("SELECT max(mutation_id) FROM system.mutations WHERE table = 'spans'")
+        return client.execute_admin("SELECT max(mutation_id) FROM system.mutations WHERE table = 'spans'")
 
     def pass_a_day():
         later = times.now_us() + times.DAY
@@ -190,5 +194,5 @@ def test_every_table_that_holds_a_project_is_purged():
         SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%%MergeTree'
             AND name IN (SELECT table FROM system.columns WHERE name = 'project')
     """
-    tables = {name for (name,) in clickhouse.on_every_node(0, sql)}
-    assert tables == set(purging.TABLES)
+    tables = {name for (name,) in client.on_every_node(0, sql)}
+    assert tables == set(clickhouse_tables.TABLES)

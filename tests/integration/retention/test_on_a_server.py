@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from skillops.telemetry import times
+from skillops.core import times
 from tests.support.members import T0, event
 from tests.support.retention import files_with, finish, hasty_clickhouse, in_process, old_parts_last  # noqa: F401
 from tests.support.server import wait_until

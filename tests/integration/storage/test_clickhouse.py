@@ -10,8 +10,7 @@ from clickhouse_driver import Client, errors
 from django.utils import translation
 
 from skillops.core.errors import Conflict
-from skillops.telemetry import ahead, schema
-from skillops.telemetry import clickhouse as database
+from skillops.storage.clickhouse import client, migrations, parallel
 
 pytestmark = pytest.mark.usefixtures("clickhouse")
 
@@ -25,7 +24,7 @@ def test_a_thread_that_ends_closes_its_connection(settings):
     gc.disable()  # the server's processes collect rarely
     try:
         for _ in range(5):
-            (thread := threading.Thread(target=schema.check)).start()
+            (thread := threading.Thread(target=migrations.check)).start()
             thread.join()
         assert connections() <= before
     finally:
@@ -40,68 +39,68 @@ def test_the_engines_own_login_cannot_read_the_data(settings):
 
 def test_a_query_must_name_its_project():
     with pytest.raises(ValueError, match="scoped to a project"):
-        database.select(1, "SELECT count() FROM spans")
+        client.select(1, "SELECT count() FROM spans")
 
 
 @pytest.mark.parametrize("value", [{"a": 1}, {"a"}, b"a", [b"a"], None])
 def test_values_that_the_driver_would_not_escape_are_refused(value):
     with pytest.raises(TypeError, match="cannot bind"):
-        database.select(1, "SELECT %(project)s, %(value)s", {"value": value})
+        client.select(1, "SELECT %(project)s, %(value)s", {"value": value})
 
 
 def test_text_is_bound_as_text():
     text = "it's 100% \\ 订单 %(project)s"
-    assert database.select(7, "SELECT %(project)s, %(text)s", {"text": text}) == [(7, text)]
+    assert client.select(7, "SELECT %(project)s, %(text)s", {"text": text}) == [(7, text)]
 
 
 def test_migrations_can_be_repeated():
-    database.on_every_node(0, "TRUNCATE TABLE migrations")
-    schema.migrate()
-    applied = database.administer("SELECT DISTINCT name FROM migrations ORDER BY name")
-    assert [name for (name,) in applied] == sorted(file.stem for file in schema.FOLDER.glob("*.sql"))
+    client.on_every_node(0, "TRUNCATE TABLE migrations")
+    migrations.migrate()
+    applied = client.execute_admin("SELECT DISTINCT name FROM migrations ORDER BY name")
+    assert [name for (name,) in applied] == sorted(file.stem for file in migrations.FOLDER.glob("*.sql"))
 
 
 def test_a_block_that_is_sent_again_counts_where_the_server_would_drop_it():
-    node = database.nodes()[0]
+    node = client.nodes()[0]
     engine = "MergeTree ORDER BY n SETTINGS non_replicated_deduplication_window = 10"  # as replicas have
-    database.administer(f"CREATE TABLE repeats (n UInt8) ENGINE = {engine}", node=node)
+    client.execute_admin(f"CREATE TABLE repeats (n UInt8) ENGINE = {engine}", node=node)
     try:
         for insert in ["VALUES (1)", "SELECT 2 ORDER BY ALL"] * 2:
-            database.administer(f"INSERT INTO repeats {insert}", node=node)
-        assert database.administer("SELECT count() FROM repeats", node=node) == [(4,)]
+            client.execute_admin(f"INSERT INTO repeats {insert}", node=node)
+        assert client.execute_admin("SELECT count() FROM repeats", node=node) == [(4,)]
     finally:
-        database.administer("DROP TABLE repeats", node=node)
+        client.execute_admin("DROP TABLE repeats", node=node)
 
 
 def test_a_migration_waits_for_every_replica():
-    assert database.administer("SELECT value FROM system.settings WHERE name = 'alter_sync'") == [("2",)]
+    assert client.execute_admin("SELECT value FROM system.settings WHERE name = 'alter_sync'") == [("2",)]
 
 
 def test_a_restore_can_drop_a_database_above_the_size_limit(settings):
     settings.CLICKHOUSE_URL += "?max_table_size_to_drop=1"
-    database.administer("CREATE DATABASE large")
-    database.administer("CREATE TABLE large.t ENGINE = MergeTree ORDER BY n AS SELECT 1 AS n")
+    client.execute_admin("CREATE DATABASE large")
+    client.execute_admin("CREATE TABLE large.t ENGINE = MergeTree ORDER BY n AS SELECT 1 AS n")
     with (
         Client.from_url(settings.CLICKHOUSE_URL) as plain,
         pytest.raises(errors.ServerException, match="not dropped"),
     ):
         plain.execute("DROP DATABASE large SYNC")
 
-    database.administer("DROP DATABASE large SYNC")
+    client.execute_admin("DROP DATABASE large SYNC")
 
-    assert database.administer("EXISTS DATABASE large") == [(0,)]
+    assert client.execute_admin("EXISTS DATABASE large") == [(0,)]
 
 
 def test_data_from_a_newer_version_is_refused():
-    database.administer("INSERT INTO migrations SELECT '9999_future'")
+    client.execute_admin("INSERT INTO migrations SELECT '9999_future'")
     try:
         with pytest.raises(Conflict, match="newer SkillOps"):
-            schema.migrate()
+            migrations.migrate()
     finally:
-        database.on_every_node(0, "DELETE FROM migrations WHERE name = '9999_future'")
+        client.on_every_node(0, "DELETE FROM migrations WHERE name = '9999_future'")
 
 
 def test_a_query_started_ahead_speaks_the_requests_language():
     with translation.override("zh-hans"):
-        assert ahead.start(translation.get_language).result() == "zh-hans"
-    assert ahead.start(translation.get_language).result() != "zh-hans"
+        assert parallel.start(translation.get_language).result() == "zh-hans"
+    assert parallel.start(translation.get_language).result() != "zh-hans"

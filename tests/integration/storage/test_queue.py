@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from skillops.core.errors import QueueFull, Unavailable
-from skillops.telemetry.queue.base import Backlog
-from skillops.telemetry.queue.redis import PREFIX, RedisQueue
-from skillops.telemetry.queue.sqlite import SqliteQueue
-from skillops.telemetry.times import now_us
+from skillops.core.times import now_us
+from skillops.storage.queue.base import Backlog
+from skillops.storage.queue.redis import PREFIX, RedisQueue
+from skillops.storage.queue.sqlite import SqliteQueue
 from tests.support.server import wait_until
 
 EMPTY = Backlog(pending=0, parked=0, oldest_pending_us=None)
@@ -135,7 +135,7 @@ def test_abandoned_batches_return_in_ever_smaller_rounds(queue):
 def test_giving_back_does_not_count_as_an_attempt(queue):
     put(queue, b"a")
     with queue.consumer() as consumer:
-        consumer.give_back([batch.id for batch in take(consumer)])
+        consumer.nack([batch.id for batch in take(consumer)])
     assert [batch.attempts for batch in abandon(queue)] == [1]
 
 
@@ -268,7 +268,7 @@ def test_a_redis_batch_that_two_consumers_finish_is_counted_out_once(open_redis)
         [batch] = take(frozen, max_spans=1)
     with queue.consumer() as consumer:
         consumer.ack([take(consumer, max_spans=1)[0].id])
-    frozen.give_back([batch.id])
+    frozen.nack([batch.id])
     frozen.park(batch.id, "late")
     frozen.ack([batch.id])
     assert (queue.backlog(1).pending, queue.parked(1), payloads(abandon(queue))) == (5, [], [b"b"])

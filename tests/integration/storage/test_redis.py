@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from skillops.telemetry.queue.redis import RedisQueue
+from skillops.storage.queue.redis import RedisQueue
 from tests.sdk.pieces import python
 from tests.support.services import Redis, program
 

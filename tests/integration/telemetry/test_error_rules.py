@@ -34,13 +34,13 @@ CODES = {
 def test_built_in_rules(error_class):
     codes = CODES[error_class].split()
 
-    assert {code: failures.Classifier().classify(code, "") for code in codes} == dict.fromkeys(
+    assert {code: failures.ErrorClassifier().classify(code, "") for code in codes} == dict.fromkeys(
         codes, error_class
     )
 
 
 def test_without_a_telling_code_only_the_type_that_starts_a_message_counts():
-    classify = failures.Classifier().classify
+    classify = failures.ErrorClassifier().classify
 
     assert classify("E1", "TimeoutError: after 3 s") == "system"
     assert classify("403", "TimeoutError: after 3 s") == "permission"
@@ -53,9 +53,9 @@ def test_without_a_telling_code_only_the_type_that_starts_a_message_counts():
 def test_messages_that_differ_in_their_details_form_one_group():
     messages = ["Order A1001 not found", "Order #77 not found\nTraceback", "Order 'x y' not found"]
 
-    assert {failures.group("", message) for message in messages} == {"Order … not found"}
-    assert failures.group("", "订单A1001不存在") == "订单…不存在"
-    assert failures.group("TIMEOUT", "") == "TIMEOUT"
+    assert {failures.error_group("", message) for message in messages} == {"Order … not found"}
+    assert failures.error_group("", "订单A1001不存在") == "订单…不存在"
+    assert failures.error_group("TIMEOUT", "") == "TIMEOUT"
 
 
 def classes(admin, trace_id, *failed):

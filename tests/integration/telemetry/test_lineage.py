@@ -6,7 +6,8 @@ from datetime import timedelta
 from html import unescape
 
 from dashboards.pages import lineage_drawing
-from skillops.telemetry import lineage, times
+from skillops.core import times
+from skillops.telemetry.queries import lineage
 from skillops.telemetry.scope import Scope
 from tests.support.members import T0, event
 

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from skillops.telemetry import prices
+from skillops.telemetry.pricing import prices
 from tests.support.members import T0, event, model_call
 
 HOUR = 3600

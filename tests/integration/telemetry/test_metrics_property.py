@@ -9,7 +9,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from skillops.telemetry import prices
+from skillops.telemetry.pricing import prices
 from tests.support.members import T0, event, model_call
 
 pytestmark = pytest.mark.slow

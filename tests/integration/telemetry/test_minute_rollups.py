@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from skillops.telemetry import busy, clickhouse
+from skillops.storage.clickhouse import client
+from skillops.telemetry.rollups import busy_hours
 from tests import upgrades
 from tests.support.retention import finish, hasty_clickhouse, in_process, stored, sweep  # noqa: F401
 from tests.support.server import wait_until
@@ -50,12 +51,12 @@ def pair(member, make_project, monkeypatch):
     random.Random(1).shuffle(events)
     admins = [member("admin", name, make_project()) for name in ("quiet", "busy")]
     for admin, threshold in zip(admins, (10**6, 80), strict=True):
-        monkeypatch.setattr(busy, "SPANS", threshold)
+        monkeypatch.setattr(busy_hours, "SPANS", threshold)
         for events_at in (slice(0, 100), slice(100, 430), slice(430, None)):
             admin.send(*events[events_at])
-    monkeypatch.setattr(busy, "SPANS", 10**6)
-    busy._readable.cache_clear()
-    assert [len(busy.readable(admin.project.id)) for admin in admins] == [0, 2]
+    monkeypatch.setattr(busy_hours, "SPANS", 10**6)
+    busy_hours._readable.cache_clear()
+    assert [len(busy_hours.with_minutes(admin.project.id)) for admin in admins] == [0, 2]
     return admins
 
 
@@ -78,7 +79,7 @@ def test_any_window_gives_the_same_answers_also_after_erasure_and_expiry(pair, i
         finish(admin.project)
     assert differences(pair, (1234.5, 10800)) == []
     sql = "SELECT sum(arraySum(cell.calls)) FROM skill_minutes FINAL WHERE project = %(project)s"
-    assert clickhouse.select(pair[1].project.id, sql) == [
+    assert client.select(pair[1].project.id, sql) == [
         (2 * sum(n % 7 != 3 and n % 20 > 0 for n in range(150)),)
     ]
 

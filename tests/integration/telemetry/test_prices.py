@@ -4,9 +4,9 @@ import pytest
 from genai_prices import Usage, calc_price
 
 from skillops.core.errors import InvalidRequest, NotFound
-from skillops.telemetry.prices import PriceBook
+from skillops.core.times import to_us
+from skillops.telemetry.pricing.price_book import PriceBook
 from skillops.telemetry.spans import Span
-from skillops.telemetry.times import to_us
 from tests.support.members import event
 
 MILLION = 1_000_000

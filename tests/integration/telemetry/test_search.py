@@ -9,8 +9,8 @@ import pytest
 
 from dashboards.pages import find
 from skillops.masking.masker import STANDARD
-from skillops.telemetry import clickhouse
-from skillops.telemetry.search import Bindings, Search
+from skillops.storage.clickhouse import client
+from skillops.telemetry.queries.search import Bindings, Search
 from tests.support.members import event, model_call
 
 HOUR, DAY = 3600, 86_400
@@ -124,7 +124,7 @@ def test_any_text_is_found_under_any_encoder_and_depth(project):
         found = search.condition(["text"], bindings)
         sql = f"SELECT {found} FROM (SELECT arrayJoin({rows}) AS text, %(project)s)"
 
-        assert clickhouse.select(project.id, sql, bindings.values) == [(1,), (0,), (0,)], (text, stored)
+        assert client.select(project.id, sql, bindings.values) == [(1,), (0,), (0,)], (text, stored)
         assert search.locate(stored), (text, stored)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from skillops.telemetry.tree import Tree
+from skillops.telemetry.spans import SpanTree
 from tests.support.assembly import call, calls, failure, llm, rows, span
 
 CLIENT, SERVER = {"role": "mcp_client"}, {"role": "mcp_server"}
@@ -361,7 +361,7 @@ def test_the_members_of_a_cycle_are_roots_and_keep_their_children(length):
     ring = [call(f"s{n}", f"s{(n + 1) % length}", at=n) for n in range(length)]
     spans = [call("child", "s0", "air", at=9), *ring]
     assert {key: row.called_by for key, row in calls(*spans).items() if row.called_by} == {"child": "weather"}
-    tree = Tree(spans)
+    tree = SpanTree(spans)
     assert (len(tree.top_down), list(tree.parents)) == (length + 1, ["child"])
     assert not any(map(tree.lacks_parent, spans))
 

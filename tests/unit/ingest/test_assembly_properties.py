@@ -6,7 +6,7 @@ import sys
 import msgspec
 import pytest
 
-from skillops.telemetry.times import HOUR
+from skillops.core.times import HOUR
 from tests.support.assembly import call, failure, llm, rows, span
 
 SEEDS = range(300)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from skillops.findings import wording
+from skillops.findings import kinds as wording
 from tests.support.assembly import call, failure, llm, rows, span
 
 

@@ -15,7 +15,7 @@ from ingest import batches, formats
 from ingest.otlp import convert, protobuf
 from ingest.otlp import json as otlp_json
 from ingest.settle import Rules, settle
-from skillops.telemetry.settled import Settled
+from skillops.telemetry.rows import TraceRows
 from tests.support.otel import JSON, PROTOBUF, chat, encode, request, span, span_id, tool
 
 ERROR = {"code": 2}
@@ -37,7 +37,7 @@ def read(otel):
 
 
 def settled(*spans):
-    into = Settled()
+    into = TraceRows()
     settle(converted(*spans).spans, Rules(), into)
     return into
 
@@ -619,6 +619,6 @@ def test_a_value_of_any_shape_under_any_key_loses_no_span(value, as_text):
         for n, (key, word) in enumerate(DECLARATIONS, 1)
     ]
     result = convert.convert(otlp_json.groups(encode(request(*spans), JSON)), UTC)
-    into = Settled()
+    into = TraceRows()
     settle(batches.decode(msgspec.msgpack.encode(result.spans)), Rules(), into)
     assert into.turns[0].span_count == len(DECLARATIONS)

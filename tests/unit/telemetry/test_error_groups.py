@@ -1,6 +1,6 @@
 import pytest
 
-from skillops.telemetry.failures import group
+from skillops.telemetry.failures import error_group
 
 
 @pytest.mark.parametrize(
@@ -31,4 +31,4 @@ from skillops.telemetry.failures import group
     ],
 )
 def test_a_group_keeps_the_cause_and_drops_the_details(message, grouped):
-    assert group("CODE", message) == grouped
+    assert error_group("CODE", message) == grouped

@@ -1,7 +1,7 @@
 import random
 
-from skillops.telemetry import attention
-from skillops.telemetry.metrics import Stats, combine
+from skillops.telemetry.queries import regressions
+from skillops.telemetry.queries.metrics import Stats, combine
 
 WINDOWS = [(n, n + 1) for n in range(28)]
 
@@ -13,7 +13,7 @@ def bucket(calls, failed=0, **more):
 def find(before, *series):
     buckets = {str(n): one for n, one in enumerate(series)}
     now = {skill: combine(one) for skill, one in buckets.items()}
-    return attention.find(now=now, before=dict.fromkeys(now, before), buckets=buckets, windows=WINDOWS)
+    return regressions.find(now=now, before=dict.fromkeys(now, before), buckets=buckets, windows=WINDOWS)
 
 
 def test_a_short_outage_is_found_with_its_times_though_the_week_looks_fine():

@@ -6,9 +6,9 @@ from django.core.management.base import BaseCommand, CommandParser
 from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
 from skillops.core.errors import InvalidRequest
+from skillops.core.times import HOUR, to_datetime
 from skillops.lifetime import retention
 from skillops.storage import relational
-from skillops.telemetry.times import HOUR, to_datetime
 
 
 class Command(BaseCommand):

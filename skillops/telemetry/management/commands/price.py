@@ -8,8 +8,9 @@ from skillops.accounts.audit import COMMAND_LINE
 from skillops.accounts.models import Project
 from skillops.core.errors import InvalidRequest
 from skillops.storage import relational
-from skillops.telemetry import prices, resettlements
+from skillops.telemetry import reprocessing
 from skillops.telemetry.models import Currency, Price
+from skillops.telemetry.pricing import prices
 
 
 class Command(BaseCommand):
@@ -52,9 +53,7 @@ class Command(BaseCommand):
         else:
             prices.remove_price(project=project, model=options["model"], by=COMMAND_LINE)
         if options["apply_to_past"]:
-            resettlements.request(
-                project=project, start=options["start"], end=options["end"], by=COMMAND_LINE
-            )
+            reprocessing.request(project=project, start=options["start"], end=options["end"], by=COMMAND_LINE)
         elif options["start"] or options["end"]:
             raise InvalidRequest("--from and --to need --apply-to-past")
 

@@ -1,0 +1,97 @@
+"""Checking the skill and environment that a rule names. A misspelt one would never fire."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+
+from django.utils.translation import gettext as _
+
+from skillops.accounts.models import Project
+from skillops.alerts.models import Rule
+from skillops.core import times
+from skillops.core.errors import InvalidRequest, Unavailable
+from skillops.core.times import HOUR
+from skillops.telemetry.environments import is_production
+from skillops.telemetry.queries import metrics
+from skillops.telemetry.scope import Scope
+
+# One wrong character in a name of four, which is common in Chinese, scores 0.75.
+LEAST_LIKENESS = 0.7
+
+Traffic = set[tuple[str, str]]  # skill and environment
+
+
+def traffic(project_id: int, skill: str | None = None) -> Traffic:
+    """Each skill and environment that has had a call."""
+    until_us = (times.now_us() // HOUR + 1) * HOUR  # whole hours are read from the rollups alone
+    scope = Scope(project_id, 0, until_us, skill)
+    return set(metrics.grouped(scope, ["skill", "environment"], counts=["calls"], percentiles=False))
+
+
+def has_matched(rule: Rule) -> bool:
+    """Whether any call has ever been one that the rule watches."""
+    return _watches_any(rule, _environments(rule))
+
+
+def _environments(rule: Rule) -> set[str]:
+    return {environment for _skill, environment in traffic(rule.project_id, rule.skill or None)}
+
+
+def _watches_any(rule: Rule, environments: Collection[str]) -> bool:
+    return rule.environment in environments if rule.environment else any(map(is_production, environments))
+
+
+def known_names(project: Project) -> dict[str, list[str]]:
+    """The names that a rule can be expected to use, by field. Raises Unavailable."""
+    seen = traffic(project.id)
+    return {
+        "skill": sorted({*project.skills.values_list("name", flat=True), *(skill for skill, _env in seen)}),
+        "environment": sorted({environment for _skill, environment in seen} - {""}),
+    }
+
+
+def refuse_misspellings(project: Project, given: dict[str, str]) -> None:
+    """Refuse a name, by field, that is unknown but close to a known one."""
+    if not any(given.values()):
+        return
+    try:
+        names = known_names(project)
+    except Unavailable:
+        return  # rules can be written while ClickHouse is down, and the rule's state will tell
+    messages = {
+        "skill": _("No skill is called “%(given)s”. Did you mean “%(meant)s”?"),
+        "environment": _("No call has come from the environment “%(given)s”. Did you mean “%(meant)s”?"),
+    }
+    for field, name in given.items():
+        if name and name not in names[field] and (meant := _closest(name, names[field])):
+            message = messages[field] % {"given": name[:100], "meant": meant[:100]}
+            advice = _("To keep the name, allow names that have had no calls (allow_unseen).")
+            raise InvalidRequest(f"{message} {advice}", field=field)
+
+
+def _closest(name: str, names: Collection[str]) -> str | None:
+    """The most similar name in any case, or else one that `name` abbreviates, as `prod` does `production`."""
+    by_folded, folded = {one.casefold(): one for one in names}, name.casefold()
+    close = get_close_matches(folded, by_folded, 1, LEAST_LIKENESS)
+    close = close or [one for one in by_folded if one.startswith(folded)]
+    return by_folded[close[0]] if close else None
+
+
+def unmatched_warning(rule: Rule) -> str | None:
+    """What to tell someone who saved a rule that no call has matched."""
+    if not rule.enabled:
+        return None
+    try:
+        seen = _environments(rule)
+    except Unavailable:
+        return None
+    if _watches_any(rule, seen):
+        return None
+    if rule.environment:
+        message = _("Saved, but no call that the rule watches has come from “%s” yet. Check the spelling.")
+        return message % rule.environment[:100]
+    if seen:
+        message = _("Saved, but the rule watches production, and its calls have so far come only from: %s.")
+        return message % ", ".join(sorted(seen))[:200]
+    if rule.skill:
+        return _("Saved, but the skill “%s” has had no call yet. Check the spelling.") % rule.skill[:100]
+    return None

@@ -1,0 +1,57 @@
+"""A project's rows as blocks in ClickHouse's RowBinary format, for backups. Python never decodes a row."""
+
+from collections.abc import Iterator
+
+from skillops.storage.clickhouse import client
+from skillops.storage.clickhouse.tables import BUSY_HOURS_TABLE
+
+BLOCK_BYTES = 32 * 1024 * 1024
+# Filled from `spans` by a view.
+FED = "trace_hours"
+
+Columns = list[tuple[str, str]]
+
+
+def tables() -> dict[str, Columns]:
+    """Every table of projects' data, with its stored columns. Each comes before those it is derived from."""
+    found = client.execute_admin(
+        """
+        SELECT table, groupArray((name, type)) FROM system.columns
+        WHERE database = currentDatabase() AND default_kind NOT IN ('MATERIALIZED', 'ALIAS')
+            AND NOT startsWith(table, %(fed)s)
+        GROUP BY table HAVING countIf(name = 'project')
+        ORDER BY table != %(first)s, table = 'spans', table
+        """,
+        {"fed": FED, "first": BUSY_HOURS_TABLE},
+    )
+    return dict(found)
+
+
+def read(project_id: int, table: str, columns: Columns) -> Iterator[bytes]:
+    sql = f"SELECT formatRow('RowBinary', {_names(columns)}) FROM {table} WHERE project = %(project)s"
+    block = bytearray()
+    for (row,) in client.stream(project_id, sql, as_bytes=True):
+        block += row
+        if len(block) >= BLOCK_BYTES:
+            yield bytes(block)
+            block.clear()
+    if block:
+        yield bytes(block)
+
+
+def write(project_id: int, table: str, columns: Columns, block: bytes) -> None:
+    client.select(
+        project_id,
+        f"""
+        INSERT INTO {table} ({_names(columns)})
+        SELECT * FROM format(RowBinary, %(structure)s, assumeNotNull((SELECT rows FROM block)))
+        WHERE project = %(project)s
+        """,
+        {"structure": ", ".join(f"`{name}` {kind}" for name, kind in columns)},
+        tables=[client.ExternalTable("block", [("rows", "String")], [(block,)])],
+        tuning={"max_execution_time": 0},
+    )
+
+
+def _names(columns: Columns) -> str:
+    return ", ".join(f"`{name}`" for name, _ in columns)

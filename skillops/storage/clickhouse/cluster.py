@@ -1,0 +1,77 @@
+"""What changes in the schema when ClickHouse is a cluster.
+
+Each node holds the real tables in a database of their own. The database that queries use has a
+`Distributed` table of the same name for each, so no query knows about shards.
+"""
+
+import re
+from itertools import groupby
+
+from django.conf import settings
+
+from skillops.core.errors import Conflict
+from skillops.storage.clickhouse import client
+from skillops.storage.clickhouse.client import Node
+from skillops.storage.clickhouse.errors import NoKeeper
+
+_ENGINE = re.compile(r"(CREATE TABLE IF NOT EXISTS (\w+) .*?ENGINE = )(\w*MergeTree)(?:\((.*?)\))?", re.S)
+# Rows that replace each other must meet on one shard. By the first of these columns that a table has:
+_SHARDING = {"trace_id": "cityHash64(trace_id)", "trace_key": "trace_key", "hour": "hour"}
+
+
+def execute(statement: str, node: Node, nodes: list[Node]) -> None:
+    """Run a migration's statement with replicated tables, or with plain ones where there is no Keeper."""
+    try:
+        client.execute_admin(_replicated(statement, node), node=node)
+    except NoKeeper:
+        if len({node.shard for node in nodes}) < len(nodes):
+            raise Conflict(f"{node.name} has no Keeper, without which replicas cannot copy data") from None
+        client.execute_admin(statement, node=node)
+
+
+def _replicated(statement: str, node: Node) -> str:
+    def engine(found: re.Match[str]) -> str:
+        start, table, kind, arguments = found.groups()
+        path = f"/clickhouse/tables/{settings.CLICKHOUSE_CLUSTER}/{node.database}/{node.shard}/{table}"
+        return f"{start}Replicated{kind}('{path}', '{node.name}'{f', {arguments}' if arguments else ''})"
+
+    return _ENGINE.sub(engine, statement)
+
+
+def require_same_shards(nodes: list[Node]) -> None:
+    """With other shards, a late span would land away from its trace and be counted beside its copy."""
+    shards = nodes[-1].shard
+    for node in nodes:
+        comment = (
+            "SELECT comment FROM system.tables WHERE database = currentDatabase() AND name = 'migrations'"
+        )
+        [(made_as,)] = client.execute_admin(comment, node=node)
+        if made_as != place(node, shards):
+            raise Conflict(
+                f"{node.name} was {made_as} and is now {place(node, shards)}; "
+                "to change the shards, restore a backup into a new database"
+            )
+
+
+def place(node: Node, shards: int) -> str:
+    return f"shard {node.shard} of {shards}"
+
+
+def distribute(node: Node) -> None:
+    """Make the node's `Distributed` tables match its real ones."""
+    columns = client.execute_admin(
+        """
+        SELECT table, name FROM system.columns WHERE database = currentDatabase() AND table IN
+            (SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%MergeTree')
+        ORDER BY table
+        """,
+        node=node,
+    )
+    for table, rows in groupby(columns, lambda row: row[0]):
+        names = {name for _, name in rows}
+        key = next((sql for column, sql in _SHARDING.items() if column in names), "0")
+        client.execute_admin(
+            f"CREATE OR REPLACE TABLE `{client.database()}`.{table} AS {table} "
+            f"ENGINE = Distributed('{settings.CLICKHOUSE_CLUSTER}', '{node.database}', '{table}', {key})",
+            node=node,
+        )

@@ -1,0 +1,61 @@
+"""What each ClickHouse server says about itself."""
+
+from typing import NamedTuple
+
+from skillops.storage.clickhouse import client
+from skillops.storage.clickhouse.client import Node
+
+
+class NodeStats(NamedTuple):
+    version: str
+    stored_bytes: int
+    spans: int
+    most_parts: int  # in one partition: at 1,000 inserts are slowed, and at 3,000 refused
+    free_bytes: int  # of its fullest disk
+    total_bytes: int
+    read_only_tables: int
+
+
+def nodes() -> list[Node]:
+    return client.nodes()
+
+
+def node_stats(node: Node) -> NodeStats:
+    [parts] = client.execute_admin(
+        """
+        SELECT version(), sum(bytes), sumIf(rows, table = 'spans'), max(parts) FROM (
+            SELECT table, sum(bytes_on_disk) AS bytes, sum(rows) AS rows, count() AS parts FROM system.parts
+            WHERE database = currentDatabase() AND active GROUP BY table, partition_id
+        )
+        """,
+        node=node,
+    )
+    [disk] = client.execute_admin(
+        "SELECT unreserved_space, total_space FROM system.disks ORDER BY unreserved_space LIMIT 1", node=node
+    )
+    [read_only] = client.execute_admin(
+        "SELECT countIf(is_readonly) FROM system.replicas WHERE database = currentDatabase()", node=node
+    )
+    return NodeStats(*parts, *disk, *read_only)
+
+
+def clock_us(node: Node) -> int:
+    return client.execute_admin("SELECT toUnixTimestamp64Micro(now64(6))", node=node)[0][0]
+
+
+def unsynced_tables(node: Node) -> list[str]:
+    """Those that answer an insert before it is on disk."""
+    rows = client.execute_admin(
+        """
+        SELECT name FROM system.tables WHERE database = currentDatabase() AND endsWith(engine, 'MergeTree')
+            AND NOT match(engine_full, 'fsync_after_insert = (1|true)')
+        ORDER BY name
+        """,
+        node=node,
+    )
+    return [name for (name,) in rows]
+
+
+def count_span_rows(project_id: int) -> int:
+    """Rows on disk, so with copies that no merge has dropped yet."""
+    return client.select(project_id, "SELECT count() FROM spans WHERE project = %(project)s")[0][0]

@@ -1,0 +1,22 @@
+"""The durable queue between intake and the drain."""
+
+from functools import cache
+from pathlib import Path
+
+from django.conf import settings
+
+from skillops.storage.queue.base import Queue
+from skillops.storage.queue.sqlite import SqliteQueue
+
+
+def get(*, unbounded: bool = False) -> Queue:
+    return _open(settings.REDIS_URL, settings.DATA_DIR, 2**53 if unbounded else settings.QUEUE_MAX_BYTES)
+
+
+@cache
+def _open(redis_url: str, folder: Path, max_bytes: int) -> Queue:
+    if not redis_url:
+        return SqliteQueue(folder / "queue.sqlite3", max_bytes=max_bytes)
+    from skillops.storage.queue.redis import RedisQueue
+
+    return RedisQueue(redis_url, max_bytes=max_bytes)

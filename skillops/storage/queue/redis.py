@@ -1,0 +1,208 @@
+"""The queue as a Redis Stream, drained by any number of consumers. redis.lua says what Redis holds."""
+
+import logging
+import re
+import secrets
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from django.utils.translation import gettext as _
+from redis import ConnectionError, Redis, RedisError, ResponseError, TimeoutError
+from redis.exceptions import NoPermissionError
+
+from skillops.core.errors import QueueFull, Unavailable
+from skillops.core.times import now_us
+from skillops.storage import redis_client
+from skillops.storage.queue.base import (
+    FULL_MESSAGE,
+    ISOLATE_AFTER_ATTEMPTS,
+    ISOLATION_SIZES,
+    REASON_ERASED,
+    Backlog,
+    Batch,
+    Consumer,
+    ParkedBatch,
+    PayloadEdit,
+)
+
+logger = logging.getLogger(__name__)
+
+PREFIX = "skillops:queue:"
+SCRIPT = Path(__file__).with_suffix(".lua").read_text(encoding="utf-8")
+# Redis answers no one while a script runs, and Lua takes only some thousand arguments.
+BATCHES_AT_ONCE = 1000
+SCRUB_PATIENCE_S = 30
+_FORBIDDEN = re.compile(r"unknown (sub)?command|not (allowed|supported)|unsupported|disabled", re.IGNORECASE)
+
+
+class RedisQueue:
+    def __init__(self, url: str, *, max_bytes: int, lease_s: float = 10) -> None:
+        self.redis = redis_client.connect(url, 10)
+        self.script: Any = self.redis.register_script(SCRIPT)
+        # Every page asks for the backlog, also the one with the rollback button.
+        self.impatient = redis_client.connect(url, 1)
+        self.max_bytes = max_bytes
+        self.lease_ms = round(lease_s * 1000)
+
+    def put(self, project_id: int, batches: Sequence[tuple[bytes, int]]) -> None:
+        pairs = [value for batch in batches for value in batch]
+        if not self.run("put", self.max_bytes, project_id, now_us(), *pairs):
+            raise QueueFull(FULL_MESSAGE)
+
+    @contextmanager
+    def consumer(self) -> Iterator[Consumer | None]:
+        with _translating_errors():
+            idle = not self.redis.xlen(f"{PREFIX}stream")
+        if idle:
+            yield None
+            return
+        consumer, done = RedisConsumer(self), threading.Event()
+        lease = f"{PREFIX}lease:{consumer.name}"
+
+        def renew() -> None:
+            while not done.wait(self.lease_ms / 4000):
+                with suppress(RedisError):
+                    self.redis.pexpire(lease, self.lease_ms)
+
+        threading.Thread(target=renew, name="lease", daemon=True).start()
+        try:
+            yield consumer
+        finally:
+            done.set()
+            with suppress(RedisError):  # then it runs out
+                self.redis.delete(lease)
+
+    def backlog(self, project_id: int) -> Backlog:
+        pending, parked, oldest_us = self.run("backlog", project_id, client=self.impatient)
+        return Backlog(int(pending), parked, int(oldest_us) if oldest_us else None)
+
+    def parked(self, project_id: int) -> list[ParkedBatch]:
+        rows = self.run("parked", project_id)
+        return [
+            ParkedBatch(int(key), int(spans), int(at_us), why.decode()) for key, spans, at_us, why in rows
+        ]
+
+    def replay(self, project_id: int, batch_id: int | None = None) -> int:
+        return self.run("replay", project_id, *(("-inf", "inf") if batch_id is None else [batch_id] * 2))
+
+    def rewrite(self, project_id: int, edit: PayloadEdit) -> int:
+        changed = 0
+        with _translating_errors():
+            for key in self.redis.zunion([f"{PREFIX}waiting:{project_id}", f"{PREFIX}parked:{project_id}"]):
+                old = self.redis.get(f"{PREFIX}payload:{int(key)}")
+                if old is not None and (new := edit(old)) is not None:
+                    changed += self.run("replace", key, *new, REASON_ERASED)
+        return changed
+
+    def scrub(self) -> bool:
+        """The append-only file holds every payload since it was last rewritten, and a snapshot may too.
+
+        A managed Redis, such as ElastiCache, forbids the commands for that and looks after its files itself.
+        """
+        with _translating_errors():
+            if self._saving():  # from before the change, perhaps
+                return False
+            if self.redis.info("persistence").get("aof_enabled"):
+                with _unless_forbidden("append-only file"):
+                    self.redis.bgrewriteaof()
+                    if not self._saved("aof_last_bgrewrite_status"):
+                        return False
+            if self._keeps_snapshots():
+                with _unless_forbidden("snapshot"):
+                    self.redis.bgsave()
+                    return self._saved("rdb_last_bgsave_status")
+            return True
+
+    def clear(self) -> None:
+        with _translating_errors():
+            for key in self.redis.scan_iter(f"{PREFIX}*", 1000):
+                self.redis.delete(key)
+
+    def check(self) -> None:
+        if not self.run("has_room", self.max_bytes):
+            raise QueueFull(FULL_MESSAGE)
+
+    def run(self, operation: str, *arguments: object, client: Redis | None = None) -> Any:
+        with _translating_errors():
+            return self.script(args=[PREFIX, operation, *arguments], client=client)
+
+    def _keeps_snapshots(self) -> bool:
+        try:
+            return bool(self.redis.config_get("save").get("save", "unknown"))
+        except ResponseError as error:
+            if _is_forbidden(error):
+                return True  # it may
+            raise
+
+    def _saving(self) -> bool:
+        state = self.redis.info("persistence")
+        busy = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
+        return any(state.get(name) for name in busy)
+
+    def _saved(self, status: str) -> bool:
+        deadline = time.monotonic() + SCRUB_PATIENCE_S
+        while self._saving():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
+        return self.redis.info("persistence")[status] == "ok"
+
+
+class RedisConsumer:
+    def __init__(self, queue: RedisQueue) -> None:
+        self.queue = queue
+        self.name = secrets.token_hex(8)
+
+    def take(self, *, max_spans: int, max_bytes: int) -> list[Batch]:
+        limits = max_spans, max_bytes, *[BATCHES_AT_ONCE] * ISOLATE_AFTER_ATTEMPTS, *ISOLATION_SIZES
+        if not (taken := self.queue.run("take", self.name, self.queue.lease_ms, *limits)):
+            return []
+        with _translating_errors():
+            payloads = self.queue.redis.mget(f"{PREFIX}payload:{row[0]}" for row in taken)
+        return [
+            Batch(key, project_id, payload, *counts)
+            for (key, project_id, *counts), payload in zip(taken, payloads, strict=True)
+            if payload is not None  # erased meanwhile
+        ]
+
+    def ack(self, batch_ids: Sequence[int]) -> None:
+        self._each(batch_ids, "ack")
+
+    def nack(self, batch_ids: Sequence[int]) -> None:
+        self._each(batch_ids, "nack", self.name)
+
+    def park(self, batch_id: int, reason: str) -> None:
+        self.queue.run("park", batch_id, reason.encode(errors="replace"))
+
+    def _each(self, batch_ids: Sequence[int], *operation: str) -> None:
+        for first in range(0, len(batch_ids), BATCHES_AT_ONCE):
+            self.queue.run(*operation, *batch_ids[first : first + BATCHES_AT_ONCE])
+
+
+def _is_forbidden(error: ResponseError) -> bool:
+    """The command is removed, or not granted to this user."""
+    return isinstance(error, NoPermissionError) or bool(_FORBIDDEN.search(str(error)))
+
+
+@contextmanager
+def _unless_forbidden(file: str) -> Iterator[None]:
+    try:
+        yield
+    except ResponseError as error:
+        if not _is_forbidden(error):
+            raise
+        logger.warning("Redis does not let its %s be rewritten, where erased spans may stay: %s", file, error)
+
+
+@contextmanager
+def _translating_errors() -> Iterator[None]:
+    try:
+        yield
+    except RedisError as error:
+        # The driver's words name the host, and the caller may be anyone.
+        reason = "" if isinstance(error, ConnectionError | TimeoutError) else f" ({error})"
+        raise Unavailable(_("Redis, which holds the queue, is not available.") + reason) from error

@@ -1,0 +1,118 @@
+"""What a model call cost: the project's own prices first, then the offline table of genai-prices."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from functools import lru_cache
+from typing import NamedTuple
+
+from genai_prices.data_snapshot import get_snapshot
+from genai_prices.types import ModelInfo, TieredPrices
+
+from skillops.core.times import MINUTE, to_datetime
+from skillops.telemetry.models import Price
+from skillops.telemetry.spans import Span
+
+# The table's prices change by date and by time of day, never more finely than this.
+PRICE_PERIOD = 30 * MINUTE
+# Its tiers start at round numbers of input tokens.
+TIER_STEP = 1000
+
+
+class Rates(NamedTuple):
+    """Dollars per million tokens, and per call."""
+
+    input: float
+    output: float
+    cached_input: float
+    cache_write: float
+    call: float = 0
+
+
+class PriceBook:
+    def __init__(self, prices: Iterable[Price] = ()) -> None:
+        self.own = {price.model: _own_rates(price) for price in prices}
+
+    def rates(self, model: str, at_us: int, input_tokens: int = 0) -> Rates | None:
+        if self.own:
+            for name in lookup_names(model):
+                if name in self.own:
+                    return self.own[name]
+        listed = _listed(model)
+        if listed is None:
+            return None
+        period = at_us // PRICE_PERIOD if isinstance(listed.prices, list) else 0
+        return _listed_rates(model, period, -(-input_tokens // TIER_STEP))
+
+    def cost(self, span: Span, model: str) -> float | None:
+        """None when the price or the token counts are unknown."""
+        if span.cost_usd is not None:
+            return span.cost_usd
+        if span.input_tokens is None and span.output_tokens is None:
+            return None
+        tokens = span.input_tokens or 0
+        rates = self.rates(model, span.start_us, tokens)
+        if rates is None:
+            return None
+        cached = written = 0
+        if span.cached_input_tokens or span.cache_write_tokens:
+            cached = min(span.cached_input_tokens or 0, tokens)
+            written = min(span.cache_write_tokens or 0, tokens - cached)
+        per_million = (
+            (tokens - cached - written) * rates.input
+            + cached * rates.cached_input
+            + written * rates.cache_write
+            + (span.output_tokens or 0) * rates.output
+        )
+        return per_million / 1e6 + rates.call
+
+
+def _own_rates(price: Price) -> Rates:
+    cached = price.input if price.cached_input is None else price.cached_input
+    return Rates(
+        *(amount / price.units_per_dollar for amount in (price.input, price.output, cached, price.input))
+    )
+
+
+def lookup_names(model: str) -> tuple[str, str]:
+    """Gateways put their provider in front: `openai/gpt-4o-mini`."""
+    name = model.lower()
+    return name, name.rpartition("/")[2]
+
+
+@lru_cache(maxsize=4096)
+def _listed(model: str) -> ModelInfo | None:
+    whole, bare = lookup_names(model)
+    if whole.startswith(("ollama/", "ollama_chat/")):
+        return None  # self-hosted: the maker's list price says nothing about it
+    provider, _, rest = whole.partition("/")
+    for name, provider_id in ((rest, provider), (whole, None), (bare, None)):
+        try:
+            if name:
+                return get_snapshot().find_provider_model(name, None, provider_id, None)[1]
+        except LookupError:
+            continue
+    return None
+
+
+@lru_cache(maxsize=16384)
+def _listed_rates(model: str, period: int, tier_steps: int) -> Rates | None:
+    listed = _listed(model)
+    assert listed is not None
+    prices = listed.get_prices(to_datetime(period * PRICE_PERIOD))
+
+    def rate(price: Decimal | TieredPrices | None, default: float = 0) -> float:
+        if isinstance(price, TieredPrices):
+            reached = [tier.price for tier in price.tiers if tier_steps * TIER_STEP > tier.start]
+            return float(reached[-1] if reached else price.base)
+        return default if price is None else float(price)
+
+    if prices.input_mtok is None and prices.output_mtok is None:
+        return None
+    base = rate(prices.input_mtok)
+    return Rates(
+        base,
+        rate(prices.output_mtok),
+        rate(prices.cache_read_mtok, base),
+        rate(prices.cache_write_mtok, base),
+        rate(prices.requests_kcount) / 1000,
+    )

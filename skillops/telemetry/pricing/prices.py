@@ -1,0 +1,98 @@
+"""The models that a project uses or has priced, each with the prices that could apply to it."""
+
+import math
+from dataclasses import dataclass
+
+from django.conf import settings
+from django.db import transaction
+from django.utils.translation import gettext as _
+
+from skillops.accounts import audit
+from skillops.accounts.models import Project
+from skillops.core.errors import InvalidRequest, NotFound
+from skillops.telemetry.models import Currency, Price
+from skillops.telemetry.pricing import price_book
+from skillops.telemetry.queries import costs
+from skillops.telemetry.scope import Scope
+
+MAX_PRICE = 1e6
+
+
+AUDITED = ("input", "output", "cached_input", "currency", "yuan_per_dollar")
+
+
+@transaction.atomic
+def set_price(
+    *,
+    project: Project,
+    model: str,
+    input: float,
+    output: float,
+    cached_input: float | None = None,
+    currency: str = Currency.USD,
+    yuan_per_dollar: float | None = None,
+    by: audit.By,
+) -> Price:
+    name = model.strip().lower()
+    if not 0 < len(name) <= 256:
+        raise InvalidRequest(_("A model's name is 1 to 256 characters."), field="model")
+    for field, amount in (("input", input), ("output", output), ("cached_input", cached_input or 0)):
+        if not 0 <= amount <= MAX_PRICE:
+            raise InvalidRequest(_("A price is between 0 and 1,000,000 per million tokens."), field=field)
+    if currency not in Currency.values:
+        raise InvalidRequest(_("The currency is USD or CNY."), field="currency")
+    if currency != Currency.CNY and yuan_per_dollar is not None:
+        # Most likely a price in yuan, which would be stored as seven times too dear.
+        raise InvalidRequest(_("An exchange rate needs the currency CNY."), field="yuan_per_dollar")
+    rate = settings.YUAN_PER_DOLLAR if yuan_per_dollar is None else yuan_per_dollar
+    if not 0.01 <= rate < math.inf:
+        raise InvalidRequest(_("The exchange rate must be at least 0.01."), field="yuan_per_dollar")
+    values = {"input": input, "output": output, "cached_input": cached_input, "currency": currency}
+    values["units_per_dollar"] = rate if currency == Currency.CNY else 1
+    old = project.prices.select_for_update().filter(model=name).first()
+    price = Price.objects.update_or_create(project=project, model=name, defaults=values)[0]
+    now = audit.state(price, AUDITED)
+    if details := audit.changes(audit.state(old, AUDITED), now) if old else now:
+        audit.record(project=project, by=by, action="price.set", subject=f"price:{name}", details=details)
+    return price
+
+
+@transaction.atomic
+def remove_price(*, project: Project, model: str, by: audit.By) -> None:
+    price = project.prices.select_for_update().filter(model=model.strip().lower()).first()
+    if price is None:
+        raise NotFound(_("This project has no price of its own for %s.") % model)
+    details = audit.state(price, AUDITED)
+    audit.record(
+        project=project, by=by, action="price.removed", subject=f"price:{price.model}", details=details
+    )
+    price.delete()
+
+
+@dataclass
+class ModelPricing:
+    model: str
+    used: costs.CostSums
+    built_in: price_book.Rates | None
+    own: Price | None
+
+
+def list_models(project: Project, scope: Scope) -> list[ModelPricing]:
+    """Those used in the scope, the dearest first, and then the project's prices that none of them took."""
+    own, listed = {price.model: price for price in project.prices.all()}, price_book.PriceBook()
+    entries = [
+        ModelPricing(
+            line.name,
+            line.spending.total,
+            listed.rates(line.name, scope.end_us),
+            next((own[name] for name in price_book.lookup_names(line.name) if name in own), None),
+        )
+        for line in costs.breakdown("model", scope)
+        if line.name
+    ]
+    taken = {entry.own.model for entry in entries if entry.own}
+    return entries + [
+        ModelPricing(name, costs.CostSums(), listed.rates(name, scope.end_us), price)
+        for name, price in own.items()
+        if name not in taken
+    ]

@@ -1,0 +1,188 @@
+"""What model calls cost, broken down in ways that all add up to one total.
+
+Cost inside a skill or on routing goes with the skill's call, as in `metrics`, so the two agree in any window.
+Answering belongs to no call, and goes with the model call itself.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, time, timedelta
+from functools import cached_property
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from skillops.core import times
+from skillops.core.errors import InvalidRequest
+from skillops.core.times import DAY, HOUR
+from skillops.storage.clickhouse import client
+from skillops.telemetry.queries.metrics import known_cost
+from skillops.telemetry.queries.timeline import Timeline
+from skillops.telemetry.rollups.definitions import ANSWERING_COSTS, SKILL_COSTS
+from skillops.telemetry.scope import Scope
+
+PURPOSES = ("inside", "routing", "answering")
+MAX_DAYS = 1000
+
+
+@dataclass
+class CostSums:
+    """A model call that chose three calls is a third of a model call in each, so counts have fractions."""
+
+    cost: float = 0
+    priced: float = 0
+    unpriced: float = 0
+    unmetered: float = 0  # the unpriced that have no token counts, which no price would help
+    input_tokens: float = 0
+    output_tokens: float = 0
+
+    def __add__(self, other: "CostSums") -> "CostSums":
+        return CostSums(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    @property
+    def model_calls(self) -> float:
+        return self.priced + self.unpriced
+
+    @property
+    def tokens(self) -> float:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def cost_usd(self) -> float | None:
+        return known_cost(self.cost, self.priced > 0, self.unpriced > 0)
+
+
+@dataclass
+class Spending:
+    inside: CostSums = field(default_factory=CostSums)
+    routing: CostSums = field(default_factory=CostSums)
+    answering: CostSums = field(default_factory=CostSums)
+
+    @cached_property
+    def total(self) -> CostSums:
+        return self.inside + self.routing + self.answering
+
+
+@dataclass
+class CostRow:
+    """A row of a breakdown. Its name is "" for no skill, model or user, and None for all the others."""
+
+    name: str | None
+    spending: Spending
+
+    @property
+    def others(self) -> bool:
+        return self.name is None
+
+
+class DailyTimeline(Timeline):
+    """From midnight to midnight, also in a zone where that is no whole hour of UTC."""
+
+    @cached_property
+    def step_us(self) -> int:
+        return DAY
+
+    @cached_property
+    def starts(self) -> list[int]:
+        if self.scope.end_us - self.scope.start_us > MAX_DAYS * DAY:
+            raise InvalidRequest(_("Cost by day covers at most %d days at a time.") % MAX_DAYS, field="from")
+        midnight = datetime.combine(
+            times.to_datetime(self.scope.start_us, self.zone).date(), time(), self.zone
+        )
+        starts = [times.to_us(midnight)]
+        while (at_us := times.to_us(midnight := midnight + timedelta(days=1))) < self.scope.end_us:
+            starts.append(at_us)
+        return starts
+
+
+def combine(parts: Iterable[Spending]) -> Spending:
+    parts = list(parts)
+    return Spending(*(sum((getattr(part, purpose) for part in parts), CostSums()) for purpose in PURPOSES))
+
+
+def total(scope: Scope) -> Spending:
+    return _grouped(scope, "''").get("", Spending())
+
+
+def breakdown(dimension: str, scope: Scope, *, top: int | None = None) -> list[CostRow]:
+    """By "skill" or "model": the `top` dearest, then the others as one line, then what has none."""
+    lines = _ranked(_grouped(scope, dimension, [dimension]))
+    return lines if top is None else keep_top(lines, top)
+
+
+def keep_top(lines: Sequence[CostRow], top: int) -> list[CostRow]:
+    named, unnamed = [line for line in lines if line.name], [line for line in lines if not line.name]
+    others = [CostRow(None, combine(line.spending for line in named[top:]))] if named[top:] else []
+    return named[:top] + others + unnamed
+
+
+def by_bucket(timeline: Timeline) -> list[Spending]:
+    key = "roundDown(at_us, CAST(%(starts)s, 'Array(Int64)'))"
+    found = _grouped(timeline.scope, key, starts=timeline.starts)
+    return [found.get(start) or Spending() for start in timeline.starts]
+
+
+def by_user(scope: Scope, *, top: int) -> list[CostRow]:
+    """Users are too many for a rollup. Only costs are read: the counts say no more than "some" or "none"."""
+    within = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s AND NOT deleted"
+    within += "".join(f" AND {name} = %({name})s" for name in scope.filters)
+    parts = [
+        f"""
+        SELECT user_id, sumForEach([cost_usd, priced, unpriced, routing_cost_usd, routing_priced,
+            routing_unpriced, 0, 0, 0]) AS sums
+        FROM calls FINAL WHERE {within} GROUP BY user_id
+        """
+    ]
+    if _has_answering(scope):
+        parts.append(
+            f"""
+            SELECT user_id, [0, 0, 0, 0, 0, 0, sum(ifNull(cost_usd, 0)), toFloat64(count(cost_usd)),
+                toFloat64(countIf(cost_usd IS NULL))] AS sums
+            FROM charges FINAL WHERE {within} AND purpose = 'answering' GROUP BY user_id
+            """
+        )
+    rows = client.select(
+        scope.project_id,
+        f"""
+        SELECT if(user_id = '' OR place <= %(top)s, user_id, NULL) AS name, sumForEach(own)
+        FROM (
+            SELECT user_id, own,
+                row_number() OVER (ORDER BY user_id = '', own[1] + own[4] + own[7] DESC, user_id) AS place
+            FROM (SELECT user_id, sumForEach(sums) AS own FROM ({" UNION ALL ".join(parts)}) GROUP BY user_id)
+            WHERE arraySum(own) > 0
+        )
+        GROUP BY name
+        """,
+        {"start": scope.start_us, "end": scope.end_us, "top": top, **scope.filters},
+    )
+    return _ranked(
+        {name: Spending(CostSums(*s[:3]), CostSums(*s[3:6]), CostSums(*s[6:])) for name, s in rows}
+    )
+
+
+def _has_answering(scope: Scope) -> bool:
+    return scope.skill is None and scope.version is None
+
+
+def _grouped(
+    scope: Scope, key: str, dimensions: Sequence[str] = (), *, starts: Sequence[int] = ()
+) -> dict[Any, Spending]:
+    measures = list(vars(CostSums()))
+    by_minute = len(starts) > 1 and starts[1] - starts[0] < HOUR
+    parts, values = [], {"starts": list(starts)}
+    for rollup in (SKILL_COSTS, ANSWERING_COSTS) if _has_answering(scope) else (SKILL_COSTS,):
+        names = [*dimensions, "purpose", *measures]
+        cells, bound = rollup.cells(scope, names, by_minute=by_minute, cuts=starts)
+        sums = ", ".join(f"sum({name})" for name in measures)
+        parts.append(f"SELECT {key} AS line, purpose, {sums} FROM {cells} GROUP BY line, purpose")
+        values |= bound
+    found: dict[Any, Spending] = defaultdict(Spending)
+    for line, purpose, *figures in client.select(scope.project_id, " UNION ALL ".join(parts), values):
+        setattr(found[line], purpose, CostSums(*figures))
+    return dict(found)
+
+
+def _ranked(found: dict[Any, Spending]) -> list[CostRow]:
+    names = sorted(filter(None, found), key=lambda name: (-found[name].total.cost, name))
+    return [CostRow(name, found[name]) for name in (*names, None, "") if name in found]

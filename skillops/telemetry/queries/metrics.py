@@ -1,0 +1,260 @@
+"""Every metric, defined once over counts that add up."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from skillops.core.times import HOUR
+from skillops.storage.clickhouse import client
+from skillops.telemetry.rollups import latency
+from skillops.telemetry.rollups.definitions import SKILLS
+from skillops.telemetry.scope import Scope
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+def known_cost(cost: float, priced: float, unpriced: float) -> float | None:
+    """A cost that is wholly unknown must not read as free."""
+    return None if unpriced and not priced else cost
+
+
+@dataclass
+class Stats:
+    """Sums over a set of calls. `rollups.SKILLS` says how each is counted."""
+
+    calls: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    failed_param: int = 0
+    failed_permission: int = 0
+    failed_business: int = 0
+    failed_system: int = 0
+    passed_up: int = 0
+    first_attempts: int = 0
+    direct: int = 0
+    rescued_by_retry: int = 0
+    rescued_by_alternate: int = 0
+    lost: int = 0
+    unrescued: int = 0
+    cancelled_first_attempts: int = 0
+    inferred_retries: int = 0
+    handoffs: int = 0
+    timed: int = 0
+    total_ms: float = 0
+    min_ms: float = math.inf
+    max_ms: float = 0
+    model_ms: float = 0
+    external_ms: float = 0
+    nested_ms: float = 0
+    own_ms: float = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_input_tokens: int = 0
+    cost: float = 0
+    priced: int = 0
+    unpriced: int = 0
+    routing_cost: float = 0
+    routing_priced: float = 0
+    routing_unpriced: float = 0
+    with_result: int = 0
+    result_bytes: int = 0
+    max_result_bytes: int = 0
+    with_params: int = 0
+    with_context: int = 0
+    with_user: int = 0
+    histogram: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def finished(self) -> int:
+        return self.succeeded + self.failed
+
+    @property
+    def paused(self) -> int:
+        return self.calls - self.finished - self.cancelled
+
+    @property
+    def faults(self) -> int:
+        """Failures other than business ones, which are normal answers."""
+        return self.failed - self.failed_business
+
+    @property
+    def judged(self) -> int:
+        return self.succeeded + self.faults
+
+    @property
+    def failed_unknown(self) -> int:
+        return self.faults - self.failed_param - self.failed_permission - self.failed_system
+
+    @property
+    def success_rate(self) -> float | None:
+        return ratio(self.succeeded, self.finished)
+
+    @property
+    def success_rate_excluding_business(self) -> float | None:
+        return ratio(self.succeeded, self.judged)
+
+    @property
+    def system_error_rate(self) -> float | None:
+        return ratio(self.failed_system, self.finished)
+
+    @property
+    def fallbacks(self) -> int:
+        return self.rescued_by_retry + self.rescued_by_alternate + self.lost
+
+    @property
+    def fallback_rate(self) -> float | None:
+        return ratio(self.fallbacks, self.first_attempts)
+
+    @property
+    def finished_first_attempts(self) -> int:
+        return self.direct + self.fallbacks + self.unrescued
+
+    @property
+    def paused_first_attempts(self) -> int:
+        return self.first_attempts - self.finished_first_attempts - self.cancelled_first_attempts
+
+    @property
+    def direct_rate(self) -> float | None:
+        return ratio(self.direct, self.finished_first_attempts)
+
+    @property
+    def served_rate(self) -> float | None:
+        """Requests that succeeded in the end, with or without a fallback."""
+        return ratio(self.direct + self.fallbacks - self.lost, self.finished_first_attempts)
+
+    @property
+    def handoff_rate(self) -> float | None:
+        return ratio(self.handoffs, self.calls)
+
+    @property
+    def avg_ms(self) -> float | None:
+        return ratio(self.total_ms, self.timed)
+
+    @property
+    def p50_ms(self) -> float | None:
+        return self.percentile(50)
+
+    @property
+    def p95_ms(self) -> float | None:
+        return self.percentile(95)
+
+    @property
+    def p99_ms(self) -> float | None:
+        return self.percentile(99)
+
+    def percentile(self, percent: int) -> float | None:
+        if not (count := sum(self.histogram.values())):
+            return None
+        rank = latency.nearest_rank(percent, count)
+        # The slowest and the fastest are known exactly, and the rest only by their bins.
+        if rank == count:
+            return self.max_ms
+        if rank == 1:
+            return self.min_ms
+        return min(max(float(f"{latency.at_rank(self.histogram, rank):.4g}"), self.min_ms), self.max_ms)
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def cost_usd(self) -> float | None:
+        return known_cost(self.cost, self.priced, self.unpriced)
+
+    @property
+    def routing_cost_usd(self) -> float | None:
+        return known_cost(self.routing_cost, self.routing_priced, self.routing_unpriced)
+
+    @property
+    def unpriced_calls(self) -> int:
+        """Rounded up, because a skill may hold only a share of a model call that also chose others."""
+        return math.ceil(round(self.unpriced + self.routing_unpriced, 6))
+
+    @property
+    def total_cost_usd(self) -> float | None:
+        return known_cost(
+            self.cost + self.routing_cost, self.priced + self.routing_priced, self.unpriced_calls
+        )
+
+    @property
+    def cost_per_call_usd(self) -> float | None:
+        known = self.priced + self.routing_priced
+        return ratio(self.cost + self.routing_cost, self.calls) if known else None
+
+    @property
+    def avg_result_bytes(self) -> float | None:
+        return ratio(self.result_bytes, self.with_result)
+
+
+COUNTS = [entry.name for entry in fields(Stats) if entry.name != "histogram"]
+# What a page's tiles need. Each count costs about a millisecond of planning, and as much again of reading.
+HEADLINE = (
+    *("calls", "succeeded", "failed", "cancelled", "failed_business", "timed", "min_ms", "max_ms"),
+    *("first_attempts", "rescued_by_retry", "rescued_by_alternate", "lost"),
+    *("cost", "priced", "unpriced", "routing_cost", "routing_priced", "routing_unpriced"),
+)
+MERGE = dict.fromkeys(COUNTS, sum) | {"min_ms": min, "max_ms": max, "max_result_bytes": max}
+
+
+def combine(parts: Iterable[Stats]) -> Stats:
+    parts = [Stats(), *parts]
+    histogram: Counter[int] = Counter()
+    for part in parts:
+        histogram.update(part.histogram)
+    merged: dict[str, Any] = {name: MERGE[name](getattr(part, name) for part in parts) for name in COUNTS}
+    return Stats(**merged, histogram=histogram)
+
+
+def grouped(
+    scope: Scope,
+    by: Sequence[str] = (),
+    *,
+    starts: Sequence[int] = (),
+    counts: Sequence[str] = COUNTS,
+    percentiles: bool = True,
+) -> dict[tuple[Any, ...], Stats]:
+    """Stats for each value of the dimensions `by`, and then for each time bucket that `starts` begins."""
+    names = [*by, *counts, *(["latency_bins", "latency_counts"] if percentiles else [])]
+    cells, values = SKILLS.cells(scope, names, by_minute=any(start % HOUR for start in starts))
+    keys = [*by, *(["roundDown(at_us, CAST(%(starts)s, 'Array(Int64)'))"] if starts else [])]
+    sums = [f"{MERGE[name].__name__}({name})" for name in counts]
+    # Summing maps is three times as fast as summing pairs of arrays.
+    histogram = "sumMap(mapFromArrays(latency_bins, latency_counts))" if percentiles else "NULL"
+    rows = client.select(
+        scope.project_id,
+        f"SELECT {', '.join([*keys, *sums, histogram])} FROM {cells}"
+        + (f" GROUP BY {', '.join(keys)}" if keys else " HAVING count() > 0"),
+        values | {"starts": list(starts)},
+        tuning=client.FEW_ROWS,
+    )
+    return {
+        row[: len(keys)]: Stats(
+            **dict(zip(counts, row[len(keys) : -1], strict=True)), histogram=row[-1] or {}
+        )
+        for row in rows
+    }
+
+
+def total(scope: Scope, counts: Sequence[str] = COUNTS) -> Stats:
+    return grouped(scope, counts=counts).get((), Stats())
+
+
+def by_skill(scope: Scope, counts: Sequence[str] = COUNTS) -> dict[str, Stats]:
+    return {skill: stats for (skill,), stats in grouped(scope, ["skill"], counts=counts).items()}
+
+
+def by_version(scope: Scope) -> dict[str, Stats]:
+    """The most called first."""
+    ranked = sorted(grouped(scope, ["version"]).items(), key=lambda item: (-item[1].calls, item[0]))
+    return {version: stats for (version,), stats in ranked}
+
+
+def last_hour_us(scope: Scope) -> int | None:
+    """When the last hour with a matching call began, in microseconds."""
+    cells, values = SKILLS.cells(scope, ["calls"])
+    return client.select(scope.project_id, f"SELECT maxOrNull(at_us) FROM {cells}", values)[0][0]

@@ -1,0 +1,280 @@
+"""How a skill's users in production fared on two versions, with each user counted once."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, Literal, NamedTuple
+
+from skillops.core.times import MINUTE
+from skillops.storage.clickhouse import client
+from skillops.telemetry.environments import PRODUCTION_SQL
+from skillops.telemetry.scope import Scope
+
+OUTAGE_STEP_US = 5 * MINUTE
+
+Measure = Literal["latency", "cost"]
+
+_PERIOD = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s AND NOT deleted"
+_WITHIN = f"{_PERIOD} AND {PRODUCTION_SQL}"
+_VERSIONS = "skill = %(skill)s AND version IN (%(candidate)s, %(stable)s, '')"
+_SIDE = "multiIf(version = %(candidate)s, 0, version = '', 2, 1)"
+_USER = "cityHash64(user_id, if(user_id = '', trace_id, ''))"
+
+_FAULT = "status = 'failed' AND error_class != 'business'"
+_BUSINESS = "status = 'failed' AND error_class = 'business'"
+# A retry is the same request again, and only requests that failed have one.
+_FINISHED = "fallback != 'retry' AND status IN ('success', 'failed')"
+# The calls whose latency and cost are compared. Failures are not among them, or fixing a version that fails
+# at once would look like a slowdown. Cancelled calls are, or a version that hangs would look fast.
+_MEASURED = "fallback != 'retry' AND status IN ('success', 'cancelled')"
+_VALUES: dict[Measure, str] = {
+    "latency": "duration_ms",
+    "cost": "if(unpriced > 0 OR (routing_unpriced > 0 AND priced = 0), NULL, cost_usd + routing_cost_usd)",
+}
+_EXAMPLES: dict[str, str] = {
+    "faults": _FAULT,
+    "failures": "status = 'failed'",
+    "cancelled": "status = 'cancelled'",
+    **{str(measure): f"{_MEASURED} AND {value} > %(above)s" for measure, value in _VALUES.items()},
+}
+
+
+class Tally(NamedTuple):
+    """A user with n calls to a version in the window adds 1/n for each, so their calls add up to one."""
+
+    users: float = 0
+    failed: float = 0  # other than business failures; under a `Threshold`, the calls over it
+    visits: int = 0  # users who called, counted again in each slice
+    business: float = 0
+
+    @property
+    def rate(self) -> float | None:
+        return self.failed / self.users if self.users else None
+
+    def with_business(self) -> "Tally":
+        """The same users, with business failures counted as failed."""
+        return Tally(self.users, self.failed + self.business, self.visits)
+
+
+class Slice(NamedTuple):
+    """A minute, or its part before or after a cut."""
+
+    at_us: int
+    candidate: Tally = Tally()
+    stable: Tally = Tally()
+    unversioned: Tally = Tally()
+
+
+class Threshold(NamedTuple):
+    """Makes `slices` count a call as failed when its latency or cost is over the value for its version."""
+
+    measure: Measure
+    candidate: float
+    stable: float
+    proportional: bool = False  # a call under the threshold counts too, as the fraction that it reaches
+
+
+class Distribution(NamedTuple):
+    """Of latency in milliseconds, or of cost in dollars."""
+
+    users: float = 0  # for whom it is known
+    mean: float = 0
+    p50: float = 0
+    p95: float = 0
+    p99: float = 0
+
+
+class Profile(NamedTuple):
+    """One version's successful and cancelled calls, weighted by user as in `Tally`."""
+
+    users: float = 0
+    priced: float = 0  # made a model call with a known cost
+    cancelled: float = 0
+    cancelled_after_ms: float = 0  # the median
+    latency: Distribution = Distribution()
+    cost: Distribution = Distribution()
+
+
+class Profiles(NamedTuple):
+    candidate: Profile = Profile()
+    stable: Profile = Profile()
+    unversioned: Profile = Profile()
+
+
+class LeftOut(NamedTuple):
+    """One version's calls that the failure tests do not count, each under the first reason that applies."""
+
+    other_environments: int = 0
+    retries: int = 0
+    paused: int = 0
+    cancelled: int = 0
+    # Counted for failures, but missing from the latency or the cost.
+    no_duration: int = 0
+    unpriced: int = 0
+
+
+def total(tallies: Sequence[Tally]) -> Tally:
+    return Tally(*map(sum, zip(*tallies, strict=True)))
+
+
+def slices(
+    scope: Scope, candidate: str, stable: str, cuts: Sequence[int] = (), threshold: Threshold | None = None
+) -> list[Slice]:
+    """In order of time. None reaches across one of the `cuts`."""
+    values = _values(scope) | {"candidate": candidate, "stable": stable, "cuts": [0, *cuts]}
+    counted, failed = _FINISHED, _FAULT
+    if threshold:
+        value, bound = _VALUES[threshold.measure], "if(side = 0, %(own)s, %(other)s)"
+        counted = f"{_MEASURED} AND {value} IS NOT NULL"
+        failed = f"least({value} / {bound}, 1)" if threshold.proportional else f"{value} > {bound}"
+        values |= {"own": float(threshold.candidate), "other": float(threshold.stable)}
+    rows = client.select(
+        scope.project_id,
+        f"""
+        SELECT at_us, side, sum(made / whole), sum(faults / whole), count(), sum(business / whole)
+        FROM (
+            SELECT at_us, side, made, faults, business, sum(made) OVER (PARTITION BY who, side) AS whole
+            FROM (
+                SELECT greatest(intDiv(start_us, {MINUTE}) * {MINUTE},
+                        roundDown(start_us, CAST(%(cuts)s, 'Array(Int64)'))) AS at_us,
+                    {_SIDE} AS side, {_USER} AS who,
+                    count() AS made, sum({failed}) AS faults, countIf({_BUSINESS}) AS business
+                FROM calls FINAL
+                WHERE {_WITHIN} AND {_VERSIONS} AND {counted}
+                GROUP BY at_us, side, who
+            )
+        )
+        GROUP BY at_us, side
+        """,
+        values,
+    )
+    found: dict[int, list[Tally]] = {}
+    for at_us, side, *counts in rows:
+        found.setdefault(at_us, [Tally()] * 3)[side] = Tally(*counts)
+    return [Slice(at_us, *found[at_us]) for at_us in sorted(found)]
+
+
+def profiles(scope: Scope, candidate: str, stable: str) -> Profiles:
+    distributions = ", ".join(
+        f"""sumIf(weight, {name} IS NOT NULL), sum(weight * ifNull({name}, 0)),
+            quantilesExactWeighted(0.5, 0.95, 0.99)({_coarse(name)}, whole_weight)"""
+        for name in _VALUES
+    )
+    rows = client.select(
+        scope.project_id,
+        f"""
+        WITH toUInt64(ceil(weight * 1e6)) AS whole_weight  -- a quantile takes no fractions
+        SELECT side, sum(weight), sumIf(weight, is_priced), sumIf(weight, is_cancelled),
+            quantileExactWeightedIf(0.5)({_coarse("latency")}, whole_weight, is_cancelled),
+            {distributions}
+        FROM (
+            SELECT * EXCEPT who, 1 / count() OVER (PARTITION BY who, side) AS weight
+            FROM (
+                SELECT {_SIDE} AS side, {_USER} AS who,
+                    priced + routing_priced > 0 AS is_priced, status = 'cancelled' AS is_cancelled,
+                    {", ".join(f"{value} AS {name}" for name, value in _VALUES.items())}
+                FROM calls FINAL
+                WHERE {_WITHIN} AND {_VERSIONS} AND {_MEASURED}
+            )
+        )
+        GROUP BY side
+        """,
+        _values(scope) | {"candidate": candidate, "stable": stable},
+    )
+    found = [Profile()] * 3
+    for side, users, priced, cancelled, after_ms, *measured in rows:
+        latency, cost = _distribution(*measured[:3]), _distribution(*measured[3:])
+        found[side] = Profile(users, priced, cancelled, after_ms or 0, latency, cost)
+    return Profiles(*found)
+
+
+def _coarse(column: str) -> str:
+    """SQL for a value cut to 13 significant bits, since an exact quantile keeps every distinct value."""
+    return f"reinterpretAsFloat64(bitAnd(reinterpretAsUInt64({column}), {2**64 - 2**40}))"
+
+
+def _distribution(users: float, weighted_sum: float, percentiles: Sequence[float]) -> Distribution:
+    return Distribution(users, weighted_sum / users, *percentiles) if users else Distribution()
+
+
+def left_out(scope: Scope) -> dict[str, LeftOut]:
+    """By version."""
+    rows = client.select(
+        scope.project_id,
+        f"""
+        WITH {PRODUCTION_SQL} AS live, live AND fallback != 'retry' AS first_try
+        SELECT version, countIf(NOT live), countIf(live AND NOT first_try),
+            countIf(first_try AND status = 'paused'), countIf(first_try AND status = 'cancelled'),
+            {", ".join(f"countIf(live AND {_MEASURED} AND {value} IS NULL)" for value in _VALUES.values())}
+        FROM calls FINAL WHERE {_PERIOD} AND skill = %(skill)s GROUP BY version
+        """,
+        _values(scope),
+    )
+    return {version: LeftOut(*counts) for version, *counts in rows}
+
+
+def outages(scope: Scope, others: Collection[str]) -> set[int]:
+    """The steps of OUTAGE_STEP_US, by number, in which a quarter of the `others`' users met a system error.
+
+    Errors passed up from a nested skill do not count, as they may be the fault of the skill in question.
+    """
+    if not others:
+        return set()
+    rows = client.select(
+        scope.project_id,
+        f"""
+        SELECT intDiv(start_us, {OUTAGE_STEP_US}) AS step FROM calls FINAL
+        WHERE {_WITHIN} AND skill IN %(others)s AND {_FINISHED} AND failed_below = ''
+        GROUP BY step
+        HAVING uniqIf({_USER}, error_class = 'system') >= greatest(2, uniq({_USER}) / 4)
+        """,
+        _values(scope) | {"others": list(others)},
+    )
+    return {step for (step,) in rows}
+
+
+def slowdowns(scope: Scope, others: Collection[str], usual: Scope, trivial_ms: float) -> set[int]:
+    """The steps in which a quarter of the calls to `others` took twice their skill's p95 during `usual`.
+
+    Time in nested skills does not count, as it may be the fault of the skill in question.
+    """
+    if not others:
+        return set()
+    timed = f"{PRODUCTION_SQL} AND skill IN %(others)s AND {_MEASURED} AND duration_ms IS NOT NULL"
+    rows = client.select(
+        scope.project_id,
+        f"""
+        WITH duration_ms - nested_ms AS own_ms
+        SELECT intDiv(start_us, {OUTAGE_STEP_US}) AS step FROM calls FINAL
+        JOIN (
+            SELECT skill, quantileTDigest(0.95)(duration_ms - nested_ms) AS p95 FROM calls FINAL
+            WHERE project = %(project)s AND start_us >= %(usual_start)s AND start_us < %(usual_end)s
+                AND NOT deleted AND {timed}
+            GROUP BY skill
+        ) AS usual USING skill
+        WHERE {_PERIOD} AND {timed}
+        GROUP BY step
+        HAVING uniqIf({_USER}, own_ms > greatest(2 * p95, p95 + %(trivial)s)) >= 2
+            AND 4 * countIf(own_ms > greatest(2 * p95, p95 + %(trivial)s)) >= count()
+        """,
+        _values(scope)
+        | {"others": list(others), "trivial": trivial_ms}
+        | {"usual_start": usual.start_us, "usual_end": usual.end_us},
+    )
+    return {step for (step,) in rows}
+
+
+def example_traces(scope: Scope, kind: str, limit: int, above: float = 0) -> list[str]:
+    """Each user's newest call of a kind in `_EXAMPLES`, newest first. A measure must be `above` a value."""
+    rows = client.select(
+        scope.project_id,
+        f"""
+        SELECT argMax(trace_id, start_us) AS newest FROM calls FINAL
+        WHERE {_WITHIN} AND skill = %(skill)s AND version = %(version)s AND {_EXAMPLES[kind]}
+        GROUP BY {_USER} ORDER BY max(start_us) DESC, newest LIMIT %(limit)s
+        """,
+        _values(scope) | {"limit": limit, "above": above},
+    )
+    return list(dict.fromkeys(trace_id for (trace_id,) in rows))
+
+
+def _values(scope: Scope) -> dict[str, Any]:
+    return {"start": scope.start_us, "end": scope.end_us, **scope.filters}

@@ -1,0 +1,129 @@
+"""Text search: what a person typed, as a SQL condition and as a pattern that marks the match.
+
+Payloads are stored as they were sent, so one text has many spellings: JSON escapes its quotes and line
+breaks, once more for each string that it is nested in, and many encoders write Chinese as \\uXXXX. One
+regular expression covers them all. ClickHouse and Python both run it with RE2, in linear time.
+"""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import re2
+
+from skillops.core import ids
+from skillops.masking import searching
+from skillops.masking.masker import Masker
+
+MAX_LENGTH = 1000
+
+# Besides everything outside ASCII. The JSON encoders of Go, Java and .NET also escape HTML's characters.
+_ESCAPABLE = "\"\\/<>&'=+`"
+_SPACE = r"(?:[\s\x{a0}\x{3000}]|\\+(?:[nrt]|u00a0|u3000))"
+_JSON_PUNCTUATION = '{}[]:,"'
+_AROUND_AN_ID = "\"'`“”‘’()（）[]【】「」<>《》,，.。、;；:：!！?？#＃№"
+_ID = re.compile(r"(?=.*\d)[\w./@+-]{3,}")
+
+
+@dataclass
+class Bindings:
+    """The values of a query that is put together from parts."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+
+    def add(self, value: Any) -> str:
+        """The placeholder for `value`."""
+        name = f"v{len(self.values)}"
+        self.values[name] = value
+        return f"%({name})s"
+
+
+def without_decoration(typed: str) -> str:
+    """The text without what copying it brought along: the `#` of `#SO-1`, the quotes or full stop around an
+    id, or the ellipsis of a text that a page cut short."""
+    text = ids.trimmed(typed).strip("…").strip()
+    if _ID.fullmatch(core := text.strip(_AROUND_AN_ID + " ")):
+        return core
+    if text.startswith(("#", "＃")) and text[1:2].isalnum():
+        return text[1:]
+    return text or typed.strip()
+
+
+class Search:
+    """A literal text, in either case and with any spacing, or what the project's masking made of it."""
+
+    def __init__(self, typed: str, masker: Masker) -> None:
+        self.text = without_decoration(typed)
+        # A Chinese input method may type an order number in full-width letters.
+        forms = list(dict.fromkeys([self.text, unicodedata.normalize("NFKC", self.text)[:MAX_LENGTH]]))
+        # A masked secret may itself end in what looks like decoration.
+        masked = [searching.needles(masker, form) for form in dict.fromkeys([typed.strip(), *forms])]
+        texts = [*forms, *(text for needles in masked for text in needles.texts)]
+        self._texts = [text for text in dict.fromkeys(texts) if text.strip()]
+        self._digests = sorted({digest for needles in masked for digest in needles.digests})
+
+    def condition(self, columns: Sequence[str], bindings: Bindings) -> str:
+        """SQL that is true of a row if one of these columns holds the text."""
+        tests = [_test(text, bindings) for text in self._texts]
+        if self._digests:
+            tests.append(f"multiSearchAny({{column}}, {bindings.add(self._digests)})")
+        return " OR ".join(f"({test.format(column=column)})" for column in columns for test in tests) or "0"
+
+    def locate(self, text: str) -> tuple[int, int] | None:
+        """Where the first match in `text` starts and ends."""
+        found = self._expression.search(text)
+        return found.span() if found else None
+
+    @cached_property
+    def _expression(self) -> Any:
+        masks = (rf"(?:\[[a-z]+)?{re2.escape(digest)}" for digest in self._digests)
+        options = re2.Options()
+        options.log_errors = False
+        return re2.compile("|".join([*map(_pattern, self._texts), *masks]), options)
+
+
+def _test(text: str, bindings: Bindings) -> str:
+    """SQL for one text in `{column}`. A plain search for its longest word comes first, because that is many
+    times as fast as the regular expression and rules out nearly every row."""
+    word = max(text.split(), key=len)
+    # Folding only ASCII is several times as fast, and enough for Chinese, which has no case.
+    cased = any(not letter.isascii() and letter.lower() != letter.upper() for letter in word)
+    position = "positionCaseInsensitiveUTF8" if cased else "positionCaseInsensitive"
+    test = f"{position}({{column}}, {bindings.add(word)}) > 0"
+    if escapable := set(filter(_may_be_escaped, word)):
+        escapes = ["\\u", *(f"\\{letter}" for letter in '"\\/' if letter in escapable)]
+        test += f" OR multiSearchAny({{column}}, {bindings.add(escapes)})"
+    elif word == text:
+        return test
+    return f"({test}) AND match({{column}}, {bindings.add(_pattern(text))})"
+
+
+def _may_be_escaped(letter: str) -> bool:
+    return not " " <= letter <= "~" or letter in _ESCAPABLE
+
+
+def _pattern(text: str) -> str:
+    pattern, previous = "", ""
+    for word in text.split():
+        if previous:
+            # Pages put spaces between the members of JSON that is stored without them.
+            optional = previous[-1] in _JSON_PUNCTUATION or word[0] in _JSON_PUNCTUATION
+            pattern += _SPACE + ("*" if optional else "+")
+        pattern += "".join(map(_spellings, word))
+        previous = word
+    return f"(?i:{pattern})"
+
+
+def _spellings(letter: str) -> str:
+    """A pattern for one character, as itself or escaped at any depth."""
+    itself = letter if letter.isascii() and letter.isalnum() else f"\\x{{{ord(letter):x}}}"
+    if not _may_be_escaped(letter):
+        return itself
+    options = [rf"\\*{itself}" if letter in '"\\/' else itself]
+    for form in dict.fromkeys([letter, letter.lower(), letter.upper()]):
+        units = form.encode("utf-16-be").hex(" ", 2).split()
+        options.append("".join(rf"\\+u{unit}" for unit in units))
+    return f"(?:{'|'.join(options)})"

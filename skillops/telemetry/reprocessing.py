@@ -1,0 +1,76 @@
+"""Asking for past traces to be settled again, and finding them. `ingest.resettling` does the work."""
+
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F, QuerySet
+from django.utils import timezone
+
+from skillops.accounts import audit
+from skillops.accounts.models import Project
+from skillops.core.times import HOUR, to_datetime
+from skillops.storage.clickhouse import client
+from skillops.telemetry import periods
+from skillops.telemetry.models import Resettlement, ResettlementState
+from skillops.telemetry.stored_spans import TraceHour
+
+_COVERED = """
+    project = %(project)s AND hour >= %(first_hour)s AND hour <= %(last_hour)s
+    AND start_us >= %(start)s AND start_us < %(end)s AND stored_ns < %(stored_before)s
+"""
+
+
+@transaction.atomic
+def request(
+    *, project: Project, start: str = "", end: str = "", period: str = "", by: audit.By
+) -> Resettlement:
+    """Record the job, for every stored trace unless a period is given."""
+    earliest = "" if period else "1970-01-01T00:00:00Z"
+    start_us, end_us = periods.window(start=start or earliest, end=end, period=period, zone=project.zone)
+    job = Resettlement(project=project, start_us=start_us or None, end_us=end_us if end else None)
+
+    covered = unfinished().filter(project=project)
+    if job.start_us is not None:
+        covered = covered.filter(start_us__gte=job.start_us)
+    if job.end_us is not None:
+        covered = covered.filter(end_us__lte=job.end_us)
+    covered.update(state=ResettlementState.REPLACED, finished_at=timezone.now())
+
+    Project.objects.filter(pk=project.pk).update(generation=F("generation") + 1)
+    job.save()
+    bounds = {"start_time": job.start_us, "end_time": job.end_us}
+    audit.record(
+        project=project,
+        by=by,
+        action="resettlement.requested",
+        subject=f"resettlement:{job.pk}",
+        details={name: to_datetime(us, project.zone) for name, us in bounds.items() if us is not None},
+    )
+    return job
+
+
+def unfinished() -> QuerySet[Resettlement]:
+    return Resettlement.objects.filter(state=ResettlementState.RUNNING)
+
+
+def count_spans(job: Resettlement) -> int:
+    return client.select(job.project_id, f"SELECT count() FROM spans WHERE {_COVERED}", _bounds(job))[0][0]
+
+
+def next_spans(job: Resettlement, limit: int) -> list[TraceHour]:
+    """The trace and hour of each of the next spans after the job's last trace."""
+    return client.select(
+        job.project_id,
+        f"""
+        SELECT trace_id, hour FROM spans
+        WHERE {_COVERED} AND (hour > %(hour)s OR (hour = %(hour)s AND trace_id > %(trace_id)s))
+        ORDER BY project, hour, trace_id LIMIT %(limit)s
+        """,
+        _bounds(job) | {"hour": job.after_hour, "trace_id": job.after_trace_id, "limit": limit},
+    )
+
+
+def _bounds(job: Resettlement) -> dict[str, Any]:
+    start, end = job.start_us or 0, 2**63 - 1 if job.end_us is None else job.end_us
+    hours = {"first_hour": start // HOUR, "last_hour": end // HOUR}
+    return {"start": start, "end": end, "stored_before": job.stored_before_ns, **hours}

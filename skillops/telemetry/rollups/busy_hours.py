@@ -1,0 +1,54 @@
+"""Busy hours, which are rolled up by the minute too.
+
+Reading such an hour's calls for every rebuild, and for every window that ends in it, would take seconds.
+A quiet hour has about as many cells by the minute as it has calls, so it would gain nothing.
+"""
+
+import time
+from collections.abc import Collection
+from functools import lru_cache
+
+from skillops.storage.clickhouse import client
+from skillops.storage.clickhouse.tables import BUSY_HOURS_TABLE
+
+SPANS = 250_000
+REMEMBER_S = 5
+_CHOSEN = "project = %(project)s AND hour IN %(hours)s"
+
+
+def detect(project_id: int, hours: Collection[int]) -> dict[int, bool]:
+    """For each of the hours that is busy, whether all its minutes have been built once.
+
+    A newly busy hour is recorded before its minutes are read. So a worker that does not find it here wrote
+    its calls early enough for that read, and one that does find it keeps its own minutes up to date.
+    """
+    sql = f"SELECT hour, max(complete) FROM {BUSY_HOURS_TABLE} WHERE {_CHOSEN} GROUP BY hour"
+    known = {hour: bool(done) for hour, done in client.select(project_id, sql, {"hours": list(hours)})}
+    if others := [hour for hour in hours if hour not in known]:
+        sql = f"SELECT hour FROM spans WHERE {_CHOSEN} GROUP BY hour HAVING count() >= {SPANS}"
+        grown = client.select(project_id, sql, {"hours": others})
+        record(project_id, [hour for (hour,) in grown], complete=False)
+        known |= {hour: False for (hour,) in grown}
+    return known
+
+
+def record(project_id: int, hours: Collection[int], *, complete: bool) -> None:
+    if hours:
+        client.insert(
+            project_id, BUSY_HOURS_TABLE, ["hour", "complete"], [list(hours), [int(complete)] * len(hours)]
+        )
+
+
+def recorded(project_id: int, *, complete: bool = False) -> frozenset[int]:
+    sql = f"SELECT hour FROM {BUSY_HOURS_TABLE} WHERE project = %(project)s AND complete >= {complete:d}"
+    return frozenset(hour for (hour,) in client.select(project_id, sql))
+
+
+def with_minutes(project_id: int) -> frozenset[int]:
+    """The hours whose minutes can be read. One that is missed for a moment is only read more slowly."""
+    return _readable(project_id, time.monotonic() // REMEMBER_S)
+
+
+@lru_cache(64)
+def _readable(project_id: int, moment: float) -> frozenset[int]:
+    return recorded(project_id, complete=True)
