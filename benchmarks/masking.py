@@ -34,14 +34,14 @@ KNOWN = {
 
 
 def cost() -> None:
-    from ingest import masking
-    from ingest.otlp import convert, protobuf
+    from ingest.common import masking
+    from ingest.receive.otlp import conversion, protobuf
     from skillops.accounts.models import Project
 
     project = Project.objects.create(name="masking", slug="masking")
     workload, rng = Workload(), random.Random(0)
     requests = [
-        convert.convert(protobuf.groups(workload.request()), ZoneInfo("UTC")).spans for _ in range(20)
+        conversion.convert(protobuf.groups(workload.request()), ZoneInfo("UTC")).spans for _ in range(20)
     ]
 
     def measure(label: str) -> None:

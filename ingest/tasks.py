@@ -1,18 +1,17 @@
-from ingest import drain as draining
-from ingest import remasking, resettling
+from ingest.process import consumer, remasking, reprocessing
 from skillops.ticks import shared_tick, tick
 
-_pace = draining.Pace()
+_pace = consumer.Linger()
 
 
 @shared_tick
 def drain() -> None:
-    draining.drain(_pace)
+    consumer.consume(_pace)
 
 
 @tick
 def resettle() -> None:
-    resettling.work()
+    reprocessing.work()
 
 
 @tick

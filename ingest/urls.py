@@ -1,6 +1,7 @@
 from django.urls import path
 
-from ingest import grpc, status, views
+from ingest import status
+from ingest.receive import grpc, views
 
 COLLECTOR = "opentelemetry.proto.collector"
 

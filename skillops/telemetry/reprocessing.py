@@ -1,4 +1,4 @@
-"""Asking for past traces to be settled again, and finding them. `ingest.resettling` does the work."""
+"""Asking for past traces to be settled again, and finding them. `ingest.process.reprocessing` does the work."""
 
 from typing import Any
 

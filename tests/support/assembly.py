@@ -2,7 +2,7 @@
 
 import json
 
-from ingest.settle import Rules, settle
+from ingest.process.assembly import AssemblyRules, assemble
 from skillops.telemetry.rows import TraceRows
 from skillops.telemetry.spans import Span
 
@@ -31,7 +31,7 @@ def llm(span_id, parent="", tokens=None, *, asks=(), **fields):
 
 def rows(spans):
     into = TraceRows()
-    settle(spans, Rules(), into)
+    assemble(spans, AssemblyRules(), into)
     return into
 
 

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from django.test import Client
 
-from ingest.drain import drain
+from ingest.process.consumer import consume
 from skillops.accounts import people, tokens
 
 # A whole hour, far enough back that a test can place events on both sides of it.
@@ -59,7 +59,7 @@ class Member:
         return response
 
     def settle(self):
-        drain()
+        consume()
         status = self.get("status")
         assert (status["pending"], status["parked"]) == (0, 0), self.get("parked")
 

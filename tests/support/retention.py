@@ -7,8 +7,8 @@ import pytest
 from django.apps import apps
 from django.core import serializers
 
-from ingest import remasking
-from ingest.drain import drain
+from ingest.process import remasking
+from ingest.process.consumer import consume
 from skillops import jobs
 from skillops.core.times import now_us
 from skillops.lifetime import erasing, expiring, scrubbing
@@ -47,7 +47,7 @@ def sweep():
 
 def finish(project):
     def done():
-        drain()
+        consume()
         sweep()
         return not jobs.unfinished(project.id)
 

@@ -3,8 +3,8 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
-from ingest.importing.conversations import DEFAULT_ERROR_PATTERN
-from ingest.importing.importer import Importer
+from ingest.importer.chat_events import DEFAULT_ERROR_PATTERN
+from ingest.importer.runner import Importer
 from skillops.core import api_client
 
 

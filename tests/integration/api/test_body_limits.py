@@ -13,7 +13,8 @@ from drf_spectacular.generators import EndpointEnumerator
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ingest import jsontext, limits
+from ingest.common import json_text
+from ingest.receive import limits
 from skillops.core import json_limits
 from tests.support import otel, oversized_bodies
 from tests.support.fuzzing import LONG, examples
@@ -138,7 +139,7 @@ def test_text_that_only_looks_like_many_values_is_accepted(admin, settings):
 
 def test_json_in_a_string_stays_text_when_it_holds_too_many_values(settings):
     text = "[" + "{}," * settings.MAX_FIELD_BYTES + "{}]"
-    assert jsontext.structured(text) is text
+    assert json_text.parse_if_structured(text) is text
 
 
 texts = st.text('\\",[]{}a好', max_size=6)

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 from django.core.management import call_command
 
-from ingest import resettling
+from ingest.process import reprocessing
 from skillops.demo.slips import SLIPS
 from skillops.findings.kinds import Kind
 from tests.support.governance import Governed
@@ -135,7 +135,7 @@ def test_thresholds_reach_past_traces_by_resettlement(admin, member):
     assert admin.post("findings/thresholds", wanted, "patch").json() == wanted
     assert found(admin) == [("too_many_steps", "t1", "s6")]
     admin.post("resettlements")
-    resettling.work()
+    reprocessing.work()
     assert found(admin) == [("oversized_result", "t1", "s6")]
 
 

@@ -4,7 +4,7 @@ import random
 
 import msgspec
 
-from ingest.settle import AT_ONCE, Rules, settle, settle_all
+from ingest.process.assembly import AT_ONCE, AssemblyRules, assemble, assemble_all
 from skillops.storage.clickhouse import client
 from skillops.telemetry import rows, writer
 from skillops.telemetry.rows import Call, FindingRow, ModelCall, TraceRows, TraceSummary
@@ -16,8 +16,8 @@ def test_each_trace_gets_the_rows_that_it_gets_alone():
     traces = [tangled_trace(random.Random(seed)) for seed in range(2 * AT_ONCE + 1)]
     alone = TraceRows()
     for copies in traces:
-        settle(copies, Rules(), alone)
-    assert settle_all(iter(traces), Rules()) == alone
+        assemble(copies, AssemblyRules(), alone)
+    assert assemble_all(iter(traces), AssemblyRules()) == alone
 
 
 def test_unknown_and_zero_are_stored_as_they_are(project):

@@ -7,9 +7,9 @@ from unittest.mock import Mock
 import pytest
 from django.core.management import call_command
 
-from ingest import batches, storing
-from ingest import drain as draining
-from ingest.drain import MAX_ATTEMPTS, drain
+from ingest.process import consumer, pipeline
+from ingest.process.consumer import MAX_ATTEMPTS, consume
+from ingest.receive import batches
 from skillops.core.errors import Unavailable
 from skillops.core.times import now_us
 from skillops.storage import queue
@@ -50,7 +50,7 @@ def test_a_batch_that_is_refused_is_parked_and_the_rest_go_on(admin, member, mak
     accept(admin, "before", "poison")
     accept(neighbour, "elsewhere")
     accept(admin, "after")
-    drain()
+    consume()
     assert (backlog(admin), call_counts(admin)) == ((0, 1), {"before": 1, "after": 1})
     assert (backlog(neighbour), call_counts(neighbour)) == ((0, 0), {"elsewhere": 1})
     [parked] = admin.get("parked")["results"]
@@ -62,21 +62,21 @@ def test_a_batch_that_is_refused_is_parked_and_the_rest_go_on(admin, member, mak
 
 
 def test_the_batches_beside_a_refused_one_are_not_stored_one_by_one(admin, refuse_poison, monkeypatch):
-    skills, tries, store = [f"good_{number}" for number in range(63)], [], storing.store_spans
-    monkeypatch.setattr(storing, "store_spans", lambda *arguments: tries.append(1) or store(*arguments))
+    skills, tries, store = [f"good_{number}" for number in range(63)], [], pipeline.store_spans
+    monkeypatch.setattr(pipeline, "store_spans", lambda *arguments: tries.append(1) or store(*arguments))
     accept(admin, *skills[:40], "poison", *skills[40:])
-    drain()
+    consume()
     assert (backlog(admin), call_counts(admin)) == ((0, 1), dict.fromkeys(skills, 1))
     assert len(tries) == 1 + 2 * 6 + 2
 
 
 def test_a_replayed_batch_is_parked_again_until_the_cause_is_gone(admin, refuse_poison):
     accept(admin, "poison")
-    drain()
+    consume()
     replay = f"parked/{admin.get('parked')['results'][0]['id']}/replay"
     assert admin.post(replay).json() == {"replayed": 1}
     assert backlog(admin) == (1, 0)
-    drain()
+    consume()
     assert backlog(admin) == (0, 1)
 
     refuse_poison()
@@ -92,7 +92,7 @@ def test_the_parked_command_lists_and_replays(admin, refuse_poison):
         return output.getvalue()
 
     accept(admin, "poison")
-    drain()
+    consume()
     assert "no_poison" in parked()
     refuse_poison()
     assert parked("--replay") == "Batches queued again: 1\n"
@@ -107,7 +107,7 @@ def test_a_batch_that_never_reaches_clickhouse_is_parked(admin, fault):
     else:
         batches.enqueue(admin.project.id, [Span("t", "s", now_us(), kind="llm", input_tokens=2**40)])
     accept(admin, "after")
-    drain()
+    consume()
     assert (backlog(admin), call_counts(admin)) == ((0, 1), {"after": 1})
 
 
@@ -118,7 +118,7 @@ def test_a_trace_too_heavy_to_settle_is_parked_and_the_rest_go_on(admin, setting
     usual, settings.QUERY_MEMORY_BYTES = settings.QUERY_MEMORY_BYTES, 40 * 2**20
     assert admin.post("events", event("late", **big)).status_code == 202
     accept(admin, "after")
-    drain()
+    consume()
     settings.QUERY_MEMORY_BYTES = usual
     assert (backlog(admin), call_counts(admin)) == ((0, 1), {"after": 1})
     assert len(admin.trace("big")["calls"]) == 48
@@ -130,7 +130,7 @@ def test_a_batch_that_keeps_killing_the_worker_is_parked(admin):
     for _ in range(MAX_ATTEMPTS):
         with queue.get().consumer() as consumer:
             consumer.take(max_spans=100, max_bytes=2**20)
-    drain()
+    consume()
     assert (backlog(admin), call_counts(admin)) == ((0, 1), {"after": 1})
     assert "worker died" in admin.get("parked")["results"][0]["reason"]
 
@@ -151,7 +151,7 @@ def test_a_full_queue_answers_429_until_it_is_drained(admin, settings):
     settings.QUEUE_MAX_BYTES = 1
     accept(admin, "first")
     assert refusals(admin) == [(429, "5"), (429, "5"), (503, "5")]
-    drain()
+    consume()
     admin.send(event(skill="second"))
     assert call_counts(admin) == {"first": 1, "second": 1}
 
@@ -183,7 +183,7 @@ def test_what_is_accepted_while_clickhouse_is_down_appears_when_it_is_back(admin
         for skill in skills:
             accept(admin, skill)
             with pytest.raises(Unavailable):
-                drain()
+                consume()
         assert backlog(admin) == (len(skills), 0)
         answers = [admin.api.get(path) for path in ("/healthz", "/readyz", "/api/v1/metrics/skills")]
         assert [answer.status_code for answer in answers] == [200, 503, 503]
@@ -194,10 +194,10 @@ def test_what_is_accepted_while_clickhouse_is_down_appears_when_it_is_back(admin
 
 
 def test_under_steady_traffic_a_round_waits_for_what_arrives_meanwhile(admin, monkeypatch):
-    pace, rounds, store = draining.Pace(), [], storing.store_spans
-    monkeypatch.setattr(storing, "store_spans", lambda *given: rounds.append(len(given[1])) or store(*given))
+    pace, rounds, store = consumer.Linger(), [], pipeline.store_spans
+    monkeypatch.setattr(pipeline, "store_spans", lambda *given: rounds.append(len(given[1])) or store(*given))
     pace.after(5000, time.monotonic() + 60)
     accept(admin, "first")
-    monkeypatch.setattr(draining, "time", Mock(wraps=time, sleep=lambda _: accept(admin, "second")))
-    drain(pace)
+    monkeypatch.setattr(consumer, "time", Mock(wraps=time, sleep=lambda _: accept(admin, "second")))
+    consume(pace)
     assert (rounds, backlog(admin)) == ([2], (0, 0))

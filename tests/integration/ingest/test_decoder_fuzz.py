@@ -12,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from ingest import jsontext, limits
-from ingest.importing import chatlog, files, records, sending
-from ingest.importing.conversations import DEFAULT_ERROR_PATTERN, Converter
+from ingest.common import json_text
+from ingest.importer import chat_logs, files, records, senders
+from ingest.importer.chat_events import DEFAULT_ERROR_PATTERN, ChatConverter
+from ingest.receive import limits
 from skillops.core.errors import InvalidRequest
 from skillops.registry import documents
 from skillops.suspects import scans
@@ -233,14 +234,14 @@ def test_otlp_from_real_frameworks(sender):
 
 
 def test_imported_files(sender):
-    converter = Converter(re.compile(DEFAULT_ERROR_PATTERN))
+    converter = ChatConverter(re.compile(DEFAULT_ERROR_PATTERN))
 
     def items(place, record):
         match records.format_of(record):
             case records.Format.CONVERSATION:
-                return sending.event_items(place, converter.events(chatlog.read(record)))
+                return senders.event_items(place, converter.events(chat_logs.read(record)))
             case records.Format.OTLP:
-                assert all(item.body.encode() for item in sending.otlp_items(place, record))
+                assert all(item.body.encode() for item in senders.otlp_items(place, record))
         return []
 
     @unshrunk(30)
@@ -333,8 +334,8 @@ def test_whitelists_and_case_files(admin):
 def test_only_lone_surrogates_are_replaced_wherever_the_text_is_cut(parts, piece):
     text = f'"{"".join(parts)}"'
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jsontext, "SHORT", piece)
-        assert jsontext.loads(text) == re.sub("[\ud800-\udfff]", "\ufffd", json.loads(text))
+        patch.setattr(json_text, "SAFE_LENGTH", piece)
+        assert json_text.loads(text) == re.sub("[\ud800-\udfff]", "\ufffd", json.loads(text))
 
 
 SHAPES = {

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ingest import jsontext
+from ingest.common import json_text
 from tests.support.members import event
 
 TWO = [event("a", context="你好\u2028世界"), event("b")]
@@ -202,6 +202,6 @@ json_values = st.recursive(
 
 @given(json_values)
 def test_whatever_is_sent_is_stored_as_valid_json_in_utf8(value):
-    stored = jsontext.Cleaner().json(jsontext.structured(jsontext.loads(json.dumps(value))))
+    stored = json_text.FieldEncoder().json(json_text.parse_if_structured(json_text.loads(json.dumps(value))))
 
     json.loads(stored.encode(), parse_constant=pytest.fail)

@@ -9,8 +9,8 @@ import subprocess
 import pytest
 from django.core.management import call_command
 
-from ingest.importing import chatlog, sending
-from ingest.importing.conversations import DEFAULT_ERROR_PATTERN, Converter
+from ingest.importer import chat_logs, senders
+from ingest.importer.chat_events import DEFAULT_ERROR_PATTERN, ChatConverter
 from skillops.core import times
 from skillops.core.errors import InvalidRequest
 from tests.support.members import T0, event
@@ -45,12 +45,12 @@ def lines(*records):
 
 def traces_of(api, log):
     api.settle()
-    events = Converter(re.compile(DEFAULT_ERROR_PATTERN)).events(chatlog.read(log))
+    events = ChatConverter(re.compile(DEFAULT_ERROR_PATTERN)).events(chat_logs.read(log))
     return [api.read(f"traces/{trace}") for trace in dict.fromkeys(event["trace_id"] for event in events)]
 
 
 def test_rejected_lines_are_named_and_the_rest_is_stored(run, api, monkeypatch):
-    monkeypatch.setattr(sending, "BATCH_SPANS", 2)
+    monkeypatch.setattr(senders, "BATCH_SPANS", 2)
     good = [event(f"s{n}", trace_id="mixed", at=n, params={"order": 9007199254740993}) for n in range(3)]
     nameless = event("bad", skill="")
     status, output = run(lines('{"trace_id": "cut', good[0], "", nameless, nameless, good[1], 7, good[2]))
@@ -156,7 +156,7 @@ def test_the_error_pattern_can_be_set(run, api):
 
 
 def test_a_batch_over_the_request_limit_is_split(run, monkeypatch):
-    monkeypatch.setattr(sending, "BATCH_BYTES", 2**30)
+    monkeypatch.setattr(senders, "BATCH_BYTES", 2**30)
     huge = event("huge", trace_id="limit", result="x" * 2**26)
     status, output = run(lines(event("a", trace_id="limit"), huge, event("b", trace_id="limit")))
     assert (status, "Imported 2 spans" in output) == (1, True)

@@ -6,7 +6,7 @@ import json
 import pytest
 from django.utils.html import strip_tags
 
-from ingest.drain import drain
+from ingest.process.consumer import consume
 from skillops.core.errors import Unavailable
 from skillops.storage.clickhouse import client
 from skillops.telemetry.pricing import prices
@@ -226,7 +226,7 @@ def test_clickhouse_is_down_for_minutes(admin, clickhouse):
         # The worker tries once a second. No number of tries may give up on a batch.
         for _ in range(180):
             with pytest.raises(Unavailable):
-                drain()
+                consume()
         assert admin.api.get("/api/v1/traces/t1").status_code == 503
     finally:
         clickhouse.start_and_wait()

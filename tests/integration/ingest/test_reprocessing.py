@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from ingest import resettling
-from ingest.drain import drain
+from ingest.process import reprocessing
+from ingest.process.consumer import consume
 from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.telemetry import stored_spans
 from skillops.telemetry.rollups import builder
@@ -16,7 +16,7 @@ class Killed(BaseException):
 
 @pytest.fixture(autouse=True)
 def short_steps(monkeypatch):
-    monkeypatch.setattr(resettling, "STEP_SPANS", 5)
+    monkeypatch.setattr(reprocessing, "STEP_SPANS", 5)
 
 
 def trace(n, at=None):
@@ -53,7 +53,7 @@ def cost(admin):
 
 
 def one_step(admin):
-    return resettling.step(admin.project.resettlements.first())
+    return reprocessing.step(admin.project.resettlements.first())
 
 
 def failing(monkeypatch, error):
@@ -72,7 +72,7 @@ def test_prices_and_rules_reach_past_traces_and_the_job_is_pending_until_then(pa
     one_step(past)
     assert past.get(job)["progress"] == 5 / 12
     assert "41.7%" in past.page("settings/prices") and "every 1s" in past.page("settings/prices/progress")
-    resettling.work()
+    reprocessing.work()
 
     assert (cost(past), past.get("status")["pending"], past.get(job)["state"]) == (60, 0, "done")
     assert past.calls("t5")["s1"]["error_class"] == "business"
@@ -84,7 +84,7 @@ def test_a_period_bounds_the_job(past):
         past,
         **{"from": (T0 + timedelta(minutes=30)).isoformat(), "to": (T0 + timedelta(minutes=90)).isoformat()},
     )
-    resettling.work()
+    reprocessing.work()
 
     assert cost(past) == 24
 
@@ -102,9 +102,9 @@ def test_a_killed_step_is_done_again(past, monkeypatch):
     one_step(past)
     with monkeypatch.context() as patch, pytest.raises(Killed):
         failing(patch, Killed())
-        resettling.work()
+        reprocessing.work()
 
-    resettling.work()
+    reprocessing.work()
 
     assert cost(past) == 60
 
@@ -112,15 +112,15 @@ def test_a_killed_step_is_done_again(past, monkeypatch):
 def test_an_outage_is_waited_out_but_a_step_that_keeps_failing_ends_the_job(past, monkeypatch):
     job = request(past)
     failing(monkeypatch, Unavailable("down"))
-    for _ in range(resettling.MAX_ATTEMPTS + 1):
+    for _ in range(reprocessing.MAX_ATTEMPTS + 1):
         with pytest.raises(Unavailable):
-            resettling.work()
+            reprocessing.work()
     monkeypatch.undo()
     monkeypatch.setattr(stored_spans, "read_spans", lambda *_: 1 / 0)
 
-    for _ in range(resettling.MAX_ATTEMPTS + 1):
+    for _ in range(reprocessing.MAX_ATTEMPTS + 1):
         assert past.get(job)["state"] == "running"
-        resettling.work()
+        reprocessing.work()
 
     assert (past.get(job)["state"], past.get("status")["pending"]) == ("failed", 0)
     assert "ZeroDivisionError" in past.page("settings/prices")
@@ -134,7 +134,7 @@ def test_a_second_request_replaces_only_a_job_that_it_covers(past):
     assert past.get(first)["state"] == "running"
 
     last = request(past)
-    resettling.work()
+    reprocessing.work()
 
     assert [past.get(job)["state"] for job in (first, narrow, last)] == ["replaced", "replaced", "done"]
     assert cost(past) == 600
@@ -144,7 +144,7 @@ def test_spans_that_were_being_stored_under_the_old_price_get_the_new_one(past, 
     past.post(
         "events", [*trace(9), model_call("late", 1_000_000, model="own", trace_id="t0", parent_span_id="s1")]
     )
-    rules_of = resettling.Rules.of
+    rules_of = reprocessing.AssemblyRules.of
 
     def overtaken(project_id):
         rules = rules_of(project_id)
@@ -154,8 +154,8 @@ def test_spans_that_were_being_stored_under_the_old_price_get_the_new_one(past, 
         assert one_step(past) and past.get("resettlements")["results"][0]["state"] == "done"
         return rules
 
-    monkeypatch.setattr(resettling.Rules, "of", overtaken)
-    drain()
+    monkeypatch.setattr(reprocessing.AssemblyRules, "of", overtaken)
+    consume()
 
     assert cost(past) == 800
 
@@ -164,7 +164,7 @@ def test_the_job_yields_to_queued_spans(past):
     job = request(past)
     past.post("events", trace(9))
 
-    resettling.work()
+    reprocessing.work()
 
     assert past.get(job)["progress"] == 5 / 12
 
@@ -176,6 +176,6 @@ def test_the_command_applies_a_price_to_the_past(past, command):
     assert past.get("prices")["results"][0]["input"] == 10
 
     command(*line, "--apply-to-past")
-    resettling.work()
+    reprocessing.work()
 
     assert cost(past) == 12

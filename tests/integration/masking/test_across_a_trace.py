@@ -7,7 +7,9 @@ from urllib.parse import quote_plus
 
 import pytest
 
-from ingest import masking, remasking, tasks
+from ingest import tasks
+from ingest.common import masking
+from ingest.process import remasking
 from skillops.celery import PERIODS_S
 from skillops.evals import case_fields
 from skillops.evals.models import Contribution
@@ -233,7 +235,7 @@ def test_the_purge_is_scheduled():
 def test_a_trace_that_came_whole_is_not_searched_again(admin, project, monkeypatch):
     spans = masking.masked(project.id, [Span("t", "a", 1, params=json.dumps(PARAMS)), Span("t", "b", 1)])
     monkeypatch.setattr(masking, "mask_echoes", lambda *_: pytest.fail("searched again"))
-    assert remasking.before_storing(project.id, spans) == spans
+    assert remasking.mask_incoming(project.id, spans) == spans
 
 
 def test_a_side_effect_is_repeated_though_only_one_of_its_traces_masks_it(admin):

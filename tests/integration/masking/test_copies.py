@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from ingest import remasking
+from ingest.process import remasking
 from skillops import clock
 from skillops.evals import running
 from skillops.evals.models import Answer, Outcome

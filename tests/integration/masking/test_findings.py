@@ -9,8 +9,10 @@ from zoneinfo import ZoneInfo
 import msgspec
 import pytest
 
-from ingest import events, masking, resettling
-from ingest.settle import Rules, settle
+from ingest.common import masking
+from ingest.process import reprocessing
+from ingest.process.assembly import AssemblyRules, assemble
+from ingest.receive import events
 from skillops.demo import governing, traffic
 from skillops.demo.story import Story
 from skillops.masking.masks import MASK
@@ -57,7 +59,7 @@ def flagged(traces, rules):
     """Each finding with the figures that quote no text, and which calls share a side effect."""
     into = TraceRows()
     for spans in traces:
-        settle(spans, rules, into)
+        assemble(spans, rules, into)
     effects, rows = {}, []
     for row in into.flagged:
         figures = [json.loads(one) for one in row.figures]
@@ -74,7 +76,7 @@ def compare(project, traces):
     """Returns the kinds that were found, and how many spans masking changed."""
     masked = [masking.masked(project.id, spans) for spans in traces]
     assert [masking.masked(project.id, spans) for spans in masked] == masked
-    rules = Rules.of(project.id)
+    rules = AssemblyRules.of(project.id)
     plain = flagged(traces, rules)
     assert flagged(masked, rules) == plain
     changed = sum(a != b for pair in zip(traces, masked, strict=True) for a, b in zip(*pair, strict=True))
@@ -94,7 +96,7 @@ def test_params_are_checked_as_they_were_sent(admin, schema_comes):
     if schema_comes == "after":
         Governed(admin, "notify").register("1.0.0", "low", parameters=SCHEMA)
         assert admin.post("resettlements", {"from": "2000-01-01T00:00:00Z"}).status_code < 300
-        resettling.work()
+        reprocessing.work()
 
     rows = admin.get("findings", kind="invalid_params")["results"]
     assert {row["span_id"] for row in rows} == {f"s{n}" for n, (_, valid) in enumerate(CASES) if not valid}

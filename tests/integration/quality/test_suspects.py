@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from ingest.drain import drain
+from ingest.process.consumer import consume
 from skillops import clock
 from skillops.core import times
 from skillops.core.errors import NotFound, Unavailable
@@ -260,7 +260,7 @@ def test_a_scan_waits_for_earlier_spans_and_outlives_outages_but_not_endless_dea
     editor.post("events", usual())
     editor.post("suspects/scan")
     assert scans.next_due() is None and editor.get("status")["pending"] == 73
-    drain()
+    consume()
 
     def outage(scan):
         raise Unavailable("down")

@@ -1,8 +1,8 @@
 import pytest
 from django.apps import apps
 
-from ingest import resettling, storing
-from ingest.drain import drain
+from ingest.process import pipeline, reprocessing
+from ingest.process.consumer import consume
 from skillops.core.errors import Unavailable
 from skillops.evals import runs
 from skillops.evals.models import Answer
@@ -150,7 +150,7 @@ def test_every_copy_in_the_database_goes(admin, model):
     admin.post("evals")
     runs.run_due()
     admin.post("resettlements")
-    resettling.work()
+    reprocessing.work()
     assert Answer.objects.filter(params__contains=MARK).exists()
     assert project.cases.get(request="track 7").history == history
 
@@ -237,7 +237,7 @@ def test_a_worker_that_an_erasure_overtakes_sends_it_back(admin, monkeypatch):
 
     monkeypatch.setattr(writer, "write_trace_rows", slow)
     places = stored_spans.trace_hours(admin.project.id, [f"{MARK}-1"])
-    minutes = storing.settle_stored(admin.project.id, places, storing.Rules.of(admin.project.id))
+    minutes = pipeline.assemble_stored(admin.project.id, places, pipeline.AssemblyRules.of(admin.project.id))
     builder.rebuild_minutes(admin.project.id, minutes)
     assert admin.skills() and Erasure.objects.get().state == "dequeuing"
     finish(admin.project)
@@ -254,7 +254,7 @@ def test_a_root_that_comes_during_the_erasure_and_a_frozen_hour(admin):
     path = ask(admin)
     wait_until(lambda: sweep() or admin.get(path)["waiting_for"] == "readers", pause=0.02)
     admin.post("events", late[:1])
-    drain()
+    consume()
     scan.delete()
     finish(admin.project)
     assert (admin.get(path)["traces"], stored(admin.project)["spans"]) == (1, [])

@@ -2,8 +2,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ingest import batches, resettling
-from ingest.drain import drain
+from ingest.process import reprocessing
+from ingest.process.consumer import consume
+from ingest.receive import batches
 from skillops.core import times
 from skillops.core.errors import InvalidRequest
 from skillops.lifetime import retention
@@ -84,7 +85,7 @@ def test_traces_expire_and_their_figures_stay_whatever_comes_later(admin, member
     assert keep(admin, trace_days=None)["traces_expired_before"]
     batches.enqueue(admin.project.id, [Span("late", "1", OLD_US + 1, name="orders")])
     admin.post("resettlements", {})
-    resettling.work()
+    reprocessing.work()
     admin.settle()
     assert "'late'" not in str(stored(admin.project))
     # As a worker would that had passed the sieve just before the hour was frozen.
@@ -126,7 +127,7 @@ def test_spans_accepted_before_the_limit_moved_are_counted_and_parked_ones_dropp
     admin.post("retention", {"trace_days": 7}, "patch")
     sweep()
     assert Retention.objects.get().frozen_hour == 0
-    drain()
+    consume()
     finish(admin.project)
     assert (calls(admin, 0, 60), stored(admin.project)["spans"]) == (1, [])
     assert [batch["span_count"] for batch in admin.get("parked")["results"]] == [4]

@@ -11,10 +11,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ingest import batches, formats
-from ingest.otlp import convert, protobuf
-from ingest.otlp import json as otlp_json
-from ingest.settle import Rules, settle
+from ingest.process import consumer
+from ingest.process.assembly import AssemblyRules, assemble
+from ingest.receive import formats
+from ingest.receive.otlp import conversion, protobuf
+from ingest.receive.otlp import json as otlp_json
 from skillops.telemetry.rows import TraceRows
 from tests.support.otel import JSON, PROTOBUF, chat, encode, request, span, span_id, tool
 
@@ -27,8 +28,8 @@ OPERATION = "gen_ai.operation.name"
 def converted(*spans, resource=None):
     """The export as spans, which must be the same in both encodings."""
     document = request(*spans, resource=resource)
-    from_json = convert.convert(otlp_json.groups(encode(document, JSON)), UTC)
-    assert from_json == convert.convert(protobuf.groups(encode(document, PROTOBUF)), UTC)
+    from_json = conversion.convert(otlp_json.groups(encode(document, JSON)), UTC)
+    assert from_json == conversion.convert(protobuf.groups(encode(document, PROTOBUF)), UTC)
     return from_json
 
 
@@ -38,7 +39,7 @@ def read(otel):
 
 def settled(*spans):
     into = TraceRows()
-    settle(converted(*spans).spans, Rules(), into)
+    assemble(converted(*spans).spans, AssemblyRules(), into)
     return into
 
 
@@ -553,11 +554,11 @@ def test_an_unusable_skillops_attribute_is_reported_and_kept():
 KEYS = sorted(
     {
         key
-        for folder in (Path(formats.__file__).parent, Path(convert.__file__).parent)
+        for folder in (Path(formats.__file__).parent, Path(conversion.__file__).parent)
         for source in folder.glob("*.py")
         for key in re.findall(r'"([a-z_]+(?:\.\w+)+)"', source.read_text())
     }
-    | {f"skillops.{name}" for name in [*convert.Fields(UTC).table, "skill", "usage", "caller"]}
+    | {f"skillops.{name}" for name in [*conversion.FieldSetter(UTC).table, "skill", "usage", "caller"]}
 )
 DECLARATIONS = [
     *((OPERATION, word) for word in ("execute_tool", "chat", "invoke_agent")),
@@ -618,7 +619,7 @@ def test_a_value_of_any_shape_under_any_key_loses_no_span(value, as_text):
         span(dict.fromkeys(rng.sample(KEYS, len(KEYS) // 3), value) | {key: word}, id=n, events=events)
         for n, (key, word) in enumerate(DECLARATIONS, 1)
     ]
-    result = convert.convert(otlp_json.groups(encode(request(*spans), JSON)), UTC)
+    result = conversion.convert(otlp_json.groups(encode(request(*spans), JSON)), UTC)
     into = TraceRows()
-    settle(batches.decode(msgspec.msgpack.encode(result.spans)), Rules(), into)
+    assemble(consumer.decode_batch(msgspec.msgpack.encode(result.spans)), AssemblyRules(), into)
     assert into.turns[0].span_count == len(DECLARATIONS)

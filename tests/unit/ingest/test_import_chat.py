@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from ingest.importing import chatlog
-from ingest.importing.conversations import DEFAULT_ERROR_PATTERN, Converter
+from ingest.importer import chat_logs
+from ingest.importer.chat_events import DEFAULT_ERROR_PATTERN, ChatConverter
 from skillops.core.errors import InvalidRequest
 
 TOOLS = [
@@ -35,8 +35,8 @@ def result(call_id, content):
 
 
 def convert(*messages, **log):
-    return Converter(re.compile(DEFAULT_ERROR_PATTERN)).events(
-        chatlog.read({"messages": list(messages), **log})
+    return ChatConverter(re.compile(DEFAULT_ERROR_PATTERN)).events(
+        chat_logs.read({"messages": list(messages), **log})
     )
 
 

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from ingest.importing import files, records
+from ingest.importer import files, records
 
 A, B = ({"span_id": name, "context": '北京 "[{\u2028'} for name in "ab")
 ONE, TWO = (json.dumps(record, ensure_ascii=False) for record in (A, B))

@@ -5,8 +5,8 @@ from datetime import UTC
 
 import pytest
 
-from ingest import jsontext
-from ingest.otlp import convert, json, protobuf
+from ingest.common import json_text
+from ingest.receive.otlp import conversion, json, protobuf
 from skillops.core.errors import TooLarge
 from tests.support import otel
 from tests.support.otel import request, span, tool
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(params=[protobuf, json], ids=["protobuf", "json"])
 def converted(request):
     codec = request.param
-    return lambda export: convert.convert(codec.groups(otel.encode(export, codec.CONTENT_TYPE)), UTC)
+    return lambda export: conversion.convert(codec.groups(otel.encode(export, codec.CONTENT_TYPE)), UTC)
 
 
 def spans(count):
@@ -70,7 +70,7 @@ def test_too_many_values_are_refused_before_parsing(converted, settings):
 def test_an_attribute_of_too_many_values_stays_text(converted, settings):
     settings.MAX_FIELD_BYTES = 1000
     # Parsed, it would be an envelope that reports a failure.
-    result = '{"result":"failed","rows":[' + "{}," * jsontext.SHORT + "{}]}"
+    result = '{"result":"failed","rows":[' + "{}," * json_text.SAFE_LENGTH + "{}]}"
     (call,) = converted(request(tool(attributes={"gen_ai.tool.call.result": result}))).spans
     assert call.status == "success"
     assert call.result.endswith(f'[cut from {len(result)} bytes]"')
@@ -91,7 +91,7 @@ def test_only_one_parsed_result_is_held_at_a_time(converted):
 
 def test_rejections_at_any_step_keep_their_order_and_spare_the_rest(converted, settings):
     settings.MAX_NESTING = 5
-    sent = spans(2 * convert.AT_ONCE + 1)
+    sent = spans(2 * conversion.AT_ONCE + 1)
     sent[0] = span({"deep": [[[[[[[1]]]]]]]}, id=1)
     sent[1]["traceId"] = "0" * 32
     sent[-1] = tool(attributes={"gen_ai.tool.call.arguments": "[" * 9 + "]" * 9}, id=len(sent))

@@ -1,0 +1,192 @@
+"""Reading a conversation in OpenAI's chat format. What it becomes is in conversations.py."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ingest.common import json_text, values
+from ingest.importer.timestamps import Timestamp
+from skillops.core import times
+from skillops.core.errors import InvalidRequest
+
+T = TypeVar("T")
+
+ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+TIME_KEYS = ("timestamp", "created_at", "created", "start_time")
+
+
+@dataclass
+class ToolCall:
+    id: str
+    name: str
+    arguments: Any
+
+
+@dataclass
+class Message:
+    role: str
+    text: str
+    calls: list[ToolCall]
+    answers_id: str
+    answers_name: str
+    at: Timestamp | None
+    usage: dict[str, Any]
+    reasoning: str
+
+
+@dataclass
+class Conversation:
+    id: str
+    user_id: str
+    environment: str
+    started: Timestamp | None
+    tools: dict[str, dict[str, Any]]
+    messages: list[Message]
+
+    @property
+    def first_time(self) -> Timestamp | None:
+        return next((message.at for message in self.messages if message.at), self.started)
+
+
+def read(record: dict[str, Any] | list[Any]) -> Conversation:
+    log = {"messages": record} if isinstance(record, list) else record
+    # Exports from tables often hold a list as JSON text.
+    messages = json_text.parse_if_structured(log["messages"])
+    if not isinstance(messages, list) or not messages:
+        raise InvalidRequest("`messages` must be a list of at least one message")
+    stamps, usages = (_per_message(log, key, len(messages)) for key in ("timestamps", "usage"))
+    model = _first(log, ("model",), values.label) or ""
+    parsed = []
+    for index, message in enumerate(messages):
+        try:
+            parsed.append(_message(message, stamps[index], usages[index], model))
+        except InvalidRequest as error:
+            raise InvalidRequest(f"message {index + 1}: {error}") from None
+    if len({message.at.zoned for message in parsed if message.at}) > 1:
+        raise InvalidRequest("some of its times have a zone and some have none, so their order is unknown")
+    return Conversation(
+        id=_first(log, ("id", "conversation_id", "session_id"), values.identifier) or "",
+        user_id=_first(log, ("user_id",), values.identifier) or _end_user(log),
+        environment=_first(log, ("environment",), values.label) or "",
+        started=_first(log, TIME_KEYS, _moment),
+        tools=_tools(log),
+        messages=parsed,
+    )
+
+
+def _first(owner: dict[str, Any], keys: tuple[str, ...], check: Callable[[Any], T]) -> T | None:
+    for key in keys:
+        if owner.get(key) not in (None, ""):
+            try:
+                return check(owner[key])
+            except InvalidRequest as error:
+                raise InvalidRequest(f"`{key}` {error}") from None
+    return None
+
+
+def _end_user(log: dict[str, Any]) -> str:
+    """OpenAI's `user` is an id, but other logs keep a whole profile under that name."""
+    return "" if isinstance(log.get("user"), dict) else _first(log, ("user",), values.identifier) or ""
+
+
+def _moment(value: Any) -> Timestamp:
+    moment = Timestamp.read(value)
+    values.check_start(moment.us, times.now_us())
+    return moment
+
+
+def _per_message(log: dict[str, Any], key: str, count: int) -> list[Any]:
+    entries = json_text.parse_if_structured(log.get(key))
+    if not entries:
+        return [None] * count
+    if key == "usage" and isinstance(entries, dict):
+        # A total cannot be shared out among messages, and would count again as the conversation grows.
+        return [None] * count
+    if not isinstance(entries, list) or len(entries) != count:
+        raise InvalidRequest(f"`{key}` must be a list with one entry for each of the {count} messages")
+    return entries
+
+
+def _message(message: Any, stamp: Any, usage: Any, model: str) -> Message:
+    if not isinstance(message, dict):
+        raise InvalidRequest("must be an object")
+    role = _first(message, ("role",), lambda value: values.choice(value, ROLES))
+    if role is None:
+        raise InvalidRequest("`role` is required")
+    calls = _objects(message, "tool_calls") or _objects(message, "function_call")
+    return Message(
+        role=role,
+        text=_text(message.get("content"), role) or _text(message.get("refusal"), role),
+        calls=[_call(call) for call in calls] if role == "assistant" else [],
+        answers_id=_first(message, ("tool_call_id",), str) or "",
+        answers_name=_first(message, ("name", "tool_name"), str) or "",
+        at=_first({"timestamps": stamp}, ("timestamps",), _moment) or _first(message, TIME_KEYS, _moment),
+        usage=_usage(usage or message.get("usage"), _first(message, ("model",), values.label) or model),
+        reasoning=_text(message.get("reasoning_content"), role),
+    )
+
+
+def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    value = json_text.parse_if_structured(owner.get(key)) or []
+    items = [value] if isinstance(value, dict) else value
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise InvalidRequest(f"`{key}` must be a list of objects")
+    return items
+
+
+def _unwrapped(entry: dict[str, Any]) -> dict[str, Any]:
+    """A call or a definition, which the older format gives without a wrapper."""
+    return next((entry[key] for key in ("function", "custom") if isinstance(entry.get(key), dict)), entry)
+
+
+def _name(function: dict[str, Any]) -> str:
+    return (_first(function, ("name",), values.label) or "").strip()
+
+
+def _call(call: dict[str, Any]) -> ToolCall:
+    function = _unwrapped(call)
+    if not (name := _name(function)):
+        raise InvalidRequest("a tool call has no `function.name`")
+    arguments = next((function[key] for key in ("arguments", "input", "args") if key in function), None)
+    return ToolCall(_first(call, ("id",), str) or "", name, arguments)
+
+
+def _tools(log: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    functions = map(_unwrapped, _objects(log, "tools") or _objects(log, "functions"))
+    return {name: function for function in functions if (name := _name(function))}
+
+
+def _text(content: Any, role: str) -> str:
+    if content is None or isinstance(content, str):
+        return content or ""
+    if isinstance(content, list) and content and all(isinstance(part, dict) for part in content):
+        if role not in ("tool", "function"):
+            return "\n".join(map(_part, content))
+        # A tool's own list of records may have a `type` too.
+        if all(part.get("type") == "text" and isinstance(part.get("text"), str) for part in content):
+            return "\n".join(part["text"] for part in content)
+    return json_text.dumps(content)
+
+
+def _part(part: dict[str, Any]) -> str:
+    kind = part.get("type")
+    if kind in ("tool_use", "tool_result"):
+        raise InvalidRequest(
+            f"`{kind}` blocks are Anthropic's format; convert them to `tool_calls` and tool messages"
+        )
+    text = part.get("text", part.get("refusal"))
+    return text if isinstance(text, str) else f"[{kind}]" if kind else json_text.dumps(part)
+
+
+def _usage(usage: Any, model: str) -> dict[str, Any]:
+    if not isinstance(usage := usage or {}, dict):
+        raise InvalidRequest("`usage` must be an object")
+    details = usage.get("prompt_tokens_details")
+    counts = usage | details if isinstance(details, dict) else usage
+    cached = ("cached_tokens", "prompt_cache_hit_tokens", "cached_input_tokens")
+    return {
+        "model": model,
+        "input_tokens": _first(counts, ("prompt_tokens", "input_tokens"), values.count),
+        "output_tokens": _first(counts, ("completion_tokens", "output_tokens"), values.count),
+        "cached_input_tokens": _first(counts, cached, values.count),
+    }

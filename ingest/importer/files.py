@@ -1,0 +1,135 @@
+"""A file as the JSON values in it, each with its line."""
+
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, BinaryIO
+
+from ingest.common import json_text
+from skillops.core.errors import InvalidRequest
+
+# A line, or a document that is not JSON Lines, is parsed in memory.
+MAX_VALUE_BYTES = 256 * 2**20
+LIST_KEYS = ("events", "conversations")
+# How many lines may pass before one shows that the file is JSON Lines.
+HEAD_LINES = 50
+
+_OPENS_DOCUMENT = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*[\[{]|(?:\{.*)?[\[{]\s*$)")
+_NEXT_BRACKET = re.compile(r'(?>[^"\[\]{}]++|"(?>[^"\\]++|\\.)*+")*+([\[\]{}])', re.S)
+_LIST_KEY = re.compile(rf'"(?:{"|".join(LIST_KEYS)})"\s*:\s*\[$')
+_SPACE = re.compile(r"[\s\ufeff]*")
+
+
+@dataclass
+class JsonValue:
+    line: int
+    content: Any  # or the Refused that says why there is none
+    item_lines: list[int] = field(default_factory=list)  # of the objects and arrays in its list of records
+
+
+def read(file: BinaryIO, name: str) -> Iterator[JsonValue]:
+    """A fault that stops the reading comes last, at line 0."""
+    stream = gzip.GzipFile(fileobj=file) if name.lower().endswith(".gz") else file
+    try:
+        yield from _values(stream)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        yield JsonValue(0, InvalidRequest(f"not valid gzip: {error}"))
+    except OSError as error:
+        yield JsonValue(0, InvalidRequest(f"cannot be read: {error.strerror}"))
+    except InvalidRequest as error:
+        yield JsonValue(0, error)
+
+
+def _values(stream: BinaryIO | io.BufferedIOBase) -> Iterator[JsonValue]:
+    lines = _lines(stream)
+    head, one_a_line = _head(lines)
+    if head and head[0].startswith(b"\x1f\x8b"):
+        raise InvalidRequest("is compressed with gzip; decompress it, or end its name with .gz")
+    if one_a_line:
+        for number, line in enumerate(chain(head, lines), 1):
+            if line.strip():
+                yield JsonValue(number, _parsed(line))
+        return
+    data = b"".join(head)
+    data += stream.read(max(0, MAX_VALUE_BYTES + 1 - len(data)))
+    if len(data) > MAX_VALUE_BYTES:
+        raise _too_large("a JSON document")
+    yield from _documents(json_text.decode_utf8(data))
+
+
+def _lines(stream: BinaryIO | io.BufferedIOBase) -> Iterator[bytes]:
+    while line := stream.readline(MAX_VALUE_BYTES + 1):
+        if len(line) > MAX_VALUE_BYTES:
+            raise _too_large("a line")
+        yield line if line.removeprefix(b"\xef\xbb\xbf").strip() else b"\n"
+
+
+def _too_large(what: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"{what} is larger than {MAX_VALUE_BYTES >> 20} MiB; write one record a line instead"
+    )
+
+
+def _head(lines: Iterator[bytes]) -> tuple[list[bytes], bool]:
+    """The first lines, and whether they are JSON Lines, which may well start with a broken one."""
+    head: list[bytes] = []
+    needed, in_a_row, size = 0, 0, 0
+    for line in lines:
+        head.append(line)
+        if not line.strip():
+            continue
+        whole = not (needed and line[:1].isspace()) and isinstance(_parsed(line), dict | list)
+        # An item of an array may fill a line too, but a comma comes between it and the next.
+        needed = needed or (2 if not whole and _OPENS_DOCUMENT.match(line) else 1)
+        in_a_row, size = in_a_row + 1 if whole else 0, size + len(line)
+        if in_a_row == needed:
+            return head, True
+        if len(head) >= HEAD_LINES or size > MAX_VALUE_BYTES:
+            break
+    return head, False
+
+
+def _parsed(line: bytes) -> Any:
+    try:
+        return json_text.loads_any_size(json_text.decode_utf8(line.rstrip()))
+    except InvalidRequest as error:
+        return error
+
+
+def _documents(text: str) -> Iterator[JsonValue]:
+    """One document, or several in a row as `jq` prints them."""
+    start, line = 0, 1
+    while (space := _SPACE.match(text, start)) and space.end() < len(text):
+        line += space[0].count("\n")
+        start = space.end()
+        end, item_lines = _outline(text, start, line)
+        try:
+            yield JsonValue(line, json_text.loads_any_size(text[start:end]), item_lines)
+        except json_text.NotJSON as error:
+            # Past a syntax error there is no telling where the next record starts.
+            reason = f"{error}; nothing from line {line} on was read (expected JSON or JSON Lines, in UTF-8)"
+            yield JsonValue(line + error.line - 1, InvalidRequest(reason))
+            return
+        start, line = end, line + text.count("\n", start, end)
+
+
+def _outline(text: str, start: int, line: int) -> tuple[int, list[int]]:
+    """Where the value at `start` ends, and the lines of its records. The parser reports neither."""
+    item_lines: list[int] = []
+    depth, at, in_list = 0, start, False
+    list_depth = 1 if text[start] == "[" else 2
+    while text[start] in "[{" and depth < 10_000 and (found := _NEXT_BRACKET.match(text, at)):
+        at, line = found.end(), line + found[0].count("\n")
+        if found[1] in "[{":
+            if in_list and depth == list_depth:
+                item_lines.append(line)
+            depth += 1
+            if depth == list_depth:
+                in_list = list_depth == 1 or bool(_LIST_KEY.search(found[0]))
+        elif not (depth := depth - 1):
+            return at, item_lines
+    return len(text), item_lines

@@ -1,0 +1,116 @@
+"""An import, from files to the server."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+
+from ingest.importer import chat_logs, files, records
+from ingest.importer.chat_events import ChatConverter
+from ingest.importer.records import Format, Location
+from ingest.importer.report import ImportReport
+from ingest.importer.senders import EventSender, Item, OtlpSender, Sender, event_items, otlp_items
+from skillops.accounts.addresses import join_path
+from skillops.core.api_client import Client
+from skillops.core.errors import InvalidRequest
+
+
+class Importer:
+    def __init__(self, client: Client, paths: Sequence[Path], error_pattern: str) -> None:
+        """Checks all that it can before anything is sent."""
+        self.client, self.report = client, ImportReport()
+        self._converter = ChatConverter(_compiled(error_pattern))
+        self._sizes = {path: _size(path) for path in paths}
+        self._events, self._otlp = EventSender(client, self.report), OtlpSender(client, self.report)
+        status = client.get("/api/v1/status")
+        if "project" not in status:
+            raise InvalidRequest(f"{client.url} does not answer as SkillOps does; check --url")
+        self._project: str = status["project"]
+        self._slug: str = status["slug"]
+        # An empty batch tries the token's role.
+        client.post(EventSender.path, [])
+
+    def run(self) -> None:
+        console = Console(stderr=True)
+        name = TextColumn("{task.description}", markup=False)
+        columns = (name, BarColumn(), DownloadColumn(), TimeRemainingColumn())
+        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+            task = progress.add_task("", total=sum(self._sizes.values()) or None)
+            for path in self._sizes:
+                progress.update(task, description=path.name if path.name.isprintable() else "")
+                try:
+                    file = path.open("rb")
+                except OSError as error:
+                    self.report.reject(Location(str(path)), f"cannot be read: {error.strerror}")
+                    continue
+                with file:
+                    # A pipe has no size to measure progress against.
+                    watched = progress.wrap_file(file, task_id=task) if self._sizes[path] else file
+                    self._import(str(path), files.read(watched, path.name))
+            self._events.flush()
+            self._otlp.flush()
+
+    def summary(self) -> str:
+        link = self.client.url + join_path("/p", (self._slug,), {**self.report.period()})
+        return self.report.summary(self._project, link)
+
+    def _import(self, name: str, values: Iterator[files.JsonValue]) -> None:
+        empty = True
+        for value in values:
+            for place, record in records.split(value, name):
+                empty = False
+                self._add(place, record)
+        if empty:
+            self.report.reject(Location(name), "holds nothing to import")
+
+    def _add(self, place: Location, record: Any) -> None:
+        sender: Sender = self._events
+        try:
+            match records.format_of(record):
+                case Format.EVENT:
+                    items = event_items(place, [record])
+                case Format.CONVERSATION:
+                    items = self._conversation(place, record)
+                case Format.OTLP:
+                    sender, items = self._otlp, otlp_items(place, record)
+                case Format.OTHER_SIGNAL:
+                    items = []
+                    self.report.other_signals += 1
+        except InvalidRequest as error:
+            self.report.reject(place, error)
+        except RecursionError:
+            self.report.reject(place, "is nested too deep")
+        else:
+            for item in items:
+                sender.add(item)
+
+    def _conversation(self, place: Location, record: Any) -> list[Item]:
+        conversation = chat_logs.read(record)
+        items = event_items(place, self._converter.events(conversation))
+        self.report.conversations += 1
+        if conversation.first_time:
+            return items
+        # An earlier import may have dated these already, so today's date is not worth reporting.
+        self.report.undated += 1
+        return [item._replace(start=None) for item in items]
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    if not pattern:
+        raise InvalidRequest("--error-pattern is empty, and would match every result")
+    try:
+        return re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        raise InvalidRequest(f"--error-pattern is not a regular expression: {error}") from error
+
+
+def _size(path: Path) -> int:
+    try:
+        if path.is_dir():
+            raise InvalidRequest(f"{path} is a folder; name its files, as in {path / '*.jsonl'}")
+        return path.stat().st_size
+    except OSError as error:
+        raise InvalidRequest(f"cannot read {path}: {error.strerror}") from error

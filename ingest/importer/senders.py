@@ -1,0 +1,165 @@
+"""Sending spans in bounded batches, and tracing each refusal back to its line."""
+
+import gzip
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby
+from typing import Any, ClassVar, NamedTuple
+
+import httpx
+
+from ingest.common import json_text, values
+from ingest.importer.records import Location
+from ingest.importer.report import ImportReport, counted
+from ingest.importer.timestamps import Timestamp
+from skillops.core.api_client import Client, detail
+from skillops.core.errors import InvalidRequest
+from skillops.core.times import now_us
+
+BATCH_BYTES = 4 * 2**20
+BATCH_SPANS = 2000
+
+
+class Item(NamedTuple):
+    """One span, ready to send."""
+
+    place: Location
+    body: str
+    start: Timestamp | None
+    group: tuple[str, str] = ("", "")  # OTLP's resource and scope
+
+
+class Sender(ABC):
+    path: ClassVar[str]
+
+    def __init__(self, client: Client, report: ImportReport) -> None:
+        self.client, self.report = client, report
+        self._max_bytes = BATCH_BYTES
+        self._batch: list[Item] = []
+        self._bytes = 0
+
+    def flush(self) -> None:
+        batch, self._batch, self._bytes = self._batch, [], 0
+        if batch:
+            self._send(batch)
+
+    def add(self, item: Item) -> None:
+        size = len(item.body.encode())
+        if not self._batch or self._batch[-1].group != item.group:
+            size += len("".join(item.group).encode())
+        if self._bytes + size > self._max_bytes or len(self._batch) >= BATCH_SPANS:
+            self.flush()
+        self._batch.append(item)
+        self._bytes += size
+
+    def _send(self, batch: list[Item]) -> None:
+        body = self._body(batch).encode()
+        headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
+        response = self.client.request(
+            "POST", self.path, allow=(400, 413), content=gzip.compress(body, 1), headers=headers
+        )
+        if response.status_code != 413:
+            self._record(batch, response)
+        elif len(batch) == 1:
+            self.report.reject(
+                batch[0].place, f"a span of {len(body):,} bytes is over the server's request limit"
+            )
+        else:
+            # The limit is a setting of the server, or of a proxy before it.
+            self._max_bytes = min(self._max_bytes, max(len(body) // 2, 2**16))
+            self._send_apart(batch, len(batch) // 2)
+
+    def _send_apart(self, batch: list[Item], cut: int) -> None:
+        self._send(batch[:cut])
+        self._send(batch[cut:])
+
+    @abstractmethod
+    def _body(self, batch: list[Item]) -> str: ...
+
+    @abstractmethod
+    def _record(self, batch: list[Item], response: httpx.Response) -> None: ...
+
+
+class EventSender(Sender):
+    path = "/api/v1/events"
+
+    def _body(self, batch: list[Item]) -> str:
+        return f"[{','.join(item.body for item in batch)}]"
+
+    def _record(self, batch: list[Item], response: httpx.Response) -> None:
+        receipt = self.client.answer(response)
+        if "rejected" not in receipt:
+            raise InvalidRequest(f"the server refused a batch from {batch[0].place.file}: {detail(response)}")
+        reasons = {rejection["index"]: rejection["message"] for rejection in receipt["rejected"]}
+        for index, reason in reasons.items():
+            self.report.reject(batch[index].place, reason)
+        self.report.accept(
+            receipt["accepted"], (item.start for i, item in enumerate(batch) if i not in reasons)
+        )
+
+
+class OtlpSender(Sender):
+    path = "/v1/traces"
+
+    def _body(self, batch: list[Item]) -> str:
+        groups = (
+            f'{{"resource":{resource},"scopeSpans":[{{"scope":{scope},'
+            f'"spans":[{",".join(item.body for item in items)}]}}]}}'
+            for (resource, scope), items in groupby(batch, lambda item: item.group)
+        )
+        return f'{{"resourceSpans":[{",".join(groups)}]}}'
+
+    def _record(self, batch: list[Item], response: httpx.Response) -> None:
+        if response.is_success:
+            partial = self.client.answer(response).get("partialSuccess", {})
+            rejected, reason = int(partial.get("rejectedSpans", 0)), partial.get("errorMessage", "")
+        else:
+            rejected, reason = len(batch), detail(response)
+        cuts = [i for i in range(1, len(batch)) if batch[i].place != batch[i - 1].place]
+        if rejected and cuts:
+            # OTLP says how many spans it rejected, but not which. Sending one again does no harm.
+            self._send_apart(batch, cuts[len(cuts) // 2])
+            return
+        if rejected:
+            self.report.reject(batch[0].place, f"{rejected} of {counted(len(batch), 'span')}: {reason}")
+        elif reason:
+            self.report.warn(reason)
+        if rejected < len(batch):
+            self.report.accept(len(batch) - rejected, (item.start for item in batch))
+
+
+def event_items(place: Location, events: list[dict[str, Any]]) -> list[Item]:
+    return [Item(place, json_text.dumps(event), _start(event.get("start_time"))) for event in events]
+
+
+def otlp_items(place: Location, export: dict[str, Any]) -> list[Item]:
+    return [
+        Item(place, json_text.dumps(span), _start(span.get("startTimeUnixNano")), group)
+        for group, spans in _groups(export)
+        for span in spans
+    ]
+
+
+def _groups(export: dict[str, Any]) -> Iterator[tuple[tuple[str, str], list[dict[str, Any]]]]:
+    for resource_spans in _objects(export, "resourceSpans"):
+        resource = json_text.dumps(resource_spans.get("resource"))
+        if resource_spans.keys() & {"scope_spans", "instrumentationLibrarySpans"}:
+            raise InvalidRequest("OTLP JSON keeps its spans under `scopeSpans`")
+        for scope_spans in _objects(resource_spans, "scopeSpans"):
+            yield (resource, json_text.dumps(scope_spans.get("scope"))), _objects(scope_spans, "spans")
+
+
+def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    if not isinstance(items := owner.get(key) or [], list) or not all(isinstance(i, dict) for i in items):
+        raise InvalidRequest(f"`{key}` must be a list of objects")
+    return items
+
+
+def _start(value: Any) -> Timestamp | None:
+    """None for a time that the server will reject, with its own reason."""
+    with suppress(InvalidRequest):
+        moment = Timestamp.read(value)
+        values.check_start(moment.us, now_us())
+        return moment
+    return None

@@ -1,0 +1,125 @@
+"""A span being filled from OpenTelemetry attributes. What a field takes whole leaves the attributes."""
+
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from django.conf import settings
+
+from ingest.common import json_text, values
+from ingest.receive.formats import messages
+from ingest.receive.otel import OtelSpan
+from skillops.core import json_limits
+from skillops.core.errors import InvalidRequest
+from skillops.telemetry.spans import Span
+
+CONTEXT_LENGTH = 4000
+
+_LABELS = (str, int)
+_JSON_STARTS = frozenset('{["-0123456789tfnNI \t\r\n')
+_decode_strictly = msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+class SpanBuilder:
+    """Every setter leaves a field alone once it has a value."""
+
+    __slots__ = ("attributes", "clean", "otel", "result", "span")
+
+    def __init__(self, otel: OtelSpan, span: Span, clean: json_text.FieldEncoder) -> None:
+        self.otel, self.span, self.clean = otel, span, clean
+        self.attributes = otel.attributes
+        self.result: Any = None
+
+    def declare(self, kind: str | None, source: str) -> str:
+        """Say what the span is, unless an earlier mapping knew, and return its kind."""
+        span = self.span
+        if span.kind == "other":
+            span.kind, span.source = kind or "other", source
+        return span.kind
+
+    def word(self, key: str) -> str:
+        """An attribute that names one of a few things."""
+        return value if isinstance(value := self.attributes.get(key), str) else ""
+
+    def take_label(self, field: str, *keys: str) -> None:
+        attributes = self.attributes
+        for key in keys:
+            if key in attributes and (value := attributes[key]) and type(value) in _LABELS:
+                if not getattr(self.span, field):
+                    if len(text := str(value)) <= values.MAX_LABEL:
+                        del attributes[key]
+                    setattr(self.span, field, text[: values.MAX_LABEL])
+                return
+
+    def take_count(self, field: str, *keys: str) -> None:
+        """One count may stand under several names: the first is taken, and they are never added."""
+        attributes = self.attributes
+        for key in keys:
+            if key in attributes and self.set_count(field, attributes[key]):
+                del attributes[key]
+                return
+
+    def set_count(self, field: str, value: Any) -> bool:
+        if value is None or getattr(self.span, field) is not None:
+            return False
+        try:
+            setattr(self.span, field, values.count(value))
+        except InvalidRequest:
+            return False
+        return True
+
+    def take_params(self, key: str) -> None:
+        if not self.span.params and key in self.attributes:
+            self.set_params(_parsed(self.attributes.pop(key)))
+
+    def take_result(self, key: str) -> None:
+        if not self.span.result and key in self.attributes:
+            self.set_result(_parsed(self.attributes.pop(key)))
+
+    def parsed(self, key: str) -> Any:
+        return _parsed(self.attributes.get(key))
+
+    def set_params(self, value: Any) -> None:
+        if not self.span.params and value is not None:
+            self.span.params = self.clean.json(value)
+
+    def set_result(self, value: Any) -> None:
+        if not self.span.result and value is not None:
+            self.span.result, self.result = self.clean.json(value), value
+
+    def fail(self, message: Any = None) -> None:
+        self.span.status = "failed"
+        if message and not self.span.error_message:
+            self.span.error_message = self.clean.text(message)
+
+    def set_conversation(self, prompt: Any, answer: Any) -> None:
+        """Take the user's request from a model's or agent's input, and its decision from the output."""
+        span = self.span
+        if prompt and not span.context:
+            span.context = self.clean.text(messages.last_request(prompt)[:CONTEXT_LENGTH])
+        if answer and not span.next_action:
+            text, requested = messages.reply(answer)
+            span.next_text = text and self.clean.text(text)
+            if requested and span.kind == "llm":
+                span.requested = json_text.dumps(requested)
+                span.next_action, span.next_skill = "call_skill", requested[0][1]
+            elif text:
+                span.next_action = "respond"
+
+
+def _parsed(value: Any) -> Any:
+    """`jsontext.parsed`, faster for the plain text or well-formed JSON that nearly every attribute holds."""
+    if type(value) is not str or not value or value[0] not in _JSON_STARTS:
+        return value
+    if len(value) > json_text.SAFE_LENGTH and json_limits.too_many_values(value, settings.MAX_FIELD_BYTES):
+        return value
+    try:
+        return _decode_strictly(value)
+    except (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError):
+        return json_text.parse_if_json(value)
+
+
+def dig(value: Any, *path: str) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

@@ -1,0 +1,100 @@
+"""OTLP/gRPC. A call is an HTTP/2 POST of one message behind its length, and its status is in trailers."""
+
+import base64
+import struct
+from typing import Any
+from urllib.parse import quote
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from drf_spectacular.utils import extend_schema
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
+from gunicorn.http2.errors import HTTP2Error
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from ingest.receive import body
+from ingest.receive.otlp import protobuf
+from ingest.receive.views import RPC_CODES, OtlpView, accept_export
+from skillops.core.errors import InvalidRequest, TooLarge, UnsupportedType
+
+CONTENT_TYPE = "application/grpc"
+PREFIX = struct.Struct(">?I")  # whether the message is compressed, and its length
+SEND_TRAILERS = "gunicorn.http2.send_trailers"
+# Clients limit the size of trailers, and a Chinese letter takes nine bytes in one.
+MAX_STATUS_LETTERS = 300
+
+
+class GrpcView(OtlpView):
+    def message(self) -> bytes:
+        request = self.request._request
+        if not _is_grpc(request):
+            raise UnsupportedType(f"gRPC needs HTTP/2 and {CONTENT_TYPE}; OTLP/HTTP goes to /v1/traces")
+        limit, stream = settings.MAX_REQUEST_BYTES, request.META["wsgi.input"]
+        too_large = TooLarge(f"the message is larger than {limit} bytes; send smaller batches")
+        try:
+            compressed, length = PREFIX.unpack(stream.read(PREFIX.size))
+            if length > limit:
+                raise too_large
+            data = stream.read(length + 1)
+        except (HTTP2Error, struct.error) as error:
+            raise InvalidRequest("the call ended before its message") from error
+        if len(data) != length:
+            raise InvalidRequest(f"a call must hold one message, of the {length} bytes that it declares")
+        if compressed:
+            encoding = request.headers.get("Grpc-Encoding", "identity").strip().lower()
+            if encoding == "identity":
+                raise InvalidRequest(
+                    "the message is marked as compressed, and grpc-encoding does not say how"
+                )
+            data = body.decompressed(data, encoding, limit + 1)
+        if len(data) > limit:
+            raise too_large
+        return data
+
+    def answer(self, content: bytes, trailers: dict[str, object]) -> HttpResponse:
+        self.request._request.META[SEND_TRAILERS](trailers.items())
+        return HttpResponse(content, CONTENT_TYPE, headers={"Grpc-Accept-Encoding": "identity,deflate,gzip"})
+
+    def succeed(self, message: bytes) -> HttpResponse:
+        return self.answer(PREFIX.pack(False, len(message)) + message, {"grpc-status": 0})
+
+    def failure(self, error: Response) -> HttpResponse:
+        if not _is_grpc(self.request._request):
+            return super().failure(error)
+        message = str(error.data["detail"])[:MAX_STATUS_LETTERS]
+        status = Status(code=(RPC_CODES | {405: 12, 415: 12}).get(error.status_code, 3), message=message)
+        trailers: dict[str, object] = {"grpc-status": status.code, "grpc-message": quote(message, " ,:;")}
+        # Without this, RESOURCE_EXHAUSTED tells an exporter to give up.
+        if wait := error.get("Retry-After"):
+            retry = RetryInfo(retry_delay={"seconds": int(wait)})
+            status.details.add().Pack(retry)
+            trailers["grpc-status-details-bin"] = _binary(status)
+            trailers["google.rpc.retryinfo-bin"] = _binary(retry)  # where Python's exporter looks
+        response = self.answer(b"", trailers)
+        response.meant_status = error.status_code  # type: ignore[attr-defined]
+        return response
+
+
+class Traces(GrpcView):
+    @extend_schema(exclude=True)
+    def post(self, request: Request) -> HttpResponse:
+        return self.succeed(accept_export(self.project, protobuf, self.message()))
+
+
+class OtherSignals(GrpcView):
+    """Metrics and logs are read and dropped, as over HTTP."""
+
+    @extend_schema(exclude=True)
+    def post(self, request: Request) -> HttpResponse:
+        self.message()
+        return self.succeed(b"")
+
+
+def _is_grpc(request: HttpRequest) -> bool:
+    return SEND_TRAILERS in request.META and request.content_type in (CONTENT_TYPE, f"{CONTENT_TYPE}+proto")
+
+
+def _binary(message: Any) -> str:
+    return base64.b64encode(message.SerializeToString()).decode().rstrip("=")

@@ -1,0 +1,54 @@
+"""An OpenTelemetry span, as either encoding yields it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+KINDS = {2: "server", 3: "client", 4: "producer", 5: "consumer"}  # the rest are internal
+SERVER = 2
+UNSET, ERROR = 0, 2
+BAD_IDS = "trace and span ids must be 32 and 16 hex digits, and not all zeros"
+
+
+class OtelEvent(msgspec.Struct, gc=False):
+    name: str
+    time_unix_nano: int
+    attributes: dict[str, Any]
+
+
+class OtelSpan(msgspec.Struct, gc=False):
+    trace_id: str
+    span_id: str
+    parent_span_id: str
+    name: str
+    kind: int
+    start_ns: int
+    end_ns: int
+    status_code: int
+    status_message: str
+    attributes: dict[str, Any]
+    events: list[OtelEvent]
+    links: list[dict[str, Any]]
+    trace_state: str
+    fault: str = ""  # why the span could not be read; then only its id and name count
+
+    def event(self, name: str) -> dict[str, Any]:
+        """The attributes of the last event of this name."""
+        for event in self.events[::-1]:
+            if event.name == name:
+                return event.attributes
+        return {}
+
+
+class SpanGroup(msgspec.Struct):
+    """The spans of one instrumentation in one process."""
+
+    resource: dict[str, Any]
+    spans: Iterable[OtelSpan]
+    span_count: int
+
+
+def scope_attributes(name: str, version: str, attributes: dict[str, Any]) -> dict[str, Any]:
+    described = {"name": name, "version": version, **attributes}
+    return {f"otel.scope.{key}": value for key, value in described.items() if value != ""}

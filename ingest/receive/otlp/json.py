@@ -1,0 +1,154 @@
+"""OTLP's JSON encoding, which is not protobuf's own: ids are hex, and 64-bit integers may be strings."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from ingest.common import json_text
+from ingest.receive.otel import BAD_IDS, KINDS, OtelEvent, OtelSpan, SpanGroup, scope_attributes
+from skillops.core.errors import InvalidRequest, TooLarge
+from skillops.core.ids import canonical
+
+CONTENT_TYPE = "application/json"
+
+_HEX = re.compile(r"[0-9a-f]*")
+_INTEGER = re.compile(r"-?[0-9]{1,20}")
+_ONLY_OBJECTS: set[type] = {dict}
+# The specification asks for numbers, but files written by protobuf's own printer have names.
+_ENUMS = {"STATUS_CODE_OK": 1, "STATUS_CODE_ERROR": 2} | {
+    f"SPAN_KIND_{name.upper()}": number for number, name in KINDS.items()
+}
+# A level of a structured value takes up to four of JSON, and the parser cuts off what is past 600.
+MAX_DEPTH = 100
+
+
+def groups(body: bytes) -> Iterator[SpanGroup]:
+    try:
+        request = json_text.loads(json_text.decode_utf8(body) or "{}")
+    except TooLarge:
+        raise
+    except InvalidRequest as error:
+        raise InvalidRequest(f"the body is {error}") from None
+    if not isinstance(request, dict):
+        raise InvalidRequest("the body must be a JSON object with `resourceSpans`")
+    if "resource_spans" in request:
+        raise InvalidRequest("OTLP JSON keys are lowerCamelCase: `resourceSpans`, not `resource_spans`")
+    for resource_spans in _objects(request, "resourceSpans"):
+        resource = _attributes(_object(resource_spans, "resource"))
+        for scope_spans in _objects(resource_spans, "scopeSpans"):
+            scope = _object(scope_spans, "scope")
+            described = scope_attributes(_text(scope, "name"), _text(scope, "version"), _attributes(scope))
+            spans = _objects(scope_spans, "spans")
+            yield SpanGroup(resource | described, map(_span_or_fault, spans), len(spans))
+
+
+def success(rejected: int, message: str) -> bytes:
+    partial = {"rejectedSpans": str(rejected), "errorMessage": message}
+    return msgspec.json.encode({"partialSuccess": partial} if message else {})
+
+
+def failure(code: int, message: str) -> bytes:
+    return msgspec.json.encode({"code": code, "message": message})
+
+
+def _span_or_fault(span: dict[str, Any]) -> OtelSpan:
+    """Exporters never resend after a 400, so one malformed span must not sink its batch."""
+    try:
+        return _span(span)
+    except InvalidRequest as error:
+        span_id, name = (
+            value if isinstance(value := span.get(key), str) else "" for key in ("spanId", "name")
+        )
+        return OtelSpan("", span_id, "", name, 0, 0, 0, 0, "", {}, [], [], "", fault=str(error))
+
+
+def _span(span: dict[str, Any]) -> OtelSpan:
+    status = _object(span, "status")
+    otel = OtelSpan(
+        canonical(_text(span, "traceId")),
+        canonical(_text(span, "spanId")),
+        canonical(_text(span, "parentSpanId")),
+        _text(span, "name"),
+        _enum(span, "kind"),
+        _integer(span, "startTimeUnixNano"),
+        _integer(span, "endTimeUnixNano"),
+        _enum(status, "code"),
+        _text(status, "message"),
+        _attributes(span),
+        [_event(event) for event in _objects(span, "events")] if "events" in span else [],
+        [_link(link) for link in _objects(span, "links")] if "links" in span else [],
+        _text(span, "traceState"),
+    )
+    if not _HEX.fullmatch(otel.trace_id + otel.span_id):
+        otel.fault = BAD_IDS
+    return otel
+
+
+def _event(event: dict[str, Any]) -> OtelEvent:
+    return OtelEvent(_text(event, "name"), _integer(event, "timeUnixNano"), _attributes(event))
+
+
+def _link(link: dict[str, Any]) -> dict[str, Any]:
+    return {"trace_id": _text(link, "traceId"), "span_id": _text(link, "spanId"), **_attributes(link)}
+
+
+def _attributes(owner: dict[str, Any], key: str = "attributes", depth: int = 0) -> dict[str, Any]:
+    attributes = {}
+    for pair in _objects(owner, key):
+        name, value = pair.get("key"), pair.get("value")
+        if not (isinstance(name, str) and isinstance(value, dict)):
+            name, value = _text(pair, "key"), _object(pair, "value")
+        attributes[name] = _value(value, depth)
+    return attributes
+
+
+def _value(value: dict[str, Any], depth: int) -> Any:
+    if depth > MAX_DEPTH:
+        raise InvalidRequest(f"a structured attribute is nested more than {MAX_DEPTH} deep")
+    if "stringValue" in value:
+        return value["stringValue"]
+    if "intValue" in value:
+        number = value["intValue"]
+        return int(number) if isinstance(number, str) and _INTEGER.fullmatch(number) else number
+    if "arrayValue" in value:
+        return [_value(item, depth + 1) for item in _objects(_object(value, "arrayValue"), "values")]
+    if "kvlistValue" in value:
+        return _attributes(_object(value, "kvlistValue"), "values", depth + 1)
+    return next((value[key] for key in ("doubleValue", "boolValue", "bytesValue") if key in value), None)
+
+
+def _object(owner: dict[str, Any], key: str) -> dict[str, Any]:
+    if not isinstance(value := owner.get(key) or {}, dict):
+        raise InvalidRequest(f"`{key}` must be an object")
+    return value
+
+
+def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    if not isinstance(items := owner.get(key) or [], list) or not _ONLY_OBJECTS.issuperset(map(type, items)):
+        raise InvalidRequest(f"`{key}` must be a list of objects")
+    return items
+
+
+def _text(owner: dict[str, Any], key: str) -> str:
+    if not isinstance(value := owner.get(key) or "", str):
+        raise InvalidRequest(f"`{key}` must be a string")
+    return value
+
+
+def _enum(owner: dict[str, Any], key: str) -> int:
+    value = owner.get(key)
+    return _ENUMS.get(value, 0) if isinstance(value, str) and not value.isdecimal() else _integer(owner, key)
+
+
+def _integer(owner: dict[str, Any], key: str) -> int:
+    value = owner.get(key) or 0
+    try:
+        if isinstance(value, str) and _INTEGER.fullmatch(value):
+            return int(value)
+        if not isinstance(value, str) and -(2**64) < value < 2**64:
+            return int(value)
+    except TypeError:
+        pass
+    raise InvalidRequest(f"`{key}` must be a 64-bit whole number")

@@ -1,0 +1,130 @@
+"""The routes that take spans in."""
+
+from collections import Counter
+from typing import Any
+
+from django.http import HttpResponse
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiExample, extend_schema, inline_serializer
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from ingest.receive import batches, body, counts, events
+from ingest.receive.otlp import conversion, json, protobuf
+from skillops.accounts.models import Project
+from skillops.accounts.roles import Actor, Right
+from skillops.api.access import ProjectView
+from skillops.core.errors import UnsupportedType
+from skillops.lifetime import retention
+from skillops.operations.tallies import NO_PROJECT
+
+# google.rpc.Code for each HTTP status; anything else is INVALID_ARGUMENT.
+RPC_CODES = {401: 16, 403: 7, 413: 8, 429: 8, 503: 14}
+
+Receipt = inline_serializer(
+    "Receipt",
+    {
+        "accepted": serializers.IntegerField(),
+        "rejected": inline_serializer(
+            "Rejection",
+            {
+                "index": serializers.IntegerField(),
+                "field": serializers.CharField(),
+                "message": serializers.CharField(),
+            },
+            many=True,
+        ),
+    },
+)
+EXAMPLE = {
+    "trace_id": "req-1",
+    "span_id": "1",
+    "start_time": "2026-12-25T09:30:00+08:00",
+    "skill": "weather_query",
+}
+
+
+class IntakeView(ProjectView):
+    to_write = Right.SEND
+    reads_chunks = True
+
+    def handle_exception(self, exc: Exception) -> Any:
+        error = super().handle_exception(exc)
+        # Not `self.actor`, which would try a failed authentication again.
+        actor = getattr(self.request._request, "auth", None)
+        project_id = actor.project.id if isinstance(actor, Actor) else NO_PROJECT
+        counts.refused(project_id, exc, error.status_code, str(error.data["detail"]))
+        return error
+
+
+class Events(IntakeView):
+    @extend_schema(
+        tags=["intake"],
+        request={"application/json": OpenApiTypes.ANY, "application/x-ndjson": OpenApiTypes.STR},
+        responses={202: Receipt},
+        examples=[OpenApiExample("One call", EXAMPLE, request_only=True)],
+    )
+    def post(self, request: Request) -> Response:
+        """Send an event, an array, `{"events": [...]}` or JSON Lines. 202 means they are on disk."""
+        earliest_us = retention.earliest_us(self.project.id)
+        spans, rejected = events.read(body.read(request._request), self.project.zone, earliest_us)
+        batches.enqueue(self.project.id, spans)
+        counts.accepted(self.project.id, len(spans))
+        counts.rejected(self.project.id, Counter(one.message for one in rejected))
+        if rejected and not spans:
+            detail = f"No event is usable: {rejected[0].message}"
+            return Response({"detail": detail, "accepted": 0, "rejected": rejected}, 400)
+        return Response({"accepted": len(spans), "rejected": rejected}, 202)
+
+
+def accept_export(project: Project, codec: Any, export: bytes) -> bytes:
+    """Queue an OTLP export's spans, however it came, and return the answer."""
+    converted = conversion.convert(codec.groups(export), project.zone, retention.earliest_us(project.id))
+    batches.enqueue(project.id, converted.spans)
+    counts.accepted(project.id, len(converted.spans))
+    counts.rejected(project.id, converted.faults)
+    return codec.success(converted.rejected, "; ".join(converted.reasons))
+
+
+class OtlpView(IntakeView):
+    """Answers in the request's own encoding, errors included."""
+
+    @property
+    def codec(self) -> Any:
+        return json if self.request._request.content_type == json.CONTENT_TYPE else protobuf
+
+    def handle_exception(self, exc: Exception) -> Any:
+        return self.failure(super().handle_exception(exc))
+
+    def failure(self, error: Response) -> HttpResponse:
+        status = self.codec.failure(RPC_CODES.get(error.status_code, 3), str(error.data["detail"]))
+        headers = {name: value for name, value in error.items() if name != "Content-Type"}
+        return HttpResponse(status, self.codec.CONTENT_TYPE, error.status_code, headers=headers)
+
+
+class OtlpTraces(OtlpView):
+    @extend_schema(
+        tags=["intake"],
+        request={json.CONTENT_TYPE: OpenApiTypes.OBJECT, protobuf.CONTENT_TYPE: OpenApiTypes.BINARY},
+        responses={200: OpenApiTypes.OBJECT},
+    )
+    def post(self, request: Request) -> HttpResponse:
+        """OTLP/HTTP, in protobuf or JSON. 200 means the spans are on disk."""
+        if request._request.content_type not in (
+            json.CONTENT_TYPE,
+            protobuf.CONTENT_TYPE,
+            "application/protobuf",
+        ):
+            raise UnsupportedType(f"Content-Type must be {protobuf.CONTENT_TYPE} or {json.CONTENT_TYPE}")
+        answer = accept_export(self.project, self.codec, body.read(request._request))
+        return HttpResponse(answer, self.codec.CONTENT_TYPE)
+
+
+class OtlpOtherSignals(OtlpView):
+    """Some SDKs send metrics and logs to the same endpoint, and would log an error a minute for a 404."""
+
+    @extend_schema(exclude=True)
+    def post(self, request: Request) -> HttpResponse:
+        body.read(request._request)
+        return HttpResponse(self.codec.success(0, ""), self.codec.CONTENT_TYPE)
