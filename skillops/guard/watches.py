@@ -105,7 +105,7 @@ def watched(skill: Skill, now: datetime) -> list[Watch]:
 def _since_us(rollout: Rollout, rollouts: list[Rollout]) -> int:
     """Calls just before a second attempt are the first attempt's, from runtimes that were slow to stop."""
     start_us = to_us(rollout.start)
-    ends = [to_us(one.ended_by.at) for one in rollouts if one.ended_by and one.version == rollout.version]
+    ends = [to_us(one.ended_by) for one in rollouts if one.ended_by and one.version == rollout.version]
     return start_us if ends and max(ends) > start_us - 2 * LEAD_US else start_us - LEAD_US
 
 

@@ -10,7 +10,7 @@ from skillops.accounts.models import Project
 from skillops.registry import formats
 from skillops.registry.manifest import Details, Manifest
 from skillops.registry.models import Skill, Version
-from skillops.rollouts import bases, deciding
+from skillops.rollouts import deciding, rules
 
 # Windows keeps these names for devices, and a push does not look into the last.
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|node_modules", re.I)
@@ -24,13 +24,12 @@ def manifest_of(skill: Skill, version: Version) -> Manifest:
     )
 
 
-def live(project: Project, user_id: str = "") -> list[Manifest]:
-    """The versions that this user gets. Without a user, `decide` gives the stable ones."""
+def live(project: Project, user_id: str = "", members: deciding.Members | None = None) -> list[Manifest]:
+    """The stable versions or, given an end user and the groups' `members`, the versions that they get."""
     skills = {skill.pk: (skill, skill.release) for skill in project.skills.all()}
-    groups = {group for _skill, release in skills.values() if user_id for group in release.named_groups}
-    members = bases.members(project, groups)
+
     labels = {
-        pk: deciding.decide(one.name, release, members, user_id).version
+        pk: deciding.decide(one.name, release, members or {}, user_id).version
         for pk, (one, release) in skills.items()
     }
     versions = Version.objects.filter(skill__project=project, label__in=set(labels.values()))
@@ -42,7 +41,7 @@ def live(project: Project, user_id: str = "") -> list[Manifest]:
 
 def export(project: Project, format_name: str, user_id: str = "") -> Any:
     """A tool list as its provider takes it, or folders as the `files` that a push takes."""
-    manifests = live(project, user_id)
+    manifests = live(project, user_id, rules.current(project).members if user_id else None)
     if format_name in formats.LISTS:
         tools = list(map(formats.LISTS[format_name], manifests))
         return {"tools": tools} if format_name == "mcp" else tools

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from skillops.accounts.models import Project
-from skillops.registry import formats
+from skillops.registry.formats import mcp
 from skillops.registry.manifest import Behaviour
 from skillops.registry.models import Skill, Version
 from skillops.registry.risk import Risk
@@ -32,7 +32,7 @@ class Entry:
     @cached_property
     def suggestion(self) -> tuple[str, str] | None:
         """A level and why, while the skill is unrated."""
-        return formats.suggested_risk(self.behaviour) if self.release.risk == Risk.UNRATED else None
+        return mcp.suggested_risk(self.behaviour) if self.release.risk == Risk.UNRATED else None
 
     def mentions(self, text: str) -> bool:
         skill = self.skill

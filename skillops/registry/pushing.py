@@ -24,6 +24,7 @@ from skillops.registry import (
     risk,
     skills,
 )
+from skillops.registry.formats import mcp
 from skillops.registry.gathering import File
 from skillops.registry.manifest import Manifest
 from skillops.registry.models import Skill, Version
@@ -121,18 +122,18 @@ def push(
 
 
 def _result(manifest: Manifest, outcome: registering.Outcome, release: Release) -> Pushed:
-    suggestion = formats.suggested_risk(manifest.behaviour) if release.risk == "unrated" else None
+    suggestion = mcp.suggested_risk(manifest.behaviour) if release.risk == "unrated" else None
     level, why = suggestion or (None, None)
     return Pushed(manifest.name, manifest.version, manifest.source, outcome, release, level, why)
 
 
 def _warn_if_hints_outgrow_rating(version: Version, notes: Notes) -> None:
     """A version that states no risk keeps the skill's rating, even if the tool has begun to write."""
-    release, suggested = version.skill.release, formats.suggested_risk(version.behaviour)
+    release, suggested = version.skill.release, mcp.suggested_risk(version.behaviour)
     if not suggested or version.risk != Risk.UNRATED or risk.needs_approval(release.risk):
         return
     previous = version.skill.versions.filter(id__lt=version.pk).last()
-    earlier = formats.suggested_risk(previous.behaviour) if previous else None
+    earlier = mcp.suggested_risk(previous.behaviour) if previous else None
     if risk.rank(suggested[0]) > risk.rank(risk.highest([release.risk, (earlier or (Risk.LOW,))[0]])):
         message = _("%(skill)s keeps its rating, but check that it still holds. %(why)s")
         notes.warn(version.source, "annotations", message % {"skill": version.skill, "why": suggested[1]})

@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 from django.utils.translation import gettext as _
 
 from skillops.core.errors import InvalidRequest
-from skillops.registry import formats, risk, values
+from skillops.registry import risk, values
+from skillops.registry.formats import mcp
 from skillops.registry.manifest import Manifest
 from skillops.registry.problems import Notes
 
@@ -35,7 +36,7 @@ def _matches(name: str, pattern: str) -> bool:
 
 def level(manifest: Manifest, rules: Rules) -> str:
     """The most specific pattern wins, then the higher level. Empty leaves the skill's own."""
-    suggestion = formats.suggested_risk(manifest.behaviour) or ("", "")
+    suggestion = mcp.suggested_risk(manifest.behaviour) or ("", "")
     matching = [
         (pattern == manifest.name, len(pattern.replace("*", "").replace("?", "")), risk.rank(found), found)
         for pattern, given in rules

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from skillops.registry.models import Skill
-from skillops.rollouts.models import Action, Event
+from skillops.rollouts.models import Action
 from skillops.rollouts.release import Stage, Step
 
 MOVES = (Action.ROLL_OUT, Action.ROLL_BACK)
@@ -25,7 +25,7 @@ class Rollout:
     replaces: str  # the stable version when it began, if any
     first_event: int
     stays: list[Stay]
-    ended_by: Event | None = None  # what rolled it back or replaced it
+    ended_by: datetime | None = None  # when it was rolled back or replaced
 
     @property
     def start(self) -> datetime:
@@ -39,12 +39,12 @@ class Rollout:
 def rollouts(skill: Skill) -> list[Rollout]:
     """Oldest first. One that reached everyone stays open while its version is the stable one."""
     found: list[Rollout] = []
-    for event in skill.events.filter(action__in=MOVES).select_related("entry"):
+    for event in skill.events.filter(action__in=MOVES):
         before, after = event.releases
         running = {one.version: one for one in found if one.ended_by is None}
         for one in running.values():
             if one.version not in (after.stable, after.candidate):
-                one.ended_by, one.stays[-1].end = event, event.at
+                one.ended_by, one.stays[-1].end = event.at, event.at
         if event.action == Action.ROLL_BACK or not (after.candidate or after.stable != before.stable):
             continue
         version, step = after.candidate or after.stable, after.step or Step(Stage.FULL)

@@ -52,6 +52,7 @@ INSTALLED_APPS = [
     "skillops.registry",
     "skillops.rollouts",
     "skillops.guard",
+    "skillops.publishing",
     "skillops.findings",
     "skillops.suspects",
     "skillops.review",

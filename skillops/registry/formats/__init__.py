@@ -9,12 +9,9 @@ from django.utils.translation import gettext as _
 from skillops.core.errors import InvalidRequest
 from skillops.registry import documents
 from skillops.registry.formats import anthropic, lists, mcp, openai, skill_md, skill_yaml
-from skillops.registry.formats.mcp import suggested_risk
 from skillops.registry.formats.tools import Entry
 from skillops.registry.manifest import Manifest
 from skillops.registry.problems import Notes
-
-__all__ = ["FOLDERS", "LISTS", "NAMES", "as_listed", "is_list", "is_readable", "read", "suggested_risk"]
 
 FOLDERS: dict[str, tuple[str, Callable[[Manifest], str]]] = {
     "skill-yaml": (skill_yaml.FILE, skill_yaml.write),
@@ -62,6 +59,10 @@ def read(
 
 def as_listed(manifest: Manifest) -> Iterator[Manifest]:
     """What is left of a definition in each kind of tool list."""
-    for write, module in ((mcp.write, mcp), (openai.write_chat, openai), (anthropic.write, anthropic)):
+    for write, read_back in (
+        (mcp.write, mcp.read),
+        (openai.write_chat, openai.read),
+        (anthropic.write, anthropic.read),
+    ):
         with suppress(InvalidRequest):
-            yield module.read(write(manifest), "")
+            yield read_back(write(manifest), "")

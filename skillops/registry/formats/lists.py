@@ -1,7 +1,6 @@
 """Finding the tools in a JSON file, and the format of each."""
 
-from collections.abc import Iterator
-from types import ModuleType
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -12,13 +11,14 @@ from skillops.registry.formats import anthropic, mcp, openai
 from skillops.registry.manifest import Manifest
 from skillops.registry.problems import Notes
 
-_MARKS: dict[str, ModuleType] = {
-    "inputSchema": mcp,
-    "input_schema": anthropic,
-    "function": openai,
-    "parameters": openai,
-    "annotations": mcp,
-    "outputSchema": mcp,
+Reader = Callable[[dict[str, Any], str], Manifest]
+_MARKS: dict[str, Reader] = {
+    "inputSchema": mcp.read,
+    "input_schema": anthropic.read,
+    "function": openai.read,
+    "parameters": openai.read,
+    "annotations": mcp.read,
+    "outputSchema": mcp.read,
 }
 
 
@@ -31,7 +31,7 @@ def read(path: str, data: Any, notes: Notes) -> Iterator[Manifest | None]:
         with notes.at(path, field):
             kind = values.mapping(entry).get("type")
             if _format(entry) or kind in (None, "function"):
-                found = (_format(entry) or openai).read(entry, path)
+                found = (_format(entry) or openai.read)(entry, path)
             else:
                 notes.warn(path, field, _("Skipped: a tool of the type %r has no schema.") % str(kind)[:80])
         yield found
@@ -62,7 +62,7 @@ def _is_tool(entry: Any) -> bool:
     )
 
 
-def _format(entry: Any) -> ModuleType | None:
+def _format(entry: Any) -> Reader | None:
     return next((module for key, module in _MARKS.items() if isinstance(entry, dict) and key in entry), None)
 
 

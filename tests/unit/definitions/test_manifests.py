@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skillops.registry import exporting, formats, reading
+from skillops.registry.formats import mcp
 from skillops.registry.manifest import Behaviour
 from skillops.registry.problems import Notes
 
@@ -176,7 +177,7 @@ def test_every_shape_of_tool_list_gives_the_same_version():
 )
 def test_mcp_takes_a_tool_to_be_destructive_unless_it_says_otherwise(hints, level):
     behaviour = read(json.dumps([{"name": "a", "inputSchema": {}, "annotations": hints}]), "t.json").behaviour
-    assert (behaviour.risk, (formats.suggested_risk(behaviour) or [None])[0]) == ("unrated", level)
+    assert (behaviour.risk, (mcp.suggested_risk(behaviour) or [None])[0]) == ("unrated", level)
 
 
 TRICKY = st.sampled_from(["no", "08", "1.10", "1e3", "~", "", "<<", "a\n---\nb", " a\n", "NULL"]) | st.text()
