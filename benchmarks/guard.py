@@ -16,8 +16,8 @@ import django
 import numpy as np
 
 from skillops.core.times import DAY, HOUR, MINUTE, SECOND
+from skillops.guard.analysis import GRACE_US, Assessment, analyse
 from skillops.guard.comparison import Trial
-from skillops.guard.judging import GRACE_US, Verdict, judge
 from skillops.telemetry.environments import is_production
 from skillops.telemetry.queries.outcomes import (
     Distribution,
@@ -332,13 +332,13 @@ class Traffic:
         return (np.unique((calls.at[during] // step + 1) * step) + GRACE_US).tolist()
 
 
-def outcome(scenario: Scenario, seed: int) -> tuple[Verdict, str, int]:
+def outcome(scenario: Scenario, seed: int) -> tuple[Assessment, str, int]:
     """The verdict that ends the rollout or else its last, the cause, and the candidate's requests by then."""
     calls = Calls(scenario, seed)
     traffic = Traffic(calls)
     for now_us in traffic.looks():
-        judgement = judge(traffic.trial(now_us), traffic, now_us)
-        if judgement.verdict == Verdict.WORSE:
+        judgement = analyse(traffic.trial(now_us), traffic, now_us)
+        if judgement.verdict == Assessment.WORSE:
             break
     seen = calls.candidate[: calls.kept] & (calls.at[: calls.kept] < now_us - GRACE_US)
     return judgement.verdict, judgement.cause, int(seen.sum())
@@ -359,7 +359,7 @@ def main() -> None:
                     replace(SCENARIOS[name], early_calls=10**9) if options.every_5s else SCENARIOS[name]
                 )
                 ends = list(pool.map(partial(outcome, scenario), range(options.rollouts), chunksize=10))
-                rolled = [calls for verdict, _cause, calls in ends if verdict == Verdict.WORSE]
+                rolled = [calls for verdict, _cause, calls in ends if verdict == Assessment.WORSE]
                 after = f" after a median of {np.median(rolled):.0f} calls" if rolled else ""
                 causes = dict(Counter(cause for _verdict, cause, _calls in ends).most_common())
                 print(f"{name}: {len(rolled)} of {len(ends)} rolled back{after}; {causes}", flush=True)

@@ -12,8 +12,9 @@ from dashboards.charts import Figure
 from skillops.accounts import addresses
 from skillops.accounts.models import Project
 from skillops.core import times
-from skillops.rollouts import wording
-from skillops.rollouts.models import Action, Event
+from skillops.registry.release import Action
+from skillops.rollouts import summaries
+from skillops.rollouts.models import Event
 from skillops.telemetry.queries.timeline import Timeline
 
 LINES = 6
@@ -54,7 +55,7 @@ def _mark(project: Project, start_us: int, events: list[Event], *, named: bool) 
         lines.append(f"{at(baseline[0])} " + _("Skills recorded as live: %d") % len(baseline))
     for one in single[-LINES:]:
         subject = f"{one.skill.name}: " if named else ""
-        lines.append(f"{at(one)} {subject}{wording.event(one)}")
+        lines.append(f"{at(one)} {subject}{summaries.event(one)}")
     if len(single) > LINES:
         lines.insert(-LINES, _("Earlier changes: %d") % (len(single) - LINES))
     names = {one.skill.name for one in events}

@@ -13,8 +13,10 @@ from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.parsing import Room
 from skillops.core.errors import InvalidRequest
-from skillops.rollouts import amending, reviews, whitelists, wording
-from skillops.rollouts.gate import Ask, Result
+from skillops.rollouts import summaries
+from skillops.rollouts.approval_gate import ActionRequest, ActionResult
+from skillops.rollouts.approvals import briefings
+from skillops.rollouts.whitelists import id_lists
 
 
 class Reasoned(serializers.Serializer):
@@ -78,26 +80,26 @@ class Columned(serializers.Serializer):
         help_text="Which column of a table: its header, or its number from 1. `*` takes every value.",
     )
     mode = serializers.ChoiceField(
-        amending.MODES, default="replace", help_text="What the given ids do to the saved list."
+        id_lists.MODES, default="replace", help_text="What the given ids do to the saved list."
     )
 
 
 class GovernedView(ProjectView):
     to_write = Right.EDIT
-    room = Room(2 * whitelists.MAX_MIB, 2 * whitelists.MAX_VALUES)
+    room = Room(2 * id_lists.MAX_MIB, 2 * id_lists.MAX_VALUES)
 
-    def ask(self, name: str, body: dict[str, Any]) -> Ask:
-        return Ask(self.actor, name, body["reason"], body.get("revision"))
+    def ask(self, name: str, body: dict[str, Any]) -> ActionRequest:
+        return ActionRequest(self.actor, name, body["reason"], body.get("revision"))
 
 
-def outcome(result: Result, notes: Sequence[str] = ()) -> dict[str, Any]:
+def outcome(result: ActionResult, notes: Sequence[str] = ()) -> dict[str, Any]:
     """The fields of `OutcomeSerializer`. Pages show `detail` after they reload."""
-    said = [result.note, *(_("This made %s void.") % wording.mention(one) for one in result.voided)]
+    said = [result.note, *(_("This made %s void.") % summaries.mention(one) for one in result.voided)]
     found = {"voided_changes": [one.pk for one in result.voided], "notes": list(notes)}
     return found | {"detail": " ".join(filter(None, said))} if any(said) else found
 
 
-def held(result: Result, notes: Sequence[str] = ()) -> Response | None:
+def held(result: ActionResult, notes: Sequence[str] = ()) -> Response | None:
     """The answer to a request that waits for approval."""
     if result.change is None:
         return None
@@ -107,7 +109,7 @@ def held(result: Result, notes: Sequence[str] = ()) -> Response | None:
         else _("This waits for another person's approval.")
     )
     answer = outcome(result, notes)
-    detail = " ".join(filter(None, [waits, answer.get("detail"), *reviews.advice(result.change)]))
+    detail = " ".join(filter(None, [waits, answer.get("detail"), *briefings.advice(result.change)]))
     return Response(
         answer | {"change_id": result.change.pk, "applied": result.applied, "detail": detail}, 202
     )

@@ -13,7 +13,8 @@ from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.fields import KnownText
 from skillops.api.paging import Paging, checked, listing, of_queryset
-from skillops.rollouts import changes, reviews, wording
+from skillops.rollouts import summaries
+from skillops.rollouts.approvals import briefings, change_requests
 from skillops.rollouts.models import Change
 
 TAGS = ["approvals"]
@@ -37,14 +38,14 @@ class ChangeSerializer(serializers.Serializer):
     comment = serializers.CharField()
 
     def get_summary(self, change: Change) -> str:
-        return wording.request(change)
+        return summaries.request(change)
 
     def get_updates(self, change: Change) -> list[str]:
-        return [wording.update(one) for one in change.updates]
+        return [summaries.update(one) for one in change.updates]
 
     @extend_schema_field(OpenApiTypes.OBJECT)
     def get_effect(self, change: Change) -> dict[str, Any]:
-        return wording.effect(change)
+        return summaries.request_details(change)
 
 
 class ChangeQuery(Paging):
@@ -74,7 +75,7 @@ class Changes(ProjectView):
     )
     def get(self, request: Request) -> Response:
         """Requests, newest first."""
-        query, found = checked(ChangeQuery, request.query_params), changes.of(self.project)
+        query, found = checked(ChangeQuery, request.query_params), change_requests.in_project(self.project)
         if "state" in query:
             found = found.filter(state=query["state"])
         if "skill" in query:
@@ -82,11 +83,11 @@ class Changes(ProjectView):
         if "requested_by" in query:
             found = found.filter(requested_by__username=query["requested_by"])
         if "waiting_for" in query:
-            own, others = reviews.waiting(self.actor)
+            own, others = briefings.split_pending(self.actor)
             found = found.filter(pk__in=[one.pk for one in (own if query["waiting_for"] == "me" else others)])
         shown, following = of_queryset(found, **checked(Paging, request.query_params))
         results = ChangeSerializer(shown, many=True).data
-        changes.note_read(self.actor, shown)
+        change_requests.record_read(self.actor, shown)
         return Response({"results": results, "next": following})
 
 
@@ -94,8 +95,8 @@ class ChangeDetail(ProjectView):
     @extend_schema(tags=TAGS, responses=ChangeSerializer)
     def get(self, request: Request, change_id: int) -> Response:
         """One request."""
-        change = changes.find(self.project, change_id)
-        changes.note_read(self.actor, [change])
+        change = change_requests.find(self.project, change_id)
+        change_requests.record_read(self.actor, [change])
         return Response(ChangeSerializer(change).data)
 
 
@@ -116,18 +117,18 @@ class Closing(ProjectView):
 class Approve(Closing):
     """Apply the change. Its requester and the version's author get 403, and a closed change is 409."""
 
-    close = changes.approve
+    close = change_requests.approve
     body = ApprovalSerializer
 
 
 class Reject(Closing):
     """Close the change without applying it."""
 
-    close = changes.reject
+    close = change_requests.reject
 
 
 class Withdraw(Closing):
     """Take back a request of your own."""
 
     to_write = Right.EDIT
-    close = changes.withdraw
+    close = change_requests.withdraw

@@ -13,7 +13,7 @@ from skillops.api.access import ProjectView
 from skillops.api.fields import KnownText
 from skillops.api.paging import checked
 from skillops.registry import skills
-from skillops.rollouts import enforcement, explaining, rules
+from skillops.rollouts import enforcement, explanations, rule_sets
 from skillops.rollouts.models import Fetch
 
 
@@ -78,7 +78,7 @@ class Rules(PolledView):
     )
     def get(self, request: Request) -> HttpResponse:
         """Every skill's rules, for a runtime that decides locally."""
-        current = rules.current(self.project)
+        current = rule_sets.current(self.project)
         self.note_fetch(current, Fetch.How.RULE_SET)
         return self.tagged(current.published, current.digest)
 
@@ -88,7 +88,7 @@ class Decision(ProjectView):
     def get(self, request: Request, name: str) -> Response:
         """Which version a user gets, why, and whether any runtime has read that. Asking is not a fetch."""
         skill = skills.named(self.project, name)
-        explained = explaining.explain(skill, **checked(DecisionQuery, request.query_params))
+        explained = explanations.explain(skill, **checked(DecisionQuery, request.query_params))
         return Response(
-            VersionDecisionSerializer({**asdict(explained), "enforcement": enforcement.of(skill)}).data
+            VersionDecisionSerializer({**asdict(explained), "enforcement": enforcement.for_skill(skill)}).data
         )

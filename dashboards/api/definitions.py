@@ -22,12 +22,14 @@ from skillops.api.access import ProjectView
 from skillops.api.paging import checked
 from skillops.api.parsing import Room
 from skillops.core.errors import InvalidRequest, TooLarge
-from skillops.registry import diff, exporting, formats, gathering, push_wording, pushing, skills
-from skillops.registry.gathering import File
-from skillops.registry.problems import Invalid
+from skillops.definitions import diff, formats, source_files
+from skillops.definitions.problems import InvalidDefinitions
+from skillops.definitions.source_files import SourceFile
+from skillops.publishing import export, push_messages, pushes
+from skillops.registry import skills
 
 # Base64 and JSON's escapes make a file larger.
-FOR_FILES = Room(mib=2 * gathering.MAX_BYTES >> 20)
+FOR_FILES = Room(mib=2 * source_files.MAX_BYTES >> 20)
 
 
 class DefinitionFileSerializer(serializers.Serializer):
@@ -44,13 +46,13 @@ class PushOptions(Authored):
     rate = serializers.ListField(
         child=serializers.CharField(allow_blank=True, max_length=100_000),
         default=list,
-        max_length=gathering.MAX_DEFINITIONS,
+        max_length=source_files.MAX_DEFINITIONS,
         help_text="With `baseline`: `PATTERN=LEVEL`, one to an item or to a line.",
     )
 
 
 class PushFilesSerializer(PushOptions):
-    files = serializers.ListField(child=DefinitionFileSerializer(), max_length=gathering.MAX_FILES)
+    files = serializers.ListField(child=DefinitionFileSerializer(), max_length=source_files.MAX_FILES)
 
 
 class PushUploadSerializer(PushOptions):
@@ -107,15 +109,15 @@ class Push(ProjectView):
     def post(self, request: Request) -> Response:
         """Register the definitions in some files: all of them, or none. Only a baseline exposes them."""
         declared = request.META.get("CONTENT_LENGTH") or ""
-        if declared.isdecimal() and int(declared) > 2 * gathering.MAX_BYTES:
-            raise gathering.too_large()
+        if declared.isdecimal() and int(declared) > 2 * source_files.MAX_BYTES:
+            raise source_files._too_large()
         if isinstance(request.data, QueryDict):
             body = checked(PushUploadSerializer, request.data)
             files = _uploaded(body["files"], body["paths"])
         else:
             body = checked(PushFilesSerializer, request.data)
             files = list(map(_decoded, body["files"]))
-        done = pushing.push(
+        done = pushes.push(
             actor=self.actor,
             files=files,
             dry_run=body["dry_run"],
@@ -124,12 +126,12 @@ class Push(ProjectView):
             as_baseline=body["baseline"],
             rate=[rule for item in body["rate"] for rule in item.splitlines() if rule.strip()],
         )
-        steps = push_wording.next_steps(done, self.project, addresses.reached_at(request))
-        report = vars(done) | {"detail": push_wording.summary(done), "next_steps": steps}
+        steps = push_messages.next_steps(done, self.project, addresses.reached_at(request))
+        report = vars(done) | {"detail": push_messages.summary(done), "next_steps": steps}
         return Response(PushReportSerializer(report).data)
 
     def handle_exception(self, exc: Exception) -> Response:
-        if isinstance(exc, Invalid):
+        if isinstance(exc, InvalidDefinitions):
             detail = _("Nothing was applied.") + f"\n{exc}"
             return Response(
                 PushRefusalSerializer({"detail": detail, "problems": exc.problems}).data, exc.status
@@ -140,14 +142,17 @@ class Push(ProjectView):
         return super().handle_exception(exc)
 
 
-def _uploaded(uploads: list[UploadedFile], paths: list[str]) -> list[File]:
+def _uploaded(uploads: list[UploadedFile], paths: list[str]) -> list[SourceFile]:
     if paths and len(paths) != len(uploads):
         raise InvalidRequest(_("Give one path for each file, or none."), field="paths")
     names = paths or [upload.name or "" for upload in uploads]
-    return [File(name.replace("\\", "/"), upload.read()) for name, upload in zip(names, uploads, strict=True)]
+    return [
+        SourceFile(name.replace("\\", "/"), upload.read())
+        for name, upload in zip(names, uploads, strict=True)
+    ]
 
 
-def _decoded(file: dict[str, Any]) -> File:
+def _decoded(file: dict[str, Any]) -> SourceFile:
     try:
         text = file["content"]
         content = (
@@ -157,7 +162,7 @@ def _decoded(file: dict[str, Any]) -> File:
         )
     except ValueError as error:
         raise InvalidRequest(_("The content of %s is not base64.") % file["path"], field="files") from error
-    return File(file["path"].replace("\\", "/"), content)
+    return SourceFile(file["path"].replace("\\", "/"), content)
 
 
 class ExportQuery(serializers.Serializer):
@@ -172,7 +177,7 @@ class Export(ProjectView):
     def get(self, request: Request) -> Response:
         """The live catalogue: a tool list as its provider takes it, or `{"files": [{path, content}]}`."""
         query = checked(ExportQuery, request.query_params)
-        return Response(exporting.export(self.project, query["format"], query["user_id"]))
+        return Response(export.export_catalogue(self.project, query["format"], query["user_id"]))
 
 
 class VersionDiffSerializer(DiffSerializer):
@@ -193,7 +198,9 @@ class Diff(ProjectView):
     def get(self, request: Request, name: str) -> Response:
         """What changed between two versions, and which changes can break a caller."""
         query = request.query_params
-        old, new = diff.versions(skills.named(self.project, name), query.get("from", ""), query.get("to", ""))
+        old, new = skills.versions_to_compare(
+            skills.named(self.project, name), query.get("from", ""), query.get("to", "")
+        )
         found = diff.compare(old.behaviour if old else None, new.behaviour)
         named = {"skill": name, "from_version": old.label if old else None, "to_version": new.label}
         return Response(named | DiffSerializer(found).data)

@@ -14,11 +14,12 @@ from skillops.api.access import ProjectView
 from skillops.api.fields import KnownText
 from skillops.api.paging import Paging, checked, listing, page
 from skillops.core.errors import InvalidRequest
+from skillops.definitions import source_files
+from skillops.definitions.problems import InvalidDefinitions
 from skillops.evals import blocking, files, runs, wording
 from skillops.evals.catalogues import Present
 from skillops.evals.models import Outcome, Run
-from skillops.registry import gathering, skills
-from skillops.registry.problems import Invalid
+from skillops.registry import skills
 
 TAGS = ["evals"]
 
@@ -126,7 +127,7 @@ class EvalWantedSerializer(serializers.Serializer):
     skill = serializers.CharField(required=False, max_length=200)
     version = serializers.CharField(required=False, max_length=200)
     files = serializers.ListField(
-        child=DefinitionFileSerializer(), required=False, max_length=gathering.MAX_FILES
+        child=DefinitionFileSerializer(), required=False, max_length=source_files.MAX_FILES
     )
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
@@ -172,7 +173,7 @@ class Evals(ProjectView):
         return Response(RunSerializer(run).data, 202)
 
     def handle_exception(self, exc: Exception) -> Response:
-        if isinstance(exc, Invalid):
+        if isinstance(exc, InvalidDefinitions):
             return Response(PushRefusalSerializer({"detail": str(exc), "problems": exc.problems}).data, 400)
         return super().handle_exception(exc)
 

@@ -16,7 +16,8 @@ from dashboards.api.asking import (
     outcome,
 )
 from skillops.api.paging import Paging, checked, listing, page
-from skillops.rollouts import groups, whitelists
+from skillops.rollouts import groups
+from skillops.rollouts.whitelists import id_lists
 
 TAGS = ["rollouts"]
 
@@ -54,7 +55,7 @@ class Groups(GovernedView):
     def post(self, request: Request) -> Response:
         """Create a group or change its members. Additions wait while a high-risk rollout names it."""
         body = checked(GroupMembersSerializer, request.data)
-        reading = whitelists.examine(body["members"], column=body["column"], field="members")
+        reading = id_lists.parse(body["members"], column=body["column"], field="members")
         result = groups.set_members(
             actor=self.actor,
             name=body["name"],

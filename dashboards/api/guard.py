@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from skillops.api.access import ProjectView
-from skillops.guard import judging, reports
+from skillops.guard import analysis, reports
 from skillops.registry import skills
 
 
@@ -69,7 +69,7 @@ class GuardReportSerializer(serializers.Serializer):
     """For a `reports.Report`."""
 
     verdict = serializers.ChoiceField(
-        judging.Verdict.values, allow_null=True, help_text="Null with no rollout."
+        analysis.Assessment.values, allow_null=True, help_text="Null with no rollout."
     )
     cause = serializers.CharField(help_text="The reason as a constant word. More may be added.")
     reason = serializers.CharField()

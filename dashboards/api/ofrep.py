@@ -15,9 +15,9 @@ from dashboards.api.polling import IF_NONE_MATCH, PolledView
 from skillops.api.parsing import JSONParser, Room
 from skillops.api.rendering import encode
 from skillops.core.errors import InvalidRequest, NotFound
-from skillops.rollouts import rules
+from skillops.registry.release import Stage
+from skillops.rollouts import rule_sets
 from skillops.rollouts.models import Fetch
-from skillops.rollouts.release import Stage
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ def _user_id(body: Any) -> str:
     return "" if key is None else str(key)
 
 
-def _flag(current: rules.Rules, skill: str, user_id: str) -> dict[str, Any] | None:
+def _flag(current: rule_sets.RuleSet, skill: str, user_id: str) -> dict[str, Any] | None:
     """None where the agent keeps its own default, which is how it treats a flag that does not exist."""
     release, decision = current.releases[skill], current.decide(skill, user_id)
     if decision.uses_default:
@@ -132,7 +132,7 @@ class Flags(EvaluationView):
     )
     def post(self, request: Request) -> HttpResponse:
         """The version of every registered skill that one user should run."""
-        user_id, current = _user_id(request.data), rules.current(self.project)
+        user_id, current = _user_id(request.data), rule_sets.current(self.project)
         self.note_fetch(current, Fetch.How.OFREP_BULK)
         flags = (_flag(current, skill, user_id) for skill in current.releases)
         body = encode({"flags": [flag for flag in flags if flag]})
@@ -148,7 +148,7 @@ class Flag(EvaluationView):
     )
     def post(self, request: Request, key: str) -> Response:
         """The version of one skill that one user should run."""
-        user_id, current = _user_id(request.data), rules.current(self.project)
+        user_id, current = _user_id(request.data), rule_sets.current(self.project)
         # Both messages name SkillOps, by which the documented recipe tells them from a proxy's 404.
         if key not in current.releases:
             raise UnknownFlag(_("SkillOps has no skill named %s.") % key[:200])

@@ -16,7 +16,7 @@ from skillops.accounts.roles import Actor, Right
 from skillops.api.access import ProjectView, TokenAuthentication
 from skillops.rollouts import enforcement
 from skillops.rollouts.models import Fetch
-from skillops.rollouts.rules import Rules
+from skillops.rollouts.rule_sets import RuleSet
 
 WRITE_PATIENCE_MS = 100
 IF_NONE_MATCH = OpenApiParameter(
@@ -53,10 +53,10 @@ class PolledView(ProjectView):
         with connection.execute_wrapper(_impatiently):
             return super().dispatch(request, *args, **kwargs)
 
-    def note_fetch(self, rules: Rules, how: Fetch.How, skill: str = "") -> None:
+    def note_fetch(self, rules: RuleSet, how: Fetch.How, skill: str = "") -> None:
         """Someone looking through a signed-in browser enforces nothing."""
         if "Authorization" in self.request.headers or "X-API-Key" in self.request.headers:
-            enforcement.record(self.actor, rules, how, skill)
+            enforcement.record_fetch(self.actor, rules, how, skill)
 
     def tagged(self, body: bytes, digest: str) -> HttpResponse:
         """Django's own conditional responses answer a POST with 412, where OFREP wants 304."""

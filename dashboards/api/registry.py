@@ -16,9 +16,11 @@ from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.fields import KnownText
 from skillops.api.paging import Paging, checked, computed_page, listing
-from skillops.registry import adopting, baseline, drift, skills
-from skillops.registry.risk import RATINGS, Risk
-from skillops.rollouts import first_ratings
+from skillops.definitions.risk import RATINGS, Risk
+from skillops.publishing import adoption, baseline
+from skillops.registry import drift, skills
+from skillops.rollouts import approvers
+from skillops.rollouts.approvals import first_ratings
 
 TAGS = ["registry"]
 MAX_SKILLS = 1000
@@ -57,7 +59,7 @@ class Adopt(GovernedView):
         """Register skills and versions seen in the period's traffic. Answers with those that gained any."""
         names = checked(AdoptionSerializer, request.data)["skills"]
         scope = scoping.scope_of(request.query_params, self.project)
-        return Response({"skills": adopting.adopt(actor=self.actor, scope=scope, names=names)})
+        return Response({"skills": adoption.adopt(actor=self.actor, scope=scope, names=names)})
 
 
 class LiveSkillSerializer(serializers.Serializer):
@@ -84,11 +86,11 @@ class BaselineStateSerializer(serializers.Serializer):
 class Baseline(ProjectView):
     def state(self) -> dict[str, Any]:
         recorded_at = skills.catalogue(self.project).baseline_at
-        eligible = [] if recorded_at else [skill.name for skill in baseline.eligible(self.project)]
+        eligible = [] if recorded_at else [skill.name for skill in baseline.eligible_skills(self.project)]
         return {
             "recorded_at": recorded_at,
             "eligible": eligible,
-            "approvers": len(baseline.approvers(self.project)),
+            "approvers": len(approvers.in_project(self.project)),
         }
 
     @extend_schema(tags=TAGS, responses=BaselineStateSerializer)
@@ -105,9 +107,9 @@ class Baseline(ProjectView):
     def post(self, request: Request) -> Response:
         """Record versions as live and rate them, with no approval. Works once."""
         body = checked(BaselineSerializer, request.data)
-        live = [baseline.Live(**one) for one in body["skills"]]
+        live = [baseline.LiveVersion(**one) for one in body["skills"]]
         scope = scoping.scope_of(request.query_params, self.project)
-        adopted = adopting.chosen_versions(self.project, scope, [(one.name, one.version) for one in live])
+        adopted = adoption.manifests_to_adopt(self.project, scope, [(one.name, one.version) for one in live])
         baseline.record(actor=self.actor, live=live, reason=body["reason"], adopted=adopted)
         detail = _("The baseline is recorded. From now on, high-risk changes need a second person.")
         return Response(BaselineStateSerializer(self.state() | {"detail": detail}).data)

@@ -14,8 +14,8 @@ from dashboards.api.skills import ReleaseSerializer
 from skillops.api.access import ProjectView
 from skillops.api.fields import KnownText
 from skillops.api.paging import checked
-from skillops.rollouts import changes, reviews
-from skillops.rollouts.audiences import Roster
+from skillops.rollouts.approvals import briefings, change_requests
+from skillops.rollouts.approvals.audiences import UserList
 
 SHOWN = 60
 WHEN = (
@@ -40,13 +40,13 @@ class RosterSerializer(serializers.Serializer):
     kept = serializers.SerializerMethodField(help_text="Those who were on the list already.")
     inherited = serializers.BooleanField(help_text="Whether a new candidate takes over those in `kept`.")
 
-    def get_added_count(self, roster: Roster) -> int:
+    def get_added_count(self, roster: UserList) -> int:
         return len(roster.added)
 
-    def get_added(self, roster: Roster) -> list[str]:
+    def get_added(self, roster: UserList) -> list[str]:
         return roster.added[: self.context["most"]]
 
-    def get_kept(self, roster: Roster) -> list[str]:
+    def get_kept(self, roster: UserList) -> list[str]:
         return roster.kept[: self.context["most"]]
 
 
@@ -137,5 +137,5 @@ class Review(ProjectView):
     def get(self, request: Request, change_id: int) -> Response:
         """What approving this request agrees to. A closed one is shown as it was asked."""
         most = None if checked(ReviewQuery, request.query_params)["all"] else SHOWN
-        review = reviews.of(changes.find(self.project, change_id), self.actor)
+        review = briefings.build(change_requests.find(self.project, change_id), self.actor)
         return Response(ReviewSerializer(review, context={"most": most}).data)

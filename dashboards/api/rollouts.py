@@ -23,11 +23,13 @@ from dashboards.api.asking import (
 )
 from dashboards.api.skills import LimitsSerializer, ReleaseSerializer, SkillSerializer
 from skillops.api.paging import Paging, checked, listing, page
-from skillops.registry import risk, skills
-from skillops.rollouts import control, whitelists, wording
-from skillops.rollouts.gate import Result
-from skillops.rollouts.models import Action, Event
-from skillops.rollouts.release import Stage, Step
+from skillops.definitions import risk
+from skillops.registry import skills
+from skillops.registry.release import Action, Stage, Step
+from skillops.rollouts import control, summaries
+from skillops.rollouts.approval_gate import ActionResult
+from skillops.rollouts.models import Event
+from skillops.rollouts.whitelists import id_lists
 
 TAGS = ["rollouts"]
 
@@ -69,7 +71,7 @@ class AudienceSerializer(Asking, Columned):
     internal_group = serializers.CharField(required=False, allow_blank=True, max_length=200)
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        reading = whitelists.examine(attrs.get("whitelist", []), column=attrs["column"])
+        reading = id_lists.parse(attrs.get("whitelist", []), column=attrs["column"])
         ids = reading.ids if "whitelist" in attrs else None
         # A form sends one blank group, so that having none ticked differs from not asking.
         groups = [name for name in attrs["groups"] if name] if "groups" in attrs else None
@@ -143,11 +145,11 @@ class EventSerializer(serializers.Serializer):
     release = ReleaseSerializer(read_only=True, help_text="As this left it.")
 
     def get_summary(self, event: Event) -> str:
-        return wording.event(event)
+        return summaries.event(event)
 
 
 class ReleaseView(GovernedView):
-    def answer(self, name: str, result: Result, notes: Sequence[str] = ()) -> Response:
+    def answer(self, name: str, result: ActionResult, notes: Sequence[str] = ()) -> Response:
         return held(result, notes) or Response(
             {**SkillSerializer(skills.named(self.project, name)).data, **outcome(result, notes)}
         )

@@ -20,10 +20,12 @@ from skillops.api import parsing
 from skillops.api.fields import KnownText, StoredJSON
 from skillops.api.paging import Paging, checked, listing, page
 from skillops.core.errors import InvalidRequest
-from skillops.registry import authors, documents, gathering, reading, registering, skills
-from skillops.registry.listing import Entry, entries, entry
-from skillops.registry.manifest import Details
+from skillops.definitions import parser, source_files, yaml_json
+from skillops.definitions.manifest import Details
+from skillops.publishing import pushes, registration
+from skillops.registry import skills
 from skillops.registry.models import Skill
+from skillops.rollouts.skill_list import SkillEntry, entries, entry
 
 TAGS = ["registry"]
 
@@ -111,8 +113,8 @@ class SkillSerializer(SkillDetailsSerializer, ReleaseSerializer):
     class Meta:
         list_serializer_class = SkillsSerializer
 
-    def to_representation(self, instance: Skill | Entry) -> dict[str, Any]:
-        one = instance if isinstance(instance, Entry) else entry(instance)
+    def to_representation(self, instance: Skill | SkillEntry) -> dict[str, Any]:
+        one = instance if isinstance(instance, SkillEntry) else entry(instance)
         skill = one.skill
         return {
             "name": skill.name,
@@ -170,7 +172,9 @@ class SkillDetail(GovernedView):
         body = checked(SkillEditSerializer, request.data)
         reason = body.pop("reason")
         undated = "launch_date" in body and body["launch_date"] is None
-        skills.describe(actor=self.actor, name=name, details=Details(**body), reason=reason, undated=undated)
+        skills.update_details(
+            actor=self.actor, name=name, details=Details(**body), reason=reason, undated=undated
+        )
         return self.get(request, name)
 
 
@@ -182,7 +186,7 @@ class ManifestParser(parsers.BaseParser):
     def parse(
         self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
     ) -> Any:
-        return documents.from_json(parsing.read(stream, parser_context, gathering.MAX_FILE_BYTES >> 20))
+        return yaml_json.from_json(parsing.read(stream, parser_context, source_files.MAX_FILE_BYTES >> 20))
 
 
 class Versions(GovernedView):
@@ -210,10 +214,10 @@ class Versions(GovernedView):
             raise InvalidRequest(
                 _("Send a definition, with keys such as `version`, `description` and `risk`.")
             )
-        done = registering.register(
+        done = registration.register(
             actor=self.actor,
-            manifest=reading.manifest(body, name=name),
-            author=authors.recorded(self.project, query["author"]),
+            manifest=parser.manifest(body, name=name),
+            author=pushes._author_to_record(self.project, query["author"]),
             reason=query["reason"],
         )
         created = done.outcome in ("new_skill", "new_version")

@@ -29,7 +29,7 @@ from dashboards.api import (
     traces,
     whitelists,
 )
-from skillops.rollouts.models import Action
+from skillops.registry.release import Action
 
 # A registered name holds no slash.
 of_a_skill = [

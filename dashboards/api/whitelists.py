@@ -12,7 +12,8 @@ from dashboards.api.asking import Columned, GovernedView, UserIds
 from skillops.api.paging import checked
 from skillops.core.errors import InvalidRequest
 from skillops.registry import skills
-from skillops.rollouts import previewing, whitelists
+from skillops.rollouts import list_previews
+from skillops.rollouts.whitelists import id_lists
 
 
 class WhitelistDraftSerializer(Columned):
@@ -37,7 +38,7 @@ class WhitelistDraftSerializer(Columned):
                 _("Give the user ids as either `whitelist` or `members`."), field="whitelist"
             )
         field = "whitelist" if "whitelist" in attrs else "members"
-        return attrs | {"reading": whitelists.examine(attrs[field], column=attrs["column"], field=field)}
+        return attrs | {"reading": id_lists.parse(attrs[field], column=attrs["column"], field=field)}
 
 
 def _texts(**options: Any) -> serializers.ListField:
@@ -66,9 +67,9 @@ class Preview(GovernedView):
         """What saving these users as a skill's whitelist, or as a group, would do. It changes nothing."""
         body = checked(WhitelistDraftSerializer, request.data)
         if body["group"]:
-            preview = previewing.of_group(self.project, body["group"], body["reading"], body["mode"])
+            preview = list_previews.for_group(self.project, body["group"], body["reading"], body["mode"])
         else:
             groups = [name for name in body["groups"] if name] if "groups" in body else None
             skill = skills.named(self.project, body["skill"])
-            preview = previewing.of_skill(skill, body["reading"], body["mode"], groups)
+            preview = list_previews.for_skill(skill, body["reading"], body["mode"], groups)
         return Response(WhitelistPreviewSerializer(preview).data)

@@ -12,7 +12,7 @@ from skillops.accounts.models import AuditEntry
 from skillops.api.paging import checked
 from skillops.api.rendering import encode
 from skillops.core.errors import InvalidRequest
-from skillops.rollouts.models import Action
+from skillops.registry.release import Action
 
 ITEMS = 8  # of a list
 # An action that is not here shows under its own name.

@@ -9,15 +9,18 @@ from dashboards.pages import registry_drift
 from dashboards.pages.base import Visit, page
 from skillops.accounts import addresses, invitations
 from skillops.core.errors import Unavailable
-from skillops.registry import adopting, drift, listing, risk, skills
-from skillops.registry import baseline as day_one
-from skillops.registry.listing import Entry
+from skillops.definitions import risk
+from skillops.publishing import adoption
+from skillops.publishing import baseline as day_one
+from skillops.registry import drift, skills
+from skillops.rollouts import approvers, skill_list
+from skillops.rollouts.skill_list import SkillEntry
 from skillops.telemetry.queries.metrics import Stats
 
 
 @dataclass
 class Row:
-    entry: Entry
+    entry: SkillEntry
     seen: dict[str, Stats]  # by version
 
     @property
@@ -35,7 +38,7 @@ class Row:
     @property
     def versions(self) -> list[str]:
         """The registered ones, and then those that only the traffic knows, which recording adopts."""
-        others = adopting.unregistered(self.entry.skill.name, self.seen, set(self.entry.labels))
+        others = adoption.unregistered_versions(self.entry.skill.name, self.seen, set(self.entry.labels))
         return [*self.entry.labels, *reversed(others)]
 
     @property
@@ -51,7 +54,7 @@ def baseline(visit: Visit) -> HttpResponse:
             "registry/recorded",
             recorded=recorded,
             record=project.audit_entries.filter(action="registry.baseline").last(),
-            approvers=day_one.approvers(project),
+            approvers=approvers.in_project(project),
             days=invitations.DEFAULT_DAYS,
         )
     return visit.render("registry/baseline", **(_choices(visit) if visit.may["administer"] else {}))
@@ -64,11 +67,11 @@ def _choices(visit: Visit) -> dict[str, Any]:
     except Unavailable:
         seen, no_health = {}, True
     registered = set(project.skills.values_list("name", flat=True))
-    entries = listing.entries(project, day_one.eligible(project))
+    entries = skill_list.entries(project, day_one.eligible_skills(project))
     return {
         "rows": [Row(one, seen.get(one.skill.name, {})) for one in entries],
         "route": registry_drift.adoption(visit, "baseline"),
-        "has_second_approver": day_one.has_second_approver(project, visit.actor.user),
+        "has_second_approver": approvers.has_second_approver(project, visit.actor.user),
         "no_health": no_health,
         "start_us": visit.scope.start_us,
         "unregistered": len(seen.keys() - registered),

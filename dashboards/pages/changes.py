@@ -8,12 +8,14 @@ from django.utils.translation import gettext_lazy
 
 from dashboards.api.reviewing import SHOWN
 from dashboards.pages.base import Visit, page
+from skillops.definitions.risk import Risk
 from skillops.evals.catalogues import Present
-from skillops.registry.risk import Risk
-from skillops.rollouts import changes, exposure, first_ratings, reviews, wording
-from skillops.rollouts.models import Action, Change
-from skillops.rollouts.release import Release
-from skillops.rollouts.reviews import Terms
+from skillops.registry import exposure
+from skillops.registry.release import Action, Release
+from skillops.rollouts import summaries
+from skillops.rollouts.approvals import briefings, change_requests, first_ratings
+from skillops.rollouts.approvals.briefings import Terms
+from skillops.rollouts.models import Change
 
 PER_PAGE = 25
 WHEN = {
@@ -26,34 +28,39 @@ WHEN = {
 
 @page("changes")
 def inbox(visit: Visit) -> HttpResponse:
-    own, others = reviews.waiting(visit.actor)
+    own, others = briefings.split_pending(visit.actor)
     ratings = first_ratings.waiting(visit.actor)
     listed_as_ratings = {one.request for one in ratings}
     own, others = ([one for one in part if one not in listed_as_ratings] for part in (own, others))
-    closed = changes.of(visit.project).exclude(state=Change.State.PENDING).order_by("-closed_at", "-id")
+    closed = (
+        change_requests.in_project(visit.project)
+        .exclude(state=Change.State.PENDING)
+        .order_by("-closed_at", "-id")
+    )
     if visit.request.GET.get("mine"):
         closed = closed.filter(requested_by=visit.actor.user)
     shown, following = visit.paged(closed, PER_PAGE)
     now = Present(visit.project)
-    evidence = {one: {"evidence": reviews.evidence(one, now)} for one in (*own, *others)}
+    evidence = {one: {"evidence": briefings.eval_evidence(one, now)} for one in (*own, *others)}
     return visit.render(
         "changes/inbox",
         ratings=ratings,
         may_confirm=any(not one.objection for one in ratings),
         own=[_row(one) | evidence[one] for one in own],
         others=[
-            _row(one) | evidence[one] | {"approvers": reviews.approvers(one, visit.actor)} for one in others
+            _row(one) | evidence[one] | {"approvers": briefings.eligible_approvers(one, visit.actor)}
+            for one in others
         ],
         closed=[_row(one) for one in shown],
         following=following,
-        announced=reviews.are_announced(visit.project),
+        announced=briefings.are_announced(visit.project),
     )
 
 
 @page("changes")
 def change(visit: Visit, change_id: int) -> HttpResponse:
-    found = changes.find(visit.project, change_id)
-    review, most = reviews.of(found, visit.actor), None if visit.request.GET.get("all") else SHOWN
+    found = change_requests.find(visit.project, change_id)
+    review, most = briefings.build(found, visit.actor), None if visit.request.GET.get("all") else SHOWN
     terms = review.terms
     return visit.render(
         "changes/review",
@@ -64,19 +71,23 @@ def change(visit: Visit, change_id: int) -> HttpResponse:
         # The guard watches rollouts, which neither a rating nor a stable version's return is.
         rolls_out=found.action != Action.RATE and (terms is None or terms.diff is not None),
         sides=_sides(terms) if terms else [],
-        plan=[wording.step(one) for one in terms.after.plan] if terms else [],
-        plan_before=[wording.step(one) for one in terms.before.plan] if terms else [],
+        plan=[summaries.step(one) for one in terms.after.plan] if terms else [],
+        plan_before=[summaries.step(one) for one in terms.before.plan] if terms else [],
         rosters=[
             (one, WHEN.get(one.when or ""), _ids(one.added, most), _ids(one.kept, most))
             for one in review.rosters
         ],
-        joins=[(one, wording.reach(one.release), WHEN[one.when]) for one in review.joins],
-        announced=reviews.are_announced(visit.project),
+        joins=[(one, summaries.current_audience(one.release), WHEN[one.when]) for one in review.joins],
+        announced=briefings.are_announced(visit.project),
     )
 
 
 def _row(change: Change) -> dict[str, Any]:
-    return {"change": change, "summary": wording.request(change), "sequel": wording.sequel(change)}
+    return {
+        "change": change,
+        "summary": summaries.request(change),
+        "sequel": summaries.remaining_plan(change),
+    }
 
 
 def _ids(users: list[str], most: int | None) -> dict[str, Any]:
@@ -110,7 +121,7 @@ def _facts(release: Release) -> dict[str, str]:
     return {
         _("Stable version"): release.stable,
         _("Candidate"): release.candidate,
-        _("Who gets the candidate"): wording.reach(release),
+        _("Who gets the candidate"): summaries.current_audience(release),
         _("Internal group"): release.internal_group if release.candidate else "",
         _("Users on the whitelist"): f"{len(release.whitelist):,}" if release.candidate else "",
         _("Groups on the whitelist"): ", ".join(sorted(release.groups)) if release.candidate else "",

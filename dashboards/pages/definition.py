@@ -12,14 +12,15 @@ from dashboards.pages import audit, filters, headline, registry_drift
 from dashboards.pages.base import Visit, page
 from skillops.accounts import addresses
 from skillops.core.errors import InvalidRequest, Unavailable
+from skillops.definitions import diff, names, risk, schema_table
+from skillops.definitions.manifest import Behaviour
+from skillops.definitions.risk import Risk
 from skillops.descriptions import checking, wording
 from skillops.evals import runs
 from skillops.evals.models import Run
-from skillops.registry import baseline, diff, drift, listing, names, risk, schema_rows, skills
-from skillops.registry.manifest import Behaviour
+from skillops.registry import drift, exposure, skills
 from skillops.registry.models import Skill
-from skillops.registry.risk import Risk
-from skillops.rollouts import exposure
+from skillops.rollouts import approvers, skill_list
 from skillops.storage.clickhouse import parallel
 from skillops.telemetry.queries import metrics
 
@@ -36,11 +37,11 @@ IDEMPOTENCY = {
 def definition(visit: Visit, name: str) -> HttpResponse:
     if (skill := skills.find(visit.project, name)) is None:
         return _unregistered(visit, name)
-    query, entry = visit.request.GET, listing.entry(skill)
+    query, entry = visit.request.GET, skill_list.entry(skill)
     shown = skills.version(skill, query["version"]) if query.get("version") else entry.version
     behaviour = shown.behaviour
     registered = set(visit.project.skills.values_list("name", flat=True))
-    can_ask = baseline.has_second_approver(visit.project, visit.actor.user)
+    can_ask = approvers.has_second_approver(visit.project, visit.actor.user)
     return visit.render(
         "registry/definition",
         **_health(visit, name),
@@ -64,7 +65,7 @@ def definition(visit: Visit, name: str) -> HttpResponse:
         versions=skill.versions.defer("definition").select_related("registered_by").order_by("-id"),
         evals=_evals(visit, skill),
         released=skills.ever_released(skill),
-        rolled_back=skills.rolled_back(skill),
+        rolled_back=skills.rollback_times(skill),
         levels=[(level, risk.MEANINGS[level]) for level in risk.RATINGS],
         needs_approval=risk.needs_approval(entry.release.risk)
         and (can_ask or entry.release.risk == Risk.HIGH),
@@ -82,7 +83,7 @@ def _schemas(behaviour: Behaviour) -> list[dict[str, Any]]:
     made = []
     for field in ("parameters", "result_schema"):
         schema = getattr(behaviour, field)
-        rows, cut = schema_rows.rows(schema or {})
+        rows, cut = schema_table.rows(schema or {})
         made.append({"field": field, "title": diff.LABELS[field], "raw": schema, "rows": rows, "cut": cut})
     return made
 
@@ -104,7 +105,7 @@ def _comparison(visit: Visit, skill: Skill, versions: int) -> dict[str, Any]:
     query = visit.request.GET
     if versions < 2:
         return {}
-    old, new = diff.versions(skill, query.get("old", ""), query.get("new", ""))
+    old, new = skills.versions_to_compare(skill, query.get("old", ""), query.get("new", ""))
     return {
         "old": old,
         "new": new,
@@ -136,7 +137,7 @@ def _unregistered(visit: Visit, name: str) -> HttpResponse:
         "registry/unregistered",
         name=name,
         stats=metrics.combine(seen.values()),
-        obstacle=drift.obstacle(name, drift.most_called(seen) if seen else ""),
+        obstacle=drift.why_unregistrable(name, drift.most_called(seen) if seen else ""),
         adoption=registry_drift.adoption(visit),
         similar=[known[one] for one in difflib.get_close_matches(name[: names.MAX_LENGTH].casefold(), known)],
         server=addresses.reached_at(visit.request),

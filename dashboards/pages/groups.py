@@ -6,10 +6,10 @@ from collections.abc import Collection
 from django.http import HttpResponse
 
 from dashboards.pages.base import Visit, page
-from skillops.rollouts import changes
+from skillops.registry.release import INTERNAL_GROUP
+from skillops.rollouts.approvals import change_requests
 from skillops.rollouts.groups import named
 from skillops.rollouts.models import Change
-from skillops.rollouts.release import INTERNAL_GROUP
 
 SHOWN = 100
 
@@ -46,5 +46,5 @@ def groups(visit: Visit) -> HttpResponse:
         rows=rows,
         chosen=chosen,
         ids=excerpt(members.get(chosen, [])),
-        waiting=changes.of(project).filter(state=Change.State.PENDING, skill=None),
+        waiting=change_requests.in_project(project).filter(state=Change.State.PENDING, skill=None),
     )

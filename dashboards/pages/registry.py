@@ -10,10 +10,12 @@ from dashboards.pages.base import Visit, page
 from dashboards.scoping import NONE
 from skillops.accounts import addresses
 from skillops.core.errors import Unavailable
-from skillops.registry import baseline, gathering, listing, skills
-from skillops.registry.listing import Entry
-from skillops.registry.risk import Risk
-from skillops.rollouts.release import State
+from skillops.definitions import source_files
+from skillops.definitions.risk import Risk
+from skillops.registry import skills
+from skillops.registry.release import State
+from skillops.rollouts import approvers, skill_list
+from skillops.rollouts.skill_list import SkillEntry
 from skillops.storage.clickhouse import parallel
 from skillops.telemetry.queries import metrics
 from skillops.telemetry.queries.metrics import Stats
@@ -32,7 +34,7 @@ EXPORTS = {
 
 @dataclass
 class Row:
-    entry: Entry
+    entry: SkillEntry
     stats: Stats | None
     cells: list[tuple[str, str]]  # text and link
 
@@ -40,7 +42,7 @@ class Row:
 @page("registry")
 def registry(visit: Visit) -> HttpResponse:
     project, query = visit.project, visit.request.GET
-    everything = listing.entries(project, project.skills.all())
+    everything = skill_list.entries(project, project.skills.all())
     health, traffic = _traffic(visit)
     rows = [_row(visit, one, health.get(one.skill.name)) for one in everything if _matches(one, query)]
     sort = query["sort"] if query.get("sort", "").removeprefix("-") in (*HEALTH, "skill") else "skill"
@@ -59,11 +61,11 @@ def registry(visit: Visit) -> HttpResponse:
         beside_filters=[(name, value) for name, value in query.items() if name not in FILTERS],
         unrated=sum(one.release.risk == Risk.UNRATED for one in everything),
         recorded=recorded,
-        lacks_approver=recorded and len(baseline.approvers(project)) < 2,
+        lacks_approver=recorded and len(approvers.in_project(project)) < 2,
         adoption=registry_drift.adoption(visit),
         exports=EXPORTS,
-        most_bytes=gathering.MAX_BYTES,
-        too_large=gathering.too_large(),
+        most_bytes=source_files.MAX_BYTES,
+        too_large=source_files._too_large(),
         server=addresses.reached_at(visit.request),
     )
 
@@ -79,13 +81,13 @@ def _traffic(visit: Visit) -> tuple[dict[str, Stats], dict[str, Any]]:
         return {}, {"no_health": True}
 
 
-def _matches(entry: Entry, query: QueryDict) -> bool:
+def _matches(entry: SkillEntry, query: QueryDict) -> bool:
     has = {"risk": entry.release.risk, "state": entry.release.state, "owner": entry.skill.owner or NONE}
     chosen = all(query.get(name, "") in ("", value) for name, value in has.items())
     return chosen and entry.mentions(query.get("q", ""))
 
 
-def _row(visit: Visit, entry: Entry, stats: Stats | None) -> Row:
+def _row(visit: Visit, entry: SkillEntry, stats: Stats | None) -> Row:
     cells = [
         (
             show(getattr(stats, name)),

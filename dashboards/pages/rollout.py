@@ -15,11 +15,12 @@ from skillops.core.errors import InvalidRequest, NotFound
 from skillops.core.ids import trimmed
 from skillops.evals import blocking
 from skillops.guard import reports, watches
-from skillops.registry import skills
+from skillops.registry import history, skills
 from skillops.registry.models import Skill
-from skillops.rollouts import bases, changes, enforcement, explaining, history
+from skillops.registry.release import INTERNAL_GROUP, Stage
+from skillops.rollouts import enforcement, explanations
+from skillops.rollouts.approvals import change_requests
 from skillops.rollouts.models import Change
-from skillops.rollouts.release import INTERNAL_GROUP, Stage
 
 EVENTS = 15
 
@@ -31,14 +32,14 @@ def rollout(visit: Visit, name: str) -> HttpResponse:
         if part not in PARTS:
             raise NotFound(_("There is no page at this address."))
         return visit.render(f"rollouts/{part}", skill=skill, **PARTS[part](visit, skill))
-    release, risks = skill.release, bases.risks(skill)
+    release, risks = skill.release, skills.declared_risks(skill)
     latest = next(reversed(history.rollouts(skill)), None)
     versions = [label for label in reversed(risks) if label != release.stable]
     wanted = query.get("version", "")
     sizes = {INTERNAL_GROUP: 0} | {one.name: len(one.members) for one in visit.project.user_groups.all()}
     events, following = visit.paged(skill.events.select_related("entry").order_by("-id"), EVENTS)
     draft = rollout_controls.draft(release, versions, wanted) if versions else None
-    waiting = list(changes.of(visit.project).filter(state=Change.State.PENDING))
+    waiting = list(change_requests.in_project(visit.project).filter(state=Change.State.PENDING))
     own = [change for change in waiting if change.skill_id == skill.pk]
     return visit.render(
         "rollouts/skill",
@@ -55,14 +56,14 @@ def rollout(visit: Visit, name: str) -> HttpResponse:
         draft=draft,
         evidence=draft and blocking.evidence(skills.version(skill, draft["version"])),
         preselected=wanted in versions and wanted != release.candidate,
-        withdrawn=latest.version if latest and latest.ended_by else "",
+        withdrawn=latest.version if latest and latest.ended_at else "",
         unknown_version=wanted if wanted not in risks else "",
         reached=rollout_controls.reached(release),
         stages=Stage.choices,
         ids=groups.excerpt(release.whitelist),
         groups=sizes,
         internal_size=sizes.get(release.internal_group, 0),
-        enforcement=enforcement.of(skill),
+        enforcement=enforcement.for_skill(skill),
         waiting=[
             change
             for change in waiting
@@ -74,13 +75,13 @@ def rollout(visit: Visit, name: str) -> HttpResponse:
 
 
 def _in_day_of_watch(latest: history.Rollout | None) -> bool:
-    full_at = latest.full_at if latest and not latest.ended_by else None
-    return full_at is not None and clock.now() < full_at + watches.AFTER_FULL
+    full_at = latest.full_at if latest and not latest.ended_at else None
+    return full_at is not None and clock.now() < full_at + watches.WATCH_AFTER_FULL
 
 
 def _status(visit: Visit, skill: Skill) -> dict[str, Any]:
     stale = visit.request.GET.get("revision") != str(skill.revision)
-    return {"enforcement": enforcement.of(skill), "stale": stale}
+    return {"enforcement": enforcement.for_skill(skill), "stale": stale}
 
 
 def _report(visit: Visit, skill: Skill) -> dict[str, Any]:
@@ -97,7 +98,7 @@ def _decision(visit: Visit, skill: Skill) -> dict[str, Any]:
     asked = DecisionQuery(data={"user_id": trimmed(visit.request.GET.get("user_id", ""))})
     if not asked.is_valid():
         return {"problem": asked.errors["user_id"][0]}
-    return {"decision": explaining.explain(skill, **asked.validated_data)}
+    return {"decision": explanations.explain(skill, **asked.validated_data)}
 
 
 def _forecast(visit: Visit, skill: Skill) -> dict[str, Any]:

@@ -9,12 +9,12 @@ from django.utils.translation import gettext as _
 from msgspec.structs import replace
 
 from skillops.accounts.roles import Actor
-from skillops.registry import skills
+from skillops.registry import exposure, skills, transitions
 from skillops.registry.models import Skill
-from skillops.rollouts import bases, exposure, first_ratings, gate, moves, rebasing, wording
-from skillops.rollouts.models import Action, Change
-from skillops.rollouts.moves import Risks
-from skillops.rollouts.release import Limits, Release, Stage, Step
+from skillops.registry.release import Action, Limits, Release, Stage, Step
+from skillops.registry.transitions import Risks
+from skillops.rollouts import approval_gate, lookups, rebasing, summaries
+from skillops.rollouts.models import Change
 
 FIRST_PERCENT = 10
 
@@ -50,9 +50,9 @@ def switches(
     actor: Actor, skill: Skill, release: Release, risks: Risks, waiting: Sequence[Change]
 ) -> dict[str, Switch]:
     """`waiting` are the skill's pending requests, here and below."""
-    guarded, found = exposure.is_guarded(release, risks), {}
+    guarded, found = exposure.is_high_risk(release, risks), {}
     for name in exposure.SWITCHES:
-        until = gate.restorable_until(skill, name, actor)
+        until = approval_gate.restorable_until(skill, name, actor)
         voids = rebasing.voided_by(replace(release, **{name: True}), waiting, risks)
         found[name] = Switch(
             getattr(release, name), guarded, until and until.astimezone(actor.project.zone), voids
@@ -79,7 +79,7 @@ def rollback(release: Release, risks: Risks, waiting: Sequence[Change]) -> dict[
     return {
         "version": release.candidate or release.stable,
         "effects": [effect % parts, *([_("The skill stays switched off.")] if release.switched_off else [])],
-        "voids": rebasing.voided_by(moves.roll_back(release, risks), waiting, risks),
+        "voids": rebasing.voided_by(transitions.roll_back(release, risks), waiting, risks),
     }
 
 
@@ -94,7 +94,7 @@ def advance(release: Release, risks: Risks, waiting: Sequence[Change]) -> dict[s
     step, after = release.plan[0], _planned(release, risks)
     waits = _waits(release, after, risks)
     return {
-        "audience": wording.step(step),
+        "audience": summaries.step(step),
         "skips": step.width[0] > reached(release) + 1,
         "waits": waits,
         "voids": [] if waits else rebasing.voided_by(after, waiting, risks),
@@ -119,15 +119,17 @@ def limits_by_version(release: Release, versions: list[str]) -> list[tuple[str, 
 
 def forecast(actor: Actor, skill: Skill, body: dict[str, Any]) -> dict[str, object]:
     """For a body of the route `rollout`. Raises what that route would."""
-    before, risks = skill.release, bases.risks(skill)
+    before, risks = skill.release, skills.declared_risks(skill)
     version = skills.version(skill, body["version"] or before.candidate).label
     aimed = replace(before, internal_group=body["audience"].internal_group or before.internal_group)
     plan = [one["step"] for one in body["plan"]] if "plan" in body else None
-    after = moves.roll_out(aimed, version, body["step"], plan, risks, body.get("limits"))
-    waits = _waits(before, after, risks) and not first_ratings.is_waived(skill, after, risks, actor.user)
+    after = transitions.roll_out(aimed, version, body["step"], plan, risks, body.get("limits"))
+    waits = _waits(before, after, risks) and not approval_gate.is_confirmation_waived(
+        skill, after, risks, actor.user
+    )
     narrower, waiting = (
-        exposure.narrowed(before, after),
-        list(bases.pending(skill.project).filter(skill=skill)),
+        exposure.narrowing_part(before, after),
+        list(lookups.pending_requests(skill.project).filter(skill=skill)),
     )
     voids = rebasing.voided_by(narrower if waits else after, waiting, risks)
     own = [one for one in waiting if (one.requested_by, one.action) == (actor.user, Action.ROLL_OUT)]
@@ -140,14 +142,16 @@ def forecast(actor: Actor, skill: Skill, body: dict[str, Any]) -> dict[str, obje
         "plan": after.plan,
         "dropped": before.candidate if before.candidate != version else "",
         "promoted": version if after.stable != before.stable else "",
-        "rolled_back": version != before.candidate and version in skills.rolled_back(skill),
+        "rolled_back": version != before.candidate and version in skills.rollback_times(skill),
         "hidden": after.switched_off or after.paused,
     }
 
 
 def _waits(before: Release, after: Release, risks: Risks) -> bool:
-    return exposure.needs_approval(before, after, risks) and not gate.is_planned(before, after, risks)
+    return exposure.needs_approval(before, after, risks) and not approval_gate.is_next_planned_step(
+        before, after, risks
+    )
 
 
 def _planned(release: Release, risks: Risks) -> Release:
-    return moves.roll_out(release, release.candidate, release.plan[0], None, risks)
+    return transitions.roll_out(release, release.candidate, release.plan[0], None, risks)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from skillops import clock
-from skillops.rollouts.history import Rollout
-from skillops.rollouts.release import Release, Stage
+from skillops.registry.history import Rollout
+from skillops.registry.release import Release, Stage
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ def legs(rollout: Rollout, release: Release) -> list[Leg]:
     for index, stage in enumerate(Stage):
         stays = [one for one in rollout.stays if one.step.stage == stage]
         planned = [one.percent for one in release.plan if one.stage == stage]
-        if stage == last.stage and not rollout.ended_by:
+        if stage == last.stage and not rollout.ended_at:
             state = "current"
         elif stays:
             state = "done"

@@ -9,12 +9,13 @@ from django.http import HttpResponse
 from dashboards.pages import rollout_controls, rollout_track
 from dashboards.pages.base import Visit, page
 from skillops import clock
-from skillops.guard import acting, watches
+from skillops.guard import rollback, watches
 from skillops.registry import skills
 from skillops.registry.models import Version
-from skillops.rollouts import changes, enforcement
-from skillops.rollouts.models import Action, Change, Event
-from skillops.rollouts.release import Stage, Step
+from skillops.registry.release import Action, Stage, Step
+from skillops.rollouts import enforcement
+from skillops.rollouts.approvals import change_requests
+from skillops.rollouts.models import Change, Event
 
 ROLLBACKS = 10
 
@@ -33,8 +34,8 @@ def rollouts(visit: Visit) -> HttpResponse:
         for event in events.filter(action=Action.ROLL_BACK)
         if not event.releases[0].candidate
     }
-    enforced = enforcement.of_skills(project, every)
-    waiting = list(changes.of(project).filter(state=Change.State.PENDING))
+    enforced = enforcement.for_skills(project, every)
+    waiting = list(change_requests.in_project(project).filter(state=Change.State.PENDING))
     asked = {change.skill_id: change for change in waiting if change.action == Action.ROLL_OUT}
     running, off, ready = [], [], []
     for skill, release in every.items():
@@ -51,7 +52,7 @@ def rollouts(visit: Visit) -> HttpResponse:
         step, since = moved.get((skill.pk, label), (None, None))
         # A version that a rollback restored is not watched a second time.
         is_new = since and since >= restored.get((skill.pk, label), since)
-        if since and (release.candidate or (is_new and clock.now() - since < watches.AFTER_FULL)):
+        if since and (release.candidate or (is_new and clock.now() - since < watches.WATCH_AFTER_FULL)):
             running.append(row | {"version": label, "step": step, "ms": rollout_track.elapsed_ms(since)})
         if release.switched_off:
             off.append(row)
@@ -70,7 +71,7 @@ def rollouts(visit: Visit) -> HttpResponse:
         ready=ready,
         waiting=waiting,
         rollbacks=rolled_back[:ROLLBACKS],
-        guard=acting.ACTOR,
+        guard=rollback.ACTOR,
         before_baseline=not skills.catalogue(project).baseline_at,
     )
 

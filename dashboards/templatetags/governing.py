@@ -7,12 +7,13 @@ from django.utils.translation import gettext as _
 
 from skillops import clock
 from skillops.accounts.models import Project
-from skillops.guard import acting, watches
-from skillops.registry import risk, skills
+from skillops.definitions import risk
+from skillops.definitions.risk import Risk
+from skillops.guard import rollback, watches
+from skillops.registry import skills
 from skillops.registry.models import Skill
-from skillops.registry.risk import Risk
+from skillops.registry.release import Release, State
 from skillops.rollouts.models import Change
-from skillops.rollouts.release import Release, State
 
 register = template.Library()
 BADGE = '<span class="badge {}" title="{}">{}</span>'
@@ -31,11 +32,11 @@ def awaiting_approval(project: Project) -> int:
 @register.simple_tag
 def found_worse(project: Project) -> list[dict[str, object]]:
     """What the guard did in the last day, newest first."""
-    recent = project.audit_entries.filter(actor=acting.ACTOR, at__gt=clock.now() - watches.AFTER_FULL)
+    recent = project.audit_entries.filter(actor=rollback.ACTOR, at__gt=clock.now() - watches.WATCH_AFTER_FULL)
     return [
         {
             "skill": entry.subject.removeprefix("skill:"),
-            "still_live": entry.action == acting.WARNED,
+            "still_live": entry.action == rollback.WARNED,
             "entry": entry,
         }
         for entry in recent.filter(details__has_key="guard").order_by("-id")[:4]

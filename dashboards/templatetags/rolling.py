@@ -7,23 +7,24 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from skillops.core import formatting
-from skillops.guard import wording as guard_wording
-from skillops.guard.judging import Verdict
-from skillops.rollouts import changes, reviews, wording
+from skillops.guard import reasons
+from skillops.guard.analysis import Assessment
+from skillops.rollouts import summaries
+from skillops.rollouts.approvals import briefings, change_requests
 from skillops.rollouts.enforcement import Status
 from skillops.rollouts.models import Change, Event
 
 register = template.Library()
-register.filter("request_in_words", wording.request)
-register.filter("event_in_words", wording.event)
-register.filter("mention", wording.mention)
-register.filter("limits_in_words", wording.limits)
-register.filter("reason_of", guard_wording.recorded)
+register.filter("request_in_words", summaries.request)
+register.filter("event_in_words", summaries.event)
+register.filter("mention", summaries.mention)
+register.filter("limits_in_words", summaries.limits)
+register.filter("reason_of", reasons.audit_reason)
 
 TONES: dict[str, str] = {
-    Verdict.HEALTHY: "good",
-    Verdict.WORSE: "bad",
-    Verdict.UNGUARDED: "warn",
+    Assessment.HEALTHY: "good",
+    Assessment.WORSE: "bad",
+    Assessment.UNGUARDED: "warn",
     Status.ENFORCED: "good",
     Status.BEHIND: "warn",
     Status.NOT_ENFORCED: "bad",
@@ -32,16 +33,16 @@ TONES: dict[str, str] = {
 
 @register.filter
 def advice(change: Change) -> list[str]:
-    return [*changes.advice(change), *reviews.advice(change)]
+    return [*change_requests.notices(change), *briefings.advice(change)]
 
 
 @register.filter
 def new_limits(event: Event) -> str:
-    return wording.new_limits(*event.releases)
+    return summaries.new_limits(*event.releases)
 
 
 @register.filter
-def toned(state: Verdict | Status) -> SafeString:
+def toned(state: Assessment | Status) -> SafeString:
     return format_html('<span class="badge {}">{}</span>', TONES.get(state, ""), state.label)
 
 

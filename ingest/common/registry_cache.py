@@ -9,14 +9,14 @@ import msgspec
 
 from ingest.common import schemas
 from skillops.accounts.models import Project
+from skillops.definitions.manifest import Behaviour
+from skillops.definitions.risk import Risk
 from skillops.findings import configuration
 from skillops.findings.models import MAX_RESULT_BYTES, MAX_STEPS
 from skillops.masking import policies
 from skillops.masking.masker import STANDARD, Masker
 from skillops.registry import skills
-from skillops.registry.manifest import Behaviour
 from skillops.registry.models import Skill, Version
-from skillops.registry.risk import Risk
 
 
 class RegisteredVersion:

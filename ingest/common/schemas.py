@@ -11,8 +11,8 @@ import msgspec
 from jsonschema_rs import FancyRegexOptions, JsonTextValidator, ValidationError, ValidationErrorKind
 
 from ingest.process.trace.tree import Node, TraceTree
+from skillops.definitions.schemas import MAX_REFERENCES
 from skillops.masking.documents import DEFINITIONS
-from skillops.registry.schemas import MAX_REFERENCES
 from skillops.telemetry.spans import Span
 
 Validator = JsonTextValidator

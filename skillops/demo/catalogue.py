@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from skillops.registry.manifest import Idempotency
+from skillops.definitions.manifest import Idempotency
 
 Schema = dict[str, Any]
 

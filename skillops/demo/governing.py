@@ -8,17 +8,19 @@ from skillops import clock
 from skillops.accounts import people
 from skillops.accounts.models import Project, Role, User
 from skillops.accounts.roles import Actor
+from skillops.definitions.manifest import Behaviour, Details, Manifest
 from skillops.demo import catalogue, story
 from skillops.demo.catalogue import SKILLS
 from skillops.demo.story import Story
-from skillops.guard import looking
-from skillops.registry import baseline, registering, skills
-from skillops.registry.manifest import Behaviour, Details, Manifest
-from skillops.rollouts import changes, control, enforcement, first_ratings, groups, rules
+from skillops.guard import scheduler
+from skillops.publishing import baseline, registration
+from skillops.registry import skills
+from skillops.registry.release import INTERNAL_GROUP, Stage, Step
+from skillops.rollouts import control, enforcement, groups, rule_sets
+from skillops.rollouts.approval_gate import ActionRequest
+from skillops.rollouts.approvals import change_requests, first_ratings
 from skillops.rollouts.control import Audience
-from skillops.rollouts.gate import Ask
 from skillops.rollouts.models import Fetch
-from skillops.rollouts.release import INTERNAL_GROUP, Stage, Step
 
 # Left out, so that the registry has drift to show.
 UNREGISTERED = "bestseller_list"
@@ -67,7 +69,9 @@ def load(project: Project, tale: Story, runtime: User) -> None:
         audience = Audience(story.SEARCH_WHITELIST[:5])
         control.roll_out(ask, version="2.2.0", step=Step(Stage.WHITELIST), audience=audience, plan=plan)
     with clock.at(tale.whole.end):
-        enforcement.record(Actor(runtime, project, Role.RUNTIME), rules.current(project), Fetch.How.RULE_SET)
+        enforcement.record_fetch(
+            Actor(runtime, project, Role.RUNTIME), rule_sets.current(project), Fetch.How.RULE_SET
+        )
 
 
 def staff(project: Project) -> tuple[Actor, Actor]:
@@ -85,10 +89,10 @@ def _member(project: Project, name: str, role: str) -> Actor:
 def _day_one(engineer: Actor, lead: Actor) -> None:
     known = [skill for skill in SKILLS.values() if skill.name != UNREGISTERED]
     for place, skill in enumerate(known):
-        registering.register(actor=lead, manifest=_manifest(skill, skill.versions[0]))
+        registration.register(actor=lead, manifest=_manifest(skill, skill.versions[0]))
         launched = clock.now().date() - timedelta(weeks=2 * (len(known) - place))
-        skills.describe(actor=lead, name=skill.name, details=Details(launch_date=launched))
-    baseline.record(actor=lead, live=[baseline.Live(skill.name) for skill in known])
+        skills.update_details(actor=lead, name=skill.name, details=Details(launch_date=launched))
+    baseline.record(actor=lead, live=[baseline.LiveVersion(skill.name) for skill in known])
     ratings = {one.entry.skill.name: one.risk for one in first_ratings.waiting(engineer)}
     first_ratings.confirm(actor=engineer, ratings=ratings)
     groups.set_members(actor=lead, name=INTERNAL_GROUP, members=story.INTERNAL_USERS)
@@ -101,9 +105,9 @@ def _bad_coupon(engineer: Actor, lead: Actor, tale: Story) -> None:
         change = control.roll_out(ask, version="1.3.0", step=step).change
     assert change
     with clock.at(tale.bad_coupon.start):
-        changes.approve(actor=lead, change_id=change.pk, comment="Marketing has agreed to the budget")
+        change_requests.approve(actor=lead, change_id=change.pk, comment="Marketing has agreed to the budget")
     with clock.at(tale.bad_coupon.end):
-        looking.check(skills.named(lead.project, "coupon_issue"))
+        scheduler.check(skills.named(lead.project, "coupon_issue"))
 
 
 def _search(engineer: Actor, start: datetime) -> None:
@@ -119,17 +123,17 @@ def _search(engineer: Actor, start: datetime) -> None:
         control.roll_out(ask, version="2.0.0", step=Step(Stage.INTERNAL), audience=audience, plan=plan)
     for moment in (start - story.SEARCH_TRIAL, start):
         with clock.at(moment):
-            control.advance(Ask(engineer, "product_search"))
+            control.advance(ActionRequest(engineer, "product_search"))
 
 
-def _register(actor: Actor, name: str) -> Ask:
+def _register(actor: Actor, name: str) -> ActionRequest:
     skill = SKILLS[name]
-    registering.register(actor=actor, manifest=_manifest(skill, skill.versions[-1]), reason=REASONS[name])
+    registration.register(actor=actor, manifest=_manifest(skill, skill.versions[-1]), reason=REASONS[name])
     return _ask(actor, name)
 
 
-def _ask(actor: Actor, name: str) -> Ask:
-    return Ask(actor, name, REASONS[name])
+def _ask(actor: Actor, name: str) -> ActionRequest:
+    return ActionRequest(actor, name, REASONS[name])
 
 
 def _manifest(skill: catalogue.Skill, version: catalogue.Version) -> Manifest:

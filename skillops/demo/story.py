@@ -6,7 +6,7 @@ from typing import Self
 from zoneinfo import ZoneInfo
 
 from skillops.demo.catalogue import SKILLS
-from skillops.rollouts import deciding
+from skillops.registry import assignment
 
 PROJECT = "Demo shop"
 TIME_ZONE = "Asia/Shanghai"
@@ -89,4 +89,4 @@ def in_rollout(user_id: str) -> bool:
 
 
 def _reached(skill: str, percent: int, user_id: str) -> bool:
-    return user_id in INTERNAL_USERS or deciding.bucket(skill, user_id) < deciding.threshold(percent)
+    return user_id in INTERNAL_USERS or assignment.bucket(skill, user_id) < assignment.threshold(percent)

@@ -8,7 +8,7 @@ from functools import lru_cache
 from skillops.accounts.models import Project
 from skillops.descriptions import parts, terms
 from skillops.descriptions.parts import Part
-from skillops.registry import exporting
+from skillops.registry import live_catalogue
 
 THRESHOLD = 0.6
 # A shorter description counts as this long, or "Lists files" would lie inside every long one.
@@ -49,7 +49,7 @@ class Warnings:
 
 
 def live(project: Project) -> dict[str, str]:
-    return {one.name: one.behaviour.description for one in exporting.live(project)}
+    return {one.name: one.behaviour.description for one in live_catalogue.live_manifests(project)}
 
 
 class _Catalogue:

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from skillops.definitions.manifest import Manifest
 from skillops.descriptions import checking, parts, pruning, quoting, terms
 from skillops.descriptions.evidence import Confirmed
 from skillops.descriptions.parts import Part, Sentence
 from skillops.descriptions.pruning import Dropped
-from skillops.registry.manifest import Manifest
 
 EXAMPLES = 3
 NEIGHBOURS = 5

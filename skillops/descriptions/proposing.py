@@ -12,12 +12,13 @@ from skillops.accounts import projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import Conflict, InvalidRequest
+from skillops.definitions import formats, names, skill_yaml, text_diff
+from skillops.definitions.manifest import Details, Manifest
 from skillops.descriptions import checking, drafting, evidence, quoting
 from skillops.evals import runs
 from skillops.evals.models import Run
-from skillops.registry import exporting, names, registering, skills, text_diff
-from skillops.registry.formats import skill_yaml
-from skillops.registry.manifest import Details, Manifest
+from skillops.publishing import registration
+from skillops.registry import live_catalogue, skills
 from skillops.registry.models import Skill
 
 MAX_CHARACTERS = 20_000
@@ -49,7 +50,7 @@ class Preview:
 def advise(project: Project, name: str) -> Advice:
     skill = skills.named(project, name)
     current = _current(skill)
-    live = {one.name: one for one in exporting.live(project)}
+    live = {one.name: one for one in live_catalogue.live_manifests(project)}
     text = current.behaviour.description
     return Advice(
         skill.name,
@@ -58,7 +59,7 @@ def advise(project: Project, name: str) -> Advice:
         checking.one(skill.name, text, {name: one.behaviour.description for name, one in live.items()}),
         drafting.draft(current, live, evidence.about(project, skill.name)),
         next_label(skill, current),
-        [one.label for one in skill.versions.filter(id__gt=skills.current(skill).pk)],
+        [one.label for one in skill.versions.filter(id__gt=skills.current_version(skill).pk)],
     )
 
 
@@ -67,12 +68,12 @@ def preview(project: Project, name: str, *, description: str, version: str = "",
     old, new = _change(skill, description, version, base)
     before, after = old.behaviour.description, new.behaviour.description
     live = checking.live(project)
-    path = f"{exporting.folders(list({*live, skill.name}))[skill.name]}/{skill_yaml.FILE}"
+    path = f"{formats.folder_names(list({*live, skill.name}))[skill.name]}/{skill_yaml.FILE}"
     files = [skill_yaml.write(one) for one in (old, new if before != after else old)]
     # Not `splitlines`, which also splits at characters that `patch` does not.
     first, second = (re.findall(r"[^\n]*\n", file) for file in files)
     return Preview(
-        text_diff.pieces(before, after),
+        text_diff.compare(before, after),
         checking.one(skill.name, after, live),
         evidence.quoted(project, evidence.about(project, skill.name), before, after),
         [one for one in quoting.identifiers(after) if one not in before and not any(one in n for n in live)],
@@ -93,13 +94,13 @@ def evaluate(*, actor: Actor, name: str, description: str, version: str = "", ba
 @transaction.atomic
 def submit(
     *, actor: Actor, name: str, description: str, version: str = "", base: str = "", reason: str = ""
-) -> registering.Registered:
+) -> registration.Registered:
     """Registers a version, which serves nobody until it is rolled out."""
     actor.require(Right.EDIT)
     projects.lock(actor.project)
     new = _real_change(skills.named(actor.project, name), description, version, base)
     manifest = replace(new, details=Details(), source=SOURCE)
-    return registering.register(actor=actor, manifest=manifest, reason=reason, completes=False)
+    return registration.register(actor=actor, manifest=manifest, reason=reason, completes=False)
 
 
 def next_label(skill: Skill, current: Manifest) -> str:
@@ -113,11 +114,11 @@ def next_label(skill: Skill, current: Manifest) -> str:
     number = int(digits) + 1
     while (label := f"{stem}{number:0{len(digits)}}") in taken:
         number += 1
-    return label if names.fits(label) else ""
+    return label if names.is_valid(label) else ""
 
 
 def _current(skill: Skill) -> Manifest:
-    return exporting.manifest_of(skill, skills.current(skill))
+    return live_catalogue.manifest_of(skill, skills.current_version(skill))
 
 
 def _change(skill: Skill, description: str, version: str, base: str) -> tuple[Manifest, Manifest]:
@@ -132,7 +133,7 @@ def _change(skill: Skill, description: str, version: str, base: str) -> tuple[Ma
         raise InvalidRequest(_("The description is empty."), field="description")
     same = text == old.behaviour.description.replace("\r\n", "\n").strip()
     behaviour = old.behaviour if same else replace(old.behaviour, description=text)
-    label = names.checked(version, "version") if version else next_label(skill, old)
+    label = names.validate(version, "version") if version else next_label(skill, old)
     return old, replace(old, behaviour=behaviour, declared_version=label)
 
 

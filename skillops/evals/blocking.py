@@ -14,10 +14,9 @@ from skillops.core.errors import Conflict, Forbidden, InvalidRequest
 from skillops.evals import runs
 from skillops.evals.catalogues import Present
 from skillops.evals.models import Outcome, Override, Run
-from skillops.registry import skills
+from skillops.registry import exposure, skills
 from skillops.registry.models import Skill, Version
-from skillops.rollouts import exposure
-from skillops.rollouts.release import Release
+from skillops.registry.release import Release
 
 Result = Run.Result
 STOPPING = (Result.RUNNING, Result.REGRESSED, Result.INCOMPLETE)
@@ -58,7 +57,7 @@ def evidence(version: Version, now: Present | None = None) -> Evidence:
 
 def check(skill: Skill, before: Release, after: Release, by: User) -> dict[str, object]:
     """Refuse a release that its eval stops, or say for the audit log which override let it through."""
-    if not (label := exposure.released(before, after)):
+    if not (label := exposure.released_version(before, after)):
         return {}
     found = evidence(skills.version(skill, label))
     if found.due and found.enforced:

@@ -8,7 +8,7 @@ import msgspec
 from django.utils.translation import gettext as _
 
 from skillops.core.errors import InvalidRequest
-from skillops.registry import names
+from skillops.definitions import names
 
 QUESTION = ("request", "history", "candidates")
 ANSWER = ("expected_skill", "expected_params", "negative_for")
@@ -24,7 +24,7 @@ def cleaned(given: Mapping[str, Any]) -> dict[str, Any]:
         name: _text(given.get(name), name) for name in ("request", "note", "trace_id", "user_id")
     }
     for name in ("expected_skill", "negative_for"):
-        fields[name] = (skill := _text(given.get(name), name)) and names.checked(skill, name)
+        fields[name] = (skill := _text(given.get(name), name)) and names.validate(skill, name)
     fields["history"] = _history(given.get("history") or [])
     fields["candidates"] = _candidates(given.get("candidates") or [])
     fields["expected_params"] = params(given.get("expected_params") or "")
@@ -107,7 +107,7 @@ def _history(turns: Any) -> list[dict[str, str]]:
 def _candidates(skills: Any) -> list[str]:
     if not isinstance(skills, list | tuple) or not all(isinstance(skill, str) for skill in skills):
         raise InvalidRequest(_("candidates must be a list of skill names."), field="candidates")
-    found = list(dict.fromkeys(names.checked(skill, "candidates") for skill in skills))
+    found = list(dict.fromkeys(names.validate(skill, "candidates") for skill in skills))
     _text(one_line(found), "candidates")
     return found
 
@@ -124,7 +124,7 @@ def from_traffic(choice: Mapping[str, Any], expected_skill: str) -> dict[str, An
     ]
     while len(one_line(history)) > MAX_CHARACTERS:
         del history[0]
-    candidates = [name for name in choice["candidates"] if names.fits(name)]
+    candidates = [name for name in choice["candidates"] if names.is_valid(name)]
     # The right skill was not on offer, so the router under test gets the whole catalogue.
     if (expected_skill and expected_skill not in candidates) or len(one_line(candidates)) > MAX_CHARACTERS:
         candidates = []

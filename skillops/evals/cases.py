@@ -11,12 +11,12 @@ from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import Conflict, InvalidRequest, NotFound, TooLarge
+from skillops.definitions import names
 from skillops.evals import case_fields, contributions
 from skillops.evals.case_fields import ANSWER, FIELDS
 from skillops.evals.case_masking import CaseMasker
 from skillops.evals.models import Case, Contribution
 from skillops.masking.models import Remasking
-from skillops.registry import names
 from skillops.review.models import Verdict
 
 MAX_CASES = 10_000
@@ -118,7 +118,7 @@ def from_verdict(*, actor: Actor, verdict: Verdict) -> Case:
         raise InvalidRequest(_("The request of this call was not recorded, so it cannot become a case."))
     given = case_fields.from_traffic(vars(verdict), verdict.expected_skill)
     given["note"] = verdict.note[: case_fields.MAX_CHARACTERS]
-    if verdict.skill != verdict.expected_skill and names.fits(verdict.skill):
+    if verdict.skill != verdict.expected_skill and names.is_valid(verdict.skill):
         given["negative_for"] = verdict.skill
     with suppress(InvalidRequest):  # recorded params may have been cut or redacted
         given["expected_params"] = verdict.expected_skill and case_fields.params(verdict.expected_params)

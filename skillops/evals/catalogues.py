@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from skillops.accounts.models import Project
+from skillops.definitions.manifest import Behaviour
 from skillops.evals.models import Router, Snapshot
-from skillops.registry import exporting
-from skillops.registry.manifest import Behaviour
+from skillops.registry import live_catalogue
 
 Tool = dict[str, Any]
 Tools = dict[str, Tool]
@@ -44,7 +44,7 @@ class Present:
 
     @cached_property
     def tools(self) -> Tools:
-        return {one.name: tool(one.behaviour) for one in exporting.live(self.project)}
+        return {one.name: tool(one.behaviour) for one in live_catalogue.live_manifests(self.project)}
 
     @cached_property
     def digest(self) -> str:

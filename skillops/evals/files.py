@@ -3,22 +3,25 @@
 from collections.abc import Sequence
 
 from skillops.accounts.roles import Actor, Right
+from skillops.definitions import source_files
+from skillops.definitions.problems import ProblemLog
+from skillops.definitions.source_files import SourceFile
 from skillops.evals import runs
 from skillops.evals.models import Run
-from skillops.registry import gathering, pushing
-from skillops.registry.gathering import File
-from skillops.registry.problems import Notes
+from skillops.registry import live_catalogue
 
 
-def request(*, actor: Actor, files: Sequence[File]) -> Run:
+def request(*, actor: Actor, files: Sequence[SourceFile]) -> Run:
     """Raises `Invalid` as a push does. Of several versions of a skill, it takes the newest."""
     actor.require(Right.EDIT)
-    notes = Notes()
-    found = gathering.gather(files, notes)
+    notes = ProblemLog()
+    found = source_files.parse(files, notes)
     notes.refuse_if_any()
     known = {skill.name: skill for skill in actor.project.skills.all()}
     changed = {
-        name: (pushing.recognised(known[name], versions[-1]) if name in known else versions[-1]).behaviour
+        name: (
+            live_catalogue.match_live_version(known[name], versions[-1]) if name in known else versions[-1]
+        ).behaviour
         for name, versions in found.items()
     }
     return runs.request(project=actor.project, changed=changed, by=actor.user, cause="files")

@@ -10,11 +10,11 @@ from skillops import clock
 from skillops.accounts import projects
 from skillops.accounts.models import Project, User
 from skillops.core.errors import NotFound
+from skillops.definitions.manifest import Behaviour
 from skillops.evals import catalogues, quotes
 from skillops.evals.catalogues import Present, Tools
 from skillops.evals.models import Answer, Case, Router, Run
 from skillops.evals.running import run_due as run_due
-from skillops.registry.manifest import Behaviour
 from skillops.registry.models import ADOPTED, Version
 
 Result = Run.Result

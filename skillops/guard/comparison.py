@@ -8,8 +8,8 @@ from itertools import groupby
 from typing import NamedTuple, Protocol
 
 from skillops.core.times import HOUR, MINUTE
-from skillops.guard import sequential
-from skillops.rollouts.release import Limits
+from skillops.guard import likelihood
+from skillops.registry.release import Limits
 from skillops.telemetry.queries.outcomes import (
     OUTAGE_STEP_US,
     LeftOut,
@@ -25,10 +25,10 @@ from skillops.telemetry.queries.outcomes import (
 STRATUM_VISITS = 30
 STRATUM_US = HOUR
 # With less than this of the stable version, in a stratum or in all, a comparison can show little.
-FEW_VISITS = 5
-FEW_USERS = 30
+MIN_STABLE_VISITS = 5
+MIN_STABLE_USERS = 30
 # How long a failing stable version speaks for the minutes after it, in which it has no calls.
-LINGERS_US = 10 * MINUTE
+OUTAGE_LINGERS_US = 10 * MINUTE
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Stratum(NamedTuple):
     stable: Tally
 
 
-class Limited(NamedTuple):
+class LimitTest(NamedTuple):
     limit: float
     counted: Tally  # the candidate outside shared outages
     ratio: float
@@ -115,15 +115,17 @@ class Comparison:
     @cached_property
     def is_alone(self) -> bool:
         """Whether too little of the stable version runs beside the candidate to compare them."""
-        matched = [one for one in self.strata if one.candidate.visits and one.stable.visits >= FEW_VISITS]
+        matched = [
+            one for one in self.strata if one.candidate.visits and one.stable.visits >= MIN_STABLE_VISITS
+        ]
         return self.candidate.visits > 0 and (
             2 * sum(one.candidate.users for one in matched) < self.candidate.users
-            or sum(one.stable.users for one in matched) < FEW_USERS
+            or sum(one.stable.users for one in matched) < MIN_STABLE_USERS
         )
 
     def against_stable(self, factors: Sequence[float], allowed: float = 1) -> float:
         """The evidence, from calls made at the same time, of more than `allowed` times the stable rate."""
-        return sequential.against_stable(
+        return likelihood.against_stable(
             [
                 (own.users / (own.users + other.users / allowed), own.failed, own.failed + other.failed)
                 for _slices, own, other in self.strata
@@ -132,13 +134,13 @@ class Comparison:
             factors,
         )
 
-    def against_limit(self, limit: float, outages: Collection[int]) -> Limited:
+    def against_limit(self, limit: float, outages: Collection[int]) -> LimitTest:
         """Leaves out the steps in `outages`, and the times when the stable version is over the limit too."""
         kept, excused_until_us = [], 0
         for slices, _own, stable in self.strata:
             if stable.failed > limit * stable.users:
-                excused_until_us = max(one.at_us for one in slices if one.stable.failed) + LINGERS_US
-            elif stable.visits >= FEW_VISITS:
+                excused_until_us = max(one.at_us for one in slices if one.stable.failed) + OUTAGE_LINGERS_US
+            elif stable.visits >= MIN_STABLE_VISITS:
                 excused_until_us = 0
             kept += [
                 one.candidate
@@ -146,7 +148,7 @@ class Comparison:
                 if one.at_us >= excused_until_us and one.at_us // OUTAGE_STEP_US not in outages
             ]
         counted = total(kept)
-        return Limited(limit, counted, sequential.against_limit(counted.users, counted.failed, limit))
+        return LimitTest(limit, counted, likelihood.against_limit(counted.users, counted.failed, limit))
 
 
 def steps_over(slices: list[Slice], limit: float) -> set[int]:

@@ -3,48 +3,48 @@
 from typing import Any
 
 from skillops.core.times import to_datetime
-from skillops.guard.judging import BUSINESS_CAUSES, STRICTER, Judgement, needed_ratio
-from skillops.guard.limits import Check
+from skillops.guard.analysis import BUSINESS_CAUSES, SECONDARY_FACTOR, Analysis, needed_ratio
+from skillops.guard.limits import LimitCheck
 from skillops.guard.watches import Watch
 from skillops.telemetry.queries import metrics, outcomes
 from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.queries.outcomes import LeftOut, Tally
 from skillops.telemetry.scope import Scope
 
-EXAMPLES = 5
+MAX_EXAMPLES = 5
 METRICS = (
     *("calls", "success_rate", "success_rate_excluding_business", "system_error_rate"),
     *("fallback_rate", "p50_ms", "p95_ms", "cost_per_call_usd"),
 )
 COUNTS = (*metrics.HEADLINE, "failed_system")
-NONE: dict[str, Any] = {
+EMPTY: dict[str, Any] = {
     **dict.fromkeys(("from", "to", "candidate", "stable", "failure_limit", "evidence", "evidence_needed")),
     **dict.fromkeys(("business_limit", "limits", "left_out", "examples_of")),
     "example_traces": [],
 }
 
 
-def of(watch: Watch, judgement: Judgement) -> dict[str, Any]:
+def build(watch: Watch, judgement: Analysis) -> dict[str, Any]:
     """Over the window that the verdict rests on."""
     window, weighed, check = judgement.window, judgement.weighed, judgement.check
     if window is None or weighed is None:
-        return NONE
+        return EMPTY
     scope, version = watch.scope(window.start_us, window.end_us), watch.rollout.version
     stats = {name: one for (name,), one in metrics.grouped(scope, ["version"], counts=COUNTS).items()}
     other = watch.compared_with
     stable = "" if window.bare_is_stable else other
     is_shown = bool(watch.stable or (other and stable in stats))
     faults, failures = window.faults.alone, window.failures.alone if window.failures else None
-    stricter = STRICTER if check or judgement.cause in BUSINESS_CAUSES else 1
+    stricter = SECONDARY_FACTOR if check or judgement.cause in BUSINESS_CAUSES else 1
     left_out = outcomes.left_out(scope)
     return {
         "from": to_datetime(window.start_us).isoformat(),
         "to": to_datetime(window.end_us).isoformat(),
-        "candidate": _side(version, stats.get(version, Stats()), window.candidate),
-        "stable": _side(other, stats.get(stable, Stats()), window.stable) if is_shown else None,
+        "candidate": _version_figures(version, stats.get(version, Stats()), window.candidate),
+        "stable": _version_figures(other, stats.get(stable, Stats()), window.stable) if is_shown else None,
         "failure_limit": faults.limit if faults else None,
         "business_limit": failures.limit if failures else None,
-        "limits": {measure: _limit(one) for measure, one in window.checks.items()},
+        "limits": {measure: _limit_figures(one) for measure, one in window.checks.items()},
         "left_out": {
             "candidate": left_out.get(version, LeftOut())._asdict(),
             "stable": left_out.get(stable, LeftOut())._asdict() if is_shown else None,
@@ -56,7 +56,7 @@ def of(watch: Watch, judgement: Judgement) -> dict[str, Any]:
     }
 
 
-def _side(version: str, stats: Stats, tally: Tally) -> dict[str, Any]:
+def _version_figures(version: str, stats: Stats, tally: Tally) -> dict[str, Any]:
     return {
         "version": version,
         "users": round(tally.users),
@@ -66,7 +66,7 @@ def _side(version: str, stats: Stats, tally: Tally) -> dict[str, Any]:
     }
 
 
-def _limit(check: Check) -> dict[str, Any]:
+def _limit_figures(check: LimitCheck) -> dict[str, Any]:
     return {
         "limit": check.multiple,
         "status": check.status,
@@ -77,7 +77,7 @@ def _limit(check: Check) -> dict[str, Any]:
     }
 
 
-def _examples(scope: Scope, judgement: Judgement) -> dict[str, Any]:
+def _examples(scope: Scope, judgement: Analysis) -> dict[str, Any]:
     check, kind, above = judgement.check, "faults", 0.0
     if check and check.status == "over":
         kind, above = check.measure, check.allowed(check.statistic)
@@ -85,4 +85,4 @@ def _examples(scope: Scope, judgement: Judgement) -> dict[str, Any]:
         kind = "failures"
     elif judgement.cause == "often_cancelled":
         kind = "cancelled"
-    return {"examples_of": kind, "example_traces": outcomes.example_traces(scope, kind, EXAMPLES, above)}
+    return {"examples_of": kind, "example_traces": outcomes.example_traces(scope, kind, MAX_EXAMPLES, above)}

@@ -9,16 +9,16 @@ from math import sqrt
 from typing import Literal, NamedTuple
 
 from skillops.core.times import HOUR
-from skillops.guard import sequential
+from skillops.guard import likelihood
 from skillops.guard.comparison import steps_over
-from skillops.guard.weighing import Window
+from skillops.guard.windows import Window
 from skillops.telemetry.queries.outcomes import Distribution, Measure, Profile, Threshold
 
 # A smaller rise for each call, in milliseconds or dollars, is never over the limit.
-TRIVIAL: dict[Measure, float] = {"latency": 100, "cost": 0.001}
+NEGLIGIBLE_RISE: dict[Measure, float] = {"latency": 100, "cost": 0.001}
 # The statistics that are tested, and those of them that the limit is set on.
-TESTED = {"latency": ("p50", "p95"), "cost": ("p50", "p95", "mean")}
-LIMITED = {"latency": ("p50", "p95"), "cost": ("mean",)}
+TESTED_STATISTICS = {"latency": ("p50", "p95"), "cost": ("p50", "p95", "mean")}
+LIMITED_STATISTICS = {"latency": ("p50", "p95"), "cost": ("mean",)}
 SHARE_ABOVE = {"p50": 0.5, "p95": 0.05}
 # Against the past, this many more of the users may be over a threshold, since days differ.
 PAST_SLACK = 0.05
@@ -31,20 +31,20 @@ class Proof(NamedTuple):
     users_over: float = 0
 
 
-class Check:
+class LimitCheck:
     """One limit in one window."""
 
     def __init__(self, window: Window, measure: Measure) -> None:
         self.window, self.measure = window, measure
         self.multiple: float | None = getattr(window.trial.limits, measure)
-        self.own = _known(window.profile, measure)
+        self.own = _known_distribution(window.profile, measure)
         self.baseline, self.uses_past = window.stable_profile, False
         has_rival = window.trial.has_stable and window.profile.users
-        if has_rival and (window.is_alone or (self.own and not _known(self.baseline, measure))):
+        if has_rival and (window.is_alone or (self.own and not _known_distribution(self.baseline, measure))):
             past = window.evidence.past_profile()
-            if _known(past, measure) or not self.baseline.users:
+            if _known_distribution(past, measure) or not self.baseline.users:
                 self.baseline, self.uses_past = past, True
-        self.other = _known(self.baseline, measure) if window.trial.has_stable else None
+        self.other = _known_distribution(self.baseline, measure) if window.trial.has_stable else None
 
     @cached_property
     def status(self) -> Status:
@@ -54,15 +54,15 @@ class Check:
             return "unknown"
         if not self.other:
             return "no_baseline"
-        if any(map(self._is_over, LIMITED[self.measure])):
+        if any(map(self._is_over, LIMITED_STATISTICS[self.measure])):
             return "over"
-        main = LIMITED[self.measure][0]
+        main = LIMITED_STATISTICS[self.measure][0]
         return "trivial" if getattr(self.own, main) > self.multiple * getattr(self.other, main) else "within"
 
     @property
     def statistic(self) -> str:
         """The one to show: the first that is over the limit, if any is."""
-        limited = LIMITED[self.measure]
+        limited = LIMITED_STATISTICS[self.measure]
         return next(filter(self._is_over, limited)) if self.status == "over" else limited[0]
 
     @property
@@ -73,12 +73,12 @@ class Check:
             profile = self.window.profile
             return 2 * getattr(profile, self.measure).users < profile.users
         if self.status == "no_baseline" and self.window.trial.has_stable and self.baseline.users:
-            return getattr(self.own, self.statistic) > TRIVIAL[self.measure]
+            return getattr(self.own, self.statistic) > NEGLIGIBLE_RISE[self.measure]
         return False
 
     def allowed(self, statistic: str) -> float:
         usual = getattr(self.other, statistic)
-        return max(usual * self.multiple, usual + TRIVIAL[self.measure])
+        return max(usual * self.multiple, usual + NEGLIGIBLE_RISE[self.measure])
 
     def _is_over(self, statistic: str) -> bool:
         return getattr(self.own, statistic) > self.allowed(statistic)
@@ -91,7 +91,7 @@ class Check:
         is_brief = window.start_us != window.trial.since_us and window.end_us - window.start_us < HOUR
         if self.status != "over" or (self.uses_past and is_brief):
             return Proof()
-        tested = TESTED[self.measure]
+        tested = TESTED_STATISTICS[self.measure]
         test = self._against_past if self.uses_past else self._against_stable
         best = max(test(statistic) for statistic in tested if self._is_over(statistic))
         return Proof(best.ratio / len(tested), best.users_over)
@@ -102,13 +102,13 @@ class Check:
         if statistic == "mean":
             compared = self.window.compare(self._capped)
             return Proof(
-                compared.against_stable(sequential.FINE_FACTORS, self.multiple), compared.candidate.failed
+                compared.against_stable(likelihood.FINE_FACTORS, self.multiple), compared.candidate.failed
             )
         # Halfway between what is allowed and what is seen, the two versions differ most.
         own = sqrt(self.allowed(statistic) * getattr(self.own, statistic))
-        theirs = min(own / self.multiple, own - TRIVIAL[self.measure])
+        theirs = min(own / self.multiple, own - NEGLIGIBLE_RISE[self.measure])
         compared = self.window.compare(Threshold(self.measure, own, theirs))
-        return Proof(compared.against_stable(sequential.FINE_FACTORS), compared.candidate.failed)
+        return Proof(compared.against_stable(likelihood.FINE_FACTORS), compared.candidate.failed)
 
     def _against_past(self, statistic: str) -> Proof:
         assert self.multiple and self.other
@@ -116,10 +116,10 @@ class Check:
         if statistic == "mean":
             threshold = self._capped
             usual = min(self.other.mean / threshold.stable, 1)
-            limit = self.multiple * sequential.upper_bound(users, usual * users)
+            limit = self.multiple * likelihood.upper_bound(users, usual * users)
         else:
             threshold = Threshold(self.measure, self.allowed(statistic), self.allowed(statistic))
-            limit = sequential.upper_bound(users, SHARE_ABOVE[statistic] * users) + PAST_SLACK
+            limit = likelihood.upper_bound(users, SHARE_ABOVE[statistic] * users) + PAST_SLACK
         if limit >= 1:
             return Proof()
         shared = steps_over(window.evidence.successor(window.start_us, window.end_us, threshold), limit)
@@ -136,7 +136,7 @@ class Check:
         return Threshold(self.measure, cap, cap, proportional=True)
 
 
-def _known(profile: Profile, measure: Measure) -> Distribution | None:
+def _known_distribution(profile: Profile, measure: Measure) -> Distribution | None:
     """None unless most users have the figure. A version with no priced model call may not report costs."""
     distribution: Distribution = getattr(profile, measure)
     if not distribution.users or 2 * distribution.users < profile.users:

@@ -9,12 +9,12 @@ from django.utils.translation import gettext as _
 from skillops import clock
 from skillops.core.errors import Unavailable
 from skillops.core.times import DAY, HOUR, to_us
-from skillops.guard import acting, figures, watches, wording
-from skillops.guard.judging import Judgement, Verdict
+from skillops.guard import figures, reasons, rollback, watches
+from skillops.guard.analysis import Analysis, Assessment
 from skillops.guard.models import Look
 from skillops.guard.watches import Watch
+from skillops.registry import history
 from skillops.registry.models import Skill
-from skillops.rollouts import history
 from skillops.storage.clickhouse.errors import QueryTooHeavy
 from skillops.telemetry.queries import metrics
 from skillops.telemetry.scope import Scope
@@ -25,7 +25,7 @@ RECENT_US = (HOUR, DAY, 7 * DAY)
 
 @dataclass(frozen=True)
 class Report:
-    verdict: Verdict | None  # None when there is no rollout to speak of
+    verdict: Assessment | None  # None when there is no rollout to speak of
     cause: str
     reason: str
     version: str | None = None
@@ -33,7 +33,7 @@ class Report:
     watch_ends_at: datetime | None = None
     looked_at: datetime | None = None
     rolled_back_at: datetime | None = None
-    figures: dict[str, Any] = field(default_factory=figures.NONE.copy)
+    figures: dict[str, Any] = field(default_factory=figures.EMPTY.copy)
     previous: "Report | None" = None  # on the stable version, while it is in its own day after `full`
 
 
@@ -53,8 +53,8 @@ def report(skill: Skill) -> Report:
     """On the newest rollout. Works while ClickHouse is down."""
     latest = None
     for watch in watches.watched(skill, clock.now()):
-        latest = _live(watch, latest)
-    past = _rolled_back(skill)
+        latest = _live_report(watch, latest)
+    past = _rollback_fields(skill)
     if latest and (skill.release.candidate or not past):
         return latest
     if past:
@@ -62,17 +62,17 @@ def report(skill: Skill) -> Report:
     return Report(None, "no_rollout", _("No rollout of this skill is being watched."))
 
 
-def _live(watch: Watch, previous: Report | None) -> Report:
+def _live_report(watch: Watch, previous: Report | None) -> Report:
     try:
         judgement = watch.judge(clock.now())
-        shown = figures.of(watch, judgement)
+        shown = figures.build(watch, judgement)
     except (Unavailable, QueryTooHeavy):
-        judgement, shown = Judgement("storage"), figures.NONE
+        judgement, shown = Analysis("storage"), figures.EMPTY
     looks = Look.objects.filter(skill=watch.skill, at__gte=watch.rollout.start)
     return Report(
         judgement.verdict,
         judgement.cause,
-        wording.reason(watch, judgement),
+        reasons.reason(watch, judgement),
         version=watch.rollout.version,
         watching=True,
         watch_ends_at=watch.ends_at,
@@ -82,19 +82,19 @@ def _live(watch: Watch, previous: Report | None) -> Report:
     )
 
 
-def _rolled_back(skill: Skill) -> dict[str, Any] | None:
+def _rollback_fields(skill: Skill) -> dict[str, Any] | None:
     """The evidence in the audit log, if the guard's rollback is the last that moved a version."""
-    last = skill.events.filter(action__in=history.MOVES).select_related("entry").last()
-    if last is None or last.entry.actor != acting.ACTOR or not (shown := last.entry.details.get("guard")):
+    last = skill.events.filter(action__in=history.VERSION_ACTIONS).select_related("entry").last()
+    if last is None or last.entry.actor != rollback.ACTOR or not (shown := last.entry.details.get("guard")):
         return None
     return {
-        "verdict": Verdict.WORSE,
+        "verdict": Assessment.WORSE,
         "cause": "rolled_back",
-        "reason": wording.recorded(last.entry),
+        "reason": reasons.audit_reason(last.entry),
         "version": shown["candidate"]["version"],
         "looked_at": last.at,
         "rolled_back_at": last.at,
-        "figures": figures.NONE | shown,
+        "figures": figures.EMPTY | shown,
     }
 
 

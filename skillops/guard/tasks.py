@@ -1,7 +1,7 @@
-from skillops.guard import looking
+from skillops.guard import scheduler
 from skillops.ticks import tick
 
 
 @tick
 def guard() -> None:
-    looking.check_due()
+    scheduler.check_due()

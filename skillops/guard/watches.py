@@ -7,22 +7,22 @@ from typing import NamedTuple
 
 from skillops import clock
 from skillops.core.times import DAY, HOUR, SECOND, to_us
-from skillops.guard import judging
-from skillops.guard.comparison import FEW_USERS, Trial
-from skillops.guard.judging import Judgement
-from skillops.guard.limits import TRIVIAL
+from skillops.guard import analysis
+from skillops.guard.analysis import Analysis
+from skillops.guard.comparison import MIN_STABLE_USERS, Trial
+from skillops.guard.limits import NEGLIGIBLE_RISE
+from skillops.registry import history
+from skillops.registry.history import Rollout
 from skillops.registry.models import Skill
-from skillops.rollouts import history
-from skillops.rollouts.history import Rollout
 from skillops.storage import queue
 from skillops.telemetry.queries import metrics, outcomes
 from skillops.telemetry.queries.outcomes import LeftOut, Profile, Profiles, Slice, Tally, Threshold
 from skillops.telemetry.scope import Scope
 
-AFTER_FULL = timedelta(days=1)
+WATCH_AFTER_FULL = timedelta(days=1)
 # A runtime's clock may be behind, and a trace is stamped with its start.
-LEAD_US = HOUR
-LAGGING_US = 15 * SECOND
+CLOCK_SLACK_US = HOUR
+MAX_QUEUE_LAG_US = 15 * SECOND
 LONG_PAST_US = 14 * DAY
 # Names an agent's default whose calls carry no version. No call has this label, so those calls stand in.
 UNNAMED_DEFAULT = "(default)"
@@ -37,7 +37,7 @@ class Watch:
 
     @property
     def ends_at(self) -> datetime | None:
-        return self.rollout.full_at + AFTER_FULL if self.rollout.full_at else None
+        return self.rollout.full_at + WATCH_AFTER_FULL if self.rollout.full_at else None
 
     @cached_property
     def compared_with(self) -> str:
@@ -65,17 +65,17 @@ class Watch:
     def scope(self, start_us: int, end_us: int) -> Scope:
         return Scope(self.skill.project_id, start_us, end_us, self.skill.name, production_only=True)
 
-    def judge(self, now: datetime) -> Judgement:
+    def judge(self, now: datetime) -> Analysis:
         """Raises Unavailable or TooHeavy if the evidence cannot be read."""
         now_us, project_id = to_us(now), self.skill.project_id
         # Asked first: a batch that left the queue after the query would be missing from both.
         backlog = queue.get().backlog(project_id)
         parked = queue.get().parked(project_id) if backlog.parked else []
         known_us = min(now_us, backlog.oldest_pending_us or now_us)
-        complete = now_us - known_us <= LAGGING_US and not any(
+        complete = now_us - known_us <= MAX_QUEUE_LAG_US and not any(
             self.trial.start_us <= batch.accepted_us <= now_us for batch in parked
         )
-        return judging.judge(self.trial, Stored(self, known_us), known_us, complete=complete)
+        return analysis.analyse(self.trial, StoredEvidence(self, known_us), known_us, complete=complete)
 
 
 def watched(skill: Skill, now: datetime) -> list[Watch]:
@@ -85,7 +85,7 @@ def watched(skill: Skill, now: datetime) -> list[Watch]:
     found = []
     for rollout in rollouts:
         full_at = rollout.full_at
-        if rollout.ended_by or now < rollout.start or (full_at and now >= full_at + AFTER_FULL):
+        if rollout.ended_at or now < rollout.start or (full_at and now >= full_at + WATCH_AFTER_FULL):
             continue
         stable = "".join(release.earlier[-1:]) if full_at else release.stable
         since_us = _since_us(rollout, rollouts)
@@ -105,11 +105,11 @@ def watched(skill: Skill, now: datetime) -> list[Watch]:
 def _since_us(rollout: Rollout, rollouts: list[Rollout]) -> int:
     """Calls just before a second attempt are the first attempt's, from runtimes that were slow to stop."""
     start_us = to_us(rollout.start)
-    ends = [to_us(one.ended_by) for one in rollouts if one.ended_by and one.version == rollout.version]
-    return start_us if ends and max(ends) > start_us - 2 * LEAD_US else start_us - LEAD_US
+    ends = [to_us(one.ended_at) for one in rollouts if one.ended_at and one.version == rollout.version]
+    return start_us if ends and max(ends) > start_us - 2 * CLOCK_SLACK_US else start_us - CLOCK_SLACK_US
 
 
-class Past(NamedTuple):
+class StablePast(NamedTuple):
     """The stable version's recent calls."""
 
     start_us: int
@@ -119,7 +119,7 @@ class Past(NamedTuple):
 
 
 @dataclass
-class Stored:
+class StoredEvidence:
     """The evidence for one look, which sees nothing from `until_us` on."""
 
     watch: Watch
@@ -155,7 +155,7 @@ class Stored:
 
     def slowdowns(self, start_us: int, end_us: int) -> set[int]:
         scope, usual = self.watch.scope(start_us, end_us), self.watch.scope(*self._day_before)
-        return outcomes.slowdowns(scope, self._neighbours, usual, TRIVIAL["latency"])
+        return outcomes.slowdowns(scope, self._neighbours, usual, NEGLIGIBLE_RISE["latency"])
 
     @property
     def _day_before(self) -> tuple[int, int]:
@@ -163,23 +163,23 @@ class Stored:
         return stage_us - DAY, min(stage_us, self.until_us)
 
     @cached_property
-    def _past(self) -> Past:
+    def _past(self) -> StablePast:
         """The day before this stage, unless the stable version had few users then, as after a day at 100%."""
         start_us, end_us = self._day_before
         past = self._stable_in(start_us, end_us, bare_until_us=end_us)
-        if past.tally.users >= FEW_USERS:
+        if past.tally.users >= MIN_STABLE_USERS:
             return past
         longer = self._stable_in(end_us - LONG_PAST_US, self.until_us, bare_until_us=end_us)
         return max(past, longer, key=lambda one: one.tally.users)
 
-    def _stable_in(self, start_us: int, end_us: int, bare_until_us: int) -> Past:
+    def _stable_in(self, start_us: int, end_us: int, bare_until_us: int) -> StablePast:
         """Calls with no version stand in, up to `bare_until_us`. Later ones could be the candidate's."""
         found = self.slices(start_us, end_us)
         stamped = outcomes.total([one.stable for one in found])
         if stamped.visits:
-            return Past(start_us, end_us, stamped, is_bare=False)
+            return StablePast(start_us, end_us, stamped, is_bare=False)
         bare = outcomes.total([one.unversioned for one in found if one.at_us < bare_until_us])
-        return Past(start_us, bare_until_us, bare, is_bare=True)
+        return StablePast(start_us, bare_until_us, bare, is_bare=True)
 
     @cached_property
     def _past_profile(self) -> Profile:

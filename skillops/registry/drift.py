@@ -12,16 +12,17 @@ from skillops import clock
 from skillops.accounts.models import Project
 from skillops.core import times
 from skillops.core.errors import Unavailable
-from skillops.registry import names, skills
+from skillops.definitions import names
+from skillops.registry import skills
 from skillops.registry.models import Skill
-from skillops.rollouts.release import State
+from skillops.registry.release import State
 from skillops.storage.clickhouse import parallel
 from skillops.telemetry.queries import lineage, metrics
 from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.scope import Scope
 
 # Runtimes poll, so a few calls follow every rollback.
-TIME_TO_OBEY = timedelta(minutes=5)
+ROLLBACK_GRACE = timedelta(minutes=5)
 # Long enough to catch a tool that runs once a month.
 RUNNING_WITHIN = 35 * times.DAY
 
@@ -47,13 +48,13 @@ class Drift:
 
     @property
     def obstacle(self) -> str:
-        return obstacle(self.skill, self.version) if self.adoptable else ""
+        return why_unregistrable(self.skill, self.version) if self.adoptable else ""
 
 
-def obstacle(name: str, version: str) -> str:
+def why_unregistrable(name: str, version: str) -> str:
     """Why a skill cannot be registered as its traffic spells it, if so."""
     for text in (name, version) if version else (name,):
-        if not names.fits(text):
+        if not names.is_valid(text):
             message = gettext(
                 "%(text)r cannot be registered: a name or version has up to %(most)d printable characters, "
                 "no slash, and no space at either end."
@@ -70,14 +71,14 @@ def find(project: Project, scope: Scope) -> list[Drift]:
     found = []
     for name, versions in seen.items():
         if skill := registered.get(name):
-            found += [*_offline(skill, scope, versions), *_versions(skill, scope, versions)]
+            found += [*_offline_drift(skill, scope, versions), *_version_drift(skill, scope, versions)]
         else:
             total = metrics.combine(versions.values())
             counts = total.calls, total.succeeded
             found.append(Drift(Kind.UNREGISTERED, name, *counts, most_called(versions), adoptable=True))
     for edge in edges.result():
         caller = registered.get(edge.source)
-        if caller and edge.target != edge.source and edge.target not in _declared(caller):
+        if caller and edge.target != edge.source and edge.target not in declared_dependencies(caller):
             counts = edge.calls, edge.calls - edge.failed
             found.append(Drift(Kind.UNDECLARED_DEPENDENCY, edge.source, *counts, depends_on=edge.target))
     return sorted(found, key=lambda one: (list(Kind).index(one.kind), -one.calls, one.skill, one.version))
@@ -113,19 +114,19 @@ def most_called(versions: Mapping[str, Stats]) -> str:
     return max(versions, key=lambda version: (bool(version), versions[version].calls, version))
 
 
-def _offline(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) -> Iterator[Drift]:
+def _offline_drift(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) -> Iterator[Drift]:
     if skill.release.state != State.OFFLINE or skill.release.uses_default:
         return
     earlier = ((event.at, event.releases[0]) for event in skill.events.all())
     live_before = [at for at, release in earlier if release.state != State.OFFLINE or release.uses_default]
     if live_before:
-        yield from _since(Kind.OFFLINE_CALLED, skill, scope, live_before[-1])
+        yield from _drift_since(Kind.OFFLINE_CALLED, skill, scope, live_before[-1])
     else:
         total = metrics.combine(versions.values())
         yield Drift(Kind.OFFLINE_CALLED, skill.name, total.calls, total.succeeded)
 
 
-def _versions(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) -> Iterator[Drift]:
+def _version_drift(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) -> Iterator[Drift]:
     release = skill.release
     others = versions.keys() - {"", release.stable, release.candidate}
     released, registered = skills.ever_released(skill), {one.label for one in skill.versions.all()}
@@ -134,12 +135,16 @@ def _versions(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) -> Iter
         yield Drift(
             Kind.UNAPPROVED_VERSION, skill.name, *counts, version, adoptable=version not in registered
         )
-    dropped = skills.rolled_back(skill)
+    dropped = skills.rollback_times(skill)
     for version in others & dropped.keys():
-        yield from _since(Kind.ROLLED_BACK_VERSION, skill, scope, dropped[version] + TIME_TO_OBEY, version)
+        yield from _drift_since(
+            Kind.ROLLED_BACK_VERSION, skill, scope, dropped[version] + ROLLBACK_GRACE, version
+        )
 
 
-def _since(kind: Kind, skill: Skill, scope: Scope, since: datetime, version: str = "") -> Iterator[Drift]:
+def _drift_since(
+    kind: Kind, skill: Skill, scope: Scope, since: datetime, version: str = ""
+) -> Iterator[Drift]:
     start_us = max(scope.start_us, times.to_us(since))
     if start_us < scope.end_us:
         later = scope.but(skill=skill.name, start_us=start_us, version=version or scope.version)
@@ -147,7 +152,7 @@ def _since(kind: Kind, skill: Skill, scope: Scope, since: datetime, version: str
             yield Drift(kind, skill.name, stats.calls, stats.succeeded, version, since=since)
 
 
-def _declared(skill: Skill) -> set[str]:
+def declared_dependencies(skill: Skill) -> set[str]:
     """By the live versions, or with none by the latest."""
     release, versions = skill.release, list(skill.versions.all())
     live = [version for version in versions if version.label in (release.stable, release.candidate)]

@@ -5,9 +5,9 @@ from django.db import IntegrityError, models
 
 from skillops import clock
 from skillops.accounts.models import Project, User
-from skillops.registry import names
-from skillops.registry.manifest import Behaviour
-from skillops.rollouts.release import Release
+from skillops.definitions import names
+from skillops.definitions.manifest import Behaviour
+from skillops.registry.release import Release
 
 ADOPTED = "(traffic)"  # the source of a version that no definition stands behind
 
@@ -57,7 +57,7 @@ def _refuse_change() -> NoReturn:
     raise IntegrityError("a version never changes")
 
 
-class Immutable(models.QuerySet["Version"]):
+class ImmutableQuerySet(models.QuerySet["Version"]):
     def update(self, **kwargs: Any) -> NoReturn:
         _refuse_change()
 
@@ -75,7 +75,7 @@ class Version(models.Model):
     created_at = models.DateTimeField(default=clock.now)
     completed_at = models.DateTimeField(null=True)  # when a definition replaced what was adopted from traffic
 
-    objects = Immutable.as_manager()
+    objects = ImmutableQuerySet.as_manager()
 
     class Meta:
         ordering = ["id"]

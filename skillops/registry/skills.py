@@ -11,9 +11,9 @@ from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import NotFound
-from skillops.registry.manifest import Details
+from skillops.definitions.manifest import Details
 from skillops.registry.models import Catalogue, Skill, Version
-from skillops.rollouts.models import Action
+from skillops.registry.release import Action
 
 
 def find(project: Project, name: str) -> Skill | None:
@@ -36,7 +36,7 @@ def version(skill: Skill, label: str) -> Version:
     )
 
 
-def current(skill: Skill) -> Version:
+def current_version(skill: Skill) -> Version:
     """The version that describes the skill: the stable one, else the candidate, else the latest."""
     release = skill.release
     label = release.stable or release.candidate
@@ -48,7 +48,7 @@ def ever_released(skill: Skill) -> set[str]:
     return {version for one in releases for version in (one.stable, one.candidate) if version}
 
 
-def rolled_back(skill: Skill) -> dict[str, datetime]:
+def rollback_times(skill: Skill) -> dict[str, datetime]:
     """When each version was last rolled back, unless it has since been stable and been succeeded."""
     rollbacks = (event for event in skill.events.all() if event.action == Action.ROLL_BACK)
     dropped = {(event.releases[0].candidate or event.releases[0].stable): event.at for event in rollbacks}
@@ -60,13 +60,15 @@ def catalogue(project: Project) -> Catalogue:
     return Catalogue.objects.filter(project=project).first() or Catalogue(project=project)
 
 
-def mark_changed(project: Project) -> None:
+def bump_revision(project: Project) -> None:
     Catalogue.objects.get_or_create(project=project)
     Catalogue.objects.filter(project=project).update(revision=F("revision") + 1)
 
 
 @transaction.atomic
-def describe(*, actor: Actor, name: str, details: Details, reason: str = "", undated: bool = False) -> bool:
+def update_details(
+    *, actor: Actor, name: str, details: Details, reason: str = "", undated: bool = False
+) -> bool:
     """Returns whether anything changed. `undated` removes the launch date."""
     actor.require(Right.EDIT)
     projects.lock(actor.project)
@@ -85,3 +87,17 @@ def describe(*, actor: Actor, name: str, details: Details, reason: str = "", und
             details=changes,
         )
     return bool(changes)
+
+
+def versions_to_compare(skill: Skill, old: str = "", new: str = "") -> tuple[Version | None, Version]:
+    """The two to compare. By default, what is on its way with what is stable, else with the one before."""
+    release = skill.release
+    new = new or release.candidate
+    after = version(skill, new) if new else skill.versions.latest("id")
+    if old := old or ("" if release.stable == after.label else release.stable):
+        return version(skill, old), after
+    return skill.versions.filter(id__lt=after.pk).last(), after
+
+
+def declared_risks(skill: Skill) -> dict[str, str]:
+    return dict(skill.versions.values_list("label", "risk"))

@@ -8,13 +8,13 @@ from django.db.models import Min
 
 from skillops.accounts.models import Project
 from skillops.core import times
-from skillops.registry import diff, skills
-from skillops.registry.manifest import Behaviour
+from skillops.definitions import diff
+from skillops.definitions.manifest import Behaviour
+from skillops.registry import history, skills
 from skillops.registry.models import Skill, Version
+from skillops.registry.release import Action
 from skillops.review import borrowing, reading, verdicts
 from skillops.review.models import MISROUTES
-from skillops.rollouts import history
-from skillops.rollouts.models import Action
 from skillops.suspects.weeks import Week
 
 SHORTLY = timedelta(days=14)

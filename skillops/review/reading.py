@@ -8,7 +8,8 @@ from skillops import clock
 from skillops.accounts.models import Project
 from skillops.core import times
 from skillops.core.errors import Unavailable
-from skillops.registry import risk, skills
+from skillops.definitions import risk
+from skillops.registry import skills
 from skillops.registry.models import Skill, Version
 from skillops.review import verdicts
 from skillops.review.queue import Item

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from skillops.accounts.models import Project
 from skillops.core.errors import Conflict, NotFound
 from skillops.evals import blocking
-from skillops.registry import skills
+from skillops.registry import history, skills, transitions
 from skillops.registry.models import Skill
-from skillops.rollouts import amending, bases, gate, history, ledger, moves, wording
-from skillops.rollouts.gate import Ask, Result
-from skillops.rollouts.models import Action
-from skillops.rollouts.release import INTERNAL_GROUP, Release, Step
+from skillops.registry.release import INTERNAL_GROUP, Action, Release, Step
+from skillops.rollouts import approval_gate, lookups, store, summaries
+from skillops.rollouts.approval_gate import ActionRequest, ActionResult
+from skillops.rollouts.whitelists import id_lists
 
 SWITCHES = {
     Action.SWITCH_OFF: ("switched_off", True),
@@ -42,101 +42,107 @@ UNCHANGED = Audience()
 
 
 def roll_out(
-    ask: Ask,
+    ask: ActionRequest,
     *,
     version: str,
     step: Step,
     audience: Audience = UNCHANGED,
     plan: Sequence[Step] | None = None,
     limits: Mapping[str, float | None] | None = None,
-) -> Result:
+) -> ActionResult:
     """An empty `version` means the present candidate."""
     with blocking.evaluating(ask.actor.user), transaction.atomic():
-        skill = gate.enter(ask)
-        label = skills.version(skill, version).label if version else _candidate(skill.release)
-        aimed = _aimed(skill.project, skill.release, audience)
-        after = moves.roll_out(aimed, label, step, plan, bases.risks(skill), limits)
-        return gate.submit(ask, skill, Action.ROLL_OUT, after)
+        skill = approval_gate.lock_skill(ask)
+        label = skills.version(skill, version).label if version else _require_candidate(skill.release)
+        aimed = _with_audience(skill.project, skill.release, audience)
+        after = transitions.roll_out(aimed, label, step, plan, skills.declared_risks(skill), limits)
+        return approval_gate.submit(ask, skill, Action.ROLL_OUT, after)
 
 
-def advance(ask: Ask, *, to: Step | None = None, version: str = "") -> Result:
+def advance(ask: ActionRequest, *, to: Step | None = None, version: str = "") -> ActionResult:
     """Naming the step makes a repeat harmless, and naming the version keeps it off a later rollout."""
     with blocking.evaluating(ask.actor.user), transaction.atomic():
-        skill = gate.enter(ask)
+        skill = approval_gate.lock_skill(ask)
         release = skill.release
         if version and version != (release.candidate or release.stable):
             raise Conflict(_("Version %s is not being rolled out.") % version, field="version")
         if to and _has_reached(skill, to):
-            return Result(applied=False, note=_("The rollout has already reached that step."))
+            return ActionResult(applied=False, note=_("The rollout has already reached that step."))
         if not release.plan:
             raise Conflict(_("This rollout has no planned step left."))
         if to and to != release.plan[0]:
-            raise Conflict(_("The plan's next step is %s.") % wording.step(release.plan[0]), field="stage")
+            raise Conflict(_("The plan's next step is %s.") % summaries.step(release.plan[0]), field="stage")
         if release.paused:
             raise Conflict(_("The rollout is paused. Resume it first."))
-        after = moves.roll_out(release, release.candidate, release.plan[0], None, bases.risks(skill))
-        return gate.submit(ask, skill, Action.ROLL_OUT, after)
+        after = transitions.roll_out(
+            release, release.candidate, release.plan[0], None, skills.declared_risks(skill)
+        )
+        return approval_gate.submit(ask, skill, Action.ROLL_OUT, after)
 
 
 def _has_reached(skill: Skill, step: Step) -> bool:
     """False once the rollout was rolled back, which a pipeline that advances it must get to hear."""
     latest = next(reversed(history.rollouts(skill)), None)
-    return latest is not None and not latest.ended_by and latest.stays[-1].step.width >= step.width
+    return latest is not None and not latest.ended_at and latest.stays[-1].step.width >= step.width
 
 
 @transaction.atomic
-def set_audience(ask: Ask, audience: Audience) -> Result:
-    skill = gate.enter(ask)
-    return gate.submit(ask, skill, Action.SET_WHITELIST, _aimed(skill.project, skill.release, audience))
+def set_audience(ask: ActionRequest, audience: Audience) -> ActionResult:
+    skill = approval_gate.lock_skill(ask)
+    return approval_gate.submit(
+        ask, skill, Action.SET_WHITELIST, _with_audience(skill.project, skill.release, audience)
+    )
 
 
 @transaction.atomic
-def switch(ask: Ask, action: Action) -> Result:
-    skill = gate.enter(ask)
+def switch(ask: ActionRequest, action: Action) -> ActionResult:
+    skill = approval_gate.lock_skill(ask)
     name, value = SWITCHES[action]
     if name != "switched_off":
-        _candidate(skill.release)
+        _require_candidate(skill.release)
     if value and skill.restorable.get(name, {}).get("user") not in (None, ask.actor.user.pk):
         # It is off already, but now two people want it so, and neither may undo that alone.
         del skill.restorable[name]
-        ledger.write(skill, skill.release, action=action, by=ask.actor.user, reason=ask.reason)
-    return gate.submit(ask, skill, action, replace(skill.release, **{name: value}))
+        store.write_release(skill, skill.release, action=action, by=ask.actor.user, reason=ask.reason)
+    return approval_gate.submit(ask, skill, action, replace(skill.release, **{name: value}))
 
 
 @transaction.atomic
-def rate(ask: Ask, level: str) -> Result:
-    skill = gate.enter(ask)
-    return gate.submit(ask, skill, Action.RATE, moves.rate(skill.release, level, bases.risks(skill)))
+def rate(ask: ActionRequest, level: str) -> ActionResult:
+    skill = approval_gate.lock_skill(ask)
+    return approval_gate.submit(
+        ask, skill, Action.RATE, transitions.rate(skill.release, level, skills.declared_risks(skill))
+    )
 
 
 @transaction.atomic
-def roll_back(ask: Ask, version: str = "") -> Result:
+def roll_back(ask: ActionRequest, version: str = "") -> ActionResult:
     """Withdraw a version. Never held: it only returns people to a version that everyone has had.
 
     A request may arrive twice, or just after the guard has acted. So the stable version is withdrawn only
     by one that names it, or that proves with a `revision` that its sender saw no candidate.
     """
-    skill = gate.enter(dataclasses.replace(ask, revision=None))
+    skill = approval_gate.lock_skill(dataclasses.replace(ask, revision=None))
     release = skill.release
     if version and skills.version(skill, version).label not in (release.candidate, release.stable):
-        return _not_live(skill, version)
-    gate.check_revision(ask, skill)
+        return _answer_not_live(skill, version)
+    approval_gate.check_revision(ask, skill)
     if not (version or release.candidate) and ask.revision is None and release.earlier:
         text = _("There is no candidate to drop. To withdraw the stable version, send `version`: %s.")
         raise Conflict(text % release.stable, field="version")
-    waiting, risks = gate.pending_ids(skill), bases.risks(skill)
-    steps, note = [moves.roll_back(release, risks)], ""
+    waiting, risks = approval_gate.pending_ids(skill), skills.declared_risks(skill)
+    steps, note = [transitions.roll_back(release, risks)], ""
     if version == release.stable != "" and release.candidate:
         # The candidate was approved, and is judged, against the version that goes. The guard does the same.
-        steps.append(moves.roll_back(steps[0], risks))
+        steps.append(transitions.roll_back(steps[0], risks))
         note = _("The candidate %(newer)s was dropped along with %(version)s, the version that it follows.")
         note %= {"newer": release.candidate, "version": version}
     for after in steps:
-        ledger.write(skill, after, action=Action.ROLL_BACK, by=ask.actor.user, reason=ask.reason)
-    return Result(applied=True, voided=gate.voided_among(skill, waiting), note=note)
+        store.write_release(skill, after, action=Action.ROLL_BACK, by=ask.actor.user, reason=ask.reason)
+    return ActionResult(applied=True, voided=approval_gate.voided_among(skill, waiting), note=note)
 
 
-def _not_live(skill: Skill, version: str) -> Result:
+def _answer_not_live(skill: Skill, version: str) -> ActionResult:
     last = skill.events.filter(action=Action.ROLL_BACK).last()
     just_dropped = last is not None and last.releases[0].candidate == version
     if version in skill.release.earlier and not just_dropped:
@@ -144,19 +150,19 @@ def _not_live(skill: Skill, version: str) -> Result:
         text = _("%(version)s is an earlier version. Name the one to withdraw, such as %(live)s.")
         live = skill.release.candidate or skill.release.stable
         raise Conflict(text % {"version": version, "live": live}, field="version")
-    return Result(applied=False, note=_("Version %s is not live, so nothing was changed.") % version)
+    return ActionResult(applied=False, note=_("Version %s is not live, so nothing was changed.") % version)
 
 
-def _candidate(release: Release) -> str:
+def _require_candidate(release: Release) -> str:
     if not release.candidate:
         raise Conflict(_("No rollout is in progress. Start one by naming a version."), field="version")
     return release.candidate
 
 
-def _aimed(project: Project, release: Release, audience: Audience) -> Release:
+def _with_audience(project: Project, release: Release, audience: Audience) -> Release:
     whitelist = release.whitelist
     if audience.whitelist is not None:
-        whitelist = frozenset(amending.amended(whitelist, audience.whitelist, audience.mode))
+        whitelist = frozenset(id_lists.apply_edit(whitelist, audience.whitelist, audience.mode))
     after = replace(
         release,
         whitelist=whitelist,
@@ -164,6 +170,6 @@ def _aimed(project: Project, release: Release, audience: Audience) -> Release:
         internal_group=audience.internal_group or release.internal_group,
     )
     new = after.named_groups - release.named_groups - {INTERNAL_GROUP}
-    if unknown := new - bases.members(project, new).keys():
+    if unknown := new - lookups.group_members(project, new).keys():
         raise NotFound(_("There is no group named %s.") % min(unknown), field="groups")
     return after

@@ -14,9 +14,9 @@ from skillops.accounts.models import AuditEntry, Project
 from skillops.accounts.roles import Actor
 from skillops.registry.models import Skill
 from skillops.rollouts.models import Event, Fetch
-from skillops.rollouts.rules import Rules, Stamp
+from skillops.rollouts.rule_sets import CacheKey, RuleSet
 
-RESOLUTION = timedelta(minutes=1)
+RECORD_EVERY = timedelta(minutes=1)
 LAPSES_AFTER = timedelta(days=1)
 
 
@@ -42,15 +42,15 @@ class Enforcement:
         return Status.ENFORCED if self.up_to_date else Status.BEHIND
 
 
-_noted: dict[tuple[int, str], tuple[Stamp, datetime]] = {}
+_last_recorded: dict[tuple[int, str], tuple[CacheKey, datetime]] = {}
 
 
-def record(actor: Actor, rules: Rules, how: Fetch.How, skill: str = "") -> None:
+def record_fetch(actor: Actor, rules: RuleSet, how: Fetch.How, skill: str = "") -> None:
     """Each process writes the first fetch after a change, and then one a minute."""
     key, now = (actor.project.pk, skill), clock.now()
-    if (last := _noted.get(key)) and last[0] == rules.stamp and abs(now - last[1]) < RESOLUTION:
+    if (last := _last_recorded.get(key)) and last[0] == rules.stamp and abs(now - last[1]) < RECORD_EVERY:
         return
-    _noted[key] = (rules.stamp, now)
+    _last_recorded[key] = (rules.stamp, now)
     with suppress(OperationalError):  # a full disk must not stop decisions
         Fetch.objects.bulk_create(
             [Fetch(project=actor.project, skill=skill, how=how, by=actor.user.username, at=now)],
@@ -60,11 +60,11 @@ def record(actor: Actor, rules: Rules, how: Fetch.How, skill: str = "") -> None:
         )
 
 
-def of(skill: Skill) -> Enforcement:
-    return of_skills(skill.project, [skill])[skill.name]
+def for_skill(skill: Skill) -> Enforcement:
+    return for_skills(skill.project, [skill])[skill.name]
 
 
-def of_skills(project: Project, skills: Iterable[Skill]) -> dict[str, Enforcement]:
+def for_skills(project: Project, skills: Iterable[Skill]) -> dict[str, Enforcement]:
     """By name, in three queries however many skills there are."""
     subjects = {skill: _group_subjects(skill) for skill in skills}
     fetches = {fetch.skill: fetch for fetch in project.fetches.all()}

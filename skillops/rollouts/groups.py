@@ -9,11 +9,13 @@ from skillops.accounts import projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import Conflict, NotFound
-from skillops.registry import names, risk
-from skillops.rollouts import amending, bases, exposure, ledger, wording
-from skillops.rollouts.gate import Result
-from skillops.rollouts.models import Action, Change, Group
-from skillops.rollouts.release import INTERNAL_GROUP
+from skillops.definitions import names, risk
+from skillops.registry import exposure, skills
+from skillops.registry.release import INTERNAL_GROUP, Action
+from skillops.rollouts import lookups, store, summaries
+from skillops.rollouts.approval_gate import ActionResult
+from skillops.rollouts.models import Change, Group
+from skillops.rollouts.whitelists import id_lists
 
 
 def named(project: Project, name: str) -> Group:
@@ -22,7 +24,7 @@ def named(project: Project, name: str) -> Group:
     raise NotFound(_("There is no group named %s.") % name[:200])
 
 
-def saved(project: Project, name: str) -> Group:
+def get_or_empty(project: Project, name: str) -> Group:
     """A group that does not exist yet is empty, at revision 0."""
     return project.user_groups.filter(name=name).first() or Group(project=project, name=name, revision=0)
 
@@ -36,33 +38,35 @@ def set_members(
     mode: str = "replace",
     revision: int | None = None,
     reason: str = "",
-) -> Result:
+) -> ActionResult:
     """Creates the group if need be. With a `revision`, only if the group is still as its sender saw it."""
     actor.require(Right.EDIT)
-    project, name = projects.lock(actor.project), names.checked(name, "name")
-    group = saved(project, name)
+    project, name = projects.lock(actor.project), names.validate(name, "name")
+    group = get_or_empty(project, name)
     if revision not in (None, group.revision):
         raise Conflict(_("Someone has changed %s since you read it. Look again, then retry.") % name)
     present = set(group.members)
-    wanted = set(amending.amended(present, members, mode))
-    guarded = bases.guarded_rollouts_naming(project, name)
+    wanted = set(id_lists.apply_edit(present, members, mode))
+    guarded = lookups.high_risk_rollouts_using(project, name)
     allowed = wanted & present if guarded else wanted
     applied = group.pk is None or allowed != present
     if applied:
-        ledger.write_group(project, name, allowed, by=actor.user, reason=reason)
+        store.write_group(project, name, allowed, by=actor.user, reason=reason)
     if allowed == wanted:
-        return Result(applied)
+        return ActionResult(applied)
     change = Change(
         project=project,
         group=name,
         action=Action.SET_GROUP,
-        risk=risk.highest(exposure.governing_risk(one.release, bases.risks(one)) for one in guarded),
+        risk=risk.highest(
+            exposure.governing_risk(one.release, skills.declared_risks(one)) for one in guarded
+        ),
         before=sorted(allowed),
         after=sorted(wanted),
         reason=reason,
         requested_by=actor.user,
     )
-    return Result(applied, ledger.propose(change))
+    return ActionResult(applied, store.open_request(change))
 
 
 @transaction.atomic
@@ -73,9 +77,9 @@ def remove(*, actor: Actor, name: str, reason: str = "") -> None:
     users = [skill.name for skill in project.skills.all() if name in skill.release.named_groups]
     if users and name != INTERNAL_GROUP:
         raise Conflict(_("Take the group out of these skills' rollouts first: %s") % ", ".join(users))
-    for change in bases.pending(project) if name != INTERNAL_GROUP else ():
+    for change in lookups.pending_requests(project) if name != INTERNAL_GROUP else ():
         if change.group == name or (change.skill and name in change.releases[1].named_groups):
             raise Conflict(
-                _("The group is needed by %s. Withdraw or reject it first.") % wording.mention(change)
+                _("The group is needed by %s. Withdraw or reject it first.") % summaries.mention(change)
             )
-    ledger.remove_group(group, by=actor.user, reason=reason)
+    store.remove_group(group, by=actor.user, reason=reason)

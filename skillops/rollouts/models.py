@@ -7,26 +7,9 @@ from django.utils.translation import pgettext_lazy
 
 from skillops import clock
 from skillops.accounts.models import AuditEntry, Project, User
-from skillops.registry import names
+from skillops.definitions import names
 from skillops.registry.models import Skill
-from skillops.rollouts.release import Release
-
-
-class Action(models.TextChoices):
-    """The values are the audit log's."""
-
-    BASELINE = "skill.baseline", _("Recorded as live")
-    ROLL_OUT = "skill.rolled_out", _("Rolled out")
-    ROLL_BACK = "skill.rolled_back", _("Rolled back")
-    PAUSE = "skill.paused", _("Rollout paused")
-    RESUME = "skill.resumed", _("Rollout resumed")
-    SWITCH_OFF = "skill.switched_off", _("Taken offline")
-    SWITCH_ON = "skill.switched_on", _("Brought online")
-    WHITELIST_OFF = "skill.whitelist_off", _("Whitelist switched off")
-    WHITELIST_ON = "skill.whitelist_on", _("Whitelist switched on")
-    SET_WHITELIST = "skill.whitelist_changed", _("Whitelist changed")
-    RATE = "skill.rated", _("Risk rated")
-    SET_GROUP = "group.changed", _("Group changed")
+from skillops.registry.release import Action, Release
 
 
 class Group(models.Model):

@@ -10,15 +10,15 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from skillops.registry import risk
-from skillops.rollouts import exposure, moves
-from skillops.rollouts.cells import MAX_IDS
-from skillops.rollouts.models import Action, Change
-from skillops.rollouts.moves import Risks
-from skillops.rollouts.release import Release, Stage, Step
+from skillops.definitions import risk
+from skillops.registry import exposure, transitions
+from skillops.registry.release import Action, Release, Stage, Step
+from skillops.registry.transitions import Risks
+from skillops.rollouts.models import Change
+from skillops.rollouts.whitelists.cells import MAX_IDS
 
-AUDIENCE = ("whitelist", "groups", "internal_group")
-RATING = ("risk", "rated", "rated_by_hand", "risk_unconfirmed")
+AUDIENCE_FIELDS = ("whitelist", "groups", "internal_group")
+RATING_FIELDS = ("risk", "rated", "rated_by_hand", "risk_unconfirmed")
 
 
 class _Contradiction(Exception):
@@ -30,12 +30,12 @@ def rebased(change: Change, current: Release, risks: Risks) -> Release | None:
     before, asked = change.releases
     try:
         if change.action == Action.ROLL_OUT:
-            return _rollout(before, asked, current, risks)
+            return _rebase_rollout(before, asked, current, risks)
         if change.action == Action.RATE:
-            _require(_fields(before, RATING) == _fields(current, RATING))
+            _require(_fields(before, RATING_FIELDS) == _fields(current, RATING_FIELDS))
         elif change.action != Action.SWITCH_ON:
             _require(current.candidate == before.candidate)  # the others concern one candidate
-        return _merged(before, asked, current, Release.__struct_fields__)
+        return _merge_fields(before, asked, current, Release.__struct_fields__)
     except _Contradiction:
         return None
 
@@ -57,14 +57,14 @@ def is_broader(earlier: Release, later: Release, *, counting_users: bool) -> boo
     """Whether someone who agreed to `earlier` would want to look again before they agree to `later`."""
     if not counting_users:
         later = replace(later, whitelist=earlier.whitelist)
-    return exposure.widens(earlier, later) or risk.rank(later.risk) > risk.rank(earlier.risk)
+    return exposure.adds_exposure(earlier, later) or risk.rank(later.risk) > risk.rank(earlier.risk)
 
 
 def names_more_users(earlier: Release, later: Release) -> bool:
-    return exposure.widens_terms(earlier, replace(earlier, **_fields(later, AUDIENCE)))
+    return exposure.widens_ignoring_switches(earlier, replace(earlier, **_fields(later, AUDIENCE_FIELDS)))
 
 
-def _rollout(before: Release, asked: Release, current: Release, risks: Risks) -> Release:
+def _rebase_rollout(before: Release, asked: Release, current: Release, risks: Risks) -> Release:
     version = asked.candidate or asked.stable
     # The approver is shown how the version differs from the stable one.
     _require(current.stable == before.stable)
@@ -73,11 +73,11 @@ def _rollout(before: Release, asked: Release, current: Release, risks: Risks) ->
     else:
         # The request may be the fix for a candidate that was rolled back, but must not end a newer one.
         _require(current.candidate in (before.candidate, "", version))
-    step, plan = _course(before, asked, current, version)
+    step, plan = _step_and_plan(before, asked, current, version)
     limits = [asdict(one) for one in (before.limits_of(version), asked.limits, current.limits_of(version))]
     merged_limits = {name: _merge(*(one[name] for one in limits)) for name in limits[0]}
-    aimed = _merged(before, asked, current, AUDIENCE)
-    after = moves.roll_out(aimed, version, step, plan, risks, merged_limits)
+    aimed = _merge_fields(before, asked, current, AUDIENCE_FIELDS)
+    after = transitions.roll_out(aimed, version, step, plan, risks, merged_limits)
     if version == current.candidate:
         # Going to everyone ends a pause, which nobody asked for if the pause came after the request.
         newly_off = [name for name in exposure.SWITCHES if getattr(current, name) > getattr(before, name)]
@@ -85,7 +85,9 @@ def _rollout(before: Release, asked: Release, current: Release, risks: Risks) ->
     return after
 
 
-def _course(before: Release, asked: Release, current: Release, version: str) -> tuple[Step, tuple[Step, ...]]:
+def _step_and_plan(
+    before: Release, asked: Release, current: Release, version: str
+) -> tuple[Step, tuple[Step, ...]]:
     """The step and plan that the request leads to."""
     target = asked.step or Step(Stage.FULL)
     start = before.step if before.candidate == version else None
@@ -101,7 +103,7 @@ def _course(before: Release, asked: Release, current: Release, version: str) -> 
     return target, asked.plan
 
 
-def _merged(before: Release, asked: Release, current: Release, fields: Iterable[str]) -> Release:
+def _merge_fields(before: Release, asked: Release, current: Release, fields: Iterable[str]) -> Release:
     sides = (before, asked, current)
     return replace(current, **{name: _merge(*(getattr(one, name) for one in sides)) for name in fields})
 

@@ -25,7 +25,9 @@ class Syllabus:
     def __init__(self, project: Project, traffic: Traffic, verdicts: Sequence[Verdict]) -> None:
         self.traffic = traffic
         registered = list(project.skills.all())
-        self.described = {skill.name: registry.current(skill).behaviour.description for skill in registered}
+        self.described = {
+            skill.name: registry.current_version(skill).behaviour.description for skill in registered
+        }
         # By the key of its text, the latest verdict.
         self.settled = {
             key_of(text): (text, verdict)

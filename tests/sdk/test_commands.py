@@ -3,9 +3,8 @@ import shlex
 import subprocess
 import sys
 
-from skillops.registry import documents
-from skillops.registry.formats import skill_yaml
-from skillops.registry.problems import Notes
+from skillops.definitions import skill_yaml, yaml_json
+from skillops.definitions.problems import ProblemLog
 from tests.sdk.pieces import note
 from tests.support.paths import ROOT
 
@@ -21,9 +20,9 @@ def test_a_new_skill_runs_as_the_command_says_and_can_be_pushed(tmp_path):
     made = sdk("new", "数字数", "--folder", "my skills", cwd=tmp_path)
     ran = sdk(*shlex.split(made.stdout.splitlines()[-1])[1:], cwd=tmp_path)
     assert (ran.returncode, json.loads(ran.stdout)["data"]) == (0, {"characters": 5})
-    notes, text = Notes(), (tmp_path / "my skills/数字数/skill.yaml").read_text("utf-8")
+    notes, text = ProblemLog(), (tmp_path / "my skills/数字数/skill.yaml").read_text("utf-8")
     assert (
-        skill_yaml.read("skill.yaml", documents.from_yaml(text), notes).name == "数字数"
+        skill_yaml.read("skill.yaml", yaml_json.from_yaml(text), notes).name == "数字数"
         and not notes.warnings
     )
     for name, says in {"数字数": "exists already", "../up": "a name is up to 64"}.items():

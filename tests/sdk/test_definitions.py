@@ -1,8 +1,7 @@
 import pytest
 
-from skillops.registry import documents
-from skillops.registry.formats import skill_yaml
-from skillops.registry.problems import Notes
+from skillops.definitions import skill_yaml, yaml_json
+from skillops.definitions.problems import ProblemLog
 from skillops_sdk.loading import definitions
 from skillops_sdk.loading.errors import Broken
 
@@ -56,8 +55,8 @@ parameters:
 
 
 def agree(text, name="folder"):
-    notes, ours = Notes(), definitions.read(text.encode(), name)
-    theirs = skill_yaml.read(f"{name}/skill.yaml", documents.from_yaml(text), notes)
+    notes, ours = ProblemLog(), definitions.read(text.encode(), name)
+    theirs = skill_yaml.read(f"{name}/skill.yaml", yaml_json.from_yaml(text), notes)
     stated = theirs.behaviour
     assert (ours.name, ours.version, ours.timeout_ms) == (
         theirs.name,

@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 import skillops_sdk as ops
-from skillops.rollouts import rules
-from skillops.rollouts.release import Release, Stage, Step
+from skillops.registry.release import Release, Stage, Step
+from skillops.rollouts import rule_sets
 from skillops_sdk import Caller, client, rollouts
 from tests.support.server import wait_until
 
@@ -32,7 +32,7 @@ def test_the_sdk_and_the_server_agree_for_ten_thousand_users():
         "inside": {"step": Step(Stage.INTERNAL)},
     }
     releases = {name: Release(**grey | changes) for name, changes in variants.items()}
-    server = rules.Rules(None, releases | {"plain": Release(stable="1.0"), "new": Release()}, members)
+    server = rule_sets.RuleSet(None, releases | {"plain": Release(stable="1.0"), "new": Release()}, members)
     local = rollouts.parse(server.published)
     for name in server.releases:
         assert [local[name].version_for(user) for user in users] == [

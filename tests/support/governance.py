@@ -4,7 +4,8 @@ from importlib import import_module
 
 from django.apps import apps
 
-from skillops.rollouts import bases, deciding
+from skillops.registry import assignment
+from skillops.rollouts import lookups
 
 
 class Governed:
@@ -45,8 +46,8 @@ class Governed:
     def version_of(self, user_id):
         project = self.member.project
         release = project.skills.get(name=self.name).release
-        members = bases.members(project, release.named_groups)
-        return deciding.decide(self.name, release, members, user_id).version
+        members = lookups.group_members(project, release.named_groups)
+        return assignment.assign(self.name, release, members, user_id).version
 
 
 def upgrade_from_release(project):

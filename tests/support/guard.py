@@ -4,7 +4,7 @@ import itertools
 from datetime import timedelta
 
 from skillops import clock
-from skillops.guard import looking
+from skillops.guard import scheduler
 from tests.support.governance import Governed
 from tests.support.members import T0, event
 
@@ -66,7 +66,7 @@ class Guarded(Governed):
     def look(self, at):
         """Let the guard look and act. Returns the verdict and cause that the API then gives."""
         with clock.at(minute(at)):
-            looking.check(self.skill)
+            scheduler.check(self.skill)
         report = self.report(at)
         return report["verdict"], report["cause"]
 

@@ -7,7 +7,7 @@ from django.db import connection
 from django.test.client import BOUNDARY, MULTIPART_CONTENT, encode_multipart
 from django.test.utils import CaptureQueriesContext
 
-from skillops.registry import schema_rows
+from skillops.definitions import schema_table
 from tests.support.governance import Governed
 from tests.support.members import event
 
@@ -223,7 +223,7 @@ def test_a_schema_table_follows_references_once():
     name = {"anyOf": [{"type": "string", "maxLength": 9}, {"type": "null"}]}
     node = {"type": "object", "properties": {"name": name, "children": children}, "required": ["name"]}
 
-    rows, cut = schema_rows.rows({"properties": {"trees": children}, "$defs": {"node": node}})
+    rows, cut = schema_table.rows({"properties": {"trees": children}, "$defs": {"node": node}})
 
     assert not cut
     assert [(row.path, row.type, row.required, row.rules) for row in rows] == [
@@ -238,6 +238,6 @@ def test_a_schema_that_doubles_at_each_level_is_cut_short():
         str(n): {"properties": {side: {"$ref": f"#/$defs/{n + 1}"} for side in "ab"}} for n in range(50)
     }
 
-    rows, cut = schema_rows.rows({"$ref": "#/$defs/0", "$defs": levels})
+    rows, cut = schema_table.rows({"$ref": "#/$defs/0", "$defs": levels})
 
-    assert (len(rows), cut) == (schema_rows.MAX_ROWS, True)
+    assert (len(rows), cut) == (schema_table.MAX_ROWS, True)

@@ -14,7 +14,7 @@ from skillops.demo import governing, loading, story, traffic
 from skillops.demo.catalogue import SKILLS
 from skillops.demo.slips import SLIPS
 from skillops.demo.story import Story
-from skillops.rollouts import first_ratings
+from skillops.rollouts.approvals import first_ratings
 from tests.support.members import T0
 from tests.support.server import Server, wait_until
 

@@ -7,7 +7,7 @@ import pytest
 from skillops import clock
 from skillops.alerts.models import Delivery
 from skillops.core.errors import Unavailable
-from skillops.guard import acting, figures, looking, watches
+from skillops.guard import figures, rollback, scheduler, watches
 from skillops.guard.models import Look
 from skillops.storage import queue
 from tests.support.guard import DAY, HEALTHY, ROLLED_BACK, Guarded, calls, costing, minute, unsure
@@ -108,7 +108,7 @@ def test_a_verdict_on_an_ended_rollout_does_not_touch_the_next(admin, refund):
     assert judgement.verdict == "worse"
     refund.act(2, "rollback")
     refund.roll_out(2)
-    acting.act(watch, judgement)
+    rollback.roll_back_or_warn(watch, judgement)
     assert (refund.versions(), refund.entries()) == (("1", "2"), [])
 
 
@@ -421,7 +421,7 @@ def test_a_lagging_queue_a_parked_batch_or_storage_down_is_never_healthy(admin, 
 
     url, settings.CLICKHOUSE_URL = settings.CLICKHOUSE_URL, ""
     with pytest.raises(Unavailable), clock.at(minute(now + 2)):
-        looking.check_due()
+        scheduler.check_due()
     report = refund.report(now + 2)
     assert (report["verdict"], report["cause"], report["candidate"]) == (*unsure("storage"), None)
     assert report["outlook"]["unguarded"]
@@ -437,16 +437,16 @@ def test_a_lagging_queue_a_parked_batch_or_storage_down_is_never_healthy(admin, 
 def test_looks_are_frequent_while_lively_and_never_a_minute_apart(refund, django_assert_num_queries):
     def looked(at):
         with clock.at(minute(at)):
-            looking.check_due()
+            scheduler.check_due()
         return Look.objects.get().at == minute(at)
 
     with django_assert_num_queries(1):
-        looking.check_due()
+        scheduler.check_due()
     refund.roll_out(0)
     assert [looked(at) for at in (1, 1.01, 30, 30.5, 31)] == [True, False, True, False, True]
     refund.roll_out(31.1, percent=20)
     assert looked(31.2)
-    assert Look.objects.get().next_at < minute(31.2) + timedelta(seconds=looking.LATEST_S)
+    assert Look.objects.get().next_at < minute(31.2) + timedelta(seconds=scheduler.MAX_WAIT_S)
 
 
 def test_the_real_server_rolls_back_by_itself(server):
@@ -481,14 +481,14 @@ def test_pages_tell_a_rollback_from_the_version_that_stays(admin):
 
 
 def test_a_rollback_recorded_before_there_were_limits_still_opens(admin, refund, monkeypatch):
-    def as_then(watch, judgement, of=figures.of):
+    def as_then(watch, judgement, of=figures.build):
         shown = of(watch, judgement)
         for side in ("candidate", "stable"):
             del shown[side]["business_failed_users"]
         added = ("business_limit", "limits", "left_out", "examples_of")
         return {name: value for name, value in shown.items() if name not in added}
 
-    monkeypatch.setattr(figures, "of", as_then)
+    monkeypatch.setattr(figures, "build", as_then)
     refund.roll_out(0)
     admin.send(*calls(1, "1", 200), *calls(1, "2", 5, 15))
     assert refund.look(2) == ROLLED_BACK

@@ -2,7 +2,7 @@
 
 import pytest
 
-from skillops.rollouts.release import Limits
+from skillops.registry.release import Limits
 from tests.support.governance import Governed
 
 DEFAULTS = {"latency": 3, "cost": 3}

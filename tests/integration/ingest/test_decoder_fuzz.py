@@ -17,7 +17,7 @@ from ingest.importer import chat_logs, files, records, senders
 from ingest.importer.chat_events import DEFAULT_ERROR_PATTERN, ChatConverter
 from ingest.receive import limits
 from skillops.core.errors import InvalidRequest
-from skillops.registry import documents
+from skillops.definitions import yaml_json
 from skillops.suspects import scans
 from tests.support import otel, oversized_bodies
 from tests.support.fuzzing import AWKWARD, LONG, NUMBERS, TEXTS, examples, places, unshrunk
@@ -281,7 +281,7 @@ def test_definitions(admin):
         content = as_json(document, random)
         if not name.endswith(".json"):
             with suppress(UnicodeError):
-                content = documents.to_yaml(document).encode()
+                content = yaml_json.to_yaml(document).encode()
             content = b"---\n" + content + b"---\nSteps" if name == "SKILL.md" else content
         answer = upload(admin, "registry/push", "files", damaged(content, random), name)
         statuses.add(answer.status_code)

@@ -6,7 +6,8 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from skillops.core.errors import InvalidRequest
-from skillops.registry import formats, gathering, local
+from skillops.definitions import formats, source_files
+from skillops.publishing.management.commands import registry
 from tests.support.governance import Governed
 from tests.unit.definitions.test_manifests import PARCEL, WAYBILL
 
@@ -46,7 +47,7 @@ def tools(*names, **more):
 
 def exported(member, name, **query):
     answer = member.get("registry/export", format=name, **query)
-    if name in formats.FOLDERS:
+    if name in formats.FOLDER_FORMATS:
         return {file["path"]: file["content"] for file in answer["files"]}
     return {"tools.json": json.dumps(answer)}
 
@@ -191,7 +192,7 @@ def test_a_runtime_exports_what_one_user_gets(admin, member):
 
 @pytest.mark.slow
 def test_all_the_public_definitions_load_in_one_push(admin, shared_data):
-    found, _left_out = local.collect([shared_data / "tool-definitions"])
+    found, _left_out = source_files.collect([shared_data / "tool-definitions"])
     files = {file.path: file.content.decode() for file in found}
     answer = push(admin, files, baseline=True)
     assert {one["file"] for one in answer["results"]} <= files.keys()
@@ -209,12 +210,12 @@ def test_a_page_uploads_files_with_their_paths(admin):
         2, paths=["a/skill.yaml", "b\\skill.yaml"], baseline="on", rate="a=high\r\nb=中\r\n"
     ).json()
     assert [(one["name"], one["risk"]) for one in answer["results"]] == [("a", "high"), ("b", "medium")]
-    assert upload(gathering.MAX_FILES + 1).status_code == 413
+    assert upload(source_files.MAX_FILES + 1).status_code == 413
 
 
 def test_limits(admin, project):
-    assert attempt(admin, tools(*map(str, range(gathering.MAX_DEFINITIONS + 1)))).status_code == 413
-    assert attempt(admin, {"a.json": " " * (gathering.MAX_FILE_BYTES + 1)}).status_code == 413
+    assert attempt(admin, tools(*map(str, range(source_files.MAX_DEFINITIONS + 1)))).status_code == 413
+    assert attempt(admin, {"a.json": " " * (source_files.MAX_FILE_BYTES + 1)}).status_code == 413
     assert "at most 1 MiB" in attempt(admin, tools("a", description="x" * 2**20)).json()["detail"]
     assert "No definition was found" in attempt(admin, {"package.json": '{"name": "a"}'}).json()["detail"]
 
@@ -235,13 +236,13 @@ def test_a_folder_is_searched_for_definitions_only(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "b" / "loop").symlink_to(tmp_path)
-    files, left_out = local.collect([tmp_path, tmp_path / "b"])
+    files, left_out = source_files.collect([tmp_path, tmp_path / "b"])
     assert [file.path for file in files] == [str(tmp_path / names[index]) for index in (0, 2, 5)]
     assert left_out == [tmp_path / "ci.yaml"]
     with pytest.raises(InvalidRequest, match="No such file"):
-        local.collect([tmp_path / "absent"])
+        source_files.collect([tmp_path / "absent"])
     with pytest.raises(InvalidRequest, match="new or empty"):
-        local.write_folders(tmp_path, [])
+        registry.write_folders(tmp_path, [])
 
 
 def test_the_commands_against_a_real_server(server, tmp_path):

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skillops.registry import diff, text_diff
-from skillops.registry.manifest import Behaviour
+from skillops.definitions import diff, text_diff
+from skillops.definitions.manifest import Behaviour
 from tests.support.governance import Governed
 
 TEXT = {"type": "string"}
@@ -18,7 +18,7 @@ def of(*required, **properties):
 
 def marked(old, new):
     shapes = {"same": "{}", "removed": "[-{}]", "added": "[+{}]"}
-    return "".join(shapes[piece.kind].format(piece.text) for piece in text_diff.pieces(old, new))
+    return "".join(shapes[piece.kind].format(piece.text) for piece in text_diff.compare(old, new))
 
 
 def broken(side, old, new):
@@ -35,7 +35,7 @@ def test_text_is_compared_by_word_and_chinese_by_character():
 
 
 def spells(old, new):
-    pieces = text_diff.pieces(old, new)
+    pieces = text_diff.compare(old, new)
     sides = ["".join(one.text for one in pieces if one.kind != other) for other in ("added", "removed")]
     return sides == [old, new]
 
@@ -142,5 +142,5 @@ def test_the_route_compares_with_the_version_before(admin):
 
 
 def test_unrelated_chinese_is_not_matched_on_lone_characters():
-    pieces = text_diff.pieces("快递的位置", "订单的金额")
+    pieces = text_diff.compare("快递的位置", "订单的金额")
     assert [(one.kind, one.text) for one in pieces] == [("removed", "快递的位置"), ("added", "订单的金额")]

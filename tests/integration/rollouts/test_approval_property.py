@@ -14,8 +14,9 @@ from django.db import transaction
 
 from skillops import clock
 from skillops.accounts.roles import Actor
-from skillops.registry import baseline
-from skillops.rollouts import bases, deciding
+from skillops.publishing import baseline
+from skillops.registry import assignment
+from skillops.rollouts import lookups
 from tests.support.governance import Governed
 
 pytestmark = pytest.mark.slow
@@ -41,7 +42,7 @@ def audience(step, release, members):
     reached = set(members.get(release.internal_group, ()))
     if step.stage != "internal":
         reached |= {*release.whitelist, *itertools.chain(*(members.get(name, ()) for name in release.groups))}
-    return reached | {user for user in USERS if deciding.bucket(NAME, user) < step.percent * 100}
+    return reached | {user for user in USERS if assignment.bucket(NAME, user) < step.percent * 100}
 
 
 class Walk:
@@ -118,7 +119,7 @@ class Walk:
         )
 
     def read(self, who):
-        release, members = self.project.skills.get().release, bases.members(self.project, GROUPS)
+        release, members = self.project.skills.get().release, lookups.group_members(self.project, GROUPS)
         for found in self.people[who].get("changes", state="pending")["results"]:
             change = self.project.changes.get(pk=found["id"])
             shown = (change.releases[1], members) if change.skill else (release, {change.group: change.after})
@@ -158,8 +159,8 @@ class Walk:
     def check(self, who, action):
         if self.lowered:
             return
-        release, members = self.project.skills.get().release, bases.members(self.project, GROUPS)
-        given = {(deciding.decide(NAME, release, members, user).version, user) for user in USERS}
+        release, members = self.project.skills.get().release, lookups.group_members(self.project, GROUPS)
+        given = {(assignment.assign(NAME, release, members, user).version, user) for user in USERS}
         assert release.risk in ("high", "unrated"), self.log
         if release.switched_off:
             self.offline = self.offline or (who, self.now)
@@ -178,7 +179,7 @@ def test_nothing_high_risk_is_exposed_without_a_second_person(project, member):
     for version, risk in DECLARED.items():
         skill.register(version, risk)
     people["ann"].post("groups", {"name": "vips", "members": []})
-    baseline.record(actor=Actor(people["ann"].user, project, "admin"), live=[baseline.Live(NAME, "0")])
+    baseline.record(actor=Actor(people["ann"].user, project, "admin"), live=[baseline.LiveVersion(NAME, "0")])
     seen = Counter()
 
     for seed in range(50):

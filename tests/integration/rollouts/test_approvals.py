@@ -8,9 +8,9 @@ from django.db import IntegrityError
 from skillops import clock
 from skillops.accounts.roles import Actor
 from skillops.core.errors import Conflict
-from skillops.registry import baseline
+from skillops.publishing import baseline
+from skillops.registry import assignment, history
 from skillops.registry.models import Version
-from skillops.rollouts import deciding, history
 from tests.support.governance import Governed
 
 
@@ -315,7 +315,7 @@ def test_raising_a_percentage_only_adds_users(ann):
     assert set() == reached[0] < reached[1] < reached[2] < reached[3] == set(users)
     assert (20 < len(reached[1]) < 40, 130 < len(reached[2]) < 170) == (True, True)
     # printf 'refund:u42' | sha256sum
-    assert deciding.bucket("refund", "u42") == 0x0FE7DA03C496536C % 10_000
+    assert assignment.bucket("refund", "u42") == 0x0FE7DA03C496536C % 10_000
 
 
 @pytest.mark.parametrize(
@@ -340,7 +340,9 @@ def test_the_baseline_is_recorded_once_and_the_rules_hold_after_it(admin):
     for skill in skills:
         skill.register("1", None)
 
-    baseline.record(actor=actor, live=[baseline.Live("a", "1", "low"), baseline.Live("b", "1", "high")])
+    baseline.record(
+        actor=actor, live=[baseline.LiveVersion("a", "1", "low"), baseline.LiveVersion("b", "1", "high")]
+    )
 
     assert [(one.read()["risk"], one.version_of("u")) for one in skills] == [
         ("low", "1"),
@@ -348,7 +350,7 @@ def test_the_baseline_is_recorded_once_and_the_rules_hold_after_it(admin):
         ("unrated", ""),
     ]
     with pytest.raises(Conflict):
-        baseline.record(actor=actor, live=[baseline.Live("c", "1")])
+        baseline.record(actor=actor, live=[baseline.LiveVersion("c", "1")])
     skills[1].register("2", None)
     assert close(admin, skills[1].ask("rollout", version="2", stage="full")) == 403
 

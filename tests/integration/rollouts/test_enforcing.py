@@ -25,11 +25,11 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from skillops import clock
-from skillops.registry import skills
+from skillops.registry import assignment, release, skills
 from skillops.registry.models import Skill
-from skillops.rollouts import deciding, enforcement, release, rules
+from skillops.registry.release import Release, Step
+from skillops.rollouts import enforcement, rule_sets
 from skillops.rollouts.models import Group
-from skillops.rollouts.release import Release, Step
 from tests.support.governance import Governed
 from tests.support.members import event
 from tests.support.paths import ROOT
@@ -74,7 +74,7 @@ def refund(admin):
 
 
 def in_bucket(low, high):
-    return next(f"u{n}" for n in range(100, 10**6) if low <= deciding.bucket("refund", f"u{n}") <= high)
+    return next(f"u{n}" for n in range(100, 10**6) if low <= assignment.bucket("refund", f"u{n}") <= high)
 
 
 def test_each_kind_of_user_gets_a_version_a_reason_and_a_sentence(refund, runtime):
@@ -180,7 +180,7 @@ def test_the_manuals_examples_are_true(refund, runtime, member, make_project):
     assert poll(member("viewer", project=make_project())).json()["skills"] == {}
     examples = re.findall(r"\| `(\w+):(\w+)` \| `\w{16}` \| (\d+) ", DOC)
     assert (
-        [deciding.bucket(skill, user) for skill, user, _ in examples]
+        [assignment.bucket(skill, user) for skill, user, _ in examples]
         == [int(one[2]) for one in examples]
         != []
     )
@@ -206,21 +206,21 @@ def test_the_manuals_evaluator_agrees_with_ofrep(project, runtime):
             groups=frozenset(dice.sample(names, dice.randrange(3))),
             **{switch: dice.random() < 0.2 for switch in ("switched_off", "paused", "whitelist_off")},
         )
-        Skill.objects.create(project=project, name=f"技能{number}", stored_release=release.stored(one))
-    skills.mark_changed(project)
+        Skill.objects.create(project=project, name=f"技能{number}", stored_release=release.to_stored(one))
+    skills.bump_revision(project)
     rule_set, version_for, reached = poll(runtime).json(), run(EVALUATOR)["version_for"], set()
     for user in users:
         for flag in evaluate(runtime, user=user).json()["flags"]:
             assert version_for(rule_set, flag["key"], user) == flag["value"]
             reached.add(flag["metadata"]["why"])
-    assert reached == set(deciding.Why.__args__)
+    assert reached == set(assignment.Why.__args__)
 
 
 def test_rules_cost_one_query_and_are_never_stale(
     refund, project, django_capture_on_commit_callbacks, django_assert_num_queries
 ):
     def version():
-        return rules.current(project).decide("refund", "007").version
+        return rule_sets.current(project).decide("refund", "007").version
 
     with django_capture_on_commit_callbacks(execute=True):
         assert version() == "2.0"
@@ -264,7 +264,7 @@ def test_deciding_needs_no_writing(refund, runtime, project):
 
 def test_enforcement_follows_fetches_and_changes(refund, runtime, admin, project):
     def statuses():
-        return [one.status for one in enforcement.of_skills(project, project.skills.all()).values()]
+        return [one.status for one in enforcement.for_skills(project, project.skills.all()).values()]
 
     Governed(admin, "weather").register("1")
     assert admin.browser.get("/api/v1/rollouts", {"project": project.slug}).status_code == 200

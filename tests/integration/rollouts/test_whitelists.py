@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from skillops.accounts.models import AuditEntry
 from skillops.core.errors import InvalidRequest, TooLarge
-from skillops.rollouts import whitelists
-from skillops.rollouts.cells import MAX_IDS
+from skillops.rollouts.whitelists import id_lists
+from skillops.rollouts.whitelists.cells import MAX_IDS
 from tests.support.governance import Governed
 from tests.support.members import event
 
@@ -20,7 +20,7 @@ IDS = ["007", "u2", "张三"]
 
 
 def ids_in(given, **options):
-    return whitelists.examine(given, **options).ids
+    return id_lists.parse(given, **options).ids
 
 
 def upload(content, name="ids.csv"):
@@ -228,7 +228,7 @@ def test_what_is_damaged_or_ambiguous_is_refused(given, message):
 )
 def test_what_is_no_id_is_left_out_and_named(text, said):
     for form in (text, upload(text, "ids.txt"), upload(text.replace("\n", "\r\n"), "ids.csv")):
-        reading = whitelists.examine(form)
+        reading = id_lists.parse(form)
         assert reading.ids == IDS
         assert said in " ".join(reading.notes)
 
@@ -243,7 +243,7 @@ def test_what_is_no_id_is_left_out_and_named(text, said):
     ],
 )
 def test_a_workbooks_header_and_total_are_left_out(rows):
-    reading = whitelists.examine(rewritten(workbook(*rows), b"<v />", b"<v>3</v>"))
+    reading = id_lists.parse(rewritten(workbook(*rows), b"<v />", b"<v>3</v>"))
     assert reading.ids == IDS
     assert "left out" in reading.notes[-1]
 
@@ -271,7 +271,7 @@ def test_a_label_can_be_an_id_and_a_chosen_column_loses_its_header():
 
 
 def test_notes_stay_few():
-    notes = whitelists.examine("u1\nTotal\n" * 500).notes
+    notes = id_lists.parse("u1\nTotal\n" * 500).notes
     assert notes[10:] == ["More like those, left out: 490", "Duplicates, dropped: 499"]
 
 

@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from skillops.registry import exporting, formats, reading
-from skillops.registry.formats import mcp
-from skillops.registry.manifest import Behaviour
-from skillops.registry.problems import Notes
+from skillops.definitions import formats, parser, tool_lists
+from skillops.definitions.manifest import Behaviour
+from skillops.definitions.problems import ProblemLog
 
 PARCEL = """\
 name: parcel_status
@@ -37,7 +36,7 @@ WAYBILL = {
 
 
 def attempt(content, path="a/skill.yaml"):
-    notes = Notes()
+    notes = ProblemLog()
     data = content if isinstance(content, bytes) else content.encode()
     return list(filter(None, formats.read(path, data, notes))), notes
 
@@ -177,14 +176,14 @@ def test_every_shape_of_tool_list_gives_the_same_version():
 )
 def test_mcp_takes_a_tool_to_be_destructive_unless_it_says_otherwise(hints, level):
     behaviour = read(json.dumps([{"name": "a", "inputSchema": {}, "annotations": hints}]), "t.json").behaviour
-    assert (behaviour.risk, (mcp.suggested_risk(behaviour) or [None])[0]) == ("unrated", level)
+    assert (behaviour.risk, (tool_lists.suggested_risk(behaviour) or [None])[0]) == ("unrated", level)
 
 
 TRICKY = st.sampled_from(["no", "08", "1.10", "1e3", "~", "", "<<", "a\n---\nb", " a\n", "NULL"]) | st.text()
 SCALARS = (
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | TRICKY
 )
-KEYS = st.sampled_from([*reading.KEYS, "type", "enum", "properties", "items", "required", "metadata"])
+KEYS = st.sampled_from([*parser.KEYS, "type", "enum", "properties", "items", "required", "metadata"])
 JSON = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner), max_leaves=8)
 
 
@@ -201,8 +200,8 @@ def test_what_is_written_as_a_folder_reads_back_the_same(text, default, kind, ex
         "parameters": parameters,
         "extra": extra,
     }
-    manifest = reading.manifest(data)
-    for file, write in formats.FOLDERS.values():
+    manifest = parser.manifest(data)
+    for file, write in formats.FOLDER_FORMATS.values():
         again = read(write(manifest), f"a/{file}")
         assert (again.name, again.version, again.behaviour) == ("010", manifest.version, manifest.behaviour)
 
@@ -217,7 +216,7 @@ def test_any_json_gives_a_definition_or_an_error(data):
 
 def test_folders_are_safe_and_distinct_whatever_skills_are_called():
     names = ["refund", "查询", "Pay", "pay", "..\\up", "C:x", "nul.txt", ".git", "end.", "-rf", "退" * 128]
-    places = exporting.folders(names)
+    places = formats.folder_names(names)
     assert [name for name in names if places[name] == name] == ["refund", "查询"]
     assert len({place.lower() for place in places.values()}) == len(names)
     assert not any(set(place) & set("\\:.") or len(place.encode()) > 255 for place in places.values())

@@ -7,9 +7,9 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from skillops.core import api_client
 from skillops.core.errors import InvalidRequest, Unavailable
+from skillops.definitions import source_files
 from skillops.evals import printing
 from skillops.evals.models import Outcome, Run
-from skillops.registry import local
 
 REGRESSED, NOT_EVALUATED = 1, 2
 POLL_S = 0.5
@@ -59,7 +59,7 @@ class Command(BaseCommand):
             raise CommandError(f"accuracy is below {min_accuracy:.1%}", returncode=REGRESSED)
 
     def start(self, server: api_client.Client, paths: list[Path]) -> dict[str, Any]:
-        files, left_out = local.collect(paths)
+        files, left_out = source_files.collect(paths)
         for file in left_out:
             self.stderr.write(f"warning: {file}: Skipped: it is not named skill.yaml. Give it as a PATH.")
         sent = [

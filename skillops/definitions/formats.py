@@ -1,0 +1,95 @@
+"""The formats that definitions are read from and written in."""
+
+import hashlib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from django.utils.translation import gettext as _
+
+from skillops.core.errors import InvalidRequest
+from skillops.definitions import skill_md, skill_yaml, tool_lists, yaml_json
+from skillops.definitions.manifest import Manifest
+from skillops.definitions.problems import ProblemLog
+from skillops.definitions.tool_lists import Entry
+
+FOLDER_FORMATS: dict[str, tuple[str, Callable[[Manifest], str]]] = {
+    "skill-yaml": (skill_yaml.FILE, skill_yaml.write),
+    "skill-md": (skill_md.FILE, skill_md.write),
+}
+LIST_FORMATS: dict[str, Callable[[Manifest], Entry]] = {
+    "mcp": tool_lists.write_mcp,
+    "openai": tool_lists.write_openai_chat,
+    "openai-responses": tool_lists.write_openai_responses,
+    "anthropic": tool_lists.write_anthropic,
+}
+NAMES = (*FOLDER_FORMATS, *LIST_FORMATS)
+SKILL_FILES = ("skill.yaml", "skill.yml", "skill.json", "skill.md")
+
+
+def is_readable(path: str) -> bool:
+    return _file_name(path) in SKILL_FILES or _file_name(path).endswith((".json", ".yaml", ".yml"))
+
+
+def is_tool_list(path: str) -> bool:
+    return _file_name(path) not in SKILL_FILES and _file_name(path).endswith(".json")
+
+
+def _file_name(path: str) -> str:
+    return PurePosixPath(path).name.lower()
+
+
+def read(
+    path: str, content: bytes, notes: ProblemLog, allowance: yaml_json.Allowance | None = None
+) -> Iterator[Manifest | None]:
+    """The definitions in a file that `is_readable`, with None for each tool that gave a note instead."""
+    with notes.at(path):
+        try:
+            text = content.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise InvalidRequest(_("The file is not in UTF-8. Save it as UTF-8.")) from error
+        if _file_name(path) == "skill.md":
+            yield skill_md.read(path, text, allowance)
+        elif is_tool_list(path):
+            yield from tool_lists.read(path, yaml_json.from_json(text, allowance), notes)
+        else:
+            parse = yaml_json.from_json if _file_name(path) == "skill.json" else yaml_json.from_yaml
+            yield skill_yaml.read(path, parse(text, allowance), notes)
+
+
+def round_trips(manifest: Manifest) -> Iterator[Manifest]:
+    """What is left of a definition in each kind of tool list."""
+    for write, read_back in (
+        (tool_lists.write_mcp, tool_lists.read_mcp),
+        (tool_lists.write_openai_chat, tool_lists.read_openai),
+        (tool_lists.write_anthropic, tool_lists.read_anthropic),
+    ):
+        with suppress(InvalidRequest):
+            yield read_back(write(manifest), "")
+
+
+# Windows keeps these names for devices, and a push does not look into the last.
+_RESERVED_FOLDER = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|node_modules", re.I)
+
+
+_MAX_FOLDER_BYTES = 200
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKD", name).casefold()
+
+
+def folder_names(names: list[str]) -> dict[str, str]:
+    """A skill's own name where every file system takes it and tells it from the others."""
+    uses = Counter(map(_folded, names))
+    found = {}
+    for name in names:
+        safe = re.sub(r"[^\w.-]|^[.-]|\.$", "_", name).encode()[:_MAX_FOLDER_BYTES].decode(errors="ignore")
+        if safe != name or uses[_folded(name)] > 1 or _RESERVED_FOLDER.fullmatch(name):
+            # No name that is kept holds a `+`, so this one is unlike them all.
+            safe = f"{safe.replace('.', '_')}+{hashlib.sha256(name.encode()).hexdigest()[:10]}"
+        found[name] = safe
+    return found

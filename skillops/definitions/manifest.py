@@ -1,0 +1,57 @@
+"""A skill's definition, whichever format it came in."""
+
+import hashlib
+from datetime import date
+from typing import Any, Literal
+
+import msgspec
+
+from skillops.definitions.risk import Risk
+
+# read_only: no side effects. idempotent: a repeat changes nothing. key: safe with an idempotency key.
+Idempotency = Literal["read_only", "idempotent", "key", "none"]
+
+
+class Behaviour(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that a version fixes. Defaults are left out when stored, so a new field changes no digest."""
+
+    description: str = ""
+    risk: str = Risk.UNRATED.value
+    parameters: dict[str, Any] | None = None  # JSON Schema
+    result_schema: dict[str, Any] | None = None
+    result_version: str = ""
+    endpoint: str = ""
+    method: str = ""
+    timeout_ms: int | None = None
+    idempotency: Idempotency | None = None
+    retry_on_timeout: bool | None = None
+    depends_on: tuple[str, ...] = ()
+    aliases: dict[str, dict[str, Any]] = {}  # for each parameter, other spellings of its enum's values
+    instructions: str = ""  # the body of a SKILL.md
+    hints: dict[str, Any] = {}  # MCP's annotations
+    extra: dict[str, Any] = {}  # keys that SkillOps does not know
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()
+
+
+class Details(msgspec.Struct, frozen=True, kw_only=True):
+    """Facts about a skill that change no behaviour, and so need no version. None leaves one as it is."""
+
+    display_name: str | None = None
+    owner: str | None = None
+    systems: list[str] | None = None
+    launch_date: date | None = None
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    behaviour: Behaviour = Behaviour()
+    details: Details = Details()
+    declared_version: str = ""
+    source: str = ""  # the file or route that it came from
+
+    @property
+    def version(self) -> str:
+        return self.declared_version or self.behaviour.digest[:12]

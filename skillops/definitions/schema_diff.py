@@ -1,0 +1,204 @@
+"""What changed between two JSON Schemas, by path, and which changes break a caller.
+
+Callers write parameters and read results: it breaks them to accept less, or to return more.
+"""
+
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, Literal
+from urllib.parse import unquote
+
+import msgspec
+from django.utils.translation import gettext as _
+
+from skillops.definitions import schema_keywords
+from skillops.definitions.schema_keywords import Schema, canonical_json
+
+Side = Literal["parameters", "result_schema"]
+Kind = Literal["added", "removed", "changed"]
+
+MAX_STEPS = 10_000
+MAX_DEPTH = 60
+_STRUCTURAL = ("properties", "required", "$defs", "definitions")
+
+
+@dataclass(frozen=True)
+class SchemaChange:
+    side: Side
+    path: str  # such as `items[].sku`; empty for the whole
+    kind: Kind
+    keyword: str  # empty when a whole field is added or removed
+    before: Any
+    after: Any
+    breaking: bool
+    reason: str  # a sentence, for every change
+
+
+def changes(side: Side, old: Schema | None, new: Schema | None) -> list[SchemaChange]:
+    # An absent schema declares no fields, which is no promise about the type.
+    frame = {key: value for key, value in (old or new or {}).items() if key == "type"}
+    walk = _Comparer(side, old or frame, new or frame)
+    walk.compare(*walk.roots, "", 0)
+    if walk.gave_up:
+        reason = _("The schemas are too large to compare in full, so more may break.")
+        walk.add("", "changed", "", None, None, True, reason)
+    return walk.found
+
+
+class _Comparer:
+    def __init__(self, side: Side, old: Schema, new: Schema) -> None:
+        self.side, self.roots, self.is_input = side, (old, new), side == "parameters"
+        self.found: list[SchemaChange] = []
+        self.inside: set[tuple[int, int]] = set()
+        self.steps, self.gave_up = 0, False
+
+    def add(self, *fields: Any) -> None:
+        self.found.append(SchemaChange(self.side, *fields))
+
+    def compare(self, first: Any, second: Any, path: str, depth: int) -> None:
+        self.steps += 1
+        if self.steps + len(self.found) > MAX_STEPS or depth > MAX_DEPTH:
+            self.gave_up = True
+            return
+        old, new = normalise(first, self.roots[0]), normalise(second, self.roots[1])
+        # A schema that refers to itself is compared once.
+        pair = id(old.get("properties", first)), id(new.get("properties", second))
+        if pair in self.inside:
+            return
+        self.inside.add(pair)
+        for keyword in {**old, **new}:
+            if keyword not in _STRUCTURAL:
+                self.keyword(keyword, old, new, path, depth + 1)
+        self.fields(old, new, path, depth + 1)
+        self.inside.remove(pair)
+
+    def keyword(self, keyword: str, old: Schema, new: Schema, path: str, depth: int) -> None:
+        before, after = old.get(keyword), new.get(keyword)
+        if keyword in ("items", "additionalProperties") and type(before) is type(after) is dict:
+            self.compare(before, after, f"{path}[]" if keyword == "items" else join_path(path, "*"), depth)
+        elif keyword in schema_keywords.BRANCHES and (pairs := _pair_branches(before, after)):
+            for pair in pairs:
+                self.compare(*pair, path, depth)
+        elif canonical_json(before) != canonical_json(after):
+            narrows, widens = schema_keywords.effect(keyword, before, after)
+            # Readers ignore fields that they do not know.
+            breaking = narrows if self.is_input else widens and keyword != "additionalProperties"
+            reason = self.explain(keyword, before, after, path, breaking)
+            self.add(path, "changed", keyword, before, after, breaking, reason)
+
+    def explain(self, keyword: str, before: Any, after: Any, path: str, breaking: bool) -> str:
+        whole = _("The input") if self.is_input else _("The result")
+        words = {
+            "path": path or whole,
+            "keyword": keyword,
+            "before": _short_json(before),
+            "after": _short_json(after),
+        }
+        if not breaking:
+            return _("%(path)s: %(keyword)s changed from %(before)s to %(after)s.") % words
+        if keyword == "enum" and isinstance(before, list) and isinstance(after, list):
+            more, fewer = (before, after) if self.is_input else (after, before)
+            kept = set(map(canonical_json, fewer))
+            words["values"] = _short_json(
+                [value for value in more if canonical_json(value) not in kept]
+            ).strip("[]")
+            if self.is_input:
+                return _("%(path)s no longer accepts %(values)s.") % words
+            return _("%(path)s may now be %(values)s, which callers have not seen.") % words
+        if self.is_input:
+            return _("%(path)s may refuse more values: %(keyword)s was %(before)s, and is %(after)s.") % words
+        return _("%(path)s may hold new values: %(keyword)s was %(before)s, and is %(after)s.") % words
+
+    def fields(self, old: Schema, new: Schema, path: str, depth: int) -> None:
+        (before, was_required), (after, required) = fields_of(old), fields_of(new)
+        for name in {**before, **after}:
+            here, was, now = join_path(path, name), name in was_required, name in required
+            if name not in after:
+                self.add(here, "removed", "", before[name], None, True, self.removed() % {"path": here})
+            elif name not in before:
+                reason = self.added(now) % {"path": here}
+                self.add(here, "added", "", None, after[name], now and self.is_input, reason)
+            else:
+                if was != now:
+                    reason = self.required(now) % {"path": here}
+                    self.add(here, "changed", "required", was, now, now == self.is_input, reason)
+                self.compare(before[name], after[name], here, depth)
+
+    def removed(self) -> str:
+        if self.is_input:
+            return _("The parameter %(path)s is removed, but callers may still send it.")
+        return _("The result no longer has %(path)s, but callers may still read it.")
+
+    def added(self, required: bool) -> str:
+        if not self.is_input:
+            return _("The result has a new field, %(path)s.")
+        if required:
+            return _("The new parameter %(path)s is required, so calls without it fail.")
+        return _("The new parameter %(path)s is optional.")
+
+    def required(self, now: bool) -> str:
+        if not self.is_input:
+            return _("The result now always has %(path)s.") if now else _("The result may now lack %(path)s.")
+        if now:
+            return _("The parameter %(path)s is now required, so calls without it fail.")
+        return _("The parameter %(path)s is now optional.")
+
+
+def fields_of(schema: Schema) -> tuple[Schema, set[str]]:
+    properties, required = schema.get("properties"), schema.get("required")
+    names = list(map(str, required)) if isinstance(required, list) else []
+    described = properties if isinstance(properties, dict) else {}
+    return described | {name: {} for name in names if name not in described}, set(names)
+
+
+def _pair_branches(before: Any, after: Any) -> list[tuple[Any, Any]]:
+    """Alternatives side by side, the unchanged ones with themselves, if there are equally many."""
+    if not (isinstance(before, list) and isinstance(after, list)):
+        return []
+    old, new = ({canonical_json(branch): branch for branch in side} for side in (before, after))
+    if len(old) != len(new):
+        return []
+    changed = [old[key] for key in old if key not in new], [new[key] for key in new if key not in old]
+    return [(old[key], new[key]) for key in old if key in new] + list(zip(*changed, strict=True))
+
+
+def normalise(schema: Any, root: Schema) -> Schema:
+    """With references followed, and one spelling for `const` and for Pydantic's optional values."""
+    if not isinstance(schema, dict):
+        return {"type": []} if schema is False else {}
+    schema, nullable = dict(schema), False
+    for _hop in range(10):
+        branches = schema.get("anyOf")
+        if isinstance(target := _resolve_reference(schema.get("$ref"), root), dict):
+            del schema["$ref"]
+            schema = target | schema
+        elif isinstance(branches, list) and len(branches) == 2 and {"type": "null"} in branches:
+            other = branches[branches[0] == {"type": "null"}]
+            del schema["anyOf"]
+            schema, nullable = (other if isinstance(other, dict) else {}) | schema, True
+        else:
+            break
+    if "const" in schema:
+        schema["enum"] = [schema.pop("const")]
+    if nullable and (kind := schema.get("type")):
+        schema["type"] = [*(kind if isinstance(kind, list) else [kind]), "null"]
+    return schema
+
+
+def _resolve_reference(reference: Any, root: Schema) -> Any:
+    if not isinstance(reference, str) or reference[:2] not in ("#", "#/"):
+        return None
+    found: Any = root
+    for part in unquote(reference).split("/")[1:]:
+        within = dict(zip(map(str, count()), found, strict=False)) if isinstance(found, list) else found
+        found = within.get(part.replace("~1", "/").replace("~0", "~")) if isinstance(within, dict) else None
+    return found
+
+
+def join_path(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _short_json(value: Any) -> str:
+    text = _("unset") if value is None else msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+    return text if len(text) <= 80 else f"{text[:79]}…"

@@ -1,0 +1,62 @@
+"""A JSON Schema as a table, with the paths that a diff uses."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from skillops.definitions import schema_diff, schema_keywords
+from skillops.definitions.schema_keywords import Schema
+
+MAX_ROWS = 300
+_IN_COLUMNS = ("type", "description", "title", "properties", "required", "items", "$defs", "definitions")
+
+
+@dataclass(frozen=True)
+class Row:
+    path: str
+    type: str
+    required: bool
+    description: str
+    rules: Schema  # every other keyword
+
+
+def rows(schema: Schema) -> tuple[list[Row], bool]:
+    """The fields, and whether more were left out."""
+    found = list(islice(_walk(schema, schema, "", ()), MAX_ROWS + 1))
+    return found[:MAX_ROWS], len(found) > MAX_ROWS
+
+
+def _walk(schema: Any, root: Schema, path: str, above: tuple[int, ...]) -> Iterator[Row]:
+    plain = schema_diff.normalise(schema, root)
+    identity = id(plain.get("properties", schema))
+    if identity in above or len(above) > schema_diff.MAX_DEPTH:  # it refers to itself
+        return
+    above = (*above, identity)
+    fields, required = schema_diff.fields_of(plain)
+    for name, field in fields.items():
+        here = schema_diff.join_path(path, name)
+        yield _row(here, schema_diff.normalise(field, root), root, name in required)
+        yield from _walk(field, root, here, above)
+    if isinstance(items := plain.get("items"), dict):
+        item = _row(f"{path}[]", schema_diff.normalise(items, root), root, False)
+        if item.description or item.rules:
+            yield item
+        yield from _walk(items, root, item.path, above)
+
+
+def _row(path: str, schema: Schema, root: Schema, required: bool) -> Row:
+    kind = _type(schema, root)
+    if kind == "array" and (item := _type(schema_diff.normalise(schema.get("items"), root), root)):
+        kind = f"({item})[]" if "|" in item else f"{item}[]"
+    rules = {keyword: value for keyword, value in schema.items() if keyword not in _IN_COLUMNS}
+    return Row(path, kind, required, str(schema.get("description") or ""), rules)
+
+
+def _type(schema: Schema, root: Schema) -> str:
+    branches = [
+        one for key in schema_keywords.BRANCHES if isinstance(schema.get(key), list) for one in schema[key]
+    ]
+    kinds = [schema.get("type"), *(schema_diff.normalise(one, root).get("type") for one in branches)]
+    names = [str(name) for kind in kinds if kind for name in (kind if isinstance(kind, list) else [kind])]
+    return " | ".join(dict.fromkeys(names))

@@ -1,0 +1,54 @@
+"""`NAME/SKILL.md` of Agent Skills: front matter, with any key of skill.yaml, then instructions."""
+
+import re
+
+from django.utils.translation import gettext as _
+
+from skillops.core.errors import InvalidRequest
+from skillops.definitions import field_values, parser, skill_yaml, yaml_json
+from skillops.definitions.manifest import Manifest
+
+FILE = "SKILL.md"
+_FENCE = re.compile(r"^---[ \t]*$", re.M)
+
+
+def read(path: str, text: str, allowance: yaml_json.Allowance | None = None) -> Manifest:
+    parts = _FENCE.split(re.sub(r"\r\n?", "\n", text), maxsplit=2)
+    if len(parts) < 3 or parts[0].strip():
+        raise InvalidRequest(_("The file must start with YAML front matter between two lines of `---`."))
+    # With what stands before it, so that errors count lines from the top of the file.
+    data = skill_yaml.with_folder_name(path, yaml_json.from_yaml(parts[0] + parts[1], allowance))
+    if isinstance(data, dict):
+        if parts[2].strip():
+            if "instructions" in data:
+                raise InvalidRequest(
+                    _("The text below the front matter is the instructions."), field="instructions"
+                )
+            data["instructions"] = parts[2]
+        if isinstance(metadata := data.get("metadata"), dict):
+            # The format's metadata is text throughout, and is where it suggests keeping a version.
+            data["metadata"] = {
+                key: str(one) if isinstance(one, str) else one for key, one in metadata.items()
+            }
+            if "version" in metadata:
+                data.setdefault("version", metadata["version"])
+    return parser.manifest(data, source=path)
+
+
+def write(manifest: Manifest) -> str:
+    data = skill_yaml.to_mapping(manifest)
+    body, extra = data.pop("instructions", ""), data.pop("extra", {})
+    metadata = extra.get("metadata")
+    if isinstance(metadata, dict) and metadata.get("version") == manifest.version:
+        data.pop("version", None)
+    elif isinstance(metadata, dict) and "version" in metadata:
+        data["version"] = manifest.version
+    for key, value in extra.items():
+        # Agents look for keys such as `allowed-tools` at the top.
+        apart = field_values.near_miss(key, parser.KEYS) or (key == "metadata" and not _is_text(value))
+        (data.setdefault("extra", {}) if apart else data)[key] = value
+    return f"---\n{skill_yaml.dump(data)}---\n" + (f"\n{body}\n" if body else "")
+
+
+def _is_text(metadata: object) -> bool:
+    return isinstance(metadata, dict) and all(isinstance(one, str | dict | list) for one in metadata.values())

@@ -1,0 +1,196 @@
+"""What the entries of MCP, OpenAI and Anthropic tool lists share."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from skillops.core.errors import InvalidRequest
+from skillops.definitions import field_values, parser, schemas
+from skillops.definitions.manifest import Behaviour, Manifest
+from skillops.definitions.problems import InvalidDefinitions, ProblemLog
+from skillops.definitions.risk import Risk
+
+Entry = dict[str, Any]
+
+NO_PARAMETERS = {"type": "object", "properties": {}}
+# No tool list has a version or a risk, but a team may add them to its own.
+_SHARED_KEYS = {key: key for key in ("name", "description", "version", "risk")}
+_SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters")
+
+
+def _read_entry(entry: Entry, source: str, keys: Mapping[str, str], **known: Any) -> Manifest:
+    """`keys` gives the skill.yaml key for each of the format's own. Errors name the format's."""
+    keys, notes, data, extra = {**_SHARED_KEYS, **keys}, ProblemLog(), {}, {}
+    has_schema = any(key in entry for key in _SCHEMA_KEYS)
+    for key, value in field_values.keyed(entry).items():
+        with notes.at(source, key):
+            if key not in keys:
+                field_values.refuse_near_miss(key, [*keys, *(() if has_schema else _SCHEMA_KEYS)])
+                extra[key] = value
+            elif keys[key] in ("parameters", "result_schema") and not (
+                value is None or schemas.is_schema(value)
+            ):
+                notes.error(source, key, _("This must be a JSON Schema of the type `object`."))
+            else:
+                data[keys[key]] = value
+    try:
+        found = parser.manifest({**known, **data, "extra": extra}, source=source)
+    except InvalidDefinitions as invalid:
+        own = {ours: theirs for theirs, ours in keys.items()}
+        for problem in invalid.problems:
+            head, dot, rest = problem.field.partition(".")
+            notes.error(source, own.get(head, head) + dot + rest, problem.message)
+    notes.refuse_if_any()
+    return found
+
+
+def _write_entry(manifest: Manifest, schema_key: str, kept: Collection[str]) -> Entry:
+    """Providers refuse keys that they do not know, so only the format's own are `kept`."""
+    behaviour = manifest.behaviour
+    return {
+        "name": manifest.name,
+        "description": behaviour.description,
+        schema_key: {"type": "object", **(behaviour.parameters or NO_PARAMETERS)},
+        **{key: value for key, value in behaviour.extra.items() if key in kept},
+    }
+
+
+def read_anthropic(entry: Entry, source: str) -> Manifest:
+    # `cache_control` marks a place in one request, and says nothing about the tool.
+    tool = {key: value for key, value in entry.items() if key not in ("type", "cache_control")}
+    return _read_entry(tool, source, {"input_schema": "parameters"})
+
+
+def write_anthropic(manifest: Manifest) -> Entry:
+    return _write_entry(manifest, "input_schema", ("strict", "input_examples"))
+
+
+def read_openai(entry: Entry, source: str) -> Manifest:
+    notes = ProblemLog()
+    with notes.at(source, "function" if "function" in entry else ""):
+        outer = {key: value for key, value in entry.items() if key not in ("type", "function")}
+        function = outer | field_values.mapping(entry.get("function", {}))
+        found = _read_entry(function, source, {"parameters": "parameters"})
+    notes.refuse_if_any()
+    return found
+
+
+def write_openai_chat(manifest: Manifest) -> Entry:
+    return {"type": "function", "function": _write_entry(manifest, "parameters", ("strict",))}
+
+
+def write_openai_responses(manifest: Manifest) -> Entry:
+    return {"type": "function", **write_openai_chat(manifest)["function"]}
+
+
+_MCP_KEYS = {"inputSchema": "parameters", "outputSchema": "result_schema", "annotations": "hints"}
+_MCP_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
+_HINTS_BY_IDEMPOTENCY = {"read_only": {"readOnlyHint": True}, "idempotent": {"idempotentHint": True}}
+
+
+def read_mcp(entry: Entry, source: str) -> Manifest:
+    hints = entry.get("annotations") or {}
+    if not isinstance(hints, dict):
+        raise InvalidRequest(_("This must be a mapping of keys to values."), field="annotations")
+    for key in _MCP_HINTS:
+        if not isinstance(hints.get(key), bool | None):
+            raise InvalidRequest(_("This must be true or false."), field=f"annotations.{key}")
+    # A title changes no behaviour, so it makes no new version.
+    title = entry.get("title") or hints.get("title") or None
+    entry = entry | {"title": title, "annotations": {key: hints[key] for key in hints if key != "title"}}
+    policy = (
+        "read_only" if hints.get("readOnlyHint") else "idempotent" if hints.get("idempotentHint") else None
+    )
+    return _read_entry(entry, source, _MCP_KEYS | {"title": "display_name"}, idempotency=policy)
+
+
+def write_mcp(manifest: Manifest) -> Entry:
+    behaviour, result = manifest.behaviour, manifest.behaviour.result_schema
+    optional: dict[str, Any] = {
+        "title": manifest.details.display_name,
+        # Clients of the protocol's 2025 revisions refuse an output schema of any other type.
+        "outputSchema": result if result and result.get("type") == "object" else None,
+        "annotations": behaviour.hints or _HINTS_BY_IDEMPOTENCY.get(behaviour.idempotency or ""),
+    }
+    entry = _write_entry(manifest, "inputSchema", ("execution", "icons", "_meta"))
+    return entry | {key: value for key, value in optional.items() if value}
+
+
+def suggested_risk(behaviour: Behaviour) -> tuple[str, str] | None:
+    """A level and why. MCP takes a tool to write, and to destroy, unless its hints say otherwise."""
+    hints = behaviour.hints
+    if all(hints.get(key) is None for key in _MCP_HINTS):
+        return None
+    if hints.get("readOnlyHint") is True:
+        return Risk.LOW.value, _("Its MCP hints say that it only reads. They do not say whose data.")
+    if hints.get("destructiveHint") is False:
+        return Risk.MEDIUM.value, _("Its MCP hints say that it adds data and destroys none.")
+    if hints.get("destructiveHint"):
+        return Risk.HIGH.value, _("Its MCP hints say that it may delete or overwrite data.")
+    return Risk.HIGH.value, _("Its MCP hints do not rule out that it deletes or overwrites data.")
+
+
+Reader = Callable[[dict[str, Any], str], Manifest]
+_READER_BY_KEY: dict[str, Reader] = {
+    "inputSchema": read_mcp,
+    "input_schema": read_anthropic,
+    "function": read_openai,
+    "parameters": read_openai,
+    "annotations": read_mcp,
+    "outputSchema": read_mcp,
+}
+
+
+def read(path: str, data: Any, notes: ProblemLog) -> Iterator[Manifest | None]:
+    """None stands for a tool that was noted as wrong or skipped."""
+    place, entries = _find_entries(path, data, notes)
+    for index, entry in enumerate(entries):
+        name, found = _tool_name(entry), None
+        field = f"{place}[{name or index}]"
+        with notes.at(path, field):
+            kind = field_values.mapping(entry).get("type")
+            if _detect_reader(entry) or kind in (None, "function"):
+                found = (_detect_reader(entry) or read_openai)(entry, path)
+            else:
+                notes.warn(path, field, _("Skipped: a tool of the type %r has no schema.") % str(kind)[:80])
+        yield found
+
+
+def _find_entries(path: str, data: Any, notes: ProblemLog) -> tuple[str, list[Any]]:
+    place = ""
+    if isinstance(data, dict) and "jsonrpc" in data and "error" in data:
+        raise InvalidRequest(_("This is an MCP server's error, not its list of tools."), field="error")
+    if isinstance(data, dict) and isinstance(data.get("result"), dict):
+        place, data = "result.", data["result"]
+    if isinstance(data, dict) and (key := next((key for key in ("tools", "functions") if key in data), "")):
+        if not isinstance(data[key], list):
+            raise InvalidRequest(_("This must be a list of tools."), field=place + key)
+        if data.get("nextCursor"):
+            notes.warn(path, f"{place}nextCursor", _("The server has more tools. Push its other pages too."))
+        return place + key, data[key]
+    entries = data if isinstance(data, list) else [data]
+    if any(_detect_reader(entry) and _tool_name(entry) for entry in entries) or (
+        entries and all(map(_is_tool, entries))
+    ):
+        return "", entries
+    notes.warn(path, "", _("Skipped: it is not an MCP, OpenAI or Anthropic tool list."))
+    return "", []
+
+
+def _is_tool(entry: Any) -> bool:
+    return isinstance(entry, dict) and (
+        entry.get("type") == "function" or not {"inputSchema", "input_schema"}.isdisjoint(entry)
+    )
+
+
+def _detect_reader(entry: Any) -> Reader | None:
+    return next(
+        (module for key, module in _READER_BY_KEY.items() if isinstance(entry, dict) and key in entry), None
+    )
+
+
+def _tool_name(entry: Any) -> str:
+    tool = entry.get("function", entry) if isinstance(entry, dict) else None
+    name = tool.get("name") if isinstance(tool, dict) else None
+    return name[:128] if isinstance(name, str) else ""

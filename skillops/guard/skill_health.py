@@ -1,0 +1,69 @@
+"""How a skill stands today, for someone about to approve a change to it. Works while ClickHouse is down."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from skillops import clock
+from skillops.accounts.models import Project
+from skillops.core.errors import Unavailable
+from skillops.core.times import DAY, to_us
+from skillops.guard import reports
+from skillops.registry.models import Skill
+from skillops.rollouts import enforcement
+from skillops.storage.clickhouse.errors import QueryTooHeavy
+from skillops.telemetry.queries import lineage, metrics
+from skillops.telemetry.queries.metrics import Stats
+from skillops.telemetry.scope import Scope
+
+
+@dataclass(frozen=True)
+class Caller:
+    skill: str
+    distance: int | None  # in lineage, where 1 is direct; None if it was not seen calling
+    declared: bool
+
+
+@dataclass(frozen=True)
+class SkillHealth:
+    skill: Skill
+    health: Stats | None  # over the last day; None, and no caller from lineage, if calls cannot be read
+    callers: list[Caller]
+    guard: reports.Report
+    outlook: reports.Outlook
+    enforcement: enforcement.Enforcement
+
+    @property
+    def condition(self) -> str:
+        return lineage.health(self.health or Stats())
+
+
+def for_skills(project: Project, skills: Sequence[Skill]) -> list[SkillHealth]:
+    declared, enforced = _dependencies(project), enforcement.for_skills(project, skills)
+    found = []
+    for skill in skills:
+        health, seen = _traffic(skill)
+        declaring = {name for name, needs in declared.items() if skill.name in needs and name != skill.name}
+        names = [*seen, *sorted(declaring - seen.keys())]
+        callers = [Caller(name, seen.get(name), name in declaring) for name in names]
+        guard, outlook = reports.report(skill), reports.outlook(skill)
+        found.append(SkillHealth(skill, health, callers, guard, outlook, enforced[skill.name]))
+    return found
+
+
+def _traffic(skill: Skill) -> tuple[Stats | None, dict[str, int]]:
+    now_us = to_us(clock.now())
+    try:
+        health = metrics.total(Scope(skill.project_id, now_us - DAY, now_us, skill.name), metrics.HEADLINE)
+        return health, lineage.callers(Scope(skill.project_id, now_us - 7 * DAY, now_us), skill.name)
+    except (Unavailable, QueryTooHeavy):
+        return None, {}
+
+
+def _dependencies(project: Project) -> dict[str, set[str]]:
+    """What each skill's live versions declare, or its latest while none is live."""
+    found = {}
+    for skill in project.skills.prefetch_related("versions"):
+        release, versions = skill.release, list(skill.versions.all())
+        live = [one for one in versions if one.label in (release.stable, release.candidate)]
+        found[skill.name] = {name for one in live or versions[-1:] for name in one.behaviour.depends_on}
+    return found

@@ -1,0 +1,88 @@
+"""Registering a skill from what its traffic says about it. Agents keep running what they ran before."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from django.db import transaction
+from django.utils.translation import gettext as _
+
+from skillops.accounts.models import Project
+from skillops.accounts.roles import Actor, Right
+from skillops.core.errors import InvalidRequest, NotFound
+from skillops.definitions.manifest import Behaviour, Manifest
+from skillops.publishing import registration
+from skillops.registry import drift, skills
+from skillops.registry.models import ADOPTED, Version
+from skillops.telemetry.queries import call_list, lineage
+from skillops.telemetry.queries.metrics import Stats
+from skillops.telemetry.scope import Scope
+
+# Each version costs two queries, and a sender could put a new one on every call.
+MAX_VERSIONS = 100
+
+
+def adopt(*, actor: Actor, scope: Scope, names: Sequence[str]) -> list[str]:
+    """Register the versions in the traffic that the registry lacks. Returns the skills that gained any."""
+    actor.require(Right.EDIT)
+    seen, wanted = drift.versions_seen(scope), []
+    for name in dict.fromkeys(names):
+        if skill := skills.find(actor.project, name):
+            known = set(skill.versions.values_list("label", flat=True))
+            wanted += [(name, version) for version in unregistered_versions(name, seen.get(name, {}), known)]
+        elif name not in seen:
+            raise NotFound(_("No call of %s matches this period and these filters.") % name[:200])
+        elif why := drift.why_unregistrable(name, drift.most_called(seen[name])):
+            raise InvalidRequest(why, field="skills")
+        else:
+            wanted += [(name, version) for version in unregistered_versions(name, seen[name], set()) or [""]]
+    register_all(actor, _manifests(scope, wanted))
+    return list(dict.fromkeys(name for name, _version in wanted))
+
+
+def manifests_to_adopt(project: Project, scope: Scope, chosen: Iterable[tuple[str, str]]) -> list[Manifest]:
+    """Of these (skill, version) pairs, the definitions of those that only the traffic knows."""
+    known = set(Version.objects.filter(skill__project=project).values_list("skill__name", "label"))
+    if not (lacking := [pair for pair in chosen if pair[1] and pair not in known]):
+        return []
+    seen = drift.versions_seen(scope)
+    return _manifests(scope, [(name, version) for name, version in lacking if version in seen.get(name, ())])
+
+
+@transaction.atomic
+def register_all(actor: Actor, manifests: Iterable[Manifest]) -> None:
+    """Separate from reading the traffic, so that the project's lock is not held while ClickHouse answers."""
+    for manifest in manifests:
+        registration.register(actor=actor, manifest=manifest, evaluate=False, already_running=True)
+
+
+def unregistered_versions(name: str, versions: Mapping[str, Stats], known: set[str]) -> list[str]:
+    """The most called comes last, which makes it the latest version and so the default choice."""
+    usable = (one for one in versions.keys() - known - {""} if not drift.why_unregistrable(name, one))
+    return sorted(usable, key=lambda one: (versions[one].calls, one))[-MAX_VERSIONS:]
+
+
+def _manifests(scope: Scope, wanted: Sequence[tuple[str, str]]) -> list[Manifest]:
+    edges, manifests = lineage.nested_edges(scope), []
+    for name, version in wanted:
+        said = call_list.latest_attributes(scope.but(skill=name, version=version))
+        behaviour = Behaviour(
+            description=_find_attribute(said, str, "tool.description") or "",
+            parameters=_find_attribute(said, dict, "tool.json_schema", "tool.parameters"),
+            depends_on=tuple(sorted({edge.target for edge in edges if edge.source == name} - {name})),
+        )
+        manifests.append(Manifest(name=name, behaviour=behaviour, declared_version=version, source=ADOPTED))
+    return manifests
+
+
+def _find_attribute(attributes: dict[str, Any], kind: type, *endings: str) -> Any:
+    """OpenInference names these attributes bare, and the GenAI conventions after `gen_ai.`."""
+    for key, value in attributes.items():
+        if key.endswith(endings):
+            if kind is dict and isinstance(value, str):
+                with suppress(msgspec.DecodeError):
+                    value = msgspec.json.decode(value)
+            if isinstance(value, kind):
+                return value
+    return None

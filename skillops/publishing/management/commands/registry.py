@@ -1,0 +1,149 @@
+"""The server's answer to a push, for a terminal."""
+
+import base64
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandParser
+
+from skillops.core import api_client
+from skillops.core.errors import InvalidRequest
+from skillops.definitions import formats, source_files
+from skillops.definitions.problems import Problem
+
+_OUTCOMES = {"new_skill": "new skill", "new_version": "new version", "new_details": "details"}
+
+
+def _report_lines(answer: dict[str, Any]) -> Iterator[str]:
+    rows = [
+        one for one in answer["results"] if one["outcome"] in _OUTCOMES or answer["baseline"] == "recorded"
+    ]
+    widths = {key: min(40, max((len(one[key]) for one in rows), default=0)) for key in ("name", "version")}
+    for one in rows:
+        outcome, state = _OUTCOMES.get(one["outcome"], "unchanged"), "stable" if one["stable"] else ""
+        cells = [one[key].ljust(width) for key, width in widths.items()]
+        yield "  ".join([f"{outcome:<11}", *cells, f"{one['risk']:<7}", state]).rstrip()
+    if rows:
+        yield ""
+    suggested = defaultdict[tuple[str, str], dict[str, None]](dict)
+    for one in rows:
+        if one["suggested_risk"]:
+            suggested[one["suggested_risk"], one["suggestion"]][one["name"]] = None
+    for (level, why), names in sorted(suggested.items()):
+        yield from (f"Suggested risk: {level}. {why}", f"  {', '.join(names)}", "")
+    yield from _problem_lines("warning", answer["warnings"])
+    yield answer["detail"]
+    yield from answer["next_steps"]
+
+
+def _problem_lines(kind: str, found: list[dict[str, str]]) -> Iterator[str]:
+    for one in found:
+        # A key in a file could otherwise hold a terminal's control codes.
+        text = str(Problem(one["file"], one["field"], one["message"]))
+        yield f"{kind}: " + "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def write_folders(root: Path, files: list[dict[str, str]]) -> None:
+    """Only into an empty folder: that overwrites nobody's comments, and keeps no skill that has gone."""
+    for file in files:
+        # Read as Windows reads it, since that knows both separators.
+        path = PureWindowsPath(file["path"])
+        if path.anchor or ".." in path.parts:
+            raise InvalidRequest(f"the server named a file outside the folder: {file['path']!r}")
+    if root.exists() and (not root.is_dir() or any(root.iterdir())):
+        raise InvalidRequest(f"{root} must be a new or empty folder")
+    root.mkdir(parents=True, exist_ok=True)
+    for file in files:
+        target = root / file["path"]
+        target.parent.mkdir(exist_ok=True)
+        target.write_bytes(file["content"].encode())
+
+
+JSON = {"Content-Type": "application/json"}
+
+
+class Command(BaseCommand):
+    help = "Push skill definitions to a server, or export its live catalogue."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        actions = parser.add_subparsers(dest="action", required=True)
+        push = actions.add_parser("push", help="register definitions: all of them, or none")
+        push.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="a folder or a file")
+        push.add_argument("--dry-run", action="store_true", help="say what would change, and save nothing")
+        push.add_argument(
+            "--author", default="", metavar="NAME", help="who wrote them, and so cannot approve"
+        )
+        push.add_argument("--reason", default="", metavar="TEXT", help="for the audit log")
+        push.add_argument("--baseline", action="store_true", help="record them as stable (an admin, once)")
+        push.add_argument(
+            "--rate",
+            action="extend",
+            nargs="+",
+            default=[],
+            metavar="PATTERN=LEVEL",
+            help="with --baseline, such as 'refund_*=high'; LEVEL is low, medium, high or suggested",
+        )
+        export = actions.add_parser("export", help="write the live catalogue")
+        export.add_argument("--format", default=formats.NAMES[0], choices=formats.NAMES)
+        export.add_argument("--user-id", default="", metavar="ID", help="the versions that this user gets")
+        export.add_argument(
+            "--out", type=Path, metavar="PATH", help="a new folder, or a file for a tool list"
+        )
+        for action in (push, export):
+            api_client.add_arguments(action)
+
+    def handle(self, *, action: str, url: str | None, token: str | None, **options: Any) -> None:
+        with api_client.Client(url, token) as server:
+            if action == "push":
+                self.push(server, options)
+            else:
+                self.export(server, options["format"], options["user_id"], options["out"])
+
+    def push(self, server: api_client.Client, options: dict[str, Any]) -> None:
+        files, left_out = source_files.collect(options["paths"])
+        for file in left_out:
+            self.stderr.write(
+                f"warning: {file}: Skipped: it is not named skill.yaml. Give it as a PATH to push it."
+            )
+        body = {key: options[key] for key in ("dry_run", "author", "reason", "baseline", "rate")}
+        # As bytes, so that a file in another encoding is listed with all the other errors.
+        body["files"] = [
+            {"path": file.path, "content": base64.b64encode(file.content).decode(), "encoding": "base64"}
+            for file in files
+        ]
+        response = server.request(
+            "POST", "/api/v1/registry/push", content=json.dumps(body), headers=JSON, allow=[400]
+        )
+        answer = server.answer(response)
+        if "problems" in answer:
+            self.stderr.write("\n".join(_problem_lines("error", answer["problems"])))
+            raise InvalidRequest(f"nothing was applied; errors: {len(answer['problems'])}")
+        if not response.is_success:
+            raise InvalidRequest(api_client.detail(response))
+        self.stdout.write("\n".join(_report_lines(answer)))
+
+    def export(self, server: api_client.Client, format_name: str, user_id: str, out: Path | None) -> None:
+        query = {"format": format_name, "user_id": user_id}
+        try:
+            if format_name in formats.FOLDER_FORMATS:
+                if out is None:
+                    raise InvalidRequest(f"{format_name} is written as folders; name a new one with --out")
+                files = server.get("/api/v1/registry/export", **query)["files"]
+                write_folders(out, files)
+                self.stdout.write(f"Live skills written to {out}: {len(files)}.")
+                return
+            tools = server.document(server.request("GET", "/api/v1/registry/export", params=query))
+            if out is None:
+                # Escapes stay valid JSON whatever the terminal's encoding.
+                self.stdout.write(json.dumps(tools, indent=2, ensure_ascii=sys.stdout.encoding != "utf-8"))
+            else:
+                out.write_text(json.dumps(tools, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        except OSError as error:
+            raise InvalidRequest(
+                f"cannot write {error.filename or 'the export'}: {error.strerror}"
+            ) from error

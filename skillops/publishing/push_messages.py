@@ -1,0 +1,82 @@
+"""What a push did and what to do next, in words."""
+
+from collections import Counter
+
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from skillops.accounts import addresses
+from skillops.accounts.models import Project
+from skillops.publishing.pushes import PushResult
+from skillops.registry import exposure, skills
+from skillops.rollouts import approvers
+
+
+def summary(push: PushResult) -> str:
+    counts = Counter(one.outcome for one in push.results)
+    sentences = [_("This was a dry run, so nothing was saved.")] if push.dry_run else []
+    if push.baseline == "recorded" and not push.dry_run:
+        sentences.append(_("The baseline is recorded."))
+    if counts["unchanged"] == len(push.results):
+        if push.baseline != "recorded":
+            sentences.append(_("Nothing changed: every definition is registered already."))
+    else:
+        text = _(
+            "New skills: %(new_skill)d. New versions of known skills: %(new_version)d. "
+            "Changed details: %(new_details)d. Unchanged: %(unchanged)d."
+        )
+        sentences.append(text % counts)
+    if push.baseline == "unchanged":
+        sentences.append(_("The baseline was recorded earlier, and these versions are stable."))
+    elif push.baseline:
+        risks = {one.name: one.release.risk for one in push.results if one.is_stable}
+        text = _(
+            "Stable after the baseline: %(high)d high, %(medium)d medium, %(low)d low, %(unrated)d unrated."
+        )
+        sentences.append(text % Counter(risks.values()))
+    return " ".join(sentences)
+
+
+def next_steps(push: PushResult, project: Project, site: str) -> list[str]:
+    steps = []
+    if waiting := sum(one.outcome != "unchanged" and not one.is_live for one in push.results):
+        text = ngettext(
+            "Registering exposes nothing: %(n)d version reaches nobody until it is rolled out.",
+            "Registering exposes nothing: %(n)d versions reach nobody until they are rolled out.",
+            waiting,
+        )
+        steps.append(text % {"n": waiting})
+        if not push.baseline and not skills.catalogue(project).baseline_at:
+            steps.append(
+                _("If these skills are in production already, an admin can push them once as the baseline.")
+            )
+    if unrated := len({one.name for one in push.results if one.release.risk == "unrated"}):
+        text = ngettext(
+            "%(n)d skill is unrated, and is treated as high risk until someone rates it.",
+            "%(n)d skills are unrated, and are treated as high risk until someone rates them.",
+            unrated,
+        )
+        steps.append(text % {"n": unrated})
+    if running := len({one.name for one in push.results if one.release.uses_default}):
+        text = ngettext(
+            "%(n)d skill was running already. Agents keep their own default until a version is stable.",
+            "%(n)d skills were running already. Agents keep their own default until a version is stable.",
+            running,
+        )
+        steps.append(text % {"n": running})
+    unconfirmed = len({one.name for one in push.results if exposure.awaits_confirmation(one.release)})
+    if unconfirmed and push.has_second_approver:
+        text = ngettext(
+            "%(n)d first rating needs another approver, who can confirm it here: %(url)s",
+            "%(n)d first ratings need another approver, who can confirm them together here: %(url)s",
+            unconfirmed,
+        )
+        page = site + addresses.join_path("/p", (project.slug, "changes"), {})
+        steps.append(text % {"n": unconfirmed, "url": page})
+    if push.baseline and len(approvers.in_project(project)) < 2:
+        text = _(
+            "Changes to high-risk skills need a second person, and only one can approve so far. "
+            "Invite an approver by link in Settings → Members: %s"
+        )
+        steps.append(text % (site + addresses.join_path("/p", (project.slug, "settings", "members"), {})))
+    return steps

@@ -1,0 +1,165 @@
+"""Adding versions. It never changes which version anyone runs, so it never waits for approval."""
+
+from dataclasses import dataclass
+from typing import Literal, NoReturn
+
+import msgspec
+from django.db import transaction
+from django.utils.translation import gettext as _
+
+from skillops.accounts import audit, projects
+from skillops.accounts.roles import Actor, Right
+from skillops.core.errors import Conflict
+from skillops.definitions import names, risk
+from skillops.definitions.manifest import Behaviour, Manifest
+from skillops.evals import runs
+from skillops.registry import drift, release, skills, transitions
+from skillops.registry.models import ADOPTED, Skill, Version
+from skillops.registry.release import Action, Release
+from skillops.rollouts import store
+from skillops.rollouts.models import Change
+
+Outcome = Literal["new_skill", "new_version", "new_details", "unchanged"]
+
+
+@dataclass(frozen=True)
+class Registered:
+    version: Version
+    outcome: Outcome
+
+
+def register(
+    *,
+    actor: Actor,
+    manifest: Manifest,
+    author: str = "",
+    reason: str = "",
+    evaluate: bool = True,
+    completes: bool = True,
+    already_running: bool | None = None,
+) -> Registered:
+    """`completes` lets the definition replace one that was adopted from traffic.
+
+    A caller that registers many turns `evaluate` off and asks for their evals at once. It also looks up
+    `already_running` for all of them, before it takes the project's lock.
+    """
+    actor.require(Right.EDIT)
+    name, label = names.validate(manifest.name, "name"), names.validate(manifest.version, "version")
+    if already_running is None:
+        already_running = name in drift.already_running(actor.project, [name])
+    behaviour, completes = manifest.behaviour, completes and manifest.source != ADOPTED
+    with transaction.atomic():
+        projects.lock(actor.project)
+        first = {"stored_release": _first_release(behaviour, already_running)}
+        skill, is_new = Skill.objects.get_or_create(project=actor.project, name=name, defaults=first)
+        version = _existing_version(skill, manifest, completes)
+        if version and version.digest == behaviour.digest:
+            changed = skills.update_details(actor=actor, name=name, details=manifest.details, reason=reason)
+            return Registered(version, "new_details" if changed else "unchanged")
+        if version and not (completes and version.is_adopted):
+            _refuse_edit(version, behaviour)
+        if completes and not is_new:
+            _supersede_adoption(skill, behaviour)
+        version = _store(actor, skill, version or label, manifest, author, reason)
+        _raise_risk(actor, skill, version)
+        skills.update_details(actor=actor, name=name, details=manifest.details, reason=reason)
+        if evaluate:
+            runs.after_registering(actor.project, [version], by=actor.user)
+    return Registered(version, "new_skill" if is_new else "new_version")
+
+
+def _first_release(behaviour: Behaviour, already_running: bool) -> dict[str, object]:
+    unconfirmed = not risk.needs_approval(behaviour.risk)
+    first = Release(risk=behaviour.risk, risk_unconfirmed=unconfirmed, already_running=already_running)
+    return release.to_stored(first)
+
+
+def _existing_version(skill: Skill, manifest: Manifest, completes: bool) -> Version | None:
+    """The registered version that this definition is of, if any.
+
+    Traffic that names no version is adopted under a digest of what it revealed. A definition that names none
+    either has another digest, but it describes the same live version.
+    """
+    versions = skill.versions.all()
+    if (found := versions.filter(label=manifest.version).first()) or manifest.declared_version:
+        return found
+    if found := versions.filter(digest=manifest.behaviour.digest, completed_at__isnull=False).first():
+        return found
+    live = versions.filter(label__in=[skill.release.stable, skill.release.candidate])
+    return next((one for one in live if completes and _is_adopted_without_label(one)), None)
+
+
+def _is_adopted_without_label(version: Version) -> bool:
+    return version.is_adopted and version.label == version.digest[:12]
+
+
+def _supersede_adoption(skill: Skill, behaviour: Behaviour) -> None:
+    """An adopted skill that nobody has acted on starts afresh from its first real definition."""
+    if skill.versions.exclude(source=ADOPTED).exists() or skill.events.exists() or skill.changes.exists():
+        return
+    skill.stored_release = _first_release(behaviour, skill.release.already_running)
+    skill.save(update_fields=["stored_release"])
+    for version in filter(_is_adopted_without_label, skill.versions.all()):
+        version.delete()
+
+
+def _store(
+    actor: Actor, skill: Skill, target: Version | str, manifest: Manifest, author: str, reason: str
+) -> Version:
+    """`target` is the adopted version to complete, or the label of a new one."""
+    behaviour = manifest.behaviour
+    fields = {
+        "digest": behaviour.digest,
+        "risk": behaviour.risk,
+        "definition": msgspec.json.encode(behaviour).decode(),
+        "source": manifest.source,
+        "registered_by": actor.user,
+        "author": author.strip(),
+    }
+    details: dict[str, object] = {}
+    if isinstance(target, Version):
+        version, details["completed"] = target, _changed_fields(target.behaviour, behaviour)
+        version.complete(**fields)
+        _void_rollout_requests(skill, version)
+    else:
+        version = skill.versions.create(label=target, **fields)
+    audit.record(
+        project=actor.project,
+        by=actor.user,
+        action="version.registered",
+        subject=skill.subject,
+        reason=reason,
+        details={"version": version.label, **audit.state(version, ("risk", "author", "source")), **details},
+    )
+    skills.bump_revision(actor.project)
+    return version
+
+
+def _void_rollout_requests(skill: Skill, version: Version) -> None:
+    """Their approver may have read the definition that was just replaced."""
+    for change in skill.changes.filter(state=Change.State.PENDING, action=Action.ROLL_OUT):
+        after = change.releases[1]
+        if version.label == (after.candidate or after.stable):
+            comment = _("A push completed the definition of %s. Ask again.") % version
+            store.close_request(change, Change.State.VOID, by=audit.SERVER, comment=comment)
+
+
+def _raise_risk(actor: Actor, skill: Skill, version: Version) -> None:
+    if version.risk in risk.RATINGS and risk.rank(version.risk) > risk.rank(skill.release.risk):
+        raised = transitions.raise_risk(skill.release, version.risk)
+        store.write_release(
+            skill, raised, action=Action.RATE, by=actor.user, details={"declared_in": version.label}
+        )
+
+
+def _changed_fields(old: Behaviour, new: Behaviour) -> list[str]:
+    return list(audit.changes(msgspec.structs.asdict(old), msgspec.structs.asdict(new)))
+
+
+def _refuse_edit(known: Version, wanted: Behaviour) -> NoReturn:
+    fields = ", ".join(_changed_fields(known.behaviour, wanted))
+    raise Conflict(
+        _("%(skill)s %(version)s is registered with another %(fields)s. Give it a new version.")
+        % {"skill": known.skill, "version": known, "fields": fields},
+        field="version",
+    )

@@ -1,0 +1,70 @@
+"""Which version a user gets, and why. Runtimes that evaluate locally do the same: see docs/integrate/enforcing.md."""
+
+import hashlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from skillops.registry.release import Release, Stage
+
+BUCKETS = 10_000
+
+Members = Mapping[str, Collection[str]]  # by group
+Why = Literal[
+    "switched_off",
+    "unreleased",
+    "stable",
+    "paused",
+    "internal",
+    "whitelist",
+    "group",
+    "percent",
+    "outside",
+    "anonymous",
+]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    version: str  # empty when no version is released to the user
+    why: Why
+    group: str = ""
+    uses_default: bool = False  # there is no version for them, and the agent keeps its own
+
+
+def bucket(skill: str, user_id: str) -> int:
+    """The same for every version and percentage, so raising the percentage only adds users."""
+    return int.from_bytes(hashlib.sha256(f"{skill}:{user_id}".encode()).digest()[:8]) % BUCKETS
+
+
+def threshold(percent: float) -> int:
+    return round(percent * BUCKETS / 100)
+
+
+def assign(skill: str, release: Release, members: Members, user_id: str) -> Assignment:
+    decision = _assign(skill, release, members, user_id)
+    if release.uses_default and not decision.version:
+        return replace(decision, uses_default=True)
+    return decision
+
+
+def _assign(skill: str, release: Release, members: Members, user_id: str) -> Assignment:
+    if release.switched_off:
+        return Assignment("", "switched_off")
+    if not release.candidate:
+        return Assignment(release.stable, "stable" if release.stable else "unreleased")
+    if release.paused:
+        return Assignment(release.stable, "paused")
+    if not user_id:
+        return Assignment(release.stable, "anonymous")
+    if user_id in members.get(release.internal_group, ()):
+        return Assignment(release.candidate, "internal", release.internal_group)
+    if release.reaches(Stage.WHITELIST) and not release.whitelist_off:
+        if user_id in release.whitelist:
+            return Assignment(release.candidate, "whitelist")
+        for group in sorted(release.groups):
+            if user_id in members.get(group, ()):
+                return Assignment(release.candidate, "group", group)
+    if bucket(skill, user_id) < threshold(release.percent):
+        return Assignment(release.candidate, "percent")
+    return Assignment(release.stable, "outside")

@@ -1,0 +1,111 @@
+"""Whether a change to a release adds exposure, and at what risk."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from skillops.definitions import risk
+from skillops.definitions.risk import Risk
+from skillops.registry.release import Limits, Release
+from skillops.registry.transitions import Risks
+
+SWITCHES = ("switched_off", "paused", "whitelist_off")
+
+
+def governing_risk(release: Release, risks: Risks) -> str:
+    live = {release.stable, release.candidate} - {""} - release.rated
+    return risk.highest([release.risk, *_declared(live, risks)])
+
+
+def _declared(versions: Iterable[str], risks: Risks) -> list[str]:
+    """A version that states no risk keeps the skill's rating, so it adds nothing here."""
+    return [risks[version] for version in versions if risks[version] != Risk.UNRATED]
+
+
+def awaits_confirmation(release: Release) -> bool:
+    return release.risk_unconfirmed and not risk.needs_approval(release.risk)
+
+
+def confirms_rating(before: Release, after: Release) -> bool:
+    return before.risk_unconfirmed and not after.risk_unconfirmed and not risk.needs_approval(after.risk)
+
+
+def is_high_risk(release: Release, risks: Risks) -> bool:
+    return risk.needs_approval(governing_risk(release, risks))
+
+
+def risk_of_change(before: Release, after: Release, risks: Risks) -> str:
+    """The highest of the current risk, the proposed one, and that of any version which a rating overrules."""
+    overruled = _declared(after.rated - before.rated, risks)
+    unconfirmed = [Risk.UNRATED.value] if confirms_rating(before, after) else []
+    governing = [governing_risk(before, risks), governing_risk(after, risks)]
+    return risk.highest([*governing, *overruled, *unconfirmed])
+
+
+def needs_approval(before: Release, after: Release, risks: Risks) -> bool:
+    return risk.needs_approval(risk_of_change(before, after, risks)) and adds_exposure(before, after)
+
+
+def adds_exposure(before: Release, after: Release) -> bool:
+    """Terms are compared as if every switch were on, or they could be widened while one is off."""
+    return any(
+        getattr(before, switch) and not getattr(after, switch) for switch in SWITCHES
+    ) or widens_ignoring_switches(before, after)
+
+
+def widens_ignoring_switches(before: Release, after: Release) -> bool:
+    if after.stable != before.stable or _lowers_risk(before, after) or confirms_rating(before, after):
+        return True
+    for version in _live_in_both(before, after):
+        if tightest(before.limits_of(version), after.limits_of(version)) != after.limits_of(version):
+            return True
+    if after.step is None:
+        return False
+    return (
+        after.candidate != before.candidate
+        or before.step is None
+        or after.step.width > before.step.width
+        or after.plan not in ((), before.plan)
+        or after.internal_group != before.internal_group
+        or not after.whitelist <= before.whitelist
+        or not after.groups <= before.groups
+    )
+
+
+def _live_in_both(before: Release, after: Release) -> set[str]:
+    return ({before.stable, before.candidate} & {after.stable, after.candidate}) - {""}
+
+
+def tightest(first: Limits, second: Limits) -> Limits:
+    def lower(*multiples: float | None) -> float | None:
+        return min((one for one in multiples if one is not None), default=None)
+
+    return Limits(latency=lower(first.latency, second.latency), cost=lower(first.cost, second.cost))
+
+
+def _lowers_risk(before: Release, after: Release) -> bool:
+    if risk.needs_approval(after.risk):
+        return False
+    return risk.rank(after.risk) < risk.rank(before.risk) or not after.rated <= before.rated
+
+
+def narrowing_part(before: Release, after: Release) -> Release:
+    """The part of a change that only takes exposure away, which need not wait with the rest."""
+    version = before.candidate or before.stable
+    if version in _live_in_both(before, after):
+        before = replace(before, limits=tightest(before.limits, after.limits_of(version)))
+    if before.step is None or after.step is None or after.candidate != before.candidate:
+        return before
+    if after.step.width < before.step.width:
+        before = replace(before, step=after.step, plan=())
+    return replace(before, whitelist=before.whitelist & after.whitelist, groups=before.groups & after.groups)
+
+
+def released_version(before: Release, after: Release) -> str:
+    """The version that a rollout starts, or takes to a wider step, if any."""
+    if after.stable != before.stable:
+        return after.stable
+    if after.step is None:
+        return ""
+    is_new = before.step is None or after.candidate != before.candidate
+    return after.candidate if is_new or (before.step and after.step.width > before.step.width) else ""

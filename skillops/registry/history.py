@@ -1,0 +1,55 @@
+"""A skill's past, read from its events."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from skillops.registry.models import Skill
+from skillops.registry.release import Action, Stage, Step
+
+VERSION_ACTIONS = (Action.ROLL_OUT, Action.ROLL_BACK)
+
+
+@dataclass
+class StepPeriod:
+    step: Step
+    start: datetime
+    end: datetime | None = None
+
+
+@dataclass
+class Rollout:
+    """One version's way from its first stage to everyone, or to being dropped."""
+
+    version: str
+    replaces: str  # the stable version when it began, if any
+    first_event: int
+    stays: list[StepPeriod]
+    ended_at: datetime | None = None  # when it was rolled back or replaced
+
+    @property
+    def start(self) -> datetime:
+        return self.stays[0].start
+
+    @property
+    def full_at(self) -> datetime | None:
+        return self.stays[-1].start if self.stays[-1].step.stage == Stage.FULL else None
+
+
+def rollouts(skill: Skill) -> list[Rollout]:
+    """Oldest first. One that reached everyone stays open while its version is the stable one."""
+    found: list[Rollout] = []
+    for event in skill.events.filter(action__in=VERSION_ACTIONS):
+        before, after = event.releases
+        running = {one.version: one for one in found if one.ended_at is None}
+        for one in running.values():
+            if one.version not in (after.stable, after.candidate):
+                one.ended_at, one.stays[-1].end = event.at, event.at
+        if event.action == Action.ROLL_BACK or not (after.candidate or after.stable != before.stable):
+            continue
+        version, step = after.candidate or after.stable, after.step or Step(Stage.FULL)
+        if version not in running:
+            found.append(Rollout(version, before.stable, event.pk, [StepPeriod(step, event.at)]))
+        elif (stays := running[version].stays)[-1].step != step:
+            stays[-1].end = event.at
+            stays.append(StepPeriod(step, event.at))
+    return found

@@ -1,0 +1,97 @@
+"""What each action makes of a release. These know nothing of approval, which `gate` decides."""
+
+from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
+
+from django.utils.translation import gettext as _
+from msgspec.structs import replace
+
+from skillops.core.errors import Conflict, InvalidRequest
+from skillops.definitions import risk
+from skillops.definitions.risk import Risk
+from skillops.registry.release import Limits, Release, Stage, Step
+
+Risks = Mapping[str, str]  # what each version's definition says
+
+
+def roll_out(
+    release: Release,
+    version: str,
+    step: Step,
+    plan: Sequence[Step] | None,
+    risks: Risks,
+    limits: Mapping[str, float | None] | None = None,
+) -> Release:
+    """Without a `plan`, the present one goes on if this stays in place or takes its next step.
+
+    `limits` holds only the fields of `Limits` that are to change.
+    """
+    wanted = replace(release.limits_of(version), **(limits or {}))
+    if version == release.stable:
+        if step.stage == Stage.FULL and not release.candidate:
+            return replace(release, limits=wanted)
+        raise Conflict(_("%s is the stable version already.") % version, field="version")
+    if version != release.candidate:
+        release = _without_candidate(release)
+        # Approving the first rollout confirms the rating.
+        release = replace(release, candidate=version, stable_limits=release.limits, risk_unconfirmed=False)
+    release = replace(release, limits=wanted)
+    if plan is None:
+        following = release.plan[:1] == (step,)
+        plan = release.plan if step == release.step else release.plan[1:] if following else ()
+    if any(first.width >= second.width for first, second in pairwise([step, *plan])):
+        raise InvalidRequest(_("Each step of a plan must be wider than the one before it."), field="plan")
+    if step.stage == Stage.FULL:
+        return _promote(release, risks[version])
+    return replace(release, step=step, plan=tuple(plan))
+
+
+def _promote(release: Release, declared: str) -> Release:
+    version = release.candidate
+    # A version that states no risk keeps the skill's rating.
+    if declared != Risk.UNRATED and not release.rated_by_hand and version not in release.rated:
+        release = replace(release, risk=declared)
+    earlier = tuple(one for one in (*release.earlier, release.stable) if one not in ("", version))
+    return replace(_without_candidate(release), stable=version, earlier=earlier, limits=release.limits)
+
+
+def _without_candidate(release: Release) -> Release:
+    return replace(
+        release,
+        candidate="",
+        step=None,
+        plan=(),
+        limits=release.limits_of(release.stable),
+        stable_limits=Limits(),
+        paused=False,
+        whitelist_off=False,
+    )
+
+
+def roll_back(release: Release, risks: Risks) -> Release:
+    if release.candidate:
+        return _without_candidate(release)
+    if release.earlier:
+        version = release.earlier[-1]
+        keeps_rating = version in release.rated or risks[version] == Risk.UNRATED
+        level = release.risk if keeps_rating else risk.highest([release.risk, risks[version]])
+        return replace(release, risk=level, stable=version, earlier=release.earlier[:-1], limits=Limits())
+    raise Conflict(
+        _("There is no candidate or earlier version to roll back to. Use the off switch to take it offline.")
+    )
+
+
+def rate(release: Release, level: str, versions: Collection[str]) -> Release:
+    """A person's rating speaks for the versions that they could see."""
+    if risk.rank(level) > risk.rank(release.risk):
+        release = raise_risk(release, level)
+    return replace(release, risk=level, rated_by_hand=True, rated=frozenset(versions), risk_unconfirmed=False)
+
+
+def raise_risk(release: Release, level: str) -> Release:
+    """A plan made at a lower risk was not approved by anyone."""
+    return replace(release, risk=level, plan=release.plan if risk.needs_approval(release.risk) else ())
+
+
+def baseline(release: Release, version: str, level: str) -> Release:
+    return replace(rate(release, level, [version]) if level else release, stable=version)

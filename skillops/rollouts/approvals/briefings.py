@@ -1,0 +1,157 @@
+"""All that an approver agrees to by approving a change. A closed one is told as it was asked."""
+
+from dataclasses import dataclass, field
+
+from django.utils.translation import gettext as _
+
+from skillops.accounts.models import Project, Role, User
+from skillops.accounts.roles import Actor
+from skillops.alerts.models import Topic
+from skillops.definitions import diff, risk
+from skillops.definitions.diff import Diff
+from skillops.evals import blocking
+from skillops.evals.blocking import Evidence
+from skillops.evals.catalogues import Present
+from skillops.guard import skill_health
+from skillops.guard.skill_health import SkillHealth
+from skillops.registry import exposure, skills, transitions
+from skillops.registry.models import Skill, Version
+from skillops.registry.release import Action, Release, Stage, Step
+from skillops.rollouts import approvers
+from skillops.rollouts.approvals import audiences, change_requests
+from skillops.rollouts.approvals.audiences import JoinedRollout, UserList
+from skillops.rollouts.models import Change
+
+
+@dataclass(frozen=True)
+class RiskLowering:
+    before: str
+    after: str
+    at_full: bool  # not on approval, but when its plan reaches everyone
+
+    @property
+    def ends_approvals(self) -> bool:
+        return not risk.needs_approval(self.after)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a change to a skill asks for."""
+
+    before: Release
+    after: Release
+    lowerings: list[RiskLowering]
+    rated_versions: list[Version]  # those whose own risk the skill's rating would stand in for
+    version: Version | None = None  # the one that people would get; a rating has none
+    compared_with: Version | None = None
+    diff: Diff | None = None
+
+    @property
+    def loosens_limits(self) -> bool:
+        """Beyond what the version is held to now, which for a new one is the defaults."""
+        present = self.before.limits_of(self.after.candidate or self.after.stable)
+        return exposure.tightest(present, self.after.limits) != self.after.limits
+
+
+@dataclass(frozen=True)
+class Briefing:
+    change: Change
+    terms: Terms | None  # None for a group
+    rosters: list[UserList]
+    joins: list[JoinedRollout]
+    # These concern today, so a closed change has none.
+    standings: list[SkillHealth] = field(default_factory=list)
+    objection: str = ""
+    approvers: list[User] = field(default_factory=list)
+    may_approve: bool = False
+    evidence: Evidence | None = None
+    advice: list[str] = field(default_factory=list)
+
+
+def build(change: Change, actor: Actor) -> Briefing:
+    terms = _terms(change, change.skill) if change.skill else None
+    rosters, joins = audiences.user_lists(change), audiences.joined_rollouts(change)
+    if change.state != Change.State.PENDING:
+        return Briefing(change, terms, rosters, joins)
+    change_requests.record_read(actor, [change])
+    at_stake = [change.skill] if change.skill else [j.skill for j in joins if risk.needs_approval(j.risk)]
+    objection = change_requests.why_cannot_approve(change, actor)
+    standings = skill_health.for_skills(change.project, at_stake)
+    return Briefing(
+        change,
+        terms,
+        rosters,
+        joins,
+        standings,
+        objection,
+        eligible_approvers(change, actor),
+        not objection,
+        eval_evidence(change),
+        [*change_requests.notices(change), *advice(change)],
+    )
+
+
+def eval_evidence(change: Change, now: Present | None = None) -> Evidence | None:
+    """What evals say of the version that a rollout releases."""
+    if (
+        change.skill
+        and change.action == Action.ROLL_OUT
+        and (label := exposure.released_version(*change.releases))
+    ):
+        return blocking.evidence(skills.version(change.skill, label), now)
+    return None
+
+
+def eligible_approvers(change: Change, actor: Actor) -> list[User]:
+    people = [Actor(user, change.project, Role.APPROVER) for user in approvers.in_project(change.project)]
+    able = {one.user for one in (*people, actor) if not change_requests.why_cannot_approve(change, one)}
+    return sorted(able, key=lambda user: user.username)
+
+
+def advice(change: Change) -> list[str]:
+    """What may surprise the requester, and the way out."""
+    said, project = [], change.project
+    if change.skill and exposure.confirms_rating(*change.releases):
+        said.append(_("This is the skill's first rating, so a second person confirms it."))
+    others = [user for user in approvers.in_project(project) if user != change.requested_by]
+    if others and all(
+        change_requests.why_cannot_approve(change, Actor(user, project, Role.APPROVER)) for user in others
+    ):
+        text = _(
+            "As its author, %s may not approve it. Withdraw it and let them ask, so that another can approve."
+        )
+        said.append(text % others[0])
+    return said
+
+
+def split_pending(actor: Actor) -> tuple[list[Change], list[Change]]:
+    """The open changes that this person may approve, and the others."""
+    own, others = list[Change](), list[Change]()
+    for change in change_requests.in_project(actor.project).filter(state=Change.State.PENDING):
+        (others if change_requests.why_cannot_approve(change, actor) else own).append(change)
+    return own, others
+
+
+def are_announced(project: Project) -> bool:
+    return any(Topic.APPROVALS in topics for topics in project.destinations.values_list("topics", flat=True))
+
+
+def _terms(change: Change, skill: Skill) -> Terms:
+    (before, after), risks = change.releases, skills.declared_risks(skill)
+    end = after
+    if after.plan and after.plan[-1].stage == Stage.FULL:
+        end = transitions.roll_out(after, after.candidate, Step(Stage.FULL), (), risks)
+    approved, final = exposure.governing_risk(after, risks), exposure.governing_risk(end, risks)
+    both = [RiskLowering(change.risk, approved, at_full=False), RiskLowering(approved, final, at_full=True)]
+    lowerings = [one for one in both if risk.rank(one.after) < risk.rank(one.before)]
+    is_rating = change.action == Action.RATE
+    rated = list(skill.versions.filter(label__in=after.rated if is_rating else end.rated - before.rated))
+    label = after.candidate or after.stable
+    if is_rating or not label:
+        return Terms(before, after, lowerings, rated)
+    version = skills.version(skill, label)
+    if label == before.stable:
+        return Terms(before, after, lowerings, rated, version)
+    stable = skills.version(skill, before.stable) if before.stable else None
+    compared = diff.compare(stable.behaviour if stable else None, version.behaviour)
+    return Terms(before, after, lowerings, rated, version, stable, compared)

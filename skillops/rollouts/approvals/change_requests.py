@@ -1,0 +1,171 @@
+"""Deciding on a request."""
+
+from collections.abc import Iterable
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils.translation import gettext as _
+
+from skillops.accounts import projects
+from skillops.accounts.models import Project, User
+from skillops.accounts.roles import RIGHTS, Actor, Right, role_of
+from skillops.core.errors import Conflict, Forbidden, NotFound
+from skillops.evals import blocking
+from skillops.registry import skills
+from skillops.registry.models import Version
+from skillops.registry.release import Action
+from skillops.rollouts import lookups, rebasing, store, summaries
+from skillops.rollouts.models import Change
+
+State = Change.State
+MAX_UPDATES_SHOWN = 5
+
+
+def in_project(project: Project) -> QuerySet[Change]:
+    return project.changes.select_related("skill", "requested_by", "closed_by")
+
+
+def find(project: Project, change_id: int) -> Change:
+    if change := in_project(project).filter(pk=change_id).first():
+        return change
+    raise NotFound(_("This project has no such change."))
+
+
+def record_read(actor: Actor, shown: Iterable[Change]) -> None:
+    """Record what an approver was shown, so that they cannot approve a request that has grown since."""
+    reader = str(actor.user.pk)
+    counts = {
+        change.pk: len(change.stored_updates)
+        for change in shown
+        if change.state == State.PENDING and change.read_by.get(reader) != len(change.stored_updates)
+    }
+    if counts and actor.may(Right.APPROVE):
+        with transaction.atomic():
+            projects.lock(actor.project)
+            for change in actor.project.changes.filter(pk__in=counts).only("read_by"):
+                change.read_by[reader] = counts[change.pk]
+                change.save(update_fields=["read_by"])
+
+
+def notices(change: Change) -> list[str]:
+    """What has happened to a pending request since it was made, and which others its approval would void."""
+    said = [summaries.update(one) for one in change.updates[-MAX_UPDATES_SHOWN:]]
+    if change.skill:
+        others = lookups.pending_requests(change.project).filter(skill=change.skill).exclude(pk=change.pk)
+        for other in rebasing.voided_by(change.releases[1], others, skills.declared_risks(change.skill)):
+            said.append(_("Approving this voids %s.") % summaries.mention(other))
+    return said
+
+
+def why_cannot_approve(change: Change, actor: Actor) -> str:
+    """Why this person may not approve it, if so."""
+    user = actor.user
+    if user.is_machine or not actor.may(Right.APPROVE):
+        return _("Only an approver or an admin may approve a change.")
+    if user.pk == change.requested_by_id:
+        return _("You requested this change, so someone else must approve it.")
+    if user.pk in change.contributor_ids:
+        text = _("You added users to this request, so someone else must approve it, or %s must ask again.")
+        return text % change.requested_by
+    for version in _versions_exposed(change):
+        # Whoever registered the baseline must still be able to approve bringing a skill back online.
+        is_new = version.label != version.skill.release.stable
+        if _is_named(user, version.author) or (is_new and version.registered_by_id == user.pk):
+            return _("You are the author of %(skill)s %(version)s, so someone else must approve it.") % {
+                "skill": version.skill,
+                "version": version,
+            }
+    return ""
+
+
+def _is_named(user: User, author: str) -> bool:
+    return bool(author) and author.casefold() in (user.username.casefold(), user.email.casefold())
+
+
+def _versions_exposed(change: Change) -> list[Version]:
+    """A lower rating lets anyone release the versions that it covers, so it exposes them too."""
+    if change.skill is None:
+        reached = lookups.high_risk_rollouts_using(change.project, change.group)
+        return [skills.version(skill, skill.release.candidate) for skill in reached]
+    after = change.releases[1]
+    covered = after.rated - set(after.earlier) if change.action == Action.RATE else frozenset()
+    return list(change.skill.versions.filter(label__in=covered | {after.candidate or after.stable}))
+
+
+def approve(*, actor: Actor, change_id: int, comment: str = "", updates_read: int | None = None) -> Change:
+    """`updates_read` is how many updates the approver's copy of the request had.
+
+    Without it, their last read counts, which may have been another tab's or a script's.
+    """
+    actor.require(Right.APPROVE)
+    with blocking.evaluating(actor.user), transaction.atomic():
+        return _approve(actor, _lock_pending(actor, change_id), comment, updates_read)
+
+
+def _approve(actor: Actor, change: Change, comment: str, updates_read: int | None) -> Change:
+    if refusal := why_cannot_approve(change, actor):
+        raise Forbidden(refusal)
+    if change.base != lookups.precondition_digest(change):
+        raise Conflict(_("It was edited, or what it was based on has changed."))
+    if updates_read is None:
+        updates_read = change.read_by.get(str(actor.user.pk), len(change.updates))
+    if unread := change.updates[updates_read:]:
+        text = _("This request covers more than when you read it. Read it again before you approve it.")
+        raise Conflict(f"{text} {summaries.update(unread[-1])}")
+    role = role_of(change.requested_by, change.project)
+    if role is None or Right.EDIT not in RIGHTS[role]:
+        raise Conflict(
+            _("%s may no longer make changes. Reject this, or ask for it anew.") % change.requested_by
+        )
+    overridden = {}
+    if change.skill and change.action == Action.ROLL_OUT:
+        overridden = blocking.check(change.skill, *change.releases, actor.user)
+    store.close_request(change, State.APPROVED, by=actor.user, comment=comment)
+    by, reason = change.requested_by, change.reason
+    if change.skill:
+        action = Action(change.action)
+        store.write_release(
+            change.skill,
+            change.releases[1],
+            action=action,
+            by=by,
+            reason=reason,
+            change=change,
+            details=overridden,
+        )
+    else:
+        store.write_group(change.project, change.group, change.after, by=by, reason=reason, change=change)
+    return change
+
+
+@transaction.atomic
+def reject(*, actor: Actor, change_id: int, comment: str = "") -> Change:
+    actor.require(Right.APPROVE)
+    change = _lock_pending(actor, change_id)
+    store.close_request(change, State.REJECTED, by=actor.user, comment=comment)
+    return change
+
+
+@transaction.atomic
+def withdraw(*, actor: Actor, change_id: int, comment: str = "") -> Change:
+    actor.require(Right.EDIT)
+    change = _lock_pending(actor, change_id)
+    if change.requested_by_id != actor.user.pk:
+        raise Forbidden(_("Only the person who requested a change may withdraw it."))
+    store.close_request(change, State.WITHDRAWN, by=actor.user, comment=comment)
+    return change
+
+
+def _lock_pending(actor: Actor, change_id: int) -> Change:
+    projects.lock(actor.project)  # of two people who decide at once, the second sees the first's decision
+    change = find(actor.project, change_id)
+    if change.state == State.VOID:
+        raise Conflict(
+            change.comment or _("This change is void: it was edited, or what it was based on has changed.")
+        )
+    if change.state != State.PENDING:
+        raise Conflict(
+            _("This change was closed by %(user)s: %(state)s.")
+            % {"user": change.closed_by, "state": State(change.state).label}
+        )
+    return change

@@ -1,0 +1,17 @@
+from skillops.accounts import people
+from skillops.accounts.models import Project, User
+from skillops.accounts.roles import RIGHTS, Right
+
+
+def in_project(project: Project) -> list[User]:
+    """Who may approve. The server's first admin is nobody until someone claims the account."""
+    return [
+        user
+        for user, role in people.members(project)
+        if Right.APPROVE in RIGHTS[role] and user.is_active and (user.is_claimed or not user.is_superuser)
+    ]
+
+
+def has_second_approver(project: Project, user: User) -> bool:
+    """Whether someone other than `user` can approve."""
+    return any(one != user for one in in_project(project))

@@ -1,0 +1,67 @@
+"""Many skills with what is said about each, in the same few queries however many there are."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from skillops.accounts.models import Project
+from skillops.definitions import tool_lists
+from skillops.definitions.manifest import Behaviour
+from skillops.definitions.risk import Risk
+from skillops.registry.models import Skill, Version
+from skillops.registry.release import Release
+from skillops.rollouts import enforcement
+from skillops.rollouts.enforcement import Enforcement
+from skillops.rollouts.models import Change
+
+
+@dataclass(frozen=True)
+class SkillEntry:
+    skill: Skill
+    release: Release
+    version: Version  # as `skills.current` chooses it
+    labels: list[str]  # newest first
+    pending_changes: list[int]
+    enforcement: Enforcement
+
+    @cached_property
+    def behaviour(self) -> Behaviour:
+        return self.version.behaviour
+
+    @cached_property
+    def suggestion(self) -> tuple[str, str] | None:
+        """A level and why, while the skill is unrated."""
+        return tool_lists.suggested_risk(self.behaviour) if self.release.risk == Risk.UNRATED else None
+
+    def mentions(self, text: str) -> bool:
+        skill = self.skill
+        said = (skill.name, skill.display_name, skill.owner, *skill.systems, self.behaviour.description)
+        haystack = "\n".join(said).casefold()
+        return all(word in haystack for word in text.casefold().split())
+
+
+def entries(project: Project, skills: Iterable[Skill]) -> list[SkillEntry]:
+    releases = {skill: skill.release for skill in skills}
+    ids = defaultdict[int, dict[str, int]](dict)
+    versions = Version.objects.filter(skill__in=list(releases)).order_by("-id")
+    for skill_id, label, pk in versions.values_list("skill", "label", "pk"):
+        ids[skill_id][label] = pk
+    current = {
+        skill: ids[skill.pk].get(release.stable or release.candidate) or max(ids[skill.pk].values())
+        for skill, release in releases.items()
+    }
+    # A definition may be large, so only one is read for each skill.
+    read = Version.objects.in_bulk(current.values())
+    pending = defaultdict[int | None, list[int]](list)
+    for change_skill_id, pk in project.changes.filter(state=Change.State.PENDING).values_list("skill", "pk"):
+        pending[change_skill_id].append(pk)
+    enforced = enforcement.for_skills(project, releases)
+    return [
+        SkillEntry(one, release, read[current[one]], list(ids[one.pk]), pending[one.pk], enforced[one.name])
+        for one, release in releases.items()
+    ]
+
+
+def entry(skill: Skill) -> SkillEntry:
+    return entries(skill.project, [skill])[0]
