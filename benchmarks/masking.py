@@ -75,7 +75,7 @@ def cost() -> None:
 
 
 def generated() -> None:
-    from skillops.masking.masker import STANDARD
+    from skillops.masking.masker import DEFAULT_MASKER
 
     rng = random.Random(0)
 
@@ -97,7 +97,7 @@ def generated() -> None:
     for name, make in forms.items():
         numbers = [make() for _ in range(SAMPLES)]
         shares = [
-            sum(STANDARD.text(text := form % one) != text for one in numbers) / SAMPLES
+            sum(DEFAULT_MASKER.text(text := form % one) != text for one in numbers) / SAMPLES
             for form in ("请查一下%s到哪了", "订单号%s到哪了", '{"order_id":"%s"}')
         ]
         print(f"  {name}:", ", ".join(f"{share:.2%}" for share in shares))
@@ -105,14 +105,14 @@ def generated() -> None:
 
 def source_code() -> None:
     """A mask in Python is wrong for certain if it lies in no string, comment or number."""
-    from skillops.masking.masker import STANDARD
+    from skillops.masking.masker import DEFAULT_MASKER
 
     files = masks = 0
     wrong = []
     for path in sorted(Path(sysconfig.get_path("purelib")).rglob("*.py")):
         text = path.read_text(errors="replace")
         files += 1
-        if not (found := STANDARD.finder.in_value(text)):
+        if not (found := DEFAULT_MASKER.finder.in_value(text)):
             continue
         starts = [0, 0, *accumulate(map(len, io.StringIO(text)))]  # of each line, by its number
         names = {
@@ -130,21 +130,23 @@ def source_code() -> None:
 def real(folder: Path) -> None:
     """Each conversation is masked as one trace."""
     from skillops.masking import fingerprints
-    from skillops.masking.echoes import Echoes
-    from skillops.masking.masker import STANDARD
+    from skillops.masking.masker import DEFAULT_MASKER
+    from skillops.masking.repeated_values import RepeatDetector
 
     for path in sorted(folder.glob("*/*/*.jsonl")):
         values, sent, left = Counter(), Counter(), Counter()
         for line in path.read_text().splitlines():
             record = {key: value for key, value in json.loads(line).items() if key != "tools"}
             text = json.dumps(record, ensure_ascii=False)
-            masked, found = STANDARD.apply(text, is_json=True)
+            masked, found = DEFAULT_MASKER.apply(text, is_json=True)
             wanted = {
-                fingerprints.of(STANDARD, "", kind, spelling)
-                for kind, value in fingerprints.values(found)
-                for spelling in fingerprints.spellings(STANDARD, kind, value)
+                fingerprints.create(DEFAULT_MASKER, "", kind, spelling)
+                for kind, value in fingerprints.repeatable_values(found)
+                for spelling in fingerprints.spellings(DEFAULT_MASKER, kind, value)
             }
-            masked, echoes = STANDARD.replace(Echoes(STANDARD, "", wanted), masked, is_json=True)
+            masked, echoes = DEFAULT_MASKER.replace(
+                RepeatDetector(DEFAULT_MASKER, "", wanted), masked, is_json=True
+            )
             values.update((one.kind, one.value) for one in found + echoes)
             for kind, pattern in KNOWN.items():
                 for value in set(re.findall(pattern, text.replace("\\n", " "))):

@@ -9,7 +9,7 @@ from django.utils.deprecation import MiddlewareMixin
 from django_htmx.http import HttpResponseClientRedirect
 
 from dashboards.pages import problems
-from skillops.api import outages
+from skillops.api import rendering
 
 # Plotly styles its charts inline. Scripts are only ever this server's files.
 POLICY = (
@@ -57,5 +57,5 @@ class ExplainOutages(MiddlewareMixin):
     """The session and the user are read lazily, so a failure to read them comes through here too."""
 
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
-        outage = outages.behind(exception)
+        outage = rendering.as_outage(exception)
         return problems.unavailable(request, outage) if outage else None

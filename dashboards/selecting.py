@@ -57,7 +57,7 @@ def search_of(query: QueryDict, project: Project) -> search.Search | None:
     text = query.get("q", "").strip()
     if len(text) > search.MAX_LENGTH:
         raise InvalidRequest(_("A search has at most %d characters.") % search.MAX_LENGTH, field="q")
-    return search.Search(text, policies.widest(project.id)) if text else None
+    return search.Search(text, policies.widest_masker(project.id)) if text else None
 
 
 def selection_of(query: QueryDict, project: Project) -> CallFilter:
@@ -77,7 +77,7 @@ def selection_of(query: QueryDict, project: Project) -> CallFilter:
         _bounds(query),
         {name: value == "true" for name, value in flags.items()},
         attributes,
-        policies.widest(project.id) if attributes else None,
+        policies.widest_masker(project.id) if attributes else None,
         choice("spent_on", query.get("spent_on", ""), SPENT_ON) if query.get("spent_on") else "",
     )
 

@@ -16,12 +16,12 @@ from rest_framework.response import Response
 from skillops import jobs
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Right
-from skillops.api import outages
+from skillops.api import rendering
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField
-from skillops.api.paging import Paging, computed_page, listing
+from skillops.api.paging import Paging, computed_page, page_schema
 from skillops.core.errors import NotFound, Unavailable
-from skillops.operations import parking, prometheus, report
+from skillops.operations import parked_batches, pipeline_status, prometheus
 from skillops.storage import queue
 from skillops.storage.clickhouse import migrations
 
@@ -38,7 +38,7 @@ def ready(request: HttpRequest) -> JsonResponse:
         queue.get().check()
         migrations.check()
     except (Unavailable, OperationalError, InterfaceError) as error:
-        detail = str(outages.behind(error))
+        detail = str(rendering.as_outage(error))
         headers = {"Retry-After": str(Unavailable.retry_after_s)}
         return JsonResponse({"status": "unavailable", "detail": detail}, status=503, headers=headers)
     return JsonResponse({"status": "ok"})
@@ -54,7 +54,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
     if scheme.lower() != "bearer" or not known:
         detail = "Send `Authorization: Bearer` and the value of SKILLOPS_METRICS_SECRET."
         return JsonResponse({"detail": detail}, status=401, headers={"WWW-Authenticate": "Bearer"})
-    return HttpResponse(generate_latest(prometheus.Figures()), CONTENT_TYPE_PLAIN_0_0_4)
+    return HttpResponse(generate_latest(prometheus.StorageCollector()), CONTENT_TYPE_PLAIN_0_0_4)
 
 
 class StatusSerializer(serializers.Serializer):
@@ -126,11 +126,11 @@ class StatusDetails(ProjectView):
     @extend_schema(tags=["intake"], responses=StatusDetailsSerializer)
     def get(self, request: Request) -> Response:
         """The queue, the stores, disk use and rejections. A figure is null while its store is down."""
-        return Response(StatusDetailsSerializer(report.of(self.project.id)).data)
+        return Response(StatusDetailsSerializer(pipeline_status.for_project(self.project.id)).data)
 
 
 class ParkedBatches(ProjectView):
-    @extend_schema(tags=["intake"], parameters=[Paging], responses=listing(ParkedSerializer))
+    @extend_schema(tags=["intake"], parameters=[Paging], responses=page_schema(ParkedSerializer))
     def get(self, request: Request) -> Response:
         """Batches that could not be stored, and why."""
         return computed_page(request, queue.get().parked(self.project.id), ParkedSerializer, attrgetter("id"))
@@ -140,7 +140,7 @@ class Replay(ProjectView):
     @extend_schema(tags=["intake"], request=None, responses=ReplayedSerializer)
     def post(self, request: Request, batch_id: int) -> Response:
         """Queue a parked batch again."""
-        if batch_id >= 2**63 or not parking.replay(self.project, self.actor.user, batch_id):
+        if batch_id >= 2**63 or not parked_batches.replay(self.project, self.actor.user, batch_id):
             raise NotFound(f"This project has no parked batch {batch_id}.")
         return Response({"replayed": 1})
 
@@ -151,4 +151,4 @@ class ReplayAll(ProjectView):
     )
     def post(self, request: Request) -> Response:
         """Queue all of the project's parked batches again."""
-        return Response({"replayed": parking.replay(self.project, self.actor.user)})
+        return Response({"replayed": parked_batches.replay(self.project, self.actor.user)})

@@ -84,7 +84,7 @@ app.conf.update(
 )
 if settings.REDIS_URL:
     app.conf.update(
-        broker_url=redis_client.verified(settings.REDIS_URL),
+        broker_url=redis_client.with_tls_checks(settings.REDIS_URL),
         # A lost tick needs no redelivery, and each record of one would cost Redis a sync.
         broker_transport_options={"global_keyprefix": PREFIX, "ack_emulation": False, "socket_timeout": 20},
         broker_connection_max_retries=None,

@@ -14,7 +14,7 @@ from django.utils import timezone
 from skillops.celery import app, show_life
 from skillops.core import locks
 from skillops.core.errors import Unavailable
-from skillops.embedded.models import Pulse
+from skillops.server.models import Pulse
 
 logger = logging.getLogger(__name__)
 

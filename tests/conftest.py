@@ -12,7 +12,7 @@ from django.core.management import call_command
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from skillops.embedded.memory import spare_the_collector
+from skillops.server.garbage_collection import collect_less_often
 from tests.support import services
 from tests.support.paths import SHARED_DATA
 from tests.support.server import Shared
@@ -44,7 +44,7 @@ def pytest_collection_modifyitems(items):
     items.sort(
         key=lambda one: (one.path in served, one.path not in on_the_demo, one.path.stem not in LONGEST)
     )
-    spare_the_collector()
+    collect_less_often()
 
 
 @pytest.fixture(scope="session")
@@ -80,8 +80,8 @@ def postgres_url(postgres_server):
 def clickhouse(tmp_path_factory, request):
     """The real embedded ClickHouse, shared by the tests that run in this process."""
     from skillops.core.errors import Unavailable
-    from skillops.embedded import engine
-    from skillops.embedded.supervisor import Child
+    from skillops.server import clickhouse_engine
+    from skillops.server.supervisor import Child
     from skillops.storage.clickhouse import migrations
 
     if request.config.option.cluster:
@@ -92,7 +92,7 @@ def clickhouse(tmp_path_factory, request):
             yield nodes[1]
         return
     folder = tmp_path_factory.mktemp("clickhouse")
-    django_settings.CLICKHOUSE_URL = engine.configure(folder, memory_bytes=2**32)
+    django_settings.CLICKHOUSE_URL = clickhouse_engine.configure(folder, memory_bytes=2**32)
     child = Child("clickhouse", folder)
 
     def start():

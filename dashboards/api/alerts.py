@@ -13,8 +13,8 @@ from skillops.accounts.roles import Right
 from skillops.alerts import messages, rule_matching, rules
 from skillops.alerts.models import Alert, Rule
 from skillops.api.access import ProjectView
-from skillops.api.fields import InstantField, KnownText
-from skillops.api.paging import Paging, checked, listing, page
+from skillops.api.fields import InstantField, NullIfEmptyField
+from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.telemetry.queries.indicators import INDICATORS
 
 TAGS = ["alerts"]
@@ -55,7 +55,7 @@ class AlertRuleSerializer(serializers.Serializer):
     include_business = serializers.BooleanField(default=False)
     enabled = serializers.BooleanField(default=True)
     checked_until = serializers.SerializerMethodField(help_text="The end of the last window checked.")
-    hindrance = KnownText(
+    hindrance = NullIfEmptyField(
         read_only=True,
         help_text="Why it cannot judge: `sample`, `unseen` (no call ever matched), `queue` or `storage`.",
     )
@@ -76,8 +76,8 @@ class AlertSerializer(serializers.Serializer):
     id = serializers.IntegerField()
     rule_id = serializers.IntegerField(allow_null=True)
     name = serializers.CharField()
-    skill = KnownText(help_text="Null for all skills together.")
-    environment = KnownText()
+    skill = NullIfEmptyField(help_text="Null for all skills together.")
+    environment = NullIfEmptyField()
     metric = serializers.CharField()
     direction = serializers.CharField()
     threshold = serializers.FloatField()
@@ -89,7 +89,9 @@ class AlertSerializer(serializers.Serializer):
     value = serializers.FloatField()
     sample = serializers.IntegerField()
     ended_at = InstantField(source="ended_us", allow_null=True)
-    ending = KnownText(help_text="`recovered`, `changed`, `switched_off`, `deleted` or `too_few_calls`.")
+    ending = NullIfEmptyField(
+        help_text="`recovered`, `changed`, `switched_off`, `deleted` or `too_few_calls`."
+    )
     link = serializers.SerializerMethodField()
 
     @extend_schema_field(OpenApiTypes.URI)
@@ -103,10 +105,10 @@ class AlertQuery(Paging):
 
 
 class Alerts(ProjectView):
-    @extend_schema(tags=TAGS, parameters=[AlertQuery], responses=listing(AlertSerializer))
+    @extend_schema(tags=TAGS, parameters=[AlertQuery], responses=page_schema(AlertSerializer))
     def get(self, request: Request) -> Response:
         """Alerts that are firing or have ended, newest first."""
-        query, alerts = checked(AlertQuery, request.query_params), self.project.alerts.all()
+        query, alerts = validated(AlertQuery, request.query_params), self.project.alerts.all()
         if query["firing"] is not None:
             alerts = alerts.filter(ended_us__isnull=query["firing"])
         if query["skill"]:
@@ -121,7 +123,7 @@ class Rules(ProjectView):
         tags=TAGS,
         operation_id="alert_rules_list",
         parameters=[Paging],
-        responses=listing(AlertRuleSerializer),
+        responses=page_schema(AlertRuleSerializer),
     )
     def get(self, request: Request) -> Response:
         """The project's rules."""
@@ -131,7 +133,7 @@ class Rules(ProjectView):
     def post(self, request: Request) -> Response:
         """Add a rule."""
         rule = rules.create(
-            project=self.project, by=self.actor.user, **checked(AlertRuleSerializer, request.data)
+            project=self.project, by=self.actor.user, **validated(AlertRuleSerializer, request.data)
         )
         return Response(SavedRuleSerializer(rule).data, 201)
 
@@ -147,7 +149,7 @@ class RuleDetail(ProjectView):
     @extend_schema(tags=TAGS, request=AlertRuleSerializer, responses=SavedRuleSerializer)
     def patch(self, request: Request, rule_id: int) -> Response:
         """Edit a rule or switch it off. Any change but its name ends its alerts, without a message."""
-        fields = checked(AlertRuleSerializer, request.data, partial=True)
+        fields = validated(AlertRuleSerializer, request.data, partial=True)
         rule = rules.change(project=self.project, by=self.actor.user, rule_id=rule_id, **fields)
         return Response(SavedRuleSerializer(rule).data)
 

@@ -11,7 +11,7 @@ from rest_framework.response import Response
 
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.parsing import Room
+from skillops.api.parsing import BodyLimits
 from skillops.core.errors import InvalidRequest
 from skillops.rollouts import summaries
 from skillops.rollouts.approval_gate import ActionRequest, ActionResult
@@ -86,7 +86,7 @@ class Columned(serializers.Serializer):
 
 class GovernedView(ProjectView):
     to_write = Right.EDIT
-    room = Room(2 * id_lists.MAX_MIB, 2 * id_lists.MAX_VALUES)
+    room = BodyLimits(2 * id_lists.MAX_MIB, 2 * id_lists.MAX_VALUES)
 
     def ask(self, name: str, body: dict[str, Any]) -> ActionRequest:
         return ActionRequest(self.actor, name, body["reason"], body.get("revision"))

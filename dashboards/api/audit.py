@@ -5,7 +5,7 @@ from rest_framework.response import Response
 
 from skillops.accounts import audit
 from skillops.api.access import ProjectView
-from skillops.api.paging import DEFAULT_LIMIT, MAX_LIMIT, checked, listing
+from skillops.api.paging import DEFAULT_LIMIT, MAX_LIMIT, page_schema, validated
 
 
 class AuditQuery(serializers.Serializer):
@@ -35,9 +35,9 @@ class AuditEntrySerializer(serializers.Serializer):
 
 
 class Audit(ProjectView):
-    @extend_schema(tags=["audit"], parameters=[AuditQuery], responses=listing(AuditEntrySerializer))
+    @extend_schema(tags=["audit"], parameters=[AuditQuery], responses=page_schema(AuditEntrySerializer))
     def get(self, request: Request) -> Response:
         """Who changed what, newest first."""
-        entries, cursor = audit.search(self.project, **checked(AuditQuery, request.query_params))
+        entries, cursor = audit.search(self.project, **validated(AuditQuery, request.query_params))
         results = AuditEntrySerializer(entries, many=True).data
         return Response({"results": results, "next": str(cursor) if cursor else None})

@@ -12,8 +12,8 @@ from rest_framework.response import Response
 from dashboards import scoping
 from dashboards.api.shapes import MetricsSerializer
 from skillops.api.access import ProjectView
-from skillops.api.fields import InstantField, KnownText
-from skillops.api.paging import Paging, computed_page, listing
+from skillops.api.fields import InstantField, NullIfEmptyField
+from skillops.api.paging import Paging, computed_page, page_schema
 from skillops.telemetry.queries import failed_calls, metrics
 from skillops.telemetry.rollups import latency
 
@@ -21,11 +21,13 @@ LATEST = 100
 
 
 def _lists(item: type[serializers.Serializer]) -> Any:
-    return extend_schema(tags=["metrics"], parameters=[*scoping.PARAMETERS, Paging], responses=listing(item))
+    return extend_schema(
+        tags=["metrics"], parameters=[*scoping.PARAMETERS, Paging], responses=page_schema(item)
+    )
 
 
 class VersionMetricsSerializer(serializers.Serializer):
-    version = KnownText()
+    version = NullIfEmptyField()
     metrics = MetricsSerializer()
 
 
@@ -59,14 +61,14 @@ class FailedCallSerializer(serializers.Serializer):
     span_id = CharField()
     start_time = InstantField(source="start_us")
     skill = CharField()
-    version = KnownText()
+    version = NullIfEmptyField()
     duration_ms = FloatField(allow_null=True)
     error_class = CharField()
-    error_code = KnownText()
-    error_message = KnownText(help_text=f"Its first {failed_calls.MESSAGE_LENGTH} characters.")
-    outcome = KnownText()
-    fallback = KnownText()
-    failed_below = KnownText()
+    error_code = NullIfEmptyField()
+    error_message = NullIfEmptyField(help_text=f"Its first {failed_calls.MESSAGE_LENGTH} characters.")
+    outcome = NullIfEmptyField()
+    fallback = NullIfEmptyField()
+    failed_below = NullIfEmptyField()
 
 
 class LatestFailures(ProjectView):
@@ -84,7 +86,7 @@ class LatestFailures(ProjectView):
 
 class ErrorGroupSerializer(serializers.Serializer):
     error_class = CharField()
-    error_group = KnownText(help_text="The message without its ids and numbers, or else the code.")
+    error_group = NullIfEmptyField(help_text="The message without its ids and numbers, or else the code.")
     failed = IntegerField()
     first_seen = InstantField(source="first_us", help_text="Within the period.")
     last_seen = InstantField(source="last_us")
@@ -106,7 +108,7 @@ class ErrorGroups(ProjectView):
 
 
 class FailureOriginSerializer(serializers.Serializer):
-    failed_below = KnownText(help_text="Null for failures that started in the call itself.")
+    failed_below = NullIfEmptyField(help_text="Null for failures that started in the call itself.")
     failed = IntegerField()
 
 

@@ -14,7 +14,7 @@ from dashboards.api.shapes import CallSerializer
 from skillops.accounts.models import Project
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField
-from skillops.api.paging import Paging, checked, computed_page, listing
+from skillops.api.paging import Paging, computed_page, page_schema, validated
 from skillops.telemetry.queries import call_list
 
 
@@ -22,13 +22,13 @@ class Calls(ProjectView):
     @extend_schema(
         tags=["calls"],
         parameters=[*selecting.PARAMETERS, selecting.ORDER, Paging],
-        responses=listing(CallSerializer),
+        responses=page_schema(CallSerializer),
     )
     def get(self, request: Request) -> Response:
         """The calls that match every filter given."""
         query = request.query_params
         selection, order = selecting.selection_of(query, self.project), selecting.order_of(query)
-        calls, following = call_list.page(selection, order=order, **checked(Paging, query))
+        calls, following = call_list.page(selection, order=order, **validated(Paging, query))
         return Response({"results": CallSerializer(calls, many=True).data, "next": following})
 
 
@@ -44,7 +44,7 @@ class DotSerializer(serializers.Serializer):
 
 class Scatter(ProjectView):
     @extend_schema(
-        tags=["calls"], parameters=[*selecting.PARAMETERS, Paging], responses=listing(DotSerializer)
+        tags=["calls"], parameters=[*selecting.PARAMETERS, Paging], responses=page_schema(DotSerializer)
     )
     def get(self, request: Request) -> Response:
         """One matching call from each cell of a grid of time and duration."""

@@ -9,8 +9,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from dashboards.api.cases import TAGS, CaseSerializer, CaseView
-from skillops.api.fields import InstantField, KnownText
-from skillops.api.paging import Paging, checked, computed_page, listing
+from skillops.api.fields import InstantField, NullIfEmptyField
+from skillops.api.paging import Paging, computed_page, page_schema, validated
 from skillops.evals import case_offers, cases
 
 
@@ -23,7 +23,7 @@ class OfferSerializer(OfferedCallSerializer):
     start_time = InstantField(source="start_us")
     request = serializers.CharField()
     history = serializers.JSONField()
-    skill = KnownText(help_text="What was chosen.")
+    skill = NullIfEmptyField(help_text="What was chosen.")
 
 
 class SimilarOfferSerializer(OfferSerializer):
@@ -46,7 +46,7 @@ class CasesAddedSerializer(serializers.Serializer):
 
 
 class Sample(CaseView):
-    @extend_schema(tags=TAGS, parameters=[Paging], responses=listing(OfferSerializer))
+    @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(OfferSerializer))
     def get(self, request: Request) -> Response:
         """A sample of 100 real requests, without those that are cases already."""
         return computed_page(
@@ -56,13 +56,13 @@ class Sample(CaseView):
     @extend_schema(tags=TAGS, request=CaseLabelSerializer, responses={201: CaseSerializer})
     def post(self, request: Request) -> Response:
         """Make a case of any recorded request."""
-        body = checked(CaseLabelSerializer, request.data)
+        body = validated(CaseLabelSerializer, request.data)
         case = case_offers.label(actor=self.actor, **body | {"expected_skill": body["expected_skill"] or ""})
         return Response(CaseSerializer(case).data, 201)
 
 
 class Similar(CaseView):
-    @extend_schema(tags=TAGS, parameters=[Paging], responses=listing(SimilarOfferSerializer))
+    @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(SimilarOfferSerializer))
     def get(self, request: Request, case_id: int) -> Response:
         """Past requests like this case's, the most alike first."""
         similar = case_offers.similar(cases.numbered(self.project, case_id))
@@ -71,7 +71,7 @@ class Similar(CaseView):
     @extend_schema(tags=TAGS, request=OffersTakenSerializer, responses={201: CasesAddedSerializer})
     def post(self, request: Request, case_id: int) -> Response:
         """Make cases of these calls, with this case's answer."""
-        chosen = checked(OffersTakenSerializer, request.data)["calls"]
+        chosen = validated(OffersTakenSerializer, request.data)["calls"]
         added = case_offers.add_like(actor=self.actor, case_id=case_id, chosen=chosen)
         detail = _("Cases added: %d.") % len(added)
         return Response(CasesAddedSerializer({"results": added, "detail": detail}).data, 201)

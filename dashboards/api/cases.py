@@ -17,8 +17,8 @@ from dashboards import case_files
 from skillops.accounts.roles import Right
 from skillops.api import parsing
 from skillops.api.access import ProjectView
-from skillops.api.fields import KnownText, StoredJSON
-from skillops.api.paging import Paging, checked, computed_page, listing, page
+from skillops.api.fields import NullIfEmptyField, StoredJSONField
+from skillops.api.paging import Paging, computed_page, page, page_schema, validated
 from skillops.api.rendering import encode
 from skillops.core.errors import InvalidRequest
 from skillops.evals import case_fields, case_importing, case_sets, cases
@@ -33,12 +33,12 @@ class CaseSerializer(serializers.Serializer):
     request = serializers.CharField()
     history = serializers.JSONField(help_text="The turns before it: `{role, content}`, oldest first.")
     candidates = serializers.ListField(child=serializers.CharField(), help_text="Empty is every skill.")
-    expected_skill = KnownText(help_text="Null where none should be called.")
-    expected_params = StoredJSON(help_text="Null is not scored.")
-    negative_for = KnownText(help_text="The skill that must keep away from it.")
+    expected_skill = NullIfEmptyField(help_text="Null where none should be called.")
+    expected_params = StoredJSONField(help_text="Null is not scored.")
+    negative_for = NullIfEmptyField(help_text="The skill that must keep away from it.")
     note = serializers.CharField()
-    trace_id = KnownText()
-    user_id = KnownText()
+    trace_id = NullIfEmptyField()
+    user_id = NullIfEmptyField()
     created_by = serializers.CharField()
     created_at = serializers.DateTimeField()
 
@@ -84,7 +84,7 @@ class CaseAsRead(ListOrItsText):
         if not isinstance(read := super().to_internal_value(data), dict):
             raise serializers.ValidationError(_("Send the case as you read it, as a JSON object."))
         fields = {name: read[name] for name in case_fields.FIELDS if name in read}
-        return checked(CaseFieldsSerializer, fields, partial=True)
+        return validated(CaseFieldsSerializer, fields, partial=True)
 
 
 class CaseBaseSerializer(serializers.Serializer):
@@ -130,7 +130,7 @@ class CaseView(ProjectView):
     to_write = Right.EDIT
 
     def found(self, request: Request) -> QuerySet[Case]:
-        return case_sets.search(self.project, **checked(CaseSearch, request.query_params))
+        return case_sets.search(self.project, **validated(CaseSearch, request.query_params))
 
 
 class Cases(CaseView):
@@ -138,7 +138,7 @@ class Cases(CaseView):
         tags=TAGS,
         operation_id="cases_list",
         parameters=[CaseSearch, Paging],
-        responses=listing(CaseSerializer),
+        responses=page_schema(CaseSerializer),
     )
     def get(self, request: Request) -> Response:
         """Cases, newest first."""
@@ -147,7 +147,7 @@ class Cases(CaseView):
     @extend_schema(tags=TAGS, request=CaseFieldsSerializer, responses={201: CaseSerializer})
     def post(self, request: Request) -> Response:
         """Add a case. A repeat changes nothing, and the same request with another answer gets 409."""
-        case = cases.add(actor=self.actor, **checked(CaseFieldsSerializer, request.data))
+        case = cases.add(actor=self.actor, **validated(CaseFieldsSerializer, request.data))
         return Response(CaseSerializer(case).data, 201)
 
 
@@ -160,19 +160,19 @@ class CaseDetail(CaseView):
     @extend_schema(tags=TAGS, request=CaseEditSerializer, responses=CaseSerializer)
     def patch(self, request: Request, case_id: int) -> Response:
         """Change the fields that are given. With `base`, only those that differ from it."""
-        given = checked(CaseEditSerializer, request.data, partial=True)
+        given = validated(CaseEditSerializer, request.data, partial=True)
         return Response(CaseSerializer(cases.update(actor=self.actor, case_id=case_id, **given)).data)
 
     @extend_schema(tags=TAGS, request=CaseBaseSerializer, responses={204: None})
     def delete(self, request: Request, case_id: int) -> Response:
         """Delete a case. With `base` in the body, the answer is 409 if the case has changed since."""
-        base = checked(CaseBaseSerializer, request.data).get("base")
+        base = validated(CaseBaseSerializer, request.data).get("base")
         cases.remove(actor=self.actor, case_id=case_id, base=base)
         return Response(status=204)
 
 
 class Sets(CaseView):
-    @extend_schema(tags=TAGS, parameters=[Paging], responses=listing(CaseSetSerializer))
+    @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(CaseSetSerializer))
     def get(self, request: Request) -> Response:
         """How many cases each skill has."""
         return computed_page(request, case_sets.sets(self.project), CaseSetSerializer, attrgetter("skill"))

@@ -11,8 +11,8 @@ from rest_framework.response import Response
 
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.fields import KnownText
-from skillops.api.paging import Paging, checked, listing, of_queryset
+from skillops.api.fields import NullIfEmptyField
+from skillops.api.paging import Paging, keyset_page, page_schema, validated
 from skillops.rollouts import summaries
 from skillops.rollouts.approvals import briefings, change_requests
 from skillops.rollouts.models import Change
@@ -24,7 +24,7 @@ class ChangeSerializer(serializers.Serializer):
     id = serializers.IntegerField()
     state = serializers.CharField(help_text="`pending`, `approved`, `rejected`, `withdrawn` or `void`.")
     skill = serializers.CharField(allow_null=True)
-    group = KnownText()
+    group = NullIfEmptyField()
     action = serializers.CharField()
     summary = serializers.SerializerMethodField()
     effect = serializers.SerializerMethodField(help_text="What approval changes, as the audit log has it.")
@@ -71,11 +71,14 @@ class ApprovalSerializer(CommentSerializer):
 
 class Changes(ProjectView):
     @extend_schema(
-        tags=TAGS, operation_id="changes_list", parameters=[ChangeQuery], responses=listing(ChangeSerializer)
+        tags=TAGS,
+        operation_id="changes_list",
+        parameters=[ChangeQuery],
+        responses=page_schema(ChangeSerializer),
     )
     def get(self, request: Request) -> Response:
         """Requests, newest first."""
-        query, found = checked(ChangeQuery, request.query_params), change_requests.in_project(self.project)
+        query, found = validated(ChangeQuery, request.query_params), change_requests.in_project(self.project)
         if "state" in query:
             found = found.filter(state=query["state"])
         if "skill" in query:
@@ -85,7 +88,7 @@ class Changes(ProjectView):
         if "waiting_for" in query:
             own, others = briefings.split_pending(self.actor)
             found = found.filter(pk__in=[one.pk for one in (own if query["waiting_for"] == "me" else others)])
-        shown, following = of_queryset(found, **checked(Paging, request.query_params))
+        shown, following = keyset_page(found, **validated(Paging, request.query_params))
         results = ChangeSerializer(shown, many=True).data
         change_requests.record_read(self.actor, shown)
         return Response({"results": results, "next": following})
@@ -107,7 +110,7 @@ class Closing(ProjectView):
 
     @extend_schema(tags=TAGS, request=CommentSerializer, responses=ChangeSerializer)
     def post(self, request: Request, change_id: int) -> Response:
-        body = checked(self.body, request.data)
+        body = validated(self.body, request.data)
         return Response(
             ChangeSerializer(type(self).close(actor=self.actor, change_id=change_id, **body)).data
         )

@@ -9,8 +9,8 @@ from rest_framework.response import Response
 
 from dashboards import scoping
 from skillops.api.access import ProjectView
-from skillops.api.fields import InstantField, KnownText
-from skillops.api.paging import Paging, checked, computed_page, listing
+from skillops.api.fields import InstantField, NullIfEmptyField
+from skillops.api.paging import Paging, computed_page, page_schema, validated
 from skillops.core import times
 from skillops.telemetry.queries import costs
 from skillops.telemetry.scope import Scope
@@ -49,17 +49,17 @@ class CostSummarySerializer(serializers.Serializer):
 
 
 class SkillCostSerializer(SpendingSerializer):
-    skill = KnownText(source="name", help_text="Null for answering, and for the others.")
+    skill = NullIfEmptyField(source="name", help_text="Null for answering, and for the others.")
     others = BooleanField(help_text="This row adds up those beyond `top`.")
 
 
 class ModelCostSerializer(SpendingSerializer):
-    model = KnownText(source="name", help_text="Null where none was named, and for the others.")
+    model = NullIfEmptyField(source="name", help_text="Null where none was named, and for the others.")
     others = BooleanField()
 
 
 class UserCostSerializer(CostSerializer):
-    user_id = KnownText(source="name", help_text="Null where none was named, and for the others.")
+    user_id = NullIfEmptyField(source="name", help_text="Null where none was named, and for the others.")
     others = BooleanField()
     has_unpriced = BooleanField(source="spending.total.unpriced")
 
@@ -83,7 +83,7 @@ class CostView(ProjectView):
 
     @property
     def top(self) -> int:
-        return checked(Top, self.request.query_params)["top"]
+        return validated(Top, self.request.query_params)["top"]
 
 
 class Summary(CostView):
@@ -98,7 +98,7 @@ class Summary(CostView):
 
 class BySkill(CostView):
     @extend_schema(
-        tags=["cost"], parameters=[*scoping.PARAMETERS, Top], responses=listing(SkillCostSerializer)
+        tags=["cost"], parameters=[*scoping.PARAMETERS, Top], responses=page_schema(SkillCostSerializer)
     )
     def get(self, request: Request) -> Response:
         """Cost by skill, the dearest first."""
@@ -112,7 +112,7 @@ class BySkill(CostView):
 
 class ByModel(CostView):
     @extend_schema(
-        tags=["cost"], parameters=[*scoping.PARAMETERS, Top], responses=listing(ModelCostSerializer)
+        tags=["cost"], parameters=[*scoping.PARAMETERS, Top], responses=page_schema(ModelCostSerializer)
     )
     def get(self, request: Request) -> Response:
         """Cost by model, the dearest first."""
@@ -126,7 +126,7 @@ class ByModel(CostView):
 
 class ByUser(CostView):
     @extend_schema(
-        tags=["cost"], parameters=[*scoping.PARAMETERS, Top], responses=listing(UserCostSerializer)
+        tags=["cost"], parameters=[*scoping.PARAMETERS, Top], responses=page_schema(UserCostSerializer)
     )
     def get(self, request: Request) -> Response:
         """Cost by user, the dearest first."""
@@ -137,7 +137,7 @@ class ByUser(CostView):
 
 class ByDay(CostView):
     @extend_schema(
-        tags=["cost"], parameters=[*scoping.PARAMETERS, Paging], responses=listing(DayCostSerializer)
+        tags=["cost"], parameters=[*scoping.PARAMETERS, Paging], responses=page_schema(DayCostSerializer)
     )
     def get(self, request: Request) -> Response:
         """Cost by day in the project's time zone, the first and last cut to the period."""

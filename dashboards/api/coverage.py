@@ -7,7 +7,7 @@ from rest_framework.response import Response
 
 from dashboards import gaps, scoping
 from skillops.api.access import ProjectView
-from skillops.api.paging import Paging, computed_page, listing
+from skillops.api.paging import Paging, computed_page, page_schema
 from skillops.telemetry.queries import coverage
 
 
@@ -24,7 +24,7 @@ class CoverageSerializer(serializers.Serializer):
 
 class Coverage(ProjectView):
     @extend_schema(
-        tags=["metrics"], parameters=[*scoping.PARAMETERS, Paging], responses=listing(CoverageSerializer)
+        tags=["metrics"], parameters=[*scoping.PARAMETERS, Paging], responses=page_schema(CoverageSerializer)
     )
     def get(self, request: Request) -> Response:
         """Which optional fields the period's calls carry."""

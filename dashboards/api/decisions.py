@@ -10,8 +10,8 @@ from rest_framework.response import Response
 
 from dashboards.api.polling import IF_NONE_MATCH, PolledView
 from skillops.api.access import ProjectView
-from skillops.api.fields import KnownText
-from skillops.api.paging import checked
+from skillops.api.fields import NullIfEmptyField
+from skillops.api.paging import validated
 from skillops.registry import skills
 from skillops.rollouts import enforcement, explanations, rule_sets
 from skillops.rollouts.models import Fetch
@@ -20,16 +20,16 @@ from skillops.rollouts.models import Fetch
 class RolloutRuleSerializer(serializers.Serializer):
     state = serializers.CharField(help_text="`online`, `grey` or `offline`.")
     risk = serializers.CharField()
-    stable_version = KnownText()
-    candidate_version = KnownText()
+    stable_version = NullIfEmptyField()
+    candidate_version = NullIfEmptyField()
     uses_default = serializers.BooleanField(
         help_text="Whether those who do not get the candidate keep the agent's own default version."
     )
-    stage = KnownText()
+    stage = NullIfEmptyField()
     switched_off = serializers.BooleanField()
     paused = serializers.BooleanField()
     whitelist_off = serializers.BooleanField()
-    internal_group = KnownText(help_text="Its members get the candidate.")
+    internal_group = NullIfEmptyField(help_text="Its members get the candidate.")
     whitelist = serializers.ListField(child=serializers.CharField(), help_text="These get the candidate.")
     groups = serializers.ListField(child=serializers.CharField(), help_text="So do their members.")
     threshold = serializers.IntegerField(help_text="So do users whose bucket, 0 to 9,999, is below this.")
@@ -59,13 +59,13 @@ class DecisionQuery(serializers.Serializer):
 
 
 class VersionDecisionSerializer(serializers.Serializer):
-    user_id = KnownText()
-    version = KnownText(help_text="Null when none is released to the user.")
+    user_id = NullIfEmptyField()
+    version = NullIfEmptyField(help_text="Null when none is released to the user.")
     uses_default = serializers.BooleanField(
         help_text="With no version: whether the agent keeps its own default, or must run nothing."
     )
     why = serializers.CharField(help_text="As in OFREP's `metadata`.")
-    group = KnownText(help_text="The group that gave them the candidate.")
+    group = NullIfEmptyField(help_text="The group that gave them the candidate.")
     bucket = serializers.IntegerField(allow_null=True, help_text="0 to 9,999.")
     threshold = serializers.IntegerField(help_text="The percentage, in buckets.")
     sentence = serializers.CharField()
@@ -88,7 +88,7 @@ class Decision(ProjectView):
     def get(self, request: Request, name: str) -> Response:
         """Which version a user gets, why, and whether any runtime has read that. Asking is not a fetch."""
         skill = skills.named(self.project, name)
-        explained = explanations.explain(skill, **checked(DecisionQuery, request.query_params))
+        explained = explanations.explain(skill, **validated(DecisionQuery, request.query_params))
         return Response(
             VersionDecisionSerializer({**asdict(explained), "enforcement": enforcement.for_skill(skill)}).data
         )

@@ -19,8 +19,8 @@ from dashboards.api.skills import TAGS, Authored
 from skillops.accounts import addresses
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.paging import checked
-from skillops.api.parsing import Room
+from skillops.api.paging import validated
+from skillops.api.parsing import BodyLimits
 from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.definitions import diff, formats, source_files
 from skillops.definitions.problems import InvalidDefinitions
@@ -29,7 +29,7 @@ from skillops.publishing import export, push_messages, pushes
 from skillops.registry import skills
 
 # Base64 and JSON's escapes make a file larger.
-FOR_FILES = Room(mib=2 * source_files.MAX_BYTES >> 20)
+FOR_FILES = BodyLimits(mib=2 * source_files.MAX_BYTES >> 20)
 
 
 class DefinitionFileSerializer(serializers.Serializer):
@@ -112,10 +112,10 @@ class Push(ProjectView):
         if declared.isdecimal() and int(declared) > 2 * source_files.MAX_BYTES:
             raise source_files._too_large()
         if isinstance(request.data, QueryDict):
-            body = checked(PushUploadSerializer, request.data)
+            body = validated(PushUploadSerializer, request.data)
             files = _uploaded(body["files"], body["paths"])
         else:
-            body = checked(PushFilesSerializer, request.data)
+            body = validated(PushFilesSerializer, request.data)
             files = list(map(_decoded, body["files"]))
         done = pushes.push(
             actor=self.actor,
@@ -126,7 +126,7 @@ class Push(ProjectView):
             as_baseline=body["baseline"],
             rate=[rule for item in body["rate"] for rule in item.splitlines() if rule.strip()],
         )
-        steps = push_messages.next_steps(done, self.project, addresses.reached_at(request))
+        steps = push_messages.next_steps(done, self.project, addresses.base_url_for(request))
         report = vars(done) | {"detail": push_messages.summary(done), "next_steps": steps}
         return Response(PushReportSerializer(report).data)
 
@@ -176,7 +176,7 @@ class Export(ProjectView):
     @extend_schema(tags=TAGS, parameters=[ExportQuery], responses=OpenApiTypes.ANY)
     def get(self, request: Request) -> Response:
         """The live catalogue: a tool list as its provider takes it, or `{"files": [{path, content}]}`."""
-        query = checked(ExportQuery, request.query_params)
+        query = validated(ExportQuery, request.query_params)
         return Response(export.export_catalogue(self.project, query["format"], query["user_id"]))
 
 

@@ -13,8 +13,8 @@ from dashboards.api.diffs import PieceSerializer
 from dashboards.api.evals import RunSerializer
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.fields import KnownText
-from skillops.api.paging import Paging, checked, computed_page, listing
+from skillops.api.fields import NullIfEmptyField
+from skillops.api.paging import Paging, computed_page, page_schema, validated
 from skillops.descriptions import checking, proposing, wording
 
 TAGS = ["descriptions"]
@@ -41,7 +41,7 @@ class DescriptionAdviceSerializer(serializers.Serializer):
     warnings = DescriptionWarningsSerializer()
     draft = serializers.CharField(source="draft.description")
     basis = serializers.SerializerMethodField(help_text="How the draft was made, in words.")
-    next_version = KnownText(help_text="Null where versions are derived from the content.")
+    next_version = NullIfEmptyField(help_text="Null where versions are derived from the content.")
     later = serializers.ListField(child=serializers.CharField(), help_text="Versions newer than `base`.")
 
     def get_basis(self, advice: proposing.Advice) -> list[str]:
@@ -79,7 +79,7 @@ class DescriptionRegisteredSerializer(serializers.Serializer):
 
 
 def _new(request: Request) -> dict[str, Any]:
-    return checked(NewDescriptionSerializer, request.data)
+    return validated(NewDescriptionSerializer, request.data)
 
 
 class Descriptions(ProjectView):
@@ -87,7 +87,7 @@ class Descriptions(ProjectView):
         tags=TAGS,
         operation_id="descriptions_list",
         parameters=[Paging],
-        responses=listing(DescriptionWarningsSerializer),
+        responses=page_schema(DescriptionWarningsSerializer),
     )
     def get(self, request: Request) -> Response:
         """The warnings about each live description, the worst first."""
@@ -136,7 +136,7 @@ class Submit(ProjectView):
     )
     def post(self, request: Request, name: str) -> Response:
         """Register a version that differs only in its description. It is rolled out like any other."""
-        body = checked(SubmittedDescriptionSerializer, request.data)
+        body = validated(SubmittedDescriptionSerializer, request.data)
         version = proposing.submit(actor=self.actor, name=name, **body).version
         made = {"skill": version.skill.name, "version": version.label}
         return Response(made | {"detail": _("%(skill)s %(version)s is registered.") % made}, 201)

@@ -10,8 +10,8 @@ from skillops.accounts.roles import Right
 from skillops.alerts import channels, destinations, outbox
 from skillops.alerts.models import Topic
 from skillops.api.access import ProjectView
-from skillops.api.fields import InstantField, KnownText
-from skillops.api.paging import Paging, checked, listing, page
+from skillops.api.fields import InstantField, NullIfEmptyField
+from skillops.api.paging import Paging, page, page_schema, validated
 
 TAGS = ["alerts"]
 
@@ -37,11 +37,11 @@ class DeliverySerializer(serializers.Serializer):
     topic = serializers.CharField()
     title = serializers.CharField()
     body = serializers.CharField()
-    link = KnownText()
+    link = NullIfEmptyField()
     created_at = InstantField(source="created_us")
     state = serializers.CharField(help_text="`pending`, `sent` or `failed`.")
     attempts = serializers.IntegerField()
-    error = KnownText()
+    error = NullIfEmptyField()
 
 
 class DeliveryTestSerializer(serializers.Serializer):
@@ -52,7 +52,7 @@ class DeliveryTestSerializer(serializers.Serializer):
 class Destinations(ProjectView):
     to_read = Right.ADMINISTER
 
-    @extend_schema(tags=TAGS, parameters=[Paging], responses=listing(DestinationSerializer))
+    @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(DestinationSerializer))
     def get(self, request: Request) -> Response:
         """The project's destinations, without their addresses."""
         return page(request, self.project.destinations.all(), DestinationSerializer)
@@ -61,7 +61,7 @@ class Destinations(ProjectView):
     def post(self, request: Request) -> Response:
         """Add a destination."""
         made = destinations.create(
-            project=self.project, by=self.actor.user, **checked(DestinationSerializer, request.data)
+            project=self.project, by=self.actor.user, **validated(DestinationSerializer, request.data)
         )
         return Response(DestinationSerializer(made).data, 201)
 
@@ -70,7 +70,7 @@ class DestinationDetail(ProjectView):
     @extend_schema(tags=TAGS, request=DestinationSerializer, responses=DestinationSerializer)
     def patch(self, request: Request, destination_id: int) -> Response:
         """Edit a destination. An empty `url` keeps the stored one."""
-        fields = checked(DestinationSerializer, request.data, partial=True)
+        fields = validated(DestinationSerializer, request.data, partial=True)
         changed = destinations.change(
             project=self.project, by=self.actor.user, destination_id=destination_id, **fields
         )
@@ -95,7 +95,7 @@ class DestinationTest(ProjectView):
 
 
 class Deliveries(ProjectView):
-    @extend_schema(tags=TAGS, parameters=[Paging], responses=listing(DeliverySerializer))
+    @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(DeliverySerializer))
     def get(self, request: Request) -> Response:
         """Messages that wait, and those of the last 30 days, newest first."""
         return page(request, outbox.project_deliveries(self.project), DeliverySerializer)

@@ -11,8 +11,8 @@ from rest_framework.response import Response
 from dashboards.api.definitions import FOR_FILES, DefinitionFileSerializer, PushRefusalSerializer, _decoded
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.fields import KnownText
-from skillops.api.paging import Paging, checked, listing, page
+from skillops.api.fields import NullIfEmptyField
+from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.core.errors import InvalidRequest
 from skillops.definitions import source_files
 from skillops.definitions.problems import InvalidDefinitions
@@ -47,7 +47,7 @@ class EvalOverrideSerializer(serializers.Serializer):
 
 class EvalRouterSerializer(serializers.Serializer):
     kind = serializers.CharField()
-    model = KnownText()
+    model = NullIfEmptyField()
     approximation = serializers.BooleanField(source="is_approximation")
 
 
@@ -71,7 +71,7 @@ class RunSerializer(serializers.Serializer):
     errors = serializers.IntegerField(  # type: ignore[assignment]
         help_text="Cases that the router failed on, on either side."
     )
-    error = KnownText(help_text="The first of those failures.")
+    error = NullIfEmptyField(help_text="The first of those failures.")
     to_ask = serializers.IntegerField(help_text="Questions left for a remote router, once it has started.")
     overrides = EvalOverrideSerializer(many=True)
     requested_by = serializers.CharField(allow_null=True)
@@ -99,17 +99,17 @@ class EvalEvidenceSerializer(serializers.Serializer):
 
 class EvalMarkSerializer(serializers.Serializer):
     grade = serializers.CharField(help_text="`right`, `wrong_skill`, `wrong_params` or `error`.")
-    skill = KnownText()
-    params = KnownText(help_text="As the router wrote them, which may not be valid JSON.")
-    error = KnownText()
+    skill = NullIfEmptyField()
+    params = NullIfEmptyField(help_text="As the router wrote them, which may not be valid JSON.")
+    error = NullIfEmptyField()
 
 
 class EvalOutcomeSerializer(serializers.Serializer):
     case_id = serializers.IntegerField()
     kind = serializers.CharField(help_text=_one_of(Outcome.Kind.values))
     request = serializers.CharField(source="case.request")
-    expected_skill = KnownText()
-    expected_params = KnownText(help_text="JSON text.")
+    expected_skill = NullIfEmptyField()
+    expected_params = NullIfEmptyField(help_text="JSON text.")
     before = EvalMarkSerializer()
     after = EvalMarkSerializer()
 
@@ -151,7 +151,7 @@ class Evals(ProjectView):
     room = FOR_FILES
 
     @extend_schema(
-        tags=TAGS, operation_id="evals_list", parameters=[Paging], responses=listing(RunSerializer)
+        tags=TAGS, operation_id="evals_list", parameters=[Paging], responses=page_schema(RunSerializer)
     )
     def get(self, request: Request) -> Response:
         """Evals, newest first."""
@@ -162,7 +162,7 @@ class Evals(ProjectView):
     )
     def post(self, request: Request) -> Response:
         """Evaluate a registered version, the definitions in some files, or the live catalogue."""
-        body = checked(EvalWantedSerializer, request.data)
+        body = validated(EvalWantedSerializer, request.data)
         if "files" in body:
             run = files.request(actor=self.actor, files=[_decoded(one) for one in body["files"]])
         elif body:
@@ -186,11 +186,11 @@ class EvalDetail(ProjectView):
 
 
 class Outcomes(ProjectView):
-    @extend_schema(tags=TAGS, parameters=[OutcomeQuery], responses=listing(EvalOutcomeSerializer))
+    @extend_schema(tags=TAGS, parameters=[OutcomeQuery], responses=page_schema(EvalOutcomeSerializer))
     def get(self, request: Request, run_id: int) -> Response:
         """The cases that did not pass on both sides, worst first."""
         found = runs.find(self.project, run_id).outcomes.select_related("case")
-        kind = checked(OutcomeQuery, request.query_params).get("kind")
+        kind = validated(OutcomeQuery, request.query_params).get("kind")
         return page(request, found.filter(kind=kind) if kind else found, EvalOutcomeSerializer)
 
 
@@ -198,7 +198,7 @@ class Evidence(ProjectView):
     @extend_schema(tags=TAGS, parameters=[EvalVersionQuery], responses=EvalEvidenceSerializer)
     def get(self, request: Request) -> Response:
         """What evals say of releasing a version now."""
-        query = checked(EvalVersionQuery, request.query_params)
+        query = validated(EvalVersionQuery, request.query_params)
         version = skills.version(skills.named(self.project, query["skill"]), query["version"])
         return Response(EvalEvidenceSerializer(blocking.evidence(version)).data)
 
@@ -209,7 +209,7 @@ class Repeat(ProjectView):
     @extend_schema(tags=TAGS, request=EvalRepeatSerializer, responses={202: RunSerializer})
     def post(self, request: Request, run_id: int) -> Response:
         """Evaluate the same change with today's catalogue, cases and router."""
-        body = checked(EvalRepeatSerializer, request.data)
+        body = validated(EvalRepeatSerializer, request.data)
         run = runs.repeat(runs.find(self.project, run_id), by=self.actor.user, **body)
         return Response(RunSerializer(run).data, 202)
 
@@ -220,5 +220,5 @@ class Overriding(ProjectView):
     @extend_schema(tags=TAGS, request=EvalReasonSerializer, responses=RunSerializer)
     def post(self, request: Request, run_id: int) -> Response:
         """Allow the release that this eval blocks."""
-        body = checked(EvalReasonSerializer, request.data)
+        body = validated(EvalReasonSerializer, request.data)
         return Response(RunSerializer(blocking.override(actor=self.actor, run_id=run_id, **body)).data)

@@ -12,8 +12,8 @@ from dashboards.selecting import choice
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.fields import InstantField, KnownText
-from skillops.api.paging import Paging, checked, computed_page, listing, page
+from skillops.api.fields import InstantField, NullIfEmptyField
+from skillops.api.paging import Paging, computed_page, page, page_schema, validated
 from skillops.core import ids
 from skillops.findings import configuration, queries
 from skillops.findings.kinds import Kind
@@ -45,9 +45,9 @@ class CallFindingSerializer(serializers.Serializer):
     kind = serializers.CharField(help_text=", ".join(Kind.values))
     trace_id = serializers.CharField()
     span_id = serializers.CharField()
-    session_id = KnownText()
+    session_id = NullIfEmptyField()
     skill = serializers.CharField()
-    version = KnownText()
+    version = NullIfEmptyField()
     start_time = InstantField(source="start_us")
     message = serializers.CharField(help_text="In the language of `Accept-Language`.")
     figures = serializers.DictField(help_text="What the message is made from.")
@@ -80,16 +80,16 @@ class FindingThresholdsSerializer(serializers.Serializer):
 
 
 class Findings(ProjectView):
-    @extend_schema(tags=["findings"], parameters=PARAMETERS, responses=listing(CallFindingSerializer))
+    @extend_schema(tags=["findings"], parameters=PARAMETERS, responses=page_schema(CallFindingSerializer))
     def get(self, request: Request) -> Response:
         """The findings that match every filter given, newest first."""
         query = request.query_params
-        found, following = queries.page(question_of(query, self.project), **checked(Paging, query))
+        found, following = queries.page(question_of(query, self.project), **validated(Paging, query))
         return Response({"results": CallFindingSerializer(found, many=True).data, "next": following})
 
 
 class Counts(ProjectView):
-    @extend_schema(tags=["findings"], parameters=PARAMETERS, responses=listing(FindingCountSerializer))
+    @extend_schema(tags=["findings"], parameters=PARAMETERS, responses=page_schema(FindingCountSerializer))
     def get(self, request: Request) -> Response:
         """How many findings there are of each kind for each skill, the commonest first."""
         counts = queries.counts(question_of(request.query_params, self.project))
@@ -99,7 +99,7 @@ class Counts(ProjectView):
 class Mutes(ProjectView):
     to_write = Right.EDIT
 
-    @extend_schema(tags=["findings"], parameters=[Paging], responses=listing(MuteSerializer))
+    @extend_schema(tags=["findings"], parameters=[Paging], responses=page_schema(MuteSerializer))
     def get(self, request: Request) -> Response:
         """The kinds that are muted, by skill."""
         return page(request, self.project.mutes.select_related("muted_by"), MuteSerializer)
@@ -109,7 +109,7 @@ class Mutes(ProjectView):
     )
     def post(self, request: Request) -> Response:
         """Hide one kind of finding for one skill, in past and future traces. 200 if it is hidden already."""
-        mute, is_new = configuration.mute(actor=self.actor, **checked(MuteSerializer, request.data))
+        mute, is_new = configuration.mute(actor=self.actor, **validated(MuteSerializer, request.data))
         return Response(MuteSerializer(mute).data, status=201 if is_new else 200)
 
 
@@ -135,6 +135,6 @@ class Thresholds(ProjectView):
     def patch(self, request: Request) -> Response:
         """Change them for traces that settle from now on. A resettlement applies them to the past."""
         row = configuration.set_thresholds(
-            actor=self.actor, **checked(FindingThresholdsSerializer, request.data)
+            actor=self.actor, **validated(FindingThresholdsSerializer, request.data)
         )
         return Response(FindingThresholdsSerializer(row).data)

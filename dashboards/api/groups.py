@@ -15,7 +15,7 @@ from dashboards.api.asking import (
     held,
     outcome,
 )
-from skillops.api.paging import Paging, checked, listing, page
+from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.rollouts import groups
 from skillops.rollouts.whitelists import id_lists
 
@@ -41,7 +41,7 @@ class GroupMembersSerializer(GroupSerializer, Reasoned, Columned):
 
 class Groups(GovernedView):
     @extend_schema(
-        tags=TAGS, operation_id="groups_list", parameters=[Paging], responses=listing(GroupSerializer)
+        tags=TAGS, operation_id="groups_list", parameters=[Paging], responses=page_schema(GroupSerializer)
     )
     def get(self, request: Request) -> Response:
         """The project's groups."""
@@ -54,7 +54,7 @@ class Groups(GovernedView):
     )
     def post(self, request: Request) -> Response:
         """Create a group or change its members. Additions wait while a high-risk rollout names it."""
-        body = checked(GroupMembersSerializer, request.data)
+        body = validated(GroupMembersSerializer, request.data)
         reading = id_lists.parse(body["members"], column=body["column"], field="members")
         result = groups.set_members(
             actor=self.actor,
@@ -81,5 +81,5 @@ class GroupDetail(GovernedView):
     @extend_schema(tags=TAGS, parameters=[Reasoned], responses={204: None})
     def delete(self, request: Request, name: str) -> Response:
         """Remove a group that no skill or pending request names."""
-        groups.remove(actor=self.actor, name=name, **checked(Reasoned, request.query_params))
+        groups.remove(actor=self.actor, name=name, **validated(Reasoned, request.query_params))
         return Response(status=204)

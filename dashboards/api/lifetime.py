@@ -9,8 +9,8 @@ from skillops.accounts import audit
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.fields import InstantField, KnownText
-from skillops.api.paging import Paging, checked, listing, page
+from skillops.api.fields import InstantField, NullIfEmptyField
+from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.core.times import HOUR
 from skillops.lifetime import erasures, retention
 from skillops.lifetime.models import Erasure, Retention
@@ -31,7 +31,7 @@ class RetentionSerializer(serializers.Serializer):
     traces_expired_before = InstantField(allow_null=True, help_text="Earlier spans are refused.")
     rollups_expired_before = InstantField(allow_null=True)
     deleting = serializers.BooleanField(help_text="Whether something that has expired is still stored.")
-    error = KnownText()
+    error = NullIfEmptyField()
 
 
 class RetentionPreviewSerializer(serializers.Serializer):
@@ -59,15 +59,15 @@ class ErasureQuery(Paging):
 
 class ErasureSerializer(serializers.Serializer):
     id = serializers.IntegerField()
-    user_id = KnownText(help_text="Null from the state `scrubbing` on.")
-    reference = KnownText()
+    user_id = NullIfEmptyField(help_text="Null from the state `scrubbing` on.")
+    reference = NullIfEmptyField()
     state = serializers.CharField(help_text=f"In order: {', '.join(Erasure.State.values)}.")
     found = serializers.BooleanField(
         allow_null=True, help_text="Whether the user had any data. Null until that is known."
     )
     summary = serializers.CharField(help_text="The state in words, or that nothing was found.")
-    waiting_for = KnownText(help_text=", ".join(Erasure.Wait.values))
-    error = KnownText()
+    waiting_for = NullIfEmptyField(help_text=", ".join(Erasure.Wait.values))
+    error = NullIfEmptyField()
     traces = serializers.IntegerField(allow_null=True, help_text="Null until they are found.")
     cases = serializers.IntegerField()
     copies = serializers.IntegerField(help_text="Suspects, verdicts and feedback.")
@@ -86,11 +86,11 @@ class ErasureSerializer(serializers.Serializer):
 
 
 def days_in(given: Any, project: Project) -> dict[str, Any]:
-    return audit.state(retention.of(project), retention.DAYS) | checked(RetentionDaysSerializer, given)
+    return audit.snapshot(retention.of(project), retention.DAYS) | validated(RetentionDaysSerializer, given)
 
 
 def _shown(policy: Retention) -> Response:
-    shown = audit.state(policy, (*retention.DAYS, "deleting", "error")) | {
+    shown = audit.snapshot(policy, (*retention.DAYS, "deleting", "error")) | {
         "traces_expired_before": policy.closed_hour * HOUR or None,
         "rollups_expired_before": policy.rollups_closed_hour * HOUR or None,
     }
@@ -127,18 +127,18 @@ class Erasures(ProjectView):
         tags=TAGS,
         operation_id="erasures_list",
         parameters=[ErasureQuery],
-        responses=listing(ErasureSerializer),
+        responses=page_schema(ErasureSerializer),
     )
     def get(self, request: Request) -> Response:
         """The erasures, the latest first. `user_id` finds a user's by a keyed digest."""
-        user_id = checked(ErasureQuery, request.query_params).get("user_id")
+        user_id = validated(ErasureQuery, request.query_params).get("user_id")
         jobs = erasures.of_user(self.project, user_id) if user_id else erasures.listed(self.project)
         return page(request, jobs, ErasureSerializer)
 
     @extend_schema(tags=TAGS, request=ErasureRequestSerializer, responses={202: ErasureSerializer})
     def post(self, request: Request) -> Response:
         """Erase an end user's traces and every copy of them. It counts as `pending` until it is `done`."""
-        given = checked(ErasureRequestSerializer, request.data)
+        given = validated(ErasureRequestSerializer, request.data)
         job = erasures.request(project=self.project, by=self.actor.user, **given)
         return Response(ErasureSerializer(job).data, status=202)
 

@@ -10,8 +10,8 @@ from rest_framework.response import Response
 
 from dashboards import scoping
 from skillops.api.access import ProjectView
-from skillops.api.fields import InstantField, KnownText
-from skillops.api.paging import Paging, checked, computed_page, listing
+from skillops.api.fields import InstantField, NullIfEmptyField
+from skillops.api.paging import Paging, computed_page, page_schema, validated
 from skillops.telemetry.queries import lineage, traces
 from skillops.telemetry.queries.lineage import Edge, Graph
 from skillops.telemetry.queries.metrics import Stats
@@ -83,7 +83,7 @@ class EdgeExampleSerializer(serializers.Serializer):
     start_time = InstantField(source="start_us")
     status = CharField()
     duration_ms = FloatField(allow_null=True)
-    context = KnownText(help_text="Its first 200 characters.")  # type: ignore[assignment]
+    context = NullIfEmptyField(help_text="Its first 200 characters.")  # type: ignore[assignment]
 
 
 # A graph may have tens of thousands of edges, so the serializers above only describe these.
@@ -159,10 +159,10 @@ class SkillLineage(ProjectView):
 
 class EdgeExamples(ProjectView):
     @extend_schema(
-        tags=["lineage"], parameters=[*SCOPE, EdgeQuery, Paging], responses=listing(EdgeExampleSerializer)
+        tags=["lineage"], parameters=[*SCOPE, EdgeQuery, Paging], responses=page_schema(EdgeExampleSerializer)
     )
     def get(self, request: Request) -> Response:
         """An edge's latest failed calls and its latest others: up to five of each, one a trace."""
         scope = scoping.scope_of(request.query_params, self.project)
-        found = lineage.examples(scope, **checked(EdgeQuery, request.query_params))
+        found = lineage.examples(scope, **validated(EdgeQuery, request.query_params))
         return computed_page(request, found, EdgeExampleSerializer, attrgetter("trace_id", "span_id"))

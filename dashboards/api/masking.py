@@ -7,7 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from skillops.api.access import ProjectView
-from skillops.api.paging import checked
+from skillops.api.paging import validated
 from skillops.masking import policies
 from skillops.masking.models import Policy
 from skillops.masking.rules import RULES
@@ -61,7 +61,7 @@ def _given(serializer: type[serializers.Serializer], data: Any) -> dict[str, Any
         data = data.dict() | {
             "rules": {rule: data[f"rules.{rule}"] for rule in RULES if f"rules.{rule}" in data}
         }
-    return checked(serializer, data)
+    return validated(serializer, data)
 
 
 def _shown(policy: Policy) -> dict[str, Any]:
@@ -73,7 +73,7 @@ class Masking(ProjectView):
     @extend_schema(tags=["masking"], responses=MaskingSerializer)
     def get(self, request: Request) -> Response:
         """What is masked before it is stored."""
-        return Response(_shown(policies.of(self.project.id)))
+        return Response(_shown(policies.get_or_default(self.project.id)))
 
     @extend_schema(tags=["masking"], request=MaskingChangeSerializer, responses=MaskingSerializer)
     def patch(self, request: Request) -> Response:

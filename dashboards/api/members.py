@@ -7,11 +7,11 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from skillops.accounts import addresses, invitations, members, people
+from skillops.accounts import addresses, invitations, members, users
 from skillops.accounts.models import Role, User
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.paging import Paging, checked, computed_page, listing, page
+from skillops.api.paging import Paging, computed_page, page, page_schema, validated
 
 
 class MemberSerializer(serializers.Serializer):
@@ -55,31 +55,31 @@ class NewInvitationSerializer(InvitationSerializer):
 
 
 class Members(ProjectView):
-    @extend_schema(tags=["members"], parameters=[Paging], responses=listing(MemberSerializer))
+    @extend_schema(tags=["members"], parameters=[Paging], responses=page_schema(MemberSerializer))
     def get(self, request: Request) -> Response:
         """The people and machine accounts of the project, by name."""
-        return computed_page(request, people.members(self.project), MemberSerializer, lambda row: row[0].id)
+        return computed_page(request, users.members(self.project), MemberSerializer, lambda row: row[0].id)
 
 
 class MemberDetail(ProjectView):
     @extend_schema(tags=["members"], request=RoleChangeSerializer, responses=MemberSerializer)
     def patch(self, request: Request, user_id: int) -> Response:
         """Change a person's role. The last admin stays one."""
-        change = checked(RoleChangeSerializer, request.data)
+        change = validated(RoleChangeSerializer, request.data)
         user = members.change_role(actor=self.actor, user_id=user_id, **change)
         return Response(MemberSerializer((user, change["role"])).data)
 
     @extend_schema(tags=["members"], parameters=[ReasonSerializer], responses={204: None})
     def delete(self, request: Request, user_id: int) -> Response:
         """Take a member out of the project, and revoke their tokens and invitations."""
-        members.remove(actor=self.actor, user_id=user_id, **checked(ReasonSerializer, request.query_params))
+        members.remove(actor=self.actor, user_id=user_id, **validated(ReasonSerializer, request.query_params))
         return Response(status=204)
 
 
 class Invitations(ProjectView):
     to_read = Right.ADMINISTER
 
-    @extend_schema(tags=["members"], parameters=[Paging], responses=listing(InvitationSerializer))
+    @extend_schema(tags=["members"], parameters=[Paging], responses=page_schema(InvitationSerializer))
     def get(self, request: Request) -> Response:
         """The invitations that are still open."""
         return page(request, invitations.pending(self.project), InvitationSerializer)
@@ -87,8 +87,10 @@ class Invitations(ProjectView):
     @extend_schema(tags=["members"], request=InvitationSerializer, responses={201: NewInvitationSerializer})
     def post(self, request: Request) -> Response:
         """Make a link with which one person joins the project."""
-        invitation, key = invitations.create(actor=self.actor, **checked(InvitationSerializer, request.data))
-        url = f"{addresses.reached_at(request._request)}/join/{key}"
+        invitation, key = invitations.create(
+            actor=self.actor, **validated(InvitationSerializer, request.data)
+        )
+        url = f"{addresses.base_url_for(request._request)}/join/{key}"
         return Response({**InvitationSerializer(invitation).data, "url": url}, 201)
 
 

@@ -10,7 +10,7 @@ from dashboards import scoping
 from dashboards.api.shapes import MetricsSerializer
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField
-from skillops.api.paging import Paging, computed_page, listing
+from skillops.api.paging import Paging, computed_page, page_schema
 from skillops.telemetry.queries import metrics
 from skillops.telemetry.queries.overview import Overview
 from skillops.telemetry.queries.timeline import Timeline
@@ -25,7 +25,9 @@ class SkillMetricsSerializer(MetricsSerializer):
 
 class SkillMetrics(ProjectView):
     @extend_schema(
-        tags=["metrics"], parameters=[*scoping.PARAMETERS, Paging], responses=listing(SkillMetricsSerializer)
+        tags=["metrics"],
+        parameters=[*scoping.PARAMETERS, Paging],
+        responses=page_schema(SkillMetricsSerializer),
     )
     def get(self, request: Request) -> Response:
         """Each skill's metrics over the period, the most called first."""
@@ -56,7 +58,7 @@ class BucketSerializer(serializers.Serializer):
 
 class Series(ProjectView):
     @extend_schema(
-        tags=["metrics"], parameters=[*scoping.PARAMETERS, Paging], responses=listing(BucketSerializer)
+        tags=["metrics"], parameters=[*scoping.PARAMETERS, Paging], responses=page_schema(BucketSerializer)
     )
     def get(self, request: Request) -> Response:
         """The metrics over time, in buckets that follow the project's clock."""
@@ -81,7 +83,7 @@ class WorseningSerializer(serializers.Serializer):
 
 class Attention(ProjectView):
     @extend_schema(
-        tags=["metrics"], parameters=[*scoping.PARAMETERS, Paging], responses=listing(WorseningSerializer)
+        tags=["metrics"], parameters=[*scoping.PARAMETERS, Paging], responses=page_schema(WorseningSerializer)
     )
     def get(self, request: Request) -> Response:
         """The skills that got worse by more than chance explains."""

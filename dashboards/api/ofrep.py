@@ -12,7 +12,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from dashboards.api.polling import IF_NONE_MATCH, PolledView
-from skillops.api.parsing import JSONParser, Room
+from skillops.api.parsing import BodyLimits, JSONParser
 from skillops.api.rendering import encode
 from skillops.core.errors import InvalidRequest, NotFound
 from skillops.registry.release import Stage
@@ -108,7 +108,7 @@ def _flag(current: rule_sets.RuleSet, skill: str, user_id: str) -> dict[str, Any
 
 class EvaluationView(PolledView):
     parser_classes = [AnyAsJSON]
-    room = Room(mib=1, values=100_000)
+    room = BodyLimits(mib=1, values=100_000)
 
     def handle_exception(self, exc: Exception) -> Response:
         try:

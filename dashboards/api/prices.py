@@ -11,7 +11,7 @@ from dashboards import scoping
 from dashboards.api.costs import ShareField
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.paging import Paging, checked, computed_page, listing, page
+from skillops.api.paging import Paging, computed_page, page, page_schema, validated
 from skillops.telemetry import error_rules
 from skillops.telemetry.models import Currency, ErrorClass
 from skillops.telemetry.pricing import prices
@@ -54,7 +54,7 @@ class ErrorRuleSerializer(serializers.Serializer):
 class Prices(ProjectView):
     to_read = Right.ADMINISTER
 
-    @extend_schema(tags=["prices"], parameters=[Paging], responses=listing(PriceSerializer))
+    @extend_schema(tags=["prices"], parameters=[Paging], responses=page_schema(PriceSerializer))
     def get(self, request: Request) -> Response:
         """The project's own prices, which override the built-in table."""
         return page(request, self.project.prices.all(), PriceSerializer)
@@ -63,7 +63,7 @@ class Prices(ProjectView):
     def post(self, request: Request) -> Response:
         """Set or replace a model's price, for traces that arrive from now on."""
         price = prices.set_price(
-            project=self.project, by=self.actor.user, **checked(PriceSerializer, request.data)
+            project=self.project, by=self.actor.user, **validated(PriceSerializer, request.data)
         )
         return Response(PriceSerializer(price).data)
 
@@ -80,7 +80,7 @@ class Models(ProjectView):
     to_read = Right.ADMINISTER
 
     @extend_schema(
-        tags=["prices"], parameters=[*scoping.PARAMETERS, Paging], responses=listing(KnownModelSerializer)
+        tags=["prices"], parameters=[*scoping.PARAMETERS, Paging], responses=page_schema(KnownModelSerializer)
     )
     def get(self, request: Request) -> Response:
         """The models used in the period or priced by the project, with their built-in and own prices."""
@@ -93,7 +93,7 @@ class Models(ProjectView):
 class ErrorRules(ProjectView):
     to_read = Right.ADMINISTER
 
-    @extend_schema(tags=["error rules"], parameters=[Paging], responses=listing(ErrorRuleSerializer))
+    @extend_schema(tags=["error rules"], parameters=[Paging], responses=page_schema(ErrorRuleSerializer))
     def get(self, request: Request) -> Response:
         """The project's own rules, in the order in which they are tried."""
         return page(request, self.project.error_rules.all(), ErrorRuleSerializer)
@@ -102,7 +102,7 @@ class ErrorRules(ProjectView):
     def post(self, request: Request) -> Response:
         """Add a rule or change its class, for traces that arrive from now on."""
         rule = error_rules.set_rule(
-            project=self.project, by=self.actor.user, **checked(ErrorRuleSerializer, request.data)
+            project=self.project, by=self.actor.user, **validated(ErrorRuleSerializer, request.data)
         )
         return Response(ErrorRuleSerializer(rule).data)
 

@@ -5,7 +5,7 @@ from rest_framework.response import Response
 
 from skillops.accounts import projects
 from skillops.api.access import ProjectView
-from skillops.api.paging import checked
+from skillops.api.paging import validated
 
 
 class ProjectSerializer(serializers.Serializer):
@@ -26,7 +26,7 @@ class ThisProject(ProjectView):
     @extend_schema(tags=["projects"], request=ProjectSerializer, responses=ProjectSerializer)
     def patch(self, request: Request) -> Response:
         """Rename the project or change its time zone."""
-        changes = checked(ProjectSerializer, request.data, partial=True)
+        changes = validated(ProjectSerializer, request.data, partial=True)
         project = projects.update(project=self.project, by=self.actor.user, **changes)
         return Response(ProjectSerializer(project).data)
 
@@ -35,5 +35,5 @@ class Projects(ProjectView):
     @extend_schema(tags=["projects"], request=ProjectSerializer, responses={201: ProjectSerializer})
     def post(self, request: Request) -> Response:
         """Create an empty project. Only an admin of the whole server may."""
-        project = projects.create_as(actor=self.actor, **checked(ProjectSerializer, request.data))
+        project = projects.create_as(actor=self.actor, **validated(ProjectSerializer, request.data))
         return Response(ProjectSerializer(project).data, 201)

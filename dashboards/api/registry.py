@@ -14,8 +14,8 @@ from dashboards import scoping
 from dashboards.api.asking import GovernedView, Reasoned
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.fields import KnownText
-from skillops.api.paging import Paging, checked, computed_page, listing
+from skillops.api.fields import NullIfEmptyField
+from skillops.api.paging import Paging, computed_page, page_schema, validated
 from skillops.definitions.risk import RATINGS, Risk
 from skillops.publishing import adoption, baseline
 from skillops.registry import drift, skills
@@ -29,16 +29,18 @@ MAX_SKILLS = 1000
 class DriftSerializer(serializers.Serializer):
     kind = serializers.CharField(help_text=", ".join(f"`{kind}`" for kind in drift.Kind.values))
     skill = serializers.CharField()
-    version = KnownText()
-    depends_on = KnownText()
+    version = NullIfEmptyField()
+    depends_on = NullIfEmptyField()
     calls = serializers.IntegerField()
     succeeded = serializers.IntegerField()
     since = serializers.DateTimeField(allow_null=True, help_text="Only calls from then on count.")
-    obstacle = KnownText(help_text="Why an unregistered skill or version cannot be adopted, if so.")
+    obstacle = NullIfEmptyField(help_text="Why an unregistered skill or version cannot be adopted, if so.")
 
 
 class Drift(ProjectView):
-    @extend_schema(tags=TAGS, parameters=[*scoping.PARAMETERS, Paging], responses=listing(DriftSerializer))
+    @extend_schema(
+        tags=TAGS, parameters=[*scoping.PARAMETERS, Paging], responses=page_schema(DriftSerializer)
+    )
     def get(self, request: Request) -> Response:
         """Where the period's traffic departs from the registry."""
         found = drift.find(self.project, scoping.scope_of(request.query_params, self.project))
@@ -57,7 +59,7 @@ class Adopt(GovernedView):
     )
     def post(self, request: Request) -> Response:
         """Register skills and versions seen in the period's traffic. Answers with those that gained any."""
-        names = checked(AdoptionSerializer, request.data)["skills"]
+        names = validated(AdoptionSerializer, request.data)["skills"]
         scope = scoping.scope_of(request.query_params, self.project)
         return Response({"skills": adoption.adopt(actor=self.actor, scope=scope, names=names)})
 
@@ -106,7 +108,7 @@ class Baseline(ProjectView):
     )
     def post(self, request: Request) -> Response:
         """Record versions as live and rate them, with no approval. Works once."""
-        body = checked(BaselineSerializer, request.data)
+        body = validated(BaselineSerializer, request.data)
         live = [baseline.LiveVersion(**one) for one in body["skills"]]
         scope = scoping.scope_of(request.query_params, self.project)
         adopted = adoption.manifests_to_adopt(self.project, scope, [(one.name, one.version) for one in live])
@@ -130,7 +132,7 @@ class FirstRatingSerializer(serializers.Serializer):
         allow_null=True,
         help_text="Null if a definition or the baseline gave the rating.",
     )
-    objection = KnownText(help_text="Why you may not confirm it.")
+    objection = NullIfEmptyField(help_text="Why you may not confirm it.")
 
 
 class Ratings(serializers.ListField):
@@ -153,7 +155,7 @@ class ConfirmationSerializer(serializers.Serializer):
 class FirstRatings(ProjectView):
     to_write = Right.APPROVE
 
-    @extend_schema(tags=TAGS, parameters=[Paging], responses=listing(FirstRatingSerializer))
+    @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(FirstRatingSerializer))
     def get(self, request: Request) -> Response:
         """First ratings that no second person has confirmed yet."""
         return computed_page(
@@ -163,7 +165,7 @@ class FirstRatings(ProjectView):
     @extend_schema(tags=TAGS, request=ConfirmationSerializer, responses=ConfirmationSerializer)
     def post(self, request: Request) -> Response:
         """Confirm first ratings: all of them, or none."""
-        body = checked(ConfirmationSerializer, request.data)
+        body = validated(ConfirmationSerializer, request.data)
         ratings = {one["name"]: one["risk"] for one in body["skills"]}
         first_ratings.confirm(actor=self.actor, ratings=ratings, comment=body["comment"])
         return Response(body)

@@ -8,8 +8,8 @@ from rest_framework.response import Response
 
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.fields import InstantField, KnownText
-from skillops.api.paging import Paging, checked, listing, page
+from skillops.api.fields import InstantField, NullIfEmptyField
+from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.core.errors import NotFound
 from skillops.telemetry import reprocessing
 from skillops.telemetry.models import ResettlementState
@@ -34,7 +34,7 @@ class ResettlementSerializer(serializers.Serializer):
     state = serializers.CharField(help_text=", ".join(ResettlementState.values))
     progress = serializers.FloatField(help_text="From 0 to 1.")
     total_spans = serializers.IntegerField(allow_null=True, help_text="Null until the job starts.")
-    error = KnownText()
+    error = NullIfEmptyField()
     requested_at = serializers.DateTimeField()
     finished_at = serializers.DateTimeField(allow_null=True)
 
@@ -46,7 +46,7 @@ class Resettlements(ProjectView):
         tags=["prices"],
         operation_id="resettlements_list",
         parameters=[Paging],
-        responses=listing(ResettlementSerializer),
+        responses=page_schema(ResettlementSerializer),
     )
     def get(self, request: Request) -> Response:
         """The jobs that settle past traces again, the latest first."""
@@ -57,7 +57,7 @@ class Resettlements(ProjectView):
     )
     def post(self, request: Request) -> Response:
         """Apply the present prices and error rules to past traces: all of them, unless a period is given."""
-        given = checked(ResettlementPeriodSerializer, request.data)
+        given = validated(ResettlementPeriodSerializer, request.data)
         job = reprocessing.request(
             project=self.project, by=self.actor.user, **{name: text or "" for name, text in given.items()}
         )

@@ -6,8 +6,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from dashboards.api.verdicts import TAGS, JudgedCallSerializer, OfWeek, ReviewView, SaidSerializer
-from skillops.api.fields import InstantField, KnownText, StoredJSON
-from skillops.api.paging import checked
+from skillops.api.fields import InstantField, NullIfEmptyField, StoredJSONField
+from skillops.api.paging import validated
 from skillops.evals.models import Case
 from skillops.review import queue, reading
 
@@ -34,12 +34,12 @@ class QueueItemSerializer(serializers.Serializer):
     key = serializers.CharField()
     source = serializers.CharField(help_text="`suspect`, `sample` or `case`.")  # type: ignore[assignment]
     request = serializers.CharField(source="subject.request")
-    skill = KnownText(help_text="What was chosen.")
+    skill = NullIfEmptyField(help_text="What was chosen.")
     calls = QueuedCallSerializer(source="waiting", many=True, help_text="Those that have no verdict.")
     case_id = serializers.SerializerMethodField()
     done = serializers.BooleanField()
     verdicts = SaidSerializer(source="judged", many=True)
-    held_by = KnownText(help_text="Another reviewer who has it open.")
+    held_by = NullIfEmptyField(help_text="Another reviewer who has it open.")
 
     def get_case_id(self, item: queue.Item) -> int | None:
         return item.subject.pk if isinstance(item.subject, Case) else None
@@ -55,23 +55,23 @@ class ReviewQueueSerializer(serializers.Serializer):
 
 class SkillAsSeenSerializer(serializers.Serializer):
     skill = serializers.CharField()
-    version = KnownText()
-    description = KnownText()
-    risk = KnownText()
+    version = NullIfEmptyField()
+    description = NullIfEmptyField()
+    risk = NullIfEmptyField()
 
 
 class QueueReadingSerializer(serializers.Serializer):
     item = QueueItemSerializer()
     history = serializers.JSONField(source="item.subject.history")
     candidates = serializers.ListField(source="item.subject.candidates", child=serializers.CharField())
-    params = StoredJSON(source="item.subject.params")
-    expected_params = StoredJSON(source="item.subject.expected_params", help_text="Of a case.")
+    params = StoredJSONField(source="item.subject.params")
+    expected_params = StoredJSONField(source="item.subject.expected_params", help_text="Of a case.")
     chosen = SkillAsSeenSerializer(allow_null=True)
     suggested = SkillAsSeenSerializer(
         allow_null=True, help_text="Or what a case expects. Null for the sample."
     )
     reasons = serializers.ListField(child=serializers.CharField())
-    reply = KnownText(help_text="What the agent said, where it called no skill.")
+    reply = NullIfEmptyField(help_text="What the agent said, where it called no skill.")
 
 
 class ReviewLeaseSerializer(serializers.Serializer):
@@ -80,7 +80,7 @@ class ReviewLeaseSerializer(serializers.Serializer):
 
 class QueueView(ReviewView):
     def queue(self, request: Request) -> queue.Queue:
-        asked = checked(OfQueue, request.query_params)
+        asked = validated(OfQueue, request.query_params)
         return queue.of(self.actor, self.week(asked), asked["groups"])
 
 
@@ -104,6 +104,6 @@ class Lease(ReviewView):
     @extend_schema(tags=TAGS, request=LeaseWishSerializer, responses=ReviewLeaseSerializer)
     def post(self, request: Request) -> Response:
         """Take the next item that nobody else has, for three minutes, in place of the one you had."""
-        body = checked(LeaseWishSerializer, request.data)
+        body = validated(LeaseWishSerializer, request.data)
         item = queue.lease(actor=self.actor, week=self.week(body), groups=body["groups"], start=body["start"])
         return Response(ReviewLeaseSerializer({"item": item}).data)

@@ -9,8 +9,8 @@ from rest_framework.response import Response
 
 from dashboards.api.diffs import DiffSerializer
 from dashboards.api.verdicts import TAGS, OfWeek, ReviewView
-from skillops.api.fields import KnownText
-from skillops.api.paging import checked
+from skillops.api.fields import NullIfEmptyField
+from skillops.api.paging import validated
 from skillops.review import rate, report, sharing
 
 
@@ -32,8 +32,8 @@ class MisrouteEstimateSerializer(serializers.Serializer):
 
 
 class ConfusionSerializer(serializers.Serializer):
-    chosen = KnownText(help_text="Null is no skill.")
-    expected = KnownText()
+    chosen = NullIfEmptyField(help_text="Null is no skill.")
+    expected = NullIfEmptyField()
     calls = serializers.IntegerField()
 
 
@@ -46,7 +46,7 @@ class OnsetSerializer(serializers.Serializer):
     misroutes_before = serializers.IntegerField(source="before")
     misroutes_after = serializers.IntegerField(source="after")
     taken_words = serializers.ListField(source="taken", child=serializers.CharField())
-    taken_from = KnownText(source="other")
+    taken_from = NullIfEmptyField(source="other")
     diff = DiffSerializer(help_text="Of the description only.")
 
 
@@ -56,7 +56,7 @@ class ConfusedPairSerializer(ConfusionSerializer):
 
 
 class MisrouteCauseSerializer(serializers.Serializer):
-    cause = KnownText()
+    cause = NullIfEmptyField()
     calls = serializers.IntegerField()
 
 
@@ -81,7 +81,7 @@ class Report(ReviewView):
     @extend_schema(tags=TAGS, parameters=[OfWeek], responses=WeeklyReportSerializer)
     def get(self, request: Request) -> Response:
         """The week's mis-route rate, its worst pairs, and the description changes that came before them."""
-        week = self.week(checked(OfWeek, request.query_params))
+        week = self.week(validated(OfWeek, request.query_params))
         return Response(WeeklyReportSerializer(report.of(self.project, week)).data)
 
 
@@ -89,7 +89,7 @@ class ReportMarkdown(ReviewView):
     @extend_schema(tags=TAGS, parameters=[OfWeek], responses={(200, "text/markdown"): str})
     def get(self, request: Request) -> HttpResponse:
         """The weekly report as a Markdown file."""
-        week = self.week(checked(OfWeek, request.query_params))
+        week = self.week(validated(OfWeek, request.query_params))
         return HttpResponse(
             sharing.markdown(self.project, report.of(self.project, week)),
             content_type="text/markdown; charset=utf-8",
@@ -101,7 +101,7 @@ class ReportSending(ReviewView):
     @extend_schema(tags=TAGS, request=OfWeek, responses={202: ReportSentSerializer})
     def post(self, request: Request) -> Response:
         """Send a summary to the destinations that take `reports`. If none does, the answer is 409."""
-        taken = sharing.send(actor=self.actor, week=self.week(checked(OfWeek, request.data)))
+        taken = sharing.send(actor=self.actor, week=self.week(validated(OfWeek, request.data)))
         detail = ngettext(
             "The report is on its way to %(n)d destination.",
             "The report is on its way to %(n)d destinations.",

@@ -12,8 +12,8 @@ from dashboards.api.evals import EvalEvidenceSerializer
 from dashboards.api.guard import GuardOutlookSerializer, GuardReportSerializer
 from dashboards.api.skills import ReleaseSerializer
 from skillops.api.access import ProjectView
-from skillops.api.fields import KnownText
-from skillops.api.paging import checked
+from skillops.api.fields import NullIfEmptyField
+from skillops.api.paging import validated
 from skillops.rollouts.approvals import briefings, change_requests
 from skillops.rollouts.approvals.audiences import UserList
 
@@ -32,7 +32,7 @@ class ReviewQuery(serializers.Serializer):
 
 class RosterSerializer(serializers.Serializer):
     kind = serializers.CharField(help_text="`internal`, `whitelist` or `group`.")
-    group = KnownText()
+    group = NullIfEmptyField()
     when = serializers.CharField(allow_null=True, help_text=f"{WHEN} Null for a change to a group.")
     size = serializers.IntegerField()
     added_count = serializers.SerializerMethodField()
@@ -68,7 +68,7 @@ class LoweringSerializer(serializers.Serializer):
 class ReviewedVersionSerializer(serializers.Serializer):
     version = serializers.CharField(source="label")
     risk = serializers.CharField(help_text="What its definition declares.")
-    author = KnownText()
+    author = NullIfEmptyField()
     registered_by = serializers.CharField()
     created_at = serializers.DateTimeField()
 
@@ -128,7 +128,7 @@ class ReviewSerializer(serializers.Serializer):
         child=serializers.CharField(), help_text="What has happened since the request, and what may surprise."
     )
     may_approve = serializers.BooleanField()
-    objection = KnownText(help_text="Why you may not approve this open change.")
+    objection = NullIfEmptyField(help_text="Why you may not approve this open change.")
     approvers = serializers.ListField(child=serializers.CharField(), help_text="Who may.")
 
 
@@ -136,6 +136,6 @@ class Review(ProjectView):
     @extend_schema(tags=TAGS, parameters=[ReviewQuery], responses=ReviewSerializer)
     def get(self, request: Request, change_id: int) -> Response:
         """What approving this request agrees to. A closed one is shown as it was asked."""
-        most = None if checked(ReviewQuery, request.query_params)["all"] else SHOWN
+        most = None if validated(ReviewQuery, request.query_params)["all"] else SHOWN
         review = briefings.build(change_requests.find(self.project, change_id), self.actor)
         return Response(ReviewSerializer(review, context={"most": most}).data)

@@ -22,7 +22,7 @@ from dashboards.api.asking import (
     outcome,
 )
 from dashboards.api.skills import LimitsSerializer, ReleaseSerializer, SkillSerializer
-from skillops.api.paging import Paging, checked, listing, page
+from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.definitions import risk
 from skillops.registry import skills
 from skillops.registry.release import Action, Stage, Step
@@ -159,7 +159,7 @@ class Rollout(ReleaseView):
     @extend_schema(tags=TAGS, request=RolloutSerializer, responses=ANSWERS)
     def post(self, request: Request, name: str) -> Response:
         """Start a rollout, or move it to another stage."""
-        body = checked(RolloutSerializer, request.data)
+        body = validated(RolloutSerializer, request.data)
         result = control.roll_out(
             self.ask(name, body),
             version=body["version"],
@@ -175,7 +175,7 @@ class Advance(ReleaseView):
     @extend_schema(tags=TAGS, request=AdvanceSerializer, responses=ANSWERS)
     def post(self, request: Request, name: str) -> Response:
         """Take the next step of the plan."""
-        body = checked(AdvanceSerializer, request.data)
+        body = validated(AdvanceSerializer, request.data)
         result = control.advance(self.ask(name, body), to=body.get("step"), version=body["version"])
         return self.answer(name, result)
 
@@ -184,7 +184,7 @@ class Rollback(ReleaseView):
     @extend_schema(tags=TAGS, request=RollbackSerializer, responses=ChangedSkillSerializer)
     def post(self, request: Request, name: str) -> Response:
         """Withdraw `version`, which does nothing the second time. Without it, drop the candidate."""
-        body = checked(RollbackSerializer, request.data)
+        body = validated(RollbackSerializer, request.data)
         return self.answer(name, control.roll_back(self.ask(name, body), body["version"]))
 
 
@@ -194,14 +194,14 @@ class Switch(ReleaseView):
     @extend_schema(tags=TAGS, request=Asking, responses=ANSWERS)
     def post(self, request: Request, name: str) -> Response:
         """Switching off takes effect at once. Switching a high-risk skill on may wait for approval."""
-        return self.answer(name, control.switch(self.ask(name, checked(Asking, request.data)), self.does))
+        return self.answer(name, control.switch(self.ask(name, validated(Asking, request.data)), self.does))
 
 
 class Rating(ReleaseView):
     @extend_schema(tags=TAGS, request=RatingSerializer, responses=ANSWERS)
     def post(self, request: Request, name: str) -> Response:
         """Rate the skill's risk. Lowering it from high or unrated waits for approval."""
-        body = checked(RatingSerializer, request.data)
+        body = validated(RatingSerializer, request.data)
         return self.answer(name, control.rate(self.ask(name, body), body["risk"]))
 
 
@@ -214,12 +214,12 @@ class Whitelist(ReleaseView):
     @extend_schema(tags=TAGS, request=AudienceSerializer, responses=ANSWERS)
     def post(self, request: Request, name: str) -> Response:
         """Change the whitelist's users or groups. Removals take effect at once."""
-        body = checked(AudienceSerializer, request.data)
+        body = validated(AudienceSerializer, request.data)
         return self.answer(name, control.set_audience(self.ask(name, body), body["audience"]), body["notes"])
 
 
 class History(GovernedView):
-    @extend_schema(tags=TAGS, parameters=[Paging], responses=listing(EventSerializer))
+    @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(EventSerializer))
     def get(self, request: Request, name: str) -> Response:
         """What has happened to the skill's release, newest first."""
         events = skills.named(self.project, name).events.select_related("entry")

@@ -8,8 +8,8 @@ from rest_framework.response import Response
 
 from dashboards.api.evals import TAGS
 from skillops.api.access import ProjectView
-from skillops.api.fields import KnownText
-from skillops.api.paging import checked
+from skillops.api.fields import NullIfEmptyField
+from skillops.api.paging import validated
 from skillops.evals import routers
 from skillops.evals.models import Router
 
@@ -48,8 +48,8 @@ class RouterTrialSerializer(RouterSerializer):
 
 class RouterTriedSerializer(serializers.Serializer):
     request = serializers.CharField()
-    skill = KnownText()
-    params = KnownText()
+    skill = NullIfEmptyField()
+    params = NullIfEmptyField()
     ms = serializers.FloatField(allow_null=True)
     detail = serializers.CharField()
 
@@ -67,7 +67,7 @@ class RouterDetail(ProjectView):
     @extend_schema(tags=TAGS, request=RouterSerializer, responses=RouterSerializer)
     def patch(self, request: Request) -> Response:
         """Change them. A change that can alter answers queues an eval of the old router against the new."""
-        router, _run = routers.change(actor=self.actor, **checked(RouterSerializer, request.data))
+        router, _run = routers.change(actor=self.actor, **validated(RouterSerializer, request.data))
         return Response(RouterSerializer(router).data)
 
 
@@ -79,7 +79,7 @@ class RouterTest(ProjectView):
     )
     def post(self, request: Request) -> Response:
         """Route one request with the stored settings, or with those given, and save nothing."""
-        asked, reply = routers.try_out(actor=self.actor, **checked(RouterTrialSerializer, request.data))
+        asked, reply = routers.try_out(actor=self.actor, **validated(RouterTrialSerializer, request.data))
         if reply.error:
             return Response({"detail": _("The router failed: %s") % reply.error}, 502)
         text = (

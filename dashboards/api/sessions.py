@@ -6,20 +6,20 @@ from rest_framework.response import Response
 
 from dashboards import scoping, selecting
 from skillops.api.access import ProjectView
-from skillops.api.fields import InstantField, KnownText
-from skillops.api.paging import Paging, checked, listing
+from skillops.api.fields import InstantField, NullIfEmptyField
+from skillops.api.paging import Paging, page_schema, validated
 from skillops.telemetry import periods
 from skillops.telemetry.queries import sessions, trace_list
 
 
 class TurnSerializer(serializers.Serializer):
     trace_id = serializers.CharField()
-    session_id = KnownText()
-    user_id = KnownText()
+    session_id = NullIfEmptyField()
+    user_id = NullIfEmptyField()
     start_time = InstantField(source="start_us")
     duration_ms = serializers.FloatField(allow_null=True)
-    request = KnownText(help_text="The start of what the user asked.")
-    reply = KnownText(help_text="The start of what they were told.")
+    request = NullIfEmptyField(help_text="The start of what the user asked.")
+    reply = NullIfEmptyField(help_text="The start of what they were told.")
     span_count = serializers.IntegerField()
     call_count = serializers.IntegerField(source="calls")
     failed_count = serializers.IntegerField(source="failed")
@@ -36,7 +36,7 @@ class TurnTotalsSerializer(serializers.Serializer):
 class SessionSerializer(TurnTotalsSerializer):
     session_id = serializers.CharField(source="id")
     user_ids = serializers.ListField(child=serializers.CharField(), max_length=sessions.MAX_USERS_LISTED)
-    request = KnownText(help_text="The start of what was asked first.")
+    request = NullIfEmptyField(help_text="The start of what was asked first.")
 
 
 class EndUserSerializer(TurnTotalsSerializer):
@@ -97,7 +97,7 @@ class Turns(ProjectView):
         With `session_id` or `user_id`, no period applies unless one is given.
         """
         given = request.query_params
-        query = checked(TurnQuery, given)
+        query = validated(TurnQuery, given)
         paging = {name: query.pop(name) for name in ("limit", "cursor")}
         scope = scoping.scope_of(given, self.project)
         if query and not any(given.get(name) for name in ("period", "from", "to")):
@@ -116,12 +116,12 @@ class Sessions(ProjectView):
         operation_id="sessions_list",
         tags=["sessions"],
         parameters=[SessionQuery],
-        responses=listing(SessionSerializer),
+        responses=page_schema(SessionSerializer),
     )
     def get(self, request: Request) -> Response:
         """A user's part in each of their sessions, the last to start first."""
         found, following = sessions.user_sessions(
-            self.project.id, **checked(SessionQuery, request.query_params)
+            self.project.id, **validated(SessionQuery, request.query_params)
         )
         return Response({"results": SessionSerializer(found, many=True).data, "next": following})
 

@@ -5,22 +5,22 @@ from typing import Any
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, FloatField, IntegerField
 
-from skillops.api.fields import InstantField, KnownText, StoredJSON
+from skillops.api.fields import InstantField, NullIfEmptyField, StoredJSONField
 from skillops.telemetry.queries.metrics import known_cost
 from skillops.telemetry.rows import Call
 
 
 class CallerSerializer(serializers.Serializer):
-    user_id = KnownText()
-    session_id = KnownText()
-    permission = KnownText()
-    channel = KnownText()
+    user_id = NullIfEmptyField()
+    session_id = NullIfEmptyField()
+    permission = NullIfEmptyField()
+    channel = NullIfEmptyField()
 
 
 class NextDecisionSerializer(serializers.Serializer):
-    action = KnownText(source="next_action")
-    skill = KnownText(source="next_skill")
-    text = KnownText(source="next_text")
+    action = NullIfEmptyField(source="next_action")
+    skill = NullIfEmptyField(source="next_skill")
+    text = NullIfEmptyField(source="next_text")
 
     def to_representation(self, instance: Any) -> Any:
         decision = {key: value for key, value in super().to_representation(instance).items() if value}
@@ -28,7 +28,7 @@ class NextDecisionSerializer(serializers.Serializer):
 
 
 class SpanUsageSerializer(serializers.Serializer):
-    model = KnownText()
+    model = NullIfEmptyField()
     input_tokens = IntegerField(allow_null=True)
     output_tokens = IntegerField(allow_null=True)
     cached_input_tokens = IntegerField(allow_null=True)
@@ -48,53 +48,55 @@ class EventSerializer(serializers.Serializer):
 
     trace_id = CharField()
     span_id = CharField()
-    parent_span_id = KnownText()
+    parent_span_id = NullIfEmptyField()
     start_time = InstantField(source="start_us")
     duration_ms = FloatField(allow_null=True)
-    version = KnownText()
+    version = NullIfEmptyField()
     status = CharField()
-    error_class = KnownText()
-    error_code = KnownText()
-    error_message = KnownText()
+    error_class = NullIfEmptyField()
+    error_code = NullIfEmptyField()
+    error_message = NullIfEmptyField()
     retryable = BooleanField(allow_null=True)
-    context = KnownText()  # type: ignore[assignment]
+    context = NullIfEmptyField()  # type: ignore[assignment]
     confidence = FloatField(allow_null=True)
-    candidates = StoredJSON()
+    candidates = StoredJSONField()
     confirmed = BooleanField(allow_null=True)
-    params = StoredJSON()
-    raw_params = StoredJSON()
-    result = StoredJSON()
+    params = StoredJSONField()
+    raw_params = StoredJSONField()
+    result = StoredJSONField()
     next_decision = NextDecisionSerializer(source="*", allow_null=True)
-    fallback = KnownText()
-    fallback_of = KnownText()
+    fallback = NullIfEmptyField()
+    fallback_of = NullIfEmptyField()
     external_ms = FloatField(allow_null=True)
     caller = CallerSerializer(source="*")
-    environment = KnownText()
-    attributes = StoredJSON(absent="{}")
+    environment = NullIfEmptyField()
+    attributes = StoredJSONField(absent="{}")
 
 
 class SpanSerializer(EventSerializer):
     kind = CharField()
-    name = KnownText()
+    name = NullIfEmptyField()
     format = CharField(source="source")
-    call_id = KnownText()
+    call_id = NullIfEmptyField()
     usage = SpanUsageSerializer(source="*")
-    resource = StoredJSON(absent="{}")
+    resource = StoredJSONField(absent="{}")
 
 
 class CallSerializer(EventSerializer):
     skill = CharField()
-    user_id = KnownText()
-    session_id = KnownText()
+    user_id = NullIfEmptyField()
+    session_id = NullIfEmptyField()
     usage = CallUsageSerializer(source="*", allow_null=True, help_text="Spent inside the skill.")
     routing_cost_usd = serializers.SerializerMethodField()
-    chosen_by = KnownText(help_text="The span of the model call or routing decision that chose this call.")
+    chosen_by = NullIfEmptyField(
+        help_text="The span of the model call or routing decision that chose this call."
+    )
     fallback_inferred = BooleanField()
-    outcome = KnownText(
+    outcome = NullIfEmptyField(
         help_text="How a first attempt ended: direct, retry, alternate, lost, failed, paused or cancelled."
     )
-    called_by = KnownText()
-    failed_below = KnownText(help_text="The nested skill whose failure this call passed up.")
+    called_by = NullIfEmptyField()
+    failed_below = NullIfEmptyField(help_text="The nested skill whose failure this call passed up.")
 
     def get_routing_cost_usd(self, call: Call) -> float | None:
         return known_cost(call.routing_cost_usd, call.routing_priced, call.routing_unpriced)

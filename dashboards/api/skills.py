@@ -17,8 +17,8 @@ from dashboards.api.asking import GovernedView, Reasoned
 from dashboards.api.decisions import EnforcementSerializer
 from skillops.accounts.roles import Right
 from skillops.api import parsing
-from skillops.api.fields import KnownText, StoredJSON
-from skillops.api.paging import Paging, checked, listing, page
+from skillops.api.fields import NullIfEmptyField, StoredJSONField
+from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.core.errors import InvalidRequest
 from skillops.definitions import parser, source_files, yaml_json
 from skillops.definitions.manifest import Details
@@ -62,9 +62,9 @@ class ReleaseSerializer(serializers.Serializer):
         help_text="Whether users outside a rollout keep the agent's own default, as before it was registered."
     )
     state = serializers.CharField(help_text="`online`, `grey` or `offline`.")
-    stable_version = KnownText(source="stable")
-    candidate_version = KnownText(source="candidate")
-    stage = KnownText(help_text="The candidate's. Null when there is none.")
+    stable_version = NullIfEmptyField(source="stable")
+    candidate_version = NullIfEmptyField(source="candidate")
+    stage = NullIfEmptyField(help_text="The candidate's. Null when there is none.")
     percent = serializers.FloatField()
     plan = StepSerializer(many=True, help_text="Further steps that need no new approval.")
     limits = LimitsSerializer(help_text="The candidate's, or with no candidate the stable version's.")
@@ -104,7 +104,7 @@ class SkillSerializer(SkillDetailsSerializer, ReleaseSerializer):
     name = serializers.CharField()
     revision = serializers.IntegerField()
     description = serializers.CharField()
-    definition = StoredJSON(help_text="Of the stable version, else the candidate, else the latest.")
+    definition = StoredJSONField(help_text="Of the stable version, else the candidate, else the latest.")
     pending_changes = serializers.ListField(child=serializers.IntegerField())
     versions = serializers.ListField(child=serializers.CharField(), help_text="Newest first.")
     suggested_risk = serializers.CharField(allow_null=True, help_text="From MCP's hints, while unrated.")
@@ -134,10 +134,10 @@ class VersionSerializer(serializers.Serializer):
     skill = serializers.CharField()
     version = serializers.CharField(source="label")
     risk = serializers.CharField(help_text="What this definition says.")
-    definition = StoredJSON()
-    source = KnownText()  # type: ignore[assignment]
+    definition = StoredJSONField()
+    source = NullIfEmptyField()  # type: ignore[assignment]
     registered_by = serializers.CharField()
-    author = KnownText()
+    author = NullIfEmptyField()
     created_at = serializers.DateTimeField()
 
 
@@ -151,7 +151,7 @@ class Skills(GovernedView):
     to_read = Right.POLL
 
     @extend_schema(
-        tags=TAGS, operation_id="skills_list", parameters=[Paging], responses=listing(SkillSerializer)
+        tags=TAGS, operation_id="skills_list", parameters=[Paging], responses=page_schema(SkillSerializer)
     )
     def get(self, request: Request) -> Response:
         """The registered skills, by name."""
@@ -169,7 +169,7 @@ class SkillDetail(GovernedView):
     @extend_schema(tags=TAGS, request=SkillEditSerializer, responses=SkillSerializer)
     def patch(self, request: Request, name: str) -> Response:
         """Change what is no part of a version."""
-        body = checked(SkillEditSerializer, request.data)
+        body = validated(SkillEditSerializer, request.data)
         reason = body.pop("reason")
         undated = "launch_date" in body and body["launch_date"] is None
         skills.update_details(
@@ -186,14 +186,16 @@ class ManifestParser(parsers.BaseParser):
     def parse(
         self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
     ) -> Any:
-        return yaml_json.from_json(parsing.read(stream, parser_context, source_files.MAX_FILE_BYTES >> 20))
+        return yaml_json.from_json(
+            parsing.read_body(stream, parser_context, source_files.MAX_FILE_BYTES >> 20)
+        )
 
 
 class Versions(GovernedView):
     parser_classes = [ManifestParser, parsers.MultiPartParser]
 
     @extend_schema(
-        tags=TAGS, operation_id="versions_list", parameters=[Paging], responses=listing(VersionSerializer)
+        tags=TAGS, operation_id="versions_list", parameters=[Paging], responses=page_schema(VersionSerializer)
     )
     def get(self, request: Request, name: str) -> Response:
         """A skill's versions, newest first."""
@@ -208,7 +210,7 @@ class Versions(GovernedView):
     )
     def post(self, request: Request, name: str) -> Response:
         """Register a manifest, which exposes nothing. A repeat is 200, and an edit 409."""
-        query = checked(Authored, request.query_params)
+        query = validated(Authored, request.query_params)
         body = request.data.dict() if isinstance(request.data, QueryDict) else request.data
         if body == {}:
             raise InvalidRequest(

@@ -9,8 +9,8 @@ from rest_framework.response import Response
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.fields import InstantField, KnownText
-from skillops.api.paging import Paging, checked, of_queryset
+from skillops.api.fields import InstantField, NullIfEmptyField
+from skillops.api.paging import Paging, keyset_page, validated
 from skillops.core import cursors, ids
 from skillops.core.errors import InvalidRequest, NotFound
 from skillops.suspects import feedback, reasons, scans
@@ -64,7 +64,7 @@ class ScanSerializer(serializers.Serializer):
     automatic = serializers.BooleanField(help_text="Whether the server's daily schedule started it.")
     calls = serializers.IntegerField(help_text="The calls that a router chose. 0 until it is done.")
     turns_without_call = serializers.IntegerField()
-    error = KnownText()
+    error = NullIfEmptyField()
     requested_at = serializers.DateTimeField()
     finished_at = serializers.DateTimeField(allow_null=True)
 
@@ -74,13 +74,13 @@ class SuspectSerializer(serializers.Serializer):
     trace_id = serializers.CharField()
     span_id = serializers.CharField(help_text="The call's, or the turn's first where no skill was called.")
     start_time = InstantField(source="start_us")
-    session_id = KnownText()
-    user_id = KnownText()
-    request = KnownText()
-    skill = KnownText(help_text="Null where no skill was called.")
-    version = KnownText()
+    session_id = NullIfEmptyField()
+    user_id = NullIfEmptyField()
+    request = NullIfEmptyField()
+    skill = NullIfEmptyField(help_text="Null where no skill was called.")
+    version = NullIfEmptyField()
     candidates = serializers.ListField(child=serializers.CharField())
-    suggested_skill = KnownText(help_text="Null where no skill seems due, or nothing points to one.")
+    suggested_skill = NullIfEmptyField(help_text="Null where no skill seems due, or nothing points to one.")
     score = serializers.FloatField(
         help_text="From 0 to 1. It orders suspects, and is no measured probability."
     )
@@ -119,7 +119,7 @@ class SendFeedback(ProjectView):
     @extend_schema(tags=["intake"], request=FeedbackSerializer, responses={202: FeedbackSerializer})
     def post(self, request: Request) -> Response:
         """An end user's thumbs up or down. It may arrive before its trace, and replaces an earlier one."""
-        given = checked(FeedbackSerializer, request.data)
+        given = validated(FeedbackSerializer, request.data)
         given["comment"] = given.get("comment") or ""
         stored = feedback.record(project=self.project, **given)
         return Response(FeedbackSerializer(stored).data, status=202)
@@ -136,8 +136,8 @@ class StartScan(ProjectView):
     )
     def post(self, request: Request) -> Response:
         """Look for wrong choices, by default in the last 7 days. It counts as `pending` until it is done."""
-        given = checked(ScanPeriodSerializer, request.query_params)
-        given |= checked(ScanPeriodSerializer, request.data)
+        given = validated(ScanPeriodSerializer, request.query_params)
+        given |= validated(ScanPeriodSerializer, request.data)
         start_us, end_us = _window(self.project, given)
         scan = scans.request(project=self.project, start_us=start_us, end_us=end_us, by=self.actor.user)
         return Response(ScanSerializer(scan).data, status=202)
@@ -159,9 +159,9 @@ class Suspects(ProjectView):
 
         `week` or `scan` picks another scan. `from`, `to`, `period` and `skill` narrow its list.
         """
-        given = checked(SuspectQuerySerializer, request.query_params)
+        given = validated(SuspectQuerySerializer, request.query_params)
         window = _window(self.project, given)
-        paging = checked(Paging, request.query_params)
+        paging = validated(Paging, request.query_params)
         # A cursor names its scan, since another may finish between two pages.
         place = cursors.decode("suspects", paging["cursor"], tuple[cursors.Int64, str])
         scan_id, cursor = place or (0, "")
@@ -181,6 +181,6 @@ class Suspects(ProjectView):
             rows = rows.filter(start_us__gte=window[0], start_us__lt=window[1])
         if given.get("skill"):
             rows = rows.filter(skill=given["skill"])
-        found, following = of_queryset(rows, limit=paging["limit"], cursor=cursor)
+        found, following = keyset_page(rows, limit=paging["limit"], cursor=cursor)
         following = cursors.encode("suspects", [scan.pk, following]) if scan and following else None
         return Response(SuspectListSerializer({"results": found, "next": following, "scan": scan}).data)

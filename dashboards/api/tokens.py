@@ -3,11 +3,11 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from skillops.accounts import members, rates, tokens
+from skillops.accounts import members, rate_limits, tokens
 from skillops.accounts.models import Role
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.paging import Paging, checked, listing, page
+from skillops.api.paging import Paging, page, page_schema, validated
 
 LIMIT = "Requests a minute. Null is the server's default."
 
@@ -31,7 +31,7 @@ class TokenSerializer(serializers.Serializer):
 
 class TokenLimitSerializer(serializers.Serializer):
     rate_limit = serializers.IntegerField(
-        allow_null=True, min_value=1, max_value=rates.MAX_LIMIT, help_text=LIMIT
+        allow_null=True, min_value=1, max_value=rate_limits.MAX_LIMIT, help_text=LIMIT
     )
 
 
@@ -42,7 +42,7 @@ class NewTokenSerializer(TokenSerializer):
 class Tokens(ProjectView):
     to_write = Right.READ
 
-    @extend_schema(tags=["tokens"], parameters=[Paging], responses=listing(TokenSerializer))
+    @extend_schema(tags=["tokens"], parameters=[Paging], responses=page_schema(TokenSerializer))
     def get(self, request: Request) -> Response:
         """Your live tokens, or for an admin everyone's."""
         return page(request, tokens.visible_to(self.actor), TokenSerializer)
@@ -50,7 +50,7 @@ class Tokens(ProjectView):
     @extend_schema(tags=["tokens"], request=TokenSerializer, responses={201: NewTokenSerializer})
     def post(self, request: Request) -> Response:
         """Make a token of your own, up to your role, or one for a machine."""
-        wanted = checked(TokenSerializer, request.data)
+        wanted = validated(TokenSerializer, request.data)
         if machine := wanted.pop("machine", None):
             token, secret = members.issue_machine_token(actor=self.actor, name=machine, **wanted)
         else:
@@ -65,7 +65,7 @@ class TokenDetail(ProjectView):
     def patch(self, request: Request, token_id: int) -> Response:
         """As an admin, give a token a rate limit of its own."""
         self.actor.require(Right.ADMINISTER)
-        wanted = checked(TokenLimitSerializer, request.data)
+        wanted = validated(TokenLimitSerializer, request.data)
         return Response(TokenSerializer(tokens.limit_as(actor=self.actor, token_id=token_id, **wanted)).data)
 
     @extend_schema(tags=["tokens"], responses={204: None})

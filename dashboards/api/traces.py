@@ -9,7 +9,7 @@ from dashboards.api.findings import CallFindingSerializer
 from dashboards.api.shapes import CallSerializer, SpanSerializer
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField
-from skillops.api.paging import Paging, computed_page, listing
+from skillops.api.paging import Paging, computed_page, page_schema
 from skillops.findings import queries
 from skillops.telemetry.queries import traces
 
@@ -68,7 +68,7 @@ class TraceDetail(ProjectView):
 
 
 class TraceSpans(ProjectView):
-    @extend_schema(tags=["traces"], parameters=[Paging], responses=listing(SpanSerializer))
+    @extend_schema(tags=["traces"], parameters=[Paging], responses=page_schema(SpanSerializer))
     def get(self, request: Request, trace_id: str) -> Response:
         """A trace's spans as they were received, parents first."""
         return computed_page(

@@ -11,8 +11,8 @@ from rest_framework.response import Response
 
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.fields import InstantField, KnownText, StoredJSON
-from skillops.api.paging import Paging, checked, listing, page
+from skillops.api.fields import InstantField, NullIfEmptyField, StoredJSONField
+from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.api.rendering import encode
 from skillops.core import ids
 from skillops.core.errors import InvalidRequest
@@ -84,9 +84,9 @@ class GivenVerdictSerializer(serializers.Serializer):
 class SaidSerializer(serializers.Serializer):
     batch = serializers.CharField(help_text="Names the verdict, with all the calls that it covers.")
     kind = serializers.CharField()
-    skill = KnownText(help_text="What was chosen.")
-    expected_skill = KnownText()
-    cause = KnownText()
+    skill = NullIfEmptyField(help_text="What was chosen.")
+    expected_skill = NullIfEmptyField()
+    cause = NullIfEmptyField()
     note = serializers.CharField()
     by = serializers.CharField()
     at = serializers.DateTimeField()
@@ -95,8 +95,8 @@ class SaidSerializer(serializers.Serializer):
 class VerdictSerializer(SaidSerializer, JudgedCallSerializer):
     start_time = InstantField(source="start_us")
     request = serializers.CharField()
-    params = StoredJSON()
-    expected_params = StoredJSON()
+    params = StoredJSONField()
+    expected_params = StoredJSONField()
     sampled = serializers.BooleanField()
 
 
@@ -122,11 +122,11 @@ class Verdicts(ReviewView):
         tags=TAGS,
         operation_id="verdicts_list",
         parameters=[VerdictSearch],
-        responses=listing(VerdictSerializer),
+        responses=page_schema(VerdictSerializer),
     )
     def get(self, request: Request) -> Response:
         """The standing verdicts, one for each call, oldest first."""
-        asked = checked(VerdictSearch, request.query_params)
+        asked = validated(VerdictSearch, request.query_params)
         found = verdicts.standing(self.project, self.week(asked) if asked["week"] else None)
         if asked["trace_id"]:
             found = found.filter(trace_id=ids.canonical(asked["trace_id"]))
@@ -135,7 +135,7 @@ class Verdicts(ReviewView):
     @extend_schema(tags=TAGS, request=GivenVerdictSerializer, responses={201: VerdictBatchSerializer})
     def post(self, request: Request) -> Response:
         """Judge any call, a group of calls or a failing case. If someone was first, the answer is 409."""
-        body = checked(GivenVerdictSerializer, request.data)
+        body = validated(GivenVerdictSerializer, request.data)
         answer = Answer(**{name: body[name] or "" for name in Answer.__dataclass_fields__})
         named = body.keys() & {"trace_id", "span_id", "calls", "case_id"}
         if named == {"case_id"}:

@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from dashboards.api.asking import Columned, GovernedView, UserIds
-from skillops.api.paging import checked
+from skillops.api.paging import validated
 from skillops.core.errors import InvalidRequest
 from skillops.registry import skills
 from skillops.rollouts import list_previews
@@ -65,7 +65,7 @@ class Preview(GovernedView):
     @extend_schema(tags=["rollouts"], request=WhitelistDraftSerializer, responses=WhitelistPreviewSerializer)
     def post(self, request: Request) -> Response:
         """What saving these users as a skill's whitelist, or as a group, would do. It changes nothing."""
-        body = checked(WhitelistDraftSerializer, request.data)
+        body = validated(WhitelistDraftSerializer, request.data)
         if body["group"]:
             preview = list_previews.for_group(self.project, body["group"], body["reading"], body["mode"])
         else:

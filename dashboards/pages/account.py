@@ -12,7 +12,7 @@ from django.utils.translation import gettext as _
 from django.views.generic import FormView
 
 from dashboards.pages import problems
-from skillops.accounts import addresses, guesses, projects
+from skillops.accounts import addresses, login_throttle, projects
 from skillops.accounts.models import User
 from skillops.core.errors import Forbidden
 
@@ -22,7 +22,7 @@ class SignInForm(forms.AuthenticationForm):
         if self.errors:  # a field is missing, so Django checks no password
             return self.cleaned_data
         assert self.request
-        with guesses.counted(self.request, self.cleaned_data["username"]):
+        with login_throttle.attempt(self.request, self.cleaned_data["username"]):
             return super().clean()
 
     def confirm_login_allowed(self, user: Any) -> None:
@@ -40,7 +40,7 @@ class ChangeForm(forms.PasswordChangeForm):
         self.request = request
 
     def clean_old_password(self) -> str:
-        with guesses.counted(self.request, self.user.username):
+        with login_throttle.attempt(self.request, self.user.username):
             return super().clean_old_password()
 
 
@@ -57,11 +57,11 @@ class TakesPassword(FormView):
         try:
             if not form.is_valid():
                 return self.form_invalid(form)
-        except guesses.TooManyGuesses as error:
+        except login_throttle.TooManyAttempts as error:
             return problems.explain(request, error, signing_in=True)
         response = self.form_valid(form)
         assert isinstance(request.user, User)
-        guesses.remember_browser(response, request.user)
+        login_throttle.remember_browser(response, request.user)
         return response
 
 

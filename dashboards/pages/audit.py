@@ -9,7 +9,7 @@ from dashboards.api.audit import AuditQuery
 from dashboards.pages.base import Visit, page
 from skillops.accounts import audit
 from skillops.accounts.models import AuditEntry
-from skillops.api.paging import checked
+from skillops.api.paging import validated
 from skillops.api.rendering import encode
 from skillops.core.errors import InvalidRequest
 from skillops.registry.release import Action
@@ -72,20 +72,20 @@ ACTIONS = {
 @page("settings")
 def log(visit: Visit) -> HttpResponse:
     try:
-        query = checked(AuditQuery, visit.request.GET)
+        query = validated(AuditQuery, visit.request.GET)
     except ValidationError as error:
         raise InvalidRequest(
             _("This address has an unusable value for: %s") % ", ".join(map(str, error.detail))
         ) from error
     entries, cursor = audit.search(visit.project, **query)
-    actions = sorted({*audit.values_seen(visit.project, "action"), query["action"]} - {""})
+    actions = sorted({*audit.distinct_values(visit.project, "action"), query["action"]} - {""})
     return visit.render(
         "settings/audit",
         query=query,
         rows=[row(visit, entry) for entry in entries],
         cursor=cursor,
         actions=[(action, ACTIONS.get(action, action)) for action in actions],
-        actors=sorted({*audit.values_seen(visit.project, "actor"), query["actor"]} - {""}),
+        actors=sorted({*audit.distinct_values(visit.project, "actor"), query["actor"]} - {""}),
     )
 
 

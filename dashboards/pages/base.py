@@ -18,7 +18,7 @@ from skillops.accounts import addresses, projects
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import Actor, Right
 from skillops.api import paging, unknown_names
-from skillops.api.access import visitor
+from skillops.api.access import actor_in_project
 from skillops.core import times
 from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.storage import queue
@@ -90,7 +90,7 @@ class Visit:
         return addresses.join_path("/api/v1", parts, {"project": self.project.slug, **query})
 
     def paged(self, rows: QuerySet, size: int) -> paging.Page:
-        return paging.of_queryset(rows, limit=size, cursor=self.request.GET.get("cursor", ""))
+        return paging.keyset_page(rows, limit=size, cursor=self.request.GET.get("cursor", ""))
 
     def render(self, template: str, **context: Any) -> HttpResponse:
         return render(self.request, f"dashboards/{template}.html", {"visit": self, **context})
@@ -107,7 +107,7 @@ def page(section: str = "", right: Right = Right.READ) -> Callable[[Callable[...
             assert isinstance(request.user, User)
             visit = None
             try:
-                visit = Visit(request, visitor(request.user, slug), section)
+                visit = Visit(request, actor_in_project(request.user, slug), section)
                 visit.actor.require(right)
                 _refuse_misspelt_filters(request)
                 with timezone.override(visit.project.zone):

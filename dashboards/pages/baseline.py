@@ -78,5 +78,5 @@ def _choices(visit: Visit) -> dict[str, Any]:
         "governed": len(registered) - len(entries),
         "suggestions": any(one.suggestion for one in entries),
         "levels": [(level, risk.MEANINGS[level]) for level in risk.RATINGS],
-        "server": addresses.reached_at(visit.request),
+        "server": addresses.base_url_for(visit.request),
     }

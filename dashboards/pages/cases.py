@@ -48,7 +48,7 @@ def _opened(visit: Visit) -> dict[str, Any]:
         for name in ("history", "candidates")
         if (value := getattr(case, name))
     }
-    base = case_fields.one_line(audit.state(case, case_fields.FIELDS))
+    base = case_fields.one_line(audit.snapshot(case, case_fields.FIELDS))
     return {"case": case, "base": base, "typed": typed, "similar": similar}
 
 

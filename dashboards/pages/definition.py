@@ -140,7 +140,7 @@ def _unregistered(visit: Visit, name: str) -> HttpResponse:
         obstacle=drift.why_unregistrable(name, drift.most_called(seen) if seen else ""),
         adoption=registry_drift.adoption(visit),
         similar=[known[one] for one in difflib.get_close_matches(name[: names.MAX_LENGTH].casefold(), known)],
-        server=addresses.reached_at(visit.request),
+        server=addresses.base_url_for(visit.request),
     )
     response.status_code = 404
     return response

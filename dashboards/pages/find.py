@@ -56,7 +56,7 @@ def _by_id(visit: Visit, wanted: str) -> str | None:
 
 def _by_text(visit: Visit, text: str, backlog: Backlog | None) -> HttpResponse:
     project, cursor = visit.project, visit.request.GET.get("cursor", "")
-    wanted = search.Search(text, policies.widest(project.id))
+    wanted = search.Search(text, policies.widest_masker(project.id))
     everything = trace_list.TraceFilter(Scope(project.id, 0, periods.LATEST_US), wanted)
     found = trace_list.page(everything, limit=ROWS, cursor=cursor, seconds=SEARCH_SECONDS)
     if not (found.turns or cursor or found.following):

@@ -9,7 +9,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from dashboards.pages import account, problems
-from skillops.accounts import addresses, guesses, invitations, projects
+from skillops.accounts import addresses, invitations, login_throttle, projects
 from skillops.accounts.models import User
 from skillops.core.errors import InvalidRequest
 
@@ -36,7 +36,7 @@ def join(request: HttpRequest, key: str) -> HttpResponse:
             response = redirect(addresses.page_path(project))
             if not user:
                 login(request, joiner)
-                guesses.remember_browser(response, joiner)
+                login_throttle.remember_browser(response, joiner)
             return response
     except InvalidRequest as error:
         return problems.explain(request, error)

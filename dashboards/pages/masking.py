@@ -26,7 +26,7 @@ SAMPLE = """{
 
 @page("settings")
 def rules(visit: Visit) -> HttpResponse:
-    policy = policies.of(visit.project.id)
+    policy = policies.get_or_default(visit.project.id)
     return visit.render(
         "settings/masking",
         enabled=policy.enabled,

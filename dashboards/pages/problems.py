@@ -7,7 +7,7 @@ from django.shortcuts import render
 from django.template.loader import render_to_string
 from django.utils.translation import gettext as _
 
-from skillops.api import outages
+from skillops.api import rendering
 from skillops.core.errors import InvalidRequest, NotFound, Unavailable
 
 API_ROOTS = ("/api/", "/v1/", "/ofrep/")
@@ -52,7 +52,7 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 def crashed(request: HttpRequest) -> HttpResponse:
     # What middleware raises, as in saving a session, reaches no `process_exception`.
-    if outage := outages.behind(sys.exception()):
+    if outage := rendering.as_outage(sys.exception()):
         return unavailable(request, outage)
     message = _("The server's log has the details.")
     if request.path.startswith(API_ROOTS):

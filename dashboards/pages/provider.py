@@ -18,7 +18,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET, require_POST
 
 from dashboards.pages import problems
-from skillops.accounts import guesses, identities, invitations, oidc
+from skillops.accounts import identities, invitations, login_throttle, oidc
 from skillops.accounts.models import Project, User
 from skillops.core.errors import Forbidden, InvalidRequest, NotFound
 
@@ -51,7 +51,7 @@ def start(request: HttpRequest) -> HttpResponse:
 def connect(request: HttpRequest) -> HttpResponse:
     """It takes the password, or a browser left open would be enough to gain the account for good."""
     assert isinstance(request.user, User)
-    with guesses.counted(request, request.user.username):
+    with login_throttle.attempt(request, request.user.username):
         if not request.user.check_password(request.POST.get("password", "")):
             raise Forbidden(_("That is not your password."))
     proof = default_token_generator.make_token(request.user)
@@ -81,7 +81,7 @@ def callback(request: HttpRequest) -> HttpResponse:
         user = identities.account_of(claims, invited_to=_inviting(purpose["next"]))
     login(request, user)
     response = HttpResponseRedirect(purpose["next"])
-    guesses.remember_browser(response, user)
+    login_throttle.remember_browser(response, user)
     return response
 
 

@@ -66,7 +66,7 @@ def registry(visit: Visit) -> HttpResponse:
         exports=EXPORTS,
         most_bytes=source_files.MAX_BYTES,
         too_large=source_files._too_large(),
-        server=addresses.reached_at(visit.request),
+        server=addresses.base_url_for(visit.request),
     )
 
 

@@ -21,7 +21,7 @@ ROWS = 20
 @page("settings", Right.ADMINISTER)
 def settings(visit: Visit) -> HttpResponse:
     context = _progress(visit)
-    context["days"] = audit.state(context["policy"], retention.DAYS)
+    context["days"] = audit.snapshot(context["policy"], retention.DAYS)
     try:
         if "review" in visit.request.GET:
             # The address leaves out an empty field, which means for ever.

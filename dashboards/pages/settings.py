@@ -4,7 +4,7 @@ from django.conf import settings
 from django.http import HttpResponse
 
 from dashboards.pages.base import Visit, page
-from skillops.accounts import invitations, people, projects, rates, tokens
+from skillops.accounts import invitations, projects, rate_limits, tokens, users
 from skillops.accounts.models import Role
 
 
@@ -15,7 +15,7 @@ def general(visit: Visit) -> HttpResponse:
 
 @page("settings")
 def members(visit: Visit) -> HttpResponse:
-    everyone = people.members(visit.project)
+    everyone = users.members(visit.project)
     return visit.render(
         "settings/members",
         members=[(user, Role(role)) for user, role in sorted(everyone, key=lambda one: one[0].is_machine)],
@@ -31,7 +31,7 @@ def token_list(visit: Visit) -> HttpResponse:
     return visit.render(
         "settings/tokens",
         tokens=tokens.visible_to(visit.actor).reverse(),
-        roles=[Role(role) for role in tokens.roles_within(visit.actor)],
+        roles=[Role(role) for role in tokens.grantable_roles(visit.actor)],
         default_limit=settings.TOKEN_RATE_LIMIT,
-        max_limit=rates.MAX_LIMIT,
+        max_limit=rate_limits.MAX_LIMIT,
     )

@@ -12,12 +12,12 @@ from skillops.telemetry.queries import coverage, traces
 
 def onboarding(visit: Visit) -> HttpResponse:
     """The overview of a project that has no span."""
-    return visit.render("no_data", server=addresses.reached_at(visit.request))
+    return visit.render("no_data", server=addresses.base_url_for(visit.request))
 
 
 @page("settings")
 def setup(visit: Visit) -> HttpResponse:
-    server = addresses.reached_at(visit.request)
+    server = addresses.base_url_for(visit.request)
     hour = traces.latest_hour(visit.project.id)
     if hour is None:
         return visit.render("settings/setup", server=server)

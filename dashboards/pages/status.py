@@ -5,8 +5,8 @@ from django.utils.translation import gettext_lazy
 
 from dashboards.pages.base import Visit, page
 from skillops.core.errors import Unavailable
-from skillops.operations import report
-from skillops.operations.stores import Store
+from skillops.operations import pipeline_status
+from skillops.operations.stores import StoreStatus
 from skillops.storage import queue
 
 SHOWN = 200
@@ -27,7 +27,7 @@ ROLES = {
 
 @page("settings")
 def status(visit: Visit) -> HttpResponse:
-    found, parked = report.of(visit.project.id), []
+    found, parked = pipeline_status.for_project(visit.project.id), []
     if found.parked:
         with suppress(Unavailable):
             parked = queue.get().parked(visit.project.id)[:SHOWN]
@@ -43,5 +43,5 @@ def status(visit: Visit) -> HttpResponse:
     )
 
 
-def _low(store: Store) -> bool:
+def _low(store: StoreStatus) -> bool:
     return store.free_bytes is not None and store.free_bytes < LOW_FREE_SHARE * (store.total_bytes or 0)

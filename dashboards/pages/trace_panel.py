@@ -8,7 +8,7 @@ from dashboards.api.shapes import SpanSerializer
 from dashboards.pages.trace_nodes import Node, Nodes
 from skillops.api.rendering import encode
 from skillops.core.escaped_json import readable
-from skillops.masking.documents import NOTE
+from skillops.masking.json_documents import NOTE_ATTRIBUTE
 from skillops.telemetry.queries.metrics import known_cost
 
 MAX_LINKS = 50
@@ -68,7 +68,7 @@ class Panel:
 
     @property
     def attributes(self) -> list[tuple[str, str]]:
-        return [pair for pair in _pairs(self.node.span.attributes) if pair[0] != NOTE]
+        return [pair for pair in _pairs(self.node.span.attributes) if pair[0] != NOTE_ATTRIBUTE]
 
     @property
     def resource(self) -> list[tuple[str, str]]:

@@ -11,10 +11,10 @@ import msgspec
 from ingest.common import notes, shapes
 from ingest.common.note_writer import NoteWriter
 from skillops.masking import fingerprints, policies
-from skillops.masking.echoes import Echoes
 from skillops.masking.fingerprints import Fingerprint
 from skillops.masking.masker import Masker
-from skillops.masking.masks import Found
+from skillops.masking.masks import Detection
+from skillops.masking.repeated_values import RepeatDetector
 from skillops.telemetry.spans import Span
 
 TEXTS = ("context", "next_text", "error_message", "error_code", "name")
@@ -33,11 +33,11 @@ class _Edit:
     """The new text of a span's fields, and what was masked in each."""
 
     texts: dict[str, str] = field(default_factory=dict)
-    found: dict[str, list[Found]] = field(default_factory=dict)
+    found: dict[str, list[Detection]] = field(default_factory=dict)
 
 
 def masked(project_id: int, spans: Sequence[Span]) -> Sequence[Span]:
-    masker = policies.current(project_id)
+    masker = policies.current_masker(project_id)
     return mask_all(project_id, masker, spans) if masker else spans
 
 
@@ -66,7 +66,9 @@ def mask_all(project_id: int, masker: Masker, spans: Sequence[Span]) -> list[Spa
 def mask_echoes(project_id: int, masker: Masker, spans: Sequence[Span], wanted: Wanted) -> list[Span]:
     """For spans that `mask_all` has seen already. A span that changes is a copy, which outranks it."""
     request = _Request(project_id, masker, spans)
-    request.mask_echoes({trace_id: Echoes(masker, trace_id, each) for trace_id, each in wanted.items()})
+    request.mask_echoes(
+        {trace_id: RepeatDetector(masker, trace_id, each) for trace_id, each in wanted.items()}
+    )
     result = request.edited(keep_notes=True)
     for at, edit in request.edits.items():
         # Of a span's copies the lowest wins, which makes it the one with most masks if two workers race.
@@ -83,7 +85,7 @@ class _Request:
         self.edits: dict[int, _Edit] = defaultdict(_Edit)  # by the span's index
         # By trace, the kind and text of each value that the rules found here.
         self.values: dict[str, set[tuple[str, str]]] = defaultdict(set)
-        self.echoes: Mapping[str, Echoes] = {}
+        self.echoes: Mapping[str, RepeatDetector] = {}
 
     def apply_rules(self) -> None:
         apply = cache(self.masker.apply)
@@ -101,23 +103,23 @@ class _Request:
     def take_fingerprints(self) -> Wanted:
         """Give each span those of the values that the rules found in it."""
         spellings = cache(partial(fingerprints.spellings, self.masker))
-        fingerprint = cache(partial(fingerprints.of, self.masker))
+        fingerprint = cache(partial(fingerprints.create, self.masker))
         wanted: dict[str, set[Fingerprint]] = defaultdict(set)
         for at, edit in self.edits.items():
             trace_id = self.spans[at].trace_id
             if values := {
                 (kind, spelling)
                 for found in edit.found.values()
-                for kind, value in fingerprints.values(found)
+                for kind, value in fingerprints.repeatable_values(found)
                 for spelling in spellings(kind, value)
             }:
                 own = {fingerprint(trace_id, kind, value) for kind, value in values}
-                edit.texts["fingerprints"] = fingerprints.encoded(own)
+                edit.texts["fingerprints"] = fingerprints.encode(own)
                 self.values[trace_id] |= values
                 wanted[trace_id] |= own
         return wanted
 
-    def echoes_by_session(self, wanted: Wanted) -> dict[str, Echoes]:
+    def echoes_by_session(self, wanted: Wanted) -> dict[str, RepeatDetector]:
         """A finder for each trace. Those of one session share it: a name recurs in other turns."""
         if not wanted:
             return {}
@@ -126,18 +128,18 @@ class _Request:
         for trace_id, session_id in session_of.items():
             sessions[session_id].append(trace_id)
         alone = [[trace_id] for trace_id in wanted if trace_id not in session_of]
-        echoes: dict[str, Echoes] = {}
+        echoes: dict[str, RepeatDetector] = {}
         for first, *others in (*sessions.values(), *alone):
             borrowed = {value for trace_id in others for value in self.values[trace_id]}
             if values := {text for _, text in self.values[first] | borrowed}:
                 each = {
                     *wanted.get(first, ()),
-                    *(fingerprints.of(self.masker, first, *one) for one in borrowed),
+                    *(fingerprints.create(self.masker, first, *one) for one in borrowed),
                 }
-                echoes |= dict.fromkeys((first, *others), Echoes(self.masker, first, each, values))
+                echoes |= dict.fromkeys((first, *others), RepeatDetector(self.masker, first, each, values))
         return echoes
 
-    def mask_echoes(self, echoes_by_trace: Mapping[str, Echoes]) -> None:
+    def mask_echoes(self, echoes_by_trace: Mapping[str, RepeatDetector]) -> None:
         self.echoes = echoes_by_trace
         apply = cache(self.masker.replace)
         for at, span in enumerate(self.spans if self.echoes else ()):

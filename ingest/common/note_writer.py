@@ -10,7 +10,7 @@ from ingest.common import payloads, registry_cache, schemas, shapes
 from ingest.common.notes import Note
 from skillops.accounts.models import Project
 from skillops.masking.masker import Masker
-from skillops.masking.masks import Found
+from skillops.masking.masks import Detection
 from skillops.telemetry.spans import Span
 
 MAX_SCHEMAS = 4  # of one skill in one request
@@ -22,7 +22,7 @@ class NoteWriter:
     def __init__(self, project_id: int, masker: Masker, spans: Sequence[Span]) -> None:
         self._project_id, self._masker, self._spans = project_id, masker, spans
 
-    def params(self, note: Note, span: Span, sent: str, masked: str, found: list[Found]) -> None:
+    def params(self, note: Note, span: Span, sent: str, masked: str, found: list[Detection]) -> None:
         digest = self._masker.digest
         note.params = digest(payloads.canonical(sent))
         deed, key = payloads.effect_of(span.name, sent, span.attributes)

@@ -3,10 +3,10 @@
 import msgspec
 
 from ingest.process.trace.tree import TraceTree
-from skillops.masking.documents import NOTE
+from skillops.masking.json_documents import NOTE_ATTRIBUTE
 from skillops.telemetry.rows import Call
 
-_MEMBER = f'"{NOTE}":'
+_MEMBER = f'"{NOTE_ATTRIBUTE}":'
 
 
 class Note(msgspec.Struct, omit_defaults=True, gc=False):

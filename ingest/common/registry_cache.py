@@ -14,7 +14,7 @@ from skillops.definitions.risk import Risk
 from skillops.findings import configuration
 from skillops.findings.models import MAX_RESULT_BYTES, MAX_STEPS
 from skillops.masking import policies
-from skillops.masking.masker import STANDARD, Masker
+from skillops.masking.masker import DEFAULT_MASKER, Masker
 from skillops.registry import skills
 from skillops.registry.models import Skill, Version
 
@@ -52,13 +52,16 @@ class CheckSettings:
     max_steps: int = MAX_STEPS
     max_result_bytes: int = MAX_RESULT_BYTES
     # Checks that read words pass them through this, so they read the same whether or not masking was on.
-    masker: Masker = STANDARD
+    masker: Masker = DEFAULT_MASKER
 
     @classmethod
     def of(cls, project: Project) -> "CheckSettings":
         limits = configuration.thresholds(project.id)
         return cls(
-            load_registry(project), limits.max_steps, limits.max_result_bytes, policies.widest(project.id)
+            load_registry(project),
+            limits.max_steps,
+            limits.max_result_bytes,
+            policies.widest_masker(project.id),
         )
 
 

@@ -12,7 +12,7 @@ from jsonschema_rs import FancyRegexOptions, JsonTextValidator, ValidationError,
 
 from ingest.process.trace.tree import Node, TraceTree
 from skillops.definitions.schemas import MAX_REFERENCES
-from skillops.masking.documents import DEFINITIONS
+from skillops.masking.json_documents import DEFINITION_ATTRIBUTES
 from skillops.telemetry.spans import Span
 
 Validator = JsonTextValidator
@@ -137,7 +137,7 @@ def defined_by(span: Span) -> Tools:
     tools: Tools = {}
     name = span.name if span.kind == "skill" else ""
     for key, value in _attributes(span.attributes).items():
-        if key.endswith(DEFINITIONS) and len(value) <= MAX_DEFINITIONS_BYTES:
+        if key.endswith(DEFINITION_ATTRIBUTES) and len(value) <= MAX_DEFINITIONS_BYTES:
             tools.update(_read(bytes(value), name))
     return tools
 

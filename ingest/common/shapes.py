@@ -9,7 +9,7 @@ from jsonschema_rs import ValidationError, ValidationErrorKind
 from ingest.common import payloads, schemas
 from skillops.masking import masks
 from skillops.masking.masker import Masker
-from skillops.masking.masks import MASK, Found
+from skillops.masking.masks import MASK, Detection
 
 MAX_SHAPES = 200
 MAX_LENGTH = 10_000
@@ -22,7 +22,7 @@ _DECIDED = {"type", "minLength", "maxLength", "required", "additionalProperties"
 _DECIDED |= {"minProperties", "maxProperties", "falseSchema"}
 
 
-def shape_of(found: Found) -> int | str:
+def shape_of(found: Detection) -> int | str:
     """A JSON number's shape starts with "="."""
     value = found.value
     if found.quote:
@@ -30,7 +30,7 @@ def shape_of(found: Found) -> int | str:
     return _specimen(found) if found.kind in _SPECIMENS and _WRITTEN.fullmatch(value) else len(value)
 
 
-def _specimen(found: Found) -> str:
+def _specimen(found: Detection) -> str:
     kept, digits = _SPECIMENS[found.kind]
     value, places = found.value[:41], iter(range(41))
     if found.kind == masks.PHONE:

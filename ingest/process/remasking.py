@@ -29,7 +29,7 @@ _searched: set[int] = set()
 
 def mask_incoming(project_id: int, spans: Sequence[Span]) -> Sequence[Span]:
     """The spans without the values that their traces have given away so far."""
-    if not (masker := policies.current(project_id)):
+    if not (masker := policies.current_masker(project_id)):
         return spans
     places = stored_spans.trace_hours(project_id, {span.trace_id for span in spans})
     known = fingerprints.by_trace(stored_spans.read_fingerprints(project_id, places))
@@ -57,7 +57,7 @@ def mask_feedback(project_id: int, spans: Sequence[Span]) -> None:
 def mask_stored(project_id: int, copies: Sequence[Span]) -> Sequence[Span]:
     """Given every stored copy of whole traces, store and add a masked copy of each span that needs one."""
     wanted = fingerprints.by_trace(_carried(copies))
-    if not wanted or not (masker := policies.current(project_id)):
+    if not wanted or not (masker := policies.current_masker(project_id)):
         return copies
     checksums = {trace_id: fingerprints.checksum(each) for trace_id, each in wanted.items()}
 

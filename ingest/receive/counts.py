@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from skillops.core.errors import QueueFull
-from skillops.operations import redacting, tallies
+from skillops.operations import counters, redaction
 from skillops.operations.models import Reason
 
 # A message for the sender may show a value or a key. Only what matches here is kept of it.
@@ -30,7 +30,7 @@ BY_STATUS = {
 
 
 def accepted(project_id: int, spans: int) -> None:
-    tallies.add("accepted_spans", spans, project_id=project_id)
+    counters.add("accepted_spans", spans, project_id=project_id)
 
 
 def rejected(project_id: int, faults: Counter[str]) -> None:
@@ -40,12 +40,12 @@ def rejected(project_id: int, faults: Counter[str]) -> None:
 
 def refused(project_id: int, error: Exception, status: int, message: str) -> None:
     if reason := Reason.QUEUE_FULL if isinstance(error, QueueFull) else BY_STATUS.get(status):
-        example = redacting.quotations(redacting.secrets(message[:1000].partition("; the first: ")[0]))
-        tallies.reject(project_id, reason, 1, example)
+        example = redaction.hide_quoted(redaction.hide_secrets(message[:1000].partition("; the first: ")[0]))
+        counters.add_rejection(project_id, reason, 1, example)
 
 
 def _reject(project_id: int, message: str, count: int) -> None:
     for reason, pattern in PATTERNS.items():
         if found := re.search(pattern, message):
-            return tallies.reject(project_id, reason, count, found[0])
-    return tallies.reject(project_id, Reason.OTHER, count, "")
+            return counters.add_rejection(project_id, reason, count, found[0])
+    return counters.add_rejection(project_id, Reason.OTHER, count, "")

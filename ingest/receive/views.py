@@ -17,7 +17,7 @@ from skillops.accounts.roles import Actor, Right
 from skillops.api.access import ProjectView
 from skillops.core.errors import UnsupportedType
 from skillops.lifetime import retention
-from skillops.operations.tallies import NO_PROJECT
+from skillops.operations.counters import NO_PROJECT
 
 # google.rpc.Code for each HTTP status; anything else is INVALID_ARGUMENT.
 RPC_CODES = {401: 16, 403: 7, 413: 8, 429: 8, 503: 14}

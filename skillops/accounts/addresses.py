@@ -17,12 +17,12 @@ def base_url() -> str:
     return record.read_text() if record.exists() else f"http://{settings.BIND}"
 
 
-def reached_at(request: HttpRequest) -> str:
+def base_url_for(request: HttpRequest) -> str:
     """For what a visitor copies: the address that works for them, where no public one is set."""
     return settings.PUBLIC_URL or f"{request.scheme}://{request.get_host()}"
 
 
-def record(url: str) -> None:
+def save_served_url(url: str) -> None:
     (settings.DATA_DIR / LAST_SERVED).write_text(url)
 
 

@@ -53,7 +53,7 @@ def change(before: object, after: object) -> dict[str, object]:
     return {"from": before, "to": after}
 
 
-def state(item: object, fields: Iterable[str]) -> dict[str, object]:
+def snapshot(item: object, fields: Iterable[str]) -> dict[str, object]:
     return {name: getattr(item, name) for name in fields}
 
 
@@ -85,5 +85,5 @@ def search(
     return found[:limit], found[limit - 1].id if len(found) > limit else None
 
 
-def values_seen(project: Project, field: str) -> QuerySet[AuditEntry, str]:
+def distinct_values(project: Project, field: str) -> QuerySet[AuditEntry, str]:
     return project.audit_entries.order_by(field).values_list(field, flat=True).distinct()

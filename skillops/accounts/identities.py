@@ -1,9 +1,6 @@
 """Which account belongs to whom at the OpenID Connect provider. Only issuer and subject decide that."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Self
+from datetime import timedelta
 
 from django.conf import settings
 from django.db import IntegrityError, transaction
@@ -11,32 +8,10 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from skillops.accounts import audit, people, projects, tokens
+from skillops.accounts import audit, oidc, projects, tokens, users
 from skillops.accounts.models import AuditEntry, Identity, Project, Role, User
-from skillops.core.errors import Conflict, Forbidden, NotFound
-
-
-@dataclass(frozen=True)
-class Claims:
-    issuer: str
-    subject: str
-    name: str  # a valid user name
-    email: str
-    refresh_token: str = field(default="", repr=False)  # encrypted
-
-    @classmethod
-    def read(cls, said: Mapping[str, Any]) -> Self:
-        def text(claim: str, longest: int = 255) -> str:
-            value = said.get(claim)
-            usable = isinstance(value, str) and len(value) <= longest and value.isprintable()
-            return str(value) if usable else ""
-
-        if not text("iss") or not text("sub"):
-            raise ValueError("iss and sub must each be 1 to 255 printable characters")
-        email = "" if said.get("email_verified") in (False, "false") else text("email", 254).strip()
-        spellings = (text("preferred_username"), email, text("name"), text("sub"), "user")
-        names = (re.sub(r"[^\w.@+-]+", "-", User.normalize_username(one)).strip("-") for one in spellings)
-        return cls(text("iss"), text("sub"), next(filter(None, names))[:150], email)
+from skillops.accounts.oidc import Claims
+from skillops.core.errors import Conflict, Forbidden, NotFound, Unavailable
 
 
 def account_of(claims: Claims, *, invited_to: Project | None = None) -> User:
@@ -63,7 +38,7 @@ def _create(claims: Claims, invited_to: Project | None) -> User:
     Identity.objects.create(user=user, issuer=claims.issuer, subject=claims.subject)
     if (project := _default_project()) and project != invited_to:
         # Never more: anyone who could edit or approve unasked could be their own second person.
-        people.set_role(user=user, project=project, role=Role.VIEWER, reason=settings.OIDC_LABEL)
+        users.set_role(user=user, project=project, role=Role.VIEWER, reason=settings.OIDC_LABEL)
     return user
 
 
@@ -115,7 +90,7 @@ def _retire(holder: User, *, by: User) -> None:
             % {"provider": settings.OIDC_LABEL, "name": holder}
         )
     for project in Project.objects.filter(memberships__user=holder):
-        people.remove(user=holder, project=project, by=by)
+        users.remove(user=holder, project=project, by=by)
     Identity.objects.filter(user=holder).delete()
     holder.is_active = False
     holder.save(update_fields=["is_active"])
@@ -171,3 +146,29 @@ def _require_person(user: User) -> None:
 def _record(user: User, by: audit.By, action: str, **details: object) -> None:
     for project in projects.visible_to(user):
         audit.record(project=project, by=by, action=action, subject=user.subject, details=details)
+
+
+RECHECK_INTERVAL = timedelta(minutes=5)
+
+
+def recheck_due() -> None:
+    """Raises Unavailable if the provider gave no usable answer, which suspends nobody."""
+    if not settings.OIDC_ISSUER:
+        return
+    is_due = Q(asked_at=None) | Q(asked_at__lte=timezone.now() - RECHECK_INTERVAL)
+    # A token is never sent to another provider than the one that issued it.
+    issuer = settings.OIDC_ISSUER.rstrip("/")
+    ours = Identity.objects.filter(issuer__in=[issuer, f"{issuer}/"])
+    if not (due := list(ours.filter(is_due).exclude(refresh_token="").order_by("asked_at"))):
+        return
+    renew, problem = oidc.renewer(), None
+    for identity in due:
+        Identity.objects.filter(pk=identity.pk).update(asked_at=timezone.now())
+        try:
+            note_renewal(identity, renew(identity.refresh_token))
+        except oidc.RefreshTokenRefused as refusal:
+            note_refusal(identity, str(refusal))
+        except Unavailable as error:  # which may concern this person alone
+            problem = error
+    if problem:
+        raise problem

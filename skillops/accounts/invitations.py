@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from skillops.accounts import audit, people, projects, tokens
+from skillops.accounts import audit, projects, tokens, users
 from skillops.accounts.models import Invitation, Project, Role, User
 from skillops.accounts.roles import Actor, Right, role_of
 from skillops.core.errors import Conflict, NotFound
@@ -21,7 +21,7 @@ MAX_DAYS = 30
 def create(*, actor: Actor, role: str, note: str = "", days: int = DEFAULT_DAYS) -> tuple[Invitation, str]:
     """The invitation and its key, which cannot be read again."""
     actor.require(Right.ADMINISTER)
-    people.require_role_for_people(role)
+    users.require_role_for_people(role)
     key = secrets.token_hex(24)
     invitation = Invitation.objects.create(
         project=actor.project,
@@ -75,7 +75,7 @@ def accept(*, key: str, user: User) -> Project:
     elif user.is_machine or projects.visible_to(user).contains(project):
         raise Conflict(_("%s is a member already. The link still works for someone else.") % user)
     _close(invitation, user, "invitation.accepted", invited_by=invitation.invited_by.username)
-    people.set_role(user=user, project=project, role=invitation.role, by=user)
+    users.set_role(user=user, project=project, role=invitation.role, by=user)
     return project
 
 

@@ -3,7 +3,7 @@
 from django.db import transaction
 from django.utils.translation import gettext as _
 
-from skillops.accounts import people, projects, tokens
+from skillops.accounts import projects, tokens, users
 from skillops.accounts.models import Role, Token, User
 from skillops.accounts.roles import Actor, Right, role_of
 from skillops.core.errors import Conflict, Forbidden, InvalidRequest, NotFound
@@ -16,10 +16,10 @@ def change_role(*, actor: Actor, user_id: int, role: str, reason: str = "") -> U
         raise InvalidRequest(
             _("%s is a machine account, which only ever has the runtime role.") % user, field="role"
         )
-    people.require_role_for_people(role)
+    users.require_role_for_people(role)
     if role != Role.ADMIN:
         _keep_an_admin(actor, user)
-    people.set_role(user=user, project=actor.project, role=role, by=actor.user, reason=reason)
+    users.set_role(user=user, project=actor.project, role=role, by=actor.user, reason=reason)
     return user
 
 
@@ -27,7 +27,7 @@ def change_role(*, actor: Actor, user_id: int, role: str, reason: str = "") -> U
 def remove(*, actor: Actor, user_id: int, reason: str = "") -> None:
     user = _member(actor, user_id)
     _keep_an_admin(actor, user)
-    people.remove(user=user, project=actor.project, by=actor.user, reason=reason)
+    users.remove(user=user, project=actor.project, by=actor.user, reason=reason)
 
 
 @transaction.atomic
@@ -38,23 +38,23 @@ def issue_machine_token(
     actor.require(Right.ADMINISTER)
     if role != Role.RUNTIME:
         raise Forbidden(_("A machine's token only ever has the runtime role."), field="role")
-    machine = people.get_or_create(name, machine=True)
+    machine = users.get_or_create(name, machine=True)
     # In any case of letters, or "Ann" could pass for "ann".
     if User.objects.filter(username__iexact=machine.username, is_machine=False).exists():
         raise Forbidden(
             _("%s is a person's name, and people make their own tokens. Choose another.") % machine,
             field="machine",
         )
-    people.grant_at_least(user=machine, project=actor.project, role=role, by=actor.user)
+    users.grant_at_least(user=machine, project=actor.project, role=role, by=actor.user)
     return tokens.issue(project=actor.project, user=machine, role=role, label=label, by=actor.user)
 
 
 def _member(actor: Actor, user_id: int) -> User:
     actor.require(Right.ADMINISTER)
     projects.lock(actor.project)  # or two admins could demote each other at once
-    for user, _role in people.members(actor.project):
+    for user, _role in users.members(actor.project):
         if user.id == user_id:
-            people.refuse_superuser(user)
+            users.refuse_superuser(user)
             return user
     raise NotFound(_("This project has no such member."))
 
@@ -62,7 +62,7 @@ def _member(actor: Actor, user_id: int) -> User:
 def _keep_an_admin(actor: Actor, leaving: User) -> None:
     if role_of(leaving, actor.project) != Role.ADMIN:
         return
-    for user, role in people.members(actor.project):
+    for user, role in users.members(actor.project):
         unclaimed = user.is_superuser and not user.is_claimed
         if role == Role.ADMIN and user != leaving and user.is_active and not (unclaimed or user.is_suspended):
             return

@@ -1,10 +1,11 @@
 """Talking to the OpenID Connect provider. Authlib is loaded only when it is needed."""
 
 import logging
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from django.conf import settings
 from django.http import HttpRequest
@@ -13,8 +14,32 @@ from django.utils.crypto import salted_hmac
 from django.utils.translation import gettext as _
 
 from skillops.accounts import addresses
-from skillops.accounts.identities import Claims
+from skillops.accounts.models import User
 from skillops.core.errors import Forbidden, InvalidRequest, Unavailable
+
+
+@dataclass(frozen=True)
+class Claims:
+    issuer: str
+    subject: str
+    name: str  # a valid user name
+    email: str
+    refresh_token: str = field(default="", repr=False)  # encrypted
+
+    @classmethod
+    def read(cls, said: Mapping[str, Any]) -> Self:
+        def text(claim: str, longest: int = 255) -> str:
+            value = said.get(claim)
+            usable = isinstance(value, str) and len(value) <= longest and value.isprintable()
+            return str(value) if usable else ""
+
+        if not text("iss") or not text("sub"):
+            raise ValueError("iss and sub must each be 1 to 255 printable characters")
+        email = "" if said.get("email_verified") in (False, "false") else text("email", 254).strip()
+        spellings = (text("preferred_username"), email, text("name"), text("sub"), "user")
+        names = (re.sub(r"[^\w.@+-]+", "-", User.normalize_username(one)).strip("-") for one in spellings)
+        return cls(text("iss"), text("sub"), next(filter(None, names))[:150], email)
+
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +66,13 @@ class OfflineRefused(Exception):
         self.purpose = purpose
 
 
-class Withdrawn(Exception):
+class RefreshTokenRefused(Exception):
     """The provider has stopped accepting a person's refresh token."""
 
 
 def begin(request: HttpRequest, purpose: dict[str, Any], *, offline: bool = True) -> str:
     """Where to send the browser. The state, nonce, PKCE verifier and `purpose` wait in its session."""
-    callback = addresses.reached_at(request) + reverse("oidc-callback")
+    callback = addresses.base_url_for(request) + reverse("oidc-callback")
     with _explaining():
         client = _client()
         offline = offline and OFFLINE in (client.server_metadata.get("scopes_supported") or [OFFLINE])
@@ -128,7 +153,7 @@ def _as_outage() -> Iterator[None]:
     except (AuthlibBaseError, *_MALFORMED) as error:
         code = str(error.error)[:100] if isinstance(error, AuthlibBaseError) else type(error).__name__
         if code in WITHDRAWALS:
-            raise Withdrawn(code) from error
+            raise RefreshTokenRefused(code) from error
         raise Unavailable(f"the OIDC provider does not say who may still sign in ({code})") from error
 
 

@@ -33,7 +33,7 @@ def name_of(role: str) -> str:
     return str(Role(role).label).lower()
 
 
-def lower(first: str, second: str) -> str:
+def lower_role(first: str, second: str) -> str:
     return min(first, second, key=Role.values.index)
 
 

@@ -1,7 +1,7 @@
-from skillops.accounts import rechecks
+from skillops.accounts import identities
 from skillops.ticks import tick
 
 
 @tick
 def recheck_identities() -> None:
-    rechecks.run()
+    identities.recheck_due()

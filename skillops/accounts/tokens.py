@@ -10,9 +10,9 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 from rest_framework.exceptions import AuthenticationFailed
 
-from skillops.accounts import audit, rates
+from skillops.accounts import audit, rate_limits
 from skillops.accounts.models import Project, Role, Token, User
-from skillops.accounts.roles import RIGHTS, Actor, Right, lower, name_of, role_of
+from skillops.accounts.roles import RIGHTS, Actor, Right, lower_role, name_of, role_of
 from skillops.core.errors import Forbidden, InvalidRequest, NotFound
 
 PREFIX_LENGTH = 12
@@ -43,7 +43,7 @@ def issue(
     return token, secret
 
 
-def roles_within(actor: Actor) -> list[str]:
+def grantable_roles(actor: Actor) -> list[str]:
     """By rights rather than rank: a runtime ranks lowest, yet may send, which a viewer may not."""
     return [role for role in Role.values if RIGHTS[role] <= RIGHTS[actor.role]]
 
@@ -51,7 +51,7 @@ def roles_within(actor: Actor) -> list[str]:
 def issue_own(*, actor: Actor, role: str, label: str = "") -> tuple[Token, str]:
     """The only way in which pages and the API make a token in a person's name."""
     actor.require(Right.READ)
-    if role not in roles_within(actor):
+    if role not in grantable_roles(actor):
         raise Forbidden(
             _("The %(held)s role may not make a token with the %(role)s role.")
             % {"held": name_of(actor.role), "role": name_of(role)},
@@ -90,8 +90,10 @@ def limit(*, project: Project, prefix: str, rate_limit: int | None, by: audit.By
 
 @transaction.atomic
 def _limit(chosen: QuerySet[Token], rate_limit: int | None, by: audit.By) -> Token | None:
-    if rate_limit is not None and not 0 < rate_limit <= rates.MAX_LIMIT:
-        raise InvalidRequest(_("A limit is 1 to %s requests a minute.") % rates.MAX_LIMIT, field="rate_limit")
+    if rate_limit is not None and not 0 < rate_limit <= rate_limits.MAX_LIMIT:
+        raise InvalidRequest(
+            _("A limit is 1 to %s requests a minute.") % rate_limits.MAX_LIMIT, field="rate_limit"
+        )
     token = chosen.select_for_update(of=["self"]).first()
     if token and token.rate_limit != rate_limit:
         _record(token, by, "token.limited", rate_limit=audit.change(token.rate_limit, rate_limit))
@@ -125,7 +127,7 @@ def authenticate(secret: str) -> Actor | None:
         )
     if token is None or (held := role_of(token.user, token.project)) is None:
         return None
-    role = lower(token.role, held)
+    role = lower_role(token.role, held)
     if not RIGHTS[role] <= RIGHTS[token.role]:
         return None  # a viewer's token must not start sending because its user became a runtime
     now = timezone.now()

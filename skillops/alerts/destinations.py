@@ -24,7 +24,7 @@ def create(*, project: Project, by: audit.By, **fields: Any) -> Destination:
     if not fields.get("url"):
         raise InvalidRequest(_("A destination needs an address."), field="url")
     destination = _save(Destination(project=project, topics=Topic.values), fields)
-    _record(destination, "destination.created", by, audit.state(destination, AUDITED))
+    _record(destination, "destination.created", by, audit.snapshot(destination, AUDITED))
     return destination
 
 
@@ -32,8 +32,8 @@ def create(*, project: Project, by: audit.By, **fields: Any) -> Destination:
 def change(*, project: Project, destination_id: int, by: audit.By, **fields: Any) -> Destination:
     """An empty `url` keeps the stored one. With a new one, failing messages are tried at once."""
     destination = find(project, destination_id)
-    before, old_url = audit.state(destination, AUDITED), destination.url
-    changes = audit.changes(before, audit.state(_save(destination, fields), AUDITED))
+    before, old_url = audit.snapshot(destination, AUDITED), destination.url
+    changes = audit.changes(before, audit.snapshot(_save(destination, fields), AUDITED))
     if destination.url != old_url:
         changes["address_replaced"] = True
     if changes:
@@ -48,7 +48,7 @@ def change(*, project: Project, destination_id: int, by: audit.By, **fields: Any
 @transaction.atomic
 def remove(*, project: Project, destination_id: int, by: audit.By) -> None:
     destination = find(project, destination_id)
-    _record(destination, "destination.removed", by, audit.state(destination, AUDITED))
+    _record(destination, "destination.removed", by, audit.snapshot(destination, AUDITED))
     destination.delete()
 
 

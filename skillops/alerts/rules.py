@@ -43,7 +43,7 @@ def create(*, project: Project, by: audit.By, allow_unseen: bool = False, **fiel
             rule.direction = usual_direction(fields["metric"])
         _fill(rule, fields)
         rule.save()
-        _record(rule, "alert_rule.created", by, audit.state(rule, AUDITED))
+        _record(rule, "alert_rule.created", by, audit.snapshot(rule, AUDITED))
     return rule
 
 
@@ -65,11 +65,11 @@ def _check_names(rule: Rule, fields: dict[str, Any]) -> None:
 @transaction.atomic
 def _change(project: Project, rule_id: int, by: audit.By, fields: dict[str, Any]) -> Rule:
     rule = find(project, rule_id, lock=True)
-    before = audit.state(rule, AUDITED)
+    before = audit.snapshot(rule, AUDITED)
     if (metric := fields.get("metric", rule.metric)) != rule.metric and metric in INDICATORS:
         _prepare_for_metric(rule, metric, fields)
     _fill(rule, fields)
-    changes = audit.changes(before, audit.state(rule, AUDITED))
+    changes = audit.changes(before, audit.snapshot(rule, AUDITED))
     if not rule.enabled or changes.keys() & QUESTION:
         _end_alerts(rule, Ending.CHANGED if rule.enabled else Ending.SWITCHED_OFF)
         rule.checked_us, rule.hindrance = 0, ""
@@ -98,7 +98,7 @@ def _prepare_for_metric(rule: Rule, metric: str, fields: dict[str, Any]) -> None
 def remove(*, project: Project, rule_id: int, by: audit.By) -> None:
     rule = find(project, rule_id, lock=True)
     _end_alerts(rule, Ending.DELETED)
-    _record(rule, "alert_rule.removed", by, audit.state(rule, AUDITED))
+    _record(rule, "alert_rule.removed", by, audit.snapshot(rule, AUDITED))
     rule.delete()
 
 

@@ -11,10 +11,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from skillops.accounts import projects, rates, tokens
+from skillops.accounts import projects, rate_limits, tokens
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import Actor, Right, role_of
-from skillops.api import outages, unknown_names
+from skillops.api import rendering, unknown_names
 from skillops.core.errors import LengthRequired, NotFound
 
 # Stopping a bad version must work even for a token that a runaway script has exhausted.
@@ -46,10 +46,10 @@ def _signed_in(request: Request) -> tuple[User, Actor]:
     session = authentication.SessionAuthentication().authenticate(request)
     if session is None:
         raise exceptions.NotAuthenticated(_("You are signed out. Sign in again in another tab, then retry."))
-    return session[0], visitor(session[0], request.query_params["project"])
+    return session[0], actor_in_project(session[0], request.query_params["project"])
 
 
-def visitor(user: User, slug: str) -> Actor:
+def actor_in_project(user: User, slug: str) -> Actor:
     """A signed-in person in a project. One that they cannot see looks like one that does not exist."""
     project = None if "\0" in slug else projects.visible_to(user).filter(slug=slug).first()
     if project is None or (role := role_of(user, project)) is None:
@@ -107,12 +107,12 @@ class ProjectView(APIView):
             raise LengthRequired(_("This route needs the header Content-Length with a body."))
         # Refusing what a runtime sends would lose data, and OTLP and OFREP let a sender add fields.
         if request.path_info.startswith("/api/v1/") and self.to_write != Right.SEND:
-            unknown_names.refuse(self, request, self.project.slug)
+            unknown_names.check_request(self, request, self.project.slug)
 
     def check_throttles(self, request: Request) -> None:
         route = request.resolver_match.route if request.resolver_match else ""
         if self.actor.token and route not in NEVER_LIMITED:
-            rates.spend(self.actor.token)
+            rate_limits.count_request(self.actor.token)
 
     def handle_exception(self, exc: Exception) -> Response:
-        return super().handle_exception(outages.behind(exc) or exc)
+        return super().handle_exception(rendering.as_outage(exc) or exc)

@@ -16,7 +16,7 @@ class InstantField(serializers.Field):
         return to_datetime(value).isoformat().replace("+00:00", "Z")
 
 
-class KnownText(serializers.CharField):
+class NullIfEmptyField(serializers.CharField):
     """Text that is stored as "" when unknown, and answered as null."""
 
     def __init__(self, **options: Any) -> None:
@@ -27,7 +27,7 @@ class KnownText(serializers.CharField):
 
 
 @extend_schema_field(OpenApiTypes.ANY)
-class StoredJSON(serializers.Field):
+class StoredJSONField(serializers.Field):
     """JSON text, passed on untouched."""
 
     def __init__(self, absent: str = "null", **options: Any) -> None:

@@ -40,7 +40,7 @@ class Paging(serializers.Serializer):
     cursor = serializers.CharField(default="", allow_blank=True, help_text="The `next` of the page before.")
 
 
-def checked(serializer: type[serializers.Serializer], data: Any, **options: Any) -> dict[str, Any]:
+def validated(serializer: type[serializers.Serializer], data: Any, **options: Any) -> dict[str, Any]:
     instance = serializer(data=data, **options)
     _refuse_excess(instance, data)
     instance.is_valid(raise_exception=True)
@@ -65,7 +65,7 @@ def _refuse_excess(field: serializers.Field | None, data: Any) -> None:
 
 
 @cache
-def listing(item: type[serializers.Serializer]) -> serializers.Serializer:
+def page_schema(item: type[serializers.Serializer]) -> serializers.Serializer:
     """How the OpenAPI description shows a list of `item`."""
     return inline_serializer(
         f"{item.__name__.removesuffix('Serializer')}List",
@@ -74,7 +74,7 @@ def listing(item: type[serializers.Serializer]) -> serializers.Serializer:
 
 
 def page(request: Request, rows: QuerySet, serializer: type[serializers.Serializer]) -> Response:
-    found, following = of_queryset(rows, **checked(Paging, request.query_params))
+    found, following = keyset_page(rows, **validated(Paging, request.query_params))
     return Response({"results": serializer(found, many=True).data, "next": following})
 
 
@@ -82,11 +82,11 @@ def computed_page(
     request: Request, rows: Sequence[Any], serializer: type[serializers.Serializer], key: Key
 ) -> Response:
     """One page of a list that is not a queryset. `key` tells its rows apart."""
-    found, following = _of_computed(rows, key, **checked(Paging, request.query_params))
+    found, following = _of_computed(rows, key, **validated(Paging, request.query_params))
     return Response({"results": serializer(found, many=True).data, "next": following})
 
 
-def of_queryset(rows: QuerySet, *, limit: int, cursor: str) -> Page:
+def keyset_page(rows: QuerySet, *, limit: int, cursor: str) -> Page:
     """A page, and the next one's cursor, which holds the sort key of the last row (keyset paging).
 
     An offset would repeat or skip rows when others are added or removed between two pages. The fields that

@@ -14,14 +14,14 @@ from skillops.core import json_limits
 from skillops.core.errors import InvalidRequest, TooLarge, UnsupportedType
 
 
-class Room(NamedTuple):
+class BodyLimits(NamedTuple):
     """What a JSON body may hold. A view that needs more than the usual sets `room`."""
 
     mib: int = 2
     values: int = 20_000
 
 
-def read(stream: IO[bytes], context: Mapping[str, Any] | None, mib: int) -> str:
+def read_body(stream: IO[bytes], context: Mapping[str, Any] | None, mib: int) -> str:
     headers = context["request"].headers if context else {}
     if headers.get("Content-Encoding", "").strip().lower() not in ("", "identity"):
         raise UnsupportedType(_("Only the routes that take spans accept a compressed body."))
@@ -36,7 +36,7 @@ def read(stream: IO[bytes], context: Mapping[str, Any] | None, mib: int) -> str:
         raise exceptions.ParseError(f"The body is not valid JSON in UTF-8: {error}") from error
 
 
-def decode(text: str, most: int = Room().values, kind: Any = Any) -> Any:
+def decode(text: str, most: int = BodyLimits().values, kind: Any = Any) -> Any:
     """JSON from outside, in a body or inside one of its fields. Bad syntax raises msgspec's DecodeError."""
     if json_limits.too_many_values(text, most):
         raise TooLarge(_("The JSON holds more than %s values.") % f"{most:,}")
@@ -57,9 +57,9 @@ class JSONParser(parsers.BaseParser):
     def parse(
         self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
     ) -> Any:
-        room = getattr((parser_context or {}).get("view"), "room", Room())
+        room = getattr((parser_context or {}).get("view"), "room", BodyLimits())
         try:
-            return decode(read(stream, parser_context, room.mib), room.values)
+            return decode(read_body(stream, parser_context, room.mib), room.values)
         except msgspec.DecodeError as error:
             raise exceptions.ParseError(f"The body is not valid JSON in UTF-8: {error}") from error
 

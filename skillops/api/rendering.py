@@ -1,12 +1,13 @@
 """How answers and errors of the API become JSON."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
 from django.conf import settings
 from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
-from django.db import DataError
+from django.db import DataError, InterfaceError, OperationalError
 from django.utils.functional import Promise
 from django.utils.translation import gettext as _
 from rest_framework import negotiation, renderers
@@ -85,3 +86,15 @@ def _describe(errors: Any) -> str:
     if isinstance(errors, dict):
         return " ".join(f"{field}: {_describe(problem)}" for field, problem in errors.items())
     return " ".join(map(_describe, errors)) if isinstance(errors, list) else str(errors)
+
+
+log = logging.getLogger(__name__)
+
+
+def as_outage(error: BaseException | None) -> Unavailable | None:
+    """The outage that an error stands for, if any."""
+    if isinstance(error, OperationalError | InterfaceError):
+        # The driver's words name hosts and users, and the caller may be anyone.
+        log.warning("The database is not answering: %s", " ".join(str(error).split()))
+        return Unavailable(_("The database is not answering."))
+    return error if isinstance(error, Unavailable) else None

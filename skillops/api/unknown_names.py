@@ -41,7 +41,7 @@ class Declared:
 _declared: dict[tuple[type, str], Declared] = {}
 
 
-def refuse(view: APIView, request: Request, project_slug: str) -> None:
+def check_request(view: APIView, request: Request, project_slug: str) -> None:
     method = "get" if request.method == "HEAD" else (request.method or "").lower()
     if method == "options" or not hasattr(view, method):
         return

@@ -16,7 +16,7 @@ from skillops.core.errors import Conflict, Forbidden, InvalidRequest, NotFound, 
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 # How long one request waits, in all, for a server that asks to be tried again.
-PATIENCE_S = 600
+MAX_BUSY_WAIT_S = 600
 
 _BUSY = (429, 503)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -59,7 +59,7 @@ class Client:
         self, method: str, path: str, *, allow: Container[int] = (), **options: Any
     ) -> httpx.Response:
         """A response that succeeded, or whose status is in `allow`. `options` are httpx's."""
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + MAX_BUSY_WAIT_S
         while (response := self._send(method, path, options)).status_code in _BUSY:
             pause = _retry_after(response)
             if time.monotonic() + pause > deadline:

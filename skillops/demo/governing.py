@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from django.db import transaction
 
 from skillops import clock
-from skillops.accounts import people
+from skillops.accounts import users
 from skillops.accounts.models import Project, Role, User
 from skillops.accounts.roles import Actor
 from skillops.definitions.manifest import Behaviour, Details, Manifest
@@ -81,8 +81,8 @@ def staff(project: Project) -> tuple[Actor, Actor]:
 
 def _member(project: Project, name: str, role: str) -> Actor:
     """With no password, so that nobody can sign in as them."""
-    user = people.get_or_create(name)
-    people.grant_at_least(user=user, project=project, role=role)
+    user = users.get_or_create(name)
+    users.grant_at_least(user=user, project=project, role=role)
     return Actor(user, project, role)
 
 

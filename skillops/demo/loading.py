@@ -13,7 +13,7 @@ from django.conf import settings
 from django.db import connection
 from django.utils import timezone
 
-from skillops.accounts import audit, people, projects, tokens
+from skillops.accounts import audit, projects, tokens, users
 from skillops.accounts.models import Project, Role, User
 from skillops.core.api_client import Client
 from skillops.core.errors import Conflict, InvalidRequest, NotFound, Unavailable
@@ -56,11 +56,11 @@ def load(url: str) -> Project:
     if progress.ready:
         return project
     if admin := User.objects.filter(is_superuser=True).order_by("id").first():
-        people.grant_at_least(user=admin, project=project, role=Role.ADMIN)
+        users.grant_at_least(user=admin, project=project, role=Role.ADMIN)
     tale = Story.ending(progress.now)
     governing.prepare(project, tale)
-    sender = people.get_or_create(SENDER, machine=True)
-    people.grant_at_least(user=sender, project=project, role=Role.RUNTIME)
+    sender = users.get_or_create(SENDER, machine=True)
+    users.grant_at_least(user=sender, project=project, role=Role.RUNTIME)
     _, secret = tokens.issue(project=project, user=sender, role=Role.RUNTIME, label=TOKEN_LABEL)
     print(f"Loading about {progress.size:,} demo traces…", flush=True)
     try:

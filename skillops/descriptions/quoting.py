@@ -42,7 +42,7 @@ _PLEASANTRIES = re.compile(
 
 def example(request: str) -> str:
     """The request as it may be quoted, or "" where it may not."""
-    text = " ".join(masks.blank(request, "000").split())
+    text = " ".join(masks.replace_masks(request, "000").split())
     if len(text) > LONGEST or not text.isprintable() or texts.leans_on_history(text):
         return ""
     if _PRIVATE.search(text) or _INSTRUCTION.search(text):

@@ -67,10 +67,10 @@ def apply(*, actor: Actor, rows: Iterable[Row], source: str = "") -> Imported:
             with at_line(row.line):
                 edits = case_revisions.merged(case, str(row.given.get("revision") or ""), given)
                 changed += _update(actor, case, edits)
-            if audit.state(case, given) != given:
+            if audit.snapshot(case, given) != given:
                 kept.append(case.pk)
                 # Or undoing a verdict, or an erasure, would bring the file's old values back.
-                fields.update(audit.state(case, case_fields.FIELDS))
+                fields.update(audit.snapshot(case, case_fields.FIELDS))
         if any(case.trace_id for case in new):
             Remasking.objects.create(project=actor.project)  # an old export has what was masked since
         if Case.objects.bulk_create(new, batch_size=500):
@@ -88,9 +88,9 @@ def apply(*, actor: Actor, rows: Iterable[Row], source: str = "") -> Imported:
 
 
 def _update(actor: Actor, case: Case, given: dict[str, Any]) -> bool:
-    if audit.state(case, given) == given:
+    if audit.snapshot(case, given) == given:
         return False
-    before = audit.state(case, case_fields.FIELDS)
+    before = audit.snapshot(case, case_fields.FIELDS)
     contributions.record_edit(case, cases.revise(actor, case, given))
     # Where the case names a user already, a row that names another is a second user with the same request.
     if not (before["trace_id"] or before["user_id"]):

@@ -18,8 +18,8 @@ _JSON_VALUE = re.compile(r'"(?>[^"\\]|\\.)*+"|-?\d[\d.eE+-]*+')
 
 class CaseMasker:
     def __init__(self, project_id: int) -> None:
-        self._everything = policies.current(project_id)
-        self._api_keys = policies.for_api_keys(project_id)
+        self._everything = policies.current_masker(project_id)
+        self._api_keys = policies.api_key_masker(project_id)
 
     def fields(self, given: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """`given`, with the same keys. `stored` has the request and history where `given` lacks them."""

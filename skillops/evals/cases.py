@@ -47,7 +47,7 @@ def add(*, actor: Actor, batch: str = "", **given: Any) -> Case:
     require_room(actor.project, 1)
     case = actor.project.cases.create(**fields, digest=case_fields.digest(fields), created_by=actor.user)
     contributions.origin(case, fields, given, batch).save()
-    _record(actor, case, "case.added", audit.state(case, LOGGED))
+    _record(actor, case, "case.added", audit.snapshot(case, LOGGED))
     return case
 
 
@@ -56,7 +56,7 @@ def update(*, actor: Actor, case_id: int, base: Mapping[str, Any] | None = None,
     """`base` is the case as the editor read it. What others have changed since is then kept."""
     begin(actor)
     case = numbered(actor.project, case_id)
-    before = audit.state(case, FIELDS)
+    before = audit.snapshot(case, FIELDS)
     edits = given if base is None else _merged(case, base, given)
     if changed := revise(actor, case, CaseMasker(actor.project.id).fields(edits, before)):
         contributions.record_edit(case, changed)
@@ -67,7 +67,7 @@ def update(*, actor: Actor, case_id: int, base: Mapping[str, Any] | None = None,
 
 def _merged(case: Case, base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The fields that this editor changed. Refuses if someone has changed the same ones in another way."""
-    now, read = audit.state(case, FIELDS), _as_read(case, base)
+    now, read = audit.snapshot(case, FIELDS), _as_read(case, base)
     wanted = case_fields.cleaned(read | dict(given))
     mine = {name: value for name, value in wanted.items() if value != read[name]}
     clashes = [name for name in decided_by(mine) if now[name] not in (read[name], wanted[name])]
@@ -81,7 +81,7 @@ def decided_by(changed: Collection[str]) -> set[str]:
 
 
 def _as_read(case: Case, base: Mapping[str, Any]) -> dict[str, Any]:
-    return case_fields.cleaned(audit.state(case, FIELDS) | dict(base))
+    return case_fields.cleaned(audit.snapshot(case, FIELDS) | dict(base))
 
 
 def _refuse_if_changed(case: Case, fields: Collection[str]) -> None:
@@ -103,8 +103,8 @@ def remove(*, actor: Actor, case_id: int, base: Mapping[str, Any] | None = None,
     """With `base`, refuses if the case has changed since it was read."""
     begin(actor)
     case = numbered(actor.project, case_id)
-    _refuse_if_changed(case, audit.changes(_as_read(case, base or {}), audit.state(case, FIELDS)))
-    _record(actor, case, "case.deleted", audit.state(case, LOGGED), reason)
+    _refuse_if_changed(case, audit.changes(_as_read(case, base or {}), audit.snapshot(case, FIELDS)))
+    _record(actor, case, "case.deleted", audit.snapshot(case, LOGGED), reason)
     case.delete()
 
 
@@ -137,7 +137,7 @@ def from_verdict(*, actor: Actor, verdict: Verdict) -> Case:
 def correct(actor: Actor, case: Case, answer: Mapping[str, Any], batch: str) -> None:
     """Change the case's answer until the verdict `batch` is undone. The caller has called `begin`."""
     if revise(actor, case, answer):
-        case.contributions.create(batch=batch, answer=audit.state(case, ANSWER))
+        case.contributions.create(batch=batch, answer=audit.snapshot(case, ANSWER))
 
 
 @transaction.atomic
@@ -149,7 +149,7 @@ def undo_verdict(*, actor: Actor, batch: str) -> None:
         if case.contributions.filter(undone=False).exists():
             revise(actor, case, contributions.rebuilt(case, list(case.contributions.all())), undone=batch)
         else:
-            _record(actor, case, "case.deleted", audit.state(case, LOGGED) | {"undone": batch})
+            _record(actor, case, "case.deleted", audit.snapshot(case, LOGGED) | {"undone": batch})
             case.delete()
 
 
@@ -168,7 +168,7 @@ def revise(actor: Actor, case: Case, given: Mapping[str, Any], **cause: object) 
 
     The caller has called `begin`, and records the contribution.
     """
-    before = audit.state(case, FIELDS)
+    before = audit.snapshot(case, FIELDS)
     fields = case_fields.checked(before | dict(given))
     if not (changes := audit.changes(before, fields)):
         return []

@@ -55,7 +55,7 @@ def record_edit(case: Case, changed: Sequence[str]) -> None:
         if "note" in changed:
             one.note = ""
         one.save()
-    answer = audit.state(case, ANSWER) if set(changed) & set(ANSWER) else {}
+    answer = audit.snapshot(case, ANSWER) if set(changed) & set(ANSWER) else {}
     case.contributions.create(answer=answer, note=case.note if "note" in changed else "")
 
 
@@ -79,7 +79,7 @@ def is_shown(one: Contribution, fields: Mapping[str, Any]) -> bool:
 def rebuilt(case: Case, remaining: Sequence[Contribution]) -> dict[str, Any]:
     """The case's fields as these contributions, oldest first, would have left them."""
     standing = [one for one in remaining if not one.undone]
-    fields: dict[str, Any] = audit.state(case, FIELDS)
+    fields: dict[str, Any] = audit.snapshot(case, FIELDS)
     if all(one.answer.get("expected_params") != case.expected_params for one in remaining):
         fields["expected_params"] = ""
     # A case that outlives its verdicts, because someone edited it, keeps the answer and note that it has.

@@ -34,7 +34,7 @@ def change(*, actor: Actor, **fields: Any) -> tuple[Router, Run | None]:
     projects.lock(actor.project)
     old = current(actor.project)
     new = _edited(old, fields)
-    details = audit.changes(audit.state(old, AUDITED), audit.state(new, AUDITED))
+    details = audit.changes(audit.snapshot(old, AUDITED), audit.snapshot(new, AUDITED))
     if new.key != old.key:
         details["key_replaced" if new.key else "key_removed"] = True
     if not details:

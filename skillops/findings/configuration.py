@@ -18,7 +18,7 @@ def set_thresholds(*, actor: Actor, **given: int) -> Thresholds:
     actor.require(Right.ADMINISTER)
     projects.lock(actor.project)
     row = thresholds(actor.project.id)
-    if changes := audit.changes(audit.state(row, given), given):
+    if changes := audit.changes(audit.snapshot(row, given), given):
         for name, value in given.items():
             setattr(row, name, value)
         row.save()

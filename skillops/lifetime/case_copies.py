@@ -59,7 +59,7 @@ def erase(
         # Read only now, since an earlier one may have joined it.
         if not (case := project.cases.filter(pk=key).first()):
             continue
-        before = audit.state(case, case_fields.FIELDS)
+        before = audit.snapshot(case, case_fields.FIELDS)
         remaining, removed = _remove_contributions(case, user, batches)
         if not (any(one.is_origin for one in remaining) and any(not one.undone for one in remaining)):
             case.delete()
@@ -87,7 +87,7 @@ def rewrite(case: Case, fields: Mapping[str, Any]) -> int:
 
 def _join(case: Case, twin: Case) -> None:
     """`twin` becomes what it would be if all the sources of both had been its own."""
-    project, before = twin.project, audit.state(twin, LOGGED)
+    project, before = twin.project, audit.snapshot(twin, LOGGED)
     case.contributions.update(case=twin)
     project.case_verdicts.filter(case=case).update(case=twin)
     case.outcomes.exclude(run__outcomes__case=twin).update(case=twin)
@@ -95,7 +95,7 @@ def _join(case: Case, twin: Case) -> None:
     project.cases.filter(pk=twin.pk).update(**fields)
     changes = audit.changes(before, {name: fields[name] for name in LOGGED})
     for action, one, details in (
-        ("case.deleted", case, audit.state(case, LOGGED) | {"joined": twin.pk}),
+        ("case.deleted", case, audit.snapshot(case, LOGGED) | {"joined": twin.pk}),
         ("case.changed", twin, changes | {"joined_by": case.pk}),
     ):
         audit.record(

@@ -15,9 +15,9 @@ from skillops.core import times
 from skillops.evals import case_fields, quotes
 from skillops.evals.models import Answer, Case, Contribution, Outcome, Run
 from skillops.lifetime import case_copies
-from skillops.masking import echoes, policies
-from skillops.masking.echoes import Echoes
+from skillops.masking import policies, repeated_values
 from skillops.masking.masker import Masker
+from skillops.masking.repeated_values import RepeatDetector
 from skillops.registry.models import Version
 from skillops.suspects.models import Scan, Suspect
 from skillops.telemetry import stored_spans
@@ -50,7 +50,7 @@ class _Values:
         for _start_us, trace_id, session_id in sorted(turns):
             if session_id:
                 self._sessions[session_id].append(trace_id)
-        self._finders: dict[str, Echoes] = {}
+        self._finders: dict[str, RepeatDetector] = {}
 
     def sources(self, start_us: int, trace_id: str, session_id: str) -> set[str]:
         """Those of the traces that a copy of this turn may quote: the turn itself, and its history."""
@@ -86,7 +86,7 @@ class _Values:
 
     def read(self, trace_ids: Collection[str]) -> None:
         if unread := set(trace_ids) - self._finders.keys():
-            self._finders |= echoes.of_stored_traces(self.project_id, self.masker, unread)
+            self._finders |= repeated_values.repeat_detectors(self.project_id, self.masker, unread)
 
 
 def _text_field(key: str) -> str:
@@ -125,7 +125,7 @@ def mask(project: Project, revealing: Collection[Turn], noted: Collection[str]) 
     """
     typed_about = _turns_of(project.id, noted)
     turns = {*revealing, *typed_about, *routing.turns_before(project.id, typed_about)}
-    if not turns or not (masker := policies.current(project.id)):
+    if not turns or not (masker := policies.current_masker(project.id)):
         return
     values = _Values(project.id, masker, turns, revealing)
     _mask_feedback(project, values)
@@ -206,7 +206,7 @@ def _mask_case(project: Project, key: int, values: _Values, trace_ids: Collectio
     values.update(case.contributions.all(), trace_ids, "answer", "note")
     values.update(project.case_verdicts.filter(case=case), trace_ids, "corrected", "note")
     values.update(case.outcomes.all(), trace_ids, "expected_params", "before", "after")
-    fields = audit.state(case, case_fields.FIELDS)
+    fields = audit.snapshot(case, case_fields.FIELDS)
     if (masked := values.masked(fields, trace_ids)) == fields:
         return False
     case_copies.rewrite(case, masked)

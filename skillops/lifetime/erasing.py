@@ -225,7 +225,7 @@ def _scrub(jobs: Sequence[Erasure]) -> None:
     for job in jobs:
         with transaction.atomic():
             if _move(job, State.DONE, Clues(), finished_at=timezone.now()):
-                counts = audit.state(job, Erasure.COUNTS)
+                counts = audit.snapshot(job, Erasure.COUNTS)
                 audit.record(
                     project=job.project,
                     by=audit.SERVER,

@@ -50,9 +50,9 @@ def choose(*, project: Project, trace_days: int | None, rollup_days: int | None,
     """None keeps for ever."""
     check(trace_days, rollup_days)
     policy = locked(project)
-    before = audit.state(policy, DAYS)
+    before = audit.snapshot(policy, DAYS)
     policy.trace_days, policy.rollup_days = trace_days, rollup_days
-    if changes := audit.changes(before, audit.state(policy, DAYS)):
+    if changes := audit.changes(before, audit.snapshot(policy, DAYS)):
         close(policy)
         policy.requested = policy.deleting
         policy.save()

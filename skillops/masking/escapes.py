@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from urllib.parse import unquote
 
-from skillops.masking.masks import Found
+from skillops.masking.masks import Detection
 
 _ESCAPE = re.compile(
     r'\\(?:["\\/bfnrt]|u(?i:d[89ab][0-9a-f]{2}(?-i:\\u)d[c-f][0-9a-f]{2}|[0-9a-f]{4}))', re.A
@@ -48,7 +48,9 @@ def roughly_read(written: str) -> str:
     return unquote(text)
 
 
-def placed(found: list[Found], written: str, offset: int = 0, form: re.Pattern[str] = _ESCAPE) -> list[Found]:
+def placed(
+    found: list[Detection], written: str, offset: int = 0, form: re.Pattern[str] = _ESCAPE
+) -> list[Detection]:
     """What was found in `read(written)`, at its place in a text that holds `written` from `offset`."""
     if not found:
         return found
@@ -57,7 +59,7 @@ def placed(found: list[Found], written: str, offset: int = 0, form: re.Pattern[s
         shifts.append(shifts[-1] + len(escape[0]) - 1)
         ends.append(escape.end() - shifts[-1] + offset)
     return [
-        Found(
+        Detection(
             start + shifts[bisect_right(ends, start) - 1],
             end + shifts[bisect_right(ends, end) - 1],
             kind,

@@ -11,7 +11,7 @@ import msgspec
 
 from skillops.masking import keys, masks
 from skillops.masking.masker import Masker
-from skillops.masking.masks import ADDRESS, EMAIL, MASK, NAME, NUMBERS, SECRET, Found
+from skillops.masking.masks import ADDRESS, EMAIL, MASK, NAME, NUMBERS, SECRET, Detection
 
 # Chinese has no breaks between words, so each letter outside ASCII counts as one.
 WORD = re.compile(r"[0-9A-Za-z]+|[^\W\0-\x7f]")
@@ -43,11 +43,11 @@ class Fingerprint(NamedTuple):
 _decode = msgspec.json.Decoder(list[Fingerprint]).decode
 
 
-def encoded(fingerprints: Iterable[Fingerprint]) -> str:
+def encode(fingerprints: Iterable[Fingerprint]) -> str:
     return msgspec.json.encode(sorted(fingerprints)).decode()
 
 
-def decoded(stored: Iterable[str]) -> frozenset[Fingerprint]:
+def decode(stored: Iterable[str]) -> frozenset[Fingerprint]:
     return frozenset(one for text in set(stored) if text for one in _decode(text))
 
 
@@ -56,11 +56,11 @@ def by_trace(stored: Iterable[tuple[str, str]]) -> dict[str, frozenset[Fingerpri
     texts = defaultdict(list)
     for trace_id, text in stored:
         texts[trace_id].append(text)
-    return {trace_id: decoded(each) for trace_id, each in texts.items()}
+    return {trace_id: decode(each) for trace_id, each in texts.items()}
 
 
 def checksum(fingerprints: Iterable[Fingerprint]) -> int:
-    return zlib.crc32(encoded(fingerprints).encode())
+    return zlib.crc32(encode(fingerprints).encode())
 
 
 def longest_word(value: str) -> re.Match[str]:
@@ -72,7 +72,7 @@ def word_digest(masker: Masker, trace_id: str, word: str) -> str:
     return masker.digest(f"{trace_id}\0{word}".encode())[:4]
 
 
-def of(masker: Masker, trace_id: str, kind: str, value: str) -> Fingerprint:
+def create(masker: Masker, trace_id: str, kind: str, value: str) -> Fingerprint:
     word = longest_word(value)
     return Fingerprint(
         kind,
@@ -85,7 +85,7 @@ def of(masker: Masker, trace_id: str, kind: str, value: str) -> Fingerprint:
     )
 
 
-def values(found: list[Found]) -> Iterator[tuple[str, str]]:
+def repeatable_values(found: list[Detection]) -> Iterator[tuple[str, str]]:
     """The kind and value of each, and the full names that a first and a last name make."""
     yield from ((one.kind, one.value) for one in found if one.kind != EMAIL)
     for one, other in pairwise(one.value for one in found if one.kind == NAME):
@@ -100,7 +100,7 @@ def spellings(masker: Masker, kind: str, value: str) -> set[str]:
     is a part of the value, so this is only what they would leave."""
     parts = {part.strip(" \t\n,，") for part in MASK.split(masker.text(value))}
     if kind in NUMBERS:
-        parts |= {masks.normal(kind, part) for part in parts if part}
+        parts |= {masks.normalise(kind, part) for part in parts if part}
     elif kind == ADDRESS:
         parts |= {part.partition(",")[0] for part in parts}  # the street without the city
     return {part for part in parts if _is_distinctive(kind, part)}

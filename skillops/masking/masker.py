@@ -1,29 +1,29 @@
 """Replacing what the rules find with masks."""
 
 from skillops.masking import masks
-from skillops.masking.finder import Finder
-from skillops.masking.masks import Found
-from skillops.masking.rules import Rules
+from skillops.masking.detector import Detector
+from skillops.masking.masks import Detection
+from skillops.masking.rules import MaskingRules
 
 PASSES = 4
 
 
 class Masker:
-    def __init__(self, key: bytes, rules: Rules) -> None:
-        self._key, self.finder = key, Finder(rules)
+    def __init__(self, key: bytes, rules: MaskingRules) -> None:
+        self._key, self.finder = key, Detector(rules)
 
     def digest(self, data: bytes) -> str:
         return masks.digest(self._key, data)
 
     def digest_of(self, kind: str, value: str) -> str:
-        return self.digest(masks.normal(kind, value).encode())
+        return self.digest(masks.normalise(kind, value).encode())
 
     def digests_of(self, value: str) -> set[str]:
         """Every digest that the value has if some rule masks it whole."""
         kinds = [masks.SECRET, masks.NAME, *(kind for kind in masks.NUMBERS if masks.is_number(kind, value))]
         return {self.digest_of(kind, value) for kind in kinds}
 
-    def mask(self, found: Found) -> str:
+    def mask(self, found: Detection) -> str:
         return f"[{found.kind}#{self.digest_of(found.kind, found.value)}]"
 
     def text(self, text: str) -> str:
@@ -32,13 +32,13 @@ class Masker:
     def json(self, stored: str) -> str:
         return self.apply(stored, is_json=True)[0]
 
-    def apply(self, text: str, is_json: bool = False) -> tuple[str, list[Found]]:
+    def apply(self, text: str, is_json: bool = False) -> tuple[str, list[Detection]]:
         """The masked text, and what was in it."""
         return self.replace(self.finder, text, is_json)
 
-    def replace(self, finder: Finder, text: str, is_json: bool = False) -> tuple[str, list[Found]]:
+    def replace(self, finder: Detector, text: str, is_json: bool = False) -> tuple[str, list[Detection]]:
         """The same for what another finder finds."""
-        everything: list[Found] = []
+        everything: list[Detection] = []
         for _ in range(PASSES):
             found = finder.in_json(text) if is_json else finder.in_value(text)
             if not found:
@@ -58,4 +58,4 @@ class Masker:
 
 
 # For reading stored text alike whether or not it was masked, where no project is at hand.
-STANDARD = Masker(b"", Rules())
+DEFAULT_MASKER = Masker(b"", MaskingRules())

@@ -23,7 +23,7 @@ _NOT_SIGNIFICANT = re.compile(r"\(0\)|[^0-9a-z]")
 _CHINA = re.compile(r"86(1[3-9]\d{9}|0?(?:10|2\d|[3-9]\d\d)\d{7,8})")
 
 
-class Found(NamedTuple):
+class Detection(NamedTuple):
     """A stretch of text to mask. `value` is that text without its escapes."""
 
     start: int
@@ -40,7 +40,7 @@ def is_number(kind: str, value: str) -> bool:
     )
 
 
-def normal(kind: str, value: str) -> str:
+def normalise(kind: str, value: str) -> str:
     if kind == SECRET:
         return value
     text = (value if value.isascii() else unicodedata.normalize("NFKC", value)).casefold()
@@ -70,6 +70,6 @@ def digest_in(mask: str) -> str:
     return mask[-1 - 2 * DIGEST_BYTES : -1]
 
 
-def blank(text: str, instead: str = "0") -> str:
+def replace_masks(text: str, instead: str = "0") -> str:
     """For code that reads words. To it, a mask is a number like any other."""
     return MASK.sub(instead, text) if "#" in text else text

@@ -10,10 +10,10 @@ from django.utils.translation import gettext as _
 from skillops.accounts import audit, projects
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import InvalidRequest
-from skillops.masking import custom, keys
-from skillops.masking.masker import STANDARD, Masker
+from skillops.masking import custom_rules, keys
+from skillops.masking.masker import DEFAULT_MASKER, Masker
 from skillops.masking.models import Policy
-from skillops.masking.rules import API_KEYS, RULES, Rules
+from skillops.masking.rules import API_KEYS, RULES, MaskingRules
 
 LISTS = ("keys", "patterns", "exempt_keys", "exempt_values")
 
@@ -21,49 +21,49 @@ _masker = lru_cache(maxsize=256)(Masker)
 _current: dict[int, tuple[object, Masker | None]] = {}
 
 
-def of(project_id: int) -> Policy:
+def get_or_default(project_id: int) -> Policy:
     """For showing. It is unsaved, and its key is not the project's, until `stored` has been called."""
     return Policy.objects.filter(pk=project_id).first() or Policy(project_id=project_id)
 
 
-def stored(project_id: int) -> Policy:
+def get_or_create(project_id: int) -> Policy:
     return Policy.objects.get_or_create(project_id=project_id)[0]
 
 
-def masker(policy: Policy) -> Masker | None:
+def masker_for(policy: Policy) -> Masker | None:
     """None while masking is off."""
     if not policy.enabled:
         return None
     on = frozenset(RULES.keys() - policy.rules_off)
-    rules = Rules(on, *(tuple(getattr(policy, name)) for name in LISTS))
+    rules = MaskingRules(on, *(tuple(getattr(policy, name)) for name in LISTS))
     return _masker(bytes.fromhex(policy.digest_key), rules)
 
 
-def current(project_id: int) -> Masker | None:
+def current_masker(project_id: int) -> Masker | None:
     """The same for intake, where building the ORM's query would cost more than masking a request."""
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT * FROM {Policy._meta.db_table} WHERE project_id = %s", [project_id])
         row = cursor.fetchone()
     if (known := _current.get(project_id)) is None or known[0] != row or row is None:
         # Read after the row: a change in between is then at worst read twice.
-        known = _current[project_id] = row, masker(stored(project_id))
+        known = _current[project_id] = row, masker_for(get_or_create(project_id))
     return known[1]
 
 
-def widest(project_id: int) -> Masker:
+def widest_masker(project_id: int) -> Masker:
     """Every rule and no exemption: for meeting stored text, whatever was switched on when it arrived."""
     if (policy := Policy.objects.filter(pk=project_id).first()) is None:
-        return STANDARD
-    rules = Rules(keys=tuple(policy.keys), patterns=tuple(policy.patterns))
+        return DEFAULT_MASKER
+    rules = MaskingRules(keys=tuple(policy.keys), patterns=tuple(policy.patterns))
     return _masker(bytes.fromhex(policy.digest_key), rules)
 
 
-def for_api_keys(project_id: int) -> Masker | None:
+def api_key_masker(project_id: int) -> Masker | None:
     """Only the rule that knows a credential by its form. None while it is off."""
-    policy = stored(project_id)
+    policy = get_or_create(project_id)
     if not policy.enabled or API_KEYS in policy.rules_off:
         return None
-    rules = Rules(frozenset({API_KEYS}), exempt_values=tuple(policy.exempt_values))
+    rules = MaskingRules(frozenset({API_KEYS}), exempt_values=tuple(policy.exempt_values))
     return _masker(bytes.fromhex(policy.digest_key), rules)
 
 
@@ -78,7 +78,7 @@ def amend(policy: Policy, given: Mapping[str, Any]) -> None:
             if not keys.words(key):
                 raise InvalidRequest(_("“%s” is not the name of a key.") % key, field=name)
     for pattern in given.get("patterns", ()):
-        custom.compiled(pattern)
+        custom_rules.compiled(pattern)
     policy.enabled = given.get("enabled", policy.enabled)
     policy.rules_off = [rule for rule, on in (switches(policy) | given.get("rules", {})).items() if not on]
     for name in LISTS:
@@ -89,10 +89,10 @@ def amend(policy: Policy, given: Mapping[str, Any]) -> None:
 def change(*, actor: Actor, reason: str = "", **given: Any) -> Policy:
     actor.require(Right.ADMINISTER)
     projects.lock(actor.project)
-    policy, fields = stored(actor.project.id), ("enabled", "rules_off", *LISTS)
-    before = audit.state(policy, fields)
+    policy, fields = get_or_create(actor.project.id), ("enabled", "rules_off", *LISTS)
+    before = audit.snapshot(policy, fields)
     amend(policy, given)
-    if changes := audit.changes(before, audit.state(policy, fields)):
+    if changes := audit.changes(before, audit.snapshot(policy, fields)):
         policy.save()
         audit.record(
             project=actor.project,
@@ -108,7 +108,7 @@ def change(*, actor: Actor, reason: str = "", **given: Any) -> Policy:
 def preview(*, actor: Actor, text: str, **given: Any) -> tuple[str, int]:
     """The text under settings that are not saved, and how many masks it gained."""
     actor.require(Right.ADMINISTER)
-    policy = stored(actor.project.id)
+    policy = get_or_create(actor.project.id)
     amend(policy, given)
-    masked, found = tried.apply(text) if (tried := masker(policy)) else (text, [])
+    masked, found = tried.apply(text) if (tried := masker_for(policy)) else (text, [])
     return masked, len(found)

@@ -20,7 +20,7 @@ RULES = {
 
 
 @dataclass(frozen=True)
-class Rules:
+class MaskingRules:
     on: frozenset[str] = frozenset(RULES)
     keys: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()

@@ -9,4 +9,4 @@ class Operations(AppConfig):
 
     def ready(self) -> None:
         if settings.LOG_FORMAT == "json":
-            logs.capture_the_rest()
+            logs.capture_uncaught()

@@ -9,14 +9,14 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
-from skillops.operations import redacting
+from skillops.operations import redaction
 
 MAX_MESSAGE = 2000
 
 current_request: ContextVar[Any] = ContextVar("request", default=None)
 
 
-class Text(logging.Formatter):
+class TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = f"{self.formatTime(record)} {record.levelname} {record.name}: {_clean(record.getMessage())}"
         if request_id := _context(record).get("request_id"):
@@ -24,7 +24,7 @@ class Text(logging.Formatter):
         return f"{line}\n{_stack(error)}" if (error := _error(record)) else line
 
 
-class Json(logging.Formatter):
+class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -42,7 +42,7 @@ class Json(logging.Formatter):
         return json.dumps(entry, default=str)
 
 
-def capture_the_rest() -> None:
+def capture_uncaught() -> None:
     """Send to the log what Python would print by itself: warnings, and exceptions that nothing caught."""
 
     def uncaught(kind: type[BaseException], error: BaseException | None, *rest: object) -> None:
@@ -71,7 +71,9 @@ def _error(record: logging.LogRecord) -> BaseException | None:
 
 def _clean(text: str) -> str:
     # Cut twice: first to bound the work, and last so that no secret is cut out of its pattern.
-    return redacting.quotations(redacting.secrets(text[: 2 * MAX_MESSAGE]), keep_names=True)[:MAX_MESSAGE]
+    return redaction.hide_quoted(redaction.hide_secrets(text[: 2 * MAX_MESSAGE]), keep_names=True)[
+        :MAX_MESSAGE
+    ]
 
 
 def _said(error: BaseException) -> str:

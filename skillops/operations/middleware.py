@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from django.http import HttpRequest, HttpResponse
 
-from skillops.operations import logs, tallies
+from skillops.operations import counters, logs
 
 logger = logging.getLogger("skillops.requests")
 
@@ -49,9 +49,9 @@ def observe(get_response: Handler) -> Handler:
 
 
 def _record(request: HttpRequest, area: str, status: int, seconds: float) -> None:
-    tallies.add("requests", 1, area, status)
-    tallies.add("request_bucket", 1, area, BUCKETS_S[bisect_left(BUCKETS_S, seconds)])
-    tallies.add("request_us", round(seconds * 1e6), area)
+    counters.add("requests", 1, area, status)
+    counters.add("request_bucket", 1, area, BUCKETS_S[bisect_left(BUCKETS_S, seconds)])
+    counters.add("request_us", round(seconds * 1e6), area)
     if logger.isEnabledFor(logging.INFO):
         # The route's pattern, since a path may hold a link's key or a user's id.
         route = f"/{request.resolver_match.route}" if request.resolver_match else "-"

@@ -11,11 +11,11 @@ from prometheus_client.utils import floatToGoString
 
 from skillops.accounts.models import Project
 from skillops.operations import stores
+from skillops.operations.counters import NO_PROJECT
 from skillops.operations.middleware import BUCKETS_S
 from skillops.operations.models import Reason, Tally
-from skillops.operations.report import age_s
-from skillops.operations.stores import Store
-from skillops.operations.tallies import NO_PROJECT
+from skillops.operations.pipeline_status import age_s
+from skillops.operations.stores import StoreStatus
 
 Totals = dict[str, dict[tuple[int, str], int]]  # by name, then project and labels
 
@@ -23,7 +23,7 @@ Totals = dict[str, dict[tuple[int, str], int]]  # by name, then project and labe
 _slugs: dict[int, str] = {}
 
 
-class Figures(Collector):
+class StorageCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         global _slugs
         totals: Totals = defaultdict(dict)
@@ -38,7 +38,7 @@ class Figures(Collector):
         slugs = _slugs
         waiting, analytic = stores.start_queue(list(slugs)), stores.start_clickhouse()
         # Asking again would wait out a second time limit.
-        database = stores.database() if readable else Store("database", "").failed("")
+        database = stores.database() if readable else StoreStatus("database", "").failed("")
         queue = waiting()
         yield from _stores([database, queue, *analytic()])
         yield from _queue(queue, slugs)
@@ -57,7 +57,7 @@ def _gauge(name: str, meaning: str, labels: list[str], rows: Iterable[tuple]) ->
     return family
 
 
-def _stores(every: list[Store]) -> Iterator[Metric]:
+def _stores(every: list[StoreStatus]) -> Iterator[Metric]:
     for name, meaning, attribute in (
         ("store_up", "1 if the store answers.", "up"),
         ("store_used_bytes", "What SkillOps keeps in the store.", "stored_bytes"),
@@ -70,7 +70,7 @@ def _stores(every: list[Store]) -> Iterator[Metric]:
     yield _gauge("clickhouse_parts", "Active parts in the partition that has the most.", ["node"], parts)
 
 
-def _queue(queue: Store, slugs: dict[int, str]) -> Iterator[Metric]:
+def _queue(queue: StoreStatus, slugs: dict[int, str]) -> Iterator[Metric]:
     if queue.up:
         yield _gauge("queue_full", "1 while intake is refused for a full queue.", [], [(queue.full,)])
     for name, meaning, read in (

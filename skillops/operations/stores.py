@@ -14,18 +14,18 @@ from django.utils.translation import gettext as _
 
 from skillops import ticks
 from skillops.core.errors import Conflict, QueueFull, Unavailable
-from skillops.operations import patience, redacting
+from skillops.operations import redaction, timeouts
 from skillops.storage import queue, redis_client
 from skillops.storage.clickhouse import diagnostics
 from skillops.storage.queue.base import Backlog
 
 # Prometheus gives up on a scrape after ten seconds.
-PATIENCE_S = 4
+TIMEOUT_S = 4
 WORKER_LOST_AFTER_S = 6 * ticks.PULSE_EVERY_S
 
 
 @dataclass
-class Store:
+class StoreStatus:
     role: str  # database, queue or clickhouse
     product: str
     node: str = ""  # in a cluster
@@ -39,8 +39,8 @@ class Store:
     full: bool = False
     backlogs: dict[int, Backlog] = field(default_factory=dict)
 
-    def failed(self, problem: object) -> "Store":
-        self.up, self.problem = False, redacting.secrets(str(problem))
+    def failed(self, problem: object) -> "StoreStatus":
+        self.up, self.problem = False, redaction.hide_secrets(str(problem))
         return self
 
     def measure_files(self, name: str) -> None:
@@ -52,14 +52,14 @@ class Store:
             self.total_bytes, _used, self.free_bytes = shutil.disk_usage(settings.DATA_DIR)
 
 
-def survey(project_ids: Sequence[int]) -> tuple[Store, Store, list[Store]]:
+def survey(project_ids: Sequence[int]) -> tuple[StoreStatus, StoreStatus, list[StoreStatus]]:
     """The database, the queue with these projects' backlogs, and each ClickHouse server."""
     waiting, analytic = start_queue(project_ids), start_clickhouse()
     return database(), waiting(), analytic()
 
 
-def database() -> Store:
-    store = Store("database", connection.display_name)
+def database() -> StoreStatus:
+    store = StoreStatus("database", connection.display_name)
     try:
         with connection.cursor() as cursor:
             if connection.vendor == "sqlite":
@@ -84,18 +84,18 @@ def worker_alive(silence_s: float | None) -> bool:
 
 
 def redis() -> Any:
-    return redis_client.connect(settings.REDIS_URL, PATIENCE_S)
+    return redis_client.connect(settings.REDIS_URL, TIMEOUT_S)
 
 
-def start_queue(project_ids: Sequence[int]) -> Callable[[], Store]:
-    blank = partial(Store, "queue", "Redis" if settings.REDIS_URL else "SQLite")
+def start_queue(project_ids: Sequence[int]) -> Callable[[], StoreStatus]:
+    blank = partial(StoreStatus, "queue", "Redis" if settings.REDIS_URL else "SQLite")
     return _start(blank, lambda store: _read_queue(store, project_ids))
 
 
-def start_clickhouse() -> Callable[[], list[Store]]:
-    blank = partial(Store, "clickhouse", "ClickHouse")
+def start_clickhouse() -> Callable[[], list[StoreStatus]]:
+    blank = partial(StoreStatus, "clickhouse", "ClickHouse")
     try:
-        nodes = patience.ask(PATIENCE_S, diagnostics.nodes)()
+        nodes = timeouts.start(TIMEOUT_S, diagnostics.nodes)()
     except (Unavailable, Conflict) as error:
         down = [blank().failed(error)]
         return lambda: down
@@ -110,11 +110,13 @@ def start_clickhouse() -> Callable[[], list[Store]]:
     return lambda: [wait() for wait in started]
 
 
-def _start(blank: Callable[[], Store], read: Callable[[Store], None]) -> Callable[[], Store]:
+def _start(
+    blank: Callable[[], StoreStatus], read: Callable[[StoreStatus], None]
+) -> Callable[[], StoreStatus]:
     store = blank()
-    answer = patience.ask(PATIENCE_S, partial(read, store))
+    answer = timeouts.start(TIMEOUT_S, partial(read, store))
 
-    def wait() -> Store:
+    def wait() -> StoreStatus:
         try:
             answer()
         # Whatever a driver raises, such as for a missing grant, is what there is to report.
@@ -125,7 +127,7 @@ def _start(blank: Callable[[], Store], read: Callable[[Store], None]) -> Callabl
     return wait
 
 
-def _read_queue(store: Store, project_ids: Sequence[int]) -> None:
+def _read_queue(store: StoreStatus, project_ids: Sequence[int]) -> None:
     store.backlogs = {project_id: queue.get().backlog(project_id) for project_id in project_ids}
     try:
         queue.get().check()
@@ -141,7 +143,7 @@ def _read_queue(store: Store, project_ids: Sequence[int]) -> None:
     return None
 
 
-def _read_node(node: diagnostics.Node, store: Store) -> None:
+def _read_node(node: diagnostics.Node, store: StoreStatus) -> None:
     server = store.server = diagnostics.node_stats(node)
     store.stored_bytes = server.stored_bytes
     store.free_bytes, store.total_bytes = server.free_bytes, server.total_bytes

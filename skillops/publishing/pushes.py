@@ -9,7 +9,7 @@ from django.db import transaction
 from django.utils.translation import gettext as _
 from msgspec.structs import replace
 
-from skillops.accounts import people, projects
+from skillops.accounts import projects, users
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import InvalidRequest
@@ -29,7 +29,7 @@ from skillops.rollouts import approvers
 
 def _member_named(project: Project, author: str) -> str:
     """The name or address by which approval will know them, also from git's `Name <address>`; else empty."""
-    known = {one.casefold() for user, _role in people.members(project) for one in (user.username, user.email)}
+    known = {one.casefold() for user, _role in users.members(project) for one in (user.username, user.email)}
     spellings = (author.strip(), *reversed(parseaddr(author)))
     return next((one for one in spellings if one and one.casefold() in known), "")
 

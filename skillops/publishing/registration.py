@@ -129,7 +129,11 @@ def _store(
         action="version.registered",
         subject=skill.subject,
         reason=reason,
-        details={"version": version.label, **audit.state(version, ("risk", "author", "source")), **details},
+        details={
+            "version": version.label,
+            **audit.snapshot(version, ("risk", "author", "source")),
+            **details,
+        },
     )
     skills.bump_revision(actor.project)
     return version

@@ -76,7 +76,7 @@ def update_details(
     given = {field: value for field, value in msgspec.structs.asdict(details).items() if value is not None}
     if undated:
         given["launch_date"] = None
-    if changes := audit.changes(audit.state(skill, given), given):
+    if changes := audit.changes(audit.snapshot(skill, given), given):
         Skill.objects.filter(pk=skill.pk).update(**given)
         audit.record(
             project=actor.project,

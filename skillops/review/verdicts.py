@@ -122,7 +122,7 @@ def _masked(project: Project, answer: Answer, choice: Mapping[str, Any]) -> Answ
 
 def _choices(project: Project, calls: list[Call], scanned: dict[Call, Suspect]) -> list[dict[str, Any]]:
     """A scan's copy serves even when the trace has expired."""
-    found = {call: audit.state(suspect, COPIED) for call, suspect in scanned.items()}
+    found = {call: audit.snapshot(suspect, COPIED) for call, suspect in scanned.items()}
     for one in choices.several(project, [call for call in calls if call not in scanned]):
         found[one["trace_id"], one["span_id"]] = one
     # `choices.of` words the refusal of a call that does not exist.
@@ -164,7 +164,7 @@ def give_on_case(*, actor: Actor, case_id: int, answer: Answer) -> Batch:
         "expected_params": answer.params(expected) or (case.expected_params if keeps_params else ""),
         "negative_for": "" if case.negative_for == expected else case.negative_for,
     }
-    corrected, batch = audit.changes(audit.state(case, label), label), uuid.uuid4().hex
+    corrected, batch = audit.changes(audit.snapshot(case, label), label), uuid.uuid4().hex
     cases.correct(actor, case, label, batch)
     verdict = project.case_verdicts.create(
         case_id=case_id,

@@ -1,4 +1,4 @@
-from skillops.accounts import people
+from skillops.accounts import users
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import RIGHTS, Right
 
@@ -7,7 +7,7 @@ def in_project(project: Project) -> list[User]:
     """Who may approve. The server's first admin is nobody until someone claims the account."""
     return [
         user
-        for user, role in people.members(project)
+        for user, role in users.members(project)
         if Right.APPROVE in RIGHTS[role] and user.is_active and (user.is_claimed or not user.is_superuser)
     ]
 

@@ -116,7 +116,7 @@ def request_details(change: Change) -> dict[str, object]:
 
 
 def release_details(before: Release, after: Release) -> dict[str, object]:
-    found = audit.changes(audit.state(before, AUDITED_FIELDS), audit.state(after, AUDITED_FIELDS))
+    found = audit.changes(audit.snapshot(before, AUDITED_FIELDS), audit.snapshot(after, AUDITED_FIELDS))
     if after.plan and after.plan != before.plan:
         found["plan"] = [f"{one.percent:g}%" if one.percent else one.stage for one in after.plan]
     earlier = asdict(before.limits_of(after.candidate or after.stable))

@@ -61,7 +61,7 @@ INSTALLED_APPS = [
     "skillops.lifetime",
     "skillops.operations",
     "skillops.backups",
-    "skillops.embedded",
+    "skillops.server",
     "ingest",
     "dashboards",
     *ACCESS_APPS,

@@ -22,8 +22,8 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {
-        "text": {"()": "skillops.operations.logs.Text"},
-        "json": {"()": "skillops.operations.logs.Json"},
+        "text": {"()": "skillops.operations.logs.TextFormatter"},
+        "json": {"()": "skillops.operations.logs.JsonFormatter"},
     },
     # A line for each request that is to be sent again would flood a disk that may be full already.
     "filters": {"no_outages": {"()": lambda: lambda record: getattr(record, "status_code", 0) != 503}},

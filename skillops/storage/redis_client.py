@@ -4,7 +4,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 
-def verified(url: str) -> str:
+def with_tls_checks(url: str) -> str:
     """The URL, with a check of the certificate and host name unless it says otherwise itself.
 
     Kombu, unlike redis-py, checks neither by default, and takes a misspelt `ssl_cert_reqs` for `none`.
@@ -22,5 +22,5 @@ def connect(url: str, timeout_s: float) -> Any:
     from redis import Redis  # which the embedded server need not load
 
     return Redis.from_url(
-        verified(url), socket_connect_timeout=min(2, timeout_s), socket_timeout=timeout_s, retry=None
+        with_tls_checks(url), socket_connect_timeout=min(2, timeout_s), socket_timeout=timeout_s, retry=None
     )

@@ -11,7 +11,7 @@ from skillops.core import datadir, locks
 from skillops.core.errors import Conflict
 
 
-def migrating() -> AbstractContextManager[bool]:
+def migration_lock() -> AbstractContextManager[bool]:
     """`serve` and `token create`, or two machines, may both be the first to open a database."""
     return locks.exclusive("migrate", wait=True)
 
@@ -34,6 +34,6 @@ def pending() -> bool:
 
 def migrate() -> None:
     datadir.create(settings.DATA_DIR)
-    with migrating():
+    with migration_lock():
         if pending():
             call_command("migrate", verbosity=0, interactive=False, skip_checks=True)

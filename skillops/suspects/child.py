@@ -19,10 +19,10 @@ def die_with_parent() -> None:
 def main(scan_id: str) -> int:
     os.nice(19)  # so that it takes only the time that the drain leaves
     django.setup()
-    from skillops.embedded.memory import spare_the_collector
+    from skillops.server.garbage_collection import collect_less_often
     from skillops.suspects import scans
 
-    spare_the_collector()
+    collect_less_often()
     try:
         for scan in list(scans.pending().filter(pk=scan_id)):
             scans.perform(scan)

@@ -10,7 +10,7 @@ from skillops.accounts.models import Project
 from skillops.core import times
 from skillops.core.errors import Unavailable
 from skillops.lifetime import sieve
-from skillops.masking import echoes, policies
+from skillops.masking import policies, repeated_values
 from skillops.masking.models import Remasking
 from skillops.suspects.models import Feedback
 
@@ -30,13 +30,13 @@ def record(*, project: Project, trace_id: str, score: int, comment: str = "") ->
 
 def _masked(project_id: int, trace_id: str, comment: str) -> str:
     """By the rules, and without the values that were masked in the stored trace, such as the user's name."""
-    if not comment or not (masker := policies.current(project_id)):
+    if not comment or not (masker := policies.current_masker(project_id)):
         return comment
     comment = masker.text(comment)
     # The job also knows the session's earlier turns, and makes up for a ClickHouse that is down now.
     Remasking.objects.create(project_id=project_id)
     with suppress(Unavailable):
-        finder = echoes.of_stored_traces(project_id, masker, [trace_id])[trace_id]
+        finder = repeated_values.repeat_detectors(project_id, masker, [trace_id])[trace_id]
         comment = masker.replace(finder, comment)[0]
     return comment
 
@@ -46,8 +46,8 @@ def mask_comments_on(project_id: int, trace_ids: Sequence[str]) -> None:
     for first in range(0, len(trace_ids), AT_ONCE):
         some = rows.filter(trace_id__in=trace_ids[first : first + AT_ONCE])
         comments = dict(some.values_list("trace_id", "comment"))
-        if comments and (masker := policies.current(project_id)):
-            for trace_id, finder in echoes.of_stored_traces(project_id, masker, comments).items():
+        if comments and (masker := policies.current_masker(project_id)):
+            for trace_id, finder in repeated_values.repeat_detectors(project_id, masker, comments).items():
                 unless_replaced = rows.filter(trace_id=trace_id, comment=comments[trace_id])
                 unless_replaced.update(comment=masker.replace(finder, comments[trace_id])[0])
 

@@ -30,7 +30,7 @@ def tokens(text: str) -> list[str]:
 
 def shape(text: str) -> list[str]:
     """The tokens with every number as 0, so that requests which differ in an order number are the same."""
-    return tokens(_NUMBER.sub("0", masks.blank(text)))
+    return tokens(_NUMBER.sub("0", masks.replace_masks(text)))
 
 
 def spelled_out(name: str) -> str:
@@ -46,7 +46,7 @@ def vectors(texts: Sequence[str]) -> Any:
 
 def leans_on_history(request: str) -> bool:
     """Whether it means nothing without the turns before it: "好的", "yes please", a bare order number."""
-    text = masks.blank(request).strip().lower()
+    text = masks.replace_masks(request).strip().lower()
     return 0 < len(text) <= LONGEST_FILLER and bool(_FILLER.fullmatch(text))
 
 

@@ -147,7 +147,7 @@ def timed_out(error: str) -> bool:
 
 def error_group(code: str, message: str) -> str:
     """`Order A1001 not found` and `Order B7 not found` both become `Order … not found`."""
-    line = _DETAIL.sub(_blank, masks.blank(_headline(message.strip()))[: 4 * GROUP_LENGTH])
+    line = _DETAIL.sub(_blank, masks.replace_masks(_headline(message.strip()))[: 4 * GROUP_LENGTH])
     line = _DETAILS.sub("…", line).strip()
     return (line if any(map(str.isalnum, line)) else code or line)[:GROUP_LENGTH]
 

@@ -37,7 +37,7 @@ def refusal(method, address, fields=()):
     view.setup(request)
     view.request = view.initialize_request(request)
     try:
-        unknown_names.refuse(view, view.request, "demo-shop")
+        unknown_names.check_request(view, view.request, "demo-shop")
     except InvalidRequest as error:
         return f"{method} {resolve(request.path_info).route}: {error}"
     return None

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from django.test import Client
 
 from ingest.process.consumer import consume
-from skillops.accounts import people, tokens
+from skillops.accounts import tokens, users
 
 # A whole hour, far enough back that a test can place events on both sides of it.
 T0 = datetime.now(UTC).replace(minute=0, second=0, microsecond=0) - timedelta(days=2)
@@ -28,8 +28,8 @@ def model_call(span_id, input_tokens, output_tokens=0, *, model="gpt-4o-mini", *
 class Member:
     def __init__(self, project, role, name):
         self.project = project
-        self.user = people.get_or_create(name)
-        people.grant_at_least(user=self.user, project=project, role=role)
+        self.user = users.get_or_create(name)
+        users.grant_at_least(user=self.user, project=project, role=role)
         self.token = tokens.issue(project=project, user=self.user, role=role)[1]
         self.api = Client(headers={"Authorization": f"Bearer {self.token}"})
         self.browser = Client()

@@ -141,14 +141,14 @@ class Redis(Service):
 
 class ClickHouse(Service):
     def configure(self, extra=""):
-        from skillops.embedded import engine
+        from skillops.server import clickhouse_engine
 
         (self.folder / "password").write_text("secret")
-        self.url = engine.configure(self.folder, memory_bytes=2**32, port=self.port, extra=extra)
+        self.url = clickhouse_engine.configure(self.folder, memory_bytes=2**32, port=self.port, extra=extra)
         return self
 
     def command(self):
-        return [sys.executable, "-m", "skillops.embedded.child", "clickhouse", self.folder]
+        return [sys.executable, "-m", "skillops.server.child", "clickhouse", self.folder]
 
     def sql(self, query):
         with Client.from_url(self.url.removesuffix("/skillops")) as client:

@@ -21,7 +21,7 @@ class FindingCollector(dict[str, FindingRow]):
 
     def words(self, text: str, length: int) -> str:
         """The beginning of a text, with a 0 for all that is masked in it or could have been."""
-        return masks.blank(self.masker.text(readable(text[: 24 * length])[: 4 * length]))[:length]
+        return masks.replace_masks(self.masker.text(readable(text[: 24 * length])[: 4 * length]))[:length]
 
     def complaint(self, call: Call) -> str:
         return self.words(f"{call.error_code} {call.error_message}", 500)

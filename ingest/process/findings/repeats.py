@@ -115,7 +115,7 @@ def _hands_on(masker: Masker, first: Call, second: Call) -> bool:
     values = list(given.values())[:20] if isinstance(given, dict) else [given]
     wanted = [str(value) for value in values if value and type(value) in (str, int)]
     known = f"{masker.json(readable(first.params))} {masker.json(readable(first.result))}"
-    plain = masks.blank(known, "[]")
+    plain = masks.replace_masks(known, "[]")
     if any(value in plain for value in wanted):
         return True
     # A key masks a value that elsewhere, under another key, stands as it is.

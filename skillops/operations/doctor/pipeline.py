@@ -10,7 +10,7 @@ from skillops.core import formatting
 from skillops.core.errors import Unavailable
 from skillops.operations import stores
 from skillops.operations.doctor.results import FAIL, OK, WARN, Result
-from skillops.operations.report import age_s
+from skillops.operations.pipeline_status import age_s
 
 SLOW_S, STUCK_S = 60, 600
 

@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from django.conf import settings
 
 from skillops.core.errors import Conflict
-from skillops.operations import patience, redacting
+from skillops.operations import redaction, timeouts
 from skillops.operations.doctor import machine, pipeline, storage
 from skillops.operations.doctor.results import FAIL, WARN, Result
 from skillops.storage.clickhouse import diagnostics
@@ -63,7 +63,7 @@ def _attempt(subject: str, check: Check, advice: str = "") -> Generator[Line, No
 
 
 def _limited(check: Check) -> Check:
-    return lambda: patience.ask(PATIENCE_S, lambda: list(check()))()
+    return lambda: timeouts.start(PATIENCE_S, lambda: list(check()))()
 
 
 def _reach(setting: str) -> str:
@@ -76,4 +76,4 @@ def _without_passwords(text: str) -> str:
     for url in map(urlsplit, (settings.DATABASE_URL, settings.REDIS_URL, settings.CLICKHOUSE_URL)):
         for password in filter(None, [url.password, *parse_qs(url.query).get("password", [])]):
             text = text.replace(password, "…").replace(unquote(password), "…")
-    return redacting.secrets(text)
+    return redaction.hide_secrets(text)

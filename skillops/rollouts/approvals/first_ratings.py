@@ -10,7 +10,7 @@ from django.db import transaction
 from django.utils.translation import gettext as _
 from msgspec.structs import replace
 
-from skillops.accounts import people, projects
+from skillops.accounts import projects, users
 from skillops.accounts.roles import RIGHTS, Actor, Right
 from skillops.core.errors import Conflict, Forbidden, InvalidRequest
 from skillops.definitions.risk import Risk
@@ -34,7 +34,7 @@ class FirstRating:
 def waiting(actor: Actor) -> list[FirstRating]:
     """Ratings that a definition or the baseline gave, and open requests to rate an unrated skill."""
     project = actor.project
-    if sum(Right.EDIT in RIGHTS[role] for _user, role in people.members(project)) < 2:
+    if sum(Right.EDIT in RIGHTS[role] for _user, role in users.members(project)) < 2:
         return []  # one person's ratings never wait
     open_requests = change_requests.in_project(project).filter(state=Change.State.PENDING, action=Action.RATE)
     requests = {one.skill_id: one for one in open_requests.filter(risk=Risk.UNRATED).order_by("id")}

@@ -51,8 +51,8 @@ def set_price(
     values["units_per_dollar"] = rate if currency == Currency.CNY else 1
     old = project.prices.select_for_update().filter(model=name).first()
     price = Price.objects.update_or_create(project=project, model=name, defaults=values)[0]
-    now = audit.state(price, AUDITED)
-    if details := audit.changes(audit.state(old, AUDITED), now) if old else now:
+    now = audit.snapshot(price, AUDITED)
+    if details := audit.changes(audit.snapshot(old, AUDITED), now) if old else now:
         audit.record(project=project, by=by, action="price.set", subject=f"price:{name}", details=details)
     return price
 
@@ -62,7 +62,7 @@ def remove_price(*, project: Project, model: str, by: audit.By) -> None:
     price = project.prices.select_for_update().filter(model=model.strip().lower()).first()
     if price is None:
         raise NotFound(_("This project has no price of its own for %s.") % model)
-    details = audit.state(price, AUDITED)
+    details = audit.snapshot(price, AUDITED)
     audit.record(
         project=project, by=by, action="price.removed", subject=f"price:{price.model}", details=details
     )

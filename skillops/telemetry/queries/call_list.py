@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from skillops.core import cursors
-from skillops.masking import searching
+from skillops.masking import search_terms
 from skillops.masking.masker import Masker
 from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse.client import ExternalTable
@@ -58,7 +58,7 @@ class CallFilter:
             *(f"({FLAGS[name]}) = {bind(wanted)}" for name, wanted in self.flags.items()),
         ]
         for key, value in self.attributes:
-            stored = searching.values(self.masker, value) if self.masker else [value]
+            stored = search_terms.for_whole_value(self.masker, value) if self.masker else [value]
             members = _members(key, value)
             members += [f"{opening}{_string(key)}:{_string(mask)}" for mask in stored[1:] for opening in "{,"]
             tests.append(" OR ".join(f"position(attributes, {bind(one)}) > 0" for one in members))

@@ -2,7 +2,7 @@ import pytest
 from django.db import IntegrityError, connection, transaction
 from django.db.models.signals import pre_save
 
-from skillops.accounts import audit, people
+from skillops.accounts import audit, users
 from skillops.accounts.models import AuditEntry
 from skillops.accounts.roles import role_of
 
@@ -69,7 +69,7 @@ def test_a_change_that_cannot_be_recorded_is_not_made(admin):
     pre_save.connect(fail, AuditEntry)
     try:
         with pytest.raises(OSError, match="disk full"):
-            people.set_role(user=admin.user, project=admin.project, role="viewer")
+            users.set_role(user=admin.user, project=admin.project, role="viewer")
     finally:
         pre_save.disconnect(fail, AuditEntry)
 

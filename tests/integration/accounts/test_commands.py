@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 import pytest
 from django.test import Client
 
-from skillops.accounts import people, tokens
+from skillops.accounts import tokens, users
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import role_of
 from skillops.core.errors import InvalidRequest, NotFound
@@ -116,7 +116,7 @@ def test_a_member_is_listed_demoted_and_removed(here, admin, member, make_projec
 
 
 def test_a_server_admin_cannot_seem_to_be_demoted(here):
-    name = people.unclaimed_admin().username
+    name = users.unclaimed_admin().username
 
     for arguments in (["role", name, "viewer"], ["remove", name]):
         with pytest.raises(InvalidRequest, match="every project"):
@@ -127,12 +127,12 @@ def test_a_server_admin_cannot_seem_to_be_demoted(here):
 def test_the_first_admin_is_a_new_account_without_a_password(member):
     member("viewer", "admin")
 
-    first = people.unclaimed_admin()
+    first = users.unclaimed_admin()
 
     assert (first.username, first.has_usable_password()) == ("admin2", False)
-    assert people.unclaimed_admin() == first
-    choose_password(people.password_link(first))
-    assert people.unclaimed_admin() is None
+    assert users.unclaimed_admin() == first
+    choose_password(users.password_link(first))
+    assert users.unclaimed_admin() is None
 
 
 def test_a_project_is_found_by_its_name_and_then_by_its_slug(command, make_project):

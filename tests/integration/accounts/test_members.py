@@ -6,7 +6,7 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
-from skillops.accounts import people, projects, tokens
+from skillops.accounts import projects, tokens, users
 from skillops.accounts.models import AuditEntry, Invitation, Membership, Project, Token, User
 from skillops.accounts.roles import Right, role_of
 from skillops.core.errors import InvalidRequest
@@ -63,7 +63,7 @@ def test_the_command_line_sets_a_zone_and_a_renamed_default_stays_the_default(co
 
 
 def test_the_last_admin_stays(admin, member):
-    people.unclaimed_admin()  # nobody can sign in as this one
+    users.unclaimed_admin()  # nobody can sign in as this one
     assert set_role(admin, admin.user, "viewer").status_code == remove(admin, admin.user).status_code == 409
 
     other = member("viewer")
@@ -77,7 +77,7 @@ def test_an_admin_reaches_no_account_outside_the_project(admin, member, make_pro
     outsider = member("viewer", "outsider", make_project()).user
 
     assert set_role(admin, outsider, "viewer").status_code == remove(admin, outsider).status_code == 404
-    assert set_role(admin, people.unclaimed_admin(), "viewer").status_code == 400
+    assert set_role(admin, users.unclaimed_admin(), "viewer").status_code == 400
 
 
 def test_a_newcomer_joins_once(admin):
@@ -87,7 +87,7 @@ def test_a_newcomer_joins_once(admin):
 
     assert sign_up(link, "小王").redirect_chain == [(admin.url(), 302)]
 
-    assert role_of(people.named("小王"), admin.project) == "editor"
+    assert role_of(users.named("小王"), admin.project) == "editor"
     assert Client().login(username="小王", password=PASSWORD)
     assert sign_up(link, "second").status_code == 404
     assert admin.get("invitations")["results"] == []
@@ -98,7 +98,7 @@ def test_a_newcomer_joins_once(admin):
     [("ann", PASSWORD), ("ANN", PASSWORD), ("ａｎｎ", PASSWORD), ("a b", PASSWORD), ("new", "123")],
 )
 def test_an_invitation_opens_no_existing_account_and_survives_a_refusal(admin, name, password):
-    ann, link = people.get_or_create("ann"), invite(admin)
+    ann, link = users.get_or_create("ann"), invite(admin)
 
     assert 'class="problem"' in sign_up(link, name, password).content.decode()
 
@@ -174,7 +174,7 @@ def test_nobody_makes_a_token_in_another_persons_name(admin, member):
 
 def test_a_machine_never_becomes_a_person_or_approves(admin, member):
     secret = admin.post("tokens", {"role": "runtime", "machine": "bot"}).json()["secret"]
-    bot = people.named("bot")
+    bot = users.named("bot")
 
     assert set_role(admin, bot, "approver").status_code == 400
     assert set_role(admin, member("viewer").user, "runtime").status_code == 400
@@ -191,7 +191,7 @@ def test_a_machine_made_a_person_on_the_command_line_loses_the_tokens_that_admin
 
     command("user", "link", "bob", "--role", "approver", "--project", admin.project.name)
 
-    assert role_of(people.named("bob"), admin.project) == "approver"
+    assert role_of(users.named("bob"), admin.project) == "approver"
     assert tokens.authenticate(secret) is None
 
 

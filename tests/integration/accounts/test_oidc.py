@@ -15,7 +15,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db.models import F
 from django.test import Client
 
-from skillops.accounts import people, rechecks, tokens
+from skillops.accounts import identities, tokens, users
 from skillops.accounts.models import AuditEntry, Identity, User
 from skillops.accounts.roles import role_of
 from skillops.core.errors import Unavailable
@@ -147,9 +147,9 @@ def test_the_default_project_makes_a_viewer_once(provider, project, settings):
     assert "SKILLOPS_OIDC_PROJECT" in sign_in(provider).answer.text and not User.objects.exists()
 
     settings.OIDC_PROJECT = project.name
-    user = people.named(who(sign_in(provider)))
+    user = users.named(who(sign_in(provider)))
     assert role_of(user, project) == "viewer"
-    people.remove(user=user, project=project)
+    users.remove(user=user, project=project)
     assert sign_in(provider).get("/").status_code == 403
 
 
@@ -163,7 +163,7 @@ def test_an_invitation_gives_its_role_and_the_author_still_cannot_approve(
 
     browser = sign_in(provider, next=path, preferred_username="ann", email="ann@example.com")
     assert browser.post(browser.answer["Location"])["Location"] == admin.url()
-    assert role_of(people.named("ann"), admin.project) == "approver"
+    assert role_of(users.named("ann"), admin.project) == "approver"
 
     skill = Governed(admin)
     admin.post("skills/refund/versions?author=Ann@example.com", {"version": "1", "description": "Refunds"})
@@ -207,20 +207,20 @@ def test_a_machine_or_a_deactivated_user_cannot_sign_in(provider, field):
 
 def test_without_passwords_the_first_admin_claims_the_account_through_the_provider(provider, settings):
     settings.PASSWORD_SIGN_IN = False
-    browser, link = Client(), urlsplit(people.password_link(people.unclaimed_admin())).path
+    browser, link = Client(), urlsplit(users.password_link(users.unclaimed_admin())).path
     assert browser.post("/oidc/claim", {"name": "admin"}).status_code == 403
     page = browser.get(link, follow=True)
     new = {"new_password1": PASSWORD, "new_password2": PASSWORD}
     assert (
         'type="password"' not in page.text and browser.post(page.request["PATH_INFO"], new).status_code == 403
     )
-    people.get_or_create("ann")
+    users.get_or_create("ann")
     assert browser.post("/oidc/claim", {"name": "ann"}).status_code == 403
 
     first, second = (leave(browser, "/oidc/claim", name="admin") for _ in range(2))
     come_back(browser, provider.answer(first))
 
-    assert who(browser) == "admin" and people.unclaimed_admin() is None
+    assert who(browser) == "admin" and users.unclaimed_admin() is None
     assert come_back(browser, provider.answer(second, "u-2")).status_code == 403
     assert "has been used" in Client().get(link, follow=True).text
 
@@ -325,8 +325,8 @@ class Person:
 
     def __init__(self, provider, project, name):
         self.browser, self.project = sign_in(provider, name), project
-        self.user = people.named(name)
-        people.set_role(user=self.user, project=project, role="admin")
+        self.user = users.named(name)
+        users.set_role(user=self.user, project=project, role="admin")
         self.secret = tokens.issue(project=project, user=self.user, role="editor")[1]
 
     def reaches(self):
@@ -344,7 +344,7 @@ def poll(secret):
 def pass_time(**span):
     earlier = timedelta(**span)
     Identity.objects.update(confirmed_at=F("confirmed_at") - earlier, asked_at=F("asked_at") - earlier)
-    rechecks.run()
+    identities.recheck_due()
 
 
 def test_someone_removed_at_the_provider_loses_tokens_sessions_and_password(provider, project):
@@ -454,7 +454,7 @@ def test_disconnecting_someone_who_is_suspended_brings_nothing_back(provider, pr
 
     command("user", "unlink", "ann")
 
-    assert ann.reaches() == (False, False) and not people.named("ann").has_usable_password()
+    assert ann.reaches() == (False, False) and not users.named("ann").has_usable_password()
 
 
 def test_offline_access_is_asked_for_only_where_it_is_to_be_had(provider):

@@ -11,7 +11,7 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from google.rpc.status_pb2 import Status
 
-from skillops.accounts import rates
+from skillops.accounts import rate_limits
 from skillops.accounts.models import Token
 from skillops.core.errors import InvalidRequest, NotFound
 from tests.support.governance import Governed
@@ -26,8 +26,8 @@ def polls(member, times):
 def let_through(token, times):
     passed = 0
     for _ in range(times):
-        with suppress(rates.RateLimited):
-            rates.spend(token)
+        with suppress(rate_limits.RateLimited):
+            rate_limits.count_request(token)
             passed += 1
     return passed
 
@@ -80,10 +80,10 @@ def test_the_limit_is_of_one_token_and_not_of_its_user_or_their_pages(member, se
 
 def test_waiting_as_told_is_enough_and_refusals_cost_nothing(monkeypatch):
     token, now = new_token(30), [10**15]
-    monkeypatch.setattr(rates.time, "monotonic_ns", lambda: now[0])
+    monkeypatch.setattr(rate_limits.time, "monotonic_ns", lambda: now[0])
     assert let_through(token, 100) == 30
-    with pytest.raises(rates.RateLimited) as refused:
-        rates.spend(token)
+    with pytest.raises(rate_limits.RateLimited) as refused:
+        rate_limits.count_request(token)
 
     assert refused.value.retry_after_s == 2
     now[0] += 2 * 10**9
@@ -158,11 +158,11 @@ def test_machines_share_a_count_through_redis_and_it_stays_off_the_disk(own_redi
     written = client.info("persistence")["aof_current_size"]
 
     assert let_through(token, 3) == 3
-    rates._in_redis.cache_clear()
+    rate_limits._in_redis.cache_clear()
     assert let_through(token, 3) == 2
 
-    with pytest.raises(rates.RateLimited) as refused:
-        rates.spend(token)
+    with pytest.raises(rate_limits.RateLimited) as refused:
+        rate_limits.count_request(token)
     assert 0 < refused.value.retry_after_s <= 12
     assert [0 < client.ttl(key) <= 60 for key in client.scan_iter()] == [True]
     assert client.info("persistence")["aof_current_size"] == written
@@ -170,7 +170,7 @@ def test_machines_share_a_count_through_redis_and_it_stays_off_the_disk(own_redi
 
 @pytest.mark.parametrize("fault", ["hangs", "is killed"])
 def test_limits_are_off_while_redis_fails_and_return_with_it(own_redis, fault, caplog):
-    token, debts = new_token(1), rates._in_redis(own_redis.url)
+    token, debts = new_token(1), rate_limits._in_redis(own_redis.url)
     assert let_through(token, 2) == 1
     asked, script = [], debts.script
     debts.script = lambda *arguments: asked.append(1) or script(*arguments)
@@ -181,5 +181,5 @@ def test_limits_are_off_while_redis_fails_and_return_with_it(own_redis, fault, c
 
     own_redis.process.send_signal(signal.SIGCONT) if fault == "hangs" else own_redis.start()
     own_redis.wait()
-    debts.resting_until -= rates.REDIS_REST_S
+    debts.resting_until -= rate_limits.REDIS_RETRY_AFTER_S
     assert let_through(new_token(1), 3) == 1

@@ -4,7 +4,7 @@ import pytest
 from django.db.models import F
 from django.test import Client, RequestFactory
 
-from skillops.accounts import guesses, people
+from skillops.accounts import login_throttle, users
 from skillops.accounts.models import Guess
 
 PASSWORD = "correct horse battery"
@@ -31,7 +31,7 @@ def sign_in():
 
 
 def exhaust_account(sign_in):
-    for number in range(guesses.PER_ACCOUNT):
+    for number in range(login_throttle.PER_ACCOUNT):
         assert sign_in(address=f"10.1.0.{number}").status_code == 200
 
 
@@ -47,10 +47,10 @@ def test_five_wrong_passwords_stop_that_address_whether_or_not_the_account_exist
 def test_the_wait_ends_however_often_one_knocks_meanwhile(ann, sign_in):
     for _ in range(5):
         sign_in()
-    Guess.objects.update(at=F("at") - guesses.WINDOW * 0.9)
+    Guess.objects.update(at=F("at") - login_throttle.WINDOW * 0.9)
     assert all("Try again in 2 min" in sign_in().text for _ in range(6))
 
-    Guess.objects.update(at=F("at") - guesses.WINDOW * 0.1)
+    Guess.objects.update(at=F("at") - login_throttle.WINDOW * 0.1)
     assert sign_in(PASSWORD).status_code == 302
     assert not Guess.objects.exists()
 
@@ -58,7 +58,7 @@ def test_the_wait_ends_however_often_one_knocks_meanwhile(ann, sign_in):
 def test_a_right_password_forgives_its_own_slips_but_not_guesses_at_others(ann, sign_in):
     for _ in range(2):
         assert [sign_in(one).status_code for one in ["slip"] * 4 + [PASSWORD]] == [200] * 4 + [302]
-    for number in range(guesses.PER_ADDRESS - 8):
+    for number in range(login_throttle.PER_ADDRESS - 8):
         assert sign_in(name=f"user{number}").status_code == 200
 
     assert sign_in(name="another").status_code == 429
@@ -73,7 +73,7 @@ def test_guessing_from_many_addresses_does_not_shut_the_owner_out(ann, sign_in):
 
     assert sign_in(PASSWORD, address="10.2.0.1").status_code == 429
     assert sign_in(PASSWORD, browser=laptop).status_code == 302
-    form = phone.get("/" + people.password_link(people.named("ann")).split("/", 3)[3])["Location"]
+    form = phone.get("/" + users.password_link(users.named("ann")).split("/", 3)[3])["Location"]
     assert phone.post(form, {"new_password1": "a new one!", "new_password2": "a new one!"})["Location"] == "/"
     # The new password has forgotten the laptop.
     assert [sign_in("a new one!", browser=one).status_code for one in (phone, laptop)] == [302, 429]
@@ -92,7 +92,7 @@ def test_a_known_browser_has_only_five_guesses_and_only_at_its_own_account(ann, 
 
 def test_guesses_that_are_still_being_checked_count(ann, sign_in):
     request = RequestFactory().post("/sign-in", REMOTE_ADDR="10.0.0.1")
-    running = [guesses.counted(request, "ann") for _ in range(5)]
+    running = [login_throttle.attempt(request, "ann") for _ in range(5)]
     for check in running:
         check.__enter__()
 
@@ -140,4 +140,4 @@ def test_the_address_is_what_the_outermost_trusted_proxy_saw(settings, proxies, 
     settings.PROXY_COUNT = proxies
     request = RequestFactory().get("/", REMOTE_ADDR="10.0.0.1", HTTP_X_FORWARDED_FOR=forwarded)
 
-    assert guesses.client_address(request) == address
+    assert login_throttle.client_address(request) == address

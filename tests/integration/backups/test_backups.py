@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from benchmarks import stored
-from skillops.backups import restoring
+from skillops.backups import archive as restoring
 from skillops.core.errors import InvalidRequest
 from tests import upgrades
 from tests.support.deployment import Deployment

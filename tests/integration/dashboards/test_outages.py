@@ -7,7 +7,7 @@ import pytest
 from django.db import InterfaceError, OperationalError, connection, transaction
 from django.test import Client
 
-from skillops.accounts import invitations, people
+from skillops.accounts import invitations, users
 from skillops.accounts.roles import Actor
 from tests.support.other_project import Neighbour
 from tests.support.routes import ask
@@ -44,7 +44,7 @@ def says(answer, text):
 
 
 def test_without_the_database_every_route_says_so_in_its_own_format(admin, rows):
-    link = people.password_link(admin.user).split("/", 3)[3]
+    link = users.password_link(admin.user).split("/", 3)[3]
     visits = [
         (admin.browser if path.startswith("/p/") else admin.api, method, path) for method, path, *_ in rows
     ]

@@ -17,7 +17,7 @@ from skillops.masking import fingerprints
 from skillops.masking.masker import Masker
 from skillops.masking.masks import MASK
 from skillops.masking.models import Remasking
-from skillops.masking.rules import Rules
+from skillops.masking.rules import MaskingRules
 from skillops.storage import queue
 from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse import tables as clickhouse_tables
@@ -65,7 +65,9 @@ def echoed(project, params, text, **rules):
         Span("t", "b", 1, kind="agent", next_text=text),
         Span("another", "b", 1, kind="agent", next_text=text),
     ]
-    _, reply, unrelated = masking.mask_all(project.id, Masker(b"k", Rules(keys=("own",), **rules)), spans)
+    _, reply, unrelated = masking.mask_all(
+        project.id, Masker(b"k", MaskingRules(keys=("own",), **rules)), spans
+    )
     assert unrelated.fingerprints == ""
     assert len(MASK.findall(unrelated.next_text)) <= text.count("13800138000")
     return MASK.sub("M", reply.next_text)
@@ -119,7 +121,7 @@ def test_a_value_is_found_again_however_it_is_written(project, params, text, exp
 
 def test_masking_echoes_keeps_json_valid_and_agrees_with_the_drain(project):
     """Intake has the values in the clear, and the drain only their fingerprints."""
-    rng, masker = random.Random(3), Masker(b"k", Rules(keys=("own",)))
+    rng, masker = random.Random(3), Masker(b"k", MaskingRules(keys=("own",)))
     values = ["张三丰", "Mia Li", "12345678", 'a","b12', "u5f20abc", "x\\ny123", "name12"]
     pieces = [*values, " ", ",", "\n", "\\", '"', "张abc", "D:\\", "%20", "的"]
 
@@ -136,7 +138,7 @@ def test_masking_echoes_keeps_json_valid_and_agrees_with_the_drain(project):
         for n in range(500)
     ]
     first, *together = masking.mask_all(project.id, masker, [key, *others])
-    wanted = {"t": fingerprints.decoded([first.fingerprints])}
+    wanted = {"t": fingerprints.decode([first.fingerprints])}
     apart = masking.mask_echoes(project.id, masker, masking.mask_all(project.id, masker, others), wanted)
     assert [json.loads(one.result) for one in together] == [json.loads(one.result) for one in apart]
     assert [one.result for one in together if left_in(one.result, ["张三丰"])] == []

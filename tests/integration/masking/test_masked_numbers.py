@@ -3,7 +3,7 @@
 import pytest
 
 from skillops.descriptions import quoting
-from skillops.masking.masker import STANDARD
+from skillops.masking.masker import DEFAULT_MASKER
 from skillops.suspects import texts
 from skillops.telemetry import failures
 from tests.support.members import event
@@ -11,7 +11,7 @@ from tests.support.members import event
 
 @pytest.mark.parametrize("text", ["号码13800138000不存在", "No member 4111111111111111 here", "13800138000"])
 def test_groups_wordings_and_examples_are_those_of_the_plain_text(text):
-    masked = STANDARD.text(text)
+    masked = DEFAULT_MASKER.text(text)
     assert masked != text
     assert failures.error_group("", masked) == failures.error_group("", text)
     assert texts.shape(masked) == texts.shape(text)

@@ -11,8 +11,8 @@ import redis
 from django.utils import timezone
 
 from skillops.core import times
-from skillops.embedded.models import Pulse
 from skillops.operations.doctor import results, rounds
+from skillops.server.models import Pulse
 from skillops.storage import queue
 from skillops.storage.clickhouse import client
 from tests.support.members import event

@@ -20,7 +20,7 @@ def logged(caplog):
     """logged() gives the JSON entries so far."""
     caplog.set_level(logging.INFO, "skillops.requests")
     handler = logging.StreamHandler(io.StringIO())
-    handler.setFormatter(logs.Json())
+    handler.setFormatter(logs.JsonFormatter())
     logging.root.addHandler(handler)
     yield lambda: [json.loads(line) for line in handler.stream.getvalue().splitlines()]
     logging.root.removeHandler(handler)
@@ -44,7 +44,7 @@ def test_a_proxys_request_id_is_kept_if_it_is_harmless(given, kept):
 
 def test_a_crash_is_logged_with_its_request_and_without_the_value(admin, logged, monkeypatch):
     phone = "13800138000 张三"
-    monkeypatch.setattr("skillops.operations.report.of", lambda project_id: int(phone))
+    monkeypatch.setattr("skillops.operations.pipeline_status.for_project", lambda project_id: int(phone))
     admin.browser.raise_request_exception = False
     response = admin.browser.get(admin.url("settings/status"))
     [entry] = [entry for entry in logged() if entry["level"] == "ERROR"]
@@ -54,7 +54,7 @@ def test_a_crash_is_logged_with_its_request_and_without_the_value(admin, logged,
     assert "int(phone)" in entry["exception"]["stack"] and "13800138000" not in str(entry)
 
 
-@pytest.mark.parametrize("formatter", [logs.Text(), logs.Json()], ids=["text", "json"])
+@pytest.mark.parametrize("formatter", [logs.TextFormatter(), logs.JsonFormatter()], ids=["text", "json"])
 @pytest.mark.parametrize(
     ("message", "hidden", "shown"),
     [

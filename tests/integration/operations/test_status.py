@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from skillops import ticks
 from skillops.core import times
 from skillops.core.errors import Unavailable
-from skillops.operations import patience, tallies
+from skillops.operations import counters, timeouts
 from skillops.operations.models import Reason, Rejections
 from skillops.storage import queue
 from tests.support.members import event
@@ -27,11 +27,11 @@ PRIVATE = "张三 13800138000"
 def fresh(db, settings, monkeypatch):
     settings.METRICS_SECRET = SECRET
     monkeypatch.setattr(ticks, "_pulse_due", 0)
-    tallies.flush()  # what other tests left in this process
+    counters.flush()  # what other tests left in this process
 
 
 def rejections(member):
-    tallies.flush()
+    counters.flush()
     rows = member.get("status/details")["rejections"]
     return {row["reason"]: (row["last_day"], row["unit"], row["example"]) for row in rows}
 
@@ -134,7 +134,7 @@ def test_intake_writes_no_count_and_counts_outlast_a_failing_database(admin):
     with connection.execute_wrapper(read_only):
         assert admin.post("events", [event("s2"), {}]).status_code == 202
         assert writes == []
-        tallies.flush()
+        counters.flush()
     assert len(writes) == 1
     admin.post("events", [{}])
     assert rejections(admin)["missing_field"][0] == 2
@@ -144,8 +144,8 @@ def test_rejections_leave_the_day_and_then_the_database(admin):
     hour = times.now_us() // times.HOUR
     for age, total in ((30, 10), (170, 100)):
         Rejections.objects.create(project=admin.project, hour=hour - age, reason="other", total=total)
-    tallies.reject(admin.project.id, Reason.OTHER, 1, "a\0b\ud800")
-    tallies.flush()
+    counters.add_rejection(admin.project.id, Reason.OTHER, 1, "a\0b\ud800")
+    counters.flush()
     [row] = admin.get("status/details")["rejections"]
     assert (row["last_day"], row["last_week"], row["example"]) == (1, 11, "a b ")
     assert Rejections.objects.filter(project=admin.project).count() == 2
@@ -155,7 +155,7 @@ def test_the_page_and_the_api_show_the_queue_the_stores_and_disk_use(admin, memb
     admin.send(event("s1"), event("s2"))
     park(admin)
     admin.post("events", [event("s3"), {}])
-    tallies.flush()
+    counters.flush()
     status = admin.get("status/details")
     assert [status[key] for key in ("queued_spans", "parked", "stored_spans", "worker_alive")] == [
         1,
@@ -220,7 +220,7 @@ def test_metrics_go_on_without_the_database(admin):
 def test_a_store_that_hangs_is_given_up_on():
     frozen = threading.Event()
     with pytest.raises(Unavailable, match="No answer"):
-        patience.ask(0, frozen.wait)()
+        timeouts.start(0, frozen.wait)()
     frozen.set()
 
 
@@ -230,7 +230,7 @@ def test_metrics_count_spans_and_requests(admin):
     Client().post("/v1/traces")
     admin.api.get("/api/v1/no/such/route")
     ticks._pulse()
-    tallies.flush()
+    counters.flush()
     after = scrape()
     added = {key: value - before.get(key, 0) for key, value in after.items()}
     assert {key: value for key, value in added.items() if key[0].endswith("_total") and value} == {

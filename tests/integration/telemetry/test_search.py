@@ -8,7 +8,7 @@ import re
 import pytest
 
 from dashboards.pages import find
-from skillops.masking.masker import STANDARD
+from skillops.masking.masker import DEFAULT_MASKER
 from skillops.storage.clickhouse import client
 from skillops.telemetry.queries.search import Bindings, Search
 from tests.support.members import event, model_call
@@ -119,7 +119,7 @@ def test_any_text_is_found_under_any_encoder_and_depth(project):
         stored = f"before {text} after"
         for _ in range(chance.randint(0, 3)):
             stored = chance.choice(encoders)(stored)
-        search, bindings = Search(text.swapcase(), STANDARD), Bindings()
+        search, bindings = Search(text.swapcase(), DEFAULT_MASKER), Bindings()
         rows = bindings.add([stored, stored.replace("x", "w"), stored.replace("y", "w")])
         found = search.condition(["text"], bindings)
         sql = f"SELECT {found} FROM (SELECT arrayJoin({rows}) AS text, %(project)s)"

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from skillops.masking import gate, masks
-from skillops.masking.masker import STANDARD, Masker
-from skillops.masking.rules import RULES, Rules
+from skillops.masking import masks, prefilter
+from skillops.masking.masker import DEFAULT_MASKER, Masker
+from skillops.masking.rules import RULES, MaskingRules
 
 
-def kinds(text, masker=STANDARD):
+def kinds(text, masker=DEFAULT_MASKER):
     """The masked text, with each mask as <kind>."""
     masked = masker.text(text)
     assert masker.text(masked) == masked
@@ -99,7 +99,7 @@ def test_values_in_text(text, expected):
     ],
 )
 def test_what_only_looks_personal_is_left(text):
-    assert STANDARD.text(text) == text
+    assert DEFAULT_MASKER.text(text) == text
 
 
 @pytest.mark.parametrize(
@@ -196,21 +196,21 @@ def test_the_text_around_a_mask_keeps_its_bytes():
     ],
 )
 def test_one_value_has_one_mask(spellings):
-    (mask,) = {STANDARD.text(one) for one in spellings}
+    (mask,) = {DEFAULT_MASKER.text(one) for one in spellings}
     assert masks.MASK.fullmatch(mask)
 
 
 def test_each_number_under_a_key_has_the_mask_that_a_search_looks_for():
-    first, second = STANDARD.text("13800138000"), STANDARD.text("13900139000")
+    first, second = DEFAULT_MASKER.text("13800138000"), DEFAULT_MASKER.text("13900139000")
     for between in (",", " / ", "、", " "):
         text = f'{{"phone":"13800138000{between}13900139000"}}'
-        assert STANDARD.json(text) == f'{{"phone":"{first}{between}{second}"}}'
-    assert STANDARD.json('{"phone":13800138000.0}') == f'{{"phone":"{first}"}}'
+        assert DEFAULT_MASKER.json(text) == f'{{"phone":"{first}{between}{second}"}}'
+    assert DEFAULT_MASKER.json('{"phone":13800138000.0}') == f'{{"phone":"{first}"}}'
 
 
 def test_other_values_and_other_keys_have_other_masks():
-    assert len({STANDARD.text(f"1380013{n:04}") for n in range(2000)}) == 2000
-    assert Masker(b"other", Rules()).text("13800138000") != STANDARD.text("13800138000")
+    assert len({DEFAULT_MASKER.text(f"1380013{n:04}") for n in range(2000)}) == 2000
+    assert Masker(b"other", MaskingRules()).text("13800138000") != DEFAULT_MASKER.text("13800138000")
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -225,14 +225,14 @@ def test_each_rule_is_switched_alone(rule):
         "name": '{"last_name":"Li"}',
         "address": '{"address":"1 Elm"}',
     }
-    masker = Masker(b"k", Rules(frozenset(RULES.keys() - {rule})))
+    masker = Masker(b"k", MaskingRules(frozenset(RULES.keys() - {rule})))
     assert [name for name, text in samples.items() if masker.text(text) == text] == [rule]
 
 
 def test_a_projects_own_keys_patterns_and_exemptions():
     masker = Masker(
         b"k",
-        Rules(
+        MaskingRules(
             keys=("licence plate", "车牌"),
             patterns=(r"VIP-\d{4}", r"工号(\d+)", r"^\d{3}$"),
             exempt_keys=("store",),
@@ -291,16 +291,16 @@ VALUES = st.recursive(
 @settings(max_examples=300)
 @given(VALUES, st.booleans())
 def test_json_stays_valid_and_masking_twice_changes_nothing(value, ascii_only):
-    masked = STANDARD.json(json.dumps(value, ensure_ascii=ascii_only))
+    masked = DEFAULT_MASKER.json(json.dumps(value, ensure_ascii=ascii_only))
     json.loads(masked)
-    assert STANDARD.json(masked) == masked
+    assert DEFAULT_MASKER.json(masked) == masked
 
 
 @pytest.mark.parametrize("unit", ["1", "1 ", "@", "a.", '"', "\\", ":", "password:'", "["])
 def test_a_long_run_of_one_thing_hides_nothing(unit):
     """Work that grew with the square of the length would not end."""
     run = unit * (50_000 // len(unit))
-    assert "13800138000" not in STANDARD.text(f"a@b.cn pwd=x1y {run} ，13800138000")
+    assert "13800138000" not in DEFAULT_MASKER.text(f"a@b.cn pwd=x1y {run} ，13800138000")
 
 
 def test_the_gate_stops_wherever_the_rules_find_something(monkeypatch):
@@ -310,11 +310,16 @@ def test_the_gate_stops_wherever_the_rules_find_something(monkeypatch):
     documents = texts[1500:] + [
         json.dumps([text, 13800138000][: 1 + at % 2], ensure_ascii=False) for at, text in enumerate(texts)
     ]
-    gated, skimmed = [STANDARD.text(text) for text in texts], [STANDARD.json(text) for text in documents]
-    stops = set(gate.suspicious([text.encode() for text in texts]))
+    gated, skimmed = (
+        [DEFAULT_MASKER.text(text) for text in texts],
+        [DEFAULT_MASKER.json(text) for text in documents],
+    )
+    stops = set(prefilter.indexes_with_hints([text.encode() for text in texts]))
     assert [text for at, text in enumerate(texts) if gated[at] != text and at not in stops] == []
-    monkeypatch.setattr(gate, "signs", lambda text: range(8))
-    assert [text for text, masked in zip(texts, gated, strict=True) if STANDARD.text(text) != masked] == []
+    monkeypatch.setattr(prefilter, "hints", lambda text: range(8))
     assert [
-        text for text, masked in zip(documents, skimmed, strict=True) if STANDARD.json(text) != masked
+        text for text, masked in zip(texts, gated, strict=True) if DEFAULT_MASKER.text(text) != masked
+    ] == []
+    assert [
+        text for text, masked in zip(documents, skimmed, strict=True) if DEFAULT_MASKER.json(text) != masked
     ] == []

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from skillops.masking.masker import STANDARD, Masker
-from skillops.masking.rules import Rules
+from skillops.masking.masker import DEFAULT_MASKER, Masker
+from skillops.masking.rules import MaskingRules
 from tests.unit.masking.test_rules import kinds
 
 CODE = r"""
@@ -187,8 +187,8 @@ def in_json(text):
 
 @pytest.mark.parametrize("line", CODE)
 def test_code_is_left_as_it_is(line):
-    assert STANDARD.text(line) == line
-    assert STANDARD.json(in_json(line)) == in_json(line)
+    assert DEFAULT_MASKER.text(line) == line
+    assert DEFAULT_MASKER.json(in_json(line)) == in_json(line)
 
 
 def test_a_whole_file_keeps_its_code_and_loses_its_literals():
@@ -205,14 +205,14 @@ def test_a_whole_file_keeps_its_code_and_loses_its_literals():
 def test_values_are_masked_and_nothing_else(line):
     parts = line.replace("»", "«").split("«")
     sent = "".join(parts)
-    masked, found = STANDARD.apply(sent)
+    masked, found = DEFAULT_MASKER.apply(sent)
     assert [one.value for one in found] == parts[1::2]
-    assert STANDARD.text(masked) == masked
-    assert STANDARD.json(in_json(sent)) == in_json(masked)
+    assert DEFAULT_MASKER.text(masked) == masked
+    assert DEFAULT_MASKER.json(in_json(sent)) == in_json(masked)
 
 
 def test_a_projects_own_key_is_read_in_code_and_flags_too():
-    masker = Masker(b"k", Rules(keys=("plate",)))
+    masker = Masker(b"k", MaskingRules(keys=("plate",)))
     assert kinds("plate = row.plate; plate = read(x)", masker) == "plate = row.plate; plate = read(x)"
     assert kinds("plate=AB123 --plate CD456", masker) == "plate=<masked> --plate <masked>"
 
@@ -248,4 +248,4 @@ def test_the_usual_keys_of_chinese_apis(kind, names):
 )
 def test_a_long_run_of_code_hides_nothing(unit):
     """Work that grew with the square of the length would not end."""
-    assert "hunter2" not in STANDARD.text(unit * (20_000 // len(unit)) + "\n\npassword=hunter2")
+    assert "hunter2" not in DEFAULT_MASKER.text(unit * (20_000 // len(unit)) + "\n\npassword=hunter2")

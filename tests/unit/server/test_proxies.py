@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from skillops.embedded import proxies
+from skillops.server import web
 from tests.sdk.pieces import python
 
 PROXY = "http://127.0.0.1:7890"
@@ -28,7 +28,7 @@ def test_the_web_server_reads_them_before_it_forks(monkeypatch, variables, syste
         macos.setattr(sys, "platform", "darwin")
         macos.setattr(urllib.request, "getproxies", lambda: system)
         macos.setitem(sys.modules, "_scproxy", settings)
-        proxies.copy_to_environment()
+        web.copy_macos_proxies()
         # Python asks the system only if this is empty.
         assert urllib.request.getproxies_environment() == expected
 

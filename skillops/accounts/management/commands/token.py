@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 from django.db import transaction
 
-from skillops.accounts import people, projects, tokens
+from skillops.accounts import projects, tokens, users
 from skillops.accounts.audit import COMMAND_LINE
 from skillops.accounts.models import Role
 from skillops.storage import relational
@@ -56,6 +56,6 @@ class Command(BaseCommand):
     @transaction.atomic
     def create(self, project_name: str, user_name: str, role: str) -> str:
         project = projects.get_or_create(project_name, by=COMMAND_LINE)
-        user = people.get_or_create(user_name, machine=role == Role.RUNTIME)
-        people.grant_at_least(user=user, project=project, role=role, by=COMMAND_LINE)
+        user = users.get_or_create(user_name, machine=role == Role.RUNTIME)
+        users.grant_at_least(user=user, project=project, role=role, by=COMMAND_LINE)
         return tokens.issue(project=project, user=user, role=role, by=COMMAND_LINE)[1]

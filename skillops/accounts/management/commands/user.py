@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 from django.db import transaction
 
-from skillops.accounts import identities, people, projects
+from skillops.accounts import identities, projects, users
 from skillops.accounts.audit import COMMAND_LINE
 from skillops.accounts.models import Role
 from skillops.storage import relational
@@ -34,21 +34,21 @@ class Command(BaseCommand):
         if action == "link":
             self.stdout.write(self.link(project, name, role))
         elif action == "role":
-            people.set_role(
-                user=people.named(name), project=projects.named(project), role=role, by=COMMAND_LINE
+            users.set_role(
+                user=users.named(name), project=projects.named(project), role=role, by=COMMAND_LINE
             )
         elif action == "remove":
-            people.remove(user=people.named(name), project=projects.named(project), by=COMMAND_LINE)
+            users.remove(user=users.named(name), project=projects.named(project), by=COMMAND_LINE)
         elif action == "unlink":
-            identities.unlink(people.named(name), by=COMMAND_LINE)
+            identities.unlink(users.named(name), by=COMMAND_LINE)
         else:
-            for user, held in people.members(projects.named(project)):
+            for user, held in users.members(projects.named(project)):
                 self.stdout.write(f"{held:<8}  {user}{'  (of every project)' * user.is_superuser}")
 
     @transaction.atomic
     def link(self, project: str, name: str, role: str) -> str:
         if role:
-            people.grant_at_least(
-                user=people.get_or_create(name), project=projects.named(project), role=role, by=COMMAND_LINE
+            users.grant_at_least(
+                user=users.get_or_create(name), project=projects.named(project), role=role, by=COMMAND_LINE
             )
-        return people.reset_link(people.named(name), by=COMMAND_LINE)
+        return users.reset_link(users.named(name), by=COMMAND_LINE)

@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 from rich.filesize import decimal
 
-from skillops.backups import saving
+from skillops.backups import archive
 
 
 class Command(BaseCommand):
@@ -15,5 +15,5 @@ class Command(BaseCommand):
         parser.add_argument("file", type=Path, metavar="FILE", help="a new file, such as skillops.zip")
 
     def handle(self, *, file: Path, **options: Any) -> None:
-        saving.save(file)
+        archive.save(file)
         self.stdout.write(f"Wrote {file} ({decimal(file.stat().st_size)}).")

@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
-from skillops.backups import restoring
+from skillops.backups import archive
 
 
 class Command(BaseCommand):
@@ -15,5 +15,5 @@ class Command(BaseCommand):
         parser.add_argument("--replace", action="store_true", help="first delete all the data that is there")
 
     def handle(self, *, file: Path, replace: bool, **options: Any) -> None:
-        made_at = restoring.restore(file, replace=replace).made_at
+        made_at = archive.restore(file, replace=replace).made_at
         self.stdout.write(f"Restored the backup of {made_at:%Y-%m-%d %H:%M} UTC.")

@@ -27,7 +27,7 @@ class Command(BaseCommand):
         project = projects.named(options["project"])
         policy = retention.of(project)
         if given := {name: options[name] for name in retention.DAYS if name in options}:
-            days: dict[str, Any] = audit.state(policy, retention.DAYS) | given
+            days: dict[str, Any] = audit.snapshot(policy, retention.DAYS) | given
             if not yes:
                 _require_no_loss(project, days)
             policy = retention.choose(project=project, by=audit.COMMAND_LINE, **days)

@@ -1,0 +1,169 @@
+"""Accounts, and the one-time links with which people choose their passwords."""
+
+from django.contrib.auth.tokens import default_token_generator
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils import timezone
+from django.utils.http import urlsafe_base64_encode
+from django.utils.translation import gettext as _
+
+from skillops.accounts import addresses, audit, projects, tokens
+from skillops.accounts.models import Membership, Project, Role, User
+from skillops.accounts.roles import lower_role
+from skillops.core.errors import InvalidRequest, NotFound
+
+FIRST_ADMIN = "admin"
+
+
+@transaction.atomic
+def get_or_create(name: str, *, machine: bool = False) -> User:
+    """`machine` applies only to a new account."""
+    name = User.normalize_username(name.strip())
+    if existing := User.objects.filter(username=name).first():
+        return existing
+    user = User(username=name, is_machine=machine)
+    user.set_unusable_password()
+    try:
+        user.full_clean()
+    except ValidationError as error:
+        raise InvalidRequest(f"{name!r}: {' '.join(error.messages)}", field="user") from error
+    user.save()
+    return user
+
+
+def named(name: str) -> User:
+    if user := User.objects.filter(username=User.normalize_username(name.strip())).first():
+        return user
+    raise NotFound(f"there is no user named {name!r}; `user link NAME --role ROLE` creates one")
+
+
+@transaction.atomic
+def grant_at_least(*, user: User, project: Project, role: str, by: audit.By = audit.SERVER) -> None:
+    held = _held(user, project)
+    if held is None or lower_role(held, role) != role:
+        _assign(user, project, role, by)
+
+
+@transaction.atomic
+def set_role(
+    *, user: User, project: Project, role: str, by: audit.By = audit.SERVER, reason: str = ""
+) -> None:
+    refuse_superuser(user)
+    _assign(user, project, role, by, reason)
+
+
+@transaction.atomic
+def remove(*, user: User, project: Project, by: audit.By = audit.SERVER, reason: str = "") -> None:
+    refuse_superuser(user)
+    if (held := _held(user, project)) is None:
+        raise NotFound(_("%s is not a member of this project.") % user)
+    project.memberships.filter(user=user).delete()
+    audit.record(
+        project=project,
+        by=by,
+        action="member.removed",
+        subject=user.subject,
+        reason=reason,
+        details={"role": held},
+    )
+    # Otherwise they would work again if the user came back.
+    tokens.revoke_all(project.tokens.filter(user=user), by=by)
+    _withdraw_invitations(user, project, by)
+
+
+def _held(user: User, project: Project) -> str | None:
+    return project.memberships.filter(user=user).values_list("role", flat=True).first()
+
+
+def _assign(user: User, project: Project, role: str, by: audit.By, reason: str = "") -> None:
+    if (held := _held(user, project)) == role:
+        return
+    if user.is_machine and role != Role.RUNTIME:
+        _make_person(user, by)
+    Membership.objects.update_or_create(user=user, project=project, defaults={"role": role})
+    audit.record(
+        project=project,
+        by=by,
+        action="member.role_changed" if held else "member.added",
+        subject=user.subject,
+        reason=reason,
+        details={"role": audit.change(held, role) if held else role},
+    )
+    if held == Role.ADMIN:
+        _withdraw_invitations(user, project, by)
+
+
+def _make_person(user: User, by: audit.By) -> None:
+    if by != audit.COMMAND_LINE:
+        raise InvalidRequest(
+            _("%s is a machine account, which only ever has the runtime role.") % user, field="role"
+        )
+    user.is_machine = False
+    user.save(update_fields=["is_machine"])
+    for project in Project.objects.filter(memberships__user=user):
+        audit.record(project=project, by=by, action="member.made_person", subject=user.subject)
+    # No admin may be left holding a token in a person's name.
+    tokens.revoke_all(user.tokens.filter(issued_by__isnull=False), by=by)
+
+
+def _withdraw_invitations(user: User, project: Project, by: audit.By) -> None:
+    """A former admin must not come back through a link of their own."""
+    now = timezone.now()
+    links = project.invitations.filter(invited_by=user, closed_at=None, expires_at__gt=now)
+    for link in links:
+        details = {"role": link.role, "note": link.note, "invited_by": user.username}
+        audit.record(
+            project=project, by=by, action="invitation.revoked", subject=link.subject, details=details
+        )
+    links.update(closed_at=now)
+
+
+def require_role_for_people(role: str) -> None:
+    if role == Role.RUNTIME:
+        raise InvalidRequest(_("The runtime role is for machine accounts, not people."), field="role")
+
+
+def refuse_superuser(user: User) -> None:
+    if user.is_superuser:
+        raise InvalidRequest(_("%s is an admin of every project.") % user, field="user")
+
+
+def members(project: Project) -> list[tuple[User, str]]:
+    """Everyone with a role in the project, by name."""
+    roles = {member.user: member.role for member in project.memberships.select_related("user__identity")}
+    roles |= dict.fromkeys(User.objects.filter(is_superuser=True), Role.ADMIN.value)
+    return sorted(roles.items(), key=lambda entry: entry[0].username)
+
+
+@transaction.atomic
+def unclaimed_admin() -> User | None:
+    """The server's first admin, until someone can sign in as a superuser."""
+    superusers = list(User.objects.filter(is_superuser=True))
+    if any(user.is_claimed for user in superusers):
+        return None
+    if superusers:
+        return superusers[0]
+    # An existing account is never promoted: whoever holds it would gain every project.
+    name, suffix = FIRST_ADMIN, 1
+    while User.objects.filter(username=name).exists():
+        suffix += 1
+        name = f"{FIRST_ADMIN}{suffix}"
+    return User.objects.create_superuser(name, password=None)
+
+
+@transaction.atomic
+def reset_link(user: User, *, by: audit.By) -> str:
+    """Whoever holds the link holds the account, so each of its projects is told."""
+    if user.is_machine:
+        raise InvalidRequest(
+            f"{user} is a machine account, which has no password; `--role ROLE` makes it a person's"
+        )
+    for project in projects.visible_to(user):
+        audit.record(project=project, by=by, action="member.password_link", subject=user.subject)
+    return password_link(user)
+
+
+def password_link(user: User) -> str:
+    """Works once, for three days."""
+    uid = urlsafe_base64_encode(str(user.pk).encode())
+    return f"{addresses.base_url()}/welcome/{uid}/{default_token_generator.make_token(user)}"

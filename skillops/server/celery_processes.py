@@ -1,0 +1,29 @@
+"""Celery's worker and beat, without its terminal programs, which print on every start and stop."""
+
+import signal
+
+from celery.beat import EmbeddedService, Service
+from celery.worker import state
+
+from skillops.celery import PERIODS_S, app
+from skillops.server.garbage_collection import collect_less_often
+
+
+def run_worker(*, with_beat: bool) -> None:
+    app.loader.import_default_modules()
+    collect_less_often()
+    if with_beat:
+        # Unless told the scheduler, beat keeps files in the working folder.
+        EmbeddedService(app, thread=True, scheduler_cls=app.conf.beat_scheduler).start()
+    # A thread for every task and some for the ticks that find it busy: a slow job never delays the drain.
+    threads = len(PERIODS_S) + 2
+    signal.signal(signal.SIGTERM, lambda *_: setattr(state, "should_stop", 0))
+    app.WorkController(
+        pool_cls="threads", concurrency=threads, without_mingle=True, without_gossip=True
+    ).start()
+
+
+def run_beat() -> None:
+    service = Service(app, scheduler_cls=app.conf.beat_scheduler)
+    signal.signal(signal.SIGTERM, lambda *_: service.stop())
+    service.start()

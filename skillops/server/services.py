@@ -1,0 +1,36 @@
+"""Running the parts as separate programs, which share nothing but the services."""
+
+from contextlib import suppress
+
+from django.conf import settings
+
+from skillops.accounts import addresses, projects, users
+from skillops.core import datadir
+from skillops.core.errors import InvalidRequest, Unavailable
+from skillops.settings.reading import env
+from skillops.storage import queue, relational
+from skillops.storage.clickhouse import migrations
+
+REQUIRED = ("SKILLOPS_DATABASE_URL", "SKILLOPS_REDIS_URL", "SKILLOPS_CLICKHOUSE_URL", "SKILLOPS_SECRET_KEY")
+
+
+def require_services() -> None:
+    if missing := [name for name in REQUIRED if not env.str(name, "")]:
+        raise InvalidRequest(f"set {', '.join(missing)}; without services, `skillops serve` runs everything")
+    datadir.create(settings.DATA_DIR)
+    with suppress(Unavailable):  # intake and governance work without ClickHouse
+        migrations.require_finished_restore()
+
+
+def prepare() -> str:
+    """Bring the databases up to date, and say how to sign in."""
+    require_services()
+    relational.migrate()
+    with relational.migration_lock():
+        migrations.migrate()
+        projects.get_or_create(projects.DEFAULT)
+        admin = users.unclaimed_admin()
+    queue.get().backlog(0)
+    if admin:
+        return f"Sign in as “{admin}” (the link works once):\n  {users.password_link(admin)}"
+    return f"The databases are up to date. Sign in at {addresses.base_url()}/sign-in"
