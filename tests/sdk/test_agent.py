@@ -161,7 +161,7 @@ def test_the_time_limit_cuts_a_look_up_but_no_write(skills, backend, monkeypatch
     skills.write("look", WAIT_FOR_GO)
     # The request's clock stands still until the first call has ended, however long that takes to start.
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    for module in ("agent.task", "runtime.terms"):
+    for module in ("agent.task", "runtime.call_context"):
         monkeypatch.setattr(f"skillops_sdk.{module}.time", clock)
 
     def twice(task):

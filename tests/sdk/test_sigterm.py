@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pytest
 
 import skillops_sdk as ops
-from skillops_sdk import journal
+from skillops_sdk.journal import recover
 from tests.support.server import wait_until
 
 KILLED = -signal.SIGTERM
@@ -135,7 +135,7 @@ def test_every_finished_call_is_sent_and_the_exit_status_stays(listen, state, na
 def test_a_signal_in_the_middle_of_recording_loses_nothing(listen):
     code = """
         work(range(59))
-        from skillops_sdk.journal import Journal
+        from skillops_sdk.spool import Journal
         append = Journal.append
         Journal.append = lambda *given: (signal.raise_signal(SIGTERM), append(*given))
         ready()
@@ -230,7 +230,7 @@ def test_what_a_killed_process_could_not_send_the_next_one_does(listen, state, c
 def test_a_living_processes_journal_is_left_alone(listen, state):
     with running("work(); idle()", listener := listen()):
         kept = set(state.rglob("*.journal"))
-        journal.recover(next(state.rglob("spool")))
+        recover(next(state.rglob("spool")))
         assert not list(state.rglob("*.jsonl")) and (kept or len(listener.events) == 60)
 
 
