@@ -5,7 +5,7 @@
 
 from skillops_sdk.client import configure, flush, stats
 from skillops_sdk.decorator import skill
-from skillops_sdk.inside import acall_skill, call_skill, idempotency_key
+from skillops_sdk.handlers import acall_skill, call_skill, idempotency_key
 from skillops_sdk.results import Result, SkillError
 from skillops_sdk.sender import Stats
 from skillops_sdk.spans import (

@@ -32,13 +32,13 @@ class PerProcess(Generic[T]):
         return self._made.get(os.getpid())
 
 
-def start(name: str, work: Callable[[], object]) -> threading.Thread:
+def start_thread(name: str, work: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=work, name=f"skillops-{name}", daemon=True)
     thread.start()
     return thread
 
 
-class Ticker:
+class PeriodicThread:
     """Repeats `work` in a thread, with a pause between turns."""
 
     def __init__(self, name: str, pause_s: float, work: Callable[[], object]) -> None:
@@ -46,7 +46,7 @@ class Ticker:
         self._name, self._pause_s, self._work = name, pause_s, work
         # Not an Event, which deadlocks if a signal handler sets it while its thread was doing so.
         self._wake, self._stopped = SimpleQueue[None](), False
-        start(name, self._run)
+        start_thread(name, self._run)
 
     def wake(self) -> None:
         self._wake.put(None)
@@ -68,7 +68,7 @@ class Ticker:
                     self._wake.get_nowait()
 
 
-class Complaint:
+class StandingWarning:
     """A lasting problem, which is logged when it changes and not at every turn."""
 
     def __init__(self) -> None:

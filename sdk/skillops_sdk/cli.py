@@ -57,13 +57,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> Result:
-    from skillops_sdk.runtime import alone
+    from skillops_sdk.runtime import standalone
 
     client.configure(url="")
     log.addHandler(_Tracebacks())
     log.setLevel(logging.INFO)
     params = sys.stdin.buffer.read().decode("utf-8-sig") if options.params == "-" else options.params
-    return alone.call(
+    return standalone.call(
         options.path,
         params,
         Caller(options.user, permission=options.permission),

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from skillops_sdk import files, payloads, sigterm
 from skillops_sdk.background import PerProcess
-from skillops_sdk.rollouts import Rollouts
+from skillops_sdk.rollouts import RulePoller
 from skillops_sdk.sender import Event, Sender, Stats
 from skillops_sdk.spool import Spool
-from skillops_sdk.wire import Endpoint
+from skillops_sdk.transport import Endpoint
 
 EXIT_S = 3
 
@@ -19,7 +19,7 @@ EXIT_S = 3
 class Client:
     """With no server: it records nothing, and has no rules."""
 
-    rollouts: Rollouts | None = None
+    rollouts: RulePoller | None = None
 
     def __init__(self, state_dir: Path) -> None:
         self.state_dir = state_dir
@@ -40,8 +40,8 @@ class Client:
         pass
 
 
-class Connected(Client):
-    rollouts: Rollouts
+class ConnectedClient(Client):
+    rollouts: RulePoller
 
     def __init__(
         self, server: Endpoint, state_dir: Path, environment: str, max_queue_bytes: int, max_spool_bytes: int
@@ -49,8 +49,8 @@ class Connected(Client):
         super().__init__(state_dir)
         self._environment = payloads.snapshot(environment) if environment else ""
         # The token names the project, whose events and rules must not reach another's.
-        own = state_dir / "servers" / files.name_for(server.url, server.token)
-        self.rollouts = Rollouts(server, own / "rules.json")
+        own = state_dir / "servers" / files.hashed_name(server.url, server.token)
+        self.rollouts = RulePoller(server, own / "rules.json")
 
         def start() -> Sender:
             sender = Sender(server, Spool(own / "spool", max_spool_bytes), max_queue_bytes)
@@ -104,7 +104,7 @@ def configure(
         return
     server = Endpoint(address, _given(token, "SKILLOPS_TOKEN"))
     use(
-        Connected(
+        ConnectedClient(
             server, folder, _given(environment, "SKILLOPS_ENVIRONMENT"), max_queue_bytes, max_spool_bytes
         )
     )

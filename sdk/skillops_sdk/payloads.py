@@ -14,7 +14,7 @@ MAX_CHARACTERS = 2**20
 DEEPEST = 30  # of a value that JSON cannot hold as it is
 
 
-def plain(value: Any) -> Any:
+def to_jsonable(value: Any) -> Any:
     """What JSON can hold of a value that it has no type for. Raises TypeError if there is no such thing."""
     if isinstance(value, date | time):
         return value.isoformat()
@@ -36,7 +36,7 @@ def plain(value: Any) -> Any:
 def _plain_or_named(value: Any) -> Any:
     # Not its repr, which may be slow, or show a client's credentials.
     try:
-        return plain(value)
+        return to_jsonable(value)
     except Exception:
         return f"<{type(value).__name__}>"
 
@@ -61,7 +61,7 @@ def _untangled(value: Any, above: tuple[int, ...]) -> Any:
         return "…"
     above = (*above, id(value))
     if isinstance(value, dict):
-        return {describe(key): _untangled(item, above) for key, item in list(value.items())}
+        return {safe_str(key): _untangled(item, above) for key, item in list(value.items())}
     if isinstance(value, list | tuple):
         return [_untangled(item, above) for item in value]
     if isinstance(value, int):
@@ -69,21 +69,21 @@ def _untangled(value: Any, above: tuple[int, ...]) -> Any:
     return value if isinstance(value, str | float | None) else _untangled(_plain_or_named(value), above)
 
 
-def describe(value: object) -> str:
+def safe_str(value: object) -> str:
     try:
         return str(value)
     except Exception:
         return f"<{type(value).__name__}>"
 
 
-def strict(value: Any) -> str:
+def strict_json(value: Any) -> str:
     """Raises TypeError or ValueError for what JSON cannot hold."""
-    return json.dumps(value, ensure_ascii=False, default=plain, allow_nan=False)
+    return json.dumps(value, ensure_ascii=False, default=to_jsonable, allow_nan=False)
 
 
-def canonical(value: Any) -> str:
+def canonical_json(value: Any) -> str:
     """The same for equal values, such as 5 and 5.0."""
-    loaded = json.loads(json.dumps(value, default=plain), parse_float=_number)
+    loaded = json.loads(json.dumps(value, default=to_jsonable), parse_float=_number)
     return json.dumps(loaded, sort_keys=True)
 
 

@@ -1,9 +1,39 @@
 """What a call answers, and how a skill says that it failed."""
 
+import errno
+import re
 import sys
+from http import HTTPStatus
 from typing import Any, Literal
 
-from skillops_sdk import error_classes
+_STATUSES = {
+    *errno.errorcode.values(),
+    *(status.name for status in HTTPStatus if status >= 400),
+    # gRPC's, where HTTP has none of the same name
+    *("UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "ALREADY_EXISTS", "PERMISSION_DENIED", "ABORTED"),
+    *("RESOURCE_EXHAUSTED", "FAILED_PRECONDITION", "OUT_OF_RANGE", "UNIMPLEMENTED", "INTERNAL", "DATA_LOSS"),
+    *("UNAVAILABLE", "UNAUTHENTICATED", "CANCELLED"),
+}
+# Matched against a code's words, joined by underscores.
+_TECHNICAL = re.compile(
+    r"^(?:(?:HTTP|STATUS|CODE|ERROR|ERR)_?)*[45]\d\d(?:_|$)|^32\d\d\d$"  # HTTP and JSON-RPC
+    r"|^(?:HTTP|GRPC|RPC|EAI|UND_ERR|ERR_(?:NETWORK|CONNECTION|SOCKET|HTTP2?|BAD|MODULE|NAME))_|^ENOTFOUND$"
+    r"|(?:^|_)(?:CERT|CERTIFICATE|SSL|TLS|X509|DNS|TIMEOUT|TIMED_OUT|CONNECTION)(?:_|$)|^UNABLE_TO_VERIFY"
+)
+_EXCEPTION = re.compile(r"(?:Error|Exception|Timeout)\b|\w::\w")
+_CAMEL_CASE = re.compile(r"(?:[\w$]+\.)*[A-Z]+[a-z0-9]+[A-Z]\w*")
+
+
+def is_technical_code(code: str) -> bool:
+    code = code[:256]
+    words = "_".join(re.findall(r"\w+", code.removeprefix("StatusCode."))).upper()
+    return words in _STATUSES or bool(_TECHNICAL.search(words) or _EXCEPTION.search(code))
+
+
+def looks_like_type_name(code: str) -> bool:
+    """As `NoSuchKey` does. So does `OutOfStock`, which is why this is not asked of a raised SkillError."""
+    return bool(_CAMEL_CASE.fullmatch(code[:256]))
+
 
 ErrorClass = Literal["param", "permission", "business", "system"]
 ERROR_CLASSES = ("param", "permission", "business", "system")
@@ -30,7 +60,7 @@ class SkillError(Exception):
         super().__init__(code, user_message)
         self.code, self.user_message = str(code), str(user_message)
         names_the_cause = self.code == type(sys.exception()).__name__
-        if not (error_class or names_the_cause or error_classes.is_technical(self.code)):
+        if not (error_class or names_the_cause or is_technical_code(self.code)):
             error_class = "business"
         self.error_class, self.retryable = error_class, bool(retryable)
         self.detail = detail  # for the trace, and not for the user

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from skillops_sdk import files
-from skillops_sdk.background import Complaint, PerProcess, Ticker
-from skillops_sdk.wire import Endpoint, Unreachable
+from skillops_sdk.background import PeriodicThread, PerProcess, StandingWarning
+from skillops_sdk.transport import Endpoint, Unreachable
 
 FORMAT = 1
 BUCKETS = 10_000
@@ -62,12 +62,12 @@ def _rule(name: str, rule: Mapping[str, Any], members: Mapping[str, list[str]]) 
     )
 
 
-class Rollouts:
+class RulePoller:
     def __init__(self, server: Endpoint, saved: Path) -> None:
         self._server, self._saved = server, saved
         self._rules: Mapping[str, Rule] | None = None
         self._tag = ""
-        self._away, self._unsaved = Complaint(), Complaint()
+        self._away, self._unsaved = StandingWarning(), StandingWarning()
         self._poller = PerProcess(self._start)
 
     def rules(self) -> Mapping[str, Rule] | None:
@@ -81,11 +81,11 @@ class Rollouts:
         if poller := self._poller.if_made():
             poller[0].stop()
 
-    def _start(self) -> tuple[Ticker, float]:
+    def _start(self) -> tuple[PeriodicThread, float]:
         self._tag = ""
         with suppress(OSError, ValueError):
             self._rules = parse(self._saved.read_bytes())
-        return Ticker("rules", EVERY_S, self._fetch), time.monotonic() + FIRST_WAIT_S
+        return PeriodicThread("rules", EVERY_S, self._fetch), time.monotonic() + FIRST_WAIT_S
 
     def _fetch(self) -> None:
         known = {"If-None-Match": self._tag} if self._tag else {}
@@ -103,6 +103,6 @@ class Rollouts:
 
     def _save(self, body: bytes) -> None:
         try:
-            files.write(self._saved, body)
+            files.write_atomically(self._saved, body)
         except OSError as error:
             self._unsaved.set(f"rollout rules cannot be kept in {self._saved.parent}: {error.strerror}")

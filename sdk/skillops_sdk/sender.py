@@ -10,11 +10,9 @@ from json.encoder import encode_basestring_ascii
 from random import SystemRandom
 from typing import NamedTuple
 
-from skillops_sdk.background import Complaint, Ticker
-from skillops_sdk.journal import Journal
-from skillops_sdk.rotation import Rotation
-from skillops_sdk.spool import Spool
-from skillops_sdk.wire import Endpoint, Unreachable
+from skillops_sdk.background import PeriodicThread, StandingWarning
+from skillops_sdk.spool import Journal, Spool, TokenRotation
+from skillops_sdk.transport import Endpoint, Unreachable
 
 EVERY_S = 0.5
 BATCH_BYTES = 2**20
@@ -40,14 +38,14 @@ class Stats:
     problem: str = ""  # why events are not being delivered just now
 
 
-class Queued(NamedTuple):
+class QueuedEvent(NamedTuple):
     event: Event
     size: int
     due: float  # when it stops waiting for its next decision
     journal_number: int
 
 
-def line_of(event: Event) -> bytes:
+def encode_line(event: Event) -> bytes:
     pairs = [f"{encode_basestring_ascii(name)}:{text}" for name, text in list(event.items()) if text]
     return f"{{{','.join(pairs)}}}\n".encode(errors="replace")
 
@@ -56,8 +54,8 @@ class Sender:
     def __init__(self, server: Endpoint, spool: Spool, max_bytes: int) -> None:
         self._server, self._spool, self._max_bytes = server, spool, max_bytes
         self._lock = threading.RLock()  # a signal handler may record while this thread holds it
-        self._queued: list[Queued] = []
-        self._journal, self._rotation = Journal(spool.folder), Rotation(server, spool)
+        self._queued: list[QueuedEvent] = []
+        self._journal, self._rotation = Journal(spool.folder), TokenRotation(server, spool)
         self._batches: deque[list[bytes]] = deque()  # encoded, and neither delivered nor spooled
         self._bytes = 0  # of both
         self._encoding = 0  # threads that hold events which are in neither
@@ -65,18 +63,18 @@ class Sender:
         self._flushes: list[threading.Event] = []
         self._pause_s = self._try_at = 0.0
         self._closed = False
-        self._away, self._no_room, self._invalid, self._dropping = (Complaint() for _ in range(4))
-        self._ticker = Ticker("sender", EVERY_S, self._turn)
+        self._away, self._no_room, self._invalid, self._dropping = (StandingWarning() for _ in range(4))
+        self._ticker = PeriodicThread("sender", EVERY_S, self._turn)
 
     def put(self, event: Event) -> None:
         size = sum(map(len, event.values())) + 100 * len(event)  # with what Python adds to each
-        line = line_of(event)
+        line = encode_line(event)
         with self._lock:
             self._counts["recorded"] += 1
             if self._bytes + size > self._max_bytes:
                 self._counts["dropped"] += 1
                 return
-            self._queued.append(Queued(event, size, time.monotonic() + HOLD_S, self._journal.number))
+            self._queued.append(QueuedEvent(event, size, time.monotonic() + HOLD_S, self._journal.number))
             self._journal.append(line)
             self._bytes += size
             crossed = self._bytes - size <= self._max_bytes // 8 < self._bytes
@@ -164,7 +162,7 @@ class Sender:
             if event.get("next_decision") == "" and due > now:
                 held.append(entry)
                 continue
-            batch.append(line := line_of(event))
+            batch.append(line := encode_line(event))
             batch_bytes, freed = batch_bytes + len(line), freed + size - len(line)
             if batch_bytes >= BATCH_BYTES:
                 self._batches.append(batch)

@@ -223,7 +223,7 @@ def _start_watchdog() -> None:
         _process.pipe = os.pipe()
         for end in _process.pipe:
             os.set_blocking(end, False)
-        background.start("sigterm", partial(_watch, _process.pipe[0]))
+        background.start_thread("sigterm", partial(_watch, _process.pipe[0]))
     # A signal that is in the pipe before this mark came for another handler.
     _process.marks += 1
     os.write(_process.pipe[1], bytes([_MARK]))

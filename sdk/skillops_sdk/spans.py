@@ -12,7 +12,7 @@ from random import Random
 from typing import Any, Literal, ParamSpec, Self, TypeVar
 
 from skillops_sdk import client, sigterm
-from skillops_sdk.payloads import describe, snapshot
+from skillops_sdk.payloads import safe_str, snapshot
 from skillops_sdk.results import Result, SkillError
 from skillops_sdk.sender import Event
 
@@ -151,7 +151,7 @@ class Span:
                 return self.set(status="cancelled", error_code=type(error).__name__)
             error = TimeoutError("the time of the skill that it ran in was up")
         self._failed = True
-        self.set(status="failed", error_code=type(error).__name__, error_message=describe(error))
+        self.set(status="failed", error_code=type(error).__name__, error_message=safe_str(error))
         if isinstance(error, SkillError):
             self.set(
                 error_code=error.code[:MAX_CODE],
@@ -261,7 +261,7 @@ def trace(
     request: str = "", *, caller: Caller | None = None, trace_id: str = "", name: str = "request"
 ) -> Span:
     """One request of a user. `trace_id` may be the application's own id for it."""
-    return Span("agent", name, caller, describe(trace_id or "")).set(context=request or None)
+    return Span("agent", name, caller, safe_str(trace_id or "")).set(context=request or None)
 
 
 def record_call(skill: str, params: Any = None, *, caller: Caller | None = None, **fields: Any) -> Span:

@@ -34,7 +34,7 @@ _shielded: ContextVar[bool] = ContextVar("skillops_shielded", default=False)
 
 def _start_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    background.start("loop", loop.run_forever)
+    background.start_thread("loop", loop.run_forever)
     return loop
 
 
@@ -58,7 +58,7 @@ def spawn(work: Callable[[], T], *, blocking: bool = True) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    background.start("call", run)
+    background.start_thread("call", run)
     return future
 
 
@@ -85,14 +85,14 @@ def shield() -> None:
     _shielded.set(True)
 
 
-def abandoned() -> bool:
+def caller_cancelled() -> bool:
     """Whether the coroutine that was waiting has been cancelled."""
     return bool((waiter := _waiter.get()) and waiter.has_left())
 
 
-def cancelled() -> bool:
+def should_stop() -> bool:
     """Whether this thread's work should stop."""
-    return abandoned() and not _shielded.get()
+    return caller_cancelled() and not _shielded.get()
 
 
 def wait(future: Future[Any], timeout_s: float | None, *, cancellable: bool) -> bool:
@@ -102,14 +102,14 @@ def wait(future: Future[Any], timeout_s: float | None, *, cancellable: bool) -> 
     return future.done()
 
 
-def settled(value: Any, timeout_s: float, *, cancellable: bool = False) -> Any:
+def result_of(value: Any, timeout_s: float, *, cancellable: bool = False) -> Any:
     """What a function of the application gave, whether it is sync or async."""
     if not inspect.isawaitable(value):
         return value
-    return spawn(lambda: resolve(value, timeout_s, cancellable=cancellable)).result()
+    return spawn(lambda: run_awaitable(value, timeout_s, cancellable=cancellable)).result()
 
 
-def resolve(awaitable: Awaitable[Any], timeout_s: float, *, cancellable: bool) -> Any:
+def run_awaitable(awaitable: Awaitable[Any], timeout_s: float, *, cancellable: bool) -> Any:
     """Wait for it from a thread. Raises TimeoutError once it has been cancelled for taking too long."""
 
     async def bounded() -> Any:

@@ -3,7 +3,7 @@ import pytest
 from skillops.definitions import skill_yaml, yaml_json
 from skillops.definitions.problems import ProblemLog
 from skillops_sdk.loading import definitions
-from skillops_sdk.loading.errors import Broken
+from skillops_sdk.loading.errors import LoadError
 
 SIX_KEYS = """
 name: parcel_status
@@ -127,5 +127,5 @@ def test_it_agrees_on_the_public_tool_definitions(shared_data, member):
     ],
 )
 def test_a_bad_file_says_what_is_wrong(content, says):
-    with pytest.raises(Broken, match=says):
+    with pytest.raises(LoadError, match=says):
         definitions.read(content if isinstance(content, bytes) else content.encode(), "folder")

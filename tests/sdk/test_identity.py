@@ -7,7 +7,7 @@ import pytest
 from skillops_sdk import Caller, SkillError
 from skillops_sdk.loading import definitions
 from skillops_sdk.runtime import repair
-from skillops_sdk.runtime.params import offered
+from skillops_sdk.runtime.params import schema_for_model
 
 ANN = Caller("ann")
 READ, WRITE = (
@@ -106,7 +106,7 @@ def test_a_declared_field_is_filled_in_and_not_offered_unless_it_is_for_other_us
     encoded = {"filter": '{"user_id": 7, "state": "paid"}'}
     assert repair(read, encoded, Caller("42")) == {"filter": {"user_id": 42, "state": "paid"}}
     assert denied(read, encoded, Caller("007"))
-    fields = offered(write)["properties"]
+    fields = schema_for_model(write)["properties"]
     assert (list(fields["filter"]["properties"]), fields["filter"]["required"]) == (["state"], ["state"])
     assert [list(fields[name]["items"]["properties"]) for name in ("lines", "members")] == [
         ["sku"],

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pytest
 
 import skillops_sdk as ops
-from skillops_sdk.journal import recover
+from skillops_sdk.spool import recover_journals
 from tests.support.server import wait_until
 
 KILLED = -signal.SIGTERM
@@ -230,7 +230,7 @@ def test_what_a_killed_process_could_not_send_the_next_one_does(listen, state, c
 def test_a_living_processes_journal_is_left_alone(listen, state):
     with running("work(); idle()", listener := listen()):
         kept = set(state.rglob("*.journal"))
-        recover(next(state.rglob("spool")))
+        recover_journals(next(state.rglob("spool")))
         assert not list(state.rglob("*.jsonl")) and (kept or len(listener.events) == 60)
 
 

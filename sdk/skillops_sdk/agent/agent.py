@@ -7,10 +7,10 @@ from concurrent.futures import CancelledError
 from dataclasses import replace
 
 from skillops_sdk import spans, threads
-from skillops_sdk.agent import phrasing
+from skillops_sdk.agent import replies
 from skillops_sdk.agent.flows import Flow
 from skillops_sdk.agent.gates import ENDINGS, Halt, Limits, Reply
-from skillops_sdk.agent.offline import OfflineRouter
+from skillops_sdk.agent.offline_router import OfflineRouter
 from skillops_sdk.agent.routing import Choice, Router, RouterError, Situation
 from skillops_sdk.agent.session import Pending, Session
 from skillops_sdk.agent.task import Task
@@ -87,7 +87,7 @@ class Agent:
             except Halt as halt:
                 reply = self._halted(halt, task, session, work, unfinished)
             trace.next(reply.action, text=reply.text)
-            if threads.cancelled():
+            if threads.should_stop():
                 trace.fail(CancelledError())
         session.history = [*session.history, (said or "✓", reply.text)][-HISTORY_TURNS:]
         return replace(reply, trace_id=trace.trace_id, steps=task.steps)
@@ -97,7 +97,7 @@ class Agent:
             raise Halt("signal", why=str(hand_off))
         try:
             if work.flow:
-                return phrasing.ending(self.runtime._say, self._flows[work.flow](task), work.flow)
+                return replies.flow_ended(self.runtime._say, self._flows[work.flow](task), work.flow)
             for step in work.steps:
                 task._choose(step.skill, step.params)
             while (choice := self._route(task, session, unfinished)).skill:
@@ -110,7 +110,7 @@ class Agent:
 
     def _halted(self, halt: Halt, task: Task, session: Session, work: Pending, unfinished: str) -> Reply:
         skills, action = {one.name: one for one in self.runtime.available(session.caller)}, ENDINGS[halt.gate]
-        text = halt.text or phrasing.halted(self.runtime._say, halt, task.steps, skills, self.limits)
+        text = halt.text or replies.halted(self.runtime._say, halt, task.steps, skills, self.limits)
         if halt.paused:
             session.pending = replace(work, steps=[*task.steps, halt.paused], asked_at=time.time())
         elif action == "ask_user":
@@ -136,7 +136,7 @@ class Agent:
         )
         with Span("route", type(self._router).__name__) as span:
             routing = threads.spawn(
-                lambda: threads.settled(self._router.route(situation), timeout_s, cancellable=True)
+                lambda: threads.result_of(self._router.route(situation), timeout_s, cancellable=True)
             )
             choice: Choice = routing.result(timeout_s)
             span.set(confidence=choice.confidence, candidates=list(choice.candidates) or None)
@@ -155,8 +155,8 @@ class Agent:
             if not skills:  # no other wording would help
                 return Halt("error", why="no skill is released and permitted to this caller")
             why = f"confidence {choice.confidence}" if unsure else "the router chose nothing"
-            return Halt("low_confidence", phrasing.unsure(say, choice, skills), why=why)
+            return Halt("low_confidence", replies.ask_which_skill(say, choice, skills), why=why)
         if choice.missing and choice.skill in skills:
-            text = phrasing.missing(say, skills[choice.skill], choice.missing)
+            text = replies.ask_for_params(say, skills[choice.skill], choice.missing)
             return Halt("missing_params", text, why=choice.skill)
         return None

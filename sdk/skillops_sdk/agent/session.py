@@ -33,7 +33,7 @@ class Pending:
 
     @property
     def question(self) -> str:
-        return files.name_for(self.key, self.steps[-1].id)
+        return files.hashed_name(self.key, self.steps[-1].id)
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Session:
 
     def to_json(self) -> str:
         kept = {name: value for name, value in vars(self).items() if name != "caller"}
-        return payloads.strict({"format": FORMAT, "user_id": self.caller.user_id, **kept})
+        return payloads.strict_json({"format": FORMAT, "user_id": self.caller.user_id, **kept})
 
     @classmethod
     def from_json(cls, text: str | bytes, caller: Caller) -> "Session":

@@ -10,8 +10,8 @@ from skillops_sdk.agent.gates import Halt, Limits
 from skillops_sdk.agent.session import Session, Step
 from skillops_sdk.agent.workspace import Workspace
 from skillops_sdk.results import Result
-from skillops_sdk.runtime import Runtime, near_json
-from skillops_sdk.runtime.terms import Terms
+from skillops_sdk.runtime import Runtime, lenient_json
+from skillops_sdk.runtime.call_context import CallContext
 
 
 class Task:
@@ -33,9 +33,9 @@ class Task:
         return self._deadline - time.monotonic()
 
     def _check_time(self) -> None:
-        if self.left_s <= 0 or threads.cancelled():
+        if self.left_s <= 0 or threads.should_stop():
             raise Halt(
-                "time_limit", why="cancelled" if threads.cancelled() else f"{self._limits.seconds:g} s"
+                "time_limit", why="cancelled" if threads.should_stop() else f"{self._limits.seconds:g} s"
             )
 
     def call(self, skill: str, params: Any = None, *, save: str = "") -> Result:
@@ -47,7 +47,7 @@ class Task:
         self._step(skill, written, f"step{len(self.steps) + 1}", chosen=True)
 
     def _step(self, skill: str, params: Any, save: str, *, chosen: bool) -> Result:
-        deed = files.name_for(skill, payloads.snapshot(params))
+        deed = files.hashed_name(skill, payloads.snapshot(params))
         with self._lock:
             self._check_time()
             if self._begun.total() >= self._limits.steps:
@@ -58,9 +58,9 @@ class Task:
             self._note(step := earlier, counts=False)
         else:
             sent, fault = self._resolved(params) if chosen else (params, "")
-            terms = Terms(
+            terms = CallContext(
                 self._session.caller,
-                key=self._key if chosen else files.name_for(self._key, step_id),
+                key=self._key if chosen else files.hashed_name(self._key, step_id),
                 key_by_params=chosen,
                 confirmed=bool(earlier),
                 deadline=self._deadline,
@@ -82,7 +82,7 @@ class Task:
     def _resolved(self, written: Any) -> tuple[Any, str]:
         """With its references followed, or else with what is wrong with one."""
         try:
-            parsed = near_json.parse(written)
+            parsed = lenient_json.parse(written)
             resolved = self.workspace.resolve(parsed, user_too=False)
         except LookupError as error:
             return written, str(error)

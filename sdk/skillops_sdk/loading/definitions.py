@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from skillops_sdk.loading import scalars, schemas
-from skillops_sdk.loading.errors import Broken
+from skillops_sdk.loading.errors import LoadError
 from skillops_sdk.loading.schemas import Schema
 
 RISKS = ("low", "medium", "unrated", "high")  # rising
@@ -73,14 +73,14 @@ class Definition:
 
 def _name(value: Any) -> str:
     if not (name := scalars.text(value)).isprintable() or "/" in name or len(name) > MAX_NAME:
-        raise Broken(f"must be up to {MAX_NAME} printable characters without a slash")
+        raise LoadError(f"must be up to {MAX_NAME} printable characters without a slash")
     return name
 
 
 def _risk(value: Any) -> str:
     word = scalars.word(value).removesuffix("风险")
     if (risk := {"低": "low", "中": "medium", "高": "high", "": "unrated"}.get(word, word)) not in RISKS:
-        raise Broken(f"must be low, medium or high, not {word!r}")
+        raise LoadError(f"must be low, medium or high, not {word!r}")
     return risk
 
 
@@ -89,7 +89,7 @@ def _idempotency(value: Any) -> str:
     if word in scalars.YES | scalars.NO:
         return "idempotent" if word in scalars.YES else "none"
     if word not in ("read_only", "idempotent", "key", "none"):
-        raise Broken(f"must be read_only, idempotent, key or none, not {word!r}")
+        raise LoadError(f"must be read_only, idempotent, key or none, not {word!r}")
     return word
 
 
@@ -103,12 +103,14 @@ def _milliseconds(value: Any) -> int:
             and 0 < amount == int(amount) <= 604_800_000
         ):
             return int(amount)
-    raise Broken(f"must be whole milliseconds (3000) or have a unit (3s), up to 7 days, not {str(value)!r}")
+    raise LoadError(
+        f"must be whole milliseconds (3000) or have a unit (3s), up to 7 days, not {str(value)!r}"
+    )
 
 
 def _bytes(value: Any) -> int:
     if not (word := scalars.word(value)).isdecimal() or not int(word):
-        raise Broken(f"must be a whole number of bytes, not {word!r}")
+        raise LoadError(f"must be a whole number of bytes, not {word!r}")
     return int(word)
 
 
@@ -116,7 +118,7 @@ def _fallback(value: Any) -> Fallback:
     if not isinstance(value, dict):
         return Fallback(*[scalars.flag(value)] * 3)
     if unknown := value.keys() - vars(Fallback()):
-        raise Broken(f"takes retry, alternate and explain, not {min(unknown)}")
+        raise LoadError(f"takes retry, alternate and explain, not {min(unknown)}")
     tiers: dict[str, Any] = {
         tier: scalars.names(setting)
         if tier == "alternate" and isinstance(setting, list)
@@ -128,7 +130,7 @@ def _fallback(value: Any) -> Fallback:
 
 def _parameters(value: Any) -> Schema:
     if (schema := schemas.read(value)).get("type", "object") != "object":
-        raise Broken("must be of the type `object` as a whole")
+        raise LoadError("must be of the type `object` as a whole")
     return schema
 
 
@@ -166,10 +168,10 @@ def read(content: bytes, folder_name: str) -> Definition:
             found[key] = _READERS[key](value)
         key = "aliases"
         found[key] = schemas.aliases(written.get("parameters"), found.get(key, {}))
-    except Broken as error:
-        raise Broken(f"`{key}` in skill.yaml {error}") from error
+    except LoadError as error:
+        raise LoadError(f"`{key}` in skill.yaml {error}") from error
     if not found["name"]:
-        raise Broken("`name` in skill.yaml is empty")
+        raise LoadError("`name` in skill.yaml is empty")
     found["timeout_ms"] = found.pop("timeout", Definition.timeout_ms)
     return Definition(**found)
 
@@ -182,7 +184,7 @@ def _near(key: str) -> list[str]:
 
 def _flattened(document: Any) -> dict[str, Any]:
     if not isinstance(document, dict):
-        raise Broken("skill.yaml must be a mapping with keys such as `name` and `description`")
+        raise LoadError("skill.yaml must be a mapping with keys such as `name` and `description`")
     api, extra = (part if isinstance(part := document.get(key), dict) else {} for key in ("api", "extra"))
     entries = [
         *document.items(),
@@ -192,10 +194,10 @@ def _flattened(document: Any) -> dict[str, Any]:
     written: dict[str, Any] = {}
     for spelling, value in entries:
         if (key := _SYNONYMS.get(spelling, spelling)) in written:
-            raise Broken(f"skill.yaml gives `{key}` twice")
+            raise LoadError(f"skill.yaml gives `{key}` twice")
         if key in _READERS:
             written |= {} if value is None else {key: value}
         # A misspelt `permission` would let everyone in.
         elif key not in _REGISTRY_ONLY and (meant := _near(spelling.lower())):
-            raise Broken(f"skill.yaml has the unknown key `{key}`; did you mean `{meant[0]}`?")
+            raise LoadError(f"skill.yaml has the unknown key `{key}`; did you mean `{meant[0]}`?")
     return written

@@ -1,2 +1,2 @@
-class Broken(Exception):
+class LoadError(Exception):
     """A skill or its source cannot be loaded. The message says why."""

@@ -14,9 +14,9 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from skillops_sdk import files
-from skillops_sdk.loading.errors import Broken
+from skillops_sdk.loading.errors import LoadError
 
-DEFINITIONS = ("skill.yaml", "skill.yml")
+DEFINITION_FILES = ("skill.yaml", "skill.yml")
 MAX_FILES = 2000
 MAX_BYTES = 64 * 2**20
 UNUSED_S = 30 * 24 * 3600
@@ -40,7 +40,7 @@ def scan(root: Path, only: Collection[str] | None = None) -> dict[str, Listing]:
             return
         try:
             found = sorted(_visible(path), key=lambda entry: entry.name)
-            marks = DEFINITIONS if owner else (*DEFINITIONS, "handler.py")
+            marks = DEFINITION_FILES if owner else (*DEFINITION_FILES, "handler.py")
             owner = here if any(entry.name in marks for entry in found) else owner
             for entry in found:
                 if entry.is_dir():
@@ -52,7 +52,7 @@ def scan(root: Path, only: Collection[str] | None = None) -> dict[str, Listing]:
                     )
         except OSError as error:
             if path == root:
-                raise Broken(f"{root} cannot be read: {error.strerror}") from error
+                raise LoadError(f"{root} cannot be read: {error.strerror}") from error
             problem = f"{error.filename} cannot be read: {error.strerror}"
             problems.update(dict.fromkeys({str(here), str(owner or here)}, problem))
 
@@ -72,16 +72,16 @@ def _visible(path: Path) -> Iterator[os.DirEntry[str]]:
 def copy(folder: Path, listing: Listing, store: Path) -> Path:
     """Named after its content, so that processes share it and an unchanged folder is not loaded again."""
     if listing.problem:
-        raise Broken(listing.problem)
+        raise LoadError(listing.problem)
     if len(listing.entries) > MAX_FILES or sum(size for _, size, *_ in listing.entries) > MAX_BYTES:
-        raise Broken(f"a skill may have {MAX_FILES:,} files and {MAX_BYTES >> 20} MiB")
+        raise LoadError(f"a skill may have {MAX_FILES:,} files and {MAX_BYTES >> 20} MiB")
     contents = {name: (folder / name).read_bytes() for name, *_ in listing.entries}
     digests = (f"{name} {hashlib.sha256(content).hexdigest()}" for name, content in contents.items())
-    if not (target := store / files.name_for(*digests)).exists():
-        draft = Path(tempfile.mkdtemp(dir=files.folder(store)))
+    if not (target := store / files.hashed_name(*digests)).exists():
+        draft = Path(tempfile.mkdtemp(dir=files.private_folder(store)))
         try:
             for name, content in contents.items():
-                files.write(draft / name, content)
+                files.write_atomically(draft / name, content)
                 shutil.copymode(folder / name, draft / name)
             draft.rename(target)
         except OSError:
@@ -92,7 +92,7 @@ def copy(folder: Path, listing: Listing, store: Path) -> Path:
     return target
 
 
-def sweep(store: Path, in_use: set[Path]) -> None:
+def remove_unused(store: Path, in_use: set[Path]) -> None:
     """Remove the copies or environments that no process has had loaded for a long time."""
     for path in store.glob("*/"):
         with suppress(OSError):

@@ -1,8 +1,10 @@
 """A handler in processes of its own. Each takes one call at a time, and speaks JSON Lines: see `guest`."""
 
+import hashlib
 import json
 import os
 import subprocess
+import sys
 import threading
 import time
 import weakref
@@ -11,11 +13,57 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from skillops_sdk import client, inside, spans
+from filelock import FileLock
+
+from skillops_sdk import client, files, handlers, spans
 from skillops_sdk.background import PerProcess
-from skillops_sdk.loading import environments
-from skillops_sdk.loading.errors import Broken
+from skillops_sdk.loading.errors import LoadError
 from skillops_sdk.results import Result, SkillError
+
+REQUIREMENTS = "requirements.txt"
+INSTALL_TIMEOUT_S = 900
+
+
+def python_of(environment: Path) -> Path:
+    return environment / ("Scripts" if os.name == "nt" else "bin") / "python"
+
+
+def build_environment(folder: Path, store: Path) -> Path:
+    # The requirements may name further lists and wheels in the folder.
+    inputs = sorted(
+        [*folder.rglob("requirements*.txt"), *folder.rglob("constraints*.txt"), *folder.rglob("*.whl")]
+    )
+    digests = (hashlib.sha256(path.read_bytes()).hexdigest() for path in inputs)
+    environment = files.private_folder(store) / files.hashed_name(sys.base_prefix, sys.version, *digests)
+    with FileLock(environment.with_suffix(".lock")):
+        if not (ready := environment / "ready").exists():
+            _run(folder, sys.executable, "-m", "venv", "--clear", environment)
+            install = ("install", "--quiet", "--no-input", "--disable-pip-version-check", "-r", REQUIREMENTS)
+            _run(folder, python_of(environment), "-I", "-m", "pip", *install)
+            ready.touch()
+    return environment
+
+
+def _run(folder: Path, *command: str | Path) -> None:
+    try:
+        subprocess.run(
+            command,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            timeout=INSTALL_TIMEOUT_S,
+            check=True,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise LoadError(f"installing {REQUIREMENTS} took more than {INSTALL_TIMEOUT_S} s") from error
+    except subprocess.CalledProcessError as error:
+        raise LoadError(
+            f"{REQUIREMENTS} cannot be installed: {' '.join(error.stdout.split())[-400:]}"
+        ) from error
+
 
 MAX_PROCESSES = 8
 START_S = 60
@@ -26,22 +74,22 @@ import importlib.util, sys
 spec = importlib.util.spec_from_file_location("skillops_sdk", sys.argv[1])
 sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(package)
-importlib.import_module("skillops_sdk.loading.guest").serve(sys.argv[2])
+importlib.import_module("skillops_sdk.loading.child_process").serve(sys.argv[2])
 """
 _PACKAGE = Path(__file__).parents[1] / "__init__.py"
 
 
-class Crashed(Exception):
+class HandlerError(Exception):
     """The message is that of the exception in the other process."""
 
 
-class Died(Crashed):
+class ProcessDied(HandlerError):
     """The process ended in the middle of a call."""
 
 
 class _Process:
     def __init__(self, environment: Path, folder: Path) -> None:
-        command: list[str | Path] = [environments.python_of(environment), "-I", "-c", _BOOT, _PACKAGE, folder]
+        command: list[str | Path] = [python_of(environment), "-I", "-c", _BOOT, _PACKAGE, folder]
         # In its own session, so that Ctrl-C does not cut a write short. It ends when its input closes.
         self._popen = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
@@ -50,11 +98,11 @@ class _Process:
         try:
             with self.until(time.monotonic() + START_S):
                 problem = self.read()["problem"]
-        except (Crashed, TimeoutError) as error:
-            raise Broken(f"its process did not start: {error}") from error
+        except (HandlerError, TimeoutError) as error:
+            raise LoadError(f"its process did not start: {error}") from error
         if problem:
             self._stop()
-            raise Broken(problem)
+            raise LoadError(problem)
 
     @property
     def alive(self) -> bool:
@@ -70,7 +118,7 @@ class _Process:
             self._stop()
             if time.monotonic() >= deadline:
                 raise TimeoutError("it took too long, and was killed") from None
-            raise Died(f"the skill's process ended with status {self._popen.returncode}") from None
+            raise ProcessDied(f"the skill's process ended with status {self._popen.returncode}") from None
         finally:
             timer.cancel()
 
@@ -93,14 +141,14 @@ def _stop(popen: subprocess.Popen[bytes], owner: int) -> None:
             pass
 
 
-class Isolated:
+class IsolatedHandler:
     def __init__(self, folder: Path, environments_store: Path) -> None:
-        self._folder, self.environment = folder, environments.build(folder, environments_store)
+        self._folder, self.environment = folder, build_environment(folder, environments_store)
         self._pool = PerProcess(lambda: (threading.Semaphore(MAX_PROCESSES), list[_Process]()))
         self._pool.get()[1].append(_Process(self.environment, folder))
 
     def __call__(self, params: dict[str, Any]) -> Result:
-        call, span = inside.current(), spans.current()
+        call, span = handlers.current(), spans.current()
         assert span
         with self._process(call.deadline) as process, process.until(call.deadline):
             terms = {"key": call.key, "left_s": call.deadline - time.monotonic()}
@@ -117,7 +165,7 @@ class Isolated:
             failure = SkillError(**message["failure"])
             failure.error_class = message["failure"]["error_class"]  # also if it was given none
             raise failure
-        kinds = {"timeout": TimeoutError, "invalid": inside.InvalidResult, "crash": Crashed}
+        kinds = {"timeout": TimeoutError, "invalid": handlers.InvalidResult, "crash": HandlerError}
         raise kinds[message["kind"]](message["said"])
 
     @contextmanager
@@ -145,7 +193,7 @@ class Isolated:
             return process
         try:
             return _Process(self.environment, self._folder)
-        except (Broken, OSError) as error:
+        except (LoadError, OSError) as error:
             raise _not_started(str(error)) from error
 
 

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from skillops_sdk import background, client
-from skillops_sdk.background import Complaint, PerProcess, Ticker, log
+from skillops_sdk.background import PeriodicThread, PerProcess, StandingWarning, log
 from skillops_sdk.loading import folders, sources
-from skillops_sdk.loading.errors import Broken
+from skillops_sdk.loading.errors import LoadError
 from skillops_sdk.loading.folders import Listing
 from skillops_sdk.loading.sources import Source
-from skillops_sdk.loading.versions import Shelf, Skill
+from skillops_sdk.loading.versions import LoadedSkill, VersionStore
 
 EVERY_S = 0.5
 # A load may have failed for a passing reason, such as a package index that was away.
@@ -31,33 +31,33 @@ Load = Callable[[], None]
 class _Slot:
     """One folder."""
 
-    current: Skill | None = None
+    current: LoadedSkill | None = None
     # Versions that the folder held before, and that are still wanted. None for one that would not load.
-    earlier: dict[str, Skill | None] = field(default_factory=dict)
+    earlier: dict[str, LoadedSkill | None] = field(default_factory=dict)
     tried: Listing | None = None
     tried_at: float = 0
     loading_in: int = 0  # the process's id, since a fork does not go on with its parent's load
-    problem: Complaint = field(default_factory=Complaint)
+    problem: StandingWarning = field(default_factory=StandingWarning)
 
     @property
     def loading(self) -> bool:
         return self.loading_in == os.getpid()
 
     @property
-    def loaded(self) -> list[Skill]:
+    def loaded(self) -> list[LoadedSkill]:
         return [one for one in (self.current, *self.earlier.values()) if one]
 
 
 class Library:
     def __init__(self, source: Source, *, state_dir: str | os.PathLike[str] | None = None) -> None:
         self.state_dir = Path(state_dir).expanduser().absolute() if state_dir else client.get().state_dir
-        self._source = sources.of(source, self.state_dir)
-        self._shelf = Shelf(self.state_dir, self._source.name)
+        self._source = sources.open_source(source, self.state_dir)
+        self._shelf = VersionStore(self.state_dir, self._source.name)
         self._slots: dict[str, _Slot] = {}
         self._seen: dict[str, Listing] = {}
-        self._problem, self._twins = Complaint(), Complaint()
+        self._problem, self._twins = StandingWarning(), StandingWarning()
         # By name, the highest version first. Replaced whole, and never changed.
-        self._skills: Mapping[str, list[Skill]] = {}
+        self._skills: Mapping[str, list[LoadedSkill]] = {}
         self._locks = PerProcess[dict[object, Any]](dict)
         self._watcher = PerProcess(self._watch)
         self._watcher.get()
@@ -77,7 +77,7 @@ class Library:
         self._watcher.get()
         return sorted(self._skills)
 
-    def find(self, name: str, version: str | None = None) -> Skill | None:
+    def find(self, name: str, version: str | None = None) -> LoadedSkill | None:
         """Without a version, the highest that a folder holds."""
         self._watcher.get()
         loaded = self._skills.get(name, [])
@@ -105,13 +105,15 @@ class Library:
     def _lock(self, purpose: object) -> AbstractContextManager[object]:
         return self._locks.get().setdefault(purpose, threading.RLock())
 
-    def _watch(self) -> Ticker:
+    def _watch(self) -> PeriodicThread:
         self.refresh()  # a fork may be hours older than its first call
-        return Ticker("loader", EVERY_S, self._tick)
+        return PeriodicThread("loader", EVERY_S, self._tick)
 
     def _tick(self) -> None:
         for load in self._look(settled_only=True):
-            background.start("loading", load)  # so that one skill's slow installation holds up no other
+            background.start_thread(
+                "loading", load
+            )  # so that one skill's slow installation holds up no other
 
     def _look(self, *, settled_only: bool) -> list[Load]:
         with self._lock("looking"):
@@ -119,7 +121,7 @@ class Library:
             for step in (self._source.update, lambda: loads.extend(self._compare(settled_only))):
                 try:
                     step()
-                except (Broken, OSError) as error:
+                except (LoadError, OSError) as error:
                     problems.append(str(error))
             self._problem.set("; ".join(problems))
             self._publish()
@@ -156,7 +158,7 @@ class Library:
             copy: Path | Exception
             try:
                 copy = folders.copy(self._source.root / folder, listing, self._shelf.copies)
-            except (Broken, OSError) as error:
+            except (LoadError, OSError) as error:
                 copy = error
             slot.tried_at, slot.loading_in = time.monotonic(), os.getpid()
             yield partial(self._replace, folder, slot, listing, copy)
@@ -171,18 +173,20 @@ class Library:
         except Exception as error:
             # A process that starts now must serve what the others do.
             if not slot.current and (last := self._shelf.recall(folder, None)):
-                with suppress(Broken, OSError):
+                with suppress(LoadError, OSError):
                     self._swap(folder, slot, self._load(folder, last))
-            self._complain(folder, slot, str(error) if isinstance(error, Broken | OSError) else repr(error))
+            self._complain(
+                folder, slot, str(error) if isinstance(error, LoadError | OSError) else repr(error)
+            )
         finally:
             slot.tried, slot.loading_in = listing, 0
 
-    def _load(self, folder: str, copy: Path) -> Skill:
+    def _load(self, folder: str, copy: Path) -> LoadedSkill:
         definition = self._shelf.define(copy, Path(os.path.normpath(self._source.root / folder)).name)
         with self._lock(("skill", definition.name)):
             return self._shelf.load(copy, definition)
 
-    def _swap(self, folder: str, slot: _Slot, skill: Skill) -> None:
+    def _swap(self, folder: str, slot: _Slot, skill: LoadedSkill) -> None:
         name, version, old = skill.definition.name, skill.definition.version, slot.current
         self._shelf.remember(folder, skill, released=version in _released(name))
         if self._shelf.recall(folder, version) != skill.copy:
@@ -201,7 +205,7 @@ class Library:
         )
         slot.problem.set(f"{folder} is not loaded: {reason}{serving}")
 
-    def _earlier(self, name: str, version: str) -> Skill | None:
+    def _earlier(self, name: str, version: str) -> LoadedSkill | None:
         for folder, slot in list(self._slots.items()):
             if not slot.current or slot.current.definition.name != name:
                 continue
@@ -210,7 +214,7 @@ class Library:
                     if version not in slot.earlier:
                         try:
                             skill = self._load(folder, copy)
-                        except (Broken, OSError) as error:
+                        except (LoadError, OSError) as error:
                             log.warning(
                                 "SkillOps: version %s of %s cannot be loaded again: %s", version, name, error
                             )
@@ -223,7 +227,7 @@ class Library:
 
     def _publish(self) -> None:
         with self._lock("publishing"):
-            skills: dict[str, dict[str, Skill]] = {}
+            skills: dict[str, dict[str, LoadedSkill]] = {}
             twins = []
             for folder, slot in sorted(self._slots.copy().items(), key=lambda item: _precedence(item[0])):
                 if not (skill := slot.current):

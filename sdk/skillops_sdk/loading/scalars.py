@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from skillops_sdk.loading.errors import Broken
+from skillops_sdk.loading.errors import LoadError
 
 NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,200})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
 YES, NO = {"true", "yes", "y", "on", "1", "是"}, {"false", "no", "n", "off", "0", "否"}
@@ -25,7 +25,7 @@ class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         for key, count in Counter(str(key.value) for key, _ in node.value).items():
             if count > 1 and key != "<<":
-                raise Broken(f"skill.yaml gives `{key}` twice")
+                raise LoadError(f"skill.yaml gives `{key}` twice")
         return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
 
     def unquoted(self, node: yaml.ScalarNode) -> Unquoted | None:
@@ -41,14 +41,14 @@ def load(content: bytes) -> Any:
     try:
         documents = [one for one in yaml.load_all(content.decode("utf-8-sig"), _Loader) if one is not None]
     except UnicodeDecodeError as error:
-        raise Broken("skill.yaml is not UTF-8; save it as that") from error
+        raise LoadError("skill.yaml is not UTF-8; save it as that") from error
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Broken(f"skill.yaml is not valid YAML at line {line}: {error.problem}") from error
+        raise LoadError(f"skill.yaml is not valid YAML at line {line}: {error.problem}") from error
     except yaml.YAMLError as error:
-        raise Broken(f"skill.yaml is not valid YAML: {' '.join(str(error).split())}") from error
+        raise LoadError(f"skill.yaml is not valid YAML: {' '.join(str(error).split())}") from error
     if len(documents) > 1:
-        raise Broken("skill.yaml holds several YAML documents")
+        raise LoadError("skill.yaml holds several YAML documents")
     return documents[0] if documents else None
 
 
@@ -73,7 +73,7 @@ def as_json(value: Any, kind: Any = None) -> Any:
 
 def text(value: Any) -> str:
     if not isinstance(value, str | int | float):
-        raise Broken("must be text")
+        raise LoadError("must be text")
     return str(value).strip()
 
 
@@ -89,7 +89,7 @@ def narrow(value: str) -> str:
 
 def flag(value: Any) -> bool:
     if word(value) not in YES | NO:
-        raise Broken(f"must be true or false, not {text(value)!r}")
+        raise LoadError(f"must be true or false, not {text(value)!r}")
     return word(value) in YES
 
 
@@ -101,5 +101,5 @@ def names(value: Any) -> tuple[str, ...]:
 
 def mapping(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise Broken("must be a mapping of keys to values")
+        raise LoadError("must be a mapping of keys to values")
     return value

@@ -8,7 +8,7 @@ from typing import Any
 import jsonschema_rs
 
 from skillops_sdk.loading import scalars
-from skillops_sdk.loading.errors import Broken
+from skillops_sdk.loading.errors import LoadError
 
 Schema = dict[str, Any]
 
@@ -32,7 +32,7 @@ def read(written: Any) -> Schema:
     try:
         _validator(json.dumps(schema))
     except (TypeError, ValueError) as error:
-        raise Broken(f"is not valid JSON Schema: {getattr(error, 'message', error)}") from error
+        raise LoadError(f"is not valid JSON Schema: {getattr(error, 'message', error)}") from error
     return schema
 
 
@@ -55,12 +55,12 @@ def aliases(written: Any, listed: dict[str, Any]) -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
     for name, spellings in ({name: one.get("aliases") for name, one in fields.items()} | listed).items():
         if not isinstance(properties.get(name), dict):
-            raise Broken(f"names {name}, which is no parameter")
+            raise LoadError(f"names {name}, which is no parameter")
         allowed = properties[name].get("enum")
         for spelling, value in scalars.mapping(spellings or {}).items():
             meanings = [one for one in (scalars.as_json(value), str(value)) if not allowed or one in allowed]
             if not meanings:
-                raise Broken(f"gives {name} the value {str(value)!r}, which is not in its enum")
+                raise LoadError(f"gives {name} the value {str(value)!r}, which is not in its enum")
             found.setdefault(name, {})[spelling] = meanings[0]
     return found
 
@@ -76,10 +76,10 @@ def _by_name(written: Any) -> dict[str, dict[str, Any]]:
     if isinstance(written, dict):
         return {name: one if isinstance(one, dict) else {"type": one} for name, one in written.items()}
     if not isinstance(written, list) or not all(isinstance(one, dict) for one in written):
-        raise Broken("must be a list of fields, or a JSON Schema")
+        raise LoadError("must be a list of fields, or a JSON Schema")
     fields = {scalars.text(one.get("name") or ""): one for one in written}
     if len(fields) < len(written) or "" in fields:
-        raise Broken("needs a name of its own for each field")
+        raise LoadError("needs a name of its own for each field")
     return fields
 
 

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from skillops_sdk import files
 from skillops_sdk.loading import folders
-from skillops_sdk.loading.errors import Broken
+from skillops_sdk.loading.errors import LoadError
 
 GIT_TIMEOUT_S = 60
 _GIT_URL = re.compile(r"[a-z][a-z+]*://|[\w.-]+@[\w.-]+:")
@@ -28,9 +28,9 @@ class Git:
     every_s: float = 10
 
 
-class Local:
+class FolderSource:
     def __init__(self, root: Path, only: Collection[str] | None = None) -> None:
-        self.root, self.name, self._only = root, files.name_for(str(root)), only
+        self.root, self.name, self._only = root, files.hashed_name(str(root)), only
 
     def scan(self) -> dict[str, folders.Listing]:
         return folders.scan(self.root, self._only)
@@ -42,14 +42,14 @@ class Local:
         return nullcontext()
 
 
-Source = str | os.PathLike[str] | Git | Local
+Source = str | os.PathLike[str] | Git | FolderSource
 
 
-class Checkout(Local):
+class GitSource(FolderSource):
     """One for all processes. Whichever finds it due fetches, and none reads while the files change."""
 
     def __init__(self, git: Git, store: Path) -> None:
-        self._git, self.name = git, files.name_for(_LOGIN.sub("", git.url), git.ref, git.folder)
+        self._git, self.name = git, files.hashed_name(_LOGIN.sub("", git.url), git.ref, git.folder)
         self._top = store / self.name
         self.root, self._due = self._top / git.folder, 0.0
         self._problem, self._only = "", None
@@ -65,18 +65,18 @@ class Checkout(Local):
                     with self.reading():
                         self._run("checkout", "--quiet", "--force", "--detach", "FETCH_HEAD")
                 self._problem = ""
-            except Broken as error:
+            except LoadError as error:
                 self._problem = _LOGIN.sub("", f"{self._git.url} cannot be fetched: {error}")
             self._due = time.monotonic() + self._git.every_s
         if self._problem:
-            raise Broken(self._problem)
+            raise LoadError(self._problem)
 
     def reading(self) -> AbstractContextManager[object]:
         return self._locked("reading")
 
     @contextmanager
     def _locked(self, purpose: str) -> Iterator[None]:
-        with FileLock(files.folder(self._top).with_suffix(f".{purpose}")):
+        with FileLock(files.private_folder(self._top).with_suffix(f".{purpose}")):
             yield
 
     def _run(self, *arguments: str) -> None:
@@ -92,21 +92,21 @@ class Checkout(Local):
                 timeout=GIT_TIMEOUT_S,
             )
         except FileNotFoundError as error:
-            raise Broken("git is not installed") from error
+            raise LoadError("git is not installed") from error
         except subprocess.TimeoutExpired as error:
-            raise Broken(f"git took more than {GIT_TIMEOUT_S} s") from error
+            raise LoadError(f"git took more than {GIT_TIMEOUT_S} s") from error
         if done.returncode:
-            raise Broken(done.stderr.strip().partition("\n")[0])
+            raise LoadError(done.stderr.strip().partition("\n")[0])
 
 
-def of(source: Source, state_dir: Path) -> Local:
-    if isinstance(source, Local):
+def open_source(source: Source, state_dir: Path) -> FolderSource:
+    if isinstance(source, FolderSource):
         return source
     if isinstance(source, str) and _GIT_URL.match(source):
         url, _, ref = source.partition("#")
         source = Git(url, ref or "HEAD")
     if isinstance(source, Git):
-        return Checkout(source, state_dir / "checkouts")
+        return GitSource(source, state_dir / "checkouts")
     if not (root := Path(source).expanduser().absolute()).is_dir():
         raise NotADirectoryError(f"{root} is not a folder of skills")
-    return Local(root)
+    return FolderSource(root)

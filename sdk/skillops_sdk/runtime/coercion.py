@@ -5,12 +5,54 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
 from skillops_sdk.loading import scalars
 from skillops_sdk.loading.schemas import Schema
-from skillops_sdk.runtime import dates
+
+_DAYS = {"前天": -2, "昨天": -1, "今天": 0, "明天": 1, "大后天": 3, "后天": 2, "大前天": -3}
+_DAYS |= {
+    "the day before yesterday": -2,
+    "yesterday": -1,
+    "today": 0,
+    "the day after tomorrow": 2,
+    "tomorrow": 1,
+}
+
+DATE_PATTERN = rf"(?:(\d{{4}}) ?[-/.年] ?(\d\d?) ?[-/.月] ?(\d\d?) ?[日号]?|{'|'.join(_DAYS)})"
+# Without seconds, 14:00-15:00 is a range and has no offset.
+_TIME = r"\d\d?:\d\d(?: ?z| ?\+\d\d:?\d\d|:\d\d(?:\.\d+)?(?: ?z| ?[-+]\d\d:?\d\d)?)?"
+_MOMENT = re.compile(rf"(?P<day>{DATE_PATTERN}|\d{{8}})(?:[t ]*(?P<time>{_TIME}))?")
+
+
+def _moment(word: str) -> tuple[date, str] | None:
+    if not (found := _MOMENT.fullmatch(word)):
+        return None
+    with suppress(ValueError):
+        if found["day"] in _DAYS:
+            day = datetime.now().astimezone().date() + timedelta(_DAYS[found["day"]])
+        else:
+            day = date(*map(int, found.groups()[1:4])) if found[2] else date.fromisoformat(found["day"])
+        return day, found["time"] or ""
+    return None
+
+
+def as_date(word: str) -> str | None:
+    """The day as it is written, whatever time follows it."""
+    return found[0].isoformat() if (found := _moment(word)) else None
+
+
+def as_date_time(word: str) -> str | None:
+    """Without an offset, in this machine's time zone."""
+    if (found := _moment(word)) and found[1]:
+        with suppress(ValueError, OverflowError):
+            clock = re.sub(r"^(\d):", r"0\1:", found[1].upper().replace(" ", ""))
+            moment = datetime.fromisoformat(f"{found[0]}T{clock}")
+            return (moment if moment.tzinfo else moment.astimezone()).isoformat()
+    return None
+
 
 _KINDS = {type(None): "null", bool: "boolean", int: "integer", float: "number", str: "string"}
 _KINDS |= {list: "array", dict: "object"}
@@ -21,13 +63,13 @@ _FORMS = {"format", "pattern", "minLength"}
 
 
 # The names that lead to a value. A list adds none.
-Path = tuple[str, ...]
+FieldPath = tuple[str, ...]
 
 
-class Fitter:
+class Coercer:
     """`fill(path)` gives a missing field its value in place of the schema's default, or None."""
 
-    def __init__(self, root: Schema, fill: Callable[[Path], Any] = lambda path: None) -> None:
+    def __init__(self, root: Schema, fill: Callable[[FieldPath], Any] = lambda path: None) -> None:
         self._root, self._fill = root, fill
 
     def params(self, given: dict[str, Any], aliases: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
@@ -62,7 +104,7 @@ class Fitter:
         kinds = schema.get("type")
         return [schema | {"type": kind} for kind in kinds] if isinstance(kinds, list) else [schema]
 
-    def _fit(self, value: Any, schema: Any, aliases: Mapping[str, Any], path: Path) -> Any:
+    def _fit(self, value: Any, schema: Any, aliases: Mapping[str, Any], path: FieldPath) -> Any:
         branches = self._branches(self.whole(schema))
         value = _listed(value, aliases, [option for one in branches for option in one.get("enum", [])])
         suiting = [one for one in branches if _is(value, one)]
@@ -77,11 +119,11 @@ class Fitter:
             return self._object(value, max(suiting, key=lambda one: _nearness(value, one)), {}, path)
         if isinstance(value, list):
             return [self._fit(item, suiting[0].get("items"), aliases, path) for item in value]
-        read = {"date": dates.as_date, "date-time": dates.as_date_time}.get(suiting[0].get("format", ""))
+        read = {"date": as_date, "date-time": as_date_time}.get(suiting[0].get("format", ""))
         return (read(scalars.word(value)) or value) if read and isinstance(value, str) else value
 
     def _object(
-        self, given: dict[str, Any], schema: Schema, aliases: Mapping[str, Any], path: Path
+        self, given: dict[str, Any], schema: Schema, aliases: Mapping[str, Any], path: FieldPath
     ) -> dict[str, Any]:
         shapes = self._branches(schema)
         schema = max(shapes, key=lambda one: _nearness(given, one))

@@ -13,22 +13,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from skillops_sdk import files, inside, payloads, threads
+from skillops_sdk import files, handlers, payloads, threads
 from skillops_sdk.background import log
-from skillops_sdk.loading import modules, schemas
-from skillops_sdk.loading.isolation import Crashed, Died
-from skillops_sdk.loading.versions import Skill
+from skillops_sdk.loading import in_process, schemas
+from skillops_sdk.loading.isolation import HandlerError, ProcessDied
+from skillops_sdk.loading.versions import LoadedSkill
 from skillops_sdk.results import Result, SkillError
-from skillops_sdk.runtime import ledger
-from skillops_sdk.runtime.terms import Terms
-from skillops_sdk.runtime.turns import Turn
+from skillops_sdk.runtime import idempotency
+from skillops_sdk.runtime.call_context import CallContext, UserLock
 
 TURN_WAIT_S = 30
 MAX_OVERDUE = 100
 # For a cancelled coroutine or a killed process to report its own end.
 GRACE_S = 0.05
 
-Call = Callable[[str, Any, Terms], Result]
+NestedCall = Callable[[str, Any, CallContext], Result]
 
 
 class Outcome(NamedTuple):
@@ -43,13 +42,13 @@ class Outcome(NamedTuple):
 
 @dataclass
 class Execution:
-    skill: Skill
+    skill: LoadedSkill
     params: dict[str, Any]
-    terms: Terms
+    terms: CallContext
     state_dir: Path
-    call: Call  # for the handler's own calls
-    entry: ledger.Entry | None = None
-    turn: Turn | None = None
+    call: NestedCall  # for the handler's own calls
+    entry: idempotency.KeyRecord | None = None
+    turn: UserLock | None = None
 
     def run(self) -> Outcome:
         """Raises SkillError if the handler was not started."""
@@ -63,17 +62,19 @@ class Execution:
         timeout_s = min(definition.timeout_ms / 1000, left_s if definition.read_only else math.inf)
         wait_s = min(TURN_WAIT_S, left_s) if definition.serial else 0
         if terms.key and not definition.read_only:
-            self.entry = ledger.Entry(self.state_dir, definition.name, terms.caller.user_id, terms.key)
+            self.entry = idempotency.KeyRecord(
+                self.state_dir, definition.name, terms.caller.user_id, terms.key
+            )
             within_s = wait_s + timeout_s + 1
             first = self.entry.claim(self._given(), within_s, again_if_unknown=definition.repeatable)
             if first is not None:
                 return Outcome(first, repeated=True)
         with ExitStack() as undo:
-            undo.callback(self._note, ledger.Entry.release)
+            undo.callback(self._note, idempotency.KeyRecord.release)
             if definition.serial:
-                self.turn = Turn(self.state_dir, terms.caller.user_id, terms.turn, wait_s)
+                self.turn = UserLock(self.state_dir, terms.caller.user_id, terms.turn, wait_s)
                 undo.callback(self.turn.end)
-            if threads.cancelled():
+            if threads.should_stop():
                 return Outcome(Result.cancelled())
             future = threads.spawn(partial(self._work, time.monotonic() + timeout_s))
             undo.pop_all()
@@ -82,14 +83,14 @@ class Execution:
             return future.result()
         overdue.add(future)
         future.add_done_callback(overdue.discard)
-        if definition.read_only and threads.cancelled() and self._is_cancelled():
+        if definition.read_only and threads.should_stop() and self._is_cancelled():
             return Outcome(Result.cancelled())
-        self._note(ledger.Entry.give_up)
+        self._note(idempotency.KeyRecord.give_up)
         return self._timed_out(f"no answer within {timeout_s * 1000:.0f} ms")
 
     def _is_cancelled(self) -> bool:
         """A skill that runs out of time cancels its nested calls, and for them too that is a timeout."""
-        return threads.abandoned() and not (self.terms.depth and self.terms.left_s <= 0)
+        return threads.caller_cancelled() and not (self.terms.depth and self.terms.left_s <= 0)
 
     def _given(self) -> dict[str, Any]:
         """Without defaults, so that a repeat is still known after a version has added a parameter."""
@@ -104,13 +105,13 @@ class Execution:
         try:
             result = (outcome := self._answer(deadline)).result
             if result.error_code == "OUTCOME_UNKNOWN":
-                self._note(ledger.Entry.give_up)
+                self._note(idempotency.KeyRecord.give_up)
             elif (
                 result.result == "cancelled"
                 or result.retryable
                 or (self.skill.definition.repeatable and result.error_class == "system")
             ):
-                self._note(ledger.Entry.release)
+                self._note(idempotency.KeyRecord.release)
             else:
                 self._note(lambda entry: entry.finish(result))
             return outcome
@@ -128,58 +129,65 @@ class Execution:
         def call(skill: str, params: Any, own_key: str) -> Result:
             if key and not own_key:
                 # The same on a repeat of the outer call, and another for each further call inside it.
-                deed = files.name_for(definition.name, key, str(skill), payloads.snapshot(params))
+                deed = files.hashed_name(definition.name, key, str(skill), payloads.snapshot(params))
                 own_key = f"{deed}-{next(counts[deed])}"
             result = self.call(skill, params, replace(terms, key=str(own_key)))
             nested_codes.add(result.error_code)
             return result
 
-        outcome = self._caught(inside.Inside(call, key, deadline))
+        outcome = self._caught(handlers.HandlerContext(call, key, deadline))
         # A nested failure that is passed up says nothing about what this skill changed before it.
         if outcome.result.error_code in nested_codes and not definition.repeatable:
             return outcome._replace(result=outcome.result.but(retryable=False))
         return outcome
 
-    def _caught(self, services: inside.Inside) -> Outcome:
+    def _caught(self, services: handlers.HandlerContext) -> Outcome:
         definition = self.skill.definition
         try:
-            return Outcome(self._checked(inside.run(self.skill.handle, self.params, services)))
+            return Outcome(self._checked(handlers.run_handler(self.skill.handle, self.params, services)))
         except SkillError as error:
             return Outcome.of(error)
-        except inside.InvalidResult as error:
+        except handlers.InvalidResult as error:
             return Outcome.of(SkillError("INVALID_RESULT", error_class="system", detail=str(error)))
         except BaseException as error:
-            said = str(error) if isinstance(error, Crashed) else modules.explain(error, self.skill.copy)
-            was_stopped = isinstance(error, CancelledError) and threads.abandoned()
+            said = (
+                str(error)
+                if isinstance(error, HandlerError)
+                else in_process.describe_exception(error, self.skill.copy)
+            )
+            was_stopped = isinstance(error, CancelledError) and threads.caller_cancelled()
             if was_stopped and self._is_cancelled():  # a write only by the end of its event loop
                 code = "CANCELLED" if definition.repeatable else "OUTCOME_UNKNOWN"
                 return Outcome(Result.cancelled().but(error_code=code))
-            if was_stopped or inside.is_timeout(error):
+            if was_stopped or handlers.is_timeout(error):
                 return self._timed_out(said)
             log.info("SkillOps: %s raised %s", definition.name, said, exc_info=True)
-            if isinstance(error, Died | CancelledError) and not definition.repeatable:
-                return Outcome.of(ledger.unknown(said))
+            if isinstance(error, ProcessDied | CancelledError) and not definition.repeatable:
+                return Outcome.of(idempotency.outcome_unknown(said))
             safe = definition.repeatable
             return Outcome.of(SkillError("INTERNAL_ERROR", error_class="system", retryable=safe, detail=said))
 
     def _checked(self, result: Result) -> Result:
-        definition, size = self.skill.definition, len(payloads.strict(result.data).encode(errors="replace"))
+        definition, size = (
+            self.skill.definition,
+            len(payloads.strict_json(result.data).encode(errors="replace")),
+        )
         if size > (most := definition.max_result_bytes):
             raise SkillError(
                 "RESULT_TOO_LARGE", error_class="system", detail=f"{size:,} bytes, over {most:,}"
             )
         if result.ok and (problems := schemas.problems(definition.result_schema, result.data)):
-            raise inside.InvalidResult(problems)
+            raise handlers.InvalidResult(problems)
         return result
 
     def _timed_out(self, detail: str) -> Outcome:
         definition = self.skill.definition
         if not definition.repeatable:
-            return Outcome.of(ledger.unknown(f"timed out: {detail}"))
+            return Outcome.of(idempotency.outcome_unknown(f"timed out: {detail}"))
         retryable = definition.retry_on_timeout
         return Outcome.of(SkillError("TIMEOUT", error_class="system", retryable=retryable, detail=detail))
 
-    def _note(self, write: Callable[[ledger.Entry], None]) -> None:
+    def _note(self, write: Callable[[idempotency.KeyRecord], None]) -> None:
         """If this fails the key stays claimed, and a repeat is told that the outcome is unknown."""
         try:
             if self.entry:

@@ -7,23 +7,23 @@ from typing import Any
 from skillops_sdk import threads
 from skillops_sdk.loading.definitions import Definition
 from skillops_sdk.results import Result, SkillError
-from skillops_sdk.runtime import identity, likeness, near_json, params
-from skillops_sdk.runtime.boundary import Boundary
-from skillops_sdk.runtime.terms import Terms
+from skillops_sdk.runtime import identity, lenient_json, params, similarity
+from skillops_sdk.runtime.attempts import AttemptRunner
+from skillops_sdk.runtime.call_context import CallContext
 from skillops_sdk.spans import Span
 
 RETRY_AFTER_S = 0.1
 LEAST_LIKENESS = 0.3
 
 
-def call(boundary: Boundary, name: str, raw: Any, terms: Terms) -> Result:
+def call(boundary: AttemptRunner, name: str, raw: Any, terms: CallContext) -> Result:
     result, first, definition = boundary.attempt(name, raw, terms)
     if not _needs_fallback(result) or not definition:
         return result
     say, tiers, tried, marks = boundary.say, definition.fallback, "", {"fallback_of": first.span_id}
     if tiers.retry and result.retryable and terms.left_s > RETRY_AFTER_S:
         time.sleep(RETRY_AFTER_S)
-        if threads.cancelled():
+        if threads.should_stop():
             return result
         result = boundary.attempt(name, raw, terms, fallback="retry", **marks).result
         if not _needs_fallback(result):
@@ -33,7 +33,7 @@ def call(boundary: Boundary, name: str, raw: Any, terms: Terms) -> Result:
     if may_stand_in and (other := _closest(boundary, definition, raw, terms)):
         if (answer := boundary.attempt(other.name, raw, terms, fallback="alternate", **marks).result).ok:
             return answer.but(skill=other.name)
-        if threads.cancelled():
+        if threads.should_stop():
             return result
         tried += say("alternate_failed", skill=other.title)
     if not tiers.explain:
@@ -47,10 +47,10 @@ def call(boundary: Boundary, name: str, raw: Any, terms: Terms) -> Result:
 
 def _needs_fallback(result: Result) -> bool:
     """Not once nobody is waiting for the answer."""
-    return result.error_class == "system" and not threads.cancelled()
+    return result.error_class == "system" and not threads.should_stop()
 
 
-def _closest(boundary: Boundary, failed: Definition, raw: Any, terms: Terms) -> Definition | None:
+def _closest(boundary: AttemptRunner, failed: Definition, raw: Any, terms: CallContext) -> Definition | None:
     named = failed.fallback.alternate
     # A look-up that succeeds in place of a write would pass for the write, unless its author chose it.
     if not named or (named is True and not failed.read_only):
@@ -59,8 +59,10 @@ def _closest(boundary: Boundary, failed: Definition, raw: Any, terms: Terms) -> 
         taken = params.repair(failed, raw, terms.caller)
     except SkillError:
         return None
-    asked = {name for name in near_json.parse(raw, may_be_cut=True) if not identity.is_identity(failed, name)}
-    for score, other in likeness.ranked(likeness.text_of(failed), boundary.available(terms.caller)):
+    asked = {
+        name for name in lenient_json.parse(raw, may_be_cut=True) if not identity.is_identity(failed, name)
+    }
+    for score, other in similarity.rank(similarity.text_of(failed), boundary.available(terms.caller)):
         near = score >= LEAST_LIKENESS if named is True else other.name in named
         if near and other.name != failed.name and other.read_only and not other.high_risk:
             with suppress(SkillError):

@@ -33,21 +33,25 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
-def hidden(definition: Definition, schema: Any, parent: str = "") -> Any:
+def without_identity_params(definition: Definition, schema: Any, parent: str = "") -> Any:
     """The schema without these params at any depth, since they are not a model's to fill in."""
     if isinstance(schema, list):
-        return [hidden(definition, one, parent) for one in schema]
+        return [without_identity_params(definition, one, parent) for one in schema]
     if not isinstance(schema, dict):
         return schema
     kept = dict(schema)
     for key in schema.keys() & {"items", "prefixItems", "additionalProperties", "allOf", "anyOf", "oneOf"}:
-        kept[key] = hidden(definition, schema[key], parent)
+        kept[key] = without_identity_params(definition, schema[key], parent)
     if not definition.other_users:  # which may refer to the same definitions
         for key in schema.keys() & {"$defs", "definitions"}:
-            kept[key] = {name: hidden(definition, one, key) for name, one in schema[key].items()}
+            kept[key] = {
+                name: without_identity_params(definition, one, key) for name, one in schema[key].items()
+            }
     if "properties" in schema:
         kept["properties"] = {
-            name: one if not parent and name in definition.other_users else hidden(definition, one, name)
+            name: one
+            if not parent and name in definition.other_users
+            else without_identity_params(definition, one, name)
             for name, one in schema["properties"].items()
             if not is_identity(definition, name, parent)
         }
@@ -57,7 +61,7 @@ def hidden(definition: Definition, schema: Any, parent: str = "") -> Any:
 
 
 @dataclass(frozen=True)
-class Enforcer:
+class NestedIdentityCheck:
     """Checks the params below the top level."""
 
     definition: Definition

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from skillops_sdk import client
 from skillops_sdk.loading.definitions import RISKS, Definition
 from skillops_sdk.loading.library import Library
-from skillops_sdk.loading.versions import Skill
+from skillops_sdk.loading.versions import LoadedSkill
 from skillops_sdk.results import SkillError
 from skillops_sdk.rollouts import Rule
 
 
-class Released(NamedTuple):
-    skill: Skill
+class ResolvedVersion(NamedTuple):
+    skill: LoadedSkill
     definition: Definition  # with the risk that counts
     instead_of: str = ""  # the candidate, where this process does not have it
 
@@ -24,7 +24,7 @@ def rules() -> Mapping[str, Rule] | None:
     return (rollouts.rules() or {}) if rollouts else None
 
 
-def warning(library: Library) -> str:
+def unregistered_warning(library: Library) -> str:
     """About skills that would otherwise be missing from every offer without a word."""
     if (known := rules()) is None or not (names := sorted(set(library.names()) - set(known))):
         return ""
@@ -34,12 +34,12 @@ def warning(library: Library) -> str:
     )
 
 
-def resolve(library: Library, known: Mapping[str, Rule] | None, name: str, user_id: str) -> Released:
+def resolve(library: Library, known: Mapping[str, Rule] | None, name: str, user_id: str) -> ResolvedVersion:
     latest, rule = library.find(name), (known or {}).get(name)
     if not latest and not rule:
         raise SkillError("UNKNOWN_SKILL", error_class="param", detail=f"unknown skill {name}")
     if latest and known is None:
-        return Released(latest, latest.definition)
+        return ResolvedVersion(latest, latest.definition)
     if not rule or not (version := rule.version_for(user_id)):
         why = (
             "no version is released to this user"
@@ -55,4 +55,4 @@ def resolve(library: Library, known: Mapping[str, Rule] | None, name: str, user_
         )
     risks = [rule.risk if rule.risk in RISKS else "high", *{skill.definition.risk} - {"unrated"}]
     definition = replace(skill.definition, risk=max(risks, key=RISKS.index))
-    return Released(skill, definition, version if version != definition.version else "")
+    return ResolvedVersion(skill, definition, version if version != definition.version else "")

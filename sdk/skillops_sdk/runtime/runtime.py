@@ -14,10 +14,10 @@ from skillops_sdk.loading.library import Library
 from skillops_sdk.loading.sources import Source
 from skillops_sdk.results import Result
 from skillops_sdk.runtime import fallbacks
-from skillops_sdk.runtime.boundary import Boundary
-from skillops_sdk.runtime.params import tool, tool_name
-from skillops_sdk.runtime.terms import Terms
-from skillops_sdk.runtime.wording import Wording
+from skillops_sdk.runtime.attempts import AttemptRunner
+from skillops_sdk.runtime.call_context import CallContext
+from skillops_sdk.runtime.messages import Messages
+from skillops_sdk.runtime.params import openai_tool, tool_name
 from skillops_sdk.spans import Caller
 
 # Not None, so that a value which the application failed to find does not pass for "I never ask".
@@ -42,9 +42,9 @@ class Runtime:
         messages: Mapping[str, str] | None = None,
         state_dir: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._say = Wording(language, messages or {})
+        self._say = Messages(language, messages or {})
         self.library = Library(skills, state_dir=state_dir)
-        self._boundary = Boundary(self.library, governed, allow, self._say, self._call)
+        self._boundary = AttemptRunner(self.library, governed, allow, self._say, self._call)
 
     def __enter__(self) -> Self:
         return self
@@ -62,7 +62,7 @@ class Runtime:
 
     def tools(self, caller: Caller | None = None) -> list[dict[str, Any]]:
         """The same as OpenAI function tools, for an agent that does its own routing."""
-        return [tool(one) for one in self.available(caller)]
+        return [openai_tool(one) for one in self.available(caller)]
 
     def call(
         self,
@@ -78,7 +78,7 @@ class Runtime:
 
         If `confirmed` is given and is not True, a high-risk skill is paused and does not run.
         """
-        terms = Terms(
+        terms = CallContext(
             caller or spans.caller(),
             key="" if key is None else str(key),
             confirmed=None if confirmed is _UNASKED else confirmed is True,
@@ -86,7 +86,7 @@ class Runtime:
         )
         with nullcontext() if spans.current() else spans.trace(caller=terms.caller) as request:
             result = self._call(skill, params, terms)
-            if request and threads.cancelled():
+            if request and threads.should_stop():
                 request.fail(CancelledError())
             elif request:
                 request.next("ask_user" if result.result == "paused" else "respond", text=result.user_message)
@@ -106,7 +106,7 @@ class Runtime:
             lambda: self.call(skill, params, caller=caller, key=key, confirmed=confirmed, timeout_s=timeout_s)
         )
 
-    def _call(self, name: str, raw: Any, terms: Terms) -> Result:
+    def _call(self, name: str, raw: Any, terms: CallContext) -> Result:
         name = str(name)[: MAX_NAME + 1].strip() or "(none)"
         if not self.library.find(name):
             name = next((one for one in self.library.names() if tool_name(one) == name), name)

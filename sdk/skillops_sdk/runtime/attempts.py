@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from skillops_sdk import files, payloads, spans, threads
-from skillops_sdk.background import Complaint, log
+from skillops_sdk.background import StandingWarning, log
 from skillops_sdk.loading.definitions import Definition
 from skillops_sdk.loading.library import Library
 from skillops_sdk.results import Result, SkillError
-from skillops_sdk.runtime import near_json, params, releases
-from skillops_sdk.runtime.execution import Call, Execution, Outcome
-from skillops_sdk.runtime.releases import Released
-from skillops_sdk.runtime.terms import Terms
-from skillops_sdk.runtime.wording import Wording
+from skillops_sdk.runtime import lenient_json, params, releases
+from skillops_sdk.runtime.call_context import CallContext
+from skillops_sdk.runtime.execution import Execution, NestedCall, Outcome
+from skillops_sdk.runtime.messages import Messages
+from skillops_sdk.runtime.releases import ResolvedVersion
 from skillops_sdk.spans import Caller, Span
 
 MAX_DEPTH = 8
@@ -29,17 +29,17 @@ class Attempt(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Boundary:
+class AttemptRunner:
     library: Library
     governed: bool
     allow: Callable[[Caller, Definition], Any]
-    say: Wording
-    call: Call  # for a handler's own calls
-    _unregistered: Complaint = field(default_factory=Complaint)
+    say: Messages
+    call: NestedCall  # for a handler's own calls
+    _unregistered: StandingWarning = field(default_factory=StandingWarning)
 
     def available(self, caller: Caller) -> list[Definition]:
         if self.governed:
-            self._unregistered.set(releases.warning(self.library))
+            self._unregistered.set(releases.unregistered_warning(self.library))
         found = []
         for name in self.library.names():
             try:
@@ -51,7 +51,7 @@ class Boundary:
                 log.exception("SkillOps: %s is not offered", name)
         return found
 
-    def attempt(self, name: str, raw: Any, terms: Terms, **marks: str) -> Attempt:
+    def attempt(self, name: str, raw: Any, terms: CallContext, **marks: str) -> Attempt:
         definition = None
         with spans.record_call(name, raw, caller=terms.caller, **marks) as span:
             span.set(confirmed=terms.confirmed or None, context=terms.context or None)
@@ -62,7 +62,7 @@ class Boundary:
             except SkillError as error:
                 outcome = Outcome.of(error)
             except Exception as error:  # such as the application's `allow`, or a key that cannot be stored
-                if isinstance(error, CancelledError) and threads.abandoned():
+                if isinstance(error, CancelledError) and threads.caller_cancelled():
                     outcome = Outcome(Result.cancelled())
                 else:
                     log.exception("SkillOps: %s was not started", name)
@@ -86,15 +86,15 @@ class Boundary:
                 span.fail(CancelledError())
         return Attempt(result, span, None if outcome.repeated else definition)
 
-    def _resolve(self, name: str, caller: Caller) -> Released:
+    def _resolve(self, name: str, caller: Caller) -> ResolvedVersion:
         return releases.resolve(
             self.library, releases.rules() if self.governed else None, name, caller.user_id
         )
 
     def _allows(self, caller: Caller, definition: Definition) -> bool:
-        return bool(threads.settled(self.allow(caller, definition), ALLOW_S))
+        return bool(threads.result_of(self.allow(caller, definition), ALLOW_S))
 
-    def _guarded(self, released: Released, raw: Any, terms: Terms, span: Span) -> Outcome:
+    def _guarded(self, released: ResolvedVersion, raw: Any, terms: CallContext, span: Span) -> Outcome:
         skill, definition, _ = released
         if terms.depth > MAX_DEPTH:
             raise SkillError("TOO_DEEP", error_class="param", detail=f"more than {MAX_DEPTH} calls deep")
@@ -104,7 +104,7 @@ class Boundary:
         if terms.fault:
             raise params.invalid(terms.fault)
         given = params.repair(definition, raw, terms.caller)
-        span.set(params=given, raw_params=raw if near_json.differs(raw, given) else None)
+        span.set(params=given, raw_params=raw if lenient_json.differs(raw, given) else None)
         if terms.confirmed is False and self._is_high_risk(definition, terms.caller):
             span.set(confirmed=False)
             if terms.depth:  # inside a skill there is no user to ask
@@ -113,7 +113,7 @@ class Boundary:
             return Outcome(Result.success(given).but(result="paused", error_code="CONFIRMATION_REQUIRED"))
         key = terms.key or str(given.get("idempotency_key") or "")
         if terms.key_by_params:
-            key = files.name_for(key, payloads.canonical(given))
+            key = files.hashed_name(key, payloads.canonical_json(given))
         if not definition.read_only:
             span.set(idempotency_key=key or None)
         if definition.idempotency == "key" and not key:

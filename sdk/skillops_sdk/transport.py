@@ -18,7 +18,7 @@ class Unreachable(Exception):
     pass
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     status: int
     headers: Message
     body: bytes
@@ -44,7 +44,7 @@ class Endpoint:
 
     def request(
         self, path: str, body: bytes | None, headers: Mapping[str, str], *, timeout_s: float
-    ) -> Answer:
+    ) -> Response:
         if not self.url.startswith(("http://", "https://")):
             raise Unreachable("its address must start with http:// or https://")
         if not (self.token.isascii() and self.token.isprintable()):
@@ -58,7 +58,7 @@ class Endpoint:
             except HTTPError as refusal:
                 response = refusal
             with response:
-                return Answer(response.status, response.headers, response.read())
+                return Response(response.status, response.headers, response.read())
         except (OSError, HTTPException, ValueError) as error:
             raise Unreachable(str(getattr(error, "reason", error))) from error
 

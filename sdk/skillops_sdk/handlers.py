@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from skillops_sdk import error_classes, payloads, spans
+from skillops_sdk import payloads, results, spans
 from skillops_sdk.results import ERROR_CLASSES, Result, SkillError
 
 Handler = Callable[[dict[str, Any]], Any]
@@ -17,7 +17,7 @@ _ENVELOPE = {*Result.success(), "skill"}
 
 
 @dataclass(frozen=True)
-class Inside:
+class HandlerContext:
     call: Callable[[str, Any, str], Result]  # skill, params and idempotency key
     key: str
     deadline: float  # on the monotonic clock
@@ -27,10 +27,10 @@ class InvalidResult(Exception):
     pass
 
 
-_inside: ContextVar[Inside] = ContextVar("skillops_inside")
+_inside: ContextVar[HandlerContext] = ContextVar("skillops_inside")
 
 
-def current() -> Inside:
+def current() -> HandlerContext:
     if not (found := _inside.get(None)):
         raise RuntimeError("only a handler that a Runtime is running can do this")
     return found
@@ -57,16 +57,16 @@ def is_timeout(error: BaseException) -> bool:
     return any("timeout" in kind.__name__.lower() for kind in type(error).__mro__)
 
 
-def run(handle: Handler, params: dict[str, Any], inside: Inside) -> Result:
+def run_handler(handle: Handler, params: dict[str, Any], inside: HandlerContext) -> Result:
     """Run a handler in this thread, whose context must be its own, and give its answer as plain data."""
     from skillops_sdk import threads
 
     _inside.set(inside)
     spans.deadline.set(inside.deadline)
     if inspect.isawaitable(answer := handle(params)):
-        answer = threads.resolve(answer, inside.deadline - time.monotonic(), cancellable=True)
+        answer = threads.run_awaitable(answer, inside.deadline - time.monotonic(), cancellable=True)
     try:
-        answer = json.loads(payloads.strict(answer))
+        answer = json.loads(payloads.strict_json(answer))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidResult(str(error)) from error
     said = answer.get("result") if isinstance(answer, dict) else None
@@ -81,6 +81,6 @@ def run(handle: Handler, params: dict[str, Any], inside: Inside) -> Result:
     code, retryable = str(answer.get("error_code") or "FAILED"), answer.get("retryable") is True
     stated: Any = answer["error_class"] if answer.get("error_class") in ERROR_CLASSES else ""
     failure = SkillError(code, message, error_class=stated, retryable=retryable)
-    if not stated and error_classes.looks_like_a_type(code):
+    if not stated and results.looks_like_type_name(code):
         failure.error_class = ""
     return Result.failure(failure).but(data=answer.get("data"))

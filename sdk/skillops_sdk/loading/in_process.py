@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from skillops_sdk.loading.errors import Broken
+from skillops_sdk.loading.errors import LoadError
 
 _numbers = itertools.count(1)
 # For each package: the built-ins of its modules, which differ in `__import__`.
@@ -40,7 +40,7 @@ class _Finder:
 sys.meta_path.insert(0, _Finder)
 
 
-class Imported:
+class InProcessHandler:
     """A handler in this process. Its modules go once no library and no call holds it."""
 
     environment = None
@@ -51,7 +51,7 @@ class Imported:
         sources = list(folder.rglob("*.py"))
         own = {path.relative_to(folder).parts[0].removesuffix(".py") for path in sources}
         if not (folder / "handler.py").is_file():
-            raise Broken("the folder has no handler.py")
+            raise LoadError("the folder has no handler.py")
         _builtins[package] = vars(builtins) | {"__import__": _importer(package, own)}
         spec = ModuleSpec(package, None, is_package=True)
         spec.submodule_search_locations = [str(folder)]
@@ -63,16 +63,16 @@ class Imported:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            raise Broken(explain(error, folder).replace(f"{package}.", "")) from None
+            raise LoadError(describe_exception(error, folder).replace(f"{package}.", "")) from None
         if not callable(self._handle):
-            raise Broken("handler.py has no function `handle(params)`")
+            raise LoadError("handler.py has no function `handle(params)`")
 
     def __call__(self, params: dict[str, Any]) -> Any:
         assert self._handle
         return self._handle(params)
 
 
-def explain(error: BaseException, folder: Path) -> str:
+def describe_exception(error: BaseException, folder: Path) -> str:
     """The exception, and the last line of the skill's own that led to it."""
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     said = traceback.format_exception_only(error)[-1].strip()

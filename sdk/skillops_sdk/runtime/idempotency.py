@@ -23,15 +23,15 @@ CREATE TABLE IF NOT EXISTS keys (
 """
 
 
-class Entry:
+class KeyRecord:
     """One key of one user for one skill, whatever its version."""
 
     def __init__(self, state_dir: Path, skill: str, user_id: str, key: str) -> None:
-        self._path, self._id = state_dir / "keys.sqlite3", files.name_for(skill, user_id, key)
+        self._path, self._id = state_dir / "keys.sqlite3", files.hashed_name(skill, user_id, key)
 
     def claim(self, given: dict[str, Any], within_s: float, *, again_if_unknown: bool) -> Result | None:
         """None if the call is ours to run. Otherwise the first result, which it may have to wait for."""
-        digest = files.name_for(payloads.canonical(given))
+        digest = files.hashed_name(payloads.canonical_json(given))
         while True:
             with self._transaction() as db:
                 db.execute("DELETE FROM keys WHERE due < ?", [(now := time.time()) - KEPT_S])
@@ -45,7 +45,7 @@ class Entry:
                     return Result(json.loads(result))
                 if due <= now:
                     if row and not again_if_unknown:
-                        raise unknown("an earlier call with this key timed out, or its process died")
+                        raise outcome_unknown("an earlier call with this key timed out, or its process died")
                     db.execute("REPLACE INTO keys VALUES (?, ?, ?, NULL)", [self._id, digest, now + within_s])
                     return None
             time.sleep(LOOK_EVERY_S)
@@ -67,7 +67,7 @@ class Entry:
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         # A connection each time, since none may cross a fork.
-        files.folder(self._path.parent)
+        files.private_folder(self._path.parent)
         with closing(sqlite3.connect(self._path, timeout=30, isolation_level=None)) as db:
             db.execute("PRAGMA synchronous = EXTRA")
             db.execute("BEGIN IMMEDIATE")
@@ -82,5 +82,5 @@ class Entry:
             db.execute("COMMIT")
 
 
-def unknown(detail: str) -> SkillError:
+def outcome_unknown(detail: str) -> SkillError:
     return SkillError("OUTCOME_UNKNOWN", error_class="system", detail=detail)

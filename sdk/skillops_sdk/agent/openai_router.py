@@ -9,8 +9,8 @@ from typing import Any
 from skillops_sdk import payloads, spans
 from skillops_sdk.agent import workspace
 from skillops_sdk.agent.routing import Choice, RouterError, Situation
-from skillops_sdk.runtime import near_json, params
-from skillops_sdk.wire import Endpoint, Unreachable
+from skillops_sdk.runtime import lenient_json, params
+from skillops_sdk.transport import Endpoint, Unreachable
 
 CONFIDENCE = "routing_confidence"
 # Of the latest result, which the reply is usually made from. Earlier ones are shown in outline.
@@ -42,7 +42,7 @@ class OpenAIRouter:
 
     def route(self, situation: Situation) -> Choice:
         offered = [one.name for one in situation.skills]
-        tools = [_asking(params.tool(one)) for one in situation.skills]
+        tools = [_asking(params.openai_tool(one)) for one in situation.skills]
         body = {"model": self._model, "messages": list(self._messages(situation))}
         message = self._ask(body | ({"tools": tools} if tools else {}) | self._options, situation.timeout_s)
         if not (calls := message.get("tool_calls")):
@@ -100,8 +100,8 @@ def _asking(tool: dict[str, Any]) -> dict[str, Any]:
 def _without_confidence(arguments: Any) -> tuple[Any, float | None]:
     """Arguments that need repair stay as they were written, for the trace."""
     with suppress(TypeError, ValueError, RecursionError):
-        parsed = near_json.parse(arguments)
-        intact = not near_json.differs(arguments, parsed)
+        parsed = lenient_json.parse(arguments)
+        intact = not lenient_json.differs(arguments, parsed)
         said = parsed.pop(CONFIDENCE, None)
         arguments = parsed if intact else arguments
         if 0 <= (confidence := float(said)) <= 1:

@@ -53,7 +53,7 @@ _TEXTS = {
 LANGUAGES = ("en", "zh")
 
 
-class Wording:
+class Messages:
     def __init__(self, language: str, own: Mapping[str, str]) -> None:
         if language not in LANGUAGES:
             raise ValueError(f"language must be one of {', '.join(LANGUAGES)}, not {language!r}")

@@ -39,7 +39,7 @@ def text_of(skill: Definition) -> str:
     return f"{skill.name} {skill.display_name} {skill.description}"
 
 
-def ranked(text: str, skills: Sequence[Definition]) -> list[tuple[float, Definition]]:
+def rank(text: str, skills: Sequence[Definition]) -> list[tuple[float, Definition]]:
     """Each with its cosine, the most alike first."""
     rarity, vectors = _index(tuple(map(text_of, skills)))
     asked = _vector(_terms(text), rarity)

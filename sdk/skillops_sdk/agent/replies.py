@@ -10,29 +10,29 @@ from skillops_sdk.agent.session import Step
 from skillops_sdk.loading.definitions import Definition
 from skillops_sdk.results import Result
 from skillops_sdk.runtime import identity, params
-from skillops_sdk.runtime.wording import Wording
+from skillops_sdk.runtime.messages import Messages
 
 Skills = Mapping[str, Definition]
 
 OPTIONS = 3
 
 
-def ending(say: Wording, result: Result, flow: str) -> str:
+def flow_ended(say: Messages, result: Result, flow: str) -> str:
     return result.user_message or say("done" if result.ok else "FAILED", skill=flow)
 
 
-def unsure(say: Wording, choice: Choice, skills: Skills) -> str:
+def ask_which_skill(say: Messages, choice: Choice, skills: Skills) -> str:
     # A router that lists every skill has not ranked them.
     ranked = choice.candidates if choice.candidates and choice.candidates[0] == choice.skill else ()
     options = [skills[name].title for name in dict.fromkeys([choice.skill, *ranked]) if name in skills]
     return say("which", skills=say.listed(options[:OPTIONS])) if options else say("unclear")
 
 
-def missing(say: Wording, skill: Definition, names: Sequence[str]) -> str:
+def ask_for_params(say: Messages, skill: Definition, names: Sequence[str]) -> str:
     return say("missing", params=say.listed([_label(skill, name) for name in names]))
 
 
-def halted(say: Wording, halt: Halt, steps: Sequence[Step], skills: Skills, limits: Limits) -> str:
+def halted(say: Messages, halt: Halt, steps: Sequence[Step], skills: Skills, limits: Limits) -> str:
     def title(step: Step) -> str:
         return skills[step.skill].title if step.skill in skills else step.skill
 
@@ -54,10 +54,10 @@ def halted(say: Wording, halt: Halt, steps: Sequence[Step], skills: Skills, limi
 
 
 def _label(skill: Definition | None, name: str) -> str:
-    field = params.declared(skill)["properties"].get(name) if skill else None
+    field = params.declared_schema(skill)["properties"].get(name) if skill else None
     described = field.get("title") or field.get("description") if isinstance(field, dict) else ""
     return described if described and len(described) <= 40 else name
 
 
 def _shown(value: Any) -> str:
-    return value if isinstance(value, str) else payloads.strict(value)
+    return value if isinstance(value, str) else payloads.strict_json(value)

@@ -25,7 +25,7 @@ _WORDS = {"true": True, "false": False, "null": None, "none": None}
 
 def parse(raw: Any, *, may_be_cut: bool = False) -> dict[str, Any]:
     """Raises ValueError, TypeError or RecursionError."""
-    text = raw if isinstance(raw, str) else payloads.strict(raw)
+    text = raw if isinstance(raw, str) else payloads.strict_json(raw)
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"they are longer than {MAX_CHARACTERS:,} characters")
     found = _loaded(text, may_be_cut)
@@ -40,7 +40,7 @@ def differs(raw: Any, params: dict[str, Any]) -> bool:
     """Whether repairing changed anything."""
     try:
         written = json.loads(raw or "{}") if isinstance(raw, str) else raw or {}
-        return payloads.canonical(written) != payloads.canonical(params)
+        return payloads.canonical_json(written) != payloads.canonical_json(params)
     except (TypeError, ValueError):
         return True
 

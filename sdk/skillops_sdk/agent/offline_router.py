@@ -9,7 +9,7 @@ from skillops_sdk import payloads
 from skillops_sdk.agent.routing import Choice, Situation
 from skillops_sdk.loading.definitions import Definition
 from skillops_sdk.loading.schemas import Schema
-from skillops_sdk.runtime import dates, likeness, params
+from skillops_sdk.runtime import coercion, params, similarity
 
 # A cosine from which a match counts as a clear one, if no other skill is near.
 CLEAR = 0.15
@@ -25,7 +25,7 @@ class OfflineRouter:
     def route(self, situation: Situation) -> Choice:
         if situation.steps:
             result = situation.steps[-1].result
-            return Choice(reply=result.user_message or payloads.strict(result.data))
+            return Choice(reply=result.user_message or payloads.strict_json(result.data))
         choice = _choose(situation.request, situation)
         if situation.unfinished:
             # It answers the question, unless it clearly starts on something else.
@@ -37,13 +37,13 @@ class OfflineRouter:
 
 def _choose(text: str, situation: Situation) -> Choice:
     text = unicodedata.normalize("NFKC", text[-READ_CHARACTERS:])
-    ranked = [pair for pair in likeness.ranked(text, situation.skills) if pair[0] > 0]
+    ranked = [pair for pair in similarity.rank(text, situation.skills) if pair[0] > 0]
     if not ranked:
         return Choice(confidence=0)
     (best, skill), second = ranked[0], ranked[1][0] if ranked[1:] else 0
     confidence = min(1, best / CLEAR) * (1 - (second / best) ** 2)
     found = _params(text, skill)
-    schema = params.offered(skill)
+    schema = params.schema_for_model(skill)
     given = found.keys() | {name for name, one in schema["properties"].items() if "default" in _fields(one)}
     return Choice(
         skill.name,
@@ -60,7 +60,7 @@ def _fields(schema: Any) -> Schema:
 
 def _params(text: str, skill: Definition) -> dict[str, Any]:
     """Only what is not in doubt: of two numbers, neither is taken."""
-    schema, found, rest = params.offered(skill), dict[str, Any](), text
+    schema, found, rest = params.schema_for_model(skill), dict[str, Any](), text
     fields = {name: _fields(one) for name, one in schema["properties"].items()}
     numeric = [name for name, one in fields.items() if one.get("type") in ("integer", "number")]
     # Numbers last, since ids and dates hold digits.
@@ -71,7 +71,7 @@ def _params(text: str, skill: Definition) -> dict[str, Any]:
         elif "pattern" in field:
             pattern, flags = _ALONE.format(field["pattern"].removeprefix("^").removesuffix("$")), re.NOFLAG
         elif field.get("format") == "date":
-            pattern = dates.DAY
+            pattern = coercion.DATE_PATTERN
         elif numeric == [name]:
             pattern, flags = _NUMBER, re.ASCII
         with suppress(re.error):  # a pattern in a dialect that Python lacks

@@ -13,9 +13,9 @@ from contextvars import Context
 from pathlib import Path
 from typing import Any
 
-from skillops_sdk import client, inside, payloads, spans
-from skillops_sdk.loading import modules
-from skillops_sdk.loading.errors import Broken
+from skillops_sdk import client, handlers, payloads, spans
+from skillops_sdk.loading import in_process
+from skillops_sdk.loading.errors import LoadError
 from skillops_sdk.results import Result, SkillError
 from skillops_sdk.sender import Event
 
@@ -31,7 +31,7 @@ class Host(client.Client):
         self._serving: object = None
 
     def say(self, **message: Any) -> None:
-        line = json.dumps(message, default=payloads.plain).encode() + b"\n"
+        line = json.dumps(message, default=payloads.to_jsonable).encode() + b"\n"
         with self._writing:
             self._outgoing.write(line)
             self._outgoing.flush()
@@ -39,7 +39,7 @@ class Host(client.Client):
     def record(self, event: Event) -> None:
         self.say(event=event)
 
-    def answer(self, handle: modules.Imported, folder: Path, asked: dict[str, Any]) -> None:
+    def answer(self, handle: in_process.InProcessHandler, folder: Path, asked: dict[str, Any]) -> None:
         def call(skill: str, params: Any, key: str) -> Result:
             with self._calling:
                 # A thread that outlives its call would otherwise act for the next call's user.
@@ -49,19 +49,19 @@ class Host(client.Client):
                 return Result(json.loads(self.incoming.readline()))
 
         self._serving, span = asked, spans.Span._take_over(asked["span"])
-        terms = inside.Inside(call, asked["key"], time.monotonic() + asked["left_s"])
+        terms = handlers.HandlerContext(call, asked["key"], time.monotonic() + asked["left_s"])
         outcome: dict[str, Any]
         try:
-            outcome = {"result": inside.run(handle, asked["params"], terms)}
+            outcome = {"result": handlers.run_handler(handle, asked["params"], terms)}
         except SkillError as error:
             names = ("code", "user_message", "error_class", "retryable", "detail")
             outcome = {"failure": {name: getattr(error, name) for name in names}}
-        except inside.InvalidResult as error:
+        except handlers.InvalidResult as error:
             outcome = {"kind": "invalid", "said": str(error)}
         except BaseException as error:
             outcome = {
-                "kind": "timeout" if inside.is_timeout(error) else "crash",
-                "said": modules.explain(error, folder),
+                "kind": "timeout" if handlers.is_timeout(error) else "crash",
+                "said": in_process.describe_exception(error, folder),
             }
         with self._calling:
             self._serving = None
@@ -72,8 +72,8 @@ class Host(client.Client):
 def serve(path: str) -> None:
     client.use(host := Host())
     try:
-        handle = modules.Imported(folder := Path(path))
-    except Broken as error:
+        handle = in_process.InProcessHandler(folder := Path(path))
+    except LoadError as error:
         host.say(problem=str(error))
         return
     host.say(problem="")
