@@ -26,4 +26,4 @@ def scope_of(query: QueryDict, project: Project) -> Scope:
         zone=project.zone,
     )
     filters = {name: "" if value == NONE else value for name in DIMENSIONS if (value := query.get(name))}
-    return Scope(project.id, start_us, end_us).but(**filters)
+    return Scope(project.id, start_us, end_us).replace(**filters)

@@ -143,7 +143,7 @@ class SkillLineage(ProjectView):
     @extend_schema(tags=["lineage"], parameters=SCOPE, responses=NeighbourhoodSerializer)
     def get(self, request: Request, name: str) -> Response:
         """What is above and below a skill, where its failures start, and whom they reach."""
-        around = lineage.graph(scoping.scope_of(request.query_params, self.project)).around(name)
+        around = lineage.graph(scoping.scope_of(request.query_params, self.project)).neighbourhood(name)
         return Response(
             {
                 **_node(name, around.stats),

@@ -62,7 +62,9 @@ class Series(ProjectView):
     )
     def get(self, request: Request) -> Response:
         """The metrics over time, in buckets that follow the project's clock."""
-        timeline = Timeline(scoping.scope_of(request.query_params, self.project), self.project.zone, most=99)
+        timeline = Timeline(
+            scoping.scope_of(request.query_params, self.project), self.project.zone, max_buckets=99
+        )
         buckets = [
             {"start_time": start, "end_time": end, "metrics": stats}
             for (start, end), stats in zip(timeline.windows, timeline.stats(), strict=True)
@@ -88,4 +90,4 @@ class Attention(ProjectView):
     def get(self, request: Request) -> Response:
         """The skills that got worse by more than chance explains."""
         survey = Overview(scoping.scope_of(request.query_params, self.project), self.project.zone)
-        return computed_page(request, survey.worsenings, WorseningSerializer, attrgetter("skill", "metric"))
+        return computed_page(request, survey.regressions, WorseningSerializer, attrgetter("skill", "metric"))

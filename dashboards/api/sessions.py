@@ -101,13 +101,13 @@ class Turns(ProjectView):
         paging = {name: query.pop(name) for name in ("limit", "cursor")}
         scope = scoping.scope_of(given, self.project)
         if query and not any(given.get(name) for name in ("period", "from", "to")):
-            scope = scope.but(start_us=0, end_us=periods.LATEST_US)
+            scope = scope.replace(start_us=0, end_us=periods.LATEST_US)
         known = selecting.CHOICES["status"]
         statuses = [selecting.choice("status", value, known) for value in given.getlist("status") if value]
         wanted = trace_list.TraceFilter(scope, selecting.search_of(given, self.project), statuses, **query)
         found = trace_list.page(wanted, **paging, seconds=settings.QUERY_TIMEOUT_S)
         searched = {"start_time": found.stopped_at_us or scope.start_us, "end_time": scope.end_us}
-        answer = {"results": found.turns, "next": found.following, "searched": searched}
+        answer = {"results": found.summaries, "next": found.next_cursor, "searched": searched}
         return Response(TurnListSerializer(answer).data)
 
 

@@ -47,12 +47,12 @@ class TraceDetail(ProjectView):
     def get(self, request: Request, trace_id: str) -> Response:
         """One trace and its calls, whenever it happened."""
         trace = traces.load(self.project.id, trace_id)
-        spans, turn = trace.tree.in_start_order, trace.turn
+        spans, turn = trace.tree.in_start_order, trace.summary
         found = queries.for_trace(self.project, trace)
         summary = {
             "trace_id": trace.trace_id,
-            "session_id": trace.first("session_id") or None,
-            "user_id": trace.first("user_id") or None,
+            "session_id": trace.first_value("session_id") or None,
+            "user_id": trace.first_value("user_id") or None,
             "start_time": spans[0].start_us,
             "duration_ms": turn.duration_ms if turn else None,
             "request": (turn and turn.request) or None,

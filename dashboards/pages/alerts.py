@@ -39,7 +39,7 @@ def alerts(visit: Visit) -> HttpResponse:
         "alerts/page",
         rules=[(rule, evaluation.HINDRANCE_LABELS.get(rule.hindrance)) for rule in rules],
         edited=edited,
-        threshold=edited and thresholds.show(edited.threshold, edited.indicator.unit),
+        threshold=edited and thresholds.to_text(edited.threshold, edited.indicator.unit),
         known=_known_names(visit) if edited else {},
         indicators=[
             (one, thresholds.EXAMPLES[one.unit], usual_direction(one.name)) for one in INDICATORS.values()

@@ -78,7 +78,7 @@ class Form:
 def build(visit: Visit) -> Form:
     given = {name: [value for value in values if value] for name, values in visit.request.GET.lists()}
     given = {name: values for name, values in given.items() if name != "cursor"}
-    seen = metrics.grouped(visit.scope.but(skill=None), ["skill"], counts=["calls"], percentiles=False)
+    seen = metrics.grouped(visit.scope.replace(skill=None), ["skill"], counts=["calls"], percentiles=False)
     options = {**CHOICES, "skill": {skill: skill for (skill,) in sorted(seen)}}
 
     # A control holds one value. Several travel as hidden fields, and the control then adds another.

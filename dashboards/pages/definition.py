@@ -89,7 +89,7 @@ def _schemas(behaviour: Behaviour) -> list[dict[str, Any]]:
 
 
 def _health(visit: Visit, name: str) -> dict[str, Any]:
-    scope = visit.scope.but(skill=name)
+    scope = visit.scope.replace(skill=name)
     try:
         bar = parallel.start(filters.bar, visit, skill=name, without=("version",))
         before = parallel.start(metrics.total, scope.previous, metrics.HEADLINE)
@@ -129,7 +129,7 @@ def _history(visit: Visit, skill: Skill) -> dict[str, Any]:
 
 def _unregistered(visit: Visit, name: str) -> HttpResponse:
     try:
-        seen = drift.versions_seen(visit.scope.but(skill=name)).get(name, {})
+        seen = drift.versions_seen(visit.scope.replace(skill=name)).get(name, {})
     except Unavailable:
         seen = {}
     known = {one.casefold(): one for one in visit.project.skills.values_list("name", flat=True)}

@@ -37,7 +37,7 @@ class FilterBar:
 def bar(visit: Visit, *, skill: str | None = None, without: tuple[str, ...] = ()) -> FilterBar:
     """Rendered by parts/filters.html. A filter is offered only where it could make a difference."""
     query, scope = visit.request.GET, visit.scope
-    seen = overview.filter_options(scope.but(skill=scope.skill if skill is None else skill))
+    seen = overview.filter_options(scope.replace(skill=scope.skill if skill is None else skill))
     labels = {
         "environment": _("All environments"),
         "version": _("All versions"),

@@ -59,11 +59,11 @@ def _by_text(visit: Visit, text: str, backlog: Backlog | None) -> HttpResponse:
     wanted = search.Search(text, policies.widest_masker(project.id))
     everything = trace_list.TraceFilter(Scope(project.id, 0, periods.LATEST_US), wanted)
     found = trace_list.page(everything, limit=ROWS, cursor=cursor, seconds=SEARCH_SECONDS)
-    if not (found.turns or cursor or found.following):
+    if not (found.summaries or cursor or found.next_cursor):
         return nothing(visit, text, backlog, searched=True)
-    hits = trace_list.search_hits(project.id, found.turns, wanted)
+    hits = trace_list.search_hits(project.id, found.summaries, wanted)
     rows = []
-    for turn in found.turns:
+    for turn in found.summaries:
         hit = hits.get(turn.trace_id)
         address = trace_path(project, turn.trace_id, span=hit and hit.span_id)
         rows.append(Row(turn, address, excerpts.find(wanted, hit.column, hit.text) if hit else None))
@@ -71,7 +71,7 @@ def _by_text(visit: Visit, text: str, backlog: Backlog | None) -> HttpResponse:
         "find_results",
         wanted=text,
         rows=rows,
-        following=found.following,
+        following=found.next_cursor,
         stopped_at_us=found.stopped_at_us,
         backlog=backlog,
         # While there is nothing to read, the page can look again without disturbing anyone.

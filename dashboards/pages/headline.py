@@ -54,11 +54,11 @@ def tiles(visit: Visit, now: Stats, before: Stats, **filters: object) -> list[Ti
     made = []
     for name in METRICS:
         indicator = INDICATORS[name]
-        value, earlier = indicator.of(now), indicator.of(before) if before.calls else None
+        value, earlier = indicator.value_in(now), indicator.value_in(before) if before.calls else None
         behind = visit.scoped("calls", **filters, **BEHIND.get(name, {}))
         change = change_of(indicator, value, earlier)
         made.append(
-            Tile(indicator, indicator.show(value), *change, indicator.show(earlier), notes[name], behind)
+            Tile(indicator, indicator.format(value), *change, indicator.format(earlier), notes[name], behind)
         )
     return made
 
@@ -73,7 +73,7 @@ def change_of(indicator: Indicator, value: float | None, earlier: float | None) 
     amount = (
         _("%.1f pt") % abs(size) if indicator.unit == "rate" else f"{abs(size):,.{int(abs(size) < 10)}f}%"
     )
-    tone = "muted" if not indicator.good else "good" if size * indicator.good > 0 else "bad"
+    tone = "muted" if not indicator.polarity else "good" if size * indicator.polarity > 0 else "bad"
     return f"{'↑' if size > 0 else '↓'} {amount}", tone
 
 
@@ -84,7 +84,7 @@ def chart(
         return Series(name, [value(bucket) if bucket.calls else None for bucket in buckets], colour, query)
 
     def line(name: str, colour: str) -> Series:
-        return series(words.LEGEND[name], INDICATORS[name].of, colour, **BEHIND.get(name, {}))
+        return series(words.LEGEND[name], INDICATORS[name].value_in, colour, **BEHIND.get(name, {}))
 
     def link(start_us: int, end_us: int, query: Mapping[str, object]) -> str:
         return visit.scoped("calls", **visit.during(start_us, end_us), **filters, **query)

@@ -21,7 +21,7 @@ SET_ASIDE = 60
 @page("lineage")
 def graph_page(visit: Visit) -> HttpResponse:
     query = visit.request.GET
-    visit.scope = visit.scope.but(skill=None)  # here `skill` selects, and does not filter
+    visit.scope = visit.scope.replace(skill=None)  # here `skill` selects, and does not filter
     hidden = drawing.hidden_kinds(query)
     bar = parallel.start(filters.bar, visit)
     graph = lineage.graph(visit.scope)
@@ -29,7 +29,7 @@ def graph_page(visit: Visit) -> HttpResponse:
     search = query.get("q", "").strip()
     matches = _matching(graph, search)
     skill = matches[0] if len(matches) == 1 else query.get("skill", "")
-    around = graph.around(skill) if skill in graph.nodes else None
+    around = graph.neighbourhood(skill) if skill in graph.nodes else None
     named = tuple(query.get(name, "") for name in ("source", "target", "kind"))
     edge = next((edge for edge in graph.edges if edge[:3] == named), None) if any(named) else None
 
@@ -84,7 +84,9 @@ def graph_page(visit: Visit) -> HttpResponse:
     lit = {edge} if edge else set(near) & set(drawn) if around else None
     undrawn = [name for name in graph.nodes if name in connected and name not in skills]
     # Worst first, so that the limit cannot hide a failing skill.
-    undrawn.sort(key=lambda name: -graph.nodes[name].faults / max(graph.nodes[name].judged, 1))
+    undrawn.sort(
+        key=lambda name: -graph.nodes[name].faults / max(graph.nodes[name].finished_excluding_business, 1)
+    )
     return visit.render(
         "lineage/page",
         **context,

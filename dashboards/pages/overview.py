@@ -50,19 +50,19 @@ class Row:
 def overview(visit: Visit) -> HttpResponse:
     bar = parallel.start(filters.bar, visit)
     survey = Overview(visit.scope, visit.project.zone)
-    if not survey.now:
+    if not survey.current:
         return _nothing(visit, bar.result())
     query = visit.request.GET
     metric = query["metric"] if query.get("metric") in headline.METRICS else "calls"
     sort = query["sort"] if query.get("sort", "").removeprefix("-") in (*COLUMNS, "skill") else "-calls"
-    ranked = _ranked(survey.now, sort)
+    ranked = _ranked(survey.current, sort)
     shown = ranked if query.get("all") else ranked[:ROWS]
     buckets = (
         survey.timeline.stats(metrics.HEADLINE, percentiles=metric == "p95_ms")
         if metric in ("p95_ms", "total_cost_usd")
         else survey.totals()
     )
-    now, before = metrics.combine(survey.now.values()), metrics.combine(survey.before.values())
+    now, before = metrics.combine(survey.current.values()), metrics.combine(survey.previous.values())
     figure = headline.chart(visit, survey.timeline, buckets, metric)
     return visit.render(
         "overview",
@@ -71,7 +71,7 @@ def overview(visit: Visit) -> HttpResponse:
         tiles=headline.tiles(visit, now, before),
         figure=marks.drawn(figure, marks.of(visit.project, survey.timeline)),
         attention=_attention(visit, survey),
-        unwatched=survey.unwatched,
+        unwatched=survey.unmonitored_environments,
         columns=[(name, label) for name, (label, _show) in COLUMNS.items()],
         sort=sort,
         rows=_rows(visit, survey, shown),
@@ -102,10 +102,10 @@ def _ranked(skills: dict[str, Stats], sort: str) -> list[str]:
 
 
 def _rows(visit: Visit, survey: Overview, skills: list[str]) -> list[Row]:
-    worse = {(item.skill, item.metric) for item in survey.worsenings}
+    worse = {(item.skill, item.metric) for item in survey.regressions}
     rows = []
     for skill in skills:
-        stats, calls = survey.now[skill], visit.scoped("calls", skill=skill)
+        stats, calls = survey.current[skill], visit.scoped("calls", skill=skill)
         cells = [
             (
                 show(getattr(stats, name)),
@@ -121,8 +121,8 @@ def _rows(visit: Visit, survey: Overview, skills: list[str]) -> list[Row]:
 def _attention(visit: Visit, survey: Overview) -> list[dict[str, Any]]:
     """One entry a skill, led by its gravest change."""
     entries: dict[str, dict[str, Any]] = {}
-    for item in survey.worsenings:
-        indicator, stats = INDICATORS[item.metric], survey.now[item.skill]
+    for item in survey.regressions:
+        indicator, stats = INDICATORS[item.metric], survey.current[item.skill]
         entry = entries.setdefault(
             item.skill,
             {"first": item, "changes": [], "passed_up": stats.passed_up * 2 > stats.faults > 0},
@@ -133,8 +133,8 @@ def _attention(visit: Visit, survey: Overview) -> list[dict[str, Any]]:
                 "label": COLUMNS[item.metric][0]
                 if item.metric != "success_rate_excluding_business"
                 else _("Success rate"),
-                "before": indicator.show(item.before),
-                "after": indicator.show(item.after),
+                "before": indicator.format(item.before),
+                "after": indicator.format(item.after),
                 "link": visit.scoped("calls", skill=item.skill, **during, **headline.BEHIND[item.metric]),
             }
         )

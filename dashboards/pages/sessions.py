@@ -54,7 +54,7 @@ def _turns(
     always = Scope(visit.project.id, 0, periods.LATEST_US)
     wanted = trace_list.TraceFilter(always, session_id=session_id, user_id=user_id)
     found = trace_list.page(wanted, limit=ROWS, cursor=visit.request.GET.get("cursor", ""))
-    return found.turns, found.following
+    return found.summaries, found.next_cursor
 
 
 def _links(visit: Visit, totals: sessions.Totals, **who: str) -> dict[str, str]:

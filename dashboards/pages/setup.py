@@ -26,7 +26,7 @@ def setup(visit: Visit) -> HttpResponse:
     if not any(one.total for one in fields):
         # Imported traffic may be older than the period.
         start, end = _week_until(hour)
-        scope = scope.but(start_us=start, end_us=end, **dict.fromkeys(scope.filters))
+        scope = scope.replace(start_us=start, end_us=end, **dict.fromkeys(scope.filters))
         fields = coverage.measure(scope)
     rows = [(one, gaps.ADVICE[one.field]) for one in fields]
     return visit.render(

@@ -54,7 +54,7 @@ def skill(visit: Visit, name: str = "") -> HttpResponse:
     name = name or visit.request.GET.get("id", "")
     if not name:
         return redirect(visit.scoped())
-    scope = visit.scope.but(skill=name)
+    scope = visit.scope.replace(skill=name)
     timeline = Timeline(scope, visit.project.zone, BUCKETS)
     bar = parallel.start(filters.bar, visit, skill=name)
     before = parallel.start(metrics.total, scope.previous, metrics.HEADLINE)

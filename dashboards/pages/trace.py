@@ -46,11 +46,13 @@ def trace(visit: Visit, trace_id: str = "") -> HttpResponse:
         "replay_link": trace_path(visit.project, found.trace_id, view="replay"),
         "graph_link": trace_path(visit.project, found.trace_id, view="graph"),
         "asked": next((node.span.context for node in nodes.in_start_order if node.span.context), ""),
-        "identity": {name: found.first(name) for name in ("user_id", "session_id", "channel", "environment")},
-        "unpriced_models": sorted({c.model for c in found.charges if c.model and c.cost_usd is None}),
+        "identity": {
+            name: found.first_value(name) for name in ("user_id", "session_id", "channel", "environment")
+        },
+        "unpriced_models": sorted({c.model for c in found.model_calls if c.model and c.cost_usd is None}),
         "failed": sum(call.status == "failed" for call in found.calls),
         "turns_link": trace_path(visit.project, found.trace_id, part="turns", view=query.get("view")),
-        "settling": not found.turn or found.turn.span_count < len(nodes.by_id),
+        "settling": not found.summary or found.summary.span_count < len(nodes.by_id),
     }
     if query.get("view") == "graph":
         return visit.render("trace/graph", **context, **trace_graph.context(visit, found), graphing=True)
@@ -86,7 +88,9 @@ def _waterfall(visit: Visit, found: traces.Trace, nodes: Nodes, context: dict[st
 
 
 def _replay(visit: Visit, found: traces.Trace, nodes: Nodes, context: dict[str, Any]) -> HttpResponse:
-    reply = trace_replay.whole_reply(nodes, found.turn.reply) if found.turn and found.turn.reply else ""
+    reply = (
+        trace_replay.whole_reply(nodes, found.summary.reply) if found.summary and found.summary.reply else ""
+    )
     steps = trace_replay.steps(nodes, request=context["asked"], reply=reply)
     shown = Paginator(steps, STEPS_A_PAGE).get_page(visit.request.GET.get("page"))
     return visit.render("trace/replay", **context, steps=shown, reply=reply, replaying=True)

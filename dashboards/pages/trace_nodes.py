@@ -92,7 +92,7 @@ class Nodes:
     def __init__(self, trace: Trace, findings: Iterable[Finding] = ()) -> None:
         tree = trace.tree
         calls = {call.span_id: call for call in trace.calls}
-        charges = {charge.span_id: charge for charge in trace.charges}
+        charges = {charge.span_id: charge for charge in trace.model_calls}
         self.by_id: dict[str, Node] = {}
         for span in tree.top_down:
             key = span.span_id

@@ -18,7 +18,7 @@ def firing_in(project: Project) -> list[Alert]:
 
 @register.filter
 def reading(alert: Alert, value: float) -> str:
-    return alert.indicator.show(value)
+    return alert.indicator.format(value)
 
 
 @register.filter

@@ -45,13 +45,13 @@ def emit(
     for charge in charges:
         charge.revision = revision
         charged.add(charge.span_id)
-    into.charges += charges
+    into.model_calls += charges
     for row in flagged:
         row.revision = revision
-    into.flagged += flagged
+    into.findings += flagged
     turn = _turn(outline)
     turn.revision = revision
-    into.turns.append(turn)
+    into.summaries.append(turn)
 
     # An earlier result may have had a row for any copy. Deleting them all needs no look at that result.
     hours = {turn.start_us // HOUR}
@@ -61,10 +61,10 @@ def emit(
         if span.kind == "skill" and (moved or not (node and node.call)):
             into.calls.append(_deleted(Call, span, revision))
         if (moved or span.span_id not in charged) and (span.kind == "llm" or metered(span)):
-            into.charges.append(_deleted(ModelCall, span, revision))
+            into.model_calls.append(_deleted(ModelCall, span, revision))
         if (hour := span.start_us // HOUR) not in hours:
             hours.add(hour)
-            into.turns.append(_deleted(TraceSummary, span, revision))
+            into.summaries.append(_deleted(TraceSummary, span, revision))
 
 
 def _deleted(row_type: type[AnyRow], span: Span, revision: int) -> AnyRow:
@@ -73,10 +73,10 @@ def _deleted(row_type: type[AnyRow], span: Span, revision: int) -> AnyRow:
 
 def retract_findings(settled: TraceRows) -> None:
     """Replace what an earlier result found in calls that have nothing now. A new trace needs none of this."""
-    live = {(row.trace_id, row.span_id, row.start_us) for row in settled.flagged}
+    live = {(row.trace_id, row.span_id, row.start_us) for row in settled.findings}
     for call in settled.calls:
         if (key := (call.trace_id, call.span_id, call.start_us)) not in live:
-            settled.flagged.append(FindingRow(*key, revision=call.revision, deleted=True))
+            settled.findings.append(FindingRow(*key, revision=call.revision, deleted=True))
 
 
 def _turn(outline: TraceTree) -> TraceSummary:

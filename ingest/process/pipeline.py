@@ -43,9 +43,9 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     if known:
         stale = {trace_id for trace_id, _ in known}
         settled.calls = [row for row in settled.calls if row.trace_id not in stale]
-        settled.charges = [row for row in settled.charges if row.trace_id not in stale]
-        settled.turns = [row for row in settled.turns if row.trace_id not in stale]
-        settled.flagged = [row for row in settled.flagged if row.trace_id not in stale]
+        settled.model_calls = [row for row in settled.model_calls if row.trace_id not in stale]
+        settled.summaries = [row for row in settled.summaries if row.trace_id not in stale]
+        settled.findings = [row for row in settled.findings if row.trace_id not in stale]
     writer.write_trace_rows(project_id, settled)
     minutes = {span.start_us // MINUTE for span in spans} | assemble_stored(project_id, known, rules)
 

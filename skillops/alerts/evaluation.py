@@ -60,7 +60,7 @@ def check(rule: Rule, at_us: int) -> None:
     # Asked first: a batch that left the queue after the query would be missing from both.
     complete = _is_complete(rule.project_id, start_us, at_us)
     scope = Scope(rule.project_id, start_us, at_us, rule.skill or None, environment=rule.environment or None)
-    readings = _read(rule, scope.watched)
+    readings = _read(rule, scope.monitored)
     if not complete:
         lowered = rule.direction == Direction.BELOW and rule.indicator.unit in TOTALS
         readings = {skill: r for skill, r in readings.items() if rule.is_met_by(r.value) and not lowered}
@@ -106,10 +106,10 @@ def _read(rule: Rule, scope: Scope) -> dict[str, Reading]:
             found = {skill: found.get(skill, Stats()) for skill in _expected(rule, scope, found)}
     indicator = rule.indicator
     return {
-        skill: Reading(value, indicator.sample_of(stats))
+        skill: Reading(value, indicator.sample_size(stats))
         for skill, stats in found.items()
-        if (value := indicator.of(stats)) is not None
-        and (counting or indicator.sample_of(stats) >= rule.min_sample)
+        if (value := indicator.value_in(stats)) is not None
+        and (counting or indicator.sample_size(stats) >= rule.min_sample)
     }
 
 
@@ -118,7 +118,7 @@ def _expected(rule: Rule, scope: Scope, found: dict[str, Stats]) -> set[str]:
     firing = set(rule.alerts.filter(ended_us=None).values_list("skill", flat=True))
     if rule.direction == Direction.ABOVE:
         return firing | set(found)
-    past = scope.but(start_us=scope.start_us - REMEMBERED_US, end_us=scope.start_us)
+    past = scope.replace(start_us=scope.start_us - REMEMBERED_US, end_us=scope.start_us)
     before = metrics.grouped(past, ["skill"], counts=["calls"], percentiles=False)
     return firing | {skill for (skill,), stats in before.items() if stats.calls >= rule.min_sample}
 

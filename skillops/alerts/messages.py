@@ -18,7 +18,7 @@ def describe(condition: Condition) -> str:
         else _("%(metric)s below %(threshold)s over %(window)s")
     ) % {
         "metric": condition.indicator.label,
-        "threshold": thresholds.show(condition.threshold, condition.indicator.unit),
+        "threshold": thresholds.to_text(condition.threshold, condition.indicator.unit),
         "window": _length(condition.window_minutes),
     }
     if condition.include_business and condition.metric in WITHOUT_BUSINESS:
@@ -67,7 +67,7 @@ def _title(alert: Alert) -> str:
 def _body(alert: Alert) -> str:
     figures = _("%(metric)s was %(value)s at %(time)s. Sample: %(sample)s.") % {
         "metric": alert.indicator.label,
-        "value": alert.indicator.show(alert.value),
+        "value": alert.indicator.format(alert.value),
         "time": times.to_datetime(alert.judged_us, alert.project.zone).strftime("%Y-%m-%d %H:%M %Z"),
         "sample": formatting.count(alert.sample),
     }

@@ -20,7 +20,7 @@ class Direction(models.TextChoices):
 
 def usual_direction(metric: str) -> Direction:
     """The side of a threshold on which a metric is bad news. For `calls` that is traffic stopping."""
-    return Direction.BELOW if metric == "calls" or INDICATORS[metric].good > 0 else Direction.ABOVE
+    return Direction.BELOW if metric == "calls" or INDICATORS[metric].polarity > 0 else Direction.ABOVE
 
 
 class Target(models.TextChoices):

@@ -34,7 +34,7 @@ def parse(typed: object, unit: str) -> float:
     return value
 
 
-def show(value: float, unit: str) -> str:
+def to_text(value: float, unit: str) -> str:
     """Unrounded, and in a form that `parse` reads back."""
     number = format((Decimal(repr(value)) * (100 if unit == "rate" else 1)).normalize(), "f")
     return {"rate": "{}%", "ms": "{} ms", "usd": "${}", "bytes": "{} B"}.get(unit, "{}").format(number)

@@ -159,7 +159,7 @@ def _select(
                 "mutes", [("muted_skill", "String"), ("muted_kind", "String")], list(question.mutes)
             ),
         ],
-        tuning=client.FEW_ROWS,
+        query_settings=client.FEW_ROWS,
     )
 
 
@@ -204,7 +204,7 @@ def page(asked: FindingFilter, *, limit: int, cursor: str = "") -> tuple[list[Fi
 
 def for_trace(project: Project, trace: Trace) -> list[Finding]:
     """In the order of the calls, the muted ones included."""
-    rows = trace.flagged
+    rows = trace.finding_rows
     kinds = {kind for row in rows for kind in row.kinds}
     if may_repeat(project.id, rows):
         kinds.add(Kind.DUPLICATE_SIDE_EFFECT.value)

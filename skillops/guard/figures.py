@@ -52,7 +52,7 @@ def build(watch: Watch, judgement: Analysis) -> dict[str, Any]:
         },
         "evidence": float(f"{check.proof.ratio if check else weighed.ratio:.3g}"),
         "evidence_needed": round(stricter * needed_ratio(watch.trial, window.start_us)),
-        **_examples(scope.but(version=version), judgement),
+        **_examples(scope.replace(version=version), judgement),
     }
 
 

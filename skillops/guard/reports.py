@@ -109,7 +109,7 @@ def outlook(skill: Skill) -> Outlook:
 def _outlook(skill: Skill, now_us: int) -> Outlook:
     for width in RECENT_US:
         scope = Scope(skill.project_id, now_us - width, now_us, skill.name)
-        found = metrics.grouped(scope.watched, ["version"], counts=["calls"], percentiles=False)
+        found = metrics.grouped(scope.monitored, ["version"], counts=["calls"], percentiles=False)
         bare = found[("",)].calls if ("",) in found else 0
         if 2 * bare > sum(stats.calls for stats in found.values()):
             return Outlook(

@@ -66,7 +66,7 @@ def _stores(every: list[StoreStatus]) -> Iterator[Metric]:
     ):
         rows = [(store.role, store.node, getattr(store, attribute)) for store in every]
         yield _gauge(name, meaning, ["store", "node"], rows)
-    parts = [(store.node, store.server.most_parts) for store in every if store.server]
+    parts = [(store.node, store.server.max_parts) for store in every if store.server]
     yield _gauge("clickhouse_parts", "Active parts in the partition that has the most.", ["node"], parts)
 
 

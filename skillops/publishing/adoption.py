@@ -66,7 +66,7 @@ def unregistered_versions(name: str, versions: Mapping[str, Stats], known: set[s
 def _manifests(scope: Scope, wanted: Sequence[tuple[str, str]]) -> list[Manifest]:
     edges, manifests = lineage.nested_edges(scope), []
     for name, version in wanted:
-        said = call_list.latest_attributes(scope.but(skill=name, version=version))
+        said = call_list.latest_attributes(scope.replace(skill=name, version=version))
         behaviour = Behaviour(
             description=_find_attribute(said, str, "tool.description") or "",
             parameters=_find_attribute(said, dict, "tool.json_schema", "tool.parameters"),

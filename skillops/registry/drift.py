@@ -147,7 +147,7 @@ def _drift_since(
 ) -> Iterator[Drift]:
     start_us = max(scope.start_us, times.to_us(since))
     if start_us < scope.end_us:
-        later = scope.but(skill=skill.name, start_us=start_us, version=version or scope.version)
+        later = scope.replace(skill=skill.name, start_us=start_us, version=version or scope.version)
         if (stats := metrics.total(later, ["calls", "succeeded"])).calls:
             yield Drift(kind, skill.name, stats.calls, stats.succeeded, version, since=since)
 

@@ -118,9 +118,9 @@ class FindingRow(DerivedRow, gc=False):
 
 class TraceRows(msgspec.Struct):
     calls: list[Call] = []
-    charges: list[ModelCall] = []
-    turns: list[TraceSummary] = []
-    flagged: list[FindingRow] = []
+    model_calls: list[ModelCall] = []
+    summaries: list[TraceSummary] = []
+    findings: list[FindingRow] = []
 
 
 TABLE_NAMES: dict[type[msgspec.Struct], str] = {

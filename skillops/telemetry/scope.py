@@ -1,6 +1,6 @@
 """One value that says which calls a question is about."""
 
-from dataclasses import dataclass, replace
+import dataclasses
 from typing import Any
 
 from skillops.core.times import DAY
@@ -9,7 +9,7 @@ DEFAULT_PERIOD = 7 * DAY
 DIMENSIONS = ("skill", "version", "environment", "channel")
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Scope:
     """The calls that start in [start_us, end_us). None matches anything; "" matches calls that lack it."""
 
@@ -23,17 +23,17 @@ class Scope:
     # Leaves out staging, dev and the like. Only figures that are read through `Rollup.cells` obey it.
     production_only: bool = False
 
-    def but(self, **changes: Any) -> "Scope":
-        return replace(self, **changes)
+    def replace(self, **changes: Any) -> "Scope":
+        return dataclasses.replace(self, **changes)
 
     @property
-    def watched(self) -> "Scope":
+    def monitored(self) -> "Scope":
         """The calls that may raise an alarm: those of the named environment, or else of production."""
-        return self.but(production_only=self.environment is None)
+        return self.replace(production_only=self.environment is None)
 
     @property
     def previous(self) -> "Scope":
-        return self.but(start_us=2 * self.start_us - self.end_us, end_us=self.start_us)
+        return self.replace(start_us=2 * self.start_us - self.end_us, end_us=self.start_us)
 
     @property
     def filters(self) -> dict[str, str]:

@@ -47,7 +47,12 @@ def _transposed(rows: Sequence[msgspec.Struct]) -> list[list[Any]]:
 
 
 def write_trace_rows(project_id: int, settled: TraceRows) -> None:
-    tables: list[Sequence[msgspec.Struct]] = [settled.calls, settled.charges, settled.turns, settled.flagged]
+    tables: list[Sequence[msgspec.Struct]] = [
+        settled.calls,
+        settled.model_calls,
+        settled.summaries,
+        settled.findings,
+    ]
     writes = [_writers.submit(write, project_id, rows) for rows in tables if rows]
     wait(writes)  # so that none is still running when another's failure is raised
     for finished in writes:

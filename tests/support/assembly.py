@@ -40,4 +40,4 @@ def calls(*spans):
 
 
 def charges(*spans):
-    return {row.span_id: row for row in rows(spans).charges if not row.deleted}
+    return {row.span_id: row for row in rows(spans).model_calls if not row.deleted}

@@ -100,9 +100,9 @@ def clickhouse_node(node: diagnostics.Node) -> Iterator[Result]:
         yield Result(OK, "inserts are synced")
     if server.read_only_tables:
         yield Result(FAIL, f"read-only tables: {server.read_only_tables}", "Check that Keeper is up.")
-    if server.most_parts > MANY_PARTS:
+    if server.max_parts > MANY_PARTS:
         advice = "Merges are behind. Give ClickHouse more processor, memory or free disk."
-        yield Result(WARN, f"a partition has {server.most_parts} parts", advice)
+        yield Result(WARN, f"a partition has {server.max_parts} parts", advice)
     advice = "Enlarge the disk, or shorten a project's retention."
     yield results.free_space(server.free_bytes, server.total_bytes, advice)
     yield results.clock(partial(diagnostics.clock_us, node))

@@ -49,7 +49,7 @@ def write(project_id: int, table: str, columns: Columns, block: bytes) -> None:
         """,
         {"structure": ", ".join(f"`{name}` {kind}" for name, kind in columns)},
         tables=[client.ExternalTable("block", [("rows", "String")], [(block,)])],
-        tuning={"max_execution_time": 0},
+        query_settings={"max_execution_time": 0},
     )
 
 

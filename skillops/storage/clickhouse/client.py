@@ -95,7 +95,7 @@ class Node(NamedTuple):
     database: str
 
     @property
-    def outside(self) -> "Node":
+    def on_system_database(self) -> "Node":
         """The same server, for when that database may not exist."""
         return self._replace(database="system")
 
@@ -106,7 +106,7 @@ def select(
     values: Mapping[str, Any] | None = None,
     *,
     tables: Sequence[ExternalTable] = (),
-    tuning: Mapping[str, Any] | None = None,
+    query_settings: Mapping[str, Any] | None = None,
 ) -> list[tuple[Any, ...]]:
     """Run `sql`, which must use %(project)s, with `values` bound to its other placeholders."""
     if "%(project)s" not in sql:
@@ -115,7 +115,9 @@ def select(
     limits = {"max_execution_time": settings.QUERY_TIMEOUT_S, "max_memory_usage": settings.QUERY_MEMORY_BYTES}
     external = _external(tables)
     with _client() as client:
-        rows = client.execute(sql, bound, external_tables=external, settings=limits | dict(tuning or {}))
+        rows = client.execute(
+            sql, bound, external_tables=external, settings=limits | dict(query_settings or {})
+        )
         if sql.lstrip().startswith("INSERT"):
             _require_written(client)
         return rows
@@ -125,9 +127,9 @@ def stream(project_id: int, sql: str, *, as_bytes: bool = False) -> Iterator[tup
     """The rows of a query that is too long to hold in memory or to limit in time."""
     if "%(project)s" not in sql:
         raise ValueError("a query must be scoped to a project")
-    tuning = {"strings_as_bytes": as_bytes, "max_block_size": 4096, "max_threads": 1}
+    query_settings = {"strings_as_bytes": as_bytes, "max_block_size": 4096, "max_threads": 1}
     with _client() as client:
-        yield from client.execute_iter(sql, {"project": project_id}, settings=tuning)
+        yield from client.execute_iter(sql, {"project": project_id}, settings=query_settings)
 
 
 def insert(project_id: int, table: str, names: Sequence[str], columns: Sequence[Sequence[Any]]) -> None:
@@ -181,7 +183,7 @@ def nodes() -> list[Node]:
         "SELECT host_name, port, shard_num FROM system.clusters WHERE cluster = %(cluster)s"
         " ORDER BY shard_num, replica_num",
         {"cluster": cluster},
-        node=entry.outside,
+        node=entry.on_system_database,
     )
     if not members:
         raise Conflict(f"ClickHouse at {entry.name} knows no cluster named {cluster}")

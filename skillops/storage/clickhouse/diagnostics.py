@@ -10,7 +10,7 @@ class NodeStats(NamedTuple):
     version: str
     stored_bytes: int
     spans: int
-    most_parts: int  # in one partition: at 1,000 inserts are slowed, and at 3,000 refused
+    max_parts: int  # in one partition: at 1,000 inserts are slowed, and at 3,000 refused
     free_bytes: int  # of its fullest disk
     total_bytes: int
     read_only_tables: int

@@ -29,7 +29,9 @@ def migrate() -> None:
 
 
 def require_finished_restore() -> None:
-    if client.execute_admin(f"EXISTS DATABASE {_restoring()}", node=client.nodes()[0].outside)[0][0]:
+    if client.execute_admin(f"EXISTS DATABASE {_restoring()}", node=client.nodes()[0].on_system_database)[0][
+        0
+    ]:
         raise Conflict("a restore did not finish; run `skillops restore FILE --replace`")
 
 
@@ -74,7 +76,7 @@ def check() -> None:
 
 
 def has_lost_writes() -> bool:
-    return bool(client.execute_admin(client.LOST_WRITES, node=client.nodes()[0].outside))
+    return bool(client.execute_admin(client.LOST_WRITES, node=client.nodes()[0].on_system_database))
 
 
 def is_empty() -> bool:
@@ -85,13 +87,13 @@ def is_empty() -> bool:
 def recreate_for_restore(migrations: Collection[str]) -> Iterator[None]:
     """Empty tables at that version of the schema. No server starts on them unless the block finishes."""
     nodes = client.nodes()
-    client.execute_admin(f"CREATE DATABASE IF NOT EXISTS {_restoring()}", node=nodes[0].outside)
+    client.execute_admin(f"CREATE DATABASE IF NOT EXISTS {_restoring()}", node=nodes[0].on_system_database)
     for node in nodes:
         for database in {client.database(), node.database}:
-            client.execute_admin(f"DROP DATABASE IF EXISTS `{database}` SYNC", node=node.outside)
+            client.execute_admin(f"DROP DATABASE IF EXISTS `{database}` SYNC", node=node.on_system_database)
     _migrate(migrations)
     yield
-    client.execute_admin(f"DROP DATABASE {_restoring()}", node=nodes[0].outside)
+    client.execute_admin(f"DROP DATABASE {_restoring()}", node=nodes[0].on_system_database)
 
 
 def _restoring() -> str:
@@ -102,7 +104,7 @@ def _restoring() -> str:
 def _tables(node: Node) -> set[str]:
     sql = "SELECT name FROM system.tables WHERE database IN %(databases)s"
     values = {"databases": [client.database(), node.database]}
-    return {name for (name,) in client.execute_admin(sql, values, node=node.outside)}
+    return {name for (name,) in client.execute_admin(sql, values, node=node.on_system_database)}
 
 
 def _open(node: Node, shards: int) -> None:
@@ -110,7 +112,7 @@ def _open(node: Node, shards: int) -> None:
     engines = client.execute_admin(
         "SELECT engine FROM system.tables WHERE database = %(database)s AND name = 'spans'",
         {"database": client.database()},
-        node=node.outside,
+        node=node.on_system_database,
     )
     if engines and (engines == [("Distributed",)]) != bool(settings.CLICKHOUSE_CLUSTER):
         raise Conflict(
@@ -119,5 +121,5 @@ def _open(node: Node, shards: int) -> None:
             "to change that, restore a backup into a new database"
         )
     for database in {client.database(), node.database}:
-        client.execute_admin(f"CREATE DATABASE IF NOT EXISTS `{database}`", node=node.outside)
+        client.execute_admin(f"CREATE DATABASE IF NOT EXISTS `{database}`", node=node.on_system_database)
     client.execute_admin(f"{LEDGER} SETTINGS {DURABLE} COMMENT '{cluster.place(node, shards)}'", node=node)

@@ -208,7 +208,7 @@ def scatter(selection: CallFilter) -> list[ScatterPoint]:
 
 def latest_attributes(scope: Scope) -> dict[str, Any]:
     last_hour_us = metrics.last_hour_us(scope) or 0
-    where, values = CallFilter(scope.but(start_us=max(scope.start_us, last_hour_us))).where()
+    where, values = CallFilter(scope.replace(start_us=max(scope.start_us, last_hour_us))).where()
     rows = client.select(
         scope.project_id,
         f"SELECT attributes FROM calls FINAL WHERE {where} ORDER BY start_us DESC LIMIT 1",

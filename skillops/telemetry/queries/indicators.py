@@ -23,16 +23,16 @@ class Indicator:
     name: str  # an attribute of Stats
     label: Promise
     unit: str
-    good: int = 0  # 1 if more is better, -1 if less is
+    polarity: int = 0  # 1 if more is better, -1 if less is
     sample: str = "calls"  # the count that the value rests on
 
-    def of(self, stats: Stats) -> float | None:
+    def value_in(self, stats: Stats) -> float | None:
         return getattr(stats, self.name)
 
-    def sample_of(self, stats: Stats) -> int:
+    def sample_size(self, stats: Stats) -> int:
         return getattr(stats, self.sample)
 
-    def show(self, value: float | None) -> str:
+    def format(self, value: float | None) -> str:
         return UNITS[self.unit](value)
 
 
@@ -47,7 +47,7 @@ INDICATORS = {
             _("Success rate without business failures"),
             "rate",
             1,
-            "judged",
+            "finished_excluding_business",
         ),
         Indicator("system_error_rate", _("System error rate"), "rate", -1, "finished"),
         Indicator("fallback_rate", _("Fallback rate"), "rate", -1, "first_attempts"),

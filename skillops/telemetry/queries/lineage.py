@@ -73,7 +73,7 @@ class Graph:
     failures: list[Edge]  # from where failures started to each caller that passed them up
 
     @classmethod
-    def of(cls, stats: Mapping[str, Stats], edges: Sequence[Edge]) -> "Graph":
+    def build(cls, stats: Mapping[str, Stats], edges: Sequence[Edge]) -> "Graph":
         # A source may have no call of its own in the scope: it started before it, or a filter hides it.
         names = {*stats, *(edge.source for edge in edges)}
         nodes = {name: stats.get(name) or Stats() for name in sorted(names)}
@@ -83,7 +83,7 @@ class Graph:
             [edge for edge in edges if edge.kind == "failure"],
         )
 
-    def around(self, skill: str) -> Neighbourhood:
+    def neighbourhood(self, skill: str) -> Neighbourhood:
         if skill not in self.nodes:
             raise NotFound(_("No call of %s matches this period and these filters.") % skill[:200])
         nested = [edge for edge in self.edges if edge.kind == "calls"]
@@ -125,10 +125,10 @@ def checked_kinds(kinds: Collection[str], field: str = "kind") -> Collection[str
 
 def graph(scope: Scope) -> Graph:
     """All skills, whichever one the scope names. An edge is in the scope when its target's call is."""
-    scope = scope.but(skill=None)
+    scope = scope.replace(skill=None)
     edges = parallel.start(_edges, scope)
     stats = metrics.grouped(scope, ["skill"], counts=COUNTS, percentiles=False)
-    return Graph.of({skill: each for (skill,), each in stats.items()}, edges.result())
+    return Graph.build({skill: each for (skill,), each in stats.items()}, edges.result())
 
 
 def callers(scope: Scope, skill: str) -> dict[str, int]:
@@ -138,7 +138,7 @@ def callers(scope: Scope, skill: str) -> dict[str, int]:
 
 def nested_edges(scope: Scope) -> list[Edge]:
     """The `calls` edges of all skills."""
-    return _edges(scope.but(skill=None), "calls")
+    return _edges(scope.replace(skill=None), "calls")
 
 
 def trace_graph(calls: Iterable[Call]) -> Graph:
@@ -157,13 +157,13 @@ def trace_graph(calls: Iterable[Call]) -> Graph:
                 reached = kind == "calls" and call.reached_caller
                 counts[source, call.skill, kind].update(calls=1, failed=int(failed), reached=int(reached))
     edges = [Edge(*key, sums["calls"], sums["failed"], sums["reached"]) for key, sums in counts.items()]
-    return Graph.of(stats, sorted(edges, key=lambda edge: (-edge.calls, edge)))
+    return Graph.build(stats, sorted(edges, key=lambda edge: (-edge.calls, edge)))
 
 
 def examples(scope: Scope, *, source: str, target: str, kind: str) -> list[Example]:
     """An edge's latest failed calls, then its latest others, one a trace."""
     checked_kinds([kind])
-    scope = scope.but(skill=target)
+    scope = scope.replace(skill=target)
     cells, values = EDGES.cells(scope, ["kind", "source", "calls", "failed"])
     values |= {"kind": kind, "source": source}
     # The rollup says which few hours to read, so a rare edge does not cost a scan of the period.

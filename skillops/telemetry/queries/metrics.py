@@ -83,7 +83,7 @@ class Stats:
         return self.failed - self.failed_business
 
     @property
-    def judged(self) -> int:
+    def finished_excluding_business(self) -> int:
         return self.succeeded + self.faults
 
     @property
@@ -96,7 +96,7 @@ class Stats:
 
     @property
     def success_rate_excluding_business(self) -> float | None:
-        return ratio(self.succeeded, self.judged)
+        return ratio(self.succeeded, self.finished_excluding_business)
 
     @property
     def system_error_rate(self) -> float | None:
@@ -230,7 +230,7 @@ def grouped(
         f"SELECT {', '.join([*keys, *sums, histogram])} FROM {cells}"
         + (f" GROUP BY {', '.join(keys)}" if keys else " HAVING count() > 0"),
         values | {"starts": list(starts)},
-        tuning=client.FEW_ROWS,
+        query_settings=client.FEW_ROWS,
     )
     return {
         row[: len(keys)]: Stats(

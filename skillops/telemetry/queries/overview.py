@@ -10,6 +10,7 @@ from skillops.storage.clickhouse import parallel
 from skillops.telemetry.environments import is_production
 from skillops.telemetry.queries import metrics, regressions
 from skillops.telemetry.queries.metrics import Stats
+from skillops.telemetry.queries.regressions import Regression
 from skillops.telemetry.queries.timeline import Timeline
 from skillops.telemetry.scope import DIMENSIONS, Scope
 
@@ -25,11 +26,11 @@ _COMPARED = (*regressions.COUNTS, "timed", "min_ms", "max_ms")  # what `attentio
 class Overview:
     def __init__(self, scope: Scope, zone: tzinfo) -> None:
         self.timeline = Timeline(scope, zone, BUCKETS)
-        both_periods = scope.but(start_us=max(0, scope.previous.start_us))
+        both_periods = scope.replace(start_us=max(0, scope.previous.start_us))
         self._environments = parallel.start(
             metrics.grouped, both_periods, ["environment"], counts=["calls"], percentiles=False
         )
-        self.now, self.before, self.buckets = _read(self.timeline, COUNTS, metrics.HEADLINE)
+        self.current, self.previous, self.buckets = _read(self.timeline, COUNTS, metrics.HEADLINE)
 
     def totals(self) -> list[Stats]:
         """The buckets of all skills together."""
@@ -43,17 +44,17 @@ class Overview:
         return [Stats(**counts) for counts in sums]
 
     @cached_property
-    def unwatched(self) -> list[str]:
+    def unmonitored_environments(self) -> list[str]:
         """The environments, such as staging, that are in the figures but not in `worsenings`."""
         if self.timeline.scope.environment is not None:
             return []
         return sorted(name for (name,) in self._environments.result() if not is_production(name))
 
     @cached_property
-    def worsenings(self) -> list[regressions.Regression]:
-        timeline, now, before, buckets = self.timeline, self.now, self.before, self.buckets
-        if self.unwatched:
-            timeline = replace(timeline, scope=timeline.scope.watched)
+    def regressions(self) -> list[Regression]:
+        timeline, now, before, buckets = self.timeline, self.current, self.previous, self.buckets
+        if self.unmonitored_environments:
+            timeline = replace(timeline, scope=timeline.scope.monitored)
             now, before, buckets = _read(timeline, _COMPARED, _COMPARED)
         return regressions.find(now=now, before=before, buckets=buckets, windows=timeline.windows)
 
@@ -71,6 +72,6 @@ def _read(
 def filter_options(scope: Scope) -> dict[str, list[str]]:
     """What each filter could be set to in the period, for the scope's skill if it has one."""
     names = [name for name in DIMENSIONS if name != "skill"]
-    unfiltered = scope.but(**dict.fromkeys(names))
+    unfiltered = scope.replace(**dict.fromkeys(names))
     cells = metrics.grouped(unfiltered, names, counts=["calls"], percentiles=False)
     return {name: sorted({cell[place] for cell in cells}) for place, name in enumerate(names)}

@@ -41,7 +41,7 @@ class Tally(NamedTuple):
 
 
 RATES: dict[str, Callable[[Stats], Tally]] = {
-    "success_rate_excluding_business": lambda stats: Tally(stats.faults, stats.judged),
+    "success_rate_excluding_business": lambda stats: Tally(stats.faults, stats.finished_excluding_business),
     "fallback_rate": lambda stats: Tally(stats.fallbacks, stats.first_attempts),
 }
 

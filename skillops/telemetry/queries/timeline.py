@@ -17,15 +17,15 @@ from skillops.telemetry.scope import Scope
 class Timeline:
     scope: Scope
     zone: tzinfo
-    most: int = periods.MAX_BUCKETS
+    max_buckets: int = periods.MAX_BUCKETS
 
     @cached_property
     def step_us(self) -> int:
-        return periods.step_for(self.scope.start_us, self.scope.end_us, self.most)
+        return periods.step_for(self.scope.start_us, self.scope.end_us, self.max_buckets)
 
     @cached_property
     def starts(self) -> list[int]:
-        return periods.bucket_starts(self.scope.start_us, self.scope.end_us, self.zone, self.most)
+        return periods.bucket_starts(self.scope.start_us, self.scope.end_us, self.zone, self.max_buckets)
 
     @cached_property
     def windows(self) -> list[tuple[int, int]]:
@@ -61,7 +61,7 @@ def skill_stats(timeline: Timeline) -> SkillStats:
     scope = timeline.scope
     by_version: dict[str, list[Stats]] = defaultdict(list)
     by_start: dict[int, list[Stats]] = defaultdict(list)
-    cells = metrics.grouped(scope.but(version=None), ["version"], starts=timeline.starts)
+    cells = metrics.grouped(scope.replace(version=None), ["version"], starts=timeline.starts)
     for (version, start), stats in cells.items():
         by_version[version].append(stats)
         if scope.version in (None, version):

@@ -44,8 +44,8 @@ class TraceFilter:
 
 
 class Page(NamedTuple):
-    turns: list[TraceSummary]
-    following: str | None
+    summaries: list[TraceSummary]
+    next_cursor: str | None
     # Set if time ran out: traces that started before this have not been looked at yet.
     stopped_at_us: int | None = None
 

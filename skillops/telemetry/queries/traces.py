@@ -31,11 +31,11 @@ class Trace:
     trace_id: str
     tree: SpanTree
     calls: list[Call]
-    charges: list[ModelCall]
-    turn: TraceSummary | None  # None until the trace's first span is settled
-    flagged: list[FindingRow] = field(default_factory=list)
+    model_calls: list[ModelCall]
+    summary: TraceSummary | None  # None until the trace's first span is settled
+    finding_rows: list[FindingRow] = field(default_factory=list)
 
-    def first(self, name: str) -> str:
+    def first_value(self, name: str) -> str:
         """The trace's session, user, channel or environment: the first that any span names."""
         return next((value for span in self.tree.top_down if (value := getattr(span, name))), "")
 
@@ -46,15 +46,15 @@ class Trace:
 
     @property
     def usage(self) -> dict[str, Any]:
-        costs = [charge.cost_usd for charge in self.charges if charge.cost_usd is not None]
+        costs = [charge.cost_usd for charge in self.model_calls if charge.cost_usd is not None]
         return {
-            "llm_calls": len(self.charges),
-            "input_tokens": sum(charge.input_tokens or 0 for charge in self.charges),
-            "output_tokens": sum(charge.output_tokens or 0 for charge in self.charges),
-            "cached_input_tokens": sum(charge.cached_input_tokens or 0 for charge in self.charges),
-            "cost_usd": sum(costs) if costs or not self.charges else None,
-            "unpriced_calls": len(self.charges) - len(costs),
-            "models": sorted({charge.model for charge in self.charges if charge.model}),
+            "llm_calls": len(self.model_calls),
+            "input_tokens": sum(charge.input_tokens or 0 for charge in self.model_calls),
+            "output_tokens": sum(charge.output_tokens or 0 for charge in self.model_calls),
+            "cached_input_tokens": sum(charge.cached_input_tokens or 0 for charge in self.model_calls),
+            "cost_usd": sum(costs) if costs or not self.model_calls else None,
+            "unpriced_calls": len(self.model_calls) - len(costs),
+            "models": sorted({charge.model for charge in self.model_calls if charge.model}),
         }
 
 
@@ -112,7 +112,7 @@ def _settled(project_id: int, trace_id: str, during: str, row_type: type[R]) -> 
         WHERE NOT deleted
         """,
         {"id": trace_id},
-        tuning=client.FEW_ROWS | {"max_threads": 1},  # several of these run side by side
+        query_settings=client.FEW_ROWS | {"max_threads": 1},  # several of these run side by side
     )
     return [row_type(*values) for values in rows]
 

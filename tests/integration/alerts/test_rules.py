@@ -342,7 +342,7 @@ def test_a_bad_rule_is_refused_with_its_reason(admin, fields, reason):
 )
 def test_thresholds_as_people_type_them(typed, unit, value):
     assert thresholds.parse(typed, unit) == value
-    assert thresholds.parse(thresholds.show(value, unit), unit) == value
+    assert thresholds.parse(thresholds.to_text(value, unit), unit) == value
 
 
 @pytest.mark.parametrize("typed", ["1,500", "nan", "-1", "5%", "", True, [1]])

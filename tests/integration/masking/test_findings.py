@@ -61,7 +61,7 @@ def flagged(traces, rules):
     for spans in traces:
         assemble(spans, rules, into)
     effects, rows = {}, []
-    for row in into.flagged:
+    for row in into.findings:
         figures = [json.loads(one) for one in row.figures]
         kept = [
             {k: v for k, v in one.items() if k not in ("problem", "claim", "error", "claimed")}

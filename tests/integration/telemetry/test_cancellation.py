@@ -96,7 +96,7 @@ def test_a_cancelled_call_is_not_retried_blamed_or_decided_upon():
     ]
     found = calls(*spans)
     assert (found["b"].fallback, found["plan"].failed_below, found["a"].next_action) == ("", "", "")
-    assert rows(spans).turns[0].failed == 1
+    assert rows(spans).summaries[0].failed == 1
 
 
 def test_metrics_count_it_apart(admin):

@@ -15,7 +15,7 @@ def test_the_first_copy_stored_wins_and_the_others_row_is_deleted():
         (first.start_us, False),
         (later.start_us, True),
     }
-    assert (settled.turns[0].span_count, settled.turns[0].failed) == (1, 0)
+    assert (settled.summaries[0].span_count, settled.summaries[0].failed) == (1, 0)
 
 
 @pytest.mark.parametrize("layers", [[CLIENT, SERVER], [{}, CLIENT, SERVER], [{}, CLIENT, CLIENT, SERVER]])
@@ -377,7 +377,7 @@ def test_a_turn_sums_up_the_trace():
             failure("a", at=20),
             llm("m2", at=40, next_action="respond", next_text="said"),
         ]
-    ).turns
+    ).summaries
     assert (turn.request, turn.reply, turn.duration_ms, turn.calls, turn.failed) == (
         "asked",
         "said",

@@ -52,8 +52,8 @@ def live(*results):
     """What the tables show after these results: for each key the highest revision, unless it is deleted."""
     tables = {}
     for result in results:
-        for row in (*result.calls, *result.charges, *result.turns):
-            place = (row.start_us // HOUR,) if row in result.turns else (row.start_us, row.span_id)
+        for row in (*result.calls, *result.model_calls, *result.summaries):
+            place = (row.start_us // HOUR,) if row in result.summaries else (row.start_us, row.span_id)
             key = (type(row).__name__, *place)
             if key not in tables or row.revision >= tables[key].revision:
                 tables[key] = row
@@ -86,12 +86,12 @@ def test_late_spans_replace_every_earlier_row_whichever_worker_writes_last():
 def test_the_calls_costs_and_the_answering_cost_add_up_to_the_traces():
     for seed in SEEDS:
         settled = rows(tangled_trace(random.Random(seed)))
-        inside = [row for row in settled.charges if row.purpose == "inside"]
+        inside = [row for row in settled.model_calls if row.purpose == "inside"]
         assert sum(row.input_tokens for row in settled.calls) == sum(
             row.input_tokens or 0 for row in inside
         ), seed
         attributed = sum(row.cost_usd + row.routing_cost_usd for row in settled.calls)
-        charged = sum(row.cost_usd or 0 for row in settled.charges if row.purpose != "answering")
+        charged = sum(row.cost_usd or 0 for row in settled.model_calls if row.purpose != "answering")
         assert attributed == pytest.approx(charged), seed
 
 
@@ -114,7 +114,7 @@ def test_the_tokens_of_a_trace_are_those_its_model_calls_spent_however_they_are_
             return tokens, count
 
         truth = grow("", 3)
-        counted = [row.input_tokens for row in rows(spans).charges if not row.deleted]
+        counted = [row.input_tokens for row in rows(spans).model_calls if not row.deleted]
         assert (sum(counted), len(counted)) == truth, seed
 
 
@@ -172,4 +172,4 @@ def steps_to_settle(spans):
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 def test_work_is_linear_and_10000_spans_do_not_recurse(shape):
     assert steps_to_settle(shape(800)) < 4.2 * steps_to_settle(shape(200))
-    assert rows(shape(10_000)).turns[0].span_count == 10_000
+    assert rows(shape(10_000)).summaries[0].span_count == 10_000

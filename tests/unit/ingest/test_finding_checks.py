@@ -10,7 +10,7 @@ from tests.support.assembly import call, failure, llm, rows, span
 
 def kinds(*spans):
     found = []
-    for row in rows(spans).flagged:
+    for row in rows(spans).findings:
         for kind, figures in zip(row.kinds, row.figures, strict=True):
             assert wording.message(kind, row.skill, json.loads(figures))
             found.append(kind)

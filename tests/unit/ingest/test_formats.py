@@ -342,12 +342,14 @@ def test_an_unusable_count_is_unknown_and_stays_visible(count):
     ],
 )
 def test_an_agents_totals_are_not_counted_even_while_a_model_call_is_missing(totals):
-    assert [charge.input_tokens for charge in settled(span(totals), chat(10, id=2, parent=1)).charges] == [10]
+    assert [
+        charge.input_tokens for charge in settled(span(totals), chat(10, id=2, parent=1)).model_calls
+    ] == [10]
 
 
 def test_a_prefixed_model_is_priced_whatever_the_provider_claims():
     attributes = {"gen_ai.request.model": "openai/gpt-4o-mini", "gen_ai.system": "strands-agents"}
-    assert settled(chat(1000, 0, attributes)).charges[0].cost_usd == pytest.approx(0.00015)
+    assert settled(chat(1000, 0, attributes)).model_calls[0].cost_usd == pytest.approx(0.00015)
 
 
 @pytest.mark.parametrize(
@@ -392,14 +394,14 @@ def test_a_name_does_not_make_a_span_a_call():
 
 def test_nested_agent_spans_are_one_run():
     agent = {OPERATION: "invoke_agent"}
-    (turn,) = settled(span(agent), span(agent, id=2, parent=1), tool(id=3, parent=2)).turns
+    (turn,) = settled(span(agent), span(agent, id=2, parent=1), tool(id=3, parent=2)).summaries
     assert (turn.span_count, turn.calls) == (3, 1)
 
 
 @pytest.mark.parametrize("attributes", [{OPERATION: "create_agent"}, {"mcp.method.name": "server/discover"}])
 def test_a_trace_with_no_work_in_it_adds_to_no_count(attributes):
     rows = settled(span(attributes | {"gen_ai.request.model": "m"}))
-    assert (rows.calls, rows.charges) == ([], [])
+    assert (rows.calls, rows.model_calls) == ([], [])
 
 
 def genai_turn(text, call):
@@ -622,4 +624,4 @@ def test_a_value_of_any_shape_under_any_key_loses_no_span(value, as_text):
     result = conversion.convert(otlp_json.groups(encode(request(*spans), JSON)), UTC)
     into = TraceRows()
     assemble(consumer.decode_batch(msgspec.msgpack.encode(result.spans)), AssemblyRules(), into)
-    assert into.turns[0].span_count == len(DECLARATIONS)
+    assert into.summaries[0].span_count == len(DECLARATIONS)
