@@ -11,7 +11,7 @@ from typing import IO, Any
 import msgspec
 from django.utils.translation import gettext as _
 
-from dashboards import exports
+from dashboards.calls import exports
 from skillops.api import parsing
 from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.evals import case_revisions

@@ -1,88 +1,32 @@
-from django.urls import include, path
+"""Mounts the routes of every feature, which is any folder here with a `urls.py`.
+
+That file defines up to three lists: `project_pages` (under /p/PROJECT/), `api_routes` (under /api/v1/, named
+`api:NAME`) and `site_routes` (at the root). An id that may hold a slash comes last in its route.
+"""
+
+from importlib import import_module
+
+from django.conf import settings
+from django.urls import URLPattern, include, path
 from django.views.decorators.http import require_safe
 from django.views.i18n import set_language
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from dashboards import routes
-from dashboards.api import ofrep
-from dashboards.pages import (
-    account,
-    alerts,
-    audit,
-    baseline,
-    calls,
-    changes,
-    cost,
-    definition,
-    find,
-    groups,
-    join,
-    lineage,
-    overview,
-    prices,
-    provider,
-    registry,
-    rollout,
-    rollouts,
-    sessions,
-    settings,
-    setup,
-    skill,
-    trace,
-)
+from dashboards.overview.views import overview
 
-project_pages = [
-    path("", overview.overview),
-    *routes.pages,
-    path("alerts", alerts.alerts),
-    path("registry", registry.registry),
-    path("registry/<str:name>", definition.definition),
-    path("baseline", baseline.baseline),
-    path("rollouts", rollouts.rollouts),
-    path("rollouts/<str:name>", rollout.rollout),
-    path("groups", groups.groups),
-    path("changes", changes.inbox),
-    path("changes/<int:change_id>", changes.change),
-    path("lineage", lineage.graph_page),
-    path("skills", skill.skill),
-    path("skills/<path:name>", skill.skill, name="skill"),
-    path("find", find.find, name="find"),
-    path("calls", calls.calls, name="calls"),
-    path("sessions", sessions.session),
-    path("sessions/<path:session_id>", sessions.session),
-    path("users", sessions.user),
-    path("users/<path:user_id>", sessions.user),
-    path("traces", trace.trace),
-    path("traces/<path:trace_id>", trace.trace, name="trace"),
-    path("cost", cost.cost),
-    path("cost/users", cost.users),
-    path("settings/prices", prices.prices),
-    path("settings/prices/progress", prices.progress),
-    path("settings", settings.general),
-    path("settings/members", settings.members),
-    path("settings/tokens", settings.token_list),
-    path("settings/setup", setup.setup),
-    path("settings/first-event", setup.first_event),
-    path("settings/audit", audit.log),
-]
+
+def _collect(kind: str) -> list[URLPattern]:
+    modules = [import_module(f"dashboards.{feature}.urls") for feature in settings.DASHBOARD_FEATURES]
+    return [route for module in modules for route in getattr(module, kind, [])]
+
 
 urlpatterns = [
-    path("", account.home, name="home"),
-    path("sign-in", account.sign_in, name="sign-in"),
-    path("oidc/start", provider.start, name="oidc-start"),
-    path("oidc/connect", provider.connect, name="oidc-connect"),
-    path("oidc/claim", provider.claim, name="oidc-claim"),
-    path("oidc/callback", provider.callback, name="oidc-callback"),
-    path("sign-out", account.sign_out, name="sign-out"),
-    path("welcome/<uidb64>/<token>", account.welcome),
-    path("join/<str:key>", join.join),
-    path("password", account.change_password, name="change-password"),
+    path("api/v1/", include((_collect("api_routes"), "api"))),
+    *_collect("site_routes"),
     path("language", set_language, name="set_language"),
-    path("ofrep/v1/evaluate/flags", ofrep.Flags.as_view()),
-    path("ofrep/v1/evaluate/flags/<path:key>", ofrep.Flag.as_view()),
-    # The description holds no project's data.
+    # Open to anyone, since the OpenAPI description holds no project's data.
     path("api/v1/openapi.json", SpectacularJSONAPIView.as_view(), name="schema"),
     path("api/docs", require_safe(SpectacularSwaggerSplitView.as_view()), name="api-docs"),
-    path("p/<str:slug>", overview.overview, name="overview"),
-    path("p/<str:slug>/", include(project_pages)),
+    path("p/<str:slug>", overview, name="overview"),
+    path("p/<str:slug>/", include(_collect("project_pages"))),
 ]

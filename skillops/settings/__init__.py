@@ -63,28 +63,35 @@ INSTALLED_APPS = [
     "skillops.backups",
     "skillops.server",
     "ingest",
-    "dashboards",
     *ACCESS_APPS,
 ]
 MIDDLEWARE = [
     *OPERATIONS_MIDDLEWARE,
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
-    "dashboards.middleware.harden_pages",
+    "dashboards.common.middleware.harden_pages",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.locale.LocaleMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
-    "dashboards.middleware.sign_in_as_a_whole_page",
+    "dashboards.common.middleware.sign_in_as_a_whole_page",
     *ACCESS_MIDDLEWARE,
 ]
 ROOT_URLCONF = "skillops.urls"
+# Each folder of `dashboards` holds one feature, and its routes, templates, tags and static files are found here.
+_dashboards = Path(__file__).parents[2] / "dashboards"
+DASHBOARD_FEATURES = sorted(path.parent.name for path in _dashboards.glob("*/urls.py"))
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": sorted(_dashboards.glob("*/templates")),
         "APP_DIRS": True,
         "OPTIONS": {
+            "libraries": {
+                path.parent.name: f"dashboards.{path.parent.name}.tags"
+                for path in _dashboards.glob("*/tags.py")
+            },
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
@@ -92,7 +99,7 @@ TEMPLATES = [
             "builtins": [
                 "django.templatetags.i18n",
                 "django.templatetags.static",
-                "dashboards.templatetags.ui",
+                "dashboards.common.tags",
             ],
         },
     }
@@ -101,11 +108,13 @@ TEMPLATES = [
 TIME_ZONE = "UTC"
 LANGUAGE_CODE = "en"
 LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]
-LOCALE_PATHS = [Path(__file__).parents[2] / "dashboards" / "locale"]
+LOCALE_PATHS = [_dashboards / "locale"]
 
 STATIC_URL = "/static/"
+STATICFILES_DIRS = sorted(_dashboards.glob("*/static"))
 STATICFILES_FINDERS = [
+    "django.contrib.staticfiles.finders.FileSystemFinder",
     "django.contrib.staticfiles.finders.AppDirectoriesFinder",
-    "dashboards.finders.PlotlyFinder",
+    "dashboards.common.static_finders.PlotlyFinder",
 ]
 WHITENOISE_USE_FINDERS = True

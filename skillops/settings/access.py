@@ -60,4 +60,7 @@ PROXY_COUNT = _hops("SKILLOPS_PROXY_COUNT")
 TOKEN_RATE_LIMIT = count("SKILLOPS_TOKEN_RATE_LIMIT", 60_000)
 
 ACCESS_APPS: list[str] = []
-ACCESS_MIDDLEWARE = ["dashboards.middleware.ExplainOutages", "skillops.accounts.sessions.sign_out_suspended"]
+ACCESS_MIDDLEWARE = [
+    "dashboards.common.middleware.ExplainOutages",
+    "skillops.accounts.sessions.sign_out_suspended",
+]

@@ -232,7 +232,6 @@ ROUTES = [
     ("GET", "/p/{slug}/settings/members", READERS, 200),
     ("GET", "/p/{slug}/settings/prices", ADMINS, 200),
     ("GET", "/p/{slug}/settings/prices/progress", ADMINS, 200),
-    ("GET", "/p/{slug}/settings/queue", READERS, 200),
     ("GET", "/p/{slug}/settings/retention", ADMINS, 200),
     ("GET", "/p/{slug}/settings/retention/progress", ADMINS, 200),
     ("GET", "/p/{slug}/settings/setup", READERS, 200),
@@ -247,7 +246,7 @@ ROUTES = [
 ]
 
 # Routes outside any project, as the resolver spells them: the answers to a stranger's GET and POST.
-# None may show a project's data. The provider is switched off here; tests/integration/accounts/test_oidc.py switches it on.
+# None may show a project's data. The provider is switched off here; test_oidc.py switches it on.
 OUTSIDE = {
     "": (302, 302),
     "api/docs": (200, 405),

@@ -9,7 +9,7 @@ import re
 
 import pytest
 
-from dashboards import exports
+from dashboards.calls import exports
 from skillops.core import cursors
 from skillops.core.errors import Unavailable
 from skillops.core.times import to_us

@@ -1,0 +1,104 @@
+"""Signing in, choosing a password, and finding one's first project."""
+
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth import forms, views
+from django.contrib.auth.decorators import login_required
+from django.core.exceptions import ValidationError
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext as _
+from django.views.generic import FormView
+
+from dashboards.common import error_pages
+from skillops.accounts import addresses, login_throttle, projects
+from skillops.accounts.models import User
+from skillops.core.errors import Forbidden
+
+
+class SignInForm(forms.AuthenticationForm):
+    def clean(self) -> dict[str, Any]:
+        if self.errors:  # a field is missing, so Django checks no password
+            return self.cleaned_data
+        assert self.request
+        with login_throttle.attempt(self.request, self.cleaned_data["username"]):
+            return super().clean()
+
+    def confirm_login_allowed(self, user: Any) -> None:
+        if user.is_machine:
+            raise self.get_invalid_login_error()
+        if user.is_suspended:
+            message = _("%s has to confirm this account. Sign in there, or ask an admin.")
+            raise ValidationError(message % settings.OIDC_LABEL, code="suspended")
+        super().confirm_login_allowed(user)
+
+
+class ChangeForm(forms.PasswordChangeForm):
+    def __init__(self, request: HttpRequest, **options: Any) -> None:
+        super().__init__(**options)
+        self.request = request
+
+    def clean_old_password(self) -> str:
+        with login_throttle.attempt(self.request, self.user.username):
+            return super().clean_old_password()
+
+
+def refuse_passwords(request: HttpRequest) -> HttpResponse:
+    message = _("Passwords are switched off here. Sign in with %s.") % settings.OIDC_LABEL
+    return error_pages.explain(request, Forbidden(message), signing_in=True)
+
+
+class TakesPassword(FormView):
+    def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        if not settings.PASSWORD_SIGN_IN:
+            return refuse_passwords(request)
+        form = self.get_form()
+        try:
+            if not form.is_valid():
+                return self.form_invalid(form)
+        except login_throttle.TooManyAttempts as error:
+            return error_pages.explain(request, error, signing_in=True)
+        response = self.form_valid(form)
+        assert isinstance(request.user, User)
+        login_throttle.remember_browser(response, request.user)
+        return response
+
+
+class SignIn(views.LoginView, TakesPassword):
+    template_name = "accounts/sign_in.html"
+    form_class = SignInForm
+
+    def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        User.objects.exists()  # with the database down, say so before anyone types a password
+        return super().get(request, *args, **kwargs)
+
+
+class Welcome(views.PasswordResetConfirmView, TakesPassword):
+    template_name = "accounts/welcome.html"
+    post_reset_login = True
+    success_url = "/"
+
+
+class ChangePassword(views.PasswordChangeView, TakesPassword):
+    template_name = "accounts/password.html"
+    form_class = ChangeForm
+    success_url = "/"
+
+    def get_form_kwargs(self) -> dict[str, Any]:
+        return {**super().get_form_kwargs(), "request": self.request}
+
+
+sign_in = SignIn.as_view()
+sign_out = views.LogoutView.as_view()
+welcome = Welcome.as_view()
+change_password = ChangePassword.as_view()
+
+
+@login_required
+def home(request: HttpRequest) -> HttpResponse:
+    """The project made last, which after `serve --demo` is the demo."""
+    assert isinstance(request.user, User)
+    if project := projects.visible_to(request.user).order_by("id").last():
+        return redirect(addresses.page_path(project))
+    return error_pages.explain(request, Forbidden(_("You are not a member of any project. Ask an admin.")))

@@ -1,0 +1,26 @@
+"""Alerts on any page: `{% include "alerts/firing.html" %}` needs nothing from its view."""
+
+from django import template
+
+from skillops.accounts.models import Project
+from skillops.alerts import messages
+from skillops.alerts.models import Alert
+
+register = template.Library()
+register.filter("condition", messages.describe)
+register.filter("alert_path", messages.page_path)
+
+
+@register.simple_tag
+def firing_in(project: Project) -> list[Alert]:
+    return list(project.alerts.filter(ended_us=None).select_related("rule"))
+
+
+@register.filter
+def reading(alert: Alert, value: float) -> str:
+    return alert.indicator.format(value)
+
+
+@register.filter
+def lasted_ms(alert: Alert) -> float | None:
+    return alert.ended_us and (alert.ended_us - alert.started_us) / 1000

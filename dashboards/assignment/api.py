@@ -1,0 +1,94 @@
+"""The rule set that runtimes poll, and one user's decision in words."""
+
+from dataclasses import asdict
+
+from django.http import HttpResponse
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards.assignment.polling import IF_NONE_MATCH, PolledView
+from skillops.api.access import ProjectView
+from skillops.api.fields import NullIfEmptyField
+from skillops.api.paging import validated
+from skillops.registry import skills
+from skillops.rollouts import enforcement, explanations, rule_sets
+from skillops.rollouts.models import Fetch
+
+
+class RolloutRuleSerializer(serializers.Serializer):
+    state = serializers.CharField(help_text="`online`, `grey` or `offline`.")
+    risk = serializers.CharField()
+    stable_version = NullIfEmptyField()
+    candidate_version = NullIfEmptyField()
+    uses_default = serializers.BooleanField(
+        help_text="Whether those who do not get the candidate keep the agent's own default version."
+    )
+    stage = NullIfEmptyField()
+    switched_off = serializers.BooleanField()
+    paused = serializers.BooleanField()
+    whitelist_off = serializers.BooleanField()
+    internal_group = NullIfEmptyField(help_text="Its members get the candidate.")
+    whitelist = serializers.ListField(child=serializers.CharField(), help_text="These get the candidate.")
+    groups = serializers.ListField(child=serializers.CharField(), help_text="So do their members.")
+    threshold = serializers.IntegerField(help_text="So do users whose bucket, 0 to 9,999, is below this.")
+
+
+class RuleSetSerializer(serializers.Serializer):
+    format = serializers.IntegerField(help_text="1. It rises only if a field changes its meaning.")
+    skills = serializers.DictField(child=RolloutRuleSerializer())
+    groups = serializers.DictField(child=serializers.ListField(child=serializers.CharField()))
+
+
+class EnforcementSerializer(serializers.Serializer):
+    status = serializers.CharField(help_text="`enforced`, `behind` or `not_enforced`.")
+    changed_at = serializers.DateTimeField(help_text="The last change to the skill's rules or their groups.")
+    fetched_at = serializers.DateTimeField(source="fetch.at", allow_null=True)
+    fetched_by = serializers.CharField(source="fetch.by", allow_null=True)
+    fetched_how = serializers.CharField(
+        source="fetch.how", allow_null=True, help_text="`rule_set`, `ofrep_bulk` or `ofrep_flag`."
+    )
+    up_to_date = serializers.BooleanField(help_text="Whether the last fetch came after the last change.")
+
+
+class DecisionQuery(serializers.Serializer):
+    user_id = serializers.CharField(
+        default="", allow_blank=True, trim_whitespace=False, max_length=1000, help_text="Taken literally."
+    )
+
+
+class VersionDecisionSerializer(serializers.Serializer):
+    user_id = NullIfEmptyField()
+    version = NullIfEmptyField(help_text="Null when none is released to the user.")
+    uses_default = serializers.BooleanField(
+        help_text="With no version: whether the agent keeps its own default, or must run nothing."
+    )
+    why = serializers.CharField(help_text="As in OFREP's `metadata`.")
+    group = NullIfEmptyField(help_text="The group that gave them the candidate.")
+    bucket = serializers.IntegerField(allow_null=True, help_text="0 to 9,999.")
+    threshold = serializers.IntegerField(help_text="The percentage, in buckets.")
+    sentence = serializers.CharField()
+    enforcement = EnforcementSerializer()
+
+
+class Rules(PolledView):
+    @extend_schema(
+        tags=["runtimes"], parameters=[IF_NONE_MATCH], responses={200: RuleSetSerializer, 304: None}
+    )
+    def get(self, request: Request) -> HttpResponse:
+        """Every skill's rules, for a runtime that decides locally."""
+        current = rule_sets.current(self.project)
+        self.note_fetch(current, Fetch.How.RULE_SET)
+        return self.tagged(current.published, current.digest)
+
+
+class Decision(ProjectView):
+    @extend_schema(tags=["rollouts"], parameters=[DecisionQuery], responses=VersionDecisionSerializer)
+    def get(self, request: Request, name: str) -> Response:
+        """Which version a user gets, why, and whether any runtime has read that. Asking is not a fetch."""
+        skill = skills.named(self.project, name)
+        explained = explanations.explain(skill, **validated(DecisionQuery, request.query_params))
+        return Response(
+            VersionDecisionSerializer({**asdict(explained), "enforcement": enforcement.for_skill(skill)}).data
+        )

@@ -1,0 +1,158 @@
+"""OpenFeature's remote evaluation protocol. Each skill is a string flag whose value is the version to run."""
+
+import hashlib
+import logging
+from typing import Any
+
+from django.http import HttpResponse
+from django.utils.translation import gettext as _
+from drf_spectacular.utils import extend_schema
+from rest_framework import exceptions, serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards.assignment.polling import IF_NONE_MATCH, PolledView
+from skillops.api.parsing import BodyLimits, JSONParser
+from skillops.api.rendering import encode
+from skillops.core.errors import InvalidRequest, NotFound
+from skillops.registry.release import Stage
+from skillops.rollouts import rule_sets
+from skillops.rollouts.models import Fetch
+
+log = logging.getLogger(__name__)
+
+TAGS = ["runtimes"]
+# Never DISABLED: on that reason Go's provider ignores the value, and returns the caller's default.
+REASONS = {
+    "internal": "TARGETING_MATCH",
+    "whitelist": "TARGETING_MATCH",
+    "group": "TARGETING_MATCH",
+    "percent": "SPLIT",
+}
+
+
+class InvalidContext(InvalidRequest):
+    pass
+
+
+class UnknownFlag(NotFound):
+    pass
+
+
+ERROR_CODES = {
+    InvalidContext: "INVALID_CONTEXT",
+    UnknownFlag: "FLAG_NOT_FOUND",
+    exceptions.ParseError: "PARSE_ERROR",
+}
+
+
+class FlagContextSerializer(serializers.Serializer):
+    targetingKey = serializers.CharField(
+        required=False, help_text="The user id. Without one, the answer is never the candidate."
+    )
+
+
+class FlagQuerySerializer(serializers.Serializer):
+    context = FlagContextSerializer()  # type: ignore[assignment]
+
+
+class FlagSerializer(serializers.Serializer):
+    key = serializers.CharField()
+    value = serializers.CharField(help_text="The version to run. Empty for none.")
+    reason = serializers.CharField(help_text="`STATIC`, `TARGETING_MATCH` or `SPLIT`.")
+    variant = serializers.CharField(help_text="`stable`, `candidate` or `none`.")
+    metadata = serializers.DictField(child=serializers.CharField(), help_text="`why`, `state` and `risk`.")
+
+
+class FlagsSerializer(serializers.Serializer):
+    flags = FlagSerializer(many=True)
+
+
+class FlagFailureSerializer(serializers.Serializer):
+    key = serializers.CharField(required=False)
+    errorCode = serializers.CharField()
+    errorDetails = serializers.CharField()
+
+
+class AnyAsJSON(JSONParser):
+    """The protocol has no other encoding, and no status for a wrong content type."""
+
+    media_type = "*/*"
+
+
+def _user_id(body: Any) -> str:
+    """A missing key is no error: the provider would then use its default, and ignore the off switch."""
+    if not isinstance(body, dict) or not isinstance(context := body.get("context", {}), dict):
+        raise InvalidContext(_("The body must be an object whose `context` is an object."))
+    key = context.get("targetingKey")
+    if key is not None and type(key) not in (str, int):
+        raise InvalidContext(_("`targetingKey` must be the user id, as a string."))
+    return "" if key is None else str(key)
+
+
+def _flag(current: rule_sets.RuleSet, skill: str, user_id: str) -> dict[str, Any] | None:
+    """None where the agent keeps its own default, which is how it treats a flag that does not exist."""
+    release, decision = current.releases[skill], current.decide(skill, user_id)
+    if decision.uses_default:
+        return None
+    split = decision.why == "outside" and release.stage == Stage.PERCENT
+    variants = {release.stable: "stable", release.candidate: "candidate", "": "none"}
+    return {
+        "key": skill,
+        "value": decision.version,
+        "reason": REASONS.get(decision.why, "SPLIT" if split else "STATIC"),
+        "variant": variants[decision.version],
+        "metadata": {"why": decision.why, "state": release.state.value, "risk": release.risk},
+    }
+
+
+class EvaluationView(PolledView):
+    parser_classes = [AnyAsJSON]
+    room = BodyLimits(mib=1, values=100_000)
+
+    def handle_exception(self, exc: Exception) -> Response:
+        try:
+            response = super().handle_exception(exc)
+        except Exception:
+            log.exception("A flag could not be evaluated")
+            response = Response({"detail": _("The server failed. Its log says why.")}, 500)
+        key = {"key": self.kwargs["key"]} if "key" in self.kwargs else {}
+        code = ERROR_CODES.get(type(exc), "GENERAL")
+        response.data = {**key, "errorCode": code, "errorDetails": response.data["detail"]}
+        return response
+
+
+class Flags(EvaluationView):
+    @extend_schema(
+        tags=TAGS,
+        operation_id="ofrep_evaluate_flags",
+        parameters=[IF_NONE_MATCH],
+        request={"application/json": FlagQuerySerializer},
+        responses={200: FlagsSerializer, 304: None, 400: FlagFailureSerializer},
+    )
+    def post(self, request: Request) -> HttpResponse:
+        """The version of every registered skill that one user should run."""
+        user_id, current = _user_id(request.data), rule_sets.current(self.project)
+        self.note_fetch(current, Fetch.How.OFREP_BULK)
+        flags = (_flag(current, skill, user_id) for skill in current.releases)
+        body = encode({"flags": [flag for flag in flags if flag]})
+        return self.tagged(body, hashlib.sha256(body).hexdigest())
+
+
+class Flag(EvaluationView):
+    @extend_schema(
+        tags=TAGS,
+        operation_id="ofrep_evaluate_flag",
+        request={"application/json": FlagQuerySerializer},
+        responses={200: FlagSerializer, 400: FlagFailureSerializer, 404: FlagFailureSerializer},
+    )
+    def post(self, request: Request, key: str) -> Response:
+        """The version of one skill that one user should run."""
+        user_id, current = _user_id(request.data), rule_sets.current(self.project)
+        # Both messages name SkillOps, by which the documented recipe tells them from a proxy's 404.
+        if key not in current.releases:
+            raise UnknownFlag(_("SkillOps has no skill named %s.") % key[:200])
+        self.note_fetch(current, Fetch.How.OFREP_FLAG, key)
+        if flag := _flag(current, key, user_id):
+            return Response(flag)
+        raise UnknownFlag(_("SkillOps has released no version of %s to this user. Use your default.") % key)

@@ -1,0 +1,12 @@
+from django.urls import path
+
+from dashboards.assignment import api, ofrep
+
+site_routes = [
+    path("ofrep/v1/evaluate/flags", ofrep.Flags.as_view(), name="ofrep-flags"),
+    path("ofrep/v1/evaluate/flags/<path:key>", ofrep.Flag.as_view(), name="ofrep-flag"),
+]
+api_routes = [
+    path("skills/<str:name>/decision", api.Decision.as_view(), name="skill-decision"),
+    path("rollouts", api.Rules.as_view(), name="rollouts"),
+]

@@ -1,0 +1,10 @@
+from django.urls import path
+
+from dashboards.audit import api, views
+
+project_pages = [
+    path("settings/audit", views.log, name="audit"),
+]
+api_routes = [
+    path("audit", api.Audit.as_view(), name="audit"),
+]

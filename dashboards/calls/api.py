@@ -1,0 +1,86 @@
+from itertools import chain
+from operator import attrgetter
+
+from django.http import StreamingHttpResponse
+from django.utils.http import content_disposition_header
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards.calls import exports
+from dashboards.common import call_query
+from dashboards.common.serializers import CallSerializer
+from skillops.accounts.models import Project
+from skillops.api.access import ProjectView
+from skillops.api.fields import InstantField
+from skillops.api.paging import Paging, computed_page, page_schema, validated
+from skillops.telemetry.queries import call_list
+
+
+class Calls(ProjectView):
+    @extend_schema(
+        tags=["calls"],
+        parameters=[*call_query.PARAMETERS, call_query.ORDER, Paging],
+        responses=page_schema(CallSerializer),
+    )
+    def get(self, request: Request) -> Response:
+        """The calls that match every filter given."""
+        query = request.query_params
+        selection, order = call_query.selection_of(query, self.project), call_query.order_of(query)
+        calls, following = call_list.page(selection, order=order, **validated(Paging, query))
+        return Response({"results": CallSerializer(calls, many=True).data, "next": following})
+
+
+class DotSerializer(serializers.Serializer):
+    calls = serializers.IntegerField(help_text="How many calls this one stands for, itself included.")
+    failed = serializers.BooleanField()
+    start_time = InstantField(source="start_us")
+    duration_ms = serializers.FloatField(allow_null=True)
+    skill = serializers.CharField()
+    trace_id = serializers.CharField()
+    span_id = serializers.CharField()
+
+
+class Scatter(ProjectView):
+    @extend_schema(
+        tags=["calls"], parameters=[*call_query.PARAMETERS, Paging], responses=page_schema(DotSerializer)
+    )
+    def get(self, request: Request) -> Response:
+        """One matching call from each cell of a grid of time and duration."""
+        selection = call_query.selection_of(request.query_params, self.project)
+        return computed_page(
+            request, call_list.scatter(selection), DotSerializer, attrgetter("trace_id", "span_id")
+        )
+
+
+class CallsAsCSV(ProjectView):
+    @extend_schema(
+        tags=["calls"], parameters=call_query.PARAMETERS, responses={(200, "text/csv"): OpenApiTypes.STR}
+    )
+    def get(self, request: Request) -> StreamingHttpResponse:
+        """Every matching call, newest first, for a spreadsheet."""
+        return _download(request, self.project, exports.CSV, "csv")
+
+
+class CallsAsLines(ProjectView):
+    @extend_schema(
+        tags=["calls"],
+        parameters=call_query.PARAMETERS,
+        responses={(200, exports.JSON_LINES.content_type): OpenApiTypes.STR},
+    )
+    def get(self, request: Request) -> StreamingHttpResponse:
+        """Every matching call, newest first, one JSON object a line."""
+        return _download(request, self.project, exports.JSON_LINES, "jsonl")
+
+
+def _download(request: Request, project: Project, kind: exports.Format, suffix: str) -> StreamingHttpResponse:
+    batches = call_list.batches(call_query.selection_of(request.query_params, project))
+    first = next(batches, [])  # while a failure can still be an answer of its own
+    disposition = content_disposition_header(True, f"{project.slug}-calls.{suffix}")
+    return StreamingHttpResponse(
+        kind.stream(chain([first], batches), project.zone),
+        content_type=kind.content_type,
+        headers={"Content-Disposition": disposition},
+    )

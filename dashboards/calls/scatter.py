@@ -1,0 +1,79 @@
+"""The explorer's count and its chart of duration against time. They read every match, so they load apart."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from django.http import HttpResponse
+from django.utils.translation import gettext as _
+
+from dashboards.common import charts
+from dashboards.common.pages import Visit
+from skillops.accounts.addresses import trace_path
+from skillops.core import formatting
+from skillops.telemetry.queries import call_list
+from skillops.telemetry.queries.call_list import SHORTEST_MS, CallFilter, ScatterPoint
+
+
+def render(visit: Visit, selection: CallFilter) -> HttpResponse:
+    dots = call_list.scatter(selection)
+    timed = [dot for dot in dots if dot.duration_ms is not None]
+    total = sum(dot.calls for dot in dots)
+    return visit.render(
+        "calls/scatter.html",
+        total=total,
+        failed=sum(dot.calls for dot in dots if dot.failed),
+        untimed=total - sum(dot.calls for dot in timed),
+        thinned=any(dot.calls > 1 for dot in timed),
+        figure=_figure(visit, selection, timed) if timed else None,
+    )
+
+
+def _figure(visit: Visit, selection: CallFilter, dots: Sequence[ScatterPoint]) -> charts.Figure:
+    axis = charts.time_axis(selection.scope.start_us, selection.scope.end_us, visit.project.zone)
+    frame = charts.layout("ms", legend=True, xaxis=axis, hovermode="closest")
+    heights = [_height(dot) for dot in dots]
+    steps = (1, 2, 5) if max(heights) < 100 * min(heights) else (1,)
+    ticks = [step * 10.0**power for power in range(-1, 9) for step in steps]
+    frame["yaxis"] |= {
+        "type": "log",
+        "range": [math.log10(min(heights)) - 0.25, math.log10(max(heights)) + 0.25],
+        "tickvals": ticks,
+        "ticktext": [formatting.duration(tick) for tick in ticks],
+        "ticksuffix": "",
+    }
+    # A failure has a shape as well as a colour, and is drawn on top.
+    kinds = (
+        (False, _("Not failed"), charts.ACCENT, "circle", 0.4),
+        (True, _("Failed"), charts.BAD, "x", 0.8),
+    )
+    data = [
+        _points(
+            visit, [dot for dot in dots if dot.failed == failed], color=colour, symbol=shape, opacity=alpha
+        )
+        | {"name": name}
+        for failed, name, colour, shape, alpha in kinds
+    ]
+    return {"data": data, "layout": frame}
+
+
+def _points(visit: Visit, dots: Sequence[ScatterPoint], **marker: Any) -> dict[str, Any]:
+    alike = _("one of %s calls near here")
+    return {
+        "mode": "markers",
+        "x": [charts.wall_time(dot.start_us, visit.project.zone) for dot in dots],
+        "y": [_height(dot) for dot in dots],
+        "marker": marker
+        | {"size": [min(9, 5 + dot.calls.bit_length() // 2) for dot in dots], "line": {"width": 0}},
+        "hovertext": [
+            charts.label(f"{dot.skill[:80]} · {formatting.duration(dot.duration_ms)}")
+            + (f"<br>{alike % formatting.count(dot.calls)}" if dot.calls > 1 else "")
+            for dot in dots
+        ],
+        "hovertemplate": "%{hovertext}<br>%{x}<extra></extra>",
+        "customdata": [trace_path(visit.project, dot.trace_id, span=dot.span_id) for dot in dots],
+    }
+
+
+def _height(dot: ScatterPoint) -> float:
+    return max(dot.duration_ms or 0, SHORTEST_MS)

@@ -1,0 +1,59 @@
+"""The project's cases with one of them open, and the sample to label."""
+
+from typing import Any
+
+from django.http import HttpResponse
+from django.utils.translation import gettext as _
+
+from dashboards.common.pages import Visit, page
+from skillops.accounts import audit
+from skillops.core.errors import InvalidRequest, Unavailable
+from skillops.evals import case_fields, case_offers, case_sets, cases, runs
+from skillops.review import answers
+
+ROWS = 50
+
+
+@page("review")
+def listing(visit: Visit) -> HttpResponse:
+    project, query = visit.project, visit.request.GET
+    sets = case_sets.sets(project)
+    search = {name: query.get(name, "") for name in ("skill", "kind", "q")}
+    shown, following = visit.paged(case_sets.search(project, **search), ROWS)
+    return visit.render(
+        "cases/list.html",
+        **_opened(visit),
+        search=search,
+        page=shown,
+        following=following,
+        total=project.cases.count(),
+        sets=sets,
+        unregistered={one.skill for one in sets if not one.registered},
+        failing={case.pk for case, _chosen in runs.failing_cases(project)},
+    )
+
+
+def _opened(visit: Visit) -> dict[str, Any]:
+    if not (number := visit.request.GET.get("case", "")):
+        return {}
+    if not number.isdecimal() or len(number) > 18:
+        raise InvalidRequest(_("This address has an unusable value for: %s") % "case")
+    case = cases.numbered(visit.project, int(number))
+    try:
+        similar = case_offers.similar(case)
+    except Unavailable:
+        similar = None
+    typed = {
+        name: case_fields.one_line(value)
+        for name in ("history", "candidates")
+        if (value := getattr(case, name))
+    }
+    base = case_fields.one_line(audit.snapshot(case, case_fields.FIELDS))
+    return {"case": case, "base": base, "typed": typed, "similar": similar}
+
+
+@page("review")
+def sample(visit: Visit) -> HttpResponse:
+    offers = case_offers.sample(visit.project)
+    skills = answers.known_skills(visit.project, [one["skill"] for one in offers])
+    return visit.render("cases/sample.html", offers=offers, skills=skills)

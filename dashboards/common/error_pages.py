@@ -1,0 +1,62 @@
+"""Pages that say what went wrong."""
+
+import sys
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import render
+from django.template.loader import render_to_string
+from django.utils.translation import gettext as _
+
+from skillops.api import rendering
+from skillops.core.errors import InvalidRequest, NotFound, Unavailable
+
+API_ROOTS = ("/api/", "/v1/", "/ofrep/")
+
+
+def explain(
+    request: HttpRequest,
+    error: InvalidRequest | Unavailable,
+    *,
+    visit: object = None,
+    signing_in: bool = False,
+) -> HttpResponse:
+    titles = {403: _("Not allowed"), 404: _("Not found"), 503: _("Storage is not available")}
+    title = _("That did not work") if signing_in else titles.get(error.status, _("That cannot be shown"))
+    context = {"title": title, "error": error, "visit": visit, "signing_in": signing_in}
+    response = render(request, _template(request), context, status=error.status)
+    if wait_s := getattr(error, "retry_after_s", None):
+        response["Retry-After"] = str(wait_s)
+    return response
+
+
+def unavailable(request: HttpRequest, error: Unavailable) -> HttpResponse:
+    """Says what is down, and reads nothing to do so: not even the session."""
+    headers = {"Retry-After": str(error.retry_after_s)}
+    if request.path.startswith((*API_ROOTS, "/readyz")):
+        return JsonResponse({"detail": str(error)}, status=error.status, headers=headers)
+    html = render_to_string(_template(request), {"title": _("Storage is not available"), "error": error})
+    return HttpResponse(html, status=error.status, headers=headers)
+
+
+def _template(request: HttpRequest) -> str:
+    # A part of a page that htmx fetches shows its failure in its own place.
+    return "common/error.html" if "HX-Request" in request.headers else "common/error_page.html"
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if request.path.startswith(API_ROOTS):
+        hint = " Routes have no trailing slash." if request.path.endswith("/") else ""
+        return JsonResponse({"detail": f"There is no such route.{hint}"}, status=404)
+    return explain(request, NotFound(_("There is no page at this address.")))
+
+
+def crashed(request: HttpRequest) -> HttpResponse:
+    # What middleware raises, as in saving a session, reaches no `process_exception`.
+    if outage := rendering.as_outage(sys.exception()):
+        return unavailable(request, outage)
+    message = _("The server's log has the details.")
+    if request.path.startswith(API_ROOTS):
+        return JsonResponse({"detail": f"Internal error. {message}"}, status=500)
+    # Rendered without the request, since reading its session may be what failed.
+    html = render_to_string("common/error_page.html", {"title": _("Something broke"), "error": message})
+    return HttpResponse(html, status=500)

@@ -1,0 +1,61 @@
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.contrib.auth.views import redirect_to_login
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import resolve_url
+from django.utils.deprecation import MiddlewareMixin
+from django_htmx.http import HttpResponseClientRedirect
+
+from dashboards.common import error_pages
+from skillops.api import rendering
+
+# Plotly styles its charts inline. Scripts are only ever this server's files.
+POLICY = (
+    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
+    "object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+)
+
+Handler = Callable[[HttpRequest], HttpResponse]
+
+
+def harden_pages(get_response: Handler) -> Handler:
+    def middleware(request: HttpRequest) -> HttpResponse:
+        response = get_response(request)
+        if response.get("Content-Type", "").startswith("text/html") and not response.streaming:
+            response.setdefault("Content-Security-Policy", POLICY)
+            # Browsers drop NUL silently, which would hide it from someone debugging a payload.
+            response.content = response.content.replace(b"\0", "␀".encode())
+        return response
+
+    return middleware
+
+
+def sign_in_as_a_whole_page(get_response: Handler) -> Handler:
+    """When the session has ended, htmx would follow the redirect and draw the sign-in page inside a panel.
+
+    Have it load that page instead, and come back afterwards to the page that held the panel.
+    """
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        response = get_response(request)
+        if "HX-Request" not in request.headers or response.status_code != 302:
+            return response
+        if urlsplit(response["Location"]).path != resolve_url(settings.LOGIN_URL):
+            return response
+        try:
+            page = urlsplit(request.headers.get("HX-Current-URL", ""))._replace(scheme="", netloc="").geturl()
+        except ValueError:
+            page = ""
+        return HttpResponseClientRedirect(redirect_to_login(page or "/").url)
+
+    return middleware
+
+
+class ExplainOutages(MiddlewareMixin):
+    """The session and the user are read lazily, so a failure to read them comes through here too."""
+
+    def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
+        outage = rendering.as_outage(exception)
+        return error_pages.unavailable(request, outage) if outage else None

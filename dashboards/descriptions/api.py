@@ -1,0 +1,142 @@
+"""Warnings about descriptions, and drafts of better ones."""
+
+from operator import attrgetter
+from typing import Any
+
+from django.utils.translation import gettext as _
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards.evals.api import RunSerializer
+from dashboards.registry.serializers import PieceSerializer
+from skillops.accounts.roles import Right
+from skillops.api.access import ProjectView
+from skillops.api.fields import NullIfEmptyField
+from skillops.api.paging import Paging, computed_page, page_schema, validated
+from skillops.descriptions import checking, proposing, wording
+
+TAGS = ["descriptions"]
+
+
+class OverlapSerializer(serializers.Serializer):
+    skill = serializers.CharField()
+    share = serializers.FloatField(help_text="Of the shorter description's terms.")
+    shared_words = serializers.ListField(child=serializers.CharField())
+
+
+class DescriptionWarningsSerializer(serializers.Serializer):
+    skill = serializers.CharField()
+    lacks = serializers.ListField(
+        child=serializers.CharField(), help_text="Of `does`, `when`, `examples` and `not_for`."
+    )
+    overlaps = OverlapSerializer(many=True, help_text="Those over 60%, the greatest first.")
+
+
+class DescriptionAdviceSerializer(serializers.Serializer):
+    skill = serializers.CharField()
+    base = serializers.CharField(help_text="The version that the draft starts from.")
+    description = serializers.CharField()
+    warnings = DescriptionWarningsSerializer()
+    draft = serializers.CharField(source="draft.description")
+    basis = serializers.SerializerMethodField(help_text="How the draft was made, in words.")
+    next_version = NullIfEmptyField(help_text="Null where versions are derived from the content.")
+    later = serializers.ListField(child=serializers.CharField(), help_text="Versions newer than `base`.")
+
+    def get_basis(self, advice: proposing.Advice) -> list[str]:
+        return wording.basis(advice.draft)
+
+
+class NewDescriptionSerializer(serializers.Serializer):
+    description = serializers.CharField(max_length=proposing.MAX_CHARACTERS)
+    version = serializers.CharField(default="", allow_blank=True, help_text="Default: `next_version`.")
+    base = serializers.CharField(
+        default="", allow_blank=True, help_text="If the skill has moved on from it, the answer is 409."
+    )
+
+
+class SubmittedDescriptionSerializer(NewDescriptionSerializer):
+    reason = serializers.CharField(default="", allow_blank=True, max_length=2000)
+
+
+class DescriptionPreviewSerializer(serializers.Serializer):
+    pieces = PieceSerializer(many=True)
+    warnings = DescriptionWarningsSerializer()
+    notes = serializers.SerializerMethodField(help_text="The warnings and other cautions, in words.")
+    path = serializers.CharField()
+    patch = serializers.CharField(help_text="A unified diff of the exported file. Empty if nothing changes.")
+    skill_yaml = serializers.CharField(help_text="The whole new file.")
+
+    def get_notes(self, preview: proposing.Preview) -> list[str]:
+        return wording.notes(preview)
+
+
+class DescriptionRegisteredSerializer(serializers.Serializer):
+    skill = serializers.CharField()
+    version = serializers.CharField()
+    detail = serializers.CharField()
+
+
+def _new(request: Request) -> dict[str, Any]:
+    return validated(NewDescriptionSerializer, request.data)
+
+
+class Descriptions(ProjectView):
+    @extend_schema(
+        tags=TAGS,
+        operation_id="descriptions_list",
+        parameters=[Paging],
+        responses=page_schema(DescriptionWarningsSerializer),
+    )
+    def get(self, request: Request) -> Response:
+        """The warnings about each live description, the worst first."""
+        return computed_page(
+            request,
+            checking.every(checking.live(self.project)),
+            DescriptionWarningsSerializer,
+            attrgetter("skill"),
+        )
+
+
+class Advice(ProjectView):
+    @extend_schema(tags=TAGS, responses=DescriptionAdviceSerializer)
+    def get(self, request: Request, name: str) -> Response:
+        """A skill's warnings, and a draft from its verdicts and cases."""
+        return Response(DescriptionAdviceSerializer(proposing.advise(self.project, name)).data)
+
+
+class Preview(ProjectView):
+    to_write = Right.READ
+
+    @extend_schema(tags=TAGS, request=NewDescriptionSerializer, responses=DescriptionPreviewSerializer)
+    def post(self, request: Request, name: str) -> Response:
+        """A new description's diff, warnings and patch. It changes nothing."""
+        return Response(
+            DescriptionPreviewSerializer(proposing.preview(self.project, name, **_new(request))).data
+        )
+
+
+class Evaluate(ProjectView):
+    to_write = Right.EDIT
+
+    @extend_schema(tags=TAGS, request=NewDescriptionSerializer, responses={202: RunSerializer})
+    def post(self, request: Request, name: str) -> Response:
+        """Try a new description on all the project's cases, without registering it."""
+        return Response(
+            RunSerializer(proposing.evaluate(actor=self.actor, name=name, **_new(request))).data, 202
+        )
+
+
+class Submit(ProjectView):
+    to_write = Right.EDIT
+
+    @extend_schema(
+        tags=TAGS, request=SubmittedDescriptionSerializer, responses={201: DescriptionRegisteredSerializer}
+    )
+    def post(self, request: Request, name: str) -> Response:
+        """Register a version that differs only in its description. It is rolled out like any other."""
+        body = validated(SubmittedDescriptionSerializer, request.data)
+        version = proposing.submit(actor=self.actor, name=name, **body).version
+        made = {"skill": version.skill.name, "version": version.label}
+        return Response(made | {"detail": _("%(skill)s %(version)s is registered.") % made}, 201)

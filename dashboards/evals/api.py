@@ -1,0 +1,229 @@
+"""Evals: the project's cases, routed before and after a change."""
+
+from typing import Any
+
+from django.utils.translation import gettext as _
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards.registry.definitions_api import (
+    FOR_FILES,
+    DefinitionFileSerializer,
+    PushRefusalSerializer,
+    _decoded,
+)
+from skillops.accounts.roles import Right
+from skillops.api.access import ProjectView
+from skillops.api.fields import NullIfEmptyField
+from skillops.api.paging import Paging, page, page_schema, validated
+from skillops.core.errors import InvalidRequest
+from skillops.definitions import source_files
+from skillops.definitions.problems import InvalidDefinitions
+from skillops.evals import blocking, files, runs, wording
+from skillops.evals.catalogues import Present
+from skillops.evals.models import Outcome, Run
+from skillops.registry import skills
+
+TAGS = ["evals"]
+
+
+def _one_of(values: list[str]) -> str:
+    return ", ".join(f"`{value}`" for value in values)
+
+
+class EvalFiguresSerializer(serializers.Serializer):
+    right = serializers.IntegerField(help_text="Cases that went to the expected skill, or rightly to none.")
+    errors = serializers.IntegerField()  # type: ignore[assignment]
+    accuracy = serializers.FloatField(allow_null=True, help_text="Of all cases. Null if none was answered.")
+    params_scored = serializers.IntegerField()
+    params_accuracy = serializers.FloatField(allow_null=True)
+    median_ms = serializers.FloatField(allow_null=True, help_text="A remote router's time for one case.")
+
+
+class EvalOverrideSerializer(serializers.Serializer):
+    eval_id = serializers.IntegerField(source="run_id")
+    result = serializers.CharField(help_text="The eval's, when it was overridden.")
+    by = serializers.CharField()
+    reason = serializers.CharField()
+    at = serializers.DateTimeField()
+
+
+class EvalRouterSerializer(serializers.Serializer):
+    kind = serializers.CharField()
+    model = NullIfEmptyField()
+    approximation = serializers.BooleanField(source="is_approximation")
+
+
+class RunSerializer(serializers.Serializer):
+    id = serializers.IntegerField()
+    result = serializers.CharField(help_text=_one_of(Run.Result.values))
+    subject = serializers.SerializerMethodField(help_text="What was evaluated, in words.")
+    cause = serializers.CharField(help_text="Such as `version`, `router`, `files` or `live`.")
+    changed = serializers.ListField(child=serializers.CharField(), help_text="The skills that differ.")
+    router = EvalRouterSerializer()
+    old_router = EvalRouterSerializer()
+    stale = serializers.SerializerMethodField(
+        help_text="Of `cases`, `router` and `catalogue`: changed since."
+    )
+    cases = serializers.IntegerField()
+    before = EvalFiguresSerializer(allow_null=True)
+    after = EvalFiguresSerializer(allow_null=True)
+    fixed = serializers.IntegerField()
+    broken = serializers.IntegerField()
+    stolen = serializers.IntegerField(help_text="Those of the broken that a changed skill took from another.")
+    errors = serializers.IntegerField(  # type: ignore[assignment]
+        help_text="Cases that the router failed on, on either side."
+    )
+    error = NullIfEmptyField(help_text="The first of those failures.")
+    to_ask = serializers.IntegerField(help_text="Questions left for a remote router, once it has started.")
+    overrides = EvalOverrideSerializer(many=True)
+    requested_by = serializers.CharField(allow_null=True)
+    requested_at = serializers.DateTimeField()
+    finished_at = serializers.DateTimeField(allow_null=True)
+    duration_ms = serializers.FloatField(allow_null=True)
+
+    _present: Present | None = None  # read once for a whole list
+
+    def get_subject(self, run: Run) -> str:
+        return wording.subject(run)
+
+    def get_stale(self, run: Run) -> list[str]:
+        self._present = self._present or Present(run.project)
+        return runs.staleness(run, self._present)
+
+
+class EvalEvidenceSerializer(serializers.Serializer):
+    run = RunSerializer(allow_null=True, help_text="Null is not evaluated.")
+    alters = serializers.BooleanField(help_text="False where the description and schema are the live ones.")
+    due = serializers.BooleanField(help_text="Whether it must run again to tell what this version does now.")
+    blocks = serializers.BooleanField()
+    override = EvalOverrideSerializer(allow_null=True)
+
+
+class EvalMarkSerializer(serializers.Serializer):
+    grade = serializers.CharField(help_text="`right`, `wrong_skill`, `wrong_params` or `error`.")
+    skill = NullIfEmptyField()
+    params = NullIfEmptyField(help_text="As the router wrote them, which may not be valid JSON.")
+    error = NullIfEmptyField()
+
+
+class EvalOutcomeSerializer(serializers.Serializer):
+    case_id = serializers.IntegerField()
+    kind = serializers.CharField(help_text=_one_of(Outcome.Kind.values))
+    request = serializers.CharField(source="case.request")
+    expected_skill = NullIfEmptyField()
+    expected_params = NullIfEmptyField(help_text="JSON text.")
+    before = EvalMarkSerializer()
+    after = EvalMarkSerializer()
+
+
+class OutcomeQuery(Paging):
+    kind = serializers.ChoiceField(Outcome.Kind.values, required=False)
+
+
+class EvalVersionQuery(serializers.Serializer):
+    skill = serializers.CharField(max_length=200)
+    version = serializers.CharField(max_length=200)
+
+
+class EvalWantedSerializer(serializers.Serializer):
+    skill = serializers.CharField(required=False, max_length=200)
+    version = serializers.CharField(required=False, max_length=200)
+    files = serializers.ListField(
+        child=DefinitionFileSerializer(), required=False, max_length=source_files.MAX_FILES
+    )
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if set(attrs) not in (set(), {"files"}, {"skill", "version"}):
+            raise InvalidRequest(
+                _("Give a skill with its version, or files, or nothing for the live catalogue.")
+            )
+        return attrs
+
+
+class EvalRepeatSerializer(serializers.Serializer):
+    fresh = serializers.BooleanField(default=False, help_text="Forget the router's stored answers first.")
+
+
+class EvalReasonSerializer(serializers.Serializer):
+    reason = serializers.CharField(max_length=2000)
+
+
+class Evals(ProjectView):
+    to_write = Right.EDIT
+    room = FOR_FILES
+
+    @extend_schema(
+        tags=TAGS, operation_id="evals_list", parameters=[Paging], responses=page_schema(RunSerializer)
+    )
+    def get(self, request: Request) -> Response:
+        """Evals, newest first."""
+        return page(request, runs.of(self.project), RunSerializer)
+
+    @extend_schema(
+        tags=TAGS, request=EvalWantedSerializer, responses={202: RunSerializer, 400: PushRefusalSerializer}
+    )
+    def post(self, request: Request) -> Response:
+        """Evaluate a registered version, the definitions in some files, or the live catalogue."""
+        body = validated(EvalWantedSerializer, request.data)
+        if "files" in body:
+            run = files.request(actor=self.actor, files=[_decoded(one) for one in body["files"]])
+        elif body:
+            version = skills.version(skills.named(self.project, body["skill"]), body["version"])
+            run = runs.request_version(version, by=self.actor.user)
+        else:
+            run = runs.request_live(self.project, by=self.actor.user)
+        return Response(RunSerializer(run).data, 202)
+
+    def handle_exception(self, exc: Exception) -> Response:
+        if isinstance(exc, InvalidDefinitions):
+            return Response(PushRefusalSerializer({"detail": str(exc), "problems": exc.problems}).data, 400)
+        return super().handle_exception(exc)
+
+
+class EvalDetail(ProjectView):
+    @extend_schema(tags=TAGS, responses=RunSerializer)
+    def get(self, request: Request, run_id: int) -> Response:
+        """One eval."""
+        return Response(RunSerializer(runs.find(self.project, run_id)).data)
+
+
+class Outcomes(ProjectView):
+    @extend_schema(tags=TAGS, parameters=[OutcomeQuery], responses=page_schema(EvalOutcomeSerializer))
+    def get(self, request: Request, run_id: int) -> Response:
+        """The cases that did not pass on both sides, worst first."""
+        found = runs.find(self.project, run_id).outcomes.select_related("case")
+        kind = validated(OutcomeQuery, request.query_params).get("kind")
+        return page(request, found.filter(kind=kind) if kind else found, EvalOutcomeSerializer)
+
+
+class Evidence(ProjectView):
+    @extend_schema(tags=TAGS, parameters=[EvalVersionQuery], responses=EvalEvidenceSerializer)
+    def get(self, request: Request) -> Response:
+        """What evals say of releasing a version now."""
+        query = validated(EvalVersionQuery, request.query_params)
+        version = skills.version(skills.named(self.project, query["skill"]), query["version"])
+        return Response(EvalEvidenceSerializer(blocking.evidence(version)).data)
+
+
+class Repeat(ProjectView):
+    to_write = Right.EDIT
+
+    @extend_schema(tags=TAGS, request=EvalRepeatSerializer, responses={202: RunSerializer})
+    def post(self, request: Request, run_id: int) -> Response:
+        """Evaluate the same change with today's catalogue, cases and router."""
+        body = validated(EvalRepeatSerializer, request.data)
+        run = runs.repeat(runs.find(self.project, run_id), by=self.actor.user, **body)
+        return Response(RunSerializer(run).data, 202)
+
+
+class Overriding(ProjectView):
+    to_write = Right.APPROVE
+
+    @extend_schema(tags=TAGS, request=EvalReasonSerializer, responses=RunSerializer)
+    def post(self, request: Request, run_id: int) -> Response:
+        """Allow the release that this eval blocks."""
+        body = validated(EvalReasonSerializer, request.data)
+        return Response(RunSerializer(blocking.override(actor=self.actor, run_id=run_id, **body)).data)

@@ -1,0 +1,19 @@
+from django.urls import path
+
+from dashboards.evals import api, router_api, views
+
+project_pages = [
+    path("evals", views.evals, name="evals"),
+    path("evals/evidence", views.evidence, name="evals-evidence"),
+    path("evals/<int:run_id>", views.run, name="eval"),
+]
+api_routes = [
+    path("evals", api.Evals.as_view(), name="evals"),
+    path("evals/evidence", api.Evidence.as_view(), name="evals-evidence"),
+    path("evals/<int:run_id>", api.EvalDetail.as_view(), name="eval"),
+    path("evals/<int:run_id>/cases", api.Outcomes.as_view(), name="eval-cases"),
+    path("evals/<int:run_id>/repeat", api.Repeat.as_view(), name="eval-repeat"),
+    path("evals/<int:run_id>/override", api.Overriding.as_view(), name="eval-override"),
+    path("router", router_api.RouterDetail.as_view(), name="router"),
+    path("router/test", router_api.RouterTest.as_view(), name="router-test"),
+]

@@ -1,0 +1,61 @@
+"""The period's findings, with their counts by kind and skill, and what is muted."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from django.http import HttpResponse
+
+from dashboards.common import filter_bar
+from dashboards.common.pages import Visit, page
+from dashboards.findings.api import question_of
+from skillops.findings import configuration, kinds, queries
+from skillops.findings.kinds import Kind
+from skillops.findings.queries import FindingCount
+from skillops.storage.clickhouse import parallel
+
+ROWS = 50
+PAIRS = 12
+
+
+@page("findings")
+def listing(visit: Visit) -> HttpResponse:
+    asked = question_of(visit.request.GET, visit.project)
+    bar = parallel.start(filter_bar.bar, visit)
+    counting = parallel.start(queries.counts, replace(asked, kinds=Kind.values, muted=None))
+    found, following = queries.page(asked, limit=ROWS, cursor=visit.request.GET.get("cursor", ""))
+    counts = counting.result()
+    shown = [count for count in counts if asked.muted in (None, count.muted)]
+    by_kind = Counter[str]()
+    for count in shown:
+        by_kind[count.kind] += count.findings
+    pairs = [count for count in shown if count.kind in asked.kinds]
+    return visit.render(
+        "findings/page.html",
+        filters=bar.result(),
+        found=found,
+        following=following,
+        total=by_kind.total(),
+        kinds=[(kind, label, kinds.tone(kind), by_kind[kind]) for kind, label in Kind.choices],
+        pairs=_labelled(pairs if visit.request.GET.get("all") else pairs[:PAIRS]),
+        more_pairs=len(pairs) > PAIRS and not visit.request.GET.get("all"),
+        muted=sum(count.findings for count in counts if count.muted),
+        showing_muted=asked.muted is not False,
+        mutes=[(mute, Kind(mute.kind).label) for mute in visit.project.mutes.select_related("muted_by")],
+        thresholds=configuration.thresholds(visit.project.id),
+    )
+
+
+@page("findings")
+def summary(visit: Visit) -> HttpResponse:
+    """A skill's counts, which its page fetches afterwards."""
+    counts = queries.counts(replace(question_of(visit.request.GET, visit.project), muted=None))
+    return visit.render(
+        "findings/summary.html",
+        pairs=_labelled([count for count in counts if not count.muted]),
+        muted=sum(count.findings for count in counts if count.muted),
+    )
+
+
+def _labelled(counts: list[FindingCount]) -> list[tuple[FindingCount, Any, str]]:
+    return [(count, Kind(count.kind).label, kinds.tone(count.kind)) for count in counts]

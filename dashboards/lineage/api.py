@@ -1,0 +1,168 @@
+from collections.abc import Collection
+from operator import attrgetter
+from typing import Any
+
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import serializers
+from rest_framework.fields import CharField, FloatField, IntegerField
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards.common import scope_query
+from skillops.api.access import ProjectView
+from skillops.api.fields import InstantField, NullIfEmptyField
+from skillops.api.paging import Paging, computed_page, page_schema, validated
+from skillops.telemetry.queries import lineage, traces
+from skillops.telemetry.queries.lineage import Edge, Graph
+from skillops.telemetry.queries.metrics import Stats
+
+SCOPE = [parameter for parameter in scope_query.PARAMETERS if parameter.name != "skill"]
+KIND = OpenApiParameter("kind", str, many=True, enum=lineage.KINDS, description="Default: all three.")
+
+
+class LineageNodeSerializer(serializers.Serializer):
+    id = CharField(help_text="The skill's name, as edges give it.")
+    skill = CharField()
+    calls = IntegerField()
+    failed = IntegerField()
+    started_here = IntegerField(help_text="Failures that did not come from a nested call.")
+    passed_up = IntegerField(help_text="Failures that did.")
+    success_rate = FloatField(allow_null=True)
+    success_rate_excluding_business = FloatField(allow_null=True)
+    health = CharField(help_text="healthy, degraded, failing or unknown.")
+
+
+class LineageEdgeSerializer(serializers.Serializer):
+    source = CharField()  # type: ignore[assignment]
+    target = CharField()
+    kind = CharField(help_text="calls, then or fallback.")
+    count = IntegerField(help_text="Calls of the target.")
+    failed = IntegerField()
+    reached_caller = IntegerField(help_text="Failures that the source passed up.")
+
+
+class LineageSerializer(serializers.Serializer):
+    nodes = LineageNodeSerializer(many=True)
+    edges = LineageEdgeSerializer(many=True)
+
+
+class RelativeSerializer(serializers.Serializer):
+    skill = CharField()
+    distance = IntegerField(help_text="In `calls` edges; 1 is direct.")
+
+
+class OriginSerializer(serializers.Serializer):
+    skill = CharField()
+    count = IntegerField()
+
+
+class ReachSerializer(serializers.Serializer):
+    skill = CharField()
+    directly = IntegerField(help_text="Failures that this caller, as the direct caller, passed up.")
+    started = IntegerField(help_text="This caller's failures that started in the skill, at any depth.")
+
+
+class NeighbourhoodSerializer(LineageNodeSerializer):
+    upstream = LineageEdgeSerializer(many=True)
+    downstream = LineageEdgeSerializer(many=True)
+    callers = RelativeSerializer(many=True)
+    callees = RelativeSerializer(many=True)
+    origins = OriginSerializer(many=True, help_text="Where the failures that it passed up started.")
+    reaches = ReachSerializer(many=True, help_text="The callers that its failures got to.")
+
+
+class EdgeQuery(serializers.Serializer):
+    source = CharField(trim_whitespace=False)  # type: ignore[assignment]
+    target = CharField(trim_whitespace=False)
+    kind = serializers.ChoiceField(lineage.KINDS)
+
+
+class EdgeExampleSerializer(serializers.Serializer):
+    trace_id = CharField()
+    span_id = CharField()
+    start_time = InstantField(source="start_us")
+    status = CharField()
+    duration_ms = FloatField(allow_null=True)
+    context = NullIfEmptyField(help_text="Its first 200 characters.")  # type: ignore[assignment]
+
+
+# A graph may have tens of thousands of edges, so the serializers above only describe these.
+def _node(skill: str, stats: Stats) -> dict[str, Any]:
+    figures = ("calls", "failed", "passed_up", "success_rate", "success_rate_excluding_business")
+    return {
+        "id": skill,
+        "skill": skill,
+        **{name: getattr(stats, name) for name in figures},
+        "started_here": stats.failed - stats.passed_up,
+        "health": lineage.health(stats),
+    }
+
+
+def _edges(edges: Collection[Edge]) -> list[dict[str, Any]]:
+    return [
+        {
+            "source": source,
+            "target": target,
+            "kind": kind,
+            "count": n,
+            "failed": failed,
+            "reached_caller": reached,
+        }
+        for source, target, kind, n, failed, reached in edges
+    ]
+
+
+def _graph(request: Request, graph: Graph) -> Response:
+    kinds = lineage.checked_kinds(list(filter(None, request.query_params.getlist("kind")))) or lineage.KINDS
+    nodes, edges = graph.nodes, [edge for edge in graph.edges if edge.kind in kinds]
+    if skill := request.query_params.get("skill"):
+        edges = [edge for edge in edges if skill in edge[:2]]
+        near = {skill, *(name for edge in edges for name in edge[:2])}
+        nodes = {name: stats for name, stats in nodes.items() if name in near}
+    return Response({"nodes": [_node(*node) for node in nodes.items()], "edges": _edges(edges)})
+
+
+NARROWING = [KIND, OpenApiParameter("skill", str, description="Only this skill's edges, and their ends.")]
+
+
+class Lineage(ProjectView):
+    @extend_schema(tags=["lineage"], parameters=[*SCOPE, *NARROWING], responses=LineageSerializer)
+    def get(self, request: Request) -> Response:
+        """Every skill and edge of the period, the busiest first."""
+        return _graph(request, lineage.graph(scope_query.scope_of(request.query_params, self.project)))
+
+
+class TraceLineage(ProjectView):
+    @extend_schema(tags=["lineage"], parameters=NARROWING, responses=LineageSerializer)
+    def get(self, request: Request, trace_id: str) -> Response:
+        """The graph of one trace."""
+        return _graph(request, lineage.trace_graph(traces.load(self.project.id, trace_id).calls))
+
+
+class SkillLineage(ProjectView):
+    @extend_schema(tags=["lineage"], parameters=SCOPE, responses=NeighbourhoodSerializer)
+    def get(self, request: Request, name: str) -> Response:
+        """What is above and below a skill, where its failures start, and whom they reach."""
+        around = lineage.graph(scope_query.scope_of(request.query_params, self.project)).neighbourhood(name)
+        return Response(
+            {
+                **_node(name, around.stats),
+                "upstream": _edges(around.upstream),
+                "downstream": _edges(around.downstream),
+                "callers": [{"skill": skill, "distance": steps} for skill, steps in around.callers.items()],
+                "callees": [{"skill": skill, "distance": steps} for skill, steps in around.callees.items()],
+                "origins": [{"skill": skill, "count": count} for skill, count in around.origins],
+                "reaches": [reach._asdict() for reach in around.reaches],
+            }
+        )
+
+
+class EdgeExamples(ProjectView):
+    @extend_schema(
+        tags=["lineage"], parameters=[*SCOPE, EdgeQuery, Paging], responses=page_schema(EdgeExampleSerializer)
+    )
+    def get(self, request: Request) -> Response:
+        """An edge's latest failed calls and its latest others: up to five of each, one a trace."""
+        scope = scope_query.scope_of(request.query_params, self.project)
+        found = lineage.examples(scope, **validated(EdgeQuery, request.query_params))
+        return computed_page(request, found, EdgeExampleSerializer, attrgetter("trace_id", "span_id"))

@@ -1,0 +1,147 @@
+"""The graph of all skills over a period, beside the selected skill or edge."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.http import HttpResponse
+
+from dashboards.common import filter_bar
+from dashboards.common.pages import Visit, page
+from dashboards.lineage import drawing
+from skillops.accounts.addresses import trace_path
+from skillops.storage.clickhouse import parallel
+from skillops.telemetry.queries import lineage
+from skillops.telemetry.queries.lineage import Edge, Graph, Neighbourhood
+from skillops.telemetry.rollups.definitions import EDGE_SOURCES
+
+LISTED = 8
+SET_ASIDE = 60
+
+
+@page("lineage")
+def graph_page(visit: Visit) -> HttpResponse:
+    query = visit.request.GET
+    visit.scope = visit.scope.replace(skill=None)  # here `skill` selects, and does not filter
+    hidden = drawing.hidden_kinds(query)
+    bar = parallel.start(filter_bar.bar, visit)
+    graph = lineage.graph(visit.scope)
+    edges = [edge for edge in graph.edges if edge.kind not in hidden]
+    search = query.get("q", "").strip()
+    matches = _matching(graph, search)
+    skill = matches[0] if len(matches) == 1 else query.get("skill", "")
+    around = graph.neighbourhood(skill) if skill in graph.nodes else None
+    named = tuple(query.get(name, "") for name in ("source", "target", "kind"))
+    edge = next((edge for edge in graph.edges if edge[:3] == named), None) if any(named) else None
+
+    limits = drawing.MORE if query.get("more") else drawing.USUAL
+    drawn = drawing.strongest(edges, limits)
+    near = _near(around, edges) if around else []
+    # A skill that the whole graph has no room for is shown among its neighbours.
+    forced = around is not None and skill not in drawing.ends(drawn)
+    focused = around is not None and (forced or bool(query.get("focus")))
+    if focused:
+        drawn = drawing.strongest(near, limits)
+    skills, connected = drawing.ends(drawn) | ({skill} if around else set()), drawing.ends(edges)
+
+    def link(**selection: object) -> str:
+        return visit.scoped("lineage", **{"hide": hidden, "more": query.get("more")} | selection)
+
+    def skill_link(name: str) -> str:
+        return link(skill=name, focus=query.get("focus"))
+
+    def edge_link(edge: Edge) -> str:
+        kept = {"skill": skill, "focus": 1} if focused else {}
+        return link(source=edge.source, target=edge.target, kind=edge.kind, **kept)
+
+    def chips(names: Sequence[str], most: int = SET_ASIDE) -> dict[str, Any]:
+        shown = names if query.get("all") else names[:most]
+        rows = [
+            (name, skill_link(name), lineage.health(graph.nodes[name]), graph.nodes[name]) for name in shown
+        ]
+        return {"rows": rows, "total": len(names), "left": len(names) - len(shown)}
+
+    def neighbours(found: Sequence[Edge], end: str) -> dict[str, Any]:
+        found = sorted((e for e in found if e.kind not in hidden), key=lambda e: e.kind == "then")
+        shown = found if query.get("all") else found[:LISTED]
+        rows = [
+            (e, drawing.KINDS[e.kind], getattr(e, end), skill_link(getattr(e, end)), edge_link(e))
+            for e in shown
+        ]
+        return {"rows": rows, "left": len(found) - len(shown)}
+
+    context: dict[str, Any] = {}
+    if edge:
+        context = _edge_panel(visit, edge) | {"ends": chips(list(dict.fromkeys(edge[:2])))}
+    elif around:
+        context = {
+            "upstream": neighbours(around.upstream, "source"),
+            "downstream": neighbours(around.downstream, "target"),
+            "far_callers": chips([name for name, steps in around.callers.items() if steps > 1], LISTED),
+            "far_callees": chips([name for name, steps in around.callees.items() if steps > 1], LISTED),
+            "origins": [(name, skill_link(name), count) for name, count in around.origins],
+            "reaches": [(reach, skill_link(reach.skill)) for reach in around.reaches],
+        }
+    lit = {edge} if edge else set(near) & set(drawn) if around else None
+    undrawn = [name for name in graph.nodes if name in connected and name not in skills]
+    # Worst first, so that the limit cannot hide a failing skill.
+    undrawn.sort(
+        key=lambda name: -graph.nodes[name].faults / max(graph.nodes[name].finished_excluding_business, 1)
+    )
+    return visit.render(
+        "lineage/page.html",
+        **context,
+        filters=bar.result(),
+        graph=graph,
+        names=sorted(graph.nodes),
+        drawing=drawing.draw(
+            graph, skills, drawn, skill_link=skill_link, edge_link=edge_link, selected=edge or skill, lit=lit
+        ),
+        switches=drawing.switches(graph, hidden),
+        edge_total=len(near if focused else edges),
+        around=around,
+        edge=edge,
+        absent=(skill and not around and skill) or (any(named) and not edge and " → ".join(named[:2])),
+        focused=focused,
+        forced=forced,
+        whole=link(),
+        focus_link=link(skill=skill, focus=None if focused else 1),
+        search=search,
+        matches=chips(matches) if search and len(matches) != 1 else None,
+        beside_search=[
+            (name, value)
+            for name, values in query.lists()
+            for value in values
+            if name not in ("q", "skill", "source", "target", "kind")
+        ],
+        undrawn=chips([] if focused else undrawn, 3 * LISTED),
+        unconnected=chips([name for name in graph.nodes if name not in connected]),
+    )
+
+
+def _matching(graph: Graph, search: str) -> list[str]:
+    if search in graph.nodes:
+        return [search]
+    return [name for name in graph.nodes if search.casefold() in name.casefold()] if search else []
+
+
+def _near(around: Neighbourhood, edges: Sequence[Edge]) -> list[Edge]:
+    """The skill's own edges, then the chains of calls above and below it."""
+    skill = around.skill
+    own = [edge for edge in edges if edge.source == skill or edge.target == skill]
+    chains = [
+        edge
+        for edge in edges
+        if edge.kind == "calls"
+        and skill not in edge[:2]
+        and (edge.target in around.callers or edge.source in around.callees)
+    ]
+    return own + chains
+
+
+def _edge_panel(visit: Visit, edge: Edge) -> dict[str, Any]:
+    found = lineage.examples(visit.scope, source=edge.source, target=edge.target, kind=edge.kind)
+    return {
+        "edge_label": drawing.KINDS[edge.kind],
+        "edge_calls": visit.scoped("calls", skill=edge.target, **{EDGE_SOURCES[edge.kind]: edge.source}),
+        "examples": [(each, trace_path(visit.project, each.trace_id, span=each.span_id)) for each in found],
+    }

@@ -1,0 +1,141 @@
+"""Every skill over a period: what changed, what needs attention, and one row each."""
+
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode
+
+from django.http import HttpResponse
+from django.utils.translation import gettext_lazy as _
+
+from dashboards.common import annotations, filter_bar, sparklines, tiles
+from dashboards.common.pages import Visit, page
+from dashboards.setup import missing_fields, views
+from skillops.core import formatting
+from skillops.core.times import DAY, HOUR
+from skillops.storage.clickhouse import parallel
+from skillops.telemetry import periods
+from skillops.telemetry.queries import coverage, metrics, traces
+from skillops.telemetry.queries.indicators import INDICATORS
+from skillops.telemetry.queries.metrics import Stats
+from skillops.telemetry.queries.overview import Overview
+from skillops.telemetry.scope import Scope
+
+ROWS = 100
+COLUMNS = {
+    "calls": (_("Calls"), formatting.count),
+    "success_rate": (_("Success rate"), formatting.percent),
+    "success_rate_excluding_business": (_("Excl. business"), formatting.percent),
+    "fallback_rate": (_("Fallback"), formatting.percent),
+    "avg_ms": (_("Average"), formatting.duration),
+    "p50_ms": ("p50", formatting.duration),
+    "p95_ms": ("p95", formatting.duration),
+    "p99_ms": ("p99", formatting.duration),
+    "tokens": (_("Tokens"), formatting.compact),
+    "total_cost_usd": (_("Cost"), formatting.dollars),
+}
+
+# Encoded once, since the table holds a thousand links.
+BEHIND = {name: f"&{urlencode(query, doseq=True)}" for name, query in tiles.BEHIND.items()}
+
+
+@dataclass
+class Row:
+    skill: str
+    stats: Stats
+    spark: str
+    cells: list[tuple[str, str, bool]]  # text, link, and whether the figure got worse
+
+
+@page("overview")
+def overview(visit: Visit) -> HttpResponse:
+    bar = parallel.start(filter_bar.bar, visit)
+    survey = Overview(visit.scope, visit.project.zone)
+    if not survey.current:
+        return _nothing(visit, bar.result())
+    query = visit.request.GET
+    metric = query["metric"] if query.get("metric") in tiles.METRICS else "calls"
+    sort = query["sort"] if query.get("sort", "").removeprefix("-") in (*COLUMNS, "skill") else "-calls"
+    ranked = _ranked(survey.current, sort)
+    shown = ranked if query.get("all") else ranked[:ROWS]
+    buckets = (
+        survey.timeline.stats(metrics.HEADLINE, percentiles=metric == "p95_ms")
+        if metric in ("p95_ms", "total_cost_usd")
+        else survey.totals()
+    )
+    now, before = metrics.combine(survey.current.values()), metrics.combine(survey.previous.values())
+    figure = tiles.chart(visit, survey.timeline, buckets, metric)
+    return visit.render(
+        "overview/page.html",
+        filters=bar.result(),
+        metric=metric,
+        tiles=tiles.tiles(visit, now, before),
+        figure=annotations.drawn(figure, annotations.of(visit.project, survey.timeline)),
+        attention=_attention(visit, survey),
+        unwatched=survey.unmonitored_environments,
+        columns=[(name, label) for name, (label, _show) in COLUMNS.items()],
+        sort=sort,
+        rows=_rows(visit, survey, shown),
+        lacking=[missing_fields.ADVICE[field].label for field in coverage.important_gaps(now)],
+        skill_count=len(ranked),
+    )
+
+
+def _nothing(visit: Visit, bar: filter_bar.FilterBar) -> HttpResponse:
+    hour = traces.latest_hour(visit.project.id)
+    # Its traces may all have expired, and left their figures.
+    if hour is None and (at_us := metrics.last_hour_us(Scope(visit.project.id, 0, periods.LATEST_US))):
+        hour = at_us // HOUR
+    if hour is None:
+        return views.onboarding(visit)
+    latest = visit.link(**visit.during(max(0, (hour + 1) * HOUR - 7 * DAY), (hour + 1) * HOUR))
+    return visit.render("overview/page.html", filters=bar, latest=latest, latest_us=hour * HOUR)
+
+
+def _ranked(skills: dict[str, Stats], sort: str) -> list[str]:
+    """Skills without the figure come last in either direction."""
+    name, descending = sort.removeprefix("-"), sort.startswith("-")
+    if name == "skill":
+        return sorted(skills, key=str.casefold, reverse=descending)
+    values = {skill: getattr(skills[skill], name) for skill in sorted(skills)}
+    known = sorted((s for s in values if values[s] is not None), key=values.__getitem__, reverse=descending)
+    return known + [skill for skill, value in values.items() if value is None]
+
+
+def _rows(visit: Visit, survey: Overview, skills: list[str]) -> list[Row]:
+    worse = {(item.skill, item.metric) for item in survey.regressions}
+    rows = []
+    for skill in skills:
+        stats, calls = survey.current[skill], visit.scoped("calls", skill=skill)
+        cells = [
+            (
+                show(getattr(stats, name)),
+                calls + BEHIND.get(name, ""),
+                (skill, name) in worse,
+            )
+            for name, (_label, show) in COLUMNS.items()
+        ]
+        rows.append(Row(skill, stats, sparklines.volume(survey.buckets.get(skill, ())), cells))
+    return rows
+
+
+def _attention(visit: Visit, survey: Overview) -> list[dict[str, Any]]:
+    """One entry a skill, led by its gravest change."""
+    entries: dict[str, dict[str, Any]] = {}
+    for item in survey.regressions:
+        indicator, stats = INDICATORS[item.metric], survey.current[item.skill]
+        entry = entries.setdefault(
+            item.skill,
+            {"first": item, "changes": [], "passed_up": stats.passed_up * 2 > stats.faults > 0},
+        )
+        during = visit.during(item.start_us, item.end_us)
+        entry["changes"].append(
+            {
+                "label": COLUMNS[item.metric][0]
+                if item.metric != "success_rate_excluding_business"
+                else _("Success rate"),
+                "before": indicator.format(item.before),
+                "after": indicator.format(item.after),
+                "link": visit.scoped("calls", skill=item.skill, **during, **tiles.BEHIND[item.metric]),
+            }
+        )
+    return list(entries.values())

@@ -1,0 +1,117 @@
+"""What a project adds to the built-in tables: model prices and error rules."""
+
+from operator import attrgetter
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards.common import scope_query
+from dashboards.cost.api import ShareField
+from skillops.accounts.roles import Right
+from skillops.api.access import ProjectView
+from skillops.api.paging import Paging, computed_page, page, page_schema, validated
+from skillops.telemetry import error_rules
+from skillops.telemetry.models import Currency, ErrorClass
+from skillops.telemetry.pricing import prices
+
+
+class PriceSerializer(serializers.Serializer):
+    model = serializers.CharField(help_text="In any case. Also matches `PROVIDER/MODEL`.")
+    input = serializers.FloatField(help_text="Per million tokens, in `currency`.")
+    output = serializers.FloatField()
+    cached_input = serializers.FloatField(required=False, allow_null=True, help_text="Default: `input`.")
+    currency = serializers.ChoiceField(Currency.choices, default=Currency.USD.value)
+    yuan_per_dollar = serializers.FloatField(
+        required=False, allow_null=True, help_text="For CNY. Default: the server's setting."
+    )
+    updated_at = serializers.DateTimeField(read_only=True)
+
+
+class RatesSerializer(serializers.Serializer):
+    input = serializers.FloatField(help_text="Dollars per million tokens, for a short prompt.")
+    output = serializers.FloatField()
+    cached_input = serializers.FloatField()
+
+
+class KnownModelSerializer(serializers.Serializer):
+    model = serializers.CharField()
+    model_calls = ShareField(source="used.model_calls")
+    unpriced_model_calls = ShareField(source="used.unpriced")
+    built_in_price = RatesSerializer(source="built_in", allow_null=True)
+    own_price = PriceSerializer(source="own", allow_null=True)
+
+
+class ErrorRuleSerializer(serializers.Serializer):
+    id = serializers.IntegerField(read_only=True)
+    pattern = serializers.CharField(
+        help_text="Matches a whole error code, exception type or message, in any case. `*` is any text."
+    )
+    error_class = serializers.ChoiceField(ErrorClass.choices)
+
+
+class Prices(ProjectView):
+    to_read = Right.ADMINISTER
+
+    @extend_schema(tags=["prices"], parameters=[Paging], responses=page_schema(PriceSerializer))
+    def get(self, request: Request) -> Response:
+        """The project's own prices, which override the built-in table."""
+        return page(request, self.project.prices.all(), PriceSerializer)
+
+    @extend_schema(tags=["prices"], request=PriceSerializer, responses=PriceSerializer)
+    def post(self, request: Request) -> Response:
+        """Set or replace a model's price, for traces that arrive from now on."""
+        price = prices.set_price(
+            project=self.project, by=self.actor.user, **validated(PriceSerializer, request.data)
+        )
+        return Response(PriceSerializer(price).data)
+
+
+class PriceDetail(ProjectView):
+    @extend_schema(tags=["prices"], responses={204: None})
+    def delete(self, request: Request, model: str) -> Response:
+        """Go back to the built-in price, if there is one."""
+        prices.remove_price(project=self.project, by=self.actor.user, model=model)
+        return Response(status=204)
+
+
+class Models(ProjectView):
+    to_read = Right.ADMINISTER
+
+    @extend_schema(
+        tags=["prices"],
+        parameters=[*scope_query.PARAMETERS, Paging],
+        responses=page_schema(KnownModelSerializer),
+    )
+    def get(self, request: Request) -> Response:
+        """The models used in the period or priced by the project, with their built-in and own prices."""
+        scope = scope_query.scope_of(request.query_params, self.project)
+        return computed_page(
+            request, prices.list_models(self.project, scope), KnownModelSerializer, attrgetter("model")
+        )
+
+
+class ErrorRules(ProjectView):
+    to_read = Right.ADMINISTER
+
+    @extend_schema(tags=["error rules"], parameters=[Paging], responses=page_schema(ErrorRuleSerializer))
+    def get(self, request: Request) -> Response:
+        """The project's own rules, in the order in which they are tried."""
+        return page(request, self.project.error_rules.all(), ErrorRuleSerializer)
+
+    @extend_schema(tags=["error rules"], request=ErrorRuleSerializer, responses=ErrorRuleSerializer)
+    def post(self, request: Request) -> Response:
+        """Add a rule or change its class, for traces that arrive from now on."""
+        rule = error_rules.set_rule(
+            project=self.project, by=self.actor.user, **validated(ErrorRuleSerializer, request.data)
+        )
+        return Response(ErrorRuleSerializer(rule).data)
+
+
+class ErrorRuleDetail(ProjectView):
+    @extend_schema(tags=["error rules"], responses={204: None})
+    def delete(self, request: Request, rule_id: int) -> Response:
+        """Remove a rule."""
+        error_rules.remove_rule(project=self.project, by=self.actor.user, rule_id=rule_id)
+        return Response(status=204)

@@ -1,0 +1,17 @@
+from django.urls import path
+
+from dashboards.prices import api, reprocessing_api, views
+
+project_pages = [
+    path("settings/prices", views.prices, name="prices"),
+    path("settings/prices/progress", views.progress, name="prices-progress"),
+]
+api_routes = [
+    path("models", api.Models.as_view(), name="models"),
+    path("resettlements", reprocessing_api.Resettlements.as_view(), name="resettlements"),
+    path("resettlements/<int:job_id>", reprocessing_api.ResettlementDetail.as_view(), name="resettlement"),
+    path("prices", api.Prices.as_view(), name="prices"),
+    path("prices/<path:model>", api.PriceDetail.as_view(), name="price"),
+    path("error-rules", api.ErrorRules.as_view(), name="error-rules"),
+    path("error-rules/<int:rule_id>", api.ErrorRuleDetail.as_view(), name="error-rule"),
+]

@@ -1,0 +1,206 @@
+"""Definitions as code: pushing files, exporting the catalogue, and comparing versions."""
+
+import base64
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import TooManyFieldsSent, TooManyFilesSent
+from django.core.files.uploadedfile import UploadedFile
+from django.http import QueryDict
+from django.utils.translation import gettext as _
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards.registry.api import TAGS, Authored
+from dashboards.registry.serializers import DiffSerializer
+from skillops.accounts import addresses
+from skillops.accounts.roles import Right
+from skillops.api.access import ProjectView
+from skillops.api.paging import validated
+from skillops.api.parsing import BodyLimits
+from skillops.core.errors import InvalidRequest, TooLarge
+from skillops.definitions import diff, formats, source_files
+from skillops.definitions.problems import InvalidDefinitions
+from skillops.definitions.source_files import SourceFile
+from skillops.publishing import export, push_messages, pushes
+from skillops.registry import skills
+
+# Base64 and JSON's escapes make a file larger.
+FOR_FILES = BodyLimits(mib=2 * source_files.MAX_BYTES >> 20)
+
+
+class DefinitionFileSerializer(serializers.Serializer):
+    path = serializers.CharField(max_length=1000, help_text="Its last part tells the format.")
+    content = serializers.CharField(allow_blank=True, trim_whitespace=False)
+    encoding = serializers.ChoiceField(["text", "base64"], default="text")
+
+
+class PushOptions(Authored):
+    dry_run = serializers.BooleanField(default=False)
+    baseline = serializers.BooleanField(
+        default=False, help_text="Record the versions as stable: an admin, once."
+    )
+    rate = serializers.ListField(
+        child=serializers.CharField(allow_blank=True, max_length=100_000),
+        default=list,
+        max_length=source_files.MAX_DEFINITIONS,
+        help_text="With `baseline`: `PATTERN=LEVEL`, one to an item or to a line.",
+    )
+
+
+class PushFilesSerializer(PushOptions):
+    files = serializers.ListField(child=DefinitionFileSerializer(), max_length=source_files.MAX_FILES)
+
+
+class PushUploadSerializer(PushOptions):
+    files = serializers.ListField(child=serializers.FileField(allow_empty_file=True))
+    paths = serializers.ListField(
+        child=serializers.CharField(max_length=1000),
+        default=list,
+        help_text="One for each file, in order, since an upload keeps only the last part of its name.",
+    )
+
+
+class DefinitionProblemSerializer(serializers.Serializer):
+    file = serializers.CharField()
+    field = serializers.CharField()
+    message = serializers.CharField()
+
+
+class PushRefusalSerializer(serializers.Serializer):
+    detail = serializers.CharField()
+    problems = DefinitionProblemSerializer(many=True, required=False)
+
+
+class PushedSerializer(serializers.Serializer):
+    name = serializers.CharField()
+    version = serializers.CharField()
+    file = serializers.CharField()
+    outcome = serializers.CharField(help_text="`new_skill`, `new_version`, `new_details` or `unchanged`.")
+    risk = serializers.CharField(source="release.risk", help_text="The skill's, after the push.")
+    stable = serializers.BooleanField(source="is_stable")
+    suggested_risk = serializers.CharField(
+        allow_null=True, help_text="From MCP's hints, while it is unrated."
+    )
+    suggestion = serializers.CharField(allow_null=True, help_text="Why.")
+
+
+class PushReportSerializer(serializers.Serializer):
+    detail = serializers.CharField()
+    dry_run = serializers.BooleanField()
+    baseline = serializers.CharField(allow_null=True, help_text="`recorded`, or `unchanged` on a repeat.")
+    results = PushedSerializer(many=True)
+    warnings = DefinitionProblemSerializer(many=True)
+    next_steps = serializers.ListField(child=serializers.CharField())
+
+
+class Push(ProjectView):
+    to_write = Right.EDIT
+    room = FOR_FILES
+
+    @extend_schema(
+        tags=TAGS,
+        request={"application/json": PushFilesSerializer, "multipart/form-data": PushUploadSerializer},
+        responses={200: PushReportSerializer, 400: PushRefusalSerializer},
+    )
+    def post(self, request: Request) -> Response:
+        """Register the definitions in some files: all of them, or none. Only a baseline exposes them."""
+        declared = request.META.get("CONTENT_LENGTH") or ""
+        if declared.isdecimal() and int(declared) > 2 * source_files.MAX_BYTES:
+            raise source_files._too_large()
+        if isinstance(request.data, QueryDict):
+            body = validated(PushUploadSerializer, request.data)
+            files = _uploaded(body["files"], body["paths"])
+        else:
+            body = validated(PushFilesSerializer, request.data)
+            files = list(map(_decoded, body["files"]))
+        done = pushes.push(
+            actor=self.actor,
+            files=files,
+            dry_run=body["dry_run"],
+            author=body["author"],
+            reason=body["reason"],
+            as_baseline=body["baseline"],
+            rate=[rule for item in body["rate"] for rule in item.splitlines() if rule.strip()],
+        )
+        steps = push_messages.next_steps(done, self.project, addresses.base_url_for(request))
+        report = vars(done) | {"detail": push_messages.summary(done), "next_steps": steps}
+        return Response(PushReportSerializer(report).data)
+
+    def handle_exception(self, exc: Exception) -> Response:
+        if isinstance(exc, InvalidDefinitions):
+            detail = _("Nothing was applied.") + f"\n{exc}"
+            return Response(
+                PushRefusalSerializer({"detail": detail, "problems": exc.problems}).data, exc.status
+            )
+        if isinstance(exc, TooManyFilesSent | TooManyFieldsSent):
+            most = settings.DATA_UPLOAD_MAX_NUMBER_FILES
+            exc = TooLarge(_("An upload may hold %d files. Push more with `skillops registry push`.") % most)
+        return super().handle_exception(exc)
+
+
+def _uploaded(uploads: list[UploadedFile], paths: list[str]) -> list[SourceFile]:
+    if paths and len(paths) != len(uploads):
+        raise InvalidRequest(_("Give one path for each file, or none."), field="paths")
+    names = paths or [upload.name or "" for upload in uploads]
+    return [
+        SourceFile(name.replace("\\", "/"), upload.read())
+        for name, upload in zip(names, uploads, strict=True)
+    ]
+
+
+def _decoded(file: dict[str, Any]) -> SourceFile:
+    try:
+        text = file["content"]
+        content = (
+            base64.b64decode("".join(text.split()), validate=True)
+            if file["encoding"] == "base64"
+            else text.encode()
+        )
+    except ValueError as error:
+        raise InvalidRequest(_("The content of %s is not base64.") % file["path"], field="files") from error
+    return SourceFile(file["path"].replace("\\", "/"), content)
+
+
+class ExportQuery(serializers.Serializer):
+    format = serializers.ChoiceField(formats.NAMES, default=formats.NAMES[0])
+    user_id = serializers.CharField(default="", allow_blank=True, help_text="Export what this user gets.")
+
+
+class Export(ProjectView):
+    to_read = Right.POLL
+
+    @extend_schema(tags=TAGS, parameters=[ExportQuery], responses=OpenApiTypes.ANY)
+    def get(self, request: Request) -> Response:
+        """The live catalogue: a tool list as its provider takes it, or `{"files": [{path, content}]}`."""
+        query = validated(ExportQuery, request.query_params)
+        return Response(export.export_catalogue(self.project, query["format"], query["user_id"]))
+
+
+class VersionDiffSerializer(DiffSerializer):
+    skill = serializers.CharField()
+    from_version = serializers.CharField(allow_null=True)
+    to_version = serializers.CharField()
+
+
+class Diff(ProjectView):
+    @extend_schema(
+        tags=TAGS,
+        parameters=[
+            OpenApiParameter("from", description="Default: the stable version, else the one before `to`."),
+            OpenApiParameter("to", description="Default: the candidate, else the latest version."),
+        ],
+        responses=VersionDiffSerializer,
+    )
+    def get(self, request: Request, name: str) -> Response:
+        """What changed between two versions, and which changes can break a caller."""
+        query = request.query_params
+        old, new = skills.versions_to_compare(
+            skills.named(self.project, name), query.get("from", ""), query.get("to", "")
+        )
+        found = diff.compare(old.behaviour if old else None, new.behaviour)
+        named = {"skill": name, "from_version": old.label if old else None, "to_version": new.label}
+        return Response(named | DiffSerializer(found).data)

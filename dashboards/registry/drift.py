@@ -1,0 +1,60 @@
+"""Drift by kind, each finding with the calls behind it."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+from django.utils.translation import gettext_lazy as _
+
+from dashboards.common.pages import CARRIED, Visit
+from skillops.core import times
+from skillops.registry import drift
+from skillops.registry.drift import Drift, Kind
+
+ROWS = 200
+ADVICE = {
+    Kind.OFFLINE_CALLED: _("The registry gives these skills to nobody, but a runtime still calls them."),
+    Kind.UNAPPROVED_VERSION: _("These versions run although no rollout or baseline released them."),
+    Kind.ROLLED_BACK_VERSION: _("A runtime has not obeyed the rollback. Check that it reads the rules."),
+    Kind.UNREGISTERED: _("Adopting registers a skill from its traffic. It does not change what agents run."),
+    Kind.UNDECLARED_DEPENDENCY: _("Add the skill that is called to depends_on, in a new version."),
+}
+
+
+@dataclass
+class Group:
+    kind: Kind
+    advice: object
+    total: int
+    rows: list[tuple[Drift, str]]
+
+    @property
+    def adoptable(self) -> list[str]:
+        """A name that never succeeded may be the model's invention, so it is adopted only by itself."""
+        sound = (one for one, _calls in self.rows if one.succeeded and not one.obstacle)
+        return [one.skill for one in sound if self.kind == Kind.UNREGISTERED]
+
+
+def groups(visit: Visit) -> list[Group]:
+    made = []
+    for kind, run in groupby(drift.find(visit.project, visit.scope), lambda one: one.kind):
+        found = list(run)
+        made.append(
+            Group(kind, ADVICE[kind], len(found), [(one, _calls(visit, one)) for one in found[:ROWS]])
+        )
+    return made
+
+
+def adoption(visit: Visit, route: str = "adopt") -> str:
+    """A route that adopts, aimed at the traffic that this page shows."""
+    return visit.api("registry", route, **{name: visit.request.GET.get(name) for name in CARRIED})
+
+
+def _calls(visit: Visit, one: Drift) -> str:
+    if one.kind == Kind.UNDECLARED_DEPENDENCY:
+        return visit.scoped("calls", skill=one.depends_on, called_by=one.skill)
+    query: dict[str, object] = {"skill": one.skill}
+    if one.version and one.kind != Kind.UNREGISTERED:
+        query["version"] = one.version
+    if one.since and times.to_us(one.since) > visit.scope.start_us:
+        query |= visit.during(times.to_us(one.since), visit.scope.end_us)
+    return visit.scoped("calls", **query)

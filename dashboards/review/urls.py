@@ -1,0 +1,23 @@
+from django.urls import path
+
+from dashboards.review import api, report_api, report_views, suspects_api, verdicts_api, views
+
+project_pages = [
+    path("review", views.review, name="review"),
+    path("report", report_views.weekly, name="report"),
+]
+api_routes = [
+    path("feedback", suspects_api.SendFeedback.as_view(), name="feedback"),
+    path("suspects", suspects_api.Suspects.as_view(), name="suspects"),
+    path("suspects/scan", suspects_api.StartScan.as_view(), name="suspects-scan"),
+    path("suspects/scans/<int:scan_id>", suspects_api.ScanDetail.as_view(), name="suspects-scan-detail"),
+    path("review/queue", api.Queue.as_view(), name="review-queue"),
+    path("review/queue/<str:key>", api.QueueItem.as_view(), name="review-queue-detail"),
+    path("review/lease", api.Lease.as_view(), name="review-lease"),
+    path("review/report", report_api.Report.as_view(), name="review-report"),
+    path("review/report/markdown", report_api.ReportMarkdown.as_view(), name="review-report-markdown"),
+    path("review/report/send", report_api.ReportSending.as_view(), name="review-report-send"),
+    path("verdicts", verdicts_api.Verdicts.as_view(), name="verdicts"),
+    path("verdicts/<str:batch>", verdicts_api.VerdictDetail.as_view(), name="verdict"),
+    path("verdicts/<str:batch>/case", verdicts_api.VerdictCase.as_view(), name="verdict-case"),
+]

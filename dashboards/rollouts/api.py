@@ -1,0 +1,226 @@
+"""Changing who runs which version of a skill."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from django.http import QueryDict
+from django.utils.translation import gettext as _
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.utils.html import parse_html_list
+
+from dashboards.registry.api import LimitsSerializer, ReleaseSerializer, SkillSerializer
+from dashboards.rollouts.serializers import (
+    Asking,
+    Columned,
+    GovernedView,
+    HeldSerializer,
+    OutcomeSerializer,
+    UserIds,
+    held,
+    outcome,
+)
+from skillops.api.paging import Paging, page, page_schema, validated
+from skillops.definitions import risk
+from skillops.registry import skills
+from skillops.registry.release import Action, Stage, Step
+from skillops.rollouts import control, summaries
+from skillops.rollouts.approval_gate import ActionResult
+from skillops.rollouts.models import Event
+from skillops.rollouts.whitelists import id_lists
+
+TAGS = ["rollouts"]
+
+
+class ChangedSkillSerializer(SkillSerializer, OutcomeSerializer):
+    """The skill as the request left it."""
+
+
+ANSWERS = {200: ChangedSkillSerializer, 202: HeldSerializer}
+
+
+class NextStepSerializer(serializers.Serializer):
+    stage = serializers.ChoiceField(Stage.values)
+    percent = serializers.DecimalField(
+        5,
+        2,
+        min_value=0,
+        max_value=100,
+        required=False,
+        allow_null=True,
+        help_text="For the stage `percent`.",
+    )
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        percent = attrs.get("percent") if attrs["stage"] == Stage.PERCENT else 0
+        if attrs["stage"] == Stage.FULL and attrs.get("percent") not in (None, 0, 100):
+            problem = _("The stage “full” reaches everyone. For a percentage, use the stage “percent”.")
+            raise serializers.ValidationError({"percent": problem})
+        if percent is None:
+            raise serializers.ValidationError({"percent": _("This stage needs a percentage from 0 to 100.")})
+        return attrs | {"step": Step(attrs["stage"], float(percent))}
+
+
+class AudienceSerializer(Asking, Columned):
+    whitelist = UserIds(required=False, help_text="User ids, used as `mode` says. Absent leaves them.")
+    groups = serializers.ListField(
+        child=serializers.CharField(max_length=200, allow_blank=True), required=False, max_length=100
+    )
+    internal_group = serializers.CharField(required=False, allow_blank=True, max_length=200)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        reading = id_lists.parse(attrs.get("whitelist", []), column=attrs["column"])
+        ids = reading.ids if "whitelist" in attrs else None
+        # A form sends one blank group, so that having none ticked differs from not asking.
+        groups = [name for name in attrs["groups"] if name] if "groups" in attrs else None
+        return super().validate(attrs) | {
+            "audience": control.Audience(ids, groups, attrs.get("internal_group"), attrs["mode"]),
+            "notes": reading.notes,
+        }
+
+
+class Plan(serializers.ListField):
+    def get_value(self, dictionary: Any) -> Any:
+        """A form sends a blank `plan` beside `plan[0]stage` and so on, so that it can also send no steps."""
+        if isinstance(dictionary, QueryDict) and dictionary.getlist("plan") == [""]:
+            return parse_html_list(dictionary, prefix="plan", default=[])
+        return super().get_value(dictionary)
+
+
+class RolloutSerializer(AudienceSerializer, NextStepSerializer):
+    version = serializers.CharField(default="", max_length=200, help_text="Default: the present candidate.")
+    plan = Plan(
+        child=NextStepSerializer(),
+        required=False,
+        max_length=20,
+        help_text="Further steps, which one approval covers and `advance` takes.",
+    )
+    limits = LimitsSerializer(
+        required=False, help_text="A limit that is absent stays as it is. A new candidate starts from 3."
+    )
+
+
+class AdvanceSerializer(Asking, NextStepSerializer):
+    stage = serializers.ChoiceField(
+        Stage.values, required=False, help_text="The step to take. If it was taken already, nothing happens."
+    )
+    version = serializers.CharField(
+        default="", max_length=200, help_text="409 unless it is being rolled out."
+    )
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if attrs.get("percent") is not None:
+            attrs.setdefault("stage", Stage.PERCENT.value)
+        return super().validate(attrs) if "stage" in attrs else attrs
+
+
+class RollbackSerializer(Asking):
+    version = serializers.CharField(
+        default="", max_length=200, help_text="The version to withdraw. Default: the candidate."
+    )
+
+
+class RatingSerializer(Asking):
+    risk = serializers.ChoiceField([level.value for level in risk.RATINGS])
+
+
+class WhitelistSerializer(serializers.Serializer):
+    whitelist = UserIds()
+    groups = UserIds()
+    internal_group = serializers.CharField()
+    whitelist_off = serializers.BooleanField()
+
+
+class EventSerializer(serializers.Serializer):
+    id = serializers.IntegerField()
+    at = serializers.DateTimeField()
+    action = serializers.CharField()
+    summary = serializers.SerializerMethodField()
+    actor = serializers.CharField(source="entry.actor")
+    reason = serializers.CharField(source="entry.reason")
+    change_id = serializers.IntegerField(allow_null=True)
+    details = serializers.JSONField(source="entry.details")
+    release = ReleaseSerializer(read_only=True, help_text="As this left it.")
+
+    def get_summary(self, event: Event) -> str:
+        return summaries.event(event)
+
+
+class ReleaseView(GovernedView):
+    def answer(self, name: str, result: ActionResult, notes: Sequence[str] = ()) -> Response:
+        return held(result, notes) or Response(
+            {**SkillSerializer(skills.named(self.project, name)).data, **outcome(result, notes)}
+        )
+
+
+class Rollout(ReleaseView):
+    @extend_schema(tags=TAGS, request=RolloutSerializer, responses=ANSWERS)
+    def post(self, request: Request, name: str) -> Response:
+        """Start a rollout, or move it to another stage."""
+        body = validated(RolloutSerializer, request.data)
+        result = control.roll_out(
+            self.ask(name, body),
+            version=body["version"],
+            step=body["step"],
+            audience=body["audience"],
+            plan=[one["step"] for one in body["plan"]] if "plan" in body else None,
+            limits=body.get("limits"),
+        )
+        return self.answer(name, result, body["notes"])
+
+
+class Advance(ReleaseView):
+    @extend_schema(tags=TAGS, request=AdvanceSerializer, responses=ANSWERS)
+    def post(self, request: Request, name: str) -> Response:
+        """Take the next step of the plan."""
+        body = validated(AdvanceSerializer, request.data)
+        result = control.advance(self.ask(name, body), to=body.get("step"), version=body["version"])
+        return self.answer(name, result)
+
+
+class Rollback(ReleaseView):
+    @extend_schema(tags=TAGS, request=RollbackSerializer, responses=ChangedSkillSerializer)
+    def post(self, request: Request, name: str) -> Response:
+        """Withdraw `version`, which does nothing the second time. Without it, drop the candidate."""
+        body = validated(RollbackSerializer, request.data)
+        return self.answer(name, control.roll_back(self.ask(name, body), body["version"]))
+
+
+class Switch(ReleaseView):
+    does: ClassVar[Action] = Action.PAUSE
+
+    @extend_schema(tags=TAGS, request=Asking, responses=ANSWERS)
+    def post(self, request: Request, name: str) -> Response:
+        """Switching off takes effect at once. Switching a high-risk skill on may wait for approval."""
+        return self.answer(name, control.switch(self.ask(name, validated(Asking, request.data)), self.does))
+
+
+class Rating(ReleaseView):
+    @extend_schema(tags=TAGS, request=RatingSerializer, responses=ANSWERS)
+    def post(self, request: Request, name: str) -> Response:
+        """Rate the skill's risk. Lowering it from high or unrated waits for approval."""
+        body = validated(RatingSerializer, request.data)
+        return self.answer(name, control.rate(self.ask(name, body), body["risk"]))
+
+
+class Whitelist(ReleaseView):
+    @extend_schema(tags=TAGS, responses=WhitelistSerializer)
+    def get(self, request: Request, name: str) -> Response:
+        """Who is on the whitelist."""
+        return Response(WhitelistSerializer(skills.named(self.project, name).release).data)
+
+    @extend_schema(tags=TAGS, request=AudienceSerializer, responses=ANSWERS)
+    def post(self, request: Request, name: str) -> Response:
+        """Change the whitelist's users or groups. Removals take effect at once."""
+        body = validated(AudienceSerializer, request.data)
+        return self.answer(name, control.set_audience(self.ask(name, body), body["audience"]), body["notes"])
+
+
+class History(GovernedView):
+    @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(EventSerializer))
+    def get(self, request: Request, name: str) -> Response:
+        """What has happened to the skill's release, newest first."""
+        events = skills.named(self.project, name).events.select_related("entry")
+        return page(request, events.order_by("-id"), EventSerializer)

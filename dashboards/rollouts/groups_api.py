@@ -1,0 +1,85 @@
+"""Shared groups of end users."""
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards.rollouts.serializers import (
+    Columned,
+    GovernedView,
+    HeldSerializer,
+    OutcomeSerializer,
+    Reasoned,
+    UserIds,
+    held,
+    outcome,
+)
+from skillops.api.paging import Paging, page, page_schema, validated
+from skillops.rollouts import groups
+from skillops.rollouts.whitelists import id_lists
+
+TAGS = ["rollouts"]
+
+
+class GroupSerializer(serializers.Serializer):
+    name = serializers.CharField()
+    members = UserIds()
+    revision = serializers.IntegerField()
+
+
+class ChangedGroupSerializer(GroupSerializer, OutcomeSerializer):
+    """The group as the request left it."""
+
+
+class GroupMembersSerializer(GroupSerializer, Reasoned, Columned):
+    revision = serializers.IntegerField(
+        required=False,
+        help_text="The group's `revision` as you read it. 409 if it has changed.",
+    )
+
+
+class Groups(GovernedView):
+    @extend_schema(
+        tags=TAGS, operation_id="groups_list", parameters=[Paging], responses=page_schema(GroupSerializer)
+    )
+    def get(self, request: Request) -> Response:
+        """The project's groups."""
+        return page(request, self.project.user_groups.all(), GroupSerializer)
+
+    @extend_schema(
+        tags=TAGS,
+        request=GroupMembersSerializer,
+        responses={200: ChangedGroupSerializer, 202: HeldSerializer},
+    )
+    def post(self, request: Request) -> Response:
+        """Create a group or change its members. Additions wait while a high-risk rollout names it."""
+        body = validated(GroupMembersSerializer, request.data)
+        reading = id_lists.parse(body["members"], column=body["column"], field="members")
+        result = groups.set_members(
+            actor=self.actor,
+            name=body["name"],
+            members=reading.ids,
+            mode=body["mode"],
+            revision=body.get("revision"),
+            reason=body["reason"],
+        )
+        return held(result, reading.notes) or Response(
+            {
+                **GroupSerializer(groups.named(self.project, body["name"])).data,
+                **outcome(result, reading.notes),
+            }
+        )
+
+
+class GroupDetail(GovernedView):
+    @extend_schema(tags=TAGS, responses=GroupSerializer)
+    def get(self, request: Request, name: str) -> Response:
+        """One group."""
+        return Response(GroupSerializer(groups.named(self.project, name)).data)
+
+    @extend_schema(tags=TAGS, parameters=[Reasoned], responses={204: None})
+    def delete(self, request: Request, name: str) -> Response:
+        """Remove a group that no skill or pending request names."""
+        groups.remove(actor=self.actor, name=name, **validated(Reasoned, request.query_params))
+        return Response(status=204)

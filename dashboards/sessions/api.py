@@ -1,0 +1,140 @@
+from django.conf import settings
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from dashboards.common import call_query, scope_query
+from skillops.api.access import ProjectView
+from skillops.api.fields import InstantField, NullIfEmptyField
+from skillops.api.paging import Paging, page_schema, validated
+from skillops.telemetry import periods
+from skillops.telemetry.queries import sessions, trace_list
+
+
+class TurnSerializer(serializers.Serializer):
+    trace_id = serializers.CharField()
+    session_id = NullIfEmptyField()
+    user_id = NullIfEmptyField()
+    start_time = InstantField(source="start_us")
+    duration_ms = serializers.FloatField(allow_null=True)
+    request = NullIfEmptyField(help_text="The start of what the user asked.")
+    reply = NullIfEmptyField(help_text="The start of what they were told.")
+    span_count = serializers.IntegerField()
+    call_count = serializers.IntegerField(source="calls")
+    failed_count = serializers.IntegerField(source="failed")
+
+
+class TurnTotalsSerializer(serializers.Serializer):
+    trace_count = serializers.IntegerField(source="traces")
+    call_count = serializers.IntegerField(source="calls")
+    failed_count = serializers.IntegerField(source="failed")
+    first_time = InstantField(source="first_us", help_text="When the first trace started.")
+    last_time = InstantField(source="last_us", help_text="When the last trace started.")
+
+
+class SessionSerializer(TurnTotalsSerializer):
+    session_id = serializers.CharField(source="id")
+    user_ids = serializers.ListField(child=serializers.CharField(), max_length=sessions.MAX_USERS_LISTED)
+    request = NullIfEmptyField(help_text="The start of what was asked first.")
+
+
+class EndUserSerializer(TurnTotalsSerializer):
+    user_id = serializers.CharField(source="id")
+    session_count = serializers.IntegerField(source="sessions")
+
+
+class SearchedSerializer(serializers.Serializer):
+    start_time = InstantField()
+    end_time = InstantField()
+
+
+class TurnListSerializer(serializers.Serializer):
+    results = TurnSerializer(many=True)
+    next = serializers.CharField(allow_null=True)
+    searched = SearchedSerializer(
+        help_text="The period that the list covers. If a search ran out of time, this starts where it "
+        "stopped, and `next` continues from there."
+    )
+
+
+class TurnQuery(Paging):
+    session_id = serializers.CharField(required=False, trim_whitespace=False)
+    user_id = serializers.CharField(required=False, trim_whitespace=False)
+
+
+TRACE_FILTERS = [
+    *(parameter for parameter in scope_query.PARAMETERS if parameter.name not in ("skill", "version")),
+    OpenApiParameter(
+        "q",
+        str,
+        description="Literal text in a request, reply, params, result, error or attribute, masked or not.",
+    ),
+    OpenApiParameter(
+        "status",
+        str,
+        many=True,
+        enum=list(call_query.CHOICES["status"]),
+        description="A call or another span of the trace ended so. `success` is any other trace.",
+    ),
+]
+
+
+class SessionQuery(Paging):
+    user_id = serializers.CharField(trim_whitespace=False)
+
+
+class Turns(ProjectView):
+    @extend_schema(
+        operation_id="traces_list",
+        tags=["sessions"],
+        parameters=[TurnQuery, *TRACE_FILTERS],
+        responses=TurnListSerializer,
+    )
+    def get(self, request: Request) -> Response:
+        """Traces, newest first, also those with no call. A session's are listed from its first.
+
+        With `session_id` or `user_id`, no period applies unless one is given.
+        """
+        given = request.query_params
+        query = validated(TurnQuery, given)
+        paging = {name: query.pop(name) for name in ("limit", "cursor")}
+        scope = scope_query.scope_of(given, self.project)
+        if query and not any(given.get(name) for name in ("period", "from", "to")):
+            scope = scope.replace(start_us=0, end_us=periods.LATEST_US)
+        known = call_query.CHOICES["status"]
+        statuses = [call_query.choice("status", value, known) for value in given.getlist("status") if value]
+        wanted = trace_list.TraceFilter(scope, call_query.search_of(given, self.project), statuses, **query)
+        found = trace_list.page(wanted, **paging, seconds=settings.QUERY_TIMEOUT_S)
+        searched = {"start_time": found.stopped_at_us or scope.start_us, "end_time": scope.end_us}
+        answer = {"results": found.summaries, "next": found.next_cursor, "searched": searched}
+        return Response(TurnListSerializer(answer).data)
+
+
+class Sessions(ProjectView):
+    @extend_schema(
+        operation_id="sessions_list",
+        tags=["sessions"],
+        parameters=[SessionQuery],
+        responses=page_schema(SessionSerializer),
+    )
+    def get(self, request: Request) -> Response:
+        """A user's part in each of their sessions, the last to start first."""
+        found, following = sessions.user_sessions(
+            self.project.id, **validated(SessionQuery, request.query_params)
+        )
+        return Response({"results": SessionSerializer(found, many=True).data, "next": following})
+
+
+class SessionDetail(ProjectView):
+    @extend_schema(tags=["sessions"], responses=SessionSerializer)
+    def get(self, request: Request, session_id: str) -> Response:
+        """One conversation in figures."""
+        return Response(SessionSerializer(sessions.totals(self.project.id, "session_id", session_id)).data)
+
+
+class EndUserDetail(ProjectView):
+    @extend_schema(tags=["sessions"], responses=EndUserSerializer)
+    def get(self, request: Request, user_id: str) -> Response:
+        """One of the agent's users in figures."""
+        return Response(EndUserSerializer(sessions.totals(self.project.id, "user_id", user_id)).data)

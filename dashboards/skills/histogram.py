@@ -1,0 +1,85 @@
+"""Durations as bars on a log scale, with percentiles marked."""
+
+import math
+from collections.abc import Callable
+
+from dashboards.common import charts
+from skillops.core import formatting
+from skillops.telemetry.queries.metrics import Stats
+from skillops.telemetry.rollups import latency
+from skillops.telemetry.rollups.latency import Band
+
+LEAST_SPAN = 0.5  # in decades, so that one duration is a bar and not a wall
+
+
+def figure(stats: Stats, link: Callable[[Band], str]) -> charts.Figure:
+    """Positions are logarithms on a linear axis, which leaves a place for calls that took no time."""
+    bands = latency.bands(stats.histogram)
+    edges = [(math.log10(band.above_ms), math.log10(band.up_to_ms)) for band in bands if band.up_to_ms]
+    ticks = _ticks(edges[0][0], edges[-1][1]) if edges else {}
+    zero = 0.0
+    if not bands[0].up_to_ms:
+        start, end = edges[0] if edges else (0, 0.02)
+        zero = start - max(3 * (end - start), LEAST_SPAN / 5)
+        edges.insert(0, (zero - (end - start) / 2, zero + (end - start) / 2))
+        ticks = {zero: "0"} | {at: text for at, text in ticks.items() if at >= start}
+    bars = {
+        "type": "bar",
+        "x": [(start + end) / 2 for start, end in edges],
+        "width": [0.88 * (end - start) for start, end in edges],
+        "y": [band.calls for band in bands],
+        "marker": {"color": charts.PALE},
+        "hovertext": [charts.label(_describe(band)) for band in bands],
+        "hovertemplate": "%{hovertext}<extra></extra>",
+        "customdata": [link(band) for band in bands],
+    }
+    # Where the two are equal, one label is enough.
+    marks = {
+        math.log10(value) if value else zero: name
+        for name, value in (("p95", stats.p95_ms), ("p50", stats.p50_ms))
+    }
+    xaxis = {
+        "range": _padded(edges[0][0], edges[-1][1]),
+        "tickvals": list(ticks),
+        "ticktext": list(ticks.values()),
+        "automargin": True,
+        "zeroline": False,
+        "ticklabelstandoff": 6,
+    }
+    line = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"color": charts.ACCENT, "width": 1}}
+    note = {
+        "yref": "paper",
+        "y": 1,
+        "yanchor": "bottom",
+        "showarrow": False,
+        "font": {"color": charts.ACCENT},
+    }
+    frame = charts.layout(
+        "count",
+        xaxis=xaxis,
+        hovermode="x",
+        margin={"l": 8, "r": 8, "t": 20, "b": 8},
+        shapes=[line | {"x0": at, "x1": at} for at in marks],
+        annotations=[
+            note | {"x": at, "text": name, "xanchor": "left" if name == "p95" else "right"}
+            for at, name in marks.items()
+        ],
+    )
+    return {"data": [bars], "layout": frame}
+
+
+def _padded(low: float, high: float) -> tuple[float, float]:
+    spare = max(LEAST_SPAN - (high - low), (high - low) / 12) / 2
+    return low - spare, high + spare
+
+
+def _ticks(low: float, high: float) -> dict[float, str]:
+    low, high = _padded(low, high)
+    steps = (1, 2, 3, 5, 7) if high - low < 1 else (1, 2, 5) if high - low < 2.7 else (1,)
+    values = [step * 10.0**power for power in range(math.floor(low), math.ceil(high) + 1) for step in steps]
+    return {math.log10(ms): formatting.duration(ms) for ms in values if low <= math.log10(ms) <= high}
+
+
+def _describe(band: Band) -> str:
+    ends = dict.fromkeys(map(formatting.duration, (band.above_ms, band.up_to_ms)))
+    return f"{' – '.join(ends)}: {formatting.count(band.calls)}"

@@ -1,0 +1,97 @@
+"""What the side panel says about one span, beyond the span's own fields."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from dashboards.common.serializers import SpanSerializer
+from dashboards.traces.nodes import Node, Nodes
+from skillops.api.rendering import encode
+from skillops.core.escaped_json import readable
+from skillops.masking.json_documents import NOTE_ATTRIBUTE
+from skillops.telemetry.queries.metrics import known_cost
+
+MAX_LINKS = 50
+
+
+@dataclass
+class Panel:
+    nodes: Nodes
+    node: Node
+
+    @property
+    def offset_ms(self) -> float | None:
+        return self.nodes.offset_ms(self.node)
+
+    @property
+    def attempts(self) -> list[Node]:
+        """The first attempt and its fallbacks, around this span if there are many."""
+        first = self.node.first_attempt or self.node
+        if not first.fallbacks:
+            return []
+        start = max(0, first.fallbacks.index(self.node) - MAX_LINKS // 2) if self.node.first_attempt else 0
+        return [first, *first.fallbacks[start : start + MAX_LINKS]]
+
+    @property
+    def origin(self) -> Node | None:
+        """The nested call in which the failure that this one passed up started."""
+        node = self.node
+        if not (node.call and node.call.failed_below):
+            return None
+        passed_up = {n.inside: n for n in self.nodes.top_down if n.call and n.call.reached_caller}
+        while node in passed_up:
+            node = passed_up[node]
+        return node
+
+    @property
+    def candidates(self) -> list[tuple[str, bool]]:
+        """Each candidate as text, and whether it is the one chosen."""
+        stored = self.node.facts.candidates
+        chosen = self.node.span.name if self.node.call else self.node.span.next_skill
+        entries = msgspec.json.decode(stored, type=list[msgspec.Raw]) if stored.startswith("[") else []
+        texts = (
+            [_text(entry, indent=0) for entry in entries]
+            if entries
+            else [stored] * (stored not in ("", "[]"))
+        )
+        return [(text, text == chosen) for text in texts]
+
+    @property
+    def inside_cost(self) -> float | None:
+        call = self.node.call
+        return known_cost(call.cost_usd, call.priced, call.unpriced) if call else None
+
+    @property
+    def routing_cost(self) -> float | None:
+        call = self.node.call
+        return known_cost(call.routing_cost_usd, call.routing_priced, call.routing_unpriced) if call else None
+
+    @property
+    def attributes(self) -> list[tuple[str, str]]:
+        return [pair for pair in _pairs(self.node.span.attributes) if pair[0] != NOTE_ATTRIBUTE]
+
+    @property
+    def resource(self) -> list[tuple[str, str]]:
+        return _pairs(self.node.span.resource)
+
+    @property
+    def raw(self) -> str:
+        """The span as the API gives it, without the fields that are unknown."""
+        return msgspec.json.format(encode(_known(SpanSerializer(self.node.span).data)), indent=2).decode()
+
+
+def _known(fields: dict[str, object]) -> dict[str, object]:
+    kept = {name: _known(value) if isinstance(value, dict) else value for name, value in fields.items()}
+    return {name: value for name, value in kept.items() if value not in (None, {}, msgspec.Raw(b"null"))}
+
+
+def _pairs(stored: str) -> list[tuple[str, str]]:
+    values = msgspec.json.decode(stored or "{}", type=dict[str, msgspec.Raw])
+    return [(name, _text(value, indent=2)) for name, value in sorted(values.items())]
+
+
+def _text(value: msgspec.Raw, indent: int) -> str:
+    stored = readable(bytes(value).decode())
+    if stored.startswith('"'):
+        return msgspec.json.decode(stored, type=str)
+    return msgspec.json.format(stored, indent=indent if len(stored) > 70 else 0)
