@@ -14,7 +14,6 @@ from skillops.definitions.manifest import Behaviour
 from skillops.evals import catalogues, quotes
 from skillops.evals.catalogues import Present, Tools
 from skillops.evals.models import Answer, Case, Router, Run
-from skillops.evals.running import run_due as run_due
 from skillops.registry.models import ADOPTED, Version
 
 Result = Run.Result

@@ -5,7 +5,7 @@ import yaml
 from playwright.sync_api import expect
 
 from skillops.descriptions import checking, parts, quoting
-from skillops.evals import runs
+from skillops.evals import running, runs
 from tests.integration.quality.test_cases import add
 from tests.support.governance import Governed
 
@@ -101,7 +101,7 @@ def test_a_draft_gives_up_the_neighbours_words_and_becomes_an_ordinary_version(s
     assert "flatter the eval: 1" in preview["notes"][-1]
 
     run = admin.post("descriptions/order/evaluate", body).json()
-    runs.run_due()
+    running.run_due()
     assert [admin.get(f"evals/{run['id']}")[key] for key in ("result", "fixed")] == ["passed", 1]
 
     assert admin.post("descriptions/order/submit", body).json()["version"] == "1.10"
@@ -144,7 +144,7 @@ def test_a_draft_keeps_what_drew_no_request_and_ignores_the_offline_routers_gues
         Governed(admin, name).do("rollout", version="1", stage="full")
     add(admin, "a flyer for the jazz night", "poster", negative_for="art")
     admin.post("evals")
-    runs.run_due()
+    running.run_due()
     assert [chosen for _case, chosen in runs.failing_cases(admin.project)] == ["map"]
     assert rule in admin.get("descriptions/art")["draft"]
     assert admin.get("descriptions/map")["draft"] == "Shows jazz clubs."

@@ -28,7 +28,7 @@ def set_router(admin, **fields):
 
 
 def latest(member):
-    runs.run_due()
+    running.run_due()
     return member.get("evals")["results"][0]
 
 
@@ -110,7 +110,7 @@ def test_a_regression_blocks_until_an_approver_overrides_it(shop, admin, member)
         assert re.search(f"Eval {run_id} .*{words}", refused.json()["detail"])
         if words == "has not finished":
             admin.post(f"evals/{run_id}/override", {"reason": "before it was known"})
-        runs.run_due()
+        running.run_due()
     assert editor.post(f"evals/{run_id}/override", {"reason": "x"}).status_code == 403
     assert admin.post(f"evals/{run_id}/override", {"reason": " "}).status_code == 400
     assert member("approver").post(f"evals/{run_id}/override", {"reason": "Meant"}).status_code == 200
@@ -322,7 +322,7 @@ def evaluate(admin, command, monkeypatch):
     """`skillops eval` against the application in this process, whose worker runs between requests."""
 
     def send(self, method, path, options):
-        runs.run_due()
+        running.run_due()
         if method == "GET":
             answer = admin.api.get(path, options["params"])
         else:

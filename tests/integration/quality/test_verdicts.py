@@ -4,7 +4,7 @@ import pytest
 
 from skillops import clock
 from skillops.accounts.roles import Actor
-from skillops.evals import cases, runs
+from skillops.evals import cases, running
 from skillops.review import queue, verdicts
 from skillops.suspects import scans
 from tests.support.review import Reviewer
@@ -152,7 +152,7 @@ def failing(bob):
     cases.add(actor=actor, request="payment of my order", expected_skill="orders")
     case = cases.add(actor=actor, request="track parcel delivery", expected_skill="orders")
     assert bob.member.post("evals").status_code == 202
-    runs.run_due()
+    running.run_due()
     return case
 
 

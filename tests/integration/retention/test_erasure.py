@@ -4,7 +4,7 @@ from django.apps import apps
 from ingest.process import pipeline, reprocessing
 from ingest.process.consumer import consume
 from skillops.core.errors import Unavailable
-from skillops.evals import runs
+from skillops.evals import running
 from skillops.evals.models import Answer
 from skillops.lifetime import copies, erasing
 from skillops.lifetime.models import Erasure
@@ -148,7 +148,7 @@ def test_every_copy_in_the_database_goes(admin, model):
     for fields in ({"request": f"track {MARK} again", "user_id": USER}, {"request": "track 8"}):
         assert admin.post("cases", {"expected_skill": "parcel", **fields}).status_code == 201
     admin.post("evals")
-    runs.run_due()
+    running.run_due()
     admin.post("resettlements")
     reprocessing.work()
     assert Answer.objects.filter(params__contains=MARK).exists()
@@ -351,7 +351,7 @@ def test_a_draft_still_loses_a_quotation_whose_verdict_has_expired(admin):
     reviewer.wrong("t1")
     draft = admin.get("descriptions/parcel")["draft"]
     admin.post("descriptions/parcel/evaluate", {"description": draft})
-    runs.run_due()
+    running.run_due()
     admin.post("retention", {"trace_days": 1}, "patch")
     finish(admin.project)
     assert "blue lamp" in database() and "SO2048001337" not in database()
@@ -395,7 +395,7 @@ def test_chinese_words_leave_drafts_and_reasons_and_a_registered_quotation_is_na
     parcel.register("2", "low", description=f"{draft}。")
     typed = "张三和李四投诉SO2048001337，问包裹今天能到吗"
     admin.post("groups", {"name": "staff", "members": ["ann"], "reason": typed})
-    runs.run_due()
+    running.run_due()
     path = ask(admin, "张三")
     finish(admin.project)
 
