@@ -14,11 +14,11 @@ from django.utils.translation import gettext as _
 from dashboards.calls import exports
 from skillops.api import parsing
 from skillops.core.errors import InvalidRequest, TooLarge
-from skillops.evals import case_revisions
-from skillops.evals.case_fields import FIELDS, one_line
-from skillops.evals.case_importing import Row, at_line
-from skillops.evals.cases import MAX_CASES
-from skillops.evals.models import Case
+from skillops.quality.evals import case_import
+from skillops.quality.evals.case_fields import FIELDS, one_line
+from skillops.quality.evals.case_import import Row, at_line
+from skillops.quality.evals.cases import MAX_CASES
+from skillops.quality.evals.models import Case
 
 MAX_MIB = 32
 MAX_LINES = 500_000  # blank ones too
@@ -52,13 +52,13 @@ def as_csv(cases: Iterable[Case]) -> bytes:
     written = io.StringIO()
     writer = csv.writer(written, quoting=csv.QUOTE_ALL)
     for case in cases:
-        writer.writerow([*(_cell(name, getattr(case, name)) for name in FIELDS), case_revisions.of(case)])
+        writer.writerow([*(_cell(name, getattr(case, name)) for name in FIELDS), case_import.revision(case)])
     return f"{','.join(FIELDS)},revision\r\n{written.getvalue()}".encode("utf-8-sig")
 
 
 def as_lines(cases: Iterable[Case]) -> bytes:
     def line(case: Case) -> bytes:
-        fields = {name: getattr(case, name) for name in FIELDS} | {"revision": case_revisions.of(case)}
+        fields = {name: getattr(case, name) for name in FIELDS} | {"revision": case_import.revision(case)}
         fields |= {name: fields[name] or None for name in _SKILLS}
         return msgspec.json.encode(fields | {"expected_params": msgspec.Raw(case.expected_params or "null")})
 

@@ -13,13 +13,13 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from skillops import jobs
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Right
 from skillops.api import rendering
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField
 from skillops.api.paging import Paging, computed_page, page_schema
+from skillops.core import jobs
 from skillops.core.errors import NotFound, Unavailable
 from skillops.operations import parked_batches, pipeline_status, prometheus
 from skillops.storage import queue

@@ -17,15 +17,15 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "skillops.settings")
 os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 
 PERIODS_S = {
-    "skillops.suspects.tasks.scan": 1,
-    "skillops.evals.tasks.run": 1,
+    "skillops.quality.suspects.tasks.scan": 1,
+    "skillops.quality.evals.tasks.run": 1,
     "ingest.tasks.drain": 0.25,
     "skillops.alerts.tasks.check_rules": 5,
     "skillops.alerts.tasks.deliver": 2,
     "ingest.tasks.resettle": 1,
     "ingest.tasks.purge_unmasked": 15,
     "skillops.guard.tasks.guard": 2,
-    "skillops.lifetime.tasks.sweep": 1,
+    "skillops.retention.tasks.sweep": 1,
     "skillops.accounts.tasks.recheck_identities": 15,
 }
 PREFIX = "skillops:celery:"

@@ -154,10 +154,10 @@ def bob(member):
 
 @pytest.fixture
 def model(monkeypatch):
-    from skillops.evals import remote
+    from skillops.quality.evals import remote_router
     from tests.support.model_server import Model
 
-    monkeypatch.setattr(remote, "FIRST_PAUSE_S", 0.001)
+    monkeypatch.setattr(remote_router, "FIRST_PAUSE_S", 0.001)
     server = Model()
     yield server
     server.shutdown()

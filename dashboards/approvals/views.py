@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy
 from dashboards.approvals.review_api import SHOWN
 from dashboards.common.pages import Visit, page
 from skillops.definitions.risk import Risk
-from skillops.evals.catalogues import Present
+from skillops.quality.evals.catalogues import LiveSetup
 from skillops.registry import exposure
 from skillops.registry.release import Action, Release
 from skillops.rollouts import summaries
@@ -40,7 +40,7 @@ def inbox(visit: Visit) -> HttpResponse:
     if visit.request.GET.get("mine"):
         closed = closed.filter(requested_by=visit.actor.user)
     shown, following = visit.paged(closed, PER_PAGE)
-    now = Present(visit.project)
+    now = LiveSetup(visit.project)
     evidence = {one: {"evidence": briefings.eval_evidence(one, now)} for one in (*own, *others)}
     return visit.render(
         "approvals/inbox.html",

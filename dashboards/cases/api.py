@@ -21,8 +21,8 @@ from skillops.api.fields import NullIfEmptyField, StoredJSONField
 from skillops.api.paging import Paging, computed_page, page, page_schema, validated
 from skillops.api.rendering import encode
 from skillops.core.errors import InvalidRequest
-from skillops.evals import case_fields, case_importing, case_sets, cases
-from skillops.evals.models import Case
+from skillops.quality.evals import case_fields, case_import, cases
+from skillops.quality.evals.models import Case
 
 TAGS = ["cases"]
 OPTIONAL: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null": True}
@@ -130,7 +130,7 @@ class CaseView(ProjectView):
     to_write = Right.EDIT
 
     def found(self, request: Request) -> QuerySet[Case]:
-        return case_sets.search(self.project, **validated(CaseSearch, request.query_params))
+        return cases.search(self.project, **validated(CaseSearch, request.query_params))
 
 
 class Cases(CaseView):
@@ -155,7 +155,7 @@ class CaseDetail(CaseView):
     @extend_schema(tags=TAGS, responses=CaseSerializer)
     def get(self, request: Request, case_id: int) -> Response:
         """One case."""
-        return Response(CaseSerializer(cases.numbered(self.project, case_id)).data)
+        return Response(CaseSerializer(cases.get(self.project, case_id)).data)
 
     @extend_schema(tags=TAGS, request=CaseEditSerializer, responses=CaseSerializer)
     def patch(self, request: Request, case_id: int) -> Response:
@@ -175,7 +175,9 @@ class Sets(CaseView):
     @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(CaseSetSerializer))
     def get(self, request: Request) -> Response:
         """How many cases each skill has."""
-        return computed_page(request, case_sets.sets(self.project), CaseSetSerializer, attrgetter("skill"))
+        return computed_page(
+            request, cases.counts_by_skill(self.project), CaseSetSerializer, attrgetter("skill")
+        )
 
 
 def _download(content: bytes, content_type: str, name: str) -> HttpResponse:
@@ -208,7 +210,7 @@ class Import(CaseView):
         if not (file := request.FILES.get("file")):
             raise InvalidRequest(_("Send the cases as the form field “file”."), field="file")
         notes: list[str] = []
-        done = case_importing.apply(actor=self.actor, rows=case_files.read(file, notes), source=str(file))
+        done = case_import.import_rows(actor=self.actor, rows=case_files.read(file, notes), source=str(file))
         if done.kept:
             notes.append(
                 _("Cases that were edited after this file was exported, and keep those edits: %d.")

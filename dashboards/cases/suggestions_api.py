@@ -11,7 +11,7 @@ from rest_framework.response import Response
 from dashboards.cases.api import TAGS, CaseSerializer, CaseView
 from skillops.api.fields import InstantField, NullIfEmptyField
 from skillops.api.paging import Paging, computed_page, page_schema, validated
-from skillops.evals import case_offers, cases
+from skillops.quality.evals import case_suggestions, cases
 
 
 class OfferedCallSerializer(serializers.Serializer):
@@ -37,7 +37,7 @@ class CaseLabelSerializer(OfferedCallSerializer):
 
 
 class OffersTakenSerializer(serializers.Serializer):
-    calls = serializers.ListField(child=OfferedCallSerializer(), max_length=case_offers.SAMPLE)
+    calls = serializers.ListField(child=OfferedCallSerializer(), max_length=case_suggestions.SAMPLE_SIZE)
 
 
 class CasesAddedSerializer(serializers.Serializer):
@@ -50,14 +50,16 @@ class Sample(CaseView):
     def get(self, request: Request) -> Response:
         """A sample of 100 real requests, without those that are cases already."""
         return computed_page(
-            request, case_offers.sample(self.project), OfferSerializer, itemgetter("trace_id", "span_id")
+            request, case_suggestions.sample(self.project), OfferSerializer, itemgetter("trace_id", "span_id")
         )
 
     @extend_schema(tags=TAGS, request=CaseLabelSerializer, responses={201: CaseSerializer})
     def post(self, request: Request) -> Response:
         """Make a case of any recorded request."""
         body = validated(CaseLabelSerializer, request.data)
-        case = case_offers.label(actor=self.actor, **body | {"expected_skill": body["expected_skill"] or ""})
+        case = case_suggestions.label(
+            actor=self.actor, **body | {"expected_skill": body["expected_skill"] or ""}
+        )
         return Response(CaseSerializer(case).data, 201)
 
 
@@ -65,13 +67,13 @@ class Similar(CaseView):
     @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(SimilarOfferSerializer))
     def get(self, request: Request, case_id: int) -> Response:
         """Past requests like this case's, the most alike first."""
-        similar = case_offers.similar(cases.numbered(self.project, case_id))
+        similar = case_suggestions.similar(cases.get(self.project, case_id))
         return computed_page(request, similar, SimilarOfferSerializer, itemgetter("trace_id", "span_id"))
 
     @extend_schema(tags=TAGS, request=OffersTakenSerializer, responses={201: CasesAddedSerializer})
     def post(self, request: Request, case_id: int) -> Response:
         """Make cases of these calls, with this case's answer."""
         chosen = validated(OffersTakenSerializer, request.data)["calls"]
-        added = case_offers.add_like(actor=self.actor, case_id=case_id, chosen=chosen)
+        added = case_suggestions.add_similar(actor=self.actor, case_id=case_id, chosen=chosen)
         detail = _("Cases added: %d.") % len(added)
         return Response(CasesAddedSerializer({"results": added, "detail": detail}).data, 201)

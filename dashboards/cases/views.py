@@ -8,8 +8,7 @@ from django.utils.translation import gettext as _
 from dashboards.common.pages import Visit, page
 from skillops.accounts import audit
 from skillops.core.errors import InvalidRequest, Unavailable
-from skillops.evals import case_fields, case_offers, case_sets, cases, runs
-from skillops.review import answers
+from skillops.quality.evals import case_fields, case_suggestions, cases, runs, skill_names
 
 ROWS = 50
 
@@ -17,9 +16,9 @@ ROWS = 50
 @page("review")
 def listing(visit: Visit) -> HttpResponse:
     project, query = visit.project, visit.request.GET
-    sets = case_sets.sets(project)
+    sets = cases.counts_by_skill(project)
     search = {name: query.get(name, "") for name in ("skill", "kind", "q")}
-    shown, following = visit.paged(case_sets.search(project, **search), ROWS)
+    shown, following = visit.paged(cases.search(project, **search), ROWS)
     return visit.render(
         "cases/list.html",
         **_opened(visit),
@@ -38,9 +37,9 @@ def _opened(visit: Visit) -> dict[str, Any]:
         return {}
     if not number.isdecimal() or len(number) > 18:
         raise InvalidRequest(_("This address has an unusable value for: %s") % "case")
-    case = cases.numbered(visit.project, int(number))
+    case = cases.get(visit.project, int(number))
     try:
-        similar = case_offers.similar(case)
+        similar = case_suggestions.similar(case)
     except Unavailable:
         similar = None
     typed = {
@@ -54,6 +53,6 @@ def _opened(visit: Visit) -> dict[str, Any]:
 
 @page("review")
 def sample(visit: Visit) -> HttpResponse:
-    offers = case_offers.sample(visit.project)
-    skills = answers.known_skills(visit.project, [one["skill"] for one in offers])
+    offers = case_suggestions.sample(visit.project)
+    skills = skill_names.known_skills(visit.project, [one["skill"] for one in offers])
     return visit.render("cases/sample.html", offers=offers, skills=skills)

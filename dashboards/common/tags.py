@@ -13,7 +13,7 @@ from skillops.accounts import addresses
 from skillops.api.rendering import encode
 from skillops.core import formatting, times
 from skillops.core.escaped_json import readable
-from skillops.lifetime import retention
+from skillops.retention import policies
 
 register = template.Library()
 
@@ -94,4 +94,4 @@ def word(value: str, vocabulary: str) -> object:
 @register.simple_tag(takes_context=True)
 def expired_before(context: dict[str, Any]) -> int:
     """The time before which the project's traces have expired, or 0."""
-    return retention.earliest_us(context["visit"].project.id)
+    return policies.earliest_us(context["visit"].project.id)

@@ -15,7 +15,7 @@ from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.fields import NullIfEmptyField
 from skillops.api.paging import Paging, computed_page, page_schema, validated
-from skillops.descriptions import checking, proposing, wording
+from skillops.quality.descriptions import checks, explanations, proposals
 
 TAGS = ["descriptions"]
 
@@ -44,12 +44,12 @@ class DescriptionAdviceSerializer(serializers.Serializer):
     next_version = NullIfEmptyField(help_text="Null where versions are derived from the content.")
     later = serializers.ListField(child=serializers.CharField(), help_text="Versions newer than `base`.")
 
-    def get_basis(self, advice: proposing.Advice) -> list[str]:
-        return wording.basis(advice.draft)
+    def get_basis(self, advice: proposals.Advice) -> list[str]:
+        return explanations.describe_draft(advice.draft)
 
 
 class NewDescriptionSerializer(serializers.Serializer):
-    description = serializers.CharField(max_length=proposing.MAX_CHARACTERS)
+    description = serializers.CharField(max_length=proposals.MAX_CHARACTERS)
     version = serializers.CharField(default="", allow_blank=True, help_text="Default: `next_version`.")
     base = serializers.CharField(
         default="", allow_blank=True, help_text="If the skill has moved on from it, the answer is 409."
@@ -68,8 +68,8 @@ class DescriptionPreviewSerializer(serializers.Serializer):
     patch = serializers.CharField(help_text="A unified diff of the exported file. Empty if nothing changes.")
     skill_yaml = serializers.CharField(help_text="The whole new file.")
 
-    def get_notes(self, preview: proposing.Preview) -> list[str]:
-        return wording.notes(preview)
+    def get_notes(self, preview: proposals.Preview) -> list[str]:
+        return explanations.describe_preview(preview)
 
 
 class DescriptionRegisteredSerializer(serializers.Serializer):
@@ -93,7 +93,7 @@ class Descriptions(ProjectView):
         """The warnings about each live description, the worst first."""
         return computed_page(
             request,
-            checking.every(checking.live(self.project)),
+            checks.check_all(checks.live_descriptions(self.project)),
             DescriptionWarningsSerializer,
             attrgetter("skill"),
         )
@@ -103,7 +103,7 @@ class Advice(ProjectView):
     @extend_schema(tags=TAGS, responses=DescriptionAdviceSerializer)
     def get(self, request: Request, name: str) -> Response:
         """A skill's warnings, and a draft from its verdicts and cases."""
-        return Response(DescriptionAdviceSerializer(proposing.advise(self.project, name)).data)
+        return Response(DescriptionAdviceSerializer(proposals.advise(self.project, name)).data)
 
 
 class Preview(ProjectView):
@@ -113,7 +113,7 @@ class Preview(ProjectView):
     def post(self, request: Request, name: str) -> Response:
         """A new description's diff, warnings and patch. It changes nothing."""
         return Response(
-            DescriptionPreviewSerializer(proposing.preview(self.project, name, **_new(request))).data
+            DescriptionPreviewSerializer(proposals.preview(self.project, name, **_new(request))).data
         )
 
 
@@ -124,7 +124,7 @@ class Evaluate(ProjectView):
     def post(self, request: Request, name: str) -> Response:
         """Try a new description on all the project's cases, without registering it."""
         return Response(
-            RunSerializer(proposing.evaluate(actor=self.actor, name=name, **_new(request))).data, 202
+            RunSerializer(proposals.evaluate(actor=self.actor, name=name, **_new(request))).data, 202
         )
 
 
@@ -137,6 +137,6 @@ class Submit(ProjectView):
     def post(self, request: Request, name: str) -> Response:
         """Register a version that differs only in its description. It is rolled out like any other."""
         body = validated(SubmittedDescriptionSerializer, request.data)
-        version = proposing.submit(actor=self.actor, name=name, **body).version
+        version = proposals.submit(actor=self.actor, name=name, **body).version
         made = {"skill": version.skill.name, "version": version.label}
         return Response(made | {"detail": _("%(skill)s %(version)s is registered.") % made}, 201)

@@ -21,9 +21,9 @@ from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.core.errors import InvalidRequest
 from skillops.definitions import source_files
 from skillops.definitions.problems import InvalidDefinitions
-from skillops.evals import blocking, files, runs, wording
-from skillops.evals.catalogues import Present
-from skillops.evals.models import Outcome, Run
+from skillops.quality.evals import files, release_checks, runs
+from skillops.quality.evals.catalogues import LiveSetup
+from skillops.quality.evals.models import Outcome, Run
 from skillops.registry import skills
 
 TAGS = ["evals"]
@@ -84,14 +84,14 @@ class RunSerializer(serializers.Serializer):
     finished_at = serializers.DateTimeField(allow_null=True)
     duration_ms = serializers.FloatField(allow_null=True)
 
-    _present: Present | None = None  # read once for a whole list
+    _present: LiveSetup | None = None  # read once for a whole list
 
     def get_subject(self, run: Run) -> str:
-        return wording.subject(run)
+        return runs.describe(run)
 
     def get_stale(self, run: Run) -> list[str]:
-        self._present = self._present or Present(run.project)
-        return runs.staleness(run, self._present)
+        self._present = self._present or LiveSetup(run.project)
+        return runs.stale_inputs(run, self._present)
 
 
 class EvalEvidenceSerializer(serializers.Serializer):
@@ -160,7 +160,7 @@ class Evals(ProjectView):
     )
     def get(self, request: Request) -> Response:
         """Evals, newest first."""
-        return page(request, runs.of(self.project), RunSerializer)
+        return page(request, runs.for_project(self.project), RunSerializer)
 
     @extend_schema(
         tags=TAGS, request=EvalWantedSerializer, responses={202: RunSerializer, 400: PushRefusalSerializer}
@@ -169,7 +169,7 @@ class Evals(ProjectView):
         """Evaluate a registered version, the definitions in some files, or the live catalogue."""
         body = validated(EvalWantedSerializer, request.data)
         if "files" in body:
-            run = files.request(actor=self.actor, files=[_decoded(one) for one in body["files"]])
+            run = files.request_files(actor=self.actor, files=[_decoded(one) for one in body["files"]])
         elif body:
             version = skills.version(skills.named(self.project, body["skill"]), body["version"])
             run = runs.request_version(version, by=self.actor.user)
@@ -187,14 +187,14 @@ class EvalDetail(ProjectView):
     @extend_schema(tags=TAGS, responses=RunSerializer)
     def get(self, request: Request, run_id: int) -> Response:
         """One eval."""
-        return Response(RunSerializer(runs.find(self.project, run_id)).data)
+        return Response(RunSerializer(runs.get(self.project, run_id)).data)
 
 
 class Outcomes(ProjectView):
     @extend_schema(tags=TAGS, parameters=[OutcomeQuery], responses=page_schema(EvalOutcomeSerializer))
     def get(self, request: Request, run_id: int) -> Response:
         """The cases that did not pass on both sides, worst first."""
-        found = runs.find(self.project, run_id).outcomes.select_related("case")
+        found = runs.get(self.project, run_id).outcomes.select_related("case")
         kind = validated(OutcomeQuery, request.query_params).get("kind")
         return page(request, found.filter(kind=kind) if kind else found, EvalOutcomeSerializer)
 
@@ -205,7 +205,7 @@ class Evidence(ProjectView):
         """What evals say of releasing a version now."""
         query = validated(EvalVersionQuery, request.query_params)
         version = skills.version(skills.named(self.project, query["skill"]), query["version"])
-        return Response(EvalEvidenceSerializer(blocking.evidence(version)).data)
+        return Response(EvalEvidenceSerializer(release_checks.status(version)).data)
 
 
 class Repeat(ProjectView):
@@ -215,7 +215,7 @@ class Repeat(ProjectView):
     def post(self, request: Request, run_id: int) -> Response:
         """Evaluate the same change with today's catalogue, cases and router."""
         body = validated(EvalRepeatSerializer, request.data)
-        run = runs.repeat(runs.find(self.project, run_id), by=self.actor.user, **body)
+        run = runs.repeat(runs.get(self.project, run_id), by=self.actor.user, **body)
         return Response(RunSerializer(run).data, 202)
 
 
@@ -226,4 +226,4 @@ class Overriding(ProjectView):
     def post(self, request: Request, run_id: int) -> Response:
         """Allow the release that this eval blocks."""
         body = validated(EvalReasonSerializer, request.data)
-        return Response(RunSerializer(blocking.override(actor=self.actor, run_id=run_id, **body)).data)
+        return Response(RunSerializer(release_checks.override(actor=self.actor, run_id=run_id, **body)).data)

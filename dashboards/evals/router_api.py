@@ -10,8 +10,8 @@ from dashboards.evals.api import TAGS
 from skillops.api.access import ProjectView
 from skillops.api.fields import NullIfEmptyField
 from skillops.api.paging import validated
-from skillops.evals import routers
-from skillops.evals.models import Router
+from skillops.quality.evals import routers
+from skillops.quality.evals.models import Router
 
 
 class RouterSerializer(serializers.Serializer):

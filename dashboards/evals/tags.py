@@ -3,13 +3,13 @@
 from django import template
 
 from dashboards.common.pages import Visit
-from skillops.evals import runs, wording
-from skillops.evals.catalogues import Present
-from skillops.evals.models import Run
+from skillops.quality.evals import runs
+from skillops.quality.evals.catalogues import LiveSetup
+from skillops.quality.evals.models import Run
 from skillops.registry.models import Version
 
 register = template.Library()
-register.filter("eval_subject", wording.subject)
+register.filter("eval_subject", runs.describe)
 
 TONES = {"passed": "good", "fixed": "good", "running": "accent", "incomplete": "warn", "error": "warn"}
 TONES |= dict.fromkeys(("regressed", "broken", "stolen"), "bad")
@@ -23,8 +23,8 @@ def eval_tone(result: str) -> str:
 @register.filter
 def stale_reasons(run: Run | None, visit: Visit) -> list[str]:
     # Kept on the visit, so that a list of runs reads the catalogue and the cases once.
-    now = vars(visit).setdefault("present", Present(visit.project))
-    return [str(wording.STALE[part]) for part in runs.staleness(run, now)] if run else []
+    now = vars(visit).setdefault("present", LiveSetup(visit.project))
+    return [str(runs.STALE_MESSAGES[part]) for part in runs.stale_inputs(run, now)] if run else []
 
 
 @register.filter

@@ -4,8 +4,8 @@ from django.db.models import Count
 from django.http import HttpResponse
 
 from dashboards.common.pages import Visit, page
-from skillops.evals import blocking, routers, runs
-from skillops.evals.models import Outcome, Router
+from skillops.quality.evals import release_checks, routers, runs
+from skillops.quality.evals.models import Outcome, Router
 from skillops.registry import skills
 
 RUNS = 25
@@ -14,7 +14,7 @@ OUTCOMES = 50
 
 @page("review")
 def evals(visit: Visit) -> HttpResponse:
-    shown, following = visit.paged(runs.of(visit.project), RUNS)
+    shown, following = visit.paged(runs.for_project(visit.project), RUNS)
     return visit.render(
         "evals/list.html",
         page=shown,
@@ -29,7 +29,7 @@ def evals(visit: Visit) -> HttpResponse:
 
 @page("review")
 def run(visit: Visit, run_id: int) -> HttpResponse:
-    found, query = runs.find(visit.project, run_id), visit.request.GET
+    found, query = runs.get(visit.project, run_id), visit.request.GET
     if query.get("part") == "summary":
         return visit.render("evals/summary.html", run=found)
     counts = dict(found.outcomes.values_list("kind").annotate(Count("id")).order_by())
@@ -43,7 +43,7 @@ def run(visit: Visit, run_id: int) -> HttpResponse:
         kinds=[(value, label, counts[value]) for value, label in Outcome.Kind.choices if value in counts],
         kind=kind if kind in counts else "",
         overrides=found.overrides.select_related("by"),
-        overridable=routers.current(visit.project).blocks and blocking.may_be_overridden(found),
+        overridable=routers.current(visit.project).blocks and release_checks.may_be_overridden(found),
     )
 
 
@@ -52,4 +52,4 @@ def evidence(visit: Visit) -> HttpResponse:
     """The card on the rollout and approval pages."""
     query = visit.request.GET
     version = skills.version(skills.named(visit.project, query.get("skill", "")), query.get("version", ""))
-    return visit.render("evals/evidence.html", evidence=blocking.evidence(version))
+    return visit.render("evals/evidence.html", evidence=release_checks.status(version))

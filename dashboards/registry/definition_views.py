@@ -18,9 +18,9 @@ from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.definitions import diff, names, risk, schema_table
 from skillops.definitions.manifest import Behaviour
 from skillops.definitions.risk import Risk
-from skillops.descriptions import checking, wording
-from skillops.evals import runs
-from skillops.evals.models import Run
+from skillops.quality.descriptions import checks, explanations
+from skillops.quality.evals import runs
+from skillops.quality.evals.models import Run
 from skillops.registry import drift, exposure, skills
 from skillops.registry.models import Skill
 from skillops.rollouts import approvers, skill_list
@@ -56,7 +56,9 @@ def definition(visit: Visit, name: str) -> HttpResponse:
         shown=shown,
         adopted=shown.is_adopted,
         behaviour=behaviour,
-        advice=wording.warnings(checking.one(name, behaviour.description, checking.live(visit.project))),
+        advice=explanations.describe_warnings(
+            checks.check(name, behaviour.description, checks.live_descriptions(visit.project))
+        ),
         idempotency=IDEMPOTENCY.get(behaviour.idempotency or ""),
         dependencies=[(other, other in registered) for other in behaviour.depends_on],
         schemas=_schemas(behaviour),
@@ -78,7 +80,7 @@ def definition(visit: Visit, name: str) -> HttpResponse:
 
 def _evals(visit: Visit, skill: Skill) -> dict[int, Run]:
     """Each version's latest."""
-    found = runs.of(visit.project).filter(versions__skill=skill).annotate(version_id=F("versions"))
+    found = runs.for_project(visit.project).filter(versions__skill=skill).annotate(version_id=F("versions"))
     return {run.version_id: run for run in found.order_by("id")}
 
 

@@ -12,8 +12,8 @@ from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, NullIfEmptyField
 from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.core.times import HOUR
-from skillops.lifetime import erasures, retention
-from skillops.lifetime.models import Erasure, Retention
+from skillops.retention import erasures, policies
+from skillops.retention.models import Erasure, Retention
 
 TAGS = ["retention"]
 
@@ -86,11 +86,13 @@ class ErasureSerializer(serializers.Serializer):
 
 
 def days_in(given: Any, project: Project) -> dict[str, Any]:
-    return audit.snapshot(retention.of(project), retention.DAYS) | validated(RetentionDaysSerializer, given)
+    return audit.snapshot(policies.get(project), policies.DAYS_FIELDS) | validated(
+        RetentionDaysSerializer, given
+    )
 
 
 def _shown(policy: Retention) -> Response:
-    shown = audit.snapshot(policy, (*retention.DAYS, "deleting", "error")) | {
+    shown = audit.snapshot(policy, (*policies.DAYS_FIELDS, "deleting", "error")) | {
         "traces_expired_before": policy.closed_hour * HOUR or None,
         "rollups_expired_before": policy.rollups_closed_hour * HOUR or None,
     }
@@ -101,13 +103,13 @@ class ProjectRetention(ProjectView):
     @extend_schema(tags=TAGS, responses=RetentionSerializer)
     def get(self, request: Request) -> Response:
         """How long traces and rollups are kept."""
-        return _shown(retention.of(self.project))
+        return _shown(policies.get(self.project))
 
     @extend_schema(tags=TAGS, request=RetentionDaysSerializer, responses=RetentionSerializer)
     def patch(self, request: Request) -> Response:
         """Change it. What is older is deleted for good, which counts as `pending`."""
         days = days_in(request.data, self.project)
-        return _shown(retention.choose(project=self.project, by=self.actor.user, **days))
+        return _shown(policies.update(project=self.project, by=self.actor.user, **days))
 
 
 class RetentionPreview(ProjectView):
@@ -116,7 +118,7 @@ class RetentionPreview(ProjectView):
     @extend_schema(tags=TAGS, parameters=[RetentionDaysSerializer], responses=RetentionPreviewSerializer)
     def get(self, request: Request) -> Response:
         """What a change would delete at once."""
-        found = retention.preview(self.project, **days_in(request.query_params, self.project))
+        found = policies.preview(self.project, **days_in(request.query_params, self.project))
         return Response(RetentionPreviewSerializer(found).data)
 
 
@@ -132,7 +134,7 @@ class Erasures(ProjectView):
     def get(self, request: Request) -> Response:
         """The erasures, the latest first. `user_id` finds a user's by a keyed digest."""
         user_id = validated(ErasureQuery, request.query_params).get("user_id")
-        jobs = erasures.of_user(self.project, user_id) if user_id else erasures.listed(self.project)
+        jobs = erasures.for_user(self.project, user_id) if user_id else erasures.for_project(self.project)
         return page(request, jobs, ErasureSerializer)
 
     @extend_schema(tags=TAGS, request=ErasureRequestSerializer, responses={202: ErasureSerializer})
@@ -149,4 +151,4 @@ class ErasureDetail(ProjectView):
     @extend_schema(tags=TAGS, responses=ErasureSerializer)
     def get(self, request: Request, erasure_id: int) -> Response:
         """How far an erasure has come. `done` means that the data is off the disk."""
-        return Response(ErasureSerializer(erasures.numbered(self.project, erasure_id)).data)
+        return Response(ErasureSerializer(erasures.get(self.project, erasure_id)).data)

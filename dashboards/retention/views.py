@@ -12,8 +12,8 @@ from skillops.accounts import audit
 from skillops.accounts.roles import Right
 from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.core.times import HOUR
-from skillops.lifetime import erasures, retention
-from skillops.lifetime.models import Erasure
+from skillops.retention import erasures, policies
+from skillops.retention.models import Erasure
 
 ROWS = 20
 
@@ -21,18 +21,18 @@ ROWS = 20
 @page("settings", Right.ADMINISTER)
 def settings(visit: Visit) -> HttpResponse:
     context = _progress(visit)
-    context["days"] = audit.snapshot(context["policy"], retention.DAYS)
+    context["days"] = audit.snapshot(context["policy"], policies.DAYS_FIELDS)
     try:
         if "review" in visit.request.GET:
             # The address leaves out an empty field, which means for ever.
-            typed = {name: visit.request.GET.get(name) or None for name in retention.DAYS}
+            typed = {name: visit.request.GET.get(name) or None for name in policies.DAYS_FIELDS}
             context["days"] = days_in(typed, visit.project)
-            context["preview"] = retention.preview(visit.project, **context["days"])
+            context["preview"] = policies.preview(visit.project, **context["days"])
     except ValidationError:
-        context["refusal"] = _("Retention is 1 to %d days, or for ever.") % retention.MAX_DAYS
+        context["refusal"] = _("Retention is 1 to %d days, or for ever.") % policies.MAX_DAYS
     except (InvalidRequest, Unavailable) as error:
         context["refusal"] = error
-    return visit.render("retention/page.html", **context, most_days=retention.MAX_DAYS)
+    return visit.render("retention/page.html", **context, most_days=policies.MAX_DAYS)
 
 
 @page("settings", Right.ADMINISTER)
@@ -43,8 +43,8 @@ def progress(visit: Visit) -> HttpResponse:
 
 
 def _progress(visit: Visit) -> dict[str, Any]:
-    policy = retention.of(visit.project)
-    jobs, following = visit.paged(erasures.listed(visit.project), ROWS)
+    policy = policies.get(visit.project)
+    jobs, following = visit.paged(erasures.for_project(visit.project), ROWS)
     return {
         "policy": policy,
         "traces_before_us": policy.closed_hour * HOUR,

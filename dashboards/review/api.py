@@ -8,15 +8,15 @@ from rest_framework.response import Response
 from dashboards.review.verdicts_api import TAGS, JudgedCallSerializer, OfWeek, ReviewView, SaidSerializer
 from skillops.api.fields import InstantField, NullIfEmptyField, StoredJSONField
 from skillops.api.paging import validated
-from skillops.evals.models import Case
-from skillops.review import queue, reading
+from skillops.quality.evals.models import Case
+from skillops.quality.review import queue
 
 
 class OfQueue(OfWeek):
     groups = serializers.IntegerField(
         min_value=1,
         max_value=queue.MAX_GROUPS,
-        default=queue.GROUPS,
+        default=queue.DEFAULT_GROUPS,
         help_text="How many groups of suspects.",
     )
 
@@ -41,7 +41,7 @@ class QueueItemSerializer(serializers.Serializer):
     verdicts = SaidSerializer(source="judged", many=True)
     held_by = NullIfEmptyField(help_text="Another reviewer who has it open.")
 
-    def get_case_id(self, item: queue.Item) -> int | None:
+    def get_case_id(self, item: queue.ReviewItem) -> int | None:
         return item.subject.pk if isinstance(item.subject, Case) else None
 
 
@@ -79,9 +79,9 @@ class ReviewLeaseSerializer(serializers.Serializer):
 
 
 class QueueView(ReviewView):
-    def queue(self, request: Request) -> queue.Queue:
+    def queue(self, request: Request) -> queue.ReviewQueue:
         asked = validated(OfQueue, request.query_params)
-        return queue.of(self.actor, self.week(asked), asked["groups"])
+        return queue.build(self.actor, self.week(asked), asked["groups"])
 
 
 class Queue(QueueView):
@@ -97,7 +97,9 @@ class QueueItem(QueueView):
     @extend_schema(tags=TAGS, parameters=[OfQueue], responses=QueueReadingSerializer)
     def get(self, request: Request, key: str) -> Response:
         """All that a reviewer reads about one item."""
-        return Response(QueueReadingSerializer(reading.of(self.project, self.queue(request).item(key))).data)
+        return Response(
+            QueueReadingSerializer(queue.item_details(self.project, self.queue(request).item(key))).data
+        )
 
 
 class Lease(ReviewView):

@@ -11,13 +11,13 @@ from dashboards.registry.serializers import DiffSerializer
 from dashboards.review.verdicts_api import TAGS, OfWeek, ReviewView
 from skillops.api.fields import NullIfEmptyField
 from skillops.api.paging import validated
-from skillops.review import rate, report, sharing
+from skillops.quality.review import rate, report, report_text
 
 
 class MisrouteEstimateSerializer(serializers.Serializer):
     week = serializers.CharField()
     rate = serializers.FloatField(
-        allow_null=True, help_text=f"Null until {rate.ENOUGH} sampled calls are judged."
+        allow_null=True, help_text=f"Null until {rate.MIN_JUDGED} sampled calls are judged."
     )
     at_least = serializers.FloatField(
         help_text="The share that is confirmed wrong. `rate`, `low` and `high` are never below it."
@@ -82,7 +82,7 @@ class Report(ReviewView):
     def get(self, request: Request) -> Response:
         """The week's mis-route rate, its worst pairs, and the description changes that came before them."""
         week = self.week(validated(OfWeek, request.query_params))
-        return Response(WeeklyReportSerializer(report.of(self.project, week)).data)
+        return Response(WeeklyReportSerializer(report.build(self.project, week)).data)
 
 
 class ReportMarkdown(ReviewView):
@@ -91,7 +91,7 @@ class ReportMarkdown(ReviewView):
         """The weekly report as a Markdown file."""
         week = self.week(validated(OfWeek, request.query_params))
         return HttpResponse(
-            sharing.markdown(self.project, report.of(self.project, week)),
+            report_text.markdown(self.project, report.build(self.project, week)),
             content_type="text/markdown; charset=utf-8",
             headers={"Content-Disposition": f'attachment; filename="misroutes-{week}.md"'},
         )
@@ -101,7 +101,7 @@ class ReportSending(ReviewView):
     @extend_schema(tags=TAGS, request=OfWeek, responses={202: ReportSentSerializer})
     def post(self, request: Request) -> Response:
         """Send a summary to the destinations that take `reports`. If none does, the answer is 409."""
-        taken = sharing.send(actor=self.actor, week=self.week(validated(OfWeek, request.data)))
+        taken = report_text.send(actor=self.actor, week=self.week(validated(OfWeek, request.data)))
         detail = ngettext(
             "The report is on its way to %(n)d destination.",
             "The report is on its way to %(n)d destinations.",

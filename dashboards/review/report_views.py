@@ -7,7 +7,7 @@ from dashboards.common.pages import Visit, page
 from dashboards.review.views import chosen_week, week_picker
 from skillops.alerts.models import Topic
 from skillops.core.formatting import percent
-from skillops.review import rate, report, wording
+from skillops.quality.review import rate, report, report_text
 
 FEWEST_WEEKS = 4
 SHADES = 3
@@ -16,7 +16,7 @@ SHADES = 3
 @page("review")
 def weekly(visit: Visit) -> HttpResponse:
     project = visit.project
-    found = report.of(project, chosen_week(visit))
+    found = report.build(project, chosen_week(visit))
     (rows, columns), counts = found.axes, found.counts
     worst = found.pairs[0].calls if found.pairs else 1
 
@@ -28,18 +28,22 @@ def weekly(visit: Visit) -> HttpResponse:
         "review/report.html",
         **week_picker(found.week),
         report=found,
-        estimate=wording.estimate(found.estimate),
+        estimate=report_text.describe_estimate(found.estimate),
         trend=_trend(visit, found.trend),
         columns=columns,
         matrix=[(row, [cell(row, column) for column in columns]) for row in rows],
         changes=[
             [
-                (wording.pair(pair.chosen, pair.expected), onset, wording.onset(onset, project.zone))
+                (
+                    report_text.describe_pair(pair.chosen, pair.expected),
+                    onset,
+                    report_text.describe_onset(onset, project.zone),
+                )
                 for pair, onset in pairs
             ]
             for pairs in found.changes
         ],
-        causes=[(wording.cause(one.cause), one.calls) for one in found.causes],
+        causes=[(report_text.cause_label(one.cause), one.calls) for one in found.causes],
         registered=set(project.skills.values_list("name", flat=True)),
         sendable=any(Topic.REPORTS in one.topics for one in project.destinations.all()),
     )

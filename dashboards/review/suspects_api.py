@@ -13,9 +13,9 @@ from skillops.api.fields import InstantField, NullIfEmptyField
 from skillops.api.paging import Paging, keyset_page, validated
 from skillops.core import cursors, ids
 from skillops.core.errors import InvalidRequest, NotFound
-from skillops.suspects import feedback, reasons, scans
-from skillops.suspects.models import Scan, Suspect
-from skillops.suspects.weeks import Week
+from skillops.quality.suspects import feedback, reasons, scans
+from skillops.quality.suspects.models import Scan, Suspect
+from skillops.quality.suspects.weeks import Week
 from skillops.telemetry import periods
 
 OPTIONAL: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null": True}
@@ -24,7 +24,7 @@ OPTIONAL: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null"
 class FeedbackSerializer(serializers.Serializer):
     trace_id = serializers.CharField(max_length=ids.MAX_LENGTH, trim_whitespace=False)
     score = serializers.IntegerField(help_text="1 for a thumbs up, -1 for a thumbs down.")
-    comment = serializers.CharField(max_length=feedback.COMMENT_LENGTH, **OPTIONAL)
+    comment = serializers.CharField(max_length=feedback.MAX_COMMENT_LENGTH, **OPTIONAL)
 
     def validate_trace_id(self, trace_id: str) -> str:
         if isinstance(self.initial_data["trace_id"], float):
@@ -88,7 +88,7 @@ class SuspectSerializer(serializers.Serializer):
     group = serializers.CharField(help_text="Shared by near-duplicates with the same choice and suggestion.")
 
     def get_reasons(self, suspect: Suspect) -> list[str]:
-        return reasons.words(suspect)
+        return reasons.describe(suspect)
 
 
 class SuspectListSerializer(serializers.Serializer):

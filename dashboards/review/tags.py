@@ -2,8 +2,8 @@
 
 from django import template
 
-from skillops.review import verdicts, wording
+from skillops.quality.review import report_text, verdicts
 
 register = template.Library()
-register.filter("verdict_words", verdicts.words)
-register.filter("skill_or_none", wording.skill)
+register.filter("verdict_words", verdicts.describe)
+register.filter("skill_or_none", report_text.skill_label)

@@ -16,10 +16,10 @@ from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.api.rendering import encode
 from skillops.core import ids
 from skillops.core.errors import InvalidRequest
-from skillops.review import verdicts
-from skillops.review.answers import Answer
-from skillops.review.models import Verdict
-from skillops.suspects.weeks import Week
+from skillops.quality.review import verdicts
+from skillops.quality.review.models import Verdict
+from skillops.quality.review.verdicts import VerdictInput
+from skillops.quality.suspects.weeks import Week
 
 TAGS = ["review"]
 
@@ -110,7 +110,7 @@ class VerdictSearch(Paging):
     trace_id = serializers.CharField(default="", allow_blank=True, trim_whitespace=False)
 
 
-def _shown(batch: verdicts.Batch, status: int = 200) -> Response:
+def _shown(batch: verdicts.VerdictBatch, status: int = 200) -> Response:
     case = batch.case
     return Response(
         {**SaidSerializer(batch.first).data, "calls": batch.calls, "case_id": case and case.pk}, status
@@ -127,7 +127,7 @@ class Verdicts(ReviewView):
     def get(self, request: Request) -> Response:
         """The standing verdicts, one for each call, oldest first."""
         asked = validated(VerdictSearch, request.query_params)
-        found = verdicts.standing(self.project, self.week(asked) if asked["week"] else None)
+        found = verdicts.active(self.project, self.week(asked) if asked["week"] else None)
         if asked["trace_id"]:
             found = found.filter(trace_id=ids.canonical(asked["trace_id"]))
         return page(request, found.select_related("by"), VerdictSerializer)
@@ -136,7 +136,7 @@ class Verdicts(ReviewView):
     def post(self, request: Request) -> Response:
         """Judge any call, a group of calls or a failing case. If someone was first, the answer is 409."""
         body = validated(GivenVerdictSerializer, request.data)
-        answer = Answer(**{name: body[name] or "" for name in Answer.__dataclass_fields__})
+        answer = VerdictInput(**{name: body[name] or "" for name in VerdictInput.__dataclass_fields__})
         named = body.keys() & {"trace_id", "span_id", "calls", "case_id"}
         if named == {"case_id"}:
             return _shown(
@@ -158,7 +158,7 @@ class VerdictDetail(ReviewView):
     @extend_schema(tags=TAGS, responses=VerdictBatchSerializer)
     def get(self, request: Request, batch: str) -> Response:
         """One standing verdict."""
-        return _shown(verdicts.named(self.project, batch))
+        return _shown(verdicts.get_batch(self.project, batch))
 
     @extend_schema(tags=TAGS, responses={204: None})
     def delete(self, request: Request, batch: str) -> Response:
@@ -172,4 +172,4 @@ class VerdictCase(ReviewView):
     def post(self, request: Request, batch: str) -> Response:
         """Make a case of the verdict's first call. Asking again changes nothing."""
         case = verdicts.make_case(actor=self.actor, batch=batch)
-        return Response({**_shown(verdicts.named(self.project, batch)).data, "case_id": case.pk})
+        return Response({**_shown(verdicts.get_batch(self.project, batch)).data, "case_id": case.pk})

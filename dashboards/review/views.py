@@ -8,10 +8,11 @@ from django.utils.translation import gettext as _
 from dashboards.common.pages import Visit, page
 from skillops import clock
 from skillops.core.errors import InvalidRequest
-from skillops.review import answers, queue, reading, verdicts
-from skillops.review.models import Verdict
-from skillops.suspects.models import Scan
-from skillops.suspects.weeks import Week
+from skillops.quality.evals import skill_names
+from skillops.quality.review import queue, verdicts
+from skillops.quality.review.models import Verdict
+from skillops.quality.suspects.models import Scan
+from skillops.quality.suspects.weeks import Week
 
 UNDO_KEY_REACHES = timedelta(hours=1)
 # With fewer calls, or this early in it, a week is probably not the one that the reviewer came for.
@@ -37,11 +38,11 @@ def week_picker(week: Week) -> dict[str, object]:
 def review(visit: Visit) -> HttpResponse:
     project, query = visit.project, visit.request.GET
     week, groups = chosen_week(visit), _groups(query.get("groups", ""))
-    found = queue.of(visit.actor, week, groups)
+    found = queue.build(visit.actor, week, groups)
     keys = [item.key for item in found.items]
     item = found.item(query["item"]) if query.get("item") in keys else found.next_free()
     place = keys.index(item.key) if item else 0
-    last = verdicts.latest_of(visit.actor, week, UNDO_KEY_REACHES)
+    last = verdicts.latest_by(visit.actor, week, UNDO_KEY_REACHES)
     attempt = project.scans.filter(start_us=week.start_us, end_us=week.end_us).last()
     early = clock.now().astimezone(week.zone).date() - week.monday < EARLY
     return visit.render(
@@ -49,12 +50,14 @@ def review(visit: Visit) -> HttpResponse:
         **week_picker(week),
         queue=found,
         groups=groups,
-        more=min(groups + queue.GROUPS, queue.MAX_GROUPS) if found.more and groups < queue.MAX_GROUPS else 0,
+        more=min(groups + queue.DEFAULT_GROUPS, queue.MAX_GROUPS)
+        if found.more and groups < queue.MAX_GROUPS
+        else 0,
         item=item,
-        reading=item and reading.of(project, item),
+        reading=item and queue.item_details(project, item),
         previous=keys[place - 1] if keys else "",
         next=keys[(place + 1) % len(keys)] if item else "",
-        skills=answers.known_skills(project, item.subject.candidates) if item else [],
+        skills=skill_names.known_skills(project, item.subject.candidates) if item else [],
         causes=zip("drl", Verdict.Cause, strict=True),
         last=last,
         last_item=found.judged_in(last.first.batch) if last else "",
@@ -66,7 +69,7 @@ def review(visit: Visit) -> HttpResponse:
 
 def _groups(text: str) -> int:
     if not text:
-        return queue.GROUPS
+        return queue.DEFAULT_GROUPS
     if text.isdecimal() and len(text) < 9 and 0 < int(text) <= queue.MAX_GROUPS:
         return int(text)
     raise InvalidRequest(

@@ -13,8 +13,8 @@ from dashboards.rollouts.api import RolloutSerializer
 from skillops import clock
 from skillops.core.errors import InvalidRequest, NotFound
 from skillops.core.ids import trimmed
-from skillops.evals import blocking
 from skillops.guard import reports, watches
+from skillops.quality.evals import release_checks
 from skillops.registry import history, skills
 from skillops.registry.models import Skill
 from skillops.registry.release import INTERNAL_GROUP, Stage
@@ -54,7 +54,7 @@ def rollout(visit: Visit, name: str) -> HttpResponse:
         draft_limits=draft and release.limits_of(draft["version"]),
         watched=bool(release.candidate) or _in_day_of_watch(latest),
         draft=draft,
-        evidence=draft and blocking.evidence(skills.version(skill, draft["version"])),
+        evidence=draft and release_checks.status(skills.version(skill, draft["version"])),
         preselected=wanted in versions and wanted != release.candidate,
         withdrawn=latest.version if latest and latest.ended_at else "",
         unknown_version=wanted if wanted not in risks else "",

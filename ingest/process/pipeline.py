@@ -9,7 +9,7 @@ from ingest.process import assembly, remasking
 from ingest.process.assembly import AssemblyRules, assemble_all
 from skillops.accounts.models import Project
 from skillops.core.times import MINUTE
-from skillops.lifetime import sieve
+from skillops.retention import ingest_filter
 from skillops.telemetry import stored_spans, writer
 from skillops.telemetry.spans import Span
 
@@ -21,7 +21,7 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     """Returns the minutes whose rollups are now out of date."""
     # Read before sieving: an erasure that the sieve misses has then raised the generation.
     rules = AssemblyRules.of(project_id)
-    if not (spans := sieve.kept(project_id, spans)):
+    if not (spans := ingest_filter.filter_spans(project_id, spans)):
         return set()
     spans = remasking.mask_incoming(project_id, spans)
     # Numbered within each trace. The range is then too narrow for another worker's stamps to fall inside it.
@@ -52,7 +52,7 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     # A resettlement that was requested meanwhile may have passed these traces before the spans were written.
     while _outdated(project_id, rules):
         rules = AssemblyRules.of(project_id)
-        sieve.report_stored(project_id, spans)
+        ingest_filter.reopen_erasures(project_id, spans)
         minutes |= assemble_stored(project_id, stored_spans.trace_hours(project_id, traces), rules)
     return minutes
 
@@ -61,13 +61,13 @@ def assemble_stored(
     project_id: int, places: Sequence[stored_spans.TraceHour], rules: AssemblyRules
 ) -> set[int]:
     """Settle whole traces from storage, and return their minutes."""
-    if not (spans := sieve.kept(project_id, stored_spans.read_spans(project_id, places))):
+    if not (spans := ingest_filter.filter_spans(project_id, stored_spans.read_spans(project_id, places))):
         return set()
     settled = assemble_all(_by_trace(remasking.mask_stored(project_id, spans)).values(), rules)
     assembly.retract_findings(settled)
     writer.write_trace_rows(project_id, settled)
     if _outdated(project_id, rules):
-        sieve.report_stored(project_id, spans)
+        ingest_filter.reopen_erasures(project_id, spans)
     return {span.start_us // MINUTE for span in spans}
 
 

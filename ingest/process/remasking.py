@@ -8,12 +8,12 @@ from collections.abc import Collection, Iterable, Sequence
 from ingest.common import masking
 from skillops.accounts.models import Project
 from skillops.core.times import HOUR, MINUTE, now_us, to_datetime
-from skillops.lifetime import copy_masking, queued, scrubbing
 from skillops.masking import fingerprints, policies
 from skillops.masking.models import Remasking
+from skillops.quality.suspects import feedback
+from skillops.retention import copy_masking, queued_spans, vacuum
 from skillops.storage import queue
 from skillops.storage.clickhouse import purging
-from skillops.suspects import feedback
 from skillops.telemetry import stored_spans, writer
 from skillops.telemetry.queries import superseded, user_data
 from skillops.telemetry.spans import Span
@@ -93,7 +93,7 @@ def purge_unmasked() -> None:
     due = Remasking.objects.filter(at_us__lt=until_us - PURGE_EVERY_US)
     for project in Project.objects.filter(pk__in=due.values("project")):
         # While its batch is queued, a trace may not have been settled again.
-        if not queued.drained(project.id, until_us - PURGE_EVERY_US):
+        if not queued_spans.is_consumed(project.id, until_us - PURGE_EVERY_US):
             continue
         jobs = due.filter(project=project)
         replaced = [job for job in jobs if job.hours]
@@ -105,10 +105,10 @@ def purge_unmasked() -> None:
         if copy_masking.is_being_copied(project, to_datetime(until_us)):
             continue
         # A comment or note is stored a moment before or after its job.
-        noted = copy_masking.noted_since(project, to_datetime(min(job.at_us for job in jobs) - MINUTE))
+        noted = copy_masking.annotated_since(project, to_datetime(min(job.at_us for job in jobs) - MINUTE))
         copy_masking.mask(project, user_data.locate_traces(project.id, _keys_in(jobs)), noted)
         # One try each: a log that is too busy to be emptied is soon overwritten.
-        scrubbing.empty_sqlite_log()
+        vacuum.empty_sqlite_log()
         if replaced:
             queue.get().scrub()
         jobs.delete()

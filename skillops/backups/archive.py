@@ -16,7 +16,7 @@ from django.utils import timezone
 from skillops.accounts.models import Project
 from skillops.backups import records
 from skillops.core.errors import Conflict, InvalidRequest, NotFound
-from skillops.lifetime.models import Erasure
+from skillops.retention.models import Erasure
 from skillops.server import serve
 from skillops.storage import queue, relational
 from skillops.storage.clickhouse import backup_blocks

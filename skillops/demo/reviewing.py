@@ -12,15 +12,15 @@ from skillops.accounts.roles import Actor
 from skillops.core import times
 from skillops.demo import governing
 from skillops.demo.story import Story
-from skillops.descriptions import proposing
-from skillops.evals import cases, runs
+from skillops.quality.descriptions import proposals
+from skillops.quality.evals import cases, runs
+from skillops.quality.review import queue, verdicts
+from skillops.quality.review.models import Verdict
+from skillops.quality.review.verdicts import Kind, VerdictInput
+from skillops.quality.suspects import scans
+from skillops.quality.suspects.models import Choice
+from skillops.quality.suspects.weeks import Week
 from skillops.registry import skills
-from skillops.review import queue, verdicts
-from skillops.review.answers import Answer, Kind
-from skillops.review.models import Verdict
-from skillops.suspects import scans
-from skillops.suspects.models import Choice
-from skillops.suspects.weeks import Week
 
 THIEF, ROBBED = "order_query", "parcel_status"
 ORDER = "SO2048001337"
@@ -53,7 +53,7 @@ Mistakes = Mapping[str, str]
 
 class _Judgement(NamedTuple):
     calls: list[Choice]
-    answer: Answer
+    answer: VerdictInput
     sample: bool = False
 
 
@@ -92,7 +92,7 @@ def review(project: Project, tale: Story, mistakes: Mistakes) -> None:
                 )
     with clock.at(tale.whole.end):
         runs.request_version(skills.named(project, "refund_apply").versions.latest("id"), by=engineer.user)
-        proposing.submit(
+        proposals.submit(
             actor=engineer, name=THIEF, description=FIXED, reason=f"Leave deliveries to {ROBBED}"
         )
 
@@ -105,17 +105,17 @@ def _weeks(project: Project, tale: Story) -> Iterator[Week]:
 
 
 def _judgements(lead: Actor, week: Week, tale: Story, mistakes: Mistakes) -> Iterator[_Judgement]:
-    def answer(call: Choice) -> Answer:
+    def answer(call: Choice) -> VerdictInput:
         if (wanted := mistakes.get(call.trace_id, call.skill)) == call.skill:
-            return Answer(Kind.CORRECT)
+            return VerdictInput(Kind.CORRECT)
         cause = Verdict.Cause.DESCRIPTION if stolen(call) else Verdict.Cause.ROUTING
-        return Answer(Kind.WRONG_SKILL, wanted, cause=cause)
+        return VerdictInput(Kind.WRONG_SKILL, wanted, cause=cause)
 
     def stolen(call: Choice) -> bool:
         pair = call.skill, mistakes.get(call.trace_id)
         return pair == (THIEF, ROBBED) and times.to_datetime(call.start_us) in tale.stolen_requests
 
-    items = [item for item in queue.of(lead, week).items if item.waiting]
+    items = [item for item in queue.build(lead, week).items if item.waiting]
     for item in items:
         if item.source == "sample" and week.end_us <= times.to_us(tale.whole.end):
             yield _Judgement([item.waiting[0]], answer(item.waiting[0]), sample=True)

@@ -4,8 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from skillops import jobs
-from skillops.core import times
+from skillops.core import jobs, times
 from skillops.core.errors import Unavailable
 from skillops.operations import counters, stores, timeouts
 from skillops.operations.counters import RejectionSummary

@@ -18,8 +18,8 @@ from skillops.definitions.manifest import Manifest
 from skillops.definitions.problems import Problem, ProblemLog
 from skillops.definitions.risk import Risk
 from skillops.definitions.source_files import SourceFile
-from skillops.evals import runs
 from skillops.publishing import baseline, rating_patterns, registration
+from skillops.quality.evals import runs
 from skillops.registry import drift, skills
 from skillops.registry.live_catalogue import match_live_version
 from skillops.registry.models import Version

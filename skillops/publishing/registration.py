@@ -12,7 +12,7 @@ from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import Conflict
 from skillops.definitions import names, risk
 from skillops.definitions.manifest import Behaviour, Manifest
-from skillops.evals import runs
+from skillops.quality.evals import runs
 from skillops.registry import drift, release, skills, transitions
 from skillops.registry.models import ADOPTED, Skill, Version
 from skillops.registry.release import Action, Release

@@ -15,7 +15,7 @@ from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import Conflict
 from skillops.definitions import risk
 from skillops.definitions.risk import Risk
-from skillops.evals import blocking
+from skillops.quality.evals import release_checks
 from skillops.registry import exposure, release, skills, transitions
 from skillops.registry.models import Skill
 from skillops.registry.release import Action, Release
@@ -90,7 +90,7 @@ def _submit(ask: ActionRequest, skill: Skill, action: Action, after: Release) ->
     before, risks, user = skill.release, skills.declared_risks(skill), ask.actor.user
     if after == before:
         return ActionResult(applied=False)
-    overridden = blocking.check(skill, before, after, user) if action == Action.ROLL_OUT else {}
+    overridden = release_checks.check(skill, before, after, user) if action == Action.ROLL_OUT else {}
     grounds = {}
     if exposure.needs_approval(before, after, risks):
         grounds = _approval_exemption(ask, skill, after, risks)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from skillops.accounts.models import Project
 from skillops.core.errors import Conflict, NotFound
-from skillops.evals import blocking
+from skillops.quality.evals import release_checks
 from skillops.registry import history, skills, transitions
 from skillops.registry.models import Skill
 from skillops.registry.release import INTERNAL_GROUP, Action, Release, Step
@@ -51,7 +51,7 @@ def roll_out(
     limits: Mapping[str, float | None] | None = None,
 ) -> ActionResult:
     """An empty `version` means the present candidate."""
-    with blocking.evaluating(ask.actor.user), transaction.atomic():
+    with release_checks.queue_missing_eval(ask.actor.user), transaction.atomic():
         skill = approval_gate.lock_skill(ask)
         label = skills.version(skill, version).label if version else _require_candidate(skill.release)
         aimed = _with_audience(skill.project, skill.release, audience)
@@ -61,7 +61,7 @@ def roll_out(
 
 def advance(ask: ActionRequest, *, to: Step | None = None, version: str = "") -> ActionResult:
     """Naming the step makes a repeat harmless, and naming the version keeps it off a later rollout."""
-    with blocking.evaluating(ask.actor.user), transaction.atomic():
+    with release_checks.queue_missing_eval(ask.actor.user), transaction.atomic():
         skill = approval_gate.lock_skill(ask)
         release = skill.release
         if version and version != (release.candidate or release.stable):

@@ -1,4 +1,4 @@
-from skillops.jobs import counted
+from skillops.core.jobs import counted
 from skillops.telemetry import reprocessing
 
 

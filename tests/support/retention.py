@@ -9,10 +9,10 @@ from django.core import serializers
 
 from ingest.process import remasking
 from ingest.process.consumer import consume
-from skillops import jobs
+from skillops.core import jobs
 from skillops.core.times import now_us
-from skillops.lifetime import erasing, expiring, scrubbing
 from skillops.masking.models import Remasking
+from skillops.retention import erasure_steps, expiry_steps, vacuum
 from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse.tables import TABLES
 from tests.support.server import wait_until
@@ -37,12 +37,12 @@ def hasty_clickhouse(clickhouse):
 @pytest.fixture
 def in_process(hasty_clickhouse, monkeypatch):
     """No database can be rewritten inside a test's transaction; test_scrubbing.py does that."""
-    monkeypatch.setattr(scrubbing, "scrub", lambda models: True)
+    monkeypatch.setattr(vacuum, "scrub", lambda models: True)
 
 
 def sweep():
-    erasing.work()
-    expiring.work()
+    erasure_steps.run_due()
+    expiry_steps.run_due()
 
 
 def finish(project):
@@ -57,7 +57,7 @@ def finish(project):
 def ten_minutes_later(monkeypatch):
     later_us = now_us() + 2 * remasking.PURGE_EVERY_US
     monkeypatch.setattr(remasking, "now_us", lambda: later_us)
-    monkeypatch.setattr(scrubbing, "empty_sqlite_log", lambda: True)  # not possible in a test's transaction
+    monkeypatch.setattr(vacuum, "empty_sqlite_log", lambda: True)  # not possible in a test's transaction
 
 
 def finish_remasking(monkeypatch):

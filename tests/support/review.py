@@ -4,8 +4,8 @@ from datetime import timedelta
 
 from skillops import clock
 from skillops.core import times
-from skillops.suspects.models import Suspect
-from skillops.suspects.weeks import Week
+from skillops.quality.suspects.models import Suspect
+from skillops.quality.suspects.weeks import Week
 from tests.support.governance import Governed
 from tests.support.members import T0, event
 

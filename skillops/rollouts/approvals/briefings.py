@@ -9,11 +9,11 @@ from skillops.accounts.roles import Actor
 from skillops.alerts.models import Topic
 from skillops.definitions import diff, risk
 from skillops.definitions.diff import Diff
-from skillops.evals import blocking
-from skillops.evals.blocking import Evidence
-from skillops.evals.catalogues import Present
 from skillops.guard import skill_health
 from skillops.guard.skill_health import SkillHealth
+from skillops.quality.evals import release_checks
+from skillops.quality.evals.catalogues import LiveSetup
+from skillops.quality.evals.release_checks import EvalStatus
 from skillops.registry import exposure, skills, transitions
 from skillops.registry.models import Skill, Version
 from skillops.registry.release import Action, Release, Stage, Step
@@ -64,7 +64,7 @@ class Briefing:
     objection: str = ""
     approvers: list[User] = field(default_factory=list)
     may_approve: bool = False
-    evidence: Evidence | None = None
+    evidence: EvalStatus | None = None
     advice: list[str] = field(default_factory=list)
 
 
@@ -91,14 +91,14 @@ def build(change: Change, actor: Actor) -> Briefing:
     )
 
 
-def eval_evidence(change: Change, now: Present | None = None) -> Evidence | None:
+def eval_evidence(change: Change, now: LiveSetup | None = None) -> EvalStatus | None:
     """What evals say of the version that a rollout releases."""
     if (
         change.skill
         and change.action == Action.ROLL_OUT
         and (label := exposure.released_version(*change.releases))
     ):
-        return blocking.evidence(skills.version(change.skill, label), now)
+        return release_checks.status(skills.version(change.skill, label), now)
     return None
 
 

@@ -10,7 +10,7 @@ from skillops.accounts import projects
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import RIGHTS, Actor, Right, role_of
 from skillops.core.errors import Conflict, Forbidden, NotFound
-from skillops.evals import blocking
+from skillops.quality.evals import release_checks
 from skillops.registry import skills
 from skillops.registry.models import Version
 from skillops.registry.release import Action
@@ -98,7 +98,7 @@ def approve(*, actor: Actor, change_id: int, comment: str = "", updates_read: in
     Without it, their last read counts, which may have been another tab's or a script's.
     """
     actor.require(Right.APPROVE)
-    with blocking.evaluating(actor.user), transaction.atomic():
+    with release_checks.queue_missing_eval(actor.user), transaction.atomic():
         return _approve(actor, _lock_pending(actor, change_id), comment, updates_read)
 
 
@@ -119,7 +119,7 @@ def _approve(actor: Actor, change: Change, comment: str, updates_read: int | Non
         )
     overridden = {}
     if change.skill and change.action == Action.ROLL_OUT:
-        overridden = blocking.check(change.skill, *change.releases, actor.user)
+        overridden = release_checks.check(change.skill, *change.releases, actor.user)
     store.close_request(change, State.APPROVED, by=actor.user, comment=comment)
     by, reason = change.requested_by, change.reason
     if change.skill:

@@ -21,7 +21,7 @@ from schemathesis.core.failures import FailureGroup
 from schemathesis.specs.openapi import checks
 
 from skillops.alerts import outbox
-from skillops.evals import running
+from skillops.quality.evals import worker
 from tests.support import fuzzing, otel
 from tests.support.governance import Governed
 from tests.support.members import event, model_call
@@ -100,7 +100,7 @@ def known(admin, member, listener):
     verdict = reviewer.wrong("t2", "pay")
     case = made("cases", request="pay my order", expected_skill="pay")
     run = made("evals", skill="refund", version="3")
-    running.run_due()
+    worker.run_due()
     outbox.notify(admin.project, "title", "body", topic="alerts")
     outbox.project_deliveries(admin.project).update(error="refused")
     rule = {"name": "slow", "metric": "p95_ms", "direction": "above", "threshold": 1}

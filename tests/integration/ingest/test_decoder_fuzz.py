@@ -18,7 +18,7 @@ from ingest.importer.chat_events import DEFAULT_ERROR_PATTERN, ChatConverter
 from ingest.receive import limits
 from skillops.core.errors import InvalidRequest
 from skillops.definitions import yaml_json
-from skillops.suspects import scans
+from skillops.quality.suspects import scans
 from tests.support import otel, oversized_bodies
 from tests.support.fuzzing import AWKWARD, LONG, NUMBERS, TEXTS, examples, places, unshrunk
 from tests.support.governance import Governed

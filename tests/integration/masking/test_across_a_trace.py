@@ -11,18 +11,18 @@ from ingest import tasks
 from ingest.common import masking
 from ingest.process import remasking
 from skillops.celery import PERIODS_S
-from skillops.evals import case_fields
-from skillops.evals.models import Contribution
 from skillops.masking import fingerprints
 from skillops.masking.masker import Masker
 from skillops.masking.masks import MASK
 from skillops.masking.models import Remasking
 from skillops.masking.rules import MaskingRules
+from skillops.quality.evals import case_fields
+from skillops.quality.evals.models import Contribution
+from skillops.quality.suspects import choices
+from skillops.quality.suspects.models import Suspect
 from skillops.storage import queue
 from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse import tables as clickhouse_tables
-from skillops.suspects import choices
-from skillops.suspects.models import Suspect
 from skillops.telemetry.spans import Span
 from tests.support.governance import Governed
 from tests.support.members import event
@@ -318,7 +318,7 @@ def test_what_was_copied_before_the_key_came_is_masked(admin, project, monkeypat
         ann.call("second", request="快点", day=1.01, session_id="s"),
     )
     quoting = {"code": "similar_requests", "other": "parcel", "example": SAID}
-    ann.scan(choices.of(project, "one", "s1") | {"reasons": [quoting]})
+    ann.scan(choices.get(project, "one", "s1") | {"reasons": [quoting]})
     for trace_id in ("one", "second", "unrelated"):
         ann.judge(
             trace_id,

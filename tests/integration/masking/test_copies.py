@@ -8,11 +8,11 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from ingest.process import remasking
 from skillops import clock
-from skillops.evals import running
-from skillops.evals.models import Answer, Outcome
 from skillops.masking.masks import MASK
 from skillops.masking.models import Remasking
-from skillops.suspects import choices
+from skillops.quality.evals import worker
+from skillops.quality.evals.models import Answer, Outcome
+from skillops.quality.suspects import choices
 from tests.support.members import event
 from tests.support.retention import database, finish_remasking, ten_minutes_later
 from tests.support.review import Reviewer
@@ -60,7 +60,7 @@ def shown(text):
 def test_a_suspects_reason_loses_the_name_in_a_comment(admin, reviewer, give_away, is_gone):
     admin.send(reviewer.call("t"))
     reasons = [{"code": "feedback_comment", "comment": f"{NAME} here"}]
-    reviewer.scan(choices.of(admin.project, "t", "s1") | {"reasons": reasons})
+    reviewer.scan(choices.get(admin.project, "t", "s1") | {"reasons": reasons})
     give_away("t")
     assert is_gone()
     assert "“M here”" in shown(str(admin.get("suspects", week=reviewer.week)))
@@ -150,7 +150,7 @@ def test_an_evals_results_lose_only_the_name(admin, reviewer, give_away, is_gone
     for answer in ((400, {}, f"too long: {SAID}"), None):
         model.always = answer
         admin.post("evals")
-        running.run_due()
+        worker.run_due()
     case = admin.project.cases.get(trace_id="t")
     reviewer.judge("", "wrong_skill", expected_skill="refund", case_id=case.pk, note=f"T-77, from {NAME}")
     give_away("t")
@@ -200,7 +200,7 @@ def test_what_a_router_said_about_a_deleted_case_loses_the_name(admin, reviewer,
     for answer in ((400, {}, SAID), (200, {}, {"skill": "parcel", "params": {"q": SAID}})):
         model.always = answer
         admin.post("evals")
-        running.run_due()
+        worker.run_due()
     assert NAME in Answer.objects.get().params
     reviewer.undo(verdict)
     give_away("t")
@@ -214,7 +214,7 @@ def test_an_evaluated_draft_loses_the_name(admin, reviewer, give_away, is_gone, 
     draft = admin.get("descriptions/parcel")["draft"].replace(SAID, quoted)
     assert quoted in draft
     run = admin.post("descriptions/parcel/evaluate", {"description": draft}).json()["id"]
-    running.run_due()
+    worker.run_due()
     give_away("t")
     assert is_gone()
     kept = admin.project.eval_runs.get(pk=run).new.tools["parcel"]["description"]

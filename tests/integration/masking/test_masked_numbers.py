@@ -2,9 +2,8 @@
 
 import pytest
 
-from skillops.descriptions import quoting
 from skillops.masking.masker import DEFAULT_MASKER
-from skillops.suspects import texts
+from skillops.quality.text import follow_ups, quoting, tokeniser
 from skillops.telemetry import failures
 from tests.support.members import event
 
@@ -14,9 +13,9 @@ def test_groups_wordings_and_examples_are_those_of_the_plain_text(text):
     masked = DEFAULT_MASKER.text(text)
     assert masked != text
     assert failures.error_group("", masked) == failures.error_group("", text)
-    assert texts.shape(masked) == texts.shape(text)
-    assert texts.leans_on_history(masked) == texts.leans_on_history(text)
-    assert quoting.example(masked) == quoting.example(text)
+    assert tokeniser.split_normalised(masked) == tokeniser.split_normalised(text)
+    assert follow_ups.needs_history(masked) == follow_ups.needs_history(text)
+    assert quoting.as_example(masked) == quoting.as_example(text)
 
 
 def test_a_calls_panel_leaves_its_note_out(admin):

@@ -4,8 +4,8 @@ import re
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from skillops.evals import case_fields, cases
 from skillops.masking.masks import MASK
+from skillops.quality.evals import case_fields, cases
 from tests.support.governance import Governed
 from tests.support.members import event
 

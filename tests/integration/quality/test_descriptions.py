@@ -4,8 +4,9 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
-from skillops.descriptions import checking, parts, quoting
-from skillops.evals import running, runs
+from skillops.quality.descriptions import checks
+from skillops.quality.evals import runs, worker
+from skillops.quality.text import quoting, sentences
 from tests.integration.quality.test_cases import add
 from tests.support.governance import Governed
 
@@ -30,8 +31,8 @@ ORDER = "Shows what an order cost, and tracks a parcel and its delivery date. Us
     ],
 )
 def test_a_missing_part_is_named_in_prose_and_under_labels(description, lacks):
-    assert parts.lacking(description) == lacks.split()
-    assert "".join(one.label + one.text for one in parts.sentences(description)) == description
+    assert sentences.missing_parts(description) == lacks.split()
+    assert "".join(one.label + one.text for one in sentences.parse(description)) == description
 
 
 @pytest.mark.parametrize(
@@ -45,14 +46,14 @@ def test_a_missing_part_is_named_in_prose_and_under_labels(description, lacks):
     ],
 )
 def test_overlap_is_a_warning_only_above_sixty_percent(mine, theirs, shares):
-    for found in checking.every({"a": mine, "b": theirs}):
+    for found in checks.check_all({"a": mine, "b": theirs}):
         assert [one.share for one in found.overlaps] == shares
 
 
 def test_words_that_the_whole_catalogue_has_make_no_overlap_but_a_copy_does():
     things = ["branches", "tags", "releases", "commits", "issues", "labels", "forks"]
     catalogue = {one: f"List {one} of a GitHub repository by owner" for one in things}
-    found = checking.every(catalogue | {"twin": catalogue["tags"]})
+    found = checks.check_all(catalogue | {"twin": catalogue["tags"]})
     assert {one.skill: one.overlaps[0].share for one in found if one.overlaps} == {"tags": 1, "twin": 1}
 
 
@@ -70,7 +71,7 @@ def test_words_that_the_whole_catalogue_has_make_no_overlap_but_a_copy_does():
     ],
 )
 def test_a_request_is_quoted_without_greetings_and_identifiers_or_not_at_all(request_, quoted):
-    assert quoting.example(request_) == quoted
+    assert quoting.as_example(request_) == quoted
 
 
 @pytest.fixture
@@ -101,7 +102,7 @@ def test_a_draft_gives_up_the_neighbours_words_and_becomes_an_ordinary_version(s
     assert "flatter the eval: 1" in preview["notes"][-1]
 
     run = admin.post("descriptions/order/evaluate", body).json()
-    running.run_due()
+    worker.run_due()
     assert [admin.get(f"evals/{run['id']}")[key] for key in ("result", "fixed")] == ["passed", 1]
 
     assert admin.post("descriptions/order/submit", body).json()["version"] == "1.10"
@@ -144,7 +145,7 @@ def test_a_draft_keeps_what_drew_no_request_and_ignores_the_offline_routers_gues
         Governed(admin, name).do("rollout", version="1", stage="full")
     add(admin, "a flyer for the jazz night", "poster", negative_for="art")
     admin.post("evals")
-    running.run_due()
+    worker.run_due()
     assert [chosen for _case, chosen in runs.failing_cases(admin.project)] == ["map"]
     assert rule in admin.get("descriptions/art")["draft"]
     assert admin.get("descriptions/map")["draft"] == "Shows jazz clubs."

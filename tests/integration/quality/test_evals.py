@@ -9,8 +9,8 @@ from django.core.management import CommandError
 from skillops.accounts.roles import Actor
 from skillops.core import api_client
 from skillops.demo import catalogue, phrases
-from skillops.evals import cases, offline, remote, running, runs, scoring
-from skillops.evals.models import Case, Router, Run
+from skillops.quality.evals import cases, offline_router, remote_router, runs, scoring, worker
+from skillops.quality.evals.models import Case, Router, Run
 from tests.support.governance import Governed
 
 KEY = "sk-very-secret-1234"
@@ -28,7 +28,7 @@ def set_router(admin, **fields):
 
 
 def latest(member):
-    running.run_due()
+    worker.run_due()
     return member.get("evals")["results"][0]
 
 
@@ -110,7 +110,7 @@ def test_a_regression_blocks_until_an_approver_overrides_it(shop, admin, member)
         assert re.search(f"Eval {run_id} .*{words}", refused.json()["detail"])
         if words == "has not finished":
             admin.post(f"evals/{run_id}/override", {"reason": "before it was known"})
-        running.run_due()
+        worker.run_due()
     assert editor.post(f"evals/{run_id}/override", {"reason": "x"}).status_code == 403
     assert admin.post(f"evals/{run_id}/override", {"reason": " "}).status_code == 400
     assert member("approver").post(f"evals/{run_id}/override", {"reason": "Meant"}).status_code == 200
@@ -222,14 +222,16 @@ def test_requests_are_bounded_retried_and_timed_out(model, monkeypatch):
     monkeypatch.setattr(
         time, "sleep", lambda seconds: pauses.append(seconds) if seconds > 1 else sleep(seconds)
     )
-    replies = remote.ask(router, tools, [Case(request=f"track {n}") for n in range(6)])
+    replies = remote_router.ask(router, tools, [Case(request=f"track {n}") for n in range(6)])
     assert ({reply.skill for reply in replies}, pauses) == ({"查询.订单"}, [7])
     assert model.busiest <= 2
     assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", model.seen[0]["tools"][0]["function"]["name"])
-    assert len(set(remote.function_names(["a.b", "a_b", "a b", "a" * 70, "a" * 71]).values())) == 5
+    assert len(set(remote_router.function_names(["a.b", "a_b", "a b", "a" * 70, "a" * 71]).values())) == 5
     router.timeout_s = 0.01
     model.may_answer.clear()
-    assert "No answer within" in remote.ask(router, tools, [Case(request="track")], attempts=1)[0].error
+    assert (
+        "No answer within" in remote_router.ask(router, tools, [Case(request="track")], attempts=1)[0].error
+    )
     model.may_answer.set()
 
 
@@ -237,8 +239,8 @@ def test_a_killed_worker_asks_nothing_twice(shop, admin, model, monkeypatch):
     for number in range(17):
         add(admin, f"track {number} please", "parcel")
     admin.post("evals")
-    monkeypatch.setattr(running, "TURN_S", 0)
-    running._take_turn(Run.objects.get())
+    monkeypatch.setattr(worker, "TIME_SLICE_S", 0)
+    worker._advance(Run.objects.get())
     assert 0 < len(model.seen) < 20
     assert (latest(admin)["after"]["right"], len(model.seen)) == (19, 20)
 
@@ -247,7 +249,7 @@ def test_a_dead_router_is_not_asked_every_case(shop, admin, model):
     for number in range(30):
         add(admin, f"track {number} please", "parcel")
     model.always = (401, {}, "")
-    assert (start(admin)["errors"], len(model.seen)) == (33, running.GIVE_UP_AFTER)
+    assert (start(admin)["errors"], len(model.seen)) == (33, worker.MAX_CONSECUTIVE_ERRORS)
 
 
 @pytest.mark.parametrize(
@@ -267,7 +269,7 @@ def test_params_are_scored(given, grade):
 
 def routed(request, descriptions, **fields):
     tools = {name: {"description": text, "parameters": None} for name, text in descriptions.items()}
-    return offline.Index(tools).route(Case(request=request, **fields)).skill
+    return offline_router.OfflineRouter(tools).route(Case(request=request, **fields)).skill
 
 
 @pytest.mark.parametrize(
@@ -322,7 +324,7 @@ def evaluate(admin, command, monkeypatch):
     """`skillops eval` against the application in this process, whose worker runs between requests."""
 
     def send(self, method, path, options):
-        running.run_due()
+        worker.run_due()
         if method == "GET":
             answer = admin.api.get(path, options["params"])
         else:
@@ -336,7 +338,7 @@ def evaluate(admin, command, monkeypatch):
             return error.returncode, str(error)
 
     monkeypatch.setattr(api_client.Client, "_send", send)
-    monkeypatch.setattr("skillops.evals.management.commands.eval.POLL_S", 0)
+    monkeypatch.setattr("skillops.quality.evals.management.commands.eval.POLL_S", 0)
     return run
 
 

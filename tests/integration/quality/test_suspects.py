@@ -8,10 +8,11 @@ from ingest.process.consumer import consume
 from skillops import clock
 from skillops.core import times
 from skillops.core.errors import NotFound, Unavailable
-from skillops.review.models import Verdict
-from skillops.suspects import choices, lessons, scans, schedule, texts
-from skillops.suspects.models import Scan, Suspect
-from skillops.suspects.weeks import Week
+from skillops.quality.review.models import Verdict
+from skillops.quality.suspects import choices, scans, training_data
+from skillops.quality.suspects.models import Scan, Suspect
+from skillops.quality.suspects.weeks import Week
+from skillops.quality.text import follow_ups
 from skillops.telemetry.queries import routing
 from tests.support.members import T0, event
 from tests.support.server import is_running, wait_until
@@ -71,7 +72,7 @@ def test_a_cursor_stays_with_its_scan_when_another_finishes(editor):
 
 
 def judge(editor, trace_id, expected):
-    fields = choices.of(editor.project, trace_id, "s1")
+    fields = choices.get(editor.project, trace_id, "s1")
     kind = "correct" if fields["skill"] == expected else "wrong_skill"
     return Verdict.objects.create(
         project=editor.project, by=editor.user, kind=kind, expected_skill=expected, **fields
@@ -80,7 +81,7 @@ def judge(editor, trace_id, expected):
 
 @pytest.mark.parametrize("most_texts", [5000, 30])
 def test_wrong_choices_come_first_whether_or_not_they_were_learned_from(editor, monkeypatch, most_texts):
-    monkeypatch.setattr(lessons, "MOST_TEXTS", most_texts)
+    monkeypatch.setattr(training_data, "MAX_EXAMPLES", most_texts)
     monkeypatch.setattr(routing, "PAGE_ROWS", 20)
     editor.send(
         *usual(), call("en", "flights", "will it rain in Rome"), call("zh", "weather", "鼠标坏了我要退款")
@@ -219,7 +220,7 @@ def test_a_bare_yes_is_read_with_the_turns_before_and_a_missing_call_is_found(ed
     found = scanned(editor)
     likely = {key: (row["skill"], row["suggested_skill"]) for key, row in found.items() if row["score"] > 0.5}
     assert likely == {"wrong": ("weather", "refund"), "missed": (None, "weather")}
-    assert [said["content"] for said in choices.of(editor.project, "wrong", "s1")["history"]] == [
+    assert [said["content"] for said in choices.get(editor.project, "wrong", "s1")["history"]] == [
         "手表坏了我要退款",
         "确认退款吗？",
     ]
@@ -251,9 +252,9 @@ def test_choices_are_sampled_repeatably_and_found_by_id(editor):
     drawn = choices.sample(editor.project, *WHOLE, 100, skill="weather")
     assert len(drawn) == 24 and drawn[:5] == choices.sample(editor.project, *WHOLE, 5, skill="weather")
     assert len(choices.sample(editor.project, *WHOLE, 100, distinct=False)) == 73
-    assert choices.of(editor.project, "copy", "s1")["candidates"] == ["weather"]
+    assert choices.get(editor.project, "copy", "s1")["candidates"] == ["weather"]
     with pytest.raises(NotFound):
-        choices.of(editor.project, "copy", "s2")
+        choices.get(editor.project, "copy", "s2")
 
 
 def test_a_scan_waits_for_earlier_spans_and_outlives_outages_but_not_endless_deaths(editor):
@@ -280,7 +281,7 @@ def test_the_server_scans_daily_while_there_is_new_traffic(editor):
 
     def planned(days):
         with clock.at(times.to_datetime(week.end_us) + timedelta(days=days)):
-            schedule.plan()
+            scans.schedule_weekly()
             assert editor.get("status")["pending"] == 0
             windows = list(scans.pending().values_list("start_us", flat=True))
             scans.run_due()
@@ -311,9 +312,9 @@ def test_roles_and_bad_input(member, role, path, body, status):
 
 def test_what_leans_on_history():
     assert all(
-        map(texts.leans_on_history, ["好的", "Yes, please!", "SO20261225", "订单号是 88231", "第二个"])
+        map(follow_ups.needs_history, ["好的", "Yes, please!", "SO20261225", "订单号是 88231", "第二个"])
     )
-    assert not any(map(texts.leans_on_history, ["", "退款", "where is order 5", "no refund arrived"]))
+    assert not any(map(follow_ups.needs_history, ["", "退款", "where is order 5", "no refund arrived"]))
 
 
 def test_a_killed_worker_takes_its_scan_with_it_and_the_next_finishes_it(server):

@@ -4,9 +4,9 @@ import pytest
 
 from skillops import clock
 from skillops.accounts.roles import Actor
-from skillops.evals import cases, running
-from skillops.review import queue, verdicts
-from skillops.suspects import scans
+from skillops.quality.evals import cases, worker
+from skillops.quality.review import queue, verdicts
+from skillops.quality.suspects import scans
 from tests.support.review import Reviewer
 
 
@@ -119,7 +119,7 @@ def test_a_lease_keeps_an_item_from_others_until_its_holder_moves_on_or_goes_awa
     assert (ann.lease(start=items[1]["key"]), bob.lease()) == ("none", "a1")
     bob.judge("a1 a2 a3 b", "correct")
     assert bob.lease() is None
-    with clock.at(clock.now() + queue.LEASE):
+    with clock.at(clock.now() + queue.LEASE_DURATION):
         assert bob.lease() == "none"
 
 
@@ -152,7 +152,7 @@ def failing(bob):
     cases.add(actor=actor, request="payment of my order", expected_skill="orders")
     case = cases.add(actor=actor, request="track parcel delivery", expected_skill="orders")
     assert bob.member.post("evals").status_code == 202
-    running.run_due()
+    worker.run_due()
     return case
 
 
@@ -165,7 +165,7 @@ def test_a_failing_case_joins_the_queue_and_rests_a_week_once_confirmed(bob, fai
     assert bob.post("", "correct", case_id=failing.pk).status_code == 409
     assert "Should have been orders" in bob.member.page("review", week=bob.week, item=item["key"])
     assert bob.queue()["done"] == 1
-    with clock.at(clock.now() + verdicts.CASE_RESTS + timedelta(seconds=1)):
+    with clock.at(clock.now() + verdicts.CASE_REVIEW_INTERVAL + timedelta(seconds=1)):
         assert bob.lease() == "track parcel delivery"
 
 

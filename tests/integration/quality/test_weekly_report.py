@@ -6,9 +6,9 @@ from scipy.stats import binomtest
 
 from skillops import clock
 from skillops.alerts import outbox
-from skillops.review import borrowing, rate
-from skillops.suspects import scans
-from skillops.suspects.models import Suspect
+from skillops.quality.review import onsets, rate
+from skillops.quality.suspects import scans
+from skillops.quality.suspects.models import Suspect
 from tests.integration.alerts.test_delivery import receiver  # noqa: F401
 from tests.support.governance import Governed
 from tests.support.retention import finish, hasty_clickhouse, in_process  # noqa: F401
@@ -41,7 +41,7 @@ def sample_of(ann, size, **fields):
 
 @pytest.mark.parametrize(("wrong", "judged"), [(0, 20), (2, 26), (15, 30), (30, 30)])
 def test_the_interval_is_wilsons(wrong, judged):
-    assert rate.wilson(wrong, judged) == pytest.approx(
+    assert rate.wilson_interval(wrong, judged) == pytest.approx(
         binomtest(wrong, judged).proportion_ci(method="wilson")
     )
 
@@ -235,7 +235,7 @@ def test_skills_that_arrived_together_are_not_blamed(admin):
     ],
 )
 def test_words_taken(old, new, other, taken):
-    assert borrowing.taken(old, new, other) == taken
+    assert onsets.borrowed_phrases(old, new, other) == taken
 
 
 def exported(ann):

@@ -4,13 +4,13 @@ from django.apps import apps
 from ingest.process import pipeline, reprocessing
 from ingest.process.consumer import consume
 from skillops.core.errors import Unavailable
-from skillops.evals import running
-from skillops.evals.models import Answer
-from skillops.lifetime import copies, erasing
-from skillops.lifetime.models import Erasure
+from skillops.quality.evals import worker
+from skillops.quality.evals.models import Answer
+from skillops.quality.suspects.models import Suspect
+from skillops.retention import copies, erasure_steps
+from skillops.retention.models import Erasure
 from skillops.storage import queue
 from skillops.storage.clickhouse import client
-from skillops.suspects.models import Suspect
 from skillops.telemetry import rows as telemetry_rows
 from skillops.telemetry import stored_spans, writer
 from skillops.telemetry.rollups import builder
@@ -148,7 +148,7 @@ def test_every_copy_in_the_database_goes(admin, model):
     for fields in ({"request": f"track {MARK} again", "user_id": USER}, {"request": "track 8"}):
         assert admin.post("cases", {"expected_skill": "parcel", **fields}).status_code == 201
     admin.post("evals")
-    running.run_due()
+    worker.run_due()
     admin.post("resettlements")
     reprocessing.work()
     assert Answer.objects.filter(params__contains=MARK).exists()
@@ -184,7 +184,7 @@ def test_every_model_has_been_asked_whether_it_holds_end_users_data():
     }
     models = {model for model in apps.get_models() if model.__module__.startswith("skillops.")}
     named = {apps.get_model(label, name) for label, names in without.items() for name in names.split()}
-    assert models - named == set(copies.HOLDERS)
+    assert models - named == set(copies.MODELS_WITH_USER_DATA)
 
 
 def test_a_step_may_die_or_meet_an_outage_and_done_waits_for_the_old_files(admin, monkeypatch):
@@ -192,7 +192,7 @@ def test_a_step_may_die_or_meet_an_outage_and_done_waits_for_the_old_files(admin
     before = figures(admin)
     old_parts_last(600)
     admin.send(*trace(f"{MARK}-1", USER))
-    path, move, rebuild, died = ask(admin), erasing._move, builder.rebuild_hours, set()
+    path, move, rebuild, died = ask(admin), erasure_steps._advance, builder.rebuild_hours, set()
 
     def dying(job, state, *arguments, **fields):
         if (job.state, state) not in died:
@@ -213,7 +213,7 @@ def test_a_step_may_die_or_meet_an_outage_and_done_waits_for_the_old_files(admin
 
         wait_until(reached, pause=0.02)
 
-    monkeypatch.setattr(erasing, "_move", dying)
+    monkeypatch.setattr(erasure_steps, "_advance", dying)
     monkeypatch.setattr(builder, "rebuild_hours", away)
     run_until(state="recounting", waiting_for="storage")
     monkeypatch.setattr(builder, "rebuild_hours", rebuild)
@@ -351,7 +351,7 @@ def test_a_draft_still_loses_a_quotation_whose_verdict_has_expired(admin):
     reviewer.wrong("t1")
     draft = admin.get("descriptions/parcel")["draft"]
     admin.post("descriptions/parcel/evaluate", {"description": draft})
-    running.run_due()
+    worker.run_due()
     admin.post("retention", {"trace_days": 1}, "patch")
     finish(admin.project)
     assert "blue lamp" in database() and "SO2048001337" not in database()
@@ -395,7 +395,7 @@ def test_chinese_words_leave_drafts_and_reasons_and_a_registered_quotation_is_na
     parcel.register("2", "low", description=f"{draft}。")
     typed = "张三和李四投诉SO2048001337，问包裹今天能到吗"
     admin.post("groups", {"name": "staff", "members": ["ann"], "reason": typed})
-    running.run_due()
+    worker.run_due()
     path = ask(admin, "张三")
     finish(admin.project)
 

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 from django.db.utils import ConnectionHandler
 
-from skillops.lifetime import scrubbing
+from skillops.retention import vacuum
 from skillops.settings.reading import env
 from tests.support.retention import files_with
 
@@ -20,11 +20,11 @@ def connect(django_db_blocker, monkeypatch):
     """Point the scrubbing at a database of its own, outside any transaction."""
 
     def to(settings):
-        monkeypatch.setattr(scrubbing, "connection", ConnectionHandler({"default": settings})["default"])
+        monkeypatch.setattr(vacuum, "connection", ConnectionHandler({"default": settings})["default"])
 
     with django_db_blocker.unblock():
         yield to
-        scrubbing.connection.close()
+        vacuum.connection.close()
 
 
 def fill(db, marker):
@@ -43,7 +43,7 @@ def delete(db):
 
 def test_sqlite_once_no_reader_is_in_the_way(connect, tmp_path, monkeypatch):
     marker, path = secrets.token_hex(12), tmp_path / "db.sqlite3"
-    monkeypatch.setattr(scrubbing, "LOCK_PATIENCE_MS", 10)
+    monkeypatch.setattr(vacuum, "LOCK_TIMEOUT_MS", 10)
     db, reader = (sqlite3.connect(path, isolation_level=None) for _ in range(2))
     db.executescript("PRAGMA journal_mode = WAL; PRAGMA secure_delete = OFF")
     fill(db, marker)
@@ -51,10 +51,10 @@ def test_sqlite_once_no_reader_is_in_the_way(connect, tmp_path, monkeypatch):
     reader.execute("SELECT * FROM notes").fetchall()
     delete(db)
     connect({"ENGINE": "django.db.backends.sqlite3", "NAME": path})
-    assert not scrubbing.scrub(NOTES)
+    assert not vacuum.scrub(NOTES)
     reader.close()
     assert files_with(tmp_path, marker.encode())
-    assert scrubbing.scrub(NOTES)
+    assert vacuum.scrub(NOTES)
     assert db.execute("SELECT * FROM notes").fetchall() == [("kept",)]
     assert files_with(tmp_path, marker.encode()) == []
     db.close()
@@ -64,7 +64,7 @@ def test_postgresql_once_no_older_transaction_sees_the_rows(
     connect, postgres_url, postgres_server, monkeypatch
 ):
     marker = secrets.token_hex(12)
-    monkeypatch.setattr(scrubbing, "LOCK_PATIENCE_MS", 100)
+    monkeypatch.setattr(vacuum, "LOCK_TIMEOUT_MS", 100)
     with psycopg.connect(postgres_url, autocommit=True) as db, psycopg.connect(postgres_url) as reader:
         number = db.execute("SELECT oid FROM pg_database WHERE datname = current_database()").fetchone()[0]
 
@@ -78,12 +78,12 @@ def test_postgresql_once_no_older_transaction_sees_the_rows(
         delete(db)
         db.execute("CREATE TABLE lifetime_erasure AS SELECT 'scrubbing' AS state")
         connect(env.db_url_config(postgres_url))
-        assert not scrubbing.scrub(NOTES)
+        assert not vacuum.scrub(NOTES)
         reader.commit()
         reader.execute("SELECT * FROM notes")  # a later one only holds a lock
-        assert not scrubbing.scrub(NOTES)
+        assert not vacuum.scrub(NOTES)
         reader.commit()
         assert files()
-        assert scrubbing.scrub(NOTES)
+        assert vacuum.scrub(NOTES)
         assert files() == []
         assert db.execute("SELECT * FROM notes").fetchall() == [("kept",)]

@@ -1,0 +1,58 @@
+"""Warnings and a draft's grounds, as sentences."""
+
+from django.utils.translation import gettext as _
+
+from skillops.core.formatting import percent
+from skillops.quality.descriptions.checks import Warnings
+from skillops.quality.descriptions.drafts import DescriptionDraft
+from skillops.quality.descriptions.proposals import Preview
+
+MAX_LISTED = 8
+
+
+def describe_warnings(found: Warnings) -> list[str]:
+    lines = [
+        _("It overlaps %(share)s with the description of %(skill)s: %(words)s")
+        % {"share": percent(one.share), "skill": one.skill, "words": _listed(one.shared_words)}
+        for one in found.overlaps
+    ]
+    if found.lacks:
+        lines.append(
+            _("The description does not say: %s") % _listed([str(part.label) for part in found.lacks])
+        )
+    return lines
+
+
+def describe_preview(preview: Preview) -> list[str]:
+    lines = describe_warnings(preview.warnings)
+    if preview.quotes:
+        lines.append(
+            _("It quotes what users said, and every user's model will read it. Check for private details.")
+        )
+    if cases := sum(one.case_id is not None for one in preview.quotes):
+        lines.append(_("Cases that it quotes, which flatter the eval: %d.") % cases)
+    if preview.identifiers:
+        lines.append(_("These look like someone's identifiers: %s") % _listed(preview.identifiers))
+    return lines
+
+
+def describe_draft(draft: DescriptionDraft) -> list[str]:
+    if not (draft.confirmed or draft.takes_from):
+        return [_("No verdict or case names this skill yet, so the draft is the current description.")]
+    lines = [_("Requests confirmed as its own: %d.") % draft.confirmed]
+    for skill, requests in draft.takes_from.items():
+        figures = {"skill": skill, "requests": requests}
+        if skill:
+            lines.append(_("Requests that it must leave to %(skill)s: %(requests)d.") % figures)
+        else:
+            lines.append(_("Requests that need no skill: %(requests)d.") % figures)
+    for skill in dict.fromkeys(one.skill for one in draft.dropped):
+        words = _listed([one.text for one in draft.dropped if one.skill == skill])
+        lines.append(_("Taken out, as belonging to %(skill)s: %(words)s") % {"skill": skill, "words": words})
+    if draft.examples:
+        lines.append(_("Added as examples: %s") % _listed(draft.examples))
+    return lines
+
+
+def _listed(items: list[str]) -> str:
+    return " · ".join(items[:MAX_LISTED]) + " …" * (len(items) > MAX_LISTED)

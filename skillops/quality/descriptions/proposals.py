@@ -1,0 +1,145 @@
+"""A new description as a change: previewed, evaluated, registered, or written as a patch."""
+
+import re
+from dataclasses import dataclass
+from difflib import unified_diff
+
+from django.db import transaction
+from django.utils.translation import gettext as _
+from msgspec.structs import replace
+
+from skillops.accounts import projects
+from skillops.accounts.models import Project
+from skillops.accounts.roles import Actor, Right
+from skillops.core.errors import Conflict, InvalidRequest
+from skillops.definitions import formats, names, skill_yaml, text_diff
+from skillops.definitions.manifest import Details, Manifest
+from skillops.publishing import registration
+from skillops.quality.descriptions import checks, drafts, evidence
+from skillops.quality.evals import runs
+from skillops.quality.evals.models import Run
+from skillops.quality.text import quoting
+from skillops.registry import live_catalogue, skills
+from skillops.registry.models import Skill
+
+MAX_CHARACTERS = 20_000
+SOURCE = "(description help)"
+
+
+@dataclass(frozen=True)
+class Advice:
+    skill: str
+    base: str
+    description: str
+    warnings: checks.Warnings
+    draft: drafts.DescriptionDraft
+    next_version: str
+    later: list[str]  # versions registered after `base`, which the draft does not build on
+
+
+@dataclass(frozen=True)
+class Preview:
+    pieces: list[text_diff.Piece]
+    warnings: checks.Warnings
+    quotes: list[evidence.Quote]
+    identifiers: list[str]
+    path: str
+    patch: str
+    skill_yaml: str
+
+
+def advise(project: Project, name: str) -> Advice:
+    skill = skills.named(project, name)
+    current = _current_manifest(skill)
+    live = {one.name: one for one in live_catalogue.live_manifests(project)}
+    text = current.behaviour.description
+    return Advice(
+        skill.name,
+        current.version,
+        text,
+        checks.check(skill.name, text, {name: one.behaviour.description for name, one in live.items()}),
+        drafts.draft(current, live, evidence.confirmed_requests(project, skill.name)),
+        next_label(skill, current),
+        [one.label for one in skill.versions.filter(id__gt=skills.current_version(skill).pk)],
+    )
+
+
+def preview(project: Project, name: str, *, description: str, version: str = "", base: str = "") -> Preview:
+    skill = skills.named(project, name)
+    old, new = _old_and_new(skill, description, version, base)
+    before, after = old.behaviour.description, new.behaviour.description
+    live = checks.live_descriptions(project)
+    path = f"{formats.folder_names(list({*live, skill.name}))[skill.name]}/{skill_yaml.FILE}"
+    files = [skill_yaml.write(one) for one in (old, new if before != after else old)]
+    # Not `splitlines`, which also splits at characters that `patch` does not.
+    first, second = (re.findall(r"[^\n]*\n", file) for file in files)
+    return Preview(
+        text_diff.compare(before, after),
+        checks.check(skill.name, after, live),
+        evidence.new_quotes(project, evidence.confirmed_requests(project, skill.name), before, after),
+        [one for one in quoting.identifiers(after) if one not in before and not any(one in n for n in live)],
+        path,
+        "".join(unified_diff(first, second, f"a/{path}", f"b/{path}")),
+        files[1],
+    )
+
+
+def evaluate(*, actor: Actor, name: str, description: str, version: str = "", base: str = "") -> Run:
+    actor.require(Right.EDIT)
+    new = changed_manifest(skills.named(actor.project, name), description, version, base)
+    return runs.request(
+        project=actor.project, changed={new.name: new.behaviour}, by=actor.user, cause="draft"
+    )
+
+
+@transaction.atomic
+def submit(
+    *, actor: Actor, name: str, description: str, version: str = "", base: str = "", reason: str = ""
+) -> registration.Registered:
+    """Registers a version, which serves nobody until it is rolled out."""
+    actor.require(Right.EDIT)
+    projects.lock(actor.project)
+    new = changed_manifest(skills.named(actor.project, name), description, version, base)
+    manifest = replace(new, details=Details(), source=SOURCE)
+    return registration.register(actor=actor, manifest=manifest, reason=reason, completes=False)
+
+
+def next_label(skill: Skill, current: Manifest) -> str:
+    """The first free label after the current one, or "" where labels are derived from the content."""
+    if current.version == current.behaviour.digest[:12]:
+        return ""
+    taken = set(skill.versions.values_list("label", flat=True))
+    is_date = re.fullmatch(r"\d{4}-\d\d-\d\d", current.version)
+    counted = None if is_date else re.fullmatch(r"(.*\D|)(\d{1,6})", current.version)
+    stem, digits = counted.groups() if counted else (f"{current.version}.", "0")
+    number = int(digits) + 1
+    while (label := f"{stem}{number:0{len(digits)}}") in taken:
+        number += 1
+    return label if names.is_valid(label) else ""
+
+
+def _current_manifest(skill: Skill) -> Manifest:
+    return live_catalogue.manifest_of(skill, skills.current_version(skill))
+
+
+def _old_and_new(skill: Skill, description: str, version: str, base: str) -> tuple[Manifest, Manifest]:
+    old = _current_manifest(skill)
+    if base and base != old.version:
+        raise Conflict(
+            _("%(skill)s is now at %(now)s, not %(base)s. Copy your text, and reload to draft from there.")
+            % {"skill": skill, "now": old.version, "base": base},
+            field="base",
+        )
+    if not (text := description.replace("\r\n", "\n").strip()):
+        raise InvalidRequest(_("The description is empty."), field="description")
+    same = text == old.behaviour.description.replace("\r\n", "\n").strip()
+    behaviour = old.behaviour if same else replace(old.behaviour, description=text)
+    label = names.validate(version, "version") if version else next_label(skill, old)
+    return old, replace(old, behaviour=behaviour, declared_version=label)
+
+
+def changed_manifest(skill: Skill, description: str, version: str, base: str) -> Manifest:
+    old, new = _old_and_new(skill, description, version, base)
+    if old.behaviour == new.behaviour:
+        raise InvalidRequest(_("This is the current description. Edit it first."), field="description")
+    return new

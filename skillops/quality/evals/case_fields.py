@@ -1,0 +1,138 @@
+"""What a case may hold, however it arrives."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from django.utils.translation import gettext as _
+
+from skillops.core.errors import InvalidRequest
+from skillops.definitions import names
+
+QUESTION = ("request", "history", "candidates")
+ANSWER = ("expected_skill", "expected_params", "negative_for")
+FIELDS = ("request", *ANSWER, "history", "candidates", "note", "trace_id", "user_id")
+ROLES = ("user", "assistant")
+# Each field fits a spreadsheet's cell of 32,767 UTF-16 units, even when it is all emoji.
+MAX_CHARACTERS = 16_000
+
+
+def clean(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Every field in its stored form, whether or not they fit together."""
+    fields: dict[str, Any] = {
+        name: _clean_text(given.get(name), name) for name in ("request", "note", "trace_id", "user_id")
+    }
+    for name in ("expected_skill", "negative_for"):
+        fields[name] = (skill := _clean_text(given.get(name), name)) and names.validate(skill, name)
+    fields["history"] = _clean_history(given.get("history") or [])
+    fields["candidates"] = _clean_candidates(given.get("candidates") or [])
+    fields["expected_params"] = clean_params(given.get("expected_params") or "")
+    return fields
+
+
+def validate(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a valid case, in their stored form. Checking the result again changes nothing."""
+    fields = clean(given)
+    if not fields["request"]:
+        raise InvalidRequest(_("A case needs a request."), field="request")
+    expected = fields["expected_skill"]
+    if expected and expected == fields["negative_for"]:
+        raise InvalidRequest(_("%s cannot be both expected and kept away.") % expected, field="negative_for")
+    if expected and fields["candidates"] and expected not in fields["candidates"]:
+        raise InvalidRequest(
+            _("%s is expected, but is not among the candidates.") % expected, field="candidates"
+        )
+    if fields["expected_params"] and not expected:
+        raise InvalidRequest(_("Expected params need an expected skill."), field="expected_params")
+    return fields
+
+
+def digest(fields: Mapping[str, Any]) -> str:
+    question = [fields["request"], fields["history"], sorted(fields["candidates"])]
+    return hashlib.sha256(msgspec.json.encode(question)).hexdigest()
+
+
+def one_line(value: Any) -> str:
+    return msgspec.json.format(msgspec.json.encode(value).decode(), indent=0)
+
+
+def clean_params(text: Any) -> str:
+    """A JSON object on one line, with its digits as they were typed."""
+    if not (text := _clean_text(text, "expected_params")):
+        return ""
+    try:
+        msgspec.json.decode(text, type=dict)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InvalidRequest(
+            _('Expected params must be a JSON object, such as {"city": "Paris"}: %s') % error,
+            field="expected_params",
+        ) from None
+    return _clean_text(msgspec.json.format(text, indent=0), "expected_params")
+
+
+def normalise_newlines(text: str) -> str:
+    """Browsers and editors rewrite line ends, which must not make another case."""
+    return text.replace("\r\n", "\n").replace("\r", "\n").strip()
+
+
+def _clean_text(value: Any, field: str) -> str:
+    if not isinstance(value, str | None):
+        raise InvalidRequest(_("%s must be text.") % field, field=field)
+    text = normalise_newlines(value or "")
+    if "\0" in text:
+        raise InvalidRequest(_("%s holds a NUL character.") % field, field=field)
+    if len(text) > MAX_CHARACTERS:
+        raise InvalidRequest(
+            _("%(field)s is longer than %(most)d characters.") % {"field": field, "most": MAX_CHARACTERS},
+            field=field,
+        )
+    return text
+
+
+def _clean_history(turns: Any) -> list[dict[str, str]]:
+    def is_turn(turn: Any) -> bool:
+        return isinstance(turn, dict) and turn.get("role") in ROLES and isinstance(turn.get("content"), str)
+
+    if not isinstance(turns, list | tuple) or not all(map(is_turn, turns)):
+        raise InvalidRequest(
+            _('history must be a list of turns, each with a "role" of user or assistant and a "content".'),
+            field="history",
+        )
+    found = [{"role": turn["role"], "content": _clean_text(turn["content"], "history")} for turn in turns]
+    _clean_text(one_line(found), "history")
+    return found
+
+
+def _clean_candidates(skills: Any) -> list[str]:
+    if not isinstance(skills, list | tuple) or not all(isinstance(skill, str) for skill in skills):
+        raise InvalidRequest(_("candidates must be a list of skill names."), field="candidates")
+    found = list(dict.fromkeys(names.validate(skill, "candidates") for skill in skills))
+    _clean_text(one_line(found), "candidates")
+    return found
+
+
+def from_choice(choice: Mapping[str, Any], expected_skill: str) -> dict[str, Any]:
+    """The question of a recorded choice, cut to the limits, since nobody can retype it."""
+
+    def cut(text: str, length: int) -> str:
+        return text.replace("\0", "")[:length]
+
+    history = [
+        {"role": turn["role"], "content": cut(turn["content"], MAX_CHARACTERS // 8)}
+        for turn in choice["history"]
+    ]
+    while len(one_line(history)) > MAX_CHARACTERS:
+        del history[0]
+    candidates = [name for name in choice["candidates"] if names.is_valid(name)]
+    # The right skill was not on offer, so the router under test gets the whole catalogue.
+    if (expected_skill and expected_skill not in candidates) or len(one_line(candidates)) > MAX_CHARACTERS:
+        candidates = []
+    return {
+        "request": cut(choice["request"], MAX_CHARACTERS),
+        "history": history,
+        "candidates": candidates,
+        "expected_skill": expected_skill,
+        "trace_id": cut(choice["trace_id"], MAX_CHARACTERS),
+        "user_id": cut(choice["user_id"], MAX_CHARACTERS),
+    }

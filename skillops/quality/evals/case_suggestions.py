@@ -1,0 +1,101 @@
+"""Real requests that could become cases: a sample to start from, and those like a given case."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from django.db import transaction
+
+from skillops.accounts.models import Project
+from skillops.accounts.roles import Actor
+from skillops.core import times
+from skillops.core.errors import Conflict, InvalidRequest
+from skillops.quality.evals import case_fields, cases, skill_names
+from skillops.quality.evals.models import Case
+from skillops.quality.suspects import choices
+from skillops.quality.text import follow_ups, quoting, tfidf, tokeniser
+
+SAMPLE_SIZE = 100
+POOL_SIZE = 1000  # of each skill's requests, among which the similar ones are sought
+MAX_SIMILAR = 10
+MIN_SIMILARITY = 0.3  # the least cosine
+RECENT_DAYS = 7
+
+Suggestion = dict[str, Any]  # the fields of `suspects.models.Choice`
+
+
+def sample(project: Project) -> list[Suggestion]:
+    """What is left of the sample, so that labelling can be taken up again."""
+    return _not_yet_cases(project, _draw(project, SAMPLE_SIZE))
+
+
+def label(*, actor: Actor, trace_id: str, span_id: str, expected_skill: str) -> Case:
+    choice = choices.get(actor.project, trace_id, span_id)
+    skill_names.require_known(actor.project, expected_skill, [choice["skill"], *choice["candidates"]])
+    wrong = choice["skill"] if choice["skill"] != expected_skill else ""
+    return cases.add(actor=actor, **case_fields.from_choice(choice, expected_skill), negative_for=wrong)
+
+
+def similar(case: Case) -> list[Suggestion]:
+    """The most alike first, each with its `similarity`. A number or a greeting makes no other request."""
+    skills: list[str | None] = [skill for skill in (case.negative_for, case.expected_skill) if skill]
+    pool = [one for skill in skills or [None] for one in _draw(case.project, POOL_SIZE, skill)]
+    asked = follow_ups.with_history(case.request, case.history)
+    distinct: dict[tuple[str, ...], tuple[str, Suggestion]] = {}
+    for one in _not_yet_cases(case.project, pool):
+        text = follow_ups.with_history(one["request"], one["history"])[:2000]
+        distinct.setdefault(_duplicate_key(text), (text, one))
+    for request in case.project.cases.values_list("request", flat=True):
+        distinct.pop(_duplicate_key(request[:2000]), None)
+    if not (distinct and tokeniser.split(asked)):
+        return []
+    vectors = tfidf.vectors([asked, *(text for text, _one in distinct.values())])
+    scores = (vectors[1:] @ vectors[0].T).toarray().ravel()
+    found = [
+        one | {"similarity": min(1.0, float(score))}
+        for (_text, one), score in zip(distinct.values(), scores, strict=True)
+        if score >= MIN_SIMILARITY
+    ]
+    return sorted(found, key=lambda one: -one["similarity"])[:MAX_SIMILAR]
+
+
+def add_similar(*, actor: Actor, case_id: int, chosen: Iterable[Mapping[str, str]]) -> list[Case]:
+    """They get the case's skills but not its params.
+
+    If the case came from the actor's own verdict, undoing that verdict takes these back too.
+    """
+    found = [choices.get(actor.project, one["trace_id"], one["span_id"]) for one in chosen]
+    added = []
+    with transaction.atomic():
+        cases.lock_for_edit(actor)
+        case = cases.get(actor.project, case_id)
+        made_by = case.contributions.values("batch")[:1]
+        verdict = actor.project.verdicts.filter(batch__in=made_by, by=actor.user, undone_at=None).first()
+        batch = verdict.batch if verdict else ""
+        for choice in found:
+            given = case_fields.from_choice(choice, case.expected_skill)
+            with suppress(Conflict):  # labelled meanwhile, and that answer stands
+                added.append(cases.add(actor=actor, batch=batch, negative_for=case.negative_for, **given))
+    return added
+
+
+def _duplicate_key(text: str) -> tuple[str, ...]:
+    return tuple(tokeniser.split_normalised(quoting.strip_pleasantries(text)))
+
+
+def _draw(project: Project, size: int, skill: str | None = None) -> list[Suggestion]:
+    """From the last days, or from all that is kept where they have too few. The same all day."""
+    end_us = (times.now_us() // times.DAY + 1) * times.DAY
+    recent = choices.sample(project, end_us - (RECENT_DAYS + 1) * times.DAY, end_us, size, skill=skill)
+    return recent if len(recent) == size else choices.sample(project, 0, end_us, size, skill=skill)
+
+
+def _not_yet_cases(project: Project, offers: list[Suggestion]) -> list[Suggestion]:
+    taken = set(project.cases.values_list("digest", flat=True))
+    found = []
+    for one in offers:
+        with suppress(InvalidRequest):  # its request was not recorded
+            fields = case_fields.validate(case_fields.from_choice(one, ""))
+            if not taken & {case_fields.digest(fields), case_fields.digest(fields | {"candidates": []})}:
+                found.append(one)
+    return found

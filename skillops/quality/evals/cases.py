@@ -1,0 +1,254 @@
+"""Changing a project's cases. Every change is audited, since it can unblock a rollout."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils.translation import gettext as _
+
+from skillops.accounts import audit, projects
+from skillops.accounts.models import Project
+from skillops.accounts.roles import Actor, Right
+from skillops.core.errors import Conflict, InvalidRequest, NotFound, TooLarge
+from skillops.definitions import names
+from skillops.masking.models import Remasking
+from skillops.quality.evals import case_fields, contributions
+from skillops.quality.evals.case_fields import ANSWER, FIELDS
+from skillops.quality.evals.case_masking import CaseMasker
+from skillops.quality.evals.models import Case, Contribution
+from skillops.quality.review.models import Verdict
+
+MAX_CASES = 10_000
+# The audit log quotes these and only names the other fields, which may hold an end user's words.
+AUDITED_FIELDS = ("expected_skill", "negative_for")
+SKILL_AND_PARAMS = {"expected_skill", "expected_params"}
+
+
+def get(project: Project, case_id: int) -> Case:
+    if found := project.cases.filter(pk=case_id).first():
+        return found
+    raise NotFound(_("There is no case %d. It may have been deleted.") % case_id)
+
+
+@transaction.atomic
+def add(*, actor: Actor, batch: str = "", **given: Any) -> Case:
+    """Takes `case_fields.FIELDS`. A repeat returns the case that is there; another answer is a conflict.
+
+    Undoing the verdict `batch` takes the addition back.
+    """
+    lock_for_edit(actor)
+    fields = case_fields.validate(CaseMasker(actor.project.id).fields(given))
+    if known := _with_same_question(actor.project, fields):
+        if any(getattr(known, name) != fields[name] for name in ANSWER):
+            raise _duplicate_error(known)
+        _add_contribution(known, contributions.origin(known, fields, given, batch))
+        return known
+    require_capacity(actor.project, 1)
+    case = actor.project.cases.create(**fields, digest=case_fields.digest(fields), created_by=actor.user)
+    contributions.origin(case, fields, given, batch).save()
+    _audit(actor, case, "case.added", audit.snapshot(case, AUDITED_FIELDS))
+    return case
+
+
+@transaction.atomic
+def update(*, actor: Actor, case_id: int, base: Mapping[str, Any] | None = None, **given: Any) -> Case:
+    """`base` is the case as the editor read it. What others have changed since is then kept."""
+    lock_for_edit(actor)
+    case = get(actor.project, case_id)
+    before = audit.snapshot(case, FIELDS)
+    edits = given if base is None else _own_edits(case, base, given)
+    if changed := revise(actor, case, CaseMasker(actor.project.id).fields(edits, before)):
+        contributions.record_edit(case, changed)
+    if "trace_id" in changed or "user_id" in changed:
+        contributions.update_origin_ids(case, before)
+    return case
+
+
+def _own_edits(case: Case, base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that this editor changed. Refuses if someone has changed the same ones in another way."""
+    now, read = audit.snapshot(case, FIELDS), _as_read(case, base)
+    wanted = case_fields.clean(read | dict(given))
+    mine = {name: value for name, value in wanted.items() if value != read[name]}
+    clashes = [name for name in with_linked_fields(mine) if now[name] not in (read[name], wanted[name])]
+    _refuse_if_changed(case, clashes)
+    return mine
+
+
+def with_linked_fields(changed: Collection[str]) -> set[str]:
+    """Params are for one skill, so a change to either is a decision about both."""
+    return {*changed, *(SKILL_AND_PARAMS if SKILL_AND_PARAMS.intersection(changed) else ())}
+
+
+def _as_read(case: Case, base: Mapping[str, Any]) -> dict[str, Any]:
+    return case_fields.clean(audit.snapshot(case, FIELDS) | dict(base))
+
+
+def _refuse_if_changed(case: Case, fields: Collection[str]) -> None:
+    if not (changed := [name for name in FIELDS if name in fields]):
+        return
+    values = "; ".join(f"{name}: {case_fields.one_line(getattr(case, name))[:200]}" for name in changed)
+    raise Conflict(
+        _(
+            "Someone changed this case after you opened it, so nothing was saved. It now has %s. "
+            "Copy what you typed, and open the case again."
+        )
+        % values,
+        field=changed[0],
+    )
+
+
+@transaction.atomic
+def remove(*, actor: Actor, case_id: int, base: Mapping[str, Any] | None = None, reason: str = "") -> None:
+    """With `base`, refuses if the case has changed since it was read."""
+    lock_for_edit(actor)
+    case = get(actor.project, case_id)
+    _refuse_if_changed(case, audit.changes(_as_read(case, base or {}), audit.snapshot(case, FIELDS)))
+    _audit(actor, case, "case.deleted", audit.snapshot(case, AUDITED_FIELDS), reason)
+    case.delete()
+
+
+@transaction.atomic
+def from_verdict(*, actor: Actor, verdict: Verdict) -> Case:
+    """Where the request is a case already, the verdict corrects its answer."""
+    lock_for_edit(actor)
+    if verdict.undone_at:
+        raise Conflict(_("That verdict has been undone."))
+    if not verdict.request.strip():
+        raise InvalidRequest(_("The request of this call was not recorded, so it cannot become a case."))
+    given = case_fields.from_choice(vars(verdict), verdict.expected_skill)
+    given["note"] = verdict.note[: case_fields.MAX_CHARACTERS]
+    if verdict.skill != verdict.expected_skill and names.is_valid(verdict.skill):
+        given["negative_for"] = verdict.skill
+    with suppress(InvalidRequest):  # recorded params may have been cut or redacted
+        given["expected_params"] = verdict.expected_skill and case_fields.clean_params(
+            verdict.expected_params
+        )
+    fields = case_fields.validate(given)
+    if not (known := _with_same_question(actor.project, fields)):
+        return add(actor=actor, batch=verdict.batch, **given)
+    new = contributions.origin(known, fields, given, verdict.batch)
+    same_skill = known.expected_skill == verdict.expected_skill
+    revise(
+        actor, known, new.answer if same_skill else dict.fromkeys(ANSWER, "") | new.answer, verdict=verdict.pk
+    )
+    _add_contribution(known, new)
+    return known
+
+
+def correct(actor: Actor, case: Case, answer: Mapping[str, Any], batch: str) -> None:
+    """Change the case's answer until the verdict `batch` is undone. The caller has called `begin`."""
+    if revise(actor, case, answer):
+        case.contributions.create(batch=batch, answer=audit.snapshot(case, ANSWER))
+
+
+@transaction.atomic
+def undo_verdict(*, actor: Actor, batch: str) -> None:
+    """Take back what the verdict added to cases. One that others edited or also made stays."""
+    lock_for_edit(actor)
+    for case in actor.project.cases.filter(contributions__batch=batch).distinct():
+        case.contributions.filter(batch=batch).update(undone=True)
+        if case.contributions.filter(undone=False).exists():
+            revise(
+                actor, case, contributions.rebuild_fields(case, list(case.contributions.all())), undone=batch
+            )
+        else:
+            _audit(actor, case, "case.deleted", audit.snapshot(case, AUDITED_FIELDS) | {"undone": batch})
+            case.delete()
+
+
+def lock_for_edit(actor: Actor) -> None:
+    actor.require(Right.EDIT)
+    projects.lock(actor.project)
+
+
+def require_capacity(project: Project, more: int) -> None:
+    if more and project.cases.count() + more > MAX_CASES:
+        raise TooLarge(_("A project holds at most %d cases. Delete some first.") % MAX_CASES)
+
+
+def revise(actor: Actor, case: Case, given: Mapping[str, Any], **cause: object) -> list[str]:
+    """Save and audit a change, and name the fields that changed.
+
+    The caller has called `begin`, and records the contribution.
+    """
+    before = audit.snapshot(case, FIELDS)
+    fields = case_fields.validate(before | dict(given))
+    if not (changes := audit.changes(before, fields)):
+        return []
+    if (twin := _with_same_question(actor.project, fields)) and twin != case:
+        raise _duplicate_error(twin)
+    for name, value in fields.items():
+        setattr(case, name, value)
+    case.digest = case_fields.digest(fields)
+    case.save()
+    details = {name: changes[name] for name in AUDITED_FIELDS if name in changes}
+    if edited := [name for name in changes if name not in AUDITED_FIELDS]:
+        details["edited"] = edited
+    _audit(actor, case, "case.changed", details | cause)
+    return list(changes)
+
+
+def _add_contribution(case: Case, new: Contribution) -> None:
+    if contribution := contributions.for_duplicate(new, list(case.contributions.all())):
+        contribution.save()
+
+
+def _with_same_question(project: Project, fields: Mapping[str, Any]) -> Case | None:
+    return project.cases.filter(digest=case_fields.digest(fields)).first()
+
+
+def _duplicate_error(case: Case) -> Conflict:
+    return Conflict(_("This request is already case %d. Edit that one.") % case.pk, field="request")
+
+
+def _audit(actor: Actor, case: Case, action: str, details: Mapping[str, Any], reason: str = "") -> None:
+    if case.trace_id:
+        Remasking.objects.create(project=actor.project)  # the case may name someone whom the trace has masked
+    audit.record(
+        project=actor.project,
+        by=actor.user,
+        action=action,
+        subject=f"case:{case.pk}",
+        reason=reason,
+        details=details,
+    )
+
+
+@dataclass(frozen=True)
+class SkillCaseCounts:
+    skill: str
+    registered: bool
+    positive: int
+    negative: int
+
+
+def counts_by_skill(project: Project) -> list[SkillCaseCounts]:
+    """One for each skill that is registered or that a case names."""
+    answers = list(project.cases.values_list("expected_skill", "negative_for"))
+    positive, negative = (Counter(answer[side] for answer in answers) for side in (0, 1))
+    registered = set(project.skills.values_list("name", flat=True))
+    skills = sorted({*registered, *positive, *negative} - {""})
+    return [SkillCaseCounts(skill, skill in registered, positive[skill], negative[skill]) for skill in skills]
+
+
+def search(project: Project, *, skill: str = "", kind: str = "", q: str = "") -> QuerySet[Case]:
+    """Newest first. `kind` is "positive", "negative" or "none", which expects no skill."""
+    if kind not in ("", "positive", "negative", "none"):
+        raise InvalidRequest(_("The kind of a case is positive, negative or none."), field="kind")
+    if "\0" in skill + q:
+        raise InvalidRequest(_("%s holds a NUL character.") % ("q" if "\0" in q else "skill"))
+    found = project.cases.select_related("created_by").order_by("-id")
+    if skill:
+        sides = {"positive": Q(expected_skill=skill), "negative": Q(negative_for=skill)}
+        found = found.filter(sides.get(kind, sides["positive"] | sides["negative"]))
+    if kind == "positive":
+        found = found.exclude(expected_skill="")
+    elif kind == "negative":
+        found = found.exclude(negative_for="")
+    elif kind == "none":
+        found = found.filter(expected_skill="")
+    return found.filter(Q(request__icontains=q) | Q(note__icontains=q)) if q else found

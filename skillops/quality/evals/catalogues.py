@@ -1,0 +1,73 @@
+"""A catalogue as a router sees it: names, descriptions and parameter schemas."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from skillops.accounts.models import Project
+from skillops.definitions.manifest import Behaviour
+from skillops.quality.evals.models import Router, Snapshot
+from skillops.registry import live_catalogue
+
+Tool = dict[str, Any]
+Tools = dict[str, Tool]
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
+
+
+def tool(behaviour: Behaviour) -> Tool:
+    return {"description": behaviour.description, "parameters": behaviour.parameters}
+
+
+def snapshot(project: Project, tools: Tools) -> Snapshot:
+    content = msgspec.json.encode(dict(sorted(tools.items()))).decode()
+    return Snapshot.objects.get_or_create(
+        project=project, digest=digest(tools), defaults={"content": content}
+    )[0]
+
+
+def changed_skills(old: Tools, new: Tools) -> list[str]:
+    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+
+
+@dataclass
+class LiveSetup:
+    """What a run would be made of now. Each part is read when first needed."""
+
+    project: Project
+
+    @cached_property
+    def tools(self) -> Tools:
+        return {one.name: tool(one.behaviour) for one in live_catalogue.live_manifests(self.project)}
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.tools)
+
+    @cached_property
+    def router(self) -> Router:
+        return self.project.routers.last() or Router(project=self.project)
+
+    @cached_property
+    def has_cases(self) -> bool:
+        return self.project.cases.exists()
+
+    @cached_property
+    def cases_digest(self) -> str:
+        return digest(list(self.project.cases.values_list(*SCORED_FIELDS)))
+
+    def alters(self, name: str, behaviour: Behaviour) -> bool:
+        return self.tools.get(name) != tool(behaviour)
+
+    def with_changes(self, changed: Mapping[str, Behaviour]) -> Tools:
+        return self.tools | {name: tool(one) for name, one in changed.items() if self.alters(name, one)}
+
+
+# All of a case that bears on its score.
+SCORED_FIELDS = ("id", "digest", "expected_skill", "expected_params")

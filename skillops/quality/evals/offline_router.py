@@ -1,0 +1,119 @@
+"""The built-in router, which matches words. It sees only the catalogue, so no case can teach it."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from skillops.quality.evals.catalogues import Tools
+from skillops.quality.evals.models import Case
+from skillops.quality.evals.scoring import Reply
+from skillops.quality.text import follow_ups, tokeniser
+
+MIN_SCORE = 0.08  # below this score, no skill is called
+NOT_FOR_WEIGHT = 0.5  # how much a match with what a skill is not for takes from its score
+SCHEMA_WEIGHT = 0.3  # parameters say less about a skill's purpose than its description does
+
+_NOT_FOR_MARKER = (
+    r"(?:\b(?:not (?:(?:to be used|intended|meant|suitable) )?for|(?:do not|don['’]t|never) use"
+    r"|when not to use)\b|不适用于?|不适合|不[要应能可]?用于|(?:请勿|不要|何时不|何时不要)(?:使用|用于|调用))"
+)
+# As a heading it takes its line and the list below it. Inside a line it takes the rest of the sentence.
+_NOT_FOR = re.compile(
+    rf"{_NOT_FOR_MARKER}[^\n:：.。]{{0,20}}[:：]\**[ \t]*\n?(.*(?:\n[ \t]*(?:[-*•]|\d+[.、]).*)*)"
+    rf"|^#+[ \t]*{_NOT_FOR_MARKER}.*((?:\n(?!#).*)*)"
+    rf"|{_NOT_FOR_MARKER}([^\n。;；]*?(?:[。;；]|\.(?=\s)|$))",
+    re.IGNORECASE | re.MULTILINE,
+)
+_CLAUSE = re.compile(r"[\n。！？!?;；:：，、]|[.,]\s")
+_ENDING = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|s)$")
+# A small catalogue is too little text to show which words are common. They still count in pairs.
+_STOP_WORDS = frozenset(
+    re.findall(
+        r"\S+",
+        "a an the i me my you your we it its is are was be am do does did can could will would to of for in "
+        "on at and or with this that there s t please what how 0 "
+        "的 了 吗 呢 吧 啊 我 你 是 个 一 这 那 下 帮 请",
+    )
+)
+
+Vector = dict[str, float]
+
+
+def split_not_for(description: str) -> tuple[str, str]:
+    """What a description claims, and what it says that the skill is not for."""
+    against = (part for match in _NOT_FOR.findall(description) for part in match if part)
+    return _NOT_FOR.sub("\n", description), "\n".join(against)
+
+
+class OfflineRouter:
+    def __init__(self, tools: Tools) -> None:
+        self.names = list(tools)
+        claims: dict[str, list[Vector]] = {}
+        denials: dict[str, list[Vector]] = {}
+        wholes: dict[str, Vector] = {}
+        for name, tool in tools.items():
+            claimed, denied = split_not_for(tool["description"])
+            claims[name] = _clauses(f"{tokeniser.split_camel_case(name)}\n{claimed}")
+            denials[name] = _clauses(denied)
+            schema = _terms(" ".join(_schema_words(tool["parameters"])))
+            wholes[name] = dict.fromkeys(schema, SCHEMA_WEIGHT)
+            wholes[name] |= {term: 1 for clause in claims[name] for term in clause}
+        self._skills_with = Counter(term for whole in wholes.values() for term in whole)
+        self._postings = defaultdict[str, list[tuple[tuple[str, str, int], float]]](list)
+        for name in tools:
+            parts = {"whole": [wholes[name]], "claim": claims[name], "denial": denials[name]}
+            for part, vectors in parts.items():
+                for number, vector in enumerate(vectors):
+                    for term, weight in self._unit(vector).items():
+                        self._postings[term].append(((name, part, number), weight))
+
+    def route(self, case: Case) -> Reply:
+        cosines = defaultdict[tuple[str, str, int], float](float)
+        for term, weight in self._unit(_terms(follow_ups.with_history(case.request, case.history))).items():
+            for place, other in self._postings.get(term, ()):
+                cosines[place] += weight * other
+        best = defaultdict[tuple[str, str], float](float)
+        for (name, part, _number), cosine in cosines.items():
+            best[name, part] = max(best[name, part], cosine)
+        scores = {
+            name: (best[name, "whole"] + best[name, "claim"]) / 2 - NOT_FOR_WEIGHT * best[name, "denial"]
+            for name in sorted(self.names)
+            if not case.candidates or name in case.candidates
+        }
+        chosen = max(scores, key=scores.__getitem__, default="")
+        return Reply(chosen if scores.get(chosen, 0) >= MIN_SCORE else "")
+
+    def _unit(self, vector: Vector) -> Vector:
+        weighted = {
+            term: weight * math.log(1 + (1 + len(self.names)) / max(1, self._skills_with[term]))
+            for term, weight in vector.items()
+        }
+        length = math.hypot(*weighted.values())
+        return {term: weight / length for term, weight in weighted.items()}
+
+
+def _terms(text: str) -> Vector:
+    words = [
+        word if word in _STOP_WORDS else _ENDING.sub("", word) for word in tokeniser.split_normalised(text)
+    ]
+    pairs = (" ".join(pair) for pair in pairwise(words) if not _STOP_WORDS.issuperset(pair))
+    return dict.fromkeys([*(word for word in words if word not in _STOP_WORDS), *pairs], 1)
+
+
+def _clauses(text: str) -> list[Vector]:
+    return [terms for clause in _CLAUSE.split(text) if (terms := _terms(clause))]
+
+
+def _schema_words(schema: Any) -> Iterator[str]:
+    if not isinstance(schema, dict):
+        return
+    properties, choices = schema.get("properties"), schema.get("enum")
+    said = [schema.get("description"), *(choices if isinstance(choices, list) else ())]
+    yield from (one for one in said if isinstance(one, str))
+    yield from _schema_words(schema.get("items"))
+    for name, inner in properties.items() if isinstance(properties, dict) else ():
+        yield tokeniser.split_camel_case(name)
+        yield from _schema_words(inner)

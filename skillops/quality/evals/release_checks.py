@@ -1,0 +1,143 @@
+"""What its eval says of releasing a version, and whether that stops the release."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from django.db import transaction
+from django.utils.translation import gettext as _
+
+from skillops.accounts import audit, projects
+from skillops.accounts.models import User
+from skillops.accounts.roles import Actor, Right
+from skillops.core.errors import Conflict, Forbidden, InvalidRequest
+from skillops.quality.evals import runs
+from skillops.quality.evals.catalogues import LiveSetup
+from skillops.quality.evals.models import Outcome, Override, Run
+from skillops.registry import exposure, skills
+from skillops.registry.models import Skill, Version
+from skillops.registry.release import Release
+
+Result = Run.Result
+BLOCKING_RESULTS = (Result.RUNNING, Result.REGRESSED, Result.INCOMPLETE)
+
+
+@dataclass(frozen=True)
+class EvalStatus:
+    version: Version
+    run: Run | None = None
+    alters: bool = True  # whether a router would see any difference
+    due: bool = False  # whether no run tells what this version alone does today
+    enforced: bool = False
+    override: Override | None = None
+
+    @property
+    def blocks(self) -> bool:
+        stops = self.due or (self.run is not None and self.run.result in BLOCKING_RESULTS)
+        return self.enforced and stops and self.override is None
+
+
+class _EvalNeeded(Conflict):
+    def __init__(self, version: Version) -> None:
+        super().__init__(_("This version has not been evaluated as things are now."))
+        self.version = version
+
+
+def status(version: Version, now: LiveSetup | None = None) -> EvalStatus:
+    now, name = now or LiveSetup(version.skill.project), version.skill.name
+    if not now.has_cases:
+        return EvalStatus(version)
+    if not now.alters(name, version.behaviour):
+        return EvalStatus(version, alters=False)
+    run = runs.current_run(now, now.with_changes({name: version.behaviour}))
+    if run is None:
+        return EvalStatus(version, runs.for_version(version), due=True, enforced=now.router.blocks)
+    return EvalStatus(version, run, enforced=now.router.blocks, override=_applicable_override(run, version))
+
+
+def check(skill: Skill, before: Release, after: Release, by: User) -> dict[str, object]:
+    """Refuse a release that its eval stops, or say for the audit log which override let it through."""
+    if not (label := exposure.released_version(before, after)):
+        return {}
+    found = status(skills.version(skill, label))
+    if found.due and found.enforced:
+        raise _EvalNeeded(found.version)
+    if found.due:
+        runs.request_version(found.version, by=by)
+    elif found.run and found.blocks:
+        raise _refusal(found.run, found.version)
+    elif found.enforced and (leave := found.override):
+        return {"eval_overridden": leave.run_id, "eval_overridden_by": str(leave.by)}
+    return {}
+
+
+@contextmanager
+def queue_missing_eval(by: User) -> Iterator[None]:
+    """Goes around the transaction of a `check`, whose refusal would undo a run that was queued inside."""
+    try:
+        yield
+    except _EvalNeeded as due:
+        raise _refusal(runs.request_version(due.version, by=by), due.version) from None
+
+
+@transaction.atomic
+def override(*, actor: Actor, run_id: int, reason: str) -> Run:
+    actor.require(Right.APPROVE)
+    if actor.user.is_machine:
+        raise Forbidden(_("Only an approver or an admin may override an eval."))
+    if not reason.strip():
+        raise InvalidRequest(_("Give a reason for the override."), field="reason")
+    projects.lock(actor.project)
+    run = runs.get(actor.project, run_id)
+    if not may_be_overridden(run):
+        raise Conflict(_("Eval %d blocks no release, so there is nothing to override.") % run.pk)
+    run.overrides.create(result=run.result, by=actor.user, reason=reason)
+    audit.record(
+        project=actor.project,
+        by=actor.user,
+        action="eval.overridden",
+        subject=f"skill:{run.changed[0]}",
+        reason=reason,
+        details={"eval": run.pk, "result": run.result, "broken": run.broken},
+    )
+    return run
+
+
+def may_be_overridden(run: Run) -> bool:
+    return run.result in BLOCKING_RESULTS and len(run.changed) == 1 and not run.looks_back
+
+
+def _applicable_override(run: Run, version: Version) -> Override | None:
+    """An override holds for what its giver saw: a regression needs one that saw every broken case."""
+    if run.result not in BLOCKING_RESULTS:
+        return None
+    given = Override.objects.select_related("by").order_by("-id")
+    if run.result != Result.REGRESSED:
+        return given.filter(run=run).first()
+    given, broken = given.filter(result=Result.REGRESSED), _broken_case_ids(run.pk)
+    earlier = (one for one in given.filter(run__versions=version) if broken <= _broken_case_ids(one.run_id))
+    return given.filter(run=run).first() or next(earlier, None)
+
+
+def _broken_case_ids(run_id: int) -> set[int]:
+    outcomes = Outcome.objects.filter(run_id=run_id, kind__in=(Outcome.Kind.BROKEN, Outcome.Kind.STOLEN))
+    return set(outcomes.values_list("case_id", flat=True))
+
+
+def _refusal(run: Run, version: Version) -> Conflict:
+    if run.result == Result.REGRESSED:
+        text = _(
+            "Eval %(run)d found that %(skill)s %(version)s breaks cases that pass today (%(broken)d). "
+            "Fix it, or have an approver override the eval."
+        )
+    elif run.result == Result.INCOMPLETE:
+        text = _(
+            "Eval %(run)d of %(skill)s %(version)s could not finish, because the router failed. "
+            "Run it again, or have an approver override it."
+        )
+    else:
+        text = _(
+            "Eval %(run)d of %(skill)s %(version)s has not finished. "
+            "Try again when it has, or have an approver override it."
+        )
+    return Conflict(text % {"run": run.pk, "skill": version.skill, "version": version, "broken": run.broken})

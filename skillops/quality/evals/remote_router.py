@@ -1,0 +1,176 @@
+"""Asking a team's model, or their own router, which skill a request should go to."""
+
+import hashlib
+import re
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import httpx
+import msgspec
+
+from skillops.core.api_client import _LOOPBACK, _retry_after
+from skillops.quality.evals.catalogues import Tools
+from skillops.quality.evals.models import Case, Router
+from skillops.quality.evals.scoring import Reply
+
+T = TypeVar("T")
+
+MAX_ATTEMPTS = 4
+FIRST_PAUSE_S = 0.5
+MAX_PAUSE_S = 60
+MAX_BYTES = 2**20
+_RETRIED_STATUSES = (408, 429, 500, 502, 503, 504, 529)
+_NO_PARAMETERS = {"type": "object", "properties": {}}
+
+
+class _RouterError(Exception):
+    """Stored with the run for any reader, so it is in English, like the router's own words."""
+
+    def __init__(self, message: str, *, passing: bool = False, pause_s: float | None = None) -> None:
+        super().__init__(message)
+        self.passing, self.pause_s = passing, pause_s
+
+
+class _Function(msgspec.Struct):
+    name: str
+    arguments: Any = None
+
+
+class _Call(msgspec.Struct):
+    function: _Function
+
+
+class _Message(msgspec.Struct):
+    tool_calls: list[_Call] | None = None
+
+
+class _Choice(msgspec.Struct):
+    message: _Message
+    finish_reason: str | None = None
+
+
+class _Completion(msgspec.Struct):
+    choices: list[_Choice]
+
+
+class _HttpRouterReply(msgspec.Struct):
+    skill: str | None
+    params: dict[str, Any] | None = None
+
+
+def offered_tools(tools: Mapping[str, T], candidates: Sequence[str]) -> dict[str, T]:
+    return {name: one for name, one in tools.items() if not candidates or name in candidates}
+
+
+def function_names(names: Iterable[str]) -> dict[str, str]:
+    """Each skill's name as the API takes it: at most 64 letters, digits, `_` and `-`."""
+    found = {}
+    for name in names:
+        safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+        fits = safe == name and len(name) <= 64
+        found[name] = name if fits else f"{safe[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return found
+
+
+def ask(router: Router, tools: Tools, cases: Sequence[Case], attempts: int = MAX_ATTEMPTS) -> list[Reply]:
+    with (
+        httpx.Client(
+            headers={"Authorization": f"Bearer {router.key}"} if router.key else {},
+            timeout=router.timeout_s,
+            follow_redirects=False,
+            trust_env=httpx.URL(router.url).host not in _LOOPBACK,
+        ) as http,
+        ThreadPoolExecutor(router.concurrency) as pool,
+    ):
+        return list(pool.map(lambda case: _ask_one(http, router, tools, case, attempts), cases))
+
+
+def _ask_one(http: httpx.Client, router: Router, tools: Tools, case: Case, attempts: int) -> Reply:
+    if not (tools := offered_tools(tools, case.candidates)):
+        return Reply()
+    route = _ask_openai if router.kind == Router.Kind.OPENAI else _ask_http
+    attempt = 1
+    while True:
+        started = time.monotonic()
+        try:
+            skill, params = route(http, router, tools, case)
+        except _RouterError as failure:
+            pause_s = failure.pause_s or FIRST_PAUSE_S * 2 ** (attempt - 1)
+            if not failure.passing or attempt == attempts or pause_s > MAX_PAUSE_S:
+                return Reply(error=_without_key(router, str(failure))[:300])
+            time.sleep(pause_s)
+            attempt += 1
+        else:
+            ms = (time.monotonic() - started) * 1000
+            return Reply(_without_key(router, skill)[:500], _without_key(router, params), ms)
+
+
+def _without_key(router: Router, text: str) -> str:
+    """A router may quote the key back. One too short to be a secret would match ordinary words."""
+    return (text.replace(router.key, "…") if len(router.key) >= 8 else text).replace("\0", "")
+
+
+def _ask_openai(http: httpx.Client, router: Router, tools: Tools, case: Case) -> tuple[str, str]:
+    names = function_names(tools)
+    system = [{"role": "system", "content": router.system_prompt}] if router.system_prompt else []
+    functions = [
+        {**one, "name": names[name], "parameters": one["parameters"] or _NO_PARAMETERS}
+        for name, one in tools.items()
+    ]
+    body = {
+        "model": router.model,
+        "messages": [*system, *case.history, {"role": "user", "content": case.request}],
+        "tools": [{"type": "function", "function": one} for one in functions],
+    }
+    url = router.url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+    choices = _post(http, router, url, body, _Completion).choices
+    if not choices:
+        raise _RouterError("The answer has no choices.")
+    if not (calls := choices[0].message.tool_calls):
+        if choices[0].finish_reason in ("length", "content_filter"):
+            raise _RouterError(f"The model stopped before it chose: {choices[0].finish_reason}.")
+        return "", ""
+    called = calls[0].function
+    skill = next((name for name, given in names.items() if given == called.name), called.name)
+    arguments = called.arguments or "{}"
+    return skill, arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+
+
+def _ask_http(http: httpx.Client, router: Router, tools: Tools, case: Case) -> tuple[str, str]:
+    skills = [{"name": name, **one} for name, one in tools.items()]
+    body = {"request": case.request, "history": case.history, "skills": skills}
+    routed = _post(http, router, router.url, body, _HttpRouterReply)
+    return routed.skill or "", "" if routed.params is None else msgspec.json.encode(routed.params).decode()
+
+
+def _post(http: httpx.Client, router: Router, url: str, body: object, shape: type[T]) -> T:
+    content, deadline = b"", time.monotonic() + router.timeout_s
+    try:
+        with http.stream("POST", url, json=body) as response:
+            for chunk in response.iter_bytes():
+                if len(content := content + chunk) > MAX_BYTES:
+                    raise _RouterError("The answer is larger than 1 MiB.")
+                if time.monotonic() > deadline:
+                    raise httpx.ReadTimeout("trickling")
+    except httpx.TimeoutException:
+        raise _RouterError(f"No answer within {router.timeout_s:g} s.", passing=True) from None
+    except httpx.HTTPError as error:
+        raise _RouterError(
+            f"Cannot reach the router: {error or type(error).__name__}", passing=True
+        ) from None
+    status = response.status_code
+    if 300 <= status < 400:
+        raise _RouterError(f"HTTP {status}: redirects are not followed. Give the final address.")
+    if not response.is_success:
+        pause_s = _retry_after(response) if "Retry-After" in response.headers else None
+        # The body of a refusal of the key often holds part of the key.
+        said = "the key was refused" if status in (401, 403) else content.decode(errors="replace")
+        raise _RouterError(
+            f"HTTP {status}: {' '.join(said.split())}", passing=status in _RETRIED_STATUSES, pause_s=pause_s
+        )
+    try:
+        return msgspec.json.decode(content, type=shape)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise _RouterError(f"The answer is not in the expected form: {error}") from None

@@ -1,0 +1,186 @@
+"""Asking for evals, and finding them again. `running` does them."""
+
+from collections.abc import Mapping, Sequence
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from skillops import clock
+from skillops.accounts import projects
+from skillops.accounts.models import Project, User
+from skillops.core.errors import NotFound
+from skillops.definitions.manifest import Behaviour
+from skillops.quality.evals import catalogues, quotes
+from skillops.quality.evals.catalogues import LiveSetup, Tools
+from skillops.quality.evals.models import Answer, Case, Router, Run
+from skillops.registry.models import ADOPTED, Version
+
+Result = Run.Result
+# A push that changes more skills than this is evaluated as a whole.
+MAX_SEPARATE_RUNS = 3
+# A run of these is worth repeating as it is.
+INCONCLUSIVE = (Result.INCOMPLETE, Result.NOT_EVALUATED)
+
+
+def for_project(project: Project) -> QuerySet[Run]:
+    related = project.eval_runs.select_related("old", "new", "router", "old_router", "requested_by")
+    return related.defer("old__content", "new__content", "failures")
+
+
+def get(project: Project, run_id: int) -> Run:
+    if run := for_project(project).filter(pk=run_id).first():
+        return run
+    raise NotFound(_("This project has no such eval."))
+
+
+def for_version(version: Version) -> Run | None:
+    return for_project(version.skill.project).filter(versions=version).first()
+
+
+@transaction.atomic
+def request(*, project: Project, changed: Mapping[str, Behaviour], by: User | None, cause: str) -> Run:
+    """The live catalogue against the same with these skills. An equal run that still holds is reused."""
+    projects.lock(project)
+    now = LiveSetup(project)
+    return _reuse_or_create(now, now.tools, now.with_changes(changed), by, cause)
+
+
+@transaction.atomic
+def request_version(version: Version, *, by: User | None) -> Run:
+    changed = {version.skill.name: version.behaviour}
+    run = request(project=version.skill.project, changed=changed, by=by, cause="version")
+    run.versions.add(version)
+    return run
+
+
+@transaction.atomic
+def request_live(project: Project, *, by: User | None) -> Run:
+    """The live catalogue, against what was live at the last such check."""
+    projects.lock(project)
+    now, checks = LiveSetup(project), for_project(project).filter(cause="live")
+    if (latest := checks.first()) and latest.result not in INCONCLUSIVE and not stale_inputs(latest, now):
+        return latest
+    last = checks.exclude(result__in=(*INCONCLUSIVE, Result.RUNNING)).first()
+    return _create(now, last.new.tools if last else now.tools, now.tools, by, "live", looks_back=True)
+
+
+@transaction.atomic
+def repeat(run: Run, *, by: User | None, fresh: bool = False) -> Run:
+    """The same change, on today's catalogue, cases and router. `fresh` forgets what routers have said."""
+    project = run.project
+    projects.lock(project)
+    if fresh:
+        Answer.objects.filter(project=project).delete()
+    now, tools = LiveSetup(project), run.new.tools
+    if run.looks_back:
+        return _create(now, run.old.tools, now.tools, by, run.cause, looks_back=True)
+    new = now.tools | {name: tools[name] for name in run.changed}
+    again = (_create if fresh else _reuse_or_create)(now, now.tools, new, by, run.cause)
+    again.versions.add(*run.versions.all())
+    return again
+
+
+def after_registering(project: Project, versions: Sequence[Version], *, by: User) -> None:
+    """The caller holds the project's lock."""
+    now = LiveSetup(project)
+    if not now.has_cases:
+        return
+    due = [one for one in versions if one.source != ADOPTED and now.alters(one.skill.name, one.behaviour)]
+    latest = list({one.skill_id: one for one in due}.values())
+    for together in [[one] for one in due] if len(due) <= MAX_SEPARATE_RUNS else [latest]:
+        new = now.with_changes({one.skill.name: one.behaviour for one in together})
+        _reuse_or_create(now, now.tools, new, by, "version").versions.add(*together)
+
+
+def after_router_change(old: Router, *, by: User) -> Run | None:
+    now = LiveSetup(old.project)
+    if not now.has_cases:
+        return None
+    return _create(now, now.tools, now.tools, by, "router", old_router=old, looks_back=True)
+
+
+def current_run(now: LiveSetup, new: Tools) -> Run | None:
+    """The latest run of exactly this change that nothing has made stale."""
+    same = for_project(now.project).filter(
+        old__digest=now.digest, new__digest=catalogues.digest(new), looks_back=False
+    )
+    same = same.filter(Q(result=Result.RUNNING) | Q(cases_digest=now.cases_digest))
+    return next((run for run in same if run.router.identity == now.router.identity), None)
+
+
+def stale_inputs(run: Run, now: LiveSetup) -> list[str]:
+    """Which of `cases`, `router` and `catalogue` have changed since. Releasing its own change is none."""
+    differs = {
+        "cases": run.is_finished and run.cases_digest != now.cases_digest,
+        "router": run.router.identity != now.router.identity,
+        "catalogue": now.digest != run.new.digest and (run.looks_back or now.digest != run.old.digest),
+    }
+    return [part for part, changed in differs.items() if changed]
+
+
+def failing_cases(project: Project) -> list[tuple[Case, str]]:
+    """Each with the skill that was chosen, by the latest run of the live catalogue or else of an earlier."""
+    now = LiveSetup(project)
+    done = for_project(project).exclude(after=None)
+    run = done.filter(Q(old__digest=now.digest) | Q(new__digest=now.digest)).first() or done.first()
+    if run is None:
+        return []
+    side = "after" if run.looks_back or run.new.digest == now.digest else "before"
+    return [
+        (one.case, mark["skill"])
+        for one in run.outcomes.select_related("case").order_by("case_id")
+        if (mark := getattr(one, side))["grade"] in ("wrong_skill", "wrong_params")
+        and (one.expected_skill, one.expected_params) == (one.case.expected_skill, one.case.expected_params)
+        and (mark["grade"] == "wrong_skill" or one.expected_params)  # an erasure may have removed them
+    ]
+
+
+def _reuse_or_create(now: LiveSetup, old: Tools, new: Tools, by: User | None, cause: str) -> Run:
+    known = current_run(now, new)
+    return known if known and known.result not in INCONCLUSIVE else _create(now, old, new, by, cause)
+
+
+def _create(now: LiveSetup, old: Tools, new: Tools, by: User | None, cause: str, **fields: object) -> Run:
+    if now.router.pk is None:
+        now.router.save()
+    if not (now.has_cases and (old or new)):
+        fields |= {
+            "result": Result.NOT_EVALUATED,
+            "finished_at": clock.now(),
+            "cases_digest": now.cases_digest,
+        }
+    changed = catalogues.changed_skills(old, new)
+    return Run.objects.create(
+        project=now.project,
+        cause=cause[:200],
+        requested_by=by,
+        changed=changed,
+        quotes=quotes.find(now.project, new, changed) if cause in quotes.UNREGISTERED_CAUSES else [],
+        old=catalogues.snapshot(now.project, old),
+        new=catalogues.snapshot(now.project, new),
+        router=now.router,
+        **{"old_router": now.router, **fields},
+    )
+
+
+STALE_MESSAGES = {
+    "cases": gettext_lazy("The cases have changed since."),
+    "router": gettext_lazy("The router has changed since."),
+    "catalogue": gettext_lazy("The live catalogue has changed since."),
+}
+
+
+def describe(run: Run) -> str:
+    if run.cause == "router":
+        return _("A change of router")
+    if run.cause == "live":
+        return _("The live catalogue")
+    if len(run.changed) > 1:
+        return _("%d skills together") % len(run.changed)
+    if not run.changed:
+        return _("Definitions that change nothing")
+    if version := run.versions.last():
+        return f"{run.changed[0]} {version}"
+    return _("A draft of %s") % run.changed[0]

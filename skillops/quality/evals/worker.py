@@ -1,0 +1,157 @@
+"""Doing runs. A remote router's answers are stored as they come, so a killed worker resumes."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
+
+import msgspec
+from django.db import OperationalError, transaction
+from django.db.models import Max, Min
+
+from skillops import clock
+from skillops.accounts import projects
+from skillops.quality.evals import catalogues, offline_router, remote_router, scoring
+from skillops.quality.evals.catalogues import Tools
+from skillops.quality.evals.models import Answer, Case, Outcome, Router, Run
+from skillops.quality.evals.scoring import Kind, Reply
+
+logger = logging.getLogger(__name__)
+
+Result = Run.Result
+# Projects take turns of this length, so that one slow model does not hold up the others.
+TIME_SLICE_S = 5
+# A model behind one name changes, so its answers are not trusted for ever.
+ANSWER_LIFETIME = timedelta(days=7)
+# A router that fails this many questions in a row is not asked the rest.
+MAX_CONSECUTIVE_ERRORS = 8
+
+
+def run_due() -> None:
+    running = Run.objects.filter(result=Result.RUNNING)
+    while oldest := list(running.values("project").annotate(first=Min("id")).values_list("first", flat=True)):
+        for run in running.filter(pk__in=oldest):
+            try:
+                _advance(run)
+            except OperationalError:
+                raise
+            except Exception as error:  # one bad run must not stop the rest, or stay pending for ever
+                logger.exception("%s failed", run)
+                reason = f"{type(error).__name__}; see the server's log"
+                running.filter(pk=run.pk).update(
+                    result=Result.INCOMPLETE, error=reason, finished_at=clock.now()
+                )
+    delete_unused_keys()
+
+
+def delete_unused_keys() -> None:
+    if not (keyed := Router.objects.exclude(key="")).exists():
+        return
+    newest = Router.objects.values("project").annotate(last=Max("id")).values("last")
+    running = Run.objects.filter(result=Result.RUNNING)
+    keyed = keyed.exclude(pk__in=newest)
+    keyed = keyed.exclude(pk__in=running.values("router")).exclude(pk__in=running.values("old_router"))
+    if keyed.exists():
+        keyed.update(key="")
+
+
+def _advance(run: Run) -> None:
+    if run.started_at is None:
+        run.started_at = clock.now()
+        run.save(update_fields=["started_at"])
+        Answer.objects.filter(project=run.project, at__lt=clock.now() - ANSWER_LIFETIME).delete()
+    cases, deadline = list(run.project.cases.all()), time.monotonic() + TIME_SLICE_S
+    run.to_ask, sides = 0, []
+    for router, tools in ((run.old_router, run.old.tools), (run.router, run.new.tools)):
+        if router.is_approximation:
+            index = offline_router.OfflineRouter(tools)
+            sides.append([index.route(case) for case in cases])
+        else:
+            sides.append(_ask(run, router, tools, cases, deadline))
+    if run.to_ask:
+        run.save(update_fields=["to_ask", "failures"])
+    else:
+        _finish(run, cases, *sides)
+
+
+def _ask(run: Run, router: Router, tools: Tools, cases: Sequence[Case], deadline: float) -> list[Reply]:
+    """Every case's reply, unless time runs out, when it adds what is left to `run.to_ask`."""
+    # Only the tools on offer are in a question, so a change to others costs nothing.
+    digests = {name: catalogues.digest(one) for name, one in tools.items()}
+    offers = {
+        candidates: catalogues.digest([router.identity, remote_router.offered_tools(digests, candidates)])
+        for candidates in {tuple(case.candidates) for case in cases}
+    }
+    questions = {catalogues.digest([offers[tuple(one.candidates)], one.digest]): one for one in cases}
+    stored = Answer.objects.filter(project=run.project).values_list("question", "skill", "params", "ms")
+    known = {
+        key: Reply(skill, params, ms) for key, skill, params, ms in stored.iterator() if key in questions
+    }
+    known |= {key: Reply(error=error) for key, error in run.failures.items() if key in questions}
+    left, size = (
+        [key for key in questions if key not in known],
+        max(MAX_CONSECUTIVE_ERRORS, 2 * router.concurrency),
+    )
+    while left and (time.monotonic() < deadline or not run.to_ask):
+        batch, left = left[:size], left[size:]
+        replies = dict(
+            zip(batch, remote_router.ask(router, tools, [questions[key] for key in batch]), strict=True)
+        )
+        if all(reply.error for reply in replies.values()):
+            replies |= dict.fromkeys(left, replies[batch[0]])
+            left = []
+        _store_replies(run, replies)
+        known |= replies
+        if time.monotonic() >= deadline:
+            break
+    run.to_ask += len(left)
+    return [] if left else [known[key] for key in questions]
+
+
+def _store_replies(run: Run, replies: dict[str, Reply]) -> None:
+    run.failures |= {key: reply.error for key, reply in replies.items() if reply.error}
+    answers = (
+        Answer(project=run.project, question=key, skill=one.skill, params=one.params, ms=one.ms or 0)
+        for key, one in replies.items()
+        if not one.error
+    )
+    Answer.objects.bulk_create(answers, ignore_conflicts=True)
+
+
+def _finish(run: Run, cases: list[Case], before: list[Reply], after: list[Reply]) -> None:
+    outcomes = []
+    for case, *replies in zip(cases, before, after, strict=True):
+        old, new = (scoring.mark(case, reply) for reply in replies)
+        if kind := scoring.outcome_kind(case, old, new, run.changed):
+            expected = {"expected_skill": case.expected_skill, "expected_params": case.expected_params}
+            marks = {"before": msgspec.to_builtins(old), "after": msgspec.to_builtins(new)}
+            outcomes.append(Outcome(run=run, case=case, kind=kind, **expected, **marks))
+    outcomes.sort(key=lambda one: Kind.values.index(one.kind))
+    counts = Counter(one.kind for one in outcomes)
+    run.cases, run.fixed, run.errors = len(cases), counts[Kind.FIXED], counts[Kind.ERROR]
+    run.stolen, run.broken = counts[Kind.STOLEN], counts[Kind.STOLEN] + counts[Kind.BROKEN]
+    run.error = next((reply.error for reply in (*after, *before) if reply.error), "")
+    run.cases_digest = catalogues.digest(
+        [[getattr(one, key) for key in catalogues.SCORED_FIELDS] for one in cases]
+    )
+    if cases:
+        run.before, run.after = scoring.summarise(cases, before), scoring.summarise(cases, after)
+    run.result, run.finished_at, run.failures = _result(run), clock.now(), {}
+    with transaction.atomic():
+        projects.lock(run.project)
+        # Another worker may have got there first, and cases may have been deleted meanwhile.
+        if Run.objects.filter(pk=run.pk, result=Result.RUNNING).exists():
+            run.save()
+            remaining = set(run.project.cases.values_list("id", flat=True))
+            Outcome.objects.bulk_create((one for one in outcomes if one.case_id in remaining), 500)
+
+
+def _result(run: Run) -> Result:
+    if not run.cases:
+        return Result.NOT_EVALUATED
+    if run.broken:
+        return Result.REGRESSED
+    if run.errors:
+        return Result.INCOMPLETE
+    return Result.PASSED if run.compares else Result.MEASURED

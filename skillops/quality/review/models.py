@@ -1,0 +1,88 @@
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from skillops import clock
+from skillops.accounts.models import Project, User
+from skillops.quality.suspects.models import Choice
+
+
+class Verdict(Choice):
+    """A person's word on one choice. Undoing it keeps the row."""
+
+    class Kind(models.TextChoices):
+        CORRECT = "correct", _("Correct")
+        WRONG_SKILL = "wrong_skill", _("Should have been another skill")
+        NO_SKILL = "no_skill", _("No skill should have been called")
+        WRONG_PARAMS = "wrong_params", _("Right skill, wrong params")
+
+    class Cause(models.TextChoices):
+        DESCRIPTION = "description", _("Unclear description")
+        ROUTING = "routing", _("Routing logic")
+        LABEL = "label", _("Wrong label")
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="verdicts")
+    kind = models.CharField(max_length=16, choices=Kind)
+    expected_skill = models.TextField(blank=True)  # for every kind; empty where none should have been called
+    expected_params = models.TextField(blank=True)  # JSON text
+    cause = models.CharField(max_length=16, choices=Cause, blank=True)
+    note = models.TextField(blank=True)
+    batch = models.CharField(max_length=32)  # shared by the verdicts that one action gave to a group
+    by = models.ForeignKey(User, models.PROTECT, related_name="+")
+    at = models.DateTimeField(default=clock.now)
+    undone_at = models.DateTimeField(null=True)
+    sampled = models.BooleanField(default=False)  # read because chance picked it; see `rate`
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project", "trace_id", "span_id"],
+                condition=models.Q(undone_at=None),
+                name="one_standing_verdict_per_choice",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.trace_id} {self.span_id}"
+
+
+MISROUTES = (Verdict.Kind.WRONG_SKILL, Verdict.Kind.NO_SKILL)
+
+
+class CaseVerdict(models.Model):
+    """A person's word on what the router under test did with a failing case."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="case_verdicts")
+    case = models.ForeignKey("evals.Case", models.CASCADE, related_name="+")
+    skill = models.TextField(blank=True)  # what the router chose
+    kind = models.CharField(max_length=16, choices=Verdict.Kind)
+    expected_skill = models.TextField(blank=True)
+    # The case's fields that the verdict corrected, as `audit.changes` gives them. Empty if it confirmed it.
+    corrected = models.JSONField(default=dict)
+    cause = models.CharField(max_length=16, choices=Verdict.Cause, blank=True)
+    note = models.TextField(blank=True)
+    batch = models.CharField(max_length=32, unique=True)
+    by = models.ForeignKey(User, models.PROTECT, related_name="+")
+    at = models.DateTimeField(default=clock.now)
+    undone_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"{self.kind} case {self.case_id}"
+
+
+class Lease(models.Model):
+    """The item that a reviewer has open, which the queue gives to nobody else for a while."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="review_leases")
+    user = models.ForeignKey(User, models.CASCADE, related_name="+")
+    item = models.CharField(max_length=64)
+    until = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "user"], name="one_lease_per_reviewer")]
+
+    def __str__(self) -> str:
+        return f"{self.user} has {self.item}"

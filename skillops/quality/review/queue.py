@@ -1,0 +1,203 @@
+"""A week's queue: groups of suspects, the random sample and the failing cases, and who has which open."""
+
+import hashlib
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Literal
+
+from django.db import transaction
+from django.utils.translation import gettext as _
+
+from skillops import clock
+from skillops.accounts import projects
+from skillops.accounts.models import Project
+from skillops.accounts.roles import Actor, Right
+from skillops.core import times
+from skillops.core.errors import NotFound, Unavailable
+from skillops.definitions import risk
+from skillops.quality.evals import runs
+from skillops.quality.evals.models import Case
+from skillops.quality.review import verdicts
+from skillops.quality.review.models import CaseVerdict, Verdict
+from skillops.quality.review.onsets import version_live_at
+from skillops.quality.suspects import reasons, scans
+from skillops.quality.suspects.models import Scan, Suspect
+from skillops.quality.suspects.sample import sort_key
+from skillops.quality.suspects.weeks import Week
+from skillops.registry import skills
+from skillops.telemetry.queries import traces
+
+DEFAULT_GROUPS = 50
+MAX_GROUPS = 1000
+LEASE_DURATION = timedelta(minutes=3)
+
+
+@dataclass
+class ReviewItem:
+    key: str
+    source: Literal["suspect", "sample", "case"]
+    subject: Suspect | Case  # the first call that has no verdict, else the first
+    skill: str  # as chosen
+    waiting: list[Suspect] = field(default_factory=list)  # the calls that have no verdict
+    judged: list[Verdict | CaseVerdict] = field(default_factory=list)
+    held_by: str = ""  # another reviewer
+
+    @property
+    def done(self) -> bool:
+        return bool(self.judged) and not self.waiting
+
+
+@dataclass
+class ReviewQueue:
+    week: Week
+    scan: Scan | None
+    items: list[ReviewItem]
+    more: int  # groups beyond those asked for
+
+    @property
+    def done(self) -> int:
+        return sum(item.done for item in self.items)
+
+    def item(self, key: str) -> ReviewItem:
+        if found := next((item for item in self.items if item.key == key), None):
+            return found
+        raise NotFound(_("This week's queue has no such item."))
+
+    def judged_in(self, batch: str) -> str:
+        """The key of the item that has this verdict, if any."""
+        return next((item.key for item in self.items for one in item.judged if one.batch == batch), "")
+
+    def next_free(self, start: str = "") -> ReviewItem | None:
+        """The first at or after `start` that needs a verdict and is nobody else's, going round."""
+        first = next((index for index, item in enumerate(self.items) if item.key == start), 0)
+        ordered = self.items[first:] + self.items[:first]
+        return next((item for item in ordered if not item.done and not item.held_by), None)
+
+
+def build(actor: Actor, week: Week, groups: int = DEFAULT_GROUPS) -> ReviewQueue:
+    """Judged items keep their places, so that the queue has an end."""
+    project = actor.project
+    scan = scans.latest(project, week.start_us, week.end_us)
+    suspects = list(scan.suspects.defer("history", "params", "candidates", "reasons")) if scan else []
+    given = verdicts.active(project, week).defer("history", "params", "candidates").select_related("by")
+    judged = {(one.trace_id, one.span_id): one for one in given}
+
+    def item(source: Literal["suspect", "sample"], name: str, members: list[Suspect]) -> ReviewItem:
+        found = [judged.get((one.trace_id, one.span_id)) for one in members]
+        waiting = [one for one, verdict in zip(members, found, strict=True) if verdict is None]
+        first = (waiting or members)[0]
+        key = hashlib.sha256(f"{week} {name}".encode()).hexdigest()[:16]
+        batches = {verdict.batch: verdict for verdict in found if verdict}
+        return ReviewItem(f"{source}-{key}", source, first, first.skill, waiting, list(batches.values()))
+
+    # A sampled call is in no group: it is read alone, without the suggestion.
+    grouped: dict[str, list[Suspect]] = defaultdict(list)
+    for one in suspects:
+        if not one.sampled:
+            grouped[one.group].append(one)
+    ranked = [item("suspect", name, members) for name, members in list(grouped.items())[:groups]]
+    sample = [
+        item("sample", f"{one.trace_id} {one.span_id}", [one])
+        for one in sorted(suspects, key=lambda one: sort_key(one.trace_id, one.span_id))
+        if one.sampled
+    ]
+    items = _interleave(ranked, sample, _failing_case_items(project))
+    _mark_leased(actor, items)
+    return ReviewQueue(week, scan, items, len(grouped) - len(ranked))
+
+
+def _failing_case_items(project: Project) -> list[ReviewItem]:
+    found = {
+        case.pk: ReviewItem(f"case-{case.pk}", "case", case, chosen)
+        for case, chosen in runs.failing_cases(project)
+    }
+    for one in verdicts.recent_on_cases(project).select_related("case", "by"):
+        found[one.case_id] = ReviewItem(f"case-{one.case_id}", "case", one.case, one.skill, judged=[one])
+    return [found[case_id] for case_id in sorted(found)]
+
+
+def _interleave(ranked: list[ReviewItem], *others: list[ReviewItem]) -> list[ReviewItem]:
+    """Spread evenly among the first groups, so that whoever stops early has judged some of each."""
+    span = max(1, min(len(ranked), DEFAULT_GROUPS))
+    places: list[tuple[float, ReviewItem]] = list(enumerate(ranked))
+    for items in others:
+        places += [((index + 0.5) * span / len(items), item) for index, item in enumerate(items)]
+    return [item for _place, item in sorted(places, key=lambda pair: pair[0])]
+
+
+def _mark_leased(actor: Actor, items: list[ReviewItem]) -> None:
+    leases = actor.project.review_leases.filter(until__gt=clock.now()).exclude(user=actor.user)
+    held = dict(leases.values_list("item", "user__username"))
+    for item in items:
+        item.held_by = "" if item.done else held.get(item.key, "")
+
+
+def lease(*, actor: Actor, week: Week, groups: int = DEFAULT_GROUPS, start: str = "") -> ReviewItem | None:
+    """Take the next free item, and let go of the one held before. Taking it again renews the lease."""
+    actor.require(Right.EDIT)
+    queue = build(actor, week, groups)
+    with transaction.atomic():
+        leases = projects.lock(actor.project).review_leases
+        # Someone may have taken an item since the queue was read.
+        _mark_leased(actor, queue.items)
+        leases.filter(user=actor.user).delete()
+        if found := queue.next_free(start):
+            leases.create(user=actor.user, item=found.key, until=clock.now() + LEASE_DURATION)
+    return found
+
+
+@dataclass(frozen=True)
+class SkillDescription:
+    """A skill as the router saw it. Only the name is known of one that is not registered."""
+
+    skill: str
+    version: str = ""
+    description: str = ""
+    risk: str = ""
+
+
+@dataclass(frozen=True)
+class ItemDetails:
+    item: ReviewItem
+    chosen: SkillDescription | None
+    suggested: SkillDescription | None  # for a case, what it expects
+    reasons: list[str]
+    others: list[Suspect]  # the rest of the group, as far as one verdict can cover it
+    reply: str = ""  # what the agent said instead of calling a skill
+
+
+def item_details(project: Project, item: ReviewItem) -> ItemDetails:
+    subject = item.subject
+    if not isinstance(subject, Suspect):
+        chosen, expected = (
+            _describe_skill(project, name, clock.now()) for name in (item.skill, subject.expected_skill)
+        )
+        return ItemDetails(item, chosen, expected, [], [])
+    then = times.to_datetime(subject.start_us)
+    chosen = _describe_skill(project, subject.skill, then, subject.version)
+    if item.source == "sample":
+        return ItemDetails(item, chosen, None, [], [])
+    suggested = _describe_skill(project, subject.suggested_skill, then)
+    others = item.waiting[1 : verdicts.MAX_CALLS]
+    return ItemDetails(
+        item, chosen, suggested, reasons.describe(subject), others, _agent_reply(project, subject)
+    )
+
+
+def _agent_reply(project: Project, suspect: Suspect) -> str:
+    with suppress(Unavailable):  # the queue works while ClickHouse is down
+        if not suspect.skill and (turn := traces.load_summary(project.id, suspect.trace_id)):
+            return turn.reply
+    return ""
+
+
+def _describe_skill(project: Project, name: str, then: datetime, label: str = "") -> SkillDescription | None:
+    if not (skill := skills.find(project, name)):
+        return SkillDescription(name, label) if name else None
+    version = skill.versions.filter(label=label).first() or version_live_at(skill, then)
+    level = skill.release.risk
+    if level == risk.Risk.UNRATED:
+        level = version.risk
+    return SkillDescription(name, version.label, version.behaviour.description, level)

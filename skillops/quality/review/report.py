@@ -1,0 +1,100 @@
+"""What a week's verdicts add up to."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from skillops.accounts.models import Project
+from skillops.core import times
+from skillops.quality.review import onsets, rate, verdicts
+from skillops.quality.review.models import MISROUTES, Verdict
+from skillops.quality.suspects.weeks import Week
+
+TREND_WEEKS = 12
+MAX_PAIRS = 10
+
+
+@dataclass(frozen=True)
+class MatrixCell:
+    chosen: str  # empty is no skill, on either side
+    expected: str
+    calls: int
+
+
+@dataclass(frozen=True)
+class ConfusedPair(MatrixCell):
+    example: str
+    onset: onsets.Onset | None
+
+
+@dataclass(frozen=True)
+class CauseCount:
+    cause: str  # empty where none was recorded
+    calls: int
+
+
+@dataclass(frozen=True)
+class WeeklyReport:
+    week: Week
+    estimate: rate.Estimate
+    trend: list[rate.Estimate]  # oldest first, ending with this week
+    judged: int
+    wrong_params: int
+    matrix: list[MatrixCell]
+    pairs: list[ConfusedPair]
+    causes: list[CauseCount]  # of the calls judged anything but correct
+    cases_corrected: int
+
+    @property
+    def changes(self) -> list[list[tuple[ConfusedPair, onsets.Onset]]]:
+        """Each description change once, with the pairs that it came before."""
+        found = defaultdict(list)
+        for pair in self.pairs:
+            if pair.onset:
+                found[pair.onset.change].append((pair, pair.onset))
+        return list(found.values())
+
+    @property
+    def axes(self) -> tuple[list[str], list[str]]:
+        """The chosen and the expected skills of the mis-routes, the most confused first."""
+        chosen, expected = Counter[str](), Counter[str]()
+        for cell in self.matrix:
+            if cell.chosen != cell.expected:
+                chosen[cell.chosen] += cell.calls
+                expected[cell.expected] += cell.calls
+        both = [name for name, _calls in (chosen + expected).most_common()]
+        return [name for name in both if name in chosen], both
+
+    @property
+    def counts(self) -> dict[tuple[str, str], int]:
+        return {(cell.chosen, cell.expected): cell.calls for cell in self.matrix}
+
+
+def build(project: Project, week: Week) -> WeeklyReport:
+    given = verdicts.active(project, week)
+    rows = list(given.values_list("skill", "expected_skill", "kind", "cause"))
+    counts = Counter((chosen, expected) for chosen, expected, _kind, _cause in rows)
+    matrix = [
+        MatrixCell(*pair, calls) for pair, calls in sorted(counts.items(), key=lambda one: (-one[1], one[0]))
+    ]
+
+    def pair(cell: MatrixCell) -> ConfusedPair:
+        example = given.filter(kind__in=MISROUTES, skill=cell.chosen, expected_skill=cell.expected)[0]
+        onset = onsets.find(project, week, cell.chosen, cell.expected)
+        return ConfusedPair(cell.chosen, cell.expected, cell.calls, example.request, onset)
+
+    trend = [rate.estimate(project, week.shifted(-back)) for back in reversed(range(TREND_WEEKS))]
+    causes = Counter(cause for *_pair, kind, cause in rows if kind != Verdict.Kind.CORRECT)
+    relabelled = project.case_verdicts.filter(undone_at=None).exclude(corrected={})
+    return WeeklyReport(
+        week=week,
+        estimate=trend[-1],
+        trend=trend,
+        judged=len(rows),
+        wrong_params=sum(kind == Verdict.Kind.WRONG_PARAMS for *_pair, kind, _cause in rows),
+        matrix=matrix,
+        pairs=[pair(cell) for cell in [one for one in matrix if one.chosen != one.expected][:MAX_PAIRS]],
+        causes=[CauseCount(*one) for one in causes.most_common()],
+        cases_corrected=relabelled.filter(
+            at__gte=times.to_datetime(week.start_us), at__lt=times.to_datetime(week.end_us)
+        ).count(),
+    )

@@ -1,0 +1,199 @@
+"""The report's sentences, shared by its page, its Markdown and its message."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import tzinfo
+
+from django.db import transaction
+from django.utils.functional import lazy
+from django.utils.translation import gettext as _
+
+from skillops.accounts import addresses
+from skillops.accounts.models import Project
+from skillops.accounts.roles import Actor, Right
+from skillops.alerts import outbox
+from skillops.alerts.models import Topic
+from skillops.core.errors import Conflict
+from skillops.core.formatting import count, percent
+from skillops.quality.review import rate, report
+from skillops.quality.review.models import Verdict
+from skillops.quality.review.onsets import Onset
+from skillops.quality.review.report import WeeklyReport
+from skillops.quality.suspects.weeks import Week
+
+
+def report_title(week: Week) -> str:
+    return _("Mis-routes in the week of %(monday)s") % {"monday": week}
+
+
+def skill_label(name: str) -> str:
+    return name or _("(no skill)")
+
+
+def cause_label(value: str) -> str:
+    return str(Verdict.Cause(value).label) if value else _("No cause recorded")
+
+
+def describe_estimate(one: rate.Estimate) -> str:
+    figures = {"judged": count(one.judged), "wrong": count(one.wrong), "enough": rate.MIN_JUDGED}
+    if one.rate is None:
+        text = _("The rate needs %(enough)s judged calls of the random sample, and has %(judged)s.")
+        return text % figures
+    if one.is_floor:
+        return _(
+            "The mis-route rate is at least %(rate)s, since %(confirmed)s mis-routes are confirmed. "
+            "It may be up to %(high)s (95%% interval), from %(wrong)s wrong among %(judged)s calls "
+            "picked at random."
+        ) % {
+            **figures,
+            "rate": percent(one.rate),
+            "high": percent(one.high),
+            "confirmed": count(one.confirmed),
+        }
+    return _(
+        "The estimated mis-route rate is %(rate)s (95%% interval: %(low)s to %(high)s), "
+        "from %(wrong)s wrong among %(judged)s calls picked at random."
+    ) % {**figures, "rate": percent(one.rate), "low": percent(one.low), "high": percent(one.high)}
+
+
+def describe_confirmed(found: int, judged: int) -> str:
+    return _("Confirmed mis-routes: %(found)s. Calls judged: %(judged)s.") % {
+        "found": count(found),
+        "judged": count(judged),
+    }
+
+
+def describe_pair(chosen: str, expected: str) -> str:
+    if not chosen:
+        return _("No skill was called where %(expected)s was needed") % {"expected": expected}
+    if not expected:
+        return _("%(chosen)s was called where no skill was needed") % {"chosen": chosen}
+    return _("%(chosen)s was called instead of %(expected)s") % {"chosen": chosen, "expected": expected}
+
+
+def describe_onset(one: Onset, zone: tzinfo) -> str:
+    at, first = (f"{moment.astimezone(zone):%Y-%m-%d %H:%M}" for moment in (one.change.at, one.first_at))
+    return _(
+        "%(skill)s %(version)s went live with a new description at %(at)s. "
+        "Confirmed mis-routes of this pair: %(before)s before it, and %(after)s from %(first)s on."
+    ) % {
+        "skill": one.skill,
+        "version": one.change.new.label,
+        "at": at,
+        "first": first,
+        "before": count(one.before),
+        "after": count(one.after),
+    }
+
+
+def describe_borrowed(one: Onset) -> str:
+    return _("Words taken from the description of %(skill)s: %(words)s") % {
+        "skill": one.other,
+        "words": " · ".join(one.taken),
+    }
+
+
+MAX_PAIRS_IN_MESSAGE = 3
+MAX_EXAMPLE_LENGTH = 200  # characters
+# What could start markup, a link or a mention. An underscore inside a word cannot.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+]")
+
+
+def markdown(project: Project, found: WeeklyReport) -> str:
+    return "\n\n".join(_markdown_blocks(project, found)) + "\n"
+
+
+def _markdown_blocks(project: Project, found: WeeklyReport) -> Iterator[str]:
+    yield f"# {_escape(project.name)}: {report_title(found.week)}"
+    yield describe_estimate(found.estimate)
+    yield describe_confirmed(found.estimate.confirmed, found.judged)
+    if trend := [one for one in found.trend if one.judged or one.confirmed]:
+        yield f"## {_('Mis-route rate by week')}"
+        yield _table(
+            [
+                _("Week"),
+                _("Mis-route rate"),
+                _("From"),
+                _("To"),
+                _("Sample judged"),
+                _("Confirmed mis-routes"),
+            ],
+            (
+                [one.week, *map(percent, (one.rate, one.low, one.high)), one.judged, one.confirmed]
+                for one in trend
+            ),
+        )
+    if found.pairs:
+        yield f"## {_('Worst pairs')}"
+        yield _table(
+            [_("Chosen"), _("Expected"), _("Calls"), _("Example request")],
+            (
+                [
+                    skill_label(one.chosen),
+                    skill_label(one.expected),
+                    one.calls,
+                    one.example[:MAX_EXAMPLE_LENGTH],
+                ]
+                for one in found.pairs
+            ),
+        )
+        yield from _change_blocks(project, found)
+        yield f"## {_('Chosen against expected')}"
+        (rows, columns), counts = found.axes, found.counts
+        yield _table(
+            [_("Chosen ↓ Expected →"), *map(skill_label, columns)],
+            ([skill_label(row), *(counts.get((row, column), "") for column in columns)] for row in rows),
+        )
+    if found.causes:
+        yield f"## {_('Causes')}"
+        yield _table([_("Cause"), _("Calls")], ([cause_label(one.cause), one.calls] for one in found.causes))
+    yield f"<{addresses.page_url(project, 'report', week=found.week)}>"
+
+
+def _change_blocks(project: Project, found: WeeklyReport) -> Iterator[str]:
+    for pairs in found.changes:
+        for pair, onset in pairs:
+            yield f"### {_escape(describe_pair(pair.chosen, pair.expected))}"
+            yield _escape(describe_onset(onset, project.zone))
+            if onset.taken:
+                yield _escape(describe_borrowed(onset))
+        # Each line starts with a sign, so none can close the block.
+        signed = zip("-+", onset.change.texts, strict=True)
+        lines = [f"{sign} {line}" for sign, text in signed for line in text.splitlines()]
+        yield "\n".join(["```diff", *lines, "```"])
+
+
+def _escape(value: object) -> str:
+    return _MARKUP.sub(lambda sign: _escape_character(sign[0]), " ".join(str(value).split()))
+
+
+def _escape_character(sign: str) -> str:
+    """Outside CommonMark a backslash works on some signs only, and `\\<` still opens a tag."""
+    return f"&#{ord(sign)};" if sign in "<&~$@:" else f"\\{sign}"
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [map(_escape, head), ["---"] * len(head), *(map(_escape, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def send(*, actor: Actor, week: Week) -> int:
+    """Returns how many destinations take it. The message holds no end user's words."""
+    actor.require(Right.EDIT)
+    project = actor.project
+    title, body = lazy(report_title, str)(week), lazy(_message, str)(report.build(project, week))
+    with transaction.atomic():
+        link = addresses.page_url(project, "report", week=week)
+        if taken := outbox.notify(project, title, body, link, topic=Topic.REPORTS):
+            return taken
+    raise Conflict(_("No destination takes weekly reports. An admin can add one under Alerts."))
+
+
+def _message(found: WeeklyReport) -> str:
+    lines = [describe_estimate(found.estimate), describe_confirmed(found.estimate.confirmed, found.judged)]
+    for pair in found.pairs[:MAX_PAIRS_IN_MESSAGE]:
+        lines += ["", f"{describe_pair(pair.chosen, pair.expected)} × {count(pair.calls)}"]
+        if pair.onset:
+            lines.append(describe_onset(pair.onset, found.week.zone))
+            lines += [describe_borrowed(pair.onset)[: 2 * MAX_EXAMPLE_LENGTH]] if pair.onset.taken else []
+    return "\n".join(lines)

@@ -1,0 +1,267 @@
+"""Giving verdicts, undoing them, and making cases of them."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils.translation import gettext as _
+
+from skillops import clock
+from skillops.accounts import audit, projects
+from skillops.accounts.models import Project
+from skillops.accounts.roles import Actor, Right
+from skillops.core import ids
+from skillops.core.errors import Conflict, InvalidRequest, NotFound
+from skillops.masking.models import Remasking
+from skillops.quality.evals import case_fields, cases, runs, skill_names
+from skillops.quality.evals.case_masking import CaseMasker
+from skillops.quality.evals.models import Case
+from skillops.quality.review.models import CaseVerdict, Verdict
+from skillops.quality.suspects import choices
+from skillops.quality.suspects.models import Choice, Suspect
+from skillops.quality.suspects.weeks import Week
+
+Kind = Verdict.Kind
+
+
+@dataclass(frozen=True)
+class VerdictInput:
+    kind: str
+    expected_skill: str = ""  # only for `wrong_skill`
+    expected_params: str = ""  # JSON text
+    cause: str = ""
+    note: str = ""
+
+    def expected(self, chosen: str) -> str:
+        """The skill that should have been called, given the one that was."""
+        if self.kind == Kind.WRONG_SKILL:
+            if not self.expected_skill:
+                raise InvalidRequest(
+                    _("Name the skill that should have been called."), field="expected_skill"
+                )
+            if self.expected_skill == chosen:
+                raise InvalidRequest(
+                    _("%(skill)s is the skill that was called. Name another, or judge it correct.")
+                    % {"skill": chosen},
+                    field="expected_skill",
+                )
+            return self.expected_skill
+        if not chosen and self.kind != Kind.CORRECT:
+            raise InvalidRequest(
+                _("No skill was called here. Judge that correct, or name a skill."), field="kind"
+            )
+        expected = "" if self.kind == Kind.NO_SKILL else chosen
+        if self.expected_skill not in ("", expected):
+            raise InvalidRequest(
+                _("Only the verdict wrong_skill names another skill."), field="expected_skill"
+            )
+        return expected
+
+    def params(self, expected: str) -> str:
+        """As a case would store them."""
+        if (text := case_fields.clean_params(self.expected_params)) and not expected:
+            raise InvalidRequest(
+                _("Where no skill is expected, no params are either."), field="expected_params"
+            )
+        return text
+
+
+CallId = tuple[str, str]  # trace id and span id
+
+MAX_CALLS = 1000
+# A case that still fails after this long is asked about again.
+CASE_REVIEW_INTERVAL = timedelta(days=7)
+CHOICE_FIELDS = [field.name for field in Choice._meta.fields]
+
+
+@dataclass(frozen=True)
+class VerdictBatch:
+    """What one action recorded. Its first verdict stands for the rest."""
+
+    first: Verdict | CaseVerdict
+    calls: int
+
+    @property
+    def case(self) -> Case | None:
+        if isinstance(self.first, CaseVerdict):
+            return self.first.case
+        first = self.first
+        # The request may have been a case already, which the verdict then confirmed or corrected.
+        alike = first.project.cases.filter(request=first.request.strip(), expected_skill=first.expected_skill)
+        return _case_made_from(first) or next((case for case in alike if case.history == first.history), None)
+
+
+def _case_made_from(verdict: Verdict) -> Case | None:
+    made = {"contributions__batch": verdict.batch, "contributions__trace_id": verdict.trace_id}
+    return verdict.project.cases.filter(**made).first()
+
+
+def active(project: Project, week: Week | None = None) -> QuerySet[Verdict]:
+    found = project.verdicts.filter(undone_at=None)
+    return found.filter(start_us__gte=week.start_us, start_us__lt=week.end_us) if week else found
+
+
+def recent_on_cases(project: Project) -> QuerySet[CaseVerdict]:
+    return project.case_verdicts.filter(undone_at=None, at__gt=clock.now() - CASE_REVIEW_INTERVAL)
+
+
+def get_batch(project: Project, batch: str) -> VerdictBatch:
+    if batch.isalnum():
+        given = active(project).filter(batch=batch)
+        if first := given.first() or project.case_verdicts.filter(batch=batch, undone_at=None).first():
+            return VerdictBatch(first, given.count())
+    raise NotFound(_("There is no such verdict, or it has been undone."))
+
+
+def give(
+    *,
+    actor: Actor,
+    calls: Sequence[CallId],
+    answer: VerdictInput,
+    sample: bool = False,
+    make_case: bool = False,
+) -> VerdictBatch:
+    """One verdict for all of `calls`, or for none. Expected params and the case belong to the first.
+
+    `sample` says that the call is judged because it is in the random sample.
+    """
+    actor.require(Right.EDIT)
+    project = actor.project
+    calls = list(dict.fromkeys((ids.canonical(trace), ids.canonical(span)) for trace, span in calls))
+    if not 0 < len(calls) <= MAX_CALLS:
+        raise InvalidRequest(_("A verdict covers 1 to %(most)d calls.") % {"most": MAX_CALLS}, field="calls")
+    suspects = Suspect.objects.filter(scan__project=project, trace_id__in={trace for trace, _span in calls})
+    scanned = {(one.trace_id, one.span_id): one for one in suspects.order_by("sampled", "id")}
+    shared = {"project": project, "by": actor.user, "batch": uuid.uuid4().hex, "at": clock.now()}
+    judged, rows = _load_choices(project, calls, scanned), []
+    answer = _mask_input(project, answer, judged[0])
+    for choice in judged:
+        expected = answer.expected(choice["skill"])
+        said = {"kind": answer.kind, "expected_skill": expected, "cause": answer.cause, "note": answer.note}
+        rows.append(Verdict(**choice, **shared, **said))
+    first, suspect = rows[0], scanned.get(calls[0])
+    first.expected_params = answer.params(first.expected_skill)
+    skill_names.require_known(project, first.expected_skill, [first.skill, *first.candidates])
+    # A sampled call that also ranks as a suspect may have been picked for looking wrong.
+    first.sampled = len(rows) == 1 and bool(suspect and suspect.sampled and (sample or not suspect.rank))
+    with transaction.atomic():
+        projects.lock(project)
+        wanted = set(calls)
+        for earlier in active(project).filter(trace_id__in={trace for trace, _span in calls}):
+            if (earlier.trace_id, earlier.span_id) in wanted:
+                raise _already_judged(earlier)
+        Verdict.objects.bulk_create(rows)
+        if make_case:
+            cases.from_verdict(actor=actor, verdict=first)
+    return VerdictBatch(first, len(rows))
+
+
+def _mask_input(project: Project, answer: VerdictInput, choice: Mapping[str, Any]) -> VerdictInput:
+    if answer.note:
+        Remasking.objects.create(project=project)  # it may name someone whom the trace has masked
+    typed = {"note": answer.note, "expected_params": answer.expected_params}
+    question = case_fields.from_choice(choice, "")
+    return replace(answer, **CaseMasker(project.id).fields(typed, question))
+
+
+def _load_choices(
+    project: Project, calls: list[CallId], scanned: dict[CallId, Suspect]
+) -> list[dict[str, Any]]:
+    """A scan's copy serves even when the trace has expired."""
+    found = {call: audit.snapshot(suspect, CHOICE_FIELDS) for call, suspect in scanned.items()}
+    for one in choices.find(project, [call for call in calls if call not in scanned]):
+        found[one["trace_id"], one["span_id"]] = one
+    # `choices.of` words the refusal of a call that does not exist.
+    read = (found.get(call) or choices.get(project, *call) for call in calls)
+    return [{name: one[name] for name in CHOICE_FIELDS} for one in read]
+
+
+def _already_judged(earlier: Verdict | CaseVerdict) -> Conflict:
+    return Conflict(
+        _("%(name)s judged this first: %(verdict)s. Undo that verdict to give another.")
+        % {"name": earlier.by, "verdict": describe(earlier)}
+    )
+
+
+def describe(verdict: Verdict | CaseVerdict) -> str:
+    if verdict.kind == Kind.WRONG_SKILL:
+        return _("Should have been %(skill)s") % {"skill": verdict.expected_skill}
+    return str(Kind(verdict.kind).label)
+
+
+@transaction.atomic
+def give_on_case(*, actor: Actor, case_id: int, answer: VerdictInput) -> VerdictBatch:
+    """Judge what the router chose for a failing case. An answer other than the case's corrects the case."""
+    actor.require(Right.EDIT)
+    project = projects.lock(actor.project)
+    if earlier := recent_on_cases(project).filter(case_id=case_id).first():
+        raise _already_judged(earlier)
+    failing = {case.pk: (case, chosen) for case, chosen in runs.failing_cases(project)}
+    if case_id not in failing:
+        raise NotFound(_("That case is not failing."), field="case_id")
+    case, chosen = failing[case_id]
+    answer = _mask_input(project, answer, vars(case))
+    expected = answer.expected(chosen)
+    skill_names.require_known(project, expected, [chosen, case.expected_skill, *case.candidates])
+    # Judged correct, the router's params are right, so those that it failed on are not.
+    keeps_params = expected == case.expected_skill and answer.kind != Kind.CORRECT
+    label = {
+        "expected_skill": expected,
+        "expected_params": answer.params(expected) or (case.expected_params if keeps_params else ""),
+        "negative_for": "" if case.negative_for == expected else case.negative_for,
+    }
+    corrected, batch = audit.changes(audit.snapshot(case, label), label), uuid.uuid4().hex
+    cases.correct(actor, case, label, batch)
+    verdict = project.case_verdicts.create(
+        case_id=case_id,
+        skill=chosen,
+        kind=answer.kind,
+        expected_skill=expected,
+        corrected=corrected,
+        cause=answer.cause or (Verdict.Cause.LABEL if corrected else ""),
+        note=answer.note,
+        batch=batch,
+        by=actor.user,
+    )
+    return VerdictBatch(verdict, 0)
+
+
+@transaction.atomic
+def undo(*, actor: Actor, batch: str) -> None:
+    """Also takes back what the verdict added to cases."""
+    actor.require(Right.EDIT)
+    project = projects.lock(actor.project)
+    given = get_batch(project, batch)
+    first = given.first
+    cases.undo_verdict(actor=actor, batch=batch)
+    rows = project.case_verdicts if isinstance(first, CaseVerdict) else project.verdicts
+    rows.filter(batch=batch).update(undone_at=clock.now())
+    audit.record(
+        project=project,
+        by=actor.user,
+        action="verdict.undone",
+        subject=f"verdict:{batch}",
+        details={"kind": first.kind, "given_by": str(first.by), "calls": given.calls},
+    )
+
+
+@transaction.atomic
+def make_case(*, actor: Actor, batch: str) -> Case:
+    actor.require(Right.EDIT)
+    given = get_batch(projects.lock(actor.project), batch)
+    if isinstance(given.first, CaseVerdict):
+        return given.first.case
+    return _case_made_from(given.first) or cases.from_verdict(actor=actor, verdict=given.first)
+
+
+def latest_by(actor: Actor, week: Week, within: timedelta) -> VerdictBatch | None:
+    own = (
+        found.filter(by=actor.user, at__gt=clock.now() - within).order_by("at", "id").last()
+        for found in (active(actor.project, week), recent_on_cases(actor.project))
+    )
+    last = max(filter(None, own), key=lambda verdict: verdict.at, default=None)
+    return get_batch(actor.project, last.batch) if last else None

@@ -1,0 +1,59 @@
+"""End users' thumbs up and down."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from django.db.models.functions import Left
+
+from skillops import clock
+from skillops.accounts.models import Project
+from skillops.core import times
+from skillops.core.errors import Unavailable
+from skillops.masking import policies, repeated_values
+from skillops.masking.models import Remasking
+from skillops.quality.suspects.models import Feedback
+from skillops.retention import ingest_filter
+
+MAX_COMMENT_LENGTH = 4000
+QUOTED_LENGTH = 200
+BATCH_SIZE = 5000
+
+
+def record(*, project: Project, trace_id: str, score: int, comment: str = "") -> Feedback:
+    """A later word on the same trace replaces the earlier one, so sending it twice does no harm."""
+    comment = _mask_comment(project.id, trace_id, comment)
+    fields = {"score": score, "comment": comment, "at": clock.now()}
+    if ingest_filter.erased_traces(project.id, [trace_id]):
+        return Feedback(project=project, trace_id=trace_id, **fields)  # answered as usual, and not kept
+    return Feedback.objects.update_or_create(project=project, trace_id=trace_id, defaults=fields)[0]
+
+
+def _mask_comment(project_id: int, trace_id: str, comment: str) -> str:
+    """By the rules, and without the values that were masked in the stored trace, such as the user's name."""
+    if not comment or not (masker := policies.current_masker(project_id)):
+        return comment
+    comment = masker.text(comment)
+    # The job also knows the session's earlier turns, and makes up for a ClickHouse that is down now.
+    Remasking.objects.create(project_id=project_id)
+    with suppress(Unavailable):
+        finder = repeated_values.repeat_detectors(project_id, masker, [trace_id])[trace_id]
+        comment = masker.replace(finder, comment)[0]
+    return comment
+
+
+def mask_comments_on(project_id: int, trace_ids: Sequence[str]) -> None:
+    rows = Feedback.objects.filter(project=project_id).exclude(comment="")
+    for first in range(0, len(trace_ids), BATCH_SIZE):
+        some = rows.filter(trace_id__in=trace_ids[first : first + BATCH_SIZE])
+        comments = dict(some.values_list("trace_id", "comment"))
+        if comments and (masker := policies.current_masker(project_id)):
+            for trace_id, finder in repeated_values.repeat_detectors(project_id, masker, comments).items():
+                unless_replaced = rows.filter(trace_id=trace_id, comment=comments[trace_id])
+                unless_replaced.update(comment=masker.replace(finder, comments[trace_id])[0])
+
+
+def thumbs_down(project: Project, start_us: int) -> dict[str, str]:
+    """The comment of each thumbs down, by trace. A trace may be dated up to a day ahead."""
+    since = times.to_datetime(start_us - 2 * times.DAY)
+    rows = project.feedback.filter(score__lt=0, at__gte=since)
+    return dict(rows.values_list("trace_id", Left("comment", QUOTED_LENGTH)))

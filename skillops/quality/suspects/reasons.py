@@ -1,0 +1,31 @@
+"""Why a choice is suspect. Reasons are stored as codes and figures, and worded in the reader's language."""
+
+from django.utils.translation import gettext_lazy as _
+
+from skillops.quality.suspects.models import Suspect
+
+MESSAGES = {
+    "not_offered": _("%(skill)s was not among the skills on offer."),
+    "verdict": _("A reviewer said that this same request belongs to %(other)s."),
+    "verdict_none": _("A reviewer said that this same request needs no skill."),
+    "same_request": _("The same request went to %(other)s %(count)s times out of %(total)s."),
+    "same_request_none": _("The same request was answered without a skill %(count)s times out of %(total)s."),
+    "similar_requests": _("Requests like this one usually go to %(other)s, such as “%(example)s”."),
+    "similar_requests_none": _("Requests like this one usually need no skill, such as “%(example)s”."),
+    "description": _("The request fits the description of %(other)s better."),
+    "close_call": _("The request may also fit %(other)s."),
+    "close_call_none": _("The request may need no skill."),
+    "no_call": _("No skill was called."),
+    "history": _("The request says little by itself, so it was read with the turns before it."),
+    "low_confidence": _("The router's confidence was only %(confidence)s."),
+    "alternate": _("An alternate skill had to take over."),
+    "switched": _("The agent switched to %(other)s at once."),
+    "feedback": _("The user gave this answer a thumbs down."),
+    "feedback_comment": _("The user gave this answer a thumbs down: “%(comment)s”"),
+}
+SAMPLED_MESSAGE = _("Drawn at random, to estimate how often the choice is wrong.")
+
+
+def describe(suspect: Suspect) -> list[str]:
+    said = [str(MESSAGES[reason["code"]]) % {"skill": suspect.skill, **reason} for reason in suspect.reasons]
+    return [*said, str(SAMPLED_MESSAGE)] if suspect.rank is None else said

@@ -1,0 +1,36 @@
+"""Entry point of a scan's process: `python -m skillops.quality.suspects.scan_process SCAN_ID`."""
+
+import os
+import sys
+import threading
+
+import django
+from django.db import OperationalError
+
+from skillops.core.errors import Unavailable
+
+
+def die_with_parent() -> None:
+    """The worker holds the other end of standard input, which closes however it ends."""
+    os.read(0, 1)
+    os._exit(1)
+
+
+def main(scan_id: str) -> int:
+    os.nice(19)  # so that it takes only the time that the drain leaves
+    django.setup()
+    from skillops.quality.suspects import scans
+    from skillops.server.garbage_collection import collect_less_often
+
+    collect_less_often()
+    try:
+        for scan in list(scans.pending().filter(pk=scan_id)):
+            scans.run_in_process(scan)
+    except (Unavailable, OperationalError):
+        return os.EX_TEMPFAIL
+    return os.EX_OK
+
+
+if __name__ == "__main__":
+    threading.Thread(target=die_with_parent, daemon=True).start()
+    sys.exit(main(sys.argv[1]))

@@ -1,0 +1,18 @@
+import time
+
+from skillops.quality.suspects import scans
+from skillops.ticks import tick
+
+PLAN_EVERY_S = 600
+
+# Not at once, so that a server which has just started first catches up with its queue.
+_plan_at = time.monotonic() + PLAN_EVERY_S
+
+
+@tick
+def scan() -> None:
+    global _plan_at
+    if time.monotonic() >= _plan_at:
+        _plan_at = time.monotonic() + PLAN_EVERY_S
+        scans.schedule_weekly()
+    scans.run_due(scans.run_in_subprocess)

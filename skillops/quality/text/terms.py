@@ -1,0 +1,50 @@
+"""What a text is about: its English words and pairs of Chinese characters, without the common ones."""
+
+import re
+from collections.abc import Collection, Iterator
+
+from skillops.quality.text import sentences
+from skillops.quality.text.sentences import HAN, Part
+
+_STOP_WORDS = frozenset(
+    """a about after all also an and any are as ask asked asking asks at be been but by call can could do
+    does e eg etc example examples for from g get given has have how i if in into is it its like may me
+    must my need needs of on one or our please s should skill so some specific specified such t than
+    that the their them then there these they this to tool us use used useful user users uses using want
+    wants was we what when whenever where whether which who will with would you your""".split()  # noqa: SIM905
+)
+_CHINESE_STOP_WORDS = re.compile(
+    "用户|询问|使用|调用|用于|技能|工具|可以|是否|例如|比如|以及|或者|[的和或吗呢吧我你您请]"
+)
+_RUN = re.compile(f"([{HAN}]+)|[^\\W_{HAN}]+")
+_ENDING = re.compile(r"(?<=\w{3})(?:ies|ing|ed|es|(?<!s)s|e|y)$")
+
+
+def locate(text: str) -> Iterator[tuple[str, int, int]]:
+    """Each term, with where it starts and ends."""
+    for run in _RUN.finditer(_CHINESE_STOP_WORDS.sub(lambda word: " " * len(word[0]), text)):
+        start, end = run.span()
+        if run[1]:
+            yield from ((text[at : at + 2], at, at + 2) for at in range(start, end - 1))
+        elif (word := run[0].casefold()) not in _STOP_WORDS and not word.isdigit():
+            yield _ENDING.sub("", word), start, end
+
+
+def extract(text: str) -> frozenset[str]:
+    return frozenset(term for term, _start, _end in locate(text))
+
+
+def stated_purpose(description: str) -> str:
+    """What it says that the skill is for, without labels or the subjects that it rules out."""
+    return "\n".join(one.text for one in sentences.parse(description) if Part.NOT_FOR not in one.parts)
+
+
+def as_written(text: str, terms: Collection[str]) -> list[str]:
+    """These terms as the text spells them, with overlapping pairs of characters joined up again."""
+    spans: list[list[int]] = []
+    for term, start, end in locate(text):
+        if term in terms and spans and start < spans[-1][1]:
+            spans[-1][1] = end
+        elif term in terms:
+            spans.append([start, end])
+    return list(dict.fromkeys(text[start:end].lower() for start, end in spans))

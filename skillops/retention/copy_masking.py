@@ -1,0 +1,241 @@
+"""Masking the values of traces in what the relational database has copied from them or noted about them."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+
+from skillops import clock
+from skillops.accounts import audit, projects
+from skillops.accounts.models import Project
+from skillops.core import times
+from skillops.masking import policies, repeated_values
+from skillops.masking.masker import Masker
+from skillops.masking.repeated_values import RepeatDetector
+from skillops.quality.evals import case_fields, quotes
+from skillops.quality.evals.models import Answer, Case, Contribution, Outcome, Run
+from skillops.quality.suspects.models import Scan, Suspect
+from skillops.registry.models import Version
+from skillops.retention import case_copies
+from skillops.telemetry import stored_spans
+from skillops.telemetry.queries import routing, user_data
+
+# The columns, and the keys at any depth of a JSON column, that can hold an end user's words.
+TEXT_FIELDS = {"request", "content", "note", "comment", "example", "error"}
+JSON_TEXT_FIELDS = {"params", "expected_params"}
+CHOICE_FIELDS = ("request", "history", "params")
+
+TraceRef = tuple[int, str, str]  # start, trace id and session id
+
+
+class _TraceMasker:
+    """What some traces have given away. Few of them have copies, so each is read only when it is needed."""
+
+    def __init__(
+        self, project_id: int, masker: Masker, turns: Collection[TraceRef], revealing: Collection[TraceRef]
+    ) -> None:
+        self.project_id, self.masker = project_id, masker
+        self.start_us = {trace_id: start_us for start_us, trace_id, _session_id in turns}
+        self.since_us = min(self.start_us.values())
+        stored_at = stored_spans.first_stored_at(project_id, self.start_us)
+        # By the server's clock, unlike the starts. Nothing that is older can be a copy.
+        self.first_stored = min(stored_at.values(), default=clock.now())
+        self._revealing = {
+            one: stored_at[one] for _start_us, one, _session_id in revealing if one in stored_at
+        }
+        self._sessions = defaultdict(list)
+        for _start_us, trace_id, session_id in sorted(turns):
+            if session_id:
+                self._sessions[session_id].append(trace_id)
+        self._finders: dict[str, RepeatDetector] = {}
+
+    def sources(self, start_us: int, trace_id: str, session_id: str) -> set[str]:
+        """Those of the traces that a copy of this turn may quote: the turn itself, and its history."""
+        earlier = [one for one in self._sessions.get(session_id, ()) if self.start_us[one] < start_us]
+        return {trace_id, *earlier[-routing.HISTORY_TURNS :]} & self.start_us.keys()
+
+    def found_in(self, text: str, written_at: datetime | None) -> set[str]:
+        """The traces that have given away a value in a text which does not say whom it quotes."""
+        if not (text and written_at):
+            return set()
+        readable = [one for one, stored_at in self._revealing.items() if stored_at < written_at]
+        self.read(readable)
+        return {one for one in readable if self._finders[one].in_value(text)}
+
+    def masked(self, value: Any, trace_ids: Collection[str], field: str = "") -> Any:
+        if isinstance(value, list):
+            return [self.masked(one, trace_ids, field) for one in value]
+        if isinstance(value, dict):
+            return {key: self.masked(one, trace_ids, field or _text_field(key)) for key, one in value.items()}
+        if field and value:
+            self.read(trace_ids)
+            for trace_id in sorted(trace_ids):
+                value = self.masker.replace(self._finders[trace_id], value, field in JSON_TEXT_FIELDS)[0]
+        return value
+
+    def update(self, rows: QuerySet, trace_ids: Collection[str], *columns: str) -> None:
+        self.read(trace_ids)
+        # Locked, or this could write back what an erasure has just removed.
+        with transaction.atomic():
+            for row in list(rows.select_for_update(of=["self"]).values("pk", *columns)):
+                if (new := self.masked(row, trace_ids)) != row:
+                    rows.model.objects.filter(pk=new.pop("pk")).update(**new)
+
+    def read(self, trace_ids: Collection[str]) -> None:
+        if unread := set(trace_ids) - self._finders.keys():
+            self._finders |= repeated_values.repeat_detectors(self.project_id, self.masker, unread)
+
+
+def _text_field(key: str) -> str:
+    return key if key in TEXT_FIELDS | JSON_TEXT_FIELDS else ""
+
+
+def is_being_copied(project: Project, masked_at: datetime) -> bool:
+    """Whether a scan or an eval may yet store text that it read before it was masked."""
+    scans = project.scans.filter(state=Scan.State.PENDING, requested_at__lte=masked_at)
+    return scans.exists() or project.eval_runs.filter(result=Run.Result.RUNNING).exists()
+
+
+def annotated_since(project: Project, since: datetime) -> set[str]:
+    """The traces about which an end user or a member has typed something since then."""
+    edits = project.audit_entries.filter(action="case.changed", at__gte=since)
+    edited = [int(subject.removeprefix("case:")) for subject in edits.values_list("subject", flat=True)]
+    judged = project.case_verdicts.filter(at__gte=since).values("case")
+    noted: list[QuerySet] = [
+        project.feedback.filter(at__gte=since).exclude(comment=""),
+        project.verdicts.filter(at__gte=since).exclude(note=""),
+        _origins(project).filter(Q(case__created_at__gte=since) | Q(case__in=edited) | Q(case__in=judged)),
+    ]
+    return {trace_id for rows in noted for trace_id in rows.values_list("trace_id", flat=True)}
+
+
+def _turns_of(project_id: int, trace_ids: Collection[str], since_us: int = 0) -> set[TraceRef]:
+    return user_data.locate_traces(
+        project_id, user_data.trace_keys(project_id, trace_ids), since_us // times.HOUR
+    )
+
+
+def mask(project: Project, revealing: Collection[TraceRef], noted: Collection[str]) -> None:
+    """In the feedback, suspects, verdicts, cases and evals that quote these traces. Safe to repeat.
+
+    `revealing` have given a value away after they were stored, and `noted` are from `annotated_since`.
+    """
+    typed_about = _turns_of(project.id, noted)
+    turns = {*revealing, *typed_about, *routing.turns_before(project.id, typed_about)}
+    if not turns or not (masker := policies.current_masker(project.id)):
+        return
+    values = _TraceMasker(project.id, masker, turns, revealing)
+    _mask_feedback(project, values)
+    _mask_suspects(project, values)
+    _mask_runs(project, values)
+    by_batch = _mask_verdicts(project, values)
+    sources = _sources_of_cases(project, values, by_batch)
+    # Read before the project is locked, so that no rollback waits for ClickHouse.
+    values.read(set().union(*sources.values()))
+    changed = [key for key, trace_ids in sources.items() if _mask_case(project, key, values, trace_ids)]
+    # A router's answer may be to a case that has been deleted or reworded since.
+    if changed or Answer.objects.filter(project=project, at__gt=values.first_stored).exists():
+        case_copies.delete_stale_answers(project, changed)
+
+
+def _sources_by_trace(
+    project: Project, values: _TraceMasker, trace_ids: Collection[str]
+) -> dict[str, set[str]]:
+    """For rows that name a trace, but not its session or its start."""
+    return {turn[1]: values.sources(*turn) for turn in _turns_of(project.id, trace_ids, values.since_us)}
+
+
+def _mask_feedback(project: Project, values: _TraceMasker) -> None:
+    """The drain has masked the comments that came before their traces."""
+    rows = project.feedback.filter(at__gte=values.first_stored).exclude(comment="")
+    sources = _sources_by_trace(project, values, set(rows.values_list("trace_id", flat=True)))
+    values.read(set().union(*sources.values()))
+    for trace_id, trace_ids in sources.items():
+        if trace_ids:
+            values.update(rows.filter(trace_id=trace_id), trace_ids, "comment")
+
+
+def _mask_suspects(project: Project, values: _TraceMasker) -> None:
+    suspects = Suspect.objects.filter(scan__project=project, scan__finished_at__gt=values.first_stored)
+    for key, reasons, scanned_at, start_us, trace_id, session_id in suspects.values_list(
+        "pk", "reasons", "scan__finished_at", "start_us", "trace_id", "session_id"
+    ):
+        examples = "\n".join(reason.get("example", "") for reason in reasons).strip()
+        quoted = values.found_in(examples, scanned_at)
+        if trace_ids := values.sources(start_us, trace_id, session_id) | quoted:
+            values.update(Suspect.objects.filter(pk=key), trace_ids, *CHOICE_FIELDS, "reasons")
+
+
+def _mask_verdicts(project: Project, values: _TraceMasker) -> dict[str, set[str]]:
+    """Returns the traces that each batch may quote. One note is written for all the calls of a batch."""
+    by_batch: dict[str, set[str]] = defaultdict(set)
+    later = project.verdicts.filter(start_us__gte=values.since_us)
+    for verdict in later.only("project", "batch", "start_us", "trace_id", "session_id"):
+        if trace_ids := values.sources(verdict.start_us, verdict.trace_id, verdict.session_id):
+            by_batch[verdict.batch] |= trace_ids
+    for batch, trace_ids in by_batch.items():
+        values.update(
+            project.verdicts.filter(batch=batch), trace_ids, *CHOICE_FIELDS, "expected_params", "note"
+        )
+    return by_batch
+
+
+def _origins(project: Project) -> QuerySet[Contribution]:
+    return Contribution.objects.filter(case__project=project, is_origin=True).exclude(trace_id="")
+
+
+def _sources_of_cases(
+    project: Project, values: _TraceMasker, by_batch: dict[str, set[str]]
+) -> dict[int, set[str]]:
+    origins = _origins(project)
+    with_history = set(origins.exclude(case__history=[]).values_list("trace_id", flat=True))
+    quoted = _sources_by_trace(project, values, with_history)
+    found: dict[int, set[str]] = defaultdict(set)
+    for key, trace_id, batch in origins.values_list("case", "trace_id", "batch"):
+        own = {trace_id} & values.start_us.keys()
+        if trace_ids := own.union(quoted.get(trace_id, ()), by_batch.get(batch, ())):
+            found[key] |= trace_ids
+    return found
+
+
+@transaction.atomic
+def _mask_case(project: Project, key: int, values: _TraceMasker, trace_ids: Collection[str]) -> bool:
+    """Returns whether the case changed."""
+    projects.lock(project)
+    if not (case := Case.objects.filter(pk=key).first()):
+        return False
+    values.update(case.contributions.all(), trace_ids, "answer", "note")
+    values.update(project.case_verdicts.filter(case=case), trace_ids, "corrected", "note")
+    values.update(case.outcomes.all(), trace_ids, "expected_params", "before", "after")
+    fields = audit.snapshot(case, case_fields.FIELDS)
+    if (masked := values.masked(fields, trace_ids)) == fields:
+        return False
+    case_copies.rewrite(case, masked)
+    return True
+
+
+def _mask_runs(project: Project, values: _TraceMasker) -> None:
+    for run in project.eval_runs.filter(finished_at__gt=values.first_stored):
+        row = project.eval_runs.filter(pk=run.pk)
+        # A router that keeps failing has one case's error, which may quote it, copied to all the others.
+        if trace_ids := values.found_in(run.error, run.finished_at):
+            values.update(run.outcomes.filter(kind=Outcome.Kind.ERROR), trace_ids, "before", "after")
+            values.update(row, trace_ids, "error")
+        if run.cause in quotes.UNREGISTERED_CAUSES and (trace_ids := _mask_draft(run, values)):
+            values.update(row, trace_ids, "quotes")
+
+
+def _mask_draft(run: Run, values: _TraceMasker) -> set[str]:
+    """Returns the traces that it quotes. A draft that was registered stays, as versions never change."""
+    tools, quoted = run.new.tools, {one["trace_id"] for one in run.quotes or ()} & values.start_us.keys()
+    versions = Version.objects.filter(skill__project=run.project_id, skill__name__in=run.changed)
+    registered = {version.behaviour.description for version in versions}
+    for tool in (tools[name] for name in tools.keys() & run.changed):
+        if tool["description"] not in registered:
+            quoted |= values.found_in(tool["description"], run.finished_at)
+            tool["description"] = values.masked(tool["description"], quoted, "content")
+    quotes.redact(run.new, tools)
+    return quoted

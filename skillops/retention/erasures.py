@@ -1,0 +1,113 @@
+"""Asking for an end user to be erased. `erasing` does the work."""
+
+import re
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils.translation import gettext as _
+
+from skillops.accounts import audit, projects
+from skillops.accounts.models import Project
+from skillops.core import ids
+from skillops.core.errors import InvalidRequest, NotFound
+from skillops.quality.evals.models import Contribution
+from skillops.quality.suspects.models import Suspect
+from skillops.retention import end_users, queued_spans
+from skillops.retention.end_users import digester
+from skillops.retention.models import Erasure
+from skillops.rollouts.models import Change
+from skillops.telemetry import periods
+from skillops.telemetry.queries import user_data
+
+MAX_REFERENCE_LENGTH = 200
+
+
+def request(*, project: Project, user_id: str, reference: str = "", by: audit.By) -> Erasure:
+    """Works while ClickHouse is down. A repeat joins a request that has not begun."""
+    _validate(project, user_id, reference)
+    return _record(project, user_id, reference, by)
+
+
+@transaction.atomic
+def _record(project: Project, user_id: str, reference: str, by: audit.By) -> Erasure:
+    projects.lock(project)
+    if (
+        waiting := _with_digest(project, user_id)
+        .filter(state=Erasure.State.FINDING, reference=reference)
+        .first()
+    ):
+        return waiting
+    job = project.erasures.create(
+        user_id=user_id,
+        user_digest=digester(project.id)(user_id),
+        reference=reference,
+        requested_by=str(by),
+        still_listed=whitelists_with(project, user_id),
+    )
+    audit.record(project=project, by=by, action="erasure.requested", subject=job.subject, reason=reference)
+    return job
+
+
+def for_project(project: Project) -> QuerySet[Erasure]:
+    return project.erasures.defer("clues")
+
+
+def for_user(project: Project, user_id: str) -> QuerySet[Erasure]:
+    """The erasures of the first spelling of the id that has any."""
+    found = (_with_digest(project, one) for one in end_users.spellings(user_id))
+    return next((jobs for jobs in found if jobs.exists()), for_project(project).none())
+
+
+def get(project: Project, number: int) -> Erasure:
+    if job := for_project(project).filter(pk=number).first():
+        return job
+    raise NotFound(_("This project has no erasure %d.") % number)
+
+
+def unfinished() -> QuerySet[Erasure]:
+    return Erasure.objects.filter(state__in=set(Erasure.State) - {Erasure.State.DONE})
+
+
+def _with_digest(project: Project, user_id: str) -> QuerySet[Erasure]:
+    return for_project(project).filter(user_digest=digester(project.id)(user_id))
+
+
+def _validate(project: Project, user_id: str, reference: str) -> None:
+    spellings = end_users.spellings(user_id)
+    is_text = bool(user_id) and not re.search("[\0\ud800-\udfff]", user_id)
+    # OTLP and cases take longer ids than events do.
+    fits = len(ids.trimmed(user_id)) <= ids.MAX_LENGTH
+    if not (is_text and (fits or any(is_known(project, one) for one in spellings))):
+        raise InvalidRequest(_("A user id is 1 to %d characters of text.") % ids.MAX_LENGTH, field="user_id")
+    if len(reference) > MAX_REFERENCE_LENGTH or not reference.replace("\u3000", " ").isprintable():
+        message = _("A reference is at most %d printable characters.") % MAX_REFERENCE_LENGTH
+        raise InvalidRequest(message, field="reference")
+    if re.search(
+        rf"(?<![0-9a-z])(?:{'|'.join(map(re.escape, spellings))})(?![0-9a-z])", reference, re.IGNORECASE
+    ):
+        raise InvalidRequest(
+            _("The reference is kept for ever, so it must not hold the user id."), field="reference"
+        )
+
+
+def is_known(project: Project, user_id: str) -> bool:
+    """Whether exactly this id has data, or had some that was erased."""
+    if any(job.found for job in _with_digest(project, user_id)):
+        return True
+    origins = Contribution.objects.filter(case__project=project)
+    copied: list[QuerySet] = [Suspect.objects.filter(scan__project=project), project.verdicts.all(), origins]
+    return bool(
+        any(rows.filter(user_id=user_id).exists() for rows in copied)
+        or queued_spans.user_trace_ids(project.id, user_id, periods.LATEST_US)
+        or user_data.trace_ids_of_user(project.id, user_id, periods.LATEST_US)
+    )
+
+
+def whitelists_with(project: Project, user_id: str) -> list[str]:
+    """Who gets which version is for people to change, under approval, so an erasure only points it out."""
+    found = [skill.subject for skill in project.skills.all() if user_id in skill.release.whitelist]
+    found += [group.subject for group in project.user_groups.all() if user_id in group.members]
+    for change in project.changes.filter(state=Change.State.PENDING).select_related("skill"):
+        lists = [one.whitelist for one in change.releases] if change.skill else [change.before, change.after]
+        found += [change.subject for one in lists if user_id in one]
+    return list(dict.fromkeys(found))

@@ -1,0 +1,102 @@
+"""Deleting what has expired. Every step is safe to repeat, and none waits."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from django.db import OperationalError, transaction
+from django.db.models import F, QuerySet
+
+from skillops.core.errors import Unavailable
+from skillops.retention import copies, ingest_filter, policies, queued_spans
+from skillops.retention.models import Checkpoint, Erasure, Retention
+from skillops.storage import queue
+from skillops.storage.clickhouse import purging
+from skillops.telemetry.queries import expiry
+from skillops.telemetry.rollups import builder
+
+logger = logging.getLogger(__name__)
+
+State = Erasure.State
+
+
+def run_due() -> None:
+    due = []
+    for policy in Retention.objects.select_related("project"):
+        if policies.advance_cutoffs(policy):
+            policy = _close(policy)
+        if policy.frozen_hour < policy.closed_hour:
+            with _recording_errors([policy]):
+                _freeze(policy)
+        if policy.deleting and policy.frozen_hour == policy.closed_hour:
+            due.append(policy)
+    if due:
+        with _recording_errors(due):
+            _delete(due)
+
+
+@contextmanager
+def _recording_errors(policies: Sequence[Retention]) -> Iterator[None]:
+    """A failure is shown on the page and logged once, and the step is tried again."""
+    try:
+        yield
+    except (Unavailable, OperationalError):
+        raise
+    except Exception as error:
+        said = f"{type(error).__name__}: {error}".partition("Stack trace")[0][:500]
+        if (
+            Retention.objects.filter(pk__in=[one.pk for one in policies])
+            .exclude(error=said)
+            .update(error=said)
+        ):
+            logger.exception("Deleting what has expired failed")
+
+
+@transaction.atomic
+def _close(seen: Retention) -> Retention:
+    """Under the lock, since an admin may just have chosen a longer time."""
+    policy = policies.get_locked(seen.project)
+    policies.advance_cutoffs(policy)
+    policy.save()
+    return policy
+
+
+def _freeze(policy: Retention) -> None:
+    """Only once the rollups are right: with every span that was accepted, and without any that is erased."""
+    if not queued_spans.is_consumed(policy.pk, policy.closed_at_us):
+        return
+    for job in policy.project.erasures.exclude(state__in=(State.PURGING, State.SCRUBBING, State.DONE)):
+        hours = Checkpoint.read(job.clues).hours
+        if not hours or min(hours) < policy.closed_hour:
+            return
+    builder.freeze(policy.pk, policy.closed_hour)
+    copies.expire(policy.project, policy.closed_hour)
+    policy.frozen_hour = policy.closed_hour
+    _row(policy).update(frozen_hour=policy.frozen_hour)
+
+
+def _delete(policies: Sequence[Retention]) -> None:
+    """All projects at once, since they share ClickHouse's files."""
+    traces = {one.pk: one.frozen_hour for one in policies}
+    figures = {one.pk: one.rollups_closed_hour for one in policies if one.rollups_closed_hour}
+    progress = purging.purge("expiry", expiry.expired_rows(traces, figures))
+    for policy in policies:
+        if progress.failure != policy.error:
+            _row(policy).update(error=progress.failure)
+        if progress.gone:
+            _finish(policy)
+
+
+def _finish(policy: Retention) -> None:
+    if queue.get().backlog(policy.pk).parked:
+        queued_spans.filter_spans(policy.pk, partial(ingest_filter.filter_spans, policy.pk))
+    with transaction.atomic():
+        row = _row(policy)
+        row.update(deleted_hour=policy.frozen_hour, rollups_deleted_hour=policy.rollups_closed_hour)
+        finished = row.filter(closed_hour=F("deleted_hour"), rollups_closed_hour=F("rollups_deleted_hour"))
+        finished.update(requested=False)
+
+
+def _row(policy: Retention) -> QuerySet[Retention]:
+    return Retention.objects.filter(pk=policy.pk)

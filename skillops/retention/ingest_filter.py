@@ -1,0 +1,64 @@
+"""Keeping expired and erased spans out of storage."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from django.db import transaction
+
+from skillops.core.times import HOUR, now_us
+from skillops.retention.end_users import digester
+from skillops.retention.models import Checkpoint, ErasedTrace, Erasure, Retention
+from skillops.telemetry.spans import Span
+
+BATCH_SIZE = 5000  # SQLite limits the values in a query
+
+
+def filter_spans(project_id: int, spans: Sequence[Span]) -> Sequence[Span]:
+    if not spans:
+        return spans
+    if hour := Retention.objects.filter(pk=project_id).values_list("frozen_hour", flat=True).first():
+        spans = [span for span in spans if span.start_us >= hour * HOUR]
+    if late := erased_traces(project_id, {span.trace_id for span in spans}):
+        Erasure.objects.filter(pk__in=set(late.values())).update(late_us=now_us())
+        spans = [span for span in spans if span.trace_id not in late]
+    return spans
+
+
+def erased_traces(project_id: int, trace_ids: Collection[str]) -> dict[str, int]:
+    """The erased ones among these traces, each with its erasure."""
+    known = ErasedTrace.objects.filter(project_id=project_id)
+    if not known.exists():
+        return {}
+    traces = dict(zip(map(digester(project_id), trace_ids), trace_ids, strict=True))
+    digests = list(traces)
+    return {
+        traces[digest]: erasure_id
+        for first in range(0, len(digests), BATCH_SIZE)
+        for digest, erasure_id in known.filter(digest__in=digests[first : first + BATCH_SIZE]).values_list(
+            "digest", "erasure_id"
+        )
+    }
+
+
+def reopen_erasures(project_id: int, spans: Sequence[Span]) -> None:
+    """For spans that passed the sieve and were then written. An erasure that overtook them starts over."""
+    overtaken = erased_traces(project_id, {span.trace_id for span in spans})
+    by_erasure = defaultdict(list)
+    for span in spans:
+        if span.trace_id in overtaken:
+            by_erasure[overtaken[span.trace_id]].append(span)
+    for erasure_id, stored in by_erasure.items():
+        _reopen(erasure_id, stored)
+
+
+@transaction.atomic
+def _reopen(erasure_id: int, spans: Sequence[Span]) -> None:
+    job = Erasure.objects.select_for_update().get(pk=erasure_id)
+    clues = Checkpoint.read(job.clues)
+    clues.trace_ids |= {span.trace_id for span in spans}
+    clues.hours |= {span.start_us // HOUR for span in spans}
+    if job.state != Erasure.State.FINDING:
+        job.state = Erasure.State.DEQUEUING
+    job.clues, job.since_us, job.finished_at = clues.stored, now_us(), None
+    job.revision += 1
+    job.save()

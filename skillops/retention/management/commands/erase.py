@@ -1,0 +1,67 @@
+import time
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandParser
+
+from skillops.accounts import projects
+from skillops.accounts.audit import COMMAND_LINE
+from skillops.core.errors import InvalidRequest
+from skillops.retention import erasures
+from skillops.retention.models import Erasure
+from skillops.storage import relational
+
+LOOK_EVERY_S = 0.5
+
+
+class Command(BaseCommand):
+    help = "Erase one end user's traces and every copy of them, or list the erasures."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("user_id", nargs="?", help="as the runtime sends it")
+        parser.add_argument("--reference", default="", help="such as a ticket's number; kept for ever")
+        parser.add_argument("--wait", action="store_true", help="follow it until the data is off the disk")
+        parser.add_argument("--list", action="store_true", help="only list erasures: all, or this user's")
+        parser.add_argument("--project", default=projects.DEFAULT)
+
+    def handle(self, *, user_id: str | None, reference: str, wait: bool, **options: Any) -> None:
+        relational.migrate()
+        project = projects.named(options["project"])
+        if options["list"]:
+            for job in (
+                erasures.for_project(project) if user_id is None else erasures.for_user(project, user_id)
+            ):
+                self.stdout.write(_described(job))
+            return
+        if user_id is None:
+            raise InvalidRequest("name the user to erase, or pass --list")
+        job = erasures.request(project=project, user_id=user_id, reference=reference, by=COMMAND_LINE)
+        self.stdout.write(f"Erasure {job.pk} is recorded. A running server carries it out.")
+        if not wait:
+            self.stdout.write(
+                "Nothing is erased yet. `skillops erase --list` shows whether it finds the user."
+            )
+        if job.still_listed:
+            self.stdout.write(
+                f"The id stays on these lists until you remove it: {', '.join(job.still_listed)}"
+            )
+        said = ""
+        while wait and job.state != Erasure.State.DONE:
+            time.sleep(LOOK_EVERY_S)
+            if said != (now := _described(job := erasures.get(project, job.pk))):
+                self.stdout.write(said := now)
+
+
+def _described(job: Erasure) -> str:
+    head = f"{job.pk}  {job.requested_at:%Y-%m-%d %H:%M} UTC  {job.summary.rstrip('.')}."
+    if job.state != Erasure.State.DONE:
+        rest = f"{job.get_waiting_for_display()} {job.error}"
+    elif job.found:
+        rest = (
+            f"Traces: {job.traces}, cases: {job.cases}, other copies: {job.copies}, redacted: {job.redacted}."
+        )
+    else:
+        rest = ""
+    if job.still_quoted:
+        rest += f" These registered versions still quote the user: {', '.join(job.still_quoted)}."
+    return " ".join(f"{head} {rest} {job.reference and f'({job.reference})'}".split())

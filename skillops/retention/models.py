@@ -1,0 +1,158 @@
+from typing import Any
+from urllib.parse import quote, unquote
+
+import msgspec
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
+
+from skillops.accounts.models import Project
+
+
+class Retention(models.Model):
+    """How long a project keeps its data, and how far expiry has come. Without a row it keeps everything.
+
+    Each hour below is the first that is not affected, and only ever rises.
+    """
+
+    project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="+")
+    trace_days = models.PositiveIntegerField(null=True)  # null is for ever
+    rollup_days = models.PositiveIntegerField(null=True)
+
+    # Traces expire in three steps: intake refuses their time, their rollups freeze, their rows are deleted.
+    closed_hour = models.BigIntegerField(default=0)
+    closed_at_us = models.BigIntegerField(default=0)
+    frozen_hour = models.BigIntegerField(default=0)
+    deleted_hour = models.BigIntegerField(default=0)
+
+    rollups_closed_hour = models.BigIntegerField(default=0)
+    rollups_deleted_hour = models.BigIntegerField(default=0)
+
+    # Whether a person waits for the deleting. The daily round does not count as `pending`.
+    requested = models.BooleanField(default=False)
+    error = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return f"traces {self.trace_days}, rollups {self.rollup_days}"
+
+    @property
+    def deleting(self) -> bool:
+        return self.deleted_hour < self.closed_hour or self.rollups_deleted_hour < self.rollups_closed_hour
+
+
+class Erasure(models.Model):
+    """A request to erase one end user. The id and the clues are blanked before the files are scrubbed."""
+
+    class State(models.TextChoices):
+        """In their order."""
+
+        FINDING = "finding", _("Finding the traces")
+        DEQUEUING = "dequeuing", _("Clearing the queue")
+        DELETING = "deleting", _("Deleting the traces")
+        RECOUNTING = "recounting", _("Correcting the figures")
+        PURGING = "purging", _("Removing old files and copies")
+        SCRUBBING = "scrubbing", _("Overwriting freed space")
+        DONE = "done", pgettext_lazy("erasure", "Erased")
+
+    class Wait(models.TextChoices):
+        STORAGE = "storage", _("Storage is not answering. The erasure goes on when it is back.")
+        QUEUE = "queue", _("Waiting for the spans that were queued earlier to be stored.")
+        MUTATION = "mutation", _("ClickHouse is rewriting the files that hold the rows.")
+        CLOCKS = "clocks", _("Waiting for the clocks of ClickHouse's servers to agree.")
+        PARTS = "parts", _("Waiting for ClickHouse to remove the files that it has replaced.")
+        DETACHED = "detached", _("ClickHouse has detached parts, which may hold the rows. Drop them.")
+        READERS = "readers", _("Waiting for a scan or an eval that may have read the traces.")
+        FILES = "files", _("Waiting for the database and the queue to rewrite their files.")
+        ERROR = "error", _("A step failed, and is tried again every minute.")
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="erasures")
+    user_id = models.TextField(blank=True)
+    user_digest = models.CharField(max_length=32)
+    reference = models.CharField(max_length=200, blank=True)
+    requested_by = models.CharField(max_length=150)
+    requested_at = models.DateTimeField(auto_now_add=True)
+    finished_at = models.DateTimeField(null=True)
+
+    state = models.CharField(max_length=16, choices=State, default=State.FINDING, db_index=True)
+    since_us = models.BigIntegerField(default=0)  # when the last step ended
+    # Raised with every step, and by a worker that finds it has stored an erased trace.
+    revision = models.PositiveIntegerField(default=0)
+    clues = models.JSONField(default=dict)  # a `clues.Clues`
+    waiting_for = models.CharField(max_length=16, choices=Wait, blank=True)
+    error = models.TextField(blank=True)
+    retry_at_us = models.BigIntegerField(default=0)
+    # When a span of an erased trace last passed through the queue, until the queue is scrubbed again.
+    late_us = models.BigIntegerField(null=True, db_index=True)
+
+    traces = models.PositiveIntegerField(null=True)  # null until they are found
+    cases = models.PositiveIntegerField(default=0)
+    copies = models.PositiveIntegerField(default=0)  # suspects, verdicts and feedback
+    redacted = models.PositiveIntegerField(default=0)  # records that stay, without the user
+    still_listed = models.JSONField(default=list)  # the skills and groups whose lists have the id
+    still_quoted = models.JSONField(default=list)  # the registered versions whose descriptions quote the user
+
+    COUNTS = ("traces", "cases", "copies", "redacted")
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return self.subject
+
+    @property
+    def subject(self) -> str:
+        return f"erasure:{self.pk}"
+
+    @property
+    def found(self) -> bool | None:
+        """Whether there was anything to erase. None until that is known."""
+        if any(getattr(self, name) for name in self.COUNTS):
+            return True
+        return False if self.state == self.State.DONE else None
+
+    @property
+    def summary(self) -> str:
+        if self.found is False:
+            return str(_("Nothing was erased: no trace or case has this user id. Check its spelling."))
+        return self.get_state_display()
+
+    @property
+    def step(self) -> int:
+        return self.State.values.index(self.state) + 1
+
+
+class ErasedTrace(models.Model):
+    """Recognises the late spans of an erased trace, without holding its id."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+")
+    erasure = models.ForeignKey(Erasure, models.CASCADE, related_name="+")
+    digest = models.CharField(max_length=32)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "digest"], name="one_row_per_erased_trace")]
+
+    def __str__(self) -> str:
+        return self.digest
+
+
+class Checkpoint(msgspec.Struct, omit_defaults=True):
+    trace_ids: set[str] = set()
+    hours: set[int] = set()
+    keys: list[int] = []  # of the traces, as ClickHouse's mutations name them
+    # Digests, by which the user's words are recognised in what was copied from other traces.
+    sessions: set[str] = set()
+    openings: set[str] = set()
+    cases: set[int] = set()  # that stay for other users, and have lost what came from this one
+    recounted_ns: int = 0  # rollups built before this may count the traces
+    rebuilt: bool = False  # since then
+    parts: set[str] = set()  # replaced parts of ClickHouse that may hold them
+
+    @classmethod
+    def read(cls, stored: dict[str, Any]) -> "Checkpoint":
+        clues = msgspec.convert(stored, cls)
+        return msgspec.structs.replace(clues, trace_ids=set(map(unquote, clues.trace_ids)))
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        """An id may hold NUL, which PostgreSQL cannot."""
+        return msgspec.to_builtins(msgspec.structs.replace(self, trace_ids=set(map(quote, self.trace_ids))))

@@ -1,0 +1,109 @@
+"""Choosing how long a project keeps traces and rollups. `expiring` does the deleting."""
+
+from dataclasses import dataclass
+
+from django.db import transaction
+from django.utils.translation import gettext as _
+
+from skillops.accounts import audit, projects
+from skillops.accounts.models import Project
+from skillops.core import times
+from skillops.core.errors import InvalidRequest
+from skillops.core.times import DAY, HOUR
+from skillops.retention import copies
+from skillops.retention.models import Retention
+from skillops.telemetry.queries import expiry
+
+MAX_DAYS = 3650
+DAYS_FIELDS = ("trace_days", "rollup_days")
+
+
+@dataclass(frozen=True)
+class ExpiryPreview:
+    """What a choice would delete at once. A time is None where nothing more would expire."""
+
+    traces_before_us: int | None = None
+    spans: int = 0
+    suspects: int = 0
+    feedback: int = 0
+    verdicts: int = 0  # these lose their copy of the request, and stay
+    rollups_before_us: int | None = None
+    rolled_up_calls: int = 0
+
+
+def get(project: Project) -> Retention:
+    return Retention.objects.filter(project=project).first() or Retention(project=project)
+
+
+def earliest_us(project_id: int) -> int:
+    """Times before this have expired, and stay so whatever is chosen later. 0 if none has."""
+    return HOUR * (Retention.objects.filter(pk=project_id).values_list("closed_hour", flat=True).first() or 0)
+
+
+def first_kept_hour(days: int | None) -> int:
+    """Whole days of UTC expire, so that ClickHouse rewrites its files once a day."""
+    return 0 if days is None else (times.now_us() // DAY - days) * (DAY // HOUR)
+
+
+@transaction.atomic
+def update(*, project: Project, trace_days: int | None, rollup_days: int | None, by: audit.By) -> Retention:
+    """None keeps for ever."""
+    validate(trace_days, rollup_days)
+    policy = get_locked(project)
+    before = audit.snapshot(policy, DAYS_FIELDS)
+    policy.trace_days, policy.rollup_days = trace_days, rollup_days
+    if changes := audit.changes(before, audit.snapshot(policy, DAYS_FIELDS)):
+        advance_cutoffs(policy)
+        policy.requested = policy.deleting
+        policy.save()
+        audit.record(
+            project=project, by=by, action="retention.changed", subject=project.subject, details=changes
+        )
+    return policy
+
+
+def get_locked(project: Project) -> Retention:
+    projects.lock(project)
+    return Retention.objects.select_for_update().filter(project=project).first() or Retention(project=project)
+
+
+def advance_cutoffs(policy: Retention) -> bool:
+    """Move the limits up to today, without saving. False if they are there already."""
+    before = policy.closed_hour, policy.rollups_closed_hour
+    if (hour := first_kept_hour(policy.trace_days)) > policy.closed_hour:
+        policy.closed_hour, policy.closed_at_us = hour, times.now_us()
+    # Midnight may have come since the line above.
+    hour = min(first_kept_hour(policy.rollup_days), policy.closed_hour)
+    policy.rollups_closed_hour = max(policy.rollups_closed_hour, hour)
+    return before != (policy.closed_hour, policy.rollups_closed_hour)
+
+
+def validate(trace_days: int | None, rollup_days: int | None) -> None:
+    for field, days in zip(DAYS_FIELDS, (trace_days, rollup_days), strict=True):
+        if days is not None and not 1 <= days <= MAX_DAYS:
+            raise InvalidRequest(_("Retention is 1 to %d days, or for ever.") % MAX_DAYS, field=field)
+    if rollup_days is not None and (trace_days is None or rollup_days < trace_days):
+        raise InvalidRequest(
+            _("Hourly figures must be kept at least as long as traces."), field="rollup_days"
+        )
+
+
+def newly_expired(project: Project, trace_days: int | None, rollup_days: int | None) -> tuple[int, int]:
+    """The first hours of traces and of rollups that would be kept, each 0 unless it would move."""
+    validate(trace_days, rollup_days)
+    policy, traces, rollups = get(project), first_kept_hour(trace_days), first_kept_hour(rollup_days)
+    return traces * (traces > policy.closed_hour), rollups * (rollups > policy.rollups_closed_hour)
+
+
+def preview(project: Project, trace_days: int | None, rollup_days: int | None) -> ExpiryPreview:
+    traces, rollups = newly_expired(project, trace_days, rollup_days)
+    suspects, feedback, verdicts = (rows.count() for rows in copies.older_than(project, traces * HOUR))
+    return ExpiryPreview(
+        traces_before_us=traces * HOUR or None,
+        spans=traces and expiry.count_spans(project.id, traces),
+        suspects=suspects,
+        feedback=feedback,
+        verdicts=verdicts,
+        rollups_before_us=rollups * HOUR or None,
+        rolled_up_calls=rollups and expiry.count_rolled_up_calls(project.id, rollups),
+    )

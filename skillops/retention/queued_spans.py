@@ -1,0 +1,51 @@
+"""Finding and removing spans in the queue's batches, parked ones included."""
+
+from collections.abc import Callable, Collection, Sequence
+
+import msgspec
+
+from skillops.storage import queue
+from skillops.telemetry.spans import Span
+
+_decode = msgspec.msgpack.Decoder(list[Span]).decode
+_encode = msgspec.msgpack.encode
+
+
+def is_consumed(project_id: int, since_us: int) -> bool:
+    """Whether every batch accepted by then is finished or parked, so that no worker holds it."""
+    oldest_us = queue.get().backlog(project_id).oldest_pending_us
+    return oldest_us is None or oldest_us > since_us
+
+
+def user_trace_ids(project_id: int, user_id: str, before_us: int) -> set[str]:
+    found: set[str] = set()
+    written = _encode(user_id)
+
+    def look(payload: bytes) -> None:
+        for span in (written in payload and _decode_or_none(payload)) or ():
+            if span.user_id == user_id and span.start_us < before_us:
+                found.add(span.trace_id)
+
+    queue.get().rewrite(project_id, look)
+    return found
+
+
+def filter_spans(
+    project_id: int, keep: Callable[[Sequence[Span]], Sequence[Span]], ids: Collection[str] = ()
+) -> None:
+    """A batch that cannot be read can never be stored either, and goes whole if it holds one of `ids`."""
+
+    def edit(payload: bytes) -> tuple[bytes, int] | None:
+        if (spans := _decode_or_none(payload)) is None:
+            return (b"", 0) if any(_encode(one) in payload for one in ids) else None
+        rest = keep(spans)
+        return (_encode(rest), len(rest)) if len(rest) < len(spans) else None
+
+    queue.get().rewrite(project_id, edit)
+
+
+def _decode_or_none(payload: bytes) -> list[Span] | None:
+    try:
+        return _decode(payload)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None

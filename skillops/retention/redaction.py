@@ -1,0 +1,214 @@
+"""Redacting an end user from text that stays: evaluated drafts, the audit log, reasons and notes.
+
+Nothing links such text to a user, so it is searched for their id, their traces' ids, their requests, and the
+numbers and addresses in their requests and params. What another user's verdict or case also holds is left.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from django.db.models import Model, QuerySet
+
+from skillops.accounts import audit
+from skillops.accounts.models import Project
+from skillops.alerts.models import Delivery
+from skillops.core import escaped_json
+from skillops.findings.models import Mute
+from skillops.quality.evals import quotes
+from skillops.quality.evals.models import Case, Contribution, Override, Snapshot
+from skillops.quality.review.models import CaseVerdict, Verdict
+from skillops.quality.suspects.models import Suspect
+from skillops.quality.text import phrases, quoting
+from skillops.quality.text.phrases import Phrase, PhraseFinder
+from skillops.registry.models import Version
+from skillops.retention.end_users import EndUser
+from skillops.rollouts.models import Change
+
+# The free text of each model, and how it reaches its project.
+FREE_TEXT_FIELDS: dict[type[Model], tuple[str, tuple[str, ...]]] = {
+    Verdict: ("project", ("note",)),
+    CaseVerdict: ("project", ("note",)),
+    Case: ("project", ("note",)),
+    Contribution: ("case__project", ("note",)),
+    Override: ("run__project", ("reason",)),
+    Change: ("project", ("reason", "comment")),
+    Mute: ("project", ("reason",)),
+    Delivery: ("destination__project", ("body",)),
+}
+# Lists of user ids, and of trace ids, in the details of audit entries.
+USER_LISTS = ("users_added", "users_removed")
+TRACE_LISTS = ("example_traces",)
+# Shorter ones, such as "thank you" and "404", turn up by chance in text about something else.
+MIN_REQUEST_LENGTH = 12
+MIN_IDENTIFIER_LENGTH = 6
+_SOURCE_FIELDS = ("trace_id", "user_id", "request", "params")
+_DATE_OR_VERSION = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?(?:[T ][\d:.+Z-]*)?|v?\d{1,3}(?:\.\d{1,3}){1,2}")
+_QUOTED = re.compile(r'"([^"\n]+)"|“([^“”\n]+)”')
+
+
+class Redaction:
+    """One pass over a project. It takes no lock, so that it never holds up a rollback."""
+
+    def __init__(
+        self, project: Project, user: EndUser, placeholder: str, recorded: Iterable[tuple[str, str]]
+    ):
+        """`recorded` are pairs of a request and params from the user's traces."""
+        self.project, self.user, self.placeholder = project, user, placeholder
+        theirs, others = set(recorded), set[tuple[str, str]]()
+        for trace_id, user_id, request, params in _copied_requests(project):
+            (theirs if user.owns(trace_id, user_id) else others).add((request, params))
+        suspects = Suspect.objects.filter(scan__project=project).values_list(*_SOURCE_FIELDS)
+        theirs |= {(request, params) for *ids, request, params in suspects.iterator() if user.owns(*ids)}
+        self.runs = list(project.eval_runs.filter(cause__in=quotes.UNREGISTERED_CAUSES).defer("failures"))
+        theirs |= {(one["request"], "") for run in self.runs for one in run.quotes or () if self._owns(one)}
+
+        self.others_requests, others_identifiers = _phrases(others)
+        requests, identifiers = _phrases(theirs)
+        self.requests = requests - self.others_requests
+        ids = {phrases.parse(one) for one in user.trace_ids if _is_distinctive(one)}
+        # An id that has no data may be a slip, such as `test`, and must not cost every reason that word.
+        if _is_distinctive(user.id) and (theirs or user.trace_ids or _identifiers(user.id)):
+            ids.add(phrases.parse(user.id))
+        long = {one for one in self.requests if phrases.length(one) >= MIN_REQUEST_LENGTH}
+        self.finder = PhraseFinder(ids | long | (identifiers - others_identifiers))
+        self.registered: dict[str, dict[str, str]] = defaultdict(dict)
+        for version in Version.objects.filter(skill__project=project).select_related("skill"):
+            self.registered[version.skill.name][version.label] = version.behaviour.description
+
+    def apply(self, still_listed: Iterable[str]) -> int:
+        """Returns how many records were redacted. Entries about `still_listed` lists keep the id."""
+        return self._drafts() + self._typed() + self._closed_changes() + self._audit_log(set(still_listed))
+
+    def quoting_versions(self) -> list[str]:
+        """The registered versions that mention the user. They never change, so they can only be named."""
+        return [
+            f"{name} {label}"
+            for name, descriptions in sorted(self.registered.items())
+            for label, text in descriptions.items()
+            if self.finder.found(text) or self.requests.intersection(_quotations(text))
+        ]
+
+    def _drafts(self) -> int:
+        redacted = 0
+        # The first release did not record whose words a draft quotes. There, any example that no remaining
+        # verdict or case accounts for may be this user's.
+        unrecorded = {run.new_id for run in self.runs if run.quotes is None}
+        any_request = PhraseFinder(self.requests)
+        for key, changed in {(run.new_id, tuple(run.changed)) for run in self.runs}:
+            snapshot = Snapshot.objects.get(pk=key)
+            tools, mentioned = snapshot.tools, False
+            for name in tools.keys() & changed:
+                if (text := tools[name]["description"]) in (known := self.registered[name].values()):
+                    continue
+                requests = any_request.found(text)
+                unknown = set(_quotations(text)) - self.others_requests if key in unrecorded else set()
+                inherited = PhraseFinder(requests | unknown).found("\n".join(known))
+                theirs = self.finder.found(text) | (requests - inherited)
+                tools[name]["description"] = PhraseFinder(theirs | (unknown - inherited)).replace(
+                    text, quoting.ELLIPSIS
+                )
+                mentioned |= bool(theirs)
+            if quotes.redact(snapshot, tools):
+                redacted += mentioned
+        for run in self.runs:
+            if any(map(self._owns, run.quotes or ())):
+                run.quotes = [one for one in run.quotes or () if not self._owns(one)]
+                run.save(update_fields=["quotes"])
+        return redacted
+
+    def _typed(self) -> int:
+        redacted = 0
+        for model, (path, fields) in FREE_TEXT_FIELDS.items():
+            rows: QuerySet = model._default_manager.filter(**{path: self.project})
+            for field in fields:
+                for text in set(rows.exclude(**{field: ""}).values_list(field, flat=True)):
+                    if (rest := self._text(text)) != text:
+                        redacted += rows.filter(**{field: text}).update(**{field: rest})
+        return redacted
+
+    def _closed_changes(self) -> int:
+        """A pending request keeps the id, since its approval applies the list exactly as it was asked for."""
+
+        def without_id(side: Any) -> Any:
+            if isinstance(side, list):  # a group's members
+                return [self.placeholder if one == self.user.id else one for one in side]
+            return side | {"whitelist": without_id(side["whitelist"])} if "whitelist" in side else side
+
+        closed, redacted = self.project.changes.exclude(state=Change.State.PENDING), 0
+        for key in list(closed.values_list("pk", flat=True)):
+            before, after = closed.values_list("before", "after").get(pk=key)
+            if (without_id(before), without_id(after)) != (before, after):
+                redacted += closed.filter(pk=key).update(before=without_id(before), after=without_id(after))
+        return redacted
+
+    def _audit_log(self, still_listed: set[str]) -> int:
+        changed = []
+        entries = self.project.audit_entries.values_list("pk", "subject", "reason", "details")
+        for key, subject, reason, details in entries.iterator(100):
+            user_id = "" if subject in still_listed else self.user.id
+            if (rest := (self._text(reason), self._details(details, user_id))) != (reason, details):
+                changed.append((key, *rest))
+        for key, reason, details in changed:
+            audit.redact(key, reason=reason, details=details)
+        return len(changed)
+
+    def _details(self, value: Any, user_id: str, key: str = "") -> Any:
+        """Only what can be a user's: an id such as `low` or `admin` must not rewrite a risk or an author."""
+        if isinstance(value, dict):
+            return {name: self._details(one, user_id, name) for name, one in value.items()}
+        if isinstance(value, list):
+            return [self._details(one, user_id, key) for one in value]
+        if (key in USER_LISTS and value == user_id) or (key in TRACE_LISTS and value in self.user.trace_ids):
+            return self.placeholder
+        return self._text(value) if key == "file" else value
+
+    def _text(self, text: str) -> str:
+        # Never inside a placeholder, or each pass would nest another in it for a user named `erased`.
+        pieces = text.split(self.placeholder)
+        return self.placeholder.join(self.finder.replace(one, self.placeholder) for one in pieces)
+
+    def _owns(self, quote: dict[str, str]) -> bool:
+        return self.user.owns(quote["trace_id"], quote["user_id"])
+
+
+def _copied_requests(project: Project) -> Iterator[tuple[str, ...]]:
+    """The trace id, user id, request and params of each verdict, and of each origin of a case."""
+    for *said, params, expected in project.verdicts.values_list(
+        *_SOURCE_FIELDS, "expected_params"
+    ).iterator():
+        yield *said, f"{params} {expected}"
+    origins = Contribution.objects.filter(case__project=project, is_origin=True)
+    for *said, answer in origins.values_list("trace_id", "user_id", "case__request", "answer").iterator():
+        yield *said, answer.get("expected_params", "")
+
+
+def _phrases(said: Iterable[tuple[str, str]]) -> tuple[set[Phrase], set[Phrase]]:
+    """The forms of the requests, and the identifiers in the requests and params."""
+    requests, identifiers = set(), set()
+    for request, params in said:
+        requests |= quotes.quoted_forms(request) | quotes.quoted_forms(escaped_json.readable(request))
+        identifiers |= _identifiers(request) | _identifiers(params)
+    return requests, identifiers
+
+
+def _identifiers(text: str) -> set[Phrase]:
+    found = quoting.identifiers(escaped_json.readable(text[: quotes.MAX_REQUEST_LENGTH]))
+    return {
+        phrases.parse(one)
+        for one in found
+        if len(one) >= MIN_IDENTIFIER_LENGTH and not _DATE_OR_VERSION.fullmatch(one)
+    }
+
+
+def _is_distinctive(identifier: str) -> bool:
+    """Whether a text that has this id as a word is likely to mean the id. Not so for `7` or `a`."""
+    words = phrases.parse(identifier)
+    if "".join(words).isdecimal():
+        return phrases.length(words) >= 5
+    return phrases.length(words) >= (2 if re.search(r"\d", identifier) else 3)
+
+
+def _quotations(text: str) -> Iterator[Phrase]:
+    return (phrases.parse(english or chinese) for english, chinese in _QUOTED.findall(text))

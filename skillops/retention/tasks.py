@@ -1,0 +1,11 @@
+from skillops.retention import erasure_steps, expiry_steps
+from skillops.ticks import tick
+
+
+@tick
+def sweep() -> None:
+    """One task for both, so that no hour is frozen while an erasure is taking its share out."""
+    try:
+        erasure_steps.run_due()
+    finally:
+        expiry_steps.run_due()

@@ -1,0 +1,92 @@
+"""Making the relational database's files forget deleted rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.db import OperationalError, connection
+from django.db.models import Model
+
+from skillops.retention.models import Erasure
+
+# Rewriting a table locks it, and whoever comes after a waiting lock waits too.
+LOCK_TIMEOUT_MS = 2000
+LOCK_NOT_AVAILABLE = "55P03"
+
+
+def scrub(models: Sequence[type[Model]]) -> bool:
+    """False if a reader is in the way: ask again later. Cannot run in a transaction."""
+    if connection.vendor != "sqlite":
+        with connection.cursor() as cursor:
+            return _scrub_postgresql(cursor, [model._meta.db_table for model in models])
+    # Asked first too, so that a long reader does not cost a rewrite at every try.
+    if not empty_sqlite_log():
+        return False
+    # Rows deleted at any time may linger in free pages, and in the gaps of pages in use.
+    _run_sqlite("VACUUM")
+    return empty_sqlite_log()
+
+
+def empty_sqlite_log() -> bool:
+    """The write-ahead log holds earlier copies of changed pages. False if it is in use, or there is none."""
+    return connection.vendor == "sqlite" and _run_sqlite("PRAGMA wal_checkpoint(TRUNCATE)")[0] == 0
+
+
+def _run_sqlite(statement: str) -> Any:
+    """Its first row. It waits only briefly for a lock."""
+    with connection.cursor() as cursor:
+        patience_ms = cursor.execute("PRAGMA busy_timeout").fetchone()[0]
+        cursor.execute(f"PRAGMA busy_timeout = {LOCK_TIMEOUT_MS}")
+        try:
+            return cursor.execute(statement).fetchone()
+        finally:
+            cursor.execute(f"PRAGMA busy_timeout = {patience_ms}")
+
+
+def _scrub_postgresql(cursor: Any, tables: Sequence[str]) -> bool:
+    if _has_older_transaction(cursor):
+        return False
+    quote = connection.ops.quote_name
+    cursor.execute(f"SET lock_timeout = {LOCK_TIMEOUT_MS}")
+    try:
+        for table in tables:
+            cursor.execute(f"VACUUM (FULL, ANALYZE) {quote(table)}")
+            _drop_statistics(cursor, table)
+        cursor.execute("VACUUM FULL pg_catalog.pg_statistic")
+    except OperationalError as error:
+        if getattr(error.__cause__, "sqlstate", None) != LOCK_NOT_AVAILABLE:
+            raise
+        return False
+    finally:
+        cursor.execute("RESET lock_timeout")
+    return True
+
+
+def _has_older_transaction(cursor: Any) -> bool:
+    """A rewrite copies the deleted rows that an older transaction, such as a dump, can still see."""
+    cursor.execute(
+        f"""
+        SELECT 1 FROM pg_stat_activity
+        WHERE (datname = current_database() OR datname IS NULL) AND pid != pg_backend_pid()
+            AND greatest(age(backend_xmin), age(backend_xid))
+                >= (SELECT min(age(xmin)) FROM {Erasure._meta.db_table} WHERE state = %s)
+        """,
+        [Erasure.State.SCRUBBING.value],
+    )
+    return cursor.fetchone() is not None
+
+
+def _drop_statistics(cursor: Any, table: str) -> None:
+    """The planner's statistics quote values, and ANALYZE leaves those of a table that has become empty."""
+    quote = connection.ops.quote_name
+    cursor.execute(
+        f"""
+        SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
+        JOIN pg_stats USING (attname)
+        WHERE attrelid = %s::regclass AND schemaname = current_schema() AND tablename = %s
+            AND atttypid IN ('text'::regtype, 'jsonb'::regtype) AND NOT EXISTS (SELECT 1 FROM {quote(table)})
+        """,
+        [table, table],
+    )
+    for column, kind in cursor.fetchall():
+        # Changes nothing but to drop the column's statistics.
+        cursor.execute(f"ALTER TABLE {quote(table)} ALTER COLUMN {quote(column)} TYPE {kind}")
