@@ -338,10 +338,10 @@ def outcome(scenario: Scenario, seed: int) -> tuple[Assessment, str, int]:
     traffic = Traffic(calls)
     for now_us in traffic.looks():
         judgement = analyse(traffic.trial(now_us), traffic, now_us)
-        if judgement.verdict == Assessment.WORSE:
+        if judgement.assessment == Assessment.WORSE:
             break
     seen = calls.candidate[: calls.kept] & (calls.at[: calls.kept] < now_us - GRACE_US)
-    return judgement.verdict, judgement.cause, int(seen.sum())
+    return judgement.assessment, judgement.cause, int(seen.sum())
 
 
 def main() -> None:

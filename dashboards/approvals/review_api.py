@@ -14,6 +14,7 @@ from dashboards.rollouts.guard_api import GuardOutlookSerializer, GuardReportSer
 from skillops.api.access import ProjectView
 from skillops.api.fields import NullIfEmptyField
 from skillops.api.paging import validated
+from skillops.guard import skill_health
 from skillops.rollouts.approvals import briefings, change_requests
 from skillops.rollouts.approvals.audiences import UserList
 
@@ -138,4 +139,5 @@ class Review(ProjectView):
         """What approving this request agrees to. A closed one is shown as it was asked."""
         most = None if validated(ReviewQuery, request.query_params)["all"] else SHOWN
         review = briefings.build(change_requests.find(self.project, change_id), self.actor)
-        return Response(ReviewSerializer(review, context={"most": most}).data)
+        standings = skill_health.for_skills(self.project, review.affected_skills)
+        return Response(ReviewSerializer(vars(review) | {"standings": standings}, context={"most": most}).data)

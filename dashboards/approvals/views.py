@@ -13,6 +13,7 @@ from skillops.quality.evals.catalogues import LiveSetup
 from skillops.registry import exposure
 from skillops.registry.release import Action, Release
 from skillops.rollouts import summaries
+from skillops.guard import skill_health
 from skillops.rollouts.approvals import briefings, change_requests, first_ratings
 from skillops.rollouts.approvals.briefings import Terms
 from skillops.rollouts.models import Change
@@ -66,6 +67,7 @@ def change(visit: Visit, change_id: int) -> HttpResponse:
         "approvals/review.html",
         **_row(found),
         review=review,
+        standings=skill_health.for_skills(visit.project, review.affected_skills),
         terms=terms,
         open=found.state == Change.State.PENDING,
         # The guard watches rollouts, which neither a rating nor a stable version's return is.

@@ -80,7 +80,7 @@ class Rules(PolledView):
         """Every skill's rules, for a runtime that decides locally."""
         current = rule_sets.current(self.project)
         self.note_fetch(current, Fetch.How.RULE_SET)
-        return self.tagged(current.published, current.digest)
+        return self.tagged(current.json, current.digest)
 
 
 class Decision(ProjectView):

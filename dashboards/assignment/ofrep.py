@@ -92,7 +92,7 @@ def _user_id(body: Any) -> str:
 
 def _flag(current: rule_sets.RuleSet, skill: str, user_id: str) -> dict[str, Any] | None:
     """None where the agent keeps its own default, which is how it treats a flag that does not exist."""
-    release, decision = current.releases[skill], current.decide(skill, user_id)
+    release, decision = current.releases[skill], current.assign(skill, user_id)
     if decision.uses_default:
         return None
     split = decision.why == "outside" and release.stage == Stage.PERCENT

@@ -171,9 +171,9 @@ class SkillDetail(GovernedView):
         """Change what is no part of a version."""
         body = validated(SkillEditSerializer, request.data)
         reason = body.pop("reason")
-        undated = "launch_date" in body and body["launch_date"] is None
+        clear_launch_date = "launch_date" in body and body["launch_date"] is None
         skills.update_details(
-            actor=self.actor, name=name, details=Details(**body), reason=reason, undated=undated
+            actor=self.actor, name=name, details=Details(**body), reason=reason, clear_launch_date=clear_launch_date
         )
         return self.get(request, name)
 

@@ -69,7 +69,7 @@ class GuardReportSerializer(serializers.Serializer):
     """For a `reports.Report`."""
 
     verdict = serializers.ChoiceField(
-        analysis.Assessment.values, allow_null=True, help_text="Null with no rollout."
+        analysis.Assessment.values, source="assessment", allow_null=True, help_text="Null with no rollout."
     )
     cause = serializers.CharField(help_text="The reason as a constant word. More may be added.")
     reason = serializers.CharField()

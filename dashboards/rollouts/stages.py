@@ -21,9 +21,9 @@ def elapsed_ms(start: datetime, end: datetime | None = None) -> float:
 
 
 def legs(rollout: Rollout, release: Release) -> list[Leg]:
-    last, found = rollout.stays[-1].step, []
+    last, found = rollout.periods[-1].step, []
     for index, stage in enumerate(Stage):
-        stays = [one for one in rollout.stays if one.step.stage == stage]
+        stays = [one for one in rollout.periods if one.step.stage == stage]
         planned = [one.percent for one in release.plan if one.stage == stage]
         if stage == last.stage and not rollout.ended_at:
             state = "current"

@@ -92,7 +92,7 @@ class Analysis:
     window: CheckedWindow | None = None  # the one that shows the fault, else the widest
 
     @property
-    def verdict(self) -> Assessment:
+    def assessment(self) -> Assessment:
         return ASSESSMENTS.get(self.cause, Assessment.NOT_ENOUGH_DATA)
 
     @property

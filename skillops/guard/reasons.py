@@ -16,7 +16,7 @@ def reason(watch: Watch, judgement: Analysis) -> str:
     if cause == "suspect" and judgement.window and judgement.window.candidate.users < MIN_FAILED_USERS:
         cause = "suspect_few_users"  # no number of further calls by them would settle it
     sentences = [_sentence(cause, placeholders(watch, judgement))]
-    if judgement.verdict == Assessment.HEALTHY and judgement.window:
+    if judgement.assessment == Assessment.HEALTHY and judgement.window:
         sentences += _caveats(judgement.window)
     return " ".join(sentences)
 

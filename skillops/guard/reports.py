@@ -25,7 +25,7 @@ RECENT_US = (HOUR, DAY, 7 * DAY)
 
 @dataclass(frozen=True)
 class Report:
-    verdict: Assessment | None  # None when there is no rollout to speak of
+    assessment: Assessment | None  # None when there is no rollout to speak of
     cause: str
     reason: str
     version: str | None = None
@@ -64,13 +64,13 @@ def report(skill: Skill) -> Report:
 
 def _live_report(watch: Watch, previous: Report | None) -> Report:
     try:
-        judgement = watch.judge(clock.now())
+        judgement = watch.analyse(clock.now())
         shown = figures.build(watch, judgement)
     except (Unavailable, QueryTooHeavy):
         judgement, shown = Analysis("storage"), figures.EMPTY
     looks = Look.objects.filter(skill=watch.skill, at__gte=watch.rollout.start)
     return Report(
-        judgement.verdict,
+        judgement.assessment,
         judgement.cause,
         reasons.reason(watch, judgement),
         version=watch.rollout.version,
@@ -88,7 +88,7 @@ def _rollback_fields(skill: Skill) -> dict[str, Any] | None:
     if last is None or last.entry.actor != rollback.ACTOR or not (shown := last.entry.details.get("guard")):
         return None
     return {
-        "verdict": Assessment.WORSE,
+        "assessment": Assessment.WORSE,
         "cause": "rolled_back",
         "reason": reasons.audit_reason(last.entry),
         "version": shown["candidate"]["version"],

@@ -55,9 +55,9 @@ def check(skill: Skill) -> list[Analysis]:
     skill.refresh_from_db()
     now, began, judgements, lively = clock.now(), time.monotonic(), [], False
     for watch in watches.watched(skill, now):
-        judgements.append(judgement := watch.judge(now))
+        judgements.append(judgement := watch.analyse(now))
         lively = lively or _is_active(watch, judgement, now)
-        if judgement.verdict == Assessment.WORSE:
+        if judgement.assessment == Assessment.WORSE:
             rollback.roll_back_or_warn(watch, judgement)
     affordable_s = (time.monotonic() - began) / MAX_TIME_SHARE
     _schedule_next(

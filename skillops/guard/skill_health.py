@@ -8,6 +8,7 @@ from skillops.accounts.models import Project
 from skillops.core.errors import Unavailable
 from skillops.core.times import DAY, to_us
 from skillops.guard import reports
+from skillops.registry import drift
 from skillops.registry.models import Skill
 from skillops.rollouts import enforcement
 from skillops.storage.clickhouse.errors import QueryTooHeavy
@@ -38,7 +39,11 @@ class SkillHealth:
 
 
 def for_skills(project: Project, skills: Sequence[Skill]) -> list[SkillHealth]:
-    declared, enforced = _dependencies(project), enforcement.for_skills(project, skills)
+    if not skills:
+        return []
+    registered = project.skills.prefetch_related("versions")
+    declared = {skill.name: drift.declared_dependencies(skill) for skill in registered}
+    enforced = enforcement.for_skills(project, skills)
     found = []
     for skill in skills:
         health, seen = _traffic(skill)
@@ -59,11 +64,3 @@ def _traffic(skill: Skill) -> tuple[Stats | None, dict[str, int]]:
         return None, {}
 
 
-def _dependencies(project: Project) -> dict[str, set[str]]:
-    """What each skill's live versions declare, or its latest while none is live."""
-    found = {}
-    for skill in project.skills.prefetch_related("versions"):
-        release, versions = skill.release, list(skill.versions.all())
-        live = [one for one in versions if one.label in (release.stable, release.candidate)]
-        found[skill.name] = {name for one in live or versions[-1:] for name in one.behaviour.depends_on}
-    return found

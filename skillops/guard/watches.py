@@ -65,7 +65,7 @@ class Watch:
     def scope(self, start_us: int, end_us: int) -> Scope:
         return Scope(self.skill.project_id, start_us, end_us, self.skill.name, production_only=True)
 
-    def judge(self, now: datetime) -> Analysis:
+    def analyse(self, now: datetime) -> Analysis:
         """Raises Unavailable or TooHeavy if the evidence cannot be read."""
         now_us, project_id = to_us(now), self.skill.project_id
         # Asked first: a batch that left the queue after the query would be missing from both.
@@ -159,7 +159,7 @@ class StoredEvidence:
 
     @property
     def _day_before(self) -> tuple[int, int]:
-        stage_us = to_us(self.watch.rollout.stays[-1].start)
+        stage_us = to_us(self.watch.rollout.periods[-1].start)
         return stage_us - DAY, min(stage_us, self.until_us)
 
     @cached_property

@@ -35,10 +35,10 @@ def register(
     author: str = "",
     reason: str = "",
     evaluate: bool = True,
-    completes: bool = True,
+    may_complete: bool = True,
     already_running: bool | None = None,
 ) -> Registered:
-    """`completes` lets the definition replace one that was adopted from traffic.
+    """`may_complete` lets the definition replace one that was adopted from traffic.
 
     A caller that registers many turns `evaluate` off and asks for their evals at once. It also looks up
     `already_running` for all of them, before it takes the project's lock.
@@ -47,18 +47,18 @@ def register(
     name, label = names.validate(manifest.name, "name"), names.validate(manifest.version, "version")
     if already_running is None:
         already_running = name in drift.already_running(actor.project, [name])
-    behaviour, completes = manifest.behaviour, completes and manifest.source != ADOPTED
+    behaviour, may_complete = manifest.behaviour, may_complete and manifest.source != ADOPTED
     with transaction.atomic():
         projects.lock(actor.project)
         first = {"stored_release": _first_release(behaviour, already_running)}
         skill, is_new = Skill.objects.get_or_create(project=actor.project, name=name, defaults=first)
-        version = _existing_version(skill, manifest, completes)
+        version = _existing_version(skill, manifest, may_complete)
         if version and version.digest == behaviour.digest:
             changed = skills.update_details(actor=actor, name=name, details=manifest.details, reason=reason)
             return Registered(version, "new_details" if changed else "unchanged")
-        if version and not (completes and version.is_adopted):
+        if version and not (may_complete and version.is_adopted):
             _refuse_edit(version, behaviour)
-        if completes and not is_new:
+        if may_complete and not is_new:
             _supersede_adoption(skill, behaviour)
         version = _store(actor, skill, version or label, manifest, author, reason)
         _raise_risk(actor, skill, version)
@@ -74,7 +74,7 @@ def _first_release(behaviour: Behaviour, already_running: bool) -> dict[str, obj
     return release.to_stored(first)
 
 
-def _existing_version(skill: Skill, manifest: Manifest, completes: bool) -> Version | None:
+def _existing_version(skill: Skill, manifest: Manifest, may_complete: bool) -> Version | None:
     """The registered version that this definition is of, if any.
 
     Traffic that names no version is adopted under a digest of what it revealed. A definition that names none
@@ -86,7 +86,7 @@ def _existing_version(skill: Skill, manifest: Manifest, completes: bool) -> Vers
     if found := versions.filter(digest=manifest.behaviour.digest, completed_at__isnull=False).first():
         return found
     live = versions.filter(label__in=[skill.release.stable, skill.release.candidate])
-    return next((one for one in live if completes and _is_adopted_without_label(one)), None)
+    return next((one for one in live if may_complete and _is_adopted_without_label(one)), None)
 
 
 def _is_adopted_without_label(version: Version) -> bool:

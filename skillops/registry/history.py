@@ -28,11 +28,11 @@ class Rollout:
 
     @property
     def start(self) -> datetime:
-        return self.stays[0].start
+        return self.periods[0].start
 
     @property
     def full_at(self) -> datetime | None:
-        return self.stays[-1].start if self.stays[-1].step.stage == Stage.FULL else None
+        return self.periods[-1].start if self.periods[-1].step.stage == Stage.FULL else None
 
 
 def rollouts(skill: Skill) -> list[Rollout]:
@@ -43,13 +43,13 @@ def rollouts(skill: Skill) -> list[Rollout]:
         running = {one.version: one for one in found if one.ended_at is None}
         for one in running.values():
             if one.version not in (after.stable, after.candidate):
-                one.ended_at, one.stays[-1].end = event.at, event.at
+                one.ended_at, one.periods[-1].end = event.at, event.at
         if event.action == Action.ROLL_BACK or not (after.candidate or after.stable != before.stable):
             continue
         version, step = after.candidate or after.stable, after.step or Step(Stage.FULL)
         if version not in running:
             found.append(Rollout(version, before.stable, event.pk, [StepPeriod(step, event.at)]))
-        elif (stays := running[version].stays)[-1].step != step:
+        elif (stays := running[version].periods)[-1].step != step:
             stays[-1].end = event.at
             stays.append(StepPeriod(step, event.at))
     return found

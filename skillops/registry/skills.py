@@ -67,14 +67,14 @@ def bump_revision(project: Project) -> None:
 
 @transaction.atomic
 def update_details(
-    *, actor: Actor, name: str, details: Details, reason: str = "", undated: bool = False
+    *, actor: Actor, name: str, details: Details, reason: str = "", clear_launch_date: bool = False
 ) -> bool:
-    """Returns whether anything changed. `undated` removes the launch date."""
+    """Returns whether anything changed. `clear_launch_date` removes the launch date."""
     actor.require(Right.EDIT)
     projects.lock(actor.project)
     skill = named(actor.project, name)
     given = {field: value for field, value in msgspec.structs.asdict(details).items() if value is not None}
-    if undated:
+    if clear_launch_date:
         given["launch_date"] = None
     if changes := audit.changes(audit.snapshot(skill, given), given):
         Skill.objects.filter(pk=skill.pk).update(**given)

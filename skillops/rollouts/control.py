@@ -83,7 +83,7 @@ def advance(ask: ActionRequest, *, to: Step | None = None, version: str = "") ->
 def _has_reached(skill: Skill, step: Step) -> bool:
     """False once the rollout was rolled back, which a pipeline that advances it must get to hear."""
     latest = next(reversed(history.rollouts(skill)), None)
-    return latest is not None and not latest.ended_at and latest.stays[-1].step.width >= step.width
+    return latest is not None and not latest.ended_at and latest.periods[-1].step.width >= step.width
 
 
 @transaction.atomic

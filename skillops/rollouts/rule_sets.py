@@ -28,11 +28,11 @@ class RuleSet:
     releases: Mapping[str, Release]
     members: Mapping[str, frozenset[str]]
 
-    def decide(self, skill: str, user_id: str) -> assignment.Assignment:
+    def assign(self, skill: str, user_id: str) -> assignment.Assignment:
         return assignment.assign(skill, self.releases[skill], self.members, user_id)
 
     @cached_property
-    def published(self) -> bytes:
+    def json(self) -> bytes:
         """The JSON that docs/integrate/enforcing.md describes."""
         # With no rule, a runtime treats a skill exactly as it did before the skill was registered.
         skills = {
@@ -46,7 +46,7 @@ class RuleSet:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.published).hexdigest()
+        return hashlib.sha256(self.json).hexdigest()
 
 
 def _rule(release: Release) -> dict[str, Any]:

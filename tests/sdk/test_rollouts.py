@@ -33,10 +33,10 @@ def test_the_sdk_and_the_server_agree_for_ten_thousand_users():
     }
     releases = {name: Release(**grey | changes) for name, changes in variants.items()}
     server = rule_sets.RuleSet(None, releases | {"plain": Release(stable="1.0"), "new": Release()}, members)
-    local = rollouts.parse(server.published)
+    local = rollouts.parse(server.json)
     for name in server.releases:
         assert [local[name].version_for(user) for user in users] == [
-            server.decide(name, user).version for user in users
+            server.assign(name, user).version for user in users
         ], name
     assert 3900 < sum(local["退款"].version_for(user) == "2.0" for user in users) < 4700
 

@@ -101,7 +101,7 @@ def submit(
     projects.lock(actor.project)
     new = changed_manifest(skills.named(actor.project, name), description, version, base)
     manifest = replace(new, details=Details(), source=SOURCE)
-    return registration.register(actor=actor, manifest=manifest, reason=reason, completes=False)
+    return registration.register(actor=actor, manifest=manifest, reason=reason, may_complete=False)
 
 
 def next_label(skill: Skill, current: Manifest) -> str:

@@ -162,7 +162,7 @@ def _latest_episode(project: Project, week: Week, chosen: str, expected: str) ->
 def _description_changes(skill: Skill) -> Iterator[DescriptionChange]:
     versions = {version.label: version for version in skill.versions.all()}
     found = [
-        DescriptionChange(versions.get(one.replaces), versions[one.version], one.start, one.stays[-1].end)
+        DescriptionChange(versions.get(one.replaces), versions[one.version], one.start, one.periods[-1].end)
         for one in history.rollouts(skill)
     ]
     for event in skill.events.filter(action=Action.BASELINE):

@@ -9,8 +9,6 @@ from skillops.accounts.roles import Actor
 from skillops.alerts.models import Topic
 from skillops.definitions import diff, risk
 from skillops.definitions.diff import Diff
-from skillops.guard import skill_health
-from skillops.guard.skill_health import SkillHealth
 from skillops.quality.evals import release_checks
 from skillops.quality.evals.catalogues import LiveSetup
 from skillops.quality.evals.release_checks import EvalStatus
@@ -60,7 +58,7 @@ class Briefing:
     rosters: list[UserList]
     joins: list[JoinedRollout]
     # These concern today, so a closed change has none.
-    standings: list[SkillHealth] = field(default_factory=list)
+    affected_skills: list[Skill] = field(default_factory=list)
     objection: str = ""
     approvers: list[User] = field(default_factory=list)
     may_approve: bool = False
@@ -74,15 +72,14 @@ def build(change: Change, actor: Actor) -> Briefing:
     if change.state != Change.State.PENDING:
         return Briefing(change, terms, rosters, joins)
     change_requests.record_read(actor, [change])
-    at_stake = [change.skill] if change.skill else [j.skill for j in joins if risk.needs_approval(j.risk)]
+    affected = [change.skill] if change.skill else [j.skill for j in joins if risk.needs_approval(j.risk)]
     objection = change_requests.why_cannot_approve(change, actor)
-    standings = skill_health.for_skills(change.project, at_stake)
     return Briefing(
         change,
         terms,
         rosters,
         joins,
-        standings,
+        affected,
         objection,
         eligible_approvers(change, actor),
         not objection,

@@ -104,8 +104,8 @@ def test_a_verdict_on_an_ended_rollout_does_not_touch_the_next(admin, refund):
     refund.roll_out(0)
     admin.send(*calls(1, "1", 100), *calls(1, "2", 0, 10))
     (watch,) = watches.watched(refund.skill, minute(2))
-    judgement = watch.judge(minute(2))
-    assert judgement.verdict == "worse"
+    judgement = watch.analyse(minute(2))
+    assert judgement.assessment == "worse"
     refund.act(2, "rollback")
     refund.roll_out(2)
     rollback.roll_back_or_warn(watch, judgement)

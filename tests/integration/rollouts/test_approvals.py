@@ -238,7 +238,7 @@ def test_one_approval_covers_a_plan(refund, bob):
     assert refund.do("rollout", stage="percent", percent=50)["plan"] == [{"stage": "full", "percent": 0}]
     assert refund.do("advance")["stable_version"] == "2"
 
-    stays = history.rollouts(refund.member.project.skills.get())[-1].stays
+    stays = history.rollouts(refund.member.project.skills.get())[-1].periods
     assert [(stay.step.stage, stay.step.percent) for stay in stays] == [
         ("internal", 0),
         ("percent", 10),

@@ -220,7 +220,7 @@ def test_rules_cost_one_query_and_are_never_stale(
     refund, project, django_capture_on_commit_callbacks, django_assert_num_queries
 ):
     def version():
-        return rule_sets.current(project).decide("refund", "007").version
+        return rule_sets.current(project).assign("refund", "007").version
 
     with django_capture_on_commit_callbacks(execute=True):
         assert version() == "2.0"
