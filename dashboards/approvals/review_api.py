@@ -140,4 +140,6 @@ class Review(ProjectView):
         most = None if validated(ReviewQuery, request.query_params)["all"] else SHOWN
         review = briefings.build(change_requests.find(self.project, change_id), self.actor)
         standings = skill_health.for_skills(self.project, review.affected_skills)
-        return Response(ReviewSerializer(vars(review) | {"standings": standings}, context={"most": most}).data)
+        return Response(
+            ReviewSerializer(vars(review) | {"standings": standings}, context={"most": most}).data
+        )

@@ -9,11 +9,11 @@ from django.utils.translation import gettext_lazy
 from dashboards.approvals.review_api import SHOWN
 from dashboards.common.pages import Visit, page
 from skillops.definitions.risk import Risk
+from skillops.guard import skill_health
 from skillops.quality.evals.catalogues import LiveSetup
 from skillops.registry import exposure
 from skillops.registry.release import Action, Release
 from skillops.rollouts import summaries
-from skillops.guard import skill_health
 from skillops.rollouts.approvals import briefings, change_requests, first_ratings
 from skillops.rollouts.approvals.briefings import Terms
 from skillops.rollouts.models import Change

@@ -173,7 +173,11 @@ class SkillDetail(GovernedView):
         reason = body.pop("reason")
         clear_launch_date = "launch_date" in body and body["launch_date"] is None
         skills.update_details(
-            actor=self.actor, name=name, details=Details(**body), reason=reason, clear_launch_date=clear_launch_date
+            actor=self.actor,
+            name=name,
+            details=Details(**body),
+            reason=reason,
+            clear_launch_date=clear_launch_date,
         )
         return self.get(request, name)
 

@@ -62,5 +62,3 @@ def _traffic(skill: Skill) -> tuple[Stats | None, dict[str, int]]:
         return health, lineage.callers(Scope(skill.project_id, now_us - 7 * DAY, now_us), skill.name)
     except (Unavailable, QueryTooHeavy):
         return None, {}
-
-

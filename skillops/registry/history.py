@@ -23,7 +23,7 @@ class Rollout:
     version: str
     replaces: str  # the stable version when it began, if any
     first_event: int
-    stays: list[StepPeriod]
+    periods: list[StepPeriod]
     ended_at: datetime | None = None  # when it was rolled back or replaced
 
     @property
@@ -49,7 +49,7 @@ def rollouts(skill: Skill) -> list[Rollout]:
         version, step = after.candidate or after.stable, after.step or Step(Stage.FULL)
         if version not in running:
             found.append(Rollout(version, before.stable, event.pk, [StepPeriod(step, event.at)]))
-        elif (stays := running[version].periods)[-1].step != step:
-            stays[-1].end = event.at
-            stays.append(StepPeriod(step, event.at))
+        elif (periods := running[version].periods)[-1].step != step:
+            periods[-1].end = event.at
+            periods.append(StepPeriod(step, event.at))
     return found
