@@ -108,7 +108,7 @@ def _flag(current: rule_sets.RuleSet, skill: str, user_id: str) -> dict[str, Any
 
 class EvaluationView(PolledView):
     parser_classes = [AnyAsJSON]
-    room = BodyLimits(mib=1, values=100_000)
+    body_limits = BodyLimits(mib=1, values=100_000)
 
     def handle_exception(self, exc: Exception) -> Response:
         try:

@@ -153,7 +153,7 @@ class EvalReasonSerializer(serializers.Serializer):
 
 class Evals(ProjectView):
     to_write = Right.EDIT
-    room = FOR_FILES
+    body_limits = FOR_FILES
 
     @extend_schema(
         tags=TAGS, operation_id="evals_list", parameters=[Paging], responses=page_schema(RunSerializer)

@@ -99,7 +99,7 @@ class PushReportSerializer(serializers.Serializer):
 
 class Push(ProjectView):
     to_write = Right.EDIT
-    room = FOR_FILES
+    body_limits = FOR_FILES
 
     @extend_schema(
         tags=TAGS,

@@ -86,7 +86,7 @@ class Columned(serializers.Serializer):
 
 class GovernedView(ProjectView):
     to_write = Right.EDIT
-    room = BodyLimits(2 * id_lists.MAX_MIB, 2 * id_lists.MAX_VALUES)
+    body_limits = BodyLimits(2 * id_lists.MAX_MIB, 2 * id_lists.MAX_VALUES)
 
     def ask(self, name: str, body: dict[str, Any]) -> ActionRequest:
         return ActionRequest(self.actor, name, body["reason"], body.get("revision"))

@@ -15,7 +15,7 @@ from skillops.core.errors import InvalidRequest, TooLarge, UnsupportedType
 
 
 class BodyLimits(NamedTuple):
-    """What a JSON body may hold. A view that needs more than the usual sets `room`."""
+    """What a JSON body may hold. A view that needs more than the usual sets `body_limits`."""
 
     mib: int = 2
     values: int = 20_000
@@ -57,9 +57,9 @@ class JSONParser(parsers.BaseParser):
     def parse(
         self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
     ) -> Any:
-        room = getattr((parser_context or {}).get("view"), "room", BodyLimits())
+        body_limits = getattr((parser_context or {}).get("view"), "body_limits", BodyLimits())
         try:
-            return decode(read_body(stream, parser_context, room.mib), room.values)
+            return decode(read_body(stream, parser_context, body_limits.mib), body_limits.values)
         except msgspec.DecodeError as error:
             raise exceptions.ParseError(f"The body is not valid JSON in UTF-8: {error}") from error
 
