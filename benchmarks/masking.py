@@ -142,7 +142,7 @@ def real(folder: Path) -> None:
             wanted = {
                 fingerprints.create(DEFAULT_MASKER, "", kind, spelling)
                 for kind, value in fingerprints.repeatable_values(found)
-                for spelling in fingerprints.spellings(DEFAULT_MASKER, kind, value)
+                for spelling in fingerprints.searchable_spellings(DEFAULT_MASKER, kind, value)
             }
             masked, echoes = DEFAULT_MASKER.replace(
                 RepeatDetector(DEFAULT_MASKER, "", wanted), masked, is_json=True

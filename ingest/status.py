@@ -111,7 +111,7 @@ class ReplayedSerializer(serializers.Serializer):
 
 
 class Status(ProjectView):
-    to_read = Right.POLL
+    read_right = Right.POLL
 
     @extend_schema(tags=["intake"], responses=StatusSerializer)
     def get(self, request: Request) -> Response:

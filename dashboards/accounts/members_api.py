@@ -77,7 +77,7 @@ class MemberDetail(ProjectView):
 
 
 class Invitations(ProjectView):
-    to_read = Right.ADMINISTER
+    read_right = Right.ADMINISTER
 
     @extend_schema(tags=["members"], parameters=[Paging], responses=page_schema(InvitationSerializer))
     def get(self, request: Request) -> Response:

@@ -40,7 +40,7 @@ class NewTokenSerializer(TokenSerializer):
 
 
 class Tokens(ProjectView):
-    to_write = Right.READ
+    write_right = Right.READ
 
     @extend_schema(tags=["tokens"], parameters=[Paging], responses=page_schema(TokenSerializer))
     def get(self, request: Request) -> Response:
@@ -59,7 +59,7 @@ class Tokens(ProjectView):
 
 
 class TokenDetail(ProjectView):
-    to_write = Right.READ
+    write_right = Right.READ
 
     @extend_schema(tags=["tokens"], request=TokenLimitSerializer, responses=TokenSerializer)
     def patch(self, request: Request, token_id: int) -> Response:

@@ -117,7 +117,7 @@ class Alerts(ProjectView):
 
 
 class Rules(ProjectView):
-    to_write = Right.EDIT
+    write_right = Right.EDIT
 
     @extend_schema(
         tags=TAGS,
@@ -139,7 +139,7 @@ class Rules(ProjectView):
 
 
 class RuleDetail(ProjectView):
-    to_write = Right.EDIT
+    write_right = Right.EDIT
 
     @extend_schema(tags=TAGS, responses=AlertRuleSerializer)
     def get(self, request: Request, rule_id: int) -> Response:

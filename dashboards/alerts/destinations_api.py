@@ -50,7 +50,7 @@ class DeliveryTestSerializer(serializers.Serializer):
 
 
 class Destinations(ProjectView):
-    to_read = Right.ADMINISTER
+    read_right = Right.ADMINISTER
 
     @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(DestinationSerializer))
     def get(self, request: Request) -> Response:

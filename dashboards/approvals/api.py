@@ -104,7 +104,7 @@ class ChangeDetail(ProjectView):
 
 
 class Closing(ProjectView):
-    to_write = Right.APPROVE
+    write_right = Right.APPROVE
     close: ClassVar[Callable[..., Change]]
     body: ClassVar[type[CommentSerializer]] = CommentSerializer
 
@@ -133,5 +133,5 @@ class Reject(Closing):
 class Withdraw(Closing):
     """Take back a request of your own."""
 
-    to_write = Right.EDIT
+    write_right = Right.EDIT
     close = change_requests.withdraw

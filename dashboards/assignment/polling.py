@@ -47,7 +47,7 @@ class KeyScheme(OpenApiAuthenticationExtension):
 
 class PolledView(ProjectView):
     authentication_classes = [KeyAuthentication, TokenAuthentication]  # type: ignore[list-item]
-    to_read = to_write = Right.POLL
+    read_right = write_right = Right.POLL
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         with connection.execute_wrapper(_impatiently):

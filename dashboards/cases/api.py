@@ -127,7 +127,7 @@ class CasesImportedSerializer(serializers.Serializer):
 
 
 class CaseView(ProjectView):
-    to_write = Right.EDIT
+    write_right = Right.EDIT
 
     def found(self, request: Request) -> QuerySet[Case]:
         return cases.search(self.project, **validated(CaseSearch, request.query_params))

@@ -107,7 +107,7 @@ class Advice(ProjectView):
 
 
 class Preview(ProjectView):
-    to_write = Right.READ
+    write_right = Right.READ
 
     @extend_schema(tags=TAGS, request=NewDescriptionSerializer, responses=DescriptionPreviewSerializer)
     def post(self, request: Request, name: str) -> Response:
@@ -118,7 +118,7 @@ class Preview(ProjectView):
 
 
 class Evaluate(ProjectView):
-    to_write = Right.EDIT
+    write_right = Right.EDIT
 
     @extend_schema(tags=TAGS, request=NewDescriptionSerializer, responses={202: RunSerializer})
     def post(self, request: Request, name: str) -> Response:
@@ -129,7 +129,7 @@ class Evaluate(ProjectView):
 
 
 class Submit(ProjectView):
-    to_write = Right.EDIT
+    write_right = Right.EDIT
 
     @extend_schema(
         tags=TAGS, request=SubmittedDescriptionSerializer, responses={201: DescriptionRegisteredSerializer}

@@ -152,7 +152,7 @@ class EvalReasonSerializer(serializers.Serializer):
 
 
 class Evals(ProjectView):
-    to_write = Right.EDIT
+    write_right = Right.EDIT
     body_limits = FOR_FILES
 
     @extend_schema(
@@ -209,7 +209,7 @@ class Evidence(ProjectView):
 
 
 class Repeat(ProjectView):
-    to_write = Right.EDIT
+    write_right = Right.EDIT
 
     @extend_schema(tags=TAGS, request=EvalRepeatSerializer, responses={202: RunSerializer})
     def post(self, request: Request, run_id: int) -> Response:
@@ -220,7 +220,7 @@ class Repeat(ProjectView):
 
 
 class Overriding(ProjectView):
-    to_write = Right.APPROVE
+    write_right = Right.APPROVE
 
     @extend_schema(tags=TAGS, request=EvalReasonSerializer, responses=RunSerializer)
     def post(self, request: Request, run_id: int) -> Response:

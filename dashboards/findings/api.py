@@ -97,7 +97,7 @@ class Counts(ProjectView):
 
 
 class Mutes(ProjectView):
-    to_write = Right.EDIT
+    write_right = Right.EDIT
 
     @extend_schema(tags=["findings"], parameters=[Paging], responses=page_schema(MuteSerializer))
     def get(self, request: Request) -> Response:
@@ -114,7 +114,7 @@ class Mutes(ProjectView):
 
 
 class MuteDetail(ProjectView):
-    to_write = Right.EDIT
+    write_right = Right.EDIT
 
     @extend_schema(tags=["findings"], responses={204: None})
     def delete(self, request: Request, mute_id: int) -> Response:

@@ -65,8 +65,8 @@ def _given(serializer: type[serializers.Serializer], data: Any) -> dict[str, Any
 
 
 def _shown(policy: Policy) -> dict[str, Any]:
-    lists = {name: getattr(policy, name) for name in policies.LISTS}
-    return {"enabled": policy.enabled, "rules": policies.switches(policy), **lists}
+    lists = {name: getattr(policy, name) for name in policies.LIST_FIELDS}
+    return {"enabled": policy.enabled, "rules": policies.rule_switches(policy), **lists}
 
 
 class Masking(ProjectView):

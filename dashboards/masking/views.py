@@ -30,7 +30,7 @@ def rules(visit: Visit) -> HttpResponse:
     return visit.render(
         "masking/page.html",
         enabled=policy.enabled,
-        rules=[(rule, RULES[rule], COVERS[rule], on) for rule, on in policies.switches(policy).items()],
-        lists={name: "\n".join(getattr(policy, name)) for name in policies.LISTS},
+        rules=[(rule, RULES[rule], COVERS[rule], on) for rule, on in policies.rule_switches(policy).items()],
+        lists={name: "\n".join(getattr(policy, name)) for name in policies.LIST_FIELDS},
         sample=SAMPLE,
     )

@@ -52,7 +52,7 @@ class ErrorRuleSerializer(serializers.Serializer):
 
 
 class Prices(ProjectView):
-    to_read = Right.ADMINISTER
+    read_right = Right.ADMINISTER
 
     @extend_schema(tags=["prices"], parameters=[Paging], responses=page_schema(PriceSerializer))
     def get(self, request: Request) -> Response:
@@ -77,7 +77,7 @@ class PriceDetail(ProjectView):
 
 
 class Models(ProjectView):
-    to_read = Right.ADMINISTER
+    read_right = Right.ADMINISTER
 
     @extend_schema(
         tags=["prices"],
@@ -93,7 +93,7 @@ class Models(ProjectView):
 
 
 class ErrorRules(ProjectView):
-    to_read = Right.ADMINISTER
+    read_right = Right.ADMINISTER
 
     @extend_schema(tags=["error rules"], parameters=[Paging], responses=page_schema(ErrorRuleSerializer))
     def get(self, request: Request) -> Response:

@@ -40,7 +40,7 @@ class ResettlementSerializer(serializers.Serializer):
 
 
 class Resettlements(ProjectView):
-    to_read = Right.ADMINISTER
+    read_right = Right.ADMINISTER
 
     @extend_schema(
         tags=["prices"],
@@ -65,7 +65,7 @@ class Resettlements(ProjectView):
 
 
 class ResettlementDetail(ProjectView):
-    to_read = Right.ADMINISTER
+    read_right = Right.ADMINISTER
 
     @extend_schema(tags=["prices"], responses=ResettlementSerializer)
     def get(self, request: Request, job_id: int) -> Response:

@@ -148,7 +148,7 @@ class Authored(Reasoned):
 
 
 class Skills(GovernedView):
-    to_read = Right.POLL
+    read_right = Right.POLL
 
     @extend_schema(
         tags=TAGS, operation_id="skills_list", parameters=[Paging], responses=page_schema(SkillSerializer)
@@ -159,7 +159,7 @@ class Skills(GovernedView):
 
 
 class SkillDetail(GovernedView):
-    to_read = Right.POLL
+    read_right = Right.POLL
 
     @extend_schema(tags=TAGS, responses=SkillSerializer)
     def get(self, request: Request, name: str) -> Response:
@@ -231,7 +231,7 @@ class Versions(GovernedView):
 
 
 class VersionDetail(GovernedView):
-    to_read = Right.POLL
+    read_right = Right.POLL
 
     @extend_schema(tags=TAGS, responses=VersionSerializer)
     def get(self, request: Request, name: str, version: str) -> Response:

@@ -153,7 +153,7 @@ class ConfirmationSerializer(serializers.Serializer):
 
 
 class FirstRatings(ProjectView):
-    to_write = Right.APPROVE
+    write_right = Right.APPROVE
 
     @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(FirstRatingSerializer))
     def get(self, request: Request) -> Response:

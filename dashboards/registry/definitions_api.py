@@ -98,7 +98,7 @@ class PushReportSerializer(serializers.Serializer):
 
 
 class Push(ProjectView):
-    to_write = Right.EDIT
+    write_right = Right.EDIT
     body_limits = FOR_FILES
 
     @extend_schema(
@@ -171,7 +171,7 @@ class ExportQuery(serializers.Serializer):
 
 
 class Export(ProjectView):
-    to_read = Right.POLL
+    read_right = Right.POLL
 
     @extend_schema(tags=TAGS, parameters=[ExportQuery], responses=OpenApiTypes.ANY)
     def get(self, request: Request) -> Response:

@@ -113,7 +113,7 @@ class ProjectRetention(ProjectView):
 
 
 class RetentionPreview(ProjectView):
-    to_read = Right.ADMINISTER
+    read_right = Right.ADMINISTER
 
     @extend_schema(tags=TAGS, parameters=[RetentionDaysSerializer], responses=RetentionPreviewSerializer)
     def get(self, request: Request) -> Response:
@@ -123,7 +123,7 @@ class RetentionPreview(ProjectView):
 
 
 class Erasures(ProjectView):
-    to_read = Right.ADMINISTER
+    read_right = Right.ADMINISTER
 
     @extend_schema(
         tags=TAGS,
@@ -146,7 +146,7 @@ class Erasures(ProjectView):
 
 
 class ErasureDetail(ProjectView):
-    to_read = Right.ADMINISTER
+    read_right = Right.ADMINISTER
 
     @extend_schema(tags=TAGS, responses=ErasureSerializer)
     def get(self, request: Request, erasure_id: int) -> Response:

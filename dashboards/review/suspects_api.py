@@ -114,7 +114,7 @@ def _scan(project: Project, scan_id: int) -> Scan:
 
 
 class SendFeedback(ProjectView):
-    to_write = Right.SEND
+    write_right = Right.SEND
 
     @extend_schema(tags=["intake"], request=FeedbackSerializer, responses={202: FeedbackSerializer})
     def post(self, request: Request) -> Response:
@@ -126,7 +126,7 @@ class SendFeedback(ProjectView):
 
 
 class StartScan(ProjectView):
-    to_write = Right.EDIT
+    write_right = Right.EDIT
 
     @extend_schema(
         tags=["suspects"],

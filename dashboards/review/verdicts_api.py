@@ -25,7 +25,7 @@ TAGS = ["review"]
 
 
 class ReviewView(ProjectView):
-    to_write = Right.EDIT
+    write_right = Right.EDIT
 
     def week(self, asked: dict[str, Any]) -> Week:
         return Week.named(asked["week"], self.project.zone)

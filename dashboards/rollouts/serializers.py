@@ -85,7 +85,7 @@ class Columned(serializers.Serializer):
 
 
 class GovernedView(ProjectView):
-    to_write = Right.EDIT
+    write_right = Right.EDIT
     body_limits = BodyLimits(2 * id_lists.MAX_MIB, 2 * id_lists.MAX_VALUES)
 
     def ask(self, name: str, body: dict[str, Any]) -> ActionRequest:

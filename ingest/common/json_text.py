@@ -61,7 +61,7 @@ def decode_utf8(data: bytes) -> str:
 
 def loads(text: str) -> Any:
     """Parse a request, unless it holds too many values."""
-    if len(text) > SAFE_LENGTH and json_limits.too_many_values(text, settings.MAX_REQUEST_VALUES):
+    if len(text) > SAFE_LENGTH and json_limits.has_too_many_values(text, settings.MAX_REQUEST_VALUES):
         raise limits.too_many_values()
     return loads_any_size(text)
 
@@ -113,7 +113,7 @@ def parse_if_json(value: Any) -> Any:
     """A string that holds JSON as that JSON; anything else as it is."""
     if isinstance(value, str) and value:
         # With more values than a field has bytes, it will be cut into text anyway.
-        if len(value) > SAFE_LENGTH and json_limits.too_many_values(value, settings.MAX_FIELD_BYTES):
+        if len(value) > SAFE_LENGTH and json_limits.has_too_many_values(value, settings.MAX_FIELD_BYTES):
             return value
         try:
             return loads_any_size(value)
@@ -132,7 +132,7 @@ def dumps(value: Any) -> str:
 
 
 def too_deep(value: Any) -> bool:
-    return json_limits.too_deep(value, settings.MAX_NESTING)
+    return json_limits.is_too_deep(value, settings.MAX_NESTING)
 
 
 class FieldEncoder:

@@ -102,7 +102,7 @@ class _Request:
 
     def take_fingerprints(self) -> Wanted:
         """Give each span those of the values that the rules found in it."""
-        spellings = cache(partial(fingerprints.spellings, self.masker))
+        spellings = cache(partial(fingerprints.searchable_spellings, self.masker))
         fingerprint = cache(partial(fingerprints.create, self.masker))
         wanted: dict[str, set[Fingerprint]] = defaultdict(set)
         for at, edit in self.edits.items():
@@ -170,7 +170,7 @@ class _Request:
         note = earlier or notes.Note()
         if checked in texts and keep and note.params:
             for one in edit.found[checked][: shapes.MAX_SHAPES]:
-                note.shapes.setdefault(self.masker.digest_of(one.kind, one.value), shapes.shape_of(one))
+                note.shapes.setdefault(self.masker.value_digest(one.kind, one.value), shapes.shape_of(one))
             hide = partial(self.masker.replace, self.echoes[span.trace_id])
             note.problems = {schema: hide(problem)[0] for schema, problem in note.problems.items()}
         elif checked in texts:

@@ -32,7 +32,7 @@ class NoteWriter:
             note.callers = {name: digest(value.casefold().encode()) for name, value in claims.items()}
         note.problems = {one.digest: self._problem(one, sent, masked) for one in self._schemas(span)}
         note.shapes = {
-            self._masker.digest_of(one.kind, one.value): shapes.shape_of(one)
+            self._masker.value_digest(one.kind, one.value): shapes.shape_of(one)
             for one in found[: shapes.MAX_SHAPES]
         }
 

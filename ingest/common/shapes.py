@@ -80,5 +80,5 @@ def _is_sure(error: ValidationError, value: Any, shapes: dict[str, int | str], m
         told = error.kind.as_dict()
         options = [str(one) for one in told.get("options") or [told.get("expected_value")]]
         digest = masks.digest_in(value)
-        return not any(digest in masker.digests_of(one) or masker.text(one) == value for one in options)
+        return not any(digest in masker.possible_digests(one) or masker.text(one) == value for one in options)
     return False

@@ -13,7 +13,7 @@ from ingest.common import json_text, values
 from ingest.importer.records import Location
 from ingest.importer.report import ImportReport, counted
 from ingest.importer.timestamps import Timestamp
-from skillops.core.api_client import Client, detail
+from skillops.core.api_client import Client, error_detail
 from skillops.core.errors import InvalidRequest
 from skillops.core.times import now_us
 
@@ -90,7 +90,9 @@ class EventSender(Sender):
     def _record(self, batch: list[Item], response: httpx.Response) -> None:
         receipt = self.client.answer(response)
         if "rejected" not in receipt:
-            raise InvalidRequest(f"the server refused a batch from {batch[0].place.file}: {detail(response)}")
+            raise InvalidRequest(
+                f"the server refused a batch from {batch[0].place.file}: {error_detail(response)}"
+            )
         reasons = {rejection["index"]: rejection["message"] for rejection in receipt["rejected"]}
         for index, reason in reasons.items():
             self.report.reject(batch[index].place, reason)
@@ -115,7 +117,7 @@ class OtlpSender(Sender):
             partial = self.client.answer(response).get("partialSuccess", {})
             rejected, reason = int(partial.get("rejectedSpans", 0)), partial.get("errorMessage", "")
         else:
-            rejected, reason = len(batch), detail(response)
+            rejected, reason = len(batch), error_detail(response)
         cuts = [i for i in range(1, len(batch)) if batch[i].place != batch[i - 1].place]
         if rejected and cuts:
             # OTLP says how many spans it rejected, but not which. Sending one again does no harm.

@@ -73,7 +73,7 @@ class GrpcView(OtlpView):
             trailers["grpc-status-details-bin"] = _binary(status)
             trailers["google.rpc.retryinfo-bin"] = _binary(retry)  # where Python's exporter looks
         response = self.answer(b"", trailers)
-        response.meant_status = error.status_code  # type: ignore[attr-defined]
+        response.http_equivalent_status = error.status_code  # type: ignore[attr-defined]
         return response
 
 

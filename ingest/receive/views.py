@@ -46,8 +46,8 @@ EXAMPLE = {
 
 
 class IntakeView(ProjectView):
-    to_write = Right.SEND
-    reads_chunks = True
+    write_right = Right.SEND
+    accepts_chunked_body = True
 
     def handle_exception(self, exc: Exception) -> Any:
         error = super().handle_exception(exc)

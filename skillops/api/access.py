@@ -77,7 +77,7 @@ class RolePermission(permissions.BasePermission):
         if not isinstance(view, ProjectView):
             return False
         reading = request.method in permissions.SAFE_METHODS
-        view.actor.require(view.to_read if reading else view.to_write)
+        view.actor.require(view.read_right if reading else view.write_right)
         return True
 
 
@@ -86,9 +86,9 @@ class ProjectView(APIView):
 
     authentication_classes = [TokenAuthentication]
     permission_classes = [RolePermission]
-    to_read: ClassVar[Right] = Right.READ
-    to_write: ClassVar[Right] = Right.ADMINISTER
-    reads_chunks: ClassVar[bool] = False
+    read_right: ClassVar[Right] = Right.READ
+    write_right: ClassVar[Right] = Right.ADMINISTER
+    accepts_chunked_body: ClassVar[bool] = False
 
     @property
     def actor(self) -> Actor:
@@ -103,10 +103,10 @@ class ProjectView(APIView):
         super().initial(request, *args, **kwargs)
         # Django reads a body of unknown length as empty, so a rollback's reason or a filter would be lost.
         unmeasured = request.META.get("wsgi.input_terminated") and not request.META.get("CONTENT_LENGTH")
-        if unmeasured and not self.reads_chunks and request.META["wsgi.input"].read(1):
+        if unmeasured and not self.accepts_chunked_body and request.META["wsgi.input"].read(1):
             raise LengthRequired(_("This route needs the header Content-Length with a body."))
         # Refusing what a runtime sends would lose data, and OTLP and OFREP let a sender add fields.
-        if request.path_info.startswith("/api/v1/") and self.to_write != Right.SEND:
+        if request.path_info.startswith("/api/v1/") and self.write_right != Right.SEND:
             unknown_names.check_request(self, request, self.project.slug)
 
     def check_throttles(self, request: Request) -> None:

@@ -38,11 +38,11 @@ def read_body(stream: IO[bytes], context: Mapping[str, Any] | None, mib: int) ->
 
 def decode(text: str, most: int = BodyLimits().values, kind: Any = Any) -> Any:
     """JSON from outside, in a body or inside one of its fields. Bad syntax raises msgspec's DecodeError."""
-    if json_limits.too_many_values(text, most):
+    if json_limits.has_too_many_values(text, most):
         raise TooLarge(_("The JSON holds more than %s values.") % f"{most:,}")
     try:
         value = msgspec.json.decode(text, type=kind)
-        if not json_limits.too_deep(value, settings.MAX_NESTING):
+        if not json_limits.is_too_deep(value, settings.MAX_NESTING):
             return value
     except RecursionError:
         pass

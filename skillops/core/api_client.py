@@ -63,8 +63,11 @@ class Client:
         while (response := self._send(method, path, options)).status_code in _BUSY:
             pause = _retry_after(response)
             if time.monotonic() + pause > deadline:
-                raise Unavailable(f"{self.url} is still busy: {detail(response)}")
-            print(f"The server is busy; trying again in {pause:.0f} s: {detail(response)}", file=sys.stderr)
+                raise Unavailable(f"{self.url} is still busy: {error_detail(response)}")
+            print(
+                f"The server is busy; trying again in {pause:.0f} s: {error_detail(response)}",
+                file=sys.stderr,
+            )
             time.sleep(pause)
         if response.is_success or response.status_code in allow:
             return response
@@ -94,14 +97,14 @@ class Client:
     def _failure(self, response: httpx.Response) -> Exception:
         status = response.status_code
         if status == 401:
-            return InvalidRequest(f"{self.url} refused the token: {detail(response)}")
+            return InvalidRequest(f"{self.url} refused the token: {error_detail(response)}")
         if response.has_redirect_location:
             return InvalidRequest(f"{self.url} redirects to {response.headers['Location']!r}; correct --url")
         if status >= 500:
-            return Unavailable(f"{self.url} failed: {detail(response)}")
+            return Unavailable(f"{self.url} failed: {error_detail(response)}")
         if status != TooLarge.status and _json_object(response) is None:
             return self._stranger(response)
-        return _REFUSALS.get(status, InvalidRequest)(detail(response))
+        return _REFUSALS.get(status, InvalidRequest)(error_detail(response))
 
     def _stranger(self, response: httpx.Response) -> InvalidRequest:
         return InvalidRequest(
@@ -110,7 +113,7 @@ class Client:
         )
 
 
-def detail(response: httpx.Response) -> str:
+def error_detail(response: httpx.Response) -> str:
     """Why the server refused. OTLP routes say `message`, and a proxy says nothing usable."""
     body = _json_object(response) or {}
     reason = (

@@ -6,7 +6,7 @@ from typing import Any
 _PIECE = 2**16
 
 
-def too_many_values(text: str, most: int) -> bool:
+def has_too_many_values(text: str, most: int) -> bool:
     if len(text) <= most or (_values(text) <= most and text.count('"') <= 4 * most):
         return False
     return count_values(text, most) > most
@@ -42,7 +42,7 @@ def _pieces(text: str) -> Iterator[str]:
         yield piece
 
 
-def too_deep(value: Any, most: int) -> bool:
+def is_too_deep(value: Any, most: int) -> bool:
     level = [value]
     for _ in range(most + 1):
         containers = [item for item in level if isinstance(item, dict | list)]

@@ -76,7 +76,7 @@ def create(masker: Masker, trace_id: str, kind: str, value: str) -> Fingerprint:
     word = longest_word(value)
     return Fingerprint(
         kind,
-        masker.digest_of(kind, value),
+        masker.value_digest(kind, value),
         len(value),
         word.start(),
         len(word[0]),
@@ -95,7 +95,7 @@ def repeatable_values(found: list[Detection]) -> Iterator[tuple[str, str]]:
             yield from ((NAME, f"{one} {other}"), (NAME, f"{other} {one}"))
 
 
-def spellings(masker: Masker, kind: str, value: str) -> set[str]:
+def searchable_spellings(masker: Masker, kind: str, value: str) -> set[str]:
     """What to look for in other text. The rules mask a phone number there by themselves, also one that
     is a part of the value, so this is only what they would leave."""
     parts = {part.strip(" \t\n,，") for part in MASK.split(masker.text(value))}

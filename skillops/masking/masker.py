@@ -15,16 +15,16 @@ class Masker:
     def digest(self, data: bytes) -> str:
         return masks.digest(self._key, data)
 
-    def digest_of(self, kind: str, value: str) -> str:
+    def value_digest(self, kind: str, value: str) -> str:
         return self.digest(masks.normalise(kind, value).encode())
 
-    def digests_of(self, value: str) -> set[str]:
+    def possible_digests(self, value: str) -> set[str]:
         """Every digest that the value has if some rule masks it whole."""
         kinds = [masks.SECRET, masks.NAME, *(kind for kind in masks.NUMBERS if masks.is_number(kind, value))]
-        return {self.digest_of(kind, value) for kind in kinds}
+        return {self.value_digest(kind, value) for kind in kinds}
 
     def mask(self, found: Detection) -> str:
-        return f"[{found.kind}#{self.digest_of(found.kind, found.value)}]"
+        return f"[{found.kind}#{self.value_digest(found.kind, found.value)}]"
 
     def text(self, text: str) -> str:
         return self.apply(text)[0]

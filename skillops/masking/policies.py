@@ -15,7 +15,7 @@ from skillops.masking.masker import DEFAULT_MASKER, Masker
 from skillops.masking.models import Policy
 from skillops.masking.rules import API_KEYS, RULES, MaskingRules
 
-LISTS = ("keys", "patterns", "exempt_keys", "exempt_values")
+LIST_FIELDS = ("keys", "patterns", "exempt_keys", "exempt_values")
 
 _masker = lru_cache(maxsize=256)(Masker)
 _current: dict[int, tuple[object, Masker | None]] = {}
@@ -35,7 +35,7 @@ def masker_for(policy: Policy) -> Masker | None:
     if not policy.enabled:
         return None
     on = frozenset(RULES.keys() - policy.rules_off)
-    rules = MaskingRules(on, *(tuple(getattr(policy, name)) for name in LISTS))
+    rules = MaskingRules(on, *(tuple(getattr(policy, name)) for name in LIST_FIELDS))
     return _masker(bytes.fromhex(policy.digest_key), rules)
 
 
@@ -67,7 +67,7 @@ def api_key_masker(project_id: int) -> Masker | None:
     return _masker(bytes.fromhex(policy.digest_key), rules)
 
 
-def switches(policy: Policy) -> dict[str, bool]:
+def rule_switches(policy: Policy) -> dict[str, bool]:
     return {rule: rule not in policy.rules_off for rule in RULES}
 
 
@@ -80,8 +80,10 @@ def amend(policy: Policy, given: Mapping[str, Any]) -> None:
     for pattern in given.get("patterns", ()):
         custom_rules.compiled(pattern)
     policy.enabled = given.get("enabled", policy.enabled)
-    policy.rules_off = [rule for rule, on in (switches(policy) | given.get("rules", {})).items() if not on]
-    for name in LISTS:
+    policy.rules_off = [
+        rule for rule, on in (rule_switches(policy) | given.get("rules", {})).items() if not on
+    ]
+    for name in LIST_FIELDS:
         setattr(policy, name, list(dict.fromkeys(given.get(name, getattr(policy, name)))))
 
 
@@ -89,7 +91,7 @@ def amend(policy: Policy, given: Mapping[str, Any]) -> None:
 def change(*, actor: Actor, reason: str = "", **given: Any) -> Policy:
     actor.require(Right.ADMINISTER)
     projects.lock(actor.project)
-    policy, fields = get_or_create(actor.project.id), ("enabled", "rules_off", *LISTS)
+    policy, fields = get_or_create(actor.project.id), ("enabled", "rules_off", *LIST_FIELDS)
     before = audit.snapshot(policy, fields)
     amend(policy, given)
     if changes := audit.changes(before, audit.snapshot(policy, fields)):

@@ -118,7 +118,7 @@ class RepeatDetector(Detector):
                     continue
                 value = text[start:end]
                 effort -= length // 64
-                known = self._kinds[kind].get(self._masker.digest_of(kind, value))
+                known = self._kinds[kind].get(self._masker.value_digest(kind, value))
                 if known and (value[0].isupper() or not known.capitalised):
                     yield Detection(start, end, kind, value)
 

@@ -17,7 +17,7 @@ class SearchTerms(NamedTuple):
 
 def for_substring(masker: Masker, typed: str) -> SearchTerms:
     masked, found = masker.apply(typed)
-    texts, digests = [], masker.digests_of(typed) | masker.digests_of(_HAN_SPACE.sub("", typed))
+    texts, digests = [], masker.possible_digests(typed) | masker.possible_digests(_HAN_SPACE.sub("", typed))
     if len(found) == 1 and (found[0].start, found[0].end) == (0, len(typed)):
         # Calls that were stored unmasked most often hold the plain spelling.
         plain = masks.normalise(found[0].kind, typed)
@@ -25,7 +25,7 @@ def for_substring(masker: Masker, typed: str) -> SearchTerms:
     elif found:
         texts = [masked]
     if _NUMBER.fullmatch(typed):
-        digests.add(masker.digest_of(masks.PHONE, f"+{typed}"))
+        digests.add(masker.value_digest(masks.PHONE, f"+{typed}"))
     return SearchTerms(texts, sorted(f"#{digest}]" for digest in digests))
 
 

@@ -39,7 +39,7 @@ def observe(get_response: Handler) -> Handler:
             area = next((name for name, roots in AREAS.items() if request.path.startswith(roots)), "pages")
             if area:
                 # gRPC answers 200 whatever happened, so its view says what HTTP would have answered.
-                status = getattr(response, "meant_status", response.status_code)
+                status = getattr(response, "http_equivalent_status", response.status_code)
                 _record(request, area, status, time.perf_counter() - started)
             return response
         finally:

@@ -122,8 +122,8 @@ def _hands_on(masker: Masker, first: Call, second: Call) -> bool:
     hidden = set(map(masks.digest_in, masks.MASK.findall(known)))
     asked = {masks.digest_in(mask) for value in wanted for mask in masks.MASK.findall(value)}
     if asked:
-        hidden.update(*map(masker.digests_of, _STRINGS.findall(known)[:MAX_VALUES]))
-    return bool(hidden) and bool(hidden & asked.union(*map(masker.digests_of, wanted)))
+        hidden.update(*map(masker.possible_digests, _STRINGS.findall(known)[:MAX_VALUES]))
+    return bool(hidden) and bool(hidden & asked.union(*map(masker.possible_digests, wanted)))
 
 
 def _given(sheet: FindingCollector, call: Call) -> bytes:

@@ -111,7 +111,9 @@ def _parsed(value: Any) -> Any:
     """`jsontext.parsed`, faster for the plain text or well-formed JSON that nearly every attribute holds."""
     if type(value) is not str or not value or value[0] not in _JSON_STARTS:
         return value
-    if len(value) > json_text.SAFE_LENGTH and json_limits.too_many_values(value, settings.MAX_FIELD_BYTES):
+    if len(value) > json_text.SAFE_LENGTH and json_limits.has_too_many_values(
+        value, settings.MAX_FIELD_BYTES
+    ):
         return value
     try:
         return _decode_strictly(value)

@@ -46,7 +46,7 @@ class CaseMasker:
             if params.startswith(":", token.end()):
                 return token[0]  # a key
             value = msgspec.json.decode(token[0]) if token[0][0] == '"' else token[0]
-            digests = masker.digests_of(value) & by_digest.keys()
+            digests = masker.possible_digests(value) & by_digest.keys()
             return f'"{by_digest[min(digests)]}"' if digests else token[0]
 
         return _JSON_VALUE.sub(replace, params)

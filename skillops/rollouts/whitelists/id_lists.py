@@ -130,7 +130,7 @@ def _is_json(text: str) -> bool:
 
 
 def _from_json(text: str, notes: list[str]) -> list[str]:
-    if json_limits.too_many_values(text, MAX_VALUES):
+    if json_limits.has_too_many_values(text, MAX_VALUES):
         raise cells.too_many()
     try:
         return _from_list(msgspec.json.decode(text, type=list))

@@ -124,7 +124,7 @@ class Command(BaseCommand):
             self.stderr.write("\n".join(_problem_lines("error", answer["problems"])))
             raise InvalidRequest(f"nothing was applied; errors: {len(answer['problems'])}")
         if not response.is_success:
-            raise InvalidRequest(api_client.detail(response))
+            raise InvalidRequest(api_client.error_detail(response))
         self.stdout.write("\n".join(_report_lines(answer)))
 
     def export(self, server: api_client.Client, format_name: str, user_id: str, out: Path | None) -> None:
