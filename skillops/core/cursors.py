@@ -1,4 +1,4 @@
-"""A place in an ordered list, as the text that a client sends back for the next page."""
+"""Pagination cursors: the sort key of a page's last row, as text that the client sends back."""
 
 import base64
 from collections.abc import Sequence
@@ -13,18 +13,21 @@ Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 def encode(listing: str, key: Sequence[object]) -> str:
+    """`listing` names the list and its order, so that the cursor of another list can be rejected."""
     return base64.urlsafe_b64encode(msgspec.json.encode([listing, key])).decode().rstrip("=")
 
 
-def decode(listing: str, cursor: str, shape: Any) -> Any:
-    """The key, of the type `shape`, that `write` was given for this same listing. None for no cursor."""
+def decode(listing: str, cursor: str, key_type: Any) -> Any:
+    """Return the key that `encode` was given for the same listing, or None for an empty cursor."""
     if not cursor:
         return None
     try:
-        named, key = msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=tuple[str, shape])
+        encoded_listing, key = msgspec.json.decode(
+            base64.urlsafe_b64decode(cursor + "=="), type=tuple[str, key_type]
+        )
     except (ValueError, msgspec.DecodeError):
-        named = None
-    if named != listing:
+        encoded_listing = None
+    if encoded_listing != listing:
         message = _("The cursor must be the “next” of an earlier page of this list, in the same order.")
         raise InvalidRequest(message, field="cursor")
     return key

@@ -1,3 +1,5 @@
+"""Normalising the ids of traces, spans, sessions and end users."""
+
 import re
 
 MAX_LENGTH = 128
@@ -12,13 +14,13 @@ _HEX = re.compile(r"[0-9a-fA-F]{16}|[0-9a-fA-F]{32}")
 _UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 
-def trimmed(typed: str) -> str:
-    """An id that someone typed or pasted, without the spaces and invisible characters around it."""
-    return typed.strip(_PADDING)
+def trimmed(text: str) -> str:
+    """Strip the spaces and invisible characters around an id that someone typed or pasted."""
+    return text.strip(_PADDING)
 
 
 def canonical(identifier: str) -> str:
-    """One spelling for a trace or span id: hex digits and UUIDs in lower case, without hyphens."""
+    """Return the stored form of a trace or span id: hex digits and UUIDs in lower case, without hyphens."""
     if _HEX.fullmatch(identifier):
         return identifier.lower()
     if _UUID.fullmatch(identifier):

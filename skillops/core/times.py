@@ -1,4 +1,4 @@
-"""Instants are whole microseconds since 1970; an hour is named by its number since then."""
+"""Times as whole microseconds since 1970, in names that end in `_us`. An "hour" counts hours since 1970."""
 
 import time
 from collections.abc import Sequence
@@ -26,15 +26,15 @@ def to_datetime(us: int, zone: tzinfo = UTC) -> datetime:
 
 
 def parse_iso(text: str, zone: tzinfo) -> int:
-    """An ISO 8601 time, read in `zone` if it has no offset. Raises ValueError."""
+    """Parse an ISO 8601 time, in `zone` if it has no offset. Raises ValueError."""
     moment = datetime.fromisoformat(text.strip().upper())
     return to_us(moment if moment.tzinfo else moment.replace(tzinfo=zone))
 
 
-def consecutive_ranges(hours: Sequence[int]) -> list[tuple[int, int]]:
-    """Sorted hours as half-open ranges."""
-    found: list[tuple[int, int]] = []
-    for hour in hours:
-        first = found.pop()[0] if found and found[-1][1] == hour else hour
-        found.append((first, hour + 1))
-    return found
+def consecutive_ranges(numbers: Sequence[int]) -> list[tuple[int, int]]:
+    """Join sorted numbers into half-open ranges: [3, 4, 7] gives [(3, 5), (7, 8)]."""
+    ranges: list[tuple[int, int]] = []
+    for number in numbers:
+        first = ranges.pop()[0] if ranges and ranges[-1][1] == number else number
+        ranges.append((first, number + 1))
+    return ranges

@@ -1,0 +1,1 @@
+"""ClickHouse: the client that runs every statement, the schema, and maintenance."""

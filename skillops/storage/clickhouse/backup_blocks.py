@@ -6,29 +6,29 @@ from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse.tables import BUSY_HOURS_TABLE
 
 BLOCK_BYTES = 32 * 1024 * 1024
-# Filled from `spans` by a view.
-FED = "trace_hours"
+# Not backed up, since a materialized view fills it from `spans`. The view's name starts with this too.
+VIEW_TARGET = "trace_hours"
 
 Columns = list[tuple[str, str]]
 
 
 def tables() -> dict[str, Columns]:
-    """Every table of projects' data, with its stored columns. Each comes before those it is derived from."""
+    """Return the tables to back up, with their stored columns. A derived table comes before its source."""
     found = client.execute_admin(
         """
         SELECT table, groupArray((name, type)) FROM system.columns
         WHERE database = currentDatabase() AND default_kind NOT IN ('MATERIALIZED', 'ALIAS')
-            AND NOT startsWith(table, %(fed)s)
+            AND NOT startsWith(table, %(view)s)
         GROUP BY table HAVING countIf(name = 'project')
         ORDER BY table != %(first)s, table = 'spans', table
         """,
-        {"fed": FED, "first": BUSY_HOURS_TABLE},
+        {"view": VIEW_TARGET, "first": BUSY_HOURS_TABLE},
     )
     return dict(found)
 
 
 def read(project_id: int, table: str, columns: Columns) -> Iterator[bytes]:
-    sql = f"SELECT formatRow('RowBinary', {_names(columns)}) FROM {table} WHERE project = %(project)s"
+    sql = f"SELECT formatRow('RowBinary', {_column_list(columns)}) FROM {table} WHERE project = %(project)s"
     block = bytearray()
     for (row,) in client.stream(project_id, sql, as_bytes=True):
         block += row
@@ -43,7 +43,7 @@ def write(project_id: int, table: str, columns: Columns, block: bytes) -> None:
     client.select(
         project_id,
         f"""
-        INSERT INTO {table} ({_names(columns)})
+        INSERT INTO {table} ({_column_list(columns)})
         SELECT * FROM format(RowBinary, %(structure)s, assumeNotNull((SELECT rows FROM block)))
         WHERE project = %(project)s
         """,
@@ -53,5 +53,5 @@ def write(project_id: int, table: str, columns: Columns, block: bytes) -> None:
     )
 
 
-def _names(columns: Columns) -> str:
+def _column_list(columns: Columns) -> str:
     return ", ".join(f"`{name}`" for name, _ in columns)

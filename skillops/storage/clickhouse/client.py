@@ -1,4 +1,4 @@
-"""The one door to ClickHouse: every statement is scoped to a project, bound and limited here."""
+"""The ClickHouse client. Every statement passes through here, to be scoped to a project, bound and limited."""
 
 import os
 import threading
@@ -16,9 +16,9 @@ from skillops.core.errors import Conflict, Unavailable
 from skillops.storage.clickhouse.errors import NoKeeper, QueryTooHeavy
 
 Code = errors.ErrorCodes
-TOO_HEAVY = {Code.TIMEOUT_EXCEEDED, Code.MEMORY_LIMIT_EXCEEDED}
-# Faults of the server's state rather than of the statement: the same one may work later.
-PASSING = {
+LIMIT_ERRORS = {Code.TIMEOUT_EXCEEDED, Code.MEMORY_LIMIT_EXCEEDED}
+# Caused by the server's state and not by the statement, so a retry may succeed.
+TRANSIENT_ERRORS = {
     Code.CANNOT_WRITE_TO_FILE_DESCRIPTOR,
     Code.CANNOT_OPEN_FILE,
     Code.CANNOT_FSYNC,
@@ -37,7 +37,7 @@ PASSING = {
     Code.SOCKET_TIMEOUT,
     Code.ALL_CONNECTION_TRIES_FAILED,
     Code.STD_EXCEPTION,  # how the file system's errors, such as a full disk, arrive
-    Code.ATTEMPT_TO_READ_AFTER_EOF,  # a shard was killed in mid-answer
+    Code.ATTEMPT_TO_READ_AFTER_EOF,  # a shard was killed while answering
     Code.TOO_LESS_LIVE_REPLICAS,
     Code.UNKNOWN_STATUS_OF_INSERT,
     Code.KEEPER_EXCEPTION,
@@ -59,19 +59,19 @@ SETTINGS = {
     "async_insert": 0,
     "calculate_text_stack_trace": 0,
     "distributed_foreground_insert": 1,
-    # Rows replace each other anyway, and a block that is sent again after an erasure must count.
+    # The tables drop duplicates themselves, and a block that is sent again after an erasure must be stored.
     "deduplicate_insert": "disable",
     "deduplicate_insert_select": "disable",
 }
 
-FOR_ADMINISTRATION = {
+ADMIN_SETTINGS = {
     # Replicas are altered in turn, and one that has not yet applied the last change refuses the next.
     "alter_sync": 2,
     # `restore --replace` drops tables, which ClickHouse refuses above 50 GB.
     "max_table_size_to_drop": 0,
 }
 
-# For FINAL over few rows, where finding the ranges that need no merging takes longer than merging them.
+# Query settings for FINAL over few rows, where finding the ranges to skip is slower than merging them.
 FEW_ROWS = {"split_parts_ranges_into_intersecting_and_non_intersecting_final": 0}
 
 LOST_WRITES = "SELECT 1 FROM system.events WHERE event = 'WriteBufferFromFileDescriptorWriteFailed'"
@@ -80,15 +80,19 @@ _local = threading.local()
 
 
 class ExternalTable(NamedTuple):
-    """Values sent beside a query, for lists too long to write into it."""
+    """A temporary table sent with a query, for lists that are too long to write into its text."""
 
     name: str
     columns: Sequence[tuple[str, str]]
     rows: Sequence[tuple[Any, ...]]
 
+    @classmethod
+    def of_strings(cls, name: str, column: str, values: Iterable[str]) -> "ExternalTable":
+        return cls(name, [(column, "String")], [(value,) for value in values])
+
 
 class Node(NamedTuple):
-    """A server, and its database of the tables that really hold rows."""
+    """One ClickHouse server, and the database that holds its local (not `Distributed`) tables."""
 
     name: str  # HOST:PORT
     shard: int
@@ -96,7 +100,7 @@ class Node(NamedTuple):
 
     @property
     def on_system_database(self) -> "Node":
-        """The same server, for when that database may not exist."""
+        """The same server, for statements that must work before our database exists."""
         return self._replace(database="system")
 
 
@@ -109,12 +113,11 @@ def select(
     query_settings: Mapping[str, Any] | None = None,
 ) -> list[tuple[Any, ...]]:
     """Run `sql`, which must use %(project)s, with `values` bound to its other placeholders."""
-    if "%(project)s" not in sql:
-        raise ValueError("a query must be scoped to a project")
-    bound = {name: _checked(value) for name, value in (values or {}).items()} | {"project": project_id}
+    _require_project(sql)
+    bound = _bind(values) | {"project": project_id}
     limits = {"max_execution_time": settings.QUERY_TIMEOUT_S, "max_memory_usage": settings.QUERY_MEMORY_BYTES}
-    external = _external(tables)
-    with _client() as client:
+    external = _driver_tables(tables)
+    with _connect() as client:
         rows = client.execute(
             sql, bound, external_tables=external, settings=limits | dict(query_settings or {})
         )
@@ -123,17 +126,22 @@ def select(
         return rows
 
 
+def select_value(project_id: int, sql: str, values: Mapping[str, Any] | None = None) -> Any:
+    """Run a query that returns exactly one value."""
+    [(value,)] = select(project_id, sql, values)
+    return value
+
+
 def stream(project_id: int, sql: str, *, as_bytes: bool = False) -> Iterator[tuple[Any, ...]]:
-    """The rows of a query that is too long to hold in memory or to limit in time."""
-    if "%(project)s" not in sql:
-        raise ValueError("a query must be scoped to a project")
+    """Yield the rows of a query that is too large to hold in memory, with no time limit."""
+    _require_project(sql)
     query_settings = {"strings_as_bytes": as_bytes, "max_block_size": 4096, "max_threads": 1}
-    with _client() as client:
+    with _connect() as client:
         yield from client.execute_iter(sql, {"project": project_id}, settings=query_settings)
 
 
 def insert(project_id: int, table: str, names: Sequence[str], columns: Sequence[Sequence[Any]]) -> None:
-    with _client() as client:
+    with _connect() as client:
         client.execute(
             f"INSERT INTO {table} (project, {', '.join(names)}) VALUES",
             [[project_id] * len(columns[0]), *columns],
@@ -149,15 +157,15 @@ def on_every_node(
     *,
     tables: Sequence[ExternalTable] = (),
 ) -> list[tuple[Any, ...]]:
-    """Run `sql` on the tables that really hold the rows, without limits, and join the nodes' answers.
+    """Run `sql` on each node's local tables, without limits, and concatenate the results.
 
-    For mutations, and for `system` tables with `database = currentDatabase()`.
+    Use it for mutations, and for `system` tables with `database = currentDatabase()`.
     """
-    bound = {name: _checked(value) for name, value in (values or {}).items()} | {"project": project_id}
+    bound = _bind(values) | {"project": project_id}
     rows = []
     for node in nodes():
-        with _client(node) as client:
-            rows += client.execute(sql, bound, external_tables=_external(tables))
+        with _connect(node) as client:
+            rows += client.execute(sql, bound, external_tables=_driver_tables(tables))
     return rows
 
 
@@ -165,9 +173,8 @@ def execute_admin(
     sql: str, values: Mapping[str, Any] | None = None, *, node: Node | None = None
 ) -> list[tuple[Any, ...]]:
     """Run a statement that concerns no project's data: a migration or a health check."""
-    bound = {name: _checked(value) for name, value in values.items()} if values else None
-    with _client(node) as client:
-        return client.execute(sql, bound, settings=FOR_ADMINISTRATION)
+    with _connect(node) as client:
+        return client.execute(sql, _bind(values) or None, settings=ADMIN_SETTINGS)
 
 
 def database() -> str:
@@ -175,42 +182,55 @@ def database() -> str:
 
 
 def nodes() -> list[Node]:
-    """Every server of the cluster, by shard; or else the one server."""
-    entry = Node(urlsplit(_url()).netloc.rpartition("@")[2], 1, database())
+    """Return the cluster's servers in shard order, or the one server if there is no cluster."""
+    configured = Node(urlsplit(_url()).netloc.rpartition("@")[2], 1, database())
     if not (cluster := settings.CLICKHOUSE_CLUSTER):
-        return [entry]
+        return [configured]
     members = execute_admin(
         "SELECT host_name, port, shard_num FROM system.clusters WHERE cluster = %(cluster)s"
         " ORDER BY shard_num, replica_num",
         {"cluster": cluster},
-        node=entry.on_system_database,
+        node=configured.on_system_database,
     )
     if not members:
-        raise Conflict(f"ClickHouse at {entry.name} knows no cluster named {cluster}")
+        raise Conflict(f"ClickHouse at {configured.name} knows no cluster named {cluster}")
     return [
-        Node(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", shard, f"{entry.database}_local")
+        Node(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", shard, f"{configured.database}_local")
         for host, port, shard in members
     ]
 
 
+def without_stack_trace(message: str) -> str:
+    return message.partition("Stack trace")[0]
+
+
 def _require_written(client: Client) -> None:
-    """chdb's engine, unlike a ClickHouse server, only counts a write that fails, and reports success."""
+    """Raise if a disk write failed. The embedded engine only counts such a failure, and reports success."""
     if settings.CLICKHOUSE_URL:
         return
     socket = client.connection.socket
-    # On another connection it may be a restarted engine, whose count began again.
+    # If the driver reconnected, the engine may have restarted and reset its count.
     if client.execute(LOST_WRITES) or client.connection.socket is not socket:
         raise Unavailable(_("ClickHouse could not write to its disk, which may be full."))
 
 
-def _external(tables: Sequence[ExternalTable]) -> list[dict[str, Any]]:
+def _driver_tables(tables: Sequence[ExternalTable]) -> list[dict[str, Any]]:
     return [{"name": t.name, "structure": list(t.columns), "data": list(t.rows)} for t in tables]
 
 
-def _checked(value: Any) -> Any:
-    """The driver escapes only some types, and writes the rest into the statement as they are."""
+def _require_project(sql: str) -> None:
+    if "%(project)s" not in sql:
+        raise ValueError("a query must be scoped to a project")
+
+
+def _bind(values: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {name: _check_type(value) for name, value in (values or {}).items()}
+
+
+def _check_type(value: Any) -> Any:
+    """Reject the types that the driver would write into the statement unescaped."""
     if isinstance(value, list | tuple):
-        return type(value)(map(_checked, value))
+        return type(value)(map(_check_type, value))
     if type(value) not in (str, int, float, bool):
         raise TypeError(f"cannot bind a {type(value).__name__}")
     return value
@@ -228,7 +248,8 @@ def _url() -> str:
 
 
 @contextmanager
-def _client(node: Node | None = None) -> Iterator[Client]:
+def _connect(node: Node | None = None) -> Iterator[Client]:
+    """Lend this thread's cached connection to the node, or to the configured server."""
     url = _url()
     if node:
         parts = urlsplit(url)
@@ -256,7 +277,7 @@ def _cluster_settings() -> dict[str, Any]:
     return {
         # A subquery may concern a session, whose traces lie on several shards.
         "distributed_product_mode": "global",
-        # Settling and rollups read what was just written, from any replica. So every one must have it.
+        # Trace assembly and rollups read fresh rows from any replica, so an insert waits for all replicas.
         "insert_quorum": replicas if replicas > 1 else 0,
         "insert_quorum_timeout": 20_000,
     }
@@ -267,13 +288,13 @@ def _translating_errors() -> Iterator[None]:
     try:
         yield
     except errors.ServerException as error:
-        # The whole server's memory limit has the same code, but strikes whichever query comes next.
-        if error.code in TOO_HEAVY and "(total) memory limit" not in error.message:
+        reason = without_stack_trace(error.message).strip()
+        # The server-wide memory limit has the same code, but is not this query's fault.
+        if error.code in LIMIT_ERRORS and "(total) memory limit" not in error.message:
             raise QueryTooHeavy(_("The query ran out of time or memory. Try a shorter period.")) from error
         if error.code == Code.NO_ZOOKEEPER and "without ZooKeeper" in error.message:
-            raise NoKeeper(error.message.partition("Stack trace")[0].strip()) from error
-        if error.code in PASSING | TOO_HEAVY:
-            reason = error.message.partition("Stack trace")[0].strip()
+            raise NoKeeper(reason) from error
+        if error.code in TRANSIENT_ERRORS | LIMIT_ERRORS:
             raise Unavailable(_("ClickHouse cannot work just now: %s") % reason) from error
         raise
     except (errors.NetworkError, errors.SocketTimeoutError, EOFError, OSError) as error:
@@ -281,5 +302,5 @@ def _translating_errors() -> Iterator[None]:
 
 
 def in_ranges(column: str, ranges: Iterable[tuple[int, int]], unit: int = 1) -> str:
-    """SQL for a column that lies in one of these half-open ranges of units."""
+    """Return SQL that is true if `column` is in one of the half-open ranges, each multiplied by `unit`."""
     return " OR ".join(f"({column} >= {a * unit} AND {column} < {b * unit})" for a, b in ranges) or "0"

@@ -1,7 +1,7 @@
-"""What changes in the schema when ClickHouse is a cluster.
+"""How the schema differs when ClickHouse is a cluster.
 
-Each node holds the real tables in a database of their own. The database that queries use has a
-`Distributed` table of the same name for each, so no query knows about shards.
+Each node holds its local tables in a separate database. The database that queries use has a `Distributed`
+table of the same name for each, so no query knows about shards.
 """
 
 import re
@@ -15,7 +15,7 @@ from skillops.storage.clickhouse.client import Node
 from skillops.storage.clickhouse.errors import NoKeeper
 
 _ENGINE = re.compile(r"(CREATE TABLE IF NOT EXISTS (\w+) .*?ENGINE = )(\w*MergeTree)(?:\((.*?)\))?", re.S)
-# Rows that replace each other must meet on one shard. By the first of these columns that a table has:
+# Rows that replace each other must be on one shard. A table is sharded by the first of these that it has.
 _SHARDING = {"trace_id": "cityHash64(trace_id)", "trace_key": "trace_key", "hour": "hour"}
 
 
@@ -30,8 +30,8 @@ def execute(statement: str, node: Node, nodes: list[Node]) -> None:
 
 
 def _replicated(statement: str, node: Node) -> str:
-    def engine(found: re.Match[str]) -> str:
-        start, table, kind, arguments = found.groups()
+    def engine(match: re.Match[str]) -> str:
+        start, table, kind, arguments = match.groups()
         path = f"/clickhouse/tables/{settings.CLICKHOUSE_CLUSTER}/{node.database}/{node.shard}/{table}"
         return f"{start}Replicated{kind}('{path}', '{node.name}'{f', {arguments}' if arguments else ''})"
 
@@ -39,26 +39,25 @@ def _replicated(statement: str, node: Node) -> str:
 
 
 def require_same_shards(nodes: list[Node]) -> None:
-    """With other shards, a late span would land away from its trace and be counted beside its copy."""
+    """Refuse a changed shard layout: a late span would go to another shard than its trace, and count twice."""
     shards = nodes[-1].shard
+    sql = "SELECT comment FROM system.tables WHERE database = currentDatabase() AND name = 'migrations'"
     for node in nodes:
-        comment = (
-            "SELECT comment FROM system.tables WHERE database = currentDatabase() AND name = 'migrations'"
-        )
-        [(made_as,)] = client.execute_admin(comment, node=node)
-        if made_as != place(node, shards):
+        [(recorded,)] = client.execute_admin(sql, node=node)
+        if recorded != shard_label(node, shards):
             raise Conflict(
-                f"{node.name} was {made_as} and is now {place(node, shards)}; "
+                f"{node.name} was {recorded} and is now {shard_label(node, shards)}; "
                 "to change the shards, restore a backup into a new database"
             )
 
 
-def place(node: Node, shards: int) -> str:
+def shard_label(node: Node, shards: int) -> str:
+    """Stored as the comment of the node's `migrations` table."""
     return f"shard {node.shard} of {shards}"
 
 
 def distribute(node: Node) -> None:
-    """Make the node's `Distributed` tables match its real ones."""
+    """Make the node's `Distributed` tables match its local ones."""
     columns = client.execute_admin(
         """
         SELECT table, name FROM system.columns WHERE database = currentDatabase() AND table IN

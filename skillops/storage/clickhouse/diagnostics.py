@@ -1,4 +1,4 @@
-"""What each ClickHouse server says about itself."""
+"""The size, disk space, clock and settings of each ClickHouse server, for the status page and `doctor`."""
 
 from typing import NamedTuple
 
@@ -44,7 +44,7 @@ def clock_us(node: Node) -> int:
 
 
 def unsynced_tables(node: Node) -> list[str]:
-    """Those that answer an insert before it is on disk."""
+    """The tables that acknowledge an insert before it is on disk."""
     rows = client.execute_admin(
         """
         SELECT name FROM system.tables WHERE database = currentDatabase() AND endsWith(engine, 'MergeTree')
@@ -57,5 +57,5 @@ def unsynced_tables(node: Node) -> list[str]:
 
 
 def count_span_rows(project_id: int) -> int:
-    """Rows on disk, so with copies that no merge has dropped yet."""
-    return client.select(project_id, "SELECT count() FROM spans WHERE project = %(project)s")[0][0]
+    """Count the project's stored spans, including duplicates that no merge has dropped yet."""
+    return client.select_value(project_id, "SELECT count() FROM spans WHERE project = %(project)s")

@@ -1,10 +1,12 @@
+"""ClickHouse errors that callers treat differently from a plain outage."""
+
 from django.db import OperationalError
 
 from skillops.core.errors import Unavailable
 
 
 class QueryTooHeavy(Unavailable):
-    """A query passed its own limit of time or memory. Its `__cause__` says which."""
+    """A query exceeded its time or memory limit. Its `__cause__` says which."""
 
 
 class NoKeeper(Unavailable):
@@ -12,5 +14,5 @@ class NoKeeper(Unavailable):
 
 
 def is_outage(error: Exception) -> bool:
-    """Whether waiting will help. A query that is too heavy would never get lighter."""
+    """Whether a database is down, so that a retry may succeed. A query that is too heavy would fail again."""
     return isinstance(error, Unavailable | OperationalError) and not isinstance(error, QueryTooHeavy)

@@ -1,4 +1,7 @@
-"""Numbered ClickHouse migrations. Each is safe to repeat, since a crash may come before its ledger row."""
+"""Applies the numbered files in sql/.
+
+Each file must be safe to run again, since a crash may come before it is recorded in the `migrations` table.
+"""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -11,12 +14,13 @@ from skillops.storage.clickhouse import client, cluster
 from skillops.storage.clickhouse.client import Node
 
 FOLDER = Path(__file__).with_name("sql")
-# Fresh parts are merged again within seconds, so they are written as one file: one fsync, not hundreds.
-DURABLE = (
+# Replaces {durable} in the SQL. An insert is synced to disk before it is answered. Small parts are merged
+# again within seconds, so each is written as one file, which takes one fsync and not hundreds.
+DURABILITY_SETTINGS = (
     "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, "
     "min_bytes_for_wide_part = 134217728, old_parts_lifetime = 30"
 )
-LEDGER = "CREATE TABLE IF NOT EXISTS migrations (name String) ENGINE = MergeTree ORDER BY name"
+CREATE_LEDGER = "CREATE TABLE IF NOT EXISTS migrations (name String) ENGINE = MergeTree ORDER BY name"
 
 
 def available() -> list[str]:
@@ -29,21 +33,21 @@ def migrate() -> None:
 
 
 def require_finished_restore() -> None:
-    if client.execute_admin(f"EXISTS DATABASE {_restoring()}", node=client.nodes()[0].on_system_database)[0][
-        0
-    ]:
+    if _on_first_node(f"EXISTS DATABASE {_restore_marker()}") == [(1,)]:
         raise Conflict("a restore did not finish; run `skillops restore FILE --replace`")
 
 
-def _migrate(wanted: Collection[str]) -> None:
-    """Each node is told directly, since ON CLUSTER needs a Keeper."""
+def _migrate(names: Collection[str]) -> None:
+    """Apply those of `names` that are pending. Each node is sent them directly: ON CLUSTER needs a Keeper."""
     clustered, nodes = bool(settings.CLICKHOUSE_CLUSTER), client.nodes()
     for node in nodes:
-        _open(node, nodes[-1].shard)
+        _prepare_node(node, nodes[-1].shard)
     if clustered:
         cluster.require_same_shards(nodes)
-    for name in [name for name in pending() if name in wanted]:
-        script = (FOLDER / f"{name}.sql").read_text(encoding="utf-8").replace("{durable}", DURABLE)
+    for name in [name for name in pending() if name in names]:
+        script = (
+            (FOLDER / f"{name}.sql").read_text(encoding="utf-8").replace("{durable}", DURABILITY_SETTINGS)
+        )
         # Statement by statement, since a replica cannot be created once another has been altered.
         for statement in filter(str.strip, script.split(";\n")):
             for node in nodes:
@@ -59,15 +63,15 @@ def _migrate(wanted: Collection[str]) -> None:
 
 def pending() -> list[str]:
     """The migrations that some node lacks."""
-    ledgers = [
+    applied = [
         {name for (name,) in client.execute_admin("SELECT name FROM migrations", node=node)}
         for node in client.nodes()
     ]
-    if unknown := set.union(*ledgers) - set(available()):
+    if unknown := set.union(*applied) - set(available()):
         raise Conflict(
             f"the data was written by a newer SkillOps (migration {max(unknown)}); upgrade this one"
         )
-    return sorted(set(available()) - set.intersection(*ledgers))
+    return sorted(set(available()) - set.intersection(*applied))
 
 
 def check() -> None:
@@ -76,7 +80,8 @@ def check() -> None:
 
 
 def has_lost_writes() -> bool:
-    return bool(client.execute_admin(client.LOST_WRITES, node=client.nodes()[0].on_system_database))
+    """Whether a disk write has failed since the embedded engine started."""
+    return bool(_on_first_node(client.LOST_WRITES))
 
 
 def is_empty() -> bool:
@@ -85,19 +90,22 @@ def is_empty() -> bool:
 
 @contextmanager
 def recreate_for_restore(migrations: Collection[str]) -> Iterator[None]:
-    """Empty tables at that version of the schema. No server starts on them unless the block finishes."""
-    nodes = client.nodes()
-    client.execute_admin(f"CREATE DATABASE IF NOT EXISTS {_restoring()}", node=nodes[0].on_system_database)
-    for node in nodes:
+    """Drop everything, and create empty tables with these migrations. No server starts until the block ends."""
+    _on_first_node(f"CREATE DATABASE IF NOT EXISTS {_restore_marker()}")
+    for node in client.nodes():
         for database in {client.database(), node.database}:
             client.execute_admin(f"DROP DATABASE IF EXISTS `{database}` SYNC", node=node.on_system_database)
     _migrate(migrations)
     yield
-    client.execute_admin(f"DROP DATABASE {_restoring()}", node=nodes[0].on_system_database)
+    _on_first_node(f"DROP DATABASE {_restore_marker()}")
 
 
-def _restoring() -> str:
-    """An empty database that exists during a restore, out of reach of what that deletes."""
+def _on_first_node(sql: str) -> list[tuple]:
+    return client.execute_admin(sql, node=client.nodes()[0].on_system_database)
+
+
+def _restore_marker() -> str:
+    """The name of an empty database that exists only during a restore. Being separate, it is not dropped."""
     return f"`{client.database()}_restoring`"
 
 
@@ -107,8 +115,8 @@ def _tables(node: Node) -> set[str]:
     return {name for (name,) in client.execute_admin(sql, values, node=node.on_system_database)}
 
 
-def _open(node: Node, shards: int) -> None:
-    """Create the node's databases and ledger."""
+def _prepare_node(node: Node, shards: int) -> None:
+    """Create the node's databases and its `migrations` table."""
     engines = client.execute_admin(
         "SELECT engine FROM system.tables WHERE database = %(database)s AND name = 'spans'",
         {"database": client.database()},
@@ -122,4 +130,5 @@ def _open(node: Node, shards: int) -> None:
         )
     for database in {client.database(), node.database}:
         client.execute_admin(f"CREATE DATABASE IF NOT EXISTS `{database}`", node=node.on_system_database)
-    client.execute_admin(f"{LEDGER} SETTINGS {DURABLE} COMMENT '{cluster.place(node, shards)}'", node=node)
+    comment = cluster.shard_label(node, shards)
+    client.execute_admin(f"{CREATE_LEDGER} SETTINGS {DURABILITY_SETTINGS} COMMENT '{comment}'", node=node)

@@ -1,4 +1,7 @@
-"""Queries started ahead of need. ClickHouse plans each on one core, which is most of a small one's time."""
+"""Runs a page's queries in parallel.
+
+Most of a small query's time is planning, which ClickHouse does on one core, so several at once finish sooner.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +16,6 @@ _readers = ThreadPoolExecutor(16, "reader")
 
 
 def start(read: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-    """`read` may only query ClickHouse: it must neither use Django's database nor wait for another read."""
-    in_this_language = translation.override(translation.get_language())
-    return _readers.submit(in_this_language(read), *args, **kwargs)
+    """Run `read` in a thread. It must not use Django's database, or wait for another parallel read."""
+    with_caller_language = translation.override(translation.get_language())
+    return _readers.submit(with_caller_language(read), *args, **kwargs)

@@ -1,4 +1,4 @@
-"""Removing rows from the disk. A mutation rewrites their parts, where `DELETE` would only hide them."""
+"""Removes rows from the disk, with mutations that rewrite their parts. `DELETE` would only hide them."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -8,14 +8,12 @@ from skillops.storage.clickhouse.tables import (
     TABLES,
 )
 
-_OURS = f"database = currentDatabase() AND table IN {TABLES}"
-# A purge names its projects in its conditions, so that one rewrite of a part serves several.
-_SEVERAL = 0
+_OUR_TABLES = f"database = currentDatabase() AND table IN {TABLES}"
 
 
 class RowFilter(NamedTuple):
     table: str
-    # ClickHouse keeps a mutation's text in a file, so this holds nothing but numbers.
+    # ClickHouse keeps a mutation's text in a file, so this must hold no personal data, only numbers.
     condition: str
 
 
@@ -24,52 +22,56 @@ class PurgeProgress(NamedTuple):
     failure: str = ""  # why a mutation is not advancing. ClickHouse keeps trying it
 
 
-def purge(name: str, unwanted: Sequence[RowFilter]) -> PurgeProgress:
-    """Call until the rows are gone. It never waits, and `name` tells this purge's mutations from others."""
+def purge(name: str, filters: Sequence[RowFilter]) -> PurgeProgress:
+    """Start deleting the rows, without waiting. Call it again until they are gone.
+
+    `name` is written into the mutations, so that a later call can tell which ones are its own.
+    """
     label = f"skillops {name}."
-    running = _ask(
+    running = _execute(
         "SELECT latest_fail_reason FROM system.mutations "
-        f"WHERE {_OURS} AND NOT is_done AND position(command, '{label}')"
+        f"WHERE {_OUR_TABLES} AND NOT is_done AND position(command, '{label}')"
     )
     if running:
-        return PurgeProgress(False, max(running)[0].partition("Stack trace")[0][:500])
-    present = [rows for rows in unwanted if has_rows(rows)]
-    for table, condition in present:
-        _ask(f"ALTER TABLE {table} DELETE WHERE ({condition}) AND '{label}' != ''")
-    return PurgeProgress(not present)
+        return PurgeProgress(False, client.without_stack_trace(max(running)[0])[:500])
+    remaining = [rows for rows in filters if has_rows(rows)]
+    for table, condition in remaining:
+        _execute(f"ALTER TABLE {table} DELETE WHERE ({condition}) AND '{label}' != ''")
+    return PurgeProgress(not remaining)
 
 
 def has_rows(rows: RowFilter) -> bool:
-    return bool(_ask(f"SELECT 1 FROM {rows.table} WHERE {rows.condition} LIMIT 1"))
+    return bool(_execute(f"SELECT 1 FROM {rows.table} WHERE {rows.condition} LIMIT 1"))
 
 
 def replaced_parts() -> set[str]:
     """The parts that a merge or a mutation has replaced, and whose files are still there."""
     for table in TABLES:
-        _ask(f"SYSTEM WAIT LOADING PARTS {table}")  # after a restart, these are listed only by and by
+        _execute(f"SYSTEM WAIT LOADING PARTS {table}")  # after a restart, old parts load in the background
     # Parts that are being deleted are listed only when `_state` is asked for.
-    rows = _ask(
+    rows = _execute(
         "SELECT concat(hostName(), ':', path) FROM system.parts "
-        f"WHERE {_OURS} AND _state IN ('Outdated', 'Deleting', 'DeleteOnDestroy')"
+        f"WHERE {_OUR_TABLES} AND _state IN ('Outdated', 'Deleting', 'DeleteOnDestroy')"
     )
-    return {place for (place,) in rows}
+    return {path for (path,) in rows}
 
 
 def start_cleanup() -> None:
-    """A replaced part goes after `old_parts_lifetime`, but on a quiet table only minutes later."""
+    """Delete the replaced parts that are past `old_parts_lifetime`. On a quiet table that takes minutes."""
     for table in TABLES:
-        _ask(f"SYSTEM START CLEANUP {table}")
+        _execute(f"SYSTEM START CLEANUP {table}")
 
 
 def detached_parts() -> list[str]:
-    """Parts that were set aside, such as broken ones. No mutation reaches them."""
-    rows = _ask(f"SELECT table, name FROM system.detached_parts WHERE {_OURS}")
+    """Parts that ClickHouse has set aside, such as broken ones. Mutations do not apply to them."""
+    rows = _execute(f"SELECT table, name FROM system.detached_parts WHERE {_OUR_TABLES}")
     return sorted(f"{table}/{name}" for table, name in rows)
 
 
 def server_clocks_ns() -> Collection[int]:
-    return [now for (now,) in _ask("SELECT toUnixTimestamp64Nano(now64(9))")]
+    return [now for (now,) in _execute("SELECT toUnixTimestamp64Nano(now64(9))")]
 
 
-def _ask(sql: str) -> list[tuple]:
-    return client.on_every_node(_SEVERAL, sql)
+def _execute(sql: str) -> list[tuple]:
+    # No project is bound: a filter names its own, so that one rewrite of a part can serve several projects.
+    return client.on_every_node(0, sql)

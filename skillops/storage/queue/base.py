@@ -1,4 +1,4 @@
-"""What any queue must do. Every method raises Unavailable when its storage fails."""
+"""The interface that both queues implement. Every method raises Unavailable when its storage fails."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -7,13 +7,14 @@ from typing import Protocol
 
 # A batch that has been taken this often without being stored may be what kills the worker.
 ISOLATE_AFTER_ATTEMPTS = 2
-# The most batches in its next rounds. They shrink in steps: two restarts make suspects of a whole backlog.
+# How many batches may be taken along with such a batch, at each further attempt. It is not taken alone at
+# once, since two ordinary restarts give that many attempts to a whole backlog.
 ISOLATION_SIZES = (256, 16, 1)
 FULL_MESSAGE = "The queue is full. Send this again shortly."
-# A reason may quote a span.
+# Replaces the reason of a parked batch that was rewritten, since the old reason may quote an erased span.
 REASON_ERASED = "Some spans were removed from this batch. Replay it to see whether it still fails."
 
-# From a payload to a new (payload, span count), or None to leave it. A count of 0 removes the batch.
+# Takes a payload and returns a new (payload, span count), or None to keep it. A count of 0 removes the batch.
 PayloadEdit = Callable[[bytes], tuple[bytes, int] | None]
 
 
@@ -42,16 +43,16 @@ class Backlog:
 
 
 class Consumer(Protocol):
-    """Batches that are taken and not finished, also by a consumer that dies, are handed out again."""
+    """Takes batches. One that is never acknowledged is delivered again, also if its consumer died."""
 
     def take(self, *, max_spans: int, max_bytes: int) -> list[Batch]:
-        """The oldest batches that this consumer has not taken yet, at least one if there is any."""
+        """Return the oldest batches that this consumer has not taken yet, at least one if any is waiting."""
 
     def ack(self, batch_ids: Sequence[int]) -> None:
-        """Forget batches whose spans now show everywhere."""
+        """Delete batches whose spans are stored, assembled and rolled up."""
 
     def nack(self, batch_ids: Sequence[int]) -> None:
-        """Return batches without counting the attempt: the fault was not theirs."""
+        """Return batches to the queue without counting the attempt, because they did not cause the failure."""
 
     def park(self, batch_id: int, reason: str) -> None:
         """Set a batch aside, whole, until it is replayed."""
@@ -62,7 +63,7 @@ class Queue(Protocol):
         """Store all of these (payload, span count) pairs on disk before returning, or raise QueueFull."""
 
     def consumer(self) -> AbstractContextManager[Consumer | None]:
-        """None when there is nothing to do, or the queue allows one consumer and has it."""
+        """Gives None if the queue is empty, or allows only one consumer and already has it."""
 
     def backlog(self, project_id: int) -> Backlog: ...
 
@@ -78,7 +79,7 @@ class Queue(Protocol):
         """
 
     def scrub(self) -> bool:
-        """Overwrite what the files still hold of finished and rewritten batches. False: ask again later."""
+        """Remove deleted and rewritten payloads from the queue's files. If False, call it again later."""
 
     def clear(self) -> None:
         """Delete every project's batches."""

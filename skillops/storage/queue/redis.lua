@@ -2,7 +2,7 @@
 --
 -- stream            one entry for each batch that is not parked, in order; the group says who holds it
 -- batch:ID          project, spans, bytes, accepted_us, attempts, entry, holder and, once parked, reason
--- payload:ID        apart from the entry, since erasing a user rewrites it
+-- payload:ID        kept outside the stream, since erasing a user rewrites it
 -- waiting:PROJECT, parked:PROJECT   sorted sets of batch ids
 -- spans, bytes      what is waiting: a hash by project, and one number
 -- held              bytes of all batches, parked ones included
@@ -19,7 +19,7 @@ local function set(id, ...)
     redis.call('HSET', prefix .. 'batch:' .. id, ...)
 end
 
-local function enter(id)
+local function enqueue(id)
     local project, spans, bytes = fields(id, 'project', 'spans', 'bytes')
     if redis.call('EXISTS', stream) == 0 then
         redis.call('XGROUP', 'CREATE', stream, GROUP, 0, 'MKSTREAM')
@@ -30,8 +30,8 @@ local function enter(id)
     redis.call('INCRBY', prefix .. 'bytes', bytes)
 end
 
--- Gives the batch's project, or nothing if it was not waiting: two consumers may both finish one.
-local function leave(id)
+-- Returns the batch's project, or nil if it was not waiting: two consumers may both acknowledge one.
+local function dequeue(id)
     local project, spans, bytes, entry = fields(id, 'project', 'spans', 'bytes', 'entry')
     if not entry then return end
     redis.call('XACK', stream, GROUP, entry)
@@ -44,14 +44,14 @@ local function leave(id)
 end
 
 local function remove(id)
-    local project = leave(id) or fields(id, 'project')
+    local project = dequeue(id) or fields(id, 'project')
     if not project then return end
     redis.call('DECRBY', prefix .. 'held', (fields(id, 'bytes')))
     redis.call('ZREM', prefix .. 'parked:' .. project, id)
     redis.call('DEL', prefix .. 'batch:' .. id, prefix .. 'payload:' .. id)
 end
 
--- Parked batches take no room from waiting ones until they have as much again: memory must end somewhere.
+-- Only waiting batches count against max_bytes. To bound memory, all batches together get twice that.
 function operations.has_room(max_bytes)
     local waiting, held = unpack(redis.call('MGET', prefix .. 'bytes', prefix .. 'held'))
     return tonumber(waiting or 0) < tonumber(max_bytes) and tonumber(held or 0) < 2 * max_bytes
@@ -65,7 +65,7 @@ function operations.put(max_bytes, project, accepted_us, ...)
         redis.call('SET', prefix .. 'payload:' .. id, payload)
         set(id, 'project', project, 'spans', given[at + 1], 'bytes', #payload, 'accepted_us', accepted_us)
         redis.call('INCRBY', prefix .. 'held', #payload)
-        enter(id)
+        enqueue(id)
     end
     return 1
 end
@@ -88,7 +88,7 @@ local function abandoned(limit)
     return entries
 end
 
--- The last arguments are the most batches in a round with one that has been taken 0, 1, 2... times.
+-- The last arguments limit how many batches are taken along with one that has had 0, 1, 2... attempts.
 function operations.take(consumer, lease_ms, max_spans, max_bytes, ...)
     if redis.call('EXISTS', stream) == 0 then return {} end
     local limits = {...}
@@ -105,7 +105,7 @@ function operations.take(consumer, lease_ms, max_spans, max_bytes, ...)
         limit = math.min(limit, limits[math.min(attempts + 1, #limits)])
         if #taken >= limit then break end
         if entry then redis.call('XCLAIM', stream, GROUP, consumer, 0, entry, 'JUSTID') end
-        -- Counted before the work, so that a batch which kills the worker is found too.
+        -- Count the attempt before the work, so that it counts even if the batch kills the worker.
         set(id, 'attempts', attempts + 1, 'holder', consumer)
         table.insert(taken, {tonumber(id), tonumber(project), attempts + 1, tonumber(spans)})
         max_spans, max_bytes = max_spans - spans, max_bytes - bytes
@@ -127,7 +127,7 @@ function operations.nack(consumer, ...)
 end
 
 function operations.park(id, reason)
-    local project = leave(id)
+    local project = dequeue(id)
     if not project then return end
     set(id, 'reason', reason)
     redis.call('ZADD', prefix .. 'parked:' .. project, id, id)
@@ -137,12 +137,12 @@ function operations.replay(project, first, last)
     local ids = redis.call('ZRANGEBYSCORE', prefix .. 'parked:' .. project, first, last)
     for _, id in ipairs(ids) do
         redis.call('ZREM', prefix .. 'parked:' .. project, id)
-        enter(id)
+        enqueue(id)
     end
     return #ids
 end
 
--- The batch keeps its recorded size, which the count of waiting bytes holds.
+-- The batch's `bytes` stays as it was, since the totals include the old size.
 function operations.replace(id, payload, new_spans, reason)
     local project, spans, entry = fields(id, 'project', 'spans', 'entry')
     if not project then return 0 end

@@ -1,4 +1,4 @@
-"""The queue as a Redis Stream, drained by any number of consumers. redis.lua says what Redis holds."""
+"""The queue as a Redis Stream, read by any number of consumers. redis.lua describes the keys."""
 
 import logging
 import re
@@ -34,8 +34,8 @@ logger = logging.getLogger(__name__)
 PREFIX = "skillops:queue:"
 SCRIPT = Path(__file__).with_suffix(".lua").read_text(encoding="utf-8")
 # Redis answers no one while a script runs, and Lua takes only some thousand arguments.
-BATCHES_AT_ONCE = 1000
-SCRUB_PATIENCE_S = 30
+MAX_BATCHES_PER_CALL = 1000
+SCRUB_TIMEOUT_S = 30
 _FORBIDDEN = re.compile(r"unknown (sub)?command|not (allowed|supported)|unsupported|disabled", re.IGNORECASE)
 
 
@@ -43,8 +43,8 @@ class RedisQueue:
     def __init__(self, url: str, *, max_bytes: int, lease_s: float = 10) -> None:
         self.redis = redis_client.connect(url, 10)
         self.script: Any = self.redis.register_script(SCRIPT)
-        # Every page asks for the backlog, also the one with the rollback button.
-        self.impatient = redis_client.connect(url, 1)
+        # Every page reads the backlog, so a hung Redis must not block the page with the rollback button.
+        self.short_timeout_redis = redis_client.connect(url, 1)
         self.max_bytes = max_bytes
         self.lease_ms = round(lease_s * 1000)
 
@@ -73,17 +73,18 @@ class RedisQueue:
             yield consumer
         finally:
             done.set()
-            with suppress(RedisError):  # then it runs out
+            with suppress(RedisError):  # if this fails, the lease expires by itself
                 self.redis.delete(lease)
 
     def backlog(self, project_id: int) -> Backlog:
-        pending, parked, oldest_us = self.run("backlog", project_id, client=self.impatient)
+        pending, parked, oldest_us = self.run("backlog", project_id, client=self.short_timeout_redis)
         return Backlog(int(pending), parked, int(oldest_us) if oldest_us else None)
 
     def parked(self, project_id: int) -> list[ParkedBatch]:
         rows = self.run("parked", project_id)
         return [
-            ParkedBatch(int(key), int(spans), int(at_us), why.decode()) for key, spans, at_us, why in rows
+            ParkedBatch(int(key), int(spans), int(at_us), reason.decode())
+            for key, spans, at_us, reason in rows
         ]
 
     def replay(self, project_id: int, batch_id: int | None = None) -> int:
@@ -99,22 +100,22 @@ class RedisQueue:
         return changed
 
     def scrub(self) -> bool:
-        """The append-only file holds every payload since it was last rewritten, and a snapshot may too.
+        """Rewrite the append-only file and the snapshot, which may both still hold old payloads.
 
         A managed Redis, such as ElastiCache, forbids the commands for that and looks after its files itself.
         """
         with _translating_errors():
-            if self._saving():  # from before the change, perhaps
+            if self._is_saving():  # that save may have started before the payloads changed
                 return False
             if self.redis.info("persistence").get("aof_enabled"):
                 with _unless_forbidden("append-only file"):
                     self.redis.bgrewriteaof()
-                    if not self._saved("aof_last_bgrewrite_status"):
+                    if not self._wait_for_save("aof_last_bgrewrite_status"):
                         return False
             if self._keeps_snapshots():
                 with _unless_forbidden("snapshot"):
                     self.redis.bgsave()
-                    return self._saved("rdb_last_bgsave_status")
+                    return self._wait_for_save("rdb_last_bgsave_status")
             return True
 
     def clear(self) -> None:
@@ -135,17 +136,17 @@ class RedisQueue:
             return bool(self.redis.config_get("save").get("save", "unknown"))
         except ResponseError as error:
             if _is_forbidden(error):
-                return True  # it may
+                return True  # unknown, so assume that it does
             raise
 
-    def _saving(self) -> bool:
+    def _is_saving(self) -> bool:
         state = self.redis.info("persistence")
-        busy = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
-        return any(state.get(name) for name in busy)
+        flags = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
+        return any(state.get(name) for name in flags)
 
-    def _saved(self, status: str) -> bool:
-        deadline = time.monotonic() + SCRUB_PATIENCE_S
-        while self._saving():
+    def _wait_for_save(self, status: str) -> bool:
+        deadline = time.monotonic() + SCRUB_TIMEOUT_S
+        while self._is_saving():
             if time.monotonic() > deadline:
                 return False
             time.sleep(0.05)
@@ -158,7 +159,7 @@ class RedisConsumer:
         self.name = secrets.token_hex(8)
 
     def take(self, *, max_spans: int, max_bytes: int) -> list[Batch]:
-        limits = max_spans, max_bytes, *[BATCHES_AT_ONCE] * ISOLATE_AFTER_ATTEMPTS, *ISOLATION_SIZES
+        limits = max_spans, max_bytes, *[MAX_BATCHES_PER_CALL] * ISOLATE_AFTER_ATTEMPTS, *ISOLATION_SIZES
         if not (taken := self.queue.run("take", self.name, self.queue.lease_ms, *limits)):
             return []
         with _translating_errors():
@@ -170,21 +171,21 @@ class RedisConsumer:
         ]
 
     def ack(self, batch_ids: Sequence[int]) -> None:
-        self._each(batch_ids, "ack")
+        self._run_in_chunks(batch_ids, "ack")
 
     def nack(self, batch_ids: Sequence[int]) -> None:
-        self._each(batch_ids, "nack", self.name)
+        self._run_in_chunks(batch_ids, "nack", self.name)
 
     def park(self, batch_id: int, reason: str) -> None:
         self.queue.run("park", batch_id, reason.encode(errors="replace"))
 
-    def _each(self, batch_ids: Sequence[int], *operation: str) -> None:
-        for first in range(0, len(batch_ids), BATCHES_AT_ONCE):
-            self.queue.run(*operation, *batch_ids[first : first + BATCHES_AT_ONCE])
+    def _run_in_chunks(self, batch_ids: Sequence[int], *operation: str) -> None:
+        for first in range(0, len(batch_ids), MAX_BATCHES_PER_CALL):
+            self.queue.run(*operation, *batch_ids[first : first + MAX_BATCHES_PER_CALL])
 
 
 def _is_forbidden(error: ResponseError) -> bool:
-    """The command is removed, or not granted to this user."""
+    """Whether the command is disabled on the server, or not granted to this user."""
     return isinstance(error, NoPermissionError) or bool(_FORBIDDEN.search(str(error)))
 
 
@@ -203,6 +204,6 @@ def _translating_errors() -> Iterator[None]:
     try:
         yield
     except RedisError as error:
-        # The driver's words name the host, and the caller may be anyone.
+        # A connection error names the host, and this message may reach any client.
         reason = "" if isinstance(error, ConnectionError | TimeoutError) else f" ({error})"
         raise Unavailable(_("Redis, which holds the queue, is not available.") + reason) from error

@@ -1,4 +1,4 @@
-"""The embedded queue: a SQLite file of its own, drained by one consumer at a time."""
+"""The embedded queue: a SQLite file of its own, read by one consumer at a time."""
 
 import fcntl
 import os
@@ -49,12 +49,12 @@ CREATE TRIGGER IF NOT EXISTS removed AFTER DELETE ON batches BEGIN
 END;
 COMMIT;
 """
-# fullfsync is what reaches the platter on macOS.
-SESSION = """
+# On macOS, only fullfsync makes the drive flush its cache.
+CONNECTION_PRAGMAS = """
 PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST;
 PRAGMA wal_autocheckpoint = 512; PRAGMA journal_size_limit = 67108864;
 """
-SPARE_PAGES = 2048
+MAX_FREE_PAGES = 2048
 
 
 class SqliteQueue:
@@ -65,7 +65,7 @@ class SqliteQueue:
 
     def put(self, project_id: int, batches: Sequence[tuple[bytes, int]]) -> None:
         with self.writing() as db:
-            self._require_room(db)
+            self._require_space(db)
             for payload, span_count in batches:
                 row = db.execute(
                     "INSERT INTO batches (project, spans, bytes, accepted_us) VALUES (?, ?, ?, ?)",
@@ -129,7 +129,7 @@ class SqliteQueue:
             old = db.execute("SELECT payload FROM payloads WHERE id = ?", (batch_id,)).fetchone()
             if old is None or (new := edit(old[0])) is None:
                 return False
-            # It keeps its recorded size, which the count of waiting bytes holds.
+            # `bytes` stays as it was, since the total in `waiting` includes the old size.
             db.execute("UPDATE payloads SET payload = ? WHERE id = ?", (new[0], batch_id))
             db.execute(
                 "UPDATE batches SET spans = ?, parked = iif(parked IS NULL, NULL, ?) WHERE id = ?",
@@ -139,7 +139,7 @@ class SqliteQueue:
             return True
 
     def scrub(self) -> bool:
-        with self.reading() as db, self._turn():
+        with self.reading() as db, self._writer_lock():
             # Freed pages keep their bytes, and the log holds earlier copies of pages.
             db.executescript("PRAGMA incremental_vacuum")
             return db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0
@@ -150,9 +150,9 @@ class SqliteQueue:
 
     def check(self) -> None:
         with self.reading() as db:
-            self._require_room(db)
+            self._require_space(db)
 
-    def _require_room(self, db: sqlite3.Connection) -> None:
+    def _require_space(self, db: sqlite3.Connection) -> None:
         if db.execute("SELECT bytes FROM waiting").fetchone()[0] >= self.max_bytes:
             raise QueueFull(FULL_MESSAGE)
         if shutil.disk_usage(self.path.parent).free < KEEP_FREE_BYTES:
@@ -160,9 +160,9 @@ class SqliteQueue:
 
     def _shrink(self) -> None:
         with self.reading() as db:
-            spare = db.execute("PRAGMA freelist_count").fetchone()[0] - SPARE_PAGES
-            if spare > 0 and db.execute("SELECT bytes FROM waiting").fetchone()[0] == 0:
-                db.executescript(f"PRAGMA incremental_vacuum({spare})")
+            excess = db.execute("PRAGMA freelist_count").fetchone()[0] - MAX_FREE_PAGES
+            if excess > 0 and db.execute("SELECT bytes FROM waiting").fetchone()[0] == 0:
+                db.executescript(f"PRAGMA incremental_vacuum({excess})")
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -175,23 +175,23 @@ class SqliteQueue:
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        with self.reading() as db, self._turn(), db:
+        with self.reading() as db, self._writer_lock(), db:
             db.execute("BEGIN IMMEDIATE")
             yield db
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """Writers wait in line here; SQLite's own waiting sleeps and retries, and can starve one."""
+    def _writer_lock(self) -> Iterator[None]:
+        """Queue writers on a file lock. SQLite's busy handler sleeps and retries, which can starve one."""
         with self.path.with_suffix(".writer").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
     def _connect(self) -> sqlite3.Connection:
-        with self._turn():
+        with self._writer_lock():
             db = sqlite3.connect(self.path, timeout=20, isolation_level=None)
             if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 db.executescript(SCHEMA)
-            db.executescript(SESSION)
+            db.executescript(CONNECTION_PRAGMAS)
             return db
 
 
@@ -216,7 +216,7 @@ class SqliteConsumer:
                     break
                 taken.append((batch_id, project_id, attempts + 1, spans))
                 self.last_id, max_spans, max_bytes = batch_id, max_spans - spans, max_bytes - size
-            # Counted before the work, so that a batch which kills the worker is found too.
+            # Count the attempt before the work, so that it counts even if the batch kills the worker.
             db.executemany(
                 "UPDATE batches SET attempts = attempts + 1 WHERE id = ?", [row[:1] for row in taken]
             )
@@ -227,15 +227,15 @@ class SqliteConsumer:
         return [Batch(key, project, found[0], *counts) for (key, project, *counts), found in rows if found]
 
     def ack(self, batch_ids: Sequence[int]) -> None:
-        self._each("DELETE FROM batches WHERE id = ?", batch_ids)
+        self._execute_for_each("DELETE FROM batches WHERE id = ?", batch_ids)
 
     def nack(self, batch_ids: Sequence[int]) -> None:
-        self._each("UPDATE batches SET attempts = attempts - 1 WHERE id = ?", batch_ids)
+        self._execute_for_each("UPDATE batches SET attempts = attempts - 1 WHERE id = ?", batch_ids)
 
     def park(self, batch_id: int, reason: str) -> None:
         with self.queue.writing() as db:
             db.execute("UPDATE batches SET parked = ? WHERE id = ?", (reason, batch_id))
 
-    def _each(self, sql: str, batch_ids: Sequence[int]) -> None:
+    def _execute_for_each(self, sql: str, batch_ids: Sequence[int]) -> None:
         with self.queue.writing() as db:
             db.executemany(sql, [(batch_id,) for batch_id in batch_ids])

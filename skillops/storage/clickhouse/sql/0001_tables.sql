@@ -1,5 +1,5 @@
--- Spans are the only truth. Copies of a span in one hour merge into the one stored first; copies in
--- different hours stay, and readers keep the first.
+-- Every other table is derived from this one. Copies of a span in one hour merge into the one stored
+-- first. Copies in different hours stay, and readers keep the first.
 CREATE TABLE IF NOT EXISTS spans (
     project UInt32,
     hour UInt32 MATERIALIZED intDiv(start_us, 3600000000),
@@ -137,6 +137,7 @@ PARTITION BY toYYYYMM(toDateTime(intDiv(start_us, 1000000), 'UTC'))
 ORDER BY (project, start_us, trace_id, span_id)
 SETTINGS index_granularity = 2048, {durable};
 
+-- Model calls.
 CREATE TABLE IF NOT EXISTS charges (
     project UInt32,
     trace_id String,
@@ -160,8 +161,8 @@ PARTITION BY toYYYYMM(toDateTime(intDiv(start_us, 1000000), 'UTC'))
 ORDER BY (project, start_us, trace_id, span_id)
 SETTINGS {durable};
 
--- A late span can move a trace's start, so the key holds only the hour, and the other hours get a
--- deleted row.
+-- Trace summaries. A late span can move a trace's start, so the key holds only the hour, and the
+-- trace's other hours get a deleted row.
 CREATE TABLE IF NOT EXISTS turns (
     project UInt32,
     hour UInt32 MATERIALIZED intDiv(start_us, 3600000000),

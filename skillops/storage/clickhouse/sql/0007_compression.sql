@@ -1,4 +1,4 @@
--- Little more than half the size of the default. With larger blocks, one trace would unpack tens of megabytes.
+-- This nearly halves the size on disk. With larger blocks, reading one trace would unpack tens of megabytes.
 ALTER TABLE spans MODIFY SETTING min_compress_block_size = 262144, default_compression_codec = 'ZSTD(3)';
 
 ALTER TABLE calls MODIFY SETTING min_compress_block_size = 262144, default_compression_codec = 'ZSTD(3)';
