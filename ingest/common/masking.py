@@ -9,7 +9,7 @@ from operator import attrgetter
 import msgspec
 
 from ingest.common import notes, shapes
-from ingest.common.note_writer import NoteWriter
+from ingest.common.notes import NoteWriter
 from skillops.masking import fingerprints, policies
 from skillops.masking.fingerprints import Fingerprint
 from skillops.masking.masker import Masker

@@ -1,12 +1,19 @@
 """What the checks would have seen in a call before it was masked, kept among its span's attributes."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+
 import msgspec
 
-from ingest.process.trace.tree import TraceTree
+from ingest.common import payloads, registry_cache, schemas, shapes
+from skillops.accounts.models import Project
 from skillops.masking.json_documents import NOTE_ATTRIBUTE
-from skillops.telemetry.rows import Call
+from skillops.masking.masker import Masker
+from skillops.masking.masks import Detection
+from skillops.telemetry.spans import Span
 
-_MEMBER = f'"{NOTE_ATTRIBUTE}":'
+NOTE_MEMBER = f'"{NOTE_ATTRIBUTE}":'
 
 
 class Note(msgspec.Struct, omit_defaults=True, gc=False):
@@ -25,17 +32,17 @@ class Note(msgspec.Struct, omit_defaults=True, gc=False):
     error: bool | None = None  # whether the result held one, if the masked result says otherwise
 
 
-NOTHING = Note()
+EMPTY_NOTE = Note()
 _decode = msgspec.json.Decoder(Note).decode
 
 
 def attach(attributes: str, note: Note) -> str:
     opening = attributes[:-1] + "," if len(attributes) > 2 else "{"
-    return f"{opening}{_MEMBER}{msgspec.json.encode(note).decode()}}}"
+    return f"{opening}{NOTE_MEMBER}{msgspec.json.encode(note).decode()}}}"
 
 
 def detach(attributes: str) -> tuple[str, Note | None]:
-    before, member, written = attributes.rpartition(_MEMBER)
+    before, member, written = attributes.rpartition(NOTE_MEMBER)
     if not member or before[-1:] not in ("{", ","):
         return attributes, None
     try:
@@ -45,29 +52,58 @@ def detach(attributes: str) -> tuple[str, Note | None]:
     return "" if before == "{" else before[:-1] + "}", note
 
 
-class TraceNotes:
-    """Those of one trace. A call may have its params and its result from spans that were folded into it."""
+MAX_SCHEMAS = 4  # of one skill in one request
 
-    __slots__ = ("_params", "_results")
 
-    def __init__(self, outline: TraceTree) -> None:
-        self._params: dict[str, Note] = {}
-        self._results: dict[str, Note] = {}
-        for node in outline.top_down:
-            span = node.span
-            if _MEMBER not in span.attributes:
-                continue
-            attributes, note = detach(span.attributes)
-            if node.call:
-                node.call.attributes = attributes
-            if note and (call := node.call or (node.inside and node.inside.call)):
-                if note.params and (span.params or span.raw_params) == (call.params or call.raw_params):
-                    self._params.setdefault(call.span_id, note)
-                if note.result_bytes and span.result == call.result:
-                    self._results.setdefault(call.span_id, note)
+class NoteWriter:
+    """For one request."""
 
-    def of_params(self, call: Call) -> Note:
-        return self._params.get(call.span_id, NOTHING)
+    def __init__(self, project_id: int, masker: Masker, spans: Sequence[Span]) -> None:
+        self._project_id, self._masker, self._spans = project_id, masker, spans
 
-    def of_result(self, call: Call) -> Note:
-        return self._results.get(call.span_id, NOTHING)
+    def params(self, note: Note, span: Span, sent: str, masked: str, found: list[Detection]) -> None:
+        digest = self._masker.digest
+        note.params = digest(payloads.canonical(sent))
+        deed, key = payloads.split_idempotency_key(span.name, sent, span.attributes)
+        note.deed, note.key = digest(deed), digest(key) if key else ""
+        if payloads.may_name_caller(sent):
+            claims = payloads.caller_params(payloads.parse(sent))
+            note.callers = {name: digest(value.casefold().encode()) for name, value in claims.items()}
+        note.problems = {one.digest: self._problem(one, sent, masked) for one in self._schemas(span)}
+        note.shapes = {
+            self._masker.value_digest(one.kind, one.value): shapes.shape_of(one)
+            for one in found[: shapes.MAX_SHAPES]
+        }
+
+    def result(self, note: Note, sent: str, masked: str) -> None:
+        note.result_bytes = len(sent.encode())
+        if (error := bool(payloads.error_in(sent))) != bool(payloads.error_in(masked)):
+            note.error = error
+
+    def _schemas(self, span: Span) -> list[schemas.Schema]:
+        versions = self._registry.get(span.name, {})
+        registered = versions.get(span.version)
+        logged = list(self._logged.get(span.name, {}).values())[:MAX_SCHEMAS]
+        return [*logged, registered.schema] if registered and registered.schema else logged
+
+    def _problem(self, schema: schemas.Schema, sent: str, masked: str) -> str:
+        if (error := schemas.first_error(schema.discreet, sent)) is None:
+            return ""
+        # The path may lead through a key that is itself masked.
+        path = [self._masker.text(step) if isinstance(step, str) else step for step in error.instance_path]
+        value = msgspec.json.encode(schemas.value_at(payloads.parse(masked), path)).decode()
+        return schemas.describe_error(error, value, self._masker.text)
+
+    @cached_property
+    def _registry(self) -> registry_cache.Registry:
+        return registry_cache.load_registry(Project.objects.get(pk=self._project_id))
+
+    @cached_property
+    def _logged(self) -> dict[str, dict[str, schemas.Schema]]:
+        by_skill: dict[str, dict[str, schemas.Schema]] = defaultdict(dict)
+        for span in self._spans:
+            if "tool." in span.attributes:
+                for name, schema in schemas.tools_defined_by(span).items():
+                    if schema:
+                        by_skill[name][schema.digest] = schema
+        return by_skill

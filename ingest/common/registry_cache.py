@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 import msgspec
@@ -11,10 +10,6 @@ from ingest.common import schemas
 from skillops.accounts.models import Project
 from skillops.definitions.manifest import Behaviour
 from skillops.definitions.risk import Risk
-from skillops.findings import configuration
-from skillops.findings.models import MAX_RESULT_BYTES, MAX_STEPS
-from skillops.masking import policies
-from skillops.masking.masker import DEFAULT_MASKER, Masker
 from skillops.registry import skills
 from skillops.registry.models import Skill, Version
 
@@ -31,7 +26,7 @@ class RegisteredVersion:
 
     @cached_property
     def schema(self) -> schemas.Schema | None:
-        return schemas.compiled(self.behaviour.parameters)
+        return schemas.compile_schema(self.behaviour.parameters)
 
     @cached_property
     def repeats(self) -> str:
@@ -44,25 +39,6 @@ class RegisteredVersion:
 
 # By skill and label. The label "" is the stable version, or else the latest.
 Registry = Mapping[str, Mapping[str, RegisteredVersion]]
-
-
-@dataclass(frozen=True)
-class CheckSettings:
-    registry: Registry = field(default_factory=dict)
-    max_steps: int = MAX_STEPS
-    max_result_bytes: int = MAX_RESULT_BYTES
-    # Checks that read words pass them through this, so they read the same whether or not masking was on.
-    masker: Masker = DEFAULT_MASKER
-
-    @classmethod
-    def of(cls, project: Project) -> "CheckSettings":
-        limits = configuration.thresholds(project.id)
-        return cls(
-            load_registry(project),
-            limits.max_steps,
-            limits.max_result_bytes,
-            policies.widest_masker(project.id),
-        )
 
 
 def load_registry(project: Project) -> Registry:

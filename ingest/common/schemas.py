@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 from jsonschema_rs import FancyRegexOptions, JsonTextValidator, ValidationError, ValidationErrorKind
 
-from ingest.process.trace.tree import Node, TraceTree
 from skillops.definitions.schemas import MAX_REFERENCES
 from skillops.masking.json_documents import DEFINITION_ATTRIBUTES
 from skillops.telemetry.spans import Span
@@ -48,7 +47,7 @@ class Schema:
         )
 
 
-def compiled(schema: Any) -> Schema | None:
+def compile_schema(schema: Any) -> Schema | None:
     """None for what is no usable schema. Nothing is fetched, and `format` is only an annotation."""
     if not isinstance(schema, dict) or repr(schema).count("'$ref':") > MAX_REFERENCES:
         return None
@@ -73,28 +72,28 @@ def _expanded(part: Any, root: Any, sizes: dict[str, int]) -> int:
     return size
 
 
-def problem(schema: Schema, params: str) -> str:
+def first_problem(schema: Schema, params: str) -> str:
     """The first thing wrong with the params, or "" if nothing is or it cannot be told."""
     error = first_error(schema.validator, params)
-    return worded(error) if error else ""
+    return describe_error(error) if error else ""
 
 
 def first_error(validator: Validator, params: str) -> ValidationError | None:
     try:
         validator.validate(params)
     except ValidationError as error:
-        if not (is_cut(params) or isinstance(error.kind, ValidationErrorKind.BacktrackLimitExceeded)):
+        if not (is_truncated(params) or isinstance(error.kind, ValidationErrorKind.BacktrackLimitExceeded)):
             return error
     except ValueError:
         pass  # JSON that the validator cannot read, such as very deep nesting
     return None
 
 
-def is_cut(params: str) -> bool:
+def is_truncated(params: str) -> bool:
     return bool(_CUT.search(params[-50:]))
 
 
-def worded(error: ValidationError, value: str = "", clean: Callable[[str], str] = str) -> str:
+def describe_error(error: ValidationError, value: str = "", clean: Callable[[str], str] = str) -> str:
     """`value` goes where a discreet validator left a gap, and `clean` sees the rest before it is cut."""
     text = clean(error.message).replace(_GAP, value, 1)
     # The message starts with the value, which may be long, and ends with the rule.
@@ -103,7 +102,7 @@ def worded(error: ValidationError, value: str = "", clean: Callable[[str], str] 
     return f"{path}: {text}" if path else text
 
 
-def part(value: Any, path: Sequence[str | int]) -> Any:
+def value_at(value: Any, path: Sequence[str | int]) -> Any:
     """What stands at the path, or as far along it as there is anything."""
     with suppress(LookupError, TypeError):
         for step in path:
@@ -111,29 +110,7 @@ def part(value: Any, path: Sequence[str | int]) -> Any:
     return value
 
 
-class Logged:
-    """The definitions in a trace: on the call, else on the model call that chose it, else on any span."""
-
-    __slots__ = ("_everywhere", "_outline")
-
-    def __init__(self, outline: TraceTree) -> None:
-        self._outline = outline
-        self._everywhere: dict[Node | None, Tools] | None = None
-
-    def tools_for(self, node: Node) -> Tools:
-        if self._everywhere is None:
-            self._everywhere = {None: {}}
-            for one in self._outline.in_start_order:
-                if "tool." in one.span.attributes:
-                    self._everywhere[one] = tools = defined_by(one.span)
-                    self._everywhere[None].update(tools)
-        for source in (node, node.chooser):
-            if node.span.name in (tools := self._everywhere.get(source, {})):
-                return tools
-        return self._everywhere[None]
-
-
-def defined_by(span: Span) -> Tools:
+def tools_defined_by(span: Span) -> Tools:
     tools: Tools = {}
     name = span.name if span.kind == "skill" else ""
     for key, value in _attributes(span.attributes).items():
@@ -149,7 +126,7 @@ def _read(stored: bytes, own_name: str) -> Tools:
         value = msgspec.json.decode(value) if isinstance(value, str) else value
     except (msgspec.DecodeError, RecursionError):
         return {}
-    return {name: compiled(schema) for name, schema in _definitions(value, own_name)}
+    return {name: compile_schema(schema) for name, schema in _definitions(value, own_name)}
 
 
 def _definitions(value: Any, own_name: str) -> Iterator[tuple[str, Any]]:

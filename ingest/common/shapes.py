@@ -40,9 +40,9 @@ def _specimen(found: Detection) -> str:
     )
 
 
-def problem(schema: schemas.Schema, params: str, shapes: dict[str, int | str], masker: Masker) -> str:
+def first_problem(schema: schemas.Schema, params: str, shapes: dict[str, int | str], masker: Masker) -> str:
     """Like `schemas.problem`. What only the value itself could decide counts as valid."""
-    if len(MASK.findall(params)) > MAX_SHAPES or schemas.is_cut(params):
+    if len(MASK.findall(params)) > MAX_SHAPES or schemas.is_truncated(params):
         return ""
 
     def restored(mask: re.Match[str]) -> str:
@@ -55,14 +55,14 @@ def problem(schema: schemas.Schema, params: str, shapes: dict[str, int | str], m
             text = shape.lstrip("=")
         return MASK.sub(lambda _: text, mask[0])
 
-    masked = payloads.parsed(params)
+    masked = payloads.parse(params)
     try:
         for error in schema.discreet.iter_errors(
             re.sub(rf'(?:(?<!\\)")?{masks.PATTERN}"?', restored, params)
         ):
-            value = schemas.part(masked, error.instance_path)
+            value = schemas.value_at(masked, error.instance_path)
             if _is_sure(error, value, shapes, masker):
-                return schemas.worded(error, msgspec.json.encode(value).decode())
+                return schemas.describe_error(error, msgspec.json.encode(value).decode())
     except ValueError:
         pass
     return ""

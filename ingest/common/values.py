@@ -93,7 +93,7 @@ def instant(value: Any, zone: tzinfo) -> int:
     raise _refusal("an ISO 8601 time such as 2026-12-25T09:30:00+08:00, or Unix time", value)
 
 
-def check_start(start_us: int, now_us: int, expired_before_us: int = 0) -> None:
+def check_start_time(start_us: int, now_us: int, expired_before_us: int = 0) -> None:
     if start_us < EARLIEST_US:
         year = 1970 + int(start_us // (365.2425 * times.DAY))
         raise InvalidRequest(f"is in {year}; times before the year 2000 are not accepted", field="start_time")

@@ -91,7 +91,7 @@ def _end_user(log: dict[str, Any]) -> str:
 
 def _moment(value: Any) -> Timestamp:
     moment = Timestamp.read(value)
-    values.check_start(moment.us, times.now_us())
+    values.check_start_time(moment.us, times.now_us())
     return moment
 
 

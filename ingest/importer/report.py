@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from ingest.importer.records import Location
+from ingest.importer.files import Location
 from ingest.importer.timestamps import Timestamp
 from skillops.core.times import HOUR, SECOND
 
@@ -53,8 +53,8 @@ class ImportReport:
         )
 
     def _lines(self, project: str, link: str) -> Iterator[str]:
-        source = f" ({counted(self.conversations, 'conversation')})" if self.conversations else ""
-        yield f"Imported {counted(self.spans, 'span')}{source} into {project}."
+        source = f" ({pluralize(self.conversations, 'conversation')})" if self.conversations else ""
+        yield f"Imported {pluralize(self.spans, 'span')}{source} into {project}."
         if self._ends:
             first, last = min(self._ends), max(self._ends)
             zone = "" if first.zoned and last.zoned else " (in the project's time zone where there is no Z)"
@@ -62,10 +62,10 @@ class ImportReport:
         if self.spans:
             yield link
         if self.undated:
-            undated = counted(self.undated, "conversation")
+            undated = pluralize(self.undated, "conversation")
             yield f"No times in {undated}: dated at first import, without latency."
         if self.other_signals:
-            yield f"Skipped {counted(self.other_signals, 'export')} of OTLP metrics or logs."
+            yield f"Skipped {pluralize(self.other_signals, 'export')} of OTLP metrics or logs."
         yield from (f"Warning: {warning}" for warning in self.warnings)
         if self.rejected:
             yield "Rejected:"
@@ -82,7 +82,7 @@ class ImportReport:
             yield f"  {file}, {noun} {_ranges(places)}: {reason}" if places[0].line else f"  {file}: {reason}"
 
 
-def counted(count: int, noun: str) -> str:
+def pluralize(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 

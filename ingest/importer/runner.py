@@ -8,11 +8,11 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
-from ingest.importer import chat_logs, files, records
+from ingest.importer import chat_logs, files
 from ingest.importer.chat_events import ChatConverter
-from ingest.importer.records import Format, Location
+from ingest.importer.files import Format, Location
 from ingest.importer.report import ImportReport
-from ingest.importer.senders import EventSender, Item, OtlpSender, Sender, event_items, otlp_items
+from ingest.importer.senders import EventSender, OtlpSender, OutgoingSpan, Sender, event_spans, otlp_spans
 from skillops.accounts.addresses import join_path
 from skillops.core.api_client import Client
 from skillops.core.errors import InvalidRequest
@@ -49,7 +49,7 @@ class Importer:
                 with file:
                     # A pipe has no size to measure progress against.
                     watched = progress.wrap_file(file, task_id=task) if self._sizes[path] else file
-                    self._import(str(path), files.read(watched, path.name))
+                    self._import(str(path), files.read_values(watched, path.name))
             self._events.flush()
             self._otlp.flush()
 
@@ -60,7 +60,7 @@ class Importer:
     def _import(self, name: str, values: Iterator[files.JsonValue]) -> None:
         empty = True
         for value in values:
-            for place, record in records.split(value, name):
+            for place, record in files.split_records(value, name):
                 empty = False
                 self._add(place, record)
         if empty:
@@ -69,13 +69,13 @@ class Importer:
     def _add(self, place: Location, record: Any) -> None:
         sender: Sender = self._events
         try:
-            match records.format_of(record):
+            match files.format_of(record):
                 case Format.EVENT:
-                    items = event_items(place, [record])
+                    items = event_spans(place, [record])
                 case Format.CONVERSATION:
                     items = self._conversation(place, record)
                 case Format.OTLP:
-                    sender, items = self._otlp, otlp_items(place, record)
+                    sender, items = self._otlp, otlp_spans(place, record)
                 case Format.OTHER_SIGNAL:
                     items = []
                     self.report.other_signals += 1
@@ -87,9 +87,9 @@ class Importer:
             for item in items:
                 sender.add(item)
 
-    def _conversation(self, place: Location, record: Any) -> list[Item]:
+    def _conversation(self, place: Location, record: Any) -> list[OutgoingSpan]:
         conversation = chat_logs.read(record)
-        items = event_items(place, self._converter.events(conversation))
+        items = event_spans(place, self._converter.events(conversation))
         self.report.conversations += 1
         if conversation.first_time:
             return items

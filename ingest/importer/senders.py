@@ -10,8 +10,8 @@ from typing import Any, ClassVar, NamedTuple
 import httpx
 
 from ingest.common import json_text, values
-from ingest.importer.records import Location
-from ingest.importer.report import ImportReport, counted
+from ingest.importer.files import Location
+from ingest.importer.report import ImportReport, pluralize
 from ingest.importer.timestamps import Timestamp
 from skillops.core.api_client import Client, error_detail
 from skillops.core.errors import InvalidRequest
@@ -21,7 +21,7 @@ BATCH_BYTES = 4 * 2**20
 BATCH_SPANS = 2000
 
 
-class Item(NamedTuple):
+class OutgoingSpan(NamedTuple):
     """One span, ready to send."""
 
     place: Location
@@ -36,7 +36,7 @@ class Sender(ABC):
     def __init__(self, client: Client, report: ImportReport) -> None:
         self.client, self.report = client, report
         self._max_bytes = BATCH_BYTES
-        self._batch: list[Item] = []
+        self._batch: list[OutgoingSpan] = []
         self._bytes = 0
 
     def flush(self) -> None:
@@ -44,7 +44,7 @@ class Sender(ABC):
         if batch:
             self._send(batch)
 
-    def add(self, item: Item) -> None:
+    def add(self, item: OutgoingSpan) -> None:
         size = len(item.body.encode())
         if not self._batch or self._batch[-1].group != item.group:
             size += len("".join(item.group).encode())
@@ -53,7 +53,7 @@ class Sender(ABC):
         self._batch.append(item)
         self._bytes += size
 
-    def _send(self, batch: list[Item]) -> None:
+    def _send(self, batch: list[OutgoingSpan]) -> None:
         body = self._body(batch).encode()
         headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
         response = self.client.request(
@@ -70,24 +70,24 @@ class Sender(ABC):
             self._max_bytes = min(self._max_bytes, max(len(body) // 2, 2**16))
             self._send_apart(batch, len(batch) // 2)
 
-    def _send_apart(self, batch: list[Item], cut: int) -> None:
+    def _send_apart(self, batch: list[OutgoingSpan], cut: int) -> None:
         self._send(batch[:cut])
         self._send(batch[cut:])
 
     @abstractmethod
-    def _body(self, batch: list[Item]) -> str: ...
+    def _body(self, batch: list[OutgoingSpan]) -> str: ...
 
     @abstractmethod
-    def _record(self, batch: list[Item], response: httpx.Response) -> None: ...
+    def _record(self, batch: list[OutgoingSpan], response: httpx.Response) -> None: ...
 
 
 class EventSender(Sender):
     path = "/api/v1/events"
 
-    def _body(self, batch: list[Item]) -> str:
+    def _body(self, batch: list[OutgoingSpan]) -> str:
         return f"[{','.join(item.body for item in batch)}]"
 
-    def _record(self, batch: list[Item], response: httpx.Response) -> None:
+    def _record(self, batch: list[OutgoingSpan], response: httpx.Response) -> None:
         receipt = self.client.answer(response)
         if "rejected" not in receipt:
             raise InvalidRequest(
@@ -104,7 +104,7 @@ class EventSender(Sender):
 class OtlpSender(Sender):
     path = "/v1/traces"
 
-    def _body(self, batch: list[Item]) -> str:
+    def _body(self, batch: list[OutgoingSpan]) -> str:
         groups = (
             f'{{"resource":{resource},"scopeSpans":[{{"scope":{scope},'
             f'"spans":[{",".join(item.body for item in items)}]}}]}}'
@@ -112,7 +112,7 @@ class OtlpSender(Sender):
         )
         return f'{{"resourceSpans":[{",".join(groups)}]}}'
 
-    def _record(self, batch: list[Item], response: httpx.Response) -> None:
+    def _record(self, batch: list[OutgoingSpan], response: httpx.Response) -> None:
         if response.is_success:
             partial = self.client.answer(response).get("partialSuccess", {})
             rejected, reason = int(partial.get("rejectedSpans", 0)), partial.get("errorMessage", "")
@@ -124,20 +124,20 @@ class OtlpSender(Sender):
             self._send_apart(batch, cuts[len(cuts) // 2])
             return
         if rejected:
-            self.report.reject(batch[0].place, f"{rejected} of {counted(len(batch), 'span')}: {reason}")
+            self.report.reject(batch[0].place, f"{rejected} of {pluralize(len(batch), 'span')}: {reason}")
         elif reason:
             self.report.warn(reason)
         if rejected < len(batch):
             self.report.accept(len(batch) - rejected, (item.start for item in batch))
 
 
-def event_items(place: Location, events: list[dict[str, Any]]) -> list[Item]:
-    return [Item(place, json_text.dumps(event), _start(event.get("start_time"))) for event in events]
+def event_spans(place: Location, events: list[dict[str, Any]]) -> list[OutgoingSpan]:
+    return [OutgoingSpan(place, json_text.dumps(event), _start(event.get("start_time"))) for event in events]
 
 
-def otlp_items(place: Location, export: dict[str, Any]) -> list[Item]:
+def otlp_spans(place: Location, export: dict[str, Any]) -> list[OutgoingSpan]:
     return [
-        Item(place, json_text.dumps(span), _start(span.get("startTimeUnixNano")), group)
+        OutgoingSpan(place, json_text.dumps(span), _start(span.get("startTimeUnixNano")), group)
         for group, spans in _groups(export)
         for span in spans
     ]
@@ -162,6 +162,6 @@ def _start(value: Any) -> Timestamp | None:
     """None for a time that the server will reject, with its own reason."""
     with suppress(InvalidRequest):
         moment = Timestamp.read(value)
-        values.check_start(moment.us, now_us())
+        values.check_start_time(moment.us, now_us())
         return moment
     return None

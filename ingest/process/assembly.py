@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TypeVar
 
-from ingest.common.registry_cache import CheckSettings
 from ingest.process.findings import checks
+from ingest.process.findings.checks import CheckSettings
 from ingest.process.trace import costs, decisions, fallbacks, lineage
-from ingest.process.trace.costs import metered
-from ingest.process.trace.decisions import reply_of
+from ingest.process.trace.costs import has_usage
+from ingest.process.trace.decisions import final_reply
 from ingest.process.trace.tree import TraceTree
 from skillops.accounts.models import Project
 from skillops.core.escaped_json import readable
@@ -60,7 +60,7 @@ def emit(
         moved = node is None or span.start_us != node.span.start_us
         if span.kind == "skill" and (moved or not (node and node.call)):
             into.calls.append(_deleted(Call, span, revision))
-        if (moved or span.span_id not in charged) and (span.kind == "llm" or metered(span)):
+        if (moved or span.span_id not in charged) and (span.kind == "llm" or has_usage(span)):
             into.model_calls.append(_deleted(ModelCall, span, revision))
         if (hour := span.start_us // HOUR) not in hours:
             hours.add(hour)
@@ -93,13 +93,13 @@ def _turn(outline: TraceTree) -> TraceSummary:
         if node.call and node.call.status == "failed":
             turn.failed += 1
     turn.request = readable(request)[:SNIPPET_LENGTH]
-    turn.reply = readable(reply_of(outline))[:SNIPPET_LENGTH]
+    turn.reply = readable(final_reply(outline))[:SNIPPET_LENGTH]
     turn.duration_ms = (end_us - first.start_us) / 1000 if end_us else None
     return turn
 
 
 # Traces take each step together: the processor runs one short loop much faster than the whole path in turn.
-AT_ONCE = 64
+CHUNK_TRACES = 64
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def assemble(copies: Sequence[Span], rules: AssemblyRules, into: TraceRows) -> N
 def assemble_all(traces: Iterable[Sequence[Span]], rules: AssemblyRules) -> TraceRows:
     """The same rows as `settle` gives for each trace, sooner."""
     settled, remaining = TraceRows(), iter(traces)
-    while some := list(islice(remaining, AT_ONCE)):
+    while some := list(islice(remaining, CHUNK_TRACES)):
         _settle_together(some, rules, settled)
     return settled
 
@@ -139,12 +139,12 @@ def assemble_all(traces: Iterable[Sequence[Span]], rules: AssemblyRules) -> Trac
 def _settle_together(traces: list[Sequence[Span]], rules: AssemblyRules, into: TraceRows) -> None:
     outlines = [TraceTree(copies, rules.classifier) for copies in traces]
     for outline in outlines:
-        decisions.explain(outline)
+        decisions.link(outline)
     charges = [costs.attribute(outline, rules.prices) for outline in outlines]
     for outline in outlines:
         fallbacks.link(outline)
         lineage.link(outline)
-        lineage.trace_failures(outline)
+        lineage.find_failure_causes(outline)
     flagged = [checks.find(outline, rules.facts) if outline.calls else [] for outline in outlines]
     for results in zip(outlines, charges, flagged, traces, strict=True):
         emit(*results, rules.generation, into)

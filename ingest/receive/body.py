@@ -29,13 +29,13 @@ def read(request: HttpRequest) -> bytes:
     if declared.isdecimal() and len(data) < int(declared):
         raise InvalidRequest(f"the body ended after {len(data)} of {declared} bytes")
     if len(data) <= limit:
-        data = decompressed(data, request.headers.get("Content-Encoding", "").strip().lower(), limit + 1)
+        data = decompress(data, request.headers.get("Content-Encoding", "").strip().lower(), limit + 1)
     if len(data) > limit:
         raise too_large
     return data
 
 
-def decompressed(data: bytes, encoding: str, at_most: int) -> bytes:
+def decompress(data: bytes, encoding: str, at_most: int) -> bytes:
     if encoding in ("", "identity"):
         # Neither JSON nor protobuf can start like this.
         if data.startswith(b"\x1f\x8b"):

@@ -12,7 +12,7 @@ from django.conf import settings
 
 from ingest.common import json_text, values
 from ingest.receive import limits
-from ingest.receive.fields import FieldSetter, read_envelope
+from ingest.receive.fields import FieldSetter, read_failure_from_result
 from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.core.times import now_us
 from skillops.telemetry.spans import Span
@@ -107,12 +107,12 @@ def _span(event: Any, fields: FieldSetter, now: int) -> Span:
             attributes |= value
         elif name != "skill" and not (name == "attributes" and value is None):
             fields.set(span, name, value, others)
-    values.check_start(span.start_us, now, fields.expired_before_us)
+    values.check_start_time(span.start_us, now, fields.expired_before_us)
     _name(span, event.get("skill"), others)
     for name, value in others.items():
         attributes[f"event.{name}" if name in attributes else name] = value
     result = json_text.parse_if_structured(event.get("result"))
-    read_envelope(span, result, fields.clean, decides_status=not event.get("status"))
+    read_failure_from_result(span, result, fields.clean, decides_status=not event.get("status"))
     _caller_shorthand(span, attributes)
     span.attributes = fields.clean.mapping(attributes)
     return span

@@ -107,7 +107,9 @@ def _requested(value: Any) -> str:
     return json_text.dumps(pairs) if pairs else ""
 
 
-def read_envelope(span: Span, result: Any, clean: json_text.FieldEncoder, *, decides_status: bool) -> None:
+def read_failure_from_result(
+    span: Span, result: Any, clean: json_text.FieldEncoder, *, decides_status: bool
+) -> None:
     """Take a failure from a result that is an envelope. A business record's own `status` is not one."""
     if not isinstance(result, dict):
         return

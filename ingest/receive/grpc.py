@@ -48,7 +48,7 @@ class GrpcView(OtlpView):
                 raise InvalidRequest(
                     "the message is marked as compressed, and grpc-encoding does not say how"
                 )
-            data = body.decompressed(data, encoding, limit + 1)
+            data = body.decompress(data, encoding, limit + 1)
         if len(data) > limit:
             raise too_large
         return data

@@ -4,11 +4,41 @@ from typing import Any
 
 import msgspec
 
-from ingest.common.notes import TraceNotes
+from ingest.common.notes import EMPTY_NOTE, NOTE_MEMBER, Note, detach
+from ingest.common.schemas import Tools, tools_defined_by
+from ingest.process.trace.tree import Node, TraceTree
 from skillops.core.escaped_json import readable
 from skillops.masking import masks
 from skillops.masking.masker import Masker
 from skillops.telemetry.rows import Call, FindingRow
+
+
+class TraceNotes:
+    """Those of one trace. A call may have its params and its result from spans that were folded into it."""
+
+    __slots__ = ("_params", "_results")
+
+    def __init__(self, outline: TraceTree) -> None:
+        self._params: dict[str, Note] = {}
+        self._results: dict[str, Note] = {}
+        for node in outline.top_down:
+            span = node.span
+            if NOTE_MEMBER not in span.attributes:
+                continue
+            attributes, note = detach(span.attributes)
+            if node.call:
+                node.call.attributes = attributes
+            if note and (call := node.call or (node.inside and node.inside.call)):
+                if note.params and (span.params or span.raw_params) == (call.params or call.raw_params):
+                    self._params.setdefault(call.span_id, note)
+                if note.result_bytes and span.result == call.result:
+                    self._results.setdefault(call.span_id, note)
+
+    def of_params(self, call: Call) -> Note:
+        return self._params.get(call.span_id, EMPTY_NOTE)
+
+    def of_result(self, call: Call) -> Note:
+        return self._results.get(call.span_id, EMPTY_NOTE)
 
 
 class FindingCollector(dict[str, FindingRow]):
@@ -46,3 +76,25 @@ class FindingCollector(dict[str, FindingRow]):
         if kind not in row.kinds:
             row.kinds.append(kind)
             row.figures.append(msgspec.json.encode(figures).decode())
+
+
+class LoggedTools:
+    """The definitions in a trace: on the call, else on the model call that chose it, else on any span."""
+
+    __slots__ = ("_everywhere", "_outline")
+
+    def __init__(self, outline: TraceTree) -> None:
+        self._outline = outline
+        self._everywhere: dict[Node | None, Tools] | None = None
+
+    def tools_for(self, node: Node) -> Tools:
+        if self._everywhere is None:
+            self._everywhere = {None: {}}
+            for one in self._outline.in_start_order:
+                if "tool." in one.span.attributes:
+                    self._everywhere[one] = tools = tools_defined_by(one.span)
+                    self._everywhere[None].update(tools)
+        for source in (node, node.chooser):
+            if node.span.name in (tools := self._everywhere.get(source, {})):
+                return tools
+        return self._everywhere[None]

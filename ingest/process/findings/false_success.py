@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ingest.process.findings import vocabulary
 from ingest.process.findings.collector import FindingCollector
 from ingest.process.findings.vocabulary import ACTIONS, FIND, concepts
-from ingest.process.trace.decisions import reply_of
+from ingest.process.trace.decisions import final_reply
 from ingest.process.trace.tree import TraceTree
 from skillops.core.escaped_json import readable
 from skillops.telemetry.rows import Call
@@ -22,11 +22,11 @@ class Claim(NamedTuple):
     general: bool
 
 
-def false_successes(sheet: FindingCollector, outline: TraceTree) -> None:
+def check(sheet: FindingCollector, outline: TraceTree) -> None:
     # A nested failure is its caller's to handle or to pass up.
     calls = [call for node, call in outline.calls if node.inside is None]
     failures = _unmended(calls)
-    if not failures or not (said := readable(reply_of(outline))):
+    if not failures or not (said := readable(final_reply(outline))):
         return
     # The digests of masks would read as words, and so would what they stand for: failed@example.com.
     reply = sheet.words(said, READ_LENGTH).replace("’", "'")

@@ -16,7 +16,7 @@ _encode = msgspec.json.Encoder().encode
 _USAGE = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens", "cost_usd")
 
 
-def metered(span: Span) -> bool:
+def has_usage(span: Span) -> bool:
     return span.input_tokens is not None or span.output_tokens is not None or span.cost_usd is not None
 
 
@@ -60,7 +60,7 @@ def _spenders(outline: TraceTree) -> list[tuple[Node, Span]]:
     spenders: list[tuple[Node, Span]] = []
     for node in outline.top_down[::-1]:
         span, total = node.span, below.get(node, NOTHING)
-        if metered(span):
+        if has_usage(span):
             counts = not (total[3] and _repeats(span, total))
             # Depth first and backwards: the only model call below a span is the one found last.
             if total[3] == 1 and span.kind == "llm" and (not counts or _wraps(node, *spenders[-1])):
@@ -70,7 +70,7 @@ def _spenders(outline: TraceTree) -> list[tuple[Node, Span]]:
         else:
             # A model call without usage counts once too, by whichever of its spans knows the usage.
             counts = span.kind == "llm" and not total[3]
-            if counts and (wrapper := next((w for w in _wrappers(node) if metered(w.span)), None)):
+            if counts and (wrapper := next((w for w in _wrappers(node) if has_usage(w.span)), None)):
                 counts, wrapper.chose = False, wrapper.chose + node.chose
         if counts:
             spenders.append((node, span))

@@ -7,7 +7,7 @@ from operator import attrgetter
 import msgspec
 
 from ingest.process.trace import fallbacks
-from ingest.process.trace.tree import SLACK_US, Node, TraceTree
+from ingest.process.trace.tree import CLOCK_SLACK_US, Node, TraceTree
 from skillops.telemetry.rows import Call
 from skillops.telemetry.spans import Span
 
@@ -21,7 +21,7 @@ _start = attrgetter("span.start_us")
 Stage = tuple[Node | None, Node | None]
 
 
-def explain(outline: TraceTree) -> None:
+def link(outline: TraceTree) -> None:
     deciders: dict[Stage | Node | None, list[Node]] = defaultdict(list)
     by_call_id: dict[str, Node] = {}
     asked_for: dict[Node, set[str]] = {}
@@ -79,14 +79,14 @@ def _chooser(node: Node, earlier: list[Node], asked_for: dict[Node, set[str]]) -
         if candidate.span.requested:
             if span.name in asked_for[candidate]:
                 return candidate
-        elif not candidate.span.next_skill and candidate.span.end_us <= span.start_us + SLACK_US:
+        elif not candidate.span.next_skill and candidate.span.end_us <= span.start_us + CLOCK_SLACK_US:
             return candidate
     # Nothing says what the model asked for, so the order has to do.
     return recent[0] if recent and not (recent[0].span.requested or recent[0].span.next_skill) else None
 
 
 def _take_next(node: Node, call: Call, deciders: list[Node]) -> None:
-    start_us, nearly_end_us = node.span.start_us, node.span.end_us - SLACK_US
+    start_us, nearly_end_us = node.span.start_us, node.span.end_us - CLOCK_SLACK_US
     first = bisect_left(deciders, nearly_end_us if nearly_end_us > start_us else start_us, key=_start)
     following = deciders[first : first + REACH]
     for decider in following:
@@ -106,7 +106,7 @@ def _take_next(node: Node, call: Call, deciders: list[Node]) -> None:
             call.next_action = "retry" if again else "call_skill"
         else:
             call.next_action = span.next_action or ("respond" if span.kind == "llm" else "")
-        call.next_skill, call.next_text = skill, said(span)
+        call.next_skill, call.next_text = skill, reply_text(span)
         call.context = call.context or span.context
         return
 
@@ -120,19 +120,23 @@ def _decided(node: Node) -> bool:
     return bool(node.chose or node.span.next_action or node.span.next_skill or node.span.next_text)
 
 
-def said(span: Span) -> str:
+def reply_text(span: Span) -> str:
     """What a model call or an agent told the user."""
     if not span.next_text and span.kind != "skill" and span.result.startswith('"'):
         return msgspec.json.decode(span.result, type=str)
     return span.next_text
 
 
-def reply_of(outline: TraceTree) -> str:
+def final_reply(outline: TraceTree) -> str:
     """What the user was told: by the agent, or else by the last span that spoke."""
     last = ""
     for node in outline.in_start_order:
         span = node.span
-        if node.inside is None and span.next_action not in ("call_skill", "retry") and (text := said(span)):
+        if (
+            node.inside is None
+            and span.next_action not in ("call_skill", "retry")
+            and (text := reply_text(span))
+        ):
             if span.kind == "agent":
                 return text
             last = text

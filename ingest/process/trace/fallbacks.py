@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ingest.common import payloads
-from ingest.process.trace.tree import SLACK_US, Node, TraceTree
+from ingest.process.trace.tree import CLOCK_SLACK_US, Node, TraceTree
 from skillops.telemetry.rows import Call
 
 # Params that say how to try, and not what is asked for.
@@ -86,12 +86,12 @@ def _is_retry(node: Node, call: Call, previous: Attempt) -> bool:
         return False
     if node.chooser and node.chooser is before.chooser and node.span.call_id != before.span.call_id:
         return False
-    return node.span.start_us >= before.span.end_us - SLACK_US and same_request(previous.call, call)
+    return node.span.start_us >= before.span.end_us - CLOCK_SLACK_US and same_request(previous.call, call)
 
 
 @lru_cache(maxsize=4)  # many failures may be compared with one later call
 def _asked_for(stored: str) -> object:
-    params = payloads.parsed(stored)
+    params = payloads.parse(stored)
     if not isinstance(params, dict):
         return params
     return {name: value for name, value in params.items() if not _ABOUT_THE_ATTEMPT.search(name)}

@@ -27,7 +27,7 @@ def link(outline: TraceTree) -> None:
                 busy_until[outer] = end_us
 
 
-def trace_failures(outline: TraceTree) -> None:
+def find_failure_causes(outline: TraceTree) -> None:
     """Find the one nested failure, if any, that each failed call passed up."""
     nested: dict[Node, list[tuple[Node, Call]]] = defaultdict(list)
     for node, call in outline.calls:

@@ -10,7 +10,7 @@ from skillops.telemetry.rows import Call
 from skillops.telemetry.spans import Span, SpanTree
 
 # Runtimes round times, some to whole milliseconds, so spans in sequence may seem to overlap by this much.
-SLACK_US = 2000
+CLOCK_SLACK_US = 2000
 # How long a span that timed out may take to end after it has cancelled the work inside it.
 UNWINDING_US = 1_000_000
 

@@ -98,7 +98,7 @@ class SpanBuilder:
         if prompt and not span.context:
             span.context = self.clean.text(messages.last_request(prompt)[:CONTEXT_LENGTH])
         if answer and not span.next_action:
-            text, requested = messages.reply(answer)
+            text, requested = messages.parse_reply(answer)
             span.next_text = text and self.clean.text(text)
             if requested and span.kind == "llm":
                 span.requested = json_text.dumps(requested)

@@ -32,7 +32,7 @@ def last_request(prompt: Any) -> str:
     return ""
 
 
-def reply(answer: Any) -> tuple[str, list[tuple[str, str]]]:
+def parse_reply(answer: Any) -> tuple[str, list[tuple[str, str]]]:
     """The last thing the model said, and the (call id, tool) pairs it asked for."""
     if not isinstance(answer, list):
         if isinstance(answer, PLAIN):

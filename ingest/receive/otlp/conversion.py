@@ -10,7 +10,7 @@ from typing import Any
 
 from ingest.common import json_text, values
 from ingest.receive import formats, limits
-from ingest.receive.fields import GROUPS, FieldSetter, read_envelope
+from ingest.receive.fields import GROUPS, FieldSetter, read_failure_from_result
 from ingest.receive.formats.builder import SpanBuilder
 from ingest.receive.otel import BAD_IDS, ERROR, KINDS, UNSET, OtelSpan, SpanGroup
 from skillops.core.errors import InvalidRequest
@@ -112,7 +112,7 @@ def _mapped(otel: OtelSpan, fields: FieldSetter, now: int) -> Span | str:
         span.duration_ms = duration_ms
     draft = SpanBuilder(otel, span, fields.clean)
     try:
-        values.check_start(span.start_us, now, fields.expired_before_us)
+        values.check_start_time(span.start_us, now, fields.expired_before_us)
         formats.apply(draft)
     except InvalidRequest as error:
         return _reason(error)
@@ -125,7 +125,7 @@ def _mapped(otel: OtelSpan, fields: FieldSetter, now: int) -> Span | str:
     ):
         _read_failure(draft)
     if span.kind == "skill":
-        read_envelope(span, draft.result, fields.clean, decides_status=span.status == "success")
+        read_failure_from_result(span, draft.result, fields.clean, decides_status=span.status == "success")
     return span
 
 
@@ -215,7 +215,7 @@ def _read_own_fields(
                     continue
                 if name == "result" and f"{PREFIX}status" not in given:
                     decides = span.status == "success"
-                    read_envelope(
+                    read_failure_from_result(
                         span, json_text.parse_if_structured(value), fields.clean, decides_status=decides
                     )
             else:

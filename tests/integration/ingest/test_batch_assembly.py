@@ -4,7 +4,7 @@ import random
 
 import msgspec
 
-from ingest.process.assembly import AT_ONCE, AssemblyRules, assemble, assemble_all
+from ingest.process.assembly import CHUNK_TRACES, AssemblyRules, assemble, assemble_all
 from skillops.storage.clickhouse import client
 from skillops.telemetry import rows, writer
 from skillops.telemetry.rows import Call, FindingRow, ModelCall, TraceRows, TraceSummary
@@ -13,7 +13,7 @@ from tests.unit.ingest.test_assembly_properties import tangled_trace
 
 
 def test_each_trace_gets_the_rows_that_it_gets_alone():
-    traces = [tangled_trace(random.Random(seed)) for seed in range(2 * AT_ONCE + 1)]
+    traces = [tangled_trace(random.Random(seed)) for seed in range(2 * CHUNK_TRACES + 1)]
     alone = TraceRows()
     for copies in traces:
         assemble(copies, AssemblyRules(), alone)

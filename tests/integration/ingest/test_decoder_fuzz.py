@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from ingest.common import json_text
-from ingest.importer import chat_logs, files, records, senders
+from ingest.importer import chat_logs, files, senders
 from ingest.importer.chat_events import DEFAULT_ERROR_PATTERN, ChatConverter
 from ingest.receive import limits
 from skillops.core.errors import InvalidRequest
@@ -237,11 +237,11 @@ def test_imported_files(sender):
     converter = ChatConverter(re.compile(DEFAULT_ERROR_PATTERN))
 
     def items(place, record):
-        match records.format_of(record):
-            case records.Format.CONVERSATION:
-                return senders.event_items(place, converter.events(chat_logs.read(record)))
-            case records.Format.OTLP:
-                assert all(item.body.encode() for item in senders.otlp_items(place, record))
+        match files.format_of(record):
+            case files.Format.CONVERSATION:
+                return senders.event_spans(place, converter.events(chat_logs.read(record)))
+            case files.Format.OTLP:
+                assert all(item.body.encode() for item in senders.otlp_spans(place, record))
         return []
 
     @unshrunk(30)
@@ -255,8 +255,8 @@ def test_imported_files(sender):
         data, name = damaged(random.choice([lines, json.dumps(logs, indent=1).encode()]), random), "a.json"
         if random.random() < 0.2:
             data, name = damaged(gzip.compress(data, mtime=0), random), "a.json.gz"
-        for value in files.read(io.BytesIO(data), name):
-            for place, record in records.split(value, name):
+        for value in files.read_values(io.BytesIO(data), name):
+            for place, record in files.split_records(value, name):
                 with suppress(InvalidRequest):
                     body = f"[{','.join(item.body for item in items(place, record))}]"
                     assert sender.post("events", body).status_code in (202, 400)

@@ -6,15 +6,15 @@ import json
 
 import pytest
 
-from ingest.importer import files, records
+from ingest.importer import files
 
 A, B = ({"span_id": name, "context": '北京 "[{\u2028'} for name in "ab")
 ONE, TWO = (json.dumps(record, ensure_ascii=False) for record in (A, B))
 
 
 def read(data, name="log"):
-    values = files.read(io.BytesIO(data if isinstance(data, bytes) else data.encode()), name)
-    return [(place.line, record) for value in values for place, record in records.split(value, name)]
+    values = files.read_values(io.BytesIO(data if isinstance(data, bytes) else data.encode()), name)
+    return [(place.line, record) for value in values for place, record in files.split_records(value, name)]
 
 
 @pytest.mark.parametrize(
