@@ -1,19 +1,19 @@
 from ingest.process import consumer, remasking, reprocessing
-from skillops.ticks import shared_tick, tick
+from skillops.core.periodic import periodic
 
 _pace = consumer.Linger()
 
 
-@shared_tick
+@periodic(every_s=0.25, exclusive=False)
 def drain() -> None:
     consumer.consume(_pace)
 
 
-@tick
+@periodic(every_s=1)
 def resettle() -> None:
     reprocessing.work()
 
 
-@tick
+@periodic(every_s=15)
 def purge_unmasked() -> None:
     remasking.purge_unmasked()

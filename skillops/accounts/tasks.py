@@ -1,7 +1,7 @@
 from skillops.accounts import identities
-from skillops.ticks import tick
+from skillops.core.periodic import periodic
 
 
-@tick
+@periodic(every_s=15)
 def recheck_identities() -> None:
     identities.recheck_due()

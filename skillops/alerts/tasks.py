@@ -1,12 +1,12 @@
 from skillops.alerts import evaluation, outbox
-from skillops.ticks import tick
+from skillops.core.periodic import periodic
 
 
-@tick
+@periodic(every_s=5)
 def check_rules() -> None:
     evaluation.check_due()
 
 
-@tick
+@periodic(every_s=2)
 def deliver() -> None:
     outbox.deliver_due()

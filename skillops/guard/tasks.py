@@ -1,7 +1,7 @@
+from skillops.core.periodic import periodic
 from skillops.guard import scheduler
-from skillops.ticks import tick
 
 
-@tick
+@periodic(every_s=2)
 def guard() -> None:
     scheduler.check_due()

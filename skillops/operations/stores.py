@@ -12,16 +12,16 @@ from django.db import Error, connection
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from skillops import ticks
 from skillops.core.errors import Conflict, QueueFull, Unavailable
 from skillops.operations import redaction, timeouts
+from skillops.operations.heartbeat.models import HEARTBEAT_EVERY_S, last_heartbeat
 from skillops.storage import queue, redis_client
 from skillops.storage.clickhouse import diagnostics
 from skillops.storage.queue.base import Backlog
 
 # Prometheus gives up on a scrape after ten seconds.
 TIMEOUT_S = 4
-WORKER_LOST_AFTER_S = 6 * ticks.PULSE_EVERY_S
+WORKER_LOST_AFTER_S = 6 * HEARTBEAT_EVERY_S
 
 
 @dataclass
@@ -75,7 +75,7 @@ def database() -> StoreStatus:
 
 def worker_silence_s() -> float | None:
     """How long ago any worker last ran, if one ever did."""
-    seen = ticks.worker_seen()
+    seen = last_heartbeat()
     return max((timezone.now() - seen).total_seconds(), 0) if seen else None
 
 

@@ -1,8 +1,8 @@
+from skillops.core.periodic import periodic
 from skillops.retention import erasure_steps, expiry_steps
-from skillops.ticks import tick
 
 
-@tick
+@periodic(every_s=1)
 def sweep() -> None:
     """One task for both, so that no hour is frozen while an erasure is taking its share out."""
     try:

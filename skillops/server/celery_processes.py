@@ -5,12 +5,13 @@ import signal
 from celery.beat import EmbeddedService, Service
 from celery.worker import state
 
-from skillops.celery import PERIODS_S, app
+from skillops.celery import app
+from skillops.core.periodic import PERIODS_S
 from skillops.server.garbage_collection import collect_less_often
 
 
 def run_worker(*, with_beat: bool) -> None:
-    app.loader.import_default_modules()
+    _load_tasks()
     collect_less_often()
     if with_beat:
         # Unless told the scheduler, beat keeps files in the working folder.
@@ -24,6 +25,13 @@ def run_worker(*, with_beat: bool) -> None:
 
 
 def run_beat() -> None:
+    _load_tasks()
     service = Service(app, scheduler_cls=app.conf.beat_scheduler)
     signal.signal(signal.SIGTERM, lambda *_: service.stop())
     service.start()
+
+
+def _load_tasks() -> None:
+    """Import every app's `tasks` module, and schedule what they declare."""
+    app.loader.import_default_modules()
+    app.conf.beat_schedule = {name: {"task": name, "schedule": period} for name, period in PERIODS_S.items()}

@@ -60,6 +60,7 @@ INSTALLED_APPS = [
     "skillops.masking",
     "skillops.retention",
     "skillops.operations",
+    "skillops.operations.heartbeat",
     "skillops.backups",
     "skillops.server",
     "ingest",

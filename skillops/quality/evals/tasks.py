@@ -1,7 +1,7 @@
+from skillops.core.periodic import periodic
 from skillops.quality.evals import worker
-from skillops.ticks import tick
 
 
-@tick
+@periodic(every_s=1)
 def run() -> None:
     worker.run_due()

@@ -1,7 +1,7 @@
 import time
 
+from skillops.core.periodic import periodic
 from skillops.quality.suspects import scans
-from skillops.ticks import tick
 
 PLAN_EVERY_S = 600
 
@@ -9,7 +9,7 @@ PLAN_EVERY_S = 600
 _plan_at = time.monotonic() + PLAN_EVERY_S
 
 
-@tick
+@periodic(every_s=1)
 def scan() -> None:
     global _plan_at
     if time.monotonic() >= _plan_at:

@@ -10,7 +10,7 @@ import pytest
 from ingest import tasks
 from ingest.common import masking
 from ingest.process import remasking
-from skillops.celery import PERIODS_S
+from skillops.core.periodic import PERIODS_S
 from skillops.masking import fingerprints
 from skillops.masking.masker import Masker
 from skillops.masking.masks import MASK

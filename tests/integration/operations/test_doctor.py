@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from skillops.core import times
 from skillops.operations.doctor import results, rounds
-from skillops.server.models import Pulse
+from skillops.operations.heartbeat.models import Pulse
 from skillops.storage import queue
 from skillops.storage.clickhouse import client
 from tests.support.members import event

@@ -9,10 +9,10 @@ from django.db import OperationalError, connection
 from django.test import Client
 from prometheus_client.parser import text_string_to_metric_families
 
-from skillops import ticks
 from skillops.core import times
 from skillops.core.errors import Unavailable
 from skillops.operations import counters, timeouts
+from skillops.operations.heartbeat import tasks as heartbeat
 from skillops.operations.models import Reason, Rejections
 from skillops.storage import queue
 from tests.support.members import event
@@ -26,7 +26,7 @@ PRIVATE = "张三 13800138000"
 @pytest.fixture(autouse=True)
 def fresh(db, settings, monkeypatch):
     settings.METRICS_SECRET = SECRET
-    monkeypatch.setattr(ticks, "_pulse_due", 0)
+    monkeypatch.setattr(heartbeat, "_next_at", 0)
     counters.flush()  # what other tests left in this process
 
 
@@ -229,7 +229,7 @@ def test_metrics_count_spans_and_requests(admin):
     admin.post("events", [event("s1"), event("s2"), {}])
     Client().post("/v1/traces")
     admin.api.get("/api/v1/no/such/route")
-    ticks._pulse()
+    heartbeat.record_heartbeat()
     counters.flush()
     after = scrape()
     added = {key: value - before.get(key, 0) for key, value in after.items()}

@@ -1,6 +1,6 @@
 from django.apps import AppConfig
 
 
-class ServerConfig(AppConfig):
-    name = "skillops.server"
+class HeartbeatConfig(AppConfig):
+    name = "skillops.operations.heartbeat"
     label = "embedded"  # stored in table names and in the record of migrations

@@ -1,0 +1,1 @@
+"""The record that a worker is alive, for the status page and for a container's health check."""
