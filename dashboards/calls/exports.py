@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -13,6 +12,7 @@ from dashboards.common.serializers import CallSerializer
 from skillops.api.rendering import encode
 from skillops.core import times
 from skillops.core.escaped_json import readable
+from skillops.core.tables import escape_cell
 from skillops.telemetry.queries.metrics import known_cost
 from skillops.telemetry.rows import Call
 
@@ -22,13 +22,7 @@ COLUMNS = (
     *("environment", "context", "params", "result", "next_action", "next_skill", "next_text", "called_by"),
     *("model", "input_tokens", "output_tokens", "cost_usd", "routing_cost_usd", "attributes"),
 )
-# Excel spills a cell of over 32,767 UTF-16 units into the next row, where it could start with anything.
-CELL_UNITS = 32_700
 INCOMPLETE = "EXPORT INCOMPLETE: reading the calls failed here. Export again."
-
-_FORMULA = re.compile(r"[\t\r\n']|\s*[-=+@＝＋－＠]")
-# What a spreadsheet would rewrite: 007, a long id, 12e45, version 1.10, or 3-4 as a date.
-_NUMERIC = re.compile(r"0\d+|\d{12,}|\d*\.\d+|[\d.]+[eE][-+]?\d+|\d+(?:[-/:]\d+){1,2}")
 
 
 @dataclass(frozen=True)
@@ -48,15 +42,6 @@ class Format:
             raise
 
 
-def cell(value: object) -> object:
-    """Text that a spreadsheet would run or rewrite gets a leading apostrophe."""
-    if not isinstance(value, str):
-        return value
-    if len(value) * 2 > CELL_UNITS and len(units := value.encode("utf-16-le")) > 2 * CELL_UNITS:
-        value = units[: 2 * CELL_UNITS].decode("utf-16-le", errors="ignore") + "…[cut; whole in JSON Lines]"
-    return f"'{value}" if _FORMULA.match(value) or _NUMERIC.fullmatch(value.strip()) else value
-
-
 def _csv(calls: Sequence[Call], zone: tzinfo) -> bytes:
     written = io.StringIO()
     # Quoted, so that a spreadsheet which splits at semicolons finds no formula after one.
@@ -72,7 +57,7 @@ def _csv(calls: Sequence[Call], zone: tzinfo) -> bytes:
         }
         if not call.priced + call.unpriced:
             row |= dict.fromkeys(("input_tokens", "output_tokens", "cost_usd"))
-        writer.writerow([cell(row[name]) for name in COLUMNS])
+        writer.writerow([escape_cell(row[name]) for name in COLUMNS])
     return written.getvalue().encode()
 
 

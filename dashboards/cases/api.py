@@ -13,7 +13,6 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards import case_files
 from skillops.accounts.roles import Right
 from skillops.api import parsing
 from skillops.api.access import ProjectView
@@ -21,7 +20,7 @@ from skillops.api.fields import NullIfEmptyField, StoredJSONField
 from skillops.api.paging import Paging, computed_page, page, page_schema, validated
 from skillops.api.rendering import encode
 from skillops.core.errors import InvalidRequest
-from skillops.quality.evals import case_fields, case_import, cases
+from skillops.quality.evals import case_fields, case_files, case_import, cases
 from skillops.quality.evals.models import Case
 
 TAGS = ["cases"]
@@ -197,7 +196,7 @@ class CasesAsLines(CaseView):
     @extend_schema(tags=TAGS, parameters=[CaseSearch], responses={(200, "application/x-ndjson"): str})
     def get(self, request: Request) -> HttpResponse:
         """The cases as JSON Lines, oldest first."""
-        written = case_files.as_lines(self.found(request).reverse())
+        written = case_files.as_json_lines(self.found(request).reverse())
         return _download(written, "application/x-ndjson", "cases.jsonl")
 
 

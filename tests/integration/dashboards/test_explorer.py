@@ -9,8 +9,7 @@ import re
 
 import pytest
 
-from dashboards.calls import exports
-from skillops.core import cursors
+from skillops.core import cursors, tables
 from skillops.core.errors import Unavailable
 from skillops.core.times import to_us
 from skillops.telemetry import writer
@@ -206,7 +205,7 @@ def test_csv_keeps_text_as_text_in_a_spreadsheet(admin):
     assert data.startswith(b"\xef\xbb\xbfstart_time,")
     assert [row["context"] for row in rows] == [f"'{text}" for text in guarded] + plain
     assert rows[0]["duration_ms"] == rows[0]["cost_usd"] == ""
-    assert len(exports.cell("😀" * 20_000).encode("utf-16-le")) < 2 * 32_767
+    assert len(tables.escape_cell("😀" * 20_000).encode("utf-16-le")) < 2 * 32_767
     lines = download(admin, "calls.jsonl").splitlines()
     assert [json.loads(line) for line in lines] == admin.get("calls")["results"]
 

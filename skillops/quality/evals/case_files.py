@@ -11,8 +11,8 @@ from typing import IO, Any
 import msgspec
 from django.utils.translation import gettext as _
 
-from dashboards.calls import exports
 from skillops.api import parsing
+from skillops.core import tables
 from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.quality.evals import case_import
 from skillops.quality.evals.case_fields import FIELDS, one_line
@@ -56,7 +56,7 @@ def as_csv(cases: Iterable[Case]) -> bytes:
     return f"{','.join(FIELDS)},revision\r\n{written.getvalue()}".encode("utf-8-sig")
 
 
-def as_lines(cases: Iterable[Case]) -> bytes:
+def as_json_lines(cases: Iterable[Case]) -> bytes:
     def line(case: Case) -> bytes:
         fields = {name: getattr(case, name) for name in FIELDS} | {"revision": case_import.revision(case)}
         fields |= {name: fields[name] or None for name in _SKILLS}
@@ -85,7 +85,7 @@ def read(file: IO[bytes], notes: list[str]) -> Iterator[Row]:
 def _cell(name: str, value: str | list[Any]) -> object:
     if isinstance(value, list):
         return one_line(value) if value else ""
-    return f"'{value}" if name in _SKILLS and value.lower() in _NONE else exports.cell(value)
+    return f"'{value}" if name in _SKILLS and value.lower() in _NONE else tables.escape_cell(value)
 
 
 def _value(name: str, cell: str) -> Any:
