@@ -89,7 +89,7 @@ class DestinationTest(ProjectView):
         """Send a message now, and say whether the service took it."""
         try:
             destinations.send_test(project=self.project, destination_id=destination_id)
-        except channels.Undelivered as error:
+        except channels.DeliveryError as error:
             return Response({"delivered": False, "detail": _("Not delivered: %s") % error})
         return Response({"delivered": True, "detail": _("Delivered.")})
 

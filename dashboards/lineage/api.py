@@ -113,7 +113,7 @@ def _edges(edges: Collection[Edge]) -> list[dict[str, Any]]:
 
 
 def _graph(request: Request, graph: Graph) -> Response:
-    kinds = lineage.checked_kinds(list(filter(None, request.query_params.getlist("kind")))) or lineage.KINDS
+    kinds = lineage.validate_kinds(list(filter(None, request.query_params.getlist("kind")))) or lineage.KINDS
     nodes, edges = graph.nodes, [edge for edge in graph.edges if edge.kind in kinds]
     if skill := request.query_params.get("skill"):
         edges = [edge for edge in edges if skill in edge[:2]]

@@ -79,7 +79,7 @@ class Drawing:
 
 
 def hidden_kinds(query: QueryDict) -> Collection[str]:
-    return lineage.checked_kinds(query.getlist("hide"), "hide")
+    return lineage.validate_kinds(query.getlist("hide"), "hide")
 
 
 def switches(graph: Graph, hidden: Collection[str]) -> list[dict[str, object]]:

@@ -58,7 +58,7 @@ def overview(visit: Visit) -> HttpResponse:
     ranked = _ranked(survey.current, sort)
     shown = ranked if query.get("all") else ranked[:ROWS]
     buckets = (
-        survey.timeline.stats(metrics.HEADLINE, percentiles=metric == "p95_ms")
+        survey.timeline.stats(metrics.HEADLINE_COUNTS, percentiles=metric == "p95_ms")
         if metric in ("p95_ms", "total_cost_usd")
         else survey.totals()
     )
@@ -75,7 +75,7 @@ def overview(visit: Visit) -> HttpResponse:
         columns=[(name, label) for name, (label, _show) in COLUMNS.items()],
         sort=sort,
         rows=_rows(visit, survey, shown),
-        lacking=[missing_fields.ADVICE[field].label for field in coverage.important_gaps(now)],
+        lacking=[missing_fields.ADVICE[field].label for field in coverage.missing_important_fields(now)],
         skill_count=len(ranked),
     )
 

@@ -97,8 +97,8 @@ def _health(visit: Visit, name: str) -> dict[str, Any]:
     scope = visit.scope.replace(skill=name)
     try:
         bar = parallel.start(filter_bar.bar, visit, skill=name, without=("version",))
-        before = parallel.start(metrics.total, scope.previous, metrics.HEADLINE)
-        now = metrics.total(scope, metrics.HEADLINE)
+        before = parallel.start(metrics.total, scope.previous, metrics.HEADLINE_COUNTS)
+        now = metrics.total(scope, metrics.HEADLINE_COUNTS)
         tiles = headline.tiles(visit, now, before.result(), skill=name) if now.calls else []
         return {"filters": bar.result(), "tiles": tiles}
     except Unavailable:

@@ -74,7 +74,7 @@ def registry(visit: Visit) -> HttpResponse:
 
 def _traffic(visit: Visit) -> tuple[dict[str, Stats], dict[str, Any]]:
     try:
-        health = parallel.start(metrics.by_skill, visit.scope, metrics.HEADLINE)
+        health = parallel.start(metrics.by_skill, visit.scope, metrics.HEADLINE_COUNTS)
         bar = parallel.start(filter_bar.bar, visit, without=("version",))
         groups = drift.groups(visit)
         found = sum(group.total for group in groups)

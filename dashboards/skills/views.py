@@ -57,7 +57,7 @@ def skill(visit: Visit, name: str = "") -> HttpResponse:
     scope = visit.scope.replace(skill=name)
     timeline = Timeline(scope, visit.project.zone, BUCKETS)
     bar = parallel.start(filter_bar.bar, visit, skill=name)
-    before = parallel.start(metrics.total, scope.previous, metrics.HEADLINE)
+    before = parallel.start(metrics.total, scope.previous, metrics.HEADLINE_COUNTS)
     groups = parallel.start(failed_calls.groups, scope, _most_groups(visit))
     latest = parallel.start(failed_calls.latest, scope, LATEST)
     profile = skill_profile.skill_stats(timeline)

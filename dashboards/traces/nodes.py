@@ -42,7 +42,7 @@ class Node:
         """Empty for a marker, which ran nothing and so neither failed nor succeeded."""
         if self.exhausted:
             return ""
-        return self.call.status if self.call else cancellation.status_of(self.span)
+        return self.call.status if self.call else cancellation.effective_status(self.span)
 
     @property
     def failed(self) -> bool:

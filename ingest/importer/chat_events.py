@@ -16,7 +16,7 @@ from ingest.common import json_text, values
 from ingest.importer.chat_logs import Conversation, Message
 from ingest.importer.timestamps import Timestamp
 from skillops.core import times
-from skillops.telemetry.spans import UNANSWERED
+from skillops.telemetry.spans import UNANSWERED_SUFFIX
 
 DEFAULT_ERROR_PATTERN = r"^\w*(Error|Exception)\b"
 
@@ -118,7 +118,7 @@ class _Session:
             taken.add(call_id)
             model_call["requested"].append({"call_id": call_id, "skill": call.name})
             event = self._add(
-                own_id + UNANSWERED,
+                own_id + UNANSWERED_SUFFIX,
                 at,
                 skill=call.name,
                 call_id=call_id,
@@ -150,7 +150,7 @@ class _Session:
             call, asked = waiting.pop()
             if "result" in call:
                 continue
-            call["span_id"] = call["span_id"].removesuffix(UNANSWERED)
+            call["span_id"] = call["span_id"].removesuffix(UNANSWERED_SUFFIX)
             # With no status, a result that is an envelope can still say that it failed.
             call.update(result=message.text, status=None, duration_ms=_elapsed_ms(asked, message.at))
             if self.error_pattern.search(text := message.text.strip()):

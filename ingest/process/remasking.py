@@ -11,11 +11,11 @@ from skillops.core.times import HOUR, MINUTE, now_us, to_datetime
 from skillops.masking import fingerprints, policies
 from skillops.masking.models import Remasking
 from skillops.quality.suspects import feedback
-from skillops.retention import copy_masking, queued_spans, vacuum
+from skillops.retention import copy_masking, queries, queued_spans, vacuum
 from skillops.storage import queue
 from skillops.storage.clickhouse import purging
 from skillops.telemetry import stored_spans, writer
-from skillops.telemetry.queries import superseded, user_data
+from skillops.telemetry.queries import superseded
 from skillops.telemetry.spans import Span
 
 # Merges remove most unmasked copies within this time, and one mutation then serves all the rest.
@@ -82,7 +82,7 @@ def mask_stored(project_id: int, copies: Sequence[Span]) -> Sequence[Span]:
 
 
 def _record(project_id: int, trace_ids: Collection[str], hours: Collection[int]) -> None:
-    keys = user_data.trace_keys(project_id, trace_ids)
+    keys = queries.trace_keys(project_id, trace_ids)
     Remasking.objects.create(project_id=project_id, trace_keys=keys, hours=sorted(hours))
 
 
@@ -106,7 +106,7 @@ def purge_unmasked() -> None:
             continue
         # A comment or note is stored a moment before or after its job.
         noted = copy_masking.annotated_since(project, to_datetime(min(job.at_us for job in jobs) - MINUTE))
-        copy_masking.mask(project, user_data.locate_traces(project.id, _keys_in(jobs)), noted)
+        copy_masking.mask(project, queries.locate_traces(project.id, _keys_in(jobs)), noted)
         # One try each: a log that is too busy to be emptied is soon overwritten.
         vacuum.empty_sqlite_log()
         if replaced:

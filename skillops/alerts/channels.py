@@ -101,7 +101,7 @@ INERT = str.maketrans("<>@", "＜＞＠")
 _complaints: ContextVar[list[str]] = ContextVar("complaints")
 
 
-class Undelivered(Exception):
+class DeliveryError(Exception):
     """Says why, without the address's secrets."""
 
 
@@ -127,7 +127,7 @@ def send(url: str, title: str, body: str, link: str = "", tone: str = "info") ->
         name = service_name(service)
         if _send(service, name, title, body, link, tone):
             return
-    except (Undelivered, InvalidRequest) as error:
+    except (DeliveryError, InvalidRequest) as error:
         complaints.append(str(error))
     except Exception as error:  # whatever a library raises is this message's failure, not the outbox's
         complaints.append(f"{type(error).__name__}: {error}")
@@ -137,7 +137,7 @@ def send(url: str, title: str, body: str, link: str = "", tone: str = "info") ->
     for secret in sorted(re.findall(r"[^/:@?&=]{6,}", f"{url}/{unquote(url)}"), key=len, reverse=True):
         if secret.lower() not in name.lower():
             reason = reason.replace(secret, "…")
-    raise Undelivered(reason[:500])
+    raise DeliveryError(reason[:500])
 
 
 def _send(service: Any, name: str, title: str, body: str, link: str, tone: str) -> bool:
@@ -164,9 +164,9 @@ def _tell_robot(address: str, text: str) -> bool:
     """DingTalk and WeCom refuse with a 200 and an `errcode`, which apprise does not read."""
     response = httpx.post(address, json={"msgtype": "text", "text": {"content": text}}, timeout=TIMEOUT_S)
     if response.status_code != 200:
-        raise Undelivered(_("The robot answered HTTP %d.") % response.status_code)
+        raise DeliveryError(_("The robot answered HTTP %d.") % response.status_code)
     answer = response.json()
     if answer.get("errcode") != 0:
         message = _("The robot refused it: %(reason)s (code %(code)s).")
-        raise Undelivered(message % {"reason": answer.get("errmsg"), "code": answer.get("errcode")})
+        raise DeliveryError(message % {"reason": answer.get("errmsg"), "code": answer.get("errcode")})
     return True

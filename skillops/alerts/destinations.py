@@ -57,7 +57,7 @@ def send_test(*, project: Project, destination_id: int) -> None:
     destination = find(project, destination_id)
     if wait_us := rate_limits.reserve(destination.url):
         message = _("Not sent: this robot has reached its service's rate limit. Try again in %d s.")
-        raise channels.Undelivered(message % math.ceil(wait_us / times.SECOND))
+        raise channels.DeliveryError(message % math.ceil(wait_us / times.SECOND))
     with translation.override(destination.language):
         title, body = _("Test message"), _("This destination works.")
     channels.send(

@@ -93,7 +93,7 @@ def attempt(delivery: Delivery) -> bool:
         return False
     try:
         channels.send(delivery.destination.url, delivery.title, delivery.body, delivery.link, delivery.tone)
-    except channels.Undelivered as error:
+    except channels.DeliveryError as error:
         row.update(
             state=State.FAILED if delivery.attempts + 1 >= MAX_ATTEMPTS else State.PENDING,
             due_us=times.now_us() + min(FIRST_WAIT_US * 2**delivery.attempts, LONGEST_WAIT_US),

@@ -12,9 +12,9 @@ from django.utils.translation import gettext_lazy as _
 from skillops.core.times import DAY, HOUR, MINUTE, SECOND
 from skillops.guard.comparison import Evidence, Trial
 from skillops.guard.limits import LimitCheck
+from skillops.guard.queries import Measure, Tally
 from skillops.guard.windows import NEARLY_ALL, FailureTests, Window
 from skillops.storage.clickhouse.errors import QueryTooHeavy
-from skillops.telemetry.queries.outcomes import Measure, Tally
 
 # Exporters send in batches. In an outage one version's failures may arrive seconds before the other's.
 GRACE_US = 10 * SECOND

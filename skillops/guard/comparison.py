@@ -9,17 +9,8 @@ from typing import NamedTuple, Protocol
 
 from skillops.core.times import HOUR, MINUTE
 from skillops.guard import likelihood
+from skillops.guard.queries import OUTAGE_STEP_US, LeftOut, Profile, Profiles, Slice, Tally, Threshold, total
 from skillops.registry.release import Limits
-from skillops.telemetry.queries.outcomes import (
-    OUTAGE_STEP_US,
-    LeftOut,
-    Profile,
-    Profiles,
-    Slice,
-    Tally,
-    Threshold,
-    total,
-)
 
 # Minutes are joined until the stable version has had this many visits, for an hour at most.
 STRATUM_VISITS = 30

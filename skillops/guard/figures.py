@@ -3,12 +3,13 @@
 from typing import Any
 
 from skillops.core.times import to_datetime
+from skillops.guard import queries
 from skillops.guard.analysis import BUSINESS_CAUSES, SECONDARY_FACTOR, Analysis, needed_ratio
 from skillops.guard.limits import LimitCheck
+from skillops.guard.queries import LeftOut, Tally
 from skillops.guard.watches import Watch
-from skillops.telemetry.queries import metrics, outcomes
+from skillops.telemetry.queries import metrics
 from skillops.telemetry.queries.metrics import Stats
-from skillops.telemetry.queries.outcomes import LeftOut, Tally
 from skillops.telemetry.scope import Scope
 
 MAX_EXAMPLES = 5
@@ -16,7 +17,7 @@ METRICS = (
     *("calls", "success_rate", "success_rate_excluding_business", "system_error_rate"),
     *("fallback_rate", "p50_ms", "p95_ms", "cost_per_call_usd"),
 )
-COUNTS = (*metrics.HEADLINE, "failed_system")
+COUNTS = (*metrics.HEADLINE_COUNTS, "failed_system")
 EMPTY: dict[str, Any] = {
     **dict.fromkeys(("from", "to", "candidate", "stable", "failure_limit", "evidence", "evidence_needed")),
     **dict.fromkeys(("business_limit", "limits", "left_out", "examples_of")),
@@ -36,7 +37,7 @@ def build(watch: Watch, judgement: Analysis) -> dict[str, Any]:
     is_shown = bool(watch.stable or (other and stable in stats))
     faults, failures = window.faults.alone, window.failures.alone if window.failures else None
     stricter = SECONDARY_FACTOR if check or judgement.cause in BUSINESS_CAUSES else 1
-    left_out = outcomes.left_out(scope)
+    left_out = queries.left_out(scope)
     return {
         "from": to_datetime(window.start_us).isoformat(),
         "to": to_datetime(window.end_us).isoformat(),
@@ -85,4 +86,4 @@ def _examples(scope: Scope, judgement: Analysis) -> dict[str, Any]:
         kind = "failures"
     elif judgement.cause == "often_cancelled":
         kind = "cancelled"
-    return {"examples_of": kind, "example_traces": outcomes.example_traces(scope, kind, MAX_EXAMPLES, above)}
+    return {"examples_of": kind, "example_traces": queries.example_traces(scope, kind, MAX_EXAMPLES, above)}

@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 from skillops.core.times import HOUR
 from skillops.guard import likelihood
 from skillops.guard.comparison import steps_over
+from skillops.guard.queries import Distribution, Measure, Profile, Threshold
 from skillops.guard.windows import Window
-from skillops.telemetry.queries.outcomes import Distribution, Measure, Profile, Threshold
 
 # A smaller rise for each call, in milliseconds or dollars, is never over the limit.
 NEGLIGIBLE_RISE: dict[Measure, float] = {"latency": 100, "cost": 0.001}

@@ -58,7 +58,9 @@ def for_skills(project: Project, skills: Sequence[Skill]) -> list[SkillHealth]:
 def _traffic(skill: Skill) -> tuple[Stats | None, dict[str, int]]:
     now_us = to_us(clock.now())
     try:
-        health = metrics.total(Scope(skill.project_id, now_us - DAY, now_us, skill.name), metrics.HEADLINE)
+        health = metrics.total(
+            Scope(skill.project_id, now_us - DAY, now_us, skill.name), metrics.HEADLINE_COUNTS
+        )
         return health, lineage.callers(Scope(skill.project_id, now_us - 7 * DAY, now_us), skill.name)
     except (Unavailable, QueryTooHeavy):
         return None, {}

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from skillops import clock
 from skillops.core.times import DAY, HOUR, SECOND, to_us
-from skillops.guard import analysis
+from skillops.guard import analysis, queries
 from skillops.guard.analysis import Analysis
 from skillops.guard.comparison import MIN_STABLE_USERS, Trial
 from skillops.guard.limits import NEGLIGIBLE_RISE
+from skillops.guard.queries import LeftOut, Profile, Profiles, Slice, Tally, Threshold
 from skillops.registry import history
 from skillops.registry.history import Rollout
 from skillops.registry.models import Skill
 from skillops.storage import queue
-from skillops.telemetry.queries import metrics, outcomes
-from skillops.telemetry.queries.outcomes import LeftOut, Profile, Profiles, Slice, Tally, Threshold
+from skillops.telemetry.queries import metrics
 from skillops.telemetry.scope import Scope
 
 WATCH_AFTER_FULL = timedelta(days=1)
@@ -128,14 +128,14 @@ class StoredEvidence:
     def slices(self, start_us: int, end_us: int, threshold: Threshold | None = None) -> list[Slice]:
         watch = self.watch
         scope = watch.scope(start_us, end_us)
-        return outcomes.slices(scope, watch.rollout.version, watch.compared_with, watch.trial.cuts, threshold)
+        return queries.slices(scope, watch.rollout.version, watch.compared_with, watch.trial.cuts, threshold)
 
     def profiles(self, start_us: int, end_us: int) -> Profiles:
         watch = self.watch
-        return outcomes.profiles(watch.scope(start_us, end_us), watch.rollout.version, watch.compared_with)
+        return queries.profiles(watch.scope(start_us, end_us), watch.rollout.version, watch.compared_with)
 
     def left_out(self, start_us: int, end_us: int) -> LeftOut:
-        found = outcomes.left_out(self.watch.scope(start_us, end_us))
+        found = queries.left_out(self.watch.scope(start_us, end_us))
         return found.get(self.watch.rollout.version, LeftOut())
 
     def past(self) -> Tally:
@@ -148,14 +148,14 @@ class StoredEvidence:
         newer = self.watch.skill.release.candidate
         if newer in ("", self.watch.rollout.version):
             return []
-        return outcomes.slices(self.watch.scope(start_us, end_us), newer, "", threshold=threshold)
+        return queries.slices(self.watch.scope(start_us, end_us), newer, "", threshold=threshold)
 
     def outages(self, start_us: int, end_us: int) -> set[int]:
-        return outcomes.outages(self.watch.scope(start_us, end_us), self._neighbours)
+        return queries.outages(self.watch.scope(start_us, end_us), self._neighbours)
 
     def slowdowns(self, start_us: int, end_us: int) -> set[int]:
         scope, usual = self.watch.scope(start_us, end_us), self.watch.scope(*self._day_before)
-        return outcomes.slowdowns(scope, self._neighbours, usual, NEGLIGIBLE_RISE["latency"])
+        return queries.slowdowns(scope, self._neighbours, usual, NEGLIGIBLE_RISE["latency"])
 
     @property
     def _day_before(self) -> tuple[int, int]:
@@ -175,10 +175,10 @@ class StoredEvidence:
     def _stable_in(self, start_us: int, end_us: int, bare_until_us: int) -> StablePast:
         """Calls with no version stand in, up to `bare_until_us`. Later ones could be the candidate's."""
         found = self.slices(start_us, end_us)
-        stamped = outcomes.total([one.stable for one in found])
+        stamped = queries.total([one.stable for one in found])
         if stamped.visits:
             return StablePast(start_us, end_us, stamped, is_bare=False)
-        bare = outcomes.total([one.unversioned for one in found if one.at_us < bare_until_us])
+        bare = queries.total([one.unversioned for one in found if one.at_us < bare_until_us])
         return StablePast(start_us, bare_until_us, bare, is_bare=True)
 
     @cached_property

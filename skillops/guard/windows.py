@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from skillops.guard import likelihood
 from skillops.guard.comparison import Comparison, Evidence, LimitTest, Trial, steps_over
-from skillops.telemetry.queries.outcomes import Slice, Tally, Threshold, total
+from skillops.guard.queries import Slice, Tally, Threshold, total
 
 ABSOLUTE_LIMIT = 0.1
 # With no past to go by, a skill may rightly answer "not found" to most calls, but not to nearly all.

@@ -12,12 +12,11 @@ from skillops.quality.evals.models import Answer, Outcome, Run, Snapshot
 from skillops.quality.review.models import Verdict
 from skillops.quality.suspects import sample
 from skillops.quality.suspects.models import Feedback, Suspect
-from skillops.retention import case_copies, erasures
+from skillops.retention import case_copies, erasures, queries
 from skillops.retention import redaction as mentions
 from skillops.retention.end_users import PREFIX_LENGTH, EndUser, digester
 from skillops.retention.models import Checkpoint, Erasure
 from skillops.telemetry.models import Resettlement
-from skillops.telemetry.queries import expiry
 
 # The tables from which an erasure removes something. A test makes every new model say whether it is one.
 MODELS_WITH_USER_DATA: tuple[type[Model], ...] = (
@@ -50,7 +49,7 @@ def expire(project: Project, before_hour: int) -> None:
     examples = {example for _, example in _examples(project)}
     _remove_examples(
         project,
-        expiry.expired_request_prefixes(project.id, before_hour, examples, PREFIX_LENGTH).__contains__,
+        queries.expired_request_prefixes(project.id, before_hour, examples, PREFIX_LENGTH).__contains__,
     )
 
 

@@ -17,11 +17,12 @@ from skillops.masking.masker import Masker
 from skillops.masking.repeated_values import RepeatDetector
 from skillops.quality.evals import case_fields, quotes
 from skillops.quality.evals.models import Answer, Case, Contribution, Outcome, Run
+from skillops.quality.suspects import queries
 from skillops.quality.suspects.models import Scan, Suspect
 from skillops.registry.models import Version
 from skillops.retention import case_copies
+from skillops.retention import queries as user_data
 from skillops.telemetry import stored_spans
-from skillops.telemetry.queries import routing, user_data
 
 # The columns, and the keys at any depth of a JSON column, that can hold an end user's words.
 TEXT_FIELDS = {"request", "content", "note", "comment", "example", "error"}
@@ -55,7 +56,7 @@ class _TraceMasker:
     def sources(self, start_us: int, trace_id: str, session_id: str) -> set[str]:
         """Those of the traces that a copy of this turn may quote: the turn itself, and its history."""
         earlier = [one for one in self._sessions.get(session_id, ()) if self.start_us[one] < start_us]
-        return {trace_id, *earlier[-routing.HISTORY_TURNS :]} & self.start_us.keys()
+        return {trace_id, *earlier[-queries.HISTORY_TURNS :]} & self.start_us.keys()
 
     def found_in(self, text: str, written_at: datetime | None) -> set[str]:
         """The traces that have given away a value in a text which does not say whom it quotes."""
@@ -124,7 +125,7 @@ def mask(project: Project, revealing: Collection[TraceRef], noted: Collection[st
     `revealing` have given a value away after they were stored, and `noted` are from `annotated_since`.
     """
     typed_about = _turns_of(project.id, noted)
-    turns = {*revealing, *typed_about, *routing.turns_before(project.id, typed_about)}
+    turns = {*revealing, *typed_about, *queries.turns_before(project.id, typed_about)}
     if not turns or not (masker := policies.current_masker(project.id)):
         return
     values = _TraceMasker(project.id, masker, turns, revealing)

@@ -17,14 +17,13 @@ from skillops.core.times import MINUTE, now_us, to_datetime, to_us
 from skillops.quality.evals import case_fields, quotes
 from skillops.quality.evals.models import Run
 from skillops.quality.suspects import scans
-from skillops.retention import copies, end_users, erasures, ingest_filter, queued_spans, vacuum
+from skillops.retention import copies, end_users, erasures, ingest_filter, queries, queued_spans, vacuum
 from skillops.retention.end_users import PREFIX_LENGTH, digester
 from skillops.retention.models import Checkpoint, ErasedTrace, Erasure
 from skillops.storage import queue
 from skillops.storage.clickhouse import purging
 from skillops.storage.clickhouse.errors import is_outage
 from skillops.telemetry import periods
-from skillops.telemetry.queries import user_data
 from skillops.telemetry.rollups import builder
 from skillops.telemetry.rollups import busy_hours as busy
 
@@ -104,7 +103,7 @@ def _find_traces(job: Erasure, before_us: int) -> set[str]:
         return set()
     # The queue first: a batch leaves it only once ClickHouse has its spans.
     found = queued_spans.user_trace_ids(job.project_id, job.user_id, before_us)
-    return found | user_data.trace_ids_of_user(job.project_id, job.user_id, before_us)
+    return found | queries.trace_ids_of_user(job.project_id, job.user_id, before_us)
 
 
 def _block_traces(job: Erasure, clues: Checkpoint, trace_ids: set[str]) -> None:
@@ -125,11 +124,11 @@ def _dequeue(job: Erasure, clues: Checkpoint) -> None:
     # A worker may hold an earlier batch in memory. Rewriting it first would hide that it does.
     if not queued_spans.is_consumed(project_id, job.since_us):
         raise MustWait(Wait.QUEUE)
-    clues.hours |= user_data.hours_of_traces(project_id, trace_ids)
+    clues.hours |= queries.hours_of_traces(project_id, trace_ids)
     hours = sorted(clues.hours)
-    sessions = user_data.sessions_of_traces(project_id, trace_ids, hours)
+    sessions = queries.sessions_of_traces(project_id, trace_ids, hours)
     # Such as what they asked before signing in. Only now are all of a session's earlier traces stored.
-    unnamed = user_data.anonymous_traces(project_id, job.user_id, sessions, to_us(job.requested_at))
+    unnamed = queries.anonymous_traces(project_id, job.user_id, sessions, to_us(job.requested_at))
     if unnamed - trace_ids:
         _block_traces(job, clues, unnamed)
         return
@@ -138,12 +137,12 @@ def _dequeue(job: Erasure, clues: Checkpoint) -> None:
         lambda spans: [span for span in spans if span.trace_id not in trace_ids],
         (trace_ids | {job.user_id}) - {""},
     )
-    clues.keys = user_data.trace_keys(project_id, trace_ids)
+    clues.keys = queries.trace_keys(project_id, trace_ids)
     clues.sessions |= set(map(digest, sessions))
-    texts = user_data.text_prefixes(project_id, trace_ids, hours, quotes.MAX_REQUEST_LENGTH)
+    texts = queries.text_prefixes(project_id, trace_ids, hours, quotes.MAX_REQUEST_LENGTH)
     clues.openings |= {digest(copy[:PREFIX_LENGTH]) for text in texts for copy in _stored_forms(text)}
     copies.erase(
-        job, clues, user_data.request_prefixes(project_id, trace_ids, hours, quotes.MAX_REQUEST_LENGTH)
+        job, clues, queries.request_prefixes(project_id, trace_ids, hours, quotes.MAX_REQUEST_LENGTH)
     )
     _advance(job, State.DELETING, clues)
 
@@ -156,7 +155,7 @@ def _stored_forms(text: str) -> set[str]:
 
 def _delete(job: Erasure, clues: Checkpoint) -> None:
     hours = sorted(clues.hours)
-    _purge(job, user_data.trace_rows(job.project_id, clues.keys, hours))
+    _purge(job, queries.trace_rows(job.project_id, clues.keys, hours))
     copies.erase(job, clues)
     # So that no worker can sum a busy hour from minutes that count the traces, once the time is noted.
     if busy_hours := busy.recorded(job.project_id) & clues.hours:
@@ -175,7 +174,7 @@ def _recount(job: Erasure, clues: Checkpoint) -> None:
         clues.rebuilt = True
         _advance(job, State.RECOUNTING, clues)
         return
-    _purge(job, user_data.rollup_rows(job.project_id, hours, clues.recounted_ns))
+    _purge(job, queries.rollup_rows(job.project_id, hours, clues.recounted_ns))
     # Also with no row found: a trace may have expired, or been merged away, only a moment ago.
     clues.parts = purging.replaced_parts()
     _advance(job, State.PURGING, clues)
@@ -203,8 +202,8 @@ def _confirm(job: Erasure, clues: Checkpoint) -> None:
 
     # The root span, often the only one to name the user, is sent last.
     found = _find_traces(job, to_us(job.requested_at))
-    rows = user_data.trace_rows(project_id, clues.keys, hours)
-    rows += user_data.rollup_rows(project_id, hours, clues.recounted_ns)
+    rows = queries.trace_rows(project_id, clues.keys, hours)
+    rows += queries.rollup_rows(project_id, hours, clues.recounted_ns)
     if found - clues.trace_ids or any(map(purging.has_rows, rows)):
         _block_traces(job, clues, found)
     else:

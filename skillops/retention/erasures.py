@@ -12,12 +12,11 @@ from skillops.core import ids
 from skillops.core.errors import InvalidRequest, NotFound
 from skillops.quality.evals.models import Contribution
 from skillops.quality.suspects.models import Suspect
-from skillops.retention import end_users, queued_spans
+from skillops.retention import end_users, queries, queued_spans
 from skillops.retention.end_users import digester
 from skillops.retention.models import Erasure
 from skillops.rollouts.models import Change
 from skillops.telemetry import periods
-from skillops.telemetry.queries import user_data
 
 MAX_REFERENCE_LENGTH = 200
 
@@ -99,7 +98,7 @@ def is_known(project: Project, user_id: str) -> bool:
     return bool(
         any(rows.filter(user_id=user_id).exists() for rows in copied)
         or queued_spans.user_trace_ids(project.id, user_id, periods.LATEST_US)
-        or user_data.trace_ids_of_user(project.id, user_id, periods.LATEST_US)
+        or queries.trace_ids_of_user(project.id, user_id, periods.LATEST_US)
     )
 
 

@@ -9,11 +9,10 @@ from django.db import OperationalError, transaction
 from django.db.models import F, QuerySet
 
 from skillops.core.errors import Unavailable
-from skillops.retention import copies, ingest_filter, policies, queued_spans
+from skillops.retention import copies, ingest_filter, policies, queries, queued_spans
 from skillops.retention.models import Checkpoint, Erasure, Retention
 from skillops.storage import queue
 from skillops.storage.clickhouse import purging
-from skillops.telemetry.queries import expiry
 from skillops.telemetry.rollups import builder
 
 logger = logging.getLogger(__name__)
@@ -80,7 +79,7 @@ def _delete(policies: Sequence[Retention]) -> None:
     """All projects at once, since they share ClickHouse's files."""
     traces = {one.pk: one.frozen_hour for one in policies}
     figures = {one.pk: one.rollups_closed_hour for one in policies if one.rollups_closed_hour}
-    progress = purging.purge("expiry", expiry.expired_rows(traces, figures))
+    progress = purging.purge("expiry", queries.expired_rows(traces, figures))
     for policy in policies:
         if progress.failure != policy.error:
             _row(policy).update(error=progress.failure)

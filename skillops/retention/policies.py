@@ -10,9 +10,8 @@ from skillops.accounts.models import Project
 from skillops.core import times
 from skillops.core.errors import InvalidRequest
 from skillops.core.times import DAY, HOUR
-from skillops.retention import copies
+from skillops.retention import copies, queries
 from skillops.retention.models import Retention
-from skillops.telemetry.queries import expiry
 
 MAX_DAYS = 3650
 DAYS_FIELDS = ("trace_days", "rollup_days")
@@ -100,10 +99,10 @@ def preview(project: Project, trace_days: int | None, rollup_days: int | None) -
     suspects, feedback, verdicts = (rows.count() for rows in copies.older_than(project, traces * HOUR))
     return ExpiryPreview(
         traces_before_us=traces * HOUR or None,
-        spans=traces and expiry.count_spans(project.id, traces),
+        spans=traces and queries.count_expired_spans(project.id, traces),
         suspects=suspects,
         feedback=feedback,
         verdicts=verdicts,
         rollups_before_us=rollups * HOUR or None,
-        rolled_up_calls=rollups and expiry.count_rolled_up_calls(project.id, rollups),
+        rolled_up_calls=rollups and queries.count_expired_rollup_calls(project.id, rollups),
     )

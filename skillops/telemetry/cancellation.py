@@ -11,7 +11,7 @@ from skillops.telemetry import failures
 from skillops.telemetry.rows import Call
 from skillops.telemetry.spans import Span
 
-READ_LENGTH = 1000
+MAX_MESSAGE_LENGTH = 1000
 
 # Matched against a whole code as `failures.words_of` spells it, so that ORDER_CANCELLED is not one.
 _CODE = re.compile(
@@ -52,18 +52,18 @@ def was_interrupted(code: str, message: str) -> bool:
         return True
     if not message or not _is_vague(code):
         return False
-    message = message[:READ_LENGTH].strip()
+    message = message[:MAX_MESSAGE_LENGTH].strip()
     leading = _LEADING_TYPE.match(message)
     return bool((leading and _names_cancellation(leading[1])) or _MESSAGE.search(message))
 
 
-def status_of(record: Span | Call) -> str:
+def effective_status(record: Span | Call) -> str:
     """The status, with a failure read as `cancelled` if its error says so and its sender gave it no class."""
     if (
         record.status == "failed"
         and record.error_class in ("", "unknown")
         and was_interrupted(record.error_code, record.error_message)
-        and not failures.timed_out(record.error_message[:READ_LENGTH])
+        and not failures.mentions_timeout(record.error_message[:MAX_MESSAGE_LENGTH])
     ):
         return "cancelled"
     return record.status

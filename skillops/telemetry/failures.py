@@ -140,7 +140,7 @@ def words_of(code: str) -> str:
     return " ".join(_WORD_BREAK.sub(" ", name).lower().split())
 
 
-def timed_out(error: str) -> bool:
+def mentions_timeout(error: str) -> bool:
     """Whether an error's code or message speaks of a timeout."""
     return bool(_TIMEOUT.search(error))
 

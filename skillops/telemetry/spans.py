@@ -11,7 +11,7 @@ FALLBACKS = ("retry", "alternate", "exhausted")
 ACTIONS = ("respond", "call_skill", "retry", "ask_user", "handoff", "stop")
 # Ends the id of an imported call whose result is not in the log yet. A stored span cannot be updated, so
 # the finished call comes under the id without this ending, and takes its place.
-UNANSWERED = ":unanswered"
+UNANSWERED_SUFFIX = ":unanswered"
 
 
 class Span(msgspec.Struct, array_like=True, gc=False):
@@ -99,8 +99,8 @@ class SpanTree:
             first = by_id.get(span.span_id)
             if first is None or span.stored_ns < first.stored_ns:
                 by_id[span.span_id] = span
-        for span_id in [span_id for span_id in by_id if span_id.endswith(UNANSWERED)]:
-            if span_id.removesuffix(UNANSWERED) in by_id:
+        for span_id in [span_id for span_id in by_id if span_id.endswith(UNANSWERED_SUFFIX)]:
+            if span_id.removesuffix(UNANSWERED_SUFFIX) in by_id:
                 del by_id[span_id]
         self.by_id = by_id
         self.in_start_order = sorted(by_id.values(), key=start_order)

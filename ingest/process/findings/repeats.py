@@ -48,7 +48,7 @@ def check_side_effects(sheet: FindingCollector, calls: list[tuple[Call, Register
     for call, definition in calls:
         # After a timeout or a cancellation nobody knows whether it took effect. After another failure it
         # did not.
-        timed_out = call.status == "failed" and failures.timed_out(sheet.complaint(call))
+        timed_out = call.status == "failed" and failures.mentions_timeout(sheet.complaint(call))
         if not call.params or not (call.status in ("success", "cancelled") or timed_out):
             continue
         effect, key = _effect_digests(call, sheet.notes.of_params(call), sheet.masker)

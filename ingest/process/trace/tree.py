@@ -75,7 +75,7 @@ def _read_cancellation(node: Node, call: Call, classifier: failures.ErrorClassif
         return
     if call.status == "failed" and classifier.has_rule_for(call.error_code):
         return
-    call.status = cancellation.status_of(call)
+    call.status = cancellation.effective_status(call)
     outer = node.timed_out_above
     # `asyncio.wait_for` and its like raise a cancellation inside the call, and the timeout only outside it.
     if call.status == "cancelled" and outer and abs(outer.end_us - node.span.end_us) <= UNWINDING_US:
@@ -86,7 +86,9 @@ def _read_cancellation(node: Node, call: Call, classifier: failures.ErrorClassif
 
 
 def _timed_out(span: Span) -> bool:
-    return failures.timed_out(f"{span.error_code} {span.error_message[: cancellation.READ_LENGTH]}")
+    return failures.mentions_timeout(
+        f"{span.error_code} {span.error_message[: cancellation.MAX_MESSAGE_LENGTH]}"
+    )
 
 
 def _placed(tree: SpanTree) -> dict[str, Node]:
@@ -153,7 +155,7 @@ def _fold(call: Call, outer: Span, previous: Span, inner: Span) -> None:
         call.status = inner.status
     if inner.status == "failed" and call.status == "failed":
         # A client that times out cancels its server's work, which must not hide the timeout.
-        if (call.error_code or call.error_message) and cancellation.status_of(inner) == "cancelled":
+        if (call.error_code or call.error_message) and cancellation.effective_status(inner) == "cancelled":
             return
         call.error_message = inner.error_message or call.error_message
         call.error_code = inner.error_code or call.error_code

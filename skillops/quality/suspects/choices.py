@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts.models import Project
 from skillops.core import ids
 from skillops.core.errors import NotFound
-from skillops.telemetry.queries import routing
+from skillops.quality.suspects import queries
 
 
 def get(project: Project, trace_id: str, span_id: str) -> dict[str, Any]:
@@ -31,14 +31,14 @@ def sample(
 ) -> list[dict[str, Any]]:
     """The same calls each time. `distinct` takes each request once, with the first call made for it."""
     return find(
-        project, routing.random_calls(project.id, start_us, end_us, size, skill=skill, distinct=distinct)
+        project, queries.random_calls(project.id, start_us, end_us, size, skill=skill, distinct=distinct)
     )
 
 
 def find(project: Project, keys: Sequence[tuple[str, str]]) -> list[dict[str, Any]]:
     """In the order of `keys`, which are (trace, span), without those that do not exist."""
-    stored = routing.find(project.id, keys)
-    histories = routing.histories(project.id, stored)
+    stored = queries.find(project.id, keys)
+    histories = queries.histories(project.id, stored)
     found = {
         (row.trace_id, row.span_id): row._asdict()
         | {

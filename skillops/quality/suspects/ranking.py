@@ -13,13 +13,12 @@ from scipy.special import expit
 from skillops import clock
 from skillops.core.times import DAY, to_us
 from skillops.quality.review.models import Verdict
-from skillops.quality.suspects import choices, feedback, sample, scans
+from skillops.quality.suspects import choices, feedback, queries, sample, scans
 from skillops.quality.suspects.models import Scan, Suspect
 from skillops.quality.suspects.scoring import ScoredChoice, Scorer
 from skillops.quality.suspects.training_data import MAX_EXAMPLES, Traffic, TrainingData
 from skillops.quality.text import follow_ups, tfidf
 from skillops.retention import policies
-from skillops.telemetry.queries import routing
 
 MAX_SUSPECTS = 2000
 MAX_DUPLICATES = 100  # of one text with one choice, so that one common mistake leaves room for the others
@@ -96,10 +95,10 @@ def run(scan: Scan) -> None:
     # Not in the system's folder, which may be kept in memory.
     with tempfile.TemporaryFile(dir=settings.DATA_DIR) as spool:
         traffic = Traffic(project.id, spool, judged)
-        for page in routing.pages(project.id, kept_from_us, scan.end_us):
+        for page in queries.pages(project.id, kept_from_us, scan.end_us):
             traffic.add(page, in_period=True)
         if 0 < len(traffic.keys) < MAX_EXAMPLES:
-            earlier = routing.sample_page(project.id, max(0, scan.start_us - LOOKBACK_US), scan.start_us)
+            earlier = queries.sample_page(project.id, max(0, scan.start_us - LOOKBACK_US), scan.start_us)
             traffic.add(earlier, in_period=False)
         judge = Scorer(TrainingData(project, traffic, verdicts), feedback.thumbs_down(project, scan.start_us))
         kept = Shortlist(judged)

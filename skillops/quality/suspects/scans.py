@@ -16,12 +16,12 @@ from skillops import clock
 from skillops.accounts.models import Project, User
 from skillops.core import times
 from skillops.core.errors import Conflict, Unavailable
+from skillops.quality.suspects import queries
 from skillops.quality.suspects.models import Scan
 from skillops.quality.suspects.weeks import Week
 from skillops.retention import policies
 from skillops.storage import queue
 from skillops.storage.clickhouse.errors import is_outage
-from skillops.telemetry.queries import routing
 
 logger = logging.getLogger(__name__)
 
@@ -164,8 +164,8 @@ def schedule_weekly() -> None:
 def _has_new_traffic(project: Project, week: Week) -> bool:
     last = latest(project, week.start_us, week.end_us)
     seen = last.calls + last.turns_without_call if last else 0
-    if routing.count(project.id, week.start_us, week.end_us) > seen:
+    if queries.count(project.id, week.start_us, week.end_us) > seen:
         return True
     # Once the week's first days have expired, its count can fall while new calls arrive.
     since_us = times.to_us(last.finished_at) if last and last.finished_at else week.end_us
-    return since_us < week.end_us and routing.count(project.id, since_us, week.end_us) > 0
+    return since_us < week.end_us and queries.count(project.id, since_us, week.end_us) > 0

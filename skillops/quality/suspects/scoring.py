@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skillops.quality.suspects.classifier import Classifier
+from skillops.quality.suspects.queries import RoutingChoice
 from skillops.quality.suspects.training_data import NO_SKILL, RoutingRecord, TrainingData, not_offered
 from skillops.quality.text import follow_ups
-from skillops.telemetry.queries.routing import RoutingChoice
 
 Reason = dict[str, Any]
 

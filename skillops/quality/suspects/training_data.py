@@ -15,11 +15,11 @@ from scipy import sparse
 
 from skillops.accounts.models import Project
 from skillops.quality.review.models import Verdict
+from skillops.quality.suspects import queries
 from skillops.quality.suspects.classifier import Examples
+from skillops.quality.suspects.queries import RoutingChoice
 from skillops.quality.text import follow_ups, tokeniser
 from skillops.registry import skills as registry
-from skillops.telemetry.queries import routing
-from skillops.telemetry.queries.routing import RoutingChoice
 
 MAX_TOKENS = 200
 # The share of a skill's requests in which another comes first, from which that is a habit and no slip.
@@ -102,7 +102,7 @@ class Traffic:
         firsts = {choice.request for choice in choices if choice.step == 1}
         plain = {request: normalise(request) for request in firsts if not follow_ups.needs_history(request)}
         leaning = [choice for choice in choices if choice.step == 1 and choice.request not in plain]
-        histories = routing.histories(self.project_id, leaning)
+        histories = queries.histories(self.project_id, leaning)
         page = []
         for choice in choices:
             if choice.step > 1 or choice.asked_back:

@@ -86,8 +86,8 @@ SORT_RANKS = {
     "slowest": "reinterpretAsInt64(ifNull(duration_ms, -1))",
     "costliest": "reinterpretAsInt64(cost_usd + routing_cost_usd)",
 }
-KEYS_AT_ONCE = 2000
-BYTES_AT_ONCE = 16 * 2**20
+MAX_KEYS_PER_READ = 2000
+MAX_BYTES_PER_READ = 16 * 2**20
 _BYTES = "result_bytes + length(params) + length(raw_params) + length(context) + length(attributes)"
 COLUMNS, BANDS_PER_DOUBLING = 90, 2
 SHORTEST_MS = 0.1  # where a logarithmic axis puts anything shorter
@@ -118,7 +118,7 @@ def page(selection: CallFilter, *, order: str, limit: int, cursor: str = "") -> 
         found += _current(selection, order, keys)
         if len(keys) < wanted:
             break
-        after, wanted = keys[-1], min(2 * wanted, KEYS_AT_ONCE)
+        after, wanted = keys[-1], min(2 * wanted, MAX_KEYS_PER_READ)
     following = cursors.encode(order, found[limit - 1][0]) if len(found) > limit else None
     return [call for _, call in found[:limit]], following
 
@@ -127,18 +127,18 @@ def batches(selection: CallFilter) -> Iterator[list[Call]]:
     """Every call, newest first, a bounded number of rows and bytes at a time."""
     after = None
     while True:
-        candidates = _candidates(selection, "newest", after, KEYS_AT_ONCE, weight=_BYTES)
+        candidates = _candidates(selection, "newest", after, MAX_KEYS_PER_READ, weight=_BYTES)
         groups: list[list[Key]] = []
         room = 0
         for key, size in candidates:
             if size > room or not groups:
                 groups.append([])
-                room = BYTES_AT_ONCE
+                room = MAX_BYTES_PER_READ
             groups[-1].append(key)
             room -= size
         for keys in groups:
             yield [call for _, call in _current(selection, "newest", keys)]
-        if len(candidates) < KEYS_AT_ONCE:
+        if len(candidates) < MAX_KEYS_PER_READ:
             return
         after = candidates[-1][0]
 

@@ -44,7 +44,7 @@ def _of_calls(stats: Stats) -> list[Coverage]:
     ]
 
 
-def important_gaps(stats: Stats) -> list[str]:
+def missing_important_fields(stats: Stats) -> list[str]:
     return [one.field for one in _of_calls(stats) if one.field in IMPORTANT and one.state == "missing"]
 
 

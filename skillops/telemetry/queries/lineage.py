@@ -117,7 +117,7 @@ def health(stats: Stats) -> str:
     return "healthy" if rate >= HEALTHY_FROM else "degraded" if rate >= DEGRADED_FROM else "failing"
 
 
-def checked_kinds(kinds: Collection[str], field: str = "kind") -> Collection[str]:
+def validate_kinds(kinds: Collection[str], field: str = "kind") -> Collection[str]:
     if not set(kinds) <= set(KINDS):
         raise InvalidRequest(_("An edge's kind is calls, then or fallback."), field=field)
     return kinds
@@ -162,7 +162,7 @@ def trace_graph(calls: Iterable[Call]) -> Graph:
 
 def examples(scope: Scope, *, source: str, target: str, kind: str) -> list[Example]:
     """An edge's latest failed calls, then its latest others, one a trace."""
-    checked_kinds([kind])
+    validate_kinds([kind])
     scope = scope.replace(skill=target)
     cells, values = EDGES.cells(scope, ["kind", "source", "calls", "failed"])
     values |= {"kind": kind, "source": source}

@@ -193,7 +193,7 @@ class Stats:
 
 COUNTS = [entry.name for entry in fields(Stats) if entry.name != "histogram"]
 # What a page's tiles need. Each count costs about a millisecond of planning, and as much again of reading.
-HEADLINE = (
+HEADLINE_COUNTS = (
     *("calls", "succeeded", "failed", "cancelled", "failed_business", "timed", "min_ms", "max_ms"),
     *("first_attempts", "rescued_by_retry", "rescued_by_alternate", "lost"),
     *("cost", "priced", "unpriced", "routing_cost", "routing_priced", "routing_unpriced"),

@@ -16,7 +16,7 @@ from skillops.telemetry.scope import DIMENSIONS, Scope
 
 BUCKETS = 60
 COUNTS = (
-    *metrics.HEADLINE,
+    *metrics.HEADLINE_COUNTS,
     *("passed_up", "total_ms", "input_tokens", "output_tokens"),
     *("with_params", "with_context", "with_result", "with_user"),
 )
@@ -30,7 +30,7 @@ class Overview:
         self._environments = parallel.start(
             metrics.grouped, both_periods, ["environment"], counts=["calls"], percentiles=False
         )
-        self.current, self.previous, self.buckets = _read(self.timeline, COUNTS, metrics.HEADLINE)
+        self.current, self.previous, self.buckets = _read(self.timeline, COUNTS, metrics.HEADLINE_COUNTS)
 
     def totals(self) -> list[Stats]:
         """The buckets of all skills together."""

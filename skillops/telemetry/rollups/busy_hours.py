@@ -11,7 +11,7 @@ from functools import lru_cache
 from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse.tables import BUSY_HOURS_TABLE
 
-SPANS = 250_000
+MIN_SPANS = 250_000
 REMEMBER_S = 5
 _CHOSEN = "project = %(project)s AND hour IN %(hours)s"
 
@@ -25,7 +25,7 @@ def detect(project_id: int, hours: Collection[int]) -> dict[int, bool]:
     sql = f"SELECT hour, max(complete) FROM {BUSY_HOURS_TABLE} WHERE {_CHOSEN} GROUP BY hour"
     known = {hour: bool(done) for hour, done in client.select(project_id, sql, {"hours": list(hours)})}
     if others := [hour for hour in hours if hour not in known]:
-        sql = f"SELECT hour FROM spans WHERE {_CHOSEN} GROUP BY hour HAVING count() >= {SPANS}"
+        sql = f"SELECT hour FROM spans WHERE {_CHOSEN} GROUP BY hour HAVING count() >= {MIN_SPANS}"
         grown = client.select(project_id, sql, {"hours": others})
         record(project_id, [hour for (hour,) in grown], complete=False)
         known |= {hour: False for (hour,) in grown}
@@ -46,9 +46,9 @@ def recorded(project_id: int, *, complete: bool = False) -> frozenset[int]:
 
 def with_minutes(project_id: int) -> frozenset[int]:
     """The hours whose minutes can be read. One that is missed for a moment is only read more slowly."""
-    return _readable(project_id, time.monotonic() // REMEMBER_S)
+    return _cached_with_minutes(project_id, time.monotonic() // REMEMBER_S)
 
 
 @lru_cache(64)
-def _readable(project_id: int, moment: float) -> frozenset[int]:
+def _cached_with_minutes(project_id: int, moment: float) -> frozenset[int]:
     return recorded(project_id, complete=True)

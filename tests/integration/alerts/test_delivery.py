@@ -151,7 +151,7 @@ def test_robots_get_inert_text_and_their_refusals_count(receiver, url):
     assert url != WECOM or len(text.encode()) <= 2048
 
     receiver.answer = {"errcode": 310, "code": 310, "errmsg": f"bad {SECRET}", "msg": f"bad {SECRET}"}
-    with pytest.raises(channels.Undelivered, match="bad …"):
+    with pytest.raises(channels.DeliveryError, match="bad …"):
         channels.send(url, "a", "b")
 
 

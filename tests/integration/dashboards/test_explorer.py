@@ -138,7 +138,7 @@ def test_pages_neither_skip_nor_repeat_among_ties_and_replaced_rows(admin, order
         seen, cursor = seen + [call["span_id"] for call in answer["results"]], answer["next"]
     assert seen == expected
     if order == "newest":
-        monkeypatch.setattr(call_list, "KEYS_AT_ONCE", 7)
+        monkeypatch.setattr(call_list, "MAX_KEYS_PER_READ", 7)
         lines = download(admin, "calls.jsonl", status="success").splitlines()
         assert [json.loads(line)["span_id"] for line in lines] == expected
         assert sum(dot["calls"] for dot in admin.get("calls/scatter", status="success")["results"]) == len(
@@ -211,7 +211,7 @@ def test_csv_keeps_text_as_text_in_a_spreadsheet(admin):
 
 
 def test_an_export_that_fails_midway_says_so_and_breaks_off(admin, settings, monkeypatch):
-    monkeypatch.setattr(call_list, "BYTES_AT_ONCE", 1)
+    monkeypatch.setattr(call_list, "MAX_BYTES_PER_READ", 1)
     admin.send(event("a", context="one"), event("b", context="two"))
     chunks = admin.api.get("/api/v1/calls.jsonl").streaming_content
     settings.CLICKHOUSE_URL = ""

@@ -18,10 +18,10 @@ from benchmarks.guard import (
     outcome,
 )
 from skillops.core.times import MINUTE, SECOND, to_us
+from skillops.guard import queries
 from skillops.guard.analysis import analyse
+from skillops.guard.queries import Threshold
 from skillops.storage.clickhouse.errors import QueryTooHeavy
-from skillops.telemetry.queries import outcomes
-from skillops.telemetry.queries.outcomes import Threshold
 from skillops.telemetry.scope import Scope
 from tests.support.guard import costing
 from tests.support.members import T0
@@ -64,13 +64,13 @@ def test_the_simulation_counts_as_clickhouse_does(admin):
         window = [to_us(T0) + int(at * MINUTE) for at in (first, last)]
         scope = Scope(admin.project.id, *window, "refund")
         for threshold in (None, Threshold("latency", 900, 300), Threshold("cost", 0.01, 0.01, True)):
-            stored = outcomes.slices(scope, "2", "1", calls.cuts, threshold)
+            stored = queries.slices(scope, "2", "1", calls.cuts, threshold)
             simulated = traffic.slices(*window, threshold)
             assert [one.at_us for one in stored] == [one.at_us for one in simulated] != []
             assert np.array([one[1:] for one in stored]) == pytest.approx(
                 np.array([one[1:] for one in simulated])
             )
-        profiles = outcomes.profiles(scope, "2", "1")
+        profiles = queries.profiles(scope, "2", "1")
         for stored, simulated in zip(profiles, traffic.profiles(*window), strict=True):
             assert (*stored[:4], *stored.latency, *stored.cost) == pytest.approx(
                 (*simulated[:4], *simulated.latency, *simulated.cost), rel=2**-12

@@ -9,11 +9,10 @@ from skillops import clock
 from skillops.core import times
 from skillops.core.errors import NotFound, Unavailable
 from skillops.quality.review.models import Verdict
-from skillops.quality.suspects import choices, scans, training_data
+from skillops.quality.suspects import choices, queries, scans, training_data
 from skillops.quality.suspects.models import Scan, Suspect
 from skillops.quality.suspects.weeks import Week
 from skillops.quality.text import follow_ups
-from skillops.telemetry.queries import routing
 from tests.support.members import T0, event
 from tests.support.server import is_running, wait_until
 
@@ -82,7 +81,7 @@ def judge(editor, trace_id, expected):
 @pytest.mark.parametrize("most_texts", [5000, 30])
 def test_wrong_choices_come_first_whether_or_not_they_were_learned_from(editor, monkeypatch, most_texts):
     monkeypatch.setattr(training_data, "MAX_EXAMPLES", most_texts)
-    monkeypatch.setattr(routing, "PAGE_ROWS", 20)
+    monkeypatch.setattr(queries, "PAGE_ROWS", 20)
     editor.send(
         *usual(), call("en", "flights", "will it rain in Rome"), call("zh", "weather", "鼠标坏了我要退款")
     )
@@ -110,14 +109,14 @@ def test_pages_hold_every_choice_once_wherever_they_are_cut(editor, monkeypatch,
     editor.send(*events)
 
     def read():
-        return list(routing.pages(editor.project.id, (hour - 3) * 10**6, (hour + 6) * 10**6))
+        return list(queries.pages(editor.project.id, (hour - 3) * 10**6, (hour + 6) * 10**6))
 
     whole = sorted(choice for page in read() for choice in page)
     assert [(one.skill, one.asked_back) for one in whole[:7]] == [("", True)] * 7 and len(whole) == 7 + 16
     assert {(one.skill, one.step, len(one.plan)) for one in whole[7:]} == {
         (f"skill_{step}", step + 1, 3) for step in range(3)
     }
-    monkeypatch.setattr(routing, "PAGE_ROWS", page_rows)
+    monkeypatch.setattr(queries, "PAGE_ROWS", page_rows)
     pages = read()
     assert sorted(choice for page in pages for choice in page) == whole
     assert max(map(len, pages)) == page_rows + 1

@@ -51,11 +51,11 @@ def pair(member, make_project, monkeypatch):
     random.Random(1).shuffle(events)
     admins = [member("admin", name, make_project()) for name in ("quiet", "busy")]
     for admin, threshold in zip(admins, (10**6, 80), strict=True):
-        monkeypatch.setattr(busy_hours, "SPANS", threshold)
+        monkeypatch.setattr(busy_hours, "MIN_SPANS", threshold)
         for events_at in (slice(0, 100), slice(100, 430), slice(430, None)):
             admin.send(*events[events_at])
-    monkeypatch.setattr(busy_hours, "SPANS", 10**6)
-    busy_hours._readable.cache_clear()
+    monkeypatch.setattr(busy_hours, "MIN_SPANS", 10**6)
+    busy_hours._cached_with_minutes.cache_clear()
     assert [len(busy_hours.with_minutes(admin.project.id)) for admin in admins] == [0, 2]
     return admins
 
