@@ -13,6 +13,7 @@ from skillops.definitions import risk
 from skillops.publishing import adoption
 from skillops.publishing import baseline as day_one
 from skillops.registry import drift, skills
+from skillops.registry.models import RegistryAudit
 from skillops.rollouts import approvers, skill_list
 from skillops.rollouts.skill_list import SkillEntry
 from skillops.telemetry.queries.metrics import Stats
@@ -53,7 +54,7 @@ def baseline(visit: Visit) -> HttpResponse:
         return visit.render(
             "registry/recorded.html",
             recorded=recorded,
-            record=project.audit_entries.filter(action="registry.baseline").last(),
+            record=project.audit_entries.filter(action=RegistryAudit.REGISTRY_BASELINE).last(),
             approvers=approvers.in_project(project),
             days=invitations.DEFAULT_DAYS,
         )

@@ -1,19 +1,27 @@
 """The log of who changed what. Entries are never deleted, and only an erasure edits one."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
 from django.db import connection
 from django.db.models import QuerySet
 from django.utils import timezone
+from django.utils.functional import Promise
 
-from skillops.accounts.models import AuditEntry, Project, User
+from skillops.accounts.models import AuditActions, AuditEntry, Project, User
 
 # Actors that are not accounts. No user's name has brackets.
 COMMAND_LINE = "(command line)"
 SERVER = "(server)"
 
 By = User | str
+
+
+@cache
+def labels() -> dict[str, str | Promise]:
+    """Every action that the apps declare, with its label."""
+    return {action.value: action.label for group in AuditActions.__subclasses__() for action in group}
 
 
 def record(
@@ -25,9 +33,11 @@ def record(
     reason: str = "",
     details: Mapping[str, Any] | None = None,
 ) -> AuditEntry:
-    """`action` is "noun.verb" and `subject` is "kind:name". In `details`, write a change with `change`."""
+    """`action` comes from the app's `AuditActions`, and `subject` is "kind:name". In `details`, write a change with `change`."""
     if not connection.in_atomic_block:
         raise RuntimeError("an audit entry is written in the transaction of the change that it records")
+    if action not in labels():
+        raise RuntimeError(f"declare the audit action {action!r} in a subclass of AuditActions")
     return AuditEntry.objects.create(
         project=project,
         actor=str(by),

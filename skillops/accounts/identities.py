@@ -9,7 +9,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from skillops.accounts import audit, oidc, projects, tokens, users
-from skillops.accounts.models import AuditEntry, Identity, Project, Role, User
+from skillops.accounts.models import AccountAudit, AuditEntry, Identity, Project, Role, User
 from skillops.accounts.oidc import Claims
 from skillops.core.errors import Conflict, Forbidden, NotFound, Unavailable
 
@@ -78,7 +78,7 @@ def link(user: User, claims: Claims) -> None:
     if not user.email:
         user.email = claims.email
         user.save(update_fields=["email"])
-    _record(user, user, "member.linked", issuer=claims.issuer)
+    _record(user, user, AccountAudit.MEMBER_LINKED, issuer=claims.issuer)
 
 
 def _retire(holder: User, *, by: User) -> None:
@@ -104,14 +104,14 @@ def unlink(user: User, *, by: audit.By) -> None:
         user.save(update_fields=["password"])
     if not Identity.objects.filter(user=user).delete()[0]:
         raise NotFound(f"{user} is not connected to a sign-in provider")
-    _record(user, by, "member.unlinked")
+    _record(user, by, AccountAudit.MEMBER_UNLINKED)
 
 
 @transaction.atomic
 def _note_sign_in(user: User, claims: Claims) -> None:
     identity, now = Identity.objects.filter(user=user), timezone.now()
     if identity.filter(refused=True).update(refused=False):
-        _record(user, audit.SERVER, "member.resumed")
+        _record(user, audit.SERVER, AccountAudit.MEMBER_RESUMED)
     # Some providers give a refresh token only the first time.
     token = {"refresh_token": claims.refresh_token} if claims.refresh_token else {}
     identity.update(confirmed_at=now, asked_at=now, **token)
@@ -127,7 +127,7 @@ def note_renewal(identity: Identity, refresh_token: str) -> None:
 def note_refusal(identity: Identity, error: str) -> None:
     """Tokens are suspended and not revoked, since a changed password gets the same answer as a removal."""
     if _unless_signed_in_since(identity).update(refused=True, refresh_token=""):
-        _record(identity.user, audit.SERVER, "member.suspended", error=error)
+        _record(identity.user, audit.SERVER, AccountAudit.MEMBER_SUSPENDED, error=error)
 
 
 def _unless_signed_in_since(identity: Identity) -> QuerySet[Identity]:

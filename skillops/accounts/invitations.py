@@ -9,7 +9,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from skillops.accounts import audit, projects, tokens, users
-from skillops.accounts.models import Invitation, Project, Role, User
+from skillops.accounts.models import AccountAudit, Invitation, Project, Role, User
 from skillops.accounts.roles import Actor, Right, role_of
 from skillops.core.errors import Conflict, NotFound
 
@@ -31,7 +31,7 @@ def create(*, actor: Actor, role: str, note: str = "", days: int = DEFAULT_DAYS)
         invited_by=actor.user,
         expires_at=timezone.now() + timedelta(days=days),
     )
-    _record(invitation, actor.user, "invitation.created", days=days)
+    _record(invitation, actor.user, AccountAudit.INVITATION_CREATED, days=days)
     return invitation, key
 
 
@@ -50,7 +50,7 @@ def revoke(*, actor: Actor, invitation_id: int) -> None:
     projects.lock(actor.project)
     if not (invitation := pending(actor.project).filter(id=invitation_id).first()):
         raise NotFound(_("This project has no such open invitation."))
-    _close(invitation, actor.user, "invitation.revoked")
+    _close(invitation, actor.user, AccountAudit.INVITATION_REVOKED)
 
 
 def find(key: str) -> Invitation:
@@ -74,7 +74,7 @@ def accept(*, key: str, user: User) -> Project:
         user.save()
     elif user.is_machine or projects.visible_to(user).contains(project):
         raise Conflict(_("%s is a member already. The link still works for someone else.") % user)
-    _close(invitation, user, "invitation.accepted", invited_by=invitation.invited_by.username)
+    _close(invitation, user, AccountAudit.INVITATION_ACCEPTED, invited_by=invitation.invited_by.username)
     users.set_role(user=user, project=project, role=invitation.role, by=user)
     return project
 

@@ -198,3 +198,30 @@ class AuditEntry(models.Model):
 
     def delete(self, *args: Any, **kwargs: Any) -> NoReturn:
         _refuse_change()
+
+
+class AuditActions(models.TextChoices):
+    """Each app lists what it writes to the audit log in a subclass of this, in its `models` module.
+
+    A value is "noun.verb" and is stored, so it never changes. The label is what the audit page shows.
+    """
+
+
+class AccountAudit(AuditActions):
+    PROJECT_CREATED = "project.created", _("Project created")
+    PROJECT_CHANGED = "project.changed", _("Project changed")
+    MEMBER_ADDED = "member.added", _("Member added")
+    MEMBER_ROLE_CHANGED = "member.role_changed", _("Role changed")
+    MEMBER_REMOVED = "member.removed", _("Member removed")
+    MEMBER_MADE_PERSON = "member.made_person", _("Machine account made a person")
+    MEMBER_PASSWORD_LINK = "member.password_link", _("Password link printed")
+    MEMBER_LINKED = "member.linked", _("Single sign-on connected")
+    MEMBER_UNLINKED = "member.unlinked", _("Single sign-on disconnected")
+    MEMBER_SUSPENDED = "member.suspended", _("Member suspended")
+    MEMBER_RESUMED = "member.resumed", _("Member no longer suspended")
+    INVITATION_CREATED = "invitation.created", _("Invitation created")
+    INVITATION_ACCEPTED = "invitation.accepted", _("Invitation accepted")
+    INVITATION_REVOKED = "invitation.revoked", _("Invitation revoked")
+    TOKEN_CREATED = "token.created", _("Token created")
+    TOKEN_REVOKED = "token.revoked", _("Token revoked")
+    TOKEN_LIMITED = "token.limited", _("Token rate limit changed")

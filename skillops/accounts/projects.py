@@ -7,7 +7,7 @@ from django.utils.text import slugify
 from django.utils.translation import gettext as _
 
 from skillops.accounts import audit
-from skillops.accounts.models import Project, Role, User
+from skillops.accounts.models import AccountAudit, Project, Role, User
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import Conflict, Forbidden, InvalidRequest, NotFound
 
@@ -29,7 +29,9 @@ def create(*, name: str, time_zone: str = "UTC", by: audit.By) -> Project:
         slug = f"{stem}-{suffix}"
     project = Project.objects.create(name=name, slug=slug, time_zone=_valid_zone(time_zone))
     details = {"name": name, "time_zone": project.time_zone}
-    audit.record(project=project, by=by, action="project.created", subject=project.subject, details=details)
+    audit.record(
+        project=project, by=by, action=AccountAudit.PROJECT_CREATED, subject=project.subject, details=details
+    )
     return project
 
 
@@ -59,7 +61,11 @@ def update(
     if changes:
         Project.objects.filter(pk=project.pk).update(**wanted)
         audit.record(
-            project=project, by=by, action="project.changed", subject=project.subject, details=changes
+            project=project,
+            by=by,
+            action=AccountAudit.PROJECT_CHANGED,
+            subject=project.subject,
+            details=changes,
         )
         project.refresh_from_db()
     return project

@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from rest_framework.exceptions import AuthenticationFailed
 
 from skillops.accounts import audit, rate_limits
-from skillops.accounts.models import Project, Role, Token, User
+from skillops.accounts.models import AccountAudit, Project, Role, Token, User
 from skillops.accounts.roles import RIGHTS, Actor, Right, lower_role, name_of, role_of
 from skillops.core.errors import Forbidden, InvalidRequest, NotFound
 
@@ -39,7 +39,7 @@ def issue(
         digest=digest(secret),
         issued_by=by if isinstance(by, User) else None,
     )
-    _record(token, by, "token.created")
+    _record(token, by, AccountAudit.TOKEN_CREATED)
     return token, secret
 
 
@@ -96,7 +96,7 @@ def _limit(chosen: QuerySet[Token], rate_limit: int | None, by: audit.By) -> Tok
         )
     token = chosen.select_for_update(of=["self"]).first()
     if token and token.rate_limit != rate_limit:
-        _record(token, by, "token.limited", rate_limit=audit.change(token.rate_limit, rate_limit))
+        _record(token, by, AccountAudit.TOKEN_LIMITED, rate_limit=audit.change(token.rate_limit, rate_limit))
         token.rate_limit = rate_limit
         token.save(update_fields=["rate_limit"])
     return token
@@ -108,7 +108,7 @@ def revoke_all(chosen: QuerySet[Token], *, by: audit.By) -> int:
     for token in live:
         token.revoked_at = timezone.now()
         token.save(update_fields=["revoked_at"])
-        _record(token, by, "token.revoked")
+        _record(token, by, AccountAudit.TOKEN_REVOKED)
     return len(live)
 
 

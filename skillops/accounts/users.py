@@ -8,7 +8,7 @@ from django.utils.http import urlsafe_base64_encode
 from django.utils.translation import gettext as _
 
 from skillops.accounts import addresses, audit, projects, tokens
-from skillops.accounts.models import Membership, Project, Role, User
+from skillops.accounts.models import AccountAudit, Membership, Project, Role, User
 from skillops.accounts.roles import lower_role
 from skillops.core.errors import InvalidRequest, NotFound
 
@@ -61,7 +61,7 @@ def remove(*, user: User, project: Project, by: audit.By = audit.SERVER, reason:
     audit.record(
         project=project,
         by=by,
-        action="member.removed",
+        action=AccountAudit.MEMBER_REMOVED,
         subject=user.subject,
         reason=reason,
         details={"role": held},
@@ -84,7 +84,7 @@ def _assign(user: User, project: Project, role: str, by: audit.By, reason: str =
     audit.record(
         project=project,
         by=by,
-        action="member.role_changed" if held else "member.added",
+        action=AccountAudit.MEMBER_ROLE_CHANGED if held else AccountAudit.MEMBER_ADDED,
         subject=user.subject,
         reason=reason,
         details={"role": audit.change(held, role) if held else role},
@@ -101,7 +101,7 @@ def _make_person(user: User, by: audit.By) -> None:
     user.is_machine = False
     user.save(update_fields=["is_machine"])
     for project in Project.objects.filter(memberships__user=user):
-        audit.record(project=project, by=by, action="member.made_person", subject=user.subject)
+        audit.record(project=project, by=by, action=AccountAudit.MEMBER_MADE_PERSON, subject=user.subject)
     # No admin may be left holding a token in a person's name.
     tokens.revoke_all(user.tokens.filter(issued_by__isnull=False), by=by)
 
@@ -113,7 +113,11 @@ def _withdraw_invitations(user: User, project: Project, by: audit.By) -> None:
     for link in links:
         details = {"role": link.role, "note": link.note, "invited_by": user.username}
         audit.record(
-            project=project, by=by, action="invitation.revoked", subject=link.subject, details=details
+            project=project,
+            by=by,
+            action=AccountAudit.INVITATION_REVOKED,
+            subject=link.subject,
+            details=details,
         )
     links.update(closed_at=now)
 
@@ -159,7 +163,7 @@ def reset_link(user: User, *, by: audit.By) -> str:
             f"{user} is a machine account, which has no password; `--role ROLE` makes it a person's"
         )
     for project in projects.visible_to(user):
-        audit.record(project=project, by=by, action="member.password_link", subject=user.subject)
+        audit.record(project=project, by=by, action=AccountAudit.MEMBER_PASSWORD_LINK, subject=user.subject)
     return password_link(user)
 
 

@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts import addresses, audit
 from skillops.accounts.models import Project
 from skillops.alerts import channels, outbox, rate_limits
-from skillops.alerts.models import Delivery, Destination, Topic
+from skillops.alerts.models import AlertAudit, Delivery, Destination, Topic
 from skillops.core import times
 from skillops.core.errors import InvalidRequest, NotFound
 
@@ -24,7 +24,7 @@ def create(*, project: Project, by: audit.By, **fields: Any) -> Destination:
     if not fields.get("url"):
         raise InvalidRequest(_("A destination needs an address."), field="url")
     destination = _save(Destination(project=project, topics=Topic.values), fields)
-    _record(destination, "destination.created", by, audit.snapshot(destination, AUDITED))
+    _record(destination, AlertAudit.DESTINATION_CREATED, by, audit.snapshot(destination, AUDITED))
     return destination
 
 
@@ -37,7 +37,7 @@ def change(*, project: Project, destination_id: int, by: audit.By, **fields: Any
     if destination.url != old_url:
         changes["address_replaced"] = True
     if changes:
-        _record(destination, "destination.changed", by, {"name": destination.name, **changes})
+        _record(destination, AlertAudit.DESTINATION_CHANGED, by, {"name": destination.name, **changes})
     if fields.get("url"):
         destination.deliveries.filter(state=Delivery.State.PENDING).exclude(error="").update(
             due_us=times.now_us()
@@ -48,7 +48,7 @@ def change(*, project: Project, destination_id: int, by: audit.By, **fields: Any
 @transaction.atomic
 def remove(*, project: Project, destination_id: int, by: audit.By) -> None:
     destination = find(project, destination_id)
-    _record(destination, "destination.removed", by, audit.snapshot(destination, AUDITED))
+    _record(destination, AlertAudit.DESTINATION_REMOVED, by, audit.snapshot(destination, AUDITED))
     destination.delete()
 
 

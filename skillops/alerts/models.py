@@ -3,7 +3,7 @@ from dataclasses import replace
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from skillops.accounts.models import Project
+from skillops.accounts.models import AuditActions, Project
 from skillops.telemetry.queries.indicators import INDICATORS, Indicator
 
 # The two metrics that a business failure counts against, as they read without it.
@@ -165,3 +165,12 @@ class Delivery(models.Model):
 
     def __str__(self) -> str:
         return self.title
+
+
+class AlertAudit(AuditActions):
+    ALERT_RULE_CREATED = "alert_rule.created", _("Alert rule created")
+    ALERT_RULE_CHANGED = "alert_rule.changed", _("Alert rule changed")
+    ALERT_RULE_REMOVED = "alert_rule.removed", _("Alert rule deleted")
+    DESTINATION_CREATED = "destination.created", _("Destination created")
+    DESTINATION_CHANGED = "destination.changed", _("Destination changed")
+    DESTINATION_REMOVED = "destination.removed", _("Destination deleted")

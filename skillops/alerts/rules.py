@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts import audit
 from skillops.accounts.models import Project
 from skillops.alerts import rule_matching, thresholds
-from skillops.alerts.models import Direction, Ending, Rule, Target, usual_direction
+from skillops.alerts.models import AlertAudit, Direction, Ending, Rule, Target, usual_direction
 from skillops.core import times
 from skillops.core.errors import InvalidRequest, NotFound
 from skillops.telemetry.queries.indicators import INDICATORS
@@ -43,7 +43,7 @@ def create(*, project: Project, by: audit.By, allow_unseen: bool = False, **fiel
             rule.direction = usual_direction(fields["metric"])
         _fill(rule, fields)
         rule.save()
-        _record(rule, "alert_rule.created", by, audit.snapshot(rule, AUDITED))
+        _record(rule, AlertAudit.ALERT_RULE_CREATED, by, audit.snapshot(rule, AUDITED))
     return rule
 
 
@@ -76,7 +76,7 @@ def _change(project: Project, rule_id: int, by: audit.By, fields: dict[str, Any]
     rule.revision += 1
     rule.save()
     if changes:
-        _record(rule, "alert_rule.changed", by, {"name": rule.name, **changes})
+        _record(rule, AlertAudit.ALERT_RULE_CHANGED, by, {"name": rule.name, **changes})
     return rule
 
 
@@ -98,7 +98,7 @@ def _prepare_for_metric(rule: Rule, metric: str, fields: dict[str, Any]) -> None
 def remove(*, project: Project, rule_id: int, by: audit.By) -> None:
     rule = find(project, rule_id, lock=True)
     _end_alerts(rule, Ending.DELETED)
-    _record(rule, "alert_rule.removed", by, audit.snapshot(rule, AUDITED))
+    _record(rule, AlertAudit.ALERT_RULE_REMOVED, by, audit.snapshot(rule, AUDITED))
     rule.delete()
 
 

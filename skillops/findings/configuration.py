@@ -6,7 +6,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts import audit, projects
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import NotFound
-from skillops.findings.models import Mute, Thresholds
+from skillops.findings.models import FindingAudit, Mute, Thresholds
 
 
 def thresholds(project_id: int) -> Thresholds:
@@ -25,7 +25,7 @@ def set_thresholds(*, actor: Actor, **given: int) -> Thresholds:
         audit.record(
             project=actor.project,
             by=actor.user,
-            action="finding.thresholds_changed",
+            action=FindingAudit.FINDING_THRESHOLDS_CHANGED,
             subject=f"project:{actor.project.slug}",
             details=changes,
         )
@@ -41,7 +41,7 @@ def mute(*, actor: Actor, skill: str, kind: str, reason: str = "") -> tuple[Mute
         skill=skill, kind=kind, defaults={"reason": reason, "muted_by": actor.user}
     )
     if is_new:
-        _record(actor, "finding.muted", row, reason)
+        _record(actor, FindingAudit.FINDING_MUTED, row, reason)
     return row, is_new
 
 
@@ -51,7 +51,7 @@ def unmute(*, actor: Actor, mute_id: int) -> None:
     projects.lock(actor.project)
     if (row := actor.project.mutes.filter(pk=mute_id).first()) is None:
         raise NotFound(_("This project has no mute %d.") % mute_id)
-    _record(actor, "finding.unmuted", row, "")
+    _record(actor, FindingAudit.FINDING_UNMUTED, row, "")
     row.delete()
 
 

@@ -1,7 +1,8 @@
 from django.db import models
+from django.utils.translation import gettext_lazy as _
 
 from skillops import clock
-from skillops.accounts.models import Project, User
+from skillops.accounts.models import AuditActions, Project, User
 
 MAX_STEPS = 6
 MAX_RESULT_BYTES = 32 * 1024
@@ -34,3 +35,9 @@ class Mute(models.Model):
 
     def __str__(self) -> str:
         return f"{self.kind} of {self.skill}"
+
+
+class FindingAudit(AuditActions):
+    FINDING_MUTED = "finding.muted", _("Finding muted")
+    FINDING_UNMUTED = "finding.unmuted", _("Finding unmuted")
+    FINDING_THRESHOLDS_CHANGED = "finding.thresholds_changed", _("Finding thresholds changed")

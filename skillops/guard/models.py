@@ -1,5 +1,7 @@
 from django.db import models
+from django.utils.translation import gettext_lazy as _
 
+from skillops.accounts.models import AuditActions
 from skillops.registry.models import Skill
 
 
@@ -13,3 +15,7 @@ class Look(models.Model):
 
     def __str__(self) -> str:
         return f"{self.skill} at {self.at}"
+
+
+class GuardAudit(AuditActions):
+    SKILL_FOUND_WORSE = "skill.found_worse", _("Found worse by the guard")

@@ -14,6 +14,7 @@ from skillops.alerts import outbox
 from skillops.alerts.models import Topic
 from skillops.guard import figures, reasons, watches
 from skillops.guard.analysis import Analysis
+from skillops.guard.models import GuardAudit
 from skillops.guard.watches import Watch
 from skillops.registry import skills, transitions
 from skillops.registry.models import Skill
@@ -21,7 +22,7 @@ from skillops.registry.release import Action
 from skillops.rollouts import store
 
 ACTOR = "(guard)"
-WARNED = "skill.found_worse"
+WARNED = GuardAudit.SKILL_FOUND_WORSE
 
 
 def roll_back_or_warn(watch: Watch, judgement: Analysis) -> None:

@@ -1,8 +1,9 @@
 import secrets
 
 from django.db import models
+from django.utils.translation import gettext_lazy as _
 
-from skillops.accounts.models import Project
+from skillops.accounts.models import AuditActions, Project
 from skillops.core.times import now_us
 
 
@@ -40,3 +41,7 @@ class Remasking(models.Model):
 
     def __str__(self) -> str:
         return f"remasking {self.pk} of project {self.project_id}"
+
+
+class MaskingAudit(AuditActions):
+    MASKING_CHANGED = "masking.changed", _("Masking changed")

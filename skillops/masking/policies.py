@@ -12,7 +12,7 @@ from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import InvalidRequest
 from skillops.masking import custom_rules, keys
 from skillops.masking.masker import DEFAULT_MASKER, Masker
-from skillops.masking.models import Policy
+from skillops.masking.models import MaskingAudit, Policy
 from skillops.masking.rules import API_KEYS, RULES, MaskingRules
 
 LIST_FIELDS = ("keys", "patterns", "exempt_keys", "exempt_values")
@@ -99,7 +99,7 @@ def change(*, actor: Actor, reason: str = "", **given: Any) -> Policy:
         audit.record(
             project=actor.project,
             by=actor.user,
-            action="masking.changed",
+            action=MaskingAudit.MASKING_CHANGED,
             subject=actor.project.subject,
             reason=reason,
             details=changes,

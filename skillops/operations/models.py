@@ -1,7 +1,7 @@
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from skillops.accounts.models import Project
+from skillops.accounts.models import AuditActions, Project
 
 
 class Reason(models.TextChoices):
@@ -59,3 +59,7 @@ class Rejections(models.Model):
 
     def __str__(self) -> str:
         return f"{self.reason} {self.hour}"
+
+
+class OperationAudit(AuditActions):
+    BATCH_REPLAYED = "batch.replayed", _("Parked batches queued again")

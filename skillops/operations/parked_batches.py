@@ -2,6 +2,7 @@ from django.db import transaction
 
 from skillops.accounts import audit
 from skillops.accounts.models import Project
+from skillops.operations.models import OperationAudit
 from skillops.storage import queue
 
 
@@ -11,6 +12,10 @@ def replay(project: Project, by: audit.By, batch_id: int | None = None) -> int:
         subject = f"batch:{'all' if batch_id is None else batch_id}"
         with transaction.atomic():
             audit.record(
-                project=project, by=by, action="batch.replayed", subject=subject, details={"batches": count}
+                project=project,
+                by=by,
+                action=OperationAudit.BATCH_REPLAYED,
+                subject=subject,
+                details={"batches": count},
             )
     return count

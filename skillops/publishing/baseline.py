@@ -18,7 +18,7 @@ from skillops.definitions.manifest import Manifest
 from skillops.definitions.risk import Risk
 from skillops.publishing import adoption
 from skillops.registry import skills, transitions
-from skillops.registry.models import Catalogue, Skill
+from skillops.registry.models import Catalogue, RegistryAudit, Skill
 from skillops.registry.release import Action
 from skillops.rollouts import store
 from skillops.rollouts.approvers import has_second_approver
@@ -74,7 +74,7 @@ def record(
     audit.record(
         project=project,
         by=actor.user,
-        action="registry.baseline",
+        action=RegistryAudit.REGISTRY_BASELINE,
         subject=project.subject,
         reason=reason,
         details={"skills": len(live)},

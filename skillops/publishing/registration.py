@@ -14,7 +14,7 @@ from skillops.definitions import names, risk
 from skillops.definitions.manifest import Behaviour, Manifest
 from skillops.quality.evals import runs
 from skillops.registry import drift, release, skills, transitions
-from skillops.registry.models import ADOPTED, Skill, Version
+from skillops.registry.models import ADOPTED, RegistryAudit, Skill, Version
 from skillops.registry.release import Action, Release
 from skillops.rollouts import store
 from skillops.rollouts.models import Change
@@ -126,7 +126,7 @@ def _store(
     audit.record(
         project=actor.project,
         by=actor.user,
-        action="version.registered",
+        action=RegistryAudit.VERSION_REGISTERED,
         subject=skill.subject,
         reason=reason,
         details={

@@ -2,9 +2,10 @@ from typing import Any, NoReturn
 
 import msgspec
 from django.db import IntegrityError, models
+from django.utils.translation import gettext_lazy as _
 
 from skillops import clock
-from skillops.accounts.models import Project, User
+from skillops.accounts.models import AuditActions, Project, User
 from skillops.definitions import names
 from skillops.definitions.manifest import Behaviour
 from skillops.registry.release import Release
@@ -105,3 +106,9 @@ class Version(models.Model):
     @property
     def behaviour(self) -> Behaviour:
         return msgspec.json.decode(self.definition, type=Behaviour)
+
+
+class RegistryAudit(AuditActions):
+    VERSION_REGISTERED = "version.registered", _("Version registered")
+    REGISTRY_BASELINE = "registry.baseline", _("Baseline recorded")
+    SKILL_DESCRIBED = "skill.described", _("Skill details changed")

@@ -7,6 +7,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
+from skillops.accounts.models import AuditActions
 from skillops.definitions.risk import Risk
 
 INTERNAL_GROUP = "internal"
@@ -108,7 +109,7 @@ def to_stored(release: Release) -> dict[str, Any]:
     return msgspec.json.decode(msgspec.json.encode(release, order="deterministic"))
 
 
-class Action(models.TextChoices):
+class Action(AuditActions):
     """The values are the audit log's."""
 
     BASELINE = "skill.baseline", _("Recorded as live")

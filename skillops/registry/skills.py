@@ -12,7 +12,7 @@ from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import NotFound
 from skillops.definitions.manifest import Details
-from skillops.registry.models import Catalogue, Skill, Version
+from skillops.registry.models import Catalogue, RegistryAudit, Skill, Version
 from skillops.registry.release import Action
 
 
@@ -81,7 +81,7 @@ def update_details(
         audit.record(
             project=actor.project,
             by=actor.user,
-            action="skill.described",
+            action=RegistryAudit.SKILL_DESCRIBED,
             subject=skill.subject,
             reason=reason,
             details=changes,

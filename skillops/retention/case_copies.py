@@ -10,7 +10,7 @@ from skillops.accounts.models import Project
 from skillops.core import ids
 from skillops.quality.evals import case_fields, catalogues, contributions, remote_router
 from skillops.quality.evals.cases import AUDITED_FIELDS
-from skillops.quality.evals.models import Answer, Case, Contribution, Outcome, Run
+from skillops.quality.evals.models import Answer, Case, Contribution, EvalAudit, Outcome, Run
 from skillops.retention.end_users import EndUser
 from skillops.telemetry.queries import traces
 
@@ -95,8 +95,8 @@ def _merge(case: Case, twin: Case) -> None:
     project.cases.filter(pk=twin.pk).update(**fields)
     changes = audit.changes(before, {name: fields[name] for name in AUDITED_FIELDS})
     for action, one, details in (
-        ("case.deleted", case, audit.snapshot(case, AUDITED_FIELDS) | {"joined": twin.pk}),
-        ("case.changed", twin, changes | {"joined_by": case.pk}),
+        (EvalAudit.CASE_DELETED, case, audit.snapshot(case, AUDITED_FIELDS) | {"joined": twin.pk}),
+        (EvalAudit.CASE_CHANGED, twin, changes | {"joined_by": case.pk}),
     ):
         audit.record(
             project=project, by=audit.SERVER, action=action, subject=f"case:{one.pk}", details=details
@@ -150,7 +150,9 @@ def clear_results(project: Project, changed: Collection[int]) -> None:
 def _redact_audited_params(project: Project, changed: Collection[int]) -> None:
     """The first release quoted params in the audit log. They stay only where the case is still as it was."""
     intact = {f"case:{key}" for key in project.cases.exclude(pk__in=changed).values_list("pk", flat=True)}
-    logged = list(project.audit_entries.filter(action="case.changed", details__has_key="expected_params"))
+    logged = list(
+        project.audit_entries.filter(action=EvalAudit.CASE_CHANGED, details__has_key="expected_params")
+    )
     verdicts = {None, *project.verdicts.values_list("pk", flat=True)} if logged else set()
     # Only an erasure deletes a verdict. Later entries of that case may have its params as their old value.
     intact -= {entry.subject for entry in logged if entry.details.get("verdict") not in verdicts}

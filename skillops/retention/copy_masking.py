@@ -16,7 +16,7 @@ from skillops.masking import policies, repeated_values
 from skillops.masking.masker import Masker
 from skillops.masking.repeated_values import RepeatDetector
 from skillops.quality.evals import case_fields, quotes
-from skillops.quality.evals.models import Answer, Case, Contribution, Outcome, Run
+from skillops.quality.evals.models import Answer, Case, Contribution, EvalAudit, Outcome, Run
 from skillops.quality.suspects import queries
 from skillops.quality.suspects.models import Scan, Suspect
 from skillops.registry.models import Version
@@ -102,7 +102,7 @@ def is_being_copied(project: Project, masked_at: datetime) -> bool:
 
 def annotated_since(project: Project, since: datetime) -> set[str]:
     """The traces about which an end user or a member has typed something since then."""
-    edits = project.audit_entries.filter(action="case.changed", at__gte=since)
+    edits = project.audit_entries.filter(action=EvalAudit.CASE_CHANGED, at__gte=since)
     edited = [int(subject.removeprefix("case:")) for subject in edits.values_list("subject", flat=True)]
     judged = project.case_verdicts.filter(at__gte=since).values("case")
     noted: list[QuerySet] = [

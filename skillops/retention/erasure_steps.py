@@ -19,7 +19,7 @@ from skillops.quality.evals.models import Run
 from skillops.quality.suspects import scans
 from skillops.retention import copies, end_users, erasures, ingest_filter, queries, queued_spans, vacuum
 from skillops.retention.end_users import PREFIX_LENGTH, digester
-from skillops.retention.models import Checkpoint, ErasedTrace, Erasure
+from skillops.retention.models import Checkpoint, ErasedTrace, Erasure, RetentionAudit
 from skillops.storage import queue
 from skillops.storage.clickhouse import purging
 from skillops.storage.clickhouse.errors import is_outage
@@ -230,7 +230,7 @@ def _scrub(jobs: Sequence[Erasure]) -> None:
                 audit.record(
                     project=job.project,
                     by=audit.SERVER,
-                    action="erasure.finished",
+                    action=RetentionAudit.ERASURE_FINISHED,
                     subject=job.subject,
                     details=counts,
                 )

@@ -14,7 +14,7 @@ from skillops.quality.evals.models import Contribution
 from skillops.quality.suspects.models import Suspect
 from skillops.retention import end_users, queries, queued_spans
 from skillops.retention.end_users import digester
-from skillops.retention.models import Erasure
+from skillops.retention.models import Erasure, RetentionAudit
 from skillops.rollouts.models import Change
 from skillops.telemetry import periods
 
@@ -43,7 +43,9 @@ def _record(project: Project, user_id: str, reference: str, by: audit.By) -> Era
         requested_by=str(by),
         still_listed=whitelists_with(project, user_id),
     )
-    audit.record(project=project, by=by, action="erasure.requested", subject=job.subject, reason=reference)
+    audit.record(
+        project=project, by=by, action=RetentionAudit.ERASURE_REQUESTED, subject=job.subject, reason=reference
+    )
     return job
 
 

@@ -6,7 +6,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
-from skillops.accounts.models import Project
+from skillops.accounts.models import AuditActions, Project
 
 
 class Retention(models.Model):
@@ -156,3 +156,9 @@ class Checkpoint(msgspec.Struct, omit_defaults=True):
     def stored(self) -> dict[str, Any]:
         """An id may hold NUL, which PostgreSQL cannot."""
         return msgspec.to_builtins(msgspec.structs.replace(self, trace_ids=set(map(quote, self.trace_ids))))
+
+
+class RetentionAudit(AuditActions):
+    RETENTION_CHANGED = "retention.changed", _("Retention changed")
+    ERASURE_REQUESTED = "erasure.requested", _("Erasure requested")
+    ERASURE_FINISHED = "erasure.finished", _("Erasure finished")

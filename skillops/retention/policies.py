@@ -11,7 +11,7 @@ from skillops.core import times
 from skillops.core.errors import InvalidRequest
 from skillops.core.times import DAY, HOUR
 from skillops.retention import copies, queries
-from skillops.retention.models import Retention
+from skillops.retention.models import Retention, RetentionAudit
 
 MAX_DAYS = 3650
 DAYS_FIELDS = ("trace_days", "rollup_days")
@@ -56,7 +56,11 @@ def update(*, project: Project, trace_days: int | None, rollup_days: int | None,
         policy.requested = policy.deleting
         policy.save()
         audit.record(
-            project=project, by=by, action="retention.changed", subject=project.subject, details=changes
+            project=project,
+            by=by,
+            action=RetentionAudit.RETENTION_CHANGED,
+            subject=project.subject,
+            details=changes,
         )
     return policy
 

@@ -13,7 +13,7 @@ from skillops import clock
 from skillops.accounts.models import AuditEntry, Project
 from skillops.accounts.roles import Actor
 from skillops.registry.models import Skill
-from skillops.rollouts.models import Event, Fetch
+from skillops.rollouts.models import Event, Fetch, RolloutAudit
 from skillops.rollouts.rule_sets import CacheKey, RuleSet
 
 RECORD_EVERY = timedelta(minutes=1)
@@ -74,7 +74,7 @@ def for_skills(project: Project, skills: Iterable[Skill]) -> dict[str, Enforceme
     entries = AuditEntry.objects.filter(
         project=project,
         subject__in={subject for named in subjects.values() for subject in named},
-        action__in=["group.changed", "group.removed"],
+        action__in=["group.changed", RolloutAudit.GROUP_REMOVED],
     )
     groups = dict(entries.values_list("subject").annotate(Max("at")).order_by())
     found = {}

@@ -6,7 +6,7 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
 from skillops import clock
-from skillops.accounts.models import AuditEntry, Project, User
+from skillops.accounts.models import AuditActions, AuditEntry, Project, User
 from skillops.definitions import names
 from skillops.registry.models import Skill
 from skillops.registry.release import Action, Release
@@ -147,3 +147,12 @@ class Fetch(models.Model):
 
     def __str__(self) -> str:
         return f"{self.by} at {self.at}"
+
+
+class RolloutAudit(AuditActions):
+    GROUP_REMOVED = "group.removed", _("Group deleted")
+    CHANGE_REQUESTED = "change.requested", _("Approval requested")
+    CHANGE_APPROVED = "change.approved", _("Change approved")
+    CHANGE_REJECTED = "change.rejected", _("Change rejected")
+    CHANGE_WITHDRAWN = "change.withdrawn", _("Change withdrawn")
+    CHANGE_VOID = "change.void", _("Change voided")

@@ -15,7 +15,7 @@ from skillops.registry import exposure, release, skills
 from skillops.registry.models import Skill
 from skillops.registry.release import Action, Release
 from skillops.rollouts import lookups, notifications, rebasing, summaries
-from skillops.rollouts.models import Change, Event, Group, Update
+from skillops.rollouts.models import Change, Event, Group, RolloutAudit, Update
 
 
 def write_release(
@@ -89,7 +89,7 @@ def remove_group(group: Group, *, by: audit.By, reason: str = "") -> None:
     entry = audit.record(
         project=group.project,
         by=by,
-        action="group.removed",
+        action=RolloutAudit.GROUP_REMOVED,
         subject=group.subject,
         reason=reason,
         details=summaries.list_details(group.members, (), "users"),
@@ -121,7 +121,7 @@ def open_request(change: Change) -> Change:
     change.base = lookups.precondition_digest(change)
     change.save()
     asked = {"asks": change.action, **summaries.request_details(change)}
-    _record_and_announce(change, "change.requested", change.requested_by, change.reason, asked)
+    _record_and_announce(change, RolloutAudit.CHANGE_REQUESTED, change.requested_by, change.reason, asked)
     return change
 
 

@@ -6,7 +6,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts import audit
 from skillops.accounts.models import Project
 from skillops.core.errors import Conflict, InvalidRequest, NotFound
-from skillops.telemetry.models import ErrorClass, ErrorRule
+from skillops.telemetry.models import ErrorClass, ErrorRule, TelemetryAudit
 
 MAX_PATTERN = 200
 # Every failure is tried against every rule while its trace is settled.
@@ -27,7 +27,10 @@ def set_rule(*, project: Project, pattern: str, error_class: str, by: audit.By) 
     rule = project.error_rules.update_or_create(pattern=pattern, defaults={"error_class": error_class})[0]
     if old is None or old.error_class != error_class:
         _record(
-            rule, "error_rule.set", by, audit.change(old.error_class, error_class) if old else error_class
+            rule,
+            TelemetryAudit.ERROR_RULE_SET,
+            by,
+            audit.change(old.error_class, error_class) if old else error_class,
         )
     return rule
 
@@ -36,7 +39,7 @@ def set_rule(*, project: Project, pattern: str, error_class: str, by: audit.By) 
 def remove_rule(*, project: Project, rule_id: int, by: audit.By) -> None:
     if (rule := project.error_rules.select_for_update().filter(id=rule_id).first()) is None:
         raise NotFound(_("This project has no error rule %d.") % rule_id)
-    _record(rule, "error_rule.removed", by, rule.error_class)
+    _record(rule, TelemetryAudit.ERROR_RULE_REMOVED, by, rule.error_class)
     rule.delete()
 
 

@@ -1,7 +1,7 @@
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from skillops.accounts.models import Project
+from skillops.accounts.models import AuditActions, Project
 
 
 class Currency(models.TextChoices):
@@ -98,3 +98,11 @@ class Resettlement(models.Model):
         if self.state == ResettlementState.DONE:
             return 1
         return min(self.done_spans / self.total_spans, 0.99) if self.total_spans else 0
+
+
+class TelemetryAudit(AuditActions):
+    PRICE_SET = "price.set", _("Price set")
+    PRICE_REMOVED = "price.removed", _("Price removed")
+    ERROR_RULE_SET = "error_rule.set", _("Error rule set")
+    ERROR_RULE_REMOVED = "error_rule.removed", _("Error rule removed")
+    REPROCESSING_REQUESTED = "resettlement.requested", _("Reprocessing requested")

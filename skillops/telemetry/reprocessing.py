@@ -11,7 +11,7 @@ from skillops.accounts.models import Project
 from skillops.core.times import HOUR, to_datetime
 from skillops.storage.clickhouse import client
 from skillops.telemetry import periods
-from skillops.telemetry.models import Resettlement, ResettlementState
+from skillops.telemetry.models import Resettlement, ResettlementState, TelemetryAudit
 from skillops.telemetry.stored_spans import TraceHour
 
 _COVERED = """
@@ -42,7 +42,7 @@ def request(
     audit.record(
         project=project,
         by=by,
-        action="resettlement.requested",
+        action=TelemetryAudit.REPROCESSING_REQUESTED,
         subject=f"resettlement:{job.pk}",
         details={name: to_datetime(us, project.zone) for name, us in bounds.items() if us is not None},
     )

@@ -17,7 +17,7 @@ from skillops.core.errors import Conflict, InvalidRequest, TooLarge
 from skillops.masking.models import Remasking
 from skillops.quality.evals import case_fields, cases, contributions
 from skillops.quality.evals.case_masking import CaseMasker
-from skillops.quality.evals.models import Case, Contribution
+from skillops.quality.evals.models import Case, Contribution, EvalAudit
 
 REVISION_FIELDS = (*case_fields.ANSWER, "note", "trace_id", "user_id")
 
@@ -116,7 +116,7 @@ def import_rows(*, actor: Actor, rows: Iterable[Row], source: str = "") -> Impor
             audit.record(
                 project=actor.project,
                 by=actor.user,
-                action="case.imported",
+                action=EvalAudit.CASE_IMPORTED,
                 subject=f"project:{actor.project.slug}",
                 details={"file": source, "added": len(new), "first": new[0].pk, "last": new[-1].pk},
             )

@@ -19,7 +19,7 @@ from skillops.masking.models import Remasking
 from skillops.quality.evals import case_fields, contributions
 from skillops.quality.evals.case_fields import ANSWER, FIELDS
 from skillops.quality.evals.case_masking import CaseMasker
-from skillops.quality.evals.models import Case, Contribution
+from skillops.quality.evals.models import Case, Contribution, EvalAudit
 from skillops.quality.review.models import Verdict
 
 MAX_CASES = 10_000
@@ -50,7 +50,7 @@ def add(*, actor: Actor, batch: str = "", **given: Any) -> Case:
     require_capacity(actor.project, 1)
     case = actor.project.cases.create(**fields, digest=case_fields.digest(fields), created_by=actor.user)
     contributions.origin(case, fields, given, batch).save()
-    _audit(actor, case, "case.added", audit.snapshot(case, AUDITED_FIELDS))
+    _audit(actor, case, EvalAudit.CASE_ADDED, audit.snapshot(case, AUDITED_FIELDS))
     return case
 
 
@@ -107,7 +107,7 @@ def remove(*, actor: Actor, case_id: int, base: Mapping[str, Any] | None = None,
     lock_for_edit(actor)
     case = get(actor.project, case_id)
     _refuse_if_changed(case, audit.changes(_as_read(case, base or {}), audit.snapshot(case, FIELDS)))
-    _audit(actor, case, "case.deleted", audit.snapshot(case, AUDITED_FIELDS), reason)
+    _audit(actor, case, EvalAudit.CASE_DELETED, audit.snapshot(case, AUDITED_FIELDS), reason)
     case.delete()
 
 
@@ -156,7 +156,9 @@ def undo_verdict(*, actor: Actor, batch: str) -> None:
                 actor, case, contributions.rebuild_fields(case, list(case.contributions.all())), undone=batch
             )
         else:
-            _audit(actor, case, "case.deleted", audit.snapshot(case, AUDITED_FIELDS) | {"undone": batch})
+            _audit(
+                actor, case, EvalAudit.CASE_DELETED, audit.snapshot(case, AUDITED_FIELDS) | {"undone": batch}
+            )
             case.delete()
 
 
@@ -188,7 +190,7 @@ def revise(actor: Actor, case: Case, given: Mapping[str, Any], **cause: object) 
     details = {name: changes[name] for name in AUDITED_FIELDS if name in changes}
     if edited := [name for name in changes if name not in AUDITED_FIELDS]:
         details["edited"] = edited
-    _audit(actor, case, "case.changed", details | cause)
+    _audit(actor, case, EvalAudit.CASE_CHANGED, details | cause)
     return list(changes)
 
 

@@ -6,7 +6,7 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
 from skillops import clock
-from skillops.accounts.models import Project, User
+from skillops.accounts.models import AuditActions, Project, User
 from skillops.registry.models import Version
 
 
@@ -240,3 +240,12 @@ class Override(models.Model):
 
     def __str__(self) -> str:
         return f"override of {self.run}"
+
+
+class EvalAudit(AuditActions):
+    CASE_ADDED = "case.added", _("Case added")
+    CASE_CHANGED = "case.changed", _("Case changed")
+    CASE_DELETED = "case.deleted", _("Case deleted")
+    CASE_IMPORTED = "case.imported", _("Cases imported")
+    ROUTER_CHANGED = "router.changed", _("Eval router changed")
+    EVAL_OVERRIDDEN = "eval.overridden", _("Eval overridden")

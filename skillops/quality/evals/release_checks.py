@@ -13,7 +13,7 @@ from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import Conflict, Forbidden, InvalidRequest
 from skillops.quality.evals import runs
 from skillops.quality.evals.catalogues import LiveSetup
-from skillops.quality.evals.models import Outcome, Override, Run
+from skillops.quality.evals.models import EvalAudit, Outcome, Override, Run
 from skillops.registry import exposure, skills
 from skillops.registry.models import Skill, Version
 from skillops.registry.release import Release
@@ -95,7 +95,7 @@ def override(*, actor: Actor, run_id: int, reason: str) -> Run:
     audit.record(
         project=actor.project,
         by=actor.user,
-        action="eval.overridden",
+        action=EvalAudit.EVAL_OVERRIDDEN,
         subject=f"skill:{run.changed[0]}",
         reason=reason,
         details={"eval": run.pk, "result": run.result, "broken": run.broken},

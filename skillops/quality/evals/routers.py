@@ -14,7 +14,7 @@ from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import InvalidRequest
 from skillops.quality.evals import offline_router, remote_router, runs, worker
 from skillops.quality.evals.catalogues import LiveSetup
-from skillops.quality.evals.models import Case, Router, Run
+from skillops.quality.evals.models import Case, EvalAudit, Router, Run
 from skillops.quality.evals.scoring import Reply
 
 # Never the key.
@@ -40,7 +40,11 @@ def change(*, actor: Actor, **fields: Any) -> tuple[Router, Run | None]:
     if not details:
         return old, None
     audit.record(
-        project=actor.project, by=actor.user, action="router.changed", subject="router:evals", details=details
+        project=actor.project,
+        by=actor.user,
+        action=EvalAudit.ROUTER_CHANGED,
+        subject="router:evals",
+        details=details,
     )
     if new.identity == old.identity:
         new.pk = old.pk

@@ -2,7 +2,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from skillops import clock
-from skillops.accounts.models import Project, User
+from skillops.accounts.models import AuditActions, Project, User
 from skillops.quality.suspects.models import Choice
 
 
@@ -86,3 +86,7 @@ class Lease(models.Model):
 
     def __str__(self) -> str:
         return f"{self.user} has {self.item}"
+
+
+class ReviewAudit(AuditActions):
+    VERDICT_UNDONE = "verdict.undone", _("Verdict undone")

@@ -20,7 +20,7 @@ from skillops.masking.models import Remasking
 from skillops.quality.evals import case_fields, cases, runs, skill_names
 from skillops.quality.evals.case_masking import CaseMasker
 from skillops.quality.evals.models import Case
-from skillops.quality.review.models import CaseVerdict, Verdict
+from skillops.quality.review.models import CaseVerdict, ReviewAudit, Verdict
 from skillops.quality.suspects import choices
 from skillops.quality.suspects.models import Choice, Suspect
 from skillops.quality.suspects.weeks import Week
@@ -243,7 +243,7 @@ def undo(*, actor: Actor, batch: str) -> None:
     audit.record(
         project=project,
         by=actor.user,
-        action="verdict.undone",
+        action=ReviewAudit.VERDICT_UNDONE,
         subject=f"verdict:{batch}",
         details={"kind": first.kind, "given_by": str(first.by), "calls": given.calls},
     )

@@ -8,7 +8,7 @@ from skillops.registry import exposure, skills
 from skillops.registry.models import Skill
 from skillops.registry.release import Action, Release, Stage
 from skillops.rollouts import lookups
-from skillops.rollouts.models import Change, Event
+from skillops.rollouts.models import Change, Event, RolloutAudit
 
 
 def _members_as_requested(change: Change, groups: Collection[str]) -> dict[str, set[str]]:
@@ -20,7 +20,7 @@ def _members_as_requested(change: Change, groups: Collection[str]) -> dict[str, 
     later = change.project.audit_entries.filter(
         id__gt=_request_entry(change),
         subject__in=[f"group:{name}" for name in groups],
-        action__in=[Action.SET_GROUP, "group.removed"],
+        action__in=[Action.SET_GROUP, RolloutAudit.GROUP_REMOVED],
     )
     for subject, details in later.order_by("-id").values_list("subject", "details"):
         users = found[subject.removeprefix("group:")]
@@ -42,7 +42,9 @@ def _rollouts_as_requested(change: Change) -> list[tuple[Skill, Release]]:
 def _request_entry(change: Change) -> int:
     if updates := change.updates:
         return updates[-1].entry
-    entries = change.project.audit_entries.filter(action="change.requested", subject=change.subject)
+    entries = change.project.audit_entries.filter(
+        action=RolloutAudit.CHANGE_REQUESTED, subject=change.subject
+    )
     return entries.values_list("id", flat=True).get(details__change=change.pk)
 
 

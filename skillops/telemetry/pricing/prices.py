@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from skillops.accounts import audit
 from skillops.accounts.models import Project
 from skillops.core.errors import InvalidRequest, NotFound
-from skillops.telemetry.models import Currency, Price
+from skillops.telemetry.models import Currency, Price, TelemetryAudit
 from skillops.telemetry.pricing import price_book
 from skillops.telemetry.queries import costs
 from skillops.telemetry.scope import Scope
@@ -53,7 +53,9 @@ def set_price(
     price = Price.objects.update_or_create(project=project, model=name, defaults=values)[0]
     now = audit.snapshot(price, AUDITED)
     if details := audit.changes(audit.snapshot(old, AUDITED), now) if old else now:
-        audit.record(project=project, by=by, action="price.set", subject=f"price:{name}", details=details)
+        audit.record(
+            project=project, by=by, action=TelemetryAudit.PRICE_SET, subject=f"price:{name}", details=details
+        )
     return price
 
 
@@ -64,7 +66,11 @@ def remove_price(*, project: Project, model: str, by: audit.By) -> None:
         raise NotFound(_("This project has no price of its own for %s.") % model)
     details = audit.snapshot(price, AUDITED)
     audit.record(
-        project=project, by=by, action="price.removed", subject=f"price:{price.model}", details=details
+        project=project,
+        by=by,
+        action=TelemetryAudit.PRICE_REMOVED,
+        subject=f"price:{price.model}",
+        details=details,
     )
     price.delete()
 
