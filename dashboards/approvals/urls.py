@@ -1,6 +1,6 @@
 from django.urls import path
 
-from dashboards.approvals import api, review_api, views
+from dashboards.approvals import api, views
 
 project_pages = [
     path("changes", views.inbox, name="approvals"),
@@ -9,7 +9,7 @@ project_pages = [
 api_routes = [
     path("changes", api.Changes.as_view(), name="changes"),
     path("changes/<int:change_id>", api.ChangeDetail.as_view(), name="change"),
-    path("changes/<int:change_id>/review", review_api.Review.as_view(), name="change-review"),
+    path("changes/<int:change_id>/review", api.Review.as_view(), name="change-review"),
     path("changes/<int:change_id>/approve", api.Approve.as_view(), name="change-approve"),
     path("changes/<int:change_id>/reject", api.Reject.as_view(), name="change-reject"),
     path("changes/<int:change_id>/withdraw", api.Withdraw.as_view(), name="change-withdraw"),

@@ -6,7 +6,7 @@ from django.http import HttpResponse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from dashboards.approvals.review_api import SHOWN
+from dashboards.approvals.api import SHOWN
 from dashboards.common.pages import Visit, page
 from skillops.definitions.risk import Risk
 from skillops.guard import skill_health

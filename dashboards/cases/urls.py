@@ -1,6 +1,6 @@
 from django.urls import path
 
-from dashboards.cases import api, suggestions_api, views
+from dashboards.cases import api, views
 
 project_pages = [
     path("cases", views.listing, name="cases"),
@@ -12,7 +12,7 @@ api_routes = [
     path("cases.jsonl", api.CasesAsLines.as_view(), name="cases-jsonl"),
     path("cases/import", api.Import.as_view(), name="cases-import"),
     path("cases/sets", api.Sets.as_view(), name="cases-sets"),
-    path("cases/sample", suggestions_api.Sample.as_view(), name="cases-sample"),
+    path("cases/sample", api.Sample.as_view(), name="cases-sample"),
     path("cases/<int:case_id>", api.CaseDetail.as_view(), name="case"),
-    path("cases/<int:case_id>/similar", suggestions_api.Similar.as_view(), name="case-similar"),
+    path("cases/<int:case_id>/similar", api.Similar.as_view(), name="case-similar"),
 ]

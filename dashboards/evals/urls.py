@@ -1,6 +1,6 @@
 from django.urls import path
 
-from dashboards.evals import api, router_api, views
+from dashboards.evals import api, views
 
 project_pages = [
     path("evals", views.evals, name="evals"),
@@ -14,6 +14,6 @@ api_routes = [
     path("evals/<int:run_id>/cases", api.Outcomes.as_view(), name="eval-cases"),
     path("evals/<int:run_id>/repeat", api.Repeat.as_view(), name="eval-repeat"),
     path("evals/<int:run_id>/override", api.Overriding.as_view(), name="eval-override"),
-    path("router", router_api.RouterDetail.as_view(), name="router"),
-    path("router/test", router_api.RouterTest.as_view(), name="router-test"),
+    path("router", api.RouterDetail.as_view(), name="router"),
+    path("router/test", api.RouterTest.as_view(), name="router-test"),
 ]

@@ -14,7 +14,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from dashboards.assignment.api import EnforcementSerializer
-from dashboards.rollouts.serializers import GovernedView, Reasoned
+from dashboards.rollouts.serializers import GovernanceView, ReasonField
 from skillops.accounts.roles import Right
 from skillops.api import parsing
 from skillops.api.fields import NullIfEmptyField, StoredJSONField
@@ -35,7 +35,7 @@ class StepSerializer(serializers.Serializer):
     percent = serializers.FloatField(required=False)
 
 
-class Multiple(serializers.FloatField):
+class MultipleField(serializers.FloatField):
     def __init__(self) -> None:
         super().__init__(min_value=1.1, max_value=1000, required=False, allow_null=True)
 
@@ -49,8 +49,8 @@ class Multiple(serializers.FloatField):
 class LimitsSerializer(serializers.Serializer):
     """The multiples of the stable version's figures at which the guard rolls back. Null means never."""
 
-    latency = Multiple()
-    cost = Multiple()
+    latency = MultipleField()
+    cost = MultipleField()
 
 
 class ReleaseSerializer(serializers.Serializer):
@@ -74,7 +74,7 @@ class ReleaseSerializer(serializers.Serializer):
     internal_group = serializers.CharField()
 
 
-class Lines(serializers.ListField):
+class LinesField(serializers.ListField):
     """A list, which a form may send as one text with an item on each line."""
 
     def get_value(self, dictionary: Any) -> Any:
@@ -87,11 +87,11 @@ class Lines(serializers.ListField):
 class SkillDetailsSerializer(serializers.Serializer):
     display_name = serializers.CharField(required=False, allow_blank=True, max_length=200)
     owner = serializers.CharField(required=False, allow_blank=True, max_length=200)
-    systems = Lines(child=serializers.CharField(max_length=200), required=False, max_length=100)
+    systems = LinesField(child=serializers.CharField(max_length=200), required=False, max_length=100)
     launch_date = serializers.DateField(required=False, allow_null=True)
 
 
-class SkillEditSerializer(SkillDetailsSerializer, Reasoned):
+class SkillEditSerializer(SkillDetailsSerializer, ReasonField):
     pass
 
 
@@ -141,13 +141,13 @@ class VersionSerializer(serializers.Serializer):
     created_at = serializers.DateTimeField()
 
 
-class Authored(Reasoned):
+class AuthorFields(ReasonField):
     author = serializers.CharField(
         default="", allow_blank=True, max_length=254, help_text="The person behind a push from CI."
     )
 
 
-class Skills(GovernedView):
+class Skills(GovernanceView):
     read_right = Right.POLL
 
     @extend_schema(
@@ -158,7 +158,7 @@ class Skills(GovernedView):
         return page(request, self.project.skills.all(), SkillSerializer)
 
 
-class SkillDetail(GovernedView):
+class SkillDetail(GovernanceView):
     read_right = Right.POLL
 
     @extend_schema(tags=TAGS, responses=SkillSerializer)
@@ -195,7 +195,7 @@ class ManifestParser(parsers.BaseParser):
         )
 
 
-class Versions(GovernedView):
+class Versions(GovernanceView):
     parser_classes = [ManifestParser, parsers.MultiPartParser]
 
     @extend_schema(
@@ -208,13 +208,13 @@ class Versions(GovernedView):
 
     @extend_schema(
         tags=TAGS,
-        parameters=[Authored],
+        parameters=[AuthorFields],
         request=OpenApiTypes.OBJECT,
         responses={200: VersionSerializer, 201: VersionSerializer},
     )
     def post(self, request: Request, name: str) -> Response:
         """Register a manifest, which exposes nothing. A repeat is 200, and an edit 409."""
-        query = validated(Authored, request.query_params)
+        query = validated(AuthorFields, request.query_params)
         body = request.data.dict() if isinstance(request.data, QueryDict) else request.data
         if body == {}:
             raise InvalidRequest(
@@ -230,7 +230,7 @@ class Versions(GovernedView):
         return Response(VersionSerializer(done.version).data, 201 if created else 200)
 
 
-class VersionDetail(GovernedView):
+class VersionDetail(GovernanceView):
     read_right = Right.POLL
 
     @extend_schema(tags=TAGS, responses=VersionSerializer)

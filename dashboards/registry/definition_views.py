@@ -12,7 +12,7 @@ from dashboards.audit import views
 from dashboards.common import filter_bar
 from dashboards.common import tiles as headline
 from dashboards.common.pages import Visit, page
-from dashboards.registry import drift as registry_drift
+from dashboards.drift import views as registry_drift
 from skillops.accounts import addresses
 from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.definitions import diff, names, risk, schema_table

@@ -1,6 +1,9 @@
 from django.urls import path
 
-from dashboards.registry import api, baseline_api, baseline_views, definition_views, definitions_api, views
+from dashboards.baseline import api as baseline_api
+from dashboards.baseline import views as baseline_views
+from dashboards.push import api as definitions_api
+from dashboards.registry import api, definition_views, views
 
 project_pages = [
     path("registry", views.registry, name="registry"),

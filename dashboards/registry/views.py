@@ -8,8 +8,8 @@ from django.http import HttpResponse, QueryDict
 from dashboards.common import filter_bar, tiles
 from dashboards.common.pages import Visit, page
 from dashboards.common.scope_query import NONE
+from dashboards.drift import views as drift
 from dashboards.overview import views
-from dashboards.registry import drift
 from skillops.accounts import addresses
 from skillops.core.errors import Unavailable
 from skillops.definitions import source_files

@@ -1,6 +1,9 @@
 from django.urls import path
 
-from dashboards.review import api, report_api, report_views, suspects_api, verdicts_api, views
+from dashboards.review import api, views
+from dashboards.suspects import api as suspects_api
+from dashboards.weekly_report import api as report_api
+from dashboards.weekly_report import views as report_views
 
 project_pages = [
     path("review", views.review, name="review"),
@@ -17,7 +20,7 @@ api_routes = [
     path("review/report", report_api.Report.as_view(), name="review-report"),
     path("review/report/markdown", report_api.ReportMarkdown.as_view(), name="review-report-markdown"),
     path("review/report/send", report_api.ReportSending.as_view(), name="review-report-send"),
-    path("verdicts", verdicts_api.Verdicts.as_view(), name="verdicts"),
-    path("verdicts/<str:batch>", verdicts_api.VerdictDetail.as_view(), name="verdict"),
-    path("verdicts/<str:batch>/case", verdicts_api.VerdictCase.as_view(), name="verdict-case"),
+    path("verdicts", api.Verdicts.as_view(), name="verdicts"),
+    path("verdicts/<str:batch>", api.VerdictDetail.as_view(), name="verdict"),
+    path("verdicts/<str:batch>/case", api.VerdictCase.as_view(), name="verdict-case"),
 ]

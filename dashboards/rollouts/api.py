@@ -14,19 +14,20 @@ from rest_framework.utils.html import parse_html_list
 from dashboards.registry.api import LimitsSerializer, ReleaseSerializer, SkillSerializer
 from dashboards.rollouts.serializers import (
     Asking,
-    Columned,
-    GovernedView,
+    GovernanceView,
     HeldSerializer,
+    IdListOptions,
     OutcomeSerializer,
-    UserIds,
+    UserIdsField,
     held,
     outcome,
 )
 from skillops.api.paging import Paging, page, page_schema, validated
+from skillops.core.errors import InvalidRequest
 from skillops.definitions import risk
 from skillops.registry import skills
 from skillops.registry.release import Action, Stage, Step
-from skillops.rollouts import control, summaries
+from skillops.rollouts import control, list_previews, summaries
 from skillops.rollouts.approval_gate import ActionResult
 from skillops.rollouts.models import Event
 from skillops.rollouts.whitelists import id_lists
@@ -63,8 +64,8 @@ class NextStepSerializer(serializers.Serializer):
         return attrs | {"step": Step(attrs["stage"], float(percent))}
 
 
-class AudienceSerializer(Asking, Columned):
-    whitelist = UserIds(required=False, help_text="User ids, used as `mode` says. Absent leaves them.")
+class AudienceSerializer(Asking, IdListOptions):
+    whitelist = UserIdsField(required=False, help_text="User ids, used as `mode` says. Absent leaves them.")
     groups = serializers.ListField(
         child=serializers.CharField(max_length=200, allow_blank=True), required=False, max_length=100
     )
@@ -127,8 +128,8 @@ class RatingSerializer(Asking):
 
 
 class WhitelistSerializer(serializers.Serializer):
-    whitelist = UserIds()
-    groups = UserIds()
+    whitelist = UserIdsField()
+    groups = UserIdsField()
     internal_group = serializers.CharField()
     whitelist_off = serializers.BooleanField()
 
@@ -148,7 +149,7 @@ class EventSerializer(serializers.Serializer):
         return summaries.event(event)
 
 
-class ReleaseView(GovernedView):
+class ReleaseView(GovernanceView):
     def answer(self, name: str, result: ActionResult, notes: Sequence[str] = ()) -> Response:
         return held(result, notes) or Response(
             {**SkillSerializer(skills.named(self.project, name)).data, **outcome(result, notes)}
@@ -218,9 +219,70 @@ class Whitelist(ReleaseView):
         return self.answer(name, control.set_audience(self.ask(name, body), body["audience"]), body["notes"])
 
 
-class History(GovernedView):
+class History(GovernanceView):
     @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(EventSerializer))
     def get(self, request: Request, name: str) -> Response:
         """What has happened to the skill's release, newest first."""
         events = skills.named(self.project, name).events.select_related("entry")
         return page(request, events.order_by("-id"), EventSerializer)
+
+
+class WhitelistDraftSerializer(IdListOptions):
+    skill = serializers.CharField(default="", allow_blank=True, max_length=200)
+    group = serializers.CharField(
+        default="", allow_blank=True, max_length=200, help_text="It need not exist."
+    )
+    whitelist = UserIdsField(required=False)
+    members = UserIdsField(
+        required=False, help_text="Another name for `whitelist`, as a group's route has it."
+    )
+    groups = serializers.ListField(
+        child=serializers.CharField(max_length=200, allow_blank=True),
+        required=False,
+        max_length=100,
+        help_text="The groups that a skill's whitelist would name, which bear on `needs_approval`.",
+    )
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if bool(attrs["skill"]) == bool(attrs["group"]):
+            raise InvalidRequest(_("Name either a skill or a group."), field="skill")
+        if ("whitelist" in attrs) == ("members" in attrs):
+            raise InvalidRequest(
+                _("Give the user ids as either `whitelist` or `members`."), field="whitelist"
+            )
+        field = "whitelist" if "whitelist" in attrs else "members"
+        return attrs | {"reading": id_lists.parse(attrs[field], column=attrs["column"], field=field)}
+
+
+def _texts(**options: Any) -> serializers.ListField:
+    return serializers.ListField(child=serializers.CharField(), **options)
+
+
+class WhitelistPreviewSerializer(serializers.Serializer):
+    ids = _texts(help_text="The whole list that results.")
+    added = _texts()
+    removed = _texts()
+    never_seen = _texts(
+        allow_null=True, help_text="In no trace of the project. Null while ClickHouse is down."
+    )
+    notes = _texts(help_text="What was skipped or assumed.")
+    needs_approval = serializers.BooleanField(
+        help_text="Whether the additions would wait for a second person."
+    )
+    revision = serializers.IntegerField(
+        help_text="Of the skill or group. Send it with `ids`, so that saving undoes nobody's later change."
+    )
+
+
+class WhitelistPreview(GovernanceView):
+    @extend_schema(tags=["rollouts"], request=WhitelistDraftSerializer, responses=WhitelistPreviewSerializer)
+    def post(self, request: Request) -> Response:
+        """What saving these users as a skill's whitelist, or as a group, would do. It changes nothing."""
+        body = validated(WhitelistDraftSerializer, request.data)
+        if body["group"]:
+            preview = list_previews.for_group(self.project, body["group"], body["reading"], body["mode"])
+        else:
+            groups = [name for name in body["groups"] if name] if "groups" in body else None
+            skill = skills.named(self.project, body["skill"])
+            preview = list_previews.for_skill(skill, body["reading"], body["mode"], groups)
+        return Response(WhitelistPreviewSerializer(preview).data)

@@ -19,11 +19,11 @@ from skillops.rollouts.approvals import briefings
 from skillops.rollouts.whitelists import id_lists
 
 
-class Reasoned(serializers.Serializer):
+class ReasonField(serializers.Serializer):
     reason = serializers.CharField(default="", allow_blank=True, max_length=2000)
 
 
-class Asking(Reasoned):
+class Asking(ReasonField):
     revision = serializers.IntegerField(
         required=False,
         help_text="The skill's `revision` as you read it. If it has changed, the answer is 409.",
@@ -47,7 +47,7 @@ class HeldSerializer(OutcomeSerializer):
 
 
 @extend_schema_field({"oneOf": [{"type": "array", "items": {"type": "string"}}, {"type": "string"}]})
-class UserIds(serializers.Field):
+class UserIdsField(serializers.Field):
     """A list, or text or a file as people have them. `whitelists.examine` makes sense of it."""
 
     def get_value(self, dictionary: Any) -> Any:
@@ -72,7 +72,7 @@ class UserIds(serializers.Field):
         return sorted(value)
 
 
-class Columned(serializers.Serializer):
+class IdListOptions(serializers.Serializer):
     column = serializers.CharField(
         default="",
         allow_blank=True,
@@ -84,7 +84,7 @@ class Columned(serializers.Serializer):
     )
 
 
-class GovernedView(ProjectView):
+class GovernanceView(ProjectView):
     write_right = Right.EDIT
     body_limits = BodyLimits(2 * id_lists.MAX_MIB, 2 * id_lists.MAX_VALUES)
 

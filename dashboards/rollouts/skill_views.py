@@ -8,7 +8,8 @@ from django.utils.translation import gettext as _
 
 from dashboards.assignment.api import DecisionQuery
 from dashboards.common.pages import Visit, page
-from dashboards.rollouts import controls, group_views, stages
+from dashboards.groups import views
+from dashboards.rollouts import controls, stages
 from dashboards.rollouts.api import RolloutSerializer
 from skillops import clock
 from skillops.core.errors import InvalidRequest, NotFound
@@ -60,7 +61,7 @@ def rollout(visit: Visit, name: str) -> HttpResponse:
         unknown_version=wanted if wanted not in risks else "",
         reached=controls.reached(release),
         stages=Stage.choices,
-        ids=group_views.excerpt(release.whitelist),
+        ids=views.excerpt(release.whitelist),
         groups=sizes,
         internal_size=sizes.get(release.internal_group, 0),
         enforcement=enforcement.for_skill(skill),

@@ -1,6 +1,9 @@
 from django.urls import path
 
-from dashboards.rollouts import api, group_views, groups_api, guard_api, skill_views, views, whitelists_api
+from dashboards.groups import api as groups_api
+from dashboards.groups import views as group_views
+from dashboards.guard import api as guard_api
+from dashboards.rollouts import api, skill_views, views
 from skillops.registry.release import Action
 
 project_pages = [
@@ -29,8 +32,8 @@ api_routes = [
     ),
     path("skills/<str:name>/risk", api.Rating.as_view(), name="skill-risk"),
     path("skills/<str:name>/history", api.History.as_view(), name="skill-history"),
-    path("skills/<str:name>/guard", guard_api.Verdict.as_view(), name="skill-guard"),
-    path("whitelists/preview", whitelists_api.Preview.as_view(), name="whitelists-preview"),
+    path("skills/<str:name>/guard", guard_api.Guard.as_view(), name="skill-guard"),
+    path("whitelists/preview", api.WhitelistPreview.as_view(), name="whitelists-preview"),
     path("groups", groups_api.Groups.as_view(), name="groups"),
     path("groups/<str:name>", groups_api.GroupDetail.as_view(), name="group"),
 ]

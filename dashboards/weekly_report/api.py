@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from dashboards.registry.serializers import DiffSerializer
-from dashboards.review.verdicts_api import TAGS, OfWeek, ReviewView
+from dashboards.review.api import TAGS, ReviewView, WeekQuery
 from skillops.api.fields import NullIfEmptyField
 from skillops.api.paging import validated
 from skillops.quality.review import rate, report, report_text
@@ -78,18 +78,18 @@ class ReportSentSerializer(serializers.Serializer):
 
 
 class Report(ReviewView):
-    @extend_schema(tags=TAGS, parameters=[OfWeek], responses=WeeklyReportSerializer)
+    @extend_schema(tags=TAGS, parameters=[WeekQuery], responses=WeeklyReportSerializer)
     def get(self, request: Request) -> Response:
         """The week's mis-route rate, its worst pairs, and the description changes that came before them."""
-        week = self.week(validated(OfWeek, request.query_params))
+        week = self.week(validated(WeekQuery, request.query_params))
         return Response(WeeklyReportSerializer(report.build(self.project, week)).data)
 
 
 class ReportMarkdown(ReviewView):
-    @extend_schema(tags=TAGS, parameters=[OfWeek], responses={(200, "text/markdown"): str})
+    @extend_schema(tags=TAGS, parameters=[WeekQuery], responses={(200, "text/markdown"): str})
     def get(self, request: Request) -> HttpResponse:
         """The weekly report as a Markdown file."""
-        week = self.week(validated(OfWeek, request.query_params))
+        week = self.week(validated(WeekQuery, request.query_params))
         return HttpResponse(
             report_text.markdown(self.project, report.build(self.project, week)),
             content_type="text/markdown; charset=utf-8",
@@ -98,10 +98,10 @@ class ReportMarkdown(ReviewView):
 
 
 class ReportSending(ReviewView):
-    @extend_schema(tags=TAGS, request=OfWeek, responses={202: ReportSentSerializer})
+    @extend_schema(tags=TAGS, request=WeekQuery, responses={202: ReportSentSerializer})
     def post(self, request: Request) -> Response:
         """Send a summary to the destinations that take `reports`. If none does, the answer is 409."""
-        taken = report_text.send(actor=self.actor, week=self.week(validated(OfWeek, request.data)))
+        taken = report_text.send(actor=self.actor, week=self.week(validated(WeekQuery, request.data)))
         detail = ngettext(
             "The report is on its way to %(n)d destination.",
             "The report is on its way to %(n)d destinations.",

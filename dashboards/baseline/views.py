@@ -6,7 +6,7 @@ from typing import Any
 from django.http import HttpResponse
 
 from dashboards.common.pages import Visit, page
-from dashboards.registry import drift as registry_drift
+from dashboards.drift import views
 from skillops.accounts import addresses, invitations
 from skillops.core.errors import Unavailable
 from skillops.definitions import risk
@@ -71,7 +71,7 @@ def _choices(visit: Visit) -> dict[str, Any]:
     entries = skill_list.entries(project, day_one.eligible_skills(project))
     return {
         "rows": [Row(one, seen.get(one.skill.name, {})) for one in entries],
-        "route": registry_drift.adoption(visit, "baseline"),
+        "route": views.adoption(visit, "baseline"),
         "has_second_approver": approvers.has_second_approver(project, visit.actor.user),
         "no_health": no_health,
         "start_us": visit.scope.start_us,

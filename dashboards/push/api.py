@@ -14,7 +14,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.registry.api import TAGS, Authored
+from dashboards.registry.api import TAGS, AuthorFields
 from dashboards.registry.serializers import DiffSerializer
 from skillops.accounts import addresses
 from skillops.accounts.roles import Right
@@ -29,7 +29,7 @@ from skillops.publishing import export, push_messages, pushes
 from skillops.registry import skills
 
 # Base64 and JSON's escapes make a file larger.
-FOR_FILES = BodyLimits(mib=2 * source_files.MAX_BYTES >> 20)
+FILE_BODY_LIMITS = BodyLimits(mib=2 * source_files.MAX_BYTES >> 20)
 
 
 class DefinitionFileSerializer(serializers.Serializer):
@@ -38,7 +38,7 @@ class DefinitionFileSerializer(serializers.Serializer):
     encoding = serializers.ChoiceField(["text", "base64"], default="text")
 
 
-class PushOptions(Authored):
+class PushOptions(AuthorFields):
     dry_run = serializers.BooleanField(default=False)
     baseline = serializers.BooleanField(
         default=False, help_text="Record the versions as stable: an admin, once."
@@ -99,7 +99,7 @@ class PushReportSerializer(serializers.Serializer):
 
 class Push(ProjectView):
     write_right = Right.EDIT
-    body_limits = FOR_FILES
+    body_limits = FILE_BODY_LIMITS
 
     @extend_schema(
         tags=TAGS,
@@ -116,7 +116,7 @@ class Push(ProjectView):
             files = _uploaded(body["files"], body["paths"])
         else:
             body = validated(PushFilesSerializer, request.data)
-            files = list(map(_decoded, body["files"]))
+            files = list(map(decode_file, body["files"]))
         done = pushes.push(
             actor=self.actor,
             files=files,
@@ -152,7 +152,7 @@ def _uploaded(uploads: list[UploadedFile], paths: list[str]) -> list[SourceFile]
     ]
 
 
-def _decoded(file: dict[str, Any]) -> SourceFile:
+def decode_file(file: dict[str, Any]) -> SourceFile:
     try:
         text = file["content"]
         content = (

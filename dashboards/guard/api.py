@@ -130,7 +130,7 @@ class GuardSerializer(GuardReportSerializer):
     outlook = GuardOutlookSerializer(help_text="Whether the guard could see a rollout that started now.")
 
 
-class Verdict(ProjectView):
+class Guard(ProjectView):
     @extend_schema(tags=["rollouts"], responses=GuardSerializer)
     def get(self, request: Request, name: str) -> Response:
         """The candidate beside the stable version, and the guard's verdict."""

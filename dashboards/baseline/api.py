@@ -11,7 +11,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from dashboards.common import scope_query
-from dashboards.rollouts.serializers import GovernedView, Reasoned
+from dashboards.rollouts.serializers import GovernanceView, ReasonField
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.fields import NullIfEmptyField
@@ -53,7 +53,7 @@ class AdoptionSerializer(serializers.Serializer):
     skills = serializers.ListField(child=serializers.CharField(trim_whitespace=False), max_length=MAX_SKILLS)
 
 
-class Adopt(GovernedView):
+class Adopt(GovernanceView):
     @extend_schema(
         tags=TAGS, parameters=scope_query.PARAMETERS, request=AdoptionSerializer, responses=AdoptionSerializer
     )
@@ -74,7 +74,7 @@ class LiveSkillSerializer(serializers.Serializer):
     risk = serializers.ChoiceField(Risk.values, default="", allow_blank=True, help_text="Default: its own.")
 
 
-class BaselineSerializer(Reasoned):
+class BaselineSerializer(ReasonField):
     skills = serializers.ListField(child=LiveSkillSerializer(), max_length=MAX_SKILLS)
 
 

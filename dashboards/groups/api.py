@@ -6,12 +6,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from dashboards.rollouts.serializers import (
-    Columned,
-    GovernedView,
+    GovernanceView,
     HeldSerializer,
+    IdListOptions,
     OutcomeSerializer,
-    Reasoned,
-    UserIds,
+    ReasonField,
+    UserIdsField,
     held,
     outcome,
 )
@@ -24,7 +24,7 @@ TAGS = ["rollouts"]
 
 class GroupSerializer(serializers.Serializer):
     name = serializers.CharField()
-    members = UserIds()
+    members = UserIdsField()
     revision = serializers.IntegerField()
 
 
@@ -32,14 +32,14 @@ class ChangedGroupSerializer(GroupSerializer, OutcomeSerializer):
     """The group as the request left it."""
 
 
-class GroupMembersSerializer(GroupSerializer, Reasoned, Columned):
+class GroupMembersSerializer(GroupSerializer, ReasonField, IdListOptions):
     revision = serializers.IntegerField(
         required=False,
         help_text="The group's `revision` as you read it. 409 if it has changed.",
     )
 
 
-class Groups(GovernedView):
+class Groups(GovernanceView):
     @extend_schema(
         tags=TAGS, operation_id="groups_list", parameters=[Paging], responses=page_schema(GroupSerializer)
     )
@@ -72,14 +72,14 @@ class Groups(GovernedView):
         )
 
 
-class GroupDetail(GovernedView):
+class GroupDetail(GovernanceView):
     @extend_schema(tags=TAGS, responses=GroupSerializer)
     def get(self, request: Request, name: str) -> Response:
         """One group."""
         return Response(GroupSerializer(groups.named(self.project, name)).data)
 
-    @extend_schema(tags=TAGS, parameters=[Reasoned], responses={204: None})
+    @extend_schema(tags=TAGS, parameters=[ReasonField], responses={204: None})
     def delete(self, request: Request, name: str) -> Response:
         """Remove a group that no skill or pending request names."""
-        groups.remove(actor=self.actor, name=name, **validated(Reasoned, request.query_params))
+        groups.remove(actor=self.actor, name=name, **validated(ReasonField, request.query_params))
         return Response(status=204)
