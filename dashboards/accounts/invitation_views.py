@@ -34,7 +34,7 @@ def join(request: HttpRequest, key: str) -> HttpResponse:
         if posted and (user or form.is_valid()):
             joiner = user or form.save(commit=False)
             project = invitations.accept(key=key, user=joiner)
-            response = redirect(addresses.page_path(project))
+            response = redirect(addresses.page_path(project, "overview"))
             if not user:
                 login(request, joiner)
                 login_throttle.remember_browser(response, joiner)

@@ -90,7 +90,7 @@ class Invitations(ProjectView):
         invitation, key = invitations.create(
             actor=self.actor, **validated(InvitationSerializer, request.data)
         )
-        url = f"{addresses.base_url_for(request._request)}/join/{key}"
+        url = addresses.base_url_for(request._request) + addresses.route_path("join", key)
         return Response({**InvitationSerializer(invitation).data, "url": url}, 201)
 
 

@@ -100,5 +100,5 @@ def home(request: HttpRequest) -> HttpResponse:
     """The project made last, which after `serve --demo` is the demo."""
     assert isinstance(request.user, User)
     if project := projects.visible_to(request.user).order_by("id").last():
-        return redirect(addresses.page_path(project))
+        return redirect(addresses.page_path(project, "overview"))
     return error_pages.explain(request, Forbidden(_("You are not a member of any project. Ask an admin.")))

@@ -11,7 +11,7 @@ from dashboards.accounts import (
 )
 
 site_routes = [
-    path("", sign_in_views.home, name="overview"),
+    path("", sign_in_views.home, name="home"),
     path("sign-in", sign_in_views.sign_in, name="sign-in"),
     path("oidc/start", oidc_views.start, name="oidc-start"),
     path("oidc/connect", oidc_views.connect, name="oidc-connect"),

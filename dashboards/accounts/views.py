@@ -3,35 +3,35 @@
 from django.conf import settings
 from django.http import HttpResponse
 
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from skillops.accounts import invitations, projects, rate_limits, tokens, users
 from skillops.accounts.models import Role
 
 
 @page("settings")
-def general(visit: Visit) -> HttpResponse:
-    return visit.render("accounts/general.html", zones=projects.time_zones().values())
+def general(ctx: PageContext) -> HttpResponse:
+    return ctx.render("accounts/general.html", zones=projects.time_zones().values())
 
 
 @page("settings")
-def members(visit: Visit) -> HttpResponse:
-    everyone = users.members(visit.project)
-    return visit.render(
+def members(ctx: PageContext) -> HttpResponse:
+    everyone = users.members(ctx.project)
+    return ctx.render(
         "accounts/members.html",
         members=[(user, Role(role)) for user, role in sorted(everyone, key=lambda one: one[0].is_machine)],
         roles=[role for role in Role if role != Role.RUNTIME],
-        invitations=invitations.pending(visit.project) if visit.may["administer"] else [],
+        invitations=invitations.pending(ctx.project) if ctx.may["administer"] else [],
         days=invitations.DEFAULT_DAYS,
         max_days=invitations.MAX_DAYS,
     )
 
 
 @page("settings")
-def token_list(visit: Visit) -> HttpResponse:
-    return visit.render(
+def token_list(ctx: PageContext) -> HttpResponse:
+    return ctx.render(
         "accounts/tokens.html",
-        tokens=tokens.visible_to(visit.actor).reverse(),
-        roles=[Role(role) for role in tokens.grantable_roles(visit.actor)],
+        tokens=tokens.visible_to(ctx.actor).reverse(),
+        roles=[Role(role) for role in tokens.grantable_roles(ctx.actor)],
         default_limit=settings.TOKEN_RATE_LIMIT,
         max_limit=rate_limits.MAX_LIMIT,
     )

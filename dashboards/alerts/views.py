@@ -4,7 +4,7 @@ from django.conf import settings
 from django.db.models import Count, Q
 from django.http import HttpResponse
 
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from skillops.alerts import evaluation, outbox, rule_matching, thresholds
 from skillops.alerts.models import Destination, Direction, Rule, Target, Topic, usual_direction
 from skillops.core.errors import Unavailable
@@ -15,8 +15,8 @@ DELIVERY_ROWS = 10
 
 
 @page("alerts")
-def alerts(visit: Visit) -> HttpResponse:
-    project, query = visit.project, visit.request.GET
+def alerts(ctx: PageContext) -> HttpResponse:
+    project, query = ctx.project, ctx.request.GET
     rules = project.alert_rules.annotate(firing=Count("alerts", filter=Q(alerts__ended_us=None))).order_by(
         "id"
     )
@@ -30,17 +30,17 @@ def alerts(visit: Visit) -> HttpResponse:
     destinations = list(project.destinations.all())
     place = next((one for one in destinations if str(one.id) == query.get("destination")), None)
     if query.get("destination") == "new":
-        place = Destination(topics=Topic.values, language=visit.request.LANGUAGE_CODE)
+        place = Destination(topics=Topic.values, language=ctx.request.LANGUAGE_CODE)
     deliveries = outbox.project_deliveries(project)
     failing = deliveries.exclude(error="")
     ended = project.alerts.exclude(ended_us=None).order_by("-ended_us", "-id")
-    history, following = visit.paged(ended, HISTORY_ROWS)
-    return visit.render(
+    history, following = ctx.paged(ended, HISTORY_ROWS)
+    return ctx.render(
         "alerts/page.html",
         rules=[(rule, evaluation.HINDRANCE_LABELS.get(rule.hindrance)) for rule in rules],
         edited=edited,
         threshold=edited and thresholds.to_text(edited.threshold, edited.indicator.unit),
-        known=_known_names(visit) if edited else {},
+        known=_known_names(ctx) if edited else {},
         indicators=[
             (one, thresholds.EXAMPLES[one.unit], usual_direction(one.name)) for one in INDICATORS.values()
         ],
@@ -58,9 +58,9 @@ def alerts(visit: Visit) -> HttpResponse:
     )
 
 
-def _known_names(visit: Visit) -> dict[str, list[str]]:
+def _known_names(ctx: PageContext) -> dict[str, list[str]]:
     """Suggestions only: rules can be written while ClickHouse is down."""
     try:
-        return rule_matching.known_names(visit.project)
+        return rule_matching.known_names(ctx.project)
     except Unavailable:
         return {}

@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from dashboards.approvals.api import SHOWN
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from skillops.definitions.risk import Risk
 from skillops.guard import skill_health
 from skillops.quality.evals.catalogues import LiveSetup
@@ -28,46 +28,46 @@ WHEN = {
 
 
 @page("changes")
-def inbox(visit: Visit) -> HttpResponse:
-    own, others = briefings.split_pending(visit.actor)
-    ratings = first_ratings.waiting(visit.actor)
+def inbox(ctx: PageContext) -> HttpResponse:
+    own, others = briefings.split_pending(ctx.actor)
+    ratings = first_ratings.waiting(ctx.actor)
     listed_as_ratings = {one.request for one in ratings}
     own, others = ([one for one in part if one not in listed_as_ratings] for part in (own, others))
     closed = (
-        change_requests.in_project(visit.project)
+        change_requests.in_project(ctx.project)
         .exclude(state=Change.State.PENDING)
         .order_by("-closed_at", "-id")
     )
-    if visit.request.GET.get("mine"):
-        closed = closed.filter(requested_by=visit.actor.user)
-    shown, following = visit.paged(closed, PER_PAGE)
-    now = LiveSetup(visit.project)
+    if ctx.request.GET.get("mine"):
+        closed = closed.filter(requested_by=ctx.actor.user)
+    shown, following = ctx.paged(closed, PER_PAGE)
+    now = LiveSetup(ctx.project)
     evidence = {one: {"evidence": briefings.eval_evidence(one, now)} for one in (*own, *others)}
-    return visit.render(
+    return ctx.render(
         "approvals/inbox.html",
         ratings=ratings,
         may_confirm=any(not one.objection for one in ratings),
         own=[_row(one) | evidence[one] for one in own],
         others=[
-            _row(one) | evidence[one] | {"approvers": briefings.eligible_approvers(one, visit.actor)}
+            _row(one) | evidence[one] | {"approvers": briefings.eligible_approvers(one, ctx.actor)}
             for one in others
         ],
         closed=[_row(one) for one in shown],
         following=following,
-        announced=briefings.are_announced(visit.project),
+        announced=briefings.are_announced(ctx.project),
     )
 
 
 @page("changes")
-def change(visit: Visit, change_id: int) -> HttpResponse:
-    found = change_requests.find(visit.project, change_id)
-    review, most = briefings.build(found, visit.actor), None if visit.request.GET.get("all") else SHOWN
+def change(ctx: PageContext, change_id: int) -> HttpResponse:
+    found = change_requests.find(ctx.project, change_id)
+    review, most = briefings.build(found, ctx.actor), None if ctx.request.GET.get("all") else SHOWN
     terms = review.terms
-    return visit.render(
+    return ctx.render(
         "approvals/review.html",
         **_row(found),
         review=review,
-        standings=skill_health.for_skills(visit.project, review.affected_skills),
+        standings=skill_health.for_skills(ctx.project, review.affected_skills),
         terms=terms,
         open=found.state == Change.State.PENDING,
         # The guard watches rollouts, which neither a rating nor a stable version's return is.
@@ -80,7 +80,7 @@ def change(visit: Visit, change_id: int) -> HttpResponse:
             for one in review.rosters
         ],
         joins=[(one, summaries.current_audience(one.release), WHEN[one.when]) for one in review.joins],
-        announced=briefings.are_announced(visit.project),
+        announced=briefings.are_announced(ctx.project),
     )
 
 

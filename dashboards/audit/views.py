@@ -5,7 +5,7 @@ from django.utils.translation import gettext as _
 from rest_framework.exceptions import ValidationError
 
 from dashboards.audit.api import AuditQuery
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from skillops.accounts import audit
 from skillops.accounts.models import AuditEntry
 from skillops.api.paging import validated
@@ -16,26 +16,26 @@ ITEMS = 8  # of a list
 
 
 @page("settings")
-def log(visit: Visit) -> HttpResponse:
+def log(ctx: PageContext) -> HttpResponse:
     try:
-        query = validated(AuditQuery, visit.request.GET)
+        query = validated(AuditQuery, ctx.request.GET)
     except ValidationError as error:
         raise InvalidRequest(
             _("This address has an unusable value for: %s") % ", ".join(map(str, error.detail))
         ) from error
-    entries, cursor = audit.search(visit.project, **query)
-    actions = sorted({*audit.distinct_values(visit.project, "action"), query["action"]} - {""})
-    return visit.render(
+    entries, cursor = audit.search(ctx.project, **query)
+    actions = sorted({*audit.distinct_values(ctx.project, "action"), query["action"]} - {""})
+    return ctx.render(
         "audit/page.html",
         query=query,
-        rows=[row(visit, entry) for entry in entries],
+        rows=[row(ctx, entry) for entry in entries],
         cursor=cursor,
         actions=[(action, audit.labels().get(action, action)) for action in actions],
-        actors=sorted({*audit.distinct_values(visit.project, "actor"), query["actor"]} - {""}),
+        actors=sorted({*audit.distinct_values(ctx.project, "actor"), query["actor"]} - {""}),
     )
 
 
-def row(visit: Visit, entry: AuditEntry) -> dict[str, Any]:
+def row(ctx: PageContext, entry: AuditEntry) -> dict[str, Any]:
     details = {name: value for name, value in entry.details.items() if value not in ("", None)}
     governed = entry.subject.startswith(("skill:", "group:"))
     linked = {name: details.pop(name, None) for name in ("change", "guard")} if governed else {}
@@ -45,7 +45,7 @@ def row(visit: Visit, entry: AuditEntry) -> dict[str, Any]:
         "entry": entry,
         "action": audit.labels().get(entry.action, entry.action),
         "lines": [(name.replace("_", " "), *_cut(name, value)) for name, value in details.items()],
-        "whole": visit.api("audit", cursor=entry.pk + 1, limit=1),
+        "whole": ctx.api("audit", cursor=entry.pk + 1, limit=1),
         **linked,
     }
 

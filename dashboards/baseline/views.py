@@ -5,7 +5,7 @@ from typing import Any
 
 from django.http import HttpResponse
 
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from dashboards.drift import views
 from skillops.accounts import addresses, invitations
 from skillops.core.errors import Unavailable
@@ -48,36 +48,36 @@ class Row:
 
 
 @page("registry")
-def baseline(visit: Visit) -> HttpResponse:
-    project = visit.project
+def baseline(ctx: PageContext) -> HttpResponse:
+    project = ctx.project
     if recorded := skills.catalogue(project).baseline_at:
-        return visit.render(
+        return ctx.render(
             "registry/recorded.html",
             recorded=recorded,
             record=project.audit_entries.filter(action=RegistryAudit.REGISTRY_BASELINE).last(),
             approvers=approvers.in_project(project),
             days=invitations.DEFAULT_DAYS,
         )
-    return visit.render("registry/baseline.html", **(_choices(visit) if visit.may["administer"] else {}))
+    return ctx.render("registry/baseline.html", **(_choices(ctx) if ctx.may["administer"] else {}))
 
 
-def _choices(visit: Visit) -> dict[str, Any]:
-    project = visit.project
+def _choices(ctx: PageContext) -> dict[str, Any]:
+    project = ctx.project
     try:
-        seen, no_health = drift.versions_seen(visit.scope), False
+        seen, no_health = drift.versions_seen(ctx.scope), False
     except Unavailable:
         seen, no_health = {}, True
     registered = set(project.skills.values_list("name", flat=True))
     entries = skill_list.entries(project, day_one.eligible_skills(project))
     return {
         "rows": [Row(one, seen.get(one.skill.name, {})) for one in entries],
-        "route": views.adoption(visit, "baseline"),
-        "has_second_approver": approvers.has_second_approver(project, visit.actor.user),
+        "route": views.adoption(ctx, "registry-baseline"),
+        "has_second_approver": approvers.has_second_approver(project, ctx.actor.user),
         "no_health": no_health,
-        "start_us": visit.scope.start_us,
+        "start_us": ctx.scope.start_us,
         "unregistered": len(seen.keys() - registered),
         "governed": len(registered) - len(entries),
         "suggestions": any(one.suggestion for one in entries),
         "levels": [(level, risk.MEANINGS[level]) for level in risk.RATINGS],
-        "server": addresses.base_url_for(visit.request),
+        "server": addresses.base_url_for(ctx.request),
     }

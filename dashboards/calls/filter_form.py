@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 
 from dashboards.common import labels
 from dashboards.common.call_query import CHOICES
-from dashboards.common.pages import Visit
+from dashboards.common.pages import PageContext
 from skillops.telemetry.queries import metrics
 
 LABELS = {
@@ -75,10 +75,10 @@ class Form:
     cleared: str
 
 
-def build(visit: Visit) -> Form:
-    given = {name: [value for value in values if value] for name, values in visit.request.GET.lists()}
+def build(ctx: PageContext) -> Form:
+    given = {name: [value for value in values if value] for name, values in ctx.request.GET.lists()}
     given = {name: values for name, values in given.items() if name != "cursor"}
-    seen = metrics.grouped(visit.scope.replace(skill=None), ["skill"], counts=["calls"], percentiles=False)
+    seen = metrics.grouped(ctx.scope.replace(skill=None), ["skill"], counts=["calls"], percentiles=False)
     options = {**CHOICES, "skill": {skill: skill for (skill,) in sorted(seen)}}
 
     # A control holds one value. Several travel as hidden fields, and the control then adds another.
@@ -95,7 +95,7 @@ def build(visit: Visit) -> Form:
         return Control(name, LABELS[name], value, list((offered or {}).items()))
 
     def address(query: Mapping[str, Sequence[str]]) -> str:
-        return f"{visit.link('calls')}?{urlencode(query, doseq=True)}".rstrip("?")
+        return f"{ctx.link('calls')}?{urlencode(query, doseq=True)}".rstrip("?")
 
     chips = []
     for name, label in LABELS.items():

@@ -8,29 +8,28 @@ from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
 from dashboards.common import charts
-from dashboards.common.pages import Visit
-from skillops.accounts.addresses import trace_path
+from dashboards.common.pages import PageContext
 from skillops.core import formatting
 from skillops.telemetry.queries import call_list
 from skillops.telemetry.queries.call_list import SHORTEST_MS, CallFilter, ScatterPoint
 
 
-def render(visit: Visit, selection: CallFilter) -> HttpResponse:
+def render(ctx: PageContext, selection: CallFilter) -> HttpResponse:
     dots = call_list.scatter(selection)
     timed = [dot for dot in dots if dot.duration_ms is not None]
     total = sum(dot.calls for dot in dots)
-    return visit.render(
+    return ctx.render(
         "calls/scatter.html",
         total=total,
         failed=sum(dot.calls for dot in dots if dot.failed),
         untimed=total - sum(dot.calls for dot in timed),
         thinned=any(dot.calls > 1 for dot in timed),
-        figure=_figure(visit, selection, timed) if timed else None,
+        figure=_figure(ctx, selection, timed) if timed else None,
     )
 
 
-def _figure(visit: Visit, selection: CallFilter, dots: Sequence[ScatterPoint]) -> charts.Figure:
-    axis = charts.time_axis(selection.scope.start_us, selection.scope.end_us, visit.project.zone)
+def _figure(ctx: PageContext, selection: CallFilter, dots: Sequence[ScatterPoint]) -> charts.Figure:
+    axis = charts.time_axis(selection.scope.start_us, selection.scope.end_us, ctx.project.zone)
     frame = charts.layout("ms", legend=True, xaxis=axis, hovermode="closest")
     heights = [_height(dot) for dot in dots]
     steps = (1, 2, 5) if max(heights) < 100 * min(heights) else (1,)
@@ -48,20 +47,18 @@ def _figure(visit: Visit, selection: CallFilter, dots: Sequence[ScatterPoint]) -
         (True, _("Failed"), charts.BAD, "x", 0.8),
     )
     data = [
-        _points(
-            visit, [dot for dot in dots if dot.failed == failed], color=colour, symbol=shape, opacity=alpha
-        )
+        _points(ctx, [dot for dot in dots if dot.failed == failed], color=colour, symbol=shape, opacity=alpha)
         | {"name": name}
         for failed, name, colour, shape, alpha in kinds
     ]
     return {"data": data, "layout": frame}
 
 
-def _points(visit: Visit, dots: Sequence[ScatterPoint], **marker: Any) -> dict[str, Any]:
+def _points(ctx: PageContext, dots: Sequence[ScatterPoint], **marker: Any) -> dict[str, Any]:
     alike = _("one of %s calls near here")
     return {
         "mode": "markers",
-        "x": [charts.wall_time(dot.start_us, visit.project.zone) for dot in dots],
+        "x": [charts.wall_time(dot.start_us, ctx.project.zone) for dot in dots],
         "y": [_height(dot) for dot in dots],
         "marker": marker
         | {"size": [min(9, 5 + dot.calls.bit_length() // 2) for dot in dots], "line": {"width": 0}},
@@ -71,7 +68,7 @@ def _points(visit: Visit, dots: Sequence[ScatterPoint], **marker: Any) -> dict[s
             for dot in dots
         ],
         "hovertemplate": "%{hovertext}<br>%{x}<extra></extra>",
-        "customdata": [trace_path(visit.project, dot.trace_id, span=dot.span_id) for dot in dots],
+        "customdata": [ctx.link("trace", dot.trace_id, span=dot.span_id) for dot in dots],
     }
 
 

@@ -8,8 +8,7 @@ from django.utils.translation import gettext as _
 
 from dashboards.calls import filter_form, scatter
 from dashboards.common import call_query, excerpts, filter_bar
-from dashboards.common.pages import Visit, page
-from skillops.accounts.addresses import trace_path
+from dashboards.common.pages import PageContext, page
 from skillops.telemetry.queries import call_list
 from skillops.telemetry.queries.metrics import known_cost
 from skillops.telemetry.queries.search import Search
@@ -27,32 +26,32 @@ class Row:
 
 
 @page("calls")
-def calls(visit: Visit) -> HttpResponse:
-    query = visit.request.GET
-    wanted, order = call_query.selection_of(query, visit.project), call_query.order_of(query)
+def calls(ctx: PageContext) -> HttpResponse:
+    query = ctx.request.GET
+    wanted, order = call_query.selection_of(query, ctx.project), call_query.order_of(query)
     if query.get("part") == "scatter":
-        return scatter.render(visit, wanted)
+        return scatter.render(ctx, wanted)
     found, following = call_list.page(wanted, order=order, limit=ROWS, cursor=query.get("cursor", ""))
     kept = {name: values for name, values in query.lists() if name in call_query.NAMES}
-    return visit.render(
+    return ctx.render(
         "calls/explorer.html",
-        filters=filter_bar.bar(visit),
-        form=filter_form.build(visit),
-        rows=[_row(visit, call, wanted.search) for call in found],
+        filters=filter_bar.bar(ctx),
+        form=filter_form.build(ctx),
+        rows=[_row(ctx, call, wanted.search) for call in found],
         following=following,
         order=order,
         orders={"newest": _("Newest"), "slowest": _("Slowest"), "costliest": _("Costliest")},
         downloads={
-            label: f"{visit.api(name)}&{urlencode(kept, doseq=True)}".rstrip("&")
-            for label, name in (("CSV", "calls.csv"), ("JSON Lines", "calls.jsonl"))
+            label: f"{ctx.api(name)}&{urlencode(kept, doseq=True)}".rstrip("&")
+            for label, name in (("CSV", "calls-csv"), ("JSON Lines", "calls-jsonl"))
         },
     )
 
 
-def _row(visit: Visit, call: Call, search: Search | None) -> Row:
+def _row(ctx: PageContext, call: Call, search: Search | None) -> Row:
     priced, unpriced = call.priced + call.routing_priced, call.unpriced + call.routing_unpriced
     cost = known_cost(call.cost_usd + call.routing_cost_usd, priced, unpriced) if priced + unpriced else None
-    address = trace_path(visit.project, call.trace_id, span=call.span_id)
+    address = ctx.link("trace", call.trace_id, span=call.span_id)
     return Row(call, address, cost, _match(call, search) if search else None)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from skillops.accounts import audit
 from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.quality.evals import case_fields, case_suggestions, cases, runs, skill_names
@@ -14,14 +14,14 @@ ROWS = 50
 
 
 @page("review")
-def listing(visit: Visit) -> HttpResponse:
-    project, query = visit.project, visit.request.GET
+def listing(ctx: PageContext) -> HttpResponse:
+    project, query = ctx.project, ctx.request.GET
     sets = cases.counts_by_skill(project)
     search = {name: query.get(name, "") for name in ("skill", "kind", "q")}
-    shown, following = visit.paged(cases.search(project, **search), ROWS)
-    return visit.render(
+    shown, following = ctx.paged(cases.search(project, **search), ROWS)
+    return ctx.render(
         "cases/list.html",
-        **_opened(visit),
+        **_opened(ctx),
         search=search,
         page=shown,
         following=following,
@@ -32,12 +32,12 @@ def listing(visit: Visit) -> HttpResponse:
     )
 
 
-def _opened(visit: Visit) -> dict[str, Any]:
-    if not (number := visit.request.GET.get("case", "")):
+def _opened(ctx: PageContext) -> dict[str, Any]:
+    if not (number := ctx.request.GET.get("case", "")):
         return {}
     if not number.isdecimal() or len(number) > 18:
         raise InvalidRequest(_("This address has an unusable value for: %s") % "case")
-    case = cases.get(visit.project, int(number))
+    case = cases.get(ctx.project, int(number))
     try:
         similar = case_suggestions.similar(case)
     except Unavailable:
@@ -52,7 +52,7 @@ def _opened(visit: Visit) -> dict[str, Any]:
 
 
 @page("review")
-def sample(visit: Visit) -> HttpResponse:
-    offers = case_suggestions.sample(visit.project)
-    skills = skill_names.known_skills(visit.project, [one["skill"] for one in offers])
-    return visit.render("cases/sample.html", offers=offers, skills=skills)
+def sample(ctx: PageContext) -> HttpResponse:
+    offers = case_suggestions.sample(ctx.project)
+    skills = skill_names.known_skills(ctx.project, [one["skill"] for one in offers])
+    return ctx.render("cases/sample.html", offers=offers, skills=skills)

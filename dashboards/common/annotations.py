@@ -59,7 +59,8 @@ def _mark(project: Project, start_us: int, events: list[Event], *, named: bool) 
     if len(single) > LINES:
         lines.insert(-LINES, _("Earlier changes: %d") % (len(single) - LINES))
     names = {one.skill.name for one in events}
-    path = addresses.page_path(project, "rollouts", *(names if len(names) == 1 else ()))
+    route = ("rollout", *names) if len(names) == 1 else ("rollouts",)
+    path = addresses.page_path(project, *route)
     rolled_back = any(one.action == Action.ROLL_BACK for one in events)
     return Mark(charts.wall_time(start_us, project.zone), lines, path, rolled_back)
 

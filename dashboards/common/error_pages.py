@@ -17,12 +17,12 @@ def explain(
     request: HttpRequest,
     error: InvalidRequest | Unavailable,
     *,
-    visit: object = None,
+    ctx: object = None,
     signing_in: bool = False,
 ) -> HttpResponse:
     titles = {403: _("Not allowed"), 404: _("Not found"), 503: _("Storage is not available")}
     title = _("That did not work") if signing_in else titles.get(error.status, _("That cannot be shown"))
-    context = {"title": title, "error": error, "visit": visit, "signing_in": signing_in}
+    context = {"title": title, "error": error, "ctx": ctx, "signing_in": signing_in}
     response = render(request, _template(request), context, status=error.status)
     if wait_s := getattr(error, "retry_after_s", None):
         response["Retry-After"] = str(wait_s)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from django.utils.translation import gettext as _
 
 from dashboards.common import charts
-from dashboards.common.pages import Visit
+from dashboards.common.pages import PageContext
 from dashboards.common.scope_query import NONE
 from skillops.telemetry import periods
 from skillops.telemetry.queries import overview
@@ -34,9 +34,9 @@ class FilterBar:
     beside_choices: list[tuple[str, str]]
 
 
-def bar(visit: Visit, *, skill: str | None = None, without: tuple[str, ...] = ()) -> FilterBar:
+def bar(ctx: PageContext, *, skill: str | None = None, without: tuple[str, ...] = ()) -> FilterBar:
     """Rendered by parts/filters.html. A filter is offered only where it could make a difference."""
-    query, scope = visit.request.GET, visit.scope
+    query, scope = ctx.request.GET, ctx.scope
     seen = overview.filter_options(scope.replace(skill=scope.skill if skill is None else skill))
     labels = {
         "environment": _("All environments"),
@@ -50,7 +50,7 @@ def bar(visit: Visit, *, skill: str | None = None, without: tuple[str, ...] = ()
         if name not in without and (chosen or len(options) > 1):
             choices.append(Choice(name, label, sorted({*options, chosen} - {""}), chosen))
     pairs = [(name, value) for name, values in query.lists() for value in values if name != "cursor"]
-    start, end = (charts.wall_time(us, visit.project.zone)[:16] for us in (scope.start_us, scope.end_us))
+    start, end = (charts.wall_time(us, ctx.project.zone)[:16] for us in (scope.start_us, scope.end_us))
     return FilterBar(
         PERIODS,
         "" if query.get("from") or query.get("to") else query.get("period") or periods.DEFAULT,

@@ -30,8 +30,8 @@ CARRIED = ("period", "from", "to", "environment", "version", "channel")
 
 
 @dataclass
-class Visit:
-    """One request for a page of a project. Templates know it as `visit`."""
+class PageContext:
+    """One request for a page of a project. Templates know it as `ctx`."""
 
     request: HttpRequest
     actor: Actor
@@ -72,31 +72,31 @@ class Visit:
         waited_us = times.now_us() - oldest if oldest else 0
         return waited_us / 1000 if waited_us > BEHIND_AFTER_US else 0
 
-    def link(self, *parts: object, **query: object) -> str:
-        return addresses.page_path(self.project, *parts, **query)
+    def link(self, route: str, /, *ids: object, **query: object) -> str:
+        return addresses.page_path(self.project, route, *ids, **query)
 
-    def scoped(self, *parts: object, **query: object) -> str:
+    def scoped(self, route: str, /, *ids: object, **query: object) -> str:
         """A link that keeps this page's period and filters, unless `query` replaces them."""
-        return self.link(*parts, **{name: self.request.GET.get(name) for name in CARRIED} | query)
+        return self.link(route, *ids, **{name: self.request.GET.get(name) for name in CARRIED} | query)
 
     def during(self, start_us: int, end_us: int) -> dict[str, object]:
         """The query for another period."""
         start, end = (times.to_datetime(us, self.project.zone).isoformat() for us in (start_us, end_us))
         return {"period": None, "from": start, "to": end}
 
-    def api(self, *parts: object, **query: object) -> str:
+    def api(self, route: str, /, *ids: object, **query: object) -> str:
         """A route of the API, as this page's forms and downloads reach it."""
-        return addresses.join_path("/api/v1", parts, {"project": self.project.slug, **query})
+        return addresses.route_path(f"api:{route}", *ids, project=self.project.slug, **query)
 
     def paged(self, rows: QuerySet, size: int) -> paging.Page:
         return paging.keyset_page(rows, limit=size, cursor=self.request.GET.get("cursor", ""))
 
     def render(self, template: str, **context: Any) -> HttpResponse:
-        return render(self.request, template, {"visit": self, **context})
+        return render(self.request, template, {"ctx": self, **context})
 
 
 def page(section: str = "", right: Right = Right.READ) -> Callable[[Callable[..., HttpResponse]], Any]:
-    """Make `view(visit, **route)` a page of a project. Pages only read; their forms post to the API."""
+    """Make `view(ctx, **route)` a page of a project. Pages only read; their forms post to the API."""
 
     def decorate(view: Callable[..., HttpResponse]) -> Any:
         @login_required
@@ -104,15 +104,15 @@ def page(section: str = "", right: Right = Right.READ) -> Callable[[Callable[...
         @wraps(view)
         def opened(request: HttpRequest, slug: str, **route: Any) -> HttpResponse:
             assert isinstance(request.user, User)
-            visit = None
+            ctx = None
             try:
-                visit = Visit(request, actor_in_project(request.user, slug), section)
-                visit.actor.require(right)
+                ctx = PageContext(request, actor_in_project(request.user, slug), section)
+                ctx.actor.require(right)
                 _refuse_misspelt_filters(request)
-                with timezone.override(visit.project.zone):
-                    return view(visit, **route)
+                with timezone.override(ctx.project.zone):
+                    return view(ctx, **route)
             except (InvalidRequest, Unavailable) as error:
-                return error_pages.explain(request, error, visit=visit)
+                return error_pages.explain(request, error, ctx=ctx)
 
         return opened
 

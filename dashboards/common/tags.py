@@ -9,7 +9,6 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from dashboards.common import labels
-from skillops.accounts import addresses
 from skillops.api.rendering import encode
 from skillops.core import formatting, times
 from skillops.core.escaped_json import readable
@@ -25,24 +24,18 @@ register.filter(readable)
 
 
 @register.simple_tag(takes_context=True)
-def link(context: dict[str, Any], *parts: object, **query: object) -> str:
-    return context["visit"].link(*parts, **query)
+def link(context: dict[str, Any], route: str, *ids: object, **query: object) -> str:
+    return context["ctx"].link(route, *ids, **query)
 
 
 @register.simple_tag(takes_context=True)
-def link_to(context: dict[str, Any], kind: str, identifier: str, **query: object) -> str:
-    """The page of a trace, session or user, whatever its id holds."""
-    return addresses.item_path(context["visit"].project, kind, identifier, **query)
+def scoped(context: dict[str, Any], route: str, *ids: object, **query: object) -> str:
+    return context["ctx"].scoped(route, *ids, **query)
 
 
 @register.simple_tag(takes_context=True)
-def scoped(context: dict[str, Any], *parts: object, **query: object) -> str:
-    return context["visit"].scoped(*parts, **query)
-
-
-@register.simple_tag(takes_context=True)
-def api(context: dict[str, Any], *parts: object, **query: object) -> str:
-    return context["visit"].api(*parts, **query)
+def api(context: dict[str, Any], route: str, *ids: object, **query: object) -> str:
+    return context["ctx"].api(route, *ids, **query)
 
 
 @register.simple_tag
@@ -94,4 +87,4 @@ def word(value: str, vocabulary: str) -> object:
 @register.simple_tag(takes_context=True)
 def expired_before(context: dict[str, Any]) -> int:
     """The time before which the project's traces have expired, or 0."""
-    return policies.earliest_us(context["visit"].project.id)
+    return policies.earliest_us(context["ctx"].project.id)

@@ -8,7 +8,7 @@ from django.utils.translation import ngettext
 
 from dashboards.common import charts, labels
 from dashboards.common.charts import Figure, Series
-from dashboards.common.pages import Visit
+from dashboards.common.pages import PageContext
 from skillops.core import formatting
 from skillops.telemetry.queries.indicators import INDICATORS, Indicator
 from skillops.telemetry.queries.metrics import Stats
@@ -38,7 +38,7 @@ class Tile:
     behind: str
 
 
-def tiles(visit: Visit, now: Stats, before: Stats, **filters: object) -> list[Tile]:
+def tiles(ctx: PageContext, now: Stats, before: Stats, **filters: object) -> list[Tile]:
     unpriced = ngettext(
         "%(number)s model call unpriced", "%(number)s model calls unpriced", now.unpriced_calls
     ) % {"number": formatting.count(now.unpriced_calls)}
@@ -55,7 +55,7 @@ def tiles(visit: Visit, now: Stats, before: Stats, **filters: object) -> list[Ti
     for name in METRICS:
         indicator = INDICATORS[name]
         value, earlier = indicator.value_in(now), indicator.value_in(before) if before.calls else None
-        behind = visit.scoped("calls", **filters, **BEHIND.get(name, {}))
+        behind = ctx.scoped("calls", **filters, **BEHIND.get(name, {}))
         change = change_of(indicator, value, earlier)
         made.append(
             Tile(indicator, indicator.format(value), *change, indicator.format(earlier), notes[name], behind)
@@ -78,7 +78,7 @@ def change_of(indicator: Indicator, value: float | None, earlier: float | None) 
 
 
 def chart(
-    visit: Visit, timeline: Timeline, buckets: Sequence[Stats], metric: str, **filters: object
+    ctx: PageContext, timeline: Timeline, buckets: Sequence[Stats], metric: str, **filters: object
 ) -> Figure:
     def series(name: object, value: Callable[[Stats], float | None], colour: str, **query: object) -> Series:
         return Series(name, [value(bucket) if bucket.calls else None for bucket in buckets], colour, query)
@@ -87,7 +87,7 @@ def chart(
         return series(labels.LEGEND[name], INDICATORS[name].value_in, colour, **BEHIND.get(name, {}))
 
     def link(start_us: int, end_us: int, query: Mapping[str, object]) -> str:
-        return visit.scoped("calls", **visit.during(start_us, end_us), **filters, **query)
+        return ctx.scoped("calls", **ctx.during(start_us, end_us), **filters, **query)
 
     def share(count: Callable[[Stats], int]) -> Callable[[Stats], float | None]:
         return lambda stats: count(stats) / stats.first_attempts if stats.first_attempts else None

@@ -9,7 +9,7 @@ from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
 from dashboards.common import charts, filter_bar, labels, tiles
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from skillops.core import formatting, times
 from skillops.core.times import DAY
 from skillops.telemetry.pricing.price_book import PriceBook
@@ -39,34 +39,34 @@ class Row:
 
 
 @page("cost")
-def cost(visit: Visit) -> HttpResponse:
-    scope, models = visit.scope, costs.breakdown("model", visit.scope)
+def cost(ctx: PageContext) -> HttpResponse:
+    scope, models = ctx.scope, costs.breakdown("model", ctx.scope)
     total = costs.combine(line.spending for line in models)
     if not total.total.model_calls:
-        return visit.render("cost/page.html", filters=filter_bar.bar(visit))
-    length, zone = scope.end_us - scope.start_us, visit.project.zone
+        return ctx.render("cost/page.html", filters=filter_bar.bar(ctx))
+    length, zone = scope.end_us - scope.start_us, ctx.project.zone
     days = costs.DailyTimeline(scope, zone)
     daily = costs.by_bucket(days) if length <= costs.MAX_DAYS * DAY else []
     timeline = days if 2 * DAY < length <= 120 * DAY else Timeline(scope, zone)
-    skills = costs.breakdown("skill", scope, top=_top(visit, "skill"))
-    top_models = costs.keep_top(models, _top(visit, "model"))
-    return visit.render(
+    skills = costs.breakdown("skill", scope, top=_top(ctx, "skill"))
+    top_models = costs.keep_top(models, _top(ctx, "model"))
+    return ctx.render(
         "cost/page.html",
-        filters=filter_bar.bar(visit),
-        total=Row(_("Total"), total, calls=_calls(visit)),
+        filters=filter_bar.bar(ctx),
+        total=Row(_("Total"), total, calls=_calls(ctx)),
         change=tiles.change_of(
             INDICATORS["total_cost_usd"], total.total.cost_usd, costs.total(scope.previous).total.cost_usd
         ),
         purposes=_purposes(total),
-        unpriced=_unpriced(visit, models),
-        figure=_chart(visit, timeline, daily if timeline is days else costs.by_bucket(timeline)),
+        unpriced=_unpriced(ctx, models),
+        figure=_chart(ctx, timeline, daily if timeline is days else costs.by_bucket(timeline)),
         skills=_rows(
             skills,
             _("No skill"),
-            lambda name: (visit.scoped("skills", name), _calls(visit, skill=name)),
+            lambda name: (ctx.scoped("skill", name), _calls(ctx, skill=name)),
         ),
         models=_rows(top_models, _("No model named"), lambda name: ("", "")),
-        days=_days(visit, days, daily),
+        days=_days(ctx, days, daily),
         folded={
             "skill": any(line.others for line in skills),
             "model": any(line.others for line in top_models),
@@ -75,25 +75,23 @@ def cost(visit: Visit) -> HttpResponse:
 
 
 @page("cost")
-def users(visit: Visit) -> HttpResponse:
+def users(ctx: PageContext) -> HttpResponse:
     """Loaded after the page, since it reads every call of the period."""
-    lines = costs.by_user(visit.scope, top=_top(visit, "user"))
-    return visit.render(
+    lines = costs.by_user(ctx.scope, top=_top(ctx, "user"))
+    return ctx.render(
         "cost/users.html",
-        rows=_rows(
-            lines, _("No user"), lambda name: (visit.scoped("users", name), _calls(visit, user_id=name))
-        ),
+        rows=_rows(lines, _("No user"), lambda name: (ctx.scoped("user", name), _calls(ctx, user_id=name))),
         total=Row(_("Total"), costs.combine(line.spending for line in lines)),
-        more=any(line.others for line in lines) and visit.request.GET.get("all") != "user",
+        more=any(line.others for line in lines) and ctx.request.GET.get("all") != "user",
     )
 
 
-def _top(visit: Visit, dimension: str) -> int:
-    return MOST if visit.request.GET.get("all") == dimension else TOP
+def _top(ctx: PageContext, dimension: str) -> int:
+    return MOST if ctx.request.GET.get("all") == dimension else TOP
 
 
-def _calls(visit: Visit, **query: object) -> str:
-    return visit.scoped("calls", **{"skill": visit.request.GET.get("skill"), "order": "costliest", **query})
+def _calls(ctx: PageContext, **query: object) -> str:
+    return ctx.scoped("calls", **{"skill": ctx.request.GET.get("skill"), "order": "costliest", **query})
 
 
 def _rows(lines: Sequence[CostRow], unnamed: str, links: Callable[[str], tuple[str, str]]) -> list[Row]:
@@ -105,13 +103,13 @@ def _rows(lines: Sequence[CostRow], unnamed: str, links: Callable[[str], tuple[s
     ]
 
 
-def _days(visit: Visit, days: costs.DailyTimeline, daily: Sequence[Spending]) -> list[Row]:
+def _days(ctx: PageContext, days: costs.DailyTimeline, daily: Sequence[Spending]) -> list[Row]:
     rows = []
     for window, spending in zip(days.windows if daily else (), daily, strict=True):
         if spending.total.model_calls:
-            during, day = visit.during(*window), times.to_datetime(window[0], days.zone).date()
-            link = visit.scoped("cost", skill=visit.request.GET.get("skill"), **during)
-            rows.append(Row(day.isoformat(), spending, link, _calls(visit, **during)))
+            during, day = ctx.during(*window), times.to_datetime(window[0], days.zone).date()
+            link = ctx.scoped("cost", skill=ctx.request.GET.get("skill"), **during)
+            rows.append(Row(day.isoformat(), spending, link, _calls(ctx, **during)))
     return rows[::-1]
 
 
@@ -133,13 +131,13 @@ def _purposes(total: Spending) -> list[dict[str, Any]]:
     ]
 
 
-def _unpriced(visit: Visit, models: Sequence[CostRow]) -> list[dict[str, Any]]:
+def _unpriced(ctx: PageContext, models: Sequence[CostRow]) -> list[dict[str, Any]]:
     """Each model whose calls the total leaves out, and why: a price helps only some."""
-    book = PriceBook(visit.project.prices.all())
+    book = PriceBook(ctx.project.prices.all())
     found: list[dict[str, Any]] = []
     for line in models:
         sums, model = line.spending.total, line.name or ""
-        priced_now = model and book.rates(model, visit.scope.end_us)
+        priced_now = model and book.rates(model, ctx.scope.end_us)
         reason = "stale" if priced_now else "price" if model else "name"
         for why, calls in ((reason, sums.unpriced - sums.unmetered), ("tokens", sums.unmetered)):
             if count := math.ceil(round(calls, 6)):
@@ -147,12 +145,12 @@ def _unpriced(visit: Visit, models: Sequence[CostRow]) -> list[dict[str, Any]]:
     return sorted(found, key=lambda entry: -entry["calls"])[:TOP]
 
 
-def _chart(visit: Visit, timeline: Timeline, buckets: Sequence[Spending]) -> charts.Figure:
+def _chart(ctx: PageContext, timeline: Timeline, buckets: Sequence[Spending]) -> charts.Figure:
     def link(start_us: int, end_us: int, query: Mapping[str, object]) -> str:
-        during = visit.during(start_us, end_us)
+        during = ctx.during(start_us, end_us)
         if query["spent_on"] == "answering":  # which belongs to no call
-            return visit.scoped("cost", **during)
-        return _calls(visit, **during, **query)
+            return ctx.scoped("cost", **during)
+        return _calls(ctx, **during, **query)
 
     series = [
         charts.Series(

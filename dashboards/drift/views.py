@@ -5,7 +5,7 @@ from itertools import groupby
 
 from django.utils.translation import gettext_lazy as _
 
-from dashboards.common.pages import CARRIED, Visit
+from dashboards.common.pages import CARRIED, PageContext
 from skillops.core import times
 from skillops.registry import drift
 from skillops.registry.drift import Drift, Kind
@@ -34,27 +34,25 @@ class Group:
         return [one.skill for one in sound if self.kind == Kind.UNREGISTERED]
 
 
-def groups(visit: Visit) -> list[Group]:
+def groups(ctx: PageContext) -> list[Group]:
     made = []
-    for kind, run in groupby(drift.find(visit.project, visit.scope), lambda one: one.kind):
+    for kind, run in groupby(drift.find(ctx.project, ctx.scope), lambda one: one.kind):
         found = list(run)
-        made.append(
-            Group(kind, ADVICE[kind], len(found), [(one, _calls(visit, one)) for one in found[:ROWS]])
-        )
+        made.append(Group(kind, ADVICE[kind], len(found), [(one, _calls(ctx, one)) for one in found[:ROWS]]))
     return made
 
 
-def adoption(visit: Visit, route: str = "adopt") -> str:
+def adoption(ctx: PageContext, route: str = "registry-adopt") -> str:
     """A route that adopts, aimed at the traffic that this page shows."""
-    return visit.api("registry", route, **{name: visit.request.GET.get(name) for name in CARRIED})
+    return ctx.api(route, **{name: ctx.request.GET.get(name) for name in CARRIED})
 
 
-def _calls(visit: Visit, one: Drift) -> str:
+def _calls(ctx: PageContext, one: Drift) -> str:
     if one.kind == Kind.UNDECLARED_DEPENDENCY:
-        return visit.scoped("calls", skill=one.depends_on, called_by=one.skill)
+        return ctx.scoped("calls", skill=one.depends_on, called_by=one.skill)
     query: dict[str, object] = {"skill": one.skill}
     if one.version and one.kind != Kind.UNREGISTERED:
         query["version"] = one.version
-    if one.since and times.to_us(one.since) > visit.scope.start_us:
-        query |= visit.during(times.to_us(one.since), visit.scope.end_us)
-    return visit.scoped("calls", **query)
+    if one.since and times.to_us(one.since) > ctx.scope.start_us:
+        query |= ctx.during(times.to_us(one.since), ctx.scope.end_us)
+    return ctx.scoped("calls", **query)

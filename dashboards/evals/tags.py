@@ -2,7 +2,7 @@
 
 from django import template
 
-from dashboards.common.pages import Visit
+from dashboards.common.pages import PageContext
 from skillops.quality.evals import runs
 from skillops.quality.evals.catalogues import LiveSetup
 from skillops.quality.evals.models import Run
@@ -21,9 +21,9 @@ def eval_tone(result: str) -> str:
 
 
 @register.filter
-def stale_reasons(run: Run | None, visit: Visit) -> list[str]:
-    # Kept on the visit, so that a list of runs reads the catalogue and the cases once.
-    now = vars(visit).setdefault("present", LiveSetup(visit.project))
+def stale_reasons(run: Run | None, ctx: PageContext) -> list[str]:
+    # Kept on the ctx, so that a list of runs reads the catalogue and the cases once.
+    now = vars(ctx).setdefault("present", LiveSetup(ctx.project))
     return [str(runs.STALE_MESSAGES[part]) for part in runs.stale_inputs(run, now)] if run else []
 
 

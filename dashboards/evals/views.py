@@ -3,7 +3,7 @@
 from django.db.models import Count
 from django.http import HttpResponse
 
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from skillops.quality.evals import release_checks, routers, runs
 from skillops.quality.evals.models import Outcome, Router
 from skillops.registry import skills
@@ -13,29 +13,29 @@ OUTCOMES = 50
 
 
 @page("review")
-def evals(visit: Visit) -> HttpResponse:
-    shown, following = visit.paged(runs.for_project(visit.project), RUNS)
-    return visit.render(
+def evals(ctx: PageContext) -> HttpResponse:
+    shown, following = ctx.paged(runs.for_project(ctx.project), RUNS)
+    return ctx.render(
         "evals/list.html",
         page=shown,
         following=following,
         running=any(not run.is_finished for run in shown),
-        cases=visit.project.cases.count(),
-        router=routers.current(visit.project),
+        cases=ctx.project.cases.count(),
+        router=routers.current(ctx.project),
         kinds=Router.Kind.choices,
         blockings=Router.Blocking.choices,
     )
 
 
 @page("review")
-def run(visit: Visit, run_id: int) -> HttpResponse:
-    found, query = runs.get(visit.project, run_id), visit.request.GET
+def run(ctx: PageContext, run_id: int) -> HttpResponse:
+    found, query = runs.get(ctx.project, run_id), ctx.request.GET
     if query.get("part") == "summary":
-        return visit.render("evals/summary.html", run=found)
+        return ctx.render("evals/summary.html", run=found)
     counts = dict(found.outcomes.values_list("kind").annotate(Count("id")).order_by())
     outcomes, kind = found.outcomes.select_related("case"), query.get("kind")
-    shown, following = visit.paged(outcomes.filter(kind=kind) if kind in counts else outcomes, OUTCOMES)
-    return visit.render(
+    shown, following = ctx.paged(outcomes.filter(kind=kind) if kind in counts else outcomes, OUTCOMES)
+    return ctx.render(
         "evals/run.html",
         run=found,
         page=shown,
@@ -43,13 +43,13 @@ def run(visit: Visit, run_id: int) -> HttpResponse:
         kinds=[(value, label, counts[value]) for value, label in Outcome.Kind.choices if value in counts],
         kind=kind if kind in counts else "",
         overrides=found.overrides.select_related("by"),
-        overridable=routers.current(visit.project).blocks and release_checks.may_be_overridden(found),
+        overridable=routers.current(ctx.project).blocks and release_checks.may_be_overridden(found),
     )
 
 
 @page("review")
-def evidence(visit: Visit) -> HttpResponse:
+def evidence(ctx: PageContext) -> HttpResponse:
     """The card on the rollout and approval pages."""
-    query = visit.request.GET
-    version = skills.version(skills.named(visit.project, query.get("skill", "")), query.get("version", ""))
-    return visit.render("evals/evidence.html", evidence=release_checks.status(version))
+    query = ctx.request.GET
+    version = skills.version(skills.named(ctx.project, query.get("skill", "")), query.get("version", ""))
+    return ctx.render("evals/evidence.html", evidence=release_checks.status(version))

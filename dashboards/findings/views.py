@@ -7,7 +7,7 @@ from typing import Any
 from django.http import HttpResponse
 
 from dashboards.common import filter_bar
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from dashboards.findings.api import question_of
 from skillops.findings import configuration, kinds, queries
 from skillops.findings.kinds import Kind
@@ -19,38 +19,38 @@ PAIRS = 12
 
 
 @page("findings")
-def listing(visit: Visit) -> HttpResponse:
-    asked = question_of(visit.request.GET, visit.project)
-    bar = parallel.start(filter_bar.bar, visit)
+def listing(ctx: PageContext) -> HttpResponse:
+    asked = question_of(ctx.request.GET, ctx.project)
+    bar = parallel.start(filter_bar.bar, ctx)
     counting = parallel.start(queries.counts, replace(asked, kinds=Kind.values, muted=None))
-    found, following = queries.page(asked, limit=ROWS, cursor=visit.request.GET.get("cursor", ""))
+    found, following = queries.page(asked, limit=ROWS, cursor=ctx.request.GET.get("cursor", ""))
     counts = counting.result()
     shown = [count for count in counts if asked.muted in (None, count.muted)]
     by_kind = Counter[str]()
     for count in shown:
         by_kind[count.kind] += count.findings
     pairs = [count for count in shown if count.kind in asked.kinds]
-    return visit.render(
+    return ctx.render(
         "findings/page.html",
         filters=bar.result(),
         found=found,
         following=following,
         total=by_kind.total(),
         kinds=[(kind, label, kinds.tone(kind), by_kind[kind]) for kind, label in Kind.choices],
-        pairs=_labelled(pairs if visit.request.GET.get("all") else pairs[:PAIRS]),
-        more_pairs=len(pairs) > PAIRS and not visit.request.GET.get("all"),
+        pairs=_labelled(pairs if ctx.request.GET.get("all") else pairs[:PAIRS]),
+        more_pairs=len(pairs) > PAIRS and not ctx.request.GET.get("all"),
         muted=sum(count.findings for count in counts if count.muted),
         showing_muted=asked.muted is not False,
-        mutes=[(mute, Kind(mute.kind).label) for mute in visit.project.mutes.select_related("muted_by")],
-        thresholds=configuration.thresholds(visit.project.id),
+        mutes=[(mute, Kind(mute.kind).label) for mute in ctx.project.mutes.select_related("muted_by")],
+        thresholds=configuration.thresholds(ctx.project.id),
     )
 
 
 @page("findings")
-def summary(visit: Visit) -> HttpResponse:
+def summary(ctx: PageContext) -> HttpResponse:
     """A skill's counts, which its page fetches afterwards."""
-    counts = queries.counts(replace(question_of(visit.request.GET, visit.project), muted=None))
-    return visit.render(
+    counts = queries.counts(replace(question_of(ctx.request.GET, ctx.project), muted=None))
+    return ctx.render(
         "findings/summary.html",
         pairs=_labelled([count for count in counts if not count.muted]),
         muted=sum(count.findings for count in counts if count.muted),

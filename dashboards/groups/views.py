@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from django.http import HttpResponse
 
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from skillops.registry.release import INTERNAL_GROUP
 from skillops.rollouts.approvals import change_requests
 from skillops.rollouts.groups import named
@@ -20,8 +20,8 @@ def excerpt(ids: Collection[str]) -> dict[str, object]:
 
 
 @page("rollouts")
-def groups(visit: Visit) -> HttpResponse:
-    project, chosen = visit.project, visit.request.GET.get("group", "")
+def groups(ctx: PageContext) -> HttpResponse:
+    project, chosen = ctx.project, ctx.request.GET.get("group", "")
     if chosen not in ("", INTERNAL_GROUP):
         named(project, chosen)
     saved = dict(project.user_groups.values_list("name", "members"))
@@ -41,7 +41,7 @@ def groups(visit: Visit) -> HttpResponse:
         }
         for name, ids in members.items()
     ]
-    return visit.render(
+    return ctx.render(
         "rollouts/groups.html",
         rows=rows,
         chosen=chosen,

@@ -6,9 +6,8 @@ from typing import Any
 from django.http import HttpResponse
 
 from dashboards.common import filter_bar
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from dashboards.lineage import drawing
-from skillops.accounts.addresses import trace_path
 from skillops.storage.clickhouse import parallel
 from skillops.telemetry.queries import lineage
 from skillops.telemetry.queries.lineage import Edge, Graph, Neighbourhood
@@ -19,12 +18,12 @@ SET_ASIDE = 60
 
 
 @page("lineage")
-def graph_page(visit: Visit) -> HttpResponse:
-    query = visit.request.GET
-    visit.scope = visit.scope.replace(skill=None)  # here `skill` selects, and does not filter
+def graph_page(ctx: PageContext) -> HttpResponse:
+    query = ctx.request.GET
+    ctx.scope = ctx.scope.replace(skill=None)  # here `skill` selects, and does not filter
     hidden = drawing.hidden_kinds(query)
-    bar = parallel.start(filter_bar.bar, visit)
-    graph = lineage.graph(visit.scope)
+    bar = parallel.start(filter_bar.bar, ctx)
+    graph = lineage.graph(ctx.scope)
     edges = [edge for edge in graph.edges if edge.kind not in hidden]
     search = query.get("q", "").strip()
     matches = _matching(graph, search)
@@ -44,7 +43,7 @@ def graph_page(visit: Visit) -> HttpResponse:
     skills, connected = drawing.ends(drawn) | ({skill} if around else set()), drawing.ends(edges)
 
     def link(**selection: object) -> str:
-        return visit.scoped("lineage", **{"hide": hidden, "more": query.get("more")} | selection)
+        return ctx.scoped("lineage", **{"hide": hidden, "more": query.get("more")} | selection)
 
     def skill_link(name: str) -> str:
         return link(skill=name, focus=query.get("focus"))
@@ -71,7 +70,7 @@ def graph_page(visit: Visit) -> HttpResponse:
 
     context: dict[str, Any] = {}
     if edge:
-        context = _edge_panel(visit, edge) | {"ends": chips(list(dict.fromkeys(edge[:2])))}
+        context = _edge_panel(ctx, edge) | {"ends": chips(list(dict.fromkeys(edge[:2])))}
     elif around:
         context = {
             "upstream": neighbours(around.upstream, "source"),
@@ -87,7 +86,7 @@ def graph_page(visit: Visit) -> HttpResponse:
     undrawn.sort(
         key=lambda name: -graph.nodes[name].faults / max(graph.nodes[name].finished_excluding_business, 1)
     )
-    return visit.render(
+    return ctx.render(
         "lineage/page.html",
         **context,
         filters=bar.result(),
@@ -138,10 +137,10 @@ def _near(around: Neighbourhood, edges: Sequence[Edge]) -> list[Edge]:
     return own + chains
 
 
-def _edge_panel(visit: Visit, edge: Edge) -> dict[str, Any]:
-    found = lineage.examples(visit.scope, source=edge.source, target=edge.target, kind=edge.kind)
+def _edge_panel(ctx: PageContext, edge: Edge) -> dict[str, Any]:
+    found = lineage.examples(ctx.scope, source=edge.source, target=edge.target, kind=edge.kind)
     return {
         "edge_label": drawing.KINDS[edge.kind],
-        "edge_calls": visit.scoped("calls", skill=edge.target, **{EDGE_SOURCES[edge.kind]: edge.source}),
-        "examples": [(each, trace_path(visit.project, each.trace_id, span=each.span_id)) for each in found],
+        "edge_calls": ctx.scoped("calls", skill=edge.target, **{EDGE_SOURCES[edge.kind]: edge.source}),
+        "examples": [(each, ctx.link("trace", each.trace_id, span=each.span_id)) for each in found],
     }

@@ -1,7 +1,7 @@
 from django.http import HttpResponse
 from django.utils.translation import gettext_lazy as _
 
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from skillops.masking import policies
 from skillops.masking.masks import ADDRESS, CARD, EMAIL, ID, NAME, PHONE
 from skillops.masking.rules import API_KEYS, RULES, SECRET_KEYS
@@ -25,9 +25,9 @@ SAMPLE = """{
 
 
 @page("settings")
-def rules(visit: Visit) -> HttpResponse:
-    policy = policies.get_or_default(visit.project.id)
-    return visit.render(
+def rules(ctx: PageContext) -> HttpResponse:
+    policy = policies.get_or_default(ctx.project.id)
+    return ctx.render(
         "masking/page.html",
         enabled=policy.enabled,
         rules=[(rule, RULES[rule], COVERS[rule], on) for rule, on in policies.rule_switches(policy).items()],

@@ -8,7 +8,7 @@ from django.http import HttpResponse
 from django.utils.translation import gettext_lazy as _
 
 from dashboards.common import annotations, filter_bar, sparklines, tiles
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from dashboards.setup import missing_fields, views
 from skillops.core import formatting
 from skillops.core.times import DAY, HOUR
@@ -47,12 +47,12 @@ class Row:
 
 
 @page("overview")
-def overview(visit: Visit) -> HttpResponse:
-    bar = parallel.start(filter_bar.bar, visit)
-    survey = Overview(visit.scope, visit.project.zone)
+def overview(ctx: PageContext) -> HttpResponse:
+    bar = parallel.start(filter_bar.bar, ctx)
+    survey = Overview(ctx.scope, ctx.project.zone)
     if not survey.current:
-        return _nothing(visit, bar.result())
-    query = visit.request.GET
+        return _nothing(ctx, bar.result())
+    query = ctx.request.GET
     metric = query["metric"] if query.get("metric") in tiles.METRICS else "calls"
     sort = query["sort"] if query.get("sort", "").removeprefix("-") in (*COLUMNS, "skill") else "-calls"
     ranked = _ranked(survey.current, sort)
@@ -63,32 +63,32 @@ def overview(visit: Visit) -> HttpResponse:
         else survey.totals()
     )
     now, before = metrics.combine(survey.current.values()), metrics.combine(survey.previous.values())
-    figure = tiles.chart(visit, survey.timeline, buckets, metric)
-    return visit.render(
+    figure = tiles.chart(ctx, survey.timeline, buckets, metric)
+    return ctx.render(
         "overview/page.html",
         filters=bar.result(),
         metric=metric,
-        tiles=tiles.tiles(visit, now, before),
-        figure=annotations.drawn(figure, annotations.of(visit.project, survey.timeline)),
-        attention=_attention(visit, survey),
+        tiles=tiles.tiles(ctx, now, before),
+        figure=annotations.drawn(figure, annotations.of(ctx.project, survey.timeline)),
+        attention=_attention(ctx, survey),
         unwatched=survey.unmonitored_environments,
         columns=[(name, label) for name, (label, _show) in COLUMNS.items()],
         sort=sort,
-        rows=_rows(visit, survey, shown),
+        rows=_rows(ctx, survey, shown),
         lacking=[missing_fields.ADVICE[field].label for field in coverage.missing_important_fields(now)],
         skill_count=len(ranked),
     )
 
 
-def _nothing(visit: Visit, bar: filter_bar.FilterBar) -> HttpResponse:
-    hour = traces.latest_hour(visit.project.id)
+def _nothing(ctx: PageContext, bar: filter_bar.FilterBar) -> HttpResponse:
+    hour = traces.latest_hour(ctx.project.id)
     # Its traces may all have expired, and left their figures.
-    if hour is None and (at_us := metrics.last_hour_us(Scope(visit.project.id, 0, periods.LATEST_US))):
+    if hour is None and (at_us := metrics.last_hour_us(Scope(ctx.project.id, 0, periods.LATEST_US))):
         hour = at_us // HOUR
     if hour is None:
-        return views.onboarding(visit)
-    latest = visit.link(**visit.during(max(0, (hour + 1) * HOUR - 7 * DAY), (hour + 1) * HOUR))
-    return visit.render("overview/page.html", filters=bar, latest=latest, latest_us=hour * HOUR)
+        return views.onboarding(ctx)
+    latest = ctx.link("overview", **ctx.during(max(0, (hour + 1) * HOUR - 7 * DAY), (hour + 1) * HOUR))
+    return ctx.render("overview/page.html", filters=bar, latest=latest, latest_us=hour * HOUR)
 
 
 def _ranked(skills: dict[str, Stats], sort: str) -> list[str]:
@@ -101,11 +101,11 @@ def _ranked(skills: dict[str, Stats], sort: str) -> list[str]:
     return known + [skill for skill, value in values.items() if value is None]
 
 
-def _rows(visit: Visit, survey: Overview, skills: list[str]) -> list[Row]:
+def _rows(ctx: PageContext, survey: Overview, skills: list[str]) -> list[Row]:
     worse = {(item.skill, item.metric) for item in survey.regressions}
     rows = []
     for skill in skills:
-        stats, calls = survey.current[skill], visit.scoped("calls", skill=skill)
+        stats, calls = survey.current[skill], ctx.scoped("calls", skill=skill)
         cells = [
             (
                 show(getattr(stats, name)),
@@ -118,7 +118,7 @@ def _rows(visit: Visit, survey: Overview, skills: list[str]) -> list[Row]:
     return rows
 
 
-def _attention(visit: Visit, survey: Overview) -> list[dict[str, Any]]:
+def _attention(ctx: PageContext, survey: Overview) -> list[dict[str, Any]]:
     """One entry a skill, led by its gravest change."""
     entries: dict[str, dict[str, Any]] = {}
     for item in survey.regressions:
@@ -127,7 +127,7 @@ def _attention(visit: Visit, survey: Overview) -> list[dict[str, Any]]:
             item.skill,
             {"first": item, "changes": [], "passed_up": stats.passed_up * 2 > stats.faults > 0},
         )
-        during = visit.during(item.start_us, item.end_us)
+        during = ctx.during(item.start_us, item.end_us)
         entry["changes"].append(
             {
                 "label": COLUMNS[item.metric][0]
@@ -135,7 +135,7 @@ def _attention(visit: Visit, survey: Overview) -> list[dict[str, Any]]:
                 else _("Success rate"),
                 "before": indicator.format(item.before),
                 "after": indicator.format(item.after),
-                "link": visit.scoped("calls", skill=item.skill, **during, **tiles.BEHIND[item.metric]),
+                "link": ctx.scoped("calls", skill=item.skill, **during, **tiles.BEHIND[item.metric]),
             }
         )
     return list(entries.values())

@@ -3,7 +3,7 @@
 from django.conf import settings
 from django.http import HttpResponse
 
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from skillops.accounts.roles import Right
 from skillops.core import times
 from skillops.telemetry.models import Currency, ErrorClass, Resettlement
@@ -15,10 +15,10 @@ JOBS = 5
 
 
 @page("settings", Right.ADMINISTER)
-def prices(visit: Visit) -> HttpResponse:
-    project, now = visit.project, times.now_us()
-    model = visit.request.GET.get("model", "")
-    return visit.render(
+def prices(ctx: PageContext) -> HttpResponse:
+    project, now = ctx.project, times.now_us()
+    model = ctx.request.GET.get("model", "")
+    return ctx.render(
         "prices/page.html",
         entries=catalogue.list_models(project, Scope(project.id, now - DAYS * times.DAY, now)),
         days=DAYS,
@@ -28,16 +28,16 @@ def prices(visit: Visit) -> HttpResponse:
         yuan_per_dollar=settings.YUAN_PER_DOLLAR,
         rules=project.error_rules.all(),
         classes=ErrorClass.choices,
-        **_jobs(visit),
+        **_jobs(ctx),
     )
 
 
 @page("settings", Right.ADMINISTER)
-def progress(visit: Visit) -> HttpResponse:
+def progress(ctx: PageContext) -> HttpResponse:
     """Polled while a job runs."""
-    return visit.render("prices/reprocessing.html", polled=True, **_jobs(visit))
+    return ctx.render("prices/reprocessing.html", polled=True, **_jobs(ctx))
 
 
-def _jobs(visit: Visit) -> dict[str, list[Resettlement] | bool]:
-    jobs = list(visit.project.resettlements.all()[:JOBS])
+def _jobs(ctx: PageContext) -> dict[str, list[Resettlement] | bool]:
+    jobs = list(ctx.project.resettlements.all()[:JOBS])
     return {"jobs": jobs, "running": any(job.finished_at is None for job in jobs)}

@@ -11,7 +11,7 @@ from django.utils.translation import gettext_lazy
 from dashboards.audit import views
 from dashboards.common import filter_bar
 from dashboards.common import tiles as headline
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from dashboards.drift import views as registry_drift
 from skillops.accounts import addresses
 from skillops.core.errors import InvalidRequest, Unavailable
@@ -37,19 +37,19 @@ IDEMPOTENCY = {
 
 
 @page("registry")
-def definition(visit: Visit, name: str) -> HttpResponse:
-    if (skill := skills.find(visit.project, name)) is None:
-        return _unregistered(visit, name)
-    query, entry = visit.request.GET, skill_list.entry(skill)
+def definition(ctx: PageContext, name: str) -> HttpResponse:
+    if (skill := skills.find(ctx.project, name)) is None:
+        return _unregistered(ctx, name)
+    query, entry = ctx.request.GET, skill_list.entry(skill)
     shown = skills.version(skill, query["version"]) if query.get("version") else entry.version
     behaviour = shown.behaviour
-    registered = set(visit.project.skills.values_list("name", flat=True))
-    can_ask = approvers.has_second_approver(visit.project, visit.actor.user)
-    return visit.render(
+    registered = set(ctx.project.skills.values_list("name", flat=True))
+    can_ask = approvers.has_second_approver(ctx.project, ctx.actor.user)
+    return ctx.render(
         "registry/definition.html",
-        **_health(visit, name),
-        **_comparison(visit, skill, len(entry.labels)),
-        **_history(visit, skill),
+        **_health(ctx, name),
+        **_comparison(ctx, skill, len(entry.labels)),
+        **_history(ctx, skill),
         skill=skill,
         listed=entry,
         release=entry.release,
@@ -57,7 +57,7 @@ def definition(visit: Visit, name: str) -> HttpResponse:
         adopted=shown.is_adopted,
         behaviour=behaviour,
         advice=explanations.describe_warnings(
-            checks.check(name, behaviour.description, checks.live_descriptions(visit.project))
+            checks.check(name, behaviour.description, checks.live_descriptions(ctx.project))
         ),
         idempotency=IDEMPOTENCY.get(behaviour.idempotency or ""),
         dependencies=[(other, other in registered) for other in behaviour.depends_on],
@@ -68,7 +68,7 @@ def definition(visit: Visit, name: str) -> HttpResponse:
             if (value := getattr(behaviour, field))
         ],
         versions=skill.versions.defer("definition").select_related("registered_by").order_by("-id"),
-        evals=_evals(visit, skill),
+        evals=_evals(ctx, skill),
         released=skills.ever_released(skill),
         rolled_back=skills.rollback_times(skill),
         levels=[(level, risk.MEANINGS[level]) for level in risk.RATINGS],
@@ -78,9 +78,9 @@ def definition(visit: Visit, name: str) -> HttpResponse:
     )
 
 
-def _evals(visit: Visit, skill: Skill) -> dict[int, Run]:
+def _evals(ctx: PageContext, skill: Skill) -> dict[int, Run]:
     """Each version's latest."""
-    found = runs.for_project(visit.project).filter(versions__skill=skill).annotate(version_id=F("versions"))
+    found = runs.for_project(ctx.project).filter(versions__skill=skill).annotate(version_id=F("versions"))
     return {run.version_id: run for run in found.order_by("id")}
 
 
@@ -93,21 +93,21 @@ def _schemas(behaviour: Behaviour) -> list[dict[str, Any]]:
     return made
 
 
-def _health(visit: Visit, name: str) -> dict[str, Any]:
-    scope = visit.scope.replace(skill=name)
+def _health(ctx: PageContext, name: str) -> dict[str, Any]:
+    scope = ctx.scope.replace(skill=name)
     try:
-        bar = parallel.start(filter_bar.bar, visit, skill=name, without=("version",))
+        bar = parallel.start(filter_bar.bar, ctx, skill=name, without=("version",))
         before = parallel.start(metrics.total, scope.previous, metrics.HEADLINE_COUNTS)
         now = metrics.total(scope, metrics.HEADLINE_COUNTS)
-        tiles = headline.tiles(visit, now, before.result(), skill=name) if now.calls else []
+        tiles = headline.tiles(ctx, now, before.result(), skill=name) if now.calls else []
         return {"filters": bar.result(), "tiles": tiles}
     except Unavailable:
         return {"no_health": True}
 
 
-def _comparison(visit: Visit, skill: Skill, versions: int) -> dict[str, Any]:
+def _comparison(ctx: PageContext, skill: Skill, versions: int) -> dict[str, Any]:
     # `from` and `to` are the period's.
-    query = visit.request.GET
+    query = ctx.request.GET
     if versions < 2:
         return {}
     old, new = skills.versions_to_compare(skill, query.get("old", ""), query.get("new", ""))
@@ -119,33 +119,33 @@ def _comparison(visit: Visit, skill: Skill, versions: int) -> dict[str, Any]:
     }
 
 
-def _history(visit: Visit, skill: Skill) -> dict[str, Any]:
-    entries = visit.project.audit_entries.filter(subject=skill.subject).order_by("-id")
-    if cursor := visit.request.GET.get("cursor"):
+def _history(ctx: PageContext, skill: Skill) -> dict[str, Any]:
+    entries = ctx.project.audit_entries.filter(subject=skill.subject).order_by("-id")
+    if cursor := ctx.request.GET.get("cursor"):
         if not cursor.isdecimal() or len(cursor) > 18:
             raise InvalidRequest(_("This address has an unusable value for: %s") % "cursor")
         entries = entries.filter(id__lt=int(cursor))
     found = list(entries[: HISTORY + 1])
     return {
-        "history": [views.row(visit, one) for one in found[:HISTORY]],
+        "history": [views.row(ctx, one) for one in found[:HISTORY]],
         "following": found[HISTORY - 1].id if len(found) > HISTORY else None,
     }
 
 
-def _unregistered(visit: Visit, name: str) -> HttpResponse:
+def _unregistered(ctx: PageContext, name: str) -> HttpResponse:
     try:
-        seen = drift.versions_seen(visit.scope.replace(skill=name)).get(name, {})
+        seen = drift.versions_seen(ctx.scope.replace(skill=name)).get(name, {})
     except Unavailable:
         seen = {}
-    known = {one.casefold(): one for one in visit.project.skills.values_list("name", flat=True)}
-    response = visit.render(
+    known = {one.casefold(): one for one in ctx.project.skills.values_list("name", flat=True)}
+    response = ctx.render(
         "registry/unregistered.html",
         name=name,
         stats=metrics.combine(seen.values()),
         obstacle=drift.why_unregistrable(name, drift.most_called(seen) if seen else ""),
-        adoption=registry_drift.adoption(visit),
+        adoption=registry_drift.adoption(ctx),
         similar=[known[one] for one in difflib.get_close_matches(name[: names.MAX_LENGTH].casefold(), known)],
-        server=addresses.base_url_for(visit.request),
+        server=addresses.base_url_for(ctx.request),
     )
     response.status_code = 404
     return response

@@ -6,7 +6,7 @@ from typing import Any
 from django.http import HttpResponse, QueryDict
 
 from dashboards.common import filter_bar, tiles
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from dashboards.common.scope_query import NONE
 from dashboards.drift import views as drift
 from dashboards.overview import views
@@ -42,14 +42,14 @@ class Row:
 
 
 @page("registry")
-def registry(visit: Visit) -> HttpResponse:
-    project, query = visit.project, visit.request.GET
+def registry(ctx: PageContext) -> HttpResponse:
+    project, query = ctx.project, ctx.request.GET
     everything = skill_list.entries(project, project.skills.all())
-    health, traffic = _traffic(visit)
-    rows = [_row(visit, one, health.get(one.skill.name)) for one in everything if _matches(one, query)]
+    health, traffic = _traffic(ctx)
+    rows = [_row(ctx, one, health.get(one.skill.name)) for one in everything if _matches(one, query)]
     sort = query["sort"] if query.get("sort", "").removeprefix("-") in (*HEALTH, "skill") else "skill"
     recorded = skills.catalogue(project).baseline_at
-    return visit.render(
+    return ctx.render(
         "registry/catalogue.html",
         **traffic,
         rows=_ranked(rows, sort),
@@ -64,19 +64,19 @@ def registry(visit: Visit) -> HttpResponse:
         unrated=sum(one.release.risk == Risk.UNRATED for one in everything),
         recorded=recorded,
         lacks_approver=recorded and len(approvers.in_project(project)) < 2,
-        adoption=drift.adoption(visit),
+        adoption=drift.adoption(ctx),
         exports=EXPORTS,
         most_bytes=source_files.MAX_BYTES,
         too_large=source_files._too_large(),
-        server=addresses.base_url_for(visit.request),
+        server=addresses.base_url_for(ctx.request),
     )
 
 
-def _traffic(visit: Visit) -> tuple[dict[str, Stats], dict[str, Any]]:
+def _traffic(ctx: PageContext) -> tuple[dict[str, Stats], dict[str, Any]]:
     try:
-        health = parallel.start(metrics.by_skill, visit.scope, metrics.HEADLINE_COUNTS)
-        bar = parallel.start(filter_bar.bar, visit, without=("version",))
-        groups = drift.groups(visit)
+        health = parallel.start(metrics.by_skill, ctx.scope, metrics.HEADLINE_COUNTS)
+        bar = parallel.start(filter_bar.bar, ctx, without=("version",))
+        groups = drift.groups(ctx)
         found = sum(group.total for group in groups)
         return health.result(), {"filters": bar.result(), "drift": groups, "drift_count": found}
     except Unavailable:
@@ -89,11 +89,11 @@ def _matches(entry: SkillEntry, query: QueryDict) -> bool:
     return chosen and entry.mentions(query.get("q", ""))
 
 
-def _row(visit: Visit, entry: SkillEntry, stats: Stats | None) -> Row:
+def _row(ctx: PageContext, entry: SkillEntry, stats: Stats | None) -> Row:
     cells = [
         (
             show(getattr(stats, name)),
-            visit.scoped("calls", skill=entry.skill.name, **tiles.BEHIND.get(name, {})),
+            ctx.scoped("calls", skill=entry.skill.name, **tiles.BEHIND.get(name, {})),
         )
         for name, (_label, show) in HEALTH.items()
         if stats

@@ -6,7 +6,7 @@ from django.http import HttpResponse
 from django.utils.translation import gettext as _
 from rest_framework.exceptions import ValidationError
 
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from dashboards.retention.api import days_in
 from skillops.accounts import audit
 from skillops.accounts.roles import Right
@@ -19,32 +19,32 @@ ROWS = 20
 
 
 @page("settings", Right.ADMINISTER)
-def settings(visit: Visit) -> HttpResponse:
-    context = _progress(visit)
+def settings(ctx: PageContext) -> HttpResponse:
+    context = _progress(ctx)
     context["days"] = audit.snapshot(context["policy"], policies.DAYS_FIELDS)
     try:
-        if "review" in visit.request.GET:
+        if "review" in ctx.request.GET:
             # The address leaves out an empty field, which means for ever.
-            typed = {name: visit.request.GET.get(name) or None for name in policies.DAYS_FIELDS}
-            context["days"] = days_in(typed, visit.project)
-            context["preview"] = policies.preview(visit.project, **context["days"])
+            typed = {name: ctx.request.GET.get(name) or None for name in policies.DAYS_FIELDS}
+            context["days"] = days_in(typed, ctx.project)
+            context["preview"] = policies.preview(ctx.project, **context["days"])
     except ValidationError:
         context["refusal"] = _("Retention is 1 to %d days, or for ever.") % policies.MAX_DAYS
     except (InvalidRequest, Unavailable) as error:
         context["refusal"] = error
-    return visit.render("retention/page.html", **context, most_days=policies.MAX_DAYS)
+    return ctx.render("retention/page.html", **context, most_days=policies.MAX_DAYS)
 
 
 @page("settings", Right.ADMINISTER)
-def progress(visit: Visit) -> HttpResponse:
+def progress(ctx: PageContext) -> HttpResponse:
     """Polled while something is being deleted."""
-    part = "expiry" if visit.request.GET.get("part") == "expiry" else "erasures"
-    return visit.render(f"retention/{part}.html", **_progress(visit))
+    part = "expiry" if ctx.request.GET.get("part") == "expiry" else "erasures"
+    return ctx.render(f"retention/{part}.html", **_progress(ctx))
 
 
-def _progress(visit: Visit) -> dict[str, Any]:
-    policy = policies.get(visit.project)
-    jobs, following = visit.paged(erasures.for_project(visit.project), ROWS)
+def _progress(ctx: PageContext) -> dict[str, Any]:
+    policy = policies.get(ctx.project)
+    jobs, following = ctx.paged(erasures.for_project(ctx.project), ROWS)
     return {
         "policy": policy,
         "traces_before_us": policy.closed_hour * HOUR,

@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from skillops import clock
 from skillops.core.errors import InvalidRequest
 from skillops.quality.evals import skill_names
@@ -19,8 +19,8 @@ UNDO_KEY_REACHES = timedelta(hours=1)
 FEW_CALLS, EARLY = 200, timedelta(days=2)
 
 
-def chosen_week(visit: Visit) -> Week:
-    return Week.named(visit.request.GET.get("week", ""), visit.project.zone)
+def chosen_week(ctx: PageContext) -> Week:
+    return Week.named(ctx.request.GET.get("week", ""), ctx.project.zone)
 
 
 def week_picker(week: Week) -> dict[str, object]:
@@ -35,17 +35,17 @@ def week_picker(week: Week) -> dict[str, object]:
 
 
 @page("review")
-def review(visit: Visit) -> HttpResponse:
-    project, query = visit.project, visit.request.GET
-    week, groups = chosen_week(visit), _groups(query.get("groups", ""))
-    found = queue.build(visit.actor, week, groups)
+def review(ctx: PageContext) -> HttpResponse:
+    project, query = ctx.project, ctx.request.GET
+    week, groups = chosen_week(ctx), _groups(query.get("groups", ""))
+    found = queue.build(ctx.actor, week, groups)
     keys = [item.key for item in found.items]
     item = found.item(query["item"]) if query.get("item") in keys else found.next_free()
     place = keys.index(item.key) if item else 0
-    last = verdicts.latest_by(visit.actor, week, UNDO_KEY_REACHES)
+    last = verdicts.latest_by(ctx.actor, week, UNDO_KEY_REACHES)
     attempt = project.scans.filter(start_us=week.start_us, end_us=week.end_us).last()
     early = clock.now().astimezone(week.zone).date() - week.monday < EARLY
-    return visit.render(
+    return ctx.render(
         "review/queue.html",
         **week_picker(week),
         queue=found,

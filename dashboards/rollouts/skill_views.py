@@ -7,7 +7,7 @@ from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
 from dashboards.assignment.api import DecisionQuery
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from dashboards.groups import views
 from dashboards.rollouts import controls, stages
 from dashboards.rollouts.api import RolloutSerializer
@@ -27,28 +27,28 @@ EVENTS = 15
 
 
 @page("rollouts")
-def rollout(visit: Visit, name: str) -> HttpResponse:
-    skill, query = skills.named(visit.project, name), visit.request.GET
+def rollout(ctx: PageContext, name: str) -> HttpResponse:
+    skill, query = skills.named(ctx.project, name), ctx.request.GET
     if part := query.get("part"):
         if part not in PARTS:
             raise NotFound(_("There is no page at this address."))
-        return visit.render(f"rollouts/{part}.html", skill=skill, **PARTS[part](visit, skill))
+        return ctx.render(f"rollouts/{part}.html", skill=skill, **PARTS[part](ctx, skill))
     release, risks = skill.release, skills.declared_risks(skill)
     latest = next(reversed(history.rollouts(skill)), None)
     versions = [label for label in reversed(risks) if label != release.stable]
     wanted = query.get("version", "")
-    sizes = {INTERNAL_GROUP: 0} | {one.name: len(one.members) for one in visit.project.user_groups.all()}
-    events, following = visit.paged(skill.events.select_related("entry").order_by("-id"), EVENTS)
+    sizes = {INTERNAL_GROUP: 0} | {one.name: len(one.members) for one in ctx.project.user_groups.all()}
+    events, following = ctx.paged(skill.events.select_related("entry").order_by("-id"), EVENTS)
     draft = controls.draft(release, versions, wanted) if versions else None
-    waiting = list(change_requests.in_project(visit.project).filter(state=Change.State.PENDING))
+    waiting = list(change_requests.in_project(ctx.project).filter(state=Change.State.PENDING))
     own = [change for change in waiting if change.skill_id == skill.pk]
-    return visit.render(
+    return ctx.render(
         "rollouts/skill.html",
         skill=skill,
         release=release,
         rollout=latest,
         legs=latest and stages.legs(latest, release),
-        switches=controls.switches(visit.actor, skill, release, risks, own),
+        switches=controls.switches(ctx.actor, skill, release, risks, own),
         rollback=controls.rollback(release, risks, own),
         advance=controls.advance(release, risks, own),
         versions=controls.limits_by_version(release, versions),
@@ -80,41 +80,41 @@ def _in_day_of_watch(latest: history.Rollout | None) -> bool:
     return full_at is not None and clock.now() < full_at + watches.WATCH_AFTER_FULL
 
 
-def _status(visit: Visit, skill: Skill) -> dict[str, Any]:
-    stale = visit.request.GET.get("revision") != str(skill.revision)
+def _status(ctx: PageContext, skill: Skill) -> dict[str, Any]:
+    stale = ctx.request.GET.get("revision") != str(skill.revision)
     return {"enforcement": enforcement.for_skill(skill), "stale": stale}
 
 
-def _report(visit: Visit, skill: Skill) -> dict[str, Any]:
+def _report(ctx: PageContext, skill: Skill) -> dict[str, Any]:
     report = reports.report(skill)
     both = [one for one in (report, report.previous) if one]
     return {"watched": next((one for one in both if one.watching), None), "reports": both}
 
 
-def _outlook(visit: Visit, skill: Skill) -> dict[str, Any]:
+def _outlook(ctx: PageContext, skill: Skill) -> dict[str, Any]:
     return {"outlook": reports.outlook(skill)}
 
 
-def _decision(visit: Visit, skill: Skill) -> dict[str, Any]:
-    asked = DecisionQuery(data={"user_id": trimmed(visit.request.GET.get("user_id", ""))})
+def _decision(ctx: PageContext, skill: Skill) -> dict[str, Any]:
+    asked = DecisionQuery(data={"user_id": trimmed(ctx.request.GET.get("user_id", ""))})
     if not asked.is_valid():
         return {"problem": asked.errors["user_id"][0]}
     return {"decision": explanations.explain(skill, **asked.validated_data)}
 
 
-def _forecast(visit: Visit, skill: Skill) -> dict[str, Any]:
-    body = RolloutSerializer(data=visit.request.GET)
+def _forecast(ctx: PageContext, skill: Skill) -> dict[str, Any]:
+    body = RolloutSerializer(data=ctx.request.GET)
     try:
         if not body.is_valid():
             if "limits" in body.errors:
                 return {"problem": _("Give each limit as 1.1 to 1000, or leave it empty for no limit.")}
             return {"problem": _("Give each percentage as 0 to 100, with at most two decimals.")}
-        return controls.forecast(visit.actor, skill, body.validated_data)
+        return controls.forecast(ctx.actor, skill, body.validated_data)
     except InvalidRequest as error:
         return {"problem": str(error)}
 
 
-PARTS: dict[str, Callable[[Visit, Skill], dict[str, Any]]] = {
+PARTS: dict[str, Callable[[PageContext, Skill], dict[str, Any]]] = {
     "status": _status,
     "guard": _report,
     "verdict": _report,

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.http import HttpResponse
 
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from dashboards.rollouts import controls, stages
 from skillops import clock
 from skillops.guard import rollback, watches
@@ -21,8 +21,8 @@ ROLLBACKS = 10
 
 
 @page("rollouts")
-def rollouts(visit: Visit) -> HttpResponse:
-    project = visit.project
+def rollouts(ctx: PageContext) -> HttpResponse:
+    project = ctx.project
     every = {skill: skill.release for skill in project.skills.all()}
     versions: dict[int, list[Version]] = defaultdict(list)
     for version in Version.objects.filter(skill__project=project).defer("definition"):
@@ -46,7 +46,7 @@ def rollouts(visit: Visit) -> HttpResponse:
             "skill": skill,
             "release": release,
             "enforcement": enforced[skill.name],
-            "switches": controls.switches(visit.actor, skill, release, risks, pending),
+            "switches": controls.switches(ctx.actor, skill, release, risks, pending),
         }
         label = release.candidate or release.stable
         step, since = moved.get((skill.pk, label), (None, None))
@@ -63,7 +63,7 @@ def rollouts(visit: Visit) -> HttpResponse:
         ):
             ready.append(row | {"version": own[-1], "change": asked.get(skill.pk)})
     rolled_back = events.filter(action=Action.ROLL_BACK).select_related("skill", "entry").order_by("-id")
-    return visit.render(
+    return ctx.render(
         "rollouts/list.html",
         registered=bool(every),
         running=sorted(running, key=lambda row: not row["release"].candidate),

@@ -3,5 +3,5 @@ from django.urls import path
 from dashboards.search import views
 
 project_pages = [
-    path("find", views.find, name="find"),
+    path("find", views.find, name="search"),
 ]

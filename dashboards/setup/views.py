@@ -3,25 +3,25 @@
 from django.http import HttpResponse
 from django_htmx.http import HTMX_STOP_POLLING
 
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from dashboards.setup import missing_fields
 from skillops.accounts import addresses
 from skillops.core.times import DAY, HOUR
 from skillops.telemetry.queries import coverage, traces
 
 
-def onboarding(visit: Visit) -> HttpResponse:
+def onboarding(ctx: PageContext) -> HttpResponse:
     """The overview of a project that has no span."""
-    return visit.render("setup/no_data.html", server=addresses.base_url_for(visit.request))
+    return ctx.render("setup/no_data.html", server=addresses.base_url_for(ctx.request))
 
 
 @page("settings")
-def setup(visit: Visit) -> HttpResponse:
-    server = addresses.base_url_for(visit.request)
-    hour = traces.latest_hour(visit.project.id)
+def setup(ctx: PageContext) -> HttpResponse:
+    server = addresses.base_url_for(ctx.request)
+    hour = traces.latest_hour(ctx.project.id)
     if hour is None:
-        return visit.render("setup/page.html", server=server)
-    scope = visit.scope
+        return ctx.render("setup/page.html", server=server)
+    scope = ctx.scope
     fields = coverage.measure(scope)
     if not any(one.total for one in fields):
         # Imported traffic may be older than the period.
@@ -29,18 +29,20 @@ def setup(visit: Visit) -> HttpResponse:
         scope = scope.replace(start_us=start, end_us=end, **dict.fromkeys(scope.filters))
         fields = coverage.measure(scope)
     rows = [(one, missing_fields.ADVICE[one.field]) for one in fields]
-    return visit.render(
+    return ctx.render(
         "setup/page.html", server=server, scope=scope, rows=rows, has_calls=any(one.total for one in fields)
     )
 
 
 @page("settings")
-def first_event(visit: Visit) -> HttpResponse:
+def first_event(ctx: PageContext) -> HttpResponse:
     """Polled. The page around it stays, since it may hold a token that cannot be shown again."""
-    hour = traces.latest_hour(visit.project.id)
+    hour = traces.latest_hour(ctx.project.id)
     if hour is None:
-        return visit.render("setup/first_event.html")
-    response = visit.render("setup/first_event.html", arrived=visit.link(**visit.during(*_week_until(hour))))
+        return ctx.render("setup/first_event.html")
+    response = ctx.render(
+        "setup/first_event.html", arrived=ctx.link("overview", **ctx.during(*_week_until(hour)))
+    )
     response.status_code = HTMX_STOP_POLLING
     return response
 

@@ -7,7 +7,7 @@ from itertools import cycle
 from django.utils.translation import gettext as _
 
 from dashboards.common import charts, labels
-from dashboards.common.pages import Visit
+from dashboards.common.pages import PageContext
 from skillops.core import formatting
 from skillops.telemetry.queries.failed_calls import Origin
 from skillops.telemetry.queries.metrics import Stats, ratio
@@ -62,7 +62,7 @@ def classes(stats: Stats, behind: Behind) -> list[Part]:
     )
 
 
-def origins(visit: Visit, stats: Stats, found: Sequence[Origin], behind: Behind) -> list[Part]:
+def origins(ctx: PageContext, stats: Stats, found: Sequence[Origin], behind: Behind) -> list[Part]:
     here = stats.failed - stats.passed_up
     own = behind(status="failed", passed_up="false")
     below = [
@@ -73,7 +73,7 @@ def origins(visit: Visit, stats: Stats, found: Sequence[Origin], behind: Behind)
             n,
             formatting.count(n),
             behind(failed_below=name),
-            visit.scoped("skills", name, version=None),
+            ctx.scoped("skill", name, version=None),
         )
         for (name, n), colour in zip((o for o in found if o.failed_below), cycle(charts.PALETTE[1:]))
     ]

@@ -10,11 +10,10 @@ from django.utils.translation import gettext_lazy as _
 
 from dashboards.common import annotations, filter_bar, tiles
 from dashboards.common.charts import Figure
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from dashboards.common.scope_query import NONE
 from dashboards.skills import breakdowns, histogram
 from dashboards.skills.breakdowns import Behind
-from skillops.accounts import addresses
 from skillops.core import formatting
 from skillops.core.times import DAY, HOUR
 from skillops.storage.clickhouse import parallel
@@ -50,28 +49,28 @@ BEHIND = tiles.BEHIND | {
 
 
 @page("overview")
-def skill(visit: Visit, name: str = "") -> HttpResponse:
-    name = name or visit.request.GET.get("id", "")
+def skill(ctx: PageContext, name: str = "") -> HttpResponse:
+    name = name or ctx.request.GET.get("id", "")
     if not name:
-        return redirect(visit.scoped())
-    scope = visit.scope.replace(skill=name)
-    timeline = Timeline(scope, visit.project.zone, BUCKETS)
-    bar = parallel.start(filter_bar.bar, visit, skill=name)
+        return redirect(ctx.scoped("overview"))
+    scope = ctx.scope.replace(skill=name)
+    timeline = Timeline(scope, ctx.project.zone, BUCKETS)
+    bar = parallel.start(filter_bar.bar, ctx, skill=name)
     before = parallel.start(metrics.total, scope.previous, metrics.HEADLINE_COUNTS)
-    groups = parallel.start(failed_calls.groups, scope, _most_groups(visit))
+    groups = parallel.start(failed_calls.groups, scope, _most_groups(ctx))
     latest = parallel.start(failed_calls.latest, scope, LATEST)
     profile = skill_profile.skill_stats(timeline)
     now = profile.total
     frame = {"skill": name, "filters": bar.result()}
     if not now.calls:
-        return visit.render("skills/nothing.html", **frame, **_last_called(visit, name))
-    behind = partial(visit.scoped, "calls", skill=name)
-    return visit.render(
+        return ctx.render("skills/nothing.html", **frame, **_last_called(ctx, name))
+    behind = partial(ctx.scoped, "calls", skill=name)
+    return ctx.render(
         "skills/page.html",
         **frame,
         stats=now,
-        tiles=tiles.tiles(visit, now, before.result(), skill=name),
-        charts=_charts(visit, timeline, profile.buckets),
+        tiles=tiles.tiles(ctx, now, before.result(), skill=name),
+        charts=_charts(ctx, timeline, profile.buckets),
         histogram=now.timed and histogram.figure(now, partial(_band_link, behind)),
         outcomes=breakdowns.outcomes(now, behind),
         leans_on_fallbacks=(now.served_rate or 0) - (now.direct_rate or 0) >= HELD_UP,
@@ -79,21 +78,21 @@ def skill(visit: Visit, name: str = "") -> HttpResponse:
         time=breakdowns.time(now),
         version_columns=[label for label, _show in VERSION_COLUMNS.values()],
         versions=[_version(version, stats, behind) for version, stats in profile.versions.items()],
-        **(_failures(visit, scope, now, behind, groups.result(), latest.result()) if now.failed else {}),
+        **(_failures(ctx, scope, now, behind, groups.result(), latest.result()) if now.failed else {}),
     )
 
 
-def _last_called(visit: Visit, name: str) -> dict[str, Any]:
-    hour = metrics.last_hour_us(Scope(visit.project.id, 0, periods.LATEST_US, skill=name))
+def _last_called(ctx: PageContext, name: str) -> dict[str, Any]:
+    hour = metrics.last_hour_us(Scope(ctx.project.id, 0, periods.LATEST_US, skill=name))
     if hour is None:
         return {}
-    week = visit.during(max(0, hour + HOUR - 7 * DAY), hour + HOUR)
-    return {"latest_us": hour, "latest": visit.link("skills", name, **week)}
+    week = ctx.during(max(0, hour + HOUR - 7 * DAY), hour + HOUR)
+    return {"latest_us": hour, "latest": ctx.link("skill", name, **week)}
 
 
-def _charts(visit: Visit, timeline: Timeline, buckets: list[Stats]) -> list[tuple[object, Figure]]:
-    chart = partial(tiles.chart, visit, timeline, buckets, skill=timeline.scope.skill)
-    changes = annotations.of(visit.project, timeline)
+def _charts(ctx: PageContext, timeline: Timeline, buckets: list[Stats]) -> list[tuple[object, Figure]]:
+    chart = partial(tiles.chart, ctx, timeline, buckets, skill=timeline.scope.skill)
+    changes = annotations.of(ctx.project, timeline)
     return [(title, annotations.drawn(chart(metric), changes)) for metric, title in CHARTS.items()]
 
 
@@ -111,15 +110,20 @@ def _version(version: str, stats: Stats, behind: Behind) -> dict[str, Any]:
     return {"version": version, "filter": version or NONE, "cells": cells}
 
 
-def _most_groups(visit: Visit) -> int:
-    return failed_calls.MAX_GROUPS if visit.request.GET.get("all") else GROUPS
+def _most_groups(ctx: PageContext) -> int:
+    return failed_calls.MAX_GROUPS if ctx.request.GET.get("all") else GROUPS
 
 
 def _failures(
-    visit: Visit, scope: Scope, now: Stats, behind: Behind, groups: list[ErrorGroup], latest: list[FailedCall]
+    ctx: PageContext,
+    scope: Scope,
+    now: Stats,
+    behind: Behind,
+    groups: list[ErrorGroup],
+    latest: list[FailedCall],
 ) -> dict[str, Any]:
     def trace(call: FailedCall) -> str:
-        return addresses.trace_path(visit.project, call.trace_id, span=call.span_id)
+        return ctx.link("trace", call.trace_id, span=call.span_id)
 
     origins = failed_calls.origins(scope) if now.passed_up else []
     return {
@@ -132,8 +136,8 @@ def _failures(
             for group in groups
         ],
         "ungrouped": now.failed - sum(group.failed for group in groups)
-        if len(groups) == _most_groups(visit)
+        if len(groups) == _most_groups(ctx)
         else 0,
-        "origins": breakdowns.origins(visit, now, origins, behind),
+        "origins": breakdowns.origins(ctx, now, origins, behind),
         "latest": [(call, trace(call)) for call in latest],
     }

@@ -3,7 +3,7 @@ from contextlib import suppress
 from django.http import HttpResponse
 from django.utils.translation import gettext_lazy
 
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from skillops.core.errors import Unavailable
 from skillops.operations import pipeline_status
 from skillops.operations.stores import StoreStatus
@@ -26,14 +26,14 @@ ROLES = {
 
 
 @page("settings")
-def status(visit: Visit) -> HttpResponse:
-    found, parked = pipeline_status.for_project(visit.project.id), []
+def status(ctx: PageContext) -> HttpResponse:
+    found, parked = pipeline_status.for_project(ctx.project.id), []
     if found.parked:
         with suppress(Unavailable):
-            parked = queue.get().parked(visit.project.id)[:SHOWN]
+            parked = queue.get().parked(ctx.project.id)[:SHOWN]
     if found.parked is None:
-        visit.backlog = None  # or the banner would wait for the queue a second time
-    return visit.render(
+        ctx.backlog = None  # or the banner would wait for the queue a second time
+    return ctx.render(
         "status/page.html",
         report=found,
         oldest_ms=(found.oldest_age_s or 0) * 1000,

@@ -2,17 +2,16 @@
 
 from typing import Any
 
-from dashboards.common.pages import Visit
+from dashboards.common.pages import PageContext
 from dashboards.lineage import drawing
-from skillops.accounts.addresses import trace_path
 from skillops.telemetry.queries import lineage
 from skillops.telemetry.queries.lineage import Edge
 from skillops.telemetry.queries.traces import Trace
 from skillops.telemetry.rollups.definitions import EDGE_SOURCES
 
 
-def context(visit: Visit, trace: Trace) -> dict[str, Any]:
-    hidden = drawing.hidden_kinds(visit.request.GET)
+def context(ctx: PageContext, trace: Trace) -> dict[str, Any]:
+    hidden = drawing.hidden_kinds(ctx.request.GET)
     graph = lineage.trace_graph(trace.calls)
     edges = [edge for edge in graph.edges if edge.kind not in hidden]
     drawn = drawing.strongest(edges, drawing.MORE)
@@ -22,7 +21,7 @@ def context(visit: Visit, trace: Trace) -> dict[str, Any]:
 
     def first_call(skill: str, column: str = "skill", value: str = "") -> str:
         calls = (c for c in failed_first if c.skill == skill and getattr(c, column) == (value or skill))
-        return trace_path(visit.project, trace.trace_id, span=next((call.span_id for call in calls), ""))
+        return ctx.link("trace", trace.trace_id, span=next((call.span_id for call in calls), ""))
 
     def edge_link(edge: Edge) -> str:
         return first_call(edge.target, EDGE_SOURCES[edge.kind], edge.source)

@@ -8,5 +8,5 @@ project_pages = [
 ]
 api_routes = [
     path("traces/<path:trace_id>", api.TraceDetail.as_view(), name="trace"),
-    path("spans/<path:trace_id>", api.TraceSpans.as_view(), name="span"),
+    path("spans/<path:trace_id>", api.TraceSpans.as_view(), name="trace-spans"),
 ]

@@ -5,13 +5,12 @@ from typing import Any
 from django.core.paginator import Paginator
 from django.http import HttpResponse
 
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from dashboards.search import views
 from dashboards.traces import graph, replay
 from dashboards.traces.nodes import Nodes
 from dashboards.traces.panel import Panel
 from dashboards.traces.waterfall import Waterfall
-from skillops.accounts.addresses import trace_path
 from skillops.core import ids
 from skillops.core.errors import NotFound
 from skillops.findings import queries
@@ -21,20 +20,20 @@ STEPS_A_PAGE = 100
 
 
 @page()
-def trace(visit: Visit, trace_id: str = "") -> HttpResponse:
-    query = visit.request.GET
+def trace(ctx: PageContext, trace_id: str = "") -> HttpResponse:
+    query = ctx.request.GET
     trace_id = trace_id or query.get("id", "")
     if query.get("part") == "turns":  # fetched afterwards, since it takes as long as the trace itself
-        turn = traces.load_summary(visit.project.id, trace_id)
-        return visit.render("traces/turns.html", pair=turn and sessions.neighbours(visit.project.id, turn))
-    backlog = visit.backlog  # before the look-up, or a trace stored in between would be in neither
+        turn = traces.load_summary(ctx.project.id, trace_id)
+        return ctx.render("traces/turns.html", pair=turn and sessions.neighbours(ctx.project.id, turn))
+    backlog = ctx.backlog  # before the look-up, or a trace stored in between would be in neither
     try:
-        found = traces.load(visit.project.id, trace_id)
+        found = traces.load(ctx.project.id, trace_id)
     except NotFound:
         if "part" in query:
             raise
-        return views.nothing(visit, trace_id, backlog, status=404)
-    findings = queries.for_trace(visit.project, found)
+        return views.nothing(ctx, trace_id, backlog, status=404)
+    findings = queries.for_trace(ctx.project, found)
     shown = [finding for finding in findings if not finding.muted]
     nodes = Nodes(found, shown)
     context = {
@@ -42,43 +41,43 @@ def trace(visit: Visit, trace_id: str = "") -> HttpResponse:
         "nodes": nodes,
         "first_findings": list({finding.kind: finding for finding in reversed(shown)}.values())[::-1],
         "muted_findings": len(findings) - len(shown),
-        "here": trace_path(visit.project, found.trace_id),
-        "span_link": _span_link(visit, found),
-        "replay_link": trace_path(visit.project, found.trace_id, view="replay"),
-        "graph_link": trace_path(visit.project, found.trace_id, view="graph"),
+        "here": ctx.link("trace", found.trace_id),
+        "span_link": _span_link(ctx, found),
+        "replay_link": ctx.link("trace", found.trace_id, view="replay"),
+        "graph_link": ctx.link("trace", found.trace_id, view="graph"),
         "asked": next((node.span.context for node in nodes.in_start_order if node.span.context), ""),
         "identity": {
             name: found.first_value(name) for name in ("user_id", "session_id", "channel", "environment")
         },
         "unpriced_models": sorted({c.model for c in found.model_calls if c.model and c.cost_usd is None}),
         "failed": sum(call.status == "failed" for call in found.calls),
-        "turns_link": trace_path(visit.project, found.trace_id, part="turns", view=query.get("view")),
+        "turns_link": ctx.link("trace", found.trace_id, part="turns", view=query.get("view")),
         "settling": not found.summary or found.summary.span_count < len(nodes.by_id),
     }
     if query.get("view") == "graph":
-        return visit.render("traces/graph.html", **context, **graph.context(visit, found), graphing=True)
+        return ctx.render("traces/graph.html", **context, **graph.context(ctx, found), graphing=True)
     return (
-        _replay(visit, found, nodes, context)
+        _replay(ctx, found, nodes, context)
         if query.get("view") == "replay"
-        else _waterfall(visit, found, nodes, context)
+        else _waterfall(ctx, found, nodes, context)
     )
 
 
-def _span_link(visit: Visit, found: traces.Trace, search: str = "") -> str:
+def _span_link(ctx: PageContext, found: traces.Trace, search: str = "") -> str:
     """The page's address up to where a span's id goes."""
-    address = trace_path(visit.project, found.trace_id, q=search)
+    address = ctx.link("trace", found.trace_id, q=search)
     return f"{address}{'&' if '?' in address else '?'}span="
 
 
-def _waterfall(visit: Visit, found: traces.Trace, nodes: Nodes, context: dict[str, Any]) -> HttpResponse:
-    query = visit.request.GET
+def _waterfall(ctx: PageContext, found: traces.Trace, nodes: Nodes, context: dict[str, Any]) -> HttpResponse:
+    query = ctx.request.GET
     wanted, search = query.get("span", ""), query.get("q", "").strip()
     matches = nodes.matching(search) if search else None
     named = nodes.by_id.get(ids.canonical(wanted))
     selected = named or (matches[0] if matches else nodes.opening)
-    waterfall = Waterfall(nodes, selected, _span_link(visit, found, search), matches and set(matches))
+    waterfall = Waterfall(nodes, selected, _span_link(ctx, found, search), matches and set(matches))
     templates = {"panel": "traces/panel.html", "rows": "traces/rows.html"}
-    return visit.render(
+    return ctx.render(
         templates.get(query.get("part", ""), "traces/waterfall.html"),
         **context,
         waterfall=waterfall,
@@ -88,8 +87,8 @@ def _waterfall(visit: Visit, found: traces.Trace, nodes: Nodes, context: dict[st
     )
 
 
-def _replay(visit: Visit, found: traces.Trace, nodes: Nodes, context: dict[str, Any]) -> HttpResponse:
+def _replay(ctx: PageContext, found: traces.Trace, nodes: Nodes, context: dict[str, Any]) -> HttpResponse:
     reply = replay.whole_reply(nodes, found.summary.reply) if found.summary and found.summary.reply else ""
     steps = replay.steps(nodes, request=context["asked"], reply=reply)
-    shown = Paginator(steps, STEPS_A_PAGE).get_page(visit.request.GET.get("page"))
-    return visit.render("traces/replay.html", **context, steps=shown, reply=reply, replaying=True)
+    shown = Paginator(steps, STEPS_A_PAGE).get_page(ctx.request.GET.get("page"))
+    return ctx.render("traces/replay.html", **context, steps=shown, reply=reply, replaying=True)

@@ -3,7 +3,7 @@
 from django.http import HttpResponse
 
 from dashboards.common import charts
-from dashboards.common.pages import Visit, page
+from dashboards.common.pages import PageContext, page
 from dashboards.review.views import chosen_week, week_picker
 from skillops.alerts.models import Topic
 from skillops.core.formatting import percent
@@ -14,9 +14,9 @@ SHADES = 3
 
 
 @page("review")
-def weekly(visit: Visit) -> HttpResponse:
-    project = visit.project
-    found = report.build(project, chosen_week(visit))
+def weekly(ctx: PageContext) -> HttpResponse:
+    project = ctx.project
+    found = report.build(project, chosen_week(ctx))
     (rows, columns), counts = found.axes, found.counts
     worst = found.pairs[0].calls if found.pairs else 1
 
@@ -24,12 +24,12 @@ def weekly(visit: Visit) -> HttpResponse:
         calls = counts.get((chosen, expected), 0)
         return {"calls": calls, "shade": "right" if chosen == expected else -(-SHADES * calls // worst)}
 
-    return visit.render(
+    return ctx.render(
         "review/report.html",
         **week_picker(found.week),
         report=found,
         estimate=report_text.describe_estimate(found.estimate),
-        trend=_trend(visit, found.trend),
+        trend=_trend(ctx, found.trend),
         columns=columns,
         matrix=[(row, [cell(row, column) for column in columns]) for row in rows],
         changes=[
@@ -49,7 +49,7 @@ def weekly(visit: Visit) -> HttpResponse:
     )
 
 
-def _trend(visit: Visit, weeks: list[rate.Estimate]) -> charts.Figure | None:
+def _trend(ctx: PageContext, weeks: list[rate.Estimate]) -> charts.Figure | None:
     known = [index for index, one in enumerate(weeks) if one.rate is not None]
     if not known:
         return None
@@ -67,7 +67,7 @@ def _trend(visit: Visit, weeks: list[rate.Estimate]) -> charts.Figure | None:
             charts.label(f"{percent(one.rate)} ({percent(one.low)} – {percent(one.high)})") for one in weeks
         ],
         "hovertemplate": "%{hovertext}<extra></extra>",
-        "customdata": [visit.link("report", week=one.week) for one in weeks],
+        "customdata": [ctx.link("report", week=one.week) for one in weeks],
     }
     xaxis = {"type": "category", "automargin": True, "showgrid": False, "range": [-0.5, len(weeks) - 0.5]}
     return {"data": [line], "layout": charts.layout("rate", xaxis=xaxis)}

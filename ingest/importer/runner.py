@@ -13,7 +13,7 @@ from ingest.importer.chat_events import ChatConverter
 from ingest.importer.files import Format, Location
 from ingest.importer.report import ImportReport
 from ingest.importer.senders import EventSender, OtlpSender, OutgoingSpan, Sender, event_spans, otlp_spans
-from skillops.accounts.addresses import join_path
+from skillops.accounts.addresses import route_path
 from skillops.core.api_client import Client
 from skillops.core.errors import InvalidRequest
 
@@ -54,7 +54,7 @@ class Importer:
             self._otlp.flush()
 
     def summary(self) -> str:
-        link = self.client.url + join_path("/p", (self._slug,), {**self.report.period()})
+        link = self.client.url + route_path("overview", self._slug, **self.report.period())
         return self.report.summary(self._project, link)
 
     def _import(self, name: str, values: Iterator[files.JsonValue]) -> None:

@@ -4,6 +4,7 @@ from urllib.parse import quote, urlencode
 
 from django.conf import settings
 from django.http import HttpRequest
+from django.urls import reverse
 
 from skillops.accounts.models import Project
 
@@ -26,29 +27,31 @@ def save_served_url(url: str) -> None:
     (settings.DATA_DIR / LAST_SERVED).write_text(url)
 
 
-def page_path(project: Project, *parts: object, **query: object) -> str:
-    """A page of the project, or with two parts an item, whose id is any text. Empty values are left out."""
-    if len(parts) == 2:
-        return item_path(project, str(parts[0]), str(parts[1]), **query)
-    return join_path("/p", (project.slug, *parts), query)
+def route_path(route: str, /, *args: object, **query: object) -> str:
+    """The path of a named route, with a query string that leaves out empty values."""
+    # `reverse` leaves "/" and some punctuation in an argument as they are. So encode the arguments fully
+    # first, and then undo its second encoding of the percent signs.
+    path = reverse(route, args=[quote(str(arg), safe="") for arg in args]).replace("%25", "%")
+    return _with_query(path, query)
 
 
-def trace_path(project: Project, trace_id: str, **query: object) -> str:
-    return item_path(project, "traces", trace_id, **query)
+def page_path(project: Project, route: str, item_id: object = None, /, **query: object) -> str:
+    """The path of one of a project's pages. `item_id` is the route's last segment, and may be any text."""
+    if item_id is None:
+        return route_path(route, project.slug, **query)
+    text = str(item_id)
+    if text and "\n" not in text and not {".", ".."} & set(text.split("/")):
+        return route_path(route, project.slug, text, **query)
+    # Browsers resolve dot segments, and no route matches a line break or an empty segment. Such an id goes in
+    # the query of the parent path.
+    parent = route_path(route, project.slug, 0).removesuffix("/0")
+    return _with_query(parent, {"id": text, **query})
 
 
-def item_path(project: Project, kind: str, identifier: str, /, **query: object) -> str:
-    """Browsers resolve dot segments and routes stop at a line break, so such ids go in the query."""
-    if "\n" in identifier or {".", ".."} & set(identifier.split("/")):
-        return join_path("/p", (project.slug, kind), {"id": identifier, **query})
-    return join_path("/p", (project.slug, kind, identifier), query)
+def page_url(project: Project, route: str, item_id: object = None, /, **query: object) -> str:
+    return base_url() + page_path(project, route, item_id, **query)
 
 
-def page_url(project: Project, *parts: object, **query: object) -> str:
-    return base_url() + page_path(project, *parts, **query)
-
-
-def join_path(root: str, parts: tuple[object, ...], query: dict[str, object]) -> str:
-    path = "/".join([root, *(quote(str(part), safe="") for part in parts)])
+def _with_query(path: str, query: dict[str, object]) -> str:
     given = {name: value for name, value in query.items() if value not in (None, "")}
     return f"{path}?{urlencode(given, doseq=True)}" if given else path

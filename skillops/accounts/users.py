@@ -170,4 +170,6 @@ def reset_link(user: User, *, by: audit.By) -> str:
 def password_link(user: User) -> str:
     """Works once, for three days."""
     uid = urlsafe_base64_encode(str(user.pk).encode())
-    return f"{addresses.base_url()}/welcome/{uid}/{default_token_generator.make_token(user)}"
+    return addresses.base_url() + addresses.route_path(
+        "welcome", uid, default_token_generator.make_token(user)
+    )

@@ -40,7 +40,7 @@ def page_path(alert: Alert) -> str:
 
     return addresses.page_path(
         alert.project,
-        *(("skills", alert.skill) if alert.skill else ()),
+        *(("skill", alert.skill) if alert.skill else ("overview",)),
         **{"from": instant(alert.started_us - alert.window_minutes * MINUTE)},
         to=alert.ended_us and instant(alert.ended_us + SECOND - 1),
         environment=alert.environment,

@@ -115,14 +115,14 @@ def _announce(watch: Watch, judgement: Analysis, evidence: dict[str, Any], title
     project = watch.skill.project
 
     def body() -> str:
-        traces = [addresses.page_url(project, "traces", one) for one in evidence["example_traces"][:3]]
+        traces = [addresses.page_url(project, "trace", one) for one in evidence["example_traces"][:3]]
         return "\n".join(filter(None, [reasons.reason(watch, judgement), str(sequel), *traces]))
 
     outbox.notify(
         project,
         title,
         lazy(body, str)(),
-        addresses.page_url(project, "rollouts", watch.skill.name),
+        addresses.page_url(project, "rollout", watch.skill.name),
         topic=Topic.ROLLOUTS,
         tone="failure",
         thread=f"skill {watch.skill.pk}",

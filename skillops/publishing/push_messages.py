@@ -71,12 +71,12 @@ def next_steps(push: PushResult, project: Project, site: str) -> list[str]:
             "%(n)d first ratings need another approver, who can confirm them together here: %(url)s",
             unconfirmed,
         )
-        page = site + addresses.join_path("/p", (project.slug, "changes"), {})
+        page = site + addresses.page_path(project, "approvals")
         steps.append(text % {"n": unconfirmed, "url": page})
     if push.baseline and len(approvers.in_project(project)) < 2:
         text = _(
             "Changes to high-risk skills need a second person, and only one can approve so far. "
             "Invite an approver by link in Settings → Members: %s"
         )
-        steps.append(text % (site + addresses.join_path("/p", (project.slug, "settings", "members"), {})))
+        steps.append(text % (site + addresses.page_path(project, "members")))
     return steps

@@ -15,7 +15,7 @@ def announce(change: Change) -> None:
         change.project,
         lazy(_title, str)(change),
         lazy(_body, str)(change),
-        addresses.page_url(change.project, "changes", change.pk),
+        addresses.page_url(change.project, "change-request", change.pk),
         topic=Topic.APPROVALS,
         tone="success" if change.state == Change.State.APPROVED else "info",
         thread=f"change {change.pk}",
