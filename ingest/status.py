@@ -117,7 +117,7 @@ class Status(ProjectView):
     def get(self, request: Request) -> Response:
         """How much of what was accepted is not visible yet."""
         backlog = queue.get().backlog(self.project.id)
-        pending = backlog.pending + jobs.unfinished(self.project.id)
+        pending = backlog.pending + jobs.count_pending(self.project.id)
         names = {"project": self.project.name, "slug": self.project.slug}
         return Response({**names, "pending": pending, "parked": backlog.parked})
 

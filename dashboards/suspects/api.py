@@ -16,6 +16,7 @@ from skillops.core.errors import InvalidRequest, NotFound
 from skillops.quality.suspects import feedback, reasons, scans
 from skillops.quality.suspects.models import Scan, Suspect
 from skillops.quality.suspects.weeks import Week
+from skillops.retention import ingest_filter
 from skillops.telemetry import periods
 
 OPTIONAL: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null": True}
@@ -121,8 +122,11 @@ class SendFeedback(ProjectView):
         """An end user's thumbs up or down. It may arrive before its trace, and replaces an earlier one."""
         given = validated(FeedbackSerializer, request.data)
         given["comment"] = given.get("comment") or ""
-        stored = feedback.record(project=self.project, **given)
-        return Response(FeedbackSerializer(stored).data, status=202)
+        entry = feedback.build(project=self.project, **given)
+        # Feedback on an erased trace is answered as usual, but not kept.
+        if not ingest_filter.erased_traces(self.project.id, [entry.trace_id]):
+            feedback.store(entry)
+        return Response(FeedbackSerializer(entry).data, status=202)
 
 
 class StartScan(ProjectView):

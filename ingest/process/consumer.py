@@ -13,9 +13,10 @@ import msgspec
 from django.db import OperationalError
 
 from ingest.process import pipeline
+from skillops.core import jobs
 from skillops.core.errors import Unavailable
 from skillops.storage import queue
-from skillops.storage.clickhouse.errors import QueryTooHeavy, is_outage
+from skillops.storage.clickhouse.errors import QueryTooHeavy
 from skillops.storage.queue.base import ISOLATE_AFTER_ATTEMPTS, Batch, Consumer
 from skillops.telemetry.rollups import builder
 from skillops.telemetry.spans import Span
@@ -118,7 +119,7 @@ class BatchLoop:
             self.stored[project_id] |= attempts
             return
         except Exception as error:
-            if is_outage(error):
+            if jobs.is_outage(error):
                 raise
             if len(group) == 1:
                 self._blame(attempts, error)
@@ -134,7 +135,7 @@ class BatchLoop:
                 self.consumer.ack(list(attempts))
                 self.taken -= attempts.keys()
             except Exception as error:
-                if is_outage(error):
+                if jobs.is_outage(error):
                     raise
                 self._blame(attempts, error)
 
@@ -145,7 +146,7 @@ class BatchLoop:
         self.taken -= attempts.keys()
         if len(attempts) == 1 and min(attempts.values()) > ISOLATE_AFTER_ATTEMPTS:
             logger.error("Batch %s cannot be stored", min(attempts), exc_info=error)
-            self._park(min(attempts), f"{type(error).__name__}: {error}".partition("Stack trace")[0][:1000])
+            self._park(min(attempts), jobs.describe_error(error))
 
     def _park(self, batch_id: int, reason: str) -> None:
         self.consumer.park(batch_id, reason)

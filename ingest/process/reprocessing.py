@@ -4,14 +4,14 @@ import logging
 import time
 from contextlib import suppress
 
-from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from ingest.process import pipeline
 from ingest.process.assembly import AssemblyRules
 from skillops.accounts.models import Project
+from skillops.core import jobs
 from skillops.storage import queue
-from skillops.storage.clickhouse.errors import QueryTooHeavy, is_outage
+from skillops.storage.clickhouse.errors import QueryTooHeavy
 from skillops.telemetry import reprocessing, stored_spans
 from skillops.telemetry.models import Resettlement, ResettlementState
 from skillops.telemetry.rollups import builder
@@ -19,14 +19,12 @@ from skillops.telemetry.rollups import builder
 logger = logging.getLogger(__name__)
 
 STEP_SPANS = 5000
-# For a step that fails, or kills the worker. An outage of storage does not count.
-MAX_ATTEMPTS = 6
 
 
 def work() -> None:
     """Give each job a step in turn. While spans wait in the queue, stop after one round: they come first."""
-    while jobs := list(reprocessing.unfinished().order_by("id")):
-        advanced = [step(job) for job in jobs]
+    while due := list(Resettlement.due().order_by("id")):
+        advanced = [step(job) for job in due]
         projects = Project.objects.values_list("id", flat=True)
         if not all(advanced) or any(queue.get().backlog(project_id).pending for project_id in projects):
             return
@@ -34,43 +32,32 @@ def work() -> None:
 
 def step(job: Resettlement) -> bool:
     """False if the step failed, and is to be tried again later."""
-    if job.attempts >= MAX_ATTEMPTS:
+    if job.attempts >= job.MAX_ATTEMPTS:
         _give_up(job)
-        return True
-    if not _unchanged(job).update(attempts=F("attempts") + 1):
-        return True
-    row = _unchanged(job)
-    try:
-        _advance(job)
-    except Exception as error:
-        if is_outage(error):
-            row.update(attempts=job.attempts)
-            raise
-        logger.exception("Settling past traces again failed (job %s)", job.id)
-        row.update(error=f"{type(error).__name__}: {error}".partition("Stack trace")[0][:1000])
-        return False
+    elif job.claim():
+        try:
+            with job.refund_on_outage():
+                _advance(job)
+        except Exception as error:
+            if jobs.is_outage(error):
+                raise
+            logger.exception("Reprocessing job %s failed", job.id)
+            job.transition(error=jobs.describe_error(error))
+            return False
     return True
 
 
-def _unchanged(job: Resettlement) -> QuerySet[Resettlement]:
-    """The job's row, unless a later request replaced it or another worker took it further."""
-    return reprocessing.unfinished().filter(
-        pk=job.pk, after_hour=job.after_hour, after_trace_id=job.after_trace_id
-    )
-
-
 def _advance(job: Resettlement) -> None:
-    row = _unchanged(job)
     # Read before the spans: a span that arrives too late for this step then meets these rules or newer ones.
     rules = AssemblyRules.of(job.project_id)
     if job.stored_before_ns is None:
         job.stored_before_ns = time.time_ns()
-        row.update(stored_before_ns=job.stored_before_ns, total_spans=reprocessing.count_spans(job))
+        job.transition(stored_before_ns=job.stored_before_ns, total_spans=reprocessing.count_spans(job))
 
     spans = reprocessing.next_spans(job, STEP_SPANS)
     places = stored_spans.trace_hours(job.project_id, {trace_id for trace_id, _ in spans}) if spans else []
     stale = sorted({*job.stale_hours, *(hour for _, hour in places)})
-    row.update(stale_hours=stale)
+    job.transition(stale_hours=stale)
     pipeline.assemble_stored(job.project_id, places, rules)
 
     finished = len(spans) < STEP_SPANS
@@ -80,7 +67,7 @@ def _advance(job: Resettlement) -> None:
         builder.rebuild_hours(job.project_id, stale)
         stale = []
     ending = {"state": ResettlementState.DONE, "finished_at": timezone.now()} if finished else {}
-    row.update(
+    job.transition(
         after_hour=hour,
         after_trace_id=trace_id,
         done_spans=job.done_spans + len(spans),
@@ -92,9 +79,9 @@ def _advance(job: Resettlement) -> None:
 
 
 def _give_up(job: Resettlement) -> None:
-    error = job.error or f"The worker died {MAX_ATTEMPTS} times at the same step."
+    error = job.error or f"The worker died {job.MAX_ATTEMPTS} times at the same step."
     logger.error("Gave up settling past traces again (job %s): %s", job.id, error)
     # Recorded first, since rebuilding may be the very thing that fails.
-    _unchanged(job).update(state=ResettlementState.FAILED, error=error, finished_at=timezone.now())
+    job.fail(error)
     with suppress(QueryTooHeavy):
         builder.rebuild_hours(job.project_id, job.stale_hours)

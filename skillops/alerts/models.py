@@ -4,6 +4,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from skillops.accounts.models import AuditActions, Project
+from skillops.core.jobs import RetriedJob
 from skillops.telemetry.queries.indicators import INDICATORS, Indicator
 
 # The two metrics that a business failure counts against, as they read without it.
@@ -138,13 +139,17 @@ class Robot(models.Model):
         return self.digest
 
 
-class Delivery(models.Model):
+class Delivery(RetriedJob):
     """One message for one destination."""
 
     class State(models.TextChoices):
         PENDING = "pending", _("Waiting")
         SENT = "sent", _("Delivered")
         FAILED = "failed", _("Given up")
+
+    UNFINISHED = models.Q(state=State.PENDING)
+    DUE_FIELD = "due_us"
+    MAX_ATTEMPTS = 32  # about a day
 
     destination = models.ForeignKey(Destination, models.CASCADE, related_name="deliveries")
     topic = models.CharField(max_length=16)
@@ -155,9 +160,7 @@ class Delivery(models.Model):
     link = models.TextField(blank=True)
     created_us = models.BigIntegerField()
     state = models.CharField(max_length=8, choices=State, default=State.PENDING)
-    attempts = models.PositiveIntegerField(default=0)
     due_us = models.BigIntegerField()
-    error = models.TextField(blank=True)
 
     class Meta:
         ordering = ["-id"]
@@ -165,6 +168,11 @@ class Delivery(models.Model):
 
     def __str__(self) -> str:
         return self.title
+
+    @classmethod
+    def count_pending(cls, project_id: int) -> int:
+        """Always 0: a destination that is down must not make the project's data look unfinished."""
+        return 0
 
 
 class AlertAudit(AuditActions):

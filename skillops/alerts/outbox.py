@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from django.db.models import Exists, F, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import translation
 from django.utils.translation import gettext as _
 
@@ -17,7 +17,6 @@ State = Delivery.State
 
 FIRST_WAIT_US = 10 * SECOND
 LONGEST_WAIT_US = HOUR
-MAX_ATTEMPTS = 32  # about a day
 # A message whose worker died is tried again after this long.
 LEASE_US = 5 * MINUTE
 KEPT_US = 30 * DAY
@@ -75,32 +74,31 @@ def deliver_due() -> None:
 
 
 def _due() -> QuerySet[Delivery]:
-    pending = Delivery.objects.filter(state=State.PENDING)
-    earlier = pending.exclude(thread="").filter(
-        destination=OuterRef("destination"), thread=OuterRef("thread"), id__lt=OuterRef("id")
+    """The due messages that do not wait for an earlier one of their thread."""
+    earlier = (
+        Delivery.unfinished()
+        .exclude(thread="")
+        .filter(destination=OuterRef("destination"), thread=OuterRef("thread"), id__lt=OuterRef("id"))
     )
-    return pending.filter(~Exists(earlier), due_us__lte=times.now_us()).order_by("due_us", "id")
+    return Delivery.due().filter(~Exists(earlier)).order_by("due_us", "id")
 
 
 def attempt(delivery: Delivery) -> bool:
     """Whether it was sent. A message that must wait for a rate limit stays due, and uses up no attempt."""
     if rate_limits.reserve(delivery.destination.url):
         return False
-    row = Delivery.objects.filter(id=delivery.id, state=State.PENDING)
-    # Of two workers that read the same row, only one still finds this count.
-    unclaimed = row.filter(attempts=delivery.attempts)
-    if not unclaimed.update(attempts=F("attempts") + 1, due_us=times.now_us() + LEASE_US):
+    if not delivery.claim(due_us=times.now_us() + LEASE_US):
         return False
     try:
         channels.send(delivery.destination.url, delivery.title, delivery.body, delivery.link, delivery.tone)
     except channels.DeliveryError as error:
-        row.update(
-            state=State.FAILED if delivery.attempts + 1 >= MAX_ATTEMPTS else State.PENDING,
+        delivery.transition(
+            state=State.FAILED if delivery.attempts + 1 >= delivery.MAX_ATTEMPTS else State.PENDING,
             due_us=times.now_us() + min(FIRST_WAIT_US * 2**delivery.attempts, LONGEST_WAIT_US),
             error=str(error),
         )
         return False
-    row.update(state=State.SENT, due_us=times.now_us(), error="")
+    delivery.transition(state=State.SENT, due_us=times.now_us(), error="")
     return True
 
 

@@ -40,6 +40,7 @@ class Unavailable(Exception):
 
     status = 503
     retry_after_s = 5
+    is_outage = True  # whether a background job should wait for it to pass, however long that takes
 
 
 class QueueFull(Unavailable):

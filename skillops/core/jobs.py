@@ -1,30 +1,112 @@
-"""Background work that counts in the status's `pending`, beside the queue's spans.
+"""The base of background jobs: reprocessing, scans, evals, erasures and deliveries.
 
-An app's `jobs` module marks a function with `@counted`. Work that leads to more work records the new before
-it finishes the old, so that `pending` is never 0 in between.
+A job is a row in the relational database, and a periodic task only wakes up to look for due rows, so a killed
+worker loses nothing. A worker changes a job with a conditional update, and backs off if no row matches.
 """
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
 
-from django.utils.module_loading import autodiscover_modules
+from django.apps import apps
+from django.db import OperationalError, models
+from django.db.models import F, Q, QuerySet
 
-Counter = Callable[[int], int]
-
-_counters: list[Counter] = []
-
-
-def counted(counter: Counter) -> Counter:
-    """`counter(project_id)` says how many of the app's jobs are unfinished. It runs at every poll."""
-    _counters.append(counter)
-    return counter
+from skillops import clock
+from skillops.core import times
+from skillops.core.errors import Unavailable
 
 
-def unfinished(project_id: int) -> int:
-    _discover()
-    return sum(counter(project_id) for counter in _counters)
+class Job(models.Model):
+    """Background work. Each subclass has its own states, and describes them in the constants below."""
+
+    UNFINISHED: ClassVar[Q]
+    FAILED: ClassVar[dict[str, str]]  # the state in which `fail` leaves the job
+    DUE_FIELD: ClassVar[str] = ""  # holds the earliest time to work on it, in microseconds
+    # If one of these differs from the instance's value, someone else has moved the job on.
+    GUARD_FIELDS: ClassVar[tuple[str, ...]] = ()
+
+    error = models.TextField(blank=True)
+
+    class Meta:
+        abstract = True
+
+    @classmethod
+    def unfinished(cls) -> QuerySet[Self]:
+        return cls._default_manager.filter(cls.UNFINISHED)
+
+    @classmethod
+    def due(cls) -> QuerySet[Self]:
+        """The unfinished jobs that are not waiting for a later try."""
+        jobs = cls.unfinished()
+        return jobs.filter(**{f"{cls.DUE_FIELD}__lte": times.now_us()}) if cls.DUE_FIELD else jobs
+
+    @classmethod
+    def count_pending(cls, project_id: int) -> int:
+        """How many jobs of this kind count in the project's `pending`."""
+        return cls.unfinished().filter(project=project_id).count()
+
+    def transition(self, *conditions: Q, **fields: Any) -> bool:
+        """Update the job's row, unless it has finished or moved on since it was read. Returns whether it did.
+
+        The instance keeps its values, so a second transition is checked against the same ones.
+        """
+        guards = {name: getattr(self, name) for name in self.GUARD_FIELDS}
+        return bool(self.unfinished().filter(*conditions, pk=self.pk, **guards).update(**fields))
+
+    def finish(self, **fields: Any) -> bool:
+        """A transition to a final state, for the jobs that have a `finished_at`."""
+        return self.transition(finished_at=clock.now(), **fields)
+
+    def fail(self, error: str) -> bool:
+        return self.finish(**self.FAILED, error=error)
 
 
-@cache
-def _discover() -> None:
-    autodiscover_modules("jobs")
+class RetriedJob(Job):
+    """A job that is given up after `MAX_ATTEMPTS`."""
+
+    MAX_ATTEMPTS: ClassVar[int]
+
+    attempts = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        abstract = True
+
+    def claim(self, **fields: Any) -> bool:
+        """Start an attempt. It is counted first, so that one which kills the worker counts too.
+
+        Of two workers that read the same row, only one succeeds.
+        """
+        return self.transition(Q(attempts=self.attempts), attempts=F("attempts") + 1, **fields)
+
+    def refund_attempt(self) -> None:
+        """Undo `claim`, for an attempt that was cut short by no fault of the job's."""
+        self.transition(attempts=self.attempts)
+
+    @contextmanager
+    def refund_on_outage(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if is_outage(error):
+                self.refund_attempt()
+            raise
+
+
+def count_pending(project_id: int) -> int:
+    """The background work in the status's `pending`, from every model that has a `count_pending`.
+
+    Work that leads to more work must record the new before it finishes the old, or this is 0 in between.
+    """
+    counted = [model for model in apps.get_models() if hasattr(model, "count_pending")]
+    return sum(model.count_pending(project_id) for model in counted)
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the error comes from storage that is down, so that waiting will help."""
+    return error.is_outage if isinstance(error, Unavailable) else isinstance(error, OperationalError)
+
+
+def describe_error(error: Exception, max_length: int = 1000) -> str:
+    """The error as it is stored and shown, without the stack trace that ClickHouse appends."""
+    return f"{type(error).__name__}: {error}".partition("Stack trace")[0][:max_length]

@@ -35,7 +35,7 @@ def for_project(project_id: int) -> ProjectStatus:
     report = ProjectStatus(
         [queue, *nodes, database],
         counters.recent_rejections(project_id),
-        jobs.unfinished(project_id),
+        jobs.count_pending(project_id),
         silence_s,
         stores.worker_alive(silence_s),
     )

@@ -167,7 +167,7 @@ def _strip_router_errors(project: Project) -> None:
     """In every run, since a router that keeps failing has one case's error copied to all the others."""
     for key, error in project.eval_runs.filter(error__startswith="HTTP ").values_list("pk", "error"):
         project.eval_runs.filter(pk=key).update(error=_ROUTER_ERROR_BODY.sub("", error))
-    project.eval_runs.exclude(result=Run.Result.RUNNING).exclude(failures={}).update(failures={})
+    project.eval_runs.exclude(Run.UNFINISHED).exclude(failures={}).update(failures={})
     cut = []
     for outcome in Outcome.objects.filter(run__project=project, kind=Outcome.Kind.ERROR).iterator():
         if marks := [

@@ -96,8 +96,8 @@ def _text_field(key: str) -> str:
 
 def is_being_copied(project: Project, masked_at: datetime) -> bool:
     """Whether a scan or an eval may yet store text that it read before it was masked."""
-    scans = project.scans.filter(state=Scan.State.PENDING, requested_at__lte=masked_at)
-    return scans.exists() or project.eval_runs.filter(result=Run.Result.RUNNING).exists()
+    scans = project.scans.filter(Scan.UNFINISHED, requested_at__lte=masked_at)
+    return scans.exists() or project.eval_runs.filter(Run.UNFINISHED).exists()
 
 
 def annotated_since(project: Project, since: datetime) -> set[str]:

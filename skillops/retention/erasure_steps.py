@@ -12,17 +12,16 @@ from django.utils import timezone
 
 from skillops.accounts import audit
 from skillops.accounts.models import Project
-from skillops.core import escaped_json
+from skillops.core import escaped_json, jobs
 from skillops.core.times import MINUTE, now_us, to_datetime, to_us
 from skillops.quality.evals import case_fields, quotes
 from skillops.quality.evals.models import Run
-from skillops.quality.suspects import scans
+from skillops.quality.suspects.models import Scan
 from skillops.retention import copies, end_users, erasures, ingest_filter, queries, queued_spans, vacuum
 from skillops.retention.end_users import PREFIX_LENGTH, digester
 from skillops.retention.models import Checkpoint, ErasedTrace, Erasure, RetentionAudit
 from skillops.storage import queue
 from skillops.storage.clickhouse import purging
-from skillops.storage.clickhouse.errors import is_outage
 from skillops.telemetry import periods
 from skillops.telemetry.rollups import builder
 from skillops.telemetry.rollups import busy_hours as busy
@@ -40,7 +39,7 @@ class MustWait(Exception):
 
 def run_due() -> None:
     """Take each erasure as far as it can go now."""
-    due = erasures.unfinished().filter(retry_at_us__lte=now_us()).order_by("id")
+    due = Erasure.due().order_by("id")
     for key in list(due.values_list("pk", flat=True)):
         while (job := Erasure.objects.get(pk=key)).state in STEPS:
             with _recording_waits([job]):
@@ -48,18 +47,18 @@ def run_due() -> None:
                 continue
             break
     # One rewrite of the database serves them all.
-    if jobs := list(due.filter(state=State.SCRUBBING)):
-        with _recording_waits(jobs):
-            _scrub(jobs)
+    if group := list(due.filter(state=State.SCRUBBING)):
+        with _recording_waits(group):
+            _scrub(group)
     _scrub_after_late_spans()
 
 
 @contextmanager
-def _recording_waits(jobs: Sequence[Erasure]) -> Iterator[None]:
+def _recording_waits(group: Sequence[Erasure]) -> Iterator[None]:
     """An erasure never gives up. It says what it is waiting for."""
 
     def note(wait: Wait, error: str = "", **more: int) -> None:
-        changed = [job.pk for job in jobs if more or (job.waiting_for, job.error) != (wait, error)]
+        changed = [job.pk for job in group if more or (job.waiting_for, job.error) != (wait, error)]
         Erasure.objects.filter(pk__in=changed).update(waiting_for=wait, error=error, **more)
 
     try:
@@ -67,20 +66,17 @@ def _recording_waits(jobs: Sequence[Erasure]) -> Iterator[None]:
     except MustWait as pause:
         note(pause.wait, pause.detail)
     except Exception as error:
-        if is_outage(error):
+        if jobs.is_outage(error):
             note(Wait.STORAGE, str(error)[:500])
         else:
-            logger.exception("Erasure %s failed while %s", jobs[0].pk, jobs[0].state)
-            said = f"{type(error).__name__}: {error}".partition("Stack trace")[0][:500]
-            note(Wait.ERROR, said, retry_at_us=now_us() + MINUTE)
+            logger.exception("Erasure %s failed while %s", group[0].pk, group[0].state)
+            note(Wait.ERROR, jobs.describe_error(error, 500), retry_at_us=now_us() + MINUTE)
 
 
 def _advance(job: Erasure, state: State, clues: Checkpoint, **fields: Any) -> bool:
     """False if a worker has sent the erasure back meanwhile."""
     fields |= {"state": state, "clues": clues.stored, "since_us": now_us(), "waiting_for": "", "error": ""}
-    return bool(
-        Erasure.objects.filter(pk=job.pk, revision=job.revision).update(revision=F("revision") + 1, **fields)
-    )
+    return job.transition(revision=F("revision") + 1, **fields)
 
 
 def _find(job: Erasure, clues: Checkpoint) -> None:
@@ -195,8 +191,8 @@ def _confirm(job: Erasure, clues: Checkpoint) -> None:
         raise MustWait(Wait.DETACHED, ", ".join(detached)[:500])
     if not queued_spans.is_consumed(project_id, job.since_us):
         raise MustWait(Wait.QUEUE)
-    scanning = scans.pending().filter(project=project_id, attempts__gt=0, requested_at__lte=since)
-    evaluating = Run.objects.filter(project=project_id, result=Run.Result.RUNNING, started_at__lte=since)
+    scanning = Scan.unfinished().filter(project=project_id, attempts__gt=0, requested_at__lte=since)
+    evaluating = Run.unfinished().filter(project=project_id, started_at__lte=since)
     if scanning.exists() or evaluating.exists():
         raise MustWait(Wait.READERS)
 
@@ -220,10 +216,10 @@ STEPS: dict[str, Callable[[Erasure, Checkpoint], None]] = {
 }
 
 
-def _scrub(jobs: Sequence[Erasure]) -> None:
+def _scrub(group: Sequence[Erasure]) -> None:
     if not (queue.get().scrub() and vacuum.scrub(copies.MODELS_WITH_USER_DATA)):
         raise MustWait(Wait.FILES)
-    for job in jobs:
+    for job in group:
         with transaction.atomic():
             if _advance(job, State.DONE, Checkpoint(), finished_at=timezone.now()):
                 counts = audit.snapshot(job, Erasure.COUNTS)

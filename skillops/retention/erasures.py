@@ -65,10 +65,6 @@ def get(project: Project, number: int) -> Erasure:
     raise NotFound(_("This project has no erasure %d.") % number)
 
 
-def unfinished() -> QuerySet[Erasure]:
-    return Erasure.objects.filter(state__in=set(Erasure.State) - {Erasure.State.DONE})
-
-
 def _with_digest(project: Project, user_id: str) -> QuerySet[Erasure]:
     return for_project(project).filter(user_digest=digester(project.id)(user_id))
 

@@ -8,6 +8,7 @@ from functools import partial
 from django.db import OperationalError, transaction
 from django.db.models import F, QuerySet
 
+from skillops.core import jobs
 from skillops.core.errors import Unavailable
 from skillops.retention import copies, ingest_filter, policies, queries, queued_spans
 from skillops.retention.models import Checkpoint, Erasure, Retention
@@ -43,7 +44,7 @@ def _recording_errors(policies: Sequence[Retention]) -> Iterator[None]:
     except (Unavailable, OperationalError):
         raise
     except Exception as error:
-        said = f"{type(error).__name__}: {error}".partition("Stack trace")[0][:500]
+        said = jobs.describe_error(error, 500)
         if (
             Retention.objects.filter(pk__in=[one.pk for one in policies])
             .exclude(error=said)

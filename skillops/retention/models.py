@@ -7,6 +7,7 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
 from skillops.accounts.models import AuditActions, Project
+from skillops.core.jobs import Job
 
 
 class Retention(models.Model):
@@ -15,7 +16,7 @@ class Retention(models.Model):
     Each hour below is the first that is not affected, and only ever rises.
     """
 
-    project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="+")
+    project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="retention")
     trace_days = models.PositiveIntegerField(null=True)  # null is for ever
     rollup_days = models.PositiveIntegerField(null=True)
 
@@ -35,12 +36,17 @@ class Retention(models.Model):
     def __str__(self) -> str:
         return f"traces {self.trace_days}, rollups {self.rollup_days}"
 
+    @classmethod
+    def count_pending(cls, project_id: int) -> int:
+        """See `jobs.count_pending`."""
+        return cls.objects.filter(pk=project_id, requested=True).count()
+
     @property
     def deleting(self) -> bool:
         return self.deleted_hour < self.closed_hour or self.rollups_deleted_hour < self.rollups_closed_hour
 
 
-class Erasure(models.Model):
+class Erasure(Job):
     """A request to erase one end user. The id and the clues are blanked before the files are scrubbed."""
 
     class State(models.TextChoices):
@@ -65,6 +71,11 @@ class Erasure(models.Model):
         FILES = "files", _("Waiting for the database and the queue to rewrite their files.")
         ERROR = "error", _("A step failed, and is tried again every minute.")
 
+    # Listed, since "not done" could not use the index.
+    UNFINISHED = models.Q(state__in=State.values[:-1])
+    DUE_FIELD = "retry_at_us"
+    GUARD_FIELDS = ("revision",)
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="erasures")
     user_id = models.TextField(blank=True)
     user_digest = models.CharField(max_length=32)
@@ -79,7 +90,6 @@ class Erasure(models.Model):
     revision = models.PositiveIntegerField(default=0)
     clues = models.JSONField(default=dict)  # a `clues.Clues`
     waiting_for = models.CharField(max_length=16, choices=Wait, blank=True)
-    error = models.TextField(blank=True)
     retry_at_us = models.BigIntegerField(default=0)
     # When a span of an erased trace last passed through the queue, until the queue is scrubbed again.
     late_us = models.BigIntegerField(null=True, db_index=True)
@@ -98,6 +108,13 @@ class Erasure(models.Model):
 
     def __str__(self) -> str:
         return self.subject
+
+    @classmethod
+    def count_pending(cls, project_id: int) -> int:
+        """A finished erasure counts again while a late span of it may be in the queue's files."""
+        return cls.objects.filter(
+            cls.UNFINISHED | models.Q(late_us__isnull=False), project=project_id
+        ).count()
 
     @property
     def subject(self) -> str:

@@ -35,8 +35,9 @@ def get(project: Project) -> Retention:
 
 
 def earliest_us(project_id: int) -> int:
-    """Times before this have expired, and stay so whatever is chosen later. 0 if none has."""
-    return HOUR * (Retention.objects.filter(pk=project_id).values_list("closed_hour", flat=True).first() or 0)
+    """The time before which the project's traces have expired, or 0. A longer retention does not lower it."""
+    hour = Project.objects.filter(pk=project_id).values_list("retention__closed_hour", flat=True).first()
+    return (hour or 0) * HOUR
 
 
 def first_kept_hour(days: int | None) -> int:

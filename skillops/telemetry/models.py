@@ -2,6 +2,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from skillops.accounts.models import AuditActions, Project
+from skillops.core.jobs import RetriedJob
 
 
 class Currency(models.TextChoices):
@@ -63,8 +64,13 @@ class ResettlementState(models.TextChoices):
     FAILED = "failed", _("Failed")
 
 
-class Resettlement(models.Model):
-    """A job that settles past traces again, under the project's present prices and rules."""
+class Resettlement(RetriedJob):
+    """A reprocessing job: it assembles stored traces again, under the project's current prices and rules."""
+
+    UNFINISHED = models.Q(state=ResettlementState.RUNNING)
+    FAILED = {"state": ResettlementState.FAILED}
+    GUARD_FIELDS = ("after_hour", "after_trace_id")
+    MAX_ATTEMPTS = 6  # at one step, which fails or kills the worker
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="resettlements")
     # The traces with a span that starts in [start_us, end_us). Null is no bound.
@@ -73,7 +79,6 @@ class Resettlement(models.Model):
     state = models.CharField(
         max_length=16, choices=ResettlementState, default=ResettlementState.RUNNING, db_index=True
     )
-    error = models.TextField(blank=True)
     requested_at = models.DateTimeField(auto_now_add=True)
     finished_at = models.DateTimeField(null=True)
 
@@ -85,7 +90,6 @@ class Resettlement(models.Model):
     after_hour = models.BigIntegerField(default=0)
     after_trace_id = models.TextField(blank=True)
     stale_hours = models.JSONField(default=list)  # their rollups are still to be rebuilt
-    attempts = models.PositiveIntegerField(default=0)  # at the next step
 
     class Meta:
         ordering = ["-id"]

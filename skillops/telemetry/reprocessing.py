@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.db import transaction
-from django.db.models import F, QuerySet
+from django.db.models import F
 from django.utils import timezone
 
 from skillops.accounts import audit
@@ -29,7 +29,7 @@ def request(
     start_us, end_us = periods.window(start=start or earliest, end=end, period=period, zone=project.zone)
     job = Resettlement(project=project, start_us=start_us or None, end_us=end_us if end else None)
 
-    covered = unfinished().filter(project=project)
+    covered = Resettlement.unfinished().filter(project=project)
     if job.start_us is not None:
         covered = covered.filter(start_us__gte=job.start_us)
     if job.end_us is not None:
@@ -47,10 +47,6 @@ def request(
         details={name: to_datetime(us, project.zone) for name, us in bounds.items() if us is not None},
     )
     return job
-
-
-def unfinished() -> QuerySet[Resettlement]:
-    return Resettlement.objects.filter(state=ResettlementState.RUNNING)
 
 
 def count_spans(job: Resettlement) -> int:

@@ -49,7 +49,7 @@ def finish(project):
     def done():
         consume()
         sweep()
-        return not jobs.unfinished(project.id)
+        return not jobs.count_pending(project.id)
 
     wait_until(done, 30, pause=0.02)
 

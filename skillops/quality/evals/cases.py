@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +13,11 @@ from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import Conflict, InvalidRequest, NotFound, TooLarge
-from skillops.definitions import names
 from skillops.masking.models import Remasking
 from skillops.quality.evals import case_fields, contributions
 from skillops.quality.evals.case_fields import ANSWER, FIELDS
 from skillops.quality.evals.case_masking import CaseMasker
 from skillops.quality.evals.models import Case, Contribution, EvalAudit
-from skillops.quality.review.models import Verdict
 
 MAX_CASES = 10_000
 # The audit log quotes these and only names the other fields, which may hold an end user's words.
@@ -112,29 +109,15 @@ def remove(*, actor: Actor, case_id: int, base: Mapping[str, Any] | None = None,
 
 
 @transaction.atomic
-def from_verdict(*, actor: Actor, verdict: Verdict) -> Case:
-    """Where the request is a case already, the verdict corrects its answer."""
+def add_or_correct(actor: Actor, given: Mapping[str, Any], *, batch: str, verdict_id: int) -> Case:
+    """Add the case that a verdict states. If its request is a case already, correct that one's answer."""
     lock_for_edit(actor)
-    if verdict.undone_at:
-        raise Conflict(_("That verdict has been undone."))
-    if not verdict.request.strip():
-        raise InvalidRequest(_("The request of this call was not recorded, so it cannot become a case."))
-    given = case_fields.from_choice(vars(verdict), verdict.expected_skill)
-    given["note"] = verdict.note[: case_fields.MAX_CHARACTERS]
-    if verdict.skill != verdict.expected_skill and names.is_valid(verdict.skill):
-        given["negative_for"] = verdict.skill
-    with suppress(InvalidRequest):  # recorded params may have been cut or redacted
-        given["expected_params"] = verdict.expected_skill and case_fields.clean_params(
-            verdict.expected_params
-        )
     fields = case_fields.validate(given)
     if not (known := _with_same_question(actor.project, fields)):
-        return add(actor=actor, batch=verdict.batch, **given)
-    new = contributions.origin(known, fields, given, verdict.batch)
-    same_skill = known.expected_skill == verdict.expected_skill
-    revise(
-        actor, known, new.answer if same_skill else dict.fromkeys(ANSWER, "") | new.answer, verdict=verdict.pk
-    )
+        return add(actor=actor, batch=batch, **given)
+    new = contributions.origin(known, fields, given, batch)
+    cleared = {} if known.expected_skill == given["expected_skill"] else dict.fromkeys(ANSWER, "")
+    revise(actor, known, cleared | new.answer, verdict=verdict_id)
     _add_contribution(known, new)
     return known
 

@@ -7,6 +7,7 @@ from django.utils.translation import pgettext_lazy
 
 from skillops import clock
 from skillops.accounts.models import AuditActions, Project, User
+from skillops.core.jobs import Job
 from skillops.registry.models import Version
 
 
@@ -120,7 +121,7 @@ class Snapshot(models.Model):
         return msgspec.json.decode(self.content)
 
 
-class Run(models.Model):
+class Run(Job):
     """All of a project's cases, routed before and after a change."""
 
     class Result(models.TextChoices):
@@ -130,6 +131,9 @@ class Run(models.Model):
         MEASURED = "measured", pgettext_lazy("eval", "Measured")  # there was no change to judge
         INCOMPLETE = "incomplete", pgettext_lazy("eval", "Incomplete")
         NOT_EVALUATED = "not_evaluated", pgettext_lazy("eval", "Not evaluated")
+
+    UNFINISHED = models.Q(result=Result.RUNNING)
+    FAILED = {"result": Result.INCOMPLETE}
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="eval_runs")
     cause = models.CharField(max_length=200)
@@ -158,7 +162,6 @@ class Run(models.Model):
     broken = models.PositiveIntegerField(default=0)
     stolen = models.PositiveIntegerField(default=0)  # among the broken
     errors = models.PositiveIntegerField(default=0)
-    error = models.TextField(blank=True)  # the first
 
     class Meta:
         ordering = ["-id"]

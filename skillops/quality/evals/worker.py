@@ -29,7 +29,7 @@ MAX_CONSECUTIVE_ERRORS = 8
 
 
 def run_due() -> None:
-    running = Run.objects.filter(result=Result.RUNNING)
+    running = Run.due()
     while oldest := list(running.values("project").annotate(first=Min("id")).values_list("first", flat=True)):
         for run in running.filter(pk__in=oldest):
             try:
@@ -38,10 +38,7 @@ def run_due() -> None:
                 raise
             except Exception as error:  # one bad run must not stop the rest, or stay pending for ever
                 logger.exception("%s failed", run)
-                reason = f"{type(error).__name__}; see the server's log"
-                running.filter(pk=run.pk).update(
-                    result=Result.INCOMPLETE, error=reason, finished_at=clock.now()
-                )
+                run.fail(f"{type(error).__name__}; see the server's log")
     delete_unused_keys()
 
 
@@ -49,7 +46,7 @@ def delete_unused_keys() -> None:
     if not (keyed := Router.objects.exclude(key="")).exists():
         return
     newest = Router.objects.values("project").annotate(last=Max("id")).values("last")
-    running = Run.objects.filter(result=Result.RUNNING)
+    running = Run.unfinished()
     keyed = keyed.exclude(pk__in=newest)
     keyed = keyed.exclude(pk__in=running.values("router")).exclude(pk__in=running.values("old_router"))
     if keyed.exists():
@@ -141,7 +138,7 @@ def _finish(run: Run, cases: list[Case], before: list[Reply], after: list[Reply]
     with transaction.atomic():
         projects.lock(run.project)
         # Another worker may have got there first, and cases may have been deleted meanwhile.
-        if Run.objects.filter(pk=run.pk, result=Result.RUNNING).exists():
+        if Run.unfinished().filter(pk=run.pk).exists():
             run.save()
             remaining = set(run.project.cases.values_list("id", flat=True))
             Outcome.objects.bulk_create((one for one in outcomes if one.case_id in remaining), 500)

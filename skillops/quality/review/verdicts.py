@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
@@ -16,6 +17,7 @@ from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.core import ids
 from skillops.core.errors import Conflict, InvalidRequest, NotFound
+from skillops.definitions import names
 from skillops.masking.models import Remasking
 from skillops.quality.evals import case_fields, cases, runs, skill_names
 from skillops.quality.evals.case_masking import CaseMasker
@@ -156,7 +158,7 @@ def give(
                 raise _already_judged(earlier)
         Verdict.objects.bulk_create(rows)
         if make_case:
-            cases.from_verdict(actor=actor, verdict=first)
+            _to_case(actor, first)
     return VerdictBatch(first, len(rows))
 
 
@@ -255,7 +257,21 @@ def make_case(*, actor: Actor, batch: str) -> Case:
     given = get_batch(projects.lock(actor.project), batch)
     if isinstance(given.first, CaseVerdict):
         return given.first.case
-    return _case_made_from(given.first) or cases.from_verdict(actor=actor, verdict=given.first)
+    return _case_made_from(given.first) or _to_case(actor, given.first)
+
+
+def _to_case(actor: Actor, verdict: Verdict) -> Case:
+    if not verdict.request.strip():
+        raise InvalidRequest(_("The request of this call was not recorded, so it cannot become a case."))
+    given = case_fields.from_choice(vars(verdict), verdict.expected_skill)
+    given["note"] = verdict.note[: case_fields.MAX_CHARACTERS]
+    if verdict.skill != verdict.expected_skill and names.is_valid(verdict.skill):
+        given["negative_for"] = verdict.skill
+    with suppress(InvalidRequest):  # recorded params may have been cut or redacted
+        given["expected_params"] = verdict.expected_skill and case_fields.clean_params(
+            verdict.expected_params
+        )
+    return cases.add_or_correct(actor, given, batch=verdict.batch, verdict_id=verdict.pk)
 
 
 def latest_by(actor: Actor, week: Week, within: timedelta) -> VerdictBatch | None:

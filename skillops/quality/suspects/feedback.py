@@ -5,27 +5,28 @@ from contextlib import suppress
 
 from django.db.models.functions import Left
 
-from skillops import clock
 from skillops.accounts.models import Project
 from skillops.core import times
 from skillops.core.errors import Unavailable
 from skillops.masking import policies, repeated_values
 from skillops.masking.models import Remasking
 from skillops.quality.suspects.models import Feedback
-from skillops.retention import ingest_filter
 
 MAX_COMMENT_LENGTH = 4000
 QUOTED_LENGTH = 200
 BATCH_SIZE = 5000
 
 
-def record(*, project: Project, trace_id: str, score: int, comment: str = "") -> Feedback:
-    """A later word on the same trace replaces the earlier one, so sending it twice does no harm."""
+def build(*, project: Project, trace_id: str, score: int, comment: str = "") -> Feedback:
+    """Unsaved feedback, with its comment masked."""
     comment = _mask_comment(project.id, trace_id, comment)
-    fields = {"score": score, "comment": comment, "at": clock.now()}
-    if ingest_filter.erased_traces(project.id, [trace_id]):
-        return Feedback(project=project, trace_id=trace_id, **fields)  # answered as usual, and not kept
-    return Feedback.objects.update_or_create(project=project, trace_id=trace_id, defaults=fields)[0]
+    return Feedback(project=project, trace_id=trace_id, score=score, comment=comment)
+
+
+def store(entry: Feedback) -> None:
+    """Later feedback on a trace replaces the earlier, so sending it twice does no harm."""
+    fields = {"score": entry.score, "comment": entry.comment, "at": entry.at}
+    Feedback.objects.update_or_create(project=entry.project, trace_id=entry.trace_id, defaults=fields)
 
 
 def _mask_comment(project_id: int, trace_id: str, comment: str) -> str:

@@ -2,6 +2,7 @@ from django.db import models
 
 from skillops import clock
 from skillops.accounts.models import Project, User
+from skillops.core.jobs import RetriedJob
 
 
 class Choice(models.Model):
@@ -25,11 +26,19 @@ class Choice(models.Model):
         abstract = True
 
 
-class Scan(models.Model):
+class Scan(RetriedJob):
+    """The job that ranks a period's routing choices by their chance of being wrong."""
+
     class State(models.TextChoices):
         PENDING = "pending"
         DONE = "done"
         FAILED = "failed"
+
+    UNFINISHED = models.Q(state=State.PENDING)
+    FAILED = {"state": State.FAILED}
+    # A request that reuses a waiting scan moves this time, and the scan must then wait for more spans.
+    GUARD_FIELDS = ("requested_at",)
+    MAX_ATTEMPTS = 4  # for a scan that kills its process
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="scans")
     start_us = models.BigIntegerField()
@@ -41,7 +50,6 @@ class Scan(models.Model):
     automatic = models.BooleanField(default=False)
     attempts = models.PositiveSmallIntegerField(default=0)
     finished_at = models.DateTimeField(null=True)
-    error = models.TextField(blank=True)
     calls = models.BigIntegerField(default=0)  # that a router chose; the random sample is drawn from these
     turns_without_call = models.BigIntegerField(default=0)
     expired_sample = models.JSONField(default=list)  # the `sample.place` of each sampled call that expired
@@ -51,6 +59,10 @@ class Scan(models.Model):
 
     def __str__(self) -> str:
         return f"scan {self.pk}"
+
+    @classmethod
+    def count_pending(cls, project_id: int) -> int:
+        return cls.unfinished().filter(project=project_id, automatic=False).count()
 
 
 class Suspect(Choice):

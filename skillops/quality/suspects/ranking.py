@@ -10,13 +10,11 @@ from django.conf import settings
 from django.db import transaction
 from scipy.special import expit
 
-from skillops import clock
 from skillops.core.times import DAY, to_us
-from skillops.quality.review.models import Verdict
-from skillops.quality.suspects import choices, feedback, queries, sample, scans
+from skillops.quality.suspects import choices, feedback, queries, sample
 from skillops.quality.suspects.models import Scan, Suspect
 from skillops.quality.suspects.scoring import ScoredChoice, Scorer
-from skillops.quality.suspects.training_data import MAX_EXAMPLES, Traffic, TrainingData
+from skillops.quality.suspects.training_data import MAX_EXAMPLES, Label, Traffic, TrainingData
 from skillops.quality.text import follow_ups, tfidf
 from skillops.retention import policies
 
@@ -87,9 +85,9 @@ LOOKBACK_US = 28 * DAY
 CallId = tuple[str, str]
 
 
-def run(scan: Scan) -> None:
+def run(scan: Scan, previous: Scan | None) -> None:
     project = scan.project
-    verdicts = list(Verdict.objects.filter(project=project, undone_at=None))
+    verdicts = [Label(*row) for row in project.verdicts.filter(undone_at=None).values_list(*Label._fields)]
     judged = {(verdict.trace_id, verdict.span_id) for verdict in verdicts}
     kept_from_us = min(max(scan.start_us, policies.earliest_us(project.id)), scan.end_us)
     # Not in the system's folder, which may be kept in memory.
@@ -105,26 +103,24 @@ def run(scan: Scan) -> None:
         for heard in traffic.pages():
             kept.add(judge.judge(heard))
         expired_calls, expired_turns = (
-            _expired_counts(scan, traffic) if kept_from_us > scan.start_us else (0, 0)
+            _expired_counts(previous, traffic) if kept_from_us > scan.start_us else (0, 0)
         )
     suspects = _build_suspects(scan, judge, kept)
     with transaction.atomic():
-        done = {"state": Scan.State.DONE, "finished_at": clock.now()}
         counts = {
             "calls": kept.calls + expired_calls,
             "turns_without_call": kept.turns_without_call + expired_turns,
-            "expired_sample": _judged_and_expired(scan, judged),
+            "expired_sample": _judged_and_expired(previous, judged),
         }
-        if scans.pending().filter(pk=scan.pk).update(**done, **counts):
+        if scan.finish(state=Scan.State.DONE, **counts):
             Suspect.objects.bulk_create(suspects)
 
 
-def _expired_counts(scan: Scan, traffic: Traffic) -> tuple[int, int]:
+def _expired_counts(last: Scan | None, traffic: Traffic) -> tuple[int, int]:
     """The calls and the turns without one that the period's last scan counted, and that have since expired.
 
     The weekly report shows these counts, and must keep them when its traces are gone.
     """
-    last = scans.latest(scan.project, scan.start_us, scan.end_us)
     if last is None or last.finished_at is None:
         return 0, 0
     seen_until_us = to_us(last.finished_at)
@@ -133,9 +129,8 @@ def _expired_counts(scan: Scan, traffic: Traffic) -> tuple[int, int]:
     return max(0, last.calls - still_stored[True]), max(0, last.turns_without_call - still_stored[False])
 
 
-def _judged_and_expired(scan: Scan, judged: Collection[CallId]) -> list[str]:
+def _judged_and_expired(last: Scan | None, judged: Collection[CallId]) -> list[str]:
     """A new sample keeps the last one's calls that have verdicts, also those that can no longer be read."""
-    last = scans.latest(scan.project, scan.start_us, scan.end_us)
     return (
         sorted({sample.sort_key(*call) for call in judged}.intersection(last.expired_sample)) if last else []
     )
@@ -177,7 +172,7 @@ def _build_suspects(scan: Scan, judge: Scorer, kept: Shortlist) -> list[Suspect]
 
 def _previous_suspects(scan: Scan, keys: Collection[CallId]) -> dict[CallId, Suspect]:
     """These choices as the last scan of the same period had them, or else the last scan of another."""
-    traces = Verdict.objects.filter(project=scan.project, undone_at=None).values("trace_id")
+    traces = scan.project.verdicts.filter(undone_at=None).values("trace_id")
     rows = Suspect.objects.filter(scan__project=scan.project, trace_id__in=traces).select_related("scan")
     window = scan.start_us, scan.end_us
     ordered = sorted(rows, key=lambda row: ((row.scan.start_us, row.scan.end_us) == window, row.scan_id))

@@ -20,11 +20,12 @@ def main(scan_id: str) -> int:
     os.nice(19)  # so that it takes only the time that the drain leaves
     django.setup()
     from skillops.quality.suspects import scans
+    from skillops.quality.suspects.models import Scan
     from skillops.server.garbage_collection import collect_less_often
 
     collect_less_often()
     try:
-        for scan in list(scans.pending().filter(pk=scan_id)):
+        for scan in list(Scan.unfinished().filter(pk=scan_id)):
             scans.run_in_process(scan)
     except (Unavailable, OperationalError):
         return os.EX_TEMPFAIL

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from skillops.accounts.models import Project
-from skillops.quality.review.models import Verdict
 from skillops.quality.suspects import queries
 from skillops.quality.suspects.classifier import Examples
 from skillops.quality.suspects.queries import RoutingChoice
@@ -24,6 +23,16 @@ from skillops.registry import skills as registry
 MAX_TOKENS = 200
 # The share of a skill's requests in which another comes first, from which that is a habit and no slip.
 HABIT_SHARE = 0.1
+
+
+class Label(NamedTuple):
+    """The fields of a verdict that a scan learns from."""
+
+    trace_id: str
+    span_id: str
+    request: str
+    history: list[dict[str, str]]
+    expected_skill: str
 
 
 class RoutingRecord(NamedTuple):
@@ -130,7 +139,7 @@ NO_SKILL = ""
 
 
 class TrainingData:
-    def __init__(self, project: Project, traffic: Traffic, verdicts: Sequence[Verdict]) -> None:
+    def __init__(self, project: Project, traffic: Traffic, verdicts: Sequence[Label]) -> None:
         self.traffic = traffic
         registered = list(project.skills.all())
         self.described = {
@@ -216,5 +225,5 @@ class TrainingData:
         return Examples([text.split() for text, _, _ in found.values()], shares, weights, offered)
 
 
-def _stands_alone(verdict: Verdict) -> bool:
+def _stands_alone(verdict: Label) -> bool:
     return bool(verdict.history) or not follow_ups.needs_history(verdict.request)

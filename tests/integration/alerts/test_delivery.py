@@ -106,7 +106,7 @@ def test_failures_back_off_show_on_the_page_and_keep_their_order(admin, receiver
 def test_a_message_that_was_given_up_can_be_tried_again(admin, receiver, hook):
     receiver.status = 500
     outbox.notify(admin.project, "a", "b", topic="alerts")
-    Delivery.objects.update(attempts=outbox.MAX_ATTEMPTS - 1)
+    Delivery.objects.update(attempts=Delivery.MAX_ATTEMPTS - 1)
     outbox.deliver_due()
     (delivery,) = admin.get("deliveries")["results"]
     assert delivery["state"] == "failed"

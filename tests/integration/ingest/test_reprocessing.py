@@ -6,6 +6,7 @@ from ingest.process import reprocessing
 from ingest.process.consumer import consume
 from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.telemetry import stored_spans
+from skillops.telemetry.models import Resettlement
 from skillops.telemetry.rollups import builder
 from tests.support.members import T0, event, model_call
 
@@ -112,13 +113,13 @@ def test_a_killed_step_is_done_again(past, monkeypatch):
 def test_an_outage_is_waited_out_but_a_step_that_keeps_failing_ends_the_job(past, monkeypatch):
     job = request(past)
     failing(monkeypatch, Unavailable("down"))
-    for _ in range(reprocessing.MAX_ATTEMPTS + 1):
+    for _ in range(Resettlement.MAX_ATTEMPTS + 1):
         with pytest.raises(Unavailable):
             reprocessing.work()
     monkeypatch.undo()
     monkeypatch.setattr(stored_spans, "read_spans", lambda *_: 1 / 0)
 
-    for _ in range(reprocessing.MAX_ATTEMPTS + 1):
+    for _ in range(Resettlement.MAX_ATTEMPTS + 1):
         assert past.get(job)["state"] == "running"
         reprocessing.work()
 

@@ -265,7 +265,7 @@ def test_a_scan_waits_for_earlier_spans_and_outlives_outages_but_not_endless_dea
     def outage(scan):
         raise Unavailable("down")
 
-    for _ in range(scans.MAX_ATTEMPTS + 1):
+    for _ in range(Scan.MAX_ATTEMPTS + 1):
         with pytest.raises(Unavailable):
             scans.run_due(outage)
     assert editor.get("status")["pending"] == 1
@@ -282,7 +282,7 @@ def test_the_server_scans_daily_while_there_is_new_traffic(editor):
         with clock.at(times.to_datetime(week.end_us) + timedelta(days=days)):
             scans.schedule_weekly()
             assert editor.get("status")["pending"] == 0
-            windows = list(scans.pending().values_list("start_us", flat=True))
+            windows = list(Scan.unfinished().values_list("start_us", flat=True))
             scans.run_due()
         return windows
 
