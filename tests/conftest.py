@@ -12,7 +12,7 @@ from django.core.management import call_command
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from skillops.server.garbage_collection import collect_less_often
+from skillops.core.garbage_collection import collect_less_often
 from tests.support import services
 from tests.support.paths import SHARED_DATA
 from tests.support.server import Shared

@@ -9,10 +9,10 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from dashboards.common import labels
+from skillops.accounts import projects
 from skillops.api.rendering import encode
 from skillops.core import formatting, times
 from skillops.core.escaped_json import readable
-from skillops.retention import policies
 
 register = template.Library()
 
@@ -87,4 +87,4 @@ def word(value: str, vocabulary: str) -> object:
 @register.simple_tag(takes_context=True)
 def expired_before(context: dict[str, Any]) -> int:
     """The time before which the project's traces have expired, or 0."""
-    return policies.earliest_us(context["ctx"].project.id)
+    return projects.expired_before_us(context["ctx"].project.id)

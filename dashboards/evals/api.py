@@ -16,7 +16,7 @@ from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.core.errors import InvalidRequest
 from skillops.definitions import source_files
 from skillops.definitions.problems import InvalidDefinitions
-from skillops.quality.evals import files, release_checks, routers, runs
+from skillops.quality.evals import release_checks, routers, runs
 from skillops.quality.evals.catalogues import LiveSetup
 from skillops.quality.evals.models import Outcome, Router, Run
 from skillops.registry import skills
@@ -164,7 +164,7 @@ class Evals(ProjectView):
         """Evaluate a registered version, the definitions in some files, or the live catalogue."""
         body = validated(EvalWantedSerializer, request.data)
         if "files" in body:
-            run = files.request_files(actor=self.actor, files=[decode_file(one) for one in body["files"]])
+            run = runs.request_files(actor=self.actor, files=[decode_file(one) for one in body["files"]])
         elif body:
             version = skills.version(skills.named(self.project, body["skill"]), body["version"])
             run = runs.request_version(version, by=self.actor.user)

@@ -12,12 +12,12 @@ from rest_framework.response import Response
 
 from ingest.receive import batches, body, counts, events
 from ingest.receive.otlp import conversion, json, protobuf
+from skillops.accounts import projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.api.access import ProjectView
 from skillops.core.errors import UnsupportedType
 from skillops.operations.counters import NO_PROJECT
-from skillops.retention import policies
 
 # google.rpc.Code for each HTTP status; anything else is INVALID_ARGUMENT.
 RPC_CODES = {401: 16, 403: 7, 413: 8, 429: 8, 503: 14}
@@ -67,7 +67,7 @@ class Events(IntakeView):
     )
     def post(self, request: Request) -> Response:
         """Send an event, an array, `{"events": [...]}` or JSON Lines. 202 means they are on disk."""
-        earliest_us = policies.earliest_us(self.project.id)
+        earliest_us = projects.expired_before_us(self.project.id)
         spans, rejected = events.read(body.read(request._request), self.project.zone, earliest_us)
         batches.enqueue(self.project.id, spans)
         counts.accepted(self.project.id, len(spans))
@@ -80,7 +80,7 @@ class Events(IntakeView):
 
 def accept_export(project: Project, codec: Any, export: bytes) -> bytes:
     """Queue an OTLP export's spans, however it came, and return the answer."""
-    converted = conversion.convert(codec.groups(export), project.zone, policies.earliest_us(project.id))
+    converted = conversion.convert(codec.groups(export), project.zone, projects.expired_before_us(project.id))
     batches.enqueue(project.id, converted.spans)
     counts.accepted(project.id, len(converted.spans))
     counts.rejected(project.id, converted.faults)

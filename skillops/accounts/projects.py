@@ -10,6 +10,7 @@ from skillops.accounts import audit
 from skillops.accounts.models import AccountAudit, Project, Role, User
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import Conflict, Forbidden, InvalidRequest, NotFound
+from skillops.core.times import HOUR
 
 DEFAULT = "default"
 
@@ -122,3 +123,9 @@ def visible_to(user: User) -> QuerySet[Project]:
         return Project.objects.all()
     people = [role for role in Role.values if role != Role.RUNTIME]
     return Project.objects.filter(memberships__user=user, memberships__role__in=people)
+
+
+def expired_before_us(project_id: int) -> int:
+    """The time before which the project's traces have expired, or 0. A longer retention does not lower it."""
+    hour = Project.objects.filter(pk=project_id).values_list("retention__closed_hour", flat=True).first()
+    return (hour or 0) * HOUR

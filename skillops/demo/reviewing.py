@@ -12,7 +12,7 @@ from skillops.accounts.roles import Actor
 from skillops.core import times
 from skillops.demo import governing
 from skillops.demo.story import Story
-from skillops.quality.descriptions import proposals
+from skillops.publishing import descriptions
 from skillops.quality.evals import cases, runs
 from skillops.quality.review import queue, verdicts
 from skillops.quality.review.models import Verdict
@@ -92,7 +92,7 @@ def review(project: Project, tale: Story, mistakes: Mistakes) -> None:
                 )
     with clock.at(tale.whole.end):
         runs.request_version(skills.named(project, "refund_apply").versions.latest("id"), by=engineer.user)
-        proposals.submit(
+        descriptions.register_description(
             actor=engineer, name=THIEF, description=FIXED, reason=f"Leave deliveries to {ROBBED}"
         )
 

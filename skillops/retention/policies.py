@@ -34,12 +34,6 @@ def get(project: Project) -> Retention:
     return Retention.objects.filter(project=project).first() or Retention(project=project)
 
 
-def earliest_us(project_id: int) -> int:
-    """The time before which the project's traces have expired, or 0. A longer retention does not lower it."""
-    hour = Project.objects.filter(pk=project_id).values_list("retention__closed_hour", flat=True).first()
-    return (hour or 0) * HOUR
-
-
 def first_kept_hour(days: int | None) -> int:
     """Whole days of UTC expire, so that ClickHouse rewrites its files once a day."""
     return 0 if days is None else (times.now_us() // DAY - days) * (DAY // HOUR)

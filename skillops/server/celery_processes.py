@@ -6,8 +6,8 @@ from celery.beat import EmbeddedService, Service
 from celery.worker import state
 
 from skillops.celery import app
+from skillops.core.garbage_collection import collect_less_often
 from skillops.core.periodic import PERIODS_S
-from skillops.server.garbage_collection import collect_less_often
 
 
 def run_worker(*, with_beat: bool) -> None:

@@ -8,7 +8,7 @@ import urllib.request
 from django.urls import get_resolver
 from gunicorn.app.wsgiapp import run as gunicorn
 
-from skillops.server.garbage_collection import collect_less_often
+from skillops.core.garbage_collection import collect_less_often
 
 
 def copy_macos_proxies() -> None:

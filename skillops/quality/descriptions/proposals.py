@@ -4,17 +4,14 @@ import re
 from dataclasses import dataclass
 from difflib import unified_diff
 
-from django.db import transaction
 from django.utils.translation import gettext as _
 from msgspec.structs import replace
 
-from skillops.accounts import projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import Conflict, InvalidRequest
 from skillops.definitions import formats, names, skill_yaml, text_diff
-from skillops.definitions.manifest import Details, Manifest
-from skillops.publishing import registration
+from skillops.definitions.manifest import Manifest
 from skillops.quality.descriptions import checks, drafts, evidence
 from skillops.quality.evals import runs
 from skillops.quality.evals.models import Run
@@ -23,7 +20,6 @@ from skillops.registry import live_catalogue, skills
 from skillops.registry.models import Skill
 
 MAX_CHARACTERS = 20_000
-SOURCE = "(description help)"
 
 
 @dataclass(frozen=True)
@@ -90,18 +86,6 @@ def evaluate(*, actor: Actor, name: str, description: str, version: str = "", ba
     return runs.request(
         project=actor.project, changed={new.name: new.behaviour}, by=actor.user, cause="draft"
     )
-
-
-@transaction.atomic
-def submit(
-    *, actor: Actor, name: str, description: str, version: str = "", base: str = "", reason: str = ""
-) -> registration.Registered:
-    """Registers a version, which serves nobody until it is rolled out."""
-    actor.require(Right.EDIT)
-    projects.lock(actor.project)
-    new = changed_manifest(skills.named(actor.project, name), description, version, base)
-    manifest = replace(new, details=Details(), source=SOURCE)
-    return registration.register(actor=actor, manifest=manifest, reason=reason, may_complete=False)
 
 
 def next_label(skill: Skill, current: Manifest) -> str:

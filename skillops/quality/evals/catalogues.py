@@ -21,7 +21,7 @@ def digest(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
 
 
-def tool(behaviour: Behaviour) -> Tool:
+def as_tool(behaviour: Behaviour) -> Tool:
     return {"description": behaviour.description, "parameters": behaviour.parameters}
 
 
@@ -44,7 +44,7 @@ class LiveSetup:
 
     @cached_property
     def tools(self) -> Tools:
-        return {one.name: tool(one.behaviour) for one in live_catalogue.live_manifests(self.project)}
+        return {one.name: as_tool(one.behaviour) for one in live_catalogue.live_manifests(self.project)}
 
     @cached_property
     def digest(self) -> str:
@@ -63,10 +63,10 @@ class LiveSetup:
         return digest(list(self.project.cases.values_list(*SCORED_FIELDS)))
 
     def alters(self, name: str, behaviour: Behaviour) -> bool:
-        return self.tools.get(name) != tool(behaviour)
+        return self.tools.get(name) != as_tool(behaviour)
 
     def with_changes(self, changed: Mapping[str, Behaviour]) -> Tools:
-        return self.tools | {name: tool(one) for name, one in changed.items() if self.alters(name, one)}
+        return self.tools | {name: as_tool(one) for name, one in changed.items() if self.alters(name, one)}
 
 
 # All of a case that bears on its score.

@@ -10,11 +10,16 @@ from django.utils.translation import gettext_lazy
 from skillops import clock
 from skillops.accounts import projects
 from skillops.accounts.models import Project, User
+from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import NotFound
+from skillops.definitions import source_files
 from skillops.definitions.manifest import Behaviour
+from skillops.definitions.problems import ProblemLog
+from skillops.definitions.source_files import SourceFile
 from skillops.quality.evals import catalogues, quotes
 from skillops.quality.evals.catalogues import LiveSetup, Tools
 from skillops.quality.evals.models import Answer, Case, Router, Run
+from skillops.registry import live_catalogue
 from skillops.registry.models import ADOPTED, Version
 
 Result = Run.Result
@@ -184,3 +189,19 @@ def describe(run: Run) -> str:
     if version := run.versions.last():
         return f"{run.changed[0]} {version}"
     return _("A draft of %s") % run.changed[0]
+
+
+def request_files(*, actor: Actor, files: Sequence[SourceFile]) -> Run:
+    """Raises `Invalid` as a push does. Of several versions of a skill, it takes the newest."""
+    actor.require(Right.EDIT)
+    notes = ProblemLog()
+    found = source_files.parse(files, notes)
+    notes.refuse_if_any()
+    known = {skill.name: skill for skill in actor.project.skills.all()}
+    changed = {
+        name: (
+            live_catalogue.match_live_version(known[name], versions[-1]) if name in known else versions[-1]
+        ).behaviour
+        for name, versions in found.items()
+    }
+    return request(project=actor.project, changed=changed, by=actor.user, cause="files")

@@ -10,13 +10,13 @@ from django.conf import settings
 from django.db import transaction
 from scipy.special import expit
 
+from skillops.accounts import projects
 from skillops.core.times import DAY, to_us
 from skillops.quality.suspects import choices, feedback, queries, sample
 from skillops.quality.suspects.models import Scan, Suspect
 from skillops.quality.suspects.scoring import ScoredChoice, Scorer
 from skillops.quality.suspects.training_data import MAX_EXAMPLES, Label, Traffic, TrainingData
 from skillops.quality.text import follow_ups, tfidf
-from skillops.retention import policies
 
 MAX_SUSPECTS = 2000
 MAX_DUPLICATES = 100  # of one text with one choice, so that one common mistake leaves room for the others
@@ -89,7 +89,7 @@ def run(scan: Scan, previous: Scan | None) -> None:
     project = scan.project
     verdicts = [Label(*row) for row in project.verdicts.filter(undone_at=None).values_list(*Label._fields)]
     judged = {(verdict.trace_id, verdict.span_id) for verdict in verdicts}
-    kept_from_us = min(max(scan.start_us, policies.earliest_us(project.id)), scan.end_us)
+    kept_from_us = min(max(scan.start_us, projects.expired_before_us(project.id)), scan.end_us)
     # Not in the system's folder, which may be kept in memory.
     with tempfile.TemporaryFile(dir=settings.DATA_DIR) as spool:
         traffic = Traffic(project.id, spool, judged)

@@ -19,9 +19,9 @@ def die_with_parent() -> None:
 def main(scan_id: str) -> int:
     os.nice(19)  # so that it takes only the time that the drain leaves
     django.setup()
+    from skillops.core.garbage_collection import collect_less_often
     from skillops.quality.suspects import scans
     from skillops.quality.suspects.models import Scan
-    from skillops.server.garbage_collection import collect_less_often
 
     collect_less_often()
     try:

@@ -12,14 +12,14 @@ from django.db import transaction
 from django.utils.translation import gettext as _
 
 from skillops import clock
+from skillops.accounts import projects
 from skillops.accounts.models import Project, User
 from skillops.core import jobs, times
 from skillops.core.errors import Conflict, Unavailable
+from skillops.quality.suspects import queries
 from skillops.quality.suspects.models import Scan
 from skillops.quality.suspects.weeks import Week
-from skillops.retention import policies
 from skillops.storage import queue
-from skillops.quality.suspects import queries
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def request(*, project: Project, start_us: int, end_us: int, by: User | None) ->
 
 
 def has_expired(project: Project, end_us: int) -> bool:
-    return 0 < end_us <= policies.earliest_us(project.id)
+    return 0 < end_us <= projects.expired_before_us(project.id)
 
 
 def latest(project: Project, start_us: int, end_us: int) -> Scan | None:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from skillops.accounts.roles import Actor
-from skillops.quality.descriptions import proposals
+from skillops.publishing import descriptions
 from skillops_sdk import rollouts
 from tests.integration.rollouts.test_enforcing import EVALUATOR, evaluate, poll, run
 from tests.support.governance import Governed, upgrade_from_release
@@ -169,7 +169,9 @@ def test_a_description_draft_is_a_new_version_and_completes_nothing(admin):
     adopt(admin)
     record_baseline(admin)
 
-    proposals.submit(actor=Actor(admin.user, admin.project, "admin"), name="天气", description="查天气")
+    descriptions.register_description(
+        actor=Actor(admin.user, admin.project, "admin"), name="天气", description="查天气"
+    )
 
     found = admin.get("skills/天气")
     assert (found["description"], len(found["versions"])) == ("", 2)

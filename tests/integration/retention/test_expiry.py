@@ -5,10 +5,10 @@ import pytest
 from ingest.process import reprocessing
 from ingest.process.consumer import consume
 from ingest.receive import batches
+from skillops.accounts import projects
 from skillops.core import times
 from skillops.core.errors import InvalidRequest
 from skillops.quality.suspects.models import Suspect
-from skillops.retention import policies
 from skillops.retention.models import Retention
 from skillops.storage import queue
 from skillops.storage.clickhouse import client, tables
@@ -170,7 +170,7 @@ def test_copies_expire_with_their_traces_but_cases_stay(admin):
 def test_impossible_times_are_refused(admin, days):
     assert admin.post("retention", days, "patch").status_code == 400
     assert 'role="alert"' in admin.page("settings/retention", review=1, **days)
-    assert policies.earliest_us(admin.project.id) == 0
+    assert projects.expired_before_us(admin.project.id) == 0
 
 
 def test_only_admins_choose_and_each_change_is_audited(admin, member, command):
@@ -182,10 +182,10 @@ def test_only_admins_choose_and_each_change_is_audited(admin, member, command):
     with pytest.raises(InvalidRequest, match=r"deletes traces from before 20.* --yes"):
         command(*arguments, "--traces", "30")
     assert "Traces are kept for 30 days" in command(*arguments, "--traces", "30", "--yes")
-    limit = policies.earliest_us(admin.project.id)
+    limit = projects.expired_before_us(admin.project.id)
     assert limit == (times.now_us() // times.DAY - 30) * times.DAY
     assert "Traces are kept for ever. Those before" in command(*arguments, "--traces", "forever")
-    assert policies.earliest_us(admin.project.id) == limit
+    assert projects.expired_before_us(admin.project.id) == limit
     entries = admin.get("audit", action="retention.changed")["results"]
     assert [entry["details"]["trace_days"]["to"] for entry in entries] == [None, 30]
 
