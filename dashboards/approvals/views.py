@@ -64,7 +64,7 @@ def change(ctx: PageContext, change_id: int) -> HttpResponse:
     review, most = briefings.build(found, ctx.actor), None if ctx.request.GET.get("all") else SHOWN
     terms = review.terms
     return ctx.render(
-        "approvals/review.html",
+        "approvals/change_request.html",
         **_row(found),
         review=review,
         standings=skill_health.for_skills(ctx.project, review.affected_skills),

@@ -52,13 +52,13 @@ def baseline(ctx: PageContext) -> HttpResponse:
     project = ctx.project
     if recorded := skills.catalogue(project).baseline_at:
         return ctx.render(
-            "registry/recorded.html",
+            "baseline/recorded.html",
             recorded=recorded,
             record=project.audit_entries.filter(action=RegistryAudit.REGISTRY_BASELINE).last(),
             approvers=approvers.in_project(project),
             days=invitations.DEFAULT_DAYS,
         )
-    return ctx.render("registry/baseline.html", **(_choices(ctx) if ctx.may["administer"] else {}))
+    return ctx.render("baseline/form.html", **(_choices(ctx) if ctx.may["administer"] else {}))
 
 
 def _choices(ctx: PageContext) -> dict[str, Any]:

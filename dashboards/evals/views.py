@@ -52,4 +52,4 @@ def evidence(ctx: PageContext) -> HttpResponse:
     """The card on the rollout and approval pages."""
     query = ctx.request.GET
     version = skills.version(skills.named(ctx.project, query.get("skill", "")), query.get("version", ""))
-    return ctx.render("evals/evidence.html", evidence=release_checks.status(version))
+    return ctx.render("evals/version_status.html", evidence=release_checks.status(version))

@@ -15,7 +15,7 @@ SHOWN = 100
 
 
 def excerpt(ids: Collection[str]) -> dict[str, object]:
-    """For rollouts/ids.html. A list may hold 100,000 ids, and a page never does."""
+    """For rollouts/id_list.html. A list may hold 100,000 ids, and a page never does."""
     return {"count": len(ids), "first": heapq.nsmallest(SHOWN, ids), "more": max(0, len(ids) - SHOWN)}
 
 
@@ -42,7 +42,7 @@ def groups(ctx: PageContext) -> HttpResponse:
         for name, ids in members.items()
     ]
     return ctx.render(
-        "rollouts/groups.html",
+        "groups/page.html",
         rows=rows,
         chosen=chosen,
         ids=excerpt(members.get(chosen, [])),

@@ -24,7 +24,7 @@ def chosen_week(ctx: PageContext) -> Week:
 
 
 def week_picker(week: Week) -> dict[str, object]:
-    """For review/weeks.html."""
+    """For review/week_picker.html."""
     now = Week.holding(clock.now(), week.zone)
     return {
         "week": week,

@@ -32,7 +32,16 @@ def rollout(ctx: PageContext, name: str) -> HttpResponse:
     if part := query.get("part"):
         if part not in PARTS:
             raise NotFound(_("There is no page at this address."))
-        return ctx.render(f"rollouts/{part}.html", skill=skill, **PARTS[part](ctx, skill))
+        return ctx.render(
+            {
+                "guard": "guard/report.html",
+                "verdict": "guard/assessment.html",
+                "outlook": "guard/outlook.html",
+                "decision": "rollouts/assignment.html",
+            }.get(part, f"rollouts/{part}.html"),
+            skill=skill,
+            **PARTS[part](ctx, skill),
+        )
     release, risks = skill.release, skills.declared_risks(skill)
     latest = next(reversed(history.rollouts(skill)), None)
     versions = [label for label in reversed(risks) if label != release.stable]

@@ -25,7 +25,7 @@ def weekly(ctx: PageContext) -> HttpResponse:
         return {"calls": calls, "shade": "right" if chosen == expected else -(-SHADES * calls // worst)}
 
     return ctx.render(
-        "review/report.html",
+        "weekly_report/page.html",
         **week_picker(found.week),
         report=found,
         estimate=report_text.describe_estimate(found.estimate),
