@@ -16,7 +16,7 @@ from skillops.core.errors import InvalidRequest, Unavailable
 def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "skillops.settings"
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A name that the terminal's encoding lacks must not fail a command that has done its work.
+        # A character that the terminal cannot encode must not fail a command that has done its work.
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:]
     try:

@@ -1,4 +1,4 @@
-"""The time that governance records. The demo sets it, to act out its past through the real rules."""
+"""The current time for governance records. The demo overrides it, to create past history by the real rules."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,17 +7,18 @@ from datetime import datetime
 
 from django.utils import timezone
 
-_pretended: ContextVar[datetime | None] = ContextVar("pretended", default=None)
+_override: ContextVar[datetime | None] = ContextVar("override", default=None)
 
 
 def now() -> datetime:
-    return _pretended.get() or timezone.now()
+    return _override.get() or timezone.now()
 
 
 @contextmanager
 def at(moment: datetime) -> Iterator[None]:
-    token = _pretended.set(moment)
+    """Make `now` return `moment` inside this block."""
+    token = _override.set(moment)
     try:
         yield
     finally:
-        _pretended.reset(token)
+        _override.reset(token)

@@ -1,3 +1,5 @@
+"""The root URL configuration: the intake routes, then the pages and their API."""
+
 from django.urls import include, path
 
 urlpatterns = [

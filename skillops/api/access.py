@@ -1,4 +1,4 @@
-"""Who is calling the API, and whether their role allows it."""
+"""Authentication and permissions for the API, and the base class of its views."""
 
 import base64
 import binascii
@@ -17,8 +17,8 @@ from skillops.accounts.roles import Actor, Right, role_of
 from skillops.api import rendering, unknown_names
 from skillops.core.errors import LengthRequired, NotFound
 
-# Stopping a bad version must work even for a token that a runaway script has exhausted.
-NEVER_LIMITED = {
+# Stopping a bad version must work even if a runaway script has used up the token's rate limit.
+ROUTES_WITHOUT_RATE_LIMIT = {
     f"api/v1/skills/<str:name>/{action}" for action in ("rollback", "pause", "offline", "whitelist/off")
 }
 
@@ -26,7 +26,7 @@ NEVER_LIMITED = {
 class TokenAuthentication(authentication.BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[User, Actor]:
         if "Authorization" not in request.headers and "project" in request.query_params:
-            return _signed_in(request)
+            return _authenticate_by_cookie(request)
         scheme, _, secret = request.headers.get("Authorization", "").strip().partition(" ")
         if scheme.lower() == "basic":
             secret = _basic_password(secret)
@@ -41,8 +41,8 @@ class TokenAuthentication(authentication.BaseAuthentication):
         return "Bearer"
 
 
-def _signed_in(request: Request) -> tuple[User, Actor]:
-    """The pages' forms call the API too, so each rule has one door: by cookie, with `?project=SLUG`."""
+def _authenticate_by_cookie(request: Request) -> tuple[User, Actor]:
+    """For the pages, whose forms call the API with `?project=SLUG` so that each rule is implemented once."""
     session = authentication.SessionAuthentication().authenticate(request)
     if session is None:
         raise exceptions.NotAuthenticated(_("You are signed out. Sign in again in another tab, then retry."))
@@ -50,7 +50,7 @@ def _signed_in(request: Request) -> tuple[User, Actor]:
 
 
 def actor_in_project(user: User, slug: str) -> Actor:
-    """A signed-in person in a project. One that they cannot see looks like one that does not exist."""
+    """A signed-in user with their role in a project. A non-member gets the same error as for no project."""
     project = None if "\0" in slug else projects.visible_to(user).filter(slug=slug).first()
     if project is None or (role := role_of(user, project)) is None:
         raise NotFound(_("There is no such project, or you are not a member of it."))
@@ -65,6 +65,8 @@ def _basic_password(credentials: str) -> str:
 
 
 class TokenScheme(OpenApiAuthenticationExtension):
+    """Describes the bearer token in the OpenAPI document."""
+
     target_class = TokenAuthentication
     name = "token"
 
@@ -82,7 +84,7 @@ class RolePermission(permissions.BasePermission):
 
 
 class ProjectView(APIView):
-    """A route inside the token's project. Writing takes an admin unless the view says otherwise."""
+    """An API route within the caller's project. Writing needs an admin unless the view sets `write_right`."""
 
     authentication_classes = [TokenAuthentication]
     permission_classes = [RolePermission]
@@ -101,17 +103,17 @@ class ProjectView(APIView):
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
-        # Django reads a body of unknown length as empty, so a rollback's reason or a filter would be lost.
-        unmeasured = request.META.get("wsgi.input_terminated") and not request.META.get("CONTENT_LENGTH")
-        if unmeasured and not self.accepts_chunked_body and request.META["wsgi.input"].read(1):
+        # Django reads a chunked body as empty, which would silently drop a rollback's reason or a filter.
+        is_chunked = request.META.get("wsgi.input_terminated") and not request.META.get("CONTENT_LENGTH")
+        if is_chunked and not self.accepts_chunked_body and request.META["wsgi.input"].read(1):
             raise LengthRequired(_("This route needs the header Content-Length with a body."))
-        # Refusing what a runtime sends would lose data, and OTLP and OFREP let a sender add fields.
+        # Routes for runtimes accept unknown fields: refusing would lose data, and OTLP and OFREP allow them.
         if request.path_info.startswith("/api/v1/") and self.write_right != Right.SEND:
             unknown_names.check_request(self, request, self.project.slug)
 
     def check_throttles(self, request: Request) -> None:
         route = request.resolver_match.route if request.resolver_match else ""
-        if self.actor.token and route not in NEVER_LIMITED:
+        if self.actor.token and route not in ROUTES_WITHOUT_RATE_LIMIT:
             rate_limits.count_request(self.actor.token)
 
     def handle_exception(self, exc: Exception) -> Response:

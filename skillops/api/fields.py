@@ -1,4 +1,4 @@
-"""Serializer fields for what telemetry stores."""
+"""Serializer fields for values as ClickHouse stores them."""
 
 from typing import Any
 
@@ -12,12 +12,14 @@ from skillops.core.times import to_datetime
 
 @extend_schema_field(OpenApiTypes.DATETIME)
 class InstantField(serializers.Field):
+    """Microseconds since 1970, returned as an ISO 8601 time in UTC."""
+
     def to_representation(self, value: int) -> str:
         return to_datetime(value).isoformat().replace("+00:00", "Z")
 
 
 class NullIfEmptyField(serializers.CharField):
-    """Text that is stored as "" when unknown, and answered as null."""
+    """Text that is stored as "" when unknown, and returned as null."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_null=True, **options)
@@ -28,7 +30,7 @@ class NullIfEmptyField(serializers.CharField):
 
 @extend_schema_field(OpenApiTypes.ANY)
 class StoredJSONField(serializers.Field):
-    """JSON text, passed on untouched."""
+    """JSON text, returned without being parsed. `absent` is the JSON to return for empty text."""
 
     def __init__(self, absent: str = "null", **options: Any) -> None:
         super().__init__(allow_null=True, **options)

@@ -1,4 +1,4 @@
-"""Lists are {"results": [...], "next": cursor or null}."""
+"""Validation and pagination for the API. A list is returned as {"results": [...], "next": cursor or null}."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -21,17 +21,17 @@ from skillops.core.errors import Conflict, InvalidRequest
 
 DEFAULT_LIMIT = 100
 MAX_LIMIT = 1000
-# Of a body's keys, and of the items of a list that has no limit of its own.
+# The most keys in an object of a request's body, and the most items in a list that sets no `max_length`.
 MAX_ITEMS = 1000
 
-# What a cursor may hold. It comes from outside, and PostgreSQL cannot compare text with a NUL in it.
+# The types that a cursor may hold. It is untrusted input, and PostgreSQL cannot compare text with a NUL.
 _KEY_TYPES = {
     "CharField": Annotated[str, Meta(pattern=r"^[^\x00]*$")],
     "DateTimeField": Annotated[datetime, Meta(tz=True)],
 }
 _Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
-_Place = Annotated[int, Meta(ge=0)]
-Key = Callable[[Any], object]
+_Offset = Annotated[int, Meta(ge=0)]
+RowKey = Callable[[Any], object]
 Page = tuple[list[Any], str | None]  # its rows, and the cursor of the next page
 
 
@@ -41,32 +41,33 @@ class Paging(serializers.Serializer):
 
 
 def validated(serializer: type[serializers.Serializer], data: Any, **options: Any) -> dict[str, Any]:
+    """The data as the serializer validates it. Raises an error that the API answers with 400."""
     instance = serializer(data=data, **options)
-    _refuse_excess(instance, data)
+    _check_sizes(instance, data)
     instance.is_valid(raise_exception=True)
     return instance.validated_data
 
 
-def _refuse_excess(field: serializers.Field | None, data: Any) -> None:
-    """DRF checks every item of a list, and words an error for each, before it looks at the length."""
+def _check_sizes(field: serializers.Field | None, data: Any) -> None:
+    """Refuse oversized lists and objects early: DRF would validate every item before checking the length."""
     if isinstance(field, serializers.Serializer) and isinstance(data, dict):
         if len(data) > MAX_ITEMS:
             raise InvalidRequest(_("An object may have %d keys.") % MAX_ITEMS)
-        for name, inner in field.fields.items() if type(data) is dict else ():
-            _refuse_excess(inner, data.get(name))
+        for name, child in field.fields.items() if type(data) is dict else ():
+            _check_sizes(child, data.get(name))
     elif isinstance(field, serializers.ListField | serializers.ListSerializer) and isinstance(data, list):
-        if len(data) > (most := getattr(field, "max_length", None) or MAX_ITEMS):
-            words = {"field": field.field_name, "most": most}
+        if len(data) > (max_items := getattr(field, "max_length", None) or MAX_ITEMS):
+            params = {"field": field.field_name, "most": max_items}
             raise InvalidRequest(
-                _("%(field)s may have %(most)d items.") % words, field=field.field_name or ""
+                _("%(field)s may have %(most)d items.") % params, field=field.field_name or ""
             )
         for item in data:
-            _refuse_excess(field.child, item)
+            _check_sizes(field.child, item)
 
 
 @cache
 def page_schema(item: type[serializers.Serializer]) -> serializers.Serializer:
-    """How the OpenAPI description shows a list of `item`."""
+    """The OpenAPI schema of a page of `item`."""
     return inline_serializer(
         f"{item.__name__.removesuffix('Serializer')}List",
         {"results": item(many=True), "next": serializers.CharField(allow_null=True)},
@@ -74,59 +75,61 @@ def page_schema(item: type[serializers.Serializer]) -> serializers.Serializer:
 
 
 def page(request: Request, rows: QuerySet, serializer: type[serializers.Serializer]) -> Response:
-    found, following = keyset_page(rows, **validated(Paging, request.query_params))
-    return Response({"results": serializer(found, many=True).data, "next": following})
+    """The page of a queryset that the request's `limit` and `cursor` ask for."""
+    page_rows, next_cursor = keyset_page(rows, **validated(Paging, request.query_params))
+    return Response({"results": serializer(page_rows, many=True).data, "next": next_cursor})
 
 
 def computed_page(
-    request: Request, rows: Sequence[Any], serializer: type[serializers.Serializer], key: Key
+    request: Request, rows: Sequence[Any], serializer: type[serializers.Serializer], key: RowKey
 ) -> Response:
-    """One page of a list that is not a queryset. `key` tells its rows apart."""
-    found, following = _of_computed(rows, key, **validated(Paging, request.query_params))
-    return Response({"results": serializer(found, many=True).data, "next": following})
+    """Like `page`, for a list that is not a queryset. `key` must be unique for each row."""
+    page_rows, next_cursor = _snapshot_page(rows, key, **validated(Paging, request.query_params))
+    return Response({"results": serializer(page_rows, many=True).data, "next": next_cursor})
 
 
 def keyset_page(rows: QuerySet, *, limit: int, cursor: str) -> Page:
-    """A page, and the next one's cursor, which holds the sort key of the last row (keyset paging).
+    """A page of rows and the next page's cursor, which holds the sort key of the last row.
 
-    An offset would repeat or skip rows when others are added or removed between two pages. The fields that
-    the rows are sorted by must be their own, and not null.
+    An offset would repeat or skip rows when others are added or removed between two pages. The queryset must
+    be ordered by non-null fields of its own model.
     """
     order = [str(name) for name in rows.query.order_by or rows.model._meta.ordering]
     if not {"id", "-id"} & set(order):
         order.append("id")
     fields = [rows.model._meta.get_field(name.lstrip("-")) for name in order]
-    listing = " ".join([rows.model._meta.model_name, *order])
-    shape = tuple[*(_KEY_TYPES.get(field.get_internal_type(), cursors.Int64) for field in fields)]  # type: ignore[valid-type, misc]
-    if (last := cursors.decode(listing, cursor, shape)) is not None:
+    list_name = " ".join([rows.model._meta.model_name, *order])
+    key_type = tuple[*(_KEY_TYPES.get(field.get_internal_type(), cursors.Int64) for field in fields)]  # type: ignore[valid-type, misc]
+    if (last := cursors.decode(list_name, cursor, key_type)) is not None:
         after, tied = Q(), Q()
         for name, field, value in zip(order, fields, last, strict=True):
             after |= tied & Q(**{f"{field.name}__{'lt' if name.startswith('-') else 'gt'}": value})
             tied &= Q(**{field.name: value})
         rows = rows.filter(after)
-    found = list(rows.order_by(*order)[: limit + 1])
-    if len(found) <= limit:
-        return found, None
-    return found[:limit], cursors.encode(listing, [getattr(found[limit - 1], one.attname) for one in fields])
+    page_rows = list(rows.order_by(*order)[: limit + 1])
+    if len(page_rows) <= limit:
+        return page_rows, None
+    last_key = [getattr(page_rows[limit - 1], field.attname) for field in fields]
+    return page_rows[:limit], cursors.encode(list_name, last_key)
 
 
-def _of_computed(rows: Sequence[Any], key: Key, *, limit: int, cursor: str) -> Page:
+def _snapshot_page(rows: Sequence[Any], key: RowKey, *, limit: int, cursor: str) -> Page:
     """A page of a list that is computed anew for each request, such as skills ranked by their calls.
 
-    Rows of such a list overtake each other, so no sort key marks a place in it. Later pages follow the
-    order that the first page saw, with each row's present values. The cache holds that order as digests.
+    The order can change between requests, so a sort key cannot mark a position. The first page caches
+    its order as digests of the rows' keys. Later pages follow that order, with each row's current values.
     """
     if not cursor and len(rows) <= limit:
         return list(rows), None
-    secret = salted_hmac("paging", "").digest()  # some keys are user ids
+    secret = salted_hmac("paging", "").digest()  # keyed digests, since some row keys are user ids
     digests = [blake2b(repr(key(row)).encode(), digest_size=8, key=secret).digest() for row in rows]
-    present = blake2b(b"".join(digests), digest_size=16).hexdigest()
-    first, start = cursors.decode("computed", cursor, tuple[_Digest, _Place]) or (present, 0)
-    order = digests if first == present else caches["paging"].get(first)
+    current_order_id = blake2b(b"".join(digests), digest_size=16).hexdigest()
+    order_id, start = cursors.decode("computed", cursor, tuple[_Digest, _Offset]) or (current_order_id, 0)
+    order = digests if order_id == current_order_id else caches["paging"].get(order_id)
     if order is None:
         raise Conflict(_("The list has changed, and this cursor has expired. Start from its first page."))
     if not cursor:
-        caches["paging"].set(first, order)
+        caches["paging"].set(order_id, order)
     by_digest, end = dict(zip(digests, rows, strict=True)), start + limit
-    found = [by_digest[digest] for digest in order[start:end] if digest in by_digest]
-    return found, cursors.encode("computed", [first, end]) if end < len(order) else None
+    page_rows = [by_digest[digest] for digest in order[start:end] if digest in by_digest]
+    return page_rows, cursors.encode("computed", [order_id, end]) if end < len(order) else None

@@ -1,4 +1,4 @@
-"""How the body of an ordinary route is read, within limits. The routes that take spans read their own."""
+"""Parses request bodies within limits on size and depth. The intake routes have parsers of their own."""
 
 from collections.abc import Mapping
 from typing import IO, Any, NamedTuple
@@ -15,7 +15,7 @@ from skillops.core.errors import InvalidRequest, TooLarge, UnsupportedType
 
 
 class BodyLimits(NamedTuple):
-    """What a JSON body may hold. A view that needs more than the usual sets `body_limits`."""
+    """The size and number of values of a JSON body. A view that needs other limits sets `body_limits`."""
 
     mib: int = 2
     values: int = 20_000
@@ -25,10 +25,8 @@ def read_body(stream: IO[bytes], context: Mapping[str, Any] | None, mib: int) ->
     headers = context["request"].headers if context else {}
     if headers.get("Content-Encoding", "").strip().lower() not in ("", "identity"):
         raise UnsupportedType(_("Only the routes that take spans accept a compressed body."))
-    declared = headers.get("Content-Length", "")
-    if (declared.isdecimal() and int(declared) > mib << 20) or len(
-        body := stream.read((mib << 20) + 1)
-    ) > mib << 20:
+    length, limit = headers.get("Content-Length", ""), mib * 2**20
+    if (length.isdecimal() and int(length) > limit) or len(body := stream.read(limit + 1)) > limit:
         raise TooLarge(_("The body is larger than %d MiB.") % mib)
     try:
         return body.decode("utf-8-sig")
@@ -36,10 +34,10 @@ def read_body(stream: IO[bytes], context: Mapping[str, Any] | None, mib: int) ->
         raise exceptions.ParseError(f"The body is not valid JSON in UTF-8: {error}") from error
 
 
-def decode(text: str, most: int = BodyLimits().values, kind: Any = Any) -> Any:
-    """JSON from outside, in a body or inside one of its fields. Bad syntax raises msgspec's DecodeError."""
-    if json_limits.has_too_many_values(text, most):
-        raise TooLarge(_("The JSON holds more than %s values.") % f"{most:,}")
+def decode(text: str, max_values: int = BodyLimits().values, kind: Any = Any) -> Any:
+    """Parse untrusted JSON into the type `kind`. Bad syntax raises msgspec's DecodeError."""
+    if json_limits.has_too_many_values(text, max_values):
+        raise TooLarge(_("The JSON holds more than %s values.") % f"{max_values:,}")
     try:
         value = msgspec.json.decode(text, type=kind)
         if not json_limits.is_too_deep(value, settings.MAX_NESTING):
@@ -50,7 +48,7 @@ def decode(text: str, most: int = BodyLimits().values, kind: Any = Any) -> Any:
 
 
 class JSONParser(parsers.BaseParser):
-    """Unlike DRF's own, it refuses a lone surrogate, which can be neither stored nor quoted back."""
+    """Unlike DRF's parser, it refuses a lone surrogate, which can be neither stored nor sent in a response."""
 
     media_type = "application/json"
 
@@ -69,7 +67,7 @@ class UploadTooLarge(RequestDataTooBig):
 
 
 class UploadLimit(FileUploadHandler):
-    """Django spools files of any size to disk, also for the sign-in form, before any view sees them."""
+    """Refuses a large upload, which Django would spool to disk before any view runs, even at sign-in."""
 
     def handle_raw_input(
         self, input_data: Any, META: Any, content_length: int, boundary: Any, encoding: str | None = None

@@ -1,4 +1,4 @@
-"""How answers and errors of the API become JSON."""
+"""Renders the API's responses and errors as JSON."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -20,7 +20,7 @@ from skillops.core.errors import InvalidRequest, TooLarge, Unavailable
 
 def _as_text(value: object) -> str:
     if isinstance(value, str | Promise):
-        return "".join(str(value))
+        return "".join(str(value))  # a plain str, since msgspec refuses subclasses
     raise NotImplementedError(type(value))
 
 
@@ -40,7 +40,7 @@ class JSONRenderer(renderers.BaseRenderer):
 
 
 class AlwaysJSON(negotiation.DefaultContentNegotiation):
-    """Exporters send all sorts of Accept headers, and a 406 would lose their data."""
+    """Ignores the Accept header: exporters send all sorts of them, and a 406 would lose their data."""
 
     def select_renderer(
         self, request: Request, renderers: Iterable[renderers.BaseRenderer], format_suffix: str | None = None
@@ -53,8 +53,8 @@ def handle_error(error: Exception, context: dict[str, Any]) -> Response | None:
     from rest_framework.views import exception_handler  # that module imports this one through the settings
 
     if isinstance(error, RequestDataTooBig | TooManyFieldsSent | TooManyFilesSent):
-        error = TooLarge(_excess(error))
-    if isinstance(error, DataError):  # PostgreSQL holds a value to its column's size, where SQLite does not
+        error = TooLarge(_too_large_message(error))
+    if isinstance(error, DataError):  # PostgreSQL enforces a column's size, and SQLite does not
         error = InvalidRequest(_("A value is too long or too large to be stored."))
     if isinstance(error, Unavailable):
         return Response(
@@ -66,12 +66,12 @@ def handle_error(error: Exception, context: dict[str, Any]) -> Response | None:
         )
     response = exception_handler(error, context)
     if response is not None and "detail" not in response.data:
-        response.data = {"detail": _describe(response.data), "errors": response.data}
+        response.data = {"detail": _flatten_errors(response.data), "errors": response.data}
     return response
 
 
-def _excess(error: Exception) -> str:
-    """Django's own words name its settings."""
+def _too_large_message(error: Exception) -> str:
+    """Replaces Django's message, which names Django settings that users cannot change."""
     if isinstance(error, UploadTooLarge):
         return _("An upload may be %s bytes.") % f"{settings.MAX_REQUEST_BYTES:,}"
     if isinstance(error, RequestDataTooBig):
@@ -82,19 +82,19 @@ def _excess(error: Exception) -> str:
     }
 
 
-def _describe(errors: Any) -> str:
+def _flatten_errors(errors: Any) -> str:
     if isinstance(errors, dict):
-        return " ".join(f"{field}: {_describe(problem)}" for field, problem in errors.items())
-    return " ".join(map(_describe, errors)) if isinstance(errors, list) else str(errors)
+        return " ".join(f"{field}: {_flatten_errors(problem)}" for field, problem in errors.items())
+    return " ".join(map(_flatten_errors, errors)) if isinstance(errors, list) else str(errors)
 
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def as_outage(error: BaseException | None) -> Unavailable | None:
-    """The outage that an error stands for, if any."""
+    """An Unavailable if the error means that a store is down, or None if it is some other fault."""
     if isinstance(error, OperationalError | InterfaceError):
-        # The driver's words name hosts and users, and the caller may be anyone.
-        log.warning("The database is not answering: %s", " ".join(str(error).split()))
+        # The driver's message names hosts and users, so it goes to the log and not to the caller.
+        logger.warning("The database is not answering: %s", " ".join(str(error).split()))
         return Unavailable(_("The database is not answering."))
     return error if isinstance(error, Unavailable) else None

@@ -1,4 +1,4 @@
-"""Making a backup beside a running server."""
+"""Writes and restores a backup: one zip file, whose members docs/operate/backups.md describes."""
 
 import itertools
 import os
@@ -19,12 +19,12 @@ from skillops.core.errors import Conflict, InvalidRequest, NotFound
 from skillops.retention.models import Erasure
 from skillops.server import serve
 from skillops.storage import queue, relational
-from skillops.storage.clickhouse import backup_blocks
-from skillops.storage.clickhouse import migrations as schema
+from skillops.storage.clickhouse import backup_blocks, migrations
 from skillops.telemetry import stored_spans
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+MAX_CLOCK_SKEW_NS = 10 * 10**9  # how far a worker's clock may be behind this machine's
 
 
 class Manifest(msgspec.Struct):
@@ -36,74 +36,72 @@ class Manifest(msgspec.Struct):
     columns: dict[str, list[tuple[str, str]]]
 
 
-# How far a worker's clock may be behind this machine's.
-SKEW_NS = 10 * 10**9
-
-
 def save(path: Path) -> None:
+    """Write a backup to a new file. The server may be running meanwhile."""
     if path.exists():
         raise Conflict(f"{path} exists; choose another name")
     if not relational.exists():
         raise NotFound("there is nothing to back up; check SKILLOPS_DATA_DIR or SKILLOPS_DATABASE_URL")
     try:
-        # The name appears only once the file is whole.
+        # Written under a temporary name, so that an interrupted backup is never mistaken for a complete one.
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
-            draft = Path(folder, "draft")
-            draft.touch(0o600)
-            with serve.embedded_clickhouse(alone=False), draft.open("wb") as file:
-                if relational.pending() or schema.pending():
+            partial = Path(folder, "draft")
+            partial.touch(0o600)
+            with serve.embedded_clickhouse(exclusive=False), partial.open("wb") as file:
+                if relational.pending() or migrations.pending():
                     raise Conflict(
                         "the data is an earlier release's; back it up with that, or start this one"
                     )
-                schema.require_finished_restore()
+                migrations.require_finished_restore()
                 with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
                     _write(archive)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.rename(path)
+            partial.rename(path)
     except OSError as error:
         raise InvalidRequest(f"cannot write {path}: {error.strerror}") from error
 
 
 def _write(archive: ZipFile) -> None:
-    """The order makes the copy whole although the drain goes on.
+    """Copy the queue before ClickHouse, so that no span is missed while the consumer keeps running.
 
-    A span that was accepted before the start is in the queue, or else in `spans`, which is copied later. A
-    span that is stored meanwhile may be missing from the derived tables, so it is queued for the restore too.
+    A span that was accepted before the start is then in the queue, or else already in `spans`. A span that is
+    stored meanwhile may be missing from the derived tables, so it is also written as a queued batch.
     """
-    made_at, started_ns, numbers = timezone.now(), time.time_ns(), itertools.count()
+    made_at, started_ns, member_numbers = timezone.now(), time.time_ns(), itertools.count()
     generations = dict(Project.objects.values_list("id", "generation"))
-    # It has yet to note what to delete, and once restored it would look for that in half-deleted tables.
+    # Such an erasure has not yet recorded what to delete. Once restored, it would search half-deleted tables.
     if Erasure.objects.filter(state=Erasure.State.DEQUEUING).exists():
         raise Conflict("an erasure is about to delete; run the backup again shortly")
-    migrations, tables = records.dump(archive), backup_blocks.tables()
+    relational_migrations, tables = records.dump(archive), backup_blocks.tables()
     for project_id in generations:
 
-        def keep(payload: bytes, span_count: int = 0, project_id: int = project_id) -> None:
+        def write_batch(payload: bytes, span_count: int = 0, project_id: int = project_id) -> None:
             archive.writestr(
-                f"queue/{project_id}/{next(numbers)}-{span_count or _span_count(payload)}", payload
+                f"queue/{project_id}/{next(member_numbers)}-{span_count or _span_count(payload)}", payload
             )
 
-        queue.get().rewrite(project_id, keep)
+        queue.get().rewrite(project_id, write_batch)
         for table, columns in tables.items():
             for block in backup_blocks.read(project_id, table, columns):
-                archive.writestr(f"clickhouse/{project_id}/{table}/{next(numbers)}", block)
-        for batch in stored_spans.batches_stored_since(project_id, started_ns - SKEW_NS):
-            keep(*batch)
+                archive.writestr(f"clickhouse/{project_id}/{table}/{next(member_numbers)}", block)
+        for batch in stored_spans.batches_stored_since(project_id, started_ns - MAX_CLOCK_SKEW_NS):
+            write_batch(*batch)
     if dict(Project.objects.filter(id__in=generations).values_list("id", "generation")) != generations:
-        raise Conflict("an erasure or a resettlement began during the backup; run it again")
-    manifest = Manifest(FORMAT, made_at, migrations, schema.available(), tables)
+        raise Conflict("an erasure or reprocessing began during the backup; run it again")
+    manifest = Manifest(FORMAT, made_at, relational_migrations, migrations.available(), tables)
     archive.writestr(MANIFEST, msgspec.json.encode(manifest))
 
 
 def _span_count(payload: bytes) -> int:
     try:
         return len(msgspec.msgpack.decode(payload, type=list[msgspec.Raw]))
-    except msgspec.DecodeError:  # which is why it was parked
+    except msgspec.DecodeError:  # a parked batch may be undecodable
         return 1
 
 
 def restore(path: Path, *, replace: bool) -> Manifest:
+    """Fill the databases and the queue from a backup. They must be empty unless `replace` is set."""
     try:
         archive = ZipFile(path)
     except (OSError, BadZipFile) as error:
@@ -111,31 +109,31 @@ def restore(path: Path, *, replace: bool) -> Manifest:
             f"cannot read {path} as a backup: {getattr(error, 'strerror', '') or error}"
         ) from error
     with archive:
-        manifest = _checked(archive)
-        with serve.embedded_clickhouse(alone=True):
-            migrations = records.known(manifest.migrations)
-            if not replace and (relational.exists() or not schema.is_empty()):
+        manifest = _verify(archive)
+        with serve.embedded_clickhouse(exclusive=True):
+            installed = records.installed_migrations(manifest.migrations)
+            if not replace and (relational.exists() or not migrations.is_empty()):
                 raise Conflict("this installation is not empty; --replace deletes all its data first")
-            with relational.migration_lock(), schema.recreate_for_restore(manifest.clickhouse_migrations):
+            with relational.migration_lock(), migrations.recreate_for_restore(manifest.clickhouse_migrations):
                 records.drop()
                 queue.get().clear()
-                records.load(archive, migrations)
+                records.load(archive, installed)
                 for (project, table, _), block in _members(archive, "clickhouse"):
                     backup_blocks.write(int(project), table, manifest.columns[table], block)
                 for (project, name), payload in _members(archive, "queue"):
                     queue.get(unbounded=True).put(int(project), [(payload, int(name.partition("-")[2]))])
             relational.migrate()
-            schema.migrate()
+            migrations.migrate()
     return manifest
 
 
-def _checked(archive: ZipFile) -> Manifest:
-    """Read the whole file once, before anything is deleted for it."""
+def _verify(archive: ZipFile) -> Manifest:
+    """Check the whole file and return its manifest, before any data is deleted to make way for it."""
     try:
         if damaged := archive.testzip():
             raise BadZipFile(f"{damaged} fails its checksum")
         fields = msgspec.json.decode(archive.read(MANIFEST), type=dict)
-        if fields["format"] != FORMAT or set(fields["clickhouse_migrations"]) - set(schema.available()):
+        if fields["format"] != FORMAT or set(fields["clickhouse_migrations"]) - set(migrations.available()):
             raise Conflict("the backup was made by a newer SkillOps; upgrade this one")
         return msgspec.convert(fields, Manifest)
     except (BadZipFile, zlib.error, EOFError, KeyError, msgspec.DecodeError) as error:
@@ -143,6 +141,7 @@ def _checked(archive: ZipFile) -> Manifest:
 
 
 def _members(archive: ZipFile, folder: str) -> Iterator[tuple[list[str], bytes]]:
+    """The path below `folder`, as a list of its parts, and the content of each member in that folder."""
     for name in archive.namelist():
         first, *rest = name.split("/")
         if first == folder:

@@ -1,6 +1,6 @@
-"""The relational database as JSON Lines, which SQLite and PostgreSQL can both read back.
+"""Dumps and loads the relational database as JSON Lines, which work for both SQLite and PostgreSQL.
 
-Django's own fixtures cut times to milliseconds, and load only into the models of the code that wrote them.
+Django's fixtures would cut times to milliseconds, and load only into the models of the code that wrote them.
 """
 
 import itertools
@@ -15,15 +15,15 @@ from django.db.migrations.executor import MigrationExecutor
 
 from skillops.core.errors import Conflict
 
-# Sessions are signed with the secret key, which stays behind; Django makes the others itself.
-LEFT_OUT = {"sessions.session", "contenttypes.contenttype", "auth.permission", "embedded.pulse"}
-ROWS_AT_ONCE = 500
+# Sessions are signed with the secret key, which is not backed up. The others are created again as needed.
+EXCLUDED_MODELS = {"sessions.session", "contenttypes.contenttype", "auth.permission", "embedded.pulse"}
+CHUNK_ROWS = 500
 
 Migrations = list[tuple[str, str]]
 
 
 def dump(archive: ZipFile) -> Migrations:
-    """Write one moment of the database, and return the migrations that it has."""
+    """Write a consistent snapshot of the database, and return each app's latest migration."""
     executor = MigrationExecutor(connection)
     leaves = executor.loader.graph.leaf_nodes()
     with connection.cursor() as cursor:
@@ -31,37 +31,37 @@ def dump(archive: ZipFile) -> Migrations:
         postgres = connection.vendor == "postgresql"
         cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ" if postgres else "BEGIN DEFERRED")
         try:
-            for model in _models(executor, leaves):
+            for model in _historical_models(executor, leaves):
                 names = [field.attname for field in model._meta.local_concrete_fields]
-                with archive.open(_member(model), "w", force_zip64=True) as file:
-                    for row in model._base_manager.order_by("pk").values(*names).iterator(ROWS_AT_ONCE):
+                with archive.open(_member_name(model), "w", force_zip64=True) as file:
+                    for row in model._base_manager.order_by("pk").values(*names).iterator(CHUNK_ROWS):
                         file.write(msgspec.json.encode(row) + b"\n")
         finally:
             cursor.execute("ROLLBACK")
     return leaves
 
 
-def known(migrations: Migrations) -> Migrations:
-    """Those of the apps that are installed here."""
+def installed_migrations(migrations: Migrations) -> Migrations:
+    """A backup's migrations for the apps that are installed here. Raises Conflict for a newer release's."""
     loader = MigrationExecutor(connection).loader
-    ours = [(app, name) for app, name in migrations if app in loader.migrated_apps]
-    if newer := [f"{app}.{name}" for app, name in ours if (app, name) not in loader.graph.nodes]:
+    installed = [(app, name) for app, name in migrations if app in loader.migrated_apps]
+    if newer := [f"{app}.{name}" for app, name in installed if (app, name) not in loader.graph.nodes]:
         raise Conflict(f"the backup was made by a newer SkillOps ({newer[0]}); upgrade this one")
-    return ours
+    return installed
 
 
 def load(archive: ZipFile, migrations: Migrations) -> None:
-    """Into a database without tables."""
+    """Create the tables as of these migrations in an empty database, and fill them."""
     executor = MigrationExecutor(connection)
     executor.migrate(migrations)
-    filled = list(_models(executor, migrations))
+    restored_models = list(_historical_models(executor, migrations))
     with transaction.atomic(), connection.cursor() as cursor:
-        for model in filled:
-            with archive.open(_member(model)) as file:
-                rows = _rows(model, file)
-                while batch := list(itertools.islice(rows, ROWS_AT_ONCE)):
+        for model in restored_models:
+            with archive.open(_member_name(model)) as file:
+                rows = _read_rows(model, file)
+                while batch := list(itertools.islice(rows, CHUNK_ROWS)):
                     model._base_manager.bulk_create(batch)
-        for statement in connection.ops.sequence_reset_sql(no_style(), filled):
+        for statement in connection.ops.sequence_reset_sql(no_style(), restored_models):
             cursor.execute(statement)
 
 
@@ -73,28 +73,28 @@ def drop() -> None:
             editor.execute("DROP FUNCTION IF EXISTS audit_refuse")
 
 
-def _models(executor: MigrationExecutor, migrations: Migrations) -> Iterator[type[models.Model]]:
-    """As they were at those migrations."""
+def _historical_models(executor: MigrationExecutor, migrations: Migrations) -> Iterator[type[models.Model]]:
+    """The models to back up, as they were at these migrations."""
     for model in executor.loader.project_state(migrations).apps.get_models(include_auto_created=True):
-        if model._meta.label_lower not in LEFT_OUT and model._meta.can_migrate(connection):
+        if model._meta.label_lower not in EXCLUDED_MODELS and model._meta.can_migrate(connection):
             yield model
 
 
-def _rows(model: type[models.Model], file: IO[bytes]) -> Iterator[models.Model]:
+def _read_rows(model: type[models.Model], file: IO[bytes]) -> Iterator[models.Model]:
     fields = {field.attname: field for field in model._meta.local_concrete_fields}
     for field in fields.values():
         if isinstance(field, models.DateField):
             field.auto_now = field.auto_now_add = False  # safe, since the model is a throwaway copy
     for line in file:
         row = msgspec.json.decode(line)
-        yield model(**{name: _value(fields[name], value) for name, value in row.items()})
+        yield model(**{name: _field_value(fields[name], value) for name, value in row.items()})
 
 
-def _value(field: models.Field, value: object) -> object:
+def _field_value(field: models.Field, value: object) -> object:
     if value is None and isinstance(field, models.JSONField) and not field.null:
         return models.Value(None, models.JSONField())
     return None if value is None else field.to_python(value)
 
 
-def _member(model: type[models.Model]) -> str:
+def _member_name(model: type[models.Model]) -> str:
     return f"records/{model._meta.label_lower}.jsonl"

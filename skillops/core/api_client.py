@@ -1,4 +1,4 @@
-"""How a command talks to a running server, which may be on another machine."""
+"""The HTTP client with which commands call a running SkillOps server, which may be on another machine."""
 
 import os
 import sys
@@ -15,12 +15,12 @@ import httpx
 from skillops.core.errors import Conflict, Forbidden, InvalidRequest, NotFound, TooLarge, Unavailable
 
 DEFAULT_URL = "http://127.0.0.1:8000"
-# How long one request waits, in all, for a server that asks to be tried again.
+# How long one request keeps retrying a server that answers 429 or 503.
 MAX_BUSY_WAIT_S = 600
 
-_BUSY = (429, 503)
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_REFUSALS = {error.status: error for error in (Forbidden, NotFound, Conflict, TooLarge)}
+_BUSY_STATUSES = (429, 503)
+LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
+_ERRORS_BY_STATUS = {error.status: error for error in (Forbidden, NotFound, Conflict, TooLarge)}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,18 +29,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 class Client:
-    """Every failure is a Refused or an Unavailable whose message is one line."""
+    """Retries while the server is busy. Raises only InvalidRequest or Unavailable, with a one-line message."""
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        address = _address(os.environ.get("SKILLOPS_URL") or DEFAULT_URL if url is None else url)
-        secret = _secret(os.environ.get("SKILLOPS_TOKEN", "") if token is None else token)
+        address = _parse_url(os.environ.get("SKILLOPS_URL") or DEFAULT_URL if url is None else url)
+        secret = _parse_token(os.environ.get("SKILLOPS_TOKEN", "") if token is None else token)
         self.url = str(address).rstrip("/")
         self._http = httpx.Client(
             base_url=address,
             headers={"Authorization": f"Bearer {secret}"},
             timeout=httpx.Timeout(120, connect=10),
             # A proxy in the environment is meant for other machines, and should not see a local token.
-            trust_env=address.host not in _LOOPBACK,
+            trust_env=address.host not in LOOPBACK_HOSTS,
         )
 
     def __enter__(self) -> Self:
@@ -58,10 +58,10 @@ class Client:
     def request(
         self, method: str, path: str, *, allow: Container[int] = (), **options: Any
     ) -> httpx.Response:
-        """A response that succeeded, or whose status is in `allow`. `options` are httpx's."""
+        """Return a response that succeeded, or whose status is in `allow`. `options` go to httpx."""
         deadline = time.monotonic() + MAX_BUSY_WAIT_S
-        while (response := self._send(method, path, options)).status_code in _BUSY:
-            pause = _retry_after(response)
+        while (response := self._send(method, path, options)).status_code in _BUSY_STATUSES:
+            pause = retry_after_s(response)
             if time.monotonic() + pause > deadline:
                 raise Unavailable(f"{self.url} is still busy: {error_detail(response)}")
             print(
@@ -71,19 +71,20 @@ class Client:
             time.sleep(pause)
         if response.is_success or response.status_code in allow:
             return response
-        raise self._failure(response)
+        raise self._error_for(response)
 
     def answer(self, response: httpx.Response) -> dict[str, Any]:
+        """The response's body, which must be a JSON object."""
         if (body := _json_object(response)) is None:
-            raise self._stranger(response)
+            raise self._not_skillops_error(response)
         return body
 
     def document(self, response: httpx.Response) -> Any:
-        """An answer that may be a list."""
+        """The response's body, which may be any JSON value."""
         try:
             return response.json()
         except ValueError:
-            raise self._stranger(response) from None
+            raise self._not_skillops_error(response) from None
 
     def _send(self, method: str, path: str, options: dict[str, Any]) -> httpx.Response:
         try:
@@ -94,7 +95,7 @@ class Client:
         except httpx.RequestError as error:
             raise Unavailable(f"{self.url} stopped answering ({error or type(error).__name__})") from error
 
-    def _failure(self, response: httpx.Response) -> Exception:
+    def _error_for(self, response: httpx.Response) -> Exception:
         status = response.status_code
         if status == 401:
             return InvalidRequest(f"{self.url} refused the token: {error_detail(response)}")
@@ -103,10 +104,10 @@ class Client:
         if status >= 500:
             return Unavailable(f"{self.url} failed: {error_detail(response)}")
         if status != TooLarge.status and _json_object(response) is None:
-            return self._stranger(response)
-        return _REFUSALS.get(status, InvalidRequest)(error_detail(response))
+            return self._not_skillops_error(response)
+        return _ERRORS_BY_STATUS.get(status, InvalidRequest)(error_detail(response))
 
-    def _stranger(self, response: httpx.Response) -> InvalidRequest:
+    def _not_skillops_error(self, response: httpx.Response) -> InvalidRequest:
         return InvalidRequest(
             f"{self.url} does not answer as SkillOps does (HTTP {response.status_code}); "
             "--url is the server's root, under a host name that the server allows"
@@ -114,7 +115,7 @@ class Client:
 
 
 def error_detail(response: httpx.Response) -> str:
-    """Why the server refused. OTLP routes say `message`, and a proxy says nothing usable."""
+    """The reason in an error response: `detail` from the API, `message` from OTLP, or else the status."""
     body = _json_object(response) or {}
     reason = (
         body.get("detail") or body.get("message") or f"HTTP {response.status_code} {response.reason_phrase}"
@@ -129,7 +130,7 @@ def _json_object(response: httpx.Response) -> dict[str, Any] | None:
     return None
 
 
-def _retry_after(response: httpx.Response) -> float:
+def retry_after_s(response: httpx.Response) -> float:
     value = response.headers.get("Retry-After", "").strip()
     with suppress(ValueError, TypeError):
         if value.isdecimal():
@@ -138,7 +139,7 @@ def _retry_after(response: httpx.Response) -> float:
     return Unavailable.retry_after_s
 
 
-def _address(url: str) -> httpx.URL:
+def _parse_url(url: str) -> httpx.URL:
     with suppress(httpx.InvalidURL, UnicodeError):
         address = httpx.URL(url.strip())
         if address.userinfo:
@@ -148,7 +149,7 @@ def _address(url: str) -> httpx.URL:
     raise InvalidRequest(f"--url must be an address such as {DEFAULT_URL}, not {url!r}")
 
 
-def _secret(token: str) -> str:
+def _parse_token(token: str) -> str:
     secret = token.strip().removeprefix("Bearer ")
     if not secret:
         raise InvalidRequest("give --token or set SKILLOPS_TOKEN; `skillops token create` prints one")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from skillops.core.errors import InvalidRequest
 
-# Intake stops at this much free disk and ClickHouse at half of it, so the queue can still be drained, and an
-# approval or a rollback can still be written.
+# Intake stops at this much free disk, and ClickHouse at half of it. That leaves space to store what is
+# queued, and to write an approval or a rollback.
 KEEP_FREE_BYTES = 128 * 1024 * 1024
 
 
@@ -26,11 +26,11 @@ def secret(path: Path) -> str:
     """The secret kept at `path`, generated on first use."""
     if not path.exists():
         create(path.parent)
-        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
-            draft.write(secrets.token_urlsafe(48))
-            draft.flush()
-            os.fsync(draft.fileno())
-            # Linking is atomic, so processes that start together agree on one whole secret.
+        with tempfile.NamedTemporaryFile("w", dir=path.parent) as temporary:
+            temporary.write(secrets.token_urlsafe(48))
+            temporary.flush()
+            os.fsync(temporary.fileno())
+            # Linking is atomic, so processes that start together all read the same, complete secret.
             with suppress(FileExistsError):
-                os.link(draft.name, path)
+                os.link(temporary.name, path)
     return path.read_text().strip()

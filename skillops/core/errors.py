@@ -1,8 +1,8 @@
-"""Failures that pages, the API and commands all report to the user as they are."""
+"""Errors whose messages pages, the API and commands show to the user unchanged. Each has an HTTP status."""
 
 
 class InvalidRequest(Exception):
-    """The request breaks a rule. The message says which."""
+    """The request breaks a rule. The message says which, and `field` names the input at fault, if any."""
 
     status = 400
 

@@ -1,7 +1,7 @@
-r"""Reading text in which a JSON encoder wrote `你好` as `\u4f60\u597d`.
+r"""Decodes text in which a JSON encoder wrote `你好` as `\u4f60\u597d`.
 
 Spans are stored as they were sent, because the same six characters are also part of paths (`D:\u2024`),
-patterns (`[\u4e00-\u9fa5]`) and source code. Pages, exports and analysis use this module instead.
+patterns (`[\u4e00-\u9fa5]`) and source code. Pages, exports and analysis decode them on reading.
 """
 
 import json
@@ -9,14 +9,14 @@ import re
 
 MAX_DEPTH = 8  # of JSON inside strings
 
-_CHARACTERS = r'(?>[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+'
+_STRING_CONTENT = r'(?>[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+'
 # The last string has no closing quote if the text was cut short, perhaps within an escape.
-_STRING = re.compile(rf'"({_CHARACTERS})("|(?:\\\w{{0,4}}(?:…[^"]{{0,40}})?)?\Z)')
+_STRING = re.compile(rf'"({_STRING_CONTENT})("|(?:\\\w{{0,4}}(?:…[^"]{{0,40}})?)?\Z)')
 _TOKENS = rf"(?>[\s\[\]{{}}:,\d.eE+-]++|true|false|null|NaN|{_STRING.pattern})*+"
 _DOCUMENT = re.compile(rf'\s*+(?=[\["]){_TOKENS}(?:[a-z]{{0,4}}….{{0,40}})?')
-_OBJECT = re.compile(rf'\{{\s*+"{_CHARACTERS}"\s*+:{_TOKENS}')
-_BETWEEN_QUOTES = re.compile(_CHARACTERS)
-_WORD = re.compile(r"\\u(?!2|00)[0-9a-fA-F]{4}\\u")
+_OBJECT = re.compile(rf'\{{\s*+"{_STRING_CONTENT}"\s*+:{_TOKENS}')
+_UNQUOTED_STRING = re.compile(_STRING_CONTENT)
+_ESCAPED_WORD = re.compile(r"\\u(?!2|00)[0-9a-fA-F]{4}\\u")
 _PATTERN_OR_PATH = re.compile(r"\\\\|\[\^?\\u|\\u[0-9a-fA-F]{4}-\\u")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -24,36 +24,36 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 def readable(text: str, depth: int = 0) -> str:
     r"""The text with `\u` escapes decoded wherever it is JSON. Valid JSON stays valid.
 
-    That is the whole text, an object within it (as in an HTTP error), or JSON inside a string of either.
+    The JSON may be the whole text, an object within it (as in an HTTP error), or inside a JSON string.
     """
     if "\\u" not in text or depth > MAX_DEPTH:
         return text
-    if _lost_its_quotes(text):
-        return _decoded(text)
+    if _is_unquoted_string(text):
+        return _unescape(text)
 
-    def string(token: re.Match[str]) -> str:
+    def decode_string(token: re.Match[str]) -> str:
         if "\\u" not in token[1]:
             return token[0]
-        return f'"{_encoded(readable(_decoded(token[1]), depth + 1))}{token[2]}'
+        return f'"{_escape(readable(_unescape(token[1]), depth + 1))}{token[2]}'
 
     if _DOCUMENT.fullmatch(text):
-        return _STRING.sub(string, text)
-    return _OBJECT.sub(lambda found: _STRING.sub(string, found[0]), text)
+        return _STRING.sub(decode_string, text)
+    return _OBJECT.sub(lambda found: _STRING.sub(decode_string, found[0]), text)
 
 
-def _lost_its_quotes(text: str) -> bool:
-    """Whether the text is the inside of a JSON string, and mostly escaped words."""
+def _is_unquoted_string(text: str) -> bool:
+    """Whether the text is a JSON string without its quotes, at least half of which is escapes."""
     return (
         text.isascii()
         and 12 * text.count("\\u") >= len(text)
-        and bool(_BETWEEN_QUOTES.fullmatch(text) and _WORD.search(text))
+        and bool(_UNQUOTED_STRING.fullmatch(text) and _ESCAPED_WORD.search(text))
         and not _PATTERN_OR_PATH.search(text)
     )
 
 
-def _decoded(characters: str) -> str:
+def _unescape(characters: str) -> str:
     return _SURROGATE.sub("\ufffd", json.loads(f'"{characters}"', strict=False))
 
 
-def _encoded(text: str) -> str:
+def _escape(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)[1:-1]

@@ -1,4 +1,4 @@
-"""Figures as people read them, on pages and in messages. An unknown figure is a dash, never a zero."""
+"""Formats numbers for pages and messages. An unknown number is shown as a dash, never as zero."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -6,17 +6,17 @@ from functools import wraps
 UNKNOWN = "–"
 
 
-def _known(show: Callable[[float], str]) -> Callable[[float | None], str]:
-    # A template passes "" for a figure that it cannot find.
-    return wraps(show)(lambda value: UNKNOWN if value in (None, "") else show(value))
+def _dash_if_unknown(format_value: Callable[[float], str]) -> Callable[[float | None], str]:
+    # A template passes "" for a variable that it cannot find.
+    return wraps(format_value)(lambda value: UNKNOWN if value in (None, "") else format_value(value))
 
 
-@_known
+@_dash_if_unknown
 def count(value: float) -> str:
     return f"{value:,.0f}"
 
 
-@_known
+@_dash_if_unknown
 def compact(value: float) -> str:
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if value >= size * 0.9995 and value >= 10_000:
@@ -24,9 +24,9 @@ def compact(value: float) -> str:
     return f"{value:,.0f}"
 
 
-@_known
+@_dash_if_unknown
 def percent(value: float) -> str:
-    """Only none is 0% and only all is 100%."""
+    """Never rounds to 0% or 100%, so that a single failure stays visible."""
     if value in (0, 1):
         return f"{value:.0%}"
     if 0 < value < 0.0005:
@@ -34,7 +34,7 @@ def percent(value: float) -> str:
     return ">99.9%" if 0.9995 <= value < 1 else f"{value:.1%}"
 
 
-@_known
+@_dash_if_unknown
 def duration(ms: float) -> str:
     if ms < 9.95:
         return f"{round(ms, 2):.2g} ms"
@@ -46,7 +46,7 @@ def duration(ms: float) -> str:
     return f"{ms / 86_400_000:,.1f} d"
 
 
-@_known
+@_dash_if_unknown
 def dollars(value: float) -> str:
     if value == 0:
         return "$0"
@@ -56,7 +56,7 @@ def dollars(value: float) -> str:
     return f"${value:,.{digits}f}"
 
 
-@_known
+@_dash_if_unknown
 def size(value: float) -> str:
     for unit in ("B", "KB", "MB", "GB"):
         if value < 999.5:

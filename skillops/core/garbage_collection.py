@@ -1,9 +1,9 @@
-"""Garbage collection in the long-running processes."""
+"""Tunes Python's garbage collector for the web and worker processes."""
 
 import gc
 
 
 def collect_less_often() -> None:
-    """Batches allocate many objects and no cycles; by default the collector would keep rescanning them."""
+    """A batch allocates many objects and no cycles, and the default thresholds would keep rescanning them."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)

@@ -1,50 +1,54 @@
-"""How much JSON holds. Three bytes of `{},` parse into 72, so a limit in bytes does not bound memory."""
+"""Limits on the number and depth of the values in JSON.
+
+A limit in bytes does not bound memory: the three bytes `{},` take 72 once parsed.
+"""
 
 from collections.abc import Iterator
 from typing import Any
 
-_PIECE = 2**16
+_CHUNK_LENGTH = 2**16
 
 
-def has_too_many_values(text: str, most: int) -> bool:
-    if len(text) <= most or (_values(text) <= most and text.count('"') <= 4 * most):
+def has_too_many_values(text: str, limit: int) -> bool:
+    if len(text) <= limit or (_rough_count(text) <= limit and text.count('"') <= 4 * limit):
         return False
-    return count_values(text, most) > most
+    return count_values(text, limit) > limit
 
 
-def count_values(text: str, most: int) -> int:
-    """Without parsing, by the commas and brackets outside strings. It stops soon after `most`."""
+def count_values(text: str, limit: int) -> int:
+    """Count without parsing, by the commas and brackets outside strings. Stops soon after `limit`."""
     values = commas = opened = closed = quotes = 0
-    for piece in _pieces(text):
-        parts = piece.replace("\\\\", "").replace('\\"', "").split('"')
-        outside = "".join(parts[quotes % 2 :: 2])
-        commas += outside.count(",")
-        opened += outside.count("{") + outside.count("[")
-        closed += outside.count("}") + outside.count("]")
+    for chunk in _chunks(text):
+        parts = chunk.replace("\\\\", "").replace('\\"', "").split('"')
+        outside_strings = "".join(parts[quotes % 2 :: 2])
+        commas += outside_strings.count(",")
+        opened += outside_strings.count("{") + outside_strings.count("[")
+        closed += outside_strings.count("}") + outside_strings.count("]")
         quotes += len(parts) - 1
         # A value has at most four quotes, with its key.
-        if (values := max(commas + max(opened, closed), quotes // 4)) > most:
+        if (values := max(commas + max(opened, closed), quotes // 4)) > limit:
             break
     return values
 
 
-def _values(text: str) -> int:
+def _rough_count(text: str) -> int:
+    """A quick upper bound, which also counts the commas and brackets inside strings."""
     return text.count(",") + max(text.count("{") + text.count("["), text.count("}") + text.count("]"))
 
 
-def _pieces(text: str) -> Iterator[str]:
-    """Never cut inside an escape."""
+def _chunks(text: str) -> Iterator[str]:
+    """Split the text, but never in the middle of an escape."""
     start = 0
-    while piece := text[start : start + _PIECE]:
-        if (len(piece) - len(piece.rstrip("\\"))) % 2:
-            piece = text[start : start + _PIECE + 1]
-        start += len(piece)
-        yield piece
+    while chunk := text[start : start + _CHUNK_LENGTH]:
+        if (len(chunk) - len(chunk.rstrip("\\"))) % 2:
+            chunk = text[start : start + _CHUNK_LENGTH + 1]
+        start += len(chunk)
+        yield chunk
 
 
-def is_too_deep(value: Any, most: int) -> bool:
+def is_too_deep(value: Any, limit: int) -> bool:
     level = [value]
-    for _ in range(most + 1):
+    for _ in range(limit + 1):
         containers = [item for item in level if isinstance(item, dict | list)]
         if not containers:
             return False

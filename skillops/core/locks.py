@@ -1,4 +1,4 @@
-"""Locks among all the processes that share the relational database. A holder's death releases them."""
+"""Named locks across all processes that share the relational database. A lock is freed if its holder dies."""
 
 import fcntl
 import zlib
@@ -10,12 +10,12 @@ from django.db import Error, connection
 
 
 def exclusive(name: str, *, wait: bool) -> AbstractContextManager[bool]:
-    """Gives whether the lock was taken."""
-    return (_advisory if connection.vendor == "postgresql" else _file)(name, wait)
+    """Hold the lock for a `with` block, whose value says whether it was acquired."""
+    return (_advisory_lock if connection.vendor == "postgresql" else _file_lock)(name, wait)
 
 
 @contextmanager
-def _advisory(name: str, wait: bool) -> Iterator[bool]:
+def _advisory_lock(name: str, wait: bool) -> Iterator[bool]:
     key = zlib.crc32(f"skillops {name}".encode())
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT {'pg_advisory_lock' if wait else 'pg_try_advisory_lock'}(%s)", [key])
@@ -29,7 +29,7 @@ def _advisory(name: str, wait: bool) -> Iterator[bool]:
 
 
 @contextmanager
-def _file(name: str, wait: bool) -> Iterator[bool]:
+def _file_lock(name: str, wait: bool) -> Iterator[bool]:
     with (settings.DATA_DIR / f"{name}.lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

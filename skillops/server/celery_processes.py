@@ -1,4 +1,4 @@
-"""Celery's worker and beat, without its terminal programs, which print on every start and stop."""
+"""Runs Celery's worker and beat directly, since Celery's own commands print banners at each start and stop."""
 
 import signal
 
@@ -16,7 +16,8 @@ def run_worker(*, with_beat: bool) -> None:
     if with_beat:
         # Unless told the scheduler, beat keeps files in the working folder.
         EmbeddedService(app, thread=True, scheduler_cls=app.conf.beat_scheduler).start()
-    # A thread for every task and some for the ticks that find it busy: a slow job never delays the drain.
+    # One thread for each task, so that a slow job never delays the consumer. Two more discard the wake-ups
+    # of tasks that are still running.
     threads = len(PERIODS_S) + 2
     signal.signal(signal.SIGTERM, lambda *_: setattr(state, "should_stop", 0))
     app.WorkController(

@@ -1,4 +1,7 @@
-"""Entry point of the processes that `serve` supervises: `python -m skillops.server.child ROLE ARG...`."""
+"""Entry point of the processes that `serve` supervises: `python -m skillops.server.child ROLE ARG...`.
+
+Each role imports only what it needs, so that the ClickHouse process does not load Django.
+"""
 
 import os
 import signal
@@ -7,7 +10,7 @@ import threading
 
 
 def die_with_parent() -> None:
-    """The supervisor holds the other end of standard input, which closes however it ends."""
+    """Kill this process group when standard input closes, which happens however the supervisor ends."""
 
     def watch() -> None:
         os.read(0, 1)

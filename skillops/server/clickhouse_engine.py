@@ -1,4 +1,4 @@
-"""ClickHouse from chdb-core, listening on loopback for the native protocol."""
+"""Configures and runs the embedded ClickHouse: the engine in chdb-core, listening on a loopback port."""
 
 import hashlib
 import os
@@ -9,7 +9,7 @@ from skillops.core import datadir
 
 USER = "skillops"
 
-# The limits on broken parts are lifted so that the engine can always start after a full disk; see watchdog.
+# The limits on broken parts are lifted so that it can always start after a full disk: see `start_watchdog`.
 CONFIG = """<clickhouse>
   <listen_host>127.0.0.1</listen_host>
   <tcp_port>{port}</tcp_port>
@@ -28,7 +28,7 @@ CONFIG = """<clickhouse>
 </clickhouse>
 """
 
-# The engine logs itself in as `default`, without a password, so that user may only keep it listening.
+# The engine logs itself in as `default`, without a password, so that user may run only SERVE_FOREVER.
 USERS = """<clickhouse>
   <profiles><default/></profiles>
   <quotas><default/></quotas>
@@ -72,7 +72,7 @@ def configure(folder: Path, *, memory_bytes: int, port: int = 0, extra: str = ""
     digest = hashlib.sha256(password.encode()).hexdigest()
     (folder / "users.xml").write_text(USERS.format(user=USER, password_digest=digest))
     url = f"clickhouse://{USER}:{password}@127.0.0.1:{port}/skillops"
-    # Commands beside the server read it here.
+    # Other processes read the URL from this file.
     (folder / "url").touch(0o600)
     (folder / "url").write_text(url)
     return url

@@ -1,8 +1,8 @@
-"""What gunicorn is given to serve gRPC on the web port, and to write to the common log.
+"""A gunicorn worker that also serves gRPC on the web port, and a logger that writes to the common log.
 
-Its threaded worker speaks HTTP/2, but keeps one of its few threads for as long as a connection lasts, so
-four idle exporters would stop a process. Here a connection waits on a thread of its own, and only its
-requests take turns in the pool.
+gunicorn's threaded worker speaks HTTP/2, but gives a connection one of its few threads for as long as it
+lasts, so four idle exporters would block a process. Here each HTTP/2 connection waits on a thread of its own,
+and only its requests use the pool.
 """
 
 import socket
@@ -17,9 +17,10 @@ from h2.settings import SettingCodes
 
 from skillops.operations import counters
 
-# With HTTP/2's default of 64 KiB a sender stops that often for a round trip. Each waiting stream holds one.
+# The flow-control window. With the default, a sender waits for a round trip after every 64 KiB. Each waiting
+# stream may buffer one window.
 WINDOW_BYTES = 256 * 1024
-_HTTP2 = object()
+_HTTP2 = object()  # what `handle` returns for a connection that must move to a thread of its own
 
 
 class Worker(gthread.ThreadWorker):
@@ -35,7 +36,7 @@ class Worker(gthread.ThreadWorker):
                 return gthread._DEFER
             conn.sock.setblocking(True)
             with suppress(OSError):
-                # HTTP/2 opens with this word, which no other request may.
+                # HTTP/2's connection preface starts with a method that HTTP/1 reserves for it.
                 if conn.sock.recv(4, socket.MSG_PEEK | socket.MSG_WAITALL) == b"PRI ":
                     return _HTTP2
         return super().handle(conn)
@@ -44,23 +45,23 @@ class Worker(gthread.ThreadWorker):
         if not fs.cancelled() and not fs.exception() and fs.result() is _HTTP2:
             conn.parser = HTTP2ServerConnection(self.cfg, conn.sock, conn.client)
             self.http2_connections.add(conn)
-            ended = self.http2_threads.submit(self._converse, conn)
-            ended.add_done_callback(lambda _: self.method_queue.defer(self._forget, conn))
+            ended = self.http2_threads.submit(self._serve_http2, conn)
+            ended.add_done_callback(lambda _: self.method_queue.defer(self._remove_http2_connection, conn))
         else:
             super().finish_request(conn, fs)
 
-    def _forget(self, conn: Any) -> None:
+    def _remove_http2_connection(self, conn: Any) -> None:
         self.http2_connections.remove(conn)
         self.nr_conns -= 1
 
-    def _converse(self, conn: Any) -> None:
+    def _serve_http2(self, conn: Any) -> None:
         try:
-            self._greet(conn)
+            self._start_http2(conn)
             self.handle_http2(conn)
         finally:
             conn.close(graceful=True)  # here, since waiting for the peer would hold up the main loop
 
-    def _greet(self, conn: Any) -> None:
+    def _start_http2(self, conn: Any) -> None:
         conn.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         conn.parser.initiate_connection()
         # gunicorn's own options for these are undone by the defaults that it sends after them.
@@ -69,16 +70,16 @@ class Worker(gthread.ThreadWorker):
         conn.parser.h2_conn.increment_flow_control_window(4 * WINDOW_BYTES)
 
     def handle_http2_request(self, req: Any, conn: Any, h2_conn: Any) -> None:
-        # Go's gRPC pings after each answer to measure the link, which at speed would pass for a flood.
+        # Go's gRPC client pings after each response, and at high rates gunicorn would take that for a flood.
         h2_conn._control_times.clear()
-        # A process stops accepting at its limit, so past half of it a connection ends with its requests.
+        # A process stops accepting at its connection limit. Past half of it, close connections once idle.
         if len(self.http2_connections) > self.worker_connections // 2 and not h2_conn.draining:
             h2_conn.draining, h2_conn.peer_last_stream_id = True, max(h2_conn.streams, default=0)
         self.tpool.submit(super().handle_http2_request, req, conn, h2_conn).result()
 
     def handle_exit(self, sig: int, frame: object) -> None:
         super().handle_exit(sig, frame)
-        # Wakes the idle ones; a busy one leaves after its request.
+        # Wake the idle connections so that they close. A busy one closes after its request.
         for conn in list(self.http2_connections):
             if not conn.parser.streams:
                 with suppress(OSError):

@@ -1,4 +1,4 @@
-"""`skillops serve`: claim, migrate, bootstrap, start, supervise."""
+"""`skillops serve`: lock the data folder, open the port, migrate, then start and supervise the children."""
 
 import errno
 import fcntl
@@ -28,42 +28,71 @@ from skillops.server.supervisor import Child
 from skillops.storage import relational
 from skillops.storage.clickhouse import migrations
 
-
-def _ready_message(unclaimed_admin: User | None) -> str:
-    url, command = addresses.base_url(), _command()
-    if unclaimed_admin:
-        link = users.password_link(unclaimed_admin)
-        way = "Choose a password for “%s” and sign in" if settings.PASSWORD_SIGN_IN else "Sign in as “%s”"
-        sign_in = f"{way % unclaimed_admin} (the link works once):\n  {link}"
-    else:
-        sign_in = f"Sign in at {url}/sign-in (lost password: {command} user link NAME)"
-    return f"""
-SkillOps is ready at {url}, with its data in {settings.DATA_DIR}
-
-{sign_in}
-
-Send a first trace from another terminal:
-  TOKEN=$({command} token create --user my-agent --role runtime)
-  curl {url}/api/v1/events -H "Authorization: Bearer $TOKEN" \\
-    -d '{{"trace_id": "hello", "span_id": "1", "skill": "weather_query", "start_time": '$(date +%s)'}}'
-
-Or point an agent that uses OpenTelemetry at it (the protocol may also be grpc, on the same port):
-  export OTEL_EXPORTER_OTLP_ENDPOINT={url} OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf
-  export OTEL_EXPORTER_OTLP_HEADERS="Authorization=Bearer%20$TOKEN"
-"""
+START_TIMEOUT_S = 120
+LOCK_TIMEOUT_S = 2  # the children of a killed `serve` hold the lock for a moment longer
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 
-def _command() -> str:
-    """A command that reaches this installation and this data folder from any terminal."""
-    script = Path(sys.executable).with_name("skillops")
-    command = "skillops" if shutil.which("skillops") == str(script) else shlex.quote(str(script))
-    if os.environ.get("SKILLOPS_DATA_DIR"):
-        return f"SKILLOPS_DATA_DIR={shlex.quote(str(settings.DATA_DIR))} {command}"
-    return command
+def serve(*, bind: str, when_ready: Callable[[str], None] | None = None) -> None:
+    """Run until SIGINT, SIGTERM or SIGHUP. `when_ready` runs in a thread, with the server's own URL."""
+    for number in STOP_SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
+            signal.signal(number, _handle_stop_signal)
+    with ExitStack() as stack:
+        lock = stack.enter_context(lock_data_folder(settings.DATA_DIR))
+        listener = stack.enter_context(listen(bind))
+        url = _publish_address(listener)
+        children: list[Child] = []
+
+        def start(role: str, *arguments: object, fds: tuple[int, ...] = (), grace_s: float = 0) -> None:
+            # Children keep the lock, so no second server opens the folder while one of them lives.
+            child = Child(role, *arguments, keep_fds=(lock.fileno(), *fds), grace_s=grace_s)
+            stack.callback(child.stop)
+            child.start()
+            children.append(child)
+
+        if not settings.CLICKHOUSE_URL:
+            start("clickhouse", _configure_engine(), grace_s=3)
+            supervisor.start_watchdog(children[0])
+        relational.migrate()
+        projects.get_or_create(projects.DEFAULT)
+        admin = users.unclaimed_admin()
+        with relational.migration_lock():
+            _retry_until_ready(migrations.migrate, children)
+        start("worker", grace_s=3)
+        # The supervisor owns the socket, so connections wait in its backlog while gunicorn restarts.
+        start("web", listener.fileno(), settings.WEB_WORKERS, fds=(listener.fileno(),), grace_s=5)
+        _retry_until_ready(lambda: _check_ready(url), children)
+
+        print(_ready_message(admin), flush=True)
+        if when_ready:
+            threading.Thread(target=when_ready, args=(url,), daemon=True).start()
+        while True:
+            for child in children:
+                child.keep_alive()
+            time.sleep(0.1)
 
 
-# The children of a killed `serve` hold both for a moment longer.
-LOCK_TIMEOUT_S = 2
+@contextmanager
+def embedded_clickhouse(*, exclusive: bool) -> Iterator[None]:
+    """Run the embedded ClickHouse during a command, unless a service or a running `serve` provides one.
+
+    With `exclusive`, a running `serve` is a Conflict.
+    """
+    with ExitStack() as stack:
+        try:
+            lock = stack.enter_context(lock_data_folder(settings.DATA_DIR))
+        except Conflict:
+            if exclusive:
+                raise
+        else:
+            if not settings.CLICKHOUSE_URL:
+                child = Child("clickhouse", _configure_engine(), keep_fds=(lock.fileno(),), grace_s=3)
+                stack.callback(child.stop)
+                child.start()
+                supervisor.start_watchdog(child)
+                _retry_until_ready(migrations.is_empty, [child])
+        yield
 
 
 def lock_data_folder(folder: Path) -> IO[str]:
@@ -102,71 +131,6 @@ def listen(bind: str) -> socket.socket:
         raise InvalidRequest(f"cannot listen on {bind}: {error.strerror}") from error
 
 
-START_TIMEOUT_S = 120
-
-
-def serve(*, bind: str, when_ready: Callable[[str], None] | None = None) -> None:
-    """Run until SIGINT, SIGTERM or SIGHUP. `when_ready` runs in a thread, with the server's own URL."""
-    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
-            signal.signal(number, _stop)
-    with ExitStack() as stack:
-        lock = stack.enter_context(lock_data_folder(settings.DATA_DIR))
-        listener = stack.enter_context(listen(bind))
-        url = _publish(listener)
-        children: list[Child] = []
-
-        def start(role: str, *arguments: object, fds: tuple[int, ...] = (), grace_s: float = 0) -> None:
-            # Children keep the lock, so no second server opens the folder while one of them lives.
-            child = Child(role, *arguments, keep_fds=(lock.fileno(), *fds), grace_s=grace_s)
-            stack.callback(child.stop)
-            child.start()
-            children.append(child)
-
-        if not settings.CLICKHOUSE_URL:
-            start("clickhouse", _configure_engine(), grace_s=3)
-            supervisor.start_watchdog(children[0])
-        relational.migrate()
-        projects.get_or_create(projects.DEFAULT)
-        admin = users.unclaimed_admin()
-        with relational.migration_lock():
-            _wait_for(migrations.migrate, children)
-        start("worker", grace_s=3)
-        # The supervisor owns the socket, so connections wait in its backlog while gunicorn restarts.
-        start("web", listener.fileno(), settings.WEB_WORKERS, fds=(listener.fileno(),), grace_s=5)
-        _wait_for(lambda: _check_ready(url), children)
-
-        print(_ready_message(admin), flush=True)
-        if when_ready:
-            threading.Thread(target=when_ready, args=(url,), daemon=True).start()
-        while True:
-            for child in children:
-                child.keep_alive()
-            time.sleep(0.1)
-
-
-@contextmanager
-def embedded_clickhouse(*, alone: bool) -> Iterator[None]:
-    """For a command: run the embedded ClickHouse meanwhile, unless a service or `serve` provides one.
-
-    `alone` refuses to work beside `serve`.
-    """
-    with ExitStack() as stack:
-        try:
-            lock = stack.enter_context(lock_data_folder(settings.DATA_DIR))
-        except Conflict:
-            if alone:
-                raise
-        else:
-            if not settings.CLICKHOUSE_URL:
-                child = Child("clickhouse", _configure_engine(), keep_fds=(lock.fileno(),), grace_s=3)
-                stack.callback(child.stop)
-                child.start()
-                supervisor.start_watchdog(child)
-                _wait_for(migrations.is_empty, [child])
-        yield
-
-
 def _configure_engine() -> Path:
     folder = settings.DATA_DIR / "clickhouse"
     try:
@@ -176,13 +140,13 @@ def _configure_engine() -> Path:
     return folder
 
 
-def _stop(number: int, frame: object) -> None:
-    for other in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+def _handle_stop_signal(number: int, frame: object) -> None:
+    for other in STOP_SIGNALS:
         signal.signal(other, signal.SIG_IGN)  # a second Ctrl-C must not cut the clean-up short
     sys.exit(0)
 
 
-def _publish(listener: socket.socket) -> str:
+def _publish_address(listener: socket.socket) -> str:
     """Tell the children and later commands where the server listens, and return that URL."""
     host, port = listener.getsockname()[:2]
     address = ipaddress.ip_address(host)
@@ -190,10 +154,10 @@ def _publish(listener: socket.socket) -> str:
         host = "::1" if address.version == 6 else "127.0.0.1"
     host = f"[{host}]" if address.version == 6 else host
     os.environ["SKILLOPS_BIND"] = f"{host}:{port}"
-    # A server opened to the network is reached by names that it cannot know unless it is told.
-    any_name = not address.is_loopback and not settings.PUBLIC_URL
-    named = os.environ.get("SKILLOPS_ALLOWED_HOSTS") or ("*" if any_name else host)
-    os.environ["SKILLOPS_ALLOWED_HOSTS"] = f"{named},{host}"
+    # On a network interface and without a public URL, the server cannot know which host names reach it.
+    allow_any_host = not address.is_loopback and not settings.PUBLIC_URL
+    allowed = os.environ.get("SKILLOPS_ALLOWED_HOSTS") or ("*" if allow_any_host else host)
+    os.environ["SKILLOPS_ALLOWED_HOSTS"] = f"{allowed},{host}"
     addresses.save_served_url(f"http://{host}:{port}")
     return f"http://{host}:{port}"
 
@@ -205,7 +169,8 @@ def _check_ready(url: str) -> None:
         raise Unavailable(f"the web server is not ready: {error}") from error
 
 
-def _wait_for(step: Callable[[], object], children: list[Child]) -> None:
+def _retry_until_ready(step: Callable[[], object], children: list[Child]) -> None:
+    """Repeat `step` while it raises Unavailable, unless a child has died or the time is up."""
     deadline = time.monotonic() + START_TIMEOUT_S
     while True:
         try:
@@ -217,3 +182,36 @@ def _wait_for(step: Callable[[], object], children: list[Child]) -> None:
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.1)
+
+
+def _ready_message(unclaimed_admin: User | None) -> str:
+    url, command = addresses.base_url(), _shell_command()
+    if unclaimed_admin:
+        link = users.password_link(unclaimed_admin)
+        prompt = "Choose a password for “%s” and sign in" if settings.PASSWORD_SIGN_IN else "Sign in as “%s”"
+        sign_in = f"{prompt % unclaimed_admin} (the link works once):\n  {link}"
+    else:
+        sign_in = f"Sign in at {url}/sign-in (lost password: {command} user link NAME)"
+    return f"""
+SkillOps is ready at {url}, with its data in {settings.DATA_DIR}
+
+{sign_in}
+
+Send a first trace from another terminal:
+  TOKEN=$({command} token create --user my-agent --role runtime)
+  curl {url}/api/v1/events -H "Authorization: Bearer $TOKEN" \\
+    -d '{{"trace_id": "hello", "span_id": "1", "skill": "weather_query", "start_time": '$(date +%s)'}}'
+
+Or point an agent that uses OpenTelemetry at it (the protocol may also be grpc, on the same port):
+  export OTEL_EXPORTER_OTLP_ENDPOINT={url} OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf
+  export OTEL_EXPORTER_OTLP_HEADERS="Authorization=Bearer%20$TOKEN"
+"""
+
+
+def _shell_command() -> str:
+    """A command that reaches this installation and this data folder from any terminal."""
+    script = Path(sys.executable).with_name("skillops")
+    command = "skillops" if shutil.which("skillops") == str(script) else shlex.quote(str(script))
+    if os.environ.get("SKILLOPS_DATA_DIR"):
+        return f"SKILLOPS_DATA_DIR={shlex.quote(str(settings.DATA_DIR))} {command}"
+    return command

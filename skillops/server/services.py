@@ -1,4 +1,4 @@
-"""Running the parts as separate programs, which share nothing but the services."""
+"""Start-up with external PostgreSQL, Redis and ClickHouse, where web, worker and beat run separately."""
 
 from contextlib import suppress
 
@@ -11,11 +11,16 @@ from skillops.settings.reading import env
 from skillops.storage import queue, relational
 from skillops.storage.clickhouse import migrations
 
-REQUIRED = ("SKILLOPS_DATABASE_URL", "SKILLOPS_REDIS_URL", "SKILLOPS_CLICKHOUSE_URL", "SKILLOPS_SECRET_KEY")
+REQUIRED_VARIABLES = (
+    "SKILLOPS_DATABASE_URL",
+    "SKILLOPS_REDIS_URL",
+    "SKILLOPS_CLICKHOUSE_URL",
+    "SKILLOPS_SECRET_KEY",
+)
 
 
 def require_services() -> None:
-    if missing := [name for name in REQUIRED if not env.str(name, "")]:
+    if missing := [name for name in REQUIRED_VARIABLES if not env.str(name, "")]:
         raise InvalidRequest(f"set {', '.join(missing)}; without services, `skillops serve` runs everything")
     datadir.create(settings.DATA_DIR)
     with suppress(Unavailable):  # intake and governance work without ClickHouse
@@ -23,14 +28,14 @@ def require_services() -> None:
 
 
 def prepare() -> str:
-    """Bring the databases up to date, and say how to sign in."""
+    """Migrate the databases, and return a message that says how to sign in."""
     require_services()
     relational.migrate()
     with relational.migration_lock():
         migrations.migrate()
         projects.get_or_create(projects.DEFAULT)
         admin = users.unclaimed_admin()
-    queue.get().backlog(0)
+    queue.get().backlog(0)  # fails if Redis cannot be reached
     if admin:
         return f"Sign in as “{admin}” (the link works once):\n  {users.password_link(admin)}"
     return f"The databases are up to date. Sign in at {addresses.base_url()}/sign-in"

@@ -15,11 +15,14 @@ from skillops.storage.clickhouse import migrations
 
 logger = logging.getLogger(__name__)
 
-STABLE_AFTER_S = 10
-LONGEST_PAUSE_S = 5
+WATCHDOG_INTERVAL_S = 1  # well within the tables' `old_parts_lifetime`
+STABLE_AFTER_S = 10  # a child that dies sooner is in a crash loop, and restarts after a growing pause
+MAX_RESTART_PAUSE_S = 5
 
 
 class Child:
+    """A process in one of the roles of `skillops.server.child`. It gets `grace_s` to exit after SIGTERM."""
+
     def __init__(
         self, role: str, *arguments: object, keep_fds: Sequence[int] = (), grace_s: float = 0
     ) -> None:
@@ -32,7 +35,7 @@ class Child:
         self.started_at = self.restart_at = self.pause_s = 0.0
 
     def start(self) -> None:
-        # A session of its own keeps Ctrl-C away, so that the supervisor decides the order of stopping.
+        # In a session of its own it gets no Ctrl-C, so the supervisor decides the order of stopping.
         self.process = subprocess.Popen(
             self.command, stdin=subprocess.PIPE, pass_fds=self.keep_fds, start_new_session=True
         )
@@ -46,7 +49,7 @@ class Child:
         now = time.monotonic()
         if self.process is not None and not self.alive:
             crash_loop = now - self.started_at < STABLE_AFTER_S
-            self.pause_s = min(2 * self.pause_s + 0.1, LONGEST_PAUSE_S) if crash_loop else 0
+            self.pause_s = min(2 * self.pause_s + 0.1, MAX_RESTART_PAUSE_S) if crash_loop else 0
             self.restart_at = now + self.pause_s
             logger.warning("%s ended with status %s; restarting it", self.role, self.process.returncode)
             self.stop()
@@ -66,11 +69,14 @@ class Child:
         self.process = None
 
 
-WATCHDOG_INTERVAL_S = 1  # well within the tables' `old_parts_lifetime`
-
-
 def start_watchdog(engine: Child) -> None:
-    def look() -> None:
+    """Kill the embedded ClickHouse as soon as it has lost a write, so that it restarts and repairs itself.
+
+    A merge that meets a full disk replaces its source parts with an incomplete one. On starting, ClickHouse
+    detaches that part and goes back to the sources, provided that it has not yet had time to delete them.
+    """
+
+    def watch() -> None:
         while True:
             time.sleep(WATCHDOG_INTERVAL_S)
             with suppress(Unavailable):
@@ -78,4 +84,4 @@ def start_watchdog(engine: Child) -> None:
                     logger.error("ClickHouse could not write to its disk; restarting it to undo that")
                     process.kill()
 
-    threading.Thread(target=look, name="watchdog", daemon=True).start()
+    threading.Thread(target=watch, name="watchdog", daemon=True).start()

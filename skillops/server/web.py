@@ -1,4 +1,4 @@
-"""The web server, as both `serve` and `skillops web` run it."""
+"""Starts gunicorn, for both `skillops serve` and `skillops web`."""
 
 import importlib
 import os
@@ -10,8 +10,15 @@ from gunicorn.app.wsgiapp import run as gunicorn
 
 from skillops.core.garbage_collection import collect_less_often
 
+GUNICORN_CLASSES = "skillops.server.gunicorn_worker"
+
 
 def copy_macos_proxies() -> None:
+    """Copy macOS's proxy settings into environment variables, before the web server forks.
+
+    Unless such a variable is set, `httpx` and `requests` ask the system, and that can crash a process which was
+    forked from one with threads.
+    """
     if sys.platform != "darwin" or urllib.request.getproxies_environment():
         return
     proxies = {
@@ -26,18 +33,14 @@ def copy_macos_proxies() -> None:
 
 
 def run(bind: str, workers: int) -> None:
+    # Load the whole application before the fork, so that workers share its memory and restart at once.
     importlib.import_module("skillops.wsgi")
-    from skillops.server import gunicorn_worker
-
-    # Loaded before the fork, so that workers share the memory and restart at once.
+    importlib.import_module(GUNICORN_CLASSES)
     get_resolver().check()
     copy_macos_proxies()
     collect_less_often()
     options = "--threads=4 --timeout=120 --graceful-timeout=3 --keep-alive=75 --log-level=warning"
     sys.argv = ["gunicorn", f"--bind={bind}", f"--workers={workers}", "--no-control-socket"]
-    sys.argv += [
-        f"--worker-class={gunicorn_worker.__name__}.Worker",
-        f"--logger-class={gunicorn_worker.__name__}.Logger",
-    ]
+    sys.argv += [f"--worker-class={GUNICORN_CLASSES}.Worker", f"--logger-class={GUNICORN_CLASSES}.Logger"]
     sys.argv += [*options.split(), "--limit-request-line=8190", "skillops.wsgi"]
     gunicorn()

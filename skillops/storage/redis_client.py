@@ -1,25 +1,25 @@
-"""The one way to connect to Redis."""
+"""Creates Redis clients, with timeouts and TLS verification."""
 
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 
 def with_tls_checks(url: str) -> str:
-    """The URL, with a check of the certificate and host name unless it says otherwise itself.
+    """The URL, set to verify the certificate and the host name unless it explicitly opts out.
 
-    Kombu, unlike redis-py, checks neither by default, and takes a misspelt `ssl_cert_reqs` for `none`.
+    Kombu, unlike redis-py, verifies neither by default, and treats a misspelt `ssl_cert_reqs` as `none`.
     """
     if (parts := urlsplit(url)).scheme != "rediss":
         return url
     options = dict(parse_qsl(parts.query))
-    needs = options.get("ssl_cert_reqs", "").lower().removeprefix("cert_")
-    options["ssl_cert_reqs"] = needs if needs in ("none", "optional") else "required"
+    requirement = options.get("ssl_cert_reqs", "").lower().removeprefix("cert_")
+    options["ssl_cert_reqs"] = requirement if requirement in ("none", "optional") else "required"
     return parts._replace(query=urlencode(options)).geturl()
 
 
 def connect(url: str, timeout_s: float) -> Any:
-    """It never repeats a command: a `take` whose answer was lost would hold batches for nothing."""
-    from redis import Redis  # which the embedded server need not load
+    """A client that never retries a command: retrying the queue's `take` would strand its first batches."""
+    from redis import Redis  # imported late, since a server without Redis never needs it
 
     return Redis.from_url(
         with_tls_checks(url), socket_connect_timeout=min(2, timeout_s), socket_timeout=timeout_s, retry=None

@@ -1,4 +1,4 @@
-"""Bringing the relational database up to date."""
+"""Checks and applies the migrations of the relational database."""
 
 from contextlib import AbstractContextManager
 
@@ -12,7 +12,7 @@ from skillops.core.errors import Conflict
 
 
 def migration_lock() -> AbstractContextManager[bool]:
-    """`serve` and `token create`, or two machines, may both be the first to open a database."""
+    """Held while migrating, since two commands or two machines may open a new database at the same time."""
     return locks.exclusive("migrate", wait=True)
 
 
@@ -22,14 +22,15 @@ def exists() -> bool:
     return bool(connection.introspection.table_names())
 
 
-def pending() -> bool:
+def pending() -> list[str]:
+    """The migrations that are not applied yet. Raises Conflict if a newer release migrated the database."""
     executor = MigrationExecutor(connection)
     loader = executor.loader
-    # Apps come and go with settings, so only an installed app's migrations say anything.
+    # The settings decide which apps are installed, so the migrations of other apps are ignored.
     unknown = set(loader.applied_migrations) - set(loader.graph.nodes)
     if newer := sorted(f"{app}.{name}" for app, name in unknown if app in loader.migrated_apps):
         raise Conflict(f"the data was written by a newer SkillOps ({newer[-1]}); upgrade this one")
-    return bool(executor.migration_plan(loader.graph.leaf_nodes()))
+    return [str(migration) for migration, _ in executor.migration_plan(loader.graph.leaf_nodes())]
 
 
 def migrate() -> None:

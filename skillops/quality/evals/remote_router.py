@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 
-from skillops.core.api_client import _LOOPBACK, _retry_after
+from skillops.core.api_client import LOOPBACK_HOSTS, retry_after_s
 from skillops.quality.evals.catalogues import Tools
 from skillops.quality.evals.models import Case, Router
 from skillops.quality.evals.scoring import Reply
@@ -80,7 +80,7 @@ def ask(router: Router, tools: Tools, cases: Sequence[Case], attempts: int = MAX
             headers={"Authorization": f"Bearer {router.key}"} if router.key else {},
             timeout=router.timeout_s,
             follow_redirects=False,
-            trust_env=httpx.URL(router.url).host not in _LOOPBACK,
+            trust_env=httpx.URL(router.url).host not in LOOPBACK_HOSTS,
         ) as http,
         ThreadPoolExecutor(router.concurrency) as pool,
     ):
@@ -164,7 +164,7 @@ def _post(http: httpx.Client, router: Router, url: str, body: object, shape: typ
     if 300 <= status < 400:
         raise _RouterError(f"HTTP {status}: redirects are not followed. Give the final address.")
     if not response.is_success:
-        pause_s = _retry_after(response) if "Retry-After" in response.headers else None
+        pause_s = retry_after_s(response) if "Retry-After" in response.headers else None
         # The body of a refusal of the key often holds part of the key.
         said = "the key was refused" if status in (401, 403) else content.decode(errors="replace")
         raise _RouterError(

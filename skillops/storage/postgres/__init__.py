@@ -1,1 +1,1 @@
-"""Django's PostgreSQL backend, made to take the text that SQLite takes."""
+"""Django's PostgreSQL backend, extended to accept any text that SQLite accepts."""

@@ -1,4 +1,7 @@
-"""PostgreSQL refuses NUL and lone surrogates, even in a filter. Traces may hold NUL, and get quoted."""
+"""Replaces NUL and lone surrogates in query parameters, since PostgreSQL refuses them even in a filter.
+
+Traces may contain both, and cases, verdicts and audit entries copy text from traces.
+"""
 
 import re
 from collections.abc import Callable
@@ -21,7 +24,7 @@ def _execute(execute: Callable[..., Any], sql: str, params: Any, many: bool, con
 
 
 def _storable(value: Any) -> Any:
-    """NUL becomes ␀, as pages show it. Filters get the same, so what was stored is found."""
+    """NUL becomes ␀, as pages show it. Filters are converted too, so they still match what was stored."""
     if isinstance(value, str):
         return _UNSTORABLE.sub(lambda found: "␀" if found[0] == "\0" else "\ufffd", value)
     if type(value) in (list, tuple):

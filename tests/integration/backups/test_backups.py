@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from benchmarks import stored
-from skillops.backups import archive as restoring
+from skillops.backups import archive as backup_archive
 from skillops.core.errors import InvalidRequest
 from tests import upgrades
 from tests.support.deployment import Deployment
@@ -86,5 +86,5 @@ def test_a_bad_file_is_refused_before_anything_is_touched(tmp_path, settings, me
                 archive.writestr(name, text)
         path.write_bytes(path.read_bytes().replace(b"spoiled", b"SPOILED"))
     with pytest.raises(InvalidRequest, match=message):
-        restoring.restore(path, replace=True)
+        backup_archive.restore(path, replace=True)
     assert not settings.DATA_DIR.exists()
