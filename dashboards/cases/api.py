@@ -111,7 +111,7 @@ class CaseSetSerializer(serializers.Serializer):
 
 
 class CaseFileSerializer(serializers.Serializer):
-    file = serializers.FileField(help_text="CSV or JSON Lines, in UTF-8.")
+    file = serializers.FileField(help_text="An .xlsx workbook, or CSV or JSON Lines in UTF-8.")
 
 
 class CasesImportedSerializer(serializers.Serializer):

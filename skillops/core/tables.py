@@ -1,22 +1,275 @@
-import re
+"""Reads the tables that people upload or paste (CSV, TSV and .xlsx), and escapes cells for CSV exports.
 
+Everything is limited before it is built in memory. Finding the header, and what the columns mean, is left
+to the caller.
+"""
+
+import csv
+import io
+import re
+import warnings
+import zipfile
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import IO, Any, Literal, NamedTuple
+from xml.parsers import expat
+
+from django.utils.translation import gettext as _
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.utils import range_boundaries
+
+from skillops.core.errors import InvalidRequest, TooLarge
+
+MAX_HEADER_ROW = 20  # a title may stand above the header
+MAX_CELLS = 2_000_000
+SPREADSHEET_DIGITS = 15  # a spreadsheet rounds longer numbers
 # Excel spills a cell of over 32,767 UTF-16 units into the next row, where it could start with anything.
 MAX_CELL_UNITS = 32_700
 
+# Limits for a workbook, which is a zip archive of XML parts.
+MAX_UNPACKED_MIB = 32
+MAX_PARTS = 2000
+MAX_SHEET_ROWS = 250_000
+# openpyxl makes a heavy object of each style, name or merged range, and holds a whole row in memory.
+MAX_CELL_ELEMENTS = 1_500_000
+MAX_OTHER_ELEMENTS = 100_000
 
+_CELL_ELEMENTS = frozenset(("row", "c", "v", "f", "is", "si", "t", "phoneticPr"))
+_ZERO_PADDED_FORMAT = re.compile(r"(0+)(?:_.| |;.*)*")
 _FORMULA = re.compile(r"[\t\r\n']|\s*[-=+@＝＋－＠]")
-
-
 # What a spreadsheet would rewrite: 007, a long id, 12e45, version 1.10, or 3-4 as a date.
 _NUMERIC = re.compile(r"0\d+|\d{12,}|\d*\.\d+|[\d.]+[eE][-+]?\d+|\d+(?:[-/:]\d+){1,2}")
 
+CellKind = Literal[
+    "text",
+    "integer",  # as shown, with any leading zeros
+    "inexact",  # a fraction, or a number so long that it was rounded
+    "formatted",  # an integer in a custom format, which shows something other than its digits
+    "other",  # a date, a truth value, an error, or a formula that was never computed
+]
+
+
+class Cell(NamedTuple):
+    text: str
+    kind: CellKind = "text"
+    formula: str = ""  # the formula that computed it, if any
+    is_merged: bool = False  # it repeats the cell above, with which it is merged
+
+
+Row = tuple[int, list[Cell]]  # with its number in the sheet, from 1
+Sheets = dict[str, list[Row]]  # by title
+_EMPTY = Cell("")
+
+
+def read_file(file: IO[bytes], max_mib: int) -> str | Sheets:
+    """Return the rows of an .xlsx workbook, or the text of any other file, which must be UTF-8."""
+    data = file.read(max_mib * 2**20 + 1)
+    check_size(len(data), max_mib)
+    if data.startswith(b"PK\x03\x04"):
+        return _read_workbook(data)
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InvalidRequest(_("The file is not UTF-8 text. Save it as “CSV UTF-8” or as .xlsx.")) from None
+
+
+def check_size(size: int, max_mib: int) -> None:
+    if size > max_mib * 2**20:
+        raise TooLarge(_("This is larger than %d MiB. Remove other columns, or split it.") % max_mib)
+
+
+def split_rows(
+    lines: Iterable[str], delimiter: str, *, max_cells: int = MAX_CELLS, strict: bool = True
+) -> Iterator[tuple[int, list[str]]]:
+    """Parse delimited lines, which keep their line ends, into (first line's number, values).
+
+    Without `strict`, bad quoting is tolerated or ends the rows. That is for trying out a delimiter.
+    """
+
+    def counted() -> Iterator[str]:
+        # Counted first, because the csv module splits a whole row before it returns any of it.
+        cells = 0
+        for line in lines:
+            if (cells := cells + line.count(delimiter) + 1) > max_cells:
+                raise _too_many_cells()
+            yield line
+
+    reader = csv.reader(counted(), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    number = 1
+    try:
+        for values in reader:
+            yield number, values
+            number = reader.line_num + 1
+    except csv.Error:
+        if strict:
+            text = _("Line %d: Check the quotation marks. A quote is stray or unclosed, or a value too long.")
+            raise InvalidRequest(text % number) from None
+
+
+def choose_sheet(titles: Collection[str], with_header: Sequence[str], notes: list[str]) -> str:
+    """Return the title of the only sheet, or of the only one that has the caller's header."""
+    if len(titles) == 1:
+        return next(iter(titles))
+    if len(with_header) != 1:
+        raise InvalidRequest(_("Several sheets hold data: %s. Keep only one.") % ", ".join(titles))
+    notes.append(_("Only the sheet %(sheet)s was read.") % {"sheet": with_header[0]})
+    return with_header[0]
+
 
 def escape_cell(value: object) -> object:
-    """Text that a spreadsheet would run or rewrite gets a leading apostrophe."""
+    """Prefix an apostrophe to text that a spreadsheet would run or rewrite, and cut what it cannot hold."""
     if not isinstance(value, str):
         return value
-    if len(value) * 2 > MAX_CELL_UNITS and len(units := value.encode("utf-16-le")) > 2 * MAX_CELL_UNITS:
-        value = (
-            units[: 2 * MAX_CELL_UNITS].decode("utf-16-le", errors="ignore") + "…[cut; whole in JSON Lines]"
-        )
+    max_bytes = 2 * MAX_CELL_UNITS
+    if len(value) * 2 > MAX_CELL_UNITS and len(encoded := value.encode("utf-16-le")) > max_bytes:
+        value = encoded[:max_bytes].decode("utf-16-le", errors="ignore") + "…[cut; whole in JSON Lines]"
     return f"'{value}" if _FORMULA.match(value) or _NUMERIC.fullmatch(value.strip()) else value
+
+
+def _too_many_cells() -> TooLarge:
+    return TooLarge(_("The table is too large to read. Copy the columns that are needed into a new file."))
+
+
+def _read_workbook(data: bytes) -> Sheets:
+    """Return the non-empty rows of each visible sheet that has any."""
+    try:
+        merges = _scan_archive(data).merges
+        with warnings.catch_warnings(action="ignore"):  # about styles and extensions that openpyxl drops
+            sheets = _read_sheets(data, merges, results=False)
+            if any(cell.formula for rows in sheets.values() for _number, cells in rows for cell in cells):
+                _fill_in_results(sheets, _read_sheets(data, merges, results=True))
+        return sheets
+    except InvalidRequest:
+        raise
+    except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
+        message = _("The file is not a readable .xlsx workbook. Save it again as .xlsx or CSV.")
+        raise InvalidRequest(message) from error
+
+
+class _XmlScan:
+    """Counts a workbook's XML elements without building them, and collects its merged ranges."""
+
+    def __init__(self) -> None:
+        self.cell_elements = self.other_elements = self.elements_in_row = 0
+        self.merges = defaultdict[str, list[str]](list)  # ranges such as B2:B5, by the part's name
+        self.part = ""
+
+    def feed(self, part: str, content: bytes) -> None:
+        if b"<!ENTITY" in content.replace(b"\0", b""):
+            raise ValueError("XML entities could expand without limit")
+        if content.count(b"=") > 2 * MAX_CELL_ELEMENTS:  # attributes, which one element may have millions of
+            raise _too_many_cells()
+        self.part, parser = part, expat.ParserCreate()
+        parser.StartElementHandler = self._on_element
+        with suppress(expat.ExpatError):  # it is a picture, or openpyxl will stop at the same place
+            parser.Parse(content, True)
+
+    def _on_element(self, name: str, attributes: dict[str, str]) -> None:
+        name = name.rpartition(":")[2]
+        self.elements_in_row = 0 if name in ("row", "si") else self.elements_in_row + 1
+        if name in _CELL_ELEMENTS:
+            self.cell_elements += 1
+        else:
+            self.other_elements += 1
+        others = max(self.other_elements, self.elements_in_row)
+        if self.cell_elements > MAX_CELL_ELEMENTS or others > MAX_OTHER_ELEMENTS:
+            raise _too_many_cells()
+        if name == "mergeCell":
+            self.merges[self.part].append(attributes["ref"])
+
+
+def _scan_archive(data: bytes) -> _XmlScan:
+    if data.count(b"PK\x01\x02") > MAX_PARTS:  # the signature of an entry in a zip's directory
+        raise _too_many_cells()
+    scan = _XmlScan()
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        # The declared sizes can be trusted, because reading a part stops at its declared size.
+        if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_MIB * 2**20:
+            raise _too_many_cells()
+        for part in archive.infolist():
+            if part.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError("a workbook's parts are stored or deflated")
+            with archive.open(part) as content:
+                scan.feed(part.filename, content.read(part.file_size))
+    return scan
+
+
+class _LimitedArchive(zipfile.ZipFile):
+    """Stops a workbook that lists one part as thousands of sheets. openpyxl opens each sheet twice."""
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(io.BytesIO(data))
+        self.times_opened = Counter[str]()
+
+    def open(self, name: Any, *arguments: Any, **options: Any) -> IO[bytes]:
+        self.times_opened[name] += 1
+        if self.times_opened[name] > 4:
+            raise _too_many_cells()
+        return super().open(name, *arguments, **options)
+
+
+def _read_sheets(data: bytes, merges: dict[str, list[str]], *, results: bool) -> Sheets:
+    """openpyxl gives either the formulas or, with `results`, the values that were saved for them."""
+    reader = ExcelReader(io.BytesIO(data), read_only=True, data_only=results, keep_links=False)
+    reader.archive = _LimitedArchive(data)
+    reader.read()
+    sheets: Sheets = {}
+    budget = MAX_CELLS
+    for sheet in reader.wb.worksheets:
+        if sheet.sheet_state != "visible":
+            continue
+        for number, cells in _sheet_rows(sheet, merges[sheet._worksheet_path]):
+            if (budget := budget - len(cells) - 1) < 0:
+                raise _too_many_cells()
+            if any(cell is not _EMPTY and not cell.is_merged for cell in cells):
+                sheets.setdefault(sheet.title, []).append((number, cells))
+                if len(sheets[sheet.title]) > MAX_SHEET_ROWS:
+                    raise _too_many_cells()
+    return sheets
+
+
+def _sheet_rows(sheet: Any, merges: list[str]) -> Iterator[Row]:
+    """A merged range stores its value only in its top row, so repeat that value in the rows below."""
+    starting_in_row = defaultdict[int, list[tuple[int, int]]](list)
+    for left, top, _right, bottom in map(range_boundaries, merges):
+        starting_in_row[top].append((left - 1, bottom))
+    repeated: dict[int, tuple[Cell, int]] = {}  # by column: the cell, and the last row that it covers
+    sheet.reset_dimensions()  # some writers state them wrongly, which would cut rows off
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        cells = list(map(_convert_cell, row))
+        repeated = {column: merge for column, merge in repeated.items() if number <= merge[1]}
+        for column, (cell, _bottom) in repeated.items():
+            cells += [_EMPTY] * (column + 1 - len(cells))
+            if cells[column] is _EMPTY:
+                cells[column] = cell
+        for column, bottom in starting_in_row.get(number, ()):
+            if column < len(cells) and cells[column] is not _EMPTY:
+                repeated[column] = cells[column]._replace(is_merged=True), bottom
+        yield number, cells
+
+
+def _fill_in_results(sheets: Sheets, results: Sheets) -> None:
+    """Replace each formula with its saved result, if it has one."""
+    for title, rows in sheets.items():
+        results_by_row = dict(results.get(title, ()))
+        for number, cells in rows:
+            for column, result in enumerate(results_by_row.get(number, ())):
+                if cells[column].formula and result is not _EMPTY:
+                    cells[column] = result._replace(formula=cells[column].formula)
+
+
+def _convert_cell(cell: Any) -> Cell:
+    value = cell.value
+    if value is None:
+        return Cell("") if cell.data_type == "str" else _EMPTY  # "str" is a formula's result of ""
+    if cell.data_type == "s":
+        return Cell(value.replace("_x000D_", "\r"))  # how Excel stores a carriage return
+    if cell.data_type != "n":
+        return Cell(str(value), "other", str(value) if cell.data_type == "f" else "")
+    if abs(value) >= 10**SPREADSHEET_DIGITS or value != int(value):
+        return Cell(str(value), "inexact")
+    padded = _ZERO_PADDED_FORMAT.fullmatch(cell.number_format)
+    if not padded and "00" in cell.number_format.partition(".")[0]:
+        return Cell(str(value), "formatted")
+    return Cell(str(int(value)).zfill(len(padded[1]) if padded else 0), "integer")

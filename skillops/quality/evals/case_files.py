@@ -1,11 +1,11 @@
-"""Cases as CSV and JSON Lines, written so that they read back the same. See docs/concepts/evals.md."""
+"""Exports cases as CSV or JSON Lines, and reads them from those or .xlsx. An export reads back the same."""
 
 import csv
 import io
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from typing import IO, Any
 
 import msgspec
@@ -14,6 +14,7 @@ from django.utils.translation import gettext as _
 from skillops.api import parsing
 from skillops.core import tables
 from skillops.core.errors import InvalidRequest, TooLarge
+from skillops.core.tables import MAX_HEADER_ROW
 from skillops.quality.evals import case_import
 from skillops.quality.evals.case_fields import FIELDS, one_line
 from skillops.quality.evals.case_import import Row, at_line
@@ -22,11 +23,10 @@ from skillops.quality.evals.models import Case
 
 MAX_MIB = 32
 MAX_LINES = 500_000  # blank ones too
-MAX_LINE = 2**20
+MAX_LINE_LENGTH = 2**20
 MAX_COLUMNS = 500
-HEADER_WITHIN = 20  # rows
 REQUIRED = ("request", "expected_skill")
-_SPELLINGS = {
+_OTHER_HEADERS = {
     "request": "query question utterance input prompt 请求 用户请求 问题 用户问题 用户输入 输入",
     "expected_skill": "expected skill expectedtool 期望 技能 期望技能 预期技能 正确技能 期望skill 预期skill",
     "expected_params": "params parameters expectedparameters 参数 期望参数 预期参数",
@@ -38,169 +38,194 @@ _SPELLINGS = {
     "user_id": "用户id",
     "revision": "",
 }
-_HEADERS = {
-    word: name for name, words in _SPELLINGS.items() for word in [name.replace("_", ""), *words.split()]
+_FIELD_BY_HEADER = {
+    word: name for name, words in _OTHER_HEADERS.items() for word in [name.replace("_", ""), *words.split()]
 }
 # How people write "no skill" in a cell. A skill of such a name is written after an apostrophe.
-_NONE = {"none", "null", "n/a", "no skill", "(no skill)", "-", "–", "—"}
-_NONE |= {"无", "无技能", "不调用", "不调用技能", "（不调用技能）"}
+_NO_SKILL = {"none", "null", "n/a", "no skill", "(no skill)", "-", "–", "—"}
+_NO_SKILL |= {"无", "无技能", "不调用", "不调用技能", "（不调用技能）"}
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
-_SKILLS = ("expected_skill", "negative_for")
+_SKILL_FIELDS = ("expected_skill", "negative_for")
 
 
 def as_csv(cases: Iterable[Case]) -> bytes:
     written = io.StringIO()
     writer = csv.writer(written, quoting=csv.QUOTE_ALL)
     for case in cases:
-        writer.writerow([*(_cell(name, getattr(case, name)) for name in FIELDS), case_import.revision(case)])
+        writer.writerow(
+            [*(_format_cell(name, getattr(case, name)) for name in FIELDS), case_import.revision(case)]
+        )
     return f"{','.join(FIELDS)},revision\r\n{written.getvalue()}".encode("utf-8-sig")
 
 
 def as_json_lines(cases: Iterable[Case]) -> bytes:
     def line(case: Case) -> bytes:
         fields = {name: getattr(case, name) for name in FIELDS} | {"revision": case_import.revision(case)}
-        fields |= {name: fields[name] or None for name in _SKILLS}
+        fields |= {name: fields[name] or None for name in _SKILL_FIELDS}
         return msgspec.json.encode(fields | {"expected_params": msgspec.Raw(case.expected_params or "null")})
 
     return b"".join(line(case) + b"\n" for case in cases)
 
 
 def read(file: IO[bytes], notes: list[str]) -> Iterator[Row]:
-    """Each row has only the fields that the file has. What was left unread is added to `notes`."""
-    data = file.read(MAX_MIB * 2**20 + 1)
-    if len(data) > MAX_MIB * 2**20:
-        raise TooLarge(_("The file is larger than %d MiB. Split it.") % MAX_MIB, field="file")
+    """Yield the file's cases, each with only the fields that the file has. `notes` gets what was skipped."""
     try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InvalidRequest(_("The file is not UTF-8 text. Save it as “CSV UTF-8”."), field="file") from None
-    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        content = tables.read_file(file, MAX_MIB)
+    except InvalidRequest as error:
+        error.field = "file"
+        raise
+    unread: dict[str, None] = {}  # an ordered set of the headers that name no field
+    if not isinstance(content, str):
+        yield from _read_table(_workbook_rows(content, notes), unread)
+    elif max(content.count("\n"), content.count("\r")) > MAX_LINES:
         raise TooLarge(_("The file has more than %s lines. Split it.") % f"{MAX_LINES:,}", field="file")
-    unread: dict[str, None] = {}
-    yield from (_lines if re.match(r"\s*(\{|\[\s*[{\]])", text) else _table)(text, unread)
+    elif re.match(r"\s*(\{|\[\s*[{\]])", content):
+        yield from _read_json_lines(content, unread)
+    else:
+        yield from _read_table(_delimited_rows(content), unread)
     if unread:
         notes.append(_("Columns that were not read: %s.") % ", ".join(list(unread)[:10]))
 
 
-def _cell(name: str, value: str | list[Any]) -> object:
+def _format_cell(name: str, value: str | list[Any]) -> object:
+    """Format a field for CSV."""
     if isinstance(value, list):
         return one_line(value) if value else ""
-    return f"'{value}" if name in _SKILLS and value.lower() in _NONE else tables.escape_cell(value)
+    return f"'{value}" if name in _SKILL_FIELDS and value.lower() in _NO_SKILL else tables.escape_cell(value)
 
 
-def _value(name: str, cell: str) -> Any:
+def _parse_cell(name: str, cell: str) -> Any:
+    """Parse a table's cell as the field `name`. This undoes `_format_cell`."""
     text = cell.strip()
-    if name in _SKILLS and text.lower() in _NONE:
+    if name in _SKILL_FIELDS and text.lower() in _NO_SKILL:
         return ""
     if name == "candidates" and not text.startswith("["):
         return [skill for skill in re.split(r"[,;|，；、\n]", text) if skill.strip()]
     if name in ("history", "candidates"):
-        return _json(text or "[]", name)
-    return text[1:] if text.startswith("'") and _cell(name, text[1:]) == text else text
+        return _decode_json(text or "[]", name)
+    return text[1:] if text.startswith("'") and _format_cell(name, text[1:]) == text else text
 
 
-def _json(text: str, field: str, kind: Any = Any) -> Any:
+def _decode_json(text: str, field: str, kind: Any = Any) -> Any:
     try:
         return parsing.decode(text, kind=kind)
     except msgspec.DecodeError as error:
         raise InvalidRequest(_("This is not the JSON that was expected: %s") % error, field=field) from None
 
 
-def _named(header: str) -> str:
-    return _HEADERS.get(re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", header[:100])).lower(), "")
+def _field_for(header: str) -> str:
+    """The field that a header stands for, or empty."""
+    return _FIELD_BY_HEADER.get(re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", header[:100])).lower(), "")
 
 
-def _too_wide() -> TooLarge:
-    return TooLarge(_("The file has more than %d columns.") % MAX_COLUMNS)
-
-
-def _columns(headers: list[str], unread: dict[str, None]) -> list[str]:
-    """The field that each header stands for. A field's own name wins over another spelling of it."""
+def _match_columns(headers: list[str], unread: dict[str, None]) -> list[str]:
+    """The field of each column, or empty. A field's own name wins over another spelling of it."""
     if max(len(headers), len(unread)) > MAX_COLUMNS:
-        raise _too_wide()
-    found = [name if (name := _named(one)) == one or name not in headers else "" for one in headers]
+        raise TooLarge(_("The file has more than %d columns.") % MAX_COLUMNS)
+    found = [
+        name if (name := _field_for(header)) == header or name not in headers else "" for header in headers
+    ]
     for name in FIELDS:
         if found.count(name) > 1:
             raise InvalidRequest(_("More than one column could be this field. Keep one."), field=name)
     for name in REQUIRED:
         if name not in found:
             raise InvalidRequest(_("This field is missing."), field=name)
-    unread |= {one.strip()[:40]: None for one, name in zip(headers, found, strict=True) if one and not name}
+    unread |= {
+        header.strip()[:40]: None for header, name in zip(headers, found, strict=True) if header and not name
+    }
     return found
 
 
-def _lines(text: str, unread: dict[str, None]) -> Iterator[Row]:
+def _read_json_lines(text: str, unread: dict[str, None]) -> Iterator[Row]:
     if text.lstrip().startswith("["):
         raise InvalidRequest(
             _("This is a JSON list. Write one object a line, without the brackets."), field="file"
         )
-    for number, line in enumerate(_split(text), 1):
+    for number, line in enumerate(_split_lines(text), 1):
         if line.strip():
             with at_line(number):
-                raws = _json(line, "", dict[str, msgspec.Raw])
-                named = zip(_columns(list(raws), unread), raws.values(), strict=True)
-                fields = {name: _member(name, raw) for name, raw in named if name}
+                raw_values = _decode_json(line, "", dict[str, msgspec.Raw])
+                named = zip(_match_columns(list(raw_values), unread), raw_values.values(), strict=True)
+                fields = {name: _json_field(name, raw) for name, raw in named if name}
             yield Row(number, fields)
 
 
-def _split(text: str) -> Iterator[str]:
-    """With their line ends. StringIO would copy the text at four bytes a character."""
+def _split_lines(text: str) -> Iterator[str]:
+    """Yield the lines with their line ends. StringIO would copy the text at four bytes a character."""
     for number, found in enumerate(_LINE.finditer(text), 1):
-        if found.end() - found.start() > MAX_LINE:
-            words = {"line": number, "most": f"{MAX_LINE:,}"}
+        if found.end() - found.start() > MAX_LINE_LENGTH:
+            words = {"line": number, "most": f"{MAX_LINE_LENGTH:,}"}
             raise TooLarge(_("Line %(line)d is longer than %(most)s characters.") % words, field="file")
         yield found[0]
 
 
-def _member(name: str, raw: msgspec.Raw) -> Any:
-    value = _json(bytes(raw).decode(), name)
+def _json_field(name: str, raw: msgspec.Raw) -> Any:
+    """Decode one value of a JSON line. Params and numeric ids stay text, so that no digit is lost."""
+    value = _decode_json(bytes(raw).decode(), name)
     keeps_digits = name == "expected_params" and not isinstance(value, str | None)
     return bytes(raw).decode() if keeps_digits or (name.endswith("_id") and type(value) is int) else value
 
 
-def _table(text: str, unread: dict[str, None]) -> Iterator[Row]:
-    delimiter, start = _header(text)
-    if text.count(delimiter) > MAX_COLUMNS * MAX_CASES:  # the reader splits a whole row before it is counted
-        raise _too_wide()
-    reader = csv.reader(_split(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    columns: list[str] = []
-    headers: list[str] = []
-    while True:
-        number = reader.line_num + 1
+def _read_table(rows: Iterator[tuple[int, list[str]]], unread: dict[str, None]) -> Iterator[Row]:
+    """Read rows of which the first is the header. Blank rows and repeats of the header are skipped."""
+    number, headers = next(rows)
+    with at_line(number):
+        columns = _match_columns(headers, unread)
+    width = max(position for position, header in enumerate(headers, 1) if header.strip())
+    for number, cells in rows:
+        if cells == headers or not "".join(cells).strip():
+            continue
         with at_line(number):
-            try:
-                cells = next(reader, None)
-            except csv.Error as error:
-                raise InvalidRequest(_("Check the quotation marks of this row: %s") % error) from None
-            if cells is None:
-                return
-            if number < start or cells == headers or not "".join(cells).strip():
-                continue
-            if not columns:
-                headers, columns = cells, _columns(cells, unread)
-                continue
-            fields = _row(columns, headers, cells)
+            if "".join(cells[width:]).strip() or len(cells) <= max(map(columns.index, REQUIRED)):
+                text = _(
+                    "The row has %(cells)d cells and the header %(columns)d. "
+                    "Quote text that holds the separator."
+                )
+                raise InvalidRequest(text % {"cells": len(cells), "columns": width})
+            named = zip_longest(columns, cells, fillvalue="")
+            fields = {name: _parse_cell(name, cell) for name, cell in named if name}
         yield Row(number, fields)
 
 
-def _row(columns: list[str], headers: list[str], cells: list[str]) -> dict[str, Any]:
-    width = max(place for place, header in enumerate(headers, 1) if header.strip())
-    if "".join(cells[width:]).strip() or len(cells) <= max(map(columns.index, REQUIRED)):
-        raise InvalidRequest(
-            _("The row has %(cells)d cells and the header %(columns)d. Quote text that holds the separator.")
-            % {"cells": len(cells), "columns": width}
-        )
-    cells += [""] * (len(columns) - len(cells))
-    return {name: _value(name, cell) for name, cell in zip(columns, cells, strict=False) if name}
-
-
-def _header(text: str) -> tuple[str, int]:
-    """The separator, and the line of the header, which may stand below a title."""
-    for number, line in enumerate(islice(_split(text), HEADER_WITHIN), 1):
+def _delimited_rows(text: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows from the header on. The delimiter is the one that reveals a header."""
+    for start, line in enumerate(islice(_split_lines(text), MAX_HEADER_ROW), 1):
         for delimiter in ",;\t|":
-            if set(REQUIRED) <= set(map(_named, line[:10_000].split(delimiter))):
-                return delimiter, number
-    raise InvalidRequest(
-        _("No header with the columns request and expected_skill is in the first %d lines.") % HEADER_WITHIN,
-        field="file",
-    )
+            if _is_header(line[:10_000].split(delimiter)):
+                lines = chain(["\n"] * (start - 1), islice(_split_lines(text), start - 1, None))
+                rows = tables.split_rows(lines, delimiter, max_cells=MAX_COLUMNS * MAX_CASES)
+                return islice(rows, start - 1, None)
+    raise _no_header()
+
+
+def _workbook_rows(sheets: tables.Sheets, notes: list[str]) -> Iterator[tuple[int, list[str]]]:
+    """The rows, from the header on, of the one sheet that has a header."""
+    starts: dict[str, int] = {}
+    for title, rows in sheets.items():
+        for index, (_number, cells) in enumerate(rows[:MAX_HEADER_ROW]):
+            if _is_header(cell.text for cell in cells[:MAX_COLUMNS]):
+                starts.setdefault(title, index)
+    if not starts:
+        raise _no_header()
+    title = tables.choose_sheet(sheets, list(starts), notes)
+    rows = sheets[title][starts[title] :]
+    fields = [_field_for(cell.text) for cell in rows[0][1]]
+    for number, cells in rows:
+        for field, cell in zip(fields, cells, strict=False):
+            # A spreadsheet turns 3-4 into a date and rounds a long id. Only in a note does that do no harm.
+            if field not in ("", "note") and cell.kind not in ("text", "integer"):
+                text = _("%r is a number, a date, a formula or an error. Enter it as text.")
+                with at_line(number):
+                    raise InvalidRequest(text % cell.text[:40], field=field)
+        # A workbook does not store the empty cells at the end of a row.
+        yield number, [cell.text for cell in cells] + [""] * (len(fields) - len(cells))
+
+
+def _is_header(cells: Iterable[str]) -> bool:
+    return set(REQUIRED) <= set(map(_field_for, cells))
+
+
+def _no_header() -> InvalidRequest:
+    text = _("No header with the columns request and expected_skill is in the first %d lines.")
+    return InvalidRequest(text % MAX_HEADER_ROW, field="file")

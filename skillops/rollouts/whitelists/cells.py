@@ -7,11 +7,10 @@ from django.utils.translation import gettext as _
 
 from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.core.ids import INVISIBLE, MAX_LENGTH
+from skillops.core.tables import SPREADSHEET_DIGITS
 
 MAX_IDS = 100_000
 MAX_VALUES = 250_000  # with repeats
-MAX_CELLS = 2_000_000  # of a table, in all its columns
-SPREADSHEET_DIGITS = 15
 
 SEPARATOR = re.compile("[,，、;；\t\u3000\r\n]|。$")
 _INVISIBLE = re.compile(f"[{INVISIBLE}]")

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from django.utils.translation import gettext as _
 
 from skillops.core.errors import InvalidRequest
+from skillops.core.tables import MAX_HEADER_ROW
 from skillops.rollouts.whitelists import cells, labels
 from skillops.rollouts.whitelists.cells import Cell, Row
 from skillops.rollouts.whitelists.labels import ID_HEADERS, normalise_header
 
 ALL_COLUMNS = "*"
-HEADER_WITHIN = 20  # rows
 _PROSE = re.compile(r"[\s:：]|^#|[\u4e00-\u9fff]{5}")  # a title, which is longer than a Chinese name
 
 
@@ -32,7 +32,7 @@ def id_columns(row: Row, column: str) -> list[int]:
 
 
 def find_header(rows: Sequence[Row], column: str) -> int | None:
-    found = [index for index, row in enumerate(rows[:HEADER_WITHIN]) if id_columns(row, column)]
+    found = [index for index, row in enumerate(rows[:MAX_HEADER_ROW]) if id_columns(row, column)]
     # A title may be a word such as "Whitelist", with the real header below it.
     wide = [index for index in found if count_filled(rows[index]) > 1]
     if wide:
@@ -128,7 +128,7 @@ def _check_rows_above(above: list[Row], header: Row, notes: list[str]) -> None:
 
 
 def ambiguous_column(rows: Sequence[Row], column: str) -> InvalidRequest:
-    widest = max(rows[:HEADER_WITHIN], key=count_filled)
+    widest = max(rows[:MAX_HEADER_ROW], key=count_filled)
     listed = ", ".join(f"{index} ({one.text[:30]})" for index, one in enumerate(widest[:20], 1) if one.text)
     if column:
         message = _("No single column is called %(column)s. Give a header or a number: %(columns)s.")

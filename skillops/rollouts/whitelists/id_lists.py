@@ -9,10 +9,10 @@ import msgspec
 from django.core.files import File
 from django.utils.translation import gettext as _
 
-from skillops.core import json_limits
-from skillops.core.errors import InvalidRequest, TooLarge
+from skillops.core import json_limits, tables
+from skillops.core.errors import InvalidRequest
 from skillops.core.ids import MAX_LENGTH, trimmed
-from skillops.rollouts.whitelists import cells, columns, labels, pasted_text, workbooks
+from skillops.rollouts.whitelists import cells, columns, labels, pasted_text
 from skillops.rollouts.whitelists.cells import MAX_IDS, MAX_VALUES, Cell
 
 MAX_MIB = 16
@@ -61,68 +61,65 @@ def _from_list(items: list[Any]) -> list[str]:
     return ids
 
 
-def _too_large() -> TooLarge:
-    return TooLarge(
-        _("The list is larger than %(most)d MiB. Keep only the column of ids.") % {"most": MAX_MIB}
-    )
-
-
 def _from_file(upload: File, column: str, notes: list[str]) -> list[str]:
-    data = upload.read(MAX_MIB * 2**20 + 1)
-    if len(data) > MAX_MIB * 2**20:
-        raise _too_large()
-    if data.startswith(b"PK\x03\x04"):
-        found = _from_workbook(data, column, notes)
+    content = tables.read_file(upload, MAX_MIB)
+    if isinstance(content, str):
+        is_csv = (upload.name or "").lower().endswith((".csv", ".tsv"))
+        ids = _from_text(content, column, notes, is_csv=is_csv)
     else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise InvalidRequest(
-                _("The file is not UTF-8 text. Save it as “CSV UTF-8” or as .xlsx.")
-            ) from None
-        found = _from_text(
-            text, column, notes, tabular=(upload.name or "").lower().endswith((".csv", ".tsv"))
-        )
-    if not found:
+        ids = _from_workbook(content, column, notes)
+    if not ids:
         raise InvalidRequest(_("The file holds no user ids. To remove everyone, save an empty list instead."))
-    return found
+    return ids
 
 
-def _from_workbook(data: bytes, column: str, notes: list[str]) -> list[str]:
-    every = {
-        title: list(filter(columns.count_filled, rows)) for title, rows in workbooks.sheets(data).items()
-    }
-    sheets = {title: rows for title, rows in every.items() if rows}
+def _from_workbook(workbook: tables.Sheets, column: str, notes: list[str]) -> list[str]:
+    sheets = {}
+    for title, sheet in workbook.items():
+        converted = ([_from_sheet_cell(line, cell) for cell in row] for line, row in sheet)
+        if rows := list(filter(columns.count_filled, converted)):
+            sheets[title] = rows
     if not sheets:
         return []
-    titles = [title for title, rows in sheets.items() if columns.find_header(rows, column) is not None]
-    if len(sheets) > 1:
-        if len(titles) != 1:
-            raise InvalidRequest(
-                _("Several sheets hold data: %(sheets)s. Keep only the one with the ids.")
-                % {"sheets": ", ".join(sheets)}
-            )
-        notes.append(_("Only the sheet %(sheet)s was read.") % {"sheet": titles[0]})
-    rows = sheets[next(iter(titles or sheets))]
+    with_header = [title for title, rows in sheets.items() if columns.find_header(rows, column) is not None]
+    rows = sheets[tables.choose_sheet(sheets, with_header, notes)]
     if column != columns.ALL_COLUMNS:
-        if column or titles:
+        if column or with_header:
             return _checked_ids(columns.take_column(rows, column, notes), notes, column)
         rows = columns.without_totals(rows, notes)
-        if len(rows) > 1 and len({place for row in rows for place, one in enumerate(row) if one.text}) > 1:
+        if len(rows) > 1 and len({index for row in rows for index, cell in enumerate(row) if cell.text}) > 1:
             raise columns.ambiguous_column(rows, "")
-    return _checked_ids([one for row in rows for one in row], notes, column)
+    return _checked_ids([cell for row in rows for cell in row], notes, column)
 
 
-def _from_text(text: str, column: str, notes: list[str], *, tabular: bool = False) -> list[str]:
-    if len(text) > MAX_MIB * 2**20:
-        raise _too_large()
+def _from_sheet_cell(line: int, cell: tables.Cell) -> Cell:
+    if cell.is_merged:
+        return Cell(line, "")
+    if cell.formula and labels.is_total(cell.formula):  # the sum of a column must not pass for an id
+        cell = tables.Cell(cell.formula, "other")
+    if cell.kind == "integer":
+        return Cell(line, cell.text, exact=True)
+    if cell.kind == "text":
+        # Only plain digits are trusted. An id that was damaged before it was pasted as text is still damaged.
+        return cells.clean(line, cell.text, exact=bool(re.fullmatch(r"\s*[0-9]+\s*", cell.text)))
+    if cell.kind == "inexact":
+        problem = cells.lost_digits_message()
+    elif cell.kind == "formatted":
+        problem = _("Line %(line)d: %(value)s is shown in a number format of its own. Enter the id as text.")
+    else:
+        problem = _("Line %(line)d: %(value)s is a date, a formula or an error. Enter the id as text.")
+    return Cell(line, cell.text, problem=problem)
+
+
+def _from_text(text: str, column: str, notes: list[str], *, is_csv: bool = False) -> list[str]:
+    tables.check_size(len(text), MAX_MIB)
     if not _is_json(trimmed(text)):  # whose strings must keep what `plain` takes out
         text = pasted_text.normalise(text, notes)
     if _is_json(bare := trimmed(text)):
         return _from_json(bare, notes)
     if inner := re.fullmatch(r"\((?=[^()]*[,'])([^()]*)\);?", bare):  # as after SQL's IN
         return _checked_ids(pasted_text.split_values(inner[1], notes), notes)
-    return _checked_ids(pasted_text.find_ids(text, column, notes, tabular=tabular), notes, column)
+    return _checked_ids(pasted_text.find_ids(text, column, notes, is_csv=is_csv), notes, column)
 
 
 def _is_json(text: str) -> bool:

@@ -7,6 +7,7 @@ import re
 
 from django.utils.translation import gettext as _
 
+from skillops.core import tables
 from skillops.rollouts.whitelists import cells
 
 # After an opening fence, only a known language is dropped: any other word there may be the first id.
@@ -34,7 +35,7 @@ def table_as_tsv(text: str) -> tuple[str, int] | None:
     """A table that is drawn with bars, with tabs in their place, and its header's line (0 if it has none)."""
     if "|" not in text:
         return None
-    if text.count("|") > cells.MAX_CELLS:
+    if text.count("|") > tables.MAX_CELLS:
         raise cells.too_many()
     lines = [line.strip() for line in text.split("\n")]
     rules = {at for at, line in enumerate(lines) if _is_rule(line)}

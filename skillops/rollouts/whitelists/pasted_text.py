@@ -1,12 +1,12 @@
 """Telling a list of user ids from a table, in text that was pasted or uploaded."""
 
-import csv
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from django.utils.translation import gettext as _
 
+from skillops.core import tables
 from skillops.rollouts.whitelists import cells, columns, labels, markdown
 from skillops.rollouts.whitelists.cells import MAX_VALUES, Cell, Row
 
@@ -26,8 +26,8 @@ def normalise(text: str, notes: list[str]) -> str:
     return markdown.without_markup(text, notes)
 
 
-def find_ids(text: str, column: str, notes: list[str], *, tabular: bool) -> Iterable[Cell]:
-    """The ids in `plain` text. A `tabular` file with several columns is never taken as a list."""
+def find_ids(text: str, column: str, notes: list[str], *, is_csv: bool) -> Iterable[Cell]:
+    """The ids in `plain` text. A `is_csv` file with several columns is never taken as a list."""
     if drawn := markdown.table_as_tsv(text):
         text, header_line = drawn
         rows = list(_rows(text, "\t", strict=True))
@@ -57,7 +57,7 @@ def find_ids(text: str, column: str, notes: list[str], *, tabular: bool) -> Iter
         return columns.take_column(list(_rows(text, mark, strict=True)), column, notes)
     regular = columns.count_regular_rows(sample)
     if (regular > 1 and 2 * regular >= len(sample)) or (
-        tabular and regular and len(sample) > 1 and mark != " "
+        is_csv and regular and len(sample) > 1 and mark != " "
     ):
         raise columns.ambiguous_column(sample, "")
     return (
@@ -79,26 +79,12 @@ def _delimiter_score(rows: list[Row], mark: str, column: str) -> tuple[bool, boo
     return at is not None, wide, columns.count_regular_rows(rows) if wide or mark != "|" else -1
 
 
-def _rows(text: str, mark: str, *, strict: bool = False) -> Iterator[Row]:
-    """Not `strict` while trying a delimiter, which may be the wrong one."""
-    if text.count(mark) > cells.MAX_CELLS:  # the reader splits a whole row before it can be counted
-        raise cells.too_many()
+def _rows(text: str, delimiter: str, *, strict: bool = False) -> Iterator[Row]:
     lines = (line.strip(" ") + "\n" for line in text.split("\n"))
-    reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=strict)
-    line, budget = 1, cells.MAX_CELLS
-    try:
-        for fields in reader:
-            if (budget := budget - len(fields)) < 0:
-                raise cells.too_many()
-            row = [cells.clean(line, value) for value in fields]
-            line = reader.line_num + 1
-            if columns.count_filled(row):
-                yield row
-    except csv.Error:
-        if strict:
-            cells.refuse(
-                Cell(line, ""), _("Line %(line)d has a stray or unclosed quote, or too long a value.")
-            )
+    for line, values in tables.split_rows(lines, delimiter, strict=strict):
+        row = [cells.clean(line, value) for value in values]
+        if columns.count_filled(row):
+            yield row
 
 
 def split_values(text: str, notes: list[str], *, every: bool = False, header: str = "") -> Iterator[Cell]:

@@ -311,7 +311,7 @@ def test_whitelists_and_case_files(admin):
         )
         ids = random.choice([table, as_json(spoilt(["u1", 2], random), random), workbook])
         column = random.choice(["", "", "*", "2", "²", "9" * 200, "user_id"])
-        cases = random.choice([table, as_json(spoilt(CASE, random), random)])
+        cases = random.choice([table, as_json(spoilt(CASE, random), random), workbook])
         for answer in (
             upload(
                 admin, "whitelists/preview", "members", damaged(ids, random, 0.5), group="a", column=column

@@ -1,5 +1,8 @@
+import csv
+import io
 import json
 import re
+from datetime import date
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -8,6 +11,7 @@ from skillops.masking.masks import MASK
 from skillops.quality.evals import case_fields, cases
 from tests.support.governance import Governed
 from tests.support.members import event
+from tests.support.workbooks import xlsx
 
 HISTORY = [{"role": "user", "content": "我要退款"}, {"role": "assistant", "content": "确认退款吗？"}]
 
@@ -107,10 +111,54 @@ def test_files_as_people_save_them_give_the_same_cases(admin, content):
         ('{"request": "a", "expected_skill": "x"}\n{"request": "b"}', "Line 2, expected_skill"),
         ('[{"request": "a", "expected_skill": "x"}]', "one object a line"),
         ("request,expected_skill\n", "no cases"),
+        ('"Week 52\n\nrequest,expected_skill\na\n', "Line 4: The row has 1 cells"),
+        (b"PK\x03\x04 cut off", "not a readable .xlsx"),
     ],
 )
 def test_a_file_with_an_error_names_it_and_changes_nothing(admin, content, named):
     assert named in upload(admin, content).json()["detail"]
+    assert answers(admin) == []
+
+
+def test_a_workbook_is_read_as_it_is_shown(admin):
+    content = xlsx(
+        ["第 52 周用例"],
+        [],
+        [None, "问题", "用户ID", "期望技能", "备注", "Reviewed"],
+        [None, "查快递_x000D_\n单号 7", 7, "parcel", 1.5, date(2026, 1, 2)],
+        [None, "快递到哪了"],
+        [None, 10086],
+        formats={"C4": "000"},
+        merged=["D4:D5"],
+        other=["read me"],
+    )
+    detail = upload(admin, content).json()["detail"]
+    assert "Only the sheet Sheet was read. Columns that were not read: Reviewed." in detail
+    assert answers(admin) == [("查快递\n单号 7", "parcel"), ("快递到哪了", "parcel"), ("10086", None)]
+    assert admin.project.cases.values_list("user_id", "note").earliest("id") == ("007", "1.5")
+
+
+def test_an_export_that_is_saved_as_a_workbook_changes_nothing(admin):
+    add(admin, "=SUM(A1)", "none", expected_params={"n": 1}, history=HISTORY, user_id="007")
+    exported = admin.api.get("/api/v1/cases.csv").content.decode("utf-8-sig")
+    done = upload(admin, xlsx(*csv.reader(io.StringIO(exported)))).json()
+    assert (done["added"], done["changed"], done["unchanged"]) == (0, 0, 1)
+    assert 'accept=".xlsx,' in admin.page("cases")
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "named"),
+    [
+        ([["a", "x", 123456789012345678]], {}, "Line 2, user_id"),
+        ([["a", "x"], [date(2026, 3, 4), "x"]], {}, "Line 3, request"),
+        ([["a", "=A1"]], {}, "Line 2, expected_skill: '=A1'"),
+        ([["a", "x"]], {"other": ["request", "expected_skill"]}, "Several sheets"),
+        ([], {}, "no cases"),
+    ],
+)
+def test_a_workbook_with_an_error_names_it_and_changes_nothing(admin, rows, options, named):
+    response = upload(admin, xlsx(["request", "expected_skill", "user_id"], *rows, **options))
+    assert (response.status_code, named in response.json()["detail"]) == (400, True), response.content
     assert answers(admin) == []
 
 

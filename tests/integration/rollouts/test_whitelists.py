@@ -3,7 +3,6 @@ import json
 import zipfile
 from datetime import date
 
-import openpyxl
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from hypothesis import given, settings
@@ -15,6 +14,7 @@ from skillops.rollouts.whitelists import id_lists
 from skillops.rollouts.whitelists.cells import MAX_IDS
 from tests.support.governance import Governed
 from tests.support.members import event
+from tests.support.workbooks import xlsx
 
 IDS = ["007", "u2", "张三"]
 
@@ -27,16 +27,8 @@ def upload(content, name="ids.csv"):
     return SimpleUploadedFile(name, content.encode() if isinstance(content, str) else content)
 
 
-def workbook(*rows, formats=None, other=None):
-    book, saved = openpyxl.Workbook(), io.BytesIO()
-    for row in rows:
-        book.active.append(row)
-    for place, number_format in (formats or {}).items():
-        book.active[place].number_format = number_format
-    if other:
-        book.create_sheet("Notes").append(other)
-    book.save(saved)
-    return upload(saved.getvalue(), "ids.xlsx")
+def workbook(*rows, **options):
+    return upload(xlsx(*rows, **options), "ids.xlsx")
 
 
 def rewritten(file, old, new):
@@ -292,6 +284,11 @@ def test_a_workbook_reads_as_it_is_shown():
     file = workbook(*rows, [None, "=B6+1"], formats={"B4": "00000"}, other=["read me"])
     file = rewritten(rewritten(file, b"<v />", b"<v>43</v>"), b'"A1:B7"', b'"A1"')
     assert ids_in(file) == ["00007", "123456789012345000", "42", "43"]
+
+
+def test_a_merged_cell_counts_once():
+    id_list = id_lists.parse(workbook(["u1", "Ann"], [None, "Bob"], merged=["A1:A2"]), column="1")
+    assert (id_list.ids, id_list.notes) == (["u1"], [])
 
 
 @pytest.mark.slow

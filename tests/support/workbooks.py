@@ -1,0 +1,20 @@
+"""Builds small .xlsx files."""
+
+import io
+
+import openpyxl
+
+
+def xlsx(*rows, formats=None, merged=(), other=None):
+    """A workbook of these rows. `formats` are by cell, and `other` is the only row of a second sheet."""
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    for row in rows:
+        book.active.append(row)
+    for cell, number_format in (formats or {}).items():
+        book.active[cell].number_format = number_format
+    for cells in merged:
+        book.active.merge_cells(cells)
+    if other:
+        book.create_sheet("Notes").append(other)
+    book.save(saved)
+    return saved.getvalue()
