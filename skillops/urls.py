@@ -7,4 +7,4 @@ urlpatterns = [
     path("", include("dashboards.urls")),
 ]
 handler404 = "dashboards.common.error_pages.not_found"
-handler500 = "dashboards.common.error_pages.crashed"
+handler500 = "dashboards.common.error_pages.server_error"

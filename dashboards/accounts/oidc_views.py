@@ -32,7 +32,7 @@ def step(view: Callable[..., HttpResponse]) -> Any:
         try:
             return view(request, **route)
         except InvalidRequest as error:
-            return error_pages.explain(request, error, signing_in=True)
+            return error_pages.render_error(request, error, signing_in=True)
 
     return taken
 

@@ -3,18 +3,21 @@
 from typing import Any
 
 from django.conf import settings
-from django.contrib.auth import forms, views
+from django.contrib.auth import forms, login, views
 from django.contrib.auth.decorators import login_required
+from django.contrib.auth.forms import UserCreationForm
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_http_methods
 from django.views.generic import FormView
 
 from dashboards.common import error_pages
-from skillops.accounts import addresses, login_throttle, projects
+from skillops.accounts import addresses, invitations, login_throttle, projects
 from skillops.accounts.models import User
-from skillops.core.errors import Forbidden
+from skillops.core.errors import Forbidden, InvalidRequest
 
 
 class SignInForm(forms.AuthenticationForm):
@@ -46,7 +49,7 @@ class ChangeForm(forms.PasswordChangeForm):
 
 def refuse_passwords(request: HttpRequest) -> HttpResponse:
     message = _("Passwords are switched off here. Sign in with %s.") % settings.OIDC_LABEL
-    return error_pages.explain(request, Forbidden(message), signing_in=True)
+    return error_pages.render_error(request, Forbidden(message), signing_in=True)
 
 
 class TakesPassword(FormView):
@@ -58,7 +61,7 @@ class TakesPassword(FormView):
             if not form.is_valid():
                 return self.form_invalid(form)
         except login_throttle.TooManyAttempts as error:
-            return error_pages.explain(request, error, signing_in=True)
+            return error_pages.render_error(request, error, signing_in=True)
         response = self.form_valid(form)
         assert isinstance(request.user, User)
         login_throttle.remember_browser(response, request.user)
@@ -101,4 +104,36 @@ def home(request: HttpRequest) -> HttpResponse:
     assert isinstance(request.user, User)
     if project := projects.visible_to(request.user).order_by("id").last():
         return redirect(addresses.page_path(project, "overview"))
-    return error_pages.explain(request, Forbidden(_("You are not a member of any project. Ask an admin.")))
+    return error_pages.render_error(
+        request, Forbidden(_("You are not a member of any project. Ask an admin."))
+    )
+
+
+class NewcomerForm(UserCreationForm):
+    class Meta(UserCreationForm.Meta):
+        model = User
+
+
+@never_cache
+@require_http_methods(["GET", "HEAD", "POST"])
+def join(request: HttpRequest, key: str) -> HttpResponse:
+    """Only a POST uses the link up, so a chat program's preview does not."""
+    posted = request.method == "POST"
+    user = request.user if isinstance(request.user, User) else None
+    if posted and not user and not settings.PASSWORD_SIGN_IN:
+        return refuse_passwords(request)
+    form = NewcomerForm(request.POST if posted else None)
+    try:
+        invitation = invitations.find(key)
+        if posted and (user or form.is_valid()):
+            joiner = user or form.save(commit=False)
+            project = invitations.accept(key=key, user=joiner)
+            response = redirect(addresses.page_path(project, "overview"))
+            if not user:
+                login(request, joiner)
+                login_throttle.remember_browser(response, joiner)
+            return response
+    except InvalidRequest as error:
+        return error_pages.render_error(request, error)
+    member = user and projects.visible_to(user).contains(invitation.project)
+    return render(request, "accounts/join.html", {"invitation": invitation, "form": form, "member": member})

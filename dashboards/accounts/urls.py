@@ -1,14 +1,6 @@
 from django.urls import path
 
-from dashboards.accounts import (
-    invitation_views,
-    members_api,
-    oidc_views,
-    projects_api,
-    sign_in_views,
-    tokens_api,
-    views,
-)
+from dashboards.accounts import api, oidc_views, sign_in_views, views
 
 site_routes = [
     path("", sign_in_views.home, name="home"),
@@ -19,7 +11,7 @@ site_routes = [
     path("oidc/callback", oidc_views.callback, name="oidc-callback"),
     path("sign-out", sign_in_views.sign_out, name="sign-out"),
     path("welcome/<uidb64>/<token>", sign_in_views.welcome, name="welcome"),
-    path("join/<str:key>", invitation_views.join, name="join"),
+    path("join/<str:key>", sign_in_views.join, name="join"),
     path("password", sign_in_views.change_password, name="change-password"),
 ]
 project_pages = [
@@ -28,12 +20,12 @@ project_pages = [
     path("settings/tokens", views.token_list, name="tokens"),
 ]
 api_routes = [
-    path("project", projects_api.ThisProject.as_view(), name="project"),
-    path("projects", projects_api.Projects.as_view(), name="projects"),
-    path("members", members_api.Members.as_view(), name="members"),
-    path("members/<int:user_id>", members_api.MemberDetail.as_view(), name="member"),
-    path("invitations", members_api.Invitations.as_view(), name="invitations"),
-    path("invitations/<int:invitation_id>", members_api.InvitationDetail.as_view(), name="invitation"),
-    path("tokens", tokens_api.Tokens.as_view(), name="tokens"),
-    path("tokens/<int:token_id>", tokens_api.TokenDetail.as_view(), name="token"),
+    path("project", api.ThisProject.as_view(), name="project"),
+    path("projects", api.Projects.as_view(), name="projects"),
+    path("members", api.Members.as_view(), name="members"),
+    path("members/<int:user_id>", api.MemberDetail.as_view(), name="member"),
+    path("invitations", api.Invitations.as_view(), name="invitations"),
+    path("invitations/<int:invitation_id>", api.InvitationDetail.as_view(), name="invitation"),
+    path("tokens", api.Tokens.as_view(), name="tokens"),
+    path("tokens/<int:token_id>", api.TokenDetail.as_view(), name="token"),
 ]

@@ -34,7 +34,7 @@ def alerts(ctx: PageContext) -> HttpResponse:
     deliveries = outbox.project_deliveries(project)
     failing = deliveries.exclude(error="")
     ended = project.alerts.exclude(ended_us=None).order_by("-ended_us", "-id")
-    history, following = ctx.paged(ended, HISTORY_ROWS)
+    history, next_cursor = ctx.paged(ended, HISTORY_ROWS)
     return ctx.render(
         "alerts/page.html",
         rules=[(rule, evaluation.HINDRANCE_LABELS.get(rule.hindrance)) for rule in rules],
@@ -47,7 +47,7 @@ def alerts(ctx: PageContext) -> HttpResponse:
         directions=Direction.choices,
         targets=Target.choices,
         history=history,
-        following=following,
+        next_cursor=next_cursor,
         destinations=destinations,
         unheard=not any(Topic.ALERTS in one.topics for one in destinations),
         place=place,

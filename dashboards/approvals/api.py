@@ -95,10 +95,10 @@ class Changes(ProjectView):
         if "waiting_for" in query:
             own, others = briefings.split_pending(self.actor)
             found = found.filter(pk__in=[one.pk for one in (own if query["waiting_for"] == "me" else others)])
-        shown, following = keyset_page(found, **validated(Paging, request.query_params))
+        shown, next_cursor = keyset_page(found, **validated(Paging, request.query_params))
         results = ChangeSerializer(shown, many=True).data
         change_requests.record_read(self.actor, shown)
-        return Response({"results": results, "next": following})
+        return Response({"results": results, "next": next_cursor})
 
 
 class ChangeDetail(ProjectView):

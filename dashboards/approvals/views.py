@@ -40,7 +40,7 @@ def inbox(ctx: PageContext) -> HttpResponse:
     )
     if ctx.request.GET.get("mine"):
         closed = closed.filter(requested_by=ctx.actor.user)
-    shown, following = ctx.paged(closed, PER_PAGE)
+    shown, next_cursor = ctx.paged(closed, PER_PAGE)
     now = LiveSetup(ctx.project)
     evidence = {one: {"evidence": briefings.eval_evidence(one, now)} for one in (*own, *others)}
     return ctx.render(
@@ -53,7 +53,7 @@ def inbox(ctx: PageContext) -> HttpResponse:
             for one in others
         ],
         closed=[_row(one) for one in shown],
-        following=following,
+        next_cursor=next_cursor,
         announced=briefings.are_announced(ctx.project),
     )
 

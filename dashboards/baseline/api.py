@@ -10,7 +10,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common import scope_query
+from dashboards.common import parameters
 from dashboards.rollouts.serializers import GovernanceView, ReasonField
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
@@ -39,11 +39,11 @@ class DriftSerializer(serializers.Serializer):
 
 class Drift(ProjectView):
     @extend_schema(
-        tags=TAGS, parameters=[*scope_query.PARAMETERS, Paging], responses=page_schema(DriftSerializer)
+        tags=TAGS, parameters=[*parameters.PARAMETERS, Paging], responses=page_schema(DriftSerializer)
     )
     def get(self, request: Request) -> Response:
         """Where the period's traffic departs from the registry."""
-        found = drift.find(self.project, scope_query.scope_of(request.query_params, self.project))
+        found = drift.find(self.project, parameters.scope_of(request.query_params, self.project))
         return computed_page(
             request, found, DriftSerializer, attrgetter("kind", "skill", "version", "depends_on")
         )
@@ -55,12 +55,12 @@ class AdoptionSerializer(serializers.Serializer):
 
 class Adopt(GovernanceView):
     @extend_schema(
-        tags=TAGS, parameters=scope_query.PARAMETERS, request=AdoptionSerializer, responses=AdoptionSerializer
+        tags=TAGS, parameters=parameters.PARAMETERS, request=AdoptionSerializer, responses=AdoptionSerializer
     )
     def post(self, request: Request) -> Response:
         """Register skills and versions seen in the period's traffic. Answers with those that gained any."""
         names = validated(AdoptionSerializer, request.data)["skills"]
-        scope = scope_query.scope_of(request.query_params, self.project)
+        scope = parameters.scope_of(request.query_params, self.project)
         return Response({"skills": adoption.adopt(actor=self.actor, scope=scope, names=names)})
 
 
@@ -102,7 +102,7 @@ class Baseline(ProjectView):
 
     @extend_schema(
         tags=TAGS,
-        parameters=scope_query.PARAMETERS,
+        parameters=parameters.PARAMETERS,
         request=BaselineSerializer,
         responses=BaselineStateSerializer,
     )
@@ -110,7 +110,7 @@ class Baseline(ProjectView):
         """Record versions as live and rate them, with no approval. Works once."""
         body = validated(BaselineSerializer, request.data)
         live = [baseline.LiveVersion(**one) for one in body["skills"]]
-        scope = scope_query.scope_of(request.query_params, self.project)
+        scope = parameters.scope_of(request.query_params, self.project)
         adopted = adoption.manifests_to_adopt(self.project, scope, [(one.name, one.version) for one in live])
         baseline.record(actor=self.actor, live=live, reason=body["reason"], adopted=adopted)
         detail = _("The baseline is recorded. From now on, high-risk changes need a second person.")

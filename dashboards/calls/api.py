@@ -29,8 +29,8 @@ class Calls(ProjectView):
         """The calls that match every filter given."""
         query = request.query_params
         selection, order = call_query.selection_of(query, self.project), call_query.order_of(query)
-        calls, following = call_list.page(selection, order=order, **validated(Paging, query))
-        return Response({"results": CallSerializer(calls, many=True).data, "next": following})
+        calls, next_cursor = call_list.page(selection, order=order, **validated(Paging, query))
+        return Response({"results": CallSerializer(calls, many=True).data, "next": next_cursor})
 
 
 class DotSerializer(serializers.Serializer):

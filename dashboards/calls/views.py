@@ -1,18 +1,86 @@
 """The explorer: the calls behind any figure."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import urlencode
 
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
-from dashboards.calls import filter_form, scatter
-from dashboards.common import call_query, excerpts, filter_bar
+from dashboards.calls import filter_form
+from dashboards.common import call_query, charts, excerpts, filter_bar
 from dashboards.common.pages import PageContext, page
+from skillops.core import formatting
 from skillops.telemetry.queries import call_list
+from skillops.telemetry.queries.call_list import SHORTEST_MS, CallFilter, ScatterPoint
 from skillops.telemetry.queries.metrics import known_cost
 from skillops.telemetry.queries.search import Search
 from skillops.telemetry.rows import Call
+
+
+def _scatter(ctx: PageContext, selection: CallFilter) -> HttpResponse:
+    dots = call_list.scatter(selection)
+    timed = [dot for dot in dots if dot.duration_ms is not None]
+    total = sum(dot.calls for dot in dots)
+    return ctx.render(
+        "calls/scatter.html",
+        total=total,
+        failed=sum(dot.calls for dot in dots if dot.failed),
+        untimed=total - sum(dot.calls for dot in timed),
+        thinned=any(dot.calls > 1 for dot in timed),
+        figure=_scatter_figure(ctx, selection, timed) if timed else None,
+    )
+
+
+def _scatter_figure(ctx: PageContext, selection: CallFilter, dots: Sequence[ScatterPoint]) -> charts.Figure:
+    axis = charts.time_axis(selection.scope.start_us, selection.scope.end_us, ctx.project.zone)
+    frame = charts.layout("ms", legend=True, xaxis=axis, hovermode="closest")
+    heights = [_height(dot) for dot in dots]
+    steps = (1, 2, 5) if max(heights) < 100 * min(heights) else (1,)
+    ticks = [step * 10.0**power for power in range(-1, 9) for step in steps]
+    frame["yaxis"] |= {
+        "type": "log",
+        "range": [math.log10(min(heights)) - 0.25, math.log10(max(heights)) + 0.25],
+        "tickvals": ticks,
+        "ticktext": [formatting.duration(tick) for tick in ticks],
+        "ticksuffix": "",
+    }
+    # A failure has a shape as well as a colour, and is drawn on top.
+    kinds = (
+        (False, _("Not failed"), charts.ACCENT, "circle", 0.4),
+        (True, _("Failed"), charts.BAD, "x", 0.8),
+    )
+    data = [
+        _points(ctx, [dot for dot in dots if dot.failed == failed], color=colour, symbol=shape, opacity=alpha)
+        | {"name": name}
+        for failed, name, colour, shape, alpha in kinds
+    ]
+    return {"data": data, "layout": frame}
+
+
+def _points(ctx: PageContext, dots: Sequence[ScatterPoint], **marker: Any) -> dict[str, Any]:
+    alike = _("one of %s calls near here")
+    return {
+        "mode": "markers",
+        "x": [charts.wall_time(dot.start_us, ctx.project.zone) for dot in dots],
+        "y": [_height(dot) for dot in dots],
+        "marker": marker
+        | {"size": [min(9, 5 + dot.calls.bit_length() // 2) for dot in dots], "line": {"width": 0}},
+        "hovertext": [
+            charts.escape_label(f"{dot.skill[:80]} · {formatting.duration(dot.duration_ms)}")
+            + (f"<br>{alike % formatting.count(dot.calls)}" if dot.calls > 1 else "")
+            for dot in dots
+        ],
+        "hovertemplate": "%{hovertext}<br>%{x}<extra></extra>",
+        "customdata": [ctx.link("trace", dot.trace_id, span=dot.span_id) for dot in dots],
+    }
+
+
+def _height(dot: ScatterPoint) -> float:
+    return max(dot.duration_ms or 0, SHORTEST_MS)
+
 
 ROWS = 50
 
@@ -30,15 +98,15 @@ def calls(ctx: PageContext) -> HttpResponse:
     query = ctx.request.GET
     wanted, order = call_query.selection_of(query, ctx.project), call_query.order_of(query)
     if query.get("part") == "scatter":
-        return scatter.render(ctx, wanted)
-    found, following = call_list.page(wanted, order=order, limit=ROWS, cursor=query.get("cursor", ""))
+        return _scatter(ctx, wanted)
+    found, next_cursor = call_list.page(wanted, order=order, limit=ROWS, cursor=query.get("cursor", ""))
     kept = {name: values for name, values in query.lists() if name in call_query.NAMES}
     return ctx.render(
         "calls/explorer.html",
-        filters=filter_bar.bar(ctx),
+        filters=filter_bar.build(ctx),
         form=filter_form.build(ctx),
         rows=[_row(ctx, call, wanted.search) for call in found],
-        following=following,
+        next_cursor=next_cursor,
         order=order,
         orders={"newest": _("Newest"), "slowest": _("Slowest"), "costliest": _("Costliest")},
         downloads={

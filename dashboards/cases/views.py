@@ -18,13 +18,13 @@ def listing(ctx: PageContext) -> HttpResponse:
     project, query = ctx.project, ctx.request.GET
     sets = cases.counts_by_skill(project)
     search = {name: query.get(name, "") for name in ("skill", "kind", "q")}
-    shown, following = ctx.paged(cases.search(project, **search), ROWS)
+    shown, next_cursor = ctx.paged(cases.search(project, **search), ROWS)
     return ctx.render(
         "cases/list.html",
         **_opened(ctx),
         search=search,
         page=shown,
-        following=following,
+        next_cursor=next_cursor,
         total=project.cases.count(),
         sets=sets,
         unregistered={one.skill for one in sets if not one.registered},

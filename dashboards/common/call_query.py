@@ -8,8 +8,8 @@ from django.http import QueryDict
 from django.utils.translation import gettext as _
 from drf_spectacular.utils import OpenApiParameter
 
-from dashboards.common import labels, scope_query
-from dashboards.common.scope_query import NONE
+from dashboards.common import labels, parameters
+from dashboards.common.parameters import NONE
 from skillops.accounts.models import Project
 from skillops.core.errors import InvalidRequest
 from skillops.masking import policies
@@ -35,7 +35,7 @@ EXACT = {
 }
 
 PARAMETERS = [
-    *scope_query.PARAMETERS,
+    *parameters.PARAMETERS,
     OpenApiParameter(
         "q",
         str,
@@ -71,7 +71,7 @@ def selection_of(query: QueryDict, project: Project) -> CallFilter:
     flags = {name: choice(name, query.get(name, ""), ("true", "false")) for name in FLAGS if query.get(name)}
     attributes = _attributes(query)
     return CallFilter(
-        scope_query.scope_of(query, project),
+        parameters.scope_of(query, project),
         search_of(query, project),
         one_of,
         _bounds(query),

@@ -35,7 +35,7 @@ class Series:
     query: Mapping[str, object] = field(default_factory=dict)
 
 
-def label(text: object) -> str:
+def escape_label(text: object) -> str:
     """Plotly reads tags and entities in every label."""
     return html.escape(str(text), quote=False)
 
@@ -93,11 +93,11 @@ def over_time(
     data: list[dict[str, Any]] = []
     for one in series:
         shown = {
-            "name": label(one.name),
-            "legendgroup": label(one.name),
+            "name": escape_label(one.name),
+            "legendgroup": escape_label(one.name),
             "x": x,
             "y": one.values,
-            "hovertext": [label(UNITS[unit](value)) for value in one.values],
+            "hovertext": [escape_label(UNITS[unit](value)) for value in one.values],
             "hovertemplate": "%{hovertext}",
             "customdata": [link(*window, one.query) for window in timeline.windows],
         }

@@ -13,7 +13,7 @@ from skillops.core.errors import InvalidRequest, NotFound, Unavailable
 API_ROOTS = ("/api/", "/v1/", "/ofrep/")
 
 
-def explain(
+def render_error(
     request: HttpRequest,
     error: InvalidRequest | Unavailable,
     *,
@@ -47,10 +47,10 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
     if request.path.startswith(API_ROOTS):
         hint = " Routes have no trailing slash." if request.path.endswith("/") else ""
         return JsonResponse({"detail": f"There is no such route.{hint}"}, status=404)
-    return explain(request, NotFound(_("There is no page at this address.")))
+    return render_error(request, NotFound(_("There is no page at this address.")))
 
 
-def crashed(request: HttpRequest) -> HttpResponse:
+def server_error(request: HttpRequest) -> HttpResponse:
     # What middleware raises, as in saving a session, reaches no `process_exception`.
     if outage := rendering.as_outage(sys.exception()):
         return unavailable(request, outage)

@@ -6,7 +6,7 @@ from django.utils.translation import gettext as _
 
 from dashboards.common import charts
 from dashboards.common.pages import PageContext
-from dashboards.common.scope_query import NONE
+from dashboards.common.parameters import NONE
 from skillops.telemetry import periods
 from skillops.telemetry.queries import overview
 
@@ -34,7 +34,7 @@ class FilterBar:
     beside_choices: list[tuple[str, str]]
 
 
-def bar(ctx: PageContext, *, skill: str | None = None, without: tuple[str, ...] = ()) -> FilterBar:
+def build(ctx: PageContext, *, skill: str | None = None, without: tuple[str, ...] = ()) -> FilterBar:
     """Rendered by parts/filters.html. A filter is offered only where it could make a difference."""
     query, scope = ctx.request.GET, ctx.scope
     seen = overview.filter_options(scope.replace(skill=scope.skill if skill is None else skill))

@@ -32,7 +32,7 @@ def harden_pages(get_response: Handler) -> Handler:
     return middleware
 
 
-def sign_in_as_a_whole_page(get_response: Handler) -> Handler:
+def redirect_htmx_to_sign_in(get_response: Handler) -> Handler:
     """When the session has ended, htmx would follow the redirect and draw the sign-in page inside a panel.
 
     Have it load that page instead, and come back afterwards to the page that held the panel.
@@ -53,7 +53,7 @@ def sign_in_as_a_whole_page(get_response: Handler) -> Handler:
     return middleware
 
 
-class ExplainOutages(MiddlewareMixin):
+class OutageMiddleware(MiddlewareMixin):
     """The session and the user are read lazily, so a failure to read them comes through here too."""
 
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:

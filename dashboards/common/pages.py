@@ -12,7 +12,7 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from dashboards.common import call_query, error_pages, scope_query
+from dashboards.common import call_query, error_pages, parameters
 from skillops.accounts import addresses, projects
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import Actor, Right
@@ -26,7 +26,7 @@ from skillops.telemetry.scope import Scope
 
 BEHIND_AFTER_US = 30 * times.SECOND
 # What a link from one page to another keeps. The skill is not among them: a page or a link names it.
-CARRIED = ("period", "from", "to", "environment", "version", "channel")
+SHARED_PARAMETERS = ("period", "from", "to", "environment", "version", "channel")
 
 
 @dataclass
@@ -43,7 +43,7 @@ class PageContext:
 
     @cached_property
     def scope(self) -> Scope:
-        scope = scope_query.scope_of(self.request.GET, self.project)
+        scope = parameters.scope_of(self.request.GET, self.project)
         if self.request.GET.get("from") or self.request.GET.get("to"):
             return scope
         # Up to the end of this minute, so that a busy project's pages need nothing but rollups.
@@ -77,7 +77,9 @@ class PageContext:
 
     def scoped(self, route: str, /, *ids: object, **query: object) -> str:
         """A link that keeps this page's period and filters, unless `query` replaces them."""
-        return self.link(route, *ids, **{name: self.request.GET.get(name) for name in CARRIED} | query)
+        return self.link(
+            route, *ids, **{name: self.request.GET.get(name) for name in SHARED_PARAMETERS} | query
+        )
 
     def during(self, start_us: int, end_us: int) -> dict[str, object]:
         """The query for another period."""
@@ -112,7 +114,7 @@ def page(section: str = "", right: Right = Right.READ) -> Callable[[Callable[...
                 with timezone.override(ctx.project.zone):
                     return view(ctx, **route)
             except (InvalidRequest, Unavailable) as error:
-                return error_pages.explain(request, error, ctx=ctx)
+                return error_pages.render_error(request, error, ctx=ctx)
 
         return opened
 

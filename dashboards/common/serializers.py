@@ -6,6 +6,7 @@ from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, FloatField, IntegerField
 
 from skillops.api.fields import InstantField, NullIfEmptyField, StoredJSONField
+from skillops.findings.kinds import Kind
 from skillops.telemetry.queries.metrics import known_cost
 from skillops.telemetry.rows import Call
 
@@ -152,3 +153,23 @@ class MetricsSerializer(serializers.Serializer):
     with_result = IntegerField()
     avg_result_bytes = FloatField(allow_null=True)
     max_result_bytes = IntegerField()
+
+
+class ShareField(FloatField):
+    """A count that may hold shares, without the noise of adding them up."""
+
+    def to_representation(self, value: float) -> Any:
+        return round(value, 6)
+
+
+class CallFindingSerializer(serializers.Serializer):
+    kind = serializers.CharField(help_text=", ".join(Kind.values))
+    trace_id = serializers.CharField()
+    span_id = serializers.CharField()
+    session_id = NullIfEmptyField()
+    skill = serializers.CharField()
+    version = NullIfEmptyField()
+    start_time = InstantField(source="start_us")
+    message = serializers.CharField(help_text="In the language of `Accept-Language`.")
+    figures = serializers.DictField(help_text="What the message is made from.")
+    muted = serializers.BooleanField()

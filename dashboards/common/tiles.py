@@ -18,7 +18,7 @@ METRICS = ("calls", "success_rate", "fallback_rate", "p95_ms", "total_cost_usd")
 FELL_BACK = ["retry", "alternate", "lost"]
 NOT_FAILED = ["success", "paused", "cancelled"]
 # The explorer's filters for the calls behind a figure.
-BEHIND: dict[str, dict[str, object]] = {
+CALL_FILTERS: dict[str, dict[str, object]] = {
     "success_rate": {"status": "failed"},
     "success_rate_excluding_business": {"error_class": ["system", "param", "permission", "unknown"]},
     "fallback_rate": {"outcome": FELL_BACK},
@@ -38,7 +38,7 @@ class Tile:
     behind: str
 
 
-def tiles(ctx: PageContext, now: Stats, before: Stats, **filters: object) -> list[Tile]:
+def build(ctx: PageContext, now: Stats, before: Stats, **filters: object) -> list[Tile]:
     unpriced = ngettext(
         "%(number)s model call unpriced", "%(number)s model calls unpriced", now.unpriced_calls
     ) % {"number": formatting.count(now.unpriced_calls)}
@@ -55,15 +55,15 @@ def tiles(ctx: PageContext, now: Stats, before: Stats, **filters: object) -> lis
     for name in METRICS:
         indicator = INDICATORS[name]
         value, earlier = indicator.value_in(now), indicator.value_in(before) if before.calls else None
-        behind = ctx.scoped("calls", **filters, **BEHIND.get(name, {}))
-        change = change_of(indicator, value, earlier)
+        behind = ctx.scoped("calls", **filters, **CALL_FILTERS.get(name, {}))
+        change = describe_change(indicator, value, earlier)
         made.append(
             Tile(indicator, indicator.format(value), *change, indicator.format(earlier), notes[name], behind)
         )
     return made
 
 
-def change_of(indicator: Indicator, value: float | None, earlier: float | None) -> tuple[str, str]:
+def describe_change(indicator: Indicator, value: float | None, earlier: float | None) -> tuple[str, str]:
     """The change in words, and whether it is for the better."""
     if value is None or earlier is None or (indicator.unit != "rate" and not earlier):
         return "", ""
@@ -77,14 +77,14 @@ def change_of(indicator: Indicator, value: float | None, earlier: float | None) 
     return f"{'↑' if size > 0 else '↓'} {amount}", tone
 
 
-def chart(
+def metric_chart(
     ctx: PageContext, timeline: Timeline, buckets: Sequence[Stats], metric: str, **filters: object
 ) -> Figure:
     def series(name: object, value: Callable[[Stats], float | None], colour: str, **query: object) -> Series:
         return Series(name, [value(bucket) if bucket.calls else None for bucket in buckets], colour, query)
 
     def line(name: str, colour: str) -> Series:
-        return series(labels.LEGEND[name], INDICATORS[name].value_in, colour, **BEHIND.get(name, {}))
+        return series(labels.LEGEND[name], INDICATORS[name].value_in, colour, **CALL_FILTERS.get(name, {}))
 
     def link(start_us: int, end_us: int, query: Mapping[str, object]) -> str:
         return ctx.scoped("calls", **ctx.during(start_us, end_us), **filters, **query)
@@ -132,7 +132,7 @@ def chart(
                 ),
             ]
         case _:
-            faults = BEHIND["success_rate_excluding_business"]
+            faults = CALL_FILTERS["success_rate_excluding_business"]
             shown = [
                 series(_("Failed"), lambda s: s.faults, charts.BAD, **faults),
                 series(

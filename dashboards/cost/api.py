@@ -1,5 +1,4 @@
 from operator import attrgetter, itemgetter
-from typing import Any
 
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
@@ -7,20 +6,14 @@ from rest_framework.fields import BooleanField, FloatField
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common import scope_query
+from dashboards.common import parameters
+from dashboards.common.serializers import ShareField
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, NullIfEmptyField
 from skillops.api.paging import Paging, computed_page, page_schema, validated
 from skillops.core import times
 from skillops.telemetry.queries import costs
 from skillops.telemetry.scope import Scope
-
-
-class ShareField(FloatField):
-    """A count that may hold shares, without the noise of adding them up."""
-
-    def to_representation(self, value: float) -> Any:
-        return round(value, 6)
 
 
 class CostSerializer(serializers.Serializer):
@@ -79,7 +72,7 @@ class Top(Paging):
 class CostView(ProjectView):
     @property
     def scope(self) -> Scope:
-        return scope_query.scope_of(self.request.query_params, self.project)
+        return parameters.scope_of(self.request.query_params, self.project)
 
     @property
     def top(self) -> int:
@@ -87,7 +80,7 @@ class CostView(ProjectView):
 
 
 class Summary(CostView):
-    @extend_schema(tags=["cost"], parameters=scope_query.PARAMETERS, responses=CostSummarySerializer)
+    @extend_schema(tags=["cost"], parameters=parameters.PARAMETERS, responses=CostSummarySerializer)
     def get(self, request: Request) -> Response:
         """What all model calls cost. Every breakdown adds up to this."""
         scope = self.scope
@@ -98,7 +91,7 @@ class Summary(CostView):
 
 class BySkill(CostView):
     @extend_schema(
-        tags=["cost"], parameters=[*scope_query.PARAMETERS, Top], responses=page_schema(SkillCostSerializer)
+        tags=["cost"], parameters=[*parameters.PARAMETERS, Top], responses=page_schema(SkillCostSerializer)
     )
     def get(self, request: Request) -> Response:
         """Cost by skill, the dearest first."""
@@ -112,7 +105,7 @@ class BySkill(CostView):
 
 class ByModel(CostView):
     @extend_schema(
-        tags=["cost"], parameters=[*scope_query.PARAMETERS, Top], responses=page_schema(ModelCostSerializer)
+        tags=["cost"], parameters=[*parameters.PARAMETERS, Top], responses=page_schema(ModelCostSerializer)
     )
     def get(self, request: Request) -> Response:
         """Cost by model, the dearest first."""
@@ -126,7 +119,7 @@ class ByModel(CostView):
 
 class ByUser(CostView):
     @extend_schema(
-        tags=["cost"], parameters=[*scope_query.PARAMETERS, Top], responses=page_schema(UserCostSerializer)
+        tags=["cost"], parameters=[*parameters.PARAMETERS, Top], responses=page_schema(UserCostSerializer)
     )
     def get(self, request: Request) -> Response:
         """Cost by user, the dearest first."""
@@ -137,7 +130,7 @@ class ByUser(CostView):
 
 class ByDay(CostView):
     @extend_schema(
-        tags=["cost"], parameters=[*scope_query.PARAMETERS, Paging], responses=page_schema(DayCostSerializer)
+        tags=["cost"], parameters=[*parameters.PARAMETERS, Paging], responses=page_schema(DayCostSerializer)
     )
     def get(self, request: Request) -> Response:
         """Cost by day in the project's time zone, the first and last cut to the period."""

@@ -43,7 +43,7 @@ def cost(ctx: PageContext) -> HttpResponse:
     scope, models = ctx.scope, costs.breakdown("model", ctx.scope)
     total = costs.combine(line.spending for line in models)
     if not total.total.model_calls:
-        return ctx.render("cost/page.html", filters=filter_bar.bar(ctx))
+        return ctx.render("cost/page.html", filters=filter_bar.build(ctx))
     length, zone = scope.end_us - scope.start_us, ctx.project.zone
     days = costs.DailyTimeline(scope, zone)
     daily = costs.by_bucket(days) if length <= costs.MAX_DAYS * DAY else []
@@ -52,9 +52,9 @@ def cost(ctx: PageContext) -> HttpResponse:
     top_models = costs.keep_top(models, _top(ctx, "model"))
     return ctx.render(
         "cost/page.html",
-        filters=filter_bar.bar(ctx),
+        filters=filter_bar.build(ctx),
         total=Row(_("Total"), total, calls=_calls(ctx)),
-        change=tiles.change_of(
+        change=tiles.describe_change(
             INDICATORS["total_cost_usd"], total.total.cost_usd, costs.total(scope.previous).total.cost_usd
         ),
         purposes=_purposes(total),

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from django.utils.translation import gettext_lazy as _
 
-from dashboards.common.pages import CARRIED, PageContext
+from dashboards.common.pages import SHARED_PARAMETERS, PageContext
 from skillops.core import times
 from skillops.registry import drift
 from skillops.registry.drift import Drift, Kind
@@ -44,7 +44,7 @@ def groups(ctx: PageContext) -> list[Group]:
 
 def adoption(ctx: PageContext, route: str = "registry-adopt") -> str:
     """A route that adopts, aimed at the traffic that this page shows."""
-    return ctx.api(route, **{name: ctx.request.GET.get(name) for name in CARRIED})
+    return ctx.api(route, **{name: ctx.request.GET.get(name) for name in SHARED_PARAMETERS})
 
 
 def _calls(ctx: PageContext, one: Drift) -> str:

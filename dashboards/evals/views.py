@@ -14,11 +14,11 @@ OUTCOMES = 50
 
 @page("review")
 def evals(ctx: PageContext) -> HttpResponse:
-    shown, following = ctx.paged(runs.for_project(ctx.project), RUNS)
+    shown, next_cursor = ctx.paged(runs.for_project(ctx.project), RUNS)
     return ctx.render(
         "evals/list.html",
         page=shown,
-        following=following,
+        next_cursor=next_cursor,
         running=any(not run.is_finished for run in shown),
         cases=ctx.project.cases.count(),
         router=routers.current(ctx.project),
@@ -34,12 +34,12 @@ def run(ctx: PageContext, run_id: int) -> HttpResponse:
         return ctx.render("evals/summary.html", run=found)
     counts = dict(found.outcomes.values_list("kind").annotate(Count("id")).order_by())
     outcomes, kind = found.outcomes.select_related("case"), query.get("kind")
-    shown, following = ctx.paged(outcomes.filter(kind=kind) if kind in counts else outcomes, OUTCOMES)
+    shown, next_cursor = ctx.paged(outcomes.filter(kind=kind) if kind in counts else outcomes, OUTCOMES)
     return ctx.render(
         "evals/run.html",
         run=found,
         page=shown,
-        following=following,
+        next_cursor=next_cursor,
         kinds=[(value, label, counts[value]) for value, label in Outcome.Kind.choices if value in counts],
         kind=kind if kind in counts else "",
         overrides=found.overrides.select_related("by"),

@@ -7,12 +7,13 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common import scope_query
+from dashboards.common import parameters
 from dashboards.common.call_query import choice
+from dashboards.common.serializers import CallFindingSerializer
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.fields import InstantField, NullIfEmptyField
+from skillops.api.fields import InstantField
 from skillops.api.paging import Paging, computed_page, page, page_schema, validated
 from skillops.core import ids
 from skillops.findings import configuration, queries
@@ -21,7 +22,7 @@ from skillops.findings.queries import FindingFilter
 
 MUTED = {"false": False, "true": True, "any": None}
 PARAMETERS: list[Any] = [
-    *scope_query.PARAMETERS,
+    *parameters.PARAMETERS,
     OpenApiParameter("kind", str, many=True, enum=Kind.values),
     OpenApiParameter("trace_id", str),
     OpenApiParameter("session_id", str),
@@ -33,25 +34,12 @@ PARAMETERS: list[Any] = [
 def question_of(query: QueryDict, project: Project) -> FindingFilter:
     return queries.build_filter(
         project,
-        scope_query.scope_of(query, project),
+        parameters.scope_of(query, project),
         kinds=[choice("kind", kind, Kind.values) for kind in query.getlist("kind") if kind],
         muted=MUTED[choice("muted", query.get("muted") or "false", MUTED)],
         trace_id=ids.canonical(query.get("trace_id", "")),
         session_id=query.get("session_id", ""),
     )
-
-
-class CallFindingSerializer(serializers.Serializer):
-    kind = serializers.CharField(help_text=", ".join(Kind.values))
-    trace_id = serializers.CharField()
-    span_id = serializers.CharField()
-    session_id = NullIfEmptyField()
-    skill = serializers.CharField()
-    version = NullIfEmptyField()
-    start_time = InstantField(source="start_us")
-    message = serializers.CharField(help_text="In the language of `Accept-Language`.")
-    figures = serializers.DictField(help_text="What the message is made from.")
-    muted = serializers.BooleanField()
 
 
 class FindingCountSerializer(serializers.Serializer):
@@ -84,8 +72,8 @@ class Findings(ProjectView):
     def get(self, request: Request) -> Response:
         """The findings that match every filter given, newest first."""
         query = request.query_params
-        found, following = queries.page(question_of(query, self.project), **validated(Paging, query))
-        return Response({"results": CallFindingSerializer(found, many=True).data, "next": following})
+        found, next_cursor = queries.page(question_of(query, self.project), **validated(Paging, query))
+        return Response({"results": CallFindingSerializer(found, many=True).data, "next": next_cursor})
 
 
 class Counts(ProjectView):

@@ -21,9 +21,9 @@ PAIRS = 12
 @page("findings")
 def listing(ctx: PageContext) -> HttpResponse:
     asked = question_of(ctx.request.GET, ctx.project)
-    bar = parallel.start(filter_bar.bar, ctx)
+    bar = parallel.start(filter_bar.build, ctx)
     counting = parallel.start(queries.counts, replace(asked, kinds=Kind.values, muted=None))
-    found, following = queries.page(asked, limit=ROWS, cursor=ctx.request.GET.get("cursor", ""))
+    found, next_cursor = queries.page(asked, limit=ROWS, cursor=ctx.request.GET.get("cursor", ""))
     counts = counting.result()
     shown = [count for count in counts if asked.muted in (None, count.muted)]
     by_kind = Counter[str]()
@@ -34,7 +34,7 @@ def listing(ctx: PageContext) -> HttpResponse:
         "findings/page.html",
         filters=bar.result(),
         found=found,
-        following=following,
+        next_cursor=next_cursor,
         total=by_kind.total(),
         kinds=[(kind, label, kinds.tone(kind), by_kind[kind]) for kind, label in Kind.choices],
         pairs=_labelled(pairs if ctx.request.GET.get("all") else pairs[:PAIRS]),

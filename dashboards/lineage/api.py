@@ -8,7 +8,7 @@ from rest_framework.fields import CharField, FloatField, IntegerField
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common import scope_query
+from dashboards.common import parameters
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, NullIfEmptyField
 from skillops.api.paging import Paging, computed_page, page_schema, validated
@@ -16,7 +16,7 @@ from skillops.telemetry.queries import lineage, traces
 from skillops.telemetry.queries.lineage import Edge, Graph
 from skillops.telemetry.queries.metrics import Stats
 
-SCOPE = [parameter for parameter in scope_query.PARAMETERS if parameter.name != "skill"]
+SCOPE = [parameter for parameter in parameters.PARAMETERS if parameter.name != "skill"]
 KIND = OpenApiParameter("kind", str, many=True, enum=lineage.KINDS, description="Default: all three.")
 
 
@@ -129,7 +129,7 @@ class Lineage(ProjectView):
     @extend_schema(tags=["lineage"], parameters=[*SCOPE, *NARROWING], responses=LineageSerializer)
     def get(self, request: Request) -> Response:
         """Every skill and edge of the period, the busiest first."""
-        return _graph(request, lineage.graph(scope_query.scope_of(request.query_params, self.project)))
+        return _graph(request, lineage.graph(parameters.scope_of(request.query_params, self.project)))
 
 
 class TraceLineage(ProjectView):
@@ -143,7 +143,7 @@ class SkillLineage(ProjectView):
     @extend_schema(tags=["lineage"], parameters=SCOPE, responses=NeighbourhoodSerializer)
     def get(self, request: Request, name: str) -> Response:
         """What is above and below a skill, where its failures start, and whom they reach."""
-        around = lineage.graph(scope_query.scope_of(request.query_params, self.project)).neighbourhood(name)
+        around = lineage.graph(parameters.scope_of(request.query_params, self.project)).neighbourhood(name)
         return Response(
             {
                 **_node(name, around.stats),
@@ -163,6 +163,6 @@ class EdgeExamples(ProjectView):
     )
     def get(self, request: Request) -> Response:
         """An edge's latest failed calls and its latest others: up to five of each, one a trace."""
-        scope = scope_query.scope_of(request.query_params, self.project)
+        scope = parameters.scope_of(request.query_params, self.project)
         found = lineage.examples(scope, **validated(EdgeQuery, request.query_params))
         return computed_page(request, found, EdgeExampleSerializer, attrgetter("trace_id", "span_id"))

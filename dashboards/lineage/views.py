@@ -5,9 +5,8 @@ from typing import Any
 
 from django.http import HttpResponse
 
-from dashboards.common import filter_bar
+from dashboards.common import filter_bar, lineage_graph
 from dashboards.common.pages import PageContext, page
-from dashboards.lineage import drawing
 from skillops.storage.clickhouse import parallel
 from skillops.telemetry.queries import lineage
 from skillops.telemetry.queries.lineage import Edge, Graph, Neighbourhood
@@ -21,8 +20,8 @@ SET_ASIDE = 60
 def graph_page(ctx: PageContext) -> HttpResponse:
     query = ctx.request.GET
     ctx.scope = ctx.scope.replace(skill=None)  # here `skill` selects, and does not filter
-    hidden = drawing.hidden_kinds(query)
-    bar = parallel.start(filter_bar.bar, ctx)
+    hidden = lineage_graph.hidden_kinds(query)
+    bar = parallel.start(filter_bar.build, ctx)
     graph = lineage.graph(ctx.scope)
     edges = [edge for edge in graph.edges if edge.kind not in hidden]
     search = query.get("q", "").strip()
@@ -32,15 +31,15 @@ def graph_page(ctx: PageContext) -> HttpResponse:
     named = tuple(query.get(name, "") for name in ("source", "target", "kind"))
     edge = next((edge for edge in graph.edges if edge[:3] == named), None) if any(named) else None
 
-    limits = drawing.MORE if query.get("more") else drawing.USUAL
-    drawn = drawing.strongest(edges, limits)
+    limits = lineage_graph.MORE if query.get("more") else lineage_graph.USUAL
+    drawn = lineage_graph.strongest(edges, limits)
     near = _near(around, edges) if around else []
     # A skill that the whole graph has no room for is shown among its neighbours.
-    forced = around is not None and skill not in drawing.ends(drawn)
+    forced = around is not None and skill not in lineage_graph.ends(drawn)
     focused = around is not None and (forced or bool(query.get("focus")))
     if focused:
-        drawn = drawing.strongest(near, limits)
-    skills, connected = drawing.ends(drawn) | ({skill} if around else set()), drawing.ends(edges)
+        drawn = lineage_graph.strongest(near, limits)
+    skills, connected = lineage_graph.ends(drawn) | ({skill} if around else set()), lineage_graph.ends(edges)
 
     def link(**selection: object) -> str:
         return ctx.scoped("lineage", **{"hide": hidden, "more": query.get("more")} | selection)
@@ -63,7 +62,7 @@ def graph_page(ctx: PageContext) -> HttpResponse:
         found = sorted((e for e in found if e.kind not in hidden), key=lambda e: e.kind == "then")
         shown = found if query.get("all") else found[:LISTED]
         rows = [
-            (e, drawing.KINDS[e.kind], getattr(e, end), skill_link(getattr(e, end)), edge_link(e))
+            (e, lineage_graph.KINDS[e.kind], getattr(e, end), skill_link(getattr(e, end)), edge_link(e))
             for e in shown
         ]
         return {"rows": rows, "left": len(found) - len(shown)}
@@ -92,10 +91,10 @@ def graph_page(ctx: PageContext) -> HttpResponse:
         filters=bar.result(),
         graph=graph,
         names=sorted(graph.nodes),
-        drawing=drawing.draw(
+        drawing=lineage_graph.draw(
             graph, skills, drawn, skill_link=skill_link, edge_link=edge_link, selected=edge or skill, lit=lit
         ),
-        switches=drawing.switches(graph, hidden),
+        switches=lineage_graph.switches(graph, hidden),
         edge_total=len(near if focused else edges),
         around=around,
         edge=edge,
@@ -140,7 +139,7 @@ def _near(around: Neighbourhood, edges: Sequence[Edge]) -> list[Edge]:
 def _edge_panel(ctx: PageContext, edge: Edge) -> dict[str, Any]:
     found = lineage.examples(ctx.scope, source=edge.source, target=edge.target, kind=edge.kind)
     return {
-        "edge_label": drawing.KINDS[edge.kind],
+        "edge_label": lineage_graph.KINDS[edge.kind],
         "edge_calls": ctx.scoped("calls", skill=edge.target, **{EDGE_SOURCES[edge.kind]: edge.source}),
         "examples": [(each, ctx.link("trace", each.trace_id, span=each.span_id)) for each in found],
     }

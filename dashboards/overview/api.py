@@ -6,7 +6,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common import scope_query
+from dashboards.common import parameters
 from dashboards.common.serializers import MetricsSerializer
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField
@@ -26,12 +26,12 @@ class SkillMetricsSerializer(MetricsSerializer):
 class SkillMetrics(ProjectView):
     @extend_schema(
         tags=["metrics"],
-        parameters=[*scope_query.PARAMETERS, Paging],
+        parameters=[*parameters.PARAMETERS, Paging],
         responses=page_schema(SkillMetricsSerializer),
     )
     def get(self, request: Request) -> Response:
         """Each skill's metrics over the period, the most called first."""
-        skills = metrics.by_skill(scope_query.scope_of(request.query_params, self.project))
+        skills = metrics.by_skill(parameters.scope_of(request.query_params, self.project))
         ranked = sorted(skills.items(), key=lambda item: (-item[1].calls, item[0]))
         return computed_page(request, ranked, SkillMetricsSerializer, itemgetter(0))
 
@@ -42,10 +42,10 @@ class SummarySerializer(serializers.Serializer):
 
 
 class Summary(ProjectView):
-    @extend_schema(tags=["metrics"], parameters=scope_query.PARAMETERS, responses=SummarySerializer)
+    @extend_schema(tags=["metrics"], parameters=parameters.PARAMETERS, responses=SummarySerializer)
     def get(self, request: Request) -> Response:
         """The metrics of all matching calls together."""
-        scope = scope_query.scope_of(request.query_params, self.project)
+        scope = parameters.scope_of(request.query_params, self.project)
         totals = {"current": metrics.total(scope), "previous": metrics.total(scope.previous)}
         return Response(SummarySerializer(totals).data)
 
@@ -59,13 +59,13 @@ class BucketSerializer(serializers.Serializer):
 class Series(ProjectView):
     @extend_schema(
         tags=["metrics"],
-        parameters=[*scope_query.PARAMETERS, Paging],
+        parameters=[*parameters.PARAMETERS, Paging],
         responses=page_schema(BucketSerializer),
     )
     def get(self, request: Request) -> Response:
         """The metrics over time, in buckets that follow the project's clock."""
         timeline = Timeline(
-            scope_query.scope_of(request.query_params, self.project), self.project.zone, max_buckets=99
+            parameters.scope_of(request.query_params, self.project), self.project.zone, max_buckets=99
         )
         buckets = [
             {"start_time": start, "end_time": end, "metrics": stats}
@@ -88,10 +88,10 @@ class WorseningSerializer(serializers.Serializer):
 class Attention(ProjectView):
     @extend_schema(
         tags=["metrics"],
-        parameters=[*scope_query.PARAMETERS, Paging],
+        parameters=[*parameters.PARAMETERS, Paging],
         responses=page_schema(WorseningSerializer),
     )
     def get(self, request: Request) -> Response:
         """The skills that got worse by more than chance explains."""
-        survey = Overview(scope_query.scope_of(request.query_params, self.project), self.project.zone)
+        survey = Overview(parameters.scope_of(request.query_params, self.project), self.project.zone)
         return computed_page(request, survey.regressions, WorseningSerializer, attrgetter("skill", "metric"))

@@ -1,13 +1,15 @@
 """Every skill over a period: what changed, what needs attention, and one row each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
 from django.http import HttpResponse
+from django.utils.safestring import SafeString, mark_safe
 from django.utils.translation import gettext_lazy as _
 
-from dashboards.common import annotations, filter_bar, sparklines, tiles
+from dashboards.common import filter_bar, release_markers, tiles
 from dashboards.common.pages import PageContext, page
 from dashboards.setup import missing_fields, views
 from skillops.core import formatting
@@ -19,6 +21,28 @@ from skillops.telemetry.queries.indicators import INDICATORS
 from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.queries.overview import Overview
 from skillops.telemetry.scope import Scope
+
+SPARKLINE_HEIGHT = 22
+
+
+def _sparkline(buckets: Sequence[Stats]) -> SafeString:
+    """Calls as bars, with the failures that are not business ones in red at their foot."""
+    peak = max((bucket.calls for bucket in buckets), default=0) or 1
+
+    def bars(counts: Sequence[int]) -> str:
+        return "".join(
+            f"M{x} {SPARKLINE_HEIGHT}h.8v-{max(0.6, SPARKLINE_HEIGHT * n / peak):.1f}h-.8z"
+            for x, n in enumerate(counts)
+            if n
+        )
+
+    return mark_safe(  # holds numbers only
+        f'<svg class="spark" width="120" height="{SPARKLINE_HEIGHT}" viewBox="0 0 {len(buckets)} {SPARKLINE_HEIGHT}"'
+        ' preserveAspectRatio="none" aria-hidden="true">'
+        f'<path class="calls" d="{bars([bucket.calls for bucket in buckets])}"/>'
+        f'<path class="faults" d="{bars([bucket.faults for bucket in buckets])}"/></svg>'
+    )
+
 
 ROWS = 100
 COLUMNS = {
@@ -35,7 +59,7 @@ COLUMNS = {
 }
 
 # Encoded once, since the table holds a thousand links.
-BEHIND = {name: f"&{urlencode(query, doseq=True)}" for name, query in tiles.BEHIND.items()}
+BEHIND = {name: f"&{urlencode(query, doseq=True)}" for name, query in tiles.CALL_FILTERS.items()}
 
 
 @dataclass
@@ -48,7 +72,7 @@ class Row:
 
 @page("overview")
 def overview(ctx: PageContext) -> HttpResponse:
-    bar = parallel.start(filter_bar.bar, ctx)
+    bar = parallel.start(filter_bar.build, ctx)
     survey = Overview(ctx.scope, ctx.project.zone)
     if not survey.current:
         return _nothing(ctx, bar.result())
@@ -63,13 +87,15 @@ def overview(ctx: PageContext) -> HttpResponse:
         else survey.totals()
     )
     now, before = metrics.combine(survey.current.values()), metrics.combine(survey.previous.values())
-    figure = tiles.chart(ctx, survey.timeline, buckets, metric)
+    figure = tiles.metric_chart(ctx, survey.timeline, buckets, metric)
     return ctx.render(
         "overview/page.html",
         filters=bar.result(),
         metric=metric,
-        tiles=tiles.tiles(ctx, now, before),
-        figure=annotations.drawn(figure, annotations.of(ctx.project, survey.timeline)),
+        tiles=tiles.build(ctx, now, before),
+        figure=release_markers.add_to_figure(
+            figure, release_markers.for_timeline(ctx.project, survey.timeline)
+        ),
         attention=_attention(ctx, survey),
         unwatched=survey.unmonitored_environments,
         columns=[(name, label) for name, (label, _show) in COLUMNS.items()],
@@ -114,7 +140,7 @@ def _rows(ctx: PageContext, survey: Overview, skills: list[str]) -> list[Row]:
             )
             for name, (_label, show) in COLUMNS.items()
         ]
-        rows.append(Row(skill, stats, sparklines.volume(survey.buckets.get(skill, ())), cells))
+        rows.append(Row(skill, stats, _sparkline(survey.buckets.get(skill, ())), cells))
     return rows
 
 
@@ -135,7 +161,7 @@ def _attention(ctx: PageContext, survey: Overview) -> list[dict[str, Any]]:
                 else _("Success rate"),
                 "before": indicator.format(item.before),
                 "after": indicator.format(item.after),
-                "link": ctx.scoped("calls", skill=item.skill, **during, **tiles.BEHIND[item.metric]),
+                "link": ctx.scoped("calls", skill=item.skill, **during, **tiles.CALL_FILTERS[item.metric]),
             }
         )
     return list(entries.values())

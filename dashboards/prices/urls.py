@@ -1,6 +1,6 @@
 from django.urls import path
 
-from dashboards.prices import api, reprocessing_api, views
+from dashboards.prices import api, views
 
 project_pages = [
     path("settings/prices", views.prices, name="prices"),
@@ -8,8 +8,8 @@ project_pages = [
 ]
 api_routes = [
     path("models", api.Models.as_view(), name="models"),
-    path("resettlements", reprocessing_api.Resettlements.as_view(), name="resettlements"),
-    path("resettlements/<int:job_id>", reprocessing_api.ResettlementDetail.as_view(), name="resettlement"),
+    path("resettlements", api.Resettlements.as_view(), name="resettlements"),
+    path("resettlements/<int:job_id>", api.ResettlementDetail.as_view(), name="resettlement"),
     path("prices", api.Prices.as_view(), name="prices"),
     path("prices/<path:model>", api.PriceDetail.as_view(), name="price"),
     path("error-rules", api.ErrorRules.as_view(), name="error-rules"),

@@ -8,8 +8,7 @@ from django.http import HttpResponse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from dashboards.audit import views
-from dashboards.common import filter_bar
+from dashboards.common import audit_rows, filter_bar
 from dashboards.common import tiles as headline
 from dashboards.common.pages import PageContext, page
 from dashboards.drift import views as registry_drift
@@ -96,10 +95,10 @@ def _schemas(behaviour: Behaviour) -> list[dict[str, Any]]:
 def _health(ctx: PageContext, name: str) -> dict[str, Any]:
     scope = ctx.scope.replace(skill=name)
     try:
-        bar = parallel.start(filter_bar.bar, ctx, skill=name, without=("version",))
+        bar = parallel.start(filter_bar.build, ctx, skill=name, without=("version",))
         before = parallel.start(metrics.total, scope.previous, metrics.HEADLINE_COUNTS)
         now = metrics.total(scope, metrics.HEADLINE_COUNTS)
-        tiles = headline.tiles(ctx, now, before.result(), skill=name) if now.calls else []
+        tiles = headline.build(ctx, now, before.result(), skill=name) if now.calls else []
         return {"filters": bar.result(), "tiles": tiles}
     except Unavailable:
         return {"no_health": True}
@@ -127,8 +126,8 @@ def _history(ctx: PageContext, skill: Skill) -> dict[str, Any]:
         entries = entries.filter(id__lt=int(cursor))
     found = list(entries[: HISTORY + 1])
     return {
-        "history": [views.row(ctx, one) for one in found[:HISTORY]],
-        "following": found[HISTORY - 1].id if len(found) > HISTORY else None,
+        "history": [audit_rows.build_row(ctx, one) for one in found[:HISTORY]],
+        "next_cursor": found[HISTORY - 1].id if len(found) > HISTORY else None,
     }
 
 

@@ -7,7 +7,7 @@ from django.http import HttpResponse, QueryDict
 
 from dashboards.common import filter_bar, tiles
 from dashboards.common.pages import PageContext, page
-from dashboards.common.scope_query import NONE
+from dashboards.common.parameters import NONE
 from dashboards.drift import views as drift
 from dashboards.overview import views
 from skillops.accounts import addresses
@@ -75,7 +75,7 @@ def registry(ctx: PageContext) -> HttpResponse:
 def _traffic(ctx: PageContext) -> tuple[dict[str, Stats], dict[str, Any]]:
     try:
         health = parallel.start(metrics.by_skill, ctx.scope, metrics.HEADLINE_COUNTS)
-        bar = parallel.start(filter_bar.bar, ctx, without=("version",))
+        bar = parallel.start(filter_bar.build, ctx, without=("version",))
         groups = drift.groups(ctx)
         found = sum(group.total for group in groups)
         return health.result(), {"filters": bar.result(), "drift": groups, "drift_count": found}
@@ -93,7 +93,7 @@ def _row(ctx: PageContext, entry: SkillEntry, stats: Stats | None) -> Row:
     cells = [
         (
             show(getattr(stats, name)),
-            ctx.scoped("calls", skill=entry.skill.name, **tiles.BEHIND.get(name, {})),
+            ctx.scoped("calls", skill=entry.skill.name, **tiles.CALL_FILTERS.get(name, {})),
         )
         for name, (_label, show) in HEALTH.items()
         if stats

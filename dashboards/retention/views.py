@@ -44,13 +44,13 @@ def progress(ctx: PageContext) -> HttpResponse:
 
 def _progress(ctx: PageContext) -> dict[str, Any]:
     policy = policies.get(ctx.project)
-    jobs, following = ctx.paged(erasures.for_project(ctx.project), ROWS)
+    jobs, next_cursor = ctx.paged(erasures.for_project(ctx.project), ROWS)
     return {
         "policy": policy,
         "traces_before_us": policy.closed_hour * HOUR,
         "rollups_before_us": policy.rollups_closed_hour * HOUR,
         "jobs": jobs,
-        "following": following,
+        "next_cursor": next_cursor,
         "erasing": any(job.finished_at is None for job in jobs),
         "steps": len(Erasure.State) - 1,
     }

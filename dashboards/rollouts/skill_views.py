@@ -47,7 +47,7 @@ def rollout(ctx: PageContext, name: str) -> HttpResponse:
     versions = [label for label in reversed(risks) if label != release.stable]
     wanted = query.get("version", "")
     sizes = {INTERNAL_GROUP: 0} | {one.name: len(one.members) for one in ctx.project.user_groups.all()}
-    events, following = ctx.paged(skill.events.select_related("entry").order_by("-id"), EVENTS)
+    events, next_cursor = ctx.paged(skill.events.select_related("entry").order_by("-id"), EVENTS)
     draft = controls.draft(release, versions, wanted) if versions else None
     waiting = list(change_requests.in_project(ctx.project).filter(state=Change.State.PENDING))
     own = [change for change in waiting if change.skill_id == skill.pk]
@@ -80,7 +80,7 @@ def rollout(ctx: PageContext, name: str) -> HttpResponse:
             if change.skill_id == skill.pk or (release.candidate and change.group in release.named_groups)
         ],
         events=events,
-        following=following,
+        next_cursor=next_cursor,
     )
 
 

@@ -1,7 +1,7 @@
 from django.urls import path
 
-from dashboards.search import views
+from dashboards.traces import search_views
 
 project_pages = [
-    path("find", views.find, name="search"),
+    path("find", search_views.find, name="search"),
 ]

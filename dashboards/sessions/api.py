@@ -4,7 +4,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common import call_query, scope_query
+from dashboards.common import call_query, parameters
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, NullIfEmptyField
 from skillops.api.paging import Paging, page_schema, validated
@@ -64,7 +64,7 @@ class TurnQuery(Paging):
 
 
 TRACE_FILTERS = [
-    *(parameter for parameter in scope_query.PARAMETERS if parameter.name not in ("skill", "version")),
+    *(parameter for parameter in parameters.PARAMETERS if parameter.name not in ("skill", "version")),
     OpenApiParameter(
         "q",
         str,
@@ -99,7 +99,7 @@ class Turns(ProjectView):
         given = request.query_params
         query = validated(TurnQuery, given)
         paging = {name: query.pop(name) for name in ("limit", "cursor")}
-        scope = scope_query.scope_of(given, self.project)
+        scope = parameters.scope_of(given, self.project)
         if query and not any(given.get(name) for name in ("period", "from", "to")):
             scope = scope.replace(start_us=0, end_us=periods.LATEST_US)
         known = call_query.CHOICES["status"]
@@ -120,10 +120,10 @@ class Sessions(ProjectView):
     )
     def get(self, request: Request) -> Response:
         """A user's part in each of their sessions, the last to start first."""
-        found, following = sessions.user_sessions(
+        found, next_cursor = sessions.user_sessions(
             self.project.id, **validated(SessionQuery, request.query_params)
         )
-        return Response({"results": SessionSerializer(found, many=True).data, "next": following})
+        return Response({"results": SessionSerializer(found, many=True).data, "next": next_cursor})
 
 
 class SessionDetail(ProjectView):

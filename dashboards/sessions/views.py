@@ -17,13 +17,13 @@ STEPS_A_TURN = 12
 def session(ctx: PageContext, session_id: str = "") -> HttpResponse:
     query, project_id = ctx.request.GET, ctx.project.id
     totals = sessions.totals(project_id, "session_id", session_id or query.get("id", ""))
-    turns, following = _turns(ctx, session_id=totals.id)
+    turns, next_cursor = _turns(ctx, session_id=totals.id)
     steps = sessions.first_calls(project_id, turns, STEPS_A_TURN)
     return ctx.render(
         "sessions/session.html",
         totals=totals,
         turns=[(turn, steps[turn.trace_id], turn.calls - len(steps[turn.trace_id])) for turn in turns],
-        following=following,
+        next_cursor=next_cursor,
         **_links(ctx, totals, session_id=totals.id),
     )
 
@@ -33,7 +33,7 @@ def user(ctx: PageContext, user_id: str = "") -> HttpResponse:
     query, project_id = ctx.request.GET, ctx.project.id
     totals = sessions.totals(project_id, "user_id", user_id or query.get("id", ""))
     by_session, cursor = query.get("view") == "sessions", query.get("cursor", "")
-    rows, following = (
+    rows, next_cursor = (
         sessions.user_sessions(project_id, totals.id, limit=ROWS, cursor=cursor)
         if by_session
         else _turns(ctx, user_id=totals.id)
@@ -43,7 +43,7 @@ def user(ctx: PageContext, user_id: str = "") -> HttpResponse:
         totals=totals,
         rows=rows,
         by_session=by_session,
-        following=following,
+        next_cursor=next_cursor,
         **_links(ctx, totals, user_id=totals.id),
     )
 

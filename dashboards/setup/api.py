@@ -5,7 +5,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common import scope_query
+from dashboards.common import parameters
 from dashboards.setup import missing_fields
 from skillops.api.access import ProjectView
 from skillops.api.paging import Paging, computed_page, page_schema
@@ -26,10 +26,10 @@ class CoverageSerializer(serializers.Serializer):
 class Coverage(ProjectView):
     @extend_schema(
         tags=["metrics"],
-        parameters=[*scope_query.PARAMETERS, Paging],
+        parameters=[*parameters.PARAMETERS, Paging],
         responses=page_schema(CoverageSerializer),
     )
     def get(self, request: Request) -> Response:
         """Which optional fields the period's calls carry."""
-        scope = scope_query.scope_of(request.query_params, self.project)
+        scope = parameters.scope_of(request.query_params, self.project)
         return computed_page(request, coverage.measure(scope), CoverageSerializer, attrgetter("field"))

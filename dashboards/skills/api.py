@@ -9,7 +9,7 @@ from rest_framework.fields import CharField, FloatField, IntegerField, ListField
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common import scope_query
+from dashboards.common import parameters
 from dashboards.common.serializers import MetricsSerializer
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, NullIfEmptyField
@@ -22,7 +22,7 @@ LATEST = 100
 
 def _lists(item: type[serializers.Serializer]) -> Any:
     return extend_schema(
-        tags=["metrics"], parameters=[*scope_query.PARAMETERS, Paging], responses=page_schema(item)
+        tags=["metrics"], parameters=[*parameters.PARAMETERS, Paging], responses=page_schema(item)
     )
 
 
@@ -35,7 +35,7 @@ class Versions(ProjectView):
     @_lists(VersionMetricsSerializer)
     def get(self, request: Request) -> Response:
         """Each version's metrics, the most called first."""
-        versions = metrics.by_version(scope_query.scope_of(request.query_params, self.project))
+        versions = metrics.by_version(parameters.scope_of(request.query_params, self.project))
         rows = [{"version": version, "metrics": stats} for version, stats in versions.items()]
         return computed_page(request, rows, VersionMetricsSerializer, itemgetter("version"))
 
@@ -50,7 +50,7 @@ class Latency(ProjectView):
     @_lists(LatencyBandSerializer)
     def get(self, request: Request) -> Response:
         """A histogram of durations, in bands of equal width on a log scale."""
-        stats = metrics.total(scope_query.scope_of(request.query_params, self.project))
+        stats = metrics.total(parameters.scope_of(request.query_params, self.project))
         return computed_page(
             request, latency.bands(stats.histogram), LatencyBandSerializer, attrgetter("up_to_ms")
         )
@@ -75,7 +75,7 @@ class LatestFailures(ProjectView):
     @_lists(FailedCallSerializer)
     def get(self, request: Request) -> Response:
         """The latest 100 failed calls, in brief."""
-        scope = scope_query.scope_of(request.query_params, self.project)
+        scope = parameters.scope_of(request.query_params, self.project)
         return computed_page(
             request,
             failed_calls.latest(scope, LATEST),
@@ -98,7 +98,7 @@ class ErrorGroups(ProjectView):
     @_lists(ErrorGroupSerializer)
     def get(self, request: Request) -> Response:
         """Failed calls by class and grouped message: the 1,000 most frequent."""
-        scope = scope_query.scope_of(request.query_params, self.project)
+        scope = parameters.scope_of(request.query_params, self.project)
         return computed_page(
             request,
             failed_calls.groups(scope),
@@ -116,7 +116,7 @@ class FailureOrigins(ProjectView):
     @_lists(FailureOriginSerializer)
     def get(self, request: Request) -> Response:
         """Failed calls by the nested skill in which the failure started."""
-        scope = scope_query.scope_of(request.query_params, self.project)
+        scope = parameters.scope_of(request.query_params, self.project)
         return computed_page(
             request, failed_calls.origins(scope), FailureOriginSerializer, attrgetter("failed_below")
         )

@@ -29,7 +29,7 @@ def figure(stats: Stats, link: Callable[[Band], str]) -> charts.Figure:
         "width": [0.88 * (end - start) for start, end in edges],
         "y": [band.calls for band in bands],
         "marker": {"color": charts.PALE},
-        "hovertext": [charts.label(_describe(band)) for band in bands],
+        "hovertext": [charts.escape_label(_describe(band)) for band in bands],
         "hovertemplate": "%{hovertext}<extra></extra>",
         "customdata": [link(band) for band in bands],
     }

@@ -8,10 +8,10 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext_lazy as _
 
-from dashboards.common import annotations, filter_bar, tiles
+from dashboards.common import filter_bar, release_markers, tiles
 from dashboards.common.charts import Figure
 from dashboards.common.pages import PageContext, page
-from dashboards.common.scope_query import NONE
+from dashboards.common.parameters import NONE
 from dashboards.skills import breakdowns, histogram
 from dashboards.skills.breakdowns import Behind
 from skillops.core import formatting
@@ -42,7 +42,7 @@ VERSION_COLUMNS = {
     "avg_result_bytes": (_("Result size"), formatting.size),
     "cost_per_call_usd": (_("Cost per call"), formatting.dollars),
 }
-BEHIND = tiles.BEHIND | {
+BEHIND = tiles.CALL_FILTERS | {
     "handoff_rate": {"next_action": "handoff"},
     "cost_per_call_usd": {"order": "costliest"},
 }
@@ -55,7 +55,7 @@ def skill(ctx: PageContext, name: str = "") -> HttpResponse:
         return redirect(ctx.scoped("overview"))
     scope = ctx.scope.replace(skill=name)
     timeline = Timeline(scope, ctx.project.zone, BUCKETS)
-    bar = parallel.start(filter_bar.bar, ctx, skill=name)
+    bar = parallel.start(filter_bar.build, ctx, skill=name)
     before = parallel.start(metrics.total, scope.previous, metrics.HEADLINE_COUNTS)
     groups = parallel.start(failed_calls.groups, scope, _most_groups(ctx))
     latest = parallel.start(failed_calls.latest, scope, LATEST)
@@ -69,7 +69,7 @@ def skill(ctx: PageContext, name: str = "") -> HttpResponse:
         "skills/page.html",
         **frame,
         stats=now,
-        tiles=tiles.tiles(ctx, now, before.result(), skill=name),
+        tiles=tiles.build(ctx, now, before.result(), skill=name),
         charts=_charts(ctx, timeline, profile.buckets),
         histogram=now.timed and histogram.figure(now, partial(_band_link, behind)),
         outcomes=breakdowns.outcomes(now, behind),
@@ -91,9 +91,11 @@ def _last_called(ctx: PageContext, name: str) -> dict[str, Any]:
 
 
 def _charts(ctx: PageContext, timeline: Timeline, buckets: list[Stats]) -> list[tuple[object, Figure]]:
-    chart = partial(tiles.chart, ctx, timeline, buckets, skill=timeline.scope.skill)
-    changes = annotations.of(ctx.project, timeline)
-    return [(title, annotations.drawn(chart(metric), changes)) for metric, title in CHARTS.items()]
+    chart = partial(tiles.metric_chart, ctx, timeline, buckets, skill=timeline.scope.skill)
+    changes = release_markers.for_timeline(ctx.project, timeline)
+    return [
+        (title, release_markers.add_to_figure(chart(metric), changes)) for metric, title in CHARTS.items()
+    ]
 
 
 def _band_link(behind: Behind, band: Band) -> str:

@@ -185,6 +185,6 @@ class Suspects(ProjectView):
             rows = rows.filter(start_us__gte=window[0], start_us__lt=window[1])
         if given.get("skill"):
             rows = rows.filter(skill=given["skill"])
-        found, following = keyset_page(rows, limit=paging["limit"], cursor=cursor)
-        following = cursors.encode("suspects", [scan.pk, following]) if scan and following else None
-        return Response(SuspectListSerializer({"results": found, "next": following, "scan": scan}).data)
+        found, next_cursor = keyset_page(rows, limit=paging["limit"], cursor=cursor)
+        next_cursor = cursors.encode("suspects", [scan.pk, next_cursor]) if scan and next_cursor else None
+        return Response(SuspectListSerializer({"results": found, "next": next_cursor, "scan": scan}).data)

@@ -5,8 +5,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common.serializers import CallSerializer, SpanSerializer
-from dashboards.findings.api import CallFindingSerializer
+from dashboards.common.serializers import CallFindingSerializer, CallSerializer, SpanSerializer
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField
 from skillops.api.paging import Paging, computed_page, page_schema

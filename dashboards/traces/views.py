@@ -5,16 +5,44 @@ from typing import Any
 from django.core.paginator import Paginator
 from django.http import HttpResponse
 
+from dashboards.common import lineage_graph
 from dashboards.common.pages import PageContext, page
-from dashboards.search import views
-from dashboards.traces import graph, replay
+from dashboards.traces import replay, search_views
 from dashboards.traces.nodes import Nodes
 from dashboards.traces.panel import Panel
 from dashboards.traces.waterfall import Waterfall
 from skillops.core import ids
 from skillops.core.errors import NotFound
 from skillops.findings import queries
-from skillops.telemetry.queries import sessions, traces
+from skillops.telemetry.queries import lineage, sessions, traces
+from skillops.telemetry.queries.lineage import Edge
+from skillops.telemetry.queries.traces import Trace
+from skillops.telemetry.rollups.definitions import EDGE_SOURCES
+
+
+def _graph_context(ctx: PageContext, trace: Trace) -> dict[str, Any]:
+    hidden = lineage_graph.hidden_kinds(ctx.request.GET)
+    graph = lineage.trace_graph(trace.calls)
+    edges = [edge for edge in graph.edges if edge.kind not in hidden]
+    drawn = lineage_graph.strongest(edges, lineage_graph.MORE)
+    skills = lineage_graph.ends(drawn)
+    skills.update([name for name in graph.nodes if name not in skills][: lineage_graph.MORE[0] - len(skills)])
+    failed_first = sorted(trace.calls, key=lambda call: call.status != "failed")
+
+    def first_call(skill: str, column: str = "skill", value: str = "") -> str:
+        calls = (c for c in failed_first if c.skill == skill and getattr(c, column) == (value or skill))
+        return ctx.link("trace", trace.trace_id, span=next((call.span_id for call in calls), ""))
+
+    def edge_link(edge: Edge) -> str:
+        return first_call(edge.target, EDGE_SOURCES[edge.kind], edge.source)
+
+    return {
+        "graph": graph,
+        "drawing": lineage_graph.draw(graph, skills, drawn, skill_link=first_call, edge_link=edge_link),
+        "switches": lineage_graph.switches(graph, hidden),
+        "edge_total": len(edges),
+    }
+
 
 STEPS_A_PAGE = 100
 
@@ -32,7 +60,7 @@ def trace(ctx: PageContext, trace_id: str = "") -> HttpResponse:
     except NotFound:
         if "part" in query:
             raise
-        return views.nothing(ctx, trace_id, backlog, status=404)
+        return search_views.nothing(ctx, trace_id, backlog, status=404)
     findings = queries.for_trace(ctx.project, found)
     shown = [finding for finding in findings if not finding.muted]
     nodes = Nodes(found, shown)
@@ -55,7 +83,7 @@ def trace(ctx: PageContext, trace_id: str = "") -> HttpResponse:
         "settling": not found.summary or found.summary.span_count < len(nodes.by_id),
     }
     if query.get("view") == "graph":
-        return ctx.render("traces/graph.html", **context, **graph.context(ctx, found), graphing=True)
+        return ctx.render("traces/graph.html", **context, **_graph_context(ctx, found), graphing=True)
     return (
         _replay(ctx, found, nodes, context)
         if query.get("view") == "replay"

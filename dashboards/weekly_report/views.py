@@ -64,7 +64,8 @@ def _trend(ctx: PageContext, weeks: list[rate.Estimate]) -> charts.Figure | None
         "marker": {"size": 7},
         "error_y": {"array": above, "arrayminus": below, "color": charts.PALE, "width": 5},
         "hovertext": [
-            charts.label(f"{percent(one.rate)} ({percent(one.low)} – {percent(one.high)})") for one in weeks
+            charts.escape_label(f"{percent(one.rate)} ({percent(one.low)} – {percent(one.high)})")
+            for one in weeks
         ],
         "hovertemplate": "%{hovertext}<extra></extra>",
         "customdata": [ctx.link("report", week=one.week) for one in weeks],

@@ -76,7 +76,7 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
-    "dashboards.common.middleware.sign_in_as_a_whole_page",
+    "dashboards.common.middleware.redirect_htmx_to_sign_in",
     *ACCESS_MIDDLEWARE,
 ]
 ROOT_URLCONF = "skillops.urls"

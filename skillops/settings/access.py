@@ -61,6 +61,6 @@ TOKEN_RATE_LIMIT = count("SKILLOPS_TOKEN_RATE_LIMIT", 60_000)
 
 ACCESS_APPS: list[str] = []
 ACCESS_MIDDLEWARE = [
-    "dashboards.common.middleware.ExplainOutages",
+    "dashboards.common.middleware.OutageMiddleware",
     "skillops.accounts.sessions.sign_out_suspended",
 ]

@@ -5,7 +5,7 @@ import json
 import re
 from datetime import timedelta
 
-from dashboards.common import annotations
+from dashboards.common import release_markers
 from skillops import clock
 from skillops.core.times import DAY, to_us
 from skillops.telemetry.queries.timeline import Timeline
@@ -42,13 +42,15 @@ def test_a_bucket_has_one_mark_that_leads_to_its_rollout(admin, project, django_
     own = handles(admin.page("skills/s1", period="7d"))
     assert [[one["name"] for one in chart] for chart in own] == [[admin.url("rollouts/s1")]] * 3
     with django_assert_num_queries(1):
-        found = annotations.of(project, Timeline(Scope(project.pk, to_us(T0), to_us(T0) + DAY), project.zone))
+        found = release_markers.for_timeline(
+            project, Timeline(Scope(project.pk, to_us(T0), to_us(T0) + DAY), project.zone)
+        )
     assert [mark.rolled_back for mark in found] == [True]
 
 
 def test_hover_text_stays_text():
-    mark = annotations.Mark(
+    mark = release_markers.Marker(
         "2026-01-01", ['<a href="x">1</a>', "&lt;"], "/p/shop/rollouts", rolled_back=False
     )
-    [handle] = annotations.drawn({"layout": {"hoverlabel": {}}}, [mark])["layout"]["annotations"]
+    [handle] = release_markers.add_to_figure({"layout": {"hoverlabel": {}}}, [mark])["layout"]["annotations"]
     assert handle["hovertext"] == '&lt;a href="x"&gt;1&lt;/a&gt;<br>&amp;lt;'

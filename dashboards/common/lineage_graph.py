@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import pgettext_lazy
 from rich.cells import cell_len, set_cell_size
 
-from dashboards.lineage import graph_layout
+from dashboards.common import graph_layout
 from skillops.core import formatting
 from skillops.telemetry.queries import lineage
 from skillops.telemetry.queries.lineage import Edge, Graph

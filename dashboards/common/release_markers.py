@@ -21,14 +21,14 @@ LINES = 6
 
 
 @dataclass(frozen=True)
-class Mark:
+class Marker:
     x: str
     lines: list[str]
     path: str
     rolled_back: bool
 
 
-def of(project: Project, timeline: Timeline) -> list[Mark]:
+def for_timeline(project: Project, timeline: Timeline) -> list[Marker]:
     """One for each bucket with a change, in one query."""
     scope = timeline.scope
     events = Event.objects.filter(
@@ -45,7 +45,7 @@ def of(project: Project, timeline: Timeline) -> list[Mark]:
     return [_mark(project, start, found, named=not scope.skill) for start, found in sorted(buckets.items())]
 
 
-def _mark(project: Project, start_us: int, events: list[Event], *, named: bool) -> Mark:
+def _mark(project: Project, start_us: int, events: list[Event], *, named: bool) -> Marker:
     def at(event: Event) -> str:
         return event.at.astimezone(project.zone).strftime("%m-%d %H:%M")
 
@@ -62,10 +62,10 @@ def _mark(project: Project, start_us: int, events: list[Event], *, named: bool) 
     route = ("rollout", *names) if len(names) == 1 else ("rollouts",)
     path = addresses.page_path(project, *route)
     rolled_back = any(one.action == Action.ROLL_BACK for one in events)
-    return Mark(charts.wall_time(start_us, project.zone), lines, path, rolled_back)
+    return Marker(charts.wall_time(start_us, project.zone), lines, path, rolled_back)
 
 
-def drawn(figure: Figure, marks: Sequence[Mark]) -> Figure:
+def add_to_figure(figure: Figure, marks: Sequence[Marker]) -> Figure:
     """A faint line with a handle on top, whose `name` charts.js follows."""
     lines, handles = [], []
     for mark in marks:
@@ -77,7 +77,7 @@ def drawn(figure: Figure, marks: Sequence[Mark]) -> Figure:
                 **{"x": mark.x, "yref": "paper", "y": 1, "showarrow": False, "borderpad": 4},
                 "text": "▼",
                 "font": {"size": 10, "color": colour},
-                "hovertext": "<br>".join(map(charts.label, mark.lines)),
+                "hovertext": "<br>".join(map(charts.escape_label, mark.lines)),
                 "hoverlabel": figure["layout"]["hoverlabel"],
                 "name": mark.path,
             }

@@ -71,7 +71,7 @@ def _by_text(ctx: PageContext, text: str, backlog: Backlog | None) -> HttpRespon
         "search/results.html",
         wanted=text,
         rows=rows,
-        following=found.next_cursor,
+        next_cursor=found.next_cursor,
         stopped_at_us=found.stopped_at_us,
         backlog=backlog,
         # While there is nothing to read, the page can look again without disturbing anyone.
