@@ -1,4 +1,4 @@
-"""Where people reach this server, for links that are printed or sent."""
+"""Builds the server's URL and the paths of its pages, for links that are shown, printed or sent."""
 
 from urllib.parse import quote, urlencode
 
@@ -8,23 +8,24 @@ from django.urls import reverse
 
 from skillops.accounts.models import Project
 
-LAST_SERVED = "served-at"
+SERVED_URL_FILE = "served-at"
 
 
 def base_url() -> str:
+    """The public URL if one is set, or else the address on which `serve` last listened."""
     if settings.PUBLIC_URL:
         return settings.PUBLIC_URL
-    record = settings.DATA_DIR / LAST_SERVED
-    return record.read_text() if record.exists() else f"http://{settings.BIND}"
+    url_file = settings.DATA_DIR / SERVED_URL_FILE
+    return url_file.read_text() if url_file.exists() else f"http://{settings.BIND}"
 
 
 def base_url_for(request: HttpRequest) -> str:
-    """For what a visitor copies: the address that works for them, where no public one is set."""
+    """The public URL if one is set, or else the address by which this request reached the server."""
     return settings.PUBLIC_URL or f"{request.scheme}://{request.get_host()}"
 
 
 def save_served_url(url: str) -> None:
-    (settings.DATA_DIR / LAST_SERVED).write_text(url)
+    (settings.DATA_DIR / SERVED_URL_FILE).write_text(url)
 
 
 def route_path(route: str, /, *args: object, **query: object) -> str:
@@ -53,5 +54,5 @@ def page_url(project: Project, route: str, item_id: object = None, /, **query: o
 
 
 def _with_query(path: str, query: dict[str, object]) -> str:
-    given = {name: value for name, value in query.items() if value not in (None, "")}
-    return f"{path}?{urlencode(given, doseq=True)}" if given else path
+    present = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(present, doseq=True)}" if present else path

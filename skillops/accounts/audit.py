@@ -1,4 +1,4 @@
-"""The log of who changed what. Entries are never deleted, and only an erasure edits one."""
+"""The audit log: who changed what. Entries are never deleted, and only an erasure edits one."""
 
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -15,7 +15,7 @@ from skillops.accounts.models import AuditActions, AuditEntry, Project, User
 COMMAND_LINE = "(command line)"
 SERVER = "(server)"
 
-By = User | str
+By = User | str  # who acts: an account, or one of the two names above
 
 
 @cache
@@ -33,7 +33,11 @@ def record(
     reason: str = "",
     details: Mapping[str, Any] | None = None,
 ) -> AuditEntry:
-    """`action` comes from the app's `AuditActions`, and `subject` is "kind:name". In `details`, write a change with `change`."""
+    """Write an entry, in the transaction of the change that it records.
+
+    `action` comes from the app's `AuditActions`, and `subject` is "kind:name". In `details`, write a
+    changed value with `change`.
+    """
     if not connection.in_atomic_block:
         raise RuntimeError("an audit entry is written in the transaction of the change that it records")
     if action not in labels():
@@ -68,7 +72,7 @@ def snapshot(item: object, fields: Iterable[str]) -> dict[str, object]:
 
 
 def changes(before: Mapping[str, object], after: Mapping[str, object]) -> dict[str, object]:
-    """The fields that differ between two `state`s."""
+    """The fields that differ between two results of `snapshot`."""
     return {name: change(before[name], value) for name, value in after.items() if before[name] != value}
 
 
@@ -91,8 +95,8 @@ def search(
         entries = entries.filter(actor=actor)
     if cursor is not None:
         entries = entries.filter(id__lt=cursor)
-    found = list(entries[: limit + 1])
-    return found[:limit], found[limit - 1].id if len(found) > limit else None
+    rows = list(entries[: limit + 1])
+    return rows[:limit], rows[limit - 1].id if len(rows) > limit else None
 
 
 def distinct_values(project: Project, field: str) -> QuerySet[AuditEntry, str]:

@@ -1,4 +1,4 @@
-"""One-time links into a project. A link grants a role; it never names, opens or resets an account."""
+"""One-time links to join a project. A link grants a role, and never gives access to an existing account."""
 
 import secrets
 from datetime import timedelta
@@ -19,7 +19,7 @@ MAX_DAYS = 30
 
 @transaction.atomic
 def create(*, actor: Actor, role: str, note: str = "", days: int = DEFAULT_DAYS) -> tuple[Invitation, str]:
-    """The invitation and its key, which cannot be read again."""
+    """Return the invitation and its key. Only a digest of the key is stored."""
     actor.require(Right.ADMINISTER)
     users.require_role_for_people(role)
     key = secrets.token_hex(24)
@@ -35,13 +35,13 @@ def create(*, actor: Actor, role: str, note: str = "", days: int = DEFAULT_DAYS)
     return invitation, key
 
 
-def _open() -> QuerySet[Invitation]:
+def _all_pending() -> QuerySet[Invitation]:
     live = Invitation.objects.filter(closed_at=None, expires_at__gt=timezone.now())
     return live.select_related("project", "invited_by")
 
 
 def pending(project: Project) -> QuerySet[Invitation]:
-    return _open().filter(project=project)
+    return _all_pending().filter(project=project)
 
 
 @transaction.atomic
@@ -54,7 +54,7 @@ def revoke(*, actor: Actor, invitation_id: int) -> None:
 
 
 def find(key: str) -> Invitation:
-    invitation = _open().filter(digest=tokens.digest(key)).first()
+    invitation = _all_pending().filter(digest=tokens.digest(key)).first()
     if invitation is None or role_of(invitation.invited_by, invitation.project) != Role.ADMIN:
         raise NotFound(
             _("This invitation has been used, revoked or has expired. Ask an admin for a new one.")
@@ -64,7 +64,7 @@ def find(key: str) -> Invitation:
 
 @transaction.atomic
 def accept(*, key: str, user: User) -> Project:
-    """`user` has signed in, or is a newcomer who is saved only if the invitation holds."""
+    """Add `user` to the project. A new, unsaved user is saved only if the invitation is still valid."""
     projects.lock(find(key).project)
     invitation = find(key)  # someone else may have used it while this waited for the lock
     project = invitation.project

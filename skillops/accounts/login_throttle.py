@@ -1,4 +1,4 @@
-"""Slowing down whoever guesses passwords, without letting them shut the account's owner out."""
+"""Limits wrong passwords, in a way that does not let an attacker lock out the account's owner."""
 
 import ipaddress
 import math
@@ -16,11 +16,11 @@ from skillops.accounts.models import Guess, User
 from skillops.core.errors import InvalidRequest
 
 WINDOW = timedelta(minutes=15)
-# Wrong passwords in a window.
-PER_SOURCE = 5  # for one account, from one address or one known browser
-PER_ACCOUNT = 20
-PER_ADDRESS = 50
-KNOWN_FOR = timedelta(days=365)
+# The wrong passwords that are allowed within WINDOW.
+MAX_PER_SOURCE = 5  # for one account, from one address or one known browser
+MAX_PER_ACCOUNT = 20
+MAX_PER_ADDRESS = 50
+BROWSER_COOKIE_AGE = timedelta(days=365)
 
 
 class TooManyAttempts(InvalidRequest):
@@ -34,14 +34,14 @@ class TooManyAttempts(InvalidRequest):
 
 @contextmanager
 def attempt(request: HttpRequest, name: str) -> Iterator[None]:
-    """Around the check of a password, which raises if it is wrong. Past a limit, the check is not run."""
+    """Wrap a password check, which must raise if it fails. Over a limit, the check is not run at all."""
     limits = _limits(request, name)
-    _refuse_beyond(limits)
+    _check_limits(limits)
     Guess.objects.filter(at__lte=timezone.now() - WINDOW).delete()
-    # Written before the slow check and taken back after it, so that guesses sent together all count.
+    # Count a failure before the slow check and remove it on success, so that parallel attempts all count.
     written = [guess.pk for guess in Guess.objects.bulk_create(Guess(key=key) for key in limits)]
     try:
-        _refuse_beyond(limits, before=min(written))
+        _check_limits(limits, before=min(written))
     except TooManyAttempts:
         Guess.objects.filter(pk__in=written).delete()
         raise
@@ -50,7 +50,7 @@ def attempt(request: HttpRequest, name: str) -> Iterator[None]:
     Guess.objects.filter(key=next(iter(limits))).delete()
 
 
-def _refuse_beyond(limits: dict[str, int], before: int | None = None) -> None:
+def _check_limits(limits: dict[str, int], before: int | None = None) -> None:
     now = timezone.now()
     recent = Guess.objects.filter(at__gt=now - WINDOW).order_by("-at").values_list("at", flat=True)
     if before is not None:
@@ -61,24 +61,24 @@ def _refuse_beyond(limits: dict[str, int], before: int | None = None) -> None:
 
 
 def _limits(request: HttpRequest, name: str) -> dict[str, int]:
-    """The first is that of the source, which a right password clears."""
-    if browser := _known_browser(request, name):
-        return {_key("browser", browser): PER_SOURCE}
+    """The limit for each key that this attempt counts against. A correct password resets the first key."""
+    if browser := _browser_id(request, name):
+        return {_key("browser", browser): MAX_PER_SOURCE}
     address = client_address(request)
     return {
-        _key("source", address, name): PER_SOURCE,
-        _key("account", name): PER_ACCOUNT,
-        _key("address", address): PER_ADDRESS,
+        _key("source", address, name): MAX_PER_SOURCE,
+        _key("account", name): MAX_PER_ACCOUNT,
+        _key("address", address): MAX_PER_ADDRESS,
     }
 
 
 def _key(*parts: str) -> str:
-    # People type their password into the name's field, so the name is not kept.
+    # Hashed, since people sometimes type their password into the user name field.
     return salted_hmac("guess", repr(parts), algorithm="sha256").hexdigest()
 
 
 def client_address(request: HttpRequest) -> str:
-    """Each proxy appends its peer to X-Forwarded-For. What stands further left is the client's own word."""
+    """Each trusted proxy appends its peer to X-Forwarded-For. The client can forge any entry before those."""
     forwarded = [hop.strip() for hop in request.headers.get("X-Forwarded-For", "").split(",") if hop.strip()]
     hops = [*forwarded, request.META.get("REMOTE_ADDR", "")]
     text = hops[max(len(hops) - 1 - settings.PROXY_COUNT, 0)]
@@ -95,23 +95,23 @@ def client_address(request: HttpRequest) -> str:
 
 
 def remember_browser(response: HttpResponseBase, user: User) -> None:
-    """A browser that has signed in gets an allowance of its own, which no stranger can use up."""
+    """Give a browser that has signed in a limit of its own, which an attacker elsewhere cannot use up."""
     response.set_signed_cookie(
         _cookie_name(),
         get_random_string(22),
-        salt=user.get_session_auth_hash(),  # so a new password forgets every other browser
-        max_age=KNOWN_FOR,
+        salt=user.get_session_auth_hash(),  # so that a new password invalidates other browsers' cookies
+        max_age=BROWSER_COOKIE_AGE,
         secure=settings.SESSION_COOKIE_SECURE,
         httponly=True,
         samesite="Lax",
     )
 
 
-def _known_browser(request: HttpRequest, name: str) -> str | None:
+def _browser_id(request: HttpRequest, name: str) -> str | None:
     if _cookie_name() not in request.COOKIES or not (user := User.objects.filter(username=name).first()):
         return None
     return request.get_signed_cookie(
-        _cookie_name(), None, salt=user.get_session_auth_hash(), max_age=KNOWN_FOR
+        _cookie_name(), None, salt=user.get_session_auth_hash(), max_age=BROWSER_COOKIE_AGE
     )
 
 

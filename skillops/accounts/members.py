@@ -1,4 +1,4 @@
-"""What a project's admin may do to its members. The command line, which has full control, uses `people`."""
+"""Member management for a project's admins, with permission checks. Commands call `users` directly."""
 
 from django.db import transaction
 from django.utils.translation import gettext as _
@@ -11,22 +11,22 @@ from skillops.core.errors import Conflict, Forbidden, InvalidRequest, NotFound
 
 @transaction.atomic
 def change_role(*, actor: Actor, user_id: int, role: str, reason: str = "") -> User:
-    user = _member(actor, user_id)
+    user = _lock_member(actor, user_id)
     if user.is_machine:
         raise InvalidRequest(
             _("%s is a machine account, which only ever has the runtime role.") % user, field="role"
         )
     users.require_role_for_people(role)
     if role != Role.ADMIN:
-        _keep_an_admin(actor, user)
+        _require_another_admin(actor, user)
     users.set_role(user=user, project=actor.project, role=role, by=actor.user, reason=reason)
     return user
 
 
 @transaction.atomic
 def remove(*, actor: Actor, user_id: int, reason: str = "") -> None:
-    user = _member(actor, user_id)
-    _keep_an_admin(actor, user)
+    user = _lock_member(actor, user_id)
+    _require_another_admin(actor, user)
     users.remove(user=user, project=actor.project, by=actor.user, reason=reason)
 
 
@@ -39,7 +39,7 @@ def issue_machine_token(
     if role != Role.RUNTIME:
         raise Forbidden(_("A machine's token only ever has the runtime role."), field="role")
     machine = users.get_or_create(name, machine=True)
-    # In any case of letters, or "Ann" could pass for "ann".
+    # Ignoring case, so that a machine "Ann" cannot pass for the person "ann".
     if User.objects.filter(username__iexact=machine.username, is_machine=False).exists():
         raise Forbidden(
             _("%s is a person's name, and people make their own tokens. Choose another.") % machine,
@@ -49,9 +49,9 @@ def issue_machine_token(
     return tokens.issue(project=actor.project, user=machine, role=role, label=label, by=actor.user)
 
 
-def _member(actor: Actor, user_id: int) -> User:
+def _lock_member(actor: Actor, user_id: int) -> User:
     actor.require(Right.ADMINISTER)
-    projects.lock(actor.project)  # or two admins could demote each other at once
+    projects.lock(actor.project)  # otherwise two admins could demote each other at once
     for user, _role in users.members(actor.project):
         if user.id == user_id:
             users.refuse_superuser(user)
@@ -59,7 +59,7 @@ def _member(actor: Actor, user_id: int) -> User:
     raise NotFound(_("This project has no such member."))
 
 
-def _keep_an_admin(actor: Actor, leaving: User) -> None:
+def _require_another_admin(actor: Actor, leaving: User) -> None:
     if role_of(leaving, actor.project) != Role.ADMIN:
         return
     for user, role in users.members(actor.project):

@@ -23,16 +23,17 @@ class Role(models.TextChoices):
 class User(AbstractUser):
     """A person or a machine. A superuser is an admin of every project."""
 
-    # A machine has no password and no role but runtime, so admins may hold its tokens.
+    # A machine has no password and only the runtime role, so it is safe for admins to see its tokens.
     is_machine = models.BooleanField(default=False, db_default=False)
 
     @property
     def subject(self) -> str:
+        """How the audit log names it."""
         return f"user:{self.username}"
 
     @property
     def is_claimed(self) -> bool:
-        """Whether anyone has a way to sign in to it."""
+        """Whether the account has a password or a linked identity, and so an owner who can sign in."""
         return self.has_usable_password() or Identity.objects.filter(user=self).exists()
 
     @property
@@ -54,9 +55,9 @@ class Identity(models.Model):
     issuer = models.CharField(max_length=255)
     subject = models.CharField(max_length=255)
     confirmed_at = models.DateTimeField(default=timezone.now)  # by a sign-in, or by renewing the token
-    refused = models.BooleanField(default=False)
+    refused = models.BooleanField(default=False)  # the provider refused the refresh token
     refresh_token = models.TextField(blank=True)  # encrypted; empty if the provider gave none
-    asked_at = models.DateTimeField(null=True)  # when renewing it was last tried
+    asked_at = models.DateTimeField(null=True)  # the last attempt to renew the refresh token
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="one_user_per_identity")]
@@ -66,7 +67,7 @@ class Identity(models.Model):
 
 
 class Guess(models.Model):
-    """A wrong password, under a digest of one thing that it counts against."""
+    """A failed sign-in. `key` is a digest of the account, address or browser that it counts against."""
 
     key = models.CharField(max_length=64, db_index=True)
     at = models.DateTimeField(auto_now_add=True, db_index=True)
@@ -79,7 +80,7 @@ class Project(models.Model):
     name = models.CharField(max_length=100, unique=True)
     slug = models.SlugField(max_length=110, unique=True, allow_unicode=True)
     time_zone = models.CharField(max_length=64, default="UTC")
-    # Raised when past traces must be settled again, so that the new results replace the old.
+    # Raised when stored traces must be assembled again, so that the new rows replace the old.
     generation = models.PositiveIntegerField(default=0)
     created_at = models.DateTimeField(auto_now_add=True)
 
@@ -111,7 +112,7 @@ class Membership(models.Model):
 
 
 class Token(models.Model):
-    """Only a digest of the secret is kept, with its first characters to recognise it by."""
+    """An API token. Only a digest of the secret is stored, with its first characters to recognise it by."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="tokens")
     user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
@@ -138,7 +139,7 @@ class Token(models.Model):
 
 
 class Invitation(models.Model):
-    """Only a digest of the link's key is kept."""
+    """A one-time link to join a project. Only a digest of the link's key is stored."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="invitations")
     role = models.CharField(max_length=16, choices=Role)
@@ -173,7 +174,7 @@ class AppendOnly(models.QuerySet["AuditEntry"]):
 
 
 class AuditEntry(models.Model):
-    """Triggers guard it too, and a migration that rebuilds the table must restore them."""
+    """Append-only. Triggers enforce that too, so a migration that rebuilds the table must restore them."""
 
     project = models.ForeignKey(Project, models.PROTECT, related_name="audit_entries")
     at = models.DateTimeField(default=clock.now)

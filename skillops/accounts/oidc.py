@@ -1,4 +1,4 @@
-"""Talking to the OpenID Connect provider. Authlib is loaded only when it is needed."""
+"""The OpenID Connect client: signing in, and renewing refresh tokens. Authlib is imported only on use."""
 
 import logging
 import re
@@ -20,6 +20,8 @@ from skillops.core.errors import Forbidden, InvalidRequest, Unavailable
 
 @dataclass(frozen=True)
 class Claims:
+    """What the provider says about the person who signed in."""
+
     issuer: str
     subject: str
     name: str  # a valid user name
@@ -27,32 +29,35 @@ class Claims:
     refresh_token: str = field(default="", repr=False)  # encrypted
 
     @classmethod
-    def read(cls, said: Mapping[str, Any]) -> Self:
-        def text(claim: str, longest: int = 255) -> str:
-            value = said.get(claim)
-            usable = isinstance(value, str) and len(value) <= longest and value.isprintable()
+    def read(cls, raw_claims: Mapping[str, Any]) -> Self:
+        def text(claim: str, max_length: int = 255) -> str:
+            value = raw_claims.get(claim)
+            usable = isinstance(value, str) and len(value) <= max_length and value.isprintable()
             return str(value) if usable else ""
 
         if not text("iss") or not text("sub"):
             raise ValueError("iss and sub must each be 1 to 255 printable characters")
-        email = "" if said.get("email_verified") in (False, "false") else text("email", 254).strip()
-        spellings = (text("preferred_username"), email, text("name"), text("sub"), "user")
-        names = (re.sub(r"[^\w.@+-]+", "-", User.normalize_username(one)).strip("-") for one in spellings)
+        email = "" if raw_claims.get("email_verified") in (False, "false") else text("email", 254).strip()
+        candidates = (text("preferred_username"), email, text("name"), text("sub"), "user")
+        names = (
+            re.sub(r"[^\w.@+-]+", "-", User.normalize_username(candidate)).strip("-")
+            for candidate in candidates
+        )
         return cls(text("iss"), text("sub"), next(filter(None, names))[:150], email)
 
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 TIMEOUT_S = 5
 SCOPES = "openid profile email"
 # Asks for a refresh token that outlasts the person's session at the provider.
-OFFLINE = "offline_access"
+OFFLINE_SCOPE = "offline_access"
 # How a provider refuses that scope. The second is Keycloak's, for a person without the role of that name.
 OFFLINE_REFUSALS = ("invalid_scope", "not_allowed")
-# Answers to a refresh token that concern its owner. Others, such as `invalid_client`, concern the set-up.
-WITHDRAWALS = ("invalid_grant", "access_denied", "interaction_required", "login_required")
-# Authlib passes on whatever a malformed document makes Python raise.
-_MALFORMED = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
+# The errors that mean the person has lost access. Others, such as `invalid_client`, are about the set-up.
+REFRESH_REFUSALS = ("invalid_grant", "access_denied", "interaction_required", "login_required")
+# Authlib does not validate the provider's responses, so a malformed one may raise any of these.
+_MALFORMED_ERRORS = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
 
 
 class ProviderFailed(InvalidRequest):
@@ -71,13 +76,15 @@ class RefreshTokenRefused(Exception):
 
 
 def begin(request: HttpRequest, purpose: dict[str, Any], *, offline: bool = True) -> str:
-    """Where to send the browser. The state, nonce, PKCE verifier and `purpose` wait in its session."""
+    """Return the provider's sign-in URL. The state, nonce, PKCE verifier and `purpose` go in the session."""
     callback = addresses.base_url_for(request) + reverse("oidc-callback")
-    with _explaining():
+    with _as_provider_failed():
         client = _client()
-        offline = offline and OFFLINE in (client.server_metadata.get("scopes_supported") or [OFFLINE])
+        offline = offline and OFFLINE_SCOPE in (
+            client.server_metadata.get("scopes_supported") or [OFFLINE_SCOPE]
+        )
         # Google takes `access_type` in place of the scope, and others ignore it.
-        scope = f"{SCOPES} {OFFLINE}" if offline else SCOPES
+        scope = f"{SCOPES} {OFFLINE_SCOPE}" if offline else SCOPES
         flow = client.create_authorization_url(callback, scope=scope, access_type="offline")
         if not flow["url"].startswith(("https://", "http://")):
             raise ValueError("its authorization_endpoint is not a web address")
@@ -86,12 +93,12 @@ def begin(request: HttpRequest, purpose: dict[str, Any], *, offline: bool = True
 
 
 def finish(request: HttpRequest) -> tuple[Claims, dict[str, Any]]:
-    """Who the provider says this is, and the `purpose` that `begin` was given."""
+    """Handle the provider's callback. Return the claims, and the `purpose` that `begin` was given."""
     from authlib.integrations.django_client import DjangoIntegration, OAuthError
 
     flow = DjangoIntegration("oidc").get_state_data(request.session, request.GET.get("state"))
     refusal = request.GET.get("error")
-    if refusal and flow is None:  # a made-up link must not put its own words on the page as the provider's
+    if refusal and flow is None:  # a forged link must not show its text as the provider's message
         raise Forbidden(_("%s did not sign you in.") % settings.OIDC_LABEL)
     if flow is None:
         raise InvalidRequest(
@@ -105,7 +112,7 @@ def finish(request: HttpRequest) -> tuple[Claims, dict[str, Any]]:
             _("%(provider)s did not sign you in: %(reason)s")
             % {"provider": settings.OIDC_LABEL, "reason": reason}
         )
-    with _explaining():
+    with _as_provider_failed():
         client = _client()
         try:
             token = client.authorize_access_token(request)
@@ -115,26 +122,27 @@ def finish(request: HttpRequest) -> tuple[Claims, dict[str, Any]]:
             raise
         if "id_token" not in token:
             raise ValueError("it sent no ID token")
-        said = dict(token["userinfo"])
+        raw_claims = dict(token["userinfo"])
         # Some providers keep the profile out of the ID token.
-        if (
-            not said.keys() >= {"preferred_username", "email"}
-            and "userinfo_endpoint" in client.server_metadata
-        ):
-            said = {**client.userinfo(token=token), **said}
-        kept = _encrypt(token["refresh_token"]) if token.get("refresh_token") else ""
-        return replace(Claims.read(said), refresh_token=kept), flow["purpose"]
+        has_profile = raw_claims.keys() >= {"preferred_username", "email"}
+        if not has_profile and "userinfo_endpoint" in client.server_metadata:
+            raw_claims = {**client.userinfo(token=token), **raw_claims}
+        encrypted = _encrypt(token["refresh_token"]) if token.get("refresh_token") else ""
+        return replace(Claims.read(raw_claims), refresh_token=encrypted), flow["purpose"]
 
 
 def renewer() -> Callable[[str], str]:
-    """A function from a stored refresh token to the next one. Both raise Unavailable, and it Withdrawn."""
-    with _as_outage():
+    """Return a function that exchanges an encrypted refresh token for the next one.
+
+    Both raise Unavailable if the provider fails. The function raises RefreshTokenRefused if it refuses.
+    """
+    with _as_renewal_error():
         client = _client()
 
     def renew(stored: str) -> str:
         if not (refresh_token := _decrypt(stored)):
             return ""
-        with _as_outage():
+        with _as_renewal_error():
             # Without a scope, the provider grants the one that it granted before.
             token = client.fetch_access_token(grant_type="refresh_token", refresh_token=refresh_token)
             if not token.get("access_token"):
@@ -145,43 +153,43 @@ def renewer() -> Callable[[str], str]:
 
 
 @contextmanager
-def _as_outage() -> Iterator[None]:
+def _as_renewal_error() -> Iterator[None]:
     from authlib.common.errors import AuthlibBaseError
 
     try:
         yield
-    except (AuthlibBaseError, *_MALFORMED) as error:
+    except (AuthlibBaseError, *_MALFORMED_ERRORS) as error:
         code = str(error.error)[:100] if isinstance(error, AuthlibBaseError) else type(error).__name__
-        if code in WITHDRAWALS:
+        if code in REFRESH_REFUSALS:
             raise RefreshTokenRefused(code) from error
         raise Unavailable(f"the OIDC provider does not say who may still sign in ({code})") from error
 
 
 def _encrypt(refresh_token: str) -> str:
-    """With the secret key, which no backup holds."""
+    """Encrypt with the server's secret key, which is not in backups."""
     from joserfc import jwe
 
-    return jwe.encrypt_compact({"alg": "dir", "enc": "A256GCM"}, refresh_token, _key())
+    return jwe.encrypt_compact({"alg": "dir", "enc": "A256GCM"}, refresh_token, _encryption_key())
 
 
 def _decrypt(stored: str) -> str:
-    """Empty if the secret key has changed."""
+    """Returns "" if the secret key has changed."""
     from joserfc import errors, jwe
 
     try:
-        return (jwe.decrypt_compact(stored, _key()).plaintext or b"").decode()
+        return (jwe.decrypt_compact(stored, _encryption_key()).plaintext or b"").decode()
     except errors.JoseError:
         return ""
 
 
-def _key() -> Any:
+def _encryption_key() -> Any:
     from joserfc.jwk import OctKey
 
     return OctKey.import_key(salted_hmac("oidc refresh token", "", algorithm="sha256").digest())
 
 
 def _client() -> Any:
-    """Discovered anew each time: keys may rotate, and an outage shows before the browser is sent away."""
+    """Runs discovery every time: keys may rotate, and an outage then shows before the redirect."""
     from authlib.integrations.django_client import OAuth
 
     client: Any = OAuth().register(
@@ -189,23 +197,17 @@ def _client() -> Any:
         client_id=settings.OIDC_CLIENT_ID,
         client_secret=settings.OIDC_CLIENT_SECRET or None,
         server_metadata_url=f"{settings.OIDC_ISSUER.rstrip('/')}/.well-known/openid-configuration",
-        client_kwargs={
-            "code_challenge_method": "S256",
-            "default_timeout": TIMEOUT_S,
-        },
+        client_kwargs={"code_challenge_method": "S256", "default_timeout": TIMEOUT_S},
     )
     methods = client.load_server_metadata().get("token_endpoint_auth_methods_supported") or []
-    if (
-        settings.OIDC_CLIENT_SECRET
-        and "client_secret_post" in methods
-        and "client_secret_basic" not in methods
-    ):
+    only_post = "client_secret_post" in methods and "client_secret_basic" not in methods
+    if settings.OIDC_CLIENT_SECRET and only_post:
         client.client_kwargs["token_endpoint_auth_method"] = "client_secret_post"
     return client
 
 
 @contextmanager
-def _explaining() -> Iterator[None]:
+def _as_provider_failed() -> Iterator[None]:
     import requests
     from authlib.common.errors import AuthlibBaseError
     from joserfc.errors import JoseError
@@ -214,13 +216,13 @@ def _explaining() -> Iterator[None]:
     try:
         yield
     except (AuthlibBaseError, JoseError) as error:
-        log.warning("The OIDC provider refused, or failed a check: %s", error)
+        logger.warning("The OIDC provider refused, or failed a check: %s", error)
         message = _("Signing in with %(provider)s failed (%(reason)s). The server's log has the details.")
         raise ProviderFailed(message % {**names, "reason": str(error.error)[:100]}) from error
     except (requests.ConnectionError, requests.Timeout) as error:
-        log.warning("The OIDC provider cannot be reached: %s", error)
+        logger.warning("The OIDC provider cannot be reached: %s", error)
         raise ProviderFailed(_("%(provider)s is not answering. Try again in a moment.") % names) from error
-    except _MALFORMED as error:
-        log.warning("The OIDC provider's answer is unusable: %r", error)
+    except _MALFORMED_ERRORS as error:
+        logger.warning("The OIDC provider's answer is unusable: %r", error)
         message = _("%(provider)s gave an answer that cannot be used. The server's log has the details.")
         raise ProviderFailed(message % names) from error

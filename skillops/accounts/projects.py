@@ -1,3 +1,5 @@
+"""Creating, finding, changing and locking projects."""
+
 from functools import cache
 from zoneinfo import available_timezones
 
@@ -22,7 +24,7 @@ def get_or_create(name: str, *, time_zone: str = "UTC", by: audit.By = audit.SER
 
 @transaction.atomic
 def create(*, name: str, time_zone: str = "UTC", by: audit.By) -> Project:
-    name = _free_name(name)
+    name = _unused_name(name)
     stem = slugify(name, allow_unicode=True)[:100] or "project"
     slug, suffix = stem, 1
     while Project.objects.filter(slug=slug).exists():
@@ -48,18 +50,13 @@ def create_as(*, actor: Actor, name: str, time_zone: str = "UTC") -> Project:
 def update(
     *, project: Project, name: str | None = None, time_zone: str | None = None, by: audit.By
 ) -> Project:
-    """The slug stays, so that links keep working."""
+    """Change the name or time zone. The slug stays, so that links keep working."""
     project = lock(project)
     wanted = {
-        "name": project.name if name is None or name.strip() == project.name else _free_name(name),
+        "name": project.name if name is None or name.strip() == project.name else _unused_name(name),
         "time_zone": project.time_zone if time_zone is None else _valid_zone(time_zone),
     }
-    changes = {
-        field: audit.change(getattr(project, field), value)
-        for field, value in wanted.items()
-        if value != getattr(project, field)
-    }
-    if changes:
+    if changes := audit.changes(audit.snapshot(project, wanted), wanted):
         Project.objects.filter(pk=project.pk).update(**wanted)
         audit.record(
             project=project,
@@ -73,7 +70,7 @@ def update(
 
 
 def lock(project: Project) -> Project:
-    """The project as it is now. Other changes that lock it wait until this transaction ends."""
+    """Lock the project's row until this transaction ends, and return it freshly read."""
     return Project.objects.select_for_update(no_key=True).get(pk=project.pk)
 
 
@@ -85,7 +82,7 @@ def _valid_name(name: str) -> str:
     return name
 
 
-def _free_name(name: str) -> str:
+def _unused_name(name: str) -> str:
     name = _valid_name(name)
     if Project.objects.filter(name=name).exists():
         raise Conflict(_("There is a project named %s already.") % name, field="name")
@@ -94,7 +91,7 @@ def _free_name(name: str) -> str:
 
 @cache
 def time_zones() -> dict[str, str]:
-    """The IANA names, by their lower case."""
+    """The IANA time zone names, keyed by their lower-case form."""
     return {name.lower(): name for name in sorted(available_timezones() - {"localtime", "Factory"})}
 
 
@@ -107,7 +104,7 @@ def _valid_zone(name: str) -> str:
 
 
 def _find(name: str) -> Project | None:
-    """By its name, or else by the slug in its address, which outlives a change of name."""
+    """Look up by name, or else by slug, which stays the same when a project is renamed."""
     return Project.objects.filter(name=name).first() or Project.objects.filter(slug=name).first()
 
 
@@ -121,8 +118,8 @@ def named(name: str) -> Project:
 def visible_to(user: User) -> QuerySet[Project]:
     if user.is_superuser:
         return Project.objects.all()
-    people = [role for role in Role.values if role != Role.RUNTIME]
-    return Project.objects.filter(memberships__user=user, memberships__role__in=people)
+    human_roles = [role for role in Role.values if role != Role.RUNTIME]
+    return Project.objects.filter(memberships__user=user, memberships__role__in=human_roles)
 
 
 def expired_before_us(project_id: int) -> int:

@@ -1,7 +1,7 @@
-"""How many requests a token may make.
+"""Per-token rate limit, using GCRA (the generic cell rate algorithm).
 
-Each request puts its token 1/limit of a minute in debt, the debt drains with the clock, and a request that
-would take it past a minute is refused. So a token's whole state is the time at which it owes nothing.
+A token's only state is its theoretical arrival time. Each request moves that time forward by a minute divided
+by the limit, and is refused if that would put it more than a minute ahead of the clock.
 """
 
 import logging
@@ -18,7 +18,7 @@ from skillops.accounts.models import Token
 from skillops.core.errors import Unavailable
 from skillops.storage import redis_client
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 MINUTE_US = 60_000_000
 MAX_LIMIT = MINUTE_US
@@ -36,10 +36,10 @@ def limit_of(token: Token) -> int:
 
 def count_request(token: Token) -> None:
     """Count one request, or raise RateLimited. A refused request is not counted."""
-    debts = _in_redis(settings.REDIS_URL) if settings.REDIS_URL else _in_memory
+    limiter = _redis_limiter(settings.REDIS_URL) if settings.REDIS_URL else _memory_limiter
     limit = limit_of(token)
-    # Named by its digest, since ids repeat where two installations share a Redis.
-    if wait_us := debts.add(int(token.digest[:15], 16), MINUTE_US // limit):
+    # Keyed by digest, since two installations that share a Redis have the same token ids.
+    if wait_us := limiter.acquire(int(token.digest[:15], 16), MINUTE_US // limit):
         seconds = math.ceil(wait_us / 1e6)
         error = RateLimited(
             _("This token is over its limit of %(limit)s requests a minute. Try again in %(seconds)s s.")
@@ -50,10 +50,10 @@ def count_request(token: Token) -> None:
 
 
 class MemoryLimiter:
-    """Shared with every process that is forked after this module is loaded, as `serve`'s web workers are.
+    """Keeps the state in memory that all web workers share, since they fork after this module is loaded.
 
-    There is no lock for a killed worker to leave held. Two processes that count one token in the same
-    microsecond, or two tokens in one slot, can only let a request too many through.
+    It takes no lock, which a killed worker could leave held. A race between two processes, or two tokens that
+    share a slot, can only let an extra request through.
     """
 
     SLOTS = 2**16
@@ -62,26 +62,28 @@ class MemoryLimiter:
     def __init__(self) -> None:
         self.memory = mmap.mmap(-1, self.SLOTS * self.SLOT.size)
 
-    def add(self, key: int, cost_us: int) -> int:
-        """0 if the debt was added, or else how long to wait."""
+    def acquire(self, key: int, cost_us: int) -> int:
+        """Return 0 if the request is allowed, or else the microseconds to wait."""
         offset, now = key % self.SLOTS * self.SLOT.size, time.monotonic_ns() // 1000
-        holder, clear_at = self.SLOT.unpack_from(self.memory, offset)
-        debt = cost_us + (max(clear_at - now, 0) if holder == key else 0)
-        if debt > MINUTE_US:
-            return debt - MINUTE_US
-        self.memory[offset : offset + self.SLOT.size] = self.SLOT.pack(key, now + debt)
+        slot_key, arrival_time = self.SLOT.unpack_from(self.memory, offset)
+        ahead_us = cost_us + (max(arrival_time - now, 0) if slot_key == key else 0)
+        if ahead_us > MINUTE_US:
+            return ahead_us - MINUTE_US
+        self.memory[offset : offset + self.SLOT.size] = self.SLOT.pack(key, now + ahead_us)
         return 0
 
 
 class RedisLimiter:
-    # Kept out of the append-only file, which the queue needs synced to disk after every write.
+    """The same algorithm in Redis, for web servers on several machines."""
+
+    # REPL_NONE keeps these writes out of the append-only file, which is synced to disk after every write.
     SCRIPT = """
         redis.set_repl(redis.REPL_NONE)
         local clock, cost, minute = redis.call('TIME'), tonumber(ARGV[1]), tonumber(ARGV[2])
         local now = clock[1] * 1000000 + clock[2]
-        local debt = cost + math.max((tonumber(redis.call('GET', KEYS[1])) or 0) - now, 0)
-        if debt > minute then return debt - minute end
-        redis.call('SET', KEYS[1], string.format('%.0f', now + debt), 'PX', minute / 1000)
+        local ahead = cost + math.max((tonumber(redis.call('GET', KEYS[1])) or 0) - now, 0)
+        if ahead > minute then return ahead - minute end
+        redis.call('SET', KEYS[1], string.format('%.0f', now + ahead), 'PX', minute / 1000)
         return 0
     """
 
@@ -90,24 +92,24 @@ class RedisLimiter:
 
         self.script = redis_client.connect(url, REDIS_TIMEOUT_S).register_script(self.SCRIPT)
         self.failures = (redis.RedisError, OSError)
-        self.resting_until = 0.0
+        self.retry_at = 0.0
 
-    def add(self, key: int, cost_us: int) -> int:
-        """Fails open, and then leaves Redis alone for a while, so that few requests wait for it."""
-        if was_down := bool(self.resting_until):
-            if time.monotonic() < self.resting_until:
+    def acquire(self, key: int, cost_us: int) -> int:
+        """If Redis fails, allow the request and skip Redis for a while, so that few requests wait for it."""
+        if was_down := bool(self.retry_at):
+            if time.monotonic() < self.retry_at:
                 return 0
-            self.resting_until = time.monotonic() + REDIS_RETRY_AFTER_S  # only this thread tries
+            self.retry_at = time.monotonic() + REDIS_RETRY_AFTER_S  # only this thread tries
         try:
             wait_us = self.script([f"skillops:rate:{key:x}"], [cost_us, MINUTE_US])
         except self.failures as error:
             if not was_down:
-                log.warning("Rate limits are off until Redis answers: %s", error)
-            self.resting_until = time.monotonic() + REDIS_RETRY_AFTER_S
+                logger.warning("Rate limits are off until Redis answers: %s", error)
+            self.retry_at = time.monotonic() + REDIS_RETRY_AFTER_S
             return 0
-        self.resting_until = 0.0
+        self.retry_at = 0.0
         return int(wait_us)
 
 
-_in_memory = MemoryLimiter()
-_in_redis = cache(RedisLimiter)
+_memory_limiter = MemoryLimiter()
+_redis_limiter = cache(RedisLimiter)

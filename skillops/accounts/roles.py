@@ -29,7 +29,7 @@ RIGHTS: dict[str, set[Right]] = {
 
 
 def name_of(role: str) -> str:
-    """For the middle of a sentence."""
+    """The role's label in lower case, for use inside a sentence."""
     return str(Role(role).label).lower()
 
 
@@ -58,9 +58,10 @@ class Actor:
 
 
 def role_of(user: User, project: Project) -> str | None:
+    """The user's role in the project, or None if they have no access to it."""
     if not user.is_active or user.is_suspended:
         return None
     if user.is_superuser:
         return Role.ADMIN
-    held = Membership.objects.filter(user=user, project=project).values_list("role", flat=True).first()
-    return Role.RUNTIME if held and user.is_machine else held
+    role = Membership.objects.filter(user=user, project=project).values_list("role", flat=True).first()
+    return Role.RUNTIME if role and user.is_machine else role

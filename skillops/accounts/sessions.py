@@ -1,4 +1,4 @@
-"""Django's sessions in the database, except that an outage shows as one and a suspension ends them."""
+"""Django's database sessions, changed to report a database outage and to sign out suspended users."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +18,7 @@ class SessionStore(db.SessionStore):
         try:
             super().save(must_create)
         except UpdateError as error:
-            # Django takes any failed update for a session that was deleted meanwhile, and answers 400.
+            # Django assumes that a failed update means the session was deleted, and would answer 400.
             if isinstance(error.__context__, OperationalError):
                 raise error.__context__ from None
             raise

@@ -1,3 +1,8 @@
+"""API tokens: issuing, limiting, revoking and authenticating them.
+
+Functions that take an `actor` check its rights. The others are for commands and for the server itself.
+"""
+
 import hashlib
 import secrets
 from contextlib import suppress
@@ -16,7 +21,7 @@ from skillops.accounts.roles import RIGHTS, Actor, Right, lower_role, name_of, r
 from skillops.core.errors import Forbidden, InvalidRequest, NotFound
 
 PREFIX_LENGTH = 12
-USE_RESOLUTION = timedelta(minutes=1)
+LAST_USED_RESOLUTION = timedelta(minutes=1)
 
 
 def digest(secret: str) -> str:
@@ -28,7 +33,7 @@ def digest(secret: str) -> str:
 def issue(
     *, project: Project, user: User, role: str, label: str = "", by: audit.By = audit.SERVER
 ) -> tuple[Token, str]:
-    """The new token and its secret, which cannot be read again."""
+    """Return a new token and its secret. Only a digest of the secret is stored."""
     secret = f"sko_{secrets.token_hex(24)}"
     token = Token.objects.create(
         project=project,
@@ -44,12 +49,12 @@ def issue(
 
 
 def grantable_roles(actor: Actor) -> list[str]:
-    """By rights rather than rank: a runtime ranks lowest, yet may send, which a viewer may not."""
+    """The roles with no right that the actor lacks. Rank is no guide: a runtime may send, a viewer not."""
     return [role for role in Role.values if RIGHTS[role] <= RIGHTS[actor.role]]
 
 
 def issue_own(*, actor: Actor, role: str, label: str = "") -> tuple[Token, str]:
-    """The only way in which pages and the API make a token in a person's name."""
+    """Issue a token to the actor. Pages and the API never issue one in another person's name."""
     actor.require(Right.READ)
     if role not in grantable_roles(actor):
         raise Forbidden(
@@ -78,23 +83,25 @@ def revoke(*, project: Project, prefix: str, by: audit.By = audit.SERVER) -> Non
 
 def limit_as(*, actor: Actor, token_id: int, rate_limit: int | None) -> Token:
     actor.require(Right.ADMINISTER)
-    if token := _limit(visible_to(actor).filter(id=token_id), rate_limit, actor.user):
+    if token := _set_rate_limit(visible_to(actor).filter(id=token_id), rate_limit, actor.user):
         return token
     raise NotFound(_("There is no such live token, or it is not yours."))
 
 
 def limit(*, project: Project, prefix: str, rate_limit: int | None, by: audit.By) -> None:
-    if not _limit(project.tokens.filter(prefix=prefix[:PREFIX_LENGTH], revoked_at=None), rate_limit, by):
+    if not _set_rate_limit(
+        project.tokens.filter(prefix=prefix[:PREFIX_LENGTH], revoked_at=None), rate_limit, by
+    ):
         raise NotFound(_("This project has no live token that starts with %s.") % prefix[:PREFIX_LENGTH])
 
 
 @transaction.atomic
-def _limit(chosen: QuerySet[Token], rate_limit: int | None, by: audit.By) -> Token | None:
+def _set_rate_limit(tokens: QuerySet[Token], rate_limit: int | None, by: audit.By) -> Token | None:
     if rate_limit is not None and not 0 < rate_limit <= rate_limits.MAX_LIMIT:
         raise InvalidRequest(
             _("A limit is 1 to %s requests a minute.") % rate_limits.MAX_LIMIT, field="rate_limit"
         )
-    token = chosen.select_for_update(of=["self"]).first()
+    token = tokens.select_for_update(of=["self"]).first()
     if token and token.rate_limit != rate_limit:
         _record(token, by, AccountAudit.TOKEN_LIMITED, rate_limit=audit.change(token.rate_limit, rate_limit))
         token.rate_limit = rate_limit
@@ -103,8 +110,8 @@ def _limit(chosen: QuerySet[Token], rate_limit: int | None, by: audit.By) -> Tok
 
 
 @transaction.atomic
-def revoke_all(chosen: QuerySet[Token], *, by: audit.By) -> int:
-    live = list(chosen.filter(revoked_at=None).select_for_update(of=["self"]))
+def revoke_all(tokens: QuerySet[Token], *, by: audit.By) -> int:
+    live = list(tokens.filter(revoked_at=None).select_for_update(of=["self"]))
     for token in live:
         token.revoked_at = timezone.now()
         token.save(update_fields=["revoked_at"])
@@ -118,20 +125,20 @@ def _record(token: Token, by: audit.By, action: str, **more: object) -> None:
 
 
 def authenticate(secret: str) -> Actor | None:
-    """A token never outranks its user's present role, and dies with their membership."""
+    """The actor for a secret, or None. A token never outranks its user, and ends with their membership."""
     live = Token.objects.select_related("project", "user__identity").filter(revoked_at=None)
     token = live.filter(digest=digest(secret)).first()
     if token and token.user.is_suspended:
         raise AuthenticationFailed(
             f"The token is suspended until its owner signs in with {settings.OIDC_LABEL} again."
         )
-    if token is None or (held := role_of(token.user, token.project)) is None:
+    if token is None or (user_role := role_of(token.user, token.project)) is None:
         return None
-    role = lower_role(token.role, held)
+    role = lower_role(token.role, user_role)
     if not RIGHTS[role] <= RIGHTS[token.role]:
         return None  # a viewer's token must not start sending because its user became a runtime
     now = timezone.now()
-    if token.last_used_at is None or now - token.last_used_at > USE_RESOLUTION:
-        with suppress(OperationalError):  # a full disk must not stop reading
+    if token.last_used_at is None or now - token.last_used_at > LAST_USED_RESOLUTION:
+        with suppress(OperationalError):  # a full disk must not fail a request that only reads
             Token.objects.filter(pk=token.pk).update(last_used_at=now)
     return Actor(token.user, token.project, role, token)

@@ -1,4 +1,6 @@
-"""Accounts, and the one-time links with which people choose their passwords."""
+"""User accounts, their roles in projects, and their password links. Callers check permissions."""
+
+from typing import Any
 
 from django.contrib.auth.tokens import default_token_generator
 from django.core.exceptions import ValidationError
@@ -39,9 +41,9 @@ def named(name: str) -> User:
 
 @transaction.atomic
 def grant_at_least(*, user: User, project: Project, role: str, by: audit.By = audit.SERVER) -> None:
-    held = _held(user, project)
-    if held is None or lower_role(held, role) != role:
-        _assign(user, project, role, by)
+    current = _current_role(user, project)
+    if current is None or lower_role(current, role) != role:
+        _assign_role(user, project, role, by)
 
 
 @transaction.atomic
@@ -49,48 +51,35 @@ def set_role(
     *, user: User, project: Project, role: str, by: audit.By = audit.SERVER, reason: str = ""
 ) -> None:
     refuse_superuser(user)
-    _assign(user, project, role, by, reason)
+    _assign_role(user, project, role, by, reason)
 
 
 @transaction.atomic
 def remove(*, user: User, project: Project, by: audit.By = audit.SERVER, reason: str = "") -> None:
     refuse_superuser(user)
-    if (held := _held(user, project)) is None:
+    if (current := _current_role(user, project)) is None:
         raise NotFound(_("%s is not a member of this project.") % user)
     project.memberships.filter(user=user).delete()
-    audit.record(
-        project=project,
-        by=by,
-        action=AccountAudit.MEMBER_REMOVED,
-        subject=user.subject,
-        reason=reason,
-        details={"role": held},
-    )
-    # Otherwise they would work again if the user came back.
+    _record(user, project, by, AccountAudit.MEMBER_REMOVED, reason, role=current)
+    # Otherwise the tokens would work again if the user rejoined.
     tokens.revoke_all(project.tokens.filter(user=user), by=by)
-    _withdraw_invitations(user, project, by)
+    _revoke_invitations(user, project, by)
 
 
-def _held(user: User, project: Project) -> str | None:
+def _current_role(user: User, project: Project) -> str | None:
     return project.memberships.filter(user=user).values_list("role", flat=True).first()
 
 
-def _assign(user: User, project: Project, role: str, by: audit.By, reason: str = "") -> None:
-    if (held := _held(user, project)) == role:
+def _assign_role(user: User, project: Project, role: str, by: audit.By, reason: str = "") -> None:
+    if (current := _current_role(user, project)) == role:
         return
     if user.is_machine and role != Role.RUNTIME:
         _make_person(user, by)
     Membership.objects.update_or_create(user=user, project=project, defaults={"role": role})
-    audit.record(
-        project=project,
-        by=by,
-        action=AccountAudit.MEMBER_ROLE_CHANGED if held else AccountAudit.MEMBER_ADDED,
-        subject=user.subject,
-        reason=reason,
-        details={"role": audit.change(held, role) if held else role},
-    )
-    if held == Role.ADMIN:
-        _withdraw_invitations(user, project, by)
+    action = AccountAudit.MEMBER_ROLE_CHANGED if current else AccountAudit.MEMBER_ADDED
+    _record(user, project, by, action, reason, role=audit.change(current, role) if current else role)
+    if current == Role.ADMIN:
+        _revoke_invitations(user, project, by)
 
 
 def _make_person(user: User, by: audit.By) -> None:
@@ -101,13 +90,13 @@ def _make_person(user: User, by: audit.By) -> None:
     user.is_machine = False
     user.save(update_fields=["is_machine"])
     for project in Project.objects.filter(memberships__user=user):
-        audit.record(project=project, by=by, action=AccountAudit.MEMBER_MADE_PERSON, subject=user.subject)
-    # No admin may be left holding a token in a person's name.
+        _record(user, project, by, AccountAudit.MEMBER_MADE_PERSON)
+    # Admins have seen the tokens that they issued to the machine, and must not act in a person's name.
     tokens.revoke_all(user.tokens.filter(issued_by__isnull=False), by=by)
 
 
-def _withdraw_invitations(user: User, project: Project, by: audit.By) -> None:
-    """A former admin must not come back through a link of their own."""
+def _revoke_invitations(user: User, project: Project, by: audit.By) -> None:
+    """A former admin must not be able to rejoin through an invitation that they created."""
     now = timezone.now()
     links = project.invitations.filter(invited_by=user, closed_at=None, expires_at__gt=now)
     for link in links:
@@ -133,7 +122,7 @@ def refuse_superuser(user: User) -> None:
 
 
 def members(project: Project) -> list[tuple[User, str]]:
-    """Everyone with a role in the project, by name."""
+    """Everyone with a role in the project, sorted by name."""
     roles = {member.user: member.role for member in project.memberships.select_related("user__identity")}
     roles |= dict.fromkeys(User.objects.filter(is_superuser=True), Role.ADMIN.value)
     return sorted(roles.items(), key=lambda entry: entry[0].username)
@@ -141,7 +130,7 @@ def members(project: Project) -> list[tuple[User, str]]:
 
 @transaction.atomic
 def unclaimed_admin() -> User | None:
-    """The server's first admin, until someone can sign in as a superuser."""
+    """The first superuser, created if necessary. None once some superuser has a way to sign in."""
     superusers = list(User.objects.filter(is_superuser=True))
     if any(user.is_claimed for user in superusers):
         return None
@@ -157,19 +146,28 @@ def unclaimed_admin() -> User | None:
 
 @transaction.atomic
 def reset_link(user: User, *, by: audit.By) -> str:
-    """Whoever holds the link holds the account, so each of its projects is told."""
+    """A password link. It gives control of the account, so each of the user's projects audits it."""
     if user.is_machine:
         raise InvalidRequest(
             f"{user} is a machine account, which has no password; `--role ROLE` makes it a person's"
         )
-    for project in projects.visible_to(user):
-        audit.record(project=project, by=by, action=AccountAudit.MEMBER_PASSWORD_LINK, subject=user.subject)
+    record_in_projects(user, by, AccountAudit.MEMBER_PASSWORD_LINK)
     return password_link(user)
 
 
 def password_link(user: User) -> str:
-    """Works once, for three days."""
+    """A link to choose a password and sign in. It works once, within three days."""
     uid = urlsafe_base64_encode(str(user.pk).encode())
     return addresses.base_url() + addresses.route_path(
         "welcome", uid, default_token_generator.make_token(user)
     )
+
+
+def record_in_projects(user: User, by: audit.By, action: str, **details: Any) -> None:
+    """Write an entry about the user to the audit log of every project that they can see."""
+    for project in projects.visible_to(user):
+        _record(user, project, by, action, **details)
+
+
+def _record(user: User, project: Project, by: audit.By, action: str, reason: str = "", **more: Any) -> None:
+    audit.record(project=project, by=by, action=action, subject=user.subject, reason=reason, details=more)

@@ -48,7 +48,7 @@ def decode(text: str, max_values: int = BodyLimits().values, kind: Any = Any) ->
 
 
 class JSONParser(parsers.BaseParser):
-    """Unlike DRF's parser, it refuses a lone surrogate, which can be neither stored nor sent in a response."""
+    """Unlike DRF's parser, it refuses a lone surrogate, which can be neither stored nor sent back."""
 
     media_type = "application/json"
 

@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 class Client:
-    """Retries while the server is busy. Raises only InvalidRequest or Unavailable, with a one-line message."""
+    """Retries while the server is busy. Raises InvalidRequest or Unavailable, with a one-line message."""
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         address = _parse_url(os.environ.get("SKILLOPS_URL") or DEFAULT_URL if url is None else url)

@@ -1,6 +1,6 @@
-"""Counting in memory, and adding the counts to the database every few seconds.
+"""Counts of requests and rejected spans, kept in memory and added to the database every few seconds.
 
-So a request never waits for a count or fails by one, and a killed process loses its last seconds of them.
+A request therefore never waits for a count or fails because of one. A killed process loses its last seconds.
 """
 
 import logging
@@ -21,47 +21,48 @@ from skillops.operations.models import Reason, Rejections, Tally
 logger = logging.getLogger(__name__)
 
 FLUSH_EVERY_S = 3
-KEPT_HOURS = 7 * 24
+REJECTION_HISTORY_HOURS = 7 * 24
 NO_PROJECT = 0
 
-Key = tuple[str, int, str]  # a name, a project and labels
-Hour = tuple[int, int, str]  # a project, an hour and a reason
+TotalKey = tuple[str, int, str]  # a name, a project and labels
+RejectionKey = tuple[int, int, str]  # a project, an hour and a reason
 
 _lock = threading.Lock()
-_totals: Counter[Key] = Counter()
-_rejections: Counter[Hour] = Counter()
-_examples: dict[Hour, tuple[int, str]] = {}
+_totals: Counter[TotalKey] = Counter()
+_rejections: Counter[RejectionKey] = Counter()
+_examples: dict[RejectionKey, tuple[int, str]] = {}
 
 
 def add(name: str, amount: int, *labels: object, project_id: int = NO_PROJECT) -> None:
-    """Each label must come from a short list, as every combination is a row for ever."""
+    """Each label must have few possible values, since every combination becomes a permanent row."""
     key = (name, project_id, " ".join(map(str, labels)))
     with _lock:
         _totals[key] += amount
 
 
 def add_rejection(project_id: int, reason: Reason, amount: int, example: str) -> None:
+    """Count for Prometheus, and by hour with an example for the project's status page."""
     add(f"rejected_{reason.unit}", amount, reason.value, project_id=project_id)
     if project_id != NO_PROJECT:
         now = times.now_us()
         hour = (project_id, now // times.HOUR, reason.value)
         # A database refuses NUL and lone surrogates, and one such example would block every count.
-        printable = "".join(letter if letter.isprintable() else " " for letter in example[:300])
+        printable = "".join(character if character.isprintable() else " " for character in example[:300])
         with _lock:
             _rejections[hour] += amount
             _examples[hour] = (now, printable)
 
 
 def flush() -> None:
-    """If the database fails, the counts wait for the next time."""
+    """Add the counts to the database. If that fails, they are kept for the next flush."""
     with _lock:
         totals, rejections, examples = _totals.copy(), _rejections.copy(), _examples.copy()
-        for taken in (_totals, _rejections, _examples):
-            taken.clear()
+        for counts in (_totals, _rejections, _examples):
+            counts.clear()
     if not totals and not rejections:
         return
     try:
-        # In sorted order, so that two processes cannot each hold a row that the other wants.
+        # Both write their rows in sorted order, so that two processes cannot deadlock.
         with transaction.atomic():
             _store_totals(totals)
             if rejections:
@@ -84,7 +85,7 @@ def flushing() -> Iterator[None]:
             flush()
             connection.close_if_unusable_or_obsolete()
 
-    threading.Thread(target=repeat, name="tallies", daemon=True).start()
+    threading.Thread(target=repeat, name="counters", daemon=True).start()
     try:
         yield
     finally:
@@ -92,23 +93,27 @@ def flushing() -> Iterator[None]:
         flush()
 
 
-def _store_totals(totals: Counter[Key]) -> None:
+def _store_totals(totals: Counter[TotalKey]) -> None:
     for (name, project_id, labels), amount in sorted(totals.items()):
         key: dict[str, Any] = {"name": name, "project_number": project_id, "labels": labels}
         while not Tally.objects.filter(**key).update(total=F("total") + amount):
             Tally.objects.get_or_create(**key)
 
 
-def _store_rejections(rejections: Counter[Hour], examples: dict[Hour, tuple[int, str]]) -> None:
-    present = set(Project.objects.values_list("id", flat=True))
+def _store_rejections(
+    rejections: Counter[RejectionKey], examples: dict[RejectionKey, tuple[int, str]]
+) -> None:
+    project_ids = set(Project.objects.values_list("id", flat=True))
     for (project_id, hour, reason), amount in sorted(rejections.items()):
-        if project_id in present:
-            row, new = Rejections.objects.get_or_create(project_id=project_id, hour=hour, reason=reason)
+        if project_id in project_ids:
+            row, created = Rejections.objects.get_or_create(project_id=project_id, hour=hour, reason=reason)
             last_us, example = examples[project_id, hour, reason]
             changes = {"total": F("total") + amount, "last_us": last_us, "example": example}
             Rejections.objects.filter(pk=row.pk).update(**changes)
-            if new:
-                Rejections.objects.filter(project_id=project_id, hour__lte=hour - KEPT_HOURS).delete()
+            if created:
+                Rejections.objects.filter(
+                    project_id=project_id, hour__lte=hour - REJECTION_HISTORY_HOURS
+                ).delete()
 
 
 @dataclass
@@ -121,12 +126,14 @@ class RejectionSummary:
 
 
 def recent_rejections(project_id: int) -> list[RejectionSummary]:
-    """The latest first. A day is this hour and the 23 before it."""
+    """A project's rejections by reason, the latest first. A day is this hour and the 23 before it."""
     hour = times.now_us() // times.HOUR
-    rows = Rejections.objects.filter(project_id=project_id, hour__gt=hour - KEPT_HOURS)
-    found: dict[str, RejectionSummary] = {}
+    rows = Rejections.objects.filter(project_id=project_id, hour__gt=hour - REJECTION_HISTORY_HOURS)
+    summaries: dict[str, RejectionSummary] = {}
     for row in rows.order_by("-last_us"):
-        one = found.setdefault(row.reason, RejectionSummary(Reason(row.reason), row.last_us, row.example))
-        one.last_week += row.total
-        one.last_day += row.total if row.hour > hour - 24 else 0
-    return list(found.values())
+        summary = summaries.setdefault(
+            row.reason, RejectionSummary(Reason(row.reason), row.last_us, row.example)
+        )
+        summary.last_week += row.total
+        summary.last_day += row.total if row.hour > hour - 24 else 0
+    return list(summaries.values())

@@ -1,4 +1,4 @@
-"""The log's two formats. Loaded with the settings, so it imports no model."""
+"""The text and JSON log formats, which redact secrets. The settings load this, so it imports no model."""
 
 import json
 import logging
@@ -11,17 +11,17 @@ from typing import Any
 
 from skillops.operations import redaction
 
-MAX_MESSAGE = 2000
+MAX_MESSAGE_LENGTH = 2000
 
 current_request: ContextVar[Any] = ContextVar("request", default=None)
 
 
 class TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        line = f"{self.formatTime(record)} {record.levelname} {record.name}: {_clean(record.getMessage())}"
-        if request_id := _context(record).get("request_id"):
+        line = f"{self.formatTime(record)} {record.levelname} {record.name}: {_redact(record.getMessage())}"
+        if request_id := _request_fields(record).get("request_id"):
             line += f" [{request_id}]"
-        return f"{line}\n{_stack(error)}" if (error := _error(record)) else line
+        return f"{line}\n{_traceback(error)}" if (error := _error(record)) else line
 
 
 class JsonFormatter(logging.Formatter):
@@ -31,13 +31,13 @@ class JsonFormatter(logging.Formatter):
             "level": record.levelname,
             "logger": record.name,
             "pid": record.process,
-            "message": _clean(record.getMessage()),
-            **_context(record),
+            "message": _redact(record.getMessage()),
+            **_request_fields(record),
             **getattr(record, "fields", {}),
         }
         if error := _error(record):
             kind = type(error).__name__
-            entry["exception"] = {"type": kind, "message": _said(error), "stack": _stack(error)}
+            entry["exception"] = {"type": kind, "message": _error_message(error), "stack": _traceback(error)}
         # Escaped to ASCII, so that no encoding or line separator can split an entry.
         return json.dumps(entry, default=str)
 
@@ -54,7 +54,7 @@ def capture_uncaught() -> None:
     threading.excepthook = lambda event: uncaught(event.exc_type, event.exc_value)
 
 
-def _context(record: logging.LogRecord) -> dict[str, str]:
+def _request_fields(record: logging.LogRecord) -> dict[str, str]:
     # Django logs some responses after the middleware is done, and then passes the request along.
     request = current_request.get() or getattr(record, "request", None)
     if not hasattr(request, "id"):
@@ -69,22 +69,22 @@ def _error(record: logging.LogRecord) -> BaseException | None:
     return record.exc_info[1] if record.exc_info else None
 
 
-def _clean(text: str) -> str:
-    # Cut twice: first to bound the work, and last so that no secret is cut out of its pattern.
-    return redaction.hide_quoted(redaction.hide_secrets(text[: 2 * MAX_MESSAGE]), keep_names=True)[
-        :MAX_MESSAGE
+def _redact(text: str) -> str:
+    # The first cut bounds the work. The final one comes after redacting, since half a secret would not match.
+    return redaction.hide_quoted(redaction.hide_secrets(text[: 2 * MAX_MESSAGE_LENGTH]), keep_names=True)[
+        :MAX_MESSAGE_LENGTH
     ]
 
 
-def _said(error: BaseException) -> str:
+def _error_message(error: BaseException) -> str:
     try:
-        return _clean(str(error))
+        return _redact(str(error))
     except Exception:
         return ""
 
 
-def _stack(error: BaseException) -> str:
-    """A traceback much as Python prints it, with each message cleaned and the lines of code left alone."""
+def _traceback(error: BaseException) -> str:
+    """A traceback much as Python prints it, with the messages redacted and the lines of code left alone."""
     chain = [error]
     while len(chain) < 10:
         last = chain[-1]
@@ -94,7 +94,7 @@ def _stack(error: BaseException) -> str:
         chain.append(earlier)
     return "\n\nThat led to:\n\n".join(
         "Traceback (most recent call last):\n"
-        + "".join(traceback.format_tb(one.__traceback__))
-        + f"{type(one).__name__}: {_said(one)}"
-        for one in reversed(chain)
+        + "".join(traceback.format_tb(link.__traceback__))
+        + f"{type(link).__name__}: {_error_message(link)}"
+        for link in reversed(chain)
     )

@@ -1,4 +1,4 @@
-"""Each request gets an id, a count and, at the level INFO, a line in the log."""
+"""Gives each request an id, counts it for Prometheus, and logs it at the level INFO."""
 
 import logging
 import re
@@ -14,14 +14,14 @@ from skillops.operations import counters, logs
 logger = logging.getLogger("skillops.requests")
 
 BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, float("inf"))
-# By the start of the path; any other is a page. Probes and files are not counted.
+# A request's `area` label, by path prefix. Any other path is "pages", and the area "" is not counted.
 AREAS = {
     "intake": ("/v1/", "/api/v1/events", "/api/public/otel/", "/opentelemetry."),
     "decisions": ("/ofrep/",),
     "api": ("/api/",),
     "": ("/healthz", "/readyz", "/metrics", "/static/"),
 }
-_USABLE_ID = re.compile(r"[\w.:-]{1,64}", re.A)
+_VALID_REQUEST_ID = re.compile(r"[\w.:-]{1,64}", re.A)
 
 Handler = Callable[[HttpRequest], HttpResponse]
 
@@ -30,20 +30,22 @@ def observe(get_response: Handler) -> Handler:
     def middleware(request: HttpRequest) -> HttpResponse:
         started = time.perf_counter()
         given = request.META.get("HTTP_X_REQUEST_ID", "")
-        request_id = given if _USABLE_ID.fullmatch(given) else secrets.token_hex(8)
+        request_id = given if _VALID_REQUEST_ID.fullmatch(given) else secrets.token_hex(8)
         request.id = request_id  # type: ignore[attr-defined]
-        outer = logs.current_request.set(request)
+        reset_token = logs.current_request.set(request)
         try:
             response = get_response(request)
             response["X-Request-ID"] = request_id
-            area = next((name for name, roots in AREAS.items() if request.path.startswith(roots)), "pages")
+            area = next(
+                (name for name, prefixes in AREAS.items() if request.path.startswith(prefixes)), "pages"
+            )
             if area:
-                # gRPC answers 200 whatever happened, so its view says what HTTP would have answered.
+                # A gRPC response is always 200, so its view notes the status that HTTP would have had.
                 status = getattr(response, "http_equivalent_status", response.status_code)
                 _record(request, area, status, time.perf_counter() - started)
             return response
         finally:
-            logs.current_request.reset(outer)
+            logs.current_request.reset(reset_token)
 
     return middleware
 

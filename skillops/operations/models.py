@@ -5,7 +5,7 @@ from skillops.accounts.models import AuditActions, Project
 
 
 class Reason(models.TextChoices):
-    """Why intake turned something away: the first seven a span, the others a whole request."""
+    """Why intake rejected something. Those up to OTHER apply to a span, and the rest to a whole request."""
 
     MISSING_FIELD = "missing_field", _("A required field is missing")
     INVALID_VALUE = "invalid_value", _("A field has an unusable value")
@@ -30,7 +30,7 @@ class Reason(models.TextChoices):
 
 
 class Tally(models.Model):
-    """A running total of all web processes, so that any of them gives Prometheus the same counter."""
+    """A counter's total over all web processes, so that each of them reports the same value to Prometheus."""
 
     name = models.CharField(max_length=40)
     project_number = models.BigIntegerField()  # a project's id, or 0; a null would escape the constraint
@@ -45,10 +45,10 @@ class Tally(models.Model):
 
 
 class Rejections(models.Model):
-    """What a project's intake turned away for one reason in one hour."""
+    """How much a project's intake rejected for one reason in one hour, with the latest example."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="+")
-    hour = models.IntegerField()
+    hour = models.IntegerField()  # since 1970
     reason = models.CharField(max_length=40, choices=Reason)
     total = models.BigIntegerField(default=0)
     last_us = models.BigIntegerField(default=0)

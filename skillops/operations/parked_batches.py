@@ -1,3 +1,5 @@
+"""Replays parked batches, with an audit entry."""
+
 from django.db import transaction
 
 from skillops.accounts import audit

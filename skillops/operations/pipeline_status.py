@@ -1,4 +1,4 @@
-"""How the pipeline is doing, as one project's members see it."""
+"""The state of the pipeline for one project, as its status page and the API show it."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from skillops.storage.clickhouse import diagnostics
 
 @dataclass
 class ProjectStatus:
-    """A figure is None while the store that knows it is down."""
+    """A value is None while the store that it comes from is down."""
 
     stores: list[StoreStatus]
     rejections: list[RejectionSummary]
@@ -30,9 +30,10 @@ class ProjectStatus:
 
 def for_project(project_id: int) -> ProjectStatus:
     span_count = timeouts.start(stores.TIMEOUT_S, partial(diagnostics.count_span_rows, project_id))
-    database, queue, nodes = stores.survey([project_id])
+    wait_for_queue, wait_for_clickhouse = stores.start_queue([project_id]), stores.start_clickhouse()
+    database, queue, nodes = stores.database(), wait_for_queue(), wait_for_clickhouse()
     silence_s = stores.worker_silence_s()
-    report = ProjectStatus(
+    status = ProjectStatus(
         [queue, *nodes, database],
         counters.recent_rejections(project_id),
         jobs.count_pending(project_id),
@@ -40,16 +41,16 @@ def for_project(project_id: int) -> ProjectStatus:
         stores.worker_alive(silence_s),
     )
     if backlog := queue.backlogs.get(project_id):
-        report.queued_spans, report.parked = backlog.pending, backlog.parked
-        report.oldest_age_s = age_s(backlog.oldest_pending_us)
+        status.queued_spans, status.parked = backlog.pending, backlog.parked
+        status.oldest_age_s = age_s(backlog.oldest_pending_us)
     if all(node.up for node in nodes):
         with suppress(Unavailable):
-            report.stored_spans = span_count()
-            # Projects share parts, so a project's bytes are its share of the spans. Replicas hold the same.
-            everyone = sum({node.shard: node.server.spans for node in nodes if node.server}.values())
-            share = min(report.stored_spans / everyone, 1) if everyone else 0
-            report.stored_bytes = round(share * sum(node.stored_bytes or 0 for node in nodes))
-    return report
+            status.stored_spans = span_count()
+            # Projects share ClickHouse's files, so estimate by the share of spans, counting each shard once.
+            all_spans = sum({node.shard: node.server.spans for node in nodes if node.server}.values())
+            share = min(status.stored_spans / all_spans, 1) if all_spans else 0
+            status.stored_bytes = round(share * sum(node.stored_bytes or 0 for node in nodes))
+    return status
 
 
 def age_s(accepted_us: int | None) -> float:

@@ -1,4 +1,4 @@
-"""Taking secrets and users' text out of messages that are kept or shipped elsewhere."""
+"""Removes secrets and end users' text from log lines and stored error messages."""
 
 import re
 
@@ -7,7 +7,7 @@ _SECRETS = (
     (re.compile(r"(?i)\b(Bearer|Basic)( |%20)[\w.~+/=-]{16,}"), r"\1 …"),
     (re.compile(r"(://[^\s:/@]*:)\S*@"), r"\1…@"),
     (re.compile(r"(?i)\b(password ?= ?)[^\s&]+"), r"\1…"),
-    # A link's key, and ids that are users' own text. A query may hold either.
+    # Paths that hold a link's key or an id that clients chose, and query strings, which may hold either.
     (
         re.compile(r"(/(?:join|welcome)/|/(?:p/[^\s/]{1,200}|api/v1)/(?:users|sessions|traces)/)[^\n]+"),
         r"\1…",
@@ -28,9 +28,12 @@ def hide_secrets(text: str) -> str:
 
 
 def hide_quoted(text: str, *, keep_names: bool = False) -> str:
-    """Libraries quote the value that they choked on. One shaped like a name in code is mostly that."""
+    """Hide quoted text, since libraries quote the value that they failed on.
 
-    def shown(found: re.Match[str]) -> str:
-        return found[0] if keep_names and _NAME.fullmatch(found[2]) else f"{found[1]}…{found[1]}"
+    `keep_names` keeps what looks like an identifier, which is usually a name from the code and not user data.
+    """
 
-    return _QUOTED.sub(shown, text)
+    def redact(match: re.Match[str]) -> str:
+        return match[0] if keep_names and _NAME.fullmatch(match[2]) else f"{match[1]}…{match[1]}"
+
+    return _QUOTED.sub(redact, text)

@@ -1,4 +1,8 @@
-"""The state of each store. Nothing here raises because one is down."""
+"""Reads the health and size of each store. An outage is reported in the result, never raised.
+
+A `start_` function begins reading in a thread and returns a function that waits for the result, so that all
+the stores are asked at the same time.
+"""
 
 import shutil
 from collections.abc import Callable, Sequence
@@ -46,16 +50,10 @@ class StoreStatus:
     def measure_files(self, name: str) -> None:
         self.stored_bytes = 0
         for path in settings.DATA_DIR.glob(f"{name}*"):
-            with suppress(OSError):  # SQLite's log comes and goes
+            with suppress(OSError):  # SQLite may delete its write-ahead log meanwhile
                 self.stored_bytes += path.stat().st_size
         with suppress(OSError):
             self.total_bytes, _used, self.free_bytes = shutil.disk_usage(settings.DATA_DIR)
-
-
-def survey(project_ids: Sequence[int]) -> tuple[StoreStatus, StoreStatus, list[StoreStatus]]:
-    """The database, the queue with these projects' backlogs, and each ClickHouse server."""
-    waiting, analytic = start_queue(project_ids), start_clickhouse()
-    return database(), waiting(), analytic()
 
 
 def database() -> StoreStatus:
@@ -88,21 +86,21 @@ def redis() -> Any:
 
 
 def start_queue(project_ids: Sequence[int]) -> Callable[[], StoreStatus]:
-    blank = partial(StoreStatus, "queue", "Redis" if settings.REDIS_URL else "SQLite")
-    return _start(blank, lambda store: _read_queue(store, project_ids))
+    new_status = partial(StoreStatus, "queue", "Redis" if settings.REDIS_URL else "SQLite")
+    return _start(new_status, lambda store: _read_queue(store, project_ids))
 
 
 def start_clickhouse() -> Callable[[], list[StoreStatus]]:
-    blank = partial(StoreStatus, "clickhouse", "ClickHouse")
+    new_status = partial(StoreStatus, "clickhouse", "ClickHouse")
     try:
         nodes = timeouts.start(TIMEOUT_S, diagnostics.nodes)()
     except (Unavailable, Conflict) as error:
-        down = [blank().failed(error)]
+        down = [new_status().failed(error)]
         return lambda: down
     started = [
         _start(
             # The embedded server's port changes at every start, which would make a poor label.
-            partial(blank, node.name if settings.CLICKHOUSE_CLUSTER else "", shard=node.shard),
+            partial(new_status, node.name if settings.CLICKHOUSE_CLUSTER else "", shard=node.shard),
             partial(_read_node, node),
         )
         for node in nodes
@@ -111,17 +109,17 @@ def start_clickhouse() -> Callable[[], list[StoreStatus]]:
 
 
 def _start(
-    blank: Callable[[], StoreStatus], read: Callable[[StoreStatus], None]
+    new_status: Callable[[], StoreStatus], read: Callable[[StoreStatus], None]
 ) -> Callable[[], StoreStatus]:
-    store = blank()
-    answer = timeouts.start(TIMEOUT_S, partial(read, store))
+    store = new_status()
+    wait_for_read = timeouts.start(TIMEOUT_S, partial(read, store))
 
     def wait() -> StoreStatus:
         try:
-            answer()
-        # Whatever a driver raises, such as for a missing grant, is what there is to report.
+            wait_for_read()
+        # Any error from a driver, such as a missing grant, becomes the store's problem.
         except Exception as error:
-            return blank().failed(str(error).partition("Stack trace")[0].strip()[:500])
+            return new_status().failed(str(error).partition("Stack trace")[0].strip()[:500])
         return store
 
     return wait

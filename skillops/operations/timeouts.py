@@ -1,4 +1,4 @@
-"""Asking a store that may hang, as a frozen or unplugged one does, for longer than anyone would wait."""
+"""Puts a time limit on a call to a store, which can hang for minutes if it is frozen or unplugged."""
 
 import threading
 import time
@@ -13,31 +13,34 @@ from skillops.core.errors import Unavailable
 
 T = TypeVar("T")
 
-# Questions that still hang. Past this many, more would only pile up.
-_room = threading.Semaphore(64)
+# Bounds the threads that hang. With no slot free, a call is not started and simply times out.
+_thread_slots = threading.Semaphore(64)
 
 
-def start(seconds: float, question: Callable[[], T]) -> Callable[[], T]:
-    """Start `question`, which may not use Django's database. Calling the result waits for its answer."""
-    answer: Future[T] = Future()
+def start(seconds: float, function: Callable[[], T]) -> Callable[[], T]:
+    """Run `function` in a thread, and return a function that waits for its result or raises Unavailable.
+
+    `function` must not use Django's database, whose connections belong to their threads.
+    """
+    future: Future[T] = Future()
 
     @translation.override(translation.get_language())
     def run() -> None:
         try:
-            answer.set_result(question())
+            future.set_result(function())
         except Exception as error:
-            answer.set_exception(error)
+            future.set_exception(error)
         finally:
-            _room.release()
+            _thread_slots.release()
 
-    if _room.acquire(blocking=False):
-        # Not in a pool, whose threads a command would wait for before it ends.
+    if _thread_slots.acquire(blocking=False):
+        # Not a thread pool, since Python waits for a pool's threads before it exits.
         threading.Thread(target=run, daemon=True).start()
     deadline = time.monotonic() + seconds
 
     def wait() -> T:
         try:
-            return answer.result(max(deadline - time.monotonic(), 0))
+            return future.result(max(deadline - time.monotonic(), 0))
         except TimeoutError:
             raise Unavailable(_("No answer came within %d seconds.") % seconds) from None
 

@@ -1,4 +1,4 @@
-"""Runs Celery's worker and beat directly, since Celery's own commands print banners at each start and stop."""
+"""Runs Celery's worker and beat directly, since Celery's own commands print banners at start and stop."""
 
 import signal
 

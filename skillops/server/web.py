@@ -16,7 +16,7 @@ GUNICORN_CLASSES = "skillops.server.gunicorn_worker"
 def copy_macos_proxies() -> None:
     """Copy macOS's proxy settings into environment variables, before the web server forks.
 
-    Unless such a variable is set, `httpx` and `requests` ask the system, and that can crash a process which was
+    Unless such a variable is set, `httpx` and `requests` ask the system, which can crash a process that was
     forked from one with threads.
     """
     if sys.platform != "darwin" or urllib.request.getproxies_environment():

@@ -158,7 +158,7 @@ def test_machines_share_a_count_through_redis_and_it_stays_off_the_disk(own_redi
     written = client.info("persistence")["aof_current_size"]
 
     assert let_through(token, 3) == 3
-    rate_limits._in_redis.cache_clear()
+    rate_limits._redis_limiter.cache_clear()
     assert let_through(token, 3) == 2
 
     with pytest.raises(rate_limits.RateLimited) as refused:
@@ -170,10 +170,10 @@ def test_machines_share_a_count_through_redis_and_it_stays_off_the_disk(own_redi
 
 @pytest.mark.parametrize("fault", ["hangs", "is killed"])
 def test_limits_are_off_while_redis_fails_and_return_with_it(own_redis, fault, caplog):
-    token, debts = new_token(1), rate_limits._in_redis(own_redis.url)
+    token, limiter = new_token(1), rate_limits._redis_limiter(own_redis.url)
     assert let_through(token, 2) == 1
-    asked, script = [], debts.script
-    debts.script = lambda *arguments: asked.append(1) or script(*arguments)
+    asked, script = [], limiter.script
+    limiter.script = lambda *arguments: asked.append(1) or script(*arguments)
 
     own_redis.process.send_signal(signal.SIGSTOP) if fault == "hangs" else own_redis.stop()
     assert let_through(token, 50) == 50
@@ -181,5 +181,5 @@ def test_limits_are_off_while_redis_fails_and_return_with_it(own_redis, fault, c
 
     own_redis.process.send_signal(signal.SIGCONT) if fault == "hangs" else own_redis.start()
     own_redis.wait()
-    debts.resting_until -= rate_limits.REDIS_RETRY_AFTER_S
+    limiter.retry_at -= rate_limits.REDIS_RETRY_AFTER_S
     assert let_through(new_token(1), 3) == 1

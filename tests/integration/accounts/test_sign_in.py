@@ -31,7 +31,7 @@ def sign_in():
 
 
 def exhaust_account(sign_in):
-    for number in range(login_throttle.PER_ACCOUNT):
+    for number in range(login_throttle.MAX_PER_ACCOUNT):
         assert sign_in(address=f"10.1.0.{number}").status_code == 200
 
 
@@ -58,7 +58,7 @@ def test_the_wait_ends_however_often_one_knocks_meanwhile(ann, sign_in):
 def test_a_right_password_forgives_its_own_slips_but_not_guesses_at_others(ann, sign_in):
     for _ in range(2):
         assert [sign_in(one).status_code for one in ["slip"] * 4 + [PASSWORD]] == [200] * 4 + [302]
-    for number in range(login_throttle.PER_ADDRESS - 8):
+    for number in range(login_throttle.MAX_PER_ADDRESS - 8):
         assert sign_in(name=f"user{number}").status_code == 200
 
     assert sign_in(name="another").status_code == 429

@@ -11,7 +11,7 @@ import redis
 from django.utils import timezone
 
 from skillops.core import times
-from skillops.operations.doctor import results, rounds
+from skillops.operations import doctor
 from skillops.operations.heartbeat.models import Pulse
 from skillops.storage import queue
 from skillops.storage.clickhouse import client
@@ -23,13 +23,13 @@ pytestmark = pytest.mark.slow
 
 def faults():
     """Each failure, which must come with advice."""
-    failed = [(subject, result) for subject, result in rounds.run() if result.level == results.FAIL]
+    failed = [(subject, result) for subject, result in doctor.run() if result.level == doctor.FAIL]
     assert all(result.advice for _, result in failed)
-    found = [f"{subject}: {result.found}" for subject, result in failed]
+    found = [f"{subject}: {result.message}" for subject, result in failed]
     return [line for line in found if line != "Database: fsync is off"]  # as it is with --postgres
 
 
-def doctor(**env):
+def run_command(**env):
     command = [sys.executable, "-m", "skillops", "doctor"]
     return subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
 
@@ -52,12 +52,12 @@ def test_beside_a_running_server_nothing_fails(server):
 
 
 def test_it_creates_nothing(tmp_path):
-    printed = doctor(SKILLOPS_DATA_DIR=str(tmp_path))
+    printed = run_command(SKILLOPS_DATA_DIR=str(tmp_path))
     assert (printed.returncode, printed.stderr, list(tmp_path.iterdir())) == (1, "", [])
     assert "skillops.sqlite3 does not exist\n      → Start `skillops serve`" in printed.stdout
 
 
-def test_a_lost_worker_an_old_queue_and_a_parked_batch(admin, healthy):
+def test_a_dead_worker_an_old_queue_and_a_parked_batch(admin, healthy):
     assert faults() == []
     for span_id in "ab":
         admin.post("events", [event(span_id)])
@@ -73,12 +73,12 @@ def test_a_lost_worker_an_old_queue_and_a_parked_batch(admin, healthy):
     ]
 
 
-def test_a_clickhouse_that_is_unsynced_and_behind(healthy, settings):
-    client.execute_admin("CREATE DATABASE IF NOT EXISTS careless")
+def test_a_clickhouse_without_fsync_or_migrations(healthy, settings):
+    client.execute_admin("CREATE DATABASE IF NOT EXISTS unsafe")
     client.execute_admin(
-        "CREATE OR REPLACE TABLE careless.migrations (name String) ENGINE = MergeTree ORDER BY name"
+        "CREATE OR REPLACE TABLE unsafe.migrations (name String) ENGINE = MergeTree ORDER BY name"
     )
-    settings.CLICKHOUSE_URL = f"{settings.CLICKHOUSE_URL.rpartition('/')[0]}/careless"
+    settings.CLICKHOUSE_URL = f"{settings.CLICKHOUSE_URL.rpartition('/')[0]}/unsafe"
     settings.CLICKHOUSE_CLUSTER = ""
     unsynced, behind = faults()
     assert unsynced == "ClickHouse: inserts are not synced in: migrations"
@@ -96,10 +96,10 @@ def test_a_redis_that_could_lose_spans(healthy, settings, redis_url):
             client.config_set("appendfsync", "always", "maxmemory-policy", "noeviction")
 
 
-def test_a_careless_postgresql_and_services_that_are_down_without_their_passwords(postgres_url):
+def test_unsafe_postgresql_settings_and_dead_services_are_reported_without_passwords(postgres_url):
     with psycopg.connect(postgres_url) as connection:
         connection.execute(f"ALTER DATABASE {postgres_url.rpartition('/')[2]} SET synchronous_commit = off")
-    printed = doctor(
+    printed = run_command(
         SKILLOPS_DATABASE_URL=postgres_url.replace("@", ":hunter2@"),
         SKILLOPS_REDIS_URL=f"redis://:hunter2@127.0.0.1:{free_port()}/0",
         SKILLOPS_CLICKHOUSE_URL=f"clickhouse://me:hunter2@127.0.0.1:{free_port()}/skillops",
@@ -118,7 +118,7 @@ def test_a_careless_postgresql_and_services_that_are_down_without_their_password
 
 def test_the_limits_of_clock_skew_and_free_space():
     skews = (0, 10, -10, 3600, -3600)
-    levels = [results.clock(lambda s=s: times.now_us() + s * times.SECOND).level for s in skews]
+    levels = [doctor.clock_result(lambda s=s: times.now_us() + s * times.SECOND).level for s in skews]
     assert levels == ["ok", "warn", "warn", "FAIL", "FAIL"]
-    levels = [results.free_space(free, 10**11, "").level for free in (5 * 10**10, 5 * 10**9, 5 * 10**8)]
+    levels = [doctor.free_space_result(free, 10**11, "").level for free in (5 * 10**10, 5 * 10**9, 5 * 10**8)]
     assert levels == ["ok", "warn", "FAIL"]

@@ -48,9 +48,9 @@ class Command(BaseCommand):
             )
         else:
             for token in projects.named(project).tokens.filter(revoked_at=None).select_related("user"):
-                own = f"  ({token.rate_limit} requests a minute)" if token.rate_limit else ""
+                limit_note = f"  ({token.rate_limit} requests a minute)" if token.rate_limit else ""
                 self.stdout.write(
-                    f"{token.prefix}  {token.role:<8}  {token.created_at:%Y-%m-%d}  {token.user}{own}"
+                    f"{token.prefix}  {token.role:<8}  {token.created_at:%Y-%m-%d}  {token.user}{limit_note}"
                 )
 
     @transaction.atomic

@@ -42,8 +42,8 @@ class Command(BaseCommand):
         elif action == "unlink":
             identities.unlink(users.named(name), by=COMMAND_LINE)
         else:
-            for user, held in users.members(projects.named(project)):
-                self.stdout.write(f"{held:<8}  {user}{'  (of every project)' * user.is_superuser}")
+            for user, member_role in users.members(projects.named(project)):
+                self.stdout.write(f"{member_role:<8}  {user}{'  (of every project)' * user.is_superuser}")
 
     @transaction.atomic
     def link(self, project: str, name: str, role: str) -> str:

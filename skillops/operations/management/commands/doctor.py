@@ -4,8 +4,8 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
-from skillops.operations.doctor import rounds
-from skillops.operations.doctor.results import FAIL, OK, WARN
+from skillops.operations import doctor
+from skillops.operations.doctor import FAIL, OK, WARN
 
 
 class Command(BaseCommand):
@@ -15,9 +15,9 @@ class Command(BaseCommand):
     def handle(self, **options: Any) -> None:
         styles = {OK: self.style.SUCCESS, WARN: self.style.WARNING, FAIL: self.style.ERROR}
         levels: Counter[str] = Counter()
-        for subject, (level, found, advice) in rounds.run():
+        for subject, (level, message, advice) in doctor.run():
             levels[level] += 1
-            self.stdout.write(f"{styles[level](level.ljust(4))}  {subject}: {found}")
+            self.stdout.write(f"{styles[level](level.ljust(4))}  {subject}: {message}")
             if advice and level != OK:
                 self.stdout.write(f"      → {advice}")
         self.stdout.write(f"\nFailures: {levels[FAIL]}. Warnings: {levels[WARN]}.")

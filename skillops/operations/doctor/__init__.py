@@ -1,1 +1,0 @@
-"""Checks of an installation, each of which only reads."""
