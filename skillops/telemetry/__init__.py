@@ -1,0 +1,1 @@
+"""Spans, the rows that are derived from them, and the queries that read both."""

@@ -1,7 +1,7 @@
-"""Recognising a cancellation that its sender reported as a failure.
+"""Recognises a cancellation that its sender reported as a failure.
 
 Most runtimes cancel work by raising an exception in it, and instrumentations record any exception as an
-error. They stop work that is past its deadline in the same way, and that is a real failure.
+error. Runtimes stop work that is past its deadline in the same way, but that is a real failure.
 """
 
 import re
@@ -13,7 +13,7 @@ from skillops.telemetry.spans import Span
 
 MAX_MESSAGE_LENGTH = 1000
 
-# Matched against a whole code as `failures.words_of` spells it, so that ORDER_CANCELLED is not one.
+# Must match all of `failures.split_words(code)`, so that ORDER_CANCELLED does not count.
 _CODE = re.compile(
     r"""
     (?:(?:err|error|grpc|rpc|status|code|http)\ )*
@@ -58,7 +58,7 @@ def was_interrupted(code: str, message: str) -> bool:
 
 
 def effective_status(record: Span | Call) -> str:
-    """The status, with a failure read as `cancelled` if its error says so and its sender gave it no class."""
+    """Return the status, or `cancelled` for an unclassified failure whose error describes a cancellation."""
     if (
         record.status == "failed"
         and record.error_class in ("", "unknown")
@@ -71,11 +71,11 @@ def effective_status(record: Span | Call) -> str:
 
 @lru_cache(maxsize=4096)
 def _names_cancellation(code: str) -> bool:
-    return bool(_CODE.fullmatch(failures.words_of(code)))
+    return bool(_CODE.fullmatch(failures.split_words(code)))
 
 
 def _is_vague(code: str) -> bool:
-    """Whether the code leaves the cause to the message, as `Exception` and Go's `*fmt.wrapError` do."""
+    """Whether the code is too generic to give the cause, like `Exception` or Go's `*fmt.wrapError`."""
     if failures.is_type_name(code):
-        return failures.words_of(code) == "runtime error" or not failures.built_in_class(code)
-    return failures.words_of(code) in _VAGUE_CODES
+        return failures.split_words(code) == "runtime error" or not failures.built_in_class(code)
+    return failures.split_words(code) in _VAGUE_CODES

@@ -1,7 +1,7 @@
 """Which environments count as production, for the guard and for alerts.
 
-Every name counts, the empty one too, unless one of its words says otherwise. Teams call production many
-things (`live`, `cn-north`), and leaving it out by mistake would be worse than counting a test system in.
+Every name counts, even an empty one, unless it has a word such as `staging`. Teams call production many
+things (`live`, `cn-north`), and leaving it out by mistake would be worse than including a test system.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""A project's own rules for giving failures a class. `failures.Classifier` applies them."""
+"""Setting and removing a project's error rules. `failures.ErrorClassifier` applies them."""
 
 from django.db import transaction
 from django.utils.translation import gettext as _
@@ -9,13 +9,13 @@ from skillops.core.errors import Conflict, InvalidRequest, NotFound
 from skillops.telemetry.models import ErrorClass, ErrorRule, TelemetryAudit
 
 MAX_PATTERN = 200
-# Every failure is tried against every rule while its trace is settled.
+# Every failure is tried against every rule when its trace is assembled.
 MAX_RULES = 500
 
 
 @transaction.atomic
 def set_rule(*, project: Project, pattern: str, error_class: str, by: audit.By) -> ErrorRule:
-    """A new pattern goes last. One that exists keeps its place and takes the new class."""
+    """Add a rule at the end of the list. If the pattern exists, change its class and keep its position."""
     pattern = pattern.strip().lower()
     if not 0 < len(pattern) <= MAX_PATTERN:
         raise InvalidRequest(_("A pattern is 1 to %d characters.") % MAX_PATTERN, field="pattern")
@@ -26,7 +26,7 @@ def set_rule(*, project: Project, pattern: str, error_class: str, by: audit.By) 
     old = project.error_rules.select_for_update().filter(pattern=pattern).first()
     rule = project.error_rules.update_or_create(pattern=pattern, defaults={"error_class": error_class})[0]
     if old is None or old.error_class != error_class:
-        _record(
+        _audit(
             rule,
             TelemetryAudit.ERROR_RULE_SET,
             by,
@@ -39,10 +39,10 @@ def set_rule(*, project: Project, pattern: str, error_class: str, by: audit.By) 
 def remove_rule(*, project: Project, rule_id: int, by: audit.By) -> None:
     if (rule := project.error_rules.select_for_update().filter(id=rule_id).first()) is None:
         raise NotFound(_("This project has no error rule %d.") % rule_id)
-    _record(rule, TelemetryAudit.ERROR_RULE_REMOVED, by, rule.error_class)
+    _audit(rule, TelemetryAudit.ERROR_RULE_REMOVED, by, rule.error_class)
     rule.delete()
 
 
-def _record(rule: ErrorRule, action: str, by: audit.By, error_class: object) -> None:
+def _audit(rule: ErrorRule, action: str, by: audit.By, error_class: object) -> None:
     subject, details = f"error_rule:{rule.pattern}", {"error_class": error_class}
     audit.record(project=rule.project, by=by, action=action, subject=subject, details=details)

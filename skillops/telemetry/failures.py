@@ -1,4 +1,4 @@
-"""Giving a failure its class, and grouping the messages that differ only in their details."""
+"""Classifies a failure by its error, and groups error messages that differ only in their details."""
 
 import errno
 import re
@@ -10,7 +10,7 @@ from skillops.masking import masks
 from skillops.telemetry.models import ErrorRule
 
 # Matched against the code in lower case, with separators removed. The first match wins.
-BUILT_IN = [
+_BUILT_IN_PATTERNS = [
     (
         "permission",
         r"permission|forbidden|unauthori[sz]ed|unauthenticated|denied|authentication|authorization"
@@ -31,12 +31,12 @@ BUILT_IN = [
         r"|jsondecode|^(http)?(400|422)$|^3260[012]$|^32700$|参数",
     ),
 ]
-_BUILT_IN = [(name, re.compile(pattern)) for name, pattern in BUILT_IN]
+_BUILT_IN_RULES = [(name, re.compile(pattern)) for name, pattern in _BUILT_IN_PATTERNS]
 _SEPARATORS = re.compile(r"[\s_.\-]")
 _ERRNO_NAMES = frozenset(errno.errorcode.values())
 
-# The next four are matched against a code's words. A business code says what state something is in, as in
-# ORDER_NOT_FOUND. Faults use the same states, as in FILE_NOT_FOUND, so the subject decides.
+# The next four are matched against `split_words(code)`. A business error names a subject and its state, as in
+# ORDER_NOT_FOUND. System errors use the same states, as in FILE_NOT_FOUND, so the subject decides.
 _STATE = re.compile(
     r"not ?found\b|\b(?:no such|insufficient|already|expired|conflict|duplicated?)\b|不存在|不足"
 )
@@ -55,7 +55,7 @@ _TECHNICAL_SUBJECT = re.compile(
     r"|文件|目录|路径|磁盘|内存|空间|配额|模块|方法|函数|依赖|命令|进程|线程|模板|工具|技能|模型|配置|变量|密钥|证书"
     r"|域名|主机|服务|端口|连接|接口|路由|页面|节点|容器|数据库|数据表|字段|索引|缓存|队列|^[表类列键]不"
 )
-# What is left of a bare status, such as HTTP_404_NOT_FOUND or gRPC's ALREADY_EXISTS, beside its state.
+# Words that name no subject, as in the bare statuses HTTP_404_NOT_FOUND and gRPC's ALREADY_EXISTS.
 _NO_SUBJECT = re.compile(
     r"\b(?:e|err|error|exception|http|grpc|rpc|status|code|client|request|response|failed|with|has|is"
     r"|exists?|resources?|entity)\b|资源|错误|[\d\s]"
@@ -70,7 +70,8 @@ _TYPE_NAME = re.compile(
 _QUALIFIER = re.compile(r".*(?:\.|::|\\|\$)(?=_?[A-Z]|error)")
 _TIMEOUT = re.compile(r"time[d _-]{0,2}out(?!=)|deadline|\b(?:504|408)\b|_(?:504|408)|超时", re.IGNORECASE)
 _TYPE_IN_MESSAGE = re.compile(r"(?:Error: )?([A-Za-z_.]{1,80}(?:Error|Exception))\b")
-# What varies between messages of one kind. Words are ASCII only, so that an id ends where Chinese begins.
+# The parts of a message that vary, such as ids, numbers and quoted values. The group `kept` matches text that
+# looks like them but must stay. Words are ASCII only, so that an id ends where Chinese begins.
 _DETAIL = re.compile(
     r"""
     (?P<kept>
@@ -88,25 +89,27 @@ _DETAIL = re.compile(
     re.ASCII | re.IGNORECASE | re.VERBOSE,
 )
 # 1,000.50, a date with its time and a list of ids are each one detail.
-_DETAILS = re.compile(r"…(?:[\s,，、/+]{0,2}…)+")
-GROUP_LENGTH = 160
+_ADJACENT_DETAILS = re.compile(r"…(?:[\s,，、/+]{0,2}…)+")
+MAX_GROUP_LENGTH = 160
 
 
 class ErrorClassifier:
+    """Applies a project's error rules, and then the built-in ones."""
+
     def __init__(self, rules: Iterable[ErrorRule] = ()) -> None:
         self.rules = [(rule.pattern.lower(), rule.error_class) for rule in rules]
 
     def classify(self, code: str, message: str) -> str:
-        """By the code; failing that, by an exception type at the start of the message."""
-        named = _TYPE_IN_MESSAGE.match(message)
-        clues = [code, named[1]] if named else [code]
+        """Return the error class, from the code or else from an exception type that starts the message."""
+        exception_type = _TYPE_IN_MESSAGE.match(message)
+        codes = [code, exception_type[1]] if exception_type else [code]
         for pattern, error_class in self.rules:
-            if any(fnmatchcase(clue.lower(), pattern) for clue in (*clues, message[:500])):
+            if any(fnmatchcase(clue.lower(), pattern) for clue in (*codes, message[:500])):
                 return error_class
-        return next(filter(None, map(built_in_class, clues)), "unknown")
+        return next(filter(None, map(built_in_class, codes)), "unknown")
 
     def has_rule_for(self, code: str) -> bool:
-        """Whether a rule names this very code, and does not merely cover it with a wildcard."""
+        """Whether a rule names exactly this code, without a wildcard."""
         return any(pattern == code.lower() for pattern, _ in self.rules)
 
 
@@ -115,15 +118,15 @@ def built_in_class(code: str) -> str:
     """The class that a code implies, or "" if it implies none."""
     # In `requests.exceptions.HTTPError`, only the last part describes the error.
     last = code.rpartition(".")[2] if code.endswith(("Error", "Exception")) else code
-    plain = _SEPARATORS.sub("", last.lower())
-    if found := next((name for name, pattern in _BUILT_IN if pattern.search(plain)), ""):
+    compact = _SEPARATORS.sub("", last.lower())
+    if found := next((name for name, pattern in _BUILT_IN_RULES if pattern.search(compact)), ""):
         return found
-    words = words_of(code)
+    words = split_words(code)
     subject, has_state = _STATE.subn(" ", words)
     if words.upper() in _ERRNO_NAMES or (has_state and _TECHNICAL_SUBJECT.search(f"{words} {subject}")):
         return "system"
-    # Alerts and health leave business failures out, so a fault must never pass for one. A crash can raise
-    # an exception of any name, and a wrong address answers 404 just as an unknown order does.
+    # Alerts and health ignore business failures, so no other failure may be mistaken for one. A crash can
+    # raise an exception of any name, and a wrong URL answers 404 just as an unknown order does.
     if is_type_name(code):
         return ""
     return "business" if _BUSINESS.search(words) or (has_state and _NO_SUBJECT.sub("", subject)) else ""
@@ -134,34 +137,35 @@ def is_type_name(code: str) -> bool:
     return bool(_TYPE_NAME.fullmatch(code))
 
 
-def words_of(code: str) -> str:
+def split_words(code: str) -> str:
     """`java.io.FileNotFoundException` becomes `file not found exception`, and `NOT_FOUND` `not found`."""
     name = _QUALIFIER.sub("", code, count=1) if is_type_name(code) else code
     return " ".join(_WORD_BREAK.sub(" ", name).lower().split())
 
 
 def mentions_timeout(error: str) -> bool:
-    """Whether an error's code or message speaks of a timeout."""
     return bool(_TIMEOUT.search(error))
 
 
 def error_group(code: str, message: str) -> str:
     """`Order A1001 not found` and `Order B7 not found` both become `Order … not found`."""
-    line = _DETAIL.sub(_blank, masks.replace_masks(_headline(message.strip()))[: 4 * GROUP_LENGTH])
-    line = _DETAILS.sub("…", line).strip()
-    return (line if any(map(str.isalnum, line)) else code or line)[:GROUP_LENGTH]
+    line = _DETAIL.sub(
+        _replace_detail, masks.replace_masks(_main_line(message.strip()))[: 4 * MAX_GROUP_LENGTH]
+    )
+    line = _ADJACENT_DETAILS.sub("…", line).strip()
+    return (line if any(map(str.isalnum, line)) else code or line)[:MAX_GROUP_LENGTH]
 
 
-def _headline(message: str) -> str:
+def _main_line(message: str) -> str:
     """The line that says what went wrong."""
     if message.startswith("Traceback (most recent call last)"):
         lines = message.splitlines()
-        frames = [place for place, line in enumerate(lines) if line.startswith("  File ")] or [0]
+        frames = [index for index, line in enumerate(lines) if line.startswith("  File ")] or [0]
         return next((line for line in lines[frames[-1] + 1 :] if line[:1].strip()), lines[0])
     if message.startswith("{"):
-        return " ".join(message[: 8 * GROUP_LENGTH].split())
+        return " ".join(message[: 8 * MAX_GROUP_LENGTH].split())
     return message.partition("\n")[0]
 
 
-def _blank(detail: re.Match[str]) -> str:
+def _replace_detail(detail: re.Match[str]) -> str:
     return detail["kept"] or f"{detail['host'] or ''}…"

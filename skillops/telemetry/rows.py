@@ -1,4 +1,4 @@
-"""What settling derives from a trace's spans. Each type is a table; `revision` and `deleted` replace rows."""
+"""The rows that trace assembly derives from spans. A field's name is its column's name in ClickHouse."""
 
 import msgspec
 
@@ -6,6 +6,8 @@ from skillops.telemetry.spans import Span
 
 
 class DerivedRow(msgspec.Struct, gc=False):
+    """Of two rows with one key, the higher `revision` is kept. A `deleted` row is a tombstone."""
+
     trace_id: str
     span_id: str
     start_us: int
@@ -47,19 +49,19 @@ class Call(DerivedRow, gc=False):
 
     fallback: str = ""
     fallback_of: str = ""
-    # On a fallback and on its first attempt: no marker linked them, only their order.
+    # Set on a fallback and its first attempt if the sender did not link them, and only their order did.
     fallback_inferred: bool = False
     # How a first attempt ended: direct, retry or alternate (rescued by one), lost (despite a
     # fallback), failed (with no fallback), or paused or cancelled (itself or its last fallback).
     # Empty on a fallback.
     outcome: str = ""
 
-    # The sources of the lineage edges that end here.
+    # Skill names: the sources of the lineage edges that end at this call.
     called_by: str = ""
-    came_after: str = ""  # empty on a fallback
-    stood_in_for: str = ""
-    failed_below: str = ""  # the deepest nested skill whose failure this one passed up
-    reached_caller: bool = False  # this failure was passed up by `called_by`
+    came_after: str = ""  # the previous step; empty on a fallback
+    stood_in_for: str = ""  # the failed skill, if this call is its alternate
+    failed_below: str = ""  # the deepest nested skill whose failure made this call fail
+    reached_caller: bool = False  # this call's failure made `called_by` fail too
 
     model_ms: float = 0
     nested_ms: float = 0
@@ -83,11 +85,11 @@ class Call(DerivedRow, gc=False):
 
 
 class ModelCall(DerivedRow, gc=False):
-    """One model call, counted once."""
+    """One request to a language model. It is counted once, even if several spans report it."""
 
     model: str = ""
     purpose: str = "answering"  # or "inside" a skill, or "routing"
-    skills: str = ""  # JSON list of who shares it equally
+    skills: str = ""  # JSON list of the skills that share its cost equally
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_input_tokens: int | None = None
@@ -95,7 +97,7 @@ class ModelCall(DerivedRow, gc=False):
 
 
 class TraceSummary(DerivedRow, gc=False):
-    """A trace in brief, under its first span: what the user asked and what they were told."""
+    """A trace's request, reply and totals. Its span id and start are those of the trace's first span."""
 
     duration_ms: float | None = None
     span_count: int = 0
@@ -111,12 +113,14 @@ class FindingRow(DerivedRow, gc=False):
     skill: str = ""
     version: str = ""
     kinds: list[str] = []
-    figures: list[str] = []  # a JSON object for each kind, from which its message is worded
+    figures: list[str] = []  # a JSON object for each kind, with the values for its message
     effect: int = 0  # a digest of the skill and its params
     effect_key: int = 0  # a digest of the idempotency key
 
 
 class TraceRows(msgspec.Struct):
+    """All the rows derived from one or more traces."""
+
     calls: list[Call] = []
     model_calls: list[ModelCall] = []
     summaries: list[TraceSummary] = []

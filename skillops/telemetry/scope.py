@@ -1,17 +1,14 @@
-"""One value that says which calls a question is about."""
+"""The scope of a query: a project, a period and filters."""
 
 import dataclasses
 from typing import Any
 
-from skillops.core.times import DAY
-
-DEFAULT_PERIOD = 7 * DAY
 DIMENSIONS = ("skill", "version", "environment", "channel")
 
 
 @dataclasses.dataclass(frozen=True)
 class Scope:
-    """The calls that start in [start_us, end_us). None matches anything; "" matches calls that lack it."""
+    """The calls that start in [start_us, end_us). A None filter matches all; "" matches a missing value."""
 
     project_id: int
     start_us: int
@@ -20,7 +17,7 @@ class Scope:
     version: str | None = None
     environment: str | None = None
     channel: str | None = None
-    # Leaves out staging, dev and the like. Only figures that are read through `Rollup.cells` obey it.
+    # Leaves out staging, dev and the like. Only queries that use `Rollup.cells` apply it.
     production_only: bool = False
 
     def replace(self, **changes: Any) -> "Scope":
@@ -28,13 +25,23 @@ class Scope:
 
     @property
     def monitored(self) -> "Scope":
-        """The calls that may raise an alarm: those of the named environment, or else of production."""
+        """The calls that alerts and health checks look at: the named environment's, or else production's."""
         return self.replace(production_only=self.environment is None)
 
     @property
     def previous(self) -> "Scope":
+        """The period of the same length just before this one."""
         return self.replace(start_us=2 * self.start_us - self.end_us, end_us=self.start_us)
 
     @property
     def filters(self) -> dict[str, str]:
         return {name: value for name in DIMENSIONS if (value := getattr(self, name)) is not None}
+
+    @property
+    def filter_sql(self) -> str:
+        """An `AND` condition for each filter. Bind `filters` or `query_values` with it."""
+        return "".join(f" AND {name} = %({name})s" for name in self.filters)
+
+    @property
+    def query_values(self) -> dict[str, Any]:
+        return {"start": self.start_us, "end": self.end_us, **self.filters}

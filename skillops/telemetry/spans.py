@@ -1,4 +1,4 @@
-"""A span: one record as it was received, whichever way it came in."""
+"""A span, which is one record as it was received, and the tree that a trace's spans form."""
 
 from collections.abc import Iterable
 
@@ -9,13 +9,13 @@ STATUSES = ("success", "failed", "paused", "cancelled")
 ERROR_CLASSES = ("param", "permission", "business", "system", "unknown")
 FALLBACKS = ("retry", "alternate", "exhausted")
 ACTIONS = ("respond", "call_skill", "retry", "ask_user", "handoff", "stop")
-# Ends the id of an imported call whose result is not in the log yet. A stored span cannot be updated, so
-# the finished call comes under the id without this ending, and takes its place.
+# Added to the id of an imported call whose result is not in the log yet. A stored span cannot be updated,
+# so a later import sends the finished call without the suffix, and `SpanTree` drops the unfinished one.
 UNANSWERED_SUFFIX = ":unanswered"
 
 
 class Span(msgspec.Struct, array_like=True, gc=False):
-    """Unknown is "" for text and None for the rest.
+    """A row of the `spans` table. An unknown value is "" for text and None for the rest.
 
     Queued batches hold these by position: add fields at the end, with a default, and never reorder them.
     """
@@ -27,7 +27,7 @@ class Span(msgspec.Struct, array_like=True, gc=False):
     duration_ms: float | None = None
     kind: str = "skill"
     name: str = ""  # the skill, or the label of another kind
-    # "mcp_client", "mcp_server" or "embedding": what settling must know beyond the kind.
+    # "mcp_client", "mcp_server" or "embedding": a refinement of `kind` that trace assembly needs.
     role: str = ""
     source: str = ""  # the format it was read from
     version: str = ""
@@ -72,12 +72,12 @@ class Span(msgspec.Struct, array_like=True, gc=False):
     attributes: str = ""
     resource: str = ""
 
-    # Set by the drain. Of two copies of one span, the lower number wins.
+    # Set by the consumer. Of two copies of one span, the one stored first is kept.
     stored_ns: int = 0
 
-    # What masking needs to recognise this span's masked values in the trace's other spans.
+    # Digests of this span's masked values, by which masking finds them in the trace's other spans.
     fingerprints: str = ""
-    # A checksum of the trace's fingerprints that this span was searched for, so that it is searched once.
+    # A checksum of the fingerprints that masking has already looked for in this span, to avoid a second look.
     searched_for: int = 0
 
     @property
@@ -91,11 +91,11 @@ def start_order(span: Span) -> tuple[int, float, str]:
 
 
 class SpanTree:
-    """The first copy of each span. One whose parent is absent, or is in a cycle with it, is a root."""
+    """A trace's spans without duplicates. A span is a root if its parent is missing or it is in a cycle."""
 
-    def __init__(self, copies: Iterable[Span]) -> None:
+    def __init__(self, spans: Iterable[Span]) -> None:
         by_id: dict[str, Span] = {}
-        for span in copies:
+        for span in spans:
             first = by_id.get(span.span_id)
             if first is None or span.stored_ns < first.stored_ns:
                 by_id[span.span_id] = span
@@ -121,19 +121,16 @@ class SpanTree:
         """Depth first, siblings in start order. Iterative, since a chain may be thousands deep."""
         stack: list[Span] = []
         children: dict[str, list[Span]] = {}
-        for span in self.in_start_order[::-1]:
-            if span.span_id not in self.parents:
-                stack.append(span)
-            elif span.parent_span_id in children:
-                children[span.parent_span_id].append(span)
+        for span in reversed(self.in_start_order):
+            if span.span_id in self.parents:
+                children.setdefault(span.parent_span_id, []).append(span)
             else:
-                children[span.parent_span_id] = [span]
+                stack.append(span)
         order = []
         while stack:
             span = stack.pop()
             order.append(span)
-            if span.span_id in children:
-                stack += children[span.span_id]
+            stack += children.get(span.span_id, ())
         return order
 
     def _cut_cycles(self) -> None:

@@ -1,5 +1,8 @@
+"""Reads stored spans back by trace."""
+
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
+from itertools import islice
 
 import msgspec
 
@@ -8,6 +11,28 @@ from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse.client import ExternalTable
 from skillops.telemetry.rows import column_list
 from skillops.telemetry.spans import Span
+
+SPANS_PER_BATCH = 1000
+
+# A trace id and an hour in which that trace has spans. The `spans` table is sorted by both.
+TraceHour = tuple[str, int]
+
+
+def trace_hours(
+    project_id: int, trace_ids: Collection[str], *, unless_only: range = range(0)
+) -> list[TraceHour]:
+    """Return the hours in which each trace has spans.
+
+    Leaves out a trace whose spans all have their `stored_ns` in `unless_only`: the caller just wrote them.
+    """
+    rows = _stored_traces(project_id, trace_ids, unless_only)
+    return [(trace_id, hour) for trace_id, hours, _first_ns in rows for hour in hours]
+
+
+def first_stored_at(project_id: int, trace_ids: Collection[str]) -> dict[str, datetime]:
+    """When each trace's first span was stored, by the server's clock."""
+    rows = _stored_traces(project_id, trace_ids, range(0))
+    return {trace_id: times.to_datetime(first_ns // 1000) for trace_id, _hours, first_ns in rows}
 
 
 def _stored_traces(
@@ -25,56 +50,36 @@ def _stored_traces(
         ) AS found ON found.trace_key = cityHash64(wanted.trace_id)
         """,
         {"first": unless_only.start, "last": unless_only.stop},
-        tables=[ExternalTable("wanted", [("trace_id", "String")], [(trace_id,) for trace_id in trace_ids])],
+        tables=[ExternalTable.of_strings("wanted", "trace_id", trace_ids)],
     )
 
 
-TraceHour = tuple[str, int]
+def select(
+    project_id: int, sql: str, hours: Sequence[TraceHour], values: dict[str, object] | None = None
+) -> list[tuple]:
+    """Run a query that reads only some traces, with the condition `(trace_id, hour) IN wanted`."""
+    wanted = ExternalTable("wanted", [("trace_id", "String"), ("hour", "UInt32")], hours)
+    return client.select(project_id, sql, values, tables=[wanted]) if hours else []
 
 
-def trace_hours(
-    project_id: int, trace_ids: Collection[str], *, unless_only: range = range(0)
-) -> list[TraceHour]:
-    """Where the traces have spans. Leaves out a trace whose every `stored_ns` is in `unless_only`."""
-    rows = _stored_traces(project_id, trace_ids, unless_only)
-    return [(trace_id, hour) for trace_id, hours, _first_ns in rows for hour in hours]
+def read_spans(project_id: int, hours: Sequence[TraceHour]) -> list[Span]:
+    """Return the traces' spans in no particular order, duplicates included."""
+    sql = f"SELECT {column_list(Span)} FROM spans WHERE project = %(project)s AND (trace_id, hour) IN wanted"
+    return [Span(*row) for row in select(project_id, sql, hours)]
 
 
-def first_stored_at(project_id: int, trace_ids: Collection[str]) -> dict[str, datetime]:
-    """When each trace's first span was stored, by the server's clock."""
-    rows = _stored_traces(project_id, trace_ids, range(0))
-    return {trace_id: times.to_datetime(first_ns // 1000) for trace_id, _hours, first_ns in rows}
+def read_fingerprints(project_id: int, hours: Sequence[TraceHour]) -> list[tuple[str, str]]:
+    """Return the trace id and the masking fingerprints of each span that has any."""
+    sql = """
+        SELECT DISTINCT trace_id, fingerprints FROM spans
+        WHERE project = %(project)s AND (trace_id, hour) IN wanted AND fingerprints != ''
+    """
+    return select(project_id, sql, hours)
 
 
-def read_spans(project_id: int, places: Sequence[TraceHour]) -> list[Span]:
-    """Every stored copy, in no order."""
-    if not places:
-        return []
-    rows = client.select(
-        project_id,
-        f"SELECT {column_list(Span)} FROM spans WHERE project = %(project)s AND (trace_id, hour) IN places",
-        tables=[ExternalTable("places", [("trace_id", "String"), ("hour", "UInt32")], places)],
-    )
-    return [Span(*row) for row in rows]
-
-
-def read_fingerprints(project_id: int, places: Sequence[TraceHour]) -> list[tuple[str, str]]:
-    """The trace id and the fingerprints of the spans that have any."""
-    if not places:
-        return []
-    return client.select(
-        project_id,
-        "SELECT DISTINCT trace_id, fingerprints FROM spans "
-        "WHERE project = %(project)s AND (trace_id, hour) IN places AND fingerprints != ''",
-        tables=[ExternalTable("places", [("trace_id", "String"), ("hour", "UInt32")], places)],
-    )
-
-
-def batches_stored_since(
-    project_id: int, since_ns: int, per_batch: int = 1000
-) -> Iterator[tuple[bytes, int]]:
-    """The spans stored since then, as batches for the queue."""
+def batches_stored_since(project_id: int, since_ns: int) -> Iterator[tuple[bytes, int]]:
+    """Yield the spans stored since then, as (payload, span count) pairs for the queue."""
     sql = f"SELECT {column_list(Span)} FROM spans WHERE project = %(project)s AND stored_ns >= {since_ns:d}"
     rows = client.stream(project_id, sql)
-    while batch := [Span(*row) for _, row in zip(range(per_batch), rows, strict=False)]:
+    while batch := [Span(*row) for row in islice(rows, SPANS_PER_BATCH)]:
         yield msgspec.msgpack.encode(batch), len(batch)

@@ -1,4 +1,4 @@
-"""The ClickHouse client. Every statement passes through here, to be scoped to a project, bound and limited."""
+"""The ClickHouse client. It scopes every query to a project, binds its values and sets its limits."""
 
 import os
 import threading

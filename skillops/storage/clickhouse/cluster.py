@@ -39,7 +39,7 @@ def _replicated(statement: str, node: Node) -> str:
 
 
 def require_same_shards(nodes: list[Node]) -> None:
-    """Refuse a changed shard layout: a late span would go to another shard than its trace, and count twice."""
+    """Refuse a changed shard layout: a late span would miss its trace's shard, and be counted twice."""
     shards = nodes[-1].shard
     sql = "SELECT comment FROM system.tables WHERE database = currentDatabase() AND name = 'migrations'"
     for node in nodes:

@@ -90,7 +90,7 @@ def is_empty() -> bool:
 
 @contextmanager
 def recreate_for_restore(migrations: Collection[str]) -> Iterator[None]:
-    """Drop everything, and create empty tables with these migrations. No server starts until the block ends."""
+    """Replace all tables with empty ones at these migrations. No server starts unless the block finishes."""
     _on_first_node(f"CREATE DATABASE IF NOT EXISTS {_restore_marker()}")
     for node in client.nodes():
         for database in {client.database(), node.database}:

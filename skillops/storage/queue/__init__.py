@@ -10,7 +10,7 @@ from skillops.storage.queue.sqlite import SqliteQueue
 
 
 def get(*, unbounded: bool = False) -> Queue:
-    """Return the Redis queue if Redis is configured, or else the SQLite one. `unbounded` lifts the size limit."""
+    """Return the Redis queue if one is configured, or else SQLite's. `unbounded` lifts the size limit."""
     return _open(settings.REDIS_URL, settings.DATA_DIR, 2**53 if unbounded else settings.QUEUE_MAX_BYTES)
 
 

@@ -52,7 +52,7 @@ class Consumer(Protocol):
         """Delete batches whose spans are stored, assembled and rolled up."""
 
     def nack(self, batch_ids: Sequence[int]) -> None:
-        """Return batches to the queue without counting the attempt, because they did not cause the failure."""
+        """Return batches to the queue without counting the attempt, as the failure was not theirs."""
 
     def park(self, batch_id: int, reason: str) -> None:
         """Set a batch aside, whole, until it is replayed."""

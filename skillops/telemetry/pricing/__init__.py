@@ -1,0 +1,1 @@
+"""Model prices: what a model call costs, and the prices that a project sets itself."""

@@ -1,4 +1,4 @@
-"""What a model call cost: the project's own prices first, then the offline table of genai-prices."""
+"""Computes a model call's cost, from the project's own prices or else the offline table of genai-prices."""
 
 from collections.abc import Iterable
 from decimal import Decimal
@@ -12,9 +12,9 @@ from skillops.core.times import MINUTE, to_datetime
 from skillops.telemetry.models import Price
 from skillops.telemetry.spans import Span
 
-# The table's prices change by date and by time of day, never more finely than this.
-PRICE_PERIOD = 30 * MINUTE
-# Its tiers start at round numbers of input tokens.
+# Built-in prices depend on the date and the time of day, but never change within this, so they are cached.
+PRICE_PERIOD_US = 30 * MINUTE
+# They also depend on the number of input tokens, in tiers that start at multiples of this.
 TIER_STEP = 1000
 
 
@@ -33,18 +33,17 @@ class PriceBook:
         self.own = {price.model: _own_rates(price) for price in prices}
 
     def rates(self, model: str, at_us: int, input_tokens: int = 0) -> Rates | None:
-        if self.own:
-            for name in lookup_names(model):
-                if name in self.own:
-                    return self.own[name]
-        listed = _listed(model)
-        if listed is None:
+        for name in lookup_names(model):
+            if name in self.own:
+                return self.own[name]
+        built_in = _built_in_model(model)
+        if built_in is None:
             return None
-        period = at_us // PRICE_PERIOD if isinstance(listed.prices, list) else 0
-        return _listed_rates(model, period, -(-input_tokens // TIER_STEP))
+        period = at_us // PRICE_PERIOD_US if isinstance(built_in.prices, list) else 0
+        return _built_in_rates(model, period, -(-input_tokens // TIER_STEP))
 
     def cost(self, span: Span, model: str) -> float | None:
-        """None when the price or the token counts are unknown."""
+        """Return the cost in dollars, or None if the price or the token counts are unknown."""
         if span.cost_usd is not None:
             return span.cost_usd
         if span.input_tokens is None and span.output_tokens is None:
@@ -53,10 +52,8 @@ class PriceBook:
         rates = self.rates(model, span.start_us, tokens)
         if rates is None:
             return None
-        cached = written = 0
-        if span.cached_input_tokens or span.cache_write_tokens:
-            cached = min(span.cached_input_tokens or 0, tokens)
-            written = min(span.cache_write_tokens or 0, tokens - cached)
+        cached = min(span.cached_input_tokens or 0, tokens)
+        written = min(span.cache_write_tokens or 0, tokens - cached)
         per_million = (
             (tokens - cached - written) * rates.input
             + cached * rates.cached_input
@@ -74,13 +71,13 @@ def _own_rates(price: Price) -> Rates:
 
 
 def lookup_names(model: str) -> tuple[str, str]:
-    """Gateways put their provider in front: `openai/gpt-4o-mini`."""
+    """The model's name with and without the provider that gateways put in front, as in `openai/gpt-4o`."""
     name = model.lower()
     return name, name.rpartition("/")[2]
 
 
 @lru_cache(maxsize=4096)
-def _listed(model: str) -> ModelInfo | None:
+def _built_in_model(model: str) -> ModelInfo | None:
     whole, bare = lookup_names(model)
     if whole.startswith(("ollama/", "ollama_chat/")):
         return None  # self-hosted: the maker's list price says nothing about it
@@ -95,10 +92,10 @@ def _listed(model: str) -> ModelInfo | None:
 
 
 @lru_cache(maxsize=16384)
-def _listed_rates(model: str, period: int, tier_steps: int) -> Rates | None:
-    listed = _listed(model)
-    assert listed is not None
-    prices = listed.get_prices(to_datetime(period * PRICE_PERIOD))
+def _built_in_rates(model: str, period: int, tier_steps: int) -> Rates | None:
+    built_in = _built_in_model(model)
+    assert built_in is not None
+    prices = built_in.get_prices(to_datetime(period * PRICE_PERIOD_US))
 
     def rate(price: Decimal | TieredPrices | None, default: float = 0) -> float:
         if isinstance(price, TieredPrices):

@@ -1,4 +1,4 @@
-"""The models that a project uses or has priced, each with the prices that could apply to it."""
+"""Setting, removing and listing a project's own model prices."""
 
 import math
 from dataclasses import dataclass
@@ -16,9 +16,7 @@ from skillops.telemetry.queries import costs
 from skillops.telemetry.scope import Scope
 
 MAX_PRICE = 1e6
-
-
-AUDITED = ("input", "output", "cached_input", "currency", "yuan_per_dollar")
+AUDITED_FIELDS = ("input", "output", "cached_input", "currency", "yuan_per_dollar")
 
 
 @transaction.atomic
@@ -42,7 +40,7 @@ def set_price(
     if currency not in Currency.values:
         raise InvalidRequest(_("The currency is USD or CNY."), field="currency")
     if currency != Currency.CNY and yuan_per_dollar is not None:
-        # Most likely a price in yuan, which would be stored as seven times too dear.
+        # Most likely a price in yuan, which would be stored as dollars, seven times too high.
         raise InvalidRequest(_("An exchange rate needs the currency CNY."), field="yuan_per_dollar")
     rate = settings.YUAN_PER_DOLLAR if yuan_per_dollar is None else yuan_per_dollar
     if not 0.01 <= rate < math.inf:
@@ -51,8 +49,8 @@ def set_price(
     values["units_per_dollar"] = rate if currency == Currency.CNY else 1
     old = project.prices.select_for_update().filter(model=name).first()
     price = Price.objects.update_or_create(project=project, model=name, defaults=values)[0]
-    now = audit.snapshot(price, AUDITED)
-    if details := audit.changes(audit.snapshot(old, AUDITED), now) if old else now:
+    new = audit.snapshot(price, AUDITED_FIELDS)
+    if details := audit.changes(audit.snapshot(old, AUDITED_FIELDS), new) if old else new:
         audit.record(
             project=project, by=by, action=TelemetryAudit.PRICE_SET, subject=f"price:{name}", details=details
         )
@@ -64,7 +62,7 @@ def remove_price(*, project: Project, model: str, by: audit.By) -> None:
     price = project.prices.select_for_update().filter(model=model.strip().lower()).first()
     if price is None:
         raise NotFound(_("This project has no price of its own for %s.") % model)
-    details = audit.snapshot(price, AUDITED)
+    details = audit.snapshot(price, AUDITED_FIELDS)
     audit.record(
         project=project,
         by=by,
@@ -77,6 +75,8 @@ def remove_price(*, project: Project, model: str, by: audit.By) -> None:
 
 @dataclass
 class ModelPricing:
+    """A model's usage, and the two prices that could apply to it."""
+
     model: str
     used: costs.CostSums
     built_in: price_book.Rates | None
@@ -84,21 +84,21 @@ class ModelPricing:
 
 
 def list_models(project: Project, scope: Scope) -> list[ModelPricing]:
-    """Those used in the scope, the dearest first, and then the project's prices that none of them took."""
-    own, listed = {price.model: price for price in project.prices.all()}, price_book.PriceBook()
+    """Return the models used in the scope, the most expensive first, then the unused ones with a price."""
+    own, built_in_prices = {price.model: price for price in project.prices.all()}, price_book.PriceBook()
     entries = [
         ModelPricing(
-            line.name,
-            line.spending.total,
-            listed.rates(line.name, scope.end_us),
-            next((own[name] for name in price_book.lookup_names(line.name) if name in own), None),
+            row.name,
+            row.spending.total,
+            built_in_prices.rates(row.name, scope.end_us),
+            next((own[name] for name in price_book.lookup_names(row.name) if name in own), None),
         )
-        for line in costs.breakdown("model", scope)
-        if line.name
+        for row in costs.breakdown("model", scope)
+        if row.name
     ]
-    taken = {entry.own.model for entry in entries if entry.own}
+    matched = {entry.own.model for entry in entries if entry.own}
     return entries + [
-        ModelPricing(name, costs.CostSums(), listed.rates(name, scope.end_us), price)
+        ModelPricing(name, costs.CostSums(), built_in_prices.rates(name, scope.end_us), price)
         for name, price in own.items()
-        if name not in taken
+        if name not in matched
     ]

@@ -1,0 +1,1 @@
+"""The ClickHouse queries that several pages or features share."""

@@ -1,7 +1,8 @@
-"""Listing the calls of a selection.
+"""Filters, lists and plots calls, for the call explorer and its API.
 
-Keys are found first and without FINAL, which lets ClickHouse read few columns, in order, and stop early. Some
-belong to replaced rows, so the rows are then read by key with FINAL, and must match again.
+A page is read in two steps. The keys are found without FINAL, which lets ClickHouse read few columns, in
+order, and stop early. Some belong to replaced rows, so the rows are then read by key with FINAL and filtered
+again.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +27,7 @@ BOUNDS = {
     "min_confidence": "confidence >=",
     "max_confidence": "confidence <=",
 }
-# In the order in which a match is best shown.
+# If several columns match, the first of them is the one shown.
 SEARCHED_COLUMNS = (
     *("context", "error_message", "error_code", "error_group"),
     *("params", "raw_params", "result", "next_text", "attributes"),
@@ -39,17 +40,19 @@ FLAGS = {"passed_up": "failed_below != ''", "reached_caller": "reached_caller"}
 class CallFilter:
     scope: Scope
     search: Search | None = None
-    one_of: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column; "" is a missing value
+    one_of: Mapping[str, Sequence[str]] = field(
+        default_factory=dict
+    )  # allowed values by column; "" is missing
     bounds: Mapping[str, float] = field(default_factory=dict)
     flags: Mapping[str, bool] = field(default_factory=dict)
     attributes: Sequence[tuple[str, str]] = ()
-    masker: Masker | None = None  # makes the attributes match what they were masked as
+    masker: Masker | None = None  # if given, an attribute also matches its masked form
     spent_on: str = ""  # a key of SPENT_ON
 
     def where(self) -> tuple[str, dict[str, Any]]:
         bindings = Bindings()
         bind = bindings.add
-        tests = [
+        conditions = [
             "project = %(project)s AND NOT deleted",
             f"start_us >= {bind(self.scope.start_us)} AND start_us < {bind(self.scope.end_us)}",
             *(f"{column} = {bind(value)}" for column, value in self.scope.filters.items()),
@@ -59,28 +62,35 @@ class CallFilter:
         ]
         for key, value in self.attributes:
             stored = search_terms.for_whole_value(self.masker, value) if self.masker else [value]
-            members = _members(key, value)
-            members += [f"{opening}{_string(key)}:{_string(mask)}" for mask in stored[1:] for opening in "{,"]
-            tests.append(" OR ".join(f"position(attributes, {bind(one)}) > 0" for one in members))
+            members = _member_texts(key, value)
+            members += [
+                f"{opening}{_json_string(key)}:{_json_string(mask)}"
+                for mask in stored[1:]
+                for opening in "{,"
+            ]
+            conditions.append(" OR ".join(f"position(attributes, {bind(member)}) > 0" for member in members))
         if self.spent_on:
-            tests.append(SPENT_ON[self.spent_on])
+            conditions.append(SPENT_ON[self.spent_on])
         if self.search:
-            tests.append(self.search.condition(SEARCHED_COLUMNS, bindings))
-        return " AND ".join(f"({test})" for test in tests), bindings.values
+            conditions.append(self.search.condition(SEARCHED_COLUMNS, bindings))
+        return " AND ".join(f"({condition})" for condition in conditions), bindings.values
 
 
-def _members(key: str, value: str) -> list[str]:
-    """Stored JSON has one spelling, so a member is found as text. ClickHouse's parser would refuse a whole
-    object for one integer past 64 bits."""
-    endings = [_string(value)] + ([] if '"' in value else [f"{value},", f"{value}}}"])
-    return [f"{opening}{_string(key)}:{ending}" for opening in "{," for ending in endings]
+def _member_texts(key: str, value: str) -> list[str]:
+    """Return the texts by which to find `"key":value` in stored JSON, which always has the same formatting.
+
+    The JSON is not parsed, since ClickHouse rejects a whole object if it has one integer beyond 64 bits.
+    """
+    endings = [_json_string(value)] + ([] if '"' in value else [f"{value},", f"{value}}}"])
+    return [f"{opening}{_json_string(key)}:{ending}" for opening in "{," for ending in endings]
 
 
-def _string(text: str) -> str:
+def _json_string(text: str) -> str:
     return msgspec.json.encode(text).decode()
 
 
-# A non-negative float's bits sort as it does, and an integer comes back from a cursor exactly.
+# The first part of each order's sort key. It is an integer, so that it survives a cursor exactly: the bits
+# of a non-negative float sort as the float does.
 SORT_RANKS = {
     "newest": "toInt64(0)",
     "slowest": "reinterpretAsInt64(ifNull(duration_ms, -1))",
@@ -88,16 +98,16 @@ SORT_RANKS = {
 }
 MAX_KEYS_PER_READ = 2000
 MAX_BYTES_PER_READ = 16 * 2**20
-_BYTES = "result_bytes + length(params) + length(raw_params) + length(context) + length(attributes)"
-COLUMNS, BANDS_PER_DOUBLING = 90, 2
+_ROW_SIZE = "result_bytes + length(params) + length(raw_params) + length(context) + length(attributes)"
+SCATTER_COLUMNS, BANDS_PER_DOUBLING = 90, 2
 SHORTEST_MS = 0.1  # where a logarithmic axis puts anything shorter
 
-Key = tuple[int, int, str, str]  # rank, start, trace, span
-_KEY = tuple[cursors.Int64, cursors.Int64, str, str]
+SortKey = tuple[int, int, str, str]  # rank, start, trace, span
+_CURSOR_KEY = tuple[cursors.Int64, cursors.Int64, str, str]
 
 
 class ScatterPoint(NamedTuple):
-    """A call, standing for `calls` that started at about its time and took about as long."""
+    """One call that represents `calls` calls with about the same start and duration."""
 
     calls: int
     failed: bool
@@ -108,53 +118,55 @@ class ScatterPoint(NamedTuple):
     span_id: str
 
 
-def page(selection: CallFilter, *, order: str, limit: int, cursor: str = "") -> tuple[list[Call], str | None]:
+def page(
+    call_filter: CallFilter, *, order: str, limit: int, cursor: str = ""
+) -> tuple[list[Call], str | None]:
     """Up to `limit` calls, and the cursor of the next page if there is one."""
-    after = cursors.decode(order, cursor, _KEY)
-    found: list[tuple[Key, Call]] = []
+    after = cursors.decode(order, cursor, _CURSOR_KEY)
+    found: list[tuple[SortKey, Call]] = []
     wanted = limit + 1
     while len(found) <= limit:
-        keys = [key for key, _ in _candidates(selection, order, after, wanted)]
-        found += _current(selection, order, keys)
+        keys = [key for key, _ in _candidate_keys(call_filter, order, after, wanted)]
+        found += _read_calls(call_filter, order, keys)
         if len(keys) < wanted:
             break
         after, wanted = keys[-1], min(2 * wanted, MAX_KEYS_PER_READ)
-    following = cursors.encode(order, found[limit - 1][0]) if len(found) > limit else None
-    return [call for _, call in found[:limit]], following
+    next_cursor = cursors.encode(order, found[limit - 1][0]) if len(found) > limit else None
+    return [call for _, call in found[:limit]], next_cursor
 
 
-def batches(selection: CallFilter) -> Iterator[list[Call]]:
-    """Every call, newest first, a bounded number of rows and bytes at a time."""
+def batches(call_filter: CallFilter) -> Iterator[list[Call]]:
+    """Yield every matching call, newest first, in lists of bounded length and size."""
     after = None
     while True:
-        candidates = _candidates(selection, "newest", after, MAX_KEYS_PER_READ, weight=_BYTES)
-        groups: list[list[Key]] = []
-        room = 0
+        candidates = _candidate_keys(call_filter, "newest", after, MAX_KEYS_PER_READ, size_sql=_ROW_SIZE)
+        groups: list[list[SortKey]] = []
+        bytes_left = 0
         for key, size in candidates:
-            if size > room or not groups:
+            if size > bytes_left or not groups:
                 groups.append([])
-                room = MAX_BYTES_PER_READ
+                bytes_left = MAX_BYTES_PER_READ
             groups[-1].append(key)
-            room -= size
+            bytes_left -= size
         for keys in groups:
-            yield [call for _, call in _current(selection, "newest", keys)]
+            yield [call for _, call in _read_calls(call_filter, "newest", keys)]
         if len(candidates) < MAX_KEYS_PER_READ:
             return
         after = candidates[-1][0]
 
 
-def _candidates(
-    selection: CallFilter, order: str, after: Key | None, limit: int, weight: str = "0"
-) -> list[tuple[Key, int]]:
-    where, values = selection.where()
+def _candidate_keys(
+    call_filter: CallFilter, order: str, after: SortKey | None, limit: int, size_sql: str = "0"
+) -> list[tuple[SortKey, int]]:
+    where, values = call_filter.where()
     if after:
         where += f" AND ({SORT_RANKS[order]}, start_us, trace_id, span_id) < %(after)s"
-        where += " AND start_us <= %(start)s" if order == "newest" else ""  # which the index understands
+        where += " AND start_us <= %(start)s" if order == "newest" else ""  # lets the index skip rows
         values |= {"after": after, "start": after[1]}
     rows = client.select(
-        selection.scope.project_id,
+        call_filter.scope.project_id,
         f"""
-        SELECT {SORT_RANKS[order]} AS rank, start_us, trace_id, span_id, {weight} FROM calls WHERE {where}
+        SELECT {SORT_RANKS[order]} AS rank, start_us, trace_id, span_id, {size_sql} FROM calls WHERE {where}
         ORDER BY {"project" if order == "newest" else "rank"} DESC, start_us DESC, trace_id DESC, span_id DESC
         LIMIT {limit}
         """,
@@ -163,14 +175,14 @@ def _candidates(
     return [(row[:4], row[4]) for row in rows]
 
 
-def _current(selection: CallFilter, order: str, keys: Sequence[Key]) -> list[tuple[Key, Call]]:
-    """The calls that still match and still rank as their keys say, in the keys' order."""
+def _read_calls(call_filter: CallFilter, order: str, keys: Sequence[SortKey]) -> list[tuple[SortKey, Call]]:
+    """Read the calls with these keys, in order, except those that no longer match or now sort elsewhere."""
     if not keys:
         return []
-    where, values = selection.where()
+    where, values = call_filter.where()
     structure = [("start_us", "Int64"), ("trace_id", "String"), ("span_id", "String")]
     rows = client.select(
-        selection.scope.project_id,
+        call_filter.scope.project_id,
         f"""
         SELECT {SORT_RANKS[order]}, {column_list(Call)} FROM calls FINAL
         PREWHERE project = %(project)s AND (start_us, trace_id, span_id) IN wanted WHERE {where}
@@ -183,14 +195,14 @@ def _current(selection: CallFilter, order: str, keys: Sequence[Key]) -> list[tup
     return [(key, calls[key]) for key in dict.fromkeys(keys) if key in calls]
 
 
-def scatter(selection: CallFilter) -> list[ScatterPoint]:
+def scatter(call_filter: CallFilter) -> list[ScatterPoint]:
     """One call from each cell of a grid of time and duration, so that no outlier is sampled away.
 
     Every matching call is counted in exactly one dot, those without a duration too.
     """
-    where, values = selection.where()
-    scope = selection.scope
-    step_us = (scope.end_us - scope.start_us) // COLUMNS + 1
+    where, values = call_filter.where()
+    scope = call_filter.scope
+    step_us = (scope.end_us - scope.start_us) // SCATTER_COLUMNS + 1
     rows = client.select(
         scope.project_id,
         f"""
@@ -207,6 +219,7 @@ def scatter(selection: CallFilter) -> list[ScatterPoint]:
 
 
 def latest_attributes(scope: Scope) -> dict[str, Any]:
+    """Return the latest call's attributes, where frameworks put a tool's description and schema."""
     last_hour_us = metrics.last_hour_us(scope) or 0
     where, values = CallFilter(scope.replace(start_us=max(scope.start_us, last_hour_us))).where()
     rows = client.select(

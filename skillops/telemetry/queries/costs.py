@@ -1,7 +1,7 @@
-"""What model calls cost, broken down in ways that all add up to one total.
+"""The cost of model calls by skill, model, user or day. Every breakdown adds up to the same total.
 
-Cost inside a skill or on routing goes with the skill's call, as in `metrics`, so the two agree in any window.
-Answering belongs to no call, and goes with the model call itself.
+Cost inside a skill or on routing is dated by the skill's call, as in `metrics`, so the two agree in any
+period. The cost of answering belongs to no call, and is dated by the model call itself.
 """
 
 from collections import defaultdict
@@ -28,7 +28,7 @@ MAX_DAYS = 1000
 
 @dataclass
 class CostSums:
-    """A model call that chose three calls is a third of a model call in each, so counts have fractions."""
+    """Sums over model calls. One that chose three calls counts as a third in each, hence the floats."""
 
     cost: float = 0
     priced: float = 0
@@ -55,6 +55,8 @@ class CostSums:
 
 @dataclass
 class Spending:
+    """Cost by the purpose of the model calls."""
+
     inside: CostSums = field(default_factory=CostSums)
     routing: CostSums = field(default_factory=CostSums)
     answering: CostSums = field(default_factory=CostSums)
@@ -66,7 +68,7 @@ class Spending:
 
 @dataclass
 class CostRow:
-    """A row of a breakdown. Its name is "" for no skill, model or user, and None for all the others."""
+    """A row of a breakdown. Its name is "" for cost with no skill, model or user, and None for "Others"."""
 
     name: str | None
     spending: Spending
@@ -77,7 +79,7 @@ class CostRow:
 
 
 class DailyTimeline(Timeline):
-    """From midnight to midnight, also in a zone where that is no whole hour of UTC."""
+    """Buckets from local midnight to midnight, even in a zone where that is not a whole hour of UTC."""
 
     @cached_property
     def step_us(self) -> int:
@@ -106,14 +108,15 @@ def total(scope: Scope) -> Spending:
 
 
 def breakdown(dimension: str, scope: Scope, *, top: int | None = None) -> list[CostRow]:
-    """By "skill" or "model": the `top` dearest, then the others as one line, then what has none."""
-    lines = _ranked(_grouped(scope, dimension, [dimension]))
-    return lines if top is None else keep_top(lines, top)
+    """Return the cost by "skill" or "model", the most expensive first. See `keep_top` for `top`."""
+    rows = _sorted_rows(_grouped(scope, dimension, [dimension]))
+    return rows if top is None else keep_top(rows, top)
 
 
-def keep_top(lines: Sequence[CostRow], top: int) -> list[CostRow]:
-    named, unnamed = [line for line in lines if line.name], [line for line in lines if not line.name]
-    others = [CostRow(None, combine(line.spending for line in named[top:]))] if named[top:] else []
+def keep_top(rows: Sequence[CostRow], top: int) -> list[CostRow]:
+    """Keep the first `top` named rows, then one row for all the others, then the row without a name."""
+    named, unnamed = [row for row in rows if row.name], [row for row in rows if not row.name]
+    others = [CostRow(None, combine(row.spending for row in named[top:]))] if named[top:] else []
     return named[:top] + others + unnamed
 
 
@@ -124,9 +127,13 @@ def by_bucket(timeline: Timeline) -> list[Spending]:
 
 
 def by_user(scope: Scope, *, top: int) -> list[CostRow]:
-    """Users are too many for a rollup. Only costs are read: the counts say no more than "some" or "none"."""
+    """Return the cost by end user, as `breakdown` does. Users are too many for a rollup, so this reads calls.
+
+    Only the costs are exact. The counts only show whether any model call was priced or unpriced.
+    """
     within = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s AND NOT deleted"
-    within += "".join(f" AND {name} = %({name})s" for name in scope.filters)
+    within += scope.filter_sql
+    # Each array holds the cost, the priced and the unpriced model calls for each of the three PURPOSES.
     parts = [
         f"""
         SELECT user_id, sumForEach([cost_usd, priced, unpriced, routing_cost_usd, routing_priced,
@@ -154,14 +161,15 @@ def by_user(scope: Scope, *, top: int) -> list[CostRow]:
         )
         GROUP BY name
         """,
-        {"start": scope.start_us, "end": scope.end_us, "top": top, **scope.filters},
+        scope.query_values | {"top": top},
     )
-    return _ranked(
+    return _sorted_rows(
         {name: Spending(CostSums(*s[:3]), CostSums(*s[3:6]), CostSums(*s[6:])) for name, s in rows}
     )
 
 
 def _has_answering(scope: Scope) -> bool:
+    """Answering belongs to no skill, so a filter on skill or version excludes it."""
     return scope.skill is None and scope.version is None
 
 
@@ -183,6 +191,6 @@ def _grouped(
     return dict(found)
 
 
-def _ranked(found: dict[Any, Spending]) -> list[CostRow]:
+def _sorted_rows(found: dict[Any, Spending]) -> list[CostRow]:
     names = sorted(filter(None, found), key=lambda name: (-found[name].total.cost, name))
     return [CostRow(name, found[name]) for name in (*names, None, "") if name in found]

@@ -1,4 +1,4 @@
-"""Which optional fields the traffic carries."""
+"""The share of calls that carry each optional field."""
 
 from dataclasses import dataclass
 
@@ -7,17 +7,17 @@ from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.scope import Scope
 
 # Some calls rightly lack a field, such as a scheduled job's user.
-PRESENT_FROM = 0.9
-MISSING_BELOW = 0.5
+MIN_PRESENT_SHARE = 0.9
+MIN_PARTIAL_SHARE = 0.5
 STATES = ("present", "partial", "missing", "unknown")
 # Without these a single call cannot be debugged.
-IMPORTANT = ("params", "context", "result", "duration")
+IMPORTANT_FIELDS = ("params", "context", "result", "duration")
 
 
 @dataclass(frozen=True)
 class Coverage:
     field: str
-    have: int
+    have: int  # how many of `total` carry the field
     total: int
 
     @property
@@ -28,12 +28,12 @@ class Coverage:
     def state(self) -> str:
         if self.share is None:
             return "unknown"
-        if self.share < MISSING_BELOW:
+        if self.share < MIN_PARTIAL_SHARE:
             return "missing"
-        return "present" if self.share >= PRESENT_FROM else "partial"
+        return "present" if self.share >= MIN_PRESENT_SHARE else "partial"
 
 
-def _of_calls(stats: Stats) -> list[Coverage]:
+def _call_fields(stats: Stats) -> list[Coverage]:
     return [
         Coverage("params", stats.with_params, stats.calls),
         Coverage("context", stats.with_context, stats.calls),
@@ -45,7 +45,11 @@ def _of_calls(stats: Stats) -> list[Coverage]:
 
 
 def missing_important_fields(stats: Stats) -> list[str]:
-    return [one.field for one in _of_calls(stats) if one.field in IMPORTANT and one.state == "missing"]
+    return [
+        item.field
+        for item in _call_fields(stats)
+        if item.field in IMPORTANT_FIELDS and item.state == "missing"
+    ]
 
 
 def measure(scope: Scope) -> list[Coverage]:
@@ -53,7 +57,7 @@ def measure(scope: Scope) -> list[Coverage]:
     stats = metrics.combine(versions.values())
     priced = round(stats.priced + stats.routing_priced)
     return [
-        *_of_calls(stats),
+        *_call_fields(stats),
         Coverage("version", stats.calls - versions.get(("",), Stats()).calls, stats.calls),
         Coverage("price", priced, priced + stats.unpriced_calls),
     ]

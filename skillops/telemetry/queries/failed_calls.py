@@ -1,4 +1,4 @@
-"""A scope's failed calls: by grouped message, by where they started, and the latest."""
+"""A scope's failed calls: by error group, by the skill where they started, and the latest ones."""
 
 from dataclasses import dataclass
 from itertools import accumulate
@@ -49,7 +49,7 @@ class Origin(NamedTuple):
 
 
 def groups(scope: Scope, limit: int = MAX_GROUPS) -> list[ErrorGroup]:
-    """The most frequent first, each with its latest call as the example."""
+    """Return the error groups, the most frequent first, each with its latest call as the example."""
     cells, values = ERRORS.cells(
         scope, ["error_class", "error_group", "failed_below", "failed", "first_us", "last_us"]
     )
@@ -66,12 +66,12 @@ def groups(scope: Scope, limit: int = MAX_GROUPS) -> list[ErrorGroup]:
     found = [ErrorGroup(*row) for row in rows]
     if found:
         moments = {"moments": [group.last_us for group in found]}
-        latest_of = {
+        examples = {
             (call.error_class, call.error_group): call
             for call in _read(scope, "start_us IN %(moments)s", "1 BY error_class, error_group", moments)
         }
         for group in found:
-            group.example = latest_of.get((group.error_class, group.error_group))
+            group.example = examples.get((group.error_class, group.error_group))
     return found
 
 
@@ -88,7 +88,7 @@ def origins(scope: Scope) -> list[Origin]:
 
 
 def latest(scope: Scope, limit: int) -> list[FailedCall]:
-    """The rollup names the hours to read, so a skill that seldom fails costs no scan of the period."""
+    """Return the newest failed calls. The rollup says which hours to read, to avoid scanning the period."""
     cells, values = ERRORS.cells(scope, ["failed", "last_us"])
     hours = client.select(
         scope.project_id,
@@ -99,30 +99,30 @@ def latest(scope: Scope, limit: int) -> list[FailedCall]:
     if not hours:
         return []
     newest_us = hours[0][2]
-    # A busy hour takes seconds to read, and its last moments mostly hold enough.
+    # A busy hour takes seconds to read, so first try its last moments, which usually hold enough failures.
     for back_us in (
         (10 * SECOND, 5 * MINUTE) if newest_us // HOUR in busy_hours.with_minutes(scope.project_id) else ()
     ):
         found = _read(scope, f"start_us >= {newest_us - back_us}", "%(limit)s", {"limit": limit})
         if len(found) == limit:
             return found
-    needed = 1 + sum(reached < limit for reached in accumulate(failed for _, failed, _ in hours))
-    within = " OR ".join(
-        f"(start_us >= {at_us} AND start_us < {at_us + HOUR})" for at_us, *_ in hours[:needed]
+    hours_needed = 1 + sum(
+        running_total < limit for running_total in accumulate(failed for _, failed, _ in hours)
     )
+    within = client.in_ranges("start_us", [(at_us, at_us + HOUR) for at_us, *_ in hours[:hours_needed]])
     return _read(scope, within, "%(limit)s", {"limit": limit})
 
 
-def _read(scope: Scope, times: str, limit: str, values: dict[str, Any]) -> list[FailedCall]:
-    filters = "".join(f" AND {name} = %({name})s" for name in scope.filters)
+def _read(scope: Scope, time_condition: str, limit: str, values: dict[str, Any]) -> list[FailedCall]:
     rows = client.select(
         scope.project_id,
         f"""
-        SELECT {", ".join(FailedCall._fields[:-1])}, leftUTF8(error_message, {MESSAGE_LENGTH}) FROM calls FINAL
-        PREWHERE project = %(project)s AND start_us >= %(from)s AND start_us < %(to)s AND ({times})
-        WHERE NOT deleted AND status = 'failed' {filters}
+        SELECT {", ".join(FailedCall._fields[:-1])}, leftUTF8(error_message, {MESSAGE_LENGTH})
+        FROM calls FINAL
+        PREWHERE project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s AND ({time_condition})
+        WHERE NOT deleted AND status = 'failed' {scope.filter_sql}
         ORDER BY start_us DESC, trace_id, span_id LIMIT {limit}
         """,
-        {**values, **scope.filters, "from": scope.start_us, "to": scope.end_us},
+        values | scope.query_values,
     )
     return [FailedCall(*row) for row in rows]

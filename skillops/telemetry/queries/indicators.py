@@ -1,4 +1,4 @@
-"""The metrics that tiles, tables and alert rules can name."""
+"""The label, unit and sample size of each metric that a tile, a table or an alert rule can show."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,8 +23,8 @@ class Indicator:
     name: str  # an attribute of Stats
     label: Promise
     unit: str
-    polarity: int = 0  # 1 if more is better, -1 if less is
-    sample: str = "calls"  # the count that the value rests on
+    polarity: int = 0  # 1 if higher is better, -1 if lower is better
+    sample: str = "calls"  # the attribute of Stats that is the value's sample size
 
     def value_in(self, stats: Stats) -> float | None:
         return getattr(stats, self.name)

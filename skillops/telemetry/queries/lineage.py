@@ -1,4 +1,4 @@
-"""How skills lead to one another: who calls whom, what follows what, and how far failures travel."""
+"""The lineage graph: which skills call, follow or replace which, and how failures spread to callers."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -18,27 +18,27 @@ from skillops.telemetry.scope import Scope
 
 KINDS = ("calls", "then", "fallback")
 COUNTS = ("calls", "succeeded", "failed", "failed_business", "passed_up")
-HEALTHY_FROM, DEGRADED_FROM = 0.98, 0.9
-EXAMPLES = 5
+MIN_HEALTHY_RATE, MIN_DEGRADED_RATE = 0.98, 0.9
+MAX_EXAMPLES = 5
 
 
 class Edge(NamedTuple):
-    """The calls of `target` that `source` made, came before, or was replaced by."""
+    """Counts the calls of `target` that `source` made (calls), preceded (then) or fell back to (fallback)."""
 
     source: str
     target: str
     kind: str
     calls: int
     failed: int
-    reached: int  # failures that the source passed up; only a `calls` edge has any
+    reached: int  # failures of `target` that made `source` fail too; only on a `calls` edge
 
 
 class AffectedCaller(NamedTuple):
-    """A caller that a skill's failures got to."""
+    """A caller that failed because of a skill."""
 
     skill: str
-    directly: int  # the skill's failures that this caller, as its own caller, passed up
-    started: int  # this caller's failures that started in the skill, however far below
+    directly: int  # its failures that came from calling the skill directly
+    started: int  # its failures that started in the skill, at any depth
 
 
 class Example(NamedTuple):
@@ -52,13 +52,15 @@ class Example(NamedTuple):
 
 @dataclass
 class Neighbourhood:
+    """One skill's part of the graph."""
+
     skill: str
     stats: Stats
     upstream: list[Edge]
     downstream: list[Edge]
-    callers: dict[str, int]  # by their distance in `calls` edges
+    callers: dict[str, int]  # skill to its distance in `calls` edges
     callees: dict[str, int]
-    origins: list[tuple[str, int]]  # where the failures that it passed up started
+    origins: list[tuple[str, int]]  # the nested skills that made it fail, and how often
     reaches: list[AffectedCaller]
 
     @property
@@ -70,7 +72,7 @@ class Neighbourhood:
 class Graph:
     nodes: dict[str, Stats]  # the most called first
     edges: list[Edge]  # likewise
-    failures: list[Edge]  # from where failures started to each caller that passed them up
+    failures: list[Edge]  # from the skill where failures started to each caller that failed as a result
 
     @classmethod
     def build(cls, stats: Mapping[str, Stats], edges: Sequence[Edge]) -> "Graph":
@@ -96,16 +98,16 @@ class Graph:
             _distances(skill, ((edge.target, edge.source) for edge in nested)),
             _distances(skill, ((edge.source, edge.target) for edge in nested)),
             origins,
-            self._reaches(skill, {origin for origin, _count in origins}),
+            self._affected_callers(skill, {origin for origin, _count in origins}),
         )
 
-    def _reaches(self, skill: str, origins: set[str]) -> list[AffectedCaller]:
-        carrying = [edge for edge in self.edges if edge.reached]
-        directly = {edge.source: edge.reached for edge in carrying if edge.target == skill}
+    def _affected_callers(self, skill: str, origins: set[str]) -> list[AffectedCaller]:
+        propagating = [edge for edge in self.edges if edge.reached]
+        directly = {edge.source: edge.reached for edge in propagating if edge.target == skill}
         started = {edge.target: edge.calls for edge in self.failures if edge.source == skill}
-        # A failure that only passed through is followed as far as callers show one of the same origin.
-        sharing = {edge.target for edge in self.failures if edge.source in origins}
-        further = _distances(skill, ((e.target, e.source) for e in carrying if e.source in sharing))
+        # For failures that started below the skill, follow the callers that failed from the same origin.
+        same_origin = {edge.target for edge in self.failures if edge.source in origins}
+        further = _distances(skill, ((e.target, e.source) for e in propagating if e.source in same_origin))
         names = dict.fromkeys([*directly, *started, *further])
         return [AffectedCaller(name, directly.get(name, 0), started.get(name, 0)) for name in names]
 
@@ -114,7 +116,7 @@ def health(stats: Stats) -> str:
     rate = stats.success_rate_excluding_business
     if rate is None:
         return "unknown"
-    return "healthy" if rate >= HEALTHY_FROM else "degraded" if rate >= DEGRADED_FROM else "failing"
+    return "healthy" if rate >= MIN_HEALTHY_RATE else "degraded" if rate >= MIN_DEGRADED_RATE else "failing"
 
 
 def validate_kinds(kinds: Collection[str], field: str = "kind") -> Collection[str]:
@@ -124,7 +126,7 @@ def validate_kinds(kinds: Collection[str], field: str = "kind") -> Collection[st
 
 
 def graph(scope: Scope) -> Graph:
-    """All skills, whichever one the scope names. An edge is in the scope when its target's call is."""
+    """Return the graph of all skills, ignoring `scope.skill`. An edge is in the scope if its target is."""
     scope = scope.replace(skill=None)
     edges = parallel.start(_edges, scope)
     stats = metrics.grouped(scope, ["skill"], counts=COUNTS, percentiles=False)
@@ -132,7 +134,7 @@ def graph(scope: Scope) -> Graph:
 
 
 def callers(scope: Scope, skill: str) -> dict[str, int]:
-    """Who calls the skill, directly (1) or through others (2 and up), the nearest first."""
+    """Return the skill's callers with their distance, the nearest first. A direct caller has distance 1."""
     return _distances(skill, ((edge.target, edge.source) for edge in nested_edges(scope)))
 
 
@@ -161,7 +163,7 @@ def trace_graph(calls: Iterable[Call]) -> Graph:
 
 
 def examples(scope: Scope, *, source: str, target: str, kind: str) -> list[Example]:
-    """An edge's latest failed calls, then its latest others, one a trace."""
+    """Return an edge's latest failed calls, then its latest other calls, at most one for each trace."""
     validate_kinds([kind])
     scope = scope.replace(skill=target)
     cells, values = EDGES.cells(scope, ["kind", "source", "calls", "failed"])
@@ -175,8 +177,9 @@ def examples(scope: Scope, *, source: str, target: str, kind: str) -> list[Examp
         """,
         values,
     )
-    wanted = {at_us for place in (1, 2) for at_us in [hour[0] for hour in hours if hour[place]][:EXAMPLES]}
-    if not wanted:
+    with_failures = [at_us for at_us, failed, _others in hours if failed]
+    with_others = [at_us for at_us, _failed, others in hours if others]
+    if not (wanted := {*with_failures[:MAX_EXAMPLES], *with_others[:MAX_EXAMPLES]}):
         return []
     ranges = [(max(at_us, scope.start_us), min(at_us + HOUR, scope.end_us)) for at_us in sorted(wanted)]
     rows = client.select(
@@ -185,11 +188,10 @@ def examples(scope: Scope, *, source: str, target: str, kind: str) -> list[Examp
         SELECT * FROM (
             SELECT trace_id, span_id, start_us, status, duration_ms, leftUTF8(context, 200) FROM calls FINAL
             WHERE project = %(project)s AND NOT deleted AND {EDGE_SOURCES[kind]} = %(source)s
-                AND ({" OR ".join(f"(start_us >= {a} AND start_us < {b})" for a, b in ranges)})
-                {"".join(f" AND {name} = %({name})s" for name in scope.filters)}
+                AND ({client.in_ranges("start_us", ranges)}) {scope.filter_sql}
             ORDER BY status = 'failed' DESC, start_us DESC LIMIT 1 BY trace_id
         )
-        ORDER BY status = 'failed' DESC, start_us DESC LIMIT {EXAMPLES} BY status = 'failed'
+        ORDER BY status = 'failed' DESC, start_us DESC LIMIT {MAX_EXAMPLES} BY status = 'failed'
         """,
         values,
     )
@@ -212,14 +214,14 @@ def _edges(scope: Scope, kind: str = "") -> list[Edge]:
 
 def _distances(start: str, steps: Iterable[tuple[str, str]]) -> dict[str, int]:
     """Breadth first. The start is left out, even where a cycle leads back to it."""
-    following = defaultdict(list)
-    for here, there in steps:
-        following[here].append(there)
+    successors = defaultdict(list)
+    for node, successor in steps:
+        successors[node].append(successor)
     found, queue = {start: 0}, [start]
-    for here in queue:
-        for there in following[here]:
-            if there not in found:
-                found[there] = found[here] + 1
-                queue.append(there)
+    for node in queue:
+        for successor in successors[node]:
+            if successor not in found:
+                found[successor] = found[node] + 1
+                queue.append(successor)
     del found[start]
     return found

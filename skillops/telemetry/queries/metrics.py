@@ -1,4 +1,4 @@
-"""Every metric, defined once over counts that add up."""
+"""Call metrics. Each is defined once, in `Stats`, from counts that can be added up."""
 
 import math
 from collections import Counter
@@ -18,13 +18,13 @@ def ratio(part: float, whole: float) -> float | None:
 
 
 def known_cost(cost: float, priced: float, unpriced: float) -> float | None:
-    """A cost that is wholly unknown must not read as free."""
+    """Return the cost, or None if no model call had a price: an unknown cost must not show as free."""
     return None if unpriced and not priced else cost
 
 
 @dataclass
 class Stats:
-    """Sums over a set of calls. `rollups.SKILLS` says how each is counted."""
+    """Sums over a set of calls. `rollups.definitions.SKILLS` has the SQL for each."""
 
     calls: int = 0
     succeeded: int = 0
@@ -34,17 +34,18 @@ class Stats:
     failed_permission: int = 0
     failed_business: int = 0
     failed_system: int = 0
-    passed_up: int = 0
+    passed_up: int = 0  # failed because a nested skill did
+    # Calls that are not fallbacks. The six counts after this one divide them by `Call.outcome`.
     first_attempts: int = 0
     direct: int = 0
     rescued_by_retry: int = 0
     rescued_by_alternate: int = 0
-    lost: int = 0
-    unrescued: int = 0
+    lost: int = 0  # the fallback failed too
+    unrescued: int = 0  # failed with no fallback
     cancelled_first_attempts: int = 0
     inferred_retries: int = 0
     handoffs: int = 0
-    timed: int = 0
+    timed: int = 0  # calls with a duration
     total_ms: float = 0
     min_ms: float = math.inf
     max_ms: float = 0
@@ -56,7 +57,7 @@ class Stats:
     output_tokens: int = 0
     cached_input_tokens: int = 0
     cost: float = 0
-    priced: int = 0
+    priced: int = 0  # model calls inside the skill with a known cost
     unpriced: int = 0
     routing_cost: float = 0
     routing_priced: float = 0
@@ -151,7 +152,7 @@ class Stats:
         if not (count := sum(self.histogram.values())):
             return None
         rank = latency.nearest_rank(percent, count)
-        # The slowest and the fastest are known exactly, and the rest only by their bins.
+        # The slowest and the fastest are known exactly, and the rest only by their histogram bins.
         if rank == count:
             return self.max_ms
         if rank == 1:
@@ -192,13 +193,13 @@ class Stats:
 
 
 COUNTS = [entry.name for entry in fields(Stats) if entry.name != "histogram"]
-# What a page's tiles need. Each count costs about a millisecond of planning, and as much again of reading.
+# The counts that a page's tiles need. Each count in a query costs about 1 ms to plan and 1 ms to read.
 HEADLINE_COUNTS = (
     *("calls", "succeeded", "failed", "cancelled", "failed_business", "timed", "min_ms", "max_ms"),
     *("first_attempts", "rescued_by_retry", "rescued_by_alternate", "lost"),
     *("cost", "priced", "unpriced", "routing_cost", "routing_priced", "routing_unpriced"),
 )
-MERGE = dict.fromkeys(COUNTS, sum) | {"min_ms": min, "max_ms": max, "max_result_bytes": max}
+AGGREGATES = dict.fromkeys(COUNTS, sum) | {"min_ms": min, "max_ms": max, "max_result_bytes": max}
 
 
 def combine(parts: Iterable[Stats]) -> Stats:
@@ -206,7 +207,9 @@ def combine(parts: Iterable[Stats]) -> Stats:
     histogram: Counter[int] = Counter()
     for part in parts:
         histogram.update(part.histogram)
-    merged: dict[str, Any] = {name: MERGE[name](getattr(part, name) for part in parts) for name in COUNTS}
+    merged: dict[str, Any] = {
+        name: AGGREGATES[name](getattr(part, name) for part in parts) for name in COUNTS
+    }
     return Stats(**merged, histogram=histogram)
 
 
@@ -218,11 +221,14 @@ def grouped(
     counts: Sequence[str] = COUNTS,
     percentiles: bool = True,
 ) -> dict[tuple[Any, ...], Stats]:
-    """Stats for each value of the dimensions `by`, and then for each time bucket that `starts` begins."""
+    """Return stats for each group. A key is the values of `by`, then the bucket's start if `starts` is given.
+
+    Only `counts` are read; the other fields of each `Stats` keep their defaults.
+    """
     names = [*by, *counts, *(["latency_bins", "latency_counts"] if percentiles else [])]
     cells, values = SKILLS.cells(scope, names, by_minute=any(start % HOUR for start in starts))
     keys = [*by, *(["roundDown(at_us, CAST(%(starts)s, 'Array(Int64)'))"] if starts else [])]
-    sums = [f"{MERGE[name].__name__}({name})" for name in counts]
+    sums = [f"{AGGREGATES[name].__name__}({name})" for name in counts]
     # Summing maps is three times as fast as summing pairs of arrays.
     histogram = "sumMap(mapFromArrays(latency_bins, latency_counts))" if percentiles else "NULL"
     rows = client.select(
@@ -249,7 +255,7 @@ def by_skill(scope: Scope, counts: Sequence[str] = COUNTS) -> dict[str, Stats]:
 
 
 def by_version(scope: Scope) -> dict[str, Stats]:
-    """The most called first."""
+    """Return each version's stats, the most called first."""
     ranked = sorted(grouped(scope, ["version"]).items(), key=lambda item: (-item[1].calls, item[0]))
     return {version: stats for (version,), stats in ranked}
 
@@ -257,4 +263,4 @@ def by_version(scope: Scope) -> dict[str, Stats]:
 def last_hour_us(scope: Scope) -> int | None:
     """When the last hour with a matching call began, in microseconds."""
     cells, values = SKILLS.cells(scope, ["calls"])
-    return client.select(scope.project_id, f"SELECT maxOrNull(at_us) FROM {cells}", values)[0][0]
+    return client.select_value(scope.project_id, f"SELECT maxOrNull(at_us) FROM {cells}", values)

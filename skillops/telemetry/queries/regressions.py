@@ -1,7 +1,8 @@
-"""The skills that got worse by more than chance explains, and since when.
+"""Finds the skills whose success rate, fallback rate or latency got worse by more than chance explains.
 
-A rate is compared twice: the whole period with the one before, and its worst stretch with all the rest, since
-a few bad hours drown in a week's average. Each likelihood ratio must outweigh the number of comparisons.
+A rate is tested twice: the whole period against the one before, and its worst stretch against all the rest,
+since a few bad hours vanish in a week's average. Each test is a likelihood ratio, with a Bonferroni
+correction for the number of tests.
 """
 
 import math
@@ -13,12 +14,12 @@ from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.rollups import latency
 
 FALSE_ALARM_CHANCE = 0.05  # for the whole list
-CLUMPING = 1.5  # a retry often repeats a failure, so calls are worth less than independent trials
-LEAST_RISE = 0.01
-LEAST_FACTOR = 1.25
-LEAST_SLOWDOWN_MS = 20
+OVERDISPERSION = 1.5  # a retry often repeats a failure, so calls are worth less than independent trials
+MIN_RISE = 0.01
+MIN_FACTOR = 1.25
+MIN_SLOWDOWN_MS = 20
 
-# What the buckets must hold.
+# The counts that `find` reads from each bucket.
 COUNTS = (
     "calls",
     "succeeded",
@@ -31,18 +32,18 @@ COUNTS = (
 )
 
 
-class Tally(NamedTuple):
+class Sample(NamedTuple):
     bad: int
-    of: int
+    total: int
 
     @property
     def rate(self) -> float:
-        return self.bad / self.of if self.of else 0
+        return self.bad / self.total if self.total else 0
 
 
-RATES: dict[str, Callable[[Stats], Tally]] = {
-    "success_rate_excluding_business": lambda stats: Tally(stats.faults, stats.finished_excluding_business),
-    "fallback_rate": lambda stats: Tally(stats.fallbacks, stats.first_attempts),
+RATES: dict[str, Callable[[Stats], Sample]] = {
+    "success_rate_excluding_business": lambda stats: Sample(stats.faults, stats.finished_excluding_business),
+    "fallback_rate": lambda stats: Sample(stats.fallbacks, stats.first_attempts),
 }
 
 
@@ -56,107 +57,107 @@ class Regression:
     end_us: int
     ongoing: bool  # it lasts to the end of the period
     sample: int
-    affected: float  # calls that went badly beyond the usual share
+    affected: float  # how many more calls were bad than the baseline rate predicts
 
 
 def find(
     *,
-    now: Mapping[str, Stats],
-    before: Mapping[str, Stats],
+    current: Mapping[str, Stats],
+    previous: Mapping[str, Stats],
     buckets: Mapping[str, Sequence[Stats]],
     windows: Sequence[tuple[int, int]],
 ) -> list[Regression]:
-    """What is still going on comes first, then what touched the most calls."""
-    tests = len(now) * (2 * len(RATES) + 1)
+    """Return the regressions: ongoing ones first, then rates before latency, then by affected calls."""
+    tests = len(current) * (2 * len(RATES) + 1)
     found: list[Regression] = []
-    for skill, stats in now.items():
-        previous = before.get(skill) or Stats()
-        for metric, tally in RATES.items():
-            tallies = [tally(bucket) for bucket in buckets.get(skill, ())]
-            found += _worse_rate(skill, metric, tallies, tally(previous), windows, tests)
-        found += _slower(skill, stats, previous, windows, tests)
+    for skill, stats in current.items():
+        earlier = previous.get(skill) or Stats()
+        for metric, sample in RATES.items():
+            samples = [sample(bucket) for bucket in buckets.get(skill, ())]
+            found += _rate_regression(skill, metric, samples, sample(earlier), windows, tests)
+        found += _latency_regression(skill, stats, earlier, windows, tests)
     return sorted(found, key=lambda item: (not item.ongoing, item.metric == "p95_ms", -item.affected))
 
 
-def _worse_rate(
+def _rate_regression(
     skill: str,
     metric: str,
-    tallies: Sequence[Tally],
-    previous: Tally,
+    samples: Sequence[Sample],
+    previous: Sample,
     windows: Sequence[tuple[int, int]],
     tests: int,
 ) -> Iterator[Regression]:
-    whole = _sum(tallies)
+    whole = _sum(samples)
     if not whole.bad:
         return
-    first, last = _worst_stretch(tallies, _sum([whole, previous]).rate)
-    stretch = _sum(tallies[first:last])
-    rest = _sum([previous, *tallies[:first], *tallies[last:]])
-    stretches = len(tallies) * (len(tallies) + 1) // 2
-    margin, first, last, usual, seen = max(
-        (_margin(previous, whole, tests), 0, len(tallies), previous, whole),
+    first, last = _worst_stretch(samples, _sum([whole, previous]).rate)
+    stretch = _sum(samples[first:last])
+    rest = _sum([previous, *samples[:first], *samples[last:]])
+    stretches = len(samples) * (len(samples) + 1) // 2
+    margin, first, last, baseline, observed = max(
+        (_margin(previous, whole, tests), 0, len(samples), previous, whole),
         (_margin(rest, stretch, tests * stretches), first, last, rest, stretch),
     )
     if margin <= 0:
         return
     # A few good calls at the very end do not show that it is over.
-    ongoing = _evidence(_sum(tallies[last:]), seen) < math.log(1 / FALSE_ALARM_CHANCE)
-    rates = (usual.rate, seen.rate) if metric == "fallback_rate" else (1 - usual.rate, 1 - seen.rate)
+    ongoing = _log_likelihood_ratio(_sum(samples[last:]), observed) < math.log(1 / FALSE_ALARM_CHANCE)
+    rates = [baseline.rate, observed.rate]
+    before, after = rates if metric == "fallback_rate" else [1 - rate for rate in rates]
     start_us, end_us = windows[first][0], windows[last - 1][1]
-    yield Regression(
-        skill, metric, *rates, start_us, end_us, ongoing, seen.of, seen.bad - usual.rate * seen.of
-    )
+    affected = observed.bad - baseline.rate * observed.total
+    yield Regression(skill, metric, before, after, start_us, end_us, ongoing, observed.total, affected)
 
 
-def _worst_stretch(tallies: Sequence[Tally], average: float) -> tuple[int, int]:
+def _worst_stretch(samples: Sequence[Sample], average: float) -> tuple[int, int]:
     """The run of buckets with the most bad calls beyond a clearly raised rate (Kadane's algorithm)."""
-    raised = min(max(2 * average, average + 2 * LEAST_RISE), (1 + average) / 2)
-    best, total, first = (-math.inf, 0, len(tallies)), 0.0, 0
-    for place, tally in enumerate(tallies):
+    raised = min(max(2 * average, average + 2 * MIN_RISE), (1 + average) / 2)
+    best, total, first = (-math.inf, 0, len(samples)), 0.0, 0
+    for index, sample in enumerate(samples):
         if total <= 0:
-            total, first = 0, place
-        total += tally.bad - raised * tally.of
-        if tally.of and total > best[0]:
-            best = (total, first, place + 1)
+            total, first = 0, index
+        total += sample.bad - raised * sample.total
+        if sample.total and total > best[0]:
+            best = (total, first, index + 1)
     return best[1], best[2]
 
 
-def _slower(
+def _latency_regression(
     skill: str, stats: Stats, previous: Stats, windows: Sequence[tuple[int, int]], tests: int
 ) -> Iterator[Regression]:
     before, after = previous.p95_ms, stats.p95_ms
-    if before is None or after is None or after < max(before * LEAST_FACTOR, before + LEAST_SLOWDOWN_MS):
+    if before is None or after is None or after < max(before * MIN_FACTOR, before + MIN_SLOWDOWN_MS):
         return
-    # The bin that holds the old p95 has its middle within a rounding of it.
+    # Count the calls in the bins above the old p95's. Half a bin is added, since that p95 is rounded.
     limit = before * math.sqrt(latency.GROWTH)
-    usual, seen = (
-        Tally(sum(n for bin_, n in part.histogram.items() if latency.middle(bin_) > limit), part.timed)
+    baseline, observed = (
+        Sample(sum(n for bin_, n in part.histogram.items() if latency.middle(bin_) > limit), part.timed)
         for part in (previous, stats)
     )
-    if _margin(usual, seen, tests) > 0:
-        affected = seen.bad - usual.rate * seen.of
+    if _margin(baseline, observed, tests) > 0:
+        affected = observed.bad - baseline.rate * observed.total
         yield Regression(
-            skill, "p95_ms", before, after, windows[0][0], windows[-1][1], True, seen.of, affected
+            skill, "p95_ms", before, after, windows[0][0], windows[-1][1], True, observed.total, affected
         )
 
 
-def _margin(usual: Tally, seen: Tally, tests: int) -> float:
+def _margin(baseline: Sample, observed: Sample, tests: int) -> float:
     """Positive when the rise is both large enough to matter and too large for chance."""
-    if seen.rate < max(usual.rate + LEAST_RISE, min(usual.rate * LEAST_FACTOR, usual.rate + 0.1)):
+    if observed.rate < max(baseline.rate + MIN_RISE, min(baseline.rate * MIN_FACTOR, baseline.rate + 0.1)):
         return -math.inf
-    return _evidence(usual, seen) / CLUMPING - math.log(tests / FALSE_ALARM_CHANCE)
+    return _log_likelihood_ratio(baseline, observed) / OVERDISPERSION - math.log(tests / FALSE_ALARM_CHANCE)
 
 
-def _evidence(usual: Tally, seen: Tally) -> float:
-    """The log likelihood ratio of `seen` having a higher rate against both sharing one."""
-    if seen.rate <= usual.rate:
+def _log_likelihood_ratio(baseline: Sample, observed: Sample) -> float:
+    """The evidence that `observed` has a higher rate than `baseline`, against both having the same."""
+    if observed.rate <= baseline.rate:
         return 0
-    return _likelihood(usual) + _likelihood(seen) - _likelihood(_sum([usual, seen]))
+    return _log_likelihood(baseline) + _log_likelihood(observed) - _log_likelihood(_sum([baseline, observed]))
 
 
-def _likelihood(tally: Tally) -> float:
-    return sum(n * math.log(n / tally.of) for n in (tally.bad, tally.of - tally.bad) if n)
+def _log_likelihood(sample: Sample) -> float:
+    return sum(n * math.log(n / sample.total) for n in (sample.bad, sample.total - sample.bad) if n)
 
 
-def _sum(tallies: Sequence[Tally]) -> Tally:
-    return Tally(sum(tally.bad for tally in tallies), sum(tally.of for tally in tallies))
+def _sum(samples: Sequence[Sample]) -> Sample:
+    return Sample(sum(sample.bad for sample in samples), sum(sample.total for sample in samples))

@@ -1,4 +1,4 @@
-"""Text search: what a person typed, as a SQL condition and as a pattern that marks the match.
+"""Text search: turns what a person typed into a SQL condition, and into a pattern that highlights the match.
 
 Payloads are stored as they were sent, so one text has many spellings: JSON escapes its quotes and line
 breaks, once more for each string that it is nested in, and many encoders write Chinese as \\uXXXX. One
@@ -20,7 +20,7 @@ from skillops.masking.masker import Masker
 
 MAX_LENGTH = 1000
 
-# Besides everything outside ASCII. The JSON encoders of Go, Java and .NET also escape HTML's characters.
+# The printable ASCII that JSON may escape. The encoders of Go, Java and .NET also escape HTML's characters.
 _ESCAPABLE = "\"\\/<>&'=+`"
 _SPACE = r"(?:[\s\x{a0}\x{3000}]|\\+(?:[nrt]|u00a0|u3000))"
 _JSON_PUNCTUATION = '{}[]:,"'
@@ -30,20 +30,22 @@ _ID = re.compile(r"(?=.*\d)[\w./@+-]{3,}")
 
 @dataclass
 class Bindings:
-    """The values of a query that is put together from parts."""
+    """Collects the values to bind while a query is built from parts."""
 
     values: dict[str, Any] = field(default_factory=dict)
 
     def add(self, value: Any) -> str:
-        """The placeholder for `value`."""
+        """Store `value` and return its placeholder."""
         name = f"v{len(self.values)}"
         self.values[name] = value
         return f"%({name})s"
 
 
 def without_decoration(typed: str) -> str:
-    """The text without what copying it brought along: the `#` of `#SO-1`, the quotes or full stop around an
-    id, or the ellipsis of a text that a page cut short."""
+    """Strip what is often copied along with a text.
+
+    That is the `#` of `#SO-1`, the quotes or full stop around an id, and the ellipsis of a truncated text.
+    """
     text = ids.trimmed(typed).strip("…").strip()
     if _ID.fullmatch(core := text.strip(_AROUND_AN_ID + " ")):
         return core
@@ -53,7 +55,7 @@ def without_decoration(typed: str) -> str:
 
 
 class Search:
-    """A literal text, in either case and with any spacing, or what the project's masking made of it."""
+    """Matches a literal text, ignoring case and spacing. It also matches the text's masked form."""
 
     def __init__(self, typed: str, masker: Masker) -> None:
         self.text = without_decoration(typed)
@@ -67,10 +69,15 @@ class Search:
 
     def condition(self, columns: Sequence[str], bindings: Bindings) -> str:
         """SQL that is true of a row if one of these columns holds the text."""
-        tests = [_test(text, bindings) for text in self._texts]
+        conditions = [_text_condition(text, bindings) for text in self._texts]
         if self._digests:
-            tests.append(f"multiSearchAny({{column}}, {bindings.add(self._digests)})")
-        return " OR ".join(f"({test.format(column=column)})" for column in columns for test in tests) or "0"
+            conditions.append(f"multiSearchAny({{column}}, {bindings.add(self._digests)})")
+        return (
+            " OR ".join(
+                f"({condition.format(column=column)})" for column in columns for condition in conditions
+            )
+            or "0"
+        )
 
     def locate(self, text: str) -> tuple[int, int] | None:
         """Where the first match in `text` starts and ends."""
@@ -85,24 +92,26 @@ class Search:
         return re2.compile("|".join([*map(_pattern, self._texts), *masks]), options)
 
 
-def _test(text: str, bindings: Bindings) -> str:
-    """SQL for one text in `{column}`. A plain search for its longest word comes first, because that is many
-    times as fast as the regular expression and rules out nearly every row."""
+def _text_condition(text: str, bindings: Bindings) -> str:
+    """Return SQL that finds `text` in the placeholder `{column}`.
+
+    It first looks for the longest word, which is much faster than the pattern and rules out nearly every row.
+    """
     word = max(text.split(), key=len)
     # Folding only ASCII is several times as fast, and enough for Chinese, which has no case.
-    cased = any(not letter.isascii() and letter.lower() != letter.upper() for letter in word)
+    cased = any(not char.isascii() and char.lower() != char.upper() for char in word)
     position = "positionCaseInsensitiveUTF8" if cased else "positionCaseInsensitive"
-    test = f"{position}({{column}}, {bindings.add(word)}) > 0"
+    condition = f"{position}({{column}}, {bindings.add(word)}) > 0"
     if escapable := set(filter(_may_be_escaped, word)):
-        escapes = ["\\u", *(f"\\{letter}" for letter in '"\\/' if letter in escapable)]
-        test += f" OR multiSearchAny({{column}}, {bindings.add(escapes)})"
+        escapes = ["\\u", *(f"\\{char}" for char in '"\\/' if char in escapable)]
+        condition += f" OR multiSearchAny({{column}}, {bindings.add(escapes)})"
     elif word == text:
-        return test
-    return f"({test}) AND match({{column}}, {bindings.add(_pattern(text))})"
+        return condition
+    return f"({condition}) AND match({{column}}, {bindings.add(_pattern(text))})"
 
 
-def _may_be_escaped(letter: str) -> bool:
-    return not " " <= letter <= "~" or letter in _ESCAPABLE
+def _may_be_escaped(char: str) -> bool:
+    return not " " <= char <= "~" or char in _ESCAPABLE
 
 
 def _pattern(text: str) -> str:
@@ -112,18 +121,18 @@ def _pattern(text: str) -> str:
             # Pages put spaces between the members of JSON that is stored without them.
             optional = previous[-1] in _JSON_PUNCTUATION or word[0] in _JSON_PUNCTUATION
             pattern += _SPACE + ("*" if optional else "+")
-        pattern += "".join(map(_spellings, word))
+        pattern += "".join(map(_character_pattern, word))
         previous = word
     return f"(?i:{pattern})"
 
 
-def _spellings(letter: str) -> str:
+def _character_pattern(char: str) -> str:
     """A pattern for one character, as itself or escaped at any depth."""
-    itself = letter if letter.isascii() and letter.isalnum() else f"\\x{{{ord(letter):x}}}"
-    if not _may_be_escaped(letter):
-        return itself
-    options = [rf"\\*{itself}" if letter in '"\\/' else itself]
-    for form in dict.fromkeys([letter, letter.lower(), letter.upper()]):
+    literal = char if char.isascii() and char.isalnum() else f"\\x{{{ord(char):x}}}"
+    if not _may_be_escaped(char):
+        return literal
+    options = [rf"\\*{literal}" if char in '"\\/' else literal]
+    for form in dict.fromkeys([char, char.lower(), char.upper()]):
         units = form.encode("utf-16-be").hex(" ", 2).split()
         options.append("".join(rf"\\+u{unit}" for unit in units))
     return f"(?:{'|'.join(options)})"

@@ -1,4 +1,4 @@
-"""Rows that a later version has replaced. They stay on disk until ClickHouse happens to merge their parts."""
+"""Finds rows that a newer version has replaced. They stay on disk until ClickHouse merges their parts."""
 
 from collections.abc import Collection
 
@@ -6,50 +6,50 @@ from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse.purging import RowFilter
 from skillops.storage.clickhouse.tables import TRACE_TABLES
 
-AT_ONCE = 4000  # a statement may be 256 KiB long
+MAX_ROWS_PER_FILTER = 4000  # a statement may be 256 KiB long
 
-# The tables that hold a trace's text: the key of a row, and the column that says which version wins.
-_TRACE_TEXT = {
+# The tables that hold a trace's text, each with its row key and its version column.
+_TEXT_TABLES = {
     "spans": ("hour, trace_id, span_id", "precedence"),
     "calls": ("start_us, trace_id, span_id", "revision"),
     "findings": ("start_us, trace_id, span_id", "revision"),
     "turns": ("hour, trace_id", "revision"),
 }
-_ERROR_GROUPS = {"error_hours": "hour", "error_minutes": "hour, minute"}
+_ERROR_ROLLUPS = {"error_hours": "hour", "error_minutes": "hour, minute"}
 
 
 def find(
     project_id: int, trace_keys: Collection[int], hours: Collection[int], built_before_ns: int
 ) -> list[RowFilter]:
-    """The replaced rows of these traces, and the earlier builds of their hours' error groups."""
+    """Return filters for these traces' replaced rows, and for old builds of their hours' error rollups."""
     tables = [
         client.ExternalTable("traces", [("trace_key", "UInt64")], [(key,) for key in trace_keys]),
         client.ExternalTable("hours", [("hour", "UInt32")], [(hour,) for hour in hours]),
     ]
     searches = [
         (table, TRACE_TABLES[table], key, version, "cityHash64(trace_id) IN traces", "1")
-        for table, (key, version) in _TRACE_TEXT.items()
+        for table, (key, version) in _TEXT_TABLES.items()
     ]
     # Under steady traffic an hour is rebuilt all the time. Without the bound, some row would always be left.
     searches += [
         (table, "hour", key, "built_ns", "1", f"version < {built_before_ns:d}")
-        for table, key in _ERROR_GROUPS.items()
+        for table, key in _ERROR_ROLLUPS.items()
     ]
     found = []
-    for table, hour, key, version, wanted, old_enough in searches:
+    for table, hour, key, version, in_traces, old_enough in searches:
         sql = f"""
             SELECT DISTINCT row_hour, cityHash64(row_key, version) FROM (
                 SELECT {hour} AS row_hour, cityHash64({key}) AS row_key, groupArray({version}) AS versions
-                FROM {table} WHERE project = %(project)s AND {hour} IN hours AND {wanted}
+                FROM {table} WHERE project = %(project)s AND {hour} IN hours AND {in_traces}
                 GROUP BY row_hour, row_key
             ) ARRAY JOIN versions AS version
             WHERE version < arrayMax(versions) AND {old_enough}
         """
         replaced = sorted(set(client.on_every_node(project_id, sql, tables=tables)))
-        for first in range(0, len(replaced), AT_ONCE):
-            their_hours, hashes = zip(*replaced[first : first + AT_ONCE], strict=True)
+        for first in range(0, len(replaced), MAX_ROWS_PER_FILTER):
+            row_hours, hashes = zip(*replaced[first : first + MAX_ROWS_PER_FILTER], strict=True)
             condition = (
-                f"project = {project_id:d} AND {hour} IN {sorted(set(their_hours))} "
+                f"project = {project_id:d} AND {hour} IN {sorted(set(row_hours))} "
                 f"AND cityHash64(cityHash64({key}), {version}) IN {list(hashes)}"
             )
             found.append(RowFilter(table, condition))

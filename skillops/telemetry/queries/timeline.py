@@ -1,4 +1,4 @@
-"""A scope divided into the time buckets of a chart."""
+"""A scope divided into the time buckets of a chart, and the stats of each bucket."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ class Timeline:
 
     @cached_property
     def windows(self) -> list[tuple[int, int]]:
-        """Each bucket's [from, to), the first and last cut to the scope."""
+        """Each bucket's (start, end), with the first and last clipped to the scope."""
         edges = [self.scope.start_us, *self.starts[1:], self.scope.end_us]
         return list(pairwise(edges))
 
@@ -43,10 +43,10 @@ class Timeline:
         found = metrics.grouped(
             self.scope, [dimension], starts=self.starts, counts=counts, percentiles=percentiles
         )
-        places, nothing = {start: place for place, start in enumerate(self.starts)}, Stats()
-        series: dict[str, list[Stats]] = defaultdict(lambda: [nothing] * len(self.starts))
+        indexes, empty = {start: index for index, start in enumerate(self.starts)}, Stats()
+        series: dict[str, list[Stats]] = defaultdict(lambda: [empty] * len(self.starts))
         for (value, start), stats in found.items():
-            series[value][places[start]] = stats
+            series[value][indexes[start]] = stats
         return dict(series)
 
 
@@ -58,6 +58,7 @@ class SkillStats:
 
 
 def skill_stats(timeline: Timeline) -> SkillStats:
+    """Return one skill's totals, buckets and versions, from a single read of the rollup to save time."""
     scope = timeline.scope
     by_version: dict[str, list[Stats]] = defaultdict(list)
     by_start: dict[int, list[Stats]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""One trace, with everything settled from it."""
+"""Loads one trace: its spans, and the rows derived from them."""
 
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -32,11 +32,11 @@ class Trace:
     tree: SpanTree
     calls: list[Call]
     model_calls: list[ModelCall]
-    summary: TraceSummary | None  # None until the trace's first span is settled
+    summary: TraceSummary | None  # None until the trace has been assembled
     finding_rows: list[FindingRow] = field(default_factory=list)
 
     def first_value(self, name: str) -> str:
-        """The trace's session, user, channel or environment: the first that any span names."""
+        """Return the first non-empty value of a span field, such as `session_id`, from the root down."""
         return next((value for span in self.tree.top_down if (value := getattr(span, name))), "")
 
     @property
@@ -46,15 +46,15 @@ class Trace:
 
     @property
     def usage(self) -> dict[str, Any]:
-        costs = [charge.cost_usd for charge in self.model_calls if charge.cost_usd is not None]
+        costs = [call.cost_usd for call in self.model_calls if call.cost_usd is not None]
         return {
             "llm_calls": len(self.model_calls),
-            "input_tokens": sum(charge.input_tokens or 0 for charge in self.model_calls),
-            "output_tokens": sum(charge.output_tokens or 0 for charge in self.model_calls),
-            "cached_input_tokens": sum(charge.cached_input_tokens or 0 for charge in self.model_calls),
+            "input_tokens": sum(call.input_tokens or 0 for call in self.model_calls),
+            "output_tokens": sum(call.output_tokens or 0 for call in self.model_calls),
+            "cached_input_tokens": sum(call.cached_input_tokens or 0 for call in self.model_calls),
             "cost_usd": sum(costs) if costs or not self.model_calls else None,
             "unpriced_calls": len(self.model_calls) - len(costs),
-            "models": sorted({charge.model for charge in self.model_calls if charge.model}),
+            "models": sorted({call.model for call in self.model_calls if call.model}),
         }
 
 
@@ -72,26 +72,26 @@ def load(project_id: int, trace_id: str) -> Trace:
     trace_id = ids.canonical(trace_id)
     if hours := stored_hours(project_id, trace_id):
         spans = parallel.start(stored_spans.read_spans, project_id, [(trace_id, hour) for hour in hours])
-        turns = parallel.start(_settled, project_id, trace_id, f"hour IN {hours}", TraceSummary)
-        # A busy hour takes longer to search than its spans take to say which minutes matter.
+        summaries = parallel.start(_read_rows, project_id, trace_id, f"hour IN {hours}", TraceSummary)
+        # Searching a whole busy hour is slow, so there wait for the spans and search only their minutes.
         if busy_hours.with_minutes(project_id).isdisjoint(hours):
-            during = in_ranges("start_us", consecutive_ranges(sorted(hours)), HOUR)
+            time_condition = in_ranges("start_us", consecutive_ranges(sorted(hours)), HOUR)
         else:
             minutes = sorted({span.start_us // MINUTE for span in spans.result()})
-            during = in_ranges("start_us", consecutive_ranges(minutes), MINUTE)
-        calls = parallel.start(_settled, project_id, trace_id, during, Call)
-        charges = parallel.start(_settled, project_id, trace_id, during, ModelCall)
-        flagged = parallel.start(_settled, project_id, trace_id, during, FindingRow)
+            time_condition = in_ranges("start_us", consecutive_ranges(minutes), MINUTE)
+        calls = parallel.start(_read_rows, project_id, trace_id, time_condition, Call)
+        model_calls = parallel.start(_read_rows, project_id, trace_id, time_condition, ModelCall)
+        findings = parallel.start(_read_rows, project_id, trace_id, time_condition, FindingRow)
         tree = SpanTree(spans.result())
         if tree.by_id:
-            turn = next(iter(turns.result()), None)
+            summary = next(iter(summaries.result()), None)
             return Trace(
                 trace_id,
                 tree,
-                _ordered(calls.result(), tree),
-                _ordered(charges.result(), tree),
-                turn,
-                _ordered(flagged.result(), tree),
+                _in_start_order(calls.result(), tree),
+                _in_start_order(model_calls.result(), tree),
+                summary,
+                _in_start_order(findings.result(), tree),
             )
     raise NotFound(_("This project has no trace %s.") % trace_id[: ids.MAX_LENGTH])
 
@@ -99,16 +99,15 @@ def load(project_id: int, trace_id: str) -> Trace:
 def load_summary(project_id: int, trace_id: str) -> TraceSummary | None:
     if not (hours := stored_hours(project_id, trace_id)):
         return None
-    return next(iter(_settled(project_id, ids.canonical(trace_id), f"hour IN {hours}", TraceSummary)), None)
+    return next(iter(_read_rows(project_id, ids.canonical(trace_id), f"hour IN {hours}", TraceSummary)), None)
 
 
-def _settled(project_id: int, trace_id: str, during: str, row_type: type[R]) -> list[R]:
-    """The trace's live rows."""
+def _read_rows(project_id: int, trace_id: str, time_condition: str, row_type: type[R]) -> list[R]:
     rows = client.select(
         project_id,
         f"""
         SELECT {column_list(row_type)} FROM {TABLE_NAMES[row_type]} FINAL
-        PREWHERE project = %(project)s AND ({during}) AND trace_id = %(id)s
+        PREWHERE project = %(project)s AND ({time_condition}) AND trace_id = %(id)s
         WHERE NOT deleted
         """,
         {"id": trace_id},
@@ -117,7 +116,7 @@ def _settled(project_id: int, trace_id: str, during: str, row_type: type[R]) -> 
     return [row_type(*values) for values in rows]
 
 
-def _ordered(rows: list[R], tree: SpanTree) -> list[R]:
+def _in_start_order(rows: list[R], tree: SpanTree) -> list[R]:
     by_span = {row.span_id: row for row in rows}
     return [by_span[span.span_id] for span in tree.in_start_order if span.span_id in by_span]
 

@@ -1,43 +1,40 @@
-from collections.abc import Collection, Iterator, Sequence
+"""Rebuilds all the rollups after calls have changed."""
+
+from collections.abc import Collection
 from itertools import groupby
 
 from skillops.telemetry.rollups import busy_hours
 from skillops.telemetry.rollups.definitions import ALL
 
-
-def _in_pieces(hours: Collection[int]) -> Iterator[Sequence[int]]:
-    ordered = sorted(hours)
-    for first in range(0, len(ordered), HOURS_AT_ONCE):
-        yield ordered[first : first + HOURS_AT_ONCE]
-
-
-def _minutes_of(hour: int) -> range:
-    return range(hour * 60, (hour + 1) * 60)
-
-
-def rebuild_minutes(project_id: int, minutes: Collection[int]) -> None:
-    """Rebuild what holds these minutes: a quiet hour whole, and of a busy one only the minutes."""
-    for hours in _in_pieces({minute // 60 for minute in minutes}):
-        complete = busy_hours.detect(project_id, hours)
-        new = [hour for hour in complete if not complete[hour]]
-        stale = {minute for minute in minutes if minute // 60 in complete}.union(*map(_minutes_of, new))
-        for rollup in ALL:
-            if quiet := [hour for hour in hours if hour not in complete]:
-                rollup.rebuild_hours(project_id, quiet)
-            # An hour at a time, so that it is never summed from only some of its minutes.
-            for _, piece in groupby(sorted(stale), lambda minute: minute // 60):
-                rollup.rebuild_minutes(project_id, list(piece))
-        busy_hours.record(project_id, new, complete=True)
-
-
-HOURS_AT_ONCE = 200
+MAX_HOURS_PER_QUERY = 200
 
 
 def rebuild_hours(project_id: int, hours: Collection[int]) -> None:
-    rebuild_minutes(project_id, [minute for hour in hours for minute in _minutes_of(hour)])
+    rebuild_minutes(project_id, [minute for hour in hours for minute in _minutes_in(hour)])
+
+
+def rebuild_minutes(project_id: int, minutes: Collection[int]) -> None:
+    """Bring these minutes up to date. In a busy hour only they are rebuilt; any other is rebuilt whole."""
+    all_hours = sorted({minute // 60 for minute in minutes})
+    for offset in range(0, len(all_hours), MAX_HOURS_PER_QUERY):
+        hours = all_hours[offset : offset + MAX_HOURS_PER_QUERY]
+        busy = busy_hours.detect(project_id, hours)
+        incomplete = [hour for hour, complete in busy.items() if not complete]
+        stale = {minute for minute in minutes if minute // 60 in busy}.union(*map(_minutes_in, incomplete))
+        for rollup in ALL:
+            if quiet := [hour for hour in hours if hour not in busy]:
+                rollup.rebuild_hours(project_id, quiet)
+            # An hour at a time, so that it is never summed from only some of its minutes.
+            for _, same_hour in groupby(sorted(stale), lambda minute: minute // 60):
+                rollup.rebuild_minutes(project_id, list(same_hour))
+        busy_hours.record(project_id, incomplete, complete=True)
 
 
 def freeze(project_id: int, before_hour: int) -> None:
-    """Fix the earlier hours as they are now, before the rows that they were built from are deleted."""
+    """Make the earlier hours final. Call it before deleting the rows that they were built from."""
     for rollup in ALL:
         rollup.freeze(project_id, before_hour)
+
+
+def _minutes_in(hour: int) -> range:
+    return range(hour * 60, (hour + 1) * 60)

@@ -1,4 +1,4 @@
-"""What is rolled up, and rebuilding all of it."""
+"""The five rollups, with the SQL for each of their dimensions and measures."""
 
 from skillops.telemetry.rollups import latency
 from skillops.telemetry.rollups.rollup import Rollup
@@ -67,8 +67,8 @@ SKILLS = Rollup(
 )
 
 
-def _spending(among: str, cost: str, tokens_in: str, tokens_out: str) -> dict[str, str]:
-    """Sums over model calls, each counted as its share of the `among` calls that it was spent on."""
+def _cost_measures(shared_by: str, cost: str, tokens_in: str, tokens_out: str) -> dict[str, str]:
+    """Sums over model calls. One that `shared_by` calls share counts as that fraction in each."""
     shares = {
         "cost": f"ifNull({cost}, 0)",
         "priced": f"{cost} IS NOT NULL",
@@ -77,25 +77,26 @@ def _spending(among: str, cost: str, tokens_in: str, tokens_out: str) -> dict[st
         "input_tokens": f"ifNull({tokens_in}, 0)",
         "output_tokens": f"ifNull({tokens_out}, 0)",
     }
-    return {name: f"sum(({sql}) / {among})" for name, sql in shares.items()}
+    return {name: f"sum(({sql}) / {shared_by})" for name, sql in shares.items()}
 
 
-_SPENT = "Array(Tuple(String, String, UInt32, Nullable(Float64), Nullable(UInt64), Nullable(UInt64)))"
+# The JSON in `Call.spent`: model, purpose, calls that share it, cost, input tokens and output tokens.
+_SPENT_TYPE = "Array(Tuple(String, String, UInt32, Nullable(Float64), Nullable(UInt64), Nullable(UInt64)))"
 
 SKILL_COSTS = Rollup(
     table="skill_cost_hours",
     source="calls",
     dimensions={**FILTERS, "model": "share.1", "purpose": "share.2"},
-    measures=_spending("share.3", "share.4", "share.5", "share.6"),
+    measures=_cost_measures("share.3", "share.4", "share.5", "share.6"),
     skipped="deleted OR spent = ''",
-    unnest=f"LEFT ARRAY JOIN JSONExtract(spent, '{_SPENT}') AS share",
+    unnest=f"LEFT ARRAY JOIN JSONExtract(spent, '{_SPENT_TYPE}') AS share",
 )
 
 ANSWERING_COSTS = Rollup(
     table="answering_cost_hours",
     source="charges",
     dimensions={"skill": "''"} | {name: name for name in ("environment", "channel", "model", "purpose")},
-    measures=_spending("1", "cost_usd", "input_tokens", "output_tokens"),
+    measures=_cost_measures("1", "cost_usd", "input_tokens", "output_tokens"),
     skipped="deleted OR purpose != 'answering'",
 )
 
@@ -108,8 +109,8 @@ ERRORS = Rollup(
     skipped="deleted OR status != 'failed'",
 )
 
-# The column of `calls` that names each kind's source. "failure" is never drawn: it runs from where a
-# failure started to each caller that passed it up.
+# For each kind of lineage edge, the column of `calls` that names its source skill. A "failure" edge is never
+# drawn: it runs from the skill where a failure started to each caller that failed because of it.
 EDGE_SOURCES = {
     "calls": "called_by",
     "then": "came_after",

@@ -1,4 +1,7 @@
-"""Durations as counts in bins that each grow by 3%. They add up exactly, and a percentile is within 1.5%."""
+"""Latency histograms. Each bin is 3% wider than the last, so a percentile is within 1.5% of the truth.
+
+A histogram maps a bin's number to a count. Unlike percentiles, histograms can be added up exactly.
+"""
 
 from bisect import bisect_left
 from collections import Counter
@@ -15,19 +18,20 @@ def bin_sql(milliseconds: str) -> str:
 
 
 def middle(bin_: int) -> float:
+    """The duration in milliseconds that represents a bin."""
     return 0 if bin_ == ZERO_BIN else 2 * GROWTH**bin_ / (GROWTH + 1)
 
 
 def nearest_rank(percent: int, count: int) -> int:
-    """The place, from 1, of the first sorted value that has `percent` of the values at or below it."""
+    """The rank, from 1, of the first sorted value that has `percent` of the values at or below it."""
     return max(1, -(-percent * count // 100))
 
 
 def at_rank(histogram: Mapping[int, int], rank: int) -> float:
-    """The duration at that place, from 1, among the sorted durations."""
+    """The duration at that rank, from 1, among the sorted durations."""
     bins = sorted(histogram)
-    reached = list(accumulate(histogram[bin_] for bin_ in bins))
-    return middle(bins[bisect_left(reached, rank)])
+    cumulative = list(accumulate(histogram[bin_] for bin_ in bins))
+    return middle(bins[bisect_left(cumulative, rank)])
 
 
 class Band(NamedTuple):
@@ -38,17 +42,17 @@ class Band(NamedTuple):
     calls: int
 
 
-def bands(histogram: Mapping[int, int], most: int = 40) -> list[Band]:
-    """Whole bins joined into about `most` bands of equal width on a log scale, so counts stay exact."""
-    instant = [Band(0, 0, histogram[ZERO_BIN])] if histogram.get(ZERO_BIN) else []
+def bands(histogram: Mapping[int, int], max_bands: int = 40) -> list[Band]:
+    """Join whole bins into about `max_bands` bands of equal width on a log scale."""
+    zero_band = [Band(0, 0, histogram[ZERO_BIN])] if histogram.get(ZERO_BIN) else []
     bins = sorted(histogram.keys() - {ZERO_BIN})
     if not bins:
-        return instant
-    below, width = bins[0] - 1, (bins[-1] - bins[0]) // most + 1
+        return zero_band
+    below, width = bins[0] - 1, (bins[-1] - bins[0]) // max_bands + 1
     counts: Counter[int] = Counter()
     for bin_ in bins:
         counts[(bin_ - bins[0]) // width] += histogram[bin_]
-    return instant + [
-        Band(GROWTH ** (below + place * width), GROWTH ** (below + (place + 1) * width), counts[place])
-        for place in range(max(counts) + 1)
+    return zero_band + [
+        Band(GROWTH ** (below + index * width), GROWTH ** (below + (index + 1) * width), counts[index])
+        for index in range(max(counts) + 1)
     ]

@@ -13,7 +13,9 @@ def bucket(calls, failed=0, **more):
 def find(before, *series):
     buckets = {str(n): one for n, one in enumerate(series)}
     now = {skill: combine(one) for skill, one in buckets.items()}
-    return regressions.find(now=now, before=dict.fromkeys(now, before), buckets=buckets, windows=WINDOWS)
+    return regressions.find(
+        current=now, previous=dict.fromkeys(now, before), buckets=buckets, windows=WINDOWS
+    )
 
 
 def test_a_short_outage_is_found_with_its_times_though_the_week_looks_fine():

@@ -41,7 +41,7 @@ class Command(BaseCommand):
         if action != "list":
             self._change(project, action, options)
         for price in project.prices.all():
-            self.stdout.write(_described(price))
+            self.stdout.write(_format_price(price))
         if options.get("apply_to_past"):
             self.stdout.write("The server applies this to past traces; see Settings > Prices for progress.")
 
@@ -58,7 +58,7 @@ class Command(BaseCommand):
             raise InvalidRequest("--from and --to need --apply-to-past")
 
 
-def _described(price: Price) -> str:
+def _format_price(price: Price) -> str:
     cached = "" if price.cached_input is None else f", {price.cached_input:g} cached"
     rate = f" at {price.yuan_per_dollar:g} to the dollar" if price.yuan_per_dollar else ""
     return f"{price.model}: {price.input:g} in, {price.output:g} out{cached} ({price.currency}{rate})"
