@@ -6,7 +6,7 @@ from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, FloatField, IntegerField
 
 from skillops.api.fields import InstantField, NullIfEmptyField, StoredJSONField
-from skillops.findings.kinds import Kind
+from skillops.findings.kinds import KINDS
 from skillops.telemetry.queries.metrics import known_cost
 from skillops.telemetry.rows import Call
 
@@ -163,7 +163,7 @@ class ShareField(FloatField):
 
 
 class CallFindingSerializer(serializers.Serializer):
-    kind = serializers.CharField(help_text=", ".join(Kind.values))
+    kind = serializers.CharField(help_text=", ".join(KINDS))
     trace_id = serializers.CharField()
     span_id = serializers.CharField()
     session_id = NullIfEmptyField()

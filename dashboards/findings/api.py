@@ -17,13 +17,13 @@ from skillops.api.fields import InstantField
 from skillops.api.paging import Paging, computed_page, page, page_schema, validated
 from skillops.core import ids
 from skillops.findings import configuration, queries
-from skillops.findings.kinds import Kind
+from skillops.findings.kinds import KINDS
 from skillops.findings.queries import FindingFilter
 
 MUTED = {"false": False, "true": True, "any": None}
 PARAMETERS: list[Any] = [
     *parameters.PARAMETERS,
-    OpenApiParameter("kind", str, many=True, enum=Kind.values),
+    OpenApiParameter("kind", str, many=True, enum=list(KINDS)),
     OpenApiParameter("trace_id", str),
     OpenApiParameter("session_id", str),
     OpenApiParameter("muted", str, enum=list(MUTED), default="false"),
@@ -35,7 +35,7 @@ def question_of(query: QueryDict, project: Project) -> FindingFilter:
     return queries.build_filter(
         project,
         parameters.scope_of(query, project),
-        kinds=[choice("kind", kind, Kind.values) for kind in query.getlist("kind") if kind],
+        kinds=[choice("kind", kind, list(KINDS)) for kind in query.getlist("kind") if kind],
         muted=MUTED[choice("muted", query.get("muted") or "false", MUTED)],
         trace_id=ids.canonical(query.get("trace_id", "")),
         session_id=query.get("session_id", ""),
@@ -53,13 +53,13 @@ class FindingCountSerializer(serializers.Serializer):
 class MuteSerializer(serializers.Serializer):
     id = serializers.IntegerField(read_only=True)
     skill = serializers.CharField(max_length=256)
-    kind = serializers.CharField(help_text=", ".join(Kind.values))
+    kind = serializers.CharField(help_text=", ".join(KINDS))
     reason = serializers.CharField(max_length=1000, allow_blank=True, default="")
     muted_by = serializers.CharField(read_only=True)
     created_at = serializers.DateTimeField(read_only=True)
 
     def validate_kind(self, kind: str) -> str:
-        return choice("kind", kind, Kind.values)
+        return choice("kind", kind, list(KINDS))
 
 
 class FindingThresholdsSerializer(serializers.Serializer):

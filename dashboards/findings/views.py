@@ -9,8 +9,8 @@ from django.http import HttpResponse
 from dashboards.common import filter_bar
 from dashboards.common.pages import PageContext, page
 from dashboards.findings.api import question_of
-from skillops.findings import configuration, kinds, queries
-from skillops.findings.kinds import Kind
+from skillops.findings import configuration, queries
+from skillops.findings.kinds import KINDS
 from skillops.findings.queries import FindingCount
 from skillops.storage.clickhouse import parallel
 
@@ -22,7 +22,7 @@ PAIRS = 12
 def listing(ctx: PageContext) -> HttpResponse:
     asked = question_of(ctx.request.GET, ctx.project)
     bar = parallel.start(filter_bar.build, ctx)
-    counting = parallel.start(queries.counts, replace(asked, kinds=Kind.values, muted=None))
+    counting = parallel.start(queries.counts, replace(asked, kinds=list(KINDS), muted=None))
     found, next_cursor = queries.page(asked, limit=ROWS, cursor=ctx.request.GET.get("cursor", ""))
     counts = counting.result()
     shown = [count for count in counts if asked.muted in (None, count.muted)]
@@ -36,12 +36,12 @@ def listing(ctx: PageContext) -> HttpResponse:
         found=found,
         next_cursor=next_cursor,
         total=by_kind.total(),
-        kinds=[(kind, label, kinds.tone(kind), by_kind[kind]) for kind, label in Kind.choices],
+        kinds=[(name, kind.label, kind.tone, by_kind[name]) for name, kind in KINDS.items()],
         pairs=_labelled(pairs if ctx.request.GET.get("all") else pairs[:PAIRS]),
         more_pairs=len(pairs) > PAIRS and not ctx.request.GET.get("all"),
         muted=sum(count.findings for count in counts if count.muted),
         showing_muted=asked.muted is not False,
-        mutes=[(mute, Kind(mute.kind).label) for mute in ctx.project.mutes.select_related("muted_by")],
+        mutes=[(mute, KINDS[mute.kind].label) for mute in ctx.project.mutes.select_related("muted_by")],
         thresholds=configuration.thresholds(ctx.project.id),
     )
 
@@ -58,4 +58,4 @@ def summary(ctx: PageContext) -> HttpResponse:
 
 
 def _labelled(counts: list[FindingCount]) -> list[tuple[FindingCount, Any, str]]:
-    return [(count, Kind(count.kind).label, kinds.tone(count.kind)) for count in counts]
+    return [(count, KINDS[count.kind].label, KINDS[count.kind].tone) for count in counts]

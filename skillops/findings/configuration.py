@@ -1,4 +1,4 @@
-"""What a project decides about its findings: the thresholds, and which are muted."""
+"""A project's settings for findings: its thresholds and its mutes."""
 
 from django.db import transaction
 from django.utils.translation import gettext as _
@@ -14,12 +14,12 @@ def thresholds(project_id: int) -> Thresholds:
 
 
 @transaction.atomic
-def set_thresholds(*, actor: Actor, **given: int) -> Thresholds:
+def set_thresholds(*, actor: Actor, **values: int) -> Thresholds:
     actor.require(Right.ADMINISTER)
     projects.lock(actor.project)
     row = thresholds(actor.project.id)
-    if changes := audit.changes(audit.snapshot(row, given), given):
-        for name, value in given.items():
+    if changes := audit.changes(audit.snapshot(row, values), values):
+        for name, value in values.items():
             setattr(row, name, value)
         row.save()
         audit.record(
@@ -34,14 +34,14 @@ def set_thresholds(*, actor: Actor, **given: int) -> Thresholds:
 
 @transaction.atomic
 def mute(*, actor: Actor, skill: str, kind: str, reason: str = "") -> tuple[Mute, bool]:
-    """Also returns whether the mute is new."""
+    """Hide one kind of finding for one skill. Return the mute, and whether it is new."""
     actor.require(Right.EDIT)
     projects.lock(actor.project)
     row, is_new = actor.project.mutes.get_or_create(
         skill=skill, kind=kind, defaults={"reason": reason, "muted_by": actor.user}
     )
     if is_new:
-        _record(actor, FindingAudit.FINDING_MUTED, row, reason)
+        _audit(actor, FindingAudit.FINDING_MUTED, row, reason)
     return row, is_new
 
 
@@ -51,11 +51,11 @@ def unmute(*, actor: Actor, mute_id: int) -> None:
     projects.lock(actor.project)
     if (row := actor.project.mutes.filter(pk=mute_id).first()) is None:
         raise NotFound(_("This project has no mute %d.") % mute_id)
-    _record(actor, FindingAudit.FINDING_UNMUTED, row, "")
+    _audit(actor, FindingAudit.FINDING_UNMUTED, row, "")
     row.delete()
 
 
-def _record(actor: Actor, action: str, row: Mute, reason: str) -> None:
+def _audit(actor: Actor, action: str, row: Mute, reason: str) -> None:
     audit.record(
         project=actor.project,
         by=actor.user,

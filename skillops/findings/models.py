@@ -9,7 +9,7 @@ MAX_RESULT_BYTES = 32 * 1024
 
 
 class Thresholds(models.Model):
-    """A project without a row has the defaults."""
+    """The limits for `too_many_steps` and `oversized_result`. A project without a row has the defaults."""
 
     project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="+")
     max_steps = models.PositiveIntegerField(default=MAX_STEPS)

@@ -1,7 +1,7 @@
-"""Reading findings.
+"""Lists and counts findings.
 
-Two kinds depend on other traces, which arrive in any order. Settling stores what one trace can know, and
-they are decided here: whether a side effect repeats one of its session, and whether a name ever ran.
+Two kinds depend on other traces, which arrive in any order, so they are decided here and not during assembly:
+whether a side effect repeats an earlier one of its session, and whether a skill is unknown.
 """
 
 from collections.abc import Collection, Sequence
@@ -13,8 +13,7 @@ import msgspec
 from skillops.accounts.models import Project
 from skillops.core import cursors
 from skillops.core.times import DAY
-from skillops.findings import kinds
-from skillops.findings.kinds import Kind, tone
+from skillops.findings.kinds import KINDS
 from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse.client import ExternalTable
 from skillops.telemetry.queries.traces import Trace
@@ -24,19 +23,20 @@ from skillops.telemetry.scope import Scope
 # In a chat that goes on for weeks, the same order on another day is a new one.
 REPEATS_WITHIN_US = DAY
 
-_PLACE = "start_us, trace_id, span_id, session_id, skill, version, environment, channel"
+_CALL_COLUMNS = "start_us, trace_id, span_id, session_id, skill, version, environment, channel"
 _STORED = f"""
-    SELECT {_PLACE}, kind, figure FROM findings FINAL ARRAY JOIN kinds AS kind, figures AS figure
+    SELECT {_CALL_COLUMNS}, kind, figure FROM findings FINAL ARRAY JOIN kinds AS kind, figures AS figure
     WHERE project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s
 """
 _EFFECTS = """
     project = %(project)s AND start_us >= %(start)s - %(within)s AND start_us < %(end)s AND effect != 0
 """
+# Side effects that an earlier trace of the session also had. Reusing its idempotency key is not a repeat.
 _REPEATED = f"""
-    SELECT {_PLACE}, 'duplicate_side_effect' AS kind,
+    SELECT {_CALL_COLUMNS}, 'duplicate_side_effect' AS kind,
         toJSONString(map('case', 'session', 'earlier_trace_id', earlier_trace)) AS figure
     FROM (
-        SELECT {_PLACE}, kinds, effect_key,
+        SELECT {_CALL_COLUMNS}, kinds, effect_key,
             lagInFrame(trace_id) OVER same AS earlier_trace, lagInFrame(start_us) OVER same AS earlier_us,
             row_number() OVER (
                 PARTITION BY session_id, effect, effect_key ORDER BY start_us, trace_id, span_id
@@ -52,7 +52,8 @@ _REPEATED = f"""
         AND start_us - earlier_us <= %(within)s AND (effect_key = 0 OR use_of_key = 1)
         AND NOT has(kinds, 'duplicate_side_effect')
 """
-_INVENTED = """
+# A skill that is not registered and has never succeeded.
+_NEVER_SEEN = """
     skill NOT IN registered AND skill NOT IN (
         SELECT arrayJoin(arrayFilter((name, ran) -> ran > 0, cell.skill, cell.succeeded))
         FROM skill_hours FINAL WHERE project = %(project)s
@@ -61,7 +62,8 @@ _INVENTED = """
 _MUTED = "((toString(skill), kind) IN mutes)"
 
 
-class Found(NamedTuple):
+@dataclass
+class Finding:
     start_us: int
     trace_id: str
     span_id: str
@@ -69,8 +71,20 @@ class Found(NamedTuple):
     session_id: str
     skill: str
     version: str
-    figures: str  # JSON
     muted: bool
+    figures: dict[str, Any]
+
+    @property
+    def message(self) -> str:
+        return KINDS[self.kind].message(self.skill, self.figures)
+
+    @property
+    def label(self) -> str:
+        return str(KINDS[self.kind].label)
+
+    @property
+    def tone(self) -> str:
+        return "" if self.muted else KINDS[self.kind].tone
 
 
 class FindingCount(NamedTuple):
@@ -84,7 +98,7 @@ class FindingCount(NamedTuple):
 @dataclass(frozen=True)
 class FindingFilter:
     scope: Scope
-    registered: Collection[str]
+    registered: Collection[str]  # the project's skill names
     mutes: Collection[tuple[str, str]]  # skill and kind
     kinds: Collection[str]
     muted: bool | None = False  # None for both
@@ -92,24 +106,35 @@ class FindingFilter:
     session_id: str = ""
 
 
-def _page_rows(question: FindingFilter, *, limit: int, cursor: str = "") -> tuple[list[Found], str | None]:
-    """Newest first, and the next page's cursor."""
+def build_filter(
+    project: Project, scope: Scope, *, kinds: Collection[str] = (), **fields: Any
+) -> FindingFilter:
+    """Read the project's skills and mutes into a filter. No `kinds` means all of them."""
+    registered = list(project.skills.values_list("name", flat=True))
+    mutes = list(project.mutes.values_list("skill", "kind"))
+    return FindingFilter(scope, registered, mutes, kinds or list(KINDS), **fields)
+
+
+def page(filters: FindingFilter, *, limit: int, cursor: str = "") -> tuple[list[Finding], str | None]:
+    """Return up to `limit` findings, newest first, and the next page's cursor."""
     key = "start_us, trace_id, span_id, kind"
     after = cursors.decode("findings", cursor, tuple[cursors.Int64, str, str, str])
     rows = _select(
-        question,
-        f"{key}, session_id, skill, version, figure, toBool({_MUTED})",
+        filters,
+        f"{key}, session_id, skill, version, toBool({_MUTED}), figure",
         (f"AND ({key}) < %(after)s " if after else "") + f"ORDER BY ({key}) DESC LIMIT %(limit)s",
         {"after": after or (), "limit": limit + 1},
     )
-    following = cursors.encode("findings", rows[limit - 1][:4]) if len(rows) > limit else None
-    return [Found(*row) for row in rows[:limit]], following
+    next_cursor = cursors.encode("findings", rows[limit - 1][:4]) if len(rows) > limit else None
+    return [
+        Finding(*(*fields, msgspec.json.decode(figures))) for *fields, figures in rows[:limit]
+    ], next_cursor
 
 
-def counts(question: FindingFilter) -> list[FindingCount]:
-    """For each kind and skill, the commonest first."""
+def counts(filters: FindingFilter) -> list[FindingCount]:
+    """Count the findings of each kind and skill, the most frequent first."""
     rows = _select(
-        question,
+        filters,
         f"kind, skill, toBool({_MUTED}), count() AS number, max(start_us)",
         "GROUP BY kind, skill ORDER BY number DESC, kind, skill",
         {},
@@ -117,10 +142,24 @@ def counts(question: FindingFilter) -> list[FindingCount]:
     return [FindingCount(*row) for row in rows]
 
 
-def may_repeat(project_id: int, rows: Sequence[FindingRow]) -> bool:
-    """Whether another trace has one of this trace's side effects in the same session.
+def for_trace(project: Project, trace: Trace) -> list[Finding]:
+    """Return a trace's findings in the order of its calls, the muted ones included."""
+    rows = trace.finding_rows
+    kinds = {kind for row in rows for kind in row.kinds}
+    if _may_repeat(project.id, rows):
+        kinds.add("duplicate_side_effect")
+    if not kinds:
+        return []
+    scope = Scope(project.id, rows[0].start_us, rows[-1].start_us + 1)
+    filters = build_filter(project, scope, kinds=kinds, muted=None, trace_id=trace.trace_id)
+    findings, _next_cursor = page(filters, limit=len(rows) * len(kinds))
+    return sorted(findings, key=lambda found: (found.start_us, found.span_id, list(KINDS).index(found.kind)))
 
-    Few have, and ClickHouse plans this far faster than the exact question.
+
+def _may_repeat(project_id: int, rows: Sequence[FindingRow]) -> bool:
+    """Whether another trace of the session has one of this trace's side effects.
+
+    That is rare, and this check is much faster than the exact query, `_REPEATED`.
     """
     effects = [row for row in rows if row.effect]
     if not effects:
@@ -137,84 +176,27 @@ def may_repeat(project_id: int, rows: Sequence[FindingRow]) -> bool:
 
 
 def _select(
-    question: FindingFilter, columns: str, ending: str, values: dict[str, Any]
+    filters: FindingFilter, columns: str, clauses: str, values: dict[str, Any]
 ) -> list[tuple[Any, ...]]:
-    scope, kinds = question.scope, list(question.kinds)
-    named = {"trace_id": question.trace_id, "session_id": question.session_id}
+    scope, kinds = filters.scope, list(filters.kinds)
+    named = {"trace_id": filters.trace_id, "session_id": filters.session_id}
     exact = scope.filters | {name: value for name, value in named.items() if value}
-    tests = ["kind IN %(kinds)s", *(f"{name} = %({name})s" for name in exact)]
+    conditions = ["kind IN %(kinds)s", *(f"{name} = %({name})s" for name in exact)]
     if "unknown_skill" in kinds:
-        tests.append(f"(kind != 'unknown_skill' OR ({_INVENTED}))")
-    if question.muted is not None:
-        tests.append(_MUTED if question.muted else f"NOT {_MUTED}")
+        conditions.append(f"(kind != 'unknown_skill' OR ({_NEVER_SEEN}))")
+    if filters.muted is not None:
+        conditions.append(_MUTED if filters.muted else f"NOT {_MUTED}")
     source = f"{_STORED} UNION ALL {_REPEATED}" if "duplicate_side_effect" in kinds else _STORED
     window = {"start": scope.start_us, "end": scope.end_us, "within": REPEATS_WITHIN_US}
     return client.select(
         scope.project_id,
-        f"SELECT {columns} FROM ({source}) WHERE {' AND '.join(tests)} {ending}",
+        f"SELECT {columns} FROM ({source}) WHERE {' AND '.join(conditions)} {clauses}",
         values | exact | window | {"kinds": kinds},
         tables=[
-            ExternalTable("registered", [("name", "String")], [(name,) for name in question.registered]),
+            ExternalTable.of_strings("registered", "name", filters.registered),
             ExternalTable(
-                "mutes", [("muted_skill", "String"), ("muted_kind", "String")], list(question.mutes)
+                "mutes", [("muted_skill", "String"), ("muted_kind", "String")], list(filters.mutes)
             ),
         ],
         query_settings=client.FEW_ROWS,
     )
-
-
-@dataclass
-class Finding:
-    start_us: int
-    trace_id: str
-    span_id: str
-    kind: str
-    session_id: str
-    skill: str
-    version: str
-    figures: dict[str, Any]
-    muted: bool
-
-    @property
-    def message(self) -> str:
-        return kinds.message(self.kind, self.skill, self.figures)
-
-    @property
-    def label(self) -> str:
-        return str(Kind(self.kind).label)
-
-    @property
-    def tone(self) -> str:
-        return "" if self.muted else tone(self.kind)
-
-
-def build_filter(
-    project: Project, scope: Scope, *, kinds: Collection[str] = (), **narrowing: Any
-) -> FindingFilter:
-    """No kinds means all of them."""
-    registered = list(project.skills.values_list("name", flat=True))
-    mutes = list(project.mutes.values_list("skill", "kind"))
-    return FindingFilter(scope, registered, mutes, kinds or Kind.values, **narrowing)
-
-
-def page(asked: FindingFilter, *, limit: int, cursor: str = "") -> tuple[list[Finding], str | None]:
-    rows, following = _page_rows(asked, limit=limit, cursor=cursor)
-    return [_finding(row) for row in rows], following
-
-
-def for_trace(project: Project, trace: Trace) -> list[Finding]:
-    """In the order of the calls, the muted ones included."""
-    rows = trace.finding_rows
-    kinds = {kind for row in rows for kind in row.kinds}
-    if may_repeat(project.id, rows):
-        kinds.add(Kind.DUPLICATE_SIDE_EFFECT.value)
-    if not kinds:
-        return []
-    scope = Scope(project.id, rows[0].start_us, rows[-1].start_us + 1)
-    asked = build_filter(project, scope, kinds=kinds, muted=None, trace_id=trace.trace_id)
-    found, _following = page(asked, limit=len(rows) * len(kinds))
-    return sorted(found, key=lambda one: (one.start_us, one.span_id, Kind.values.index(one.kind)))
-
-
-def _finding(row: Found) -> Finding:
-    return Finding(**row._asdict() | {"figures": msgspec.json.decode(row.figures)})

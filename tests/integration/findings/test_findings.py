@@ -9,7 +9,7 @@ from django.core.management import call_command
 
 from ingest.process import reprocessing
 from skillops.demo.slips import SLIPS
-from skillops.findings.kinds import Kind
+from skillops.findings.kinds import KINDS
 from tests.support.governance import Governed
 from tests.support.members import event
 
@@ -144,7 +144,7 @@ def test_a_mute_hides_one_kind_of_one_skill_until_it_is_lifted(member):
     editor.send(event(**MASKED), event("s2", "news", trace_id="t2", **MASKED))
     pages = [("traces/t1", {}), ("traces/t1", {"view": "replay"}), ("findings", {"skill": "weather"})]
     assert all("its result holds an error" in viewer.page(path, **query) for path, query in pages)
-    assert "Masked error" in viewer.page("findings/summary", skill="weather")
+    assert "Hidden error" in viewer.page("findings/summary", skill="weather")
 
     wanted = {"skill": "weather", "kind": "masked_error"}
     assert viewer.post("findings/mutes", wanted).status_code == 403
@@ -203,6 +203,6 @@ def test_real_conversations_give_their_known_findings(server, shared_data, name)
 
 def test_the_demo_shows_every_kind_and_little_else(demo_server):
     api = demo_server.api(project="Demo shop")
-    assert {row["kind"] for row in api.read("findings/counts")["results"]} == set(Kind.values)
+    assert {row["kind"] for row in api.read("findings/counts")["results"]} == set(KINDS)
     planted = 3 * len(SLIPS)
     assert sum(row["findings"] for row in api.read("findings/counts", **EVER)["results"]) < 1.5 * planted

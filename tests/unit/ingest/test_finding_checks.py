@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from skillops.findings import kinds as wording
+from skillops.findings.kinds import KINDS
 from tests.support.assembly import call, failure, llm, rows, span
 
 
@@ -12,7 +12,7 @@ def kinds(*spans):
     found = []
     for row in rows(spans).findings:
         for kind, figures in zip(row.kinds, row.figures, strict=True):
-            assert wording.message(kind, row.skill, json.loads(figures))
+            assert KINDS[kind].message(row.skill, json.loads(figures))
             found.append(kind)
     return found
 
