@@ -32,8 +32,8 @@ _PROGRAMS = {
     "ssh|scp|sftp|rsync": {},
 }
 # For the gate.
-FLAG_SIGN = r"-[puUPawb]|--(?:proxy-)?user|--(?:pass|pw|auth)\b"
-IDIOM_SIGN = r"chpasswd|htpasswd|sudo -S|-stdin|--with-token|SecureString|auth ?= ?\(|(?:Basic|Digest)Auth\("
+FLAG_HINT = r"-[puUPawb]|--(?:proxy-)?user|--(?:pass|pw|auth)\b"
+IDIOM_HINT = r"chpasswd|htpasswd|sudo -S|-stdin|--with-token|SecureString|auth ?= ?\(|(?:Basic|Digest)Auth\("
 _FLAGS = list(_PROGRAMS.values())
 _ANY_FLAG = {flag for flags in _FLAGS for flag in flags}
 _PROGRAM = re.compile(
@@ -69,13 +69,13 @@ _MANUAL = re.compile(
 )
 
 
-def program(word: str) -> int:
+def program_number(word: str) -> int:
     """A number for the program that this word runs, or 0 if none of its short flags takes a secret."""
     found = len(word) < 200 and _PROGRAM.fullmatch(word.rpartition("/")[2])
     return (found.lastindex or 0) if found else 0
 
 
-def argument(running: int, previous: str, word: str, meaning: Callable[[str], str]) -> Detection | None:
+def in_argument(running: int, previous: str, word: str, meaning: Callable[[str], str]) -> Detection | None:
     """The part of one word of a command that is a value, with the flag's meaning as its kind."""
     flags = _FLAGS[running - 1] if running else {}
     if word.startswith("-"):
@@ -111,11 +111,11 @@ def in_text(text: str, meaning: Callable[[str], str]) -> Iterator[Detection]:
         start, end = value.span(value.lastindex or 0)
         word = text[start:end]
         if attached:
-            found, start = argument(running, "", flag[:2] + word, meaning), start - 2
+            found, start = in_argument(running, "", flag[:2] + word, meaning), start - 2
         elif _describes(flag, word, quoted=value.lastindex != 3):
             continue
         else:
-            found = argument(running, flag, word, meaning)
+            found = in_argument(running, flag, word, meaning)
         if found and not (
             value.lastindex == 3 and source_code.starts_with_placeholder(text, start + found.start)
         ):
@@ -134,7 +134,7 @@ def in_idioms(text: str) -> Iterator[Detection]:
 def _named(flag: str, meaning: Callable[[str], str]) -> str:
     if "=" in flag or " " in flag or _SWITCH.match(flag):
         return ""
-    kind = SECRET if flag in ("--pass", "--pw") else meaning(keys.words(flag))
+    kind = SECRET if flag in ("--pass", "--pw") else meaning(keys.normalise(flag))
     return kind if kind in (SECRET, CUSTOM, NAME, ADDRESS, *NUMBERS) else ""
 
 
@@ -146,13 +146,13 @@ def _program_changes(text: str) -> list[tuple[int, int]]:
 
 def _running(changes: list[tuple[int, int]], at: int) -> int:
     since, running = changes[bisect_right(changes, (at, len(_FLAGS))) - 1]
-    return running if at - since <= source_code.REACH else 0
+    return running if at - since <= source_code.MAX_CONTEXT else 0
 
 
 def _describes(flag: str, word: str, *, quoted: bool) -> bool:
     """Whether the word after a flag belongs to its manual or its declaration."""
-    if word.isidentifier() and word.isupper() and keys.words(flag).endswith(keys.words(word)):
+    if word.isidentifier() and word.isupper() and keys.normalise(flag).endswith(keys.normalise(word)):
         return True
     if quoted:
-        return "_" in word and keys.words(word).endswith(keys.words(flag))
+        return "_" in word and keys.normalise(word).endswith(keys.normalise(flag))
     return bool(_MANUAL.fullmatch(word))

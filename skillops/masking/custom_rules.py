@@ -17,7 +17,7 @@ WINDOW = 2048
 _ANCHOR = re.compile(r"(?<![\[\\])\^|(?<!\\)\$|\\[Az]")
 
 
-def compiled(pattern: str) -> Any:
+def compile_pattern(pattern: str) -> Any:
     options = re2.Options()
     options.log_errors = False
     try:
@@ -63,27 +63,27 @@ def matches(expression: Any, text: str) -> Iterator[Detection]:
             counted_bytes, counted = end, counted + len(value)
 
 
-def signs(names: Sequence[str], patterns: Sequence[str]) -> list[Any]:
+def compile_hints(names: Sequence[str], patterns: Sequence[str]) -> list[Any]:
     """Expressions of which one matches stored text wherever these keys and patterns may apply."""
-    sources = [re2.escape(keys.words(name).rpartition("_")[2]) for name in names]
+    sources = [re2.escape(keys.normalise(name).rpartition("_")[2]) for name in names]
     sources = [f"(?i:{'|'.join(sources)})"] if sources else []
     if patterns:
         # An escape may hide a match, and an anchor means the edge of a value, which is not seen here.
         sources.append("" if any(map(_ANCHOR.search, patterns)) else r"\\")
-    return [re2.compile(source.encode(), prefilter.options()) for source in sources] + list(
-        map(compiled, patterns)
+    return [re2.compile(source.encode(), prefilter.re2_options()) for source in sources] + list(
+        map(compile_pattern, patterns)
     )
 
 
-def ending(names: Sequence[str]) -> re.Pattern[str] | None:
+def compile_keys(names: Sequence[str]) -> re.Pattern[str] | None:
     """Matches the `keys.words` of any key that ends with one of the names."""
-    spelled = "|".join(re.escape(keys.words(name)).replace("_", "_?") for name in names)
+    spelled = "|".join(re.escape(keys.normalise(name)).replace("_", "_?") for name in names)
     return re.compile(rf"(?:^|(?<=_)|(?=[^\0-~]))(?:{spelled})$") if names else None
 
 
-def wildcards(values: Sequence[str]) -> Any:
+def compile_wildcards(values: Sequence[str]) -> Any:
     """Matches the normal form of any of the values. `*` stands for any text."""
     forms = {masks.normalise(CUSTOM, value) for value in values}
     forms |= {masks.normalise(kind, value) for value in values if "*" not in value for kind in masks.NUMBERS}
     source = "|".join(".*".join(map(re2.escape, form.split("*"))) for form in sorted(forms) if form)
-    return re2.compile(source, prefilter.options()) if source else None
+    return re2.compile(source, prefilter.re2_options()) if source else None

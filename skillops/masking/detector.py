@@ -28,19 +28,19 @@ _TECHNICAL = re.compile(
 )
 _LISTED = re.compile(r"\d{11}(?= \d{11})|[^\s,;/|，；、](?:[^,;/|，；、]*[^\s,;/|，；、])?")
 _CODE = re.compile(r"[\w#./-]{1,64}", re.A)
-_SCHEME = re.compile(f"(?:{'|'.join(source_code.SCHEMES)}) (?=.)", re.I)
+_SCHEME = re.compile(f"(?:{'|'.join(source_code.AUTH_SCHEMES)}) (?=.)", re.I)
 
 
 class Detector:
     def __init__(self, rules: MaskingRules) -> None:
         self.on = {SECRET if rule == SECRET_KEYS else rule for rule in rules.on} | {CUSTOM}
-        self.patterns = [custom_rules.compiled(pattern) for pattern in rules.patterns]
+        self.patterns = [custom_rules.compile_pattern(pattern) for pattern in rules.patterns]
         self._keys, self._exempt_keys = (
-            custom_rules.ending(rules.keys),
-            custom_rules.ending(rules.exempt_keys),
+            custom_rules.compile_keys(rules.keys),
+            custom_rules.compile_keys(rules.exempt_keys),
         )
-        self._exempt_values = custom_rules.wildcards(rules.exempt_values)
-        self._signs = custom_rules.signs(rules.keys, rules.patterns)
+        self._exempt_values = custom_rules.compile_wildcards(rules.exempt_values)
+        self._signs = custom_rules.compile_hints(rules.keys, rules.patterns)
         self.meaning = lru_cache(maxsize=4096)(self._meaning)
 
     def suspicious(self, texts: Sequence[bytes]) -> list[int]:
@@ -65,7 +65,7 @@ class Detector:
             return []
         if set(signs) <= {prefilter.NUMBER, prefilter.EMAIL} and not self.may_spare(stored):
             # Most often a number stands in a sentence. No key has a say then, and tokens need not be read.
-            flat = json_documents.flattened(stored)
+            flat = json_documents.flatten(stored)
             found = self._chosen(flat, self._in_text(flat, signs, ""))
             if all(json_documents.is_in_sentence(flat, one) for one in found):
                 return found
@@ -76,7 +76,7 @@ class Detector:
         return bool(self._exempt_keys) or "tool." in stored or json_documents.NOTE_ATTRIBUTE in stored
 
     def _is_only_escaped(self, stored: str) -> bool:
-        return not (self._signs or "%" in stored or prefilter.hints(escapes.without_unicode_escapes(stored)))
+        return not (self._signs or "%" in stored or prefilter.hints(escapes.decode_unicode_escapes(stored)))
 
     def _meaning(self, name: str) -> str:
         if self._exempt_keys and self._exempt_keys.search(name):
@@ -95,21 +95,21 @@ class Detector:
         if depth < MAX_DEPTH:
             if json_documents.is_json(value):
                 return json_documents.find(value, self, depth)
-            if beginning := json_documents.before_the_cut(value):
+            if beginning := json_documents.complete_prefix(value):
                 # The rest is read as text, with enough before it to hold its key.
                 found = json_documents.find(beginning + "}", self, depth)
                 start = max(found[-1].end if found else 1, beginning.rfind(",") + 1)
                 return found + self.in_value(" " * start + value[start:], "", depth + 1)
-            if (plain := escapes.read(value)) != value:
-                return escapes.placed(self.in_value(plain, "", depth + 1), value)
+            if (plain := escapes.unescape(value)) != value:
+                return escapes.map_back(self.in_value(plain, "", depth + 1), value)
         return self._chosen(value, self._in_text(value, signs, meaning))
 
     def in_list(self, running: int, previous: str, item: str, alone: bool) -> list[Detection]:
         """What the string before it gives away: `["--password", "x"]`, `["Authorization", "x"]`."""
-        found = command_lines.argument(running, previous, item, self.meaning)
+        found = command_lines.in_argument(running, previous, item, self.meaning)
         if not found and len(previous) < keys.MAX_LENGTH and previous[:1].isalpha() and " " not in previous:
-            name = keys.words(previous)
-            if self.meaning(name) == SECRET and inline_keys.is_pair(name, item, alone=alone):
+            name = keys.normalise(previous)
+            if self.meaning(name) == SECRET and inline_keys.is_secret_pair(name, item, alone=alone):
                 found = Detection(0, len(item), SECRET, item)
         if not (found and (whole := self._by_key(found.value, found.kind))) or self._spared(whole):
             return []
@@ -144,16 +144,16 @@ class Detector:
 
     def _in_text(self, text: str, signs: Sequence[int], meaning: str) -> Iterator[Detection]:
         """The surest first."""
-        plain = value_formats.folded(text)
+        plain = value_formats.fold_width(text)
         if prefilter.CREDENTIAL in signs and API_KEYS in self.on:
             yield from value_formats.credentials(text)
         keyed: list[Detection] = []
         if prefilter.FLAG in signs or self._keys:
             keyed += command_lines.in_text(plain, self.meaning)
         if prefilter.KEY in signs or self._keys or self._exempt_keys:
-            keyed += inline_keys.labelled(plain, self.meaning)
-        if prefilter.GAP in signs:
-            keyed += inline_keys.after_a_gap(plain, self.meaning)
+            keyed += inline_keys.after_separator(plain, self.meaning)
+        if prefilter.KEY_AND_SPACE in signs:
+            keyed += inline_keys.after_space(plain, self.meaning)
         if prefilter.IDIOM in signs:
             keyed += command_lines.in_idioms(plain)
         labelled = []
@@ -165,12 +165,12 @@ class Detector:
                 labelled.append(whole._replace(start=start, end=end))
         for expression in self.patterns:
             yield from custom_rules.matches(expression, text)
-        if prefilter.ESCAPE in signs and "%" in text and (decoded := escapes.unquoted(text)) != text:
+        if prefilter.ESCAPE in signs and "%" in text and (decoded := escapes.percent_decode(text)) != text:
             # After the secrets, since a decoded `&` would end one early.
             within = self._in_text(
                 decoded, [one for one in prefilter.hints(decoded) if one != prefilter.ESCAPE], ""
             )
-            yield from escapes.placed(list(within), text, form=escapes.PERCENT)
+            yield from escapes.map_back(list(within), text, form=escapes.PERCENT)
         if prefilter.EMAIL in signs and EMAIL in self.on:
             yield from value_formats.emails(plain)
         if prefilter.NUMBER in signs and not (meaning == keys.REFERENCE and _CODE.fullmatch(text)):
@@ -188,7 +188,7 @@ class Detector:
                 if found.kind not in (ADDRESS, SECRET):
                     continue
                 value = text[found.start : overlap].rstrip(" ,-(（")
-                if value.lower() in source_code.SCHEMES:
+                if value.lower() in source_code.AUTH_SCHEMES:
                     continue
                 found = found._replace(end=found.start + len(value), value=value)
             if found.value:

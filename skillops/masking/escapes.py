@@ -28,27 +28,27 @@ def _character(escape: re.Match[str]) -> str:
     return bytes.fromhex(written.replace("\\u", "")).decode("utf-16-be", errors="replace")
 
 
-def read(written: str) -> str:
+def unescape(written: str) -> str:
     return _ESCAPE.sub(_character, written) if "\\" in written else written
 
 
-def unquoted(written: str) -> str:
+def percent_decode(written: str) -> str:
     return PERCENT.sub(lambda escape: unquote(escape[0]), written)
 
 
-def without_unicode_escapes(written: str) -> str:
+def decode_unicode_escapes(written: str) -> str:
     """At any depth of JSON and quickly, for ruling text out. Places in the text are lost."""
     single = _NOT_UNICODE.sub(" ", _UNICODE_BACKSLASHES.sub(r"\\", written))
     return single.encode("raw_unicode_escape").decode("raw_unicode_escape").encode(errors="replace").decode()
 
 
-def roughly_read(written: str) -> str:
+def roughly_unescape(written: str) -> str:
     """The same for every sort of escape, keeping only the words right."""
-    text = _CONTROL.sub(" ", without_unicode_escapes(written) if "\\u" in written else written)
+    text = _CONTROL.sub(" ", decode_unicode_escapes(written) if "\\u" in written else written)
     return unquote(text)
 
 
-def placed(
+def map_back(
     found: list[Detection], written: str, offset: int = 0, form: re.Pattern[str] = _ESCAPE
 ) -> list[Detection]:
     """What was found in `read(written)`, at its place in a text that holds `written` from `offset`."""

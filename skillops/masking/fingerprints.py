@@ -111,7 +111,7 @@ def _is_distinctive(kind: str, value: str) -> bool:
     if not WORD.search(value) or _COMMON.fullmatch(value.lower()):
         return False
     if kind == SECRET:
-        if keys.is_secrets_key(value):
+        if keys.is_secret_key_name(value):
             return False  # from code such as `CLIENT_SECRET = "client_secret"`, where it recurs as a name
         return len(value) >= (8 if value.isalpha() and value.isascii() else 6)
     if not any(map(str.isalpha, value)):

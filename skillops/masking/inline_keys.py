@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from skillops.masking import keys, source_code
 from skillops.masking.masks import ADDRESS, CUSTOM, NAME, NUMBERS, SECRET, Detection
-from skillops.masking.source_code import SCHEMES
+from skillops.masking.source_code import AUTH_SCHEMES
 
 _SEPARATOR = re.compile(
     r"""(?:(?P<beside>,(?<=["'],) ?|\(|={2,3} ?|\|\| |\?\? )(?=["'])|:=|=>(?= ?["'])|[:=：]|(?P<tag>>)"""
@@ -32,7 +32,7 @@ _HAN = r"[\u4e00-\u9fff]"
 _AFTER_NAME = "先生|女士|(?:联系|收货|详细)?(?:电话|手机|地址)|联系方式|住址|身份证|性别|年龄|邮箱"
 _NUMBER = re.compile(r"[A-Z]{0,2}[+(]{0,2}\d(?>[ ()-]{0,2}\d){4,30}+[A-Z]?(?![0-9A-Za-z@])", re.A)
 _BARE = {
-    SECRET: re.compile(rf"(?:(?i:{'|'.join(SCHEMES)}) )?({_WORD}{{3,}}+)"),
+    SECRET: re.compile(rf"(?:(?i:{'|'.join(AUTH_SCHEMES)}) )?({_WORD}{{3,}}+)"),
     CUSTOM: re.compile(r"""([^\s"'&,;<>(){}\[\]，。；、]++)"""),
     NAME: re.compile(
         rf"({_HAN}{{1,8}}+(?>·{_HAN}{{1,8}}+){{1,3}}+|{_HAN}{{2,4}}?(?={_AFTER_NAME}|(?!{_HAN}))"
@@ -53,8 +53,8 @@ _PASSWORD = re.compile(
 _BLOCK = re.compile(r"[|>][+-]?\r?\n {1,80}+")  # of YAML
 # `name="password" value="x"`, and `name: DB_PASSWORD` above `value: x`.
 _NAMED_BEFORE = re.compile(r"""(?i:name|key)["']? ?[:=] ?["']?([\w.-]{1,60}+)["']?[,\s]{1,40}+["']?$""")
-BEFORE_A_GAP = "password|passwd|pass|secret|[a-z_-]key|token|identified by"
-_GAP = re.compile(rf"(?i:{BEFORE_A_GAP})[ \t]{{1,40}}+")
+KEY_BEFORE_SPACE = "password|passwd|pass|secret|[a-z_-]key|token|identified by"
+_GAP = re.compile(rf"(?i:{KEY_BEFORE_SPACE})[ \t]{{1,40}}+")
 _CHANGED_TO = re.compile(r"(?i:\b(?:change|(?:re)?set|update)[ds]? (?:[\w']{1,20} ){0,3}password to) ")
 _AFTER_A_GAP = re.compile(
     r""""([^\s"]{1,200}+)"|'([^\s']{1,200}+)'|((?=[!-~]{0,200}?\d)\w[\w+/=!@#$%^*.-]{5,200}+)(?<![.])(?![^\s,;"'])""",
@@ -84,16 +84,16 @@ _GOES_ON = re.compile(r",? [A-Za-z]++(?![:=])")
 _LETTERS = re.compile(r"[A-Za-z][a-z]{0,15}[.!?:]*")
 
 
-def labelled(text: str, meaning: Callable[[str], str]) -> Iterator[Detection]:
+def after_separator(text: str, meaning: Callable[[str], str]) -> Iterator[Detection]:
     """Values after a key, with the key's meaning as their kind."""
     done = 0
     for separator in _SEPARATOR.finditer(text):
         at = separator.start()
         if at < done or not (backwards := _KEY_BACKWARDS.match(text[max(0, at - 64) : at][::-1])):
             continue
-        name = keys.words(backwards[1][::-1])
+        name = keys.normalise(backwards[1][::-1])
         if name == "value" and (named := _NAMED_BEFORE.search(text, max(0, at - 160), at - backwards.end(1))):
-            name = keys.words(named[1])
+            name = keys.normalise(named[1])
         if (kind := meaning(name)) == keys.PERSON:
             kind = NAME
         if not kind or kind in (keys.ACCOUNT, keys.REFERENCE):
@@ -120,7 +120,7 @@ def labelled(text: str, meaning: Callable[[str], str]) -> Iterator[Detection]:
             yield Detection(start, end, kind, text[start:end])
 
 
-def after_a_gap(text: str, meaning: Callable[[str], str]) -> Iterator[Detection]:
+def after_space(text: str, meaning: Callable[[str], str]) -> Iterator[Detection]:
     """Secrets with only a space before them: `DB_PASSWORD x1`, `IDENTIFIED BY 'x'`, `set password to x1`.
 
     Prose has that form too, so the value must hold a digit, unless it is quoted after a key in capitals.
@@ -138,7 +138,7 @@ def after_a_gap(text: str, meaning: Callable[[str], str]) -> Iterator[Detection]
         else:
             backwards = _KEY_BACKWARDS.match(text[max(0, end - 64) : end][::-1])
             key = backwards[1].partition(" ")[0][::-1] if backwards else ""
-            name = keys.words(key)
+            name = keys.normalise(key)
             # A bare "token" is as often a parser's.
             is_key = meaning(name) == SECRET and (keys.is_password(name) or "_" in name) and key[0] != "-"
             is_secret = is_key and (bool(_MIXED.match(word)) or (key.isupper() and value.lastindex != 3))
@@ -146,9 +146,9 @@ def after_a_gap(text: str, meaning: Callable[[str], str]) -> Iterator[Detection]
             yield Detection(*value.span(value.lastindex or 0), SECRET, word)
 
 
-def is_pair(name: str, value: str, *, alone: bool) -> bool:
+def is_secret_pair(name: str, value: str, *, alone: bool) -> bool:
     """Whether a string is the value of the secret's key before it in a list. `alone`: there are no others."""
-    return (alone or name.endswith(("authorization", "cookie"))) and not source_code.is_words(value)
+    return (alone or name.endswith(("authorization", "cookie"))) and not source_code.looks_like_label(value)
 
 
 def _beside(text: str, key: slice, name: str, separator: re.Match[str]) -> re.Match[str] | None:
@@ -161,8 +161,8 @@ def _beside(text: str, key: slice, name: str, separator: re.Match[str]) -> re.Ma
     if separator["beside"].startswith(","):
         opens = text[max(0, key.start - 2) : key.start].startswith(("(", "["))
         alone = opens and text.startswith((")", "]"), value.end() + 1)
-        return value if text[key.stop] in "\"'" and is_pair(name, string, alone=alone) else None
-    return value if len(string) >= 6 and not source_code.is_words(string) else None
+        return value if text[key.stop] in "\"'" and is_secret_pair(name, string, alone=alone) else None
+    return value if len(string) >= 6 and not source_code.looks_like_label(string) else None
 
 
 def _quoted(text: str, separator: re.Match[str]) -> re.Match[str] | None:
@@ -174,7 +174,7 @@ def _quoted(text: str, separator: re.Match[str]) -> re.Match[str] | None:
         return None
     string = value[value.lastindex or 0]
     # `Column("password")` names something, where `SecretStr("swordfish")` holds it.
-    is_label = wrapper and wrapper[1] and "Secret" not in wrapper[1] and source_code.is_words(string)
+    is_label = wrapper and wrapper[1] and "Secret" not in wrapper[1] and source_code.looks_like_label(string)
     # In `验证码【某某商城】`, brackets hold a sender's name.
     is_sender = value[0][0] == "【" and separator["verb"] is not None and not string.isascii()
     return None if is_label or is_sender or _CLOSES_A_STRING.match(value[0], 1) else value
@@ -226,7 +226,7 @@ def _is_prose(kind: str, name: str, separator: re.Match[str], match: re.Match[st
         return False
     if _COMPLAINTS.fullmatch(value):
         return True
-    if value.lower() in SCHEMES and match.string.startswith(" [", match.end()):
+    if value.lower() in AUTH_SCHEMES and match.string.startswith(" [", match.end()):
         return True  # what follows it is masked already
     if match.start(1) > match.start() and name.endswith("authorization"):
         return False

@@ -66,14 +66,14 @@ def is_json(text: str) -> bool:
     return True
 
 
-def before_the_cut(text: str) -> str:
+def complete_prefix(text: str) -> str:
     """Of JSON that was cut short, the part whose strings are whole. Of any other text, nothing."""
     cut = _CUT.search(text[-40:])
     beginning = cut and _BEGINNING.match(text, 0, len(text) - len(cut[0]))
     return beginning[0] if beginning else ""
 
 
-def flattened(text: str) -> str:
+def flatten(text: str) -> str:
     """Of the same length, with no escape that reads as a letter and no key that reads as a label."""
     for letter in "nrtbf":
         text = text.replace(f"\\{letter}", "\n\n")
@@ -95,15 +95,15 @@ def find(text: str, finder: "Detector", depth: int) -> list[Detection]:
 
     def inside(token: re.Match[str], meaning: str) -> list[Detection]:
         written = token[1]
-        return escapes.placed(
-            finder.in_value(escapes.read(written), meaning, depth + 1), written, token.start(1)
+        return escapes.map_back(
+            finder.in_value(escapes.unescape(written), meaning, depth + 1), written, token.start(1)
         )
 
     while token := _TOKEN.search(text, at):
         at = token.end()
         if token[2]:
-            key = escapes.read(token[1])
-            name = keys.words(key)
+            key = escapes.unescape(token[1])
+            name = keys.normalise(key)
             meaning = _meaning(finder, level, name)
             level.person = level.person or keys.describes_a_person(name)
             level.thing = level.thing or name in _THINGS
@@ -111,16 +111,16 @@ def find(text: str, finder: "Detector", depth: int) -> list[Detection]:
                 found += inside(token, "")
         elif token[1] is not None:
             if name in ("name", "key") and not level.is_list:
-                level.label = keys.words(escapes.read(token[1][-keys.MAX_LENGTH :]))
+                level.label = keys.normalise(escapes.unescape(token[1][-keys.MAX_LENGTH :]))
             if name == "name" and not (meaning or level.is_list or level.named):
                 level.named = token
             elif level.is_list and not meaning:
                 found += _listed(finder, level, token) or inside(token, "")
             elif meaning == SECRET and keys.is_working_directory(name, token[1]):
                 found += inside(token, "")
-            elif not (key.endswith(DEFINITION_ATTRIBUTES) and _has_schema(escapes.read(token[1]))):
+            elif not (key.endswith(DEFINITION_ATTRIBUTES) and _has_schema(escapes.unescape(token[1]))):
                 if name in _RUNS:
-                    level.program = command_lines.program(token[1])
+                    level.program = command_lines.program_number(token[1])
                 found += inside(token, meaning)
         elif number := token[3]:
             if (meaning or finder.may_mask_number(number)) and (
@@ -146,12 +146,12 @@ def find(text: str, finder: "Detector", depth: int) -> list[Detection]:
 
 def _listed(finder: "Detector", level: _Level, token: re.Match[str]) -> list[Detection]:
     """A string of a list, which may be a command line or a key and its value."""
-    item = escapes.read(token[1])
+    item = escapes.unescape(token[1])
     alone = level.strings == 1 and bool(_LIST_ENDS.match(token.string, token.end()))
     found = finder.in_list(level.program, level.previous, item, alone)
     level.strings, level.previous = level.strings + 1, item
-    level.program = (not found and command_lines.program(item)) or level.program
-    return escapes.placed(found, token[1], token.start(1))
+    level.program = (not found and command_lines.program_number(item)) or level.program
+    return escapes.map_back(found, token[1], token.start(1))
 
 
 def _meaning(finder: "Detector", level: _Level, name: str) -> str:
@@ -174,7 +174,7 @@ def _meaning(finder: "Detector", level: _Level, name: str) -> str:
 def _names_a_person(level: _Level, written: str) -> bool:
     if level.meaning in (keys.PERSON, keys.ACCOUNT):
         return True
-    return not level.thing and (level.person or keys.is_chinese_name(escapes.read(written)))
+    return not level.thing and (level.person or keys.is_chinese_name(escapes.unescape(written)))
 
 
 def _definition_end(text: str, start: int, key: str) -> int:
@@ -188,5 +188,5 @@ def _definition_end(text: str, start: int, key: str) -> int:
 
 def _has_schema(text: str) -> bool:
     """A call's arguments may have a key `properties` too, as those of a CRM's contact do."""
-    text = escapes.read(text)
+    text = escapes.unescape(text)
     return '"properties"' in text and bool(_OBJECT.search(text) or _PROPERTIES.search(text))

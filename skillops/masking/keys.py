@@ -42,12 +42,12 @@ ENDINGS = {
     ACCOUNT: _ACCOUNTS,
 }
 # What may follow without changing the meaning: phone_number, address_line_2, 身份证号码.
-TRAILER = (
+SUFFIXES = (
     "e?s|number|num|no|line|list|value|string|hash|confirm|confirmation|new|old|again|info|details?|[0-9]"
     "|号|码|信息|必填|选填"
 )
 # A `name` beside one of these is a person's.
-TRAITS = "e_mail|gender|birthday|birth_date|dob|邮箱|性别"
+PERSONAL_TRAITS = "e_mail|gender|birthday|birth_date|dob|邮箱|性别"
 SURNAMES = (
     "王李张刘陈杨赵吴周徐孙朱胡郭何林郑谢韩冯邓曹彭曾肖蔡"  # those that seldom begin a product's name
     "潘袁董吕魏蒋杜沈姚卢崔谭陆范汪廖贾邹孟秦邱侯宋唐许梁罗"
@@ -76,11 +76,11 @@ _BREAKS = re.compile(
 def _ending(words: str) -> re.Pattern[str]:
     # Chinese has no breaks, and "password" is never the end of another word.
     start = r"(?:^|(?<=_)|(?=[^\0-~]|passw))"
-    return re.compile(rf"{start}(?:{words.replace('_', '_?')})(?:_?(?:{TRAILER})){{0,2}}$")
+    return re.compile(rf"{start}(?:{words.replace('_', '_?')})(?:_?(?:{SUFFIXES})){{0,2}}$")
 
 
 _MEANINGS = [(kind, _ending(words)) for kind, words in (ENDINGS | {REFERENCE: _REFERENCES}).items()]
-_TRAIT, _PASSWORD = _ending(TRAITS), _ending(PASSWORDS)
+_TRAIT, _PASSWORD = _ending(PERSONAL_TRAITS), _ending(PASSWORDS)
 _SECRETS_KEY = re.compile(ENDINGS[SECRET].replace("_", "_?"))
 # Places and days that begin with a surname.
 _NO_PERSON = (
@@ -95,7 +95,7 @@ def _words(key: str) -> str:
     return "_".join(filter(None, _BREAKS.split(key))).lower()
 
 
-def words(key: str) -> str:
+def normalise(key: str) -> str:
     """`X-Api-Key`, `xApiKey` and `x_api_key` are one name."""
     return _words(key[-MAX_LENGTH:])
 
@@ -119,9 +119,9 @@ def is_password(name: str) -> bool:
     return bool(_PASSWORD.search(name))
 
 
-def is_secrets_key(text: str) -> bool:
+def is_secret_key_name(text: str) -> bool:
     """Whether a text is itself the name of such a key: `client_secret`, `AWS_SESSION_TOKEN`."""
-    name = words(text)
+    name = normalise(text)
     is_variable = text.isupper() and "_" in text and not any(map(str.isdigit, text))
     return meaning(name) == SECRET and (is_variable or bool(_SECRETS_KEY.fullmatch(name)))
 

@@ -71,14 +71,14 @@ def rule_switches(policy: Policy) -> dict[str, bool]:
     return {rule: rule not in policy.rules_off for rule in RULES}
 
 
-def amend(policy: Policy, given: Mapping[str, Any]) -> None:
+def apply_changes(policy: Policy, given: Mapping[str, Any]) -> None:
     """Check the changes and apply them, without saving."""
     for name in ("keys", "exempt_keys"):
         for key in given.get(name, ()):
-            if not keys.words(key):
+            if not keys.normalise(key):
                 raise InvalidRequest(_("“%s” is not the name of a key.") % key, field=name)
     for pattern in given.get("patterns", ()):
-        custom_rules.compiled(pattern)
+        custom_rules.compile_pattern(pattern)
     policy.enabled = given.get("enabled", policy.enabled)
     policy.rules_off = [
         rule for rule, on in (rule_switches(policy) | given.get("rules", {})).items() if not on
@@ -93,7 +93,7 @@ def change(*, actor: Actor, reason: str = "", **given: Any) -> Policy:
     projects.lock(actor.project)
     policy, fields = get_or_create(actor.project.id), ("enabled", "rules_off", *LIST_FIELDS)
     before = audit.snapshot(policy, fields)
-    amend(policy, given)
+    apply_changes(policy, given)
     if changes := audit.changes(before, audit.snapshot(policy, fields)):
         policy.save()
         audit.record(
@@ -111,6 +111,6 @@ def preview(*, actor: Actor, text: str, **given: Any) -> tuple[str, int]:
     """The text under settings that are not saved, and how many masks it gained."""
     actor.require(Right.ADMINISTER)
     policy = get_or_create(actor.project.id)
-    amend(policy, given)
+    apply_changes(policy, given)
     masked, found = tried.apply(text) if (tried := masker_for(policy)) else (text, [])
     return masked, len(found)

@@ -11,7 +11,7 @@ import re2
 
 from skillops.masking import command_lines, inline_keys, keys, masks, value_formats
 
-NUMBER, EMAIL, CREDENTIAL, KEY, ESCAPE, FLAG, GAP, IDIOM = range(8)
+NUMBER, EMAIL, CREDENTIAL, KEY, ESCAPE, FLAG, KEY_AND_SPACE, IDIOM = range(8)
 
 _BETWEEN = f"[ ().+＋－（）．{value_formats.DASHES}{value_formats.SPACES}-]"
 _DIGIT = "[0-9０-９]"
@@ -31,7 +31,7 @@ _QUOTE = r"""[\\"'*\s]*(?:\\+[nrt][\\\s]*)*"""
 
 
 def _keys(words: str) -> str:
-    return rf"(?i:(?:{words.replace('_', _BREAK)})(?:{_BREAK}(?:{keys.TRAILER})){{0,2}}){_CLOSING}{_QUOTE}"
+    return rf"(?i:(?:{words.replace('_', _BREAK)})(?:{_BREAK}(?:{keys.SUFFIXES})){{0,2}}){_CLOSING}{_QUOTE}"
 
 
 _VALUED = "|".join(words for meaning, words in keys.ENDINGS.items() if meaning != keys.ACCOUNT)
@@ -42,23 +42,23 @@ _SIGNS = {
     r"|:\\*/\\*/[^\s:/@]*:[^\s/@]+@|PRIVATE KEY-",
     KEY: rf"{_keys(_VALUED)}(?:[:=：是>]|为[^什]|is *[^a-z .]|,?{_QUOTE}(?i:value))"
     rf"|{_keys(keys.ENDINGS[masks.SECRET])}(?:is\b|(?:[,(]|\|\||\?\?)[\s\\nrt]*[\"'])|[密证]码"
-    rf"|{_keys(keys.ENDINGS[keys.ACCOUNT])}:{_QUOTE}[\[{{{keys.SURNAMES}]|{_keys(keys.TRAITS)}:"
+    rf"|{_keys(keys.ENDINGS[keys.ACCOUNT])}:{_QUOTE}[\[{{{keys.SURNAMES}]|{_keys(keys.PERSONAL_TRAITS)}:"
     rf"|(?i:name){_QUOTE}:{_QUOTE}[{keys.SURNAMES}]",
     ESCAPE: r"\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2}",
-    FLAG: rf"""(?:^|[\s"'`\x00]|\\[nrt])(?:{command_lines.FLAG_SIGN}|-[\w.-]*{_keys(_VALUED)}[\s"'=])""",
-    GAP: rf"""(?i:{inline_keys.BEFORE_A_GAP}|password to)(?: |\t|\\+t)+(?:\\*["']|[!-~]*[0-9])""",
-    IDIOM: command_lines.IDIOM_SIGN,
+    FLAG: rf"""(?:^|[\s"'`\x00]|\\[nrt])(?:{command_lines.FLAG_HINT}|-[\w.-]*{_keys(_VALUED)}[\s"'=])""",
+    KEY_AND_SPACE: rf"""(?i:{inline_keys.KEY_BEFORE_SPACE}|password to)(?: |\t|\\+t)+(?:\\*["']|[!-~]*[0-9])""",
+    IDIOM: command_lines.IDIOM_HINT,
 }
 
 
-def options() -> re2.Options:
+def re2_options() -> re2.Options:
     chosen = re2.Options()
     chosen.log_errors, chosen.never_capture, chosen.max_mem = False, True, 64 * 2**20
     return chosen
 
 
-_any_sign = re2.compile("|".join(f"(?:{sign})" for sign in _SIGNS.values()).encode(), options())
-_each_sign = re2.Set.SearchSet(options())
+_any_sign = re2.compile("|".join(f"(?:{sign})" for sign in _SIGNS.values()).encode(), re2_options())
+_each_sign = re2.Set.SearchSet(re2_options())
 for _sign in _SIGNS.values():
     _each_sign.Add(_sign)
 _each_sign.Compile()

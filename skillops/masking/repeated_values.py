@@ -9,7 +9,6 @@ from skillops.masking.detector import MAX_DEPTH, Detector
 from skillops.masking.fingerprints import WORD, Fingerprint
 from skillops.masking.masker import Masker
 from skillops.masking.masks import Detection
-from skillops.telemetry import stored_spans
 
 # Digests tried for each character of a text. It bounds the time for values that all share one word.
 EFFORT = 4
@@ -55,7 +54,7 @@ class RepeatDetector(Detector):
             return []
         if not self._masker.finder.may_spare(stored):
             # Most echoes stand in a sentence, and need no tokens. The masker's next pass finds any others.
-            flat = json_documents.flattened(stored)
+            flat = json_documents.flatten(stored)
             found = self._in_plain(flat)
             if found and all(
                 _is_plain_text(stored, one) and json_documents.is_in_sentence(flat, one) for one in found
@@ -71,11 +70,11 @@ class RepeatDetector(Detector):
         # What an escape hides beside these is found in the masker's next pass.
         if (found := self._in_plain(value)) or depth >= MAX_DEPTH:
             return found
-        if (plain := escapes.read(value)) != value:
-            return escapes.placed(self.in_value(plain, "", depth + 1), value)
+        if (plain := escapes.unescape(value)) != value:
+            return escapes.map_back(self.in_value(plain, "", depth + 1), value)
         for spaced in dict.fromkeys((value, value.replace("+", " "))) if "%" in value or "+" in value else ():
-            if found := self._in_plain(escapes.unquoted(spaced)):
-                return escapes.placed(found, value, form=escapes.PERCENT)
+            if found := self._in_plain(escapes.percent_decode(spaced)):
+                return escapes.map_back(found, value, form=escapes.PERCENT)
         return []
 
     def in_list(self, running: int, previous: str, item: str, alone: bool) -> list[Detection]:
@@ -83,7 +82,7 @@ class RepeatDetector(Detector):
 
     def _has_lead(self, text: str) -> bool:
         """Rules most text out without a Python step for each word."""
-        if ("\\" in text or "%" in text) and (plain := escapes.roughly_read(text)) != text:
+        if ("\\" in text or "%" in text) and (plain := escapes.roughly_unescape(text)) != text:
             text = f"{text} {plain}"
         if self._knows_every_lead:
             return any(map(text.lower().__contains__, self._leads))
@@ -124,15 +123,6 @@ class RepeatDetector(Detector):
 
     def _spared(self, found: Detection) -> bool:
         return False
-
-
-def repeat_detectors(
-    project_id: int, masker: Masker, trace_ids: Collection[str]
-) -> dict[str, RepeatDetector]:
-    """A finder for each trace, of the values that have been masked in its stored spans."""
-    stored = stored_spans.read_fingerprints(project_id, stored_spans.trace_hours(project_id, trace_ids))
-    known = fingerprints.by_trace(stored)
-    return {trace_id: RepeatDetector(masker, trace_id, known.get(trace_id, ())) for trace_id in trace_ids}
 
 
 def _is_plain_text(stored: str, found: Detection) -> bool:

@@ -8,10 +8,21 @@ import re
 from skillops.masking import keys
 
 # Of HTTP authorization.
-SCHEMES = ("bearer", "basic", "token", "apikey", "api-key", "appcode", "negotiate", "oauth", "bot", "ssws")
-REACH = 300  # characters of context on each side
+AUTH_SCHEMES = (
+    "bearer",
+    "basic",
+    "token",
+    "apikey",
+    "api-key",
+    "appcode",
+    "negotiate",
+    "oauth",
+    "bot",
+    "ssws",
+)
+MAX_CONTEXT = 300  # characters of context on each side
 
-_SCHEME = rf"(?i:{'|'.join(SCHEMES)})"
+_SCHEME = rf"(?i:{'|'.join(AUTH_SCHEMES)})"
 _SECRET_WORDS = "token|pass(?:word|wd|phrase)?|pwd?|secret|key|cookie|credential|cred|auth|authorization|jwt"
 _PLACEHOLDER = re.compile(
     # Templates
@@ -67,7 +78,7 @@ _SECTION = re.compile(r"^\[[\w .:-]+\]\r?$", re.M)  # of an INI file
 
 def is_placeholder(value: str) -> bool:
     """Whether a whole value only says where the real one comes from: `Bearer {token}`, `$API_KEY`."""
-    if len(value) > REACH:
+    if len(value) > MAX_CONTEXT:
         return False
     if _NOTHING.fullmatch(value):
         return True
@@ -76,12 +87,12 @@ def is_placeholder(value: str) -> bool:
 
 
 def starts_with_placeholder(text: str, start: int) -> bool:
-    return bool(_STARTS_WITH_PLACEHOLDER.match(text, start, start + REACH))
+    return bool(_STARTS_WITH_PLACEHOLDER.match(text, start, start + MAX_CONTEXT))
 
 
-def is_words(value: str) -> bool:
+def looks_like_label(value: str) -> bool:
     """Whether a string may well be a label or the name of a field, as in `["password", "email"]`."""
-    return bool(_WORDS.fullmatch(value) or keys.meaning(keys.words(value)))
+    return bool(_WORDS.fullmatch(value) or keys.meaning(keys.normalise(value)))
 
 
 def is_expression(text: str, key: slice, start: int, *, may_be_a_word: bool) -> bool:
@@ -89,7 +100,7 @@ def is_expression(text: str, key: slice, start: int, *, may_be_a_word: bool) -> 
 
     `may_be_a_word` is for values that people choose, such as a password. A token is never a plain word.
     """
-    line = text[start : start + REACH].partition("\n")[0]
+    line = text[start : start + MAX_CONTEXT].partition("\n")[0]
     if starts_with_placeholder(text, start) or _KEYWORD.match(line):
         return True
     if not (reference := _REFERENCE.match(line)):
@@ -118,10 +129,10 @@ def _looks_random(name: str) -> bool:
 
 
 def _is_variable(text: str, key: slice, start: int, name: str, after: str, may_be_a_word: bool) -> bool:
-    before = text[max(0, key.start - REACH) : key.start].rpartition("\n")[2]
-    operator, words = text[key.stop : start].lstrip("\"']"), keys.words(name)
+    before = text[max(0, key.start - MAX_CONTEXT) : key.start].rpartition("\n")[2]
+    operator, words = text[key.stop : start].lstrip("\"']"), keys.normalise(name)
     dotted = bool(re.search(r"\.|->|::", name))
-    own_name = keys.words(text[key].rpartition(".")[2])
+    own_name = keys.normalise(text[key].rpartition(".")[2])
     named_alike = words == own_name or ("_" in words and bool(_NAMES_A_SECRET.search(words)))
     goes_on = bool(_GOES_ON.match(after))
     # `token: OAuth2Token` gives a type.
@@ -129,7 +140,7 @@ def _is_variable(text: str, key: slice, start: int, name: str, after: str, may_b
     if (
         operator == ": "
         and is_camel_case
-        and keys.words(text[key]).rstrip("s") in words
+        and keys.normalise(text[key]).rstrip("s") in words
         and not may_be_a_word
     ):
         return True
@@ -151,7 +162,7 @@ def _is_variable(text: str, key: slice, start: int, name: str, after: str, may_b
     )
     if in_string or (is_setting and (text[key].isupper() or not (dotted or "." in text[key]))):
         return False
-    context = text[max(0, key.start - REACH) : start + REACH]
+    context = text[max(0, key.start - MAX_CONTEXT) : start + MAX_CONTEXT]
     in_source = bool(_SOURCE.search(context))
     if operator.startswith(" ="):
         if in_source or goes_on:

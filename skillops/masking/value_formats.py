@@ -74,7 +74,7 @@ _CREDENTIAL = re.compile(
 _DIGIT_OR_CAPITAL = re.compile(r".[^0-9A-Z]*+[0-9A-Z]")
 
 
-def folded(text: str) -> str:
+def fold_width(text: str) -> str:
     """Full-width digits, and the dashes and spaces of word processors, as plain ones."""
     return text if text.isascii() or not _FOLDABLE.search(text) else text.translate(_FOLDED)
 

@@ -12,7 +12,7 @@ from skillops import clock
 from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
 from skillops.core import times
-from skillops.masking import policies, repeated_values
+from skillops.masking import policies
 from skillops.masking.masker import Masker
 from skillops.masking.repeated_values import RepeatDetector
 from skillops.quality.evals import case_fields, quotes
@@ -87,7 +87,7 @@ class _TraceMasker:
 
     def read(self, trace_ids: Collection[str]) -> None:
         if unread := set(trace_ids) - self._finders.keys():
-            self._finders |= repeated_values.repeat_detectors(self.project_id, self.masker, unread)
+            self._finders |= stored_spans.repeat_detectors(self.project_id, self.masker, unread)
 
 
 def _text_field(key: str) -> str:

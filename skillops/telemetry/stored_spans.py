@@ -7,6 +7,9 @@ from itertools import islice
 import msgspec
 
 from skillops.core import times
+from skillops.masking import fingerprints
+from skillops.masking.masker import Masker
+from skillops.masking.repeated_values import RepeatDetector
 from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse.client import ExternalTable
 from skillops.telemetry.rows import column_list
@@ -83,3 +86,12 @@ def batches_stored_since(project_id: int, since_ns: int) -> Iterator[tuple[bytes
     rows = client.stream(project_id, sql)
     while batch := [Span(*row) for row in islice(rows, SPANS_PER_BATCH)]:
         yield msgspec.msgpack.encode(batch), len(batch)
+
+
+def repeat_detectors(
+    project_id: int, masker: Masker, trace_ids: Collection[str]
+) -> dict[str, RepeatDetector]:
+    """A finder for each trace, of the values that have been masked in its stored spans."""
+    stored = read_fingerprints(project_id, trace_hours(project_id, trace_ids))
+    known = fingerprints.by_trace(stored)
+    return {trace_id: RepeatDetector(masker, trace_id, known.get(trace_id, ())) for trace_id in trace_ids}

@@ -8,9 +8,10 @@ from django.db.models.functions import Left
 from skillops.accounts.models import Project
 from skillops.core import times
 from skillops.core.errors import Unavailable
-from skillops.masking import policies, repeated_values
+from skillops.masking import policies
 from skillops.masking.models import Remasking
 from skillops.quality.suspects.models import Feedback
+from skillops.telemetry import stored_spans
 
 MAX_COMMENT_LENGTH = 4000
 QUOTED_LENGTH = 200
@@ -37,7 +38,7 @@ def _mask_comment(project_id: int, trace_id: str, comment: str) -> str:
     # The job also knows the session's earlier turns, and makes up for a ClickHouse that is down now.
     Remasking.objects.create(project_id=project_id)
     with suppress(Unavailable):
-        finder = repeated_values.repeat_detectors(project_id, masker, [trace_id])[trace_id]
+        finder = stored_spans.repeat_detectors(project_id, masker, [trace_id])[trace_id]
         comment = masker.replace(finder, comment)[0]
     return comment
 
@@ -48,7 +49,7 @@ def mask_comments_on(project_id: int, trace_ids: Sequence[str]) -> None:
         some = rows.filter(trace_id__in=trace_ids[first : first + BATCH_SIZE])
         comments = dict(some.values_list("trace_id", "comment"))
         if comments and (masker := policies.current_masker(project_id)):
-            for trace_id, finder in repeated_values.repeat_detectors(project_id, masker, comments).items():
+            for trace_id, finder in stored_spans.repeat_detectors(project_id, masker, comments).items():
                 unless_replaced = rows.filter(trace_id=trace_id, comment=comments[trace_id])
                 unless_replaced.update(comment=masker.replace(finder, comments[trace_id])[0])
 
