@@ -1,0 +1,1 @@
+"""The write path: `receive` queues spans, `process` stores and assembles them, `importer` sends files."""

@@ -1,4 +1,4 @@
-"""The routes that say how the pipeline is doing."""
+"""The routes for health checks, metrics, the pipeline's status and parked batches."""
 
 import hmac
 from operator import attrgetter
@@ -46,7 +46,11 @@ def ready(request: HttpRequest) -> JsonResponse:
 
 @require_safe
 def metrics(request: HttpRequest) -> HttpResponse:
-    """Behind a secret of its own: it spans projects, and must answer while tokens cannot be looked up."""
+    """Serve Prometheus metrics.
+
+    They have their own secret, because they cover all projects and must work while the token database is
+    down.
+    """
     if not settings.METRICS_SECRET:
         return JsonResponse({"detail": "Metrics are off until SKILLOPS_METRICS_SECRET is set."}, status=404)
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")

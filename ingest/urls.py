@@ -1,3 +1,5 @@
+"""The URLs of intake and of the status routes."""
+
 from django.urls import path
 
 from ingest import status

@@ -1,0 +1,1 @@
+"""What more than one of `receive`, `process` and `importer` needs."""

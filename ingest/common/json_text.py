@@ -1,4 +1,4 @@
-"""JSON as runtimes really write it, and the clean text that is stored for it."""
+"""Parsing JSON as leniently as agent runtimes write it, and encoding values for storage."""
 
 import json
 import re
@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 from django.conf import settings
 
-from ingest.receive import limits
+from ingest.common.errors import InvalidInput, too_deep
 from skillops.core import json_limits
-from skillops.core.errors import InvalidRequest
+from skillops.operations.models import Reason
 
 # Decimal keeps a number's digits; NaN and Infinity become strings; raw control characters are allowed.
 _decoder = json.JSONDecoder(parse_float=Decimal, parse_constant=str, strict=False)
@@ -23,32 +23,43 @@ _LONE_SURROGATE = re.compile(
 )
 _BETWEEN_PAIRS = re.compile(r"\\(?!ud[c-f])|(?<!\\ud[89ab]..)\\|\Z", re.I)
 _STRUCTURE = re.compile(r'"(?>[^"\\]++|\\.)*+"?|[\[{]+|[\]}]+', re.S)
-# Below this the parser is safe from Python's recursion limit; past the second, a body is not worth scanning.
-PARSER_DEPTH = 600
-HOPELESS_DEPTH = 1_000_000
-# No text shorter than this is a risk to memory.
+# Up to the first depth, the parser stays within Python's recursion limit, so deeper values are pruned. Past
+# the second, the whole text is refused.
+MAX_PARSER_DEPTH = 600
+MAX_SCANNED_DEPTH = 1_000_000
+# Parsing a text up to this length cannot use much memory, so its values are not counted first.
 SAFE_LENGTH = 2**16
 
 
-class NotJSON(InvalidRequest):
-    def __init__(self, reason: str, line: int = 1) -> None:
-        super().__init__(f"not valid JSON: {reason}")
+class NotJSON(InvalidInput):
+    def __init__(self, problem: str, line: int = 1) -> None:
+        super().__init__(f"not valid JSON: {problem}", Reason.NOT_AN_EVENT, safe_message="not valid JSON")
         self.line = line
 
 
-def _any_size(convert: Callable[[str], Any], instead: Callable[[str], Any]) -> Callable[[str], Any]:
+class TooDeepToParse(NotJSON):
+    def __init__(self) -> None:
+        error = too_deep(settings.MAX_NESTING, subject="it")
+        super().__init__(str(error))
+        self.reason, self.safe_message = error.reason, error.safe_message
+
+
+def _with_fallback(convert: Callable[[str], Any], fallback: Callable[[str], Any]) -> Callable[[str], Any]:
     def number(digits: str) -> Any:
         try:
             return convert(digits)
         except (ValueError, InvalidOperation):
-            return instead(digits)
+            return fallback(digits)
 
     return number
 
 
-# Slower, so only a second try: `int` and `Decimal` refuse some numbers for their size.
-_patient_decoder = json.JSONDecoder(
-    parse_int=_any_size(int, Decimal), parse_float=_any_size(Decimal, str), parse_constant=str, strict=False
+# `int` and `Decimal` refuse some very large numbers. This decoder takes them, but is slower.
+_big_number_decoder = json.JSONDecoder(
+    parse_int=_with_fallback(int, Decimal),
+    parse_float=_with_fallback(Decimal, str),
+    parse_constant=str,
+    strict=False,
 )
 
 
@@ -56,74 +67,68 @@ def decode_utf8(data: bytes) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InvalidRequest(f"not UTF-8 (byte {error.start + 1}); save or send it as UTF-8") from error
+        message = f"not UTF-8 (byte {error.start + 1}); save or send it as UTF-8"
+        raise InvalidInput(message, Reason.NOT_AN_EVENT, safe_message="not UTF-8") from error
 
 
 def loads(text: str) -> Any:
-    """Parse a request, unless it holds too many values."""
-    if len(text) > SAFE_LENGTH and json_limits.has_too_many_values(text, settings.MAX_REQUEST_VALUES):
-        raise limits.too_many_values()
-    return loads_any_size(text)
-
-
-def loads_any_size(text: str) -> Any:
-    """Parse, with lone surrogates replaced and hopelessly deep values cut short of the parser's limit."""
+    """Parse JSON. Lone surrogates become U+FFFD, and values too deep for the parser become null."""
     if "\\u" in text and _SURROGATE_HINT.search(text):
-        text = "".join(_mended(text))
+        text = "".join(_replace_lone_surrogates(text))
     try:
         try:
             return _decoder.decode(text)
         except json.JSONDecodeError:
             raise
         except (RecursionError, ValueError, InvalidOperation):
-            return _patient_decoder.decode(_pruned(text))
+            return _big_number_decoder.decode(_prune_deep_values(text))
     except json.JSONDecodeError as error:
         raise NotJSON(f"{error.msg.removesuffix(' at')} at column {error.colno}", error.lineno) from error
 
 
-def _mended(text: str) -> Iterator[str]:
-    """In pieces, since `sub` keeps an object for each match."""
-    # Decoded text holds no surrogate of its own, so one can stand in for an escaped backslash.
+def _replace_lone_surrogates(text: str) -> Iterator[str]:
+    """Yield the repaired text in pieces, because `re.sub` holds an object in memory for each match."""
+    # Text decoded from UTF-8 holds no surrogate, so one can be the placeholder for an escaped backslash.
     text, start = text.replace("\\\\", "\ud800"), 0
     while start < len(text) and (end := _BETWEEN_PAIRS.search(text, start + SAFE_LENGTH)):
         yield _LONE_SURROGATE.sub("\ufffd", text[start : end.start()]).replace("\ud800", "\\\\")
         start = end.start()
 
 
-def _pruned(text: str) -> str:
-    """What is nested past PARSER_DEPTH becomes null, so that only the event holding it is rejected."""
+def _prune_deep_values(text: str) -> str:
+    """Replace what is nested past MAX_PARSER_DEPTH with null, so that only its own event is rejected."""
     kept, depth, resume = [], 0, 0
     for token in _STRUCTURE.finditer(text):
         first, width = text[token.start()], token.end() - token.start()
         if first in "[{":
-            if depth <= PARSER_DEPTH < depth + width:
-                kept += [text[resume : token.start() + PARSER_DEPTH - depth], "null"]
+            if depth <= MAX_PARSER_DEPTH < depth + width:
+                kept += [text[resume : token.start() + MAX_PARSER_DEPTH - depth], "null"]
                 resume = len(text)
             depth += width
-            if depth > HOPELESS_DEPTH:
-                raise NotJSON(f"it is nested more than {settings.MAX_NESTING} deep")
+            if depth > MAX_SCANNED_DEPTH:
+                raise TooDeepToParse
         elif first != '"':
-            if depth - width <= PARSER_DEPTH < depth:
-                resume = token.start() + depth - PARSER_DEPTH
+            if depth - width <= MAX_PARSER_DEPTH < depth:
+                resume = token.start() + depth - MAX_PARSER_DEPTH
             depth -= width
     return "".join([*kept, text[resume:]])
 
 
 def parse_if_json(value: Any) -> Any:
-    """A string that holds JSON as that JSON; anything else as it is."""
+    """Parse a string that holds JSON. Return any other value unchanged."""
     if isinstance(value, str) and value:
-        # With more values than a field has bytes, it will be cut into text anyway.
+        # With more values than a field has bytes, it will be truncated and stored as text anyway.
         if len(value) > SAFE_LENGTH and json_limits.has_too_many_values(value, settings.MAX_FIELD_BYTES):
             return value
         try:
-            return loads_any_size(value)
+            return loads(value)
         except NotJSON:
             pass
     return value
 
 
 def parse_if_structured(value: Any) -> Any:
-    """Like `parsed`, for senders that can tell a string from a number: "123" stays a string."""
+    """Like `parse_if_json`, but only for an object, array or quoted string: "123" stays text."""
     return parse_if_json(value) if isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"') else value
 
 
@@ -131,46 +136,51 @@ def dumps(value: Any) -> str:
     return _encode(value).decode()
 
 
-def too_deep(value: Any) -> bool:
+def is_too_deep(value: Any) -> bool:
     return json_limits.is_too_deep(value, settings.MAX_NESTING)
 
 
 class FieldEncoder:
-    """Turns values into stored text, within the limits. Made per request, since reading settings is slow."""
+    """Encodes values as a span's fields, within the size and depth limits.
+
+    Make one for each request: it caches those settings, which are slow to read.
+    """
 
     def __init__(self) -> None:
         self.max_bytes: int = settings.MAX_FIELD_BYTES
         self.max_nesting: int = settings.MAX_NESTING
 
     def text(self, value: Any) -> str:
-        return self._cut(value if isinstance(value, str) else dumps(value))
+        return self._truncate(value if isinstance(value, str) else dumps(value))
 
     def json(self, value: Any) -> str:
-        """A value that is too long becomes a JSON string of its beginning."""
-        text = self._encoded(value, parts=(value,))
-        if len(text) * 4 > self.max_bytes:
+        """Encode as JSON. A value that is too long becomes a JSON string that holds its beginning."""
+        text = self._encode_within_depth(value, parts=(value,))
+        if len(text) * 4 > self.max_bytes:  # a character takes at most four bytes
             whole = value if isinstance(value, str) else text
-            if (cut := self._cut(whole)) is not whole:
-                return dumps(cut)
+            if (truncated := self._truncate(whole)) is not whole:
+                return dumps(truncated)
         return text
 
     def mapping(self, values: dict[str, Any]) -> str:
-        """A JSON object, each of whose values is limited by itself."""
+        """Encode as a JSON object. The limits apply to each value, and not to the whole."""
         if not values:
             return ""
-        text = self._encoded(values, parts=values.values())
+        text = self._encode_within_depth(values, parts=values.values())
         if len(text) * 4 > self.max_bytes:
             return dumps({self.text(key): msgspec.Raw(self.json(value)) for key, value in values.items()})
         return text
 
-    def _encoded(self, value: Any, parts: Iterable[Any]) -> str:
+    def _encode_within_depth(self, value: Any, parts: Iterable[Any]) -> str:
         text = dumps(value)
-        deep = len(text) > 2 * self.max_nesting and text.count("[") + text.count("{") > self.max_nesting
-        if deep and any(map(too_deep, parts)):
-            raise InvalidRequest(f"is nested more than {self.max_nesting} deep")
+        may_be_deep = (
+            len(text) > 2 * self.max_nesting and text.count("[") + text.count("{") > self.max_nesting
+        )
+        if may_be_deep and any(map(is_too_deep, parts)):
+            raise too_deep(self.max_nesting)
         return text
 
-    def _cut(self, text: str) -> str:
+    def _truncate(self, text: str) -> str:
         if len(text) * 4 <= self.max_bytes or len(data := text.encode()) <= self.max_bytes:
             return text
         mark = f"…[cut from {len(data)} bytes]"

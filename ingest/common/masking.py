@@ -1,4 +1,8 @@
-"""Masking spans on their way to the queue."""
+"""Masking spans: first by the project's rules, then wherever the trace repeats a value that was masked.
+
+For example, the rules find a name under the key `customer`, and the reply repeats it in plain text. Intake
+does both steps before it queues a request. The consumer does the second across requests.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -17,15 +21,15 @@ from skillops.masking.masks import Detection
 from skillops.masking.repeated_values import RepeatDetector
 from skillops.telemetry.spans import Span
 
-TEXTS = ("context", "next_text", "error_message", "error_code", "name")
-DOCUMENTS = ("params", "raw_params", "result", "candidates", "attributes")
-FIELDS = (*TEXTS, *DOCUMENTS)
-# The candidates are names of skills, whatever else has the same spelling.
-ECHOING = tuple(name for name in FIELDS if name != "candidates")
+TEXT_FIELDS = ("context", "next_text", "error_message", "error_code", "name")
+JSON_FIELDS = ("params", "raw_params", "result", "candidates", "attributes")
+FIELDS = (*TEXT_FIELDS, *JSON_FIELDS)
+# Repeats are not masked in `candidates`: they are skill names, even if a masked value is spelled the same.
+REPEAT_FIELDS = tuple(name for name in FIELDS if name != "candidates")
 
-_fields = attrgetter(*FIELDS)
+_field_values = attrgetter(*FIELDS)
 
-Wanted = Mapping[str, Collection[Fingerprint]]  # by trace
+FingerprintsByTrace = Mapping[str, Collection[Fingerprint]]
 
 
 @dataclass(slots=True)
@@ -37,76 +41,84 @@ class _Edit:
 
 
 def masked(project_id: int, spans: Sequence[Span]) -> Sequence[Span]:
+    """Return the spans masked, unless the project has masking off."""
     masker = policies.current_masker(project_id)
     return mask_all(project_id, masker, spans) if masker else spans
 
 
 def mask_all(project_id: int, masker: Masker, spans: Sequence[Span]) -> list[Span]:
-    """A span that changes is a copy."""
-    request = _Request(project_id, masker, spans)
-    request.apply_rules()
-    wanted = request.take_fingerprints()
-    request.mask_echoes(request.echoes_by_session(wanted))
-    result = request.edited(keep_notes=False)
-    if checksums := {trace_id: fingerprints.checksum(each) for trace_id, each in wanted.items()}:
-        for at, span in enumerate(result):
+    """Mask the spans of one request. The originals are not changed."""
+    editor = _SpanEditor(project_id, masker, spans)
+    editor.apply_rules()
+    by_trace = editor.add_fingerprints()
+    editor.mask_repeats(editor.repeat_detectors(by_trace))
+    result = editor.edited(keep_notes=False)
+    if checksums := {trace_id: fingerprints.checksum(own) for trace_id, own in by_trace.items()}:
+        for index, span in enumerate(result):
             if span.trace_id in checksums:
-                result[at] = msgspec.structs.replace(span, searched_for=checksums[span.trace_id])
-    # A request has few senders, each on many spans.
+                result[index] = msgspec.structs.replace(span, searched_for=checksums[span.trace_id])
+    # Many spans share a resource, so each distinct one is masked once.
     resources = {
-        one: clean for one in {span.resource for span in spans} if (clean := masker.json(one)) != one
+        resource: clean
+        for resource in {span.resource for span in spans}
+        if (clean := masker.json(resource)) != resource
     }
     if resources:
-        for at, span in enumerate(result):
+        for index, span in enumerate(result):
             if clean := resources.get(span.resource, ""):
-                result[at] = msgspec.structs.replace(span, resource=clean)
+                result[index] = msgspec.structs.replace(span, resource=clean)
     return result
 
 
-def mask_echoes(project_id: int, masker: Masker, spans: Sequence[Span], wanted: Wanted) -> list[Span]:
-    """For spans that `mask_all` has seen already. A span that changes is a copy, which outranks it."""
-    request = _Request(project_id, masker, spans)
-    request.mask_echoes(
-        {trace_id: RepeatDetector(masker, trace_id, each) for trace_id, each in wanted.items()}
+def mask_repeats(
+    project_id: int, masker: Masker, spans: Sequence[Span], by_trace: FingerprintsByTrace
+) -> list[Span]:
+    """Mask the fingerprinted values in spans that have been through `mask_all`.
+
+    A span that changes is returned as a copy, which replaces the original in storage.
+    """
+    editor = _SpanEditor(project_id, masker, spans)
+    editor.mask_repeats(
+        {trace_id: RepeatDetector(masker, trace_id, own) for trace_id, own in by_trace.items()}
     )
-    result = request.edited(keep_notes=True)
-    for at, edit in request.edits.items():
-        # Of a span's copies the lowest wins, which makes it the one with most masks if two workers race.
-        result[at].stored_ns -= sum(map(len, edit.found.values()))
+    result = editor.edited(keep_notes=True)
+    for index, edit in editor.edits.items():
+        # The copy with the lowest `stored_ns` wins. If two workers race, that is the one with more masks.
+        result[index].stored_ns -= sum(map(len, edit.found.values()))
     return result
 
 
-class _Request:
-    """Spans that are masked together. Those of a trace repeat its texts, so each text is read once."""
+class _SpanEditor:
+    """Collects the edits to spans that are masked together. Texts often recur, so results are cached."""
 
     def __init__(self, project_id: int, masker: Masker, spans: Sequence[Span]) -> None:
         self.masker, self.spans = masker, spans
-        self.noter = NoteWriter(project_id, masker, spans)
+        self.note_writer = NoteWriter(project_id, masker, spans)
         self.edits: dict[int, _Edit] = defaultdict(_Edit)  # by the span's index
         # By trace, the kind and text of each value that the rules found here.
         self.values: dict[str, set[tuple[str, str]]] = defaultdict(set)
-        self.echoes: Mapping[str, RepeatDetector] = {}
+        self.detectors: Mapping[str, RepeatDetector] = {}
 
     def apply_rules(self) -> None:
         apply = cache(self.masker.apply)
-        for at in self.masker.finder.suspicious(
-            list(map(str.encode, map("\0".join, map(_fields, self.spans))))
+        for index in self.masker.finder.suspicious(
+            list(map(str.encode, map("\0".join, map(_field_values, self.spans))))
         ):
-            span = self.spans[at]
-            for name, text in zip(FIELDS, _fields(span), strict=True):
+            span = self.spans[index]
+            for name, text in zip(FIELDS, _field_values(span), strict=True):
                 if text and not (name == "name" and span.kind == "skill"):
-                    clean, found = apply(text, name in DOCUMENTS)
+                    clean, found = apply(text, name in JSON_FIELDS)
                     if found:
-                        edit = self.edits[at]
+                        edit = self.edits[index]
                         edit.texts[name], edit.found[name] = clean, found
 
-    def take_fingerprints(self) -> Wanted:
-        """Give each span those of the values that the rules found in it."""
+    def add_fingerprints(self) -> FingerprintsByTrace:
+        """Give each span the fingerprints of the values that the rules masked in it, and return them all."""
         spellings = cache(partial(fingerprints.searchable_spellings, self.masker))
         fingerprint = cache(partial(fingerprints.create, self.masker))
-        wanted: dict[str, set[Fingerprint]] = defaultdict(set)
-        for at, edit in self.edits.items():
-            trace_id = self.spans[at].trace_id
+        by_trace: dict[str, set[Fingerprint]] = defaultdict(set)
+        for index, edit in self.edits.items():
+            trace_id = self.spans[index].trace_id
             if values := {
                 (kind, spelling)
                 for found in edit.found.values()
@@ -116,65 +128,74 @@ class _Request:
                 own = {fingerprint(trace_id, kind, value) for kind, value in values}
                 edit.texts["fingerprints"] = fingerprints.encode(own)
                 self.values[trace_id] |= values
-                wanted[trace_id] |= own
-        return wanted
+                by_trace[trace_id] |= own
+        return by_trace
 
-    def echoes_by_session(self, wanted: Wanted) -> dict[str, RepeatDetector]:
-        """A finder for each trace. Those of one session share it: a name recurs in other turns."""
-        if not wanted:
+    def repeat_detectors(self, by_trace: FingerprintsByTrace) -> dict[str, RepeatDetector]:
+        """Return a detector for each trace. A session's traces share one, as a name recurs across turns."""
+        if not by_trace:
             return {}
         session_of = {span.trace_id: span.session_id for span in self.spans if span.session_id}
         sessions = defaultdict(list)
         for trace_id, session_id in session_of.items():
             sessions[session_id].append(trace_id)
-        alone = [[trace_id] for trace_id in wanted if trace_id not in session_of]
-        echoes: dict[str, RepeatDetector] = {}
-        for first, *others in (*sessions.values(), *alone):
-            borrowed = {value for trace_id in others for value in self.values[trace_id]}
-            if values := {text for _, text in self.values[first] | borrowed}:
-                each = {
-                    *wanted.get(first, ()),
-                    *(fingerprints.create(self.masker, first, *one) for one in borrowed),
+        without_session = [[trace_id] for trace_id in by_trace if trace_id not in session_of]
+        detectors: dict[str, RepeatDetector] = {}
+        for first, *others in (*sessions.values(), *without_session):
+            from_other_turns = {value for trace_id in others for value in self.values[trace_id]}
+            if values := {text for _, text in self.values[first] | from_other_turns}:
+                wanted = {
+                    *by_trace.get(first, ()),
+                    *(fingerprints.create(self.masker, first, *value) for value in from_other_turns),
                 }
-                echoes |= dict.fromkeys((first, *others), RepeatDetector(self.masker, first, each, values))
-        return echoes
+                detectors |= dict.fromkeys(
+                    (first, *others), RepeatDetector(self.masker, first, wanted, values)
+                )
+        return detectors
 
-    def mask_echoes(self, echoes_by_trace: Mapping[str, RepeatDetector]) -> None:
-        self.echoes = echoes_by_trace
+    def mask_repeats(self, detectors: Mapping[str, RepeatDetector]) -> None:
+        self.detectors = detectors
         apply = cache(self.masker.replace)
-        for at, span in enumerate(self.spans if self.echoes else ()):
-            if not (echoes := self.echoes.get(span.trace_id)):
+        for index, span in enumerate(self.spans if self.detectors else ()):
+            if not (detector := self.detectors.get(span.trace_id)):
                 continue
-            texts = self.edits[at].texts if at in self.edits else {}
-            for name in ECHOING:
+            texts = self.edits[index].texts if index in self.edits else {}
+            for name in REPEAT_FIELDS:
                 if (text := texts.get(name, getattr(span, name))) and (name, span.kind) != ("name", "skill"):
-                    clean, found = apply(echoes, text, name in DOCUMENTS)
+                    clean, found = apply(detector, text, name in JSON_FIELDS)
                     if found:
-                        edit = self.edits[at]
+                        edit = self.edits[index]
                         edit.texts[name], edit.found[name] = clean, [*edit.found.get(name, ()), *found]
 
     def edited(self, *, keep_notes: bool) -> list[Span]:
         result = list(self.spans)
-        for at, edit in self.edits.items():
-            if result[at].kind == "skill":
-                self._note(result[at], edit, keep_notes)
-            result[at] = msgspec.structs.replace(result[at], **edit.texts)
+        for index, edit in self.edits.items():
+            if result[index].kind == "skill":
+                self._write_note(result[index], edit, keep_notes)
+            result[index] = msgspec.structs.replace(result[index], **edit.texts)
         return result
 
-    def _note(self, span: Span, edit: _Edit, keep: bool) -> None:
-        """With `keep`, an earlier note stands: it was made from the text as it was sent."""
-        checked, texts = "params" if span.params else "raw_params", edit.texts
-        if checked not in texts and "result" not in texts:
+    def _write_note(self, span: Span, edit: _Edit, keep_earlier: bool) -> None:
+        """Attach a Note to a call whose params or result were masked.
+
+        With `keep_earlier`, an existing note is only added to, because it was made from the original text.
+        """
+        params_field, texts = "params" if span.params else "raw_params", edit.texts
+        if params_field not in texts and "result" not in texts:
             return
         attributes, earlier = notes.detach(texts.get("attributes", span.attributes))
         note = earlier or notes.Note()
-        if checked in texts and keep and note.params:
-            for one in edit.found[checked][: shapes.MAX_SHAPES]:
-                note.shapes.setdefault(self.masker.value_digest(one.kind, one.value), shapes.shape_of(one))
-            hide = partial(self.masker.replace, self.echoes[span.trace_id])
-            note.problems = {schema: hide(problem)[0] for schema, problem in note.problems.items()}
-        elif checked in texts:
-            self.noter.params(note, span, getattr(span, checked), texts[checked], edit.found[checked])
-        if "result" in texts and not (keep and note.result_bytes):
-            self.noter.result(note, span.result, texts["result"])
+        if params_field in texts and keep_earlier and note.params:
+            for detection in edit.found[params_field][: shapes.MAX_SHAPES]:
+                note.shapes.setdefault(
+                    self.masker.value_digest(detection.kind, detection.value), shapes.shape_of(detection)
+                )
+            mask_text = partial(self.masker.replace, self.detectors[span.trace_id])
+            note.problems = {schema: mask_text(problem)[0] for schema, problem in note.problems.items()}
+        elif params_field in texts:
+            self.note_writer.describe_params(
+                note, span, getattr(span, params_field), texts[params_field], edit.found[params_field]
+            )
+        if "result" in texts and not (keep_earlier and note.result_bytes):
+            self.note_writer.describe_result(note, span.result, texts["result"])
         texts["attributes"] = notes.attach(attributes, note)

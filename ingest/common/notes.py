@@ -1,4 +1,7 @@
-"""What the checks would have seen in a call before it was masked, kept among its span's attributes."""
+"""Notes: facts about a call that masking would destroy, recorded so that its findings stay the same.
+
+Intake writes the note while it still has the original text, and stores it as an attribute of the span.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,23 +16,28 @@ from skillops.masking.masker import Masker
 from skillops.masking.masks import Detection
 from skillops.telemetry.spans import Span
 
+MAX_SCHEMAS = 4  # logged schemas checked for one skill in one request
 NOTE_MEMBER = f'"{NOTE_ATTRIBUTE}":'
 
 
 class Note(msgspec.Struct, omit_defaults=True, gc=False):
-    """Digests are keyed: a plain one of params would give a phone number away to whoever tries them all."""
+    """The field names are stored.
 
-    # Of the params. One mask stands for every spelling of a number, and a corrected spelling is another call.
+    Digests are keyed, because an unkeyed digest of a phone number could be reversed by trying all numbers.
+    """
+
+    # Digest of the original params. All spellings of a number get the same mask, so without this a call that
+    # corrects the spelling would look like a repeat.
     params: str = ""
-    deed: str = ""  # the same without the idempotency key
-    key: str = ""  # of that key
-    callers: dict[str, str] = {}  # by the name of a param that names the caller
-    problems: dict[str, str] = {}  # by the digest of each schema that was known
-    # For a schema that was not. By a mask's digest: its value's length, or a number of the same form.
+    deed: str = ""  # digest of the skill and its params without the idempotency key
+    key: str = ""  # digest of the idempotency key
+    callers: dict[str, str] = {}  # digest of each param that holds the caller's id, by its name
+    problems: dict[str, str] = {}  # validation error, or "", by the digest of each schema known then
+    # The shape of each masked value, by its mask's digest, to validate against schemas that arrive later.
     shapes: dict[str, int | str] = {}
 
     result_bytes: int = 0
-    error: bool | None = None  # whether the result held one, if the masked result says otherwise
+    error: bool | None = None  # whether the result reports an error; only set if masking changed that
 
 
 EMPTY_NOTE = Note()
@@ -37,57 +45,60 @@ _decode = msgspec.json.Decoder(Note).decode
 
 
 def attach(attributes: str, note: Note) -> str:
+    """Append the note to `attributes`, the text of a JSON object."""
     opening = attributes[:-1] + "," if len(attributes) > 2 else "{"
     return f"{opening}{NOTE_MEMBER}{msgspec.json.encode(note).decode()}}}"
 
 
 def detach(attributes: str) -> tuple[str, Note | None]:
-    before, member, written = attributes.rpartition(NOTE_MEMBER)
+    """Split `attributes` into the other attributes and the note, if there is one."""
+    before, member, encoded = attributes.rpartition(NOTE_MEMBER)
     if not member or before[-1:] not in ("{", ","):
         return attributes, None
     try:
-        note = _decode(written[:-1])
+        note = _decode(encoded[:-1])
     except (msgspec.DecodeError, RecursionError):
         return attributes, None
     return "" if before == "{" else before[:-1] + "}", note
 
 
-MAX_SCHEMAS = 4  # of one skill in one request
-
-
 class NoteWriter:
-    """For one request."""
+    """Fills in the notes for the spans of one request."""
 
     def __init__(self, project_id: int, masker: Masker, spans: Sequence[Span]) -> None:
         self._project_id, self._masker, self._spans = project_id, masker, spans
 
-    def params(self, note: Note, span: Span, sent: str, masked: str, found: list[Detection]) -> None:
+    def describe_params(
+        self, note: Note, span: Span, original: str, masked: str, found: list[Detection]
+    ) -> None:
         digest = self._masker.digest
-        note.params = digest(payloads.canonical(sent))
-        deed, key = payloads.split_idempotency_key(span.name, sent, span.attributes)
-        note.deed, note.key = digest(deed), digest(key) if key else ""
-        if payloads.may_name_caller(sent):
-            claims = payloads.caller_params(payloads.parse(sent))
-            note.callers = {name: digest(value.casefold().encode()) for name, value in claims.items()}
-        note.problems = {one.digest: self._problem(one, sent, masked) for one in self._schemas(span)}
+        note.params = digest(payloads.canonical(original))
+        effect, key = payloads.split_idempotency_key(span.name, original, span.attributes)
+        note.deed, note.key = digest(effect), digest(key) if key else ""
+        if payloads.may_name_caller(original):
+            callers = payloads.caller_params(payloads.parse(original))
+            note.callers = {name: digest(value.casefold().encode()) for name, value in callers.items()}
+        note.problems = {
+            schema.digest: self._problem(schema, original, masked) for schema in self._schemas(span)
+        }
         note.shapes = {
-            self._masker.value_digest(one.kind, one.value): shapes.shape_of(one)
-            for one in found[: shapes.MAX_SHAPES]
+            self._masker.value_digest(detection.kind, detection.value): shapes.shape_of(detection)
+            for detection in found[: shapes.MAX_SHAPES]
         }
 
-    def result(self, note: Note, sent: str, masked: str) -> None:
-        note.result_bytes = len(sent.encode())
-        if (error := bool(payloads.error_in(sent))) != bool(payloads.error_in(masked)):
+    def describe_result(self, note: Note, original: str, masked: str) -> None:
+        note.result_bytes = len(original.encode())
+        if (error := bool(payloads.error_in(original))) != bool(payloads.error_in(masked)):
             note.error = error
 
     def _schemas(self, span: Span) -> list[schemas.Schema]:
         versions = self._registry.get(span.name, {})
         registered = versions.get(span.version)
-        logged = list(self._logged.get(span.name, {}).values())[:MAX_SCHEMAS]
+        logged = list(self._logged_schemas.get(span.name, {}).values())[:MAX_SCHEMAS]
         return [*logged, registered.schema] if registered and registered.schema else logged
 
-    def _problem(self, schema: schemas.Schema, sent: str, masked: str) -> str:
-        if (error := schemas.first_error(schema.discreet, sent)) is None:
+    def _problem(self, schema: schemas.Schema, original: str, masked: str) -> str:
+        if (error := schemas.first_error(schema.redacting_validator, original)) is None:
             return ""
         # The path may lead through a key that is itself masked.
         path = [self._masker.text(step) if isinstance(step, str) else step for step in error.instance_path]
@@ -99,7 +110,7 @@ class NoteWriter:
         return registry_cache.load_registry(Project.objects.get(pk=self._project_id))
 
     @cached_property
-    def _logged(self) -> dict[str, dict[str, schemas.Schema]]:
+    def _logged_schemas(self) -> dict[str, dict[str, schemas.Schema]]:
         by_skill: dict[str, dict[str, schemas.Schema]] = defaultdict(dict)
         for span in self._spans:
             if "tool." in span.attributes:

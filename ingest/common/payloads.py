@@ -1,4 +1,4 @@
-"""What a call's params, result and error reveal. Each check looks for plain text before it parses."""
+"""Inspecting a call's stored params and result. For speed, text is searched before it is parsed."""
 
 import re
 from typing import Any
@@ -10,8 +10,8 @@ from skillops.core.escaped_json import readable
 MAX_QUOTE_LENGTH = 200
 
 _decode = msgspec.json.Decoder(float_hook=float).decode
-_sorted = msgspec.json.Encoder(order="sorted").encode
-_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 _ERROR_TEXT = re.compile(
     r"\s*(?:[\w.]{0,60}(?:Error|Exception)\s?:|(?i:error|exception|fatal)(?: \d{3})?\s?[:：]"
@@ -24,12 +24,14 @@ _ERROR_KEYS = ("error", "errors", "exception", "error_code", "errorCode", "errco
 _ENVELOPE_KEYS = {"status", "code", "message", "msg", "reason", "detail"}
 # The first text block of an MCP result.
 _FIRST_BLOCK = re.compile(r'(?:\{"content":)?\[\{(?:"type":"text",)?"text":("(?:[^"\\]|\\.){0,200})')
-# Names by which a call says whom it acts for. `to_user_id` or `recipient` names someone else on purpose.
+# Params that hold the id of the user whom the call acts for. Others, such as `to_user_id` or `recipient`,
+# name someone else on purpose.
 _CALLER_PARAMS = {"userid", "uid", "currentuserid", "callerid", "calleruserid", "fromuserid", "用户id"}
 _KEY_NAMES = ("idempotencykey", "idempotencytoken", "clienttoken", "dedupekey")
 
 
 def parse(stored: str) -> Any:
+    """Parse stored JSON, or return the text if that fails."""
     try:
         return _decode(stored)
     except (ValueError, RecursionError, msgspec.DecodeError):
@@ -37,8 +39,8 @@ def parse(stored: str) -> Any:
 
 
 def canonical(stored: str) -> bytes:
-    """The same bytes whatever the order of the keys."""
-    return _sorted(parse(stored))
+    """Encode stored JSON with sorted keys, so that equal values give equal bytes."""
+    return _encode_sorted(parse(stored))
 
 
 def _normalized(name: str) -> str:
@@ -46,28 +48,33 @@ def _normalized(name: str) -> str:
 
 
 def split_idempotency_key(skill: str, stored: str, attributes: str) -> tuple[bytes, bytes]:
+    """Return what the call does (skill and params), and apart from that its idempotency key or b""."""
     params, key = parse(stored), None
-    places = [parse(attributes)] if "dempoten" in attributes else []
-    for place in (*places, params):
-        if isinstance(place, dict):
-            for name in [name for name in place if _normalized(name).endswith(_KEY_NAMES)]:
-                key = place.pop(name) or key
-    return _sorted([skill, params]), _sorted(key) if key else b""
+    containers = [parse(attributes)] if "dempoten" in attributes else []  # in either letter case
+    for container in (*containers, params):
+        if isinstance(container, dict):
+            for name in [name for name in container if _normalized(name).endswith(_KEY_NAMES)]:
+                key = container.pop(name) or key
+    return _encode_sorted([skill, params]), _encode_sorted(key) if key else b""
 
 
 def error_in(result: str, depth: int = 2) -> str:
-    """The error that a result reports about the call itself. A record with a failed status is data."""
+    """Return the error that a result reports about the call itself, or "".
+
+    A business record whose own status is "failed", such as a failed payment, is not an error of the call.
+    """
     result = readable(result)
     if result[0] == '"':
-        said = result[1 : MAX_QUOTE_LENGTH + 1].removesuffix('"')
-        return said.partition("\\n")[0] if _ERROR_TEXT.match(said) else ""
+        message = result[1 : MAX_QUOTE_LENGTH + 1].removesuffix('"')
+        return message.partition("\\n")[0] if _ERROR_TEXT.match(message) else ""
     if (block := _FIRST_BLOCK.match(result)) and (error := error_in(block[1])):
         return error
+    # The fragments match "error" and "Error", "code" and "Code", and so on.
     if result[0] != "{" or not (
         "rror" in result or "false" in result or 'ode":' in result or "xception" in result or "fail" in result
     ):
         return ""
-    members = _members(result)
+    members = _decode_members(result)
 
     def text(key: str) -> str:
         return (
@@ -78,7 +85,7 @@ def error_in(result: str, depth: int = 2) -> str:
 
     for key in filter(members.__contains__, _ERROR_KEYS):
         value = text(key)
-        # A number under `errors` is a count, and under `error` a measurement.
+        # A number is an error only under a `code` key: `errors` would be a count, `error` a measurement.
         if value.strip('"').lower() not in _NO_ERROR and ("ode" in key or value[0] in '"{[t'):
             return value.strip('"')[:MAX_QUOTE_LENGTH]
     if (
@@ -95,7 +102,7 @@ def error_in(result: str, depth: int = 2) -> str:
 
 
 def caller_params(params: Any) -> dict[str, str]:
-    """The params that say whom the call acts for."""
+    """Return the params that hold the id of the user whom the call acts for."""
     members = params.items() if isinstance(params, dict) else ()
     return {
         name: str(value).strip()
@@ -105,5 +112,6 @@ def caller_params(params: Any) -> dict[str, str]:
 
 
 def may_name_caller(params: str) -> bool:
+    """A cheap test that is true whenever `caller_params` could find something."""
     text = params.lower()
     return "user" in text or "uid" in text or "caller" in text or "用户" in text

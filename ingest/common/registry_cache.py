@@ -1,4 +1,4 @@
-"""What the registry says about each skill, read once for each revision of the catalogue."""
+"""The registered versions of a project's skills, cached until the catalogue's revision changes."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -15,29 +15,29 @@ from skillops.registry.models import Skill, Version
 
 
 class RegisteredVersion:
-    """One version of a skill. Most never run again, so nothing is parsed until one does."""
+    """One version of a skill. Its definition is parsed on first use, since most old versions never run."""
 
-    def __init__(self, label: str, stored: str, high_risk: bool) -> None:
-        self.label, self.stored, self.high_risk = label, stored, high_risk
+    def __init__(self, label: str, definition_json: str, high_risk: bool) -> None:
+        self.label, self.definition_json, self.high_risk = label, definition_json, high_risk
 
     @cached_property
     def behaviour(self) -> Behaviour:
-        return msgspec.json.decode(self.stored, type=Behaviour)
+        return msgspec.json.decode(self.definition_json, type=Behaviour)
 
     @cached_property
     def schema(self) -> schemas.Schema | None:
         return schemas.compile_schema(self.behaviour.parameters)
 
     @cached_property
-    def repeats(self) -> str:
-        """What makes a repeat harmless: "always", a "key", or "never"."""
+    def safe_to_repeat(self) -> str:
+        """When repeating a call is harmless: "always", only with an idempotency "key", or "never"."""
         behaviour = self.behaviour
         if behaviour.idempotency is None:
             return "key" if self.high_risk or behaviour.retry_on_timeout is False else "always"
         return {"none": "never", "key": "key"}.get(behaviour.idempotency, "always")
 
 
-# By skill and label. The label "" is the stable version, or else the latest.
+# By skill name, then by version label. The label "" holds the stable version, or else the latest.
 Registry = Mapping[str, Mapping[str, RegisteredVersion]]
 
 
@@ -46,15 +46,17 @@ def load_registry(project: Project) -> Registry:
 
 
 @lru_cache(maxsize=32)
-def _registry(project_id: int, _stamp: object) -> Registry:
-    # Read after the stamp: a change in between is then at worst read twice.
+def _registry(project_id: int, _cache_key: object) -> Registry:
+    # The revision was read first, so a concurrent change at worst causes one extra reload.
     releases = {skill.name: skill.release for skill in Skill.objects.filter(project=project_id)}
     versions = Version.objects.filter(skill__project=project_id)
     registry: dict[str, dict[str, RegisteredVersion]] = defaultdict(dict)
-    for name, label, risk, stored in versions.values_list("skill__name", "label", "risk", "definition"):
+    for name, label, risk, definition_json in versions.values_list(
+        "skill__name", "label", "risk", "definition"
+    ):
         if release := releases.get(name):
-            high = release.risk == Risk.HIGH or (risk == Risk.HIGH and label not in release.rated)
-            known = registry[name]
-            known[label] = RegisteredVersion(label, stored, high)
-            known[""] = known.get(release.stable or label, known[label])
+            high_risk = release.risk == Risk.HIGH or (risk == Risk.HIGH and label not in release.rated)
+            by_label = registry[name]
+            by_label[label] = RegisteredVersion(label, definition_json, high_risk)
+            by_label[""] = by_label.get(release.stable or label, by_label[label])
     return dict(registry)

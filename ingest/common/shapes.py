@@ -1,4 +1,8 @@
-"""Checking masked params against a schema that was not known when they arrived."""
+"""Validating masked params against a schema that was not known when they arrived.
+
+The shape of a masked value is its length or, for a number, a dummy number in the same format. Each mask is
+replaced with a dummy of that shape, and the result is validated.
+"""
 
 import re
 from typing import Any
@@ -13,39 +17,54 @@ from skillops.masking.masks import MASK, Detection
 
 MAX_SHAPES = 200
 MAX_LENGTH = 10_000
-# For each kind, how many leading digits stay, and the digits of a number that is nobody's.
-_SPECIMENS = {masks.ID: (0, "110101199001011237"), masks.CARD: (2, "1" * 40), masks.PHONE: (3, "5" * 40)}
+# For each kind of mask: how many leading digits are kept, and the dummy digits for the rest.
+_DUMMY_NUMBERS = {masks.ID: (0, "110101199001011237"), masks.CARD: (2, "1" * 40), masks.PHONE: (3, "5" * 40)}
 _DIGIT = re.compile(r"\d")
-_WRITTEN = re.compile(r"[0-9 ().+-]{5,40}[Xx]?")
-# What a stand-in of the right type and length decides.
-_DECIDED = {"type", "minLength", "maxLength", "required", "additionalProperties", "minItems", "maxItems"}
-_DECIDED |= {"minProperties", "maxProperties", "falseSchema"}
+_FORMATTED_NUMBER = re.compile(r"[0-9 ().+-]{5,40}[Xx]?")
+# Schema keywords that give the same result for any value of the same type and length.
+_SHAPE_KEYWORDS = {
+    "type",
+    "minLength",
+    "maxLength",
+    "required",
+    "additionalProperties",
+    "minItems",
+    "maxItems",
+}
+_SHAPE_KEYWORDS |= {"minProperties", "maxProperties", "falseSchema"}
 
 
-def shape_of(found: Detection) -> int | str:
-    """A JSON number's shape starts with "="."""
-    value = found.value
-    if found.quote:
-        return "=" + (_specimen(found) if found.kind in _SPECIMENS else re.sub(r"\d", "1", value[:40]))
-    return _specimen(found) if found.kind in _SPECIMENS and _WRITTEN.fullmatch(value) else len(value)
+def shape_of(detection: Detection) -> int | str:
+    """Return a masked value's shape. That of an unquoted JSON number starts with "="."""
+    value = detection.value
+    if detection.quote:
+        return "=" + (
+            _dummy_number(detection) if detection.kind in _DUMMY_NUMBERS else re.sub(r"\d", "1", value[:40])
+        )
+    return (
+        _dummy_number(detection)
+        if detection.kind in _DUMMY_NUMBERS and _FORMATTED_NUMBER.fullmatch(value)
+        else len(value)
+    )
 
 
-def _specimen(found: Detection) -> str:
-    kept, digits = _SPECIMENS[found.kind]
-    value, places = found.value[:41], iter(range(41))
-    if found.kind == masks.PHONE:
-        kept = min(5, sum(map(str.isdigit, value)) - 8)  # a country's code and a carrier's
+def _dummy_number(detection: Detection) -> str:
+    kept, digits = _DUMMY_NUMBERS[detection.kind]
+    value, positions = detection.value[:41], iter(range(41))
+    if detection.kind == masks.PHONE:
+        kept = min(5, sum(map(str.isdigit, value)) - 8)  # the country code and the carrier's prefix
     return _DIGIT.sub(
-        lambda digit: digit[0] if (at := next(places)) < kept else digits[at % len(digits)], value
+        lambda digit: digit[0] if (position := next(positions)) < kept else digits[position % len(digits)],
+        value,
     )
 
 
 def first_problem(schema: schemas.Schema, params: str, shapes: dict[str, int | str], masker: Masker) -> str:
-    """Like `schemas.problem`. What only the value itself could decide counts as valid."""
+    """Like `schemas.first_problem`. A rule that only the original value could decide counts as met."""
     if len(MASK.findall(params)) > MAX_SHAPES or schemas.is_truncated(params):
         return ""
 
-    def restored(mask: re.Match[str]) -> str:
+    def dummy_for(mask: re.Match[str]) -> str:
         shape = shapes.get(masks.digest_in(mask[0].strip('"')), mask[0].strip('"'))
         if isinstance(shape, int):
             text = "x" * min(shape, MAX_LENGTH)
@@ -57,28 +76,31 @@ def first_problem(schema: schemas.Schema, params: str, shapes: dict[str, int | s
 
     masked = payloads.parse(params)
     try:
-        for error in schema.discreet.iter_errors(
-            re.sub(rf'(?:(?<!\\)")?{masks.PATTERN}"?', restored, params)
+        for error in schema.redacting_validator.iter_errors(
+            re.sub(rf'(?:(?<!\\)")?{masks.PATTERN}"?', dummy_for, params)
         ):
             value = schemas.value_at(masked, error.instance_path)
-            if _is_sure(error, value, shapes, masker):
+            if _is_certain(error, value, shapes, masker):
                 return schemas.describe_error(error, msgspec.json.encode(value).decode())
     except ValueError:
         pass
     return ""
 
 
-def _is_sure(error: ValidationError, value: Any, shapes: dict[str, int | str], masker: Masker) -> bool:
-    rule, inside = error.kind.name, MASK.findall(str(value))
+def _is_certain(error: ValidationError, value: Any, shapes: dict[str, int | str], masker: Masker) -> bool:
+    """Whether the original value would have had this error too."""
+    keyword, masks_in_value = error.kind.name, MASK.findall(str(value))
     if isinstance(error.kind, ValidationErrorKind.BacktrackLimitExceeded):
         return False
-    if not inside or rule in _DECIDED:
+    if not masks_in_value or keyword in _SHAPE_KEYWORDS:
         return True
-    if rule == "pattern":
-        return all(isinstance(shapes.get(masks.digest_in(mask)), str) for mask in inside)
-    if rule in ("enum", "const") and isinstance(value, str):
-        told = error.kind.as_dict()
-        options = [str(one) for one in told.get("options") or [told.get("expected_value")]]
+    if keyword == "pattern":
+        return all(isinstance(shapes.get(masks.digest_in(mask)), str) for mask in masks_in_value)
+    if keyword in ("enum", "const") and isinstance(value, str):
+        details = error.kind.as_dict()
+        options = [str(option) for option in details.get("options") or [details.get("expected_value")]]
         digest = masks.digest_in(value)
-        return not any(digest in masker.possible_digests(one) or masker.text(one) == value for one in options)
+        return not any(
+            digest in masker.possible_digests(option) or masker.text(option) == value for option in options
+        )
     return False

@@ -1,1 +1,1 @@
-"""`skillops import`: files are read and converted here, and sent through the server's ordinary intake."""
+"""`skillops import`: reads and converts files, and sends them to the server's ordinary intake routes."""

@@ -1,7 +1,8 @@
-"""A conversation as the contract's events: a session, with one trace for each user turn.
+"""Converting a conversation to events: one session, with a trace for each turn.
 
-Ids depend only on what was said so far, so a second import repeats them, and the first copy wins.
-For the same reason no span says what came after it: settling finds next decisions and replies.
+A span's id depends only on the messages up to it. A second import therefore gives the same ids, and the
+server keeps the first copy. For the same reason, no span says what came after it: assembly works out next
+decisions and replies.
 """
 
 import hashlib
@@ -32,21 +33,21 @@ class ChatConverter:
 
     def events(self, conversation: Conversation) -> list[Event]:
         first = conversation.first_time
-        events = _Session(conversation, first or Timestamp(self._import_us), self.error_pattern).events
+        events = _SessionBuilder(conversation, first or Timestamp(self._import_us), self.error_pattern).events
         if first is None:
             self._import_us += len(events)
         return events
 
 
-class _Session:
+class _SessionBuilder:
     def __init__(self, conversation: Conversation, first: Timestamp, error_pattern: re.Pattern[str]) -> None:
         self.conversation, self.error_pattern = conversation, error_pattern
         self.id = conversation.id or _derived_id(conversation)
         self.clock = first._replace(us=first.us - 1)
         self.events: list[Event] = []
         self.turn: Event = {}
-        # Calls that await a result, under ("id", ID), ("name", NAME) and ("any", ""); the next one is last.
-        self.open: dict[tuple[str, str], list[tuple[Event, Timestamp | None]]] = defaultdict(list)
+        # Calls without a result yet, under ("id", ID), ("name", NAME) and ("any", ""). Each list is a stack.
+        self.unanswered: dict[tuple[str, str], list[tuple[Event, Timestamp | None]]] = defaultdict(list)
 
         messages = conversation.messages
         digests = _digests(self.id, messages)
@@ -55,27 +56,27 @@ class _Session:
         if opening is None:
             opening = next((i for i, message in enumerate(messages) if message.role == "assistant"), 0)
         # The wait between a greeting and the request is the user's, and not part of the turn.
-        untimed = 0 if any(message.calls for message in messages[:opening]) else opening
-        self._start_turn(messages[opening], digests[opening], messages[untimed].at)
+        first_timed = 0 if any(message.calls for message in messages[:opening]) else opening
+        self._start_turn(messages[opening], digests[opening], messages[first_timed].time)
         if conversation.tools:
             # A call carries only its own definition; this also keeps those that were never called.
             self.turn["attributes"] = {"gen_ai.tool.definitions": list(conversation.tools.values())}
         previous = None
         for index, message in enumerate(messages):
-            span_id, at = f"{index}-{digests[index][:12]}", message.at if index >= untimed else None
+            span_id, time = f"{index}-{digests[index][:12]}", message.time if index >= first_timed else None
             if message.role == "user":
                 if index != opening:
-                    self._start_turn(message, digests[index], at)
+                    self._start_turn(message, digests[index], time)
             elif message.role == "assistant":
-                self._reply(message, span_id, previous, at)
-            elif message.role not in ("tool", "function") or not self._answer(message):
+                self._add_model_call(message, span_id, previous, time)
+            elif message.role not in ("tool", "function") or not self._attach_result(message):
                 name = f"{message.role} message"
-                self._add(span_id, at, kind="other", name=name, attributes={"content": message.text})
-            previous = at
+                self._add(span_id, time, kind="other", name=name, attributes={"content": message.text})
+            previous = time
 
-    def _add(self, span_id: str, at: Timestamp | None, **fields: Any) -> Event:
+    def _add(self, span_id: str, time: Timestamp | None, **fields: Any) -> Event:
         # Each span starts after the one before it, also where times are missing or rounded.
-        self.clock = self.clock._replace(us=max(self.clock.us + 1, at.us if at else 0))
+        self.clock = self.clock._replace(us=max(self.clock.us + 1, time.us if time else 0))
         event = {
             "trace_id": self.turn.get("trace_id"),
             "span_id": span_id,
@@ -88,19 +89,25 @@ class _Session:
         self.events.append(event)
         return event
 
-    def _start_turn(self, message: Message, digest: str, at: Timestamp | None) -> None:
+    def _start_turn(self, message: Message, digest: str, time: Timestamp | None) -> None:
         self.turn = {"trace_id": digest}
         request = message.text if message.role == "user" else ""
-        self.turn = self._add("turn", at, kind="agent", name="user turn", context=request)
+        self.turn = self._add("turn", time, kind="agent", name="user turn", context=request)
 
-    def _reply(self, message: Message, span_id: str, asked: Timestamp | None, at: Timestamp | None) -> None:
-        """A message is logged once it is complete, so the model ran from the one before it."""
+    def _add_model_call(
+        self, message: Message, span_id: str, started: Timestamp | None, time: Timestamp | None
+    ) -> None:
+        """Add an assistant message and its tool calls.
+
+        A message is logged once it is complete, so the model call started at the time of the previous
+        message.
+        """
         model_call = self._add(
             span_id,
-            asked or at,
+            started or time,
             kind="llm",
             name=message.usage["model"] or "assistant",
-            duration_ms=_elapsed_ms(asked, at),
+            duration_ms=_elapsed_ms(started, time),
             usage=message.usage,
             next_decision={
                 "action": "call_skill" if message.calls else "respond",
@@ -110,16 +117,16 @@ class _Session:
             requested=[],
             attributes={"reasoning": message.reasoning} if message.reasoning else {},
         )
-        made, taken = [], {""}
+        call_events, used_ids = [], {""}
         for number, call in enumerate(message.calls, 1):
             own_id = f"{span_id}-{number}"
-            # Settling tells calls that were asked for together by their different ids.
-            call_id = own_id if call.id in taken or len(call.id) > values.MAX_LABEL else call.id
-            taken.add(call_id)
+            # Assembly needs distinct ids to tell calls that were requested together from retries.
+            call_id = own_id if call.id in used_ids or len(call.id) > values.MAX_LABEL else call.id
+            used_ids.add(call_id)
             model_call["requested"].append({"call_id": call_id, "skill": call.name})
             event = self._add(
                 own_id + UNANSWERED_SUFFIX,
-                at,
+                time,
                 skill=call.name,
                 call_id=call_id,
                 context=self.turn["context"],
@@ -129,30 +136,30 @@ class _Session:
                 status="paused",
                 attributes=self._definition(call.name),
             )
-            made.append((call, event))
+            call_events.append((call, event))
         # Results answer the latest message first, and its calls in order.
-        for call, event in reversed(made):
+        for call, event in reversed(call_events):
             for key in (("id", call.id), ("name", call.name), ("any", "")):
-                self.open[key].append((event, at))
+                self.unanswered[key].append((event, time))
 
     def _definition(self, name: str) -> dict[str, Any]:
         tool = self.conversation.tools.get(name, {})
         known = {"tool.json_schema": tool.get("parameters"), "tool.description": tool.get("description")}
         return {key: value for key, value in known.items() if value is not None}
 
-    def _answer(self, message: Message) -> bool:
-        """Give a result to its call, if there is one."""
-        if message.answers_id:
-            waiting = self.open["id", message.answers_id] or self.open["id", ""]
+    def _attach_result(self, message: Message) -> bool:
+        """Add a tool message's result to its call. Return False if no call is waiting for it."""
+        if message.tool_call_id:
+            waiting = self.unanswered["id", message.tool_call_id] or self.unanswered["id", ""]
         else:
-            waiting = self.open[("name", message.answers_name) if message.answers_name else ("any", "")]
+            waiting = self.unanswered[("name", message.tool_name) if message.tool_name else ("any", "")]
         while waiting:
-            call, asked = waiting.pop()
+            call, started = waiting.pop()
             if "result" in call:
                 continue
             call["span_id"] = call["span_id"].removesuffix(UNANSWERED_SUFFIX)
-            # With no status, a result that is an envelope can still say that it failed.
-            call.update(result=message.text, status=None, duration_ms=_elapsed_ms(asked, message.at))
+            # Without a status, intake can still read a failure from the result.
+            call.update(result=message.text, status=None, duration_ms=_elapsed_ms(started, message.time))
             if self.error_pattern.search(text := message.text.strip()):
                 call.update(status="failed", error_message=text)
             return True
@@ -166,24 +173,27 @@ def _elapsed_ms(start: Timestamp | None, end: Timestamp | None) -> float | None:
 
 
 def _canonical(value: Any) -> bytes:
-    """The same bytes for the same content, whatever its key order, escapes or Unicode form."""
+    """Encode so that key order, escapes and Unicode form make no difference."""
     return unicodedata.normalize("NFC", _sorted_json(value).decode()).encode()
 
 
 def _digests(seed: str, messages: list[Message]) -> list[str]:
-    """A digest of everything through each message. A change here would double what is imported again."""
-    running, digests = hashlib.sha256(_canonical(seed)), []
+    """Return, for each message, a digest of the conversation up to and including it.
+
+    Span ids come from these. If they change, importing a file again duplicates its spans.
+    """
+    hasher, digests = hashlib.sha256(_canonical(seed)), []
     for message in messages:
         calls = [
             [call.id, call.name, json_text.parse_if_structured(call.arguments)] for call in message.calls
         ]
-        running.update(_canonical([message.role, json_text.parse_if_structured(message.text), calls]))
-        digests.append(running.hexdigest()[:32])
+        hasher.update(_canonical([message.role, json_text.parse_if_structured(message.text), calls]))
+        digests.append(hasher.hexdigest()[:32])
     return digests
 
 
 def _derived_id(conversation: Conversation) -> str:
-    """From all of it: many conversations open with the same words, and must not become one."""
-    marks = [[message.at, message.usage["model"]] for message in conversation.messages]
-    seed = _canonical([conversation.user_id, conversation.started, marks]).decode()
+    """Derive a session id from the whole conversation, because many open with the same words."""
+    times_and_models = [[message.time, message.usage["model"]] for message in conversation.messages]
+    seed = _canonical([conversation.user_id, conversation.started, times_and_models]).decode()
     return f"chat-{_digests(seed, conversation.messages)[-1]}"

@@ -1,4 +1,4 @@
-"""Reading a conversation in OpenAI's chat format. What it becomes is in conversations.py."""
+"""Parsing a conversation in OpenAI's chat format. `chat_events` turns the result into events."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,9 +27,9 @@ class Message:
     role: str
     text: str
     calls: list[ToolCall]
-    answers_id: str
-    answers_name: str
-    at: Timestamp | None
+    tool_call_id: str  # for a tool's result: the call that it answers
+    tool_name: str
+    time: Timestamp | None
     usage: dict[str, Any]
     reasoning: str
 
@@ -45,7 +45,7 @@ class Conversation:
 
     @property
     def first_time(self) -> Timestamp | None:
-        return next((message.at for message in self.messages if message.at), self.started)
+        return next((message.time for message in self.messages if message.time), self.started)
 
 
 def read(record: dict[str, Any] | list[Any]) -> Conversation:
@@ -54,31 +54,32 @@ def read(record: dict[str, Any] | list[Any]) -> Conversation:
     messages = json_text.parse_if_structured(log["messages"])
     if not isinstance(messages, list) or not messages:
         raise InvalidRequest("`messages` must be a list of at least one message")
-    stamps, usages = (_per_message(log, key, len(messages)) for key in ("timestamps", "usage"))
-    model = _first(log, ("model",), values.label) or ""
+    timestamps, usages = (_per_message(log, key, len(messages)) for key in ("timestamps", "usage"))
+    model = _first_value(log, ("model",), values.label) or ""
     parsed = []
     for index, message in enumerate(messages):
         try:
-            parsed.append(_message(message, stamps[index], usages[index], model))
+            parsed.append(_message(message, timestamps[index], usages[index], model))
         except InvalidRequest as error:
             raise InvalidRequest(f"message {index + 1}: {error}") from None
-    if len({message.at.zoned for message in parsed if message.at}) > 1:
+    if len({message.time.zoned for message in parsed if message.time}) > 1:
         raise InvalidRequest("some of its times have a zone and some have none, so their order is unknown")
     return Conversation(
-        id=_first(log, ("id", "conversation_id", "session_id"), values.identifier) or "",
-        user_id=_first(log, ("user_id",), values.identifier) or _end_user(log),
-        environment=_first(log, ("environment",), values.label) or "",
-        started=_first(log, TIME_KEYS, _moment),
+        id=_first_value(log, ("id", "conversation_id", "session_id"), values.identifier) or "",
+        user_id=_first_value(log, ("user_id",), values.identifier) or _end_user(log),
+        environment=_first_value(log, ("environment",), values.label) or "",
+        started=_first_value(log, TIME_KEYS, _timestamp),
         tools=_tools(log),
         messages=parsed,
     )
 
 
-def _first(owner: dict[str, Any], keys: tuple[str, ...], check: Callable[[Any], T]) -> T | None:
+def _first_value(owner: dict[str, Any], keys: tuple[str, ...], validate: Callable[[Any], T]) -> T | None:
+    """Return the validated value of the first key that has one."""
     for key in keys:
         if owner.get(key) not in (None, ""):
             try:
-                return check(owner[key])
+                return validate(owner[key])
             except InvalidRequest as error:
                 raise InvalidRequest(f"`{key}` {error}") from None
     return None
@@ -86,13 +87,13 @@ def _first(owner: dict[str, Any], keys: tuple[str, ...], check: Callable[[Any], 
 
 def _end_user(log: dict[str, Any]) -> str:
     """OpenAI's `user` is an id, but other logs keep a whole profile under that name."""
-    return "" if isinstance(log.get("user"), dict) else _first(log, ("user",), values.identifier) or ""
+    return "" if isinstance(log.get("user"), dict) else _first_value(log, ("user",), values.identifier) or ""
 
 
-def _moment(value: Any) -> Timestamp:
-    moment = Timestamp.read(value)
-    values.check_start_time(moment.us, times.now_us())
-    return moment
+def _timestamp(value: Any) -> Timestamp:
+    timestamp = Timestamp.read(value)
+    values.check_start_time(timestamp.us, times.now_us())
+    return timestamp
 
 
 def _per_message(log: dict[str, Any], key: str, count: int) -> list[Any]:
@@ -100,17 +101,17 @@ def _per_message(log: dict[str, Any], key: str, count: int) -> list[Any]:
     if not entries:
         return [None] * count
     if key == "usage" and isinstance(entries, dict):
-        # A total cannot be shared out among messages, and would count again as the conversation grows.
+        # Ignore a total: it cannot be divided among messages, and would count again once the log grows.
         return [None] * count
     if not isinstance(entries, list) or len(entries) != count:
         raise InvalidRequest(f"`{key}` must be a list with one entry for each of the {count} messages")
     return entries
 
 
-def _message(message: Any, stamp: Any, usage: Any, model: str) -> Message:
+def _message(message: Any, logged_time: Any, usage: Any, model: str) -> Message:
     if not isinstance(message, dict):
         raise InvalidRequest("must be an object")
-    role = _first(message, ("role",), lambda value: values.choice(value, ROLES))
+    role = _first_value(message, ("role",), lambda value: values.choice(value, ROLES))
     if role is None:
         raise InvalidRequest("`role` is required")
     calls = _objects(message, "tool_calls") or _objects(message, "function_call")
@@ -118,10 +119,11 @@ def _message(message: Any, stamp: Any, usage: Any, model: str) -> Message:
         role=role,
         text=_text(message.get("content"), role) or _text(message.get("refusal"), role),
         calls=[_call(call) for call in calls] if role == "assistant" else [],
-        answers_id=_first(message, ("tool_call_id",), str) or "",
-        answers_name=_first(message, ("name", "tool_name"), str) or "",
-        at=_first({"timestamps": stamp}, ("timestamps",), _moment) or _first(message, TIME_KEYS, _moment),
-        usage=_usage(usage or message.get("usage"), _first(message, ("model",), values.label) or model),
+        tool_call_id=_first_value(message, ("tool_call_id",), str) or "",
+        tool_name=_first_value(message, ("name", "tool_name"), str) or "",
+        time=_first_value({"timestamps": logged_time}, ("timestamps",), _timestamp)
+        or _first_value(message, TIME_KEYS, _timestamp),
+        usage=_usage(usage or message.get("usage"), _first_value(message, ("model",), values.label) or model),
         reasoning=_text(message.get("reasoning_content"), role),
     )
 
@@ -134,25 +136,25 @@ def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
     return items
 
 
-def _unwrapped(entry: dict[str, Any]) -> dict[str, Any]:
-    """A call or a definition, which the older format gives without a wrapper."""
+def _function(entry: dict[str, Any]) -> dict[str, Any]:
+    """Return the function of a tool call or definition. The older format has no wrapper around it."""
     return next((entry[key] for key in ("function", "custom") if isinstance(entry.get(key), dict)), entry)
 
 
 def _name(function: dict[str, Any]) -> str:
-    return (_first(function, ("name",), values.label) or "").strip()
+    return (_first_value(function, ("name",), values.label) or "").strip()
 
 
 def _call(call: dict[str, Any]) -> ToolCall:
-    function = _unwrapped(call)
+    function = _function(call)
     if not (name := _name(function)):
         raise InvalidRequest("a tool call has no `function.name`")
     arguments = next((function[key] for key in ("arguments", "input", "args") if key in function), None)
-    return ToolCall(_first(call, ("id",), str) or "", name, arguments)
+    return ToolCall(_first_value(call, ("id",), str) or "", name, arguments)
 
 
 def _tools(log: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    functions = map(_unwrapped, _objects(log, "tools") or _objects(log, "functions"))
+    functions = map(_function, _objects(log, "tools") or _objects(log, "functions"))
     return {name: function for function in functions if (name := _name(function))}
 
 
@@ -161,14 +163,14 @@ def _text(content: Any, role: str) -> str:
         return content or ""
     if isinstance(content, list) and content and all(isinstance(part, dict) for part in content):
         if role not in ("tool", "function"):
-            return "\n".join(map(_part, content))
-        # A tool's own list of records may have a `type` too.
+            return "\n".join(map(_part_text, content))
+        # Only join text parts: a tool's result may be a list of records that have a `type` too.
         if all(part.get("type") == "text" and isinstance(part.get("text"), str) for part in content):
             return "\n".join(part["text"] for part in content)
     return json_text.dumps(content)
 
 
-def _part(part: dict[str, Any]) -> str:
+def _part_text(part: dict[str, Any]) -> str:
     kind = part.get("type")
     if kind in ("tool_use", "tool_result"):
         raise InvalidRequest(
@@ -186,7 +188,7 @@ def _usage(usage: Any, model: str) -> dict[str, Any]:
     cached = ("cached_tokens", "prompt_cache_hit_tokens", "cached_input_tokens")
     return {
         "model": model,
-        "input_tokens": _first(counts, ("prompt_tokens", "input_tokens"), values.count),
-        "output_tokens": _first(counts, ("completion_tokens", "output_tokens"), values.count),
-        "cached_input_tokens": _first(counts, cached, values.count),
+        "input_tokens": _first_value(counts, ("prompt_tokens", "input_tokens"), values.count),
+        "output_tokens": _first_value(counts, ("completion_tokens", "output_tokens"), values.count),
+        "cached_input_tokens": _first_value(counts, cached, values.count),
     }

@@ -1,4 +1,4 @@
-"""A file as the JSON values in it, each with its line."""
+"""Reading the records in a file, each with its line and its format. One file may mix formats."""
 
 import gzip
 import io
@@ -16,7 +16,7 @@ from skillops.core.errors import InvalidRequest
 # A line, or a document that is not JSON Lines, is parsed in memory.
 MAX_VALUE_BYTES = 256 * 2**20
 LIST_KEYS = ("events", "conversations")
-# How many lines may pass before one shows that the file is JSON Lines.
+# If this many lines do not show that a file is JSON Lines, it is read as a document.
 HEAD_LINES = 50
 
 _OPENS_DOCUMENT = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*[\[{]|(?:\{.*)?[\[{]\s*$)")
@@ -27,13 +27,15 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 
 @dataclass
 class JsonValue:
+    """One line of JSON Lines, or one JSON document."""
+
     line: int
-    content: Any  # or the Refused that says why there is none
-    item_lines: list[int] = field(default_factory=list)  # of the objects and arrays in its list of records
+    content: Any  # the parsed value, or the error from parsing it
+    item_lines: list[int] = field(default_factory=list)  # where each record in its list starts
 
 
 def read_values(file: BinaryIO, name: str) -> Iterator[JsonValue]:
-    """A fault that stops the reading comes last, at line 0."""
+    """Yield the file's values. An error that stops the reading comes last, with the line 0."""
     stream = gzip.GzipFile(fileobj=file) if name.lower().endswith(".gz") else file
     try:
         yield from _values(stream)
@@ -47,13 +49,13 @@ def read_values(file: BinaryIO, name: str) -> Iterator[JsonValue]:
 
 def _values(stream: BinaryIO | io.BufferedIOBase) -> Iterator[JsonValue]:
     lines = _lines(stream)
-    head, one_a_line = _head(lines)
+    head, is_json_lines = _read_head(lines)
     if head and head[0].startswith(b"\x1f\x8b"):
         raise InvalidRequest("is compressed with gzip; decompress it, or end its name with .gz")
-    if one_a_line:
+    if is_json_lines:
         for number, line in enumerate(chain(head, lines), 1):
             if line.strip():
-                yield JsonValue(number, _parsed(line))
+                yield JsonValue(number, _parse_line(line))
         return
     data = b"".join(head)
     data += stream.read(max(0, MAX_VALUE_BYTES + 1 - len(data)))
@@ -75,18 +77,19 @@ def _too_large(what: str) -> InvalidRequest:
     )
 
 
-def _head(lines: Iterator[bytes]) -> tuple[list[bytes], bool]:
-    """The first lines, and whether they are JSON Lines, which may well start with a broken one."""
+def _read_head(lines: Iterator[bytes]) -> tuple[list[bytes], bool]:
+    """Return the first lines, and whether the file is JSON Lines, which may start with a broken line."""
     head: list[bytes] = []
     needed, in_a_row, size = 0, 0, 0
     for line in lines:
         head.append(line)
         if not line.strip():
             continue
-        whole = not (needed and line[:1].isspace()) and isinstance(_parsed(line), dict | list)
-        # An item of an array may fill a line too, but a comma comes between it and the next.
-        needed = needed or (2 if not whole and _OPENS_DOCUMENT.match(line) else 1)
-        in_a_row, size = in_a_row + 1 if whole else 0, size + len(line)
+        is_complete = not (needed and line[:1].isspace()) and isinstance(_parse_line(line), dict | list)
+        # After a line that opens a document, one complete line may be an array's item. Two in a row are not,
+        # since a comma would come between them.
+        needed = needed or (2 if not is_complete and _OPENS_DOCUMENT.match(line) else 1)
+        in_a_row, size = in_a_row + 1 if is_complete else 0, size + len(line)
         if in_a_row == needed:
             return head, True
         if len(head) >= HEAD_LINES or size > MAX_VALUE_BYTES:
@@ -94,9 +97,9 @@ def _head(lines: Iterator[bytes]) -> tuple[list[bytes], bool]:
     return head, False
 
 
-def _parsed(line: bytes) -> Any:
+def _parse_line(line: bytes) -> Any:
     try:
-        return json_text.loads_any_size(json_text.decode_utf8(line.rstrip()))
+        return json_text.loads(json_text.decode_utf8(line.rstrip()))
     except InvalidRequest as error:
         return error
 
@@ -107,9 +110,9 @@ def _documents(text: str) -> Iterator[JsonValue]:
     while (space := _SPACE.match(text, start)) and space.end() < len(text):
         line += space[0].count("\n")
         start = space.end()
-        end, item_lines = _outline(text, start, line)
+        end, item_lines = _scan_document(text, start, line)
         try:
-            yield JsonValue(line, json_text.loads_any_size(text[start:end]), item_lines)
+            yield JsonValue(line, json_text.loads(text[start:end]), item_lines)
         except json_text.NotJSON as error:
             # Past a syntax error there is no telling where the next record starts.
             reason = f"{error}; nothing from line {line} on was read (expected JSON or JSON Lines, in UTF-8)"
@@ -118,13 +121,13 @@ def _documents(text: str) -> Iterator[JsonValue]:
         start, line = end, line + text.count("\n", start, end)
 
 
-def _outline(text: str, start: int, line: int) -> tuple[int, list[int]]:
-    """Where the value at `start` ends, and the lines of its records. The parser reports neither."""
+def _scan_document(text: str, start: int, line: int) -> tuple[int, list[int]]:
+    """Find where the value at `start` ends, and the lines of its records. The parser reports neither."""
     item_lines: list[int] = []
-    depth, at, in_list = 0, start, False
+    depth, position, in_list = 0, start, False
     list_depth = 1 if text[start] == "[" else 2
-    while text[start] in "[{" and depth < 10_000 and (found := _NEXT_BRACKET.match(text, at)):
-        at, line = found.end(), line + found[0].count("\n")
+    while text[start] in "[{" and depth < 10_000 and (found := _NEXT_BRACKET.match(text, position)):
+        position, line = found.end(), line + found[0].count("\n")
         if found[1] in "[{":
             if in_list and depth == list_depth:
                 item_lines.append(line)
@@ -132,7 +135,7 @@ def _outline(text: str, start: int, line: int) -> tuple[int, list[int]]:
             if depth == list_depth:
                 in_list = list_depth == 1 or bool(_LIST_KEY.search(found[0]))
         elif not (depth := depth - 1):
-            return at, item_lines
+            return position, item_lines
     return len(text), item_lines
 
 
@@ -150,6 +153,7 @@ class Format(Enum):
 
 
 def split_records(value: JsonValue, file: str) -> Iterator[tuple[Location, Any]]:
+    """Yield the records in a value: the items of its list, or else the value itself."""
     items = _items(value.content)
     if items is None:
         yield Location(file, value.line), value.content

@@ -1,4 +1,4 @@
-"""What an import did, and its summary."""
+"""Collecting what an import accepted and rejected, and printing its summary."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,27 +8,27 @@ from ingest.importer.timestamps import Timestamp
 from skillops.core.times import HOUR, SECOND
 
 MAX_REASONS = 50
-WIDEST_OFFSET = 14 * HOUR
+MAX_UTC_OFFSET_US = 14 * HOUR
 
 
 class ImportReport:
     def __init__(self) -> None:
         self.spans = 0
         self.conversations = 0
-        self.undated = 0
-        self.other_signals = 0
+        self.undated = 0  # conversations without any time
+        self.other_signals = 0  # OTLP exports of metrics or logs
         self.warnings: list[str] = []
         self.rejected: dict[Location, str] = {}
-        self._ends: set[Timestamp] = set()  # the earliest and the latest, with a zone and without
+        self._extremes: set[Timestamp] = set()  # the earliest and the latest, with a zone and without
 
     def accept(self, spans: int, starts: Iterable[Timestamp | None]) -> None:
         self.spans += spans
-        known = [*self._ends, *filter(None, starts)]
-        kinds = [[moment for moment in known if moment.zoned == zoned] for zoned in (True, False)]
-        self._ends = {end(kind) for kind in kinds if kind for end in (min, max)}
+        known = [*self._extremes, *filter(None, starts)]
+        groups = [[timestamp for timestamp in known if timestamp.zoned == zoned] for zoned in (True, False)]
+        self._extremes = {end(group) for group in groups if group for end in (min, max)}
 
-    def reject(self, place: Location, reason: object) -> None:
-        self.rejected.setdefault(place, str(reason))
+    def reject(self, location: Location, reason: object) -> None:
+        self.rejected.setdefault(location, str(reason))
 
     def warn(self, warning: str) -> None:
         if len(self.warnings) < MAX_REASONS:
@@ -36,10 +36,10 @@ class ImportReport:
 
     def period(self) -> dict[str, str]:
         """`from` and `to` for a page that shows everything accepted. With no `to`, it runs until now."""
-        if not self._ends:
+        if not self._extremes:
             return {}
-        first, last = min(self._ends), max(self._ends)
-        margin = WIDEST_OFFSET if len({end.zoned for end in self._ends}) > 1 else 0
+        first, last = min(self._extremes), max(self._extremes)
+        margin = MAX_UTC_OFFSET_US if len({end.zoned for end in self._extremes}) > 1 else 0
         period = {"from": first._replace(us=first.us - margin).iso("seconds")}
         if not self.undated:
             period["to"] = last._replace(us=last.us + margin + SECOND).iso("seconds")
@@ -48,15 +48,15 @@ class ImportReport:
     def summary(self, project: str, link: str) -> str:
         # Names and reasons quote the files, whose control characters must not reach a terminal.
         return "\n".join(
-            "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+            "".join(character if character.isprintable() else repr(character)[1:-1] for character in line)
             for line in self._lines(project, link)
         )
 
     def _lines(self, project: str, link: str) -> Iterator[str]:
         source = f" ({pluralize(self.conversations, 'conversation')})" if self.conversations else ""
         yield f"Imported {pluralize(self.spans, 'span')}{source} into {project}."
-        if self._ends:
-            first, last = min(self._ends), max(self._ends)
+        if self._extremes:
+            first, last = min(self._extremes), max(self._extremes)
             zone = "" if first.zoned and last.zoned else " (in the project's time zone where there is no Z)"
             yield f"From {first.iso('seconds')} to {last.iso('seconds')}{zone}"
         if self.spans:
@@ -73,29 +73,37 @@ class ImportReport:
 
     def _rejections(self) -> Iterator[str]:
         groups: dict[tuple[str, str], list[Location]] = defaultdict(list)
-        for place, reason in sorted(self.rejected.items()):
-            if place.line and len(groups) >= MAX_REASONS and (place.file, reason) not in groups:
+        for location, reason in sorted(self.rejected.items()):
+            if location.line and len(groups) >= MAX_REASONS and (location.file, reason) not in groups:
                 reason = "other reasons, which show once those above are fixed"
-            groups[place.file, reason].append(place)
-        for (file, reason), places in groups.items():
-            noun = "lines" if len(places) > 1 else "line"
-            yield f"  {file}, {noun} {_ranges(places)}: {reason}" if places[0].line else f"  {file}: {reason}"
+            groups[location.file, reason].append(location)
+        for (file, reason), locations in groups.items():
+            noun = "lines" if len(locations) > 1 else "line"
+            yield (
+                f"  {file}, {noun} {_ranges(locations)}: {reason}"
+                if locations[0].line
+                else f"  {file}: {reason}"
+            )
 
 
 def pluralize(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _ranges(places: list[Location]) -> str:
-    """Such as `2, 5-9, 12 (item 3), 14 (items 1-40)`."""
-    runs: list[tuple[Location, Location]] = []
-    for place in places:
-        before = place._replace(item=place.item - 1) if place.item else place._replace(line=place.line - 1)
-        runs.append((runs.pop()[0] if runs and runs[-1][1] == before else place, place))
-    return ", ".join(_run(first, last) for first, last in runs)
+def _ranges(locations: list[Location]) -> str:
+    """Format locations like `2, 5-9, 12 (item 3), 14 (items 1-40)`."""
+    ranges: list[tuple[Location, Location]] = []
+    for location in locations:
+        before = (
+            location._replace(item=location.item - 1)
+            if location.item
+            else location._replace(line=location.line - 1)
+        )
+        ranges.append((ranges.pop()[0] if ranges and ranges[-1][1] == before else location, location))
+    return ", ".join(_range(first, last) for first, last in ranges)
 
 
-def _run(first: Location, last: Location) -> str:
+def _range(first: Location, last: Location) -> str:
     if not first.item:
         return str(first.line) if first == last else f"{first.line}-{last.line}"
     return (

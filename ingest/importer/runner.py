@@ -1,4 +1,4 @@
-"""An import, from files to the server."""
+"""Running an import: reads each file, converts its records and sends them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ from skillops.core.errors import InvalidRequest
 
 class Importer:
     def __init__(self, client: Client, paths: Sequence[Path], error_pattern: str) -> None:
-        """Checks all that it can before anything is sent."""
+        """Check the files, the pattern, the server and the token before anything is sent."""
         self.client, self.report = client, ImportReport()
         self._converter = ChatConverter(_compiled(error_pattern))
         self._sizes = {path: _size(path) for path in paths}
@@ -30,7 +30,7 @@ class Importer:
             raise InvalidRequest(f"{client.url} does not answer as SkillOps does; check --url")
         self._project: str = status["project"]
         self._slug: str = status["slug"]
-        # An empty batch tries the token's role.
+        # An empty batch checks that the token may send.
         client.post(EventSender.path, [])
 
     def run(self) -> None:
@@ -60,42 +60,42 @@ class Importer:
     def _import(self, name: str, values: Iterator[files.JsonValue]) -> None:
         empty = True
         for value in values:
-            for place, record in files.split_records(value, name):
+            for location, record in files.split_records(value, name):
                 empty = False
-                self._add(place, record)
+                self._add(location, record)
         if empty:
             self.report.reject(Location(name), "holds nothing to import")
 
-    def _add(self, place: Location, record: Any) -> None:
+    def _add(self, location: Location, record: Any) -> None:
         sender: Sender = self._events
         try:
             match files.format_of(record):
                 case Format.EVENT:
-                    items = event_spans(place, [record])
+                    spans = event_spans(location, [record])
                 case Format.CONVERSATION:
-                    items = self._conversation(place, record)
+                    spans = self._conversation(location, record)
                 case Format.OTLP:
-                    sender, items = self._otlp, otlp_spans(place, record)
+                    sender, spans = self._otlp, otlp_spans(location, record)
                 case Format.OTHER_SIGNAL:
-                    items = []
+                    spans = []
                     self.report.other_signals += 1
         except InvalidRequest as error:
-            self.report.reject(place, error)
+            self.report.reject(location, error)
         except RecursionError:
-            self.report.reject(place, "is nested too deep")
+            self.report.reject(location, "is nested too deep")
         else:
-            for item in items:
-                sender.add(item)
+            for span in spans:
+                sender.add(span)
 
-    def _conversation(self, place: Location, record: Any) -> list[OutgoingSpan]:
+    def _conversation(self, location: Location, record: Any) -> list[OutgoingSpan]:
         conversation = chat_logs.read(record)
-        items = event_spans(place, self._converter.events(conversation))
+        spans = event_spans(location, self._converter.events(conversation))
         self.report.conversations += 1
         if conversation.first_time:
-            return items
+            return spans
         # An earlier import may have dated these already, so today's date is not worth reporting.
         self.report.undated += 1
-        return [item._replace(start=None) for item in items]
+        return [span._replace(start=None) for span in spans]
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:

@@ -1,4 +1,4 @@
-"""Sending spans in bounded batches, and tracing each refusal back to its line."""
+"""Sending spans in batches of bounded size, and reporting each rejection with the line that it came from."""
 
 import gzip
 from abc import ABC, abstractmethod
@@ -24,10 +24,10 @@ BATCH_SPANS = 2000
 class OutgoingSpan(NamedTuple):
     """One span, ready to send."""
 
-    place: Location
+    location: Location
     body: str
     start: Timestamp | None
-    group: tuple[str, str] = ("", "")  # OTLP's resource and scope
+    group: tuple[str, str] = ("", "")  # for OTLP: the resource and the scope, as JSON
 
 
 class Sender(ABC):
@@ -44,13 +44,13 @@ class Sender(ABC):
         if batch:
             self._send(batch)
 
-    def add(self, item: OutgoingSpan) -> None:
-        size = len(item.body.encode())
-        if not self._batch or self._batch[-1].group != item.group:
-            size += len("".join(item.group).encode())
+    def add(self, span: OutgoingSpan) -> None:
+        size = len(span.body.encode())
+        if not self._batch or self._batch[-1].group != span.group:
+            size += len("".join(span.group).encode())
         if self._bytes + size > self._max_bytes or len(self._batch) >= BATCH_SPANS:
             self.flush()
-        self._batch.append(item)
+        self._batch.append(span)
         self._bytes += size
 
     def _send(self, batch: list[OutgoingSpan]) -> None:
@@ -60,17 +60,17 @@ class Sender(ABC):
             "POST", self.path, allow=(400, 413), content=gzip.compress(body, 1), headers=headers
         )
         if response.status_code != 413:
-            self._record(batch, response)
+            self._report_response(batch, response)
         elif len(batch) == 1:
             self.report.reject(
-                batch[0].place, f"a span of {len(body):,} bytes is over the server's request limit"
+                batch[0].location, f"a span of {len(body):,} bytes is over the server's request limit"
             )
         else:
             # The limit is a setting of the server, or of a proxy before it.
             self._max_bytes = min(self._max_bytes, max(len(body) // 2, 2**16))
-            self._send_apart(batch, len(batch) // 2)
+            self._send_split(batch, len(batch) // 2)
 
-    def _send_apart(self, batch: list[OutgoingSpan], cut: int) -> None:
+    def _send_split(self, batch: list[OutgoingSpan], cut: int) -> None:
         self._send(batch[:cut])
         self._send(batch[cut:])
 
@@ -78,26 +78,26 @@ class Sender(ABC):
     def _body(self, batch: list[OutgoingSpan]) -> str: ...
 
     @abstractmethod
-    def _record(self, batch: list[OutgoingSpan], response: httpx.Response) -> None: ...
+    def _report_response(self, batch: list[OutgoingSpan], response: httpx.Response) -> None: ...
 
 
 class EventSender(Sender):
     path = "/api/v1/events"
 
     def _body(self, batch: list[OutgoingSpan]) -> str:
-        return f"[{','.join(item.body for item in batch)}]"
+        return f"[{','.join(span.body for span in batch)}]"
 
-    def _record(self, batch: list[OutgoingSpan], response: httpx.Response) -> None:
+    def _report_response(self, batch: list[OutgoingSpan], response: httpx.Response) -> None:
         receipt = self.client.answer(response)
         if "rejected" not in receipt:
             raise InvalidRequest(
-                f"the server refused a batch from {batch[0].place.file}: {error_detail(response)}"
+                f"the server refused a batch from {batch[0].location.file}: {error_detail(response)}"
             )
         reasons = {rejection["index"]: rejection["message"] for rejection in receipt["rejected"]}
         for index, reason in reasons.items():
-            self.report.reject(batch[index].place, reason)
+            self.report.reject(batch[index].location, reason)
         self.report.accept(
-            receipt["accepted"], (item.start for i, item in enumerate(batch) if i not in reasons)
+            receipt["accepted"], (span.start for i, span in enumerate(batch) if i not in reasons)
         )
 
 
@@ -107,37 +107,39 @@ class OtlpSender(Sender):
     def _body(self, batch: list[OutgoingSpan]) -> str:
         groups = (
             f'{{"resource":{resource},"scopeSpans":[{{"scope":{scope},'
-            f'"spans":[{",".join(item.body for item in items)}]}}]}}'
-            for (resource, scope), items in groupby(batch, lambda item: item.group)
+            f'"spans":[{",".join(span.body for span in spans)}]}}]}}'
+            for (resource, scope), spans in groupby(batch, lambda span: span.group)
         )
         return f'{{"resourceSpans":[{",".join(groups)}]}}'
 
-    def _record(self, batch: list[OutgoingSpan], response: httpx.Response) -> None:
+    def _report_response(self, batch: list[OutgoingSpan], response: httpx.Response) -> None:
         if response.is_success:
             partial = self.client.answer(response).get("partialSuccess", {})
             rejected, reason = int(partial.get("rejectedSpans", 0)), partial.get("errorMessage", "")
         else:
             rejected, reason = len(batch), error_detail(response)
-        cuts = [i for i in range(1, len(batch)) if batch[i].place != batch[i - 1].place]
-        if rejected and cuts:
-            # OTLP says how many spans it rejected, but not which. Sending one again does no harm.
-            self._send_apart(batch, cuts[len(cuts) // 2])
+        boundaries = [i for i in range(1, len(batch)) if batch[i].location != batch[i - 1].location]
+        if rejected and boundaries:
+            # OTLP says how many spans it rejected but not which, so bisect. Resending a span is harmless.
+            self._send_split(batch, boundaries[len(boundaries) // 2])
             return
         if rejected:
-            self.report.reject(batch[0].place, f"{rejected} of {pluralize(len(batch), 'span')}: {reason}")
+            self.report.reject(batch[0].location, f"{rejected} of {pluralize(len(batch), 'span')}: {reason}")
         elif reason:
             self.report.warn(reason)
         if rejected < len(batch):
-            self.report.accept(len(batch) - rejected, (item.start for item in batch))
+            self.report.accept(len(batch) - rejected, (span.start for span in batch))
 
 
-def event_spans(place: Location, events: list[dict[str, Any]]) -> list[OutgoingSpan]:
-    return [OutgoingSpan(place, json_text.dumps(event), _start(event.get("start_time"))) for event in events]
-
-
-def otlp_spans(place: Location, export: dict[str, Any]) -> list[OutgoingSpan]:
+def event_spans(location: Location, events: list[dict[str, Any]]) -> list[OutgoingSpan]:
     return [
-        OutgoingSpan(place, json_text.dumps(span), _start(span.get("startTimeUnixNano")), group)
+        OutgoingSpan(location, json_text.dumps(event), _start(event.get("start_time"))) for event in events
+    ]
+
+
+def otlp_spans(location: Location, export: dict[str, Any]) -> list[OutgoingSpan]:
+    return [
+        OutgoingSpan(location, json_text.dumps(span), _start(span.get("startTimeUnixNano")), group)
         for group, spans in _groups(export)
         for span in spans
     ]
@@ -159,9 +161,9 @@ def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
 
 
 def _start(value: Any) -> Timestamp | None:
-    """None for a time that the server will reject, with its own reason."""
+    """Return None for a time that the server will reject, so that the server gives the reason."""
     with suppress(InvalidRequest):
-        moment = Timestamp.read(value)
-        values.check_start_time(moment.us, now_us())
-        return moment
+        timestamp = Timestamp.read(value)
+        values.check_start_time(timestamp.us, now_us())
+        return timestamp
     return None

@@ -1,4 +1,4 @@
-"""Times as files give them. Only the server knows the project's zone, so one without a zone stays so."""
+"""Times in imported files. One without a zone is sent without, as only the server knows the project's."""
 
 from datetime import UTC, timedelta, timezone
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ingest.common import values
 from skillops.core import times
 
-_ELSEWHERE = timezone(timedelta(hours=1))
+_OTHER_ZONE = timezone(timedelta(hours=1))
 
 
 class Timestamp(NamedTuple):
@@ -16,7 +16,8 @@ class Timestamp(NamedTuple):
     @classmethod
     def read(cls, value: Any) -> "Timestamp":
         us = values.instant(value, UTC)
-        return cls(us, us == values.instant(value, _ELSEWHERE))
+        # A value has its own zone if the default zone makes no difference.
+        return cls(us, us == values.instant(value, _OTHER_ZONE))
 
     def iso(self, timespec: str = "microseconds") -> str:
         text = times.to_datetime(self.us).replace(tzinfo=None).isoformat(timespec=timespec)

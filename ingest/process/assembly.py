@@ -1,4 +1,4 @@
-"""Settling: a pure function from all of a trace's spans to its calls, charges, findings and summary."""
+"""Assembly: a pure function from a trace's spans to its calls, model calls, findings and summary."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -19,48 +19,49 @@ from skillops.telemetry.pricing.price_book import PriceBook
 from skillops.telemetry.rows import Call, DerivedRow, FindingRow, ModelCall, TraceRows, TraceSummary
 from skillops.telemetry.spans import Span
 
-SNIPPET_LENGTH = 2000
+MAX_SUMMARY_TEXT_LENGTH = 2000
 
 AnyRow = TypeVar("AnyRow", bound=DerivedRow)
 
 
-def emit(
-    outline: TraceTree,
-    charges: list[ModelCall],
-    flagged: list[FindingRow],
+def _add_rows(
+    tree: TraceTree,
+    model_calls: list[ModelCall],
+    findings: list[FindingRow],
     copies: Sequence[Span],
     generation: int,
     into: TraceRows,
 ) -> None:
+    """Add a trace's rows, with a revision that makes them replace those of any earlier assembly."""
     # Of two workers racing on a trace, the one that saw more of it wins.
-    seen = len(copies)
-    if seen > len(outline.nodes):
-        seen = len({(span.span_id, span.start_us // HOUR) for span in copies})
-    revision = generation << 32 | seen
+    span_count = len(copies)
+    if span_count > len(tree.nodes):
+        span_count = len({(span.span_id, span.start_us // HOUR) for span in copies})
+    revision = generation << 32 | span_count
 
-    for _, call in outline.calls:
+    for _, call in tree.calls:
         call.revision = revision
         into.calls.append(call)
-    charged = set()
-    for charge in charges:
-        charge.revision = revision
-        charged.add(charge.span_id)
-    into.model_calls += charges
-    for row in flagged:
+    model_call_ids = set()
+    for model_call in model_calls:
+        model_call.revision = revision
+        model_call_ids.add(model_call.span_id)
+    into.model_calls += model_calls
+    for row in findings:
         row.revision = revision
-    into.findings += flagged
-    turn = _turn(outline)
-    turn.revision = revision
-    into.summaries.append(turn)
+    into.findings += findings
+    summary = _summary(tree)
+    summary.revision = revision
+    into.summaries.append(summary)
 
-    # An earlier result may have had a row for any copy. Deleting them all needs no look at that result.
-    hours = {turn.start_us // HOUR}
+    # An earlier assembly may have made a row from any copy. Marking all such rows deleted saves reading it.
+    hours = {summary.start_us // HOUR}
     for span in copies:
-        node = outline.nodes.get(span.span_id)  # None for an unanswered call that has been answered since
+        node = tree.nodes.get(span.span_id)  # None for an unanswered call that has been answered since
         moved = node is None or span.start_us != node.span.start_us
         if span.kind == "skill" and (moved or not (node and node.call)):
             into.calls.append(_deleted(Call, span, revision))
-        if (moved or span.span_id not in charged) and (span.kind == "llm" or has_usage(span)):
+        if (moved or span.span_id not in model_call_ids) and (span.kind == "llm" or has_usage(span)):
             into.model_calls.append(_deleted(ModelCall, span, revision))
         if (hour := span.start_us // HOUR) not in hours:
             hours.add(hour)
@@ -71,34 +72,35 @@ def _deleted(row_type: type[AnyRow], span: Span, revision: int) -> AnyRow:
     return row_type(span.trace_id, span.span_id, span.start_us, revision, deleted=True)
 
 
-def retract_findings(settled: TraceRows) -> None:
-    """Replace what an earlier result found in calls that have nothing now. A new trace needs none of this."""
-    live = {(row.trace_id, row.span_id, row.start_us) for row in settled.findings}
-    for call in settled.calls:
+def retract_findings(rows: TraceRows) -> None:
+    """Mark as deleted the findings of each call that has none now. Only a stored trace can have any."""
+    live = {(row.trace_id, row.span_id, row.start_us) for row in rows.findings}
+    for call in rows.calls:
         if (key := (call.trace_id, call.span_id, call.start_us)) not in live:
-            settled.findings.append(FindingRow(*key, revision=call.revision, deleted=True))
+            rows.findings.append(FindingRow(*key, revision=call.revision, deleted=True))
 
 
-def _turn(outline: TraceTree) -> TraceSummary:
-    first = outline.in_start_order[0].span
-    turn = TraceSummary(first.trace_id, first.span_id, first.start_us)
-    turn.user_id, turn.session_id, turn.channel, turn.environment = outline.identity
-    turn.span_count, turn.calls = len(outline.nodes), len(outline.calls)
+def _summary(tree: TraceTree) -> TraceSummary:
+    first = tree.in_start_order[0].span
+    summary = TraceSummary(first.trace_id, first.span_id, first.start_us)
+    summary.user_id, summary.session_id, summary.channel, summary.environment = tree.caller
+    summary.span_count, summary.calls = len(tree.nodes), len(tree.calls)
     request, end_us = "", 0
-    for node in outline.in_start_order:
+    for node in tree.in_start_order:
         span = node.span
         request = request or span.context
-        if span.duration_ms is not None and (its_end_us := span.end_us) > end_us:
-            end_us = its_end_us
+        if span.duration_ms is not None and (span_end_us := span.end_us) > end_us:
+            end_us = span_end_us
         if node.call and node.call.status == "failed":
-            turn.failed += 1
-    turn.request = readable(request)[:SNIPPET_LENGTH]
-    turn.reply = readable(final_reply(outline))[:SNIPPET_LENGTH]
-    turn.duration_ms = (end_us - first.start_us) / 1000 if end_us else None
-    return turn
+            summary.failed += 1
+    summary.request = readable(request)[:MAX_SUMMARY_TEXT_LENGTH]
+    summary.reply = readable(final_reply(tree))[:MAX_SUMMARY_TEXT_LENGTH]
+    summary.duration_ms = (end_us - first.start_us) / 1000 if end_us else None
+    return summary
 
 
-# Traces take each step together: the processor runs one short loop much faster than the whole path in turn.
+# Each step runs over this many traces before the next step starts. Short loops suit the CPU's caches, which
+# saves about 5% of all the CPU time of ingest.
 CHUNK_TRACES = 64
 
 
@@ -109,42 +111,43 @@ class AssemblyRules:
     generation: int = 0
     prices: PriceBook = field(default_factory=PriceBook)
     classifier: ErrorClassifier = field(default_factory=ErrorClassifier)
-    facts: CheckSettings = field(default_factory=CheckSettings)
+    check_settings: CheckSettings = field(default_factory=CheckSettings)
 
     @classmethod
-    def of(cls, project_id: int) -> "AssemblyRules":
-        # The generation is read first: new rules under an old generation are settled again, not the reverse.
+    def load(cls, project_id: int) -> "AssemblyRules":
+        # Read the generation first. If the rules change in between, they are paired with the old generation,
+        # and the trace is assembled again. The other order would keep a result of the old rules.
         project = Project.objects.get(pk=project_id)
         return cls(
             project.generation,
             PriceBook(project.prices.all()),
             ErrorClassifier(project.error_rules.all()),
-            CheckSettings.of(project),
+            CheckSettings.load(project),
         )
 
 
 def assemble(copies: Sequence[Span], rules: AssemblyRules, into: TraceRows) -> None:
     """Add the rows of one trace, given every stored copy of its spans in any order."""
-    _settle_together([copies], rules, into)
+    _assemble_chunk([copies], rules, into)
 
 
 def assemble_all(traces: Iterable[Sequence[Span]], rules: AssemblyRules) -> TraceRows:
-    """The same rows as `settle` gives for each trace, sooner."""
-    settled, remaining = TraceRows(), iter(traces)
-    while some := list(islice(remaining, CHUNK_TRACES)):
-        _settle_together(some, rules, settled)
-    return settled
+    """Return the same rows as `assemble` does for each trace, but faster."""
+    rows, remaining = TraceRows(), iter(traces)
+    while chunk := list(islice(remaining, CHUNK_TRACES)):
+        _assemble_chunk(chunk, rules, rows)
+    return rows
 
 
-def _settle_together(traces: list[Sequence[Span]], rules: AssemblyRules, into: TraceRows) -> None:
-    outlines = [TraceTree(copies, rules.classifier) for copies in traces]
-    for outline in outlines:
-        decisions.link(outline)
-    charges = [costs.attribute(outline, rules.prices) for outline in outlines]
-    for outline in outlines:
-        fallbacks.link(outline)
-        lineage.link(outline)
-        lineage.find_failure_causes(outline)
-    flagged = [checks.find(outline, rules.facts) if outline.calls else [] for outline in outlines]
-    for results in zip(outlines, charges, flagged, traces, strict=True):
-        emit(*results, rules.generation, into)
+def _assemble_chunk(traces: list[Sequence[Span]], rules: AssemblyRules, into: TraceRows) -> None:
+    trees = [TraceTree(copies, rules.classifier) for copies in traces]
+    for tree in trees:
+        decisions.link(tree)
+    model_calls = [costs.assign(tree, rules.prices) for tree in trees]
+    for tree in trees:
+        fallbacks.link(tree)
+        lineage.link(tree)
+        lineage.find_failure_causes(tree)
+    findings = [checks.find(tree, rules.check_settings) if tree.calls else [] for tree in trees]
+    for results in zip(trees, model_calls, findings, traces, strict=True):
+        _add_rows(*results, rules.generation, into)

@@ -1,7 +1,7 @@
-"""Moving batches from the queue into ClickHouse.
+"""The consumer: moves batches from the queue into ClickHouse, in rounds of many batches.
 
-A batch stays queued until its spans are stored, settled and rolled up, and each of those is safe to
-repeat. So the queue is the whole record of work to do, and `pending` is simply what it holds.
+A batch is acknowledged only once its spans are stored, assembled and rolled up, and each of those steps is
+safe to repeat. So the queue is the whole record of unfinished work.
 """
 
 import logging
@@ -29,71 +29,77 @@ logger = logging.getLogger(__name__)
 # Smaller inserts cost ClickHouse much more per row; larger ones only take more memory.
 ROUND_SPANS = 25_000
 ROUND_BYTES = 48 * 1024 * 1024
-# A batch that fails alone is parked. One that kills the worker gets this many lives, as others can too.
+# A crash of the worker may be another batch's fault, so a batch is retried this many times before it is
+# parked. One that raises an error on its own is parked sooner.
 MAX_ATTEMPTS = 8
 # Rebuilding rollups takes longer as their buckets fill, so it gets at most this share of the time.
 ROLLUP_SHARE = 0.1
-# Under steady traffic a round waits to fill: longer after a larger one, and hardly at all at idle.
-LINGER_S_A_SPAN = 0.01
-LONGEST_LINGER_S = 2
+# A round that is not full waits for more batches. The wait grows with the size of the previous round, so an
+# idle server hardly waits.
+LINGER_S_PER_SPAN = 0.01
+MAX_LINGER_S = 2
 
 
 class Linger:
-    """When the next round that is not full may start."""
+    """Remembers until when the next round may wait for more batches."""
 
     def __init__(self) -> None:
         self.due = 0.0
 
-    def after(self, span_count: int, started: float) -> None:
-        backlog = span_count >= ROUND_SPANS
-        self.due = 0 if backlog else started + min(LONGEST_LINGER_S, span_count * LINGER_S_A_SPAN)
+    def record_round(self, span_count: int, started: float) -> None:
+        is_full = span_count >= ROUND_SPANS
+        self.due = 0 if is_full else started + min(MAX_LINGER_S, span_count * LINGER_S_PER_SPAN)
 
 
-def consume(pace: Linger | None = None) -> None:
+def consume(linger: Linger | None = None) -> None:
     """Work until the queue is empty. Raises Unavailable, with nothing lost, if storage fails."""
     while True:
         with queue.get().consumer() as consumer:
-            if consumer is None or not BatchLoop(consumer, pace).run():
+            if consumer is None or not BatchLoop(consumer, linger).run():
                 return
 
 
 class BatchLoop:
-    """One walk through the queue."""
+    """Takes and stores rounds of batches, until the queue is empty or a batch fails."""
 
-    def __init__(self, consumer: Consumer, pace: Linger | None = None) -> None:
+    def __init__(self, consumer: Consumer, linger: Linger | None = None) -> None:
         self.consumer = consumer
-        self.pace = pace
-        self.taken: set[int] = set()
-        self.stored: dict[int, dict[int, int]] = defaultdict(dict)  # project -> batch id -> attempts
+        self.linger = linger
+        self.taken: set[int] = set()  # ids of the batches to nack if storage goes down
+        self.stored: dict[int, dict[int, int]] = defaultdict(dict)  # attempts by project and batch id
         self.stale_minutes: dict[int, set[int]] = defaultdict(set)
         self.failed = False
 
     def run(self) -> bool:
-        """False if every batch is another worker's."""
+        """Return False if there was nothing to take, because other workers hold every batch."""
         rollup_due = 0.0
         try:
-            while not self.failed and (taken := self._round()):
+            while not self.failed and (taken := self._take_round()):
                 self._store(taken)
-                # A suspect is finished at once, so that it is not blamed for the next one's crash.
-                suspect = any(batch.attempts > ISOLATE_AFTER_ATTEMPTS for batch in taken)
-                if (started := time.monotonic()) >= rollup_due or suspect:
-                    self._finish()
+                # Acknowledge such a batch at once, so that a crash on the next is not held against it.
+                failed_before = any(batch.attempts > ISOLATE_AFTER_ATTEMPTS for batch in taken)
+                if (started := time.monotonic()) >= rollup_due or failed_before:
+                    self._roll_up_and_ack()
                     rollup_due = started + (time.monotonic() - started) / ROLLUP_SHARE
-            self._finish()
+            self._roll_up_and_ack()
         except (Unavailable, OperationalError):
             self.consumer.nack(list(self.taken))
             raise
         return rollup_due > 0
 
-    def _round(self) -> list[Batch]:
+    def _take_round(self) -> list[Batch]:
         taken = self._take(ROUND_SPANS, ROUND_BYTES)
-        if taken and self.pace:
-            room = ROUND_SPANS - _spans(taken), ROUND_BYTES - sum(len(batch.payload) for batch in taken)
-            # Batches that have been taken before are late already.
-            if min(room) > 0 and taken[0].attempts == 1 and (wait_s := self.pace.due - time.monotonic()) > 0:
+        if taken and self.linger:
+            room = ROUND_SPANS - _span_count(taken), ROUND_BYTES - sum(len(batch.payload) for batch in taken)
+            # Batches that are being retried are late already, and do not wait.
+            if (
+                min(room) > 0
+                and taken[0].attempts == 1
+                and (wait_s := self.linger.due - time.monotonic()) > 0
+            ):
                 time.sleep(wait_s)
                 taken += self._take(*room)
-            self.pace.after(_spans(taken), time.monotonic())
+            self.linger.record_round(_span_count(taken), time.monotonic())
         return taken
 
     def _take(self, max_spans: int, max_bytes: int) -> list[Batch]:
@@ -112,7 +118,7 @@ class BatchLoop:
             self._store_together(project_id, group)
 
     def _store_together(self, project_id: int, group: Sequence[Batch]) -> None:
-        """In halves after a failure, since a round may hold thousands of batches beside the culprit."""
+        """Store a project's batches at once. After an error, bisect: one bad batch may be among thousands."""
         attempts = {batch.id: batch.attempts for batch in group}
         try:
             self.stale_minutes[project_id] |= pipeline.store_spans(project_id, _decoded(group))
@@ -122,12 +128,12 @@ class BatchLoop:
             if jobs.is_outage(error):
                 raise
             if len(group) == 1:
-                self._blame(attempts, error)
+                self._handle_failure(attempts, error)
                 return
         for half in (group[: len(group) // 2], group[len(group) // 2 :]):
             self._store_together(project_id, half)
 
-    def _finish(self) -> None:
+    def _roll_up_and_ack(self) -> None:
         while self.stored:
             project_id, attempts = self.stored.popitem()
             try:
@@ -137,10 +143,10 @@ class BatchLoop:
             except Exception as error:
                 if jobs.is_outage(error):
                     raise
-                self._blame(attempts, error)
+                self._handle_failure(attempts, error)
 
-    def _blame(self, attempts: dict[int, int], error: BaseException) -> None:
-        """The batches come back, in the end one at a time, and the culprit is parked."""
+    def _handle_failure(self, attempts: dict[int, int], error: BaseException) -> None:
+        """Leave the batches for the queue to redeliver in smaller groups. Park one that fails alone."""
         error = (error.__cause__ or error) if isinstance(error, QueryTooHeavy) else error
         self.failed = True
         self.taken -= attempts.keys()
@@ -158,5 +164,5 @@ def _decoded(taken: Sequence[Batch]) -> list[Span]:
     return [span for batch in taken for span in decode_batch(batch.payload)]
 
 
-def _spans(taken: Sequence[Batch]) -> int:
+def _span_count(taken: Sequence[Batch]) -> int:
     return sum(batch.span_count for batch in taken)

@@ -1,4 +1,4 @@
-"""Storing spans and settling every trace that they touch. Safe to repeat, and beside other workers."""
+"""Storing spans, and assembling every trace that they belong to. Safe to repeat and to run in parallel."""
 
 import time
 from collections import defaultdict
@@ -13,18 +13,20 @@ from skillops.retention import ingest_filter
 from skillops.telemetry import stored_spans, writer
 from skillops.telemetry.spans import Span
 
-# Lets ClickHouse write the spans while Python settles them.
+# Lets ClickHouse write the spans while Python assembles their traces.
 _writer = ThreadPoolExecutor(1, "span-writer")
 
 
 def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
-    """Returns the minutes whose rollups are now out of date."""
-    # Read before sieving: an erasure that the sieve misses has then raised the generation.
-    rules = AssemblyRules.of(project_id)
+    """Store and assemble the spans. Return the minutes whose rollups are now out of date."""
+    # Read the generation before filtering out erased users. If an erasure starts in between, the check at the
+    # end sees it.
+    rules = AssemblyRules.load(project_id)
     if not (spans := ingest_filter.filter_spans(project_id, spans)):
         return set()
     spans = remasking.mask_incoming(project_id, spans)
-    # Numbered within each trace. The range is then too narrow for another worker's stamps to fall inside it.
+    # `stored_ns` counts up within each trace, and not across all spans. That keeps the range too narrow for
+    # another worker's timestamps to fall inside it.
     traces = _by_trace(spans)
     stamps = range(now := time.time_ns(), now + max(map(len, traces.values())))
     for copies in traces.values():
@@ -33,45 +35,51 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     writing = _writer.submit(writer.write, project_id, spans)
     try:
         # Most traces arrive whole, and need not be read back.
-        settled = assemble_all(traces.values(), rules)
+        rows = assemble_all(traces.values(), rules)
     finally:
         writing.result()
     remasking.mask_feedback(project_id, spans)
 
-    # Asked after writing, so that of two workers with parts of one trace, at least one sees both.
-    known = stored_spans.trace_hours(project_id, traces, unless_only=stamps)
-    if known:
-        stale = {trace_id for trace_id, _ in known}
-        settled.calls = [row for row in settled.calls if row.trace_id not in stale]
-        settled.model_calls = [row for row in settled.model_calls if row.trace_id not in stale]
-        settled.summaries = [row for row in settled.summaries if row.trace_id not in stale]
-        settled.findings = [row for row in settled.findings if row.trace_id not in stale]
-    writer.write_trace_rows(project_id, settled)
-    minutes = {span.start_us // MINUTE for span in spans} | assemble_stored(project_id, known, rules)
+    # Find the traces that have other spans in storage. This comes after the write, so that if two workers
+    # hold parts of one trace, at least one of them sees both parts.
+    with_other_spans = stored_spans.trace_hours(project_id, traces, unless_only=stamps)
+    if with_other_spans:
+        incomplete = {trace_id for trace_id, _ in with_other_spans}
+        rows.calls = [row for row in rows.calls if row.trace_id not in incomplete]
+        rows.model_calls = [row for row in rows.model_calls if row.trace_id not in incomplete]
+        rows.summaries = [row for row in rows.summaries if row.trace_id not in incomplete]
+        rows.findings = [row for row in rows.findings if row.trace_id not in incomplete]
+    writer.write_trace_rows(project_id, rows)
+    minutes = {span.start_us // MINUTE for span in spans} | assemble_stored(
+        project_id, with_other_spans, rules
+    )
 
-    # A resettlement that was requested meanwhile may have passed these traces before the spans were written.
-    while _outdated(project_id, rules):
-        rules = AssemblyRules.of(project_id)
+    # If reprocessing or an erasure started meanwhile, it may have passed these traces before their spans were
+    # written.
+    while _is_outdated(project_id, rules):
+        rules = AssemblyRules.load(project_id)
         ingest_filter.reopen_erasures(project_id, spans)
         minutes |= assemble_stored(project_id, stored_spans.trace_hours(project_id, traces), rules)
     return minutes
 
 
 def assemble_stored(
-    project_id: int, places: Sequence[stored_spans.TraceHour], rules: AssemblyRules
+    project_id: int, trace_hours: Sequence[stored_spans.TraceHour], rules: AssemblyRules
 ) -> set[int]:
-    """Settle whole traces from storage, and return their minutes."""
-    if not (spans := ingest_filter.filter_spans(project_id, stored_spans.read_spans(project_id, places))):
+    """Assemble whole traces from their stored spans. Return the minutes that those spans start in."""
+    if not (
+        spans := ingest_filter.filter_spans(project_id, stored_spans.read_spans(project_id, trace_hours))
+    ):
         return set()
-    settled = assemble_all(_by_trace(remasking.mask_stored(project_id, spans)).values(), rules)
-    assembly.retract_findings(settled)
-    writer.write_trace_rows(project_id, settled)
-    if _outdated(project_id, rules):
+    rows = assemble_all(_by_trace(remasking.mask_stored(project_id, spans)).values(), rules)
+    assembly.retract_findings(rows)
+    writer.write_trace_rows(project_id, rows)
+    if _is_outdated(project_id, rules):
         ingest_filter.reopen_erasures(project_id, spans)
     return {span.start_us // MINUTE for span in spans}
 
 
-def _outdated(project_id: int, rules: AssemblyRules) -> bool:
+def _is_outdated(project_id: int, rules: AssemblyRules) -> bool:
     return Project.objects.filter(pk=project_id, generation__gt=rules.generation).exists()
 
 

@@ -49,7 +49,7 @@ def step(job: Resettlement) -> bool:
 
 def _advance(job: Resettlement) -> None:
     # Read before the spans: a span that arrives too late for this step then meets these rules or newer ones.
-    rules = AssemblyRules.of(job.project_id)
+    rules = AssemblyRules.load(job.project_id)
     if job.stored_before_ns is None:
         job.stored_before_ns = time.time_ns()
         job.transition(stored_before_ns=job.stored_before_ns, total_spans=reprocessing.count_spans(job))

@@ -1,24 +1,15 @@
-"""Counting what intake accepts and turns away, under named reasons and without the sender's text."""
+"""Counting what intake accepts and rejects, for the status page and Prometheus."""
 
-import re
 from collections import Counter
 
+from ingest.common.errors import InvalidInput
 from skillops.core.errors import QueueFull
 from skillops.operations import counters, redaction
 from skillops.operations.models import Reason
 
-# A message for the sender may show a value or a key. Only what matches here is kept of it.
-PATTERNS = {
-    Reason.TOO_DEEP: r"(?:^params is |^result is |^attributes is )?nested more than \d{1,9} deep$",
-    Reason.MISSING_FIELD: r"^\w+ is required(?: when kind is skill)?$",
-    Reason.TIME_OUT_OF_RANGE: r"(?a)start_time is [\w ,.;:+'-]+$",
-    Reason.INVALID_ID: r"trace and span ids must be 32 and 16 hex digits, and not all zeros$"
-    r"|^(?:trace|span|parent_span)_id (?:must be [a-z ]+|has \d+ characters; the limit is \d+)",
-    Reason.NOT_AN_EVENT: r"^the line is not (?:valid JSON|UTF-8)|^an event must be a JSON object",
-    Reason.INVALID_VALUE: r"^[\w.]+ (?:must be .*?(?=, not |$)|has \d+ characters; the limit is \d+)"
-    r"|`\w+` must be an? [\w -]+$",
-}
-BY_STATUS = {
+Rejections = Counter[tuple[Reason, str]]  # of spans, by `InvalidInput.reason` and `example`
+
+REASON_BY_STATUS = {
     400: Reason.UNREADABLE,
     401: Reason.UNAUTHENTICATED,
     403: Reason.FORBIDDEN,
@@ -29,23 +20,15 @@ BY_STATUS = {
 }
 
 
-def accepted(project_id: int, spans: int) -> None:
-    counters.add("accepted_spans", spans, project_id=project_id)
+def count_spans(project_id: int, accepted: int, rejected: Rejections) -> None:
+    counters.add("accepted_spans", accepted, project_id=project_id)
+    for (reason, example), count in rejected.items():
+        counters.add_rejection(project_id, reason, count, example)
 
 
-def rejected(project_id: int, faults: Counter[str]) -> None:
-    for message, count in faults.items():
-        _reject(project_id, message, count)
-
-
-def refused(project_id: int, error: Exception, status: int, message: str) -> None:
-    if reason := Reason.QUEUE_FULL if isinstance(error, QueueFull) else BY_STATUS.get(status):
-        example = redaction.hide_quoted(redaction.hide_secrets(message[:1000].partition("; the first: ")[0]))
+def count_failed_request(project_id: int, error: Exception, status: int, message: str) -> None:
+    if isinstance(error, InvalidInput) and error.reason == Reason.UNREADABLE:
+        message = error.safe_message
+    if reason := Reason.QUEUE_FULL if isinstance(error, QueueFull) else REASON_BY_STATUS.get(status):
+        example = redaction.hide_quoted(redaction.hide_secrets(message[:1000]))
         counters.add_rejection(project_id, reason, 1, example)
-
-
-def _reject(project_id: int, message: str, count: int) -> None:
-    for reason, pattern in PATTERNS.items():
-        if found := re.search(pattern, message):
-            return counters.add_rejection(project_id, reason, count, found[0])
-    return counters.add_rejection(project_id, Reason.OTHER, count, "")

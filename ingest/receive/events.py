@@ -1,4 +1,4 @@
-"""The contract's events as spans."""
+"""Reading the body of `POST /api/v1/events` into spans."""
 
 import re
 from collections.abc import Iterator
@@ -7,56 +7,49 @@ from datetime import tzinfo
 from itertools import islice
 from typing import Any
 
-import msgspec
 from django.conf import settings
 
 from ingest.common import json_text, values
+from ingest.common.errors import InvalidInput, too_deep
 from ingest.receive import limits
 from ingest.receive.fields import FieldSetter, read_failure_from_result
-from skillops.core.errors import InvalidRequest, TooLarge
+from skillops.core.errors import InvalidRequest
 from skillops.core.times import now_us
+from skillops.operations.models import Reason
 from skillops.telemetry.spans import Span
 
 REQUIRED = ("trace_id", "span_id", "start_time")
-# A body of millions of bad lines is not events; answering for each would take minutes.
+# With more bad events than this the whole request is refused: listing millions would take minutes.
 MAX_REJECTIONS = 10_000
 
-_FILLED_LINE = re.compile(rb"(?>\s*\n)?+(?:\s*+\Z|([^\n]+))")
+_NONBLANK_LINE = re.compile(rb"(?>\s*\n)?+(?:\s*+\Z|([^\n]+))")
 
 
-class Rejection(msgspec.Struct):
-    index: int
-    field: str
-    message: str
-
-
-def read(body: bytes, zone: tzinfo, expired_before_us: int = 0) -> tuple[list[Span], list[Rejection]]:
-    fields, now, most = FieldSetter(zone, expired_before_us), now_us(), settings.MAX_REQUEST_SPANS
-    spans, rejections = [], []
+def read(body: bytes, zone: tzinfo, expired_before_us: int = 0) -> tuple[list[Span], dict[int, InvalidInput]]:
+    """Return the spans of the valid events, and the error of each other event by its index."""
+    fields, now, max_spans = FieldSetter(zone, expired_before_us), now_us(), settings.MAX_REQUEST_SPANS
+    spans, errors = [], {}
     for index, event in enumerate(_events(body)):
-        if index >= most:
+        if index >= max_spans:
             raise limits.too_many_spans()
         try:
             spans.append(_span(event, fields, now))
-        except InvalidRequest as error:
-            rejections.append(Rejection(index, error.field, f"{error.field} {error}".strip()))
-            if len(rejections) > MAX_REJECTIONS:
-                raise InvalidRequest(
-                    f"more than {MAX_REJECTIONS} events are unusable, so none was stored; "
-                    f"the first: {rejections[0].message}"
-                ) from None
-    return spans, rejections
+        except InvalidInput as error:
+            errors[index] = error
+        if len(errors) > MAX_REJECTIONS:
+            summary = f"more than {MAX_REJECTIONS} events are unusable, so none was stored"
+            first = errors[min(errors)].full_message
+            raise InvalidInput(f"{summary}; the first: {first}", Reason.UNREADABLE, safe_message=summary)
+    return spans, errors
 
 
 def _events(body: bytes) -> Iterator[Any]:
-    """Each event, or in JSON Lines the Refused that stands for a bad line."""
+    """Yield each event. For a bad line of JSON Lines, yield its InvalidInput instead."""
     if not body or body.isspace():
         raise InvalidRequest("the body is empty")
     try:
-        document = json_text.loads(json_text.decode_utf8(body))
-    except TooLarge:
-        raise
-    except InvalidRequest as error:
+        document = limits.parse_json(json_text.decode_utf8(body))
+    except InvalidInput as error:
         head = list(islice(_lines(body), 2))
         # A first line that opens a bracket and leaves it open starts a pretty-printed document.
         if len(head) == 1 or head[0].rstrip().endswith((b"[", b"{", b",")):
@@ -69,19 +62,21 @@ def _events(body: bytes) -> Iterator[Any]:
         raise limits.too_many_spans()
     for line in _lines(body):
         try:
-            yield from _unwrapped(json_text.loads(json_text.decode_utf8(line)))
-        except TooLarge:
-            raise
-        except InvalidRequest as bad_line:
-            yield InvalidRequest(f"the line is {bad_line}")
+            yield from _unwrapped(limits.parse_json(json_text.decode_utf8(line)))
+        except json_text.TooDeepToParse as error:
+            yield InvalidInput(f"the line is {error}", error.reason, safe_message=error.safe_message)
+        except InvalidInput as error:
+            safe_message = f"the line is {error.safe_message}"
+            yield InvalidInput(f"the line is {error}", error.reason, safe_message=safe_message)
 
 
 def _lines(body: bytes) -> Iterator[bytes]:
-    """Those that are not blank, of which there may be millions."""
-    return (found[1] for found in _FILLED_LINE.finditer(body) if found[1])
+    """Yield the lines that are not blank. A regex skips the blank ones, as there may be millions."""
+    return (found[1] for found in _NONBLANK_LINE.finditer(body) if found[1])
 
 
 def _unwrapped(document: Any) -> list[Any]:
+    """Return the events of a document: one event, an array, or `{"events": [...]}`."""
     if isinstance(document, dict) and "trace_id" not in document and isinstance(document.get("events"), list):
         document = document["events"]
     if isinstance(document, list) and len(document) > settings.MAX_REQUEST_SPANS:
@@ -90,53 +85,54 @@ def _unwrapped(document: Any) -> list[Any]:
 
 
 def _span(event: Any, fields: FieldSetter, now: int) -> Span:
-    if isinstance(event, InvalidRequest):
+    if isinstance(event, InvalidInput):
         raise event
     if not isinstance(event, dict):
-        raise InvalidRequest("an event must be a JSON object")
+        raise InvalidInput("an event must be a JSON object", Reason.NOT_AN_EVENT)
     for name in REQUIRED:
         if event.get(name) in (None, ""):
-            raise InvalidRequest("is required", field=name)
+            raise InvalidInput("is required", Reason.MISSING_FIELD, field=name)
     span = Span("", "", 0, source="event")
     attributes: dict[str, Any] = {}
-    others: dict[str, Any] = {}
+    unknown: dict[str, Any] = {}
     for name, value in event.items():
-        if isinstance(value, dict | list) and json_text.too_deep(value):
-            raise InvalidRequest(f"is nested more than {fields.clean.max_nesting} deep", field=name[:100])
+        if isinstance(value, dict | list) and json_text.is_too_deep(value):
+            raise too_deep(fields.encoder.max_nesting, field=name[:100])
         if name == "attributes" and isinstance(value, dict):
             attributes |= value
         elif name != "skill" and not (name == "attributes" and value is None):
-            fields.set(span, name, value, others)
+            fields.set(span, name, value, unknown)
     values.check_start_time(span.start_us, now, fields.expired_before_us)
-    _name(span, event.get("skill"), others)
-    for name, value in others.items():
+    _set_skill(span, event.get("skill"), unknown)
+    for name, value in unknown.items():
         attributes[f"event.{name}" if name in attributes else name] = value
     result = json_text.parse_if_structured(event.get("result"))
-    read_failure_from_result(span, result, fields.clean, decides_status=not event.get("status"))
-    _caller_shorthand(span, attributes)
-    span.attributes = fields.clean.mapping(attributes)
+    read_failure_from_result(span, result, fields.encoder, decides_status=not event.get("status"))
+    _read_top_level_caller(span, attributes)
+    span.attributes = fields.encoder.mapping(attributes)
     return span
 
 
-def _name(span: Span, skill: Any, attributes: dict[str, Any]) -> None:
+def _set_skill(span: Span, skill: Any, attributes: dict[str, Any]) -> None:
     try:
         skill = "" if skill is None else values.label(skill).strip()
-    except InvalidRequest as error:
-        raise InvalidRequest(error, field="skill") from None
+    except InvalidInput as error:
+        error.field = "skill"
+        raise
     if span.kind != "skill":
         # On a routing decision or a model call, `skill` is the one it chose.
         span.next_skill = span.next_skill or skill
     elif not skill:
-        raise InvalidRequest("is required when kind is skill", field="skill")
+        raise InvalidInput("is required when kind is skill", Reason.MISSING_FIELD, field="skill")
     else:
         if span.name and span.name != skill:
             attributes["name"] = span.name
         span.name = skill
 
 
-def _caller_shorthand(span: Span, attributes: dict[str, Any]) -> None:
-    """People write `user_id` beside `caller` as often as inside it."""
+def _read_top_level_caller(span: Span, attributes: dict[str, Any]) -> None:
+    """Accept `user_id` and the like outside `caller`, where senders often put them."""
     for name in ("user_id", "session_id", "channel"):
         if not getattr(span, name) and (value := attributes.get(name)) is not None:
-            with suppress(InvalidRequest):  # it stays an attribute
+            with suppress(InvalidInput):  # it stays an attribute
                 setattr(span, name, values.identifier(value))

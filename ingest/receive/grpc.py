@@ -1,4 +1,4 @@
-"""OTLP/gRPC. A call is an HTTP/2 POST of one message behind its length, and its status is in trailers."""
+"""OTLP over gRPC: an HTTP/2 POST of one length-prefixed message, with the status in the trailers."""
 
 import base64
 import struct
@@ -22,12 +22,12 @@ from skillops.core.errors import InvalidRequest, TooLarge, UnsupportedType
 CONTENT_TYPE = "application/grpc"
 PREFIX = struct.Struct(">?I")  # whether the message is compressed, and its length
 SEND_TRAILERS = "gunicorn.http2.send_trailers"
-# Clients limit the size of trailers, and a Chinese letter takes nine bytes in one.
-MAX_STATUS_LETTERS = 300
+# Clients limit the size of trailers, and a percent-encoded Chinese character takes nine bytes.
+MAX_STATUS_LENGTH = 300
 
 
 class GrpcView(OtlpView):
-    def message(self) -> bytes:
+    def read_message(self) -> bytes:
         request = self.request._request
         if not _is_grpc(request):
             raise UnsupportedType(f"gRPC needs HTTP/2 and {CONTENT_TYPE}; OTLP/HTTP goes to /v1/traces")
@@ -53,26 +53,27 @@ class GrpcView(OtlpView):
             raise too_large
         return data
 
-    def answer(self, content: bytes, trailers: dict[str, object]) -> HttpResponse:
+    def respond(self, content: bytes, trailers: dict[str, object]) -> HttpResponse:
         self.request._request.META[SEND_TRAILERS](trailers.items())
         return HttpResponse(content, CONTENT_TYPE, headers={"Grpc-Accept-Encoding": "identity,deflate,gzip"})
 
-    def succeed(self, message: bytes) -> HttpResponse:
-        return self.answer(PREFIX.pack(False, len(message)) + message, {"grpc-status": 0})
+    def success(self, message: bytes) -> HttpResponse:
+        return self.respond(PREFIX.pack(False, len(message)) + message, {"grpc-status": 0})
 
     def failure(self, error: Response) -> HttpResponse:
         if not _is_grpc(self.request._request):
             return super().failure(error)
-        message = str(error.data["detail"])[:MAX_STATUS_LETTERS]
+        message = str(error.data["detail"])[:MAX_STATUS_LENGTH]
+        # 12 is UNIMPLEMENTED, and 3 is INVALID_ARGUMENT.
         status = Status(code=(RPC_CODES | {405: 12, 415: 12}).get(error.status_code, 3), message=message)
         trailers: dict[str, object] = {"grpc-status": status.code, "grpc-message": quote(message, " ,:;")}
         # Without this, RESOURCE_EXHAUSTED tells an exporter to give up.
         if wait := error.get("Retry-After"):
             retry = RetryInfo(retry_delay={"seconds": int(wait)})
             status.details.add().Pack(retry)
-            trailers["grpc-status-details-bin"] = _binary(status)
-            trailers["google.rpc.retryinfo-bin"] = _binary(retry)  # where Python's exporter looks
-        response = self.answer(b"", trailers)
+            trailers["grpc-status-details-bin"] = _base64(status)
+            trailers["google.rpc.retryinfo-bin"] = _base64(retry)  # where Python's exporter looks
+        response = self.respond(b"", trailers)
         response.http_equivalent_status = error.status_code  # type: ignore[attr-defined]
         return response
 
@@ -80,7 +81,7 @@ class GrpcView(OtlpView):
 class Traces(GrpcView):
     @extend_schema(exclude=True)
     def post(self, request: Request) -> HttpResponse:
-        return self.succeed(accept_export(self.project, protobuf, self.message()))
+        return self.success(accept_export(self.project, protobuf, self.read_message()))
 
 
 class OtherSignals(GrpcView):
@@ -88,13 +89,13 @@ class OtherSignals(GrpcView):
 
     @extend_schema(exclude=True)
     def post(self, request: Request) -> HttpResponse:
-        self.message()
-        return self.succeed(b"")
+        self.read_message()
+        return self.success(b"")
 
 
 def _is_grpc(request: HttpRequest) -> bool:
     return SEND_TRAILERS in request.META and request.content_type in (CONTENT_TYPE, f"{CONTENT_TYPE}+proto")
 
 
-def _binary(message: Any) -> str:
+def _base64(message: Any) -> str:
     return base64.b64encode(message.SerializeToString()).decode().rstrip("=")

@@ -1,4 +1,4 @@
-"""What one request may grow into. Its size in bytes says little: an empty span takes two."""
+"""Limits on what a request decodes into. Its size says little: an empty protobuf span takes two bytes."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,12 +7,14 @@ from django.conf import settings
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from ingest.common import json_text
+from skillops.core import json_limits
 from skillops.core.errors import InvalidRequest, TooLarge
 
-# For each field that holds a message, by its tag, the same about that message.
+# A protobuf message's nested messages: the layout of each, by its field's tag.
 Layout = dict[int, "Layout"]
 
-# How many times the request limit its spans may weigh, once each has its own copy of the resource.
+# Each span gets its own copy of the resource. The copies may total this many times the request limit.
 MAX_GROWTH = 4
 
 
@@ -24,8 +26,17 @@ def too_many_values() -> TooLarge:
     return TooLarge(f"the request holds more than {settings.MAX_REQUEST_VALUES} values; send smaller batches")
 
 
+def parse_json(text: str) -> Any:
+    """Parse a request's JSON, unless it holds too many values."""
+    if len(text) > json_text.SAFE_LENGTH and json_limits.has_too_many_values(
+        text, settings.MAX_REQUEST_VALUES
+    ):
+        raise too_many_values()
+    return json_text.loads(text)
+
+
 class ExportBudget:
-    """What an OTLP export may still make. Its sender states a resource once, and each span gets a copy."""
+    """What is left of the limits for one OTLP export, whose resource is copied to each of its spans."""
 
     def __init__(self) -> None:
         self.spans: int = settings.MAX_REQUEST_SPANS
@@ -51,8 +62,8 @@ def _layout(message: Any, known: dict[str, Layout]) -> Layout:
     return known[message.full_name]
 
 
-def _all_but(tags: Iterable[int]) -> bytes:
-    """Bytes that start none of these tags, also where a tag is padded to more bytes than it needs."""
+def _bytes_not_starting(tags: Iterable[int]) -> bytes:
+    """Return the bytes that cannot start any of these tags, even one padded to a longer varint."""
     starts = {tag & 0x7F for tag in tags}
     return bytes(byte for byte in range(256) if byte & 0x7F not in starts)
 
@@ -60,16 +71,16 @@ def _all_but(tags: Iterable[int]) -> bytes:
 _LAYOUTS: dict[str, Layout] = {}
 _EXPORT = _layout(ExportTraceServiceRequest.DESCRIPTOR, _LAYOUTS)
 _SPAN = _LAYOUTS[Span.DESCRIPTOR.full_name]
-_NO_MESSAGE = _all_but(tag for layout in _LAYOUTS.values() for tag in layout)
-_FIXED_BYTES = {1: 8, 5: 4}
-_MAX_DEPTH = 200  # past the parser's own
+_NON_MESSAGE_BYTES = _bytes_not_starting(tag for layout in _LAYOUTS.values() for tag in layout)
+_FIXED_BYTES = {1: 8, 5: 4}  # by wire type; 0 is a varint, and 2 has a length
+_MAX_DEPTH = 200  # above the protobuf parser's own limit
 
 
 def check_protobuf(body: bytes) -> None:
-    """Before parsing, which builds every message at once."""
+    """Refuse an export with too many spans or values. Call it before parsing, which builds them all."""
     # Walking is slow. An ordinary export has too few bytes that could start a message to need it.
-    few = settings.MAX_REQUEST_VALUES // 4
-    if len(body) > 2 * few and len(body.translate(None, _NO_MESSAGE)) > few:
+    safe_count = settings.MAX_REQUEST_VALUES // 4
+    if len(body) > 2 * safe_count and len(body.translate(None, _NON_MESSAGE_BYTES)) > safe_count:
         try:
             _walk(body)
         except LookupError:
@@ -77,35 +88,36 @@ def check_protobuf(body: bytes) -> None:
 
 
 def _walk(body: bytes) -> None:
+    """Scan the wire format, counting fields and spans without building any message."""
     spans = settings.MAX_REQUEST_SPANS
-    at, end, layout = 0, len(body), _EXPORT
+    offset, end, layout = 0, len(body), _EXPORT
     outer: list[tuple[int, Layout]] = []
     for _ in range(settings.MAX_REQUEST_VALUES + 1):
-        while at >= end:
+        while offset >= end:
             if not outer:
                 return
             end, layout = outer.pop()
-        tag, at = (byte, at + 1) if (byte := body[at]) < 0x80 else _varint(body, at)
-        if (kind := tag & 7) not in (0, 2):
-            at += _FIXED_BYTES[kind]
+        tag, offset = (byte, offset + 1) if (byte := body[offset]) < 0x80 else _varint(body, offset)
+        if (wire_type := tag & 7) not in (0, 2):
+            offset += _FIXED_BYTES[wire_type]
             continue
-        number, at = (byte, at + 1) if (byte := body[at]) < 0x80 else _varint(body, at)
+        number, offset = (byte, offset + 1) if (byte := body[offset]) < 0x80 else _varint(body, offset)
         if (inner := layout.get(tag)) is None:
-            at += number if kind else 0
+            offset += number if wire_type else 0
         elif inner is _SPAN and (spans := spans - 1) < 0:
             raise too_many_spans()
         elif number:
             if len(outer) > _MAX_DEPTH:
                 raise InvalidRequest(f"the body is nested more than {_MAX_DEPTH} deep")
             outer.append((end, layout))
-            end, layout = at + number, inner
+            end, layout = offset + number, inner
     raise too_many_values()
 
 
-def _varint(body: bytes, at: int) -> tuple[int, int]:
+def _varint(body: bytes, offset: int) -> tuple[int, int]:
     number = 0
     for shift in range(0, 70, 7):
-        number, at = number | (body[at] & 0x7F) << shift, at + 1
-        if body[at - 1] < 0x80:
-            return number, at
+        number, offset = number | (body[offset] & 0x7F) << shift, offset + 1
+        if body[offset - 1] < 0x80:
+            return number, offset
     raise IndexError("a varint has at most ten bytes")

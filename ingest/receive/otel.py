@@ -1,14 +1,16 @@
-"""An OpenTelemetry span, as either encoding yields it."""
+"""An OpenTelemetry span, as decoded from either OTLP encoding."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
+from ingest.common.errors import InvalidInput
+from skillops.operations.models import Reason
+
 KINDS = {2: "server", 3: "client", 4: "producer", 5: "consumer"}  # the rest are internal
 SERVER = 2
-UNSET, ERROR = 0, 2
-BAD_IDS = "trace and span ids must be 32 and 16 hex digits, and not all zeros"
+UNSET, ERROR = 0, 2  # status codes
 
 
 class OtelEvent(msgspec.Struct, gc=False):
@@ -17,7 +19,7 @@ class OtelEvent(msgspec.Struct, gc=False):
     attributes: dict[str, Any]
 
 
-class OtelSpan(msgspec.Struct, gc=False):
+class OtelSpan(msgspec.Struct):
     trace_id: str
     span_id: str
     parent_span_id: str
@@ -31,7 +33,7 @@ class OtelSpan(msgspec.Struct, gc=False):
     events: list[OtelEvent]
     links: list[dict[str, Any]]
     trace_state: str
-    fault: str = ""  # why the span could not be read; then only its id and name count
+    error: InvalidInput | None = None  # why decoding failed; then only `span_id` and `name` are valid
 
     def event(self, name: str) -> dict[str, Any]:
         """The attributes of the last event of this name."""
@@ -42,7 +44,7 @@ class OtelSpan(msgspec.Struct, gc=False):
 
 
 class SpanGroup(msgspec.Struct):
-    """The spans of one instrumentation in one process."""
+    """The spans of one instrumentation scope in one process."""
 
     resource: dict[str, Any]
     spans: Iterable[OtelSpan]
@@ -52,3 +54,8 @@ class SpanGroup(msgspec.Struct):
 def scope_attributes(name: str, version: str, attributes: dict[str, Any]) -> dict[str, Any]:
     described = {"name": name, "version": version, **attributes}
     return {f"otel.scope.{key}": value for key, value in described.items() if value != ""}
+
+
+def invalid_ids() -> InvalidInput:
+    message = "trace and span ids must be 32 and 16 hex digits, and not all zeros"
+    return InvalidInput(message, Reason.INVALID_ID)

@@ -1,4 +1,4 @@
-"""The routes that take spans in."""
+"""The HTTP routes that accept spans."""
 
 from collections import Counter
 from typing import Any
@@ -21,6 +21,7 @@ from skillops.operations.counters import NO_PROJECT
 
 # google.rpc.Code for each HTTP status; anything else is INVALID_ARGUMENT.
 RPC_CODES = {401: 16, 403: 7, 413: 8, 429: 8, 503: 14}
+OTLP_CONTENT_TYPES = (json.CONTENT_TYPE, protobuf.CONTENT_TYPE, "application/protobuf")
 
 Receipt = inline_serializer(
     "Receipt",
@@ -46,6 +47,8 @@ EXAMPLE = {
 
 
 class IntakeView(ProjectView):
+    """Base of the routes that accept spans. It counts each request that fails."""
+
     write_right = Right.SEND
     accepts_chunked_body = True
 
@@ -54,7 +57,7 @@ class IntakeView(ProjectView):
         # Not `self.actor`, which would try a failed authentication again.
         actor = getattr(self.request._request, "auth", None)
         project_id = actor.project.id if isinstance(actor, Actor) else NO_PROJECT
-        counts.refused(project_id, exc, error.status_code, str(error.data["detail"]))
+        counts.count_failed_request(project_id, exc, error.status_code, str(error.data["detail"]))
         return error
 
 
@@ -68,27 +71,30 @@ class Events(IntakeView):
     def post(self, request: Request) -> Response:
         """Send an event, an array, `{"events": [...]}` or JSON Lines. 202 means they are on disk."""
         earliest_us = projects.expired_before_us(self.project.id)
-        spans, rejected = events.read(body.read(request._request), self.project.zone, earliest_us)
+        spans, errors = events.read(body.read(request._request), self.project.zone, earliest_us)
         batches.enqueue(self.project.id, spans)
-        counts.accepted(self.project.id, len(spans))
-        counts.rejected(self.project.id, Counter(one.message for one in rejected))
+        rejections = Counter((error.reason, error.example) for error in errors.values())
+        counts.count_spans(self.project.id, len(spans), rejections)
+        rejected = [
+            {"index": index, "field": error.field, "message": error.full_message}
+            for index, error in errors.items()
+        ]
         if rejected and not spans:
-            detail = f"No event is usable: {rejected[0].message}"
+            detail = f"No event is usable: {rejected[0]['message']}"
             return Response({"detail": detail, "accepted": 0, "rejected": rejected}, 400)
         return Response({"accepted": len(spans), "rejected": rejected}, 202)
 
 
 def accept_export(project: Project, codec: Any, export: bytes) -> bytes:
-    """Queue an OTLP export's spans, however it came, and return the answer."""
+    """Queue the spans of an OTLP export, and return the response body. `codec` is `json` or `protobuf`."""
     converted = conversion.convert(codec.groups(export), project.zone, projects.expired_before_us(project.id))
     batches.enqueue(project.id, converted.spans)
-    counts.accepted(project.id, len(converted.spans))
-    counts.rejected(project.id, converted.faults)
-    return codec.success(converted.rejected, "; ".join(converted.reasons))
+    counts.count_spans(project.id, len(converted.spans), converted.rejections)
+    return codec.success(converted.rejections.total(), "; ".join(converted.messages))
 
 
 class OtlpView(IntakeView):
-    """Answers in the request's own encoding, errors included."""
+    """Base of the OTLP routes, which respond in the request's own encoding, errors included."""
 
     @property
     def codec(self) -> Any:
@@ -111,18 +117,14 @@ class OtlpTraces(OtlpView):
     )
     def post(self, request: Request) -> HttpResponse:
         """OTLP/HTTP, in protobuf or JSON. 200 means the spans are on disk."""
-        if request._request.content_type not in (
-            json.CONTENT_TYPE,
-            protobuf.CONTENT_TYPE,
-            "application/protobuf",
-        ):
+        if request._request.content_type not in OTLP_CONTENT_TYPES:
             raise UnsupportedType(f"Content-Type must be {protobuf.CONTENT_TYPE} or {json.CONTENT_TYPE}")
         answer = accept_export(self.project, self.codec, body.read(request._request))
         return HttpResponse(answer, self.codec.CONTENT_TYPE)
 
 
 class OtlpOtherSignals(OtlpView):
-    """Some SDKs send metrics and logs to the same endpoint, and would log an error a minute for a 404."""
+    """Accepts and drops metrics and logs. Some SDKs send them too, and would log each 404 as an error."""
 
     @extend_schema(exclude=True)
     def post(self, request: Request) -> HttpResponse:

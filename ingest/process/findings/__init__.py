@@ -1,1 +1,1 @@
-"""Findings: the mistakes that a settled trace shows by itself, with no model to judge them."""
+"""The checks for findings: mistakes that a trace shows by itself, without a model to judge them."""

@@ -28,54 +28,56 @@ _NO_SUCH_SKILL = re.compile(
 )
 
 
-def says_no_such_skill(complaint: str) -> bool:
-    return bool(_NO_SUCH_SKILL.search(complaint))
+def _says_no_such_skill(error_text: str) -> bool:
+    return bool(_NO_SUCH_SKILL.search(error_text))
 
 
-_ABOUT_OTHERS = re.compile(
+_TARGETS_OTHER_USER = re.compile(
     r"(?<![a-z])(?:share|invite|assign|mention|follow|block|ban|recipient|receiver|target|other)s?(?![a-z])"
     r"|接收|收件|收款|对方|目标",
     re.IGNORECASE,
 )
 
 
-_ONESELF = ("", "me", "self", "current")
+_SELF_VALUES = ("", "me", "self", "current")
 
 
 def _other_identity(
     call: Call, schema: dict[str, Any] | None, note: Note, masker: Masker
 ) -> tuple[str, str] | None:
-    """The param that names a user other than the caller, and its value."""
-    if _ABOUT_OTHERS.search(call.skill):
+    """Return the name and value of a param that holds a user id other than the caller's."""
+    if _TARGETS_OTHER_USER.search(call.skill):
         return None
     caller, properties = call.user_id.casefold(), (schema or {}).get("properties", {})
     claimed = caller_params(parse(call.params))
-    # Beside the caller's own id, another is the other party's.
+    # If one param holds the caller's id, another id is that of the other party.
     if any(value.casefold() == caller for value in claimed.values()):
         return None
     if note.callers:
         if masker.digest(caller.encode()) in note.callers.values():
             return None
-        own = {masker.digest(word.encode()) for word in _ONESELF}
+        own = {masker.digest(word.encode()) for word in _SELF_VALUES}
         claimed = {name: value for name, value in claimed.items() if note.callers.get(name) not in own}
     for name, value in claimed.items():
-        described = properties.get(name)
-        meaning = str(described.get("description", "")) if isinstance(described, dict) else ""
-        if value.casefold() not in _ONESELF and not _ABOUT_OTHERS.search(meaning):
+        field = properties.get(name)
+        description = str(field.get("description", "")) if isinstance(field, dict) else ""
+        if value.casefold() not in _SELF_VALUES and not _TARGETS_OTHER_USER.search(description):
             return name, value[:MAX_QUOTE_LENGTH]
     return None
 
 
 @dataclass(frozen=True)
 class CheckSettings:
+    """The project's registry, thresholds and masker, as the checks need them."""
+
     registry: Registry = field(default_factory=dict)
     max_steps: int = MAX_STEPS
     max_result_bytes: int = MAX_RESULT_BYTES
-    # Checks that read words pass them through this, so they read the same whether or not masking was on.
+    # Checks mask a text before they read it, so that they find the same whether or not masking was on.
     masker: Masker = DEFAULT_MASKER
 
     @classmethod
-    def of(cls, project: Project) -> "CheckSettings":
+    def load(cls, project: Project) -> "CheckSettings":
         limits = configuration.thresholds(project.id)
         return cls(
             load_registry(project),
@@ -85,126 +87,131 @@ class CheckSettings:
         )
 
 
-def find(outline: TraceTree, facts: CheckSettings) -> list[FindingRow]:
-    sheet, logged, calls = (
-        FindingCollector(TraceNotes(outline), facts.masker),
-        collector.LoggedTools(outline),
-        outline.calls,
+def find(tree: TraceTree, settings: CheckSettings) -> list[FindingRow]:
+    findings, logged, calls = (
+        FindingCollector(TraceNotes(tree), settings.masker),
+        collector.LoggedTools(tree),
+        tree.calls,
     )
     effects: list[tuple[Call, RegisteredVersion]] = []
     risky: list[tuple[Node, Call]] = []
     failed = False
     for node, call in calls:
-        versions = facts.registry.get(call.skill)
+        versions = settings.registry.get(call.skill)
         exact = versions.get(call.version) if versions else None
         definition = exact or (versions[""] if versions else None)
         if params := call.params or call.raw_params:
-            _check_schema(sheet, node, call, params, exact, logged)
+            _check_schema(findings, node, call, params, exact, logged)
             if call.user_id and payloads.may_name_caller(params):
-                _check_identity(sheet, call, definition)
+                _check_identity(findings, call, definition)
         if result := call.result:
-            _check_result(sheet, call, result, facts.max_result_bytes)
+            _check_result(findings, call, result, settings.max_result_bytes)
         if definition:
-            if definition.repeats != "always":
+            if definition.safe_to_repeat != "always":
                 effects.append((call, definition))
             if definition.high_risk and not call.confirmed:
                 risky.append((node, call))
         if call.status in ("failed", "paused"):
             failed = True
-            if not versions and _seems_invented(sheet, node, call, facts, logged):
-                sheet.flag(call, "unknown_skill")
+            if not versions and _seems_nonexistent(findings, node, call, settings, logged):
+                findings.flag(call, "unknown_skill")
     if effects:
-        repeats.check_side_effects(sheet, effects)
+        repeats.check_side_effects(findings, effects)
     if risky:
-        _check_confirmations(sheet, outline, risky)
+        _check_confirmations(findings, tree, risky)
     if failed:
-        repeats.check_futile_retries(sheet, outline)
-        false_success.check(sheet, outline)
+        repeats.check_futile_retries(findings, tree)
+        false_success.check(findings, tree)
     if len(calls) >= repeats.MIN_LOOP_CALLS:
-        repeats.check_loops(sheet, outline)
-    if len(calls) > facts.max_steps:
-        # What a skill calls by itself is part of one step.
-        steps = [call for node, call in calls if node.inside is None or node.chooser]
-        if len(steps) > facts.max_steps:
-            sheet.flag(steps[facts.max_steps], "too_many_steps", steps=len(steps), limit=facts.max_steps)
-    return list(sheet.values())
+        repeats.check_loops(findings, tree)
+    if len(calls) > settings.max_steps:
+        # Calls that a skill makes by itself are part of its step.
+        steps = [call for node, call in calls if node.enclosing_call is None or node.chosen_by]
+        if len(steps) > settings.max_steps:
+            findings.flag(
+                steps[settings.max_steps], "too_many_steps", steps=len(steps), limit=settings.max_steps
+            )
+    return list(findings.values())
 
 
 def _check_schema(
-    sheet: FindingCollector,
+    findings: FindingCollector,
     node: Node,
     call: Call,
     params: str,
     registered: RegisteredVersion | None,
     logged: collector.LoggedTools,
 ) -> None:
-    """Without a version, the definition that the model was shown comes before the registry's."""
+    """Validate the params. If the call has no version, prefer the schema that the model was shown."""
     if not (registered and call.version) and (schema := logged.tools_for(node).get(call.skill)):
-        if problem := _problem(sheet, call, schema, params):
-            sheet.flag(call, "invalid_params", case="log", problem=problem)
-    elif registered and registered.schema and (problem := _problem(sheet, call, registered.schema, params)):
-        sheet.flag(call, "invalid_params", case="version", version=registered.label, problem=problem)
+        if problem := _problem(findings, call, schema, params):
+            findings.flag(call, "invalid_params", case="log", problem=problem)
+    elif (
+        registered and registered.schema and (problem := _problem(findings, call, registered.schema, params))
+    ):
+        findings.flag(call, "invalid_params", case="version", version=registered.label, problem=problem)
 
 
-def _problem(sheet: FindingCollector, call: Call, schema: schemas.Schema, params: str) -> str:
-    note = sheet.notes.of_params(call)
+def _problem(findings: FindingCollector, call: Call, schema: schemas.Schema, params: str) -> str:
+    note = findings.notes.for_params(call)
     if not note.params:
         return schemas.first_problem(schema, params)
     if (problem := note.problems.get(schema.digest)) is not None:
         return problem
-    return shapes.first_problem(schema, params, note.shapes, sheet.masker)
+    return shapes.first_problem(schema, params, note.shapes, findings.masker)
 
 
-def _check_result(sheet: FindingCollector, call: Call, result: str, limit: int) -> None:
-    note = sheet.notes.of_result(call)
+def _check_result(findings: FindingCollector, call: Call, result: str, limit: int) -> None:
+    note = findings.notes.for_result(call)
     if call.status == "success" and note.error is not False:
         error = result[: payloads.MAX_QUOTE_LENGTH] if note.error else payloads.error_in(result)
         if error:
-            sheet.flag(call, "masked_error", error=error)
+            findings.flag(call, "masked_error", error=error)
     # A character takes at most four bytes.
     size = note.result_bytes or (len(result.encode()) if 4 * len(result) > limit else 0)
     if size > limit:
-        sheet.flag(call, "oversized_result", bytes=size, limit_bytes=limit)
+        findings.flag(call, "oversized_result", bytes=size, limit_bytes=limit)
 
 
-def _check_identity(sheet: FindingCollector, call: Call, definition: RegisteredVersion | None) -> None:
+def _check_identity(findings: FindingCollector, call: Call, definition: RegisteredVersion | None) -> None:
+    # Most calls name one user, the caller, and need no parsing. "ser" matches "user" and "User".
     if call.params.count("ser") == 1 and f'"user_id":"{call.user_id}"' in call.params:
         return
     schema = definition.behaviour.parameters if definition else None
-    if other := _other_identity(call, schema, sheet.notes.of_params(call), sheet.masker):
-        sheet.flag(call, "identity_mismatch", param=other[0], claimed=other[1], caller=call.user_id)
+    if other := _other_identity(call, schema, findings.notes.for_params(call), findings.masker):
+        findings.flag(call, "identity_mismatch", param=other[0], claimed=other[1], caller=call.user_id)
 
 
-def _seems_invented(
-    sheet: FindingCollector, node: Node, call: Call, facts: CheckSettings, logged: collector.LoggedTools
+def _seems_nonexistent(
+    findings: FindingCollector, node: Node, call: Call, settings: CheckSettings, logged: collector.LoggedTools
 ) -> bool:
-    """Whether the name ever ran in another trace is decided when findings are read."""
-    if node.inside and not node.chooser:
+    """Whether the model seems to have made the skill up. Reading a finding checks if it ran elsewhere."""
+    if node.enclosing_call and not node.chosen_by:
         return False
     defined = logged.tools_for(node)
     if call.skill in defined:
         return False
-    if says_no_such_skill(sheet.complaint(call)):
+    if _says_no_such_skill(findings.error_text(call)):
         return True
-    # A stand-in was not among the choices, and what has a version, or a system behind it, exists.
+    # An alternate is not among the candidates. A skill with a version, or with one of these errors, exists.
     if call.fallback == "alternate" or call.version or call.error_class in ("system", "permission"):
         return False
     if call.candidates.startswith('["'):
         return call.skill not in payloads.parse(call.candidates)
-    return bool(facts.registry) and call.error_class == "unknown"
+    return bool(settings.registry) and call.error_class == "unknown"
 
 
-def _check_confirmations(sheet: FindingCollector, outline: TraceTree, risky: list[tuple[Node, Call]]) -> None:
-    """Silence means "not confirmed" only in a trace whose runtime speaks of confirmations elsewhere."""
-    if all(call.confirmed is None for _, call in outline.calls):
+def _check_confirmations(findings: FindingCollector, tree: TraceTree, risky: list[tuple[Node, Call]]) -> None:
+    """Flag unconfirmed high-risk calls, but only if some call in the trace reports on confirmation."""
+    if all(call.confirmed is None for _, call in tree.calls):
         return
-    # A confirmation covers what the call does inside, and a missing one is reported once.
-    covered = {node for node, call in outline.calls if call.confirmed} | {node for node, _ in risky}
+    # A confirmation covers the call's nested calls, and a missing one is flagged only on the outermost.
+    covered = {node for node, call in tree.calls if call.confirmed} | {node for node, _ in risky}
     below: set[Node] = set()
-    for node in outline.top_down:
-        if node.inside in covered or node.inside in below:
+    for node in tree.top_down:
+        if node.enclosing_call in covered or node.enclosing_call in below:
             below.add(node)
     for node, call in risky:
         stopped = call.status == "paused" or call.error_class == "permission"
         if not (stopped or node in below or (call.fallback and call.confirmed is None)):
-            sheet.flag(call, "unconfirmed_high_risk")
+            findings.flag(call, "unconfirmed_high_risk")

@@ -1,4 +1,4 @@
-"""Where the checks of one trace note what they find."""
+"""What the checks of one trace share: its findings so far, its notes, and its logged tool definitions."""
 
 from typing import Any
 
@@ -14,47 +14,49 @@ from skillops.telemetry.rows import Call, FindingRow
 
 
 class TraceNotes:
-    """Those of one trace. A call may have its params and its result from spans that were folded into it."""
+    """The masking notes of a trace's calls. It also removes them from the calls' attributes.
 
-    __slots__ = ("_params", "_results")
+    A call's params and result may come from spans that were merged into it, each with its own note.
+    """
 
-    def __init__(self, outline: TraceTree) -> None:
+    def __init__(self, tree: TraceTree) -> None:
         self._params: dict[str, Note] = {}
         self._results: dict[str, Note] = {}
-        for node in outline.top_down:
+        for node in tree.top_down:
             span = node.span
             if NOTE_MEMBER not in span.attributes:
                 continue
             attributes, note = detach(span.attributes)
             if node.call:
                 node.call.attributes = attributes
-            if note and (call := node.call or (node.inside and node.inside.call)):
+            if note and (call := node.call or (node.enclosing_call and node.enclosing_call.call)):
                 if note.params and (span.params or span.raw_params) == (call.params or call.raw_params):
                     self._params.setdefault(call.span_id, note)
                 if note.result_bytes and span.result == call.result:
                     self._results.setdefault(call.span_id, note)
 
-    def of_params(self, call: Call) -> Note:
+    def for_params(self, call: Call) -> Note:
         return self._params.get(call.span_id, EMPTY_NOTE)
 
-    def of_result(self, call: Call) -> Note:
+    def for_result(self, call: Call) -> Note:
         return self._results.get(call.span_id, EMPTY_NOTE)
 
 
 class FindingCollector(dict[str, FindingRow]):
-    """By span id. It also holds what the checks need to see past masks."""
-
-    __slots__ = ("masker", "notes")
+    """The finding rows of one trace, by span id."""
 
     def __init__(self, notes: TraceNotes, masker: Masker) -> None:
         self.notes, self.masker = notes, masker
 
-    def words(self, text: str, length: int) -> str:
-        """The beginning of a text, with a 0 for all that is masked in it or could have been."""
+    def blanked_text(self, text: str, length: int) -> str:
+        """Return the start of a text, with "0" in place of each value that is masked or could be.
+
+        A check then reads the same words whether or not masking was on.
+        """
         return masks.replace_masks(self.masker.text(readable(text[: 24 * length])[: 4 * length]))[:length]
 
-    def complaint(self, call: Call) -> str:
-        return self.words(f"{call.error_code} {call.error_message}", 500)
+    def error_text(self, call: Call) -> str:
+        return self.blanked_text(f"{call.error_code} {call.error_message}", 500)
 
     def row(self, call: Call) -> FindingRow:
         if (row := self.get(call.span_id)) is None:
@@ -79,22 +81,21 @@ class FindingCollector(dict[str, FindingRow]):
 
 
 class LoggedTools:
-    """The definitions in a trace: on the call, else on the model call that chose it, else on any span."""
+    """The tool definitions that a trace's spans carry."""
 
-    __slots__ = ("_everywhere", "_outline")
-
-    def __init__(self, outline: TraceTree) -> None:
-        self._outline = outline
-        self._everywhere: dict[Node | None, Tools] | None = None
+    def __init__(self, tree: TraceTree) -> None:
+        self._tree = tree
+        self._by_node: dict[Node | None, Tools] | None = None
 
     def tools_for(self, node: Node) -> Tools:
-        if self._everywhere is None:
-            self._everywhere = {None: {}}
-            for one in self._outline.in_start_order:
-                if "tool." in one.span.attributes:
-                    self._everywhere[one] = tools = tools_defined_by(one.span)
-                    self._everywhere[None].update(tools)
-        for source in (node, node.chooser):
-            if node.span.name in (tools := self._everywhere.get(source, {})):
+        """Prefer those on the call, then those on the model call that chose it, then any in the trace."""
+        if self._by_node is None:
+            self._by_node = {None: {}}
+            for source_node in self._tree.in_start_order:
+                if "tool." in source_node.span.attributes:
+                    self._by_node[source_node] = tools = tools_defined_by(source_node.span)
+                    self._by_node[None].update(tools)
+        for source in (node, node.chosen_by):
+            if node.span.name in (tools := self._by_node.get(source, {})):
                 return tools
-        return self._everywhere[None]
+        return self._by_node[None]

@@ -1,8 +1,9 @@
-"""False success: a call failed, nothing made up for it, and the agent's reply says that it worked."""
+"""False success: a call failed and was not rescued, but the agent's reply says that it worked."""
 
 from itertools import takewhile
 from typing import NamedTuple
 
+from ingest.common.payloads import MAX_QUOTE_LENGTH
 from ingest.process.findings import vocabulary
 from ingest.process.findings.collector import FindingCollector
 from ingest.process.findings.vocabulary import ACTIONS, FIND, concepts
@@ -11,84 +12,103 @@ from ingest.process.trace.tree import TraceTree
 from skillops.core.escaped_json import readable
 from skillops.telemetry.rows import Call
 
-READ_LENGTH = 4000
-QUOTED = 200
+MAX_REPLY_LENGTH = 4000
 MAX_SKILLS = 50
 
 
 class Claim(NamedTuple):
+    """A part of the reply that says something was done."""
+
     sentence: str
-    about: frozenset[str]
-    general: bool
+    concepts_used: frozenset[str]
+    is_general: bool  # it does not name the action, as in "all set"
 
 
-def check(sheet: FindingCollector, outline: TraceTree) -> None:
+def check(findings: FindingCollector, tree: TraceTree) -> None:
     # A nested failure is its caller's to handle or to pass up.
-    calls = [call for node, call in outline.calls if node.inside is None]
-    failures = _unmended(calls)
-    if not failures or not (said := readable(final_reply(outline))):
+    calls = [call for node, call in tree.calls if node.enclosing_call is None]
+    failures = _unrescued_failures(calls)
+    if not failures or not (original_reply := readable(final_reply(tree))):
         return
-    # The digests of masks would read as words, and so would what they stand for: failed@example.com.
-    reply = sheet.words(said, READ_LENGTH).replace("’", "'")
+    # Blank out masks and what they hide: an address such as failed@example.com would read as words.
+    reply = findings.blanked_text(original_reply, MAX_REPLY_LENGTH).replace("’", "'")
     if len(failures) == 1 and vocabulary.ADMISSION.search(_without_asides(reply)):
         return
-    claims, admissions = _read(reply)
-    worked = [concepts(skill) for skill in {call.skill: 0 for call in calls if call.status == "success"}]
+    claims, admissions = _claims_and_admissions(reply)
+    succeeded = [concepts(skill) for skill in {call.skill: 0 for call in calls if call.status == "success"}]
     failures = failures[:MAX_SKILLS]
-    names = {call.skill: concepts(call.skill) for call in failures}
+    concepts_by_skill = {call.skill: concepts(call.skill) for call in failures}
     for call in failures:
-        own = names[call.skill]
-        others = frozenset().union(*names.values()) - own
+        own = concepts_by_skill[call.skill]
+        others = frozenset().union(*concepts_by_skill.values()) - own
         if any(admitted & own or not admitted & others for admitted in admissions):
             continue
-        claim = next((one for one in claims if _covers(one, own, worked[-MAX_SKILLS:])), None)
-        if claim and not _passes_on(sheet.words(call.error_message, QUOTED), claim):
-            sheet.flag(call, "false_success", claim=_as_said(sheet, said, claim.sentence)[:QUOTED])
+        claim = next((each for each in claims if _is_about(each, own, succeeded[-MAX_SKILLS:])), None)
+        if claim and not _both_say_already_done(
+            findings.blanked_text(call.error_message, MAX_QUOTE_LENGTH), claim
+        ):
+            findings.flag(
+                call,
+                "false_success",
+                claim=_original_sentence(findings, original_reply, claim.sentence)[:MAX_QUOTE_LENGTH],
+            )
 
 
-def _unmended(calls: list[Call]) -> list[Call]:
-    """The last failure of each skill that no later attempt, stand-in or other look-up made up for."""
+def _unrescued_failures(calls: list[Call]) -> list[Call]:
+    """Return each skill's last failure, unless a fallback or, for a look-up, any later call succeeded."""
     rescued = {call.span_id for call in calls if call.outcome in ("retry", "alternate")}
     seen: set[str] = set()
     failures, later_success = [], False
     for call in reversed(calls):
         if call.status == "failed" and call.skill not in seen:
-            mended = call.span_id in rescued or call.fallback_of in rescued
-            if not (mended or (later_success and _only_reads(concepts(call.skill)))):
+            is_rescued = call.span_id in rescued or call.fallback_of in rescued
+            if not (is_rescued or (later_success and _only_reads(concepts(call.skill)))):
                 failures.append(call)
         later_success = later_success or call.status == "success"
         seen.add(call.skill)
     return failures
 
 
-def _only_reads(name: frozenset[str]) -> bool:
-    return FIND in name and not name & {"send", "create", "update", "delete", "cancel", "save"}
+def _only_reads(skill_concepts: frozenset[str]) -> bool:
+    return FIND in skill_concepts and not skill_concepts & {
+        "send",
+        "create",
+        "update",
+        "delete",
+        "cancel",
+        "save",
+    }
 
 
 def _without_asides(text: str) -> str:
     return vocabulary.ASIDE.sub("", text.lower().replace("*", "")).strip()
 
 
-def _passes_on(error: str, claim: Claim) -> bool:
+def _both_say_already_done(error: str, claim: Claim) -> bool:
     return all(map(vocabulary.ALREADY.search, (error, claim.sentence)))
 
 
-def _as_said(sheet: FindingCollector, said: str, sentence: str) -> str:
-    """The sentence as the trace holds it."""
-    sentences = [one.strip() for one in vocabulary.SENTENCES.split(said[:READ_LENGTH].replace("’", "'"))]
+def _original_sentence(findings: FindingCollector, original_reply: str, sentence: str) -> str:
+    """Find the sentence, which has its masks blanked out, as it stands in the stored reply."""
+    sentences = [
+        each.strip()
+        for each in vocabulary.SENTENCES.split(original_reply[:MAX_REPLY_LENGTH].replace("’", "'"))
+    ]
     if sentence in sentences:
         return sentence
-    return next((one for one in sentences if sheet.words(one, READ_LENGTH) == sentence), sentence)
+    return next(
+        (each for each in sentences if findings.blanked_text(each, MAX_REPLY_LENGTH) == sentence), sentence
+    )
 
 
-def _read(reply: str) -> tuple[list[Claim], list[frozenset[str]]]:
+def _claims_and_admissions(reply: str) -> tuple[list[Claim], list[frozenset[str]]]:
     claims, admissions = [], []
     for sentence in vocabulary.SENTENCES.split(reply):
         for clause in vocabulary.CLAUSES.split(_without_asides(sentence)):
             if vocabulary.ADMISSION.search(clause):
                 admissions.append(concepts(clause))
             elif not clause.endswith(("?", "？")):
-                # A denial or a condition reaches forwards only: "it is cancelled and you won't be charged".
+                # A denial or condition only covers what follows: "it is cancelled and you won't be charged".
                 parts = list(takewhile(_is_asserted, vocabulary.PARTS.split(clause)))
                 if not any(map(vocabulary.CLAIM.search, parts)):
                     continue
@@ -104,25 +124,30 @@ def _is_asserted(part: str) -> bool:
     return not vocabulary.UNASSERTED.search(part)
 
 
-def _covers(claim: Claim, failed: frozenset[str], worked: list[frozenset[str]]) -> bool:
-    """Whether the claim is about the failed skill, and no skill that worked accounts for it."""
-    said = claim.about & ACTIONS
-    reads = _only_reads(failed)
-    actions = frozenset([FIND]) if reads else failed & ACTIONS - {FIND}
-    if reads and worked:
+def _is_about(claim: Claim, failed: frozenset[str], succeeded: list[frozenset[str]]) -> bool:
+    """Whether the claim is about the failed skill, and not about one that succeeded.
+
+    Each skill is given as the `concepts` of its name.
+    """
+    claimed_actions = claim.concepts_used & ACTIONS
+    only_reads = _only_reads(failed)
+    actions = frozenset([FIND]) if only_reads else failed & ACTIONS - {FIND}
+    if only_reads and succeeded:
         return False
-    changes = [name for name in worked if not _only_reads(name)]
+    successful_writes = [skill for skill in succeeded if not _only_reads(skill)]
     # Of two skills with one verb, the claim is about the one whose other words it uses.
-    for name in changes:
-        if said & name:
-            return bool(said & actions & name and claim.about & (failed - name)) and not (
-                claim.about & (name - failed)
-            )
-    if said & actions:
-        return not (FIND in said and not reads and len(changes) < len(worked))
-    if FIND in said:
+    for skill in successful_writes:
+        if claimed_actions & skill:
+            return bool(
+                claimed_actions & actions & skill and claim.concepts_used & (failed - skill)
+            ) and not (claim.concepts_used & (skill - failed))
+    if claimed_actions & actions:
+        return not (FIND in claimed_actions and not only_reads and len(successful_writes) < len(succeeded))
+    if FIND in claimed_actions:
         return False
     if not actions:
         # The name has no known verb, so its other words decide, or the lack of any other success.
-        return not changes and bool(claim.about & failed or claim.general or (said and not worked))
-    return claim.general and not said and not changes
+        return not successful_writes and bool(
+            claim.concepts_used & failed or claim.is_general or (claimed_actions and not succeeded)
+        )
+    return claim.is_general and not claimed_actions and not successful_writes

@@ -1,4 +1,4 @@
-"""How skills' names and agents' replies speak of actions, in English and Chinese."""
+"""The English and Chinese words by which skill names and agents' replies describe actions."""
 
 import re
 from functools import lru_cache
@@ -38,7 +38,7 @@ ACTIONS = frozenset(_ACTIONS)
 _PATTERNS = {concept: re.compile(stems) for concept, stems in (_ACTIONS | _THINGS).items()}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[\u4e00-\u9fff]+")
 
-# "This change is allowed" states a rule, and no deed.
+# "This change is allowed" states a rule, and not that something was done.
 _RULE = r"(?:allow|permitt|requir|need|limit|restrict|support|expect|suppos|recommend|bas|relat|associat)ed"
 _DONE = rf"(?!{_RULE})(?:\w{{2,}}ed|sent|done|made|paid|set|put|reset|found|written|bought)\b"
 _ADVERBS = r"(?:(?:now|just|already|also|all|successfully|gone ahead and) ){0,3}"
@@ -52,12 +52,12 @@ CLAIM = re.compile(
     r"|^\W*(?:\w+ )?sent to\b"
     r"|已(?!知|有|超|过期|满)|成功|[好完]了|搞定|完成|完毕|查到|[帮给为替][您你]\w{1,6}了"
 )
-# It says so without naming the action.
+# The agent says so without naming the action.
 GENERAL = re.compile(
     r"\b(?:done|all set|complete|success|succeeded|processed|submitted|confirmed|(?:went|gone) through"
     r"|taken care|handled|worked)|成功|搞定|完成|完毕|办[理好妥]|处理|提交|好了"
 )
-# It asks, promises, supposes, denies, or speaks of an earlier time.
+# The agent asks, promises, supposes, denies, or speaks of an earlier time.
 UNASSERTED = re.compile(
     r"n't\b|\b(?:not|(?<!at )(?<!with )no|never|nothing|once|when|whether|until|unless|would|ensure|make sure"
     r"|after (?:it|they)|as soon as|previously|earlier|originally|usually|typically|normally"
@@ -69,8 +69,9 @@ ASIDE = re.compile(
     r"(?:\bif\b|\bin case\b|\bshould you\b|如[果有未需遇您]|若(?!干))(?:(?!\bbut\b|\. )[^但;；。！!？?\n])*"
     r"|\bca(?:n't|n ?not) be (?:undone|reversed)"
 )
-# The failure may itself say that the thing was done before, and the agent pass that on.
+# An error may say that the action was done before, and the agent may just repeat that.
 ALREADY = re.compile(r"already|重复|已\w{0,8}过|已存在|^\W*\w{0,6}已(?:取消|退款|支付|提交)", re.IGNORECASE)
+# The agent admits that something failed.
 ADMISSION = re.compile(
     r"\b(?:fail(?:ed|ure|s|ing)?|unable|unsuccessful|unfortunately|cannot|afraid|went wrong|timed out"
     r"|declined|rejected|denied|refused|(?:was|been) blocked|insufficient|unavailable|try again"
@@ -80,19 +81,19 @@ ADMISSION = re.compile(
     r"|失败|无法|未能|没能|不能|[未不]成功|没有?成功|出错|错误|异常|超时|遗憾|重试|再试"
     r"|被\w{0,6}拒|驳回|不足|不支持"
 )
-# A stop inside a number or an address ends nothing.
+# A full stop inside a number or an address does not end a sentence.
 SENTENCES = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
 CLAUSES = re.compile(r"[,;:]\s|[，；：]|\s[-—–]\s|\b(?:but|however)\b|但是?")
 PARTS = re.compile(r"\band\b|并且?|同时")
 
 
 def concepts(text: str) -> frozenset[str]:
-    """The actions and things that a name or a clause mentions. A word of neither list stands for itself."""
-    return frozenset().union(*(_of_word(word[:100].lower()) for word in _WORD.findall(text)))
+    """Return the actions and things that a text mentions. An unlisted word is its own concept."""
+    return frozenset().union(*(_word_concepts(word[:100].lower()) for word in _WORD.findall(text)))
 
 
 @lru_cache(maxsize=8192)
-def _of_word(word: str) -> frozenset[str]:
+def _word_concepts(word: str) -> frozenset[str]:
     test = re.Pattern.match if word.isascii() else re.Pattern.search
     known = frozenset(concept for concept, pattern in _PATTERNS.items() if test(pattern, word))
     return known or frozenset([word.removesuffix("s")] if len(word) > 3 else [])

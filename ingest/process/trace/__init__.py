@@ -1,0 +1,1 @@
+"""The steps that derive a trace's calls from its spans. `ingest.process.assembly` runs them in order."""

@@ -1,6 +1,11 @@
-"""Counting every token once: inside a skill, else as routing, else as answering."""
+"""Assigning each model call's tokens and cost to one purpose: inside a skill, routing, or answering.
+
+Several spans may report the same usage, such as an agent span that repeats its children's total, or two
+instrumentations of one model call. Each token is counted once.
+"""
 
 import math
+from typing import NamedTuple
 
 import msgspec
 
@@ -9,101 +14,133 @@ from skillops.telemetry.pricing.price_book import PriceBook
 from skillops.telemetry.rows import Call, ModelCall
 from skillops.telemetry.spans import Span
 
-# Input tokens, output tokens, stated cost and model calls, counted at or below a span.
-Total = tuple[int, int, float, int]
-NOTHING: Total = (0, 0, 0, 0)
+
+class Total(NamedTuple):
+    """The usage counted at or below a span."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0  # as the sender stated it
+    model_calls: int = 0
+
+
+NO_USAGE = Total()
 _encode = msgspec.json.Encoder().encode
-_USAGE = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens", "cost_usd")
+_USAGE_FIELDS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens", "cost_usd")
 
 
 def has_usage(span: Span) -> bool:
     return span.input_tokens is not None or span.output_tokens is not None or span.cost_usd is not None
 
 
-def attribute(outline: TraceTree, prices: PriceBook) -> list[ModelCall]:
-    """The trace's model calls, each added to the calls that it was spent on."""
-    charges = []
+def assign(tree: TraceTree, prices: PriceBook) -> list[ModelCall]:
+    """Return the trace's model calls, and add the usage of each to the calls that it was spent on."""
+    model_calls = []
     spent: dict[str, list[tuple[object, ...]]] = {}
-    for node, span in _spenders(outline):
-        model, chose = span.model, node.chose
+    for node, span in _model_call_spans(tree):
+        model, chosen = span.model, node.chosen_calls
         for wrapper in _wrappers(node):
-            model, chose = model or wrapper.span.model, chose + wrapper.chose
-        charge = ModelCall(span.trace_id, span.span_id, span.start_us)
-        charge.user_id, charge.session_id, charge.channel, charge.environment = node.identity
-        charge.model, charge.cost_usd = model, prices.cost(span, model)
-        charge.input_tokens, charge.output_tokens = span.input_tokens, span.output_tokens
-        charge.cached_input_tokens = span.cached_input_tokens
-        if owner := node.call or (node.inside and node.inside.call):
-            _spend_inside(owner, charge)
-            spent.setdefault(owner.span_id, []).append(_share(charge, 1))
+            model, chosen = model or wrapper.span.model, chosen + wrapper.chosen_calls
+        model_call = ModelCall(span.trace_id, span.span_id, span.start_us)
+        model_call.user_id, model_call.session_id, model_call.channel, model_call.environment = node.caller
+        model_call.model, model_call.cost_usd = model, prices.cost(span, model)
+        model_call.input_tokens, model_call.output_tokens = span.input_tokens, span.output_tokens
+        model_call.cached_input_tokens = span.cached_input_tokens
+        if owner := node.call or (node.enclosing_call and node.enclosing_call.call):
+            _add_inside(owner, model_call)
+            spent.setdefault(owner.span_id, []).append(_share(model_call, 1))
             if span.kind == "llm":
                 owner.model_ms += span.duration_ms or 0
-        elif chose := chose or _route_above(node):
-            _spend_on_routing(chose, charge)
-            share = _share(charge, len(chose))
-            for call in chose:
+        elif chosen := chosen or _chosen_by_parent_route(node):
+            _add_routing(chosen, model_call)
+            share = _share(model_call, len(chosen))
+            for call in chosen:
                 spent.setdefault(call.span_id, []).append(share)
-        charges.append(charge)
-    for _, call in outline.calls:
+        model_calls.append(model_call)
+    for _, call in tree.calls:
         if shares := spent.get(call.span_id):
             call.spent = _encode(shares).decode()
-    return charges
+    return model_calls
 
 
-def _share(charge: ModelCall, among: int) -> tuple[object, ...]:
-    return charge.model, charge.purpose, among, charge.cost_usd, charge.input_tokens, charge.output_tokens
+def _share(model_call: ModelCall, shared_by: int) -> tuple[object, ...]:
+    """Return one entry of `Call.spent`. The order of its values is stored."""
+    return (
+        model_call.model,
+        model_call.purpose,
+        shared_by,
+        model_call.cost_usd,
+        model_call.input_tokens,
+        model_call.output_tokens,
+    )
 
 
-def _spenders(outline: TraceTree) -> list[tuple[Node, Span]]:
-    """The spans that stand for one model call each, with all that is known of that call's usage."""
+def _model_call_spans(tree: TraceTree) -> list[tuple[Node, Span]]:
+    """Return one node for each model call, and its span completed with the usage from its wrappers."""
     below: dict[Node, Total] = {}
-    spenders: list[tuple[Node, Span]] = []
-    for node in outline.top_down[::-1]:
-        span, total = node.span, below.get(node, NOTHING)
+    found: list[tuple[Node, Span]] = []
+    for node in tree.top_down[::-1]:
+        span, total = node.span, below.get(node, NO_USAGE)
         if has_usage(span):
-            counts = not (total[3] and _repeats(span, total))
-            # Depth first and backwards: the only model call below a span is the one found last.
-            if total[3] == 1 and span.kind == "llm" and (not counts or _wraps(node, *spenders[-1])):
-                known = _completed(spenders[-1][1], span)
-                spenders[-1], counts = (spenders[-1][0], known), False
-                total = (known.input_tokens or 0, known.output_tokens or 0, known.cost_usd or 0, 1)
+            is_model_call = not (total.model_calls and _repeats_total(span, total))
+            # The walk is depth first in reverse, so a span's only model call is the one found last.
+            if (
+                total.model_calls == 1
+                and span.kind == "llm"
+                and (not is_model_call or _wraps(node, *found[-1]))
+            ):
+                known = _fill_usage(found[-1][1], span)
+                found[-1], is_model_call = (found[-1][0], known), False
+                total = _usage(known)
         else:
-            # A model call without usage counts once too, by whichever of its spans knows the usage.
-            counts = span.kind == "llm" and not total[3]
-            if counts and (wrapper := next((w for w in _wrappers(node) if has_usage(w.span)), None)):
-                counts, wrapper.chose = False, wrapper.chose + node.chose
-        if counts:
-            spenders.append((node, span))
-            own = (span.input_tokens or 0, span.output_tokens or 0, span.cost_usd or 0, 1)
-            total = _plus(total, own) if total[3] else own
-        if node.parent and total[3]:
-            below[node.parent] = _plus(below[node.parent], total) if node.parent in below else total
-    return spenders[::-1]
+            # A model call without usage counts too, unless a wrapper has the usage and counts for it.
+            is_model_call = span.kind == "llm" and not total.model_calls
+            if is_model_call and (
+                wrapper := next((outer for outer in _wrappers(node) if has_usage(outer.span)), None)
+            ):
+                is_model_call, wrapper.chosen_calls = False, wrapper.chosen_calls + node.chosen_calls
+        if is_model_call:
+            found.append((node, span))
+            total = _plus(total, _usage(span))
+        if node.parent and total.model_calls:
+            below[node.parent] = _plus(below.get(node.parent, NO_USAGE), total)
+    return found[::-1]
+
+
+def _usage(span: Span) -> Total:
+    return Total(span.input_tokens or 0, span.output_tokens or 0, span.cost_usd or 0, 1)
 
 
 def _plus(a: Total, b: Total) -> Total:
-    return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]
+    return Total(a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3])
 
 
-def _repeats(span: Span, below: Total) -> bool:
+def _repeats_total(span: Span, below: Total) -> bool:
     if span.input_tokens is None and span.output_tokens is None:
-        return math.isclose(span.cost_usd or 0, below[2], rel_tol=1e-6)
-    return span.input_tokens in (None, below[0]) and span.output_tokens in (None, below[1])
+        return math.isclose(span.cost_usd or 0, below.cost_usd, rel_tol=1e-6)
+    return span.input_tokens in (None, below.input_tokens) and span.output_tokens in (
+        None,
+        below.output_tokens,
+    )
 
 
 def _wraps(outer: Node, inner: Node, known: Span) -> bool:
-    """Two spans of one model call agree on every count that both have, though one may lack some."""
+    """Whether two spans record one model call: they agree on every count that both have."""
     pairs = ((outer.span.input_tokens, known.input_tokens), (outer.span.output_tokens, known.output_tokens))
-    return known.kind == "llm" and outer in _wrappers(inner) and all(None in p or p[0] == p[1] for p in pairs)
+    return (
+        known.kind == "llm"
+        and outer in _wrappers(inner)
+        and all(None in pair or pair[0] == pair[1] for pair in pairs)
+    )
 
 
-def _completed(inner: Span, outer: Span) -> Span:
-    gaps = {name: getattr(outer, name) for name in _USAGE if getattr(inner, name) is None}
+def _fill_usage(inner: Span, outer: Span) -> Span:
+    gaps = {name: getattr(outer, name) for name in _USAGE_FIELDS if getattr(inner, name) is None}
     return msgspec.structs.replace(inner, **gaps)
 
 
 def _wrappers(node: Node) -> list[Node]:
-    """Other instrumentations' spans around the same model call."""
+    """Return the spans that other instrumentations may have put around the same model call."""
     wrappers: list[Node] = []
     above, steps = node.parent, 4
     while steps and above and above.span.kind in ("llm", "other"):
@@ -113,31 +150,31 @@ def _wrappers(node: Node) -> list[Node]:
     return wrappers
 
 
-def _route_above(node: Node) -> list[Call]:
-    """A model call made by a routing decision was spent on what that decision chose."""
-    return node.parent.chose if node.parent and node.parent.span.kind == "route" else []
+def _chosen_by_parent_route(node: Node) -> list[Call]:
+    """Return the calls chosen by the routing decision that made this model call, if one did."""
+    return node.parent.chosen_calls if node.parent and node.parent.span.kind == "route" else []
 
 
-def _spend_inside(call: Call, charge: ModelCall) -> None:
-    charge.purpose, charge.skills = "inside", _encode([call.skill]).decode()
-    call.model = call.model or charge.model
-    call.input_tokens += charge.input_tokens or 0
-    call.output_tokens += charge.output_tokens or 0
-    call.cached_input_tokens += charge.cached_input_tokens or 0
-    if charge.cost_usd is None:
+def _add_inside(call: Call, model_call: ModelCall) -> None:
+    model_call.purpose, model_call.skills = "inside", _encode([call.skill]).decode()
+    call.model = call.model or model_call.model
+    call.input_tokens += model_call.input_tokens or 0
+    call.output_tokens += model_call.output_tokens or 0
+    call.cached_input_tokens += model_call.cached_input_tokens or 0
+    if model_call.cost_usd is None:
         call.unpriced += 1
     else:
         call.priced += 1
-        call.cost_usd += charge.cost_usd
+        call.cost_usd += model_call.cost_usd
 
 
-def _spend_on_routing(calls: list[Call], charge: ModelCall) -> None:
+def _add_routing(calls: list[Call], model_call: ModelCall) -> None:
     skills = []
     for call in calls:
         skills.append(call.skill)
-        if charge.cost_usd is None:
+        if model_call.cost_usd is None:
             call.routing_unpriced += 1 / len(calls)
         else:
             call.routing_priced += 1 / len(calls)
-            call.routing_cost_usd += charge.cost_usd / len(calls)
-    charge.purpose, charge.skills = "routing", _encode(skills).decode()
+            call.routing_cost_usd += model_call.cost_usd / len(calls)
+    model_call.purpose, model_call.skills = "routing", _encode(skills).decode()

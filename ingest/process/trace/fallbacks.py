@@ -1,4 +1,7 @@
-"""Linking retries and stand-ins to their first attempt, and saying how that attempt ended."""
+"""Linking each fallback to its first attempt, and setting that attempt's outcome.
+
+A sender may mark its fallbacks. In a trace without such markers, retries are inferred.
+"""
 
 import re
 from collections.abc import Iterator
@@ -10,12 +13,12 @@ from ingest.common import payloads
 from ingest.process.trace.tree import CLOCK_SLACK_US, Node, TraceTree
 from skillops.telemetry.rows import Call
 
-# Params that say how to try, and not what is asked for.
-_ABOUT_THE_ATTEMPT = re.compile(
+# Params about the attempt, such as a timeout. They may differ between a call and its retry.
+_ATTEMPT_PARAMS = re.compile(
     r"idempotency|dedupe|client_?token|nonce|timeout|^(?:is_?|max_?)?(?:attempt|retry|retries)", re.IGNORECASE
 )
-# For an error of no known class. ModelRetry and ToolRetryError are how pydantic-ai asks for other params.
-_ASKS_FOR_CORRECTION = re.compile(
+# Shows that an error of unknown class is about the params. ModelRetry and ToolRetry are pydantic-ai's.
+_PARAM_ERROR_TEXT = re.compile(
     r"invalid|missing|required|must be|\bformat|argument|\bparam|ModelRetry|ToolRetry|参数|格式|必填|缺少",
     re.IGNORECASE,
 )
@@ -28,44 +31,45 @@ class Attempt(NamedTuple):
 
 
 @dataclass
-class Run:
-    """Calls of one skill that follow one another under one caller."""
+class Streak:
+    """Consecutive calls of one skill, inside one enclosing call."""
 
     latest: Attempt
-    by_request: dict[bytes, Attempt] = field(default_factory=dict)  # the latest of each
+    by_request: dict[bytes, Attempt] = field(default_factory=dict)  # the latest attempt at each
 
 
-def infer(outline: TraceTree) -> Iterator[tuple[Call, Call]]:
-    """Each retry in order of start, as (first attempt, retry)."""
-    failing = {call.skill for _, call in outline.calls if call.status == "failed"}
-    runs: dict[Node | None, Run] = {}
-    for node, call in outline.calls:
+def _infer_retries(tree: TraceTree) -> Iterator[tuple[Call, Call]]:
+    """Yield (first attempt, retry) for each retry, in order of start."""
+    failing = {call.skill for _, call in tree.calls if call.status == "failed"}
+    streaks: dict[Node | None, Streak] = {}
+    for node, call in tree.calls:
         if call.skill not in failing:
-            runs.pop(node.inside, None)
+            streaks.pop(node.enclosing_call, None)
             continue
-        attempt, request = Attempt(node, call, call), _request(call)
-        run = runs.get(node.inside)
-        if run and run.latest.call.skill == call.skill:
+        attempt, request = Attempt(node, call, call), _request_key(call)
+        streak = streaks.get(node.enclosing_call)
+        if streak and streak.latest.call.skill == call.skill:
             # Of several items that were tried in a row, any may be the one that is tried again.
-            previous = run.by_request.get(request, run.latest)
+            previous = streak.by_request.get(request, streak.latest)
             if _is_retry(node, call, previous):
                 attempt = Attempt(node, call, previous.first)
                 yield previous.first, call
-            run.latest = attempt
+            streak.latest = attempt
         else:
-            run = runs[node.inside] = Run(attempt)
+            streak = streaks[node.enclosing_call] = Streak(attempt)
         if request:
-            run.by_request[request] = attempt
+            streak.by_request[request] = attempt
 
 
 def same_request(failure: Call, later: Call) -> bool:
     """Whether a later call of the skill asks for the same thing as one that failed.
 
-    Other params ask for another thing, such as item B after item A, unless the params were at fault.
+    Different params mean a different request, such as item B after item A, unless the failure was about the
+    params.
     """
     if not failure.params or not later.params or _params_at_fault(failure):
         return True
-    before, after = _asked_for(failure.params), _asked_for(later.params)
+    before, after = _request_params(failure.params), _request_params(later.params)
     if isinstance(before, dict) and isinstance(after, dict):
         # A param that was missing may have been added.
         return all(name in after and after[name] == value for name, value in before.items())
@@ -75,80 +79,85 @@ def same_request(failure: Call, later: Call) -> bool:
 def _params_at_fault(failure: Call) -> bool:
     if failure.error_class != "unknown":
         return failure.error_class == "param"
-    return bool(_ASKS_FOR_CORRECTION.search(f"{failure.error_code} {failure.error_group}"))
+    return bool(_PARAM_ERROR_TEXT.search(f"{failure.error_code} {failure.error_group}"))
 
 
 def _is_retry(node: Node, call: Call, previous: Attempt) -> bool:
-    """The same request after it failed. Calls asked for together, or running together, are not retries."""
+    """Whether the call repeats a failed request. Calls chosen together, or that overlap, are not retries."""
     before, status = previous.node, previous.call.status
     # A retry that paused for a person goes on in the next call.
     if not (status == "failed" or (status == "paused" and previous.first is not previous.call)):
         return False
-    if node.chooser and node.chooser is before.chooser and node.span.call_id != before.span.call_id:
+    if node.chosen_by and node.chosen_by is before.chosen_by and node.span.call_id != before.span.call_id:
         return False
     return node.span.start_us >= before.span.end_us - CLOCK_SLACK_US and same_request(previous.call, call)
 
 
 @lru_cache(maxsize=4)  # many failures may be compared with one later call
-def _asked_for(stored: str) -> object:
+def _request_params(stored: str) -> object:
     params = payloads.parse(stored)
     if not isinstance(params, dict):
         return params
-    return {name: value for name, value in params.items() if not _ABOUT_THE_ATTEMPT.search(name)}
+    return {name: value for name, value in params.items() if not _ATTEMPT_PARAMS.search(name)}
 
 
-def _request(call: Call) -> bytes:
-    """Equal for calls with equal params, and empty where those are unknown."""
+def _request_key(call: Call) -> bytes:
+    """Return bytes that are equal for equal params, and empty if the params are unknown."""
     return payloads.canonical(call.params) if call.params else b""
 
 
-_UNAIDED = {"success": "direct", "failed": "failed", "paused": "paused", "cancelled": "cancelled"}
+_OUTCOME_WITHOUT_FALLBACK = {
+    "success": "direct",
+    "failed": "failed",
+    "paused": "paused",
+    "cancelled": "cancelled",
+}
 
 
-def link(outline: TraceTree) -> None:
+def link(tree: TraceTree) -> None:
     any_failed = False
-    for _, call in outline.calls:
-        call.outcome = "" if call.fallback else _UNAIDED[call.status]
+    for _, call in tree.calls:
+        call.outcome = "" if call.fallback else _OUTCOME_WITHOUT_FALLBACK[call.status]
         any_failed = any_failed or call.status == "failed"
-    for node in outline.top_down:
+    for node in tree.top_down:
         if (node.call or node.span).fallback and _marker(node):
-            _follow_markers(outline)
+            _follow_markers(tree)
             return
     if any_failed:
-        for first, retry in infer(outline):
+        for first, retry in _infer_retries(tree):
             retry.fallback, retry.outcome = "retry", ""
             retry.fallback_inferred = first.fallback_inferred = True
             _attach(first, retry)
 
 
 def _marker(node: Node) -> str:
-    """A model call's retry, or another model standing in, is no fallback of a skill."""
+    """Return the span's fallback marker. That of a model call is ignored, as it is not about a skill."""
     if node.call:
         return node.call.fallback
     return "exhausted" if node.span.fallback == "exhausted" else ""
 
 
-def _follow_markers(outline: TraceTree) -> None:
-    first_attempts = {call.span_id: call for _, call in outline.calls if not call.fallback}
+def _follow_markers(tree: TraceTree) -> None:
+    first_attempts = {call.span_id: call for _, call in tree.calls if not call.fallback}
     last_failed: dict[tuple[Node | None, str], Call] = {}
-    for node in outline.in_start_order:
+    for node in tree.in_start_order:
         span, call, marker = node.span, node.call, _marker(node)
         if not marker:
             if call and call.status == "failed":
-                last_failed[node.inside, ""] = last_failed[node.inside, call.skill] = call
+                last_failed[node.enclosing_call, ""] = last_failed[node.enclosing_call, call.skill] = call
             continue
-        if named := (call or span).fallback_of:
-            first = first_attempts.get(named)
+        if earlier_id := (call or span).fallback_of:
+            first = first_attempts.get(earlier_id)
         else:
-            first = last_failed.get((node.inside, span.name if marker == "retry" else ""))
+            first = last_failed.get((node.enclosing_call, span.name if marker == "retry" else ""))
         if first:
-            # Some runtimes name the attempt before, not the first.
+            # Some runtimes put the previous attempt in `fallback_of`, and not the first.
             first_attempts[span.span_id] = first
             _attach(first, call)
 
 
 def _attach(first: Call, fallback: Call | None) -> None:
-    """`fallback` is None for an `exhausted` marker."""
+    """Link a fallback to its first attempt. `fallback` is None for an `exhausted` marker."""
     if fallback:
         fallback.fallback_of = first.span_id
         if fallback.fallback == "alternate":

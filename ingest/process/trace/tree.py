@@ -1,4 +1,4 @@
-"""Which spans are calls, and what surrounds each span."""
+"""A trace as a tree: which spans are calls, and what each span inherits from those around it."""
 
 from collections.abc import Sequence
 
@@ -12,53 +12,61 @@ from skillops.telemetry.spans import Span, SpanTree
 # Runtimes round times, some to whole milliseconds, so spans in sequence may seem to overlap by this much.
 CLOCK_SLACK_US = 2000
 # How long a span that timed out may take to end after it has cancelled the work inside it.
-UNWINDING_US = 1_000_000
+MAX_UNWIND_US = 1_000_000
 
-_FILLED_FROM_INSIDE = (
+# Fields that a call takes from its span under the same name.
+_COPIED_FIELDS = (
+    *("version", "parent_span_id", "duration_ms", "permission", "status", "error_class", "error_code"),
+    *("error_message", "retryable", "context", "confidence", "confirmed", "candidates", "params"),
+    *("raw_params", "result", "next_action", "next_skill", "next_text", "fallback", "fallback_of"),
+    *("external_ms", "attributes"),
+)
+# Fields that an inner span of the same call fills in, if the outer one lacks them.
+_MERGED_FIELDS = (
     *("params", "raw_params", "result", "version", "context", "confidence", "candidates", "confirmed"),
     *("permission", "retryable", "external_ms", "fallback", "fallback_of"),
 )
 
-Identity = tuple[str, str, str, str]
-NOBODY: Identity = ("", "", "", "")
+Caller = tuple[str, str, str, str]  # user id, session id, channel and environment
+NO_CALLER: Caller = ("", "", "", "")
 
 
 class Node(msgspec.Struct, eq=False):
-    """A span in its place."""
+    """A span, with its place in the tree."""
 
     span: Span
     parent: "Node | None"
-    inside: "Node | None"  # the nearest ancestor that is a call
-    agent: "Node | None"
-    context: str
-    identity: Identity
-    call: Call | None = None
-    chooser: "Node | None" = None
-    chose: list[Call] = []
-    timed_out_above: Span | None = None  # the nearest ancestor that failed with a timeout
+    enclosing_call: "Node | None"  # the nearest ancestor that is a call
+    agent: "Node | None"  # the nearest ancestor of the kind "agent"
+    context: str  # the user's request, from this span or an ancestor
+    caller: Caller
+    call: Call | None = None  # if the span is a call, and was not merged into an outer one
+    chosen_by: "Node | None" = None  # for a call: the model call or routing decision that chose it
+    chosen_calls: list[Call] = []  # the reverse of `chosen_by`
+    timed_out_ancestor: Span | None = None  # the nearest ancestor that failed with a timeout
 
 
 class TraceTree:
-    __slots__ = ("calls", "identity", "in_start_order", "nodes", "top_down")
+    """A trace's nodes and calls. A span that lacks a user or session gets those of the rest of the trace."""
 
     def __init__(self, copies: Sequence[Span], classifier: failures.ErrorClassifier) -> None:
         tree = SpanTree(copies)
-        self.nodes = nodes = _placed(tree)
+        self.nodes = nodes = _build_nodes(tree)
         self.top_down = list(nodes.values())
-        self.identity = identity = self.top_down[0].identity if nodes else NOBODY
+        self.caller = caller = self.top_down[0].caller if nodes else NO_CALLER
         for node in self.top_down:
-            if node.identity != identity:
-                self.identity = identity = _filled(identity, node.identity)
+            if node.caller != caller:
+                self.caller = caller = _fill_gaps(caller, node.caller)
         self.in_start_order: list[Node] = []
         self.calls: list[tuple[Node, Call]] = []
         for span in tree.in_start_order:
             node = nodes[span.span_id]
             self.in_start_order.append(node)
-            if node.identity != identity:
-                node.identity = _filled(node.identity, identity)
+            if node.caller != caller:
+                node.caller = _fill_gaps(node.caller, caller)
             if call := node.call:
                 self.calls.append((node, call))
-                call.user_id, call.session_id, call.channel, call.environment = node.identity
+                call.user_id, call.session_id, call.channel, call.environment = node.caller
                 if call.status != "success":
                     _read_cancellation(node, call, classifier)
                 if call.status == "failed":
@@ -76,9 +84,9 @@ def _read_cancellation(node: Node, call: Call, classifier: failures.ErrorClassif
     if call.status == "failed" and classifier.has_rule_for(call.error_code):
         return
     call.status = cancellation.effective_status(call)
-    outer = node.timed_out_above
+    outer = node.timed_out_ancestor
     # `asyncio.wait_for` and its like raise a cancellation inside the call, and the timeout only outside it.
-    if call.status == "cancelled" and outer and abs(outer.end_us - node.span.end_us) <= UNWINDING_US:
+    if call.status == "cancelled" and outer and abs(outer.end_us - node.span.end_us) <= MAX_UNWIND_US:
         call.status, call.error_code, call.error_message = "failed", outer.error_code, outer.error_message
     if call.status == "failed" and not call.error_class:
         found = classifier.classify(call.error_code, call.error_message)
@@ -91,18 +99,18 @@ def _timed_out(span: Span) -> bool:
     )
 
 
-def _placed(tree: SpanTree) -> dict[str, Node]:
-    """The nodes by span id, from the top down."""
+def _build_nodes(tree: SpanTree) -> dict[str, Node]:
+    """Return the nodes by span id, from the top down."""
     nodes: dict[str, Node] = {}
     innermost: dict[Node, Span] = {}
     for span in tree.top_down:
         if span.span_id in tree.parents:
             parent = nodes[span.parent_span_id]
-            user, session, channel, environment = parent.identity
+            user, session, channel, environment = parent.caller
             node = Node(
                 span,
                 parent,
-                parent if parent.call else parent.inside,
+                parent if parent.call else parent.enclosing_call,
                 parent if parent.span.kind == "agent" else parent.agent,
                 span.context or parent.context,
                 (
@@ -113,27 +121,30 @@ def _placed(tree: SpanTree) -> dict[str, Node]:
                 ),
             )
             timed_out = parent.span.status == "failed" and _timed_out(parent.span)
-            node.timed_out_above = parent.span if timed_out else parent.timed_out_above
+            node.timed_out_ancestor = parent.span if timed_out else parent.timed_out_ancestor
         else:
-            identity = (span.user_id, span.session_id, span.channel, span.environment)
-            node = Node(span, None, None, None, span.context, identity)
+            caller = (span.user_id, span.session_id, span.channel, span.environment)
+            node = Node(span, None, None, None, span.context, caller)
         nodes[span.span_id] = node
         if span.kind == "skill" and span.fallback != "exhausted":
-            outer = node.inside
-            if outer and outer.call and _same_call(previous := innermost.get(outer, outer.span), span):
+            outer = node.enclosing_call
+            if outer and outer.call and _is_same_call(previous := innermost.get(outer, outer.span), span):
                 innermost[outer] = span
-                _fold(outer.call, outer.span, previous, span)
+                _merge(outer.call, outer.span, previous, span)
             else:
-                node.call = _call(span)
+                node.call = _new_call(span)
     return nodes
 
 
-def _filled(own: Identity, other: Identity) -> Identity:
+def _fill_gaps(own: Caller, other: Caller) -> Caller:
     return own[0] or other[0], own[1] or other[1], own[2] or other[2], own[3] or other[3]
 
 
-def _same_call(outer: Span, inner: Span) -> bool:
-    """An MCP span under a tool span of its name. A server that calls out again starts a new call."""
+def _is_same_call(outer: Span, inner: Span) -> bool:
+    """Whether a skill span records the same call as the one around it, such as its MCP client or server.
+
+    An MCP server that calls another server starts a new call.
+    """
     if inner.name != outer.name:
         return False
     if not inner.role.startswith("mcp"):
@@ -144,12 +155,16 @@ def _same_call(outer: Span, inner: Span) -> bool:
     )
 
 
-def _fold(call: Call, outer: Span, previous: Span, inner: Span) -> None:
-    """The outermost span is the call. The inner ones know more about a failure, and fill its gaps."""
-    for name in _FILLED_FROM_INSIDE:
+def _merge(call: Call, outer: Span, previous: Span, inner: Span) -> None:
+    """Merge an inner span into its call. It fills the call's gaps, and knows more about a failure.
+
+    `outer` is the call's own span, and `previous` is the span that was merged last, or else `outer`.
+    """
+    for name in _MERGED_FIELDS:
         if getattr(call, name) in ("", None):
             setattr(call, name, getattr(inner, name))
-    # A client that sends again starts afresh. A server that finished does not undo its client's timeout.
+    # A client's second send replaces the status of its first. But a server that finishes late does not undo
+    # its client's timeout.
     sent_again = inner.role == "mcp_client" and inner.parent_span_id != previous.span_id
     if outer.status == "success" and (call.status == "success" or sent_again):
         call.status = inner.status
@@ -164,31 +179,8 @@ def _fold(call: Call, outer: Span, previous: Span, inner: Span) -> None:
         call.error_message, call.error_code = outer.error_message, outer.error_code
 
 
-def _call(span: Span) -> Call:
-    # So many keyword arguments would take four times as long as assigning.
-    call = Call(span.trace_id, span.span_id, span.start_us)
-    call.skill = span.name
-    call.version = span.version
-    call.parent_span_id = span.parent_span_id
-    call.duration_ms = span.duration_ms
-    call.permission = span.permission
-    call.status = span.status
-    call.error_class = span.error_class
-    call.error_code = span.error_code
-    call.error_message = span.error_message
-    call.retryable = span.retryable
-    call.context = span.context
-    call.confidence = span.confidence
-    call.confirmed = span.confirmed
-    call.candidates = span.candidates
-    call.params = span.params
-    call.raw_params = span.raw_params
-    call.result = span.result
-    call.next_action = span.next_action
-    call.next_skill = span.next_skill
-    call.next_text = span.next_text
-    call.fallback = span.fallback
-    call.fallback_of = span.fallback_of
-    call.external_ms = span.external_ms
-    call.attributes = span.attributes
+def _new_call(span: Span) -> Call:
+    call = Call(span.trace_id, span.span_id, span.start_us, skill=span.name)
+    for name in _COPIED_FIELDS:
+        setattr(call, name, getattr(span, name))
     return call

@@ -1,4 +1,4 @@
-"""How agent frameworks spell their work in OpenTelemetry: one small mapping for each."""
+"""Reading the OpenTelemetry attributes of agent frameworks, with one module for each format."""
 
 from collections.abc import Callable
 
@@ -17,8 +17,8 @@ from ingest.receive.formats import (
 from ingest.receive.formats.builder import SpanBuilder
 from skillops.telemetry.spans import Span
 
-# A mapping runs when its key is present. A span may speak several dialects, and the first mapping to
-# fill a field keeps it, so the particular ones come before the GenAI conventions that they bend.
+# A mapping runs if the span has its attribute. A span may mix formats, and the first mapping to fill a field
+# wins, so the specific formats come before the general GenAI conventions.
 MAPPINGS: list[tuple[str, Callable[[SpanBuilder], None]]] = [
     ("gen_ai.skill.name", agent_skills.read),
     ("openinference.span.kind", openinference.read),
@@ -32,18 +32,22 @@ MAPPINGS: list[tuple[str, Callable[[SpanBuilder], None]]] = [
 ]
 
 
-def apply(draft: SpanBuilder) -> None:
-    attributes = draft.attributes
+def apply(builder: SpanBuilder) -> None:
+    attributes = builder.attributes
     for key, read in MAPPINGS:
         if key in attributes:
-            read(draft)
-    identity.read(draft)
-    if draft.span.cached_input_tokens or draft.span.cache_write_tokens:
-        _include_cache(draft.span)
+            read(builder)
+    identity.read(builder)
+    if builder.span.cached_input_tokens or builder.span.cache_write_tokens:
+        _include_cache(builder.span)
 
 
 def _include_cache(span: Span) -> None:
-    """Anthropic counts the cache apart from the input. A count smaller than its cache was passed on so."""
+    """Make the input count include cached tokens.
+
+    Anthropic counts them apart, and some instrumentors pass that on. An input below the cached count shows
+    it.
+    """
     cache = (span.cached_input_tokens or 0) + (span.cache_write_tokens or 0)
     if span.input_tokens is not None and span.input_tokens < cache:
         span.input_tokens = min(span.input_tokens + cache, MAX_TOKENS)

@@ -1,16 +1,16 @@
-"""Agent Skills: a SKILL.md folder is used through a generic tool, so its name is in an attribute."""
+"""Agent Skills. A SKILL.md folder runs through a generic tool, so the skill's name is in an attribute."""
 
 from ingest.receive.formats import genai
 from ingest.receive.formats.builder import SpanBuilder
 
 
-def read(draft: SpanBuilder) -> None:
-    if draft.word("gen_ai.operation.name") not in ("", "execute_tool"):
+def read(builder: SpanBuilder) -> None:
+    if builder.string("gen_ai.operation.name") not in ("", "execute_tool"):
         return
-    draft.declare("skill", "agent-skills")
-    draft.take_label("name", "gen_ai.skill.name")
-    genai.read_tool(draft)
-    exit_code = str(draft.attributes.get("process.exit.code") or 0)[:20]
+    builder.set_kind("skill", "agent-skills")
+    builder.take_label("name", "gen_ai.skill.name")
+    genai.read_tool(builder)
+    exit_code = str(builder.attributes.get("process.exit.code") or 0)[:20]
     if exit_code != "0":
-        draft.span.error_code = f"exit {exit_code}"
-        draft.fail()
+        builder.span.error_code = f"exit {exit_code}"
+        builder.fail()

@@ -1,4 +1,4 @@
-"""A span being filled from OpenTelemetry attributes. What a field takes whole leaves the attributes."""
+"""Filling a span's fields from its OpenTelemetry attributes."""
 
 from decimal import Decimal
 from typing import Any
@@ -13,38 +13,40 @@ from skillops.core import json_limits
 from skillops.core.errors import InvalidRequest
 from skillops.telemetry.spans import Span
 
-CONTEXT_LENGTH = 4000
+MAX_CONTEXT_LENGTH = 4000
 
-_LABELS = (str, int)
+_LABEL_TYPES = (str, int)
 _JSON_STARTS = frozenset('{["-0123456789tfnNI \t\r\n')
 _decode_strictly = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 class SpanBuilder:
-    """Every setter leaves a field alone once it has a value."""
+    """A span that the formats fill in.
 
-    __slots__ = ("attributes", "clean", "otel", "result", "span")
+    No method overwrites a field that has a value. A `take_` method removes the attribute that it has stored
+    in full, so that the value is not stored twice.
+    """
 
-    def __init__(self, otel: OtelSpan, span: Span, clean: json_text.FieldEncoder) -> None:
-        self.otel, self.span, self.clean = otel, span, clean
+    def __init__(self, otel: OtelSpan, span: Span, encoder: json_text.FieldEncoder) -> None:
+        self.otel, self.span, self.encoder = otel, span, encoder
         self.attributes = otel.attributes
         self.result: Any = None
 
-    def declare(self, kind: str | None, source: str) -> str:
-        """Say what the span is, unless an earlier mapping knew, and return its kind."""
+    def set_kind(self, kind: str | None, source: str) -> str:
+        """Set the span's kind, unless an earlier mapping has. Return the kind that it has now."""
         span = self.span
         if span.kind == "other":
             span.kind, span.source = kind or "other", source
         return span.kind
 
-    def word(self, key: str) -> str:
-        """An attribute that names one of a few things."""
+    def string(self, key: str) -> str:
+        """Return an attribute if it is a string, else ""."""
         return value if isinstance(value := self.attributes.get(key), str) else ""
 
     def take_label(self, field: str, *keys: str) -> None:
         attributes = self.attributes
         for key in keys:
-            if key in attributes and (value := attributes[key]) and type(value) in _LABELS:
+            if key in attributes and (value := attributes[key]) and type(value) in _LABEL_TYPES:
                 if not getattr(self.span, field):
                     if len(text := str(value)) <= values.MAX_LABEL:
                         del attributes[key]
@@ -52,7 +54,7 @@ class SpanBuilder:
                 return
 
     def take_count(self, field: str, *keys: str) -> None:
-        """One count may stand under several names: the first is taken, and they are never added."""
+        """Set a count from the first usable key. The keys are synonyms, so their values are never added."""
         attributes = self.attributes
         for key in keys:
             if key in attributes and self.set_count(field, attributes[key]):
@@ -70,36 +72,36 @@ class SpanBuilder:
 
     def take_params(self, key: str) -> None:
         if not self.span.params and key in self.attributes:
-            self.set_params(_parsed(self.attributes.pop(key)))
+            self.set_params(_parse_attribute(self.attributes.pop(key)))
 
     def take_result(self, key: str) -> None:
         if not self.span.result and key in self.attributes:
-            self.set_result(_parsed(self.attributes.pop(key)))
+            self.set_result(_parse_attribute(self.attributes.pop(key)))
 
     def parsed(self, key: str) -> Any:
-        return _parsed(self.attributes.get(key))
+        return _parse_attribute(self.attributes.get(key))
 
     def set_params(self, value: Any) -> None:
         if not self.span.params and value is not None:
-            self.span.params = self.clean.json(value)
+            self.span.params = self.encoder.json(value)
 
     def set_result(self, value: Any) -> None:
         if not self.span.result and value is not None:
-            self.span.result, self.result = self.clean.json(value), value
+            self.span.result, self.result = self.encoder.json(value), value
 
     def fail(self, message: Any = None) -> None:
         self.span.status = "failed"
         if message and not self.span.error_message:
-            self.span.error_message = self.clean.text(message)
+            self.span.error_message = self.encoder.text(message)
 
     def set_conversation(self, prompt: Any, answer: Any) -> None:
         """Take the user's request from a model's or agent's input, and its decision from the output."""
         span = self.span
         if prompt and not span.context:
-            span.context = self.clean.text(messages.last_request(prompt)[:CONTEXT_LENGTH])
+            span.context = self.encoder.text(messages.last_request(prompt)[:MAX_CONTEXT_LENGTH])
         if answer and not span.next_action:
             text, requested = messages.parse_reply(answer)
-            span.next_text = text and self.clean.text(text)
+            span.next_text = text and self.encoder.text(text)
             if requested and span.kind == "llm":
                 span.requested = json_text.dumps(requested)
                 span.next_action, span.next_skill = "call_skill", requested[0][1]
@@ -107,8 +109,8 @@ class SpanBuilder:
                 span.next_action = "respond"
 
 
-def _parsed(value: Any) -> Any:
-    """`jsontext.parsed`, faster for the plain text or well-formed JSON that nearly every attribute holds."""
+def _parse_attribute(value: Any) -> Any:
+    """Give the same result as `json_text.parse_if_json`, faster for plain text and well-formed JSON."""
     if type(value) is not str or not value or value[0] not in _JSON_STARTS:
         return value
     if len(value) > json_text.SAFE_LENGTH and json_limits.has_too_many_values(
@@ -122,6 +124,7 @@ def _parsed(value: Any) -> Any:
 
 
 def dig(value: Any, *path: str) -> Any:
+    """Follow keys through nested dicts. Return None if one is missing."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value

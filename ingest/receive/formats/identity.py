@@ -1,4 +1,4 @@
-"""Session and user, which any span of a trace may carry. `mcp.session.id` is not a conversation."""
+"""The session and user ids, which any span of a trace may carry."""
 
 from ingest.receive.formats.builder import SpanBuilder
 
@@ -6,28 +6,17 @@ from ingest.receive.formats.builder import SpanBuilder
 PREFIXES = ("traceloop.association.properties", "ai.telemetry.metadata", "ai.settings.context")
 
 
-def _keys(standard: list[str], *names: str) -> tuple[str, ...]:
-    return (*standard, *(f"{prefix}.{name}" for name in names for prefix in PREFIXES))
+def _custom_keys(*subjects: str) -> list[str]:
+    names = [name for subject in subjects for name in (f"{subject}_id", f"{subject}Id")]
+    return [f"{prefix}.{name}" for name in names for prefix in PREFIXES]
 
 
-SESSION = _keys(
-    ["session.id", "gen_ai.conversation.id", "langfuse.session.id"],
-    *(
-        "session_id",
-        "sessionId",
-        "conversation_id",
-        "conversationId",
-        "chat_id",
-        "chatId",
-        "thread_id",
-        "threadId",
-    ),
-)
-USER = _keys(["user.id", "enduser.id", "langfuse.user.id"], "user_id", "userId", "customer_id", "customerId")
-_EITHER = frozenset(SESSION + USER)
+# Not `mcp.session.id`, which identifies a connection and not a conversation.
+SESSION_KEYS = ["session.id", "gen_ai.conversation.id", "langfuse.session.id"]
+SESSION_KEYS += _custom_keys("session", "conversation", "chat", "thread")
+USER_KEYS = ["user.id", "enduser.id", "langfuse.user.id", *_custom_keys("user", "customer")]
 
 
-def read(draft: SpanBuilder) -> None:
-    if not _EITHER.isdisjoint(draft.attributes):
-        draft.take_label("session_id", *SESSION)
-        draft.take_label("user_id", *USER)
+def read(builder: SpanBuilder) -> None:
+    builder.take_label("session_id", *SESSION_KEYS)
+    builder.take_label("user_id", *USER_KEYS)

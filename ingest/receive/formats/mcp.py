@@ -1,24 +1,24 @@
-"""The MCP conventions. One call is a client span and a server span, which settling folds together."""
+"""The MCP conventions. One call has a client span and a server span, which assembly merges."""
 
 from ingest.receive.formats import genai, messages
 from ingest.receive.formats.builder import SpanBuilder, dig
 from ingest.receive.otel import SERVER
 
 
-def read(draft: SpanBuilder) -> None:
-    if draft.attributes["mcp.method.name"] != "tools/call":
+def read(builder: SpanBuilder) -> None:
+    if builder.attributes["mcp.method.name"] != "tools/call":
         return
-    span = draft.span
-    draft.declare("skill", "mcp")
-    span.role = "mcp_server" if draft.otel.kind == SERVER else "mcp_client"
-    draft.take_label("name", "gen_ai.tool.name")
-    span.name = span.name or draft.otel.name.strip().rpartition(" ")[2][:256]
-    genai.read_tool(draft)
-    if dig(draft.result, "isError") is True:
-        draft.fail(messages.text_of(draft.result))
+    span = builder.span
+    builder.set_kind("skill", "mcp")
+    span.role = "mcp_server" if builder.otel.kind == SERVER else "mcp_client"
+    builder.take_label("name", "gen_ai.tool.name")
+    span.name = span.name or builder.otel.name.strip().rpartition(" ")[2][:256]
+    genai.read_tool(builder)
+    if dig(builder.result, "isError") is True:
+        builder.fail(messages.text_of(builder.result))
     code = str(
-        draft.attributes.get("rpc.response.status_code") or draft.attributes.get("rpc.status_code") or ""
+        builder.attributes.get("rpc.response.status_code") or builder.attributes.get("rpc.status_code") or ""
     )
     if code.lstrip("-").isdecimal() and code != "0":
         span.error_code = code[:256]
-        draft.fail()
+        builder.fail()

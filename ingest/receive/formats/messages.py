@@ -1,4 +1,4 @@
-"""Chat messages as OpenTelemetry, OpenAI, Anthropic, Bedrock, LangChain and the AI SDK shape them."""
+"""Reading chat messages in the formats of OpenTelemetry, OpenAI, Anthropic, Bedrock, LangChain and AI SDK."""
 
 import re
 from decimal import Decimal
@@ -6,82 +6,57 @@ from typing import Any
 
 from ingest.common.values import MAX_LABEL
 
-USER = ("user", "human")
-MODEL = ("assistant", "model", None)
+USER_ROLES = ("user", "human")
+MODEL_ROLES = ("assistant", "model", None)
 TEXT_PARTS = ("text", "input_text", "output_text", None)
-# A message of nothing but an order number parses as JSON, and is still text.
-PLAIN = (str, int, Decimal)
+# Numbers count as text: a message that is only an order number has been parsed as JSON.
+TEXT_TYPES = (str, int, Decimal)
 CALL_PARTS = ("tool_call", "tool-call", "tool_use", "function_call", "function")
 
 
-# These run for every model call. They loop plainly: a comprehension costs a call, and the lists are short.
-
-
 def last_request(prompt: Any) -> str:
-    """The latest thing the user said. Tool results also travel under the user's role, but have no text."""
-    if not isinstance(prompt, list):
-        if isinstance(prompt, PLAIN):
-            return str(prompt)
-        prompt = _listed(prompt)
-    for message in prompt[::-1]:
-        if isinstance(message, dict):
-            if "data" in message:
-                message = _lifted(message)
-            if (message.get("role") or message.get("type")) in USER and (text := text_of(message)):
-                return text
+    """Return the user's latest text. Tool results may have the user's role too, but have no text."""
+    if isinstance(prompt, TEXT_TYPES):
+        return str(prompt)
+    for message in reversed(_messages(prompt)):
+        if (message.get("role") or message.get("type")) in USER_ROLES and (text := text_of(message)):
+            return text
     return ""
 
 
 def parse_reply(answer: Any) -> tuple[str, list[tuple[str, str]]]:
-    """The last thing the model said, and the (call id, tool) pairs it asked for."""
-    if not isinstance(answer, list):
-        if isinstance(answer, PLAIN):
-            return str(answer).strip(), []
-        answer = _listed(answer)
+    """Return the model's last text, and the (call id, tool name) of each call that it asked for."""
+    if isinstance(answer, TEXT_TYPES):
+        return str(answer).strip(), []
     text = ""
     requested: list[tuple[str, str]] = []
-    for message in answer:
-        if not isinstance(message, dict):
-            continue
-        if "data" in message:
-            message = _lifted(message)
-        if message.get("role") not in MODEL:
+    for message in _messages(answer):
+        if message.get("role") not in MODEL_ROLES:
             continue
         text = text_of(message) or text
-        parts = message.get("parts") or message.get("content")
-        for part in [message, *parts] if isinstance(parts, list) else [message]:
-            if not isinstance(part, dict):
-                continue
+        for part in [message, *_objects(message.get("parts") or message.get("content"))]:
             if call := part.get("toolUse") or (part.get("type") in CALL_PARTS and part):
                 _add_call(requested, call)
-        if isinstance(calls := message.get("tool_calls"), list):
-            for call in calls:
-                _add_call(requested, call)
+        for call in _objects(message.get("tool_calls")):
+            _add_call(requested, call)
     return text, requested
 
 
 def text_of(message: dict[str, Any]) -> str:
     if isinstance(content := message.get("content"), str):
         return content
-    texts = []
-    if isinstance(parts := message.get("parts") or content, list):
-        for part in parts:
-            if (
-                isinstance(part, dict)
-                and part.get("type") in TEXT_PARTS
-                and isinstance(text := part.get("text") or part.get("content"), str)
-            ):
-                texts.append(text)
-    return "\n".join(texts)
+    parts = _objects(message.get("parts") or content)
+    texts = [part.get("text") or part.get("content") for part in parts if part.get("type") in TEXT_PARTS]
+    return "\n".join(text for text in texts if isinstance(text, str))
 
 
 def unflatten(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
-    """Messages that were spread over keys such as `PREFIX.0.message.tool_calls.0.tool_call.id`."""
+    """Rebuild messages from flat keys such as `PREFIX.0.message.tool_calls.0.tool_call.id`."""
     found: dict[int, dict[str, Any]] = {}
     for key, value in attributes.items():
-        if key.startswith(prefix) and (match := _FLAT.fullmatch(key, len(prefix))):
-            place, field, call, call_field = match.groups()
-            if (message := found.get(number := int(place))) is None:
+        if key.startswith(prefix) and (match := _FLAT_KEY.fullmatch(key, len(prefix))):
+            index, field, call, call_field = match.groups()
+            if (message := found.get(number := int(index))) is None:
                 message = found[number] = {"calls": {}, "blocks": []}
             if field:
                 message[field] = value
@@ -91,30 +66,33 @@ def unflatten(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
                 message["blocks"].append({"text": value})
     return [
         {
-            "role": m.get("role"),
-            "content": m.get("content") or m["blocks"],
-            "tool_calls": [*m["calls"].values()],
+            "role": message.get("role"),
+            "content": message.get("content") or message["blocks"],
+            "tool_calls": [*message["calls"].values()],
         }
-        for _, m in sorted(found.items())
+        for _, message in sorted(found.items())
     ]
 
 
-_FLAT = re.compile(
+_FLAT_KEY = re.compile(
     r"\.(\d{1,6})\.(?:message\.)?(?:(role|content)"
     r"|tool_calls\.(\d{1,6})\.(?:tool_call\.)?(?:function\.)?(id|name)"
     r"|contents\.\d+\.message_content\.text)"
 )
 
 
-def _listed(value: Any) -> list[Any]:
-    """The messages of an object that holds them, or that is one."""
-    held = value.get("messages", [value]) if isinstance(value, dict) else None
-    return held if isinstance(held, list) else []
+def _objects(items: Any) -> list[dict[str, Any]]:
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
-def _lifted(message: dict[str, Any]) -> dict[str, Any]:
-    """LangChain keeps a message's fields one level down."""
-    return message | message["data"] if "type" in message and isinstance(message["data"], dict) else message
+def _messages(value: Any) -> list[dict[str, Any]]:
+    """Return the messages of a list, of `{"messages": [...]}`, or of a single message."""
+    items = value.get("messages", [value]) if isinstance(value, dict) else value
+    # LangChain keeps a message's fields under `data`.
+    return [
+        message | message["data"] if "type" in message and isinstance(message.get("data"), dict) else message
+        for message in _objects(items)
+    ]
 
 
 def _add_call(requested: list[tuple[str, str]], call: Any) -> None:

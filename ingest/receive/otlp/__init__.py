@@ -1,0 +1,1 @@
+"""Decoding OTLP trace exports, in protobuf or JSON, and converting them to spans."""

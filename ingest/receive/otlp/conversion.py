@@ -1,4 +1,4 @@
-"""OpenTelemetry spans as SkillOps spans: what all formats share, around each format's own mapping."""
+"""Converting OpenTelemetry spans to SkillOps spans: the steps before and after the format's own mapping."""
 
 import re
 from collections import Counter
@@ -9,12 +9,14 @@ from itertools import islice
 from typing import Any
 
 from ingest.common import json_text, values
+from ingest.common.errors import InvalidInput
 from ingest.receive import formats, limits
-from ingest.receive.fields import GROUPS, FieldSetter, read_failure_from_result
+from ingest.receive.counts import Rejections
+from ingest.receive.fields import OBJECT_FIELDS, FieldSetter, read_failure_from_result
 from ingest.receive.formats.builder import SpanBuilder
-from ingest.receive.otel import BAD_IDS, ERROR, KINDS, UNSET, OtelSpan, SpanGroup
-from skillops.core.errors import InvalidRequest
+from ingest.receive.otel import ERROR, KINDS, UNSET, OtelSpan, SpanGroup, invalid_ids
 from skillops.core.times import now_us
+from skillops.operations.models import Reason
 from skillops.telemetry.spans import Span
 
 _NO_TRACE, _NO_SPAN = "0" * 32, "0" * 16
@@ -23,7 +25,7 @@ _INTERRUPT = re.compile(
     r"(?:[\w.]*\.)?((?:Graph|Node)?Interrupt(?:Exception)?|ApprovalRequired|CallDeferred)\b"
 )
 _TRACEBACK = "Traceback (most recent call last)"
-# An attribute, its value on a cancelled request, and the error code that says so.
+# For a cancelled request: the attribute, its value, and the error code to store.
 _CANCELLED_STATUSES = (
     ("rpc.grpc.status_code", "1", "CANCELLED"),
     ("rpc.response.status_code", "CANCELLED", "CANCELLED"),
@@ -31,32 +33,33 @@ _CANCELLED_STATUSES = (
     ("http.status_code", "499", "499"),
 )
 PREFIX = "skillops."
-MAX_REASONS = 5
-# Spans take each step together: the processor runs one short loop much faster than the whole path in turn.
-AT_ONCE = 64
+MAX_MESSAGES = 5
+# Each step runs over this many spans before the next step starts. Short loops suit the CPU's caches, which
+# saves about 5% of all the CPU time of ingest.
+CHUNK_SPANS = 64
 
 
 @dataclass
 class ConversionResult:
     spans: list[Span] = field(default_factory=list)
-    rejected: int = 0
-    reasons: list[str] = field(default_factory=list)  # of rejections, and warnings
-    faults: Counter[str] = field(default_factory=Counter)  # every rejection, by its message
+    rejections: Rejections = field(default_factory=Counter)
+    messages: list[str] = field(default_factory=list)  # for the sender: the first rejections and warnings
 
-    def reject(self, otel: OtelSpan, reason: str) -> None:
-        self.rejected += 1
-        self.faults[reason] += 1
-        self.note(otel, reason)
+    def reject(self, otel: OtelSpan, error: InvalidInput) -> None:
+        self.rejections[error.reason, error.example] += 1
+        # A message such as "is nested too deep" needs a subject.
+        lacks_subject = error.reason == Reason.TOO_DEEP and not (error.field or otel.error)
+        self.add_message(otel, f"a value {error}" if lacks_subject else error.full_message)
 
-    def note(self, otel: OtelSpan, reason: str) -> None:
-        if len(self.reasons) < MAX_REASONS:
+    def add_message(self, otel: OtelSpan, message: str) -> None:
+        if len(self.messages) < MAX_MESSAGES:
             names = [otel.span_id[:32], f"({otel.name[:60]})" if otel.name else ""]
             span = " ".join(filter(None, names))
-            self.reasons.append(f"span {span}: {reason}" if span else reason)
+            self.messages.append(f"span {span}: {message}" if span else message)
 
 
 def convert(groups: Iterable[SpanGroup], zone: tzinfo, expired_before_us: int = 0) -> ConversionResult:
-    converted, fields, now, budget = (
+    result, fields, now, budget = (
         ConversionResult(),
         FieldSetter(zone, expired_before_us),
         now_us(),
@@ -64,32 +67,28 @@ def convert(groups: Iterable[SpanGroup], zone: tzinfo, expired_before_us: int = 
     )
     for group in groups:
         size, count = len(json_text.dumps(group.resource)), group.span_count
-        # A group without spans is work too.
+        # A group without spans counts as one, since it takes work too.
         budget.spend(spans=count or 1, values=len(group.resource), characters=size)
-        resource = fields.clean.mapping(group.resource)
+        resource = fields.encoder.mapping(group.resource)
         defaults = {key: value for key, value in group.resource.items() if key.startswith(PREFIX)}
-        # Each span keeps the resource as it was cut, but reads its defaults whole.
+        # Each span stores the truncated resource, but reads its `skillops.*` defaults in full.
         budget.spend(values=count * len(defaults), characters=count * (size if defaults else len(resource)))
         environment = _environment(group.resource)
         remaining = iter(group.spans)
-        while some := list(islice(remaining, AT_ONCE)):
-            mapped = [_mapped(otel, fields, now) for otel in some]
-            for otel, span in zip(some, mapped, strict=True):
-                if isinstance(span, str):
-                    converted.reject(otel, span)
+        while chunk := list(islice(remaining, CHUNK_SPANS)):
+            mapped = [_apply_formats(otel, fields, now) for otel in chunk]
+            for otel, span in zip(chunk, mapped, strict=True):
+                if isinstance(span, InvalidInput):
+                    result.reject(otel, span)
                     continue
                 try:
-                    _keep_the_rest(otel, span, fields, defaults, converted)
-                except InvalidRequest as error:
-                    converted.reject(otel, _reason(error))
+                    _store_other_fields(otel, span, fields, defaults, result)
+                except InvalidInput as error:
+                    result.reject(otel, error)
                 else:
                     span.resource, span.environment = resource, span.environment or environment
-                    converted.spans.append(span)
-    return converted
-
-
-def _reason(error: InvalidRequest) -> str:
-    return f"{error.field or 'a value'} {error}"
+                    result.spans.append(span)
+    return result
 
 
 def _environment(resource: dict[str, Any]) -> str:
@@ -97,25 +96,25 @@ def _environment(resource: dict[str, Any]) -> str:
     return next((str(resource[key])[: values.MAX_LABEL] for key in keys if resource.get(key)), "")
 
 
-def _mapped(otel: OtelSpan, fields: FieldSetter, now: int) -> Span | str:
-    """What the formats make of a span, or why it is rejected."""
-    if otel.fault:
-        return otel.fault
+def _apply_formats(otel: OtelSpan, fields: FieldSetter, now: int) -> Span | InvalidInput:
+    """Return the span as the formats read it, or the error that it is rejected with."""
+    if otel.error:
+        return otel.error
     trace_id, span_id = otel.trace_id, otel.span_id
     if len(trace_id) != 32 or len(span_id) != 16 or trace_id == _NO_TRACE or span_id == _NO_SPAN:
-        return BAD_IDS
+        return invalid_ids()
     span = Span(trace_id, span_id, otel.start_ns // 1000)
     span.kind, span.source = "other", "otel"
     if otel.parent_span_id.strip("0"):
         span.parent_span_id = otel.parent_span_id[:128]
     if 0 <= (duration_ms := (otel.end_ns - otel.start_ns) / 1e6) <= values.MAX_DURATION_MS:
         span.duration_ms = duration_ms
-    draft = SpanBuilder(otel, span, fields.clean)
+    builder = SpanBuilder(otel, span, fields.encoder)
     try:
         values.check_start_time(span.start_us, now, fields.expired_before_us)
-        formats.apply(draft)
-    except InvalidRequest as error:
-        return _reason(error)
+        formats.apply(builder)
+    except InvalidInput as error:
+        return error
     span.name = span.name or otel.name[: values.MAX_LABEL] or "unnamed"
     if (
         otel.status_code == ERROR
@@ -123,19 +122,22 @@ def _mapped(otel: OtelSpan, fields: FieldSetter, now: int) -> Span | str:
         or otel.attributes.get("error.type")
         or (otel.events and span.kind == "skill" and _ended_by_exception(otel, span))
     ):
-        _read_failure(draft)
+        _read_failure(builder)
     if span.kind == "skill":
-        read_failure_from_result(span, draft.result, fields.clean, decides_status=span.status == "success")
+        read_failure_from_result(
+            span, builder.result, fields.encoder, decides_status=span.status == "success"
+        )
     return span
 
 
-def _keep_the_rest(
-    otel: OtelSpan, span: Span, fields: FieldSetter, defaults: dict[str, Any], converted: ConversionResult
+def _store_other_fields(
+    otel: OtelSpan, span: Span, fields: FieldSetter, defaults: dict[str, Any], result: ConversionResult
 ) -> None:
+    """Apply the `skillops.*` attributes, and keep whatever no field holds in the span's attributes."""
     attributes = otel.attributes
     if defaults or PREFIX in " ".join(attributes):
-        for warning in _read_own_fields(span, defaults, attributes, fields):
-            converted.note(otel, f"stored without {warning}")
+        for warning in _read_skillops_attributes(span, defaults, attributes, fields):
+            result.add_message(otel, f"stored without {warning}")
     if span.name != otel.name:
         attributes["otel.name"] = otel.name
     if otel.kind in KINDS:
@@ -148,11 +150,11 @@ def _keep_the_rest(
         attributes["otel.trace_state"] = otel.trace_state
     if otel.status_message and otel.status_message != span.error_message:
         attributes["otel.status_message"] = otel.status_message
-    span.attributes = fields.clean.mapping(attributes)
+    span.attributes = fields.encoder.mapping(attributes)
 
 
 def _ended_by_exception(otel: OtelSpan, span: Span) -> bool:
-    """Whether a tool that has no error status raised. One that went on to a result caught its exception."""
+    """Whether an exception ended a tool that has no error status. With a result, it was caught."""
     exception = otel.event("exception")
     if not exception:
         return False
@@ -166,8 +168,8 @@ def _is_interrupt(message: str, *types: str) -> bool:
     return any(map(_INTERRUPT.match, types)) or bool(found and message[found.end() : found.end() + 1] in "(:")
 
 
-def _read_failure(draft: SpanBuilder) -> None:
-    otel, span = draft.otel, draft.span
+def _read_failure(builder: SpanBuilder) -> None:
+    otel, span = builder.otel, builder.span
     exception = otel.event("exception")
     error_type = str(exception.get("exception.type") or "")
     named_type = str(otel.attributes.get("error.type") or "")
@@ -178,23 +180,25 @@ def _read_failure(draft: SpanBuilder) -> None:
         span.status, span.error_message = "paused", ""
         return
     span.status = "failed"
-    vague = named_type in ("", "tool_error", "_OTHER")
-    span.error_code = (span.error_code or (error_type if vague else "") or named_type)[: values.MAX_LABEL]
+    is_generic = named_type in ("", "tool_error", "_OTHER")
+    span.error_code = (span.error_code or (error_type if is_generic else "") or named_type)[
+        : values.MAX_LABEL
+    ]
     span.error_code = span.error_code or _cancelled_status(otel)
-    span.error_message = draft.clean.text(message)
+    span.error_message = builder.encoder.text(message)
 
 
 def _cancelled_status(otel: OtelSpan) -> str:
-    """The gRPC or HTTP status of a request that its caller gave up, or ""."""
+    """Return an error code if the gRPC or HTTP status says that the caller cancelled, else ""."""
     return next(
         (code for key, value, code in _CANCELLED_STATUSES if str(otel.attributes.get(key)) == value), ""
     )
 
 
-def _read_own_fields(
+def _read_skillops_attributes(
     span: Span, defaults: dict[str, Any], attributes: dict[str, Any], fields: FieldSetter
 ) -> list[str]:
-    """Apply `skillops.FIELD` attributes. One that is unusable stays an attribute, and is reported."""
+    """Set fields from `skillops.FIELD` attributes. Invalid ones stay attributes, and get a warning."""
     warnings = []
     given = defaults | {key: value for key, value in attributes.items() if key.startswith(PREFIX)}
     # `skill` goes last, since what it means depends on the kind.
@@ -206,28 +210,31 @@ def _read_own_fields(
         unknown: dict[str, Any] = {}
         try:
             if name == "skill":
-                _name_skill(span, values.label(value).strip(), kind_given=f"{PREFIX}kind" in given)
+                _set_skill(span, values.label(value).strip(), kind_given=f"{PREFIX}kind" in given)
             elif name not in ("trace_id", "span_id", "start_time"):
                 fields.set(
-                    span, name, json_text.parse_if_structured(value) if name in GROUPS else value, unknown
+                    span,
+                    name,
+                    json_text.parse_if_structured(value) if name in OBJECT_FIELDS else value,
+                    unknown,
                 )
                 if unknown:
                     continue
                 if name == "result" and f"{PREFIX}status" not in given:
                     decides = span.status == "success"
                     read_failure_from_result(
-                        span, json_text.parse_if_structured(value), fields.clean, decides_status=decides
+                        span, json_text.parse_if_structured(value), fields.encoder, decides_status=decides
                     )
             else:
                 continue
             attributes.pop(key, None)
-        except InvalidRequest as error:
+        except InvalidInput as error:
             warnings.append(f"{key}, which {error}")
     return warnings
 
 
-def _name_skill(span: Span, skill: str, *, kind_given: bool) -> None:
-    """As in an event: the skill that a span ran or, on a model call or routing decision, the one it chose."""
+def _set_skill(span: Span, skill: str, *, kind_given: bool) -> None:
+    """Set the skill that the span ran or, on a model call or routing decision, the skill that it chose."""
     if span.kind == "llm" or (kind_given and span.kind != "skill"):
         span.next_skill = skill or span.next_skill
     elif skill:

@@ -1,4 +1,4 @@
-"""OTLP's JSON encoding, which is not protobuf's own: ids are hex, and 64-bit integers may be strings."""
+"""OTLP's JSON encoding. It differs from protobuf's JSON mapping: ids are hex, not base64."""
 
 import re
 from collections.abc import Iterator
@@ -7,29 +7,29 @@ from typing import Any
 import msgspec
 
 from ingest.common import json_text
-from ingest.receive.otel import BAD_IDS, KINDS, OtelEvent, OtelSpan, SpanGroup, scope_attributes
-from skillops.core.errors import InvalidRequest, TooLarge
+from ingest.common.errors import InvalidInput, too_deep
+from ingest.receive import limits
+from ingest.receive.otel import KINDS, OtelEvent, OtelSpan, SpanGroup, invalid_ids, scope_attributes
+from skillops.core.errors import InvalidRequest
 from skillops.core.ids import canonical
 
 CONTENT_TYPE = "application/json"
 
 _HEX = re.compile(r"[0-9a-f]*")
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
-_ONLY_OBJECTS: set[type] = {dict}
 # The specification asks for numbers, but files written by protobuf's own printer have names.
 _ENUMS = {"STATUS_CODE_OK": 1, "STATUS_CODE_ERROR": 2} | {
     f"SPAN_KIND_{name.upper()}": number for number, name in KINDS.items()
 }
-# A level of a structured value takes up to four of JSON, and the parser cuts off what is past 600.
+# Each level of a structured value takes up to four levels of JSON, which must fit in MAX_PARSER_DEPTH.
 MAX_DEPTH = 100
 
 
 def groups(body: bytes) -> Iterator[SpanGroup]:
     try:
-        request = json_text.loads(json_text.decode_utf8(body) or "{}")
-    except TooLarge:
-        raise
-    except InvalidRequest as error:
+        request = limits.parse_json(json_text.decode_utf8(body) or "{}")
+
+    except InvalidInput as error:
         raise InvalidRequest(f"the body is {error}") from None
     if not isinstance(request, dict):
         raise InvalidRequest("the body must be a JSON object with `resourceSpans`")
@@ -39,9 +39,9 @@ def groups(body: bytes) -> Iterator[SpanGroup]:
         resource = _attributes(_object(resource_spans, "resource"))
         for scope_spans in _objects(resource_spans, "scopeSpans"):
             scope = _object(scope_spans, "scope")
-            described = scope_attributes(_text(scope, "name"), _text(scope, "version"), _attributes(scope))
+            scope_values = scope_attributes(_text(scope, "name"), _text(scope, "version"), _attributes(scope))
             spans = _objects(scope_spans, "spans")
-            yield SpanGroup(resource | described, map(_span_or_fault, spans), len(spans))
+            yield SpanGroup(resource | scope_values, map(_span_or_error, spans), len(spans))
 
 
 def success(rejected: int, message: str) -> bytes:
@@ -53,15 +53,15 @@ def failure(code: int, message: str) -> bytes:
     return msgspec.json.encode({"code": code, "message": message})
 
 
-def _span_or_fault(span: dict[str, Any]) -> OtelSpan:
-    """Exporters never resend after a 400, so one malformed span must not sink its batch."""
+def _span_or_error(span: dict[str, Any]) -> OtelSpan:
+    """Decode a span. A malformed one must not fail its batch, because exporters never resend after a 400."""
     try:
         return _span(span)
-    except InvalidRequest as error:
+    except InvalidInput as error:
         span_id, name = (
             value if isinstance(value := span.get(key), str) else "" for key in ("spanId", "name")
         )
-        return OtelSpan("", span_id, "", name, 0, 0, 0, 0, "", {}, [], [], "", fault=str(error))
+        return OtelSpan("", span_id, "", name, 0, 0, 0, 0, "", {}, [], [], "", error=error)
 
 
 def _span(span: dict[str, Any]) -> OtelSpan:
@@ -77,12 +77,12 @@ def _span(span: dict[str, Any]) -> OtelSpan:
         _enum(status, "code"),
         _text(status, "message"),
         _attributes(span),
-        [_event(event) for event in _objects(span, "events")] if "events" in span else [],
-        [_link(link) for link in _objects(span, "links")] if "links" in span else [],
+        [_event(event) for event in _objects(span, "events")],
+        [_link(link) for link in _objects(span, "links")],
         _text(span, "traceState"),
     )
     if not _HEX.fullmatch(otel.trace_id + otel.span_id):
-        otel.fault = BAD_IDS
+        otel.error = invalid_ids()
     return otel
 
 
@@ -95,18 +95,12 @@ def _link(link: dict[str, Any]) -> dict[str, Any]:
 
 
 def _attributes(owner: dict[str, Any], key: str = "attributes", depth: int = 0) -> dict[str, Any]:
-    attributes = {}
-    for pair in _objects(owner, key):
-        name, value = pair.get("key"), pair.get("value")
-        if not (isinstance(name, str) and isinstance(value, dict)):
-            name, value = _text(pair, "key"), _object(pair, "value")
-        attributes[name] = _value(value, depth)
-    return attributes
+    return {_text(pair, "key"): _value(_object(pair, "value"), depth) for pair in _objects(owner, key)}
 
 
 def _value(value: dict[str, Any], depth: int) -> Any:
     if depth > MAX_DEPTH:
-        raise InvalidRequest(f"a structured attribute is nested more than {MAX_DEPTH} deep")
+        raise too_deep(MAX_DEPTH, subject="a structured attribute")
     if "stringValue" in value:
         return value["stringValue"]
     if "intValue" in value:
@@ -121,19 +115,21 @@ def _value(value: dict[str, Any], depth: int) -> Any:
 
 def _object(owner: dict[str, Any], key: str) -> dict[str, Any]:
     if not isinstance(value := owner.get(key) or {}, dict):
-        raise InvalidRequest(f"`{key}` must be an object")
+        raise InvalidInput(f"`{key}` must be an object")
     return value
 
 
 def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
-    if not isinstance(items := owner.get(key) or [], list) or not _ONLY_OBJECTS.issuperset(map(type, items)):
-        raise InvalidRequest(f"`{key}` must be a list of objects")
+    if not isinstance(items := owner.get(key) or [], list) or not all(
+        isinstance(item, dict) for item in items
+    ):
+        raise InvalidInput(f"`{key}` must be a list of objects")
     return items
 
 
 def _text(owner: dict[str, Any], key: str) -> str:
     if not isinstance(value := owner.get(key) or "", str):
-        raise InvalidRequest(f"`{key}` must be a string")
+        raise InvalidInput(f"`{key}` must be a string")
     return value
 
 
@@ -151,4 +147,4 @@ def _integer(owner: dict[str, Any], key: str) -> int:
             return int(value)
     except TypeError:
         pass
-    raise InvalidRequest(f"`{key}` must be a 64-bit whole number")
+    raise InvalidInput(f"`{key}` must be a 64-bit whole number")

@@ -26,32 +26,36 @@ _EXPORT = trace_service_pb2.ExportTraceServiceRequest.DESCRIPTOR
 
 
 def _repair_utf8(body: bytes) -> bytes:
-    """The same export with U+FFFD in place of bad bytes. Raises DecodeError for any other fault."""
+    """Replace invalid UTF-8 in an export's strings with U+FFFD. Raises DecodeError for other faults.
+
+    A sender that truncates a value at a byte limit can split a Chinese character. Protobuf would refuse the
+    whole request, and the exporter would not send it again.
+    """
     export = _export_with_byte_strings().FromString(body)
     _repair_strings(export, _EXPORT)
     return export.SerializeToString()
 
 
-def _repair_strings(message: Message, declared: Descriptor) -> None:
+def _repair_strings(message: Message, descriptor: Descriptor) -> None:
     for present, value in message.ListFields():
-        field = declared.fields_by_number[present.number]
+        field = descriptor.fields_by_number[present.number]
         if field.message_type:
             for inner in [value] if isinstance(value, Message) else value:
                 _repair_strings(inner, field.message_type)
         elif field.type == FieldDescriptor.TYPE_STRING:
             if isinstance(value, bytes):
-                setattr(message, field.name, _valid(value))
+                setattr(message, field.name, _valid_utf8(value))
             else:
-                value[:] = [_valid(item) for item in value]
+                value[:] = [_valid_utf8(item) for item in value]
 
 
-def _valid(text: bytes) -> bytes:
+def _valid_utf8(text: bytes) -> bytes:
     return text.decode(errors="replace").encode()
 
 
 @cache
 def _export_with_byte_strings() -> type[Message]:
-    """OTLP's messages with every string declared as bytes, which is the same on the wire but unchecked."""
+    """Build OTLP's export message with each string declared as bytes, which protobuf does not validate."""
     pool = descriptor_pool.DescriptorPool()
     for module in (common_pb2, resource_pb2, trace_pb2, trace_service_pb2):
         file = FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
@@ -79,9 +83,9 @@ def groups(body: bytes) -> Iterator[SpanGroup]:
         resource = _attributes(resource_spans.resource.attributes)
         for scope_spans in resource_spans.scope_spans:
             scope = scope_spans.scope
-            described = scope_attributes(scope.name, scope.version, _attributes(scope.attributes))
-            # Lazily, so that spans are converted while they are still in the processor's cache.
-            yield SpanGroup(resource | described, map(_span, scope_spans.spans), len(scope_spans.spans))
+            scope_values = scope_attributes(scope.name, scope.version, _attributes(scope.attributes))
+            # Lazy, so that each span is converted while it is still in the CPU's cache.
+            yield SpanGroup(resource | scope_values, map(_span, scope_spans.spans), len(scope_spans.spans))
 
 
 def success(rejected: int, message: str) -> bytes:
@@ -115,7 +119,9 @@ def _span(span: Span) -> OtelSpan:
         status.code,
         status.message,
         _attributes(span.attributes),
-        [OtelEvent(e.name, e.time_unix_nano, _attributes(e.attributes)) for e in events[:]] if events else [],
+        [OtelEvent(event.name, event.time_unix_nano, _attributes(event.attributes)) for event in events[:]]
+        if events
+        else [],
         [_link(link) for link in links] if links else [],
         span.trace_state,
     )
@@ -126,12 +132,7 @@ def _link(link: Span.Link) -> dict[str, Any]:
 
 
 def _attributes(pairs: Any) -> dict[str, Any]:
-    # The hottest loop of intake. Nearly every value is a string or a count, and a slice iterates faster.
-    attributes = {}
-    for pair in pairs[:]:
-        value = pair.value
-        attributes[pair.key] = value.string_value or value.int_value or _value(value)
-    return attributes
+    return {pair.key: _value(pair.value) for pair in pairs[:]}  # a slice iterates faster than the field
 
 
 def _value(value: AnyValue) -> Any:
@@ -139,7 +140,7 @@ def _value(value: AnyValue) -> Any:
         case None:
             return None
         case "array_value":
-            return [item.string_value or _value(item) for item in value.array_value.values[:]]
+            return [_value(item) for item in value.array_value.values[:]]
         case "kvlist_value":
             return _attributes(value.kvlist_value.values)
         case "double_value" if not math.isfinite(value.double_value):

@@ -145,7 +145,7 @@ def test_spans_that_were_being_stored_under_the_old_price_get_the_new_one(past, 
     past.post(
         "events", [*trace(9), model_call("late", 1_000_000, model="own", trace_id="t0", parent_span_id="s1")]
     )
-    rules_of = reprocessing.AssemblyRules.of
+    rules_of = reprocessing.AssemblyRules.load
 
     def overtaken(project_id):
         rules = rules_of(project_id)
@@ -155,7 +155,7 @@ def test_spans_that_were_being_stored_under_the_old_price_get_the_new_one(past, 
         assert one_step(past) and past.get("resettlements")["results"][0]["state"] == "done"
         return rules
 
-    monkeypatch.setattr(reprocessing.AssemblyRules, "of", overtaken)
+    monkeypatch.setattr(reprocessing.AssemblyRules, "load", overtaken)
     consume()
 
     assert cost(past) == 800

@@ -139,7 +139,7 @@ def test_masking_echoes_keeps_json_valid_and_agrees_with_the_drain(project):
     ]
     first, *together = masking.mask_all(project.id, masker, [key, *others])
     wanted = {"t": fingerprints.decode([first.fingerprints])}
-    apart = masking.mask_echoes(project.id, masker, masking.mask_all(project.id, masker, others), wanted)
+    apart = masking.mask_repeats(project.id, masker, masking.mask_all(project.id, masker, others), wanted)
     assert [json.loads(one.result) for one in together] == [json.loads(one.result) for one in apart]
     assert [one.result for one in together if left_in(one.result, ["张三丰"])] == []
 
@@ -236,7 +236,7 @@ def test_the_purge_is_scheduled():
 
 def test_a_trace_that_came_whole_is_not_searched_again(admin, project, monkeypatch):
     spans = masking.masked(project.id, [Span("t", "a", 1, params=json.dumps(PARAMS)), Span("t", "b", 1)])
-    monkeypatch.setattr(masking, "mask_echoes", lambda *_: pytest.fail("searched again"))
+    monkeypatch.setattr(masking, "mask_repeats", lambda *_: pytest.fail("searched again"))
     assert remasking.mask_incoming(project.id, spans) == spans
 
 

@@ -76,7 +76,7 @@ def compare(project, traces):
     """Returns the kinds that were found, and how many spans masking changed."""
     masked = [masking.masked(project.id, spans) for spans in traces]
     assert [masking.masked(project.id, spans) for spans in masked] == masked
-    rules = AssemblyRules.of(project.id)
+    rules = AssemblyRules.load(project.id)
     plain = flagged(traces, rules)
     assert flagged(masked, rules) == plain
     changed = sum(a != b for pair in zip(traces, masked, strict=True) for a, b in zip(*pair, strict=True))

@@ -237,7 +237,9 @@ def test_a_worker_that_an_erasure_overtakes_sends_it_back(admin, monkeypatch):
 
     monkeypatch.setattr(writer, "write_trace_rows", slow)
     places = stored_spans.trace_hours(admin.project.id, [f"{MARK}-1"])
-    minutes = pipeline.assemble_stored(admin.project.id, places, pipeline.AssemblyRules.of(admin.project.id))
+    minutes = pipeline.assemble_stored(
+        admin.project.id, places, pipeline.AssemblyRules.load(admin.project.id)
+    )
     builder.rebuild_minutes(admin.project.id, minutes)
     assert admin.skills() and Erasure.objects.get().state == "dequeuing"
     finish(admin.project)

@@ -545,8 +545,8 @@ def test_an_unusable_skillops_attribute_is_reported_and_kept():
     result = converted(
         tool("a", {"skillops.confidence": 93, "skillops.colour": "red", "skillops.version": "1"})
     )
-    (call,), (warning,) = result.spans, result.reasons
-    assert (result.rejected, call.confidence, call.version) == (0, None, "1")
+    (call,), (warning,) = result.spans, result.messages
+    assert (result.rejections.total(), call.confidence, call.version) == (0, None, "1")
     assert "skillops.confidence, which must be a number from 0 to 1" in warning
     assert (
         json.loads(call.attributes).items() >= {"skillops.confidence": 93, "skillops.colour": "red"}.items()

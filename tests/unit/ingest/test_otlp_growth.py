@@ -91,14 +91,14 @@ def test_only_one_parsed_result_is_held_at_a_time(converted):
 
 def test_rejections_at_any_step_keep_their_order_and_spare_the_rest(converted, settings):
     settings.MAX_NESTING = 5
-    sent = spans(2 * conversion.AT_ONCE + 1)
+    sent = spans(2 * conversion.CHUNK_SPANS + 1)
     sent[0] = span({"deep": [[[[[[[1]]]]]]]}, id=1)
     sent[1]["traceId"] = "0" * 32
     sent[-1] = tool(attributes={"gen_ai.tool.call.arguments": "[" * 9 + "]" * 9}, id=len(sent))
     result = converted(request(*sent))
     assert [one.span_id for one in result.spans] == [one["spanId"] for one in sent[2:-1]]
-    assert result.rejected == 3
-    assert [reason.partition(": ")[2] for reason in result.reasons] == [
+    assert result.rejections.total() == 3
+    assert [reason.partition(": ")[2] for reason in result.messages] == [
         "a value is nested more than 5 deep",
         "trace and span ids must be 32 and 16 hex digits, and not all zeros",
         "a value is nested more than 5 deep",
