@@ -12,7 +12,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from skillops.core.errors import InvalidRequest
-from skillops.definitions.yaml_json import Figure, is_null, resolved
+from skillops.definitions.yaml_json import JsonFloat, is_null, to_json_data
 
 MAX_LINE = 200
 MAX_ITEMS = 100
@@ -28,7 +28,7 @@ _UNITS |= dict.fromkeys(("m", "min", "minute", "minutes", "分钟"), 60_000)
 def text(value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float | date):
         raise InvalidRequest(_("This must be text."))
-    return re.sub(r"\r\n?", "\n", value.text if isinstance(value, Figure) else str(value)).strip()
+    return re.sub(r"\r\n?", "\n", value.text if isinstance(value, JsonFloat) else str(value)).strip()
 
 
 def line(value: Any, most: int = MAX_LINE) -> str:
@@ -38,7 +38,7 @@ def line(value: Any, most: int = MAX_LINE) -> str:
     return found
 
 
-def lines(value: Any) -> list[str]:
+def name_list(value: Any) -> list[str]:
     """A list, or text with commas."""
     items = value if isinstance(value, list | tuple) else re.split(r"[,，、\n]", text(value))
     if len(items) > MAX_ITEMS:
@@ -52,15 +52,15 @@ def mapping(value: Any) -> dict[str, Any]:
     return value
 
 
-def keyed(value: Any) -> dict[str, Any]:
+def small_mapping(value: Any) -> dict[str, Any]:
     """A mapping whose keys are each checked for spelling."""
     if len(mapping(value)) > MAX_ITEMS:
         raise InvalidRequest(_("This may have at most %d keys.") % MAX_ITEMS)
     return value
 
 
-def data(value: Any) -> dict[str, Any]:
-    return resolved(mapping(value))
+def json_object(value: Any) -> dict[str, Any]:
+    return to_json_data(mapping(value))
 
 
 def _word(value: Any) -> str:
@@ -114,7 +114,7 @@ def day(value: Any) -> date:
     raise InvalidRequest(_("Give a date with its year first, such as 2026-03-01, not %r.") % text(value))
 
 
-def near_miss(key: str, known: Collection[str]) -> str:
+def likely_misspelling(key: str, known: Collection[str]) -> str:
     """The known key that this unknown one probably misspells."""
     typed = re.sub(r"[-_\s]", "", key[:80].lower())
     for candidate in known:
@@ -129,6 +129,6 @@ def near_miss(key: str, known: Collection[str]) -> str:
     return ""
 
 
-def refuse_near_miss(key: str, known: Collection[str]) -> None:
-    if meant := near_miss(key, known):
+def refuse_misspelling(key: str, known: Collection[str]) -> None:
+    if meant := likely_misspelling(key, known):
         raise InvalidRequest(_("This key is unknown. Did you mean `%s`?") % meant)

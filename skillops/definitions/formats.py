@@ -43,7 +43,7 @@ def _file_name(path: str) -> str:
 
 
 def read(
-    path: str, content: bytes, notes: ProblemLog, allowance: yaml_json.Allowance | None = None
+    path: str, content: bytes, notes: ProblemLog, allowance: yaml_json.SizeBudget | None = None
 ) -> Iterator[Manifest | None]:
     """The definitions in a file that `is_readable`, with None for each tool that gave a note instead."""
     with notes.at(path):

@@ -11,7 +11,7 @@ from skillops.definitions import field_values, names, schemas
 from skillops.definitions.manifest import Behaviour, Details, Manifest
 from skillops.definitions.problems import ProblemLog
 from skillops.definitions.schema_keywords import Schema
-from skillops.definitions.yaml_json import is_null, resolved
+from skillops.definitions.yaml_json import is_null, to_json_data
 
 MAX_BYTES = 2**20  # of one definition, as JSON
 
@@ -36,14 +36,16 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "timeout": field_values.milliseconds,
     "idempotency": field_values.idempotency,
     "retry_on_timeout": field_values.flag,
-    "depends_on": lambda value: tuple(names.validate(one, "depends_on") for one in field_values.lines(value)),
+    "depends_on": lambda value: tuple(
+        names.validate(one, "depends_on") for one in field_values.name_list(value)
+    ),
     "aliases": field_values.mapping,
     "instructions": field_values.text,
-    "hints": field_values.data,
-    "extra": field_values.data,
+    "hints": field_values.json_object,
+    "extra": field_values.json_object,
     "display_name": field_values.line,
     "owner": field_values.line,
-    "systems": field_values.lines,
+    "systems": field_values.name_list,
     "launch_date": field_values.day,
 }
 _SYNONYMS = {"timeout_ms": "timeout", "risk_level": "risk"}
@@ -59,7 +61,7 @@ def manifest(data: Any, *, name: str = "", source: str = "") -> Manifest:
             raise InvalidRequest(
                 _("A definition must be a mapping with keys such as `name` and `description`.")
             )
-        field_values.keyed(data)
+        field_values.small_mapping(data)
     notes.refuse_if_any()
     given, unknown = _sorted_out(data, notes, source)
     found: dict[str, Any] = {}
@@ -102,13 +104,15 @@ def _sorted_out(
     entries = [("", str(key), value) for key, value in data.items() if key != "api"]
     if not is_null(data.get("api")):
         with notes.at(source, "api"):
-            entries += [("api.", str(key), value) for key, value in field_values.keyed(data["api"]).items()]
+            entries += [
+                ("api.", str(key), value) for key, value in field_values.small_mapping(data["api"]).items()
+            ]
     for prefix, written, value in entries:
         key = _SYNONYMS.get(written, written)
         with notes.at(source, prefix + written):
             if key not in _READERS or (prefix and key in ("name", "version", "description")):
-                field_values.refuse_near_miss(key, _IN_API if prefix else KEYS)
-                (unknown.setdefault("api", {}) if prefix else unknown)[written] = resolved(value)
+                field_values.refuse_misspelling(key, _IN_API if prefix else KEYS)
+                (unknown.setdefault("api", {}) if prefix else unknown)[written] = to_json_data(value)
             elif is_null(value):
                 continue
             elif key in given:

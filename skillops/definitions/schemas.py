@@ -10,7 +10,7 @@ from skillops.core.errors import InvalidRequest
 from skillops.definitions import field_values, yaml_json
 from skillops.definitions.problems import ProblemLog
 from skillops.definitions.schema_keywords import TYPES, Schema
-from skillops.definitions.yaml_json import Plain, is_null
+from skillops.definitions.yaml_json import Unquoted, is_null
 
 # The validator follows references by recursion.
 MAX_REFERENCES = 500
@@ -25,8 +25,8 @@ _PROSE = ("description", "title", "pattern", "format")
 
 def read(value: Any) -> Schema:
     """A JSON Schema, a list of fields, or fields by name."""
-    yaml_json.resolved(value)  # bounds the depth
-    return checked(value if is_schema(value) else _object(value))
+    yaml_json.to_json_data(value)  # bounds the depth
+    return validate(value if is_schema(value) else _object(value))
 
 
 def is_schema(value: Any) -> bool:
@@ -36,8 +36,8 @@ def is_schema(value: Any) -> bool:
     return marked or not value or "properties" in value or "additionalProperties" in value
 
 
-def checked(value: Any) -> Schema:
-    schema = typed(value)
+def validate(value: Any) -> Schema:
+    schema = resolve_scalars(value)
     if repr(schema).count("'$ref':") > MAX_REFERENCES:
         raise InvalidRequest(_("A schema may hold at most %d references.") % MAX_REFERENCES)
     try:
@@ -59,9 +59,9 @@ def checked(value: Any) -> Schema:
     return schema
 
 
-def typed(schema: Any) -> Schema:
-    yaml_json.resolved(schema)
-    return yaml_json.resolved(_guided(schema))
+def resolve_scalars(schema: Any) -> Schema:
+    yaml_json.to_json_data(schema)
+    return yaml_json.to_json_data(_guided(schema))
 
 
 def _guided(node: Any) -> Any:
@@ -75,15 +75,15 @@ def _guided(node: Any) -> Any:
         if key in ("enum", "const", "default") and isinstance(kind, str):
             found[key] = [_of(kind, one) for one in value] if isinstance(value, list) else _of(kind, value)
         elif key == "required" and isinstance(value, list):
-            found[key] = [str(one) if isinstance(one, Plain) else one for one in value]
+            found[key] = [str(one) if isinstance(one, Unquoted) else one for one in value]
         else:
-            found[key] = _of("string", value) if key in _PROSE and isinstance(value, Plain) else value
+            found[key] = _of("string", value) if key in _PROSE and isinstance(value, Unquoted) else value
         found[key] = _guided(found[key])
     return found
 
 
 def _of(kind: str, value: Any) -> Any:
-    if not isinstance(value, Plain) or is_null(value):
+    if not isinstance(value, Unquoted) or is_null(value):
         return value
     if kind in ("integer", "number") and re.fullmatch(r"0[0-9]{1,30}", value):
         return int(value)
@@ -122,7 +122,7 @@ def _object(fields: Any) -> Schema:
 
 def _field(given: dict[str, Any]) -> Schema:
     notes, schema = ProblemLog(), dict[str, Any]()
-    for key, value in field_values.keyed(given).items():
+    for key, value in field_values.small_mapping(given).items():
         if is_null(value) and key not in (*_FIELD_KEYS, "const"):
             # Between braces, `required:true` and the words after a comma each become a key.
             notes.error(
@@ -140,7 +140,7 @@ def _field(given: dict[str, Any]) -> Schema:
                 schema |= {name: part for name, part in _object(value).items() if name != "type"}
             else:
                 if key not in (*_FIELD_KEYS, "minProperties", "maxProperties"):
-                    field_values.refuse_near_miss(key, _FIELD_KEYS)
+                    field_values.refuse_misspelling(key, _FIELD_KEYS)
                 schema[key] = value
     notes.refuse_if_any()
     return schema
@@ -163,7 +163,7 @@ def aliases(given: Any, parameters: Schema | None) -> dict[str, dict[str, Any]]:
 
 
 def _allowed(alias: str, value: Any, enum: list[Any] | None) -> Any:
-    meanings = [yaml_json.resolved(value), *([str(value)] if isinstance(value, Plain) else [])]
+    meanings = [yaml_json.to_json_data(value), *([str(value)] if isinstance(value, Unquoted) else [])]
     for meaning in meanings:
         if enum is None or meaning in enum:
             return meaning

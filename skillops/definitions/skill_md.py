@@ -12,7 +12,7 @@ FILE = "SKILL.md"
 _FENCE = re.compile(r"^---[ \t]*$", re.M)
 
 
-def read(path: str, text: str, allowance: yaml_json.Allowance | None = None) -> Manifest:
+def read(path: str, text: str, allowance: yaml_json.SizeBudget | None = None) -> Manifest:
     parts = _FENCE.split(re.sub(r"\r\n?", "\n", text), maxsplit=2)
     if len(parts) < 3 or parts[0].strip():
         raise InvalidRequest(_("The file must start with YAML front matter between two lines of `---`."))
@@ -45,7 +45,9 @@ def write(manifest: Manifest) -> str:
         data["version"] = manifest.version
     for key, value in extra.items():
         # Agents look for keys such as `allowed-tools` at the top.
-        apart = field_values.near_miss(key, parser.KEYS) or (key == "metadata" and not _is_text(value))
+        apart = field_values.likely_misspelling(key, parser.KEYS) or (
+            key == "metadata" and not _is_text(value)
+        )
         (data.setdefault("extra", {}) if apart else data)[key] = value
     return f"---\n{skill_yaml.dump(data)}---\n" + (f"\n{body}\n" if body else "")
 

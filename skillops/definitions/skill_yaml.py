@@ -58,5 +58,5 @@ def dump(data: dict[str, Any]) -> str:
         [one.get("api", {}).get("parameters"), one.get("result_schema")]
         for one in (data, yaml_json.from_yaml(text))
     )
-    same = canonical_json(meant) == canonical_json(list(map(schemas.typed, reread)))
+    same = canonical_json(meant) == canonical_json(list(map(schemas.resolve_scalars, reread)))
     return text if same else yaml_json.to_yaml(data, tagged=True)

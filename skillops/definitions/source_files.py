@@ -51,7 +51,7 @@ def parse(files: Iterable[SourceFile], notes: ProblemLog) -> dict[str, list[Mani
     check_sizes([(file.path, len(file.content)) for file in readable])
     found, seen = defaultdict[str, dict[str, Manifest]](dict), 0
     details = defaultdict[str, list[Manifest]](list)
-    allowance = yaml_json.Allowance()
+    allowance = yaml_json.SizeBudget()
     for file in readable:
         for manifest in formats.read(file.path, file.content, notes, allowance):
             if (seen := seen + 1) > MAX_DEFINITIONS:

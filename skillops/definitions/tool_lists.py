@@ -23,10 +23,10 @@ def _read_entry(entry: Entry, source: str, keys: Mapping[str, str], **known: Any
     """`keys` gives the skill.yaml key for each of the format's own. Errors name the format's."""
     keys, notes, data, extra = {**_SHARED_KEYS, **keys}, ProblemLog(), {}, {}
     has_schema = any(key in entry for key in _SCHEMA_KEYS)
-    for key, value in field_values.keyed(entry).items():
+    for key, value in field_values.small_mapping(entry).items():
         with notes.at(source, key):
             if key not in keys:
-                field_values.refuse_near_miss(key, [*keys, *(() if has_schema else _SCHEMA_KEYS)])
+                field_values.refuse_misspelling(key, [*keys, *(() if has_schema else _SCHEMA_KEYS)])
                 extra[key] = value
             elif keys[key] in ("parameters", "result_schema") and not (
                 value is None or schemas.is_schema(value)

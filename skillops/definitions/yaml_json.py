@@ -1,6 +1,6 @@
 """YAML and JSON text as data, without changing what people wrote.
 
-YAML 1.1 reads `1.10` as 1.1, `no` as false and `010` as 8. So an unquoted scalar stays a `Plain`
+YAML 1.1 reads `1.10` as 1.1, `no` as false and `010` as 8. So an unquoted scalar stays a `Unquoted`
 until its field is known, and `resolved` gives the rest the meaning that they have in JSON.
 """
 
@@ -27,7 +27,7 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,200})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?"
 _TAG = "tag:yaml.org,2002:"
 
 
-class Allowance:
+class SizeBudget:
     """What the files of one push may hold together. Each of a thousand tiny ones may be full of aliases."""
 
     VALUES = 500_000
@@ -42,11 +42,11 @@ class Allowance:
             raise InvalidRequest(message % f"{self.VALUES:,}")
 
 
-class Plain(str):
+class Unquoted(str):
     """An unquoted YAML scalar."""
 
 
-class Figure(float):
+class JsonFloat(float):
     """A JSON number with a fraction, which remembers its digits."""
 
     text: str
@@ -59,18 +59,18 @@ class Figure(float):
 
 
 def is_null(value: Any) -> bool:
-    return value is None or (isinstance(value, Plain) and value.lower() in ("", "~", "null"))
+    return value is None or (isinstance(value, Unquoted) and value.lower() in ("", "~", "null"))
 
 
-def resolved(value: Any, depth: int = 0) -> Any:
+def to_json_data(value: Any, depth: int = 0) -> Any:
     """As plain JSON data."""
     if depth > MAX_DEPTH:
         _refuse_depth()
     if isinstance(value, dict):
-        return {str(key): resolved(item, depth + 1) for key, item in value.items()}
+        return {str(key): to_json_data(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [resolved(item, depth + 1) for item in value]
-    if isinstance(value, Plain):
+        return [to_json_data(item, depth + 1) for item in value]
+    if isinstance(value, Unquoted):
         value = json.loads(value) if _NUMBER.fullmatch(value) else _WORDS.get(value.lower(), str(value))
     if isinstance(value, float) and math.isfinite(value):
         return float(value)
@@ -79,11 +79,11 @@ def resolved(value: Any, depth: int = 0) -> Any:
     raise InvalidRequest(_("JSON cannot hold the value %s.") % str(value)[:80])
 
 
-def from_json(text: str, allowance: Allowance | None = None) -> Any:
-    allowance = allowance or Allowance()
+def from_json(text: str, allowance: SizeBudget | None = None) -> Any:
+    allowance = allowance or SizeBudget()
     allowance.spend(json_limits.count_values(text, allowance.values))
     try:
-        data = json.loads(text, parse_float=Figure.of, object_pairs_hook=_once_each)
+        data = json.loads(text, parse_float=JsonFloat.of, object_pairs_hook=_once_each)
         json.dumps(data, ensure_ascii=False, allow_nan=False).encode()  # refuses NaN and lone surrogates
     except RecursionError:
         _refuse_depth()
@@ -103,8 +103,8 @@ def _refuse_depth() -> NoReturn:
     raise InvalidRequest(_("Values are nested more than %d deep.") % MAX_DEPTH)
 
 
-def from_yaml(text: str, allowance: Allowance | None = None) -> Any:
-    builder = _Builder(yaml.parse(text, yaml.CSafeLoader), allowance or Allowance())
+def from_yaml(text: str, allowance: SizeBudget | None = None) -> Any:
+    builder = _Builder(yaml.parse(text, yaml.CSafeLoader), allowance or SizeBudget())
     try:
         found = [builder.value(event, 0) for event in builder.events if isinstance(event, yaml.NodeEvent)]
     except yaml.MarkedYAMLError as error:
@@ -139,7 +139,7 @@ def _explained(error: yaml.MarkedYAMLError, text: str) -> str:
 class _Builder:
     """From events, because PyYAML's loaders bound neither depth nor aliases, and let a key repeat."""
 
-    def __init__(self, events: Iterator[Any], allowance: Allowance) -> None:
+    def __init__(self, events: Iterator[Any], allowance: SizeBudget) -> None:
         self.events, self.allowance = events, allowance
         self.anchors: dict[str, tuple[Any, int, int]] = {}
         self.values = self.characters = 0
@@ -184,7 +184,7 @@ class _Builder:
             if key in own:
                 raise InvalidRequest(_("Line %d gives this key a second time.") % _line(event), field=key)
             parts = value if isinstance(value, list) else [value]
-            if isinstance(key, Plain) and key == "<<" and all(isinstance(part, dict) for part in parts):
+            if isinstance(key, Unquoted) and key == "<<" and all(isinstance(part, dict) for part in parts):
                 merged = {name: item for part in reversed(parts) for name, item in part.items()} | merged
             else:
                 own[str(key)] = value
@@ -199,11 +199,11 @@ class _Builder:
 
 def _scalar(event: Any) -> Any:
     if event.tag in (f"{_TAG}{name}" for name in ("int", "float", "bool", "null")):
-        return resolved(Plain(event.value))
+        return to_json_data(Unquoted(event.value))
     if event.tag not in (None, "!", f"{_TAG}str"):
         words = {"line": _line(event), "tag": event.tag}
         raise InvalidRequest(_("Line %(line)d: the tag %(tag)s is not supported.") % words)
-    return event.value if event.style or event.tag else Plain(event.value)
+    return event.value if event.style or event.tag else Unquoted(event.value)
 
 
 def _line(event: Any) -> int:

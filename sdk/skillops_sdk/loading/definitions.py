@@ -7,7 +7,7 @@ from decimal import Decimal
 from difflib import get_close_matches
 from typing import Any
 
-from skillops_sdk.loading import scalars, schemas
+from skillops_sdk.loading import schemas, yaml_values
 from skillops_sdk.loading.errors import LoadError
 from skillops_sdk.loading.schemas import Schema
 
@@ -72,29 +72,29 @@ class Definition:
 
 
 def _name(value: Any) -> str:
-    if not (name := scalars.text(value)).isprintable() or "/" in name or len(name) > MAX_NAME:
+    if not (name := yaml_values.text(value)).isprintable() or "/" in name or len(name) > MAX_NAME:
         raise LoadError(f"must be up to {MAX_NAME} printable characters without a slash")
     return name
 
 
 def _risk(value: Any) -> str:
-    word = scalars.word(value).removesuffix("风险")
+    word = yaml_values.word(value).removesuffix("风险")
     if (risk := {"低": "low", "中": "medium", "高": "high", "": "unrated"}.get(word, word)) not in RISKS:
         raise LoadError(f"must be low, medium or high, not {word!r}")
     return risk
 
 
 def _idempotency(value: Any) -> str:
-    word = re.sub(r"^read[- ]?only$", "read_only", scalars.word(value))
-    if word in scalars.YES | scalars.NO:
-        return "idempotent" if word in scalars.YES else "none"
+    word = re.sub(r"^read[- ]?only$", "read_only", yaml_values.word(value))
+    if word in yaml_values.YES | yaml_values.NO:
+        return "idempotent" if word in yaml_values.YES else "none"
     if word not in ("read_only", "idempotent", "key", "none"):
         raise LoadError(f"must be read_only, idempotent, key or none, not {word!r}")
     return word
 
 
 def _milliseconds(value: Any) -> int:
-    if found := re.fullmatch(r"(\d+|\d{1,3}(?:[,_ ]\d{3})+)(\.\d+)? *(\w*)", scalars.word(value)):
+    if found := re.fullmatch(r"(\d+|\d{1,3}(?:[,_ ]\d{3})+)(\.\d+)? *(\w*)", yaml_values.word(value)):
         whole, fraction, unit_ms = found[1], found[2] or "", _UNITS_MS.get(found[3], 0)
         amount = Decimal(re.sub(r"\D", "", whole) + fraction) * unit_ms
         # People read both `1,500 s` and `3.000` in two ways.
@@ -109,20 +109,20 @@ def _milliseconds(value: Any) -> int:
 
 
 def _bytes(value: Any) -> int:
-    if not (word := scalars.word(value)).isdecimal() or not int(word):
+    if not (word := yaml_values.word(value)).isdecimal() or not int(word):
         raise LoadError(f"must be a whole number of bytes, not {word!r}")
     return int(word)
 
 
 def _fallback(value: Any) -> Fallback:
     if not isinstance(value, dict):
-        return Fallback(*[scalars.flag(value)] * 3)
+        return Fallback(*[yaml_values.flag(value)] * 3)
     if unknown := value.keys() - vars(Fallback()):
         raise LoadError(f"takes retry, alternate and explain, not {min(unknown)}")
     tiers: dict[str, Any] = {
-        tier: scalars.names(setting)
+        tier: yaml_values.names(setting)
         if tier == "alternate" and isinstance(setting, list)
-        else scalars.flag(setting)
+        else yaml_values.flag(setting)
         for tier, setting in value.items()
     }
     return Fallback(**tiers)
@@ -137,21 +137,21 @@ def _parameters(value: Any) -> Schema:
 _READERS: dict[str, Callable[[Any], Any]] = {
     "name": _name,
     "version": _name,
-    "display_name": scalars.text,
-    "description": scalars.text,
+    "display_name": yaml_values.text,
+    "description": yaml_values.text,
     "risk": _risk,
     "parameters": _parameters,
-    "aliases": scalars.mapping,
+    "aliases": yaml_values.mapping,
     "result_schema": schemas.read,
     "max_result_bytes": _bytes,
     "timeout": _milliseconds,
     "idempotency": _idempotency,
-    "retry_on_timeout": scalars.flag,
-    "depends_on": scalars.names,
-    "permission": scalars.names,
-    "identity": scalars.names,
-    "other_users": scalars.names,
-    "serial": scalars.flag,
+    "retry_on_timeout": yaml_values.flag,
+    "depends_on": yaml_values.names,
+    "permission": yaml_values.names,
+    "identity": yaml_values.names,
+    "other_users": yaml_values.names,
+    "serial": yaml_values.flag,
     "fallback": _fallback,
 }
 _SYNONYMS = {"timeout_ms": "timeout", "risk_level": "risk"}
@@ -160,7 +160,7 @@ _OWN = ("permission", "identity", "other_users", "serial", "fallback", "max_resu
 
 
 def read(content: bytes, folder_name: str) -> Definition:
-    written = _flattened(scalars.load(content))
+    written = _flattened(yaml_values.load(content))
     found: dict[str, Any] = {}
     key = ""
     try:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from skillops_sdk.loading import scalars
+from skillops_sdk.loading import yaml_values
 from skillops_sdk.loading.errors import LoadError
 
 Schema = dict[str, Any]
@@ -57,8 +57,10 @@ def aliases(written: Any, listed: dict[str, Any]) -> dict[str, dict[str, Any]]:
         if not isinstance(properties.get(name), dict):
             raise LoadError(f"names {name}, which is no parameter")
         allowed = properties[name].get("enum")
-        for spelling, value in scalars.mapping(spellings or {}).items():
-            meanings = [one for one in (scalars.as_json(value), str(value)) if not allowed or one in allowed]
+        for spelling, value in yaml_values.mapping(spellings or {}).items():
+            meanings = [
+                one for one in (yaml_values.as_json(value), str(value)) if not allowed or one in allowed
+            ]
             if not meanings:
                 raise LoadError(f"gives {name} the value {str(value)!r}, which is not in its enum")
             found.setdefault(name, {})[spelling] = meanings[0]
@@ -77,7 +79,7 @@ def _by_name(written: Any) -> dict[str, dict[str, Any]]:
         return {name: one if isinstance(one, dict) else {"type": one} for name, one in written.items()}
     if not isinstance(written, list) or not all(isinstance(one, dict) for one in written):
         raise LoadError("must be a list of fields, or a JSON Schema")
-    fields = {scalars.text(one.get("name") or ""): one for one in written}
+    fields = {yaml_values.text(one.get("name") or ""): one for one in written}
     if len(fields) < len(written) or "" in fields:
         raise LoadError("needs a name of its own for each field")
     return fields
@@ -88,7 +90,7 @@ def _of_fields(written: Any) -> Schema:
     for name, field in _by_name(written).items():
         # A list under `required` is JSON Schema's, about the field's own properties.
         if field.get("required") is not None and not isinstance(field["required"], list):
-            required += [name] if scalars.flag(field["required"]) else []
+            required += [name] if yaml_values.flag(field["required"]) else []
             field = {key: value for key, value in field.items() if key != "required"}
         properties[name] = _of_field(field)
     return {"type": "object", "properties": properties} | ({"required": required} if required else {})
@@ -101,7 +103,7 @@ def _of_field(field: dict[str, Any]) -> Schema:
         if key not in ("name", "aliases") and (value is not None or key in ("default", "const"))
     }
     if isinstance(kind := schema.get("type"), str):
-        schema["type"] = _TYPES.get(scalars.word(kind), scalars.word(kind))
+        schema["type"] = _TYPES.get(yaml_values.word(kind), yaml_values.word(kind))
     if isinstance(items := schema.get("items"), str | dict):
         schema["items"] = _of_field(items if isinstance(items, dict) else {"type": items})
     if isinstance(inner := schema.get("properties"), list) or (inner is not None and "required" not in field):
@@ -113,15 +115,15 @@ def _typed(node: Any) -> Any:
     if isinstance(node, list):
         return [_typed(item) for item in node]
     if not isinstance(node, dict):
-        return scalars.as_json(node)
+        return yaml_values.as_json(node)
     typed = {}
     for key, value in node.items():
         if key in ("enum", "const", "default") and isinstance(node.get("type"), str):
-            typed[key] = scalars.as_json(value, node["type"])
+            typed[key] = yaml_values.as_json(value, node["type"])
         elif key in ("description", "title", "pattern", "format") and isinstance(value, str):
             typed[key] = str(value)
         elif key == "required" and isinstance(value, list):
-            typed[key] = scalars.as_json(value, "string")
+            typed[key] = yaml_values.as_json(value, "string")
         else:
             typed[key] = _typed(value)
     return typed

@@ -9,7 +9,7 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from skillops_sdk.loading import scalars
+from skillops_sdk.loading import yaml_values
 from skillops_sdk.loading.schemas import Schema
 
 _DAYS = {"前天": -2, "昨天": -1, "今天": 0, "明天": 1, "大后天": 3, "后天": 2, "大前天": -3}
@@ -120,7 +120,7 @@ class Coercer:
         if isinstance(value, list):
             return [self._fit(item, suiting[0].get("items"), aliases, path) for item in value]
         read = {"date": as_date, "date-time": as_date_time}.get(suiting[0].get("format", ""))
-        return (read(scalars.word(value)) or value) if read and isinstance(value, str) else value
+        return (read(yaml_values.word(value)) or value) if read and isinstance(value, str) else value
 
     def _object(
         self, given: dict[str, Any], schema: Schema, aliases: Mapping[str, Any], path: FieldPath
@@ -172,7 +172,11 @@ def _listed(value: Any, aliases: Mapping[str, Any], enum: list[Any]) -> Any:
     if isinstance(value, bool) or not isinstance(value, str | int | float) or value in enum:
         return value
     for spellings in (aliases.items(), ((option, option) for option in enum if isinstance(option, str))):
-        meant = [meaning for spelling, meaning in spellings if scalars.word(spelling) == scalars.word(value)]
+        meant = [
+            meaning
+            for spelling, meaning in spellings
+            if yaml_values.word(spelling) == yaml_values.word(value)
+        ]
         if meant and meant.count(meant[0]) == len(meant):
             return meant[0]
     return value
@@ -189,9 +193,9 @@ def _converted(value: Any, kind: Any) -> Any:
         return value
     if kind == "array":
         return value if value is None else [value]
-    word = scalars.narrow(str(value)).strip().lower() if isinstance(value, str | int) else ""
-    if kind == "boolean" and word in scalars.YES | scalars.NO:
-        return word in scalars.YES
+    word = yaml_values.narrow(str(value)).strip().lower() if isinstance(value, str | int) else ""
+    if kind == "boolean" and word in yaml_values.YES | yaml_values.NO:
+        return word in yaml_values.YES
     if kind in ("integer", "number") and _DECIMAL.fullmatch(word):
         number = Decimal(word.replace(",", ""))
         return int(number) if number == int(number) else float(number)

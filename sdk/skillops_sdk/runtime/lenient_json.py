@@ -9,7 +9,7 @@ from typing import Any
 import json_repair
 
 from skillops_sdk import payloads
-from skillops_sdk.loading import scalars
+from skillops_sdk.loading import yaml_values
 
 MAX_CHARACTERS = 2**20
 # Repairing takes more than linear time.
@@ -71,11 +71,11 @@ def _tokens(text: str, may_be_cut: bool) -> Iterator[str]:
     """Those of the first object. Prose may follow it."""
     depth = 0
     for found in _TOKEN.finditer(text):
-        token, narrow = found[0].strip(), scalars.narrow(found[0]).strip()
+        token, narrow = found[0].strip(), yaml_values.narrow(found[0]).strip()
         if re.fullmatch("0[0-9]+", narrow):  # which the library would read without its zeros
             yield f'"{narrow}"'
         else:
-            yield narrow if narrow in _MARKS or scalars.NUMBER.fullmatch(narrow) else token
+            yield narrow if narrow in _MARKS or yaml_values.NUMBER.fullmatch(narrow) else token
         if not (depth := depth + (narrow == "{") - (narrow == "}")):
             if re.search("[{｛]", text[found.end() :]):
                 raise ValueError("they are several JSON objects, not one")
