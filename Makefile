@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-all lint lock messages
+.PHONY: run test test-all lint lock messages reference
 
 run: .venv/.installed
 	$(BIN)/skillops serve --demo $(ARGS)
@@ -33,6 +33,10 @@ messages:
 	sed -i.bak '/^"POT-Creation-Date:/d' $(CATALOGUE).po && rm $(CATALOGUE).po.bak
 	msgfmt --check-format -o $(CATALOGUE).mo $(CATALOGUE).po
 	@msgattrib --untranslated --no-wrap $(CATALOGUE).po
+
+# Run after changing a route, a command, a setting or an audit action.
+reference: .venv/.installed
+	$(BIN)/python -m scripts.reference
 
 # Run after changing the dependencies in pyproject.toml.
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml

@@ -15,12 +15,12 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from django.conf import settings
 from django.db import connection
 
-import skillops.settings
 from skillops.accounts.models import Project
 from skillops.core import formatting, times
 from skillops.core.errors import Conflict, Unavailable
 from skillops.operations import redaction, stores, timeouts
 from skillops.operations.pipeline_status import age_s
+from skillops.settings import variables
 from skillops.storage import queue, relational
 from skillops.storage.clickhouse import diagnostics, migrations
 
@@ -111,8 +111,7 @@ def _without_passwords(text: str) -> str:
 
 def _check_settings() -> Iterator[Result]:
     yield Result(OK, "every value is usable")
-    source = "".join(path.read_text("utf-8") for path in Path(skillops.settings.__file__).parent.glob("*.py"))
-    known = set(re.findall(r'"SKILLOPS_(\w+)"', source))
+    known = {name.removeprefix("SKILLOPS_") for name in variables.declared}
     for name in sorted(name.removeprefix("SKILLOPS_") for name in os.environ if name.startswith("SKILLOPS_")):
         if name not in known and (close := difflib.get_close_matches(name, known, 1, 0.8)):
             yield Result(WARN, f"SKILLOPS_{name} is not a setting", f"Did you mean SKILLOPS_{close[0]}?")

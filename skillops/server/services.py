@@ -7,7 +7,7 @@ from django.conf import settings
 from skillops.accounts import addresses, projects, users
 from skillops.core import datadir
 from skillops.core.errors import InvalidRequest, Unavailable
-from skillops.settings.reading import env
+from skillops.settings.variables import env
 from skillops.storage import queue, relational
 from skillops.storage.clickhouse import migrations
 

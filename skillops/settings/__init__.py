@@ -1,4 +1,4 @@
-"""Every SKILLOPS_* variable is read in this package and described in docs/reference/settings.md."""
+"""Django's settings. Every SKILLOPS_* variable is declared in this package; `make reference` lists them."""
 
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -10,23 +10,51 @@ from skillops.core import datadir
 from skillops.settings.access import *
 from skillops.settings.api import *
 from skillops.settings.operations import *
-from skillops.settings.reading import MIB, count, env, rate
 from skillops.settings.storage import *
+from skillops.settings.variables import Section
 
-BIND = env.str("SKILLOPS_BIND", "127.0.0.1:8000")
-PUBLIC_URL = env.str("SKILLOPS_PUBLIC_URL", "").rstrip("/")
-WEB_WORKERS = count("SKILLOPS_WEB_WORKERS", 2)
-
-MAX_REQUEST_BYTES = count("SKILLOPS_MAX_REQUEST_BYTES", 64 * MIB)
-MAX_FIELD_BYTES = count("SKILLOPS_MAX_FIELD_BYTES", MIB)
-MAX_NESTING = count("SKILLOPS_MAX_NESTING", 200)
-YUAN_PER_DOLLAR = rate("SKILLOPS_YUAN_PER_DOLLAR", 7.1)
-DEMO_TRACES = count("SKILLOPS_DEMO_TRACES", 25_000)
-
-DEBUG = env.bool("SKILLOPS_DEBUG", False)
+_server = Section("Server")
+BIND = _server.text("SKILLOPS_BIND", "127.0.0.1:8000", "Where the server listens, unless `--bind` is given.")
+PUBLIC_URL = _server.text(
+    "SKILLOPS_PUBLIC_URL",
+    "",
+    "The address that people use, such as a proxy's. Links start with it. `https://` makes cookies secure.",
+).rstrip("/")
+_extra_hosts = _server.comma_list(
+    "SKILLOPS_ALLOWED_HOSTS",
+    "More host names to answer to, separated by commas. "
+    "A server that listens beyond loopback answers to any name until this or the public URL is set.",
+)
+WEB_WORKERS = _server.positive_int(
+    "SKILLOPS_WEB_WORKERS", 2, "The number of web processes, of four threads each."
+)
 # Lazy, so that a command which only talks to a remote server creates no data folder.
-SECRET_KEY = env.str("SKILLOPS_SECRET_KEY", "") or lazy(datadir.secret, str)(DATA_DIR / "secret-key")
-ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("SKILLOPS_ALLOWED_HOSTS", default=[])]
+SECRET_KEY = _server.text(
+    "SKILLOPS_SECRET_KEY",
+    "",
+    "Signs sessions and one-time links. If it is unset, a key is generated and kept in the data folder.",
+) or lazy(datadir.secret, str)(DATA_DIR / "secret-key")
+DEBUG = _server.flag(
+    "SKILLOPS_DEBUG",
+    "Shows Django's debug pages, which reveal code and settings to anyone. For development only.",
+)
+YUAN_PER_DOLLAR = _server.positive_float(
+    "SKILLOPS_YUAN_PER_DOLLAR", 7.1, "The exchange rate for a price that is set in yuan without a rate."
+)
+DEMO_TRACES = _server.positive_int(
+    "SKILLOPS_DEMO_TRACES",
+    25_000,
+    "About how many traces the demo has. It is read when the demo is first loaded.",
+)
+
+# The commands read these when they run, so they are only declared here.
+_client = Section("Commands that talk to a server")
+_client.declare("SKILLOPS_URL", "http://127.0.0.1:8000", "The default for `--url`.")
+_client.declare(
+    "SKILLOPS_TOKEN", "", "The default for `--token`. Use it to keep the token out of the process list."
+)
+
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *_extra_hosts]
 if PUBLIC_URL:
     _public = urlsplit(PUBLIC_URL)
     if _public.scheme not in ("http", "https") or not _public.hostname:
@@ -64,10 +92,9 @@ INSTALLED_APPS = [
     "skillops.backups",
     "skillops.server",
     "ingest",
-    *ACCESS_APPS,
 ]
 MIDDLEWARE = [
-    *OPERATIONS_MIDDLEWARE,
+    "skillops.operations.middleware.observe",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "dashboards.common.middleware.harden_pages",
@@ -77,10 +104,11 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "dashboards.common.middleware.redirect_htmx_to_sign_in",
-    *ACCESS_MIDDLEWARE,
+    "dashboards.common.middleware.OutageMiddleware",
+    "skillops.accounts.sessions.sign_out_suspended",
 ]
 ROOT_URLCONF = "skillops.urls"
-# Each folder of `dashboards` holds one feature, and its routes, templates, tags and static files are found here.
+# Each folder of `dashboards` is one feature. Its routes, templates, tags and static files are found by glob.
 _dashboards = Path(__file__).parents[2] / "dashboards"
 DASHBOARD_FEATURES = sorted(path.parent.name for path in _dashboards.glob("*/urls.py"))
 TEMPLATES = [

@@ -1,14 +1,16 @@
-"""Signing in, and limits on callers."""
+"""Settings for signing in and for rate limits."""
 
 from urllib.parse import urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
-from skillops.settings.reading import count, env
+from skillops.settings.variables import Section
+
+_access = Section("Access")
 
 
-def _issuer(name: str) -> str:
-    text = env.str(name, "").strip().removesuffix("/.well-known/openid-configuration")
+def _issuer_url(name: str, description: str) -> str:
+    text = _access.text(name, "", description).strip().removesuffix("/.well-known/openid-configuration")
     try:
         url = urlsplit(text)
         local = url.scheme == "http" and url.hostname in ("localhost", "127.0.0.1", "::1")
@@ -20,16 +22,8 @@ def _issuer(name: str) -> str:
     return text
 
 
-def _switch(name: str) -> bool:
-    """Django-environ would read a slip such as "ture" as off, and lock everyone out."""
-    text = env.str(name, "").strip().lower() or "true"
-    if text not in ("true", "on", "yes", "1", "false", "off", "no", "0"):
-        raise ImproperlyConfigured(f"{name} must be true or false, not {text!r}")
-    return text in ("true", "on", "yes", "1")
-
-
-def _hops(name: str) -> int:
-    text = env.str(name, "").strip() or "0"
+def _proxy_count(name: str, description: str) -> int:
+    text = _access.text(name, "0", description).strip() or "0"
     if not text.isdecimal():
         raise ImproperlyConfigured(f"{name} must be a number of proxies, such as 1, not {text!r}")
     return int(text)
@@ -44,23 +38,37 @@ LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
 LOGIN_REDIRECT_URL = "home"
 SESSION_ENGINE = "skillops.accounts.sessions"
 
-OIDC_ISSUER = _issuer("SKILLOPS_OIDC_ISSUER")
-OIDC_CLIENT_ID = env.str("SKILLOPS_OIDC_CLIENT_ID", "").strip()
-OIDC_CLIENT_SECRET = env.str("SKILLOPS_OIDC_CLIENT_SECRET", "").strip()
-OIDC_LABEL = env.str("SKILLOPS_OIDC_LABEL", "").strip() or "SSO"
-OIDC_PROJECT = env.str("SKILLOPS_OIDC_PROJECT", "").strip()
-OIDC_GRACE_DAYS = min(count("SKILLOPS_OIDC_GRACE_DAYS", 7), 36_500)
-PASSWORD_SIGN_IN = _switch("SKILLOPS_PASSWORD_SIGN_IN")
+OIDC_ISSUER = _issuer_url(
+    "SKILLOPS_OIDC_ISSUER",
+    "The OpenID Connect provider's issuer. Setting it turns on single sign-on. "
+    "It must start with `https://`, except on loopback.",
+)
+OIDC_CLIENT_ID = _access.text("SKILLOPS_OIDC_CLIENT_ID", "", "The client's id at the provider.").strip()
+OIDC_CLIENT_SECRET = _access.text(
+    "SKILLOPS_OIDC_CLIENT_SECRET", "", "The client's secret. Leave it unset for a public client."
+).strip()
+OIDC_LABEL = _access.text("SKILLOPS_OIDC_LABEL", "SSO", "The provider's name on pages.").strip() or "SSO"
+OIDC_PROJECT = _access.text(
+    "SKILLOPS_OIDC_PROJECT", "", "A project in which every newcomer from the provider becomes a viewer."
+).strip()
+_grace_days = _access.positive_int(
+    "SKILLOPS_OIDC_GRACE_DAYS",
+    7,
+    "How many days a person keeps access while the provider cannot confirm them.",
+)
+OIDC_GRACE_DAYS = min(_grace_days, 36_500)  # capped, so that date arithmetic cannot overflow
+PASSWORD_SIGN_IN = _access.strict_flag(
+    "SKILLOPS_PASSWORD_SIGN_IN", "true", "Set it to `false` to allow only single sign-on."
+)
 if bool(OIDC_ISSUER) != bool(OIDC_CLIENT_ID):
     raise ImproperlyConfigured("set both SKILLOPS_OIDC_ISSUER and SKILLOPS_OIDC_CLIENT_ID, or neither")
 if not PASSWORD_SIGN_IN and not OIDC_ISSUER:
     raise ImproperlyConfigured("with SKILLOPS_PASSWORD_SIGN_IN off, signing in needs SKILLOPS_OIDC_ISSUER")
 
-PROXY_COUNT = _hops("SKILLOPS_PROXY_COUNT")
-TOKEN_RATE_LIMIT = count("SKILLOPS_TOKEN_RATE_LIMIT", 60_000)
-
-ACCESS_APPS: list[str] = []
-ACCESS_MIDDLEWARE = [
-    "dashboards.common.middleware.OutageMiddleware",
-    "skillops.accounts.sessions.sign_out_suspended",
-]
+PROXY_COUNT = _proxy_count(
+    "SKILLOPS_PROXY_COUNT",
+    "How many proxies append to `X-Forwarded-For`. It is used to count wrong passwords by address.",
+)
+TOKEN_RATE_LIMIT = _access.positive_int(
+    "SKILLOPS_TOKEN_RATE_LIMIT", 60_000, "Requests a minute for each token that has no limit of its own."
+)

@@ -1,9 +1,26 @@
-"""The REST framework, its OpenAPI description, and what a request may hold."""
+"""Settings for request limits, Django REST framework and the OpenAPI schema."""
 
-from skillops.settings.reading import count
+from skillops.settings.variables import MIB, Section
 
-MAX_REQUEST_SPANS = count("SKILLOPS_MAX_REQUEST_SPANS", 250_000)
-MAX_REQUEST_VALUES = count("SKILLOPS_MAX_REQUEST_VALUES", 4_000_000)
+_intake = Section("Intake")
+MAX_REQUEST_BYTES = _intake.positive_int(
+    "SKILLOPS_MAX_REQUEST_BYTES", 64 * MIB, "A request that is larger after decompression gets 413."
+)
+MAX_REQUEST_SPANS = _intake.positive_int(
+    "SKILLOPS_MAX_REQUEST_SPANS", 250_000, "A request with more events or spans gets 413."
+)
+MAX_REQUEST_VALUES = _intake.positive_int(
+    "SKILLOPS_MAX_REQUEST_VALUES",
+    4_000_000,
+    "A request with more JSON values or protobuf fields gets 413. Each takes at least 100 bytes of memory.",
+)
+MAX_FIELD_BYTES = _intake.positive_int(
+    "SKILLOPS_MAX_FIELD_BYTES", MIB, "A longer text is cut, and marked as cut."
+)
+MAX_NESTING = _intake.positive_int(
+    "SKILLOPS_MAX_NESTING", 200, "A span with a value nested deeper is rejected."
+)
+
 FILE_UPLOAD_HANDLERS = [
     "skillops.api.parsing.UploadLimit",
     "django.core.files.uploadhandler.MemoryFileUploadHandler",
@@ -12,7 +29,7 @@ FILE_UPLOAD_HANDLERS = [
 
 CACHES = {
     "default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"},
-    # In the database, because any web process may be asked for a list's next page.
+    # Holds the order of ranked lists. It is in the database because any web process may serve the next page.
     "paging": {
         "BACKEND": "django.core.cache.backends.db.DatabaseCache",
         "LOCATION": "paging_cache",
@@ -22,7 +39,7 @@ CACHES = {
 }
 
 REST_FRAMEWORK = {
-    # Closed unless a view extends skillops.api.access.ProjectView, which has its own.
+    # A view refuses everyone unless it extends ProjectView, which authenticates tokens.
     "DEFAULT_AUTHENTICATION_CLASSES": [],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_RENDERER_CLASSES": ["skillops.api.rendering.JSONRenderer"],

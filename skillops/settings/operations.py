@@ -1,22 +1,21 @@
-"""Logs and metrics."""
+"""Settings for logs and Prometheus metrics."""
 
 from django.core.exceptions import ImproperlyConfigured
 
-from skillops.settings.reading import env
+from skillops.settings.variables import Section
 
-
-def _one_of(name: str, default: str, *choices: str) -> str:
-    text = env.str(name, "").strip() or default
-    for choice in choices:
-        if choice.lower() == text.lower():
-            return choice
-    raise ImproperlyConfigured(f"{name} must be one of {', '.join(choices)}, not {text!r}")
-
-
-LOG_FORMAT = _one_of("SKILLOPS_LOG_FORMAT", "text", "text", "json")
-_level = _one_of("SKILLOPS_LOG_LEVEL", "WARNING", "DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
-# Below WARNING these log every tick, or addresses, headers and bodies, which hold secrets and payloads.
-_talkative = ("celery", "kombu", "apprise", "httpx", "httpcore", "urllib3", "hpack", "django.template")
+_operations = Section("Logs and metrics")
+LOG_FORMAT = _operations.choice(
+    "SKILLOPS_LOG_FORMAT", "text", ["text", "json"], "JSON is written as one object a line."
+)
+_level = _operations.choice(
+    "SKILLOPS_LOG_LEVEL",
+    "WARNING",
+    ["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"],
+    "`INFO` adds a line for each request.",
+)
+# Below WARNING, these libraries log every periodic task, or URLs, headers and bodies that may hold secrets.
+_noisy_loggers = ("celery", "kombu", "apprise", "httpx", "httpcore", "urllib3", "hpack", "django.template")
 
 LOGGING = {
     "version": 1,
@@ -25,20 +24,22 @@ LOGGING = {
         "text": {"()": "skillops.operations.logs.TextFormatter"},
         "json": {"()": "skillops.operations.logs.JsonFormatter"},
     },
-    # A line for each request that is to be sent again would flood a disk that may be full already.
+    # Senders retry a 503, so logging each one would flood a disk that may already be full.
     "filters": {"no_outages": {"()": lambda: lambda record: getattr(record, "status_code", 0) != 503}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": LOG_FORMAT}},
     "root": {"handlers": ["stderr"], "level": _level},
     "loggers": {
         "django.request": {"level": "ERROR", "filters": ["no_outages"]},
-        # The driver logs a traceback for each refused connection; the drain reports an outage once.
+        # The driver logs a traceback for each refused connection; the consumer logs an outage once.
         "clickhouse_driver": {"level": "ERROR"},
-        **{name: {"level": "WARNING"} for name in _talkative if _level in ("DEBUG", "INFO")},
+        **{name: {"level": "WARNING"} for name in _noisy_loggers if _level in ("DEBUG", "INFO")},
     },
 }
 
-METRICS_SECRET = env.str("SKILLOPS_METRICS_SECRET", "").strip()
+METRICS_SECRET = _operations.text(
+    "SKILLOPS_METRICS_SECRET",
+    "",
+    "The bearer token for `/metrics`, which is off without one. It needs at least 16 characters.",
+).strip()
 if 0 < len(METRICS_SECRET) < 16:
     raise ImproperlyConfigured("SKILLOPS_METRICS_SECRET must have at least 16 characters")
-
-OPERATIONS_MIDDLEWARE = ["skillops.operations.middleware.observe"]

@@ -9,7 +9,7 @@ import pytest
 from django.db.utils import ConnectionHandler
 
 from skillops.retention import vacuum
-from skillops.settings.reading import env
+from skillops.settings.variables import env
 from tests.support.retention import files_with
 
 NOTES = [SimpleNamespace(_meta=SimpleNamespace(db_table=name)) for name in ("notes", "emptied")]
