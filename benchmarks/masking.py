@@ -112,7 +112,7 @@ def source_code() -> None:
     for path in sorted(Path(sysconfig.get_path("purelib")).rglob("*.py")):
         text = path.read_text(errors="replace")
         files += 1
-        if not (found := DEFAULT_MASKER.finder.in_value(text)):
+        if not (found := DEFAULT_MASKER.detector.in_value(text)):
             continue
         starts = [0, 0, *accumulate(map(len, io.StringIO(text)))]  # of each line, by its number
         names = {

@@ -101,7 +101,7 @@ class _SpanEditor:
 
     def apply_rules(self) -> None:
         apply = cache(self.masker.apply)
-        for index in self.masker.finder.suspicious(
+        for index in self.masker.detector.suspicious(
             list(map(str.encode, map("\0".join, map(_field_values, self.spans))))
         ):
             span = self.spans[index]

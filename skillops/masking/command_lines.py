@@ -1,4 +1,4 @@
-"""Values on a command line, written out or as a list: `--password x`, `curl -u bob:x`, `mysql -px`."""
+"""Finds values in a command line, as text or as a list: `--password x`, `curl -u bob:x`, `mysql -px`."""
 
 import re
 from bisect import bisect_right
@@ -8,17 +8,18 @@ from functools import cache
 from skillops.masking import keys, source_code
 from skillops.masking.masks import ADDRESS, CUSTOM, NAME, NUMBERS, SECRET, Detection
 
-ATTACHED = "attached"  # takes a password only without a space: `mysql -p shop` names a database
+# The forms that a flag's argument can have, besides a plain SECRET.
+ATTACHED = "attached"  # a password only if there is no space before it: `mysql -p shop` names a database
 LOGIN, SAMBA_LOGIN, PASS_SOURCE, COOKIES = "login", "samba login", "pass source", "cookies"
 # What stands before the secret in these arguments. One without it holds none: `-u bob`, `-b jar.txt`.
-_PREFIXES = {
+_SECRET_PREFIXES = {
     LOGIN: re.compile("[^:]*+:"),
     SAMBA_LOGIN: re.compile("[^%]*+%"),
     PASS_SOURCE: re.compile("pass:"),
     COOKIES: re.compile("(?=[^=]*+=)"),
 }
 
-# Flags whose names say nothing, by program. `ssh -p 22` ends the reach of an `sshpass` before it.
+# Flags whose meaning depends on the program. `ssh` is listed so that `sshpass -p x ssh -p 22` keeps its port.
 _PROGRAMS = {
     "curl": dict.fromkeys(("-u", "-U", "--user", "--proxy-user"), LOGIN) | {"-b": COOKIES},
     "https?|xh": dict.fromkeys(("-a", "--auth"), LOGIN),
@@ -31,27 +32,28 @@ _PROGRAMS = {
     "ldap[a-z]+": {"-w": SECRET},
     "ssh|scp|sftp|rsync": {},
 }
-# For the gate.
+# For the prefilter.
 FLAG_HINT = r"-[puUPawb]|--(?:proxy-)?user|--(?:pass|pw|auth)\b"
 IDIOM_HINT = r"chpasswd|htpasswd|sudo -S|-stdin|--with-token|SecureString|auth ?= ?\(|(?:Basic|Digest)Auth\("
-_FLAGS = list(_PROGRAMS.values())
-_ANY_FLAG = {flag for flags in _FLAGS for flag in flags}
+_FLAGS_BY_PROGRAM = list(_PROGRAMS.values())
+_PROGRAM_FLAGS = {flag for flags in _FLAGS_BY_PROGRAM for flag in flags}
 _PROGRAM = re.compile(
     rf"""(?<![\w.=-])(?:{"|".join(f"({names})" for names in _PROGRAMS)})(?:\.exe)?(?![^\s"'])""", re.A
 )
 _NEW_COMMAND = re.compile(r"\n(?<![\\,\[]\n)| \|\|? | && |; ")
-_SWITCH = re.compile(r"--?(?:no|ask|prompt|with|without|use|show|skip|print|reset|generate|require)-")
+_BOOLEAN_FLAG = re.compile(r"--?(?:no|ask|prompt|with|without|use|show|skip|print|reset|generate|require)-")
 _PORTS = re.compile(r"[\d.]++(?::\d++){1,2}")
 
 _FLAG = re.compile(r"""-(?<![^\s"'`]-)-?[A-Za-z][\w.-]{0,60}+""", re.A)
 _ARGUMENT = r"""(?:"([^"\n]{1,4000}+)"|'([^'\n]{1,4000}+)'|((?>[!#-%(-:<-_a-{}~]|[&;](?=\w)){1,4000}+))"""
+_UNQUOTED_GROUP = 3  # of _ARGUMENT
 _STRING = r"""(?:"[^"\n]{1,200}+"|'[^'\n]{1,200}+')"""
 # After a wider gap, a plain word begins the flag's description.
 _GAP = r"""(?: |[ \t]{1,40}+(?=["']|[^\s\d]{0,40}+\d))"""
-_NEXT = re.compile(rf"""(?:=|["'],\s{{0,40}}(?=["'])| \\\r?\n\s{{0,40}}|{_GAP}){_ARGUMENT}""")
-_REST = re.compile(_ARGUMENT)
+_NEXT_ARGUMENT = re.compile(rf"""(?:=|["'],\s{{0,40}}(?=["'])| \\\r?\n\s{{0,40}}|{_GAP}){_ARGUMENT}""")
+_ATTACHED_ARGUMENT = re.compile(_ARGUMENT)
 _READS_A_SECRET = "--password-stdin|passwd --stdin|--with-token"
-# Where only its place says that a word is a password.
+# Commands in which only its position marks a word as a password.
 _IDIOMS = [
     re.compile(idiom)
     for idiom in (
@@ -63,63 +65,69 @@ _IDIOMS = [
     )
 ]
 # What follows a flag in a manual: "use --token to sign in", "--password PASSWORD".
-_MANUAL = re.compile(
+_MANUAL_WORD = re.compile(
     r"(?:option|flag|argument|parameter|switch|is|are|was|to|and|or|for|with|if|when|in|on|of|as|the|an?|must"
     r"|can|cannot|will|should|not|instead|requires?|required|string|value|TEXT|STRING|VALUE|ARG)s?\W*|[\[<(].*|\W*"
 )
 
 
 def program_number(word: str) -> int:
-    """A number for the program that this word runs, or 0 if none of its short flags takes a secret."""
+    """The position in _PROGRAMS, from 1, of the program that this word runs. 0 for any other word."""
     found = len(word) < 200 and _PROGRAM.fullmatch(word.rpartition("/")[2])
     return (found.lastindex or 0) if found else 0
 
 
-def in_argument(running: int, previous: str, word: str, meaning: Callable[[str], str]) -> Detection | None:
-    """The part of one word of a command that is a value, with the flag's meaning as its kind."""
-    flags = _FLAGS[running - 1] if running else {}
+def in_argument(program: int, previous: str, word: str, meaning: Callable[[str], str]) -> Detection | None:
+    """The sensitive part of a command's `word`, given the word before it. Its kind is the flag's meaning."""
+    flags = _FLAGS_BY_PROGRAM[program - 1] if program else {}
     if word.startswith("-"):
         kind, start = flags.get(word[:2], ""), 2
     elif previous.startswith("-"):
-        kind, start = flags.get(previous) or _named(previous, meaning), 0
+        kind, start = flags.get(previous) or _flag_meaning(previous, meaning), 0
         if kind == ATTACHED:
             return None
     else:
         return None
-    if kind in _PREFIXES:
-        prefix = _PREFIXES[kind].match(word, start)
+    if kind in _SECRET_PREFIXES:
+        prefix = _SECRET_PREFIXES[kind].match(word, start)
         kind, start = SECRET, prefix.end() if prefix else len(word)
     value = word[start:]
     if not (kind and value) or source_code.is_placeholder(value) or _PORTS.fullmatch(value):
         return None
     if kind == ADDRESS and value.isascii() and " " not in value:
-        return None  # of a server
+        return None  # a server's address
     return Detection(start, len(word), SECRET if kind == ATTACHED else kind, value)
 
 
 def in_text(text: str, meaning: Callable[[str], str]) -> Iterator[Detection]:
-    done, changes = 0, cache(lambda: _program_changes(text))
+    found_to, changes = 0, cache(lambda: _program_changes(text))
     for match in _FLAG.finditer(text):
         flag, at = match[0], match.start()
-        is_short = flag in _ANY_FLAG or flag[:2] in _ANY_FLAG
-        if at < done or not (is_short or _named(flag, meaning)):
+        needs_program = flag in _PROGRAM_FLAGS or flag[:2] in _PROGRAM_FLAGS
+        if at < found_to or not (needs_program or _flag_meaning(flag, meaning)):
             continue
-        running = _running(changes(), at) if is_short else 0
-        attached = bool(running) and flag[:2] in _FLAGS[running - 1] and not _NEXT.match(text, at + 2)
-        if not (value := _REST.match(text, at + 2) if attached else _NEXT.match(text, match.end())):
+        program = _program_at(changes(), at) if needs_program else 0
+        attached = (
+            bool(program)
+            and flag[:2] in _FLAGS_BY_PROGRAM[program - 1]
+            and not _NEXT_ARGUMENT.match(text, at + 2)
+        )
+        if not (
+            value := _ATTACHED_ARGUMENT.match(text, at + 2)
+            if attached
+            else _NEXT_ARGUMENT.match(text, match.end())
+        ):
             continue
         start, end = value.span(value.lastindex or 0)
-        word = text[start:end]
+        word, quoted = text[start:end], value.lastindex != _UNQUOTED_GROUP
         if attached:
-            found, start = in_argument(running, "", flag[:2] + word, meaning), start - 2
-        elif _describes(flag, word, quoted=value.lastindex != 3):
+            found, start = in_argument(program, "", flag[:2] + word, meaning), start - 2
+        elif _is_documentation(flag, word, quoted=quoted):
             continue
         else:
-            found = in_argument(running, flag, word, meaning)
-        if found and not (
-            value.lastindex == 3 and source_code.starts_with_placeholder(text, start + found.start)
-        ):
-            done = end
+            found = in_argument(program, flag, word, meaning)
+        if found and (quoted or not source_code.starts_with_placeholder(text, start + found.start)):
+            found_to = end
             yield found._replace(start=start + found.start, end=end)
 
 
@@ -131,28 +139,28 @@ def in_idioms(text: str) -> Iterator[Detection]:
                 yield Detection(start, end, SECRET, text[start:end])
 
 
-def _named(flag: str, meaning: Callable[[str], str]) -> str:
-    if "=" in flag or " " in flag or _SWITCH.match(flag):
+def _flag_meaning(flag: str, meaning: Callable[[str], str]) -> str:
+    if "=" in flag or " " in flag or _BOOLEAN_FLAG.match(flag):
         return ""
     kind = SECRET if flag in ("--pass", "--pw") else meaning(keys.normalise(flag))
     return kind if kind in (SECRET, CUSTOM, NAME, ADDRESS, *NUMBERS) else ""
 
 
 def _program_changes(text: str) -> list[tuple[int, int]]:
-    """Each place from which another program runs, with its number, or 0 where a command ends."""
+    """Each position at which a program starts, with its number, or at which a command ends, with 0."""
     programs = [(match.end(), match.lastindex or 0) for match in _PROGRAM.finditer(text)]
     return sorted([(0, 0), *programs, *((match.end(), 0) for match in _NEW_COMMAND.finditer(text))])
 
 
-def _running(changes: list[tuple[int, int]], at: int) -> int:
-    since, running = changes[bisect_right(changes, (at, len(_FLAGS))) - 1]
-    return running if at - since <= source_code.MAX_CONTEXT else 0
+def _program_at(changes: list[tuple[int, int]], at: int) -> int:
+    since, program = changes[bisect_right(changes, (at, len(_FLAGS_BY_PROGRAM))) - 1]
+    return program if at - since <= source_code.MAX_CONTEXT else 0
 
 
-def _describes(flag: str, word: str, *, quoted: bool) -> bool:
-    """Whether the word after a flag belongs to its manual or its declaration."""
+def _is_documentation(flag: str, word: str, *, quoted: bool) -> bool:
+    """Whether the word after a flag is from a manual or an argument parser, and not a value."""
     if word.isidentifier() and word.isupper() and keys.normalise(flag).endswith(keys.normalise(word)):
         return True
     if quoted:
         return "_" in word and keys.normalise(word).endswith(keys.normalise(flag))
-    return bool(_MANUAL.fullmatch(word))
+    return bool(_MANUAL_WORD.fullmatch(word))

@@ -11,9 +11,9 @@ from skillops.core.errors import InvalidRequest
 from skillops.masking import keys, masks, prefilter
 from skillops.masking.masks import CUSTOM, Detection
 
-MAX_PROGRAM = 1000  # RE2's time for each byte grows with this
-# RE2 may read to the end of a text for each match, so it is shown this many bytes at a time.
-WINDOW = 2048
+MAX_PROGRAM_SIZE = 1000  # RE2's time for each byte grows with this
+# RE2 may read to the end of a text for each match, so it is given one window at a time.
+WINDOW_BYTES = 2048
 _ANCHOR = re.compile(r"(?<![\[\\])\^|(?<!\\)\$|\\[Az]")
 
 
@@ -29,7 +29,7 @@ def compile_pattern(pattern: str) -> Any:
             "Look-arounds and back-references are not available."
         )
         raise InvalidRequest(message % {"pattern": pattern, "reason": reason}, field="patterns") from error
-    if expression.programsize > MAX_PROGRAM:
+    if expression.programsize > MAX_PROGRAM_SIZE:
         raise InvalidRequest(_("“%s” is too complex. Lower its repeat counts.") % pattern, field="patterns")
     if expression.search(b""):
         raise InvalidRequest(_("“%s” matches empty text, and so everywhere.") % pattern, field="patterns")
@@ -39,50 +39,50 @@ def compile_pattern(pattern: str) -> Any:
 def matches(expression: Any, text: str) -> Iterator[Detection]:
     """Each match, or its first group if the pattern has one."""
     data = text.encode()
-    at = counted_bytes = counted = 0
+    at = counted_bytes = counted_characters = 0
     while at < len(data):
-        match = expression.search(data, at, at + WINDOW)
-        last = at + WINDOW >= len(data)
-        if not match and last:
+        match = expression.search(data, at, at + WINDOW_BYTES)
+        is_last_window = at + WINDOW_BYTES >= len(data)
+        if not match and is_last_window:
             return
-        # One that starts in the second half may have been cut short, and is found again.
-        if not match or (not last and match.start() > at + WINDOW // 2):
-            at += WINDOW // 2
+        # A match that starts in the second half may be cut short, so leave it for the next window.
+        if not match or (not is_last_window and match.start() > at + WINDOW_BYTES // 2):
+            at += WINDOW_BYTES // 2
             continue
         start, end = match.span(1 if expression.groups and match.start(1) >= 0 else 0)
         at = max(match.end(), match.start() + 1)
-        # `\C` matches one byte of a character.
+        # `\C` matches a single byte, so widen the match to whole UTF-8 characters.
         while start > counted_bytes and start < len(data) and data[start] & 0xC0 == 0x80:
             start -= 1
         while end < len(data) and data[end] & 0xC0 == 0x80:
             end += 1
         if counted_bytes <= start < end:
-            counted += len(data[counted_bytes:start].decode())
+            counted_characters += len(data[counted_bytes:start].decode())
             value = data[start:end].decode()
-            yield Detection(counted, counted + len(value), CUSTOM, value)
-            counted_bytes, counted = end, counted + len(value)
+            yield Detection(counted_characters, counted_characters + len(value), CUSTOM, value)
+            counted_bytes, counted_characters = end, counted_characters + len(value)
 
 
 def compile_hints(names: Sequence[str], patterns: Sequence[str]) -> list[Any]:
-    """Expressions of which one matches stored text wherever these keys and patterns may apply."""
+    """Prefilter hints for a project's keys and patterns: one matches wherever any of those could."""
     sources = [re2.escape(keys.normalise(name).rpartition("_")[2]) for name in names]
     sources = [f"(?i:{'|'.join(sources)})"] if sources else []
     if patterns:
-        # An escape may hide a match, and an anchor means the edge of a value, which is not seen here.
+        # An escape may hide a match, so any backslash is a hint. `^` and `$` refer to the ends of a JSON
+        # value, which a hint cannot see, so with those every text matches.
         sources.append("" if any(map(_ANCHOR.search, patterns)) else r"\\")
-    return [re2.compile(source.encode(), prefilter.re2_options()) for source in sources] + list(
-        map(compile_pattern, patterns)
-    )
+    hints = [re2.compile(source.encode(), prefilter.re2_options()) for source in sources]
+    return hints + [compile_pattern(pattern) for pattern in patterns]
 
 
 def compile_keys(names: Sequence[str]) -> re.Pattern[str] | None:
-    """Matches the `keys.words` of any key that ends with one of the names."""
-    spelled = "|".join(re.escape(keys.normalise(name)).replace("_", "_?") for name in names)
-    return re.compile(rf"(?:^|(?<=_)|(?=[^\0-~]))(?:{spelled})$") if names else None
+    """A pattern for any normalised key that ends with one of the names."""
+    alternatives = "|".join(re.escape(keys.normalise(name)).replace("_", "_?") for name in names)
+    return re.compile(rf"(?:^|(?<=_)|(?=[^\0-~]))(?:{alternatives})$") if names else None
 
 
 def compile_wildcards(values: Sequence[str]) -> Any:
-    """Matches the normal form of any of the values. `*` stands for any text."""
+    """A pattern for the normalised form of any of the values, in which `*` stands for any text."""
     forms = {masks.normalise(CUSTOM, value) for value in values}
     forms |= {masks.normalise(kind, value) for value in values if "*" not in value for kind in masks.NUMBERS}
     source = "|".join(".*".join(map(re2.escape, form.split("*"))) for form in sorted(forms) if form)

@@ -1,4 +1,4 @@
-"""Reading text through its escapes, so that what is found can be replaced where it was written."""
+"""Decodes JSON and URL escapes, and maps what is found in the decoded text back to the original."""
 
 import re
 from bisect import bisect_right
@@ -18,44 +18,47 @@ PERCENT = re.compile(
 _UNICODE_BACKSLASHES = re.compile(r"\\(?<!\\\\)\\++(?=u[0-9a-fA-F]{4})")
 _NOT_UNICODE = re.compile(r"\\(?!u[0-9a-fA-F]{4})(?=[uU])")
 _CONTROL = re.compile(r"\\[bfnrt]")
-_SHORT = dict(zip('"\\/bfnrt', '"\\/\b\f\n\r\t', strict=True))
+_SHORT_ESCAPES = dict(zip('"\\/bfnrt', '"\\/\b\f\n\r\t', strict=True))
 
 
-def _character(escape: re.Match[str]) -> str:
-    written = escape[0]
-    if len(written) == 2:
-        return _SHORT[written[1]]
-    return bytes.fromhex(written.replace("\\u", "")).decode("utf-16-be", errors="replace")
+def _decode_escape(escape: re.Match[str]) -> str:
+    escaped = escape[0]
+    if len(escaped) == 2:
+        return _SHORT_ESCAPES[escaped[1]]
+    return bytes.fromhex(escaped.replace("\\u", "")).decode("utf-16-be", errors="replace")
 
 
-def unescape(written: str) -> str:
-    return _ESCAPE.sub(_character, written) if "\\" in written else written
+def unescape(escaped: str) -> str:
+    return _ESCAPE.sub(_decode_escape, escaped) if "\\" in escaped else escaped
 
 
-def percent_decode(written: str) -> str:
-    return PERCENT.sub(lambda escape: unquote(escape[0]), written)
+def percent_decode(escaped: str) -> str:
+    return PERCENT.sub(lambda escape: unquote(escape[0]), escaped)
 
 
-def decode_unicode_escapes(written: str) -> str:
-    """At any depth of JSON and quickly, for ruling text out. Places in the text are lost."""
-    single = _NOT_UNICODE.sub(" ", _UNICODE_BACKSLASHES.sub(r"\\", written))
+def decode_unicode_escapes(escaped: str) -> str:
+    """Decode Unicode escapes at any depth of JSON. Fast, but positions cannot be mapped back."""
+    single = _NOT_UNICODE.sub(" ", _UNICODE_BACKSLASHES.sub(r"\\", escaped))
     return single.encode("raw_unicode_escape").decode("raw_unicode_escape").encode(errors="replace").decode()
 
 
-def roughly_unescape(written: str) -> str:
-    """The same for every sort of escape, keeping only the words right."""
-    text = _CONTROL.sub(" ", decode_unicode_escapes(written) if "\\u" in written else written)
+def roughly_unescape(escaped: str) -> str:
+    """Like `decode_unicode_escapes`, for every kind of escape. Only the words come out right."""
+    text = _CONTROL.sub(" ", decode_unicode_escapes(escaped) if "\\u" in escaped else escaped)
     return unquote(text)
 
 
 def map_back(
-    found: list[Detection], written: str, offset: int = 0, form: re.Pattern[str] = _ESCAPE
+    found: list[Detection], escaped: str, offset: int = 0, form: re.Pattern[str] = _ESCAPE
 ) -> list[Detection]:
-    """What was found in `read(written)`, at its place in a text that holds `written` from `offset`."""
+    """Move detections in decoded text to their positions in `escaped`, plus `offset`.
+
+    `form` matches the escapes that were decoded.
+    """
     if not found:
         return found
     ends, shifts = [0], [offset]
-    for escape in form.finditer(written):
+    for escape in form.finditer(escaped):
         shifts.append(shifts[-1] + len(escape[0]) - 1)
         ends.append(escape.end() - shifts[-1] + offset)
     return [

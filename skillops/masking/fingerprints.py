@@ -1,4 +1,4 @@
-"""Describing a masked value so that it can be found in other text, without keeping the value."""
+"""A fingerprint describes a masked value well enough to find it in other text, without storing the value."""
 
 import re
 import zlib
@@ -15,10 +15,10 @@ from skillops.masking.masks import ADDRESS, EMAIL, MASK, NAME, NUMBERS, SECRET, 
 
 # Chinese has no breaks between words, so each letter outside ASCII counts as one.
 WORD = re.compile(r"[0-9A-Za-z]+|[^\W\0-\x7f]")
-_UNSPACED = re.compile("[\u3040-\ud7af]")  # Chinese, Japanese and Korean
+_CJK = re.compile("[\u3040-\ud7af]")  # Chinese, Japanese and Korean
 _DIGIT = re.compile(r"\d")
 # Long enough to pass for a value, and yet likely to mean something else where they occur again.
-_COMMON = re.compile(
+_COMMON_WORDS = re.compile(
     "password|passphrase|secret|redacted|required|optional|undefined|unknown|default|example|anonymous|none"
     "|null|true|false|test|active|inactive|enabled|disabled|pending|success|failed|normal|standard|public"
     "|private|internal|external|localhost|postgres|production|development|staging|admin|administrator|root|system"
@@ -29,7 +29,10 @@ _COMMON = re.compile(
 
 
 class Fingerprint(NamedTuple):
-    """The longest word of a value says where to look, and the digest of its mask confirms the place."""
+    """The fields about the value's longest word say where to look, and `digest` confirms a match.
+
+    Spans store these as JSON arrays, so the order of the fields must not change.
+    """
 
     kind: str
     digest: str
@@ -48,7 +51,7 @@ def encode(fingerprints: Iterable[Fingerprint]) -> str:
 
 
 def decode(stored: Iterable[str]) -> frozenset[Fingerprint]:
-    return frozenset(one for text in set(stored) if text for one in _decode(text))
+    return frozenset(item for text in set(stored) if text for item in _decode(text))
 
 
 def by_trace(stored: Iterable[tuple[str, str]]) -> dict[str, frozenset[Fingerprint]]:
@@ -56,7 +59,7 @@ def by_trace(stored: Iterable[tuple[str, str]]) -> dict[str, frozenset[Fingerpri
     texts = defaultdict(list)
     for trace_id, text in stored:
         texts[trace_id].append(text)
-    return {trace_id: decode(each) for trace_id, each in texts.items()}
+    return {trace_id: decode(trace_texts) for trace_id, trace_texts in texts.items()}
 
 
 def checksum(fingerprints: Iterable[Fingerprint]) -> int:
@@ -68,7 +71,7 @@ def longest_word(value: str) -> re.Match[str]:
 
 
 def word_digest(masker: Masker, trace_id: str, word: str) -> str:
-    """Too short to confirm a guess, and different in each trace, so that common surnames do not stand out."""
+    """Too short to confirm a guess, and salted by trace so that common surnames do not stand out."""
     return masker.digest(f"{trace_id}\0{word}".encode())[:4]
 
 
@@ -86,18 +89,23 @@ def create(masker: Masker, trace_id: str, kind: str, value: str) -> Fingerprint:
 
 
 def repeatable_values(found: list[Detection]) -> Iterator[tuple[str, str]]:
-    """The kind and value of each, and the full names that a first and a last name make."""
-    yield from ((one.kind, one.value) for one in found if one.kind != EMAIL)
-    for one, other in pairwise(one.value for one in found if one.kind == NAME):
-        if _UNSPACED.match(one) and len(one + other) <= 4:
-            yield from ((NAME, one + other), (NAME, other + one))
-        elif not _UNSPACED.match(one) and " " not in one + other and one != other:
-            yield from ((NAME, f"{one} {other}"), (NAME, f"{other} {one}"))
+    """The kind and value of each detection, plus the full names that adjacent first and last names make.
+
+    E-mail addresses are left out, since their format finds them everywhere.
+    """
+    yield from ((item.kind, item.value) for item in found if item.kind != EMAIL)
+    for first, second in pairwise(item.value for item in found if item.kind == NAME):
+        if _CJK.match(first) and len(first + second) <= 4:
+            yield from ((NAME, first + second), (NAME, second + first))
+        elif not _CJK.match(first) and " " not in first + second and first != second:
+            yield from ((NAME, f"{first} {second}"), (NAME, f"{second} {first}"))
 
 
 def searchable_spellings(masker: Masker, kind: str, value: str) -> set[str]:
-    """What to look for in other text. The rules mask a phone number there by themselves, also one that
-    is a part of the value, so this is only what they would leave."""
+    """The forms of a value to look for in other text.
+
+    The rules mask some things anywhere, such as a phone number in an address, so only the rest is returned.
+    """
     parts = {part.strip(" \t\n,，") for part in MASK.split(masker.text(value))}
     if kind in NUMBERS:
         parts |= {masks.normalise(kind, part) for part in parts if part}
@@ -108,7 +116,7 @@ def searchable_spellings(masker: Masker, kind: str, value: str) -> set[str]:
 
 def _is_distinctive(kind: str, value: str) -> bool:
     """Whether the same text elsewhere in the trace is almost surely the same value."""
-    if not WORD.search(value) or _COMMON.fullmatch(value.lower()):
+    if not WORD.search(value) or _COMMON_WORDS.fullmatch(value.lower()):
         return False
     if kind == SECRET:
         if keys.is_secret_key_name(value):
@@ -116,7 +124,7 @@ def _is_distinctive(kind: str, value: str) -> bool:
         return len(value) >= (8 if value.isalpha() and value.isascii() else 6)
     if not any(map(str.isalpha, value)):
         return len(_DIGIT.findall(value)) >= 6
-    if _UNSPACED.search(value):
+    if _CJK.search(value):
         return len(value) >= {NAME: 2, ADDRESS: 5}.get(kind, 3) or keys.is_chinese_name(value)
     if kind == NAME:
         return len(value) >= 3

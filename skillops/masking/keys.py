@@ -1,4 +1,4 @@
-"""What a key's name says about its value."""
+"""What a key's name says about its value. This "meaning" is a kind of mask, PERSON, ACCOUNT or REFERENCE."""
 
 import re
 from functools import lru_cache
@@ -6,11 +6,11 @@ from functools import lru_cache
 from skillops.masking.masks import ADDRESS, CARD, ID, NAME, PHONE, SECRET
 
 PERSON = "person"  # holds a person: their name, or a record with a `name`
-ACCOUNT = "account"  # the same, but only as a record: a bare value is an id or a role
-REFERENCE = "reference"  # holds a number that is nobody's
-MAX_LENGTH = 200
+ACCOUNT = "account"  # holds a record with a person's `name`; a bare value is an id or a role
+REFERENCE = "reference"  # holds a number that is not personal, such as an order id
+MAX_LENGTH = 200  # only this much of a key's end is read
 
-_PEOPLE = (
+_PERSONS = (
     "recipient|receiver|consignee|addressee|contact|contact_person|passenger|travell?er|guest|patient|payee"
     "|payer|buyer|card_holder|account_holder|收件人|收货人|寄件人|联系人|收款人|持卡人|乘客|乘车人"
 )
@@ -20,7 +20,7 @@ PASSWORDS = (
     "|(?:db|user|admin|root|login|smtp|mail|ftp|ssh|proxy|mysql|redis|require|store|key)_pass"
 )
 _NUMBER = "_(?:no|num|number|nbr)"
-# How a key ends. "_" stands for a break between words, or for none.
+# How the keys of each meaning end. "_" is an optional break between words.
 ENDINGS = {
     SECRET: f"{PASSWORDS}|(?:app_|api_|client_|corp_)?secret|(?:access_|refresh_|auth_|api_|session_)?token"
     "|authorization|cookie|credential|cvv|cvc|otp"
@@ -35,10 +35,10 @@ ENDINGS = {
     "|(?:gm)?sfz(?:hm?|jhm?)?|zjhm?|shen_fen_zheng|身份证|身份号|证件|护照|驾驶证|驾照|社保号",
     CARD: f"(?:bank|credit|debit)_card|(?:card|bank|acc|acct|account){_NUMBER}"
     "|(?:bank|payee|payer)_acc(?:oun)?t|iban|yhkh|yhzh|ka_hao|银行卡|卡号|(?:银行|收款|付款)[账帐][号户]",
-    NAME: f"(?:first|last|middle|given|family|full|real|legal|sur|nick|holder|{_PEOPLE}|{_ACCOUNTS})_name"
+    NAME: f"(?:first|last|middle|given|family|full|real|legal|sur|nick|holder|{_PERSONS}|{_ACCOUNTS})_name"
     "|(?:true|cust|acct|id_card)_name|link_man|xing_ming|姓名|昵称|户名",
     ADDRESS: "address|addr|street|地址|住址",
-    PERSON: _PEOPLE,
+    PERSON: _PERSONS,
     ACCOUNT: _ACCOUNTS,
 }
 # What may follow without changing the meaning: phone_number, address_line_2, 身份证号码.
@@ -49,18 +49,19 @@ SUFFIXES = (
 # A `name` beside one of these is a person's.
 PERSONAL_TRAITS = "e_mail|gender|birthday|birth_date|dob|邮箱|性别"
 SURNAMES = (
-    "王李张刘陈杨赵吴周徐孙朱胡郭何林郑谢韩冯邓曹彭曾肖蔡"  # those that seldom begin a product's name
+    "王李张刘陈杨赵吴周徐孙朱胡郭何林郑谢韩冯邓曹彭曾肖蔡"  # only those that seldom begin a product's name
     "潘袁董吕魏蒋杜沈姚卢崔谭陆范汪廖贾邹孟秦邱侯宋唐许梁罗"
 )
 
-_REFERENCES = (
+_REFERENCE_KEYS = (
     "(?:order|trace|span|transaction|txn|trade|waybill|tracking|invoice|sku|serial)(?:_(?:id|sn|code))?"
     "|(?:request|shipment|ticket|item|product|refund|payment|reservation|booking|message|event)"
     "_(?:id|sn|code|no|number)"
     "|time|timestamp|at|ts|ms|us|ns|nano|amount|total|bytes|size|count|imei|isbn|barcode"
     "|订单|单号|订单编号|流水|交易号|时间戳|金额"
 )
-_OTHER_MEANINGS = re.compile(
+# Keys that end like a sensitive one and are not: `next_page_token`, `ip_address`.
+_FALSE_MATCHES = re.compile(
     r"(?:^|_)(?:(?:page|next|prev|previous|continuation|pagination|cursor|sync|idempotency|client|max|min|input"
     r"|output|prompt|completion|total|cached|reasoning|first|last|per|num|eos|bos|pad|stop)_token"
     r"|(?<!access_)(?<!refresh_)(?<!auth_)(?<!api_)tokens|token_(?:num|number|details?|info|list)"
@@ -68,42 +69,44 @@ _OTHER_MEANINGS = re.compile(
     r"|e_?mail)_addr(?:ess(?:es)?)?)$"
     r"|(?:ip_|mac_|邮箱|邮件|链接|网页|网站|接口|服务器?|下载|图片|回调|请求)地址$"
 )
-_BREAKS = re.compile(
+_WORD_BREAKS = re.compile(
     r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|(?<=[A-Za-z])(?=[^A-Za-z])|(?<=[^\0-~])(?=[A-Za-z0-9])"
 )
 
 
-def _ending(words: str) -> re.Pattern[str]:
+def _compile_ending(words: str) -> re.Pattern[str]:
     # Chinese has no breaks, and "password" is never the end of another word.
     start = r"(?:^|(?<=_)|(?=[^\0-~]|passw))"
     return re.compile(rf"{start}(?:{words.replace('_', '_?')})(?:_?(?:{SUFFIXES})){{0,2}}$")
 
 
-_MEANINGS = [(kind, _ending(words)) for kind, words in (ENDINGS | {REFERENCE: _REFERENCES}).items()]
-_TRAIT, _PASSWORD = _ending(PERSONAL_TRAITS), _ending(PASSWORDS)
-_SECRETS_KEY = re.compile(ENDINGS[SECRET].replace("_", "_?"))
+_MEANINGS = [
+    (kind, _compile_ending(words)) for kind, words in (ENDINGS | {REFERENCE: _REFERENCE_KEYS}).items()
+]
+_TRAIT, _PASSWORD = _compile_ending(PERSONAL_TRAITS), _compile_ending(PASSWORDS)
+_SECRET_KEY_NAME = re.compile(ENDINGS[SECRET].replace("_", "_?"))
 # Places and days that begin with a surname.
-_NO_PERSON = (
+_NOT_PEOPLE = (
     "郑州|徐州|沈阳|唐山|许昌|周口|秦皇岛|张家[口界港]|张掖|吴忠|林芝|吕梁|韩国|罗马|孟买|孟加拉|..[市县区]"
     "|周[一二三四五六日末报]"
 )
-_CHINESE_NAME = re.compile(f"(?!(?:{_NO_PERSON})$)[{SURNAMES}][\u4e00-\u9fff]{{1,2}}")
+_CHINESE_NAME = re.compile(f"(?!(?:{_NOT_PEOPLE})$)[{SURNAMES}][\u4e00-\u9fff]{{1,2}}")
 
 
 @lru_cache(maxsize=8192)
-def _words(key: str) -> str:
-    return "_".join(filter(None, _BREAKS.split(key))).lower()
+def _normalise(key: str) -> str:
+    return "_".join(filter(None, _WORD_BREAKS.split(key))).lower()
 
 
 def normalise(key: str) -> str:
-    """`X-Api-Key`, `xApiKey` and `x_api_key` are one name."""
-    return _words(key[-MAX_LENGTH:])
+    """The key in snake case: `X-Api-Key` and `xApiKey` both become `x_api_key`."""
+    return _normalise(key[-MAX_LENGTH:])
 
 
 @lru_cache(maxsize=8192)
 def meaning(name: str) -> str:
-    """A kind of mask, one of this module's three meanings, or "". `name` comes from `words`."""
-    if _OTHER_MEANINGS.search(name):
+    """The meaning of a normalised key, or "" if it has none."""
+    if _FALSE_MATCHES.search(name):
         return ""
     if name.endswith(("credential_no", "credentials_no")):
         return ID  # the usual translation of 证件号
@@ -112,6 +115,7 @@ def meaning(name: str) -> str:
 
 @lru_cache(maxsize=8192)
 def describes_a_person(name: str) -> bool:
+    """Whether this key suggests that the object which has it is a person's record."""
     return meaning(name) in (PHONE, ID, CARD, ADDRESS) or bool(_TRAIT.search(name))
 
 
@@ -120,10 +124,10 @@ def is_password(name: str) -> bool:
 
 
 def is_secret_key_name(text: str) -> bool:
-    """Whether a text is itself the name of such a key: `client_secret`, `AWS_SESSION_TOKEN`."""
+    """Whether a value is itself the name of a secret's key, like `client_secret` or `AWS_SESSION_TOKEN`."""
     name = normalise(text)
     is_variable = text.isupper() and "_" in text and not any(map(str.isdigit, text))
-    return meaning(name) == SECRET and (is_variable or bool(_SECRETS_KEY.fullmatch(name)))
+    return meaning(name) == SECRET and (is_variable or bool(_SECRET_KEY_NAME.fullmatch(name)))
 
 
 def is_working_directory(name: str, value: str) -> bool:

@@ -1,10 +1,11 @@
-"""What a mask looks like, and the one spelling of a value that its digest is made from."""
+"""The format of a mask, `[kind#digest]`, and the normalised form of a value that the digest is made from."""
 
 import re
 import unicodedata
 from hashlib import blake2b
 from typing import NamedTuple
 
+# The kinds of mask.
 SECRET, EMAIL, PHONE, ID, CARD = "secret", "email", "phone", "id", "card"
 NAME, ADDRESS, CUSTOM = "name", "address", "masked"
 NUMBERS = (PHONE, ID, CARD)
@@ -17,30 +18,31 @@ ONE_NUMBER = re.compile(
     r"\W{0,3}[A-Za-z]{0,4}(?>[\W_]{0,3}\d){5,34}+[A-Za-z]{0,2}\W?|[A-Z]{2}\d\d[A-Z0-9 ]{10,38}"
 )
 # Other identity documents mix letters and digits freely: C01X00T47, 军字第2001988号.
-_DOCUMENT = re.compile(r"(?=(?:\D*+\d){4})[\w()（）/-]{6,30}")
+_ID_DOCUMENT = re.compile(r"(?=(?:\D*+\d){4})[\w()（）/-]{6,30}")
 
 _NOT_SIGNIFICANT = re.compile(r"\(0\)|[^0-9a-z]")
-_CHINA = re.compile(r"86(1[3-9]\d{9}|0?(?:10|2\d|[3-9]\d\d)\d{7,8})")
+_CHINESE_NUMBER = re.compile(r"86(1[3-9]\d{9}|0?(?:10|2\d|[3-9]\d\d)\d{7,8})")
 
 
 class Detection(NamedTuple):
-    """A stretch of text to mask. `value` is that text without its escapes."""
+    """A range of text to mask. `value` is that text with its escapes decoded."""
 
     start: int
     end: int
     kind: str
     value: str
-    quote: str = ""  # a JSON number becomes a string
+    quote: str = ""  # written around the mask, so that a masked JSON number becomes a string
 
 
 def is_number(kind: str, value: str) -> bool:
-    """Whether the value under a key of this kind is one such number, and not a sentence about it."""
+    """Whether a value under a key of this kind is a single number, rather than a sentence about one."""
     return bool(
-        ONE_NUMBER.fullmatch(value) or (kind == ID and len(value) <= 30 and _DOCUMENT.fullmatch(value))
+        ONE_NUMBER.fullmatch(value) or (kind == ID and len(value) <= 30 and _ID_DOCUMENT.fullmatch(value))
     )
 
 
 def normalise(kind: str, value: str) -> str:
+    """One spelling for all the ways to write a value, so that they get the same digest."""
     if kind == SECRET:
         return value
     text = (value if value.isascii() else unicodedata.normalize("NFKC", value)).casefold()
@@ -48,16 +50,16 @@ def normalise(kind: str, value: str) -> str:
         return " ".join(text.split()).replace("%40", "@")
     # A spreadsheet's column of numbers often arrives as floats.
     digits = text if text.isdigit() else _NOT_SIGNIFICANT.sub("", text.removesuffix(".0"))
-    return _national(digits, abroad="+" in text) if kind == PHONE else digits
+    return _national_number(digits, has_country_code="+" in text) if kind == PHONE else digits
 
 
-def _national(digits: str, abroad: bool) -> str:
-    """Chinese and North American numbers lose their country's code, since people leave it out."""
+def _national_number(digits: str, has_country_code: bool) -> str:
+    """Drop the country code of Chinese and North American numbers, since people often leave it out."""
     if digits.startswith("00"):
-        digits, abroad = digits[2:], True
-    if (abroad or len(digits) == 13) and (china := _CHINA.fullmatch(digits)):
+        digits, has_country_code = digits[2:], True
+    if (has_country_code or len(digits) == 13) and (china := _CHINESE_NUMBER.fullmatch(digits)):
         digits = china[1]
-    elif abroad and len(digits) == 11 and digits[0] == "1":
+    elif has_country_code and len(digits) == 11 and digits[0] == "1":
         digits = digits[1:]
     return digits.removeprefix("0")
 
@@ -70,6 +72,6 @@ def digest_in(mask: str) -> str:
     return mask[-1 - 2 * DIGEST_BYTES : -1]
 
 
-def replace_masks(text: str, instead: str = "0") -> str:
-    """For code that reads words. To it, a mask is a number like any other."""
-    return MASK.sub(instead, text) if "#" in text else text
+def replace_masks(text: str, replacement: str = "0") -> str:
+    """For text analysis, which should treat a mask like any other number and not as words."""
+    return MASK.sub(replacement, text) if "#" in text else text

@@ -12,10 +12,10 @@ def new_key() -> str:
 
 
 class Policy(models.Model):
-    """A project's masking. The row is made when the project first needs its key."""
+    """A project's masking settings. The row is created when the project first needs its digest key."""
 
     project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="+")
-    # Whoever has this can test guesses against masks, and without it no search finds them.
+    # Keep it secret: with it, anyone can test guesses against masks. Without it, masks cannot be searched.
     digest_key = models.CharField(max_length=64, default=new_key, editable=False)
     enabled = models.BooleanField(default=True)
     rules_off = models.JSONField(default=list)  # so that a rule added later starts on
@@ -29,15 +29,16 @@ class Policy(models.Model):
 
 
 class Remasking(models.Model):
-    """Traces that gave a value away after they were stored, so that copies of them need masking.
+    """Pending work for traces in which a later span showed that some stored text is sensitive.
 
-    One with no traces stands for a comment or note that has not been compared with its trace yet.
+    The text's copies in suspects, verdicts and cases must be masked too. A row with no traces stands for a
+    comment or note that has not been compared with its trace yet.
     """
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="+")
     at_us = models.BigIntegerField(default=now_us)
     trace_keys = models.JSONField(default=list)  # ClickHouse's hashes of their ids
-    hours = models.JSONField(default=list)  # in which unmasked rows were replaced, and await deletion
+    hours = models.JSONField(default=list)  # those whose replaced, unmasked rows are still to be deleted
 
     def __str__(self) -> str:
         return f"remasking {self.pk} of project {self.project_id}"

@@ -1,4 +1,4 @@
-"""Reading and changing a project's masking. Each use reads one row by its key, so a change holds at once."""
+"""Reads and changes a project's masking policy. Every use reads its row, so a change applies at once."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -17,12 +17,12 @@ from skillops.masking.rules import API_KEYS, RULES, MaskingRules
 
 LIST_FIELDS = ("keys", "patterns", "exempt_keys", "exempt_values")
 
-_masker = lru_cache(maxsize=256)(Masker)
-_current: dict[int, tuple[object, Masker | None]] = {}
+_cached_masker = lru_cache(maxsize=256)(Masker)
+_row_and_masker: dict[int, tuple[object, Masker | None]] = {}
 
 
 def get_or_default(project_id: int) -> Policy:
-    """For showing. It is unsaved, and its key is not the project's, until `stored` has been called."""
+    """The policy for display. If none is saved yet, the digest key of the result is not the project's."""
     return Policy.objects.filter(pk=project_id).first() or Policy(project_id=project_id)
 
 
@@ -36,65 +36,64 @@ def masker_for(policy: Policy) -> Masker | None:
         return None
     on = frozenset(RULES.keys() - policy.rules_off)
     rules = MaskingRules(on, *(tuple(getattr(policy, name)) for name in LIST_FIELDS))
-    return _masker(bytes.fromhex(policy.digest_key), rules)
+    return _cached_masker(bytes.fromhex(policy.digest_key), rules)
 
 
 def current_masker(project_id: int) -> Masker | None:
-    """The same for intake, where building the ORM's query would cost more than masking a request."""
+    """The project's masker, for intake. The ORM's query would take ten times as long, on every request."""
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT * FROM {Policy._meta.db_table} WHERE project_id = %s", [project_id])
         row = cursor.fetchone()
-    if (known := _current.get(project_id)) is None or known[0] != row or row is None:
-        # Read after the row: a change in between is then at worst read twice.
-        known = _current[project_id] = row, masker_for(get_or_create(project_id))
-    return known[1]
+    if (cached := _row_and_masker.get(project_id)) is None or cached[0] != row or row is None:
+        # The policy is read after the row, so a change in between causes an extra reload and is never missed.
+        cached = _row_and_masker[project_id] = row, masker_for(get_or_create(project_id))
+    return cached[1]
 
 
 def widest_masker(project_id: int) -> Masker:
-    """Every rule and no exemption: for meeting stored text, whatever was switched on when it arrived."""
+    """A masker with every rule and no exemption, to match stored text whatever the policy was on arrival."""
     if (policy := Policy.objects.filter(pk=project_id).first()) is None:
         return DEFAULT_MASKER
     rules = MaskingRules(keys=tuple(policy.keys), patterns=tuple(policy.patterns))
-    return _masker(bytes.fromhex(policy.digest_key), rules)
+    return _cached_masker(bytes.fromhex(policy.digest_key), rules)
 
 
 def api_key_masker(project_id: int) -> Masker | None:
-    """Only the rule that knows a credential by its form. None while it is off."""
+    """A masker with only the rule for API keys, or None while that rule is off."""
     policy = get_or_create(project_id)
     if not policy.enabled or API_KEYS in policy.rules_off:
         return None
     rules = MaskingRules(frozenset({API_KEYS}), exempt_values=tuple(policy.exempt_values))
-    return _masker(bytes.fromhex(policy.digest_key), rules)
+    return _cached_masker(bytes.fromhex(policy.digest_key), rules)
 
 
 def rule_switches(policy: Policy) -> dict[str, bool]:
     return {rule: rule not in policy.rules_off for rule in RULES}
 
 
-def apply_changes(policy: Policy, given: Mapping[str, Any]) -> None:
+def apply_changes(policy: Policy, changes: Mapping[str, Any]) -> None:
     """Check the changes and apply them, without saving."""
     for name in ("keys", "exempt_keys"):
-        for key in given.get(name, ()):
+        for key in changes.get(name, ()):
             if not keys.normalise(key):
                 raise InvalidRequest(_("“%s” is not the name of a key.") % key, field=name)
-    for pattern in given.get("patterns", ()):
+    for pattern in changes.get("patterns", ()):
         custom_rules.compile_pattern(pattern)
-    policy.enabled = given.get("enabled", policy.enabled)
-    policy.rules_off = [
-        rule for rule, on in (rule_switches(policy) | given.get("rules", {})).items() if not on
-    ]
+    policy.enabled = changes.get("enabled", policy.enabled)
+    switches = rule_switches(policy) | changes.get("rules", {})
+    policy.rules_off = [rule for rule, on in switches.items() if not on]
     for name in LIST_FIELDS:
-        setattr(policy, name, list(dict.fromkeys(given.get(name, getattr(policy, name)))))
+        setattr(policy, name, list(dict.fromkeys(changes.get(name, getattr(policy, name)))))
 
 
 @transaction.atomic
-def change(*, actor: Actor, reason: str = "", **given: Any) -> Policy:
+def change(*, actor: Actor, reason: str = "", **changes: Any) -> Policy:
     actor.require(Right.ADMINISTER)
     projects.lock(actor.project)
     policy, fields = get_or_create(actor.project.id), ("enabled", "rules_off", *LIST_FIELDS)
     before = audit.snapshot(policy, fields)
-    apply_changes(policy, given)
-    if changes := audit.changes(before, audit.snapshot(policy, fields)):
+    apply_changes(policy, changes)
+    if difference := audit.changes(before, audit.snapshot(policy, fields)):
         policy.save()
         audit.record(
             project=actor.project,
@@ -102,15 +101,15 @@ def change(*, actor: Actor, reason: str = "", **given: Any) -> Policy:
             action=MaskingAudit.MASKING_CHANGED,
             subject=actor.project.subject,
             reason=reason,
-            details=changes,
+            details=difference,
         )
     return policy
 
 
-def preview(*, actor: Actor, text: str, **given: Any) -> tuple[str, int]:
-    """The text under settings that are not saved, and how many masks it gained."""
+def preview(*, actor: Actor, text: str, **changes: Any) -> tuple[str, int]:
+    """Mask the text with unsaved changes to the policy. Return it and the number of new masks."""
     actor.require(Right.ADMINISTER)
     policy = get_or_create(actor.project.id)
-    apply_changes(policy, given)
-    masked, found = tried.apply(text) if (tried := masker_for(policy)) else (text, [])
+    apply_changes(policy, changes)
+    masked, found = masker.apply(text) if (masker := masker_for(policy)) else (text, [])
     return masked, len(found)

@@ -1,6 +1,7 @@
-"""Ruling text out cheaply. One automaton reads a whole batch, and exact work is done only where it stops.
+"""A cheap first pass that says which rules could match a text, so that most text needs no other work.
 
-It reads stored text, escapes and all, and must stop wherever the exact rules could find something.
+Each family of rules has a hint: a loose RE2 pattern that must match wherever those rules could find
+something. Hints are matched against text as it is stored, with its escapes.
 """
 
 from bisect import bisect_right
@@ -11,71 +12,75 @@ import re2
 
 from skillops.masking import command_lines, inline_keys, keys, masks, value_formats
 
+# The hints, in the order of _HINTS.
 NUMBER, EMAIL, CREDENTIAL, KEY, ESCAPE, FLAG, KEY_AND_SPACE, IDIOM = range(8)
 
-_BETWEEN = f"[ ().+＋－（）．{value_formats.DASHES}{value_formats.SPACES}-]"
+_SEPARATOR = f"[ ().+＋－（）．{value_formats.DASHES}{value_formats.SPACES}-]"
 _DIGIT = "[0-9０-９]"
-_BEFORE = r"(?:^|[^0-9A-Za-z.]|(?:^|[^0-9])\.|\\[bfnrt]|(?i:tel|phone|mobile))"
-_ANY = rf"(?:{_BETWEEN}{{0,3}}{_DIGIT})"
-# Narrow enough to pass Unix times, dates and long fractions, which most JSON holds.
+_NUMBER_START = r"(?:^|[^0-9A-Za-z.]|(?:^|[^0-9])\.|\\[bfnrt]|(?i:tel|phone|mobile))"
+_NEXT_DIGIT = rf"(?:{_SEPARATOR}{{0,3}}{_DIGIT})"
+# Phone, card and ID numbers. It must not match Unix times, dates and long fractions, which most JSON holds.
 _NUMBERS = (
-    rf"[1１][3-9３-９]{_ANY}{{9}}(?:[^0-9A-Za-z]|$)|[0０]{{0,2}}[8８][6６]{_ANY}{{11}}"
-    rf"|[0０]{_DIGIT}{{2,4}}{_BETWEEN}{_ANY}{{5}}"
-    rf"|{_DIGIT}{{3}}{_BETWEEN}{_DIGIT}{{3}}{_BETWEEN}{_DIGIT}{{4}}"
-    rf"|[2-9２-９]{_DIGIT}{{3}}{_BETWEEN}?{_DIGIT}{{4}}{_ANY}{{7}}"
-    rf"|(?:[1１][1-5１-５]|[2-8２-８]{_DIGIT}){_DIGIT}{{4}}{_ANY}{{11}}"
+    rf"[1１][3-9３-９]{_NEXT_DIGIT}{{9}}(?:[^0-9A-Za-z]|$)|[0０]{{0,2}}[8８][6６]{_NEXT_DIGIT}{{11}}"
+    rf"|[0０]{_DIGIT}{{2,4}}{_SEPARATOR}{_NEXT_DIGIT}{{5}}"
+    rf"|{_DIGIT}{{3}}{_SEPARATOR}{_DIGIT}{{3}}{_SEPARATOR}{_DIGIT}{{4}}"
+    rf"|[2-9２-９]{_DIGIT}{{3}}{_SEPARATOR}?{_DIGIT}{{4}}{_NEXT_DIGIT}{{7}}"
+    rf"|(?:[1１][1-5１-５]|[2-8２-８]{_DIGIT}){_DIGIT}{{4}}{_NEXT_DIGIT}{{11}}"
 )
-_BREAK = r"[^a-zA-Z0-9\x00]{0,2}"
-_CLOSING = r"""(?:[\\"']*\]|[)）_.-])?"""
+_WORD_BREAK = r"[^a-zA-Z0-9\x00]{0,2}"
+_KEY_CLOSING = r"""(?:[\\"']*\]|[)）_.-])?"""
 _QUOTE = r"""[\\"'*\s]*(?:\\+[nrt][\\\s]*)*"""
 
 
-def _keys(words: str) -> str:
-    return rf"(?i:(?:{words.replace('_', _BREAK)})(?:{_BREAK}(?:{keys.SUFFIXES})){{0,2}}){_CLOSING}{_QUOTE}"
+def _key(words: str) -> str:
+    """A pattern for a key that ends with one of the words, up to its closing quote."""
+    ending = rf"(?:{words.replace('_', _WORD_BREAK)})(?:{_WORD_BREAK}(?:{keys.SUFFIXES})){{0,2}}"
+    return rf"(?i:{ending}){_KEY_CLOSING}{_QUOTE}"
 
 
-_VALUED = "|".join(words for meaning, words in keys.ENDINGS.items() if meaning != keys.ACCOUNT)
-_SIGNS = {
-    NUMBER: rf"{_BEFORE}(?:{_NUMBERS})|[+＋]{_ANY}{{10}}|[(（]{_ANY}{{9}}",
+_VALUE_KEYS = "|".join(words for meaning, words in keys.ENDINGS.items() if meaning != keys.ACCOUNT)
+_HINTS = {
+    NUMBER: rf"{_NUMBER_START}(?:{_NUMBERS})|[+＋]{_NEXT_DIGIT}{{10}}|[(（]{_NEXT_DIGIT}{{9}}",
     EMAIL: rf"(?:[@＠]|%40)[A-Za-z0-9０-９Ｘｘ.．－{value_formats.DASHES}-]+[.．][A-Za-zＸｘ]{{2}}",
     CREDENTIAL: rf"{value_formats.CREDENTIALS}|[Bb]earer [\w.~+/\\-]{{8}}"
     r"|:\\*/\\*/[^\s:/@]*:[^\s/@]+@|PRIVATE KEY-",
-    KEY: rf"{_keys(_VALUED)}(?:[:=：是>]|为[^什]|is *[^a-z .]|,?{_QUOTE}(?i:value))"
-    rf"|{_keys(keys.ENDINGS[masks.SECRET])}(?:is\b|(?:[,(]|\|\||\?\?)[\s\\nrt]*[\"'])|[密证]码"
-    rf"|{_keys(keys.ENDINGS[keys.ACCOUNT])}:{_QUOTE}[\[{{{keys.SURNAMES}]|{_keys(keys.PERSONAL_TRAITS)}:"
+    KEY: rf"{_key(_VALUE_KEYS)}(?:[:=：是>]|为[^什]|is *[^a-z .]|,?{_QUOTE}(?i:value))"
+    rf"|{_key(keys.ENDINGS[masks.SECRET])}(?:is\b|(?:[,(]|\|\||\?\?)[\s\\nrt]*[\"'])|[密证]码"
+    rf"|{_key(keys.ENDINGS[keys.ACCOUNT])}:{_QUOTE}[\[{{{keys.SURNAMES}]|{_key(keys.PERSONAL_TRAITS)}:"
     rf"|(?i:name){_QUOTE}:{_QUOTE}[{keys.SURNAMES}]",
     ESCAPE: r"\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2}",
-    FLAG: rf"""(?:^|[\s"'`\x00]|\\[nrt])(?:{command_lines.FLAG_HINT}|-[\w.-]*{_keys(_VALUED)}[\s"'=])""",
-    KEY_AND_SPACE: rf"""(?i:{inline_keys.KEY_BEFORE_SPACE}|password to)(?: |\t|\\+t)+(?:\\*["']|[!-~]*[0-9])""",
+    FLAG: rf"""(?:^|[\s"'`\x00]|\\[nrt])(?:{command_lines.FLAG_HINT}|-[\w.-]*{_key(_VALUE_KEYS)}[\s"'=])""",
+    KEY_AND_SPACE: rf"""(?i:{inline_keys.KEY_BEFORE_SPACE}|password to)"""
+    r"""(?: |\t|\\+t)+(?:\\*["']|[!-~]*[0-9])""",
     IDIOM: command_lines.IDIOM_HINT,
 }
 
 
 def re2_options() -> re2.Options:
-    chosen = re2.Options()
-    chosen.log_errors, chosen.never_capture, chosen.max_mem = False, True, 64 * 2**20
-    return chosen
+    options = re2.Options()
+    options.log_errors, options.never_capture, options.max_mem = False, True, 64 * 2**20
+    return options
 
 
-_any_sign = re2.compile("|".join(f"(?:{sign})" for sign in _SIGNS.values()).encode(), re2_options())
-_each_sign = re2.Set.SearchSet(re2_options())
-for _sign in _SIGNS.values():
-    _each_sign.Add(_sign)
-_each_sign.Compile()
+_any_hint = re2.compile("|".join(f"(?:{hint})" for hint in _HINTS.values()).encode(), re2_options())
+_each_hint = re2.Set.SearchSet(re2_options())
+for _hint in _HINTS.values():
+    _each_hint.Add(_hint)
+_each_hint.Compile()
 
 
 def hints(text: str) -> Sequence[int]:
-    """Which families of rules may find something."""
-    return _each_sign.Match(text) or ()
+    """The hints that match the text, as this module's constants."""
+    return _each_hint.Match(text) or ()
 
 
 def indexes_with_hints(texts: Sequence[bytes]) -> Iterator[int]:
-    """The indexes of the texts in which any may."""
-    whole = b"\0\0".join(texts)
+    """The indexes of the texts that match any hint. They are joined, so that one search skips many."""
+    joined = b"\0\0".join(texts)
     ends = list(accumulate(len(text) + 2 for text in texts))
     at = 0
-    while at < len(whole) and (match := _any_sign.search(whole, at)):
-        # A match may begin or end with the character beside a text, and each has one of its own.
+    while at < len(joined) and (match := _any_hint.search(joined, at)):
+        # A match may include the character before or after a text, which is why two NULs separate them.
         index = bisect_right(ends, match.start() + 1)
         yield index
         at = ends[index] - 1

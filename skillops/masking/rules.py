@@ -1,4 +1,4 @@
-"""What a project has chosen to mask."""
+"""The built-in masking rules, and a project's choice among them."""
 
 from dataclasses import dataclass
 
@@ -21,6 +21,8 @@ RULES = {
 
 @dataclass(frozen=True)
 class MaskingRules:
+    """The built-in rules that are on, and a project's own keys, patterns and exemptions."""
+
     on: frozenset[str] = frozenset(RULES)
     keys: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()

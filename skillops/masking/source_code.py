@@ -1,13 +1,13 @@
-"""Telling code from values: `token = await f()` and `password: ${DB_PASSWORD}` hold no secret.
+"""Tells code from values: `token = await f()` and `password: ${DB_PASSWORD}` hold no secret.
 
-Where a bare word could be either, as in `password: swordfish`, it is a value unless its context is code.
+A bare word, as in `password: swordfish`, could be either. It counts as a value unless its context is code.
 """
 
 import re
 
 from skillops.masking import keys
 
-# Of HTTP authorization.
+# The words that precede the credential in an HTTP Authorization header.
 AUTH_SCHEMES = (
     "bearer",
     "basic",
@@ -38,9 +38,10 @@ _PLACEHOLDER = re.compile(
 )
 _STARTS_WITH_PLACEHOLDER = re.compile(rf"(?:{_SCHEME} )?(?:{_PLACEHOLDER.pattern})", re.A)
 _ONLY_A_SCHEME = re.compile(rf"(?:{_SCHEME}\b)?[\s:/.,;@_-]*+")
-_NOTHING = re.compile(rf"{_SCHEME} |\*++|/")  # `"bearer " + token`, `"****"`, `"/".join(…)`
-_WORDS = re.compile(rf"(?!{_SCHEME} \S++$)(?>[^\W\d]|[ .,:/'!?()*-]){{2,}}+")
+_NO_VALUE = re.compile(rf"{_SCHEME} |\*++|/")  # `"bearer " + token`, `"****"`, `"/".join(…)`
+_PLAIN_WORDS = re.compile(rf"(?!{_SCHEME} \S++$)(?>[^\W\d]|[ .,:/'!?()*-]){{2,}}+")
 
+# How an expression starts in common languages.
 _KEYWORD = re.compile(
     r"(?:await|new|yield|lambda|not|async|function|func|typeof|try|if|match|case|return"
     r"|raise|throw|mut|const)[ (:]"
@@ -51,15 +52,16 @@ _KEYWORD = re.compile(
     r"|\$\w++->|&[a-z_]++(?:\s|$)|/\^|qr/|u?int\d\d_t\b|0x[0-9A-Fa-f]{1,6}\b"
 )
 _NAME = r"[A-Za-z_][A-Za-z0-9_]{0,60}+"
-_REFERENCE = re.compile(rf"[$@:!]?{_NAME}(?>(?:[?!]?\.|->|::)[$#]?{_NAME}){{0,12}}+")
-_PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_DOTTED_NAME = re.compile(rf"[$@:!]?{_NAME}(?>(?:[?!]?\.|->|::)[$#]?{_NAME}){{0,12}}+")
+_NAME_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# What follows a name in a call, a subscript or a generic type.
 _CALL = re.compile(
     r"""!?[(\[{](?:[\s"']|$|.*[,(\[{]\s*$|.*?[)\]}](?:[\s.,;:()\[\]}?"'`]|$))|<[A-Za-z][\w<>, .?\[\]]*>"""
 )
-_ENDS = re.compile(r"""[!?]?(?:[\s,;)\]}"'`]|$)|[:.](?:\s|$)|\|""")
-_CLOSES_BELOW = re.compile(r"\n[ \t]{0,80}+([)}])")
-_GOES_ON = re.compile(r"[!?]?(?: ?[,;)\]}]| (?:or|and|if|else|as|in|is|for|[-+|?=%&*/]{1,2}) )")
-_ROOT = re.compile(
+_EXPRESSION_END = re.compile(r"""[!?]?(?:[\s,;)\]}"'`]|$)|[:.](?:\s|$)|\|""")
+_BRACKET_ON_NEXT_LINE = re.compile(r"\n[ \t]{0,80}+([)}])")
+_EXPRESSION_CONTINUES = re.compile(r"[!?]?(?: ?[,;)\]}]| (?:or|and|if|else|as|in|is|for|[-+|?=%&*/]{1,2}) )")
+_COMMON_OBJECT = re.compile(
     r"\$?(?:self|this|cls|os|process|env|settings|config|cfg|conf|args|opts|options|req|request|ctx|var|local)\W"
 )
 _TYPE = re.compile(
@@ -67,20 +69,20 @@ _TYPE = re.compile(
     r"|[Aa]ny|AnyStr|[Oo]bject|unknown|dict|list|tuple|Text|Optional|Secret(?:Str|Bytes|String))"
 )
 _NAMES_A_SECRET = re.compile(rf"(?:^|_)(?:{_SECRET_WORDS})s?$")
-_SOURCE = re.compile(
+_SOURCE_CODE = re.compile(
     r"\b(?:def|func|fn|function) [\w(*]|\b(?:self|this)\.\w|\b(?:const|let|var|val|final) \w+ ?[\w:=]"
     r"|^[ \t]*(?:return\b|import \w|from \S+ import|class \w+[(:]|(?:public|private|interface) \w+ [\w{])"
     r"|\)(?:[:;]| \{| ->.*:)$|\w = [\w.]+\(| := |\) => ",
     re.M,
 )
-_SECTION = re.compile(r"^\[[\w .:-]+\]\r?$", re.M)  # of an INI file
+_INI_SECTION = re.compile(r"^\[[\w .:-]+\]\r?$", re.M)
 
 
 def is_placeholder(value: str) -> bool:
     """Whether a whole value only says where the real one comes from: `Bearer {token}`, `$API_KEY`."""
     if len(value) > MAX_CONTEXT:
         return False
-    if _NOTHING.fullmatch(value):
+    if _NO_VALUE.fullmatch(value):
         return True
     rest, count = _PLACEHOLDER.subn("", value)
     return bool((count or rest[:1].isupper()) and _ONLY_A_SCHEME.fullmatch(rest))
@@ -92,83 +94,84 @@ def starts_with_placeholder(text: str, start: int) -> bool:
 
 def looks_like_label(value: str) -> bool:
     """Whether a string may well be a label or the name of a field, as in `["password", "email"]`."""
-    return bool(_WORDS.fullmatch(value) or keys.meaning(keys.normalise(value)))
+    return bool(_PLAIN_WORDS.fullmatch(value) or keys.meaning(keys.normalise(value)))
 
 
 def is_expression(text: str, key: slice, start: int, *, may_be_a_word: bool) -> bool:
-    """Whether what follows the key, from `start` and without quotes, is code.
+    """Whether the unquoted text at `start`, which follows the key at `text[key]`, is code.
 
     `may_be_a_word` is for values that people choose, such as a password. A token is never a plain word.
     """
     line = text[start : start + MAX_CONTEXT].partition("\n")[0]
     if starts_with_placeholder(text, start) or _KEYWORD.match(line):
         return True
-    if not (reference := _REFERENCE.match(line)):
+    if not (reference := _DOTTED_NAME.match(line)):
         return False
     name, after = reference[0], line[reference.end() :]
-    if not after and (closing := _CLOSES_BELOW.match(text, start + len(name))):
+    if not after and (closing := _BRACKET_ON_NEXT_LINE.match(text, start + len(name))):
         after = closing[1]
     if _looks_random(name):
         return False
     if _CALL.match(after) or (_TYPE.fullmatch(name) and after.startswith("=")):
         return True
-    if not _ENDS.match(after):
+    if not _EXPRESSION_END.match(after):
         return False
     if name == text[key] and not may_be_a_word:
         return True  # `cookies=cookies`
-    return bool(_TYPE.fullmatch(name) or _ROOT.match(name)) or _is_variable(
+    return bool(_TYPE.fullmatch(name) or _COMMON_OBJECT.match(name)) or _is_variable(
         text, key, start, name, after, may_be_a_word
     )
 
 
 def _looks_random(name: str) -> bool:
-    pieces = _PIECE.findall(name)
+    """Whether an identifier looks generated, like a token, and not made of words."""
+    parts = _NAME_PART.findall(name)
     digit_runs = len(re.findall(r"\d+", name))
-    short = sum(len(piece) < 3 for piece in pieces)
-    return digit_runs > 2 or max(map(len, pieces), default=0) > 24 or short > max(3, len(pieces) // 2)
+    short = sum(len(part) < 3 for part in parts)
+    return digit_runs > 2 or max(map(len, parts), default=0) > 24 or short > max(3, len(parts) // 2)
 
 
 def _is_variable(text: str, key: slice, start: int, name: str, after: str, may_be_a_word: bool) -> bool:
+    """Whether the identifier `name` is a variable or a type. `after` is the rest of its line."""
     before = text[max(0, key.start - MAX_CONTEXT) : key.start].rpartition("\n")[2]
     operator, words = text[key.stop : start].lstrip("\"']"), keys.normalise(name)
     dotted = bool(re.search(r"\.|->|::", name))
-    own_name = keys.normalise(text[key].rpartition(".")[2])
-    named_alike = words == own_name or ("_" in words and bool(_NAMES_A_SECRET.search(words)))
-    goes_on = bool(_GOES_ON.match(after))
+    key_name = keys.normalise(text[key].rpartition(".")[2])
+    named_like_key = words == key_name or ("_" in words and bool(_NAMES_A_SECRET.search(words)))
+    continues = bool(_EXPRESSION_CONTINUES.match(after))
     # `token: OAuth2Token` gives a type.
-    is_camel_case = name[0].isupper() and len(_PIECE.findall(name)) > 1 and name[-1].islower()
-    if (
-        operator == ": "
-        and is_camel_case
-        and keys.normalise(text[key]).rstrip("s") in words
-        and not may_be_a_word
-    ):
+    is_camel_case = name[0].isupper() and len(_NAME_PART.findall(name)) > 1 and name[-1].islower()
+    contains_key = keys.normalise(text[key]).rstrip("s") in words
+    if operator == ": " and is_camel_case and contains_key and not may_be_a_word:
         return True
-    if any(map(str.isdigit, name)) and not (dotted and named_alike):
+    if any(map(str.isdigit, name)) and not (dotted and named_like_key):
         return False
     # `db.password=my.pass` and `spring.datasource.password = my_pass` are lines of a properties file.
     dots = text[key].count(".")
-    is_property = dots > (operator != "=") and not (before.strip() or after or _ROOT.match(text[key]))
+    is_property = dots > (operator != "=") and not (
+        before.strip() or after or _COMMON_OBJECT.match(text[key])
+    )
     if may_be_a_word and is_property and not text[key].endswith(f".{name}"):
         return False
-    if ":=" in operator or (dotted and named_alike) or (named_alike and after.startswith(" if ")):
+    if ":=" in operator or (dotted and named_like_key) or (named_like_key and after.startswith(" if ")):
         return True
     # After a quoted key, a string would have quotes too.
-    if goes_on and text[key.stop] in "\"'":
+    if continues and text[key.stop] in "\"'":
         return True
     in_string = (before.count('"') + (text[key.stop] == '"')) % 2 == 1
+    # `key=value` in a URL, a flag or a .env file, as opposed to a keyword argument.
     is_setting = operator == "=" and (
         before.endswith(("?", "&", ";")) or text[key.start] == "-" or after[:1] not in (",", ")")
     )
     if in_string or (is_setting and (text[key].isupper() or not (dotted or "." in text[key]))):
         return False
     context = text[max(0, key.start - MAX_CONTEXT) : start + MAX_CONTEXT]
-    in_source = bool(_SOURCE.search(context))
+    in_source = bool(_SOURCE_CODE.search(context))
     if operator.startswith(" ="):
-        if in_source or goes_on:
+        if in_source or continues:
             return True
-        return not _SECTION.search(context) and ("_" in words or named_alike or not may_be_a_word)
-    if named_alike or dotted:
-        return goes_on or in_source
+        return not _INI_SECTION.search(context) and ("_" in words or named_like_key or not may_be_a_word)
+    if named_like_key or dotted:
+        return continues or in_source
     # A type that the program defines, or a variable among other arguments.
-    return in_source and (goes_on or (name[0].isupper() and not may_be_a_word))
+    return in_source and (continues or (name[0].isupper() and not may_be_a_word))

@@ -1,4 +1,7 @@
-"""Values that are recognised by their form. Every repetition here is bounded or never given back."""
+"""Finds values by their format: phone, ID and card numbers, e-mail addresses and API keys.
+
+Every repetition in these patterns is bounded or possessive, so that no input makes them backtrack for long.
+"""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +10,7 @@ from datetime import date
 from skillops.masking import source_code
 from skillops.masking.masks import CARD, EMAIL, ID, PHONE, SECRET, Detection
 
-# Each character becomes one character, so places in the folded text are places in the text.
+# Folding replaces one character with one, so it keeps positions.
 DASHES, SPACES = "‐‑‒–—−", "\u00a0\u2009\u202f\u3000"
 _FOLDED = {
     **{ord(wide): ord(wide) - 0xFEE0 for wide in "０１２３４５６７８９＋－（）．＠Ｘｘ"},
@@ -17,48 +20,53 @@ _FOLDED = {
 _FOLDABLE = re.compile(f"[{''.join(map(chr, _FOLDED))}]")
 
 _MOBILE = r"1(?:3\d|4[5-9]|5[0-35-9]|6[2567]|7[0-8]|8\d|9[0-35-9])"
-_AREA = r"(?:10|2\d|[3-9]\d\d)"
+_AREA_CODE = r"(?:10|2\d|[3-9]\d\d)"
+# In order: a Chinese mobile number, a North American number, a Chinese landline, any international number.
 _PHONE = rf"""
     (?:(?:\(\+?86\)|\+?86|0086)[ -]?)?{_MOBILE}(?:[ .-]?\d{{4}}[ .-]?\d{{4}}|[ -]\d{{3}}[ -]\d{{5}})
   | (?:\+1[ .-]?)?(?:\([2-9]\d\d\)[ ]?[2-9]?\d{{2,3}}[ .-]|[2-9]\d\d-\d{{3}}-|[2-9]\d\d\.\d{{3}}\.)\d{{4}}
-  | (?:\(0{_AREA}\)[ -]?|0{_AREA}[ -])[1-9]\d{{2,3}}[ -]?\d{{4}}
+  | (?:\(0{_AREA_CODE}\)[ -]?|0{_AREA_CODE}[ -])[1-9]\d{{2,3}}[ -]?\d{{4}}
   | (?:\+[1-9]\d{{0,2}}|\(\+[1-9]\d{{0,2}}\)|00[1-9]\d{{0,2}}(?=[ ]))
     (?:[ .-]?\(\d{{1,4}}\))?[ .-]?\d{{1,12}}+(?:[ .-]\d{{2,8}}+(?![:/])){{0,5}}
 """
-_FORMS = {
+_FORMATS = {
     ID: r"[1-8]\d{5}[ -]?(?:19|20)\d\d[ ]?[01]\d[0-3]\d[ -]?\d{3}[\dXx]",
     CARD: r"[2-69]\d{3}(?:\d{11,15}|([ -])\d{4}\1\d{4}\1\d{4}\1\d{1,3}"
     r"|([ -])\d{4}\2\d{4}\2\d{4}|[ -]\d{6}[ -]\d{5})",
     PHONE: _PHONE,
 }
-# Neither part of a longer code nor of a decimal number.
-_END = r"(?![0-9A-Za-z]|\.\d|[_-](?!1\d{10}\b)[0-9A-Za-z]{5})"
-_NUMBERS = [(kind, re.compile(f"(?:{form}){_END}", re.A | re.X)) for kind, form in _FORMS.items()]
-_SHORT_CARD = re.compile(rf"\d{{4}}(?:[ -]\d{{4}}){{3}}{_END}", re.A)
-_RUN = re.compile(r"[0-9+(][0-9 ().+-]{8,}+")
-_START = re.compile(
+# A match must not be the start of a longer code or of a decimal number.
+_NUMBER_END = r"(?![0-9A-Za-z]|\.\d|[_-](?!1\d{10}\b)[0-9A-Za-z]{5})"
+_NUMBERS = [
+    (kind, re.compile(f"(?:{pattern}){_NUMBER_END}", re.A | re.X)) for kind, pattern in _FORMATS.items()
+]
+_SHORT_CARD = re.compile(rf"\d{{4}}(?:[ -]\d{{4}}){{3}}{_NUMBER_END}", re.A)
+_DIGIT_RUN = re.compile(r"[0-9+(][0-9 ().+-]{8,}+")
+_NUMBER_START = re.compile(
     r"(?:(?<![0-9A-Za-z+])(?<![0-9]\.)(?<![0-9A-Z][_-])|(?i:(?<=tel)|(?<=phone)|(?<=mobile))|(?<=TEL-)"
     r"|(?<=\b1\d{10}-))[0-9+(]|(?<=[A-Za-z])[+(]",
     re.A,
 )
-_ISSUERS = re.compile(
+_CARD_ISSUERS = re.compile(
     r"(?:4\d{3}|5[1-5]\d\d|222[1-9]|22[3-9]\d|2[3-6]\d\d|27[01]\d|2720|35[2-8]\d|6011|65\d\d)\d{12}"
     r"|3[47]\d{13}|62\d{14,17}|(?:436742|60138\d|9559\d\d|9558\d\d)\d{13}"
 )
 _PROVINCES = re.compile(r"1[1-5]|2[1-3]|3[1-7]|4[1-6]|5[0-4]|6[1-5]|71|8[1-3]")
-_THING = "order|tracking|waybill|trace|transaction|trade|invoice|serial|ticket|reference"
-_GAP = r"""["']?(?: is|是|为)?[\s:：=#"'*]{0,5}$"""
+_REFERENCE_WORDS = "order|tracking|waybill|trace|transaction|trade|invoice|serial|ticket|reference"
+_BEFORE_NUMBER = r"""["']?(?: is|是|为)?[\s:：=#"'*]{0,5}$"""
+# Text before a number that shows it to be an order number or the like.
 _NAMED_REFERENCE = re.compile(
-    rf"(?:(?:{_THING})[ _-]?(?:id|no\.?|number|#)|单号|订单编号|流水号|交易号|timestamp|时间戳){_GAP}"
+    rf"(?:(?:{_REFERENCE_WORDS})[ _-]?(?:id|no\.?|number|#)"
+    rf"|单号|订单编号|流水号|交易号|timestamp|时间戳){_BEFORE_NUMBER}"
     r"|\b(?:order|ord|trace|req|txn)[_-]$"
 )
-_NEAR_REFERENCE = re.compile(rf"(?:{_THING}|订单|运单|快递){_GAP}")
+_NEAR_REFERENCE = re.compile(rf"(?:{_REFERENCE_WORDS}|订单|运单|快递){_BEFORE_NUMBER}")
 
 _DOMAIN = re.compile(r"(?:@|%40)(?:[A-Za-z0-9-]{1,63}+\.){1,8}([A-Za-z]{2,24}+)(?![0-9])")
-_LOCAL_BACKWARDS = re.compile(r"[A-Za-z0-9_](?:(?:[A-Za-z0-9._+-]|'(?=[A-Za-z])){0,62}[A-Za-z0-9_])?")
-_FILE_ENDINGS = {"png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css", "json", "tgz"}
+_REVERSED_LOCAL_PART = re.compile(r"[A-Za-z0-9_](?:(?:[A-Za-z0-9._+-]|'(?=[A-Za-z])){0,62}[A-Za-z0-9_])?")
+_FILE_EXTENSIONS = {"png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css", "json", "tgz"}
 
-# How credentials begin. RE2 reads these too.
+# The prefixes of well-known API keys, and of a JWT. The prefilter uses this too, so it must be valid RE2.
 CREDENTIALS = (
     r"(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|hf_|AIza|sko_)[A-Za-z0-9_-]{16}"
     r"|(?:AKIA|ASIA|LTAI|AKID)[A-Za-z0-9]{12}|eyJ[A-Za-z0-9_-]{8}"
@@ -75,27 +83,27 @@ _DIGIT_OR_CAPITAL = re.compile(r".[^0-9A-Z]*+[0-9A-Z]")
 
 
 def fold_width(text: str) -> str:
-    """Full-width digits, and the dashes and spaces of word processors, as plain ones."""
+    """Replace full-width digits, and the dashes and spaces of word processors, with their ASCII forms."""
     return text if text.isascii() or not _FOLDABLE.search(text) else text.translate(_FOLDED)
 
 
 def numbers(text: str) -> Iterator[Detection]:
-    for run in _RUN.finditer(text):
+    for run in _DIGIT_RUN.finditer(text):
         done = 0
-        for start in _START.finditer(text, *run.span()):
+        for start in _NUMBER_START.finditer(text, *run.span()):
             at = start.start()
             if at >= done and run.end() - at >= 9 and (found := _number_at(text, at)):
                 done = found.end
                 before = text[max(0, at - 32) : at].lower()
-                # One number in ten passes a check digit by chance.
+                # One number in ten passes a card's check by chance, so a word such as "order" rules it out.
                 near = found.kind == CARD and _NEAR_REFERENCE.search(before)
                 if not (near or _NAMED_REFERENCE.search(before)):
                     yield found
 
 
 def _number_at(text: str, at: int) -> Detection | None:
-    for kind, form in _NUMBERS:
-        if match := form.match(text, at):
+    for kind, pattern in _NUMBERS:
+        if match := pattern.match(text, at):
             if _CHECKS[kind](match[0]):
                 return Detection(at, match.end(), kind, match[0])
             # What seemed a fifth group may be the expiry date.
@@ -105,6 +113,7 @@ def _number_at(text: str, at: int) -> Detection | None:
 
 
 def _is_id(text: str) -> bool:
+    """Check the date, province and check digit of a Chinese ID number."""
     number = text.replace(" ", "").replace("-", "").upper()
     try:
         date.fromisoformat(number[6:14])
@@ -115,8 +124,9 @@ def _is_id(text: str) -> bool:
 
 
 def _is_card(text: str) -> bool:
+    """Check the issuer's prefix and the Luhn digit."""
     digits = text.replace(" ", "").replace("-", "")
-    if not _ISSUERS.fullmatch(digits):
+    if not _CARD_ISSUERS.fullmatch(digits):
         return False
     doubled = digits[-2::-2].translate(str.maketrans("0123456789", "0246813579"))
     return sum(map(int, digits[::-2] + doubled)) % 10 == 0
@@ -134,10 +144,10 @@ _CHECKS = {ID: _is_id, CARD: _is_card, PHONE: _is_phone}
 def emails(text: str) -> Iterator[Detection]:
     for domain in _DOMAIN.finditer(text):
         at = domain.start()
-        local = _LOCAL_BACKWARDS.match(text[max(0, at - 65) : at][::-1])
+        local = _REVERSED_LOCAL_PART.match(text[max(0, at - 65) : at][::-1])
         # git@github.com:org/repo.git is a repository, and deploy@example.com:/srv a folder.
         is_remote = text.startswith((":/", ":~"), domain.end())
-        if local and local[0] != "git"[::-1] and not is_remote and domain[1].lower() not in _FILE_ENDINGS:
+        if local and local[0] != "git"[::-1] and not is_remote and domain[1].lower() not in _FILE_EXTENSIONS:
             yield Detection(at - local.end(), domain.end(), EMAIL, text[at - local.end() : domain.end()])
 
 
@@ -154,6 +164,6 @@ def credentials(text: str) -> Iterator[Detection]:
             end = start + len(match["bearer"].rstrip("."))
         elif match["login"] and source_code.is_placeholder(match["login"]):
             continue
-        # "Bearer authentication" and "sk-learn-compatible-models" are words.
+        # Short matches without a digit or capital are prose: "Bearer authentication", "sk-learn-compatible".
         if match["login"] or end - start > 32 or _DIGIT_OR_CAPITAL.match(text, start, end):
             yield Detection(start, end, SECRET, text[start:end])

@@ -83,7 +83,7 @@ PROGRAM = """
 import logging, threading, warnings, django
 django.setup()
 from gunicorn.config import Config
-from skillops.operations.serving import Logger
+from skillops.server.gunicorn_worker import Logger
 Logger(Config()).error("two\\nlines\\u2028of 中文")
 logging.getLogger("celery.worker").error("from Celery")
 logging.getLogger("celery.app.trace").info("every tick")
