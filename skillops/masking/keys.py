@@ -103,7 +103,6 @@ def normalise(key: str) -> str:
     return _normalise(key[-MAX_LENGTH:])
 
 
-@lru_cache(maxsize=8192)
 def meaning(name: str) -> str:
     """The meaning of a normalised key, or "" if it has none."""
     if _FALSE_MATCHES.search(name):
