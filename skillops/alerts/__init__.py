@@ -1,0 +1,1 @@
+"""Alert rules on metrics, and sending messages to chats, e-mail and webhooks."""

@@ -1,4 +1,4 @@
-"""Sending one message, and finding out whether it arrived."""
+"""Parses a destination's address, and sends one message to it. Most of the work is done by apprise."""
 
 import logging
 import re
@@ -13,7 +13,7 @@ from django.utils.translation import gettext as _
 
 from skillops.core.errors import InvalidRequest
 
-# Apprise also has schemes for the desktop, the system log and the like.
+# The only schemes allowed. Apprise has others that act on this machine, such as its desktop and system log.
 SCHEMES = {
     "slack": "Slack",
     "feishu": "Feishu",
@@ -26,9 +26,22 @@ SCHEMES = {
     "jsons": "Webhook",
 }
 # Other options, such as Slack's `template` and e-mail's `pgpprv`, read this machine's files.
-OPTIONS = ("to", "cc", "bcc", "from", "name", "reply", "smtp", "user", "pass", "mode", "secret", "verify")
+ALLOWED_OPTIONS = (
+    "to",
+    "cc",
+    "bcc",
+    "from",
+    "name",
+    "reply",
+    "smtp",
+    "user",
+    "pass",
+    "mode",
+    "secret",
+    "verify",
+)
 # By host: the path and query of a chat product's own webhook URL, and apprise's form of it.
-PASTED = {
+WEBHOOK_URLS = {
     "open.feishu.cn": (r"/open-apis/bot/v2/hook/([\w-]+)/?", r"feishu://\1"),
     "open.larksuite.com": (r"/open-apis/bot/v2/hook/([\w-]+)/?", r"lark://\1"),
     "oapi.dingtalk.com": (r"/robot/send\?access_token=(\w+)(?:&(secret=\w+))?", r"dingtalk://\1/?\2"),
@@ -36,9 +49,35 @@ PASTED = {
     "hooks.slack.com": (r"/services/(\w+/\w+/\w+)/?", r"slack://\1"),
 }
 
+TIMEOUT_S = 10
+MAX_WECOM_BYTES = 2048
+MAX_CHAT_BYTES = 15_000
+# A skill's name must not become a mention or a link in a chat: <!channel>, <at user_id="all">, @all or
+# [text](url). Full-width characters look alike but have no effect.
+ESCAPE_MARKUP = str.maketrans("<>@", "＜＞＠")
+
+_send_errors: ContextVar[list[str]] = ContextVar("send_errors")
+
+
+class DeliveryError(Exception):
+    """A message was not delivered. The text says why, without the address's secrets."""
+
+
+class _ErrorCollector(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _send_errors.get([]).append(record.getMessage())
+
+
+# Apprise gives its reasons only to its log, and may quote a token there; httpx logs whole URLs.
+_log = logging.getLogger("apprise")
+_log.addHandler(_ErrorCollector())
+_log.setLevel(logging.WARNING)
+_log.propagate = False
+logging.getLogger("httpx").setLevel(logging.WARNING)
+
 
 def parse_address(url: str) -> Any:
-    """The service for `url`. Nothing is contacted, and no refusal quotes the address."""
+    """Return the apprise service for `url`. This contacts nothing, and its errors never quote the address."""
     try:
         parts = urlsplit(url)
         parts.port  # noqa: B018 (it raises for a port that is no number)
@@ -46,10 +85,10 @@ def parse_address(url: str) -> Any:
         raise _malformed() from None
     if parts.scheme not in ("http", "https"):
         return _instantiate(url)
-    if parts.hostname in PASTED:
-        pattern, form = PASTED[parts.hostname]
+    if parts.hostname in WEBHOOK_URLS:
+        pattern, template = WEBHOOK_URLS[parts.hostname]
         if found := re.fullmatch(pattern, parts.path + (parts.query and f"?{parts.query}")):
-            return _instantiate(found.expand(form).removesuffix("?"))
+            return _instantiate(found.expand(template).removesuffix("?"))
         message = _("This is not a robot's incoming webhook URL at %s. Copy it again, whole.")
         raise InvalidRequest(message % parts.hostname, field="url")
     service = _instantiate(f"{parts.scheme.replace('http', 'json')}://{parts.netloc}")
@@ -59,7 +98,7 @@ def parse_address(url: str) -> Any:
 
 
 def service_name(service: Any) -> str:
-    """What may be shown of an address."""
+    """Return a name such as "Slack" or "Webhook (example.com)", which holds none of the address's secrets."""
     protocol = service.secure_protocol
     name = SCHEMES[protocol if isinstance(protocol, str) else protocol[0]]
     return f"{name} ({service.host})" if name in ("E-mail", "Webhook") else name
@@ -73,9 +112,11 @@ def _instantiate(url: str) -> Any:
     if not (parsed := url_to_dict(url)):
         raise _malformed()
     # A leading +, - or : adds a header, a query parameter or a key of the body.
-    if any(name not in OPTIONS and not name.startswith(("+", "-", ":")) for name in parsed["qsd"]):
-        raise InvalidRequest(_("An address takes only these options: %s.") % ", ".join(OPTIONS), field="url")
-    # A redirect turns the POST into a GET, whose 200 would pass for a delivery.
+    if any(name not in ALLOWED_OPTIONS and not name.startswith(("+", "-", ":")) for name in parsed["qsd"]):
+        raise InvalidRequest(
+            _("An address takes only these options: %s.") % ", ".join(ALLOWED_OPTIONS), field="url"
+        )
+    # A redirect turns the POST into a GET, whose 200 would be mistaken for a delivery.
     asset = apprise.AppriseAsset(app_id="SkillOps", app_desc="SkillOps", http_redirects=False)
     asset.image_url_mask = asset.image_url_logo = ""
     service = apprise.Apprise.instantiate(parsed | {"format": "text"}, asset=asset)
@@ -92,35 +133,10 @@ def _malformed() -> InvalidRequest:
     )
 
 
-TIMEOUT_S = 10
-WECOM_BYTES = 2048
-CHAT_BYTES = 15_000
-# Mentions and links are written <!channel>, <at user_id="all">, @all and [text](url).
-INERT = str.maketrans("<>@", "＜＞＠")
-
-_complaints: ContextVar[list[str]] = ContextVar("complaints")
-
-
-class DeliveryError(Exception):
-    """Says why, without the address's secrets."""
-
-
-class _Listener(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        _complaints.get([]).append(record.getMessage())
-
-
-# Apprise gives its reasons only to its log, and may quote a token there; httpx logs whole URLs.
-_log = logging.getLogger("apprise")
-_log.addHandler(_Listener())
-_log.setLevel(logging.WARNING)
-_log.propagate = False
-logging.getLogger("httpx").setLevel(logging.WARNING)
-
-
 def send(url: str, title: str, body: str, link: str = "", tone: str = "info") -> None:
-    complaints: list[str] = []
-    listening = _complaints.set(complaints)
+    """Send a message now, or raise DeliveryError."""
+    errors: list[str] = []
+    reset_token = _send_errors.set(errors)
     name = ""
     try:
         service = parse_address(url)
@@ -128,12 +144,12 @@ def send(url: str, title: str, body: str, link: str = "", tone: str = "info") ->
         if _send(service, name, title, body, link, tone):
             return
     except (DeliveryError, InvalidRequest) as error:
-        complaints.append(str(error))
-    except Exception as error:  # whatever a library raises is this message's failure, not the outbox's
-        complaints.append(f"{type(error).__name__}: {error}")
+        errors.append(str(error))
+    except Exception as error:  # a library's error must fail only this message, and not stop the outbox
+        errors.append(f"{type(error).__name__}: {error}")
     finally:
-        _complaints.reset(listening)
-    reason = " ".join(complaints) or _("The service did not take the message.")
+        _send_errors.reset(reset_token)
+    reason = " ".join(errors) or _("The service did not take the message.")
     for secret in sorted(re.findall(r"[^/:@?&=]{6,}", f"{url}/{unquote(url)}"), key=len, reverse=True):
         if secret.lower() not in name.lower():
             reason = reason.replace(secret, "…")
@@ -142,26 +158,28 @@ def send(url: str, title: str, body: str, link: str = "", tone: str = "info") ->
 
 def _send(service: Any, name: str, title: str, body: str, link: str, tone: str) -> bool:
     if not name.startswith(("E-mail", "Webhook")):
-        title, body = (text.translate(INERT).replace("](", "] (") for text in (title, body))
-        room = (WECOM_BYTES if name == "WeCom" else CHAT_BYTES) - len(f"{title}\n\n{link}".encode())
-        if len(data := body.encode()) > room:
-            body = data[: max(room - len("…".encode()), 0)].decode(errors="ignore") + "…"
+        title, body = (text.translate(ESCAPE_MARKUP).replace("](", "] (") for text in (title, body))
+        max_bytes = (MAX_WECOM_BYTES if name == "WeCom" else MAX_CHAT_BYTES) - len(
+            f"{title}\n\n{link}".encode()
+        )
+        if len(data := body.encode()) > max_bytes:
+            body = data[: max(max_bytes - len("…".encode()), 0)].decode(errors="ignore") + "…"
     text = f"{body}\n{link}".strip()
     if name == "WeCom":
-        return _tell_robot(service.api_url, f"{title}\n{text}")
+        return _post_to_robot(service.api_url, f"{title}\n{text}")
     if name == "DingTalk":
         address = service.notify_url.format(token=service.token)
         if service.secret:
             address += "&timestamp={}&sign={}".format(*service.get_signature())
-        return _tell_robot(address, f"{title}\n{text}")
+        return _post_to_robot(address, f"{title}\n{text}")
     service.socket_connect_timeout = service.socket_read_timeout = TIMEOUT_S
     return service.notify(
         body=text, title=title, notify_type=apprise.NotifyType(tone), body_format=apprise.NotifyFormat.TEXT
     )
 
 
-def _tell_robot(address: str, text: str) -> bool:
-    """DingTalk and WeCom refuse with a 200 and an `errcode`, which apprise does not read."""
+def _post_to_robot(address: str, text: str) -> bool:
+    """Post without apprise, which misses that DingTalk and WeCom reject with a 200 and an `errcode`."""
     response = httpx.post(address, json={"msgtype": "text", "text": {"content": text}}, timeout=TIMEOUT_S)
     if response.status_code != 200:
         raise DeliveryError(_("The robot answered HTTP %d.") % response.status_code)

@@ -1,4 +1,4 @@
-"""Where a project's messages go."""
+"""Creating, changing, testing and removing a project's destinations."""
 
 import math
 from typing import Any
@@ -16,7 +16,7 @@ from skillops.core import times
 from skillops.core.errors import InvalidRequest, NotFound
 
 # Never the address, which holds secrets.
-AUDITED = ("name", "service", "topics", "language")
+AUDITED_FIELDS = ("name", "service", "topics", "language")
 
 
 @transaction.atomic
@@ -24,20 +24,20 @@ def create(*, project: Project, by: audit.By, **fields: Any) -> Destination:
     if not fields.get("url"):
         raise InvalidRequest(_("A destination needs an address."), field="url")
     destination = _save(Destination(project=project, topics=Topic.values), fields)
-    _record(destination, AlertAudit.DESTINATION_CREATED, by, audit.snapshot(destination, AUDITED))
+    _audit(destination, AlertAudit.DESTINATION_CREATED, by, audit.snapshot(destination, AUDITED_FIELDS))
     return destination
 
 
 @transaction.atomic
 def change(*, project: Project, destination_id: int, by: audit.By, **fields: Any) -> Destination:
-    """An empty `url` keeps the stored one. With a new one, failing messages are tried at once."""
+    """An empty `url` keeps the stored one. With a new one, failing messages are retried at once."""
     destination = find(project, destination_id)
-    before, old_url = audit.snapshot(destination, AUDITED), destination.url
-    changes = audit.changes(before, audit.snapshot(_save(destination, fields), AUDITED))
+    before, old_url = audit.snapshot(destination, AUDITED_FIELDS), destination.url
+    changes = audit.changes(before, audit.snapshot(_save(destination, fields), AUDITED_FIELDS))
     if destination.url != old_url:
         changes["address_replaced"] = True
     if changes:
-        _record(destination, AlertAudit.DESTINATION_CHANGED, by, {"name": destination.name, **changes})
+        _audit(destination, AlertAudit.DESTINATION_CHANGED, by, {"name": destination.name, **changes})
     if fields.get("url"):
         destination.deliveries.filter(state=Delivery.State.PENDING).exclude(error="").update(
             due_us=times.now_us()
@@ -48,12 +48,12 @@ def change(*, project: Project, destination_id: int, by: audit.By, **fields: Any
 @transaction.atomic
 def remove(*, project: Project, destination_id: int, by: audit.By) -> None:
     destination = find(project, destination_id)
-    _record(destination, AlertAudit.DESTINATION_REMOVED, by, audit.snapshot(destination, AUDITED))
+    _audit(destination, AlertAudit.DESTINATION_REMOVED, by, audit.snapshot(destination, AUDITED_FIELDS))
     destination.delete()
 
 
 def send_test(*, project: Project, destination_id: int) -> None:
-    """Send a message now, past the outbox. Raises channels.Undelivered."""
+    """Send a message now, without the outbox. Raises channels.DeliveryError."""
     destination = find(project, destination_id)
     if wait_us := rate_limits.reserve(destination.url):
         message = _("Not sent: this robot has reached its service's rate limit. Try again in %d s.")
@@ -71,7 +71,7 @@ def find(project: Project, destination_id: int) -> Destination:
     raise NotFound(_("There is no such destination."))
 
 
-def _record(destination: Destination, action: str, by: audit.By, details: dict[str, object]) -> None:
+def _audit(destination: Destination, action: str, by: audit.By, details: dict[str, object]) -> None:
     subject = f"destination:{destination.pk}"
     audit.record(project=destination.project, by=by, action=action, subject=subject, details=details)
 

@@ -1,4 +1,4 @@
-"""Checking rules against the metrics. What cannot be judged stays as it was."""
+"""Checks alert rules against the metrics. Without enough data, an alert neither fires nor recovers."""
 
 import logging
 from dataclasses import dataclass
@@ -18,15 +18,16 @@ from skillops.telemetry.scope import Scope
 
 logger = logging.getLogger(__name__)
 
-EVERY_US = 30 * SECOND
+CHECK_INTERVAL_US = 30 * SECOND
 # Exporters send in batches, so the last moments always look quiet.
 GRACE_US = 30 * SECOND
-# How far back a rule on each skill's calls looks for the skills that it should miss.
-REMEMBERED_US = 7 * DAY
-# An alert that has had too few calls to be judged for this long ends, or a retired skill's would never.
-UNJUDGED_US = 7 * DAY
-# Metrics that missing spans can only lower.
-TOTALS = ("count", "usd")
+# A rule for too few calls on each skill expects calls to the skills that had some within this time.
+EXPECTED_SKILLS_LOOKBACK_US = 7 * DAY
+# An alert ends after this long with too few calls to judge. Otherwise a retired skill's would never end.
+MAX_UNJUDGED_US = 7 * DAY
+# The units of the metrics that are sums, which missing spans can only lower.
+SUMMED_UNITS = ("count", "usd")
+# The values of `Rule.hindrance`: why a rule's last check could not judge it.
 HINDRANCE_LABELS = {
     "sample": _("Too few calls to judge"),
     "unseen": _("No matching call yet"),
@@ -37,12 +38,14 @@ HINDRANCE_LABELS = {
 
 @dataclass(frozen=True)
 class Reading:
+    """A metric's value in one window, and its sample size."""
+
     value: float
     sample: int
 
 
 def check_due() -> None:
-    due = Rule.objects.filter(enabled=True, checked_us__lte=times.now_us() - GRACE_US - EVERY_US)
+    due = Rule.objects.filter(enabled=True, checked_us__lte=times.now_us() - GRACE_US - CHECK_INTERVAL_US)
     for rule in due.select_related("project").order_by("checked_us"):
         # One rule's failure, such as a query that is too large, must not silence the others.
         try:
@@ -57,29 +60,32 @@ def check_due() -> None:
 def check(rule: Rule, at_us: int) -> None:
     """Judge the window that ends at `at_us`, and record and announce what changed."""
     start_us = at_us - rule.window_minutes * MINUTE
-    # Asked first: a batch that left the queue after the query would be missing from both.
+    # Check the queue first. A batch that left it between the query and this check would be seen by neither.
     complete = _is_complete(rule.project_id, start_us, at_us)
     scope = Scope(rule.project_id, start_us, at_us, rule.skill or None, environment=rule.environment or None)
     readings = _read(rule, scope.monitored)
     if not complete:
-        lowered = rule.direction == Direction.BELOW and rule.indicator.unit in TOTALS
-        readings = {skill: r for skill, r in readings.items() if rule.is_met_by(r.value) and not lowered}
+        # With spans missing, an alert may fire unless their absence explains it, but none may recover.
+        could_be_undercount = rule.direction == Direction.BELOW and rule.indicator.unit in SUMMED_UNITS
+        readings = {
+            skill: r for skill, r in readings.items() if rule.is_met_by(r.value) and not could_be_undercount
+        }
     hindrance = "queue" if not complete else "" if readings else "sample"
     if complete and _never_matched(rule, readings, at_us):
         hindrance = "unseen"
     with transaction.atomic():
         # Matches nothing if the rule was edited meanwhile, or another worker judged this window or a later
-        # one. Otherwise it holds the rule's row, so that workers take turns below.
-        unchanged = Rule.objects.filter(id=rule.id, revision=rule.revision, checked_us__lt=at_us)
-        if unchanged.update(checked_us=at_us, hindrance=hindrance):
-            _record(rule, readings, at_us)
+        # one. Otherwise the update locks the rule's row, so that one worker at a time runs the rest.
+        same_rule = Rule.objects.filter(id=rule.id, revision=rule.revision, checked_us__lt=at_us)
+        if same_rule.update(checked_us=at_us, hindrance=hindrance):
+            _update_alerts(rule, readings, at_us)
             if complete:
-                stale = rule.alerts.filter(ended_us=None, judged_us__lte=at_us - UNJUDGED_US)
+                stale = rule.alerts.filter(ended_us=None, judged_us__lte=at_us - MAX_UNJUDGED_US)
                 stale.update(ended_us=at_us, ending=Ending.TOO_FEW_CALLS)
 
 
 def _never_matched(rule: Rule, readings: dict[str, Reading], at_us: int) -> bool:
-    """Tells a rule that watches the wrong name or environment from one whose skill is only quiet."""
+    """Whether no call has ever matched the rule, which suggests a wrong name and not just a quiet skill."""
     # This reads all of history, so a quiet rule that is known to have matched asks only once an hour.
     matched_before = rule.hindrance in ("", "sample") and rule.checked_us // HOUR == at_us // HOUR
     if matched_before or any(reading.sample for reading in readings.values()):
@@ -88,6 +94,7 @@ def _never_matched(rule: Rule, readings: dict[str, Reading], at_us: int) -> bool
 
 
 def _is_complete(project_id: int, start_us: int, end_us: int) -> bool:
+    """Whether no queued or parked batch may hold spans of this window."""
     backlog = queue.get().backlog(project_id)
     if backlog.oldest_pending_us is not None and backlog.oldest_pending_us < end_us:
         return False
@@ -96,43 +103,44 @@ def _is_complete(project_id: int, start_us: int, end_us: int) -> bool:
 
 
 def _read(rule: Rule, scope: Scope) -> dict[str, Reading]:
-    """A reading for each skill that can be judged, or under "" for all together."""
-    counting = rule.metric == "calls"  # no calls is an answer there, and not too small a sample
+    """Return a reading for each skill with enough calls to judge. The key "" is all skills together."""
+    counts_calls = rule.metric == "calls"  # then zero calls is a value, and not too small a sample
     if rule.target != Target.EACH:
         found = {rule.skill: metrics.total(scope)}
     else:
         found = metrics.by_skill(scope)
-        if counting:
-            found = {skill: found.get(skill, Stats()) for skill in _expected(rule, scope, found)}
+        if counts_calls:
+            found = {skill: found.get(skill, Stats()) for skill in _expected_skills(rule, scope, found)}
     indicator = rule.indicator
     return {
         skill: Reading(value, indicator.sample_size(stats))
         for skill, stats in found.items()
         if (value := indicator.value_in(stats)) is not None
-        and (counting or indicator.sample_size(stats) >= rule.min_sample)
+        and (counts_calls or indicator.sample_size(stats) >= rule.min_sample)
     }
 
 
-def _expected(rule: Rule, scope: Scope, found: dict[str, Stats]) -> set[str]:
-    """The skills whose calls are counted. One that has fallen silent is in no result of the window."""
+def _expected_skills(rule: Rule, scope: Scope, found: dict[str, Stats]) -> set[str]:
+    """Return the skills whose calls to count, including those that have stopped and so are not in `found`."""
     firing = set(rule.alerts.filter(ended_us=None).values_list("skill", flat=True))
     if rule.direction == Direction.ABOVE:
         return firing | set(found)
-    past = scope.replace(start_us=scope.start_us - REMEMBERED_US, end_us=scope.start_us)
+    past = scope.replace(start_us=scope.start_us - EXPECTED_SKILLS_LOOKBACK_US, end_us=scope.start_us)
     before = metrics.grouped(past, ["skill"], counts=["calls"], percentiles=False)
     return firing | {skill for (skill,), stats in before.items() if stats.calls >= rule.min_sample}
 
 
-def _record(rule: Rule, readings: dict[str, Reading], at_us: int) -> None:
+def _update_alerts(rule: Rule, readings: dict[str, Reading], at_us: int) -> None:
+    """Open, update or end each skill's alert, and announce those that started or recovered."""
     firing = {alert.skill: alert for alert in rule.alerts.filter(ended_us=None)}
-    asked = {field.name: getattr(rule, field.name) for field in Condition._meta.fields}
+    condition = {field.name: getattr(rule, field.name) for field in Condition._meta.fields}
     for skill, reading in sorted(readings.items()):
         met, alert = rule.is_met_by(reading.value), firing.get(skill)
         changed = met == (alert is None)
         if alert is None:
             if not met:
                 continue
-            alert = Alert(project=rule.project, rule=rule, **asked | {"skill": skill})
+            alert = Alert(project=rule.project, rule=rule, **condition | {"skill": skill})
             alert.started_us, alert.first_value = at_us, reading.value
         alert.judged_us, alert.value, alert.sample = at_us, reading.value, reading.sample
         if not met:

@@ -1,4 +1,4 @@
-"""An alert in words, and the page that explains it."""
+"""The text of an alert's messages, and the link to the page that shows its cause."""
 
 from django.utils.functional import lazy
 from django.utils.translation import gettext as _
@@ -19,7 +19,7 @@ def describe(condition: Condition) -> str:
     ) % {
         "metric": condition.indicator.label,
         "threshold": thresholds.to_text(condition.threshold, condition.indicator.unit),
-        "window": _length(condition.window_minutes),
+        "window": _format_window(condition.window_minutes),
     }
     if condition.include_business and condition.metric in WITHOUT_BUSINESS:
         text = _("%s, business failures included") % text
@@ -28,12 +28,12 @@ def describe(condition: Condition) -> str:
     return text
 
 
-def _length(minutes: int) -> str:
+def _format_window(minutes: int) -> str:
     return _("%d min") % minutes if minutes % 60 else _("%d h") % (minutes // 60)
 
 
 def page_path(alert: Alert) -> str:
-    """The skill's page, or the overview, from the window that fired until the alert ended."""
+    """Link to the skill's page or the overview, from the window that fired until the alert ended."""
 
     def instant(us: int) -> str:
         return times.to_datetime(us - us % SECOND, alert.project.zone).isoformat()

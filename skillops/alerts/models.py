@@ -7,7 +7,7 @@ from skillops.accounts.models import AuditActions, Project
 from skillops.core.jobs import RetriedJob
 from skillops.telemetry.queries.indicators import INDICATORS, Indicator
 
-# The two metrics that a business failure counts against, as they read without it.
+# The two metrics that count business failures, as they are computed for a rule that excludes those.
 WITHOUT_BUSINESS = {
     "success_rate": replace(INDICATORS["success_rate_excluding_business"], label=_("Success rate")),
     "failed": replace(INDICATORS["failed"], name="faults"),
@@ -20,7 +20,7 @@ class Direction(models.TextChoices):
 
 
 def usual_direction(metric: str) -> Direction:
-    """The side of a threshold on which a metric is bad news. For `calls` that is traffic stopping."""
+    """The direction in which a metric gets worse. For `calls` that is down, as when traffic stops."""
     return Direction.BELOW if metric == "calls" or INDICATORS[metric].polarity > 0 else Direction.ABOVE
 
 
@@ -31,6 +31,8 @@ class Target(models.TextChoices):
 
 
 class Ending(models.TextChoices):
+    """Why an alert ended."""
+
     RECOVERED = "recovered", _("Recovered")
     CHANGED = "changed", _("Rule changed")
     SWITCHED_OFF = "switched_off", _("Rule switched off")
@@ -39,6 +41,8 @@ class Ending(models.TextChoices):
 
 
 class Topic(models.TextChoices):
+    """The kinds of message that a destination can subscribe to."""
+
     ALERTS = "alerts", _("Alerts")
     APPROVALS = "approvals", _("Approvals")
     ROLLOUTS = "rollouts", _("Rollouts and rollbacks")
@@ -46,7 +50,7 @@ class Topic(models.TextChoices):
 
 
 class Condition(models.Model):
-    """What a rule asks. An alert keeps a copy, so that the history outlives edits."""
+    """The condition of a rule. Each alert keeps a copy, so that editing the rule does not change history."""
 
     name = models.CharField(max_length=100)
     metric = models.CharField(max_length=64)
@@ -87,7 +91,7 @@ class Rule(Condition):
 
 
 class Alert(Condition):
-    """One spell of a rule firing, for one skill or, where `skill` is empty, for all together."""
+    """One period in which a rule fired, for one skill or, if `skill` is empty, for all together."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="alerts")
     rule = models.ForeignKey(Rule, models.SET_NULL, null=True, related_name="alerts")
@@ -116,7 +120,7 @@ class Alert(Condition):
 class Destination(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="destinations")
     name = models.CharField(max_length=100)
-    # Holds secrets, and is never shown. `service` is what may be said about it.
+    # Holds secrets, and is never shown. `service` is shown in its place.
     url = models.TextField()
     service = models.CharField(max_length=300)
     topics = models.JSONField(default=list)
@@ -130,10 +134,10 @@ class Destination(models.Model):
 
 
 class Robot(models.Model):
-    """When the latest messages went to one chat robot, oldest first. See `pacing`."""
+    """The times of the latest messages to one chat robot (a group's incoming webhook), for `rate_limits`."""
 
-    digest = models.CharField(max_length=64, primary_key=True)
-    sent_us = models.JSONField(default=list)
+    digest = models.CharField(max_length=64, primary_key=True)  # of the address
+    sent_us = models.JSONField(default=list)  # oldest first
 
     def __str__(self) -> str:
         return self.digest

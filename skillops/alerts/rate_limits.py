@@ -12,7 +12,7 @@ from skillops.core import times
 from skillops.core.errors import InvalidRequest
 from skillops.core.times import MINUTE, SECOND
 
-# Messages and the time that they must be spread over. A little under the published limits, since a message
+# At most this many messages in this period. These are a little under the published limits, since a message
 # that is slow on the way arrives closer to the next ones.
 LIMITS = {
     "DingTalk": [(18, MINUTE)],  # 20 a minute; one more blocks the robot for ten minutes
@@ -24,7 +24,7 @@ LIMITS = {
 
 
 def reserve(url: str) -> int:
-    """Count a message to this address and return 0, or return how many microseconds it must wait."""
+    """Reserve a slot for one message and return 0, or return how many microseconds to wait for one."""
     try:
         service = channels.parse_address(url)
     except InvalidRequest:
@@ -34,9 +34,9 @@ def reserve(url: str) -> int:
     with transaction.atomic():
         robot, _created = Robot.objects.select_for_update().get_or_create(digest=service.url_id())
         now_us, sent = times.now_us(), robot.sent_us
-        waits = [sent[-most] + period_us - now_us for most, period_us in limits if len(sent) >= most]
+        waits = [sent[-count] + period_us - now_us for count, period_us in limits if len(sent) >= count]
         if (wait_us := max(waits, default=0)) > 0:
             return wait_us
-        robot.sent_us = [*sent, now_us][-max(most for most, _period_us in limits) :]
+        robot.sent_us = [*sent, now_us][-max(count for count, _period_us in limits) :]
         robot.save()
     return 0

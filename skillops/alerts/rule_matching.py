@@ -1,4 +1,4 @@
-"""Checking the skill and environment that a rule names. A misspelt one would never fire."""
+"""Checks whether a rule's skill and environment match any traffic. A misspelt name would never fire."""
 
 from collections.abc import Collection
 from difflib import get_close_matches
@@ -15,13 +15,11 @@ from skillops.telemetry.queries import metrics
 from skillops.telemetry.scope import Scope
 
 # One wrong character in a name of four, which is common in Chinese, scores 0.75.
-LEAST_LIKENESS = 0.7
-
-Traffic = set[tuple[str, str]]  # skill and environment
+MIN_SIMILARITY = 0.7
 
 
-def traffic(project_id: int, skill: str | None = None) -> Traffic:
-    """Each skill and environment that has had a call."""
+def _seen_pairs(project_id: int, skill: str | None = None) -> set[tuple[str, str]]:
+    """Return each (skill, environment) that has ever had a call."""
     until_us = (times.now_us() // HOUR + 1) * HOUR  # whole hours are read from the rollups alone
     scope = Scope(project_id, 0, until_us, skill)
     return set(metrics.grouped(scope, ["skill", "environment"], counts=["calls"], percentiles=False))
@@ -29,20 +27,20 @@ def traffic(project_id: int, skill: str | None = None) -> Traffic:
 
 def has_matched(rule: Rule) -> bool:
     """Whether any call has ever been one that the rule watches."""
-    return _watches_any(rule, _environments(rule))
+    return _matches_any(rule, _environments(rule))
 
 
 def _environments(rule: Rule) -> set[str]:
-    return {environment for _skill, environment in traffic(rule.project_id, rule.skill or None)}
+    return {environment for _skill, environment in _seen_pairs(rule.project_id, rule.skill or None)}
 
 
-def _watches_any(rule: Rule, environments: Collection[str]) -> bool:
+def _matches_any(rule: Rule, environments: Collection[str]) -> bool:
     return rule.environment in environments if rule.environment else any(map(is_production, environments))
 
 
 def known_names(project: Project) -> dict[str, list[str]]:
-    """The names that a rule can be expected to use, by field. Raises Unavailable."""
-    seen = traffic(project.id)
+    """Return the skills and the environments that a rule may name, by field. Raises Unavailable."""
+    seen = _seen_pairs(project.id)
     return {
         "skill": sorted({*project.skills.values_list("name", flat=True), *(skill for skill, _env in seen)}),
         "environment": sorted({environment for _skill, environment in seen} - {""}),
@@ -50,13 +48,13 @@ def known_names(project: Project) -> dict[str, list[str]]:
 
 
 def refuse_misspellings(project: Project, given: dict[str, str]) -> None:
-    """Refuse a name, by field, that is unknown but close to a known one."""
+    """Reject a name that is unknown but close to a known one. `given` maps a field to a name."""
     if not any(given.values()):
         return
     try:
         names = known_names(project)
     except Unavailable:
-        return  # rules can be written while ClickHouse is down, and the rule's state will tell
+        return  # rules can be saved while ClickHouse is down; a later check marks a wrong name
     messages = {
         "skill": _("No skill is called “%(given)s”. Did you mean “%(meant)s”?"),
         "environment": _("No call has come from the environment “%(given)s”. Did you mean “%(meant)s”?"),
@@ -69,22 +67,22 @@ def refuse_misspellings(project: Project, given: dict[str, str]) -> None:
 
 
 def _closest(name: str, names: Collection[str]) -> str | None:
-    """The most similar name in any case, or else one that `name` abbreviates, as `prod` does `production`."""
-    by_folded, folded = {one.casefold(): one for one in names}, name.casefold()
-    close = get_close_matches(folded, by_folded, 1, LEAST_LIKENESS)
-    close = close or [one for one in by_folded if one.startswith(folded)]
+    """Return the most similar name, ignoring case, or else one that starts with `name`, as with `prod`."""
+    by_folded, folded = {known.casefold(): known for known in names}, name.casefold()
+    close = get_close_matches(folded, by_folded, 1, MIN_SIMILARITY)
+    close = close or [known for known in by_folded if known.startswith(folded)]
     return by_folded[close[0]] if close else None
 
 
 def unmatched_warning(rule: Rule) -> str | None:
-    """What to tell someone who saved a rule that no call has matched."""
+    """Return a warning for a newly saved rule that no call has matched, or None."""
     if not rule.enabled:
         return None
     try:
         seen = _environments(rule)
     except Unavailable:
         return None
-    if _watches_any(rule, seen):
+    if _matches_any(rule, seen):
         return None
     if rule.environment:
         message = _("Saved, but no call that the rule watches has come from “%s” yet. Check the spelling.")

@@ -1,4 +1,4 @@
-"""Writing, editing and removing rules."""
+"""Creating, changing and removing alert rules."""
 
 from typing import Any
 
@@ -14,8 +14,8 @@ from skillops.core.errors import InvalidRequest, NotFound
 from skillops.telemetry.queries.indicators import INDICATORS
 
 MAX_RULES = 200
-# An alert that is firing answers the old question, so a change to any of these ends it.
-QUESTION = (
+# Changing any of these ends the rule's open alerts, since they fired under the old condition.
+CONDITION_FIELDS = (
     "metric",
     "direction",
     "threshold",
@@ -26,11 +26,11 @@ QUESTION = (
     "min_sample",
     "include_business",
 )
-AUDITED = ("name", *QUESTION, "enabled")
+AUDITED_FIELDS = ("name", *CONDITION_FIELDS, "enabled")
 
 
 def create(*, project: Project, by: audit.By, allow_unseen: bool = False, **fields: Any) -> Rule:
-    """Without a `direction`, the rule fires on the side on which its metric is bad news."""
+    """Create a rule. `direction` defaults to the one in which its metric gets worse."""
     rule = Rule(project=project)
     if not allow_unseen:
         _check_names(rule, fields)
@@ -41,9 +41,9 @@ def create(*, project: Project, by: audit.By, allow_unseen: bool = False, **fiel
             )
         if fields.get("metric") in INDICATORS:
             rule.direction = usual_direction(fields["metric"])
-        _fill(rule, fields)
+        _set_and_validate(rule, fields)
         rule.save()
-        _record(rule, AlertAudit.ALERT_RULE_CREATED, by, audit.snapshot(rule, AUDITED))
+        _audit(rule, AlertAudit.ALERT_RULE_CREATED, by, audit.snapshot(rule, AUDITED_FIELDS))
     return rule
 
 
@@ -56,7 +56,7 @@ def change(
 
 
 def _check_names(rule: Rule, fields: dict[str, Any]) -> None:
-    """Call it outside a transaction, which would hold SQLite's write lock while ClickHouse is asked."""
+    """Call this outside a transaction, which would hold SQLite's write lock during a ClickHouse query."""
     given: dict[str, str] = {name: fields[name] for name in ("skill", "environment") if name in fields}
     new = {name: value for name, value in given.items() if value != getattr(rule, name)}
     rule_matching.refuse_misspellings(rule.project, new)
@@ -65,23 +65,23 @@ def _check_names(rule: Rule, fields: dict[str, Any]) -> None:
 @transaction.atomic
 def _change(project: Project, rule_id: int, by: audit.By, fields: dict[str, Any]) -> Rule:
     rule = find(project, rule_id, lock=True)
-    before = audit.snapshot(rule, AUDITED)
+    before = audit.snapshot(rule, AUDITED_FIELDS)
     if (metric := fields.get("metric", rule.metric)) != rule.metric and metric in INDICATORS:
         _prepare_for_metric(rule, metric, fields)
-    _fill(rule, fields)
-    changes = audit.changes(before, audit.snapshot(rule, AUDITED))
-    if not rule.enabled or changes.keys() & QUESTION:
+    _set_and_validate(rule, fields)
+    changes = audit.changes(before, audit.snapshot(rule, AUDITED_FIELDS))
+    if not rule.enabled or changes.keys() & CONDITION_FIELDS:
         _end_alerts(rule, Ending.CHANGED if rule.enabled else Ending.SWITCHED_OFF)
         rule.checked_us, rule.hindrance = 0, ""
     rule.revision += 1
     rule.save()
     if changes:
-        _record(rule, AlertAudit.ALERT_RULE_CHANGED, by, {"name": rule.name, **changes})
+        _audit(rule, AlertAudit.ALERT_RULE_CHANGED, by, {"name": rule.name, **changes})
     return rule
 
 
 def _prepare_for_metric(rule: Rule, metric: str, fields: dict[str, Any]) -> None:
-    """Do not carry the old metric's direction or threshold over to one for which they mean something else."""
+    """For a change of metric, require a new threshold if the unit or the direction changes too."""
     if "threshold" not in fields and INDICATORS[metric].unit != rule.indicator.unit:
         raise InvalidRequest(
             _("This metric has another unit, so it needs a new threshold."), field="threshold"
@@ -98,7 +98,7 @@ def _prepare_for_metric(rule: Rule, metric: str, fields: dict[str, Any]) -> None
 def remove(*, project: Project, rule_id: int, by: audit.By) -> None:
     rule = find(project, rule_id, lock=True)
     _end_alerts(rule, Ending.DELETED)
-    _record(rule, AlertAudit.ALERT_RULE_REMOVED, by, audit.snapshot(rule, AUDITED))
+    _audit(rule, AlertAudit.ALERT_RULE_REMOVED, by, audit.snapshot(rule, AUDITED_FIELDS))
     rule.delete()
 
 
@@ -109,11 +109,11 @@ def find(project: Project, rule_id: int, *, lock: bool = False) -> Rule:
     raise NotFound(_("There is no such rule."))
 
 
-def _record(rule: Rule, action: str, by: audit.By, details: dict[str, object]) -> None:
+def _audit(rule: Rule, action: str, by: audit.By, details: dict[str, object]) -> None:
     audit.record(project=rule.project, by=by, action=action, subject=f"alert_rule:{rule.pk}", details=details)
 
 
-def _fill(rule: Rule, fields: dict[str, Any]) -> None:
+def _set_and_validate(rule: Rule, fields: dict[str, Any]) -> None:
     if fields.get("skill") and "target" not in fields:
         rule.target = Target.SKILL
     for name, value in fields.items():
@@ -139,5 +139,5 @@ def _fill(rule: Rule, fields: dict[str, Any]) -> None:
 
 
 def _end_alerts(rule: Rule, ending: Ending) -> None:
-    """Without a message: nothing has recovered."""
+    """End the rule's open alerts. No message is sent, since nothing has recovered."""
     rule.alerts.filter(ended_us=None).update(ended_us=times.now_us(), ending=ending)

@@ -1,4 +1,4 @@
-"""A threshold as people type it: 95%, 1.5 s, $20."""
+"""Parses and formats thresholds as people type them: 95%, 1.5 s, $20."""
 
 import re
 import unicodedata
@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 
 from skillops.core.errors import InvalidRequest
 
+# For each unit of a metric, the suffixes that it accepts and their factors.
 SCALES = {
     "count": {},
     "rate": {"%": "0.01"},
@@ -16,16 +17,18 @@ SCALES = {
     "bytes": {"b": "1", "kb": "1000", "mb": "1000000"},
 }
 EXAMPLES = {"count": "100", "rate": "95%", "ms": "1500 ms", "usd": "$2.5", "bytes": "20000 B"}
-_TYPED = re.compile(r"(\$?) *((?:\d{1,18}(?:\.\d{0,20})?|\.\d{1,20})(?:e[-+]?\d{1,2})?) *([a-z%$]*)")
+_NUMBER_WITH_UNIT = re.compile(
+    r"(\$?) *((?:\d{1,18}(?:\.\d{0,20})?|\.\d{1,20})(?:e[-+]?\d{1,2})?) *([a-z%$]*)"
+)
 
 
 def parse(typed: object, unit: str) -> float:
-    found = _TYPED.fullmatch(unicodedata.normalize("NFKC", str(typed)).strip().lower())
+    found = _NUMBER_WITH_UNIT.fullmatch(unicodedata.normalize("NFKC", str(typed)).strip().lower())
     scale = found and ({"": "1"} | SCALES[unit]).get(found[1] + found[3])
     if not found or not scale:
         message = _("This metric's threshold is a number of 0 or more without commas, such as %s.")
         raise InvalidRequest(message % EXAMPLES[unit], field="threshold")
-    # In decimal, so that 7% is the very float that 7 of 100 gives.
+    # In decimal, so that 7% gives exactly the same float as 7 / 100.
     value = float(Decimal(found[2]) * Decimal(scale))
     if unit == "rate" and value > 1:
         raise InvalidRequest(
@@ -35,6 +38,6 @@ def parse(typed: object, unit: str) -> float:
 
 
 def to_text(value: float, unit: str) -> str:
-    """Unrounded, and in a form that `parse` reads back."""
+    """Format a threshold without rounding, so that `parse` reads back the same value."""
     number = format((Decimal(repr(value)) * (100 if unit == "rate" else 1)).normalize(), "f")
     return {"rate": "{}%", "ms": "{} ms", "usd": "${}", "bytes": "{} B"}.get(unit, "{}").format(number)

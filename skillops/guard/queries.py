@@ -1,7 +1,10 @@
-"""How a skill's users in production fared on two versions, with each user counted once."""
+"""The guard's ClickHouse queries: how a skill's two versions performed in production.
+
+Each end user has the same weight, however many calls they made. A trace with no user counts as one user.
+"""
 
 from collections.abc import Collection, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from skillops.core.times import MINUTE
 from skillops.storage.clickhouse import client
@@ -12,38 +15,39 @@ OUTAGE_STEP_US = 5 * MINUTE
 
 Measure = Literal["latency", "cost"]
 
-_PERIOD = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s AND NOT deleted"
-_WITHIN = f"{_PERIOD} AND {PRODUCTION_SQL}"
+_IN_PERIOD = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s AND NOT deleted"
+_IN_PRODUCTION = f"{_IN_PERIOD} AND {PRODUCTION_SQL}"
 _VERSIONS = "skill = %(skill)s AND version IN (%(candidate)s, %(stable)s, '')"
+# 0 for the candidate, 1 for the stable version and 2 for no version, as in `Slice` and `Profiles`.
 _SIDE = "multiIf(version = %(candidate)s, 0, version = '', 2, 1)"
 _USER = "cityHash64(user_id, if(user_id = '', trace_id, ''))"
 
 _FAULT = "status = 'failed' AND error_class != 'business'"
 _BUSINESS = "status = 'failed' AND error_class = 'business'"
-# A retry is the same request again, and only requests that failed have one.
+# Retries are left out: only failed requests have them, so they would count those requests twice.
 _FINISHED = "fallback != 'retry' AND status IN ('success', 'failed')"
 # The calls whose latency and cost are compared. Failures are not among them, or fixing a version that fails
 # at once would look like a slowdown. Cancelled calls are, or a version that hangs would look fast.
 _MEASURED = "fallback != 'retry' AND status IN ('success', 'cancelled')"
-_VALUES: dict[Measure, str] = {
+_MEASURES: dict[Measure, str] = {
     "latency": "duration_ms",
     "cost": "if(unpriced > 0 OR (routing_unpriced > 0 AND priced = 0), NULL, cost_usd + routing_cost_usd)",
 }
-_EXAMPLES: dict[str, str] = {
+_EXAMPLE_CONDITIONS: dict[str, str] = {
     "faults": _FAULT,
     "failures": "status = 'failed'",
     "cancelled": "status = 'cancelled'",
-    **{str(measure): f"{_MEASURED} AND {value} > %(above)s" for measure, value in _VALUES.items()},
+    **{str(measure): f"{_MEASURED} AND {value} > %(above)s" for measure, value in _MEASURES.items()},
 }
 
 
 class Tally(NamedTuple):
-    """A user with n calls to a version in the window adds 1/n for each, so their calls add up to one."""
+    """One version's counts, weighted by user: each of a user's n calls to it in the window counts as 1/n."""
 
     users: float = 0
     failed: float = 0  # other than business failures; under a `Threshold`, the calls over it
-    visits: int = 0  # users who called, counted again in each slice
-    business: float = 0
+    visits: int = 0  # unweighted users, each counted once in every slice in which they called
+    business: float = 0  # business failures
 
     @property
     def rate(self) -> float | None:
@@ -55,7 +59,7 @@ class Tally(NamedTuple):
 
 
 class Slice(NamedTuple):
-    """A minute, or its part before or after a cut."""
+    """The tallies of one minute, or of its part before or after a cut."""
 
     at_us: int
     candidate: Tally = Tally()
@@ -69,13 +73,13 @@ class Threshold(NamedTuple):
     measure: Measure
     candidate: float
     stable: float
-    proportional: bool = False  # a call under the threshold counts too, as the fraction that it reaches
+    proportional: bool = False  # a call under the threshold counts too, as value / threshold
 
 
 class Distribution(NamedTuple):
-    """Of latency in milliseconds, or of cost in dollars."""
+    """The distribution of latency in milliseconds, or of cost in dollars."""
 
-    users: float = 0  # for whom it is known
+    users: float = 0  # with a known value
     mean: float = 0
     p50: float = 0
     p95: float = 0
@@ -86,7 +90,7 @@ class Profile(NamedTuple):
     """One version's successful and cancelled calls, weighted by user as in `Tally`."""
 
     users: float = 0
-    priced: float = 0  # made a model call with a known cost
+    priced: float = 0  # calls that made a model call with a known cost
     cancelled: float = 0
     cancelled_after_ms: float = 0  # the median
     latency: Distribution = Distribution()
@@ -118,28 +122,30 @@ def total(tallies: Sequence[Tally]) -> Tally:
 def slices(
     scope: Scope, candidate: str, stable: str, cuts: Sequence[int] = (), threshold: Threshold | None = None
 ) -> list[Slice]:
-    """In order of time. None reaches across one of the `cuts`."""
-    values = _values(scope) | {"candidate": candidate, "stable": stable, "cuts": [0, *cuts]}
+    """Return the scope's slices in time order. A slice is split at each of the times in `cuts`."""
+    values = scope.query_values | {"candidate": candidate, "stable": stable, "cuts": [0, *cuts]}
     counted, failed = _FINISHED, _FAULT
     if threshold:
-        value, bound = _VALUES[threshold.measure], "if(side = 0, %(own)s, %(other)s)"
+        value, bound = _MEASURES[threshold.measure], "if(side = 0, %(own)s, %(other)s)"
         counted = f"{_MEASURED} AND {value} IS NOT NULL"
         failed = f"least({value} / {bound}, 1)" if threshold.proportional else f"{value} > {bound}"
         values |= {"own": float(threshold.candidate), "other": float(threshold.stable)}
     rows = client.select(
         scope.project_id,
         f"""
-        SELECT at_us, side, sum(made / whole), sum(faults / whole), count(), sum(business / whole)
+        SELECT at_us, side, sum(user_calls / user_total), sum(faults / user_total), count(),
+            sum(business / user_total)
         FROM (
-            SELECT at_us, side, made, faults, business, sum(made) OVER (PARTITION BY who, side) AS whole
+            SELECT at_us, side, user_calls, faults, business,
+                sum(user_calls) OVER (PARTITION BY user_key, side) AS user_total
             FROM (
                 SELECT greatest(intDiv(start_us, {MINUTE}) * {MINUTE},
                         roundDown(start_us, CAST(%(cuts)s, 'Array(Int64)'))) AS at_us,
-                    {_SIDE} AS side, {_USER} AS who,
-                    count() AS made, sum({failed}) AS faults, countIf({_BUSINESS}) AS business
+                    {_SIDE} AS side, {_USER} AS user_key,
+                    count() AS user_calls, sum({failed}) AS faults, countIf({_BUSINESS}) AS business
                 FROM calls FINAL
-                WHERE {_WITHIN} AND {_VERSIONS} AND {counted}
-                GROUP BY at_us, side, who
+                WHERE {_IN_PRODUCTION} AND {_VERSIONS} AND {counted}
+                GROUP BY at_us, side, user_key
             )
         )
         GROUP BY at_us, side
@@ -155,29 +161,29 @@ def slices(
 def profiles(scope: Scope, candidate: str, stable: str) -> Profiles:
     distributions = ", ".join(
         f"""sumIf(weight, {name} IS NOT NULL), sum(weight * ifNull({name}, 0)),
-            quantilesExactWeighted(0.5, 0.95, 0.99)({_coarse(name)}, whole_weight)"""
-        for name in _VALUES
+            quantilesExactWeighted(0.5, 0.95, 0.99)({_rounded(name)}, whole_weight)"""
+        for name in _MEASURES
     )
     rows = client.select(
         scope.project_id,
         f"""
         WITH toUInt64(ceil(weight * 1e6)) AS whole_weight  -- a quantile takes no fractions
         SELECT side, sum(weight), sumIf(weight, is_priced), sumIf(weight, is_cancelled),
-            quantileExactWeightedIf(0.5)({_coarse("latency")}, whole_weight, is_cancelled),
+            quantileExactWeightedIf(0.5)({_rounded("latency")}, whole_weight, is_cancelled),
             {distributions}
         FROM (
-            SELECT * EXCEPT who, 1 / count() OVER (PARTITION BY who, side) AS weight
+            SELECT * EXCEPT user_key, 1 / count() OVER (PARTITION BY user_key, side) AS weight
             FROM (
-                SELECT {_SIDE} AS side, {_USER} AS who,
+                SELECT {_SIDE} AS side, {_USER} AS user_key,
                     priced + routing_priced > 0 AS is_priced, status = 'cancelled' AS is_cancelled,
-                    {", ".join(f"{value} AS {name}" for name, value in _VALUES.items())}
+                    {", ".join(f"{value} AS {name}" for name, value in _MEASURES.items())}
                 FROM calls FINAL
-                WHERE {_WITHIN} AND {_VERSIONS} AND {_MEASURED}
+                WHERE {_IN_PRODUCTION} AND {_VERSIONS} AND {_MEASURED}
             )
         )
         GROUP BY side
         """,
-        _values(scope) | {"candidate": candidate, "stable": stable},
+        scope.query_values | {"candidate": candidate, "stable": stable},
     )
     found = [Profile()] * 3
     for side, users, priced, cancelled, after_ms, *measured in rows:
@@ -186,7 +192,7 @@ def profiles(scope: Scope, candidate: str, stable: str) -> Profiles:
     return Profiles(*found)
 
 
-def _coarse(column: str) -> str:
+def _rounded(column: str) -> str:
     """SQL for a value cut to 13 significant bits, since an exact quantile keeps every distinct value."""
     return f"reinterpretAsFloat64(bitAnd(reinterpretAsUInt64({column}), {2**64 - 2**40}))"
 
@@ -196,25 +202,26 @@ def _distribution(users: float, weighted_sum: float, percentiles: Sequence[float
 
 
 def left_out(scope: Scope) -> dict[str, LeftOut]:
-    """By version."""
+    """Return the calls that the guard does not count, by version."""
     rows = client.select(
         scope.project_id,
         f"""
         WITH {PRODUCTION_SQL} AS live, live AND fallback != 'retry' AS first_try
         SELECT version, countIf(NOT live), countIf(live AND NOT first_try),
             countIf(first_try AND status = 'paused'), countIf(first_try AND status = 'cancelled'),
-            {", ".join(f"countIf(live AND {_MEASURED} AND {value} IS NULL)" for value in _VALUES.values())}
-        FROM calls FINAL WHERE {_PERIOD} AND skill = %(skill)s GROUP BY version
+            {", ".join(f"countIf(live AND {_MEASURED} AND {value} IS NULL)" for value in _MEASURES.values())}
+        FROM calls FINAL WHERE {_IN_PERIOD} AND skill = %(skill)s GROUP BY version
         """,
-        _values(scope),
+        scope.query_values,
     )
     return {version: LeftOut(*counts) for version, *counts in rows}
 
 
 def outages(scope: Scope, others: Collection[str]) -> set[int]:
-    """The steps of OUTAGE_STEP_US, by number, in which a quarter of the `others`' users met a system error.
+    """Return the steps in which a quarter of the users of the skills `others` had a system error.
 
-    Errors passed up from a nested skill do not count, as they may be the fault of the skill in question.
+    A step is a time divided by OUTAGE_STEP_US. Errors that came from a nested skill do not count, as the
+    guarded skill may have caused them.
     """
     if not others:
         return set()
@@ -222,19 +229,19 @@ def outages(scope: Scope, others: Collection[str]) -> set[int]:
         scope.project_id,
         f"""
         SELECT intDiv(start_us, {OUTAGE_STEP_US}) AS step FROM calls FINAL
-        WHERE {_WITHIN} AND skill IN %(others)s AND {_FINISHED} AND failed_below = ''
+        WHERE {_IN_PRODUCTION} AND skill IN %(others)s AND {_FINISHED} AND failed_below = ''
         GROUP BY step
         HAVING uniqIf({_USER}, error_class = 'system') >= greatest(2, uniq({_USER}) / 4)
         """,
-        _values(scope) | {"others": list(others)},
+        scope.query_values | {"others": list(others)},
     )
     return {step for (step,) in rows}
 
 
 def slowdowns(scope: Scope, others: Collection[str], usual: Scope, trivial_ms: float) -> set[int]:
-    """The steps in which a quarter of the calls to `others` took twice their skill's p95 during `usual`.
+    """Return the steps in which a quarter of the calls to `others` took twice their skill's p95 in `usual`.
 
-    Time in nested skills does not count, as it may be the fault of the skill in question.
+    Time in nested skills does not count, as the guarded skill may have caused it.
     """
     if not others:
         return set()
@@ -250,12 +257,12 @@ def slowdowns(scope: Scope, others: Collection[str], usual: Scope, trivial_ms: f
                 AND NOT deleted AND {timed}
             GROUP BY skill
         ) AS usual USING skill
-        WHERE {_PERIOD} AND {timed}
+        WHERE {_IN_PERIOD} AND {timed}
         GROUP BY step
         HAVING uniqIf({_USER}, own_ms > greatest(2 * p95, p95 + %(trivial)s)) >= 2
             AND 4 * countIf(own_ms > greatest(2 * p95, p95 + %(trivial)s)) >= count()
         """,
-        _values(scope)
+        scope.query_values
         | {"others": list(others), "trivial": trivial_ms}
         | {"usual_start": usual.start_us, "usual_end": usual.end_us},
     )
@@ -263,18 +270,17 @@ def slowdowns(scope: Scope, others: Collection[str], usual: Scope, trivial_ms: f
 
 
 def example_traces(scope: Scope, kind: str, limit: int, above: float = 0) -> list[str]:
-    """Each user's newest call of a kind in `_EXAMPLES`, newest first. A measure must be `above` a value."""
+    """Return the trace of each user's newest call of this kind, newest first.
+
+    `kind` is a key of `_EXAMPLE_CONDITIONS`. For latency and cost, the call's value must exceed `above`.
+    """
     rows = client.select(
         scope.project_id,
         f"""
         SELECT argMax(trace_id, start_us) AS newest FROM calls FINAL
-        WHERE {_WITHIN} AND skill = %(skill)s AND version = %(version)s AND {_EXAMPLES[kind]}
+        WHERE {_IN_PRODUCTION} AND skill = %(skill)s AND version = %(version)s AND {_EXAMPLE_CONDITIONS[kind]}
         GROUP BY {_USER} ORDER BY max(start_us) DESC, newest LIMIT %(limit)s
         """,
-        _values(scope) | {"limit": limit, "above": above},
+        scope.query_values | {"limit": limit, "above": above},
     )
     return list(dict.fromkeys(trace_id for (trace_id,) in rows))
-
-
-def _values(scope: Scope) -> dict[str, Any]:
-    return {"start": scope.start_us, "end": scope.end_us, **scope.filters}

@@ -1,6 +1,7 @@
-"""Everything that ClickHouse holds of one end user. Replaced rows count, since they are on the disk too.
+"""Finds what ClickHouse holds of one end user, for erasure, and the rows that have expired.
 
-Ids travel beside the queries and never in them, as a server may log what it is asked.
+Most of these queries have no FINAL, since replaced rows are still on the disk and must be deleted too. Ids
+are sent as external tables and never in a query's text, which a server may log.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -13,16 +14,16 @@ from skillops.storage.clickhouse.purging import RowFilter
 from skillops.storage.clickhouse.tables import BUSY_HOURS_TABLE, MINUTE_TABLES, ROLLUP_TABLES, TRACE_TABLES
 
 # A statement may be 256 KiB long.
-KEYS_AT_ONCE = 4000
-HOURS_LISTED = 10_000
+MAX_KEYS_PER_FILTER = 4000
+MAX_HOURS_PER_FILTER = 10_000
 
 
 def trace_ids_of_user(project_id: int, user_id: str, before_us: int) -> set[str]:
-    """Settled rows may still name a user whose own span has expired."""
+    """Return the traces that name the user. Derived rows count too, as the user's span may have expired."""
     return {
         trace_id
         for table in ("spans", "calls", "charges", "turns")
-        for trace_id in _values(
+        for trace_id in _select_set(
             project_id,
             f"SELECT DISTINCT trace_id FROM {table} "
             f"WHERE project = %(project)s AND user_id IN wanted AND start_us < {before_us:d}",
@@ -33,7 +34,7 @@ def trace_ids_of_user(project_id: int, user_id: str, before_us: int) -> set[str]
 
 def hours_of_traces(project_id: int, trace_ids: Collection[str]) -> set[int]:
     # A crash in the middle of an insert may have left either table without the other's rows.
-    return _values(
+    return _select_set(
         project_id,
         """
         SELECT DISTINCT hour FROM spans WHERE project = %(project)s AND trace_id IN wanted
@@ -46,121 +47,129 @@ def hours_of_traces(project_id: int, trace_ids: Collection[str]) -> set[int]:
 
 
 def sessions_of_traces(project_id: int, trace_ids: Collection[str], hours: Sequence[int]) -> set[str]:
-    sql = f"SELECT DISTINCT session_id {_from('turns', hours)} AND session_id != ''"
-    return _values(project_id, sql, trace_ids)
+    sql = f"SELECT DISTINCT session_id {_from_traces('turns', hours)} AND session_id != ''"
+    return _select_set(project_id, sql, trace_ids)
 
 
 def anonymous_traces(project_id: int, user_id: str, session_ids: Collection[str], before_us: int) -> set[str]:
-    """The traces that name no user, in those of the sessions that name this user and nobody else."""
+    """Return the traces that name no user, from those of the sessions in which only this user is named."""
     turns = "FROM turns WHERE project = %(project)s"
-    named = f"SELECT DISTINCT (session_id, user_id) {turns} AND session_id IN wanted AND user_id != ''"
-    users = _values(project_id, named, session_ids)
+    with_users = f"SELECT DISTINCT (session_id, user_id) {turns} AND session_id IN wanted AND user_id != ''"
+    users = _select_set(project_id, with_users, session_ids)
     shared = {session for session, user in users if user != user_id}
     earlier = f"SELECT DISTINCT trace_id {turns} AND session_id IN wanted AND start_us < {before_us:d}"
-    found = _values(project_id, earlier, {session for session, _user in users} - shared)
+    found = _select_set(project_id, earlier, {session for session, _user in users} - shared)
     with_user = f"SELECT DISTINCT trace_id {turns} AND trace_id IN wanted AND user_id != ''"
-    return found - _values(project_id, with_user, found)
+    return found - _select_set(project_id, with_user, found)
 
 
 def text_prefixes(project_id: int, trace_ids: Collection[str], hours: Sequence[int], length: int) -> set[str]:
-    """The first characters of each request and reply."""
+    """Return the first `length` characters of each of the traces' requests and replies."""
     sql = f"""
-        SELECT DISTINCT leftUTF8(context, {length:d}) {_from("calls", hours)}
+        SELECT DISTINCT leftUTF8(context, {length:d}) {_from_traces("calls", hours)}
         UNION ALL
-        SELECT DISTINCT leftUTF8(arrayJoin([request, reply]), {length:d}) {_from("turns", hours)}
+        SELECT DISTINCT leftUTF8(arrayJoin([request, reply]), {length:d}) {_from_traces("turns", hours)}
     """
-    return _values(project_id, sql, trace_ids) - {""}
+    return _select_set(project_id, sql, trace_ids) - {""}
 
 
 def request_prefixes(
     project_id: int, trace_ids: Collection[str], hours: Sequence[int], length: int
 ) -> set[tuple[str, str]]:
-    """The first characters of each request, with those of the params of a call that was made for it."""
+    """Return pairs of a request and the params of a call made for it, each cut to `length` characters."""
     sql = f"""
-        SELECT DISTINCT (leftUTF8(context, {length:d}), leftUTF8(params, {length:d})) {_from("calls", hours)}
+        SELECT DISTINCT (leftUTF8(context, {length:d}), leftUTF8(params, {length:d}))
+        {_from_traces("calls", hours)}
         UNION ALL
-        SELECT DISTINCT (leftUTF8(request, {length:d}), '') {_from("turns", hours)}
+        SELECT DISTINCT (leftUTF8(request, {length:d}), '') {_from_traces("turns", hours)}
     """
-    return _values(project_id, sql, trace_ids)
+    return _select_set(project_id, sql, trace_ids)
 
 
 def trace_keys(project_id: int, trace_ids: Collection[str]) -> list[int]:
-    return sorted(_values(project_id, "SELECT cityHash64(id) FROM wanted", trace_ids))
+    """Hash the trace ids as ClickHouse does. Unlike an id, such a key may be stored or put in a mutation."""
+    return sorted(_select_set(project_id, "SELECT cityHash64(id) FROM wanted", trace_ids))
 
 
 def locate_traces(project_id: int, keys: Collection[int], from_hour: int = 0) -> set[tuple[int, str, str]]:
-    """The start, trace id and session id of the traces that have these keys."""
+    """Return the (start, trace id, session id) of the traces that have these keys."""
     wanted = [str(key) for key in keys]
     sql = f"""
         SELECT DISTINCT hour FROM trace_hours
         WHERE project = %(project)s AND trace_key IN (SELECT toUInt64(id) FROM wanted)
             AND hour >= {from_hour:d}
     """
-    if not (hours := sorted(_values(project_id, sql, wanted))):
+    if not (hours := sorted(_select_set(project_id, sql, wanted))):
         return set()
     sql = f"""
         SELECT (start_us, trace_id, session_id) FROM turns FINAL
-        WHERE project = %(project)s AND {_within("hour", hours)} AND NOT deleted
+        WHERE project = %(project)s AND {_hour_condition("hour", hours)} AND NOT deleted
             AND cityHash64(trace_id) IN (SELECT toUInt64(id) FROM wanted)
     """
-    return _values(project_id, sql, wanted)
+    return _select_set(project_id, sql, wanted)
 
 
 def trace_rows(project_id: int, keys: Sequence[int], hours: Sequence[int]) -> list[RowFilter]:
+    """Return filters for all the rows of the traces that have these keys."""
     return [
         RowFilter(
             table,
-            f"project = {project_id:d} AND {_within(hour, hours)} AND "
+            f"project = {project_id:d} AND {_hour_condition(hour, hours)} AND "
             f"{'trace_key' if table == 'trace_hours' else 'cityHash64(trace_id)'} "
-            f"IN {_listed(keys[first : first + KEYS_AT_ONCE])}",
+            f"IN {_sql_list(keys[first : first + MAX_KEYS_PER_FILTER])}",
         )
         for table, hour in TRACE_TABLES.items()
-        for first in range(0, len(keys) if hours else 0, KEYS_AT_ONCE)
+        for first in range(0, len(keys) if hours else 0, MAX_KEYS_PER_FILTER)
     ]
 
 
 def rollup_rows(project_id: int, hours: Sequence[int], built_before_ns: int) -> list[RowFilter]:
-    """Earlier builds of exactly these hours."""
+    """Return filters for the rollup rows of these hours that were built before that time."""
     return [
         RowFilter(
             table,
             f"project = {project_id:d} AND built_ns < {built_before_ns:d} "
-            f"AND hour IN {_listed(hours[first : first + HOURS_LISTED])}",
+            f"AND hour IN {_sql_list(hours[first : first + MAX_HOURS_PER_FILTER])}",
         )
         for table in (*ROLLUP_TABLES, *MINUTE_TABLES)
-        for first in range(0, len(hours), HOURS_LISTED)
+        for first in range(0, len(hours), MAX_HOURS_PER_FILTER)
     ]
 
 
-def _from(table: str, hours: Sequence[int]) -> str:
-    within = _within(TRACE_TABLES[table], hours)
+def _from_traces(table: str, hours: Sequence[int]) -> str:
+    within = _hour_condition(TRACE_TABLES[table], hours)
     return f"FROM {table} WHERE project = %(project)s AND {within} AND trace_id IN wanted"
 
 
-def _within(hour: str, hours: Sequence[int]) -> str:
-    """Only spares reading, so it may be wider than the hours."""
-    return f"{hour} IN {_listed(hours)}" if 0 < len(hours) <= HOURS_LISTED else "1"
+def _hour_condition(hour: str, hours: Sequence[int]) -> str:
+    """Return SQL that includes at least these hours. It only saves reading, so it may match more."""
+    return f"{hour} IN {_sql_list(hours)}" if 0 < len(hours) <= MAX_HOURS_PER_FILTER else "1"
 
 
-def _listed(numbers: Sequence[int]) -> str:
+def _sql_list(numbers: Sequence[int]) -> str:
     return f"({', '.join(f'{number:d}' for number in numbers)})"
 
 
-def _values(project_id: int, sql: str, ids: Collection[str]) -> set[Any]:
+def _select_set(project_id: int, sql: str, ids: Collection[str]) -> set[Any]:
+    """Run a one-column query on every node, with `ids` as the table `wanted`."""
     if not ids:
         return set()
-    wanted = ExternalTable("wanted", [("id", "String")], [(one,) for one in ids])
+    wanted = ExternalTable.of_strings("wanted", "id", ids)
     return {value for (value,) in client.on_every_node(project_id, sql, tables=[wanted])}
 
 
 def expired_rows(traces_before: Mapping[int, int], rollups_before: Mapping[int, int]) -> list[RowFilter]:
-    """Both map a project to the first hour that it keeps."""
+    """Return filters for the expired rows. Each argument maps a project id to its first kept hour."""
     tables = [(table, hour, traces_before) for table, hour in TRACE_TABLES.items()]
     tables += [(table, "hour", traces_before) for table in (*MINUTE_TABLES, BUSY_HOURS_TABLE)]
     tables += [(table, "hour", rollups_before) for table in ROLLUP_TABLES]
     return [
         RowFilter(
-            table, " OR ".join(f"(project = {one:d} AND {hour} < {kept:d})" for one, kept in limits.items())
+            table,
+            " OR ".join(
+                f"(project = {project_id:d} AND {hour} < {first_kept:d})"
+                for project_id, first_kept in limits.items()
+            ),
         )
         for table, hour, limits in tables
         if limits
@@ -169,35 +178,34 @@ def expired_rows(traces_before: Mapping[int, int], rollups_before: Mapping[int, 
 
 def count_expired_spans(project_id: int, before_hour: int) -> int:
     sql = "SELECT count() FROM spans WHERE project = %(project)s AND hour < %(hour)s"
-    return client.select(project_id, sql, {"hour": before_hour})[0][0]
+    return client.select_value(project_id, sql, {"hour": before_hour})
 
 
 def count_expired_rollup_calls(project_id: int, before_hour: int) -> int:
-    return client.select(
-        project_id,
-        "SELECT sum(arraySum(cell.calls)) FROM skill_hours FINAL "
-        "WHERE project = %(project)s AND hour < %(hour)s",
-        {"hour": before_hour},
-    )[0][0]
+    sql = """
+        SELECT sum(arraySum(cell.calls)) FROM skill_hours FINAL
+        WHERE project = %(project)s AND hour < %(hour)s
+    """
+    return client.select_value(project_id, sql, {"hour": before_hour})
 
 
 def expired_request_prefixes(
-    project_id: int, before_hour: int, openings: Collection[str], length: int
+    project_id: int, before_hour: int, prefixes: Collection[str], length: int
 ) -> set[str]:
-    """Those of `openings` that are the first `length` characters of a request before that hour."""
-    if not openings:
+    """Return those of `prefixes` that are the first `length` characters of a request before that hour."""
+    if not prefixes:
         return set()
     found = client.on_every_node(
         project_id,
         f"""
-        SELECT DISTINCT opening FROM (
-            SELECT leftUTF8(context, %(length)s) AS opening FROM calls
+        SELECT DISTINCT prefix FROM (
+            SELECT leftUTF8(context, %(length)s) AS prefix FROM calls
             WHERE project = %(project)s AND start_us < %(hour)s * {HOUR}
             UNION ALL
             SELECT leftUTF8(request, %(length)s) FROM turns WHERE project = %(project)s AND hour < %(hour)s
-        ) WHERE opening IN wanted
+        ) WHERE prefix IN wanted
         """,
         {"hour": before_hour, "length": length},
-        tables=[ExternalTable("wanted", [("opening", "String")], [(one,) for one in openings])],
+        tables=[ExternalTable.of_strings("wanted", "prefix", prefixes)],
     )
-    return {opening for (opening,) in found}
+    return {prefix for (prefix,) in found}

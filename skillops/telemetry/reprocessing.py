@@ -1,4 +1,4 @@
-"""Asking for past traces to be settled again, and finding them. `ingest.process.reprocessing` does the work."""
+"""Requests a reprocessing job, and finds its spans. `ingest.process.reprocessing` runs the job."""
 
 from typing import Any
 
@@ -50,7 +50,7 @@ def request(
 
 
 def count_spans(job: Resettlement) -> int:
-    return client.select(job.project_id, f"SELECT count() FROM spans WHERE {_COVERED}", _bounds(job))[0][0]
+    return client.select_value(job.project_id, f"SELECT count() FROM spans WHERE {_COVERED}", _bounds(job))
 
 
 def next_spans(job: Resettlement, limit: int) -> list[TraceHour]:

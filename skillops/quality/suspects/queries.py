@@ -1,4 +1,7 @@
-"""The choices that a router made, turns with no call among them, and the turns that came before."""
+"""Reads routing choices from ClickHouse, and the turns that came before them.
+
+A choice is a top-level call that is not a fallback, or a trace that has a request but no call.
+"""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -12,44 +15,49 @@ from skillops.storage.clickhouse.client import ExternalTable
 from skillops.telemetry import stored_spans
 
 PAGE_ROWS = 20_000
-REQUEST_LENGTH = 2000
-PLAN_LENGTH = 8
-# A page looks this far past its ends for the other calls made for a request.
+MAX_REQUEST_LENGTH = 2000
+MAX_PLAN_LENGTH = 8
+# A page reads this far beyond its time range, to find the other calls that were made for a request.
 MARGIN_US = 15 * MINUTE
-AT_ONCE_US = 10_000_000
+# A request's second call is a switch if it is to another skill, and starts this soon after the first ended.
+MAX_SWITCH_GAP_US = 10_000_000
 HISTORY_TURNS = 3
 HISTORY_HOURS = 24
 
 _WINDOW = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s"
 _HOURS = f"hour BETWEEN intDiv(%(start)s, {HOUR}) AND intDiv(%(end)s, {HOUR})"
-_CHOSEN = "NOT deleted AND called_by = '' AND fallback = ''"
-_UNANSWERED = "NOT deleted AND calls = 0 AND request != ''"
-_REQUEST = f"leftUTF8(context, {REQUEST_LENGTH})"
-_CALL = f"trace_id, span_id, start_us, session_id, user_id, skill, version, {_REQUEST}, params, candidates"
-_TURN = "trace_id, span_id, start_us, session_id, user_id, '', '', request, '', ''"
+_IS_ROUTED = "NOT deleted AND called_by = '' AND fallback = ''"
+_HAS_NO_CALL = "NOT deleted AND calls = 0 AND request != ''"
+_REQUEST = f"leftUTF8(context, {MAX_REQUEST_LENGTH})"
+_CALL_COLUMNS = (
+    f"trace_id, span_id, start_us, session_id, user_id, skill, version, {_REQUEST}, params, candidates"
+)
+_SUMMARY_COLUMNS = "trace_id, span_id, start_us, session_id, user_id, '', '', request, '', ''"
 
 
 class RoutingChoice(NamedTuple):
-    """What a scan needs to know of a choice."""
+    """A routing choice, with the signals that a scan scores it by."""
 
     trace_id: str
     span_id: str
     start_us: int
     session_id: str
     request: str
-    lot: int  # a fixed random number
+    lot: int  # a hash of the ids, which gives a repeatable random order for sampling
     skill: str = ""  # empty for a turn with no call
     candidates: str = ""
     confidence: float | None = None
     replaced: bool = False  # an alternate took over
-    step: int = 1  # among the calls made for this request
+    step: int = 1  # its position among the calls made for this request
     plan: Sequence[str] = ()  # their skills, where there are several
-    switched_to: str = ""
+    switched_to: str = ""  # on a first step, the skill that the agent switched to
     failed: bool = False
     asked_back: bool = False  # the agent answered with a question
 
 
 class StoredChoice(NamedTuple):
+    """A routing choice, with the fields that a suspect or a case copies."""
+
     trace_id: str
     span_id: str
     start_us: int
@@ -62,19 +70,19 @@ class StoredChoice(NamedTuple):
     candidates: str
 
 
-class Piece(NamedTuple):
-    """Those rows of a window that meet a condition."""
+class Selection(NamedTuple):
+    """A SQL condition that selects some of a period's rows."""
 
     condition: str
-    values: dict[str, Any]  # with the window's `start` and `end`
+    values: dict[str, Any]  # to bind, including the period's `start` and `end`
 
 
 def count(project_id: int, start_us: int, end_us: int) -> int:
     rows = client.select(
         project_id,
         f"""
-        SELECT count() FROM calls FINAL WHERE {_WINDOW} AND {_CHOSEN}
-        UNION ALL SELECT count() FROM turns FINAL WHERE {_WINDOW} AND {_HOURS} AND {_UNANSWERED}
+        SELECT count() FROM calls FINAL WHERE {_WINDOW} AND {_IS_ROUTED}
+        UNION ALL SELECT count() FROM turns FINAL WHERE {_WINDOW} AND {_HOURS} AND {_HAS_NO_CALL}
         """,
         {"start": start_us, "end": end_us},
     )
@@ -82,27 +90,30 @@ def count(project_id: int, start_us: int, end_us: int) -> int:
 
 
 def pages(project_id: int, start_us: int, end_us: int) -> Iterator[list[RoutingChoice]]:
-    """Every choice once. A page is a stretch of its table's order, so that it reads little else."""
+    """Yield each of the period's choices once. A page is a range of its table's sort key, to read little."""
     window = {"start": start_us, "end": end_us}
-    for piece, first, last in _stretches(project_id, "calls", "start_us", _CHOSEN, window):
+    for selection, first, last in _page_ranges(project_id, "calls", "start_us", _IS_ROUTED, window):
         near = {"start": first or start_us, "end": last + 1 if last else end_us}
-        yield _calls(project_id, Piece(piece.condition, piece.values | near))
-    for piece, *_ in _stretches(project_id, "turns", "hour", f"{_HOURS} AND {_UNANSWERED}", window):
-        yield _turns(project_id, piece)
+        yield _choices_with_a_call(project_id, Selection(selection.condition, selection.values | near))
+    for selection, *_ in _page_ranges(project_id, "turns", "hour", f"{_HOURS} AND {_HAS_NO_CALL}", window):
+        yield _choices_without_a_call(project_id, selection)
 
 
 def sample_page(project_id: int, start_us: int, end_us: int) -> list[RoutingChoice]:
-    """About a page of the period's choices, in whole traces."""
+    """Return a sample of the period's choices, about a page long, made of whole traces."""
     if not (parts := math.ceil(count(project_id, start_us, end_us) / PAGE_ROWS)):
         return []
-    piece = Piece(f"modulo(cityHash64(trace_id), {parts}) = 0", {"start": start_us, "end": end_us})
-    return _calls(project_id, piece) + _turns(project_id, piece)
+    selection = Selection(f"modulo(cityHash64(trace_id), {parts}) = 0", {"start": start_us, "end": end_us})
+    return _choices_with_a_call(project_id, selection) + _choices_without_a_call(project_id, selection)
 
 
-def _stretches(
+def _page_ranges(
     project_id: int, table: str, time: str, wanted: str, window: dict[str, int]
-) -> Iterator[tuple[Piece, int, int]]:
-    """Each with the `time` at its ends, or 0 at an end of the window. Any cuts will do, so without FINAL."""
+) -> Iterator[tuple[Selection, int, int]]:
+    """Yield each page's selection, and its first and last value of the column `time` (0 at either end).
+
+    This needs no FINAL: a replaced row only makes a page a little shorter.
+    """
     after = f"({time} > %(first)s OR ({time} = %(first)s AND trace_id > %(first_id)s))"
     up_to = f"({time} < %(last)s OR ({time} = %(last)s AND trace_id <= %(last_id)s))"
     values: dict[str, Any] = window | {"first": 0, "first_id": ""}
@@ -114,15 +125,15 @@ def _stretches(
     ):
         [(last, last_id)] = cut
         yield (
-            Piece(f"{after} AND {up_to}", values | {"last": last, "last_id": last_id}),
+            Selection(f"{after} AND {up_to}", values | {"last": last, "last_id": last_id}),
             values["first"],
             last,
         )
         values = window | {"first": last, "first_id": last_id}
-    yield Piece(after, values), values["first"], 0
+    yield Selection(after, values), values["first"], 0
 
 
-def _calls(project_id: int, piece: Piece) -> list[RoutingChoice]:
+def _choices_with_a_call(project_id: int, selection: Selection) -> list[RoutingChoice]:
     rows = client.select(
         project_id,
         f"""
@@ -137,82 +148,85 @@ def _calls(project_id: int, piece: Piece) -> list[RoutingChoice]:
                     'Tuple(start Int64, span String, skill String, candidates String,
                         confidence Nullable(Float64), replaced Bool, chooser String, ended Float64,
                         failed Bool)'
-                ))) AS made,
-                arraySlice(arrayDistinct(arrayMap(x -> x.skill, made)), 1, {PLAN_LENGTH}) AS plan,
-                made[1] AS one, made[2] AS two,
-                if(two.skill != one.skill AND (one.chooser = '' OR one.chooser != two.chooser)
-                    AND two.start > one.start AND two.start - one.ended BETWEEN -1000 AND {AT_ONCE_US},
-                    two.skill, '') AS switched_to
+                ))) AS steps,
+                arraySlice(arrayDistinct(arrayMap(x -> x.skill, steps)), 1, {MAX_PLAN_LENGTH}) AS plan,
+                steps[1] AS call1, steps[2] AS call2,
+                if(call2.skill != call1.skill AND (call1.chooser = '' OR call1.chooser != call2.chooser)
+                    AND call2.start > call1.start
+                    AND call2.start - call1.ended BETWEEN -1000 AND {MAX_SWITCH_GAP_US},
+                    call2.skill, '') AS switched_to
             FROM calls FINAL
             PREWHERE project = %(project)s
                 AND start_us >= %(start)s - {MARGIN_US} AND start_us < %(end)s + {MARGIN_US}
-                AND trace_id IN (SELECT trace_id FROM calls WHERE {_WINDOW} AND {piece.condition})
-            WHERE {_CHOSEN} GROUP BY trace_id, request
-        ) ARRAY JOIN made AS c, arrayEnumerate(made) AS step
-        WHERE start_us >= %(start)s AND start_us < %(end)s AND {piece.condition}
+                AND trace_id IN (SELECT trace_id FROM calls WHERE {_WINDOW} AND {selection.condition})
+            WHERE {_IS_ROUTED} GROUP BY trace_id, request
+        ) ARRAY JOIN steps AS c, arrayEnumerate(steps) AS step
+        WHERE start_us >= %(start)s AND start_us < %(end)s AND {selection.condition}
         """,
-        piece.values,
+        selection.values,
     )
-    return [one._replace(request=readable(one.request)) for one in starmap(RoutingChoice, rows)]
+    return [choice._replace(request=readable(choice.request)) for choice in starmap(RoutingChoice, rows)]
 
 
-def _turns(project_id: int, piece: Piece) -> list[RoutingChoice]:
+def _choices_without_a_call(project_id: int, selection: Selection) -> list[RoutingChoice]:
     rows = client.select(
         project_id,
         f"""
         SELECT trace_id, span_id, start_us, session_id, request, cityHash64(trace_id, span_id),
             match(reply, '[?？][[:space:]]*$')
-        FROM turns FINAL WHERE {_WINDOW} AND {_HOURS} AND {piece.condition} AND {_UNANSWERED}
+        FROM turns FINAL WHERE {_WINDOW} AND {_HOURS} AND {selection.condition} AND {_HAS_NO_CALL}
         """,
-        piece.values,
+        selection.values,
     )
     if not rows:
         return []
     starts = [start_us for _, _, start_us, *_ in rows]
-    asking = client.select(
+    asking_user = client.select(
         project_id,
         f"SELECT trace_id FROM spans WHERE project = %(project)s AND {_HOURS} AND trace_id IN wanted "
         "AND next_action = 'ask_user'",
         {"start": min(starts), "end": max(starts) + MARGIN_US},
-        tables=[ExternalTable("wanted", [("trace_id", "String")], [row[:1] for row in rows])],
+        tables=[ExternalTable.of_strings("wanted", "trace_id", (row[0] for row in rows))],
     )
-    asked = {trace_id for (trace_id,) in asking}
-    return [RoutingChoice(*row[:-1])._replace(asked_back=bool(row[-1]) or row[0] in asked) for row in rows]
+    asking_traces = {trace_id for (trace_id,) in asking_user}
+    return [
+        RoutingChoice(*row[:-1])._replace(asked_back=bool(row[-1]) or row[0] in asking_traces) for row in rows
+    ]
 
 
 def find(project_id: int, keys: Sequence[tuple[str, str]]) -> list[StoredChoice]:
-    """Calls, or turns with no call, by trace and span. Those that do not exist are left out."""
-    if not keys or not (places := stored_spans.trace_hours(project_id, {trace_id for trace_id, _ in keys})):
+    """Read the choices with these (trace id, span id) keys. Those that do not exist are left out."""
+    if not keys or not (stored := stored_spans.trace_hours(project_id, {trace_id for trace_id, _ in keys})):
         return []
-    hours = sorted({hour for _, hour in places})
+    hours = sorted({hour for _, hour in stored})
     rows = client.select(
         project_id,
         f"""
-        SELECT {_CALL} FROM calls FINAL
+        SELECT {_CALL_COLUMNS} FROM calls FINAL
         PREWHERE {_WINDOW} AND intDiv(start_us, {HOUR}) IN %(hours)s AND (trace_id, span_id) IN wanted
         WHERE NOT deleted
         UNION ALL
-        SELECT {_TURN} FROM turns FINAL
+        SELECT {_SUMMARY_COLUMNS} FROM turns FINAL
         PREWHERE project = %(project)s AND hour IN %(hours)s AND trace_id IN (SELECT trace_id FROM wanted)
         WHERE NOT deleted AND calls = 0 AND (trace_id, span_id) IN wanted
         """,
         {"start": hours[0] * HOUR, "end": (hours[-1] + 1) * HOUR, "hours": hours},
         tables=[ExternalTable("wanted", [("trace_id", "String"), ("span_id", "String")], keys)],
     )
-    return [one._replace(request=readable(one.request)) for one in starmap(StoredChoice, rows)]
+    return [choice._replace(request=readable(choice.request)) for choice in starmap(StoredChoice, rows)]
 
 
 def random_calls(
     project_id: int, start_us: int, end_us: int, size: int, *, skill: str | None, distinct: bool
 ) -> list[tuple[str, str]]:
-    """The trace and span of calls with a request, in a fixed random order."""
+    """Return the (trace id, span id) of `size` routed calls that have a request, in a repeatable order."""
     values: dict[str, Any] = {"start": start_us, "end": end_us, "size": size, "skill": skill or ""}
-    # A later call for the same request shows the plan, and not where that request belongs.
+    # With `distinct`, take only a request's first call: later ones are steps of a plan, not its routing.
     return client.select(
         project_id,
         f"""
         SELECT trace_id, span_id FROM calls FINAL
-        WHERE {_WINDOW} AND {_CHOSEN} AND has_context {"" if skill is None else "AND skill = %(skill)s"}
+        WHERE {_WINDOW} AND {_IS_ROUTED} AND has_context {"" if skill is None else "AND skill = %(skill)s"}
             {"AND came_after = ''" if distinct else ""}
         ORDER BY cityHash64(trace_id, span_id) {"LIMIT 1 BY cityHash64(context)" if distinct else ""}
         LIMIT %(size)s
@@ -221,12 +235,14 @@ def random_calls(
     )
 
 
-def histories(project_id: int, of: Sequence[RoutingChoice | StoredChoice]) -> dict[str, list[dict[str, str]]]:
-    """By trace, what was said in the turns before it in its session, oldest first."""
-    if not (of := [choice for choice in of if choice.session_id]):
+def histories(
+    project_id: int, choices: Sequence[RoutingChoice | StoredChoice]
+) -> dict[str, list[dict[str, str]]]:
+    """Return the chat messages of the turns before each choice in its session, oldest first, by trace id."""
+    if not (choices := [choice for choice in choices if choice.session_id]):
         return {}
-    starts = [choice.start_us for choice in of]
-    wanted = list({(choice.trace_id, choice.session_id) for choice in of})
+    starts = [choice.start_us for choice in choices]
+    wanted = list({(choice.trace_id, choice.session_id) for choice in choices})
     rows = client.select(
         project_id,
         f"""
@@ -255,8 +271,8 @@ def histories(project_id: int, of: Sequence[RoutingChoice | StoredChoice]) -> di
 
 
 def turns_before(project_id: int, turns: Collection[tuple[int, str, str]]) -> set[tuple[int, str, str]]:
-    """Every turn that `histories` may quote for these, and some more. Each is a start, trace and session."""
-    if not (sessions := {(session_id,) for _start_us, _trace_id, session_id in turns if session_id}):
+    """Return at least every turn that `histories` may quote for these. A turn is (start, trace, session)."""
+    if not (sessions := {session_id for _start_us, _trace_id, session_id in turns if session_id}):
         return set()
     rows = client.select(
         project_id,
@@ -265,6 +281,6 @@ def turns_before(project_id: int, turns: Collection[tuple[int, str, str]]) -> se
         WHERE project = %(project)s AND {_HOURS} AND NOT deleted AND session_id IN wanted
         """,
         {"start": min(turns)[0] - HISTORY_HOURS * HOUR, "end": max(turns)[0]},
-        tables=[ExternalTable("wanted", [("session_id", "String")], list(sessions))],
+        tables=[ExternalTable.of_strings("wanted", "session_id", sessions)],
     )
     return set(rows)
