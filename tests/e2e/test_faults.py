@@ -33,8 +33,8 @@ def rounds(request):
     return range(request.config.option.fault_rounds)
 
 
-def wait_for_a_half_stored_round(server):
-    """Until the drain has written spans, since this call, whose calls are not yet in the rollups."""
+def wait_for_a_half_stored_batch(server):
+    """Until the consumer has written spans, since this call, whose calls are not yet in the rollups."""
     query = f"""
         SELECT (SELECT max(stored_ns) FROM spans) > {time.time_ns()}
             AND (SELECT count() FROM spans FINAL WHERE kind = 'skill')
@@ -78,7 +78,7 @@ def test_killing_any_embedded_process_or_all_of_them(tmp_path, rounds):
                     load.wait_for(200)
                     processes = find()
                     assert processes, name
-                    wait_for_a_half_stored_round(server)
+                    wait_for_a_half_stored_batch(server)
                     for process in processes:
                         with suppress(psutil.NoSuchProcess):
                             process.kill()
@@ -101,7 +101,7 @@ def test_stopping_each_service_and_killing_each_program(tmp_path, rounds):
             for _ in rounds:
                 poison(deployment, api)
                 for store, name, intake in stores:
-                    wait_for_a_half_stored_round(deployment)
+                    wait_for_a_half_stored_batch(deployment)
                     store.stop()
                     load.wait_for(intake)
                     ready = api.get("/readyz")
@@ -113,7 +113,7 @@ def test_stopping_each_service_and_killing_each_program(tmp_path, rounds):
                     store.start()
                     store.wait()
                 for programs in deployment.programs.values():
-                    wait_for_a_half_stored_round(deployment)
+                    wait_for_a_half_stored_batch(deployment)
                     for program in programs:
                         program.stop()
                     for program in programs:
@@ -127,7 +127,7 @@ def test_stopping_each_service_and_killing_each_program(tmp_path, rounds):
 
 @contextmanager
 def small_volume(folder):
-    """A file system at `folder` that only some processes see: gives their command prefix, and a way in."""
+    """Mount a small private file system. Yields the command prefix to run in it, and a path to it."""
     mount = 'mount -t tmpfs -o size=600m volume "$0" && echo mounted && read _'
     command = [services.program("unshare"), "--map-root-user", "--mount", "sh", "-c", mount, folder]
     folder.mkdir()
@@ -139,7 +139,7 @@ def small_volume(folder):
 
 
 def fill_during_a_merge(server, filler):
-    """After the merge has found room to begin. chdb's engine then replaces good parts by a broken one."""
+    """Fill the disk once a merge has begun, which makes chdb replace good parts with a broken one."""
     mark, engine = len(server.output), server.child("clickhouse")
     spans = server.data / "clickhouse/data/data/skillops/spans"
 
@@ -177,7 +177,7 @@ def test_a_full_disk_and_a_poison_batch(tmp_path, rounds):
             with Load([server.url], api.token) as load:
                 for _ in rounds:
                     poison(server, api)
-                    wait_for_a_half_stored_round(server)
+                    wait_for_a_half_stored_batch(server)
                     fill_during_a_merge(server, volume / "filler")
                     load.wait_for(503)
                     assert {browser.get(f"/p/default{path}").status_code for path in PAGES} <= {200, 503}

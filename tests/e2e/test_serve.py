@@ -1,4 +1,4 @@
-"""`skillops serve` as its operator meets it."""
+"""`skillops serve`, run as an operator would."""
 
 import json
 import os
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def own_server(tmp_path_factory):
-    """One that tests may stop, as long as they start it again."""
+    """A server that tests may stop, as long as they start it again."""
     with Server(tmp_path_factory.mktemp("serve")) as running:
         yield running
 
@@ -45,14 +45,14 @@ def only_line(result):
     return line
 
 
-def test_a_taken_port_gets_one_line(tmp_path):
+def test_a_taken_port_gets_a_one_line_error(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         result = Server(tmp_path).run("serve", "--bind", f"127.0.0.1:{port}", check=False)
     assert f"port {port} is already in use" in only_line(result)
 
 
-def test_an_address_without_a_host_gets_one_line(tmp_path):
+def test_an_address_without_a_host_gets_a_one_line_error(tmp_path):
     assert "HOST:PORT" in only_line(Server(tmp_path).run("serve", "--bind", "8000", check=False))
 
 
@@ -65,7 +65,7 @@ def test_an_address_without_a_host_gets_one_line(tmp_path):
         ("PUBLIC_URL", "example.com"),
     ],
 )
-def test_a_setting_that_makes_no_sense_gets_one_line(tmp_path, name, value):
+def test_a_setting_that_makes_no_sense_gets_a_one_line_error(tmp_path, name, value):
     server = Server(tmp_path, env={f"SKILLOPS_{name}": value})
     assert f"SKILLOPS_{name} must" in only_line(server.run("serve", "--bind", "127.0.0.1:0", check=False))
 
@@ -78,7 +78,7 @@ def test_the_printed_commands_send_a_first_trace(own_server):
     assert json.loads(result.stdout) == {"accepted": 1, "rejected": []}
 
 
-def test_a_taken_folder_gets_one_line_and_its_server_carries_on(own_server, api):
+def test_a_taken_folder_gets_a_one_line_error_and_its_server_carries_on(own_server, api):
     result = own_server.run("serve", "--bind", "127.0.0.1:0", check=False)
     assert "is in use by another `skillops serve`" in only_line(result)
     send(api, "undisturbed")

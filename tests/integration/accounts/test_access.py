@@ -32,7 +32,7 @@ def neighbour(member, make_project):
     assert neighbour.everything() == before
 
 
-def test_every_route_and_method_has_its_line():
+def test_every_route_and_method_is_in_the_route_table():
     listed = {(resolve(path.partition("?")[0]).route, method) for method, path, *_ in routes.rows("shop")}
     found = dict(routes.discovered())
     served = {(route, m) for route in found.keys() - OUTSIDE for m in routes.methods_of(found[route])}
@@ -52,7 +52,7 @@ def test_each_role_against_each_route(project, member, neighbour):
             if path.startswith("/p/"):
                 doors = [(one.browser, None)]
             else:
-                # The doors share the view, so the cookie's is tried where it refuses, and by the last role.
+                # Tokens and cookies share the view, so a cookie is tried only for refusals and the last role.
                 doors = [
                     (one.api, None),
                     *[(one.browser, project.slug)] * (expected == 403 or role == "admin"),
@@ -66,7 +66,7 @@ def test_each_role_against_each_route(project, member, neighbour):
     assert wrong == []
 
 
-def test_what_the_walk_names_does_exist_for_its_owner(neighbour):
+def test_the_ids_in_the_route_table_exist_for_their_owner(neighbour):
     owner = neighbour.owner
     hidden = [path for method, path, _, ok in neighbour.rows if (method, ok) == ("GET", 404)]
 
@@ -78,7 +78,7 @@ def test_what_the_walk_names_does_exist_for_its_owner(neighbour):
 
 
 @pytest.mark.slow
-def test_a_stranger_and_an_outsider_reach_nothing_by_any_method(member, neighbour):
+def test_an_anonymous_user_and_a_non_member_reach_nothing_by_any_method(member, neighbour):
     slug, stranger, outsider, wrong = neighbour.owner.project.slug, Client(), member("admin"), []
     for path in dict.fromkeys(path for _, path, *_ in neighbour.rows):
         page = path.startswith("/p/")

@@ -1,3 +1,5 @@
+"""The audit log records each change, and cannot be edited."""
+
 import pytest
 from django.db import IntegrityError, connection, transaction
 from django.db.models.signals import pre_save
@@ -7,7 +9,7 @@ from skillops.accounts.models import AuditEntry
 from skillops.accounts.roles import role_of
 
 
-def told(rows):
+def summary(rows):
     return [(row["actor"], row["action"], row["subject"]) for row in reversed(rows)]
 
 
@@ -20,7 +22,7 @@ def test_changes_are_recorded_with_who_why_and_what(admin, member):
     admin.api.delete(f"/api/v1/invitations/{invitation}")
     admin.api.delete(f"/api/v1/members/{ann.user.id}")
 
-    assert told(admin.get("audit", actor="admin")["results"]) == [
+    assert summary(admin.get("audit", actor="admin")["results"]) == [
         ("admin", "member.role_changed", "user:ann"),
         ("admin", "project.changed", f"project:{admin.project.slug}"),
         ("admin", "invitation.created", f"invitation:{invitation}"),
@@ -133,7 +135,7 @@ def entries(admin):
     return [(row["action"], row["subject"], row["details"]) for row in reversed(rows)]
 
 
-def test_prices_error_rules_and_resettlements_are_recorded(admin):
+def test_prices_error_rules_and_reprocessing_are_recorded(admin):
     for dollars, error_class in ((1, "param"), (1, "param"), (3, "system")):  # the repeat changes nothing
         admin.post("prices", {"model": "Qwen", "input": dollars, "output": 2})
         rule = admin.post("error-rules", {"pattern": "E4*", "error_class": error_class}).json()["id"]

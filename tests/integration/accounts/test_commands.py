@@ -1,3 +1,5 @@
+"""The commands `token`, `user` and `project`."""
+
 import re
 from urllib.parse import urlsplit
 
@@ -85,7 +87,7 @@ def test_a_user_link_adds_a_person_and_works_once(here, project):
     assert choose_password(here("user", "link", "ann"))
 
 
-def test_a_user_link_for_nobody_or_nowhere_creates_nothing(here, command):
+def test_a_user_link_for_an_unknown_user_or_project_creates_nothing(here, command):
     with pytest.raises(NotFound, match="--role ROLE` creates one"):
         here("user", "link", "ann")
     with pytest.raises(NotFound, match="no project named 'typo'"):
@@ -115,7 +117,7 @@ def test_a_member_is_listed_demoted_and_removed(here, admin, member, make_projec
     assert tokens.authenticate(elsewhere.token).role == "admin"
 
 
-def test_a_server_admin_cannot_seem_to_be_demoted(here):
+def test_a_server_admin_cannot_be_demoted_in_a_project(here):
     name = users.unclaimed_admin().username
 
     for arguments in (["role", name, "viewer"], ["remove", name]):

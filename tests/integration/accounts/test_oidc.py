@@ -43,23 +43,25 @@ def provider(running, settings, project):
     return running
 
 
-def leave(browser, path="/oidc/start", **form):
+def start_sign_in(browser, path="/oidc/start", **form):
     page = browser.post(path, form)
     assert page.status_code == 200, page.text
     return html.unescape(re.search(r'http-equiv="refresh" content="0; url=([^"]+)"', page.text)[1])
 
 
-def come_back(browser, url):
+def finish_sign_in(browser, url):
     return browser.get(urlsplit(url)._replace(scheme="", netloc="").geturl())
 
 
 def sign_in(provider, sub="u-1", next="", **claims):
     browser = Client()
-    browser.answer = come_back(browser, provider.answer(leave(browser, next=next), sub, **claims))
+    browser.answer = finish_sign_in(
+        browser, provider.answer(start_sign_in(browser, next=next), sub, **claims)
+    )
     return browser
 
 
-def who(browser):
+def signed_in_user(browser):
     user = User.objects.filter(pk=browser.session.get("_auth_user_id")).first()
     return user and user.username
 
@@ -72,40 +74,42 @@ def with_password(member):
 
 
 def connect(provider, member, sub="u-1", **claims):
-    url = leave(member.browser, "/oidc/connect", password=PASSWORD)
-    return come_back(member.browser, provider.answer(url, sub, **claims))
+    url = start_sign_in(member.browser, "/oidc/connect", password=PASSWORD)
+    return finish_sign_in(member.browser, provider.answer(url, sub, **claims))
 
 
 def test_a_newcomer_gets_an_account_without_a_password_or_a_project(provider, project):
     browser = sign_in(provider, next=f"/p/{project.slug}?period=1d", preferred_username="张 三")
 
     assert browser.answer["Location"] == f"/p/{project.slug}?period=1d"
-    assert who(browser) == "张-三" and not User.objects.get().has_usable_password()
+    assert signed_in_user(browser) == "张-三" and not User.objects.get().has_usable_password()
     assert "not a member of any project" in browser.get("/").text
     assert browser.get(f"/p/{project.slug}").status_code == 404
 
 
 def test_the_flow_has_pkce_state_and_nonce_and_works_once(provider):
     browser = Client()
-    url = leave(browser)
+    url = start_sign_in(browser)
     asked, back = dict(parse_qsl(urlsplit(url).query)), provider.answer(url)
 
-    assert come_back(Client(), back).status_code == 400
-    assert come_back(browser, back.replace(asked["state"], "other")).status_code == 400
-    assert come_back(browser, back).status_code == 302
-    assert "has expired" in come_back(browser, back).text
+    assert finish_sign_in(Client(), back).status_code == 400
+    assert finish_sign_in(browser, back.replace(asked["state"], "other")).status_code == 400
+    assert finish_sign_in(browser, back).status_code == 302
+    assert "has expired" in finish_sign_in(browser, back).text
     assert (asked["response_type"], asked["code_challenge_method"]) == ("code", "S256")
-    other = come_back(browser, provider.answer(leave(browser).replace("nonce=", "nonce=x"), "u-2"))
-    assert other.status_code == 502 and who(browser) == "u-1"
+    other = finish_sign_in(
+        browser, provider.answer(start_sign_in(browser).replace("nonce=", "nonce=x"), "u-2")
+    )
+    assert other.status_code == 502 and signed_in_user(browser) == "u-1"
 
 
 def test_a_person_is_their_issuer_and_subject_whatever_they_are_called(provider):
     sign_in(provider, preferred_username="ann", email="ann@example.com")
 
-    assert who(sign_in(provider, preferred_username="bob", email="bob@example.com")) == "ann"
+    assert signed_in_user(sign_in(provider, preferred_username="bob", email="bob@example.com")) == "ann"
     assert User.objects.get().email == "ann@example.com"
     Identity.objects.update(issuer="https://former.example.com")
-    assert who(sign_in(provider, preferred_username="carol")) == "carol"
+    assert signed_in_user(sign_in(provider, preferred_username="carol")) == "carol"
 
 
 @pytest.mark.parametrize(
@@ -123,7 +127,7 @@ def test_a_matching_name_or_address_opens_neither_that_account_nor_a_second(prov
     browser = sign_in(provider, **claims)
 
     assert browser.answer.status_code == 409 and "connect Acme ID" in browser.answer.text
-    assert (who(browser), User.objects.count(), Identity.objects.count()) == (None, 1, 0)
+    assert (signed_in_user(browser), User.objects.count(), Identity.objects.count()) == (None, 1, 0)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +151,7 @@ def test_the_default_project_makes_a_viewer_once(provider, project, settings):
     assert "SKILLOPS_OIDC_PROJECT" in sign_in(provider).answer.text and not User.objects.exists()
 
     settings.OIDC_PROJECT = project.name
-    user = users.named(who(sign_in(provider)))
+    user = users.named(signed_in_user(sign_in(provider)))
     assert role_of(user, project) == "viewer"
     users.remove(user=user, project=project)
     assert sign_in(provider).get("/").status_code == 403
@@ -177,14 +181,14 @@ def test_a_password_user_connects_with_their_password(provider, admin):
 
     assert connect(provider, admin, preferred_username="someone else")["Location"] == "/password"
     assert "admin is connected to Acme ID" in browser.get("/password").text
-    assert who(sign_in(provider)) == "admin"
+    assert signed_in_user(sign_in(provider)) == "admin"
     assert [entry["actor"] for entry in admin.get("audit", action="member.linked")["results"]] == ["admin"]
     guessed = [browser.post("/oidc/connect", {"password": "wrong"}).status_code for _ in range(6)]
     assert guessed == [403] * 5 + [429]
     assert Client().post("/oidc/connect")["Location"].startswith("/sign-in")
 
 
-def test_connecting_takes_an_identity_only_from_a_spare_account(provider, member, command):
+def test_connecting_takes_an_identity_only_from_an_unused_account(provider, member, command):
     ann, bob = with_password(member("editor", "ann")), with_password(member("approver", "bob"))
     spare = sign_in(provider, preferred_username="ann.lee")
 
@@ -192,7 +196,7 @@ def test_connecting_takes_an_identity_only_from_a_spare_account(provider, member
     assert spare.get("/")["Location"].startswith("/sign-in")
     assert "connected to ann already" in connect(provider, bob).text
     command("user", "unlink", "ann")
-    assert connect(provider, bob).status_code == 302 and who(sign_in(provider)) == "bob"
+    assert connect(provider, bob).status_code == 302 and signed_in_user(sign_in(provider)) == "bob"
 
 
 @pytest.mark.parametrize("field", [{"is_machine": True}, {"is_active": False}])
@@ -202,7 +206,7 @@ def test_a_machine_or_a_deactivated_user_cannot_sign_in(provider, field):
 
     browser = sign_in(provider)
 
-    assert (browser.answer.status_code, who(browser)) == (403, None)
+    assert (browser.answer.status_code, signed_in_user(browser)) == (403, None)
 
 
 def test_without_passwords_the_first_admin_claims_the_account_through_the_provider(provider, settings):
@@ -217,11 +221,11 @@ def test_without_passwords_the_first_admin_claims_the_account_through_the_provid
     users.get_or_create("ann")
     assert browser.post("/oidc/claim", {"name": "ann"}).status_code == 403
 
-    first, second = (leave(browser, "/oidc/claim", name="admin") for _ in range(2))
-    come_back(browser, provider.answer(first))
+    first, second = (start_sign_in(browser, "/oidc/claim", name="admin") for _ in range(2))
+    finish_sign_in(browser, provider.answer(first))
 
-    assert who(browser) == "admin" and users.unclaimed_admin() is None
-    assert come_back(browser, provider.answer(second, "u-2")).status_code == 403
+    assert signed_in_user(browser) == "admin" and users.unclaimed_admin() is None
+    assert finish_sign_in(browser, provider.answer(second, "u-2")).status_code == 403
     assert "has been used" in Client().get(link, follow=True).text
 
 
@@ -250,10 +254,10 @@ def test_behind_a_tls_proxy_the_provider_returns_to_the_public_address(provider,
     browser = Client(enforce_csrf_checks=True, headers={"Origin": site})
     csrf = browser.get("/sign-in").cookies["csrftoken"].value
 
-    back = provider.answer(leave(browser, csrfmiddlewaretoken=csrf))
+    back = provider.answer(start_sign_in(browser, csrfmiddlewaretoken=csrf))
 
     assert back.startswith(f"{site}/oidc/callback?")
-    assert come_back(browser, back)["Location"] == "/" and who(browser) == "u-1"
+    assert finish_sign_in(browser, back)["Location"] == "/" and signed_in_user(browser) == "u-1"
 
 
 @pytest.mark.parametrize("method", ["client_secret_post", "none"])
@@ -261,7 +265,7 @@ def test_a_provider_that_takes_the_secret_in_the_body_or_needs_none(provider, se
     provider.client.method = method
     settings.OIDC_CLIENT_SECRET *= method != "none"
 
-    assert who(sign_in(provider)) == "u-1"
+    assert signed_in_user(sign_in(provider)) == "u-1"
 
 
 @pytest.mark.parametrize("ours, theirs", [("/", ""), ("", "/")])
@@ -270,7 +274,7 @@ def test_a_slash_after_the_issuer_does_not_matter(provider, settings, ours, thei
     provider.forced["iss"] = provider.url + theirs
     provider.edits[DISCOVERY] = lambda document: document | {"issuer": provider.url + theirs}
 
-    assert who(sign_in(provider)) == "u-1"
+    assert signed_in_user(sign_in(provider)) == "u-1"
 
 
 @pytest.mark.parametrize("claim", [{"aud": "another"}, {"iss": "https://example.com"}, {"exp": 1_000_000}])
@@ -290,9 +294,9 @@ def test_a_provider_that_refuses_or_is_down_is_named(provider, settings):
     assert "Signing in with Acme ID failed (invalid_client)" in sign_in(provider).answer.text
 
     browser = Client()
-    back = provider.answer(leave(browser))
+    back = provider.answer(start_sign_in(browser))
     settings.OIDC_ISSUER = f"http://127.0.0.1:{free_port()}"
-    for answer in (come_back(browser, back), browser.post("/oidc/start")):
+    for answer in (finish_sign_in(browser, back), browser.post("/oidc/start")):
         assert answer.status_code == 502 and "Acme ID is not answering" in answer.text
     assert not User.objects.exists()
 
@@ -312,10 +316,10 @@ def test_a_provider_that_refuses_or_is_down_is_named(provider, settings):
 )
 def test_an_answer_that_fails_a_check_signs_nobody_in(provider, path, edit):
     browser = Client()
-    back = provider.answer(leave(browser))
+    back = provider.answer(start_sign_in(browser))
     provider.edits[path] = edit
 
-    answer = come_back(browser, back)
+    answer = finish_sign_in(browser, back)
 
     assert answer.status_code == 502 and "Acme ID" in answer.text and not User.objects.exists()
 
@@ -358,7 +362,7 @@ def test_someone_removed_at_the_provider_loses_tokens_sessions_and_password(prov
     pass_time(minutes=5)
 
     assert (ann.reaches(), bob.reaches(), poll(machine).status_code) == ((False, False), (True, True), 200)
-    assert (poll(ann.secret).status_code, who(ann.browser)) == (401, None)
+    assert (poll(ann.secret).status_code, signed_in_user(ann.browser)) == (401, None)
     assert "until its owner signs in with Acme ID" in poll(ann.secret).json()["detail"]
     assert (
         "Acme ID has to confirm" in Client().post("/sign-in", {"username": "ann", "password": PASSWORD}).text
@@ -366,7 +370,7 @@ def test_someone_removed_at_the_provider_loses_tokens_sessions_and_password(prov
     assert bob.browser.get(f"/p/{project.slug}/settings/members").text.count("Suspended") == 1
     assert [entry.subject for entry in AuditEntry.objects.filter(action="member.suspended")] == ["user:ann"]
 
-    ann.browser = sign_in(provider, "ann")  # the provider has taken her back
+    ann.browser = sign_in(provider, "ann")  # the provider has enabled her again
     pass_time(minutes=5)
     assert ann.reaches() == (True, True) and AuditEntry.objects.filter(action="member.resumed").count() == 1
 
@@ -427,7 +431,7 @@ def test_without_a_refresh_token_a_sign_in_lasts_a_week(provider, project, setti
 
 
 @pytest.mark.slow
-def test_people_who_signed_in_under_the_release_get_a_week_from_the_upgrade(tmp_path):
+def test_people_who_signed_in_before_an_upgrade_get_a_week_from_it(tmp_path):
     token, _ = upgrades.unpack(upgrades.FOLDER / "844657a.tar.xz", tmp_path)
     issuer = f"http://127.0.0.1:{free_port()}"
 
@@ -447,7 +451,7 @@ def test_people_who_signed_in_under_the_release_get_a_week_from_the_upgrade(tmp_
             assert Api(server.url, token).get("/api/v1/rollouts").status_code == status
 
 
-def test_disconnecting_someone_who_is_suspended_brings_nothing_back(provider, project, command):
+def test_disconnecting_someone_who_is_suspended_restores_no_access(provider, project, command):
     ann = with_password(Person(provider, project, "ann"))
     provider.remove("ann")
     pass_time(minutes=5)
@@ -457,16 +461,19 @@ def test_disconnecting_someone_who_is_suspended_brings_nothing_back(provider, pr
     assert ann.reaches() == (False, False) and not users.named("ann").has_usable_password()
 
 
-def test_offline_access_is_asked_for_only_where_it_is_to_be_had(provider):
+def test_offline_access_is_asked_for_only_where_the_provider_offers_it(provider):
     provider.client.may_be_offline = False
     browser = Client()
-    first = leave(browser, next="/password")
-    again = html.unescape(re.search(r'url=([^"]+)"', come_back(browser, provider.answer(first)).text)[1])
+    first = start_sign_in(browser, next="/password")
+    again = html.unescape(re.search(r'url=([^"]+)"', finish_sign_in(browser, provider.answer(first)).text)[1])
 
     assert "offline_access" in first and "offline_access" not in again
-    assert come_back(browser, provider.answer(again))["Location"] == "/password" and who(browser) == "u-1"
+    assert (
+        finish_sign_in(browser, provider.answer(again))["Location"] == "/password"
+        and signed_in_user(browser) == "u-1"
+    )
     provider.edits[DISCOVERY] = lambda document: document | {"scopes_supported": ["openid", "email"]}
-    assert "offline_access" not in leave(Client())
+    assert "offline_access" not in start_sign_in(Client())
 
 
 @pytest.mark.slow

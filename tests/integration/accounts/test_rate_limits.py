@@ -23,7 +23,7 @@ def polls(member, times):
     return [member.api.get("/api/v1/project").status_code for _ in range(times)]
 
 
-def let_through(token, times):
+def count_allowed(token, times):
     passed = 0
     for _ in range(times):
         with suppress(rate_limits.RateLimited):
@@ -32,10 +32,10 @@ def let_through(token, times):
     return passed
 
 
-def let_through_by_a_fork(token, times):
+def allowed_in_a_fork(token, times):
     if not (pid := os.fork()):
         try:
-            os._exit(let_through(token, times))
+            os._exit(count_allowed(token, times))
         finally:
             os._exit(255)
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -78,18 +78,18 @@ def test_the_limit_is_of_one_token_and_not_of_its_user_or_their_pages(member, se
     assert first.browser.get("/api/v1/project", {"project": first.project.slug}).status_code == 200
 
 
-def test_waiting_as_told_is_enough_and_refusals_cost_nothing(monkeypatch):
+def test_retry_after_is_long_enough_and_refused_requests_do_not_count(monkeypatch):
     token, now = new_token(30), [10**15]
     monkeypatch.setattr(rate_limits.time, "monotonic_ns", lambda: now[0])
-    assert let_through(token, 100) == 30
+    assert count_allowed(token, 100) == 30
     with pytest.raises(rate_limits.RateLimited) as refused:
         rate_limits.count_request(token)
 
     assert refused.value.retry_after_s == 2
     now[0] += 2 * 10**9
-    assert let_through(token, 100) == 1
+    assert count_allowed(token, 100) == 1
     now[0] += 3600 * 10**9
-    assert let_through(token, 100) == 30
+    assert count_allowed(token, 100) == 30
 
 
 def test_an_exhausted_token_still_rolls_back_and_switches_off(admin, settings):
@@ -150,16 +150,16 @@ def test_the_command_sets_and_clears_a_limit(command):
 def test_forked_workers_share_a_count():
     token = new_token(5)
 
-    assert [let_through_by_a_fork(token, 3) for _ in range(3)] == [3, 2, 0]
+    assert [allowed_in_a_fork(token, 3) for _ in range(3)] == [3, 2, 0]
 
 
 def test_machines_share_a_count_through_redis_and_it_stays_off_the_disk(own_redis):
     token, client = new_token(5), redis.Redis.from_url(own_redis.url)
     written = client.info("persistence")["aof_current_size"]
 
-    assert let_through(token, 3) == 3
+    assert count_allowed(token, 3) == 3
     rate_limits._redis_limiter.cache_clear()
-    assert let_through(token, 3) == 2
+    assert count_allowed(token, 3) == 2
 
     with pytest.raises(rate_limits.RateLimited) as refused:
         rate_limits.count_request(token)
@@ -171,15 +171,15 @@ def test_machines_share_a_count_through_redis_and_it_stays_off_the_disk(own_redi
 @pytest.mark.parametrize("fault", ["hangs", "is killed"])
 def test_limits_are_off_while_redis_fails_and_return_with_it(own_redis, fault, caplog):
     token, limiter = new_token(1), rate_limits._redis_limiter(own_redis.url)
-    assert let_through(token, 2) == 1
+    assert count_allowed(token, 2) == 1
     asked, script = [], limiter.script
     limiter.script = lambda *arguments: asked.append(1) or script(*arguments)
 
     own_redis.process.send_signal(signal.SIGSTOP) if fault == "hangs" else own_redis.stop()
-    assert let_through(token, 50) == 50
+    assert count_allowed(token, 50) == 50
     assert len(asked) == caplog.text.count("Rate limits are off") == 1
 
     own_redis.process.send_signal(signal.SIGCONT) if fault == "hangs" else own_redis.start()
     own_redis.wait()
     limiter.retry_at -= rate_limits.REDIS_RETRY_AFTER_S
-    assert let_through(new_token(1), 3) == 1
+    assert count_allowed(new_token(1), 3) == 1

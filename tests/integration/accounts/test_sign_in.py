@@ -1,4 +1,4 @@
-"""Signing in with a password, and what happens to those who guess."""
+"""Signing in with a password, and the limits on wrong ones."""
 
 import pytest
 from django.db.models import F
@@ -44,7 +44,7 @@ def test_five_wrong_passwords_stop_that_address_whether_or_not_the_account_exist
     assert sign_in(PASSWORD, address="10.0.0.2").status_code == 302
 
 
-def test_the_wait_ends_however_often_one_knocks_meanwhile(ann, sign_in):
+def test_the_wait_ends_however_often_one_tries_meanwhile(ann, sign_in):
     for _ in range(5):
         sign_in()
     Guess.objects.update(at=F("at") - login_throttle.WINDOW * 0.9)
@@ -55,7 +55,7 @@ def test_the_wait_ends_however_often_one_knocks_meanwhile(ann, sign_in):
     assert not Guess.objects.exists()
 
 
-def test_a_right_password_forgives_its_own_slips_but_not_guesses_at_others(ann, sign_in):
+def test_a_right_password_resets_its_own_failures_but_not_those_for_other_accounts(ann, sign_in):
     for _ in range(2):
         assert [sign_in(one).status_code for one in ["slip"] * 4 + [PASSWORD]] == [200] * 4 + [302]
     for number in range(login_throttle.MAX_PER_ADDRESS - 8):
@@ -75,7 +75,7 @@ def test_guessing_from_many_addresses_does_not_shut_the_owner_out(ann, sign_in):
     assert sign_in(PASSWORD, browser=laptop).status_code == 302
     form = phone.get("/" + users.password_link(users.named("ann")).split("/", 3)[3])["Location"]
     assert phone.post(form, {"new_password1": "a new one!", "new_password2": "a new one!"})["Location"] == "/"
-    # The new password has forgotten the laptop.
+    # The new password has invalidated the laptop's cookie.
     assert [sign_in("a new one!", browser=one).status_code for one in (phone, laptop)] == [302, 429]
 
 

@@ -51,7 +51,7 @@ def send(client, bomb, method="POST", stream=None, length=None):
 
 
 def refuse(member, name, bomb, most_mib):
-    """Resident memory, since parsers in C allocate where tracemalloc cannot see."""
+    """Check resident memory, since parsers in C allocate where tracemalloc cannot see."""
     member.get("status")
     try:
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
@@ -105,7 +105,7 @@ def test_no_route_reads_a_body_that_declares_a_gigabyte(admin, content_type):
 
 @pytest.mark.parametrize("content_type", [MULTIPART_CONTENT, "application/x-www-form-urlencoded"])
 @pytest.mark.parametrize("path", ["/sign-in", "/language", "/password"])
-def test_nor_does_a_form(admin, path, content_type):
+def test_no_form_reads_a_body_that_declares_a_gigabyte(admin, path, content_type):
     stream = Endless()
     answer = send(admin.browser, Bomb(path, b"", content_type), "POST", stream, 2**30)
     assert (answer.status_code, stream.given) == (400, 0)

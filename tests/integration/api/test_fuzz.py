@@ -156,7 +156,7 @@ def known(admin, member, listener):
     return values
 
 
-# Bodies that chance would not get right from their description.
+# Bodies that fuzzing would not get right from their description.
 FREE_BODIES = {
     "events": event("s9"),
     "traces": otel.request(otel.tool()),
@@ -195,7 +195,7 @@ def adapt(case, known, random):
         case.query = {name: real(name, value) for name, value in case.query.items() if name in kept}
 
 
-def spoil(case, random):
+def corrupt(case, random):
     places = [(case.path_parameters, name) for name in case.path_parameters]
     if isinstance(case.query, dict):
         places += [(case.query, one.name) for one in case.operation.query]
@@ -257,14 +257,14 @@ def test_no_operation_fails_and_every_success_is_as_described(admin, known, list
         def run(case, label, seed):
             random = Random(f"{label} {seed}")
             adapt(case, known, random)
-            # Spoiling tells most where the request was good.
+            # Corrupting a request reveals most when it was valid.
             spoilings = 8 if call(case) and fuzzing.LONG else 1
             good = case.path_parameters, case.query, case.body
             for _ in range(spoilings):
                 case.path_parameters, case.query, case.body = (
                     dict(part) if isinstance(part, dict) else part for part in good
                 )
-                spoil(case, random)
+                corrupt(case, random)
                 call(case)
 
         run()
@@ -276,7 +276,7 @@ def test_no_operation_fails_and_every_success_is_as_described(admin, known, list
 
 
 def test_no_query_parameter_fails_on_an_awkward_value(admin, known):
-    """Chance seldom pairs `week` with the year 9999. Routes share parameters, so one stands for all."""
+    """Fuzzing seldom pairs `week` with the year 9999. Routes share parameters, so one stands for all."""
     paths = admin.api.get("/api/v1/openapi.json").json()["paths"]
     routes = {
         parameter["name"]: path

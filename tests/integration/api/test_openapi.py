@@ -1,3 +1,5 @@
+"""The OpenAPI description is valid and complete."""
+
 from django.core.management import call_command
 from django.urls import get_resolver
 from drf_spectacular.generators import EndpointEnumerator

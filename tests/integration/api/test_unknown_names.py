@@ -84,12 +84,12 @@ def test_nested_fields_are_checked_in_json_and_in_forms(admin):
     assert refusal(admin.api.post("/api/v1/skills/weather/rollout", form)) == said
 
 
-def test_a_field_that_is_only_answered_cannot_be_set(admin):
+def test_a_read_only_field_cannot_be_set(admin):
     body = {"label": "ci", "role": "viewer", "rate_limit": 5}
     assert refusal(admin.post("tokens", body)) == "The field “rate_limit” cannot be set."
 
 
-def test_intake_and_ofrep_take_what_they_do_not_know(admin):
+def test_intake_and_ofrep_accept_unknown_fields(admin):
     assert admin.post("events?via=proxy", event(pod="a")).status_code == 202
     body = {"context": {"targetingKey": "u1", "plan": "gold"}, "sdk": "go"}
     answer = admin.api.post("/ofrep/v1/evaluate/flags?via=proxy", body, content_type="application/json")

@@ -1,4 +1,4 @@
-"""What an earlier commit stored opens whole in this one."""
+"""Data that an earlier commit stored is read correctly by this one."""
 
 import pytest
 
@@ -26,7 +26,7 @@ def test_an_earlier_data_folder_gives_the_same_answers_and_takes_new_spans(archi
 
 
 @pytest.mark.parametrize("backup", sorted(upgrades.FOLDER.glob("*.zip")), ids=lambda path: path.name)
-def test_an_earlier_backup_of_such_a_folder_gives_them_too(backup, tmp_path):
+def test_an_earlier_backup_gives_the_same_answers(backup, tmp_path):
     token, answers = upgrades.unpack(backup.with_suffix(".tar.xz"), tmp_path / "unused")
     server = Server(tmp_path)
     server.run("restore", backup)

@@ -1,4 +1,4 @@
-"""A value that a key gave away is masked everywhere in its trace, however the spans arrive."""
+"""A value that is masked under its key is masked everywhere in its trace, however the spans arrive."""
 
 import json
 import random
@@ -58,7 +58,7 @@ def plates(admin):
     assert admin.post("masking", {"keys": ["plate"]}, "patch").status_code == 200
 
 
-def echoed(project, params, text, **rules):
+def repeated(project, params, text, **rules):
     """`text` as another span's reply is stored, with each mask as M."""
     spans = [
         Span("t", "a", 1, params=json.dumps(params)),
@@ -116,11 +116,11 @@ def echoed(project, params, text, **rules):
     ],
 )
 def test_a_value_is_found_again_however_it_is_written(project, params, text, expected):
-    assert echoed(project, params, text) == expected
+    assert repeated(project, params, text) == expected
 
 
-def test_masking_echoes_keeps_json_valid_and_agrees_with_the_drain(project):
-    """Intake has the values in the clear, and the drain only their fingerprints."""
+def test_masking_repeats_keeps_json_valid_and_agrees_with_the_consumer(project):
+    """Intake has the values in the clear, and the consumer only their fingerprints."""
     rng, masker = random.Random(3), Masker(b"k", MaskingRules(keys=("own",)))
     values = ["张三丰", "Mia Li", "12345678", 'a","b12', "u5f20abc", "x\\ny123", "name12"]
     pieces = [*values, " ", ",", "\n", "\\", '"', "张abc", "D:\\", "%20", "的"]
@@ -156,13 +156,13 @@ def test_masking_echoes_keeps_json_valid_and_agrees_with_the_drain(project):
 )
 def test_short_and_common_values_are_masked_only_under_their_key(project, params):
     text = "May the Admin reset password 1234? yes: active, 正常, 42 A1 at home, 10001. 朝阳区请找客服"
-    assert echoed(project, params, text) == text
+    assert repeated(project, params, text) == text
 
 
-def test_exemptions_hold_for_echoes(project):
+def test_exemptions_hold_for_repeats(project):
     text = '{"store": "张三", "other": "张三 李四"}'
     params = [{"name": "张三"}, {"name": "李四"}]
-    masked = echoed(project, params, text, exempt_keys=("store",), exempt_values=("李四",))
+    masked = repeated(project, params, text, exempt_keys=("store",), exempt_values=("李四",))
     assert masked == '{"store": "张三", "other": "M 李四"}'
 
 
@@ -330,7 +330,7 @@ def test_what_was_copied_before_the_key_came_is_masked(admin, project, monkeypat
     def give_away(trace_id):
         admin.send(event("key", "ship", trace_id=trace_id, params=PARAMS, start_time=ann.day(1).isoformat()))
 
-    # This trace is masked before it is judged, so its case is what the case of "one" will become.
+    # This trace is masked before it gets a verdict, so its case is what the case of "one" will become.
     give_away("twin")
     ann.judge("twin", "correct", make_case=True)
     give_away("one")

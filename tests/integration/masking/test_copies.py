@@ -1,4 +1,4 @@
-"""A name that a trace gives away late is masked in its copies and notes, and nothing else is lost."""
+"""A name whose key arrives late is masked in the trace's copies and notes, and nothing else changes."""
 
 import json
 from datetime import timedelta
@@ -32,7 +32,7 @@ def reviewer(admin):
 
 
 @pytest.fixture
-def give_away(admin):
+def send_name_with_key(admin):
     def send(*trace_ids):
         for trace_id in trace_ids:
             start = admin.calls(trace_id)["s1"]["start_time"]
@@ -57,29 +57,29 @@ def shown(text):
     return MASK.sub("M", text)
 
 
-def test_a_suspects_reason_loses_the_name_in_a_comment(admin, reviewer, give_away, is_gone):
+def test_a_suspects_reason_loses_the_name_in_a_comment(admin, reviewer, send_name_with_key, is_gone):
     admin.send(reviewer.call("t"))
     reasons = [{"code": "feedback_comment", "comment": f"{NAME} here"}]
     reviewer.scan(choices.get(admin.project, "t", "s1") | {"reasons": reasons})
-    give_away("t")
+    send_name_with_key("t")
     assert is_gone()
     assert "“M here”" in shown(str(admin.get("suspects", week=reviewer.week)))
 
 
-def test_a_runtimes_clock_may_be_ahead(admin, reviewer, give_away, is_gone):
+def test_a_runtimes_clock_may_be_ahead(admin, reviewer, send_name_with_key, is_gone):
     start = (clock.now() + timedelta(hours=3)).isoformat()
     admin.send(event("s1", "orders", trace_id="t", context=SAID, start_time=start))
     reviewer.wrong("t", make_case=True, note=NAME)
     quoting = {"code": "similar_requests", "other": "parcel", "example": SAID}
     reviewer.scan({"trace_id": "another", "reasons": [quoting]})
-    give_away("t")
+    send_name_with_key("t")
     assert is_gone()
 
 
-def test_a_late_root_may_move_the_trace_to_an_earlier_hour(admin, reviewer, give_away, is_gone):
+def test_a_late_root_may_move_the_trace_to_an_earlier_hour(admin, reviewer, send_name_with_key, is_gone):
     admin.send(reviewer.call("t", request=SAID, parent_span_id="r"))
     reviewer.wrong("t", make_case=True)
-    give_away("t")
+    send_name_with_key("t")
     admin.send(event("r", kind="agent", trace_id="t", start_time=reviewer.day(0.99).isoformat()))
     assert is_gone()
 
@@ -87,7 +87,7 @@ def test_a_late_root_may_move_the_trace_to_an_earlier_hour(admin, reviewer, give
 @pytest.mark.parametrize("judged", ["t", "other t", "next"], ids=["own", "in a group", "next turn"])
 @pytest.mark.parametrize("said", [SAID, "my delivery is lost"])
 def test_a_note_loses_a_name_from_any_trace_that_it_is_about(
-    admin, reviewer, give_away, is_gone, judged, said
+    admin, reviewer, send_name_with_key, is_gone, judged, said
 ):
     admin.send(
         reviewer.call("other", day=0.5),
@@ -96,32 +96,34 @@ def test_a_note_loses_a_name_from_any_trace_that_it_is_about(
     )
     reviewer.wrong(judged, make_case=True, note=f"{NAME} called us")
     Remasking.objects.all().delete()  # as if the note had been compared with its traces long ago
-    give_away("t")
+    send_name_with_key("t")
     assert is_gone()
     assert shown(admin.project.cases.get().note) == "M called us"
 
 
 @pytest.mark.parametrize("sent", ["before the key", "after the job"])
-def test_feedback_loses_a_name_from_an_earlier_turn(admin, reviewer, give_away, is_gone, monkeypatch, sent):
+def test_feedback_loses_a_name_from_an_earlier_turn(
+    admin, reviewer, send_name_with_key, is_gone, monkeypatch, sent
+):
     admin.send(
         reviewer.call("t", request=SAID, session_id="s"),
         reviewer.call("next", request="hurry", day=1.01, session_id="s"),
     )
     if sent == "after the job":
-        give_away("t")
+        send_name_with_key("t")
         finish_remasking(monkeypatch)
     admin.post("feedback", {"trace_id": "next", "score": -1, "comment": f"{NAME} is unhappy"})
     if sent == "before the key":
         Remasking.objects.all().delete()  # as if the comment had been compared with its traces long ago
-        give_away("t")
+        send_name_with_key("t")
     assert is_gone()
     assert shown(admin.project.feedback.get().comment) == "M is unhappy"
 
 
 @pytest.mark.parametrize("how", ["verdict", "new case", "edit", "import"])
-def test_so_does_a_note_that_is_typed_later(admin, reviewer, give_away, monkeypatch, how):
+def test_a_note_that_is_typed_later_loses_the_name(admin, reviewer, send_name_with_key, monkeypatch, how):
     admin.send(reviewer.call("t"))
-    give_away("t")
+    send_name_with_key("t")
     case = {"request": "where is it", "expected_skill": "parcel", "trace_id": "t"}
     if how == "edit":
         with clock.at(clock.now() - timedelta(hours=1)):
@@ -142,7 +144,7 @@ def test_so_does_a_note_that_is_typed_later(admin, reviewer, give_away, monkeypa
     assert "M called us" in shown(database()) and NAME not in database()
 
 
-def test_an_evals_results_lose_only_the_name(admin, reviewer, give_away, is_gone, model):
+def test_an_evals_results_lose_only_the_name(admin, reviewer, send_name_with_key, is_gone, model):
     admin.post("router", {"kind": "openai", "url": model.url, "model": "m"}, "patch")
     admin.send(reviewer.call("t", request=SAID))
     reviewer.wrong("t", make_case=True, expected_params={"carrier": "DHL", "to": NAME})
@@ -153,7 +155,7 @@ def test_an_evals_results_lose_only_the_name(admin, reviewer, give_away, is_gone
         worker.run_due()
     case = admin.project.cases.get(trace_id="t")
     reviewer.judge("", "wrong_skill", expected_skill="refund", case_id=case.pk, note=f"T-77, from {NAME}")
-    give_away("t")
+    send_name_with_key("t")
     assert is_gone()
     assert shown(admin.project.case_verdicts.get().note) == "T-77, from M"
     assert {shown(one.expected_params) for one in case.outcomes.all()} == {'{"carrier": "DHL", "to": "M"}'}
@@ -162,13 +164,15 @@ def test_an_evals_results_lose_only_the_name(admin, reviewer, give_away, is_gone
 
 
 @pytest.mark.parametrize(("undone", "left"), [(0, ("refund", "second")), (1, ("parcel", "first"))])
-def test_cases_that_become_equal_keep_both_answers(admin, reviewer, give_away, is_gone, undone, left):
+def test_cases_that_become_equal_keep_both_answers(
+    admin, reviewer, send_name_with_key, is_gone, undone, left
+):
     admin.send(reviewer.call("a", request=SAID), reviewer.call("b", request=SAID.replace(NAME, NAME.upper())))
     verdicts = [
         reviewer.wrong("a", "parcel", make_case=True, note="first"),
         reviewer.wrong("b", "refund", make_case=True, note="second", expected_params={"reason": "late"}),
     ]
-    give_away("a", "b")
+    send_name_with_key("a", "b")
     assert is_gone()
     case = admin.project.cases.get()
     assert (case.expected_skill, case.expected_params, case.note) == ("refund", '{"reason": "late"}', "first")
@@ -178,14 +182,14 @@ def test_cases_that_become_equal_keep_both_answers(admin, reviewer, give_away, i
     assert admin.project.cases.values_list("expected_skill", "note").get() == left
 
 
-def test_an_old_export_joins_the_case_whose_history_was_masked(admin, reviewer, give_away, is_gone):
+def test_an_old_export_joins_the_case_whose_history_was_masked(admin, reviewer, send_name_with_key, is_gone):
     admin.send(
         reviewer.call("t", request=SAID, session_id="s"),
         reviewer.call("next", request="hurry", day=1.01, session_id="s"),
     )
     reviewer.wrong("next", make_case=True)
     fields = admin.project.cases.values("request", "history", "expected_skill", "trace_id").get()
-    give_away("t")
+    send_name_with_key("t")
     assert is_gone()
     file = SimpleUploadedFile("cases.jsonl", json.dumps(fields).encode())
     admin.api.post("/api/v1/cases/import", {"file": file})
@@ -193,7 +197,9 @@ def test_an_old_export_joins_the_case_whose_history_was_masked(admin, reviewer, 
     assert admin.project.cases.count() == 1
 
 
-def test_what_a_router_said_about_a_deleted_case_loses_the_name(admin, reviewer, give_away, is_gone, model):
+def test_what_a_router_said_about_a_deleted_case_loses_the_name(
+    admin, reviewer, send_name_with_key, is_gone, model
+):
     admin.post("router", {"kind": "http", "url": model.url}, "patch")
     admin.send(reviewer.call("t", request=SAID))
     verdict = reviewer.wrong("t", make_case=True)
@@ -203,31 +209,31 @@ def test_what_a_router_said_about_a_deleted_case_loses_the_name(admin, reviewer,
         worker.run_due()
     assert NAME in Answer.objects.get().params
     reviewer.undo(verdict)
-    give_away("t")
+    send_name_with_key("t")
     assert is_gone()
 
 
 @pytest.mark.parametrize("quoted", [SAID, f"a box for {NAME}"], ids=["as drafted", "reworded"])
-def test_an_evaluated_draft_loses_the_name(admin, reviewer, give_away, is_gone, quoted):
+def test_an_evaluated_draft_loses_the_name(admin, reviewer, send_name_with_key, is_gone, quoted):
     admin.send(reviewer.call("t", request=SAID))
     reviewer.wrong("t")
     draft = admin.get("descriptions/parcel")["draft"].replace(SAID, quoted)
     assert quoted in draft
     run = admin.post("descriptions/parcel/evaluate", {"description": draft}).json()["id"]
     worker.run_due()
-    give_away("t")
+    send_name_with_key("t")
     assert is_gone()
     kept = admin.project.eval_runs.get(pk=run).new.tools["parcel"]["description"]
     assert shown(kept) == draft.replace(NAME, "M")
 
 
 def test_the_job_waits_for_a_scan_that_may_have_read_the_name(
-    admin, reviewer, give_away, is_gone, monkeypatch
+    admin, reviewer, send_name_with_key, is_gone, monkeypatch
 ):
     admin.send(reviewer.call("t", request="my delivery is lost"))
     period = {"start_us": reviewer.week.start_us, "end_us": reviewer.week.end_us}
     scan = admin.project.scans.create(**period, automatic=True)
-    give_away("t")
+    send_name_with_key("t")
     ten_minutes_later(monkeypatch)
     remasking.purge_unmasked()
     scan.delete()

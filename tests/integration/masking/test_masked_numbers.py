@@ -1,4 +1,4 @@
-"""Code that reads stored words takes a mask for the number that it might have been."""
+"""Code that analyses stored text treats a mask like a number."""
 
 import pytest
 

@@ -94,7 +94,7 @@ thread.join()
 """
 
 
-def test_everything_that_a_process_says_is_one_json_object_a_line():
+def test_all_output_of_a_process_is_one_json_object_a_line():
     env = {"SKILLOPS_LOG_FORMAT": "JSON", "SKILLOPS_LOG_LEVEL": "info"}
     ended = subprocess.run(
         [sys.executable, "-c", PROGRAM], env=os.environ | env, capture_output=True, text=True

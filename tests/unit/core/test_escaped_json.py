@@ -55,5 +55,5 @@ def test_json_within_text_or_cut_short(text, expected):
 
 @pytest.mark.parametrize("unit", ['{"', '{"a":', '"', "\\", '{"\\u4e00', "[", '{"a":"\\', '\\"'])
 def test_a_long_run_of_one_thing_is_read_to_its_end(unit):
-    """Work that grew with the square of the length would not end."""
+    """A quadratic algorithm would not finish."""
     assert readable(unit * 100_000 + r' x "x {"a": "\u4f60"}').endswith(('"你"}', r'"\u4f60"}'))

@@ -298,12 +298,12 @@ def test_json_stays_valid_and_masking_twice_changes_nothing(value, ascii_only):
 
 @pytest.mark.parametrize("unit", ["1", "1 ", "@", "a.", '"', "\\", ":", "password:'", "["])
 def test_a_long_run_of_one_thing_hides_nothing(unit):
-    """Work that grew with the square of the length would not end."""
+    """A quadratic algorithm would not finish."""
     run = unit * (50_000 // len(unit))
     assert "13800138000" not in DEFAULT_MASKER.text(f"a@b.cn pwd=x1y {run} ，13800138000")
 
 
-def test_the_gate_stops_wherever_the_rules_find_something(monkeypatch):
+def test_the_prefilter_matches_wherever_the_rules_find_something(monkeypatch):
     rng = random.Random(1)
     texts = ["".join(rng.choices(PIECES, k=rng.randint(1, 5))) for _ in range(1500)]
     texts += [json.dumps({rng.choice(PIECES): text}, ensure_ascii=False) for text in texts]

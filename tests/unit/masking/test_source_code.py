@@ -247,5 +247,5 @@ def test_the_usual_keys_of_chinese_apis(kind, names):
     ],
 )
 def test_a_long_run_of_code_hides_nothing(unit):
-    """Work that grew with the square of the length would not end."""
+    """A quadratic algorithm would not finish."""
     assert "hunter2" not in DEFAULT_MASKER.text(unit * (20_000 // len(unit)) + "\n\npassword=hunter2")

@@ -1,4 +1,4 @@
-"""On macOS no forked process asks the system for its proxies. The system's side is played here."""
+"""On macOS no forked process asks the system for its proxies. The tests fake the system's side."""
 
 import os
 import sys
