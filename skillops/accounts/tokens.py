@@ -89,9 +89,8 @@ def limit_as(*, actor: Actor, token_id: int, rate_limit: int | None) -> Token:
 
 
 def limit(*, project: Project, prefix: str, rate_limit: int | None, by: audit.By) -> None:
-    if not _set_rate_limit(
-        project.tokens.filter(prefix=prefix[:PREFIX_LENGTH], revoked_at=None), rate_limit, by
-    ):
+    matching = project.tokens.filter(prefix=prefix[:PREFIX_LENGTH], revoked_at=None)
+    if not _set_rate_limit(matching, rate_limit, by):
         raise NotFound(_("This project has no live token that starts with %s.") % prefix[:PREFIX_LENGTH])
 
 

@@ -1,7 +1,7 @@
 """Applies a project's rules to text or JSON, to find the ranges that must be masked."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
 from skillops.masking import (
@@ -39,7 +39,7 @@ class Detector:
         self._exempt_keys = custom_rules.compile_keys(rules.exempt_keys)
         self._exempt_values = custom_rules.compile_wildcards(rules.exempt_values)
         self._custom_hints = custom_rules.compile_hints(rules.keys, rules.patterns)
-        self.meaning = lru_cache(maxsize=4096)(self._meaning)
+        self.meaning: Callable[[str], str] = lru_cache(maxsize=4096)(self._meaning)
 
     def suspicious(self, texts: Sequence[bytes]) -> list[int]:
         """The indexes of the texts in which some rule may match. The others need no further work."""

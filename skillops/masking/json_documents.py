@@ -2,16 +2,14 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import msgspec
 
 from skillops.masking import command_lines, escapes, keys
 from skillops.masking.masks import ADDRESS, CUSTOM, NAME, SECRET, Detection
-
-if TYPE_CHECKING:
-    from skillops.masking.detector import Detector
 
 EXEMPT = "exempt"  # the meaning of a key that the project exempts
 NOTE_ATTRIBUTE = "skillops.masked"  # where intake notes what findings need to know about masked values
@@ -40,6 +38,17 @@ _PRODUCT_KEYS = {"sku", "price", "product_id", "item_id", "arguments", "paramete
 
 _validate = msgspec.json.Decoder(msgspec.Raw).decode
 _decode_prefix = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
+
+
+class StringDetector(Protocol):
+    """What `find` needs from a `Detector`, which in turn calls `find` for JSON inside a string."""
+
+    meaning: Callable[[str], str]
+
+    def may_mask_key(self, key: str) -> bool: ...
+    def may_mask_number(self, number: str) -> bool: ...
+    def in_value(self, value: str, meaning: str = "", depth: int = 0) -> list[Detection]: ...
+    def in_list(self, program: int, previous: str, item: str, alone: bool) -> list[Detection]: ...
 
 
 @dataclass(slots=True)
@@ -88,7 +97,7 @@ def is_in_sentence(flat: str, found: Detection) -> bool:
     return not (_REVERSED_VALUE_START.match(before[::-1]) and _VALUE_END.match(after))
 
 
-def find(text: str, detector: "Detector", depth: int) -> list[Detection]:
+def find(text: str, detector: StringDetector, depth: int) -> list[Detection]:
     """What to mask in the JSON, in order. `depth` counts the strings that this JSON is nested in."""
     found: list[Detection] = []
     level = _Container()
@@ -146,7 +155,7 @@ def find(text: str, detector: "Detector", depth: int) -> list[Detection]:
     return sorted(found)
 
 
-def _in_list_item(detector: "Detector", level: _Container, token: re.Match[str]) -> list[Detection]:
+def _in_list_item(detector: StringDetector, level: _Container, token: re.Match[str]) -> list[Detection]:
     """What to mask in a list's string because the list is a command line, or a key and its value."""
     item = escapes.unescape(token[1])
     alone = level.string_count == 1 and bool(_LIST_ENDS.match(token.string, token.end()))
@@ -156,7 +165,7 @@ def _in_list_item(detector: "Detector", level: _Container, token: re.Match[str])
     return escapes.map_back(found, token[1], token.start(1))
 
 
-def _meaning(detector: "Detector", level: _Container, name: str) -> str:
+def _meaning(detector: StringDetector, level: _Container, name: str) -> str:
     """A key's own meaning, or the one that it inherits from the key above it."""
     own = detector.meaning(level.pair_key if name == "value" and level.pair_key else name)
     if EXEMPT in (own, level.meaning):

@@ -4,7 +4,7 @@ from django.conf import settings
 from skillops.operations import logs
 
 
-class Operations(AppConfig):
+class OperationsConfig(AppConfig):
     name = "skillops.operations"
 
     def ready(self) -> None:

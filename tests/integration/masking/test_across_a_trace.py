@@ -327,14 +327,14 @@ def test_what_was_copied_before_the_key_came_is_masked(admin, project, monkeypat
             make_case=True,
         )
 
-    def give_away(trace_id):
+    def send_name_with_key(trace_id):
         admin.send(event("key", "ship", trace_id=trace_id, params=PARAMS, start_time=ann.day(1).isoformat()))
 
     # This trace is masked before it gets a verdict, so its case is what the case of "one" will become.
-    give_away("twin")
+    send_name_with_key("twin")
     ann.judge("twin", "correct", make_case=True)
-    give_away("one")
-    give_away("first")
+    send_name_with_key("one")
+    send_name_with_key("first")
 
     def copies():
         rows = (Suspect.objects, project.verdicts, project.cases, Contribution.objects)
