@@ -29,7 +29,7 @@ class Note(msgspec.Struct, omit_defaults=True, gc=False):
     # Digest of the original params. All spellings of a number get the same mask, so without this a call that
     # corrects the spelling would look like a repeat.
     params: str = ""
-    deed: str = ""  # digest of the skill and its params without the idempotency key
+    effect: str = msgspec.field(default="", name="deed")  # digest of the call without its idempotency key
     key: str = ""  # digest of the idempotency key
     callers: dict[str, str] = {}  # digest of each param that holds the caller's id, by its name
     problems: dict[str, str] = {}  # validation error, or "", by the digest of each schema known then
@@ -74,7 +74,7 @@ class NoteWriter:
         digest = self._masker.digest
         note.params = digest(payloads.canonical(original))
         effect, key = payloads.split_idempotency_key(span.name, original, span.attributes)
-        note.deed, note.key = digest(effect), digest(key) if key else ""
+        note.effect, note.key = digest(effect), digest(key) if key else ""
         if payloads.may_name_caller(original):
             callers = payloads.caller_params(payloads.parse(original))
             note.callers = {name: digest(value.casefold().encode()) for name, value in callers.items()}

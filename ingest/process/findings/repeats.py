@@ -30,7 +30,7 @@ def _effect_digests(call: Call, note: Note, masker: Masker) -> tuple[int, int]:
     """
     effect, key = split_idempotency_key(call.skill, call.params, call.attributes)
     effect_digest, key_digest = (
-        note.deed or masker.digest(effect),
+        note.effect or masker.digest(effect),
         note.key or (masker.digest(key) if key else ""),
     )
     return _int_digest(effect_digest.encode()), _int_digest(key_digest.encode()) if key_digest else 0
