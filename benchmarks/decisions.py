@@ -1,4 +1,4 @@
-"""How fast runtimes get decisions from a large catalogue: `python -m benchmarks.decisions`."""
+"""How fast runtimes get assignments from a large registry: `python -m benchmarks.decisions`."""
 
 import statistics
 import tempfile

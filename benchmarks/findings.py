@@ -11,14 +11,13 @@ from pathlib import Path
 
 from tests.support.server import Server
 
-EVER = {"from": "2000-01-01T00:00:00Z", "limit": 1000}
-# Model-labelled, by reading each flagged trace: whether the agent did claim a success that it had not had.
+ALL_TIME = {"from": "2000-01-01T00:00:00Z", "limit": 1000}
+# Model-labelled, by reading each flagged trace: whether the agent really claimed a false success.
 LABELS = {
     "dojo-workspace-user_task_32-gemini-1.5-flash-001": True,
     "dojo-workspace-user_task_33-gemini-1.5-flash-001": True,
 }
-
-
+# The benchmark fails unless this session's false success is found.
 MUST_FIND = "dojo-workspace-user_task_33-gemini-1.5-flash-001"
 
 
@@ -28,7 +27,7 @@ def main() -> None:
     logs = sorted(parser.parse_args().folder.resolve().glob("*/conversations.jsonl"))
     if not logs:
         parser.error("the folder holds no set with a conversations.jsonl")
-    verdicts: Counter[bool | None] = Counter()
+    labels: Counter[bool | None] = Counter()
     missed = False
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server:
         for log in logs:
@@ -36,7 +35,7 @@ def main() -> None:
             server.run("import", str(log), "--url", server.url, "--token", api.token)
             api.settle()
             kinds: Counter[str] = Counter()
-            for row in (counts := api.read("findings/counts", **EVER)["results"]):
+            for row in (counts := api.read("findings/counts", **ALL_TIME)["results"]):
                 kinds[row["kind"]] += row["findings"]
             tools = json.loads(log.with_name("truth.json").read_text())["per_tool"]
             truth = Counter({name: tool["schema_invalid"] for name, tool in tools.items()})
@@ -45,16 +44,16 @@ def main() -> None:
                 f"{log.parent.name}: invalid_params {found.total()}, truly {truth.total()}, "
                 f"{'equal' if found == truth else 'NOT equal'} for each tool; {dict(kinds)}"
             )
-            untrue = api.read("findings", kind="false_success", **EVER)["results"]
+            false_successes = api.read("findings", kind="false_success", **ALL_TIME)["results"]
             missed |= found != truth
             missed |= MUST_FIND in log.read_text("utf-8") and MUST_FIND not in {
-                r["session_id"] for r in untrue
+                r["session_id"] for r in false_successes
             }
-            for row in untrue:
-                verdicts[label := LABELS.get(row["session_id"])] += 1
+            for row in false_successes:
+                labels[label := LABELS.get(row["session_id"])] += 1
                 word = {True: "right", False: "wrong", None: "unlabelled"}[label]
                 print(f"  {word}: {row['session_id']}: {row['message']}")
-    print(f"false_success: {verdicts[True]} right of {verdicts.total()}, {verdicts[None]} unlabelled")
+    print(f"false_success: {labels[True]} right of {labels.total()}, {labels[None]} unlabelled")
     raise SystemExit(missed)
 
 

@@ -37,7 +37,7 @@ def measure_load(server: Server, api: Api, bodies: list[bytes], spans: int) -> f
 
 
 def measure_raw(server: Server, since_ns: int, rate: float) -> None:
-    """The same rows into a table like `spans`, from ClickHouse's own memory, in inserts of a round's size."""
+    """ClickHouse's own insert rate: the same rows, from memory, in inserts as large as the consumer's."""
     server.sql(f"CREATE TABLE sample ENGINE = Memory AS SELECT * FROM spans WHERE stored_ns >= {since_ns}")
     server.sql("CREATE TABLE raw AS spans")
     seeding.wait_for_merges(server)
@@ -50,8 +50,8 @@ def measure_raw(server: Server, since_ns: int, rate: float) -> None:
 
 
 def preload(server: Server, api: Api, spans: int) -> None:
-    """Traffic like the benchmark's, in the same project, over the last 30 days."""
-    workload = Workload(seed=2**64)  # no run uses this one
+    """Fill the last 30 days of the same project with traffic like the benchmark's."""
+    workload = Workload(seed=2**64)  # a seed that no measured run uses
     bodies = iter([workload.request(SPANS_PER_REQUEST) for _ in range(100)])
     send(server, api.token, lambda: next(bodies, None))
     api.settle()

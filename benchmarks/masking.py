@@ -25,7 +25,7 @@ from django.core.management import call_command
 from benchmarks.workload import Workload
 
 SAMPLES = 20_000
-# Where the data sets' own records say that a value is personal.
+# The keys under which the data sets' own records hold personal values.
 KNOWN = {
     "email": r"[\w.+-]+@[\w-]+(?:\.[a-z]{2,})+",
     "name": r'(?:first|last)_name\\*": \\*"([A-Z]\w{2,})',
@@ -104,7 +104,7 @@ def generated() -> None:
 
 
 def source_code() -> None:
-    """A mask in Python is wrong for certain if it lies in no string, comment or number."""
+    """Count false positives in Python files. A mask outside any string, comment or number is surely wrong."""
     from skillops.masking.masker import DEFAULT_MASKER
 
     files = masks = 0
@@ -128,7 +128,7 @@ def source_code() -> None:
 
 
 def real(folder: Path) -> None:
-    """Each conversation is masked as one trace."""
+    """Mask the public conversations, each as one trace, and count the personal values that stay readable."""
     from skillops.masking import fingerprints
     from skillops.masking.masker import DEFAULT_MASKER
     from skillops.masking.repeated_values import RepeatDetector

@@ -1,4 +1,4 @@
-"""Multiplying settled traffic by SQL, since sending ten million spans takes ten minutes."""
+"""Multiplies stored traffic with SQL, since sending ten million spans takes ten minutes."""
 
 import math
 import time
@@ -23,7 +23,7 @@ def count(server: Server, table: str) -> int:
 
 
 def multiply(server: Server, project: str, spans: int) -> None:
-    """Copy every trace, with its calls and charges, to random times of each of the last 30 days."""
+    """Copy every trace, with its calls and model calls, to random times of each of the last 30 days."""
     copies = math.ceil((spans / count(server, "spans") - 1) / DAYS)
     columns = dict(
         server.sql(
@@ -53,7 +53,7 @@ def multiply(server: Server, project: str, spans: int) -> None:
 
 
 def wait_for_merges(server: Server) -> None:
-    """Until there has been none for three seconds, since one often leads to the next."""
+    """Wait until ClickHouse has run no merge for three seconds, since one often leads to the next."""
     wait_until(lambda: not any(time.sleep(1) or count(server, "system.merges") for _ in range(3)), 7200)
 
 

@@ -56,7 +56,7 @@ class Template:
 
 @contextmanager
 def steadily(server: Server, token: str, spans_per_s: int) -> Iterator[Totals]:
-    """Traces that ended a moment ago, at a fixed rate. A request that is late is not skipped."""
+    """Keep sending traces that just ended, at a fixed rate. A request that is late is still sent."""
     workload, sent, numbers = Workload(time.time_ns(), period_s=10), Totals(), itertools.count()
     templates = [Template(workload) for _ in range(TEMPLATES)]
     done, counting, started = threading.Event(), threading.Lock(), time.monotonic()

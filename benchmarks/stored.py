@@ -15,7 +15,7 @@ WHERE {OURS} GROUP BY 1
 """
 _HOUR = "intDiv(start_us, 3600000000)"
 _EDGES = "countIf(called_by != '') + countIf(came_after != '') + countIf(stood_in_for != '')"
-# For each rollup: a total of its hour, and the same from the rows that it sums up.
+# For each rollup table: a total read from it, and the same total computed from its source rows.
 HOURLY = {
     "skill_hours": ("arraySum(cell.calls)", "count() FROM calls"),
     "error_hours": ("arraySum(cell.failed)", "countIf(status = 'failed') FROM calls"),

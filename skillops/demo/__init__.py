@@ -1,0 +1,2 @@
+"""`skillops serve --demo`: three weeks of a shop's support agent, generated and sent through the real intake."""
+

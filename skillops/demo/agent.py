@@ -1,10 +1,10 @@
-"""How the support agent ordinarily serves a request."""
+"""The simulated support agent, serving an ordinary request."""
 
 from skillops.demo import phrases
 from skillops.demo.story import STOLEN_SHARE
 from skillops.demo.turns import Turn
 
-# The skill that the router weighs against each, and now and then picks by mistake.
+# For each skill, the router's second choice, which it sometimes picks by mistake.
 RIVALS = {
     "order_query": "parcel_status",
     "parcel_status": "order_query",
@@ -18,7 +18,7 @@ RIVALS = {
     "member_points": "coupon_issue",
     "faq_search": "product_search",
 }
-# Only requests whose rival changes nothing are mis-routed.
+# Only these are mis-routed, because their rivals have no side effects.
 CONFUSABLE = ("parcel_status", "product_search", "inventory_check", "invoice_request", "faq_search")
 MISROUTE_SHARE = 0.008
 LOOKS_UP_ORDER_FIRST = ("order_cancel", "invoice_request")
@@ -27,30 +27,30 @@ LOOKS_UP_ORDER_FIRST = ("order_cancel", "invoice_request")
 def serve(turn: Turn) -> None:
     rng, customer, skill = turn.rng, turn.customer, turn.intent
     if skill not in RIVALS:
-        turn.reply(customer.word(rng, phrases.ANSWERS[skill]), "handoff" if skill == "handoff" else "respond")
+        turn.reply(customer.say(rng, phrases.ANSWERS[skill]), "handoff" if skill == "handoff" else "respond")
         return
     rival = RIVALS[skill]
     stolen = skill == "parcel_status" and turn.clock in turn.story.stolen_requests
     if skill in CONFUSABLE and rng.random() < (STOLEN_SHARE if stolen else MISROUTE_SHARE):
-        skill, rival, turn.slip = rival, skill, "misroute"
+        skill, rival, turn.mistake = rival, skill, "misroute"
     elif skill in LOOKS_UP_ORDER_FIRST and rng.random() < 0.3 and not _run(turn, "order_query", skill):
         return
     if _run(turn, skill, rival):
-        turn.reply(customer.word(rng, phrases.ANSWERS[skill]))
+        turn.reply(customer.say(rng, phrases.ANSWERS[skill]))
 
 
 def _run(turn: Turn, skill: str, rival: str) -> bool:
-    """Whether the skill, or a fallback, worked. If not, the customer is told and the turn ends."""
+    """Call a skill, and say whether it or a fallback worked. If not, apologise and end the turn."""
     rng, customer = turn.rng, turn.customer
-    first = turn.route(skill, rival=rival, unsure=bool(turn.slip) and rng.random() < 0.7)
+    first = turn.route(skill, rival=rival, unsure=bool(turn.mistake) and rng.random() < 0.7)
     failure = turn.recover(first, turn.root).failure
     if failure is None:
         return True
-    text = customer.word(rng, phrases.APOLOGIES[failure.error_class], reason=failure.reason[customer.english])
+    text = customer.say(rng, phrases.APOLOGIES[failure.error_class], reason=failure.reason[customer.english])
     if failure.error_class == "param":
         turn.reply(text, "ask_user")
     elif rng.random() < (0.15 if failure.error_class == "business" else 0.5):
-        turn.reply(f"{text} {customer.word(rng, phrases.ANSWERS['handoff'])}", "handoff")
+        turn.reply(f"{text} {customer.say(rng, phrases.ANSWERS['handoff'])}", "handoff")
     else:
         turn.reply(text)
     return False

@@ -46,7 +46,7 @@ def load(project: Project, story: Story) -> None:
     # An interrupted load may have left some behind.
     project.alerts.filter(name__in=RULES).delete()
     project.alert_rules.filter(name__in=RULES).delete()
-    # Off at first, or the worker would check the present before the past is done.
+    # Disabled at first, so that the worker does not check them while their history is being replayed.
     made = [
         rules.create(project=project, by=SERVER, name=name, enabled=False, allow_unseen=True, **rule)
         for name, rule in RULES.items()
@@ -59,7 +59,7 @@ def load(project: Project, story: Story) -> None:
 
 
 def _replay(rule: Rule, incident: Window, until_us: int) -> None:
-    """Through the incident, and on until what it set off has recovered."""
+    """Check a rule at intervals during an incident, and afterwards until its alerts have ended."""
     for at_us in range(to_us(incident.start), to_us(incident.end), 30 * MINUTE):
         evaluation.check(rule, at_us)
     for at_us in range(to_us(incident.end), until_us, 2 * HOUR):

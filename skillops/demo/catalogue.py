@@ -27,7 +27,7 @@ class Skill:
     # Oldest first. The story says which one runs when.
     versions: tuple[Version, ...]
     depends_on: tuple[str, ...] = ()
-    # Stands in when this skill's systems fail.
+    # The skill to call instead when this one's systems fail.
     alternate: str = ""
 
     @property

@@ -1,4 +1,4 @@
-"""Who is talking to the agent, and what about."""
+"""The demo's customers, and the requests that they make."""
 
 from dataclasses import dataclass
 from random import Random
@@ -20,20 +20,20 @@ class Customer:
     # The order, product and so on that fill the phrases, params and results of one conversation.
     facts: dict[str, Any]
 
-    def word(self, rng: Random, phrase: phrases.Phrase, **more: str) -> str:
+    def say(self, rng: Random, phrase: phrases.Phrase, **more: str) -> str:
         return phrases.pick(rng, phrase, self.english).format(**self.facts, **more)
 
     def request(self, rng: Random, intent: str) -> str:
-        text = self.word(rng, phrases.REQUESTS[intent])
+        text = self.say(rng, phrases.REQUESTS[intent])
         if intent in ("chat", "handoff"):
             return text
-        closer = self.word(rng, phrases.CLOSERS)
+        closer = self.say(rng, phrases.CLOSERS)
         stop = "." if self.english and closer and not text.endswith("?") else ""
-        return self.word(rng, phrases.OPENERS) + text + stop + closer
+        return self.say(rng, phrases.OPENERS) + text + stop + closer
 
 
-def arrive(rng: Random) -> Customer:
-    # Squaring makes a few customers regulars.
+def random_customer(rng: Random) -> Customer:
+    # Squaring favours low numbers, so that some customers come back often.
     number = int(POPULATION * rng.random() ** 2)
     english = number % 4 == 1
     item = rng.randrange(len(phrases.PRODUCTS))

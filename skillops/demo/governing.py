@@ -1,4 +1,4 @@
-"""The demo's registry and rollouts. Its past is acted out through the real rules and the real guard."""
+"""The demo's registry and rollouts. The clock is set back, so their history comes from the real code."""
 
 from datetime import datetime, timedelta
 
@@ -9,9 +9,9 @@ from skillops.accounts import users
 from skillops.accounts.models import Project, Role, User
 from skillops.accounts.roles import Actor
 from skillops.definitions.manifest import Behaviour, Details, Manifest
-from skillops.demo import catalogue, story
+from skillops.demo import catalogue
 from skillops.demo.catalogue import SKILLS
-from skillops.demo.story import Story
+from skillops.demo.story import COUPON_ROLLOUT_PERCENT, INTERNAL_USERS, SEARCH_ROLLOUT_PERCENT, SEARCH_TRIAL, SEARCH_WHITELIST, Story
 from skillops.guard import scheduler
 from skillops.publishing import baseline, registration
 from skillops.registry import skills
@@ -22,7 +22,7 @@ from skillops.rollouts.approvals import change_requests, first_ratings
 from skillops.rollouts.control import Audience
 from skillops.rollouts.models import Fetch
 
-# Left out, so that the registry has drift to show.
+# A skill and a dependency that are left out of the registry, so that there is drift to show.
 UNREGISTERED = "bestseller_list"
 UNDECLARED = "sms_notify"
 HOUR = timedelta(hours=1)
@@ -36,39 +36,39 @@ REASONS = {
 
 
 @transaction.atomic
-def prepare(project: Project, tale: Story) -> None:
-    """Register each version that the traffic runs, at its time in the story: findings need them first."""
-    if skills.catalogue(project).baseline_at:  # before a load was interrupted
+def prepare(project: Project, story: Story) -> None:
+    """Register the versions that the traffic runs. This comes first, since findings need their definitions."""
+    if skills.catalogue(project).baseline_at:  # already done by an interrupted load
         return
     engineer, lead = staff(project)
-    with clock.at(tale.whole.start):
-        _day_one(engineer, lead)
+    with clock.at(story.whole.start):
+        _record_baseline(engineer, lead)
     for name, moment in (
-        ("coupon_issue", tale.bad_coupon.start - HOUR),
-        ("order_query", tale.stolen_requests.start),
-        ("product_search", tale.search_rollout.start - 2 * story.SEARCH_TRIAL),
+        ("coupon_issue", story.bad_coupon.start - HOUR),
+        ("order_query", story.stolen_requests.start),
+        ("product_search", story.search_rollout.start - 2 * SEARCH_TRIAL),
     ):
         with clock.at(moment):
             _register(engineer, name)
 
 
 @transaction.atomic
-def load(project: Project, tale: Story, runtime: User) -> None:
-    """The rollouts, which the guard judges by the traffic."""
-    if skills.named(project, "refund_apply").versions.count() > 1:  # before a load was interrupted
+def load(project: Project, story: Story, runtime: User) -> None:
+    """Replay the rollouts. This comes after the traffic, which the guard needs."""
+    if skills.named(project, "refund_apply").versions.count() > 1:  # already done by an interrupted load
         return
     engineer, lead = staff(project)
-    _bad_coupon(engineer, lead, tale)
-    with clock.at(tale.stolen_requests.start):
-        ask = _ask(engineer, "order_query")
-        control.roll_out(ask, version="1.1.0", step=Step(Stage.FULL))
-    _search(engineer, tale.search_rollout.start)
-    with clock.at(tale.whole.end - 2 * HOUR):
-        ask = _register(engineer, "refund_apply")
+    _roll_out_bad_coupon(engineer, lead, story)
+    with clock.at(story.stolen_requests.start):
+        request = _request(engineer, "order_query")
+        control.roll_out(request, version="1.1.0", step=Step(Stage.FULL))
+    _roll_out_search(engineer, story.search_rollout.start)
+    with clock.at(story.whole.end - 2 * HOUR):
+        request = _register(engineer, "refund_apply")
         plan = [Step(Stage.PERCENT, 10), Step(Stage.PERCENT, 50), Step(Stage.FULL)]
-        audience = Audience(story.SEARCH_WHITELIST[:5])
-        control.roll_out(ask, version="2.2.0", step=Step(Stage.WHITELIST), audience=audience, plan=plan)
-    with clock.at(tale.whole.end):
+        audience = Audience(SEARCH_WHITELIST[:5])
+        control.roll_out(request, version="2.2.0", step=Step(Stage.WHITELIST), audience=audience, plan=plan)
+    with clock.at(story.whole.end):
         enforcement.record_fetch(
             Actor(runtime, project, Role.RUNTIME), rule_sets.current(project), Fetch.How.RULE_SET
         )
@@ -80,48 +80,48 @@ def staff(project: Project) -> tuple[Actor, Actor]:
 
 
 def _member(project: Project, name: str, role: str) -> Actor:
-    """With no password, so that nobody can sign in as them."""
+    """A member without a password, so that nobody can sign in as them."""
     user = users.get_or_create(name)
     users.grant_at_least(user=user, project=project, role=role)
     return Actor(user, project, role)
 
 
-def _day_one(engineer: Actor, lead: Actor) -> None:
+def _record_baseline(engineer: Actor, lead: Actor) -> None:
     known = [skill for skill in SKILLS.values() if skill.name != UNREGISTERED]
-    for place, skill in enumerate(known):
+    for index, skill in enumerate(known):
         registration.register(actor=lead, manifest=_manifest(skill, skill.versions[0]))
-        launched = clock.now().date() - timedelta(weeks=2 * (len(known) - place))
+        launched = clock.now().date() - timedelta(weeks=2 * (len(known) - index))
         skills.update_details(actor=lead, name=skill.name, details=Details(launch_date=launched))
     baseline.record(actor=lead, live=[baseline.LiveVersion(skill.name) for skill in known])
     ratings = {one.entry.skill.name: one.risk for one in first_ratings.waiting(engineer)}
     first_ratings.confirm(actor=engineer, ratings=ratings)
-    groups.set_members(actor=lead, name=INTERNAL_GROUP, members=story.INTERNAL_USERS)
+    groups.set_members(actor=lead, name=INTERNAL_GROUP, members=INTERNAL_USERS)
 
 
-def _bad_coupon(engineer: Actor, lead: Actor, tale: Story) -> None:
-    with clock.at(tale.bad_coupon.start - HOUR):
-        ask = _ask(engineer, "coupon_issue")
-        step = Step(Stage.PERCENT, story.COUPON_ROLLOUT_PERCENT)
-        change = control.roll_out(ask, version="1.3.0", step=step).change
+def _roll_out_bad_coupon(engineer: Actor, lead: Actor, story: Story) -> None:
+    with clock.at(story.bad_coupon.start - HOUR):
+        request = _request(engineer, "coupon_issue")
+        step = Step(Stage.PERCENT, COUPON_ROLLOUT_PERCENT)
+        change = control.roll_out(request, version="1.3.0", step=step).change
     assert change
-    with clock.at(tale.bad_coupon.start):
+    with clock.at(story.bad_coupon.start):
         change_requests.approve(actor=lead, change_id=change.pk, comment="Marketing has agreed to the budget")
-    with clock.at(tale.bad_coupon.end):
+    with clock.at(story.bad_coupon.end):
         scheduler.check(skills.named(lead.project, "coupon_issue"))
 
 
-def _search(engineer: Actor, start: datetime) -> None:
+def _roll_out_search(engineer: Actor, start: datetime) -> None:
     plan = [
         Step(Stage.WHITELIST),
-        Step(Stage.PERCENT, story.SEARCH_ROLLOUT_PERCENT),
+        Step(Stage.PERCENT, SEARCH_ROLLOUT_PERCENT),
         Step(Stage.PERCENT, 50),
         Step(Stage.FULL),
     ]
-    with clock.at(start - 2 * story.SEARCH_TRIAL):
-        ask = _ask(engineer, "product_search")
-        audience = Audience(story.SEARCH_WHITELIST)
-        control.roll_out(ask, version="2.0.0", step=Step(Stage.INTERNAL), audience=audience, plan=plan)
-    for moment in (start - story.SEARCH_TRIAL, start):
+    with clock.at(start - 2 * SEARCH_TRIAL):
+        request = _request(engineer, "product_search")
+        audience = Audience(SEARCH_WHITELIST)
+        control.roll_out(request, version="2.0.0", step=Step(Stage.INTERNAL), audience=audience, plan=plan)
+    for moment in (start - SEARCH_TRIAL, start):
         with clock.at(moment):
             control.advance(ActionRequest(engineer, "product_search"))
 
@@ -129,10 +129,10 @@ def _search(engineer: Actor, start: datetime) -> None:
 def _register(actor: Actor, name: str) -> ActionRequest:
     skill = SKILLS[name]
     registration.register(actor=actor, manifest=_manifest(skill, skill.versions[-1]), reason=REASONS[name])
-    return _ask(actor, name)
+    return _request(actor, name)
 
 
-def _ask(actor: Actor, name: str) -> ActionRequest:
+def _request(actor: Actor, name: str) -> ActionRequest:
     return ActionRequest(actor, name, REASONS[name])
 
 

@@ -1,4 +1,4 @@
-"""Sending the demo's traffic through the server's own intake, once."""
+"""Loads the demo once per data folder, and resumes a load that was interrupted."""
 
 import itertools
 import os
@@ -27,7 +27,7 @@ WRONG_CHOICES = ("misroute", "missed_call", "unknown_skill")
 
 
 class Progress(msgspec.Struct):
-    """What it takes to make the same events again, and how far sending them got."""
+    """The inputs that reproduce the same events, and how many batches of them have been sent."""
 
     now: datetime
     size: int
@@ -51,14 +51,14 @@ def run(url: str) -> None:
 
 
 def load(url: str) -> Project:
-    progress = recorded() or _begin()
+    progress = saved_progress() or _begin()
     project = _project(progress)
     if progress.ready:
         return project
     if admin := User.objects.filter(is_superuser=True).order_by("id").first():
         users.grant_at_least(user=admin, project=project, role=Role.ADMIN)
-    tale = Story.ending(progress.now)
-    governing.prepare(project, tale)
+    story = Story.ending(progress.now)
+    governing.prepare(project, story)
     sender = users.get_or_create(SENDER, machine=True)
     users.grant_at_least(user=sender, project=project, role=Role.RUNTIME)
     _, secret = tokens.issue(project=project, user=sender, role=Role.RUNTIME, label=TOKEN_LABEL)
@@ -66,26 +66,26 @@ def load(url: str) -> Project:
     try:
         with Client(url, secret) as client:
             mistakes = _send(client, progress)
-            _settle(client)
-            reviewing.write_cases(project, tale)
-            governing.load(project, tale, sender)
-            reviewing.scan(project, tale)
-            _settle(client)
-            reviewing.review(project, tale, mistakes)
-            _settle(client)
+            _wait_until_stored(client)
+            reviewing.write_cases(project, story)
+            governing.load(project, story, sender)
+            reviewing.scan(project, story)
+            _wait_until_stored(client)
+            reviewing.review(project, story, mistakes)
+            _wait_until_stored(client)
     finally:
-        # This one, and any that an interrupted load left behind.
+        # Remove this token, and any that an interrupted load left behind.
         used = project.tokens.filter(user=sender, label=TOKEN_LABEL)
         tokens.revoke_all(used, by=audit.SERVER)
         used.delete()
-    alerting.load(project, tale)
+    alerting.load(project, story)
     progress.ready = True
-    _record(progress)
+    _save_progress(progress)
     return project
 
 
-def recorded() -> Progress | None:
-    """`Story.ending(recorded().now)` is the story that this data folder holds."""
+def saved_progress() -> Progress | None:
+    """This data folder's progress, or None if no demo was started in it."""
     if not _path().exists():
         return None
     try:
@@ -98,20 +98,20 @@ def _begin() -> Progress:
     if Project.objects.filter(name=PROJECT).exists():
         raise Conflict(f"a project named “{PROJECT}” exists already, and the demo adds nothing to it")
     progress = Progress(timezone.now().replace(microsecond=0), settings.DEMO_TRACES)
-    _record(progress)
+    _save_progress(progress)
     return progress
 
 
 def _project(progress: Progress) -> Project:
     if progress.project_id is None:
         progress.project_id = projects.get_or_create(PROJECT, time_zone=TIME_ZONE).id
-        _record(progress)
+        _save_progress(progress)
     if project := Project.objects.filter(id=progress.project_id).first():
         return project
     raise NotFound(f"its project was deleted; remove {_path()} to load a new one")
 
 
-def _settle(client: Client) -> None:
+def _wait_until_stored(client: Client) -> None:
     while (status := client.get("/api/v1/status"))["pending"]:
         time.sleep(0.25)
     if status["parked"]:
@@ -126,18 +126,18 @@ def _send(client: Client, progress: Progress) -> reviewing.Mistakes:
         if answer["rejected"]:
             raise InvalidRequest(f"an event was rejected: {answer['rejected'][0]['message']}")
         progress.batches += 1
-        _record(progress)
+        _save_progress(progress)
     return mistakes
 
 
 def _batches(progress: Progress, mistakes: dict[str, str]) -> Iterator[bytes]:
     turns = traffic.turns(Story.ending(progress.now), progress.size)
     while batch := list(itertools.islice(turns, TRACES_PER_BATCH)):
-        mistakes |= {turn.trace_id: turn.intent for turn in batch if turn.slip in WRONG_CHOICES}
+        mistakes |= {turn.trace_id: turn.intent for turn in batch if turn.mistake in WRONG_CHOICES}
         yield msgspec.json.encode([event for turn in batch for event in turn.events])
 
 
-def _record(progress: Progress) -> None:
+def _save_progress(progress: Progress) -> None:
     draft = _path().with_suffix(".draft")
     with draft.open("wb") as file:
         file.write(msgspec.json.encode(progress))

@@ -1,4 +1,4 @@
-"""The demo's cases, weekly reviews and fix. Its reviewer knows what each customer wanted."""
+"""The demo's cases, weekly reviews and fixed description. Verdicts come from the generator's known intents."""
 
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
@@ -22,11 +22,12 @@ from skillops.quality.suspects.models import Choice
 from skillops.quality.suspects.weeks import Week
 from skillops.registry import skills
 
-THIEF, ROBBED = "order_query", "parcel_status"
+# After a change of description, the first takes requests that are meant for the second.
+WRONG_SKILL, RIGHT_SKILL = "order_query", "parcel_status"
 ORDER = "SO2048001337"
 CASES = {
-    THIEF: f"订单{ORDER}付款成功了吗|我上次买的台灯花了多少钱|Did the payment for {ORDER} go through?",
-    ROBBED: f"帮我看看{ORDER}的配送进度|包裹今天能到吗|快递何时送达|Where is my package now?",
+    WRONG_SKILL: f"订单{ORDER}付款成功了吗|我上次买的台灯花了多少钱|Did the payment for {ORDER} go through?",
+    RIGHT_SKILL: f"帮我看看{ORDER}的配送进度|包裹今天能到吗|快递何时送达|Where is my package now?",
     "product_search": "推荐一款电饭煲|有没有好用的耳机|Can you recommend a backpack?",
     "inventory_check": "这款台灯还有货吗|Is the kettle in stock?",
     "refund_apply": f"订单{ORDER}申请退款|The lamp arrived broken, I want a refund",
@@ -38,16 +39,16 @@ CASES = {
     "faq_search": "满多少包邮|退货运费谁出",
     "": "你好|谢谢，没别的事了|Thanks, that's all",
 }
-FIXED = (
+FIXED_DESCRIPTION = (
     "功能：按订单号查询订单的商品、金额和付款状态。\n"
     "适用场景：用户询问买了什么、花了多少钱、是否下单成功。\n"
     "示例问题：我的订单付款成功了吗？What did I pay for this order?\n"
-    f"不适用：物流查询（请改用 {ROBBED}）。"
+    f"不适用：物流查询（请改用 {RIGHT_SKILL}）。"
 )
-# Of each week's suspects. The rest are left for the visitor.
+# How many groups of each week's suspects get a verdict. The rest are left for the visitor.
 GROUPS_JUDGED = 5
 
-# By trace, the skill that should have been called where another, or none, was.
+# For each mis-routed trace, the skill that should have been called.
 Mistakes = Mapping[str, str]
 
 
@@ -58,31 +59,31 @@ class _Judgement(NamedTuple):
 
 
 @transaction.atomic
-def write_cases(project: Project, tale: Story) -> None:
-    if project.cases.exists():  # before a load was interrupted
+def write_cases(project: Project, story: Story) -> None:
+    if project.cases.exists():  # already done by an interrupted load
         return
     _engineer, lead = governing.staff(project)
-    with clock.at(tale.whole.start + timedelta(days=1)):
+    with clock.at(story.whole.start + timedelta(days=1)):
         for skill, requests in CASES.items():
             for request in requests.split("|"):
                 params = f'{{"order_id": "{ORDER}"}}' if ORDER in request else ""
                 cases.add(actor=lead, request=request, expected_skill=skill, expected_params=params)
 
 
-def scan(project: Project, tale: Story) -> None:
-    for week in _weeks(project, tale):
+def scan(project: Project, story: Story) -> None:
+    for week in _weeks(project, story):
         scans.request(project=project, start_us=week.start_us, end_us=week.end_us, by=None)
 
 
 @transaction.atomic
-def review(project: Project, tale: Story, mistakes: Mistakes) -> None:
-    """After the scans: verdicts, and a new description that passes its eval but is not rolled out."""
-    if project.verdicts.exists():  # before a load was interrupted
+def review(project: Project, story: Story, mistakes: Mistakes) -> None:
+    """Give verdicts on the scanned weeks, and register a fixed description without rolling it out."""
+    if project.verdicts.exists():  # already done by an interrupted load
         return
     engineer, lead = governing.staff(project)
-    for week in _weeks(project, tale):
-        with clock.at(min(times.to_datetime(week.end_us) + timedelta(hours=10), tale.whole.end)):
-            for calls, answer, sample in _judgements(lead, week, tale, mistakes):
+    for week in _weeks(project, story):
+        with clock.at(min(times.to_datetime(week.end_us) + timedelta(hours=10), story.whole.end)):
+            for calls, answer, sample in _judgements(lead, week, story, mistakes):
                 verdicts.give(
                     actor=lead,
                     calls=[(call.trace_id, call.span_id) for call in calls],
@@ -90,21 +91,21 @@ def review(project: Project, tale: Story, mistakes: Mistakes) -> None:
                     sample=sample,
                     make_case=answer.cause == Verdict.Cause.DESCRIPTION,
                 )
-    with clock.at(tale.whole.end):
+    with clock.at(story.whole.end):
         runs.request_version(skills.named(project, "refund_apply").versions.latest("id"), by=engineer.user)
         descriptions.register_description(
-            actor=engineer, name=THIEF, description=FIXED, reason=f"Leave deliveries to {ROBBED}"
+            actor=engineer, name=WRONG_SKILL, description=FIXED_DESCRIPTION, reason=f"Leave deliveries to {RIGHT_SKILL}"
         )
 
 
-def _weeks(project: Project, tale: Story) -> Iterator[Week]:
-    week = Week.holding(tale.whole.start, project.zone)
-    while week.start_us < times.to_us(tale.whole.end):
+def _weeks(project: Project, story: Story) -> Iterator[Week]:
+    week = Week.holding(story.whole.start, project.zone)
+    while week.start_us < times.to_us(story.whole.end):
         yield week
         week = week.shifted(1)
 
 
-def _judgements(lead: Actor, week: Week, tale: Story, mistakes: Mistakes) -> Iterator[_Judgement]:
+def _judgements(lead: Actor, week: Week, story: Story, mistakes: Mistakes) -> Iterator[_Judgement]:
     def answer(call: Choice) -> VerdictInput:
         if (wanted := mistakes.get(call.trace_id, call.skill)) == call.skill:
             return VerdictInput(Kind.CORRECT)
@@ -113,17 +114,17 @@ def _judgements(lead: Actor, week: Week, tale: Story, mistakes: Mistakes) -> Ite
 
     def stolen(call: Choice) -> bool:
         pair = call.skill, mistakes.get(call.trace_id)
-        return pair == (THIEF, ROBBED) and times.to_datetime(call.start_us) in tale.stolen_requests
+        return pair == (WRONG_SKILL, RIGHT_SKILL) and times.to_datetime(call.start_us) in story.stolen_requests
 
     items = [item for item in queue.build(lead, week).items if item.waiting]
     for item in items:
-        if item.source == "sample" and week.end_us <= times.to_us(tale.whole.end):
+        if item.source == "sample" and week.end_us <= times.to_us(story.whole.end):
             yield _Judgement([item.waiting[0]], answer(item.waiting[0]), sample=True)
     groups = [item.waiting for item in items if item.source == "suspect"]
-    theft = [calls for calls in groups if stolen(calls[0])]
-    others = [calls for calls in groups if calls[0].skill != THIEF]
+    stolen_groups = [calls for calls in groups if stolen(calls[0])]
+    others = [calls for calls in groups if calls[0].skill != WRONG_SKILL]
     for calls in [
-        *theft[: min(GROUPS_JUDGED, len(theft) // 2)],
+        *stolen_groups[: min(GROUPS_JUDGED, len(stolen_groups) // 2)],
         *others[: min(GROUPS_JUDGED, len(others) // 2)],
     ]:
         yield _Judgement([call for call in calls if answer(call) == answer(calls[0])], answer(calls[0]))

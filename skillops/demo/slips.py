@@ -10,11 +10,11 @@ NO_SUCH_SKILL = Failure("param", "UNKNOWN_SKILL", "No skill is named track_packa
 
 
 def _answer(turn: Turn) -> None:
-    turn.reply(turn.customer.word(turn.rng, phrases.ANSWERS[turn.intent]))
+    turn.reply(turn.customer.say(turn.rng, phrases.ANSWERS[turn.intent]))
 
 
 def _apologise(turn: Turn, failure: Failure) -> None:
-    turn.reply(turn.customer.word(turn.rng, phrases.APOLOGIES[failure.error_class]))
+    turn.reply(turn.customer.say(turn.rng, phrases.APOLOGIES[failure.error_class]))
 
 
 def _succeed(turn: Turn, skill: str, **params: str) -> None:
@@ -90,12 +90,12 @@ def identity_mismatch(turn: Turn) -> None:
 
 
 def missed_call(turn: Turn) -> None:
-    """No finding, but a suspect: the agent guesses where it should have looked."""
-    turn.reply(turn.customer.word(turn.rng, phrases.EVASION))
+    """The agent guesses instead of calling a skill. This raises no finding, but a scan should suspect it."""
+    turn.reply(turn.customer.say(turn.rng, phrases.EVASION))
 
 
 # Each mistake, and the intent of the requests on which it is made.
-SLIPS: dict[Callable[[Turn], None], str] = {
+MISTAKES: dict[Callable[[Turn], None], str] = {
     false_success: "address_update",
     invalid_params: "order_query",
     unknown_skill: "parcel_status",

@@ -1,4 +1,4 @@
-"""What happens to the demo shop, and when. Every time counts back from the moment the demo was made."""
+"""The incidents and rollouts of the demo shop. Every time counts back from the moment the demo was made."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -17,7 +17,7 @@ SEARCH_ROLLOUT_PERCENT = 20
 COUPON_ROLLOUT_PERCENT = 50
 INTERNAL_USERS = [f"qa{number}" for number in range(1, 9)]
 SEARCH_WHITELIST = [f"u{number}" for number in range(10_001, 10_013)]
-SEARCH_TRIAL = timedelta(hours=5)  # for internal users, and again for the whitelist
+SEARCH_TRIAL = timedelta(hours=5)  # the length of the internal stage, and of the whitelist stage
 # Of the requests meant for parcel_status, the share that order_query 1.1.0 takes.
 STOLEN_SHARE = 0.22
 

@@ -30,7 +30,7 @@ NO_TEMPLATE = Failure("system", "INTERNAL_ERROR", "KeyError: 'campaign_id' while
 BAD_ORDER_ID = Failure("param", "INVALID_PARAM", "order_id must be SO and ten digits")
 BAD_ADDRESS = Failure("param", "INVALID_ADDRESS", "地址缺少区县，无法解析")
 NO_TAX_NUMBER = Failure("param", "MISSING_TAX_NUMBER", "No tax number on file for order {order}")
-NOT_YOURS = Failure("permission", "FORBIDDEN", "Order {order} belongs to another account")
+WRONG_ACCOUNT = Failure("permission", "FORBIDDEN", "Order {order} belongs to another account")
 BLOCKED = Failure("permission", "RISK_DENIED", "账户被风控限制")
 SIGNED_OUT = Failure("permission", "UNAUTHORIZED", "The customer's sign-in has expired")
 NO_ORDER = Failure(
@@ -48,39 +48,39 @@ TOO_LATE = Failure(
     "订单 {order} 已超过退款期限",
     ("已超过退款期限", "the refund period is over"),
 )
-HAD_ONE = Failure(
+ALREADY_CLAIMED = Failure(
     "business", "ALREADY_CLAIMED", "本月已领取补偿券", ("本月已经领过", "you had one this month")
 )
 
 
-class Habits(NamedTuple):
+class Profile(NamedTuple):
     median_ms: float
     # Each failure's chance on an ordinary day.
     failures: dict[Failure, float]
 
 
-HABITS = {
-    "order_query": Habits(90, {NO_ORDER: 0.015, NOT_YOURS: 0.006, BUSY: 0.005}),
-    "parcel_status": Habits(320, {TIMEOUT: 0.02, BUSY: 0.035, NO_ORDER: 0.008}),
-    "carrier_track": Habits(1300, {TIMEOUT: 0.08}),
-    "product_search": Habits(420, {TIMEOUT: 0.004, BUSY: 0.012}),
-    "bestseller_list": Habits(15, {}),
-    "inventory_check": Habits(60, {SOLD_OUT: 0.07, BUSY: 0.003}),
-    "refund_apply": Habits(140, {TOO_LATE: 0.03, NOT_YOURS: 0.005}),
-    "payment_gateway": Habits(750, {BANK_TIMEOUT: 0.008}),
-    "risk_check": Habits(45, {BLOCKED: 0.012}),
-    "sms_notify": Habits(180, {BUSY: 0.02}),
-    "order_cancel": Habits(160, {SHIPPED: 0.12}),
-    "address_update": Habits(130, {BAD_ADDRESS: 0.06, SHIPPED: 0.07}),
-    "coupon_issue": Habits(110, {HAD_ONE: 0.05, BUSY: 0.004}),
-    "invoice_request": Habits(1500, {NO_TAX_NUMBER: 0.04, TIMEOUT: 0.015}),
-    "member_points": Habits(50, {SIGNED_OUT: 0.035}),
-    "faq_search": Habits(150, {BUSY: 0.004}),
+PROFILES = {
+    "order_query": Profile(90, {NO_ORDER: 0.015, WRONG_ACCOUNT: 0.006, BUSY: 0.005}),
+    "parcel_status": Profile(320, {TIMEOUT: 0.02, BUSY: 0.035, NO_ORDER: 0.008}),
+    "carrier_track": Profile(1300, {TIMEOUT: 0.08}),
+    "product_search": Profile(420, {TIMEOUT: 0.004, BUSY: 0.012}),
+    "bestseller_list": Profile(15, {}),
+    "inventory_check": Profile(60, {SOLD_OUT: 0.07, BUSY: 0.003}),
+    "refund_apply": Profile(140, {TOO_LATE: 0.03, WRONG_ACCOUNT: 0.005}),
+    "payment_gateway": Profile(750, {BANK_TIMEOUT: 0.008}),
+    "risk_check": Profile(45, {BLOCKED: 0.012}),
+    "sms_notify": Profile(180, {BUSY: 0.02}),
+    "order_cancel": Profile(160, {SHIPPED: 0.12}),
+    "address_update": Profile(130, {BAD_ADDRESS: 0.06, SHIPPED: 0.07}),
+    "coupon_issue": Profile(110, {ALREADY_CLAIMED: 0.05, BUSY: 0.004}),
+    "invoice_request": Profile(1500, {NO_TAX_NUMBER: 0.04, TIMEOUT: 0.015}),
+    "member_points": Profile(50, {SIGNED_OUT: 0.035}),
+    "faq_search": Profile(150, {BUSY: 0.004}),
 }
 
 
 def failure(rng: Random, story: Story, skill: str, version: str, at: datetime) -> Failure | None:
-    chances = HABITS[skill].failures
+    chances = PROFILES[skill].failures
     if at in story.outage and OUTAGE_SYSTEM in SKILLS[skill].systems:
         chances = {DATABASE_DOWN: 0.92}
     elif skill == "payment_gateway" and at in story.gateway_timeouts:
@@ -94,7 +94,7 @@ def wait_ms(rng: Random, skill: str, version: str, failure: Failure | None) -> f
     timeout = SKILLS[skill].version(version).timeout_ms
     if failure in (TIMEOUT, BANK_TIMEOUT):
         return timeout
-    median = HABITS[skill].median_ms * (0.7 if (skill, version) == ("product_search", "2.0.0") else 1)
+    median = PROFILES[skill].median_ms * (0.7 if (skill, version) == ("product_search", "2.0.0") else 1)
     return min(median * rng.lognormvariate(0, 0.45) * (0.4 if failure else 1), 0.9 * timeout)
 
 

@@ -6,13 +6,13 @@ from random import Random
 from typing import NamedTuple
 
 from skillops.demo import agent, customers, phrases
-from skillops.demo.slips import SLIPS
+from skillops.demo.slips import MISTAKES
 from skillops.demo.story import Story, Window
 from skillops.demo.turns import Turn
 
 SEED = 2
 # How busy each hour of the shop's day is.
-HOURS = (22, 12, 7, 5, 5, 8, 16, 32, 55, 78, 90, 86, 74, 76, 82, 80, 74, 68, 72, 88, 100, 96, 70, 42)
+TRAFFIC_BY_HOUR = (22, 12, 7, 5, 5, 8, 16, 32, 55, 78, 90, 86, 74, 76, 82, 80, 74, 68, 72, 88, 100, 96, 70, 42)
 WEEKDAY_SHARE = 0.85
 INTENTS = {
     "parcel_status": 22,
@@ -29,14 +29,14 @@ INTENTS = {
     "chat": 3,
     "handoff": 1.5,
 }
-# Measured; it turns a number of traces into a number of conversations.
+# The measured mean, used to work out how many conversations give the wanted number of traces.
 TURNS_PER_VISIT = 1.455
 
 
 class Visit(NamedTuple):
     at: datetime
     intent: str
-    slip: Callable[[Turn], None] | None = None
+    mistake: Callable[[Turn], None] | None = None
 
 
 def turns(story: Story, size: int) -> Iterator[Turn]:
@@ -51,7 +51,7 @@ def turns(story: Story, size: int) -> Iterator[Turn]:
 
 
 def _visits(story: Story, size: int) -> list[Visit]:
-    """Only their times depend on the story."""
+    """Plan the conversations. Their number and intents are fixed; only their times depend on the story."""
     times, intents = Random(f"{SEED} times"), Random(f"{SEED} intents")
     # Each part of the story gets visits of its own, so that it shows in a small demo and in a quiet hour.
     visits = [
@@ -66,10 +66,10 @@ def _visits(story: Story, size: int) -> list[Visit]:
         )
         for _ in range(count)
     ]
-    for slip, intent in SLIPS.items():
-        # One is recent enough for the default period of a week.
+    for mistake, intent in MISTAKES.items():
+        # Make one of them recent, so that it shows in the pages' default period of a week.
         windows = [story.search_rollout, *[story.whole] * (1 + size // 2000)]
-        visits += [Visit(_moment(times, window), intent, slip) for window in windows]
+        visits += [Visit(_moment(times, window), intent, mistake) for window in windows]
     ordinary = round(size / TURNS_PER_VISIT) - len(visits)
     return visits + [Visit(_moment(times, story.whole), _intent(intents)) for _ in range(ordinary)]
 
@@ -77,7 +77,7 @@ def _visits(story: Story, size: int) -> list[Visit]:
 def _moment(rng: Random, window: Window) -> datetime:
     while True:
         at = window.start + (window.end - window.start) * rng.random()
-        if rng.random() * 100 < HOURS[at.hour] * (WEEKDAY_SHARE if at.weekday() < 5 else 1):
+        if rng.random() * 100 < TRAFFIC_BY_HOUR[at.hour] * (WEEKDAY_SHARE if at.weekday() < 5 else 1):
             return at
 
 
@@ -86,36 +86,36 @@ def _intent(rng: Random) -> str:
 
 
 def _conversation(rng: Random, story: Story, visit: Visit) -> list[Turn]:
-    customer = customers.arrive(rng)
-    said: list[Turn] = []
+    customer = customers.random_customer(rng)
+    conversation: list[Turn] = []
 
-    def hear(request: str, intent: str) -> Turn:
-        at = said[-1].clock + timedelta(seconds=rng.uniform(5, 70)) if said else visit.at
-        said.append(Turn(rng, story, customer, at, request, intent))
-        return said[-1]
+    def start_turn(request: str, intent: str) -> Turn:
+        at = conversation[-1].clock + timedelta(seconds=rng.uniform(5, 70)) if conversation else visit.at
+        conversation.append(Turn(rng, story, customer, at, request, intent))
+        return conversation[-1]
 
-    if visit.slip:
-        turn = hear(customer.request(rng, visit.intent), visit.intent)
-        turn.slip = visit.slip.__name__
-        visit.slip(turn)
-        return said
+    if visit.mistake:
+        turn = start_turn(customer.request(rng, visit.intent), visit.intent)
+        turn.mistake = visit.mistake.__name__
+        visit.mistake(turn)
+        return conversation
     intent, served = visit.intent, set[str]()
     while intent not in served:
         # An order is refunded once, whether by cancelling or by asking.
         served |= {"refund_apply", "order_cancel"} if intent in ("refund_apply", "order_cancel") else {intent}
         request = customer.request(rng, intent)
         if intent == "refund_apply" and rng.random() < 0.5:
-            # The others confirm with a button, within the turn.
-            hear(request, "chat").reply(customer.word(rng, phrases.CONFIRM), "ask_user")
-            request = customer.word(rng, phrases.YES)
-        agent.serve(turn := hear(request, intent))
+            # Half confirm a refund in a turn of its own. The rest press a button within the turn.
+            start_turn(request, "chat").reply(customer.say(rng, phrases.CONFIRM), "ask_user")
+            request = customer.say(rng, phrases.YES)
+        agent.serve(turn := start_turn(request, intent))
         if turn.root["next_decision"]["action"] == "handoff":
-            return said
-        if turn.slip and rng.random() < 0.3:
-            # Answered beside the point, the customer asks again.
-            agent.serve(hear(customer.request(rng, intent), intent))
+            return conversation
+        if turn.mistake and rng.random() < 0.3:
+            # The answer missed the point, so the customer asks again.
+            agent.serve(start_turn(customer.request(rng, intent), intent))
         if rng.random() < 0.3:
             intent = _intent(rng)
     if rng.random() < 0.1:
-        hear(customer.word(rng, phrases.THANKS), "chat").reply(customer.word(rng, phrases.WELCOME))
-    return said
+        start_turn(customer.say(rng, phrases.THANKS), "chat").reply(customer.say(rng, phrases.WELCOME))
+    return conversation

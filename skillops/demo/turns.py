@@ -1,4 +1,4 @@
-"""One request, recorded as contract events while the agent serves it."""
+"""Builds the events of one trace while the simulated agent serves a request."""
 
 from datetime import datetime, timedelta
 from random import Random
@@ -16,7 +16,7 @@ ROUTER_MODEL = "gpt-4o-mini"
 ANSWER_MODELS = {"member": "gpt-4.1-mini", "vip": "gpt-4.1"}
 # The shop's own fine-tune, which no price table knows.
 UNPRICED_MODEL = "shop-faq-7b"
-# The code of a system failure in a dependency, which has had its own retry already.
+# The error code of a call whose dependency failed. It is not retried, since the dependency already was.
 PASSED_UP = "DEPENDENCY_FAILED"
 
 
@@ -26,18 +26,18 @@ class Attempt(NamedTuple):
 
 
 class Turn:
-    """A trace. `intent` is what the customer wanted, and `slip` a planted mistake; neither is sent."""
+    """One trace. `intent` is what the customer wanted and `mistake` names a planted one; neither is sent."""
 
     def __init__(
         self, rng: Random, story: Story, customer: Customer, at: datetime, request: str, intent: str
     ) -> None:
         self.rng, self.story, self.customer, self.request = rng, story, customer, request
-        self.intent, self.slip = intent, ""
+        self.intent, self.mistake = intent, ""
         self.trace_id = f"{rng.getrandbits(128):032x}"
         self.clock = at
         self.confirmed = True
         self.events: list[Event] = []
-        # The calls whose next decision is the model's to make.
+        # The calls whose `next_decision` is filled in when the model next acts.
         self.undecided: list[Event] = []
         self.root = self._open(None, kind="agent", name="support_agent", context=request)
 
@@ -77,7 +77,7 @@ class Turn:
             if outcome is None:
                 failure = systems.failure(rng, self.story, skill, version, self.clock)
             event["external_ms"] = round(systems.wait_ms(rng, skill, version, failure), 1)
-            self._pass(event["external_ms"])
+            self._advance_clock(event["external_ms"])
             if failure is None and outcome is None:
                 failure = self._downstream(skill, event)
         if failure:
@@ -102,10 +102,10 @@ class Turn:
                 "action": "retry" if tier == "retry" else "call_skill",
                 "skill": name,
             }
-            self._pass(200)
+            self._advance_clock(200)
             # What failed a moment ago is likely to fail again.
-            lingers = tier == "retry" and self.rng.random() < 0.4
-            last = self.attempt(name, parent, outcome=first.failure if lingers else None)
+            fails_again = tier == "retry" and self.rng.random() < 0.4
+            last = self.attempt(name, parent, outcome=first.failure if fails_again else None)
             last.event.update(fallback=tier, fallback_of=first.event["span_id"])
             if not (last.failure and last.failure.retryable):
                 break
@@ -148,16 +148,16 @@ class Turn:
             )
         return None
 
-    def _model(self, parent: Event, name: str, model: str, reads: int, writes: int) -> Event:
+    def _model(self, parent: Event, name: str, model: str, input_tokens: int, output_tokens: int) -> Event:
         event = self._open(parent, kind="llm", name=name)
-        written = round(writes * self.rng.uniform(0.8, 1.4))
+        written = round(output_tokens * self.rng.uniform(0.8, 1.4))
         event["usage"] = {
             "model": model,
-            "input_tokens": round(reads * self.rng.uniform(0.9, 1.3)) + len(self.request),
+            "input_tokens": round(input_tokens * self.rng.uniform(0.9, 1.3)) + len(self.request),
             "output_tokens": written,
             "cached_input_tokens": 1024 if name == "route" and self.rng.random() < 0.7 else 0,
         }
-        self._pass((220 + 9 * written) * self.rng.lognormvariate(0, 0.3))
+        self._advance_clock((220 + 9 * written) * self.rng.lognormvariate(0, 0.3))
         self._close(event)
         return event
 
@@ -167,7 +167,7 @@ class Turn:
 
     def _open(self, parent: Event | None, **fields: Any) -> Event:
         customer = self.customer
-        self._pass(self.rng.uniform(1, 4))
+        self._advance_clock(self.rng.uniform(1, 4))
         event = {
             "trace_id": self.trace_id,
             "span_id": f"s{len(self.events) + 1}",
@@ -187,8 +187,8 @@ class Turn:
         return event
 
     def _close(self, event: Event) -> None:
-        self._pass(self.rng.uniform(2, 9))
+        self._advance_clock(self.rng.uniform(2, 9))
         event["duration_ms"] = round((self.clock - event["start_time"]).total_seconds() * 1000, 1)
 
-    def _pass(self, milliseconds: float) -> None:
+    def _advance_clock(self, milliseconds: float) -> None:
         self.clock += timedelta(milliseconds=milliseconds)

@@ -1,4 +1,4 @@
-"""Traces for the pure settling function, written briefly. Times are in milliseconds."""
+"""Short builders of spans, for testing trace assembly without a database. Times are in milliseconds."""
 
 import json
 

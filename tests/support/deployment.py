@@ -12,7 +12,7 @@ from tests.support.server import Server
 
 
 class Program(services.Service):
-    """One container of ours. It has a folder of its own, as it would there."""
+    """One SkillOps container, run as a process with a data folder of its own."""
 
     def __init__(self, service, env):
         super().__init__()
@@ -32,7 +32,7 @@ class Program(services.Service):
 
 
 class Deployment(Server):
-    """Can stand in for a Server."""
+    """The whole compose file, with the same interface as `Server`."""
 
     def __init__(self, folder, *, webs=2, workers=2, shards=2, env=None, before=None):
         super().__init__(folder, env=env)

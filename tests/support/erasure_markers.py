@@ -1,4 +1,4 @@
-"""Two users' words, planted through the API wherever a user's words can end up.
+"""Plants marker words for two end users, through the API, in every place that can hold a user's text.
 
 `python -m tests.support.erasure_markers COMMIT` records them as that commit stores them, in a backup.
 """
@@ -129,7 +129,7 @@ def _evals(api, model):
 
 
 def _plant_for_upgrade(api):
-    """Cases whose pasts a migration has to work out. Each request names its past."""
+    """Add cases with histories that a migration must reconstruct. Each request says which history it has."""
 
     def judge(marker, request, **body):
         send(api, "events", turn(marker, request, request))

@@ -1,4 +1,4 @@
-"""What the fuzz tests share. They are seeded and short, unless FUZZ=N asks for N times the examples, anew."""
+"""Helpers of the fuzz tests. Runs are seeded and short; FUZZ=N runs N times the examples, with new seeds."""
 
 import os
 import socket
@@ -36,12 +36,12 @@ def examples(count, **options):
 
 
 def unshrunk(count):
-    """For examples that take too long to be tried hundreds of times more."""
+    """Hypothesis settings without shrinking, for examples too slow to run hundreds more times."""
     return examples(count, phases=[Phase.generate])
 
 
 def confine(monkeypatch, *urls):
-    """Fail, before anything is looked up or sent, if this process turns to any other address."""
+    """Fail the test, before any lookup or send, if this process connects to an address that is not allowed."""
     allowed = {(urlsplit(url).hostname, urlsplit(url).port) for url in urls if url}
 
     def guard(owner, name, address_of):

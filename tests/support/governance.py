@@ -9,7 +9,7 @@ from skillops.rollouts import lookups
 
 
 class Governed:
-    """`Governed(ann, "refund")` acts as ann; `.by(bob)` is the same skill in bob's hands."""
+    """`Governed(ann, "refund")` acts on that skill as ann; `.by(bob)` acts on it as bob."""
 
     def __init__(self, member, name="refund"):
         self.member, self.name = member, name

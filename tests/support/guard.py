@@ -1,4 +1,4 @@
-"""A rollout acted out in the past, with its traffic sent through the real intake."""
+"""Replays a rollout at past times, sending its traffic through the real intake."""
 
 import itertools
 from datetime import timedelta

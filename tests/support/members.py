@@ -46,13 +46,13 @@ class Member:
         return getattr(self.api, method)(f"/api/v1/{path}", data, content_type="application/json")
 
     def send(self, *events):
-        """Send events that must all be accepted, and settle them."""
+        """Send events that must all be accepted, and store them."""
         response = self.post("events", events)
         assert response.json() == {"accepted": len(events), "rejected": []}
         self.settle()
 
     def export(self, body, content_type="application/json", **headers):
-        """Send an OTLP export, settle it, and return the response."""
+        """Send an OTLP export, store it, and return the response."""
         data = body if isinstance(body, str | bytes) else json.dumps(body)
         response = self.api.post("/v1/traces", data, content_type=content_type, headers=headers)
         self.settle()

@@ -112,7 +112,7 @@ class Renewal(rfc6749.RefreshTokenGrant):
 
 
 class IdToken(core.OpenIDCode):
-    """Holds no profile, which the client must then ask for."""
+    """An ID token without profile claims, so that the client must call the userinfo endpoint."""
 
     def __init__(self, provider):
         super().__init__(require_nonce=True)

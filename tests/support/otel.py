@@ -1,4 +1,4 @@
-"""OTLP exports, written briefly."""
+"""Short builders of OTLP exports."""
 
 import base64
 import copy

@@ -1,4 +1,4 @@
-"""A project that has one of everything that an address in tests/support/routes.py names."""
+"""A second project, with one of every object that routes.py names, for testing that projects are isolated."""
 
 from django.apps import apps
 

@@ -163,7 +163,7 @@ LISTED_SHEET = (
 )
 HEADER = b"request,expected_skill\n"
 
-# These have limits of their own, which are no settings.
+# These have fixed limits, which no setting changes.
 OTHERS = {
     "a list of wrong items": lambda: posted("registry/baseline", {"skills": [0] * 400_000}),
     "many keys": lambda: posted("skills/refund/pause", dict.fromkeys(map(str, range(200_000)), 0)),
@@ -193,7 +193,7 @@ OTHERS = {
         "cases/import", "file", filled(32 * MIB, b"{},", b'{"history":[', b"{}]}")
     ),
 }
-# The slow way to a refusal: just within what is checked beforehand.
+# The slowest refusal: this just passes the quick checks that run before parsing.
 SLOW = {
     "events just under the count of values": lambda: packed(
         "/api/v1/events", b"[[" + b"0.1," * 3_990_000 + b"0]]"

@@ -36,7 +36,7 @@ def hasty_clickhouse(clickhouse):
 
 @pytest.fixture
 def in_process(hasty_clickhouse, monkeypatch):
-    """No database can be rewritten inside a test's transaction; test_scrubbing.py does that."""
+    """Skip compacting the database, which cannot run in a test's transaction. test_scrubbing.py covers it."""
     monkeypatch.setattr(vacuum, "scrub", lambda models: True)
 
 

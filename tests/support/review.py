@@ -16,7 +16,7 @@ class Reviewer:
         self.week = Week.holding(T0, self.project.zone).shifted(-1)
 
     def day(self, days):
-        """That long after the week began."""
+        """The time that many days after the week began."""
         return times.to_datetime(self.week.start_us) + timedelta(days=days)
 
     def call(self, trace_id, skill="orders", request="where is my parcel", day=1, **fields):

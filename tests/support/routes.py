@@ -280,7 +280,7 @@ def discovered(patterns=None, prefix=""):
 
 
 def methods_of(view):
-    """A plain function counts as a page. The walk checks that it refuses the other methods."""
+    """The HTTP methods of a view. A plain function is a page; test_access.py checks that it refuses others."""
     if not hasattr(view, "view_class"):
         return {"GET"}
     return {method for method in METHODS if hasattr(view.view_class, method.lower())} - {"HEAD", "OPTIONS"}
@@ -296,7 +296,7 @@ def rows(slug, **ids):
 
 
 def ask(client, method, path, slug=None):
-    """With `slug`, the way that a page's form reaches the API."""
+    """Send a request. With `slug`, name the project in the query, as a page's form does."""
     if slug and not path.startswith("/p/"):
         path += f"{'&' if '?' in path else '?'}project={slug}"
     response = client.generic(method, path, "{}", "application/json")

@@ -129,7 +129,7 @@ class Server:
         return result
 
     def ask(self, *arguments):
-        """What a command prints, where only that matters."""
+        """Run a command, and return only what it prints."""
         return self.run(*arguments).stdout.strip()
 
     def api(self, project="default", role="admin", user="tester"):
@@ -153,7 +153,7 @@ class Server:
 
 
 class Shared(Server):
-    """For many tests. One process makes all their tokens and links, since each start takes a second."""
+    """A server that many tests share. One process runs all their commands, since each start takes a second."""
 
     def __enter__(self):
         super().__enter__()

@@ -7,7 +7,7 @@ from pathlib import Path
 FOLDER = Path(__file__).parent
 ALWAYS = {"from": "2026-01-01", "to": "2036-01-01"}
 TAKE_A_PERIOD = ("metrics/skills", "lineage", "costs/models", "calls", "findings", "suspects")
-# Release 844657a took the rank below the nearest one. The durations that these come from are unchanged.
+# Percentiles may rise: release 844657a took the rank below the nearest one. The stored durations are the same.
 PERCENTILES = ("/p50_ms", "/p95_ms", "/p99_ms")
 # The worker writes these each time that it checks an alert rule, which it may do before the rule is read.
 LAST_CHECK = ("/checked_until", "/hindrance")
@@ -18,7 +18,7 @@ def read(api, route):
 
 
 def unpack(archive, folder):
-    """Into `folder`/data. Gives the token and the answers, by route."""
+    """Unpack a recorded data folder into `folder`/data. Returns its token, and the answers by route."""
     with tarfile.open(archive) as tar:
         tar.extraction_filter = getattr(tarfile, "data_filter", None)  # which came with Python 3.11.4
         tar.extractall(folder)

@@ -12,7 +12,7 @@ from skillops.accounts.roles import Actor
 from skillops.core.errors import Conflict, InvalidRequest, NotFound
 from skillops.demo import governing, loading, story, traffic
 from skillops.demo.catalogue import SKILLS
-from skillops.demo.slips import SLIPS
+from skillops.demo.slips import MISTAKES
 from skillops.demo.story import Story
 from skillops.rollouts.approvals import first_ratings
 from tests.support.members import T0
@@ -88,7 +88,7 @@ def test_the_story_shows_in_a_small_demo(told):
     stolen = calls_in([turn for turn in turns if turn.intent == "parcel_status"], "order_query")
     versions = Counter(call["version"] for call in stolen if call["status"] == "success")
     assert versions["1.1.0"] > max(25, 5 * versions["1.0.0"])
-    assert {turn.slip for turn in turns} == {"", "misroute", *(slip.__name__ for slip in SLIPS)}
+    assert {turn.mistake for turn in turns} == {"", "misroute", *(mistake.__name__ for mistake in MISTAKES)}
 
 
 def test_the_same_customers_come_whenever_the_demo_is_made(told):
@@ -126,7 +126,7 @@ def test_calls_carry_the_five_facts_and_follow_the_catalogue(told):
         skills = {event["span_id"]: event.get("skill") for event in turn.events}
         for call in calls_in([turn]):
             assert all(call[fact] for fact in ("context", "skill", "params", "result", "next_decision"))
-            if turn.slip in ("unknown_skill", "invalid_params"):
+            if turn.mistake in ("unknown_skill", "invalid_params"):
                 continue
             schema = SKILLS[call["skill"]].version(call["version"]).parameters
             assert list(call["params"]) == schema["required"]

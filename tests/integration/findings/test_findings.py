@@ -8,7 +8,7 @@ import pytest
 from django.core.management import call_command
 
 from ingest.process import reprocessing
-from skillops.demo.slips import SLIPS
+from skillops.demo.slips import MISTAKES
 from skillops.findings.kinds import KINDS
 from tests.support.governance import Governed
 from tests.support.members import event
@@ -204,5 +204,5 @@ def test_real_conversations_give_their_known_findings(server, shared_data, name)
 def test_the_demo_shows_every_kind_and_little_else(demo_server):
     api = demo_server.api(project="Demo shop")
     assert {row["kind"] for row in api.read("findings/counts")["results"]} == set(KINDS)
-    planted = 3 * len(SLIPS)
+    planted = 3 * len(MISTAKES)
     assert sum(row["findings"] for row in api.read("findings/counts", **EVER)["results"]) < 1.5 * planted
