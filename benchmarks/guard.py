@@ -1,7 +1,7 @@
-"""How often the guard blames a harmless version, and catches a worse one: `python -m benchmarks.guard`.
+"""How often the guard rolls back a harmless version, and a worse one: `python -m benchmarks.guard`.
 
-The verdicts come from the product's `judge`, and error classes from its classifier. Only ClickHouse is
-replaced, by `Traffic`, and tests/integration/guard/test_simulation.py checks that the two count alike.
+The assessments come from the product's `analyse`, and error classes from its classifier. Only the ClickHouse
+queries are simulated, by `Traffic`; tests/integration/guard/test_simulation.py checks that both count alike.
 """
 
 import argparse
@@ -24,9 +24,9 @@ from skillops.telemetry.environments import is_production
 START_US = 490_000 * HOUR + 17 * SECOND
 ENVIRONMENTS = ("production", "staging")
 # The sender states this code's class, as `business`. Every other code is classified.
-STATED = "ORDER_CLOSED"
-FAULTS = ("TimeoutError", "503", "ECONNRESET", "KeyError")
-ANSWERS = ("ORDER_NOT_FOUND", "OUT_OF_STOCK", STATED)
+DECLARED_BUSINESS_CODE = "ORDER_CLOSED"
+FAULT_CODES = ("TimeoutError", "503", "ECONNRESET", "KeyError")
+BUSINESS_CODES = ("ORDER_NOT_FOUND", "OUT_OF_STOCK", DECLARED_BUSINESS_CODE)
 # Latencies and costs are powers of this, so that a percentile takes a count and not a sort.
 GROWTH = 1.02
 USUAL = {"latency": 300, "cost": 0.004}
@@ -35,14 +35,14 @@ USUAL = {"latency": 300, "cost": 0.004}
 @dataclass(frozen=True)
 class Version:
     fails: float = 0.02
-    codes: tuple[str, ...] = FAULTS
+    codes: tuple[str, ...] = FAULT_CODES
     declines: float = 0  # business failures, of the calls that would otherwise succeed
     latency: float = 1  # multiples of USUAL, for the share of calls that `affected` gives
     cost: float = 1
     affected: float = 1
     hangs: float = 0  # until the caller cancels, after 30 s
     cancelled: float = 0  # by a user who leaves at some point in the call
-    staging: float = 0  # calls made there, which all fail
+    staging: float = 0  # the share of calls made in the staging environment, which all fail
 
 
 @dataclass(frozen=True)
@@ -51,15 +51,15 @@ class Scenario:
     candidate: Version = Version()
     candidate_calls: int = 2000
     per_minute: float = 500  # requests to both versions
-    clumps: bool = False
+    clumps: bool = False  # whether users make many requests each, so that failures cluster by user
     spread: float = 0.5  # the standard deviation of the logarithm of latency and of cost
     tail: float = 0  # the share of calls that are 30 times as slow, and another that are as costly
-    # From which part of the planned time on, which share of users has the candidate.
+    # Pairs of (fraction of the planned time, share of users who have the candidate from then on).
     exposure: tuple[tuple[float, float], ...] = ((0, 0.1),)
-    outage: tuple[float, float] = (0, 0)  # in the same parts; 60% of all calls fail
+    outage: tuple[float, float] = (0, 0)  # from and to, as such fractions; 60% of all calls fail
     slowdown: tuple[float, float] = (0, 0)  # all calls take ten times as long
     past_calls: int = 0  # to the stable version, in the day before
-    # Looks come every 5 s until the candidate has had this many requests, and then once a minute.
+    # Checks come every 5 s until the candidate has had this many requests, and then once a minute.
     early_calls: int = 400
 
 
@@ -69,7 +69,7 @@ def short(candidate: Version, **changes: object) -> Scenario:
 
 
 LONG = Scenario(candidate_calls=10_000, per_minute=2000)
-PATIENT = replace(LONG, early_calls=0)
+LONG_AND_SLOWLY_CHECKED = replace(LONG, early_calls=0)
 RISING = ((0, 0.1), (0.2, 0), (0.3, 0.1), (0.4, 0.5))
 FULL = {"exposure": ((0, 1),), "past_calls": 2000, "per_minute": 20}
 DECLINING = Version(declines=0.3)
@@ -98,14 +98,16 @@ WORSE = {
     ),
     "business": short(Version(fails=0, declines=0.75), stable=Version(fails=0)),
     "business-full": short(Version(fails=0, declines=0.75), stable=Version(fails=0), **FULL),
-    "business-slight": replace(PATIENT, stable=Version(declines=0.7), candidate=Version(declines=0.84)),
+    "business-slight": replace(
+        LONG_AND_SLOWLY_CHECKED, stable=Version(declines=0.7), candidate=Version(declines=0.84)
+    ),
     "slow": short(Version(latency=40), spread=1.2, tail=0.05),
     "slow-4x": short(Version(latency=4)),
     "slow-tail": short(Version(latency=40, affected=0.2)),
     "slow-full": short(Version(latency=40), **FULL),
     "hang": short(Version(hangs=1)),
     "costly": short(Version(cost=10), spread=1.2, tail=0.05),
-    "costly-slight": replace(PATIENT, candidate=Version(cost=3.5)),
+    "costly-slight": replace(LONG_AND_SLOWLY_CHECKED, candidate=Version(cost=3.5)),
     "costly-tail": short(Version(cost=100, affected=0.1)),
     "costly-full": short(Version(cost=10), **FULL),
 }
@@ -116,7 +118,7 @@ SCENARIOS = HARMLESS | WORSE
 def is_business(code: str) -> bool:
     from skillops.telemetry.failures import ErrorClassifier  # it needs Django to be set up
 
-    return code == STATED or ErrorClassifier().classify(code, "") == "business"
+    return code == DECLARED_BUSINESS_CODE or ErrorClassifier().classify(code, "") == "business"
 
 
 class Calls:
@@ -162,10 +164,10 @@ class Calls:
         self.failed = faulty | self._happens("declines")
         self.hung = ~self.failed & self._happens("hangs")
         self.cancelled = self.hung | (~self.failed & self._happens("cancelled"))
-        self.codes = (*scenario.stable.codes, *scenario.candidate.codes, *ANSWERS)
+        self.codes = (*scenario.stable.codes, *scenario.candidate.codes, *BUSINESS_CODES)
         stable, own, pick = len(scenario.stable.codes), len(scenario.candidate.codes), random.random(count)
         fault = np.where(self.candidate, stable + pick * own, pick * stable)
-        self.code = np.where(faulty, fault, stable + own + pick * len(ANSWERS)).astype(int)
+        self.code = np.where(faulty, fault, stable + own + pick * len(BUSINESS_CODES)).astype(int)
 
     def _draw_amounts(self) -> None:
         scenario, random, count = self.scenario, self.random, self.count
@@ -204,13 +206,16 @@ class Population:
         self.cuts, self.who = np.array([0, *calls.cuts]), calls.user[self.rows] * 2 + self.candidate
 
     def within(self, start_us: int, end_us: int) -> tuple[slice, np.ndarray]:
-        """The calls of a window, and each one's share of its user."""
+        """The calls of a window, and their weights: a user's calls add up to 1."""
         part = slice(*np.searchsorted(self.at, [start_us, end_us]))
         return part, 1 / np.bincount(self.who[part])[self.who[part]]
 
     @cached_property
     def _cells(self) -> tuple[list[int], np.ndarray, np.ndarray]:
-        """When each slice begins, each call's slice and version, and whether it is its user's first there."""
+        """Three columns: the slices' start times, each call's cell, and 1 for a user's first call in a slice.
+
+        A cell is twice the slice's number, plus 1 for the stable version.
+        """
         cut = self.cuts[np.searchsorted(self.cuts, self.at, "right") - 1]
         begins = np.maximum(self.at // MINUTE * MINUTE, cut)
         opens = np.diff(begins, prepend=0) > 0
@@ -231,7 +236,7 @@ class Population:
 
 
 class Traffic:
-    """The judge's evidence about one rollout. There is no other skill, and no newer candidate."""
+    """Answers the guard's queries about one simulated rollout, with no other skill and no newer candidate."""
 
     def __init__(self, calls: Calls) -> None:
         self.calls = calls
@@ -288,7 +293,7 @@ class Traffic:
         return found
 
     def left_out(self, start_us: int, end_us: int) -> LeftOut:
-        return LeftOut()  # it only picks the words for having no traffic
+        return LeftOut()  # only the explanation uses this, not the assessment
 
     def past(self) -> Tally:
         return self._past[0]
@@ -316,7 +321,7 @@ class Traffic:
         return Trial(cuts[0] - HOUR, cuts[0], cuts, share=share, paused=not share)
 
     def looks(self) -> list[int]:
-        """Those with a new call to see. The last sees the last call."""
+        """The times of the guard's checks, leaving out those that would see no new call."""
         calls = self.calls
         during = slice(calls.scenario.past_calls, calls.kept)
         step = np.where(calls.candidate[during].cumsum() <= calls.scenario.early_calls, 5 * SECOND, MINUTE)
@@ -324,15 +329,15 @@ class Traffic:
 
 
 def outcome(scenario: Scenario, seed: int) -> tuple[Assessment, str, int]:
-    """The verdict that ends the rollout or else its last, the cause, and the candidate's requests by then."""
+    """Simulate a rollout. Returns the final assessment, its cause, and the candidate's requests until then."""
     calls = Calls(scenario, seed)
     traffic = Traffic(calls)
     for now_us in traffic.looks():
-        judgement = analyse(traffic.trial(now_us), traffic, now_us)
-        if judgement.assessment == Assessment.WORSE:
+        analysis = analyse(traffic.trial(now_us), traffic, now_us)
+        if analysis.assessment == Assessment.WORSE:
             break
     seen = calls.candidate[: calls.kept] & (calls.at[: calls.kept] < now_us - GRACE_US)
-    return judgement.assessment, judgement.cause, int(seen.sum())
+    return analysis.assessment, analysis.cause, int(seen.sum())
 
 
 def main() -> None:
@@ -350,9 +355,9 @@ def main() -> None:
                     replace(SCENARIOS[name], early_calls=10**9) if options.every_5s else SCENARIOS[name]
                 )
                 ends = list(pool.map(partial(outcome, scenario), range(options.rollouts), chunksize=10))
-                rolled = [calls for verdict, _cause, calls in ends if verdict == Assessment.WORSE]
+                rolled = [calls for assessment, _cause, calls in ends if assessment == Assessment.WORSE]
                 after = f" after a median of {np.median(rolled):.0f} calls" if rolled else ""
-                causes = dict(Counter(cause for _verdict, cause, _calls in ends).most_common())
+                causes = dict(Counter(cause for _assessment, cause, _calls in ends).most_common())
                 print(f"{name}: {len(rolled)} of {len(ends)} rolled back{after}; {causes}", flush=True)
 
 

@@ -11,7 +11,14 @@ from skillops.accounts.roles import Actor
 from skillops.definitions.manifest import Behaviour, Details, Manifest
 from skillops.demo import catalogue
 from skillops.demo.catalogue import SKILLS
-from skillops.demo.story import COUPON_ROLLOUT_PERCENT, INTERNAL_USERS, SEARCH_ROLLOUT_PERCENT, SEARCH_TRIAL, SEARCH_WHITELIST, Story
+from skillops.demo.story import (
+    COUPON_ROLLOUT_PERCENT,
+    INTERNAL_USERS,
+    SEARCH_ROLLOUT_PERCENT,
+    SEARCH_TRIAL,
+    SEARCH_WHITELIST,
+    Story,
+)
 from skillops.guard import scheduler
 from skillops.publishing import baseline, registration
 from skillops.registry import skills

@@ -94,7 +94,10 @@ def review(project: Project, story: Story, mistakes: Mistakes) -> None:
     with clock.at(story.whole.end):
         runs.request_version(skills.named(project, "refund_apply").versions.latest("id"), by=engineer.user)
         descriptions.register_description(
-            actor=engineer, name=WRONG_SKILL, description=FIXED_DESCRIPTION, reason=f"Leave deliveries to {RIGHT_SKILL}"
+            actor=engineer,
+            name=WRONG_SKILL,
+            description=FIXED_DESCRIPTION,
+            reason=f"Leave deliveries to {RIGHT_SKILL}",
         )
 
 
@@ -114,7 +117,9 @@ def _judgements(lead: Actor, week: Week, story: Story, mistakes: Mistakes) -> It
 
     def stolen(call: Choice) -> bool:
         pair = call.skill, mistakes.get(call.trace_id)
-        return pair == (WRONG_SKILL, RIGHT_SKILL) and times.to_datetime(call.start_us) in story.stolen_requests
+        return (
+            pair == (WRONG_SKILL, RIGHT_SKILL) and times.to_datetime(call.start_us) in story.stolen_requests
+        )
 
     items = [item for item in queue.build(lead, week).items if item.waiting]
     for item in items:

@@ -12,7 +12,32 @@ from skillops.demo.turns import Turn
 
 SEED = 2
 # How busy each hour of the shop's day is.
-TRAFFIC_BY_HOUR = (22, 12, 7, 5, 5, 8, 16, 32, 55, 78, 90, 86, 74, 76, 82, 80, 74, 68, 72, 88, 100, 96, 70, 42)
+TRAFFIC_BY_HOUR = (
+    22,
+    12,
+    7,
+    5,
+    5,
+    8,
+    16,
+    32,
+    55,
+    78,
+    90,
+    86,
+    74,
+    76,
+    82,
+    80,
+    74,
+    68,
+    72,
+    88,
+    100,
+    96,
+    70,
+    42,
+)
 WEEKDAY_SHARE = 0.85
 INTENTS = {
     "parcel_status": 22,

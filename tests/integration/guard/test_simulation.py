@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from benchmarks.guard import (
+    DECLARED_BUSINESS_CODE,
     ENVIRONMENTS,
     GROWTH,
     HARMLESS,
-    PATIENT,
-    STATED,
+    LONG_AND_SLOWLY_CHECKED,
     WORSE,
     Calls,
     Traffic,
@@ -34,7 +34,7 @@ def events(calls):
         failure = {
             "status": "failed",
             "error_code": code,
-            "error_class": "business" if code == STATED else None,
+            "error_class": "business" if code == DECLARED_BUSINESS_CODE else None,
         }
         ending = {"status": "cancelled" if calls.cancelled[row] else "success"}
         for attempt in range(calls.tries[row]):
@@ -99,9 +99,11 @@ def test_a_worse_version_never_ends_healthy(name):
 
 
 def test_a_version_that_stays_just_over_a_limit_is_not_healthy():
-    verdict, cause, _calls = outcome(replace(PATIENT, candidate=Version(cost=3.1)), seed=0)
+    verdict, cause, _calls = outcome(replace(LONG_AND_SLOWLY_CHECKED, candidate=Version(cost=3.1)), seed=0)
     assert (verdict, cause) == ("not_enough_data", "suspect_cost")
-    verdict, _cause, _calls = outcome(replace(PATIENT, candidate=Version(latency=3.2), spread=1.2), seed=0)
+    verdict, _cause, _calls = outcome(
+        replace(LONG_AND_SLOWLY_CHECKED, candidate=Version(latency=3.2), spread=1.2), seed=0
+    )
     assert verdict != "healthy"
 
 
