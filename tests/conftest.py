@@ -15,7 +15,7 @@ from hypothesis import settings as hypothesis_settings
 from skillops.core.garbage_collection import collect_less_often
 from tests.support import services
 from tests.support.paths import SHARED_DATA
-from tests.support.server import Shared
+from tests.support.server import SharedServer
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -180,7 +180,7 @@ def command(db, settings, tmp_path):
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """A real `skillops serve`. Tests keep apart by using projects of their own."""
-    with Shared(tmp_path_factory.mktemp("server"), env={"TZ": "Asia/Tokyo"}) as running:
+    with SharedServer(tmp_path_factory.mktemp("server"), env={"TZ": "Asia/Tokyo"}) as running:
         yield running
         claimed = "print(User.objects.get(username='admin').is_claimed)"
         assert running.shell(claimed).strip() == "False", "`admin` would approve in every test's project"
@@ -189,7 +189,9 @@ def server(tmp_path_factory):
 @pytest.fixture(scope="session")
 def demo_server(tmp_path_factory):
     """A real `skillops serve --demo`, once a small demo with the whole story has settled."""
-    with Shared(tmp_path_factory.mktemp("demo"), "--demo", env={"SKILLOPS_DEMO_TRACES": "3000"}) as running:
+    with SharedServer(
+        tmp_path_factory.mktemp("demo"), "--demo", env={"SKILLOPS_DEMO_TRACES": "3000"}
+    ) as running:
         running.wait_for_output("demo is ready", timeout=180)
         yield running
 

@@ -12,7 +12,7 @@ import pytest
 
 from tests.sdk.test_commands import sdk
 from tests.support.paths import ROOT
-from tests.support.server import Shared, wait_until
+from tests.support.server import SharedServer, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -72,7 +72,7 @@ class Shop:
 
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
-    with Shared(tmp_path_factory.mktemp("server")) as server, ExitStack() as stack:
+    with SharedServer(tmp_path_factory.mktemp("server")) as server, ExitStack() as stack:
         yield Shop(tmp_path_factory.mktemp("shop"), server, stack)
 
 

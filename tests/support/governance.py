@@ -8,14 +8,14 @@ from skillops.registry import assignment
 from skillops.rollouts import lookups
 
 
-class Governed:
+class GovernedSkill:
     """`Governed(ann, "refund")` acts on that skill as ann; `.by(bob)` acts on it as bob."""
 
     def __init__(self, member, name="refund"):
         self.member, self.name = member, name
 
     def by(self, member):
-        return Governed(member, self.name)
+        return GovernedSkill(member, self.name)
 
     def post(self, action, **body):
         return self.member.post(f"skills/{self.name}/{action}", body)

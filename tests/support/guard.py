@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from skillops import clock
 from skillops.guard import scheduler
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import T0, event
 
 ROLLED_BACK = ("worse", "rolled_back")
@@ -37,7 +37,7 @@ def unsure(cause):
     return "not_enough_data", cause
 
 
-class Guarded(Governed):
+class GuardedSkill(GovernedSkill):
     """A low-risk skill with the versions 1 to 3. Times are minutes after T0."""
 
     def __init__(self, member, name="refund", stable="1"):

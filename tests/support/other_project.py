@@ -5,13 +5,13 @@ from django.apps import apps
 from skillops.accounts.models import Project, Token
 from skillops.storage import queue
 from tests.support import routes
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import event
 
 SECRET = "sesame"  # in all of its free text
 
 
-class Neighbour:
+class OtherProject:
     def __init__(self, owner):
         self.owner, project = owner, owner.project
 
@@ -22,7 +22,7 @@ class Neighbour:
 
         caller = {"user_id": "u1", "session_id": "c1"}
         owner.send(event(skill="s", context=SECRET, caller=caller), event("s2", SECRET, context=SECRET))
-        skill = Governed(owner, "s")
+        skill = GovernedSkill(owner, "s")
         skill.register("1", description=SECRET)
         make("groups", None, name="g", members=[SECRET])
         make("prices", None, model="m", input=1, output=1)

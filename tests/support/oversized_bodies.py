@@ -17,7 +17,7 @@ from tests.support.otel import JSON, PROTOBUF
 MIB = 2**20
 
 
-class Bomb(NamedTuple):
+class OversizedBody(NamedTuple):
     path: str
     body: bytes
     content_type: str = JSON
@@ -29,7 +29,7 @@ def filled(size, unit, before=b"", after=b""):
 
 
 def packed(path, body, content_type=JSON):
-    return Bomb(path, gzip.compress(body, 1), content_type, "gzip")
+    return OversizedBody(path, gzip.compress(body, 1), content_type, "gzip")
 
 
 def events(unit, before=b"", after=b""):
@@ -83,8 +83,10 @@ SPANS = b'{"resourceSpans":[{"scopeSpans":[{"spans":['
 
 INTAKE = {
     "zeros past the limit": lambda size: packed("/api/v1/events", bytes(4 * size)),
-    "empty gzip members": lambda size: Bomb("/api/v1/events", filled(size, gzip.compress(b"")), JSON, "gzip"),
-    "gzip padding": lambda size: Bomb(
+    "empty gzip members": lambda size: OversizedBody(
+        "/api/v1/events", filled(size, gzip.compress(b"")), JSON, "gzip"
+    ),
+    "gzip padding": lambda size: OversizedBody(
         "/api/v1/events", filled(size, b"\0", gzip.compress(b"")), JSON, "gzip"
     ),
     "empty objects": events(b"{},", b"[", b"{}]"),
@@ -115,12 +117,12 @@ OTLP = {
 
 
 def posted(path, value):
-    return Bomb(f"/api/v1/{path}", value if isinstance(value, bytes) else json.dumps(value).encode())
+    return OversizedBody(f"/api/v1/{path}", value if isinstance(value, bytes) else json.dumps(value).encode())
 
 
 def uploaded(path, name, content, **fields):
     form = {name: SimpleUploadedFile("upload", content), **fields}
-    return Bomb(f"/api/v1/{path}", encode_multipart(BOUNDARY, form), MULTIPART_CONTENT)
+    return OversizedBody(f"/api/v1/{path}", encode_multipart(BOUNDARY, form), MULTIPART_CONTENT)
 
 
 def pushed(path, content, copies=1):

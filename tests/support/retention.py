@@ -28,14 +28,14 @@ def old_parts_last(seconds, ask=on_every_node):
 
 
 @pytest.fixture(scope="module")
-def hasty_clickhouse(clickhouse):
+def fast_clickhouse_cleanup(clickhouse):
     old_parts_last(0)
     yield clickhouse
     old_parts_last(30)
 
 
 @pytest.fixture
-def in_process(hasty_clickhouse, monkeypatch):
+def in_process(fast_clickhouse_cleanup, monkeypatch):
     """Skip compacting the database, which cannot run in a test's transaction. test_scrubbing.py covers it."""
     monkeypatch.setattr(vacuum, "scrub", lambda models: True)
 

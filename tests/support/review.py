@@ -6,7 +6,7 @@ from skillops import clock
 from skillops.core import times
 from skillops.quality.suspects.models import Suspect
 from skillops.quality.suspects.weeks import Week
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import T0, event
 
 
@@ -25,8 +25,8 @@ class Reviewer:
 
     def release(self, skill, version, description, day=-60, **stage):
         with clock.at(self.day(day)):
-            Governed(self.member, skill).register(version, "low", description=description)
-            Governed(self.member, skill).do("rollout", version=version, **stage or {"stage": "full"})
+            GovernedSkill(self.member, skill).register(version, "low", description=description)
+            GovernedSkill(self.member, skill).do("rollout", version=version, **stage or {"stage": "full"})
 
     def scan(self, *suspects):
         """A finished scan with a known order. Each suspect is ranked unless it says `rank=None`."""

@@ -152,7 +152,7 @@ class Server:
         return page
 
 
-class Shared(Server):
+class SharedServer(Server):
     """A server that many tests share. One process runs all their commands, since each start takes a second."""
 
     def __enter__(self):

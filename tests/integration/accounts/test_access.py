@@ -11,7 +11,7 @@ from skillops.accounts import tokens
 from skillops.accounts.models import Membership, Role, Token
 from tests.support import routes
 from tests.support.members import event
-from tests.support.other_project import SECRET, Neighbour
+from tests.support.other_project import SECRET, OtherProject
 from tests.support.routes import METHODS, OUTSIDE, ask
 
 
@@ -26,7 +26,7 @@ def sent_to_sign_in(answer):
 @pytest.fixture
 def neighbour(member, make_project):
     """Another project, which no test may read or change."""
-    neighbour = Neighbour(member("admin", f"{SECRET}-owner", make_project()))
+    neighbour = OtherProject(member("admin", f"{SECRET}-owner", make_project()))
     before = neighbour.everything()
     yield neighbour
     assert neighbour.everything() == before

@@ -20,7 +20,7 @@ from skillops.accounts.models import AuditEntry, Identity, User
 from skillops.accounts.roles import role_of
 from skillops.core.errors import Unavailable
 from tests import upgrades
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.oidc_provider import DISCOVERY, Provider
 from tests.support.server import Api, Server
 from tests.support.services import free_port
@@ -169,7 +169,7 @@ def test_an_invitation_gives_its_role_and_the_author_still_cannot_approve(
     assert browser.post(browser.answer["Location"])["Location"] == admin.url()
     assert role_of(users.named("ann"), admin.project) == "approver"
 
-    skill = Governed(admin)
+    skill = GovernedSkill(admin)
     admin.post("skills/refund/versions?author=Ann@example.com", {"version": "1", "description": "Refunds"})
     change = skill.ask("rollout", version="1", stage="full")
     refused = browser.post(f"/api/v1/changes/{change}/approve?project={admin.project.slug}")

@@ -14,7 +14,7 @@ from google.rpc.status_pb2 import Status
 from skillops.accounts import rate_limits
 from skillops.accounts.models import Token
 from skillops.core.errors import InvalidRequest, NotFound
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import event
 from tests.support.services import Redis
 
@@ -93,7 +93,7 @@ def test_retry_after_is_long_enough_and_refused_requests_do_not_count(monkeypatc
 
 
 def test_an_exhausted_token_still_rolls_back_and_switches_off(admin, settings):
-    skill = Governed(admin)
+    skill = GovernedSkill(admin)
     for version, stage in (("1", {"stage": "full"}), ("2", {"stage": "whitelist", "whitelist": ["u"]})):
         skill.register(version, "low")
         skill.do("rollout", version=version, **stage)

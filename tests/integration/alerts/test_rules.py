@@ -11,7 +11,7 @@ from skillops.alerts.models import Delivery, Rule
 from skillops.core import times
 from skillops.core.errors import InvalidRequest
 from skillops.telemetry.queries.indicators import INDICATORS
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import T0, event
 
 RULE = {"name": "Failing", "metric": "success_rate", "direction": "below", "threshold": "80%"}
@@ -182,7 +182,7 @@ def test_every_metric_fires_on_its_bad_side_unless_told_otherwise(admin):
 )
 def test_a_misspelt_name_is_refused_unless_it_is_meant(admin, add, field, typed, meant):
     admin.send(*calls(0, 1, environment="production"), *calls(0, 1, skill="退款申请", environment="staging"))
-    Governed(admin, "refund").register("1")
+    GovernedSkill(admin, "refund").register("1")
 
     for path, method in (("alert-rules", "post"), (f"alert-rules/{add().id}", "patch")):
         refusal = admin.post(path, RULE | {field: typed}, method)

@@ -19,7 +19,7 @@ from skillops.core import json_limits
 from tests.support import otel, oversized_bodies
 from tests.support.fuzzing import LONG, examples
 from tests.support.members import event
-from tests.support.oversized_bodies import MIB, Bomb
+from tests.support.oversized_bodies import MIB, OversizedBody
 
 pytestmark = pytest.mark.slow
 
@@ -97,7 +97,7 @@ def test_no_route_reads_a_body_that_declares_a_gigabyte(admin, content_type):
     statuses = set()
     for method, path in routes_with_a_body():
         stream = Endless()
-        answer = send(admin.api, Bomb(path, b"", content_type), method, stream, 2**30)
+        answer = send(admin.api, OversizedBody(path, b"", content_type), method, stream, 2**30)
         assert (answer.status_code < 500, stream.given) == (True, 0), path
         statuses.add(answer.status_code)
     assert 413 in statuses
@@ -107,7 +107,7 @@ def test_no_route_reads_a_body_that_declares_a_gigabyte(admin, content_type):
 @pytest.mark.parametrize("path", ["/sign-in", "/language", "/password"])
 def test_no_form_reads_a_body_that_declares_a_gigabyte(admin, path, content_type):
     stream = Endless()
-    answer = send(admin.browser, Bomb(path, b"", content_type), "POST", stream, 2**30)
+    answer = send(admin.browser, OversizedBody(path, b"", content_type), "POST", stream, 2**30)
     assert (answer.status_code, stream.given) == (400, 0)
 
 
@@ -115,7 +115,10 @@ def test_no_form_reads_a_body_that_declares_a_gigabyte(admin, path, content_type
 def test_no_route_fails_on_deep_nesting_or_compression(admin, depth):
     nested = b'{"a":' * depth + b"1" + b"}" * depth
     for method, path in routes_with_a_body():
-        for bomb in (Bomb(path, nested), Bomb(path, gzip.compress(nested, 1), encoding="gzip")):
+        for bomb in (
+            OversizedBody(path, nested),
+            OversizedBody(path, gzip.compress(nested, 1), encoding="gzip"),
+        ):
             assert send(admin.api, bomb, method).status_code < 500, path
     assert "nested too deep" in admin.post("feedback", nested).json()["detail"]
     assert send(admin.api, oversized_bodies.packed("/api/v1/feedback", b"{}")).status_code == 415

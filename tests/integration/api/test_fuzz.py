@@ -23,7 +23,7 @@ from schemathesis.specs.openapi import checks
 from skillops.alerts import outbox
 from skillops.quality.evals import worker
 from tests.support import fuzzing, otel
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import event, model_call
 from tests.support.review import Reviewer
 
@@ -79,7 +79,7 @@ def known(admin, member, listener):
 
     editor, reviewer = member("editor"), Reviewer(admin)
     destination = made("destinations", name="chat", url=listener)
-    refund, pay = Governed(admin), Governed(editor, "pay")
+    refund, pay = GovernedSkill(admin), GovernedSkill(editor, "pay")
     for version in "123":
         refund.register(version, "low", description=f"Refunds order {version}", parameters={"id": "string"})
     refund.do("rollout", version="1", stage="full")

@@ -5,7 +5,7 @@ from django.core.cache import caches
 
 from skillops.core import cursors
 from tests.support.members import event
-from tests.support.other_project import Neighbour
+from tests.support.other_project import OtherProject
 
 
 def add_case(admin, number):
@@ -53,7 +53,7 @@ def test_a_ranking_keeps_its_order_while_rows_overtake_each_other(admin):
 @pytest.mark.slow
 def test_every_list_gives_the_same_rows_in_several_pages(admin, member):
     admin.send(*calls("a", 2), *calls("b", 1))
-    owned = Neighbour(admin)
+    owned = OtherProject(admin)
     member("viewer")
     walked = set()
     for method, address, *_ in owned.rows:

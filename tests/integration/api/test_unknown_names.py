@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import event
-from tests.support.other_project import Neighbour
+from tests.support.other_project import OtherProject
 
 INTAKE = ("/api/v1/events", "/api/v1/feedback")
 
@@ -15,7 +15,7 @@ def refusal(response):
 
 
 def test_every_route_refuses_an_unknown_parameter_and_field_and_changes_nothing(admin):
-    owned = Neighbour(admin)
+    owned = OtherProject(admin)
     before, tried = owned.everything(), 0
     for method, address, *_ in owned.rows:
         if not address.startswith("/api/v1/") or address in INTAKE:
@@ -30,7 +30,7 @@ def test_every_route_refuses_an_unknown_parameter_and_field_and_changes_nothing(
 
 
 def test_a_rollout_for_another_environment_does_not_reach_production(admin):
-    skill = Governed(admin, "weather")
+    skill = GovernedSkill(admin, "weather")
     skill.register("1")
     body = {"version": "1", "stage": "full", "environment": "staging"}
     assert "There is no field “environment”" in refusal(admin.post("skills/weather/rollout", body))
@@ -76,7 +76,7 @@ def test_a_parameter_that_takes_several_values_may_be_repeated(admin):
 
 
 def test_nested_fields_are_checked_in_json_and_in_forms(admin):
-    Governed(admin, "weather").register("1")
+    GovernedSkill(admin, "weather").register("1")
     body = {"version": "1", "stage": "internal", "plan": [{"stage": "percent", "percnt": 5}]}
     said = "There is no field “plan.percnt”. Did you mean “percent”?"
     assert refusal(admin.post("skills/weather/rollout", body)) == said

@@ -10,7 +10,7 @@ from skillops import clock
 from skillops.core.times import DAY, to_us
 from skillops.telemetry.queries.timeline import Timeline
 from skillops.telemetry.scope import Scope
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import T0, event
 
 
@@ -22,11 +22,11 @@ def handles(page):
 def test_a_bucket_has_one_mark_that_leads_to_its_rollout(admin, project, django_assert_num_queries):
     admin.send(event("a", "s0"), event("b", "s1"))
     for number in range(8):
-        Governed(admin, f"s{number}").register("1", risk="low")
+        GovernedSkill(admin, f"s{number}").register("1", risk="low")
     with clock.at(T0 - timedelta(days=1)):
         live = [{"name": f"s{number}"} for number in range(8)]
         assert admin.post("registry/baseline", {"skills": live}).status_code in (200, 201)
-    skill = Governed(admin, "s0")
+    skill = GovernedSkill(admin, "s0")
     skill.register("2", risk="low")
     with clock.at(T0):
         for percent in range(1, 8):

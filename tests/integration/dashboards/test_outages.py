@@ -9,7 +9,7 @@ from django.test import Client
 
 from skillops.accounts import invitations, users
 from skillops.accounts.roles import Actor
-from tests.support.other_project import Neighbour
+from tests.support.other_project import OtherProject
 from tests.support.routes import ask
 
 pytestmark = pytest.mark.slow
@@ -20,7 +20,7 @@ DATABASE = "The database is not answering."
 @pytest.fixture
 def rows(admin):
     """Addresses of things that exist, so that a page gets as far as its figures."""
-    return Neighbour(admin).rows
+    return OtherProject(admin).rows
 
 
 @contextmanager

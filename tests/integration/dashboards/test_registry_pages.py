@@ -8,7 +8,7 @@ from django.test.client import BOUNDARY, MULTIPART_CONTENT, encode_multipart
 from django.test.utils import CaptureQueriesContext
 
 from skillops.definitions import schema_table
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import event
 
 HOSTILE = '"><img src=x onerror=alert(1)>'
@@ -29,7 +29,7 @@ def listed(member, **query):
 @pytest.fixture
 def refund(admin):
     """Stable at 1.0, with a breaking 2.0 that was never released."""
-    skill = Governed(admin)
+    skill = GovernedSkill(admin)
     order = {"name": "order_id", "type": "string"}
     skill.register("1.0", owner="payments", systems=["ledger"], parameters=[order], timeout="3s")
     assert admin.post("registry/baseline", {"skills": [{"name": "refund"}]}).status_code == 200
@@ -40,8 +40,8 @@ def refund(admin):
 
 
 def test_the_catalogue_is_filtered_and_sorted_by_its_url(admin, refund):
-    Governed(admin, "weather").register("1", risk="low", description="Tells the forecast")
-    Governed(admin, "lookup").register("1", risk="", hints={"readOnlyHint": True})
+    GovernedSkill(admin, "weather").register("1", risk="low", description="Tells the forecast")
+    GovernedSkill(admin, "lookup").register("1", risk="", hints={"readOnlyHint": True})
     admin.send(event("a"), event("b", status="failed"), event("c", "refund", version="1.0"))
 
     assert listed(admin) == ["lookup", "refund", "weather"]
@@ -59,7 +59,7 @@ def test_the_catalogue_is_filtered_and_sorted_by_its_url(admin, refund):
 def test_more_skills_take_no_more_queries(admin, project, path):
     def queries(names):
         for name in names:
-            Governed(admin, name).register("1")
+            GovernedSkill(admin, name).register("1")
         admin.send(*(event(name, name) for name in names))
         with CaptureQueriesContext(connection) as captured:
             answer = admin.browser.get(path.format(project.slug))
@@ -106,7 +106,7 @@ def test_adopting_all_leaves_out_doubtful_and_impossible_names(admin):
 
 
 def test_a_definition_shows_a_version_a_diff_and_only_its_own_history(admin, refund):
-    Governed(admin, "refund_all").register("77.7")
+    GovernedSkill(admin, "refund_all").register("77.7")
 
     page = admin.page("registry/refund")
     assert "Version 1.0 Stable" in text(part(page, "definition"))
@@ -156,7 +156,7 @@ def test_the_details_form_sets_and_clears(admin, refund):
 
 
 def test_the_api_has_what_the_pages_show(admin, refund):
-    Governed(admin, "lookup").register("1", risk="", hints={"readOnlyHint": True})
+    GovernedSkill(admin, "lookup").register("1", risk="", hints={"readOnlyHint": True})
     change = refund.ask("risk", risk="low")
 
     lookup, listed_refund = admin.get("skills")["results"]
@@ -170,7 +170,7 @@ def test_the_api_has_what_the_pages_show(admin, refund):
 
 
 def test_hostile_text_stays_text(admin):
-    skill = Governed(admin, quote(HOSTILE))
+    skill = GovernedSkill(admin, quote(HOSTILE))
     fields = dict.fromkeys(["description", "display_name", "owner", "endpoint", "instructions"], HOSTILE)
     field = {"name": HOSTILE, "type": "string", "description": HOSTILE, "enum": [HOSTILE], "pattern": HOSTILE}
     skill.register("1")
@@ -185,7 +185,7 @@ def test_hostile_text_stays_text(admin):
 
 
 def test_a_viewer_is_offered_no_controls(admin, member):
-    Governed(admin).register("1")
+    GovernedSkill(admin).register("1")
     admin.send(event())
     viewer, editor = member("viewer"), member("editor")
     controls = {
@@ -204,7 +204,7 @@ def test_a_viewer_is_offered_no_controls(admin, member):
 
 
 def test_the_pages_open_while_clickhouse_is_down(admin, clickhouse):
-    Governed(admin).register("1.0")
+    GovernedSkill(admin).register("1.0")
     clickhouse.stop()
     try:
         catalogue, definition, day_one = map(admin.page, ("registry", "registry/refund", "baseline"))

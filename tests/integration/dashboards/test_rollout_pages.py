@@ -7,8 +7,8 @@ from django.test.utils import CaptureQueriesContext
 from playwright.sync_api import expect
 
 from skillops import clock
-from tests.support.governance import Governed
-from tests.support.guard import Guarded
+from tests.support.governance import GovernedSkill
+from tests.support.guard import GuardedSkill
 
 HOSTILE = '<img src=x onerror="1">'
 
@@ -16,7 +16,7 @@ HOSTILE = '<img src=x onerror="1">'
 @pytest.fixture
 def refund(admin, member):
     """High risk, with the candidate 2 on the whitelist and a plan of 10%."""
-    skill, approver = Governed(admin), member("approver")
+    skill, approver = GovernedSkill(admin), member("approver")
     skill.register("1")
     skill.register("2")
     skill.approved(approver, "rollout", version="1", stage="full")
@@ -26,7 +26,7 @@ def refund(admin, member):
 
 
 def test_hostile_text_stays_text(admin):
-    skill = Governed(admin, HOSTILE)
+    skill = GovernedSkill(admin, HOSTILE)
     skill.register(HOSTILE, "low")
     admin.post("groups", {"name": HOSTILE, "members": [HOSTILE]})
     skill.do(
@@ -94,7 +94,7 @@ def test_a_switch_says_who_may_restore_it(admin, member, refund):
 def test_the_list_takes_no_more_queries_for_more_rollouts(admin):
     counts = []
     for name in ("a", "b", "c"):
-        Guarded(admin, name).roll_out(0)
+        GuardedSkill(admin, name).roll_out(0)
         with CaptureQueriesContext(connection) as queries:
             assert f"Whitelist of {name}" in admin.page("rollouts")
         counts.append(len(queries))
@@ -102,7 +102,7 @@ def test_the_list_takes_no_more_queries_for_more_rollouts(admin):
 
 
 def test_a_long_list_is_amended_and_never_shown_whole(admin):
-    Guarded(admin).roll_out(0, whitelist=[f"u{number}" for number in range(100_000)])
+    GuardedSkill(admin).roll_out(0, whitelist=[f"u{number}" for number in range(100_000)])
     html = admin.page("rollouts/refund")
     assert "Not shown: 99,900" in html
     assert len(html) < 50_000

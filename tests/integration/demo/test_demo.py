@@ -10,9 +10,9 @@ import pytest
 from skillops.accounts import projects
 from skillops.accounts.roles import Actor
 from skillops.core.errors import Conflict, InvalidRequest, NotFound
-from skillops.demo import governing, loading, story, traffic
+from skillops.demo import governance, loader, story, traffic
 from skillops.demo.catalogue import SKILLS
-from skillops.demo.slips import MISTAKES
+from skillops.demo.mistakes import MISTAKES
 from skillops.demo.story import Story
 from skillops.rollouts.approvals import first_ratings
 from tests.support.members import T0
@@ -105,17 +105,17 @@ def test_the_same_customers_come_whenever_the_demo_is_made(told):
 @pytest.mark.parametrize("hours_ago", [0, 31, 62, 93])
 def test_the_smallest_demo_gives_the_guard_ample_evidence_against_the_bad_coupon(admin, hours_ago):
     tale = Story.ending(T0 - timedelta(hours=hours_ago))
-    governing.prepare(admin.project, tale)
+    governance.prepare(admin.project, tale)
     events = [event for turn in traffic.turns(tale, 0) for event in turn.events]
     admin.send(*msgspec.to_builtins(events))
-    governing.load(admin.project, tale, admin.user)
+    governance.load(admin.project, tale, admin.user)
     guard = admin.get("skills/coupon_issue/guard")
     assert (guard["cause"], guard["version"]) == ("rolled_back", "1.3.0")
     assert guard["evidence"] > 10**6 * guard["evidence_needed"]
 
 
 def test_the_demo_leaves_no_rating_to_the_servers_own_admin(admin):
-    governing.prepare(admin.project, Story.ending(T0))
+    governance.prepare(admin.project, Story.ending(T0))
     assert first_ratings.waiting(Actor(admin.user, admin.project, "admin")) == []
     assert admin.get("skills/product_search")["risk"] == "low"
 
@@ -235,5 +235,5 @@ def test_the_demo_never_writes_to_a_project_that_is_not_its_own(
     if record:
         (tmp_path / "demo.json").write_text(record)
     with pytest.raises(error, match=message):
-        loading.load("")
+        loader.load("")
     assert not theirs.memberships.exists()

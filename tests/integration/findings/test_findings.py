@@ -8,9 +8,9 @@ import pytest
 from django.core.management import call_command
 
 from ingest.process import reprocessing
-from skillops.demo.slips import MISTAKES
+from skillops.demo.mistakes import MISTAKES
 from skillops.findings.kinds import KINDS
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import event
 
 EVER = {"from": "2000-01-01T00:00:00Z", "limit": 1000}
@@ -48,7 +48,7 @@ def test_a_late_span_replaces_findings_and_a_repeat_doubles_none(admin):
 
 
 def test_params_meet_their_own_version_else_the_log_else_the_stable_else_the_latest(admin):
-    weather = Governed(admin, "weather")
+    weather = GovernedSkill(admin, "weather")
     weather.register("1", "low", parameters=takes("string"))
     weather.register("2", "low", parameters=takes("integer"))
 
@@ -72,13 +72,13 @@ def test_a_name_stops_being_unknown_once_it_runs_or_is_registered(admin):
     assert found(admin) == [("unknown_skill", "t1", "s1"), ("unknown_skill", "t1", "s2")]
     admin.send(event("s1", "track", trace_id="later", at=9000))
     assert [one["skill"] for one in admin.trace()["findings"]] == ["trace"]
-    Governed(admin, "trace").register("1", "low")
+    GovernedSkill(admin, "trace").register("1", "low")
     assert found(admin) == admin.trace()["findings"] == []
 
 
 @pytest.mark.parametrize("batches", [[[0, 1]], [[0], [1]], [[1], [0], [1]]])
 def test_a_side_effect_repeats_across_traces_in_any_order(admin, batches):
-    Governed(admin, "pay").register("1", "medium", idempotency="none")
+    GovernedSkill(admin, "pay").register("1", "medium", idempotency="none")
     pair = [pay("a", 0), pay("b", 4000, params={"amount": 5, "order": 7})]
     for batch in batches:
         admin.send(*(pair[place] for place in batch))
@@ -105,14 +105,14 @@ def test_a_side_effect_repeats_across_traces_in_any_order(admin, batches):
     ],
 )
 def test_a_retry_after_a_timeout_respects_the_policy_and_keys(admin, policy, keys, repeated, second_trace):
-    Governed(admin, "pay").register("1", "medium", idempotency=policy)
+    GovernedSkill(admin, "pay").register("1", "medium", idempotency=policy)
     first, second = ({"order": 7, **({"idempotency_key": key} if key else {})} for key in keys or ["", ""])
     admin.send(pay("a", 0, params=first, **TIMEOUT), pay(second_trace, 5, "s2", params=second))
     assert found(admin) == [("duplicate_side_effect", second_trace, "s2")] * repeated
 
 
 def test_only_a_runtime_that_reports_confirmations_can_lack_one(admin):
-    Governed(admin, "pay").register("1", "high", idempotency="idempotent")
+    GovernedSkill(admin, "pay").register("1", "high", idempotency="idempotent")
     admin.send(
         pay("no", 0, confirmed=False),
         pay("yes", 0, confirmed=True),

@@ -10,7 +10,7 @@ from skillops.core.errors import Unavailable
 from skillops.guard import figures, rollback, scheduler, watches
 from skillops.guard.models import Look
 from skillops.storage import queue
-from tests.support.guard import DAY, HEALTHY, ROLLED_BACK, Guarded, calls, costing, minute, unsure
+from tests.support.guard import DAY, HEALTHY, ROLLED_BACK, GuardedSkill, calls, costing, minute, unsure
 from tests.support.server import wait_until
 
 
@@ -21,7 +21,7 @@ def numbered(nth):
 @pytest.fixture
 def refund(admin):
     admin.post("destinations", {"name": "Team", "url": "json://127.0.0.1", "topics": ["rollouts"]})
-    return Guarded(admin)
+    return GuardedSkill(admin)
 
 
 def test_candidate_beside_stable(admin, refund):
@@ -231,7 +231,7 @@ def test_staging_alone_is_not_healthy_and_does_not_keep_production_alive(admin, 
 
 
 def test_staging_neither_raises_the_limit_nor_excuses_production(admin, refund):
-    for skill in (refund, Guarded(admin, "pay")):
+    for skill in (refund, GuardedSkill(admin, "pay")):
         assert admin.post(f"skills/{skill.name}", {"systems": ["bank"]}, "patch").status_code == 200
     refund.roll_out(0, stage="full")
     admin.send(
@@ -304,7 +304,7 @@ def test_a_running_tools_first_rollout_is_compared_with_the_agents_default(
 ):
     admin.send(*calls(-100, before, 5))
     with clock.at(minute(-1)):
-        refund = Guarded(admin, stable="")
+        refund = GuardedSkill(admin, stable="")
     refund.roll_out(0, percent=50)
     admin.send(*calls(1, beside, **default), *calls(1, "2", **candidate))
 
@@ -316,7 +316,7 @@ def test_a_running_tools_first_rollout_is_compared_with_the_agents_default(
 def test_releasing_the_default_itself_compares_it_with_no_older_version(admin):
     admin.send(*calls(-100, "2", 50, duration_ms=8000), *calls(-100, "1", 40, duration_ms=200))
     with clock.at(minute(-1)):
-        refund = Guarded(admin, stable="")
+        refund = GuardedSkill(admin, stable="")
     refund.roll_out(0, percent=50)
     admin.send(*calls(1, "2", 60, duration_ms=8000), *calls(1, "1", 40, duration_ms=200))
 
@@ -335,7 +335,7 @@ def test_a_shared_outage_just_as_the_share_rises(admin, refund):
 
 
 def test_with_no_stable_version_the_limit_is_absolute(admin):
-    new = Guarded(admin, stable="")
+    new = GuardedSkill(admin, stable="")
     new.roll_out(0)
     admin.send(*calls(1, "2", 95, 5))
     assert new.look(2) == ("healthy", "within_limit")
@@ -356,7 +356,7 @@ def test_the_watch_lasts_a_day_after_full_against_the_past(admin, refund, at, ex
 
 
 def test_after_full_an_outage_shows_in_skills_that_share_a_system(admin, refund):
-    for skill in (refund, Guarded(admin, "pay")):
+    for skill in (refund, GuardedSkill(admin, "pay")):
         assert admin.post(f"skills/{skill.name}", {"systems": ["bank"]}, "patch").status_code == 200
     refund.roll_out(0, stage="full")
     admin.send(*calls(1, "2", 0, 30), *calls(1, "1", 0, 5, skill="pay"))
@@ -366,7 +366,7 @@ def test_after_full_an_outage_shows_in_skills_that_share_a_system(admin, refund)
 
 
 def test_with_nothing_to_return_to_it_warns_once_and_stays_online(admin, refund):
-    new = Guarded(admin, "new", stable="")
+    new = GuardedSkill(admin, "new", stable="")
     new.roll_out(0, stage="full")
     admin.send(*calls(1, "2", 0, 20, skill="new"))
     assert new.look(2) == new.look(3) == ("worse", "over_limit")
@@ -464,7 +464,7 @@ def test_the_real_server_rolls_back_by_itself(server):
 
 
 def test_pages_tell_a_rollback_from_the_version_that_stays(admin):
-    skill = Guarded(admin, stable="")
+    skill = GuardedSkill(admin, stable="")
     skill.roll_out(-30, "1", "full")
     skill.roll_out(0)
     admin.send(*calls(1, "1", 200), *calls(1, "2", 5, 15))

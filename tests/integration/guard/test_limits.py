@@ -4,7 +4,7 @@ import pytest
 
 from skillops import clock
 from skillops.alerts.models import Delivery
-from tests.support.guard import HEALTHY, ROLLED_BACK, Guarded, calls, costing, minute, unsure
+from tests.support.guard import HEALTHY, ROLLED_BACK, GuardedSkill, calls, costing, minute, unsure
 
 UNPRICED = {"usage": {"model": "unheard-of", "input_tokens": 1}}
 WITHIN_LIMIT = ("healthy", "within_limit")
@@ -12,7 +12,7 @@ WITHIN_LIMIT = ("healthy", "within_limit")
 
 @pytest.fixture
 def refund(admin):
-    return Guarded(admin)
+    return GuardedSkill(admin)
 
 
 def taking(ms):
@@ -80,7 +80,7 @@ def test_a_rollout_is_held_to_its_own_limits_also_under_a_newer_candidate(admin,
 
 
 def test_a_slow_tail_and_a_rise_in_how_often_calls_cost_are_found(admin, refund):
-    pay = Guarded(admin, "pay")
+    pay = GuardedSkill(admin, "pay")
     refund.roll_out(0)
     pay.roll_out(0)
     admin.send(
@@ -146,7 +146,7 @@ def test_after_full_the_limits_are_on_the_stable_versions_past(admin, refund, af
 
 
 def test_after_full_a_slowdown_shows_in_skills_that_share_a_system(admin, refund):
-    for skill in (refund, Guarded(admin, "pay")):
+    for skill in (refund, GuardedSkill(admin, "pay")):
         assert admin.post(f"skills/{skill.name}", {"systems": ["bank"]}, "patch").status_code == 200
     refund.roll_out(0, stage="full")
     admin.send(*calls(-100, "1", 100, **taking(100)), *calls(-100, "1", 20, skill="pay", **taking(50)))

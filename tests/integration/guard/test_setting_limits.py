@@ -3,14 +3,14 @@
 import pytest
 
 from skillops.registry.release import Limits
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 
 DEFAULTS = {"latency": 3, "cost": 3}
 
 
 @pytest.fixture
 def search(admin):
-    skill = Governed(admin, "search")
+    skill = GovernedSkill(admin, "search")
     for version in "123":
         skill.register(version, "low")
     skill.do("rollout", version="1", stage="full")
@@ -68,7 +68,7 @@ def test_an_unusable_limit_is_refused(search, limits):
 
 
 def test_a_planned_step_may_tighten_a_limit_but_not_loosen_it(admin, member):
-    refund = Governed(admin)
+    refund = GovernedSkill(admin)
     refund.register("1")
     plan = [{"stage": "whitelist"}, {"stage": "full"}]
     refund.approved(member("approver"), "rollout", version="1", stage="internal", plan=plan)

@@ -21,7 +21,7 @@ from skillops.definitions import yaml_json
 from skillops.quality.suspects import scans
 from tests.support import otel, oversized_bodies
 from tests.support.fuzzing import AWKWARD, LONG, NUMBERS, TEXTS, examples, places, unshrunk
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import T0, event, model_call
 from tests.support.paths import CAPTURES
 
@@ -174,7 +174,7 @@ def upload(member, path, name, content, filename="a.csv", **fields):
 @pytest.fixture
 def sender(admin):
     """Whatever it was told was accepted must then be stored, settled, scanned and shown."""
-    Governed(admin).register("1", "high", parameters=SCHEMA, result_schema=SCHEMA)
+    GovernedSkill(admin).register("1", "high", parameters=SCHEMA, result_schema=SCHEMA)
     yield admin
     admin.settle()
     assert admin.post("suspects/scan", {"from": "2000-01-01"}).status_code == 202
@@ -265,7 +265,7 @@ def test_imported_files(sender):
 
 
 def test_definitions(admin):
-    Governed(admin).register("1", "low", parameters=SCHEMA)
+    GovernedSkill(admin).register("1", "low", parameters=SCHEMA)
     statuses = set()
     for name, good in (("skill.json", MANIFEST), ("tools.json", TOOLS)):
         answer = upload(admin, "registry/push", "files", json.dumps(good).encode(), name, dry_run=True)

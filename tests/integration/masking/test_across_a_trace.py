@@ -24,7 +24,7 @@ from skillops.storage import queue
 from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse import tables as clickhouse_tables
 from skillops.telemetry.spans import Span
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import event
 from tests.support.retention import finish_remasking, on_every_node
 from tests.support.review import Reviewer
@@ -241,7 +241,7 @@ def test_a_trace_that_came_whole_is_not_searched_again(admin, project, monkeypat
 
 
 def test_a_side_effect_is_repeated_though_only_one_of_its_traces_masks_it(admin):
-    Governed(admin, "pay").register("1.0.0", "low", idempotency="none")
+    GovernedSkill(admin, "pay").register("1.0.0", "low", idempotency="none")
     paid = event("p", "pay", session_id="c", params={"memo": "张三丰"})
     admin.send(paid, event("key", "ship", session_id="c", params={"recipient": "张三丰"}))
     admin.send(event("p", "pay", trace_id="t2", at=5, session_id="c", params={"memo": "张三丰"}))

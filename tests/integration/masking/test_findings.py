@@ -13,12 +13,12 @@ from ingest.common import masking
 from ingest.process import reprocessing
 from ingest.process.assembly import AssemblyRules, assemble
 from ingest.receive import events
-from skillops.demo import governing, traffic
+from skillops.demo import governance, traffic
 from skillops.demo.story import Story
 from skillops.masking.masks import MASK
 from skillops.telemetry.rows import TraceRows
 from tests.support.assembly import call, failure, llm, span
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import event
 
 PHONE = "13800138000"
@@ -89,12 +89,12 @@ def test_params_are_checked_as_they_were_sent(admin, schema_comes):
     tools = {"gen_ai.tool.definitions": [{"name": "notify", "parameters": SCHEMA}]}
     models = [event("m", kind="llm", trace_id=one["trace_id"], at=-1, attributes=tools) for one in calls]
     if schema_comes == "before":
-        Governed(admin, "notify").register("1.0.0", "low", parameters=SCHEMA)
+        GovernedSkill(admin, "notify").register("1.0.0", "low", parameters=SCHEMA)
     admin.send(*calls, *(models if schema_comes == "with the calls" else ()))
     if schema_comes == "in a later request":
         admin.send(*models)
     if schema_comes == "after":
-        Governed(admin, "notify").register("1.0.0", "low", parameters=SCHEMA)
+        GovernedSkill(admin, "notify").register("1.0.0", "low", parameters=SCHEMA)
         assert admin.post("resettlements", {"from": "2000-01-01T00:00:00Z"}).status_code < 300
         reprocessing.work()
 
@@ -108,7 +108,7 @@ def test_params_are_checked_as_they_were_sent(admin, schema_comes):
 
 def test_the_demos_findings_are_the_same(project):
     tale = Story.ending(datetime(2026, 6, 1, tzinfo=UTC))
-    governing.prepare(project, tale)
+    governance.prepare(project, tale)
     traces = [
         events.read(msgspec.json.encode(turn.events), ZoneInfo("UTC"))[0] for turn in traffic.turns(tale, 700)
     ]
@@ -118,7 +118,7 @@ def test_the_demos_findings_are_the_same(project):
 
 
 def test_findings_of_random_traces_are_the_same(admin, project):
-    Governed(admin, "send_sms").register("1.0.0", "low", parameters=SCHEMA, idempotency="key")
+    GovernedSkill(admin, "send_sms").register("1.0.0", "low", parameters=SCHEMA, idempotency="key")
     assert admin.post("masking", {"keys": ["error"], "patterns": ["VIP-\\d+"]}, "patch").status_code == 200
     assert admin.post("findings/thresholds", {"max_result_bytes": 18}, "patch").status_code == 200
     rng = random.Random(6)
@@ -192,6 +192,6 @@ def test_a_call_takes_the_note_of_the_span_that_its_params_came_from(project):
 
 @pytest.mark.parametrize("note", [3, {"params": 1}, {"params": "x", "shapes": {"0" * 14: 10**12}}])
 def test_a_note_that_the_sender_made_up_does_no_harm(admin, note):
-    Governed(admin, "weather").register("1.0.0", "low", parameters=SCHEMA)
+    GovernedSkill(admin, "weather").register("1.0.0", "low", parameters=SCHEMA)
     admin.send(event(params={"count": f"[phone#{'0' * 14}]"}, attributes={"skillops.masked": note}))
     assert [row["kind"] for row in admin.trace()["findings"]] == ["invalid_params"]

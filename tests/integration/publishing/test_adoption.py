@@ -8,7 +8,7 @@ from skillops.accounts.roles import Actor
 from skillops.publishing import descriptions
 from skillops_sdk import rollouts
 from tests.integration.rollouts.test_enforcing import EVALUATOR, evaluate, poll, run
-from tests.support.governance import Governed, upgrade_from_release
+from tests.support.governance import GovernedSkill, upgrade_from_release
 from tests.support.members import event
 
 DEFAULT = "the agent's own"
@@ -49,10 +49,12 @@ def record_baseline(member, **fields):
 @pytest.fixture
 def weather(admin):
     admin.send(*(event(f"s{n}", "天气", version=version) for n, version in enumerate(["1", "2", "2", "3"])))
-    return Governed(admin, "天气")
+    return GovernedSkill(admin, "天气")
 
 
-@pytest.mark.parametrize("register", [adopt, push, lambda member: Governed(member, "天气").register("4")])
+@pytest.mark.parametrize(
+    "register", [adopt, push, lambda member: GovernedSkill(member, "天气").register("4")]
+)
 def test_agents_keep_their_default_however_the_tool_is_registered(admin, weather, register):
     before = poll(admin).content
 
@@ -201,7 +203,7 @@ def test_nobody_approves_a_definition_that_was_replaced_after_the_request(admin,
 def test_upgrading_gives_an_adopted_tool_its_default_back(admin, weather, member):
     adopt(admin)
     change = weather.ask("rollout", version="2", stage="whitelist", whitelist=["007"])
-    Governed(admin, "new").register("1")
+    GovernedSkill(admin, "new").register("1")
 
     upgrade_from_release(admin.project)
 

@@ -8,7 +8,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from skillops.core.errors import InvalidRequest
 from skillops.definitions import formats, source_files
 from skillops.publishing.management.commands import registry
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.unit.definitions.test_manifests import PARCEL, WAYBILL
 
 EVERYTHING = f"""{PARCEL}
@@ -115,7 +115,7 @@ def test_the_named_author_cannot_approve(member):
     files = {"refund/skill.yaml": "version: 1\nrisk: high"}
     assert push(ci, files, author="nobody", dry_run=True)["warnings"][0]["field"] == "author"
     assert push(ci, files, author="Ann <ann@example.com>")["warnings"] == []
-    change = Governed(ci).ask("rollout", version="1", stage="full")
+    change = GovernedSkill(ci).ask("rollout", version="1", stage="full")
     assert [one.post(f"changes/{change}/approve").status_code for one in (ann, bob)] == [403, 200]
 
 
@@ -144,11 +144,11 @@ def test_day_one(admin, member, project):
     assert project.audit_entries.count() == entries
 
     push(admin, {"pay_0/skill.yaml": "version: 1.1"})
-    Governed(admin, "pay_0").ask("rollout", version="1.1", stage="full")
+    GovernedSkill(admin, "pay_0").ask("rollout", version="1.1", stage="full")
 
 
 def test_a_baseline_takes_the_highest_version_and_leaves_governed_skills_out(admin):
-    off = Governed(admin, "off")
+    off = GovernedSkill(admin, "off")
     off.register("1", risk="low")
     off.do("rollout", version="1", stage="internal")
     files = {f"{one}.yaml": f"name: a\nversion: {one}" for one in ("1.9", "1.10", "1.10-rc1")}
@@ -176,11 +176,11 @@ def test_export_then_push_changes_nothing_in_any_format(admin, project):
 
 
 def test_a_runtime_exports_what_one_user_gets(admin, member):
-    skill, runtime = Governed(admin), member("runtime")
+    skill, runtime = GovernedSkill(admin), member("runtime")
     for version, step in (("1", {"stage": "full"}), ("2", {"stage": "whitelist", "whitelist": ["007"]})):
         skill.register(version, risk="low", description=f"v{version}")
         skill.do("rollout", version=version, **step)
-    Governed(admin, "unreleased").register("1")
+    GovernedSkill(admin, "unreleased").register("1")
 
     def seen(**query):
         return [tool["description"] for tool in runtime.get("registry/export", format="anthropic", **query)]

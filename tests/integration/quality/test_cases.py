@@ -9,7 +9,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from skillops.masking.masks import MASK
 from skillops.quality.evals import case_fields, cases
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import event
 from tests.support.workbooks import xlsx
 
@@ -171,7 +171,7 @@ def test_an_import_updates_only_its_columns_and_respects_the_limit(admin, monkey
 
 
 def test_a_team_starts_from_a_sample_and_is_offered_similar_requests(admin, member):
-    Governed(admin, "parcel").register("1", "low")
+    GovernedSkill(admin, "parcel").register("1", "low")
     asked = ["where is my parcel today", "where is my parcel now", "where is my parcel now", "pay the bill"]
     asked += ["Hi, where is my parcel today? Thanks"]
     asked += [f"topic {a}{b}" for a in "abcdefghijk" for b in "abcdefghij"]

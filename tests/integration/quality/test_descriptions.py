@@ -8,7 +8,7 @@ from skillops.quality.descriptions import checks
 from skillops.quality.evals import runs, worker
 from skillops.quality.text import quoting, sentences
 from tests.integration.quality.test_cases import add
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 
 PARCEL = "Tracks a parcel and its delivery date. Use when the user asks where a parcel is."
 ORDER = "Shows what an order cost, and tracks a parcel and its delivery date. Use when asked about a payment."
@@ -77,8 +77,8 @@ def test_a_request_is_quoted_without_greetings_and_identifiers_or_not_at_all(req
 @pytest.fixture
 def shop(admin):
     for name, description in (("parcel", PARCEL), ("order", ORDER)):
-        Governed(admin, name).register("1.9", "low", description=description)
-        Governed(admin, name).do("rollout", version="1.9", stage="full")
+        GovernedSkill(admin, name).register("1.9", "low", description=description)
+        GovernedSkill(admin, name).do("rollout", version="1.9", stage="full")
     add(admin, "what did order 10442 cost", "order")
     add(admin, "when is the delivery date of my order", "parcel", negative_for="order")
 
@@ -108,8 +108,8 @@ def test_a_draft_gives_up_the_neighbours_words_and_becomes_an_ordinary_version(s
     assert admin.post("descriptions/order/submit", body).json()["version"] == "1.10"
     assert admin.get("evals/evidence", skill="order", version="1.10")["run"]["id"] == run["id"]
     assert admin.get("descriptions/order")["later"] == ["1.10"]
-    assert Governed(admin, "order").read()["stable_version"] == "1.9"
-    Governed(admin, "order").do("rollout", version="1.10", stage="full")
+    assert GovernedSkill(admin, "order").read()["stable_version"] == "1.9"
+    GovernedSkill(admin, "order").do("rollout", version="1.10", stage="full")
     assert admin.post("descriptions/order/submit", body | {"description": "Other"}).status_code == 409
     assert admin.get("descriptions/order")["draft"] == advice["draft"]
 
@@ -141,8 +141,10 @@ def test_a_draft_keeps_what_drew_no_request_and_ignores_the_offline_routers_gues
         ("poster", "Designs posters."),
         ("map", "Shows jazz clubs."),
     ):
-        Governed(admin, name).register("1", "low", description=f"{does} {rule * (name != 'map')}".strip())
-        Governed(admin, name).do("rollout", version="1", stage="full")
+        GovernedSkill(admin, name).register(
+            "1", "low", description=f"{does} {rule * (name != 'map')}".strip()
+        )
+        GovernedSkill(admin, name).do("rollout", version="1", stage="full")
     add(admin, "a flyer for the jazz night", "poster", negative_for="art")
     admin.post("evals")
     worker.run_due()

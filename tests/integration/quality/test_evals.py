@@ -11,7 +11,7 @@ from skillops.core import api_client
 from skillops.demo import catalogue, phrases
 from skillops.quality.evals import cases, offline_router, remote_router, runs, scoring, worker
 from skillops.quality.evals.models import Case, Router, Run
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 
 KEY = "sk-very-secret-1234"
 
@@ -43,12 +43,12 @@ def shop(admin, model):
     """`weather` is live beside `parcel`, with three cases and a model. Returns `weather`."""
     set_router(admin, kind="openai", url=model.url, model="m", key=KEY, system_prompt="Be brief")
     for name, description in (("parcel", "track delivery"), ("weather", "forecast")):
-        Governed(admin, name).register("1", "low", description=description)
-        Governed(admin, name).do("rollout", version="1", stage="full")
+        GovernedSkill(admin, name).register("1", "low", description=description)
+        GovernedSkill(admin, name).do("rollout", version="1", stage="full")
     add(admin, "track 7", "parcel", expected_params='{"id": "7"}')
     add(admin, "rain today", "weather")
     add(admin, "hello there")
-    return Governed(admin, "weather")
+    return GovernedSkill(admin, "weather")
 
 
 def test_a_new_description_is_tried_on_the_neighbours_cases(shop, admin, model):
@@ -297,7 +297,7 @@ def test_offline_respects_candidates_and_history():
 
 def test_offline_sees_the_demos_order_query_steal_parcel_requests(admin):
     def release(skill, version):
-        governed = Governed(admin, skill.name)
+        governed = GovernedSkill(admin, skill.name)
         governed.register(
             version.number, "low", description=version.description, parameters=version.parameters
         )
@@ -354,7 +354,7 @@ def test_the_command_tells_a_regression_from_not_knowing(shop, admin, model, eva
     assert evaluate(file)[0] == 1
     assert admin.project.skills.get(name="weather").versions.count() == 1
     assert [evaluate()[0], evaluate("--min-accuracy", 0.9)[0], evaluate(tmp_path / "none")[0]] == [0, 1, 2]
-    Governed(admin, "parcel").do("offline")
+    GovernedSkill(admin, "parcel").do("offline")
     assert evaluate()[0] == 1
     model.always = (500, {}, "")
     assert evaluate(file)[0] == 2

@@ -10,8 +10,8 @@ from skillops.quality.review import onsets, rate
 from skillops.quality.suspects import scans
 from skillops.quality.suspects.models import Suspect
 from tests.integration.alerts.test_delivery import receiver  # noqa: F401
-from tests.support.governance import Governed
-from tests.support.retention import finish, hasty_clickhouse, in_process  # noqa: F401
+from tests.support.governance import GovernedSkill
+from tests.support.retention import fast_clickhouse_cleanup, finish, in_process  # noqa: F401
 from tests.support.review import Reviewer
 
 ORDERS, PARCEL = "Look up the payment of an order.", "Track a parcel and give its delivery date."
@@ -196,7 +196,7 @@ def test_a_version_is_not_blamed_for_calls_that_ran_the_old_one_or_came_after_it
     ann.release("orders", "2", GREEDY, day=1, stage="percent", percent=10)
     assert confuse(ann, 2, version="1") is None
     with clock.at(ann.day(3)):
-        Governed(ann.member, "orders").do("rollback")
+        GovernedSkill(ann.member, "orders").do("rollback")
     assert confuse(ann, 4) is None
 
 

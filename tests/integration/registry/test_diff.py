@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from skillops.definitions import diff, text_diff
 from skillops.definitions.manifest import Behaviour
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 
 TEXT = {"type": "string"}
 
@@ -126,7 +126,7 @@ def test_cautions():
 
 
 def test_the_route_compares_with_the_version_before(admin):
-    skill = Governed(admin)
+    skill = GovernedSkill(admin)
     skill.register("1", parameters=of("order", order=TEXT))
     first = admin.get("skills/refund/diff")
     assert (first["from_version"], first["breaking"], first["parameters"][0]["kind"]) == (None, [], "added")

@@ -5,14 +5,14 @@ from datetime import timedelta
 import pytest
 
 from skillops import clock
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import T0, event
 
 
 @pytest.fixture
 def weather(admin):
     """Low-risk, with version 1 stable since before T0."""
-    skill = Governed(admin, "weather")
+    skill = GovernedSkill(admin, "weather")
     with clock.at(T0 - timedelta(hours=1)):
         skill.register("1", "low", depends_on=["geocode"])
         skill.do("rollout", version="1", stage="full")
@@ -95,14 +95,14 @@ def test_a_definition_replaces_an_adoption_that_nobody_has_acted_on(admin):
     admin.send(event("a"))
     admin.post("registry/adopt", {"skills": ["weather"]})
 
-    Governed(admin, "weather").register("1", "low")
+    GovernedSkill(admin, "weather").register("1", "low")
 
     found = admin.get("skills/weather")
     assert (found["risk"], found["versions"]) == ("low", ["1"])
 
 
 def test_the_baseline_takes_only_skills_that_were_never_released(admin, weather):
-    Governed(admin, "refund").register("1", None)
+    GovernedSkill(admin, "refund").register("1", None)
     assert admin.get("registry/baseline") == {"recorded_at": None, "eligible": ["refund"], "approvers": 1}
 
     both = admin.post("registry/baseline", {"skills": [{"name": "refund"}, {"name": "weather"}]})

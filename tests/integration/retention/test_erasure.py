@@ -14,12 +14,12 @@ from skillops.storage.clickhouse import client
 from skillops.telemetry import rows as telemetry_rows
 from skillops.telemetry import stored_spans, writer
 from skillops.telemetry.rollups import builder
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import T0, event, model_call
 from tests.support.retention import (  # noqa: F401
     database,
+    fast_clickhouse_cleanup,
     finish,
-    hasty_clickhouse,
     in_process,
     old_parts_last,
     stored,
@@ -130,8 +130,8 @@ def test_whole_traces_go_wherever_their_spans_are_and_nobody_elses(admin, member
 def test_every_copy_in_the_database_goes(admin, model):
     reviewer, project, said = Reviewer(admin), admin.project, f"track {MARK}"
     admin.post("router", {"kind": "openai", "url": model.url, "model": "m"}, "patch")
-    Governed(admin, "parcel").register("1", "low", description="track delivery")
-    Governed(admin, "parcel").do("rollout", version="1", stage="full")
+    GovernedSkill(admin, "parcel").register("1", "low", description="track delivery")
+    GovernedSkill(admin, "parcel").do("rollout", version="1", stage="full")
     admin.send(
         reviewer.call(MARK, request=said, user_id=USER, session_id="shared"),
         reviewer.call("after", request="track 7", day=1.01, user_id="lisi", session_id="shared"),
@@ -383,7 +383,7 @@ def test_an_id_longer_than_events_allow_can_be_erased(admin):
 
 
 def test_chinese_words_leave_drafts_and_reasons_and_a_registered_quotation_is_named(admin):
-    reviewer, parcel, said = Reviewer(admin), Governed(admin, "parcel"), "蓝色台灯的快递到哪了"
+    reviewer, parcel, said = Reviewer(admin), GovernedSkill(admin, "parcel"), "蓝色台灯的快递到哪了"
     reviewer.release("parcel", "1", "查询物流")
     admin.send(
         reviewer.call("t1", request=f"你好，{said}SO2048001337", user_id="张三"),
@@ -413,7 +413,7 @@ def test_chinese_words_leave_drafts_and_reasons_and_a_registered_quotation_is_na
 
 
 def test_an_id_leaves_the_history_of_a_whitelist_once_it_has_left_the_list(admin, member):
-    approver, refund = member("approver"), Governed(admin)
+    approver, refund = member("approver"), GovernedSkill(admin)
     refund.register("1")
     refund.approved(approver, "rollout", version="1", stage="whitelist", whitelist=[USER, "lisi"])
     assert erase(admin)["still_listed"] == ["skill:refund"]

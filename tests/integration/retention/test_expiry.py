@@ -16,7 +16,7 @@ from skillops.storage.clickhouse import tables as clickhouse_tables
 from skillops.telemetry.rollups import builder
 from skillops.telemetry.spans import Span
 from tests.support.members import event, model_call
-from tests.support.retention import finish, hasty_clickhouse, in_process, stored, sweep  # noqa: F401
+from tests.support.retention import fast_clickhouse_cleanup, finish, in_process, stored, sweep  # noqa: F401
 from tests.support.review import Reviewer
 from tests.support.server import wait_until
 

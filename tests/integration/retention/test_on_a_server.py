@@ -8,7 +8,7 @@ import pytest
 
 from skillops.core import times
 from tests.support.members import T0, event
-from tests.support.retention import files_with, finish, hasty_clickhouse, in_process, old_parts_last  # noqa: F401
+from tests.support.retention import fast_clickhouse_cleanup, files_with, finish, in_process, old_parts_last  # noqa: F401
 from tests.support.server import wait_until
 
 pytestmark = pytest.mark.slow

@@ -10,7 +10,7 @@ from skillops import clock
 from skillops.accounts import audit
 from skillops.alerts.models import Delivery
 from skillops.rollouts.models import Change
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import event
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -20,7 +20,7 @@ PLAN = [{"stage": "percent", "percent": 10}, {"stage": "full"}]
 @pytest.fixture
 def refund(ann, bob):
     """High-risk, with 1 stable and 2 registered, which needs one more parameter."""
-    skill = Governed(ann)
+    skill = GovernedSkill(ann)
     skill.register("1", parameters={"type": "object", "properties": {}})
     skill.approved(bob, "rollout", version="1", stage="full")
     needy = {"type": "object", "properties": {"why": {"type": "string"}}, "required": ["why"]}
@@ -121,7 +121,7 @@ def test_switches_that_stay_off_or_go_on_are_said(refund, bob):
 def test_a_group_change_shows_each_rollout_joined_also_once_they_have_ended(refund, ann, bob):
     group(ann, "vip", "v1")
     refund.approved(bob, "rollout", version="2", stage="internal", groups=["vip"])
-    search = Governed(ann, "search")
+    search = GovernedSkill(ann, "search")
     search.register("1", risk="low")
     search.approved(bob, "rollout", version="1", stage="internal", internal_group="vip")
     change = group(ann, "vip", "v1", "v2")
@@ -155,7 +155,7 @@ def test_a_closed_change_is_shown_as_it_was_asked(refund, ann, bob):
 
 
 def test_callers_health_and_warnings_also_while_clickhouse_is_down(refund, ann, bob, settings):
-    Governed(ann, "desk").register("1", depends_on=["refund"])
+    GovernedSkill(ann, "desk").register("1", depends_on=["refund"])
     now = {"start_time": (clock.now() - timedelta(minutes=5)).isoformat(), "status": "success"}
     ann.send(
         event("a", "chat", **now),
@@ -197,7 +197,7 @@ def test_each_role_gets_its_own_controls_and_list(refund, ann, bob, member, make
 
 
 def test_a_lone_admin_is_offered_an_invitation(admin, member):
-    skill = Governed(admin)
+    skill = GovernedSkill(admin)
     skill.register("1")
     page = f"changes/{skill.ask('rollout', version='1', stage='full')}"
     assert "Invite an approver by link" in admin.page(page)

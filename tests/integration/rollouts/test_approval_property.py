@@ -17,7 +17,7 @@ from skillops.accounts.roles import Actor
 from skillops.publishing import baseline
 from skillops.registry import assignment
 from skillops.rollouts import lookups
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 
 pytestmark = pytest.mark.slow
 
@@ -175,7 +175,10 @@ class Walk:
 
 
 def test_nothing_high_risk_is_exposed_without_a_second_person(project, member):
-    people, skill = {name: member("admin", name) for name in ("ann", "bob")}, Governed(member("editor"), NAME)
+    people, skill = (
+        {name: member("admin", name) for name in ("ann", "bob")},
+        GovernedSkill(member("editor"), NAME),
+    )
     for version, risk in DECLARED.items():
         skill.register(version, risk)
     people["ann"].post("groups", {"name": "vips", "members": []})

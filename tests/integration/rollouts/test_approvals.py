@@ -11,13 +11,13 @@ from skillops.core.errors import Conflict
 from skillops.publishing import baseline
 from skillops.registry import assignment, history
 from skillops.registry.models import Version
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 
 
 @pytest.fixture
 def refund(ann, bob):
     """High-risk, with 1 stable and 2 registered."""
-    skill = Governed(ann)
+    skill = GovernedSkill(ann)
     skill.register("1")
     skill.approved(bob, "rollout", version="1", stage="full")
     skill.register("2")
@@ -39,7 +39,7 @@ def state(member, change_id):
 
 
 def test_registering_exposes_nothing(ann):
-    skill = Governed(ann)
+    skill = GovernedSkill(ann)
     skill.register("1", "low")
 
     found = skill.read()
@@ -61,7 +61,7 @@ def test_a_version_never_changes(refund):
 
 @pytest.mark.parametrize(("risk", "status"), [("low", 200), ("medium", 200), ("high", 202), (None, 202)])
 def test_only_high_and_unrated_skills_wait(ann, risk, status):
-    skill = Governed(ann)
+    skill = GovernedSkill(ann)
     skill.register("1", risk)
 
     assert skill.post("rollout", version="1", stage="full").status_code == status
@@ -119,7 +119,7 @@ def test_the_request_of_someone_who_left_cannot_be_approved(refund, ann, bob):
 
 
 def test_the_answer_says_why_a_low_risk_skill_waits_and_who_is_barred(ann, member):
-    skill = Governed(ann)
+    skill = GovernedSkill(ann)
     skill.register("1", "low")
     skill.register("2", None)
 
@@ -257,7 +257,7 @@ def test_stepping_back_or_pausing_stops_a_plan(refund, bob):
 
 
 def test_a_plan_made_at_low_risk_ends_when_the_risk_rises(ann):
-    skill = Governed(ann)
+    skill = GovernedSkill(ann)
     skill.register("1", "low")
     skill.do("rollout", version="1", stage="internal", plan=[{"stage": "full"}])
 
@@ -305,7 +305,7 @@ def test_rollback_drops_the_candidate_then_restores_then_names_the_off_switch(ro
 
 
 def test_raising_a_percentage_only_adds_users(ann):
-    skill, users = Governed(ann), [f"u{number}" for number in range(300)]
+    skill, users = GovernedSkill(ann), [f"u{number}" for number in range(300)]
     skill.register("1", "low")
     reached = []
     for percent in (0, 10, 50, 100):
@@ -336,7 +336,7 @@ def test_an_unusable_step_is_refused(refund, body):
 
 
 def test_the_baseline_is_recorded_once_and_the_rules_hold_after_it(admin):
-    actor, skills = Actor(admin.user, admin.project, "admin"), [Governed(admin, name) for name in "abc"]
+    actor, skills = Actor(admin.user, admin.project, "admin"), [GovernedSkill(admin, name) for name in "abc"]
     for skill in skills:
         skill.register("1", None)
 

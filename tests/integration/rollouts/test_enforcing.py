@@ -30,7 +30,7 @@ from skillops.registry.models import Skill
 from skillops.registry.release import Release, Step
 from skillops.rollouts import enforcement, rule_sets
 from skillops.rollouts.models import Group
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import event
 from tests.support.paths import ROOT
 
@@ -63,7 +63,7 @@ def runtime(member):
 @pytest.fixture
 def refund(admin):
     """As in the manual's example."""
-    skill = Governed(admin)
+    skill = GovernedSkill(admin)
     for version in ("1.0", "2.0"):
         skill.register(version, "low")
     for name, user in (("internal", "ann"), ("beta", "u8"), ("unused", "u9")):
@@ -107,8 +107,8 @@ def test_each_kind_of_user_gets_a_version_a_reason_and_a_sentence(refund, runtim
 
 def test_no_answer_that_means_run_nothing_has_the_reason_that_go_reads_as_use_your_default(refund, runtime):
     refund.do("offline")
-    Governed(refund.member, "unreleased").register("1")
-    first = Governed(refund.member, "first")
+    GovernedSkill(refund.member, "unreleased").register("1")
+    first = GovernedSkill(refund.member, "first")
     first.register("1", "low")
     first.do("rollout", version="1", stage="internal")
 
@@ -143,7 +143,7 @@ def test_answers_follow_the_protocols_schemas(refund, runtime, shared_data):
     spec = yaml.safe_load((shared_data / "protocols/ofrep/openapi.yaml").read_text())
     # The last alternative matches any object, so that no flag with a value could match exactly one.
     spec["components"]["schemas"]["evaluationSuccess"]["allOf"][1]["oneOf"].pop()
-    Governed(refund.member, "new").register("1")
+    GovernedSkill(refund.member, "new").register("1")
     for key, body in [("refund", None), ("new", None), ("", None), *(error[:2] for error in ERRORS[:7])]:
         response = evaluate(runtime, key, body=body)
         described = spec["paths"][FLAGS + "/{key}" * bool(key)]["post"]["responses"][
@@ -266,7 +266,7 @@ def test_enforcement_follows_fetches_and_changes(refund, runtime, admin, project
     def statuses():
         return [one.status for one in enforcement.for_skills(project, project.skills.all()).values()]
 
-    Governed(admin, "weather").register("1")
+    GovernedSkill(admin, "weather").register("1")
     assert admin.browser.get("/api/v1/rollouts", {"project": project.slug}).status_code == 200
     assert admin.get("skills/refund/decision")["enforcement"]["fetched_at"] is None
     assert statuses() == ["not_enforced", "not_enforced"]
@@ -281,7 +281,7 @@ def test_enforcement_follows_fetches_and_changes(refund, runtime, admin, project
     shown = admin.get("skills/refund/decision")["enforcement"]
     assert (shown["fetched_by"], shown["fetched_how"], shown["up_to_date"]) == ("runtime", "ofrep_bulk", True)
     refund.do("pause")
-    Governed(admin, "zebra").register("1")
+    GovernedSkill(admin, "zebra").register("1")
     assert statuses() == ["behind", "enforced", "not_enforced"]
     with clock.at(clock.now() + timedelta(hours=25)):
         assert statuses() == ["not_enforced"] * 3

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.governance import Governed, upgrade_from_release
+from tests.support.governance import GovernedSkill, upgrade_from_release
 
 FULL = {"version": "1", "stage": "full"}
 
@@ -15,7 +15,7 @@ def approver(member):
 
 
 def low(member, name="weather", level="low"):
-    skill = Governed(member, name)
+    skill = GovernedSkill(member, name)
     skill.register("1", level)
     return skill
 
@@ -69,7 +69,7 @@ def test_a_colleagues_later_version_does_not_let_the_rater_confirm(admin, approv
 def test_naming_the_other_approver_as_author_does_not_skip_them(admin, approver):
     admin.post("skills/weather/versions?author=approver", {"version": "1", "risk": "low"})
 
-    Governed(admin, "weather").ask("rollout", **FULL)
+    GovernedSkill(admin, "weather").ask("rollout", **FULL)
 
 
 def test_many_are_confirmed_at_once_or_none(admin, approver):
@@ -173,7 +173,7 @@ def test_a_push_warns_when_a_rated_tools_hints_turn_destructive(admin):
         return [one["message"] for one in pushed.json()["warnings"]]
 
     warnings("first", readOnlyHint=True)
-    Governed(admin, "weather").do("risk", risk="low")
+    GovernedSkill(admin, "weather").do("risk", risk="low")
 
     assert warnings("second", readOnlyHint=True) == []
     assert "may delete or overwrite" in warnings("third", destructiveHint=True)[0]

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def eve(member):
 @pytest.fixture
 def refund(ann, bob):
     """High-risk, with 1 stable, and 2 and 3 registered."""
-    skill = Governed(ann)
+    skill = GovernedSkill(ann)
     for version in "123":
         skill.register(version)
     skill.approved(bob, "rollout", version="1", stage="full")

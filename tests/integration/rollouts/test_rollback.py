@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 
 PLAN = [{"stage": "percent", "percent": 10}, {"stage": "percent", "percent": 50}, {"stage": "full"}]
 
@@ -10,7 +10,7 @@ PLAN = [{"stage": "percent", "percent": 10}, {"stage": "percent", "percent": 50}
 @pytest.fixture
 def search(admin):
     """Low-risk: 1 was stable, 2 is, and 3 is the candidate."""
-    skill = Governed(admin, "search")
+    skill = GovernedSkill(admin, "search")
     for version in "1234":
         skill.register(version, "low")
     for version in "12":

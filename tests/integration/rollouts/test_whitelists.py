@@ -12,7 +12,7 @@ from skillops.accounts.models import AuditEntry
 from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.rollouts.whitelists import id_lists
 from skillops.rollouts.whitelists.cells import MAX_IDS
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import event
 from tests.support.workbooks import xlsx
 
@@ -325,7 +325,7 @@ def test_any_text_gives_storable_ids_or_a_refusal(pieces, column):
 
 @pytest.fixture
 def refund(member):
-    skill = Governed(member("editor", "ann"))
+    skill = GovernedSkill(member("editor", "ann"))
     skill.register("1")
     skill.approved(member("approver"), "rollout", version="1", stage="whitelist", whitelist=["007", "old"])
     return skill

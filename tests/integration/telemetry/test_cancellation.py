@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import otel
 from tests.support.assembly import call, calls, failure, llm, rows, span
-from tests.support.governance import Governed
+from tests.support.governance import GovernedSkill
 from tests.support.members import event
 
 CANCELLED = [
@@ -151,7 +151,7 @@ def test_the_trace_page_shows_no_failure(admin):
 
 
 def test_repeating_a_cancelled_write_is_a_duplicate_side_effect(admin):
-    Governed(admin, "pay").register("1", "medium", idempotency="none")
+    GovernedSkill(admin, "pay").register("1", "medium", idempotency="none")
     order = {"order": 7}
     admin.send(event("a", "pay", params=order, status="cancelled"), event("b", "pay", at=5, params=order))
 

@@ -8,7 +8,7 @@ import pytest
 from skillops.storage.clickhouse import client
 from skillops.telemetry.rollups import busy_hours
 from tests import upgrades
-from tests.support.retention import finish, hasty_clickhouse, in_process, stored, sweep  # noqa: F401
+from tests.support.retention import fast_clickhouse_cleanup, finish, in_process, stored, sweep  # noqa: F401
 from tests.support.server import wait_until
 
 pytestmark = pytest.mark.slow

@@ -3,7 +3,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandParser
 
-from skillops.demo import loading
+from skillops.demo import loader
 from skillops.server import serve
 
 
@@ -16,4 +16,4 @@ class Command(BaseCommand):
         parser.add_argument("--bind", default=settings.BIND, metavar="HOST:PORT", help="default: %(default)s")
 
     def handle(self, *, demo: bool, bind: str, **options: Any) -> None:
-        serve.serve(bind=bind, when_ready=loading.run if demo else None)
+        serve.serve(bind=bind, when_ready=loader.run if demo else None)

@@ -10,7 +10,7 @@ from skillops import clock
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor
 from skillops.core import times
-from skillops.demo import governing
+from skillops.demo import governance
 from skillops.demo.story import Story
 from skillops.publishing import descriptions
 from skillops.quality.evals import cases, runs
@@ -62,7 +62,7 @@ class _Judgement(NamedTuple):
 def write_cases(project: Project, story: Story) -> None:
     if project.cases.exists():  # already done by an interrupted load
         return
-    _engineer, lead = governing.staff(project)
+    _engineer, lead = governance.staff(project)
     with clock.at(story.whole.start + timedelta(days=1)):
         for skill, requests in CASES.items():
             for request in requests.split("|"):
@@ -80,7 +80,7 @@ def review(project: Project, story: Story, mistakes: Mistakes) -> None:
     """Give verdicts on the scanned weeks, and register a fixed description without rolling it out."""
     if project.verdicts.exists():  # already done by an interrupted load
         return
-    engineer, lead = governing.staff(project)
+    engineer, lead = governance.staff(project)
     for week in _weeks(project, story):
         with clock.at(min(times.to_datetime(week.end_us) + timedelta(hours=10), story.whole.end)):
             for calls, answer, sample in _judgements(lead, week, story, mistakes):

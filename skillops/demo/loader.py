@@ -17,7 +17,7 @@ from skillops.accounts import audit, projects, tokens, users
 from skillops.accounts.models import Project, Role, User
 from skillops.core.api_client import Client
 from skillops.core.errors import Conflict, InvalidRequest, NotFound, Unavailable
-from skillops.demo import alerting, governing, reviewing, traffic
+from skillops.demo import alerts, governance, reviews, traffic
 from skillops.demo.story import PROJECT, TIME_ZONE, Story
 
 SENDER = "demo-agent"
@@ -58,7 +58,7 @@ def load(url: str) -> Project:
     if admin := User.objects.filter(is_superuser=True).order_by("id").first():
         users.grant_at_least(user=admin, project=project, role=Role.ADMIN)
     story = Story.ending(progress.now)
-    governing.prepare(project, story)
+    governance.prepare(project, story)
     sender = users.get_or_create(SENDER, machine=True)
     users.grant_at_least(user=sender, project=project, role=Role.RUNTIME)
     _, secret = tokens.issue(project=project, user=sender, role=Role.RUNTIME, label=TOKEN_LABEL)
@@ -67,18 +67,18 @@ def load(url: str) -> Project:
         with Client(url, secret) as client:
             mistakes = _send(client, progress)
             _wait_until_stored(client)
-            reviewing.write_cases(project, story)
-            governing.load(project, story, sender)
-            reviewing.scan(project, story)
+            reviews.write_cases(project, story)
+            governance.load(project, story, sender)
+            reviews.scan(project, story)
             _wait_until_stored(client)
-            reviewing.review(project, story, mistakes)
+            reviews.review(project, story, mistakes)
             _wait_until_stored(client)
     finally:
         # Remove this token, and any that an interrupted load left behind.
         used = project.tokens.filter(user=sender, label=TOKEN_LABEL)
         tokens.revoke_all(used, by=audit.SERVER)
         used.delete()
-    alerting.load(project, story)
+    alerts.load(project, story)
     progress.ready = True
     _save_progress(progress)
     return project
@@ -118,7 +118,7 @@ def _wait_until_stored(client: Client) -> None:
         raise InvalidRequest(f"{status['parked']} of its batches are parked; `skillops parked` says why")
 
 
-def _send(client: Client, progress: Progress) -> reviewing.Mistakes:
+def _send(client: Client, progress: Progress) -> reviews.Mistakes:
     mistakes: dict[str, str] = {}
     # A batch that was stored but not recorded is sent again with the same ids, and counts once.
     for batch in itertools.islice(_batches(progress, mistakes), progress.batches, None):
