@@ -1,26 +1,34 @@
-"""Requests that wait for approval."""
+"""The API for change requests, which wait for approval, and for confirming first ratings."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, ClassVar
 
+from django.http import QueryDict
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema, extend_schema_field, extend_schema_view
+from drf_spectacular.utils import (
+    extend_schema,
+    extend_schema_field,
+    extend_schema_serializer,
+    extend_schema_view,
+)
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from dashboards.assignment.api import EnforcementSerializer
+from dashboards.drift.api import MAX_SKILLS
 from dashboards.evals.api import EvalEvidenceSerializer
 from dashboards.guard.api import GuardOutlookSerializer, GuardReportSerializer
-from dashboards.registry.api import ReleaseSerializer
-from dashboards.registry.serializers import DiffSerializer
+from dashboards.registry.serializers import DiffSerializer, ReleaseSerializer
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.fields import NullIfEmptyField
-from skillops.api.paging import Paging, keyset_page, page_schema, validated
+from skillops.api.paging import Paging, computed_page, keyset_page, page_schema, validated
+from skillops.definitions.risk import RATINGS
 from skillops.guard import skill_health
 from skillops.rollouts import summaries
-from skillops.rollouts.approvals import briefings, change_requests
+from skillops.rollouts.approvals import briefings, change_requests, first_ratings
 from skillops.rollouts.approvals.audiences import UserList
 from skillops.rollouts.models import Change
 
@@ -34,8 +42,12 @@ class ChangeSerializer(serializers.Serializer):
     group = NullIfEmptyField()
     action = serializers.CharField()
     summary = serializers.SerializerMethodField()
-    effect = serializers.SerializerMethodField(help_text="What approval changes, as the audit log has it.")
-    updates = serializers.SerializerMethodField(help_text="The later changes that made it cover more.")
+    effect = serializers.SerializerMethodField(
+        help_text="What approving it changes, in the audit log's format."
+    )
+    updates = serializers.SerializerMethodField(
+        help_text="Later changes that widened what this request covers."
+    )
     risk = serializers.CharField()
     reason = serializers.CharField()
     requested_by = serializers.CharField()
@@ -48,7 +60,7 @@ class ChangeSerializer(serializers.Serializer):
         return summaries.request(change)
 
     def get_updates(self, change: Change) -> list[str]:
-        return [summaries.update(one) for one in change.updates]
+        return [summaries.update(update) for update in change.updates]
 
     @extend_schema_field(OpenApiTypes.OBJECT)
     def get_effect(self, change: Change) -> dict[str, Any]:
@@ -57,10 +69,12 @@ class ChangeSerializer(serializers.Serializer):
 
 class ChangeQuery(Paging):
     state = serializers.ChoiceField(Change.State.values, required=False)
-    skill = serializers.CharField(required=False)
-    requested_by = serializers.CharField(required=False)
+    skill = serializers.CharField(required=False, source="skill__name")
+    requested_by = serializers.CharField(required=False, source="requested_by__username")
     waiting_for = serializers.ChoiceField(
-        ["me", "others"], required=False, help_text="Open requests that you may approve, or may not."
+        ["me", "others"],
+        required=False,
+        help_text="Only the pending requests that you may approve (`me`), or may not (`others`).",
     )
 
 
@@ -84,18 +98,14 @@ class Changes(ProjectView):
         responses=page_schema(ChangeSerializer),
     )
     def get(self, request: Request) -> Response:
-        """Requests, newest first."""
-        query, found = validated(ChangeQuery, request.query_params), change_requests.in_project(self.project)
-        if "state" in query:
-            found = found.filter(state=query["state"])
-        if "skill" in query:
-            found = found.filter(skill__name=query["skill"])
-        if "requested_by" in query:
-            found = found.filter(requested_by__username=query["requested_by"])
-        if "waiting_for" in query:
-            own, others = briefings.split_pending(self.actor)
-            found = found.filter(pk__in=[one.pk for one in (own if query["waiting_for"] == "me" else others)])
-        shown, next_cursor = keyset_page(found, **validated(Paging, request.query_params))
+        """Change requests, newest first."""
+        filters = validated(ChangeQuery, request.query_params)
+        limit, cursor = filters.pop("limit"), filters.pop("cursor")
+        if waiting_for := filters.pop("waiting_for", None):
+            for_me, for_others = briefings.split_pending(self.actor)
+            filters["pk__in"] = [change.pk for change in (for_me if waiting_for == "me" else for_others)]
+        changes = change_requests.in_project(self.project).filter(**filters)
+        shown, next_cursor = keyset_page(changes, limit=limit, cursor=cursor)
         results = ChangeSerializer(shown, many=True).data
         change_requests.record_read(self.actor, shown)
         return Response({"results": results, "next": next_cursor})
@@ -104,13 +114,13 @@ class Changes(ProjectView):
 class ChangeDetail(ProjectView):
     @extend_schema(tags=TAGS, responses=ChangeSerializer)
     def get(self, request: Request, change_id: int) -> Response:
-        """One request."""
+        """One change request."""
         change = change_requests.find(self.project, change_id)
         change_requests.record_read(self.actor, [change])
         return Response(ChangeSerializer(change).data)
 
 
-class Closing(ProjectView):
+class ClosingView(ProjectView):
     write_right = Right.APPROVE
     close: ClassVar[Callable[..., Change]]
     body: ClassVar[type[CommentSerializer]] = CommentSerializer
@@ -124,28 +134,28 @@ class Closing(ProjectView):
 
 
 @extend_schema_view(post=extend_schema(request=ApprovalSerializer))
-class Approve(Closing):
-    """Apply the change. Its requester and the version's author get 403, and a closed change is 409."""
+class Approve(ClosingView):
+    """Apply the change. The requester and the version's author get 403. A closed request gets 409."""
 
     close = change_requests.approve
     body = ApprovalSerializer
 
 
-class Reject(Closing):
-    """Close the change without applying it."""
+class Reject(ClosingView):
+    """Close the change request without applying it."""
 
     close = change_requests.reject
 
 
-class Withdraw(Closing):
-    """Take back a request of your own."""
+class Withdraw(ClosingView):
+    """Withdraw your own change request."""
 
     write_right = Right.EDIT
     close = change_requests.withdraw
 
 
-SHOWN = 60
-WHEN = (
+MAX_IDS_SHOWN = 60
+WHEN_HELP = (
     "When they get the candidate: `now`, `held` (a switch is off), `planned` (at a later step of the plan) "
     "or `unplanned` (at a stage that needs another approval)."
 )
@@ -153,42 +163,50 @@ WHEN = (
 
 class ReviewQuery(serializers.Serializer):
     all = serializers.BooleanField(
-        default=False, help_text=f"Every user id, not the first {SHOWN} of a list."
+        default=False, help_text=f"List every user id, not only the first {MAX_IDS_SHOWN} of each list."
     )
 
 
-class RosterSerializer(serializers.Serializer):
+@extend_schema_serializer(component_name="Roster")
+class UserListSerializer(serializers.Serializer):
     kind = serializers.CharField(help_text="`internal`, `whitelist` or `group`.")
     group = NullIfEmptyField()
-    when = serializers.CharField(allow_null=True, help_text=f"{WHEN} Null for a change to a group.")
+    when = serializers.CharField(allow_null=True, help_text=f"{WHEN_HELP} Null for a change to a group.")
     size = serializers.IntegerField()
     added_count = serializers.SerializerMethodField()
     added = serializers.SerializerMethodField()
-    kept = serializers.SerializerMethodField(help_text="Those who were on the list already.")
-    inherited = serializers.BooleanField(help_text="Whether a new candidate takes over those in `kept`.")
+    kept = serializers.SerializerMethodField(help_text="The users who were already on the list.")
+    inherited = serializers.BooleanField(
+        help_text="Whether the users in `kept` would get a new candidate too."
+    )
 
-    def get_added_count(self, roster: UserList) -> int:
-        return len(roster.added)
+    def get_added_count(self, user_list: UserList) -> int:
+        return len(user_list.added)
 
-    def get_added(self, roster: UserList) -> list[str]:
-        return roster.added[: self.context["most"]]
+    def get_added(self, user_list: UserList) -> list[str]:
+        return user_list.added[: self.context["max_ids"]]
 
-    def get_kept(self, roster: UserList) -> list[str]:
-        return roster.kept[: self.context["most"]]
+    def get_kept(self, user_list: UserList) -> list[str]:
+        return user_list.kept[: self.context["max_ids"]]
 
 
 class JoinedRolloutSerializer(serializers.Serializer):
     skill = serializers.CharField()
     release = ReleaseSerializer()
     risk = serializers.CharField()
-    as_internal = serializers.BooleanField(help_text="Whether as internal users, or on the whitelist.")
-    when = serializers.CharField(help_text=WHEN)
+    as_internal = serializers.BooleanField(
+        help_text="True if the group is the internal one, false if it is on the whitelist."
+    )
+    when = serializers.CharField(help_text=WHEN_HELP)
 
 
-class LoweringSerializer(serializers.Serializer):
+@extend_schema_serializer(component_name="Lowering")
+class RiskLoweringSerializer(serializers.Serializer):
     before = serializers.CharField()
     after = serializers.CharField()
-    at_full = serializers.BooleanField(help_text="Not on approval, but when the plan reaches `full`.")
+    at_full = serializers.BooleanField(
+        help_text="True if it happens when the plan reaches `full`, not on approval."
+    )
     ends_approvals = serializers.BooleanField(help_text="Whether later changes would need no approval.")
 
 
@@ -201,22 +219,31 @@ class ReviewedVersionSerializer(serializers.Serializer):
 
 
 class TermsSerializer(serializers.Serializer):
+    """What a change request for a skill asks for."""
+
     before = ReleaseSerializer()
     after = ReleaseSerializer(help_text="The approval also covers every step of its `plan`.")
-    lowerings = LoweringSerializer(many=True, help_text="Each fall in the risk that governs the skill.")
+    lowerings = RiskLoweringSerializer(
+        many=True, help_text="Each drop in the skill's risk level that approval would allow."
+    )
     loosens_limits = serializers.BooleanField(
         help_text="Whether `after.limits` allow more than the version's present limits, or the defaults."
     )
-    rated_versions = ReviewedVersionSerializer(many=True, help_text="Those that the rating would cover.")
-    version = ReviewedVersionSerializer(allow_null=True, help_text="What people would get.")
-    compared_with = serializers.CharField(allow_null=True, help_text="The stable version at the request.")
+    rated_versions = ReviewedVersionSerializer(
+        many=True, help_text="The versions whose declared risk the rating would override."
+    )
+    version = ReviewedVersionSerializer(allow_null=True, help_text="The version that end users would get.")
+    compared_with = serializers.CharField(
+        allow_null=True, help_text="The stable version at the time of the request."
+    )
     diff = DiffSerializer(allow_null=True)
 
 
 class AffectedCallerSerializer(serializers.Serializer):
     skill = serializers.CharField()
     distance = serializers.IntegerField(
-        allow_null=True, help_text="In the last week's lineage, where 1 is direct. Null if not seen."
+        allow_null=True,
+        help_text="Steps away in the last week's lineage; 1 is a direct caller. Null if not seen calling.",
     )
     declared = serializers.BooleanField(help_text="Whether its definition names the skill in `depends_on`.")
 
@@ -229,11 +256,12 @@ class RecentHealthSerializer(serializers.Serializer):
     p95_ms = serializers.FloatField(allow_null=True)
 
 
-class StandingSerializer(serializers.Serializer):
+@extend_schema_serializer(component_name="Standing")
+class SkillHealthSerializer(serializers.Serializer):
     skill = serializers.CharField()
     health = RecentHealthSerializer(
         allow_null=True,
-        help_text="Over 24 hours. Null while calls cannot be read; `callers` then has only declared ones.",
+        help_text="Over 24 hours. Null while calls cannot be read; `callers` then lists only declared ones.",
     )
     condition = serializers.CharField(help_text="`healthy`, `degraded`, `failing` or `unknown`.")
     callers = AffectedCallerSerializer(many=True)
@@ -243,29 +271,95 @@ class StandingSerializer(serializers.Serializer):
 
 
 class ReviewSerializer(serializers.Serializer):
+    """A change request, with everything that its approver needs to know."""
+
     change = ChangeSerializer()
     terms = TermsSerializer(allow_null=True, help_text="Null for a change to a group.")
-    rosters = RosterSerializer(many=True, help_text="The whole lists of users, as approval leaves them.")
-    joins = JoinedRolloutSerializer(many=True, help_text="For a group: the rollouts that name it.")
-    standings = StandingSerializer(many=True, help_text="The skills at stake today. Empty once closed.")
+    rosters = UserListSerializer(
+        many=True, help_text="The lists of user ids as they would be after approval."
+    )
+    joins = JoinedRolloutSerializer(
+        many=True, help_text="For a change to a group: the rollouts that use the group."
+    )
+    standings = SkillHealthSerializer(
+        many=True, help_text="The present health of each affected skill. Empty for a closed request."
+    )
     eval = EvalEvidenceSerializer(
-        source="evidence", allow_null=True, help_text="For an open request that releases a version."
+        source="evidence", allow_null=True, help_text="Set for a pending request that releases a version."
     )
     advice = serializers.ListField(
-        child=serializers.CharField(), help_text="What has happened since the request, and what may surprise."
+        child=serializers.CharField(),
+        help_text="Notes for the approver, such as what has changed since the request.",
     )
     may_approve = serializers.BooleanField()
-    objection = NullIfEmptyField(help_text="Why you may not approve this open change.")
-    approvers = serializers.ListField(child=serializers.CharField(), help_text="Who may.")
+    objection = NullIfEmptyField(help_text="Why you may not approve this pending request.")
+    approvers = serializers.ListField(
+        child=serializers.CharField(), help_text="The members who may approve it."
+    )
 
 
 class Review(ProjectView):
     @extend_schema(tags=TAGS, parameters=[ReviewQuery], responses=ReviewSerializer)
     def get(self, request: Request, change_id: int) -> Response:
-        """What approving this request agrees to. A closed one is shown as it was asked."""
-        most = None if validated(ReviewQuery, request.query_params)["all"] else SHOWN
-        review = briefings.build(change_requests.find(self.project, change_id), self.actor)
-        standings = skill_health.for_skills(self.project, review.affected_skills)
-        return Response(
-            ReviewSerializer(vars(review) | {"standings": standings}, context={"most": most}).data
+        """What approving this request would allow. A closed one shows the state when it was made."""
+        max_ids = None if validated(ReviewQuery, request.query_params)["all"] else MAX_IDS_SHOWN
+        briefing = briefings.build(change_requests.find(self.project, change_id), self.actor)
+        fields = vars(briefing) | {
+            "standings": skill_health.for_skills(self.project, briefing.affected_skills)
+        }
+        return Response(ReviewSerializer(fields, context={"max_ids": max_ids}).data)
+
+
+@extend_schema_serializer(component_name="SeenRating")
+class ConfirmedRatingSerializer(serializers.Serializer):
+    name = serializers.CharField()
+    risk = serializers.ChoiceField([level.value for level in RATINGS], help_text="The level that you saw.")
+
+
+class FirstRatingSerializer(serializers.Serializer):
+    name = serializers.CharField(source="entry.skill.name")
+    risk = serializers.CharField()
+    description = serializers.CharField(source="entry.behaviour.description")
+    proposed_by = serializers.CharField()
+    change_id = serializers.IntegerField(
+        source="request.pk",
+        allow_null=True,
+        help_text="Null if a definition or the baseline gave the rating.",
+    )
+    objection = NullIfEmptyField(help_text="Why you may not confirm it.")
+
+
+class RatingsField(serializers.ListField):
+    """A list of ratings. A form sends each one as `NAME=LEVEL`."""
+
+    child = ConfirmedRatingSerializer()
+
+    def get_value(self, dictionary: Any) -> Any:
+        if not isinstance(dictionary, QueryDict):
+            return super().get_value(dictionary)
+        parts = (str(item).rpartition("=") for item in dictionary.getlist(str(self.field_name)))
+        return [{"name": name, "risk": level} for name, _sign, level in parts]
+
+
+class ConfirmationSerializer(serializers.Serializer):
+    skills = RatingsField(max_length=MAX_SKILLS)
+    comment = serializers.CharField(default="", allow_blank=True, max_length=2000)
+
+
+class FirstRatings(ProjectView):
+    write_right = Right.APPROVE
+
+    @extend_schema(tags=["registry"], parameters=[Paging], responses=page_schema(FirstRatingSerializer))
+    def get(self, request: Request) -> Response:
+        """First ratings that no second person has confirmed yet."""
+        return computed_page(
+            request, first_ratings.waiting(self.actor), FirstRatingSerializer, attrgetter("entry.skill.name")
         )
+
+    @extend_schema(tags=["registry"], request=ConfirmationSerializer, responses=ConfirmationSerializer)
+    def post(self, request: Request) -> Response:
+        """Confirm first ratings: all of them, or none."""
+        body = validated(ConfirmationSerializer, request.data)
+        ratings = {skill["name"]: skill["risk"] for skill in body["skills"]}
+        first_ratings.confirm(actor=self.actor, ratings=ratings, comment=body["comment"])
+        return Response(body)

@@ -1,4 +1,4 @@
-"""The approvals inbox, and the review of one change."""
+"""The approval pages: the inbox, and one change request."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from django.http import HttpResponse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from dashboards.approvals.api import SHOWN
+from dashboards.approvals.api import MAX_IDS_SHOWN
 from dashboards.common.pages import PageContext, page
 from skillops.definitions.risk import Risk
 from skillops.guard import skill_health
@@ -18,10 +18,11 @@ from skillops.rollouts.approvals import briefings, change_requests, first_rating
 from skillops.rollouts.approvals.briefings import Terms
 from skillops.rollouts.models import Change
 
-PER_PAGE = 25
-WHEN = {
+PAGE_SIZE = 25
+# When the users on a list would get the candidate.
+WHEN_LABELS = {
     "now": gettext_lazy("On approval"),
-    "held": gettext_lazy("Once it is switched on or resumed"),
+    "held": gettext_lazy("Once it is back online or resumed"),
     "planned": gettext_lazy("At a later step of the plan"),
     "unplanned": gettext_lazy("Not at this stage"),
 }
@@ -29,10 +30,12 @@ WHEN = {
 
 @page("changes")
 def inbox(ctx: PageContext) -> HttpResponse:
-    own, others = briefings.split_pending(ctx.actor)
+    for_me, for_others = briefings.split_pending(ctx.actor)
     ratings = first_ratings.waiting(ctx.actor)
-    listed_as_ratings = {one.request for one in ratings}
-    own, others = ([one for one in part if one not in listed_as_ratings] for part in (own, others))
+    listed_as_ratings = {rating.request for rating in ratings}
+    for_me, for_others = (
+        [change for change in part if change not in listed_as_ratings] for part in (for_me, for_others)
+    )
     closed = (
         change_requests.in_project(ctx.project)
         .exclude(state=Change.State.PENDING)
@@ -40,47 +43,58 @@ def inbox(ctx: PageContext) -> HttpResponse:
     )
     if ctx.request.GET.get("mine"):
         closed = closed.filter(requested_by=ctx.actor.user)
-    shown, next_cursor = ctx.paged(closed, PER_PAGE)
-    now = LiveSetup(ctx.project)
-    evidence = {one: {"evidence": briefings.eval_evidence(one, now)} for one in (*own, *others)}
+    shown, next_cursor = ctx.paged(closed, PAGE_SIZE)
+    live_setup = LiveSetup(ctx.project)
+    evidence = {
+        change: {"evidence": briefings.eval_evidence(change, live_setup)} for change in (*for_me, *for_others)
+    }
     return ctx.render(
         "approvals/inbox.html",
         ratings=ratings,
-        may_confirm=any(not one.objection for one in ratings),
-        own=[_row(one) | evidence[one] for one in own],
-        others=[
-            _row(one) | evidence[one] | {"approvers": briefings.eligible_approvers(one, ctx.actor)}
-            for one in others
+        may_confirm=any(not rating.objection for rating in ratings),
+        for_me=[_row(change) | evidence[change] for change in for_me],
+        for_others=[
+            _row(change) | evidence[change] | {"approvers": briefings.eligible_approvers(change, ctx.actor)}
+            for change in for_others
         ],
-        closed=[_row(one) for one in shown],
+        closed=[_row(change) for change in shown],
         next_cursor=next_cursor,
-        announced=briefings.are_announced(ctx.project),
+        has_destination=briefings.are_announced(ctx.project),
     )
 
 
 @page("changes")
-def change(ctx: PageContext, change_id: int) -> HttpResponse:
-    found = change_requests.find(ctx.project, change_id)
-    review, most = briefings.build(found, ctx.actor), None if ctx.request.GET.get("all") else SHOWN
-    terms = review.terms
+def change_request(ctx: PageContext, change_id: int) -> HttpResponse:
+    change = change_requests.find(ctx.project, change_id)
+    briefing = briefings.build(change, ctx.actor)
+    terms = briefing.terms
+    max_ids = None if ctx.request.GET.get("all") else MAX_IDS_SHOWN
     return ctx.render(
         "approvals/change_request.html",
-        **_row(found),
-        review=review,
-        standings=skill_health.for_skills(ctx.project, review.affected_skills),
+        **_row(change),
+        briefing=briefing,
+        affected_skills=skill_health.for_skills(ctx.project, briefing.affected_skills),
         terms=terms,
-        open=found.state == Change.State.PENDING,
-        # The guard watches rollouts, which neither a rating nor a stable version's return is.
-        rolls_out=found.action != Action.RATE and (terms is None or terms.diff is not None),
-        sides=_sides(terms) if terms else [],
-        plan=[summaries.step(one) for one in terms.after.plan] if terms else [],
-        plan_before=[summaries.step(one) for one in terms.before.plan] if terms else [],
-        rosters=[
-            (one, WHEN.get(one.when or ""), _ids(one.added, most), _ids(one.kept, most))
-            for one in review.rosters
+        is_pending=change.state == Change.State.PENDING,
+        # The guard watches only rollouts. A rating is not one, nor is bringing a stable version back.
+        is_rollout=change.action != Action.RATE and (terms is None or terms.diff is not None),
+        comparison=_before_and_after(terms) if terms else [],
+        plan=[summaries.step(step) for step in terms.after.plan] if terms else [],
+        plan_before=[summaries.step(step) for step in terms.before.plan] if terms else [],
+        user_lists=[
+            (
+                users,
+                WHEN_LABELS.get(users.when or ""),
+                _excerpt(users.added, max_ids),
+                _excerpt(users.kept, max_ids),
+            )
+            for users in briefing.rosters
         ],
-        joins=[(one, summaries.current_audience(one.release), WHEN[one.when]) for one in review.joins],
-        announced=briefings.are_announced(ctx.project),
+        joined_rollouts=[
+            (joined, summaries.current_audience(joined.release), WHEN_LABELS[joined.when])
+            for joined in briefing.joins
+        ],
+        has_destination=briefings.are_announced(ctx.project),
     )
 
 
@@ -88,32 +102,40 @@ def _row(change: Change) -> dict[str, Any]:
     return {
         "change": change,
         "summary": summaries.request(change),
-        "sequel": summaries.remaining_plan(change),
+        "remaining_plan": summaries.remaining_plan(change),
     }
 
 
-def _ids(users: list[str], most: int | None) -> dict[str, Any]:
-    return {"count": len(users), "text": "\n".join(users[:most]), "more": len(users) - len(users[:most])}
+def _excerpt(users: list[str], max_ids: int | None) -> dict[str, Any]:
+    return {
+        "count": len(users),
+        "text": "\n".join(users[:max_ids]),
+        "more": len(users) - len(users[:max_ids]),
+    }
 
 
-def _sides(terms: Terms) -> list[tuple[str, str, str]]:
-    before, after = _facts(terms.before), _facts(terms.after)
+def _before_and_after(terms: Terms) -> list[tuple[str, str, str]]:
+    """The rows of the comparison table: a label, the value now, and the value after approval."""
+    before, after = _describe_release(terms.before), _describe_release(terms.after)
     if terms.version:
-        before |= _limits(terms.before)
-        after |= _limits(terms.after)
+        before |= _describe_limits(terms.before)
+        after |= _describe_limits(terms.after)
     return [(name, before[name], after[name]) for name in before if before[name] or after[name]]
 
 
-def _limits(release: Release) -> dict[str, str]:
-    def words(multiple: float | None) -> str:
+def _describe_limits(release: Release) -> dict[str, str]:
+    def describe(multiple: float | None) -> str:
         if not (release.candidate or release.stable):
             return ""
         return _("No limit") if multiple is None else _("%s the stable version's") % f"{multiple:g}×"
 
-    return {_("Latency limit"): words(release.limits.latency), _("Cost limit"): words(release.limits.cost)}
+    return {
+        _("Latency limit"): describe(release.limits.latency),
+        _("Cost limit"): describe(release.limits.cost),
+    }
 
 
-def _facts(release: Release) -> dict[str, str]:
+def _describe_release(release: Release) -> dict[str, str]:
     level = str(Risk(release.risk).label)
     switches = {
         _("Taken offline"): release.switched_off,

@@ -1,9 +1,9 @@
-"""The rule set that runtimes poll, and one user's decision in words."""
+"""The API for version assignment: the rule set that runtimes poll, and one end user's version."""
 
 from dataclasses import asdict
 
 from django.http import HttpResponse
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import extend_schema, extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -30,9 +30,15 @@ class RolloutRuleSerializer(serializers.Serializer):
     paused = serializers.BooleanField()
     whitelist_off = serializers.BooleanField()
     internal_group = NullIfEmptyField(help_text="Its members get the candidate.")
-    whitelist = serializers.ListField(child=serializers.CharField(), help_text="These get the candidate.")
-    groups = serializers.ListField(child=serializers.CharField(), help_text="So do their members.")
-    threshold = serializers.IntegerField(help_text="So do users whose bucket, 0 to 9,999, is below this.")
+    whitelist = serializers.ListField(
+        child=serializers.CharField(), help_text="These users get the candidate."
+    )
+    groups = serializers.ListField(
+        child=serializers.CharField(), help_text="The members of these groups get the candidate."
+    )
+    threshold = serializers.IntegerField(
+        help_text="Users whose bucket, from 0 to 9,999, is below this get the candidate."
+    )
 
 
 class RuleSetSerializer(serializers.Serializer):
@@ -42,6 +48,8 @@ class RuleSetSerializer(serializers.Serializer):
 
 
 class EnforcementSerializer(serializers.Serializer):
+    """Whether some runtime has fetched the skill's current rules."""
+
     status = serializers.CharField(help_text="`enforced`, `behind` or `not_enforced`.")
     changed_at = serializers.DateTimeField(help_text="The last change to the skill's rules or their groups.")
     fetched_at = serializers.DateTimeField(source="fetch.at", allow_null=True)
@@ -52,43 +60,50 @@ class EnforcementSerializer(serializers.Serializer):
     up_to_date = serializers.BooleanField(help_text="Whether the last fetch came after the last change.")
 
 
-class DecisionQuery(serializers.Serializer):
+class AssignmentQuery(serializers.Serializer):
     user_id = serializers.CharField(
-        default="", allow_blank=True, trim_whitespace=False, max_length=1000, help_text="Taken literally."
+        default="",
+        allow_blank=True,
+        trim_whitespace=False,
+        max_length=1000,
+        help_text="Matched exactly, including spaces and case.",
     )
 
 
-class VersionDecisionSerializer(serializers.Serializer):
+@extend_schema_serializer(component_name="VersionDecision")
+class AssignmentSerializer(serializers.Serializer):
     user_id = NullIfEmptyField()
     version = NullIfEmptyField(help_text="Null when none is released to the user.")
     uses_default = serializers.BooleanField(
         help_text="With no version: whether the agent keeps its own default, or must run nothing."
     )
-    why = serializers.CharField(help_text="As in OFREP's `metadata`.")
+    why = serializers.CharField(help_text="The same code as in OFREP's `metadata`.")
     group = NullIfEmptyField(help_text="The group that gave them the candidate.")
     bucket = serializers.IntegerField(allow_null=True, help_text="0 to 9,999.")
-    threshold = serializers.IntegerField(help_text="The percentage, in buckets.")
+    threshold = serializers.IntegerField(
+        help_text="The rollout's percentage times 100. Lower buckets get the candidate."
+    )
     sentence = serializers.CharField()
     enforcement = EnforcementSerializer()
 
 
-class Rules(PolledView):
+class RuleSet(PolledView):
     @extend_schema(
         tags=["runtimes"], parameters=[IF_NONE_MATCH], responses={200: RuleSetSerializer, 304: None}
     )
     def get(self, request: Request) -> HttpResponse:
-        """Every skill's rules, for a runtime that decides locally."""
-        current = rule_sets.current(self.project)
-        self.note_fetch(current, Fetch.How.RULE_SET)
-        return self.tagged(current.json, current.digest)
+        """Every skill's rollout rules, for a runtime that assigns versions itself."""
+        rule_set = rule_sets.current(self.project)
+        self.record_fetch(rule_set, Fetch.How.RULE_SET)
+        return self.etag_response(rule_set.json, rule_set.digest)
 
 
-class Decision(ProjectView):
-    @extend_schema(tags=["rollouts"], parameters=[DecisionQuery], responses=VersionDecisionSerializer)
+class Assignment(ProjectView):
+    @extend_schema(tags=["rollouts"], parameters=[AssignmentQuery], responses=AssignmentSerializer)
     def get(self, request: Request, name: str) -> Response:
-        """Which version a user gets, why, and whether any runtime has read that. Asking is not a fetch."""
+        """Which version an end user gets, and why. This does not count as a runtime fetching the rules."""
         skill = skills.named(self.project, name)
-        explained = explanations.explain(skill, **validated(DecisionQuery, request.query_params))
+        explained = explanations.explain(skill, **validated(AssignmentQuery, request.query_params))
         return Response(
-            VersionDecisionSerializer({**asdict(explained), "enforcement": enforcement.for_skill(skill)}).data
+            AssignmentSerializer({**asdict(explained), "enforcement": enforcement.for_skill(skill)}).data
         )

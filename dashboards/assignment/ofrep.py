@@ -1,4 +1,4 @@
-"""OpenFeature's remote evaluation protocol. Each skill is a string flag whose value is the version to run."""
+"""OFREP, OpenFeature's remote evaluation protocol. A skill is a flag whose value is the version to run."""
 
 import hashlib
 import logging
@@ -74,14 +74,17 @@ class FlagFailureSerializer(serializers.Serializer):
     errorDetails = serializers.CharField()
 
 
-class AnyAsJSON(JSONParser):
-    """The protocol has no other encoding, and no status for a wrong content type."""
+class AlwaysJSONParser(JSONParser):
+    """Ignores the content type. OFREP has no other encoding, and no status code for a wrong type."""
 
     media_type = "*/*"
 
 
 def _user_id(body: Any) -> str:
-    """A missing key is no error: the provider would then use its default, and ignore the off switch."""
+    """The body's `targetingKey`, read by hand because OFREP has its own error codes.
+
+    A missing key is not an error: on an error the provider uses its default, and so ignores the off switch.
+    """
     if not isinstance(body, dict) or not isinstance(context := body.get("context", {}), dict):
         raise InvalidContext(_("The body must be an object whose `context` is an object."))
     key = context.get("targetingKey")
@@ -90,24 +93,24 @@ def _user_id(body: Any) -> str:
     return "" if key is None else str(key)
 
 
-def _flag(current: rule_sets.RuleSet, skill: str, user_id: str) -> dict[str, Any] | None:
-    """None where the agent keeps its own default, which is how it treats a flag that does not exist."""
-    release, decision = current.releases[skill], current.assign(skill, user_id)
-    if decision.uses_default:
+def _flag(rule_set: rule_sets.RuleSet, skill: str, user_id: str) -> dict[str, Any] | None:
+    """One evaluated flag. None if the agent should keep its default, as it does for an unknown flag."""
+    release, assignment = rule_set.releases[skill], rule_set.assign(skill, user_id)
+    if assignment.uses_default:
         return None
-    split = decision.why == "outside" and release.stage == Stage.PERCENT
+    split = assignment.why == "outside" and release.stage == Stage.PERCENT
     variants = {release.stable: "stable", release.candidate: "candidate", "": "none"}
     return {
         "key": skill,
-        "value": decision.version,
-        "reason": REASONS.get(decision.why, "SPLIT" if split else "STATIC"),
-        "variant": variants[decision.version],
-        "metadata": {"why": decision.why, "state": release.state.value, "risk": release.risk},
+        "value": assignment.version,
+        "reason": REASONS.get(assignment.why, "SPLIT" if split else "STATIC"),
+        "variant": variants[assignment.version],
+        "metadata": {"why": assignment.why, "state": release.state.value, "risk": release.risk},
     }
 
 
 class EvaluationView(PolledView):
-    parser_classes = [AnyAsJSON]
+    parser_classes = [AlwaysJSONParser]
     body_limits = BodyLimits(mib=1, values=100_000)
 
     def handle_exception(self, exc: Exception) -> Response:
@@ -132,11 +135,11 @@ class Flags(EvaluationView):
     )
     def post(self, request: Request) -> HttpResponse:
         """The version of every registered skill that one user should run."""
-        user_id, current = _user_id(request.data), rule_sets.current(self.project)
-        self.note_fetch(current, Fetch.How.OFREP_BULK)
-        flags = (_flag(current, skill, user_id) for skill in current.releases)
+        user_id, rule_set = _user_id(request.data), rule_sets.current(self.project)
+        self.record_fetch(rule_set, Fetch.How.OFREP_BULK)
+        flags = (_flag(rule_set, skill, user_id) for skill in rule_set.releases)
         body = encode({"flags": [flag for flag in flags if flag]})
-        return self.tagged(body, hashlib.sha256(body).hexdigest())
+        return self.etag_response(body, hashlib.sha256(body).hexdigest())
 
 
 class Flag(EvaluationView):
@@ -148,11 +151,11 @@ class Flag(EvaluationView):
     )
     def post(self, request: Request, key: str) -> Response:
         """The version of one skill that one user should run."""
-        user_id, current = _user_id(request.data), rule_sets.current(self.project)
-        # Both messages name SkillOps, by which the documented recipe tells them from a proxy's 404.
-        if key not in current.releases:
+        user_id, rule_set = _user_id(request.data), rule_sets.current(self.project)
+        # Both messages must name SkillOps: the client code in the docs uses that to rule out a proxy's 404.
+        if key not in rule_set.releases:
             raise UnknownFlag(_("SkillOps has no skill named %s.") % key[:200])
-        self.note_fetch(current, Fetch.How.OFREP_FLAG, key)
-        if flag := _flag(current, key, user_id):
+        self.record_fetch(rule_set, Fetch.How.OFREP_FLAG, key)
+        if flag := _flag(rule_set, key, user_id):
             return Response(flag)
         raise UnknownFlag(_("SkillOps has released no version of %s to this user. Use your default.") % key)

@@ -1,4 +1,4 @@
-"""What the routes that runtimes poll share: their credentials, their ETags, and never waiting to write."""
+"""The base of the routes that runtimes poll: API keys, ETags, and a short wait for database locks."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,13 +18,15 @@ from skillops.rollouts import enforcement
 from skillops.rollouts.models import Fetch
 from skillops.rollouts.rule_sets import RuleSet
 
-WRITE_PATIENCE_MS = 100
+WRITE_TIMEOUT_MS = 100
 IF_NONE_MATCH = OpenApiParameter(
     "If-None-Match", str, OpenApiParameter.HEADER, description="The `ETag` of an earlier answer."
 )
 
 
 class KeyAuthentication(authentication.BaseAuthentication):
+    """A token in the header `X-API-Key`, which is one of the two ways that OFREP allows."""
+
     def authenticate(self, request: Request) -> tuple[User, Actor] | None:
         if "X-API-Key" not in request.headers:
             return None
@@ -50,32 +52,38 @@ class PolledView(ProjectView):
     read_right = write_right = Right.POLL
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
-        with connection.execute_wrapper(_impatiently):
+        with connection.execute_wrapper(_with_short_busy_timeout):
             return super().dispatch(request, *args, **kwargs)
 
-    def note_fetch(self, rules: RuleSet, how: Fetch.How, skill: str = "") -> None:
-        """Someone looking through a signed-in browser enforces nothing."""
+    def record_fetch(self, rules: RuleSet, how: Fetch.How, skill: str = "") -> None:
+        """Record that a runtime read the rules. A signed-in browser does not count: it enforces nothing."""
         if "Authorization" in self.request.headers or "X-API-Key" in self.request.headers:
             enforcement.record_fetch(self.actor, rules, how, skill)
 
-    def tagged(self, body: bytes, digest: str) -> HttpResponse:
-        """Django's own conditional responses answer a POST with 412, where OFREP wants 304."""
+    def etag_response(self, body: bytes, digest: str) -> HttpResponse:
+        """The body, or 304 if the client has it. Django would answer a POST with 412; OFREP wants 304."""
         tag = digest[:32]
         sent = self.request.headers.get("If-None-Match", "").split(",")
         # Proxies that compress make a tag weak, and OFREP's own example has no quotes.
-        known = {one.strip().removeprefix("W/").strip('"') for one in sent} & {tag, "*"}
-        response = HttpResponseNotModified() if known else HttpResponse(body, content_type="application/json")
+        matches = {item.strip().removeprefix("W/").strip('"') for item in sent} & {tag, "*"}
+        response = (
+            HttpResponseNotModified() if matches else HttpResponse(body, content_type="application/json")
+        )
         response["ETag"], response["Cache-Control"] = f'"{tag}"', "private, no-cache"
         return response
 
 
-def _impatiently(execute: Callable[..., Any], sql: str, *rest: Any) -> Any:
-    """These routes write only when a token or the rules were last used. No runtime should wait for that."""
+def _with_short_busy_timeout(execute: Callable[..., Any], sql: str, *rest: Any) -> Any:
+    """Give up quickly on a locked SQLite database.
+
+    These routes write only the times at which a token and the rules were last used. No runtime should
+    wait for that.
+    """
     if connection.vendor != "sqlite" or sql.startswith("SELECT"):
         return execute(sql, *rest)
-    (usual,) = connection.connection.execute("PRAGMA busy_timeout").fetchone()
-    connection.connection.execute(f"PRAGMA busy_timeout = {WRITE_PATIENCE_MS}")
+    (usual_ms,) = connection.connection.execute("PRAGMA busy_timeout").fetchone()
+    connection.connection.execute(f"PRAGMA busy_timeout = {WRITE_TIMEOUT_MS}")
     try:
         return execute(sql, *rest)
     finally:
-        connection.connection.execute(f"PRAGMA busy_timeout = {usual}")
+        connection.connection.execute(f"PRAGMA busy_timeout = {usual_ms}")

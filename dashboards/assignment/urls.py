@@ -7,6 +7,6 @@ site_routes = [
     path("ofrep/v1/evaluate/flags/<path:key>", ofrep.Flag.as_view(), name="ofrep-flag"),
 ]
 api_routes = [
-    path("skills/<str:name>/decision", api.Decision.as_view(), name="skill-decision"),
-    path("rollouts", api.Rules.as_view(), name="rollouts"),
+    path("skills/<str:name>/decision", api.Assignment.as_view(), name="skill-decision"),
+    path("rollouts", api.RuleSet.as_view(), name="rollouts"),
 ]

@@ -1,4 +1,4 @@
-"""Eval cases: requests with their right answers."""
+"""The API for cases: editing, import and export, and making cases of recorded requests."""
 
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema, extend_schema_field
+from drf_spectacular.utils import extend_schema, extend_schema_field, extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -30,11 +30,16 @@ OPTIONAL: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null"
 class CaseSerializer(serializers.Serializer):
     id = serializers.IntegerField()
     request = serializers.CharField()
-    history = serializers.JSONField(help_text="The turns before it: `{role, content}`, oldest first.")
-    candidates = serializers.ListField(child=serializers.CharField(), help_text="Empty is every skill.")
-    expected_skill = NullIfEmptyField(help_text="Null where none should be called.")
-    expected_params = StoredJSONField(help_text="Null is not scored.")
-    negative_for = NullIfEmptyField(help_text="The skill that must keep away from it.")
+    history = serializers.JSONField(
+        help_text="The turns before the request, as `{role, content}`, oldest first."
+    )
+    candidates = serializers.ListField(
+        child=serializers.CharField(),
+        help_text="The skills that the router may choose from. Empty means all.",
+    )
+    expected_skill = NullIfEmptyField(help_text="Null if no skill should be called.")
+    expected_params = StoredJSONField(help_text="If null, the params are not scored.")
+    negative_for = NullIfEmptyField(help_text="A skill that must not be chosen for this request.")
     note = serializers.CharField()
     trace_id = NullIfEmptyField()
     user_id = NullIfEmptyField()
@@ -43,14 +48,16 @@ class CaseSerializer(serializers.Serializer):
 
 
 @extend_schema_field(OpenApiTypes.ANY)
-class ObjectText(serializers.Field):
+class JSONTextField(serializers.Field):
+    """Any JSON value, or its text. The validated value is the text."""
+
     def to_internal_value(self, data: Any) -> str:
         return data if isinstance(data, str) else encode(data).decode()
 
 
 @extend_schema_field({"type": "array", "items": {}})
-class ListOrItsText(serializers.Field):
-    """A form sends a list as the JSON that was typed."""
+class JSONListField(serializers.Field):
+    """A list. A form sends it as the JSON text that was typed."""
 
     def to_internal_value(self, data: Any) -> Any:
         try:
@@ -64,32 +71,32 @@ class ListOrItsText(serializers.Field):
 class CaseFieldsSerializer(serializers.Serializer):
     request = serializers.CharField()
     expected_skill = serializers.CharField(
-        allow_blank=True, allow_null=True, help_text="Null where none should be called."
+        allow_blank=True, allow_null=True, help_text="Null if no skill should be called."
     )
-    expected_params = ObjectText(required=False, allow_null=True, help_text="An object, or its JSON text.")
+    expected_params = JSONTextField(required=False, allow_null=True, help_text="An object, or its JSON text.")
     negative_for = serializers.CharField(**OPTIONAL)
-    history = ListOrItsText(required=False, allow_null=True)
-    candidates = ListOrItsText(required=False, allow_null=True)
+    history = JSONListField(required=False, allow_null=True)
+    candidates = JSONListField(required=False, allow_null=True)
     note = serializers.CharField(**OPTIONAL)
     trace_id = serializers.CharField(**OPTIONAL)
     user_id = serializers.CharField(**OPTIONAL)
 
 
 @extend_schema_field(OpenApiTypes.OBJECT)
-class CaseAsRead(ListOrItsText):
-    """A case as `GET` gave it, or some of its fields. A form sends it as JSON text."""
+class CaseAsReadField(JSONListField):
+    """A case as `GET` returned it, or some of its fields. A form sends it as JSON text."""
 
     def to_internal_value(self, data: Any) -> dict[str, Any]:
-        if not isinstance(read := super().to_internal_value(data), dict):
+        if not isinstance(case := super().to_internal_value(data), dict):
             raise serializers.ValidationError(_("Send the case as you read it, as a JSON object."))
-        fields = {name: read[name] for name in case_fields.FIELDS if name in read}
+        fields = {name: case[name] for name in case_fields.FIELDS if name in case}
         return validated(CaseFieldsSerializer, fields, partial=True)
 
 
 class CaseBaseSerializer(serializers.Serializer):
-    base = CaseAsRead(
+    base = CaseAsReadField(
         required=False,
-        help_text="The case as you read it. Others' later changes are kept, and a clash gets 409.",
+        help_text="The case as you read it. Later changes by others are kept, and a conflict gets 409.",
     )
 
 
@@ -98,12 +105,18 @@ class CaseEditSerializer(CaseFieldsSerializer, CaseBaseSerializer):
 
 
 class CaseSearch(serializers.Serializer):
-    skill = serializers.CharField(default="", allow_blank=True, help_text="Expected, or kept away.")
+    skill = serializers.CharField(
+        default="", allow_blank=True, help_text="Matches `expected_skill` or `negative_for`."
+    )
     kind = serializers.CharField(default="", allow_blank=True, help_text="`positive`, `negative` or `none`.")
-    q = serializers.CharField(default="", allow_blank=True, max_length=1000, help_text="In request or note.")
+    q = serializers.CharField(
+        default="", allow_blank=True, max_length=1000, help_text="Text in the request or note."
+    )
 
 
 class CaseSetSerializer(serializers.Serializer):
+    """How many cases expect a skill (`positive`), and how many rule it out (`negative`)."""
+
     skill = serializers.CharField()
     registered = serializers.BooleanField()
     positive = serializers.IntegerField()
@@ -119,16 +132,19 @@ class CasesImportedSerializer(serializers.Serializer):
     changed = serializers.IntegerField()
     unchanged = serializers.IntegerField()
     kept = serializers.ListField(
-        child=serializers.IntegerField(), help_text="Cases that keep a change made after the export."
+        child=serializers.IntegerField(),
+        help_text="The ids of cases that were edited after the export, and keep those edits.",
     )
-    unregistered = serializers.ListField(child=serializers.CharField(), help_text="Skills that rows name.")
+    unregistered = serializers.ListField(
+        child=serializers.CharField(), help_text="Skills in the file that are not registered."
+    )
     detail = serializers.CharField()
 
 
 class CaseView(ProjectView):
     write_right = Right.EDIT
 
-    def found(self, request: Request) -> QuerySet[Case]:
+    def matching_cases(self, request: Request) -> QuerySet[Case]:
         return cases.search(self.project, **validated(CaseSearch, request.query_params))
 
 
@@ -141,7 +157,7 @@ class Cases(CaseView):
     )
     def get(self, request: Request) -> Response:
         """Cases, newest first."""
-        return page(request, self.found(request), CaseSerializer)
+        return page(request, self.matching_cases(request), CaseSerializer)
 
     @extend_schema(tags=TAGS, request=CaseFieldsSerializer, responses={201: CaseSerializer})
     def post(self, request: Request) -> Response:
@@ -159,8 +175,8 @@ class CaseDetail(CaseView):
     @extend_schema(tags=TAGS, request=CaseEditSerializer, responses=CaseSerializer)
     def patch(self, request: Request, case_id: int) -> Response:
         """Change the fields that are given. With `base`, only those that differ from it."""
-        given = validated(CaseEditSerializer, request.data, partial=True)
-        return Response(CaseSerializer(cases.update(actor=self.actor, case_id=case_id, **given)).data)
+        fields = validated(CaseEditSerializer, request.data, partial=True)
+        return Response(CaseSerializer(cases.update(actor=self.actor, case_id=case_id, **fields)).data)
 
     @extend_schema(tags=TAGS, request=CaseBaseSerializer, responses={204: None})
     def delete(self, request: Request, case_id: int) -> Response:
@@ -170,7 +186,7 @@ class CaseDetail(CaseView):
         return Response(status=204)
 
 
-class Sets(CaseView):
+class CaseCounts(CaseView):
     @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(CaseSetSerializer))
     def get(self, request: Request) -> Response:
         """How many cases each skill has."""
@@ -188,16 +204,16 @@ class CasesAsCSV(CaseView):
     @extend_schema(tags=TAGS, parameters=[CaseSearch], responses={(200, "text/csv"): str})
     def get(self, request: Request) -> HttpResponse:
         """The cases as a CSV file, oldest first."""
-        written = case_files.as_csv(self.found(request).reverse())
-        return _download(written, "text/csv; charset=utf-8", "cases.csv")
+        content = case_files.as_csv(self.matching_cases(request).reverse())
+        return _download(content, "text/csv; charset=utf-8", "cases.csv")
 
 
-class CasesAsLines(CaseView):
+class CasesAsJSONLines(CaseView):
     @extend_schema(tags=TAGS, parameters=[CaseSearch], responses={(200, "application/x-ndjson"): str})
     def get(self, request: Request) -> HttpResponse:
         """The cases as JSON Lines, oldest first."""
-        written = case_files.as_json_lines(self.found(request).reverse())
-        return _download(written, "application/x-ndjson", "cases.jsonl")
+        content = case_files.as_json_lines(self.matching_cases(request).reverse())
+        return _download(content, "application/x-ndjson", "cases.jsonl")
 
 
 class Import(CaseView):
@@ -209,16 +225,18 @@ class Import(CaseView):
         if not (file := request.FILES.get("file")):
             raise InvalidRequest(_("Send the cases as the form field “file”."), field="file")
         notes: list[str] = []
-        done = case_import.import_rows(actor=self.actor, rows=case_files.read(file, notes), source=str(file))
-        if done.kept:
+        result = case_import.import_rows(
+            actor=self.actor, rows=case_files.read(file, notes), source=str(file)
+        )
+        if result.kept:
             notes.append(
                 _("Cases that were edited after this file was exported, and keep those edits: %d.")
-                % len(done.kept)
+                % len(result.kept)
             )
-        if done.unregistered:
-            notes.append(_("Skills that are not registered: %s.") % ", ".join(done.unregistered[:10]))
-        counts = _("Cases added: %(added)d, changed: %(changed)d, unchanged: %(unchanged)d.") % vars(done)
-        return Response(CasesImportedSerializer(vars(done) | {"detail": " ".join([counts, *notes])}).data)
+        if result.unregistered:
+            notes.append(_("Skills that are not registered: %s.") % ", ".join(result.unregistered[:10]))
+        counts = _("Cases added: %(added)d, changed: %(changed)d, unchanged: %(unchanged)d.") % vars(result)
+        return Response(CasesImportedSerializer(vars(result) | {"detail": " ".join([counts, *notes])}).data)
 
 
 class OfferedCallSerializer(serializers.Serializer):
@@ -227,10 +245,12 @@ class OfferedCallSerializer(serializers.Serializer):
 
 
 class OfferSerializer(OfferedCallSerializer):
+    """A recorded request that could become a case."""
+
     start_time = InstantField(source="start_us")
     request = serializers.CharField()
     history = serializers.JSONField()
-    skill = NullIfEmptyField(help_text="What was chosen.")
+    skill = NullIfEmptyField(help_text="The skill that the router chose.")
 
 
 class SimilarOfferSerializer(OfferSerializer):
@@ -239,11 +259,12 @@ class SimilarOfferSerializer(OfferSerializer):
 
 class CaseLabelSerializer(OfferedCallSerializer):
     expected_skill = serializers.CharField(
-        allow_blank=True, allow_null=True, max_length=200, help_text="Null where none should be called."
+        allow_blank=True, allow_null=True, max_length=200, help_text="Null if no skill should be called."
     )
 
 
-class OffersTakenSerializer(serializers.Serializer):
+@extend_schema_serializer(component_name="OffersTaken")
+class SimilarCallsSerializer(serializers.Serializer):
     calls = serializers.ListField(child=OfferedCallSerializer(), max_length=case_suggestions.SAMPLE_SIZE)
 
 
@@ -255,7 +276,7 @@ class CasesAddedSerializer(serializers.Serializer):
 class Sample(CaseView):
     @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(OfferSerializer))
     def get(self, request: Request) -> Response:
-        """A sample of 100 real requests, without those that are cases already."""
+        """A sample of 100 recorded requests, leaving out those that are already cases."""
         return computed_page(
             request, case_suggestions.sample(self.project), OfferSerializer, itemgetter("trace_id", "span_id")
         )
@@ -273,14 +294,14 @@ class Sample(CaseView):
 class Similar(CaseView):
     @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(SimilarOfferSerializer))
     def get(self, request: Request, case_id: int) -> Response:
-        """Past requests like this case's, the most alike first."""
+        """Recorded requests that resemble this case's, the most similar first."""
         similar = case_suggestions.similar(cases.get(self.project, case_id))
         return computed_page(request, similar, SimilarOfferSerializer, itemgetter("trace_id", "span_id"))
 
-    @extend_schema(tags=TAGS, request=OffersTakenSerializer, responses={201: CasesAddedSerializer})
+    @extend_schema(tags=TAGS, request=SimilarCallsSerializer, responses={201: CasesAddedSerializer})
     def post(self, request: Request, case_id: int) -> Response:
         """Make cases of these calls, with this case's answer."""
-        chosen = validated(OffersTakenSerializer, request.data)["calls"]
+        chosen = validated(SimilarCallsSerializer, request.data)["calls"]
         added = case_suggestions.add_similar(actor=self.actor, case_id=case_id, chosen=chosen)
         detail = _("Cases added: %d.") % len(added)
         return Response(CasesAddedSerializer({"results": added, "detail": detail}).data, 201)

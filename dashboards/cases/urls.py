@@ -3,15 +3,15 @@ from django.urls import path
 from dashboards.cases import api, views
 
 project_pages = [
-    path("cases", views.listing, name="cases"),
+    path("cases", views.case_list, name="cases"),
     path("cases/sample", views.sample, name="cases-sample"),
 ]
 api_routes = [
     path("cases", api.Cases.as_view(), name="cases"),
     path("cases.csv", api.CasesAsCSV.as_view(), name="cases-csv"),
-    path("cases.jsonl", api.CasesAsLines.as_view(), name="cases-jsonl"),
+    path("cases.jsonl", api.CasesAsJSONLines.as_view(), name="cases-jsonl"),
     path("cases/import", api.Import.as_view(), name="cases-import"),
-    path("cases/sets", api.Sets.as_view(), name="cases-sets"),
+    path("cases/sets", api.CaseCounts.as_view(), name="cases-sets"),
     path("cases/sample", api.Sample.as_view(), name="cases-sample"),
     path("cases/<int:case_id>", api.CaseDetail.as_view(), name="case"),
     path("cases/<int:case_id>/similar", api.Similar.as_view(), name="case-similar"),

@@ -1,58 +1,61 @@
-"""The project's cases with one of them open, and the sample to label."""
+"""The case pages: the list with one case open, and a sample of recorded requests to label."""
 
 from typing import Any
 
 from django.http import HttpResponse
-from django.utils.translation import gettext as _
+from rest_framework import serializers
 
 from dashboards.common.pages import PageContext, page
 from skillops.accounts import audit
-from skillops.core.errors import InvalidRequest, Unavailable
+from skillops.core.errors import Unavailable
 from skillops.quality.evals import case_fields, case_suggestions, cases, runs, skill_names
 
-ROWS = 50
+PAGE_SIZE = 50
+
+
+class OpenCaseQuery(serializers.Serializer):
+    case = serializers.IntegerField(required=False, min_value=0, max_value=2**63 - 1)
 
 
 @page("review")
-def listing(ctx: PageContext) -> HttpResponse:
+def case_list(ctx: PageContext) -> HttpResponse:
     project, query = ctx.project, ctx.request.GET
-    sets = cases.counts_by_skill(project)
+    counts = cases.counts_by_skill(project)
     search = {name: query.get(name, "") for name in ("skill", "kind", "q")}
-    shown, next_cursor = ctx.paged(cases.search(project, **search), ROWS)
+    shown, next_cursor = ctx.paged(cases.search(project, **search), PAGE_SIZE)
     return ctx.render(
         "cases/list.html",
-        **_opened(ctx),
+        **_open_case(ctx),
         search=search,
         page=shown,
         next_cursor=next_cursor,
         total=project.cases.count(),
-        sets=sets,
-        unregistered={one.skill for one in sets if not one.registered},
+        counts=counts,
+        unregistered={row.skill for row in counts if not row.registered},
         failing={case.pk for case, _chosen in runs.failing_cases(project)},
     )
 
 
-def _opened(ctx: PageContext) -> dict[str, Any]:
-    if not (number := ctx.request.GET.get("case", "")):
+def _open_case(ctx: PageContext) -> dict[str, Any]:
+    if (case_id := ctx.query(OpenCaseQuery).get("case")) is None:
         return {}
-    if not number.isdecimal() or len(number) > 18:
-        raise InvalidRequest(_("This address has an unusable value for: %s") % "case")
-    case = cases.get(ctx.project, int(number))
+    case = cases.get(ctx.project, case_id)
     try:
         similar = case_suggestions.similar(case)
     except Unavailable:
         similar = None
-    typed = {
+    json_fields = {
         name: case_fields.one_line(value)
         for name in ("history", "candidates")
         if (value := getattr(case, name))
     }
+    # The form sends this back, so that saving keeps what others have changed in the meantime.
     base = case_fields.one_line(audit.snapshot(case, case_fields.FIELDS))
-    return {"case": case, "base": base, "typed": typed, "similar": similar}
+    return {"case": case, "base": base, "json_fields": json_fields, "similar": similar}
 
 
 @page("review")
 def sample(ctx: PageContext) -> HttpResponse:
     offers = case_suggestions.sample(ctx.project)
-    skills = skill_names.known_skills(ctx.project, [one["skill"] for one in offers])
+    skills = skill_names.known_skills(ctx.project, [offer["skill"] for offer in offers])
     return ctx.render("cases/sample.html", offers=offers, skills=skills)

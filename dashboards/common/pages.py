@@ -10,7 +10,9 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
+from django.utils.translation import gettext as _
 from django.views.decorators.http import require_safe
+from rest_framework import serializers
 
 from dashboards.common import call_query, error_pages, parameters
 from skillops.accounts import addresses, projects
@@ -89,6 +91,14 @@ class PageContext:
     def api(self, route: str, /, *ids: object, **query: object) -> str:
         """A route of the API, as this page's forms and downloads reach it."""
         return addresses.route_path(f"api:{route}", *ids, project=self.project.slug, **query)
+
+    def query(self, serializer: type[serializers.Serializer]) -> dict[str, Any]:
+        """The query string, validated. A bad value leads to an error page that names its parameter."""
+        try:
+            return paging.validated(serializer, self.request.GET)
+        except serializers.ValidationError as error:
+            names = ", ".join(map(str, error.detail))
+            raise InvalidRequest(_("This address has an unusable value for: %s") % names) from error
 
     def paged(self, rows: QuerySet, size: int) -> paging.Page:
         return paging.keyset_page(rows, limit=size, cursor=self.request.GET.get("cursor", ""))

@@ -1,7 +1,6 @@
-"""Warnings about descriptions, and drafts of better ones."""
+"""The API for warnings about skill descriptions, and for drafting better ones."""
 
 from operator import attrgetter
-from typing import Any
 
 from django.utils.translation import gettext as _
 from drf_spectacular.utils import extend_schema
@@ -23,16 +22,21 @@ TAGS = ["descriptions"]
 
 class OverlapSerializer(serializers.Serializer):
     skill = serializers.CharField()
-    share = serializers.FloatField(help_text="Of the shorter description's terms.")
+    share = serializers.FloatField(
+        help_text="The share of the shorter description's terms that both contain."
+    )
     shared_words = serializers.ListField(child=serializers.CharField())
 
 
 class DescriptionWarningsSerializer(serializers.Serializer):
     skill = serializers.CharField()
     lacks = serializers.ListField(
-        child=serializers.CharField(), help_text="Of `does`, `when`, `examples` and `not_for`."
+        child=serializers.CharField(),
+        help_text="Which of `does`, `when`, `examples` and `not_for` the description lacks.",
     )
-    overlaps = OverlapSerializer(many=True, help_text="Those over 60%, the greatest first.")
+    overlaps = OverlapSerializer(
+        many=True, help_text="Other skills whose descriptions overlap by over 60%, the greatest first."
+    )
 
 
 class DescriptionAdviceSerializer(serializers.Serializer):
@@ -53,7 +57,9 @@ class NewDescriptionSerializer(serializers.Serializer):
     description = serializers.CharField(max_length=proposals.MAX_CHARACTERS)
     version = serializers.CharField(default="", allow_blank=True, help_text="Default: `next_version`.")
     base = serializers.CharField(
-        default="", allow_blank=True, help_text="If the skill has moved on from it, the answer is 409."
+        default="",
+        allow_blank=True,
+        help_text="The `base` that you read. If it has changed since, the answer is 409.",
     )
 
 
@@ -79,10 +85,6 @@ class DescriptionRegisteredSerializer(serializers.Serializer):
     detail = serializers.CharField()
 
 
-def _new(request: Request) -> dict[str, Any]:
-    return validated(NewDescriptionSerializer, request.data)
-
-
 class Descriptions(ProjectView):
     @extend_schema(
         tags=TAGS,
@@ -92,18 +94,14 @@ class Descriptions(ProjectView):
     )
     def get(self, request: Request) -> Response:
         """The warnings about each live description, the worst first."""
-        return computed_page(
-            request,
-            checks.check_all(checks.live_descriptions(self.project)),
-            DescriptionWarningsSerializer,
-            attrgetter("skill"),
-        )
+        warnings = checks.check_all(checks.live_descriptions(self.project))
+        return computed_page(request, warnings, DescriptionWarningsSerializer, attrgetter("skill"))
 
 
 class Advice(ProjectView):
     @extend_schema(tags=TAGS, responses=DescriptionAdviceSerializer)
     def get(self, request: Request, name: str) -> Response:
-        """A skill's warnings, and a draft from its verdicts and cases."""
+        """The warnings about a skill's description, and a new draft based on its verdicts and cases."""
         return Response(DescriptionAdviceSerializer(proposals.advise(self.project, name)).data)
 
 
@@ -113,9 +111,8 @@ class Preview(ProjectView):
     @extend_schema(tags=TAGS, request=NewDescriptionSerializer, responses=DescriptionPreviewSerializer)
     def post(self, request: Request, name: str) -> Response:
         """A new description's diff, warnings and patch. It changes nothing."""
-        return Response(
-            DescriptionPreviewSerializer(proposals.preview(self.project, name, **_new(request))).data
-        )
+        preview = proposals.preview(self.project, name, **validated(NewDescriptionSerializer, request.data))
+        return Response(DescriptionPreviewSerializer(preview).data)
 
 
 class Evaluate(ProjectView):
@@ -124,9 +121,8 @@ class Evaluate(ProjectView):
     @extend_schema(tags=TAGS, request=NewDescriptionSerializer, responses={202: RunSerializer})
     def post(self, request: Request, name: str) -> Response:
         """Try a new description on all the project's cases, without registering it."""
-        return Response(
-            RunSerializer(proposals.evaluate(actor=self.actor, name=name, **_new(request))).data, 202
-        )
+        body = validated(NewDescriptionSerializer, request.data)
+        return Response(RunSerializer(proposals.evaluate(actor=self.actor, name=name, **body)).data, 202)
 
 
 class Submit(ProjectView):
@@ -139,5 +135,5 @@ class Submit(ProjectView):
         """Register a version that differs only in its description. It is rolled out like any other."""
         body = validated(SubmittedDescriptionSerializer, request.data)
         version = descriptions.register_description(actor=self.actor, name=name, **body).version
-        made = {"skill": version.skill.name, "version": version.label}
-        return Response(made | {"detail": _("%(skill)s %(version)s is registered.") % made}, 201)
+        fields = {"skill": version.skill.name, "version": version.label}
+        return Response(fields | {"detail": _("%(skill)s %(version)s is registered.") % fields}, 201)

@@ -3,7 +3,7 @@ from django.urls import path
 from dashboards.descriptions import api, views
 
 project_pages = [
-    path("descriptions", views.listing, name="descriptions"),
+    path("descriptions", views.description_list, name="descriptions"),
     path("descriptions/<str:name>", views.draft, name="description"),
 ]
 api_routes = [

@@ -1,4 +1,4 @@
-"""The warnings about every live description, and one skill's draft."""
+"""The description pages: the warnings about every live description, and one skill's draft."""
 
 from django.http import HttpResponse
 
@@ -8,21 +8,22 @@ from skillops.quality.evals import routers
 
 
 @page("review")
-def listing(ctx: PageContext) -> HttpResponse:
-    taken = evidence.misroute_counts(ctx.project)
-    rows = [(one, taken[one.skill]) for one in checks.check_all(checks.live_descriptions(ctx.project))]
+def description_list(ctx: PageContext) -> HttpResponse:
+    misroutes = evidence.misroute_counts(ctx.project)
+    checked = checks.check_all(checks.live_descriptions(ctx.project))
+    rows = [(warnings, misroutes[warnings.skill]) for warnings in checked]
     return ctx.render("descriptions/list.html", rows=sorted(rows, key=lambda row: -row[1]))
 
 
 @page("review")
 def draft(ctx: PageContext, name: str) -> HttpResponse:
-    found = proposals.advise(ctx.project, name)
+    advice = proposals.advise(ctx.project, name)
     return ctx.render(
         "descriptions/draft.html",
-        help=found,
-        advice=explanations.describe_warnings(found.warnings),
-        basis=explanations.describe_draft(found.draft),
-        longest=proposals.MAX_CHARACTERS,
-        # Asking a team's model costs money, so that waits for a click.
-        at_once=ctx.may["edit"] and routers.current(ctx.project).is_approximation,
+        advice=advice,
+        description_warnings=explanations.describe_warnings(advice.warnings),
+        basis=explanations.describe_draft(advice.draft),
+        max_length=proposals.MAX_CHARACTERS,
+        # A remote router costs money, so only the offline one runs without a click.
+        evaluate_on_load=ctx.may["edit"] and routers.current(ctx.project).is_approximation,
     )

@@ -1,7 +1,8 @@
-"""Drift by kind, each finding with the calls behind it."""
+"""The drift section of the registry page."""
 
 from dataclasses import dataclass
 from itertools import groupby
+from operator import attrgetter
 
 from django.utils.translation import gettext_lazy as _
 
@@ -10,49 +11,54 @@ from skillops.core import times
 from skillops.registry import drift
 from skillops.registry.drift import Drift, Kind
 
-ROWS = 200
+MAX_ROWS_PER_KIND = 200
 ADVICE = {
-    Kind.OFFLINE_CALLED: _("The registry gives these skills to nobody, but a runtime still calls them."),
+    Kind.OFFLINE_CALLED: _("These skills are offline in the registry, but a runtime still calls them."),
     Kind.UNAPPROVED_VERSION: _("These versions run although no rollout or baseline released them."),
-    Kind.ROLLED_BACK_VERSION: _("A runtime has not obeyed the rollback. Check that it reads the rules."),
+    Kind.ROLLED_BACK_VERSION: _(
+        "A runtime still runs a rolled-back version. Check that it fetches the rollout rules."
+    ),
     Kind.UNREGISTERED: _("Adopting registers a skill from its traffic. It does not change what agents run."),
-    Kind.UNDECLARED_DEPENDENCY: _("Add the skill that is called to depends_on, in a new version."),
+    Kind.UNDECLARED_DEPENDENCY: _("Register a new version that lists the called skill in depends_on."),
 }
 
 
 @dataclass
-class Group:
+class DriftGroup:
     kind: Kind
     advice: object
     total: int
-    rows: list[tuple[Drift, str]]
+    rows: list[tuple[Drift, str]]  # each with a link to its calls
 
     @property
     def adoptable(self) -> list[str]:
-        """A name that never succeeded may be the model's invention, so it is adopted only by itself."""
-        sound = (one for one, _calls in self.rows if one.succeeded and not one.obstacle)
-        return [one.skill for one in sound if self.kind == Kind.UNREGISTERED]
+        """The skills that "Adopt all" takes. One that never succeeded may be a name the model invented."""
+        if self.kind != Kind.UNREGISTERED:
+            return []
+        return [item.skill for item, _link in self.rows if item.succeeded and not item.obstacle]
 
 
-def groups(ctx: PageContext) -> list[Group]:
-    made = []
-    for kind, run in groupby(drift.find(ctx.project, ctx.scope), lambda one: one.kind):
-        found = list(run)
-        made.append(Group(kind, ADVICE[kind], len(found), [(one, _calls(ctx, one)) for one in found[:ROWS]]))
-    return made
+def groups(ctx: PageContext) -> list[DriftGroup]:
+    """The period's drift, grouped by kind."""
+    result = []
+    for kind, of_kind in groupby(drift.find(ctx.project, ctx.scope), attrgetter("kind")):
+        items = list(of_kind)
+        rows = [(item, _calls_link(ctx, item)) for item in items[:MAX_ROWS_PER_KIND]]
+        result.append(DriftGroup(kind, ADVICE[kind], len(items), rows))
+    return result
 
 
-def adoption(ctx: PageContext, route: str = "registry-adopt") -> str:
-    """A route that adopts, aimed at the traffic that this page shows."""
+def adopting_route(ctx: PageContext, route: str = "registry-adopt") -> str:
+    """The address of an API route that adopts from traffic, with this page's period and filters."""
     return ctx.api(route, **{name: ctx.request.GET.get(name) for name in SHARED_PARAMETERS})
 
 
-def _calls(ctx: PageContext, one: Drift) -> str:
-    if one.kind == Kind.UNDECLARED_DEPENDENCY:
-        return ctx.scoped("calls", skill=one.depends_on, called_by=one.skill)
-    query: dict[str, object] = {"skill": one.skill}
-    if one.version and one.kind != Kind.UNREGISTERED:
-        query["version"] = one.version
-    if one.since and times.to_us(one.since) > ctx.scope.start_us:
-        query |= ctx.during(times.to_us(one.since), ctx.scope.end_us)
+def _calls_link(ctx: PageContext, item: Drift) -> str:
+    if item.kind == Kind.UNDECLARED_DEPENDENCY:
+        return ctx.scoped("calls", skill=item.depends_on, called_by=item.skill)
+    query: dict[str, object] = {"skill": item.skill}
+    if item.version and item.kind != Kind.UNREGISTERED:
+        query["version"] = item.version
+    if item.since and times.to_us(item.since) > ctx.scope.start_us:
+        query |= ctx.during(times.to_us(item.since), ctx.scope.end_us)
     return ctx.scoped("calls", **query)

@@ -1,9 +1,9 @@
-"""Evals: the project's cases, routed before and after a change."""
+"""The API for evals, which run the cases through a router, and for that router's settings."""
 
 from typing import Any
 
 from django.utils.translation import gettext as _
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import extend_schema, extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -24,14 +24,18 @@ from skillops.registry import skills
 TAGS = ["evals"]
 
 
-def _one_of(values: list[str]) -> str:
+def _list_values(values: list[str]) -> str:
     return ", ".join(f"`{value}`" for value in values)
 
 
 class EvalFiguresSerializer(serializers.Serializer):
-    right = serializers.IntegerField(help_text="Cases that went to the expected skill, or rightly to none.")
+    right = serializers.IntegerField(
+        help_text="Cases that got the expected skill, or no skill if none was expected."
+    )
     errors = serializers.IntegerField()  # type: ignore[assignment]
-    accuracy = serializers.FloatField(allow_null=True, help_text="Of all cases. Null if none was answered.")
+    accuracy = serializers.FloatField(
+        allow_null=True, help_text="`right` as a share of all cases. Null if no case was answered."
+    )
     params_scored = serializers.IntegerField()
     params_accuracy = serializers.FloatField(allow_null=True)
     median_ms = serializers.FloatField(allow_null=True, help_text="A remote router's time for one case.")
@@ -39,7 +43,7 @@ class EvalFiguresSerializer(serializers.Serializer):
 
 class EvalOverrideSerializer(serializers.Serializer):
     eval_id = serializers.IntegerField(source="run_id")
-    result = serializers.CharField(help_text="The eval's, when it was overridden.")
+    result = serializers.CharField(help_text="The eval's result when it was overridden.")
     by = serializers.CharField()
     reason = serializers.CharField()
     at = serializers.DateTimeField()
@@ -53,51 +57,60 @@ class EvalRouterSerializer(serializers.Serializer):
 
 class RunSerializer(serializers.Serializer):
     id = serializers.IntegerField()
-    result = serializers.CharField(help_text=_one_of(Run.Result.values))
+    result = serializers.CharField(help_text=_list_values(Run.Result.values))
     subject = serializers.SerializerMethodField(help_text="What was evaluated, in words.")
     cause = serializers.CharField(help_text="Such as `version`, `router`, `files` or `live`.")
     changed = serializers.ListField(child=serializers.CharField(), help_text="The skills that differ.")
     router = EvalRouterSerializer()
     old_router = EvalRouterSerializer()
     stale = serializers.SerializerMethodField(
-        help_text="Of `cases`, `router` and `catalogue`: changed since."
+        help_text="Which of `cases`, `router` and `catalogue` have changed since it ran."
     )
     cases = serializers.IntegerField()
     before = EvalFiguresSerializer(allow_null=True)
     after = EvalFiguresSerializer(allow_null=True)
     fixed = serializers.IntegerField()
     broken = serializers.IntegerField()
-    stolen = serializers.IntegerField(help_text="Those of the broken that a changed skill took from another.")
-    errors = serializers.IntegerField(  # type: ignore[assignment]
-        help_text="Cases that the router failed on, on either side."
+    stolen = serializers.IntegerField(
+        help_text="The broken cases that a changed skill took from another skill."
     )
+    errors = serializers.IntegerField(
+        help_text="Cases on which the router failed, before or after the change."
+    )  # type: ignore[assignment]
     error = NullIfEmptyField(help_text="The first of those failures.")
-    to_ask = serializers.IntegerField(help_text="Questions left for a remote router, once it has started.")
+    to_ask = serializers.IntegerField(
+        help_text="Requests still to be sent to a remote router, once the eval has started."
+    )
     overrides = EvalOverrideSerializer(many=True)
     requested_by = serializers.CharField(allow_null=True)
     requested_at = serializers.DateTimeField()
     finished_at = serializers.DateTimeField(allow_null=True)
     duration_ms = serializers.FloatField(allow_null=True)
 
-    _present: LiveSetup | None = None  # read once for a whole list
+    _live_setup: LiveSetup | None = None  # read once for a whole list
 
     def get_subject(self, run: Run) -> str:
         return runs.describe(run)
 
     def get_stale(self, run: Run) -> list[str]:
-        self._present = self._present or LiveSetup(run.project)
-        return runs.stale_inputs(run, self._present)
+        self._live_setup = self._live_setup or LiveSetup(run.project)
+        return runs.stale_inputs(run, self._live_setup)
 
 
 class EvalEvidenceSerializer(serializers.Serializer):
-    run = RunSerializer(allow_null=True, help_text="Null is not evaluated.")
-    alters = serializers.BooleanField(help_text="False where the description and schema are the live ones.")
-    due = serializers.BooleanField(help_text="Whether it must run again to tell what this version does now.")
+    run = RunSerializer(allow_null=True, help_text="Null if the version has not been evaluated.")
+    alters = serializers.BooleanField(
+        help_text="Whether the description or schema differs from the live version's."
+    )
+    due = serializers.BooleanField(
+        help_text="Whether a new eval is needed to show what this version would do now."
+    )
     blocks = serializers.BooleanField()
     override = EvalOverrideSerializer(allow_null=True)
 
 
-class EvalMarkSerializer(serializers.Serializer):
+@extend_schema_serializer(component_name="EvalMark")
+class GradedAnswerSerializer(serializers.Serializer):
     grade = serializers.CharField(help_text="`right`, `wrong_skill`, `wrong_params` or `error`.")
     skill = NullIfEmptyField()
     params = NullIfEmptyField(help_text="As the router wrote them, which may not be valid JSON.")
@@ -106,12 +119,12 @@ class EvalMarkSerializer(serializers.Serializer):
 
 class EvalOutcomeSerializer(serializers.Serializer):
     case_id = serializers.IntegerField()
-    kind = serializers.CharField(help_text=_one_of(Outcome.Kind.values))
+    kind = serializers.CharField(help_text=_list_values(Outcome.Kind.values))
     request = serializers.CharField(source="case.request")
     expected_skill = NullIfEmptyField()
     expected_params = NullIfEmptyField(help_text="JSON text.")
-    before = EvalMarkSerializer()
-    after = EvalMarkSerializer()
+    before = GradedAnswerSerializer()
+    after = GradedAnswerSerializer()
 
 
 class OutcomeQuery(Paging):
@@ -123,7 +136,8 @@ class EvalVersionQuery(serializers.Serializer):
     version = serializers.CharField(max_length=200)
 
 
-class EvalWantedSerializer(serializers.Serializer):
+@extend_schema_serializer(component_name="EvalWanted")
+class NewEvalSerializer(serializers.Serializer):
     skill = serializers.CharField(required=False, max_length=200)
     version = serializers.CharField(required=False, max_length=200)
     files = serializers.ListField(
@@ -139,7 +153,7 @@ class EvalWantedSerializer(serializers.Serializer):
 
 
 class EvalRepeatSerializer(serializers.Serializer):
-    fresh = serializers.BooleanField(default=False, help_text="Forget the router's stored answers first.")
+    fresh = serializers.BooleanField(default=False, help_text="Discard the router's cached answers first.")
 
 
 class EvalReasonSerializer(serializers.Serializer):
@@ -158,13 +172,13 @@ class Evals(ProjectView):
         return page(request, runs.for_project(self.project), RunSerializer)
 
     @extend_schema(
-        tags=TAGS, request=EvalWantedSerializer, responses={202: RunSerializer, 400: PushRefusalSerializer}
+        tags=TAGS, request=NewEvalSerializer, responses={202: RunSerializer, 400: PushRefusalSerializer}
     )
     def post(self, request: Request) -> Response:
         """Evaluate a registered version, the definitions in some files, or the live catalogue."""
-        body = validated(EvalWantedSerializer, request.data)
+        body = validated(NewEvalSerializer, request.data)
         if "files" in body:
-            run = runs.request_files(actor=self.actor, files=[decode_file(one) for one in body["files"]])
+            run = runs.request_files(actor=self.actor, files=[decode_file(file) for file in body["files"]])
         elif body:
             version = skills.version(skills.named(self.project, body["skill"]), body["version"])
             run = runs.request_version(version, by=self.actor.user)
@@ -188,16 +202,16 @@ class EvalDetail(ProjectView):
 class Outcomes(ProjectView):
     @extend_schema(tags=TAGS, parameters=[OutcomeQuery], responses=page_schema(EvalOutcomeSerializer))
     def get(self, request: Request, run_id: int) -> Response:
-        """The cases that did not pass on both sides, worst first."""
-        found = runs.get(self.project, run_id).outcomes.select_related("case")
+        """The cases that failed before or after the change, worst first."""
+        outcomes = runs.get(self.project, run_id).outcomes.select_related("case")
         kind = validated(OutcomeQuery, request.query_params).get("kind")
-        return page(request, found.filter(kind=kind) if kind else found, EvalOutcomeSerializer)
+        return page(request, outcomes.filter(kind=kind) if kind else outcomes, EvalOutcomeSerializer)
 
 
 class Evidence(ProjectView):
     @extend_schema(tags=TAGS, parameters=[EvalVersionQuery], responses=EvalEvidenceSerializer)
     def get(self, request: Request) -> Response:
-        """What evals say of releasing a version now."""
+        """A version's eval, and whether it blocks releasing that version now."""
         query = validated(EvalVersionQuery, request.query_params)
         version = skills.version(skills.named(self.project, query["skill"]), query["version"])
         return Response(EvalEvidenceSerializer(release_checks.status(version)).data)
@@ -214,7 +228,7 @@ class Repeat(ProjectView):
         return Response(RunSerializer(run).data, 202)
 
 
-class Overriding(ProjectView):
+class Override(ProjectView):
     write_right = Right.APPROVE
 
     @extend_schema(tags=TAGS, request=EvalReasonSerializer, responses=RunSerializer)
@@ -230,7 +244,11 @@ class RouterSerializer(serializers.Serializer):
     model = serializers.CharField(required=False, allow_blank=True, max_length=200)
     system_prompt = serializers.CharField(required=False, allow_blank=True, max_length=50_000)
     key = serializers.CharField(
-        required=False, allow_blank=True, write_only=True, max_length=4000, help_text="Blank keeps it."
+        required=False,
+        allow_blank=True,
+        write_only=True,
+        max_length=4000,
+        help_text="Blank keeps the stored key.",
     )
     remove_key = serializers.BooleanField(required=False, write_only=True)
     concurrency = serializers.IntegerField(required=False, min_value=1, max_value=32)
@@ -240,7 +258,9 @@ class RouterSerializer(serializers.Serializer):
         required=False,
         help_text="Whether evals block rollouts. `auto` is on, except for the offline router.",
     )
-    blocks = serializers.BooleanField(read_only=True, help_text="What `blocking` comes to.")
+    blocks = serializers.BooleanField(
+        read_only=True, help_text="Whether evals do block rollouts, with `auto` resolved."
+    )
     approximation = serializers.BooleanField(read_only=True, source="is_approximation")
     has_key = serializers.SerializerMethodField()
 
@@ -248,15 +268,17 @@ class RouterSerializer(serializers.Serializer):
         return bool(router.key)
 
     def validate_system_prompt(self, text: str) -> str:
-        """A form sends CRLF, which would otherwise make an untouched prompt a new router."""
+        """A form sends CRLF, which would make an untouched prompt look like a change of router."""
         return text.replace("\r\n", "\n")
 
 
-class RouterTrialSerializer(RouterSerializer):
+@extend_schema_serializer(component_name="RouterTrial")
+class RouterTestSerializer(RouterSerializer):
     request = serializers.CharField(required=False, allow_blank=True, max_length=10_000)
 
 
-class RouterTriedSerializer(serializers.Serializer):
+@extend_schema_serializer(component_name="RouterTried")
+class RouterTestResultSerializer(serializers.Serializer):
     request = serializers.CharField()
     skill = NullIfEmptyField()
     params = NullIfEmptyField()
@@ -276,7 +298,7 @@ class RouterDetail(ProjectView):
 
     @extend_schema(tags=TAGS, request=RouterSerializer, responses=RouterSerializer)
     def patch(self, request: Request) -> Response:
-        """Change them. A change that can alter answers queues an eval of the old router against the new."""
+        """Change the settings. If answers may change, an eval compares the old router with the new."""
         router, _run = routers.change(actor=self.actor, **validated(RouterSerializer, request.data))
         return Response(RouterSerializer(router).data)
 
@@ -284,12 +306,12 @@ class RouterDetail(ProjectView):
 class RouterTest(ProjectView):
     @extend_schema(
         tags=TAGS,
-        request=RouterTrialSerializer,
-        responses={200: RouterTriedSerializer, 502: RouterFailedSerializer},
+        request=RouterTestSerializer,
+        responses={200: RouterTestResultSerializer, 502: RouterFailedSerializer},
     )
     def post(self, request: Request) -> Response:
         """Route one request with the stored settings, or with those given, and save nothing."""
-        asked, reply = routers.try_out(actor=self.actor, **validated(RouterTrialSerializer, request.data))
+        text_sent, reply = routers.try_out(actor=self.actor, **validated(RouterTestSerializer, request.data))
         if reply.error:
             return Response({"detail": _("The router failed: %s") % reply.error}, 502)
         text = (
@@ -297,6 +319,6 @@ class RouterTest(ProjectView):
             if reply.skill
             else _("It works, and called no skill for “%(request)s”.")
         )
-        said = {"request": asked, "skill": reply.skill, "params": reply.params, "ms": reply.ms}
-        detail = text % {"request": asked[:100], "skill": reply.skill}
-        return Response(RouterTriedSerializer(said | {"detail": detail}).data)
+        fields = {"request": text_sent, "skill": reply.skill, "params": reply.params, "ms": reply.ms}
+        detail = text % {"request": text_sent[:100], "skill": reply.skill}
+        return Response(RouterTestResultSerializer(fields | {"detail": detail}).data)

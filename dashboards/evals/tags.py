@@ -1,4 +1,4 @@
-"""Filters for showing an eval on any page."""
+"""Template filters for evals, which several features' pages show."""
 
 from django import template
 
@@ -9,24 +9,30 @@ from skillops.quality.evals.models import Run
 from skillops.registry.models import Version
 
 register = template.Library()
-register.filter("eval_subject", runs.describe)
+register.filter("describe_eval", runs.describe)
 
-TONES = {"passed": "good", "fixed": "good", "running": "accent", "incomplete": "warn", "error": "warn"}
-TONES |= dict.fromkeys(("regressed", "broken", "stolen"), "bad")
+BADGE_CLASSES = {
+    "passed": "good",
+    "fixed": "good",
+    "running": "accent",
+    "incomplete": "warn",
+    "error": "warn",
+}
+BADGE_CLASSES |= dict.fromkeys(("regressed", "broken", "stolen"), "bad")
 
 
 @register.filter
-def eval_tone(result: str) -> str:
-    return TONES.get(result, "")
+def eval_badge_class(result: str) -> str:
+    return BADGE_CLASSES.get(result, "")
 
 
 @register.filter
 def stale_reasons(run: Run | None, ctx: PageContext) -> list[str]:
     # Kept on the ctx, so that a list of runs reads the catalogue and the cases once.
-    now = vars(ctx).setdefault("present", LiveSetup(ctx.project))
-    return [str(runs.STALE_MESSAGES[part]) for part in runs.stale_inputs(run, now)] if run else []
+    live_setup = vars(ctx).setdefault("live_setup", LiveSetup(ctx.project))
+    return [str(runs.STALE_MESSAGES[part]) for part in runs.stale_inputs(run, live_setup)] if run else []
 
 
 @register.filter
-def of_version(latest: dict[int, Run], version: Version) -> Run | None:
+def for_version(latest: dict[int, Run], version: Version) -> Run | None:
     return latest.get(version.pk)

@@ -1,4 +1,4 @@
-"""The project's evals with its router, and one eval."""
+"""The eval pages: the list with the router's settings, and one eval."""
 
 from django.db.models import Count
 from django.http import HttpResponse
@@ -8,13 +8,13 @@ from skillops.quality.evals import release_checks, routers, runs
 from skillops.quality.evals.models import Outcome, Router
 from skillops.registry import skills
 
-RUNS = 25
-OUTCOMES = 50
+RUNS_PER_PAGE = 25
+OUTCOMES_PER_PAGE = 50
 
 
 @page("review")
-def evals(ctx: PageContext) -> HttpResponse:
-    shown, next_cursor = ctx.paged(runs.for_project(ctx.project), RUNS)
+def eval_list(ctx: PageContext) -> HttpResponse:
+    shown, next_cursor = ctx.paged(runs.for_project(ctx.project), RUNS_PER_PAGE)
     return ctx.render(
         "evals/list.html",
         page=shown,
@@ -23,33 +23,35 @@ def evals(ctx: PageContext) -> HttpResponse:
         cases=ctx.project.cases.count(),
         router=routers.current(ctx.project),
         kinds=Router.Kind.choices,
-        blockings=Router.Blocking.choices,
+        blocking_choices=Router.Blocking.choices,
     )
 
 
 @page("review")
-def run(ctx: PageContext, run_id: int) -> HttpResponse:
-    found, query = runs.get(ctx.project, run_id), ctx.request.GET
+def eval_page(ctx: PageContext, run_id: int) -> HttpResponse:
+    run, query = runs.get(ctx.project, run_id), ctx.request.GET
     if query.get("part") == "summary":
-        return ctx.render("evals/summary.html", run=found)
-    counts = dict(found.outcomes.values_list("kind").annotate(Count("id")).order_by())
-    outcomes, kind = found.outcomes.select_related("case"), query.get("kind")
-    shown, next_cursor = ctx.paged(outcomes.filter(kind=kind) if kind in counts else outcomes, OUTCOMES)
+        return ctx.render("evals/summary.html", run=run)
+    counts = dict(run.outcomes.values_list("kind").annotate(Count("id")).order_by())
+    outcomes, kind = run.outcomes.select_related("case"), query.get("kind")
+    shown, next_cursor = ctx.paged(
+        outcomes.filter(kind=kind) if kind in counts else outcomes, OUTCOMES_PER_PAGE
+    )
     return ctx.render(
         "evals/run.html",
-        run=found,
+        run=run,
         page=shown,
         next_cursor=next_cursor,
         kinds=[(value, label, counts[value]) for value, label in Outcome.Kind.choices if value in counts],
         kind=kind if kind in counts else "",
-        overrides=found.overrides.select_related("by"),
-        overridable=routers.current(ctx.project).blocks and release_checks.may_be_overridden(found),
+        overrides=run.overrides.select_related("by"),
+        overridable=routers.current(ctx.project).blocks and release_checks.may_be_overridden(run),
     )
 
 
 @page("review")
-def evidence(ctx: PageContext) -> HttpResponse:
-    """The card on the rollout and approval pages."""
+def version_status(ctx: PageContext) -> HttpResponse:
+    """The fragment on the rollout and approval pages that shows a version's eval."""
     query = ctx.request.GET
     version = skills.version(skills.named(ctx.project, query.get("skill", "")), query.get("version", ""))
     return ctx.render("evals/version_status.html", evidence=release_checks.status(version))

@@ -1,19 +1,19 @@
-"""Shared groups of end users."""
+"""The API for groups: named lists of end users that whitelists share."""
 
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from dashboards.common.api_views import GovernanceView
+from dashboards.registry.serializers import ReasonSerializer
 from dashboards.rollouts.serializers import (
-    GovernanceView,
-    HeldSerializer,
+    AwaitingApprovalSerializer,
     IdListOptions,
     OutcomeSerializer,
-    ReasonField,
     UserIdsField,
-    held,
-    outcome,
+    awaiting_approval_response,
+    outcome_fields,
 )
 from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.rollouts import groups
@@ -29,13 +29,12 @@ class GroupSerializer(serializers.Serializer):
 
 
 class ChangedGroupSerializer(GroupSerializer, OutcomeSerializer):
-    """The group as the request left it."""
+    """The group after the request."""
 
 
-class GroupMembersSerializer(GroupSerializer, ReasonField, IdListOptions):
+class GroupMembersSerializer(GroupSerializer, ReasonSerializer, IdListOptions):
     revision = serializers.IntegerField(
-        required=False,
-        help_text="The group's `revision` as you read it. 409 if it has changed.",
+        required=False, help_text="The group's `revision` as you read it. 409 if it has changed."
     )
 
 
@@ -50,26 +49,24 @@ class Groups(GovernanceView):
     @extend_schema(
         tags=TAGS,
         request=GroupMembersSerializer,
-        responses={200: ChangedGroupSerializer, 202: HeldSerializer},
+        responses={200: ChangedGroupSerializer, 202: AwaitingApprovalSerializer},
     )
     def post(self, request: Request) -> Response:
-        """Create a group or change its members. Additions wait while a high-risk rollout names it."""
+        """Create a group or change its members. Additions need approval if a high-risk rollout uses it."""
         body = validated(GroupMembersSerializer, request.data)
-        reading = id_lists.parse(body["members"], column=body["column"], field="members")
+        parsed = id_lists.parse(body["members"], column=body["column"], field="members")
         result = groups.set_members(
             actor=self.actor,
             name=body["name"],
-            members=reading.ids,
+            members=parsed.ids,
             mode=body["mode"],
             revision=body.get("revision"),
             reason=body["reason"],
         )
-        return held(result, reading.notes) or Response(
-            {
-                **GroupSerializer(groups.named(self.project, body["name"])).data,
-                **outcome(result, reading.notes),
-            }
-        )
+        if response := awaiting_approval_response(result, parsed.notes):
+            return response
+        group = groups.named(self.project, body["name"])
+        return Response({**GroupSerializer(group).data, **outcome_fields(result, parsed.notes)})
 
 
 class GroupDetail(GovernanceView):
@@ -78,8 +75,8 @@ class GroupDetail(GovernanceView):
         """One group."""
         return Response(GroupSerializer(groups.named(self.project, name)).data)
 
-    @extend_schema(tags=TAGS, parameters=[ReasonField], responses={204: None})
+    @extend_schema(tags=TAGS, parameters=[ReasonSerializer], responses={204: None})
     def delete(self, request: Request, name: str) -> Response:
-        """Remove a group that no skill or pending request names."""
-        groups.remove(actor=self.actor, name=name, **validated(ReasonField, request.query_params))
+        """Remove a group that no skill or pending change request uses."""
+        groups.remove(actor=self.actor, name=name, **validated(ReasonSerializer, request.query_params))
         return Response(status=204)

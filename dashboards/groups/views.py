@@ -1,29 +1,18 @@
-"""Shared groups of end users, and the rollouts that name them."""
-
-import heapq
-from collections.abc import Collection
+"""The page of groups, with the rollouts that use each."""
 
 from django.http import HttpResponse
 
 from dashboards.common.pages import PageContext, page
 from skillops.registry.release import INTERNAL_GROUP
+from skillops.rollouts import groups
 from skillops.rollouts.approvals import change_requests
-from skillops.rollouts.groups import named
-from skillops.rollouts.models import Change
-
-SHOWN = 100
-
-
-def excerpt(ids: Collection[str]) -> dict[str, object]:
-    """For rollouts/id_list.html. A list may hold 100,000 ids, and a page never does."""
-    return {"count": len(ids), "first": heapq.nsmallest(SHOWN, ids), "more": max(0, len(ids) - SHOWN)}
 
 
 @page("rollouts")
-def groups(ctx: PageContext) -> HttpResponse:
-    project, chosen = ctx.project, ctx.request.GET.get("group", "")
-    if chosen not in ("", INTERNAL_GROUP):
-        named(project, chosen)
+def groups_page(ctx: PageContext) -> HttpResponse:
+    project, selected = ctx.project, ctx.request.GET.get("group", "")
+    if selected not in ("", INTERNAL_GROUP):
+        groups.named(project, selected)  # raises NotFound
     saved = dict(project.user_groups.values_list("name", "members"))
     members: dict[str, list[str]] = {INTERNAL_GROUP: [], **saved}
     releases = {skill.name: skill.release for skill in project.skills.all()}
@@ -32,7 +21,7 @@ def groups(ctx: PageContext) -> HttpResponse:
             "name": name,
             "size": len(ids),
             "internal": name == INTERNAL_GROUP,
-            # Every skill names the internal group unless told otherwise, so only its rollouts are listed.
+            # Every skill uses the internal group by default, so for it only running rollouts are listed.
             "skills": [
                 (skill, bool(release.candidate))
                 for skill, release in releases.items()
@@ -44,7 +33,7 @@ def groups(ctx: PageContext) -> HttpResponse:
     return ctx.render(
         "groups/page.html",
         rows=rows,
-        chosen=chosen,
-        ids=excerpt(members.get(chosen, [])),
-        waiting=change_requests.in_project(project).filter(state=Change.State.PENDING, skill=None),
+        selected=selected,
+        ids=members.get(selected, []),
+        pending=change_requests.pending(project).filter(skill=None),
     )

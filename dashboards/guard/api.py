@@ -1,4 +1,4 @@
-"""What the guard makes of a skill's rollout."""
+"""The API for the guard's assessment of a rollout."""
 
 from typing import Any
 
@@ -13,9 +13,11 @@ from skillops.registry import skills
 
 
 class GuardSideSerializer(serializers.Serializer):
+    """One version's figures over the window that the guard assessed."""
+
     version = serializers.CharField()
     calls = serializers.IntegerField()
-    users = serializers.IntegerField(help_text="Those counted. A trace with no user counts as one.")
+    users = serializers.IntegerField(help_text="End users counted. A trace with no user counts as one.")
     failed_users = serializers.FloatField(
         help_text="Each user adds the share of their calls that failed, other than for business reasons."
     )
@@ -41,7 +43,7 @@ class GuardLimitSerializer(serializers.Serializer):
     candidate = serializers.FloatField(allow_null=True, help_text="In milliseconds or dollars.")
     stable = serializers.FloatField(allow_null=True)
     stable_from_past = serializers.BooleanField(
-        help_text="True where too little of the stable version runs beside the candidate."
+        help_text="True if the stable version has too few calls now, so that its recent past is used."
     )
 
 
@@ -51,7 +53,11 @@ class GuardLimitsSerializer(serializers.Serializer):
 
 
 class GuardLeftOutCallsSerializer(serializers.Serializer):
-    other_environments = serializers.IntegerField(help_text="Staging, dev, test and the like.")
+    """How many calls of one version were not counted, by reason."""
+
+    other_environments = serializers.IntegerField(
+        help_text="Calls outside production, such as staging, dev and test."
+    )
     retries = serializers.IntegerField()
     paused = serializers.IntegerField()
     cancelled = serializers.IntegerField(help_text="They count only towards latency and cost.")
@@ -66,46 +72,57 @@ class GuardLeftOutSerializer(serializers.Serializer):
 
 
 class GuardReportSerializer(serializers.Serializer):
-    """For a `reports.Report`."""
+    """The guard's assessment of one rollout, with its evidence."""
 
     verdict = serializers.ChoiceField(
-        analysis.Assessment.values, source="assessment", allow_null=True, help_text="Null with no rollout."
+        analysis.Assessment.values,
+        source="assessment",
+        allow_null=True,
+        help_text="The assessment. Null if there is no rollout.",
     )
-    cause = serializers.CharField(help_text="The reason as a constant word. More may be added.")
+    cause = serializers.CharField(help_text="A code for the reason. More codes may be added.")
     reason = serializers.CharField()
     version = serializers.CharField(allow_null=True)
     watching = serializers.BooleanField()
-    watch_ends_at = serializers.DateTimeField(allow_null=True, help_text="A day after `full`.")
-    looked_at = serializers.DateTimeField(allow_null=True, help_text="When the guard itself last looked.")
+    watch_ends_at = serializers.DateTimeField(
+        allow_null=True, help_text="When the guard stops watching: a day after the stage `full` began."
+    )
+    looked_at = serializers.DateTimeField(
+        allow_null=True, help_text="When the guard last checked this rollout."
+    )
     rolled_back_at = serializers.DateTimeField(allow_null=True)
     candidate = GuardSideSerializer(source="figures.candidate", allow_null=True)
     stable = GuardSideSerializer(source="figures.stable", allow_null=True)
     failure_limit = serializers.FloatField(
         source="figures.failure_limit",
         allow_null=True,
-        help_text="Set where there is too little to compare with.",
+        help_text="The highest failure rate allowed. Set if the stable version has too little traffic.",
     )
     business_limit = serializers.FloatField(
         source="figures.business_limit",
         allow_null=True,
-        help_text="The same for all failures together, where some are business failures.",
+        help_text="The same for all failures together. Set if some of them are business failures.",
     )
     limits = GuardLimitsSerializer(source="figures.limits", allow_null=True)
     left_out = GuardLeftOutSerializer(
         source="figures.left_out", allow_null=True, help_text="Numbers of calls that were not counted."
     )
     evidence = serializers.FloatField(
-        source="figures.evidence", allow_null=True, help_text="A likelihood ratio."
+        source="figures.evidence",
+        allow_null=True,
+        help_text="The likelihood ratio for the candidate being worse.",
     )
     evidence_needed = serializers.IntegerField(source="figures.evidence_needed", allow_null=True)
     example_traces = serializers.ListField(source="figures.example_traces", child=serializers.CharField())
     examples_of = serializers.CharField(
         source="figures.examples_of",
         allow_null=True,
-        help_text="`faults`, `failures` (business ones too), `latency`, `cost` or `cancelled`.",
+        help_text="What the example traces show: `faults` (non-business failures), `failures` (all), "
+        "`latency`, `cost` or `cancelled`.",
     )
 
     def get_fields(self) -> dict[str, Any]:
+        """`from` is a Python keyword, so it cannot be declared as an attribute."""
         period = {
             name: serializers.DateTimeField(source=f"figures.{name}", allow_null=True)
             for name in ("from", "to")
@@ -114,7 +131,7 @@ class GuardReportSerializer(serializers.Serializer):
 
 
 class GuardOutlookSerializer(serializers.Serializer):
-    """For a `reports.Outlook`."""
+    """Whether the guard could assess a rollout that started now."""
 
     unguarded = serializers.BooleanField()
     cause = serializers.CharField(
@@ -125,15 +142,15 @@ class GuardOutlookSerializer(serializers.Serializer):
 
 class GuardSerializer(GuardReportSerializer):
     previous = GuardReportSerializer(
-        allow_null=True, help_text="On the stable version, while it is in its own day after `full`."
+        allow_null=True, help_text="The report on the stable version, during the day after it reached `full`."
     )
-    outlook = GuardOutlookSerializer(help_text="Whether the guard could see a rollout that started now.")
+    outlook = GuardOutlookSerializer(help_text="Whether the guard could assess a rollout that started now.")
 
 
 class Guard(ProjectView):
     @extend_schema(tags=["rollouts"], responses=GuardSerializer)
     def get(self, request: Request, name: str) -> Response:
-        """The candidate beside the stable version, and the guard's verdict."""
+        """The guard's assessment, with the candidate's figures beside the stable version's."""
         skill = skills.named(self.project, name)
         return Response(
             GuardSerializer(vars(reports.report(skill)) | {"outlook": reports.outlook(skill)}).data

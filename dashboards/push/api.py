@@ -1,4 +1,4 @@
-"""Definitions as code: pushing files, exporting the catalogue, and comparing versions."""
+"""The route that registers the definitions in a set of files."""
 
 import base64
 from typing import Any
@@ -8,46 +8,44 @@ from django.core.exceptions import TooManyFieldsSent, TooManyFilesSent
 from django.core.files.uploadedfile import UploadedFile
 from django.http import QueryDict
 from django.utils.translation import gettext as _
-from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.registry.api import TAGS, AuthorFields
-from dashboards.registry.serializers import DiffSerializer
+from dashboards.registry.serializers import AuthorSerializer
 from skillops.accounts import addresses
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.paging import validated
 from skillops.api.parsing import BodyLimits
 from skillops.core.errors import InvalidRequest, TooLarge
-from skillops.definitions import diff, formats, source_files
+from skillops.definitions import source_files
 from skillops.definitions.problems import InvalidDefinitions
 from skillops.definitions.source_files import SourceFile
-from skillops.publishing import export, push_messages, pushes
-from skillops.registry import skills
+from skillops.publishing import push_messages, pushes
 
-# Base64 and JSON's escapes make a file larger.
+# Twice the limit on the files themselves, because base64 and JSON escapes make them larger.
 FILE_BODY_LIMITS = BodyLimits(mib=2 * source_files.MAX_BYTES >> 20)
 
 
 class DefinitionFileSerializer(serializers.Serializer):
-    path = serializers.CharField(max_length=1000, help_text="Its last part tells the format.")
+    path = serializers.CharField(max_length=1000, help_text="The file name decides the format.")
     content = serializers.CharField(allow_blank=True, trim_whitespace=False)
     encoding = serializers.ChoiceField(["text", "base64"], default="text")
 
 
-class PushOptions(AuthorFields):
+class PushOptions(AuthorSerializer):
     dry_run = serializers.BooleanField(default=False)
     baseline = serializers.BooleanField(
-        default=False, help_text="Record the versions as stable: an admin, once."
+        default=False,
+        help_text="Record the versions as the baseline. An admin can do this once for each project.",
     )
     rate = serializers.ListField(
-        child=serializers.CharField(allow_blank=True, max_length=100_000),
+        child=serializers.CharField(allow_blank=True, max_length=100000),
         default=list,
         max_length=source_files.MAX_DEFINITIONS,
-        help_text="With `baseline`: `PATTERN=LEVEL`, one to an item or to a line.",
+        help_text="With `baseline`: risk ratings as `PATTERN=LEVEL`, one in each item or on each line.",
     )
 
 
@@ -60,7 +58,7 @@ class PushUploadSerializer(PushOptions):
     paths = serializers.ListField(
         child=serializers.CharField(max_length=1000),
         default=list,
-        help_text="One for each file, in order, since an upload keeps only the last part of its name.",
+        help_text="The path of each file, in order. An upload itself keeps only the file name.",
     )
 
 
@@ -80,12 +78,12 @@ class PushedSerializer(serializers.Serializer):
     version = serializers.CharField()
     file = serializers.CharField()
     outcome = serializers.CharField(help_text="`new_skill`, `new_version`, `new_details` or `unchanged`.")
-    risk = serializers.CharField(source="release.risk", help_text="The skill's, after the push.")
+    risk = serializers.CharField(source="release.risk", help_text="The skill's risk level after the push.")
     stable = serializers.BooleanField(source="is_stable")
     suggested_risk = serializers.CharField(
-        allow_null=True, help_text="From MCP's hints, while it is unrated."
+        allow_null=True, help_text="Inferred from MCP tool annotations, while the skill is unrated."
     )
-    suggestion = serializers.CharField(allow_null=True, help_text="Why.")
+    suggestion = serializers.CharField(allow_null=True, help_text="The reason for `suggested_risk`.")
 
 
 class PushReportSerializer(serializers.Serializer):
@@ -102,22 +100,22 @@ class Push(ProjectView):
     body_limits = FILE_BODY_LIMITS
 
     @extend_schema(
-        tags=TAGS,
+        tags=["registry"],
         request={"application/json": PushFilesSerializer, "multipart/form-data": PushUploadSerializer},
         responses={200: PushReportSerializer, 400: PushRefusalSerializer},
     )
     def post(self, request: Request) -> Response:
-        """Register the definitions in some files: all of them, or none. Only a baseline exposes them."""
-        declared = request.META.get("CONTENT_LENGTH") or ""
-        if declared.isdecimal() and int(declared) > 2 * source_files.MAX_BYTES:
+        """Register all the definitions in some files, or none. They go live only with `baseline`."""
+        length = request.META.get("CONTENT_LENGTH") or ""
+        if length.isdecimal() and int(length) > 2 * source_files.MAX_BYTES:
             raise source_files._too_large()
         if isinstance(request.data, QueryDict):
             body = validated(PushUploadSerializer, request.data)
-            files = _uploaded(body["files"], body["paths"])
+            files = _read_uploads(body["files"], body["paths"])
         else:
             body = validated(PushFilesSerializer, request.data)
             files = list(map(decode_file, body["files"]))
-        done = pushes.push(
+        result = pushes.push(
             actor=self.actor,
             files=files,
             dry_run=body["dry_run"],
@@ -126,8 +124,8 @@ class Push(ProjectView):
             as_baseline=body["baseline"],
             rate=[rule for item in body["rate"] for rule in item.splitlines() if rule.strip()],
         )
-        steps = push_messages.next_steps(done, self.project, addresses.base_url_for(request))
-        report = vars(done) | {"detail": push_messages.summary(done), "next_steps": steps}
+        steps = push_messages.next_steps(result, self.project, addresses.base_url_for(request))
+        report = vars(result) | {"detail": push_messages.summary(result), "next_steps": steps}
         return Response(PushReportSerializer(report).data)
 
     def handle_exception(self, exc: Exception) -> Response:
@@ -137,12 +135,14 @@ class Push(ProjectView):
                 PushRefusalSerializer({"detail": detail, "problems": exc.problems}).data, exc.status
             )
         if isinstance(exc, TooManyFilesSent | TooManyFieldsSent):
-            most = settings.DATA_UPLOAD_MAX_NUMBER_FILES
-            exc = TooLarge(_("An upload may hold %d files. Push more with `skillops registry push`.") % most)
+            max_files = settings.DATA_UPLOAD_MAX_NUMBER_FILES
+            exc = TooLarge(
+                _("An upload may hold %d files. Push more with `skillops registry push`.") % max_files
+            )
         return super().handle_exception(exc)
 
 
-def _uploaded(uploads: list[UploadedFile], paths: list[str]) -> list[SourceFile]:
+def _read_uploads(uploads: list[UploadedFile], paths: list[str]) -> list[SourceFile]:
     if paths and len(paths) != len(uploads):
         raise InvalidRequest(_("Give one path for each file, or none."), field="paths")
     names = paths or [upload.name or "" for upload in uploads]
@@ -163,44 +163,3 @@ def decode_file(file: dict[str, Any]) -> SourceFile:
     except ValueError as error:
         raise InvalidRequest(_("The content of %s is not base64.") % file["path"], field="files") from error
     return SourceFile(file["path"].replace("\\", "/"), content)
-
-
-class ExportQuery(serializers.Serializer):
-    format = serializers.ChoiceField(formats.NAMES, default=formats.NAMES[0])
-    user_id = serializers.CharField(default="", allow_blank=True, help_text="Export what this user gets.")
-
-
-class Export(ProjectView):
-    read_right = Right.POLL
-
-    @extend_schema(tags=TAGS, parameters=[ExportQuery], responses=OpenApiTypes.ANY)
-    def get(self, request: Request) -> Response:
-        """The live catalogue: a tool list as its provider takes it, or `{"files": [{path, content}]}`."""
-        query = validated(ExportQuery, request.query_params)
-        return Response(export.export_catalogue(self.project, query["format"], query["user_id"]))
-
-
-class VersionDiffSerializer(DiffSerializer):
-    skill = serializers.CharField()
-    from_version = serializers.CharField(allow_null=True)
-    to_version = serializers.CharField()
-
-
-class Diff(ProjectView):
-    @extend_schema(
-        tags=TAGS,
-        parameters=[
-            OpenApiParameter("from", description="Default: the stable version, else the one before `to`."),
-            OpenApiParameter("to", description="Default: the candidate, else the latest version."),
-        ],
-        responses=VersionDiffSerializer,
-    )
-    def get(self, request: Request, name: str) -> Response:
-        """What changed between two versions, and which changes can break a caller."""
-        query = request.query_params
-        old, new = skills.versions_to_compare(
-            skills.named(self.project, name), query.get("from", ""), query.get("to", "")
-        )
-        found = diff.compare(old.behaviour if old else None, new.behaviour)
-        named = {"skill": name, "from_version": old.label if old else None, "to_version": new.label}
-        return Response(named | DiffSerializer(found).data)

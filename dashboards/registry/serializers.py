@@ -1,6 +1,19 @@
-"""How the API shows a `registry.diff.Diff`."""
+"""Registered skills, versions and diffs in the API. Other features' routes use these too."""
 
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from django.http import QueryDict
 from rest_framework import serializers
+
+from dashboards.assignment.api import EnforcementSerializer
+from skillops.api.fields import NullIfEmptyField, StoredJSONField
+from skillops.definitions import formats
+from skillops.registry.models import Skill
+from skillops.rollouts import skill_list
+from skillops.rollouts.skill_list import SkillEntry
 
 
 class PieceSerializer(serializers.Serializer):
@@ -13,8 +26,10 @@ class FieldChangeSerializer(serializers.Serializer):
     label = serializers.CharField()  # type: ignore[assignment]
     before = serializers.JSONField(allow_null=True)
     after = serializers.JSONField(allow_null=True)
-    pieces = PieceSerializer(many=True, help_text="Word by word, for the description and the instructions.")
-    caution = serializers.CharField(help_text="Empty, or why this deserves a second look.")
+    pieces = PieceSerializer(
+        many=True, help_text="A word-by-word diff. Only for the description and the instructions."
+    )
+    caution = serializers.CharField(help_text="Why the change needs care. Usually empty.")
 
 
 class SchemaChangeSerializer(serializers.Serializer):
@@ -33,5 +48,150 @@ class DiffSerializer(serializers.Serializer):
     fields = FieldChangeSerializer(many=True)  # type: ignore[assignment]
     parameters = SchemaChangeSerializer(many=True)
     result_schema = SchemaChangeSerializer(many=True)
-    breaking = SchemaChangeSerializer(many=True, help_text="Those of the two lists that can break a caller.")
+    breaking = SchemaChangeSerializer(many=True, help_text="The schema changes that can break a caller.")
     cautions = serializers.ListField(child=serializers.CharField())
+
+
+class ReasonSerializer(serializers.Serializer):
+    reason = serializers.CharField(default="", allow_blank=True, max_length=2000)
+
+
+class AuthorSerializer(ReasonSerializer):
+    author = serializers.CharField(
+        default="",
+        allow_blank=True,
+        max_length=254,
+        help_text="The person who wrote the definition, when a CI job sends it.",
+    )
+
+
+class StepSerializer(serializers.Serializer):
+    stage = serializers.CharField(help_text="`internal`, `whitelist`, `percent` or `full`.")
+    percent = serializers.FloatField(required=False)
+
+
+class LimitField(serializers.FloatField):
+    def __init__(self) -> None:
+        super().__init__(min_value=1.1, max_value=1000, required=False, allow_null=True)
+
+    def to_internal_value(self, data: Any) -> float:
+        value = super().to_internal_value(data)
+        if math.isnan(value):  # NaN passes both bounds
+            self.fail("invalid")
+        return value
+
+
+class LimitsSerializer(serializers.Serializer):
+    """The guard rolls back above these multiples of the stable version's figures. Null is no limit."""
+
+    latency = LimitField()
+    cost = LimitField()
+
+
+class ReleaseSerializer(serializers.Serializer):
+    risk = serializers.CharField(help_text="`low`, `medium`, `high` or `unrated`.")
+    risk_unconfirmed = serializers.BooleanField(
+        help_text="Whether the risk is a first rating that nobody has confirmed."
+    )
+    uses_default = serializers.BooleanField(
+        help_text="Whether users outside the rollout keep the version that the agent runs by default."
+    )
+    state = serializers.CharField(help_text="`online`, `grey` or `offline`.")
+    stable_version = NullIfEmptyField(source="stable")
+    candidate_version = NullIfEmptyField(source="candidate")
+    stage = NullIfEmptyField(help_text="The candidate's stage. Null without a candidate.")
+    percent = serializers.FloatField()
+    plan = StepSerializer(many=True, help_text="Further steps that need no new approval.")
+    limits = LimitsSerializer(
+        help_text="The guard's limits for the candidate, or for the stable version if there is none."
+    )
+    paused = serializers.BooleanField()
+    switched_off = serializers.BooleanField()
+    whitelist_off = serializers.BooleanField()
+    internal_group = serializers.CharField()
+
+
+class LinesField(serializers.ListField):
+    """A list, which a form may send as one text with an item on each line."""
+
+    def get_value(self, dictionary: Any) -> Any:
+        given = super().get_value(dictionary)
+        if not isinstance(dictionary, QueryDict) or not isinstance(given, list):
+            return given
+        return [line for part in given for line in str(part).splitlines() if line.strip()]
+
+
+class SkillDetailsSerializer(serializers.Serializer):
+    display_name = serializers.CharField(required=False, allow_blank=True, max_length=200)
+    owner = serializers.CharField(required=False, allow_blank=True, max_length=200)
+    systems = LinesField(child=serializers.CharField(max_length=200), required=False, max_length=100)
+    launch_date = serializers.DateField(required=False, allow_null=True)
+
+
+class SkillEditSerializer(SkillDetailsSerializer, ReasonSerializer):
+    pass
+
+
+class SkillListSerializer(serializers.ListSerializer):
+    """Loads what a whole page of skills needs at once, to avoid several queries for each skill."""
+
+    def to_representation(self, data: Sequence[Skill]) -> list[Any]:  # type: ignore[override]
+        return super().to_representation(skill_list.entries(data[0].project, data) if data else [])
+
+
+class SkillSerializer(SkillDetailsSerializer, ReleaseSerializer):
+    name = serializers.CharField()
+    revision = serializers.IntegerField()
+    description = serializers.CharField()
+    definition = StoredJSONField(
+        help_text="The stable version's definition, else the candidate's, else the latest."
+    )
+    pending_changes = serializers.ListField(child=serializers.IntegerField())
+    versions = serializers.ListField(child=serializers.CharField(), help_text="Newest first.")
+    suggested_risk = serializers.CharField(
+        allow_null=True, help_text="Inferred from MCP tool annotations, while the skill is unrated."
+    )
+    enforcement = EnforcementSerializer()
+
+    class Meta:
+        list_serializer_class = SkillListSerializer
+
+    def to_representation(self, instance: Skill | SkillEntry) -> dict[str, Any]:
+        entry = instance if isinstance(instance, SkillEntry) else skill_list.entry(instance)
+        skill = entry.skill
+        return {
+            "name": skill.name,
+            **ReleaseSerializer(entry.release).data,
+            **SkillDetailsSerializer(skill).data,
+            "revision": skill.revision,
+            "description": entry.behaviour.description,
+            "definition": msgspec.Raw(entry.version.definition),
+            "pending_changes": entry.pending_changes,
+            "versions": entry.labels,
+            "suggested_risk": entry.suggestion[0] if entry.suggestion else None,
+            "enforcement": EnforcementSerializer(entry.enforcement).data,
+        }
+
+
+class VersionSerializer(serializers.Serializer):
+    skill = serializers.CharField()
+    version = serializers.CharField(source="label")
+    risk = serializers.CharField(help_text="The risk level that this definition declares.")
+    definition = StoredJSONField()
+    source = NullIfEmptyField()  # type: ignore[assignment]
+    registered_by = serializers.CharField()
+    author = NullIfEmptyField()
+    created_at = serializers.DateTimeField()
+
+
+class VersionDiffSerializer(DiffSerializer):
+    skill = serializers.CharField()
+    from_version = serializers.CharField(allow_null=True)
+    to_version = serializers.CharField()
+
+
+class ExportQuery(serializers.Serializer):
+    format = serializers.ChoiceField(formats.NAMES, default=formats.NAMES[0])
+    user_id = serializers.CharField(
+        default="", allow_blank=True, help_text="Export the versions that this end user gets."
+    )

@@ -1,9 +1,9 @@
-"""Verdicts on any page."""
+"""Template filters for verdicts."""
 
 from django import template
 
 from skillops.quality.review import report_text, verdicts
 
 register = template.Library()
-register.filter("verdict_words", verdicts.describe)
-register.filter("skill_or_none", report_text.skill_label)
+register.filter("describe_verdict", verdicts.describe)
+register.filter("skill_label", report_text.skill_label)

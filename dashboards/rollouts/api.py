@@ -1,26 +1,26 @@
-"""Changing who runs which version of a skill."""
+"""The API for changing who runs which version of a skill."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from django.http import QueryDict
 from django.utils.translation import gettext as _
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import extend_schema, extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.html import parse_html_list
 
-from dashboards.registry.api import LimitsSerializer, ReleaseSerializer, SkillSerializer
+from dashboards.common.api_views import GovernanceView
+from dashboards.registry.serializers import LimitsSerializer, ReleaseSerializer, SkillSerializer
 from dashboards.rollouts.serializers import (
-    Asking,
-    GovernanceView,
-    HeldSerializer,
+    AwaitingApprovalSerializer,
     IdListOptions,
     OutcomeSerializer,
+    RevisionSerializer,
     UserIdsField,
-    held,
-    outcome,
+    awaiting_approval_response,
+    outcome_fields,
 )
 from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.core.errors import InvalidRequest
@@ -28,7 +28,7 @@ from skillops.definitions import risk
 from skillops.registry import skills
 from skillops.registry.release import Action, Stage, Step
 from skillops.rollouts import control, list_previews, summaries
-from skillops.rollouts.approval_gate import ActionResult
+from skillops.rollouts.approval_gate import ActionRequest, ActionResult
 from skillops.rollouts.models import Event
 from skillops.rollouts.whitelists import id_lists
 
@@ -36,10 +36,10 @@ TAGS = ["rollouts"]
 
 
 class ChangedSkillSerializer(SkillSerializer, OutcomeSerializer):
-    """The skill as the request left it."""
+    """The skill after the request."""
 
 
-ANSWERS = {200: ChangedSkillSerializer, 202: HeldSerializer}
+RESPONSES = {200: ChangedSkillSerializer, 202: AwaitingApprovalSerializer}
 
 
 class NextStepSerializer(serializers.Serializer):
@@ -64,27 +64,29 @@ class NextStepSerializer(serializers.Serializer):
         return attrs | {"step": Step(attrs["stage"], float(percent))}
 
 
-class AudienceSerializer(Asking, IdListOptions):
-    whitelist = UserIdsField(required=False, help_text="User ids, used as `mode` says. Absent leaves them.")
+class AudienceSerializer(RevisionSerializer, IdListOptions):
+    whitelist = UserIdsField(
+        required=False, help_text="User ids, applied as `mode` says. If absent, the saved ones stay."
+    )
     groups = serializers.ListField(
         child=serializers.CharField(max_length=200, allow_blank=True), required=False, max_length=100
     )
     internal_group = serializers.CharField(required=False, allow_blank=True, max_length=200)
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        reading = id_lists.parse(attrs.get("whitelist", []), column=attrs["column"])
-        ids = reading.ids if "whitelist" in attrs else None
-        # A form sends one blank group, so that having none ticked differs from not asking.
+        parsed = id_lists.parse(attrs.get("whitelist", []), column=attrs["column"])
+        ids = parsed.ids if "whitelist" in attrs else None
+        # A form always sends one blank group, so that "none ticked" differs from "leave them as they are".
         groups = [name for name in attrs["groups"] if name] if "groups" in attrs else None
         return super().validate(attrs) | {
             "audience": control.Audience(ids, groups, attrs.get("internal_group"), attrs["mode"]),
-            "notes": reading.notes,
+            "notes": parsed.notes,
         }
 
 
-class Plan(serializers.ListField):
+class PlanField(serializers.ListField):
     def get_value(self, dictionary: Any) -> Any:
-        """A form sends a blank `plan` beside `plan[0]stage` and so on, so that it can also send no steps."""
+        """A form sends a blank `plan` beside `plan[0]stage` and so on, so that it can send an empty plan."""
         if isinstance(dictionary, QueryDict) and dictionary.getlist("plan") == [""]:
             return parse_html_list(dictionary, prefix="plan", default=[])
         return super().get_value(dictionary)
@@ -92,23 +94,29 @@ class Plan(serializers.ListField):
 
 class RolloutSerializer(AudienceSerializer, NextStepSerializer):
     version = serializers.CharField(default="", max_length=200, help_text="Default: the present candidate.")
-    plan = Plan(
+    plan = PlanField(
         child=NextStepSerializer(),
         required=False,
         max_length=20,
-        help_text="Further steps, which one approval covers and `advance` takes.",
+        help_text="Further steps. One approval covers them all, and `advance` takes the next.",
     )
     limits = LimitsSerializer(
-        required=False, help_text="A limit that is absent stays as it is. A new candidate starts from 3."
+        required=False, help_text="An absent limit stays as it is. A new candidate's limits start at 3."
     )
 
 
-class AdvanceSerializer(Asking, NextStepSerializer):
+def roll_out_arguments(body: dict[str, Any]) -> dict[str, Any]:
+    """A validated `RolloutSerializer` as arguments for `control.roll_out` or `forecasts.roll_out`."""
+    plan = [planned["step"] for planned in body["plan"]] if "plan" in body else None
+    return {name: body.get(name) for name in ("version", "step", "audience", "limits")} | {"plan": plan}
+
+
+class AdvanceSerializer(RevisionSerializer, NextStepSerializer):
     stage = serializers.ChoiceField(
         Stage.values, required=False, help_text="The step to take. If it was taken already, nothing happens."
     )
     version = serializers.CharField(
-        default="", max_length=200, help_text="409 unless it is being rolled out."
+        default="", max_length=200, help_text="If this version is not being rolled out, the answer is 409."
     )
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
@@ -117,13 +125,18 @@ class AdvanceSerializer(Asking, NextStepSerializer):
         return super().validate(attrs) if "stage" in attrs else attrs
 
 
-class RollbackSerializer(Asking):
+class RollbackSerializer(RevisionSerializer):
     version = serializers.CharField(
         default="", max_length=200, help_text="The version to withdraw. Default: the candidate."
     )
 
 
-class RatingSerializer(Asking):
+@extend_schema_serializer(component_name="Asking")
+class SwitchSerializer(RevisionSerializer):
+    pass
+
+
+class RatingSerializer(RevisionSerializer):
     risk = serializers.ChoiceField([level.value for level in risk.RATINGS])
 
 
@@ -143,67 +156,66 @@ class EventSerializer(serializers.Serializer):
     reason = serializers.CharField(source="entry.reason")
     change_id = serializers.IntegerField(allow_null=True)
     details = serializers.JSONField(source="entry.details")
-    release = ReleaseSerializer(read_only=True, help_text="As this left it.")
+    release = ReleaseSerializer(read_only=True, help_text="The release after this event.")
 
     def get_summary(self, event: Event) -> str:
         return summaries.event(event)
 
 
 class ReleaseView(GovernanceView):
-    def answer(self, name: str, result: ActionResult, notes: Sequence[str] = ()) -> Response:
-        return held(result, notes) or Response(
-            {**SkillSerializer(skills.named(self.project, name)).data, **outcome(result, notes)}
+    def action_request(self, name: str, body: dict[str, Any]) -> ActionRequest:
+        return ActionRequest(self.actor, name, body["reason"], body.get("revision"))
+
+    def respond(self, name: str, result: ActionResult, notes: Sequence[str] = ()) -> Response:
+        return awaiting_approval_response(result, notes) or Response(
+            {**SkillSerializer(skills.named(self.project, name)).data, **outcome_fields(result, notes)}
         )
 
 
 class Rollout(ReleaseView):
-    @extend_schema(tags=TAGS, request=RolloutSerializer, responses=ANSWERS)
+    @extend_schema(tags=TAGS, request=RolloutSerializer, responses=RESPONSES)
     def post(self, request: Request, name: str) -> Response:
         """Start a rollout, or move it to another stage."""
         body = validated(RolloutSerializer, request.data)
-        result = control.roll_out(
-            self.ask(name, body),
-            version=body["version"],
-            step=body["step"],
-            audience=body["audience"],
-            plan=[one["step"] for one in body["plan"]] if "plan" in body else None,
-            limits=body.get("limits"),
-        )
-        return self.answer(name, result, body["notes"])
+        result = control.roll_out(self.action_request(name, body), **roll_out_arguments(body))
+        return self.respond(name, result, body["notes"])
 
 
 class Advance(ReleaseView):
-    @extend_schema(tags=TAGS, request=AdvanceSerializer, responses=ANSWERS)
+    @extend_schema(tags=TAGS, request=AdvanceSerializer, responses=RESPONSES)
     def post(self, request: Request, name: str) -> Response:
         """Take the next step of the plan."""
         body = validated(AdvanceSerializer, request.data)
-        result = control.advance(self.ask(name, body), to=body.get("step"), version=body["version"])
-        return self.answer(name, result)
+        result = control.advance(
+            self.action_request(name, body), to=body.get("step"), version=body["version"]
+        )
+        return self.respond(name, result)
 
 
 class Rollback(ReleaseView):
     @extend_schema(tags=TAGS, request=RollbackSerializer, responses=ChangedSkillSerializer)
     def post(self, request: Request, name: str) -> Response:
-        """Withdraw `version`, which does nothing the second time. Without it, drop the candidate."""
+        """Withdraw `version`, or without it drop the candidate. Withdrawing it again does nothing."""
         body = validated(RollbackSerializer, request.data)
-        return self.answer(name, control.roll_back(self.ask(name, body), body["version"]))
+        return self.respond(name, control.roll_back(self.action_request(name, body), body["version"]))
 
 
 class Switch(ReleaseView):
-    does: ClassVar[Action] = Action.PAUSE
+    switch: ClassVar[Action] = Action.PAUSE  # each route sets its own
 
-    @extend_schema(tags=TAGS, request=Asking, responses=ANSWERS)
+    @extend_schema(tags=TAGS, request=SwitchSerializer, responses=RESPONSES)
     def post(self, request: Request, name: str) -> Response:
-        """Switching off takes effect at once. Switching a high-risk skill on may wait for approval."""
-        return self.answer(name, control.switch(self.ask(name, validated(Asking, request.data)), self.does))
+        """Switching off takes effect at once. Switching a high-risk skill back on may wait for approval."""
+        body = validated(SwitchSerializer, request.data)
+        return self.respond(name, control.switch(self.action_request(name, body), self.switch))
 
 
 class Rating(ReleaseView):
-    @extend_schema(tags=TAGS, request=RatingSerializer, responses=ANSWERS)
+    @extend_schema(tags=TAGS, request=RatingSerializer, responses=RESPONSES)
     def post(self, request: Request, name: str) -> Response:
         """Rate the skill's risk. Lowering it from high or unrated waits for approval."""
         body = validated(RatingSerializer, request.data)
-        return self.answer(name, control.rate(self.ask(name, body), body["risk"]))
+        return self.respond(name, control.rate(self.action_request(name, body), body["risk"]))
 
 
 class Whitelist(ReleaseView):
@@ -212,11 +224,12 @@ class Whitelist(ReleaseView):
         """Who is on the whitelist."""
         return Response(WhitelistSerializer(skills.named(self.project, name).release).data)
 
-    @extend_schema(tags=TAGS, request=AudienceSerializer, responses=ANSWERS)
+    @extend_schema(tags=TAGS, request=AudienceSerializer, responses=RESPONSES)
     def post(self, request: Request, name: str) -> Response:
         """Change the whitelist's users or groups. Removals take effect at once."""
         body = validated(AudienceSerializer, request.data)
-        return self.answer(name, control.set_audience(self.ask(name, body), body["audience"]), body["notes"])
+        result = control.set_audience(self.action_request(name, body), body["audience"])
+        return self.respond(name, result, body["notes"])
 
 
 class History(GovernanceView):
@@ -230,17 +243,17 @@ class History(GovernanceView):
 class WhitelistDraftSerializer(IdListOptions):
     skill = serializers.CharField(default="", allow_blank=True, max_length=200)
     group = serializers.CharField(
-        default="", allow_blank=True, max_length=200, help_text="It need not exist."
+        default="", allow_blank=True, max_length=200, help_text="A group's name. It need not exist yet."
     )
     whitelist = UserIdsField(required=False)
     members = UserIdsField(
-        required=False, help_text="Another name for `whitelist`, as a group's route has it."
+        required=False, help_text="An alias of `whitelist`, to match the route for groups."
     )
     groups = serializers.ListField(
         child=serializers.CharField(max_length=200, allow_blank=True),
         required=False,
         max_length=100,
-        help_text="The groups that a skill's whitelist would name, which bear on `needs_approval`.",
+        help_text="The groups that the skill's whitelist would include. They affect `needs_approval`.",
     )
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
@@ -251,38 +264,38 @@ class WhitelistDraftSerializer(IdListOptions):
                 _("Give the user ids as either `whitelist` or `members`."), field="whitelist"
             )
         field = "whitelist" if "whitelist" in attrs else "members"
-        return attrs | {"reading": id_lists.parse(attrs[field], column=attrs["column"], field=field)}
+        return attrs | {"parsed": id_lists.parse(attrs[field], column=attrs["column"], field=field)}
 
 
-def _texts(**options: Any) -> serializers.ListField:
+def _string_list(**options: Any) -> serializers.ListField:
     return serializers.ListField(child=serializers.CharField(), **options)
 
 
 class WhitelistPreviewSerializer(serializers.Serializer):
-    ids = _texts(help_text="The whole list that results.")
-    added = _texts()
-    removed = _texts()
-    never_seen = _texts(
-        allow_null=True, help_text="In no trace of the project. Null while ClickHouse is down."
+    ids = _string_list(help_text="The whole list after saving.")
+    added = _string_list()
+    removed = _string_list()
+    never_seen = _string_list(
+        allow_null=True, help_text="Ids that are in no trace of the project. Null while ClickHouse is down."
     )
-    notes = _texts(help_text="What was skipped or assumed.")
+    notes = _string_list(help_text="What was skipped or assumed.")
     needs_approval = serializers.BooleanField(
         help_text="Whether the additions would wait for a second person."
     )
     revision = serializers.IntegerField(
-        help_text="Of the skill or group. Send it with `ids`, so that saving undoes nobody's later change."
+        help_text="Of the skill or group. Send it with `ids`, so that saving cannot undo a later change."
     )
 
 
 class WhitelistPreview(GovernanceView):
     @extend_schema(tags=["rollouts"], request=WhitelistDraftSerializer, responses=WhitelistPreviewSerializer)
     def post(self, request: Request) -> Response:
-        """What saving these users as a skill's whitelist, or as a group, would do. It changes nothing."""
+        """Preview saving these user ids as a skill's whitelist or as a group. Nothing is changed."""
         body = validated(WhitelistDraftSerializer, request.data)
         if body["group"]:
-            preview = list_previews.for_group(self.project, body["group"], body["reading"], body["mode"])
+            preview = list_previews.for_group(self.project, body["group"], body["parsed"], body["mode"])
         else:
             groups = [name for name in body["groups"] if name] if "groups" in body else None
             skill = skills.named(self.project, body["skill"])
-            preview = list_previews.for_skill(skill, body["reading"], body["mode"], groups)
+            preview = list_previews.for_skill(skill, body["parsed"], body["mode"], groups)
         return Response(WhitelistPreviewSerializer(preview).data)

@@ -1,27 +1,26 @@
-"""Words and badges of the rollout pages."""
+"""Template filters for rollouts, change requests and lists of user ids."""
 
-from datetime import datetime
+import heapq
+from collections.abc import Collection
 
 from django import template
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from skillops.core import formatting
-from skillops.guard import reasons
 from skillops.guard.analysis import Assessment
 from skillops.rollouts import summaries
-from skillops.rollouts.approvals import briefings, change_requests
 from skillops.rollouts.enforcement import Status
-from skillops.rollouts.models import Change, Event
+from skillops.rollouts.models import Event
 
 register = template.Library()
-register.filter("request_in_words", summaries.request)
-register.filter("event_in_words", summaries.event)
-register.filter("mention", summaries.mention)
-register.filter("limits_in_words", summaries.limits)
-register.filter("reason_of", reasons.audit_reason)
+register.filter("describe_request", summaries.request)
+register.filter("describe_event", summaries.event)
+register.filter("describe_limits", summaries.limits)
+register.filter("mention_request", summaries.mention)
 
-TONES: dict[str, str] = {
+MAX_IDS_SHOWN = 100
+BADGE_CLASSES: dict[str, str] = {
     Assessment.HEALTHY: "good",
     Assessment.WORSE: "bad",
     Assessment.UNGUARDED: "warn",
@@ -32,37 +31,33 @@ TONES: dict[str, str] = {
 
 
 @register.filter
-def advice(change: Change) -> list[str]:
-    return [*change_requests.notices(change), *briefings.advice(change)]
-
-
-@register.filter
-def new_limits(event: Event) -> str:
+def describe_new_limits(event: Event) -> str:
     return summaries.new_limits(*event.releases)
 
 
 @register.filter
-def toned(state: Assessment | Status) -> SafeString:
-    return format_html('<span class="badge {}">{}</span>', TONES.get(state, ""), state.label)
+def status_badge(status: Assessment | Status) -> SafeString:
+    return format_html('<span class="badge {}">{}</span>', BADGE_CLASSES.get(status, ""), status.label)
 
 
 @register.filter
-def plain(number: float) -> str:
+def first_ids(ids: Collection[str]) -> dict[str, object]:
+    """The ids to show, and how many more there are. A list may hold 100,000, too many for a page."""
+    return {"shown": heapq.nsmallest(MAX_IDS_SHOWN, ids), "more": max(0, len(ids) - MAX_IDS_SHOWN)}
+
+
+@register.filter
+def short_number(number: float) -> str:
     """10, not 10.0."""
     return f"{number or 0:g}"
 
 
 @register.filter
-def multiple(limit: float | None) -> str:
-    """As a form holds it: empty for no limit, and never rounded, so sending it back changes nothing."""
+def limit_input(limit: float | None) -> str:
+    """A guard limit for a form field. It is not rounded, so sending the form back changes nothing."""
     return "" if limit is None else str(limit).removesuffix(".0")
 
 
 @register.filter
-def moment(text: str) -> datetime:
-    return datetime.fromisoformat(text)
-
-
-@register.filter
-def stay(ms: float) -> str:
+def time_spent(ms: float) -> str:
     return formatting.duration(ms) if ms >= 120_000 else f"{ms / 1000:.0f} s"

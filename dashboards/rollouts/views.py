@@ -1,89 +1,231 @@
-"""Every rollout of a project, from a fixed number of queries. Verdicts are fetched row by row."""
+"""The rollout pages: all of a project's rollouts, and one skill's rollout with its controls.
+
+Neither page reads ClickHouse, so that a rollback works while it is down. The guard's assessments are
+fragments that the browser fetches afterwards.
+"""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
 from django.http import HttpResponse
+from django.utils.translation import gettext as _
 
+from dashboards.assignment.api import AssignmentQuery
 from dashboards.common.pages import PageContext, page
-from dashboards.rollouts import controls, stages
+from dashboards.rollouts.api import RolloutSerializer, roll_out_arguments
 from skillops import clock
-from skillops.guard import rollback, watches
-from skillops.registry import skills
-from skillops.registry.models import Version
-from skillops.registry.release import Action, Stage, Step
-from skillops.rollouts import enforcement
+from skillops.core.errors import InvalidRequest, NotFound
+from skillops.core.ids import trimmed
+from skillops.guard import reports, rollback, watches
+from skillops.quality.evals import release_checks
+from skillops.registry import history, skills
+from skillops.registry.models import Skill, Version
+from skillops.registry.release import INTERNAL_GROUP, Action, Release, Stage, Step
+from skillops.rollouts import enforcement, explanations, forecasts
 from skillops.rollouts.approvals import change_requests
-from skillops.rollouts.models import Change, Event
+from skillops.rollouts.models import Event
 
-ROLLBACKS = 10
+MAX_RECENT_ROLLBACKS = 10
+HISTORY_PAGE_SIZE = 15
+DEFAULT_PERCENT = 10
 
 
 @page("rollouts")
 def rollouts(ctx: PageContext) -> HttpResponse:
+    """Takes the same number of queries however many skills there are."""
     project = ctx.project
-    every = {skill: skill.release for skill in project.skills.all()}
-    versions: dict[int, list[Version]] = defaultdict(list)
+    releases = {skill: skill.release for skill in project.skills.all()}
+    versions_by_skill: dict[int, list[Version]] = defaultdict(list)
     for version in Version.objects.filter(skill__project=project).defer("definition"):
-        versions[version.skill_id].append(version)
+        versions_by_skill[version.skill_id].append(version)
     events = Event.objects.filter(skill__project=project)
-    moved = _last_moves(list(events.filter(action=Action.ROLL_OUT)))
-    restored = {
+    rollbacks = events.filter(action=Action.ROLL_BACK)
+    last_steps = _last_steps(events.filter(action=Action.ROLL_OUT))
+    restored_at = {
         (event.skill_id, event.release.stable): event.at
-        for event in events.filter(action=Action.ROLL_BACK)
+        for event in rollbacks
         if not event.releases[0].candidate
     }
-    enforced = enforcement.for_skills(project, every)
-    waiting = list(change_requests.in_project(project).filter(state=Change.State.PENDING))
-    asked = {change.skill_id: change for change in waiting if change.action == Action.ROLL_OUT}
-    running, off, ready = [], [], []
-    for skill, release in every.items():
-        own = versions[skill.pk]
-        risks = {version.label: version.risk for version in own}
-        pending = [change for change in waiting if change.skill_id == skill.pk]
+    enforcements = enforcement.for_skills(project, releases)
+    pending = list(change_requests.pending(project))
+    rollout_requests = {change.skill_id: change for change in pending if change.action == Action.ROLL_OUT}
+    in_progress, offline, ready = [], [], []
+    for skill, release in releases.items():
+        versions = versions_by_skill[skill.pk]
+        risks = {version.label: version.risk for version in versions}
+        own_pending = [change for change in pending if change.skill_id == skill.pk]
         row: dict[str, Any] = {
             "skill": skill,
             "release": release,
-            "enforcement": enforced[skill.name],
-            "switches": controls.switches(ctx.actor, skill, release, risks, pending),
+            "enforcement": enforcements[skill.name],
+            "switches": forecasts.switches(ctx.actor, skill, release, risks, own_pending),
         }
         label = release.candidate or release.stable
-        step, since = moved.get((skill.pk, label), (None, None))
-        # A version that a rollback restored is not watched a second time.
-        is_new = since and since >= restored.get((skill.pk, label), since)
-        if since and (release.candidate or (is_new and clock.now() - since < watches.WATCH_AFTER_FULL)):
-            running.append(row | {"version": label, "step": step, "ms": stages.elapsed_ms(since)})
+        if (skill.pk, label) in last_steps:
+            step, since = last_steps[skill.pk, label]
+            # The guard does not watch a version again when a rollback restores it.
+            was_restored = since < restored_at.get((skill.pk, label), since)
+            if release.candidate or (_is_still_watched(since) and not was_restored):
+                in_progress.append(row | {"version": label, "step": step, "ms": _elapsed_ms(since)})
         if release.switched_off:
-            off.append(row)
-        if (
-            own
-            and (skill.pk, own[-1].label) not in moved
-            and own[-1].label not in {release.stable, *release.earlier}
-        ):
-            ready.append(row | {"version": own[-1], "change": asked.get(skill.pk)})
-    rolled_back = events.filter(action=Action.ROLL_BACK).select_related("skill", "entry").order_by("-id")
+            offline.append(row)
+        if versions:
+            newest = versions[-1].label
+            if (skill.pk, newest) not in last_steps and newest not in {release.stable, *release.earlier}:
+                ready.append(row | {"version": versions[-1], "change": rollout_requests.get(skill.pk)})
     return ctx.render(
         "rollouts/list.html",
-        registered=bool(every),
-        running=sorted(running, key=lambda row: not row["release"].candidate),
-        off=off,
+        has_skills=bool(releases),
+        in_progress=sorted(in_progress, key=lambda row: not row["release"].candidate),
+        offline=offline,
         ready=ready,
-        waiting=waiting,
-        rollbacks=rolled_back[:ROLLBACKS],
-        guard=rollback.ACTOR,
-        before_baseline=not skills.catalogue(project).baseline_at,
+        pending=pending,
+        rollbacks=rollbacks.select_related("skill", "entry").order_by("-id")[:MAX_RECENT_ROLLBACKS],
+        guard_actor=rollback.ACTOR,
+        has_baseline=bool(skills.catalogue(project).baseline_at),
     )
 
 
-def _last_moves(events: list[Event]) -> dict[tuple[int, str], tuple[Step, datetime]]:
-    """For each skill and version that was ever rolled out: its last step, and when it took it."""
-    found = {}
+def _last_steps(events: Iterable[Event]) -> dict[tuple[int, str], tuple[Step, datetime]]:
+    """For each skill id and version that was ever rolled out, its last step and when that was taken."""
+    steps = {}
     for event in events:
         before, after = event.releases
         if (before.candidate, before.step, before.stable) != (after.candidate, after.step, after.stable):
-            found[event.skill_id, after.candidate or after.stable] = (
-                after.step or Step(Stage.FULL),
-                event.at,
-            )
-    return found
+            version = after.candidate or after.stable
+            steps[event.skill_id, version] = after.step or Step(Stage.FULL), event.at
+    return steps
+
+
+def _is_still_watched(full_at: datetime | None) -> bool:
+    """Whether the guard still watches a version that reached everyone at this time."""
+    return full_at is not None and clock.now() < full_at + watches.WATCH_AFTER_FULL
+
+
+def _elapsed_ms(start: datetime, end: datetime | None = None) -> float:
+    return max(0, ((end or clock.now()) - start).total_seconds() * 1000)
+
+
+@page("rollouts")
+def rollout(ctx: PageContext, name: str) -> HttpResponse:
+    skill = skills.named(ctx.project, name)
+    if part := ctx.request.GET.get("part"):
+        if part not in FRAGMENTS:
+            raise NotFound(_("There is no page at this address."))
+        template, get_context = FRAGMENTS[part]
+        return ctx.render(template, skill=skill, **get_context(ctx, skill))
+    release, risks = skill.release, skills.declared_risks(skill)
+    latest = next(reversed(history.rollouts(skill)), None)
+    is_open = latest and not latest.ended_at
+    versions = [label for label in reversed(risks) if label != release.stable]
+    requested = ctx.request.GET.get("version", "")
+    initial = _initial_form(release, versions, requested) if versions else None
+    group_sizes = {group.name: len(group.members) for group in ctx.project.user_groups.all()}
+    events, next_cursor = ctx.paged(skill.events.select_related("entry").order_by("-id"), HISTORY_PAGE_SIZE)
+    pending = [
+        change
+        for change in change_requests.pending(ctx.project)
+        if change.skill_id == skill.pk or (release.candidate and change.group in release.named_groups)
+    ]
+    own_pending = [change for change in pending if change.skill_id == skill.pk]
+    return ctx.render(
+        "rollouts/skill.html",
+        skill=skill,
+        release=release,
+        rollout=latest,
+        progress=latest and _stage_progress(latest, release),
+        switches=forecasts.switches(ctx.actor, skill, release, risks, own_pending),
+        rollback=forecasts.rollback(release, risks, own_pending),
+        advance=forecasts.advance(release, risks, own_pending),
+        limits_by_version={version: release.limits_of(version) for version in versions},
+        watched=bool(release.candidate) or _is_still_watched(latest.full_at if latest and is_open else None),
+        initial=initial,
+        evidence=initial and release_checks.status(skills.version(skill, initial["version"])),
+        preselected=requested in versions and requested != release.candidate,
+        rolled_back_version=latest.version if latest and not is_open else "",
+        unknown_version=requested if requested not in risks else "",
+        stage_index=forecasts.stage_index(release),
+        stages=Stage.choices,
+        group_sizes={INTERNAL_GROUP: 0} | group_sizes,
+        internal_size=group_sizes.get(release.internal_group, 0),
+        enforcement=enforcement.for_skill(skill),
+        pending=pending,
+        events=events,
+        next_cursor=next_cursor,
+    )
+
+
+def _initial_form(release: Release, versions: list[str], requested: str) -> dict[str, Any]:
+    """The rollout form's initial values, which propose the next step. `versions` is newest first."""
+    version = requested if requested in versions else release.candidate or versions[0]
+    plan: tuple[Step, ...] = ()
+    if version != release.candidate:
+        step = Step(Stage.INTERNAL, DEFAULT_PERCENT)
+    elif release.plan:
+        step, plan = release.plan[0], release.plan[1:]
+    elif release.stage == Stage.PERCENT:
+        step = Step(release.stage, release.percent or DEFAULT_PERCENT)
+    else:
+        step = Step(Stage.values[forecasts.stage_index(release) + 1], DEFAULT_PERCENT)
+    return {"version": version, "step": step, "plan": plan, "limits": release.limits_of(version)}
+
+
+def _stage_progress(rollout: history.Rollout, release: Release) -> Iterator[dict[str, Any]]:
+    """For each stage: its state, the time spent at each percentage, and the percentages still planned."""
+    last = rollout.periods[-1].step
+    for index, stage in enumerate(Stage):
+        periods = [period for period in rollout.periods if period.step.stage == stage]
+        planned = [step.percent for step in release.plan if step.stage == stage]
+        if stage == last.stage and not rollout.ended_at:
+            state = "current"
+        elif periods:
+            state = "done"
+        elif index < last.width[0]:
+            state = "skipped"
+        else:
+            state = "planned" if planned else "ahead"
+        spent = [(period.step.percent, _elapsed_ms(period.start, period.end)) for period in periods]
+        yield {"stage": stage, "state": state, "spent": spent, "planned": planned}
+
+
+def _status(ctx: PageContext, skill: Skill) -> dict[str, Any]:
+    stale = ctx.request.GET.get("revision") != str(skill.revision)
+    return {"enforcement": enforcement.for_skill(skill), "stale": stale}
+
+
+def _guard_reports(ctx: PageContext, skill: Skill) -> dict[str, Any]:
+    latest = reports.report(skill)
+    both = [report for report in (latest, latest.previous) if report]
+    return {"watched": next((report for report in both if report.watching), None), "reports": both}
+
+
+def _assignment(ctx: PageContext, skill: Skill) -> dict[str, Any]:
+    query = AssignmentQuery(data={"user_id": trimmed(ctx.request.GET.get("user_id", ""))})
+    if not query.is_valid():
+        return {"problem": query.errors["user_id"][0]}
+    return {"assignment": explanations.explain(skill, **query.validated_data)}
+
+
+def _forecast(ctx: PageContext, skill: Skill) -> dict[str, Any]:
+    form = RolloutSerializer(data=ctx.request.GET)
+    try:
+        if form.is_valid():
+            return forecasts.roll_out(ctx.actor, skill, **roll_out_arguments(form.validated_data))
+    except InvalidRequest as error:
+        return {"problem": str(error)}
+    if "limits" in form.errors:
+        return {"problem": _("Give each limit as 1.1 to 1000, or leave it empty for no limit.")}
+    return {"problem": _("Give each percentage as 0 to 100, with at most two decimals.")}
+
+
+# The fragments that htmx fetches as `?part=NAME`: each one's template, and the function for its context.
+FRAGMENTS: dict[str, tuple[str, Callable[[PageContext, Skill], dict[str, Any]]]] = {
+    "status": ("rollouts/status.html", _status),
+    "guard": ("guard/report.html", _guard_reports),
+    "verdict": ("guard/assessment.html", _guard_reports),
+    "outlook": ("guard/outlook.html", lambda ctx, skill: {"outlook": reports.outlook(skill)}),
+    "decision": ("rollouts/assignment.html", _assignment),
+    "forecast": ("rollouts/forecast.html", _forecast),
+}

@@ -1,3 +1,5 @@
+"""The API for scans and their suspects, and for the end users' feedback that scans use."""
+
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -40,11 +42,12 @@ class FeedbackSerializer(serializers.Serializer):
 
 class ScanPeriodSerializer(serializers.Serializer):
     def get_fields(self) -> dict[str, Any]:
+        """`from` is a Python keyword, so it cannot be declared as an attribute."""
         return {
             "from": serializers.CharField(source="start", help_text="ISO 8601.", **OPTIONAL),
             "to": serializers.CharField(source="end", help_text="ISO 8601, not included.", **OPTIONAL),
             "period": serializers.CharField(help_text="Such as 30d, when there is no `from`.", **OPTIONAL),
-            "week": serializers.CharField(help_text="Any of its days, such as 2026-12-21.", **OPTIONAL),
+            "week": serializers.CharField(help_text="Any date in the week, like 2026-12-21.", **OPTIONAL),
         }
 
 
@@ -53,7 +56,7 @@ class SuspectQuerySerializer(ScanPeriodSerializer):
         return {
             **super().get_fields(),
             "scan": serializers.IntegerField(required=False, help_text="A scan's id."),
-            "skill": serializers.CharField(required=False, allow_blank=True, help_text="The one chosen."),
+            "skill": serializers.CharField(required=False, allow_blank=True, help_text="The skill chosen."),
         }
 
 
@@ -63,7 +66,9 @@ class ScanSerializer(serializers.Serializer):
     end_time = InstantField(source="end_us")
     state = serializers.CharField(help_text=", ".join(Scan.State.values))
     automatic = serializers.BooleanField(help_text="Whether the server's daily schedule started it.")
-    calls = serializers.IntegerField(help_text="The calls that a router chose. 0 until it is done.")
+    calls = serializers.IntegerField(
+        help_text="How many calls a router chose in the period. 0 until the scan is done."
+    )
     turns_without_call = serializers.IntegerField()
     error = NullIfEmptyField()
     requested_at = serializers.DateTimeField()
@@ -73,7 +78,9 @@ class ScanSerializer(serializers.Serializer):
 class SuspectSerializer(serializers.Serializer):
     rank = serializers.IntegerField()
     trace_id = serializers.CharField()
-    span_id = serializers.CharField(help_text="The call's, or the turn's first where no skill was called.")
+    span_id = serializers.CharField(
+        help_text="The call's span, or the turn's first span if no skill was called."
+    )
     start_time = InstantField(source="start_us")
     session_id = NullIfEmptyField()
     user_id = NullIfEmptyField()
@@ -81,9 +88,11 @@ class SuspectSerializer(serializers.Serializer):
     skill = NullIfEmptyField(help_text="Null where no skill was called.")
     version = NullIfEmptyField()
     candidates = serializers.ListField(child=serializers.CharField())
-    suggested_skill = NullIfEmptyField(help_text="Null where no skill seems due, or nothing points to one.")
+    suggested_skill = NullIfEmptyField(
+        help_text="Null if no skill seems needed, or if nothing points to one."
+    )
     score = serializers.FloatField(
-        help_text="From 0 to 1. It orders suspects, and is no measured probability."
+        help_text="From 0 to 1. It ranks suspects, and is not a calibrated probability."
     )
     reasons = serializers.SerializerMethodField()
     group = serializers.CharField(help_text="Shared by near-duplicates with the same choice and suggestion.")
@@ -98,17 +107,17 @@ class SuspectListSerializer(serializers.Serializer):
     scan = ScanSerializer(allow_null=True, help_text="Null until a scan has finished.")
 
 
-def _window(project: Project, given: dict[str, Any]) -> tuple[int, int]:
-    period = {name: given[name] for name in ("start", "end", "period") if given.get(name)}
-    if not given.get("week"):
+def _period_us(project: Project, fields: dict[str, Any]) -> tuple[int, int]:
+    period = {name: fields[name] for name in ("start", "end", "period") if fields.get(name)}
+    if not fields.get("week"):
         return periods.window(**period, zone=project.zone)
     if period:
         raise InvalidRequest(_("Give either a week or a period, not both."), field="week")
-    week = Week.named(given["week"], project.zone)
+    week = Week.named(fields["week"], project.zone)
     return week.start_us, week.end_us
 
 
-def _scan(project: Project, scan_id: int) -> Scan:
+def _get_scan(project: Project, scan_id: int) -> Scan:
     if scan := project.scans.filter(id=scan_id).first():
         return scan
     raise NotFound(_("This project has no scan %d. A later scan may have replaced it.") % scan_id)
@@ -120,9 +129,9 @@ class SendFeedback(ProjectView):
     @extend_schema(tags=["intake"], request=FeedbackSerializer, responses={202: FeedbackSerializer})
     def post(self, request: Request) -> Response:
         """An end user's thumbs up or down. It may arrive before its trace, and replaces an earlier one."""
-        given = validated(FeedbackSerializer, request.data)
-        given["comment"] = given.get("comment") or ""
-        entry = feedback.build(project=self.project, **given)
+        fields = validated(FeedbackSerializer, request.data)
+        fields["comment"] = fields.get("comment") or ""
+        entry = feedback.build(project=self.project, **fields)
         # Feedback on an erased trace is answered as usual, but not kept.
         if not ingest_filter.erased_traces(self.project.id, [entry.trace_id]):
             feedback.store(entry)
@@ -139,10 +148,10 @@ class StartScan(ProjectView):
         responses={202: ScanSerializer},
     )
     def post(self, request: Request) -> Response:
-        """Look for wrong choices, by default in the last 7 days. It counts as `pending` until it is done."""
-        given = validated(ScanPeriodSerializer, request.query_params)
-        given |= validated(ScanPeriodSerializer, request.data)
-        start_us, end_us = _window(self.project, given)
+        """Start a scan for mis-routes, by default over the last 7 days. It is `pending` until it is done."""
+        fields = validated(ScanPeriodSerializer, request.query_params)
+        fields |= validated(ScanPeriodSerializer, request.data)
+        start_us, end_us = _period_us(self.project, fields)
         scan = scans.request(project=self.project, start_us=start_us, end_us=end_us, by=self.actor.user)
         return Response(ScanSerializer(scan).data, status=202)
 
@@ -150,8 +159,8 @@ class StartScan(ProjectView):
 class ScanDetail(ProjectView):
     @extend_schema(tags=["suspects"], responses=ScanSerializer)
     def get(self, request: Request, scan_id: int) -> Response:
-        """Whether a scan is done."""
-        return Response(ScanSerializer(_scan(self.project, scan_id)).data)
+        """One scan, with its state."""
+        return Response(ScanSerializer(_get_scan(self.project, scan_id)).data)
 
 
 class Suspects(ProjectView):
@@ -159,32 +168,30 @@ class Suspects(ProjectView):
         tags=["suspects"], parameters=[SuspectQuerySerializer, Paging], responses=SuspectListSerializer
     )
     def get(self, request: Request) -> Response:
-        """A scan's suspects, the most suspect first, by default of the last scan that was asked for.
+        """A scan's suspects, the most likely mis-routes first. By default, of the last scan requested.
 
-        `week` or `scan` picks another scan. `from`, `to`, `period` and `skill` narrow its list.
+        `week` or `scan` picks another scan. `from`, `to`, `period` and `skill` filter the list.
         """
-        given = validated(SuspectQuerySerializer, request.query_params)
-        window = _window(self.project, given)
+        fields = validated(SuspectQuerySerializer, request.query_params)
+        period_us = _period_us(self.project, fields)
         paging = validated(Paging, request.query_params)
         # A cursor names its scan, since another may finish between two pages.
-        place = cursors.decode("suspects", paging["cursor"], tuple[cursors.Int64, str])
-        scan_id, cursor = place or (0, "")
+        position = cursors.decode("suspects", paging["cursor"], tuple[cursors.Int64, str])
+        scan_id, cursor = position or (0, "")
         scan: Scan | None
         if scan_id:
-            scan = _scan(self.project, scan_id)
-        elif "scan" in given:
-            scan = _scan(self.project, given["scan"])
+            scan = _get_scan(self.project, scan_id)
+        elif "scan" in fields:
+            scan = _get_scan(self.project, fields["scan"])
+        elif fields.get("week"):
+            scan = scans.latest(self.project, *period_us)
         else:
-            scan = (
-                scans.latest(self.project, *window)
-                if given.get("week")
-                else scans.latest_requested(self.project)
-            )
+            scan = scans.latest_requested(self.project)
         rows = scan.suspects.exclude(rank=None) if scan else Suspect.objects.none()
-        if any(given.get(name) for name in ("start", "end", "period")):
-            rows = rows.filter(start_us__gte=window[0], start_us__lt=window[1])
-        if given.get("skill"):
-            rows = rows.filter(skill=given["skill"])
-        found, next_cursor = keyset_page(rows, limit=paging["limit"], cursor=cursor)
+        if any(fields.get(name) for name in ("start", "end", "period")):
+            rows = rows.filter(start_us__gte=period_us[0], start_us__lt=period_us[1])
+        if fields.get("skill"):
+            rows = rows.filter(skill=fields["skill"])
+        shown, next_cursor = keyset_page(rows, limit=paging["limit"], cursor=cursor)
         next_cursor = cursors.encode("suspects", [scan.pk, next_cursor]) if scan and next_cursor else None
-        return Response(SuspectListSerializer({"results": found, "next": next_cursor, "scan": scan}).data)
+        return Response(SuspectListSerializer({"results": shown, "next": next_cursor, "scan": scan}).data)

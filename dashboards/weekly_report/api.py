@@ -1,8 +1,8 @@
-"""The weekly report."""
+"""The API for the weekly report on mis-routes."""
 
 from django.http import HttpResponse
 from django.utils.translation import ngettext
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import extend_schema, extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -20,34 +20,40 @@ class MisrouteEstimateSerializer(serializers.Serializer):
         allow_null=True, help_text=f"Null until {rate.MIN_JUDGED} sampled calls are judged."
     )
     at_least = serializers.FloatField(
-        help_text="The share that is confirmed wrong. `rate`, `low` and `high` are never below it."
+        help_text="The share of calls confirmed as wrong. `rate`, `low` and `high` are never below it."
     )
-    low = serializers.FloatField(allow_null=True, help_text="Of the 95% Wilson interval.")
+    low = serializers.FloatField(allow_null=True, help_text="The lower bound of the 95% Wilson interval.")
     high = serializers.FloatField(allow_null=True)
-    calls = serializers.IntegerField(allow_null=True, help_text="That a router chose. Null without a scan.")
+    calls = serializers.IntegerField(
+        allow_null=True, help_text="How many calls a router chose. Null without a scan."
+    )
     sample = serializers.IntegerField()
-    judged = serializers.IntegerField(help_text="Of the sample.")
-    wrong = serializers.IntegerField(help_text="Of the judged sample.")
+    judged = serializers.IntegerField(help_text="How many sampled calls have a verdict.")
+    wrong = serializers.IntegerField(help_text="How many of those were mis-routes.")
     confirmed = serializers.IntegerField(help_text="All confirmed mis-routes, sampled or not.")
 
 
 class ConfusionSerializer(serializers.Serializer):
-    chosen = NullIfEmptyField(help_text="Null is no skill.")
+    chosen = NullIfEmptyField(help_text="Null means no skill.")
     expected = NullIfEmptyField()
     calls = serializers.IntegerField()
 
 
 class OnsetSerializer(serializers.Serializer):
+    """A description change after which two skills were confused more often."""
+
     skill = serializers.CharField()
     version = serializers.CharField(source="change.new")
     previous_version = serializers.CharField(source="change.old", allow_null=True)
     at = serializers.DateTimeField(source="change.at")
-    first_misroute_at = serializers.DateTimeField(source="first_at", help_text="After the change.")
+    first_misroute_at = serializers.DateTimeField(
+        source="first_at", help_text="The first mis-route after the change."
+    )
     misroutes_before = serializers.IntegerField(source="before")
     misroutes_after = serializers.IntegerField(source="after")
     taken_words = serializers.ListField(source="taken", child=serializers.CharField())
     taken_from = NullIfEmptyField(source="other")
-    diff = DiffSerializer(help_text="Of the description only.")
+    diff = DiffSerializer(help_text="Covers only the description.")
 
 
 class ConfusedPairSerializer(ConfusionSerializer):
@@ -72,6 +78,11 @@ class WeeklyReportSerializer(serializers.Serializer):
     cases_corrected = serializers.IntegerField()
 
 
+@extend_schema_serializer(component_name="OfWeek")
+class SendReportSerializer(WeekQuery):
+    pass
+
+
 class ReportSentSerializer(serializers.Serializer):
     destinations = serializers.IntegerField()
     detail = serializers.CharField()
@@ -80,7 +91,7 @@ class ReportSentSerializer(serializers.Serializer):
 class Report(ReviewView):
     @extend_schema(tags=TAGS, parameters=[WeekQuery], responses=WeeklyReportSerializer)
     def get(self, request: Request) -> Response:
-        """The week's mis-route rate, its worst pairs, and the description changes that came before them."""
+        """The week's mis-route rate, the most confused skills, and description changes before that."""
         week = self.week(validated(WeekQuery, request.query_params))
         return Response(WeeklyReportSerializer(report.build(self.project, week)).data)
 
@@ -97,14 +108,16 @@ class ReportMarkdown(ReviewView):
         )
 
 
-class ReportSending(ReviewView):
-    @extend_schema(tags=TAGS, request=WeekQuery, responses={202: ReportSentSerializer})
+class SendReport(ReviewView):
+    @extend_schema(tags=TAGS, request=SendReportSerializer, responses={202: ReportSentSerializer})
     def post(self, request: Request) -> Response:
-        """Send a summary to the destinations that take `reports`. If none does, the answer is 409."""
-        taken = report_text.send(actor=self.actor, week=self.week(validated(WeekQuery, request.data)))
+        """Send a summary to the destinations subscribed to `reports`. With none, the answer is 409."""
+        count = report_text.send(
+            actor=self.actor, week=self.week(validated(SendReportSerializer, request.data))
+        )
         detail = ngettext(
             "The report is on its way to %(n)d destination.",
             "The report is on its way to %(n)d destinations.",
-            taken,
-        ) % {"n": taken}
-        return Response({"destinations": taken, "detail": detail}, 202)
+            count,
+        ) % {"n": count}
+        return Response({"destinations": count, "detail": detail}, 202)

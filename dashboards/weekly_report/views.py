@@ -1,74 +1,78 @@
-"""The weekly report."""
+"""The page of the weekly report on mis-routes."""
+
+import math
 
 from django.http import HttpResponse
 
 from dashboards.common import charts
 from dashboards.common.pages import PageContext, page
-from dashboards.review.views import chosen_week, week_picker
+from dashboards.review.api import WeekQuery
+from dashboards.review.views import week_picker
 from skillops.alerts.models import Topic
 from skillops.core.formatting import percent
 from skillops.quality.review import rate, report, report_text
+from skillops.quality.review.onsets import Onset
+from skillops.quality.suspects.weeks import Week
 
-FEWEST_WEEKS = 4
-SHADES = 3
+MIN_TREND_WEEKS = 4
+SHADES = 3  # of red, in the confusion matrix
 
 
 @page("review")
-def weekly(ctx: PageContext) -> HttpResponse:
+def weekly_report(ctx: PageContext) -> HttpResponse:
     project = ctx.project
-    found = report.build(project, chosen_week(ctx))
-    (rows, columns), counts = found.axes, found.counts
-    worst = found.pairs[0].calls if found.pairs else 1
+    weekly = report.build(project, Week.named(ctx.query(WeekQuery)["week"], project.zone))
+    (rows, columns), counts = weekly.axes, weekly.counts
+    most_calls = weekly.pairs[0].calls if weekly.pairs else 1
 
     def cell(chosen: str, expected: str) -> dict[str, object]:
         calls = counts.get((chosen, expected), 0)
-        return {"calls": calls, "shade": "right" if chosen == expected else -(-SHADES * calls // worst)}
+        shade = "right" if chosen == expected else math.ceil(SHADES * calls / most_calls)
+        return {"calls": calls, "shade": shade}
+
+    def describe(pair: report.ConfusedPair, onset: Onset) -> tuple[str, Onset, str]:
+        heading = report_text.describe_pair(pair.chosen, pair.expected)
+        return heading, onset, report_text.describe_onset(onset, project.zone)
 
     return ctx.render(
         "weekly_report/page.html",
-        **week_picker(found.week),
-        report=found,
-        estimate=report_text.describe_estimate(found.estimate),
-        trend=_trend(ctx, found.trend),
+        **week_picker(weekly.week),
+        report=weekly,
+        estimate=report_text.describe_estimate(weekly.estimate),
+        trend=_trend_chart(ctx, weekly.trend),
         columns=columns,
         matrix=[(row, [cell(row, column) for column in columns]) for row in rows],
-        changes=[
-            [
-                (
-                    report_text.describe_pair(pair.chosen, pair.expected),
-                    onset,
-                    report_text.describe_onset(onset, project.zone),
-                )
-                for pair, onset in pairs
-            ]
-            for pairs in found.changes
-        ],
-        causes=[(report_text.cause_label(one.cause), one.calls) for one in found.causes],
+        changes=[[describe(pair, onset) for pair, onset in pairs] for pairs in weekly.changes],
+        causes=[(report_text.cause_label(row.cause), row.calls) for row in weekly.causes],
         registered=set(project.skills.values_list("name", flat=True)),
-        sendable=any(Topic.REPORTS in one.topics for one in project.destinations.all()),
+        has_destination=any(
+            Topic.REPORTS in destination.topics for destination in project.destinations.all()
+        ),
     )
 
 
-def _trend(ctx: PageContext, weeks: list[rate.Estimate]) -> charts.Figure | None:
-    known = [index for index, one in enumerate(weeks) if one.rate is not None]
-    if not known:
+def _trend_chart(ctx: PageContext, weeks: list[rate.Estimate]) -> charts.Figure | None:
+    with_rate = [index for index, estimate in enumerate(weeks) if estimate.rate is not None]
+    if not with_rate:
         return None
-    weeks = weeks[min(known[0], len(weeks) - FEWEST_WEEKS) :]
-    above = [(one.high or 0) - (one.rate or 0) for one in weeks]
-    below = [(one.rate or 0) - (one.low or 0) for one in weeks]
+    weeks = weeks[min(with_rate[0], len(weeks) - MIN_TREND_WEEKS) :]
+    above = [(estimate.high or 0) - (estimate.rate or 0) for estimate in weeks]
+    below = [(estimate.rate or 0) - (estimate.low or 0) for estimate in weeks]
     line = {
-        "x": [str(one.week) for one in weeks],
-        "y": [one.rate for one in weeks],
+        "x": [str(estimate.week) for estimate in weeks],
+        "y": [estimate.rate for estimate in weeks],
         "mode": "lines+markers",
         "line": {"color": charts.ACCENT, "width": 2},
         "marker": {"size": 7},
         "error_y": {"array": above, "arrayminus": below, "color": charts.PALE, "width": 5},
         "hovertext": [
-            charts.escape_label(f"{percent(one.rate)} ({percent(one.low)} – {percent(one.high)})")
-            for one in weeks
+            charts.escape_label(
+                f"{percent(estimate.rate)} ({percent(estimate.low)} – {percent(estimate.high)})"
+            )
+            for estimate in weeks
         ],
         "hovertemplate": "%{hovertext}<extra></extra>",
-        "customdata": [ctx.link("report", week=one.week) for one in weeks],
+        "customdata": [ctx.link("report", week=estimate.week) for estimate in weeks],
     }
     xaxis = {"type": "category", "automargin": True, "showgrid": False, "range": [-0.5, len(weeks) - 0.5]}
     return {"data": [line], "layout": charts.layout("rate", xaxis=xaxis)}

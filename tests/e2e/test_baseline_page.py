@@ -22,7 +22,7 @@ def write_sixty(root):
 
 def test_one_admin_brings_sixty_live_skills(server, new_page, tmp_path):
     write_sixty(tmp_path)
-    api = server.api("day-one", user="founder")
+    api = server.api("founding", user="founder")
     api.post(
         "/api/v1/events", json=[event("a", "pay_1", version="1.0"), event("b", "stray")]
     ).raise_for_status()
@@ -32,7 +32,7 @@ def test_one_admin_brings_sixty_live_skills(server, new_page, tmp_path):
     def press(name):
         page.get_by_role("button", name=name, exact=True).click()
 
-    page.goto(f"{server.url}/p/day-one/registry")
+    page.goto(f"{server.url}/p/founding/registry")
     page.set_input_files("[name=folder]", tmp_path)
     expect(page.locator("#preview")).to_contain_text("New skills: 60. New versions of known skills: 1.")
     assert api.read("skills")["results"] == []
@@ -41,15 +41,15 @@ def test_one_admin_brings_sixty_live_skills(server, new_page, tmp_path):
     press("Adopt stray")
     expect(page.locator("#catalogue tbody tr")).to_have_count(61)
 
-    page.get_by_role("link", name="Set up day one").click()
+    page.get_by_role("link", name="Set up the baseline").click()
     page.wait_for_load_state()
     press("Accept suggestions")
-    page.fill("#narrow", "PAY_")
+    page.fill("#filter", "PAY_")
     page.check("#tick-all")
     press("Low")
     expect(page.locator("[data-count=high]")).to_have_text("1")
     press("High")
-    page.fill("#narrow", "")
+    page.fill("#filter", "")
     page.get_by_role("checkbox", name="stray").check()
     press("Leave out")
     page.check("#only-unrated")

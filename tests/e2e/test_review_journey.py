@@ -46,16 +46,16 @@ def test_a_wrong_call_becomes_a_case_and_a_fix_that_passes_its_eval(server, new_
     page.goto(f"{server.url}/p/reviewed/review")
     expect(page.locator("#request")).to_have_text(STOLEN)
     expect(page.get_by_role("region", name="Suggested")).to_contain_text(PARCEL)
-    expect(page.locator("#desk")).to_have_attribute("aria-busy", "false")
+    expect(page.locator("#review")).to_have_attribute("aria-busy", "false")
     for key in ("a", "d", "m", "Enter"):
         page.keyboard.press(key)
-    expect(page.locator("#last")).to_contain_text("Should have been parcel")
-    expect(page.locator("#desk")).to_have_attribute("aria-busy", "false")
+    expect(page.locator("#last-verdict")).to_contain_text("Should have been parcel")
+    expect(page.locator("#review")).to_have_attribute("aria-busy", "false")
     page.keyboard.press("s")
 
     expect(page.get_by_label("Expected skill")).to_have_value("parcel")
     page.get_by_label("帮我看看台灯的配送进度").check()
-    page.get_by_role("button", name="Add the ticked as cases").click()
+    page.get_by_role("button", name="Add the ticked requests as cases").click()
     expect(page.locator("#cases tbody tr")).to_have_count(2)
 
     page.get_by_role("link", name="Weekly report").click()

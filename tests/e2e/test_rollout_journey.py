@@ -34,7 +34,7 @@ def test_a_high_risk_change_is_approved_toggled_and_rolled_back(server, new_page
     ann.get_by_role("combobox", name="Stage", exact=True).select_option("whitelist")
     ann.get_by_role("textbox", name="Reason for skipping a stage").fill("No staff accounts")
     ann.locator("form:has(#forecast) button[type=submit], form:has(#forecast) button.primary").first.click()
-    ann.locator("#waiting a").first.click()
+    ann.locator("#pending a").first.click()
     expect(ann.locator("#objection")).to_contain_text("someone else must approve")
     expect(ann.get_by_role("button", name="Approve", exact=True)).to_have_count(0)
     assert ann_api.post(f"/api/v1/changes/{ann.url.rpartition('/')[2]}/approve").status_code == 403

@@ -25,6 +25,10 @@ def in_project(project: Project) -> QuerySet[Change]:
     return project.changes.select_related("skill", "requested_by", "closed_by")
 
 
+def pending(project: Project) -> QuerySet[Change]:
+    return in_project(project).filter(state=Change.State.PENDING)
+
+
 def find(project: Project, change_id: int) -> Change:
     if change := in_project(project).filter(pk=change_id).first():
         return change

@@ -76,7 +76,7 @@ def test_each_drift_leads_to_its_calls(admin, refund):
         event("c", "sms", parent_span_id="b"),
         event("d", "sms"),
     )
-    links = re.findall(r'class="behind" href="([^"]+)">(\d+)', admin.page("registry"))
+    links = re.findall(r'class="calls" href="([^"]+)">(\d+)', admin.page("registry"))
 
     found = [admin.get("calls", **dict(parse_qsl(urlsplit(html.unescape(to)).query))) for to, _n in links]
     assert [sorted(call["span_id"] for call in one["results"]) for one in found] == [["a"], ["c", "d"], ["c"]]
@@ -207,14 +207,14 @@ def test_the_pages_open_while_clickhouse_is_down(admin, clickhouse):
     GovernedSkill(admin).register("1.0")
     clickhouse.stop()
     try:
-        catalogue, definition, day_one = map(admin.page, ("registry", "registry/refund", "baseline"))
+        catalogue, definition, baseline = map(admin.page, ("registry", "registry/refund", "baseline"))
         unknown = admin.browser.get(admin.url("registry/other"))
     finally:
         clickhouse.start_and_wait()
 
     assert "Health and drift cannot be read" in catalogue and "registry/refund" in catalogue
     assert "Health cannot be read" in definition and "Refunds an order" in definition
-    assert "Traffic cannot be read" in day_one and 'data-live="1.0"' in day_one
+    assert "Traffic cannot be read" in baseline and 'data-live="1.0"' in baseline
     assert unknown.status_code == 404
 
 

@@ -47,7 +47,7 @@ def test_two_reviewers_work_through_a_queue_by_keyboard(server, new_page, pytest
     def press(page, *keys, shows):
         for key in keys:
             page.keyboard.press(key)
-        expect(page.locator("#desk[aria-busy=false] #item h2")).to_have_text(shows)
+        expect(page.locator("#review[aria-busy=false] #item h2")).to_have_text(shows)
 
     ann, bob = (server.sign_in(new_page(), name) for name in ("keys-ann", "keys-bob"))
     for page, first in ((ann, "a1"), (bob, "b")):
@@ -90,7 +90,7 @@ def test_params_typed_after_any_way_of_asking_for_them_never_press_a_key(server,
         "c": page.locator("#verdict").get_by_text("Right skill, wrong params").click,
     }
     for request, ask_for_params in ways.items():
-        expect(page.locator("#desk[aria-busy=false] #item h2")).to_have_text(request)
+        expect(page.locator("#review[aria-busy=false] #item h2")).to_have_text(request)
         ask_for_params()
         expect(page.locator("[name=expected_params]")).to_be_focused()
         page.keyboard.type('{"id": 1}\n')

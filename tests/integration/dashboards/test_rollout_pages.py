@@ -83,7 +83,7 @@ def test_a_planned_step_that_would_undo_a_switch_is_said_to_wait(admin, member, 
 def test_a_switch_says_who_may_restore_it(admin, member, refund):
     refund.do("whitelist/off")
     assert "You may undo this yourself until" in admin.page("rollouts/refund")
-    assert "On needs approval" in member("editor").page("rollouts")
+    assert "Switching on needs approval" in member("editor").page("rollouts")
     with clock.at(clock.now() + timedelta(minutes=61)):
         assert "Undoing this needs another" in admin.page("rollouts/refund")
         change = refund.ask("whitelist/on")

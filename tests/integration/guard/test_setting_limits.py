@@ -59,7 +59,7 @@ def test_an_empty_field_of_the_form_means_no_limit(search):
         True,
         True,
     )
-    assert "how the rollout stands now" in search.member.page("rollouts/search", part="forecast", **form)
+    assert "This would change nothing" in search.member.page("rollouts/search", part="forecast", **form)
 
 
 @pytest.mark.parametrize("limits", [{"latency": 1}, {"cost": 0}, {"cost": "NaN"}, {"cost": "inf"}, 3, None])

@@ -64,7 +64,7 @@ def test_a_review_names_everyone_that_a_new_candidate_takes_over(refund, ann, bo
     html = bob.page(f"changes/{change}")
     assert "with no further approval: 10% of users → everyone" in html
     assert "Breaking schema changes: 1" in html
-    assert "new to this version too: 1" in html
+    assert "will get this version too: 1" in html
 
 
 def test_long_lists_are_cut_and_can_be_had_whole(refund, bob):

@@ -1,22 +1,22 @@
-// Day one's table: filtering, rating in bulk, and sending what was chosen.
+// The baseline's table: filtering, rating in bulk, and sending what was chosen.
 
 const byId = (id) => document.getElementById(id);
 const LEVELS = ["low", "medium", "high"];
-const record = byId("record");
+const recordForm = byId("record");
 const rows = [...document.querySelectorAll("tr[data-name]")].map((tr) => {
   const [tick, version, risk] = ["tick", "version", "risk"].map((name) => tr.querySelector(`[name=${name}]`));
-  return { tr, tick, version, risk, given: tr.dataset };
+  return { tr, tick, version, risk, initial: tr.dataset };
 });
 const shown = () => rows.filter((row) => !row.tr.hidden);
 const ticked = () => shown().filter((row) => row.tick.checked);
 const targets = () => (ticked().length ? ticked() : shown());
 
 function refresh() {
-  const words = byId("narrow").value.toLowerCase().split(/\s+/);
+  const words = byId("filter").value.toLowerCase().split(/\s+/);
   const counts = {};
-  for (const { tr, version, risk, given } of rows) {
-    const matches = words.every((word) => given.words.toLowerCase().includes(word));
-    // The row being edited stays, or it would take the focus away with it.
+  for (const { tr, version, risk, initial } of rows) {
+    const matches = words.every((word) => initial.words.toLowerCase().includes(word));
+    // Keep the row that is being edited visible, or the focus would be lost.
     const rated = risk.value !== "unrated" && document.activeElement !== risk;
     tr.hidden = !matches || (byId("only-unrated").checked && rated);
     tr.classList.toggle("out", !version.value);
@@ -24,7 +24,7 @@ function refresh() {
     const kind = version.value ? risk.value : "out";
     counts[kind] = (counts[kind] ?? 0) + 1;
   }
-  for (const count of record.querySelectorAll("[data-count]")) count.textContent = counts[count.dataset.count] ?? 0;
+  for (const count of recordForm.querySelectorAll("[data-count]")) count.textContent = counts[count.dataset.count] ?? 0;
   byId("no-match").hidden = shown().length > 0;
   byId("targets").textContent = targets().length;
   byId("on-shown").hidden = byId("tick-all").checked = ticked().length > 0;
@@ -32,44 +32,44 @@ function refresh() {
   byId("tick-all").indeterminate = targets().length < shown().length;
 }
 
-function rate({ tick, risk, given }, level) {
+function rate({ tick, risk, initial }, level) {
   if (level === "suggested") {
-    if (risk.value === "unrated" && given.suggested) risk.value = given.suggested;
-  } else if (LEVELS.indexOf(level) >= LEVELS.indexOf(tick.checked ? given.risk : risk.value)) {
-    // "The rest are low" is not meant for a skill that is rated high already.
+    if (risk.value === "unrated" && initial.suggested) risk.value = initial.suggested;
+  } else if (LEVELS.indexOf(level) >= LEVELS.indexOf(tick.checked ? initial.risk : risk.value)) {
+    // "Rate as low" with nothing ticked must not lower a skill that was just rated high.
     risk.value = level;
   }
 }
 
-byId("day-one-skills").addEventListener("input", ({ target }) => {
+byId("baseline-skills").addEventListener("input", ({ target }) => {
   if (target.id === "tick-all") shown().forEach((row) => (row.tick.checked = target.checked));
   refresh();
 });
 
-byId("day-one-skills").addEventListener("click", ({ target }) => {
+byId("baseline-skills").addEventListener("click", ({ target }) => {
   const { rate: level, include } = target.dataset;
   if (!level && !include) return;
   for (const row of targets()) {
     if (level) rate(row, level);
-    else row.version.value = include === "yes" ? row.version.value || row.given.live : "";
+    else row.version.value = include === "yes" ? row.version.value || row.initial.live : "";
   }
   rows.forEach((row) => (row.tick.checked = false));
   refresh();
 });
 
-record.addEventListener("submit", async (event) => {
+recordForm.addEventListener("submit", async (event) => {
   event.preventDefault();
-  if (record.ariaBusy === "true") return;
-  record.ariaBusy = "true";
+  if (recordForm.ariaBusy === "true") return;
+  recordForm.ariaBusy = "true";
   const skills = rows
     .filter((row) => row.version.value)
-    .map(({ given, version, risk }) => ({ name: given.name, version: version.value, risk: risk.value === given.risk ? "" : risk.value }));
-  const { ok, answer } = await callApi(record.dataset.route, "POST", { skills, reason: record.elements.reason.value });
+    .map(({ initial, version, risk }) => ({ name: initial.name, version: version.value, risk: risk.value === initial.risk ? "" : risk.value }));
+  const { ok, answer } = await callApi(recordForm.dataset.route, "POST", { skills, reason: recordForm.elements.reason.value });
   if (ok) return location.reload();
-  record.ariaBusy = "false";
-  record.querySelector(".problem").textContent = answer.detail;
+  recordForm.ariaBusy = "false";
+  recordForm.querySelector(".problem").textContent = answer.detail;
 });
 
 refresh();
-// Browsers put back what was chosen when a page is returned to.
+// Browsers restore form values when the user navigates back to the page.
 addEventListener("pageshow", refresh);

@@ -1,12 +1,12 @@
-// Making cases of recorded requests: the sample one at a time, and those like a case together.
+// Makes cases of recorded requests: one at a time from the sample, or several that resemble an open case.
 
-const callOf = ({ dataset }) => ({ trace_id: dataset.trace, span_id: dataset.span });
+const callIds = ({ dataset }) => ({ trace_id: dataset.trace, span_id: dataset.span });
 
-async function label(form) {
+async function addLabelled(form) {
   const input = form.expected_skill;
   if (form.ariaBusy === "true") return;
   form.ariaBusy = "true";
-  const body = { ...callOf(form), expected_skill: input.value };
+  const body = { ...callIds(form), expected_skill: input.value };
   const { ok, answer } = await callApi(form.parentElement.dataset.url, "POST", body);
   form.ariaBusy = "false";
   report(form, ok ? "" : answer.detail);
@@ -14,12 +14,12 @@ async function label(form) {
   const inputs = [...document.querySelectorAll(".offer input:enabled")];
   inputs[inputs.indexOf(input) + 1]?.select();
   input.disabled = form.querySelector("button").hidden = true;
-  const made = form.querySelector("a.button");
-  Object.assign(made, { hidden: false, search: `case=${answer.id}` });
+  const caseLink = form.querySelector("a.button");
+  Object.assign(caseLink, { hidden: false, search: `case=${answer.id}` });
 }
 
 async function addSimilar(form) {
-  const calls = [...form.querySelectorAll(":checked")].map(callOf);
+  const calls = [...form.querySelectorAll(":checked")].map(callIds);
   const { ok, answer } = await callApi(form.dataset.url, "POST", { calls });
   if (!ok) return report(form, answer.detail);
   sessionStorage.setItem("toast", answer.detail);
@@ -30,7 +30,7 @@ document.addEventListener("submit", (event) => {
   const form = event.target;
   if (!form.matches(".offer, #similar")) return;
   event.preventDefault();
-  form.id === "similar" ? addSimilar(form) : label(form);
+  form.id === "similar" ? addSimilar(form) : addLabelled(form);
 });
 
 document.querySelector("[data-tick-all]")?.addEventListener("click", ({ target }) => {

@@ -1,13 +1,13 @@
-// A description's draft: its diff and warnings follow the typing, and an eval holds only for the text it saw.
+// The draft of a description. Its diff and warnings update as the user types, and any edit hides the last eval.
 
-const PAUSE_MS = 400;
+const DEBOUNCE_MS = 400;
 const draft = document.getElementById("draft");
 const evaluated = document.getElementById("evaluated");
-const TAGS = { same: "span", added: "ins", removed: "del" };
+const DIFF_TAGS = { same: "span", added: "ins", removed: "del" };
 const element = (tag, textContent) => Object.assign(document.createElement(tag), { textContent });
 
-// The answer, unless it is a refusal or the text has changed since.
-async function ask(url) {
+// Posts the draft. Returns nothing if it was refused, or if the text has changed in the meantime.
+async function postDraft(url) {
   const text = draft.description.value;
   const body = new FormData(draft);
   body.delete("reason"); // only submitting takes one
@@ -18,19 +18,19 @@ async function ask(url) {
 }
 
 async function preview() {
-  const answer = await ask(draft.dataset.url);
+  const answer = await postDraft(draft.dataset.url);
   if (!answer) return;
   const notes = document.getElementById("notes");
   notes.replaceChildren(...answer.notes.map((note) => element("p", note)));
   notes.hidden = !answer.notes.length;
-  draft.querySelector(".prose").replaceChildren(...answer.pieces.map(({ kind, text }) => element(TAGS[kind], text)));
+  draft.querySelector(".prose").replaceChildren(...answer.pieces.map(({ kind, text }) => element(DIFF_TAGS[kind], text)));
   document.getElementById("change").hidden = !answer.patch;
   document.getElementById("download").disabled = !answer.patch;
   return answer;
 }
 
 async function evaluate() {
-  const run = await ask(document.getElementById("evaluate").dataset.url);
+  const run = await postDraft(document.getElementById("evaluate").dataset.url);
   if (!run) return;
   evaluated.hidden = false;
   await htmx.ajax("GET", `${draft.dataset.summary}/${run.id}?part=summary`, "#result");
@@ -48,7 +48,7 @@ function restoreEdit() {
   restored.querySelector("strong").hidden = edit.base === draft.base.value;
 }
 
-function keepEdit() {
+function storeEdit() {
   const { value, defaultValue } = draft.description;
   if (value === defaultValue) localStorage.removeItem(EDIT_KEY);
   else localStorage.setItem(EDIT_KEY, JSON.stringify({ text: value, base: draft.base.value }));
@@ -63,10 +63,10 @@ restored.querySelector("button").addEventListener("click", () => {
 
 let typingTimer;
 draft.description.addEventListener("input", () => {
-  keepEdit();
+  storeEdit();
   if (evaluated) evaluated.hidden = true;
   clearTimeout(typingTimer);
-  if (draft.description.value.trim()) typingTimer = setTimeout(preview, PAUSE_MS);
+  if (draft.description.value.trim()) typingTimer = setTimeout(preview, DEBOUNCE_MS);
 });
 document.getElementById("evaluate")?.addEventListener("click", evaluate);
 document.getElementById("download").addEventListener("click", async () => {
@@ -78,5 +78,5 @@ document.getElementById("download").addEventListener("click", async () => {
 
 restoreEdit();
 if (draft.description.value.trim()) {
-  preview().then((answer) => answer?.patch && "atOnce" in draft.dataset && evaluate());
+  preview().then((answer) => answer?.patch && "evaluateOnLoad" in draft.dataset && evaluate());
 }

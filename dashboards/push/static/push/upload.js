@@ -1,12 +1,4 @@
-// The registry page: export links for one user, and an upload that is previewed before it is applied.
-
-document.querySelector("#export input")?.addEventListener("input", (event) => {
-  for (const link of document.querySelectorAll("#export a")) {
-    const address = new URL(link.href);
-    address.searchParams.set("user_id", event.target.value);
-    link.href = address;
-  }
-});
+// Pushes definitions from the browser: choosing files previews a dry run, and submitting applies it.
 
 const upload = document.getElementById("upload");
 const SKILL_FILE = /(^|\/)skill\.(ya?ml|json|md)$/i;
@@ -17,11 +9,12 @@ function definitionsIn(files) {
   const visible = files.filter((file) => !file.webkitRelativePath.split("/").slice(1).some(hidden));
   const skills = visible.filter((file) => SKILL_FILE.test(file.name));
   const folders = skills.map((file) => file.webkitRelativePath.slice(0, -file.name.length));
-  const isMaterial = (file) => folders.some((folder) => file.webkitRelativePath.startsWith(folder));
-  return [...skills, ...visible.filter((file) => /\.json$/i.test(file.name) && !isMaterial(file))];
+  // A JSON file inside a skill's folder is one of its resources, not a tool list.
+  const isResource = (file) => folders.some((folder) => file.webkitRelativePath.startsWith(folder));
+  return [...skills, ...visible.filter((file) => /\.json$/i.test(file.name) && !isResource(file))];
 }
 
-// As bytes, so that the server judges the encoding.
+// Sent as base64 bytes, so that the server detects the text encoding.
 function encoded(file) {
   return new Promise((resolve, reject) => {
     const reader = Object.assign(new FileReader(), { onerror: reject });
@@ -34,35 +27,35 @@ function encoded(file) {
 }
 
 function element(tag, ...children) {
-  const made = document.createElement(tag);
-  made.append(...children);
-  return made;
+  const node = document.createElement(tag);
+  node.append(...children);
+  return node;
 }
 
 if (upload) {
   const preview = document.getElementById("preview");
   const problem = upload.querySelector(".problem");
   const part = (name) => preview.querySelector(`[data-part=${name}]`);
-  const word = (name) => upload.querySelector("template").content.querySelector(`[data-word=${name}]`).cloneNode(true);
+  const badge = (name) => upload.querySelector("template").content.querySelector(`[data-badge=${name}]`).cloneNode(true);
   let previewed = [];
-  let choices = 0;
+  let latestSelection = 0;
 
   const show = ({ detail, warnings, results, next_steps }) => {
-    const located = (one) => [one.file, one.field, one.message].filter(Boolean).join(": ");
-    const cells = (one) => [one.name, one.version, word(one.outcome), word(one.risk), one.file];
-    const changed = results.filter((one) => one.outcome !== "unchanged");
-    const rows = [...changed, ...results.filter((one) => one.outcome === "unchanged")];
+    const describe = (item) => [item.file, item.field, item.message].filter(Boolean).join(": ");
+    const cells = (item) => [item.name, item.version, badge(item.outcome), badge(item.risk), item.file];
+    const changed = results.filter((item) => item.outcome !== "unchanged");
+    const rows = [...changed, ...results.filter((item) => item.outcome === "unchanged")];
     part("detail").textContent = detail;
-    part("warnings").replaceChildren(...warnings.map((one) => element("li", located(one))));
+    part("warnings").replaceChildren(...warnings.map((item) => element("li", describe(item))));
     part("next_steps").replaceChildren(...next_steps.map((step) => element("li", step)));
-    preview.querySelector("tbody").replaceChildren(...rows.map((one) => element("tr", ...cells(one).map((cell) => element("td", cell)))));
+    preview.querySelector("tbody").replaceChildren(...rows.map((item) => element("tr", ...cells(item).map((cell) => element("td", cell)))));
     document.getElementById("apply").hidden = !changed.length;
     preview.hidden = false;
   };
 
   const dryRun = async (chosen) => {
     const refusal = (detail) => ({ ok: false, answer: { detail } });
-    if (chosen.reduce((bytes, file) => bytes + file.size, 0) > upload.dataset.most) return refusal(upload.dataset.tooLarge);
+    if (chosen.reduce((bytes, file) => bytes + file.size, 0) > upload.dataset.maxBytes) return refusal(upload.dataset.tooLarge);
     const files = await Promise.all(chosen.map(encoded)).catch(() => null);
     if (!files) return refusal(upload.dataset.unreadable);
     return { files, ...(await callApi(upload.dataset.route, "POST", { files, dry_run: true })) };
@@ -71,12 +64,12 @@ if (upload) {
   upload.addEventListener("change", async ({ target }) => {
     if (target.type !== "file" || !target.files.length) return;
     const chosen = target.webkitdirectory ? definitionsIn([...target.files]) : [...target.files];
-    const choice = ++choices;
+    const selection = ++latestSelection;
     preview.hidden = true;
     problem.textContent = "";
     upload.ariaBusy = "true";
     const { ok, answer, files } = await dryRun(chosen);
-    if (choice !== choices) return;
+    if (selection !== latestSelection) return; // other files were chosen in the meantime
     upload.ariaBusy = "false";
     // Emptied, so that choosing the same file again after correcting it counts as a change.
     upload.querySelectorAll("[type=file]").forEach((input) => (input.value = ""));

@@ -1,4 +1,4 @@
-// A skill's rollout page: its dialogs, the typed confirmation, and the form for a move.
+// A skill's rollout page: its dialogs, the typed confirmation, and the rollout form.
 
 document.addEventListener("click", ({ target }) => {
   const opener = target.closest("[data-opens]");
@@ -12,30 +12,31 @@ document.addEventListener("input", ({ target }) => {
 });
 
 document.addEventListener("DOMContentLoaded", () => {
-  const form = document.getElementById("move");
+  const form = document.getElementById("rollout-form");
   if (!form) return;
   const { version, stage, reason } = form.elements;
   const plan = form.querySelector("#plan");
   const stages = [...stage.options].map((option) => option.value);
   const stageOf = (row) => row.querySelector("[name$=stage]");
   const lastRow = () => [...form.querySelectorAll(".step")].at(-1);
-  let steps = plan.children.length;
+  let nextStepNumber = plan.children.length;
 
-  function redraft() {
+  function update() {
     for (const row of form.querySelectorAll(".step")) {
-      const share = row.querySelector(".share");
-      share.hidden = share.querySelector("input").disabled = stageOf(row).value !== "percent";
+      const percent = row.querySelector(".percent");
+      percent.hidden = percent.querySelector("input").disabled = stageOf(row).value !== "percent";
     }
     form.querySelector("[data-adds-step]").disabled = stageOf(lastRow()).value === "full";
-    const reached = version.value === form.dataset.candidate ? Number(form.dataset.reached) : -1;
+    // Skipping a stage needs a reason.
+    const reached = version.value === form.dataset.candidate ? Number(form.dataset.stageIndex) : -1;
     reason.required = stage.selectedIndex > reached + 1;
     reason.pattern = reason.required ? ".*\\S.*" : ".*";
     for (const label of form.querySelectorAll("[data-skipping]")) {
       label.hidden = label.dataset.skipping !== String(reason.required);
     }
-    // What the server said of the last draft must not stand beside this one.
+    // Clear the old forecast, so that it is never shown beside the new values.
     form.querySelector("#forecast").replaceChildren();
-    htmx.trigger("#forecast", "redraft");
+    htmx.trigger("#forecast", "formChanged");
   }
 
   form.addEventListener("input", ({ target }) => {
@@ -44,20 +45,20 @@ document.addEventListener("DOMContentLoaded", () => {
       const limits = version.selectedOptions[0].dataset;
       for (const name of ["latency", "cost"]) form.elements[`limits.${name}`].value = limits[name];
     }
-    if (target !== reason) redraft();
+    if (target !== reason) update();
   });
   form.addEventListener("click", ({ target }) => {
     if (target.matches("[data-adds-step]")) {
       const next = stages[stages.indexOf(stageOf(lastRow()).value) + 1];
-      plan.insertAdjacentHTML("beforeend", form.querySelector("template").innerHTML.replaceAll("[N]", `[${steps++}]`));
+      plan.insertAdjacentHTML("beforeend", form.querySelector("template").innerHTML.replaceAll("[N]", `[${nextStepNumber++}]`));
       stageOf(lastRow()).value = next;
       stageOf(lastRow()).focus();
     } else if (target.matches("[data-drops-step]")) {
       target.closest(".step").remove();
       stage.focus();
     } else return;
-    redraft();
+    update();
   });
   htmx.process(form);
-  redraft();
+  update();
 });

@@ -1,0 +1,33 @@
+"""Template tags for what the guard has done."""
+
+from datetime import datetime
+
+from django import template
+
+from skillops import clock
+from skillops.accounts.models import Project
+from skillops.guard import reasons, rollback, watches
+
+register = template.Library()
+register.filter("audit_reason", reasons.audit_reason)
+
+MAX_RECENT_ACTIONS = 4
+
+
+@register.filter
+def from_iso(text: str) -> datetime:
+    return datetime.fromisoformat(text)
+
+
+@register.simple_tag
+def recent_guard_actions(project: Project) -> list[dict[str, object]]:
+    """The guard's rollbacks and warnings of the last day, newest first."""
+    recent = project.audit_entries.filter(actor=rollback.ACTOR, at__gt=clock.now() - watches.WATCH_AFTER_FULL)
+    return [
+        {
+            "skill": entry.subject.removeprefix("skill:"),
+            "still_live": entry.action == rollback.WARNED,
+            "entry": entry,
+        }
+        for entry in recent.filter(details__has_key="guard").order_by("-id")[:MAX_RECENT_ACTIONS]
+    ]

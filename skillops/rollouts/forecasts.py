@@ -1,0 +1,152 @@
+"""What an action on a release would do, so that a page can say so before the click.
+
+Nothing here changes anything: `approval_gate` still decides when the action is sent. Throughout, `pending`
+is the skill's pending change requests, and `voids` is those of them that the action would make void.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.utils.translation import gettext as _
+from msgspec.structs import replace
+
+from skillops.accounts.roles import Actor
+from skillops.registry import exposure, skills, transitions
+from skillops.registry.models import Skill
+from skillops.registry.release import Action, Release, Step
+from skillops.registry.transitions import Risks
+from skillops.rollouts import approval_gate, lookups, rebasing, summaries
+from skillops.rollouts.control import Audience
+from skillops.rollouts.models import Change
+
+
+@dataclass(frozen=True)
+class Switch:
+    """The state of the skill's off switch, its pause or its whitelist's switch."""
+
+    off: bool
+    is_high_risk: bool
+    restorable_until: datetime | None  # until then, whoever switched it off may undo that alone
+    voids: list[Change]  # if it were switched off
+
+    @property
+    def undo_needs_approval(self) -> bool:
+        return self.off and self.is_high_risk and not self.restorable_until
+
+    @property
+    def note(self) -> str:
+        if not self.is_high_risk:
+            return _("Both this and undoing it take effect at once.")
+        if not self.off:
+            return _(
+                "This takes effect at once. You may undo it yourself for an hour; "
+                "after that it needs approval."
+            )
+        if self.restorable_until:
+            return _("You may undo this yourself until %(time)s; after that it needs approval.") % {
+                "time": self.restorable_until.strftime("%H:%M")
+            }
+        return _("Undoing this needs another person's approval.")
+
+
+def switches(
+    actor: Actor, skill: Skill, release: Release, risks: Risks, pending: Sequence[Change]
+) -> dict[str, Switch]:
+    """Each switch, by its field name in `Release`."""
+    is_high_risk, states = exposure.is_high_risk(release, risks), {}
+    for name in exposure.SWITCHES:
+        until = approval_gate.restorable_until(skill, name, actor)
+        voids = rebasing.voided_by(replace(release, **{name: True}), pending, risks)
+        states[name] = Switch(
+            getattr(release, name), is_high_risk, until and until.astimezone(actor.project.zone), voids
+        )
+    return states
+
+
+def rollback(release: Release, risks: Risks, pending: Sequence[Change]) -> dict[str, object] | None:
+    """What a rollback would do. None if there is nothing to roll back."""
+    if release.candidate and release.stable:
+        effect = _("The candidate %(candidate)s and its plan are dropped. Everyone gets %(stable)s.")
+    elif release.candidate and release.already_running:
+        effect = _("The candidate %(candidate)s is dropped. Everyone gets the agent's own default again.")
+    elif release.candidate:
+        effect = _("The candidate %(candidate)s is dropped. With no stable version, the skill goes offline.")
+    elif release.earlier:
+        effect = _("The stable version %(stable)s is withdrawn. Everyone gets %(earlier)s again.")
+    else:
+        return None
+    parts = {
+        "candidate": release.candidate,
+        "stable": release.stable,
+        "earlier": "".join(release.earlier[-1:]),
+    }
+    return {
+        "version": release.candidate or release.stable,
+        "effects": [effect % parts, *([_("The skill stays offline.")] if release.switched_off else [])],
+        "voids": rebasing.voided_by(transitions.roll_back(release, risks), pending, risks),
+    }
+
+
+def stage_index(release: Release) -> int:
+    """The position of the rollout's stage among the stages, or -1 if there is no rollout."""
+    return release.step.width[0] if release.step else -1
+
+
+def advance(release: Release, risks: Risks, pending: Sequence[Change]) -> dict[str, object] | None:
+    """What taking the plan's next step would do. None if there is no plan."""
+    if not release.plan:
+        return None
+    step = release.plan[0]
+    after = transitions.roll_out(release, release.candidate, step, None, risks)
+    needs_approval = _needs_approval(release, after, risks)
+    return {
+        "audience": summaries.step(step),
+        "skips_a_stage": step.width[0] > stage_index(release) + 1,
+        "needs_approval": needs_approval,
+        "voids": [] if needs_approval else rebasing.voided_by(after, pending, risks),
+    }
+
+
+def roll_out(
+    actor: Actor,
+    skill: Skill,
+    *,
+    version: str,
+    step: Step,
+    audience: Audience,
+    plan: Sequence[Step] | None,
+    limits: Mapping[str, float | None] | None,
+) -> dict[str, object]:
+    """What `control.roll_out` would do with these arguments. Raises the errors that it would."""
+    before, risks = skill.release, skills.declared_risks(skill)
+    version = skills.version(skill, version or before.candidate).label
+    regrouped = replace(before, internal_group=audience.internal_group or before.internal_group)
+    after = transitions.roll_out(regrouped, version, step, plan, risks, limits)
+    waits = _needs_approval(before, after, risks) and not approval_gate.is_confirmation_waived(
+        skill, after, risks, actor.user
+    )
+    # The part that reduces exposure takes effect even if the rest waits for approval.
+    immediate = exposure.narrowing_part(before, after)
+    pending = list(lookups.pending_requests(skill.project).filter(skill=skill))
+    voids = rebasing.voided_by(immediate if waits else after, pending, risks)
+    # A member's new request replaces their earlier one.
+    own = [other for other in pending if (other.requested_by, other.action) == (actor.user, Action.ROLL_OUT)]
+    return {
+        "unchanged": after == before,
+        "needs_approval": waits,
+        "narrows_stage": immediate.step != before.step,
+        "tightens_limits": immediate.limits != before.limits,
+        "voids": [other for other in pending if other in voids or (waits and other in own)],
+        "plan": after.plan,
+        "dropped": before.candidate if before.candidate != version else "",
+        "promoted": version if after.stable != before.stable else "",
+        "was_rolled_back": version != before.candidate and version in skills.rollback_times(skill),
+        "reaches_nobody": after.switched_off or after.paused,
+    }
+
+
+def _needs_approval(before: Release, after: Release, risks: Risks) -> bool:
+    return exposure.needs_approval(before, after, risks) and not approval_gate.is_next_planned_step(
+        before, after, risks
+    )
