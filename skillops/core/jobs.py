@@ -44,7 +44,7 @@ class Job(models.Model):
     @classmethod
     def count_pending(cls, project_id: int) -> int:
         """How many jobs of this kind count in the project's `pending`."""
-        return cls.unfinished().filter(project=project_id).count()
+        return cls.unfinished().filter(Q(project=project_id)).count()
 
     def transition(self, *conditions: Q, **fields: Any) -> bool:
         """Update the job's row, unless it has finished or moved on since it was read. Returns whether it did.

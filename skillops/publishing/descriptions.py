@@ -1,3 +1,5 @@
+"""Registering a description that was written on a skill's page."""
+
 from django.db import transaction
 from msgspec.structs import replace
 
@@ -15,7 +17,7 @@ SOURCE = "(description help)"
 def register_description(
     *, actor: Actor, name: str, description: str, version: str = "", base: str = "", reason: str = ""
 ) -> registration.Registered:
-    """Registers a version, which serves nobody until it is rolled out."""
+    """Register the description as a new version, which nobody gets until it is rolled out."""
     actor.require(Right.EDIT)
     projects.lock(actor.project)
     new = changed_manifest(skills.named(actor.project, name), description, version, base)

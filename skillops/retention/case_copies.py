@@ -1,4 +1,4 @@
-"""Removing an end user's words from eval cases, and from what runs have made of those."""
+"""Removing an end user's words from eval cases, and from the results that evals have stored about them."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -8,7 +8,7 @@ from typing import Any
 from skillops.accounts import audit
 from skillops.accounts.models import Project
 from skillops.core import ids
-from skillops.quality.evals import case_fields, catalogues, contributions, remote_router
+from skillops.quality.evals import case_fields, contributions, remote_router
 from skillops.quality.evals.cases import AUDITED_FIELDS
 from skillops.quality.evals.models import Answer, Case, Contribution, EvalAudit, Outcome, Run
 from skillops.retention.end_users import EndUser
@@ -18,7 +18,7 @@ History = list[dict[str, str]]
 
 RECENT_RUNS = 20
 BATCH_SIZE = 5000
-# The body of a router's refusal, which may repeat the request or a description.
+# The body of a router's error response, which may repeat the request or a description.
 _ROUTER_ERROR_BODY = re.compile(r"(?<=^HTTP \d\d\d): .*", re.DOTALL)
 
 
@@ -29,15 +29,15 @@ class ErasedCases:
 
 
 def histories_without_user(
-    project: Project, is_theirs: Callable[[str], bool], was_in: Callable[[str], bool]
+    project: Project, is_users_text: Callable[[str], bool], is_users_session: Callable[[str], bool]
 ) -> dict[int, History]:
-    """By case, the histories that quote the user from a session of theirs, without those turns."""
+    """The histories that quote the user from one of their sessions, without those turns, by case id."""
     found = {}
     origins = Contribution.objects.filter(case__project=project).exclude(trace_id="")
     for key, trace_id, history in origins.values_list("case", "trace_id", "case__history"):
-        if (rest := [turn for turn in history if not is_theirs(turn["content"])]) != history:
+        if (rest := [turn for turn in history if not is_users_text(turn["content"])]) != history:
             turn = traces.load_summary(project.id, trace_id)
-            if turn is None or was_in(turn.session_id):  # in doubt, the words go
+            if turn is None or is_users_session(turn.session_id):  # if the session is unknown, remove them
                 found[key] = rest
     return found
 
@@ -45,18 +45,25 @@ def histories_without_user(
 def erase(
     project: Project, user: EndUser, batches: Collection[str], histories: Mapping[int, History]
 ) -> ErasedCases:
-    """`batches` are the verdicts that covered a call of the user's. The caller holds the project's lock."""
-    everyones = Contribution.objects.filter(case__project=project)
+    """Delete the cases that only this user brought, and rebuild those that they share with others.
+
+    `batches` are the verdicts that covered a call of the user's. The caller holds the project's lock.
+    """
+    all_contributions = Contribution.objects.filter(case__project=project)
     affected = {
         key
-        for key, trace_id, user_id, batch in everyones.values_list("case", "trace_id", "user_id", "batch")
+        for key, trace_id, user_id, batch in all_contributions.values_list(
+            "case", "trace_id", "user_id", "batch"
+        )
         if user.owns(trace_id, user_id) or batch in batches
     }
-    shown = project.cases.values_list("pk", "trace_id", "user_id").filter(contributions=None)
-    affected |= {key for key, trace_id, user_id in shown if user.owns(ids.canonical(trace_id), user_id)}
+    without_contributions = project.cases.values_list("pk", "trace_id", "user_id").filter(contributions=None)
+    affected |= {
+        key for key, trace_id, user_id in without_contributions if user.owns(ids.canonical(trace_id), user_id)
+    }
     erased = ErasedCases()
     for key in sorted(affected | histories.keys()):
-        # Read only now, since an earlier one may have joined it.
+        # Read it only now, since an earlier case of this loop may have been merged into it.
         if not (case := project.cases.filter(pk=key).first()):
             continue
         before = audit.snapshot(case, case_fields.FIELDS)
@@ -76,27 +83,27 @@ def erase(
 
 
 def rewrite(case: Case, fields: Mapping[str, Any]) -> int:
-    """Returns the id of the case, or of the one that it has joined because they now ask the same."""
+    """Store new fields, and return the case's id. If it now duplicates another, merge it into that."""
     cases, digest = Case.objects.filter(project=case.project_id), case_fields.digest(fields)
-    if twin := cases.filter(digest=digest).exclude(pk=case.pk).first():
-        _merge(case, twin)
-        return twin.pk
+    if duplicate := cases.filter(digest=digest).exclude(pk=case.pk).first():
+        _merge(case, duplicate)
+        return duplicate.pk
     cases.filter(pk=case.pk).update(**fields, digest=digest)
     return case.pk
 
 
-def _merge(case: Case, twin: Case) -> None:
-    """`twin` becomes what it would be if all the sources of both had been its own."""
-    project, before = twin.project, audit.snapshot(twin, AUDITED_FIELDS)
-    case.contributions.update(case=twin)
-    project.case_verdicts.filter(case=case).update(case=twin)
-    case.outcomes.exclude(run__outcomes__case=twin).update(case=twin)
-    fields = contributions.rebuild_fields(twin, list(twin.contributions.all()))
-    project.cases.filter(pk=twin.pk).update(**fields)
+def _merge(case: Case, duplicate: Case) -> None:
+    """Delete `case`, and rebuild `duplicate` from the contributions of both."""
+    project, before = duplicate.project, audit.snapshot(duplicate, AUDITED_FIELDS)
+    case.contributions.update(case=duplicate)
+    project.case_verdicts.filter(case=case).update(case=duplicate)
+    case.outcomes.exclude(run__outcomes__case=duplicate).update(case=duplicate)
+    fields = contributions.rebuild_fields(duplicate, list(duplicate.contributions.all()))
+    project.cases.filter(pk=duplicate.pk).update(**fields)
     changes = audit.changes(before, {name: fields[name] for name in AUDITED_FIELDS})
     for action, one, details in (
-        (EvalAudit.CASE_DELETED, case, audit.snapshot(case, AUDITED_FIELDS) | {"joined": twin.pk}),
-        (EvalAudit.CASE_CHANGED, twin, changes | {"joined_by": case.pk}),
+        (EvalAudit.CASE_DELETED, case, audit.snapshot(case, AUDITED_FIELDS) | {"joined": duplicate.pk}),
+        (EvalAudit.CASE_CHANGED, duplicate, changes | {"joined_by": case.pk}),
     ):
         audit.record(
             project=project, by=audit.SERVER, action=action, subject=f"case:{one.pk}", details=details
@@ -107,16 +114,16 @@ def _merge(case: Case, twin: Case) -> None:
 def _remove_contributions(
     case: Case, user: EndUser, batches: Collection[str]
 ) -> tuple[list[Contribution], bool]:
-    """Returns those that remain, and whether anything was removed."""
-    remaining, after_theirs, removed = [], False, False
+    """Remove what came from the user. Returns the remaining contributions, and whether anything went."""
+    remaining, after_user, removed = [], False, False
     for one in case.contributions.all():
         if user.owns(one.trace_id, one.user_id):
             one.delete()
-            after_theirs = removed = True
+            after_user = removed = True
             continue
         before = dict(one.answer), one.note
         # An editor had the user's request and params in view, and may have copied from them.
-        if after_theirs and not one.is_origin:
+        if after_user and not one.is_origin:
             one.note = ""
             if one.answer.get("expected_params"):
                 del one.answer["expected_params"]
@@ -130,9 +137,9 @@ def _remove_contributions(
 
 
 def clear_results(project: Project, changed: Collection[int]) -> None:
-    """Remove the params and router's messages that may be an erased user's from what is kept about cases.
+    """Remove the params and router errors that may quote an erased user from what is stored about cases.
 
-    `changed` are the cases that lost something. What belonged to the deleted ones went with them.
+    `changed` are the cases that lost something. The results of deleted cases were deleted with them.
     """
     for outcome in Outcome.objects.filter(case__in=changed):
         outcome.expected_params = outcome.before["params"] = outcome.after["params"] = ""
@@ -148,7 +155,7 @@ def clear_results(project: Project, changed: Collection[int]) -> None:
 
 
 def _redact_audited_params(project: Project, changed: Collection[int]) -> None:
-    """The first release quoted params in the audit log. They stay only where the case is still as it was."""
+    """Remove the params that the first release wrote to the audit log, unless their case is unchanged."""
     intact = {f"case:{key}" for key in project.cases.exclude(pk__in=changed).values_list("pk", flat=True)}
     logged = list(
         project.audit_entries.filter(action=EvalAudit.CASE_CHANGED, details__has_key="expected_params")
@@ -164,7 +171,7 @@ def _redact_audited_params(project: Project, changed: Collection[int]) -> None:
 
 
 def _strip_router_errors(project: Project) -> None:
-    """In every run, since a router that keeps failing has one case's error copied to all the others."""
+    """Cut the bodies off router errors in every run: one case's error may be copied to all the others."""
     for key, error in project.eval_runs.filter(error__startswith="HTTP ").values_list("pk", "error"):
         project.eval_runs.filter(pk=key).update(error=_ROUTER_ERROR_BODY.sub("", error))
     project.eval_runs.exclude(Run.UNFINISHED).exclude(failures={}).update(failures={})
@@ -180,7 +187,10 @@ def _strip_router_errors(project: Project) -> None:
 
 
 def delete_stale_answers(project: Project, changed: Collection[int]) -> None:
-    """An answer does not say whose case it was for. Its params stay only if an unchanged case asks for it."""
+    """Delete the cached answers with params, unless a recent run asked the same of an unchanged case.
+
+    An answer does not say which case it was for, so the others may hold an erased or masked value.
+    """
     answers = dict(Answer.objects.filter(project=project).exclude(params="").values_list("question", "pk"))
     if not answers:
         return
@@ -189,18 +199,8 @@ def delete_stale_answers(project: Project, changed: Collection[int]) -> None:
     for router, snapshot in {
         side for run in runs for side in ((run.old_router, run.old), (run.router, run.new))
     }:
-        for question in _questions(router.identity, snapshot.tools, cases):
+        for question in remote_router.question_keys(router, snapshot.tools, cases):
             answers.pop(question, None)
-    stray = list(answers.values())
-    for first in range(0, len(stray), BATCH_SIZE):
-        Answer.objects.filter(pk__in=stray[first : first + BATCH_SIZE]).delete()
-
-
-def _questions(router: tuple[str, ...], tools: catalogues.Tools, cases: list[Case]) -> list[str]:
-    """As `evals.running` names them."""
-    digests = {name: catalogues.digest(one) for name, one in tools.items()}
-    offers = {
-        candidates: catalogues.digest([router, remote_router.offered_tools(digests, candidates)])
-        for candidates in {tuple(case.candidates) for case in cases}
-    }
-    return [catalogues.digest([offers[tuple(case.candidates)], case.digest]) for case in cases]
+    stale = list(answers.values())
+    for first in range(0, len(stale), BATCH_SIZE):
+        Answer.objects.filter(pk__in=stale[first : first + BATCH_SIZE]).delete()

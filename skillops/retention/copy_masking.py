@@ -1,4 +1,7 @@
-"""Masking the values of traces in what the relational database has copied from them or noted about them."""
+"""Masking a trace's values in what the relational database has copied from it or noted about it.
+
+A trace reveals a value when a late span shows it to be sensitive, after copies may have been made.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -33,7 +36,7 @@ TraceRef = tuple[int, str, str]  # start, trace id and session id
 
 
 class _TraceMasker:
-    """What some traces have given away. Few of them have copies, so each is read only when it is needed."""
+    """Masks the values of some traces in other text. Few traces have copies, so each is read on demand."""
 
     def __init__(
         self, project_id: int, masker: Masker, turns: Collection[TraceRef], revealing: Collection[TraceRef]
@@ -42,7 +45,7 @@ class _TraceMasker:
         self.start_us = {trace_id: start_us for start_us, trace_id, _session_id in turns}
         self.since_us = min(self.start_us.values())
         stored_at = stored_spans.first_stored_at(project_id, self.start_us)
-        # By the server's clock, unlike the starts. Nothing that is older can be a copy.
+        # No older row can be a copy. Unlike the traces' starts, this time is from the server's clock.
         self.first_stored = min(stored_at.values(), default=clock.now())
         self._revealing = {
             one: stored_at[one] for _start_us, one, _session_id in revealing if one in stored_at
@@ -54,12 +57,12 @@ class _TraceMasker:
         self._finders: dict[str, RepeatDetector] = {}
 
     def sources(self, start_us: int, trace_id: str, session_id: str) -> set[str]:
-        """Those of the traces that a copy of this turn may quote: the turn itself, and its history."""
+        """Which of the traces a copy of this trace may quote: the trace itself, and those in its history."""
         earlier = [one for one in self._sessions.get(session_id, ()) if self.start_us[one] < start_us]
         return {trace_id, *earlier[-queries.HISTORY_TURNS :]} & self.start_us.keys()
 
     def found_in(self, text: str, written_at: datetime | None) -> set[str]:
-        """The traces that have given away a value in a text which does not say whom it quotes."""
+        """The traces whose revealed values are in this text, for text that does not say whom it quotes."""
         if not (text and written_at):
             return set()
         readable = [one for one, stored_at in self._revealing.items() if stored_at < written_at]
@@ -67,6 +70,7 @@ class _TraceMasker:
         return {one for one in readable if self._finders[one].in_value(text)}
 
     def masked(self, value: Any, trace_ids: Collection[str], field: str = "") -> Any:
+        """`value` with these traces' values masked, in the text fields at any depth."""
         if isinstance(value, list):
             return [self.masked(one, trace_ids, field) for one in value]
         if isinstance(value, dict):
@@ -120,12 +124,13 @@ def _turns_of(project_id: int, trace_ids: Collection[str], since_us: int = 0) ->
 
 
 def mask(project: Project, revealing: Collection[TraceRef], noted: Collection[str]) -> None:
-    """In the feedback, suspects, verdicts, cases and evals that quote these traces. Safe to repeat.
+    """Mask the feedback, suspects, verdicts, cases and evals that quote these traces. Safe to repeat.
 
-    `revealing` have given a value away after they were stored, and `noted` are from `annotated_since`.
+    `revealing` are the traces that revealed a value after they were stored.
+    `noted` is from `annotated_since`.
     """
-    typed_about = _turns_of(project.id, noted)
-    turns = {*revealing, *typed_about, *queries.turns_before(project.id, typed_about)}
+    annotated = _turns_of(project.id, noted)
+    turns = {*revealing, *annotated, *queries.turns_before(project.id, annotated)}
     if not turns or not (masker := policies.current_masker(project.id)):
         return
     values = _TraceMasker(project.id, masker, turns, revealing)
@@ -145,12 +150,12 @@ def mask(project: Project, revealing: Collection[TraceRef], noted: Collection[st
 def _sources_by_trace(
     project: Project, values: _TraceMasker, trace_ids: Collection[str]
 ) -> dict[str, set[str]]:
-    """For rows that name a trace, but not its session or its start."""
+    """`sources` for rows that name a trace, but not its session or its start."""
     return {turn[1]: values.sources(*turn) for turn in _turns_of(project.id, trace_ids, values.since_us)}
 
 
 def _mask_feedback(project: Project, values: _TraceMasker) -> None:
-    """The drain has masked the comments that came before their traces."""
+    """Mask the comments that came after their traces. The consumer has masked those that came before."""
     rows = project.feedback.filter(at__gte=values.first_stored).exclude(comment="")
     sources = _sources_by_trace(project, values, set(rows.values_list("trace_id", flat=True)))
     values.read(set().union(*sources.values()))
@@ -230,7 +235,7 @@ def _mask_runs(project: Project, values: _TraceMasker) -> None:
 
 
 def _mask_draft(run: Run, values: _TraceMasker) -> set[str]:
-    """Returns the traces that it quotes. A draft that was registered stays, as versions never change."""
+    """Mask an evaluated draft, and return the traces that it quotes. A registered one never changes."""
     tools, quoted = run.new.tools, {one["trace_id"] for one in run.quotes or ()} & values.start_us.keys()
     versions = Version.objects.filter(skill__project=run.project_id, skill__name__in=run.changed)
     registered = {version.behaviour.description for version in versions}

@@ -1,4 +1,4 @@
-"""Which end user an erasure is about."""
+"""Recognising the end user whom an erasure is about, by their id or by digests of their ids and words."""
 
 import hashlib
 import unicodedata
@@ -12,27 +12,27 @@ from skillops.core import ids
 
 @dataclass(frozen=True)
 class EndUser:
-    id: str  # empty where an erasure starts over after it has forgotten the id
+    id: str  # empty if an erasure is reopened after it has deleted the id
     trace_ids: Set[str] = frozenset()
 
     def owns(self, trace_id: str, user_id: str) -> bool:
-        """Whether a record with these ids is theirs. A user id without a trace was typed by someone."""
+        """Whether a record with these ids is theirs. An id with no trace was typed, so it is also trimmed."""
         if trace_id in self.trace_ids:
             return True
         return bool(self.id) and self.id in (user_id, user_id if trace_id else ids.trimmed(user_id))
 
 
 def spellings(typed: str) -> list[str]:
-    """The ids that typed text may mean, likeliest first: itself, trimmed, and not in full width."""
+    """The ids that typed text may mean, likeliest first: as it is, trimmed, and without full-width forms."""
     trimmed = ids.trimmed(typed)
     return list(filter(None, dict.fromkeys([typed, trimmed, unicodedata.normalize("NFKC", trimmed)])))
 
 
-# As much of a request as a suspect's reason quotes. Every other copy is at least as long.
+# Copies of a request are matched by this many characters. A suspect's reason quotes no more of one.
 PREFIX_LENGTH = 120
 
 
 def digester(project_id: int) -> Callable[[str], str]:
-    """Keyed, since an id such as a phone number could otherwise be found by trying them all."""
+    """The project's hash function. It is keyed, or an id such as a phone number could be found by trial."""
     key = hashlib.sha256(f"erasure {project_id} {settings.SECRET_KEY}".encode()).digest()
     return lambda text: hashlib.blake2s(text.encode(), key=key, digest_size=16).hexdigest()

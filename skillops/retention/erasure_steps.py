@@ -1,9 +1,11 @@
-"""Erasing an end user, step by step. A step never waits, is recorded last, and is safe to repeat."""
+"""The steps of an erasure. Each is safe to repeat, and is recorded only when it is complete.
+
+A step never blocks: it raises `MustWait`, and is tried again at the next run of the task.
+"""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from django.db import transaction
@@ -23,8 +25,7 @@ from skillops.retention.models import Checkpoint, ErasedTrace, Erasure, Retentio
 from skillops.storage import queue
 from skillops.storage.clickhouse import purging
 from skillops.telemetry import periods
-from skillops.telemetry.rollups import builder
-from skillops.telemetry.rollups import busy_hours as busy
+from skillops.telemetry.rollups import builder, busy_hours
 
 logger = logging.getLogger(__name__)
 
@@ -47,19 +48,19 @@ def run_due() -> None:
                 continue
             break
     # One rewrite of the database serves them all.
-    if group := list(due.filter(state=State.SCRUBBING)):
-        with _recording_waits(group):
-            _scrub(group)
+    if waiting := list(due.filter(state=State.SCRUBBING)):
+        with _recording_waits(waiting):
+            _scrub(waiting)
     _scrub_after_late_spans()
 
 
 @contextmanager
-def _recording_waits(group: Sequence[Erasure]) -> Iterator[None]:
-    """An erasure never gives up. It says what it is waiting for."""
+def _recording_waits(waiting: Sequence[Erasure]) -> Iterator[None]:
+    """Record what the erasures are waiting for, or their error. An erasure is never given up."""
 
-    def note(wait: Wait, error: str = "", **more: int) -> None:
-        changed = [job.pk for job in group if more or (job.waiting_for, job.error) != (wait, error)]
-        Erasure.objects.filter(pk__in=changed).update(waiting_for=wait, error=error, **more)
+    def note(wait: Wait, error: str = "", **other_fields: int) -> None:
+        changed = [job.pk for job in waiting if other_fields or (job.waiting_for, job.error) != (wait, error)]
+        Erasure.objects.filter(pk__in=changed).update(waiting_for=wait, error=error, **other_fields)
 
     try:
         yield
@@ -69,28 +70,28 @@ def _recording_waits(group: Sequence[Erasure]) -> Iterator[None]:
         if jobs.is_outage(error):
             note(Wait.STORAGE, str(error)[:500])
         else:
-            logger.exception("Erasure %s failed while %s", group[0].pk, group[0].state)
+            logger.exception("Erasure %s failed while %s", waiting[0].pk, waiting[0].state)
             note(Wait.ERROR, jobs.describe_error(error, 500), retry_at_us=now_us() + MINUTE)
 
 
-def _advance(job: Erasure, state: State, clues: Checkpoint, **fields: Any) -> bool:
-    """False if a worker has sent the erasure back meanwhile."""
-    fields |= {"state": state, "clues": clues.stored, "since_us": now_us(), "waiting_for": "", "error": ""}
-    return job.transition(revision=F("revision") + 1, **fields)
+def _advance(job: Erasure, state: State, checkpoint: Checkpoint, **fields: Any) -> bool:
+    """Move to the next state. Returns False if a worker has reopened the erasure meanwhile."""
+    fields |= {"clues": checkpoint.stored, "since_us": now_us(), "waiting_for": "", "error": ""}
+    return job.transition(state=state, revision=F("revision") + 1, **fields)
 
 
-def _find(job: Erasure, clues: Checkpoint) -> None:
+def _find(job: Erasure, checkpoint: Checkpoint) -> None:
     _resolve_id(job)
-    _block_traces(job, clues, _find_traces(job, periods.LATEST_US))
+    _block_traces(job, checkpoint, _find_traces(job, periods.LATEST_US))
 
 
 def _resolve_id(job: Erasure) -> None:
-    """A typed id may have gained a space, but a real one may have it too. So take the first that exists."""
+    """Pick the first spelling of the id that has data: a space may be a typing slip, or part of the id."""
     if len(spellings := end_users.spellings(job.user_id)) < 2:
         return
-    meant = next((one for one in spellings if erasures.is_known(job.project, one)), spellings[1])
-    job.user_id, job.user_digest = meant, digester(job.project_id)(meant)
-    job.still_listed = erasures.whitelists_with(job.project, meant)
+    user_id = next((one for one in spellings if erasures.is_known(job.project, one)), spellings[1])
+    job.user_id, job.user_digest = user_id, digester(job.project_id)(user_id)
+    job.still_listed = erasures.whitelists_with(job.project, user_id)
     job.save(update_fields=["user_id", "user_digest", "still_listed"])
 
 
@@ -102,78 +103,78 @@ def _find_traces(job: Erasure, before_us: int) -> set[str]:
     return found | queries.trace_ids_of_user(job.project_id, job.user_id, before_us)
 
 
-def _block_traces(job: Erasure, clues: Checkpoint, trace_ids: set[str]) -> None:
-    """From here on the drain drops the traces' spans."""
-    digest, traces = digester(job.project_id), (job.traces or 0) + len(trace_ids - clues.trace_ids)
-    clues.trace_ids |= trace_ids
+def _block_traces(job: Erasure, checkpoint: Checkpoint, trace_ids: set[str]) -> None:
+    """Record the traces as erased, so that the consumer drops their spans from now on."""
+    digest, traces = digester(job.project_id), (job.traces or 0) + len(trace_ids - checkpoint.trace_ids)
+    checkpoint.trace_ids |= trace_ids
     with transaction.atomic():
-        # Tells a worker that is past the sieve to look again once it has written.
+        # Makes a worker that has already filtered its batch check it again after writing.
         Project.objects.filter(pk=job.project_id).update(generation=F("generation") + 1)
-        if _advance(job, State.DEQUEUING, clues, traces=traces):
+        if _advance(job, State.DEQUEUING, checkpoint, traces=traces):
             rows = (ErasedTrace(project=job.project, erasure=job, digest=digest(one)) for one in trace_ids)
             ErasedTrace.objects.bulk_create(rows, 1000, ignore_conflicts=True)
     Erasure.objects.filter(pk=job.pk).update(since_us=now_us())  # now that workers can see the rows
 
 
-def _dequeue(job: Erasure, clues: Checkpoint) -> None:
-    project_id, trace_ids, digest = job.project_id, clues.trace_ids, digester(job.project_id)
-    # A worker may hold an earlier batch in memory. Rewriting it first would hide that it does.
+def _dequeue(job: Erasure, checkpoint: Checkpoint) -> None:
+    """Remove the traces from the queue, and learn from ClickHouse how to recognise their copies."""
+    project_id, trace_ids, digest = job.project_id, checkpoint.trace_ids, digester(job.project_id)
+    # A worker may hold an earlier batch in memory. Rewriting the queued copy first would hide that.
     if not queued_spans.is_consumed(project_id, job.since_us):
         raise MustWait(Wait.QUEUE)
-    clues.hours |= queries.hours_of_traces(project_id, trace_ids)
-    hours = sorted(clues.hours)
+    checkpoint.hours |= queries.hours_of_traces(project_id, trace_ids)
+    hours = sorted(checkpoint.hours)
     sessions = queries.sessions_of_traces(project_id, trace_ids, hours)
-    # Such as what they asked before signing in. Only now are all of a session's earlier traces stored.
+    # Traces of their sessions that lack the id, as before signing in. Only now are all of those stored.
     unnamed = queries.anonymous_traces(project_id, job.user_id, sessions, to_us(job.requested_at))
     if unnamed - trace_ids:
-        _block_traces(job, clues, unnamed)
+        _block_traces(job, checkpoint, unnamed)
         return
     queued_spans.filter_spans(
         project_id,
         lambda spans: [span for span in spans if span.trace_id not in trace_ids],
         (trace_ids | {job.user_id}) - {""},
     )
-    clues.keys = queries.trace_keys(project_id, trace_ids)
-    clues.sessions |= set(map(digest, sessions))
+    checkpoint.keys = queries.trace_keys(project_id, trace_ids)
+    checkpoint.sessions |= set(map(digest, sessions))
     texts = queries.text_prefixes(project_id, trace_ids, hours, quotes.MAX_REQUEST_LENGTH)
-    clues.openings |= {digest(copy[:PREFIX_LENGTH]) for text in texts for copy in _stored_forms(text)}
-    copies.erase(
-        job, clues, queries.request_prefixes(project_id, trace_ids, hours, quotes.MAX_REQUEST_LENGTH)
-    )
-    _advance(job, State.DELETING, clues)
+    checkpoint.openings |= {digest(copy[:PREFIX_LENGTH]) for text in texts for copy in _stored_forms(text)}
+    requests = queries.request_prefixes(project_id, trace_ids, hours, quotes.MAX_REQUEST_LENGTH)
+    copies.erase(job, checkpoint, requests)
+    _advance(job, State.DELETING, checkpoint)
 
 
 def _stored_forms(text: str) -> set[str]:
-    """A case stores a turn trimmed, and with other line ends."""
+    """The forms in which a copy may hold this text. A case, for one, trims it and changes its line ends."""
     spellings = {text, escaped_json.readable(text)}
     return spellings | {case_fields.normalise_newlines(one.replace("\0", "")) for one in spellings}
 
 
-def _delete(job: Erasure, clues: Checkpoint) -> None:
-    hours = sorted(clues.hours)
-    _purge(job, queries.trace_rows(job.project_id, clues.keys, hours))
-    copies.erase(job, clues)
-    # So that no worker can sum a busy hour from minutes that count the traces, once the time is noted.
-    if busy_hours := busy.recorded(job.project_id) & clues.hours:
-        builder.rebuild_hours(job.project_id, busy_hours)
-    clues.recounted_ns, clues.rebuilt = max(purging.server_clocks_ns()), False
-    _advance(job, State.RECOUNTING, clues)
+def _delete(job: Erasure, checkpoint: Checkpoint) -> None:
+    hours = sorted(checkpoint.hours)
+    _purge(job, queries.trace_rows(job.project_id, checkpoint.keys, hours))
+    copies.erase(job, checkpoint)
+    # Rebuild busy hours before noting the time, or a later rollup could sum minutes that count the traces.
+    if busy := busy_hours.recorded(job.project_id) & checkpoint.hours:
+        builder.rebuild_hours(job.project_id, busy)
+    checkpoint.recounted_ns, checkpoint.rebuilt = max(purging.server_clocks_ns()), False
+    _advance(job, State.RECOUNTING, checkpoint)
 
 
-def _recount(job: Erasure, clues: Checkpoint) -> None:
-    """Build the hours anew, then delete their earlier builds: an hour with nothing left gets no new one."""
-    hours = sorted(clues.hours)
-    if not clues.rebuilt:
-        if min(purging.server_clocks_ns()) <= clues.recounted_ns:
+def _recount(job: Erasure, checkpoint: Checkpoint) -> None:
+    """Rebuild the hours' rollups, then delete the older ones: an hour left empty gets no new rollup."""
+    hours = sorted(checkpoint.hours)
+    if not checkpoint.rebuilt:
+        if min(purging.server_clocks_ns()) <= checkpoint.recounted_ns:
             raise MustWait(Wait.CLOCKS)
         builder.rebuild_hours(job.project_id, hours)
-        clues.rebuilt = True
-        _advance(job, State.RECOUNTING, clues)
+        checkpoint.rebuilt = True
+        _advance(job, State.RECOUNTING, checkpoint)
         return
-    _purge(job, queries.rollup_rows(job.project_id, hours, clues.recounted_ns))
-    # Also with no row found: a trace may have expired, or been merged away, only a moment ago.
-    clues.parts = purging.replaced_parts()
-    _advance(job, State.PURGING, clues)
+    _purge(job, queries.rollup_rows(job.project_id, hours, checkpoint.recounted_ns))
+    # Even if no row was found: a trace may have expired, or been merged away, only a moment ago.
+    checkpoint.parts = purging.replaced_parts()
+    _advance(job, State.PURGING, checkpoint)
 
 
 def _purge(job: Erasure, rows: Sequence[purging.RowFilter]) -> None:
@@ -181,10 +182,10 @@ def _purge(job: Erasure, rows: Sequence[purging.RowFilter]) -> None:
         raise MustWait(Wait.MUTATION, progress.failure)
 
 
-def _confirm(job: Erasure, clues: Checkpoint) -> None:
-    """Wait for whatever may still hold the traces, and look for them once more while the id is known."""
-    project_id, hours, since = job.project_id, sorted(clues.hours), to_datetime(job.since_us)
-    if clues.parts & purging.replaced_parts():
+def _confirm(job: Erasure, checkpoint: Checkpoint) -> None:
+    """Wait for whatever may still hold the traces, and search once more while the id is still known."""
+    project_id, hours, since = job.project_id, sorted(checkpoint.hours), to_datetime(job.since_us)
+    if checkpoint.parts & purging.replaced_parts():
         purging.start_cleanup()
         raise MustWait(Wait.PARTS)
     if detached := purging.detached_parts():
@@ -198,12 +199,12 @@ def _confirm(job: Erasure, clues: Checkpoint) -> None:
 
     # The root span, often the only one to name the user, is sent last.
     found = _find_traces(job, to_us(job.requested_at))
-    rows = queries.trace_rows(project_id, clues.keys, hours)
-    rows += queries.rollup_rows(project_id, hours, clues.recounted_ns)
-    if found - clues.trace_ids or any(map(purging.has_rows, rows)):
-        _block_traces(job, clues, found)
+    rows = queries.trace_rows(project_id, checkpoint.keys, hours)
+    rows += queries.rollup_rows(project_id, hours, checkpoint.recounted_ns)
+    if found - checkpoint.trace_ids or any(map(purging.has_rows, rows)):
+        _block_traces(job, checkpoint, found)
     else:
-        copies.erase(job, clues)
+        copies.erase(job, checkpoint)
         _advance(job, State.SCRUBBING, Checkpoint(), user_id="")
 
 
@@ -216,10 +217,10 @@ STEPS: dict[str, Callable[[Erasure, Checkpoint], None]] = {
 }
 
 
-def _scrub(group: Sequence[Erasure]) -> None:
+def _scrub(waiting: Sequence[Erasure]) -> None:
     if not (queue.get().scrub() and vacuum.scrub(copies.MODELS_WITH_USER_DATA)):
         raise MustWait(Wait.FILES)
-    for job in group:
+    for job in waiting:
         with transaction.atomic():
             if _advance(job, State.DONE, Checkpoint(), finished_at=timezone.now()):
                 counts = audit.snapshot(job, Erasure.COUNTS)
@@ -233,13 +234,12 @@ def _scrub(group: Sequence[Erasure]) -> None:
 
 
 def _scrub_after_late_spans() -> None:
-    """The drain has dropped them, but the queue's files had them first."""
-    late = Erasure.objects.filter(late_us__isnull=False).values_list("pk", "project_id", "late_us")
-    if not (due := [row for row in late if queued_spans.is_consumed(row[1], row[2] or 0)]):
+    """Scrub the queue's files again: the consumer drops late spans, but they were queued first."""
+    late = Erasure.objects.filter(late_us__isnull=False).only("project", "late_us")
+    if not (due := [job for job in late if queued_spans.is_consumed(job.project_id, job.late_us or 0)]):
         return
-    for project_id in {project_id for _, project_id, _ in due}:
-        if queue.get().backlog(project_id).parked:
-            queued_spans.filter_spans(project_id, partial(ingest_filter.filter_spans, project_id))
+    for project_id in {job.project_id for job in due}:
+        ingest_filter.filter_parked(project_id)
     if queue.get().scrub():
-        for key, _, late_us in due:
-            Erasure.objects.filter(pk=key, late_us=late_us).update(late_us=None)
+        for job in due:
+            Erasure.objects.filter(pk=job.pk, late_us=job.late_us).update(late_us=None)

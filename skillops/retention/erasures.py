@@ -1,4 +1,4 @@
-"""Asking for an end user to be erased. `erasing` does the work."""
+"""Requesting erasures, and finding them. `erasure_steps` carries them out."""
 
 import re
 
@@ -22,7 +22,7 @@ MAX_REFERENCE_LENGTH = 200
 
 
 def request(*, project: Project, user_id: str, reference: str = "", by: audit.By) -> Erasure:
-    """Works while ClickHouse is down. A repeat joins a request that has not begun."""
+    """Record an erasure, even while ClickHouse is down. A repeat reuses one that has not begun."""
     _validate(project, user_id, reference)
     return _record(project, user_id, reference, by)
 
@@ -55,8 +55,8 @@ def for_project(project: Project) -> QuerySet[Erasure]:
 
 def for_user(project: Project, user_id: str) -> QuerySet[Erasure]:
     """The erasures of the first spelling of the id that has any."""
-    found = (_with_digest(project, one) for one in end_users.spellings(user_id))
-    return next((jobs for jobs in found if jobs.exists()), for_project(project).none())
+    matches = (_with_digest(project, one) for one in end_users.spellings(user_id))
+    return next((jobs for jobs in matches if jobs.exists()), for_project(project).none())
 
 
 def get(project: Project, number: int) -> Erasure:
@@ -101,10 +101,13 @@ def is_known(project: Project, user_id: str) -> bool:
 
 
 def whitelists_with(project: Project, user_id: str) -> list[str]:
-    """Who gets which version is for people to change, under approval, so an erasure only points it out."""
-    found = [skill.subject for skill in project.skills.all() if user_id in skill.release.whitelist]
-    found += [group.subject for group in project.user_groups.all() if user_id in group.members]
+    """The skills, groups and pending change requests that list this user.
+
+    Changing who gets which version may need approval, so an erasure only reports these.
+    """
+    matches = [skill.subject for skill in project.skills.all() if user_id in skill.release.whitelist]
+    matches += [group.subject for group in project.user_groups.all() if user_id in group.members]
     for change in project.changes.filter(state=Change.State.PENDING).select_related("skill"):
         lists = [one.whitelist for one in change.releases] if change.skill else [change.before, change.after]
-        found += [change.subject for one in lists if user_id in one]
-    return list(dict.fromkeys(found))
+        matches += [change.subject for one in lists if user_id in one]
+    return list(dict.fromkeys(matches))

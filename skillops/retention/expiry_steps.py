@@ -1,9 +1,8 @@
-"""Deleting what has expired. Every step is safe to repeat, and none waits."""
+"""Deleting what has expired. Every step is safe to repeat, and none blocks."""
 
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 
 from django.db import OperationalError, transaction
 from django.db.models import F, QuerySet
@@ -12,7 +11,6 @@ from skillops.core import jobs
 from skillops.core.errors import Unavailable
 from skillops.retention import copies, ingest_filter, policies, queries, queued_spans
 from skillops.retention.models import Checkpoint, Erasure, Retention
-from skillops.storage import queue
 from skillops.storage.clickhouse import purging
 from skillops.telemetry.rollups import builder
 
@@ -37,25 +35,22 @@ def run_due() -> None:
 
 
 @contextmanager
-def _recording_errors(policies: Sequence[Retention]) -> Iterator[None]:
-    """A failure is shown on the page and logged once, and the step is tried again."""
+def _recording_errors(expiring: Sequence[Retention]) -> Iterator[None]:
+    """Store a failure for the retention page, and log it once. The step is tried again."""
     try:
         yield
     except (Unavailable, OperationalError):
         raise
     except Exception as error:
-        said = jobs.describe_error(error, 500)
-        if (
-            Retention.objects.filter(pk__in=[one.pk for one in policies])
-            .exclude(error=said)
-            .update(error=said)
-        ):
+        message = jobs.describe_error(error, 500)
+        rows = Retention.objects.filter(pk__in=[one.pk for one in expiring])
+        if rows.exclude(error=message).update(error=message):
             logger.exception("Deleting what has expired failed")
 
 
 @transaction.atomic
 def _close(seen: Retention) -> Retention:
-    """Under the lock, since an admin may just have chosen a longer time."""
+    """Advance the cutoffs under the lock, since an admin may just have chosen a longer retention."""
     policy = policies.get_locked(seen.project)
     policies.advance_cutoffs(policy)
     policy.save()
@@ -63,7 +58,7 @@ def _close(seen: Retention) -> Retention:
 
 
 def _freeze(policy: Retention) -> None:
-    """Only once the rollups are right: with every span that was accepted, and without any that is erased."""
+    """Freeze the expiring hours' rollups, once they have every accepted span and no erased one."""
     if not queued_spans.is_consumed(policy.pk, policy.closed_at_us):
         return
     for job in policy.project.erasures.exclude(state__in=(State.PURGING, State.SCRUBBING, State.DONE)):
@@ -76,12 +71,12 @@ def _freeze(policy: Retention) -> None:
     _row(policy).update(frozen_hour=policy.frozen_hour)
 
 
-def _delete(policies: Sequence[Retention]) -> None:
-    """All projects at once, since they share ClickHouse's files."""
-    traces = {one.pk: one.frozen_hour for one in policies}
-    figures = {one.pk: one.rollups_closed_hour for one in policies if one.rollups_closed_hour}
-    progress = purging.purge("expiry", queries.expired_rows(traces, figures))
-    for policy in policies:
+def _delete(expiring: Sequence[Retention]) -> None:
+    """Delete the expired rows of all projects at once, since they share ClickHouse's files."""
+    traces = {one.pk: one.frozen_hour for one in expiring}
+    rollups = {one.pk: one.rollups_closed_hour for one in expiring if one.rollups_closed_hour}
+    progress = purging.purge("expiry", queries.expired_rows(traces, rollups))
+    for policy in expiring:
         if progress.failure != policy.error:
             _row(policy).update(error=progress.failure)
         if progress.gone:
@@ -89,8 +84,7 @@ def _delete(policies: Sequence[Retention]) -> None:
 
 
 def _finish(policy: Retention) -> None:
-    if queue.get().backlog(policy.pk).parked:
-        queued_spans.filter_spans(policy.pk, partial(ingest_filter.filter_spans, policy.pk))
+    ingest_filter.filter_parked(policy.pk)
     with transaction.atomic():
         row = _row(policy)
         row.update(deleted_hour=policy.frozen_hour, rollups_deleted_hour=policy.rollups_closed_hour)

@@ -2,18 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from django.db import transaction
 
 from skillops.core.times import HOUR, now_us
+from skillops.retention import queued_spans
 from skillops.retention.end_users import digester
 from skillops.retention.models import Checkpoint, ErasedTrace, Erasure, Retention
+from skillops.storage import queue
 from skillops.telemetry.spans import Span
 
 BATCH_SIZE = 5000  # SQLite limits the values in a query
 
 
 def filter_spans(project_id: int, spans: Sequence[Span]) -> Sequence[Span]:
+    """The spans that have neither expired nor been erased. An erasure is told of its late spans."""
     if not spans:
         return spans
     if hour := Retention.objects.filter(pk=project_id).values_list("frozen_hour", flat=True).first():
@@ -24,8 +28,14 @@ def filter_spans(project_id: int, spans: Sequence[Span]) -> Sequence[Span]:
     return spans
 
 
+def filter_parked(project_id: int) -> None:
+    """Remove expired and erased spans from the parked batches, which the consumer does not get to."""
+    if queue.get().backlog(project_id).parked:
+        queued_spans.filter_spans(project_id, partial(filter_spans, project_id))
+
+
 def erased_traces(project_id: int, trace_ids: Collection[str]) -> dict[str, int]:
-    """The erased ones among these traces, each with its erasure."""
+    """The erased ones among these traces, each with the id of its erasure."""
     known = ErasedTrace.objects.filter(project_id=project_id)
     if not known.exists():
         return {}
@@ -41,12 +51,12 @@ def erased_traces(project_id: int, trace_ids: Collection[str]) -> dict[str, int]
 
 
 def reopen_erasures(project_id: int, spans: Sequence[Span]) -> None:
-    """For spans that passed the sieve and were then written. An erasure that overtook them starts over."""
-    overtaken = erased_traces(project_id, {span.trace_id for span in spans})
+    """Reopen each erasure that began after these spans were filtered, but before they were stored."""
+    erased = erased_traces(project_id, {span.trace_id for span in spans})
     by_erasure = defaultdict(list)
     for span in spans:
-        if span.trace_id in overtaken:
-            by_erasure[overtaken[span.trace_id]].append(span)
+        if span.trace_id in erased:
+            by_erasure[erased[span.trace_id]].append(span)
     for erasure_id, stored in by_erasure.items():
         _reopen(erasure_id, stored)
 
@@ -54,11 +64,11 @@ def reopen_erasures(project_id: int, spans: Sequence[Span]) -> None:
 @transaction.atomic
 def _reopen(erasure_id: int, spans: Sequence[Span]) -> None:
     job = Erasure.objects.select_for_update().get(pk=erasure_id)
-    clues = Checkpoint.read(job.clues)
-    clues.trace_ids |= {span.trace_id for span in spans}
-    clues.hours |= {span.start_us // HOUR for span in spans}
+    checkpoint = Checkpoint.read(job.clues)
+    checkpoint.trace_ids |= {span.trace_id for span in spans}
+    checkpoint.hours |= {span.start_us // HOUR for span in spans}
     if job.state != Erasure.State.FINDING:
         job.state = Erasure.State.DEQUEUING
-    job.clues, job.since_us, job.finished_at = clues.stored, now_us(), None
+    job.clues, job.since_us, job.finished_at = checkpoint.stored, now_us(), None
     job.revision += 1
     job.save()

@@ -13,7 +13,7 @@ from skillops.core.jobs import Job
 class Retention(models.Model):
     """How long a project keeps its data, and how far expiry has come. Without a row it keeps everything.
 
-    Each hour below is the first that is not affected, and only ever rises.
+    Each `_hour` field is a cutoff: the first hour that the step has not reached. It only ever rises.
     """
 
     project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="retention")
@@ -29,7 +29,7 @@ class Retention(models.Model):
     rollups_closed_hour = models.BigIntegerField(default=0)
     rollups_deleted_hour = models.BigIntegerField(default=0)
 
-    # Whether a person waits for the deleting. The daily round does not count as `pending`.
+    # Whether a change of retention started the deleting. The routine daily expiry is not in `pending`.
     requested = models.BooleanField(default=False)
     error = models.TextField(blank=True)
 
@@ -47,10 +47,10 @@ class Retention(models.Model):
 
 
 class Erasure(Job):
-    """A request to erase one end user. The id and the clues are blanked before the files are scrubbed."""
+    """The job that erases one end user. Its user id and checkpoint are blanked before the last step."""
 
     class State(models.TextChoices):
-        """In their order."""
+        """The steps, in order."""
 
         FINDING = "finding", _("Finding the traces")
         DEQUEUING = "dequeuing", _("Clearing the queue")
@@ -88,7 +88,7 @@ class Erasure(Job):
     since_us = models.BigIntegerField(default=0)  # when the last step ended
     # Raised with every step, and by a worker that finds it has stored an erased trace.
     revision = models.PositiveIntegerField(default=0)
-    clues = models.JSONField(default=dict)  # a `clues.Clues`
+    clues = models.JSONField(default=dict)  # a `Checkpoint`
     waiting_for = models.CharField(max_length=16, choices=Wait, blank=True)
     retry_at_us = models.BigIntegerField(default=0)
     # When a span of an erased trace last passed through the queue, until the queue is scrubbed again.
@@ -153,25 +153,27 @@ class ErasedTrace(models.Model):
 
 
 class Checkpoint(msgspec.Struct, omit_defaults=True):
+    """What an erasure remembers between its steps. The field names are keys in `Erasure.clues`."""
+
     trace_ids: set[str] = set()
     hours: set[int] = set()
     keys: list[int] = []  # of the traces, as ClickHouse's mutations name them
     # Digests, by which the user's words are recognised in what was copied from other traces.
     sessions: set[str] = set()
-    openings: set[str] = set()
+    openings: set[str] = set()  # of the first `PREFIX_LENGTH` characters of each request and reply
     cases: set[int] = set()  # that stay for other users, and have lost what came from this one
     recounted_ns: int = 0  # rollups built before this may count the traces
-    rebuilt: bool = False  # since then
-    parts: set[str] = set()  # replaced parts of ClickHouse that may hold them
+    rebuilt: bool = False  # whether the rollups have been rebuilt since then
+    parts: set[str] = set()  # ClickHouse's replaced data parts that may still hold the traces
 
     @classmethod
     def read(cls, stored: dict[str, Any]) -> "Checkpoint":
-        clues = msgspec.convert(stored, cls)
-        return msgspec.structs.replace(clues, trace_ids=set(map(unquote, clues.trace_ids)))
+        checkpoint = msgspec.convert(stored, cls)
+        return msgspec.structs.replace(checkpoint, trace_ids=set(map(unquote, checkpoint.trace_ids)))
 
     @property
     def stored(self) -> dict[str, Any]:
-        """An id may hold NUL, which PostgreSQL cannot."""
+        """As JSON, with the trace ids URL-quoted: one may hold NUL, which PostgreSQL cannot store."""
         return msgspec.to_builtins(msgspec.structs.replace(self, trace_ids=set(map(quote, self.trace_ids))))
 
 

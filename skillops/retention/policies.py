@@ -1,4 +1,4 @@
-"""Choosing how long a project keeps traces and rollups. `expiring` does the deleting."""
+"""Choosing how long a project keeps traces and rollups. `expiry_steps` does the deleting."""
 
 from dataclasses import dataclass
 
@@ -35,13 +35,13 @@ def get(project: Project) -> Retention:
 
 
 def first_kept_hour(days: int | None) -> int:
-    """Whole days of UTC expire, so that ClickHouse rewrites its files once a day."""
+    """The cutoff for this retention. Whole UTC days expire, so ClickHouse rewrites its files once a day."""
     return 0 if days is None else (times.now_us() // DAY - days) * (DAY // HOUR)
 
 
 @transaction.atomic
 def update(*, project: Project, trace_days: int | None, rollup_days: int | None, by: audit.By) -> Retention:
-    """None keeps for ever."""
+    """Set the retention in days. None means for ever."""
     validate(trace_days, rollup_days)
     policy = get_locked(project)
     before = audit.snapshot(policy, DAYS_FIELDS)
@@ -66,7 +66,7 @@ def get_locked(project: Project) -> Retention:
 
 
 def advance_cutoffs(policy: Retention) -> bool:
-    """Move the limits up to today, without saving. False if they are there already."""
+    """Move the cutoffs up to today's, without saving. Returns whether they moved."""
     before = policy.closed_hour, policy.rollups_closed_hour
     if (hour := first_kept_hour(policy.trace_days)) > policy.closed_hour:
         policy.closed_hour, policy.closed_at_us = hour, times.now_us()
@@ -87,7 +87,7 @@ def validate(trace_days: int | None, rollup_days: int | None) -> None:
 
 
 def newly_expired(project: Project, trace_days: int | None, rollup_days: int | None) -> tuple[int, int]:
-    """The first hours of traces and of rollups that would be kept, each 0 unless it would move."""
+    """The cutoff hours that this retention would set for traces and rollups, each 0 if it would not move."""
     validate(trace_days, rollup_days)
     policy, traces, rollups = get(project), first_kept_hour(trace_days), first_kept_hour(rollup_days)
     return traces * (traces > policy.closed_hour), rollups * (rollups > policy.rollups_closed_hour)

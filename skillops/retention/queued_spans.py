@@ -19,21 +19,24 @@ def is_consumed(project_id: int, since_us: int) -> bool:
 
 def user_trace_ids(project_id: int, user_id: str, before_us: int) -> set[str]:
     found: set[str] = set()
-    written = _encode(user_id)
+    encoded_id = _encode(user_id)
 
-    def look(payload: bytes) -> None:
-        for span in (written in payload and _decode_or_none(payload)) or ():
+    def collect(payload: bytes) -> None:
+        for span in (encoded_id in payload and _decode_or_none(payload)) or ():
             if span.user_id == user_id and span.start_us < before_us:
                 found.add(span.trace_id)
 
-    queue.get().rewrite(project_id, look)
+    queue.get().rewrite(project_id, collect)
     return found
 
 
 def filter_spans(
     project_id: int, keep: Callable[[Sequence[Span]], Sequence[Span]], ids: Collection[str] = ()
 ) -> None:
-    """A batch that cannot be read can never be stored either, and goes whole if it holds one of `ids`."""
+    """Rewrite the project's batches with the spans that `keep` returns.
+
+    A batch that cannot be decoded can never be stored either, so it is emptied if it holds one of `ids`.
+    """
 
     def edit(payload: bytes) -> tuple[bytes, int] | None:
         if (spans := _decode_or_none(payload)) is None:

@@ -1,7 +1,7 @@
 """Redacting an end user from text that stays: evaluated drafts, the audit log, reasons and notes.
 
-Nothing links such text to a user, so it is searched for their id, their traces' ids, their requests, and the
-numbers and addresses in their requests and params. What another user's verdict or case also holds is left.
+Nothing links such text to a user, so it is searched for their id, their trace ids, their requests, and the
+numbers and addresses in their requests and params. Words that another user's verdict or case also has stay.
 """
 
 import re
@@ -26,7 +26,7 @@ from skillops.registry.models import Version
 from skillops.retention.end_users import EndUser
 from skillops.rollouts.models import Change
 
-# The free text of each model, and how it reaches its project.
+# For each model, the lookup that leads to its project, and its fields of free text.
 FREE_TEXT_FIELDS: dict[type[Model], tuple[str, tuple[str, ...]]] = {
     Verdict: ("project", ("note",)),
     CaseVerdict: ("project", ("note",)),
@@ -56,30 +56,34 @@ class Redaction:
     ):
         """`recorded` are pairs of a request and params from the user's traces."""
         self.project, self.user, self.placeholder = project, user, placeholder
-        theirs, others = set(recorded), set[tuple[str, str]]()
+        users_own, others = set(recorded), set[tuple[str, str]]()
         for trace_id, user_id, request, params in _copied_requests(project):
-            (theirs if user.owns(trace_id, user_id) else others).add((request, params))
+            (users_own if user.owns(trace_id, user_id) else others).add((request, params))
         suspects = Suspect.objects.filter(scan__project=project).values_list(*_SOURCE_FIELDS)
-        theirs |= {(request, params) for *ids, request, params in suspects.iterator() if user.owns(*ids)}
+        users_own |= {(request, params) for *ids, request, params in suspects.iterator() if user.owns(*ids)}
         self.runs = list(project.eval_runs.filter(cause__in=quotes.UNREGISTERED_CAUSES).defer("failures"))
-        theirs |= {(one["request"], "") for run in self.runs for one in run.quotes or () if self._owns(one)}
+        users_own |= {
+            (one["request"], "") for run in self.runs for one in run.quotes or () if self._owns(one)
+        }
 
         self.others_requests, others_identifiers = _phrases(others)
-        requests, identifiers = _phrases(theirs)
+        requests, identifiers = _phrases(users_own)
         self.requests = requests - self.others_requests
         ids = {phrases.parse(one) for one in user.trace_ids if _is_distinctive(one)}
-        # An id that has no data may be a slip, such as `test`, and must not cost every reason that word.
-        if _is_distinctive(user.id) and (theirs or user.trace_ids or _identifiers(user.id)):
+        # An id with no data may be a mistake, such as `test`, and that word must not be redacted everywhere.
+        if _is_distinctive(user.id) and (users_own or user.trace_ids or _identifiers(user.id)):
             ids.add(phrases.parse(user.id))
-        long = {one for one in self.requests if phrases.length(one) >= MIN_REQUEST_LENGTH}
-        self.finder = PhraseFinder(ids | long | (identifiers - others_identifiers))
+        long_requests = {one for one in self.requests if phrases.length(one) >= MIN_REQUEST_LENGTH}
+        self.finder = PhraseFinder(ids | long_requests | (identifiers - others_identifiers))
         self.registered: dict[str, dict[str, str]] = defaultdict(dict)
         for version in Version.objects.filter(skill__project=project).select_related("skill"):
             self.registered[version.skill.name][version.label] = version.behaviour.description
 
     def apply(self, still_listed: Iterable[str]) -> int:
-        """Returns how many records were redacted. Entries about `still_listed` lists keep the id."""
-        return self._drafts() + self._typed() + self._closed_changes() + self._audit_log(set(still_listed))
+        """Redact, and return how many records changed. Audit entries about `still_listed` keep the id."""
+        return (
+            self._drafts() + self._free_text() + self._closed_changes() + self._audit_log(set(still_listed))
+        )
 
     def quoting_versions(self) -> list[str]:
         """The registered versions that mention the user. They never change, so they can only be named."""
@@ -105,11 +109,11 @@ class Redaction:
                 requests = any_request.found(text)
                 unknown = set(_quotations(text)) - self.others_requests if key in unrecorded else set()
                 inherited = PhraseFinder(requests | unknown).found("\n".join(known))
-                theirs = self.finder.found(text) | (requests - inherited)
-                tools[name]["description"] = PhraseFinder(theirs | (unknown - inherited)).replace(
+                users_own = self.finder.found(text) | (requests - inherited)
+                tools[name]["description"] = PhraseFinder(users_own | (unknown - inherited)).replace(
                     text, quoting.ELLIPSIS
                 )
-                mentioned |= bool(theirs)
+                mentioned |= bool(users_own)
             if quotes.redact(snapshot, tools):
                 redacted += mentioned
         for run in self.runs:
@@ -118,7 +122,7 @@ class Redaction:
                 run.save(update_fields=["quotes"])
         return redacted
 
-    def _typed(self) -> int:
+    def _free_text(self) -> int:
         redacted = 0
         for model, (path, fields) in FREE_TEXT_FIELDS.items():
             rows: QuerySet = model._default_manager.filter(**{path: self.project})
@@ -129,7 +133,7 @@ class Redaction:
         return redacted
 
     def _closed_changes(self) -> int:
-        """A pending request keeps the id, since its approval applies the list exactly as it was asked for."""
+        """Redact closed change requests. A pending one keeps the id, as approval applies its exact list."""
 
         def without_id(side: Any) -> Any:
             if isinstance(side, list):  # a group's members
@@ -155,7 +159,10 @@ class Redaction:
         return len(changed)
 
     def _details(self, value: Any, user_id: str, key: str = "") -> Any:
-        """Only what can be a user's: an id such as `low` or `admin` must not rewrite a risk or an author."""
+        """Redact an audit entry's details, but only under the keys that can name a user.
+
+        Otherwise a user id such as `low` or `admin` would rewrite a risk level or an author.
+        """
         if isinstance(value, dict):
             return {name: self._details(one, user_id, name) for name, one in value.items()}
         if isinstance(value, list):
@@ -165,7 +172,7 @@ class Redaction:
         return self._text(value) if key == "file" else value
 
     def _text(self, text: str) -> str:
-        # Never inside a placeholder, or each pass would nest another in it for a user named `erased`.
+        # Skip the placeholders, or for a user named `erased` each pass would nest another inside them.
         pieces = text.split(self.placeholder)
         return self.placeholder.join(self.finder.replace(one, self.placeholder) for one in pieces)
 
@@ -175,19 +182,19 @@ class Redaction:
 
 def _copied_requests(project: Project) -> Iterator[tuple[str, ...]]:
     """The trace id, user id, request and params of each verdict, and of each origin of a case."""
-    for *said, params, expected in project.verdicts.values_list(
+    for *fields, params, expected in project.verdicts.values_list(
         *_SOURCE_FIELDS, "expected_params"
     ).iterator():
-        yield *said, f"{params} {expected}"
+        yield *fields, f"{params} {expected}"
     origins = Contribution.objects.filter(case__project=project, is_origin=True)
-    for *said, answer in origins.values_list("trace_id", "user_id", "case__request", "answer").iterator():
-        yield *said, answer.get("expected_params", "")
+    for *fields, answer in origins.values_list("trace_id", "user_id", "case__request", "answer").iterator():
+        yield *fields, answer.get("expected_params", "")
 
 
-def _phrases(said: Iterable[tuple[str, str]]) -> tuple[set[Phrase], set[Phrase]]:
+def _phrases(fields: Iterable[tuple[str, str]]) -> tuple[set[Phrase], set[Phrase]]:
     """The forms of the requests, and the identifiers in the requests and params."""
     requests, identifiers = set(), set()
-    for request, params in said:
+    for request, params in fields:
         requests |= quotes.quoted_forms(request) | quotes.quoted_forms(escaped_json.readable(request))
         identifiers |= _identifiers(request) | _identifiers(params)
     return requests, identifiers

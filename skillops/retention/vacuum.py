@@ -1,4 +1,4 @@
-"""Making the relational database's files forget deleted rows."""
+"""Overwriting the space of deleted rows in the relational database's files."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,11 +14,11 @@ LOCK_NOT_AVAILABLE = "55P03"
 
 
 def scrub(models: Sequence[type[Model]]) -> bool:
-    """False if a reader is in the way: ask again later. Cannot run in a transaction."""
+    """Rewrite the files, outside any transaction. Returns False if a reader prevents it for now."""
     if connection.vendor != "sqlite":
         with connection.cursor() as cursor:
             return _scrub_postgresql(cursor, [model._meta.db_table for model in models])
-    # Asked first too, so that a long reader does not cost a rewrite at every try.
+    # Also tried first, so that a long-running reader does not cost a rewrite at every try.
     if not empty_sqlite_log():
         return False
     # Rows deleted at any time may linger in free pages, and in the gaps of pages in use.
@@ -27,19 +27,19 @@ def scrub(models: Sequence[type[Model]]) -> bool:
 
 
 def empty_sqlite_log() -> bool:
-    """The write-ahead log holds earlier copies of changed pages. False if it is in use, or there is none."""
+    """Empty the write-ahead log, which holds old copies of pages. False if it is in use, or there is none."""
     return connection.vendor == "sqlite" and _run_sqlite("PRAGMA wal_checkpoint(TRUNCATE)")[0] == 0
 
 
 def _run_sqlite(statement: str) -> Any:
-    """Its first row. It waits only briefly for a lock."""
+    """Run the statement with a short lock timeout, and return its first row."""
     with connection.cursor() as cursor:
-        patience_ms = cursor.execute("PRAGMA busy_timeout").fetchone()[0]
+        previous_ms = cursor.execute("PRAGMA busy_timeout").fetchone()[0]
         cursor.execute(f"PRAGMA busy_timeout = {LOCK_TIMEOUT_MS}")
         try:
             return cursor.execute(statement).fetchone()
         finally:
-            cursor.execute(f"PRAGMA busy_timeout = {patience_ms}")
+            cursor.execute(f"PRAGMA busy_timeout = {previous_ms}")
 
 
 def _scrub_postgresql(cursor: Any, tables: Sequence[str]) -> bool:
@@ -62,7 +62,7 @@ def _scrub_postgresql(cursor: Any, tables: Sequence[str]) -> bool:
 
 
 def _has_older_transaction(cursor: Any) -> bool:
-    """A rewrite copies the deleted rows that an older transaction, such as a dump, can still see."""
+    """Whether a transaction, such as a dump, can still see the deleted rows. A rewrite would copy them."""
     cursor.execute(
         f"""
         SELECT 1 FROM pg_stat_activity
@@ -76,7 +76,7 @@ def _has_older_transaction(cursor: Any) -> bool:
 
 
 def _drop_statistics(cursor: Any, table: str) -> None:
-    """The planner's statistics quote values, and ANALYZE leaves those of a table that has become empty."""
+    """Drop the planner's statistics of an empty table. They quote values, and ANALYZE would leave them."""
     quote = connection.ops.quote_name
     cursor.execute(
         f"""

@@ -1,0 +1,1 @@
+"""Help with skill descriptions: warnings, drafts and proposed changes."""

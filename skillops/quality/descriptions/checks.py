@@ -1,4 +1,7 @@
-"""What is wrong with the live descriptions. docs/concepts/evals.md defines the measure of overlap."""
+"""Warnings about descriptions: parts that one lacks, and other descriptions that it overlaps.
+
+The overlap of two descriptions is the share of the shorter one's terms that the other has too.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -13,15 +16,15 @@ from skillops.registry import live_catalogue
 OVERLAP_THRESHOLD = 0.6
 # A shorter description counts as this long, or "Lists files" would lie inside every long one.
 MIN_TERMS = 6
-# A term that more than this many descriptions have, and more than this share, says little of any of them.
-FEW_HOLDERS, COMMON_SHARE, COMMON_WEIGHT = 5, 0.1, 0.25
+# A term is common, and counts for less, if more than this many descriptions and more than this share have it.
+COMMON_COUNT, COMMON_SHARE, COMMON_WEIGHT = 5, 0.1, 0.25
 MAX_ANALYSED_LENGTH = 10_000  # characters of a description
 MAX_OVERLAPS = 10  # of one skill
 
 
 @dataclass(frozen=True)
 class Analysis:
-    claim: str
+    purpose: str  # see `terms.stated_purpose`
     terms: frozenset[str]
     lacks: list[Part]
 
@@ -30,12 +33,12 @@ class Analysis:
 class Overlap:
     skill: str
     share: float
-    mine: Analysis
-    theirs: Analysis
+    own: Analysis
+    other_analysis: Analysis
 
     @property
     def shared_words(self) -> list[str]:
-        return terms.as_written(self.mine.claim, self.theirs.terms)
+        return terms.as_written(self.own.purpose, self.other_analysis.terms)
 
 
 @dataclass(frozen=True)
@@ -53,43 +56,45 @@ def live_descriptions(project: Project) -> dict[str, str]:
 
 
 class _TermIndex:
+    """The descriptions' terms, indexed so that overlaps are found without comparing every pair."""
+
     def __init__(self, descriptions: Mapping[str, str]) -> None:
-        self.readings = {name: analyse(text) for name, text in descriptions.items()}
-        self.holders: dict[str, list[str]] = defaultdict(list)
-        for name, reading in self.readings.items():
-            for term in reading.terms:
-                self.holders[term].append(name)
-        most = max(FEW_HOLDERS, COMMON_SHARE * len(descriptions))
-        self.common = {term for term, names in self.holders.items() if len(names) > most}
-        self.sizes = {name: self.size(reading.terms) for name, reading in self.readings.items()}
+        self.analyses = {name: analyse(text) for name, text in descriptions.items()}
+        self.skills_by_term: dict[str, list[str]] = defaultdict(list)
+        for name, analysis in self.analyses.items():
+            for term in analysis.terms:
+                self.skills_by_term[term].append(name)
+        common_above = max(COMMON_COUNT, COMMON_SHARE * len(descriptions))
+        self.common = {term for term, names in self.skills_by_term.items() if len(names) > common_above}
+        self.sizes = {name: self.size(analysis.terms) for name, analysis in self.analyses.items()}
 
-    def size(self, held: frozenset[str]) -> float:
-        return len(held - self.common) + COMMON_WEIGHT * len(held & self.common)
+    def size(self, some_terms: frozenset[str]) -> float:
+        return len(some_terms - self.common) + COMMON_WEIGHT * len(some_terms & self.common)
 
-    def warnings(self, name: str, mine: Analysis) -> Warnings:
-        sharing = Counter(other for term in mine.terms for other in self.holders.get(term, ()))
-        size, over = self.size(mine.terms), []
-        for other, count in sharing.items():
+    def warnings(self, name: str, own: Analysis) -> Warnings:
+        shared_counts = Counter(other for term in own.terms for other in self.skills_by_term.get(term, ()))
+        size, shares = self.size(own.terms), []
+        for other, count in shared_counts.items():
             shorter, longer = sorted((size, self.sizes[other]))
-            whole = max(shorter, min(longer, MIN_TERMS))
-            if other != name and count / whole > OVERLAP_THRESHOLD:
-                over.append((-self.size(mine.terms & self.readings[other].terms) / whole, other))
-        greatest = [pair for pair in sorted(over) if -pair[0] > OVERLAP_THRESHOLD][:MAX_OVERLAPS]
-        overlaps = [Overlap(other, -share, mine, self.readings[other]) for share, other in greatest]
-        return Warnings(name, mine.lacks, overlaps)
+            denominator = max(shorter, min(longer, MIN_TERMS))
+            if other != name and count / denominator > OVERLAP_THRESHOLD:
+                shares.append((-self.size(own.terms & self.analyses[other].terms) / denominator, other))
+        greatest = [pair for pair in sorted(shares) if -pair[0] > OVERLAP_THRESHOLD][:MAX_OVERLAPS]
+        overlaps = [Overlap(other, -share, own, self.analyses[other]) for share, other in greatest]
+        return Warnings(name, own.lacks, overlaps)
 
 
 def check_all(descriptions: Mapping[str, str]) -> list[Warnings]:
-    """For each skill, the worst first."""
-    catalogue = _TermIndex(descriptions)
-    found = [catalogue.warnings(name, reading) for name, reading in catalogue.readings.items()]
+    """The warnings of every skill, the worst first."""
+    index = _TermIndex(descriptions)
+    found = [index.warnings(name, analysis) for name, analysis in index.analyses.items()]
     return sorted(
         found, key=lambda one: (-(one.overlaps[0].share if one.overlaps else 0), -len(one.lacks), one.skill)
     )
 
 
 def check(name: str, description: str, descriptions: Mapping[str, str]) -> Warnings:
-    """For a description that need not be live."""
+    """The warnings of one description, which need not be live, against the others."""
     return _TermIndex(descriptions).warnings(name, analyse(description))
 
 
@@ -99,5 +104,5 @@ def analyse(description: str) -> Analysis:
 
 @lru_cache(maxsize=1024)
 def _analyse(description: str) -> Analysis:
-    claim = terms.stated_purpose(description)
-    return Analysis(claim, terms.extract(claim), sentences.missing_parts(description))
+    purpose = terms.stated_purpose(description)
+    return Analysis(purpose, terms.extract(purpose), sentences.missing_parts(description))

@@ -1,4 +1,4 @@
-"""Taking out of a description the clauses and examples that belong to another skill."""
+"""Splitting a description into clauses and examples, and removing those that belong to another skill."""
 
 import re
 from collections.abc import Callable
@@ -8,14 +8,14 @@ from skillops.quality.text.sentences import QUOTED, Part, Sentence
 
 _BETWEEN_CLAUSES = r"[,;，；、]\s*(?:(?:and|or)\s+|或者?|以及|并且?)?|\s(?:and|or)\s+|或者?|以及|和"
 _BETWEEN_EXAMPLES = r"[;；、]\s*|\s[/|]\s|(?<=[”\"」'’])(?:,?\s(?:and|or)\s|[,，或和]\s*|\s*(?=[“\"「]))"
-# What opens a list stays when the first item goes.
+# The words that introduce a list, which stay even if its first item is removed.
 _LIST_OPENING = re.compile(
     r"\s*(?:[-*•]\s+)?(?:[^\"“「]{0,80}?(?:\basks?(?: about| for)?\s|\bwants? to\s|e\.g\.,?\s|such as\s"
     r"|for example,?\s|询问|例如|比如)|use (?:it |this )?(?:when|for)\s|适用于|当?用户)?",
     re.I,
 )
 _SENTENCE_END = re.compile(r"(?:时(?:使用|调用)\w{0,4})?[.?!。？！,;，；(（\s]{0,20}\Z")
-# A rule for calling the skill is its own, even where a neighbour has the same one.
+# A rule for calling the skill is never removed, even if another skill has the same one.
 _CALLING_RULE = re.compile(
     r"\b(?:must|only|never|always|requires?|required|confirm\w*)\b|须|仅|只[由能有]|确认", re.I
 )
@@ -27,31 +27,32 @@ ClauseOwner = Callable[[str, str], str]
 @dataclass(frozen=True)
 class DroppedClause:
     text: str
-    skill: str  # that it belongs to
+    skill: str  # the skill that it belongs to
 
 
 def remove_foreign_clauses(
     sentences: list[Sentence], owner: ClauseOwner
 ) -> tuple[list[Sentence], list[DroppedClause]]:
+    """The sentences without other skills' clauses, and the clauses removed. The first clause stays."""
     kept: list[Sentence] = []
     dropped: list[DroppedClause] = []
-    opening = next((one for one in sentences if Part.DOES in one.parts), None)
-    label = ""  # of a sentence that went, for the next of its section
-    for one in sentences:
-        label = one.label or (label if one.section else "")
-        text = one.text
-        if one.parts and Part.NOT_FOR not in one.parts:
-            text = _prune_sentence(one, owner, dropped, keep_first=one is opening)
-        if text or not one.text:
-            kept.append(replace(one, label=label, text=text))
+    opening = next((sentence for sentence in sentences if Part.DOES in sentence.parts), None)
+    label = ""  # a removed sentence's label passes to the next sentence of its section
+    for sentence in sentences:
+        label = sentence.label or (label if sentence.section else "")
+        text = sentence.text
+        if sentence.parts and Part.NOT_FOR not in sentence.parts:
+            text = _prune_sentence(sentence, owner, dropped, keep_first=sentence is opening)
+        if text or not sentence.text:
+            kept.append(replace(sentence, label=label, text=text))
             label = ""
-        elif kept and "\n" in (space := one.text[len(one.text.rstrip()) :]):
+        elif kept and "\n" in (space := sentence.text[len(sentence.text.rstrip()) :]):
             kept[-1] = replace(kept[-1], text=kept[-1].text.rstrip() + space)
     return kept, dropped
 
 
 def split(text: str, *, examples: bool = False) -> list[tuple[str, str]]:
-    """Each clause, after what separates it from the one before. A quotation is never split."""
+    """Pairs of the separator before a clause, and the clause. A quotation or a bracket is never split."""
     between = _BETWEEN_EXAMPLES if examples else _BETWEEN_CLAUSES
     found, separator, start = [], "", 0
     for match in re.finditer(f"(?P<between>{between})|{QUOTED}|[(（][^()（）]{{0,200}}[)）]", text):
@@ -62,22 +63,22 @@ def split(text: str, *, examples: bool = False) -> list[tuple[str, str]]:
 
 
 def _prune_sentence(
-    one: Sentence, owner: ClauseOwner, dropped: list[DroppedClause], *, keep_first: bool
+    sentence: Sentence, owner: ClauseOwner, dropped: list[DroppedClause], *, keep_first: bool
 ) -> str:
-    examples = one.section == Part.EXAMPLES
-    opened, closed = _LIST_OPENING.match(one.text), _SENTENCE_END.search(one.text)
+    examples = sentence.section == Part.EXAMPLES
+    opened, closed = _LIST_OPENING.match(sentence.text), _SENTENCE_END.search(sentence.text)
     assert opened
     assert closed
     lead = "" if examples and not re.fullmatch(r"[-*•\s]*", opened[0]) else opened[0]
-    body = one.text[len(lead) : max(len(lead), closed.start())]
+    body = sentence.text[len(lead) : max(len(lead), closed.start())]
     kept = []
-    for place, (separator, clause) in enumerate(split(body, examples=examples)):
-        stays = (keep_first and place == 0) or (not examples and _CALLING_RULE.search(clause))
-        if not stays and (skill := owner(clause, one.text)):
+    for index, (separator, clause) in enumerate(split(body, examples=examples)):
+        stays = (keep_first and index == 0) or (not examples and _CALLING_RULE.search(clause))
+        if not stays and (skill := owner(clause, sentence.text)):
             dropped.append(DroppedClause(clause.strip(), skill))
         else:
             kept.append((separator, clause))
     if not kept:
         return ""
     rest = "".join(separator + clause for separator, clause in kept[1:])
-    return lead + kept[0][1] + rest + one.text[len(lead) + len(body) :]
+    return lead + kept[0][1] + rest + sentence.text[len(lead) + len(body) :]

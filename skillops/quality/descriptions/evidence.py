@@ -1,4 +1,4 @@
-"""The requests whose right skill a person has confirmed."""
+"""The requests whose right skill a member has confirmed, in a verdict or a case."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ MAX_REQUEST_LENGTH = 500  # characters of a request
 class ConfirmedRequest:
     request: str
     expected: str  # "" where no skill should be called
-    chosen: str  # as the router or an eval had it; the same as `expected` where it was right or is unknown
+    chosen: str  # by the router or in an eval; equal to `expected` if the choice was right or is unknown
     case_id: int | None = None  # a case with this wording
 
 
@@ -30,7 +30,7 @@ class Quote:
 
 
 def confirmed_requests(project: Project, name: str) -> list[ConfirmedRequest]:
-    """What the skill should get, and what it got or must keep away from. Each request once, newest first."""
+    """The requests that the skill should get, wrongly got, or must not get. Each once, newest first."""
     verdicts = project.verdicts.filter(Q(skill=name) | Q(expected_skill=name), undone_at=None).order_by("-id")
     found = list(verdicts.values_list("request", "expected_skill", "skill")[:MAX_VERDICTS])
     if not routers.current(project).is_approximation:
@@ -51,7 +51,7 @@ def confirmed_requests(project: Project, name: str) -> list[ConfirmedRequest]:
 
 
 def misroute_counts(project: Project) -> Counter[str]:
-    """For each skill, the calls that a verdict gave to another or to none."""
+    """For each skill, how many calls to it were judged to be mis-routes."""
     return Counter(
         project.verdicts.filter(kind__in=MISROUTES, undone_at=None).values_list("skill", flat=True)
     )

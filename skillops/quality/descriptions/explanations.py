@@ -1,4 +1,4 @@
-"""Warnings and a draft's grounds, as sentences."""
+"""Warnings, previews and the reasons for a draft, as sentences in the reader's language."""
 
 from django.utils.translation import gettext as _
 
@@ -30,7 +30,9 @@ def describe_preview(preview: Preview) -> list[str]:
             _("It quotes what users said, and every user's model will read it. Check for private details.")
         )
     if cases := sum(one.case_id is not None for one in preview.quotes):
-        lines.append(_("Cases that it quotes, which flatter the eval: %d.") % cases)
+        lines.append(
+            _("Cases that this description quotes, which makes its eval score too high: %d.") % cases
+        )
     if preview.identifiers:
         lines.append(_("These look like someone's identifiers: %s") % _listed(preview.identifiers))
     return lines

@@ -1,4 +1,7 @@
-"""A new description as a change: previewed, evaluated, registered, or written as a patch."""
+"""A proposed description: advice on writing it, a preview with its patch, and its eval.
+
+`publishing.descriptions` registers it as a version.
+"""
 
 import re
 from dataclasses import dataclass
@@ -25,7 +28,7 @@ MAX_CHARACTERS = 20_000
 @dataclass(frozen=True)
 class Advice:
     skill: str
-    base: str
+    base: str  # the version that the draft starts from
     description: str
     warnings: checks.Warnings
     draft: drafts.DescriptionDraft
@@ -94,8 +97,8 @@ def next_label(skill: Skill, current: Manifest) -> str:
         return ""
     taken = set(skill.versions.values_list("label", flat=True))
     is_date = re.fullmatch(r"\d{4}-\d\d-\d\d", current.version)
-    counted = None if is_date else re.fullmatch(r"(.*\D|)(\d{1,6})", current.version)
-    stem, digits = counted.groups() if counted else (f"{current.version}.", "0")
+    numbered = None if is_date else re.fullmatch(r"(.*\D|)(\d{1,6})", current.version)
+    stem, digits = numbered.groups() if numbered else (f"{current.version}.", "0")
     number = int(digits) + 1
     while (label := f"{stem}{number:0{len(digits)}}") in taken:
         number += 1
@@ -123,6 +126,7 @@ def _old_and_new(skill: Skill, description: str, version: str, base: str) -> tup
 
 
 def changed_manifest(skill: Skill, description: str, version: str, base: str) -> Manifest:
+    """The skill's manifest with the new description. Refuses a description that changes nothing."""
     old, new = _old_and_new(skill, description, version, base)
     if old.behaviour == new.behaviour:
         raise InvalidRequest(_("This is the current description. Edit it first."), field="description")

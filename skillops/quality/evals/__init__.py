@@ -1,0 +1,1 @@
+"""Cases, and evals that run them through a router before and after a change."""

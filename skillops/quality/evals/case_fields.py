@@ -1,4 +1,4 @@
-"""What a case may hold, however it arrives."""
+"""Validating and normalising a case's fields, whether they are typed, imported or copied from a trace."""
 
 import hashlib
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ MAX_CHARACTERS = 16_000
 
 
 def clean(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every field in its stored form, whether or not they fit together."""
+    """Every field in its stored form, without checking that they agree with each other."""
     fields: dict[str, Any] = {
         name: _clean_text(given.get(name), name) for name in ("request", "note", "trace_id", "user_id")
     }
@@ -32,7 +32,7 @@ def clean(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def validate(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of a valid case, in their stored form. Checking the result again changes nothing."""
+    """The fields of a valid case, in their stored form. Validating the result again changes nothing."""
     fields = clean(given)
     if not fields["request"]:
         raise InvalidRequest(_("A case needs a request."), field="request")
@@ -49,6 +49,7 @@ def validate(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def digest(fields: Mapping[str, Any]) -> str:
+    """The hash of a case's question: its request, history and candidates. No two cases share one."""
     question = [fields["request"], fields["history"], sorted(fields["candidates"])]
     return hashlib.sha256(msgspec.json.encode(question)).hexdigest()
 
@@ -58,7 +59,7 @@ def one_line(value: Any) -> str:
 
 
 def clean_params(text: Any) -> str:
-    """A JSON object on one line, with its digits as they were typed."""
+    """The JSON object on one line, with its numbers exactly as they were typed."""
     if not (text := _clean_text(text, "expected_params")):
         return ""
     try:
@@ -72,7 +73,7 @@ def clean_params(text: Any) -> str:
 
 
 def normalise_newlines(text: str) -> str:
-    """Browsers and editors rewrite line ends, which must not make another case."""
+    """Trim the text and unify its line ends. Editors rewrite those, which must not make a different case."""
     return text.replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
@@ -99,21 +100,21 @@ def _clean_history(turns: Any) -> list[dict[str, str]]:
             _('history must be a list of turns, each with a "role" of user or assistant and a "content".'),
             field="history",
         )
-    found = [{"role": turn["role"], "content": _clean_text(turn["content"], "history")} for turn in turns]
-    _clean_text(one_line(found), "history")
-    return found
+    cleaned = [{"role": turn["role"], "content": _clean_text(turn["content"], "history")} for turn in turns]
+    _clean_text(one_line(cleaned), "history")
+    return cleaned
 
 
 def _clean_candidates(skills: Any) -> list[str]:
     if not isinstance(skills, list | tuple) or not all(isinstance(skill, str) for skill in skills):
         raise InvalidRequest(_("candidates must be a list of skill names."), field="candidates")
-    found = list(dict.fromkeys(names.validate(skill, "candidates") for skill in skills))
-    _clean_text(one_line(found), "candidates")
-    return found
+    cleaned = list(dict.fromkeys(names.validate(skill, "candidates") for skill in skills))
+    _clean_text(one_line(cleaned), "candidates")
+    return cleaned
 
 
 def from_choice(choice: Mapping[str, Any], expected_skill: str) -> dict[str, Any]:
-    """The question of a recorded choice, cut to the limits, since nobody can retype it."""
+    """A case's fields from a recorded choice. They are cut to the limits, since nobody can retype them."""
 
     def cut(text: str, length: int) -> str:
         return text.replace("\0", "")[:length]
@@ -125,7 +126,7 @@ def from_choice(choice: Mapping[str, Any], expected_skill: str) -> dict[str, Any
     while len(one_line(history)) > MAX_CHARACTERS:
         del history[0]
     candidates = [name for name in choice["candidates"] if names.is_valid(name)]
-    # The right skill was not on offer, so the router under test gets the whole catalogue.
+    # If the right skill was not on offer, the router under test gets the whole catalogue.
     if (expected_skill and expected_skill not in candidates) or len(one_line(candidates)) > MAX_CHARACTERS:
         candidates = []
     return {

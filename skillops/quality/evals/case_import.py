@@ -1,4 +1,8 @@
-"""Applying many cases at once: all of them, or none."""
+"""Importing many cases at once, all or none.
+
+An exported row has a `revision`: the case's id and a short digest of each field that an import can change.
+With it, an import tells edits in the file from changes made on the server since the export.
+"""
 
 import hashlib
 from collections import defaultdict
@@ -28,29 +32,29 @@ def revision(case: Case) -> str:
 
 
 def _edits_since_export(case: Case, revision: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given` without what the file left as it was exported. Refuses if both sides changed a field."""
+    """The fields of `given` that were edited in the file. Refuses if the server's copy changed one too."""
     key, *digests = revision.split("-")
     if key != f"c{case.pk}" or len(digests) != len(REVISION_FIELDS):
         return dict(given)  # written by hand, or exported from another project
     exported = dict(zip(REVISION_FIELDS, digests, strict=True))
-    mine = {name: value for name, value in given.items() if _short_digest(value) != exported.get(name)}
-    decided = cases.with_linked_fields(mine)
+    edits = {name: value for name, value in given.items() if _short_digest(value) != exported.get(name)}
+    affected = cases.with_linked_fields(edits)
     for name in REVISION_FIELDS:
-        now = getattr(case, name)
+        current = getattr(case, name)
         if (
-            name in decided
-            and _short_digest(now) != exported[name]
-            and (name not in given or given[name] != now)
+            name in affected
+            and _short_digest(current) != exported[name]
+            and (name not in given or given[name] != current)
         ):
             raise Conflict(
                 _(
                     "Case %(case)d was changed after this file was exported, and now has %(value)s. "
                     "Export it again, or empty the row's revision to overwrite that."
                 )
-                % {"case": case.pk, "value": case_fields.one_line(now)[:200]},
+                % {"case": case.pk, "value": case_fields.one_line(current)[:200]},
                 field=name,
             )
-    return mine
+    return edits
 
 
 def _short_digest(value: object) -> str:
@@ -78,6 +82,7 @@ class ImportResult:
 
 @contextmanager
 def at_line(line: int) -> Iterator[None]:
+    """Add the file's line number to any refusal raised inside."""
     try:
         yield
     except InvalidRequest as error:
@@ -88,30 +93,30 @@ def at_line(line: int) -> Iterator[None]:
 
 
 def import_rows(*, actor: Actor, rows: Iterable[Row], source: str = "") -> ImportResult:
-    """A row whose question is a case already changes the fields that it has. No case is deleted."""
-    wanted = _group_by_question(rows, CaseMasker(actor.project.id))
+    """Add each row as a case. If its question is a case already, update that one. No case is deleted."""
+    by_question = _group_by_question(rows, CaseMasker(actor.project.id))
     with transaction.atomic():
         cases.lock_for_edit(actor)
         known = {case.digest: case for case in actor.project.cases.all()}
         new = [
-            Case(project=actor.project, digest=digest, created_by=actor.user, **same[0][1])
-            for digest, same in wanted.items()
+            Case(project=actor.project, digest=digest, created_by=actor.user, **duplicates[0][1])
+            for digest, duplicates in by_question.items()
             if digest not in known
         ]
         cases.require_capacity(actor.project, len(new))
         changed, kept = 0, []
-        for digest in [digest for digest in wanted if digest in known]:
-            case, (row, fields) = known[digest], wanted[digest][0]
+        for digest in [digest for digest in by_question if digest in known]:
+            case, (row, fields) = known[digest], by_question[digest][0]
             given = {name: fields[name] for name in row.given if name != "revision"}
             with at_line(row.line):
                 edits = _edits_since_export(case, str(row.given.get("revision") or ""), given)
                 changed += _update(actor, case, edits)
             if audit.snapshot(case, given) != given:
                 kept.append(case.pk)
-                # Or undoing a verdict, or an erasure, would bring the file's old values back.
+                # Record the current values, or undoing a verdict or an erasure would restore the file's.
                 fields.update(audit.snapshot(case, case_fields.FIELDS))
         if any(case.trace_id for case in new):
-            Remasking.objects.create(project=actor.project)  # an old export has what was masked since
+            Remasking.objects.create(project=actor.project)  # an old export may hold values masked since
         if Case.objects.bulk_create(new, batch_size=500):
             audit.record(
                 project=actor.project,
@@ -120,55 +125,61 @@ def import_rows(*, actor: Actor, rows: Iterable[Row], source: str = "") -> Impor
                 subject=f"project:{actor.project.slug}",
                 details={"file": source, "added": len(new), "first": new[0].pk, "last": new[-1].pk},
             )
-        _record_contributions(actor, known | {case.digest: case for case in new}, wanted)
-    named = {same[0][1][name] for same in wanted.values() for name in ("expected_skill", "negative_for")}
+        _record_contributions(actor, known | {case.digest: case for case in new}, by_question)
+    named = {
+        duplicates[0][1][name]
+        for duplicates in by_question.values()
+        for name in ("expected_skill", "negative_for")
+    }
     unregistered = sorted(named - {"", *actor.project.skills.values_list("name", flat=True)})
-    return ImportResult(len(new), changed, len(wanted) - len(new) - changed, kept, unregistered)
+    return ImportResult(len(new), changed, len(by_question) - len(new) - changed, kept, unregistered)
 
 
 def _update(actor: Actor, case: Case, given: dict[str, Any]) -> bool:
+    """Apply the edits, and return whether they changed the case."""
     if audit.snapshot(case, given) == given:
         return False
     before = audit.snapshot(case, case_fields.FIELDS)
     contributions.record_edit(case, cases.revise(actor, case, given))
-    # Where the case names a user already, a row that names another is a second user with the same request.
+    # If the case names a user already, a row that names another is a second user with the same request.
     if not (before["trace_id"] or before["user_id"]):
         contributions.update_origin_ids(case, before)
     return True
 
 
-def _record_contributions(actor: Actor, by_digest: dict[str, Case], wanted: RowsByDigest) -> None:
+def _record_contributions(actor: Actor, by_digest: dict[str, Case], by_question: RowsByDigest) -> None:
     known = defaultdict(list)
     for one in Contribution.objects.filter(case__project=actor.project):
         known[one.case_id].append(one)
     new = []
-    for digest, same in wanted.items():
+    for digest, duplicates in by_question.items():
         case = by_digest[digest]
         earlier = known[case.pk]
         by_source: dict[tuple[str, str], dict[str, Any]] = {}
-        for _row, fields in same:
+        for _row, fields in duplicates:
             by_source.setdefault((fields["trace_id"], fields["user_id"]), fields)
-        for place, fields in enumerate(by_source.values()):
+        for index, fields in enumerate(by_source.values()):
             origin = contributions.origin(case, fields, fields)
-            if contribution := contributions.for_duplicate(origin, earlier) if earlier or place else origin:
+            if contribution := contributions.for_duplicate(origin, earlier) if earlier or index else origin:
                 new.append(contribution)
     Contribution.objects.bulk_create(new, batch_size=500)
 
 
 def _group_by_question(rows: Iterable[Row], masker: CaseMasker) -> RowsByDigest:
-    found: RowsByDigest = defaultdict(list)
+    """Validate and group the rows. Rows with the same question must have the same answer."""
+    groups: RowsByDigest = defaultdict(list)
     for count, row in enumerate(rows, 1):
         if count > cases.MAX_CASES:
             raise TooLarge(_("A file holds at most %d cases.") % cases.MAX_CASES, field="file")
         with at_line(row.line):
             fields = case_fields.validate(masker.fields(row.given))
-            (same := found[case_fields.digest(fields)]).append((row, fields))
-            first, earlier = same[0]
+            (duplicates := groups[case_fields.digest(fields)]).append((row, fields))
+            first, earlier = duplicates[0]
             for name in case_fields.ANSWER:
                 if earlier[name] != fields[name]:
                     raise InvalidRequest(
                         _("Line %d has the same request with another answer.") % first.line, field=name
                     )
-    if not found:
+    if not groups:
         raise InvalidRequest(_("The file holds no cases."), field="file")
-    return found
+    return groups

@@ -1,7 +1,8 @@
 """Masking what members type or import into cases and verdicts.
 
-A case is a test, so its request and expected params must stay fit for each other. Masking `{"token": "ETH"}`
-by its key would leave a case that no router can pass. So those fields lose only what is masked alike in both.
+A case is a test, so its request and expected params must still agree afterwards. Masking `{"token": "ETH"}`
+by its key would leave a case that no router can pass. So in those fields only API keys are masked, which are
+recognised the same way in both.
 """
 
 import re
@@ -18,27 +19,29 @@ _JSON_VALUE = re.compile(r'"(?>[^"\\]|\\.)*+"|-?\d[\d.eE+-]*+')
 
 class CaseMasker:
     def __init__(self, project_id: int) -> None:
-        self._everything = policies.current_masker(project_id)
+        self._masker = policies.current_masker(project_id)
         self._api_keys = policies.api_key_masker(project_id)
 
     def fields(self, given: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """`given`, with the same keys. `stored` has the request and history where `given` lacks them."""
+        """`given`, masked. `stored` supplies the request and history where `given` lacks them."""
         result = dict(given)
-        if not self._everything:
+        if not self._masker:
             return result
         case = case_fields.clean({**(stored or {}), **given})
-        masked = {"note": self._everything.text(case["note"]), "expected_params": case["expected_params"]}
+        masked = {"note": self._masker.text(case["note"]), "expected_params": case["expected_params"]}
         if keys := self._api_keys:
             masked["request"] = keys.text(case["request"])
             masked["history"] = [turn | {"content": keys.text(turn["content"])} for turn in case["history"]]
             masked["expected_params"] = keys.json(case["expected_params"])
         question = case_fields.one_line([masked.get(name, case[name]) for name in ("request", "history")])
-        masked["expected_params"] = self._as_asked(masked["expected_params"], masks.MASK.findall(question))
+        masked["expected_params"] = self._match_request(
+            masked["expected_params"], masks.MASK.findall(question)
+        )
         return result | {name: value for name, value in masked.items() if name in given}
 
-    def _as_asked(self, params: str, asked: list[str]) -> str:
-        """Give a value the mask that stands for it in the request, which is all that a router can answer."""
-        masker, by_digest = self._everything, {masks.digest_in(mask): mask for mask in asked}
+    def _match_request(self, params: str, request_masks: list[str]) -> str:
+        """Replace each value that is masked in the request by its mask, since a router sees only that."""
+        masker, by_digest = self._masker, {masks.digest_in(mask): mask for mask in request_masks}
         if not (masker and by_digest):
             return params
 

@@ -1,4 +1,4 @@
-"""Real requests that could become cases: a sample to start from, and those like a given case."""
+"""Suggesting real requests as cases: a random sample to start from, and requests like a given case."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -13,23 +13,25 @@ from skillops.core.errors import Conflict, InvalidRequest
 from skillops.quality.evals import case_fields, cases, skill_names
 from skillops.quality.evals.models import Case
 from skillops.quality.suspects import choices
-from skillops.quality.text import follow_ups, quoting, tfidf, tokeniser
+from skillops.quality.text import follow_ups, quoting, tokeniser
 
 SAMPLE_SIZE = 100
-POOL_SIZE = 1000  # of each skill's requests, among which the similar ones are sought
+POOL_SIZE = 1000  # how many of each skill's requests are searched for similar ones
 MAX_SIMILAR = 10
-MIN_SIMILARITY = 0.3  # the least cosine
+MIN_SIMILARITY = 0.3  # a cosine
+MAX_COMPARED_LENGTH = 2000
 RECENT_DAYS = 7
 
 Suggestion = dict[str, Any]  # the fields of `suspects.models.Choice`
 
 
 def sample(project: Project) -> list[Suggestion]:
-    """What is left of the sample, so that labelling can be taken up again."""
+    """The requests of today's sample that are not yet cases, so that labelling can be resumed."""
     return _not_yet_cases(project, _draw(project, SAMPLE_SIZE))
 
 
 def label(*, actor: Actor, trace_id: str, span_id: str, expected_skill: str) -> Case:
+    """Make a case of a recorded choice. If another skill was chosen, the case is a negative one for that."""
     choice = choices.get(actor.project, trace_id, span_id)
     skill_names.require_known(actor.project, expected_skill, [choice["skill"], *choice["candidates"]])
     wrong = choice["skill"] if choice["skill"] != expected_skill else ""
@@ -37,19 +39,21 @@ def label(*, actor: Actor, trace_id: str, span_id: str, expected_skill: str) -> 
 
 
 def similar(case: Case) -> list[Suggestion]:
-    """The most alike first, each with its `similarity`. A number or a greeting makes no other request."""
+    """Requests like the case's, the most similar first, each with its `similarity`."""
+    from skillops.quality.text import tfidf  # loads numpy and scipy, which few web requests need
+
     skills: list[str | None] = [skill for skill in (case.negative_for, case.expected_skill) if skill]
     pool = [one for skill in skills or [None] for one in _draw(case.project, POOL_SIZE, skill)]
-    asked = follow_ups.with_history(case.request, case.history)
+    question = follow_ups.with_history(case.request, case.history)
     distinct: dict[tuple[str, ...], tuple[str, Suggestion]] = {}
     for one in _not_yet_cases(case.project, pool):
-        text = follow_ups.with_history(one["request"], one["history"])[:2000]
+        text = follow_ups.with_history(one["request"], one["history"])[:MAX_COMPARED_LENGTH]
         distinct.setdefault(_duplicate_key(text), (text, one))
     for request in case.project.cases.values_list("request", flat=True):
-        distinct.pop(_duplicate_key(request[:2000]), None)
-    if not (distinct and tokeniser.split(asked)):
+        distinct.pop(_duplicate_key(request[:MAX_COMPARED_LENGTH]), None)
+    if not (distinct and tokeniser.split(question)):
         return []
-    vectors = tfidf.vectors([asked, *(text for text, _one in distinct.values())])
+    vectors = tfidf.vectors([question, *(text for text, _one in distinct.values())])
     scores = (vectors[1:] @ vectors[0].T).toarray().ravel()
     found = [
         one | {"similarity": min(1.0, float(score))}
@@ -60,9 +64,9 @@ def similar(case: Case) -> list[Suggestion]:
 
 
 def add_similar(*, actor: Actor, case_id: int, chosen: Iterable[Mapping[str, str]]) -> list[Case]:
-    """They get the case's skills but not its params.
+    """Add these choices as cases, with the given case's skills but not its params.
 
-    If the case came from the actor's own verdict, undoing that verdict takes these back too.
+    If the case came from the actor's own verdict, undoing that verdict removes these too.
     """
     found = [choices.get(actor.project, one["trace_id"], one["span_id"]) for one in chosen]
     added = []
@@ -74,28 +78,29 @@ def add_similar(*, actor: Actor, case_id: int, chosen: Iterable[Mapping[str, str
         batch = verdict.batch if verdict else ""
         for choice in found:
             given = case_fields.from_choice(choice, case.expected_skill)
-            with suppress(Conflict):  # labelled meanwhile, and that answer stands
+            with suppress(Conflict):  # someone has labelled it meanwhile, and their answer stays
                 added.append(cases.add(actor=actor, batch=batch, negative_for=case.negative_for, **given))
     return added
 
 
 def _duplicate_key(text: str) -> tuple[str, ...]:
+    """Equal for requests that differ only in numbers or greetings."""
     return tuple(tokeniser.split_normalised(quoting.strip_pleasantries(text)))
 
 
 def _draw(project: Project, size: int, skill: str | None = None) -> list[Suggestion]:
-    """From the last days, or from all that is kept where they have too few. The same all day."""
+    """A random sample of recent calls, or of all calls if those are too few. It is the same all day."""
     end_us = (times.now_us() // times.DAY + 1) * times.DAY
     recent = choices.sample(project, end_us - (RECENT_DAYS + 1) * times.DAY, end_us, size, skill=skill)
     return recent if len(recent) == size else choices.sample(project, 0, end_us, size, skill=skill)
 
 
-def _not_yet_cases(project: Project, offers: list[Suggestion]) -> list[Suggestion]:
-    taken = set(project.cases.values_list("digest", flat=True))
+def _not_yet_cases(project: Project, suggestions: list[Suggestion]) -> list[Suggestion]:
+    digests = set(project.cases.values_list("digest", flat=True))
     found = []
-    for one in offers:
+    for one in suggestions:
         with suppress(InvalidRequest):  # its request was not recorded
             fields = case_fields.validate(case_fields.from_choice(one, ""))
-            if not taken & {case_fields.digest(fields), case_fields.digest(fields | {"candidates": []})}:
+            if not digests & {case_fields.digest(fields), case_fields.digest(fields | {"candidates": []})}:
                 found.append(one)
     return found

@@ -1,4 +1,4 @@
-"""Changing a project's cases. Every change is audited, since it can unblock a rollout."""
+"""Finding and changing a project's cases. Every change is audited, since it can unblock a rollout."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -33,9 +33,9 @@ def get(project: Project, case_id: int) -> Case:
 
 @transaction.atomic
 def add(*, actor: Actor, batch: str = "", **given: Any) -> Case:
-    """Takes `case_fields.FIELDS`. A repeat returns the case that is there; another answer is a conflict.
+    """Add a case from `case_fields.FIELDS`. An exact repeat returns the existing case.
 
-    Undoing the verdict `batch` takes the addition back.
+    The same question with another answer is a conflict. Undoing the verdict `batch` removes what this adds.
     """
     lock_for_edit(actor)
     fields = case_fields.validate(CaseMasker(actor.project.id).fields(given))
@@ -53,7 +53,7 @@ def add(*, actor: Actor, batch: str = "", **given: Any) -> Case:
 
 @transaction.atomic
 def update(*, actor: Actor, case_id: int, base: Mapping[str, Any] | None = None, **given: Any) -> Case:
-    """`base` is the case as the editor read it. What others have changed since is then kept."""
+    """Edit a case. `base` is the case as the editor read it; with it, others' changes since are kept."""
     lock_for_edit(actor)
     case = get(actor.project, case_id)
     before = audit.snapshot(case, FIELDS)
@@ -67,16 +67,16 @@ def update(*, actor: Actor, case_id: int, base: Mapping[str, Any] | None = None,
 
 def _own_edits(case: Case, base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The fields that this editor changed. Refuses if someone has changed the same ones in another way."""
-    now, read = audit.snapshot(case, FIELDS), _as_read(case, base)
+    current, read = audit.snapshot(case, FIELDS), _as_read(case, base)
     wanted = case_fields.clean(read | dict(given))
-    mine = {name: value for name, value in wanted.items() if value != read[name]}
-    clashes = [name for name in with_linked_fields(mine) if now[name] not in (read[name], wanted[name])]
+    edits = {name: value for name, value in wanted.items() if value != read[name]}
+    clashes = [name for name in with_linked_fields(edits) if current[name] not in (read[name], wanted[name])]
     _refuse_if_changed(case, clashes)
-    return mine
+    return edits
 
 
 def with_linked_fields(changed: Collection[str]) -> set[str]:
-    """Params are for one skill, so a change to either is a decision about both."""
+    """The changed fields, with both skill and params if either changed: params belong to one skill."""
     return {*changed, *(SKILL_AND_PARAMS if SKILL_AND_PARAMS.intersection(changed) else ())}
 
 
@@ -100,7 +100,7 @@ def _refuse_if_changed(case: Case, fields: Collection[str]) -> None:
 
 @transaction.atomic
 def remove(*, actor: Actor, case_id: int, base: Mapping[str, Any] | None = None, reason: str = "") -> None:
-    """With `base`, refuses if the case has changed since it was read."""
+    """Delete a case. With `base`, refuses if the case has changed since it was read."""
     lock_for_edit(actor)
     case = get(actor.project, case_id)
     _refuse_if_changed(case, audit.changes(_as_read(case, base or {}), audit.snapshot(case, FIELDS)))
@@ -123,14 +123,14 @@ def add_or_correct(actor: Actor, given: Mapping[str, Any], *, batch: str, verdic
 
 
 def correct(actor: Actor, case: Case, answer: Mapping[str, Any], batch: str) -> None:
-    """Change the case's answer until the verdict `batch` is undone. The caller has called `begin`."""
+    """Change the case's answer until the verdict `batch` is undone. Call `lock_for_edit` first."""
     if revise(actor, case, answer):
         case.contributions.create(batch=batch, answer=audit.snapshot(case, ANSWER))
 
 
 @transaction.atomic
 def undo_verdict(*, actor: Actor, batch: str) -> None:
-    """Take back what the verdict added to cases. One that others edited or also made stays."""
+    """Take back what the verdict added to cases. A case that others also made or edited stays."""
     lock_for_edit(actor)
     for case in actor.project.cases.filter(contributions__batch=batch).distinct():
         case.contributions.filter(batch=batch).update(undone=True)
@@ -156,16 +156,16 @@ def require_capacity(project: Project, more: int) -> None:
 
 
 def revise(actor: Actor, case: Case, given: Mapping[str, Any], **cause: object) -> list[str]:
-    """Save and audit a change, and name the fields that changed.
+    """Save and audit a change, and return the fields that changed.
 
-    The caller has called `begin`, and records the contribution.
+    The caller has called `lock_for_edit`, and records the contribution.
     """
     before = audit.snapshot(case, FIELDS)
     fields = case_fields.validate(before | dict(given))
     if not (changes := audit.changes(before, fields)):
         return []
-    if (twin := _with_same_question(actor.project, fields)) and twin != case:
-        raise _duplicate_error(twin)
+    if (duplicate := _with_same_question(actor.project, fields)) and duplicate != case:
+        raise _duplicate_error(duplicate)
     for name, value in fields.items():
         setattr(case, name, value)
     case.digest = case_fields.digest(fields)
@@ -212,7 +212,7 @@ class SkillCaseCounts:
 
 
 def counts_by_skill(project: Project) -> list[SkillCaseCounts]:
-    """One for each skill that is registered or that a case names."""
+    """The number of positive and negative cases of each skill that is registered or that a case names."""
     answers = list(project.cases.values_list("expected_skill", "negative_for"))
     positive, negative = (Counter(answer[side] for answer in answers) for side in (0, 1))
     registered = set(project.skills.values_list("name", flat=True))
@@ -221,7 +221,7 @@ def counts_by_skill(project: Project) -> list[SkillCaseCounts]:
 
 
 def search(project: Project, *, skill: str = "", kind: str = "", q: str = "") -> QuerySet[Case]:
-    """Newest first. `kind` is "positive", "negative" or "none", which expects no skill."""
+    """The matching cases, newest first. `kind` is "positive", "negative" or "none" (no skill expected)."""
     if kind not in ("", "positive", "negative", "none"):
         raise InvalidRequest(_("The kind of a case is positive, negative or none."), field="kind")
     if "\0" in skill + q:

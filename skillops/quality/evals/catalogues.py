@@ -14,7 +14,10 @@ from skillops.quality.evals.models import Router, Snapshot
 from skillops.registry import live_catalogue
 
 Tool = dict[str, Any]
-Tools = dict[str, Tool]
+Tools = dict[str, Tool]  # by skill name
+
+# The fields of a case that affect its score.
+SCORED_FIELDS = ("id", "digest", "expected_skill", "expected_params")
 
 
 def digest(value: object) -> str:
@@ -26,6 +29,7 @@ def as_tool(behaviour: Behaviour) -> Tool:
 
 
 def snapshot(project: Project, tools: Tools) -> Snapshot:
+    """Store the catalogue, or find it if it is stored already."""
     content = msgspec.json.encode(dict(sorted(tools.items()))).decode()
     return Snapshot.objects.get_or_create(
         project=project, digest=digest(tools), defaults={"content": content}
@@ -38,7 +42,7 @@ def changed_skills(old: Tools, new: Tools) -> list[str]:
 
 @dataclass
 class LiveSetup:
-    """What a run would be made of now. Each part is read when first needed."""
+    """The catalogue, router and cases that an eval would use now. Each is read when it is first needed."""
 
     project: Project
 
@@ -63,11 +67,8 @@ class LiveSetup:
         return digest(list(self.project.cases.values_list(*SCORED_FIELDS)))
 
     def alters(self, name: str, behaviour: Behaviour) -> bool:
+        """Whether a router would see this definition as different from the live one."""
         return self.tools.get(name) != as_tool(behaviour)
 
     def with_changes(self, changed: Mapping[str, Behaviour]) -> Tools:
         return self.tools | {name: as_tool(one) for name, one in changed.items() if self.alters(name, one)}
-
-
-# All of a case that bears on its score.
-SCORED_FIELDS = ("id", "digest", "expected_skill", "expected_params")

@@ -1,7 +1,8 @@
 """What each verdict, import and edit added to a case, so that one can be taken back without the others.
 
-A case is one request, however many users asked it. Undoing a verdict and erasing a user each remove some of
-its contributions, and the case then gets the values of those that remain.
+A case is one request, however many users made it. Undoing a verdict or erasing a user removes some of its
+contributions, and the case is then rebuilt from the rest. An origin is a contribution that brought the
+request itself.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,9 +18,9 @@ from skillops.quality.evals.models import Case, Contribution
 
 
 def origin(case: Case, fields: Mapping[str, Any], given: Mapping[str, Any], batch: str = "") -> Contribution:
-    """An unsaved contribution of the request itself. `fields` is `given` after `case_fields.checked`.
+    """An unsaved origin of the case. `fields` is `given` after `case_fields.validate`.
 
-    The ids come from `given`, since checking trims them, and `u1 ` is another user than `u1`.
+    The ids come from `given`, since validation trims them, and `u1 ` is a different user from `u1`.
     """
     answer = {name: fields[name] for name in ANSWER if fields[name] or name == "expected_skill"}
     return Contribution(
@@ -34,15 +35,15 @@ def origin(case: Case, fields: Mapping[str, Any], given: Mapping[str, Any], batc
 
 
 def for_duplicate(new: Contribution, known: Sequence[Contribution]) -> Contribution | None:
-    """What to record when `new` brings a request that is a case already. None if it adds nothing."""
-    standing = [one for one in known if not one.undone]
+    """What to record when `new` brings a request that is a case already, or None if it adds nothing."""
+    active = [one for one in known if not one.undone]
     if new.batch:
-        return None if any((one.batch, *_ids(one)) == (new.batch, *_ids(new)) for one in standing) else new
+        return None if any((one.batch, *_ids(one)) == (new.batch, *_ids(new)) for one in active) else new
     if any(_ids(new)) and all(_ids(one) != _ids(new) for one in known):
         return new
-    if standing and not standing[-1].batch:
+    if active and not active[-1].batch:
         return None
-    # It may be a copy of the case, such as a row of an export, so it does not show that anyone else asked.
+    # Not an origin: it may be a mere copy, such as an exported row, and not another user's request.
     return Contribution(case=new.case, answer=new.answer)
 
 
@@ -60,7 +61,10 @@ def record_edit(case: Case, changed: Sequence[str]) -> None:
 
 
 def update_origin_ids(case: Case, before: Mapping[str, Any]) -> None:
-    """Follow an edit of the case's trace or user id. Clearing an id does not hide the case from erasure."""
+    """Copy an edit of the case's trace or user id to its origins.
+
+    A cleared id is not copied, so that an erasure still finds the case.
+    """
     origins = list(case.contributions.filter(is_origin=True))
     for one in [one for one in origins if matches_ids(one, before)] or origins[:1]:
         if case.trace_id not in ("", before["trace_id"]):
@@ -71,25 +75,25 @@ def update_origin_ids(case: Case, before: Mapping[str, Any]) -> None:
 
 
 def matches_ids(one: Contribution, fields: Mapping[str, Any]) -> bool:
-    """Whether a case with these fields shows the trace and user of this contribution."""
+    """Whether this is an origin, with the trace and user id that these fields have."""
     shown = ids.canonical(fields["trace_id"]), fields["user_id"]
     return one.is_origin and (one.trace_id.strip(), one.user_id.strip()) == shown
 
 
 def rebuild_fields(case: Case, remaining: Sequence[Contribution]) -> dict[str, Any]:
     """The case's fields as these contributions, oldest first, would have left them."""
-    standing = [one for one in remaining if not one.undone]
+    active = [one for one in remaining if not one.undone]
     fields: dict[str, Any] = audit.snapshot(case, FIELDS)
     if all(one.answer.get("expected_params") != case.expected_params for one in remaining):
         fields["expected_params"] = ""
-    # A case that outlives its verdicts, because someone edited it, keeps the answer and note that it has.
-    if any(one.answer for one in standing) or all(one.note != case.note for one in remaining):
-        fields["note"] = next((one.note for one in standing if one.note), "")
-    origins = [one for one in standing if one.is_origin] or [one for one in remaining if one.is_origin]
+    # A case whose verdicts are all undone survives if someone edited it, and then keeps its answer and note.
+    if any(one.answer for one in active) or all(one.note != case.note for one in remaining):
+        fields["note"] = next((one.note for one in active if one.note), "")
+    origins = [one for one in active if one.is_origin] or [one for one in remaining if one.is_origin]
     if origins and (case.trace_id or case.user_id) and not any(matches_ids(one, fields) for one in origins):
         fields |= {"trace_id": origins[0].trace_id, "user_id": origins[0].user_id}
     answer: dict[str, str] = {}
-    for one in standing:
+    for one in active:
         if one.answer and one.answer["expected_skill"] != answer.get("expected_skill"):
             answer = dict.fromkeys(ANSWER, "")
         answer |= one.answer

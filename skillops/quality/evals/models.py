@@ -12,7 +12,7 @@ from skillops.registry.models import Version
 
 
 class Case(models.Model):
-    """A request with its right answer. It holds all that it needs, so it outlives its trace."""
+    """A request with its right answer. It is a complete copy, so it outlives its trace."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="cases")
     request = models.TextField()
@@ -20,12 +20,12 @@ class Case(models.Model):
     candidates = models.JSONField(default=list)  # empty is the whole catalogue
     expected_skill = models.TextField(blank=True)  # empty where none should be called
     expected_params = models.TextField(blank=True)  # JSON text; empty is not scored
-    # For a negative case, the skill that must keep away, in whose set it is listed.
+    # For a negative case, the skill that must not be chosen. The case is listed under that skill too.
     negative_for = models.TextField(blank=True)
     note = models.TextField(blank=True)
     digest = models.CharField(max_length=64)  # of the request, history and candidates
     trace_id = models.TextField(blank=True)
-    user_id = models.TextField(blank=True)  # an end user who said it; its contributions have them all
+    user_id = models.TextField(blank=True)  # one end user who made the request; contributions name all
     created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
     created_at = models.DateTimeField(default=clock.now)
 
@@ -41,11 +41,11 @@ class Contribution(models.Model):
     """What one verdict, import or edit added to a case. See `contributions`."""
 
     case = models.ForeignKey(Case, models.CASCADE, related_name="contributions")
-    # Whether it brought the request itself. Any other was made from the case as it stood, such as an edit.
+    # Whether it brought the request itself, unlike an edit of the existing case.
     is_origin = models.BooleanField(default=False)
     trace_id = models.TextField(blank=True)
     user_id = models.TextField(blank=True)
-    batch = models.CharField(max_length=32, blank=True, db_index=True)  # the verdict that it is undone with
+    batch = models.CharField(max_length=32, blank=True, db_index=True)  # the verdict that made it, if any
     undone = models.BooleanField(default=False)  # kept, since an erasure must know whose words the case has
     answer = models.JSONField(default=dict)  # empty, or `expected_skill` and any more of `case_fields.ANSWER`
     note = models.TextField(blank=True)
@@ -58,7 +58,7 @@ class Contribution(models.Model):
 
 
 class Router(models.Model):
-    """What picks skills in a project's evals. The newest row is in force; earlier runs name the others."""
+    """The settings of the router that evals ask. The newest row is in force, and past runs keep theirs."""
 
     class Kind(models.TextChoices):
         OFFLINE = "offline", _("Built-in offline router (an approximation)")
@@ -75,7 +75,7 @@ class Router(models.Model):
     url = models.TextField(blank=True)
     model = models.TextField(blank=True)
     system_prompt = models.TextField(blank=True)
-    key = models.TextField(blank=True)  # erased once the row is replaced and no run needs it
+    key = models.TextField(blank=True)  # blanked once the row is replaced and no run needs it
     concurrency = models.PositiveSmallIntegerField(default=4)
     timeout_s = models.PositiveSmallIntegerField(default=30)
     blocking = models.CharField(max_length=8, choices=Blocking, default=Blocking.AUTO)
@@ -122,7 +122,7 @@ class Snapshot(models.Model):
 
 
 class Run(Job):
-    """All of a project's cases, routed before and after a change."""
+    """An eval: the job that routes all of a project's cases before and after a change."""
 
     class Result(models.TextChoices):
         RUNNING = "running", pgettext_lazy("eval", "Running")
@@ -145,18 +145,18 @@ class Run(Job):
     new = models.ForeignKey(Snapshot, models.CASCADE, related_name="+")
     old_router = models.ForeignKey(Router, models.CASCADE, related_name="+")
     router = models.ForeignKey(Router, models.CASCADE, related_name="+")
-    # Whether `new`, rather than `old`, is what was live at the request.
+    # Whether it checks a change that was already live: `new`, not `old`, was the catalogue at the request.
     looks_back = models.BooleanField(default=False)
     quotes = models.JSONField(null=True)  # from `quotes.find`; null where they were not recorded
 
     result = models.CharField(max_length=16, choices=Result, default=Result.RUNNING)
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
-    to_ask = models.PositiveIntegerField(default=0)
+    to_ask = models.PositiveIntegerField(default=0)  # questions that are still to be put to the router
     failures = models.JSONField(default=dict)  # while it runs, why each question has no answer
     cases_digest = models.CharField(max_length=64, blank=True)
     cases = models.PositiveIntegerField(default=0)
-    before = models.JSONField(null=True)  # see `scoring.figures`
+    before = models.JSONField(null=True)  # see `scoring.summarise`
     after = models.JSONField(null=True)
     fixed = models.PositiveIntegerField(default=0)
     broken = models.PositiveIntegerField(default=0)
@@ -176,6 +176,7 @@ class Run(Job):
 
     @property
     def compares(self) -> bool:
+        """Whether its two sides differ, in catalogue or in router."""
         return self.old_id != self.new_id or self.old_router.identity != self.router.identity
 
     @property
@@ -186,7 +187,7 @@ class Run(Job):
 
 
 class Outcome(models.Model):
-    """A case that did not pass on both sides of a run."""
+    """The result of a case that failed before a run's change, after it, or both."""
 
     class Kind(models.TextChoices):
         """In the order in which they are listed."""
@@ -213,7 +214,7 @@ class Outcome(models.Model):
 
 
 class Answer(models.Model):
-    """What a remote router said, so that no run pays for the same question twice."""
+    """A remote router's cached answer, so that no run pays for the same question twice."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="+")
     question = models.CharField(max_length=64)  # a digest of the router, the tools offered and the request
@@ -230,10 +231,10 @@ class Answer(models.Model):
 
 
 class Override(models.Model):
-    """An approver's leave to release what a run would block."""
+    """An approver's permission to release a version that a run would block."""
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="overrides")
-    result = models.CharField(max_length=16, choices=Run.Result)  # what they saw
+    result = models.CharField(max_length=16, choices=Run.Result)  # the run's result when it was overridden
     by = models.ForeignKey(User, models.PROTECT, related_name="+")
     reason = models.TextField()
     at = models.DateTimeField(default=clock.now)

@@ -1,4 +1,4 @@
-"""The built-in router, which matches words. It sees only the catalogue, so no case can teach it."""
+"""The built-in router, which matches words by TF-IDF. It sees only the catalogue, so no case can teach it."""
 
 import math
 import re
@@ -20,7 +20,7 @@ _NOT_FOR_MARKER = (
     r"(?:\b(?:not (?:(?:to be used|intended|meant|suitable) )?for|(?:do not|don['’]t|never) use"
     r"|when not to use)\b|不适用于?|不适合|不[要应能可]?用于|(?:请勿|不要|何时不|何时不要)(?:使用|用于|调用))"
 )
-# As a heading it takes its line and the list below it. Inside a line it takes the rest of the sentence.
+# A marker that is a heading covers its line and the list below it. Any other covers the rest of its sentence.
 _NOT_FOR = re.compile(
     rf"{_NOT_FOR_MARKER}[^\n:：.。]{{0,20}}[:：]\**[ \t]*\n?(.*(?:\n[ \t]*(?:[-*•]|\d+[.、]).*)*)"
     rf"|^#+[ \t]*{_NOT_FOR_MARKER}.*((?:\n(?!#).*)*)"
@@ -28,14 +28,11 @@ _NOT_FOR = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _CLAUSE = re.compile(r"[\n。！？!?;；:：，、]|[.,]\s")
-_ENDING = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|s)$")
-# A small catalogue is too little text to show which words are common. They still count in pairs.
+# A small catalogue has too little text to show which words are common. These count only in pairs of words.
 _STOP_WORDS = frozenset(
-    re.findall(
-        r"\S+",
+    tokeniser.split(
         "a an the i me my you your we it its is are was be am do does did can could will would to of for in "
-        "on at and or with this that there s t please what how 0 "
-        "的 了 吗 呢 吧 啊 我 你 是 个 一 这 那 下 帮 请",
+        "on at and or with this that there s t please what how 0 的了吗呢吧啊我你是个一这那下帮请"
     )
 )
 
@@ -43,12 +40,17 @@ Vector = dict[str, float]
 
 
 def split_not_for(description: str) -> tuple[str, str]:
-    """What a description claims, and what it says that the skill is not for."""
-    against = (part for match in _NOT_FOR.findall(description) for part in match if part)
-    return _NOT_FOR.sub("\n", description), "\n".join(against)
+    """Split a description into what the skill is for, and what it is not for."""
+    not_for = (part for match in _NOT_FOR.findall(description) for part in match if part)
+    return _NOT_FOR.sub("\n", description), "\n".join(not_for)
 
 
 class OfflineRouter:
+    """Scores a skill by the request's cosine to its whole definition and to its closest clause.
+
+    A match with a clause that says what the skill is not for lowers the score.
+    """
+
     def __init__(self, tools: Tools) -> None:
         self.names = list(tools)
         claims: dict[str, list[Vector]] = {}
@@ -73,8 +75,8 @@ class OfflineRouter:
     def route(self, case: Case) -> Reply:
         cosines = defaultdict[tuple[str, str, int], float](float)
         for term, weight in self._unit(_terms(follow_ups.with_history(case.request, case.history))).items():
-            for place, other in self._postings.get(term, ()):
-                cosines[place] += weight * other
+            for vector_id, skill_weight in self._postings.get(term, ()):
+                cosines[vector_id] += weight * skill_weight
         best = defaultdict[tuple[str, str], float](float)
         for (name, part, _number), cosine in cosines.items():
             best[name, part] = max(best[name, part], cosine)
@@ -87,6 +89,7 @@ class OfflineRouter:
         return Reply(chosen if scores.get(chosen, 0) >= MIN_SCORE else "")
 
     def _unit(self, vector: Vector) -> Vector:
+        """The vector weighted by how few skills have each term, and scaled to length 1."""
         weighted = {
             term: weight * math.log(1 + (1 + len(self.names)) / max(1, self._skills_with[term]))
             for term, weight in vector.items()
@@ -96,9 +99,8 @@ class OfflineRouter:
 
 
 def _terms(text: str) -> Vector:
-    words = [
-        word if word in _STOP_WORDS else _ENDING.sub("", word) for word in tokeniser.split_normalised(text)
-    ]
+    """The stemmed words and the pairs of neighbouring words, each with weight 1."""
+    words = [one if one in _STOP_WORDS else tokeniser.stem(one) for one in tokeniser.split_normalised(text)]
     pairs = (" ".join(pair) for pair in pairwise(words) if not _STOP_WORDS.issuperset(pair))
     return dict.fromkeys([*(word for word in words if word not in _STOP_WORDS), *pairs], 1)
 
@@ -108,11 +110,12 @@ def _clauses(text: str) -> list[Vector]:
 
 
 def _schema_words(schema: Any) -> Iterator[str]:
+    """The names, descriptions and enum values in a JSON Schema."""
     if not isinstance(schema, dict):
         return
     properties, choices = schema.get("properties"), schema.get("enum")
-    said = [schema.get("description"), *(choices if isinstance(choices, list) else ())]
-    yield from (one for one in said if isinstance(one, str))
+    texts = [schema.get("description"), *(choices if isinstance(choices, list) else ())]
+    yield from (one for one in texts if isinstance(one, str))
     yield from _schema_words(schema.get("items"))
     for name, inner in properties.items() if isinstance(properties, dict) else ():
         yield tokeniser.split_camel_case(name)

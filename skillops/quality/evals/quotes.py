@@ -1,4 +1,4 @@
-"""End users' requests that an evaluated draft quotes. They are recorded so that an erasure can find them."""
+"""Recording which end users' requests an evaluated draft quotes, so that an erasure can find them."""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,7 +19,7 @@ MAX_REQUEST_LENGTH = 2000  # characters of a request
 
 
 def quoted_forms(request: str) -> set[Phrase]:
-    """A request as it was said, and as a draft would quote it."""
+    """The ways in which a description may quote a request: as it was said, or as a draft cleans it up."""
     request = request[:MAX_REQUEST_LENGTH]
     return {
         phrases.parse(text)
@@ -28,22 +28,24 @@ def quoted_forms(request: str) -> set[Phrase]:
 
 
 def find(project: Project, tools: Tools, changed: Sequence[str]) -> list[dict[str, str]]:
-    """The quotations in the changed descriptions, each with the ids of the verdict or case that it is from.
+    """The requests that the changed descriptions quote, each with the trace and user id of its source.
 
-    That one may expire or be deleted. Only the quoted words are kept, which the draft holds anyway.
+    The source, a verdict or a case, may later be deleted. Only the words in the draft are kept.
     """
     sources = {
         source: quoted_forms(source[0]) for source in set(_sources(project, changed)) if any(source[1:])
     }
-    finder = phrases.PhraseFinder(form for each in sources.values() for form in each)
+    finder = phrases.PhraseFinder(form for forms in sources.values() for form in forms)
     text = "\n".join(tools[name]["description"] for name in changed if name in tools)
     quoted = {phrase: text[start:end] for phrase, start, end in finder.find(text)}
-    found = {(quoted[form], *source[1:]) for source, each in sources.items() for form in each & quoted.keys()}
+    found = {
+        (quoted[form], *source[1:]) for source, forms in sources.items() for form in forms & quoted.keys()
+    }
     return [dict(zip(SOURCE_FIELDS, one, strict=True)) for one in sorted(found)]
 
 
 def redact(snapshot: Snapshot, tools: Tools) -> bool:
-    """Replace an evaluated draft with one that lacks an end user's words. Returns whether they differ."""
+    """Replace a snapshot's tools with ones that lack an end user's words. Returns whether they differ."""
     if tools == snapshot.tools:
         return False
     # No catalogue has this digest, so the run is never taken for the eval of either text.

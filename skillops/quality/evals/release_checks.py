@@ -1,4 +1,4 @@
-"""What its eval says of releasing a version, and whether that stops the release."""
+"""Whether a version's eval blocks its release, and overriding an eval that does."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,11 +24,13 @@ BLOCKING_RESULTS = (Result.RUNNING, Result.REGRESSED, Result.INCOMPLETE)
 
 @dataclass(frozen=True)
 class EvalStatus:
+    """What evals say about releasing one version."""
+
     version: Version
     run: Run | None = None
     alters: bool = True  # whether a router would see any difference
-    due: bool = False  # whether no run tells what this version alone does today
-    enforced: bool = False
+    due: bool = False  # whether it needs a run of its own with today's cases, router and catalogue
+    enforced: bool = False  # whether the project lets evals block releases
     override: Override | None = None
 
     @property
@@ -43,37 +45,43 @@ class _EvalNeeded(Conflict):
         self.version = version
 
 
-def status(version: Version, now: LiveSetup | None = None) -> EvalStatus:
-    now, name = now or LiveSetup(version.skill.project), version.skill.name
-    if not now.has_cases:
+def status(version: Version, live: LiveSetup | None = None) -> EvalStatus:
+    live, name = live or LiveSetup(version.skill.project), version.skill.name
+    if not live.has_cases:
         return EvalStatus(version)
-    if not now.alters(name, version.behaviour):
+    if not live.alters(name, version.behaviour):
         return EvalStatus(version, alters=False)
-    run = runs.current_run(now, now.with_changes({name: version.behaviour}))
+    run = runs.current_run(live, live.with_changes({name: version.behaviour}))
     if run is None:
-        return EvalStatus(version, runs.for_version(version), due=True, enforced=now.router.blocks)
-    return EvalStatus(version, run, enforced=now.router.blocks, override=_applicable_override(run, version))
+        return EvalStatus(version, runs.for_version(version), due=True, enforced=live.router.blocks)
+    return EvalStatus(version, run, enforced=live.router.blocks, override=_applicable_override(run, version))
 
 
 def check(skill: Skill, before: Release, after: Release, by: User) -> dict[str, object]:
-    """Refuse a release that its eval stops, or say for the audit log which override let it through."""
+    """Refuse a release that its eval blocks. If an override lets it pass, return that for the audit entry.
+
+    Call it inside `queue_missing_eval`.
+    """
     if not (label := exposure.released_version(before, after)):
         return {}
-    found = status(skills.version(skill, label))
-    if found.due and found.enforced:
-        raise _EvalNeeded(found.version)
-    if found.due:
-        runs.request_version(found.version, by=by)
-    elif found.run and found.blocks:
-        raise _refusal(found.run, found.version)
-    elif found.enforced and (leave := found.override):
-        return {"eval_overridden": leave.run_id, "eval_overridden_by": str(leave.by)}
+    state = status(skills.version(skill, label))
+    if state.due and state.enforced:
+        raise _EvalNeeded(state.version)
+    if state.due:
+        runs.request_version(state.version, by=by)
+    elif state.run and state.blocks:
+        raise _refusal(state.run, state.version)
+    elif state.enforced and (allowed := state.override):
+        return {"eval_overridden": allowed.run_id, "eval_overridden_by": str(allowed.by)}
     return {}
 
 
 @contextmanager
 def queue_missing_eval(by: User) -> Iterator[None]:
-    """Goes around the transaction of a `check`, whose refusal would undo a run that was queued inside."""
+    """Queue the eval that a `check` inside found missing, and refuse the release.
+
+    Enter it outside the transaction: the refusal rolls that back, and would undo a run queued inside.
+    """
     try:
         yield
     except _EvalNeeded as due:
@@ -108,15 +116,20 @@ def may_be_overridden(run: Run) -> bool:
 
 
 def _applicable_override(run: Run, version: Version) -> Override | None:
-    """An override holds for what its giver saw: a regression needs one that saw every broken case."""
+    """The override that lets this run's version through, if any.
+
+    An override covers only what its approver saw. One of an earlier run counts if it saw every broken case.
+    """
     if run.result not in BLOCKING_RESULTS:
         return None
-    given = Override.objects.select_related("by").order_by("-id")
+    overrides = Override.objects.select_related("by").order_by("-id")
     if run.result != Result.REGRESSED:
-        return given.filter(run=run).first()
-    given, broken = given.filter(result=Result.REGRESSED), _broken_case_ids(run.pk)
-    earlier = (one for one in given.filter(run__versions=version) if broken <= _broken_case_ids(one.run_id))
-    return given.filter(run=run).first() or next(earlier, None)
+        return overrides.filter(run=run).first()
+    overrides, broken = overrides.filter(result=Result.REGRESSED), _broken_case_ids(run.pk)
+    earlier = (
+        one for one in overrides.filter(run__versions=version) if broken <= _broken_case_ids(one.run_id)
+    )
+    return overrides.filter(run=run).first() or next(earlier, None)
 
 
 def _broken_case_ids(run_id: int) -> set[int]:

@@ -1,4 +1,4 @@
-"""Asking a team's model, or their own router, which skill a request should go to."""
+"""Asking a team's model, or its own HTTP router, which skill a request should go to."""
 
 import hashlib
 import re
@@ -11,6 +11,7 @@ import httpx
 import msgspec
 
 from skillops.core.api_client import LOOPBACK_HOSTS, retry_after_s
+from skillops.quality.evals import catalogues
 from skillops.quality.evals.catalogues import Tools
 from skillops.quality.evals.models import Case, Router
 from skillops.quality.evals.scoring import Reply
@@ -26,11 +27,11 @@ _NO_PARAMETERS = {"type": "object", "properties": {}}
 
 
 class _RouterError(Exception):
-    """Stored with the run for any reader, so it is in English, like the router's own words."""
+    """A failed question. Its message is stored for any reader, so it is not translated."""
 
-    def __init__(self, message: str, *, passing: bool = False, pause_s: float | None = None) -> None:
+    def __init__(self, message: str, *, temporary: bool = False, pause_s: float | None = None) -> None:
         super().__init__(message)
-        self.passing, self.pause_s = passing, pause_s
+        self.temporary, self.pause_s = temporary, pause_s
 
 
 class _Function(msgspec.Struct):
@@ -61,17 +62,31 @@ class _HttpRouterReply(msgspec.Struct):
 
 
 def offered_tools(tools: Mapping[str, T], candidates: Sequence[str]) -> dict[str, T]:
+    """The tools among the candidates, or all of them if there are no candidates."""
     return {name: one for name, one in tools.items() if not candidates or name in candidates}
 
 
+def question_keys(router: Router, tools: Tools, cases: Sequence[Case]) -> list[str]:
+    """For each case, the key under which this router's `Answer` is cached.
+
+    Only the tools on offer are part of it, so a change to other tools costs no new question.
+    """
+    digests = {name: catalogues.digest(tool) for name, tool in tools.items()}
+    offers = {
+        candidates: catalogues.digest([router.identity, offered_tools(digests, candidates)])
+        for candidates in {tuple(case.candidates) for case in cases}
+    }
+    return [catalogues.digest([offers[tuple(case.candidates)], case.digest]) for case in cases]
+
+
 def function_names(names: Iterable[str]) -> dict[str, str]:
-    """Each skill's name as the API takes it: at most 64 letters, digits, `_` and `-`."""
-    found = {}
+    """Each skill's name in the form that OpenAI's API takes: at most 64 letters, digits, `_` and `-`."""
+    safe_names = {}
     for name in names:
         safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
         fits = safe == name and len(name) <= 64
-        found[name] = name if fits else f"{safe[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
-    return found
+        safe_names[name] = name if fits else f"{safe[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return safe_names
 
 
 def ask(router: Router, tools: Tools, cases: Sequence[Case], attempts: int = MAX_ATTEMPTS) -> list[Reply]:
@@ -98,7 +113,7 @@ def _ask_one(http: httpx.Client, router: Router, tools: Tools, case: Case, attem
             skill, params = route(http, router, tools, case)
         except _RouterError as failure:
             pause_s = failure.pause_s or FIRST_PAUSE_S * 2 ** (attempt - 1)
-            if not failure.passing or attempt == attempts or pause_s > MAX_PAUSE_S:
+            if not failure.temporary or attempt == attempts or pause_s > MAX_PAUSE_S:
                 return Reply(error=_without_key(router, str(failure))[:300])
             time.sleep(pause_s)
             attempt += 1
@@ -108,7 +123,7 @@ def _ask_one(http: httpx.Client, router: Router, tools: Tools, case: Case, attem
 
 
 def _without_key(router: Router, text: str) -> str:
-    """A router may quote the key back. One too short to be a secret would match ordinary words."""
+    """Remove the key, which a router may quote back. A very short one would match ordinary words."""
     return (text.replace(router.key, "…") if len(router.key) >= 8 else text).replace("\0", "")
 
 
@@ -145,7 +160,7 @@ def _ask_http(http: httpx.Client, router: Router, tools: Tools, case: Case) -> t
     return routed.skill or "", "" if routed.params is None else msgspec.json.encode(routed.params).decode()
 
 
-def _post(http: httpx.Client, router: Router, url: str, body: object, shape: type[T]) -> T:
+def _post(http: httpx.Client, router: Router, url: str, body: object, response_type: type[T]) -> T:
     content, deadline = b"", time.monotonic() + router.timeout_s
     try:
         with http.stream("POST", url, json=body) as response:
@@ -153,24 +168,26 @@ def _post(http: httpx.Client, router: Router, url: str, body: object, shape: typ
                 if len(content := content + chunk) > MAX_BYTES:
                     raise _RouterError("The answer is larger than 1 MiB.")
                 if time.monotonic() > deadline:
-                    raise httpx.ReadTimeout("trickling")
+                    raise httpx.ReadTimeout("the response is arriving too slowly")
     except httpx.TimeoutException:
-        raise _RouterError(f"No answer within {router.timeout_s:g} s.", passing=True) from None
+        raise _RouterError(f"No answer within {router.timeout_s:g} s.", temporary=True) from None
     except httpx.HTTPError as error:
         raise _RouterError(
-            f"Cannot reach the router: {error or type(error).__name__}", passing=True
+            f"Cannot reach the router: {error or type(error).__name__}", temporary=True
         ) from None
     status = response.status_code
     if 300 <= status < 400:
         raise _RouterError(f"HTTP {status}: redirects are not followed. Give the final address.")
     if not response.is_success:
         pause_s = retry_after_s(response) if "Retry-After" in response.headers else None
-        # The body of a refusal of the key often holds part of the key.
-        said = "the key was refused" if status in (401, 403) else content.decode(errors="replace")
+        # When the key is refused, the response often quotes part of it.
+        detail = "the key was refused" if status in (401, 403) else content.decode(errors="replace")
         raise _RouterError(
-            f"HTTP {status}: {' '.join(said.split())}", passing=status in _RETRIED_STATUSES, pause_s=pause_s
+            f"HTTP {status}: {' '.join(detail.split())}",
+            temporary=status in _RETRIED_STATUSES,
+            pause_s=pause_s,
         )
     try:
-        return msgspec.json.decode(content, type=shape)
+        return msgspec.json.decode(content, type=response_type)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise _RouterError(f"The answer is not in the expected form: {error}") from None

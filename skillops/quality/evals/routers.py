@@ -17,7 +17,7 @@ from skillops.quality.evals.catalogues import LiveSetup
 from skillops.quality.evals.models import Case, EvalAudit, Router, Run
 from skillops.quality.evals.scoring import Reply
 
-# Never the key.
+# The key is left out, since it must never reach the audit log.
 AUDITED_FIELDS = ("kind", "url", "model", "system_prompt", "concurrency", "timeout_s", "blocking")
 TRIAL_TIMEOUT_S = 30
 _EXAMPLE_TOOLS = {"get_time": {"description": "Tells the time.", "parameters": None}}
@@ -29,7 +29,7 @@ def current(project: Project) -> Router:
 
 @transaction.atomic
 def change(*, actor: Actor, **fields: Any) -> tuple[Router, Run | None]:
-    """Settings that are not given stay. Also returns the run that compares it with the router before."""
+    """Change the given settings. Also returns the run that compares the new router with the old, if any."""
     actor.require(Right.ADMINISTER)
     projects.lock(actor.project)
     old = current(actor.project)
@@ -58,10 +58,10 @@ def change(*, actor: Actor, **fields: Any) -> tuple[Router, Run | None]:
 
 
 def try_out(*, actor: Actor, request: str = "", **fields: Any) -> tuple[str, Reply]:
-    """Route one request with these settings, saving nothing. By default it is the first case's."""
+    """Route one request with these settings, saving nothing. The default request is the first case's."""
     actor.require(Right.ADMINISTER)
-    now = LiveSetup(actor.project)
-    router, tools = _with_settings(now.router, fields), now.tools or _EXAMPLE_TOOLS
+    live = LiveSetup(actor.project)
+    router, tools = _with_settings(live.router, fields), live.tools or _EXAMPLE_TOOLS
     first = actor.project.cases.first()
     case = Case(request=request or (first.request if first else "What time is it?"))
     if router.is_approximation:
@@ -102,7 +102,7 @@ def _check_address(url: str) -> None:
                 _("The address is shown and audited, so it may hold no password or query. Use the key."),
                 field="url",
             )
-        # httpx escapes what no host name can hold, where it might have refused it.
+        # httpx escapes characters that no host name can hold, instead of refusing them.
         is_host = re.fullmatch(rb"[\w.:-]+", address.host.encode("idna"))
         if address.scheme in ("http", "https") and is_host and 0 < (address.port or 80) < 2**16:
             return

@@ -1,4 +1,4 @@
-"""Asking for evals, and finding them again. `running` does them."""
+"""Requesting evals, and finding and describing their runs. The `worker` module carries them out."""
 
 from collections.abc import Mapping, Sequence
 
@@ -25,7 +25,7 @@ from skillops.registry.models import ADOPTED, Version
 Result = Run.Result
 # A push that changes more skills than this is evaluated as a whole.
 MAX_SEPARATE_RUNS = 3
-# A run of these is worth repeating as it is.
+# A run with one of these results is not reused.
 INCONCLUSIVE = (Result.INCOMPLETE, Result.NOT_EVALUATED)
 
 
@@ -46,10 +46,10 @@ def for_version(version: Version) -> Run | None:
 
 @transaction.atomic
 def request(*, project: Project, changed: Mapping[str, Behaviour], by: User | None, cause: str) -> Run:
-    """The live catalogue against the same with these skills. An equal run that still holds is reused."""
+    """Evaluate these changes to the live catalogue. A run of the same change is reused unless it is stale."""
     projects.lock(project)
-    now = LiveSetup(project)
-    return _reuse_or_create(now, now.tools, now.with_changes(changed), by, cause)
+    live = LiveSetup(project)
+    return _reuse_or_create(live, live.tools, live.with_changes(changed), by, cause)
 
 
 @transaction.atomic
@@ -62,77 +62,82 @@ def request_version(version: Version, *, by: User | None) -> Run:
 
 @transaction.atomic
 def request_live(project: Project, *, by: User | None) -> Run:
-    """The live catalogue, against what was live at the last such check."""
+    """Evaluate the live catalogue against what was live at the last such check."""
     projects.lock(project)
-    now, checks = LiveSetup(project), for_project(project).filter(cause="live")
-    if (latest := checks.first()) and latest.result not in INCONCLUSIVE and not stale_inputs(latest, now):
+    live, checks = LiveSetup(project), for_project(project).filter(cause="live")
+    if (latest := checks.first()) and latest.result not in INCONCLUSIVE and not stale_inputs(latest, live):
         return latest
     last = checks.exclude(result__in=(*INCONCLUSIVE, Result.RUNNING)).first()
-    return _create(now, last.new.tools if last else now.tools, now.tools, by, "live", looks_back=True)
+    return _create(live, last.new.tools if last else live.tools, live.tools, by, "live", looks_back=True)
 
 
 @transaction.atomic
 def repeat(run: Run, *, by: User | None, fresh: bool = False) -> Run:
-    """The same change, on today's catalogue, cases and router. `fresh` forgets what routers have said."""
+    """Run the same change with today's catalogue, cases and router. `fresh` clears the cached answers."""
     project = run.project
     projects.lock(project)
     if fresh:
         Answer.objects.filter(project=project).delete()
-    now, tools = LiveSetup(project), run.new.tools
+    live, tools = LiveSetup(project), run.new.tools
     if run.looks_back:
-        return _create(now, run.old.tools, now.tools, by, run.cause, looks_back=True)
-    new = now.tools | {name: tools[name] for name in run.changed}
-    again = (_create if fresh else _reuse_or_create)(now, now.tools, new, by, run.cause)
+        return _create(live, run.old.tools, live.tools, by, run.cause, looks_back=True)
+    new = live.tools | {name: tools[name] for name in run.changed}
+    again = (_create if fresh else _reuse_or_create)(live, live.tools, new, by, run.cause)
     again.versions.add(*run.versions.all())
     return again
 
 
 def after_registering(project: Project, versions: Sequence[Version], *, by: User) -> None:
-    """The caller holds the project's lock."""
-    now = LiveSetup(project)
-    if not now.has_cases:
+    """Queue evals of newly registered versions. The caller holds the project's lock."""
+    live = LiveSetup(project)
+    if not live.has_cases:
         return
-    due = [one for one in versions if one.source != ADOPTED and now.alters(one.skill.name, one.behaviour)]
-    latest = list({one.skill_id: one for one in due}.values())
-    for together in [[one] for one in due] if len(due) <= MAX_SEPARATE_RUNS else [latest]:
-        new = now.with_changes({one.skill.name: one.behaviour for one in together})
-        _reuse_or_create(now, now.tools, new, by, "version").versions.add(*together)
+    altered = [
+        one for one in versions if one.source != ADOPTED and live.alters(one.skill.name, one.behaviour)
+    ]
+    latest = list({one.skill_id: one for one in altered}.values())
+    for group in [[one] for one in altered] if len(altered) <= MAX_SEPARATE_RUNS else [latest]:
+        new = live.with_changes({one.skill.name: one.behaviour for one in group})
+        _reuse_or_create(live, live.tools, new, by, "version").versions.add(*group)
 
 
 def after_router_change(old: Router, *, by: User) -> Run | None:
-    now = LiveSetup(old.project)
-    if not now.has_cases:
+    live = LiveSetup(old.project)
+    if not live.has_cases:
         return None
-    return _create(now, now.tools, now.tools, by, "router", old_router=old, looks_back=True)
+    return _create(live, live.tools, live.tools, by, "router", old_router=old, looks_back=True)
 
 
-def current_run(now: LiveSetup, new: Tools) -> Run | None:
-    """The latest run of exactly this change that nothing has made stale."""
-    same = for_project(now.project).filter(
-        old__digest=now.digest, new__digest=catalogues.digest(new), looks_back=False
+def current_run(live: LiveSetup, new: Tools) -> Run | None:
+    """The latest run from the live catalogue to `new` that is not stale."""
+    same = for_project(live.project).filter(
+        old__digest=live.digest, new__digest=catalogues.digest(new), looks_back=False
     )
-    same = same.filter(Q(result=Result.RUNNING) | Q(cases_digest=now.cases_digest))
-    return next((run for run in same if run.router.identity == now.router.identity), None)
+    same = same.filter(Q(result=Result.RUNNING) | Q(cases_digest=live.cases_digest))
+    return next((run for run in same if run.router.identity == live.router.identity), None)
 
 
-def stale_inputs(run: Run, now: LiveSetup) -> list[str]:
-    """Which of `cases`, `router` and `catalogue` have changed since. Releasing its own change is none."""
+def stale_inputs(run: Run, live: LiveSetup) -> list[str]:
+    """Which of `cases`, `router` and `catalogue` have changed since the run, apart from its own change."""
     differs = {
-        "cases": run.is_finished and run.cases_digest != now.cases_digest,
-        "router": run.router.identity != now.router.identity,
-        "catalogue": now.digest != run.new.digest and (run.looks_back or now.digest != run.old.digest),
+        "cases": run.is_finished and run.cases_digest != live.cases_digest,
+        "router": run.router.identity != live.router.identity,
+        "catalogue": live.digest != run.new.digest and (run.looks_back or live.digest != run.old.digest),
     }
     return [part for part, changed in differs.items() if changed]
 
 
 def failing_cases(project: Project) -> list[tuple[Case, str]]:
-    """Each with the skill that was chosen, by the latest run of the live catalogue or else of an earlier."""
-    now = LiveSetup(project)
+    """The cases that fail now, each with the skill that was chosen.
+
+    They come from the latest run of the live catalogue, or else from the latest run of any.
+    """
+    live = LiveSetup(project)
     done = for_project(project).exclude(after=None)
-    run = done.filter(Q(old__digest=now.digest) | Q(new__digest=now.digest)).first() or done.first()
+    run = done.filter(Q(old__digest=live.digest) | Q(new__digest=live.digest)).first() or done.first()
     if run is None:
         return []
-    side = "after" if run.looks_back or run.new.digest == now.digest else "before"
+    side = "after" if run.looks_back or run.new.digest == live.digest else "before"
     return [
         (one.case, mark["skill"])
         for one in run.outcomes.select_related("case").order_by("case_id")
@@ -142,31 +147,31 @@ def failing_cases(project: Project) -> list[tuple[Case, str]]:
     ]
 
 
-def _reuse_or_create(now: LiveSetup, old: Tools, new: Tools, by: User | None, cause: str) -> Run:
-    known = current_run(now, new)
-    return known if known and known.result not in INCONCLUSIVE else _create(now, old, new, by, cause)
+def _reuse_or_create(live: LiveSetup, old: Tools, new: Tools, by: User | None, cause: str) -> Run:
+    known = current_run(live, new)
+    return known if known and known.result not in INCONCLUSIVE else _create(live, old, new, by, cause)
 
 
-def _create(now: LiveSetup, old: Tools, new: Tools, by: User | None, cause: str, **fields: object) -> Run:
-    if now.router.pk is None:
-        now.router.save()
-    if not (now.has_cases and (old or new)):
+def _create(live: LiveSetup, old: Tools, new: Tools, by: User | None, cause: str, **fields: object) -> Run:
+    if live.router.pk is None:
+        live.router.save()
+    if not (live.has_cases and (old or new)):
         fields |= {
             "result": Result.NOT_EVALUATED,
             "finished_at": clock.now(),
-            "cases_digest": now.cases_digest,
+            "cases_digest": live.cases_digest,
         }
     changed = catalogues.changed_skills(old, new)
     return Run.objects.create(
-        project=now.project,
+        project=live.project,
         cause=cause[:200],
         requested_by=by,
         changed=changed,
-        quotes=quotes.find(now.project, new, changed) if cause in quotes.UNREGISTERED_CAUSES else [],
-        old=catalogues.snapshot(now.project, old),
-        new=catalogues.snapshot(now.project, new),
-        router=now.router,
-        **{"old_router": now.router, **fields},
+        quotes=quotes.find(live.project, new, changed) if cause in quotes.UNREGISTERED_CAUSES else [],
+        old=catalogues.snapshot(live.project, old),
+        new=catalogues.snapshot(live.project, new),
+        router=live.router,
+        **{"old_router": live.router, **fields},
     )
 
 
@@ -178,6 +183,7 @@ STALE_MESSAGES = {
 
 
 def describe(run: Run) -> str:
+    """What the run evaluated, in the reader's language."""
     if run.cause == "router":
         return _("A change of router")
     if run.cause == "live":
@@ -192,7 +198,10 @@ def describe(run: Run) -> str:
 
 
 def request_files(*, actor: Actor, files: Sequence[SourceFile]) -> Run:
-    """Raises `Invalid` as a push does. Of several versions of a skill, it takes the newest."""
+    """Evaluate unregistered definitions, as CI sends them. Invalid files are refused as in a push.
+
+    Of several versions of a skill, it takes the newest.
+    """
     actor.require(Right.EDIT)
     notes = ProblemLog()
     found = source_files.parse(files, notes)

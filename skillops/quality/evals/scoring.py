@@ -14,6 +14,8 @@ _WORST_FIRST = ("wrong_skill", "wrong_params", "right")
 
 
 class Reply(msgspec.Struct, frozen=True):
+    """What a router answered for one case."""
+
     skill: str = ""  # empty for none
     params: str = ""  # JSON text; empty where the router gives none
     ms: float | None = None
@@ -21,6 +23,8 @@ class Reply(msgspec.Struct, frozen=True):
 
 
 class Mark(msgspec.Struct, frozen=True):
+    """A reply with its grade."""
+
     grade: Grade
     skill: str
     params: str
@@ -39,32 +43,32 @@ def mark(case: Case, reply: Reply) -> Mark:
 
 
 def outcome_kind(case: Case, before: Mark, after: Mark, changed: Collection[str]) -> Kind | None:
-    """None for a case that passes on both sides."""
+    """What the change did to the case, or None if it passes before and after."""
     if "error" in (before.grade, after.grade):
         return Kind.ERROR
     gain = _WORST_FIRST.index(after.grade) - _WORST_FIRST.index(before.grade)
     if gain < 0:
-        taken = after.grade == "wrong_skill" and case.expected_skill and after.skill in changed
-        return Kind.STOLEN if taken else Kind.BROKEN
+        stolen = after.grade == "wrong_skill" and case.expected_skill and after.skill in changed
+        return Kind.STOLEN if stolen else Kind.BROKEN
     if gain > 0:
         return Kind.FIXED
     return None if after.grade == "right" else Kind.FAILING
 
 
 def summarise(cases: Sequence[Case], replies: Sequence[Reply]) -> dict[str, Any]:
-    """One side of a run. A case that met an error counts as not right."""
+    """The accuracy and speed of one side of a run. A case that met an error counts as not right."""
     pairs = list(zip(cases, replies, strict=True))
     grades = [mark(case, reply).grade for case, reply in pairs]
     params = [grade for grade, pair in zip(grades, pairs, strict=True) if _scores_params(*pair)]
     right, errors = grades.count("right") + grades.count("wrong_params"), grades.count("error")
-    times = [reply.ms for reply in replies if reply.ms is not None]
+    durations = [reply.ms for reply in replies if reply.ms is not None]
     return {
         "right": right,
         "errors": errors,
         "accuracy": right / len(cases) if errors < len(cases) else None,
         "params_scored": len(params),
         "params_accuracy": params.count("right") / len(params) if params else None,
-        "median_ms": statistics.median(times) if times else None,
+        "median_ms": statistics.median(durations) if durations else None,
     }
 
 
@@ -80,7 +84,7 @@ def _params_match(expected: str, given: str) -> bool:
 
 
 def _contains(expected: Any, given: Any) -> bool:
-    """An object may have further keys, since a case need not settle optional ones."""
+    """Whether `given` matches `expected`. An object may have more keys, such as optional params."""
     if isinstance(expected, dict):
         return isinstance(given, dict) and all(
             _contains(one, given.get(key)) for key, one in expected.items()

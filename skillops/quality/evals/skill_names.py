@@ -1,3 +1,5 @@
+"""Checking that a skill named in a verdict or a case exists."""
+
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -14,24 +16,24 @@ RECENT_TRAFFIC_US = 35 * times.DAY
 
 
 def known_skills(project: Project, also: Iterable[str] = ()) -> list[str]:
-    """Registered or seen by a scan, since a team may review before it has a registry."""
+    """The skills that are registered or that a scan has seen: a team may review before it has a registry."""
     seen = Suspect.objects.filter(scan__project=project).order_by().values_list("skill", "suggested_skill")
     names = {name for pair in seen.distinct() for name in pair}
     return sorted({*project.skills.values_list("name", flat=True), *names, *also} - {""})
 
 
 def require_known(project: Project, name: str, also: Iterable[str]) -> None:
-    """A misspelt name would become a case that no router can pass."""
+    """Refuse an unknown skill. A misspelt name would become a case that no router can pass."""
     if not name or name in (known := known_skills(project, also)):
         return
     # Asked last, so that most verdicts need no ClickHouse.
-    lately = Scope(project.id, times.now_us() - RECENT_TRAFFIC_US, times.now_us())
-    if name in (ran := metrics.by_skill(lately, ["calls"])):
+    recent = Scope(project.id, times.now_us() - RECENT_TRAFFIC_US, times.now_us())
+    if name in (called := metrics.by_skill(recent, ["calls"])):
         return
-    if meant := get_close_matches(name, [*known, *ran], 1):
+    if closest := get_close_matches(name, [*known, *called], 1):
         text = _("There is no skill named %(name)s. Did you mean %(meant)s?") % {
             "name": name,
-            "meant": meant[0],
+            "meant": closest[0],
         }
     else:
         text = _("There is no skill named %(name)s. Register it first.") % {"name": name}

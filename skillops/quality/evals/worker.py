@@ -1,4 +1,4 @@
-"""Doing runs. A remote router's answers are stored as they come, so a killed worker resumes."""
+"""Carrying out evals. A remote router's answers are stored as they arrive, so a killed worker resumes."""
 
 import logging
 import time
@@ -22,13 +22,14 @@ logger = logging.getLogger(__name__)
 Result = Run.Result
 # Projects take turns of this length, so that one slow model does not hold up the others.
 TIME_SLICE_S = 5
-# A model behind one name changes, so its answers are not trusted for ever.
+# A model behind one name changes, so its cached answers expire.
 ANSWER_LIFETIME = timedelta(days=7)
 # A router that fails this many questions in a row is not asked the rest.
 MAX_CONSECUTIVE_ERRORS = 8
 
 
 def run_due() -> None:
+    """Give each project's oldest run a time slice in turn, until none is left."""
     running = Run.due()
     while oldest := list(running.values("project").annotate(first=Min("id")).values_list("first", flat=True)):
         for run in running.filter(pk__in=oldest):
@@ -43,13 +44,12 @@ def run_due() -> None:
 
 
 def delete_unused_keys() -> None:
-    if not (keyed := Router.objects.exclude(key="")).exists():
-        return
+    """Blank the keys of replaced routers that no unfinished run needs."""
     newest = Router.objects.values("project").annotate(last=Max("id")).values("last")
     running = Run.unfinished()
-    keyed = keyed.exclude(pk__in=newest)
+    keyed = Router.objects.exclude(key="").exclude(pk__in=newest)
     keyed = keyed.exclude(pk__in=running.values("router")).exclude(pk__in=running.values("old_router"))
-    if keyed.exists():
+    if keyed.exists():  # an update would take SQLite's write lock every second
         keyed.update(key="")
 
 
@@ -62,8 +62,8 @@ def _advance(run: Run) -> None:
     run.to_ask, sides = 0, []
     for router, tools in ((run.old_router, run.old.tools), (run.router, run.new.tools)):
         if router.is_approximation:
-            index = offline_router.OfflineRouter(tools)
-            sides.append([index.route(case) for case in cases])
+            offline = offline_router.OfflineRouter(tools)
+            sides.append([offline.route(case) for case in cases])
         else:
             sides.append(_ask(run, router, tools, cases, deadline))
     if run.to_ask:
@@ -73,28 +73,19 @@ def _advance(run: Run) -> None:
 
 
 def _ask(run: Run, router: Router, tools: Tools, cases: Sequence[Case], deadline: float) -> list[Reply]:
-    """Every case's reply, unless time runs out, when it adds what is left to `run.to_ask`."""
-    # Only the tools on offer are in a question, so a change to others costs nothing.
-    digests = {name: catalogues.digest(one) for name, one in tools.items()}
-    offers = {
-        candidates: catalogues.digest([router.identity, remote_router.offered_tools(digests, candidates)])
-        for candidates in {tuple(case.candidates) for case in cases}
-    }
-    questions = {catalogues.digest([offers[tuple(one.candidates)], one.digest]): one for one in cases}
+    """The reply to every case. If time runs out, it returns none and counts the rest in `run.to_ask`."""
+    questions = dict(zip(remote_router.question_keys(router, tools, cases), cases, strict=True))
     stored = Answer.objects.filter(project=run.project).values_list("question", "skill", "params", "ms")
     known = {
         key: Reply(skill, params, ms) for key, skill, params, ms in stored.iterator() if key in questions
     }
     known |= {key: Reply(error=error) for key, error in run.failures.items() if key in questions}
-    left, size = (
-        [key for key in questions if key not in known],
-        max(MAX_CONSECUTIVE_ERRORS, 2 * router.concurrency),
-    )
+    left = [key for key in questions if key not in known]
+    size = max(MAX_CONSECUTIVE_ERRORS, 2 * router.concurrency)
     while left and (time.monotonic() < deadline or not run.to_ask):
         batch, left = left[:size], left[size:]
-        replies = dict(
-            zip(batch, remote_router.ask(router, tools, [questions[key] for key in batch]), strict=True)
-        )
+        answers = remote_router.ask(router, tools, [questions[key] for key in batch])
+        replies = dict(zip(batch, answers, strict=True))
         if all(reply.error for reply in replies.values()):
             replies |= dict.fromkeys(left, replies[batch[0]])
             left = []
@@ -129,9 +120,8 @@ def _finish(run: Run, cases: list[Case], before: list[Reply], after: list[Reply]
     run.cases, run.fixed, run.errors = len(cases), counts[Kind.FIXED], counts[Kind.ERROR]
     run.stolen, run.broken = counts[Kind.STOLEN], counts[Kind.STOLEN] + counts[Kind.BROKEN]
     run.error = next((reply.error for reply in (*after, *before) if reply.error), "")
-    run.cases_digest = catalogues.digest(
-        [[getattr(one, key) for key in catalogues.SCORED_FIELDS] for one in cases]
-    )
+    scored = [[getattr(case, name) for name in catalogues.SCORED_FIELDS] for case in cases]
+    run.cases_digest = catalogues.digest(scored)
     if cases:
         run.before, run.after = scoring.summarise(cases, before), scoring.summarise(cases, after)
     run.result, run.finished_at, run.failures = _result(run), clock.now(), {}

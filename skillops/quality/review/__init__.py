@@ -1,0 +1,1 @@
+"""The weekly review: its queue, verdicts and report."""

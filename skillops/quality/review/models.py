@@ -7,7 +7,7 @@ from skillops.quality.suspects.models import Choice
 
 
 class Verdict(Choice):
-    """A person's word on one choice. Undoing it keeps the row."""
+    """A member's answer to whether one routing choice was right. Undoing it keeps the row."""
 
     class Kind(models.TextChoices):
         CORRECT = "correct", _("Correct")
@@ -22,7 +22,7 @@ class Verdict(Choice):
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="verdicts")
     kind = models.CharField(max_length=16, choices=Kind)
-    expected_skill = models.TextField(blank=True)  # for every kind; empty where none should have been called
+    expected_skill = models.TextField(blank=True)  # set for every kind; empty if no skill was needed
     expected_params = models.TextField(blank=True)  # JSON text
     cause = models.CharField(max_length=16, choices=Cause, blank=True)
     note = models.TextField(blank=True)
@@ -30,7 +30,7 @@ class Verdict(Choice):
     by = models.ForeignKey(User, models.PROTECT, related_name="+")
     at = models.DateTimeField(default=clock.now)
     undone_at = models.DateTimeField(null=True)
-    sampled = models.BooleanField(default=False)  # read because chance picked it; see `rate`
+    sampled = models.BooleanField(default=False)  # given as part of the random sample; see `rate`
 
     class Meta:
         ordering = ["id"]
@@ -50,14 +50,14 @@ MISROUTES = (Verdict.Kind.WRONG_SKILL, Verdict.Kind.NO_SKILL)
 
 
 class CaseVerdict(models.Model):
-    """A person's word on what the router under test did with a failing case."""
+    """A member's verdict on what the router under test chose for a failing case."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="case_verdicts")
     case = models.ForeignKey("evals.Case", models.CASCADE, related_name="+")
     skill = models.TextField(blank=True)  # what the router chose
     kind = models.CharField(max_length=16, choices=Verdict.Kind)
     expected_skill = models.TextField(blank=True)
-    # The case's fields that the verdict corrected, as `audit.changes` gives them. Empty if it confirmed it.
+    # The case's fields that the verdict corrected, as `audit.changes` gives them. Empty if it corrected none.
     corrected = models.JSONField(default=dict)
     cause = models.CharField(max_length=16, choices=Verdict.Cause, blank=True)
     note = models.TextField(blank=True)

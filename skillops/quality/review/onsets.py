@@ -1,6 +1,8 @@
-"""The description change that came just before two skills started being confused."""
+"""Finding the onset of a confusion: the description change just before two skills began to be mixed up.
 
-import re
+An episode is a run of confirmed mis-routes between the same two skills, with no long gap in it.
+"""
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -14,14 +16,18 @@ from skillops.definitions.manifest import Behaviour
 from skillops.quality.review import verdicts
 from skillops.quality.review.models import MISROUTES
 from skillops.quality.suspects.weeks import Week
-from skillops.quality.text import sentences, terms
+from skillops.quality.text import terms, tokeniser
 from skillops.registry import history, skills
 from skillops.registry.models import Skill, Version
 from skillops.registry.release import Action
 
-# Chinese has no spaces, so each character is a token.
-_TOKENS = re.compile(rf"[{sentences.HAN}]|[^\W{sentences.HAN}]+(?:['’-][^\W{sentences.HAN}]+)*|\S")
-# No phrase starts or ends with these.
+MAX_DELAY = timedelta(days=14)  # from a change to the first mis-route that it can explain
+EPISODE_GAP = timedelta(days=28)  # after this long without a mis-route, the next one starts a new episode
+MAX_EARLIER_SHARE = 0.2  # mis-routes before the change, as a share of those after it
+MAX_P_VALUE = 0.05
+# Skills released this close together count as arriving together, so neither took the other's requests.
+SAME_RELEASE_WITHIN = timedelta(days=1)
+# No borrowed phrase starts or ends with one of these.
 _CONNECTIVES = frozenset(
     [*"的和与或", "a", "an", "and", "by", "for", "in", "of", "on", "or", "the", "to", "with"]
 )
@@ -31,21 +37,21 @@ MAX_COMPARED_LENGTH = 4000  # characters of each description
 def borrowed_phrases(old: str, new: str, other: str) -> list[str]:
     """The longest phrases that `new` shares with `other` and `old` did not have, as `new` spells them.
 
-    Labels such as "Examples:" take nothing, and nor does saying what a skill is not for.
+    Labels such as "Examples:" are ignored, and so are sentences that say what a skill is not for.
     """
     old, new, other = (terms.stated_purpose(text[:MAX_COMPARED_LENGTH]) for text in (old, new, other))
-    tokens = list(_TOKENS.finditer(new))
-    words = [token[0].casefold() for token in tokens]
-    theirs, had = _spaced(_TOKENS.findall(other.casefold())), terms.extract(old)
+    tokens, other_tokens = (tokeniser.locate(text, joiners="'’-", punctuation=True) for text in (new, other))
+    words = [word for word, _start, _end in tokens]
+    other_text, old_terms = _spaced([word for word, _start, _end in other_tokens]), terms.extract(old)
     found: dict[str, str] = {}
     start = 0
     while start < len(words):
         end = start
-        while end < len(words) and words[end][0].isalnum() and _spaced(words[start : end + 1]) in theirs:
+        while end < len(words) and words[end][0].isalnum() and _spaced(words[start : end + 1]) in other_text:
             end += 1
         if kept := [index for index in range(start, end) if words[index] not in _CONNECTIVES]:
-            phrase = new[tokens[kept[0]].start() : tokens[kept[-1]].end()]
-            if len(phrase) > 1 and terms.extract(phrase) - had:
+            phrase = new[tokens[kept[0]][1] : tokens[kept[-1]][2]]
+            if len(phrase) > 1 and terms.extract(phrase) - old_terms:
                 found.setdefault(_spaced(words[kept[0] : kept[-1] + 1]), phrase)
         start = max(end, start + 1)
     return [phrase for key, phrase in found.items() if not any(key in one and key != one for one in found)]
@@ -56,7 +62,10 @@ def _spaced(words: list[str]) -> str:
 
 
 def version_live_at(skill: Skill, moment: datetime) -> Version:
-    """Before any release, the last version registered by then, else the first that is known to have run."""
+    """The version that was live then.
+
+    Before any release, it is the last version registered by then, or else the first known to have run.
+    """
     events = skill.events.all()
     for event in (*events.filter(at__lte=moment).reverse()[:1], *events.filter(at__gt=moment)):
         if label := event.release.stable or event.release.candidate:
@@ -66,21 +75,12 @@ def version_live_at(skill: Skill, moment: datetime) -> Version:
     return skill.versions.filter(created_at__lte=moment).last() or skill.versions.earliest("id")
 
 
-MAX_DELAY = timedelta(days=14)
-# After this long without a mis-route, the next one starts a new spell of confusion.
-EPISODE_GAP = timedelta(days=28)
-MAX_EARLIER_SHARE = 0.2
-MAX_P_VALUE = 0.05
-# Skills released this close together arrived together, and neither came between the other and its requests.
-SAME_RELEASE_WITHIN = timedelta(days=1)
-
-
 @dataclass(frozen=True)
 class DescriptionChange:
     old: Version | None  # None for a new skill
     new: Version
     at: datetime  # when anyone was first given it
-    until: datetime | None = None
+    until: datetime | None = None  # when it was rolled back or replaced
 
     @property
     def texts(self) -> tuple[str, str]:
@@ -89,12 +89,14 @@ class DescriptionChange:
 
 @dataclass(frozen=True)
 class Onset:
+    """A description change that may have caused two skills to be confused."""
+
     change: DescriptionChange
     other: str  # the pair's other skill; empty where that side is "no skill"
     first_at: datetime  # the first mis-route after the change
-    before: int
+    before: int  # the episode's mis-routes before the change
     after: int
-    taken: list[str]
+    taken: list[str]  # the phrases that the change borrowed from the other skill's description
 
     @property
     def skill(self) -> str:
@@ -107,56 +109,60 @@ class Onset:
 
 
 def find(project: Project, week: Week, chosen: str, expected: str) -> Onset | None:
-    """Of several changes that fit, one that took the other's words is preferred, and then the latest."""
-    spell = _latest_episode(project, week, chosen, expected)
+    """The change that best explains why `chosen` was called instead of `expected`, if any does.
+
+    Of several, one that borrowed the other skill's words is preferred, and then the latest.
+    """
+    episode = _latest_episode(project, week, chosen, expected)
     found = []
     for name, other in ((chosen, expected), (expected, chosen)):
         skill, neighbour = skills.find(project, name), skills.find(project, other)
         for change in _description_changes(skill) if skill else ():
-            was_there = neighbour and neighbour.created_at < change.at - SAME_RELEASE_WITHIN
-            if not change.old and not (name == chosen and (was_there or not other)):
+            neighbour_is_older = neighbour and neighbour.created_at < change.at - SAME_RELEASE_WITHIN
+            # A new skill explains only the calls that it took from an older skill, or from no skill.
+            if not change.old and not (name == chosen and (neighbour_is_older or not other)):
                 continue
             # While a rollout is partial, calls that ran the old version are not the new one's doing.
-            spared = change.old.label if change.old and name == chosen else None
-            after = [at for at, version in spell if at >= change.at and version != spared]
-            before = sum(at < change.at for at, _version in spell)
+            old_version = change.old.label if change.old and name == chosen else None
+            after = [at for at, version in episode if at >= change.at and version != old_version]
+            before = sum(at < change.at for at, _version in episode)
             if not after or after[0] > change.at + MAX_DELAY or (change.until and after[0] > change.until):
                 continue
             if before > max(MAX_EARLIER_SHARE * len(after), 1 if len(after) > 1 else 0):
                 continue
-            theirs = version_live_at(neighbour, change.at).behaviour.description if neighbour else ""
-            taken = borrowed_phrases(*change.texts, theirs)
+            other_text = version_live_at(neighbour, change.at).behaviour.description if neighbour else ""
+            taken = borrowed_phrases(*change.texts, other_text)
             if taken or _p_value(project, week, change.at, before, after) < MAX_P_VALUE:
                 found.append(Onset(change, other, after[0], before, len(after), taken))
     return max(found, key=lambda one: (bool(one.taken), one.change.at), default=None)
 
 
 def _p_value(project: Project, week: Week, at: datetime, before: int, after: list[datetime]) -> float:
-    """How often a steady confusion would put as few before `at`. Time that nobody reviewed proves nothing."""
-    lately = verdicts.active(project).filter(start_us__gte=times.to_us(at - EPISODE_GAP))
-    first = times.to_datetime(lately.aggregate(first=Min("start_us"))["first"])
+    """The chance that a steady rate would put so few mis-routes before `at`, counting only reviewed weeks."""
+    recent = verdicts.active(project).filter(start_us__gte=times.to_us(at - EPISODE_GAP))
+    first = times.to_datetime(recent.aggregate(first=Min("start_us"))["first"])
     since = max(times.to_datetime(Week.holding(first, week.zone).start_us), at - EPISODE_GAP)
     if since >= at:
         return 1.0
     from scipy.special import bdtr  # slow to import
 
-    # The last mis-route ends the span, so it is no evidence itself.
+    # The last mis-route defines the end of the period, so it is not counted.
     share, others = (at - since) / (after[-1] - since), before + len(after) - 1
     return float(bdtr(before, others, share))
 
 
 def _latest_episode(project: Project, week: Week, chosen: str, expected: str) -> list[tuple[datetime, str]]:
-    """The time and version of each mis-route in the pair's latest spell, up to the end of the week."""
+    """The time and version of each mis-route in the pair's latest episode, up to the end of the week."""
     confirmed = verdicts.active(project).filter(
         kind__in=MISROUTES, skill=chosen, expected_skill=expected, start_us__lt=week.end_us
     )
-    spell: list[tuple[datetime, str]] = []
+    episode: list[tuple[datetime, str]] = []
     for start_us, version in confirmed.order_by("-start_us").values_list("start_us", "version"):
         at = times.to_datetime(start_us)
-        if spell and spell[-1][0] - at > EPISODE_GAP:
+        if episode and episode[-1][0] - at > EPISODE_GAP:
             break
-        spell.append((at, version))
-    return spell[::-1]
+        episode.append((at, version))
+    return episode[::-1]
 
 
 def _description_changes(skill: Skill) -> Iterator[DescriptionChange]:

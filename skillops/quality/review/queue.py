@@ -1,4 +1,4 @@
-"""A week's queue: groups of suspects, the random sample and the failing cases, and who has which open."""
+"""A week's review queue: groups of suspects, the random sample and failing cases, and who has which open."""
 
 import hashlib
 from collections import defaultdict
@@ -36,13 +36,15 @@ LEASE_DURATION = timedelta(minutes=3)
 
 @dataclass
 class ReviewItem:
+    """One thing to judge: a group of near-duplicate suspects, a sampled call or a failing case."""
+
     key: str
     source: Literal["suspect", "sample", "case"]
     subject: Suspect | Case  # the first call that has no verdict, else the first
     skill: str  # as chosen
     waiting: list[Suspect] = field(default_factory=list)  # the calls that have no verdict
     judged: list[Verdict | CaseVerdict] = field(default_factory=list)
-    held_by: str = ""  # another reviewer
+    held_by: str = ""  # another reviewer, who has it open
 
     @property
     def done(self) -> bool:
@@ -54,7 +56,7 @@ class ReviewQueue:
     week: Week
     scan: Scan | None
     items: list[ReviewItem]
-    more: int  # groups beyond those asked for
+    more: int  # how many more groups there are than were asked for
 
     @property
     def done(self) -> int:
@@ -70,14 +72,14 @@ class ReviewQueue:
         return next((item.key for item in self.items for one in item.judged if one.batch == batch), "")
 
     def next_free(self, start: str = "") -> ReviewItem | None:
-        """The first at or after `start` that needs a verdict and is nobody else's, going round."""
+        """The first item from `start` on, wrapping around, that is neither judged nor leased to another."""
         first = next((index for index, item in enumerate(self.items) if item.key == start), 0)
         ordered = self.items[first:] + self.items[:first]
         return next((item for item in ordered if not item.done and not item.held_by), None)
 
 
 def build(actor: Actor, week: Week, groups: int = DEFAULT_GROUPS) -> ReviewQueue:
-    """Judged items keep their places, so that the queue has an end."""
+    """The week's queue. Judged items keep their places, so that a reviewer can get to its end."""
     project = actor.project
     scan = scans.latest(project, week.start_us, week.end_us)
     suspects = list(scan.suspects.defer("history", "params", "candidates", "reasons")) if scan else []
@@ -92,7 +94,7 @@ def build(actor: Actor, week: Week, groups: int = DEFAULT_GROUPS) -> ReviewQueue
         batches = {verdict.batch: verdict for verdict in found if verdict}
         return ReviewItem(f"{source}-{key}", source, first, first.skill, waiting, list(batches.values()))
 
-    # A sampled call is in no group: it is read alone, without the suggestion.
+    # A sampled call is in no group: it is judged alone, and without a suggestion that could bias the rate.
     grouped: dict[str, list[Suspect]] = defaultdict(list)
     for one in suspects:
         if not one.sampled:
@@ -119,12 +121,12 @@ def _failing_case_items(project: Project) -> list[ReviewItem]:
 
 
 def _interleave(ranked: list[ReviewItem], *others: list[ReviewItem]) -> list[ReviewItem]:
-    """Spread evenly among the first groups, so that whoever stops early has judged some of each."""
+    """Spread `others` evenly among the first groups, so that whoever stops early has judged some of each."""
     span = max(1, min(len(ranked), DEFAULT_GROUPS))
-    places: list[tuple[float, ReviewItem]] = list(enumerate(ranked))
+    positions: list[tuple[float, ReviewItem]] = list(enumerate(ranked))
     for items in others:
-        places += [((index + 0.5) * span / len(items), item) for index, item in enumerate(items)]
-    return [item for _place, item in sorted(places, key=lambda pair: pair[0])]
+        positions += [((index + 0.5) * span / len(items), item) for index, item in enumerate(items)]
+    return [item for _position, item in sorted(positions, key=lambda pair: pair[0])]
 
 
 def _mark_leased(actor: Actor, items: list[ReviewItem]) -> None:
@@ -135,7 +137,7 @@ def _mark_leased(actor: Actor, items: list[ReviewItem]) -> None:
 
 
 def lease(*, actor: Actor, week: Week, groups: int = DEFAULT_GROUPS, start: str = "") -> ReviewItem | None:
-    """Take the next free item, and let go of the one held before. Taking it again renews the lease."""
+    """Lease the next free item, and release the one held before. Leasing the same item renews it."""
     actor.require(Right.EDIT)
     queue = build(actor, week, groups)
     with transaction.atomic():
@@ -160,6 +162,8 @@ class SkillDescription:
 
 @dataclass(frozen=True)
 class ItemDetails:
+    """Everything that a reviewer is shown about one item."""
+
     item: ReviewItem
     chosen: SkillDescription | None
     suggested: SkillDescription | None  # for a case, what it expects

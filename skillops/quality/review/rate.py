@@ -1,6 +1,6 @@
 """The mis-route rate, estimated from the random sample.
 
-Suspects are read because they look wrong, so their verdicts would bias it. They only set its floor.
+Suspects are judged because they look wrong, so their verdicts would bias it. They only set a lower bound.
 """
 
 import math
@@ -12,17 +12,17 @@ from skillops.quality.review.models import MISROUTES
 from skillops.quality.suspects import sample, scans
 from skillops.quality.suspects.weeks import Week
 
-MIN_JUDGED = 20  # judged calls. With fewer, the interval is too wide to act on.
-Z = 1.959964  # for 95%
+MIN_JUDGED = 20  # with fewer, the interval is too wide to act on
+Z = 1.959964  # for a 95% interval
 
 
 @dataclass(frozen=True)
 class Estimate:
     week: Week
-    calls: int | None  # that a router chose; unknown without a scan
-    sample: int
-    judged: int
-    wrong: int
+    calls: int | None  # chosen by a router; unknown without a scan
+    sample: int  # the sample's size
+    judged: int  # of the sample
+    wrong: int  # of those judged
     confirmed: int  # all confirmed mis-routes, sampled or not
     at_least: float  # the share of the week's choices that those make up
     rate: float | None = None
@@ -31,7 +31,7 @@ class Estimate:
 
     @property
     def is_floor(self) -> bool:
-        """The confirmed mis-routes are more than the sample suggests, or it suggests nothing yet."""
+        """Whether `at_least` is above the sample's own estimate, or above 0 while there is no estimate."""
         return self.at_least > (0 if self.rate is None else self.wrong / self.judged)
 
 
@@ -43,25 +43,27 @@ def wilson_interval(wrong: int, judged: int) -> tuple[float, float]:
 
 def estimate(project: Project, week: Week) -> Estimate:
     scan = scans.latest(project, week.start_us, week.end_us)
-    standing = verdicts.active(project, week)
-    rows = list(standing.values_list("trace_id", "span_id", "kind", "sampled"))
+    active = verdicts.active(project, week)
+    rows = list(active.values_list("trace_id", "span_id", "kind", "sampled"))
     wrong = {sample.sort_key(trace, span): kind in MISROUTES for trace, span, kind, _sampled in rows}
     counted = {sample.sort_key(trace, span) for trace, span, _kind, sampled in rows if sampled}
     drawn = sample.sort_keys(scan) if scan else []
     # A sampled call that was judged as a suspect is likelier to be wrong. Counting it at once would raise
-    # the rate, and never counting it would lower it, so it counts once the reading has passed its place.
-    reach = max((index for index, call in enumerate(drawn) if call in counted), default=0)
-    passed = drawn if all(call in wrong for call in drawn) else drawn[:reach]
+    # the rate, and never counting it would lower it, so it counts once the review has passed its position.
+    furthest = max((index for index, call in enumerate(drawn) if call in counted), default=0)
+    passed = drawn if all(call in wrong for call in drawn) else drawn[:furthest]
     counted.update(call for call in passed if call in wrong)
-    judged, found = len(counted), sum(wrong[call] for call in counted)
+    judged, sampled_wrong = len(counted), sum(wrong[call] for call in counted)
     calls = scan.calls if scan else None
     confirmed, at_least = sum(wrong.values()), 0.0
     if confirmed and calls is not None:
         # The scan's count lacks the calls that should have been made, and any that were judged after it ran.
-        missed = standing.filter(skill="", kind__in=MISROUTES).count()
+        missed = active.filter(skill="", kind__in=MISROUTES).count()
         at_least = confirmed / max(calls + missed, len(rows))
-    figures = (week, calls, len(counted.union(drawn)), judged, found, confirmed, at_least)
+    figures = (week, calls, len(counted.union(drawn)), judged, sampled_wrong, confirmed, at_least)
     if judged < MIN_JUDGED:
         return Estimate(*figures)
-    rate, low, high = (max(share, at_least) for share in (found / judged, *wilson_interval(found, judged)))
+    rate, low, high = (
+        max(share, at_least) for share in (sampled_wrong / judged, *wilson_interval(sampled_wrong, judged))
+    )
     return Estimate(*figures, rate, low, high)

@@ -1,4 +1,4 @@
-"""What a week's verdicts add up to."""
+"""The weekly report: the mis-route rate, the confusion matrix, and the worst pairs with their onsets."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -15,7 +15,9 @@ MAX_PAIRS = 10
 
 @dataclass(frozen=True)
 class MatrixCell:
-    chosen: str  # empty is no skill, on either side
+    """How many judged calls had this chosen and this expected skill."""
+
+    chosen: str  # here and in `expected`, empty means no skill
     expected: str
     calls: int
 
@@ -70,15 +72,15 @@ class WeeklyReport:
 
 
 def build(project: Project, week: Week) -> WeeklyReport:
-    given = verdicts.active(project, week)
-    rows = list(given.values_list("skill", "expected_skill", "kind", "cause"))
+    active = verdicts.active(project, week)
+    rows = list(active.values_list("skill", "expected_skill", "kind", "cause"))
     counts = Counter((chosen, expected) for chosen, expected, _kind, _cause in rows)
     matrix = [
         MatrixCell(*pair, calls) for pair, calls in sorted(counts.items(), key=lambda one: (-one[1], one[0]))
     ]
 
     def pair(cell: MatrixCell) -> ConfusedPair:
-        example = given.filter(kind__in=MISROUTES, skill=cell.chosen, expected_skill=cell.expected)[0]
+        example = active.filter(kind__in=MISROUTES, skill=cell.chosen, expected_skill=cell.expected)[0]
         onset = onsets.find(project, week, cell.chosen, cell.expected)
         return ConfusedPair(cell.chosen, cell.expected, cell.calls, example.request, onset)
 

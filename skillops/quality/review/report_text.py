@@ -1,4 +1,4 @@
-"""The report's sentences, shared by its page, its Markdown and its message."""
+"""The weekly report in words: sentences that its page shares, its Markdown, and its chat message."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -168,7 +168,7 @@ def _escape(value: object) -> str:
 
 
 def _escape_character(sign: str) -> str:
-    """Outside CommonMark a backslash works on some signs only, and `\\<` still opens a tag."""
+    """Some Markdown dialects honour a backslash only before some signs, so the risky ones become entities."""
     return f"&#{ord(sign)};" if sign in "<&~$@:" else f"\\{sign}"
 
 
@@ -178,7 +178,7 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def send(*, actor: Actor, week: Week) -> int:
-    """Returns how many destinations take it. The message holds no end user's words."""
+    """Send the report, and return how many destinations take it. The message holds no end user's words."""
     actor.require(Right.EDIT)
     project = actor.project
     title, body = lazy(report_title, str)(week), lazy(_message, str)(report.build(project, week))

@@ -32,6 +32,8 @@ Kind = Verdict.Kind
 
 @dataclass(frozen=True)
 class VerdictInput:
+    """What a member says about a choice, before it is checked against that choice."""
+
     kind: str
     expected_skill: str = ""  # only for `wrong_skill`
     expected_params: str = ""  # JSON text
@@ -64,7 +66,7 @@ class VerdictInput:
         return expected
 
     def params(self, expected: str) -> str:
-        """As a case would store them."""
+        """The expected params, in the form that a case stores."""
         if (text := case_fields.clean_params(self.expected_params)) and not expected:
             raise InvalidRequest(
                 _("Where no skill is expected, no params are either."), field="expected_params"
@@ -82,7 +84,7 @@ CHOICE_FIELDS = [field.name for field in Choice._meta.fields]
 
 @dataclass(frozen=True)
 class VerdictBatch:
-    """What one action recorded. Its first verdict stands for the rest."""
+    """The verdicts that one action gave to a group of calls. The first represents them all."""
 
     first: Verdict | CaseVerdict
     calls: int
@@ -93,8 +95,12 @@ class VerdictBatch:
             return self.first.case
         first = self.first
         # The request may have been a case already, which the verdict then confirmed or corrected.
-        alike = first.project.cases.filter(request=first.request.strip(), expected_skill=first.expected_skill)
-        return _case_made_from(first) or next((case for case in alike if case.history == first.history), None)
+        same_request = first.project.cases.filter(
+            request=first.request.strip(), expected_skill=first.expected_skill
+        )
+        return _case_made_from(first) or next(
+            (case for case in same_request if case.history == first.history), None
+        )
 
 
 def _case_made_from(verdict: Verdict) -> Case | None:
@@ -103,6 +109,7 @@ def _case_made_from(verdict: Verdict) -> Case | None:
 
 
 def active(project: Project, week: Week | None = None) -> QuerySet[Verdict]:
+    """The verdicts that have not been undone."""
     found = project.verdicts.filter(undone_at=None)
     return found.filter(start_us__gte=week.start_us, start_us__lt=week.end_us) if week else found
 
@@ -127,9 +134,9 @@ def give(
     sample: bool = False,
     make_case: bool = False,
 ) -> VerdictBatch:
-    """One verdict for all of `calls`, or for none. Expected params and the case belong to the first.
+    """Give one verdict on all of `calls`, or on none. Expected params and the case apply only to the first.
 
-    `sample` says that the call is judged because it is in the random sample.
+    `sample` says that the call is being judged as part of the random sample.
     """
     actor.require(Right.EDIT)
     project = actor.project
@@ -143,8 +150,8 @@ def give(
     answer = _mask_input(project, answer, judged[0])
     for choice in judged:
         expected = answer.expected(choice["skill"])
-        said = {"kind": answer.kind, "expected_skill": expected, "cause": answer.cause, "note": answer.note}
-        rows.append(Verdict(**choice, **shared, **said))
+        stated = {"kind": answer.kind, "expected_skill": expected, "cause": answer.cause, "note": answer.note}
+        rows.append(Verdict(**choice, **shared, **stated))
     first, suspect = rows[0], scanned.get(calls[0])
     first.expected_params = answer.params(first.expected_skill)
     skill_names.require_known(project, first.expected_skill, [first.skill, *first.candidates])
@@ -173,11 +180,11 @@ def _mask_input(project: Project, answer: VerdictInput, choice: Mapping[str, Any
 def _load_choices(
     project: Project, calls: list[CallId], scanned: dict[CallId, Suspect]
 ) -> list[dict[str, Any]]:
-    """A scan's copy serves even when the trace has expired."""
+    """Each call's fields, from a scan's copy if there is one, since its trace may have expired."""
     found = {call: audit.snapshot(suspect, CHOICE_FIELDS) for call, suspect in scanned.items()}
     for one in choices.find(project, [call for call in calls if call not in scanned]):
         found[one["trace_id"], one["span_id"]] = one
-    # `choices.of` words the refusal of a call that does not exist.
+    # `choices.get` raises the error for a call that does not exist.
     read = (found.get(call) or choices.get(project, *call) for call in calls)
     return [{name: one[name] for name in CHOICE_FIELDS} for one in read]
 
@@ -209,7 +216,7 @@ def give_on_case(*, actor: Actor, case_id: int, answer: VerdictInput) -> Verdict
     answer = _mask_input(project, answer, vars(case))
     expected = answer.expected(chosen)
     skill_names.require_known(project, expected, [chosen, case.expected_skill, *case.candidates])
-    # Judged correct, the router's params are right, so those that it failed on are not.
+    # "Correct" says that the router's params were right, so the case's differing params are dropped.
     keeps_params = expected == case.expected_skill and answer.kind != Kind.CORRECT
     label = {
         "expected_skill": expected,
@@ -234,7 +241,7 @@ def give_on_case(*, actor: Actor, case_id: int, answer: VerdictInput) -> Verdict
 
 @transaction.atomic
 def undo(*, actor: Actor, batch: str) -> None:
-    """Also takes back what the verdict added to cases."""
+    """Undo a batch of verdicts, and take back what it added to cases."""
     actor.require(Right.EDIT)
     project = projects.lock(actor.project)
     given = get_batch(project, batch)
@@ -275,6 +282,7 @@ def _to_case(actor: Actor, verdict: Verdict) -> Case:
 
 
 def latest_by(actor: Actor, week: Week, within: timedelta) -> VerdictBatch | None:
+    """The actor's last batch, if it is recent."""
     own = (
         found.filter(by=actor.user, at__gt=clock.now() - within).order_by("at", "id").last()
         for found in (active(actor.project, week), recent_on_cases(actor.project))

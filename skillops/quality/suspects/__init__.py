@@ -1,0 +1,1 @@
+"""Scans, which rank routing choices by their chance of being wrong."""

@@ -1,4 +1,4 @@
-"""Routing choices as the fields of `Choice`, read from their traces."""
+"""Reading routing choices from stored traces, each as a dict with the fields of the `Choice` model."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,8 +13,8 @@ from skillops.quality.suspects import queries
 
 
 def get(project: Project, trace_id: str, span_id: str) -> dict[str, Any]:
-    if found := find(project, [(ids.canonical(trace_id), ids.canonical(span_id))]):
-        return found[0]
+    if by_id := find(project, [(ids.canonical(trace_id), ids.canonical(span_id))]):
+        return by_id[0]
     raise NotFound(
         _("The trace “%(trace)s” has no call “%(span)s”.") % {"trace": trace_id[:200], "span": span_id[:200]}
     )
@@ -29,17 +29,17 @@ def sample(
     skill: str | None = None,
     distinct: bool = True,
 ) -> list[dict[str, Any]]:
-    """The same calls each time. `distinct` takes each request once, with the first call made for it."""
+    """Random calls, the same each time. `distinct` takes only the first call of each distinct request."""
     return find(
         project, queries.random_calls(project.id, start_us, end_us, size, skill=skill, distinct=distinct)
     )
 
 
-def find(project: Project, keys: Sequence[tuple[str, str]]) -> list[dict[str, Any]]:
-    """In the order of `keys`, which are (trace, span), without those that do not exist."""
-    stored = queries.find(project.id, keys)
+def find(project: Project, call_ids: Sequence[tuple[str, str]]) -> list[dict[str, Any]]:
+    """The choices with these trace and span ids, in that order. Those that do not exist are left out."""
+    stored = queries.find(project.id, call_ids)
     histories = queries.histories(project.id, stored)
-    found = {
+    by_id = {
         (row.trace_id, row.span_id): row._asdict()
         | {
             "history": histories.get(row.trace_id, []),
@@ -47,4 +47,4 @@ def find(project: Project, keys: Sequence[tuple[str, str]]) -> list[dict[str, An
         }
         for row in stored
     }
-    return [found[key] for key in keys if key in found]
+    return [by_id[key] for key in call_ids if key in by_id]

@@ -1,7 +1,7 @@
-"""A second opinion on where a request belongs, learned from descriptions and from partly wrong labels.
+"""A text classifier that says which skill a request belongs to, trained on descriptions and noisy labels.
 
-Three scores are mixed: ridge regression, the cosine to each skill's centroid, and that to its description.
-A text that was learned from is scored as if it had been left out, so a wrong label cannot vouch for itself.
+It mixes three scores: ridge regression, the cosine to each skill's centroid, and the cosine to each skill's
+description. A training example is scored as if it had been left out, so a wrong label cannot support itself.
 """
 
 from typing import NamedTuple
@@ -12,41 +12,41 @@ from scipy import linalg, optimize, sparse, special
 
 from skillops.quality.text.tfidf import TokenLists, Vectoriser
 
-ERROR_RATE = 0.05  # assumed of a router before anything else is known
-DESCRIPTION_WEIGHT = 3  # in requests
-RIDGE = 1
-# Where the mix starts, and how firmly it is held there while there is little traffic.
-MIX_START, MIX_PULL, MIX_MOST = 5, 0.01, 60
+ERROR_RATE = 0.05  # the prior chance that a router's choice is wrong
+DESCRIPTION_WEIGHT = 3  # a description counts as this many requests
+RIDGE_PENALTY = 1
+# The weight of each score: its start, the penalty that keeps it there while traffic is scarce, and its limit.
+MIX_START, MIX_PENALTY, MAX_MIX = 5, 0.01, 60
 MAX_COEFFICIENTS = 40_000_000
-BLOCK = 500
+BLOCK_ROWS = 500
 
 
 class Examples(NamedTuple):
     texts: TokenLists  # distinct
-    shares: NDArray  # texts by skills: where each went
+    shares: NDArray  # texts by skills: the share of each text's calls that went to each skill
     weights: NDArray
-    offered: NDArray  # texts by skills: what was on offer
+    offered: NDArray  # texts by skills: whether the skill could have been chosen
 
 
 class Classifier:
-    def __init__(self, descriptions: TokenLists, lessons: Examples) -> None:
-        size, skills = lessons.shares.shape
-        self.space = Vectoriser([*lessons.texts, *descriptions])
-        vectors = self.space.fitted
+    def __init__(self, descriptions: TokenLists, examples: Examples) -> None:
+        size, skills = examples.shares.shape
+        self.vectoriser = Vectoriser([*examples.texts, *descriptions])
+        vectors = self.vectoriser.fitted
         kernel = _gram(vectors)
-        labels = np.vstack([lessons.shares, np.eye(skills)]).astype(np.float32)
-        weights = np.r_[lessons.weights, np.full(skills, DESCRIPTION_WEIGHT)].astype(np.float32)
+        labels = np.vstack([examples.shares, np.eye(skills)]).astype(np.float32)
+        weights = np.r_[examples.weights, np.full(skills, DESCRIPTION_WEIGHT)].astype(np.float32)
 
-        described = kernel[:, size:].copy()
-        by_centroid, centroids, alike = _centroids(kernel, labels * weights[:, None])
+        by_description = kernel[:, size:].copy()
+        by_centroid, centroids, skill_cosines = _centroids(kernel, labels * weights[:, None])
         by_ridge, ridge = _ridge(kernel, labels, weights)
         del kernel
-        scores = np.stack([by_ridge[:size], by_centroid[:size], described[:size]])
-        mix = _mix(scores, lessons)
+        scores = np.stack([by_ridge[:size], by_centroid[:size], by_description[:size]])
+        mix = _fit_mix(scores, examples)
 
-        self.left_out = np.tensordot(mix, scores, 1)
-        # From the right skill to the one chosen instead: mostly one that is like it.
-        self.confusion = (_by_rank(alike) + _by_rank(described[size:] + 0.2 * alike)) / 2
+        self.leave_one_out = np.tensordot(mix, scores, 1)
+        # Right skill by chosen skill: the chance of each mistake. Routers mostly confuse similar skills.
+        self.confusion = (_by_rank(skill_cosines) + _by_rank(by_description[size:] + 0.2 * skill_cosines)) / 2
         dual = mix[0] * ridge + mix[1] * centroids
         dual[size:] += mix[2] * np.eye(skills, dtype=np.float32)
         commonest = np.argsort(-np.bincount(vectors.indices, minlength=vectors.shape[1]), kind="stable")
@@ -54,76 +54,82 @@ class Classifier:
         self.coefficients = vectors[:, self.features].T.tocsr() @ dual
 
     def logits(self, texts: TokenLists) -> NDArray:
-        """For texts that were not among the lessons."""
-        vectors = self.space.transform(texts)
+        """Each text's score for each skill. For a training example, use `leave_one_out` instead."""
+        vectors = self.vectoriser.transform(texts)
         if len(self.features) < vectors.shape[1]:
             vectors = vectors[:, self.features]
         return vectors @ self.coefficients
 
-    def doubt(self, logits: NDArray, chosen: NDArray, offered: NDArray) -> tuple[NDArray, NDArray]:
+    def error_odds(self, logits: NDArray, chosen: NDArray, offered: NDArray) -> tuple[NDArray, NDArray]:
         """The log-odds that each choice is wrong, and the likeliest other skill (-1 if there is none)."""
         rows = np.arange(len(chosen))
-        slips = self.confusion.T[chosen] * offered
-        if (some := np.flatnonzero(~offered.all(axis=1))).size:
-            slips[some] /= np.maximum(offered[some].astype(np.float32) @ self.confusion.T, 1e-9)
-        rivals = np.exp(np.clip(logits - logits[rows, chosen, None], -40, 40)) * slips
+        mistakes = self.confusion.T[chosen] * offered
+        if (restricted := np.flatnonzero(~offered.all(axis=1))).size:
+            mistakes[restricted] /= np.maximum(
+                offered[restricted].astype(np.float32) @ self.confusion.T, 1e-9
+            )
+        rivals = np.exp(np.clip(logits - logits[rows, chosen, None], -40, 40)) * mistakes
         total = rivals.sum(axis=1)
         odds = np.log(total + 1e-20) + special.logit(ERROR_RATE)
         return odds, np.where(total > 0, rivals.argmax(axis=1), -1)
 
 
 def _gram(vectors: sparse.csr_matrix) -> NDArray:
-    """In blocks, since the product of sparse rows is dense and would take thrice the memory."""
+    """The cosines of all pairs, in blocks: one sparse product would take three times the memory."""
     size, transposed = vectors.shape[0], vectors.T.tocsr()
     kernel = np.empty((size, size), np.float32)
-    for first in range(0, size, BLOCK):
-        kernel[first : first + BLOCK] = (vectors[first : first + BLOCK] @ transposed).toarray()
+    for first in range(0, size, BLOCK_ROWS):
+        kernel[first : first + BLOCK_ROWS] = (vectors[first : first + BLOCK_ROWS] @ transposed).toarray()
     return kernel
 
 
 def _centroids(kernel: NDArray, members: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """Each text's cosine to the centroids of the others; the centroids as sums of texts; their cosines."""
+    """Three matrices: texts' cosines to centroids that leave them out, centroids as weighted sums of texts,
+    and the centroids' cosines to each other.
+    """
     dots, own = kernel @ members, kernel.diagonal()[:, None]
     squares = (members * dots).sum(axis=0)
     without = squares - 2 * members * dots + members**2 * own
     lengths = np.sqrt(np.maximum(squares, 1e-3))
-    left_out = (dots - members * own) / np.sqrt(np.maximum(without, 1e-3))
-    return left_out, members / lengths, members.T @ dots / np.outer(lengths, lengths)
+    leave_one_out = (dots - members * own) / np.sqrt(np.maximum(without, 1e-3))
+    return leave_one_out, members / lengths, members.T @ dots / np.outer(lengths, lengths)
 
 
 def _ridge(kernel: NDArray, labels: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
     """Leave-one-out predictions, which have a closed form, and the dual coefficients. Overwrites `kernel`."""
-    kernel[np.diag_indices_from(kernel)] += RIDGE / weights
+    kernel[np.diag_indices_from(kernel)] += RIDGE_PENALTY / weights
     inverse = linalg.inv(kernel.T, overwrite_a=True, check_finite=False, assume_a="pos")
     dual = inverse @ labels
     return labels - dual / inverse.diagonal()[:, None], dual
 
 
-def _mix(scores: NDArray, lessons: Examples) -> NDArray:
-    """The weights under which the router's choices are likeliest, given that some are wrong."""
+def _fit_mix(scores: NDArray, examples: Examples) -> NDArray:
+    """The weights of the three scores that make the router's choices likeliest, given that some are wrong."""
     start = np.full(len(scores), float(MIX_START))
-    if not lessons.texts:
+    if not examples.texts:
         return start.astype(np.float32)
-    rows, chosen = np.arange(len(lessons.texts)), lessons.shares.argmax(axis=1)
-    barred = np.where(lessons.offered, 0, -1e9).astype(np.float32)
-    by_slip = ERROR_RATE / lessons.offered.sum(axis=1)
+    rows, chosen = np.arange(len(examples.texts)), examples.shares.argmax(axis=1)
+    not_offered = np.where(examples.offered, 0, -1e9).astype(np.float32)
+    by_mistake = ERROR_RATE / examples.offered.sum(axis=1)
 
     def loss(mix: NDArray) -> tuple[float, NDArray]:
-        logits = np.tensordot(mix.astype(np.float32), scores, 1) + barred
+        logits = np.tensordot(mix.astype(np.float32), scores, 1) + not_offered
         chances = special.softmax(logits, axis=1)
-        rightly = (1 - ERROR_RATE) * chances[rows, chosen]
-        either = rightly + by_slip
-        slope = (scores[:, rows, chosen] - np.einsum("fij,ij->fi", scores, chances)) @ (rightly / either)
+        by_right_choice = (1 - ERROR_RATE) * chances[rows, chosen]
+        likelihood = by_right_choice + by_mistake
+        gradient = (scores[:, rows, chosen] - np.einsum("fij,ij->fi", scores, chances)) @ (
+            by_right_choice / likelihood
+        )
         moved = mix - start
-        return MIX_PULL * moved @ moved - np.log(either).sum(), 2 * MIX_PULL * moved - slope
+        return MIX_PENALTY * moved @ moved - np.log(likelihood).sum(), 2 * MIX_PENALTY * moved - gradient
 
-    bounds = [(0, MIX_MOST)] * len(scores)
-    found = optimize.minimize(loss, start, jac=True, bounds=bounds, options={"maxiter": 15})
-    return found.x.astype(np.float32)
+    bounds = [(0, MAX_MIX)] * len(scores)
+    optimum = optimize.minimize(loss, start, jac=True, bounds=bounds, options={"maxiter": 15})
+    return optimum.x.astype(np.float32)
 
 
 def _by_rank(similarity: NDArray) -> NDArray:
-    """Rows of shares that fall as 1/rank, equal for ties, and 0 for the skill itself."""
+    """Turn each row into probabilities that fall as 1/rank. Ties are equal, and the skill itself gets 0."""
     others = ~np.eye(len(similarity), dtype=bool)
     ranks = np.array(
         [np.searchsorted(np.sort(row), row, "right") for row in np.where(others, -similarity, 9)]

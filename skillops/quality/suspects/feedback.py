@@ -31,31 +31,32 @@ def store(entry: Feedback) -> None:
 
 
 def _mask_comment(project_id: int, trace_id: str, comment: str) -> str:
-    """By the rules, and without the values that were masked in the stored trace, such as the user's name."""
+    """Apply the masking rules, and mask the values that the stored trace has masked, such as a name."""
     if not comment or not (masker := policies.current_masker(project_id)):
         return comment
     comment = masker.text(comment)
-    # The job also knows the session's earlier turns, and makes up for a ClickHouse that is down now.
+    # The remasking job also covers the session's earlier turns, and the case that ClickHouse is down now.
     Remasking.objects.create(project_id=project_id)
     with suppress(Unavailable):
-        finder = stored_spans.repeat_detectors(project_id, masker, [trace_id])[trace_id]
-        comment = masker.replace(finder, comment)[0]
+        detector = stored_spans.repeat_detectors(project_id, masker, [trace_id])[trace_id]
+        comment = masker.replace(detector, comment)[0]
     return comment
 
 
 def mask_comments_on(project_id: int, trace_ids: Sequence[str]) -> None:
+    """Mask these traces' masked values in the comments that arrived before the traces did."""
     rows = Feedback.objects.filter(project=project_id).exclude(comment="")
     for first in range(0, len(trace_ids), BATCH_SIZE):
-        some = rows.filter(trace_id__in=trace_ids[first : first + BATCH_SIZE])
-        comments = dict(some.values_list("trace_id", "comment"))
+        batch = rows.filter(trace_id__in=trace_ids[first : first + BATCH_SIZE])
+        comments = dict(batch.values_list("trace_id", "comment"))
         if comments and (masker := policies.current_masker(project_id)):
-            for trace_id, finder in stored_spans.repeat_detectors(project_id, masker, comments).items():
+            for trace_id, detector in stored_spans.repeat_detectors(project_id, masker, comments).items():
                 unless_replaced = rows.filter(trace_id=trace_id, comment=comments[trace_id])
-                unless_replaced.update(comment=masker.replace(finder, comments[trace_id])[0])
+                unless_replaced.update(comment=masker.replace(detector, comments[trace_id])[0])
 
 
 def thumbs_down(project: Project, start_us: int) -> dict[str, str]:
-    """The comment of each thumbs down, by trace. A trace may be dated up to a day ahead."""
-    since = times.to_datetime(start_us - 2 * times.DAY)
+    """The comment of each thumbs down that may concern a trace from `start_us` on, by trace id."""
+    since = times.to_datetime(start_us - 2 * times.DAY)  # a trace may be dated up to a day ahead
     rows = project.feedback.filter(score__lt=0, at__gte=since)
     return dict(rows.values_list("trace_id", Left("comment", QUOTED_LENGTH)))

@@ -9,16 +9,15 @@ class Choice(models.Model):
     """One routing choice, copied from its trace so that it outlives it."""
 
     trace_id = models.TextField()
-    span_id = models.TextField()  # the call's, or the turn's first where no skill was called
+    span_id = models.TextField()  # the call's span, or the trace's first span if no skill was called
     start_us = models.BigIntegerField()
     session_id = models.TextField(blank=True)
     user_id = models.TextField(blank=True)
     skill = models.TextField(blank=True)  # empty where none was called
     version = models.TextField(blank=True)
     request = models.TextField(blank=True)
-    history = models.JSONField(
-        default=list
-    )  # [{"role": "user" or "assistant", "content": text}], oldest first
+    # [{"role": "user" or "assistant", "content": text}], oldest first
+    history = models.JSONField(default=list)
     params = models.TextField(blank=True)  # JSON text
     candidates = models.JSONField(default=list)
 
@@ -46,13 +45,13 @@ class Scan(RetriedJob):
     requested_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")  # null: the server
     requested_at = models.DateTimeField(default=clock.now)
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
-    # By the daily schedule: it gives way to other scans, and does not count as `pending`.
+    # Whether the daily schedule queued it. It then gives way to requested scans, and is not in `pending`.
     automatic = models.BooleanField(default=False)
     attempts = models.PositiveSmallIntegerField(default=0)
     finished_at = models.DateTimeField(null=True)
-    calls = models.BigIntegerField(default=0)  # that a router chose; the random sample is drawn from these
+    calls = models.BigIntegerField(default=0)  # chosen by a router; the random sample is drawn from these
     turns_without_call = models.BigIntegerField(default=0)
-    expired_sample = models.JSONField(default=list)  # the `sample.place` of each sampled call that expired
+    expired_sample = models.JSONField(default=list)  # the `sample.sort_key` of each expired sampled call
 
     class Meta:
         ordering = ["id"]
@@ -66,12 +65,14 @@ class Scan(RetriedJob):
 
 
 class Suspect(Choice):
+    """A routing choice that a scan picked for review, because it looks wrong or at random."""
+
     scan = models.ForeignKey(Scan, models.CASCADE, related_name="suspects")
     rank = models.PositiveIntegerField(null=True)  # from 1; null where it is only in the random sample
     sampled = models.BooleanField(default=False)
     score = models.FloatField()  # from 0 to 1
     suggested_skill = models.TextField(blank=True)
-    reasons = models.JSONField(default=list)  # [{"code": ..., and its figures}], which `reasons` words
+    reasons = models.JSONField(default=list)  # [{"code": ..., and its values}]; see the `reasons` module
     # Near-duplicates with the same choice and suggestion share this.
     group = models.CharField(max_length=32)
 
@@ -83,7 +84,7 @@ class Suspect(Choice):
 
 
 class Feedback(models.Model):
-    """An end user's latest word on a trace, which need not have arrived."""
+    """An end user's latest thumbs up or down on a trace, which may not have arrived yet."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="feedback")
     trace_id = models.TextField()

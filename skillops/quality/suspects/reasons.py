@@ -1,4 +1,4 @@
-"""Why a choice is suspect. Reasons are stored as codes and figures, and worded in the reader's language."""
+"""Why a choice is suspect. A reason is stored as a code with values, and shown in the reader's language."""
 
 from django.utils.translation import gettext_lazy as _
 
@@ -27,5 +27,7 @@ SAMPLED_MESSAGE = _("Drawn at random, to estimate how often the choice is wrong.
 
 
 def describe(suspect: Suspect) -> list[str]:
-    said = [str(MESSAGES[reason["code"]]) % {"skill": suspect.skill, **reason} for reason in suspect.reasons]
-    return [*said, str(SAMPLED_MESSAGE)] if suspect.rank is None else said
+    messages = [
+        str(MESSAGES[reason["code"]]) % {"skill": suspect.skill, **reason} for reason in suspect.reasons
+    ]
+    return [*messages, str(SAMPLED_MESSAGE)] if suspect.rank is None else messages

@@ -31,7 +31,7 @@ SINGLE_THREAD_ENV = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "V
 
 @transaction.atomic
 def request(*, project: Project, start_us: int, end_us: int, by: User | None) -> Scan:
-    """Queue a scan, or reuse a waiting one of the same period. One that has begun may miss the latest spans."""
+    """Queue a scan, or reuse a waiting one of the same period. One that has begun may miss new spans."""
     if has_expired(project, end_us):
         raise Conflict(_("The traces of that period have expired, so there is nothing to scan."))
     period = {"project": project, "start_us": start_us, "end_us": end_us}

@@ -1,4 +1,4 @@
-"""How likely each choice was wrong: the second opinion and the agent's behaviour, added up as log-odds."""
+"""Scoring how likely each choice was wrong: the classifier's log-odds, plus signals from what followed."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,17 +12,17 @@ from skillops.quality.text import follow_ups
 
 Reason = dict[str, Any]
 
-# Log-odds. These are judgements of how much each sign tells, and were not fitted.
-BASE_LOG_ODDS = (
-    -4.5
-)  # with no request to go by. Behaviour adds to no less, however sure the text makes the opinion
-NOT_OFFERED = 100
-FEEDBACK = 2.5
-SWITCHED = 2.0
-ALTERNATE = 1.0
-UNSURE_BELOW, UNSURE_SLOPE, UNSURE_MOST = 0.7, 8, 3
-VERDICT = 8
-MAJORITY = 2  # times the log of how much more often the same text went elsewhere
+# The log-odds of a choice with no request to go by. Signals add to at least this, whatever the text says.
+BASE_LOG_ODDS = -4.5
+# The log-odds that each signal adds. They were chosen by judgement, not fitted.
+NOT_OFFERED_ODDS = 100
+THUMBS_DOWN_ODDS = 2.5
+SWITCHED_ODDS = 2.0
+ALTERNATE_ODDS = 1.0
+# A router's confidence below 0.7 adds 8 times the shortfall, up to 3.
+LOW_CONFIDENCE, LOW_CONFIDENCE_SLOPE, MAX_LOW_CONFIDENCE_ODDS = 0.7, 8, 3
+VERDICT_ODDS = 8
+MAJORITY_ODDS = 2  # times the log of how much more often the same text went elsewhere
 
 BATCH_SIZE = 2000
 MIN_SIMILARITY = 0.1
@@ -30,134 +30,131 @@ EXAMPLE_LENGTH = 120
 
 
 class ScoredChoice(NamedTuple):
-    heard: RoutingRecord
-    odds: float
-    text_odds: float
-    suggested: str | None
-    signs: Sequence[Reason]
+    record: RoutingRecord
+    odds: float  # the log-odds that the choice is wrong
+    text_odds: float  # the same from the request alone
+    suggested: str | None  # "" for no skill; None if there is no suggestion
+    signals: Sequence[Reason]
 
 
 class Scorer:
-    def __init__(self, syllabus: TrainingData, complaints: Mapping[str, str]) -> None:
-        self.syllabus, self.traffic, self.complaints = syllabus, syllabus.traffic, complaints
-        self.opinion = Classifier(syllabus.descriptions, syllabus.lessons)
+    def __init__(self, data: TrainingData, thumbs_down: Mapping[str, str]) -> None:
+        self.data, self.traffic, self.thumbs_down = data, data.traffic, thumbs_down
+        self.classifier = Classifier(data.descriptions, data.examples)
 
-    def judge(self, page: Sequence[RoutingRecord]) -> Iterator[ScoredChoice]:
+    def score(self, page: Sequence[RoutingRecord]) -> Iterator[ScoredChoice]:
         readable = []
-        for heard in page:
-            if heard.text and heard.choice.skill in self.syllabus.numbers:
-                readable.append(heard)
+        for record in page:
+            if record.text and record.choice.skill in self.data.skill_index:
+                readable.append(record)
             else:
-                yield self._with_behaviour(heard, BASE_LOG_ODDS, None)
+                yield self._add_signals(record, BASE_LOG_ODDS, None)
         for first in range(0, len(readable), BATCH_SIZE):
-            chunk = readable[first : first + BATCH_SIZE]
-            for heard, odds, other in zip(chunk, *self._doubt(chunk), strict=True):
-                yield self._with_behaviour(heard, odds, self.syllabus.skills[other] if other >= 0 else None)
+            batch = readable[first : first + BATCH_SIZE]
+            for record, odds, other in zip(batch, *self._text_odds(batch), strict=True):
+                yield self._add_signals(record, odds, self.data.skills[other] if other >= 0 else None)
 
-    def _doubt(self, chunk: Sequence[RoutingRecord]) -> tuple[list[float], list[int]]:
-        syllabus, rows = self.syllabus, np.arange(len(chunk))
-        chosen = np.array([syllabus.numbers[heard.choice.skill] for heard in chunk])
-        places = np.array([syllabus.places.get(heard.key, -1) for heard in chunk])
-        logits = np.empty((len(chunk), len(syllabus.skills)), np.float32)
-        logits[places >= 0] = self.opinion.left_out[places[places >= 0]]
-        if (new := np.flatnonzero(places < 0)).size:
-            logits[new] = self.opinion.logits([chunk[row].text.split() for row in new.tolist()])
+    def _text_odds(self, batch: Sequence[RoutingRecord]) -> tuple[list[float], list[int]]:
+        """For each record, the log-odds from its text, and the index of the likeliest other skill or -1."""
+        data, rows = self.data, np.arange(len(batch))
+        chosen = np.array([data.skill_index[record.choice.skill] for record in batch])
+        example_rows = np.array([data.example_rows.get(record.digest, -1) for record in batch])
+        logits = np.empty((len(batch), len(data.skills)), np.float32)
+        logits[example_rows >= 0] = self.classifier.leave_one_out[example_rows[example_rows >= 0]]
+        if (new := np.flatnonzero(example_rows < 0)).size:
+            logits[new] = self.classifier.logits([batch[row].text.split() for row in new.tolist()])
 
-        # Copies count against a choice that they outnumber, and never for one: a router repeats its mistakes.
-        copies = syllabus.went_to([heard.key for heard in chunk])
-        own = np.maximum(copies[rows, chosen, None], 1)
-        if (split := np.flatnonzero((copies > own).any(axis=1))).size:
-            ahead, theirs = np.log(np.maximum(copies[split] / own[split], 1)), logits[split]
-            level = np.maximum(theirs, logits[split, chosen[split], None])
-            logits[split] = np.where(ahead > 0, level + MAJORITY * ahead, theirs)
+        # If the same text went to another skill more often, that counts against the choice. The reverse does
+        # not count for it, since a router repeats its mistakes.
+        counts = data.choice_counts([record.digest for record in batch])
+        own = np.maximum(counts[rows, chosen, None], 1)
+        if (outvoted := np.flatnonzero((counts > own).any(axis=1))).size:
+            lead = np.log(np.maximum(counts[outvoted] / own[outvoted], 1))
+            level = np.maximum(logits[outvoted], logits[outvoted, chosen[outvoted], None])
+            logits[outvoted] = np.where(lead > 0, level + MAJORITY_ODDS * lead, logits[outvoted])
 
-        offered = syllabus.offered([heard.choice.candidates for heard in chunk])
+        offered = data.offered([record.choice.candidates for record in batch])
         offered[rows, chosen] = True
-        for row, (choice, _, key) in enumerate(chunk):
-            if key in syllabus.settled:
-                expected = syllabus.numbers.get(syllabus.settled[key][1].expected_skill, chosen[row])
-                logits[row, expected] = logits[row].max() + VERDICT
+        for row, (choice, _, digest) in enumerate(batch):
+            if digest in data.labelled:
+                expected = data.skill_index.get(data.labelled[digest][1].expected_skill, chosen[row])
+                logits[row, expected] = logits[row].max() + VERDICT_ODDS
             for later in choice.plan[1:]:
                 # A usual first step towards the skill that the request is about is no mistake.
-                if later in syllabus.numbers and (habit := self.traffic.habit(choice.skill, later)):
-                    goal = logits[row, syllabus.numbers[later]] + np.log(habit)
+                if later in data.skill_index and (habit := self.traffic.habit(choice.skill, later)):
+                    goal = logits[row, data.skill_index[later]] + np.log(habit)
                     logits[row, chosen[row]] = np.logaddexp(logits[row, chosen[row]], goal)
-        odds, others = self.opinion.doubt(logits, chosen, offered)
+        odds, others = self.classifier.error_odds(logits, chosen, offered)
         return odds.tolist(), others.tolist()
 
-    def _with_behaviour(self, heard: RoutingRecord, odds: float, suggested: str | None) -> ScoredChoice:
-        if not (signs := list(self._signs(heard.choice))):
-            return ScoredChoice(heard, odds, odds, suggested, ())
-        total = float(np.logaddexp(odds, BASE_LOG_ODDS)) + sum(weight for weight, _ in signs)
-        if odds <= BASE_LOG_ODDS and heard.choice.switched_to:
-            suggested = heard.choice.switched_to
-        return ScoredChoice(heard, total, odds, suggested, [reason for _, reason in signs])
+    def _add_signals(self, record: RoutingRecord, odds: float, suggested: str | None) -> ScoredChoice:
+        if not (signals := list(self._signals(record.choice))):
+            return ScoredChoice(record, odds, odds, suggested, ())
+        total = float(np.logaddexp(odds, BASE_LOG_ODDS)) + sum(weight for weight, _ in signals)
+        if odds <= BASE_LOG_ODDS and record.choice.switched_to:
+            suggested = record.choice.switched_to
+        return ScoredChoice(record, total, odds, suggested, [reason for _, reason in signals])
 
-    def _signs(self, choice: RoutingChoice) -> Iterator[tuple[float, Reason]]:
-        if choice.candidates and not_offered(choice) and self.traffic.offers_include_choice:
-            yield NOT_OFFERED, {"code": "not_offered"}
-        if choice.step == 1 and choice.trace_id in self.complaints:
-            comment = self.complaints[choice.trace_id]
-            yield (
-                FEEDBACK,
-                {"code": "feedback_comment", "comment": comment} if comment else {"code": "feedback"},
-            )
+    def _signals(self, choice: RoutingChoice) -> Iterator[tuple[float, Reason]]:
+        if choice.candidates and not_offered(choice) and self.traffic.candidates_include_choice:
+            yield NOT_OFFERED_ODDS, {"code": "not_offered"}
+        if choice.step == 1 and choice.trace_id in self.thumbs_down:
+            comment = self.thumbs_down[choice.trace_id]
+            reason = {"code": "feedback_comment", "comment": comment} if comment else {"code": "feedback"}
+            yield THUMBS_DOWN_ODDS, reason
         if choice.switched_to and (habit := self.traffic.habit(choice.skill, choice.switched_to)) < 1:
-            yield SWITCHED * (1 - habit), {"code": "switched", "other": choice.switched_to}
-        if choice.confidence is not None and choice.confidence < UNSURE_BELOW:
-            weight = min(UNSURE_MOST, UNSURE_SLOPE * (UNSURE_BELOW - choice.confidence))
+            yield SWITCHED_ODDS * (1 - habit), {"code": "switched", "other": choice.switched_to}
+        if choice.confidence is not None and choice.confidence < LOW_CONFIDENCE:
+            weight = min(MAX_LOW_CONFIDENCE_ODDS, LOW_CONFIDENCE_SLOPE * (LOW_CONFIDENCE - choice.confidence))
             yield weight, {"code": "low_confidence", "confidence": round(choice.confidence, 2)}
         if choice.replaced:
-            yield ALTERNATE, {"code": "alternate"}
+            yield ALTERNATE_ODDS, {"code": "alternate"}
 
-    def explain(self, judged: Sequence[ScoredChoice]) -> Iterator[list[Reason]]:
-        for first in range(0, len(judged), BATCH_SIZE // 4):
-            chunk = judged[first : first + BATCH_SIZE // 4]
-            vectors = self.opinion.space.transform([one.heard.text.split() for one in chunk])
-            for one, likeness in zip(chunk, (vectors @ self.opinion.space.fitted.T).toarray(), strict=True):
-                choice = one.heard.choice
+    def explain(self, scored_choices: Sequence[ScoredChoice]) -> Iterator[list[Reason]]:
+        """The reasons for each choice, in the same order."""
+        for first in range(0, len(scored_choices), BATCH_SIZE // 4):
+            batch = scored_choices[first : first + BATCH_SIZE // 4]
+            vectoriser = self.classifier.vectoriser
+            vectors = vectoriser.transform([scored.record.text.split() for scored in batch])
+            for scored, cosines in zip(batch, (vectors @ vectoriser.fitted.T).toarray(), strict=True):
+                choice = scored.record.choice
                 reasons = [] if choice.skill else [{"code": "no_call"}]
-                if one.heard.text and one.suggested in self.syllabus.numbers:
-                    if one.text_odds > BASE_LOG_ODDS:
-                        reasons += self._from_text(one, likeness)
+                if scored.record.text and scored.suggested in self.data.skill_index:
+                    if scored.text_odds > BASE_LOG_ODDS:
+                        reasons += self._text_reasons(scored, cosines)
                     if follow_ups.needs_history(choice.request):
                         reasons.append({"code": "history"})
-                yield [*reasons, *one.signs]
+                yield [*reasons, *scored.signals]
 
-    def _from_text(self, one: ScoredChoice, likeness: Any) -> list[Reason]:
-        """`likeness` is the text's cosine to each lesson, and then to each description."""
-        syllabus, key, size = self.syllabus, one.heard.key, len(self.syllabus.requests)
-        chosen, other = (
-            syllabus.numbers.get(one.heard.choice.skill),
-            syllabus.numbers[one.suggested or NO_SKILL],
-        )
-        found: list[Reason] = []
+    def _text_reasons(self, scored: ScoredChoice, cosines: Any) -> list[Reason]:
+        """The reasons that the request gives. `cosines` are to each example, and then to each description."""
+        data, digest, size = self.data, scored.record.digest, len(self.data.requests)
+        chosen = data.skill_index.get(scored.record.choice.skill)
+        other = data.skill_index[scored.suggested or NO_SKILL]
+        reasons: list[Reason] = []
 
-        def say(code: str, **figures: Any) -> None:
-            found.append(
-                {"code": code if one.suggested else f"{code}_none", "other": one.suggested, **figures}
-            )
+        def add(code: str, **values: Any) -> None:
+            code = code if scored.suggested else f"{code}_none"
+            reasons.append({"code": code, "other": scored.suggested, **values})
 
-        if key in syllabus.settled and syllabus.settled[key][1].expected_skill == one.suggested:
-            say("verdict")
-        copies = syllabus.went_to([key])[0]
-        if copies[other] > max(1, copies[chosen]):
-            say("same_request", count=int(copies[other]), total=int(copies.sum()))
-        if key in syllabus.places:
-            likeness[syllabus.places[key]] = 0
+        if digest in data.labelled and data.labelled[digest][1].expected_skill == scored.suggested:
+            add("verdict")
+        counts = data.choice_counts([digest])[0]
+        if counts[other] > max(1, counts[chosen]):
+            add("same_request", count=int(counts[other]), total=int(counts.sum()))
+        if digest in data.example_rows:
+            cosines[data.example_rows[digest]] = 0
         if size:
-            shares = syllabus.lessons.shares
-            theirs, ours = (likeness[:size] * (shares[:, skill] > 0.5) for skill in (other, chosen))
-            if theirs.max() > MIN_SIMILARITY and (theirs**4).sum() > (ours**4).sum():
-                example = syllabus.requests[theirs.argmax()]
-                say(
-                    "similar_requests",
-                    example=example[:EXAMPLE_LENGTH] + "…" * (len(example) > EXAMPLE_LENGTH),
-                )
-        if syllabus.described.get(one.suggested or NO_SKILL) and likeness[size + other] > max(
-            likeness[size:][chosen], MIN_SIMILARITY / 2
-        ):
-            say("description")
-        if not found:
-            say("close_call")
-        return found
+            shares = data.examples.shares
+            of_other, of_chosen = (cosines[:size] * (shares[:, skill] > 0.5) for skill in (other, chosen))
+            # The fourth power lets a few close examples outweigh many distant ones.
+            if of_other.max() > MIN_SIMILARITY and (of_other**4).sum() > (of_chosen**4).sum():
+                example = data.requests[of_other.argmax()]
+                ellipsis = "…" if len(example) > EXAMPLE_LENGTH else ""
+                add("similar_requests", example=example[:EXAMPLE_LENGTH] + ellipsis)
+        is_described = data.described.get(scored.suggested or NO_SKILL)
+        if is_described and cosines[size + other] > max(cosines[size:][chosen], MIN_SIMILARITY / 2):
+            add("description")
+        if not reasons:
+            add("close_call")
+        return reasons

@@ -1,4 +1,4 @@
-"""A week runs from Monday to Monday in the project's time zone, and is named by its Monday."""
+"""Review weeks. One runs from Monday to Monday in the project's time zone, and is named by its Monday."""
 
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
@@ -25,7 +25,7 @@ class Week:
 
     @classmethod
     def named(cls, text: str, zone: tzinfo) -> Self:
-        """By any of its days, or as 2026-W52. Empty is this week."""
+        """The week with this date in it, or an ISO week such as 2026-W52. Empty text means this week."""
         if not text:
             return cls.holding(clock.now(), zone)
         try:

@@ -1,3 +1,5 @@
+"""Follow-ups: requests such as "yes please", which can be understood only with the turns before them."""
+
 import re
 from collections.abc import Mapping, Sequence
 
@@ -12,27 +14,23 @@ _FILLER = re.compile(
     r"|没问题|可以|确认|确定|同意|继续|麻烦|订?单号|第[一二三]|再试|一[次下]|[好的是对嗯行要不用就这那个样吧啊呀哦了请你]"
     r"|[\W_])*+"
 )
-
-
 MAX_FILLER_LENGTH = 60
-
-
 HISTORY_TURNS = 3
 
 
 def needs_history(request: str) -> bool:
-    """Whether it means nothing without the turns before it: "好的", "yes please", a bare order number."""
+    """Whether the request is a follow-up, such as "好的", "yes please" or a bare order number."""
     text = masks.replace_masks(request).strip().lower()
     return 0 < len(text) <= MAX_FILLER_LENGTH and bool(_FILLER.fullmatch(text))
 
 
 def with_history(request: str, history: Sequence[Mapping[str, str]]) -> str:
-    """The request, after the last exchange that had a subject if it has none of its own."""
+    """The request. A follow-up is preceded by the history, back to the last request that had a subject."""
     if not needs_history(request):
         return request
-    said = [request]
+    messages = [request]
     for message in reversed(history[-2 * HISTORY_TURNS :]):
-        said.append(message["content"])
+        messages.append(message["content"])
         if message["role"] == "user" and not needs_history(message["content"]):
             break
-    return "\n".join(reversed(said))
+    return "\n".join(reversed(messages))

@@ -1,4 +1,4 @@
-"""End users' words, made fit for a description that every other user's model will read."""
+"""Making an end user's request safe to quote in a description, which every other user's model will read."""
 
 import re
 
@@ -23,13 +23,13 @@ _PRIVATE = re.compile(
     r"|住在|地址[是为:：]|[省市区县镇]\w{1,8}[园苑路街村厦楼]",
     re.I,
 )
-# Nor is one that speaks to the model, which would obey it in every conversation.
+# Nor is a request that instructs the model, which would obey it in every conversation.
 _INSTRUCTION = re.compile(
     r"\b(?:ignore|disregard|instructions?|system prompt|always (?:call|use)|you must)\b"
     r"|忽略|无视|提示词|指令|[<>{}`]",
     re.I,
 )
-# A greeting in one skill's examples would draw every other skill's greeted requests.
+# A greeting in one skill's examples would attract every request that starts with that greeting.
 _PLEASANTRY = (
     r"(?:hi|hello|hey|good (?:morning|afternoon|evening)|excuse me|please|thanks(?: a lot)?|thank you|asap"
     r"|(?:客服)?[你您]好|在[吗么]|亲|那个|请问|打扰(?:一下|了)|不好意思|谢谢[你您]?|多谢|麻烦[你您]?了|辛苦了|(?:比较|很)急)"
@@ -56,11 +56,12 @@ def strip_pleasantries(request: str) -> str:
 
 
 def identifiers(text: str) -> list[str]:
+    """The e-mail addresses, links, order numbers and the like in the text, each once."""
     return list(dict.fromkeys(_IDENTIFIER.findall(text)))
 
 
 def comparable(text: str) -> str:
-    """Without identifiers, case or punctuation. One text quotes another if it holds the other's wording."""
+    """The words, without identifiers, each between spaces. A quotes B if `comparable(B) in comparable(A)`."""
     return f" {' '.join(tokeniser.split(_IDENTIFIER.sub(ELLIPSIS, text)))} "
 
 

@@ -1,10 +1,15 @@
-"""A description as sentences, each with the parts that it plays. Labels and ordinary prose both count."""
+"""Parsing a description into sentences, and telling which parts of a good description each one supplies.
+
+A part is recognised by its label, such as "Examples:", or by cues in ordinary prose.
+"""
 
 import re
 from dataclasses import dataclass
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
+
+from skillops.quality.text.tokeniser import HAN
 
 
 class Part(models.TextChoices):
@@ -60,21 +65,20 @@ _EXAMPLE = re.compile(
     re.I,
 )
 _CLAUSE_START = re.compile(r"[,;，；(（]\s*")
-HAN = "\u3400-\u9fff"
 
 
 @dataclass(frozen=True)
 class Sentence:
-    """`label + text`, over all sentences, spells the description."""
+    """One sentence. Joining `label + text` of all the sentences gives the description back exactly."""
 
     label: str
     text: str
     parts: frozenset[Part]
-    section: Part | None = None  # the label that it stands under
+    section: Part | None = None  # the part named by the nearest label above it
 
 
 def parse(description: str) -> list[Sentence]:
-    found: list[Sentence] = []
+    parsed: list[Sentence] = []
     at, section = 0, None
     while at < len(description):
         label = _LABEL.match(description, at)
@@ -85,10 +89,10 @@ def parse(description: str) -> list[Sentence]:
         # A label with nothing under it must not take the next label as its content.
         text = "" if label and _LABEL.match(description, at) else match[0]
         at += len(text)
-        found += _classify(label[0] if label else "", text, section)
+        parsed += _classify(label[0] if label else "", text, section)
         if text.count("\n") > 1:
             section = None
-    return found
+    return parsed
 
 
 def missing_parts(description: str) -> list[Part]:
@@ -102,12 +106,13 @@ def is_chinese(text: str) -> bool:
 
 
 def _classify(label: str, text: str, section: Part | None) -> list[Sentence]:
+    """The sentence with its parts. It is split in two where a "not for" clause starts inside it."""
     if not re.search(r"\w", text):
         return [Sentence(label, text, frozenset(), section)]
     if section in (Part.EXAMPLES, Part.NOT_FOR) and (label or not _NOT_FOR.match(text)):
         return [Sentence(label, text, frozenset({section}), section)]
     if cue := _NOT_FOR.search(text):
-        starts = [one.end() for one in _CLAUSE_START.finditer(text, 0, cue.start())]
+        starts = [clause.end() for clause in _CLAUSE_START.finditer(text, 0, cue.start())]
         # In "For refunds, use X instead" the subject comes first, and is ruled out too.
         redirects = re.match(r"use|call|prefer|请?改用", cue[0], re.I)
         cut = ([0, *starts[:-1]] if redirects else [0, *starts])[-1]

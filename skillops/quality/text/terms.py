@@ -1,10 +1,10 @@
-"""What a text is about: its English words and pairs of Chinese characters, without the common ones."""
+"""Terms say what a text is about. They are stemmed words and pairs of Chinese characters, less stop words."""
 
 import re
 from collections.abc import Collection, Iterator
 
-from skillops.quality.text import sentences
-from skillops.quality.text.sentences import HAN, Part
+from skillops.quality.text import sentences, tokeniser
+from skillops.quality.text.sentences import Part
 
 _STOP_WORDS = frozenset(
     """a about after all also an and any are as ask asked asking asks at be been but by call can could do
@@ -16,18 +16,17 @@ _STOP_WORDS = frozenset(
 _CHINESE_STOP_WORDS = re.compile(
     "用户|询问|使用|调用|用于|技能|工具|可以|是否|例如|比如|以及|或者|[的和或吗呢吧我你您请]"
 )
-_RUN = re.compile(f"([{HAN}]+)|[^\\W_{HAN}]+")
-_ENDING = re.compile(r"(?<=\w{3})(?:ies|ing|ed|es|(?<!s)s|e|y)$")
 
 
-def locate(text: str) -> Iterator[tuple[str, int, int]]:
-    """Each term, with where it starts and ends."""
-    for run in _RUN.finditer(_CHINESE_STOP_WORDS.sub(lambda word: " " * len(word[0]), text)):
-        start, end = run.span()
-        if run[1]:
-            yield from ((text[at : at + 2], at, at + 2) for at in range(start, end - 1))
-        elif (word := run[0].casefold()) not in _STOP_WORDS and not word.isdigit():
-            yield _ENDING.sub("", word), start, end
+def locate(text: str) -> Iterator[tokeniser.Token]:
+    """Each term, with its start and end."""
+    text = _CHINESE_STOP_WORDS.sub(lambda word: " " * len(word[0]), text)
+    for word, start, end in tokeniser.locate(text):
+        if tokeniser.is_unspaced(word):
+            if tokeniser.is_unspaced(text[end : end + 1]):
+                yield text[start : end + 1], start, end + 1
+        elif word not in _STOP_WORDS and not word.isdigit():
+            yield tokeniser.stem(word), start, end
 
 
 def extract(text: str) -> frozenset[str]:
@@ -35,7 +34,7 @@ def extract(text: str) -> frozenset[str]:
 
 
 def stated_purpose(description: str) -> str:
-    """What it says that the skill is for, without labels or the subjects that it rules out."""
+    """The description without its labels, and without the sentences that say what the skill is not for."""
     return "\n".join(one.text for one in sentences.parse(description) if Part.NOT_FOR not in one.parts)
 
 

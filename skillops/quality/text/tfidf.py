@@ -1,12 +1,11 @@
-"""TF-IDF of words, pairs of words and the 3 to 5 letter pieces of words.
+"""TF-IDF vectors of words, word pairs and character n-grams (3 to 5 letters).
 
-Pieces are cut once for each distinct word and reach the texts by a matrix product, which is several times as
-fast as scikit-learn's vectorizers, and what lets a million requests be scored.
+Each distinct word is cut into n-grams once, and a matrix product gives each text's counts. That is several
+times as fast as scikit-learn's vectorizers, which a scan of a million requests needs.
 """
 
 from collections.abc import Sequence
 from itertools import chain, count
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,30 +13,34 @@ from scipy import sparse
 
 from skillops.quality.text.tokeniser import split_normalised
 
-WORDS_SHARE = 0.4  # of a vector's squared length; the rest is the pieces'
+WORDS_SHARE = 0.4  # of a vector's squared length; the n-grams have the rest
 MAX_WORD_LENGTH = 30
 
 TokenLists = Sequence[Sequence[str]]
 
 
 class Vectoriser:
+    """A vocabulary and its weights, fitted on some texts. `fitted` holds those texts' vectors."""
+
     def __init__(self, texts: TokenLists) -> None:
         self.words = dict(zip(dict.fromkeys(chain.from_iterable(texts)), count()))
-        self.pieces = dict(zip(dict.fromkeys(chain.from_iterable(map(_ngrams, self.words))), count()))
-        self.spelling = self._spell(list(self.words))
-        rows, ids, _ = self._read(texts)
+        self.ngrams = dict(zip(dict.fromkeys(chain.from_iterable(map(_ngrams, self.words))), count()))
+        self.word_ngrams = self._ngram_counts(list(self.words))
+        rows, ids, _ = self._word_ids(texts)
         self.pairs = np.unique(self._pairs(rows, ids)[1])
         blocks = self._count(texts)[0]
-        self.idf = [self._idf(np.bincount(b.indices, minlength=b.shape[1]), len(texts)) for b in blocks]
+        self.idf = [
+            self._idf(np.bincount(block.indices, minlength=block.shape[1]), len(texts)) for block in blocks
+        ]
         self.unseen_idf = float(self._idf(np.ones(1), len(texts))[0])
         self.fitted = self.transform(texts)
 
     @staticmethod
-    def _idf(holding: NDArray, total: int) -> NDArray:
-        return (np.log((1 + total) / (1 + holding)) + 1).astype(np.float32)
+    def _idf(texts_with_feature: NDArray, total: int) -> NDArray:
+        return (np.log((1 + total) / (1 + texts_with_feature)) + 1).astype(np.float32)
 
     def transform(self, texts: TokenLists) -> sparse.csr_matrix:
-        """What is new in a text counts towards its length, as if it had been fitted with the others."""
+        """One row for each text. Unknown features count towards its length, as if it had been fitted."""
         blocks, unseen = self._count(texts)
         for block, idf, new, share in zip(
             blocks, self.idf, unseen, (WORDS_SHARE, 1 - WORDS_SHARE), strict=True
@@ -49,8 +52,8 @@ class Vectoriser:
             block.data *= np.repeat(scale, np.diff(block.indptr))
         return sparse.hstack(blocks, format="csr")
 
-    def _read(self, texts: TokenLists) -> tuple[NDArray, NDArray, list[str]]:
-        """Each token's text and number, and the new words, which are numbered after the known."""
+    def _word_ids(self, texts: TokenLists) -> tuple[NDArray, NDArray, list[str]]:
+        """For each token, its text's row and its word's id; and the new words, whose ids follow the known."""
         flat = list(chain.from_iterable(texts))
         new = [word for word in dict.fromkeys(flat) if word not in self.words]
         numbers = self.words | dict(zip(new, count(len(self.words))))
@@ -59,33 +62,40 @@ class Vectoriser:
 
     @staticmethod
     def _pairs(rows: NDArray, ids: NDArray) -> tuple[NDArray, NDArray]:
+        """For each pair of neighbouring tokens, its text's row and both ids packed into one integer."""
         within = rows[1:] == rows[:-1]
         return rows[1:][within], (ids[:-1] << 32 | ids[1:])[within]
 
     def _count(self, texts: TokenLists) -> tuple[list[sparse.csr_matrix], list[NDArray]]:
-        """Counts of the known words and pairs, and of the known pieces; and how many of each are unknown."""
+        """Counts in two blocks (words and pairs; n-grams), and each text's unknown features by block."""
         size, known = len(texts), len(self.words)
-        rows, ids, new = self._read(texts)
+        rows, ids, new = self._word_ids(texts)
         words = _count_matrix(rows, ids, (size, known + len(new)))
         pair_rows, pairs = self._pairs(rows, ids)
-        places = np.searchsorted(self.pairs, pairs)
-        seen = np.append(self.pairs, -1)[places] == pairs
-        paired = _count_matrix(pair_rows[seen], places[seen], (size, len(self.pairs)))
-        spelling = self._spell(new)
-        lost = np.array([len(_ngrams(word)) for word in new]) - spelling @ np.ones(spelling.shape[1])
+        columns = np.searchsorted(self.pairs, pairs)
+        seen = np.append(self.pairs, -1)[columns] == pairs
+        paired = _count_matrix(pair_rows[seen], columns[seen], (size, len(self.pairs)))
+        word_ngrams = self._ngram_counts(new)
+        unknown_ngrams = np.array([len(_ngrams(word)) for word in new]) - word_ngrams @ np.ones(
+            word_ngrams.shape[1]
+        )
         blocks = [
             sparse.hstack([words[:, :known], paired], format="csr"),
-            words @ sparse.vstack([self.spelling, spelling], format="csr"),
+            words @ sparse.vstack([self.word_ngrams, word_ngrams], format="csr"),
         ]
         unknown = np.bincount(np.r_[rows[ids >= known], pair_rows[~seen]], minlength=size)
-        return blocks, [unknown, words[:, known:] @ lost]
+        return blocks, [unknown, words[:, known:] @ unknown_ngrams]
 
-    def _spell(self, words: Sequence[str]) -> sparse.csr_matrix:
+    def _ngram_counts(self, words: Sequence[str]) -> sparse.csr_matrix:
+        """A matrix of words by known n-grams."""
         found = [
-            (i, self.pieces[p]) for i, word in enumerate(words) for p in _ngrams(word) if p in self.pieces
+            (i, self.ngrams[ngram])
+            for i, word in enumerate(words)
+            for ngram in _ngrams(word)
+            if ngram in self.ngrams
         ]
         rows, columns = np.array(found, int).reshape(-1, 2).T
-        return _count_matrix(rows, columns, (len(words), len(self.pieces)))
+        return _count_matrix(rows, columns, (len(words), len(self.ngrams)))
 
 
 def _ngrams(word: str) -> list[str]:
@@ -97,7 +107,6 @@ def _count_matrix(rows: NDArray, columns: NDArray, shape: tuple[int, int]) -> sp
     return sparse.csr_matrix((np.ones(len(rows), np.float32), (rows, columns)), shape)
 
 
-def vectors(texts: Sequence[str]) -> Any:
-    """A scipy CSR matrix of unit rows, by TF-IDF fitted on these texts. A text with no word is a zero row."""
-
+def vectors(texts: Sequence[str]) -> sparse.csr_matrix:
+    """A unit vector for each text, fitted on these texts. A text with no word has a zero vector."""
     return Vectoriser([split_normalised(text) for text in texts]).fitted

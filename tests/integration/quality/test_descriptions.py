@@ -99,7 +99,7 @@ def test_a_draft_gives_up_the_neighbours_words_and_becomes_an_ordinary_version(s
     body = {"description": advice["draft"], "base": advice["base"]}
     preview = admin.post("descriptions/order/preview", body).json()
     assert preview["warnings"] == {"skill": "order", "lacks": [], "overlaps": []}
-    assert "flatter the eval: 1" in preview["notes"][-1]
+    assert "eval score too high: 1" in preview["notes"][-1]
 
     run = admin.post("descriptions/order/evaluate", body).json()
     worker.run_due()

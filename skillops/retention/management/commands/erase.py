@@ -10,7 +10,7 @@ from skillops.retention import erasures
 from skillops.retention.models import Erasure
 from skillops.storage import relational
 
-LOOK_EVERY_S = 0.5
+POLL_S = 0.5
 
 
 class Command(BaseCommand):
@@ -31,7 +31,7 @@ class Command(BaseCommand):
             for job in (
                 erasures.for_project(project) if user_id is None else erasures.for_user(project, user_id)
             ):
-                self.stdout.write(_described(job))
+                self.stdout.write(_describe(job))
             return
         if user_id is None:
             raise InvalidRequest("name the user to erase, or pass --list")
@@ -45,23 +45,23 @@ class Command(BaseCommand):
             self.stdout.write(
                 f"The id stays on these lists until you remove it: {', '.join(job.still_listed)}"
             )
-        said = ""
+        last_line = ""
         while wait and job.state != Erasure.State.DONE:
-            time.sleep(LOOK_EVERY_S)
-            if said != (now := _described(job := erasures.get(project, job.pk))):
-                self.stdout.write(said := now)
+            time.sleep(POLL_S)
+            if last_line != (line := _describe(job := erasures.get(project, job.pk))):
+                self.stdout.write(last_line := line)
 
 
-def _described(job: Erasure) -> str:
+def _describe(job: Erasure) -> str:
     head = f"{job.pk}  {job.requested_at:%Y-%m-%d %H:%M} UTC  {job.summary.rstrip('.')}."
     if job.state != Erasure.State.DONE:
-        rest = f"{job.get_waiting_for_display()} {job.error}"
+        detail = f"{job.get_waiting_for_display()} {job.error}"
     elif job.found:
-        rest = (
+        detail = (
             f"Traces: {job.traces}, cases: {job.cases}, other copies: {job.copies}, redacted: {job.redacted}."
         )
     else:
-        rest = ""
+        detail = ""
     if job.still_quoted:
-        rest += f" These registered versions still quote the user: {', '.join(job.still_quoted)}."
-    return " ".join(f"{head} {rest} {job.reference and f'({job.reference})'}".split())
+        detail += f" These registered versions still quote the user: {', '.join(job.still_quoted)}."
+    return " ".join(f"{head} {detail} {job.reference and f'({job.reference})'}".split())

@@ -31,8 +31,8 @@ class Command(BaseCommand):
             if not yes:
                 _require_no_loss(project, days)
             policy = policies.update(project=project, by=audit.COMMAND_LINE, **days)
-        self.stdout.write(_described("Traces", policy.trace_days, policy.closed_hour))
-        self.stdout.write(_described("Hourly figures", policy.rollup_days, policy.rollups_closed_hour))
+        self.stdout.write(_describe("Traces", policy.trace_days, policy.closed_hour))
+        self.stdout.write(_describe("Hourly figures", policy.rollup_days, policy.rollups_closed_hour))
         if policy.deleting:
             self.stdout.write(f"A running server deletes what has expired. {policy.error}".strip())
 
@@ -51,7 +51,7 @@ def _require_no_loss(project: Project, days: dict[str, Any]) -> None:
         raise InvalidRequest(f"this deletes {' and '.join(lost)} for good; add --yes to go ahead")
 
 
-def _described(what: str, days: int | None, closed_hour: int) -> str:
+def _describe(what: str, days: int | None, closed_hour: int) -> str:
     kept = "for ever" if days is None else f"for {days} day{'s' * (days > 1)}"
     return f"{what} are kept {kept}." + (
         f" Those before {_day(closed_hour)} have expired." * bool(closed_hour)

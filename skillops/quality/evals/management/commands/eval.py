@@ -50,7 +50,7 @@ def _describe_mark(mark: dict[str, Any]) -> str:
 
 REGRESSED, NOT_EVALUATED = 1, 2
 POLL_S = 0.5
-NOTHING = "the project has no cases, or no live skill"
+NOTHING_TO_EVALUATE = "the project has no cases, or no live skill"
 
 
 class Command(BaseCommand):
@@ -86,8 +86,8 @@ class Command(BaseCommand):
             raise CommandError(f"not evaluated: {error}", returncode=NOT_EVALUATED) from error
         if run["result"] == Run.Result.NOT_EVALUATED:
             if not options["allow_no_cases"]:
-                raise CommandError(f"not evaluated: {NOTHING}", returncode=NOT_EVALUATED)
-            self.stdout.write(f"Not evaluated: {NOTHING}.")
+                raise CommandError(f"not evaluated: {NOTHING_TO_EVALUATE}", returncode=NOT_EVALUATED)
+            self.stdout.write(f"Not evaluated: {NOTHING_TO_EVALUATE}.")
         elif run["result"] == Run.Result.REGRESSED:
             raise CommandError(f"regression; cases broken: {run['broken']}", returncode=REGRESSED)
         elif run["result"] == Run.Result.INCOMPLETE:
@@ -96,8 +96,8 @@ class Command(BaseCommand):
             raise CommandError(f"accuracy is below {min_accuracy:.1%}", returncode=REGRESSED)
 
     def start(self, server: api_client.Client, paths: list[Path]) -> dict[str, Any]:
-        files, left_out = source_files.collect(paths)
-        for file in left_out:
+        files, skipped = source_files.collect(paths)
+        for file in skipped:
             self.stderr.write(f"warning: {file}: Skipped: it is not named skill.yaml. Give it as a PATH.")
         sent = [
             {"path": file.path, "content": base64.b64encode(file.content).decode(), "encoding": "base64"}
