@@ -1,4 +1,4 @@
-"""Settling past traces again, in short steps. A step is recorded last, and is safe to repeat."""
+"""Running reprocessing jobs in short steps. A step is safe to repeat, and is recorded once it is complete."""
 
 import logging
 import time
@@ -22,7 +22,7 @@ STEP_SPANS = 5000
 
 
 def work() -> None:
-    """Give each job a step in turn. While spans wait in the queue, stop after one round: they come first."""
+    """Give each job a step in turn. Stop after a round if spans are waiting in the queue: they come first."""
     while due := list(Resettlement.due().order_by("id")):
         advanced = [step(job) for job in due]
         projects = Project.objects.values_list("id", flat=True)
@@ -31,7 +31,7 @@ def work() -> None:
 
 
 def step(job: Resettlement) -> bool:
-    """False if the step failed, and is to be tried again later."""
+    """Reprocess the job's next spans. Returns False if that failed, and is to be tried again later."""
     if job.attempts >= job.MAX_ATTEMPTS:
         _give_up(job)
     elif job.claim():
@@ -48,25 +48,25 @@ def step(job: Resettlement) -> bool:
 
 
 def _advance(job: Resettlement) -> None:
-    # Read before the spans: a span that arrives too late for this step then meets these rules or newer ones.
+    # Load the rules first: a span that arrives too late for this step then gets these rules or newer ones.
     rules = AssemblyRules.load(job.project_id)
     if job.stored_before_ns is None:
         job.stored_before_ns = time.time_ns()
         job.transition(stored_before_ns=job.stored_before_ns, total_spans=reprocessing.count_spans(job))
 
     spans = reprocessing.next_spans(job, STEP_SPANS)
-    places = stored_spans.trace_hours(job.project_id, {trace_id for trace_id, _ in spans}) if spans else []
-    stale = sorted({*job.stale_hours, *(hour for _, hour in places)})
+    hours = stored_spans.trace_hours(job.project_id, {trace_id for trace_id, _ in spans}) if spans else []
+    stale = sorted({*job.stale_hours, *(hour for _, hour in hours)})
     job.transition(stale_hours=stale)
-    pipeline.assemble_stored(job.project_id, places, rules)
+    pipeline.assemble_stored(job.project_id, hours, rules)
 
     finished = len(spans) < STEP_SPANS
     trace_id, hour = spans[-1] if spans else (job.after_trace_id, job.after_hour)
-    # A busy hour takes many steps, and is rebuilt once.
+    # A large hour takes many steps, so its rollups are rebuilt only when the job leaves it.
     if finished or hour != job.after_hour:
         builder.rebuild_hours(job.project_id, stale)
         stale = []
-    ending = {"state": ResettlementState.DONE, "finished_at": timezone.now()} if finished else {}
+    final_state = {"state": ResettlementState.DONE, "finished_at": timezone.now()} if finished else {}
     job.transition(
         after_hour=hour,
         after_trace_id=trace_id,
@@ -74,13 +74,13 @@ def _advance(job: Resettlement) -> None:
         stale_hours=stale,
         attempts=0,
         error="",
-        **ending,
+        **final_state,
     )
 
 
 def _give_up(job: Resettlement) -> None:
     error = job.error or f"The worker died {job.MAX_ATTEMPTS} times at the same step."
-    logger.error("Gave up settling past traces again (job %s): %s", job.id, error)
+    logger.error("Gave up reprocessing job %s: %s", job.id, error)
     # Recorded first, since rebuilding may be the very thing that fails.
     job.fail(error)
     with suppress(QueryTooHeavy):

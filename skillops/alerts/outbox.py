@@ -1,4 +1,4 @@
-"""Messages wait in the database until a destination has taken them."""
+"""The outbox: messages wait in the database, and are retried until their destination accepts them."""
 
 from typing import Literal
 
@@ -16,11 +16,11 @@ from skillops.core.times import DAY, HOUR, MINUTE, SECOND
 State = Delivery.State
 
 FIRST_WAIT_US = 10 * SECOND
-LONGEST_WAIT_US = HOUR
+MAX_WAIT_US = HOUR
 # A message whose worker died is tried again after this long.
 LEASE_US = 5 * MINUTE
-KEPT_US = 30 * DAY
-PER_TICK = 10  # for each destination
+KEEP_FINISHED_US = 30 * DAY
+MAX_PER_RUN = 10  # messages to one destination in one run of the task
 
 
 def notify(
@@ -35,8 +35,8 @@ def notify(
 ) -> int:
     """Queue a plain-text message for each destination that takes `topic`, and return how many do.
 
-    This only writes rows, so call it in the transaction that makes the news true. Lazy text is rendered in
-    each destination's language. Messages that share a `thread` arrive in order.
+    This only writes rows, so call it in the transaction that makes the reported change. Lazy text is
+    rendered in each destination's language. Messages that share a `thread` arrive in order.
     """
     topic, now_us, count = Topic(topic), times.now_us(), 0
     for destination in project.destinations.all():
@@ -57,34 +57,31 @@ def notify(
 
 
 def headline(project: Project, title: object) -> str:
-    """One line, with a constant word for the robots that admit messages by keyword."""
+    """The title on one line, always with "SkillOps": some chat bots accept only messages with a keyword."""
     return " ".join(f"[SkillOps · {project.name}] {title}".split())
 
 
 def deliver_due() -> None:
     for destination_id in set(_due().values_list("destination", flat=True)):
-        for _turn in range(PER_TICK):
+        for _turn in range(MAX_PER_RUN):
             delivery = _due().filter(destination=destination_id).select_related("destination").first()
             # After one failure the other destinations have their turn, since each may cost a timeout.
             if delivery is None or not attempt(delivery):
                 break
     finished = Delivery.objects.filter(state__in=[State.SENT, State.FAILED])
-    if (old := finished.filter(due_us__lt=times.now_us() - KEPT_US)).exists():
+    if (old := finished.filter(due_us__lt=times.now_us() - KEEP_FINISHED_US)).exists():
         old.delete()
 
 
 def _due() -> QuerySet[Delivery]:
     """The due messages that do not wait for an earlier one of their thread."""
-    earlier = (
-        Delivery.unfinished()
-        .exclude(thread="")
-        .filter(destination=OuterRef("destination"), thread=OuterRef("thread"), id__lt=OuterRef("id"))
-    )
+    same_thread = {"destination": OuterRef("destination"), "thread": OuterRef("thread")}
+    earlier = Delivery.unfinished().exclude(thread="").filter(**same_thread, id__lt=OuterRef("id"))
     return Delivery.due().filter(~Exists(earlier)).order_by("due_us", "id")
 
 
 def attempt(delivery: Delivery) -> bool:
-    """Whether it was sent. A message that must wait for a rate limit stays due, and uses up no attempt."""
+    """Try to send it, and return whether it was sent. Waiting for a rate limit uses up no attempt."""
     if rate_limits.reserve(delivery.destination.url):
         return False
     if not delivery.claim(due_us=times.now_us() + LEASE_US):
@@ -94,7 +91,7 @@ def attempt(delivery: Delivery) -> bool:
     except channels.DeliveryError as error:
         delivery.transition(
             state=State.FAILED if delivery.attempts + 1 >= delivery.MAX_ATTEMPTS else State.PENDING,
-            due_us=times.now_us() + min(FIRST_WAIT_US * 2**delivery.attempts, LONGEST_WAIT_US),
+            due_us=times.now_us() + min(FIRST_WAIT_US * 2**delivery.attempts, MAX_WAIT_US),
             error=str(error),
         )
         return False

@@ -82,7 +82,7 @@ class Resettlement(RetriedJob):
     requested_at = models.DateTimeField(auto_now_add=True)
     finished_at = models.DateTimeField(null=True)
 
-    # Set at the first step. Spans stored later met the new rules anyway, and the job must not chase them.
+    # Set at the first step. Later spans get the new rules anyway, and with them the job might never end.
     stored_before_ns = models.BigIntegerField(null=True)
     total_spans = models.BigIntegerField(null=True)
     done_spans = models.BigIntegerField(default=0)

@@ -14,7 +14,7 @@ from skillops.telemetry import periods
 from skillops.telemetry.models import Resettlement, ResettlementState, TelemetryAudit
 from skillops.telemetry.stored_spans import TraceHour
 
-_COVERED = """
+_IN_JOB = """
     project = %(project)s AND hour >= %(first_hour)s AND hour <= %(last_hour)s
     AND start_us >= %(start)s AND start_us < %(end)s AND stored_ns < %(stored_before)s
 """
@@ -24,7 +24,7 @@ _COVERED = """
 def request(
     *, project: Project, start: str = "", end: str = "", period: str = "", by: audit.By
 ) -> Resettlement:
-    """Record the job, for every stored trace unless a period is given."""
+    """Queue a job for the period, or for every stored trace. It replaces running jobs that it covers."""
     earliest = "" if period else "1970-01-01T00:00:00Z"
     start_us, end_us = periods.window(start=start or earliest, end=end, period=period, zone=project.zone)
     job = Resettlement(project=project, start_us=start_us or None, end_us=end_us if end else None)
@@ -50,7 +50,7 @@ def request(
 
 
 def count_spans(job: Resettlement) -> int:
-    return client.select_value(job.project_id, f"SELECT count() FROM spans WHERE {_COVERED}", _bounds(job))
+    return client.select_value(job.project_id, f"SELECT count() FROM spans WHERE {_IN_JOB}", _bounds(job))
 
 
 def next_spans(job: Resettlement, limit: int) -> list[TraceHour]:
@@ -59,7 +59,7 @@ def next_spans(job: Resettlement, limit: int) -> list[TraceHour]:
         job.project_id,
         f"""
         SELECT trace_id, hour FROM spans
-        WHERE {_COVERED} AND (hour > %(hour)s OR (hour = %(hour)s AND trace_id > %(trace_id)s))
+        WHERE {_IN_JOB} AND (hour > %(hour)s OR (hour = %(hour)s AND trace_id > %(trace_id)s))
         ORDER BY project, hour, trace_id LIMIT %(limit)s
         """,
         _bounds(job) | {"hour": job.after_hour, "trace_id": job.after_trace_id, "limit": limit},
