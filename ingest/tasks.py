@@ -1,16 +1,18 @@
+"""The periodic tasks of ingest."""
+
 from ingest.process import consumer, remasking, reprocessing
 from skillops.core.periodic import periodic
 
-_pace = consumer.Linger()
+_linger = consumer.Linger()
 
 
 @periodic(every_s=0.25, exclusive=False)
-def drain() -> None:
-    consumer.consume(_pace)
+def consume_queue() -> None:
+    consumer.consume(_linger)
 
 
 @periodic(every_s=1)
-def resettle() -> None:
+def reprocess() -> None:
     reprocessing.work()
 
 

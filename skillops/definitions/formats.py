@@ -43,7 +43,7 @@ def _file_name(path: str) -> str:
 
 
 def read(
-    path: str, content: bytes, notes: ProblemLog, allowance: yaml_json.SizeBudget | None = None
+    path: str, content: bytes, notes: ProblemLog, budget: yaml_json.SizeBudget | None = None
 ) -> Iterator[Manifest | None]:
     """The definitions in a file that `is_readable`, with None for each tool that gave a note instead."""
     with notes.at(path):
@@ -52,12 +52,12 @@ def read(
         except UnicodeDecodeError as error:
             raise InvalidRequest(_("The file is not in UTF-8. Save it as UTF-8.")) from error
         if _file_name(path) == "skill.md":
-            yield skill_md.read(path, text, allowance)
+            yield skill_md.read(path, text, budget)
         elif is_tool_list(path):
-            yield from tool_lists.read(path, yaml_json.from_json(text, allowance), notes)
+            yield from tool_lists.read(path, yaml_json.from_json(text, budget), notes)
         else:
             parse = yaml_json.from_json if _file_name(path) == "skill.json" else yaml_json.from_yaml
-            yield skill_yaml.read(path, parse(text, allowance), notes)
+            yield skill_yaml.read(path, parse(text, budget), notes)
 
 
 def round_trips(manifest: Manifest) -> Iterator[Manifest]:

@@ -1,4 +1,4 @@
-"""A mapping in the shape of skill.yaml, as a manifest. The other formats are put in this shape first."""
+"""Parsing a mapping in the shape of skill.yaml into a manifest. Other formats are converted to it first."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,8 @@ from skillops.definitions import field_values, names, schemas
 from skillops.definitions.manifest import Behaviour, Details, Manifest
 from skillops.definitions.problems import ProblemLog
 from skillops.definitions.schema_keywords import Schema
-from skillops.definitions.yaml_json import is_null, to_json_data
+from skillops.definitions.skill_yaml_rules import KEY_SYNONYMS, is_null, is_schema
+from skillops.definitions.yaml_json import to_json_data
 
 MAX_BYTES = 2**20  # of one definition, as JSON
 
@@ -37,7 +38,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "idempotency": field_values.idempotency,
     "retry_on_timeout": field_values.flag,
     "depends_on": lambda value: tuple(
-        names.validate(one, "depends_on") for one in field_values.name_list(value)
+        names.validate(item, "depends_on") for item in field_values.name_list(value)
     ),
     "aliases": field_values.mapping,
     "instructions": field_values.text,
@@ -48,32 +49,34 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "systems": field_values.name_list,
     "launch_date": field_values.day,
 }
-_SYNONYMS = {"timeout_ms": "timeout", "risk_level": "risk"}
-_IN_API = ("endpoint", "method", "parameters", "timeout")
-KEYS = (*_READERS, *_SYNONYMS, "api")
+_API_KEYS = ("endpoint", "method", "parameters", "timeout")
+KEYS = (*_READERS, *KEY_SYNONYMS, "api")
 
 
 def manifest(data: Any, *, name: str = "", source: str = "") -> Manifest:
-    """`name` is the route's, which one in `data` must agree with. Raises `Invalid` with every problem."""
-    notes = ProblemLog()
-    with notes.at(source):
+    """Parse a definition. Raises an error that lists every problem.
+
+    `name` is the skill that the route names. If `data` has a name too, it must be the same.
+    """
+    problems = ProblemLog()
+    with problems.at(source):
         if not isinstance(data, dict):
             raise InvalidRequest(
                 _("A definition must be a mapping with keys such as `name` and `description`.")
             )
         field_values.small_mapping(data)
-    notes.refuse_if_any()
-    given, unknown = _sorted_out(data, notes, source)
+    problems.refuse_if_any()
+    given, unknown = _split_keys(data, problems, source)
     found: dict[str, Any] = {}
     for key, (place, value) in given.items():
-        with notes.at(source, place):
+        with problems.at(source, place):
             found[key] = _READERS[key](value)
     listed = found.pop("aliases", {})
     if "parameters" in found or "parameters" not in given:
-        with notes.at(source, "aliases"):
+        with problems.at(source, "aliases"):
             spellings = _inline_aliases(given.get("parameters", ("", None))[1]) | listed
             found["aliases"] = schemas.aliases(spellings, found.get("parameters"))
-    with notes.at(source, "name"):
+    with problems.at(source, "name"):
         if name and found.setdefault("name", names.validate(name, "name")) != name.strip():
             words = {"body": found["name"], "route": name}
             raise InvalidRequest(_("The body names %(body)s, but the route names %(route)s.") % words)
@@ -84,8 +87,8 @@ def manifest(data: Any, *, name: str = "", source: str = "") -> Manifest:
         {key: found[key] for key in kind.__struct_fields__ if key in found} for kind in (Behaviour, Details)
     )
     if len(msgspec.json.encode(behaviour)) > MAX_BYTES:
-        notes.error(source, "", _("A definition may take at most %d MiB.") % (MAX_BYTES >> 20))
-    notes.refuse_if_any()
+        problems.error(source, "", _("A definition may take at most %d MiB.") % (MAX_BYTES >> 20))
+    problems.refuse_if_any()
     return Manifest(
         name=found["name"],
         behaviour=Behaviour(**behaviour),
@@ -95,23 +98,23 @@ def manifest(data: Any, *, name: str = "", source: str = "") -> Manifest:
     )
 
 
-def _sorted_out(
-    data: dict[str, Any], notes: ProblemLog, source: str
+def _split_keys(
+    data: dict[str, Any], problems: ProblemLog, source: str
 ) -> tuple[dict[str, tuple[str, Any]], dict[str, Any]]:
-    """The known keys, each with where it stood and its value, and the unknown ones."""
+    """Return the known keys, each with its path as written and its value, and the unknown keys."""
     given: dict[str, tuple[str, Any]] = {}
     unknown: dict[str, Any] = {}
     entries = [("", str(key), value) for key, value in data.items() if key != "api"]
     if not is_null(data.get("api")):
-        with notes.at(source, "api"):
+        with problems.at(source, "api"):
             entries += [
                 ("api.", str(key), value) for key, value in field_values.small_mapping(data["api"]).items()
             ]
     for prefix, written, value in entries:
-        key = _SYNONYMS.get(written, written)
-        with notes.at(source, prefix + written):
+        key = KEY_SYNONYMS.get(written, written)
+        with problems.at(source, prefix + written):
             if key not in _READERS or (prefix and key in ("name", "version", "description")):
-                field_values.refuse_misspelling(key, _IN_API if prefix else KEYS)
+                field_values.refuse_misspelling(key, _API_KEYS if prefix else KEYS)
                 (unknown.setdefault("api", {}) if prefix else unknown)[written] = to_json_data(value)
             elif is_null(value):
                 continue
@@ -124,8 +127,8 @@ def _sorted_out(
 
 def _inline_aliases(parameters: Any) -> dict[str, Any]:
     if isinstance(parameters, list):
-        fields = {field_values.line(one["name"]): one for one in parameters}
+        fields = {field_values.line(item["name"]): item for item in parameters}
     else:
-        fields = {} if parameters is None or schemas.is_schema(parameters) else parameters
-    given = {name: one.get("aliases") for name, one in fields.items() if isinstance(one, dict)}
+        fields = {} if parameters is None or is_schema(parameters) else parameters
+    given = {name: item.get("aliases") for name, item in fields.items() if isinstance(item, dict)}
     return {name: spellings for name, spellings in given.items() if not is_null(spellings)}

@@ -1,6 +1,5 @@
-"""Parameters and results as JSON Schema, whether they were written as one or as a list of fields."""
+"""Reading parameters and results as JSON Schema, whether written as one or as a list of fields."""
 
-import re
 from typing import Any
 
 import jsonschema_rs
@@ -10,30 +9,27 @@ from skillops.core.errors import InvalidRequest
 from skillops.definitions import field_values, yaml_json
 from skillops.definitions.problems import ProblemLog
 from skillops.definitions.schema_keywords import TYPES, Schema
-from skillops.definitions.yaml_json import Unquoted, is_null
+from skillops.definitions.skill_yaml_rules import (
+    TEXT_KEYWORDS,
+    TYPE_SYNONYMS,
+    VALUE_KEYWORDS,
+    Unquoted,
+    is_null,
+    is_schema,
+    resolve,
+)
 
 # The validator follows references by recursion.
 MAX_REFERENCES = 500
 MAX_FIELDS = 1000
 
-_TYPE_NAMES = {"str": "string", "text": "string", "int": "integer", "long": "integer", "float": "number"}
-_TYPE_NAMES |= {"double": "number", "bool": "boolean", "list": "array", "dict": "object", "map": "object"}
 _FIELD_KEYS = ("name", "type", "required", "description", "enum", "default", "items", "properties", "aliases")
-_MARKS = ("type", "$ref", "$schema", "anyOf", "oneOf", "allOf", "enum", "required")
-_PROSE = ("description", "title", "pattern", "format")
 
 
 def read(value: Any) -> Schema:
-    """A JSON Schema, a list of fields, or fields by name."""
+    """Read a JSON Schema, a list of fields, or a mapping of fields by name."""
     yaml_json.to_json_data(value)  # bounds the depth
-    return validate(value if is_schema(value) else _object(value))
-
-
-def is_schema(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return False
-    marked = any(key in value and not isinstance(value[key], dict) for key in _MARKS)
-    return marked or not value or "properties" in value or "additionalProperties" in value
+    return validate(value if is_schema(value) else _object_schema(value))
 
 
 def validate(value: Any) -> Schema:
@@ -60,109 +56,104 @@ def validate(value: Any) -> Schema:
 
 
 def resolve_scalars(schema: Any) -> Schema:
+    """Give unquoted YAML values the meaning that their schema's type asks for: `1.10` may be a string."""
     yaml_json.to_json_data(schema)
-    return yaml_json.to_json_data(_guided(schema))
+    return yaml_json.to_json_data(_resolve_by_type(schema))
 
 
-def _guided(node: Any) -> Any:
-    """A schema's type says what its unquoted YAML values mean: `1.10` is text for a string."""
+def _resolve_by_type(node: Any) -> Any:
     if isinstance(node, list):
-        return [_guided(item) for item in node]
+        return [_resolve_by_type(item) for item in node]
     if not isinstance(node, dict):
         return node
-    kind, found = node.get("type"), {}
+    json_type, resolved = node.get("type"), {}
     for key, value in node.items():
-        if key in ("enum", "const", "default") and isinstance(kind, str):
-            found[key] = [_of(kind, one) for one in value] if isinstance(value, list) else _of(kind, value)
+        if key in VALUE_KEYWORDS and isinstance(json_type, str):
+            is_list = isinstance(value, list)
+            value = [resolve(item, json_type) for item in value] if is_list else resolve(value, json_type)
         elif key == "required" and isinstance(value, list):
-            found[key] = [str(one) if isinstance(one, Unquoted) else one for one in value]
-        else:
-            found[key] = _of("string", value) if key in _PROSE and isinstance(value, Unquoted) else value
-        found[key] = _guided(found[key])
-    return found
+            value = [str(name) if isinstance(name, Unquoted) else name for name in value]
+        elif key in TEXT_KEYWORDS:
+            value = resolve(value, "string")
+        resolved[key] = _resolve_by_type(value)
+    return resolved
 
 
-def _of(kind: str, value: Any) -> Any:
-    if not isinstance(value, Unquoted) or is_null(value):
-        return value
-    if kind in ("integer", "number") and re.fullmatch(r"0[0-9]{1,30}", value):
-        return int(value)
-    if kind == "boolean" and value.lower() in ("yes", "on", "no", "off"):
-        return field_values.flag(value)
-    return str(value) if kind == "string" else value
-
-
-def _object(fields: Any) -> Schema:
+def _object_schema(fields: Any) -> Schema:
     if isinstance(fields, dict):
         listed = [
-            (name, {**(one if isinstance(one, dict) else {"type": one}), "name": name})
-            for name, one in fields.items()
+            (name, {**(field if isinstance(field, dict) else {"type": field}), "name": name})
+            for name, field in fields.items()
         ]
     elif isinstance(fields, list):
-        listed = [(f"[{index}]", one) for index, one in enumerate(fields)]
+        listed = [(f"[{index}]", field) for index, field in enumerate(fields)]
     else:
         raise InvalidRequest(_("This must be a list of fields, or a JSON Schema."))
     if len(listed) > MAX_FIELDS:
         raise InvalidRequest(_("A list may have at most %d fields.") % MAX_FIELDS)
-    notes, properties, required = ProblemLog(), dict[str, Schema](), []
-    for place, one in listed:
-        with notes.at(field=place):
-            name = "" if is_null(field_values.mapping(one).get("name")) else field_values.line(one["name"])
+    problems, properties, required = ProblemLog(), dict[str, Schema](), []
+    for place, field in listed:
+        with problems.at(field=place):
+            name = (
+                "" if is_null(field_values.mapping(field).get("name")) else field_values.line(field["name"])
+            )
             if not name or name in properties:
                 raise InvalidRequest(_("Each field needs a name of its own."), field="name")
             properties[name] = {}
             # A list under `required` is JSON Schema's, about the field's own properties.
-            is_flag = not is_null(one.get("required")) and not isinstance(one["required"], list)
-            with notes.at(field=f"{place}.required"):
-                required += [name] if is_flag and field_values.flag(one["required"]) else []
-            properties[name] = _field({key: one[key] for key in one if key != "required" or not is_flag})
-    notes.refuse_if_any()
+            is_flag = not is_null(field.get("required")) and not isinstance(field["required"], list)
+            with problems.at(field=f"{place}.required"):
+                required += [name] if is_flag and field_values.flag(field["required"]) else []
+            properties[name] = _field_schema(
+                {key: field[key] for key in field if key != "required" or not is_flag}
+            )
+    problems.refuse_if_any()
     return {"type": "object", "properties": properties, **({"required": required} if required else {})}
 
 
-def _field(given: dict[str, Any]) -> Schema:
-    notes, schema = ProblemLog(), dict[str, Any]()
+def _field_schema(given: dict[str, Any]) -> Schema:
+    problems, schema = ProblemLog(), dict[str, Any]()
     for key, value in field_values.small_mapping(given).items():
         if is_null(value) and key not in (*_FIELD_KEYS, "const"):
-            # Between braces, `required:true` and the words after a comma each become a key.
-            notes.error(
+            # In `{...}`, YAML reads `required:true`, and any words after a comma, as a key without a value.
+            problems.error(
                 "", key, _("This key has no value. Put a space after `:`, and quote text with commas.")
             )
         if key in ("name", "aliases") or (is_null(value) and key not in ("default", "const")):
             continue
-        with notes.at(field=key):
+        with problems.at(field=key):
             if key == "type" and isinstance(value, str):
                 word = value.strip().lower()
-                schema[key] = _TYPE_NAMES.get(word, word)
+                schema[key] = TYPE_SYNONYMS.get(word, word)
             elif key == "items" and isinstance(value, str | dict):
-                schema[key] = _field(value if isinstance(value, dict) else {"type": value})
+                schema[key] = _field_schema(value if isinstance(value, dict) else {"type": value})
             elif key == "properties" and (isinstance(value, list) or "required" not in given):
-                schema |= {name: part for name, part in _object(value).items() if name != "type"}
+                schema |= {name: part for name, part in _object_schema(value).items() if name != "type"}
             else:
                 if key not in (*_FIELD_KEYS, "minProperties", "maxProperties"):
                     field_values.refuse_misspelling(key, _FIELD_KEYS)
                 schema[key] = value
-    notes.refuse_if_any()
+    problems.refuse_if_any()
     return schema
 
 
 def aliases(given: Any, parameters: Schema | None) -> dict[str, dict[str, Any]]:
-    """For each parameter, `other spelling: value`."""
-    notes, found = ProblemLog(), dict[str, dict[str, Any]]()
+    """Read the aliases: for each parameter, a mapping from another spelling to a value of its enum."""
+    problems, found = ProblemLog(), dict[str, dict[str, Any]]()
     properties = (parameters or {}).get("properties", {})
     for name, spellings in field_values.mapping(given).items():
-        with notes.at(field=name):
+        with problems.at(field=name):
             if not isinstance(properties.get(name), dict):
                 raise InvalidRequest(_("There is no such parameter."))
             found[name] = {
-                alias: _allowed(alias, value, properties[name].get("enum"))
+                alias: _alias_target(alias, value, properties[name].get("enum"))
                 for alias, value in field_values.mapping(spellings).items()
             }
-    notes.refuse_if_any()
+    problems.refuse_if_any()
     return found
 
 
-def _allowed(alias: str, value: Any, enum: list[Any] | None) -> Any:
+def _alias_target(alias: str, value: Any, enum: list[Any] | None) -> Any:
     meanings = [yaml_json.to_json_data(value), *([str(value)] if isinstance(value, Unquoted) else [])]
     for meaning in meanings:
         if enum is None or meaning in enum:

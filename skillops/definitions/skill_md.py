@@ -12,12 +12,12 @@ FILE = "SKILL.md"
 _FENCE = re.compile(r"^---[ \t]*$", re.M)
 
 
-def read(path: str, text: str, allowance: yaml_json.SizeBudget | None = None) -> Manifest:
+def read(path: str, text: str, budget: yaml_json.SizeBudget | None = None) -> Manifest:
     parts = _FENCE.split(re.sub(r"\r\n?", "\n", text), maxsplit=2)
     if len(parts) < 3 or parts[0].strip():
         raise InvalidRequest(_("The file must start with YAML front matter between two lines of `---`."))
     # With what stands before it, so that errors count lines from the top of the file.
-    data = skill_yaml.with_folder_name(path, yaml_json.from_yaml(parts[0] + parts[1], allowance))
+    data = skill_yaml.with_folder_name(path, yaml_json.from_yaml(parts[0] + parts[1], budget))
     if isinstance(data, dict):
         if parts[2].strip():
             if "instructions" in data:

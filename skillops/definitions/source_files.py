@@ -51,9 +51,9 @@ def parse(files: Iterable[SourceFile], notes: ProblemLog) -> dict[str, list[Mani
     check_sizes([(file.path, len(file.content)) for file in readable])
     found, seen = defaultdict[str, dict[str, Manifest]](dict), 0
     details = defaultdict[str, list[Manifest]](list)
-    allowance = yaml_json.SizeBudget()
+    budget = yaml_json.SizeBudget()
     for file in readable:
-        for manifest in formats.read(file.path, file.content, notes, allowance):
+        for manifest in formats.read(file.path, file.content, notes, budget):
             if (seen := seen + 1) > MAX_DEFINITIONS:
                 raise _too_large()
             if manifest is None:

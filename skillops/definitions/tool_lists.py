@@ -6,10 +6,11 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from skillops.core.errors import InvalidRequest
-from skillops.definitions import field_values, parser, schemas
+from skillops.definitions import field_values, parser
 from skillops.definitions.manifest import Behaviour, Manifest
 from skillops.definitions.problems import InvalidDefinitions, ProblemLog
 from skillops.definitions.risk import Risk
+from skillops.definitions.skill_yaml_rules import is_schema
 
 Entry = dict[str, Any]
 
@@ -28,9 +29,7 @@ def _read_entry(entry: Entry, source: str, keys: Mapping[str, str], **known: Any
             if key not in keys:
                 field_values.refuse_misspelling(key, [*keys, *(() if has_schema else _SCHEMA_KEYS)])
                 extra[key] = value
-            elif keys[key] in ("parameters", "result_schema") and not (
-                value is None or schemas.is_schema(value)
-            ):
+            elif keys[key] in ("parameters", "result_schema") and not (value is None or is_schema(value)):
                 notes.error(source, key, _("This must be a JSON Schema of the type `object`."))
             else:
                 data[keys[key]] = value

@@ -1,7 +1,7 @@
-"""YAML and JSON text as data, without changing what people wrote.
+"""Reading and writing YAML and JSON within size limits, without changing what people wrote.
 
-YAML 1.1 reads `1.10` as 1.1, `no` as false and `010` as 8. So an unquoted scalar stays a `Unquoted`
-until its field is known, and `resolved` gives the rest the meaning that they have in JSON.
+An unquoted YAML scalar stays an `Unquoted` until its field is known. `to_json_data` gives the remaining ones
+the meaning that they have in JSON.
 """
 
 import json
@@ -16,62 +16,52 @@ from django.utils.translation import gettext as _
 
 from skillops.core import json_limits
 from skillops.core.errors import InvalidRequest
+from skillops.definitions.skill_yaml_rules import LITERALS, NUMBER, Unquoted, is_null, resolve
 
 MAX_DEPTH = 64
-# Of one YAML file, with each alias counted as what it stands for.
+# Limits for one YAML file. An alias counts as the whole value that it refers to.
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 4 * 2**20
 
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,200})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
 _TAG = "tag:yaml.org,2002:"
 
 
 class SizeBudget:
-    """What the files of one push may hold together. Each of a thousand tiny ones may be full of aliases."""
+    """The size limit for all the files of one push. Many tiny files could each be full of aliases."""
 
-    VALUES = 500_000
+    MAX_TOTAL_VALUES = 500_000
 
     def __init__(self) -> None:
-        self.values, self.characters = self.VALUES, 8 * MAX_CHARACTERS
+        self.values, self.characters = self.MAX_TOTAL_VALUES, 8 * MAX_CHARACTERS
 
     def spend(self, values: int, characters: int = 0) -> None:
         self.values, self.characters = self.values - values, self.characters - characters
         if self.values < 0 or self.characters < 0:
             message = _("The definitions are too large: one request may hold %s values, counting aliases.")
-            raise InvalidRequest(message % f"{self.VALUES:,}")
-
-
-class Unquoted(str):
-    """An unquoted YAML scalar."""
+            raise InvalidRequest(message % f"{self.MAX_TOTAL_VALUES:,}")
 
 
 class JsonFloat(float):
-    """A JSON number with a fraction, which remembers its digits."""
+    """A JSON number with a fraction. It keeps its text, so that the version 1.10 does not become 1.1."""
 
     text: str
 
     @classmethod
-    def of(cls, text: str) -> Self:
-        figure = cls(text)
-        figure.text = text
-        return figure
-
-
-def is_null(value: Any) -> bool:
-    return value is None or (isinstance(value, Unquoted) and value.lower() in ("", "~", "null"))
+    def parse(cls, text: str) -> Self:
+        number = cls(text)
+        number.text = text
+        return number
 
 
 def to_json_data(value: Any, depth: int = 0) -> Any:
-    """As plain JSON data."""
+    """Convert parsed YAML or JSON to plain JSON data, refusing what JSON cannot hold."""
     if depth > MAX_DEPTH:
         _refuse_depth()
     if isinstance(value, dict):
         return {str(key): to_json_data(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_json_data(item, depth + 1) for item in value]
-    if isinstance(value, Unquoted):
-        value = json.loads(value) if _NUMBER.fullmatch(value) else _WORDS.get(value.lower(), str(value))
+    value = resolve(value)
     if isinstance(value, float) and math.isfinite(value):
         return float(value)
     if value is None or isinstance(value, str | int):
@@ -79,11 +69,11 @@ def to_json_data(value: Any, depth: int = 0) -> Any:
     raise InvalidRequest(_("JSON cannot hold the value %s.") % str(value)[:80])
 
 
-def from_json(text: str, allowance: SizeBudget | None = None) -> Any:
-    allowance = allowance or SizeBudget()
-    allowance.spend(json_limits.count_values(text, allowance.values))
+def from_json(text: str, budget: SizeBudget | None = None) -> Any:
+    budget = budget or SizeBudget()
+    budget.spend(json_limits.count_values(text, budget.values))
     try:
-        data = json.loads(text, parse_float=JsonFloat.of, object_pairs_hook=_once_each)
+        data = json.loads(text, parse_float=JsonFloat.parse, object_pairs_hook=_refuse_duplicate_keys)
         json.dumps(data, ensure_ascii=False, allow_nan=False).encode()  # refuses NaN and lone surrogates
     except RecursionError:
         _refuse_depth()
@@ -92,7 +82,7 @@ def from_json(text: str, allowance: SizeBudget | None = None) -> Any:
     return data
 
 
-def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _refuse_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
         key = Counter(key for key, _value in pairs).most_common(1)[0][0]
         raise InvalidRequest(_("The key %r is given twice in one object.") % key[:80])
@@ -103,21 +93,21 @@ def _refuse_depth() -> NoReturn:
     raise InvalidRequest(_("Values are nested more than %d deep.") % MAX_DEPTH)
 
 
-def from_yaml(text: str, allowance: SizeBudget | None = None) -> Any:
-    builder = _Builder(yaml.parse(text, yaml.CSafeLoader), allowance or SizeBudget())
+def from_yaml(text: str, budget: SizeBudget | None = None) -> Any:
+    builder = _YamlBuilder(yaml.parse(text, yaml.CSafeLoader), budget or SizeBudget())
     try:
         found = [builder.value(event, 0) for event in builder.events if isinstance(event, yaml.NodeEvent)]
     except yaml.MarkedYAMLError as error:
-        raise InvalidRequest(_explained(error, text)) from error
+        raise InvalidRequest(_describe_yaml_error(error, text)) from error
     except yaml.YAMLError as error:
         raise InvalidRequest(_("This is not valid YAML: %s") % " ".join(str(error).split())) from error
-    documents = [one for one in found if not is_null(one)]
+    documents = [document for document in found if not is_null(document)]
     if len(documents) > 1:
         raise InvalidRequest(_("The file holds several YAML documents. Give each skill a file of its own."))
     return documents[0] if documents else None
 
 
-def _explained(error: yaml.MarkedYAMLError, text: str) -> str:
+def _describe_yaml_error(error: yaml.MarkedYAMLError, text: str) -> str:
     marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark]
     lines = text.split("\n")
     for number in marks:
@@ -132,15 +122,15 @@ def _explained(error: yaml.MarkedYAMLError, text: str) -> str:
         return _("Line %d has a `: ` that YAML cannot place. Check its indent, or quote the text.") % (
             marks[0] + 1
         )
-    words = {"line": marks[0] + 1, "problem": " ".join(filter(None, (error.problem, error.context)))}
-    return _("Line %(line)d is not valid YAML: %(problem)s.") % words
+    details = {"line": marks[0] + 1, "problem": " ".join(filter(None, (error.problem, error.context)))}
+    return _("Line %(line)d is not valid YAML: %(problem)s.") % details
 
 
-class _Builder:
-    """From events, because PyYAML's loaders bound neither depth nor aliases, and let a key repeat."""
+class _YamlBuilder:
+    """Builds values from YAML events. PyYAML's loaders allow any depth, alias and duplicate key."""
 
-    def __init__(self, events: Iterator[Any], allowance: SizeBudget) -> None:
-        self.events, self.allowance = events, allowance
+    def __init__(self, events: Iterator[Any], budget: SizeBudget) -> None:
+        self.events, self.budget = events, budget
         self.anchors: dict[str, tuple[Any, int, int]] = {}
         self.values = self.characters = 0
 
@@ -149,9 +139,9 @@ class _Builder:
             _refuse_depth()
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                words = {"line": _line(event), "alias": event.anchor}
+                details = {"line": _line(event), "alias": event.anchor}
                 raise InvalidRequest(
-                    _("Line %(line)d: *%(alias)s names no finished anchor above it.") % words
+                    _("Line %(line)d: *%(alias)s names no finished anchor above it.") % details
                 )
             found, values, characters = self.anchors[event.anchor]
             self.count(values, characters)
@@ -194,15 +184,15 @@ class _Builder:
         self.values, self.characters = self.values + values, self.characters + characters
         if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
             raise InvalidRequest(_("With its aliases written out, the file is too large."))
-        self.allowance.spend(values, characters)
+        self.budget.spend(values, characters)
 
 
 def _scalar(event: Any) -> Any:
     if event.tag in (f"{_TAG}{name}" for name in ("int", "float", "bool", "null")):
         return to_json_data(Unquoted(event.value))
     if event.tag not in (None, "!", f"{_TAG}str"):
-        words = {"line": _line(event), "tag": event.tag}
-        raise InvalidRequest(_("Line %(line)d: the tag %(tag)s is not supported.") % words)
+        details = {"line": _line(event), "tag": event.tag}
+        raise InvalidRequest(_("Line %(line)d: the tag %(tag)s is not supported.") % details)
     return event.value if event.style or event.tag else Unquoted(event.value)
 
 
@@ -215,9 +205,9 @@ class _Dumper(yaml.CSafeDumper):
         return True
 
     def text(self, value: str) -> yaml.ScalarNode:
-        mistakable = value.isdecimal() or _NUMBER.fullmatch(value) or value.lower() in _WORDS
+        needs_quotes = value.isdecimal() or NUMBER.fullmatch(value) or value.lower() in LITERALS
         return self.represent_scalar(
-            f"{_TAG}str", value, "|" if "\n" in value else "'" if mistakable else None
+            f"{_TAG}str", value, "|" if "\n" in value else "'" if needs_quotes else None
         )
 
 
@@ -229,7 +219,7 @@ class _TaggingDumper(_Dumper):
 
 
 def to_yaml(data: Any, *, tagged: bool = False) -> str:
-    """`tagged` states the type of each number and truth value."""
+    """Write YAML. With `tagged`, each number and boolean carries its type as a tag."""
     dumper, style = (_TaggingDumper, '"') if tagged else (_Dumper, None)
     return yaml.dump(
         data, Dumper=dumper, allow_unicode=True, sort_keys=False, width=2**30, default_style=style

@@ -61,6 +61,8 @@ def test_a_wheel_holds_every_file_and_runs(environment, tmp_path):
     }
     with zipfile.ZipFile(wheel) as archive:
         assert sources - set(archive.namelist()) == set()
+        shared_rules = (ROOT / "sdk/skillops_sdk/loading/skill_yaml_rules.py").read_bytes()
+        assert archive.read("skillops/definitions/skill_yaml_rules.py") == shared_rules
     check_it_serves(environment, wheel)
 
 

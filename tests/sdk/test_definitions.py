@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import pytest
 
 from skillops.definitions import skill_yaml, yaml_json
+from skillops.definitions import skill_yaml_rules as server_rules
 from skillops.definitions.problems import ProblemLog
-from skillops_sdk.loading import definitions
+from skillops_sdk.loading import definitions, skill_yaml_rules
 from skillops_sdk.loading.errors import LoadError
 
 SIX_KEYS = """
@@ -129,3 +132,7 @@ def test_it_agrees_on_the_public_tool_definitions(shared_data, member):
 def test_a_bad_file_says_what_is_wrong(content, says):
     with pytest.raises(LoadError, match=says):
         definitions.read(content if isinstance(content, bytes) else content.encode(), "folder")
+
+
+def test_the_server_and_the_sdk_have_one_source_for_their_rules():
+    assert Path(server_rules.__file__).resolve() == Path(skill_yaml_rules.__file__).resolve()

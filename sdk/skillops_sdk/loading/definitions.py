@@ -1,25 +1,23 @@
-"""What the runtime needs of a skill.yaml. The registry reads the same file, and checks the rest."""
+"""Reading what the runtime needs from a skill.yaml.
+
+The server has its own parser, which reads every key, limits sizes and lists all errors in the user's
+language. Both take the meaning of values from `skill_yaml_rules`, and a test checks that they agree.
+"""
 
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from decimal import Decimal
 from difflib import get_close_matches
 from typing import Any
 
-from skillops_sdk.loading import schemas, yaml_values
+from skillops_sdk.loading import schemas, skill_yaml_rules, yaml_values
 from skillops_sdk.loading.errors import LoadError
 from skillops_sdk.loading.schemas import Schema
 
-RISKS = ("low", "medium", "unrated", "high")  # rising
-MAX_NAME = 128
+RISKS = ("low", "medium", "unrated", "high")  # from lowest to highest
+MAX_NAME_LENGTH = 128
 
-_UNITS_MS = {
-    **dict.fromkeys(("", "ms", "毫秒"), 1),
-    **dict.fromkeys(("s", "sec", "second", "seconds", "秒"), 1000),
-    **dict.fromkeys(("m", "min", "minute", "minutes", "分钟"), 60_000),
-}
-_REGISTRY_ONLY = (
+_REGISTRY_ONLY_KEYS = (
     *("api", "endpoint", "method", "result_version", "instructions", "hints", "extra", "owner", "systems"),
     "launch_date",
 )
@@ -28,7 +26,7 @@ _REGISTRY_ONLY = (
 @dataclass(frozen=True)
 class Fallback:
     retry: bool = True
-    alternate: bool | tuple[str, ...] = True  # or the only skills that may stand in
+    alternate: bool | tuple[str, ...] = True  # a tuple lists the only skills allowed as alternates
     explain: bool = True
 
 
@@ -47,7 +45,7 @@ class Definition:
     idempotency: str = ""
     retry_on_timeout: bool = True
     depends_on: tuple[str, ...] = ()
-    permission: tuple[str, ...] = ()  # any one of them will do
+    permission: tuple[str, ...] = ()  # the caller needs any one of these
     identity: tuple[str, ...] = ()  # further parameters that hold the caller's user id
     other_users: tuple[str, ...] = ()  # parameters that may name someone else, at any depth
     serial: bool = False
@@ -72,37 +70,29 @@ class Definition:
 
 
 def _name(value: Any) -> str:
-    if not (name := yaml_values.text(value)).isprintable() or "/" in name or len(name) > MAX_NAME:
-        raise LoadError(f"must be up to {MAX_NAME} printable characters without a slash")
+    if not (name := yaml_values.text(value)).isprintable() or "/" in name or len(name) > MAX_NAME_LENGTH:
+        raise LoadError(f"must be up to {MAX_NAME_LENGTH} printable characters without a slash")
     return name
 
 
 def _risk(value: Any) -> str:
-    word = yaml_values.word(value).removesuffix("风险")
-    if (risk := {"低": "low", "中": "medium", "高": "high", "": "unrated"}.get(word, word)) not in RISKS:
+    if (word := skill_yaml_rules.risk(yaml_values.word(value))) not in RISKS:
         raise LoadError(f"must be low, medium or high, not {word!r}")
-    return risk
+    return word
 
 
 def _idempotency(value: Any) -> str:
-    word = re.sub(r"^read[- ]?only$", "read_only", yaml_values.word(value))
-    if word in yaml_values.YES | yaml_values.NO:
-        return "idempotent" if word in yaml_values.YES else "none"
-    if word not in ("read_only", "idempotent", "key", "none"):
+    word = skill_yaml_rules.idempotency(yaml_values.word(value))
+    if word not in skill_yaml_rules.IDEMPOTENCY_LEVELS:
         raise LoadError(f"must be read_only, idempotent, key or none, not {word!r}")
     return word
 
 
 def _milliseconds(value: Any) -> int:
-    if found := re.fullmatch(r"(\d+|\d{1,3}(?:[,_ ]\d{3})+)(\.\d+)? *(\w*)", yaml_values.word(value)):
-        whole, fraction, unit_ms = found[1], found[2] or "", _UNITS_MS.get(found[3], 0)
-        amount = Decimal(re.sub(r"\D", "", whole) + fraction) * unit_ms
-        # People read both `1,500 s` and `3.000` in two ways.
-        if (
-            not ("," in whole if unit_ms > 1 else len(fraction) == 4)
-            and 0 < amount == int(amount) <= 604_800_000
-        ):
-            return int(amount)
+    # Unlike the server, the SDK takes the digits of any script.
+    word = re.sub(r"\d", lambda digit: str(int(digit[0])), yaml_values.word(value))
+    if amount := skill_yaml_rules.milliseconds(word):
+        return amount
     raise LoadError(
         f"must be whole milliseconds (3000) or have a unit (3s), up to 7 days, not {str(value)!r}"
     )
@@ -154,13 +144,12 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "serial": yaml_values.flag,
     "fallback": _fallback,
 }
-_SYNONYMS = {"timeout_ms": "timeout", "risk_level": "risk"}
 # The registry does not know these, and so exports them under `extra`.
-_OWN = ("permission", "identity", "other_users", "serial", "fallback", "max_result_bytes")
+_SDK_ONLY_KEYS = ("permission", "identity", "other_users", "serial", "fallback", "max_result_bytes")
 
 
 def read(content: bytes, folder_name: str) -> Definition:
-    written = _flattened(yaml_values.load(content))
+    written = _known_keys(yaml_values.load(content))
     found: dict[str, Any] = {}
     key = ""
     try:
@@ -176,28 +165,29 @@ def read(content: bytes, folder_name: str) -> Definition:
     return Definition(**found)
 
 
-def _near(key: str) -> list[str]:
+def _similar_keys(key: str) -> list[str]:
     return [known for known in _READERS if sorted(known) == sorted(key)] or get_close_matches(
         key, _READERS, 1, 0.85
     )
 
 
-def _flattened(document: Any) -> dict[str, Any]:
+def _known_keys(document: Any) -> dict[str, Any]:
+    """Return the values of the keys that the runtime reads, including those under `api` and `extra`."""
     if not isinstance(document, dict):
         raise LoadError("skill.yaml must be a mapping with keys such as `name` and `description`")
     api, extra = (part if isinstance(part := document.get(key), dict) else {} for key in ("api", "extra"))
     entries = [
         *document.items(),
         *((key, value) for key, value in api.items() if key not in ("name", "version", "description")),
-        *((key, value) for key, value in extra.items() if key in _OWN),
+        *((key, value) for key, value in extra.items() if key in _SDK_ONLY_KEYS),
     ]
     written: dict[str, Any] = {}
     for spelling, value in entries:
-        if (key := _SYNONYMS.get(spelling, spelling)) in written:
+        if (key := skill_yaml_rules.KEY_SYNONYMS.get(spelling, spelling)) in written:
             raise LoadError(f"skill.yaml gives `{key}` twice")
         if key in _READERS:
             written |= {} if value is None else {key: value}
-        # A misspelt `permission` would let everyone in.
-        elif key not in _REGISTRY_ONLY and (meant := _near(spelling.lower())):
+        # Refuse a likely typo, since ignoring a misspelt `permission` would let everyone in.
+        elif key not in _REGISTRY_ONLY_KEYS and (meant := _similar_keys(spelling.lower())):
             raise LoadError(f"skill.yaml has the unknown key `{key}`; did you mean `{meant[0]}`?")
     return written

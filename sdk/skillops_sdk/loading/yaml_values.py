@@ -1,6 +1,5 @@
-"""YAML whose unquoted values wait for their field: YAML 1.1 alone reads `1.10` as 1.1 and `no` as false."""
+"""Loading skill.yaml with its unquoted values kept as text, and reading single values from it."""
 
-import json
 import re
 import unicodedata
 from collections import Counter
@@ -9,14 +8,9 @@ from typing import Any
 import yaml
 
 from skillops_sdk.loading.errors import LoadError
+from skillops_sdk.loading.skill_yaml_rules import FLAGS, NAME_SEPARATOR, Unquoted, is_null, resolve
 
-NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,200})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
-YES, NO = {"true", "yes", "y", "on", "1", "是"}, {"false", "no", "n", "off", "0", "否"}
-_NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
-
-
-class Unquoted(str):
-    pass
+_FULL_WIDTH_TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 
 
 class _Loader(yaml.SafeLoader):
@@ -29,7 +23,7 @@ class _Loader(yaml.SafeLoader):
         return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
 
     def unquoted(self, node: yaml.ScalarNode) -> Unquoted | None:
-        return None if node.value.lower() in ("", "~", "null") else Unquoted(node.value)
+        return None if is_null(value := Unquoted(node.value)) else value
 
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile("<<$"), ["<"])
@@ -39,7 +33,11 @@ _Loader.add_constructor("!unquoted", _Loader.unquoted)
 
 def load(content: bytes) -> Any:
     try:
-        documents = [one for one in yaml.load_all(content.decode("utf-8-sig"), _Loader) if one is not None]
+        documents = [
+            document
+            for document in yaml.load_all(content.decode("utf-8-sig"), _Loader)
+            if document is not None
+        ]
     except UnicodeDecodeError as error:
         raise LoadError("skill.yaml is not UTF-8; save it as that") from error
     except yaml.MarkedYAMLError as error:
@@ -52,23 +50,13 @@ def load(content: bytes) -> Any:
     return documents[0] if documents else None
 
 
-def as_json(value: Any, kind: Any = None) -> Any:
-    """What a value means where the JSON type `kind` is expected, or else what it would mean in JSON."""
+def as_json(value: Any, json_type: Any = None) -> Any:
+    """Resolve every unquoted scalar. `json_type` applies to the value, or to the items of a list."""
     if isinstance(value, dict):
         return {key: as_json(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [as_json(item, kind) for item in value]
-    if not isinstance(value, Unquoted):
-        return value
-    if kind == "string":
-        return str(value)
-    if kind in ("integer", "number") and value.isascii() and value.isdecimal():
-        return int(value)
-    if value.lower() in ("true", "false") or (
-        kind == "boolean" and value.lower() in ("yes", "no", "on", "off")
-    ):
-        return flag(value)
-    return json.loads(value) if NUMBER.fullmatch(value) else str(value)
+        return [as_json(item, json_type) for item in value]
+    return resolve(value, json_type)
 
 
 def text(value: Any) -> str:
@@ -78,24 +66,24 @@ def text(value: Any) -> str:
 
 
 def word(value: Any) -> str:
-    """Without case, and without the full width that a Chinese input method gives."""
+    """Normalise case, and the full-width letters and digits that a Chinese input method types."""
     return unicodedata.normalize("NFKC", text(value)).casefold()
 
 
 def narrow(value: str) -> str:
-    """Only without the full width, so that 10² does not become 102."""
-    return value.translate(_NARROW)
+    """Only convert full-width characters. `word` would also turn 10² into 102."""
+    return value.translate(_FULL_WIDTH_TO_ASCII)
 
 
 def flag(value: Any) -> bool:
-    if word(value) not in YES | NO:
+    if word(value) not in FLAGS:
         raise LoadError(f"must be true or false, not {text(value)!r}")
-    return word(value) in YES
+    return FLAGS[word(value)]
 
 
 def names(value: Any) -> tuple[str, ...]:
-    """A list, or text with commas."""
-    items = value if isinstance(value, list) else re.split(r"[,，、\n]", text(value))
+    """Read a list of names, or text that separates them with commas."""
+    items = value if isinstance(value, list) else NAME_SEPARATOR.split(text(value))
     return tuple(dict.fromkeys(filter(None, (text(item) for item in items if item is not None))))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from skillops_sdk.loading import yaml_values
 from skillops_sdk.loading.schemas import Schema
+from skillops_sdk.loading.skill_yaml_rules import FLAGS
 
 _DAYS = {"前天": -2, "昨天": -1, "今天": 0, "明天": 1, "大后天": 3, "后天": 2, "大前天": -3}
 _DAYS |= {
@@ -194,8 +195,8 @@ def _converted(value: Any, kind: Any) -> Any:
     if kind == "array":
         return value if value is None else [value]
     word = yaml_values.narrow(str(value)).strip().lower() if isinstance(value, str | int) else ""
-    if kind == "boolean" and word in yaml_values.YES | yaml_values.NO:
-        return word in yaml_values.YES
+    if kind == "boolean" and word in FLAGS:
+        return FLAGS[word]
     if kind in ("integer", "number") and _DECIMAL.fullmatch(word):
         number = Decimal(word.replace(",", ""))
         return int(number) if number == int(number) else float(number)

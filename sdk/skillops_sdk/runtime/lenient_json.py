@@ -10,6 +10,7 @@ import json_repair
 
 from skillops_sdk import payloads
 from skillops_sdk.loading import yaml_values
+from skillops_sdk.loading.skill_yaml_rules import NUMBER
 
 MAX_CHARACTERS = 2**20
 # Repairing takes more than linear time.
@@ -75,7 +76,7 @@ def _tokens(text: str, may_be_cut: bool) -> Iterator[str]:
         if re.fullmatch("0[0-9]+", narrow):  # which the library would read without its zeros
             yield f'"{narrow}"'
         else:
-            yield narrow if narrow in _MARKS or yaml_values.NUMBER.fullmatch(narrow) else token
+            yield narrow if narrow in _MARKS or NUMBER.fullmatch(narrow) else token
         if not (depth := depth + (narrow == "{") - (narrow == "}")):
             if re.search("[{｛]", text[found.end() :]):
                 raise ValueError("they are several JSON objects, not one")

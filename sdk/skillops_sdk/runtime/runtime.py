@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from typing import Any, Self
 
 from skillops_sdk import spans, threads
-from skillops_sdk.loading.definitions import MAX_NAME, Definition
+from skillops_sdk.loading.definitions import MAX_NAME_LENGTH, Definition
 from skillops_sdk.loading.library import Library
 from skillops_sdk.loading.sources import Source
 from skillops_sdk.results import Result
@@ -107,7 +107,7 @@ class Runtime:
         )
 
     def _call(self, name: str, raw: Any, terms: CallContext) -> Result:
-        name = str(name)[: MAX_NAME + 1].strip() or "(none)"
+        name = str(name)[: MAX_NAME_LENGTH + 1].strip() or "(none)"
         if not self.library.find(name):
             name = next((one for one in self.library.names() if tool_name(one) == name), name)
         return fallbacks.call(self._boundary, name, raw, terms)

@@ -194,10 +194,10 @@ def test_what_is_accepted_while_clickhouse_is_down_appears_when_it_is_back(admin
 
 
 def test_under_steady_traffic_a_round_waits_for_what_arrives_meanwhile(admin, monkeypatch):
-    pace, rounds, store = consumer.Linger(), [], pipeline.store_spans
+    linger, rounds, store = consumer.Linger(), [], pipeline.store_spans
     monkeypatch.setattr(pipeline, "store_spans", lambda *given: rounds.append(len(given[1])) or store(*given))
-    pace.after(5000, time.monotonic() + 60)
+    linger.record_round(5000, time.monotonic() + 60)
     accept(admin, "first")
     monkeypatch.setattr(consumer, "time", Mock(wraps=time, sleep=lambda _: accept(admin, "second")))
-    consume(pace)
+    consume(linger)
     assert (rounds, backlog(admin)) == ([2], (0, 0))

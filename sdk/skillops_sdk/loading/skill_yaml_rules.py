@@ -1,0 +1,94 @@
+"""What the values in a skill.yaml mean. The SDK and the server both use this one file.
+
+The server's `skillops/definitions/skill_yaml_rules.py` is a link to it, and each wheel gets its own copy, so
+neither package needs the other installed. It may therefore import only the standard library. It raises no
+errors either, because the server translates its messages and the SDK cannot.
+
+A `word` is a value that the caller has stripped, put in lower case and normalised with NFKC.
+"""
+
+import json
+import re
+from decimal import Decimal
+from typing import Any
+
+NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,200})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
+LITERALS = {"": None, "~": None, "null": None, "true": True, "false": False}
+FLAGS = dict.fromkeys(("true", "yes", "y", "on", "1", "是"), True)
+FLAGS |= dict.fromkeys(("false", "no", "n", "off", "0", "否"), False)
+NAME_SEPARATOR = re.compile(r"[,，、\n]")
+KEY_SYNONYMS = {"timeout_ms": "timeout", "risk_level": "risk"}
+IDEMPOTENCY_LEVELS = ("read_only", "idempotent", "key", "none")
+MAX_TIMEOUT_MS = 7 * 24 * 3600 * 1000
+
+TYPE_SYNONYMS = {"str": "string", "text": "string", "int": "integer", "long": "integer", "float": "number"}
+TYPE_SYNONYMS |= {"double": "number", "bool": "boolean", "list": "array", "dict": "object", "map": "object"}
+# JSON Schema keywords that hold values of the schema's own type, and those that always hold text.
+VALUE_KEYWORDS = ("enum", "const", "default")
+TEXT_KEYWORDS = ("description", "title", "pattern", "format")
+# In a schema these never hold a mapping. If one does, it is a field that happens to have that name.
+_SCHEMA_KEYWORDS = ("type", "$ref", "$schema", "anyOf", "oneOf", "allOf", "enum", "required")
+
+_UNITS_MS = {
+    **dict.fromkeys(("", "ms", "毫秒"), 1),
+    **dict.fromkeys(("s", "sec", "second", "seconds", "秒"), 1000),
+    **dict.fromkeys(("m", "min", "minute", "minutes", "分钟"), 60_000),
+}
+
+
+class Unquoted(str):
+    """An unquoted YAML scalar, kept as text until its field's type is known.
+
+    YAML 1.1 on its own would read `1.10` as 1.1, `no` as false and `010` as 8.
+    """
+
+
+def is_null(value: Any) -> bool:
+    return value is None or (isinstance(value, Unquoted) and value.lower() in ("", "~", "null"))
+
+
+def resolve(value: Any, json_type: Any = None) -> Any:
+    """Return what an unquoted scalar means as `json_type`, or else in JSON. Other values are unchanged."""
+    if not isinstance(value, Unquoted):
+        return value
+    if json_type == "string" and not is_null(value):
+        return str(value)
+    if json_type in ("integer", "number") and re.fullmatch(r"0[0-9]{1,30}", value):
+        return int(value)
+    if json_type == "boolean" and value.lower() in ("yes", "on", "no", "off"):
+        return FLAGS[value.lower()]
+    return json.loads(value) if NUMBER.fullmatch(value) else LITERALS.get(value.lower(), str(value))
+
+
+def is_schema(value: Any) -> bool:
+    """Whether the value is a JSON Schema, and not a list of fields or a mapping of fields by name."""
+    if not isinstance(value, dict):
+        return False
+    has_keyword = any(key in value and not isinstance(value[key], dict) for key in _SCHEMA_KEYWORDS)
+    return has_keyword or not value or "properties" in value or "additionalProperties" in value
+
+
+def risk(word: str) -> str:
+    """Return the standard spelling of a risk level. An unknown word is returned for the caller to refuse."""
+    word = word.removesuffix("风险")
+    return {"低": "low", "中": "medium", "高": "high", "": "unrated"}.get(word, word)
+
+
+def idempotency(word: str) -> str:
+    """Like `risk`, for IDEMPOTENCY_LEVELS."""
+    if word in FLAGS:
+        return "idempotent" if FLAGS[word] else "none"
+    return re.sub(r"^read[- ]?only$", "read_only", word)
+
+
+def milliseconds(word: str) -> int | None:
+    """Read a timeout such as `3000` or `1.5 s`. Return None if it is invalid or ambiguous."""
+    match = re.fullmatch(r"([0-9]+|[0-9]{1,3}(?:[,_ ][0-9]{3})+)(\.[0-9]+)? *(\w*)", word)
+    if not match or match[3] not in _UNITS_MS:
+        return None
+    whole, fraction, unit_ms = match[1], match[2] or "", _UNITS_MS[match[3]]
+    # `1,500 s` is a second and a half to some, and `3.000` is three thousand to others.
+    if "," in whole if unit_ms > 1 else len(fraction) == 4:
+        return None
+    amount = Decimal(re.sub(r"\D", "", whole) + fraction) * unit_ms
+    return int(amount) if 0 < amount <= MAX_TIMEOUT_MS and amount == int(amount) else None

@@ -1,0 +1,1 @@
+../../sdk/skillops_sdk/loading/skill_yaml_rules.py
