@@ -1,4 +1,4 @@
-"""A project's members, and the invitations that add them."""
+"""The API for projects, their members, invitations and tokens."""
 
 from typing import Any
 
@@ -41,7 +41,7 @@ class InvitationSerializer(serializers.Serializer):
     id = serializers.IntegerField(read_only=True)
     role = serializers.ChoiceField(Role.choices)
     note = serializers.CharField(
-        required=False, allow_blank=True, max_length=100, help_text="Whom it is for."
+        required=False, allow_blank=True, max_length=100, help_text="Who the invitation is for."
     )
     days = serializers.IntegerField(
         write_only=True, min_value=1, max_value=invitations.MAX_DAYS, default=invitations.DEFAULT_DAYS
@@ -51,7 +51,7 @@ class InvitationSerializer(serializers.Serializer):
 
 
 class NewInvitationSerializer(InvitationSerializer):
-    url = serializers.CharField(read_only=True, help_text="Shown this once.")
+    url = serializers.CharField(read_only=True, help_text="Shown only in this response.")
 
 
 class Members(ProjectView):
@@ -64,7 +64,7 @@ class Members(ProjectView):
 class MemberDetail(ProjectView):
     @extend_schema(tags=["members"], request=RoleChangeSerializer, responses=MemberSerializer)
     def patch(self, request: Request, user_id: int) -> Response:
-        """Change a person's role. The last admin stays one."""
+        """Change a person's role. The last admin cannot be demoted."""
         change = validated(RoleChangeSerializer, request.data)
         user = members.change_role(actor=self.actor, user_id=user_id, **change)
         return Response(MemberSerializer((user, change["role"])).data)
@@ -86,7 +86,7 @@ class Invitations(ProjectView):
 
     @extend_schema(tags=["members"], request=InvitationSerializer, responses={201: NewInvitationSerializer})
     def post(self, request: Request) -> Response:
-        """Make a link with which one person joins the project."""
+        """Create a link that lets one person join the project."""
         invitation, key = invitations.create(
             actor=self.actor, **validated(InvitationSerializer, request.data)
         )
@@ -102,7 +102,7 @@ class InvitationDetail(ProjectView):
         return Response(status=204)
 
 
-LIMIT = "Requests a minute. Null is the server's default."
+RATE_LIMIT_HELP = "Requests per minute. Null is the server's default."
 
 
 class TokenSerializer(serializers.Serializer):
@@ -119,17 +119,17 @@ class TokenSerializer(serializers.Serializer):
     )
     created_at = serializers.DateTimeField(read_only=True)
     last_used_at = serializers.DateTimeField(read_only=True, allow_null=True, help_text="To the minute.")
-    rate_limit = serializers.IntegerField(read_only=True, allow_null=True, help_text=LIMIT)
+    rate_limit = serializers.IntegerField(read_only=True, allow_null=True, help_text=RATE_LIMIT_HELP)
 
 
 class TokenLimitSerializer(serializers.Serializer):
     rate_limit = serializers.IntegerField(
-        allow_null=True, min_value=1, max_value=rate_limits.MAX_LIMIT, help_text=LIMIT
+        allow_null=True, min_value=1, max_value=rate_limits.MAX_LIMIT, help_text=RATE_LIMIT_HELP
     )
 
 
 class NewTokenSerializer(TokenSerializer):
-    secret = serializers.CharField(read_only=True, help_text="Shown this once.")
+    secret = serializers.CharField(read_only=True, help_text="Shown only in this response.")
 
 
 class Tokens(ProjectView):
@@ -137,17 +137,17 @@ class Tokens(ProjectView):
 
     @extend_schema(tags=["tokens"], parameters=[Paging], responses=page_schema(TokenSerializer))
     def get(self, request: Request) -> Response:
-        """Your live tokens, or for an admin everyone's."""
+        """Your active tokens. An admin sees everyone's."""
         return page(request, tokens.visible_to(self.actor), TokenSerializer)
 
     @extend_schema(tags=["tokens"], request=TokenSerializer, responses={201: NewTokenSerializer})
     def post(self, request: Request) -> Response:
-        """Make a token of your own, up to your role, or one for a machine."""
-        wanted = validated(TokenSerializer, request.data)
-        if machine := wanted.pop("machine", None):
-            token, secret = members.issue_machine_token(actor=self.actor, name=machine, **wanted)
+        """Create a token for yourself, with your role or a lower one, or for a machine account."""
+        fields = validated(TokenSerializer, request.data)
+        if machine := fields.pop("machine", None):
+            token, secret = members.issue_machine_token(actor=self.actor, name=machine, **fields)
         else:
-            token, secret = tokens.issue_own(actor=self.actor, **wanted)
+            token, secret = tokens.issue_own(actor=self.actor, **fields)
         return Response({**TokenSerializer(token).data, "secret": secret}, 201)
 
 
@@ -158,8 +158,8 @@ class TokenDetail(ProjectView):
     def patch(self, request: Request, token_id: int) -> Response:
         """As an admin, give a token a rate limit of its own."""
         self.actor.require(Right.ADMINISTER)
-        wanted = validated(TokenLimitSerializer, request.data)
-        return Response(TokenSerializer(tokens.limit_as(actor=self.actor, token_id=token_id, **wanted)).data)
+        fields = validated(TokenLimitSerializer, request.data)
+        return Response(TokenSerializer(tokens.limit_as(actor=self.actor, token_id=token_id, **fields)).data)
 
     @extend_schema(tags=["tokens"], responses={204: None})
     def delete(self, request: Request, token_id: int) -> Response:
@@ -170,14 +170,16 @@ class TokenDetail(ProjectView):
 
 class ProjectSerializer(serializers.Serializer):
     name = serializers.CharField()
-    slug = serializers.CharField(read_only=True, help_text="In the addresses of pages. It never changes.")
+    slug = serializers.CharField(
+        read_only=True, help_text="Identifies the project in page URLs. It never changes."
+    )
     time_zone = serializers.CharField(
         required=False, help_text="An IANA name. A new project's default is UTC."
     )
     created_at = serializers.DateTimeField(read_only=True)
 
 
-class ThisProject(ProjectView):
+class CurrentProject(ProjectView):
     @extend_schema(tags=["projects"], responses=ProjectSerializer)
     def get(self, request: Request) -> Response:
         """The token's project."""

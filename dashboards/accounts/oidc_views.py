@@ -23,10 +23,12 @@ from skillops.accounts.models import Project, User
 from skillops.core.errors import Forbidden, InvalidRequest, NotFound
 
 
-def step(view: Callable[..., HttpResponse]) -> Any:
+def oidc_view(view: Callable[..., HttpResponse]) -> Any:
+    """Answer 404 unless single sign-on is configured, and show an error on a page that links to sign-in."""
+
     @never_cache
     @wraps(view)
-    def taken(request: HttpRequest, **route: Any) -> HttpResponse:
+    def wrapper(request: HttpRequest, **route: Any) -> HttpResponse:
         if not settings.OIDC_ISSUER:
             raise Http404
         try:
@@ -34,72 +36,76 @@ def step(view: Callable[..., HttpResponse]) -> Any:
         except InvalidRequest as error:
             return error_pages.render_error(request, error, signing_in=True)
 
-    return taken
+    return wrapper
 
 
-@step
+@oidc_view
 @require_POST
 def start(request: HttpRequest) -> HttpResponse:
-    wanted = request.POST.get("next", "")
-    local = wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, allowed_hosts=None)
-    return _leave(request, next=wanted if local and wanted.isprintable() else "/")
+    next_path = request.POST.get("next", "")
+    is_local = next_path.startswith("/") and url_has_allowed_host_and_scheme(next_path, allowed_hosts=None)
+    return _redirect_to_provider(request, next=next_path if is_local and next_path.isprintable() else "/")
 
 
-@step
+@oidc_view
 @login_required
 @require_POST
 def connect(request: HttpRequest) -> HttpResponse:
-    """It takes the password, or a browser left open would be enough to gain the account for good."""
+    """Connect the signed-in account to the provider.
+
+    It asks for the password. Otherwise anyone at an unattended browser could take the account for good.
+    """
     assert isinstance(request.user, User)
     with login_throttle.attempt(request, request.user.username):
         if not request.user.check_password(request.POST.get("password", "")):
             raise Forbidden(_("That is not your password."))
     proof = default_token_generator.make_token(request.user)
-    return _leave(request, next=reverse("change-password"), user=request.user.pk, proof=proof)
+    return _redirect_to_provider(request, next=reverse("change-password"), user=request.user.pk, proof=proof)
 
 
-@step
+@oidc_view
 @require_POST
 def claim(request: HttpRequest) -> HttpResponse:
-    """From the page behind `skillops user link`, which has put that link's token in the session."""
+    """Connect an account from its `skillops user link` page, which put the link's token in the session."""
     user = User.objects.filter(username=request.POST.get("name", "").replace("\0", "")).first()
     proof = request.session.get(INTERNAL_RESET_SESSION_TOKEN)
-    return _leave(request, next="/", user=_proven(user, proof).pk, proof=proof)
+    return _redirect_to_provider(request, next="/", user=_check_proof(user, proof).pk, proof=proof)
 
 
-@step
+@oidc_view
 @require_GET
 def callback(request: HttpRequest) -> HttpResponse:
     try:
         claims, purpose = oidc.finish(request)
     except oidc.OfflineRefused as refusal:
-        return _leave(request, offline=False, **refusal.purpose)
+        return _redirect_to_provider(request, offline=False, **refusal.purpose)
     if "user" in purpose:
-        user = _proven(User.objects.filter(pk=purpose["user"]).first(), purpose["proof"])
+        user = _check_proof(User.objects.filter(pk=purpose["user"]).first(), purpose["proof"])
         identities.link(user, claims)
     else:
-        user = identities.account_of(claims, invited_to=_inviting(purpose["next"]))
+        user = identities.account_of(claims, invited_to=_invited_project(purpose["next"]))
     login(request, user)
     response = HttpResponseRedirect(purpose["next"])
     login_throttle.remember_browser(response, user)
     return response
 
 
-def _leave(request: HttpRequest, *, offline: bool = True, **purpose: object) -> HttpResponse:
-    """Not by a redirect: browsers hold every redirect after a form to the policy's `form-action 'self'`."""
+def _redirect_to_provider(request: HttpRequest, *, offline: bool = True, **purpose: object) -> HttpResponse:
+    """Redirect with a meta refresh. The CSP's `form-action 'self'` blocks an HTTP redirect after a form."""
     return render(
         request, "accounts/redirect_to_provider.html", {"url": oidc.begin(request, purpose, offline=offline)}
     )
 
 
-def _proven(user: User | None, proof: str | None) -> User:
-    """A proof ends when the account next signs in or changes its password."""
+def _check_proof(user: User | None, proof: str | None) -> User:
+    """`proof` is a password-reset token, which expires when the account signs in or changes its password."""
     if user is None or not default_token_generator.check_token(user, proof):
         raise Forbidden(_("This link has been used or has expired"))
     return user
 
 
-def _inviting(path: str) -> Project | None:
+def _invited_project(path: str) -> Project | None:
+    """The project that the member is invited to, if they started signing in from an invitation's page."""
     try:
         return invitations.find(path.removeprefix("/join/")).project
     except NotFound:

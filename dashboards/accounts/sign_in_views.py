@@ -1,4 +1,4 @@
-"""Signing in, choosing a password, and finding one's first project."""
+"""Signing in with a password, setting one, and accepting an invitation."""
 
 from typing import Any
 
@@ -37,7 +37,7 @@ class SignInForm(forms.AuthenticationForm):
         super().confirm_login_allowed(user)
 
 
-class ChangeForm(forms.PasswordChangeForm):
+class ThrottledPasswordChangeForm(forms.PasswordChangeForm):
     def __init__(self, request: HttpRequest, **options: Any) -> None:
         super().__init__(**options)
         self.request = request
@@ -52,7 +52,9 @@ def refuse_passwords(request: HttpRequest) -> HttpResponse:
     return error_pages.render_error(request, Forbidden(message), signing_in=True)
 
 
-class TakesPassword(FormView):
+class PasswordFormView(FormView):
+    """A form that accepts a password. It is refused when passwords are off, or after too many attempts."""
+
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         if not settings.PASSWORD_SIGN_IN:
             return refuse_passwords(request)
@@ -68,7 +70,7 @@ class TakesPassword(FormView):
         return response
 
 
-class SignIn(views.LoginView, TakesPassword):
+class SignIn(views.LoginView, PasswordFormView):
     template_name = "accounts/sign_in.html"
     form_class = SignInForm
 
@@ -77,15 +79,17 @@ class SignIn(views.LoginView, TakesPassword):
         return super().get(request, *args, **kwargs)
 
 
-class Welcome(views.PasswordResetConfirmView, TakesPassword):
+class Welcome(views.PasswordResetConfirmView, PasswordFormView):
+    """The page behind the link that `skillops user link` prints, where a member chooses a password."""
+
     template_name = "accounts/welcome.html"
     post_reset_login = True
     success_url = "/"
 
 
-class ChangePassword(views.PasswordChangeView, TakesPassword):
+class ChangePassword(views.PasswordChangeView, PasswordFormView):
     template_name = "accounts/password.html"
-    form_class = ChangeForm
+    form_class = ThrottledPasswordChangeForm
     success_url = "/"
 
     def get_form_kwargs(self) -> dict[str, Any]:
@@ -100,7 +104,7 @@ change_password = ChangePassword.as_view()
 
 @login_required
 def home(request: HttpRequest) -> HttpResponse:
-    """The project made last, which after `serve --demo` is the demo."""
+    """Redirect to the member's newest project, which after `serve --demo` is the demo."""
     assert isinstance(request.user, User)
     if project := projects.visible_to(request.user).order_by("id").last():
         return redirect(addresses.page_path(project, "overview"))
@@ -109,7 +113,7 @@ def home(request: HttpRequest) -> HttpResponse:
     )
 
 
-class NewcomerForm(UserCreationForm):
+class SignUpForm(UserCreationForm):
     class Meta(UserCreationForm.Meta):
         model = User
 
@@ -117,21 +121,21 @@ class NewcomerForm(UserCreationForm):
 @never_cache
 @require_http_methods(["GET", "HEAD", "POST"])
 def join(request: HttpRequest, key: str) -> HttpResponse:
-    """Only a POST uses the link up, so a chat program's preview does not."""
+    """The page behind an invitation's link. Only a POST uses it up, so a chat app's link preview does not."""
     posted = request.method == "POST"
     user = request.user if isinstance(request.user, User) else None
     if posted and not user and not settings.PASSWORD_SIGN_IN:
         return refuse_passwords(request)
-    form = NewcomerForm(request.POST if posted else None)
+    form = SignUpForm(request.POST if posted else None)
     try:
         invitation = invitations.find(key)
         if posted and (user or form.is_valid()):
-            joiner = user or form.save(commit=False)
-            project = invitations.accept(key=key, user=joiner)
+            account = user or form.save(commit=False)
+            project = invitations.accept(key=key, user=account)
             response = redirect(addresses.page_path(project, "overview"))
             if not user:
-                login(request, joiner)
-                login_throttle.remember_browser(response, joiner)
+                login(request, account)
+                login_throttle.remember_browser(response, account)
             return response
     except InvalidRequest as error:
         return error_pages.render_error(request, error)

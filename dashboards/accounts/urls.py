@@ -20,7 +20,7 @@ project_pages = [
     path("settings/tokens", views.token_list, name="tokens"),
 ]
 api_routes = [
-    path("project", api.ThisProject.as_view(), name="project"),
+    path("project", api.CurrentProject.as_view(), name="project"),
     path("projects", api.Projects.as_view(), name="projects"),
     path("members", api.Members.as_view(), name="members"),
     path("members/<int:user_id>", api.MemberDetail.as_view(), name="member"),

@@ -1,4 +1,4 @@
-"""A project's name and zone, its members and its tokens."""
+"""The settings pages for a project's name and time zone, its members and its tokens."""
 
 from django.conf import settings
 from django.http import HttpResponse
@@ -18,7 +18,7 @@ def members(ctx: PageContext) -> HttpResponse:
     everyone = users.members(ctx.project)
     return ctx.render(
         "accounts/members.html",
-        members=[(user, Role(role)) for user, role in sorted(everyone, key=lambda one: one[0].is_machine)],
+        members=[(user, Role(role)) for user, role in sorted(everyone, key=lambda pair: pair[0].is_machine)],
         roles=[role for role in Role if role != Role.RUNTIME],
         invitations=invitations.pending(ctx.project) if ctx.may["administer"] else [],
         days=invitations.DEFAULT_DAYS,

@@ -1,4 +1,4 @@
-"""Alert rules, and the alerts that they raise."""
+"""The API for alerts, their rules, and the destinations that are notified."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ TAGS = ["alerts"]
 
 @extend_schema_field({"oneOf": [{"type": "number"}, {"type": "string"}]})
 class ThresholdField(serializers.FloatField):
-    """Its unit depends on the metric, so `rules` reads it."""
+    """A number or a text, passed on as it is. Its unit depends on the metric, so `alerts.rules` parses it."""
 
     def to_internal_value(self, data: Any) -> Any:
         return data
@@ -50,7 +50,7 @@ class AlertRuleSerializer(serializers.Serializer):
     allow_unseen = serializers.BooleanField(
         write_only=True,
         required=False,
-        help_text="Accept a skill or environment that is unknown although it is close to a known one.",
+        help_text="Accept an unknown skill or environment even if it looks like a misspelling of a known one.",
     )
     min_sample = serializers.IntegerField(min_value=1, max_value=10**9, default=20)
     include_business = serializers.BooleanField(default=False)
@@ -58,7 +58,7 @@ class AlertRuleSerializer(serializers.Serializer):
     checked_until = serializers.SerializerMethodField(help_text="The end of the last window checked.")
     hindrance = NullIfEmptyField(
         read_only=True,
-        help_text="Why it cannot judge: `sample`, `unseen` (no call ever matched), `queue` or `storage`.",
+        help_text="Why the rule cannot be evaluated: `sample`, `unseen` (no call ever matched), `queue` or `storage`.",
     )
 
     @extend_schema_field(serializers.DateTimeField(allow_null=True))
@@ -86,7 +86,9 @@ class AlertSerializer(serializers.Serializer):
     include_business = serializers.BooleanField()
     started_at = InstantField(source="started_us")
     first_value = serializers.FloatField()
-    judged_at = InstantField(source="judged_us", help_text="The end of the window behind `value`.")
+    judged_at = InstantField(
+        source="judged_us", help_text="The end of the window in which `value` was measured."
+    )
     value = serializers.FloatField()
     sample = serializers.IntegerField()
     ended_at = InstantField(source="ended_us", allow_null=True)
@@ -149,7 +151,7 @@ class RuleDetail(ProjectView):
 
     @extend_schema(tags=TAGS, request=AlertRuleSerializer, responses=SavedRuleSerializer)
     def patch(self, request: Request, rule_id: int) -> Response:
-        """Edit a rule or switch it off. Any change but its name ends its alerts, without a message."""
+        """Edit a rule or switch it off. Any change except a new name ends its alerts without a message."""
         fields = validated(AlertRuleSerializer, request.data, partial=True)
         rule = rules.change(project=self.project, by=self.actor.user, rule_id=rule_id, **fields)
         return Response(SavedRuleSerializer(rule).data)
@@ -205,10 +207,10 @@ class Destinations(ProjectView):
     @extend_schema(tags=TAGS, request=DestinationSerializer, responses={201: DestinationSerializer})
     def post(self, request: Request) -> Response:
         """Add a destination."""
-        made = destinations.create(
+        destination = destinations.create(
             project=self.project, by=self.actor.user, **validated(DestinationSerializer, request.data)
         )
-        return Response(DestinationSerializer(made).data, 201)
+        return Response(DestinationSerializer(destination).data, 201)
 
 
 class DestinationDetail(ProjectView):
@@ -216,14 +218,14 @@ class DestinationDetail(ProjectView):
     def patch(self, request: Request, destination_id: int) -> Response:
         """Edit a destination. An empty `url` keeps the stored one."""
         fields = validated(DestinationSerializer, request.data, partial=True)
-        changed = destinations.change(
+        destination = destinations.change(
             project=self.project, by=self.actor.user, destination_id=destination_id, **fields
         )
-        return Response(DestinationSerializer(changed).data)
+        return Response(DestinationSerializer(destination).data)
 
     @extend_schema(tags=TAGS, responses={204: None})
     def delete(self, request: Request, destination_id: int) -> Response:
-        """Remove a destination, and the messages that wait for it."""
+        """Remove a destination, and its pending messages."""
         destinations.remove(project=self.project, by=self.actor.user, destination_id=destination_id)
         return Response(status=204)
 
@@ -231,7 +233,7 @@ class DestinationDetail(ProjectView):
 class DestinationTest(ProjectView):
     @extend_schema(tags=TAGS, request=None, responses=DeliveryTestSerializer)
     def post(self, request: Request, destination_id: int) -> Response:
-        """Send a message now, and say whether the service took it."""
+        """Send a message now, and report whether the service accepted it."""
         try:
             destinations.send_test(project=self.project, destination_id=destination_id)
         except channels.DeliveryError as error:
@@ -242,7 +244,7 @@ class DestinationTest(ProjectView):
 class Deliveries(ProjectView):
     @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(DeliverySerializer))
     def get(self, request: Request) -> Response:
-        """Messages that wait, and those of the last 30 days, newest first."""
+        """Pending messages, and those of the last 30 days, newest first."""
         return page(request, outbox.project_deliveries(self.project), DeliverySerializer)
 
 

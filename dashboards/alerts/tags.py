@@ -1,4 +1,4 @@
-"""Alerts on any page: `{% include "alerts/firing.html" %}` needs nothing from its view."""
+"""Template tags for alerts. With them, any page can include alerts/firing.html without help from its view."""
 
 from django import template
 
@@ -12,15 +12,15 @@ register.filter("alert_path", messages.page_path)
 
 
 @register.simple_tag
-def firing_in(project: Project) -> list[Alert]:
+def firing_alerts(project: Project) -> list[Alert]:
     return list(project.alerts.filter(ended_us=None).select_related("rule"))
 
 
 @register.filter
-def reading(alert: Alert, value: float) -> str:
+def format_value(alert: Alert, value: float) -> str:
     return alert.indicator.format(value)
 
 
 @register.filter
-def lasted_ms(alert: Alert) -> float | None:
+def duration_ms(alert: Alert) -> float | None:
     return alert.ended_us and (alert.ended_us - alert.started_us) / 1000

@@ -1,10 +1,12 @@
-"""What is firing, the rules, the history, and where messages go."""
+"""The Alerts page: firing alerts, rules, history and destinations."""
 
 from django.conf import settings
 from django.db.models import Count, Q
 from django.http import HttpResponse
+from rest_framework import serializers
 
 from dashboards.common.pages import PageContext, page
+from dashboards.common.parameters import Text
 from skillops.alerts import evaluation, outbox, rule_matching, thresholds
 from skillops.alerts.models import Destination, Direction, Rule, Target, Topic, usual_direction
 from skillops.core.errors import Unavailable
@@ -14,23 +16,28 @@ HISTORY_ROWS = 20
 DELIVERY_ROWS = 10
 
 
+class AlertsPageQuery(serializers.Serializer):
+    rule = Text("The id of the rule to edit, or `new`.")
+    skill = Text("The skill that a new rule watches.")
+    destination = Text("The id of the destination to edit, or `new`.")
+
+
 @page("alerts")
 def alerts(ctx: PageContext) -> HttpResponse:
-    project, query = ctx.project, ctx.request.GET
-    rules = project.alert_rules.annotate(firing=Count("alerts", filter=Q(alerts__ended_us=None))).order_by(
-        "id"
-    )
-    edited: Rule | None = next((rule for rule in rules if str(rule.id) == query.get("rule")), None)
-    if query.get("rule") == "new":
-        skill = query.get("skill", "")
+    project, query = ctx.project, ctx.query(AlertsPageQuery)
+    firing = Count("alerts", filter=Q(alerts__ended_us=None))
+    rules = project.alert_rules.annotate(firing=firing).order_by("id")
+    edited_rule: Rule | None = next((rule for rule in rules if str(rule.id) == query["rule"]), None)
+    if query["rule"] == "new":
+        skill = query["skill"]
         target = Target.SKILL if skill else Target.EACH
-        edited = Rule(
+        edited_rule = Rule(
             metric="success_rate", direction=Direction.BELOW, threshold=0.95, skill=skill, target=target
         )
     destinations = list(project.destinations.all())
-    place = next((one for one in destinations if str(one.id) == query.get("destination")), None)
-    if query.get("destination") == "new":
-        place = Destination(topics=Topic.values, language=ctx.request.LANGUAGE_CODE)
+    edited_destination = next((each for each in destinations if str(each.id) == query["destination"]), None)
+    if query["destination"] == "new":
+        edited_destination = Destination(topics=Topic.values, language=ctx.request.LANGUAGE_CODE)
     deliveries = outbox.project_deliveries(project)
     failing = deliveries.exclude(error="")
     ended = project.alerts.exclude(ended_us=None).order_by("-ended_us", "-id")
@@ -38,19 +45,19 @@ def alerts(ctx: PageContext) -> HttpResponse:
     return ctx.render(
         "alerts/page.html",
         rules=[(rule, evaluation.HINDRANCE_LABELS.get(rule.hindrance)) for rule in rules],
-        edited=edited,
-        threshold=edited and thresholds.to_text(edited.threshold, edited.indicator.unit),
-        known=_known_names(ctx) if edited else {},
+        edited_rule=edited_rule,
+        threshold=edited_rule and thresholds.to_text(edited_rule.threshold, edited_rule.indicator.unit),
+        known=_known_names(ctx) if edited_rule else {},
         indicators=[
-            (one, thresholds.EXAMPLES[one.unit], usual_direction(one.name)) for one in INDICATORS.values()
+            (each, thresholds.EXAMPLES[each.unit], usual_direction(each.name)) for each in INDICATORS.values()
         ],
         directions=Direction.choices,
         targets=Target.choices,
         history=history,
         next_cursor=next_cursor,
         destinations=destinations,
-        unheard=not any(Topic.ALERTS in one.topics for one in destinations),
-        place=place,
+        no_alert_destination=not any(Topic.ALERTS in each.topics for each in destinations),
+        edited_destination=edited_destination,
         topics=Topic.choices,
         languages=settings.LANGUAGES,
         failing=failing.count(),
@@ -59,7 +66,7 @@ def alerts(ctx: PageContext) -> HttpResponse:
 
 
 def _known_names(ctx: PageContext) -> dict[str, list[str]]:
-    """Suggestions only: rules can be written while ClickHouse is down."""
+    """Skills and environments to suggest. Empty if ClickHouse is down, so that rules can still be edited."""
     try:
         return rule_matching.known_names(ctx.project)
     except Unavailable:

@@ -1,3 +1,5 @@
+"""The API for the audit log."""
+
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -10,7 +12,7 @@ from skillops.api.paging import DEFAULT_LIMIT, MAX_LIMIT, page_schema, validated
 
 class AuditQuery(serializers.Serializer):
     subject = serializers.CharField(
-        default="", allow_blank=True, max_length=1000, help_text="Any part of it."
+        default="", allow_blank=True, max_length=1000, help_text="Matches any part of the subject."
     )
     action = serializers.CharField(default="", allow_blank=True, help_text="Such as `token.created`.")
     actor = serializers.CharField(default="", allow_blank=True)

@@ -8,11 +8,10 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common import parameters
+from dashboards.common.parameters import ScopedView, ScopeQuery
 from dashboards.drift.api import MAX_SKILLS
 from dashboards.registry.api import TAGS
 from dashboards.registry.serializers import ReasonSerializer
-from skillops.api.access import ProjectView
 from skillops.api.paging import validated
 from skillops.definitions.risk import Risk
 from skillops.publishing import adoption, baseline
@@ -48,7 +47,7 @@ class BaselineStateSerializer(serializers.Serializer):
     detail = serializers.CharField(required=False)
 
 
-class Baseline(ProjectView):
+class Baseline(ScopedView):
     def state(self) -> dict[str, Any]:
         recorded_at = skills.catalogue(self.project).baseline_at
         eligible = [] if recorded_at else [skill.name for skill in baseline.eligible_skills(self.project)]
@@ -65,7 +64,7 @@ class Baseline(ProjectView):
 
     @extend_schema(
         tags=TAGS,
-        parameters=parameters.PARAMETERS,
+        parameters=[ScopeQuery],
         request=BaselineSerializer,
         responses=BaselineStateSerializer,
     )
@@ -73,8 +72,9 @@ class Baseline(ProjectView):
         """Record versions as stable and rate them, without approval. This works once for each project."""
         body = validated(BaselineSerializer, request.data)
         live = [baseline.LiveVersion(**skill) for skill in body["skills"]]
-        scope = parameters.scope_of(request.query_params, self.project)
-        adopted = adoption.manifests_to_adopt(self.project, scope, [(one.name, one.version) for one in live])
+        adopted = adoption.manifests_to_adopt(
+            self.project, self.scope, [(one.name, one.version) for one in live]
+        )
         baseline.record(actor=self.actor, live=live, reason=body["reason"], adopted=adopted)
         detail = _("The baseline is recorded. From now on, high-risk changes need a second person.")
         return Response(BaselineStateSerializer(self.state() | {"detail": detail}).data)

@@ -1,3 +1,5 @@
+"""The API for listing and exporting calls."""
+
 from itertools import chain
 from operator import attrgetter
 
@@ -10,31 +12,34 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from dashboards.calls import exports
-from dashboards.common import call_query
+from dashboards.common.call_query import CallQuery, build_call_filter
+from dashboards.common.parameters import Choice
 from dashboards.common.serializers import CallSerializer
 from skillops.accounts.models import Project
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField
 from skillops.api.paging import Paging, computed_page, page_schema, validated
 from skillops.telemetry.queries import call_list
+from skillops.telemetry.queries.call_list import CallFilter
+
+
+class CallListQuery(CallQuery):
+    order = Choice(call_list.SORT_RANKS, default="newest")
 
 
 class Calls(ProjectView):
-    @extend_schema(
-        tags=["calls"],
-        parameters=[*call_query.PARAMETERS, call_query.ORDER, Paging],
-        responses=page_schema(CallSerializer),
-    )
+    @extend_schema(tags=["calls"], parameters=[CallListQuery, Paging], responses=page_schema(CallSerializer))
     def get(self, request: Request) -> Response:
         """The calls that match every filter given."""
-        query = request.query_params
-        selection, order = call_query.selection_of(query, self.project), call_query.order_of(query)
-        calls, next_cursor = call_list.page(selection, order=order, **validated(Paging, query))
+        query, paging = (validated(kind, request.query_params) for kind in (CallListQuery, Paging))
+        calls, next_cursor = call_list.page(
+            build_call_filter(query, self.project), order=query["order"], **paging
+        )
         return Response({"results": CallSerializer(calls, many=True).data, "next": next_cursor})
 
 
 class DotSerializer(serializers.Serializer):
-    calls = serializers.IntegerField(help_text="How many calls this one stands for, itself included.")
+    calls = serializers.IntegerField(help_text="How many calls this point represents, itself included.")
     failed = serializers.BooleanField()
     start_time = InstantField(source="start_us")
     duration_ms = serializers.FloatField(allow_null=True)
@@ -44,30 +49,24 @@ class DotSerializer(serializers.Serializer):
 
 
 class Scatter(ProjectView):
-    @extend_schema(
-        tags=["calls"], parameters=[*call_query.PARAMETERS, Paging], responses=page_schema(DotSerializer)
-    )
+    @extend_schema(tags=["calls"], parameters=[CallQuery, Paging], responses=page_schema(DotSerializer))
     def get(self, request: Request) -> Response:
         """One matching call from each cell of a grid of time and duration."""
-        selection = call_query.selection_of(request.query_params, self.project)
-        return computed_page(
-            request, call_list.scatter(selection), DotSerializer, attrgetter("trace_id", "span_id")
-        )
+        points = call_list.scatter(_call_filter(request, self.project))
+        return computed_page(request, points, DotSerializer, attrgetter("trace_id", "span_id"))
 
 
 class CallsAsCSV(ProjectView):
-    @extend_schema(
-        tags=["calls"], parameters=call_query.PARAMETERS, responses={(200, "text/csv"): OpenApiTypes.STR}
-    )
+    @extend_schema(tags=["calls"], parameters=[CallQuery], responses={(200, "text/csv"): OpenApiTypes.STR})
     def get(self, request: Request) -> StreamingHttpResponse:
         """Every matching call, newest first, for a spreadsheet."""
         return _download(request, self.project, exports.CSV, "csv")
 
 
-class CallsAsLines(ProjectView):
+class CallsAsJSONLines(ProjectView):
     @extend_schema(
         tags=["calls"],
-        parameters=call_query.PARAMETERS,
+        parameters=[CallQuery],
         responses={(200, exports.JSON_LINES.content_type): OpenApiTypes.STR},
     )
     def get(self, request: Request) -> StreamingHttpResponse:
@@ -75,9 +74,14 @@ class CallsAsLines(ProjectView):
         return _download(request, self.project, exports.JSON_LINES, "jsonl")
 
 
+def _call_filter(request: Request, project: Project) -> CallFilter:
+    return build_call_filter(validated(CallQuery, request.query_params), project)
+
+
 def _download(request: Request, project: Project, kind: exports.Format, suffix: str) -> StreamingHttpResponse:
-    batches = call_list.batches(call_query.selection_of(request.query_params, project))
-    first = next(batches, [])  # while a failure can still be an answer of its own
+    batches = call_list.batches(_call_filter(request, project))
+    # Read the first batch before the headers are sent, so that a failure can still be an error response.
+    first = next(batches, [])
     disposition = content_disposition_header(True, f"{project.slug}-calls.{suffix}")
     return StreamingHttpResponse(
         kind.stream(chain([first], batches), project.zone),

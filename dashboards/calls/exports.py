@@ -1,4 +1,4 @@
-"""Calls as files, written a batch at a time."""
+"""Streams calls as CSV or JSON Lines, one batch at a time."""
 
 import csv
 import io
@@ -22,30 +22,31 @@ COLUMNS = (
     *("environment", "context", "params", "result", "next_action", "next_skill", "next_text", "called_by"),
     *("model", "input_tokens", "output_tokens", "cost_usd", "routing_cost_usd", "attributes"),
 )
-INCOMPLETE = "EXPORT INCOMPLETE: reading the calls failed here. Export again."
+INCOMPLETE_NOTICE = "EXPORT INCOMPLETE: reading the calls failed here. Export again."
 
 
 @dataclass(frozen=True)
 class Format:
     content_type: str
-    opening: bytes
+    header: bytes
     rows: Callable[[Sequence[Call], tzinfo], bytes]
 
     def stream(self, batches: Iterable[Sequence[Call]], zone: tzinfo) -> Iterator[bytes]:
-        yield self.opening
+        yield self.header
         try:
             for calls in batches:
                 yield self.rows(calls, zone)
         except Exception:
-            # Raising breaks off the download. The line is for whoever keeps what came, and is not JSON.
-            yield f"{INCOMPLETE}\n".encode()
+            # Raising aborts the download. The notice warns anyone who keeps the partial file, and is
+            # deliberately not valid JSON.
+            yield f"{INCOMPLETE_NOTICE}\n".encode()
             raise
 
 
 def _csv(calls: Sequence[Call], zone: tzinfo) -> bytes:
-    written = io.StringIO()
-    # Quoted, so that a spreadsheet which splits at semicolons finds no formula after one.
-    writer = csv.writer(written, quoting=csv.QUOTE_NONNUMERIC)
+    buffer = io.StringIO()
+    # Quote all text. Otherwise a spreadsheet that splits cells at semicolons could find a formula after one.
+    writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC)
     for call in calls:
         row = msgspec.structs.asdict(call) | {
             "start_time": times.to_datetime(call.start_us, zone).isoformat(),
@@ -58,17 +59,17 @@ def _csv(calls: Sequence[Call], zone: tzinfo) -> bytes:
         if not call.priced + call.unpriced:
             row |= dict.fromkeys(("input_tokens", "output_tokens", "cost_usd"))
         writer.writerow([escape_cell(row[name]) for name in COLUMNS])
-    return written.getvalue().encode()
+    return buffer.getvalue().encode()
 
 
 def _unquoted(stored: str) -> str:
     return msgspec.json.decode(stored, type=str) if stored.startswith('"') else stored
 
 
-def _lines(calls: Sequence[Call], zone: tzinfo) -> bytes:
+def _json_lines(calls: Sequence[Call], zone: tzinfo) -> bytes:
     return b"".join(encode(call) + b"\n" for call in CallSerializer(calls, many=True).data)
 
 
 # Without the byte order mark, Excel reads UTF-8 as the system's own encoding.
 CSV = Format("text/csv; charset=utf-8", f"{','.join(COLUMNS)}\r\n".encode("utf-8-sig"), _csv)
-JSON_LINES = Format("application/x-ndjson", b"", _lines)
+JSON_LINES = Format("application/x-ndjson", b"", _json_lines)

@@ -1,4 +1,4 @@
-"""The explorer's controls, and a chip for each filter in force."""
+"""The filter controls of the Calls page, and a removable chip for each active filter."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from django.utils.translation import gettext_lazy as _
 
 from dashboards.common import labels
-from dashboards.common.call_query import CHOICES
+from dashboards.common.call_query import CHOICE_FILTERS
 from dashboards.common.pages import PageContext
 from skillops.telemetry.queries import metrics
 
@@ -43,8 +43,8 @@ SELECTS = ("skill", "status", "error_class", "fallback")
 MORE_SELECTS = ("outcome", "next_action")
 MORE_INPUTS = ("user_id", "session_id", "min_ms", "max_ms", "min_confidence", "max_confidence", "attribute")
 YES_OR_NO = {"true": _("Yes"), "false": _("No")}
-WORDING: dict[str, Mapping[str, Any]] = {
-    **CHOICES,
+VALUE_LABELS: dict[str, Mapping[str, Any]] = {
+    **CHOICE_FILTERS,
     "passed_up": YES_OR_NO,
     "reached_caller": YES_OR_NO,
     "spent_on": labels.PURPOSE,
@@ -63,50 +63,50 @@ class Control:
 class Chip:
     label: Any
     value: Any
-    without: str
+    remove_link: str
 
 
 @dataclass
 class Form:
     selects: list[Control]
     more: list[Control]
-    hidden: list[tuple[str, str]]  # what no control holds
+    hidden: list[tuple[str, str]]  # the parameters that no control shows
     chips: list[Chip]
-    cleared: str
+    clear_link: str
 
 
 def build(ctx: PageContext) -> Form:
-    given = {name: [value for value in values if value] for name, values in ctx.request.GET.lists()}
-    given = {name: values for name, values in given.items() if name != "cursor"}
-    seen = metrics.grouped(ctx.scope.replace(skill=None), ["skill"], counts=["calls"], percentiles=False)
-    options = {**CHOICES, "skill": {skill: skill for (skill,) in sorted(seen)}}
+    """The form repeats the query string as it was typed, so it reads that and not the validated values."""
+    given = {name: list(filter(None, values)) for name, values in ctx.request.GET.lists() if name != "cursor"}
+    skills = metrics.grouped(ctx.scope.replace(skill=None), ["skill"], counts=["calls"], percentiles=False)
+    options = {**CHOICE_FILTERS, "skill": {skill: skill for (skill,) in sorted(skills)}}
 
-    # A control holds one value. Several travel as hidden fields, and the control then adds another.
-    held = {
+    # A control shows one value. A filter with several goes in hidden fields, and its control adds one more.
+    in_controls = {
         name: values[0]
         for name in ("q", *SELECTS, *MORE_SELECTS, *MORE_INPUTS)
         if name != "attribute" and len(values := given.get(name, [])) == 1
     }
 
     def control(name: str) -> Control:
-        value, offered = held.get(name, ""), options.get(name)
+        value, offered = in_controls.get(name, ""), options.get(name)
         if offered is not None and value and value not in offered:
             offered = {**offered, value: value}
         return Control(name, LABELS[name], value, list((offered or {}).items()))
 
-    def address(query: Mapping[str, Sequence[str]]) -> str:
+    def link(query: Mapping[str, Sequence[str]]) -> str:
         return f"{ctx.link('calls')}?{urlencode(query, doseq=True)}".rstrip("?")
 
     chips = []
     for name, label in LABELS.items():
-        wording = WORDING.get(name, {})
+        value_labels = VALUE_LABELS.get(name, {})
         for value in dict.fromkeys(given.get(name, [])):
             others = [other for other in given[name] if other != value]
-            chips.append(Chip(label, wording.get(value, value), address(given | {name: others})))
+            chips.append(Chip(label, value_labels.get(value, value), link(given | {name: others})))
     return Form(
         [control(name) for name in SELECTS],
         [control(name) for name in (*MORE_SELECTS, *MORE_INPUTS)],
-        [(name, value) for name, values in given.items() if name not in held for value in values],
+        [(name, value) for name, values in given.items() if name not in in_controls for value in values],
         chips,
-        address({name: values for name, values in given.items() if name not in LABELS}),
+        link({name: values for name, values in given.items() if name not in LABELS}),
     )

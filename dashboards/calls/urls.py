@@ -8,6 +8,6 @@ project_pages = [
 api_routes = [
     path("calls", api.Calls.as_view(), name="calls"),
     path("calls.csv", api.CallsAsCSV.as_view(), name="calls-csv"),
-    path("calls.jsonl", api.CallsAsLines.as_view(), name="calls-jsonl"),
+    path("calls.jsonl", api.CallsAsJSONLines.as_view(), name="calls-jsonl"),
     path("calls/scatter", api.Scatter.as_view(), name="calls-scatter"),
 ]

@@ -1,132 +1,130 @@
-"""The explorer's filters in a query string, which its page, its list and its exports read alike."""
+"""The filters on calls, as the Calls page, the API's list and the exports read them from a query string."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
 
-from django.http import QueryDict
 from django.utils.translation import gettext as _
-from drf_spectacular.utils import OpenApiParameter
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
 
-from dashboards.common import labels, parameters
-from dashboards.common.parameters import NONE
+from dashboards.common import labels
+from dashboards.common.parameters import NONE, Choice, Flag, Repeated, ScopeQuery, Text, build_scope
 from skillops.accounts.models import Project
 from skillops.core.errors import InvalidRequest
 from skillops.masking import policies
-from skillops.telemetry.queries import call_list, search
+from skillops.telemetry.queries import search
 from skillops.telemetry.queries.call_list import BOUNDS, FLAGS, SPENT_ON, CallFilter
 
 MAX_ATTRIBUTES = 10
-CHOICES: dict[str, dict[str, Any]] = {
+# Filters with a fixed set of values, and each value's label.
+CHOICE_FILTERS: dict[str, dict[str, Any]] = {
     "status": labels.STATUS,
     "error_class": labels.ERROR_CLASS,
     "outcome": labels.OUTCOME,
     "fallback": {name: labels.FALLBACK[name] for name in ("retry", "alternate")},
     "next_action": labels.ACTION,
 }
-EXACT = {
+# Filters that match any text exactly, and their descriptions in OpenAPI.
+TEXT_FILTERS = {
     "error_group": "An error message without its ids and numbers.",
-    "user_id": "The caller's user.",
-    "session_id": "The caller's session.",
+    "user_id": "The end user's id.",
+    "session_id": "The session's id.",
     "called_by": "The skill that this call ran inside.",
-    "came_after": "The skill of the call before, under the same caller.",
-    "stood_in_for": "The skill that this call replaced.",
+    "came_after": "The skill of the previous call under the same caller.",
+    "stood_in_for": "The failed skill for which this call was the alternate.",
     "failed_below": "The nested skill whose failure this call passed up.",
 }
 
-PARAMETERS = [
-    *parameters.PARAMETERS,
-    OpenApiParameter(
-        "q",
-        str,
-        description="Literal text in the context, params, result, reply, error or attributes, masked or not.",
-    ),
-    *(OpenApiParameter(name, str, many=True, enum=[*known, NONE]) for name, known in CHOICES.items()),
-    *(OpenApiParameter(name, str, many=True, description=meaning) for name, meaning in EXACT.items()),
-    *(OpenApiParameter(name, float, description="Included.") for name in BOUNDS),
-    OpenApiParameter("attribute", str, many=True, description="`KEY=VALUE`. All must hold."),
-    OpenApiParameter("spent_on", str, enum=list(SPENT_ON), description="It has model calls of this purpose."),
-    OpenApiParameter("passed_up", bool, description="The call's failure came from a nested skill."),
-    OpenApiParameter("reached_caller", bool, description="The call's failure was passed up by its caller."),
-]
-NAMES = {parameter.name for parameter in PARAMETERS}
-ORDER = OpenApiParameter("order", str, enum=list(call_list.SORT_RANKS), default="newest")
+
+class SearchText(Text):
+    def parse(self, text: str) -> str:
+        if len(text.strip()) > search.MAX_LENGTH:
+            message = _("A search has at most %d characters.") % search.MAX_LENGTH
+            raise InvalidRequest(message, field=self.parameter)
+        return text.strip()
 
 
-def search_of(query: QueryDict, project: Project) -> search.Search | None:
-    text = query.get("q", "").strip()
-    if len(text) > search.MAX_LENGTH:
-        raise InvalidRequest(_("A search has at most %d characters.") % search.MAX_LENGTH, field="q")
+@extend_schema_field(float)
+class Bound(Text):
+    """One end of a range: of durations if its name ends in `_ms`, otherwise of confidences."""
+
+    when_absent = None
+
+    def parse(self, text: str) -> float | None:
+        if not (text := text.strip()):
+            return None
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if self.parameter.endswith("_ms"):
+            valid = 0 <= value < math.inf
+            message = _("“%(name)s” must be a number of milliseconds such as 1500, not “%(given)s”.")
+        else:
+            valid = 0 <= value <= 1
+            message = _("“%(name)s” must be a number from 0 to 1, not “%(given)s”.")
+        if not valid:
+            raise InvalidRequest(message % {"name": self.parameter, "given": text[:60]}, field=self.parameter)
+        return value
+
+
+class KeyValue(Text):
+    def parse(self, text: str) -> tuple[str, str]:
+        key, equals, value = text.partition("=")
+        if not key.strip() or not equals:
+            message = _("An attribute filter is KEY=VALUE, such as region=north, not “%s”.")
+            raise InvalidRequest(message % text[:60], field=self.parameter)
+        return key.strip(), value.strip()
+
+
+class CallQuery(ScopeQuery):
+    """`build_call_filter` turns its values into a `CallFilter`."""
+
+    q = SearchText("Literal text in the context, params, result, reply, error or attributes, masked or not.")
+    attribute = Repeated(KeyValue(), "`KEY=VALUE`. All must hold.")
+    spent_on = Choice(SPENT_ON, "The call has model calls of this purpose.")
+    passed_up = Flag("The call's failure came from a nested skill.")
+    reached_caller = Flag("The call's failure was passed up by its caller.")
+
+    def get_fields(self) -> dict[str, serializers.Field]:
+        return {
+            **super().get_fields(),
+            **{name: Repeated(Choice([*values, NONE])) for name, values in CHOICE_FILTERS.items()},
+            **{name: Repeated(Text(), description) for name, description in TEXT_FILTERS.items()},
+            **{name: Bound("Included.") for name in BOUNDS},
+        }
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if len(attrs["attribute"]) > MAX_ATTRIBUTES:
+            message = _("At most %d attribute filters apply at once.") % MAX_ATTRIBUTES
+            raise InvalidRequest(message, field="attribute")
+        for low, high in (("min_ms", "max_ms"), ("min_confidence", "max_confidence")):
+            if None not in (attrs[low], attrs[high]) and attrs[low] > attrs[high]:
+                message = _("“%(low)s” is above “%(high)s”.") % {"low": low, "high": high}
+                raise InvalidRequest(message, field=low)
+        return attrs
+
+
+FILTER_NAMES = set(CallQuery().fields)
+
+
+def build_search(text: str, project: Project) -> search.Search | None:
     return search.Search(text, policies.widest_masker(project.id)) if text else None
 
 
-def selection_of(query: QueryDict, project: Project) -> CallFilter:
-    one_of = {}
-    for name in (*CHOICES, *EXACT):
-        given = [value for value in query.getlist(name) if value]
-        if name in CHOICES:
-            given = [choice(name, value, [*CHOICES[name], NONE]) for value in given]
-        if given:
-            one_of[name] = ["" if value == NONE else value for value in given]
-    flags = {name: choice(name, query.get(name, ""), ("true", "false")) for name in FLAGS if query.get(name)}
-    attributes = _attributes(query)
+def build_call_filter(query: Mapping[str, Any], project: Project) -> CallFilter:
     return CallFilter(
-        parameters.scope_of(query, project),
-        search_of(query, project),
-        one_of,
-        _bounds(query),
-        {name: value == "true" for name, value in flags.items()},
-        attributes,
-        policies.widest_masker(project.id) if attributes else None,
-        choice("spent_on", query.get("spent_on", ""), SPENT_ON) if query.get("spent_on") else "",
+        build_scope(query, project),
+        search=build_search(query["q"], project),
+        one_of={
+            name: ["" if value == NONE else value for value in query[name]]
+            for name in (*CHOICE_FILTERS, *TEXT_FILTERS)
+            if query[name]
+        },
+        bounds={name: query[name] for name in BOUNDS if query[name] is not None},
+        flags={name: query[name] for name in FLAGS if query[name] is not None},
+        attributes=query["attribute"],
+        masker=policies.widest_masker(project.id) if query["attribute"] else None,
+        spent_on=query["spent_on"],
     )
-
-
-def order_of(query: QueryDict) -> str:
-    return choice("order", query.get("order") or "newest", call_list.SORT_RANKS)
-
-
-def choice(name: str, given: str, known: Collection[str]) -> str:
-    if (value := given.strip().lower()) in known:
-        return value
-    message = _("“%(name)s” must be one of %(known)s, not “%(given)s”.")
-    raise InvalidRequest(message % {"name": name, "known": ", ".join(known), "given": given[:60]}, field=name)
-
-
-def _bounds(query: QueryDict) -> dict[str, float]:
-    bounds = {name: _number(name, given) for name in BOUNDS if (given := query.get(name, "").strip())}
-    for low, high in (("min_ms", "max_ms"), ("min_confidence", "max_confidence")):
-        if bounds.get(low, 0) > bounds.get(high, math.inf):
-            raise InvalidRequest(_("“%(low)s” is above “%(high)s”.") % {"low": low, "high": high}, field=low)
-    return bounds
-
-
-def _number(name: str, given: str) -> float:
-    try:
-        value = float(given)
-    except ValueError:
-        value = math.nan
-    if name.endswith("_ms"):
-        valid = 0 <= value < math.inf
-        message = _("“%(name)s” must be a number of milliseconds such as 1500, not “%(given)s”.")
-    else:
-        valid = 0 <= value <= 1
-        message = _("“%(name)s” must be a number from 0 to 1, not “%(given)s”.")
-    if not valid:
-        raise InvalidRequest(message % {"name": name, "given": given[:60]}, field=name)
-    return value
-
-
-def _attributes(query: QueryDict) -> list[tuple[str, str]]:
-    pairs = []
-    for given in filter(None, query.getlist("attribute")):
-        key, equals, value = given.partition("=")
-        if not key.strip() or not equals:
-            message = _("An attribute filter is KEY=VALUE, such as region=north, not “%s”.")
-            raise InvalidRequest(message % given[:60], field="attribute")
-        pairs.append((key.strip(), value.strip()))
-    if len(pairs) > MAX_ATTRIBUTES:
-        raise InvalidRequest(
-            _("At most %d attribute filters apply at once.") % MAX_ATTRIBUTES, field="attribute"
-        )
-    return pairs

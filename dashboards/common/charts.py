@@ -1,4 +1,4 @@
-"""Plotly figures as plain data for charts.js. Plotly's own classes would take longer than the queries."""
+"""Plotly figures as plain dicts, which charts.js draws. Plotly's own classes are slower than the queries."""
 
 import html
 from collections.abc import Callable, Mapping, Sequence
@@ -10,13 +10,13 @@ from skillops.telemetry.queries.indicators import UNITS
 from skillops.telemetry.queries.timeline import Timeline
 
 Figure = dict[str, Any]
-# Makes the address that a point leads to, from its window and its series' query.
-Linker = Callable[[int, int, Mapping[str, object]], str]
+# Builds the link of a point, from its bucket's start and end and its series' `query`.
+PointLink = Callable[[int, int, Mapping[str, object]], str]
 
-ACCENT, PALE, GREY = "#4f46e5", "#a5a8f3", "#9aa3b2"
+ACCENT, PALE, GREY, TEAL, PURPLE = "#4f46e5", "#a5a8f3", "#9aa3b2", "#0ea5b7", "#c052c9"
 GOOD, WARN, BAD = "#22a06b", "#e3a008", "#d6334a"
-PALETTE = [ACCENT, "#0ea5b7", WARN, "#c052c9", GOOD, "#ef7b45", "#5b8def", GREY]
-ERROR_CLASSES = {"system": BAD, "param": WARN, "permission": "#c052c9", "business": PALE, "unknown": GREY}
+PALETTE = [ACCENT, TEAL, WARN, PURPLE, GOOD, "#ef7b45", "#5b8def", GREY]
+ERROR_CLASSES = {"system": BAD, "param": WARN, "permission": PURPLE, "business": PALE, "unknown": GREY}
 GRID = "#eceef3"
 AXES: dict[str, dict[str, Any]] = {
     "count": {"tickformat": ",~r"},
@@ -32,20 +32,20 @@ class Series:
     name: object
     values: Sequence[float | None]  # None is a gap
     colour: str = ACCENT
-    query: Mapping[str, object] = field(default_factory=dict)
+    query: Mapping[str, object] = field(default_factory=dict)  # the filters that its points link to
 
 
 def escape_label(text: object) -> str:
-    """Plotly reads tags and entities in every label."""
+    """Escape text for Plotly, which interprets HTML tags and entities in every label."""
     return html.escape(str(text), quote=False)
 
 
 def wall_time(us: int, zone: Any) -> str:
-    """Plotly knows no time zones, so it is given the project's clock."""
+    """Local time without an offset, because Plotly does not support time zones."""
     return times.to_datetime(us, zone).strftime("%Y-%m-%d %H:%M:%S.%f").removesuffix(".000000")
 
 
-def layout(unit: str, *, legend: bool = False, **more: Any) -> dict[str, Any]:
+def layout(unit: str, *, legend: bool = False, **overrides: Any) -> dict[str, Any]:
     return {
         "margin": {"l": 8, "r": 8, "t": 8, "b": 8},
         "showlegend": legend,
@@ -61,12 +61,12 @@ def layout(unit: str, *, legend: bool = False, **more: Any) -> dict[str, Any]:
             "ticklabelstandoff": 6,
             "nticks": 6,
         },
-        **more,
+        **overrides,
     }
 
 
 def time_axis(start_us: int, end_us: int, zone: Any) -> dict[str, Any]:
-    # Digits read the same in every language.
+    # Dates are all digits, so that they need no translation.
     stops = [
         ([None, 59_999], "%H:%M:%S"),
         ([60_000, 86_399_999], "%H:%M\n%m-%d"),
@@ -84,47 +84,49 @@ def time_axis(start_us: int, end_us: int, zone: Any) -> dict[str, Any]:
 
 
 def over_time(
-    timeline: Timeline, series: Sequence[Series], unit: str, link: Linker, *, bars: bool = False
+    timeline: Timeline, series: Sequence[Series], unit: str, link: PointLink, *, bars: bool = False
 ) -> Figure:
     """Lines, or stacked bars. A bucket that the period covers only in part is dashed, or paler."""
     starts, step, zone = timeline.starts, timeline.step_us, timeline.zone
     x = [wall_time(start, zone) for start in starts]
     partial = [end - start < 0.95 * step for start, end in timeline.windows]
     data: list[dict[str, Any]] = []
-    for one in series:
-        shown = {
-            "name": escape_label(one.name),
-            "legendgroup": escape_label(one.name),
+    for each in series:
+        trace = {
+            "name": escape_label(each.name),
+            "legendgroup": escape_label(each.name),
             "x": x,
-            "y": one.values,
-            "hovertext": [escape_label(UNITS[unit](value)) for value in one.values],
+            "y": each.values,
+            "hovertext": [escape_label(UNITS[unit](value)) for value in each.values],
             "hovertemplate": "%{hovertext}",
-            "customdata": [link(*window, one.query) for window in timeline.windows],
+            "customdata": [link(*window, each.query) for window in timeline.windows],
         }
-        data += _bars(shown, one, partial) if bars else _lines(shown, one, partial)
+        data += _bars(trace, each, partial) if bars else _lines(trace, each, partial)
     xaxis = time_axis(starts[0] - step // 2, starts[-1] + step // 2, zone)
-    frame = layout(
+    figure_layout = layout(
         unit, legend=len(series) > 1, xaxis=xaxis, hovermode="x unified", barmode="stack", bargap=0.18
     )
-    if unit == "rate" and any(value and value > 0.9 for one in series for value in one.values):
-        # Near 100% the differences matter, and there is nothing above it.
-        lowest = min(value for one in series for value in one.values if value is not None)
-        frame["yaxis"]["range"] = [max(0, min(lowest - 0.01, 0.95)), 1 + (1.05 - lowest) / 50]
-    return {"data": data, "layout": frame}
+    if unit == "rate" and any(value and value > 0.9 for each in series for value in each.values):
+        # For rates near 100%, zoom in so that small differences show, and end the axis just above 100%.
+        lowest = min(value for each in series for value in each.values if value is not None)
+        figure_layout["yaxis"]["range"] = [max(0, min(lowest - 0.01, 0.95)), 1 + (1.05 - lowest) / 50]
+    return {"data": data, "layout": figure_layout}
 
 
-def _bars(shown: dict[str, Any], one: Series, partial: Sequence[bool]) -> list[dict[str, Any]]:
-    marker = {"color": one.colour, "opacity": [0.45 if cut else 1 for cut in partial]}
-    return [shown | {"type": "bar", "marker": marker}]
+def _bars(trace: dict[str, Any], series: Series, partial: Sequence[bool]) -> list[dict[str, Any]]:
+    marker = {"color": series.colour, "opacity": [0.45 if is_partial else 1 for is_partial in partial]}
+    return [trace | {"type": "bar", "marker": marker}]
 
 
-def _lines(shown: dict[str, Any], one: Series, partial: Sequence[bool]) -> list[dict[str, Any]]:
-    line = {"color": one.colour, "width": 2}
-    whole = [None if cut else value for cut, value in zip(partial, one.values, strict=True)]
-    quiet = {"x": shown["x"], "mode": "lines", "hoverinfo": "skip", "legendgroup": shown["name"]}
+def _lines(trace: dict[str, Any], series: Series, partial: Sequence[bool]) -> list[dict[str, Any]]:
+    line = {"color": series.colour, "width": 2}
+    complete = [
+        None if is_partial else value for is_partial, value in zip(partial, series.values, strict=True)
+    ]
+    line_trace = {"x": trace["x"], "mode": "lines", "hoverinfo": "skip", "legendgroup": trace["name"]}
     return [
-        quiet | {"y": one.values, "line": line | {"dash": "dot", "width": 1.5}, "showlegend": False},
-        quiet | {"y": whole, "line": line, "name": shown["name"]},
+        line_trace | {"y": series.values, "line": line | {"dash": "dot", "width": 1.5}, "showlegend": False},
+        line_trace | {"y": complete, "line": line, "name": trace["name"]},
         # Markers keep a lone point between two gaps visible.
-        shown | {"mode": "markers", "marker": {"color": one.colour, "size": 4}, "showlegend": False},
+        trace | {"mode": "markers", "marker": {"color": series.colour, "size": 4}, "showlegend": False},
     ]

@@ -1,4 +1,4 @@
-"""Pages that say what went wrong."""
+"""Error responses: a page for a browser, or JSON on the API's routes."""
 
 import sys
 
@@ -20,6 +20,7 @@ def render_error(
     ctx: object = None,
     signing_in: bool = False,
 ) -> HttpResponse:
+    """The page for an expected error. With `signing_in`, it links back to the sign-in page."""
     titles = {403: _("Not allowed"), 404: _("Not found"), 503: _("Storage is not available")}
     title = _("That did not work") if signing_in else titles.get(error.status, _("That cannot be shown"))
     context = {"title": title, "error": error, "ctx": ctx, "signing_in": signing_in}
@@ -30,7 +31,7 @@ def render_error(
 
 
 def unavailable(request: HttpRequest, error: Unavailable) -> HttpResponse:
-    """Says what is down, and reads nothing to do so: not even the session."""
+    """Report an outage without reading any store, not even for the session."""
     headers = {"Retry-After": str(error.retry_after_s)}
     if request.path.startswith((*API_ROOTS, "/readyz")):
         return JsonResponse({"detail": str(error)}, status=error.status, headers=headers)
@@ -39,7 +40,7 @@ def unavailable(request: HttpRequest, error: Unavailable) -> HttpResponse:
 
 
 def _template(request: HttpRequest) -> str:
-    # A part of a page that htmx fetches shows its failure in its own place.
+    # When htmx fetches a part of a page, the error replaces only that part.
     return "common/error.html" if "HX-Request" in request.headers else "common/error_page.html"
 
 
@@ -51,7 +52,7 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    # What middleware raises, as in saving a session, reaches no `process_exception`.
+    # An outage inside a middleware, as when saving the session, bypasses `OutageMiddleware` and arrives here.
     if outage := rendering.as_outage(sys.exception()):
         return unavailable(request, outage)
     message = _("The server's log has the details.")

@@ -1,4 +1,4 @@
-"""The stretch of a text around what a search found, for a row of a list."""
+"""The text around a search match, for highlighting in a list's row."""
 
 from dataclasses import dataclass
 
@@ -7,9 +7,8 @@ from django.utils.translation import gettext_lazy as _
 from skillops.core.escaped_json import readable
 from skillops.telemetry.queries.search import Search
 
-BEFORE_MATCH, AFTER_MATCH = 16, 160
-# By column.
-LABELS = {
+CHARS_BEFORE, CHARS_AFTER = 16, 160
+COLUMN_LABELS = {
     "next_text": _("Reply"),
     "error_message": _("Error"),
     "error_code": _("Error"),
@@ -34,14 +33,14 @@ class Excerpt:
 
     @property
     def field(self) -> object:
-        """The column in words. Empty for the context, which lists show in a place of its own."""
-        return "" if self.column == "context" else LABELS[self.column]
+        """The column's label. It is empty for the context, which has its own place in a row."""
+        return "" if self.column == "context" else COLUMN_LABELS[self.column]
 
 
 def find(search: Search, column: str, stored: str) -> Excerpt | None:
     for text in dict.fromkeys((readable(stored), stored)):
         if found := search.locate(text):
             start, end = found
-            before = "…" + text[start - BEFORE_MATCH : start] if start > BEFORE_MATCH else text[:start]
-            return Excerpt(column, before, text[start:end], text[end : end + AFTER_MATCH])
+            before = "…" + text[start - CHARS_BEFORE : start] if start > CHARS_BEFORE else text[:start]
+            return Excerpt(column, before, text[start:end], text[end : end + CHARS_AFTER])
     return None

@@ -1,4 +1,4 @@
-"""The bar that sets a page's period and filters, all of which live in its URL."""
+"""The period and filter controls at the top of a page. Their state is kept in the URL."""
 
 from dataclasses import dataclass
 
@@ -6,18 +6,17 @@ from django.utils.translation import gettext as _
 
 from dashboards.common import charts
 from dashboards.common.pages import PageContext
-from dashboards.common.parameters import NONE
+from dashboards.common.parameters import NONE, ScopeQuery
 from skillops.telemetry import periods
 from skillops.telemetry.queries import overview
 
 PERIODS = ("1h", "24h", "7d", "30d", "90d")
-WINDOW = ("period", "from", "to")
 
 
 @dataclass
-class Choice:
+class Select:
     name: str
-    any: str
+    blank_label: str
     options: list[str]
     chosen: str
 
@@ -25,38 +24,37 @@ class Choice:
 @dataclass
 class FilterBar:
     periods: tuple[str, ...]
-    period: str  # empty for a period given by its ends
+    period: str  # empty when `from` or `to` is given
     start: str
     end: str
-    choices: list[Choice]
-    # The rest of the URL, which each of the bar's two forms must carry along.
-    beside_window: list[tuple[str, str]]
-    beside_choices: list[tuple[str, str]]
+    selects: list[Select]
+    # The rest of the query string, which each of the bar's two forms repeats in hidden fields.
+    period_form_hidden: list[tuple[str, str]]
+    select_form_hidden: list[tuple[str, str]]
 
 
 def build(ctx: PageContext, *, skill: str | None = None, without: tuple[str, ...] = ()) -> FilterBar:
-    """Rendered by parts/filters.html. A filter is offered only where it could make a difference."""
-    query, scope = ctx.request.GET, ctx.scope
+    """The data for common/filters.html. A filter is offered only if it is set, or has several values."""
+    query, scope = ctx.query(ScopeQuery), ctx.scope
     seen = overview.filter_options(scope.replace(skill=scope.skill if skill is None else skill))
     labels = {
         "environment": _("All environments"),
         "version": _("All versions"),
         "channel": _("All channels"),
     }
-    choices = []
+    selects = []
     for name, label in labels.items():
-        chosen = query.get(name, "")
+        chosen = query[name]
         options = [value or NONE for value in seen[name]]
         if name not in without and (chosen or len(options) > 1):
-            choices.append(Choice(name, label, sorted({*options, chosen} - {""}), chosen))
-    pairs = [(name, value) for name, values in query.lists() for value in values if name != "cursor"]
+            selects.append(Select(name, label, sorted({*options, chosen} - {""}), chosen))
     start, end = (charts.wall_time(us, ctx.project.zone)[:16] for us in (scope.start_us, scope.end_us))
     return FilterBar(
         PERIODS,
-        "" if query.get("from") or query.get("to") else query.get("period") or periods.DEFAULT,
+        "" if query["from"] or query["to"] else query["period"] or periods.DEFAULT,
         start,
         end,
-        choices,
-        [pair for pair in pairs if pair[0] not in WINDOW],
-        [pair for pair in pairs if pair[0] not in {choice.name for choice in choices}],
+        selects,
+        ctx.parameters_except("cursor", "period", "from", "to"),
+        ctx.parameters_except("cursor", *(select.name for select in selects)),
     )

@@ -1,16 +1,15 @@
-"""Layered layout, by Graphviz's dot. It sees only numbers and sizes, never a user's text."""
+"""Lays out a graph with Graphviz's `dot`. Only indexes and sizes are passed to it, never a user's text."""
 
 import json
 import threading
 from dataclasses import dataclass
 from functools import lru_cache
 
-POINTS_AN_INCH = 72
+POINTS_PER_INCH = 72
 MARGIN = 16
-# The shape that a layout should fill. Past the limit, trying both directions is not worth the time.
-FRAME = (1000, 600)
-BOTH_WAYS_UP_TO = 80
-# Graphviz keeps its state in globals.
+TARGET_SIZE = (1000, 600)
+MAX_LINKS_TO_TRY_TOP_DOWN = 80  # for larger graphs, a second layout takes too long
+# Graphviz keeps its state in globals, so it is not thread-safe.
 _lock = threading.Lock()
 
 Point = tuple[float, float]
@@ -27,20 +26,22 @@ class Layout:
 
 @lru_cache(maxsize=32)
 def arrange(sizes: tuple[tuple[int, int], ...], links: tuple[tuple[int, int], ...]) -> Layout:
-    """Boxes of these sizes, linked by index: left to right, or top down if that can be shown larger."""
-    directions = ("LR", "TB") if len(links) <= BOTH_WAYS_UP_TO else ("LR",)
+    """Place boxes of these sizes, linked by index: left to right, or top down if that fits at a larger scale."""
+    directions = ("LR", "TB") if len(links) <= MAX_LINKS_TO_TRY_TOP_DOWN else ("LR",)
     layouts = [_dot(sizes, links, direction) for direction in directions]
-    return max(layouts, key=lambda layout: min(1, FRAME[0] / layout.width, FRAME[1] / layout.height))
+    return max(
+        layouts, key=lambda layout: min(1, TARGET_SIZE[0] / layout.width, TARGET_SIZE[1] / layout.height)
+    )
 
 
 def _dot(sizes: tuple[tuple[int, int], ...], links: tuple[tuple[int, int], ...], direction: str) -> Layout:
     import pygraphviz  # slow to load, and only web processes draw
 
     boxes = (
-        f"{n} [width={w / POINTS_AN_INCH}, height={h / POINTS_AN_INCH}];" for n, (w, h) in enumerate(sizes)
+        f"{n} [width={w / POINTS_PER_INCH}, height={h / POINTS_PER_INCH}];" for n, (w, h) in enumerate(sizes)
     )
     arrows = (f"{tail} -> {head} [id={n}];" for n, (tail, head) in enumerate(links))
-    # The limits bound dot's refining passes, which dense graphs would otherwise keep busy.
+    # nslimit, nslimit1 and mclimit cap dot's optimisation passes, which are slow on dense graphs.
     source = f"""digraph {{
         rankdir={direction}; nodesep=0.2; ranksep=0.45; nslimit=4; nslimit1=4; mclimit=0.5;
         node [shape=box, fixedsize=true, label=""]; edge [arrowsize=0.8];

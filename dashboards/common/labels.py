@@ -1,4 +1,4 @@
-"""What pages call the values that telemetry stores."""
+"""Translated labels for the values that telemetry stores."""
 
 from typing import Any
 
@@ -39,7 +39,17 @@ KIND = {
     "other": pgettext_lazy("kind of span", "span"),
 }
 PURPOSE = {"inside": _("Inside skills"), "routing": _("Routing"), "answering": _("Answering")}
-# Short enough for three charts side by side.
+# The optional fields of a call, whose coverage the set-up page shows.
+OPTIONAL_FIELD = {
+    "params": _("Params"),
+    "context": _("Context"),
+    "result": _("Results"),
+    "duration": _("Durations"),
+    "user": _("User"),
+    "version": _("Version"),
+    "price": _("Prices"),
+}
+# Chart legends, short enough for three charts side by side.
 LEGEND = {
     "success_rate": _("Success rate"),
     "success_rate_excluding_business": _("Excl. business"),
@@ -48,7 +58,8 @@ LEGEND = {
     "p99_ms": "p99",
 }
 
-VOCABULARIES: dict[str, dict[str, Any]] = {
+# For the template filter `label`.
+BY_GROUP: dict[str, dict[str, Any]] = {
     "status": STATUS,
     "error_class": ERROR_CLASS,
     "fallback": FALLBACK,
@@ -56,4 +67,5 @@ VOCABULARIES: dict[str, dict[str, Any]] = {
     "action": ACTION,
     "kind": KIND,
     "purpose": PURPOSE,
+    "optional_field": OPTIONAL_FIELD,
 }

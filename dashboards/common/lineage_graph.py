@@ -1,30 +1,30 @@
-"""A lineage graph as shapes: which edges fit, and where everything goes. Rendered by lineage/graph.html."""
+"""Chooses the edges of a lineage graph that fit, and turns them into the shapes in lineage/graph.html."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
-from django.http import QueryDict
 from django.utils.translation import gettext as _
 from django.utils.translation import pgettext_lazy
 from rich.cells import cell_len, set_cell_size
 
 from dashboards.common import graph_layout
+from dashboards.common.parameters import Choice
 from skillops.core import formatting
 from skillops.telemetry.queries import lineage
 from skillops.telemetry.queries.lineage import Edge, Graph
 
-KINDS = {
+KIND_LABELS = {
     "calls": pgettext_lazy("kind of edge", "calls"),
     "then": pgettext_lazy("kind of edge", "then"),
     "fallback": pgettext_lazy("kind of edge", "falls back to"),
 }
-# The most skills and edges drawn.
-USUAL, MORE = (30, 40), (200, 220)
-# `then` edges between skills that are already drawn are what tangles a layout, and slows it.
-MOST_CROSS_LINKS = 25
-CANDIDATES = 2000  # of each kind
+# How many skills and edges are drawn at most: at first, and after "Draw more".
+DEFAULT_LIMITS, EXTENDED_LIMITS = (30, 40), (200, 220)
+# A cross link is a `then` edge between two skills that are already drawn. Many of them tangle and slow a layout.
+MAX_CROSS_LINKS = 25
+MAX_CANDIDATES_PER_KIND = 2000
 LABEL_CELLS = 22
 CELL_WIDTH = 7.3  # of the labels' monospaced font; a Chinese character takes two
 
@@ -78,12 +78,17 @@ class Drawing:
     arrows: list[Arrow]
 
 
-def hidden_kinds(query: QueryDict) -> Collection[str]:
-    return lineage.validate_kinds(query.getlist("hide"), "hide")
+class EdgeKind(Choice):
+    def __init__(self) -> None:
+        super().__init__(lineage.KINDS)
+
+    def parse(self, text: str) -> str:
+        lineage.validate_kinds([text], self.parameter)
+        return text
 
 
 def switches(graph: Graph, hidden: Collection[str]) -> list[dict[str, object]]:
-    """For each kind, what `hide` becomes when it is switched."""
+    """The toggle button of each kind of edge, with the value of `hide` after a click on it."""
     kinds = [edge.kind for edge in graph.edges]
     return [
         {
@@ -93,33 +98,35 @@ def switches(graph: Graph, hidden: Collection[str]) -> list[dict[str, object]]:
             "hide": sorted({*hidden} ^ {kind}),
             "edges": kinds.count(kind),
         }
-        for kind, label in KINDS.items()
+        for kind, label in KIND_LABELS.items()
     ]
 
 
-def strongest(edges: Sequence[Edge], limits: tuple[int, int]) -> list[Edge]:
-    """The busiest edges that fit. Kinds take turns, or `then` would crowd out the other two."""
-    most_skills, most_edges = limits
-    # Edges that carry failures have a turn of their own, since a quiet one may be the one to see.
+def select_edges(edges: Sequence[Edge], limits: tuple[int, int]) -> list[Edge]:
+    """The busiest edges within the limits. Each kind picks in turn, or `then` would crowd out the others."""
+    max_skills, max_edges = limits
+    # Edges that pass up failures get an extra turn, because they matter even when they have few calls.
     queues = [sorted((edge for edge in edges if edge.reached), key=lambda edge: -edge.reached)]
-    queues += [[edge for edge in edges if edge.kind == kind][:CANDIDATES] for kind in KINDS]
+    queues += [
+        [edge for edge in edges if edge.kind == kind][:MAX_CANDIDATES_PER_KIND] for kind in KIND_LABELS
+    ]
     kept: dict[Edge, None] = {}
     skills: set[str] = set()
     cross_links = 0
     for edge in filter(None, chain.from_iterable(zip_longest(*queues))):
         new = {edge.source, edge.target} - skills
         crossing = edge.kind == "then" and not new and edge.source != edge.target
-        if len(skills) + len(new) > most_skills or (crossing and cross_links == MOST_CROSS_LINKS):
+        if len(skills) + len(new) > max_skills or (crossing and cross_links == MAX_CROSS_LINKS):
             continue
         cross_links += crossing
         skills |= new
         kept[edge] = None
-        if len(kept) == most_edges:
+        if len(kept) == max_edges:
             break
     return list(kept)
 
 
-def ends(edges: Sequence[Edge]) -> set[str]:
+def skills_of(edges: Sequence[Edge]) -> set[str]:
     return {edge.source for edge in edges} | {edge.target for edge in edges}
 
 
@@ -131,26 +138,26 @@ def draw(
     skill_link: Callable[[str], str],
     edge_link: Callable[[Edge], str],
     selected: str | Edge | None = None,
-    lit: Collection[Edge] | None = None,
+    highlighted: Collection[Edge] | None = None,
 ) -> Drawing | None:
-    """With `lit`, all else fades."""
+    """Lay out the skills and edges. If `highlighted` is given, everything outside those edges is faded."""
     names = [name for name in graph.nodes if name in skills]
     if not names:
         return None
-    near = None if lit is None else {selected, *ends(list(lit))}
-    most_calls = max(graph.nodes[names[0]].calls, 4)
+    bright = None if highlighted is None else {selected, *skills_of(list(highlighted))}
+    max_calls = max(graph.nodes[names[0]].calls, 4)
     boxes = []
     for name in names:
         stats = graph.nodes[name]
         figures = (
             f"{formatting.compact(stats.calls)} · {formatting.percent(stats.success_rate_excluding_business)}"
         )
-        radius = round(4 + 12 * math.sqrt(stats.calls / most_calls))
-        faded = near is not None and name not in near
+        radius = round(4 + 12 * math.sqrt(stats.calls / max_calls))
+        faded = bright is not None and name not in bright
         boxes.append(
             Box(
                 name,
-                label(name),
+                shorten(name),
                 figures,
                 lineage.health(stats),
                 skill_link(name),
@@ -159,10 +166,10 @@ def draw(
                 faded,
             )
         )
-    place = {name: index for index, name in enumerate(names)}
+    index_of = {name: index for index, name in enumerate(names)}
     layout = graph_layout.arrange(
         tuple((box.width, box.height) for box in boxes),
-        tuple((place[e.source], place[e.target]) for e in edges),
+        tuple((index_of[e.source], index_of[e.target]) for e in edges),
     )
     for box, (x, y) in zip(boxes, layout.centres, strict=True):
         box.x, box.y = round(x - box.width / 2), round(y - box.height / 2)
@@ -175,15 +182,15 @@ def draw(
             _path(route),
             f"{1 + 2.5 * math.sqrt(edge.calls / busiest):.1f}",
             edge == selected,
-            lit is not None and edge not in lit,
+            highlighted is not None and edge not in highlighted,
         )
         for edge, route in zip(edges, layout.routes, strict=True)
     ]
     return Drawing(round(layout.width), round(layout.height), boxes, arrows)
 
 
-def label(name: str) -> str:
-    """Long names lose their middle: those of one server share a start, and differ at the end."""
+def shorten(name: str) -> str:
+    """Cut the middle out of a long name. The tools of one MCP server share a prefix, and differ at the end."""
     if cell_len(name) <= LABEL_CELLS:
         return name
     start, end = set_cell_size(name, 8), set_cell_size(name[::-1], LABEL_CELLS - 9)[::-1]
@@ -195,11 +202,11 @@ def _title(edge: Edge) -> str:
         "calls": formatting.count(edge.calls),
         "failed": formatting.count(edge.failed),
     }
-    return f"{edge.source} {KINDS[edge.kind]} {edge.target}. {figures}"
+    return f"{edge.source} {KIND_LABELS[edge.kind]} {edge.target}. {figures}"
 
 
 def _path(route: Sequence[graph_layout.Point]) -> str:
-    """Up to the arrowhead's base, then a short step towards its tip, which turns the marker that way."""
+    """An SVG path to the arrowhead's base. It ends with a tiny step towards the tip, to orient the arrowhead."""
     *curve, tip = route
     start, *rest = (f"{x},{y}" for x, y in curve)
     x, y = curve[-1]

@@ -1,3 +1,5 @@
+"""Middleware for pages: security headers, expired sessions and outages."""
+
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
@@ -11,8 +13,8 @@ from django_htmx.http import HttpResponseClientRedirect
 from dashboards.common import error_pages
 from skillops.api import rendering
 
-# Plotly styles its charts inline. Scripts are only ever this server's files.
-POLICY = (
+# Inline styles are allowed because Plotly needs them. Scripts must be files from this server.
+CONTENT_SECURITY_POLICY = (
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
     "object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 )
@@ -24,7 +26,7 @@ def harden_pages(get_response: Handler) -> Handler:
     def middleware(request: HttpRequest) -> HttpResponse:
         response = get_response(request)
         if response.get("Content-Type", "").startswith("text/html") and not response.streaming:
-            response.setdefault("Content-Security-Policy", POLICY)
+            response.setdefault("Content-Security-Policy", CONTENT_SECURITY_POLICY)
             # Browsers drop NUL silently, which would hide it from someone debugging a payload.
             response.content = response.content.replace(b"\0", "␀".encode())
         return response
@@ -33,9 +35,9 @@ def harden_pages(get_response: Handler) -> Handler:
 
 
 def redirect_htmx_to_sign_in(get_response: Handler) -> Handler:
-    """When the session has ended, htmx would follow the redirect and draw the sign-in page inside a panel.
+    """Send the whole window to the sign-in page when an htmx request finds that the session has ended.
 
-    Have it load that page instead, and come back afterwards to the page that held the panel.
+    Otherwise htmx would follow the redirect and draw the sign-in form inside a panel.
     """
 
     def middleware(request: HttpRequest) -> HttpResponse:
@@ -54,7 +56,7 @@ def redirect_htmx_to_sign_in(get_response: Handler) -> Handler:
 
 
 class OutageMiddleware(MiddlewareMixin):
-    """The session and the user are read lazily, so a failure to read them comes through here too."""
+    """Answer 503 when a store is down. This covers the session and the user, which are loaded lazily."""
 
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
         outage = rendering.as_outage(exception)

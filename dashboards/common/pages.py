@@ -1,4 +1,4 @@
-"""What every page of a project shares: who is looking, the period, and how a failure is shown."""
+"""The `page` decorator, and the `PageContext` that it gives to every page of a project."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,7 +14,8 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_safe
 from rest_framework import serializers
 
-from dashboards.common import call_query, error_pages, parameters
+from dashboards.common import call_query, error_pages
+from dashboards.common.parameters import ScopeQuery, build_scope
 from skillops.accounts import addresses, projects
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import Actor, Right
@@ -26,8 +27,8 @@ from skillops.storage import queue
 from skillops.storage.queue.base import Backlog
 from skillops.telemetry.scope import Scope
 
-BEHIND_AFTER_US = 30 * times.SECOND
-# What a link from one page to another keeps. The skill is not among them: a page or a link names it.
+QUEUE_LAG_WARNING_US = 30 * times.SECOND
+# The parameters that a link to another page keeps. `skill` is not one, since each page or link names its own.
 SHARED_PARAMETERS = ("period", "from", "to", "environment", "version", "channel")
 
 
@@ -43,17 +44,36 @@ class PageContext:
     def project(self) -> Project:
         return self.actor.project
 
+    def query(self, serializer: type[serializers.Serializer]) -> dict[str, Any]:
+        """The query string's values, as `serializer` validates them."""
+        try:
+            return paging.validated(serializer, self.request.GET)
+        except serializers.ValidationError as error:
+            names = ", ".join(map(str, error.detail))
+            raise InvalidRequest(_("This address has an unusable value for: %s") % names) from error
+
+    def parameters_except(self, *names: str) -> list[tuple[str, str]]:
+        """The rest of the query string, which a form must repeat in hidden fields to keep it."""
+        query = self.request.GET
+        return [(name, value) for name, values in query.lists() if name not in names for value in values]
+
+    @property
+    def cursor(self) -> str:
+        return self.request.GET.get("cursor", "")
+
     @cached_property
     def scope(self) -> Scope:
-        scope = parameters.scope_of(self.request.GET, self.project)
-        if self.request.GET.get("from") or self.request.GET.get("to"):
+        query = self.query(ScopeQuery)
+        scope = build_scope(query, self.project)
+        if query["from"] or query["to"]:
             return scope
-        # Up to the end of this minute, so that a busy project's pages need nothing but rollups.
+        # Move the period to end on a whole minute, so that it can be answered from rollups alone.
         step = -scope.end_us % times.MINUTE
         return replace(scope, start_us=scope.start_us and scope.start_us + step, end_us=scope.end_us + step)
 
     @cached_property
     def may(self) -> dict[str, bool]:
+        """The member's rights by name, for `{% if ctx.may.edit %}`."""
         return {right.name.lower(): self.actor.may(right) for right in Right}
 
     @cached_property
@@ -62,19 +82,21 @@ class PageContext:
 
     @cached_property
     def backlog(self) -> Backlog | None:
+        """What the queue holds for this project, or None if the queue is down."""
         try:
             return queue.get().backlog(self.project.id)
         except Unavailable:
             return None
 
     @property
-    def behind_ms(self) -> float:
-        """How long the oldest accepted span has waited, once that is long enough to mention."""
+    def queue_lag_ms(self) -> float:
+        """How long the oldest queued span has waited, or 0 if that is too short to warn about."""
         oldest = self.backlog and self.backlog.oldest_pending_us
         waited_us = times.now_us() - oldest if oldest else 0
-        return waited_us / 1000 if waited_us > BEHIND_AFTER_US else 0
+        return waited_us / 1000 if waited_us > QUEUE_LAG_WARNING_US else 0
 
     def link(self, route: str, /, *ids: object, **query: object) -> str:
+        """The path of the project's page with this route name."""
         return addresses.page_path(self.project, route, *ids, **query)
 
     def scoped(self, route: str, /, *ids: object, **query: object) -> str:
@@ -84,12 +106,17 @@ class PageContext:
         )
 
     def during(self, start_us: int, end_us: int) -> dict[str, object]:
-        """The query for another period."""
+        """The query parameters that give a link this period."""
         start, end = (times.to_datetime(us, self.project.zone).isoformat() for us in (start_us, end_us))
         return {"period": None, "from": start, "to": end}
 
+    def week_ending(self, hour_us: int) -> dict[str, object]:
+        """The query parameters for the week whose last hour starts at `hour_us`."""
+        end_us = hour_us + times.HOUR
+        return self.during(max(0, end_us - 7 * times.DAY), end_us)
+
     def api(self, route: str, /, *ids: object, **query: object) -> str:
-        """A route of the API, as this page's forms and downloads reach it."""
+        """The path of the API route with this name, for the page's forms and downloads."""
         return addresses.route_path(f"api:{route}", *ids, project=self.project.slug, **query)
 
     def query(self, serializer: type[serializers.Serializer]) -> dict[str, Any]:
@@ -101,20 +128,23 @@ class PageContext:
             raise InvalidRequest(_("This address has an unusable value for: %s") % names) from error
 
     def paged(self, rows: QuerySet, size: int) -> paging.Page:
-        return paging.keyset_page(rows, limit=size, cursor=self.request.GET.get("cursor", ""))
+        return paging.keyset_page(rows, limit=size, cursor=self.cursor)
 
     def render(self, template: str, **context: Any) -> HttpResponse:
         return render(self.request, template, {"ctx": self, **context})
 
 
 def page(section: str = "", right: Right = Right.READ) -> Callable[[Callable[..., HttpResponse]], Any]:
-    """Make `view(ctx, **route)` a page of a project. Pages only read; their forms post to the API."""
+    """Turn `view(ctx, **route)` into a page of a project. `section` is its tab in the navigation bar.
+
+    Pages only read. Their forms post to the API.
+    """
 
     def decorate(view: Callable[..., HttpResponse]) -> Any:
         @login_required
         @require_safe
         @wraps(view)
-        def opened(request: HttpRequest, slug: str, **route: Any) -> HttpResponse:
+        def wrapper(request: HttpRequest, slug: str, **route: Any) -> HttpResponse:
             assert isinstance(request.user, User)
             ctx = None
             try:
@@ -126,16 +156,16 @@ def page(section: str = "", right: Right = Right.READ) -> Callable[[Callable[...
             except (InvalidRequest, Unavailable) as error:
                 return error_pages.render_error(request, error, ctx=ctx)
 
-        return opened
+        return wrapper
 
     return decorate
 
 
 def _refuse_misspelt_filters(request: HttpRequest) -> None:
-    """An ignored filter shows every call as if it matched.
+    """Refuse a parameter that is nearly a filter's name. Ignoring it would show every call as a match.
 
     Other unknown parameters pass, because chat apps and mail gateways add their own to a link.
     """
-    for name in request.GET.keys() - call_query.NAMES:
-        if unknown_names.nearest(name, call_query.NAMES, cutoff=0.8):
-            raise unknown_names.unknown_parameter(name, call_query.NAMES)
+    for name in request.GET.keys() - call_query.FILTER_NAMES:
+        if unknown_names.nearest(name, call_query.FILTER_NAMES, cutoff=0.8):
+            raise unknown_names.unknown_parameter(name, call_query.FILTER_NAMES)

@@ -1,29 +1,132 @@
-"""The period and filters of a query string, which pages and the API read alike."""
+"""Fields for query strings, and the period and filters (the scope) that pages and the API share.
 
-from django.http import QueryDict
-from drf_spectacular.utils import OpenApiParameter
+One serializer validates a query string, documents it in OpenAPI, and tells the API which names to accept.
+These fields differ from DRF's own in three ways: an empty value counts as absent, because that is what an
+untouched form control sends; text is not trimmed or checked, because an id may hold anything; and an error
+is an `InvalidRequest`, which a page can show as well as the API.
+"""
+
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from typing import Any
+
+from django.utils.translation import gettext as _
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import serializers
 
 from skillops.accounts.models import Project
+from skillops.api.access import ProjectView
+from skillops.api.paging import Paging, page_schema, validated
+from skillops.core.errors import InvalidRequest
 from skillops.telemetry import periods
 from skillops.telemetry.scope import DIMENSIONS, Scope
 
-# An empty filter means "any", so calls that lack a value need a name of their own.
+# An empty filter means "any value", so the filter for calls that have no value needs a name of its own.
 NONE = "(none)"
 
-PARAMETERS = [
-    OpenApiParameter("from", str, description="ISO 8601. Default: `period` before `to`."),
-    OpenApiParameter("to", str, description="ISO 8601, not included. Default: now."),
-    OpenApiParameter("period", str, description=f"Such as 90m, 24h or 30d. Default: {periods.DEFAULT}."),
-    *(OpenApiParameter(name, str, description=f"`{NONE}` matches calls without one.") for name in DIMENSIONS),
-]
+
+class Text(serializers.CharField):
+    """An optional parameter, taken exactly as it was sent. Subclasses convert it in `parse`."""
+
+    when_absent: Any = ""
+
+    def __init__(self, help_text: str | None = None) -> None:
+        super().__init__(required=False, allow_blank=True, help_text=help_text)
+
+    def get_value(self, dictionary: Any) -> Any:
+        return dictionary.get(self.field_name, "")
+
+    def run_validation(self, data: Any = "") -> Any:
+        return self.parse(data) if data else self.when_absent
+
+    def parse(self, text: str) -> Any:
+        return text
+
+    @property
+    def parameter(self) -> str:
+        """The name in the query string. Inside a `Repeated`, the field has none of its own."""
+        return self.field_name or self.parent.field_name or ""
 
 
-def scope_of(query: QueryDict, project: Project) -> Scope:
+class Choice(Text):
+    """One of `choices`, in any case."""
+
+    def __init__(self, choices: Collection[str], help_text: str | None = None, default: str = "") -> None:
+        super().__init__(help_text)
+        self.choices, self.when_absent = choices, default
+        schema = {"type": "string", "enum": sorted(choices)} | ({"default": default} if default else {})
+        extend_schema_field(schema)(self)
+
+    def parse(self, text: str) -> str:
+        return match_choice(self.parameter, text, self.choices)
+
+
+class DisplayOption(Choice):
+    """A choice that only changes how a page looks, so an unknown value falls back to the default."""
+
+    def parse(self, text: str) -> str:
+        return text if text in self.choices else self.when_absent
+
+
+@extend_schema_field(bool)
+class Flag(Text):
+    """True, false, or None when absent."""
+
+    when_absent = None
+
+    def parse(self, text: str) -> bool:
+        return match_choice(self.parameter, text, ("true", "false")) == "true"
+
+
+class Repeated(serializers.ListField):
+    """A parameter that may be given several times."""
+
+    def __init__(self, child: Text, help_text: str | None = None) -> None:
+        super().__init__(child=child, required=False, help_text=help_text)
+
+    def get_value(self, dictionary: Any) -> list[str]:
+        return [text for text in dictionary.getlist(self.field_name) if text]
+
+
+def match_choice(name: str, text: str, choices: Collection[str]) -> str:
+    if (value := text.strip().lower()) in choices:
+        return value
+    message = _("“%(name)s” must be one of %(known)s, not “%(given)s”.")
+    details = {"name": name, "known": ", ".join(choices), "given": text[:60]}
+    raise InvalidRequest(message % details, field=name)
+
+
+class ScopeQuery(serializers.Serializer):
+    """A period, and a filter for each of `dimensions`. `build_scope` turns its values into a `Scope`."""
+
+    dimensions: Collection[str] = DIMENSIONS
+
+    def get_fields(self) -> dict[str, serializers.Field]:
+        return {
+            "from": Text("ISO 8601. Default: `period` before `to`."),
+            "to": Text("ISO 8601, not included. Default: now."),
+            "period": Text(f"Such as 90m, 24h or 30d. Default: {periods.DEFAULT}."),
+            **{name: Text(f"`{NONE}` matches calls without one.") for name in self.dimensions},
+            **super().get_fields(),
+        }
+
+
+def build_scope(query: Mapping[str, Any], project: Project) -> Scope:
     start_us, end_us = periods.window(
-        start=query.get("from", ""),
-        end=query.get("to", ""),
-        period=query.get("period", ""),
-        zone=project.zone,
+        start=query["from"], end=query["to"], period=query["period"], zone=project.zone
     )
     filters = {name: "" if value == NONE else value for name in DIMENSIONS if (value := query.get(name))}
     return Scope(project.id, start_us, end_us).replace(**filters)
+
+
+class ScopedView(ProjectView):
+    """An API route that takes a period and filters."""
+
+    @cached_property
+    def scope(self) -> Scope:
+        return build_scope(validated(ScopeQuery, self.request.query_params), self.project)
+
+
+def scoped_list_schema(tag: str, item: type[serializers.Serializer], paging: type[Paging] = Paging) -> Any:
+    """The `extend_schema` decorator for a method of a `ScopedView` that returns a paged list of `item`."""
+    return extend_schema(tags=[tag], parameters=[ScopeQuery, paging], responses=page_schema(item))

@@ -1,4 +1,4 @@
-"""Changes to releases, marked on charts over time."""
+"""Markers on time charts that show when a skill's release changed."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -17,19 +17,19 @@ from skillops.rollouts import summaries
 from skillops.rollouts.models import Event
 from skillops.telemetry.queries.timeline import Timeline
 
-LINES = 6
+MAX_TOOLTIP_LINES = 6
 
 
 @dataclass(frozen=True)
 class Marker:
-    x: str
-    lines: list[str]
-    path: str
+    x: str  # the start of its bucket, in the project's time zone
+    lines: list[str]  # of its tooltip
+    path: str  # the page that it links to
     rolled_back: bool
 
 
 def for_timeline(project: Project, timeline: Timeline) -> list[Marker]:
-    """One for each bucket with a change, in one query."""
+    """One marker for each of the timeline's buckets in which a release changed."""
     scope = timeline.scope
     events = Event.objects.filter(
         skill__project=project,
@@ -39,47 +39,50 @@ def for_timeline(project: Project, timeline: Timeline) -> list[Marker]:
     if scope.skill:
         events = events.filter(skill__name=scope.skill)
     buckets = defaultdict(list)
-    # A skill's own release may hold a long whitelist.
+    # `only` avoids loading each skill's release, which may hold a long whitelist.
     for event in events.select_related("skill").only("at", "action", "before", "after", "skill__name"):
         buckets[timeline.starts[bisect_right(timeline.starts, times.to_us(event.at)) - 1]].append(event)
-    return [_mark(project, start, found, named=not scope.skill) for start, found in sorted(buckets.items())]
+    return [
+        _marker(project, start, in_bucket, show_skill=not scope.skill)
+        for start, in_bucket in sorted(buckets.items())
+    ]
 
 
-def _mark(project: Project, start_us: int, events: list[Event], *, named: bool) -> Marker:
-    def at(event: Event) -> str:
+def _marker(project: Project, start_us: int, events: list[Event], *, show_skill: bool) -> Marker:
+    def local_time(event: Event) -> str:
         return event.at.astimezone(project.zone).strftime("%m-%d %H:%M")
 
-    lines, single = [], events
-    if len(baseline := [one for one in events if one.action == Action.BASELINE]) > 1:
-        single = [one for one in events if one.action != Action.BASELINE]
-        lines.append(f"{at(baseline[0])} " + _("Skills recorded as live: %d") % len(baseline))
-    for one in single[-LINES:]:
-        subject = f"{one.skill.name}: " if named else ""
-        lines.append(f"{at(one)} {subject}{summaries.event(one)}")
-    if len(single) > LINES:
-        lines.insert(-LINES, _("Earlier changes: %d") % (len(single) - LINES))
-    names = {one.skill.name for one in events}
+    lines, listed = [], events
+    if len(baseline := [event for event in events if event.action == Action.BASELINE]) > 1:
+        listed = [event for event in events if event.action != Action.BASELINE]
+        lines.append(f"{local_time(baseline[0])} " + _("Skills recorded as live: %d") % len(baseline))
+    for event in listed[-MAX_TOOLTIP_LINES:]:
+        subject = f"{event.skill.name}: " if show_skill else ""
+        lines.append(f"{local_time(event)} {subject}{summaries.event(event)}")
+    if len(listed) > MAX_TOOLTIP_LINES:
+        lines.insert(-MAX_TOOLTIP_LINES, _("Earlier changes: %d") % (len(listed) - MAX_TOOLTIP_LINES))
+    names = {event.skill.name for event in events}
     route = ("rollout", *names) if len(names) == 1 else ("rollouts",)
     path = addresses.page_path(project, *route)
-    rolled_back = any(one.action == Action.ROLL_BACK for one in events)
+    rolled_back = any(event.action == Action.ROLL_BACK for event in events)
     return Marker(charts.wall_time(start_us, project.zone), lines, path, rolled_back)
 
 
-def add_to_figure(figure: Figure, marks: Sequence[Marker]) -> Figure:
-    """A faint line with a handle on top, whose `name` charts.js follows."""
+def add_to_figure(figure: Figure, markers: Sequence[Marker]) -> Figure:
+    """Draw each marker as a dotted line with a handle on top. charts.js makes a link of the handle's `name`."""
     lines, handles = [], []
-    for mark in marks:
-        colour = charts.BAD if mark.rolled_back else "#5b6474"
-        upright = {"type": "line", "x0": mark.x, "x1": mark.x, "yref": "paper", "y0": 0, "y1": 1}
-        lines.append(upright | {"opacity": 0.45, "line": {"color": colour, "width": 1, "dash": "dot"}})
+    for marker in markers:
+        colour = charts.BAD if marker.rolled_back else "#5b6474"
+        vertical = {"type": "line", "x0": marker.x, "x1": marker.x, "yref": "paper", "y0": 0, "y1": 1}
+        lines.append(vertical | {"opacity": 0.45, "line": {"color": colour, "width": 1, "dash": "dot"}})
         handles.append(
             {
-                **{"x": mark.x, "yref": "paper", "y": 1, "showarrow": False, "borderpad": 4},
+                **{"x": marker.x, "yref": "paper", "y": 1, "showarrow": False, "borderpad": 4},
                 "text": "▼",
                 "font": {"size": 10, "color": colour},
-                "hovertext": "<br>".join(map(charts.escape_label, mark.lines)),
+                "hovertext": "<br>".join(map(charts.escape_label, marker.lines)),
                 "hoverlabel": figure["layout"]["hoverlabel"],
-                "name": mark.path,
+                "name": marker.path,
             }
         )
     return figure | {"layout": figure["layout"] | {"shapes": lines, "annotations": handles}}

@@ -1,4 +1,4 @@
-"""Calls, spans and metrics as the API shows them."""
+"""Serializers that several features share: calls, spans, findings and metrics."""
 
 from typing import Any
 
@@ -45,7 +45,7 @@ class CallUsageSerializer(SpanUsageSerializer):
 
 
 class EventSerializer(serializers.Serializer):
-    """The fields that spans and calls share with the contract's event."""
+    """The fields that spans and calls have in common with an event sent to `/api/v1/events`."""
 
     trace_id = CharField()
     span_id = CharField()
@@ -156,7 +156,7 @@ class MetricsSerializer(serializers.Serializer):
 
 
 class ShareField(FloatField):
-    """A count that may hold shares, without the noise of adding them up."""
+    """A count that may be fractional, rounded to hide floating-point error."""
 
     def to_representation(self, value: float) -> Any:
         return round(value, 6)

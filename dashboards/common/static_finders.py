@@ -1,3 +1,5 @@
+"""A static files finder for plotly.js."""
+
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path

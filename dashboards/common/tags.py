@@ -1,9 +1,10 @@
-"""Tags and filters that every template has."""
+"""Tags and filters that every template can use without loading them."""
 
 from typing import Any
 
 import msgspec
 from django import template
+from django.conf import settings
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
@@ -16,33 +17,36 @@ from skillops.core.escaped_json import readable
 
 register = template.Library()
 
-for show in (formatting.count, formatting.compact, formatting.percent):
-    register.filter(show)
-for show in (formatting.duration, formatting.dollars, formatting.size):
-    register.filter(show)
+for formatter in (formatting.count, formatting.compact, formatting.percent):
+    register.filter(formatter)
+for formatter in (formatting.duration, formatting.dollars, formatting.size):
+    register.filter(formatter)
 register.filter(readable)
 
 
 @register.simple_tag(takes_context=True)
 def link(context: dict[str, Any], route: str, *ids: object, **query: object) -> str:
+    """`{% link 'trace' id span=span_id %}`: the path of one of the project's pages, by route name."""
     return context["ctx"].link(route, *ids, **query)
 
 
 @register.simple_tag(takes_context=True)
 def scoped(context: dict[str, Any], route: str, *ids: object, **query: object) -> str:
+    """Like `link`, but keeps the current period and filters."""
     return context["ctx"].scoped(route, *ids, **query)
 
 
 @register.simple_tag(takes_context=True)
 def api(context: dict[str, Any], route: str, *ids: object, **query: object) -> str:
+    """The path of an API route, for a form's `data-api` or a download."""
     return context["ctx"].api(route, *ids, **query)
 
 
 @register.simple_tag
-def chart(figure: dict[str, Any], label: str, height: int = 260) -> SafeString:
+def chart(figure: dict[str, Any], description: str, height: int = 260) -> SafeString:
     return format_html(
         '<div class="chart" role="img" aria-label="{}" style="height:{}px" data-figure="{}"></div>',
-        label,
+        description,
         height,
         encode(figure).decode(),
     )
@@ -50,7 +54,7 @@ def chart(figure: dict[str, Any], label: str, height: int = 260) -> SafeString:
 
 @register.filter
 def when(moment: Any, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
-    """A datetime, or microseconds, in the project's time zone."""
+    """Format a datetime, or microseconds since the epoch, in the project's time zone."""
     if not moment:
         return formatting.UNKNOWN
     return timezone.localtime(times.to_datetime(moment) if isinstance(moment, int) else moment).strftime(
@@ -60,12 +64,13 @@ def when(moment: Any, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
 
 @register.filter
 def minute(moment: Any) -> str:
+    """Like `when`, without the seconds."""
     return when(moment, "%Y-%m-%d %H:%M")
 
 
 @register.filter
 def pretty(stored: str) -> str:
-    """Stored JSON for reading: a string as its text, anything else indented, with its digits as sent."""
+    """Format stored JSON: a string as its text, and anything else indented. Numbers keep their digits."""
     stored = readable(stored)
     if stored.startswith('"'):
         return msgspec.json.decode(stored, type=str)
@@ -74,14 +79,22 @@ def pretty(stored: str) -> str:
 
 @register.filter
 def brief(text: str, length: int = 120) -> str:
+    """Shorten text to `length` characters."""
     text = readable(str(text))
     return text if len(text) <= length else text[:length] + "…"
 
 
 @register.filter
-def word(value: str, vocabulary: str) -> object:
-    """A stored value in the reader's language: `{{ call.status|word:"status" }}`."""
-    return labels.VOCABULARIES[vocabulary].get(value, value)
+def label(value: str, group: str) -> object:
+    """The translated label of a stored value: `{{ call.status|label:"status" }}`."""
+    return labels.BY_GROUP[group].get(value, value)
+
+
+@register.simple_tag
+def sign_in_methods() -> dict[str, object]:
+    """Whether passwords are allowed, and the name of the single sign-on provider ("" if there is none)."""
+    provider = settings.OIDC_LABEL if settings.OIDC_ISSUER else ""
+    return {"password": settings.PASSWORD_SIGN_IN, "provider": provider}
 
 
 @register.simple_tag(takes_context=True)

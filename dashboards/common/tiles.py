@@ -1,29 +1,47 @@
-"""The tiles at the top of a page, and the chart that each one switches to."""
+"""Metrics as pages show them: the tiles at the top, each tile's chart, and the columns of tables."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from django.utils.translation import gettext as _
-from django.utils.translation import ngettext
+from django.utils.translation import gettext_lazy, ngettext
 
 from dashboards.common import charts, labels
 from dashboards.common.charts import Figure, Series
 from dashboards.common.pages import PageContext
 from skillops.core import formatting
 from skillops.telemetry.queries.indicators import INDICATORS, Indicator
-from skillops.telemetry.queries.metrics import Stats
+from skillops.telemetry.queries.metrics import Stats, ratio
 from skillops.telemetry.queries.timeline import Timeline
 
 METRICS = ("calls", "success_rate", "fallback_rate", "p95_ms", "total_cost_usd")
-FELL_BACK = ["retry", "alternate", "lost"]
+FALLBACK_OUTCOMES = ["retry", "alternate", "lost"]
 NOT_FAILED = ["success", "paused", "cancelled"]
-# The explorer's filters for the calls behind a figure.
+# For each metric, the filters with which the Calls page lists the calls that explain it.
 CALL_FILTERS: dict[str, dict[str, object]] = {
     "success_rate": {"status": "failed"},
     "success_rate_excluding_business": {"error_class": ["system", "param", "permission", "unknown"]},
-    "fallback_rate": {"outcome": FELL_BACK},
+    "fallback_rate": {"outcome": FALLBACK_OUTCOMES},
     **{name: {"order": "slowest"} for name in ("avg_ms", "p50_ms", "p95_ms", "p99_ms")},
-    **{name: {"order": "costliest"} for name in ("tokens", "total_cost_usd")},
+    **{name: {"order": "costliest"} for name in ("tokens", "total_cost_usd", "cost_per_call_usd")},
+    "handoff_rate": {"next_action": "handoff"},
+}
+# The heading and formatter of each metric in a table.
+COLUMNS: dict[str, tuple[Any, Callable[[Any], str]]] = {
+    "calls": (gettext_lazy("Calls"), formatting.count),
+    "success_rate": (gettext_lazy("Success rate"), formatting.percent),
+    "success_rate_excluding_business": (gettext_lazy("Excl. business"), formatting.percent),
+    "fallback_rate": (gettext_lazy("Fallback"), formatting.percent),
+    "handoff_rate": (gettext_lazy("Hand-offs"), formatting.percent),
+    "avg_ms": (gettext_lazy("Average"), formatting.duration),
+    "p50_ms": ("p50", formatting.duration),
+    "p95_ms": ("p95", formatting.duration),
+    "p99_ms": ("p99", formatting.duration),
+    "tokens": (gettext_lazy("Tokens"), formatting.compact),
+    "avg_result_bytes": (gettext_lazy("Result size"), formatting.size),
+    "total_cost_usd": (gettext_lazy("Cost"), formatting.dollars),
+    "cost_per_call_usd": (gettext_lazy("Cost per call"), formatting.dollars),
 }
 
 
@@ -32,42 +50,62 @@ class Tile:
     indicator: Indicator
     value: str
     change: str
-    tone: str
-    before: str
+    tone: str  # the CSS class of `change`: good, bad or muted
+    before: str  # the value in the previous period
     note: str
-    behind: str
+    calls_link: str
 
 
-def build(ctx: PageContext, now: Stats, before: Stats, **filters: object) -> list[Tile]:
+def build(ctx: PageContext, current: Stats, before: Stats, **filters: object) -> list[Tile]:
     unpriced = ngettext(
-        "%(number)s model call unpriced", "%(number)s model calls unpriced", now.unpriced_calls
-    ) % {"number": formatting.count(now.unpriced_calls)}
+        "%(number)s model call unpriced", "%(number)s model calls unpriced", current.unpriced_calls
+    ) % {"number": formatting.count(current.unpriced_calls)}
     notes = {
-        "calls": _("%s failed") % formatting.count(now.failed),
+        "calls": _("%s failed") % formatting.count(current.failed),
         "success_rate": _("%s without business failures")
-        % formatting.percent(now.success_rate_excluding_business),
+        % formatting.percent(current.success_rate_excluding_business),
         "fallback_rate": _("%(rescued)s rescued, %(lost)s lost")
-        % {"rescued": formatting.count(now.fallbacks - now.lost), "lost": formatting.count(now.lost)},
-        "p95_ms": _("median %s") % formatting.duration(now.p50_ms),
-        "total_cost_usd": unpriced if now.unpriced_calls else _("inside skills and routing"),
+        % {
+            "rescued": formatting.count(current.fallbacks - current.lost),
+            "lost": formatting.count(current.lost),
+        },
+        "p95_ms": _("median %s") % formatting.duration(current.p50_ms),
+        "total_cost_usd": unpriced if current.unpriced_calls else _("inside skills and routing"),
     }
-    made = []
+    tiles = []
     for name in METRICS:
         indicator = INDICATORS[name]
-        value, earlier = indicator.value_in(now), indicator.value_in(before) if before.calls else None
-        behind = ctx.scoped("calls", **filters, **CALL_FILTERS.get(name, {}))
-        change = describe_change(indicator, value, earlier)
-        made.append(
-            Tile(indicator, indicator.format(value), *change, indicator.format(earlier), notes[name], behind)
+        value, previous_value = (
+            indicator.value_in(current),
+            indicator.value_in(before) if before.calls else None,
         )
-    return made
+        calls_link = ctx.scoped("calls", **filters, **CALL_FILTERS.get(name, {}))
+        change = describe_change(indicator, value, previous_value)
+        tiles.append(
+            Tile(
+                indicator,
+                indicator.format(value),
+                *change,
+                indicator.format(previous_value),
+                notes[name],
+                calls_link,
+            )
+        )
+    return tiles
 
 
-def describe_change(indicator: Indicator, value: float | None, earlier: float | None) -> tuple[str, str]:
-    """The change in words, and whether it is for the better."""
-    if value is None or earlier is None or (indicator.unit != "rate" and not earlier):
+def format_column(name: str, stats: Stats) -> str:
+    _heading, formatter = COLUMNS[name]
+    return formatter(getattr(stats, name))
+
+
+def describe_change(
+    indicator: Indicator, value: float | None, previous_value: float | None
+) -> tuple[str, str]:
+    """The change as text, such as "↑ 12%", and its CSS class: good, bad or muted."""
+    if value is None or previous_value is None or (indicator.unit != "rate" and not previous_value):
         return "", ""
-    size = 100 * (value - earlier if indicator.unit == "rate" else value / earlier - 1)
+    size = 100 * (value - previous_value if indicator.unit == "rate" else value / previous_value - 1)
     if abs(size) < 0.05:
         return _("no change"), "muted"
     amount = (
@@ -80,60 +118,43 @@ def describe_change(indicator: Indicator, value: float | None, earlier: float | 
 def metric_chart(
     ctx: PageContext, timeline: Timeline, buckets: Sequence[Stats], metric: str, **filters: object
 ) -> Figure:
+    """The chart of one of `METRICS` over time. Each point links to its calls, narrowed by `filters`."""
+
     def series(name: object, value: Callable[[Stats], float | None], colour: str, **query: object) -> Series:
         return Series(name, [value(bucket) if bucket.calls else None for bucket in buckets], colour, query)
 
     def line(name: str, colour: str) -> Series:
         return series(labels.LEGEND[name], INDICATORS[name].value_in, colour, **CALL_FILTERS.get(name, {}))
 
+    def outcome_share(outcome: str, count: Callable[[Stats], int], colour: str) -> Series:
+        label = labels.OUTCOME[outcome]
+        return series(label, lambda s: ratio(count(s), s.first_attempts), colour, outcome=outcome)
+
+    def cost(purpose: str, value: Callable[[Stats], float | None], colour: str) -> Series:
+        return series(labels.PURPOSE[purpose], value, colour, order="costliest", spent_on=purpose)
+
     def link(start_us: int, end_us: int, query: Mapping[str, object]) -> str:
         return ctx.scoped("calls", **ctx.during(start_us, end_us), **filters, **query)
 
-    def share(count: Callable[[Stats], int]) -> Callable[[Stats], float | None]:
-        return lambda stats: count(stats) / stats.first_attempts if stats.first_attempts else None
-
     match metric:
         case "success_rate":
-            shown = [line("success_rate_excluding_business", charts.PALE), line(metric, charts.ACCENT)]
+            drawn = [line("success_rate_excluding_business", charts.PALE), line(metric, charts.ACCENT)]
         case "fallback_rate":
-            shown = [
-                series(labels.OUTCOME["lost"], share(lambda s: s.lost), charts.BAD, outcome="lost"),
-                series(
-                    labels.OUTCOME["alternate"],
-                    share(lambda s: s.rescued_by_alternate),
-                    charts.WARN,
-                    outcome="alternate",
-                ),
-                series(
-                    labels.OUTCOME["retry"], share(lambda s: s.rescued_by_retry), charts.PALE, outcome="retry"
-                ),
+            drawn = [
+                outcome_share("lost", lambda s: s.lost, charts.BAD),
+                outcome_share("alternate", lambda s: s.rescued_by_alternate, charts.WARN),
+                outcome_share("retry", lambda s: s.rescued_by_retry, charts.PALE),
             ]
         case "p95_ms":
-            shown = [
-                line("p99_ms", charts.PALE),
-                line(metric, charts.ACCENT),
-                line("p50_ms", charts.PALETTE[1]),
-            ]
+            drawn = [line("p99_ms", charts.PALE), line(metric, charts.ACCENT), line("p50_ms", charts.TEAL)]
         case "total_cost_usd":
-            shown = [
-                series(
-                    labels.PURPOSE["routing"],
-                    lambda s: s.routing_cost_usd,
-                    charts.PALE,
-                    order="costliest",
-                    spent_on="routing",
-                ),
-                series(
-                    labels.PURPOSE["inside"],
-                    lambda s: s.cost_usd,
-                    charts.ACCENT,
-                    order="costliest",
-                    spent_on="inside",
-                ),
+            drawn = [
+                cost("routing", lambda s: s.routing_cost_usd, charts.PALE),
+                cost("inside", lambda s: s.cost_usd, charts.ACCENT),
             ]
         case _:
             faults = CALL_FILTERS["success_rate_excluding_business"]
-            shown = [
+            drawn = [
                 series(_("Failed"), lambda s: s.faults, charts.BAD, **faults),
                 series(
                     _("Business failure"), lambda s: s.failed_business, charts.WARN, error_class="business"
@@ -141,4 +162,4 @@ def metric_chart(
                 series(_("Not failed"), lambda s: s.calls - s.failed, charts.PALE, status=NOT_FAILED),
             ]
     bars = metric not in ("success_rate", "p95_ms")
-    return charts.over_time(timeline, shown, INDICATORS[metric].unit, link, bars=bars)
+    return charts.over_time(timeline, drawn, INDICATORS[metric].unit, link, bars=bars)

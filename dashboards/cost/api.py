@@ -1,3 +1,7 @@
+"""The API for the cost of model calls: in total, and by skill, model, end user and day."""
+
+from collections.abc import Callable
+from functools import partial
 from operator import attrgetter, itemgetter
 
 from drf_spectacular.utils import extend_schema
@@ -6,14 +10,12 @@ from rest_framework.fields import BooleanField, FloatField
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common import parameters
+from dashboards.common.parameters import ScopedView, ScopeQuery, scoped_list_schema
 from dashboards.common.serializers import ShareField
-from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, NullIfEmptyField
-from skillops.api.paging import Paging, computed_page, page_schema, validated
+from skillops.api.paging import Paging, computed_page, validated
 from skillops.core import times
 from skillops.telemetry.queries import costs
-from skillops.telemetry.scope import Scope
 
 
 class CostSerializer(serializers.Serializer):
@@ -29,7 +31,8 @@ class CostSerializer(serializers.Serializer):
 
 class SpendingSerializer(CostSerializer):
     model_calls = ShareField(
-        source="spending.total.model_calls", help_text="One that chose two calls is half each."
+        source="spending.total.model_calls",
+        help_text="A model call that chose two calls counts half for each.",
     )
     unpriced_model_calls = ShareField(source="spending.total.unpriced", help_text="Left out of the costs.")
     input_tokens = ShareField(source="spending.total.input_tokens")
@@ -42,17 +45,17 @@ class CostSummarySerializer(serializers.Serializer):
 
 
 class SkillCostSerializer(SpendingSerializer):
-    skill = NullIfEmptyField(source="name", help_text="Null for answering, and for the others.")
+    skill = NullIfEmptyField(source="name", help_text="Null for answering costs, and in the `others` row.")
     others = BooleanField(help_text="This row adds up those beyond `top`.")
 
 
 class ModelCostSerializer(SpendingSerializer):
-    model = NullIfEmptyField(source="name", help_text="Null where none was named, and for the others.")
+    model = NullIfEmptyField(source="name", help_text="Null if none was sent, and in the `others` row.")
     others = BooleanField()
 
 
 class UserCostSerializer(CostSerializer):
-    user_id = NullIfEmptyField(source="name", help_text="Null where none was named, and for the others.")
+    user_id = NullIfEmptyField(source="name", help_text="Null if none was sent, and in the `others` row.")
     others = BooleanField()
     has_unpriced = BooleanField(source="spending.total.unpriced")
 
@@ -63,77 +66,52 @@ class DayCostSerializer(SpendingSerializer):
     end_time = InstantField()
 
 
-class Top(Paging):
+class TopQuery(Paging):
     top = serializers.IntegerField(
         min_value=1, max_value=10_000, default=50, help_text="How many get a row of their own."
     )
 
 
-class CostView(ProjectView):
-    @property
-    def scope(self) -> Scope:
-        return parameters.scope_of(self.request.query_params, self.project)
-
-    @property
-    def top(self) -> int:
-        return validated(Top, self.request.query_params)["top"]
+class BreakdownView(ScopedView):
+    def respond(self, breakdown: Callable[..., Any], row: type[serializers.Serializer]) -> Response:
+        rows = breakdown(self.scope, top=validated(TopQuery, self.request.query_params)["top"])
+        return computed_page(self.request, rows, row, attrgetter("name", "others"))
 
 
-class Summary(CostView):
-    @extend_schema(tags=["cost"], parameters=parameters.PARAMETERS, responses=CostSummarySerializer)
+class Summary(ScopedView):
+    @extend_schema(tags=["cost"], parameters=[ScopeQuery], responses=CostSummarySerializer)
     def get(self, request: Request) -> Response:
         """What all model calls cost. Every breakdown adds up to this."""
-        scope = self.scope
-        periods = {"current": scope, "previous": scope.previous}
+        periods = {"current": self.scope, "previous": self.scope.previous}
         totals = {name: {"spending": costs.total(period)} for name, period in periods.items()}
         return Response(CostSummarySerializer(totals).data)
 
 
-class BySkill(CostView):
-    @extend_schema(
-        tags=["cost"], parameters=[*parameters.PARAMETERS, Top], responses=page_schema(SkillCostSerializer)
-    )
+class BySkill(BreakdownView):
+    @scoped_list_schema("cost", SkillCostSerializer, TopQuery)
     def get(self, request: Request) -> Response:
-        """Cost by skill, the dearest first."""
-        return computed_page(
-            request,
-            costs.breakdown("skill", self.scope, top=self.top),
-            SkillCostSerializer,
-            attrgetter("name", "others"),
-        )
+        """Cost by skill, the most expensive first."""
+        return self.respond(partial(costs.breakdown, "skill"), SkillCostSerializer)
 
 
-class ByModel(CostView):
-    @extend_schema(
-        tags=["cost"], parameters=[*parameters.PARAMETERS, Top], responses=page_schema(ModelCostSerializer)
-    )
+class ByModel(BreakdownView):
+    @scoped_list_schema("cost", ModelCostSerializer, TopQuery)
     def get(self, request: Request) -> Response:
-        """Cost by model, the dearest first."""
-        return computed_page(
-            request,
-            costs.breakdown("model", self.scope, top=self.top),
-            ModelCostSerializer,
-            attrgetter("name", "others"),
-        )
+        """Cost by model, the most expensive first."""
+        return self.respond(partial(costs.breakdown, "model"), ModelCostSerializer)
 
 
-class ByUser(CostView):
-    @extend_schema(
-        tags=["cost"], parameters=[*parameters.PARAMETERS, Top], responses=page_schema(UserCostSerializer)
-    )
+class ByUser(BreakdownView):
+    @scoped_list_schema("cost", UserCostSerializer, TopQuery)
     def get(self, request: Request) -> Response:
-        """Cost by user, the dearest first."""
-        return computed_page(
-            request, costs.by_user(self.scope, top=self.top), UserCostSerializer, attrgetter("name", "others")
-        )
+        """Cost by end user, the most expensive first."""
+        return self.respond(costs.by_user, UserCostSerializer)
 
 
-class ByDay(CostView):
-    @extend_schema(
-        tags=["cost"], parameters=[*parameters.PARAMETERS, Paging], responses=page_schema(DayCostSerializer)
-    )
+class ByDay(ScopedView):
+    @scoped_list_schema("cost", DayCostSerializer)
     def get(self, request: Request) -> Response:
-        """Cost by day in the project's time zone, the first and last cut to the period."""
+        """Cost by day in the project's time zone. The first and last day may be partial."""
         days = costs.DailyTimeline(self.scope, self.project.zone)
         rows = [
             {

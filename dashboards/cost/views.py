@@ -1,4 +1,4 @@
-"""What the model calls of a period cost, by skill, model, user and day."""
+"""The Cost page: what a period's model calls cost, by skill, model, end user and day."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 
 from dashboards.common import charts, filter_bar, labels, tiles
 from dashboards.common.pages import PageContext, page
+from dashboards.common.parameters import NONE, ScopeQuery, Text
 from skillops.core import formatting, times
 from skillops.core.times import DAY
 from skillops.telemetry.pricing.price_book import PriceBook
@@ -19,8 +20,12 @@ from skillops.telemetry.queries.indicators import INDICATORS
 from skillops.telemetry.queries.metrics import ratio
 from skillops.telemetry.queries.timeline import Timeline
 
-TOP, MOST = 10, 1000
-COLOURS = {"inside": charts.ACCENT, "routing": charts.PALE, "answering": charts.PALETTE[1]}
+DEFAULT_ROWS, MAX_ROWS = 10, 1000
+COLOURS = {"inside": charts.ACCENT, "routing": charts.PALE, "answering": charts.TEAL}
+
+
+class CostPageQuery(ScopeQuery):
+    all = Text("The table to show in full: `skill`, `model` or `user`.")
 
 
 @dataclass
@@ -28,12 +33,12 @@ class Row:
     label: str
     spending: Spending
     link: str = ""
-    calls: str = ""  # the link to the calls behind its figures
+    calls_link: str = ""
     muted: bool = False
 
     @property
     def cells(self) -> list[str]:
-        """Blank where nothing was spent, so that a dash only ever means unpriced."""
+        """The cost of each purpose and the total. Blank if nothing was spent, since a dash means unpriced."""
         parts = [getattr(self.spending, name) for name in (*costs.PURPOSES, "total")]
         return [formatting.dollars(part.cost_usd) if part.model_calls else "" for part in parts]
 
@@ -41,19 +46,19 @@ class Row:
 @page("cost")
 def cost(ctx: PageContext) -> HttpResponse:
     scope, models = ctx.scope, costs.breakdown("model", ctx.scope)
-    total = costs.combine(line.spending for line in models)
+    total = costs.combine(cost_row.spending for cost_row in models)
     if not total.total.model_calls:
         return ctx.render("cost/page.html", filters=filter_bar.build(ctx))
     length, zone = scope.end_us - scope.start_us, ctx.project.zone
     days = costs.DailyTimeline(scope, zone)
     daily = costs.by_bucket(days) if length <= costs.MAX_DAYS * DAY else []
     timeline = days if 2 * DAY < length <= 120 * DAY else Timeline(scope, zone)
-    skills = costs.breakdown("skill", scope, top=_top(ctx, "skill"))
-    top_models = costs.keep_top(models, _top(ctx, "model"))
+    skills = costs.breakdown("skill", scope, top=_row_limit(ctx, "skill"))
+    top_models = costs.keep_top(models, _row_limit(ctx, "model"))
     return ctx.render(
         "cost/page.html",
         filters=filter_bar.build(ctx),
-        total=Row(_("Total"), total, calls=_calls(ctx)),
+        total=Row(_("Total"), total, calls_link=_calls_link(ctx)),
         change=tiles.describe_change(
             INDICATORS["total_cost_usd"], total.total.cost_usd, costs.total(scope.previous).total.cost_usd
         ),
@@ -63,43 +68,50 @@ def cost(ctx: PageContext) -> HttpResponse:
         skills=_rows(
             skills,
             _("No skill"),
-            lambda name: (ctx.scoped("skill", name), _calls(ctx, skill=name)),
+            lambda name: (ctx.scoped("skill", name), _calls_link(ctx, skill=name)),
         ),
         models=_rows(top_models, _("No model named"), lambda name: ("", "")),
         days=_days(ctx, days, daily),
-        folded={
-            "skill": any(line.others for line in skills),
-            "model": any(line.others for line in top_models),
+        truncated={
+            "skill": any(cost_row.others for cost_row in skills),
+            "model": any(cost_row.others for cost_row in top_models),
         },
     )
 
 
 @page("cost")
 def users(ctx: PageContext) -> HttpResponse:
-    """Loaded after the page, since it reads every call of the period."""
-    lines = costs.by_user(ctx.scope, top=_top(ctx, "user"))
+    """The table by end user. The page loads it separately, because it reads every call of the period."""
+    cost_rows = costs.by_user(ctx.scope, top=_row_limit(ctx, "user"))
     return ctx.render(
         "cost/users.html",
-        rows=_rows(lines, _("No user"), lambda name: (ctx.scoped("user", name), _calls(ctx, user_id=name))),
-        total=Row(_("Total"), costs.combine(line.spending for line in lines)),
-        more=any(line.others for line in lines) and ctx.request.GET.get("all") != "user",
+        rows=_rows(
+            cost_rows, _("No user"), lambda name: (ctx.scoped("user", name), _calls_link(ctx, user_id=name))
+        ),
+        total=Row(_("Total"), costs.combine(cost_row.spending for cost_row in cost_rows)),
+        more=any(cost_row.others for cost_row in cost_rows) and ctx.query(CostPageQuery)["all"] != "user",
     )
 
 
-def _top(ctx: PageContext, dimension: str) -> int:
-    return MOST if ctx.request.GET.get("all") == dimension else TOP
+def _row_limit(ctx: PageContext, dimension: str) -> int:
+    return MAX_ROWS if ctx.query(CostPageQuery)["all"] == dimension else DEFAULT_ROWS
 
 
-def _calls(ctx: PageContext, **query: object) -> str:
-    return ctx.scoped("calls", **{"skill": ctx.request.GET.get("skill"), "order": "costliest", **query})
+def _calls_link(ctx: PageContext, **query: object) -> str:
+    return ctx.scoped("calls", **{"skill": _skill_filter(ctx), "order": "costliest", **query})
 
 
-def _rows(lines: Sequence[CostRow], unnamed: str, links: Callable[[str], tuple[str, str]]) -> list[Row]:
+def _skill_filter(ctx: PageContext) -> str | None:
+    """The page's `skill` parameter, which `ctx.scoped` does not pass on."""
+    return NONE if ctx.scope.skill == "" else ctx.scope.skill
+
+
+def _rows(cost_rows: Sequence[CostRow], unnamed: str, links: Callable[[str], tuple[str, str]]) -> list[Row]:
     return [
-        Row(line.name, line.spending, *links(line.name))
-        if line.name
-        else Row(_("Others") if line.others else unnamed, line.spending, muted=True)
-        for line in lines
+        Row(cost_row.name, cost_row.spending, *links(cost_row.name))
+        if cost_row.name
+        else Row(_("Others") if cost_row.others else unnamed, cost_row.spending, muted=True)
+        for cost_row in cost_rows
     ]
 
 
@@ -108,8 +120,8 @@ def _days(ctx: PageContext, days: costs.DailyTimeline, daily: Sequence[Spending]
     for window, spending in zip(days.windows if daily else (), daily, strict=True):
         if spending.total.model_calls:
             during, day = ctx.during(*window), times.to_datetime(window[0], days.zone).date()
-            link = ctx.scoped("cost", skill=ctx.request.GET.get("skill"), **during)
-            rows.append(Row(day.isoformat(), spending, link, _calls(ctx, **during)))
+            link = ctx.scoped("cost", skill=_skill_filter(ctx), **during)
+            rows.append(Row(day.isoformat(), spending, link, _calls_link(ctx, **during)))
     return rows[::-1]
 
 
@@ -132,25 +144,29 @@ def _purposes(total: Spending) -> list[dict[str, Any]]:
 
 
 def _unpriced(ctx: PageContext, models: Sequence[CostRow]) -> list[dict[str, Any]]:
-    """Each model whose calls the total leaves out, and why: a price helps only some."""
-    book = PriceBook(ctx.project.prices.all())
-    found: list[dict[str, Any]] = []
-    for line in models:
-        sums, model = line.spending.total, line.name or ""
-        priced_now = model and book.rates(model, ctx.scope.end_us)
-        reason = "stale" if priced_now else "price" if model else "name"
-        for why, calls in ((reason, sums.unpriced - sums.unmetered), ("tokens", sums.unmetered)):
+    """The models whose calls are missing from the total, each with the reason.
+
+    `price`: the model has no price. `stale`: it got one after the calls. `name`: no model was named.
+    `tokens`: no token counts were sent.
+    """
+    price_book = PriceBook(ctx.project.prices.all())
+    entries: list[dict[str, Any]] = []
+    for cost_row in models:
+        sums, model = cost_row.spending.total, cost_row.name or ""
+        priced_now = model and price_book.rates(model, ctx.scope.end_us)
+        no_price = "stale" if priced_now else "price" if model else "name"
+        for reason, calls in ((no_price, sums.unpriced - sums.unmetered), ("tokens", sums.unmetered)):
             if count := math.ceil(round(calls, 6)):
-                found.append({"model": model, "why": why, "calls": count})
-    return sorted(found, key=lambda entry: -entry["calls"])[:TOP]
+                entries.append({"model": model, "reason": reason, "calls": count})
+    return sorted(entries, key=lambda entry: -entry["calls"])[:DEFAULT_ROWS]
 
 
 def _chart(ctx: PageContext, timeline: Timeline, buckets: Sequence[Spending]) -> charts.Figure:
     def link(start_us: int, end_us: int, query: Mapping[str, object]) -> str:
         during = ctx.during(start_us, end_us)
-        if query["spent_on"] == "answering":  # which belongs to no call
+        if query["spent_on"] == "answering":  # these model calls belong to no skill call
             return ctx.scoped("cost", **during)
-        return _calls(ctx, **during, **query)
+        return _calls_link(ctx, **during, **query)
 
     series = [
         charts.Series(

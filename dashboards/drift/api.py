@@ -7,9 +7,8 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common import parameters
 from dashboards.common.api_views import GovernanceView
-from skillops.api.access import ProjectView
+from dashboards.common.parameters import ScopedView, ScopeQuery
 from skillops.api.fields import NullIfEmptyField
 from skillops.api.paging import Paging, computed_page, page_schema, validated
 from skillops.publishing import adoption
@@ -34,13 +33,11 @@ class DriftSerializer(serializers.Serializer):
     )
 
 
-class Drift(ProjectView):
-    @extend_schema(
-        tags=TAGS, parameters=[*parameters.PARAMETERS, Paging], responses=page_schema(DriftSerializer)
-    )
+class Drift(ScopedView):
+    @extend_schema(tags=TAGS, parameters=[ScopeQuery, Paging], responses=page_schema(DriftSerializer))
     def get(self, request: Request) -> Response:
         """Where the period's traffic differs from the registry."""
-        rows = drift.find(self.project, parameters.scope_of(request.query_params, self.project))
+        rows = drift.find(self.project, self.scope)
         return computed_page(
             request, rows, DriftSerializer, attrgetter("kind", "skill", "version", "depends_on")
         )
@@ -50,12 +47,11 @@ class AdoptionSerializer(serializers.Serializer):
     skills = serializers.ListField(child=serializers.CharField(trim_whitespace=False), max_length=MAX_SKILLS)
 
 
-class Adopt(GovernanceView):
+class Adopt(GovernanceView, ScopedView):
     @extend_schema(
-        tags=TAGS, parameters=parameters.PARAMETERS, request=AdoptionSerializer, responses=AdoptionSerializer
+        tags=TAGS, parameters=[ScopeQuery], request=AdoptionSerializer, responses=AdoptionSerializer
     )
     def post(self, request: Request) -> Response:
         """Register the skills' versions seen in the period's traffic. Returns the skills that gained one."""
         names = validated(AdoptionSerializer, request.data)["skills"]
-        scope = parameters.scope_of(request.query_params, self.project)
-        return Response({"skills": adoption.adopt(actor=self.actor, scope=scope, names=names)})
+        return Response({"skills": adoption.adopt(actor=self.actor, scope=self.scope, names=names)})

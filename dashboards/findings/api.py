@@ -1,14 +1,15 @@
+"""The API for findings, their mutes and their thresholds."""
+
+from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
-from django.http import QueryDict
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common import parameters
-from dashboards.common.call_query import choice
+from dashboards.common.parameters import Choice, Repeated, ScopeQuery, Text, build_scope, match_choice
 from dashboards.common.serializers import CallFindingSerializer
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Right
@@ -20,25 +21,24 @@ from skillops.findings import configuration, queries
 from skillops.findings.kinds import KINDS
 from skillops.findings.queries import FindingFilter
 
-MUTED = {"false": False, "true": True, "any": None}
-PARAMETERS: list[Any] = [
-    *parameters.PARAMETERS,
-    OpenApiParameter("kind", str, many=True, enum=list(KINDS)),
-    OpenApiParameter("trace_id", str),
-    OpenApiParameter("session_id", str),
-    OpenApiParameter("muted", str, enum=list(MUTED), default="false"),
-    Paging,
-]
+MUTED_VALUES = {"false": False, "true": True, "any": None}
 
 
-def question_of(query: QueryDict, project: Project) -> FindingFilter:
+class FindingQuery(ScopeQuery):
+    kind = Repeated(Choice(Kind.values))
+    trace_id = Text()
+    session_id = Text()
+    muted = Choice(MUTED_VALUES, default="false")
+
+
+def build_finding_filter(query: Mapping[str, Any], project: Project) -> FindingFilter:
     return queries.build_filter(
         project,
-        parameters.scope_of(query, project),
-        kinds=[choice("kind", kind, list(KINDS)) for kind in query.getlist("kind") if kind],
-        muted=MUTED[choice("muted", query.get("muted") or "false", MUTED)],
-        trace_id=ids.canonical(query.get("trace_id", "")),
-        session_id=query.get("session_id", ""),
+        build_scope(query, project),
+        kinds=query["kind"],
+        muted=MUTED_VALUES[query["muted"]],
+        trace_id=ids.canonical(query["trace_id"]),
+        session_id=query["session_id"],
     )
 
 
@@ -59,7 +59,7 @@ class MuteSerializer(serializers.Serializer):
     created_at = serializers.DateTimeField(read_only=True)
 
     def validate_kind(self, kind: str) -> str:
-        return choice("kind", kind, list(KINDS))
+        return match_choice("kind", kind, list(KINDS))
 
 
 class FindingThresholdsSerializer(serializers.Serializer):
@@ -68,19 +68,25 @@ class FindingThresholdsSerializer(serializers.Serializer):
 
 
 class Findings(ProjectView):
-    @extend_schema(tags=["findings"], parameters=PARAMETERS, responses=page_schema(CallFindingSerializer))
+    @extend_schema(
+        tags=["findings"], parameters=[FindingQuery, Paging], responses=page_schema(CallFindingSerializer)
+    )
     def get(self, request: Request) -> Response:
         """The findings that match every filter given, newest first."""
-        query = request.query_params
-        found, next_cursor = queries.page(question_of(query, self.project), **validated(Paging, query))
-        return Response({"results": CallFindingSerializer(found, many=True).data, "next": next_cursor})
+        finding_filter = build_finding_filter(validated(FindingQuery, request.query_params), self.project)
+        findings, next_cursor = queries.page(finding_filter, **validated(Paging, request.query_params))
+        return Response({"results": CallFindingSerializer(findings, many=True).data, "next": next_cursor})
 
 
 class Counts(ProjectView):
-    @extend_schema(tags=["findings"], parameters=PARAMETERS, responses=page_schema(FindingCountSerializer))
+    @extend_schema(
+        tags=["findings"], parameters=[FindingQuery, Paging], responses=page_schema(FindingCountSerializer)
+    )
     def get(self, request: Request) -> Response:
         """How many findings there are of each kind for each skill, the commonest first."""
-        counts = queries.counts(question_of(request.query_params, self.project))
+        counts = queries.counts(
+            build_finding_filter(validated(FindingQuery, request.query_params), self.project)
+        )
         return computed_page(request, counts, FindingCountSerializer, attrgetter("kind", "skill"))
 
 
@@ -106,7 +112,7 @@ class MuteDetail(ProjectView):
 
     @extend_schema(tags=["findings"], responses={204: None})
     def delete(self, request: Request, mute_id: int) -> Response:
-        """Show the findings again, those from while they were muted included."""
+        """Show the findings again, including those recorded while they were muted."""
         configuration.unmute(actor=self.actor, mute_id=mute_id)
         return Response(status=204)
 
@@ -114,15 +120,15 @@ class MuteDetail(ProjectView):
 class Thresholds(ProjectView):
     @extend_schema(tags=["findings"], responses=FindingThresholdsSerializer)
     def get(self, request: Request) -> Response:
-        """The most calls in a trace, and the most bytes in a result, that raise no finding."""
+        """The limits on the calls in a trace and the bytes in a result, above which a finding is raised."""
         return Response(FindingThresholdsSerializer(configuration.thresholds(self.project.id)).data)
 
     @extend_schema(
         tags=["findings"], request=FindingThresholdsSerializer, responses=FindingThresholdsSerializer
     )
     def patch(self, request: Request) -> Response:
-        """Change them for traces that settle from now on. A resettlement applies them to the past."""
-        row = configuration.set_thresholds(
+        """Change the thresholds for traces that arrive from now on. Reprocessing applies them to the past."""
+        thresholds = configuration.set_thresholds(
             actor=self.actor, **validated(FindingThresholdsSerializer, request.data)
         )
-        return Response(FindingThresholdsSerializer(row).data)
+        return Response(FindingThresholdsSerializer(thresholds).data)

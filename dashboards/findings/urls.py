@@ -3,7 +3,7 @@ from django.urls import path
 from dashboards.findings import api, views
 
 project_pages = [
-    path("findings", views.listing, name="findings"),
+    path("findings", views.findings_page, name="findings"),
     path("findings/summary", views.summary, name="findings-summary"),
 ]
 api_routes = [

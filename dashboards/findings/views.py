@@ -1,4 +1,4 @@
-"""The period's findings, with their counts by kind and skill, and what is muted."""
+"""The Findings page: the period's findings, their counts by kind and skill, and the mutes."""
 
 from collections import Counter
 from dataclasses import replace
@@ -8,39 +8,45 @@ from django.http import HttpResponse
 
 from dashboards.common import filter_bar
 from dashboards.common.pages import PageContext, page
-from dashboards.findings.api import question_of
+from dashboards.common.parameters import Text
+from dashboards.findings.api import FindingQuery, build_finding_filter
 from skillops.findings import configuration, queries
 from skillops.findings.kinds import KINDS
 from skillops.findings.queries import FindingCount
 from skillops.storage.clickhouse import parallel
 
 ROWS = 50
-PAIRS = 12
+COUNT_ROWS = 12
+
+
+class FindingsPageQuery(FindingQuery):
+    all = Text("Set to show the counts of every skill and kind.")
 
 
 @page("findings")
-def listing(ctx: PageContext) -> HttpResponse:
-    asked = question_of(ctx.request.GET, ctx.project)
+def findings_page(ctx: PageContext) -> HttpResponse:
+    query = ctx.query(FindingsPageQuery)
+    finding_filter = build_finding_filter(query, ctx.project)
     bar = parallel.start(filter_bar.build, ctx)
-    counting = parallel.start(queries.counts, replace(asked, kinds=list(KINDS), muted=None))
-    found, next_cursor = queries.page(asked, limit=ROWS, cursor=ctx.request.GET.get("cursor", ""))
-    counts = counting.result()
-    shown = [count for count in counts if asked.muted in (None, count.muted)]
+    counts_future = parallel.start(queries.counts, replace(finding_filter, kinds=list(KINDS), muted=None))
+    findings, next_cursor = queries.page(finding_filter, limit=ROWS, cursor=ctx.cursor)
+    counts = counts_future.result()
+    visible = [count for count in counts if finding_filter.muted in (None, count.muted)]
     by_kind = Counter[str]()
-    for count in shown:
+    for count in visible:
         by_kind[count.kind] += count.findings
-    pairs = [count for count in shown if count.kind in asked.kinds]
+    count_rows = [count for count in visible if count.kind in finding_filter.kinds]
     return ctx.render(
         "findings/page.html",
         filters=bar.result(),
-        found=found,
+        findings=findings,
         next_cursor=next_cursor,
         total=by_kind.total(),
         kinds=[(name, kind.label, kind.tone, by_kind[name]) for name, kind in KINDS.items()],
-        pairs=_labelled(pairs if ctx.request.GET.get("all") else pairs[:PAIRS]),
-        more_pairs=len(pairs) > PAIRS and not ctx.request.GET.get("all"),
+        count_rows=_labelled(count_rows if query["all"] else count_rows[:COUNT_ROWS]),
+        has_more_counts=len(count_rows) > COUNT_ROWS and not query["all"],
         muted=sum(count.findings for count in counts if count.muted),
-        showing_muted=asked.muted is not False,
+        showing_muted=finding_filter.muted is not False,
         mutes=[(mute, KINDS[mute.kind].label) for mute in ctx.project.mutes.select_related("muted_by")],
         thresholds=configuration.thresholds(ctx.project.id),
     )
@@ -48,11 +54,11 @@ def listing(ctx: PageContext) -> HttpResponse:
 
 @page("findings")
 def summary(ctx: PageContext) -> HttpResponse:
-    """A skill's counts, which its page fetches afterwards."""
-    counts = queries.counts(replace(question_of(ctx.request.GET, ctx.project), muted=None))
+    """One skill's finding counts, which the skill's page loads separately."""
+    counts = queries.counts(replace(build_finding_filter(ctx.query(FindingQuery), ctx.project), muted=None))
     return ctx.render(
         "findings/summary.html",
-        pairs=_labelled([count for count in counts if not count.muted]),
+        count_rows=_labelled([count for count in counts if not count.muted]),
         muted=sum(count.findings for count in counts if count.muted),
     )
 

@@ -1,14 +1,17 @@
+"""The API for the lineage graph: of a period, of one trace, and around one skill or edge."""
+
 from collections.abc import Collection
 from operator import attrgetter
 from typing import Any
 
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.fields import CharField, FloatField, IntegerField
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common import parameters
+from dashboards.common.lineage_graph import EdgeKind
+from dashboards.common.parameters import Repeated, ScopedView, ScopeQuery, Text
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, NullIfEmptyField
 from skillops.api.paging import Paging, computed_page, page_schema, validated
@@ -16,8 +19,16 @@ from skillops.telemetry.queries import lineage, traces
 from skillops.telemetry.queries.lineage import Edge, Graph
 from skillops.telemetry.queries.metrics import Stats
 
-SCOPE = [parameter for parameter in parameters.PARAMETERS if parameter.name != "skill"]
-KIND = OpenApiParameter("kind", str, many=True, enum=lineage.KINDS, description="Default: all three.")
+
+class LineageScopeQuery(ScopeQuery):
+    """The graph always covers all skills, so `skill` is not one of its filters."""
+
+    dimensions = ("version", "environment", "channel")
+
+
+class SubgraphQuery(serializers.Serializer):
+    kind = Repeated(EdgeKind(), "Default: all three.")
+    skill = Text("Only this skill's edges, and the skills that they join.")
 
 
 class LineageNodeSerializer(serializers.Serializer):
@@ -26,7 +37,7 @@ class LineageNodeSerializer(serializers.Serializer):
     calls = IntegerField()
     failed = IntegerField()
     started_here = IntegerField(help_text="Failures that did not come from a nested call.")
-    passed_up = IntegerField(help_text="Failures that did.")
+    passed_up = IntegerField(help_text="Failures that came from a nested call.")
     success_rate = FloatField(allow_null=True)
     success_rate_excluding_business = FloatField(allow_null=True)
     health = CharField(help_text="healthy, degraded, failing or unknown.")
@@ -68,7 +79,7 @@ class NeighbourhoodSerializer(LineageNodeSerializer):
     callers = RelativeSerializer(many=True)
     callees = RelativeSerializer(many=True)
     origins = OriginSerializer(many=True, help_text="Where the failures that it passed up started.")
-    reaches = ReachSerializer(many=True, help_text="The callers that its failures got to.")
+    reaches = ReachSerializer(many=True, help_text="The callers that its failures reached.")
 
 
 class EdgeQuery(serializers.Serializer):
@@ -86,13 +97,13 @@ class EdgeExampleSerializer(serializers.Serializer):
     context = NullIfEmptyField(help_text="Its first 200 characters.")  # type: ignore[assignment]
 
 
-# A graph may have tens of thousands of edges, so the serializers above only describe these.
+# Serializers are too slow for tens of thousands of edges. Those above only describe these dicts to OpenAPI.
 def _node(skill: str, stats: Stats) -> dict[str, Any]:
-    figures = ("calls", "failed", "passed_up", "success_rate", "success_rate_excluding_business")
+    fields = ("calls", "failed", "passed_up", "success_rate", "success_rate_excluding_business")
     return {
         "id": skill,
         "skill": skill,
-        **{name: getattr(stats, name) for name in figures},
+        **{name: getattr(stats, name) for name in fields},
         "started_here": stats.failed - stats.passed_up,
         "health": lineage.health(stats),
     }
@@ -112,57 +123,62 @@ def _edges(edges: Collection[Edge]) -> list[dict[str, Any]]:
     ]
 
 
-def _graph(request: Request, graph: Graph) -> Response:
-    kinds = lineage.validate_kinds(list(filter(None, request.query_params.getlist("kind")))) or lineage.KINDS
+def _graph_response(request: Request, graph: Graph) -> Response:
+    query = validated(SubgraphQuery, request.query_params)
+    kinds = query["kind"] or lineage.KINDS
     nodes, edges = graph.nodes, [edge for edge in graph.edges if edge.kind in kinds]
-    if skill := request.query_params.get("skill"):
+    if skill := query["skill"]:
         edges = [edge for edge in edges if skill in edge[:2]]
-        near = {skill, *(name for edge in edges for name in edge[:2])}
-        nodes = {name: stats for name, stats in nodes.items() if name in near}
+        joined = {skill, *(name for edge in edges for name in edge[:2])}
+        nodes = {name: stats for name, stats in nodes.items() if name in joined}
     return Response({"nodes": [_node(*node) for node in nodes.items()], "edges": _edges(edges)})
 
 
-NARROWING = [KIND, OpenApiParameter("skill", str, description="Only this skill's edges, and their ends.")]
-
-
-class Lineage(ProjectView):
-    @extend_schema(tags=["lineage"], parameters=[*SCOPE, *NARROWING], responses=LineageSerializer)
+class Lineage(ScopedView):
+    @extend_schema(
+        tags=["lineage"], parameters=[LineageScopeQuery, SubgraphQuery], responses=LineageSerializer
+    )
     def get(self, request: Request) -> Response:
         """Every skill and edge of the period, the busiest first."""
-        return _graph(request, lineage.graph(parameters.scope_of(request.query_params, self.project)))
+        return _graph_response(request, lineage.graph(self.scope))
 
 
 class TraceLineage(ProjectView):
-    @extend_schema(tags=["lineage"], parameters=NARROWING, responses=LineageSerializer)
+    @extend_schema(tags=["lineage"], parameters=[SubgraphQuery], responses=LineageSerializer)
     def get(self, request: Request, trace_id: str) -> Response:
         """The graph of one trace."""
-        return _graph(request, lineage.trace_graph(traces.load(self.project.id, trace_id).calls))
+        return _graph_response(request, lineage.trace_graph(traces.load(self.project.id, trace_id).calls))
 
 
-class SkillLineage(ProjectView):
-    @extend_schema(tags=["lineage"], parameters=SCOPE, responses=NeighbourhoodSerializer)
+class SkillLineage(ScopedView):
+    @extend_schema(tags=["lineage"], parameters=[LineageScopeQuery], responses=NeighbourhoodSerializer)
     def get(self, request: Request, name: str) -> Response:
-        """What is above and below a skill, where its failures start, and whom they reach."""
-        around = lineage.graph(parameters.scope_of(request.query_params, self.project)).neighbourhood(name)
+        """A skill's callers and callees, where its failures start, and which callers they reach."""
+        neighbourhood = lineage.graph(self.scope).neighbourhood(name)
         return Response(
             {
-                **_node(name, around.stats),
-                "upstream": _edges(around.upstream),
-                "downstream": _edges(around.downstream),
-                "callers": [{"skill": skill, "distance": steps} for skill, steps in around.callers.items()],
-                "callees": [{"skill": skill, "distance": steps} for skill, steps in around.callees.items()],
-                "origins": [{"skill": skill, "count": count} for skill, count in around.origins],
-                "reaches": [reach._asdict() for reach in around.reaches],
+                **_node(name, neighbourhood.stats),
+                "upstream": _edges(neighbourhood.upstream),
+                "downstream": _edges(neighbourhood.downstream),
+                "callers": [
+                    {"skill": skill, "distance": steps} for skill, steps in neighbourhood.callers.items()
+                ],
+                "callees": [
+                    {"skill": skill, "distance": steps} for skill, steps in neighbourhood.callees.items()
+                ],
+                "origins": [{"skill": skill, "count": count} for skill, count in neighbourhood.origins],
+                "reaches": [reach._asdict() for reach in neighbourhood.reaches],
             }
         )
 
 
-class EdgeExamples(ProjectView):
+class EdgeExamples(ScopedView):
     @extend_schema(
-        tags=["lineage"], parameters=[*SCOPE, EdgeQuery, Paging], responses=page_schema(EdgeExampleSerializer)
+        tags=["lineage"],
+        parameters=[LineageScopeQuery, EdgeQuery, Paging],
+        responses=page_schema(EdgeExampleSerializer),
     )
     def get(self, request: Request) -> Response:
-        """An edge's latest failed calls and its latest others: up to five of each, one a trace."""
-        scope = parameters.scope_of(request.query_params, self.project)
-        found = lineage.examples(scope, **validated(EdgeQuery, request.query_params))
+        """An edge's five latest failed calls and five latest other calls, at most one per trace."""
+        found = lineage.examples(self.scope, **validated(EdgeQuery, request.query_params))
         return computed_page(request, found, EdgeExampleSerializer, attrgetter("trace_id", "span_id"))

@@ -1,3 +1,5 @@
+"""The API for a project's masking settings, and for previewing them."""
+
 from typing import Any
 
 from django.http import QueryDict
@@ -12,15 +14,15 @@ from skillops.masking import policies
 from skillops.masking.models import Policy
 from skillops.masking.rules import RULES
 
-MAX_SAMPLE = 100_000
+MAX_SAMPLE_LENGTH = 100_000
 
 
-class Lines(serializers.ListField):
+class LinesField(serializers.ListField):
     """A list, or a text with one item on each line, as a form sends it."""
 
-    def __init__(self, most: int, help_text: str, longest: int = 100) -> None:
-        child = serializers.CharField(max_length=longest)
-        super().__init__(child=child, max_length=most, required=False, help_text=help_text)
+    def __init__(self, max_items: int, help_text: str, max_item_length: int = 100) -> None:
+        child = serializers.CharField(max_length=max_item_length)
+        super().__init__(child=child, max_length=max_items, required=False, help_text=help_text)
 
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, str):
@@ -36,10 +38,10 @@ class MaskingRulesSerializer(serializers.Serializer):
 class MaskingSerializer(serializers.Serializer):
     enabled = serializers.BooleanField(required=False)
     rules = MaskingRulesSerializer(required=False)
-    keys = Lines(100, "Further keys whose values are masked.")
-    patterns = Lines(20, "RE2 patterns. A match is masked, or its first group.", longest=500)
-    exempt_keys = Lines(100, "Keys under which nothing is masked.")
-    exempt_values = Lines(100, "Values that are never masked. `*` stands for any text.")
+    keys = LinesField(100, "Further keys whose values are masked.")
+    patterns = LinesField(20, "RE2 patterns. A match is masked, or its first group.", max_item_length=500)
+    exempt_keys = LinesField(100, "Keys under which nothing is masked.")
+    exempt_values = LinesField(100, "Values that are never masked. `*` stands for any text.")
 
 
 class MaskingChangeSerializer(MaskingSerializer):
@@ -47,7 +49,9 @@ class MaskingChangeSerializer(MaskingSerializer):
 
 
 class MaskingSampleSerializer(MaskingSerializer):
-    text = serializers.CharField(max_length=MAX_SAMPLE, trim_whitespace=False, help_text="Text or JSON.")
+    text = serializers.CharField(
+        max_length=MAX_SAMPLE_LENGTH, trim_whitespace=False, help_text="Text or JSON."
+    )
 
 
 class MaskingPreviewSerializer(serializers.Serializer):
@@ -55,7 +59,7 @@ class MaskingPreviewSerializer(serializers.Serializer):
     masks = serializers.IntegerField()
 
 
-def _given(serializer: type[serializers.Serializer], data: Any) -> dict[str, Any]:
+def _validated(serializer: type[serializers.Serializer], data: Any) -> dict[str, Any]:
     if isinstance(data, QueryDict):
         # A form sends "false" for each switch, and then "true" for those that are ticked.
         data = data.dict() | {
@@ -64,7 +68,7 @@ def _given(serializer: type[serializers.Serializer], data: Any) -> dict[str, Any
     return validated(serializer, data)
 
 
-def _shown(policy: Policy) -> dict[str, Any]:
+def _serialize(policy: Policy) -> dict[str, Any]:
     lists = {name: getattr(policy, name) for name in policies.LIST_FIELDS}
     return {"enabled": policy.enabled, "rules": policies.rule_switches(policy), **lists}
 
@@ -72,20 +76,20 @@ def _shown(policy: Policy) -> dict[str, Any]:
 class Masking(ProjectView):
     @extend_schema(tags=["masking"], responses=MaskingSerializer)
     def get(self, request: Request) -> Response:
-        """What is masked before it is stored."""
-        return Response(_shown(policies.get_or_default(self.project.id)))
+        """The project's masking settings."""
+        return Response(_serialize(policies.get_or_default(self.project.id)))
 
     @extend_schema(tags=["masking"], request=MaskingChangeSerializer, responses=MaskingSerializer)
     def patch(self, request: Request) -> Response:
-        """Change it for what arrives from now on. A list that is given replaces the earlier one."""
-        given = _given(MaskingChangeSerializer, request.data)
-        return Response(_shown(policies.change(actor=self.actor, **given)))
+        """Change the settings for spans that arrive from now on. A list replaces the stored one."""
+        fields = _validated(MaskingChangeSerializer, request.data)
+        return Response(_serialize(policies.change(actor=self.actor, **fields)))
 
 
 class Preview(ProjectView):
     @extend_schema(tags=["masking"], request=MaskingSampleSerializer, responses=MaskingPreviewSerializer)
     def post(self, request: Request) -> Response:
         """A text as it would be stored, under the project's settings or those given. Nothing is kept."""
-        given = _given(MaskingSampleSerializer, request.data)
-        text, count = policies.preview(actor=self.actor, **given)
+        fields = _validated(MaskingSampleSerializer, request.data)
+        text, count = policies.preview(actor=self.actor, **fields)
         return Response({"text": text, "masks": count})

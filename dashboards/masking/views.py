@@ -1,3 +1,5 @@
+"""The masking settings page."""
+
 from django.http import HttpResponse
 from django.utils.translation import gettext_lazy as _
 
@@ -6,7 +8,7 @@ from skillops.masking import policies
 from skillops.masking.masks import ADDRESS, CARD, EMAIL, ID, NAME, PHONE
 from skillops.masking.rules import API_KEYS, RULES, SECRET_KEYS
 
-COVERS = {
+RULE_DESCRIPTIONS = {
     SECRET_KEYS: _("Values of keys such as password, token and cookie"),
     API_KEYS: _("Known prefixes such as sk-, bearer tokens, JWTs and private keys"),
     EMAIL: _("Anywhere in a text"),
@@ -30,7 +32,10 @@ def rules(ctx: PageContext) -> HttpResponse:
     return ctx.render(
         "masking/page.html",
         enabled=policy.enabled,
-        rules=[(rule, RULES[rule], COVERS[rule], on) for rule, on in policies.rule_switches(policy).items()],
+        rules=[
+            (rule, RULES[rule], RULE_DESCRIPTIONS[rule], on)
+            for rule, on in policies.rule_switches(policy).items()
+        ],
         lists={name: "\n".join(getattr(policy, name)) for name in policies.LIST_FIELDS},
         sample=SAMPLE,
     )

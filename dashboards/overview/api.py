@@ -1,3 +1,5 @@
+"""The API for metrics: in total, by skill and over time, and the skills that got worse."""
+
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -6,11 +8,10 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common import parameters
+from dashboards.common.parameters import ScopedView, ScopeQuery, scoped_list_schema
 from dashboards.common.serializers import MetricsSerializer
-from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField
-from skillops.api.paging import Paging, computed_page, page_schema
+from skillops.api.paging import computed_page
 from skillops.telemetry.queries import metrics
 from skillops.telemetry.queries.overview import Overview
 from skillops.telemetry.queries.timeline import Timeline
@@ -23,15 +24,11 @@ class SkillMetricsSerializer(MetricsSerializer):
         return {"skill": instance[0], **super().to_representation(instance[1])}
 
 
-class SkillMetrics(ProjectView):
-    @extend_schema(
-        tags=["metrics"],
-        parameters=[*parameters.PARAMETERS, Paging],
-        responses=page_schema(SkillMetricsSerializer),
-    )
+class SkillMetrics(ScopedView):
+    @scoped_list_schema("metrics", SkillMetricsSerializer)
     def get(self, request: Request) -> Response:
         """Each skill's metrics over the period, the most called first."""
-        skills = metrics.by_skill(parameters.scope_of(request.query_params, self.project))
+        skills = metrics.by_skill(self.scope)
         ranked = sorted(skills.items(), key=lambda item: (-item[1].calls, item[0]))
         return computed_page(request, ranked, SkillMetricsSerializer, itemgetter(0))
 
@@ -41,12 +38,11 @@ class SummarySerializer(serializers.Serializer):
     previous = MetricsSerializer(help_text="The period of the same length that ends where this one starts.")
 
 
-class Summary(ProjectView):
-    @extend_schema(tags=["metrics"], parameters=parameters.PARAMETERS, responses=SummarySerializer)
+class Summary(ScopedView):
+    @extend_schema(tags=["metrics"], parameters=[ScopeQuery], responses=SummarySerializer)
     def get(self, request: Request) -> Response:
         """The metrics of all matching calls together."""
-        scope = parameters.scope_of(request.query_params, self.project)
-        totals = {"current": metrics.total(scope), "previous": metrics.total(scope.previous)}
+        totals = {"current": metrics.total(self.scope), "previous": metrics.total(self.scope.previous)}
         return Response(SummarySerializer(totals).data)
 
 
@@ -56,17 +52,11 @@ class BucketSerializer(serializers.Serializer):
     metrics = MetricsSerializer()
 
 
-class Series(ProjectView):
-    @extend_schema(
-        tags=["metrics"],
-        parameters=[*parameters.PARAMETERS, Paging],
-        responses=page_schema(BucketSerializer),
-    )
+class Series(ScopedView):
+    @scoped_list_schema("metrics", BucketSerializer)
     def get(self, request: Request) -> Response:
-        """The metrics over time, in buckets that follow the project's clock."""
-        timeline = Timeline(
-            parameters.scope_of(request.query_params, self.project), self.project.zone, max_buckets=99
-        )
+        """The metrics over time, in buckets aligned to the project's time zone."""
+        timeline = Timeline(self.scope, self.project.zone, max_buckets=99)
         buckets = [
             {"start_time": start, "end_time": end, "metrics": stats}
             for (start, end), stats in zip(timeline.windows, timeline.stats(), strict=True)
@@ -75,6 +65,8 @@ class Series(ProjectView):
 
 
 class WorseningSerializer(serializers.Serializer):
+    """A metric of a skill that got worse."""
+
     skill = serializers.CharField()
     metric = serializers.CharField()
     before = serializers.FloatField()
@@ -85,13 +77,11 @@ class WorseningSerializer(serializers.Serializer):
     sample = serializers.IntegerField()
 
 
-class Attention(ProjectView):
-    @extend_schema(
-        tags=["metrics"],
-        parameters=[*parameters.PARAMETERS, Paging],
-        responses=page_schema(WorseningSerializer),
-    )
+class Regressions(ScopedView):
+    @scoped_list_schema("metrics", WorseningSerializer)
     def get(self, request: Request) -> Response:
         """The skills that got worse by more than chance explains."""
-        survey = Overview(parameters.scope_of(request.query_params, self.project), self.project.zone)
-        return computed_page(request, survey.regressions, WorseningSerializer, attrgetter("skill", "metric"))
+        overview = Overview(self.scope, self.project.zone)
+        return computed_page(
+            request, overview.regressions, WorseningSerializer, attrgetter("skill", "metric")
+        )

@@ -1,4 +1,4 @@
-"""Every skill over a period: what changed, what needs attention, and one row each."""
+"""The Overview page: totals, the skills that need attention, and a row for each skill."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,13 +7,13 @@ from urllib.parse import urlencode
 
 from django.http import HttpResponse
 from django.utils.safestring import SafeString, mark_safe
-from django.utils.translation import gettext_lazy as _
+from rest_framework import serializers
 
-from dashboards.common import filter_bar, release_markers, tiles
+from dashboards.common import filter_bar, labels, release_markers, tiles
 from dashboards.common.pages import PageContext, page
-from dashboards.setup import missing_fields, views
-from skillops.core import formatting
-from skillops.core.times import DAY, HOUR
+from dashboards.common.parameters import DisplayOption, Text
+from skillops.accounts import addresses
+from skillops.core.times import HOUR
 from skillops.storage.clickhouse import parallel
 from skillops.telemetry import periods
 from skillops.telemetry.queries import coverage, metrics, traces
@@ -26,7 +26,7 @@ SPARKLINE_HEIGHT = 22
 
 
 def _sparkline(buckets: Sequence[Stats]) -> SafeString:
-    """Calls as bars, with the failures that are not business ones in red at their foot."""
+    """Calls over time as small bars, with the failures (except business failures) in red."""
     peak = max((bucket.calls for bucket in buckets), default=0) or 1
 
     def bars(counts: Sequence[int]) -> str:
@@ -36,7 +36,7 @@ def _sparkline(buckets: Sequence[Stats]) -> SafeString:
             if n
         )
 
-    return mark_safe(  # holds numbers only
+    return mark_safe(  # safe, because only numbers are interpolated
         f'<svg class="spark" width="120" height="{SPARKLINE_HEIGHT}" viewBox="0 0 {len(buckets)} {SPARKLINE_HEIGHT}"'
         ' preserveAspectRatio="none" aria-hidden="true">'
         f'<path class="calls" d="{bars([bucket.calls for bucket in buckets])}"/>'
@@ -45,80 +45,81 @@ def _sparkline(buckets: Sequence[Stats]) -> SafeString:
 
 
 ROWS = 100
-COLUMNS = {
-    "calls": (_("Calls"), formatting.count),
-    "success_rate": (_("Success rate"), formatting.percent),
-    "success_rate_excluding_business": (_("Excl. business"), formatting.percent),
-    "fallback_rate": (_("Fallback"), formatting.percent),
-    "avg_ms": (_("Average"), formatting.duration),
-    "p50_ms": ("p50", formatting.duration),
-    "p95_ms": ("p95", formatting.duration),
-    "p99_ms": ("p99", formatting.duration),
-    "tokens": (_("Tokens"), formatting.compact),
-    "total_cost_usd": (_("Cost"), formatting.dollars),
+COLUMNS = (
+    *("calls", "success_rate", "success_rate_excluding_business", "fallback_rate"),
+    *("avg_ms", "p50_ms", "p95_ms", "p99_ms", "tokens", "total_cost_usd"),
+)
+SORT_ORDERS = [direction + name for name in ("skill", *COLUMNS) for direction in ("", "-")]
+
+# Encoded once, because the table may hold a thousand links.
+ENCODED_CALL_FILTERS = {
+    name: f"&{urlencode(query, doseq=True)}" for name, query in tiles.CALL_FILTERS.items()
 }
 
-# Encoded once, since the table holds a thousand links.
-BEHIND = {name: f"&{urlencode(query, doseq=True)}" for name, query in tiles.CALL_FILTERS.items()}
+
+class OverviewQuery(serializers.Serializer):
+    metric = DisplayOption(tiles.METRICS, default="calls")
+    sort = DisplayOption(SORT_ORDERS, default="-calls")
+    all = Text("Set to list every skill.")
 
 
 @dataclass
 class Row:
     skill: str
     stats: Stats
-    spark: str
-    cells: list[tuple[str, str, bool]]  # text, link, and whether the figure got worse
+    sparkline: str
+    cells: list[tuple[str, str, bool]]  # text, link, and whether the metric got worse
 
 
 @page("overview")
 def overview(ctx: PageContext) -> HttpResponse:
     bar = parallel.start(filter_bar.build, ctx)
-    survey = Overview(ctx.scope, ctx.project.zone)
-    if not survey.current:
-        return _nothing(ctx, bar.result())
-    query = ctx.request.GET
-    metric = query["metric"] if query.get("metric") in tiles.METRICS else "calls"
-    sort = query["sort"] if query.get("sort", "").removeprefix("-") in (*COLUMNS, "skill") else "-calls"
-    ranked = _ranked(survey.current, sort)
-    shown = ranked if query.get("all") else ranked[:ROWS]
+    data = Overview(ctx.scope, ctx.project.zone)
+    if not data.current:
+        return _no_calls(ctx, bar.result())
+    query = ctx.query(OverviewQuery)
+    metric, sort = query["metric"], query["sort"]
+    ranked = _ranked(data.current, sort)
+    shown = ranked if query["all"] else ranked[:ROWS]
     buckets = (
-        survey.timeline.stats(metrics.HEADLINE_COUNTS, percentiles=metric == "p95_ms")
+        data.timeline.stats(metrics.HEADLINE_COUNTS, percentiles=metric == "p95_ms")
         if metric in ("p95_ms", "total_cost_usd")
-        else survey.totals()
+        else data.totals()
     )
-    now, before = metrics.combine(survey.current.values()), metrics.combine(survey.previous.values())
-    figure = tiles.metric_chart(ctx, survey.timeline, buckets, metric)
+    current, previous = metrics.combine(data.current.values()), metrics.combine(data.previous.values())
+    figure = tiles.metric_chart(ctx, data.timeline, buckets, metric)
     return ctx.render(
         "overview/page.html",
         filters=bar.result(),
         metric=metric,
-        tiles=tiles.build(ctx, now, before),
+        tiles=tiles.build(ctx, current, previous),
         figure=release_markers.add_to_figure(
-            figure, release_markers.for_timeline(ctx.project, survey.timeline)
+            figure, release_markers.for_timeline(ctx.project, data.timeline)
         ),
-        attention=_attention(ctx, survey),
-        unwatched=survey.unmonitored_environments,
-        columns=[(name, label) for name, (label, _show) in COLUMNS.items()],
+        attention=_attention(ctx, data),
+        unmonitored=data.unmonitored_environments,
+        columns=[(name, tiles.COLUMNS[name][0]) for name in COLUMNS],
         sort=sort,
-        rows=_rows(ctx, survey, shown),
-        lacking=[missing_fields.ADVICE[field].label for field in coverage.missing_important_fields(now)],
+        rows=_rows(ctx, data, shown),
+        missing_fields=[labels.OPTIONAL_FIELD[field] for field in coverage.missing_important_fields(current)],
         skill_count=len(ranked),
     )
 
 
-def _nothing(ctx: PageContext, bar: filter_bar.FilterBar) -> HttpResponse:
+def _no_calls(ctx: PageContext, bar: filter_bar.FilterBar) -> HttpResponse:
+    """The page for a period without calls: a link to the latest ones, or set-up steps if there are none."""
     hour = traces.latest_hour(ctx.project.id)
-    # Its traces may all have expired, and left their figures.
+    # All the traces may have expired while their rollups remain.
     if hour is None and (at_us := metrics.last_hour_us(Scope(ctx.project.id, 0, periods.LATEST_US))):
         hour = at_us // HOUR
     if hour is None:
-        return views.onboarding(ctx)
-    latest = ctx.link("overview", **ctx.during(max(0, (hour + 1) * HOUR - 7 * DAY), (hour + 1) * HOUR))
+        return ctx.render("overview/no_data.html", server=addresses.base_url_for(ctx.request))
+    latest = ctx.link("overview", **ctx.week_ending(hour * HOUR))
     return ctx.render("overview/page.html", filters=bar, latest=latest, latest_us=hour * HOUR)
 
 
 def _ranked(skills: dict[str, Stats], sort: str) -> list[str]:
-    """Skills without the figure come last in either direction."""
+    """Sort the skills. Those that lack the metric come last in either direction."""
     name, descending = sort.removeprefix("-"), sort.startswith("-")
     if name == "skill":
         return sorted(skills, key=str.casefold, reverse=descending)
@@ -127,41 +128,41 @@ def _ranked(skills: dict[str, Stats], sort: str) -> list[str]:
     return known + [skill for skill, value in values.items() if value is None]
 
 
-def _rows(ctx: PageContext, survey: Overview, skills: list[str]) -> list[Row]:
-    worse = {(item.skill, item.metric) for item in survey.regressions}
+def _rows(ctx: PageContext, data: Overview, skills: list[str]) -> list[Row]:
+    worse = {(regression.skill, regression.metric) for regression in data.regressions}
     rows = []
     for skill in skills:
-        stats, calls = survey.current[skill], ctx.scoped("calls", skill=skill)
+        stats, calls_link = data.current[skill], ctx.scoped("calls", skill=skill)
         cells = [
             (
-                show(getattr(stats, name)),
-                calls + BEHIND.get(name, ""),
+                tiles.format_column(name, stats),
+                calls_link + ENCODED_CALL_FILTERS.get(name, ""),
                 (skill, name) in worse,
             )
-            for name, (_label, show) in COLUMNS.items()
+            for name in COLUMNS
         ]
-        rows.append(Row(skill, stats, _sparkline(survey.buckets.get(skill, ())), cells))
+        rows.append(Row(skill, stats, _sparkline(data.buckets.get(skill, ())), cells))
     return rows
 
 
-def _attention(ctx: PageContext, survey: Overview) -> list[dict[str, Any]]:
-    """One entry a skill, led by its gravest change."""
+def _attention(ctx: PageContext, data: Overview) -> list[dict[str, Any]]:
+    """One entry for each skill that got worse. `first` is its most serious regression."""
     entries: dict[str, dict[str, Any]] = {}
-    for item in survey.regressions:
-        indicator, stats = INDICATORS[item.metric], survey.current[item.skill]
+    for regression in data.regressions:
+        indicator, stats = INDICATORS[regression.metric], data.current[regression.skill]
         entry = entries.setdefault(
-            item.skill,
-            {"first": item, "changes": [], "passed_up": stats.passed_up * 2 > stats.faults > 0},
+            regression.skill,
+            {"first": regression, "changes": [], "passed_up": stats.passed_up * 2 > stats.faults > 0},
         )
-        during = ctx.during(item.start_us, item.end_us)
+        during = ctx.during(regression.start_us, regression.end_us)
         entry["changes"].append(
             {
-                "label": COLUMNS[item.metric][0]
-                if item.metric != "success_rate_excluding_business"
-                else _("Success rate"),
-                "before": indicator.format(item.before),
-                "after": indicator.format(item.after),
-                "link": ctx.scoped("calls", skill=item.skill, **during, **tiles.CALL_FILTERS[item.metric]),
+                "label": tiles.COLUMNS[regression.metric.removesuffix("_excluding_business")][0],
+                "before": indicator.format(regression.before),
+                "after": indicator.format(regression.after),
+                "link": ctx.scoped(
+                    "calls", skill=regression.skill, **during, **tiles.CALL_FILTERS[regression.metric]
+                ),
             }
         )
     return list(entries.values())

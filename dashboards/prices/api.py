@@ -1,4 +1,4 @@
-"""What a project adds to the built-in tables: model prices and error rules."""
+"""The API for a project's model prices and error rules, and for reprocessing past traces with them."""
 
 from operator import attrgetter
 from typing import Any
@@ -9,7 +9,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common import parameters
+from dashboards.common.parameters import ScopedView, scoped_list_schema
 from dashboards.common.serializers import ShareField
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
@@ -22,7 +22,7 @@ from skillops.telemetry.pricing import prices
 
 
 class PriceSerializer(serializers.Serializer):
-    model = serializers.CharField(help_text="In any case. Also matches `PROVIDER/MODEL`.")
+    model = serializers.CharField(help_text="Case-insensitive. Also matches `PROVIDER/MODEL`.")
     input = serializers.FloatField(help_text="Per million tokens, in `currency`.")
     output = serializers.FloatField()
     cached_input = serializers.FloatField(required=False, allow_null=True, help_text="Default: `input`.")
@@ -50,7 +50,7 @@ class KnownModelSerializer(serializers.Serializer):
 class ErrorRuleSerializer(serializers.Serializer):
     id = serializers.IntegerField(read_only=True)
     pattern = serializers.CharField(
-        help_text="Matches a whole error code, exception type or message, in any case. `*` is any text."
+        help_text="Matches a whole error code, exception type or message, ignoring case. `*` is any text."
     )
     error_class = serializers.ChoiceField(ErrorClass.choices)
 
@@ -80,20 +80,14 @@ class PriceDetail(ProjectView):
         return Response(status=204)
 
 
-class Models(ProjectView):
+class Models(ScopedView):
     read_right = Right.ADMINISTER
 
-    @extend_schema(
-        tags=["prices"],
-        parameters=[*parameters.PARAMETERS, Paging],
-        responses=page_schema(KnownModelSerializer),
-    )
+    @scoped_list_schema("prices", KnownModelSerializer)
     def get(self, request: Request) -> Response:
         """The models used in the period or priced by the project, with their built-in and own prices."""
-        scope = parameters.scope_of(request.query_params, self.project)
-        return computed_page(
-            request, prices.list_models(self.project, scope), KnownModelSerializer, attrgetter("model")
-        )
+        models = prices.list_models(self.project, self.scope)
+        return computed_page(request, models, KnownModelSerializer, attrgetter("model"))
 
 
 class ErrorRules(ProjectView):
@@ -121,6 +115,7 @@ class ErrorRuleDetail(ProjectView):
         return Response(status=204)
 
 
+# "Resettlement" is the API's name for a reprocessing job.
 class ResettlementPeriodSerializer(serializers.Serializer):
     def get_fields(self) -> dict[str, Any]:
         optional: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null": True}
@@ -145,7 +140,7 @@ class ResettlementSerializer(serializers.Serializer):
     finished_at = serializers.DateTimeField(allow_null=True)
 
 
-class Resettlements(ProjectView):
+class ReprocessingJobs(ProjectView):
     read_right = Right.ADMINISTER
 
     @extend_schema(
@@ -155,27 +150,27 @@ class Resettlements(ProjectView):
         responses=page_schema(ResettlementSerializer),
     )
     def get(self, request: Request) -> Response:
-        """The jobs that settle past traces again, the latest first."""
+        """The reprocessing jobs, newest first."""
         return page(request, self.project.resettlements.all(), ResettlementSerializer)
 
     @extend_schema(
         tags=["prices"], request=ResettlementPeriodSerializer, responses={202: ResettlementSerializer}
     )
     def post(self, request: Request) -> Response:
-        """Apply the present prices and error rules to past traces: all of them, unless a period is given."""
-        given = validated(ResettlementPeriodSerializer, request.data)
+        """Apply the current prices and error rules to past traces: all of them, unless a period is given."""
+        period = validated(ResettlementPeriodSerializer, request.data)
         job = reprocessing.request(
-            project=self.project, by=self.actor.user, **{name: text or "" for name, text in given.items()}
+            project=self.project, by=self.actor.user, **{name: text or "" for name, text in period.items()}
         )
         return Response(ResettlementSerializer(job).data, status=202)
 
 
-class ResettlementDetail(ProjectView):
+class ReprocessingJobDetail(ProjectView):
     read_right = Right.ADMINISTER
 
     @extend_schema(tags=["prices"], responses=ResettlementSerializer)
     def get(self, request: Request, job_id: int) -> Response:
-        """How far a job has come."""
+        """The progress of a reprocessing job."""
         if (job := self.project.resettlements.filter(id=job_id).first()) is None:
             raise NotFound(_("This project has no resettlement %d.") % job_id)
         return Response(ResettlementSerializer(job).data)

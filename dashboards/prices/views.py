@@ -1,27 +1,33 @@
-"""A project's prices and error rules, and applying them to past traces."""
+"""The settings page for model prices and error rules, and for applying them to past traces."""
 
 from django.conf import settings
 from django.http import HttpResponse
+from rest_framework import serializers
 
 from dashboards.common.pages import PageContext, page
+from dashboards.common.parameters import Text
 from skillops.accounts.roles import Right
 from skillops.core import times
 from skillops.telemetry.models import Currency, ErrorClass, Resettlement
-from skillops.telemetry.pricing import prices as catalogue
+from skillops.telemetry.pricing import prices
 from skillops.telemetry.scope import Scope
 
-DAYS = 90
-JOBS = 5
+MODEL_USAGE_DAYS = 90
+JOBS_SHOWN = 5
+
+
+class PricesPageQuery(serializers.Serializer):
+    model = Text("The model whose price to edit.")
 
 
 @page("settings", Right.ADMINISTER)
-def prices(ctx: PageContext) -> HttpResponse:
+def price_settings(ctx: PageContext) -> HttpResponse:
     project, now = ctx.project, times.now_us()
-    model = ctx.request.GET.get("model", "")
+    model = ctx.query(PricesPageQuery)["model"]
     return ctx.render(
         "prices/page.html",
-        entries=catalogue.list_models(project, Scope(project.id, now - DAYS * times.DAY, now)),
-        days=DAYS,
+        entries=prices.list_models(project, Scope(project.id, now - MODEL_USAGE_DAYS * times.DAY, now)),
+        days=MODEL_USAGE_DAYS,
         model=model,
         price=next((price for price in project.prices.all() if price.model == model.lower()), None),
         currencies=Currency.choices,
@@ -34,10 +40,10 @@ def prices(ctx: PageContext) -> HttpResponse:
 
 @page("settings", Right.ADMINISTER)
 def progress(ctx: PageContext) -> HttpResponse:
-    """Polled while a job runs."""
+    """The list of reprocessing jobs, which the page polls while one is running."""
     return ctx.render("prices/reprocessing.html", polled=True, **_jobs(ctx))
 
 
 def _jobs(ctx: PageContext) -> dict[str, list[Resettlement] | bool]:
-    jobs = list(ctx.project.resettlements.all()[:JOBS])
+    jobs = list(ctx.project.resettlements.all()[:JOBS_SHOWN])
     return {"jobs": jobs, "running": any(job.finished_at is None for job in jobs)}

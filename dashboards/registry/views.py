@@ -13,7 +13,6 @@ from dashboards.common import audit_rows, filter_bar, tiles
 from dashboards.common.pages import PageContext, page
 from dashboards.common.parameters import NONE
 from dashboards.drift import views as drift_views
-from dashboards.overview import views as overview_views
 from skillops.accounts import addresses
 from skillops.core.errors import Unavailable
 from skillops.definitions import diff, names, risk, schema_table, source_files
@@ -31,7 +30,7 @@ from skillops.storage.clickhouse import parallel
 from skillops.telemetry.queries import metrics
 from skillops.telemetry.queries.metrics import Stats
 
-HEALTH_COLUMNS = {name: overview_views.COLUMNS[name] for name in ("calls", "success_rate", "p95_ms")}
+HEALTH_COLUMNS = {name: tiles.COLUMNS[name] for name in ("calls", "success_rate", "p95_ms")}
 FILTERS = ("q", "risk", "state", "owner")
 EXPORT_LABELS = {
     "mcp": "MCP",

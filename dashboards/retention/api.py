@@ -1,3 +1,5 @@
+"""The API for retention settings, and for erasing an end user."""
+
 from typing import Any
 
 from drf_spectacular.utils import extend_schema
@@ -19,7 +21,7 @@ TAGS = ["retention"]
 
 
 class RetentionDaysSerializer(serializers.Serializer):
-    """Null keeps for ever, and a field that is left out stays as it is."""
+    """Null means for ever. A field that is left out is not changed."""
 
     trace_days = serializers.IntegerField(required=False, allow_null=True)
     rollup_days = serializers.IntegerField(required=False, allow_null=True)
@@ -39,14 +41,14 @@ class RetentionPreviewSerializer(serializers.Serializer):
     spans = serializers.IntegerField()
     suspects = serializers.IntegerField()
     feedback = serializers.IntegerField()
-    verdicts = serializers.IntegerField(help_text="These lose their copy of the request, and stay.")
+    verdicts = serializers.IntegerField(help_text="Verdicts that are kept, without their request.")
     rollups_before = InstantField(source="rollups_before_us", allow_null=True)
     rolled_up_calls = serializers.IntegerField(help_text="Calls that the deleted rollups count.")
 
 
 class ErasureRequestSerializer(serializers.Serializer):
     user_id = serializers.CharField(
-        trim_whitespace=False, help_text="If no data has exactly this id, the spaces around it are left out."
+        trim_whitespace=False, help_text="If no data has exactly this id, surrounding spaces are trimmed."
     )
     reference = serializers.CharField(
         default="", allow_blank=True, help_text="Such as a ticket's number. It is kept for ever."
@@ -72,44 +74,45 @@ class ErasureSerializer(serializers.Serializer):
     cases = serializers.IntegerField()
     copies = serializers.IntegerField(help_text="Suspects, verdicts and feedback.")
     redacted = serializers.IntegerField(
-        help_text="Records that stay, such as shared cases, without the user."
+        help_text="Records that are kept with the user removed, such as shared cases."
     )
     still_quoted = serializers.ListField(
         child=serializers.CharField(), help_text="The registered versions whose descriptions quote the user."
     )
     still_listed = serializers.ListField(
-        child=serializers.CharField(), help_text="The whitelists and groups that had the id at the request."
+        child=serializers.CharField(),
+        help_text="The whitelists and groups that held the id when the erasure was requested.",
     )
     requested_by = serializers.CharField()
     requested_at = serializers.DateTimeField()
     finished_at = serializers.DateTimeField(allow_null=True)
 
 
-def days_in(given: Any, project: Project) -> dict[str, Any]:
-    return audit.snapshot(policies.get(project), policies.DAYS_FIELDS) | validated(
-        RetentionDaysSerializer, given
-    )
+def requested_days(changes: Any, project: Project) -> dict[str, Any]:
+    """The project's retention periods, with the validated `changes` applied."""
+    current = audit.snapshot(policies.get(project), policies.DAYS_FIELDS)
+    return current | validated(RetentionDaysSerializer, changes)
 
 
-def _shown(policy: Retention) -> Response:
-    shown = audit.snapshot(policy, (*policies.DAYS_FIELDS, "deleting", "error")) | {
+def _policy_response(policy: Retention) -> Response:
+    fields = audit.snapshot(policy, (*policies.DAYS_FIELDS, "deleting", "error")) | {
         "traces_expired_before": policy.closed_hour * HOUR or None,
         "rollups_expired_before": policy.rollups_closed_hour * HOUR or None,
     }
-    return Response(RetentionSerializer(shown).data)
+    return Response(RetentionSerializer(fields).data)
 
 
 class ProjectRetention(ProjectView):
     @extend_schema(tags=TAGS, responses=RetentionSerializer)
     def get(self, request: Request) -> Response:
         """How long traces and rollups are kept."""
-        return _shown(policies.get(self.project))
+        return _policy_response(policies.get(self.project))
 
     @extend_schema(tags=TAGS, request=RetentionDaysSerializer, responses=RetentionSerializer)
     def patch(self, request: Request) -> Response:
-        """Change it. What is older is deleted for good, which counts as `pending`."""
-        days = days_in(request.data, self.project)
-        return _shown(policies.update(project=self.project, by=self.actor.user, **days))
+        """Change retention. Older data is deleted for good, and counts as `pending` in `/status` until then."""
+        days = requested_days(request.data, self.project)
+        return _policy_response(policies.update(project=self.project, by=self.actor.user, **days))
 
 
 class RetentionPreview(ProjectView):
@@ -118,8 +121,8 @@ class RetentionPreview(ProjectView):
     @extend_schema(tags=TAGS, parameters=[RetentionDaysSerializer], responses=RetentionPreviewSerializer)
     def get(self, request: Request) -> Response:
         """What a change would delete at once."""
-        found = policies.preview(self.project, **days_in(request.query_params, self.project))
-        return Response(RetentionPreviewSerializer(found).data)
+        result = policies.preview(self.project, **requested_days(request.query_params, self.project))
+        return Response(RetentionPreviewSerializer(result).data)
 
 
 class Erasures(ProjectView):
@@ -132,16 +135,16 @@ class Erasures(ProjectView):
         responses=page_schema(ErasureSerializer),
     )
     def get(self, request: Request) -> Response:
-        """The erasures, the latest first. `user_id` finds a user's by a keyed digest."""
+        """The erasures, newest first. `user_id` is matched by a keyed hash, since the id is not kept."""
         user_id = validated(ErasureQuery, request.query_params).get("user_id")
         jobs = erasures.for_user(self.project, user_id) if user_id else erasures.for_project(self.project)
         return page(request, jobs, ErasureSerializer)
 
     @extend_schema(tags=TAGS, request=ErasureRequestSerializer, responses={202: ErasureSerializer})
     def post(self, request: Request) -> Response:
-        """Erase an end user's traces and every copy of them. It counts as `pending` until it is `done`."""
-        given = validated(ErasureRequestSerializer, request.data)
-        job = erasures.request(project=self.project, by=self.actor.user, **given)
+        """Erase an end user's traces and every copy of them. It is `pending` in `/status` until done."""
+        fields = validated(ErasureRequestSerializer, request.data)
+        job = erasures.request(project=self.project, by=self.actor.user, **fields)
         return Response(ErasureSerializer(job).data, status=202)
 
 
@@ -150,5 +153,5 @@ class ErasureDetail(ProjectView):
 
     @extend_schema(tags=TAGS, responses=ErasureSerializer)
     def get(self, request: Request, erasure_id: int) -> Response:
-        """How far an erasure has come. `done` means that the data is off the disk."""
+        """The progress of an erasure. `done` means that the data is off the disk."""
         return Response(ErasureSerializer(erasures.get(self.project, erasure_id)).data)

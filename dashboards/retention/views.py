@@ -1,13 +1,15 @@
-"""How long a project keeps its data, and erasing an end user."""
+"""The settings page for retention, and for erasing an end user."""
 
 from typing import Any
 
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
+from rest_framework import serializers
 from rest_framework.exceptions import ValidationError
 
 from dashboards.common.pages import PageContext, page
-from dashboards.retention.api import days_in
+from dashboards.common.parameters import DisplayOption, Text
+from dashboards.retention.api import requested_days
 from skillops.accounts import audit
 from skillops.accounts.roles import Right
 from skillops.core.errors import InvalidRequest, Unavailable
@@ -18,27 +20,34 @@ from skillops.retention.models import Erasure
 ROWS = 20
 
 
+class RetentionPageQuery(serializers.Serializer):
+    review = Text("Set to preview a change to `trace_days` and `rollup_days`.")
+    trace_days = Text()
+    rollup_days = Text()
+    part = DisplayOption(("erasures", "expiry"), default="erasures")
+
+
 @page("settings", Right.ADMINISTER)
 def settings(ctx: PageContext) -> HttpResponse:
-    context = _progress(ctx)
+    query, context = ctx.query(RetentionPageQuery), _progress(ctx)
     context["days"] = audit.snapshot(context["policy"], policies.DAYS_FIELDS)
     try:
-        if "review" in ctx.request.GET:
-            # The address leaves out an empty field, which means for ever.
-            typed = {name: ctx.request.GET.get(name) or None for name in policies.DAYS_FIELDS}
-            context["days"] = days_in(typed, ctx.project)
+        if query["review"]:
+            # An empty field means for ever, and not "unchanged" as it would in the API.
+            typed = {name: query[name] or None for name in policies.DAYS_FIELDS}
+            context["days"] = requested_days(typed, ctx.project)
             context["preview"] = policies.preview(ctx.project, **context["days"])
     except ValidationError:
-        context["refusal"] = _("Retention is 1 to %d days, or for ever.") % policies.MAX_DAYS
+        context["problem"] = _("Retention is 1 to %d days, or for ever.") % policies.MAX_DAYS
     except (InvalidRequest, Unavailable) as error:
-        context["refusal"] = error
-    return ctx.render("retention/page.html", **context, most_days=policies.MAX_DAYS)
+        context["problem"] = error
+    return ctx.render("retention/page.html", **context, max_days=policies.MAX_DAYS)
 
 
 @page("settings", Right.ADMINISTER)
 def progress(ctx: PageContext) -> HttpResponse:
-    """Polled while something is being deleted."""
-    part = "expiry" if ctx.request.GET.get("part") == "expiry" else "erasures"
+    """The part of the page that is polled while data is being deleted."""
+    part = ctx.query(RetentionPageQuery)["part"]
     return ctx.render(f"retention/{part}.html", **_progress(ctx))
 
 

@@ -1,10 +1,14 @@
+"""The API for listing traces, and for the totals of sessions and end users."""
+
 from django.conf import settings
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common import call_query, parameters
+from dashboards.common import labels
+from dashboards.common.call_query import SearchText, build_search
+from dashboards.common.parameters import Choice, Repeated, ScopeQuery, build_scope
 from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, NullIfEmptyField
 from skillops.api.paging import Paging, page_schema, validated
@@ -13,13 +17,15 @@ from skillops.telemetry.queries import sessions, trace_list
 
 
 class TurnSerializer(serializers.Serializer):
+    """The summary of one trace."""
+
     trace_id = serializers.CharField()
     session_id = NullIfEmptyField()
     user_id = NullIfEmptyField()
     start_time = InstantField(source="start_us")
     duration_ms = serializers.FloatField(allow_null=True)
     request = NullIfEmptyField(help_text="The start of what the user asked.")
-    reply = NullIfEmptyField(help_text="The start of what they were told.")
+    reply = NullIfEmptyField(help_text="The start of the agent's reply.")
     span_count = serializers.IntegerField()
     call_count = serializers.IntegerField(source="calls")
     failed_count = serializers.IntegerField(source="failed")
@@ -58,54 +64,43 @@ class TurnListSerializer(serializers.Serializer):
     )
 
 
-class TurnQuery(Paging):
+class TraceListQuery(Paging, ScopeQuery):
+    dimensions = ("environment", "channel")
+
     session_id = serializers.CharField(required=False, trim_whitespace=False)
     user_id = serializers.CharField(required=False, trim_whitespace=False)
-
-
-TRACE_FILTERS = [
-    *(parameter for parameter in parameters.PARAMETERS if parameter.name not in ("skill", "version")),
-    OpenApiParameter(
-        "q",
-        str,
-        description="Literal text in a request, reply, params, result, error or attribute, masked or not.",
-    ),
-    OpenApiParameter(
-        "status",
-        str,
-        many=True,
-        enum=list(call_query.CHOICES["status"]),
-        description="A call or another span of the trace ended so. `success` is any other trace.",
-    ),
-]
+    q = SearchText("Literal text in a request, reply, params, result, error or attribute, masked or not.")
+    status = Repeated(
+        Choice(labels.STATUS),
+        "A call or another span of the trace has this status. `success` is any other trace.",
+    )
 
 
 class SessionQuery(Paging):
     user_id = serializers.CharField(trim_whitespace=False)
 
 
-class Turns(ProjectView):
+class Traces(ProjectView):
     @extend_schema(
         operation_id="traces_list",
         tags=["sessions"],
-        parameters=[TurnQuery, *TRACE_FILTERS],
+        parameters=[TraceListQuery],
         responses=TurnListSerializer,
     )
     def get(self, request: Request) -> Response:
-        """Traces, newest first, also those with no call. A session's are listed from its first.
+        """Traces, including those with no call. Newest first, or oldest first within a session.
 
         With `session_id` or `user_id`, no period applies unless one is given.
         """
-        given = request.query_params
-        query = validated(TurnQuery, given)
-        paging = {name: query.pop(name) for name in ("limit", "cursor")}
-        scope = parameters.scope_of(given, self.project)
-        if query and not any(given.get(name) for name in ("period", "from", "to")):
+        query = validated(TraceListQuery, request.query_params)
+        scope, search = build_scope(query, self.project), build_search(query["q"], self.project)
+        owner = {name: query[name] for name in ("session_id", "user_id") if name in query}
+        if owner and not any(query[name] for name in ("period", "from", "to")):
             scope = scope.replace(start_us=0, end_us=periods.LATEST_US)
-        known = call_query.CHOICES["status"]
-        statuses = [call_query.choice("status", value, known) for value in given.getlist("status") if value]
-        wanted = trace_list.TraceFilter(scope, call_query.search_of(given, self.project), statuses, **query)
-        found = trace_list.page(wanted, **paging, seconds=settings.QUERY_TIMEOUT_S)
+        trace_filter = trace_list.TraceFilter(scope, search, query["status"], **owner)
+        found = trace_list.page(
+            trace_filter, limit=query["limit"], cursor=query["cursor"], seconds=settings.QUERY_TIMEOUT_S
+        )
         searched = {"start_time": found.stopped_at_us or scope.start_us, "end_time": scope.end_us}
         answer = {"results": found.summaries, "next": found.next_cursor, "searched": searched}
         return Response(TurnListSerializer(answer).data)
@@ -119,7 +114,7 @@ class Sessions(ProjectView):
         responses=page_schema(SessionSerializer),
     )
     def get(self, request: Request) -> Response:
-        """A user's part in each of their sessions, the last to start first."""
+        """An end user's sessions, newest first. The totals count only that user's traces."""
         found, next_cursor = sessions.user_sessions(
             self.project.id, **validated(SessionQuery, request.query_params)
         )
@@ -129,12 +124,12 @@ class Sessions(ProjectView):
 class SessionDetail(ProjectView):
     @extend_schema(tags=["sessions"], responses=SessionSerializer)
     def get(self, request: Request, session_id: str) -> Response:
-        """One conversation in figures."""
+        """A session's totals."""
         return Response(SessionSerializer(sessions.totals(self.project.id, "session_id", session_id)).data)
 
 
 class EndUserDetail(ProjectView):
     @extend_schema(tags=["sessions"], responses=EndUserSerializer)
     def get(self, request: Request, user_id: str) -> Response:
-        """One of the agent's users in figures."""
+        """An end user's totals."""
         return Response(EndUserSerializer(sessions.totals(self.project.id, "user_id", user_id)).data)

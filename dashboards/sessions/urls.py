@@ -12,5 +12,5 @@ api_routes = [
     path("sessions", api.Sessions.as_view(), name="sessions"),
     path("sessions/<path:session_id>", api.SessionDetail.as_view(), name="session"),
     path("users/<path:user_id>", api.EndUserDetail.as_view(), name="user"),
-    path("traces", api.Turns.as_view(), name="traces"),
+    path("traces", api.Traces.as_view(), name="traces"),
 ]

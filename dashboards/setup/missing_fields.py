@@ -1,4 +1,4 @@
-"""What each missing field costs, and how to send it."""
+"""Advice for each optional field of a call: what does not work without it, and how to send it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,43 +8,37 @@ from django.utils.translation import gettext_lazy as _
 
 @dataclass(frozen=True)
 class Advice:
-    label: Any
     disables: Any
     in_events: str
     in_opentelemetry: Any
-    code: str = ""
-    in_sdk: str = ""  # empty where the SDK sends it unasked
+    code: str = ""  # an example for `in_opentelemetry`
+    in_sdk: str = ""  # empty if the SDK always sends the field
 
 
 _CAPTURE = _("Switch on content capture, as shown below.")
 ADVICE = {
     "params": Advice(
-        _("Params"),
         _("You cannot see what a skill was asked, or find a call by an order number."),
         '"params": {"location": "Beijing"}',
         _CAPTURE,
     ),
     "context": Advice(
-        _("Context"),
         _("You cannot see or search what the user said, so a wrong choice of skill goes unseen."),
         '"context": "Will it rain tomorrow?"',
         _CAPTURE,
         in_sdk='with trace("Will it rain tomorrow?"):',
     ),
     "result": Advice(
-        _("Results"),
         _("Results cannot be read or searched, and a failure told only there counts as a success."),
         '"result": {"rain": true}',
         _CAPTURE,
     ),
     "duration": Advice(
-        _("Durations"),
         _("There are no latency percentiles, no split of time, and no warning when a skill slows down."),
         '"duration_ms": 480',
         _("Every span that has ended has one."),
     ),
     "user": Advice(
-        _("User"),
         _("There is no cost by user, and a ticket's user id finds nothing."),
         '"caller": {"user_id": "u42"}',
         _("Set this on the request's root span:"),
@@ -52,7 +46,6 @@ ADVICE = {
         in_sdk='with trace(request, caller=Caller("u42")):',
     ),
     "version": Advice(
-        _("Version"),
         _("Versions cannot be compared, and a change cannot be tied to a release."),
         '"version": "1.2.0"',
         _("Set this attribute on a tool's span, or for all spans:"),
@@ -60,7 +53,6 @@ ADVICE = {
         in_sdk='@skill(version="1.2.0")',
     ),
     "price": Advice(
-        _("Prices"),
         _("Cost leaves out every model call that has no usage or no price."),
         '"usage": {"model": "gpt-4o-mini", "input_tokens": 300, "output_tokens": 20}',
         _("Instrument the model's client as well as the tools."),

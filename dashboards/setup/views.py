@@ -1,4 +1,4 @@
-"""Connecting an agent, and what its traffic still lacks."""
+"""The set-up page: how to connect an agent, and which fields its calls still lack."""
 
 from django.http import HttpResponse
 from django_htmx.http import HTMX_STOP_POLLING
@@ -8,11 +8,7 @@ from dashboards.setup import missing_fields
 from skillops.accounts import addresses
 from skillops.core.times import DAY, HOUR
 from skillops.telemetry.queries import coverage, traces
-
-
-def onboarding(ctx: PageContext) -> HttpResponse:
-    """The overview of a project that has no span."""
-    return ctx.render("setup/no_data.html", server=addresses.base_url_for(ctx.request))
+from skillops.telemetry.scope import Scope
 
 
 @page("settings")
@@ -23,30 +19,29 @@ def setup(ctx: PageContext) -> HttpResponse:
         return ctx.render("setup/page.html", server=server)
     scope = ctx.scope
     fields = coverage.measure(scope)
-    if not any(one.total for one in fields):
-        # Imported traffic may be older than the period.
-        start, end = _week_until(hour)
-        scope = scope.replace(start_us=start, end_us=end, **dict.fromkeys(scope.filters))
+    if not any(field.total for field in fields):
+        # Imported traffic may be older than the period, so look at the last week that has any.
+        end_us = (hour + 1) * HOUR
+        scope = Scope(ctx.project.id, max(0, end_us - 7 * DAY), end_us)
         fields = coverage.measure(scope)
-    rows = [(one, missing_fields.ADVICE[one.field]) for one in fields]
+    rows = [(field, missing_fields.ADVICE[field.field]) for field in fields]
     return ctx.render(
-        "setup/page.html", server=server, scope=scope, rows=rows, has_calls=any(one.total for one in fields)
+        "setup/page.html",
+        server=server,
+        scope=scope,
+        rows=rows,
+        has_calls=any(field.total for field in fields),
     )
 
 
 @page("settings")
 def first_event(ctx: PageContext) -> HttpResponse:
-    """Polled. The page around it stays, since it may hold a token that cannot be shown again."""
+    """Polled until the first event arrives. The page is not reloaded, as it may show a token only once."""
     hour = traces.latest_hour(ctx.project.id)
     if hour is None:
         return ctx.render("setup/first_event.html")
     response = ctx.render(
-        "setup/first_event.html", arrived=ctx.link("overview", **ctx.during(*_week_until(hour)))
+        "setup/first_event.html", arrived=ctx.link("overview", **ctx.week_ending(hour * HOUR))
     )
     response.status_code = HTMX_STOP_POLLING
     return response
-
-
-def _week_until(hour: int) -> tuple[int, int]:
-    end = (hour + 1) * HOUR
-    return max(0, end - 7 * DAY), end

@@ -1,29 +1,20 @@
-"""What the skill page shows beyond totals and series. Without `?skill=`, a route covers every skill."""
+"""The API for a skill's versions, latency and failures. Without `?skill=`, a route covers every skill."""
 
 from operator import attrgetter, itemgetter
-from typing import Any
 
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.fields import CharField, FloatField, IntegerField, ListField
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from dashboards.common import parameters
+from dashboards.common.parameters import ScopedView, scoped_list_schema
 from dashboards.common.serializers import MetricsSerializer
-from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, NullIfEmptyField
-from skillops.api.paging import Paging, computed_page, page_schema
+from skillops.api.paging import computed_page
 from skillops.telemetry.queries import failed_calls, metrics
 from skillops.telemetry.rollups import latency
 
-LATEST = 100
-
-
-def _lists(item: type[serializers.Serializer]) -> Any:
-    return extend_schema(
-        tags=["metrics"], parameters=[*parameters.PARAMETERS, Paging], responses=page_schema(item)
-    )
+LATEST_FAILURES = 100
 
 
 class VersionMetricsSerializer(serializers.Serializer):
@@ -31,11 +22,11 @@ class VersionMetricsSerializer(serializers.Serializer):
     metrics = MetricsSerializer()
 
 
-class Versions(ProjectView):
-    @_lists(VersionMetricsSerializer)
+class Versions(ScopedView):
+    @scoped_list_schema("metrics", VersionMetricsSerializer)
     def get(self, request: Request) -> Response:
         """Each version's metrics, the most called first."""
-        versions = metrics.by_version(parameters.scope_of(request.query_params, self.project))
+        versions = metrics.by_version(self.scope)
         rows = [{"version": version, "metrics": stats} for version, stats in versions.items()]
         return computed_page(request, rows, VersionMetricsSerializer, itemgetter("version"))
 
@@ -46,14 +37,12 @@ class LatencyBandSerializer(serializers.Serializer):
     calls = IntegerField()
 
 
-class Latency(ProjectView):
-    @_lists(LatencyBandSerializer)
+class Latency(ScopedView):
+    @scoped_list_schema("metrics", LatencyBandSerializer)
     def get(self, request: Request) -> Response:
         """A histogram of durations, in bands of equal width on a log scale."""
-        stats = metrics.total(parameters.scope_of(request.query_params, self.project))
-        return computed_page(
-            request, latency.bands(stats.histogram), LatencyBandSerializer, attrgetter("up_to_ms")
-        )
+        bands = latency.bands(metrics.total(self.scope).histogram)
+        return computed_page(request, bands, LatencyBandSerializer, attrgetter("up_to_ms"))
 
 
 class FailedCallSerializer(serializers.Serializer):
@@ -71,17 +60,12 @@ class FailedCallSerializer(serializers.Serializer):
     failed_below = NullIfEmptyField()
 
 
-class LatestFailures(ProjectView):
-    @_lists(FailedCallSerializer)
+class LatestFailures(ScopedView):
+    @scoped_list_schema("metrics", FailedCallSerializer)
     def get(self, request: Request) -> Response:
         """The latest 100 failed calls, in brief."""
-        scope = parameters.scope_of(request.query_params, self.project)
-        return computed_page(
-            request,
-            failed_calls.latest(scope, LATEST),
-            FailedCallSerializer,
-            attrgetter("trace_id", "span_id"),
-        )
+        calls = failed_calls.latest(self.scope, LATEST_FAILURES)
+        return computed_page(request, calls, FailedCallSerializer, attrgetter("trace_id", "span_id"))
 
 
 class ErrorGroupSerializer(serializers.Serializer):
@@ -94,17 +78,12 @@ class ErrorGroupSerializer(serializers.Serializer):
     example = FailedCallSerializer(allow_null=True, help_text="The latest.")
 
 
-class ErrorGroups(ProjectView):
-    @_lists(ErrorGroupSerializer)
+class ErrorGroups(ScopedView):
+    @scoped_list_schema("metrics", ErrorGroupSerializer)
     def get(self, request: Request) -> Response:
         """Failed calls by class and grouped message: the 1,000 most frequent."""
-        scope = parameters.scope_of(request.query_params, self.project)
-        return computed_page(
-            request,
-            failed_calls.groups(scope),
-            ErrorGroupSerializer,
-            attrgetter("error_class", "error_group"),
-        )
+        groups = failed_calls.groups(self.scope)
+        return computed_page(request, groups, ErrorGroupSerializer, attrgetter("error_class", "error_group"))
 
 
 class FailureOriginSerializer(serializers.Serializer):
@@ -112,11 +91,9 @@ class FailureOriginSerializer(serializers.Serializer):
     failed = IntegerField()
 
 
-class FailureOrigins(ProjectView):
-    @_lists(FailureOriginSerializer)
+class FailureOrigins(ScopedView):
+    @scoped_list_schema("metrics", FailureOriginSerializer)
     def get(self, request: Request) -> Response:
         """Failed calls by the nested skill in which the failure started."""
-        scope = parameters.scope_of(request.query_params, self.project)
-        return computed_page(
-            request, failed_calls.origins(scope), FailureOriginSerializer, attrgetter("failed_below")
-        )
+        origins = failed_calls.origins(self.scope)
+        return computed_page(request, origins, FailureOriginSerializer, attrgetter("failed_below"))

@@ -1,4 +1,4 @@
-"""The wholes that the skill page divides into parts, for skill/split.html."""
+"""The skill page's breakdowns, each a total divided into parts. skills/breakdown.html draws them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from skillops.core import formatting
 from skillops.telemetry.queries.failed_calls import Origin
 from skillops.telemetry.queries.metrics import Stats, ratio
 
-# Makes the address of the skill's calls that match some of the explorer's filters.
-Behind = Callable[..., str]
+# Builds a link to the skill's calls on the Calls page. Its keyword arguments are further filters.
+CallsLink = Callable[..., str]
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Part:
     share: float | None = None
 
 
-def outcomes(stats: Stats, behind: Behind) -> list[Part]:
+def outcomes(stats: Stats, calls_link: CallsLink) -> list[Part]:
     counts = {
         "direct": (stats.direct, charts.GOOD),
         "retry": (stats.rescued_by_retry, charts.PALE),
@@ -37,58 +37,44 @@ def outcomes(stats: Stats, behind: Behind) -> list[Part]:
         "paused": (stats.paused_first_attempts, "#ecd3a0"),
         "cancelled": (stats.cancelled_first_attempts, charts.GREY),
     }
-    return _shared(
+    return _with_shares(
         [
-            Part(labels.OUTCOME[name], colour, count, formatting.count(count), behind(outcome=name))
+            Part(labels.OUTCOME[name], colour, count, formatting.count(count), calls_link(outcome=name))
             for name, (count, colour) in counts.items()
             if count or name not in ("paused", "cancelled")
         ]
     )
 
 
-def classes(stats: Stats, behind: Behind) -> list[Part]:
-    counts = {name: getattr(stats, f"failed_{name}") for name in labels.ERROR_CLASS}
-    return _shared(
-        [
-            Part(
-                labels.ERROR_CLASS[name],
-                charts.ERROR_CLASSES[name],
-                n,
-                formatting.count(n),
-                behind(error_class=name),
-            )
-            for name, n in counts.items()
-        ]
-    )
+def error_classes(stats: Stats, calls_link: CallsLink) -> list[Part]:
+    parts = []
+    for name, label in labels.ERROR_CLASS.items():
+        count, colour = getattr(stats, f"failed_{name}"), charts.ERROR_CLASSES[name]
+        parts.append(Part(label, colour, count, formatting.count(count), calls_link(error_class=name)))
+    return _with_shares(parts)
 
 
-def origins(ctx: PageContext, stats: Stats, found: Sequence[Origin], behind: Behind) -> list[Part]:
-    here = stats.failed - stats.passed_up
-    own = behind(status="failed", passed_up="false")
-    below = [
-        # The version that is filtered on is this skill's, and means nothing to the one below.
-        Part(
-            name,
-            colour,
-            n,
-            formatting.count(n),
-            behind(failed_below=name),
-            ctx.scoped("skill", name, version=None),
-        )
-        for (name, n), colour in zip((o for o in found if o.failed_below), cycle(charts.PALETTE[1:]))
-    ]
-    return _shared([Part(_("In this skill"), charts.ACCENT, here, formatting.count(here), own), *below])
+def origins(ctx: PageContext, stats: Stats, found: Sequence[Origin], calls_link: CallsLink) -> list[Part]:
+    """The failures that started in this skill, and those that each nested skill passed up."""
+    own, own_link = stats.failed - stats.passed_up, calls_link(status="failed", passed_up="false")
+    parts = [Part(_("In this skill"), charts.ACCENT, own, formatting.count(own), own_link)]
+    nested = (origin for origin in found if origin.failed_below)
+    for (name, count), colour in zip(nested, cycle(charts.PALETTE[1:])):
+        # The page's version filter is about this skill, so the link to a nested skill drops it.
+        links = calls_link(failed_below=name), ctx.scoped("skill", name, version=None)
+        parts.append(Part(name, colour, count, formatting.count(count), *links))
+    return _with_shares(parts)
 
 
-def time(stats: Stats) -> list[Part]:
-    """Averages for a call. A part that no call reported is unknown, while own time is what remains."""
+def time_spent(stats: Stats) -> list[Part]:
+    """Where the average call's time goes. A part that no call reported shows as unknown, not as zero."""
     totals = [
         (_("Model calls"), charts.ACCENT, stats.model_ms or None),
-        (_("External services"), charts.PALETTE[1], stats.external_ms or None),
-        (_("Nested skills"), charts.PALETTE[3], stats.nested_ms or None),
+        (_("External services"), charts.TEAL, stats.external_ms or None),
+        (_("Nested skills"), charts.PURPLE, stats.nested_ms or None),
         (_("Own time"), charts.PALE, stats.own_ms),
     ]
-    return _shared(
+    return _with_shares(
         [
             Part(label, colour, ms or 0, formatting.duration(ms and ratio(ms, stats.timed)))
             for label, colour, ms in totals
@@ -96,7 +82,7 @@ def time(stats: Stats) -> list[Part]:
     )
 
 
-def _shared(parts: Sequence[Part]) -> list[Part]:
+def _with_shares(parts: Sequence[Part]) -> list[Part]:
     whole = sum(part.amount for part in parts)
     for part in parts:
         part.share = part.amount / whole if part.amount else None

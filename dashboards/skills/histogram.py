@@ -1,4 +1,4 @@
-"""Durations as bars on a log scale, with percentiles marked."""
+"""The histogram of a skill's durations, on a log scale, with p50 and p95 marked."""
 
 import math
 from collections.abc import Callable
@@ -9,20 +9,20 @@ from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.rollups import latency
 from skillops.telemetry.rollups.latency import Band
 
-LEAST_SPAN = 0.5  # in decades, so that one duration is a bar and not a wall
+MIN_AXIS_SPAN = 0.5  # in powers of ten; without it, a single bar would fill the whole chart
 
 
 def figure(stats: Stats, link: Callable[[Band], str]) -> charts.Figure:
-    """Positions are logarithms on a linear axis, which leaves a place for calls that took no time."""
+    """The axis is linear and the positions are logarithms, since a log axis has no place for 0 ms."""
     bands = latency.bands(stats.histogram)
     edges = [(math.log10(band.above_ms), math.log10(band.up_to_ms)) for band in bands if band.up_to_ms]
     ticks = _ticks(edges[0][0], edges[-1][1]) if edges else {}
-    zero = 0.0
+    zero_x = 0.0
     if not bands[0].up_to_ms:
         start, end = edges[0] if edges else (0, 0.02)
-        zero = start - max(3 * (end - start), LEAST_SPAN / 5)
-        edges.insert(0, (zero - (end - start) / 2, zero + (end - start) / 2))
-        ticks = {zero: "0"} | {at: text for at, text in ticks.items() if at >= start}
+        zero_x = start - max(3 * (end - start), MIN_AXIS_SPAN / 5)
+        edges.insert(0, (zero_x - (end - start) / 2, zero_x + (end - start) / 2))
+        ticks = {zero_x: "0"} | {x: text for x, text in ticks.items() if x >= start}
     bars = {
         "type": "bar",
         "x": [(start + end) / 2 for start, end in edges],
@@ -33,9 +33,9 @@ def figure(stats: Stats, link: Callable[[Band], str]) -> charts.Figure:
         "hovertemplate": "%{hovertext}<extra></extra>",
         "customdata": [link(band) for band in bands],
     }
-    # Where the two are equal, one label is enough.
-    marks = {
-        math.log10(value) if value else zero: name
+    # Keyed by position, so that equal percentiles get one label.
+    percentiles = {
+        math.log10(value) if value else zero_x: name
         for name, value in (("p95", stats.p95_ms), ("p50", stats.p50_ms))
     }
     xaxis = {
@@ -47,30 +47,30 @@ def figure(stats: Stats, link: Callable[[Band], str]) -> charts.Figure:
         "ticklabelstandoff": 6,
     }
     line = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"color": charts.ACCENT, "width": 1}}
-    note = {
+    label = {
         "yref": "paper",
         "y": 1,
         "yanchor": "bottom",
         "showarrow": False,
         "font": {"color": charts.ACCENT},
     }
-    frame = charts.layout(
+    layout = charts.layout(
         "count",
         xaxis=xaxis,
         hovermode="x",
         margin={"l": 8, "r": 8, "t": 20, "b": 8},
-        shapes=[line | {"x0": at, "x1": at} for at in marks],
+        shapes=[line | {"x0": x, "x1": x} for x in percentiles],
         annotations=[
-            note | {"x": at, "text": name, "xanchor": "left" if name == "p95" else "right"}
-            for at, name in marks.items()
+            label | {"x": x, "text": name, "xanchor": "left" if name == "p95" else "right"}
+            for x, name in percentiles.items()
         ],
     )
-    return {"data": [bars], "layout": frame}
+    return {"data": [bars], "layout": layout}
 
 
 def _padded(low: float, high: float) -> tuple[float, float]:
-    spare = max(LEAST_SPAN - (high - low), (high - low) / 12) / 2
-    return low - spare, high + spare
+    padding = max(MIN_AXIS_SPAN - (high - low), (high - low) / 12) / 2
+    return low - padding, high + padding
 
 
 def _ticks(low: float, high: float) -> dict[float, str]:

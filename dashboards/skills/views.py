@@ -1,4 +1,4 @@
-"""One skill over a period: how it fares, why it fails, where its time and money go, and its versions."""
+"""A skill's page: its metrics, failures, latency, cost and versions over a period."""
 
 import math
 from functools import partial
@@ -7,139 +7,131 @@ from typing import Any
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext_lazy as _
+from rest_framework import serializers
 
 from dashboards.common import filter_bar, release_markers, tiles
 from dashboards.common.charts import Figure
 from dashboards.common.pages import PageContext, page
-from dashboards.common.parameters import NONE
+from dashboards.common.parameters import NONE, Text
 from dashboards.skills import breakdowns, histogram
-from dashboards.skills.breakdowns import Behind
-from skillops.core import formatting
-from skillops.core.times import DAY, HOUR
+from dashboards.skills.breakdowns import CallsLink
 from skillops.storage.clickhouse import parallel
 from skillops.telemetry import periods
 from skillops.telemetry.queries import failed_calls, metrics
-from skillops.telemetry.queries import timeline as skill_profile
 from skillops.telemetry.queries.failed_calls import ErrorGroup, FailedCall
 from skillops.telemetry.queries.metrics import Stats
-from skillops.telemetry.queries.timeline import Timeline
+from skillops.telemetry.queries.timeline import Timeline, skill_stats
 from skillops.telemetry.rollups.latency import Band
 from skillops.telemetry.scope import Scope
 
 BUCKETS = 60
-GROUPS = 8
-LATEST = 8
-HELD_UP = 0.05  # the share of requests rescued, from which the page warns
+ERROR_GROUPS = 8
+LATEST_FAILURES = 8
+RESCUED_SHARE_WARNING = 0.05  # the page warns when fallbacks rescue at least this share of requests
 CHARTS = {"calls": _("Calls"), "success_rate": _("Success rate"), "p95_ms": _("Latency")}
-VERSION_COLUMNS = {
-    "calls": (_("Calls"), formatting.count),
-    "success_rate": (_("Success rate"), formatting.percent),
-    "success_rate_excluding_business": (_("Excl. business"), formatting.percent),
-    "fallback_rate": (_("Fallback"), formatting.percent),
-    "handoff_rate": (_("Hand-offs"), formatting.percent),
-    "p50_ms": ("p50", formatting.duration),
-    "p95_ms": ("p95", formatting.duration),
-    "avg_result_bytes": (_("Result size"), formatting.size),
-    "cost_per_call_usd": (_("Cost per call"), formatting.dollars),
-}
-BEHIND = tiles.CALL_FILTERS | {
-    "handoff_rate": {"next_action": "handoff"},
-    "cost_per_call_usd": {"order": "costliest"},
-}
+VERSION_COLUMNS = (
+    *("calls", "success_rate", "success_rate_excluding_business", "fallback_rate", "handoff_rate"),
+    *("p50_ms", "p95_ms", "avg_result_bytes", "cost_per_call_usd"),
+)
+
+
+class SkillPageQuery(serializers.Serializer):
+    id = Text("The skill's name, if it cannot be part of the path.")
+    all = Text("Set to show more error groups.")
 
 
 @page("overview")
 def skill(ctx: PageContext, name: str = "") -> HttpResponse:
-    name = name or ctx.request.GET.get("id", "")
+    query = ctx.query(SkillPageQuery)
+    name = name or query["id"]
     if not name:
         return redirect(ctx.scoped("overview"))
     scope = ctx.scope.replace(skill=name)
     timeline = Timeline(scope, ctx.project.zone, BUCKETS)
     bar = parallel.start(filter_bar.build, ctx, skill=name)
-    before = parallel.start(metrics.total, scope.previous, metrics.HEADLINE_COUNTS)
-    groups = parallel.start(failed_calls.groups, scope, _most_groups(ctx))
-    latest = parallel.start(failed_calls.latest, scope, LATEST)
-    profile = skill_profile.skill_stats(timeline)
-    now = profile.total
-    frame = {"skill": name, "filters": bar.result()}
-    if not now.calls:
-        return ctx.render("skills/nothing.html", **frame, **_last_called(ctx, name))
-    behind = partial(ctx.scoped, "calls", skill=name)
+    previous = parallel.start(metrics.total, scope.previous, metrics.HEADLINE_COUNTS)
+    max_groups = failed_calls.MAX_GROUPS if query["all"] else ERROR_GROUPS
+    groups = parallel.start(failed_calls.groups, scope, max_groups)
+    latest = parallel.start(failed_calls.latest, scope, LATEST_FAILURES)
+    profile = skill_stats(timeline)
+    total = profile.total
+    heading = {"skill": name, "filters": bar.result()}
+    if not total.calls:
+        return ctx.render("skills/no_calls.html", **heading, **_last_called(ctx, name))
+    calls_link = partial(ctx.scoped, "calls", skill=name)
+    failures = (
+        _failures(ctx, scope, total, groups.result(), max_groups, latest.result()) if total.failed else {}
+    )
     return ctx.render(
         "skills/page.html",
-        **frame,
-        stats=now,
-        tiles=tiles.build(ctx, now, before.result(), skill=name),
+        **heading,
+        stats=total,
+        tiles=tiles.build(ctx, total, previous.result(), skill=name),
         charts=_charts(ctx, timeline, profile.buckets),
-        histogram=now.timed and histogram.figure(now, partial(_band_link, behind)),
-        outcomes=breakdowns.outcomes(now, behind),
-        leans_on_fallbacks=(now.served_rate or 0) - (now.direct_rate or 0) >= HELD_UP,
-        classes=breakdowns.classes(now, behind),
-        time=breakdowns.time(now),
-        version_columns=[label for label, _show in VERSION_COLUMNS.values()],
-        versions=[_version(version, stats, behind) for version, stats in profile.versions.items()],
-        **(_failures(ctx, scope, now, behind, groups.result(), latest.result()) if now.failed else {}),
+        histogram=total.timed and histogram.figure(total, partial(_band_link, calls_link)),
+        outcomes=breakdowns.outcomes(total, calls_link),
+        relies_on_fallbacks=(total.served_rate or 0) - (total.direct_rate or 0) >= RESCUED_SHARE_WARNING,
+        classes=breakdowns.error_classes(total, calls_link),
+        time=breakdowns.time_spent(total),
+        version_columns=[tiles.COLUMNS[column][0] for column in VERSION_COLUMNS],
+        versions=[_version(version, stats, calls_link) for version, stats in profile.versions.items()],
+        **failures,
     )
 
 
 def _last_called(ctx: PageContext, name: str) -> dict[str, Any]:
-    hour = metrics.last_hour_us(Scope(ctx.project.id, 0, periods.LATEST_US, skill=name))
-    if hour is None:
+    hour_us = metrics.last_hour_us(Scope(ctx.project.id, 0, periods.LATEST_US, skill=name))
+    if hour_us is None:
         return {}
-    week = ctx.during(max(0, hour + HOUR - 7 * DAY), hour + HOUR)
-    return {"latest_us": hour, "latest": ctx.link("skill", name, **week)}
+    return {"latest_us": hour_us, "latest": ctx.link("skill", name, **ctx.week_ending(hour_us))}
 
 
 def _charts(ctx: PageContext, timeline: Timeline, buckets: list[Stats]) -> list[tuple[object, Figure]]:
     chart = partial(tiles.metric_chart, ctx, timeline, buckets, skill=timeline.scope.skill)
-    changes = release_markers.for_timeline(ctx.project, timeline)
+    markers = release_markers.for_timeline(ctx.project, timeline)
     return [
-        (title, release_markers.add_to_figure(chart(metric), changes)) for metric, title in CHARTS.items()
+        (title, release_markers.add_to_figure(chart(metric), markers)) for metric, title in CHARTS.items()
     ]
 
 
-def _band_link(behind: Behind, band: Band) -> str:
-    # The explorer includes both ends, and a band only its upper one.
-    least = band.above_ms and math.nextafter(band.above_ms, math.inf)
-    return behind(min_ms=least, max_ms=band.up_to_ms)
+def _band_link(calls_link: CallsLink, band: Band) -> str:
+    # The Calls page includes both ends of a range, but a band excludes its lower end.
+    min_ms = band.above_ms and math.nextafter(band.above_ms, math.inf)
+    return calls_link(min_ms=min_ms, max_ms=band.up_to_ms)
 
 
-def _version(version: str, stats: Stats, behind: Behind) -> dict[str, Any]:
+def _version(version: str, stats: Stats, calls_link: CallsLink) -> dict[str, Any]:
+    link = partial(calls_link, version=version or NONE)
     cells = [
-        (show(getattr(stats, name)), behind(version=version or NONE, **BEHIND.get(name, {})))
-        for name, (_label, show) in VERSION_COLUMNS.items()
+        (tiles.format_column(name, stats), link(**tiles.CALL_FILTERS.get(name, {})))
+        for name in VERSION_COLUMNS
     ]
     return {"version": version, "filter": version or NONE, "cells": cells}
-
-
-def _most_groups(ctx: PageContext) -> int:
-    return failed_calls.MAX_GROUPS if ctx.request.GET.get("all") else GROUPS
 
 
 def _failures(
     ctx: PageContext,
     scope: Scope,
-    now: Stats,
-    behind: Behind,
+    total: Stats,
     groups: list[ErrorGroup],
+    max_groups: int,
     latest: list[FailedCall],
 ) -> dict[str, Any]:
-    def trace(call: FailedCall) -> str:
+    def trace_link(call: FailedCall) -> str:
         return ctx.link("trace", call.trace_id, span=call.span_id)
 
-    origins = failed_calls.origins(scope) if now.passed_up else []
+    calls_link = partial(ctx.scoped, "calls", skill=scope.skill)
+    origins = failed_calls.origins(scope) if total.passed_up else []
     return {
         "groups": [
             (
                 group,
-                behind(error_class=group.error_class, error_group=group.error_group or NONE),
-                group.example and trace(group.example),
+                calls_link(error_class=group.error_class, error_group=group.error_group or NONE),
+                group.example and trace_link(group.example),
             )
             for group in groups
         ],
-        "ungrouped": now.failed - sum(group.failed for group in groups)
-        if len(groups) == _most_groups(ctx)
-        else 0,
-        "origins": breakdowns.origins(ctx, now, origins, behind),
-        "latest": [(call, trace(call)) for call in latest],
+        "ungrouped": total.failed - sum(group.failed for group in groups) if len(groups) == max_groups else 0,
+        "origins": breakdowns.origins(ctx, total, origins, calls_link),
+        "latest": [(call, trace_link(call)) for call in latest],
     }

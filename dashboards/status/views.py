@@ -1,7 +1,9 @@
+"""The Status page: the queue, the worker, the stores, rejected requests and parked batches."""
+
 from contextlib import suppress
 
 from django.http import HttpResponse
-from django.utils.translation import gettext_lazy
+from django.utils.translation import gettext_lazy as _
 
 from dashboards.common.pages import PageContext, page
 from skillops.core.errors import Unavailable
@@ -9,39 +11,39 @@ from skillops.operations import pipeline_status
 from skillops.operations.stores import StoreStatus
 from skillops.storage import queue
 
-SHOWN = 200
+MAX_PARKED_SHOWN = 200
 LOW_FREE_SHARE = 0.1
 # For each store: what it holds, and what its outage means.
-ROLES = {
+STORE_DESCRIPTIONS = {
     "queue": (
-        gettext_lazy("Queue"),
-        gettext_lazy("Senders are told to try again. Nothing that was accepted is lost."),
+        _("Queue"),
+        _("Senders are told to try again. Nothing that was accepted is lost."),
     ),
     "clickhouse": (
-        gettext_lazy("Spans and figures"),
-        gettext_lazy("Accepted spans wait in the queue. Rollouts and approvals keep working."),
+        _("Spans and figures"),
+        _("Accepted spans wait in the queue. Rollouts and approvals keep working."),
     ),
-    "database": (gettext_lazy("People, tokens and the registry"), ""),
+    "database": (_("People, tokens and the registry"), ""),
 }
 
 
 @page("settings")
 def status(ctx: PageContext) -> HttpResponse:
-    found, parked = pipeline_status.for_project(ctx.project.id), []
-    if found.parked:
+    report, parked = pipeline_status.for_project(ctx.project.id), []
+    if report.parked:
         with suppress(Unavailable):
-            parked = queue.get().parked(ctx.project.id)[:SHOWN]
-    if found.parked is None:
-        ctx.backlog = None  # or the banner would wait for the queue a second time
+            parked = queue.get().parked(ctx.project.id)[:MAX_PARKED_SHOWN]
+    if report.parked is None:
+        ctx.backlog = None  # the queue is down, so save the page's banner from waiting for it again
     return ctx.render(
         "status/page.html",
-        report=found,
-        oldest_ms=(found.oldest_age_s or 0) * 1000,
-        silence_ms=None if found.worker_silence_s is None else found.worker_silence_s * 1000,
-        stores=[(store, *ROLES[store.role], _low(store)) for store in found.stores],
+        report=report,
+        oldest_ms=(report.oldest_age_s or 0) * 1000,
+        silence_ms=None if report.worker_silence_s is None else report.worker_silence_s * 1000,
+        stores=[(store, *STORE_DESCRIPTIONS[store.role], _is_low_on_space(store)) for store in report.stores],
         parked=parked,
     )
 
 
-def _low(store: StoreStatus) -> bool:
+def _is_low_on_space(store: StoreStatus) -> bool:
     return store.free_bytes is not None and store.free_bytes < LOW_FREE_SHARE * (store.total_bytes or 0)

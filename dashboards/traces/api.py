@@ -1,3 +1,5 @@
+"""The API for one trace and its spans."""
+
 from operator import attrgetter
 
 from drf_spectacular.utils import extend_schema
@@ -30,15 +32,15 @@ class TraceSerializer(serializers.Serializer):
     start_time = InstantField()
     duration_ms = serializers.FloatField(allow_null=True)
     request = serializers.CharField(allow_null=True, help_text="The start of what the user asked.")
-    reply = serializers.CharField(allow_null=True, help_text="The start of what they were told.")
+    reply = serializers.CharField(allow_null=True, help_text="The start of the agent's reply.")
     span_count = serializers.IntegerField()
     missing_parents = serializers.ListField(
-        child=serializers.CharField(), help_text="Named but never received."
+        child=serializers.CharField(), help_text="Spans that are named as a parent but were never received."
     )
     usage = TraceUsageSerializer()
     calls = CallSerializer(many=True)
     findings = CallFindingSerializer(many=True)
-    muted_findings = serializers.IntegerField(help_text="How many more there are that are muted.")
+    muted_findings = serializers.IntegerField(help_text="How many further findings are muted.")
 
 
 class TraceDetail(ProjectView):
@@ -46,24 +48,24 @@ class TraceDetail(ProjectView):
     def get(self, request: Request, trace_id: str) -> Response:
         """One trace and its calls, whenever it happened."""
         trace = traces.load(self.project.id, trace_id)
-        spans, turn = trace.tree.in_start_order, trace.summary
-        found = queries.for_trace(self.project, trace)
-        summary = {
+        spans, summary = trace.tree.in_start_order, trace.summary
+        findings = queries.for_trace(self.project, trace)
+        fields = {
             "trace_id": trace.trace_id,
             "session_id": trace.first_value("session_id") or None,
             "user_id": trace.first_value("user_id") or None,
             "start_time": spans[0].start_us,
-            "duration_ms": turn.duration_ms if turn else None,
-            "request": (turn and turn.request) or None,
-            "reply": (turn and turn.reply) or None,
+            "duration_ms": summary.duration_ms if summary else None,
+            "request": (summary and summary.request) or None,
+            "reply": (summary and summary.reply) or None,
             "span_count": len(spans),
             "missing_parents": trace.missing_parents,
             "usage": trace.usage,
             "calls": trace.calls,
-            "findings": [finding for finding in found if not finding.muted],
-            "muted_findings": sum(finding.muted for finding in found),
+            "findings": [finding for finding in findings if not finding.muted],
+            "muted_findings": sum(finding.muted for finding in findings),
         }
-        return Response(TraceSerializer(summary).data)
+        return Response(TraceSerializer(fields).data)
 
 
 class TraceSpans(ProjectView):

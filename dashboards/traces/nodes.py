@@ -1,4 +1,4 @@
-"""A trace arranged for reading: each span with its place in the tree and what was settled from it."""
+"""A trace's spans as linked nodes, each with its call, model call and findings. The trace pages share it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -16,30 +16,30 @@ from skillops.telemetry.spans import Span
 
 
 @dataclass(eq=False, repr=False)
-class Node:
+class SpanNode:
     span: Span
     call: Call | None
-    charge: ModelCall | None
-    parent: "Node | None"
-    orphan: bool
+    model_call: ModelCall | None
+    parent: "SpanNode | None"
+    is_orphan: bool  # its parent has not arrived
     depth: int = 0
-    inside: "Node | None" = None  # the nearest ancestor that is a call
+    enclosing_call: "SpanNode | None" = None  # the nearest ancestor that is a call
     failures_below: int = 0
     failed_calls_below: int = 0
-    chooser: "Node | None" = None
-    chose: list["Node"] = field(default_factory=list)
-    first_attempt: "Node | None" = None
-    fallbacks: list["Node"] = field(default_factory=list)
+    chooser: "SpanNode | None" = None  # the model call or routing span that chose this call
+    chosen_calls: list["SpanNode"] = field(default_factory=list)
+    first_attempt: "SpanNode | None" = None
+    fallbacks: list["SpanNode"] = field(default_factory=list)
     findings: tuple[Finding, ...] = ()
 
     @property
-    def facts(self) -> Call | Span:
-        """A call has its span's fields, with the gaps filled from the spans around it."""
+    def record(self) -> Call | Span:
+        """The call if there is one, else the span. A call has its span's fields, completed from nearby spans."""
         return self.call or self.span
 
     @property
     def status(self) -> str:
-        """Empty for a marker, which ran nothing and so neither failed nor succeeded."""
+        """Empty for an `exhausted` marker, which ran nothing and so neither failed nor succeeded."""
         if self.exhausted:
             return ""
         return self.call.status if self.call else cancellation.effective_status(self.span)
@@ -50,13 +50,13 @@ class Node:
 
     @property
     def exhausted(self) -> bool:
-        """A marker that no fallback was left, which is not a call."""
+        """Whether the span only marks that no fallback was left. Such a span is not a call."""
         return self.span.fallback == "exhausted"
 
     @property
-    def folded(self) -> bool:
-        """Another layer's record of the call above it."""
-        same_name = self.inside is not None and self.inside.span.name == self.span.name
+    def is_duplicate(self) -> bool:
+        """Whether the span is an MCP layer's second record of the call that encloses it."""
+        same_name = self.enclosing_call is not None and self.enclosing_call.span.name == self.span.name
         return same_name and self.call is None and self.span.role.startswith("mcp")
 
     @property
@@ -65,19 +65,19 @@ class Node:
 
     @property
     def model(self) -> str:
-        return self.span.model or (self.charge.model if self.charge else "")
+        return self.span.model or (self.model_call.model if self.model_call else "")
 
     @property
     def confidence(self) -> str:
-        """Two decimals, without rounding a doubt up to certainty."""
-        value = self.facts.confidence
+        """Two decimals. A value below 1 is never rounded up to 1.00."""
+        value = self.record.confidence
         return "" if value is None else f"{min(value, 0.99) if value < 1 else value:.2f}"
 
     @property
     def fallback_note(self) -> tuple[str, str] | None:
-        """The tone and words for a fallback, or for how a first attempt's fallbacks ended."""
+        """The CSS class and text of a badge: the kind of fallback, or how a first attempt's fallbacks ended."""
         call = self.call
-        if fallback := self.facts.fallback:
+        if fallback := self.record.fallback:
             tone, text = "bad" if self.exhausted else "accent", str(labels.FALLBACK[fallback])
         elif call and call.outcome in ("retry", "alternate", "lost"):
             tone, text = "bad" if call.outcome == "lost" else "warn", str(labels.OUTCOME[call.outcome])
@@ -86,22 +86,25 @@ class Node:
         return tone, _("%s (inferred)") % text if call and call.fallback_inferred else text
 
 
-class Nodes:
-    """Nothing here recurses, since a trace may be thousands of spans deep."""
+class SpanNodes:
+    """All the nodes of a trace. Nothing here recurses, because a trace may be thousands of spans deep."""
 
     def __init__(self, trace: Trace, findings: Iterable[Finding] = ()) -> None:
         tree = trace.tree
         calls = {call.span_id: call for call in trace.calls}
-        charges = {charge.span_id: charge for charge in trace.model_calls}
-        self.by_id: dict[str, Node] = {}
+        model_calls = {model_call.span_id: model_call for model_call in trace.model_calls}
+        self.by_id: dict[str, SpanNode] = {}
         for span in tree.top_down:
             key = span.span_id
             parent = self.by_id[span.parent_span_id] if key in tree.parents else None
-            node = self.by_id[key] = Node(
-                span, calls.get(key), charges.get(key), parent, tree.lacks_parent(span)
+            node = self.by_id[key] = SpanNode(
+                span, calls.get(key), model_calls.get(key), parent, tree.lacks_parent(span)
             )
             if parent:
-                node.depth, node.inside = parent.depth + 1, parent if parent.call else parent.inside
+                node.depth, node.enclosing_call = (
+                    parent.depth + 1,
+                    parent if parent.call else parent.enclosing_call,
+                )
         for finding in findings:
             if flagged := self.by_id.get(finding.span_id):
                 flagged.findings += (finding,)
@@ -110,39 +113,39 @@ class Nodes:
         self.start_us = tree.in_start_order[0].start_us
         for node in reversed(self.top_down):
             if node.parent:
-                node.parent.failures_below += node.failures_below + (node.failed and not node.folded)
+                node.parent.failures_below += node.failures_below + (node.failed and not node.is_duplicate)
                 node.parent.failed_calls_below += node.failed_calls_below + bool(node.failed and node.call)
         for node in self.in_start_order:
             if node.call and (chooser := self.by_id.get(node.call.chosen_by)):
                 node.chooser = chooser
-                chooser.chose.append(node)
-            first = self.by_id.get(node.facts.fallback_of)
+                chooser.chosen_calls.append(node)
+            first = self.by_id.get(node.record.fallback_of)
             if first and first is not node:
                 node.first_attempt = first.first_attempt or first
                 node.first_attempt.fallbacks.append(node)
 
     @cached_property
-    def timed(self) -> bool:
-        """Logs without times give spans an order but no durations, and their starts mean nothing."""
+    def has_durations(self) -> bool:
+        """False for imported logs without times, whose start times only give the spans an order."""
         return any(node.span.duration_ms is not None for node in self.top_down)
 
     @cached_property
-    def any_confidence(self) -> bool:
-        return any(node.facts.confidence is not None for node in self.top_down)
+    def has_confidences(self) -> bool:
+        return any(node.record.confidence is not None for node in self.top_down)
 
     @cached_property
-    def opening(self) -> Node:
-        """Where to look first: where a lasting failure started, or else any failure, calls first."""
+    def default_selection(self) -> SpanNode:
+        """The span to open first: where an unrescued failure started, or else any failure, finding or call."""
         nodes = self.in_start_order
-        # The calls whose failure nothing rescued, and every caller above passed up.
-        lasting: set[Node] = set()
+        # The failed calls that no fallback rescued, and whose failure was passed all the way up.
+        unrescued_chain: set[SpanNode] = set()
         for node in self.top_down:
             unrescued = node.call and node.call.outcome in ("failed", "lost")
-            passed_up = node.call and node.call.reached_caller and node.inside in lasting
-            if unrescued and (passed_up or not node.inside):
-                lasting.add(node)
+            passed_up = node.call and node.call.reached_caller and node.enclosing_call in unrescued_chain
+            if unrescued and (passed_up or not node.enclosing_call):
+                unrescued_chain.add(node)
         preferences = (
-            (node for node in nodes if node in lasting and node.call and not node.call.failed_below),
+            (node for node in nodes if node in unrescued_chain and node.call and not node.call.failed_below),
             (node for node in nodes if node.call and node.failed and not node.failed_calls_below),
             (node for node in nodes if node.failed and not node.failures_below),
             (node for node in nodes if node.findings),
@@ -150,18 +153,18 @@ class Nodes:
         )
         return next((node for preferred in preferences for node in preferred), self.top_down[0])
 
-    def offset_ms(self, node: Node) -> float | None:
-        return (node.span.start_us - self.start_us) / 1000 if self.timed else None
+    def offset_ms(self, node: SpanNode) -> float | None:
+        return (node.span.start_us - self.start_us) / 1000 if self.has_durations else None
 
-    def matching(self, text: str) -> list[Node]:
-        """The spans that hold every word of `text`, in either case."""
-        wanted = text.casefold().split()
-        return [node for node in self.top_down if all(map(_searched(node).__contains__, wanted))]
+    def matching(self, text: str) -> list[SpanNode]:
+        """The spans that contain every word of `text`, ignoring case."""
+        words = text.casefold().split()
+        return [node for node in self.top_down if all(map(_searchable_text(node).__contains__, words))]
 
 
-def _searched(node: Node) -> str:
-    span, facts = node.span, node.facts
-    # The span's own context: a call inherits the request's, which would match every one of them.
+def _searchable_text(node: SpanNode) -> str:
+    span, record = node.span, node.record
+    # Use the span's own context. Every call inherits the request's, so that would match all of them.
     own = (
         span.span_id,
         span.name,
@@ -171,6 +174,6 @@ def _searched(node: Node) -> str:
         span.raw_params,
         span.attributes,
     )
-    settled = (facts.params, facts.result, facts.error_class, facts.error_code, facts.error_message)
-    texts = (*own, *settled, node.status, facts.fallback, facts.version)
+    derived = (record.params, record.result, record.error_class, record.error_code, record.error_message)
+    texts = (*own, *derived, node.status, record.fallback, record.version)
     return "\n".join(map(readable, texts)).casefold()

@@ -1,52 +1,56 @@
-"""What the side panel says about one span, beyond the span's own fields."""
+"""The derived values that the side panel shows for the selected span."""
 
 from dataclasses import dataclass
 
 import msgspec
 
 from dashboards.common.serializers import SpanSerializer
-from dashboards.traces.nodes import Node, Nodes
+from dashboards.traces.nodes import SpanNode, SpanNodes
 from skillops.api.rendering import encode
 from skillops.core.escaped_json import readable
 from skillops.masking.json_documents import NOTE_ATTRIBUTE
 from skillops.telemetry.queries.metrics import known_cost
 
-MAX_LINKS = 50
+MAX_ATTEMPTS_SHOWN = 50
 
 
 @dataclass
 class Panel:
-    nodes: Nodes
-    node: Node
+    nodes: SpanNodes
+    node: SpanNode
 
     @property
     def offset_ms(self) -> float | None:
         return self.nodes.offset_ms(self.node)
 
     @property
-    def attempts(self) -> list[Node]:
-        """The first attempt and its fallbacks, around this span if there are many."""
+    def attempts(self) -> list[SpanNode]:
+        """The first attempt and its fallbacks. If there are many, only those near this span."""
         first = self.node.first_attempt or self.node
         if not first.fallbacks:
             return []
-        start = max(0, first.fallbacks.index(self.node) - MAX_LINKS // 2) if self.node.first_attempt else 0
-        return [first, *first.fallbacks[start : start + MAX_LINKS]]
+        start = (
+            max(0, first.fallbacks.index(self.node) - MAX_ATTEMPTS_SHOWN // 2)
+            if self.node.first_attempt
+            else 0
+        )
+        return [first, *first.fallbacks[start : start + MAX_ATTEMPTS_SHOWN]]
 
     @property
-    def origin(self) -> Node | None:
-        """The nested call in which the failure that this one passed up started."""
+    def origin(self) -> SpanNode | None:
+        """If this call passed up a failure, the nested call in which that failure started."""
         node = self.node
         if not (node.call and node.call.failed_below):
             return None
-        passed_up = {n.inside: n for n in self.nodes.top_down if n.call and n.call.reached_caller}
+        passed_up = {n.enclosing_call: n for n in self.nodes.top_down if n.call and n.call.reached_caller}
         while node in passed_up:
             node = passed_up[node]
         return node
 
     @property
     def candidates(self) -> list[tuple[str, bool]]:
-        """Each candidate as text, and whether it is the one chosen."""
-        stored = self.node.facts.candidates
+        """Each skill that the router considered, and whether it was the one chosen."""
+        stored = self.node.record.candidates
         chosen = self.node.span.name if self.node.call else self.node.span.next_skill
         entries = msgspec.json.decode(stored, type=list[msgspec.Raw]) if stored.startswith("[") else []
         texts = (
@@ -76,12 +80,16 @@ class Panel:
 
     @property
     def raw(self) -> str:
-        """The span as the API gives it, without the fields that are unknown."""
-        return msgspec.json.format(encode(_known(SpanSerializer(self.node.span).data)), indent=2).decode()
+        """The span as the API returns it, without its null fields."""
+        return msgspec.json.format(
+            encode(_without_nulls(SpanSerializer(self.node.span).data)), indent=2
+        ).decode()
 
 
-def _known(fields: dict[str, object]) -> dict[str, object]:
-    kept = {name: _known(value) if isinstance(value, dict) else value for name, value in fields.items()}
+def _without_nulls(fields: dict[str, object]) -> dict[str, object]:
+    kept = {
+        name: _without_nulls(value) if isinstance(value, dict) else value for name, value in fields.items()
+    }
     return {name: value for name, value in kept.items() if value not in (None, {}, msgspec.Raw(b"null"))}
 
 

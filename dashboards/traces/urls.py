@@ -1,10 +1,11 @@
 from django.urls import path
 
-from dashboards.traces import api, views
+from dashboards.traces import api, search_views, views
 
 project_pages = [
-    path("traces", views.trace, name="trace"),
-    path("traces/<path:trace_id>", views.trace, name="trace"),
+    path("find", search_views.find, name="search"),
+    path("traces", views.trace_page, name="trace"),
+    path("traces/<path:trace_id>", views.trace_page, name="trace"),
 ]
 api_routes = [
     path("traces/<path:trace_id>", api.TraceDetail.as_view(), name="trace"),

@@ -1,14 +1,16 @@
-"""One trace: a waterfall beside the selected span, or the same trace told as a story."""
+"""A trace's page, in three views: the waterfall beside the selected span, the replay and the graph."""
 
 from typing import Any
 
 from django.core.paginator import Paginator
 from django.http import HttpResponse
+from rest_framework import serializers
 
 from dashboards.common import lineage_graph
 from dashboards.common.pages import PageContext, page
+from dashboards.common.parameters import Repeated, Text
 from dashboards.traces import replay, search_views
-from dashboards.traces.nodes import Nodes
+from dashboards.traces.nodes import SpanNodes
 from dashboards.traces.panel import Panel
 from dashboards.traces.waterfall import Waterfall
 from skillops.core import ids
@@ -19,104 +21,111 @@ from skillops.telemetry.queries.lineage import Edge
 from skillops.telemetry.queries.traces import Trace
 from skillops.telemetry.rollups.definitions import EDGE_SOURCES
 
+STEPS_PER_PAGE = 100
+WATERFALL_PARTS = {"panel": "traces/panel.html", "rows": "traces/waterfall_rows.html"}
 
-def _graph_context(ctx: PageContext, trace: Trace) -> dict[str, Any]:
-    hidden = lineage_graph.hidden_kinds(ctx.request.GET)
+
+class TracePageQuery(serializers.Serializer):
+    id = Text("The trace's id, if it cannot be part of the path.")
+    view = Text("`replay` or `graph`. Default: the waterfall.")
+    part = Text("The part of the page that htmx asks for: `panel`, `rows` or `turns`.")
+    span = Text("The selected span.")
+    q = Text("Words to find in the spans.")
+    page = Text("The page number of the replay.")
+    hide = Repeated(lineage_graph.EdgeKind(), "The kinds of edge that the graph leaves out.")
+
+
+@page()
+def trace_page(ctx: PageContext, trace_id: str = "") -> HttpResponse:
+    query = ctx.query(TracePageQuery)
+    trace_id = trace_id or query["id"]
+    if query["part"] == "turns":  # loaded separately, because it takes as long as the trace itself
+        summary = traces.load_summary(ctx.project.id, trace_id)
+        previous, following = sessions.neighbours(ctx.project.id, summary) if summary else (None, None)
+        return ctx.render("traces/adjacent_turns.html", previous=previous, following=following)
+    # Read the queue before the store. Otherwise a trace stored in between would be found in neither.
+    backlog = ctx.backlog
+    try:
+        trace = traces.load(ctx.project.id, trace_id)
+    except NotFound:
+        if query["part"]:
+            raise
+        return search_views.render_not_found(ctx, trace_id, backlog, status=404)
+    findings = queries.for_trace(ctx.project, trace)
+    unmuted = [finding for finding in findings if not finding.muted]
+    nodes = SpanNodes(trace, unmuted)
+    request_text = next((node.span.context for node in nodes.in_start_order if node.span.context), "")
+    if query["view"] == "graph":
+        template, view = "traces/graph.html", _graph(ctx, trace, query["hide"])
+    elif query["view"] == "replay":
+        template, view = "traces/replay.html", _replay(trace, nodes, request_text, query["page"])
+    else:
+        template = WATERFALL_PARTS.get(query["part"], "traces/waterfall.html")
+        view = _waterfall(ctx, trace, nodes, query["span"], query["q"].strip())
+    return ctx.render(
+        template,
+        **view,
+        trace=trace,
+        nodes=nodes,
+        request_text=request_text,
+        first_of_each_kind=list({finding.kind: finding for finding in reversed(unmuted)}.values())[::-1],
+        muted_findings=len(findings) - len(unmuted),
+        span_link=_span_link(ctx, trace),
+        identity={
+            name: trace.first_value(name) for name in ("user_id", "session_id", "channel", "environment")
+        },
+        unpriced_models=sorted({c.model for c in trace.model_calls if c.model and c.cost_usd is None}),
+        failed=sum(call.status == "failed" for call in trace.calls),
+        assembling=not trace.summary or trace.summary.span_count < len(nodes.by_id),
+    )
+
+
+def _span_link(ctx: PageContext, trace: Trace, search: str = "") -> str:
+    """The page's URL ending in `span=`, to which a span's id is appended."""
+    link = ctx.link("trace", trace.trace_id, q=search)
+    return f"{link}{'&' if '?' in link else '?'}span="
+
+
+def _waterfall(ctx: PageContext, trace: Trace, nodes: SpanNodes, span_id: str, search: str) -> dict[str, Any]:
+    matches = nodes.matching(search) if search else None
+    requested = nodes.by_id.get(ids.canonical(span_id))
+    selected = requested or (matches[0] if matches else nodes.default_selection)
+    return {
+        "view": "waterfall",
+        "waterfall": Waterfall(nodes, selected, _span_link(ctx, trace, search), matches and set(matches)),
+        "panel": Panel(nodes, selected),
+        "search": search,
+        "unknown_span": "" if requested else span_id,
+    }
+
+
+def _replay(trace: Trace, nodes: SpanNodes, request_text: str, page_number: str) -> dict[str, Any]:
+    reply = replay.full_reply(nodes, trace.summary.reply) if trace.summary and trace.summary.reply else ""
+    steps = replay.steps(nodes, request=request_text, reply=reply)
+    return {"view": "replay", "steps": Paginator(steps, STEPS_PER_PAGE).get_page(page_number), "reply": reply}
+
+
+def _graph(ctx: PageContext, trace: Trace, hidden: list[str]) -> dict[str, Any]:
+    """The graph of the trace's skills. Each skill and edge links to a call, a failed one if possible."""
     graph = lineage.trace_graph(trace.calls)
     edges = [edge for edge in graph.edges if edge.kind not in hidden]
-    drawn = lineage_graph.strongest(edges, lineage_graph.MORE)
-    skills = lineage_graph.ends(drawn)
-    skills.update([name for name in graph.nodes if name not in skills][: lineage_graph.MORE[0] - len(skills)])
+    drawn = lineage_graph.select_edges(edges, lineage_graph.EXTENDED_LIMITS)
+    skills = lineage_graph.skills_of(drawn)
+    room = lineage_graph.EXTENDED_LIMITS[0] - len(skills)
+    skills.update([name for name in graph.nodes if name not in skills][:room])
     failed_first = sorted(trace.calls, key=lambda call: call.status != "failed")
 
-    def first_call(skill: str, column: str = "skill", value: str = "") -> str:
+    def call_link(skill: str, column: str = "skill", value: str = "") -> str:
         calls = (c for c in failed_first if c.skill == skill and getattr(c, column) == (value or skill))
         return ctx.link("trace", trace.trace_id, span=next((call.span_id for call in calls), ""))
 
     def edge_link(edge: Edge) -> str:
-        return first_call(edge.target, EDGE_SOURCES[edge.kind], edge.source)
+        return call_link(edge.target, EDGE_SOURCES[edge.kind], edge.source)
 
     return {
+        "view": "graph",
         "graph": graph,
-        "drawing": lineage_graph.draw(graph, skills, drawn, skill_link=first_call, edge_link=edge_link),
+        "drawing": lineage_graph.draw(graph, skills, drawn, skill_link=call_link, edge_link=edge_link),
         "switches": lineage_graph.switches(graph, hidden),
         "edge_total": len(edges),
     }
-
-
-STEPS_A_PAGE = 100
-
-
-@page()
-def trace(ctx: PageContext, trace_id: str = "") -> HttpResponse:
-    query = ctx.request.GET
-    trace_id = trace_id or query.get("id", "")
-    if query.get("part") == "turns":  # fetched afterwards, since it takes as long as the trace itself
-        turn = traces.load_summary(ctx.project.id, trace_id)
-        return ctx.render("traces/turns.html", pair=turn and sessions.neighbours(ctx.project.id, turn))
-    backlog = ctx.backlog  # before the look-up, or a trace stored in between would be in neither
-    try:
-        found = traces.load(ctx.project.id, trace_id)
-    except NotFound:
-        if "part" in query:
-            raise
-        return search_views.nothing(ctx, trace_id, backlog, status=404)
-    findings = queries.for_trace(ctx.project, found)
-    shown = [finding for finding in findings if not finding.muted]
-    nodes = Nodes(found, shown)
-    context = {
-        "trace": found,
-        "nodes": nodes,
-        "first_findings": list({finding.kind: finding for finding in reversed(shown)}.values())[::-1],
-        "muted_findings": len(findings) - len(shown),
-        "here": ctx.link("trace", found.trace_id),
-        "span_link": _span_link(ctx, found),
-        "replay_link": ctx.link("trace", found.trace_id, view="replay"),
-        "graph_link": ctx.link("trace", found.trace_id, view="graph"),
-        "asked": next((node.span.context for node in nodes.in_start_order if node.span.context), ""),
-        "identity": {
-            name: found.first_value(name) for name in ("user_id", "session_id", "channel", "environment")
-        },
-        "unpriced_models": sorted({c.model for c in found.model_calls if c.model and c.cost_usd is None}),
-        "failed": sum(call.status == "failed" for call in found.calls),
-        "turns_link": ctx.link("trace", found.trace_id, part="turns", view=query.get("view")),
-        "settling": not found.summary or found.summary.span_count < len(nodes.by_id),
-    }
-    if query.get("view") == "graph":
-        return ctx.render("traces/graph.html", **context, **_graph_context(ctx, found), graphing=True)
-    return (
-        _replay(ctx, found, nodes, context)
-        if query.get("view") == "replay"
-        else _waterfall(ctx, found, nodes, context)
-    )
-
-
-def _span_link(ctx: PageContext, found: traces.Trace, search: str = "") -> str:
-    """The page's address up to where a span's id goes."""
-    address = ctx.link("trace", found.trace_id, q=search)
-    return f"{address}{'&' if '?' in address else '?'}span="
-
-
-def _waterfall(ctx: PageContext, found: traces.Trace, nodes: Nodes, context: dict[str, Any]) -> HttpResponse:
-    query = ctx.request.GET
-    wanted, search = query.get("span", ""), query.get("q", "").strip()
-    matches = nodes.matching(search) if search else None
-    named = nodes.by_id.get(ids.canonical(wanted))
-    selected = named or (matches[0] if matches else nodes.opening)
-    waterfall = Waterfall(nodes, selected, _span_link(ctx, found, search), matches and set(matches))
-    templates = {"panel": "traces/panel.html", "rows": "traces/rows.html"}
-    return ctx.render(
-        templates.get(query.get("part", ""), "traces/waterfall.html"),
-        **context,
-        waterfall=waterfall,
-        panel=Panel(nodes, selected),
-        search=search,
-        unknown_span="" if named else wanted,
-    )
-
-
-def _replay(ctx: PageContext, found: traces.Trace, nodes: Nodes, context: dict[str, Any]) -> HttpResponse:
-    reply = replay.whole_reply(nodes, found.summary.reply) if found.summary and found.summary.reply else ""
-    steps = replay.steps(nodes, request=context["asked"], reply=reply)
-    shown = Paginator(steps, STEPS_A_PAGE).get_page(ctx.request.GET.get("page"))
-    return ctx.render("traces/replay.html", **context, steps=shown, reply=reply, replaying=True)

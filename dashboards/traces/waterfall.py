@@ -1,4 +1,4 @@
-"""The waterfall's rows. They are built here because a template takes seconds over 10,000 of them."""
+"""Renders the waterfall's rows in Python, because a template takes seconds for 10,000 of them."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -10,17 +10,17 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from dashboards.common import labels
-from dashboards.traces.nodes import Node, Nodes
+from dashboards.traces.nodes import SpanNode, SpanNodes
 from skillops.core import formatting
 
-# Deeper rows stop moving right, and state their depth.
+# Deeper rows are not indented further, and show their depth in a badge.
 MAX_INDENT = 10
-# The browser lays out only the blocks in view.
-BLOCK = 100
-# Without scripts, a link to a row past the first screen scrolls back to it.
-FIRST_SCREEN = 15
+# Rows are grouped in blocks, so that the browser can skip the layout of those out of view.
+ROWS_PER_BLOCK = 100
+# The link of a later row has an anchor, so that without JavaScript the page scrolls back to it.
+ROWS_ON_FIRST_SCREEN = 15
 
-ROW = (
+ROW_HTML = (
     '<a class="span {classes}" role="treeitem" aria-level="{level}" href="{href}" data-id="{id}"{state}>'
     '<span class="label" style="--indent:{indent}"><i class="twist"></i>{mark}'
     '<b title="{name}">{name}</b>{notes}</span>'
@@ -31,24 +31,24 @@ ROW = (
 
 @dataclass
 class Waterfall:
-    nodes: Nodes
-    selected: Node
-    link: str  # this page's address, ready for a span's id to be added
-    matches: Collection[Node] | None = None
+    nodes: SpanNodes
+    selected: SpanNode
+    link: str  # this page's URL, ending in `span=`
+    matches: Collection[SpanNode] | None = None
 
     def __post_init__(self) -> None:
         nodes = self.nodes
         self.extent_us = (
-            max(node.span.end_us for node in nodes.top_down) - nodes.start_us if nodes.timed else 0
+            max(node.span.end_us for node in nodes.top_down) - nodes.start_us if nodes.has_durations else 0
         )
-        self._marks = {
+        self._status_icons = {
             status: format_html(
-                '<i class="mark {0}" role="img" aria-label="{1}" title="{1}"></i>', status, word
+                '<i class="mark {0}" role="img" aria-label="{1}" title="{1}"></i>', status, label
             )
-            for status, word in labels.STATUS.items()
+            for status, label in labels.STATUS.items()
         }
-        self._kinds = {
-            kind: format_html('<i class="kind">{}</i>', word) for kind, word in labels.KIND.items()
+        self._kind_labels = {
+            kind: format_html('<i class="kind">{}</i>', label) for kind, label in labels.KIND.items()
         }
 
     @property
@@ -56,27 +56,27 @@ class Waterfall:
         return self.extent_us / 1000
 
     def rows(self) -> SafeString:
-        shown = self._shown()
+        shown = self._visible_nodes()
         parents = {node.parent for node in shown}
         rows = [self._row(node, number, node in parents) for number, node in enumerate(shown)]
-        blocks = (rows[start : start + BLOCK] for start in range(0, len(rows), BLOCK))
+        blocks = (rows[start : start + ROWS_PER_BLOCK] for start in range(0, len(rows), ROWS_PER_BLOCK))
         return mark_safe(
             "".join(
                 f'<div role="none" style="--rows:{len(block)}">{"".join(block)}</div>' for block in blocks
             )
         )
 
-    def _shown(self) -> list[Node]:
-        """A search keeps its matches and the spans above them."""
+    def _visible_nodes(self) -> list[SpanNode]:
+        """All spans, or during a search the matches and their ancestors."""
         if self.matches is None:
             return self.nodes.top_down
-        kept: set[Node | None] = set(self.matches)
+        kept: set[SpanNode | None] = set(self.matches)
         for node in reversed(self.nodes.top_down):
             if node in kept:
                 kept.add(node.parent)
         return [node for node in self.nodes.top_down if node in kept]
 
-    def _row(self, node: Node, number: int, has_children: bool) -> SafeString:
+    def _row(self, node: SpanNode, number: int, has_children: bool) -> SafeString:
         span = node.span
         classes = ["call" if node.call else f"is-{span.kind}", node.status]
         if self.matches is not None:
@@ -84,35 +84,37 @@ class Waterfall:
         state = ' id="selected" aria-selected="true"' if node is self.selected else ""
         if has_children:
             state += ' aria-expanded="true"'
-        if node.failed and not node.folded:
+        if node.failed and not node.is_duplicate:
             state += " data-failure"
         marked = node.call or node.status in ("failed", "paused", "cancelled")
         return format_html(
-            ROW,
+            ROW_HTML,
             classes=" ".join(classes),
             level=node.depth + 1,
-            href=self.link + quote(span.span_id, safe="") + ("#selected" if number > FIRST_SCREEN else ""),
+            href=self.link
+            + quote(span.span_id, safe="")
+            + ("#selected" if number > ROWS_ON_FIRST_SCREEN else ""),
             id=span.span_id,
             state=mark_safe(state),
             indent=min(node.depth, MAX_INDENT),
-            mark=self._marks[node.status] if marked else mark_safe('<i class="mark"></i>'),
+            mark=self._status_icons[node.status] if marked else mark_safe('<i class="mark"></i>'),
             name=node.name,
-            notes=self._notes(node),
+            notes=self._badges(node),
             confidence=node.confidence,
             duration=formatting.duration(span.duration_ms),
             bar=self._bar(node),
         )
 
-    def _notes(self, node: Node) -> SafeString:
-        facts, notes = node.facts, []
+    def _badges(self, node: SpanNode) -> SafeString:
+        record, notes = node.record, []
         if node.depth > MAX_INDENT:
             notes.append(_badge("", _("level %d") % (node.depth + 1)))
-        if node.folded:
+        if node.is_duplicate:
             notes.append(_badge("", _("same call")))
         elif node.span.kind not in ("skill", "other") and (node.span.name or node.span.model):
-            notes.append(self._kinds[node.span.kind])
-        if node.failed and facts.error_class:
-            notes.append(_badge("bad", labels.ERROR_CLASS.get(facts.error_class, facts.error_class)))
+            notes.append(self._kind_labels[node.span.kind])
+        if node.failed and record.error_class:
+            notes.append(_badge("bad", labels.ERROR_CLASS.get(record.error_class, record.error_class)))
         if node.status == "paused":
             notes.append(_badge("warn", labels.STATUS["paused"]))
         if node.status == "cancelled":
@@ -122,14 +124,14 @@ class Waterfall:
         if node.span.kind == "other" and node.span.next_action in ("ask_user", "handoff", "stop"):
             notes.append(_badge("warn", labels.ACTION[node.span.next_action]))
         notes += (_badge(finding.tone, finding.label) for finding in node.findings)
-        if node.orphan:
+        if node.is_orphan:
             notes.append(_badge("warn", _("parent missing")))
         if count := node.failures_below:
             hidden = ngettext("%d failure inside", "%d failures inside", count) % count
             notes.append(_badge("bad hides", hidden))
         return mark_safe("".join(notes))
 
-    def _bar(self, node: Node) -> SafeString:
+    def _bar(self, node: SpanNode) -> SafeString:
         if not self.extent_us:
             return mark_safe("")
         span = node.span

@@ -122,5 +122,5 @@ def test_a_dense_graph_is_thinned_and_says_so(admin):
 
 
 def test_long_names_keep_both_ends():
-    assert lineage_graph.label("mcp__github__create_pull_request") == "mcp__git…_pull_request"
-    assert lineage_graph.label("查询用户最近三十天的订单物流状态") == "查询用户…订单物流状态"
+    assert lineage_graph.shorten("mcp__github__create_pull_request") == "mcp__git…_pull_request"
+    assert lineage_graph.shorten("查询用户最近三十天的订单物流状态") == "查询用户…订单物流状态"
