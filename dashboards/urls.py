@@ -12,7 +12,7 @@ from django.views.decorators.http import require_safe
 from django.views.i18n import set_language
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from dashboards.overview.views import overview
+from dashboards.overview.views import overview_page
 
 
 def _collect(kind: str) -> list[URLPattern]:
@@ -27,6 +27,6 @@ urlpatterns = [
     # Open to anyone, since the OpenAPI description holds no project's data.
     path("api/v1/openapi.json", SpectacularJSONAPIView.as_view(), name="schema"),
     path("api/docs", require_safe(SpectacularSwaggerSplitView.as_view()), name="api-docs"),
-    path("p/<str:slug>", overview, name="overview"),
+    path("p/<str:slug>", overview_page, name="overview"),
     path("p/<str:slug>/", include(_collect("project_pages"))),
 ]

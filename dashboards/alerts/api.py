@@ -50,7 +50,7 @@ class AlertRuleSerializer(serializers.Serializer):
     allow_unseen = serializers.BooleanField(
         write_only=True,
         required=False,
-        help_text="Accept an unknown skill or environment even if it looks like a misspelling of a known one.",
+        help_text="Accept an unknown skill or environment even if it resembles a known one.",
     )
     min_sample = serializers.IntegerField(min_value=1, max_value=10**9, default=20)
     include_business = serializers.BooleanField(default=False)
@@ -58,7 +58,8 @@ class AlertRuleSerializer(serializers.Serializer):
     checked_until = serializers.SerializerMethodField(help_text="The end of the last window checked.")
     hindrance = NullIfEmptyField(
         read_only=True,
-        help_text="Why the rule cannot be evaluated: `sample`, `unseen` (no call ever matched), `queue` or `storage`.",
+        help_text="Why the rule cannot be evaluated: "
+        "`sample`, `unseen` (no call ever matched), `queue` or `storage`.",
     )
 
     @extend_schema_field(serializers.DateTimeField(allow_null=True))

@@ -34,9 +34,9 @@ LABELS = {
     "spent_on": _("Model calls"),
     "called_by": _("Called by"),
     "came_after": _("Came after"),
-    "stood_in_for": _("Stood in for"),
+    "stood_in_for": _("Alternate for"),
     "failed_below": _("Failure started in"),
-    "passed_up": _("Failure came from below"),
+    "passed_up": _("Failure came from a nested skill"),
     "reached_caller": _("Failure reached the caller"),
 }
 SELECTS = ("skill", "status", "error_class", "fallback")

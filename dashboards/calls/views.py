@@ -115,7 +115,7 @@ def calls(ctx: PageContext) -> HttpResponse:
         rows=[_row(ctx, call, call_filter.search) for call in found],
         next_cursor=next_cursor,
         order=order,
-        orders={"newest": _("Newest"), "slowest": _("Slowest"), "costliest": _("Costliest")},
+        orders={"newest": _("Newest"), "slowest": _("Slowest"), "costliest": _("Most expensive")},
         downloads={
             label: f"{ctx.api(name)}&{urlencode(filters, doseq=True)}".rstrip("&")
             for label, name in (("CSV", "calls-csv"), ("JSON Lines", "calls-jsonl"))

@@ -22,7 +22,7 @@ def render_error(
 ) -> HttpResponse:
     """The page for an expected error. With `signing_in`, it links back to the sign-in page."""
     titles = {403: _("Not allowed"), 404: _("Not found"), 503: _("Storage is not available")}
-    title = _("That did not work") if signing_in else titles.get(error.status, _("That cannot be shown"))
+    title = _("Could not sign in") if signing_in else titles.get(error.status, _("This page cannot be shown"))
     context = {"title": title, "error": error, "ctx": ctx, "signing_in": signing_in}
     response = render(request, _template(request), context, status=error.status)
     if wait_s := getattr(error, "retry_after_s", None):
@@ -59,5 +59,5 @@ def server_error(request: HttpRequest) -> HttpResponse:
     if request.path.startswith(API_ROOTS):
         return JsonResponse({"detail": f"Internal error. {message}"}, status=500)
     # Rendered without the request, since reading its session may be what failed.
-    html = render_to_string("common/error_page.html", {"title": _("Something broke"), "error": message})
+    html = render_to_string("common/error_page.html", {"title": _("Server error"), "error": message})
     return HttpResponse(html, status=500)

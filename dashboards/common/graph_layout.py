@@ -26,7 +26,7 @@ class Layout:
 
 @lru_cache(maxsize=32)
 def arrange(sizes: tuple[tuple[int, int], ...], links: tuple[tuple[int, int], ...]) -> Layout:
-    """Place boxes of these sizes, linked by index: left to right, or top down if that fits at a larger scale."""
+    """Place boxes of these sizes, linked by index: left to right, or top down if that fits better."""
     directions = ("LR", "TB") if len(links) <= MAX_LINKS_TO_TRY_TOP_DOWN else ("LR",)
     layouts = [_dot(sizes, links, direction) for direction in directions]
     return max(

@@ -22,7 +22,7 @@ KIND_LABELS = {
 }
 # How many skills and edges are drawn at most: at first, and after "Draw more".
 DEFAULT_LIMITS, EXTENDED_LIMITS = (30, 40), (200, 220)
-# A cross link is a `then` edge between two skills that are already drawn. Many of them tangle and slow a layout.
+# A cross link is a `then` edge between two skills that are already drawn. They tangle and slow a layout.
 MAX_CROSS_LINKS = 25
 MAX_CANDIDATES_PER_KIND = 2000
 LABEL_CELLS = 22
@@ -190,7 +190,7 @@ def draw(
 
 
 def shorten(name: str) -> str:
-    """Cut the middle out of a long name. The tools of one MCP server share a prefix, and differ at the end."""
+    """Cut the middle out of a long name, since the tools of one MCP server differ only at the end."""
     if cell_len(name) <= LABEL_CELLS:
         return name
     start, end = set_cell_size(name, 8), set_cell_size(name[::-1], LABEL_CELLS - 9)[::-1]
@@ -206,7 +206,7 @@ def _title(edge: Edge) -> str:
 
 
 def _path(route: Sequence[graph_layout.Point]) -> str:
-    """An SVG path to the arrowhead's base. It ends with a tiny step towards the tip, to orient the arrowhead."""
+    """An SVG path to the arrowhead's base, ending in a tiny step towards the tip to orient the arrowhead."""
     *curve, tip = route
     start, *rest = (f"{x},{y}" for x, y in curve)
     x, y = curve[-1]

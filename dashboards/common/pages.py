@@ -50,7 +50,7 @@ class PageContext:
             return paging.validated(serializer, self.request.GET)
         except serializers.ValidationError as error:
             names = ", ".join(map(str, error.detail))
-            raise InvalidRequest(_("This address has an unusable value for: %s") % names) from error
+            raise InvalidRequest(_("This URL has an invalid value for: %s") % names) from error
 
     def parameters_except(self, *names: str) -> list[tuple[str, str]]:
         """The rest of the query string, which a form must repeat in hidden fields to keep it."""

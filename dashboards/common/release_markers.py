@@ -69,7 +69,7 @@ def _marker(project: Project, start_us: int, events: list[Event], *, show_skill:
 
 
 def add_to_figure(figure: Figure, markers: Sequence[Marker]) -> Figure:
-    """Draw each marker as a dotted line with a handle on top. charts.js makes a link of the handle's `name`."""
+    """Draw each marker as a dotted line with a handle on top. charts.js links the handle to its `name`."""
     lines, handles = [], []
     for marker in markers:
         colour = charts.BAD if marker.rolled_back else "#5b6474"

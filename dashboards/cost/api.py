@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter, itemgetter
+from typing import Any
 
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers

@@ -3,7 +3,7 @@ from django.urls import path
 from dashboards.overview import api, views
 
 project_pages = [
-    path("", views.overview),
+    path("", views.overview_page),
 ]
 api_routes = [
     path("metrics/skills", api.SkillMetrics.as_view(), name="metrics-skills"),

@@ -72,35 +72,38 @@ class Row:
 
 
 @page("overview")
-def overview(ctx: PageContext) -> HttpResponse:
+def overview_page(ctx: PageContext) -> HttpResponse:
     bar = parallel.start(filter_bar.build, ctx)
-    data = Overview(ctx.scope, ctx.project.zone)
-    if not data.current:
+    overview = Overview(ctx.scope, ctx.project.zone)
+    if not overview.current:
         return _no_calls(ctx, bar.result())
     query = ctx.query(OverviewQuery)
     metric, sort = query["metric"], query["sort"]
-    ranked = _ranked(data.current, sort)
+    ranked = _ranked(overview.current, sort)
     shown = ranked if query["all"] else ranked[:ROWS]
     buckets = (
-        data.timeline.stats(metrics.HEADLINE_COUNTS, percentiles=metric == "p95_ms")
+        overview.timeline.stats(metrics.HEADLINE_COUNTS, percentiles=metric == "p95_ms")
         if metric in ("p95_ms", "total_cost_usd")
-        else data.totals()
+        else overview.totals()
     )
-    current, previous = metrics.combine(data.current.values()), metrics.combine(data.previous.values())
-    figure = tiles.metric_chart(ctx, data.timeline, buckets, metric)
+    current, previous = (
+        metrics.combine(overview.current.values()),
+        metrics.combine(overview.previous.values()),
+    )
+    figure = tiles.metric_chart(ctx, overview.timeline, buckets, metric)
     return ctx.render(
         "overview/page.html",
         filters=bar.result(),
         metric=metric,
         tiles=tiles.build(ctx, current, previous),
         figure=release_markers.add_to_figure(
-            figure, release_markers.for_timeline(ctx.project, data.timeline)
+            figure, release_markers.for_timeline(ctx.project, overview.timeline)
         ),
-        attention=_attention(ctx, data),
-        unmonitored=data.unmonitored_environments,
+        attention=_attention(ctx, overview),
+        unmonitored=overview.unmonitored_environments,
         columns=[(name, tiles.COLUMNS[name][0]) for name in COLUMNS],
         sort=sort,
-        rows=_rows(ctx, data, shown),
+        rows=_rows(ctx, overview, shown),
         missing_fields=[labels.OPTIONAL_FIELD[field] for field in coverage.missing_important_fields(current)],
         skill_count=len(ranked),
     )
@@ -128,11 +131,11 @@ def _ranked(skills: dict[str, Stats], sort: str) -> list[str]:
     return known + [skill for skill, value in values.items() if value is None]
 
 
-def _rows(ctx: PageContext, data: Overview, skills: list[str]) -> list[Row]:
-    worse = {(regression.skill, regression.metric) for regression in data.regressions}
+def _rows(ctx: PageContext, overview: Overview, skills: list[str]) -> list[Row]:
+    worse = {(regression.skill, regression.metric) for regression in overview.regressions}
     rows = []
     for skill in skills:
-        stats, calls_link = data.current[skill], ctx.scoped("calls", skill=skill)
+        stats, calls_link = overview.current[skill], ctx.scoped("calls", skill=skill)
         cells = [
             (
                 tiles.format_column(name, stats),
@@ -141,15 +144,15 @@ def _rows(ctx: PageContext, data: Overview, skills: list[str]) -> list[Row]:
             )
             for name in COLUMNS
         ]
-        rows.append(Row(skill, stats, _sparkline(data.buckets.get(skill, ())), cells))
+        rows.append(Row(skill, stats, _sparkline(overview.buckets.get(skill, ())), cells))
     return rows
 
 
-def _attention(ctx: PageContext, data: Overview) -> list[dict[str, Any]]:
+def _attention(ctx: PageContext, overview: Overview) -> list[dict[str, Any]]:
     """One entry for each skill that got worse. `first` is its most serious regression."""
     entries: dict[str, dict[str, Any]] = {}
-    for regression in data.regressions:
-        indicator, stats = INDICATORS[regression.metric], data.current[regression.skill]
+    for regression in overview.regressions:
+        indicator, stats = INDICATORS[regression.metric], overview.current[regression.skill]
         entry = entries.setdefault(
             regression.skill,
             {"first": regression, "changes": [], "passed_up": stats.passed_up * 2 > stats.faults > 0},

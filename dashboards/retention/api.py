@@ -110,7 +110,7 @@ class ProjectRetention(ProjectView):
 
     @extend_schema(tags=TAGS, request=RetentionDaysSerializer, responses=RetentionSerializer)
     def patch(self, request: Request) -> Response:
-        """Change retention. Older data is deleted for good, and counts as `pending` in `/status` until then."""
+        """Change retention. Older data is deleted for good, and is `pending` in `/status` until then."""
         days = requested_days(request.data, self.project)
         return _policy_response(policies.update(project=self.project, by=self.actor.user, **days))
 

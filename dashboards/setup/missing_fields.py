@@ -29,17 +29,19 @@ ADVICE = {
         in_sdk='with trace("Will it rain tomorrow?"):',
     ),
     "result": Advice(
-        _("Results cannot be read or searched, and a failure told only there counts as a success."),
+        _(
+            "Results cannot be read or searched, and an error that appears only in the result counts as a success."
+        ),
         '"result": {"rain": true}',
         _CAPTURE,
     ),
     "duration": Advice(
-        _("There are no latency percentiles, no split of time, and no warning when a skill slows down."),
+        _("There are no latency percentiles, no breakdown of time, and no warning when a skill slows down."),
         '"duration_ms": 480',
         _("Every span that has ended has one."),
     ),
     "user": Advice(
-        _("There is no cost by user, and a ticket's user id finds nothing."),
+        _("You cannot see cost by user, or find traces by a user's id."),
         '"caller": {"user_id": "u42"}',
         _("Set this on the request's root span:"),
         'span.set_attribute("user.id", user_id)',

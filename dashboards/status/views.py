@@ -20,10 +20,10 @@ STORE_DESCRIPTIONS = {
         _("Senders are told to try again. Nothing that was accepted is lost."),
     ),
     "clickhouse": (
-        _("Spans and figures"),
+        _("Spans and metrics"),
         _("Accepted spans wait in the queue. Rollouts and approvals keep working."),
     ),
-    "database": (_("People, tokens and the registry"), ""),
+    "database": (_("Members, tokens and the registry"), ""),
 }
 
 

@@ -34,7 +34,7 @@ class SpanNode:
 
     @property
     def record(self) -> Call | Span:
-        """The call if there is one, else the span. A call has its span's fields, completed from nearby spans."""
+        """The call if there is one, else the span. A call's fields are completed from nearby spans."""
         return self.call or self.span
 
     @property
@@ -75,7 +75,7 @@ class SpanNode:
 
     @property
     def fallback_note(self) -> tuple[str, str] | None:
-        """The CSS class and text of a badge: the kind of fallback, or how a first attempt's fallbacks ended."""
+        """A badge's CSS class and text: the kind of fallback, or how a first attempt's fallbacks ended."""
         call = self.call
         if fallback := self.record.fallback:
             tone, text = "bad" if self.exhausted else "accent", str(labels.FALLBACK[fallback])
@@ -135,7 +135,7 @@ class SpanNodes:
 
     @cached_property
     def default_selection(self) -> SpanNode:
-        """The span to open first: where an unrescued failure started, or else any failure, finding or call."""
+        """The span to open first: where an unrescued failure started, else any failure, finding or call."""
         nodes = self.in_start_order
         # The failed calls that no fallback rescued, and whose failure was passed all the way up.
         unrescued_chain: set[SpanNode] = set()

@@ -89,7 +89,7 @@ def _search_text(ctx: PageContext, text: str, backlog: Backlog | None) -> HttpRe
 def render_not_found(
     ctx: PageContext, term: str, backlog: Backlog | None, status: int = 200, **context: Any
 ) -> HttpResponse:
-    """The page for a trace that was not found. It says whether the trace may still be queued, or have expired."""
+    """The page for a trace that was not found. It says whether the trace may be queued or expired."""
     response = ctx.render(
         "traces/not_found.html",
         term=term,

@@ -1,17 +1,17 @@
-// The rule form offers only the fields that apply. Choosing a metric sets the direction in which it is bad
-// news, and clears a threshold that would mean something else for it.
+// The alert rule form. It shows only the fields that apply. Choosing a metric selects its usual direction, and
+// clears the threshold if the unit or the direction changes.
 
 const ruleForm = document.getElementById("rule");
 if (ruleForm) {
   const { target, skill, environment, metric, direction, threshold } = ruleForm.elements;
   const { include_business: business, allow_unseen: allowUnseen } = ruleForm.elements;
-  const offer = (field, applies) => (field.disabled = field.closest("label").hidden = !applies);
+  const showField = (field, applies) => (field.disabled = field.closest("label").hidden = !applies);
   const isUnknown = (field) =>
     !field.disabled && field.value.trim() && ![...field.list.options].some(({ value }) => value === field.value.trim());
-  const arrange = () => {
-    offer(skill, target.value === "skill");
-    offer(business, ["success_rate", "failed"].includes(metric.value));
-    offer(allowUnseen, [skill, environment].some(isUnknown));
+  const updateFields = () => {
+    showField(skill, target.value === "skill");
+    showField(business, ["success_rate", "failed"].includes(metric.value));
+    showField(allowUnseen, [skill, environment].some(isUnknown));
     threshold.placeholder = metric.selectedOptions[0].dataset.example;
   };
   metric.addEventListener("change", () => {
@@ -19,6 +19,6 @@ if (ruleForm) {
     if (chosen.example !== threshold.placeholder || chosen.direction !== direction.value) threshold.value = "";
     direction.value = chosen.direction;
   });
-  ruleForm.addEventListener("change", arrange);
-  arrange();
+  ruleForm.addEventListener("change", updateFields);
+  updateFields();
 }

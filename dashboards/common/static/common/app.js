@@ -1,5 +1,6 @@
-// Behaviour that every page has.
+// Behaviour shared by every page: toasts, keyboard shortcuts, menus, copy buttons and clickable rows.
 
+// Whether a key press belongs to a form field or to the browser, and so is not a shortcut of the page.
 window.typing = (event) =>
   event.target.closest("input, textarea, select") || event.ctrlKey || event.metaKey || event.altKey;
 
@@ -13,8 +14,8 @@ window.toast = (text) => {
 
 window.signedOut = (ended) => (document.getElementById("signed-out").hidden = !ended);
 
-// When the session has ended, the server sends a panel's request to the sign-in page. Going there would lose
-// whatever was typed on this page, so in that case the page stays, and says to sign in from another tab.
+// When the session has ended, the server answers an htmx request with a redirect to the sign-in page. If
+// something was typed on this page, following it would lose that. So stay, and ask to sign in from another tab.
 let edited = false;
 document.addEventListener("input", (event) => (edited ||= event.target.type !== "search"));
 document.addEventListener("htmx:beforeOnLoad", (event) => {
@@ -38,7 +39,7 @@ document.addEventListener("click", (event) => {
   }
   const copy = event.target.closest("[data-copy]");
   if (copy) {
-    // Selecting works on plain HTTP too, where browsers withhold the clipboard API.
+    // Select and copy, because browsers offer the clipboard API only over HTTPS.
     getSelection().selectAllChildren(document.querySelector(copy.dataset.copy));
     if (document.execCommand("copy")) toast(document.body.dataset.copied);
   }
@@ -52,7 +53,7 @@ document.addEventListener("change", (event) => {
   if (event.target.matches("[data-submit]")) event.target.form.requestSubmit();
 });
 
-// The URL holds a page's whole state, so it is kept free of empty filters.
+// Leave empty filters out of the URL, to keep links short enough to share.
 document.addEventListener("formdata", (event) => {
   if (event.target.method !== "get" || event.target.dataset.api) return;
   for (const [name, value] of [...event.formData]) {

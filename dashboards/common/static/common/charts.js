@@ -1,10 +1,10 @@
-// Draws every .chart from the Plotly figure in its data-figure. A point whose customdata is a path is a link,
-// as is an annotation whose name is one.
+// Draws every .chart from the Plotly figure in its data-figure attribute. Clicking a point opens the path in
+// its customdata, and clicking an annotation opens the path in its name.
 
 const plotlySource = document.currentScript.dataset.plotly;
 let plotlyLoaded;
 
-// Plotly is large, so it is fetched only for a page that has a chart, and never delays the rest.
+// Plotly is large, so load it only on pages that have a chart, without blocking the rest of the page.
 function loadPlotly() {
   plotlyLoaded ??= new Promise((resolve) => {
     document.head.append(Object.assign(document.createElement("script"), { src: plotlySource, onload: resolve }));
@@ -16,21 +16,21 @@ function follow(path) {
   if (/^\/p\//.test(path)) location.href = path;
 }
 
-// A chart that shows all its series in one tooltip reports a point of each for a click, in the series' order.
-// This picks the segment of a stacked bar, or the line, that is nearest to the pointer.
+// When a chart has one tooltip for all its series, Plotly reports a click as one point from each series.
+// Pick the one whose line, or segment of a stacked bar, is nearest to the pointer.
 function clickedPoint(chart, points, event) {
   if (points.length === 1) return points[0];
   const plot = chart.querySelector(".nsewdrag").getBoundingClientRect();
   const [bottom, top] = chart.layout.yaxis.range;
   const clicked = bottom + ((plot.bottom - event.clientY) / plot.height) * (top - bottom);
-  let nearest, least = Infinity, stacked = 0;
+  let nearest, nearestDistance = Infinity, stacked = 0;
   for (const point of [...points].sort((a, b) => a.curveNumber - b.curveNumber)) {
     const isBar = point.data.type === "bar";
     if (isBar && !point.y) continue;
     const [from, to] = isBar ? [stacked, (stacked += point.y)] : [point.y, point.y];
     const distance = Math.max(from - clicked, clicked - to, 0);
     // Of two lines that coincide, the later one is drawn on top.
-    if (distance <= least) [nearest, least] = [point, distance];
+    if (distance <= nearestDistance) [nearest, nearestDistance] = [point, distance];
   }
   return nearest;
 }

@@ -1,17 +1,21 @@
-// Forms call the REST API, so pages and programs pass the same checks.
+// Submits forms to the REST API, so that pages and programs pass the same checks. These attributes go on the
+// form, and the clicked button may override them:
 //
-//   <form data-api="URL" [data-method="PATCH"] [data-confirm="question"] [data-then="/next/{id}"]>
+//   data-api="URL"            where to send the form
+//   data-method="PATCH"       default: POST
+//   data-confirm="question"   ask before sending
+//   data-then="/next/{id}"    where to go on success, with {names} filled from the response; default: reload
+//   data-done="Saved"         the toast after a success, unless the response has its own `detail`
 //
-// A button may override any of these. On success the page reloads, or goes to data-then, whose {names}
-// are filled from the answer; a `detail` in the answer is shown afterwards. If the form has [data-from=NAME]
-// elements, they show that part of the answer instead (unless data-reload), and its hidden .answer parts
-// appear. A refusal is shown in the form,
-// which keeps what was typed. data-done is said after a success whose answer has no `detail`, and
-// data-refresh="#id" fetches that part of the page again when an answer is shown in place.
-// A form gets the event "saved" before the page is left.
-// After a request that waits for approval the page reloads at its top, where such requests are listed.
+// To show the response without leaving the page, put [data-from=NAME] elements in the form. Each gets that
+// field of the response, and the form's hidden .answer elements appear. Then:
+//
+//   data-refresh="#id"        also fetches that part of the page again
+//   data-reload               ignores the [data-from] elements, and reloads
+//
+// An error is shown inside the form, which keeps its input. The form gets a "saved" event before the page is left.
 
-function report(form, text) {
+function showProblem(form, text) {
   let problem = form.querySelector(":scope > .problem");
   if (!problem) {
     problem = Object.assign(document.createElement("p"), { className: "problem", role: "alert" });
@@ -21,7 +25,7 @@ function report(form, text) {
 }
 
 window.callApi = async (url, method, body) => {
-  // Signing in again from another tab replaces the token that this page was given.
+  // Prefer the cookie, because signing in again from another tab replaces the page's CSRF token.
   const token = document.cookie.match(/(?:^|; )csrftoken=(\w+)/)?.[1] ?? document.body.dataset.csrf;
   const headers = { "X-CSRFToken": token };
   if (body && !(body instanceof FormData)) {
@@ -42,16 +46,16 @@ document.addEventListener("submit", async (event) => {
   if (!options.api) return;
   event.preventDefault();
   if (form.ariaBusy === "true" || (options.confirm && !confirm(options.confirm))) return;
-  report(form, "");
+  showProblem(form, "");
   form.ariaBusy = "true";
-  // A delete button may stand in a form that edits, whose fields its route would refuse. It sends only its own.
+  // A delete button may be inside an edit form, whose fields the DELETE route would refuse. Send only the button's.
   const { name, value } = event.submitter ?? {};
   const fields = options.method !== "DELETE" ? new FormData(form, event.submitter) : name ? { [name]: value } : undefined;
   const { ok, answer } = await callApi(options.api, options.method || "POST", fields);
   const outputs = "reload" in options ? [] : form.querySelectorAll("[data-from]");
   if (!ok || outputs.length) {
     form.ariaBusy = "false";
-    if (!ok) return report(form, answer.detail);
+    if (!ok) return showProblem(form, answer.detail);
     for (const output of outputs) {
       const value = answer[output.dataset.from];
       output.textContent = Array.isArray(value) ? value.join(", ") || "–" : value;
@@ -67,6 +71,7 @@ document.addEventListener("submit", async (event) => {
   if (options.then) {
     location.href = options.then.replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(answer[name]));
   } else {
+    // The action became a change request, and those are listed at the top of the page.
     if (answer.change_id) scrollTo(0, 0);
     location.reload();
   }

@@ -1,20 +1,20 @@
-// Shows the sample as the settings in the form would store it.
+// The "Try it" box: shows the sample text masked with the form's current settings.
 
 const trial = document.getElementById("trial");
 if (trial) {
   const form = document.getElementById("masking");
   const sample = trial.querySelector("textarea");
   let timer;
-  let latest = 0;
+  let latestRequest = 0;
 
-  const show = async () => {
-    const asked = ++latest;
+  const preview = async () => {
+    const request = ++latestRequest;
     const body = new FormData(form);
     body.set("text", sample.value);
     const { ok, answer } = sample.value
       ? await callApi(trial.dataset.preview, "POST", body)
       : { ok: true, answer: { text: "" } };
-    if (asked !== latest) return;
+    if (request !== latestRequest) return; // a newer request has been sent
     trial.querySelector(".problem").textContent = ok ? "" : answer.detail;
     const pieces = ok ? answer.text.split(/(\[[a-z]+#[0-9a-f]{14}\])/) : [];
     const mark = (textContent) => Object.assign(document.createElement("mark"), { textContent });
@@ -24,8 +24,8 @@ if (trial) {
   for (const source of [form, sample]) {
     source.addEventListener("input", () => {
       clearTimeout(timer);
-      timer = setTimeout(show, 300);
+      timer = setTimeout(preview, 300);
     });
   }
-  addEventListener("load", show);
+  addEventListener("load", preview);
 }

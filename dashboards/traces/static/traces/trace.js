@@ -1,11 +1,12 @@
-// Moving through a waterfall. Without this file every row is still a link, and the search a form.
+// Keyboard navigation, collapsing and live search for the waterfall. Without this file, every row still works
+// as a link and the search as a form.
 
 (() => {
   const body = document.querySelector("[data-trace]");
   const list = document.getElementById("rows");
   const panel = document.getElementById("panel");
   const search = document.querySelector("#span-search [name=q]");
-  const opened = new Set(); // the panel's sections that stay open from span to span
+  const openSections = new Set(); // the panel's sections that stay open from span to span
   let rows, selected, panelTimer, searchTimer;
   let spanId = list.querySelector("#selected")?.dataset.id;
 
@@ -13,24 +14,24 @@
   const collapsed = (row) => row.getAttribute("aria-expanded") === "false";
   const isParent = (row) => row.hasAttribute("aria-expanded");
 
-  function address(query) {
+  function pageUrl(query) {
     const url = new URL(body.dataset.trace, location.href);
     for (const [name, value] of Object.entries(query)) if (value) url.searchParams.set(name, value);
     return url.pathname + url.search;
   }
 
-  function remember() {
-    const here = address({ q: search.value.trim(), span: spanId });
+  function updateUrl() {
+    const here = pageUrl({ q: search.value.trim(), span: spanId });
     history.replaceState(null, "", here);
     for (const input of document.querySelectorAll("input[name=next]")) input.value = here;
   }
 
-  // htmx sends one request at a time for a source, and of those that wait it keeps the last.
+  // htmx sends one request at a time for each source, and queues only the newest of those that wait.
   function load(target, query) {
-    htmx.ajax("GET", address(query), { source: target, target }).catch(() => {});
+    htmx.ajax("GET", pageUrl(query), { source: target, target }).catch(() => {});
   }
 
-  function adopt() {
+  function initRows() {
     rows = [...list.querySelectorAll(".span")];
     selected = list.querySelector("#selected");
     for (const row of rows) row.tabIndex = row === (selected ?? rows[0]) ? 0 : -1;
@@ -46,7 +47,7 @@
       if (!hidden) limit = collapsed(row) ? level(row) : Infinity;
       if (row.hidden !== hidden) row.hidden = hidden;
     }
-    // A block out of view keeps the height it is told.
+    // The browser does not lay out a block that is out of view, and takes its height from --rows.
     for (const block of list.querySelectorAll(".spans > div")) {
       block.style.setProperty("--rows", block.querySelectorAll(".span:not([hidden])").length);
     }
@@ -68,12 +69,12 @@
     hideCollapsed();
   }
 
-  function show(id) {
+  function loadPanel(id) {
     spanId = id;
-    // A held key passes many rows; only the one it stops on is fetched.
+    // Debounce, so that holding a key down fetches only the row where it stops.
     clearTimeout(panelTimer);
     panelTimer = setTimeout(() => {
-      remember();
+      updateUrl();
       load(panel, { span: id, part: "panel" });
     }, 60);
   }
@@ -89,14 +90,14 @@
     row.setAttribute("aria-selected", "true");
     row.focus({ preventScroll: true });
     row.scrollIntoView({ block: "nearest" });
-    if (row.dataset.id !== spanId) show(row.dataset.id);
+    if (row.dataset.id !== spanId) loadPanel(row.dataset.id);
   }
 
-  function next(step, wanted, wraps) {
+  function findRow(step, matches, wraps) {
     const at = rows.indexOf(selected);
     const [before, after] = [rows.slice(0, Math.max(at, 0)), rows.slice(at + 1)];
     const [ahead, behind] = step > 0 ? [after, before] : [before.reverse(), after.reverse()];
-    return ahead.find(wanted) ?? (wraps ? behind.find(wanted) : undefined);
+    return ahead.find(matches) ?? (wraps ? behind.find(matches) : undefined);
   }
 
   function collapse(parents) {
@@ -107,12 +108,12 @@
   const visible = (row) => !row.hidden;
   const failure = (row) => "failure" in row.dataset;
   const actions = {
-    down: () => select(next(1, visible)),
-    up: () => select(next(-1, visible)),
+    down: () => select(findRow(1, visible)),
+    up: () => select(findRow(-1, visible)),
     first: () => select(rows[0]),
     last: () => select(rows.findLast(visible)),
-    failure: () => select(next(1, failure, true)),
-    previousFailure: () => select(next(-1, failure, true)),
+    failure: () => select(findRow(1, failure, true)),
+    previousFailure: () => select(findRow(-1, failure, true)),
     collapse: () => collapse(rows.filter(isParent)),
     expand: () => expand(rows.filter(isParent), true),
     search: () => search.select(),
@@ -146,38 +147,38 @@
     if (!target) return;
     if (target.dataset.do) return actions[target.dataset.do]();
     const row = target.dataset.span ? rows.find((row) => row.dataset.id === target.dataset.span) : target;
-    if (!row) return; // the search hides it, and the link leads to the whole trace
+    if (!row) return; // the search hides that row, so let the link load the whole trace
     event.preventDefault();
     if (!event.target.matches(".twist") || !isParent(row)) select(row);
     else if (collapsed(row)) expand([row], true);
     else collapse([row]);
   });
 
-  let listed = search.value.trim();
-  let toMatch = false;
-  const nextMatch = () => select(next(1, (row) => row.classList.contains("match"), true) ?? selected);
+  let shownSearch = search.value.trim();
+  let jumpToMatch = false;
+  const nextMatch = () => select(findRow(1, (row) => row.classList.contains("match"), true) ?? selected);
 
   function runSearch() {
     clearTimeout(searchTimer);
-    remember();
+    updateUrl();
     load(list, { q: search.value.trim(), span: spanId, part: "rows" });
   }
 
   search.addEventListener("input", () => {
-    listed = null;
+    shownSearch = null;
     clearTimeout(searchTimer);
     searchTimer = setTimeout(runSearch, 250);
   });
 
   search.form.addEventListener("submit", (event) => {
     event.preventDefault();
-    if (listed === search.value.trim()) return nextMatch();
-    toMatch = true;
+    if (shownSearch === search.value.trim()) return nextMatch();
+    jumpToMatch = true;
     runSearch();
   });
 
   body.addEventListener("htmx:beforeSwap", (event) => {
-    // The sign-in has expired, and the answer is its form.
+    // The request was redirected to the sign-in page, because the session has ended.
     if (!new URL(event.detail.xhr.responseURL).searchParams.has("part")) {
       event.preventDefault();
       location.reload();
@@ -187,24 +188,24 @@
   body.addEventListener("htmx:sendError", () => toast(document.body.dataset.offline));
 
   list.addEventListener("htmx:afterSwap", (event) => {
-    listed = new URL(event.detail.xhr.responseURL).searchParams.get("q") ?? "";
-    adopt();
-    if (listed !== search.value.trim()) return;
-    if (toMatch) nextMatch();
-    toMatch = false;
+    shownSearch = new URL(event.detail.xhr.responseURL).searchParams.get("q") ?? "";
+    initRows();
+    if (shownSearch !== search.value.trim()) return;
+    if (jumpToMatch) nextMatch();
+    jumpToMatch = false;
   });
 
   panel.addEventListener("htmx:beforeSwap", () => {
     for (const section of panel.querySelectorAll("[data-keep]")) {
-      opened[section.open ? "add" : "delete"](section.dataset.keep);
+      openSections[section.open ? "add" : "delete"](section.dataset.keep);
     }
   });
 
   panel.addEventListener("htmx:afterSwap", () => {
-    for (const section of panel.querySelectorAll("[data-keep]")) section.open = opened.has(section.dataset.keep);
+    for (const section of panel.querySelectorAll("[data-keep]")) section.open = openSections.has(section.dataset.keep);
     if (panel.getBoundingClientRect().top < 0) body.scrollIntoView();
   });
 
   for (const part of body.querySelectorAll(".scripted")) part.hidden = false;
-  adopt();
+  initRows();
 })();
