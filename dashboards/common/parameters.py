@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from django.utils.translation import gettext as _
+from drf_spectacular.drainage import set_override
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
 
@@ -55,7 +56,7 @@ class Choice(Text):
         super().__init__(help_text)
         self.choices, self.when_absent = choices, default
         schema = {"type": "string", "enum": sorted(choices)} | ({"default": default} if default else {})
-        extend_schema_field(schema)(self)
+        set_override(self, "field", schema)  # as `extend_schema_field` does for a whole class
 
     def parse(self, text: str) -> str:
         return match_choice(self.parameter, text, self.choices)

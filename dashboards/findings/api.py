@@ -18,14 +18,14 @@ from skillops.api.fields import InstantField
 from skillops.api.paging import Paging, computed_page, page, page_schema, validated
 from skillops.core import ids
 from skillops.findings import configuration, queries
-from skillops.findings.kinds import KINDS, Kind
+from skillops.findings.kinds import KINDS
 from skillops.findings.queries import FindingFilter
 
 MUTED_VALUES = {"false": False, "true": True, "any": None}
 
 
 class FindingQuery(ScopeQuery):
-    kind = Repeated(Choice(Kind.values))
+    kind = Repeated(Choice(KINDS))
     trace_id = Text()
     session_id = Text()
     muted = Choice(MUTED_VALUES, default="false")

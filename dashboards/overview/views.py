@@ -37,7 +37,8 @@ def _sparkline(buckets: Sequence[Stats]) -> SafeString:
         )
 
     return mark_safe(  # safe, because only numbers are interpolated
-        f'<svg class="spark" width="120" height="{SPARKLINE_HEIGHT}" viewBox="0 0 {len(buckets)} {SPARKLINE_HEIGHT}"'
+        f'<svg class="spark" width="120" height="{SPARKLINE_HEIGHT}"'
+        f' viewBox="0 0 {len(buckets)} {SPARKLINE_HEIGHT}"'
         ' preserveAspectRatio="none" aria-hidden="true">'
         f'<path class="calls" d="{bars([bucket.calls for bucket in buckets])}"/>'
         f'<path class="faults" d="{bars([bucket.faults for bucket in buckets])}"/></svg>'

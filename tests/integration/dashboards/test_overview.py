@@ -130,7 +130,7 @@ def test_a_skill_that_broke_only_in_staging_needs_attention_only_there(admin):
     )
 
     assert admin.get("metrics/attention")["results"] == []
-    assert "Production only. Not checked:" in admin.page()
+    assert "Only production is checked. Other environments:" in admin.page()
     assert [item["skill"] for item in admin.get("metrics/attention", environment="staging")["results"]] == [
         "pay"
     ]

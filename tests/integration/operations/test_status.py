@@ -170,9 +170,14 @@ def test_the_page_and_the_api_show_the_queue_the_stores_and_disk_use(admin, memb
     assert 0 < stores["clickhouse"]["free_bytes"] <= stores["clickhouse"]["total_bytes"]
     assert stores["queue"]["stored_bytes"] > 0
     page = admin.page("settings/status")
-    for words in ("It is &lt;poison&gt;", "Queue again", "None has ever run", "trace_id is required"):
+    for words in (
+        "It is &lt;poison&gt;",
+        "Replay this batch",
+        "No worker has run yet",
+        "trace_id is required",
+    ):
         assert words in page
-    assert "Queue again" not in member("viewer").page("settings/status")
+    assert "Replay this batch" not in member("viewer").page("settings/status")
 
 
 def test_replaying_every_batch_is_audited(admin, member):

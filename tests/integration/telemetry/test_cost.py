@@ -122,7 +122,7 @@ def test_unpriced_models_are_never_free_and_the_page_says_what_would_help(admin,
     assert page.count("settings/prices?model=") == 1
     assert "An admin can set one." in member("viewer").page("cost")
     admin.post("prices", {"model": "<自研>/7b", "input": 1, "output": 1})
-    assert "They came before the model had a price." in admin.page("cost")
+    assert "They were made before the model had a price." in admin.page("cost")
 
 
 def test_the_page_shows_every_breakdown_with_one_total(admin):
