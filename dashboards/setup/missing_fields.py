@@ -29,9 +29,7 @@ ADVICE = {
         in_sdk='with trace("Will it rain tomorrow?"):',
     ),
     "result": Advice(
-        _(
-            "Results cannot be read or searched, and an error that appears only in the result counts as a success."
-        ),
+        _("Results cannot be read or searched, and an error inside a result counts as a success."),
         '"result": {"rain": true}',
         _CAPTURE,
     ),

@@ -89,7 +89,7 @@ def test_success_that_fallbacks_hold_up_is_called_out(admin):
     assert "notice warn" in outcomes
     row = admin.skills()["refund"]
     assert (row["direct_rate"], row["served_rate"], row["paused_first_attempts"]) == (0.25, 0.75, 1)
-    assert "stood in for another skill" in part(admin.page("skills/credit"), "outcomes")
+    assert "an alternate for another skill" in part(admin.page("skills/credit"), "outcomes")
 
 
 def test_time_cost_results_and_hand_offs(admin):
@@ -142,7 +142,7 @@ def test_the_latest_failures_open_their_span_and_rare_messages_are_a_click_away(
     page = admin.page("skills/refund")
     traces = [link for link in links(part(page, "latest")) if "/traces/" in link]
     assert traces == [admin.url(f"traces/t{n}?span=s{n}") for n in range(10, 2, -1)]
-    assert "rarer messages: 2." in page
+    assert "other messages: 2." in page
     assert part(admin.page("skills/refund", all=1), "errors").count("<tr data-href") == 10
 
 

@@ -205,7 +205,7 @@ def test_the_replay_tells_the_story_in_order(admin):
         "Failed with 网关超时",
         "Back in refund",
         "Then decided Hand off to a person",
-        "forecast stepped in for weather",
+        "forecast ran as the alternate for weather",
         'Got {"sky": "小雨"} Then decided Respond The agent answered 明天有雨',
     ]
     assert re.search(".*".join(map(re.escape, told)), story), story

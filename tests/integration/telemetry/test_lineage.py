@@ -116,7 +116,7 @@ def test_a_dense_graph_is_thinned_and_says_so(admin):
     admin.send(*busy, *checkout("t1"))
     html = admin.page("lineage")
     shown, total = len(drawn(html, "edge")), len(admin.get("lineage")["edges"])
-    assert f"the {shown} strongest of {total:,} edges" in html and shown <= 40 < total
+    assert f"the {shown} busiest of {total:,} edges" in html and shown <= 40 < total
     assert len(drawn(html, "node")) <= 30
     assert any(title.startswith("pay calls bank") for title in drawn(html, "edge"))
 
