@@ -119,14 +119,6 @@ class PageContext:
         """The path of the API route with this name, for the page's forms and downloads."""
         return addresses.route_path(f"api:{route}", *ids, project=self.project.slug, **query)
 
-    def query(self, serializer: type[serializers.Serializer]) -> dict[str, Any]:
-        """The query string, validated. A bad value leads to an error page that names its parameter."""
-        try:
-            return paging.validated(serializer, self.request.GET)
-        except serializers.ValidationError as error:
-            names = ", ".join(map(str, error.detail))
-            raise InvalidRequest(_("This address has an unusable value for: %s") % names) from error
-
     def paged(self, rows: QuerySet, size: int) -> paging.Page:
         return paging.keyset_page(rows, limit=size, cursor=self.cursor)
 

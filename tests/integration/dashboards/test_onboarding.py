@@ -53,7 +53,7 @@ def test_the_copied_command_works_and_the_page_notices_it(server, new_page):
     server.sign_in(page, "newcomer")
 
     page.get_by_role("button", name="Create a token for the examples").click()
-    page.get_by_text("Filled in below").wait_for()
+    page.get_by_text("The token is now in the examples below").wait_for()
     copied = page.inner_text("#curl")
     sent = subprocess.run(["sh", "-c", copied], capture_output=True, text=True, timeout=60)
 
