@@ -1,4 +1,4 @@
-"""What changed between two versions, as plain data for pages and the API, in the active language."""
+"""Compares two versions of a definition. The result is plain data, with texts in the active language."""
 
 import math
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ LABELS = {
 }
 _PROSE = ("description", "instructions")
 _SCHEMAS = ("parameters", "result_schema")
-# How safe it is to repeat a call.
+# How safe it is to repeat a call, by idempotency. Higher is safer.
 _REPEAT_SAFETY = {None: 0, "none": 0, "key": 1, "idempotent": 2, "read_only": 3}
 
 
@@ -42,13 +42,13 @@ class FieldChange:
     label: str
     before: Any
     after: Any
-    pieces: list[Piece]  # only for prose
-    caution: str  # why an approver should look twice, if so
+    pieces: list[Piece]  # the word diff of a description or of instructions
+    caution: str  # a warning for the approver, or empty
 
 
 @dataclass(frozen=True)
 class Diff:
-    fields: list[FieldChange]  # all but the schemas, unless one changed only in a way that no path shows
+    fields: list[FieldChange]  # a schema is listed here only if its change shows at no path below
     parameters: list[SchemaChange]
     result_schema: list[SchemaChange]
 
@@ -66,25 +66,25 @@ class Diff:
 
 
 def compare(old: Behaviour | None, new: Behaviour) -> Diff:
-    """Without an `old`, everything is added and nothing breaks, since nobody calls it yet."""
+    """Without an `old`, everything is an addition and nothing breaks, since the skill has no callers yet."""
     base = old or Behaviour()
     parameters = schema_diff.changes("parameters", base.parameters, new.parameters)
     result = schema_diff.changes("result_schema", base.result_schema, new.result_schema)
     if old is None:
         parameters, result = _additions_only(parameters), _additions_only(result)
-    by_path = {name for name, found in zip(_SCHEMAS, (parameters, result), strict=True) if found}
+    diffed_by_path = {name for name, changes in zip(_SCHEMAS, (parameters, result), strict=True) if changes}
     fields = []
     for name in Behaviour.__struct_fields__:
         before, after = getattr(base, name), getattr(new, name)
-        if name not in by_path and canonical_json(before) != canonical_json(after):
+        if name not in diffed_by_path and canonical_json(before) != canonical_json(after):
             pieces = text_diff.compare(before, after) if name in _PROSE else []
             caution = _caution(name, old, new) if old else ""
             fields.append(FieldChange(name, str(LABELS[name]), before, after, pieces, caution))
     return Diff(fields, parameters, result)
 
 
-def _additions_only(found: list[SchemaChange]) -> list[SchemaChange]:
-    return [replace(one, breaking=False) for one in found if one.kind == "added"]
+def _additions_only(changes: list[SchemaChange]) -> list[SchemaChange]:
+    return [replace(change, breaking=False) for change in changes if change.kind == "added"]
 
 
 def _caution(field: str, old: Behaviour, new: Behaviour) -> str:

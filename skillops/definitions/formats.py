@@ -1,4 +1,4 @@
-"""The formats that definitions are read from and written in."""
+"""The file formats of definitions: which parser reads a file, and which writer exports a catalogue."""
 
 import hashlib
 import re
@@ -16,10 +16,12 @@ from skillops.definitions.manifest import Manifest
 from skillops.definitions.problems import ProblemLog
 from skillops.definitions.tool_lists import Entry
 
+# Formats with a folder for each skill, as (file name, writer).
 FOLDER_FORMATS: dict[str, tuple[str, Callable[[Manifest], str]]] = {
     "skill-yaml": (skill_yaml.FILE, skill_yaml.write),
     "skill-md": (skill_md.FILE, skill_md.write),
 }
+# Formats with one JSON list of all tools.
 LIST_FORMATS: dict[str, Callable[[Manifest], Entry]] = {
     "mcp": tool_lists.write_mcp,
     "openai": tool_lists.write_openai_chat,
@@ -43,10 +45,10 @@ def _file_name(path: str) -> str:
 
 
 def read(
-    path: str, content: bytes, notes: ProblemLog, budget: yaml_json.SizeBudget | None = None
+    path: str, content: bytes, problems: ProblemLog, budget: yaml_json.SizeBudget | None = None
 ) -> Iterator[Manifest | None]:
-    """The definitions in a file that `is_readable`, with None for each tool that gave a note instead."""
-    with notes.at(path):
+    """Yield the definitions in a file that `is_readable`, and None for each tool that is wrong or skipped."""
+    with problems.at(path):
         try:
             text = content.decode("utf-8-sig")
         except UnicodeDecodeError as error:
@@ -54,14 +56,14 @@ def read(
         if _file_name(path) == "skill.md":
             yield skill_md.read(path, text, budget)
         elif is_tool_list(path):
-            yield from tool_lists.read(path, yaml_json.from_json(text, budget), notes)
+            yield from tool_lists.read(path, yaml_json.from_json(text, budget), problems)
         else:
             parse = yaml_json.from_json if _file_name(path) == "skill.json" else yaml_json.from_yaml
-            yield skill_yaml.read(path, parse(text, budget), notes)
+            yield skill_yaml.read(path, parse(text, budget), problems)
 
 
 def round_trips(manifest: Manifest) -> Iterator[Manifest]:
-    """What is left of a definition in each kind of tool list."""
+    """Yield the manifest as it reads back from each kind of tool list, which holds only part of it."""
     for write, read_back in (
         (tool_lists.write_mcp, tool_lists.read_mcp),
         (tool_lists.write_openai_chat, tool_lists.read_openai),
@@ -71,10 +73,8 @@ def round_trips(manifest: Manifest) -> Iterator[Manifest]:
             yield read_back(write(manifest), "")
 
 
-# Windows keeps these names for devices, and a push does not look into the last.
+# Windows reserves these names for devices, and a push skips `node_modules`.
 _RESERVED_FOLDER = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|node_modules", re.I)
-
-
 _MAX_FOLDER_BYTES = 200
 
 
@@ -83,13 +83,16 @@ def _folded(name: str) -> str:
 
 
 def folder_names(names: list[str]) -> dict[str, str]:
-    """A skill's own name where every file system takes it and tells it from the others."""
+    """Map skill names to folder names.
+
+    A name is kept if every file system accepts it and can tell it from the others. Any other gets a hash.
+    """
     uses = Counter(map(_folded, names))
-    found = {}
+    folders = {}
     for name in names:
         safe = re.sub(r"[^\w.-]|^[.-]|\.$", "_", name).encode()[:_MAX_FOLDER_BYTES].decode(errors="ignore")
         if safe != name or uses[_folded(name)] > 1 or _RESERVED_FOLDER.fullmatch(name):
-            # No name that is kept holds a `+`, so this one is unlike them all.
+            # No name that is kept contains a `+`, so this cannot collide with one.
             safe = f"{safe.replace('.', '_')}+{hashlib.sha256(name.encode()).hexdigest()[:10]}"
-        found[name] = safe
-    return found
+        folders[name] = safe
+    return folders

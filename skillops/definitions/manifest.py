@@ -1,4 +1,4 @@
-"""A skill's definition, whichever format it came in."""
+"""The manifest: a skill's definition once it is parsed, whichever format it came in."""
 
 import hashlib
 from datetime import date
@@ -13,7 +13,7 @@ Idempotency = Literal["read_only", "idempotent", "key", "none"]
 
 
 class Behaviour(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """All that a version fixes. Defaults are left out when stored, so a new field changes no digest."""
+    """The immutable content of a version. Defaults are not stored, so adding a field changes no digest."""
 
     description: str = ""
     risk: str = Risk.UNRATED.value
@@ -37,7 +37,7 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Details(msgspec.Struct, frozen=True, kw_only=True):
-    """Facts about a skill that change no behaviour, and so need no version. None leaves one as it is."""
+    """Facts about a skill that do not affect its behaviour, so need no new version. None means not given."""
 
     display_name: str | None = None
     owner: str | None = None
@@ -54,4 +54,5 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def version(self) -> str:
+        """The declared version, or else one derived from the content."""
         return self.declared_version or self.behaviour.digest[:12]

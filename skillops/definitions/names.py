@@ -1,4 +1,4 @@
-"""What a skill, a version or a group may be called."""
+"""The rule for the names of skills, versions and groups."""
 
 from django.utils.translation import gettext as _
 
@@ -8,12 +8,13 @@ MAX_LENGTH = 128
 
 
 def is_valid(name: str) -> bool:
-    """Each name is one segment of a route, so it holds no slash and is not a dot segment."""
+    """A name must work as one segment of a URL's path, so it has no slash and is not `.` or `..`."""
     is_segment = "/" not in name and name not in (".", "..")
     return is_segment and 0 < len(name) <= MAX_LENGTH and name.isprintable() and name == name.strip()
 
 
 def validate(name: str, field: str) -> str:
+    """Return the name without surrounding spaces, or refuse it as the value of `field`."""
     name = name.strip()
     if not is_valid(name):
         raise InvalidRequest(

@@ -1,4 +1,4 @@
-"""What is wrong with definitions, gathered so that one attempt shows all of it."""
+"""Collects the errors and warnings about definitions, so that one attempt shows all of them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from skillops.core.errors import InvalidRequest
 
 MAX_SHOWN = 10
-# Past this many, looking for more only takes time.
+# Parsing stops after this many errors.
 MAX_ERRORS = 1000
 
 
@@ -43,12 +43,15 @@ class ProblemLog:
 
     @contextmanager
     def at(self, file: str = "", field: str = "") -> Iterator[None]:
-        """Note a refusal as an error at this place, or at its own below it, and go on."""
+        """Log an InvalidRequest from the block as an error in this file and field, and carry on.
+
+        If the error names a field of its own, that is appended to the path.
+        """
         try:
             yield
         except InvalidDefinitions as invalid:
-            for one in invalid.problems:
-                self.error(one.file or file, _join_path(field, one.field), one.message)
+            for problem in invalid.problems:
+                self.error(problem.file or file, _join_path(field, problem.field), problem.message)
         except InvalidRequest as error:
             self.error(file, field if error.field == field else _join_path(field, error.field), str(error))
 

@@ -1,3 +1,5 @@
+"""The risk levels of skills."""
+
 from collections.abc import Iterable
 
 from django.db import models
@@ -6,7 +8,10 @@ from django.utils.translation import pgettext_lazy
 
 
 class Risk(models.TextChoices):
-    """In rising order. Unrated is governed as high, and ranks below it so that rating it high is a rise."""
+    """In rising order.
+
+    Unrated needs approval like high, but ranks below it, so that rating it high is a rise.
+    """
 
     LOW = "low", pgettext_lazy("risk", "Low")
     MEDIUM = "medium", pgettext_lazy("risk", "Medium")

@@ -1,6 +1,6 @@
-"""What changed between two JSON Schemas, by path, and which changes break a caller.
+"""Lists the changes between two JSON Schemas by path, and marks those that break a caller.
 
-Callers write parameters and read results: it breaks them to accept less, or to return more.
+Callers write parameters and read results, so it breaks them to accept less or to return more.
 """
 
 from dataclasses import dataclass
@@ -35,44 +35,46 @@ class SchemaChange:
 
 
 def changes(side: Side, old: Schema | None, new: Schema | None) -> list[SchemaChange]:
-    # An absent schema declares no fields, which is no promise about the type.
-    frame = {key: value for key, value in (old or new or {}).items() if key == "type"}
-    walk = _Comparer(side, old or frame, new or frame)
-    walk.compare(*walk.roots, "", 0)
-    if walk.gave_up:
+    # An absent schema has no fields, and takes the other's type so that this shows no change.
+    empty = {key: value for key, value in (old or new or {}).items() if key == "type"}
+    comparer = _Comparer(side, old or empty, new or empty)
+    comparer.compare(*comparer.roots, "", 0)
+    if comparer.gave_up:
         reason = _("The schemas are too large to compare in full, so more may break.")
-        walk.add("", "changed", "", None, None, True, reason)
-    return walk.found
+        comparer.add("", "changed", "", None, None, True, reason)
+    return comparer.changes
 
 
 class _Comparer:
+    """Walks two schemas together, and collects the changes."""
+
     def __init__(self, side: Side, old: Schema, new: Schema) -> None:
         self.side, self.roots, self.is_input = side, (old, new), side == "parameters"
-        self.found: list[SchemaChange] = []
-        self.inside: set[tuple[int, int]] = set()
+        self.changes: list[SchemaChange] = []
+        self.open_pairs: set[tuple[int, int]] = set()
         self.steps, self.gave_up = 0, False
 
     def add(self, *fields: Any) -> None:
-        self.found.append(SchemaChange(self.side, *fields))
+        self.changes.append(SchemaChange(self.side, *fields))
 
     def compare(self, first: Any, second: Any, path: str, depth: int) -> None:
         self.steps += 1
-        if self.steps + len(self.found) > MAX_STEPS or depth > MAX_DEPTH:
+        if self.steps + len(self.changes) > MAX_STEPS or depth > MAX_DEPTH:
             self.gave_up = True
             return
         old, new = normalise(first, self.roots[0]), normalise(second, self.roots[1])
         # A schema that refers to itself is compared once.
         pair = id(old.get("properties", first)), id(new.get("properties", second))
-        if pair in self.inside:
+        if pair in self.open_pairs:
             return
-        self.inside.add(pair)
+        self.open_pairs.add(pair)
         for keyword in {**old, **new}:
             if keyword not in _STRUCTURAL:
-                self.keyword(keyword, old, new, path, depth + 1)
-        self.fields(old, new, path, depth + 1)
-        self.inside.remove(pair)
+                self.compare_keyword(keyword, old, new, path, depth + 1)
+        self.compare_fields(old, new, path, depth + 1)
+        self.open_pairs.remove(pair)
 
-    def keyword(self, keyword: str, old: Schema, new: Schema, path: str, depth: int) -> None:
+    def compare_keyword(self, keyword: str, old: Schema, new: Schema, path: str, depth: int) -> None:
         before, after = old.get(keyword), new.get(keyword)
         if keyword in ("items", "additionalProperties") and type(before) is type(after) is dict:
             self.compare(before, after, f"{path}[]" if keyword == "items" else join_path(path, "*"), depth)
@@ -109,42 +111,67 @@ class _Comparer:
             return _("%(path)s may refuse more values: %(keyword)s was %(before)s, and is %(after)s.") % words
         return _("%(path)s may hold new values: %(keyword)s was %(before)s, and is %(after)s.") % words
 
-    def fields(self, old: Schema, new: Schema, path: str, depth: int) -> None:
-        (before, was_required), (after, required) = fields_of(old), fields_of(new)
+    def compare_fields(self, old: Schema, new: Schema, path: str, depth: int) -> None:
+        (before, old_required), (after, new_required) = fields_of(old), fields_of(new)
         for name in {**before, **after}:
-            here, was, now = join_path(path, name), name in was_required, name in required
+            field_path, was_required, is_required = (
+                join_path(path, name),
+                name in old_required,
+                name in new_required,
+            )
             if name not in after:
-                self.add(here, "removed", "", before[name], None, True, self.removed() % {"path": here})
+                self.add(
+                    field_path,
+                    "removed",
+                    "",
+                    before[name],
+                    None,
+                    True,
+                    self.explain_removed() % {"path": field_path},
+                )
             elif name not in before:
-                reason = self.added(now) % {"path": here}
-                self.add(here, "added", "", None, after[name], now and self.is_input, reason)
+                reason = self.explain_added(is_required) % {"path": field_path}
+                self.add(field_path, "added", "", None, after[name], is_required and self.is_input, reason)
             else:
-                if was != now:
-                    reason = self.required(now) % {"path": here}
-                    self.add(here, "changed", "required", was, now, now == self.is_input, reason)
-                self.compare(before[name], after[name], here, depth)
+                if was_required != is_required:
+                    reason = self.explain_required(is_required) % {"path": field_path}
+                    self.add(
+                        field_path,
+                        "changed",
+                        "required",
+                        was_required,
+                        is_required,
+                        is_required == self.is_input,
+                        reason,
+                    )
+                self.compare(before[name], after[name], field_path, depth)
 
-    def removed(self) -> str:
+    def explain_removed(self) -> str:
         if self.is_input:
             return _("The parameter %(path)s is removed, but callers may still send it.")
         return _("The result no longer has %(path)s, but callers may still read it.")
 
-    def added(self, required: bool) -> str:
+    def explain_added(self, required: bool) -> str:
         if not self.is_input:
             return _("The result has a new field, %(path)s.")
         if required:
             return _("The new parameter %(path)s is required, so calls without it fail.")
         return _("The new parameter %(path)s is optional.")
 
-    def required(self, now: bool) -> str:
+    def explain_required(self, is_required: bool) -> str:
         if not self.is_input:
-            return _("The result now always has %(path)s.") if now else _("The result may now lack %(path)s.")
-        if now:
+            return (
+                _("The result now always has %(path)s.")
+                if is_required
+                else _("The result may now lack %(path)s.")
+            )
+        if is_required:
             return _("The parameter %(path)s is now required, so calls without it fail.")
         return _("The parameter %(path)s is now optional.")
 
 
 def fields_of(schema: Schema) -> tuple[Schema, set[str]]:
+    """An object schema's properties, and the names of the required ones."""
     properties, required = schema.get("properties"), schema.get("required")
     names = list(map(str, required)) if isinstance(required, list) else []
     described = properties if isinstance(properties, dict) else {}
@@ -152,7 +179,7 @@ def fields_of(schema: Schema) -> tuple[Schema, set[str]]:
 
 
 def _pair_branches(before: Any, after: Any) -> list[tuple[Any, Any]]:
-    """Alternatives side by side, the unchanged ones with themselves, if there are equally many."""
+    """Pair the branches of an `anyOf` or the like, unchanged ones first. Empty if their number differs."""
     if not (isinstance(before, list) and isinstance(after, list)):
         return []
     old, new = ({canonical_json(branch): branch for branch in side} for side in (before, after))
@@ -163,7 +190,7 @@ def _pair_branches(before: Any, after: Any) -> list[tuple[Any, Any]]:
 
 
 def normalise(schema: Any, root: Schema) -> Schema:
-    """With references followed, and one spelling for `const` and for Pydantic's optional values."""
+    """Follow references, and rewrite `const` as `enum` and Pydantic's optional values as a list of types."""
     if not isinstance(schema, dict):
         return {"type": []} if schema is False else {}
     schema, nullable = dict(schema), False
@@ -188,11 +215,13 @@ def normalise(schema: Any, root: Schema) -> Schema:
 def _resolve_reference(reference: Any, root: Schema) -> Any:
     if not isinstance(reference, str) or reference[:2] not in ("#", "#/"):
         return None
-    found: Any = root
+    target: Any = root
     for part in unquote(reference).split("/")[1:]:
-        within = dict(zip(map(str, count()), found, strict=False)) if isinstance(found, list) else found
-        found = within.get(part.replace("~1", "/").replace("~0", "~")) if isinstance(within, dict) else None
-    return found
+        children = dict(zip(map(str, count()), target, strict=False)) if isinstance(target, list) else target
+        target = (
+            children.get(part.replace("~1", "/").replace("~0", "~")) if isinstance(children, dict) else None
+        )
+    return target
 
 
 def join_path(path: str, name: str) -> str:

@@ -1,4 +1,4 @@
-"""Whether a change to one JSON Schema keyword lets fewer values through, more, or some of each."""
+"""Decides whether a change to one JSON Schema keyword accepts fewer values, more values, or both."""
 
 import math
 from typing import Any, NamedTuple
@@ -9,10 +9,11 @@ Schema = dict[str, Any]
 
 TYPES = frozenset({"null", "boolean", "integer", "number", "string", "array", "object"})
 BRANCHES = ("anyOf", "oneOf", "allOf")
+# With the bound that applies when the keyword is absent.
 _LOWER_BOUNDS = {"minimum": -math.inf, "exclusiveMinimum": -math.inf, "minLength": 0, "minItems": 0}
 _LOWER_BOUNDS |= {"minProperties": 0, "minContains": 1}
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties", "maxContains")
-# Two of these cannot be ordered, so a changed one counts in both directions.
+# Two values of these cannot be ranked, so a change counts as both narrowing and widening.
 _UNORDERED = {"pattern", "format", "not", "if", "then", "else", "contains", "propertyNames", "$ref", "items"}
 _UNORDERED |= {"dependencies", "dependentRequired", "dependentSchemas", "patternProperties", "prefixItems"}
 _UNORDERED |= {"additionalItems", "unevaluatedItems", "unevaluatedProperties", "multipleOf", *BRANCHES}
@@ -24,13 +25,13 @@ class Effect(NamedTuple):
 
 
 def canonical_json(value: Any) -> bytes:
-    """For comparing JSON values, which Python would get wrong: `true` is not 1, but 1.0 is."""
-    whole = isinstance(value, float) and value.is_integer()
-    return msgspec.json.encode(int(value) if whole else value, order="sorted")
+    """Encode a value for comparison as JSON. Python's `==` takes `true` for 1; here only 1.0 equals 1."""
+    is_whole = isinstance(value, float) and value.is_integer()
+    return msgspec.json.encode(int(value) if is_whole else value, order="sorted")
 
 
 def effect(keyword: str, old: Any, new: Any) -> Effect:
-    """None stands for an absent keyword."""
+    """The effect of changing a keyword from `old` to `new`. None stands for an absent keyword."""
     if keyword == "type":
         return _compare_sets(_types(old), _types(new))
     if keyword in ("enum", *BRANCHES) and isinstance(old, list) and isinstance(new, list):
@@ -41,7 +42,7 @@ def effect(keyword: str, old: Any, new: Any) -> Effect:
         if isinstance(old, bool) or isinstance(new, bool):
             return Effect(new is True, old is True)
         before, after = (
-            one if _is_number(one) else _LOWER_BOUNDS.get(keyword, math.inf) for one in (old, new)
+            value if _is_number(value) else _LOWER_BOUNDS.get(keyword, math.inf) for value in (old, new)
         )
         rises, falls = after > before, after < before
         return Effect(rises, falls) if keyword in _LOWER_BOUNDS else Effect(falls, rises)
@@ -51,7 +52,9 @@ def effect(keyword: str, old: Any, new: Any) -> Effect:
         gained, lost = bool(new) and not old, bool(old) and not new
         return Effect(gained, lost) if keyword == "uniqueItems" else Effect(lost, gained)
     if keyword == "additionalProperties":
-        before, after = (0 if one is False else 2 if one in (None, True, {}) else 1 for one in (old, new))
+        before, after = (
+            0 if value is False else 2 if value in (None, True, {}) else 1 for value in (old, new)
+        )
         return Effect(after < before, after > before)
     if keyword == "enum" or keyword in _UNORDERED:
         return Effect(new is not None, old is not None)

@@ -1,4 +1,4 @@
-"""A JSON Schema as a table, with the paths that a diff uses."""
+"""Flattens a JSON Schema into rows for a table, with the same paths that a diff uses."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,27 +22,27 @@ class Row:
 
 
 def rows(schema: Schema) -> tuple[list[Row], bool]:
-    """The fields, and whether more were left out."""
-    found = list(islice(_walk(schema, schema, "", ()), MAX_ROWS + 1))
-    return found[:MAX_ROWS], len(found) > MAX_ROWS
+    """Return a row for each field, and whether there were more than MAX_ROWS."""
+    first_rows = list(islice(_walk(schema, schema, "", ()), MAX_ROWS + 1))
+    return first_rows[:MAX_ROWS], len(first_rows) > MAX_ROWS
 
 
-def _walk(schema: Any, root: Schema, path: str, above: tuple[int, ...]) -> Iterator[Row]:
-    plain = schema_diff.normalise(schema, root)
-    identity = id(plain.get("properties", schema))
-    if identity in above or len(above) > schema_diff.MAX_DEPTH:  # it refers to itself
+def _walk(schema: Any, root: Schema, path: str, ancestors: tuple[int, ...]) -> Iterator[Row]:
+    normalised = schema_diff.normalise(schema, root)
+    identity = id(normalised.get("properties", schema))
+    if identity in ancestors or len(ancestors) > schema_diff.MAX_DEPTH:  # it refers to itself
         return
-    above = (*above, identity)
-    fields, required = schema_diff.fields_of(plain)
+    ancestors = (*ancestors, identity)
+    fields, required = schema_diff.fields_of(normalised)
     for name, field in fields.items():
-        here = schema_diff.join_path(path, name)
-        yield _row(here, schema_diff.normalise(field, root), root, name in required)
-        yield from _walk(field, root, here, above)
-    if isinstance(items := plain.get("items"), dict):
+        field_path = schema_diff.join_path(path, name)
+        yield _row(field_path, schema_diff.normalise(field, root), root, name in required)
+        yield from _walk(field, root, field_path, ancestors)
+    if isinstance(items := normalised.get("items"), dict):
         item = _row(f"{path}[]", schema_diff.normalise(items, root), root, False)
         if item.description or item.rules:
             yield item
-        yield from _walk(items, root, item.path, above)
+        yield from _walk(items, root, item.path, ancestors)
 
 
 def _row(path: str, schema: Schema, root: Schema, required: bool) -> Row:
@@ -55,8 +55,11 @@ def _row(path: str, schema: Schema, root: Schema, required: bool) -> Row:
 
 def _type(schema: Schema, root: Schema) -> str:
     branches = [
-        one for key in schema_keywords.BRANCHES if isinstance(schema.get(key), list) for one in schema[key]
+        branch
+        for key in schema_keywords.BRANCHES
+        if isinstance(schema.get(key), list)
+        for branch in schema[key]
     ]
-    kinds = [schema.get("type"), *(schema_diff.normalise(one, root).get("type") for one in branches)]
+    kinds = [schema.get("type"), *(schema_diff.normalise(branch, root).get("type") for branch in branches)]
     names = [str(name) for kind in kinds if kind for name in (kind if isinstance(kind, list) else [kind])]
     return " | ".join(dict.fromkeys(names))

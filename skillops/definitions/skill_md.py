@@ -1,4 +1,4 @@
-"""`NAME/SKILL.md` of Agent Skills: front matter, with any key of skill.yaml, then instructions."""
+"""Reads and writes Agent Skills' `NAME/SKILL.md`: front matter with skill.yaml's keys, then instructions."""
 
 import re
 
@@ -16,7 +16,7 @@ def read(path: str, text: str, budget: yaml_json.SizeBudget | None = None) -> Ma
     parts = _FENCE.split(re.sub(r"\r\n?", "\n", text), maxsplit=2)
     if len(parts) < 3 or parts[0].strip():
         raise InvalidRequest(_("The file must start with YAML front matter between two lines of `---`."))
-    # With what stands before it, so that errors count lines from the top of the file.
+    # Include the blank lines above it, so that errors count lines from the top of the file.
     data = skill_yaml.with_folder_name(path, yaml_json.from_yaml(parts[0] + parts[1], budget))
     if isinstance(data, dict):
         if parts[2].strip():
@@ -26,9 +26,9 @@ def read(path: str, text: str, budget: yaml_json.SizeBudget | None = None) -> Ma
                 )
             data["instructions"] = parts[2]
         if isinstance(metadata := data.get("metadata"), dict):
-            # The format's metadata is text throughout, and is where it suggests keeping a version.
+            # Agent Skills defines metadata values as text, and suggests keeping the version there.
             data["metadata"] = {
-                key: str(one) if isinstance(one, str) else one for key, one in metadata.items()
+                key: str(item) if isinstance(item, str) else item for key, item in metadata.items()
             }
             if "version" in metadata:
                 data.setdefault("version", metadata["version"])
@@ -44,13 +44,16 @@ def write(manifest: Manifest) -> str:
     elif isinstance(metadata, dict) and "version" in metadata:
         data["version"] = manifest.version
     for key, value in extra.items():
-        # Agents look for keys such as `allowed-tools` at the top.
-        apart = field_values.likely_misspelling(key, parser.KEYS) or (
+        # Agents look for keys such as `allowed-tools` at the top, so nest only those that would not read
+        # back.
+        must_nest = field_values.likely_misspelling(key, parser.KEYS) or (
             key == "metadata" and not _is_text(value)
         )
-        (data.setdefault("extra", {}) if apart else data)[key] = value
+        (data.setdefault("extra", {}) if must_nest else data)[key] = value
     return f"---\n{skill_yaml.dump(data)}---\n" + (f"\n{body}\n" if body else "")
 
 
 def _is_text(metadata: object) -> bool:
-    return isinstance(metadata, dict) and all(isinstance(one, str | dict | list) for one in metadata.values())
+    return isinstance(metadata, dict) and all(
+        isinstance(item, str | dict | list) for item in metadata.values()
+    )

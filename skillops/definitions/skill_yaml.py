@@ -1,4 +1,4 @@
-"""`NAME/skill.yaml`, which can say everything about a skill."""
+"""Reads and writes `NAME/skill.yaml`, the format that can hold every field of a definition."""
 
 from pathlib import PurePosixPath
 from typing import Any
@@ -12,23 +12,26 @@ from skillops.definitions.problems import ProblemLog
 from skillops.definitions.schema_keywords import canonical_json
 
 FILE = "skill.yaml"
-PROBABLY_SECONDS_UP_TO = 60
-# Read by the SDK, and kept like any other unknown key.
+PROBABLY_SECONDS_UP_TO = 60  # a timeout of so few milliseconds gets a warning
+# Keys that only the SDK reads. The server stores them like unknown keys, but without a warning.
 RUNTIME_KEYS = ("permission", "identity", "other_users", "serial", "fallback", "max_result_bytes")
 
 
-def read(path: str, data: Any, notes: ProblemLog) -> Manifest:
-    found = parser.manifest(with_folder_name(path, data), source=path)
+def read(path: str, data: Any, problems: ProblemLog) -> Manifest:
+    manifest = parser.manifest(with_folder_name(path, data), source=path)
     if unknown := [key[:80] for key in data if key not in (*parser.KEYS, *RUNTIME_KEYS)]:
-        notes.warn(path, ", ".join(unknown), _("SkillOps keeps this with the version, but does not read it."))
-    if 0 < (timeout := found.behaviour.timeout_ms or 0) <= PROBABLY_SECONDS_UP_TO:
-        notes.warn(
+        problems.warn(
+            path, ", ".join(unknown), _("SkillOps keeps this with the version, but does not read it.")
+        )
+    if 0 < (timeout := manifest.behaviour.timeout_ms or 0) <= PROBABLY_SECONDS_UP_TO:
+        problems.warn(
             path, "timeout", _("This is %(n)d milliseconds. For seconds, write %(n)ds.") % {"n": timeout}
         )
-    return found
+    return manifest
 
 
 def with_folder_name(path: str, data: Any) -> Any:
+    """Use the folder's name as the skill's, unless the file gives one."""
     file = PurePosixPath(path)
     if isinstance(data, dict) and data and file.stem.lower() == "skill" and file.parent.name:
         return {"name": file.parent.name} | data
@@ -41,7 +44,7 @@ def write(manifest: Manifest) -> str:
 
 
 def to_mapping(manifest: Manifest) -> dict[str, Any]:
-    """All that the version fixes. A version that was derived from the content is derived again."""
+    """The version's content in the shape of skill.yaml. A version derived from the content is left out."""
     fields = msgspec.json.decode(msgspec.json.encode(manifest.behaviour))
     head = {"name": manifest.name, "description": fields.pop("description", "")}
     if manifest.version != manifest.behaviour.digest[:12]:
@@ -52,11 +55,15 @@ def to_mapping(manifest: Manifest) -> dict[str, Any]:
 
 
 def dump(data: dict[str, Any]) -> str:
-    """A schema from JSON may give a string a number as its default, which only a tag keeps a number."""
+    """Write YAML that reads back the same.
+
+    A schema from JSON may give a string parameter a number as its default, which stays a number only with a
+    tag.
+    """
     text = yaml_json.to_yaml(data)
-    meant, reread = (
-        [one.get("api", {}).get("parameters"), one.get("result_schema")]
-        for one in (data, yaml_json.from_yaml(text))
+    original, reread = (
+        [document.get("api", {}).get("parameters"), document.get("result_schema")]
+        for document in (data, yaml_json.from_yaml(text))
     )
-    same = canonical_json(meant) == canonical_json(list(map(schemas.resolve_scalars, reread)))
+    same = canonical_json(original) == canonical_json(list(map(schemas.resolve_scalars, reread)))
     return text if same else yaml_json.to_yaml(data, tagged=True)

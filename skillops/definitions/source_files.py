@@ -1,4 +1,4 @@
-"""The files of a push, as the versions that they define."""
+"""The files of a push: collects them from disk, limits their size, and parses them into versions."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from skillops.definitions import formats, yaml_json
 from skillops.definitions.manifest import Details, Manifest
 from skillops.definitions.problems import ProblemLog
 
-# A push is one transaction, which other changes wait for.
+# A push is one transaction, and other changes to the project wait for it.
 MAX_DEFINITIONS = 1000
 MAX_FILES = 2000
 MAX_FILE_BYTES = 4 * 2**20
@@ -45,43 +45,53 @@ def _too_large() -> TooLarge:
     )
 
 
-def parse(files: Iterable[SourceFile], notes: ProblemLog) -> dict[str, list[Manifest]]:
-    """Each skill's versions, oldest first. The order in which files were given makes no difference."""
-    readable = sorted((one for one in files if formats.is_readable(one.path)), key=lambda one: one.path)
+def parse(files: Iterable[SourceFile], problems: ProblemLog) -> dict[str, list[Manifest]]:
+    """Return each skill's versions, oldest first. The order of the files makes no difference."""
+    readable = sorted((file for file in files if formats.is_readable(file.path)), key=lambda file: file.path)
     check_sizes([(file.path, len(file.content)) for file in readable])
-    found, seen = defaultdict[str, dict[str, Manifest]](dict), 0
-    details = defaultdict[str, list[Manifest]](list)
+    by_version, count = defaultdict[str, dict[str, Manifest]](dict), 0
+    by_name = defaultdict[str, list[Manifest]](list)
     budget = yaml_json.SizeBudget()
     for file in readable:
-        for manifest in formats.read(file.path, file.content, notes, budget):
-            if (seen := seen + 1) > MAX_DEFINITIONS:
+        for manifest in formats.read(file.path, file.content, problems, budget):
+            if (count := count + 1) > MAX_DEFINITIONS:
                 raise _too_large()
             if manifest is None:
                 continue
-            details[manifest.name].append(manifest)
-            first = found[manifest.name].setdefault(manifest.version, manifest)
+            by_name[manifest.name].append(manifest)
+            first = by_version[manifest.name].setdefault(manifest.version, manifest)
             if first.behaviour.digest != manifest.behaviour.digest:
                 words = {"skill": first.name, "version": first.version, "file": first.source}
                 message = _("%(file)s defines %(skill)s %(version)s differently. Give one a new version.")
-                notes.error(file.path, "version", message % words)
-    if not found and not notes.errors:
-        notes.errors += notes.warnings
-        notes.error("", "", _("No definition was found. Push skill.yaml, SKILL.md or tool lists in .json."))
-    return {name: _sorted_versions(found[name].values(), details[name], notes) for name in sorted(found)}
+                problems.error(file.path, "version", message % words)
+    if not by_version and not problems.errors:
+        problems.errors += problems.warnings
+        problems.error(
+            "", "", _("No definition was found. Push skill.yaml, SKILL.md or tool lists in .json.")
+        )
+    return {
+        name: _sorted_versions(by_version[name].values(), by_name[name], problems)
+        for name in sorted(by_version)
+    }
 
 
 def _sorted_versions(
-    distinct: Iterable[Manifest], everyone: list[Manifest], notes: ProblemLog
+    distinct: Iterable[Manifest], all_manifests: list[Manifest], problems: ProblemLog
 ) -> list[Manifest]:
+    """Sort one skill's distinct versions. `all_manifests` also has the repeats, whose details count too."""
     versions = sorted(distinct, key=_version_sort_key)
-    # Numbered versions belong side by side. Without numbers, two tools may share a name by accident.
-    if len(versions) > 1 and not all(one.declared_version for one in versions):
-        words = {"skill": versions[0].name, "files": ", ".join(one.source for one in versions)}
-        notes.warn("", "", _("%(skill)s has a different version in each of: %(files)s.") % words)
-    # All get the same details, or each push would change them back and forth.
-    said = (msgspec.structs.asdict(one.details) for one in sorted(everyone, key=_version_sort_key))
-    details = Details(**{key: value for one in said for key, value in one.items() if value is not None})
-    return [msgspec.structs.replace(one, details=details) for one in versions]
+    # Several declared versions are normal. Without declared versions, two tools may share a name by accident.
+    if len(versions) > 1 and not all(manifest.declared_version for manifest in versions):
+        words = {"skill": versions[0].name, "files": ", ".join(manifest.source for manifest in versions)}
+        problems.warn("", "", _("%(skill)s has a different version in each of: %(files)s.") % words)
+    # Give all the same details, or each push would change them back and forth.
+    given_details = (
+        msgspec.structs.asdict(manifest.details) for manifest in sorted(all_manifests, key=_version_sort_key)
+    )
+    details = Details(
+        **{key: value for given in given_details for key, value in given.items() if value is not None}
+    )
+    return [msgspec.structs.replace(manifest, details=details) for manifest in versions]
 
 
 def _version_sort_key(manifest: Manifest) -> list[str | int]:
@@ -93,9 +103,9 @@ def _version_sort_key(manifest: Manifest) -> list[str | int]:
 
 
 def collect(paths: Iterable[Path]) -> tuple[list[SourceFile], list[Path]]:
-    """The definitions at these paths, and the YAML files in folders that were left out."""
-    found: dict[Path, Path] = {}
-    left_out = []
+    """Read the definitions at these paths. Also return the YAML files in folders that were skipped."""
+    by_real_path: dict[Path, Path] = {}
+    skipped = []
     try:
         for path in paths:
             path.stat()
@@ -109,27 +119,32 @@ def collect(paths: Iterable[Path]) -> tuple[list[SourceFile], list[Path]]:
                     or file.name.lower() in formats.SKILL_FILES
                     or formats.is_tool_list(file.name)
                 ):
-                    found.setdefault(file.resolve(), file)
+                    by_real_path.setdefault(file.resolve(), file)
                 else:
-                    left_out.append(file)
-        check_sizes([(str(file), file.stat().st_size) for file in found.values()])
+                    skipped.append(file)
+        check_sizes([(str(file), file.stat().st_size) for file in by_real_path.values()])
         files = [
-            SourceFile(os.fsencode(one.as_posix()).decode(errors="replace"), one.read_bytes())
-            for one in found.values()
+            SourceFile(os.fsencode(file.as_posix()).decode(errors="replace"), file.read_bytes())
+            for file in by_real_path.values()
         ]
-        return files, [file for file in left_out if file.resolve() not in found]
+        return files, [file for file in skipped if file.resolve() not in by_real_path]
     except OSError as error:
         raise InvalidRequest(f"cannot read {error.filename}: {error.strerror}") from error
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """What lies beside or below a SKILL.md or skill.yaml is that skill's material, unless it is a skill."""
-    if folder.resolve() in seen:
+def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """Yield the definition files below a folder.
+
+    In a skill's folder, only other skills count: the rest is its material.
+    """
+    if folder.resolve() in visited:
         return
-    seen.add(folder.resolve())
-    entries = sorted(one for one in folder.iterdir() if one.name[0] != "." and one.name != "node_modules")
-    is_skill = any(one.name.lower() in formats.SKILL_FILES for one in entries)
+    visited.add(folder.resolve())
+    entries = sorted(
+        entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name != "node_modules"
+    )
+    is_skill = any(entry.name.lower() in formats.SKILL_FILES for entry in entries)
     for entry in entries:
-        for file in _walk(entry, seen) if entry.is_dir() else [entry]:
+        for file in _walk(entry, visited) if entry.is_dir() else [entry]:
             if file.name.lower() in formats.SKILL_FILES or (not is_skill and formats.is_readable(file.name)):
                 yield file

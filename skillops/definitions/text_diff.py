@@ -1,4 +1,4 @@
-"""Two texts as pieces that are the same, removed or added."""
+"""A word diff of two texts, as pieces that are the same, removed or added."""
 
 import re
 from collections import Counter
@@ -10,7 +10,7 @@ from typing import Literal
 
 Kind = Literal["same", "removed", "added"]
 
-# Comparisons for one pair of texts. Past them, what is left shows as one removal and one addition.
+# The budget for one pair of texts. Once it is spent, the rest shows as one removal and one addition.
 MAX_COMPARISONS = 1_500_000
 
 _SENTENCES = re.compile(r"[^\n.。！？；]+[\n.。！？；]*|[\n.。！？；]+")
@@ -26,7 +26,10 @@ class Piece:
 
 
 def compare(old: str, new: str) -> list[Piece]:
-    """Without its additions the result spells `old`, and without its removals `new`."""
+    """Diff by sentence, then by word.
+
+    Without its additions the result is `old`, and without its removals `new`.
+    """
     aligner = _Aligner()
     pairs: list[tuple[str, str]] = []
     for before, after in aligner.pairs(old, new, _SENTENCES):
@@ -35,26 +38,33 @@ def compare(old: str, new: str) -> list[Piece]:
 
 
 def _merge_pairs(pairs: list[tuple[str, str]]) -> Iterator[Piece]:
-    def stays(index: int) -> bool:
+    def is_unchanged(index: int) -> bool:
         before, after = pairs[index]
         # A space or a lone Chinese character between two changes reads better as part of one.
         between = 0 < index < len(pairs) - 1 and all(a != b for a, b in (pairs[index - 1], pairs[index + 1]))
         return before == after and not (between and _FILLER.fullmatch(before))
 
-    for same, run in groupby(range(len(pairs)), stays):
+    for same, run in groupby(range(len(pairs)), is_unchanged):
         before, after = ("".join(side) for side in zip(*(pairs[index] for index in run), strict=True))
-        found = [Piece("same", before)] if same else [Piece("removed", before), Piece("added", after)]
-        yield from (piece for piece in found if piece.text)
+        pieces = [Piece("same", before)] if same else [Piece("removed", before), Piece("added", after)]
+        yield from (piece for piece in pieces if piece.text)
 
 
 class _Aligner:
-    """difflib's own loop can take cubic time, so this one counts what each search costs."""
+    """Aligns two texts within a budget.
+
+    difflib's own loop can take cubic time, so this counts each search's cost.
+    """
 
     def __init__(self) -> None:
-        self.effort = MAX_COMPARISONS
+        self.budget = MAX_COMPARISONS
 
     def pairs(self, old: str, new: str, unit: re.Pattern[str]) -> Iterator[tuple[str, str]]:
-        if not (old and new) or len(old) + len(new) > self.effort:
+        """Yield (old, new) stretches of text, which are equal where nothing changed.
+
+        `unit` splits them into tokens.
+        """
+        if not (old and new) or len(old) + len(new) > self.budget:
             yield old, new
             return
         first, second = unit.findall(old), unit.findall(new)
@@ -68,16 +78,16 @@ class _Aligner:
         matcher = SequenceMatcher(None, first, second, autojunk=False)
         counts = Counter(second)
         cost = [0, *accumulate(counts[token] + 5 for token in first)]
-        waiting = [(0, len(first), 0, len(second), False)]
-        while waiting:
-            start, end, low, high, matched = waiting.pop()
-            if not matched and (price := cost[end] - cost[start]) <= self.effort:
-                self.effort -= price
-                here, there, size = matcher.find_longest_match(start, end, low, high)
+        stack = [(0, len(first), 0, len(second), False)]
+        while stack:
+            start, end, low, high, matched = stack.pop()
+            if not matched and (price := cost[end] - cost[start]) <= self.budget:
+                self.budget -= price
+                in_first, in_second, size = matcher.find_longest_match(start, end, low, high)
                 if size:
-                    waiting.append((here + size, end, there + size, high, False))
-                    waiting.append((here, here + size, there, there + size, True))
-                    waiting.append((start, here, low, there, False))
+                    stack.append((in_first + size, end, in_second + size, high, False))
+                    stack.append((in_first, in_first + size, in_second, in_second + size, True))
+                    stack.append((start, in_first, low, in_second, False))
                     continue
             yield "".join(first[start:end]), "".join(second[low:high])
 

@@ -1,4 +1,4 @@
-"""What the entries of MCP, OpenAI and Anthropic tool lists share."""
+"""Reads and writes the JSON tool lists of MCP, OpenAI and Anthropic."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
@@ -21,37 +21,37 @@ _SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters")
 
 
 def _read_entry(entry: Entry, source: str, keys: Mapping[str, str], **known: Any) -> Manifest:
-    """`keys` gives the skill.yaml key for each of the format's own. Errors name the format's."""
-    keys, notes, data, extra = {**_SHARED_KEYS, **keys}, ProblemLog(), {}, {}
+    """Parse one tool. `keys` maps the format's keys to those of skill.yaml, and errors use the format's."""
+    keys, problems, data, extra = {**_SHARED_KEYS, **keys}, ProblemLog(), {}, {}
     has_schema = any(key in entry for key in _SCHEMA_KEYS)
     for key, value in field_values.small_mapping(entry).items():
-        with notes.at(source, key):
+        with problems.at(source, key):
             if key not in keys:
                 field_values.refuse_misspelling(key, [*keys, *(() if has_schema else _SCHEMA_KEYS)])
                 extra[key] = value
             elif keys[key] in ("parameters", "result_schema") and not (value is None or is_schema(value)):
-                notes.error(source, key, _("This must be a JSON Schema of the type `object`."))
+                problems.error(source, key, _("This must be a JSON Schema of the type `object`."))
             else:
                 data[keys[key]] = value
     try:
-        found = parser.manifest({**known, **data, "extra": extra}, source=source)
+        manifest = parser.manifest({**known, **data, "extra": extra}, source=source)
     except InvalidDefinitions as invalid:
-        own = {ours: theirs for theirs, ours in keys.items()}
+        format_keys = {yaml_key: format_key for format_key, yaml_key in keys.items()}
         for problem in invalid.problems:
             head, dot, rest = problem.field.partition(".")
-            notes.error(source, own.get(head, head) + dot + rest, problem.message)
-    notes.refuse_if_any()
-    return found
+            problems.error(source, format_keys.get(head, head) + dot + rest, problem.message)
+    problems.refuse_if_any()
+    return manifest
 
 
-def _write_entry(manifest: Manifest, schema_key: str, kept: Collection[str]) -> Entry:
-    """Providers refuse keys that they do not know, so only the format's own are `kept`."""
+def _write_entry(manifest: Manifest, schema_key: str, extra_keys: Collection[str]) -> Entry:
+    """Providers refuse unknown keys, so of the definition's extra keys only `extra_keys` are written."""
     behaviour = manifest.behaviour
     return {
         "name": manifest.name,
         "description": behaviour.description,
         schema_key: {"type": "object", **(behaviour.parameters or NO_PARAMETERS)},
-        **{key: value for key, value in behaviour.extra.items() if key in kept},
+        **{key: value for key, value in behaviour.extra.items() if key in extra_keys},
     }
 
 
@@ -66,13 +66,14 @@ def write_anthropic(manifest: Manifest) -> Entry:
 
 
 def read_openai(entry: Entry, source: str) -> Manifest:
-    notes = ProblemLog()
-    with notes.at(source, "function" if "function" in entry else ""):
+    """Chat Completions nests the tool under `function`, and Responses does not."""
+    problems = ProblemLog()
+    with problems.at(source, "function" if "function" in entry else ""):
         outer = {key: value for key, value in entry.items() if key not in ("type", "function")}
         function = outer | field_values.mapping(entry.get("function", {}))
-        found = _read_entry(function, source, {"parameters": "parameters"})
-    notes.refuse_if_any()
-    return found
+        manifest = _read_entry(function, source, {"parameters": "parameters"})
+    problems.refuse_if_any()
+    return manifest
 
 
 def write_openai_chat(manifest: Manifest) -> Entry:
@@ -117,7 +118,10 @@ def write_mcp(manifest: Manifest) -> Entry:
 
 
 def suggested_risk(behaviour: Behaviour) -> tuple[str, str] | None:
-    """A level and why. MCP takes a tool to write, and to destroy, unless its hints say otherwise."""
+    """A risk level and the reason for it, from MCP's hints.
+
+    MCP assumes a tool destructive unless they say not.
+    """
     hints = behaviour.hints
     if all(hints.get(key) is None for key in _MCP_HINTS):
         return None
@@ -130,7 +134,7 @@ def suggested_risk(behaviour: Behaviour) -> tuple[str, str] | None:
     return Risk.HIGH.value, _("Its MCP hints do not rule out that it deletes or overwrites data.")
 
 
-Reader = Callable[[dict[str, Any], str], Manifest]
+Reader = Callable[[Entry, str], Manifest]
 _READER_BY_KEY: dict[str, Reader] = {
     "inputSchema": read_mcp,
     "input_schema": read_anthropic,
@@ -141,39 +145,44 @@ _READER_BY_KEY: dict[str, Reader] = {
 }
 
 
-def read(path: str, data: Any, notes: ProblemLog) -> Iterator[Manifest | None]:
-    """None stands for a tool that was noted as wrong or skipped."""
-    place, entries = _find_entries(path, data, notes)
+def read(path: str, data: Any, problems: ProblemLog) -> Iterator[Manifest | None]:
+    """Yield the tools of a JSON file, and None for each that is wrong or skipped."""
+    list_path, entries = _find_entries(path, data, problems)
     for index, entry in enumerate(entries):
-        name, found = _tool_name(entry), None
-        field = f"{place}[{name or index}]"
-        with notes.at(path, field):
+        name, manifest = _tool_name(entry), None
+        field = f"{list_path}[{name or index}]"
+        with problems.at(path, field):
             kind = field_values.mapping(entry).get("type")
             if _detect_reader(entry) or kind in (None, "function"):
-                found = (_detect_reader(entry) or read_openai)(entry, path)
+                manifest = (_detect_reader(entry) or read_openai)(entry, path)
             else:
-                notes.warn(path, field, _("Skipped: a tool of the type %r has no schema.") % str(kind)[:80])
-        yield found
+                problems.warn(
+                    path, field, _("Skipped: a tool of the type %r has no schema.") % str(kind)[:80]
+                )
+        yield manifest
 
 
-def _find_entries(path: str, data: Any, notes: ProblemLog) -> tuple[str, list[Any]]:
-    place = ""
+def _find_entries(path: str, data: Any, problems: ProblemLog) -> tuple[str, list[Any]]:
+    """Return the path to the file's list of tools, and the list."""
+    prefix = ""
     if isinstance(data, dict) and "jsonrpc" in data and "error" in data:
         raise InvalidRequest(_("This is an MCP server's error, not its list of tools."), field="error")
     if isinstance(data, dict) and isinstance(data.get("result"), dict):
-        place, data = "result.", data["result"]
+        prefix, data = "result.", data["result"]
     if isinstance(data, dict) and (key := next((key for key in ("tools", "functions") if key in data), "")):
         if not isinstance(data[key], list):
-            raise InvalidRequest(_("This must be a list of tools."), field=place + key)
+            raise InvalidRequest(_("This must be a list of tools."), field=prefix + key)
         if data.get("nextCursor"):
-            notes.warn(path, f"{place}nextCursor", _("The server has more tools. Push its other pages too."))
-        return place + key, data[key]
+            problems.warn(
+                path, f"{prefix}nextCursor", _("The server has more tools. Push its other pages too.")
+            )
+        return prefix + key, data[key]
     entries = data if isinstance(data, list) else [data]
     if any(_detect_reader(entry) and _tool_name(entry) for entry in entries) or (
         entries and all(map(_is_tool, entries))
     ):
         return "", entries
-    notes.warn(path, "", _("Skipped: it is not an MCP, OpenAI or Anthropic tool list."))
+    problems.warn(path, "", _("Skipped: it is not an MCP, OpenAI or Anthropic tool list."))
     return "", []
 
 
@@ -185,7 +194,7 @@ def _is_tool(entry: Any) -> bool:
 
 def _detect_reader(entry: Any) -> Reader | None:
     return next(
-        (module for key, module in _READER_BY_KEY.items() if isinstance(entry, dict) and key in entry), None
+        (reader for key, reader in _READER_BY_KEY.items() if isinstance(entry, dict) and key in entry), None
     )
 
 

@@ -1,4 +1,4 @@
-"""From a rollout and its evidence to a verdict. This reads no database, so the simulation runs it too."""
+"""Assesses a rollout from its evidence. This reads no database, so the simulation can run it too."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,22 +16,24 @@ from skillops.guard.queries import Measure, Tally
 from skillops.guard.windows import NEARLY_ALL, FailureTests, Window
 from skillops.storage.clickhouse.errors import QueryTooHeavy
 
-# Exporters send in batches. In an outage one version's failures may arrive seconds before the other's.
+# The newest calls are ignored for this long. Exporters send in batches, so in an outage one version's
+# failures may arrive seconds before the other's.
 GRACE_US = 10 * SECOND
 # A long healthy past would hide a new fault, so recent windows are tested too. They start on a grid.
 WINDOW_WIDTHS_US = (10 * MINUTE, HOUR, 6 * HOUR, 2 * DAY, 14 * DAY)
 GRID_US = 5 * MINUTE
-# The chance that faults blame an equal version: over the whole rollout, and over all later starts together.
+# The chance of blaming an equal version for its faults: in the window that spans the whole rollout, and in
+# all later windows together.
 WHOLE_ROLLOUT_ALPHA = 0.01
 LATER_WINDOWS_ALPHA = 0.005
-# Business failures, latency and cost each need this many times the evidence, which makes 2% for all four.
+# Business failures, latency and cost each need this many times the ratio. That makes 2% for all four tests.
 SECONDARY_FACTOR = 9
-# A window with this much of the candidate is not widened, which bounds the work.
+# A window with this many visits to the candidate is not widened, which bounds the work.
 ENOUGH_VISITS = 50_000
 
 MIN_FAILED_USERS = 2.5  # three users, who may have had a few successes
 MIN_HEALTHY_USERS = 50
-DOUBT_RATIO = 10
+DOUBT_RATIO = 10  # from this ratio on, a candidate is not called healthy
 # Business failures and cancellations are normal, so it takes this many recent users to cast doubt by them.
 MIN_RECENT_USERS = 10
 # Traffic has stopped after a silence of this many of its usual gaps, within these bounds.
@@ -46,6 +48,7 @@ class Assessment(models.TextChoices):
     UNGUARDED = "unguarded", _("Unguarded")
 
 
+# The reason for an assessment. `suspect` causes are signs of harm that fall short of proof.
 Cause = Literal[
     "worse_than_stable", "over_limit", "more_business_failures", "over_business_limit", "too_slow",
     "too_costly", "like_stable", "within_limit", "no_version", "no_traffic", "no_production_traffic",
@@ -88,29 +91,31 @@ class CheckedWindow(Window):
 
 @dataclass(frozen=True)
 class Analysis:
+    """The outcome of one check: a cause, which determines the assessment, and its window."""
+
     cause: Cause
-    window: CheckedWindow | None = None  # the one that shows the fault, else the widest
+    window: CheckedWindow | None = None  # the window that shows the problem, else the widest
 
     @property
     def assessment(self) -> Assessment:
         return ASSESSMENTS.get(self.cause, Assessment.NOT_ENOUGH_DATA)
 
     @property
-    def weighed(self) -> FailureTests | None:
-        """The failures that the cause is about."""
+    def failure_tests(self) -> FailureTests | None:
+        """The tests of the kind of failure that the cause is about."""
         if self.window is None:
             return None
         return self.window.failures if self.cause in BUSINESS_CAUSES else self.window.faults
 
     @property
     def check(self) -> LimitCheck | None:
-        """The limit that the cause is about."""
+        """The latency or cost check that the cause is about, if any."""
         checks = self.window.checks.values() if self.window else ()
-        return next((one for one in checks if self.cause in LIMIT_CAUSES[one.measure]), None)
+        return next((check for check in checks if self.cause in LIMIT_CAUSES[check.measure]), None)
 
 
 def analyse(trial: Trial, evidence: Evidence, now_us: int, *, complete: bool = True) -> Analysis:
-    """`complete` is whether all that was accepted until `now_us` is in the evidence."""
+    """`complete` is whether the evidence holds every call that was accepted before `now_us`."""
     windows = list(_windows(trial, evidence, now_us - GRACE_US))
     for window in reversed(windows):
         if cause := _proven_cause(window):
@@ -119,38 +124,51 @@ def analyse(trial: Trial, evidence: Evidence, now_us: int, *, complete: bool = T
 
 
 def needed_ratio(trial: Trial, start_us: int) -> float:
-    """The nth start has 1/(n(n+1)) of LATER_RISK, and those shares add up to one."""
+    """The ratio that proves harm in a window with this start.
+
+    The nth start on the grid gets 1/(n(n+1)) of LATER_WINDOWS_ALPHA, and those shares add up to one.
+    """
     nth = start_us // GRID_US - trial.since_us // GRID_US
     return nth * (nth + 1) / LATER_WINDOWS_ALPHA if nth else 1 / WHOLE_ROLLOUT_ALPHA
 
 
 def _windows(trial: Trial, evidence: Evidence, end_us: int) -> Iterator[CheckedWindow]:
+    """Yield ever wider windows that end at `end_us`."""
     for width in WINDOW_WIDTHS_US:
         start_us = (end_us - width) // GRID_US * GRID_US
-        whole = start_us <= trial.start_us
+        is_whole_rollout = start_us <= trial.start_us
         try:
-            window = CheckedWindow(trial, evidence, trial.since_us if whole else start_us, end_us)
+            window = CheckedWindow(trial, evidence, trial.since_us if is_whole_rollout else start_us, end_us)
         except QueryTooHeavy:
-            # Too many calls to read at once must not blind the guard to the recent ones.
+            # A wide window that is too heavy to read must not keep the guard from checking the narrower ones.
             if width == WINDOW_WIDTHS_US[0]:
                 raise
             return
         yield window
-        if whole or window.candidate.visits >= ENOUGH_VISITS:
+        if is_whole_rollout or window.candidate.visits >= ENOUGH_VISITS:
             return
 
 
 def _proven_cause(window: CheckedWindow) -> Cause | None:
-    needed, fewest_alone = (
+    """The cause for which this window proves the candidate worse, if any."""
+    needed, min_without_stable = (
         needed_ratio(window.trial, window.start_us),
         _min_failed_without_stable(window.trial),
     )
 
-    def fails(weighed: FailureTests | None, enough: float, beside: Cause, limited: Cause) -> Cause | None:
-        if weighed and weighed.beside >= enough and weighed.candidate.failed >= MIN_FAILED_USERS:
-            return beside
-        alone = weighed.alone if weighed else None
-        return limited if alone and alone.ratio >= enough and alone.counted.failed >= fewest_alone else None
+    def fails(
+        tests: FailureTests | None, min_ratio: float, if_concurrent: Cause, if_over_limit: Cause
+    ) -> Cause | None:
+        if tests and tests.concurrent_ratio >= min_ratio and tests.candidate.failed >= MIN_FAILED_USERS:
+            return if_concurrent
+        limit_test = tests.limit_test if tests else None
+        return (
+            if_over_limit
+            if limit_test
+            and limit_test.ratio >= min_ratio
+            and limit_test.counted.failed >= min_without_stable
+            else None
+        )
 
     if cause := (
         fails(window.faults, needed, "worse_than_stable", "over_limit")
@@ -158,45 +176,49 @@ def _proven_cause(window: CheckedWindow) -> Cause | None:
     ):
         return cause
     for measure, check in window.checks.items():
-        fewest = fewest_alone if check.uses_past else MIN_FAILED_USERS
-        if check.proof.ratio >= SECONDARY_FACTOR * needed and check.proof.users_over >= fewest:
+        min_users = min_without_stable if check.uses_past else MIN_FAILED_USERS
+        if check.proof.ratio >= SECONDARY_FACTOR * needed and check.proof.users_over >= min_users:
             return LIMIT_CAUSES[measure].proven
     return None
 
 
 def _min_failed_without_stable(trial: Trial) -> float:
-    """So many that, in an outage, a call to the stable version would almost surely have come between."""
+    """How many users must fail when the stable version has no calls to compare.
+
+    It is so many that, in an outage, a call to the stable version would almost surely have come in between.
+    """
     if trial.has_stable and 0 < trial.share < 1:
         return max(MIN_FAILED_USERS, min(log(0.001) / log(trial.share) - 0.5, 20))
     return MIN_FAILED_USERS
 
 
 def _unproven_analysis(trial: Trial, windows: list[CheckedWindow]) -> Analysis:
+    """With no harm proven, find why the candidate cannot be called healthy yet, or that it can."""
     widest = windows[-1]
     latest = next((window for window in windows if window.slices), widest)
     if not latest.candidate.visits and latest.unversioned.visits > latest.stable.visits:
         return Analysis("no_version", widest)
     if trial.paused:
         return Analysis("paused", widest)
-    timed = next((window for window in windows if window.profile.users >= MIN_RECENT_USERS), widest)
-    if _is_often_cancelled(timed):
-        return Analysis("often_cancelled", timed)
+    recent = next((window for window in windows if window.profile.users >= MIN_RECENT_USERS), widest)
+    if _is_often_cancelled(recent):
+        return Analysis("often_cancelled", recent)
     if not widest.candidate.visits:
-        elsewhere = widest.evidence.left_out(widest.start_us, widest.end_us).other_environments
-        return Analysis("no_production_traffic" if elsewhere else "no_traffic", widest)
+        in_other_environments = widest.evidence.left_out(widest.start_us, widest.end_us).other_environments
+        return Analysis("no_production_traffic" if in_other_environments else "no_traffic", widest)
     if _has_stopped(widest):
         return Analysis("stopped", widest)
     if doubt := _doubt_about_failures(windows) or _doubt_about_limits(windows):
         return doubt
-    alone = widest.faults.alone
-    if round((alone.counted if alone else widest.candidate).users) < MIN_HEALTHY_USERS:
+    limit_test = widest.faults.limit_test
+    if round((limit_test.counted if limit_test else widest.candidate).users) < MIN_HEALTHY_USERS:
         return Analysis("few_users", widest)
-    if alone and alone.is_over:
+    if limit_test and limit_test.is_over:
         return Analysis("suspect", widest)
     for measure, check in widest.checks.items():
         if check.is_one_sided:
             return Analysis(LIMIT_CAUSES[measure].unknown, widest)
-    return Analysis("within_limit" if alone else "like_stable", widest)
+    return Analysis("within_limit" if limit_test else "like_stable", widest)
 
 
 def _doubt_about_failures(windows: list[CheckedWindow]) -> Analysis | None:
@@ -208,15 +230,15 @@ def _doubt_about_failures(windows: list[CheckedWindow]) -> Analysis | None:
     recent = next((window for window in windows if window.candidate.users >= MIN_RECENT_USERS), widest)
     for window in (widest, recent):
         if failures := window.failures:
-            usual = window.past.with_business() if failures.alone else failures.stable
-            rate, mostly = (
+            usual = window.past.with_business() if failures.limit_test else failures.stable
+            rate, mostly_fails = (
                 failures.candidate.failed / failures.candidate.users,
                 _mostly_fails(failures.candidate),
             )
-            if rate >= NEARLY_ALL or (mostly and usual.rate is None):
+            if rate >= NEARLY_ALL or (mostly_fails and usual.rate is None):
                 return Analysis("mostly_failing", window)
-            is_over = failures.alone is not None and rate > failures.alone.limit
-            if is_over or failures.ratio >= DOUBT_RATIO or (mostly and rate > 1.5 * (usual.rate or 0)):
+            is_over = failures.limit_test is not None and rate > failures.limit_test.limit
+            if is_over or failures.ratio >= DOUBT_RATIO or (mostly_fails and rate > 1.5 * (usual.rate or 0)):
                 return Analysis("suspect_business", window)
     return None
 
@@ -226,36 +248,36 @@ def _doubt_about_limits(windows: list[CheckedWindow]) -> Analysis | None:
         for measure, check in window.checks.items():
             if check.status != "over":
                 continue
-            # The tail of a short window is a call or two, so on its own it casts no doubt.
-            is_telling = window is windows[-1] or (
+            # The p95 of a short window is a call or two, so on its own it casts no doubt.
+            is_reliable = window is windows[-1] or (
                 check.statistic != "p95" and window.profile.users >= MIN_FAILED_USERS
             )
-            if is_telling or check.proof.ratio >= DOUBT_RATIO:
+            if is_reliable or check.proof.ratio >= DOUBT_RATIO:
                 return Analysis(LIMIT_CAUSES[measure].suspect, window)
     return None
 
 
 def _is_often_cancelled(window: CheckedWindow) -> bool:
     """Whether callers may be giving up on the candidate sooner than its latency limit could show."""
-    own = window.profile
-    if own.cancelled < MIN_FAILED_USERS:
+    candidate = window.profile
+    if candidate.cancelled < MIN_FAILED_USERS:
         return False
-    other, share = window.checks["latency"].baseline, own.cancelled / own.users
-    if share <= 0.1 + (2 * other.cancelled / other.users if other.users else 0) and share < NEARLY_ALL:
+    stable, share = window.checks["latency"].baseline, candidate.cancelled / candidate.users
+    if share <= 0.1 + (2 * stable.cancelled / stable.users if stable.users else 0) and share < NEARLY_ALL:
         return False
-    return share > 0.5 or (other.latency.users > 0 and own.cancelled_after_ms > other.latency.p95)
+    return share > 0.5 or (stable.latency.users > 0 and candidate.cancelled_after_ms > stable.latency.p95)
 
 
 def _has_stopped(window: Window) -> bool:
-    called = [one.at_us for one in window.slices if one.candidate.visits]
-    usual_us = (called[-1] - called[0]) / len(called)
-    return window.end_us - called[-1] > min(max(QUIET_US[0], QUIET_GAPS * usual_us), QUIET_US[1])
+    called_at = [part.at_us for part in window.slices if part.candidate.visits]
+    usual_gap_us = (called_at[-1] - called_at[0]) / len(called_at)
+    return window.end_us - called_at[-1] > min(max(QUIET_US[0], QUIET_GAPS * usual_gap_us), QUIET_US[1])
 
 
 def _is_in_outage(window: Window) -> bool:
-    last = next(one for one in reversed(window.finished.strata) if one.candidate.visits)
-    alone = window.faults.alone
-    excused = alone is not None and alone.counted.failed < last.candidate.failed / 2
+    last = next(stratum for stratum in reversed(window.finished.strata) if stratum.candidate.visits)
+    limit_test = window.faults.limit_test
+    excused = limit_test is not None and limit_test.counted.failed < last.candidate.failed / 2
     return _mostly_fails(last.candidate) and (_mostly_fails(last.stable) or excused)
 
 

@@ -1,4 +1,7 @@
-"""Comparing how often something goes wrong for the candidate's users: with the stable version, or a limit."""
+"""Compares how often something goes wrong for the candidate's users with the stable version, or with a limit.
+
+Calls are counted by user, in slices of time. A *visit* is one user in one slice.
+"""
 
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
@@ -12,25 +15,25 @@ from skillops.guard import likelihood
 from skillops.guard.queries import OUTAGE_STEP_US, LeftOut, Profile, Profiles, Slice, Tally, Threshold, total
 from skillops.registry.release import Limits
 
-# Minutes are joined until the stable version has had this many visits, for an hour at most.
+# Slices are joined into a stratum until the stable version has had this many visits, for an hour at most.
 STRATUM_VISITS = 30
 STRATUM_US = HOUR
-# With less than this of the stable version, in a stratum or in all, a comparison can show little.
+# With less stable traffic than this, in one stratum and in all, a comparison can show little.
 MIN_STABLE_VISITS = 5
 MIN_STABLE_USERS = 30
-# How long a failing stable version speaks for the minutes after it, in which it has no calls.
+# Once the stable version fails, the outage is taken to last this long, unless its later calls succeed.
 OUTAGE_LINGERS_US = 10 * MINUTE
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A rollout, as far as judging it goes."""
+    """The facts about a rollout that the analysis needs."""
 
-    since_us: int  # the first call that may count
-    start_us: int
+    since_us: int  # calls count from here, which may be shortly before `start_us`
+    start_us: int  # when the rollout began
     cuts: Sequence[int] = ()  # when the release changed, and with it the candidate's share; in order
-    has_stable: bool = True  # or an agent's default, which stands in for it
-    share: float = 0  # of users, as the percentage has it; 1 at `full`
+    has_stable: bool = True  # an agent's own default version counts as stable
+    share: float = 0  # the fraction of users that the percentage gives the candidate; 1 at `full`
     paused: bool = False
     limits: Limits = Limits()  # noqa: RUF009 (it is frozen)
 
@@ -43,33 +46,37 @@ class Evidence(Protocol):
     def profiles(self, start_us: int, end_us: int) -> Profiles: ...
 
     def left_out(self, start_us: int, end_us: int) -> LeftOut:
-        """Of the candidate's calls."""
+        """Counts of the candidate's calls that the guard ignores."""
 
     def past(self) -> Tally:
-        """The stable version's recent users, for when it has too few beside the candidate."""
+        """The stable version's recent users, for when too few run it at the same time as the candidate."""
 
     def past_profile(self) -> Profile:
-        """Of the same period as `past`."""
+        """The stable version's latency and cost over the same period as `past`."""
 
     def successor(self, start_us: int, end_us: int, threshold: Threshold | None = None) -> list[Slice]:
-        """With a newer candidate as the candidate, if one has started in the day after `full`."""
+        """The slices of a newer candidate, if one has started in this version's day after `full`."""
 
     def outages(self, start_us: int, end_us: int) -> set[int]:
         """The steps of OUTAGE_STEP_US in which other skills on the same systems failed."""
 
     def slowdowns(self, start_us: int, end_us: int) -> set[int]:
-        """The steps in which those skills were slow."""
+        """The steps in which those other skills were slow."""
 
 
 class Stratum(NamedTuple):
+    """Consecutive slices in which the two versions are compared with each other."""
+
     slices: list[Slice]
     candidate: Tally
     stable: Tally
 
 
 class LimitTest(NamedTuple):
+    """The result of testing the candidate's rate against a fixed limit."""
+
     limit: float
-    counted: Tally  # the candidate outside shared outages
+    counted: Tally  # the candidate's users, outside shared outages
     ratio: float
 
     @property
@@ -82,61 +89,71 @@ class Comparison:
 
     def __init__(self, slices: list[Slice], cuts: Sequence[int]) -> None:
         self.slices, self.cuts = slices, cuts
-        self.candidate = total([one.candidate for one in slices])
-        self.stable = total([one.stable for one in slices])
+        self.candidate = total([part.candidate for part in slices])
+        self.stable = total([part.stable for part in slices])
 
     @cached_property
     def strata(self) -> list[Stratum]:
         groups: list[list[Slice]] = []
         visits, period, closes_us = 0, -1, 0
-        for one in self.slices:
-            now_in = bisect_right(self.cuts, one.at_us)
-            if visits >= STRATUM_VISITS or now_in != period or one.at_us >= closes_us:
+        for part in self.slices:
+            its_period = bisect_right(self.cuts, part.at_us)
+            if visits >= STRATUM_VISITS or its_period != period or part.at_us >= closes_us:
                 groups.append([])
-                visits, period, closes_us = 0, now_in, one.at_us + STRATUM_US
-            groups[-1].append(one)
-            visits += one.stable.visits
+                visits, period, closes_us = 0, its_period, part.at_us + STRATUM_US
+            groups[-1].append(part)
+            visits += part.stable.visits
         return [
             Stratum(group, group[0].candidate, group[0].stable)
             if len(group) == 1
-            else Stratum(group, total([s.candidate for s in group]), total([s.stable for s in group]))
+            else Stratum(
+                group, total([part.candidate for part in group]), total([part.stable for part in group])
+            )
             for group in groups
         ]
 
     @cached_property
-    def is_alone(self) -> bool:
-        """Whether too little of the stable version runs beside the candidate to compare them."""
+    def lacks_stable_traffic(self) -> bool:
+        """Whether the stable version has too little traffic at the same time to compare the two."""
         matched = [
-            one for one in self.strata if one.candidate.visits and one.stable.visits >= MIN_STABLE_VISITS
+            stratum
+            for stratum in self.strata
+            if stratum.candidate.visits and stratum.stable.visits >= MIN_STABLE_VISITS
         ]
         return self.candidate.visits > 0 and (
-            2 * sum(one.candidate.users for one in matched) < self.candidate.users
-            or sum(one.stable.users for one in matched) < MIN_STABLE_USERS
+            2 * sum(stratum.candidate.users for stratum in matched) < self.candidate.users
+            or sum(stratum.stable.users for stratum in matched) < MIN_STABLE_USERS
         )
 
     def against_stable(self, factors: Sequence[float], allowed: float = 1) -> float:
-        """The evidence, from calls made at the same time, of more than `allowed` times the stable rate."""
+        """The ratio for a rate of more than `allowed` times the stable version's at the same time."""
         return likelihood.against_stable(
             [
-                (own.users / (own.users + other.users / allowed), own.failed, own.failed + other.failed)
-                for _slices, own, other in self.strata
-                if own.users and other.users and (own.failed or other.failed)
+                (
+                    candidate.users / (candidate.users + stable.users / allowed),
+                    candidate.failed,
+                    candidate.failed + stable.failed,
+                )
+                for _slices, candidate, stable in self.strata
+                if candidate.users and stable.users and (candidate.failed or stable.failed)
             ],
             factors,
         )
 
     def against_limit(self, limit: float, outages: Collection[int]) -> LimitTest:
-        """Leaves out the steps in `outages`, and the times when the stable version is over the limit too."""
+        """Ignores the steps in `outages`, and the times when the stable version is over the limit too."""
         kept, excused_until_us = [], 0
-        for slices, _own, stable in self.strata:
+        for slices, _candidate, stable in self.strata:
             if stable.failed > limit * stable.users:
-                excused_until_us = max(one.at_us for one in slices if one.stable.failed) + OUTAGE_LINGERS_US
+                excused_until_us = (
+                    max(part.at_us for part in slices if part.stable.failed) + OUTAGE_LINGERS_US
+                )
             elif stable.visits >= MIN_STABLE_VISITS:
                 excused_until_us = 0
             kept += [
-                one.candidate
-                for one in slices
-                if one.at_us >= excused_until_us and one.at_us // OUTAGE_STEP_US not in outages
+                part.candidate
+                for part in slices
+                if part.at_us >= excused_until_us and part.at_us // OUTAGE_STEP_US not in outages
             ]
         counted = total(kept)
         return LimitTest(limit, counted, likelihood.against_limit(counted.users, counted.failed, limit))
@@ -146,6 +163,6 @@ def steps_over(slices: list[Slice], limit: float) -> set[int]:
     """The steps of OUTAGE_STEP_US in which the candidate's rate is over `limit`."""
     return {
         step
-        for step, within in groupby(slices, lambda one: one.at_us // OUTAGE_STEP_US)
-        if (total([one.candidate for one in within]).rate or 0) > limit
+        for step, within in groupby(slices, lambda part: part.at_us // OUTAGE_STEP_US)
+        if (total([part.candidate for part in within]).rate or 0) > limit
     }

@@ -1,4 +1,4 @@
-"""Candidate beside stable, as plain data for pages, the API and the audit log."""
+"""The candidate's and the stable version's figures, as plain data for pages, the API and the audit log."""
 
 from typing import Any
 
@@ -25,35 +25,40 @@ EMPTY: dict[str, Any] = {
 }
 
 
-def build(watch: Watch, judgement: Analysis) -> dict[str, Any]:
-    """Over the window that the verdict rests on."""
-    window, weighed, check = judgement.window, judgement.weighed, judgement.check
-    if window is None or weighed is None:
+def build(watch: Watch, analysis: Analysis) -> dict[str, Any]:
+    """The figures over the window that the assessment rests on."""
+    window, tests, check = analysis.window, analysis.failure_tests, analysis.check
+    if window is None or tests is None:
         return EMPTY
     scope, version = watch.scope(window.start_us, window.end_us), watch.rollout.version
-    stats = {name: one for (name,), one in metrics.grouped(scope, ["version"], counts=COUNTS).items()}
-    other = watch.compared_with
-    stable = "" if window.bare_is_stable else other
-    is_shown = bool(watch.stable or (other and stable in stats))
-    faults, failures = window.faults.alone, window.failures.alone if window.failures else None
-    stricter = SECONDARY_FACTOR if check or judgement.cause in BUSINESS_CAUSES else 1
+    stats = {name: totals for (name,), totals in metrics.grouped(scope, ["version"], counts=COUNTS).items()}
+    stable_name = watch.compared_with
+    stable_key = "" if window.unversioned_is_stable else stable_name
+    has_stable = bool(watch.stable or (stable_name and stable_key in stats))
+    fault_test, failure_test = (
+        window.faults.limit_test,
+        window.failures.limit_test if window.failures else None,
+    )
+    factor = SECONDARY_FACTOR if check or analysis.cause in BUSINESS_CAUSES else 1
     left_out = queries.left_out(scope)
     return {
         "from": to_datetime(window.start_us).isoformat(),
         "to": to_datetime(window.end_us).isoformat(),
         "candidate": _version_figures(version, stats.get(version, Stats()), window.candidate),
-        "stable": _version_figures(other, stats.get(stable, Stats()), window.stable) if is_shown else None,
-        "failure_limit": faults.limit if faults else None,
-        "business_limit": failures.limit if failures else None,
-        "limits": {measure: _limit_figures(one) for measure, one in window.checks.items()},
+        "stable": _version_figures(stable_name, stats.get(stable_key, Stats()), window.stable)
+        if has_stable
+        else None,
+        "failure_limit": fault_test.limit if fault_test else None,
+        "business_limit": failure_test.limit if failure_test else None,
+        "limits": {measure: _limit_figures(limit) for measure, limit in window.checks.items()},
         "left_out": {
             "candidate": left_out.get(version, LeftOut())._asdict(),
-            "stable": left_out.get(stable, LeftOut())._asdict() if is_shown else None,
-            "no_version": 0 if window.bare_is_stable else stats.get("", Stats()).calls,
+            "stable": left_out.get(stable_key, LeftOut())._asdict() if has_stable else None,
+            "no_version": 0 if window.unversioned_is_stable else stats.get("", Stats()).calls,
         },
-        "evidence": float(f"{check.proof.ratio if check else weighed.ratio:.3g}"),
-        "evidence_needed": round(stricter * needed_ratio(watch.trial, window.start_us)),
-        **_examples(scope.replace(version=version), judgement),
+        "evidence": float(f"{check.proof.ratio if check else tests.ratio:.3g}"),
+        "evidence_needed": round(factor * needed_ratio(watch.trial, window.start_us)),
+        **_examples(scope.replace(version=version), analysis),
     }
 
 
@@ -72,18 +77,18 @@ def _limit_figures(check: LimitCheck) -> dict[str, Any]:
         "limit": check.multiple,
         "status": check.status,
         "statistic": check.statistic,
-        "candidate": getattr(check.own, check.statistic, None),
-        "stable": getattr(check.other, check.statistic, None),
+        "candidate": getattr(check.candidate, check.statistic, None),
+        "stable": getattr(check.stable, check.statistic, None),
         "stable_from_past": check.uses_past,
     }
 
 
-def _examples(scope: Scope, judgement: Analysis) -> dict[str, Any]:
-    check, kind, above = judgement.check, "faults", 0.0
+def _examples(scope: Scope, analysis: Analysis) -> dict[str, Any]:
+    check, kind, above = analysis.check, "faults", 0.0
     if check and check.status == "over":
         kind, above = check.measure, check.allowed(check.statistic)
-    elif judgement.cause in BUSINESS_CAUSES:
+    elif analysis.cause in BUSINESS_CAUSES:
         kind = "failures"
-    elif judgement.cause == "often_cancelled":
+    elif analysis.cause == "often_cancelled":
         kind = "cancelled"
     return {"examples_of": kind, "example_traces": queries.example_traces(scope, kind, MAX_EXAMPLES, above)}

@@ -1,6 +1,6 @@
-"""The candidate's latency and cost in one window, against a multiple of the stable version's.
+"""Checks the candidate's latency and cost in one window against a multiple of the stable version's.
 
-A percentile is over its limit when too many users are over a threshold, so the tests of failures serve here
+A percentile is over its limit when too many users are over a threshold. So the tests for failures work here
 too, and one extreme call weighs no more than any other slow one.
 """
 
@@ -16,72 +16,84 @@ from skillops.guard.windows import Window
 
 # A smaller rise for each call, in milliseconds or dollars, is never over the limit.
 NEGLIGIBLE_RISE: dict[Measure, float] = {"latency": 100, "cost": 0.001}
-# The statistics that are tested, and those of them that the limit is set on.
+# The statistics that can prove a rise, and those that the limit is set on.
 TESTED_STATISTICS = {"latency": ("p50", "p95"), "cost": ("p50", "p95", "mean")}
 LIMITED_STATISTICS = {"latency": ("p50", "p95"), "cost": ("mean",)}
 SHARE_ABOVE = {"p50": 0.5, "p95": 0.05}
-# Against the past, this many more of the users may be over a threshold, since days differ.
+# Compared with the past, this extra share of users may be over a threshold, since days differ.
 PAST_SLACK = 0.05
 
+# `trivial`: over the multiple, but by a negligible amount. `off`: no limit is set. `unknown`, `no_baseline`:
+# the candidate, or the stable version, does not report the measure.
 Status = Literal["within", "trivial", "over", "off", "unknown", "no_baseline"]
 
 
 class Proof(NamedTuple):
+    """A likelihood ratio, and the number of the candidate's users that it rests on."""
+
     ratio: float = 0
     users_over: float = 0
 
 
 class LimitCheck:
-    """One limit in one window."""
+    """The check of one measure's limit in one window."""
 
     def __init__(self, window: Window, measure: Measure) -> None:
         self.window, self.measure = window, measure
         self.multiple: float | None = getattr(window.trial.limits, measure)
-        self.own = _known_distribution(window.profile, measure)
+        self.candidate = _known_distribution(window.profile, measure)
         self.baseline, self.uses_past = window.stable_profile, False
-        has_rival = window.trial.has_stable and window.profile.users
-        if has_rival and (window.is_alone or (self.own and not _known_distribution(self.baseline, measure))):
+        is_comparable = window.trial.has_stable and window.profile.users
+        if is_comparable and (
+            window.lacks_stable_traffic
+            or (self.candidate and not _known_distribution(self.baseline, measure))
+        ):
             past = window.evidence.past_profile()
             if _known_distribution(past, measure) or not self.baseline.users:
                 self.baseline, self.uses_past = past, True
-        self.other = _known_distribution(self.baseline, measure) if window.trial.has_stable else None
+        self.stable = _known_distribution(self.baseline, measure) if window.trial.has_stable else None
 
     @cached_property
     def status(self) -> Status:
         if self.multiple is None:
             return "off"
-        if not self.own:
+        if not self.candidate:
             return "unknown"
-        if not self.other:
+        if not self.stable:
             return "no_baseline"
         if any(map(self._is_over, LIMITED_STATISTICS[self.measure])):
             return "over"
         main = LIMITED_STATISTICS[self.measure][0]
-        return "trivial" if getattr(self.own, main) > self.multiple * getattr(self.other, main) else "within"
+        return (
+            "trivial"
+            if getattr(self.candidate, main) > self.multiple * getattr(self.stable, main)
+            else "within"
+        )
 
     @property
     def statistic(self) -> str:
-        """The one to show: the first that is over the limit, if any is."""
+        """The statistic to show: the first that is over the limit, if any is."""
         limited = LIMITED_STATISTICS[self.measure]
         return next(filter(self._is_over, limited)) if self.status == "over" else limited[0]
 
     @property
     def is_one_sided(self) -> bool:
-        """Whether the figure is missing on one version only, so that it may hide a rise."""
-        if self.status == "unknown" and self.other:
+        """Whether only one version reports the measure, which may hide a rise."""
+        if self.status == "unknown" and self.stable:
             # Calls that make no model call have no cost to hide.
             profile = self.window.profile
             return 2 * getattr(profile, self.measure).users < profile.users
         if self.status == "no_baseline" and self.window.trial.has_stable and self.baseline.users:
-            return getattr(self.own, self.statistic) > NEGLIGIBLE_RISE[self.measure]
+            return getattr(self.candidate, self.statistic) > NEGLIGIBLE_RISE[self.measure]
         return False
 
     def allowed(self, statistic: str) -> float:
-        usual = getattr(self.other, statistic)
+        """The highest value of the statistic that is within the limit."""
+        usual = getattr(self.stable, statistic)
         return max(usual * self.multiple, usual + NEGLIGIBLE_RISE[self.measure])
 
     def _is_over(self, statistic: str) -> bool:
-        return getattr(self.own, statistic) > self.allowed(statistic)
+        return getattr(self.candidate, statistic) > self.allowed(statistic)
 
     @cached_property
     def proof(self) -> Proof:
@@ -97,7 +109,7 @@ class LimitCheck:
         return Proof(best.ratio / len(tested), best.users_over)
 
     def _against_stable(self, statistic: str) -> Proof:
-        """Within the limit, no more of the candidate's calls pass a value than of the stable's, scaled up."""
+        """Compare the share of calls over a threshold, scaled down by the multiple for the stable version."""
         assert self.multiple
         if statistic == "mean":
             compared = self.window.compare(self._capped)
@@ -105,39 +117,40 @@ class LimitCheck:
                 compared.against_stable(likelihood.FINE_FACTORS, self.multiple), compared.candidate.failed
             )
         # Halfway between what is allowed and what is seen, the two versions differ most.
-        own = sqrt(self.allowed(statistic) * getattr(self.own, statistic))
-        theirs = min(own / self.multiple, own - NEGLIGIBLE_RISE[self.measure])
-        compared = self.window.compare(Threshold(self.measure, own, theirs))
+        for_candidate = sqrt(self.allowed(statistic) * getattr(self.candidate, statistic))
+        for_stable = min(for_candidate / self.multiple, for_candidate - NEGLIGIBLE_RISE[self.measure])
+        compared = self.window.compare(Threshold(self.measure, for_candidate, for_stable))
         return Proof(compared.against_stable(likelihood.FINE_FACTORS), compared.candidate.failed)
 
     def _against_past(self, statistic: str) -> Proof:
-        assert self.multiple and self.other
-        window, users = self.window, self.other.users
+        """Test against a limit from the stable version's past, ignoring slowdowns that others share."""
+        assert self.multiple and self.stable
+        window, users = self.window, self.stable.users
         if statistic == "mean":
             threshold = self._capped
-            usual = min(self.other.mean / threshold.stable, 1)
+            usual = min(self.stable.mean / threshold.stable, 1)
             limit = self.multiple * likelihood.upper_bound(users, usual * users)
         else:
             threshold = Threshold(self.measure, self.allowed(statistic), self.allowed(statistic))
             limit = likelihood.upper_bound(users, SHARE_ABOVE[statistic] * users) + PAST_SLACK
         if limit >= 1:
             return Proof()
-        shared = steps_over(window.evidence.successor(window.start_us, window.end_us, threshold), limit)
+        shared_steps = steps_over(window.evidence.successor(window.start_us, window.end_us, threshold), limit)
         if self.measure == "latency":
-            shared |= window.outages | window.evidence.slowdowns(window.start_us, window.end_us)
-        limited = window.compare(threshold).against_limit(limit, shared)
-        return Proof(limited.ratio, limited.counted.failed)
+            shared_steps |= window.outages | window.evidence.slowdowns(window.start_us, window.end_us)
+        test = window.compare(threshold).against_limit(limit, shared_steps)
+        return Proof(test.ratio, test.counted.failed)
 
     @property
     def _capped(self) -> Threshold:
-        """Counts each call as its fraction of a cap, which finds a rise in how often calls are expensive."""
-        assert self.own
-        cap = max(self.own.p99, self.own.mean)
+        """Counts each call as its fraction of a cap, to detect a rise in how often calls are expensive."""
+        assert self.candidate
+        cap = max(self.candidate.p99, self.candidate.mean)
         return Threshold(self.measure, cap, cap, proportional=True)
 
 
 def _known_distribution(profile: Profile, measure: Measure) -> Distribution | None:
-    """None unless most users have the figure. A version with no priced model call may not report costs."""
+    """None unless most users have the measure. A version with no priced model call may not report costs."""
     distribution: Distribution = getattr(profile, measure)
     if not distribution.users or 2 * distribution.users < profile.users:
         return None

@@ -6,11 +6,11 @@ from skillops.registry.models import Skill
 
 
 class Look(models.Model):
-    """When the guard last looked at a skill. Verdicts are worked out afresh, and never stored here."""
+    """When the guard last checked a skill, and when it will next. Assessments are computed, never stored."""
 
     skill = models.OneToOneField(Skill, models.CASCADE, primary_key=True, related_name="look")
-    revision = models.PositiveIntegerField()  # the skill's, so that a change is looked at without waiting
-    at = models.DateTimeField(null=True)  # the last look that could read its evidence
+    revision = models.PositiveIntegerField()  # the skill's at that check; a change makes it due at once
+    at = models.DateTimeField(null=True)  # the last check that could read the calls
     next_at = models.DateTimeField()
 
     def __str__(self) -> str:

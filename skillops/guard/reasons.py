@@ -1,4 +1,4 @@
-"""Why the guard says what it says."""
+"""Explains the guard's assessment in a sentence or two."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,25 +11,25 @@ from skillops.guard.analysis import MIN_FAILED_USERS, MIN_HEALTHY_USERS, Analysi
 from skillops.guard.watches import Watch
 
 
-def reason(watch: Watch, judgement: Analysis) -> str:
-    cause: str = judgement.cause
-    if cause == "suspect" and judgement.window and judgement.window.candidate.users < MIN_FAILED_USERS:
-        cause = "suspect_few_users"  # no number of further calls by them would settle it
-    sentences = [_sentence(cause, placeholders(watch, judgement))]
-    if judgement.assessment == Assessment.HEALTHY and judgement.window:
-        sentences += _caveats(judgement.window)
+def reason(watch: Watch, analysis: Analysis) -> str:
+    cause: str = analysis.cause
+    if cause == "suspect" and analysis.window and analysis.window.candidate.users < MIN_FAILED_USERS:
+        cause = "suspect_few_users"  # more calls by the same users would prove nothing
+    sentences = [_sentence(cause, placeholders(watch, analysis))]
+    if analysis.assessment == Assessment.HEALTHY and analysis.window:
+        sentences += _caveats(analysis.window)
     return " ".join(sentences)
 
 
 def audit_reason(entry: AuditEntry) -> str:
-    """An entry's reason. The guard's own is worded again, in the reader's language."""
-    said = entry.details.get("guard", {}).get("said")
-    return _sentence(said["cause"], said) if said else entry.reason
+    """An audit entry's reason. The guard's own reasons are rebuilt in the reader's language."""
+    values = entry.details.get("guard", {}).get("said")
+    return _sentence(values["cause"], values) if values else entry.reason
 
 
-def _sentence(cause: str, parts: dict[str, Any]) -> str:
-    if "statistic" in parts:
-        return _limit_sentence(cause, parts)
+def _sentence(cause: str, values: dict[str, Any]) -> str:
+    if "statistic" in values:
+        return _limit_sentence(cause, values)
     patterns = {
         "worse_than_stable": _(
             "Version %(version)s failed for %(rate)s of %(users)s users, "
@@ -99,10 +99,10 @@ def _sentence(cause: str, parts: dict[str, Any]) -> str:
         "queue": _("The queue is behind or has parked batches, so some calls are missing."),
         "storage": _("The guard cannot read the calls just now."),
     }
-    return patterns[cause] % parts
+    return patterns[cause] % values
 
 
-def _limit_sentence(cause: str, parts: dict[str, Any]) -> str:
+def _limit_sentence(cause: str, values: dict[str, Any]) -> str:
     patterns = {
         "p50": _("The median latency of version %(version)s is %(own)s."),
         "p95": _("The p95 latency of version %(version)s is %(own)s."),
@@ -115,14 +115,14 @@ def _limit_sentence(cause: str, parts: dict[str, Any]) -> str:
             "That is over its limit of %(multiple)s times the %(other)s of version %(stable)s, "
             "but it could still be chance or have another cause."
         )
-    return f"{patterns[parts['statistic']] % parts} {finding % parts}"
+    return f"{patterns[values['statistic']] % values} {finding % values}"
 
 
 def _caveats(window: CheckedWindow) -> Iterator[str]:
-    """What a healthy verdict does not cover."""
-    if own := window.candidate.business:
+    """What an assessment of healthy does not cover."""
+    if business_failed := window.candidate.business:
         yield _("Besides, %(rate)s of its users met business failures.") % {
-            "rate": percent(own / window.candidate.users)
+            "rate": percent(business_failed / window.candidate.users)
         }
     unchecked = {"latency": _("Its latency is not checked."), "cost": _("Its cost is not checked.")}
     yield from (
@@ -132,35 +132,35 @@ def _caveats(window: CheckedWindow) -> Iterator[str]:
     )
 
 
-def placeholders(watch: Watch, judgement: Analysis) -> dict[str, Any]:
-    """Stored with a rollback, so that its reason can be worded in any language."""
-    parts: dict[str, Any] = {
-        "cause": judgement.cause,
+def placeholders(watch: Watch, analysis: Analysis) -> dict[str, Any]:
+    """The values for a reason's sentence. A rollback stores them, to show its reason in any language."""
+    values: dict[str, Any] = {
+        "cause": analysis.cause,
         "version": watch.rollout.version,
         # Without a window ClickHouse may be down, and no sentence names the other version.
-        "stable": watch.compared_with if judgement.window else watch.stable,
+        "stable": watch.compared_with if analysis.window else watch.stable,
     }
-    window, weighed, check = judgement.window, judgement.weighed, judgement.check
-    if window and weighed:
-        is_beside = judgement.cause in ("worse_than_stable", "more_business_failures", "mostly_failing")
-        alone = None if is_beside else weighed.alone
-        own = alone.counted if alone else weighed.candidate
-        parts |= {
-            "users": count(own.users),
-            "rate": percent(own.rate),
-            "stable_users": count(weighed.stable.users),
-            "stable_rate": percent(weighed.stable.rate),
-            "limit": percent(alone.limit if alone else None),
+    window, tests, check = analysis.window, analysis.failure_tests, analysis.check
+    if window and tests:
+        is_concurrent = analysis.cause in ("worse_than_stable", "more_business_failures", "mostly_failing")
+        limit_test = None if is_concurrent else tests.limit_test
+        counted = limit_test.counted if limit_test else tests.candidate
+        values |= {
+            "users": count(counted.users),
+            "rate": percent(counted.rate),
+            "stable_users": count(tests.stable.users),
+            "stable_rate": percent(tests.stable.rate),
+            "limit": percent(limit_test.limit if limit_test else None),
             "needed": MIN_HEALTHY_USERS,
         }
-    if window and judgement.cause == "often_cancelled":
-        parts["rate"] = percent(window.profile.cancelled / window.profile.users)
+    if window and analysis.cause == "often_cancelled":
+        values["rate"] = percent(window.profile.cancelled / window.profile.users)
     if check and check.status == "over":
         show = duration if check.measure == "latency" else dollars
-        parts |= {
+        values |= {
             "statistic": check.statistic,
-            "own": show(getattr(check.own, check.statistic)),
-            "other": show(getattr(check.other, check.statistic)),
+            "own": show(getattr(check.candidate, check.statistic)),
+            "other": show(getattr(check.stable, check.statistic)),
             "multiple": f"{check.multiple:g}",
         }
-    return parts
+    return values

@@ -1,4 +1,4 @@
-"""What the guard has to say about a skill, for pages, approvers and the API. Nothing here acts."""
+"""The guard's report on a skill, for pages, approvers and the API. Nothing here acts."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -19,13 +19,14 @@ from skillops.storage.clickhouse.errors import QueryTooHeavy
 from skillops.telemetry.queries import metrics
 from skillops.telemetry.scope import Scope
 
-# The shortest of these that has calls decides, so a runtime that has begun to stamp versions soon counts.
+# The outlook uses the shortest of these periods that has calls, so that a runtime which has just begun to
+# report versions soon counts.
 RECENT_US = (HOUR, DAY, 7 * DAY)
 
 
 @dataclass(frozen=True)
 class Report:
-    assessment: Assessment | None  # None when there is no rollout to speak of
+    assessment: Assessment | None  # None when no rollout is watched
     cause: str
     reason: str
     version: str | None = None
@@ -34,7 +35,7 @@ class Report:
     looked_at: datetime | None = None
     rolled_back_at: datetime | None = None
     figures: dict[str, Any] = field(default_factory=figures.EMPTY.copy)
-    previous: "Report | None" = None  # on the stable version, while it is in its own day after `full`
+    previous: "Report | None" = None  # the stable version's report, during its own day after `full`
 
 
 @dataclass(frozen=True)
@@ -50,56 +51,63 @@ class Outlook:
 
 
 def report(skill: Skill) -> Report:
-    """On the newest rollout. Works while ClickHouse is down."""
+    """Report on the skill's newest rollout. Works while ClickHouse is down."""
     latest = None
     for watch in watches.watched(skill, clock.now()):
         latest = _live_report(watch, latest)
-    past = _rollback_fields(skill)
-    if latest and (skill.release.candidate or not past):
+    rolled_back = _rollback_fields(skill)
+    if latest and (skill.release.candidate or not rolled_back):
         return latest
-    if past:
-        return Report(**past, previous=latest)
+    if rolled_back:
+        return Report(**rolled_back, previous=latest)
     return Report(None, "no_rollout", _("No rollout of this skill is being watched."))
 
 
 def _live_report(watch: Watch, previous: Report | None) -> Report:
     try:
-        judgement = watch.analyse(clock.now())
-        shown = figures.build(watch, judgement)
+        analysis = watch.analyse(clock.now())
+        evidence = figures.build(watch, analysis)
     except (Unavailable, QueryTooHeavy):
-        judgement, shown = Analysis("storage"), figures.EMPTY
+        analysis, evidence = Analysis("storage"), figures.EMPTY
     looks = Look.objects.filter(skill=watch.skill, at__gte=watch.rollout.start)
     return Report(
-        judgement.assessment,
-        judgement.cause,
-        reasons.reason(watch, judgement),
+        analysis.assessment,
+        analysis.cause,
+        reasons.reason(watch, analysis),
         version=watch.rollout.version,
         watching=True,
         watch_ends_at=watch.ends_at,
         looked_at=looks.values_list("at", flat=True).first(),
-        figures=shown,
+        figures=evidence,
         previous=previous,
     )
 
 
 def _rollback_fields(skill: Skill) -> dict[str, Any] | None:
-    """The evidence in the audit log, if the guard's rollback is the last that moved a version."""
+    """A report's fields from the audit log, if the last change of version was the guard's rollback."""
     last = skill.events.filter(action__in=history.VERSION_ACTIONS).select_related("entry").last()
-    if last is None or last.entry.actor != rollback.ACTOR or not (shown := last.entry.details.get("guard")):
+    if (
+        last is None
+        or last.entry.actor != rollback.ACTOR
+        or not (evidence := last.entry.details.get("guard"))
+    ):
         return None
     return {
         "assessment": Assessment.WORSE,
         "cause": "rolled_back",
         "reason": reasons.audit_reason(last.entry),
-        "version": shown["candidate"]["version"],
+        "version": evidence["candidate"]["version"],
         "looked_at": last.at,
         "rolled_back_at": last.at,
-        "figures": figures.EMPTY | shown,
+        "figures": figures.EMPTY | evidence,
     }
 
 
 def outlook(skill: Skill) -> Outlook:
-    """For whoever is about to start or approve a rollout. Works while ClickHouse is down."""
+    """Tell whoever starts or approves a rollout whether the guard could see it.
+
+    Works while ClickHouse is down.
+    """
     try:
         return _outlook(skill, to_us(clock.now()))
     except (Unavailable, QueryTooHeavy):
@@ -109,14 +117,14 @@ def outlook(skill: Skill) -> Outlook:
 def _outlook(skill: Skill, now_us: int) -> Outlook:
     for width in RECENT_US:
         scope = Scope(skill.project_id, now_us - width, now_us, skill.name)
-        found = metrics.grouped(scope.monitored, ["version"], counts=["calls"], percentiles=False)
-        bare = found[("",)].calls if ("",) in found else 0
-        if 2 * bare > sum(stats.calls for stats in found.values()):
+        by_version = metrics.grouped(scope.monitored, ["version"], counts=["calls"], percentiles=False)
+        unversioned = by_version[("",)].calls if ("",) in by_version else 0
+        if 2 * unversioned > sum(stats.calls for stats in by_version.values()):
             return Outlook(
                 "no_version",
                 _("Calls to this skill mostly carry no version, so the guard cannot see a candidate."),
             )
-        if found:
+        if by_version:
             return Outlook("versioned", _("Recent calls to this skill carry their version."))
     if metrics.grouped(scope, counts=["calls"], percentiles=False):
         return Outlook(

@@ -1,4 +1,7 @@
-"""Looking at the rollouts that are due. What cannot be judged stays as it is."""
+"""Checks the rollouts that are due, and plans each one's next check.
+
+One that cannot be checked is left alone.
+"""
 
 import logging
 import time
@@ -19,23 +22,23 @@ from skillops.rollouts.models import Event
 
 logger = logging.getLogger(__name__)
 
-# With the tick's own period, every 4 to 6 s and at least once a minute.
+# With the task's own period added, a rollout is checked every 4 to 6 s at best, and at least once a minute.
 MIN_WAIT_S = 4
 MAX_WAIT_S = 55
-# A rollout that changed or had calls this recently is looked at soon...
+# A rollout that changed or had calls this recently is active, and is checked again soon...
 ACTIVE_WITHIN_US = 10 * MINUTE
-# ...as long as looking at it takes no more than this share of the time.
+# ...as long as checking it takes no more than this share of the time.
 MAX_TIME_SHARE = 0.05
 
 
 def check_due() -> None:
-    """Raises Unavailable after trying them all, if storage failed."""
+    """If storage fails, this tries all the rollouts before it raises Unavailable."""
     now = clock.now()
-    moved = Event.objects.filter(action=Action.ROLL_OUT, at__gt=now - watches.WATCH_AFTER_FULL)
-    rolling = Q(stored_release__has_key="candidate") | Q(pk__in=moved.values("skill"))
-    due = Q(look=None) | Q(look__next_at__lte=now) | Q(look__revision__lt=F("revision"))
+    recent_rollouts = Event.objects.filter(action=Action.ROLL_OUT, at__gt=now - watches.WATCH_AFTER_FULL)
+    is_watched = Q(stored_release__has_key="candidate") | Q(pk__in=recent_rollouts.values("skill"))
+    is_due = Q(look=None) | Q(look__next_at__lte=now) | Q(look__revision__lt=F("revision"))
     outage = None
-    for skill in Skill.objects.filter(rolling & due).select_related("project"):
+    for skill in Skill.objects.filter(is_watched & is_due).select_related("project"):
         # One rollout's failure, such as a query that is too large, must not leave the others unwatched.
         try:
             check(skill)
@@ -51,31 +54,31 @@ def check_due() -> None:
 
 
 def check(skill: Skill) -> list[Analysis]:
-    """Look once, at the calls before `clock.now()`, and act. One judgement for each rollout looked at."""
+    """Analyse each of the skill's watched rollouts as of `clock.now()`, and act on one that is worse."""
     skill.refresh_from_db()
-    now, began, judgements, lively = clock.now(), time.monotonic(), [], False
+    now, began, analyses, is_active = clock.now(), time.monotonic(), [], False
     for watch in watches.watched(skill, now):
-        judgements.append(judgement := watch.analyse(now))
-        lively = lively or _is_active(watch, judgement, now)
-        if judgement.assessment == Assessment.WORSE:
-            rollback.roll_back_or_warn(watch, judgement)
+        analyses.append(analysis := watch.analyse(now))
+        is_active = is_active or _is_active(watch, analysis, now)
+        if analysis.assessment == Assessment.WORSE:
+            rollback.roll_back_or_warn(watch, analysis)
     affordable_s = (time.monotonic() - began) / MAX_TIME_SHARE
     _schedule_next(
         skill,
-        now if judgements else None,
-        min(max(MIN_WAIT_S, affordable_s), MAX_WAIT_S) if lively else MAX_WAIT_S,
+        now if analyses else None,
+        min(max(MIN_WAIT_S, affordable_s), MAX_WAIT_S) if is_active else MAX_WAIT_S,
     )
-    return judgements
+    return analyses
 
 
-def _is_active(watch: Watch, judgement: Analysis, now: datetime) -> bool:
-    slices = judgement.window.slices if judgement.window else []
+def _is_active(watch: Watch, analysis: Analysis, now: datetime) -> bool:
+    slices = analysis.window.slices if analysis.window else []
     last_us = max(
-        [*watch.trial.cuts, watch.trial.start_us, *(one.at_us for one in slices if one.candidate.visits)]
+        [*watch.trial.cuts, watch.trial.start_us, *(part.at_us for part in slices if part.candidate.visits)]
     )
     return to_us(now) - last_us < ACTIVE_WITHIN_US
 
 
 def _schedule_next(skill: Skill, looked_at: datetime | None, wait_s: float) -> None:
-    plan = {"revision": skill.revision, "next_at": clock.now() + timedelta(seconds=wait_s)}
-    Look.objects.update_or_create(skill=skill, defaults=plan | ({"at": looked_at} if looked_at else {}))
+    fields = {"revision": skill.revision, "next_at": clock.now() + timedelta(seconds=wait_s)}
+    Look.objects.update_or_create(skill=skill, defaults=fields | ({"at": looked_at} if looked_at else {}))

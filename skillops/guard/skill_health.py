@@ -1,4 +1,4 @@
-"""How a skill stands today, for someone about to approve a change to it. Works while ClickHouse is down."""
+"""A skill's health, callers and guard report, for a change's approver. Works while ClickHouse is down."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ from skillops.telemetry.scope import Scope
 
 @dataclass(frozen=True)
 class Caller:
+    """A skill that calls this one, or declares that it depends on it."""
+
     skill: str
     distance: int | None  # in lineage, where 1 is direct; None if it was not seen calling
     declared: bool
@@ -27,7 +29,8 @@ class Caller:
 @dataclass(frozen=True)
 class SkillHealth:
     skill: Skill
-    health: Stats | None  # over the last day; None, and no caller from lineage, if calls cannot be read
+    # Over the last day; None if calls cannot be read, and then only declared callers are listed.
+    health: Stats | None
     callers: list[Caller]
     guard: reports.Report
     outlook: reports.Outlook
@@ -44,18 +47,23 @@ def for_skills(project: Project, skills: Sequence[Skill]) -> list[SkillHealth]:
     registered = project.skills.prefetch_related("versions")
     declared = {skill.name: drift.declared_dependencies(skill) for skill in registered}
     enforced = enforcement.for_skills(project, skills)
-    found = []
+    results = []
     for skill in skills:
         health, seen = _traffic(skill)
-        declaring = {name for name, needs in declared.items() if skill.name in needs and name != skill.name}
+        declaring = {
+            name
+            for name, dependencies in declared.items()
+            if skill.name in dependencies and name != skill.name
+        }
         names = [*seen, *sorted(declaring - seen.keys())]
         callers = [Caller(name, seen.get(name), name in declaring) for name in names]
         guard, outlook = reports.report(skill), reports.outlook(skill)
-        found.append(SkillHealth(skill, health, callers, guard, outlook, enforced[skill.name]))
-    return found
+        results.append(SkillHealth(skill, health, callers, guard, outlook, enforced[skill.name]))
+    return results
 
 
 def _traffic(skill: Skill) -> tuple[Stats | None, dict[str, int]]:
+    """The skill's figures for the last day, and its callers of the last week with their distances."""
     now_us = to_us(clock.now())
     try:
         health = metrics.total(

@@ -1,4 +1,4 @@
-"""The rollouts that the guard watches, and their evidence in ClickHouse."""
+"""Finds the rollouts that the guard watches, and reads their evidence from ClickHouse."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -20,16 +20,19 @@ from skillops.telemetry.queries import metrics
 from skillops.telemetry.scope import Scope
 
 WATCH_AFTER_FULL = timedelta(days=1)
-# A runtime's clock may be behind, and a trace is stamped with its start.
+# Calls this long before a rollout count: a runtime's clock may be behind, and a trace has its start's time.
 CLOCK_SLACK_US = HOUR
 MAX_QUEUE_LAG_US = 15 * SECOND
 LONG_PAST_US = 14 * DAY
-# Names an agent's default whose calls carry no version. No call has this label, so those calls stand in.
+# The label for an agent's default version when its calls carry none. No call has it, so those without a
+# version count instead.
 UNNAMED_DEFAULT = "(default)"
 
 
 @dataclass
 class Watch:
+    """A rollout that the guard is watching."""
+
     skill: Skill
     rollout: Rollout
     stable: str  # the released version that a rollback returns to, if any
@@ -50,17 +53,17 @@ class Watch:
         since_us, candidate = self.trial.since_us, self.rollout.version
         calls = self._calls_by_version(since_us - DAY, since_us)
         if not max(calls, key=calls.__getitem__, default=""):
-            # Many agents begin to stamp versions only for their first rollout.
+            # Many agents begin to report versions only with their first rollout.
             calls = self._calls_by_version(since_us, to_us(clock.now()))
             calls.pop(candidate, None)
         usual = max(calls, key=calls.__getitem__, default="")
         return UNNAMED_DEFAULT if usual in ("", candidate) else usual
 
     def _calls_by_version(self, start_us: int, end_us: int) -> dict[str, int]:
-        found = metrics.grouped(
+        grouped = metrics.grouped(
             self.scope(start_us, end_us), ["version"], counts=["calls"], percentiles=False
         )
-        return {version: stats.calls for (version,), stats in sorted(found.items())}
+        return {version: stats.calls for (version,), stats in sorted(grouped.items())}
 
     def scope(self, start_us: int, end_us: int) -> Scope:
         return Scope(self.skill.project_id, start_us, end_us, self.skill.name, production_only=True)
@@ -68,21 +71,24 @@ class Watch:
     def analyse(self, now: datetime) -> Analysis:
         """Raises Unavailable or TooHeavy if the evidence cannot be read."""
         now_us, project_id = to_us(now), self.skill.project_id
-        # Asked first: a batch that left the queue after the query would be missing from both.
+        # Read the queue before the calls. Otherwise a batch that left the queue in between would be in
+        # neither.
         backlog = queue.get().backlog(project_id)
         parked = queue.get().parked(project_id) if backlog.parked else []
-        known_us = min(now_us, backlog.oldest_pending_us or now_us)
-        complete = now_us - known_us <= MAX_QUEUE_LAG_US and not any(
+        stored_until_us = min(now_us, backlog.oldest_pending_us or now_us)
+        complete = now_us - stored_until_us <= MAX_QUEUE_LAG_US and not any(
             self.trial.start_us <= batch.accepted_us <= now_us for batch in parked
         )
-        return analysis.analyse(self.trial, StoredEvidence(self, known_us), known_us, complete=complete)
+        return analysis.analyse(
+            self.trial, StoredEvidence(self, stored_until_us), stored_until_us, complete=complete
+        )
 
 
 def watched(skill: Skill, now: datetime) -> list[Watch]:
-    """Oldest first: a version in its day after `full`, then the candidate."""
+    """The skill's watched rollouts, oldest first: a version in its day after `full`, then the candidate."""
     release, rollouts = skill.release, history.rollouts(skill)
     cuts = sorted(to_us(at) for at in skill.events.values_list("at", flat=True))
-    found = []
+    watches = []
     for rollout in rollouts:
         full_at = rollout.full_at
         if rollout.ended_at or now < rollout.start or (full_at and now >= full_at + WATCH_AFTER_FULL):
@@ -98,14 +104,22 @@ def watched(skill: Skill, now: datetime) -> list[Watch]:
             paused=release.switched_off or (release.paused and not full_at),
             limits=release.limits_of(rollout.version),
         )
-        found.append(Watch(skill, rollout, stable, trial))
-    return found
+        watches.append(Watch(skill, rollout, stable, trial))
+    return watches
 
 
 def _since_us(rollout: Rollout, rollouts: list[Rollout]) -> int:
-    """Calls just before a second attempt are the first attempt's, from runtimes that were slow to stop."""
+    """When calls begin to count.
+
+    A second attempt gets no slack, because calls just before it are the first attempt's, from runtimes that
+    were slow to stop.
+    """
     start_us = to_us(rollout.start)
-    ends = [to_us(one.ended_at) for one in rollouts if one.ended_at and one.version == rollout.version]
+    ends = [
+        to_us(earlier.ended_at)
+        for earlier in rollouts
+        if earlier.ended_at and earlier.version == rollout.version
+    ]
     return start_us if ends and max(ends) > start_us - 2 * CLOCK_SLACK_US else start_us - CLOCK_SLACK_US
 
 
@@ -115,12 +129,12 @@ class StablePast(NamedTuple):
     start_us: int
     end_us: int
     tally: Tally
-    is_bare: bool  # they carry no version
+    is_unversioned: bool
 
 
 @dataclass
 class StoredEvidence:
-    """The evidence for one look, which sees nothing from `until_us` on."""
+    """`Evidence` from ClickHouse for one check, which sees no call from `until_us` on."""
 
     watch: Watch
     until_us: int
@@ -135,8 +149,8 @@ class StoredEvidence:
         return queries.profiles(watch.scope(start_us, end_us), watch.rollout.version, watch.compared_with)
 
     def left_out(self, start_us: int, end_us: int) -> LeftOut:
-        found = queries.left_out(self.watch.scope(start_us, end_us))
-        return found.get(self.watch.rollout.version, LeftOut())
+        by_version = queries.left_out(self.watch.scope(start_us, end_us))
+        return by_version.get(self.watch.rollout.version, LeftOut())
 
     def past(self) -> Tally:
         return self._past.tally
@@ -164,30 +178,36 @@ class StoredEvidence:
 
     @cached_property
     def _past(self) -> StablePast:
-        """The day before this stage, unless the stable version had few users then, as after a day at 100%."""
+        """The day before this step, or longer if the stable version had few users then (a day at 100%)."""
         start_us, end_us = self._day_before
-        past = self._stable_in(start_us, end_us, bare_until_us=end_us)
+        past = self._stable_in(start_us, end_us, unversioned_until_us=end_us)
         if past.tally.users >= MIN_STABLE_USERS:
             return past
-        longer = self._stable_in(end_us - LONG_PAST_US, self.until_us, bare_until_us=end_us)
-        return max(past, longer, key=lambda one: one.tally.users)
+        longer = self._stable_in(end_us - LONG_PAST_US, self.until_us, unversioned_until_us=end_us)
+        return max(past, longer, key=lambda option: option.tally.users)
 
-    def _stable_in(self, start_us: int, end_us: int, bare_until_us: int) -> StablePast:
-        """Calls with no version stand in, up to `bare_until_us`. Later ones could be the candidate's."""
-        found = self.slices(start_us, end_us)
-        stamped = queries.total([one.stable for one in found])
-        if stamped.visits:
-            return StablePast(start_us, end_us, stamped, is_bare=False)
-        bare = queries.total([one.unversioned for one in found if one.at_us < bare_until_us])
-        return StablePast(start_us, bare_until_us, bare, is_bare=True)
+    def _stable_in(self, start_us: int, end_us: int, unversioned_until_us: int) -> StablePast:
+        """With no call of the stable version, use the calls that carry no version.
+
+        Those count only before `unversioned_until_us`, since later ones could be the candidate's.
+        """
+        slices = self.slices(start_us, end_us)
+        versioned = queries.total([part.stable for part in slices])
+        if versioned.visits:
+            return StablePast(start_us, end_us, versioned, is_unversioned=False)
+        unversioned = queries.total(
+            [part.unversioned for part in slices if part.at_us < unversioned_until_us]
+        )
+        return StablePast(start_us, unversioned_until_us, unversioned, is_unversioned=True)
 
     @cached_property
     def _past_profile(self) -> Profile:
-        found = self.profiles(self._past.start_us, self._past.end_us)
-        return found.unversioned if self._past.is_bare else found.stable
+        profiles = self.profiles(self._past.start_us, self._past.end_us)
+        return profiles.unversioned if self._past.is_unversioned else profiles.stable
 
     @cached_property
     def _neighbours(self) -> list[str]:
+        """The other skills that use any of the same systems."""
         skill = self.watch.skill
         if not skill.systems:
             return []

@@ -1,4 +1,4 @@
-"""One window of a rollout's traffic, and what its failures say against the candidate."""
+"""One window of a rollout's traffic, and the tests of the candidate's failures in it."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from skillops.guard import likelihood
 from skillops.guard.comparison import Comparison, Evidence, LimitTest, Trial, steps_over
 from skillops.guard.queries import Slice, Tally, Threshold, total
 
-ABSOLUTE_LIMIT = 0.1
+ABSOLUTE_LIMIT = 0.1  # the fault rate allowed when the stable version has no past to go by
 # With no past to go by, a skill may rightly answer "not found" to most calls, but not to nearly all.
 NEARLY_ALL = 0.9
 # Business failures vary more from day to day than faults do. This share of past successes may turn into them.
@@ -15,50 +15,53 @@ BUSINESS_SLACK = 0.25
 
 
 class FailureTests(NamedTuple):
-    """Both tests of one kind of failure."""
+    """The two tests of one kind of failure."""
 
     candidate: Tally
     stable: Tally
-    beside: float  # the evidence from calls made at the same time
-    alone: LimitTest | None  # from a limit, where too little of the stable version runs beside the candidate
+    concurrent_ratio: float  # against the stable version's calls at the same time
+    limit_test: LimitTest | None  # against a fixed limit; only if the stable version has too little traffic
 
     @property
     def ratio(self) -> float:
-        return max(self.beside, self.alone.ratio if self.alone else 0)
+        return max(self.concurrent_ratio, self.limit_test.ratio if self.limit_test else 0)
 
 
 class Window:
+    """Both versions' calls between two times."""
+
     def __init__(self, trial: Trial, evidence: Evidence, start_us: int, end_us: int) -> None:
         self.trial, self.evidence, self.start_us, self.end_us = trial, evidence, start_us, end_us
         slices, profiles = evidence.slices(start_us, end_us), evidence.profiles(start_us, end_us)
-        self.unversioned = total([one.unversioned for one in slices])
-        # Some runtimes stamp only the new code. Once everyone has that, a bare call could be either.
-        self.bare_is_stable = (
+        self.unversioned = total([part.unversioned for part in slices])
+        # Some runtimes report a version only from new code, so calls without one are the stable version's. At
+        # `full` they could be either version's.
+        self.unversioned_is_stable = (
             trial.has_stable
             and trial.share < 1
-            and (profiles.candidate.users > 0 or any(one.candidate.visits for one in slices))
-            and not any(one.stable.visits for one in slices)
+            and (profiles.candidate.users > 0 or any(part.candidate.visits for part in slices))
+            and not any(part.stable.visits for part in slices)
         )
         self.finished = self._comparison(slices)
         self.slices = self.finished.slices
         self.candidate, self.stable = self.finished.candidate, self.finished.stable
         self.profile = profiles.candidate
-        self.stable_profile = profiles.unversioned if self.bare_is_stable else profiles.stable
+        self.stable_profile = profiles.unversioned if self.unversioned_is_stable else profiles.stable
 
     def compare(self, threshold: Threshold) -> Comparison:
         return self._comparison(self.evidence.slices(self.start_us, self.end_us, threshold))
 
     def _comparison(self, slices: list[Slice]) -> Comparison:
-        if self.bare_is_stable:
-            slices = [Slice(one.at_us, one.candidate, one.unversioned) for one in slices]
+        if self.unversioned_is_stable:
+            slices = [Slice(part.at_us, part.candidate, part.unversioned) for part in slices]
         return Comparison(slices, self.trial.cuts)
 
     @cached_property
-    def is_alone(self) -> bool:
+    def lacks_stable_traffic(self) -> bool:
         if self.candidate.visits or not self.profile.users:
-            return self.finished.is_alone
-        # Every call to the candidate was cancelled. Only who was timed matters here, not the threshold.
-        return self.compare(Threshold("latency", 0, 0)).is_alone
+            return self.finished.lacks_stable_traffic
+        # Every call to the candidate was cancelled, so count the timed calls instead. Any threshold will do.
+        return self.compare(Threshold("latency", 0, 0)).lacks_stable_traffic
 
     @cached_property
     def past(self) -> Tally:
@@ -70,32 +73,32 @@ class Window:
 
     @cached_property
     def faults(self) -> FailureTests:
-        """Failures other than business ones."""
-        alone = None
-        if self.finished.is_alone:
-            shared = set()
+        """The tests of failures other than business ones."""
+        limit_test = None
+        if self.finished.lacks_stable_traffic:
+            shared_outages = set()
             if self.candidate.failed:
-                shared = self.outages | steps_over(self._successor, ABSOLUTE_LIMIT)
-            alone = self.finished.against_limit(_fault_limit(self.past), shared)
-        beside = self.finished.against_stable(likelihood.FACTORS, self._rise_from_cancelling)
-        return FailureTests(self.candidate, self.stable, beside, alone)
+                shared_outages = self.outages | steps_over(self._successor, ABSOLUTE_LIMIT)
+            limit_test = self.finished.against_limit(_fault_limit(self.past), shared_outages)
+        concurrent_ratio = self.finished.against_stable(likelihood.FACTORS, self._rise_from_cancelling)
+        return FailureTests(self.candidate, self.stable, concurrent_ratio, limit_test)
 
     @cached_property
     def failures(self) -> FailureTests | None:
-        """Failures of every class, if the candidate has business ones.
+        """The tests of all failures together. None unless the candidate has business failures.
 
-        Business failures are not compared on their own, or a version that turned crashes into proper
-        answers would look worse.
+        Business failures are not tested on their own, or a version that turned crashes into proper answers
+        would look worse.
         """
         if not self.candidate.business:
             return None
-        every, alone = Comparison(_with_business(self.slices), self.trial.cuts), None
-        if self.finished.is_alone:
+        all_failures, limit_test = Comparison(_with_business(self.slices), self.trial.cuts), None
+        if self.finished.lacks_stable_traffic:
             limit = _failure_limit(self.past.with_business())
-            shared = self.outages | steps_over(_with_business(self._successor), limit)
-            alone = every.against_limit(limit, shared)
-        beside = every.against_stable(likelihood.FINE_FACTORS, self._rise_from_cancelling)
-        return FailureTests(every.candidate, every.stable, beside, alone)
+            shared_outages = self.outages | steps_over(_with_business(self._successor), limit)
+            limit_test = all_failures.against_limit(limit, shared_outages)
+        concurrent_ratio = all_failures.against_stable(likelihood.FINE_FACTORS, self._rise_from_cancelling)
+        return FailureTests(all_failures.candidate, all_failures.stable, concurrent_ratio, limit_test)
 
     @cached_property
     def _rise_from_cancelling(self) -> float:
@@ -105,8 +108,8 @@ class Window:
         """
         if not (self.candidate.users and self.stable.users):
             return 1
-        own = 1 + self.profile.cancelled / self.candidate.users
-        return max(1, own / (1 + self.stable_profile.cancelled / self.stable.users))
+        candidate_factor = 1 + self.profile.cancelled / self.candidate.users
+        return max(1, candidate_factor / (1 + self.stable_profile.cancelled / self.stable.users))
 
     @cached_property
     def _successor(self) -> list[Slice]:
@@ -114,11 +117,14 @@ class Window:
 
 
 def _with_business(slices: list[Slice]) -> list[Slice]:
-    return [Slice(one.at_us, one.candidate.with_business(), one.stable.with_business()) for one in slices]
+    return [Slice(part.at_us, part.candidate.with_business(), part.stable.with_business()) for part in slices]
 
 
 def _fault_limit(past: Tally) -> float:
-    """Somewhat more than the stable version failed, since days differ. A thin past leaves the usual limit."""
+    """The fault rate allowed: somewhat above the stable version's past rate, since days differ.
+
+    A past with few users has a wide interval, and then ABSOLUTE_LIMIT applies.
+    """
     if not past.users:
         return ABSOLUTE_LIMIT
     allowed = 1.25 * likelihood.upper_bound(past.users, past.failed) + 0.01
@@ -126,6 +132,7 @@ def _fault_limit(past: Tally) -> float:
 
 
 def _failure_limit(past: Tally) -> float:
+    """The rate allowed for all failures together."""
     if not past.users:
         return NEARLY_ALL
     usual = min(likelihood.upper_bound(past.users, past.failed), 1)

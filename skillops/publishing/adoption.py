@@ -1,4 +1,4 @@
-"""Registering a skill from what its traffic says about it. Agents keep running what they ran before."""
+"""Registers skills from what their traffic says about them. Agents keep running what they ran before."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -42,12 +42,14 @@ def adopt(*, actor: Actor, scope: Scope, names: Sequence[str]) -> list[str]:
 
 
 def manifests_to_adopt(project: Project, scope: Scope, chosen: Iterable[tuple[str, str]]) -> list[Manifest]:
-    """Of these (skill, version) pairs, the definitions of those that only the traffic knows."""
+    """Build manifests from the traffic for those of these (skill, version) pairs that are not registered."""
     known = set(Version.objects.filter(skill__project=project).values_list("skill__name", "label"))
-    if not (lacking := [pair for pair in chosen if pair[1] and pair not in known]):
+    if not (unregistered := [pair for pair in chosen if pair[1] and pair not in known]):
         return []
     seen = drift.versions_seen(scope)
-    return _manifests(scope, [(name, version) for name, version in lacking if version in seen.get(name, ())])
+    return _manifests(
+        scope, [(name, version) for name, version in unregistered if version in seen.get(name, ())]
+    )
 
 
 @transaction.atomic
@@ -58,18 +60,20 @@ def register_all(actor: Actor, manifests: Iterable[Manifest]) -> None:
 
 
 def unregistered_versions(name: str, versions: Mapping[str, Stats], known: set[str]) -> list[str]:
-    """The most called comes last, which makes it the latest version and so the default choice."""
-    usable = (one for one in versions.keys() - known - {""} if not drift.why_unregistrable(name, one))
-    return sorted(usable, key=lambda one: (versions[one].calls, one))[-MAX_VERSIONS:]
+    """The versions to adopt. The most called is last, so it becomes the latest and the default choice."""
+    usable = (
+        version for version in versions.keys() - known - {""} if not drift.why_unregistrable(name, version)
+    )
+    return sorted(usable, key=lambda version: (versions[version].calls, version))[-MAX_VERSIONS:]
 
 
 def _manifests(scope: Scope, wanted: Sequence[tuple[str, str]]) -> list[Manifest]:
     edges, manifests = lineage.nested_edges(scope), []
     for name, version in wanted:
-        said = call_list.latest_attributes(scope.replace(skill=name, version=version))
+        attributes = call_list.latest_attributes(scope.replace(skill=name, version=version))
         behaviour = Behaviour(
-            description=_find_attribute(said, str, "tool.description") or "",
-            parameters=_find_attribute(said, dict, "tool.json_schema", "tool.parameters"),
+            description=_find_attribute(attributes, str, "tool.description") or "",
+            parameters=_find_attribute(attributes, dict, "tool.json_schema", "tool.parameters"),
             depends_on=tuple(sorted({edge.target for edge in edges if edge.source == name} - {name})),
         )
         manifests.append(Manifest(name=name, behaviour=behaviour, declared_version=version, source=ADOPTED))
@@ -77,7 +81,10 @@ def _manifests(scope: Scope, wanted: Sequence[tuple[str, str]]) -> list[Manifest
 
 
 def _find_attribute(attributes: dict[str, Any], kind: type, *endings: str) -> Any:
-    """OpenInference names these attributes bare, and the GenAI conventions after `gen_ai.`."""
+    """The first attribute of this type whose name has one of these endings.
+
+    OpenInference uses the names as they are, and the GenAI conventions prefix them with `gen_ai.`.
+    """
     for key, value in attributes.items():
         if key.endswith(endings):
             if kind is dict and isinstance(value, str):

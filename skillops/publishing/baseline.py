@@ -1,4 +1,4 @@
-"""Day one: an admin records what is live already, once, without a second person."""
+"""Records the baseline: the versions that were live before SkillOps. An admin does it once, alone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,21 +27,21 @@ from skillops.rollouts.approvers import has_second_approver
 @dataclass(frozen=True)
 class LiveVersion:
     name: str
-    version: str = ""  # empty is the latest
-    risk: str = ""  # empty leaves the skill's own
+    version: str = ""  # empty means the latest
+    risk: str = ""  # empty keeps the skill's current risk
 
 
 def eligible_skills(project: Project) -> QuerySet[Skill]:
-    """Once a skill has been released, switched off or refused, the rules hold for it."""
+    """The skills that a baseline may cover: those never rolled out, switched off or refused a change."""
     governed = [Action.ROLL_OUT, Action.SWITCH_OFF]
     return project.skills.exclude(events__action__in=governed).exclude(changes__state="rejected")
 
 
 def refuse_if_recorded(project: Project) -> None:
-    if taken := skills.catalogue(project).baseline_at:
+    if recorded_at := skills.catalogue(project).baseline_at:
         raise Conflict(
             _("This project's baseline was recorded on %s. Since then, versions go live through rollouts.")
-            % taken.astimezone(project.zone).date()
+            % recorded_at.astimezone(project.zone).date()
         )
 
 
@@ -49,26 +49,35 @@ def refuse_if_recorded(project: Project) -> None:
 def record(
     *, actor: Actor, live: Sequence[LiveVersion], reason: str = "", adopted: Sequence[Manifest] = ()
 ) -> None:
-    """`adopted` holds the versions in `live` that so far only the traffic knows."""
+    """Make these versions stable. `adopted` are the manifests of those that must first be adopted."""
     actor.require(Right.ADMINISTER)
     project = projects.lock(actor.project)
     refuse_if_recorded(project)
     if not live:
         raise InvalidRequest(_("Choose at least one skill for the baseline."))
     adoption.register_all(actor, adopted)
-    open_to_it = set(eligible_skills(project).values_list("name", flat=True))
-    can_ask = has_second_approver(project, actor.user)
-    for one in live:
-        skill = skills.named(project, one.name)
-        if one.name not in open_to_it:
+    eligible = set(eligible_skills(project).values_list("name", flat=True))
+    others_can_approve = has_second_approver(project, actor.user)
+    for live_version in live:
+        skill = skills.named(project, live_version.name)
+        if live_version.name not in eligible:
             raise Conflict(_("%s is listed twice, or is governed by rollouts already.") % skill)
-        open_to_it.remove(one.name)
-        version = skills.version(skill, one.version) if one.version else skills.current_version(skill)
+        eligible.remove(live_version.name)
+        version = (
+            skills.version(skill, live_version.version)
+            if live_version.version
+            else skills.current_version(skill)
+        )
         before = skill.release
-        after = transitions.baseline(before, version.label, "" if one.risk == Risk.UNRATED else one.risk)
-        # The baseline says what is live. It must not also let one admin end approvals for a skill.
-        is_claim = before.risk_unconfirmed or risk.rank(after.risk) < risk.rank(before.risk)
-        after = replace(after, risk_unconfirmed=can_ask and is_claim and not risk.needs_approval(after.risk))
+        after = transitions.baseline(
+            before, version.label, "" if live_version.risk == Risk.UNRATED else live_version.risk
+        )
+        # A low rating in the baseline still needs confirming, or one admin could end approvals for a skill.
+        needs_confirming = before.risk_unconfirmed or risk.rank(after.risk) < risk.rank(before.risk)
+        after = replace(
+            after,
+            risk_unconfirmed=others_can_approve and needs_confirming and not risk.needs_approval(after.risk),
+        )
         store.write_release(skill, after, action=Action.BASELINE, by=actor.user, reason=reason)
     Catalogue.objects.filter(project=project).update(baseline_at=clock.now())
     audit.record(

@@ -1,4 +1,4 @@
-"""What a push did and what to do next, in words."""
+"""Says what a push did, and what to do next."""
 
 from collections import Counter
 
@@ -13,7 +13,7 @@ from skillops.rollouts import approvers
 
 
 def summary(push: PushResult) -> str:
-    counts = Counter(one.outcome for one in push.results)
+    counts = Counter(version.outcome for version in push.results)
     sentences = [_("This was a dry run, so nothing was saved.")] if push.dry_run else []
     if push.baseline == "recorded" and not push.dry_run:
         sentences.append(_("The baseline is recorded."))
@@ -29,7 +29,7 @@ def summary(push: PushResult) -> str:
     if push.baseline == "unchanged":
         sentences.append(_("The baseline was recorded earlier, and these versions are stable."))
     elif push.baseline:
-        risks = {one.name: one.release.risk for one in push.results if one.is_stable}
+        risks = {version.name: version.release.risk for version in push.results if version.is_stable}
         text = _(
             "Stable after the baseline: %(high)d high, %(medium)d medium, %(low)d low, %(unrated)d unrated."
         )
@@ -39,32 +39,34 @@ def summary(push: PushResult) -> str:
 
 def next_steps(push: PushResult, project: Project, site: str) -> list[str]:
     steps = []
-    if waiting := sum(one.outcome != "unchanged" and not one.is_live for one in push.results):
+    if unreleased := sum(version.outcome != "unchanged" and not version.is_live for version in push.results):
         text = ngettext(
             "Registering exposes nothing: %(n)d version reaches nobody until it is rolled out.",
             "Registering exposes nothing: %(n)d versions reach nobody until they are rolled out.",
-            waiting,
+            unreleased,
         )
-        steps.append(text % {"n": waiting})
+        steps.append(text % {"n": unreleased})
         if not push.baseline and not skills.catalogue(project).baseline_at:
             steps.append(
                 _("If these skills are in production already, an admin can push them once as the baseline.")
             )
-    if unrated := len({one.name for one in push.results if one.release.risk == "unrated"}):
+    if unrated := len({version.name for version in push.results if version.release.risk == "unrated"}):
         text = ngettext(
             "%(n)d skill is unrated, and is treated as high risk until someone rates it.",
             "%(n)d skills are unrated, and are treated as high risk until someone rates them.",
             unrated,
         )
         steps.append(text % {"n": unrated})
-    if running := len({one.name for one in push.results if one.release.uses_default}):
+    if running := len({version.name for version in push.results if version.release.uses_default}):
         text = ngettext(
             "%(n)d skill was running already. Agents keep their own default until a version is stable.",
             "%(n)d skills were running already. Agents keep their own default until a version is stable.",
             running,
         )
         steps.append(text % {"n": running})
-    unconfirmed = len({one.name for one in push.results if exposure.awaits_confirmation(one.release)})
+    unconfirmed = len(
+        {version.name for version in push.results if exposure.awaits_confirmation(version.release)}
+    )
     if unconfirmed and push.has_second_approver:
         text = ngettext(
             "%(n)d first rating needs another approver, who can confirm it here: %(url)s",

@@ -1,4 +1,4 @@
-"""Registering the definitions in some files: all of them, or none."""
+"""Registers the definitions in a set of files: all of them, or none."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,14 +28,16 @@ from skillops.rollouts import approvers
 
 
 def _member_named(project: Project, author: str) -> str:
-    """The name or address by which approval will know them, also from git's `Name <address>`; else empty."""
-    known = {one.casefold() for user, _role in users.members(project) for one in (user.username, user.email)}
+    """The username or address of the member that `author` names, or empty. Git's `Name <address>` works."""
+    known = {
+        name.casefold() for user, _role in users.members(project) for name in (user.username, user.email)
+    }
     spellings = (author.strip(), *reversed(parseaddr(author)))
-    return next((one for one in spellings if one and one.casefold() in known), "")
+    return next((name for name in spellings if name and name.casefold() in known), "")
 
 
 def _author_to_record(project: Project, author: str) -> str:
-    """An address alone still matches a person who joins later."""
+    """Of a `Name <address>` that is no member, keep the address. It will match them if they join later."""
     address = parseaddr(author)[1] if "<" in author else ""
     return author and (_member_named(project, author) or address or author)
 
@@ -51,7 +53,7 @@ class PushedVersion:
     outcome: registration.Outcome
     release: Release  # after the push
     suggested_risk: str | None  # while the skill is unrated
-    suggestion: str | None  # why
+    suggestion: str | None  # the reason for `suggested_risk`
 
     @property
     def is_stable(self) -> bool:
@@ -81,28 +83,28 @@ def push(
     as_baseline: bool = False,
     rate: Sequence[str] = (),
 ) -> PushResult:
-    """Raises `Invalid` with every error. A dry run does the same work, and then undoes it."""
+    """Raises `InvalidDefinitions` with every error. A dry run does the same work, and then rolls it back."""
     actor.require(Right.ADMINISTER if as_baseline else Right.EDIT)
     if rate and not as_baseline:
         raise InvalidRequest(
             _("Only a baseline rates in bulk. Otherwise, give `risk` in each definition."), field="rate"
         )
-    notes = ProblemLog()
-    found = source_files.parse(files, notes)
-    rules = [] if notes.errors else rating_patterns.parse(rate, found, notes)
+    problems = ProblemLog()
+    versions_by_name = source_files.parse(files, problems)
+    patterns = [] if problems.errors else rating_patterns.parse(rate, versions_by_name, problems)
     if author and not _member_named(actor.project, author):
         message = _("No member has the name or e-mail address %s, so this keeps nobody from approving.")
-        notes.warn("", "author", message % author)
+        problems.warn("", "author", message % author)
     author = _author_to_record(actor.project, author)
-    running = drift.already_running(actor.project, found)
+    running = drift.already_running(actor.project, versions_by_name)
     with transaction.atomic():
         projects.lock(actor.project)
         known = {skill.name: skill for skill in actor.project.skills.all()}
-        done: list[tuple[Manifest, registration.Outcome]] = []
+        pushed: list[tuple[Manifest, registration.Outcome]] = []
         added = []
-        for name, versions in found.items():
+        for name, versions in versions_by_name.items():
             for manifest in versions:
-                with notes.at(manifest.source):
+                with problems.at(manifest.source):
                     manifest = match_live_version(known[name], manifest) if name in known else manifest
                     registered = registration.register(
                         actor=actor,
@@ -114,18 +116,24 @@ def push(
                     )
                     if registered.version.label != manifest.version:  # it completed an adopted version
                         manifest = replace(manifest, declared_version=registered.version.label)
-                    done.append((manifest, registered.outcome))
+                    pushed.append((manifest, registered.outcome))
                     if registered.outcome in ("new_skill", "new_version"):
                         added.append(registered.version)
-                        _warn_if_hints_suggest_higher_risk(registered.version, notes)
-        notes.refuse_if_any()
-        outcome = _record_baseline(actor, done, rules, reason, notes) if as_baseline else None
+                        _warn_if_hints_suggest_higher_risk(registered.version, problems)
+        problems.refuse_if_any()
+        baseline_outcome = (
+            _record_baseline(actor, pushed, patterns, reason, problems) if as_baseline else None
+        )
         runs.after_registering(actor.project, added, by=actor.user)
         releases = {skill.name: skill.release for skill in actor.project.skills.all()}
         transaction.set_rollback(dry_run)
-    results = [_pushed_version(manifest, how, releases[manifest.name]) for manifest, how in done]
+    results = [_pushed_version(manifest, result, releases[manifest.name]) for manifest, result in pushed]
     return PushResult(
-        results, notes.warnings, dry_run, outcome, approvers.has_second_approver(actor.project, actor.user)
+        results,
+        problems.warnings,
+        dry_run,
+        baseline_outcome,
+        approvers.has_second_approver(actor.project, actor.user),
     )
 
 
@@ -135,8 +143,8 @@ def _pushed_version(manifest: Manifest, outcome: registration.Outcome, release: 
     return PushedVersion(manifest.name, manifest.version, manifest.source, outcome, release, level, why)
 
 
-def _warn_if_hints_suggest_higher_risk(version: Version, notes: ProblemLog) -> None:
-    """A version that states no risk keeps the skill's rating, even if the tool has begun to write."""
+def _warn_if_hints_suggest_higher_risk(version: Version, problems: ProblemLog) -> None:
+    """A version that declares no risk keeps the skill's rating, even if the tool now writes data."""
     release, suggested = version.skill.release, tool_lists.suggested_risk(version.behaviour)
     if not suggested or version.risk != Risk.UNRATED or risk.needs_approval(release.risk):
         return
@@ -144,41 +152,44 @@ def _warn_if_hints_suggest_higher_risk(version: Version, notes: ProblemLog) -> N
     earlier = tool_lists.suggested_risk(previous.behaviour) if previous else None
     if risk.rank(suggested[0]) > risk.rank(risk.highest([release.risk, (earlier or (Risk.LOW,))[0]])):
         message = _("%(skill)s keeps its rating, but check that it still holds. %(why)s")
-        notes.warn(version.source, "annotations", message % {"skill": version.skill, "why": suggested[1]})
+        problems.warn(version.source, "annotations", message % {"skill": version.skill, "why": suggested[1]})
 
 
 def _record_baseline(
     actor: Actor,
-    done: list[tuple[Manifest, registration.Outcome]],
-    rules: rating_patterns.Patterns,
+    pushed: list[tuple[Manifest, registration.Outcome]],
+    patterns: rating_patterns.Patterns,
     reason: str,
-    notes: ProblemLog,
+    problems: ProblemLog,
 ) -> BaselineOutcome:
+    """Record the pushed versions as the baseline. Repeating the same push changes nothing."""
     project = actor.project
-    latest = {manifest.name: manifest for manifest, _outcome in done}
+    latest = {manifest.name: manifest for manifest, _outcome in pushed}
     live = [
-        baseline.LiveVersion(name, one.version, rating_patterns.level_for(one, rules))
+        baseline.LiveVersion(name, one.version, rating_patterns.level_for(one, patterns))
         for name, one in latest.items()
     ]
     if skills.catalogue(project).baseline_at:
         releases = {skill.name: skill.release for skill in project.skills.all()}
-        stands = (
+        already_stable = (
             releases[one.name].stable == one.version and one.risk in ("", releases[one.name].risk)
             for one in live
         )
-        if all(stands) and all(outcome == "unchanged" for _manifest, outcome in done):
+        if all(already_stable) and all(outcome == "unchanged" for _manifest, outcome in pushed):
             return "unchanged"
         baseline.refuse_if_recorded(project)
     eligible = set(baseline.eligible_skills(project).values_list("name", flat=True))
-    several = {manifest.name for manifest, _outcome in done if manifest is not latest[manifest.name]}
+    with_several_versions = {
+        manifest.name for manifest, _outcome in pushed if manifest is not latest[manifest.name]
+    }
     for name, manifest in latest.items():
         if name not in eligible:
-            notes.warn(
+            problems.warn(
                 manifest.source, "", _("Rollouts govern %s already, so the baseline leaves it out.") % name
             )
-        elif name in several:
+        elif name in with_several_versions:
             message = _("Of the versions of %s, the baseline takes the one in this file.")
-            notes.warn(manifest.source, "", message % name)
+            problems.warn(manifest.source, "", message % name)
     if not (live := [one for one in live if one.name in eligible]):
         raise InvalidRequest(
             _("Rollouts govern all these skills already, so there is no baseline to record.")

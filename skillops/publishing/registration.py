@@ -1,4 +1,4 @@
-"""Adding versions. It never changes which version anyone runs, so it never waits for approval."""
+"""Registers versions. That never changes which version anyone runs, so it needs no approval."""
 
 from dataclasses import dataclass
 from typing import Literal, NoReturn
@@ -38,9 +38,11 @@ def register(
     may_complete: bool = True,
     already_running: bool | None = None,
 ) -> Registered:
-    """`may_complete` lets the definition replace one that was adopted from traffic.
+    """Register one version, and its skill if that is new.
 
-    A caller that registers many turns `evaluate` off and asks for their evals at once. It also looks up
+    With `may_complete`, the definition may replace one that was adopted from traffic.
+
+    A caller that registers many turns `evaluate` off and requests their evals together. It also looks up
     `already_running` for all of them, before it takes the project's lock.
     """
     actor.require(Right.EDIT)
@@ -75,18 +77,18 @@ def _first_release(behaviour: Behaviour, already_running: bool) -> dict[str, obj
 
 
 def _existing_version(skill: Skill, manifest: Manifest, may_complete: bool) -> Version | None:
-    """The registered version that this definition is of, if any.
+    """The registered version that this manifest defines, if any.
 
-    Traffic that names no version is adopted under a digest of what it revealed. A definition that names none
-    either has another digest, but it describes the same live version.
+    A version without a label is labelled with its digest. An adopted one and its real definition have
+    different digests, but are the same live version.
     """
     versions = skill.versions.all()
-    if (found := versions.filter(label=manifest.version).first()) or manifest.declared_version:
-        return found
-    if found := versions.filter(digest=manifest.behaviour.digest, completed_at__isnull=False).first():
-        return found
+    if (match := versions.filter(label=manifest.version).first()) or manifest.declared_version:
+        return match
+    if match := versions.filter(digest=manifest.behaviour.digest, completed_at__isnull=False).first():
+        return match
     live = versions.filter(label__in=[skill.release.stable, skill.release.candidate])
-    return next((one for one in live if may_complete and _is_adopted_without_label(one)), None)
+    return next((version for version in live if may_complete and _is_adopted_without_label(version)), None)
 
 
 def _is_adopted_without_label(version: Version) -> bool:
@@ -94,7 +96,7 @@ def _is_adopted_without_label(version: Version) -> bool:
 
 
 def _supersede_adoption(skill: Skill, behaviour: Behaviour) -> None:
-    """An adopted skill that nobody has acted on starts afresh from its first real definition."""
+    """Reset an adopted skill that nobody has acted on, so that it starts from its first real definition."""
     if skill.versions.exclude(source=ADOPTED).exists() or skill.events.exists() or skill.changes.exists():
         return
     skill.stored_release = _first_release(behaviour, skill.release.already_running)
@@ -106,7 +108,7 @@ def _supersede_adoption(skill: Skill, behaviour: Behaviour) -> None:
 def _store(
     actor: Actor, skill: Skill, target: Version | str, manifest: Manifest, author: str, reason: str
 ) -> Version:
-    """`target` is the adopted version to complete, or the label of a new one."""
+    """Save and audit the version. `target` is the adopted version to complete, or the label of a new one."""
     behaviour = manifest.behaviour
     fields = {
         "digest": behaviour.digest,
@@ -140,7 +142,7 @@ def _store(
 
 
 def _void_rollout_requests(skill: Skill, version: Version) -> None:
-    """Their approver may have read the definition that was just replaced."""
+    """Void the requests to roll out a completed version. Their approver may have read its old definition."""
     for change in skill.changes.filter(state=Change.State.PENDING, action=Action.ROLL_OUT):
         after = change.releases[1]
         if version.label == (after.candidate or after.stable):
@@ -149,6 +151,7 @@ def _void_rollout_requests(skill: Skill, version: Version) -> None:
 
 
 def _raise_risk(actor: Actor, skill: Skill, version: Version) -> None:
+    """Raise the skill's risk to what the new version declares, if that is higher."""
     if version.risk in risk.RATINGS and risk.rank(version.risk) > risk.rank(skill.release.risk):
         raised = transitions.raise_risk(skill.release, version.risk)
         store.write_release(

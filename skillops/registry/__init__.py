@@ -1,0 +1,1 @@
+"""A project's skills and versions, and the pure logic of releases: transitions, exposure and assignment."""

@@ -1,4 +1,4 @@
-"""Which version a user gets, and why. Runtimes that evaluate locally do the same: see docs/integrate/enforcing.md."""
+"""Decides which version an end user gets, and why. The SDK does the same: see docs/integrate/enforcing.md."""
 
 import hashlib
 from collections.abc import Collection, Mapping
@@ -9,7 +9,7 @@ from skillops.registry.release import Release, Stage
 
 BUCKETS = 10_000
 
-Members = Mapping[str, Collection[str]]  # by group
+Members = Mapping[str, Collection[str]]  # user ids by group name
 Why = Literal[
     "switched_off",
     "unreleased",
@@ -33,19 +33,23 @@ class Assignment:
 
 
 def bucket(skill: str, user_id: str) -> int:
-    """The same for every version and percentage, so raising the percentage only adds users."""
+    """Hash a user into one of BUCKETS.
+
+    The bucket is the same for every version and percentage, so raising the percentage only adds users.
+    """
     return int.from_bytes(hashlib.sha256(f"{skill}:{user_id}".encode()).digest()[:8]) % BUCKETS
 
 
 def threshold(percent: float) -> int:
+    """The users whose bucket is below this get the candidate."""
     return round(percent * BUCKETS / 100)
 
 
 def assign(skill: str, release: Release, members: Members, user_id: str) -> Assignment:
-    decision = _assign(skill, release, members, user_id)
-    if release.uses_default and not decision.version:
-        return replace(decision, uses_default=True)
-    return decision
+    assigned = _assign(skill, release, members, user_id)
+    if release.uses_default and not assigned.version:
+        return replace(assigned, uses_default=True)
+    return assigned
 
 
 def _assign(skill: str, release: Release, members: Members, user_id: str) -> Assignment:

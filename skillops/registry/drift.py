@@ -1,4 +1,4 @@
-"""Where traffic departs from the registry."""
+"""Finds drift: differences between the traffic and the registry."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from skillops.telemetry.queries import lineage, metrics
 from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.scope import Scope
 
-# Runtimes poll, so a few calls follow every rollback.
+# Runtimes poll, so calls within this time after a rollback are not drift.
 ROLLBACK_GRACE = timedelta(minutes=5)
 # Long enough to catch a tool that runs once a month.
 RUNNING_WITHIN = 35 * times.DAY
@@ -48,11 +48,12 @@ class Drift:
 
     @property
     def obstacle(self) -> str:
+        """Why it cannot be adopted. Empty if it can, or if there is nothing to adopt."""
         return why_unregistrable(self.skill, self.version) if self.adoptable else ""
 
 
 def why_unregistrable(name: str, version: str) -> str:
-    """Why a skill cannot be registered as its traffic spells it, if so."""
+    """Why this name or version from the traffic cannot be registered. Empty if it can."""
     for text in (name, version) if version else (name,):
         if not names.is_valid(text):
             message = gettext(
@@ -64,53 +65,56 @@ def why_unregistrable(name: str, version: str) -> str:
 
 
 def find(project: Project, scope: Scope) -> list[Drift]:
-    """In the order of `Kind`, and then the most called first."""
+    """All drift in the scope, in the order of `Kind`, and then the most called first."""
     edges = parallel.start(lineage.nested_edges, scope)
     seen = versions_seen(scope)
     registered = {skill.name: skill for skill in project.skills.prefetch_related("versions", "events")}
-    found = []
+    drifts = []
     for name, versions in seen.items():
         if skill := registered.get(name):
-            found += [*_offline_drift(skill, scope, versions), *_version_drift(skill, scope, versions)]
+            drifts += [*_offline_drift(skill, scope, versions), *_version_drift(skill, scope, versions)]
         else:
             total = metrics.combine(versions.values())
             counts = total.calls, total.succeeded
-            found.append(Drift(Kind.UNREGISTERED, name, *counts, most_called(versions), adoptable=True))
+            drifts.append(Drift(Kind.UNREGISTERED, name, *counts, most_called(versions), adoptable=True))
     for edge in edges.result():
         caller = registered.get(edge.source)
         if caller and edge.target != edge.source and edge.target not in declared_dependencies(caller):
             counts = edge.calls, edge.calls - edge.failed
-            found.append(Drift(Kind.UNDECLARED_DEPENDENCY, edge.source, *counts, depends_on=edge.target))
-    return sorted(found, key=lambda one: (list(Kind).index(one.kind), -one.calls, one.skill, one.version))
+            drifts.append(Drift(Kind.UNDECLARED_DEPENDENCY, edge.source, *counts, depends_on=edge.target))
+    return sorted(
+        drifts, key=lambda drift: (list(Kind).index(drift.kind), -drift.calls, drift.skill, drift.version)
+    )
 
 
 def versions_seen(scope: Scope) -> dict[str, dict[str, Stats]]:
-    """By skill and version, with only `calls` and `succeeded` counted."""
+    """The traffic by skill and version, with only `calls` and `succeeded` counted."""
     seen: dict[str, dict[str, Stats]] = {}
-    found = metrics.grouped(scope, ["skill", "version"], counts=["calls", "succeeded"], percentiles=False)
-    for (name, version), stats in found.items():
+    grouped = metrics.grouped(scope, ["skill", "version"], counts=["calls", "succeeded"], percentiles=False)
+    for (name, version), stats in grouped.items():
         seen.setdefault(name, {})[version] = stats
     return seen
 
 
-def already_running(project: Project, wanted: Collection[str]) -> set[str]:
-    """The unregistered ones among these names that have lately succeeded in production.
+def already_running(project: Project, skill_names: Collection[str]) -> set[str]:
+    """The unregistered skills among these that have recently succeeded in production.
 
-    While traffic cannot be read, that is all of them: a wrong "no" would stop a working agent, and a wrong
-    "yes" only leaves its answer as it was.
+    If the traffic cannot be read, this returns all the unregistered ones. Wrongly leaving one out would stop
+    a working agent, while wrongly including one only lets the agent keep its own default version.
     """
-    if not (new := set(wanted) - set(project.skills.values_list("name", flat=True))):
+    if not (unregistered := set(skill_names) - set(project.skills.values_list("name", flat=True))):
         return set()
     now_us = times.to_us(clock.now())
     scope = Scope(project.pk, now_us - RUNNING_WITHIN, now_us + times.HOUR, production_only=True)
     try:
-        found = metrics.grouped(scope, ["skill"], counts=["calls", "succeeded"], percentiles=False)
+        grouped = metrics.grouped(scope, ["skill"], counts=["calls", "succeeded"], percentiles=False)
     except Unavailable:
-        return new
-    return {name for (name,), stats in found.items() if stats.succeeded} & new
+        return unregistered
+    return {name for (name,), stats in grouped.items() if stats.succeeded} & unregistered
 
 
 def most_called(versions: Mapping[str, Stats]) -> str:
+    """The version with the most calls. Calls without a version come last."""
     return max(versions, key=lambda version: (bool(version), versions[version].calls, version))
 
 
@@ -128,15 +132,15 @@ def _offline_drift(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) ->
 
 def _version_drift(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) -> Iterator[Drift]:
     release = skill.release
-    others = versions.keys() - {"", release.stable, release.candidate}
-    released, registered = skills.ever_released(skill), {one.label for one in skill.versions.all()}
-    for version in others - released:
+    not_live = versions.keys() - {"", release.stable, release.candidate}
+    released, registered = skills.ever_released(skill), {row.label for row in skill.versions.all()}
+    for version in not_live - released:
         counts = versions[version].calls, versions[version].succeeded
         yield Drift(
             Kind.UNAPPROVED_VERSION, skill.name, *counts, version, adoptable=version not in registered
         )
     dropped = skills.rollback_times(skill)
-    for version in others & dropped.keys():
+    for version in not_live & dropped.keys():
         yield from _drift_since(
             Kind.ROLLED_BACK_VERSION, skill, scope, dropped[version] + ROLLBACK_GRACE, version
         )
@@ -145,6 +149,7 @@ def _version_drift(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) ->
 def _drift_since(
     kind: Kind, skill: Skill, scope: Scope, since: datetime, version: str = ""
 ) -> Iterator[Drift]:
+    """Yield a drift if there were any calls from `since` on."""
     start_us = max(scope.start_us, times.to_us(since))
     if start_us < scope.end_us:
         later = scope.replace(skill=skill.name, start_us=start_us, version=version or scope.version)
@@ -153,7 +158,7 @@ def _drift_since(
 
 
 def declared_dependencies(skill: Skill) -> set[str]:
-    """By the live versions, or with none by the latest."""
+    """The skills that its live versions depend on or, if none is live, its latest version."""
     release, versions = skill.release, list(skill.versions.all())
     live = [version for version in versions if version.label in (release.stable, release.candidate)]
     return {name for version in live or versions[-1:] for name in version.behaviour.depends_on}

@@ -1,4 +1,4 @@
-"""Whether a change to a release adds exposure, and at what risk."""
+"""Decides whether a change to a release adds exposure, and at what risk. Together these decide approval."""
 
 from collections.abc import Iterable
 
@@ -13,12 +13,13 @@ SWITCHES = ("switched_off", "paused", "whitelist_off")
 
 
 def governing_risk(release: Release, risks: Risks) -> str:
+    """The highest of the skill's rating and the risks of the live versions that it does not override."""
     live = {release.stable, release.candidate} - {""} - release.rated
     return risk.highest([release.risk, *_declared(live, risks)])
 
 
 def _declared(versions: Iterable[str], risks: Risks) -> list[str]:
-    """A version that states no risk keeps the skill's rating, so it adds nothing here."""
+    """The risks that these versions declare. One that declares none inherits the skill's rating."""
     return [risks[version] for version in versions if risks[version] != Risk.UNRATED]
 
 
@@ -31,11 +32,12 @@ def confirms_rating(before: Release, after: Release) -> bool:
 
 
 def is_high_risk(release: Release, risks: Risks) -> bool:
+    """Whether adding exposure needs approval. Unrated counts as high."""
     return risk.needs_approval(governing_risk(release, risks))
 
 
 def risk_of_change(before: Release, after: Release, risks: Risks) -> str:
-    """The highest of the current risk, the proposed one, and that of any version which a rating overrules."""
+    """The highest of the risk before, the risk after, and that of any version that a new rating overrides."""
     overruled = _declared(after.rated - before.rated, risks)
     unconfirmed = [Risk.UNRATED.value] if confirms_rating(before, after) else []
     governing = [governing_risk(before, risks), governing_risk(after, risks)]
@@ -47,13 +49,14 @@ def needs_approval(before: Release, after: Release, risks: Risks) -> bool:
 
 
 def adds_exposure(before: Release, after: Release) -> bool:
-    """Terms are compared as if every switch were on, or they could be widened while one is off."""
+    """Whether the change turns a switch back on, or widens the release in any other way."""
     return any(
         getattr(before, switch) and not getattr(after, switch) for switch in SWITCHES
     ) or widens_ignoring_switches(before, after)
 
 
 def widens_ignoring_switches(before: Release, after: Release) -> bool:
+    """Compares as if every switch were on. Otherwise a release could be widened while it is off."""
     if after.stable != before.stable or _lowers_risk(before, after) or confirms_rating(before, after):
         return True
     for version in _live_in_both(before, after):
@@ -78,7 +81,7 @@ def _live_in_both(before: Release, after: Release) -> set[str]:
 
 def tightest(first: Limits, second: Limits) -> Limits:
     def lower(*multiples: float | None) -> float | None:
-        return min((one for one in multiples if one is not None), default=None)
+        return min((multiple for multiple in multiples if multiple is not None), default=None)
 
     return Limits(latency=lower(first.latency, second.latency), cost=lower(first.cost, second.cost))
 
@@ -90,7 +93,7 @@ def _lowers_risk(before: Release, after: Release) -> bool:
 
 
 def narrowing_part(before: Release, after: Release) -> Release:
-    """The part of a change that only takes exposure away, which need not wait with the rest."""
+    """Apply only the part of a change that reduces exposure, which need not wait for approval."""
     version = before.candidate or before.stable
     if version in _live_in_both(before, after):
         before = replace(before, limits=tightest(before.limits, after.limits_of(version)))
@@ -102,7 +105,7 @@ def narrowing_part(before: Release, after: Release) -> Release:
 
 
 def released_version(before: Release, after: Release) -> str:
-    """The version that a rollout starts, or takes to a wider step, if any."""
+    """The version that the change starts to roll out or takes to a wider step. Empty if none."""
     if after.stable != before.stable:
         return after.stable
     if after.step is None:

@@ -1,4 +1,4 @@
-"""A skill's past, read from its events."""
+"""Reconstructs a skill's rollouts from its release events."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,6 +11,8 @@ VERSION_ACTIONS = (Action.ROLL_OUT, Action.ROLL_BACK)
 
 @dataclass
 class StepPeriod:
+    """The time that a rollout spent at one step."""
+
     step: Step
     start: datetime
     end: datetime | None = None
@@ -18,11 +20,11 @@ class StepPeriod:
 
 @dataclass
 class Rollout:
-    """One version's way from its first stage to everyone, or to being dropped."""
+    """One version's progress from its first stage to everyone, or until it was dropped."""
 
     version: str
     replaces: str  # the stable version when it began, if any
-    first_event: int
+    first_event: int  # the id of the event that began it, which identifies the rollout
     periods: list[StepPeriod]
     ended_at: datetime | None = None  # when it was rolled back or replaced
 
@@ -36,20 +38,23 @@ class Rollout:
 
 
 def rollouts(skill: Skill) -> list[Rollout]:
-    """Oldest first. One that reached everyone stays open while its version is the stable one."""
-    found: list[Rollout] = []
+    """The skill's rollouts, oldest first.
+
+    One that reached everyone has not ended while its version is stable.
+    """
+    history: list[Rollout] = []
     for event in skill.events.filter(action__in=VERSION_ACTIONS):
         before, after = event.releases
-        running = {one.version: one for one in found if one.ended_at is None}
-        for one in running.values():
-            if one.version not in (after.stable, after.candidate):
-                one.ended_at, one.periods[-1].end = event.at, event.at
+        running = {rollout.version: rollout for rollout in history if rollout.ended_at is None}
+        for rollout in running.values():
+            if rollout.version not in (after.stable, after.candidate):
+                rollout.ended_at, rollout.periods[-1].end = event.at, event.at
         if event.action == Action.ROLL_BACK or not (after.candidate or after.stable != before.stable):
             continue
         version, step = after.candidate or after.stable, after.step or Step(Stage.FULL)
         if version not in running:
-            found.append(Rollout(version, before.stable, event.pk, [StepPeriod(step, event.at)]))
+            history.append(Rollout(version, before.stable, event.pk, [StepPeriod(step, event.at)]))
         elif (periods := running[version].periods)[-1].step != step:
             periods[-1].end = event.at
             periods.append(StepPeriod(step, event.at))
-    return found
+    return history

@@ -1,4 +1,4 @@
-"""The live catalogue, in the formats that a push reads."""
+"""The live catalogue: the definitions of the versions that are stable now."""
 
 from msgspec.structs import replace
 
@@ -19,28 +19,29 @@ def manifest_of(skill: Skill, version: Version) -> Manifest:
 def live_manifests(
     project: Project, user_id: str = "", members: assignment.Members | None = None
 ) -> list[Manifest]:
-    """The stable versions or, given an end user and the groups' `members`, the versions that they get."""
-    skills = {skill.pk: (skill, skill.release) for skill in project.skills.all()}
-
+    """The stable versions by name or, given an end user and the groups' `members`, the versions they get."""
+    by_id = {skill.pk: skill for skill in project.skills.all()}
     labels = {
-        pk: assignment.assign(one.name, release, members or {}, user_id).version
-        for pk, (one, release) in skills.items()
+        skill.pk: assignment.assign(skill.name, skill.release, members or {}, user_id).version
+        for skill in by_id.values()
     }
     versions = Version.objects.filter(skill__project=project, label__in=set(labels.values()))
-    found = [
-        manifest_of(skills[one.skill_id][0], one) for one in versions if labels.get(one.skill_id) == one.label
-    ]
-    return sorted(found, key=lambda one: one.name)
+    live = (version for version in versions if labels.get(version.skill_id) == version.label)
+    manifests = [manifest_of(by_id[version.skill_id], version) for version in live]
+    return sorted(manifests, key=lambda manifest: manifest.name)
 
 
 def match_live_version(skill: Skill, manifest: Manifest) -> Manifest:
-    """A tool list that says the same as a live version, as far as a tool list can, is that version."""
+    """Return the live version that a tool list's entry describes, or else `manifest` unchanged.
+
+    A tool list holds only part of a definition. If that part is the same, it must not make a new version.
+    """
     if manifest.declared_version or not formats.is_tool_list(manifest.source):
         return manifest
     release, digest = skill.release, manifest.behaviour.digest
     labels = [label for label in (release.stable, release.candidate) if label]
     for label in [] if manifest.version in labels else labels:
         live = manifest_of(skill, skills.version(skill, label))
-        if any(one.behaviour.digest == digest for one in formats.round_trips(live)):
+        if any(listed.behaviour.digest == digest for listed in formats.round_trips(live)):
             return replace(manifest, behaviour=live.behaviour, declared_version=label)
     return manifest

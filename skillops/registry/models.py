@@ -10,14 +10,14 @@ from skillops.definitions import names
 from skillops.definitions.manifest import Behaviour
 from skillops.registry.release import Release
 
-ADOPTED = "(traffic)"  # the source of a version that no definition stands behind
+ADOPTED = "(traffic)"  # the `source` of a version that was adopted from traffic
 
 
 class Catalogue(models.Model):
-    """What a project's registry holds only once."""
+    """The project-wide state of the registry."""
 
     project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="catalogue")
-    # Raised by whatever may change a decision, so that it can key caches and ETags.
+    # Raised by any change that may affect an assignment, so that it can key caches and ETags.
     revision = models.PositiveBigIntegerField(default=0)
     baseline_at = models.DateTimeField(null=True)
 
@@ -33,10 +33,11 @@ class Skill(models.Model):
     systems = models.JSONField(default=list)
     launch_date = models.DateField(null=True)
     created_at = models.DateTimeField(default=clock.now)
-    # Only `rollouts.ledger` writes these three.
+    # Only `rollouts.store` changes these three.
     stored_release = models.JSONField(default=dict)
     revision = models.PositiveIntegerField(default=0)
-    restorable = models.JSONField(default=dict)  # for each switch that is off: {"user": id, "at": time}
+    # Who turned each switch off: {switch: {"user": id, "at": time}}.
+    restorable = models.JSONField(default=dict)
 
     class Meta:
         ordering = ["name"]
@@ -64,6 +65,8 @@ class ImmutableQuerySet(models.QuerySet["Version"]):
 
 
 class Version(models.Model):
+    """One immutable definition of a skill. `label` is its version string, such as 1.2.0."""
+
     skill = models.ForeignKey(Skill, models.CASCADE, related_name="versions")
     label = models.CharField(max_length=names.MAX_LENGTH)
     digest = models.CharField(max_length=64)

@@ -1,4 +1,7 @@
-"""Who runs which version of a skill, as one value. `moves` changes it, and `deciding` reads it."""
+"""The release: who gets which version of a skill, as one immutable value.
+
+`transitions` makes new releases, and `assignment` reads them.
+"""
 
 from typing import Any
 
@@ -14,7 +17,7 @@ INTERNAL_GROUP = "internal"
 
 
 class Stage(models.TextChoices):
-    """Each includes those before it."""
+    """The stages of a rollout, in order. Each includes the users of those before it."""
 
     INTERNAL = "internal", _("Internal users")
     WHITELIST = "whitelist", _("Whitelist")
@@ -29,16 +32,19 @@ class State(models.TextChoices):
 
 
 class Step(msgspec.Struct, frozen=True):
+    """A position in a rollout."""
+
     stage: str
-    percent: float = 0  # only in the stage of that name
+    percent: float = 0  # only in the stage `percent`
 
     @property
     def width(self) -> tuple[int, float]:
+        """A sort key: a wider step reaches more users."""
         return Stage.values.index(self.stage), self.percent
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
-    """The multiples of the stable version's latency and cost at which the guard rolls back. None: never."""
+    """The guard rolls back at these multiples of the stable version's latency and cost. None is no limit."""
 
     latency: float | None = 3
     cost: float | None = 3
@@ -46,8 +52,8 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
 
 class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     risk: str = Risk.UNRATED.value
-    rated_by_hand: bool = False
-    # Versions for which the skill's rating stands in place of what their definitions say.
+    rated_by_hand: bool = False  # a member rated it, so promoting a version does not change `risk`
+    # The versions whose declared risk is overridden by the skill's rating.
     rated: frozenset[str] = frozenset()
     # A low or medium risk that is only its author's claim so far: see `first_ratings`.
     risk_unconfirmed: bool = False
@@ -55,12 +61,13 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     # It served traffic before it was registered. Until a version is stable, agents keep running their own.
     already_running: bool = False
     stable: str = ""
-    earlier: tuple[str, ...] = ()  # what rollbacks restore, last first
+    earlier: tuple[str, ...] = ()  # former stable versions, oldest first; a rollback restores the last
     candidate: str = ""
     step: Step | None = None  # set while there is a candidate
     plan: tuple[Step, ...] = ()  # further steps, approved with this one
     limits: Limits = Limits()  # the candidate's, or with no candidate the stable version's
-    # Set while there is a candidate, since the stable version may still be in its day of watch after `full`.
+    # The stable version's limits while there is a candidate, since the guard watches it for a day after
+    # `full`.
     stable_limits: Limits = Limits()
 
     internal_group: str = INTERNAL_GROUP
@@ -92,6 +99,7 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def named_groups(self) -> frozenset[str]:
+        """The internal group and the groups on the whitelist."""
         return self.groups | {self.internal_group}
 
     def limits_of(self, version: str) -> Limits:
@@ -101,16 +109,17 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.stable_limits if version == self.stable else Limits()
 
     def reaches(self, stage: str) -> bool:
+        """Whether a rollout is in progress, at this stage or a later one."""
         return self.step is not None and self.step.width >= Step(stage).width
 
 
 def to_stored(release: Release) -> dict[str, Any]:
-    """As JSON gives it back, with its sets sorted."""
+    """The release as JSON data, with its sets sorted so that equal releases compare equal."""
     return msgspec.json.decode(msgspec.json.encode(release, order="deterministic"))
 
 
 class Action(AuditActions):
-    """The values are the audit log's."""
+    """What can be done to a release or a group. The values are the actions of the audit log."""
 
     BASELINE = "skill.baseline", _("Recorded as live")
     ROLL_OUT = "skill.rolled_out", _("Rolled out")

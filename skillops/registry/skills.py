@@ -1,4 +1,4 @@
-"""Finding a registered skill, and changing what is not part of a version."""
+"""Looks up registered skills and their versions, and edits the details that are not part of a version."""
 
 from datetime import datetime
 
@@ -21,6 +21,7 @@ def find(project: Project, name: str) -> Skill | None:
 
 
 def named(project: Project, name: str) -> Skill:
+    """Like `find`, but raises NotFound."""
     if skill := find(project, name):
         return skill
     raise NotFound(_("No skill named %s is registered.") % name[:200])
@@ -45,11 +46,11 @@ def current_version(skill: Skill) -> Version:
 
 def ever_released(skill: Skill) -> set[str]:
     releases = (event.release for event in skill.events.all())
-    return {version for one in releases for version in (one.stable, one.candidate) if version}
+    return {version for release in releases for version in (release.stable, release.candidate) if version}
 
 
 def rollback_times(skill: Skill) -> dict[str, datetime]:
-    """When each version was last rolled back, unless it has since been stable and been succeeded."""
+    """When each version was last rolled back, unless it later became stable and was then replaced."""
     rollbacks = (event for event in skill.events.all() if event.action == Action.ROLL_BACK)
     dropped = {(event.releases[0].candidate or event.releases[0].stable): event.at for event in rollbacks}
     earlier = skill.release.earlier
@@ -61,6 +62,7 @@ def catalogue(project: Project) -> Catalogue:
 
 
 def bump_revision(project: Project) -> None:
+    """Invalidate the cached rule sets of the project."""
     Catalogue.objects.get_or_create(project=project)
     Catalogue.objects.filter(project=project).update(revision=F("revision") + 1)
 
@@ -69,7 +71,7 @@ def bump_revision(project: Project) -> None:
 def update_details(
     *, actor: Actor, name: str, details: Details, reason: str = "", clear_launch_date: bool = False
 ) -> bool:
-    """Returns whether anything changed. `clear_launch_date` removes the launch date."""
+    """Return whether anything changed. A None in `details` leaves that field as it is."""
     actor.require(Right.EDIT)
     projects.lock(actor.project)
     skill = named(actor.project, name)
@@ -90,7 +92,11 @@ def update_details(
 
 
 def versions_to_compare(skill: Skill, old: str = "", new: str = "") -> tuple[Version | None, Version]:
-    """The two to compare. By default, what is on its way with what is stable, else with the one before."""
+    """The old and the new version for a diff.
+
+    By default the new one is the candidate or the latest, and the old one is the stable one or the one
+    before.
+    """
     release = skill.release
     new = new or release.candidate
     after = version(skill, new) if new else skill.versions.latest("id")
@@ -100,4 +106,5 @@ def versions_to_compare(skill: Skill, old: str = "", new: str = "") -> tuple[Ver
 
 
 def declared_risks(skill: Skill) -> dict[str, str]:
+    """The risk that each version's definition declares, by label."""
     return dict(skill.versions.values_list("label", "risk"))

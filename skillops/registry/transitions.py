@@ -1,4 +1,4 @@
-"""What each action makes of a release. These know nothing of approval, which `gate` decides."""
+"""Pure functions that return the release that an action leads to. `rollouts` decides if it is allowed."""
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
@@ -11,7 +11,7 @@ from skillops.definitions import risk
 from skillops.definitions.risk import Risk
 from skillops.registry.release import Limits, Release, Stage, Step
 
-Risks = Mapping[str, str]  # what each version's definition says
+Risks = Mapping[str, str]  # the risk that each version's definition declares
 
 
 def roll_out(
@@ -22,23 +22,24 @@ def roll_out(
     risks: Risks,
     limits: Mapping[str, float | None] | None = None,
 ) -> Release:
-    """Without a `plan`, the present one goes on if this stays in place or takes its next step.
+    """Take `version` to `step`.
 
-    `limits` holds only the fields of `Limits` that are to change.
+    Without a `plan`, the current plan is kept if `step` is the current step or the plan's next. `limits`
+    holds only the fields of `Limits` that are to change.
     """
-    wanted = replace(release.limits_of(version), **(limits or {}))
+    new_limits = replace(release.limits_of(version), **(limits or {}))
     if version == release.stable:
         if step.stage == Stage.FULL and not release.candidate:
-            return replace(release, limits=wanted)
+            return replace(release, limits=new_limits)
         raise Conflict(_("%s is the stable version already.") % version, field="version")
     if version != release.candidate:
         release = _without_candidate(release)
         # Approving the first rollout confirms the rating.
         release = replace(release, candidate=version, stable_limits=release.limits, risk_unconfirmed=False)
-    release = replace(release, limits=wanted)
+    release = replace(release, limits=new_limits)
     if plan is None:
-        following = release.plan[:1] == (step,)
-        plan = release.plan if step == release.step else release.plan[1:] if following else ()
+        is_next_step = release.plan[:1] == (step,)
+        plan = release.plan if step == release.step else release.plan[1:] if is_next_step else ()
     if any(first.width >= second.width for first, second in pairwise([step, *plan])):
         raise InvalidRequest(_("Each step of a plan must be wider than the one before it."), field="plan")
     if step.stage == Stage.FULL:
@@ -46,12 +47,13 @@ def roll_out(
     return replace(release, step=step, plan=tuple(plan))
 
 
-def _promote(release: Release, declared: str) -> Release:
+def _promote(release: Release, declared_risk: str) -> Release:
+    """Make the candidate the stable version."""
     version = release.candidate
     # A version that states no risk keeps the skill's rating.
-    if declared != Risk.UNRATED and not release.rated_by_hand and version not in release.rated:
-        release = replace(release, risk=declared)
-    earlier = tuple(one for one in (*release.earlier, release.stable) if one not in ("", version))
+    if declared_risk != Risk.UNRATED and not release.rated_by_hand and version not in release.rated:
+        release = replace(release, risk=declared_risk)
+    earlier = tuple(label for label in (*release.earlier, release.stable) if label not in ("", version))
     return replace(_without_candidate(release), stable=version, earlier=earlier, limits=release.limits)
 
 
@@ -69,6 +71,7 @@ def _without_candidate(release: Release) -> Release:
 
 
 def roll_back(release: Release, risks: Risks) -> Release:
+    """Drop the candidate or, if there is none, return to the previous stable version."""
     if release.candidate:
         return _without_candidate(release)
     if release.earlier:
@@ -82,14 +85,14 @@ def roll_back(release: Release, risks: Risks) -> Release:
 
 
 def rate(release: Release, level: str, versions: Collection[str]) -> Release:
-    """A person's rating speaks for the versions that they could see."""
+    """Set the skill's risk. The rating overrides the risk that these existing `versions` declare."""
     if risk.rank(level) > risk.rank(release.risk):
         release = raise_risk(release, level)
     return replace(release, risk=level, rated_by_hand=True, rated=frozenset(versions), risk_unconfirmed=False)
 
 
 def raise_risk(release: Release, level: str) -> Release:
-    """A plan made at a lower risk was not approved by anyone."""
+    """Also drops a plan that was made at a lower risk, since nobody approved it."""
     return replace(release, risk=level, plan=release.plan if risk.needs_approval(release.risk) else ())
 
 

@@ -1,4 +1,4 @@
-"""The one door for people's changes to a release: it applies them, or holds them for approval."""
+"""Applies a member's change to a release, or holds it for approval. Only a rollback bypasses this."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -25,7 +25,7 @@ from skillops.rollouts.models import Change
 
 
 def is_confirmation_waived(skill: Skill, after: Release, risks: Risks, user: User) -> bool:
-    """Whether a change would wait only because it settles the first rating, and there is nobody to ask."""
+    """Whether a change needs approval only to confirm a first rating, and nobody else can approve."""
     before = skill.release
     releases_unrated_skill = before.risk == Risk.UNRATED and after.stable != before.stable
     return (
@@ -41,40 +41,41 @@ RESTORE_WITHIN = timedelta(hours=1)
 
 @dataclass(frozen=True)
 class ActionRequest:
-    """Who asks, and why. With a `revision`, they ask only if the skill is still as they saw it."""
+    """Who acts on which skill, and why. With a `revision`, the action fails if the skill has changed."""
 
     actor: Actor
-    name: str
+    name: str  # of the skill
     reason: str = ""
     revision: int | None = None
 
 
 @dataclass(frozen=True)
 class ActionResult:
-    applied: bool  # whether anything took effect; with a change, that is the part which reduces exposure
-    change: Change | None = None
+    applied: bool  # whether anything took effect; with a `change`, only the part that reduces exposure
+    change: Change | None = None  # the request that now waits for approval, if any
     voided: Sequence[Change] = ()  # the pending requests that this contradicted or replaced
     note: str = ""  # what else the person who asked should know
 
 
-def lock_skill(ask: ActionRequest) -> Skill:
+def lock_skill(request: ActionRequest) -> Skill:
     """Lock the project for the caller's transaction, and read the skill as it is now."""
-    ask.actor.require(Right.EDIT)
-    projects.lock(ask.actor.project)
-    skill = skills.named(ask.actor.project, ask.name)
-    check_revision(ask, skill)
+    request.actor.require(Right.EDIT)
+    projects.lock(request.actor.project)
+    skill = skills.named(request.actor.project, request.name)
+    check_revision(request, skill)
     return skill
 
 
-def check_revision(ask: ActionRequest, skill: Skill) -> None:
-    if ask.revision not in (None, skill.revision):
+def check_revision(request: ActionRequest, skill: Skill) -> None:
+    if request.revision not in (None, skill.revision):
         raise Conflict(_("Someone has changed %s since you read it. Look again, then retry.") % skill)
 
 
-def submit(ask: ActionRequest, skill: Skill, action: Action, after: Release) -> ActionResult:
-    waiting = pending_ids(skill)
-    result = _submit(ask, skill, action, after)
-    return dataclasses.replace(result, voided=voided_among(skill, waiting))
+def submit(request: ActionRequest, skill: Skill, action: Action, after: Release) -> ActionResult:
+    """Make `after` the skill's release, or open a change request if that needs approval."""
+    pending = pending_ids(skill)
+    result = _submit(request, skill, action, after)
+    return dataclasses.replace(result, voided=voided_among(skill, pending))
 
 
 def pending_ids(skill: Skill) -> list[int]:
@@ -82,49 +83,54 @@ def pending_ids(skill: Skill) -> list[int]:
 
 
 def voided_among(skill: Skill, ids: Iterable[int]) -> list[Change]:
-    """Leaves out those that were closed because they got what they asked for, which have a comment."""
+    """Those of these requests that are now void. One that was fulfilled has a comment, and is left out."""
     return list(skill.changes.filter(pk__in=ids, state=Change.State.VOID, comment="").order_by("id"))
 
 
-def _submit(ask: ActionRequest, skill: Skill, action: Action, after: Release) -> ActionResult:
-    before, risks, user = skill.release, skills.declared_risks(skill), ask.actor.user
+def _submit(request: ActionRequest, skill: Skill, action: Action, after: Release) -> ActionResult:
+    before, risks, user = skill.release, skills.declared_risks(skill), request.actor.user
     if after == before:
         return ActionResult(applied=False)
-    overridden = release_checks.check(skill, before, after, user) if action == Action.ROLL_OUT else {}
-    grounds = {}
+    eval_override = release_checks.check(skill, before, after, user) if action == Action.ROLL_OUT else {}
+    exemption = {}
     if exposure.needs_approval(before, after, risks):
-        grounds = _approval_exemption(ask, skill, after, risks)
-        if not grounds:
+        exemption = _approval_exemption(request, skill, after, risks)
+        if not exemption:
             return _hold_for_approval(
-                ask, skill, action, after, exposure.risk_of_change(before, after, risks)
+                request, skill, action, after, exposure.risk_of_change(before, after, risks)
             )
-    store.write_release(skill, after, action=action, by=user, reason=ask.reason, details=grounds | overridden)
+    store.write_release(
+        skill, after, action=action, by=user, reason=request.reason, details=exemption | eval_override
+    )
     return ActionResult(applied=True)
 
 
 def restorable_until(skill: Skill, switch: str, actor: Actor) -> datetime | None:
-    mark = skill.restorable.get(switch)
-    if mark is None or mark["user"] != actor.user.pk:
+    """Until when this member may undo their own switch without approval, if they may."""
+    undoer = skill.restorable.get(switch)
+    if undoer is None or undoer["user"] != actor.user.pk:
         return None
-    until = datetime.fromisoformat(mark["at"]) + RESTORE_WITHIN
+    until = datetime.fromisoformat(undoer["at"]) + RESTORE_WITHIN
     return until if clock.now() <= until else None
 
 
 def _approval_exemption(
-    ask: ActionRequest, skill: Skill, after: Release, risks: transitions.Risks
+    request: ActionRequest, skill: Skill, after: Release, risks: transitions.Risks
 ) -> dict[str, object]:
-    """Why no new approval is needed, for the audit log."""
+    """Audit details that say why this change needs no new approval. Empty if it does need one."""
     before = skill.release
-    if is_confirmation_waived(skill, after, risks, ask.actor.user):
+    if is_confirmation_waived(skill, after, risks, request.actor.user):
         return {"covered_by": "no second approver"}
     for switch in exposure.SWITCHES:
-        if after == replace(before, **{switch: False}) and restorable_until(skill, switch, ask.actor):
+        if after == replace(before, **{switch: False}) and restorable_until(skill, switch, request.actor):
             return {"covered_by": "restored within the hour"}
     return {"covered_by": "approved plan"} if is_next_planned_step(before, after, risks) else {}
 
 
 def is_next_planned_step(before: Release, after: Release, risks: transitions.Risks) -> bool:
-    # Going to everyone undoes a switch, which someone else may have had a reason for.
+    """Whether `after` is just the next step of the plan that was approved."""
+    # Going to everyone would undo a pause or a whitelist switch, which someone else may have set for a
+    # reason.
     if not before.plan or before.paused or (before.whitelist_off and not after.candidate):
         return False
     tightened = replace(before, limits=exposure.tightest(before.limits, after.limits))
@@ -132,14 +138,15 @@ def is_next_planned_step(before: Release, after: Release, risks: transitions.Ris
 
 
 def _hold_for_approval(
-    ask: ActionRequest, skill: Skill, action: Action, after: Release, level: str
+    request: ActionRequest, skill: Skill, action: Action, after: Release, level: str
 ) -> ActionResult:
-    before, user = skill.release, ask.actor.user
+    """Apply the part of the change that reduces exposure at once, and open a request for the rest."""
+    before, user = skill.release, request.actor.user
     narrower = exposure.narrowing_part(before, after)
     if narrower != before:
-        only_names = (narrower.step, narrower.limits) == (before.step, before.limits)
-        at_once = Action.SET_WHITELIST if only_names else Action.ROLL_OUT
-        store.write_release(skill, narrower, action=at_once, by=user, reason=ask.reason)
+        only_lists = (narrower.step, narrower.limits) == (before.step, before.limits)
+        immediate_action = Action.SET_WHITELIST if only_lists else Action.ROLL_OUT
+        store.write_release(skill, narrower, action=immediate_action, by=user, reason=request.reason)
     change = Change(
         project=skill.project,
         skill=skill,
@@ -147,7 +154,7 @@ def _hold_for_approval(
         risk=level,
         before=release.to_stored(narrower),
         after=release.to_stored(after),
-        reason=ask.reason,
+        reason=request.reason,
         requested_by=user,
     )
     return ActionResult(applied=narrower != before, change=store.open_request(change))

@@ -1,10 +1,12 @@
+"""Who can approve changes in a project."""
+
 from skillops.accounts import users
 from skillops.accounts.models import Project, User
 from skillops.accounts.roles import RIGHTS, Right
 
 
 def in_project(project: Project) -> list[User]:
-    """Who may approve. The server's first admin is nobody until someone claims the account."""
+    """The active members with the right to approve. The first admin counts only once someone claims it."""
     return [
         user
         for user, role in users.members(project)

@@ -1,4 +1,4 @@
-"""What people can do to a skill's release. Pages, the API and the demo all call these."""
+"""The actions that members take on a skill's release. Pages, the API and the demo all call these."""
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
@@ -18,6 +18,7 @@ from skillops.rollouts import approval_gate, lookups, store, summaries
 from skillops.rollouts.approval_gate import ActionRequest, ActionResult
 from skillops.rollouts.whitelists import id_lists
 
+# For each action, the field of `Release` that it sets, and to what.
 SWITCHES = {
     Action.SWITCH_OFF: ("switched_off", True),
     Action.SWITCH_ON: ("switched_off", False),
@@ -30,19 +31,19 @@ SWITCHES = {
 
 @dataclass(frozen=True)
 class Audience:
-    """None leaves that part as it is."""
+    """A change to who gets the candidate first. None leaves that part as it is."""
 
     whitelist: Collection[str] | None = None
     groups: Collection[str] | None = None
     internal_group: str | None = None
-    mode: str = "replace"  # what `whitelist` does to the saved list: see `amending`
+    mode: str = "replace"  # what `whitelist` does to the saved list: one of `id_lists.MODES`
 
 
 UNCHANGED = Audience()
 
 
 def roll_out(
-    ask: ActionRequest,
+    request: ActionRequest,
     *,
     version: str,
     step: Step,
@@ -50,19 +51,22 @@ def roll_out(
     plan: Sequence[Step] | None = None,
     limits: Mapping[str, float | None] | None = None,
 ) -> ActionResult:
-    """An empty `version` means the present candidate."""
-    with release_checks.queue_missing_eval(ask.actor.user), transaction.atomic():
-        skill = approval_gate.lock_skill(ask)
+    """Start a rollout, or move it to another step. An empty `version` means the current candidate."""
+    with release_checks.queue_missing_eval(request.actor.user), transaction.atomic():
+        skill = approval_gate.lock_skill(request)
         label = skills.version(skill, version).label if version else _require_candidate(skill.release)
-        aimed = _with_audience(skill.project, skill.release, audience)
-        after = transitions.roll_out(aimed, label, step, plan, skills.declared_risks(skill), limits)
-        return approval_gate.submit(ask, skill, Action.ROLL_OUT, after)
+        with_audience = _with_audience(skill.project, skill.release, audience)
+        after = transitions.roll_out(with_audience, label, step, plan, skills.declared_risks(skill), limits)
+        return approval_gate.submit(request, skill, Action.ROLL_OUT, after)
 
 
-def advance(ask: ActionRequest, *, to: Step | None = None, version: str = "") -> ActionResult:
-    """Naming the step makes a repeat harmless, and naming the version keeps it off a later rollout."""
-    with release_checks.queue_missing_eval(ask.actor.user), transaction.atomic():
-        skill = approval_gate.lock_skill(ask)
+def advance(request: ActionRequest, *, to: Step | None = None, version: str = "") -> ActionResult:
+    """Take the next step of the plan.
+
+    With `to`, a repeated request does nothing. With `version`, it cannot advance a later rollout by mistake.
+    """
+    with release_checks.queue_missing_eval(request.actor.user), transaction.atomic():
+        skill = approval_gate.lock_skill(request)
         release = skill.release
         if version and version != (release.candidate or release.stable):
             raise Conflict(_("Version %s is not being rolled out.") % version, field="version")
@@ -77,72 +81,77 @@ def advance(ask: ActionRequest, *, to: Step | None = None, version: str = "") ->
         after = transitions.roll_out(
             release, release.candidate, release.plan[0], None, skills.declared_risks(skill)
         )
-        return approval_gate.submit(ask, skill, Action.ROLL_OUT, after)
+        return approval_gate.submit(request, skill, Action.ROLL_OUT, after)
 
 
 def _has_reached(skill: Skill, step: Step) -> bool:
-    """False once the rollout was rolled back, which a pipeline that advances it must get to hear."""
+    """False once the rollout is rolled back, so that a pipeline which advances it gets an error."""
     latest = next(reversed(history.rollouts(skill)), None)
     return latest is not None and not latest.ended_at and latest.periods[-1].step.width >= step.width
 
 
 @transaction.atomic
-def set_audience(ask: ActionRequest, audience: Audience) -> ActionResult:
-    skill = approval_gate.lock_skill(ask)
+def set_audience(request: ActionRequest, audience: Audience) -> ActionResult:
+    skill = approval_gate.lock_skill(request)
     return approval_gate.submit(
-        ask, skill, Action.SET_WHITELIST, _with_audience(skill.project, skill.release, audience)
+        request, skill, Action.SET_WHITELIST, _with_audience(skill.project, skill.release, audience)
     )
 
 
 @transaction.atomic
-def switch(ask: ActionRequest, action: Action) -> ActionResult:
-    skill = approval_gate.lock_skill(ask)
+def switch(request: ActionRequest, action: Action) -> ActionResult:
+    """Turn one of SWITCHES on or off."""
+    skill = approval_gate.lock_skill(request)
     name, value = SWITCHES[action]
     if name != "switched_off":
         _require_candidate(skill.release)
-    if value and skill.restorable.get(name, {}).get("user") not in (None, ask.actor.user.pk):
-        # It is off already, but now two people want it so, and neither may undo that alone.
+    if value and skill.restorable.get(name, {}).get("user") not in (None, request.actor.user.pk):
+        # It is off already, but a second member now wants that too, so neither may undo it without approval.
         del skill.restorable[name]
-        store.write_release(skill, skill.release, action=action, by=ask.actor.user, reason=ask.reason)
-    return approval_gate.submit(ask, skill, action, replace(skill.release, **{name: value}))
+        store.write_release(skill, skill.release, action=action, by=request.actor.user, reason=request.reason)
+    return approval_gate.submit(request, skill, action, replace(skill.release, **{name: value}))
 
 
 @transaction.atomic
-def rate(ask: ActionRequest, level: str) -> ActionResult:
-    skill = approval_gate.lock_skill(ask)
+def rate(request: ActionRequest, level: str) -> ActionResult:
+    skill = approval_gate.lock_skill(request)
     return approval_gate.submit(
-        ask, skill, Action.RATE, transitions.rate(skill.release, level, skills.declared_risks(skill))
+        request, skill, Action.RATE, transitions.rate(skill.release, level, skills.declared_risks(skill))
     )
 
 
 @transaction.atomic
-def roll_back(ask: ActionRequest, version: str = "") -> ActionResult:
-    """Withdraw a version. Never held: it only returns people to a version that everyone has had.
+def roll_back(request: ActionRequest, version: str = "") -> ActionResult:
+    """Withdraw a version. It needs no approval, since it returns users to a version that everyone has had.
 
-    A request may arrive twice, or just after the guard has acted. So the stable version is withdrawn only
-    by one that names it, or that proves with a `revision` that its sender saw no candidate.
+    A request may arrive twice, or just after the guard has acted. So the stable version is withdrawn only if
+    the request names it, or proves with a `revision` that its sender saw no candidate.
     """
-    skill = approval_gate.lock_skill(dataclasses.replace(ask, revision=None))
+    skill = approval_gate.lock_skill(dataclasses.replace(request, revision=None))
     release = skill.release
     if version and skills.version(skill, version).label not in (release.candidate, release.stable):
         return _answer_not_live(skill, version)
-    approval_gate.check_revision(ask, skill)
-    if not (version or release.candidate) and ask.revision is None and release.earlier:
+    approval_gate.check_revision(request, skill)
+    if not (version or release.candidate) and request.revision is None and release.earlier:
         text = _("There is no candidate to drop. To withdraw the stable version, send `version`: %s.")
         raise Conflict(text % release.stable, field="version")
-    waiting, risks = approval_gate.pending_ids(skill), skills.declared_risks(skill)
-    steps, note = [transitions.roll_back(release, risks)], ""
+    pending, risks = approval_gate.pending_ids(skill), skills.declared_risks(skill)
+    releases, note = [transitions.roll_back(release, risks)], ""
     if version == release.stable != "" and release.candidate:
-        # The candidate was approved, and is judged, against the version that goes. The guard does the same.
-        steps.append(transitions.roll_back(steps[0], risks))
+        # The candidate was approved and is assessed against the stable version, so it goes too. The guard
+        # does the same.
+        releases.append(transitions.roll_back(releases[0], risks))
         note = _("The candidate %(newer)s was dropped along with %(version)s, the version that it follows.")
         note %= {"newer": release.candidate, "version": version}
-    for after in steps:
-        store.write_release(skill, after, action=Action.ROLL_BACK, by=ask.actor.user, reason=ask.reason)
-    return ActionResult(applied=True, voided=approval_gate.voided_among(skill, waiting), note=note)
+    for after in releases:
+        store.write_release(
+            skill, after, action=Action.ROLL_BACK, by=request.actor.user, reason=request.reason
+        )
+    return ActionResult(applied=True, voided=approval_gate.voided_among(skill, pending), note=note)
 
 
 def _answer_not_live(skill: Skill, version: str) -> ActionResult:
+    """Answer a request to roll back a version that is neither stable nor the candidate."""
     last = skill.events.filter(action=Action.ROLL_BACK).last()
     just_dropped = last is not None and last.releases[0].candidate == version
     if version in skill.release.earlier and not just_dropped:
@@ -169,7 +178,7 @@ def _with_audience(project: Project, release: Release, audience: Audience) -> Re
         groups=release.groups if audience.groups is None else frozenset(audience.groups),
         internal_group=audience.internal_group or release.internal_group,
     )
-    new = after.named_groups - release.named_groups - {INTERNAL_GROUP}
-    if unknown := new - lookups.group_members(project, new).keys():
+    new_groups = after.named_groups - release.named_groups - {INTERNAL_GROUP}
+    if unknown := new_groups - lookups.group_members(project, new_groups).keys():
         raise NotFound(_("There is no group named %s.") % min(unknown), field="groups")
     return after

@@ -1,4 +1,4 @@
-"""Whether any runtime reads a skill's rules. A switch that none reads changes nothing."""
+"""Tracks whether any runtime fetches a skill's rule. If none does, changing its release has no effect."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -28,8 +28,8 @@ class Status(models.TextChoices):
 
 @dataclass(frozen=True)
 class Enforcement:
-    changed_at: datetime
-    fetch: Fetch | None
+    changed_at: datetime  # when the skill's rule last changed
+    fetch: Fetch | None  # the last one that included the skill
 
     @property
     def up_to_date(self) -> bool:
@@ -45,12 +45,16 @@ class Enforcement:
 _last_recorded: dict[tuple[int, str], tuple[CacheKey, datetime]] = {}
 
 
-def record_fetch(actor: Actor, rules: RuleSet, how: Fetch.How, skill: str = "") -> None:
-    """Each process writes the first fetch after a change, and then one a minute."""
+def record_fetch(actor: Actor, rule_set: RuleSet, how: Fetch.How, skill: str = "") -> None:
+    """Record a runtime's fetch. Each process writes the first one after a change, and then one a minute."""
     key, now = (actor.project.pk, skill), clock.now()
-    if (last := _last_recorded.get(key)) and last[0] == rules.stamp and abs(now - last[1]) < RECORD_EVERY:
+    if (
+        (last := _last_recorded.get(key))
+        and last[0] == rule_set.cache_key
+        and abs(now - last[1]) < RECORD_EVERY
+    ):
         return
-    _last_recorded[key] = (rules.stamp, now)
+    _last_recorded[key] = (rule_set.cache_key, now)
     with suppress(OperationalError):  # a full disk must not stop decisions
         Fetch.objects.bulk_create(
             [Fetch(project=actor.project, skill=skill, how=how, by=actor.user.username, at=now)],
@@ -65,26 +69,26 @@ def for_skill(skill: Skill) -> Enforcement:
 
 
 def for_skills(project: Project, skills: Iterable[Skill]) -> dict[str, Enforcement]:
-    """By name, in three queries however many skills there are."""
+    """Return the enforcement of each skill by name, in three queries however many there are."""
     subjects = {skill: _group_subjects(skill) for skill in skills}
     fetches = {fetch.skill: fetch for fetch in project.fetches.all()}
-    events = dict(
+    last_event_at = dict(
         Event.objects.filter(skill__in=list(subjects)).values_list("skill").annotate(Max("at")).order_by()
     )
     entries = AuditEntry.objects.filter(
         project=project,
-        subject__in={subject for named in subjects.values() for subject in named},
+        subject__in={subject for group_subjects in subjects.values() for subject in group_subjects},
         action__in=["group.changed", RolloutAudit.GROUP_REMOVED],
     )
-    groups = dict(entries.values_list("subject").annotate(Max("at")).order_by())
-    found = {}
-    for skill, named in subjects.items():
-        changes = [skill.created_at, events.get(skill.pk), *map(groups.get, named)]
+    group_changed_at = dict(entries.values_list("subject").annotate(Max("at")).order_by())
+    by_name = {}
+    for skill, group_subjects in subjects.items():
+        changes = [skill.created_at, last_event_at.get(skill.pk), *map(group_changed_at.get, group_subjects)]
         covering = [fetches[name] for name in ("", skill.name) if name in fetches]
         since_registered = [fetch for fetch in covering if fetch.at >= skill.created_at]
         last = max(since_registered, key=lambda fetch: fetch.at, default=None)
-        found[skill.name] = Enforcement(max(filter(None, changes)), last)
-    return found
+        by_name[skill.name] = Enforcement(max(filter(None, changes)), last)
+    return by_name
 
 
 def _group_subjects(skill: Skill) -> list[str]:

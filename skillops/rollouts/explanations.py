@@ -1,4 +1,4 @@
-"""Which version a user gets, and why, in words."""
+"""Explains in words which version an end user gets, and why."""
 
 from dataclasses import dataclass
 
@@ -26,41 +26,41 @@ class Explanation:
 def explain(skill: Skill, user_id: str) -> Explanation:
     release = skill.release
     members = lookups.group_members(skill.project, release.named_groups)
-    decision = assignment.assign(skill.name, release, members, user_id)
+    assigned = assignment.assign(skill.name, release, members, user_id)
     bucket = assignment.bucket(skill.name, user_id) if user_id else None
     parts = {
         "skill": skill.name,
         "user": user_id,
-        "version": decision.version,
-        "group": decision.group or release.internal_group,
+        "version": assigned.version,
+        "group": assigned.group or release.internal_group,
         "bucket": f"{100 * (bucket or 0) / assignment.BUCKETS:.2f}",
         "percent": f"{release.percent:g}%",
     }
-    sentences = [_outcome(release, decision), *_reasons(release, members, decision, user_id)]
+    sentences = [_outcome(release, assigned), *_reasons(release, members, assigned, user_id)]
     return Explanation(
         user_id=user_id,
-        version=decision.version,
-        uses_default=decision.uses_default,
-        why=decision.why,
-        group=decision.group,
+        version=assigned.version,
+        uses_default=assigned.uses_default,
+        why=assigned.why,
+        group=assigned.group,
         bucket=bucket,
         threshold=assignment.threshold(release.percent),
         sentence=" ".join(sentence % parts for sentence in sentences),
     )
 
 
-def _outcome(release: Release, decision: Assignment) -> str:
-    if decision.uses_default:
+def _outcome(release: Release, assigned: Assignment) -> str:
+    if assigned.uses_default:
         return _("This user keeps the version of %(skill)s that the agent runs by default.")
-    if not decision.version:
+    if not assigned.version:
         return _("This user may run no version of %(skill)s.")
-    if decision.version == release.candidate:
+    if assigned.version == release.candidate:
         return _("This user gets the candidate, %(version)s.")
     return _("This user gets the stable version, %(version)s.")
 
 
-def _reasons(release: Release, members: Members, decision: Assignment, user_id: str) -> list[str]:
-    plain = {
+def _reasons(release: Release, members: Members, assigned: Assignment, user_id: str) -> list[str]:
+    simple_reasons = {
         "switched_off": _("The skill is switched off."),
         "unreleased": _("No version has been rolled out yet."),
         "stable": _("No rollout is in progress."),
@@ -71,18 +71,20 @@ def _reasons(release: Release, members: Members, decision: Assignment, user_id: 
         "group": _("They are in the group %(group)s, which is on the whitelist."),
         "percent": _("Their bucket, %(bucket)s, is below %(percent)s."),
     }
-    if decision.why in plain:
-        return [plain[decision.why]]
-    listed = user_id in release.whitelist or any(user_id in members.get(one, ()) for one in release.groups)
+    if assigned.why in simple_reasons:
+        return [simple_reasons[assigned.why]]
+    is_whitelisted = user_id in release.whitelist or any(
+        user_id in members.get(group, ()) for group in release.groups
+    )
     if not release.reaches(Stage.WHITELIST):
-        if listed:
+        if is_whitelisted:
             return [_("They are on the whitelist, but the rollout has only reached internal users.")]
         return [_("The rollout has only reached internal users, and they are not in the group %(group)s.")]
-    grounds = [
+    reasons = [
         _("They are on the whitelist, but it is switched off.")
-        if listed
+        if is_whitelisted
         else _("They are neither an internal user nor on the whitelist.")
     ]
     if release.stage == Stage.PERCENT:
-        grounds.append(_("Their bucket, %(bucket)s, is not below %(percent)s."))
-    return grounds
+        reasons.append(_("Their bucket, %(bucket)s, is not below %(percent)s."))
+    return reasons

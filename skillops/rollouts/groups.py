@@ -1,4 +1,4 @@
-"""Shared lists of end users. Adding to one adds exposure to every rollout that names it."""
+"""Edits groups. Adding users to one adds exposure to every rollout that names it, so it may need approval."""
 
 from collections.abc import Collection
 
@@ -25,7 +25,7 @@ def named(project: Project, name: str) -> Group:
 
 
 def get_or_empty(project: Project, name: str) -> Group:
-    """A group that does not exist yet is empty, at revision 0."""
+    """Return the group, or an unsaved empty one at revision 0."""
     return project.user_groups.filter(name=name).first() or Group(project=project, name=name, revision=0)
 
 
@@ -39,17 +39,20 @@ def set_members(
     revision: int | None = None,
     reason: str = "",
 ) -> ActionResult:
-    """Creates the group if need be. With a `revision`, only if the group is still as its sender saw it."""
+    """Edit or create a group. With a `revision`, it fails if the group has changed.
+
+    While a high-risk rollout uses the group, removals apply at once and additions wait for approval.
+    """
     actor.require(Right.EDIT)
     project, name = projects.lock(actor.project), names.validate(name, "name")
     group = get_or_empty(project, name)
     if revision not in (None, group.revision):
         raise Conflict(_("Someone has changed %s since you read it. Look again, then retry.") % name)
-    present = set(group.members)
-    wanted = set(id_lists.apply_edit(present, members, mode))
-    guarded = lookups.high_risk_rollouts_using(project, name)
-    allowed = wanted & present if guarded else wanted
-    applied = group.pk is None or allowed != present
+    current = set(group.members)
+    wanted = set(id_lists.apply_edit(current, members, mode))
+    high_risk = lookups.high_risk_rollouts_using(project, name)
+    allowed = wanted & current if high_risk else wanted
+    applied = group.pk is None or allowed != current
     if applied:
         store.write_group(project, name, allowed, by=actor.user, reason=reason)
     if allowed == wanted:
@@ -59,7 +62,7 @@ def set_members(
         group=name,
         action=Action.SET_GROUP,
         risk=risk.highest(
-            exposure.governing_risk(one.release, skills.declared_risks(one)) for one in guarded
+            exposure.governing_risk(skill.release, skills.declared_risks(skill)) for skill in high_risk
         ),
         before=sorted(allowed),
         after=sorted(wanted),
@@ -74,9 +77,9 @@ def remove(*, actor: Actor, name: str, reason: str = "") -> None:
     actor.require(Right.EDIT)
     project = projects.lock(actor.project)
     group = named(project, name)
-    users = [skill.name for skill in project.skills.all() if name in skill.release.named_groups]
-    if users and name != INTERNAL_GROUP:
-        raise Conflict(_("Take the group out of these skills' rollouts first: %s") % ", ".join(users))
+    using_group = [skill.name for skill in project.skills.all() if name in skill.release.named_groups]
+    if using_group and name != INTERNAL_GROUP:
+        raise Conflict(_("Take the group out of these skills' rollouts first: %s") % ", ".join(using_group))
     for change in lookups.pending_requests(project) if name != INTERNAL_GROUP else ():
         if change.group == name or (change.skill and name in change.releases[1].named_groups):
             raise Conflict(

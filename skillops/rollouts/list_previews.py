@@ -1,4 +1,4 @@
-"""What saving a list of users would do. Nothing here writes."""
+"""Previews what saving a whitelist or a group would do. Nothing here writes."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -19,23 +19,23 @@ from skillops.rollouts.whitelists.id_lists import IdList, apply_edit
 from skillops.telemetry.queries import sessions
 
 
-def _amend_with_notes(saved: Collection[str], given: IdList, mode: str, awaited: Collection[str]) -> IdList:
-    """With notes for a preview. `awaited` are the ids that pending requests would add to the list."""
+def _apply_edit(saved: Collection[str], given: IdList, mode: str, pending_ids: Collection[str]) -> IdList:
+    """Apply the edit, with notes about it. `pending_ids` are the ids that pending requests would add."""
     notes = []
     if mode == "remove":
         absent = set(given.ids).difference(map(trimmed, saved))
         if absent:
             notes.append(_("Not on the list, so not removed: %(count)d") % {"count": len(absent)})
-        if count := len(absent.intersection(awaited)):
+        if count := len(absent.intersection(pending_ids)):
             text = _(
                 "Of those, a pending request would add %(count)d. Withdraw or reject it to keep them out."
             )
             notes.append(text % {"count": count})
-    elif awaited:
+    elif pending_ids:
         text = _(
             "Users who already await approval for this list: %(count)d. Saving leaves that request open."
         )
-        notes.append(text % {"count": len(awaited)})
+        notes.append(text % {"count": len(pending_ids)})
     return IdList(apply_edit(saved, given.ids, mode), [*given.notes, *notes])
 
 
@@ -44,7 +44,7 @@ class Preview:
     ids: list[str]
     added: list[str]
     removed: list[str]
-    never_seen: list[str] | None  # unknown while ClickHouse is down
+    never_seen: list[str] | None  # the ids with no calls; None while ClickHouse is down
     notes: list[str]
     needs_approval: bool
     revision: int
@@ -52,33 +52,39 @@ class Preview:
 
 def for_skill(skill: Skill, given: IdList, mode: str, named_groups: Collection[str] | None = None) -> Preview:
     before, risks = skill.release, skills.declared_risks(skill)
-    waiting = list(lookups.pending_requests(skill.project).filter(skill=skill))
-    awaited = {one for change in waiting for one in change.releases[1].whitelist} - before.whitelist
-    reading = _amend_with_notes(before.whitelist, given, mode, awaited)
+    pending = list(lookups.pending_requests(skill.project).filter(skill=skill))
+    pending_ids = {
+        user_id for change in pending for user_id in change.releases[1].whitelist
+    } - before.whitelist
+    edited = _apply_edit(before.whitelist, given, mode, pending_ids)
     after = replace(
         before,
-        whitelist=frozenset(reading.ids),
+        whitelist=frozenset(edited.ids),
         groups=before.groups if named_groups is None else frozenset(named_groups),
     )
-    held = exposure.needs_approval(before, after, risks)
-    if not held and not (after.whitelist <= before.whitelist and after.groups <= before.groups):
-        reading.notes.extend(_joins_request_note(change) for change in waiting if _starts_rollout(change))
-    return _preview(skill.project, reading, before.whitelist, held, skill.revision)
+    needs_approval = exposure.needs_approval(before, after, risks)
+    if not needs_approval and not (after.whitelist <= before.whitelist and after.groups <= before.groups):
+        edited.notes.extend(_joins_request_note(change) for change in pending if _starts_rollout(change))
+    return _preview(skill.project, edited, before.whitelist, needs_approval, skill.revision)
 
 
 def for_group(project: Project, name: str, given: IdList, mode: str) -> Preview:
     group = groups.get_or_empty(project, names.validate(name, "group"))
-    present, waiting = frozenset(group.members), list(lookups.pending_requests(project))
-    awaited = {one for change in waiting if change.group == group.name for one in change.after} - present
-    reading = _amend_with_notes(present, given, mode, awaited)
-    grows = not present.issuperset(reading.ids)
-    held = grows and bool(lookups.high_risk_rollouts_using(project, group.name))
-    if grows and not held:
-        starting = filter(_starts_rollout, waiting)
-        reading.notes.extend(
-            _joins_request_note(one) for one in starting if group.name in one.releases[1].named_groups
+    current, pending = frozenset(group.members), list(lookups.pending_requests(project))
+    pending_ids = {
+        user_id for change in pending if change.group == group.name for user_id in change.after
+    } - current
+    edited = _apply_edit(current, given, mode, pending_ids)
+    grows = not current.issuperset(edited.ids)
+    needs_approval = grows and bool(lookups.high_risk_rollouts_using(project, group.name))
+    if grows and not needs_approval:
+        starting = filter(_starts_rollout, pending)
+        edited.notes.extend(
+            _joins_request_note(change)
+            for change in starting
+            if group.name in change.releases[1].named_groups
         )
-    return _preview(project, reading, present, held, group.revision)
+    return _preview(project, edited, current, needs_approval, group.revision)
 
 
 def _starts_rollout(change: Change) -> bool:
@@ -90,13 +96,13 @@ def _joins_request_note(change: Change) -> str:
 
 
 def _preview(
-    project: Project, reading: IdList, present: frozenset[str], held: bool, revision: int
+    project: Project, edited: IdList, current: frozenset[str], needs_approval: bool, revision: int
 ) -> Preview:
     try:
-        seen = sessions.seen_users(project.pk, reading.ids)
-        never_seen = [one for one in reading.ids if one not in seen]
+        seen = sessions.seen_users(project.pk, edited.ids)
+        never_seen = [user_id for user_id in edited.ids if user_id not in seen]
     except Unavailable:
         never_seen = None
-    added = [one for one in reading.ids if one not in present]
-    removed = sorted(present.difference(reading.ids))
-    return Preview(reading.ids, added, removed, never_seen, reading.notes, held, revision)
+    added = [user_id for user_id in edited.ids if user_id not in current]
+    removed = sorted(current.difference(edited.ids))
+    return Preview(edited.ids, added, removed, never_seen, edited.notes, needs_approval, revision)

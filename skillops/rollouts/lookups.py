@@ -1,4 +1,4 @@
-"""What a request rests on. `ledger` keeps a digest of it up to date, which approval checks."""
+"""Queries for groups, pending change requests and the rollouts that they affect."""
 
 import hashlib
 from collections.abc import Iterable
@@ -18,29 +18,35 @@ def group_members(project: Project, groups: Iterable[str]) -> dict[str, list[str
 
 
 def pending_requests(project: Project) -> QuerySet[Change]:
-    """Oldest first."""
-    found = project.changes.filter(state=Change.State.PENDING)
-    return found.select_related("skill", "requested_by").order_by("id")
+    """The project's pending change requests, oldest first."""
+    pending = project.changes.filter(state=Change.State.PENDING)
+    return pending.select_related("skill", "requested_by").order_by("id")
 
 
 def rollouts_using(project: Project, group: str) -> list[Skill]:
-    rolling = project.skills.filter(stored_release__has_key="candidate")
-    return [skill for skill in rolling if group in skill.release.named_groups]
+    """The skills with a rollout in progress that names this group."""
+    in_rollout = project.skills.filter(stored_release__has_key="candidate")
+    return [skill for skill in in_rollout if group in skill.release.named_groups]
 
 
 def high_risk_rollouts_using(project: Project, group: str) -> list[Skill]:
-    named = rollouts_using(project, group)
-    return [skill for skill in named if exposure.is_high_risk(skill.release, declared_risks(skill))]
+    using_group = rollouts_using(project, group)
+    return [skill for skill in using_group if exposure.is_high_risk(skill.release, declared_risks(skill))]
 
 
 def precondition_digest(change: Change) -> str:
-    project, facts = change.project, list[object]()
+    """Hash the state that a change request depends on.
+
+    `store` refreshes the hash whenever it rebases the request. Approval refuses a request whose hash is
+    stale.
+    """
+    project, state = change.project, list[object]()
     if change.skill_id:
         after = change.releases[1]
-        facts.append(Skill.objects.values_list("revision", flat=True).get(pk=change.skill_id))
-        facts.append(group_members(project, after.named_groups if after.candidate else ()))
+        state.append(Skill.objects.values_list("revision", flat=True).get(pk=change.skill_id))
+        state.append(group_members(project, after.named_groups if after.candidate else ()))
     else:
-        facts.append(group_members(project, [change.group]).get(change.group, []))
-        reached = high_risk_rollouts_using(project, change.group)
-        facts.append({skill.name: skill.release.candidate for skill in reached})
-    return hashlib.sha256(msgspec.json.encode(facts, order="sorted")).hexdigest()
+        state.append(group_members(project, [change.group]).get(change.group, []))
+        affected = high_risk_rollouts_using(project, change.group)
+        state.append({skill.name: skill.release.candidate for skill in affected})
+    return hashlib.sha256(msgspec.json.encode(state, order="sorted")).hexdigest()

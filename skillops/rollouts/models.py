@@ -13,7 +13,7 @@ from skillops.registry.release import Action, Release
 
 
 class Group(models.Model):
-    """End users whom several rollouts can name: as their internal users, or as part of their whitelists."""
+    """A named list of end users, which rollouts use as their internal users or on their whitelists."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="user_groups")
     name = models.CharField(max_length=names.MAX_LENGTH)
@@ -33,19 +33,19 @@ class Group(models.Model):
 
 
 class Update(msgspec.Struct, frozen=True, kw_only=True):
-    """A change that took effect while a request waited, after which the request covers more."""
+    """A change that took effect while a request was pending, and made the request cover more."""
 
-    entry: int  # in the audit log, like the next three
+    entry: int  # the audit entry's id; the next three fields are copied from it
     at: datetime
     actor: str
     action: str
     target: str  # the name of the skill or group
-    # Who added users to the request, if nobody approved that. They are as much its author as its requester.
+    # Set if someone added users to the request without approval. Like its requester, they may not approve it.
     contributor_id: int | None = None
 
 
 class Change(models.Model):
-    """A request that waits for a second person. It concerns a skill or a group."""
+    """A change request: a change to a skill or a group that waits for a second person's approval."""
 
     class State(models.TextChoices):
         PENDING = "pending", _("Awaiting approval")
@@ -59,14 +59,14 @@ class Change(models.Model):
     group = models.CharField(max_length=names.MAX_LENGTH, blank=True)
     action = models.CharField(max_length=32, choices=Action)
     risk = models.CharField(max_length=16)
-    # A stored release, or a group's members. Approval applies `after` exactly. While the request waits,
-    # `ledger` keeps both in step with other changes.
+    # Each is a stored release or a group's members. Approval applies `after` exactly. While the request is
+    # pending, `store` rebases both on other changes.
     before = models.JSONField()
     after = models.JSONField()
-    base = models.CharField(max_length=64)  # see `bases`
-    # The later changes that made approving this request mean more, as `Update`s.
+    base = models.CharField(max_length=64)  # see `lookups.precondition_digest`
+    # A list of `Update`s.
     stored_updates = models.JSONField(default=list)
-    # For each approver who has read it, by id: how many updates it had then.
+    # By approver's id: how many updates the request had when they last read it.
     read_by = models.JSONField(default=dict)
     reason = models.TextField(blank=True)
     requested_by = models.ForeignKey(User, models.PROTECT, related_name="+")
@@ -93,8 +93,9 @@ class Change(models.Model):
 
     @property
     def contributor_ids(self) -> set[int]:
-        """Whoever, besides its requester, added users to it."""
-        return {one.contributor_id for one in self.updates if one.contributor_id} - {self.requested_by_id}
+        """The members, other than its requester, who added users to the request."""
+        contributors = {update.contributor_id for update in self.updates if update.contributor_id}
+        return contributors - {self.requested_by_id}
 
     @property
     def releases(self) -> tuple[Release, Release]:
@@ -109,7 +110,7 @@ class Event(models.Model):
     change = models.ForeignKey(Change, models.PROTECT, null=True, related_name="+")
     at = models.DateTimeField()
     action = models.CharField(max_length=32, choices=Action)
-    # Stored releases, without the names on their whitelists.
+    # Stored releases, with their whitelists left out.
     before = models.JSONField()
     after = models.JSONField()
 
@@ -129,7 +130,7 @@ class Event(models.Model):
 
 
 class Fetch(models.Model):
-    """The last time that a runtime read the rules of one skill, or of all."""
+    """When a runtime last read the rule of one skill, or the whole rule set."""
 
     class How(models.TextChoices):
         RULE_SET = "rule_set", _("Whole rule set")

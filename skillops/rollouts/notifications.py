@@ -1,4 +1,4 @@
-"""Messages about approvals, for the destinations that take them."""
+"""Tells the destinations that subscribe to approvals when a change request is opened or closed."""
 
 from django.utils.functional import lazy
 from django.utils.translation import gettext as _

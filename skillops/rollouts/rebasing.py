@@ -1,8 +1,8 @@
-"""Carrying a pending request over to a release that has changed since it was made: a three-way merge.
+"""Rebases a pending change request on a release that has changed since it was made: a three-way merge.
 
 A request holds the release `before` it and the release that it `asked` for. What it asked to change is
-applied to the `current` release, and all else is taken from that. Where the two changes contradict each
-other there is no result, and the request becomes void. Nothing here writes.
+applied to the `current` release, and all else is taken from that. If the two changes conflict, the request
+becomes void. Nothing here writes.
 """
 
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ AUDIENCE_FIELDS = ("whitelist", "groups", "internal_group")
 RATING_FIELDS = ("risk", "rated", "rated_by_hand", "risk_unconfirmed")
 
 
-class _Contradiction(Exception):
+class _MergeConflict(Exception):
     pass
 
 
@@ -34,23 +34,23 @@ def rebased(change: Change, current: Release, risks: Risks) -> Release | None:
         if change.action == Action.RATE:
             _require(_fields(before, RATING_FIELDS) == _fields(current, RATING_FIELDS))
         elif change.action != Action.SWITCH_ON:
-            _require(current.candidate == before.candidate)  # the others concern one candidate
+            _require(current.candidate == before.candidate)  # the remaining actions are about one candidate
         return _merge_fields(before, asked, current, Release.__struct_fields__)
-    except _Contradiction:
+    except _MergeConflict:
         return None
 
 
 def rebased_members(change: Change, current: Iterable[str]) -> frozenset[str] | None:
-    """The same for a request to add users to a group."""
+    """The members that approving a group's request would now give, or None if they are too many."""
     try:
         return _merge(frozenset(change.before), frozenset(change.after), frozenset(current))
-    except _Contradiction:
+    except _MergeConflict:
         return None
 
 
-def voided_by(after: Release, waiting: Iterable[Change], risks: Risks) -> list[Change]:
+def voided_by(after: Release, pending: Iterable[Change], risks: Risks) -> list[Change]:
     """Which of a skill's pending requests would become void if its release became `after`."""
-    return [change for change in waiting if rebased(change, after, risks) is None]
+    return [change for change in pending if rebased(change, after, risks) is None]
 
 
 def is_broader(earlier: Release, later: Release, *, counting_users: bool) -> bool:
@@ -61,12 +61,13 @@ def is_broader(earlier: Release, later: Release, *, counting_users: bool) -> boo
 
 
 def names_more_users(earlier: Release, later: Release) -> bool:
+    """Whether `later` adds to the whitelist or the groups, or has another internal group."""
     return exposure.widens_ignoring_switches(earlier, replace(earlier, **_fields(later, AUDIENCE_FIELDS)))
 
 
 def _rebase_rollout(before: Release, asked: Release, current: Release, risks: Risks) -> Release:
     version = asked.candidate or asked.stable
-    # The approver is shown how the version differs from the stable one.
+    # The approver is shown a diff against the stable version, so that must not have changed.
     _require(current.stable == before.stable)
     if version == before.candidate:
         _require(current.candidate == version)
@@ -74,10 +75,10 @@ def _rebase_rollout(before: Release, asked: Release, current: Release, risks: Ri
         # The request may be the fix for a candidate that was rolled back, but must not end a newer one.
         _require(current.candidate in (before.candidate, "", version))
     step, plan = _step_and_plan(before, asked, current, version)
-    limits = [asdict(one) for one in (before.limits_of(version), asked.limits, current.limits_of(version))]
-    merged_limits = {name: _merge(*(one[name] for one in limits)) for name in limits[0]}
-    aimed = _merge_fields(before, asked, current, AUDIENCE_FIELDS)
-    after = transitions.roll_out(aimed, version, step, plan, risks, merged_limits)
+    limits = [asdict(side) for side in (before.limits_of(version), asked.limits, current.limits_of(version))]
+    merged_limits = {name: _merge(*(side[name] for side in limits)) for name in limits[0]}
+    with_audience = _merge_fields(before, asked, current, AUDIENCE_FIELDS)
+    after = transitions.roll_out(with_audience, version, step, plan, risks, merged_limits)
     if version == current.candidate:
         # Going to everyone ends a pause, which nobody asked for if the pause came after the request.
         newly_off = [name for name in exposure.SWITCHES if getattr(current, name) > getattr(before, name)]
@@ -96,7 +97,8 @@ def _step_and_plan(
     if (target, asked.plan) == (start, before.plan):
         return current.step, current.plan
     unmoved = (current.step, current.plan) == (start, before.plan)
-    # Stepping back, dropping the plan or overtaking the request contradicts it. Moving towards it does not.
+    # The request survives if the rollout has moved towards its step. It conflicts with stepping back,
+    # dropping the plan, or going past that step.
     nearer = (start is None or start.width < current.step.width) and current.step.width < target.width
     same = (current.step, current.plan) == (target, asked.plan)
     _require(unmoved or nearer or same)
@@ -105,10 +107,11 @@ def _step_and_plan(
 
 def _merge_fields(before: Release, asked: Release, current: Release, fields: Iterable[str]) -> Release:
     sides = (before, asked, current)
-    return replace(current, **{name: _merge(*(getattr(one, name) for one in sides)) for name in fields})
+    return replace(current, **{name: _merge(*(getattr(side, name) for side in sides)) for name in fields})
 
 
 def _merge(before: Any, asked: Any, current: Any) -> Any:
+    """Three-way merge of one value."""
     if isinstance(current, frozenset):
         # Only what the request adds is added, so a user who was removed meanwhile stays removed.
         merged = (current - (before - asked)) | (asked - before)
@@ -126,4 +129,4 @@ def _fields(release: Release, names: Iterable[str]) -> dict[str, Any]:
 
 def _require(condition: bool) -> None:
     if not condition:
-        raise _Contradiction
+        raise _MergeConflict

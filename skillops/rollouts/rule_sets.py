@@ -1,4 +1,4 @@
-"""A project's releases and groups as runtimes read them, parsed once for each revision."""
+"""A project's releases and groups as runtimes fetch them. Each process caches them by catalogue revision."""
 
 import hashlib
 from collections.abc import Mapping
@@ -18,13 +18,13 @@ from skillops.rollouts import lookups
 
 FORMAT = 1
 
-# A project's id and a revision can both come again after a database is restored; its time of creation cannot.
+# The project's creation time and its revision. Its id would not do, since ids repeat after a restore.
 CacheKey = tuple[datetime, int]
 
 
 @dataclass(frozen=True)
 class RuleSet:
-    stamp: CacheKey
+    cache_key: CacheKey
     releases: Mapping[str, Release]
     members: Mapping[str, frozenset[str]]
 
@@ -33,15 +33,18 @@ class RuleSet:
 
     @cached_property
     def json(self) -> bytes:
-        """The JSON that docs/integrate/enforcing.md describes."""
-        # With no rule, a runtime treats a skill exactly as it did before the skill was registered.
+        """The rule set in the format that docs/integrate/enforcing.md describes."""
+        # A skill that keeps the agent's default is left out, so runtimes treat it as before it was
+        # registered.
         skills = {
             name: _rule(release)
             for name, release in self.releases.items()
             if release.candidate or not release.uses_default
         }
-        named = {group for rule in skills.values() for group in (rule["internal_group"], *rule["groups"])}
-        groups = {name: sorted(self.members.get(name, ())) for name in sorted(named - {None})}
+        used_groups = {
+            group for rule in skills.values() for group in (rule["internal_group"], *rule["groups"])
+        }
+        groups = {name: sorted(self.members.get(name, ())) for name in sorted(used_groups - {None})}
         return msgspec.json.encode({"format": FORMAT, "skills": skills, "groups": groups})
 
     @cached_property
@@ -50,9 +53,9 @@ class RuleSet:
 
 
 def _rule(release: Release) -> dict[str, Any]:
-    """It names nobody whom it does not give the candidate just now."""
-    running = bool(release.candidate) and not (release.switched_off or release.paused)
-    listed = running and release.reaches(Stage.WHITELIST) and not release.whitelist_off
+    """One skill's rule. It lists users and groups only while they get the candidate."""
+    is_running = bool(release.candidate) and not (release.switched_off or release.paused)
+    whitelist_applies = is_running and release.reaches(Stage.WHITELIST) and not release.whitelist_off
     return {
         "state": release.state.value,
         "risk": release.risk,
@@ -63,10 +66,10 @@ def _rule(release: Release) -> dict[str, Any]:
         "switched_off": release.switched_off,
         "paused": release.paused,
         "whitelist_off": release.whitelist_off,
-        "internal_group": release.internal_group if running else None,
-        "whitelist": sorted(release.whitelist) if listed else [],
-        "groups": sorted(release.groups) if listed else [],
-        "threshold": assignment.threshold(release.percent) if running else 0,
+        "internal_group": release.internal_group if is_running else None,
+        "whitelist": sorted(release.whitelist) if whitelist_applies else [],
+        "groups": sorted(release.groups) if whitelist_applies else [],
+        "threshold": assignment.threshold(release.percent) if is_running else 0,
     }
 
 
@@ -74,16 +77,16 @@ _cache: dict[int, RuleSet] = {}
 
 
 def current(project: Project) -> RuleSet:
-    """Never stale: it costs one small query, and a reload when anything has changed."""
-    stamp = _cache_key(project)
-    if (known := _cache.get(project.pk)) and known.stamp == stamp:
-        return known
-    # A transaction would take SQLite's write lock, so read again if anything changed meanwhile.
-    while (rules := _load(project, stamp)).stamp != (stamp := _cache_key(project)):
+    """Return the up-to-date rule set. That costs one small query, and a reload if anything has changed."""
+    cache_key = _cache_key(project)
+    if (cached := _cache.get(project.pk)) and cached.cache_key == cache_key:
+        return cached
+    # A transaction would take SQLite's write lock. Instead, read again if the revision changed meanwhile.
+    while (rule_set := _load(project, cache_key)).cache_key != (cache_key := _cache_key(project)):
         pass
-    # A revision that is rolled back will be used again, for other rules.
-    transaction.on_commit(lambda: _cache.update({project.pk: rules}))
-    return rules
+    # Cache only on commit: if the transaction is rolled back, its revision will be reused for other rules.
+    transaction.on_commit(lambda: _cache.update({project.pk: rule_set}))
+    return rule_set
 
 
 def _cache_key(project: Project) -> CacheKey:
@@ -91,9 +94,11 @@ def _cache_key(project: Project) -> CacheKey:
     return project.created_at, revision or 0
 
 
-def _load(project: Project, stamp: CacheKey) -> RuleSet:
+def _load(project: Project, cache_key: CacheKey) -> RuleSet:
     stored = project.skills.values_list("name", "stored_release")
     releases = {name: msgspec.convert(release, Release) for name, release in stored}
-    named = {group for release in releases.values() if release.candidate for group in release.named_groups}
-    members = {name: frozenset(ids) for name, ids in lookups.group_members(project, named).items()}
-    return RuleSet(stamp, releases, members)
+    used_groups = {
+        group for release in releases.values() if release.candidate for group in release.named_groups
+    }
+    members = {name: frozenset(ids) for name, ids in lookups.group_members(project, used_groups).items()}
+    return RuleSet(cache_key, releases, members)

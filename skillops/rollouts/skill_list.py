@@ -1,4 +1,4 @@
-"""Many skills with what is said about each, in the same few queries however many there are."""
+"""Lists skills with their release, versions, pending requests and enforcement, in a few queries in all."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -20,8 +20,8 @@ from skillops.rollouts.models import Change
 class SkillEntry:
     skill: Skill
     release: Release
-    version: Version  # as `skills.current` chooses it
-    labels: list[str]  # newest first
+    version: Version  # as `skills.current_version` chooses it
+    labels: list[str]  # of all its versions, newest first
     pending_changes: list[int]
     enforcement: Enforcement
 
@@ -31,35 +31,44 @@ class SkillEntry:
 
     @cached_property
     def suggestion(self) -> tuple[str, str] | None:
-        """A level and why, while the skill is unrated."""
+        """A suggested risk level and the reason for it, while the skill is unrated."""
         return tool_lists.suggested_risk(self.behaviour) if self.release.risk == Risk.UNRATED else None
 
     def mentions(self, text: str) -> bool:
+        """Whether the skill matches every word of a search."""
         skill = self.skill
-        said = (skill.name, skill.display_name, skill.owner, *skill.systems, self.behaviour.description)
-        haystack = "\n".join(said).casefold()
+        fields = (skill.name, skill.display_name, skill.owner, *skill.systems, self.behaviour.description)
+        haystack = "\n".join(fields).casefold()
         return all(word in haystack for word in text.casefold().split())
 
 
 def entries(project: Project, skills: Iterable[Skill]) -> list[SkillEntry]:
     releases = {skill: skill.release for skill in skills}
-    ids = defaultdict[int, dict[str, int]](dict)
+    version_ids = defaultdict[int, dict[str, int]](dict)
     versions = Version.objects.filter(skill__in=list(releases)).order_by("-id")
     for skill_id, label, pk in versions.values_list("skill", "label", "pk"):
-        ids[skill_id][label] = pk
-    current = {
-        skill: ids[skill.pk].get(release.stable or release.candidate) or max(ids[skill.pk].values())
+        version_ids[skill_id][label] = pk
+    current_ids = {
+        skill: version_ids[skill.pk].get(release.stable or release.candidate)
+        or max(version_ids[skill.pk].values())
         for skill, release in releases.items()
     }
     # A definition may be large, so only one is read for each skill.
-    read = Version.objects.in_bulk(current.values())
+    current_versions = Version.objects.in_bulk(current_ids.values())
     pending = defaultdict[int | None, list[int]](list)
     for change_skill_id, pk in project.changes.filter(state=Change.State.PENDING).values_list("skill", "pk"):
         pending[change_skill_id].append(pk)
     enforced = enforcement.for_skills(project, releases)
     return [
-        SkillEntry(one, release, read[current[one]], list(ids[one.pk]), pending[one.pk], enforced[one.name])
-        for one, release in releases.items()
+        SkillEntry(
+            skill,
+            release,
+            current_versions[current_ids[skill]],
+            list(version_ids[skill.pk]),
+            pending[skill.pk],
+            enforced[skill.name],
+        )
+        for skill, release in releases.items()
     ]
 
 

@@ -1,4 +1,7 @@
-"""The only writer of releases, groups and requests. Callers hold the project's lock."""
+"""The only writer of releases, groups and change requests. Callers must hold the project's lock.
+
+Each write is audited, and rebases the pending requests that it affects.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -28,6 +31,7 @@ def write_release(
     change: Change | None = None,
     details: Mapping[str, object] | None = None,
 ) -> Event:
+    """Store a skill's new release. `change` is the approved request that it comes from, if any."""
     before = skill.release
     skill.restorable = _restorable(skill, before, after, by)
     skill.stored_release, skill.revision = release.to_stored(after), skill.revision + 1
@@ -44,25 +48,30 @@ def write_release(
     )
     skills.bump_revision(skill.project)
     _rebase_on_release(skill, before, _Cause(entry, skill.name, change))
-    first, second = (release.to_stored(replace(one, whitelist=frozenset())) for one in (before, after))
+    event_before, event_after = (
+        release.to_stored(replace(side, whitelist=frozenset())) for side in (before, after)
+    )
     return skill.events.create(
-        entry=entry, change=change, at=entry.at, action=action, before=first, after=second
+        entry=entry, change=change, at=entry.at, action=action, before=event_before, after=event_after
     )
 
 
 def _restorable(skill: Skill, before: Release, after: Release, by: audit.By) -> dict[str, object]:
-    """Who may undo each switch that is off. Nobody, once it would expose anything but what it hid."""
+    """Return who may undo each switch without approval: the member who turned it off.
+
+    Nobody may once the release has changed so that undoing it would expose more than it hid.
+    """
     if (
         exposure.widens_ignoring_switches(before, after)
         or after.candidate != before.candidate
         or risk.rank(after.risk) > risk.rank(before.risk)
     ):
         return {}
-    marks = {switch: mark for switch, mark in skill.restorable.items() if getattr(after, switch)}
+    undoers = {switch: undoer for switch, undoer in skill.restorable.items() if getattr(after, switch)}
     for switch in exposure.SWITCHES:
         if isinstance(by, User) and getattr(after, switch) and not getattr(before, switch):
-            marks[switch] = {"user": by.pk, "at": clock.now().isoformat()}
-    return marks
+            undoers[switch] = {"user": by.pk, "at": clock.now().isoformat()}
+    return undoers
 
 
 def write_group(
@@ -100,28 +109,30 @@ def remove_group(group: Group, *, by: audit.By, reason: str = "") -> None:
 
 
 def open_request(change: Change) -> Change:
-    """Asking again for the same returns the open request.
+    """Save a change request, or return the requester's identical pending one.
 
-    Additions to a list wait side by side. Any other request replaces its requester's last one of that kind.
+    Requests that add users to a list are pending side by side. Any other request voids its requester's
+    earlier one of the same kind.
     """
-    own = change.project.changes.filter(
+    own_pending = change.project.changes.filter(
         state=Change.State.PENDING,
         requested_by=change.requested_by,
         skill=change.skill,
         group=change.group,
         action=change.action,
     )
-    for earlier in own:
-        same = earlier.after == change.after
-        # By asking again, the requester takes the users that others added as their own.
-        if same and earlier.reason == change.reason and not earlier.contributor_ids:
+    for earlier in own_pending:
+        is_same = earlier.after == change.after
+        # If others added users to it, asking again makes a new request in which those are the requester's
+        # own.
+        if is_same and earlier.reason == change.reason and not earlier.contributor_ids:
             return earlier
-        if same or change.action not in (Action.SET_WHITELIST, Action.SET_GROUP):
+        if is_same or change.action not in (Action.SET_WHITELIST, Action.SET_GROUP):
             close_request(earlier, Change.State.VOID, by=change.requested_by)
     change.base = lookups.precondition_digest(change)
     change.save()
-    asked = {"asks": change.action, **summaries.request_details(change)}
-    _record_and_announce(change, RolloutAudit.CHANGE_REQUESTED, change.requested_by, change.reason, asked)
+    details = {"asks": change.action, **summaries.request_details(change)}
+    _record_and_announce(change, RolloutAudit.CHANGE_REQUESTED, change.requested_by, change.reason, details)
     return change
 
 
@@ -154,26 +165,26 @@ def _approval_details(change: Change | None) -> dict[str, object]:
 
 @dataclass(frozen=True)
 class _Cause:
-    """The change that pending requests are being brought up to date with."""
+    """The change that pending requests are being rebased on."""
 
     entry: AuditEntry
-    target: str
-    approved: Change | None
+    target: str  # the name of the skill or group
+    approved: Change | None  # the request that it came from, if any
 
 
 def _rebase_on_release(skill: Skill, before: Release, cause: _Cause) -> None:
-    """Bring up to date the skill's pending requests, and those for the groups that it names."""
-    current, risks, waiting = (
+    """Rebase the skill's pending requests, and those for the groups that its release names."""
+    current, risks, pending = (
         skill.release,
         skills.declared_risks(skill),
         lookups.pending_requests(skill.project),
     )
-    for change in waiting.filter(skill=skill):
+    for change in pending.filter(skill=skill):
         asked, after = change.releases[1], rebasing.rebased(change, current, risks)
         if after is None or after == current:
             _void(change, fulfilled=after is not None)
             continue
-        # An addition exposes only the users that it names, and a rating exposes none.
+        # A request to add to the whitelist exposes only the users that it names, and a rating exposes none.
         counting_users = change.action != Action.SET_WHITELIST
         # A write that changes nothing records that a second person wants a switch to stay off.
         if change.action != Action.RATE and (
@@ -182,16 +193,16 @@ def _rebase_on_release(skill: Skill, before: Release, cause: _Cause) -> None:
             _add_update(change, cause, adds_users=counting_users and rebasing.names_more_users(asked, after))
         change.risk = risk.highest([change.risk, exposure.risk_of_change(current, after, risks)])
         _save_rebased(change, release.to_stored(current), release.to_stored(after))
-    broader = current.candidate and rebasing.is_broader(before, current, counting_users=False)
-    for change in waiting.filter(group__in=before.named_groups | current.named_groups):
-        if broader and change.group in current.named_groups and exposure.is_high_risk(current, risks):
+    is_broader = current.candidate and rebasing.is_broader(before, current, counting_users=False)
+    for change in pending.filter(group__in=before.named_groups | current.named_groups):
+        if is_broader and change.group in current.named_groups and exposure.is_high_risk(current, risks):
             _add_update(change, cause, adds_users=False)
             change.risk = risk.highest([change.risk, exposure.governing_risk(current, risks)])
         _save_rebased(change, change.before, change.after)
 
 
 def _rebase_on_group(project: Project, members: Collection[str], cause: _Cause, *, grew: bool) -> None:
-    """Bring up to date the group's pending requests, and those for the rollouts that name it."""
+    """Rebase the group's pending requests, and those for the rollouts that name it."""
     for change in lookups.pending_requests(project):
         if change.group == cause.target:
             after = rebasing.rebased_members(change, members)
@@ -206,13 +217,17 @@ def _rebase_on_group(project: Project, members: Collection[str], cause: _Cause, 
 
 
 def _exposes_group(change: Change, group: str) -> bool:
+    """Whether approving this request for a skill would give a version to the group's members."""
     if change.action == Action.SET_WHITELIST:
         return group not in change.releases[0].named_groups
     return change.action != Action.RATE
 
 
 def _add_update(change: Change, cause: _Cause, *, adds_users: bool) -> None:
-    """Approvers who read the request earlier must read it again, except the one who made this change."""
+    """Record that the request now covers more.
+
+    Approvers who have read it must read it again, except the one who made or approved the change.
+    """
     entry, count = cause.entry, len(change.stored_updates)
     update = Update(
         entry=entry.pk,
@@ -223,9 +238,9 @@ def _add_update(change: Change, cause: _Cause, *, adds_users: bool) -> None:
         contributor_id=entry.user_id if adds_users and cause.approved is None else None,
     )
     change.stored_updates.append(msgspec.to_builtins(update))
-    aware = str(cause.approved.closed_by_id if cause.approved else entry.user_id)
-    if change.read_by.get(aware) == count:
-        change.read_by[aware] = count + 1
+    informed_id = str(cause.approved.closed_by_id if cause.approved else entry.user_id)
+    if change.read_by.get(informed_id) == count:
+        change.read_by[informed_id] = count + 1
 
 
 def _save_rebased(change: Change, before: object, after: object) -> None:

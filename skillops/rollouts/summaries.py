@@ -1,4 +1,4 @@
-"""Changes to releases and groups, in words for people and in details for the audit log."""
+"""Describes releases, change requests and events: in sentences for people, and in details for auditing."""
 
 from collections.abc import Collection
 
@@ -13,19 +13,20 @@ from skillops.rollouts.models import Change, Event, Update
 AUDITED_FIELDS = ("risk", "state", "stable", "candidate", "stage", "percent", "internal_group")
 
 
-def step(one: Step) -> str:
-    if one.stage == Stage.PERCENT:
-        return _("%s of users") % f"{one.percent:g}%"
+def step(rollout_step: Step) -> str:
+    """Who a step reaches, as the end of a sentence."""
+    if rollout_step.stage == Stage.PERCENT:
+        return _("%s of users") % f"{rollout_step.percent:g}%"
     audiences = {
         Stage.INTERNAL: _("internal users"),
         Stage.WHITELIST: _("the whitelist"),
         Stage.FULL: _("everyone"),
     }
-    return audiences[Stage(one.stage)]
+    return audiences[Stage(rollout_step.stage)]
 
 
 def current_audience(release: Release) -> str:
-    """Everyone who gets the candidate while all switches are on, since a stage includes those before it."""
+    """Everyone who gets the candidate while all switches are on. A stage includes those before it."""
     if release.stage == Stage.PERCENT:
         return _("Internal users, the whitelist and %s of all users") % f"{release.percent:g}%"
     if release.stage == Stage.WHITELIST:
@@ -33,30 +34,34 @@ def current_audience(release: Release) -> str:
     return _("Internal users") if release.step else ""
 
 
-def limits(given: Limits) -> str:
-    latency, cost = (_("no limit") if one is None else f"{one:g}×" for one in (given.latency, given.cost))
+def limits(guard_limits: Limits) -> str:
+    latency, cost = (
+        _("no limit") if multiple is None else f"{multiple:g}×"
+        for multiple in (guard_limits.latency, guard_limits.cost)
+    )
     return _("latency %(latency)s, cost %(cost)s") % {"latency": latency, "cost": cost}
 
 
 def new_limits(before: Release, after: Release) -> str:
-    """The limits that a change sets, unless the version has or would start with them anyway."""
+    """Describe the guard limits that a change sets. Empty if the version would have them anyway."""
     if after.limits == before.limits_of(after.candidate or after.stable):
         return ""
     return _("Guard limits: %s") % limits(after.limits)
 
 
-def _only_limits(before: Release, after: Release) -> bool:
+def _changes_only_limits(before: Release, after: Release) -> bool:
     unmoved = (before.stable, before.candidate, before.step) == (after.stable, after.candidate, after.step)
     return unmoved and after.limits != before.limits and after.plan == before.plan
 
 
 def remaining_plan(change: Change) -> str:
-    """The further steps that approving a rollout covers, which its summary leaves out."""
+    """Describe the further steps that approving a rollout also covers. `request` leaves them out."""
     plan = change.releases[1].plan if change.action == Action.ROLL_OUT else ()
     return _("Then, with no further approval: %s") % " → ".join(map(step, plan)) if plan else ""
 
 
 def request(change: Change) -> str:
+    """What a change request asks for, in one line."""
     if change.skill is None:
         added = len(set(change.after) - set(change.before))
         return _("Add users to the group %(group)s: %(count)d") % {"group": change.group, "count": added}
@@ -69,33 +74,39 @@ def request(change: Change) -> str:
         Action.SET_WHITELIST: _("Add to the whitelist of %(skill)s %(version)s"),
         Action.RATE: _("Rate the risk of %(skill)s: %(risk)s"),
     }
-    if _only_limits(before, after):
+    if _changes_only_limits(before, after):
         patterns[Action.ROLL_OUT] = _("Change the guard's limits for %(skill)s %(version)s")
     return patterns[Action(change.action)] % {"skill": change.skill.name, **_placeholders(before, after)}
 
 
 def mention(change: Change) -> str:
-    """A request, as named in a sentence about something else."""
+    """Name a change request within another sentence."""
     parts = {"id": change.pk, "user": change.requested_by, "summary": request(change)}
     return _("request %(id)d by %(user)s (%(summary)s)") % parts
 
 
-def update(one: Update) -> str:
-    parts = {"what": Action(one.action).label, "target": one.target, "user": one.actor}
+def update(request_update: Update) -> str:
+    parts = {
+        "what": Action(request_update.action).label,
+        "target": request_update.target,
+        "user": request_update.actor,
+    }
     return _("Since it was requested: %(what)s (%(target)s), by %(user)s.") % parts
 
 
-def event(one: Event) -> str:
+def event(release_event: Event) -> str:
     patterns = {
         Action.BASELINE: _("Version %(version)s recorded as live"),
         Action.ROLL_OUT: _("Version %(version)s to %(audience)s"),
         Action.ROLL_BACK: _("Version %(dropped)s rolled back"),
         Action.RATE: _("Risk rated: %(risk)s"),
     }
-    if _only_limits(*one.releases):
+    if _changes_only_limits(*release_event.releases):
         patterns[Action.ROLL_OUT] = _("Limits of version %(version)s changed")
-    action = Action(one.action)
-    return patterns[action] % _placeholders(*one.releases) if action in patterns else str(action.label)
+    action = Action(release_event.action)
+    return (
+        patterns[action] % _placeholders(*release_event.releases) if action in patterns else str(action.label)
+    )
 
 
 def _placeholders(before: Release, after: Release) -> dict[str, object]:
@@ -116,14 +127,16 @@ def request_details(change: Change) -> dict[str, object]:
 
 
 def release_details(before: Release, after: Release) -> dict[str, object]:
-    found = audit.changes(audit.snapshot(before, AUDITED_FIELDS), audit.snapshot(after, AUDITED_FIELDS))
+    details = audit.changes(audit.snapshot(before, AUDITED_FIELDS), audit.snapshot(after, AUDITED_FIELDS))
     if after.plan and after.plan != before.plan:
-        found["plan"] = [f"{one.percent:g}%" if one.percent else one.stage for one in after.plan]
-    earlier = asdict(before.limits_of(after.candidate or after.stable))
-    for name, change in audit.changes(earlier, asdict(after.limits)).items():
-        found[f"{name}_limit"] = change
+        details["plan"] = [
+            f"{planned.percent:g}%" if planned.percent else planned.stage for planned in after.plan
+        ]
+    old_limits = asdict(before.limits_of(after.candidate or after.stable))
+    for name, change in audit.changes(old_limits, asdict(after.limits)).items():
+        details[f"{name}_limit"] = change
     return (
-        found
+        details
         | list_details(before.whitelist, after.whitelist, "users")
         | list_details(before.groups, after.groups, "groups")
         | list_details(before.rated, after.rated, "rated_versions")
@@ -131,5 +144,6 @@ def release_details(before: Release, after: Release) -> dict[str, object]:
 
 
 def list_details(before: Collection[str], after: Collection[str], noun: str) -> dict[str, object]:
+    """Audit details for a changed list: `NOUN_added` and `NOUN_removed`, where there are any."""
     both = {f"{noun}_added": set(after) - set(before), f"{noun}_removed": set(before) - set(after)}
     return {name: sorted(items) for name, items in both.items() if items}

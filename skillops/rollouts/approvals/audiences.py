@@ -1,4 +1,4 @@
-"""The people whom a change names, and when each list of them would get the candidate."""
+"""The lists of end users that a change request affects, and when each list would get the candidate."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,34 +12,42 @@ from skillops.rollouts.models import Change, Event, RolloutAudit
 
 
 def _members_as_requested(change: Change, groups: Collection[str]) -> dict[str, set[str]]:
-    """Today's members. For a closed request, with every later entry of the audit log undone."""
+    """The groups' members: today's for a pending request, and for a closed one as they were at its time.
+
+    A request does not store them, so this undoes the later entries of the audit log.
+    """
     today = lookups.group_members(change.project, groups)
-    found = {name: set(today.get(name, ())) for name in groups}
+    members = {name: set(today.get(name, ())) for name in groups}
     if change.state == Change.State.PENDING:
-        return found
+        return members
     later = change.project.audit_entries.filter(
         id__gt=_request_entry(change),
         subject__in=[f"group:{name}" for name in groups],
         action__in=[Action.SET_GROUP, RolloutAudit.GROUP_REMOVED],
     )
     for subject, details in later.order_by("-id").values_list("subject", "details"):
-        users = found[subject.removeprefix("group:")]
+        users = members[subject.removeprefix("group:")]
         users.difference_update(details.get("users_added", ()))
         users.update(details.get("users_removed", ()))
-    return found
+    return members
 
 
 def _rollouts_as_requested(change: Change) -> list[tuple[Skill, Release]]:
-    """Those that name the change's group. While it waits, that is today's, since approval would join them."""
+    """The rollouts that name the request's group: today's if it is pending, else those at its time."""
     if change.state == Change.State.PENDING:
         return [(skill, skill.release) for skill in lookups.rollouts_using(change.project, change.group)]
     earlier = Event.objects.filter(skill__project=change.project, entry_id__lte=_request_entry(change))
     last = {event.skill: event for event in earlier.select_related("skill").order_by("skill__name", "id")}
     releases = [(skill, event.release) for skill, event in last.items()]
-    return [(skill, one) for skill, one in releases if one.candidate and change.group in one.named_groups]
+    return [
+        (skill, release)
+        for skill, release in releases
+        if release.candidate and change.group in release.named_groups
+    ]
 
 
 def _request_entry(change: Change) -> int:
+    """The id of the audit entry at which the request was made or last updated."""
     if updates := change.updates:
         return updates[-1].entry
     entries = change.project.audit_entries.filter(
@@ -48,19 +56,20 @@ def _request_entry(change: Change) -> int:
     return entries.values_list("id", flat=True).get(details__change=change.pk)
 
 
-# `held`: a switch is off. `planned`: at a later step of the plan. `unplanned`: it needs another approval.
+# When a list gets the candidate. `held`: once a switch is on again. `planned`: at a later step of the plan.
+# `unplanned`: at a stage that needs another approval.
 When = Literal["now", "held", "planned", "unplanned"]
 
 
 @dataclass(frozen=True)
 class UserList:
-    """A whole list of users, as approval leaves it."""
+    """One whole list of users, as it would be after approval."""
 
     kind: Literal["internal", "whitelist", "group"]
     group: str
     added: list[str]
     kept: list[str]
-    inherited: bool = False  # those kept were listed before this candidate, so it is new to them too
+    inherited: bool = False  # `kept` were listed for an earlier candidate, so this one is new to them too
     when: When | None = None
 
     @property
@@ -70,7 +79,7 @@ class UserList:
 
 @dataclass(frozen=True)
 class JoinedRollout:
-    """A rollout that a group's new members become part of."""
+    """A rollout that a group's new members would become part of."""
 
     skill: Skill
     release: Release
@@ -89,9 +98,9 @@ def user_lists(change: Change) -> list[UserList]:
         _members_as_requested(change, after.named_groups),
         after.candidate != before.candidate,
     )
-    listed, internal = _when(after, Stage.WHITELIST), members[after.internal_group]
+    when_whitelisted, internal = _when(after, Stage.WHITELIST), members[after.internal_group]
     was_internal = internal if after.internal_group == before.internal_group else ()
-    found = [
+    lists = [
         UserList(
             "internal",
             after.internal_group,
@@ -99,22 +108,26 @@ def user_lists(change: Change) -> list[UserList]:
             inherited,
             _when(after, Stage.INTERNAL),
         ),
-        UserList("whitelist", "", *_added_and_kept(before.whitelist, after.whitelist), inherited, listed),
+        UserList(
+            "whitelist", "", *_added_and_kept(before.whitelist, after.whitelist), inherited, when_whitelisted
+        ),
     ]
     for name in sorted(after.groups):
-        known = members[name] if name in before.groups else ()
-        found.append(UserList("group", name, *_added_and_kept(known, members[name]), inherited, listed))
-    return found
+        old_members = members[name] if name in before.groups else ()
+        lists.append(
+            UserList("group", name, *_added_and_kept(old_members, members[name]), inherited, when_whitelisted)
+        )
+    return lists
 
 
 def joined_rollouts(change: Change) -> list[JoinedRollout]:
-    found = []
+    joined = []
     for skill, release in [] if change.skill else _rollouts_as_requested(change):
         internal = release.internal_group == change.group
         level = exposure.governing_risk(release, skills.declared_risks(skill))
         when = _when(release, Stage.INTERNAL if internal else Stage.WHITELIST)
-        found.append(JoinedRollout(skill, release, level, internal, when))
-    return found
+        joined.append(JoinedRollout(skill, release, level, internal, when))
+    return joined
 
 
 def _added_and_kept(before: Collection[str], after: Collection[str]) -> tuple[list[str], list[str]]:

@@ -1,4 +1,7 @@
-"""All that an approver agrees to by approving a change. A closed one is told as it was asked."""
+"""Gathers all that an approver needs to know about a change request.
+
+A closed request is shown as it stood when it was made.
+"""
 
 from dataclasses import dataclass, field
 
@@ -23,9 +26,11 @@ from skillops.rollouts.models import Change
 
 @dataclass(frozen=True)
 class RiskLowering:
+    """A fall in the risk level that governs a skill."""
+
     before: str
     after: str
-    at_full: bool  # not on approval, but when its plan reaches everyone
+    at_full: bool  # it happens when the plan reaches everyone, not on approval
 
     @property
     def ends_approvals(self) -> bool:
@@ -39,16 +44,16 @@ class Terms:
     before: Release
     after: Release
     lowerings: list[RiskLowering]
-    rated_versions: list[Version]  # those whose own risk the skill's rating would stand in for
-    version: Version | None = None  # the one that people would get; a rating has none
+    rated_versions: list[Version]  # those whose declared risk the skill's rating would override
+    version: Version | None = None  # the one that users would get; None for a rating
     compared_with: Version | None = None
     diff: Diff | None = None
 
     @property
     def loosens_limits(self) -> bool:
-        """Beyond what the version is held to now, which for a new one is the defaults."""
-        present = self.before.limits_of(self.after.candidate or self.after.stable)
-        return exposure.tightest(present, self.after.limits) != self.after.limits
+        """Whether the guard limits allow more than the version's current ones (the defaults, if it is new)."""
+        current = self.before.limits_of(self.after.candidate or self.after.stable)
+        return exposure.tightest(current, self.after.limits) != self.after.limits
 
 
 @dataclass(frozen=True)
@@ -57,9 +62,9 @@ class Briefing:
     terms: Terms | None  # None for a group
     rosters: list[UserList]
     joins: list[JoinedRollout]
-    # These concern today, so a closed change has none.
+    # The rest describes the present, so a closed request leaves it empty.
     affected_skills: list[Skill] = field(default_factory=list)
-    objection: str = ""
+    objection: str = ""  # why the current member may not approve it
     approvers: list[User] = field(default_factory=list)
     may_approve: bool = False
     evidence: EvalStatus | None = None
@@ -67,12 +72,17 @@ class Briefing:
 
 
 def build(change: Change, actor: Actor) -> Briefing:
+    """Also records that `actor` has read the request."""
     terms = _terms(change, change.skill) if change.skill else None
     rosters, joins = audiences.user_lists(change), audiences.joined_rollouts(change)
     if change.state != Change.State.PENDING:
         return Briefing(change, terms, rosters, joins)
     change_requests.record_read(actor, [change])
-    affected = [change.skill] if change.skill else [j.skill for j in joins if risk.needs_approval(j.risk)]
+    affected = (
+        [change.skill]
+        if change.skill
+        else [joined.skill for joined in joins if risk.needs_approval(joined.risk)]
+    )
     objection = change_requests.why_cannot_approve(change, actor)
     return Briefing(
         change,
@@ -89,7 +99,7 @@ def build(change: Change, actor: Actor) -> Briefing:
 
 
 def eval_evidence(change: Change, now: LiveSetup | None = None) -> EvalStatus | None:
-    """What evals say of the version that a rollout releases."""
+    """The eval result of the version that the request would release, if it releases one."""
     if (
         change.skill
         and change.action == Action.ROLL_OUT
@@ -100,16 +110,21 @@ def eval_evidence(change: Change, now: LiveSetup | None = None) -> EvalStatus | 
 
 
 def eligible_approvers(change: Change, actor: Actor) -> list[User]:
-    people = [Actor(user, change.project, Role.APPROVER) for user in approvers.in_project(change.project)]
-    able = {one.user for one in (*people, actor) if not change_requests.why_cannot_approve(change, one)}
-    return sorted(able, key=lambda user: user.username)
+    """The members who may approve this request."""
+    candidates = [Actor(user, change.project, Role.APPROVER) for user in approvers.in_project(change.project)]
+    allowed = {
+        candidate.user
+        for candidate in (*candidates, actor)
+        if not change_requests.why_cannot_approve(change, candidate)
+    }
+    return sorted(allowed, key=lambda user: user.username)
 
 
 def advice(change: Change) -> list[str]:
-    """What may surprise the requester, and the way out."""
-    said, project = [], change.project
+    """Explain why a request waits, where that may surprise its requester."""
+    sentences, project = [], change.project
     if change.skill and exposure.confirms_rating(*change.releases):
-        said.append(_("This is the skill's first rating, so a second person confirms it."))
+        sentences.append(_("This is the skill's first rating, so a second person confirms it."))
     others = [user for user in approvers.in_project(project) if user != change.requested_by]
     if others and all(
         change_requests.why_cannot_approve(change, Actor(user, project, Role.APPROVER)) for user in others
@@ -117,32 +132,41 @@ def advice(change: Change) -> list[str]:
         text = _(
             "As its author, %s may not approve it. Withdraw it and let them ask, so that another can approve."
         )
-        said.append(text % others[0])
-    return said
+        sentences.append(text % others[0])
+    return sentences
 
 
 def split_pending(actor: Actor) -> tuple[list[Change], list[Change]]:
-    """The open changes that this person may approve, and the others."""
-    own, others = list[Change](), list[Change]()
+    """The pending requests that this member may approve, and the others."""
+    approvable, others = list[Change](), list[Change]()
     for change in change_requests.in_project(actor.project).filter(state=Change.State.PENDING):
-        (others if change_requests.why_cannot_approve(change, actor) else own).append(change)
-    return own, others
+        (others if change_requests.why_cannot_approve(change, actor) else approvable).append(change)
+    return approvable, others
 
 
 def are_announced(project: Project) -> bool:
+    """Whether any destination is told about change requests."""
     return any(Topic.APPROVALS in topics for topics in project.destinations.values_list("topics", flat=True))
 
 
 def _terms(change: Change, skill: Skill) -> Terms:
     (before, after), risks = change.releases, skills.declared_risks(skill)
-    end = after
+    at_plan_end = after
     if after.plan and after.plan[-1].stage == Stage.FULL:
-        end = transitions.roll_out(after, after.candidate, Step(Stage.FULL), (), risks)
-    approved, final = exposure.governing_risk(after, risks), exposure.governing_risk(end, risks)
-    both = [RiskLowering(change.risk, approved, at_full=False), RiskLowering(approved, final, at_full=True)]
-    lowerings = [one for one in both if risk.rank(one.after) < risk.rank(one.before)]
+        at_plan_end = transitions.roll_out(after, after.candidate, Step(Stage.FULL), (), risks)
+    risk_on_approval, risk_at_plan_end = (
+        exposure.governing_risk(after, risks),
+        exposure.governing_risk(at_plan_end, risks),
+    )
+    steps = [
+        RiskLowering(change.risk, risk_on_approval, at_full=False),
+        RiskLowering(risk_on_approval, risk_at_plan_end, at_full=True),
+    ]
+    lowerings = [lowering for lowering in steps if risk.rank(lowering.after) < risk.rank(lowering.before)]
     is_rating = change.action == Action.RATE
-    rated = list(skill.versions.filter(label__in=after.rated if is_rating else end.rated - before.rated))
+    rated = list(
+        skill.versions.filter(label__in=after.rated if is_rating else at_plan_end.rated - before.rated)
+    )
     label = after.candidate or after.stable
     if is_rating or not label:
         return Terms(before, after, lowerings, rated)

@@ -1,4 +1,4 @@
-"""Deciding on a request."""
+"""Approves, rejects and withdraws change requests."""
 
 from collections.abc import Iterable
 
@@ -36,7 +36,7 @@ def find(project: Project, change_id: int) -> Change:
 
 
 def record_read(actor: Actor, shown: Iterable[Change]) -> None:
-    """Record what an approver was shown, so that they cannot approve a request that has grown since."""
+    """Record which updates an approver has seen, so that they cannot approve a request that grew since."""
     reader = str(actor.user.pk)
     counts = {
         change.pk: len(change.stored_updates)
@@ -53,16 +53,16 @@ def record_read(actor: Actor, shown: Iterable[Change]) -> None:
 
 def notices(change: Change) -> list[str]:
     """What has happened to a pending request since it was made, and which others its approval would void."""
-    said = [summaries.update(one) for one in change.updates[-MAX_UPDATES_SHOWN:]]
+    sentences = [summaries.update(update) for update in change.updates[-MAX_UPDATES_SHOWN:]]
     if change.skill:
         others = lookups.pending_requests(change.project).filter(skill=change.skill).exclude(pk=change.pk)
         for other in rebasing.voided_by(change.releases[1], others, skills.declared_risks(change.skill)):
-            said.append(_("Approving this voids %s.") % summaries.mention(other))
-    return said
+            sentences.append(_("Approving this voids %s.") % summaries.mention(other))
+    return sentences
 
 
 def why_cannot_approve(change: Change, actor: Actor) -> str:
-    """Why this person may not approve it, if so."""
+    """The reason that this member may not approve the request. Empty if they may."""
     user = actor.user
     if user.is_machine or not actor.may(Right.APPROVE):
         return _("Only an approver or an admin may approve a change.")
@@ -87,19 +87,23 @@ def _is_named(user: User, author: str) -> bool:
 
 
 def _versions_exposed(change: Change) -> list[Version]:
-    """A lower rating lets anyone release the versions that it covers, so it exposes them too."""
+    """The versions that approval would expose.
+
+    A lower rating lets anyone release the versions that it covers, so it exposes those too.
+    """
     if change.skill is None:
-        reached = lookups.high_risk_rollouts_using(change.project, change.group)
-        return [skills.version(skill, skill.release.candidate) for skill in reached]
+        affected = lookups.high_risk_rollouts_using(change.project, change.group)
+        return [skills.version(skill, skill.release.candidate) for skill in affected]
     after = change.releases[1]
     covered = after.rated - set(after.earlier) if change.action == Action.RATE else frozenset()
     return list(change.skill.versions.filter(label__in=covered | {after.candidate or after.stable}))
 
 
 def approve(*, actor: Actor, change_id: int, comment: str = "", updates_read: int | None = None) -> Change:
-    """`updates_read` is how many updates the approver's copy of the request had.
+    """Approve a request and apply it.
 
-    Without it, their last read counts, which may have been another tab's or a script's.
+    `updates_read` is how many updates the approver's copy of the request had. Without it, their last recorded
+    read counts, which may have been another tab's or a script's.
     """
     actor.require(Right.APPROVE)
     with release_checks.queue_missing_eval(actor.user), transaction.atomic():
@@ -121,9 +125,9 @@ def _approve(actor: Actor, change: Change, comment: str, updates_read: int | Non
         raise Conflict(
             _("%s may no longer make changes. Reject this, or ask for it anew.") % change.requested_by
         )
-    overridden = {}
+    eval_override = {}
     if change.skill and change.action == Action.ROLL_OUT:
-        overridden = release_checks.check(change.skill, *change.releases, actor.user)
+        eval_override = release_checks.check(change.skill, *change.releases, actor.user)
     store.close_request(change, State.APPROVED, by=actor.user, comment=comment)
     by, reason = change.requested_by, change.reason
     if change.skill:
@@ -135,7 +139,7 @@ def _approve(actor: Actor, change: Change, comment: str, updates_read: int | Non
             by=by,
             reason=reason,
             change=change,
-            details=overridden,
+            details=eval_override,
         )
     else:
         store.write_group(change.project, change.group, change.after, by=by, reason=reason, change=change)
@@ -161,6 +165,7 @@ def withdraw(*, actor: Actor, change_id: int, comment: str = "") -> Change:
 
 
 def _lock_pending(actor: Actor, change_id: int) -> Change:
+    """Lock the project and return the request, which must still be pending."""
     projects.lock(actor.project)  # of two people who decide at once, the second sees the first's decision
     change = find(actor.project, change_id)
     if change.state == State.VOID:

@@ -1,4 +1,4 @@
-"""A skill's first rating, which a second person confirms where the project has one.
+"""Confirms skills' first risk ratings, which takes a second person if the project has one.
 
 Until then a low or medium risk is only its author's claim, and the release is marked `risk_unconfirmed`.
 """
@@ -28,38 +28,40 @@ class FirstRating:
     risk: str
     proposed_by: str
     request: Change | None  # None if a definition or the baseline gave the rating
-    objection: str  # why the person who is looking may not confirm it, if so
+    objection: str  # why the current member may not confirm it; empty if they may
 
 
 def waiting(actor: Actor) -> list[FirstRating]:
-    """Ratings that a definition or the baseline gave, and open requests to rate an unrated skill."""
+    """The ratings to confirm: from a definition, the baseline, or a request to rate an unrated skill."""
     project = actor.project
     if sum(Right.EDIT in RIGHTS[role] for _user, role in users.members(project)) < 2:
-        return []  # one person's ratings never wait
+        return []  # with only one editor, ratings need no confirmation
     open_requests = change_requests.in_project(project).filter(state=Change.State.PENDING, action=Action.RATE)
-    requests = {one.skill_id: one for one in open_requests.filter(risk=Risk.UNRATED).order_by("id")}
+    requests = {change.skill_id: change for change in open_requests.filter(risk=Risk.UNRATED).order_by("id")}
     unconfirmed = [
-        one for one in project.skills.all() if one.pk in requests or exposure.awaits_confirmation(one.release)
+        skill
+        for skill in project.skills.all()
+        if skill.pk in requests or exposure.awaits_confirmation(skill.release)
     ]
     baselined = Event.objects.filter(skill__in=unconfirmed, action=Action.BASELINE)
-    admins = dict(baselined.values_list("skill", "entry__actor"))
-    is_alone = not approvers.has_second_approver(project, actor.user)
-    found = []
+    baseline_admins = dict(baselined.values_list("skill", "entry__actor"))
+    is_only_approver = not approvers.has_second_approver(project, actor.user)
+    ratings = []
     for entry in skill_list.entries(project, unconfirmed):
         if request := requests.get(entry.skill.pk):
             level, proposer = request.releases[1].risk, request.requested_by.username
             objection = change_requests.why_cannot_approve(request, actor)
         else:
-            admin = admins.get(entry.skill.pk)
+            admin = baseline_admins.get(entry.skill.pk)
             proposers = [admin] if admin else _rating_authors(entry)
             level, proposer = entry.release.risk, next(filter(None, proposers))
-            objection = _why_cannot_confirm(actor, [] if is_alone else proposers)
-        found.append(FirstRating(entry, level, proposer, request, objection))
-    return found
+            objection = _why_cannot_confirm(actor, [] if is_only_approver else proposers)
+        ratings.append(FirstRating(entry, level, proposer, request, objection))
+    return ratings
 
 
 def _rating_authors(entry: SkillEntry) -> list[str]:
-    """Who wrote and who pushed the definition that gave the rating. Later versions only keep it."""
+    """Who wrote and who pushed the definition that gave the rating. Later versions only inherit it."""
     version = entry.skill.versions.filter(risk=entry.release.risk).first() or entry.version
     return [version.author, version.registered_by.username]
 
@@ -68,7 +70,7 @@ def _why_cannot_confirm(actor: Actor, proposers: list[str]) -> str:
     user = actor.user
     if user.is_machine or not actor.may(Right.APPROVE):
         return _("Only an approver or an admin may approve a change.")
-    if {one.casefold() for one in proposers if one} & {user.username.casefold(), user.email.casefold()}:
+    if {name.casefold() for name in proposers if name} & {user.username.casefold(), user.email.casefold()}:
         return _("You gave this rating, so someone else must confirm it.")
     return ""
 
@@ -80,7 +82,7 @@ def confirm(*, actor: Actor, ratings: Mapping[str, str], comment: str = "") -> N
     projects.lock(actor.project)
     if not ratings:
         raise InvalidRequest(_("Choose at least one rating to confirm."), field="skills")
-    by_name = {one.entry.skill.name: one for one in waiting(actor)}
+    by_name = {first.entry.skill.name: first for first in waiting(actor)}
     for name, level in ratings.items():
         skill = skills.named(actor.project, name)
         rating = by_name.get(skill.name)

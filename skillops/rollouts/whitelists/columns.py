@@ -1,4 +1,7 @@
-"""Finding the user ids in rows of cells: under a header, in a numbered column, or everywhere."""
+"""Finds the column of user ids in a table.
+
+`column` is the user's choice throughout: a header, a number from 1, ALL_COLUMNS, or empty to detect it.
+"""
 
 import re
 from collections import Counter
@@ -13,108 +16,114 @@ from skillops.rollouts.whitelists.cells import Cell, Row
 from skillops.rollouts.whitelists.labels import ID_HEADERS, normalise_header
 
 ALL_COLUMNS = "*"
-_PROSE = re.compile(r"[\s:：]|^#|[\u4e00-\u9fff]{5}")  # a title, which is longer than a Chinese name
+# Marks a title; a Chinese name has under five characters.
+_PROSE = re.compile(r"[\s:：]|^#|[\u4e00-\u9fff]{5}")
 
 
 def id_columns(row: Row, column: str) -> list[int]:
-    """Where the row has the header `column`, or without one, the surest of the usual headers."""
-    names = [normalise_header(one.text) for one in row]
+    """The indexes of the cells that are the header `column` or, by default, the likeliest id header."""
+    names = [normalise_header(cell.text) for cell in row]
     if column and not column.isdecimal():
         return [index for index, name in enumerate(names) if name and name == normalise_header(column)]
     matches = ([index for index, name in enumerate(names) if header.fullmatch(name)] for header in ID_HEADERS)
-    if found := next(filter(None, matches), []):
-        return found
-    # "Email" does not say which of several columns holds the ids, but it does say that it is no id itself.
+    if indexes := next(filter(None, matches), []):
+        return indexes
+    # A header such as "Email" does not pick one of several columns, but it is a header all the same.
     if column or count_filled(row) == 1:
-        places = [index for index, one in enumerate(row) if one.text and labels.is_header(one.text)]
-        return [index for index in places if not column or index == int(column) - 1]
+        headers = [index for index, cell in enumerate(row) if cell.text and labels.is_header(cell.text)]
+        return [index for index in headers if not column or index == int(column) - 1]
     return []
 
 
 def find_header(rows: Sequence[Row], column: str) -> int | None:
-    found = [index for index, row in enumerate(rows[:MAX_HEADER_ROW]) if id_columns(row, column)]
+    """The index of the header row, if there is one."""
+    candidates = [index for index, row in enumerate(rows[:MAX_HEADER_ROW]) if id_columns(row, column)]
     # A title may be a word such as "Whitelist", with the real header below it.
-    wide = [index for index in found if count_filled(rows[index]) > 1]
+    wide = [index for index in candidates if count_filled(rows[index]) > 1]
     if wide:
         return wide[0]
     # "Beta users" may be a title too, above the header "Email" or above a table with no known header.
-    for at in found:
-        below = rows[at + 1] if at + 1 < len(rows) else []
-        if column or not any(labels.is_header(one.text) for one in below if one.text):
-            return at
+    for index in candidates:
+        below = rows[index + 1] if index + 1 < len(rows) else []
+        if column or not any(labels.is_header(cell.text) for cell in below if cell.text):
+            return index
     return None
 
 
 def count_filled(row: Row) -> int:
-    return sum(bool(one.text) for one in row)
+    return sum(bool(cell.text) for cell in row)
 
 
 def count_regular_rows(rows: Sequence[Row]) -> int:
-    """How many rows have the commonest number of cells, among those with several values."""
-    several = (
+    """Among the rows with several values, count those that have the commonest number of cells."""
+    multi_value_rows = (
         row
         for row in rows
         if count_filled(row) > 1 and not (labels.is_total_row(row) or labels.is_title(row))
     )
-    return max(Counter(map(len, several)).values(), default=0)
+    return max(Counter(map(len, multi_value_rows)).values(), default=0)
 
 
 def without_totals(rows: list[Row], notes: list[str]) -> list[Row]:
-    left_out, kept = labels.SkipNotes(notes), []
+    skipped, kept = labels.SkipNotes(notes), []
     for row in rows:
         if labels.is_total_row(row):
-            left_out.add(*row)
+            skipped.add(*row)
         else:
             kept.append(row)
     return kept
 
 
-def take_column(rows: list[Row], column: str, notes: list[str], at: int | None = None) -> list[Cell]:
-    """One column of a table. `at` is the header's row, where the table's form shows it."""
-    marked = at is not None
-    at = at if marked else find_header(rows, column)
-    header = rows[at or 0]
+def take_column(
+    rows: list[Row], column: str, notes: list[str], header_index: int | None = None
+) -> list[Cell]:
+    """Return the cells of the id column. `header_index` is given where the markup shows the header."""
+    is_marked = header_index is not None
+    header_index = header_index if is_marked else find_header(rows, column)
+    header = rows[header_index or 0]
     if column.isdecimal():
-        places = [int(column) - 1] if 0 < int(column) <= max(map(len, rows)) else []
+        indexes = [int(column) - 1] if 0 < int(column) <= max(map(len, rows)) else []
     else:
-        places = id_columns(header, column)
-        if marked and not column and count_filled(header) == 1:
-            places = [index for index, one in enumerate(header) if one.text]
-    if len(places) != 1:
-        raise ambiguous_column(rows[at:], column)
-    place = places[0]
-    if at is None:
-        return [row[place] for row in without_totals(rows, notes) if place < len(row)]
-    title = header[place].text if place < len(header) else column
-    _check_rows_above(rows[:at], header, notes)
+        indexes = id_columns(header, column)
+        if is_marked and not column and count_filled(header) == 1:
+            indexes = [position for position, cell in enumerate(header) if cell.text]
+    if len(indexes) != 1:
+        raise ambiguous_column(rows[header_index:], column)
+    index = indexes[0]
+    if header_index is None:
+        return [row[index] for row in without_totals(rows, notes) if index < len(row)]
+    title = header[index].text if index < len(header) else column
+    _check_rows_above(rows[:header_index], header, notes)
     notes.append(
         _("Line %(line)d is a header. The ids are those under %(name)s.")
         % {"line": header[0].line, "name": title}
     )
-    body = [row for row in rows[at + 1 :] if place >= len(row) or row[place].text != title]
-    if repeats := len(rows) - at - 1 - len(body):
+    body = [row for row in rows[header_index + 1 :] if index >= len(row) or row[index].text != title]
+    if repeats := len(rows) - header_index - 1 - len(body):
         notes.append(_("Repeats of the header, skipped: %(count)d") % {"count": repeats})
     body = without_totals(body, notes)
     if not body and count_filled(header) > 1:
         message = _("Line %(line)d is a header with no rows below it. If it holds ids, set the column to *.")
         cells.refuse(header[0], message)
     for row in body:
-        if place and count_filled(row[len(header) :]):
+        if index and count_filled(row[len(header) :]):
             cells.refuse(
                 row[0],
                 _("Line %(line)d has more values than the header. Quote any that holds a separator."),
             )
-    taken = [row[place]._replace(headed=True) for row in body if place < len(row) and row[place].text]
+    taken = [row[index]._replace(below_header=True) for row in body if index < len(row) and row[index].text]
     if len(taken) < len(body):
         notes.append(_("Rows without an id, skipped: %(count)d") % {"count": len(body) - len(taken)})
     return taken
 
 
 def _check_rows_above(above: list[Row], header: Row, notes: list[str]) -> None:
-    sure = not ID_HEADERS[-1].fullmatch(normalise_header(header[0].text))  # among ids, `user` may be one more
+    """Note the titles above the header as skipped, and refuse a row there that may hold ids."""
+    # A weak header such as `user` may itself be an id.
+    is_strong_header = not ID_HEADERS[-1].fullmatch(normalise_header(header[0].text))
     for row in above:
-        first = next(one for one in row if one.text)
-        is_title = labels.is_header(first.text) or (sure and _PROSE.search(first.text))
+        first = next(cell for cell in row if cell.text)
+        is_title = labels.is_header(first.text) or (is_strong_header and _PROSE.search(first.text))
         if count_filled(row) >= count_filled(header) and not is_title:
             cells.refuse(
                 first,
@@ -128,8 +137,11 @@ def _check_rows_above(above: list[Row], header: Row, notes: list[str]) -> None:
 
 
 def ambiguous_column(rows: Sequence[Row], column: str) -> InvalidRequest:
+    """The error that lists the columns, and asks the user to choose one."""
     widest = max(rows[:MAX_HEADER_ROW], key=count_filled)
-    listed = ", ".join(f"{index} ({one.text[:30]})" for index, one in enumerate(widest[:20], 1) if one.text)
+    listed = ", ".join(
+        f"{index} ({cell.text[:30]})" for index, cell in enumerate(widest[:20], 1) if cell.text
+    )
     if column:
         message = _("No single column is called %(column)s. Give a header or a number: %(columns)s.")
     else:

@@ -1,4 +1,4 @@
-"""User ids as people have them: a JSON list, pasted text or an uploaded file. See docs/concepts/whitelists.md."""
+"""Parses user ids from a JSON list, pasted text or an uploaded file, and applies them to a saved list."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -16,6 +16,7 @@ from skillops.rollouts.whitelists import cells, columns, labels, pasted_text
 from skillops.rollouts.whitelists.cells import MAX_IDS, MAX_VALUES, Cell
 
 MAX_MIB = 16
+MODES = ("replace", "add", "remove")  # what the given ids do to the saved list
 
 
 @dataclass(frozen=True)
@@ -25,24 +26,25 @@ class IdList:
 
 
 def parse(given: Any, *, column: str = "", field: str = "whitelist") -> IdList:
+    """`column` picks a table's column, as `columns` describes. Errors name the form field `field`."""
     notes: list[str] = []
     try:
         if isinstance(given, list):
-            found = _from_list(given)
+            with_repeats = _from_list(given)
         elif isinstance(given, str):
-            found = _from_text(given, column.strip(), notes)
+            with_repeats = _from_text(given, column.strip(), notes)
         elif isinstance(given, File):
-            found = _from_file(given, column.strip(), notes)
+            with_repeats = _from_file(given, column.strip(), notes)
         else:
             raise InvalidRequest(_("Give the user ids as a list, as text or as a file."))
-        ids = list(dict.fromkeys(found))
+        ids = list(dict.fromkeys(with_repeats))
         if len(ids) > MAX_IDS:
             raise cells.too_many()
     except InvalidRequest as error:
         error.field = error.field or field
         raise
-    if len(ids) < len(found):
-        notes.append(_("Duplicates, dropped: %(count)d") % {"count": len(found) - len(ids)})
+    if len(ids) < len(with_repeats):
+        notes.append(_("Duplicates, dropped: %(count)d") % {"count": len(with_repeats) - len(ids)})
     return IdList(ids, notes)
 
 
@@ -98,10 +100,10 @@ def _from_sheet_cell(line: int, cell: tables.Cell) -> Cell:
     if cell.formula and labels.is_total(cell.formula):  # the sum of a column must not pass for an id
         cell = tables.Cell(cell.formula, "other")
     if cell.kind == "integer":
-        return Cell(line, cell.text, exact=True)
+        return Cell(line, cell.text, is_literal=True)
     if cell.kind == "text":
         # Only plain digits are trusted. An id that was damaged before it was pasted as text is still damaged.
-        return cells.clean(line, cell.text, exact=bool(re.fullmatch(r"\s*[0-9]+\s*", cell.text)))
+        return cells.clean(line, cell.text, is_literal=bool(re.fullmatch(r"\s*[0-9]+\s*", cell.text)))
     if cell.kind == "inexact":
         problem = cells.lost_digits_message()
     elif cell.kind == "formatted":
@@ -113,11 +115,11 @@ def _from_sheet_cell(line: int, cell: tables.Cell) -> Cell:
 
 def _from_text(text: str, column: str, notes: list[str], *, is_csv: bool = False) -> list[str]:
     tables.check_size(len(text), MAX_MIB)
-    if not _is_json(trimmed(text)):  # whose strings must keep what `plain` takes out
+    if not _is_json(trimmed(text)):  # JSON strings must keep what `normalise` removes
         text = pasted_text.normalise(text, notes)
-    if _is_json(bare := trimmed(text)):
-        return _from_json(bare, notes)
-    if inner := re.fullmatch(r"\((?=[^()]*[,'])([^()]*)\);?", bare):  # as after SQL's IN
+    if _is_json(stripped := trimmed(text)):
+        return _from_json(stripped, notes)
+    if inner := re.fullmatch(r"\((?=[^()]*[,'])([^()]*)\);?", stripped):  # the list of an SQL `IN (...)`
         return _checked_ids(pasted_text.split_values(inner[1], notes), notes)
     return _checked_ids(pasted_text.find_ids(text, column, notes, is_csv=is_csv), notes, column)
 
@@ -132,7 +134,7 @@ def _from_json(text: str, notes: list[str]) -> list[str]:
     try:
         return _from_list(msgspec.json.decode(text, type=list))
     except (msgspec.DecodeError, RecursionError) as error:
-        if inner := re.fullmatch(r"\[([^\[\]{}]*)\]", text):  # as Python prints it, or with 007 unquoted
+        if inner := re.fullmatch(r"\[([^\[\]{}]*)\]", text):  # a Python list, or JSON with 007 unquoted
             return _checked_ids(pasted_text.split_values(inner[1], notes), notes)
         raise InvalidRequest(
             _("This starts like JSON, but is not a list of ids: %(error)s") % {"error": error}
@@ -140,49 +142,55 @@ def _from_json(text: str, notes: list[str]) -> list[str]:
 
 
 def _checked_ids(values: Iterable[Cell], notes: list[str], column: str = "") -> list[str]:
+    """Check each cell as an id, and the list as a whole for rounding and for an unrecognised header."""
     taken, distinct = [], set()
-    for one in values:
-        if one.text:
-            taken.append(one)
-            distinct.add(cells.user_id(one))
+    for cell in values:
+        if cell.text:
+            taken.append(cell)
+            distinct.add(cells.user_id(cell))
             if len(distinct) > MAX_IDS or len(taken) > MAX_VALUES:
                 raise cells.too_many()
-    if suspect := cells.check_rounding(taken):
+    if rounded := cells.check_rounding(taken):
         notes.append(
             _("Line %(line)d: %(value)s ends in zeros. Check that no spreadsheet has rounded it.")
-            % {"line": suspect.line, "value": suspect.text}
+            % {"line": rounded.line, "value": rounded.text}
         )
     # Below a header, or with every value asked for, the first value is an id like any other.
-    if taken and column != columns.ALL_COLUMNS and not taken[0].headed:
+    if taken and column != columns.ALL_COLUMNS and not taken[0].below_header:
         taken = _without_header(taken, notes)
-    return [one.text for one in taken]
+    return [cell.text for cell in taken]
 
 
 def _without_header(taken: list[Cell], notes: list[str]) -> list[Cell]:
-    """Deals with a first value that may be a header although no rule for tables has found it."""
+    """Drop the first value if it is a known header. Refuse or note it if it only looks like one."""
     first, others = taken[0], taken[1 : pasted_text.SAMPLE_ROWS]
-    if not others or (first.exact and not others[0].exact):
+    if not others or (first.is_literal and not others[0].is_literal):
         return taken
     if labels.is_header(first.text):
         labels.SkipNotes(notes).add(first)
         return taken[1:]
     if len(others) > 1 and not labels.LIKE_AN_ID.search(first.text):
-        shapes = {_id_pattern(one.text) for one in others}
+        patterns = {_id_pattern(cell.text) for cell in others}
         # People write `admin` in lower case, and a header with a capital or in Chinese.
-        if len(shapes) == 1 and "" not in shapes and not first.text.islower() and first.line < others[0].line:
+        if (
+            len(patterns) == 1
+            and "" not in patterns
+            and not first.text.islower()
+            and first.line < others[0].line
+        ):
             text = _(
                 "Line %(line)d: %(value)s is unlike the ids below it, so it may be a header. "
                 "Remove it, or set the column to * if it is an id."
             )
             cells.refuse(first, text)
-        if all(labels.LIKE_AN_ID.search(one.text) for one in others):
+        if all(labels.LIKE_AN_ID.search(cell.text) for cell in others):
             text = _("%(value)s is taken as an id. If it is a header, give it as the column.")
             notes.append(text % {"value": first.text})
     return taken
 
 
 def _id_pattern(text: str) -> str:
-    """What ids of one kind share: an @, or the letters before their first digit. Empty for a word."""
+    """What ids of one kind share: an @, or the letters before the first digit. Empty for a word."""
     if "@" in text:
         return "@"
     if re.fullmatch(r"[0-9a-fA-F-]{16,}", text):
@@ -191,17 +199,14 @@ def _id_pattern(text: str) -> str:
     return text[: digit.start()] + "0" if digit else ""
 
 
-MODES = ("replace", "add", "remove")
-
-
 def apply_edit(saved: Collection[str], given: Collection[str], mode: str) -> list[str]:
-    """The whole list that results, with the given ids first."""
+    """Return the list that results from one of MODES, with the given ids first."""
     if mode == "replace":
         return list(given)
     named = set(given)
     if mode == "remove":
         # Given ids are trimmed, so this is the only way to name one that was saved with a space around it.
-        return [one for one in sorted(saved) if trimmed(one) not in named]
+        return [user_id for user_id in sorted(saved) if trimmed(user_id) not in named]
     ids = [*given, *sorted(set(saved) - named)]
     if len(ids) > cells.MAX_IDS:
         raise cells.too_many()

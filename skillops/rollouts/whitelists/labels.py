@@ -1,4 +1,4 @@
-"""Words that come along with a list of user ids and are not ids: headers, titles and totals."""
+"""Recognises the words that come with a list of user ids but are not ids: headers, titles and totals."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ from skillops.rollouts.whitelists.cells import Cell, Row
 MAX_NOTES = 10
 LIKE_AN_ID = re.compile(r"[\d@]")
 
-# Headers that say which column holds the ids. Surest first: beside `user_id`, `id` numbers the rows.
+# Headers that name the id column, strongest first: next to `user_id`, a column `id` only numbers the rows.
 ID_HEADERS = (
     re.compile(r"(end)?userids?|uids?|targetingkey|用户(id|编号|标识)(列表)?"),
     re.compile(
@@ -46,7 +46,7 @@ _TOTAL = re.compile(
 )
 
 
-_FIGURE = re.compile(rf"\W*+(?:{_AMOUNT}\s*元?\W*)?")
+_AMOUNT_CELL = re.compile(rf"\W*+(?:{_AMOUNT}\s*元?\W*)?")
 
 
 def _casefold(text: str) -> str:
@@ -70,39 +70,39 @@ def is_header(text: str) -> bool:
 
 
 def is_total(text: str) -> bool:
-    """Such as "Total", "Total: 3", "共 3 人" or "(3 rows)"."""
+    """Whether it is the label of a total, such as "Total", "Total: 3", "共 3 人" or "(3 rows)"."""
     return len(text) < 60 and bool(_TOTAL.fullmatch(_casefold(text).strip("* ")))
 
 
 def is_total_row(row: Row) -> bool:
     """Whether it starts with the label of a total, and holds nothing else but amounts."""
-    first, *others = [one.text for one in row if one.text] or [""]
-    return is_total(first) and all(_FIGURE.fullmatch(text[:200]) or is_total(text) for text in others)
+    first, *others = [cell.text for cell in row if cell.text] or [""]
+    return is_total(first) and all(_AMOUNT_CELL.fullmatch(text[:200]) or is_total(text) for text in others)
 
 
 def is_title(row: Row) -> bool:
-    """A line that introduces a list: "Hi, please add these users:", or a Markdown heading."""
-    *before, last = [one.text for one in row if one.text] or [""]
+    """Whether the row introduces a list, like "Hi, please add these users:" or a Markdown heading."""
+    *before, last = [cell.text for cell in row if cell.text] or [""]
     introduces = last.endswith((":", "：")) or re.match(r"#{1,6} \S", last)
     return bool(introduces) and not any(map(LIKE_AN_ID.search, before))
 
 
 class SkipNotes:
-    """Notes each thing that was not taken as an id, up to a number after which it only counts them."""
+    """Adds a note for each value that is skipped. After MAX_NOTES, one last note counts the rest."""
 
     def __init__(self, notes: list[str]) -> None:
-        self.notes, self.count, self.summary_at = notes, 0, 0
+        self.notes, self.count, self.summary_index = notes, 0, 0
 
     def add(self, *cells: Cell) -> None:
         self.count += 1
         if self.count <= MAX_NOTES:
-            shown = " ".join(one.text for one in cells if one.text)[:60]
+            shown = " ".join(cell.text for cell in cells if cell.text)[:60]
             text = _("Line %(line)d: left out “%(value)s”, which is a header, a title or a total.")
             self.notes.append(text % {"line": cells[0].line, "value": shown})
             return
         if self.count == MAX_NOTES + 1:
-            self.summary_at = len(self.notes)
+            self.summary_index = len(self.notes)
             self.notes.append("")
-        self.notes[self.summary_at] = _("More like those, left out: %(count)d") % {
+        self.notes[self.summary_index] = _("More like those, left out: %(count)d") % {
             "count": self.count - MAX_NOTES
         }

@@ -1,6 +1,6 @@
-"""Lists and tables that were copied from a chat, a wiki or a database shell, as plain text.
+"""Strips the markup from lists and tables that were copied from a chat, a wiki or a database shell.
 
-Markup is blanked and never removed, so that messages can still name the line that the user sees.
+No line is removed, so that messages can still name the line that the user sees.
 """
 
 import re
@@ -32,21 +32,21 @@ def without_markup(text: str, notes: list[str]) -> str:
 
 
 def table_as_tsv(text: str) -> tuple[str, int] | None:
-    """A table that is drawn with bars, with tabs in their place, and its header's line (0 if it has none)."""
+    """Convert a table drawn with `|` to tab-separated text. Also return its header's line number, or 0."""
     if "|" not in text:
         return None
     if text.count("|") > tables.MAX_CELLS:
         raise cells.too_many()
     lines = [line.strip() for line in text.split("\n")]
-    rules = {at for at, line in enumerate(lines) if _is_rule(line)}
-    barred = [at for at, line in enumerate(lines) if "|" in line and at not in rules]
+    rules = {index for index, line in enumerate(lines) if _is_rule(line)}
+    with_bars = [index for index, line in enumerate(lines) if "|" in line and index not in rules]
     # An id such as `auth0|a1` holds a bar too, so it takes a rule or an outer border to make a table.
-    if not barred or not (rules or all(lines[at][0] == lines[at][-1] == "|" for at in barred)):
+    if not with_bars or not (rules or all(lines[index][0] == lines[index][-1] == "|" for index in with_bars)):
         return None
-    first = barred[0]
-    headed = first + 1 in rules and len(barred) > 1
-    rows = ["" if at in rules else _row(line) for at, line in enumerate(lines)]
-    return "\n".join(rows), first + 1 if headed else 0
+    first = with_bars[0]
+    has_header = first + 1 in rules and len(with_bars) > 1
+    rows = ["" if index in rules else _row(line) for index, line in enumerate(lines)]
+    return "\n".join(rows), first + 1 if has_header else 0
 
 
 def _is_rule(line: str) -> bool:

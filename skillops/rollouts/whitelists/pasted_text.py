@@ -1,4 +1,4 @@
-"""Telling a list of user ids from a table, in text that was pasted or uploaded."""
+"""Finds the user ids in pasted or uploaded text, which may be a plain list or a table."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,7 @@ SAMPLE_LENGTH = 50_000
 
 
 def normalise(text: str, notes: list[str]) -> str:
-    """With one kind of line end, and without what is only markup. Every line keeps its number."""
+    """Unify line ends, and remove invisible characters and markup. Every line keeps its number."""
     text = cells.without_invisible(text)
     for line_end in ("\r\n", *"\r\x0b\x0c\x85\u2028\u2029"):
         text = text.replace(line_end, "\n")
@@ -27,56 +27,63 @@ def normalise(text: str, notes: list[str]) -> str:
 
 
 def find_ids(text: str, column: str, notes: list[str], *, is_csv: bool) -> Iterable[Cell]:
-    """The ids in `plain` text. A `is_csv` file with several columns is never taken as a list."""
-    if drawn := markdown.table_as_tsv(text):
-        text, header_line = drawn
+    """Return the ids in normalised text. With `is_csv`, several columns are never read as one list."""
+    if markdown_table := markdown.table_as_tsv(text):
+        text, header_line = markdown_table
         rows = list(_rows(text, "\t", strict=True))
         if header_line and column != columns.ALL_COLUMNS and rows:
-            at = next((index for index, row in enumerate(rows) if row[0].line == header_line), None)
-            return columns.take_column(rows, column, notes, at)
+            header_index = next((index for index, row in enumerate(rows) if row[0].line == header_line), None)
+            return columns.take_column(rows, column, notes, header_index)
     if column == columns.ALL_COLUMNS or not text.strip():
-        return split_values(text, notes, every=True)
+        return split_values(text, notes, take_all=True)
     head = text[:SAMPLE_LENGTH]
     samples = {
-        mark: list(islice(_rows(head, mark), SAMPLE_ROWS))
-        for mark in DELIMITERS
-        if mark in head or mark == ","
+        delimiter: list(islice(_rows(head, delimiter), SAMPLE_ROWS))
+        for delimiter in DELIMITERS
+        if delimiter in head or delimiter == ","
     }
-    mark = max(samples, key=lambda one: _delimiter_score(samples[one], one, column))
-    sample = samples[mark]
+    delimiter = max(samples, key=lambda tried: _delimiter_score(samples[tried], tried, column))
+    sample = samples[delimiter]
     if not sample:
         return split_values(text, notes)
-    at, header = _find_header(sample, mark, column), ""
-    if at is not None and len(sample[at]) == 1 and not column.isdecimal():
-        # Under a lone header, a line is not a row of a table.
-        line, header = sample[at][0].line, sample[at][0].text
-        columns.take_column(sample[: at + 1], column, notes)
+    header_index, header = _find_header(sample, delimiter, column), ""
+    if header_index is not None and len(sample[header_index]) == 1 and not column.isdecimal():
+        # A header with one column introduces a list, whose lines may each hold several ids.
+        line, header = sample[header_index][0].line, sample[header_index][0].text
+        columns.take_column(sample[: header_index + 1], column, notes)
         text = "\n" * line + "".join(text.split("\n", line)[line:])
-        sample, column, at = sample[at + 1 :], "", None
-    if column or at is not None:
-        return columns.take_column(list(_rows(text, mark, strict=True)), column, notes)
-    regular = columns.count_regular_rows(sample)
-    if (regular > 1 and 2 * regular >= len(sample)) or (
-        is_csv and regular and len(sample) > 1 and mark != " "
+        sample, column, header_index = sample[header_index + 1 :], "", None
+    if column or header_index is not None:
+        return columns.take_column(list(_rows(text, delimiter, strict=True)), column, notes)
+    regular_rows = columns.count_regular_rows(sample)
+    if (regular_rows > 1 and 2 * regular_rows >= len(sample)) or (
+        is_csv and regular_rows and len(sample) > 1 and delimiter != " "
     ):
         raise columns.ambiguous_column(sample, "")
     return (
-        (one._replace(headed=True) for one in split_values(text, notes, header=header))
+        (cell._replace(below_header=True) for cell in split_values(text, notes, header=header))
         if header
         else split_values(text, notes)
     )
 
 
-def _find_header(rows: list[Row], mark: str, column: str) -> int | None:
-    """A header such as "User ID" is not two columns."""
-    return None if mark == " " else columns.find_header(rows, column)
+def _find_header(rows: list[Row], delimiter: str, column: str) -> int | None:
+    """Never splits a header at spaces, since "User ID" is not two columns."""
+    return None if delimiter == " " else columns.find_header(rows, column)
 
 
-def _delimiter_score(rows: list[Row], mark: str, column: str) -> tuple[bool, bool, int]:
-    """How well a delimiter explains the rows. A bar needs a header, since ids such as `auth0|a1` hold one."""
-    at = _find_header(rows, mark, column)
-    wide = at is not None and len(rows[at]) > 1
-    return at is not None, wide, columns.count_regular_rows(rows) if wide or mark != "|" else -1
+def _delimiter_score(rows: list[Row], delimiter: str, column: str) -> tuple[bool, bool, int]:
+    """Rank how well a delimiter fits the rows.
+
+    A bar counts only with a header, since ids such as `auth0|a1` contain one.
+    """
+    header_index = _find_header(rows, delimiter, column)
+    has_wide_header = header_index is not None and len(rows[header_index]) > 1
+    return (
+        header_index is not None,
+        has_wide_header,
+        columns.count_regular_rows(rows) if has_wide_header or delimiter != "|" else -1,
+    )
 
 
 def _rows(text: str, delimiter: str, *, strict: bool = False) -> Iterator[Row]:
@@ -87,52 +94,57 @@ def _rows(text: str, delimiter: str, *, strict: bool = False) -> Iterator[Row]:
             yield row
 
 
-def split_values(text: str, notes: list[str], *, every: bool = False, header: str = "") -> Iterator[Cell]:
+def split_values(text: str, notes: list[str], *, take_all: bool = False, header: str = "") -> Iterator[Cell]:
+    """Split a plain list into ids. Headers, titles and totals are skipped, unless `take_all` is set."""
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    noted, budget = every or len(lines) == 1, MAX_VALUES
-    left_out, after_quoted = labels.SkipNotes(notes), False
+    skip_note, budget = take_all or len(lines) == 1, MAX_VALUES
+    skipped, after_quoted = labels.SkipNotes(notes), False
     for number, line in lines:
         parts = cells.SEPARATOR.split(line, MAX_VALUES)
         if (budget := budget - len(parts)) < 0:
             raise cells.too_many()
-        pieces = [piece for part in parts if part and (piece := cells.clean(number, part)).text]
+        row = [cell for part in parts if part and (cell := cells.clean(number, part)).text]
         # Quotes say that a word such as "Total" is an id, unless every value has them.
-        is_literal = every or not pieces or (pieces[0].exact and not after_quoted)
-        if not is_literal and len(lines) > 1 and (labels.is_total_row(pieces) or labels.is_title(pieces)):
-            left_out.add(*pieces)
+        is_data = take_all or not row or (row[0].is_literal and not after_quoted)
+        if not is_data and len(lines) > 1 and (labels.is_total_row(row) or labels.is_title(row)):
+            skipped.add(*row)
             continue
-        found = []
-        for piece in pieces:
-            is_label = piece.text == header or labels.is_total(piece.text) or _is_later_header(piece.text)
-            if is_label and not every and (after_quoted or not piece.exact):
-                left_out.add(piece)
+        ids = []
+        for cell in row:
+            is_label = cell.text == header or labels.is_total(cell.text) or _is_later_header(cell.text)
+            if is_label and not take_all and (after_quoted or not cell.is_literal):
+                skipped.add(cell)
             else:
-                found += _split_on_spaces(piece, every, bool(header))
-            after_quoted = piece.exact
-        if len(found) > 1 and not noted:
+                ids += _split_on_spaces(cell, take_all, bool(header))
+            after_quoted = cell.is_literal
+        if len(ids) > 1 and not skip_note:
             notes.append(_("Line %(line)d has several values. Each is taken as an id.") % {"line": number})
-            noted = True
-        yield from found
+            skip_note = True
+        yield from ids
 
 
 def _is_later_header(text: str) -> bool:
-    """Lists get pasted one below the other. Among ids, a plain word such as `mail` is one more."""
+    """Whether it is the header of a second list, pasted below the first. A word like `mail` is an id."""
     return labels.is_header(text) and not re.fullmatch("[a-z]+", text)
 
 
-def _split_on_spaces(piece: Cell, every: bool, headed: bool) -> list[Cell]:
-    """Spaces part `u1 u2`, but perhaps not `Ann Lee` or `138 0013 8000`."""
-    words = piece.text.split(maxsplit=MAX_VALUES)
+def _split_on_spaces(cell: Cell, take_all: bool, below_header: bool) -> list[Cell]:
+    """Split `u1 u2` in two. `Ann Lee` or `138 0013 8000` is one id below a header, and else refused."""
+    words = cell.text.split(maxsplit=MAX_VALUES)
     if len(words) > MAX_VALUES:
         raise cells.too_many()
-    if piece.exact or len(words) == 1:
-        return [piece]
-    grouped = all(word.isdecimal() and len(word) <= 4 for word in words) and len(set(map(len, words))) > 1
-    if not every and (grouped or not all(re.search(r"""[\d@]|^["'].*["']$""", word) for word in words)):
-        if headed:
-            return [piece]
+    if cell.is_literal or len(words) == 1:
+        return [cell]
+    is_grouped_number = (
+        all(word.isdecimal() and len(word) <= 4 for word in words) and len(set(map(len, words))) > 1
+    )
+    if not take_all and (
+        is_grouped_number or not all(re.search(r"""[\d@]|^["'].*["']$""", word) for word in words)
+    ):
+        if below_header:
+            return [cell]
         cells.refuse(
-            piece,
+            cell,
             _("Line %(line)d: %(value)s has a space. Put quotes around one id, or commas between several."),
         )
-    return [cells.clean(piece.line, word) for word in words]
+    return [cells.clean(cell.line, word) for word in words]

@@ -19,20 +19,25 @@ _OUTCOMES = {"new_skill": "new skill", "new_version": "new version", "new_detail
 
 
 def _report_lines(answer: dict[str, Any]) -> Iterator[str]:
+    """Format the server's answer to a push for a terminal."""
     rows = [
-        one for one in answer["results"] if one["outcome"] in _OUTCOMES or answer["baseline"] == "recorded"
+        result
+        for result in answer["results"]
+        if result["outcome"] in _OUTCOMES or answer["baseline"] == "recorded"
     ]
-    widths = {key: min(40, max((len(one[key]) for one in rows), default=0)) for key in ("name", "version")}
-    for one in rows:
-        outcome, state = _OUTCOMES.get(one["outcome"], "unchanged"), "stable" if one["stable"] else ""
-        cells = [one[key].ljust(width) for key, width in widths.items()]
-        yield "  ".join([f"{outcome:<11}", *cells, f"{one['risk']:<7}", state]).rstrip()
+    widths = {
+        key: min(40, max((len(result[key]) for result in rows), default=0)) for key in ("name", "version")
+    }
+    for result in rows:
+        outcome, state = _OUTCOMES.get(result["outcome"], "unchanged"), "stable" if result["stable"] else ""
+        cells = [result[key].ljust(width) for key, width in widths.items()]
+        yield "  ".join([f"{outcome:<11}", *cells, f"{result['risk']:<7}", state]).rstrip()
     if rows:
         yield ""
     suggested = defaultdict[tuple[str, str], dict[str, None]](dict)
-    for one in rows:
-        if one["suggested_risk"]:
-            suggested[one["suggested_risk"], one["suggestion"]][one["name"]] = None
+    for result in rows:
+        if result["suggested_risk"]:
+            suggested[result["suggested_risk"], result["suggestion"]][result["name"]] = None
     for (level, why), names in sorted(suggested.items()):
         yield from (f"Suggested risk: {level}. {why}", f"  {', '.join(names)}", "")
     yield from _problem_lines("warning", answer["warnings"])
@@ -40,17 +45,22 @@ def _report_lines(answer: dict[str, Any]) -> Iterator[str]:
     yield from answer["next_steps"]
 
 
-def _problem_lines(kind: str, found: list[dict[str, str]]) -> Iterator[str]:
-    for one in found:
+def _problem_lines(kind: str, problems: list[dict[str, str]]) -> Iterator[str]:
+    for problem in problems:
         # A key in a file could otherwise hold a terminal's control codes.
-        text = str(Problem(one["file"], one["field"], one["message"]))
-        yield f"{kind}: " + "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+        text = str(Problem(problem["file"], problem["field"], problem["message"]))
+        yield f"{kind}: " + "".join(
+            character if character.isprintable() else ascii(character)[1:-1] for character in text
+        )
 
 
 def write_folders(root: Path, files: list[dict[str, str]]) -> None:
-    """Only into an empty folder: that overwrites nobody's comments, and keeps no skill that has gone."""
+    """Write exported files under `root`.
+
+    It must be new or empty, so that nobody's comments are overwritten and no removed skill is left behind.
+    """
     for file in files:
-        # Read as Windows reads it, since that knows both separators.
+        # Parsed as a Windows path, which takes both separators.
         path = PureWindowsPath(file["path"])
         if path.anchor or ".." in path.parts:
             raise InvalidRequest(f"the server named a file outside the folder: {file['path']!r}")
@@ -111,7 +121,7 @@ class Command(BaseCommand):
                 f"warning: {file}: Skipped: it is not named skill.yaml. Give it as a PATH to push it."
             )
         body = {key: options[key] for key in ("dry_run", "author", "reason", "baseline", "rate")}
-        # As bytes, so that a file in another encoding is listed with all the other errors.
+        # Sent as bytes, so that the server reports a wrong encoding along with all the other errors.
         body["files"] = [
             {"path": file.path, "content": base64.b64encode(file.content).decode(), "encoding": "base64"}
             for file in files
