@@ -7,6 +7,7 @@ from django import template
 from skillops import clock
 from skillops.accounts.models import Project
 from skillops.guard import reasons, rollback, watches
+from skillops.guard.models import GuardAudit
 
 register = template.Library()
 register.filter("audit_reason", reasons.audit_reason)
@@ -26,7 +27,7 @@ def recent_guard_actions(project: Project) -> list[dict[str, object]]:
     return [
         {
             "skill": entry.subject.removeprefix("skill:"),
-            "still_live": entry.action == rollback.WARNED,
+            "still_live": entry.action == GuardAudit.SKILL_FOUND_WORSE,
             "entry": entry,
         }
         for entry in recent.filter(details__has_key="guard").order_by("-id")[:MAX_RECENT_ACTIONS]

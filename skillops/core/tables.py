@@ -216,6 +216,7 @@ def _read_sheets(data: bytes, merges: dict[str, list[str]], *, results: bool) ->
     reader.read()
     sheets: Sheets = {}
     budget = MAX_CELLS
+    sheet: Any  # openpyxl's type stubs lack the private path of a sheet's part
     for sheet in reader.wb.worksheets:
         if sheet.sheet_state != "visible":
             continue
@@ -233,7 +234,8 @@ def _sheet_rows(sheet: Any, merges: list[str]) -> Iterator[Row]:
     """A merged range stores its value only in its top row, so repeat that value in the rows below."""
     starting_in_row = defaultdict[int, list[tuple[int, int]]](list)
     for left, top, _right, bottom in map(range_boundaries, merges):
-        starting_in_row[top].append((left - 1, bottom))
+        if left and top and bottom:
+            starting_in_row[top].append((left - 1, bottom))
     repeated: dict[int, tuple[Cell, int]] = {}  # by column: the cell, and the last row that it covers
     sheet.reset_dimensions()  # some writers state them wrongly, which would cut rows off
     for number, row in enumerate(sheet.iter_rows(), 1):

@@ -10,7 +10,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from skillops.core.times import DAY, HOUR, MINUTE, SECOND
-from skillops.guard.comparison import Evidence, Trial
+from skillops.guard.comparison import Evidence, LimitTest, Trial
 from skillops.guard.limits import LimitCheck
 from skillops.guard.queries import Measure, Tally
 from skillops.guard.windows import NEARLY_ALL, FailureTests, Window
@@ -151,33 +151,27 @@ def _windows(trial: Trial, evidence: Evidence, end_us: int) -> Iterator[CheckedW
 
 def _proven_cause(window: CheckedWindow) -> Cause | None:
     """The cause for which this window proves the candidate worse, if any."""
-    needed, min_without_stable = (
-        needed_ratio(window.trial, window.start_us),
-        _min_failed_without_stable(window.trial),
-    )
+    needed = needed_ratio(window.trial, window.start_us)
+    min_without_stable = _min_failed_without_stable(window.trial)
 
-    def fails(
-        tests: FailureTests | None, min_ratio: float, if_concurrent: Cause, if_over_limit: Cause
-    ) -> Cause | None:
-        if tests and tests.concurrent_ratio >= min_ratio and tests.candidate.failed >= MIN_FAILED_USERS:
-            return if_concurrent
-        limit_test = tests.limit_test if tests else None
-        return (
-            if_over_limit
-            if limit_test
-            and limit_test.ratio >= min_ratio
-            and limit_test.counted.failed >= min_without_stable
-            else None
-        )
+    def exceeds_stable(tests: FailureTests, min_ratio: float) -> bool:
+        return tests.concurrent_ratio >= min_ratio and tests.candidate.failed >= MIN_FAILED_USERS
 
-    if cause := (
-        fails(window.faults, needed, "worse_than_stable", "over_limit")
-        or fails(window.failures, SECONDARY_FACTOR * needed, "more_business_failures", "over_business_limit")
-    ):
-        return cause
+    def exceeds_limit(test: LimitTest | None, min_ratio: float) -> bool:
+        return test is not None and test.ratio >= min_ratio and test.counted.failed >= min_without_stable
+
+    if exceeds_stable(window.faults, needed):
+        return "worse_than_stable"
+    if exceeds_limit(window.faults.limit_test, needed):
+        return "over_limit"
+    needed *= SECONDARY_FACTOR
+    if window.failures and exceeds_stable(window.failures, needed):
+        return "more_business_failures"
+    if window.failures and exceeds_limit(window.failures.limit_test, needed):
+        return "over_business_limit"
     for measure, check in window.checks.items():
         min_users = min_without_stable if check.uses_past else MIN_FAILED_USERS
-        if check.proof.ratio >= SECONDARY_FACTOR * needed and check.proof.users_over >= min_users:
+        if check.proof.ratio >= needed and check.proof.users_over >= min_users:
             return LIMIT_CAUSES[measure].proven
     return None
 
@@ -231,10 +225,8 @@ def _doubt_about_failures(windows: list[CheckedWindow]) -> Analysis | None:
     for window in (widest, recent):
         if failures := window.failures:
             usual = window.past.with_business() if failures.limit_test else failures.stable
-            rate, mostly_fails = (
-                failures.candidate.failed / failures.candidate.users,
-                _mostly_fails(failures.candidate),
-            )
+            rate = failures.candidate.failed / failures.candidate.users
+            mostly_fails = _mostly_fails(failures.candidate)
             if rate >= NEARLY_ALL or (mostly_fails and usual.rate is None):
                 return Analysis("mostly_failing", window)
             is_over = failures.limit_test is not None and rate > failures.limit_test.limit

@@ -35,19 +35,16 @@ def build(watch: Watch, analysis: Analysis) -> dict[str, Any]:
     stable_name = watch.compared_with
     stable_key = "" if window.unversioned_is_stable else stable_name
     has_stable = bool(watch.stable or (stable_name and stable_key in stats))
-    fault_test, failure_test = (
-        window.faults.limit_test,
-        window.failures.limit_test if window.failures else None,
-    )
+    stable_figures = _version_figures(stable_name, stats.get(stable_key, Stats()), window.stable)
+    fault_test = window.faults.limit_test
+    failure_test = window.failures.limit_test if window.failures else None
     factor = SECONDARY_FACTOR if check or analysis.cause in BUSINESS_CAUSES else 1
     left_out = queries.left_out(scope)
     return {
         "from": to_datetime(window.start_us).isoformat(),
         "to": to_datetime(window.end_us).isoformat(),
         "candidate": _version_figures(version, stats.get(version, Stats()), window.candidate),
-        "stable": _version_figures(stable_name, stats.get(stable_key, Stats()), window.stable)
-        if has_stable
-        else None,
+        "stable": stable_figures if has_stable else None,
         "failure_limit": fault_test.limit if fault_test else None,
         "business_limit": failure_test.limit if failure_test else None,
         "limits": {measure: _limit_figures(limit) for measure, limit in window.checks.items()},

@@ -43,11 +43,9 @@ class LimitCheck:
         self.multiple: float | None = getattr(window.trial.limits, measure)
         self.candidate = _known_distribution(window.profile, measure)
         self.baseline, self.uses_past = window.stable_profile, False
+        only_candidate_known = self.candidate and not _known_distribution(self.baseline, measure)
         is_comparable = window.trial.has_stable and window.profile.users
-        if is_comparable and (
-            window.lacks_stable_traffic
-            or (self.candidate and not _known_distribution(self.baseline, measure))
-        ):
+        if is_comparable and (window.lacks_stable_traffic or only_candidate_known):
             past = window.evidence.past_profile()
             if _known_distribution(past, measure) or not self.baseline.users:
                 self.baseline, self.uses_past = past, True
@@ -64,11 +62,8 @@ class LimitCheck:
         if any(map(self._is_over, LIMITED_STATISTICS[self.measure])):
             return "over"
         main = LIMITED_STATISTICS[self.measure][0]
-        return (
-            "trivial"
-            if getattr(self.candidate, main) > self.multiple * getattr(self.stable, main)
-            else "within"
-        )
+        exceeds_multiple = getattr(self.candidate, main) > self.multiple * getattr(self.stable, main)
+        return "trivial" if exceeds_multiple else "within"
 
     @property
     def statistic(self) -> str:

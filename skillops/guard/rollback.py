@@ -5,7 +5,7 @@ from typing import Any
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils.functional import lazy
-from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy as _
 
 from skillops import clock
 from skillops.accounts import addresses, audit, projects
@@ -19,10 +19,9 @@ from skillops.guard.watches import Watch
 from skillops.registry import skills, transitions
 from skillops.registry.models import Skill
 from skillops.registry.release import Action
-from skillops.rollouts import store
+from skillops.rollouts import store, summaries
 
 ACTOR = "(guard)"
-WARNING_ACTION = GuardAudit.SKILL_FOUND_WORSE
 
 
 def roll_back_or_warn(watch: Watch, analysis: Analysis) -> None:
@@ -51,7 +50,9 @@ def _is_same_watch(before: Watch, after: Watch) -> bool:
 
 def _warnings(watch: Watch) -> QuerySet[AuditEntry]:
     return watch.skill.project.audit_entries.filter(
-        action=WARNING_ACTION, subject=watch.skill.subject, details__rollout=watch.rollout.first_event
+        action=GuardAudit.SKILL_FOUND_WORSE,
+        subject=watch.skill.subject,
+        details__rollout=watch.rollout.first_event,
     )
 
 
@@ -60,72 +61,45 @@ def _roll_back(skill: Skill, watch: Watch, analysis: Analysis, evidence: dict[st
         after = transitions.roll_back(skill.release, skills.declared_risks(skill))
         store.write_release(skill, after, action=Action.ROLL_BACK, by=ACTOR, reason=reason, details=details)
 
-    version = watch.rollout.version
+    version, newer, postscript = watch.rollout.version, skill.release.candidate, ""
     # A newer candidate was approved and is assessed against the version that is about to go, so it goes too.
-    newer = skill.release.candidate if skill.release.candidate != version else ""
-    if newer:
-        write(_also_dropped(newer, version), {})
-    write(
-        reasons.reason(watch, analysis),
-        {"guard": evidence | {"said": reasons.placeholders(watch, analysis)}},
-    )
-
-    def title() -> str:
-        return _("Rolled back automatically: %(skill)s %(version)s") % {"skill": skill, "version": version}
-
-    def postscript() -> str:
-        return _also_dropped(newer, version) if newer else ""
-
-    _announce(watch, analysis, evidence, lazy(title, str)(), lazy(postscript, str)())
-
-
-def _also_dropped(newer: str, version: str) -> str:
-    return _("The candidate %(newer)s was dropped along with %(version)s, the version that it follows.") % {
-        "newer": newer,
-        "version": version,
-    }
+    if newer not in ("", version):
+        postscript = lazy(summaries.also_dropped, str)(newer, version)
+        write(str(postscript), {})
+    details = {"guard": evidence | {"said": reasons.placeholders(watch, analysis)}}
+    write(reasons.reason(watch, analysis), details)
+    _announce(watch, analysis, evidence, _("Rolled back automatically: %(skill)s %(version)s"), postscript)
 
 
 def _warn(watch: Watch, analysis: Analysis, evidence: dict[str, Any]) -> None:
-    skill = watch.skill
-    if _warnings(watch).exists():
+    if _warnings(watch).exists():  # checked again, now under the lock
         return
+    advice = _("There is no earlier version to return to. Use the off switch to take the skill offline.")
     audit.record(
-        project=skill.project,
+        project=watch.skill.project,
         by=ACTOR,
-        action=WARNING_ACTION,
-        subject=skill.subject,
-        reason=f"{reasons.reason(watch, analysis)} {_no_earlier_version()}",
+        action=GuardAudit.SKILL_FOUND_WORSE,
+        subject=watch.skill.subject,
+        reason=f"{reasons.reason(watch, analysis)} {advice}",
         details={"rollout": watch.rollout.first_event, "guard": evidence},
     )
-
-    def title() -> str:
-        return _("Failing, with nothing to roll back to: %(skill)s %(version)s") % {
-            "skill": skill,
-            "version": watch.rollout.version,
-        }
-
-    _announce(watch, analysis, evidence, lazy(title, str)(), lazy(_no_earlier_version, str)())
-
-
-def _no_earlier_version() -> str:
-    return _("There is no earlier version to return to. Use the off switch to take the skill offline.")
+    title = _("Failing, with nothing to roll back to: %(skill)s %(version)s")
+    _announce(watch, analysis, evidence, title, advice)
 
 
 def _announce(
-    watch: Watch, analysis: Analysis, evidence: dict[str, Any], title: str, postscript: str
+    watch: Watch, analysis: Analysis, evidence: dict[str, Any], title: Any, postscript: Any
 ) -> None:
+    """The texts are lazy, so that each destination gets them in its own language."""
     project = watch.skill.project
 
     def body() -> str:
-        traces = [
-            addresses.page_url(project, "trace", trace_id) for trace_id in evidence["example_traces"][:3]
-        ]
-        return "\n".join(filter(None, [reasons.reason(watch, analysis), str(postscript), *traces]))
+        links = [addresses.page_url(project, "trace", trace) for trace in evidence["example_traces"][:3]]
+        return "\n".join(filter(None, [reasons.reason(watch, analysis), str(postscript), *links]))
 
     outbox.notify(
         project,
-        title,
+        lazy(lambda: title % {"skill": watch.skill, "version": watch.rollout.version}, str)(),
         lazy(body, str)(),
         addresses.page_url(project, "rollout", watch.skill.name),
         topic=Topic.ROLLOUTS,

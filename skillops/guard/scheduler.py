@@ -1,7 +1,4 @@
-"""Checks the rollouts that are due, and plans each one's next check.
-
-One that cannot be checked is left alone.
-"""
+"""Checks the rollouts that are due, and plans the next check. One that cannot be checked is left alone."""
 
 import logging
 import time
@@ -63,11 +60,8 @@ def check(skill: Skill) -> list[Analysis]:
         if analysis.assessment == Assessment.WORSE:
             rollback.roll_back_or_warn(watch, analysis)
     affordable_s = (time.monotonic() - began) / MAX_TIME_SHARE
-    _schedule_next(
-        skill,
-        now if analyses else None,
-        min(max(MIN_WAIT_S, affordable_s), MAX_WAIT_S) if is_active else MAX_WAIT_S,
-    )
+    wait_s = min(max(MIN_WAIT_S, affordable_s), MAX_WAIT_S) if is_active else MAX_WAIT_S
+    _schedule_next(skill, now if analyses else None, wait_s)
     return analyses
 
 

@@ -20,7 +20,7 @@ from skillops.telemetry.queries import metrics
 from skillops.telemetry.scope import Scope
 
 WATCH_AFTER_FULL = timedelta(days=1)
-# Calls this long before a rollout count: a runtime's clock may be behind, and a trace has its start's time.
+# Calls from this long before a rollout count: a runtime's clock may be behind, or a trace began earlier.
 CLOCK_SLACK_US = HOUR
 MAX_QUEUE_LAG_US = 15 * SECOND
 LONG_PAST_US = 14 * DAY
@@ -69,10 +69,9 @@ class Watch:
         return Scope(self.skill.project_id, start_us, end_us, self.skill.name, production_only=True)
 
     def analyse(self, now: datetime) -> Analysis:
-        """Raises Unavailable or TooHeavy if the evidence cannot be read."""
+        """Raises Unavailable or QueryTooHeavy if the evidence cannot be read."""
         now_us, project_id = to_us(now), self.skill.project_id
-        # Read the queue before the calls. Otherwise a batch that left the queue in between would be in
-        # neither.
+        # Read the queue first: a batch that left it just after the query would be missing from both.
         backlog = queue.get().backlog(project_id)
         parked = queue.get().parked(project_id) if backlog.parked else []
         stored_until_us = min(now_us, backlog.oldest_pending_us or now_us)
@@ -116,9 +115,7 @@ def _since_us(rollout: Rollout, rollouts: list[Rollout]) -> int:
     """
     start_us = to_us(rollout.start)
     ends = [
-        to_us(earlier.ended_at)
-        for earlier in rollouts
-        if earlier.ended_at and earlier.version == rollout.version
+        to_us(other.ended_at) for other in rollouts if other.ended_at and other.version == rollout.version
     ]
     return start_us if ends and max(ends) > start_us - 2 * CLOCK_SLACK_US else start_us - CLOCK_SLACK_US
 

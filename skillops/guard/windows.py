@@ -42,7 +42,7 @@ class Window:
             and (profiles.candidate.users > 0 or any(part.candidate.visits for part in slices))
             and not any(part.stable.visits for part in slices)
         )
-        self.finished = self._comparison(slices)
+        self.finished = self._comparison(slices)  # of the calls that succeeded or failed
         self.slices = self.finished.slices
         self.candidate, self.stable = self.finished.candidate, self.finished.stable
         self.profile = profiles.candidate

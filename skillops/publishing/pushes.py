@@ -26,22 +26,6 @@ from skillops.registry.models import Version
 from skillops.registry.release import Release
 from skillops.rollouts import approvers
 
-
-def _member_named(project: Project, author: str) -> str:
-    """The username or address of the member that `author` names, or empty. Git's `Name <address>` works."""
-    known = {
-        name.casefold() for user, _role in users.members(project) for name in (user.username, user.email)
-    }
-    spellings = (author.strip(), *reversed(parseaddr(author)))
-    return next((name for name in spellings if name and name.casefold() in known), "")
-
-
-def _author_to_record(project: Project, author: str) -> str:
-    """Of a `Name <address>` that is no member, keep the address. It will match them if they join later."""
-    address = parseaddr(author)[1] if "<" in author else ""
-    return author and (_member_named(project, author) or address or author)
-
-
 BaselineOutcome = Literal["recorded", "unchanged"]
 
 
@@ -128,13 +112,8 @@ def push(
         releases = {skill.name: skill.release for skill in actor.project.skills.all()}
         transaction.set_rollback(dry_run)
     results = [_pushed_version(manifest, result, releases[manifest.name]) for manifest, result in pushed]
-    return PushResult(
-        results,
-        problems.warnings,
-        dry_run,
-        baseline_outcome,
-        approvers.has_second_approver(actor.project, actor.user),
-    )
+    has_second_approver = approvers.has_second_approver(actor.project, actor.user)
+    return PushResult(results, problems.warnings, dry_run, baseline_outcome, has_second_approver)
 
 
 def _pushed_version(manifest: Manifest, outcome: registration.Outcome, release: Release) -> PushedVersion:
@@ -166,14 +145,14 @@ def _record_baseline(
     project = actor.project
     latest = {manifest.name: manifest for manifest, _outcome in pushed}
     live = [
-        baseline.LiveVersion(name, one.version, rating_patterns.level_for(one, patterns))
-        for name, one in latest.items()
+        baseline.LiveVersion(name, chosen.version, rating_patterns.level_for(chosen, patterns))
+        for name, chosen in latest.items()
     ]
     if skills.catalogue(project).baseline_at:
         releases = {skill.name: skill.release for skill in project.skills.all()}
         already_stable = (
-            releases[one.name].stable == one.version and one.risk in ("", releases[one.name].risk)
-            for one in live
+            releases[chosen.name].stable == chosen.version and chosen.risk in ("", releases[chosen.name].risk)
+            for chosen in live
         )
         if all(already_stable) and all(outcome == "unchanged" for _manifest, outcome in pushed):
             return "unchanged"
@@ -190,9 +169,24 @@ def _record_baseline(
         elif name in with_several_versions:
             message = _("Of the versions of %s, the baseline takes the one in this file.")
             problems.warn(manifest.source, "", message % name)
-    if not (live := [one for one in live if one.name in eligible]):
+    if not (live := [chosen for chosen in live if chosen.name in eligible]):
         raise InvalidRequest(
             _("Rollouts govern all these skills already, so there is no baseline to record.")
         )
     baseline.record(actor=actor, live=live, reason=reason)
     return "recorded"
+
+
+def _member_named(project: Project, author: str) -> str:
+    """The username or address of the member that `author` names, or empty. Git's `Name <address>` works."""
+    known = {
+        name.casefold() for user, _role in users.members(project) for name in (user.username, user.email)
+    }
+    spellings = (author.strip(), *reversed(parseaddr(author)))
+    return next((name for name in spellings if name and name.casefold() in known), "")
+
+
+def _author_to_record(project: Project, author: str) -> str:
+    """Of a `Name <address>` that is no member, keep the address. It will match them if they join later."""
+    address = parseaddr(author)[1] if "<" in author else ""
+    return author and (_member_named(project, author) or address or author)

@@ -144,8 +144,7 @@ def _store(
 def _void_rollout_requests(skill: Skill, version: Version) -> None:
     """Void the requests to roll out a completed version. Their approver may have read its old definition."""
     for change in skill.changes.filter(state=Change.State.PENDING, action=Action.ROLL_OUT):
-        after = change.releases[1]
-        if version.label == (after.candidate or after.stable):
+        if version.label == change.releases[1].newest:
             comment = _("A push completed the definition of %s. Ask again.") % version
             store.close_request(change, Change.State.VOID, by=audit.SERVER, comment=comment)
 

@@ -94,7 +94,7 @@ def _lowers_risk(before: Release, after: Release) -> bool:
 
 def narrowing_part(before: Release, after: Release) -> Release:
     """Apply only the part of a change that reduces exposure, which need not wait for approval."""
-    version = before.candidate or before.stable
+    version = before.newest
     if version in _live_in_both(before, after):
         before = replace(before, limits=tightest(before.limits, after.limits_of(version)))
     if before.step is None or after.step is None or after.candidate != before.candidate:

@@ -51,7 +51,7 @@ def rollouts(skill: Skill) -> list[Rollout]:
                 rollout.ended_at, rollout.periods[-1].end = event.at, event.at
         if event.action == Action.ROLL_BACK or not (after.candidate or after.stable != before.stable):
             continue
-        version, step = after.candidate or after.stable, after.step or Step(Stage.FULL)
+        version, step = after.newest, after.step or Step(Stage.FULL)
         if version not in running:
             history.append(Rollout(version, before.stable, event.pk, [StepPeriod(step, event.at)]))
         elif (periods := running[version].periods)[-1].step != step:

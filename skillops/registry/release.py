@@ -90,6 +90,11 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.already_running and not (self.stable or self.switched_off)
 
     @property
+    def newest(self) -> str:
+        """The candidate or, with no rollout in progress, the stable version."""
+        return self.candidate or self.stable
+
+    @property
     def stage(self) -> str:
         return self.step.stage if self.step else ""
 
@@ -104,7 +109,7 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def limits_of(self, version: str) -> Limits:
         """The limits that a live version is held to. Any other version starts from the defaults."""
-        if version == (self.candidate or self.stable):
+        if version == self.newest:
             return self.limits
         return self.stable_limits if version == self.stable else Limits()
 

@@ -52,7 +52,7 @@ def ever_released(skill: Skill) -> set[str]:
 def rollback_times(skill: Skill) -> dict[str, datetime]:
     """When each version was last rolled back, unless it later became stable and was then replaced."""
     rollbacks = (event for event in skill.events.all() if event.action == Action.ROLL_BACK)
-    dropped = {(event.releases[0].candidate or event.releases[0].stable): event.at for event in rollbacks}
+    dropped = {event.releases[0].newest: event.at for event in rollbacks}
     earlier = skill.release.earlier
     return {label: at for label, at in dropped.items() if label not in earlier}
 

@@ -47,6 +47,10 @@ def roll_out(
     return replace(release, step=step, plan=tuple(plan))
 
 
+def next_step(release: Release, risks: Risks) -> Release:
+    return roll_out(release, release.candidate, release.plan[0], None, risks)
+
+
 def _promote(release: Release, declared_risk: str) -> Release:
     """Make the candidate the stable version."""
     version = release.candidate

@@ -23,19 +23,6 @@ from skillops.registry.transitions import Risks
 from skillops.rollouts import approvers, lookups, store
 from skillops.rollouts.models import Change
 
-
-def is_confirmation_waived(skill: Skill, after: Release, risks: Risks, user: User) -> bool:
-    """Whether a change needs approval only to confirm a first rating, and nobody else can approve."""
-    before = skill.release
-    releases_unrated_skill = before.risk == Risk.UNRATED and after.stable != before.stable
-    return (
-        exposure.risk_of_change(before, after, risks) == Risk.UNRATED
-        and not risk.needs_approval(after.risk)
-        and not releases_unrated_skill
-        and not approvers.has_second_approver(skill.project, user)
-    )
-
-
 RESTORE_WITHIN = timedelta(hours=1)
 
 
@@ -96,12 +83,9 @@ def _submit(request: ActionRequest, skill: Skill, action: Action, after: Release
     if exposure.needs_approval(before, after, risks):
         exemption = _approval_exemption(request, skill, after, risks)
         if not exemption:
-            return _hold_for_approval(
-                request, skill, action, after, exposure.risk_of_change(before, after, risks)
-            )
-    store.write_release(
-        skill, after, action=action, by=user, reason=request.reason, details=exemption | eval_override
-    )
+            return _hold_for_approval(request, skill, action, after, risks)
+    details = exemption | eval_override
+    store.write_release(skill, after, action=action, by=user, reason=request.reason, details=details)
     return ActionResult(applied=True)
 
 
@@ -115,7 +99,7 @@ def restorable_until(skill: Skill, switch: str, actor: Actor) -> datetime | None
 
 
 def _approval_exemption(
-    request: ActionRequest, skill: Skill, after: Release, risks: transitions.Risks
+    request: ActionRequest, skill: Skill, after: Release, risks: Risks
 ) -> dict[str, object]:
     """Audit details that say why this change needs no new approval. Empty if it does need one."""
     before = skill.release
@@ -127,18 +111,17 @@ def _approval_exemption(
     return {"covered_by": "approved plan"} if is_next_planned_step(before, after, risks) else {}
 
 
-def is_next_planned_step(before: Release, after: Release, risks: transitions.Risks) -> bool:
+def is_next_planned_step(before: Release, after: Release, risks: Risks) -> bool:
     """Whether `after` is just the next step of the plan that was approved."""
-    # Going to everyone would undo a pause or a whitelist switch, which someone else may have set for a
-    # reason.
+    # Going to everyone would undo a pause or a whitelist switch, which someone may have set for a reason.
     if not before.plan or before.paused or (before.whitelist_off and not after.candidate):
         return False
     tightened = replace(before, limits=exposure.tightest(before.limits, after.limits))
-    return after == transitions.roll_out(tightened, before.candidate, before.plan[0], None, risks)
+    return after == transitions.next_step(tightened, risks)
 
 
 def _hold_for_approval(
-    request: ActionRequest, skill: Skill, action: Action, after: Release, level: str
+    request: ActionRequest, skill: Skill, action: Action, after: Release, risks: Risks
 ) -> ActionResult:
     """Apply the part of the change that reduces exposure at once, and open a request for the rest."""
     before, user = skill.release, request.actor.user
@@ -151,10 +134,22 @@ def _hold_for_approval(
         project=skill.project,
         skill=skill,
         action=action,
-        risk=level,
+        risk=exposure.risk_of_change(before, after, risks),
         before=release.to_stored(narrower),
         after=release.to_stored(after),
         reason=request.reason,
         requested_by=user,
     )
     return ActionResult(applied=narrower != before, change=store.open_request(change))
+
+
+def is_confirmation_waived(skill: Skill, after: Release, risks: Risks, user: User) -> bool:
+    """Whether a change needs approval only to confirm a first rating, and nobody else can approve."""
+    before = skill.release
+    releases_unrated_skill = before.risk == Risk.UNRATED and after.stable != before.stable
+    return (
+        exposure.risk_of_change(before, after, risks) == Risk.UNRATED
+        and not risk.needs_approval(after.risk)
+        and not releases_unrated_skill
+        and not approvers.has_second_approver(skill.project, user)
+    )

@@ -16,4 +16,4 @@ def in_project(project: Project) -> list[User]:
 
 def has_second_approver(project: Project, user: User) -> bool:
     """Whether someone other than `user` can approve."""
-    return any(one != user for one in in_project(project))
+    return any(approver != user for approver in in_project(project))

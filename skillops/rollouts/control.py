@@ -68,7 +68,7 @@ def advance(request: ActionRequest, *, to: Step | None = None, version: str = ""
     with release_checks.queue_missing_eval(request.actor.user), transaction.atomic():
         skill = approval_gate.lock_skill(request)
         release = skill.release
-        if version and version != (release.candidate or release.stable):
+        if version and version != release.newest:
             raise Conflict(_("Version %s is not being rolled out.") % version, field="version")
         if to and _has_reached(skill, to):
             return ActionResult(applied=False, note=_("The rollout has already reached that step."))
@@ -78,9 +78,7 @@ def advance(request: ActionRequest, *, to: Step | None = None, version: str = ""
             raise Conflict(_("The plan's next step is %s.") % summaries.step(release.plan[0]), field="stage")
         if release.paused:
             raise Conflict(_("The rollout is paused. Resume it first."))
-        after = transitions.roll_out(
-            release, release.candidate, release.plan[0], None, skills.declared_risks(skill)
-        )
+        after = transitions.next_step(release, skills.declared_risks(skill))
         return approval_gate.submit(request, skill, Action.ROLL_OUT, after)
 
 
@@ -93,9 +91,8 @@ def _has_reached(skill: Skill, step: Step) -> bool:
 @transaction.atomic
 def set_audience(request: ActionRequest, audience: Audience) -> ActionResult:
     skill = approval_gate.lock_skill(request)
-    return approval_gate.submit(
-        request, skill, Action.SET_WHITELIST, _with_audience(skill.project, skill.release, audience)
-    )
+    after = _with_audience(skill.project, skill.release, audience)
+    return approval_gate.submit(request, skill, Action.SET_WHITELIST, after)
 
 
 @transaction.atomic
@@ -115,9 +112,8 @@ def switch(request: ActionRequest, action: Action) -> ActionResult:
 @transaction.atomic
 def rate(request: ActionRequest, level: str) -> ActionResult:
     skill = approval_gate.lock_skill(request)
-    return approval_gate.submit(
-        request, skill, Action.RATE, transitions.rate(skill.release, level, skills.declared_risks(skill))
-    )
+    after = transitions.rate(skill.release, level, skills.declared_risks(skill))
+    return approval_gate.submit(request, skill, Action.RATE, after)
 
 
 @transaction.atomic
@@ -138,11 +134,9 @@ def roll_back(request: ActionRequest, version: str = "") -> ActionResult:
     pending, risks = approval_gate.pending_ids(skill), skills.declared_risks(skill)
     releases, note = [transitions.roll_back(release, risks)], ""
     if version == release.stable != "" and release.candidate:
-        # The candidate was approved and is assessed against the stable version, so it goes too. The guard
-        # does the same.
+        # The candidate was approved and is assessed against the stable version, so it goes too.
         releases.append(transitions.roll_back(releases[0], risks))
-        note = _("The candidate %(newer)s was dropped along with %(version)s, the version that it follows.")
-        note %= {"newer": release.candidate, "version": version}
+        note = summaries.also_dropped(release.candidate, version)
     for after in releases:
         store.write_release(
             skill, after, action=Action.ROLL_BACK, by=request.actor.user, reason=request.reason
@@ -157,8 +151,7 @@ def _answer_not_live(skill: Skill, version: str) -> ActionResult:
     if version in skill.release.earlier and not just_dropped:
         # Its sender most likely wants to return to this version, and must not believe that they have.
         text = _("%(version)s is an earlier version. Name the one to withdraw, such as %(live)s.")
-        live = skill.release.candidate or skill.release.stable
-        raise Conflict(text % {"version": version, "live": live}, field="version")
+        raise Conflict(text % {"version": version, "live": skill.release.newest}, field="version")
     return ActionResult(applied=False, note=_("Version %s is not live, so nothing was changed.") % version)
 
 

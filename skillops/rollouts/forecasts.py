@@ -82,7 +82,7 @@ def rollback(release: Release, risks: Risks, pending: Sequence[Change]) -> dict[
         "earlier": "".join(release.earlier[-1:]),
     }
     return {
-        "version": release.candidate or release.stable,
+        "version": release.newest,
         "effects": [effect % parts, *([_("The skill stays offline.")] if release.switched_off else [])],
         "voids": rebasing.voided_by(transitions.roll_back(release, risks), pending, risks),
     }

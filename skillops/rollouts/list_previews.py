@@ -19,26 +19,6 @@ from skillops.rollouts.whitelists.id_lists import IdList, apply_edit
 from skillops.telemetry.queries import sessions
 
 
-def _apply_edit(saved: Collection[str], given: IdList, mode: str, pending_ids: Collection[str]) -> IdList:
-    """Apply the edit, with notes about it. `pending_ids` are the ids that pending requests would add."""
-    notes = []
-    if mode == "remove":
-        absent = set(given.ids).difference(map(trimmed, saved))
-        if absent:
-            notes.append(_("Not on the list, so not removed: %(count)d") % {"count": len(absent)})
-        if count := len(absent.intersection(pending_ids)):
-            text = _(
-                "Of those, a pending request would add %(count)d. Withdraw or reject it to keep them out."
-            )
-            notes.append(text % {"count": count})
-    elif pending_ids:
-        text = _(
-            "Users who already await approval for this list: %(count)d. Saving leaves that request open."
-        )
-        notes.append(text % {"count": len(pending_ids)})
-    return IdList(apply_edit(saved, given.ids, mode), [*given.notes, *notes])
-
-
 @dataclass(frozen=True)
 class Preview:
     ids: list[str]
@@ -53,10 +33,8 @@ class Preview:
 def for_skill(skill: Skill, given: IdList, mode: str, named_groups: Collection[str] | None = None) -> Preview:
     before, risks = skill.release, skills.declared_risks(skill)
     pending = list(lookups.pending_requests(skill.project).filter(skill=skill))
-    pending_ids = {
-        user_id for change in pending for user_id in change.releases[1].whitelist
-    } - before.whitelist
-    edited = _apply_edit(before.whitelist, given, mode, pending_ids)
+    requested = {user_id for change in pending for user_id in change.releases[1].whitelist}
+    edited = _apply_edit(before.whitelist, given, mode, requested - before.whitelist)
     after = replace(
         before,
         whitelist=frozenset(edited.ids),
@@ -71,19 +49,14 @@ def for_skill(skill: Skill, given: IdList, mode: str, named_groups: Collection[s
 def for_group(project: Project, name: str, given: IdList, mode: str) -> Preview:
     group = groups.get_or_empty(project, names.validate(name, "group"))
     current, pending = frozenset(group.members), list(lookups.pending_requests(project))
-    pending_ids = {
-        user_id for change in pending if change.group == group.name for user_id in change.after
-    } - current
-    edited = _apply_edit(current, given, mode, pending_ids)
+    requested = {user_id for change in pending if change.group == group.name for user_id in change.after}
+    edited = _apply_edit(current, given, mode, requested - current)
     grows = not current.issuperset(edited.ids)
     needs_approval = grows and bool(lookups.high_risk_rollouts_using(project, group.name))
     if grows and not needs_approval:
-        starting = filter(_starts_rollout, pending)
-        edited.notes.extend(
-            _joins_request_note(change)
-            for change in starting
-            if group.name in change.releases[1].named_groups
-        )
+        for change in filter(_starts_rollout, pending):
+            if group.name in change.releases[1].named_groups:
+                edited.notes.append(_joins_request_note(change))
     return _preview(project, edited, current, needs_approval, group.revision)
 
 
@@ -106,3 +79,23 @@ def _preview(
     added = [user_id for user_id in edited.ids if user_id not in current]
     removed = sorted(current.difference(edited.ids))
     return Preview(edited.ids, added, removed, never_seen, edited.notes, needs_approval, revision)
+
+
+def _apply_edit(saved: Collection[str], given: IdList, mode: str, pending_ids: Collection[str]) -> IdList:
+    """Apply the edit, with notes about it. `pending_ids` are the ids that pending requests would add."""
+    notes = []
+    if mode == "remove":
+        absent = set(given.ids).difference(map(trimmed, saved))
+        if absent:
+            notes.append(_("Not on the list, so not removed: %(count)d") % {"count": len(absent)})
+        if count := len(absent.intersection(pending_ids)):
+            text = _(
+                "Of those, a pending request would add %(count)d. Withdraw or reject it to keep them out."
+            )
+            notes.append(text % {"count": count})
+    elif pending_ids:
+        text = _(
+            "Users who already await approval for this list: %(count)d. Saving leaves that request open."
+        )
+        notes.append(text % {"count": len(pending_ids)})
+    return IdList(apply_edit(saved, given.ids, mode), [*given.notes, *notes])

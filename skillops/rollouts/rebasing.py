@@ -66,7 +66,7 @@ def names_more_users(earlier: Release, later: Release) -> bool:
 
 
 def _rebase_rollout(before: Release, asked: Release, current: Release, risks: Risks) -> Release:
-    version = asked.candidate or asked.stable
+    version = asked.newest
     # The approver is shown a diff against the stable version, so that must not have changed.
     _require(current.stable == before.stable)
     if version == before.candidate:

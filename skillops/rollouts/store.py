@@ -18,7 +18,7 @@ from skillops.registry import exposure, release, skills
 from skillops.registry.models import Skill
 from skillops.registry.release import Action, Release
 from skillops.rollouts import lookups, notifications, rebasing, summaries
-from skillops.rollouts.models import Change, Event, Group, RolloutAudit, Update
+from skillops.rollouts.models import Change, Group, RolloutAudit, Update
 
 
 def write_release(
@@ -30,7 +30,7 @@ def write_release(
     reason: str = "",
     change: Change | None = None,
     details: Mapping[str, object] | None = None,
-) -> Event:
+) -> None:
     """Store a skill's new release. `change` is the approved request that it comes from, if any."""
     before = skill.release
     skill.restorable = _restorable(skill, before, after, by)
@@ -48,12 +48,8 @@ def write_release(
     )
     skills.bump_revision(skill.project)
     _rebase_on_release(skill, before, _Cause(entry, skill.name, change))
-    event_before, event_after = (
-        release.to_stored(replace(side, whitelist=frozenset())) for side in (before, after)
-    )
-    return skill.events.create(
-        entry=entry, change=change, at=entry.at, action=action, before=event_before, after=event_after
-    )
+    old, new = (release.to_stored(replace(side, whitelist=frozenset())) for side in (before, after))
+    skill.events.create(entry=entry, change=change, at=entry.at, action=action, before=old, after=new)
 
 
 def _restorable(skill: Skill, before: Release, after: Release, by: audit.By) -> dict[str, object]:
@@ -123,8 +119,7 @@ def open_request(change: Change) -> Change:
     )
     for earlier in own_pending:
         is_same = earlier.after == change.after
-        # If others added users to it, asking again makes a new request in which those are the requester's
-        # own.
+        # If others added users to it, a new request makes those users the requester's own.
         if is_same and earlier.reason == change.reason and not earlier.contributor_ids:
             return earlier
         if is_same or change.action not in (Action.SET_WHITELIST, Action.SET_GROUP):
@@ -132,7 +127,7 @@ def open_request(change: Change) -> Change:
     change.base = lookups.precondition_digest(change)
     change.save()
     details = {"asks": change.action, **summaries.request_details(change)}
-    _record_and_announce(change, RolloutAudit.CHANGE_REQUESTED, change.requested_by, change.reason, details)
+    _record_request(change, RolloutAudit.CHANGE_REQUESTED, change.requested_by, change.reason, details)
     return change
 
 
@@ -140,14 +135,13 @@ def close_request(change: Change, state: Change.State, *, by: audit.By, comment:
     change.state, change.comment, change.closed_at = state, comment, clock.now()
     change.closed_by = by if isinstance(by, User) else None
     change.save(update_fields=["state", "comment", "closed_at", "closed_by"])
-    _record_and_announce(
-        change, f"change.{state}", by, comment, {"requested_by": change.requested_by.username}
-    )
+    _record_request(change, f"change.{state}", by, comment, {"requested_by": change.requested_by.username})
 
 
-def _record_and_announce(
+def _record_request(
     change: Change, action: str, by: audit.By, reason: str, details: dict[str, object]
 ) -> None:
+    """Audit what happened to a change request, and notify the destinations."""
     audit.record(
         project=change.project,
         by=by,
@@ -174,11 +168,8 @@ class _Cause:
 
 def _rebase_on_release(skill: Skill, before: Release, cause: _Cause) -> None:
     """Rebase the skill's pending requests, and those for the groups that its release names."""
-    current, risks, pending = (
-        skill.release,
-        skills.declared_risks(skill),
-        lookups.pending_requests(skill.project),
-    )
+    current, risks = skill.release, skills.declared_risks(skill)
+    pending = lookups.pending_requests(skill.project)
     for change in pending.filter(skill=skill):
         asked, after = change.releases[1], rebasing.rebased(change, current, risks)
         if after is None or after == current:

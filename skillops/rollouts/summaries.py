@@ -44,7 +44,7 @@ def limits(guard_limits: Limits) -> str:
 
 def new_limits(before: Release, after: Release) -> str:
     """Describe the guard limits that a change sets. Empty if the version would have them anyway."""
-    if after.limits == before.limits_of(after.candidate or after.stable):
+    if after.limits == before.limits_of(after.newest):
         return ""
     return _("Guard limits: %s") % limits(after.limits)
 
@@ -111,11 +111,16 @@ def event(release_event: Event) -> str:
 
 def _placeholders(before: Release, after: Release) -> dict[str, object]:
     return {
-        "version": after.candidate or after.stable,
-        "dropped": before.candidate or before.stable,
+        "version": after.newest,
+        "dropped": before.newest,
         "audience": step(after.step or Step(Stage.FULL)),
         "risk": Risk(after.risk).label,
     }
+
+
+def also_dropped(newer: str, version: str) -> str:
+    text = _("The candidate %(newer)s was dropped along with %(version)s, the version that it follows.")
+    return text % {"newer": newer, "version": version}
 
 
 def request_details(change: Change) -> dict[str, object]:
@@ -132,7 +137,7 @@ def release_details(before: Release, after: Release) -> dict[str, object]:
         details["plan"] = [
             f"{planned.percent:g}%" if planned.percent else planned.stage for planned in after.plan
         ]
-    old_limits = asdict(before.limits_of(after.candidate or after.stable))
+    old_limits = asdict(before.limits_of(after.newest))
     for name, change in audit.changes(old_limits, asdict(after.limits)).items():
         details[f"{name}_limit"] = change
     return (

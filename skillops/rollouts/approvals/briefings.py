@@ -52,7 +52,7 @@ class Terms:
     @property
     def loosens_limits(self) -> bool:
         """Whether the guard limits allow more than the version's current ones (the defaults, if it is new)."""
-        current = self.before.limits_of(self.after.candidate or self.after.stable)
+        current = self.before.limits_of(self.after.newest)
         return exposure.tightest(current, self.after.limits) != self.after.limits
 
 
@@ -167,7 +167,7 @@ def _terms(change: Change, skill: Skill) -> Terms:
     rated = list(
         skill.versions.filter(label__in=after.rated if is_rating else at_plan_end.rated - before.rated)
     )
-    label = after.candidate or after.stable
+    label = after.newest
     if is_rating or not label:
         return Terms(before, after, lowerings, rated)
     version = skills.version(skill, label)

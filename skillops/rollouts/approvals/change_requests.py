@@ -96,7 +96,7 @@ def _versions_exposed(change: Change) -> list[Version]:
         return [skills.version(skill, skill.release.candidate) for skill in affected]
     after = change.releases[1]
     covered = after.rated - set(after.earlier) if change.action == Action.RATE else frozenset()
-    return list(change.skill.versions.filter(label__in=covered | {after.candidate or after.stable}))
+    return list(change.skill.versions.filter(label__in=covered | {after.newest}))
 
 
 def approve(*, actor: Actor, change_id: int, comment: str = "", updates_read: int | None = None) -> Change:

@@ -108,8 +108,7 @@ def take_column(
     for row in body:
         if index and count_filled(row[len(header) :]):
             cells.refuse(
-                row[0],
-                _("Line %(line)d has more values than the header. Quote any that holds a separator."),
+                row[0], _("Line %(line)d has more values than the header. Quote any that holds a separator.")
             )
     taken = [row[index]._replace(below_header=True) for row in body if index < len(row) and row[index].text]
     if len(taken) < len(body):
