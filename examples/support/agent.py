@@ -21,7 +21,7 @@ def answer(agent: Agent, sessions: Path, user: str, text: str) -> Reply:
     saved = sessions / f"{hashlib.sha256(user.encode()).hexdigest()[:16]}.json"
     session = Session.from_json(saved.read_bytes(), caller) if saved.exists() else Session(caller)
     if YES.fullmatch(text):
-        # A terminal has only the last question. A button would carry the id of its own.
+        # In a terminal, "yes" answers the latest question. A button would carry its own question's id.
         reply = agent.confirm(session, session.pending.question if session.pending else "", said=text)
     else:
         reply = agent.run(text, session, hand_off="the user is unhappy" if UNHAPPY.search(text) else "")

@@ -1,4 +1,4 @@
-"""Threads that survive a fork: a child has none of its parent's, and makes its own."""
+"""Background threads that are safe across a fork, and the SDK's logger."""
 
 import logging
 import os
@@ -14,7 +14,10 @@ log = logging.getLogger("skillops_sdk")
 
 
 class PerProcess(Generic[T]):
-    """A value that each process makes for itself on first use."""
+    """A value that each process makes for itself on first use.
+
+    A forked child has none of its parent's threads, and must not share its locks or connections.
+    """
 
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make
@@ -39,12 +42,12 @@ def start_thread(name: str, work: Callable[[], object]) -> threading.Thread:
 
 
 class PeriodicThread:
-    """Repeats `work` in a thread, with a pause between turns."""
+    """Calls `work` repeatedly in a daemon thread, with a pause in between that `wake` cuts short."""
 
     def __init__(self, name: str, pause_s: float, work: Callable[[], object]) -> None:
-        self.first_turn = threading.Event()
+        self.first_run = threading.Event()
         self._name, self._pause_s, self._work = name, pause_s, work
-        # Not an Event, which deadlocks if a signal handler sets it while its thread was doing so.
+        # Not an Event: that deadlocks if a signal handler sets it while the interrupted code is setting it.
         self._wake, self._stopped = SimpleQueue[None](), False
         start_thread(name, self._run)
 
@@ -61,15 +64,15 @@ class PeriodicThread:
                 self._work()
             except Exception:
                 log.exception("SkillOps: the %s failed, and goes on", self._name)
-            self.first_turn.set()
+            self.first_run.set()
             with suppress(Empty):
                 self._wake.get(timeout=self._pause_s)
-                while True:  # one turn answers them all
+                while True:  # one run serves all pending wake-ups
                     self._wake.get_nowait()
 
 
 class StandingWarning:
-    """A lasting problem, which is logged when it changes and not at every turn."""
+    """A lasting problem, which is logged when its text changes and not each time that it is seen."""
 
     def __init__(self) -> None:
         self.text = ""

@@ -1,4 +1,4 @@
-"""The process's settings, and its connection to the server."""
+"""The SDK's configuration, and this process's client for the server."""
 
 import atexit
 import os
@@ -13,11 +13,11 @@ from skillops_sdk.sender import Event, Sender, Stats
 from skillops_sdk.spool import Spool
 from skillops_sdk.transport import Endpoint
 
-EXIT_S = 3
+EXIT_TIMEOUT_S = 3
 
 
 class Client:
-    """With no server: it records nothing, and has no rules."""
+    """The client when no server is configured: it records nothing, and has no rollout rules."""
 
     rollouts: RulePoller | None = None
 
@@ -48,29 +48,29 @@ class ConnectedClient(Client):
     ) -> None:
         super().__init__(state_dir)
         self._environment = payloads.snapshot(environment) if environment else ""
-        # The token names the project, whose events and rules must not reach another's.
-        own = state_dir / "servers" / files.hashed_name(server.url, server.token)
-        self.rollouts = RulePoller(server, own / "rules.json")
+        # A folder for each token, so that one project's events and rules never reach another.
+        server_dir = state_dir / "servers" / files.hashed_name(server.url, server.token)
+        self.rollouts = RulePoller(server, server_dir / "rules.json")
 
         def start() -> Sender:
-            sender = Sender(server, Spool(own / "spool", max_spool_bytes), max_queue_bytes)
-            # A child of multiprocessing leaves without running what `atexit` holds.
+            sender = Sender(server, Spool(server_dir / "spool", max_spool_bytes), max_queue_bytes)
+            # A child of multiprocessing exits without running the `atexit` functions.
             if multiprocessing := sys.modules.get("multiprocessing.util"):
-                multiprocessing.Finalize(None, sender.close, (EXIT_S,), exitpriority=0)
+                multiprocessing.Finalize(None, sender.close, (EXIT_TIMEOUT_S,), exitpriority=0)
             return sender
 
         self._sender = PerProcess(start)
 
     def record(self, event: Event) -> None:
         event.setdefault("environment", self._environment)
-        with sigterm.recording, suppress(RuntimeError):  # no thread can start while the interpreter ends
+        with sigterm.recording, suppress(RuntimeError):  # no thread can start at shutdown
             self._sender.get().put(event)
 
     def flush(self, timeout_s: float) -> bool:
         return self._sender.get().flush(timeout_s)
 
     def flush_recorded(self, timeout_s: float) -> None:
-        """Starts no sender, so a signal handler may call it."""
+        """Like `flush`, but it starts no sender, so a signal handler may call it."""
         if sender := self._sender.if_made():
             sender.flush(timeout_s)
 
@@ -80,7 +80,7 @@ class ConnectedClient(Client):
     def close(self) -> None:
         self.rollouts.close()
         if sender := self._sender.if_made():
-            sender.close(EXIT_S)
+            sender.close(EXIT_TIMEOUT_S)
 
 
 _client: Client | None = None
@@ -95,38 +95,38 @@ def configure(
     max_queue_bytes: int = 64 * 2**20,
     max_spool_bytes: int = 2**30,
 ) -> None:
-    """Each of the first four that is not given comes from its variable, such as SKILLOPS_URL."""
-    address = _given(url, "SKILLOPS_URL").rstrip("/")
-    named = _given(state_dir, "SKILLOPS_STATE_DIR") or "~/.skillops-sdk"
-    folder = Path(os.path.expanduser(named)).absolute()  # noqa: PTH111 - Path's own raises without a home
+    """Set up the SDK. The first four settings default to environment variables, such as SKILLOPS_URL."""
+    address = _setting(url, "SKILLOPS_URL").rstrip("/")
+    directory = _setting(state_dir, "SKILLOPS_STATE_DIR") or "~/.skillops-sdk"
+    folder = Path(os.path.expanduser(directory)).absolute()  # noqa: PTH111 - Path's raises if there is no home
     if not address:
         use(Client(folder))
         return
-    server = Endpoint(address, _given(token, "SKILLOPS_TOKEN"))
+    server = Endpoint(address, _setting(token, "SKILLOPS_TOKEN"))
     use(
         ConnectedClient(
-            server, folder, _given(environment, "SKILLOPS_ENVIRONMENT"), max_queue_bytes, max_spool_bytes
+            server, folder, _setting(environment, "SKILLOPS_ENVIRONMENT"), max_queue_bytes, max_spool_bytes
         )
     )
 
 
 def use(client: Client) -> None:
     global _client
-    earlier, _client = _client, client
-    if earlier:
-        earlier.close()
+    previous, _client = _client, client
+    if previous:
+        previous.close()
 
 
-def _given(value: object, variable: str) -> str:
+def _setting(value: object, variable: str) -> str:
     return (os.environ.get(variable, "") if value is None else str(value)).strip()
 
 
-_by_default = PerProcess(lambda: None if _client else configure())
+_default_configuration = PerProcess(lambda: None if _client else configure())
 
 
 def get() -> Client:
     if _client is None:
-        _by_default.get()
+        _default_configuration.get()
     assert _client
     return _client
 

@@ -1,4 +1,4 @@
-"""Recording every call of a function."""
+"""The `@skill` decorator, which records every call of a function."""
 
 import inspect
 from collections.abc import Callable, Collection
@@ -15,7 +15,7 @@ def skill(name: F, /) -> F: ...
 @overload
 def skill(name: str = "", /, *, version: str = "", omit: Collection[str] = ()) -> Callable[[F], F]: ...
 def skill(name: Any = "", /, *, version: str = "", omit: Collection[str] = ()) -> Any:
-    """`@skill` or `@skill("name")`. The arguments are the params, but for those that `omit` names."""
+    """Use as `@skill` or `@skill("name")`. The arguments become the params, except those in `omit`."""
     if callable(name):
         return _recorded(name, name.__name__, version, omit)
     return lambda function: _recorded(function, name or function.__name__, version, omit)
@@ -27,35 +27,41 @@ def _recorded(function: F, name: str, version: str, omit: Collection[str]) -> F:
             f"{name} is a generator, which returns before it works; use `with record_call(...)` inside it"
         )
     parameters = inspect.signature(function).parameters.values()
-    names = [one.name for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
-    rest = next((one.name for one in parameters if one.kind is one.VAR_POSITIONAL), "args")
-    left_out = {omit} if isinstance(omit, str) else set(omit)
+    names = [
+        parameter.name
+        for parameter in parameters
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+    ]
+    varargs_name = next(
+        (parameter.name for parameter in parameters if parameter.kind is parameter.VAR_POSITIONAL), "args"
+    )
+    omitted = {omit} if isinstance(omit, str) else set(omit)
     receiver = names[0] if names and names[0] in ("self", "cls") else ""
 
     def span_for(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Span:
         params = dict(zip(names, args, strict=False), **kwargs)
         if len(args) > len(names):
-            params[rest] = args[len(names) :]
+            params[varargs_name] = args[len(names) :]
         params.pop(receiver, None)
         if len(params) == 1 and isinstance(params.get("params"), dict):  # as in `handle(params)`
             params = params["params"]
-        whole = {key: value for key, value in params.items() if key not in left_out} if left_out else params
-        return Span("skill", name).set(params=whole, version=version or None)
+        recorded = {key: value for key, value in params.items() if key not in omitted} if omitted else params
+        return Span("skill", name).set(params=recorded, version=version or None)
 
     if inspect.iscoroutinefunction(function):
 
         @wraps(function)
-        async def awaited(*args: Any, **kwargs: Any) -> Any:
+        async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
             with span_for(args, kwargs) as span:
                 span.set(result=(result := await function(*args, **kwargs)))
                 return result
 
-        return cast(F, awaited)
+        return cast(F, async_wrapper)
 
     @wraps(function)
-    def called(*args: Any, **kwargs: Any) -> Any:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
         with span_for(args, kwargs) as span:
             span.set(result=(result := function(*args, **kwargs)))
             return result
 
-    return cast(F, called)
+    return cast(F, wrapper)

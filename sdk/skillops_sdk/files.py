@@ -7,12 +7,12 @@ from pathlib import Path
 
 
 def hashed_name(*parts: str) -> str:
-    """A file name that is safe whatever the parts hold."""
+    """Hash the parts into a short name that is safe in any file system."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
 
 
 def private_folder(path: Path) -> Path:
-    """Private, since it holds unmasked events, whitelists and code that will be run."""
+    """Create a folder that only its owner can open. The SDK keeps unmasked events and code in them."""
     if not path.is_dir():
         private_folder(path.parent)
         path.mkdir(0o700, exist_ok=True)
@@ -20,13 +20,13 @@ def private_folder(path: Path) -> Path:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """A reader sees all of it or none, also after a power cut."""
-    handle, draft = tempfile.mkstemp(dir=private_folder(path.parent), suffix=".draft")
+    """Write a file so that a reader sees all of it or none, even after a power cut."""
+    handle, temporary = tempfile.mkstemp(dir=private_folder(path.parent), suffix=".draft")
     try:
         with os.fdopen(handle, "wb") as file:
             file.write(content)
             file.flush()
             os.fsync(handle)
-        Path(draft).replace(path)
+        Path(temporary).replace(path)
     finally:
-        Path(draft).unlink(missing_ok=True)
+        Path(temporary).unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""What a handler can ask of the runtime that is running it."""
+"""Running a skill's handler, and the functions that a handler can call while it runs."""
 
 import inspect
 import json
@@ -13,31 +13,31 @@ from skillops_sdk.results import ERROR_CLASSES, Result, SkillError
 
 Handler = Callable[[dict[str, Any]], Any]
 
-_ENVELOPE = {*Result.success(), "skill"}
+_RESULT_KEYS = {*Result.success(), "skill"}
 
 
 @dataclass(frozen=True)
 class HandlerContext:
-    call: Callable[[str, Any, str], Result]  # skill, params and idempotency key
-    key: str
+    call: Callable[[str, Any, str], Result]  # takes a skill, params and an idempotency key
+    key: str  # the idempotency key of the running call
     deadline: float  # on the monotonic clock
 
 
 class InvalidResult(Exception):
-    pass
+    """The handler returned something that is not JSON, or that breaks its result schema."""
 
 
-_inside: ContextVar[HandlerContext] = ContextVar("skillops_inside")
+_context: ContextVar[HandlerContext] = ContextVar("skillops_inside")
 
 
 def current() -> HandlerContext:
-    if not (found := _inside.get(None)):
+    if not (found := _context.get(None)):
         raise RuntimeError("only a handler that a Runtime is running can do this")
     return found
 
 
 def call_skill(skill: str, params: Any = None, *, key: str = "") -> Result:
-    """Call another skill for the same caller, through every check."""
+    """Call another skill for the same caller, with all the runtime's checks."""
     return current().call(skill, params, key)
 
 
@@ -48,39 +48,42 @@ async def acall_skill(skill: str, params: Any = None, *, key: str = "") -> Resul
 
 
 def idempotency_key() -> str:
-    """This call's key, to pass on to the service that makes the change. Empty if it has none."""
+    """Return this call's idempotency key, or "". Pass it on to the service that makes the change."""
     return current().key
 
 
 def is_timeout(error: BaseException) -> bool:
-    """By name, since each HTTP client has its own, such as `requests.Timeout`."""
-    return any("timeout" in kind.__name__.lower() for kind in type(error).__mro__)
+    """Recognise a timeout by its class's name, since each HTTP client has its own class."""
+    return any("timeout" in base.__name__.lower() for base in type(error).__mro__)
 
 
-def run_handler(handle: Handler, params: dict[str, Any], inside: HandlerContext) -> Result:
-    """Run a handler in this thread, whose context must be its own, and give its answer as plain data."""
+def run_handler(handle: Handler, params: dict[str, Any], context: HandlerContext) -> Result:
+    """Run a handler, and convert what it returns to a Result of plain JSON data.
+
+    It sets context variables, so the thread must have its own context.
+    """
     from skillops_sdk import threads
 
-    _inside.set(inside)
-    spans.deadline.set(inside.deadline)
-    if inspect.isawaitable(answer := handle(params)):
-        answer = threads.run_awaitable(answer, inside.deadline - time.monotonic(), cancellable=True)
+    _context.set(context)
+    spans.deadline.set(context.deadline)
+    if inspect.isawaitable(returned := handle(params)):
+        returned = threads.run_awaitable(returned, context.deadline - time.monotonic(), cancellable=True)
     try:
-        answer = json.loads(payloads.strict_json(answer))
+        returned = json.loads(payloads.strict_json(returned))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidResult(str(error)) from error
-    said = answer.get("result") if isinstance(answer, dict) else None
-    # A record may have a `result` of its own, but then it has other keys and no `error_code`.
-    if said not in ("success", "failed") or not (
-        answer.keys() <= _ENVELOPE or (said == "failed" and "error_code" in answer)
+    status = returned.get("result") if isinstance(returned, dict) else None
+    # A business record may have a key `result` too, but then it has other keys and no `error_code`.
+    if status not in ("success", "failed") or not (
+        returned.keys() <= _RESULT_KEYS or (status == "failed" and "error_code" in returned)
     ):
-        return Result.success(answer)
-    message = str(answer.get("user_message") or "")
-    if answer["result"] == "success":
-        return Result.success(answer.get("data"), message)
-    code, retryable = str(answer.get("error_code") or "FAILED"), answer.get("retryable") is True
-    stated: Any = answer["error_class"] if answer.get("error_class") in ERROR_CLASSES else ""
-    failure = SkillError(code, message, error_class=stated, retryable=retryable)
-    if not stated and results.looks_like_type_name(code):
+        return Result.success(returned)
+    message = str(returned.get("user_message") or "")
+    if returned["result"] == "success":
+        return Result.success(returned.get("data"), message)
+    code, retryable = str(returned.get("error_code") or "FAILED"), returned.get("retryable") is True
+    error_class: Any = returned["error_class"] if returned.get("error_class") in ERROR_CLASSES else ""
+    failure = SkillError(code, message, error_class=error_class, retryable=retryable)
+    if not error_class and results.looks_like_type_name(code):
         failure.error_class = ""
-    return Result.failure(failure).but(data=answer.get("data"))
+    return Result.failure(failure).but(data=returned.get("data"))

@@ -1,4 +1,4 @@
-"""The application's values as JSON."""
+"""Encoding the application's values as JSON."""
 
 import dataclasses
 import json
@@ -11,11 +11,11 @@ from uuid import UUID
 
 # The server keeps 1 MiB of a field, and marks the cut.
 MAX_CHARACTERS = 2**20
-DEEPEST = 30  # of a value that JSON cannot hold as it is
+MAX_SANITIZED_DEPTH = 30
 
 
 def to_jsonable(value: Any) -> Any:
-    """What JSON can hold of a value that it has no type for. Raises TypeError if there is no such thing."""
+    """Convert a value of a type that JSON lacks. Raises TypeError if that is not possible."""
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, Decimal | UUID | PurePath):
@@ -25,7 +25,7 @@ def to_jsonable(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {one.name: getattr(value, one.name) for one in dataclasses.fields(value) if one.repr}
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
     if callable(getattr(type(value), "tolist", None)):  # numpy's numbers and arrays
         return value.tolist()
     if callable(getattr(type(value), "model_dump", None)):  # pydantic's models
@@ -33,40 +33,45 @@ def to_jsonable(value: Any) -> Any:
     raise TypeError(f"JSON cannot hold a {type(value).__name__}")
 
 
-def _plain_or_named(value: Any) -> Any:
-    # Not its repr, which may be slow, or show a client's credentials.
+def _jsonable_or_type_name(value: Any) -> Any:
+    # Not its repr, which may be slow or reveal a client's credentials.
     try:
         return to_jsonable(value)
     except Exception:
         return f"<{type(value).__name__}>"
 
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain_or_named).encode
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_jsonable_or_type_name).encode
 
 
 def snapshot(value: Any) -> str:
-    """JSON text of the value as it is now, whatever it is."""
+    """Encode the value as it is now. It never raises, and truncates what is too long."""
     try:
         text = _encode(value)
     except Exception:  # a cycle, or a key that is no text
-        text = _encode(_untangled(value, ()))
+        text = _encode(_sanitize(value, ()))
     if len(text) <= MAX_CHARACTERS:
         return text
-    whole = value if isinstance(value, str) else text
-    return _encode(f"{whole[:MAX_CHARACTERS]}…[cut from {len(whole)} characters]")
+    full_text = value if isinstance(value, str) else text
+    return _encode(f"{full_text[:MAX_CHARACTERS]}…[cut from {len(full_text)} characters]")
 
 
-def _untangled(value: Any, above: tuple[int, ...]) -> Any:
-    if id(value) in above or len(above) > DEEPEST:
+def _sanitize(value: Any, ancestors: tuple[int, ...]) -> Any:
+    """Copy a value without cycles, keys that are not strings, and whatever else JSON cannot encode."""
+    if id(value) in ancestors or len(ancestors) > MAX_SANITIZED_DEPTH:
         return "…"
-    above = (*above, id(value))
+    ancestors = (*ancestors, id(value))
     if isinstance(value, dict):
-        return {safe_str(key): _untangled(item, above) for key, item in list(value.items())}
+        return {safe_str(key): _sanitize(item, ancestors) for key, item in list(value.items())}
     if isinstance(value, list | tuple):
-        return [_untangled(item, above) for item in value]
+        return [_sanitize(item, ancestors) for item in value]
     if isinstance(value, int):
         return value if value.bit_length() < 2000 else "<int>"  # Python refuses to write out longer ones
-    return value if isinstance(value, str | float | None) else _untangled(_plain_or_named(value), above)
+    return (
+        value
+        if isinstance(value, str | float | None)
+        else _sanitize(_jsonable_or_type_name(value), ancestors)
+    )
 
 
 def safe_str(value: object) -> str:
@@ -77,12 +82,12 @@ def safe_str(value: object) -> str:
 
 
 def strict_json(value: Any) -> str:
-    """Raises TypeError or ValueError for what JSON cannot hold."""
+    """Encode the value. Raises TypeError or ValueError for what JSON cannot hold."""
     return json.dumps(value, ensure_ascii=False, default=to_jsonable, allow_nan=False)
 
 
 def canonical_json(value: Any) -> str:
-    """The same for equal values, such as 5 and 5.0."""
+    """Encode so that equal values, such as 5 and 5.0, give the same text."""
     loaded = json.loads(json.dumps(value, default=to_jsonable), parse_float=_number)
     return json.dumps(loaded, sort_keys=True)
 

@@ -1,4 +1,4 @@
-"""What a call answers, and how a skill says that it failed."""
+"""The result of a call, and the exception by which a skill reports a failure."""
 
 import errno
 import re
@@ -6,7 +6,7 @@ import sys
 from http import HTTPStatus
 from typing import Any, Literal
 
-_STATUSES = {
+_STATUS_NAMES = {
     *errno.errorcode.values(),
     *(status.name for status in HTTPStatus if status >= 400),
     # gRPC's, where HTTP has none of the same name
@@ -15,33 +15,42 @@ _STATUSES = {
     *("UNAVAILABLE", "UNAUTHENTICATED", "CANCELLED"),
 }
 # Matched against a code's words, joined by underscores.
-_TECHNICAL = re.compile(
+_TECHNICAL_CODE = re.compile(
     r"^(?:(?:HTTP|STATUS|CODE|ERROR|ERR)_?)*[45]\d\d(?:_|$)|^32\d\d\d$"  # HTTP and JSON-RPC
     r"|^(?:HTTP|GRPC|RPC|EAI|UND_ERR|ERR_(?:NETWORK|CONNECTION|SOCKET|HTTP2?|BAD|MODULE|NAME))_|^ENOTFOUND$"
     r"|(?:^|_)(?:CERT|CERTIFICATE|SSL|TLS|X509|DNS|TIMEOUT|TIMED_OUT|CONNECTION)(?:_|$)|^UNABLE_TO_VERIFY"
 )
-_EXCEPTION = re.compile(r"(?:Error|Exception|Timeout)\b|\w::\w")
+_EXCEPTION_NAME = re.compile(r"(?:Error|Exception|Timeout)\b|\w::\w")
 _CAMEL_CASE = re.compile(r"(?:[\w$]+\.)*[A-Z]+[a-z0-9]+[A-Z]\w*")
 
 
 def is_technical_code(code: str) -> bool:
+    """Whether an error code is an exception type or a transport's status.
+
+    Such a failure must not default to `business`, which alerts and health leave out. It gets no class, and
+    the server classifies it by its rules.
+    """
     code = code[:256]
     words = "_".join(re.findall(r"\w+", code.removeprefix("StatusCode."))).upper()
-    return words in _STATUSES or bool(_TECHNICAL.search(words) or _EXCEPTION.search(code))
+    return words in _STATUS_NAMES or bool(_TECHNICAL_CODE.search(words) or _EXCEPTION_NAME.search(code))
 
 
 def looks_like_type_name(code: str) -> bool:
-    """As `NoSuchKey` does. So does `OutOfStock`, which is why this is not asked of a raised SkillError."""
+    """Whether a code is in CamelCase, like `NoSuchKey`.
+
+    So is `OutOfStock`. This is therefore only asked of a failure that is returned, and not of a raised
+    SkillError.
+    """
     return bool(_CAMEL_CASE.fullmatch(code[:256]))
 
 
 ErrorClass = Literal["param", "permission", "business", "system"]
 ERROR_CLASSES = ("param", "permission", "business", "system")
-_ENCODERS = ("json.encoder", "simplejson.encoder")
+_JSON_ENCODER_MODULES = ("json.encoder", "simplejson.encoder")
 
 
 class SkillError(Exception):
-    """Raise it in a skill. `retryable` promises that nothing was changed, and that trying again may help.
+    """Raise it in a skill to fail. `retryable` promises that nothing changed, and that a retry may help.
 
     Without `error_class` it is a business failure, unless its code is an exception type or a status.
     """
@@ -59,8 +68,8 @@ class SkillError(Exception):
             raise ValueError(f"error_class must be one of {', '.join(ERROR_CLASSES)}, not {error_class!r}")
         super().__init__(code, user_message)
         self.code, self.user_message = str(code), str(user_message)
-        names_the_cause = self.code == type(sys.exception()).__name__
-        if not (error_class or names_the_cause or is_technical_code(self.code)):
+        is_current_exception_type = self.code == type(sys.exception()).__name__
+        if not (error_class or is_current_exception_type or is_technical_code(self.code)):
             error_class = "business"
         self.error_class, self.retryable = error_class, bool(retryable)
         self.detail = detail  # for the trace, and not for the user
@@ -70,11 +79,15 @@ class SkillError(Exception):
 
 
 class Result(dict[str, Any]):
-    """A dictionary that JSON can hold, with its keys as typed attributes too. Only a success is true."""
+    """A call's result: a JSON-ready dict whose keys are also attributes. Only a success is truthy."""
 
     def __bool__(self) -> bool:
-        # `json.dump`, and `dumps` with an indent, write `{}` for a dictionary that is false.
-        return self.get("result") == "success" or sys._getframe(1).f_globals.get("__name__") in _ENCODERS
+        # It must be truthy for the JSON encoder: `json.dump`, and `dumps` with an indent, write `{}` for a
+        # falsy dict.
+        return (
+            self.get("result") == "success"
+            or sys._getframe(1).f_globals.get("__name__") in _JSON_ENCODER_MODULES
+        )
 
     def __repr__(self) -> str:
         """Defined here, or `pprint` too would show a failure as `{}`."""
@@ -99,10 +112,11 @@ class Result(dict[str, Any]):
 
     @classmethod
     def cancelled(cls, user_message: str = "") -> "Result":
-        """Neither a success nor a failure: whoever asked has stopped waiting."""
+        """A result that is neither a success nor a failure: the caller has stopped waiting."""
         return cls.success(None, user_message).but(result="cancelled", error_code="CANCELLED")
 
     def but(self, **changes: Any) -> "Result":
+        """Return a copy with these keys changed."""
         return Result(self, **changes)
 
     @property

@@ -1,4 +1,4 @@
-"""The server's rule set, polled and evaluated locally."""
+"""The server's rollout rules, which are polled in the background and evaluated locally."""
 
 import hashlib
 import json
@@ -27,26 +27,26 @@ class Rule:
     risk: str
     stable: str  # empty if there is none, or the skill is offline
     candidate: str
-    users: frozenset[str]
-    threshold: int
+    users: frozenset[str]  # whitelisted, directly or through a group
+    threshold: int  # a user whose bucket is below it gets the candidate
     uses_default: bool = False  # with no stable version yet, other users keep the caller's default
 
     def version_for(self, user_id: str, default: str = "") -> str:
-        others = default if self.uses_default else self.stable
+        fallback = default if self.uses_default else self.stable
         if not (self.candidate and user_id):
-            return others
+            return fallback
         digest = hashlib.sha256(f"{self.skill}:{user_id}".encode(errors="replace")).digest()
-        chosen = user_id in self.users or int.from_bytes(digest[:8]) % BUCKETS < self.threshold
-        return self.candidate if chosen else others
+        gets_candidate = user_id in self.users or int.from_bytes(digest[:8]) % BUCKETS < self.threshold
+        return self.candidate if gets_candidate else fallback
 
 
 def parse(body: bytes) -> dict[str, Rule]:
-    """Raises ValueError for anything but a rule set."""
+    """Parse the body of `GET /api/v1/rollouts`. Raises ValueError for anything else."""
     try:
         document = json.loads(body)
         if document["format"] != FORMAT:
             raise ValueError(f"they have format {document['format']}; upgrade skillops-sdk")
-        return {name: _rule(name, one, document["groups"]) for name, one in document["skills"].items()}
+        return {name: _rule(name, rule, document["groups"]) for name, rule in document["skills"].items()}
     except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
         raise ValueError("the answer is no rule set") from error
 
@@ -63,18 +63,18 @@ def _rule(name: str, rule: Mapping[str, Any], members: Mapping[str, list[str]]) 
 
 
 class RulePoller:
-    def __init__(self, server: Endpoint, saved: Path) -> None:
-        self._server, self._saved = server, saved
+    def __init__(self, server: Endpoint, cache_file: Path) -> None:
+        self._server, self._cache_file = server, cache_file
         self._rules: Mapping[str, Rule] | None = None
-        self._tag = ""
-        self._away, self._unsaved = StandingWarning(), StandingWarning()
+        self._etag = ""
+        self._fetch_problem, self._save_problem = StandingWarning(), StandingWarning()
         self._poller = PerProcess(self._start)
 
     def rules(self) -> Mapping[str, Rule] | None:
-        """None if the server has never answered, now or in an earlier run."""
-        ticker, patient_until = self._poller.get()
-        if not ticker.first_turn.is_set():
-            ticker.first_turn.wait(max(0, patient_until - time.monotonic()))
+        """Return the rules by skill, or None if the server has never answered, even in an earlier run."""
+        thread, wait_until = self._poller.get()
+        if not thread.first_run.is_set():
+            thread.first_run.wait(max(0, wait_until - time.monotonic()))
         return self._rules
 
     def close(self) -> None:
@@ -82,27 +82,29 @@ class RulePoller:
             poller[0].stop()
 
     def _start(self) -> tuple[PeriodicThread, float]:
-        self._tag = ""
+        self._etag = ""
         with suppress(OSError, ValueError):
-            self._rules = parse(self._saved.read_bytes())
+            self._rules = parse(self._cache_file.read_bytes())
         return PeriodicThread("rules", EVERY_S, self._fetch), time.monotonic() + FIRST_WAIT_S
 
     def _fetch(self) -> None:
-        known = {"If-None-Match": self._tag} if self._tag else {}
+        headers = {"If-None-Match": self._etag} if self._etag else {}
         try:
-            answer = self._server.request("/api/v1/rollouts", None, known, timeout_s=TIMEOUT_S)
-            if answer.status == 200:
-                self._rules, self._tag = parse(answer.body), answer.headers.get("ETag", "")
-                self._save(answer.body)
-            elif answer.status != 304:
-                raise Unreachable(str(answer))
+            response = self._server.request("/api/v1/rollouts", None, headers, timeout_s=TIMEOUT_S)
+            if response.status == 200:
+                self._rules, self._etag = parse(response.body), response.headers.get("ETag", "")
+                self._save(response.body)
+            elif response.status != 304:
+                raise Unreachable(str(response))
         except (Unreachable, ValueError) as error:
-            self._away.set(f"rollout rules cannot be fetched from {self._server.url}: {error}")
+            self._fetch_problem.set(f"rollout rules cannot be fetched from {self._server.url}: {error}")
         else:
-            self._away.set("")
+            self._fetch_problem.set("")
 
     def _save(self, body: bytes) -> None:
         try:
-            files.write_atomically(self._saved, body)
+            files.write_atomically(self._cache_file, body)
         except OSError as error:
-            self._unsaved.set(f"rollout rules cannot be kept in {self._saved.parent}: {error.strerror}")
+            self._save_problem.set(
+                f"rollout rules cannot be kept in {self._cache_file.parent}: {error.strerror}"
+            )

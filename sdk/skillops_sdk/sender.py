@@ -1,4 +1,4 @@
-"""One process's events, on their way from a bounded queue to the server or the spool."""
+"""Sending a process's events from a bounded queue to the server, or to the spool while it is away."""
 
 import gzip
 import math
@@ -17,8 +17,8 @@ from skillops_sdk.transport import Endpoint, Unreachable
 EVERY_S = 0.5
 BATCH_BYTES = 2**20
 TIMEOUT_S = 10
-LONGEST_PAUSE_S = 30
-# How long a finished call may wait to learn what was decided next.
+MAX_BACKOFF_S = 30
+# How long a finished call is held back, so that its event can include the next decision.
 HOLD_S = 10
 HEADERS = {"Content-Type": "application/x-ndjson", "Content-Encoding": "gzip"}
 
@@ -57,17 +57,19 @@ class Sender:
         self._queued: list[QueuedEvent] = []
         self._journal, self._rotation = Journal(spool.folder), TokenRotation(server, spool)
         self._batches: deque[list[bytes]] = deque()  # encoded, and neither delivered nor spooled
-        self._bytes = 0  # of both
-        self._encoding = 0  # threads that hold events which are in neither
+        self._bytes = 0  # in `_queued` and `_batches` together
+        self._encoding = 0  # threads that are moving events from `_queued` to `_batches`
         self._counts = Counter[str]()
         self._flushes: list[threading.Event] = []
-        self._pause_s = self._try_at = 0.0
+        self._backoff_s = self._retry_at = 0.0
         self._closed = False
-        self._away, self._no_room, self._invalid, self._dropping = (StandingWarning() for _ in range(4))
-        self._ticker = PeriodicThread("sender", EVERY_S, self._turn)
+        self._server_problem, self._spool_problem, self._rejection_warning, self._drop_warning = (
+            StandingWarning() for _ in range(4)
+        )
+        self._thread = PeriodicThread("sender", EVERY_S, self._run_once)
 
     def put(self, event: Event) -> None:
-        size = sum(map(len, event.values())) + 100 * len(event)  # with what Python adds to each
+        size = sum(map(len, event.values())) + 100 * len(event)  # with Python's overhead for each field
         line = encode_line(event)
         with self._lock:
             self._counts["recorded"] += 1
@@ -77,70 +79,78 @@ class Sender:
             self._queued.append(QueuedEvent(event, size, time.monotonic() + HOLD_S, self._journal.number))
             self._journal.append(line)
             self._bytes += size
-            crossed = self._bytes - size <= self._max_bytes // 8 < self._bytes
+            is_filling = self._bytes - size <= self._max_bytes // 8 < self._bytes
         if self._closed:
-            self._abandon()
-        elif crossed:
-            self._ticker.wake()
+            self._spool_remaining()
+        elif is_filling:
+            self._thread.wake()
 
     def stats(self) -> Stats:
         with self._lock:
             return Stats(
-                **self._counts, problem="; ".join(filter(None, (self._away.text, self._no_room.text)))
+                **self._counts,
+                problem="; ".join(filter(None, (self._server_problem.text, self._spool_problem.text))),
             )
 
     def flush(self, timeout_s: float) -> bool:
         done = threading.Event()
         with self._lock:
             self._flushes.append(done)
-        self._ticker.wake()
-        return not self._closed and done.wait(timeout_s) and not self._away.text and self._spool.is_empty()
+        self._thread.wake()
+        return (
+            not self._closed
+            and done.wait(timeout_s)
+            and not self._server_problem.text
+            and self._spool.is_empty()
+        )
 
     def close(self, timeout_s: float) -> None:
-        """What is not delivered in time goes to the spool, as does whatever is recorded later."""
+        """Stop sending. Events that are not delivered in time, or are recorded later, go to the spool."""
         if not self._closed:
             self.flush(timeout_s)
             self._closed = True
-            self._ticker.stop()
-            self._abandon()
+            self._thread.stop()
+            self._spool_remaining()
 
-    def _abandon(self) -> None:
+    def _spool_remaining(self) -> None:
         self._encode(everything=True)
         while self._batches:
-            batch = self._first()
-            if batch and not self._keep(batch):
+            batch = self._first_batch()
+            if batch and not self._spool_batch(batch):
                 self._count("dropped", len(batch))
-            self._forget(batch)
+            self._remove_batch(batch)
         self._trim_journal()
         self._report_drops()
 
-    def _turn(self) -> None:
+    def _run_once(self) -> None:
         with self._lock:
             flushes, self._flushes = self._flushes, []
         if flushes:
-            self._try_at = 0
+            self._retry_at = 0
         try:
-            self._move(everything=bool(flushes))
-            if self._counts["sent"] and not self._away.text:
+            self._send_queued(everything=bool(flushes))
+            if self._counts["sent"] and not self._server_problem.text:
                 self._rotation.collect()
-            if time.monotonic() >= self._try_at:
+            if time.monotonic() >= self._retry_at:
                 for batch in self._spool.batches(BATCH_BYTES):
                     if not self._deliver(batch):
                         break
-                    self._move(everything=False)  # a long spool must not let the queue overflow
+                    self._send_queued(everything=False)  # a long spool must not let the queue overflow
             self._report_drops()
         finally:
             for done in flushes:
                 done.set()
 
-    def _move(self, *, everything: bool) -> None:
+    def _send_queued(self, *, everything: bool) -> None:
         self._encode(everything=everything)
-        while batch := self._first():
-            # A server that is slower than the application counts as away.
-            behind = self._bytes > self._max_bytes // 2 and len(self._batches) > 1
-            if not ((behind and self._keep(batch)) or self._deliver(batch) or self._keep(batch)):
+        while batch := self._first_batch():
+            # If the server is slower than the application, spool the batch before the queue overflows.
+            is_behind = self._bytes > self._max_bytes // 2 and len(self._batches) > 1
+            if not (
+                (is_behind and self._spool_batch(batch)) or self._deliver(batch) or self._spool_batch(batch)
+            ):
                 return
-            self._forget(batch)
+            self._remove_batch(batch)
         self._trim_journal()
 
     def _trim_journal(self) -> None:
@@ -148,10 +158,11 @@ class Sender:
         with self._lock:
             if not (self._batches or self._encoding):
                 self._journal.start_next(
-                    keep_from=min((one.journal_number for one in self._queued), default=None)
+                    keep_from=min((entry.journal_number for entry in self._queued), default=None)
                 )
 
     def _encode(self, *, everything: bool) -> None:
+        """Encode queued events into batches. Only `everything` includes those that are held back."""
         with self._lock:
             queued, self._queued = self._queued, []
             self._encoding += 1
@@ -173,51 +184,55 @@ class Sender:
             self._encoding -= 1
             self._bytes -= freed
 
-    def _first(self) -> list[bytes]:
+    def _first_batch(self) -> list[bytes]:
         with self._lock:
             return self._batches[0] if self._batches else []
 
-    def _forget(self, batch: list[bytes]) -> None:
+    def _remove_batch(self, batch: list[bytes]) -> None:
         with self._lock:
             if self._batches and self._batches[0] is batch:  # `close` may have taken it meanwhile
                 self._bytes -= sum(map(len, self._batches.popleft()))
 
     def _deliver(self, lines: list[bytes]) -> bool:
-        """True once the server has stored or rejected every one."""
-        if not lines or time.monotonic() < self._try_at:
+        """Send the lines. Return True once the server has stored or rejected every one."""
+        if not lines or time.monotonic() < self._retry_at:
             return not lines
         try:
             body = gzip.compress(b"".join(lines), compresslevel=1)
-            answer = self._server.request("/api/v1/events", body, HEADERS, timeout_s=TIMEOUT_S)
+            response = self._server.request("/api/v1/events", body, HEADERS, timeout_s=TIMEOUT_S)
         except Unreachable as error:
             return self._back_off(str(error))
-        if answer.status == 413 and len(lines) > 1:
+        if response.status == 413 and len(lines) > 1:
             return self._deliver(lines[: len(lines) // 2]) and self._deliver(lines[len(lines) // 2 :])
-        rejected = [{"message": answer}] if answer.status == 413 else answer.document.get("rejected")
+        rejected = [{"message": response}] if response.status == 413 else response.document.get("rejected")
         if not isinstance(rejected, list):
-            asked = answer.headers.get("Retry-After", "")
-            return self._back_off(str(answer), int(asked) if asked.isdecimal() else 0)
+            retry_after = response.headers.get("Retry-After", "")
+            return self._back_off(str(response), int(retry_after) if retry_after.isdecimal() else 0)
         if rejected:
-            self._invalid.set(f"the server rejected an event: {rejected[0]['message']}")
+            self._rejection_warning.set(f"the server rejected an event: {rejected[0]['message']}")
         self._count("rejected", len(rejected))
         self._count("sent", len(lines) - len(rejected))
-        self._pause_s = 0
-        self._away.set("")
-        self._no_room.set("")
+        self._backoff_s = 0
+        self._server_problem.set("")
+        self._spool_problem.set("")
         return True
 
-    def _back_off(self, reason: str, asked_s: float = 0) -> bool:
-        self._away.set(f"events wait, since the server at {self._server.url} does not take them: {reason}")
-        self._pause_s = min(LONGEST_PAUSE_S, 2 * self._pause_s or 1)
-        wait_s = max(self._pause_s * SystemRandom().uniform(0.5, 1), min(asked_s, 10 * LONGEST_PAUSE_S))
-        self._try_at = time.monotonic() + wait_s
+    def _back_off(self, reason: str, retry_after_s: float = 0) -> bool:
+        self._server_problem.set(
+            f"events wait, since the server at {self._server.url} does not take them: {reason}"
+        )
+        self._backoff_s = min(MAX_BACKOFF_S, 2 * self._backoff_s or 1)
+        wait_s = max(self._backoff_s * SystemRandom().uniform(0.5, 1), min(retry_after_s, 10 * MAX_BACKOFF_S))
+        self._retry_at = time.monotonic() + wait_s
         return False
 
-    def _keep(self, lines: list[bytes]) -> bool:
+    def _spool_batch(self, lines: list[bytes]) -> bool:
         try:
             self._spool.add(lines)
         except OSError as error:
-            self._no_room.set(f"events cannot be kept in {self._spool.folder}: {error.strerror or error}")
+            self._spool_problem.set(
+                f"events cannot be kept in {self._spool.folder}: {error.strerror or error}"
+            )
             return False
         self._count("spooled", len(lines))
         return True
@@ -228,6 +243,6 @@ class Sender:
 
     def _report_drops(self) -> None:
         if dropped := self._counts["dropped"]:
-            self._dropping.set(
+            self._drop_warning.set(
                 f"{10 ** (len(str(dropped)) - 1):,} or more events were dropped for lack of room"
             )

@@ -28,11 +28,11 @@ from typing import Any
 from skillops_sdk import background
 from skillops_sdk.background import log
 
-# The longest that waiting for the server may delay the program, all waits together.
-PATIENCE_S = 3
+# All waits for the server together delay the program's exit by at most this long.
+MAX_DELAY_S = 3
 
-_DEFAULT_ACTION = bytes(512)  # SIG_DFL without flags, in more room than any system's structure takes
-_MARK = 0  # which is no signal's number
+_DEFAULT_ACTION = bytes(512)  # a zeroed `struct sigaction`, which means SIG_DFL; large enough anywhere
+_MARK = 0  # a byte that we write to the watchdog's pipe; no signal has this number
 
 try:
     import ctypes
@@ -43,26 +43,26 @@ except (ImportError, OSError, AttributeError, TypeError):  # such as on Windows
     _is_supported = False
 
 
-class _Process:
-    """What a forked child must not inherit."""
+class _ProcessState:
+    """The state that is reset in a forked child."""
 
     def __init__(self) -> None:
-        self.checked: object = self  # the handler that was in place at the last event
+        self.last_seen_handler: object = self  # the handler at the time of the last event
         self.signalled = False
         self.waited_s = 0.0
         self.pipe: tuple[int, int] | None = None  # to the watchdog; Python writes each signal's number to it
         self.marks = 0
 
 
-class _Thread(threading.local):
+class _ThreadState(threading.local):
     depth = 0  # of `recording` blocks
     postponed: Callable[[], object] | None = None
     blocked_for_fork = False
 
 
-_process, _thread = _Process(), _Thread()
+_process, _thread = _ProcessState(), _ThreadState()
 _flush: Callable[[float], object]
-_pythons_action = b""  # the `struct sigaction` by which Python catches a signal
+_python_action = b""  # the `struct sigaction` by which Python catches a signal
 
 
 def prepare(flush: Callable[[float], object]) -> None:
@@ -76,7 +76,7 @@ def prepare(flush: Callable[[float], object]) -> None:
     if not _is_supported:
         return
     os.register_at_fork(before=_block_for_fork, after_in_parent=_unblock, after_in_child=_reset_in_child)
-    if _in_main_thread() and _kills():
+    if _in_main_thread() and _signal_kills_process():
         with suppress(ValueError):  # a subinterpreter
             _set_handler(_DEFAULT)
 
@@ -86,7 +86,7 @@ def was_received() -> bool:
 
 
 class _Recording:
-    """Around the queueing of an event, which holds a lock that sending needs: the signal waits for it."""
+    """Wraps the queueing of an event. That holds a lock which sending needs, so the signal must wait."""
 
     def __enter__(self) -> None:
         _thread.depth += 1
@@ -100,8 +100,8 @@ class _Recording:
             postponed()
         elif _process.signalled:
             _send()
-        elif _is_supported and _signal.getsignal(SIGTERM) is not _process.checked:
-            _catch()
+        elif _is_supported and _signal.getsignal(SIGTERM) is not _process.last_seen_handler:
+            _install()
 
 
 recording = _Recording()
@@ -122,7 +122,7 @@ _DEFAULT = _Default(SIG_DFL)
 
 
 class _Wrapper:
-    """Our handler around the program's, for which it passes in comparisons and attribute look-ups."""
+    """Our handler around the program's. It compares equal to that one, and has its attributes."""
 
     def __init__(self, handler: Callable[..., object]) -> None:
         self.__wrapped__ = handler
@@ -152,7 +152,7 @@ def _when_not_recording(work: Callable[[], object]) -> None:
 
 
 def _send() -> None:
-    _process.signalled, left_s, began = True, PATIENCE_S - _process.waited_s, time.monotonic()
+    _process.signalled, left_s, began = True, MAX_DELAY_S - _process.waited_s, time.monotonic()
     if left_s <= 0:
         return
     waited_s = _process.waited_s
@@ -172,53 +172,58 @@ def _send_and_die() -> None:
         os.kill(os.getpid(), SIGTERM)
 
 
-def _catch() -> None:
-    """Put our handler in place, from any thread."""
-    _process.checked = handler = _signal.getsignal(SIGTERM)
-    if isinstance(handler, _Wrapper) or not (_kills() or (callable(handler) and handler is not _DEFAULT)):
+def _install() -> None:
+    """Install our handler. Any thread may call this."""
+    _process.last_seen_handler = handler = _signal.getsignal(SIGTERM)
+    if isinstance(handler, _Wrapper) or not (
+        _signal_kills_process() or (callable(handler) and handler is not _DEFAULT)
+    ):
         return
     if _in_main_thread():
-        _catch_in_main_thread()
+        _install_in_main_thread()
         return
     if handler is _DEFAULT:  # the main thread may be asleep until the signal comes
-        _set_action(_pythons_action)
+        _set_action(_python_action)
     ctypes.pythonapi.Py_AddPendingCall(ctypes.pythonapi.PyObject_IsTrue, ctypes.py_object(_FOR_MAIN_THREAD))
 
 
 class _ForMainThread:
-    """The main thread tests its truth as a pending call. A ctypes callback would swallow a Ctrl-C."""
+    """Runs `_install_in_main_thread` when the main thread, in a pending call, tests whether it is true.
+
+    A ctypes callback would be simpler, but would swallow a Ctrl-C.
+    """
 
     def __bool__(self) -> bool:
-        _catch_in_main_thread()
-        return False  # which as 0 means success
+        _install_in_main_thread()
+        return False  # a pending call returns 0 for success
 
 
 _FOR_MAIN_THREAD = _ForMainThread()
 
 
-def _catch_in_main_thread() -> None:
+def _install_in_main_thread() -> None:
     handler = _signal.getsignal(SIGTERM)
     with suppress(ValueError, OSError, RuntimeError):  # a subinterpreter, or no file or thread to be had
-        if _kills() or _is_caught_by_default():
+        if _signal_kills_process() or _is_caught_by_default():
             _start_watchdog()
             _set_handler(_DEFAULT)
-            _set_action(_pythons_action)
+            _set_action(_python_action)
         elif callable(handler) and not isinstance(handler, _Wrapper | _Default):
             _set_handler(_Wrapper(handler))
-    _process.checked = _signal.getsignal(SIGTERM)
+    _process.last_seen_handler = _signal.getsignal(SIGTERM)
 
 
 def _set_handler(handler: Callable[[int, FrameType | None], object]) -> None:
-    """Change Python's handler only. The system's stays, with its flags, such as asyncio's SA_RESTART."""
-    global _pythons_action
-    earlier = _action()
+    """Set Python's handler, but keep the operating system's action and flags, such as SA_RESTART."""
+    global _python_action
+    previous = _action()
     _signal.signal(SIGTERM, handler)
-    _pythons_action = _action()
-    _set_action(earlier)
+    _python_action = _action()
+    _set_action(previous)
 
 
 def _start_watchdog() -> None:
-    """Python runs handlers only in the main thread, so another must act if that is stuck in native code."""
+    """Start a thread that acts on the signal if the main thread, which runs handlers, is stuck in C code."""
     if not _process.pipe:
         _process.pipe = os.pipe()
         for end in _process.pipe:
@@ -242,13 +247,13 @@ def _watch(pipe: int) -> None:
 
 
 def _replace_wakeup_fd(old: int, new: int) -> None:
-    """Python has only one, and an event loop's must stay."""
+    """Replace `old` with `new`. Python has only one wake-up fd, so an event loop's is left in place."""
     if (found := signal.set_wakeup_fd(new, warn_on_full_buffer=False)) not in (old, new):
         signal.set_wakeup_fd(found)
 
 
 def _block_for_fork() -> None:
-    """A signal that reached the child before its reset would be lost, and written to the parent's pipe."""
+    """Block the signal during a fork. Before the child's reset, it would go to the parent's pipe."""
     if _signal.getsignal(SIGTERM) is _DEFAULT or _process.pipe:
         _thread.blocked_for_fork = SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [SIGTERM])
 
@@ -260,9 +265,9 @@ def _unblock() -> None:
 
 
 def _reset_in_child() -> None:
-    """It has no events yet, so the signal may kill it at once."""
+    """Reset a forked child. It has no events yet, so the signal may kill it at once."""
     global _process
-    parent, _process = _process, _Process()
+    parent, _process = _process, _ProcessState()
     try:
         if parent.pipe:
             _replace_wakeup_fd(parent.pipe[1], -1)
@@ -276,18 +281,18 @@ def _in_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
 
 
-def _kills() -> bool:
-    """The system is asked, as Python does not know of native handlers. Process 1 ignores the signal."""
+def _signal_kills_process() -> bool:
+    """Ask the operating system, since Python does not see native handlers. PID 1 ignores the signal."""
     return _native_handler(_action()) == SIG_DFL and os.getpid() != 1
 
 
 def _is_caught_by_default() -> bool:
-    ours = _native_handler(_action()) == _native_handler(_pythons_action)
+    ours = _native_handler(_action()) == _native_handler(_python_action)
     return ours and _signal.getsignal(SIGTERM) is _DEFAULT
 
 
 def _action() -> bytes:
-    """The system's `struct sigaction` for the signal, which unlike Python's handler any thread may use."""
+    """Read the signal's `struct sigaction`. Unlike Python's handler, any thread may change it."""
     _libc.sigaction(SIGTERM, None, found := ctypes.create_string_buffer(len(_DEFAULT_ACTION)))
     return found.raw
 
@@ -297,5 +302,5 @@ def _set_action(action: bytes) -> None:
 
 
 def _native_handler(action: bytes) -> int:
-    """The structure's first field."""
+    """Return the handler's address, which is the first field of a `struct sigaction`."""
     return int.from_bytes(action[: ctypes.sizeof(ctypes.c_void_p)], sys.byteorder)

@@ -1,6 +1,7 @@
-"""Events on disk while the server is away, as files of JSON Lines.
+"""Events on disk, as files of JSON Lines: the spool, and the journal that feeds it after a crash.
 
-Any process may send any file. Two may send the same one, and the server keeps a span's first copy.
+The spool holds events while the server is away. Any process may send any of its files. If two send the same
+one, the server keeps each span's first copy.
 """
 
 import io
@@ -19,19 +20,30 @@ from skillops_sdk.transport import Endpoint, Unreachable
 if sys.platform != "win32":
     import fcntl
 
-# Not the process id, which is the same after each restart of a container.
-_owner = PerProcess(lambda: os.urandom(8).hex())
+# Other processes change the spool's size too, but measuring thousands of files is slow.
+MEASURE_EVERY_S = 10
+TAKE_OVER_EVERY_S = 60
+STATUS_TIMEOUT_S = 2
+
+# Marks this process's journals. Not its pid, which is the same after each restart of a container.
+_owner_id = PerProcess(lambda: os.urandom(8).hex())
 
 
 class Journal:
-    """A series of numbered files, one open for writing at a time. Its caller holds a lock."""
+    """A copy on disk of the events that a process holds in memory, so that killing it loses none.
+
+    It is a series of numbered files, which the process keeps locked. Another process that finds one unlocked
+    moves it into the spool. Nothing is synced, since a file outlasts a process anyway.
+
+    It is not thread-safe: the sender holds a lock around it.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.number = 0  # of the file that is being written
         self._files: dict[int, tuple[Path, io.FileIO]] = {}
-        self._broken = False  # until the next file
-        self._complaint = StandingWarning()
+        self._broken = False  # a write failed, so skip the rest of this file
+        self._warning = StandingWarning()
 
     def append(self, line: bytes) -> None:
         if self._broken:
@@ -41,15 +53,15 @@ class Journal:
             self._broken = file.write(line) != len(line)
         except OSError as error:
             self._broken = True
-            self._complaint.set(
+            self._warning.set(
                 f"events cannot be copied to {self._folder}, so those of the last moments are lost "
                 f"if this process is killed: {error.strerror or error}"
             )
 
     def start_next(self, *, keep_from: int | None) -> None:
-        """Go on in a new file, and remove those before `keep_from`, or with None all."""
+        """Switch to a new file, and remove those numbered below `keep_from`. None removes all."""
         self.number, self._broken = self.number + 1, False
-        for number in [one for one in self._files if keep_from is None or one < keep_from]:
+        for number in [number for number in self._files if keep_from is None or number < keep_from]:
             path, file = self._files.pop(number)
             # Removed while it is still locked, except on Windows, which cannot remove an open file.
             for step in (path.unlink, file.close, path.unlink):
@@ -57,7 +69,7 @@ class Journal:
                     step()
 
     def _open(self) -> tuple[Path, io.FileIO]:
-        path = files.private_folder(self._folder) / f"{time.time_ns()}-{_owner.get()}.journal"
+        path = files.private_folder(self._folder) / f"{time.time_ns()}-{_owner_id.get()}.journal"
         file = io.FileIO(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "a")
         self._files[self.number] = path, file
         _lock(file)
@@ -65,24 +77,21 @@ class Journal:
 
 
 def recover_journals(folder: Path) -> None:
-    """Turn the journals of processes that have ended into files of the spool."""
+    """Move the journals of processes that have ended into the spool."""
     for path in folder.glob("*.journal"):
         with suppress(OSError):  # its process is alive, or another has recovered it
-            # A process's own lock does not stop it, and an empty file may not have been locked yet.
-            if not path.stem.endswith(_owner.get()) and path.stat().st_size:
+            # Skip our own files, which our lock does not protect from us, and empty ones, which may not be
+            # locked yet.
+            if not path.stem.endswith(_owner_id.get()) and path.stat().st_size:
                 with io.FileIO(path, "r+") as file:
                     _lock(file)
                 path.rename(path.with_suffix(".jsonl"))
 
 
 def _lock(file: io.FileIO) -> None:
-    """Raises OSError if another process holds it. Windows needs none, as it cannot rename an open file."""
+    """Lock a file or raise OSError. Windows needs no lock, since it cannot rename an open file."""
     if sys.platform != "win32":
         fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # unlike flock, not inherited by a forked child
-
-
-# Other processes write and remove files too, but measuring thousands of them takes a while.
-MEASURE_EVERY_S = 10
 
 
 class Spool:
@@ -91,7 +100,7 @@ class Spool:
         self._bytes, self._measure_at = 0, 0.0
 
     def add(self, lines: Sequence[bytes]) -> None:
-        """Raises OSError if there is no room."""
+        """Write the lines as a new file. Raises OSError if there is no room."""
         content = b"".join(lines)
         if time.monotonic() >= self._measure_at:
             self._bytes, self._measure_at = sum(map(_size, self._files())), time.monotonic() + MEASURE_EVERY_S
@@ -101,21 +110,21 @@ class Spool:
         self._bytes += len(content)
 
     def batches(self, size: int) -> Iterator[list[bytes]]:
-        """The oldest first. Asking for the next batch removes this one, so stop if it was not delivered."""
+        """Yield lines, oldest first. Taking the next batch deletes this one, so stop if sending fails."""
         recover_journals(self.folder)
-        taken, lines, held = [], list[bytes](), 0
+        taken, lines, batch_bytes = [], list[bytes](), 0
         for path in (paths := self._files()):
             with suppress(FileNotFoundError):
                 content = path.read_bytes()
                 # A journal may end in half a line, which would spoil the next file's first.
                 lines += content[: content.rfind(b"\n") + 1].splitlines(keepends=True)
-                held += len(content)
+                batch_bytes += len(content)
             taken.append(path)
-            if held >= size or path is paths[-1]:
+            if batch_bytes >= size or path is paths[-1]:
                 yield lines
                 for done in taken:
                     done.unlink(missing_ok=True)
-                taken, lines, held, self._measure_at = [], [], 0, 0
+                taken, lines, batch_bytes, self._measure_at = [], [], 0, 0
 
     def take_over(self, other: Path) -> None:
         """Move another spool's files into this one."""
@@ -138,14 +147,15 @@ def _size(path: Path) -> int:
         return 0
 
 
-TAKE_OVER_EVERY_S = 60
-STATUS_TIMEOUT_S = 2
-
-
 class TokenRotation:
+    """After a change of token, takes over the events that were spooled under the earlier one.
+
+    Each token has its own folder, so that no project gets another's events. A file there names its project.
+    """
+
     def __init__(self, server: Endpoint, spool: Spool) -> None:
         self._server, self._spool = server, spool
-        self._label = spool.folder.with_name("project")
+        self._project_file = spool.folder.with_name("project")
         self._due = -math.inf
 
     def collect(self) -> None:
@@ -156,16 +166,16 @@ class TokenRotation:
         with suppress(OSError, Unreachable):
             if not (ours := self._project()):
                 return
-            for label in self._label.parents[1].glob("*/project"):
-                if label != self._label and label.read_bytes() == ours:
-                    self._spool.take_over(label.with_name(self._spool.folder.name))
+            for project_file in self._project_file.parents[1].glob("*/project"):
+                if project_file != self._project_file and project_file.read_bytes() == ours:
+                    self._spool.take_over(project_file.with_name(self._spool.folder.name))
 
     def _project(self) -> bytes:
-        """Empty if the server does not say."""
-        if self._label.exists():
-            return self._label.read_bytes()
-        answer = self._server.request("/api/v1/status", None, {}, timeout_s=STATUS_TIMEOUT_S)
-        if not (slug := answer.document.get("slug")):
+        """Return the server and project that the token belongs to, or b"" if the server does not say."""
+        if self._project_file.exists():
+            return self._project_file.read_bytes()
+        response = self._server.request("/api/v1/status", None, {}, timeout_s=STATUS_TIMEOUT_S)
+        if not (slug := response.document.get("slug")):
             return b""
-        files.write_atomically(self._label, project := f"{self._server.url} {slug}".encode())
+        files.write_atomically(self._project_file, project := f"{self._server.url} {slug}".encode())
         return project

@@ -1,4 +1,4 @@
-"""Between sync and asyncio code. The runtime is sync, and works in threads for a coroutine that calls it."""
+"""Bridging sync and asyncio code. The runtime is sync, and runs in a thread when a coroutine calls it."""
 
 import asyncio
 import inspect
@@ -13,7 +13,7 @@ from skillops_sdk.background import PerProcess
 
 T = TypeVar("T")
 
-# The loop of the coroutine that is waiting, where async handlers run so that they can share its clients.
+# The waiting coroutine's event loop. Async handlers run in it, so that they can share its clients.
 _loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("skillops_loop", default=None)
 
 
@@ -21,11 +21,11 @@ class _Waiter:
     """The coroutine that is waiting for this thread's work."""
 
     def __init__(self) -> None:
-        self.answer: asyncio.Future[Any] | None = None  # which is cancelled before the coroutine hears of it
-        self.left: Future[None] = Future()
+        self.result_future: asyncio.Future[Any] | None = None  # cancelled before the coroutine sees it
+        self.cancellation: Future[None] = Future()
 
-    def has_left(self) -> bool:
-        return self.left.done() or bool(self.answer and self.answer.cancelled())
+    def is_cancelled(self) -> bool:
+        return self.cancellation.done() or bool(self.result_future and self.result_future.cancelled())
 
 
 _waiter: ContextVar[_Waiter | None] = ContextVar("skillops_waiter", default=None)
@@ -39,18 +39,22 @@ def _start_loop() -> asyncio.AbstractEventLoop:
 
 
 _own_loop = PerProcess(_start_loop)
-_BLOCKED: ContextVar[frozenset[asyncio.AbstractEventLoop]] = ContextVar(
+# Event loops whose thread is waiting for this work. Running a handler in one would deadlock.
+_blocked_loops: ContextVar[frozenset[asyncio.AbstractEventLoop]] = ContextVar(
     "skillops_blocked", default=frozenset()
 )
 
 
 def spawn(work: Callable[[], T], *, blocking: bool = True) -> Future[T]:
-    """In a new thread, since a pool runs out when calls nest or hang. `blocking`: this one will wait."""
+    """Run `work` in a new thread. A pool would run out when calls nest or hang.
+
+    `blocking` says that the current thread will wait for the result.
+    """
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
     context = copy_context()
     if blocking and (running := asyncio._get_running_loop()):
-        context.run(_BLOCKED.set, _BLOCKED.get() | {running})
+        context.run(_blocked_loops.set, _blocked_loops.get() | {running})
 
     def run() -> None:
         try:
@@ -63,7 +67,7 @@ def spawn(work: Callable[[], T], *, blocking: bool = True) -> Future[T]:
 
 
 async def offload(work: Callable[[], T]) -> T:
-    """If the coroutine is cancelled, the work goes on until it sees that it is `cancelled()`."""
+    """Await `work` in a thread. After a cancellation it goes on until it checks `should_stop`."""
     loop, waiter = asyncio.get_running_loop(), _Waiter()
 
     def run() -> T:
@@ -72,22 +76,22 @@ async def offload(work: Callable[[], T]) -> T:
         _shielded.set(False)
         return work()
 
-    waiter.answer = asyncio.wrap_future(spawn(run, blocking=False))
+    waiter.result_future = asyncio.wrap_future(spawn(run, blocking=False))
     try:
-        return await waiter.answer
+        return await waiter.result_future
     except asyncio.CancelledError:
-        waiter.left.set_result(None)
+        waiter.cancellation.set_result(None)
         raise
 
 
 def shield() -> None:
-    """Let this thread's work and its nested calls go on if cancelled: a write must not be left half done."""
+    """Make this thread's work and its nested calls ignore cancellation, so that no write stops halfway."""
     _shielded.set(True)
 
 
 def caller_cancelled() -> bool:
     """Whether the coroutine that was waiting has been cancelled."""
-    return bool((waiter := _waiter.get()) and waiter.has_left())
+    return bool((waiter := _waiter.get()) and waiter.is_cancelled())
 
 
 def should_stop() -> bool:
@@ -96,23 +100,23 @@ def should_stop() -> bool:
 
 
 def wait(future: Future[Any], timeout_s: float | None, *, cancellable: bool) -> bool:
-    """Whether it is done. If `cancellable`, the wait also ends once this thread's work is cancelled."""
+    """Wait for the future, and return whether it is done. If `cancellable`, a cancellation ends the wait."""
     waiter = _waiter.get() if cancellable and not _shielded.get() else None
-    wait_for([future, waiter.left] if waiter else [future], timeout_s, FIRST_COMPLETED)
+    wait_for([future, waiter.cancellation] if waiter else [future], timeout_s, FIRST_COMPLETED)
     return future.done()
 
 
 def result_of(value: Any, timeout_s: float, *, cancellable: bool = False) -> Any:
-    """What a function of the application gave, whether it is sync or async."""
+    """Return what a function of the application returned, first awaiting it if it is awaitable."""
     if not inspect.isawaitable(value):
         return value
     return spawn(lambda: run_awaitable(value, timeout_s, cancellable=cancellable)).result()
 
 
 def run_awaitable(awaitable: Awaitable[Any], timeout_s: float, *, cancellable: bool) -> Any:
-    """Wait for it from a thread. Raises TimeoutError once it has been cancelled for taking too long."""
+    """Wait for an awaitable from a thread. After `timeout_s` it is cancelled, with a TimeoutError."""
 
-    async def bounded() -> Any:
+    async def with_timeout() -> Any:
         try:
             async with asyncio.timeout(timeout_s):
                 return await awaitable
@@ -120,12 +124,12 @@ def run_awaitable(awaitable: Awaitable[Any], timeout_s: float, *, cancellable: b
             raise RuntimeError(f"the handler raised {error!r}") from error
 
     loop = _loop.get()
-    if loop is None or loop.is_closed() or loop in _BLOCKED.get():
+    if loop is None or loop.is_closed() or loop in _blocked_loops.get():
         loop = _own_loop.get()
-    if loop in _BLOCKED.get():
-        return asyncio.run(bounded())
-    running = asyncio.run_coroutine_threadsafe(bounded(), loop)
-    # A future that the loop cancels ends no wait, until it is told to.
+    if loop in _blocked_loops.get():
+        return asyncio.run(with_timeout())
+    running = asyncio.run_coroutine_threadsafe(with_timeout(), loop)
+    # `concurrent.futures.wait` misses a future that the loop cancels, so wait on a second one.
     ended: Future[None] = Future()
     running.add_done_callback(lambda _: ended.set_result(None))
     if not wait(ended, None, cancellable=cancellable):

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener, getproxies_environment, urlopen
 
-_IMPORTED_BY = os.getpid()
+_IMPORTING_PID = os.getpid()
 
 
 class Unreachable(Exception):
-    pass
+    """The server gave no usable response."""
 
 
 class Response(NamedTuple):
@@ -25,7 +25,7 @@ class Response(NamedTuple):
 
     @property
     def document(self) -> dict[str, Any]:
-        """Empty unless it is a JSON object. A proxy may answer in the server's place."""
+        """The body as a JSON object, or {} if it is none, as when a proxy answers for the server."""
         try:
             found = json.loads(self.body)
         except ValueError:
@@ -33,8 +33,8 @@ class Response(NamedTuple):
         return found if isinstance(found, dict) else {}
 
     def __str__(self) -> str:
-        said = self.document.get("detail") or " ".join(self.body[:300].decode(errors="replace").split())
-        return f"it answered {self.status}: {said}"
+        detail = self.document.get("detail") or " ".join(self.body[:300].decode(errors="replace").split())
+        return f"it answered {self.status}: {detail}"
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ class Endpoint:
                 request.add_unredirected_header("Authorization", f"Bearer {self.token}")
             try:
                 response = _open(request, timeout_s)
-            except HTTPError as refusal:
-                response = refusal
+            except HTTPError as error_response:
+                response = error_response
             with response:
                 return Response(response.status, response.headers, response.read())
         except (OSError, HTTPException, ValueError) as error:
@@ -64,7 +64,7 @@ class Endpoint:
 
 
 def _open(request: Request, timeout_s: float) -> Any:
-    if sys.platform == "darwin" and os.getpid() != _IMPORTED_BY:
+    if sys.platform == "darwin" and os.getpid() != _IMPORTING_PID:
         # Asking macOS for its proxy settings can crash a forked process.
         return build_opener(ProxyHandler(getproxies_environment())).open(request, timeout=timeout_s)
     return urlopen(request, timeout=timeout_s)

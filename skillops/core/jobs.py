@@ -107,6 +107,6 @@ def is_outage(error: Exception) -> bool:
     return error.is_outage if isinstance(error, Unavailable) else isinstance(error, OperationalError)
 
 
-def describe_error(error: Exception, max_length: int = 1000) -> str:
+def describe_error(error: BaseException, max_length: int = 1000) -> str:
     """The error as it is stored and shown, without the stack trace that ClickHouse appends."""
     return f"{type(error).__name__}: {error}".partition("Stack trace")[0][:max_length]

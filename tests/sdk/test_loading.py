@@ -200,7 +200,7 @@ def test_a_folder_past_the_limit_is_refused_and_unused_copies_go(skills, monkeyp
     skills.write("b")
     (skills.root / "b" / "loop").symlink_to(skills.root)
     (old := state / "copies" / "old").mkdir(parents=True)
-    os.utime(old, (0, time.time() - folders.UNUSED_S - 1))
+    os.utime(old, (0, time.time() - folders.REMOVE_UNUSED_AFTER_S - 1))
     library = skills.runtime().library
     assert library.names() == ["b"] and "may have 2 files" in library.problems["a"]
     assert len(list(old.parent.iterdir())) == 1 and not old.exists()

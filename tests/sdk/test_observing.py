@@ -192,7 +192,7 @@ def test_ids_do_not_follow_the_applications_seed():
 
 
 def test_waits_that_overlap_count_once():
-    assert spans._covered([(5, 6), (1, 3), (2, 4), (2, 3)]) == 4
+    assert spans._total_seconds([(5, 6), (1, 3), (2, 4), (2, 3)]) == 4
 
 
 def test_it_joins_an_active_opentelemetry_trace(backend):

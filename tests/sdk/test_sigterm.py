@@ -23,7 +23,7 @@ from signal import SIG_DFL, SIGTERM
 def connect():
     import skillops_sdk as ops
     ops.sender.EVERY_S = 3600
-    ops.sigterm.PATIENCE_S = 60
+    ops.sigterm.MAX_DELAY_S = 60
     return ops
 
 def work(numbers=range(60)):

@@ -122,7 +122,7 @@ def test_one_users_writes_run_one_at_a_time(skills, monkeypatch):
         list(pool.map(lambda one: one.call("count", caller=ANN), [runtime, other] * 10))
     assert counter.read_text() == "20" and runtime.call("outer", caller=ANN).data == 1
 
-    monkeypatch.setattr(execution, "TURN_WAIT_S", 0.05)
+    monkeypatch.setattr(execution, "USER_LOCK_WAIT_S", 0.05)
     assert runtime.call("slow", caller=ANN).error_code == "OUTCOME_UNKNOWN"
     assert (
         other.call("quick", caller=ANN, key="k").error_code == "BUSY" and other.call("quick", caller=BOB).ok
@@ -141,7 +141,7 @@ def test_writes_inside_a_serial_skill_take_turns_and_keep_the_turn_until_they_en
     skills.write("outer", "call_skill('slow')", **serial)
     runtime = skills.runtime()
     assert runtime.call("both").ok and skills.noted() == ["1", "2", "1", "2"]
-    monkeypatch.setattr(execution, "TURN_WAIT_S", 0.05)
+    monkeypatch.setattr(execution, "USER_LOCK_WAIT_S", 0.05)
     assert runtime.call("outer").ok and runtime.call("one").error_code == "BUSY"
     (skills.root.parent / "go").touch()
     wait_until(lambda: runtime.call("one").ok)

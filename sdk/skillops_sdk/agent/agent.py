@@ -1,4 +1,4 @@
-"""From a user's request to the reply."""
+"""The agent, which turns a user's request into calls and a reply."""
 
 import secrets
 import time
@@ -19,8 +19,8 @@ from skillops_sdk.runtime import Runtime
 from skillops_sdk.spans import Span
 
 HISTORY_TURNS = 6
-UNFINISHED_CHARACTERS = 2000
-LONGEST_ROUTING_S = 3600
+MAX_UNFINISHED_CHARACTERS = 2000
+MAX_ROUTING_S = 3600
 
 
 class Agent:
@@ -38,31 +38,32 @@ class Agent:
     def run(
         self, request: str, session: Session, *, flow: str = "", hand_off: str = "", request_id: str = ""
     ) -> Reply:
-        """By the router, or by the named flow. Whatever waited for a confirmation is dropped.
+        """Answer a request by the router, or by the named flow. A call that awaits confirmation is dropped.
 
-        `hand_off` is the application's reason to fetch a person. `request_id` becomes the trace's id, and a
-        request that is delivered twice with it makes its writes once.
+        `hand_off` is the application's reason to pass the user to a person. `request_id` becomes the trace's
+        id, and a request that is delivered twice with it makes its writes once.
         """
         if flow and flow not in self._flows:
             raise ValueError(f"there is no flow named {flow!r}")
-        work = Pending(request, flow, str(request_id or "") or secrets.token_hex(16), [], 0)
-        return self._serve(request, session, work, hand_off, request_id)
+        pending = Pending(request, flow, str(request_id or "") or secrets.token_hex(16), [], 0)
+        return self._serve(request, session, pending, hand_off, request_id)
 
     def confirm(self, session: Session, question: str, *, said: str = "", request_id: str = "") -> Reply:
-        """Run the call that the user has agreed to, and carry on. No model can say so in their place.
+        """Run the call that the user has confirmed, and continue. A model cannot confirm for them.
 
-        `question` is that of the reply which they saw, so that a second click cannot confirm the next one.
+        `question` is `Reply.question` of the reply that they saw, so a second click cannot confirm the next
+        call.
         """
-        work = session.pending
+        pending = session.pending
         if (
-            not work
-            or work.question != question
-            or time.time() - work.asked_at > self.limits.confirm_within_s
+            not pending
+            or pending.question != question
+            or time.time() - pending.asked_at > self.limits.confirm_within_s
         ):
             with spans.trace(said, caller=session.caller, trace_id=request_id) as trace:
                 trace.reply(text := self.runtime._say("nothing_to_confirm"))
             return Reply(text, trace_id=trace.trace_id)
-        return self._serve(said, session, work, "", request_id)
+        return self._serve(said, session, pending, "", request_id)
 
     async def arun(
         self, request: str, session: Session, *, flow: str = "", hand_off: str = "", request_id: str = ""
@@ -78,27 +79,27 @@ class Agent:
             lambda: self.confirm(session, question, said=said, request_id=request_id)
         )
 
-    def _serve(self, said: str, session: Session, work: Pending, hand_off: str, trace_id: str) -> Reply:
-        task = Task(self.runtime, session, work.request, work.key, self.limits, work.steps)
+    def _serve(self, said: str, session: Session, pending: Pending, hand_off: str, trace_id: str) -> Reply:
+        task = Task(self.runtime, session, pending.request, pending.key, self.limits, pending.steps)
         unfinished, session.unfinished, session.pending = session.unfinished, "", None
-        with spans.trace(said or work.request, caller=session.caller, trace_id=trace_id) as trace:
+        with spans.trace(said or pending.request, caller=session.caller, trace_id=trace_id) as trace:
             try:
-                reply = Reply(self._answer(task, session, work, unfinished, hand_off))
+                reply = Reply(self._answer(task, session, pending, unfinished, hand_off))
             except Halt as halt:
-                reply = self._halted(halt, task, session, work, unfinished)
+                reply = self._reply_at_gate(halt, task, session, pending, unfinished)
             trace.next(reply.action, text=reply.text)
             if threads.should_stop():
                 trace.fail(CancelledError())
         session.history = [*session.history, (said or "✓", reply.text)][-HISTORY_TURNS:]
         return replace(reply, trace_id=trace.trace_id, steps=task.steps)
 
-    def _answer(self, task: Task, session: Session, work: Pending, unfinished: str, hand_off: str) -> str:
+    def _answer(self, task: Task, session: Session, pending: Pending, unfinished: str, hand_off: str) -> str:
         if hand_off:
-            raise Halt("signal", why=str(hand_off))
+            raise Halt("signal", reason=str(hand_off))
         try:
-            if work.flow:
-                return replies.flow_ended(self.runtime._say, self._flows[work.flow](task), work.flow)
-            for step in work.steps:
+            if pending.flow:
+                return replies.flow_ended(self.runtime._say, self._flows[pending.flow](task), pending.flow)
+            for step in pending.steps:
                 task._choose(step.skill, step.params)
             while (choice := self._route(task, session, unfinished)).skill:
                 task._choose(choice.skill, choice.params)
@@ -106,26 +107,31 @@ class Agent:
         except Exception as error:  # the user must still hear what has been done
             task._check_time()
             log.warning("SkillOps: a request failed: %r", error, exc_info=not isinstance(error, RouterError))
-            raise Halt("error", why=repr(error)) from error
+            raise Halt("error", reason=repr(error)) from error
 
-    def _halted(self, halt: Halt, task: Task, session: Session, work: Pending, unfinished: str) -> Reply:
-        skills, action = {one.name: one for one in self.runtime.available(session.caller)}, ENDINGS[halt.gate]
+    def _reply_at_gate(
+        self, halt: Halt, task: Task, session: Session, pending: Pending, unfinished: str
+    ) -> Reply:
+        skills, action = (
+            {skill.name: skill for skill in self.runtime.available(session.caller)},
+            ENDINGS[halt.gate],
+        )
         text = halt.text or replies.halted(self.runtime._say, halt, task.steps, skills, self.limits)
         if halt.paused:
-            session.pending = replace(work, steps=[*task.steps, halt.paused], asked_at=time.time())
+            session.pending = replace(pending, steps=[*task.steps, halt.paused], asked_at=time.time())
         elif action == "ask_user":
-            session.unfinished = f"{unfinished}\n{work.request}".strip()[-UNFINISHED_CHARACTERS:]
+            session.unfinished = f"{unfinished}\n{pending.request}".strip()[-MAX_UNFINISHED_CHARACTERS:]
         elif action == "handoff":
             session.failures = 0
         with Span("other", f"gate: {halt.gate}") as gate:
-            gate.next(action, text=text).set(why=halt.why or None)
+            gate.next(action, text=text).set(why=halt.reason or None)
         return Reply(
             text, action=action, gate=halt.gate, question=session.pending.question if session.pending else ""
         )
 
     def _route(self, task: Task, session: Session, unfinished: str) -> Choice:
         task._check_time()
-        timeout_s = min(task.left_s, LONGEST_ROUTING_S)
+        timeout_s = min(task.left_s, MAX_ROUTING_S)
         situation = Situation(
             task.request,
             self.runtime.available(session.caller),
@@ -140,7 +146,7 @@ class Agent:
             )
             choice: Choice = routing.result(timeout_s)
             span.set(confidence=choice.confidence, candidates=list(choice.candidates) or None)
-            if halt := self._doubt(choice, situation):
+            if halt := self._check_choice(choice, situation):
                 span.next(ENDINGS[halt.gate], text=halt.text)
             else:
                 span.next("call_skill" if choice.skill else "respond", skill=choice.skill, text=choice.reply)
@@ -148,15 +154,15 @@ class Agent:
             raise halt
         return choice
 
-    def _doubt(self, choice: Choice, situation: Situation) -> Halt | None:
-        say, skills = self.runtime._say, {one.name: one for one in situation.skills}
+    def _check_choice(self, choice: Choice, situation: Situation) -> Halt | None:
+        say, skills = self.runtime._say, {skill.name: skill for skill in situation.skills}
         unsure = choice.confidence is not None and choice.confidence < self.limits.confidence
         if unsure or not (choice.skill or choice.reply):
-            if not skills:  # no other wording would help
-                return Halt("error", why="no skill is released and permitted to this caller")
-            why = f"confidence {choice.confidence}" if unsure else "the router chose nothing"
-            return Halt("low_confidence", replies.ask_which_skill(say, choice, skills), why=why)
+            if not skills:  # asking the user again would not help
+                return Halt("error", reason="no skill is released and permitted to this caller")
+            reason = f"confidence {choice.confidence}" if unsure else "the router chose nothing"
+            return Halt("low_confidence", replies.ask_which_skill(say, choice, skills), reason=reason)
         if choice.missing and choice.skill in skills:
             text = replies.ask_for_params(say, skills[choice.skill], choice.missing)
-            return Halt("missing_params", text, why=choice.skill)
+            return Halt("missing_params", text, reason=choice.skill)
         return None

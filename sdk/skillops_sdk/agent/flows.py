@@ -1,4 +1,4 @@
-"""Fixed orders of calls. A flow is any function from a task to a result."""
+"""Flows, which make calls in a fixed order. A flow is any function from a task to a result."""
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
@@ -18,7 +18,7 @@ Condition = Callable[[Workspace], object]
 def step(
     skill: str, params: Mapping[str, Any] | Callable[[Workspace], Any] | None = None, *, save: str = ""
 ) -> Flow:
-    """One call. Its data is kept as the task variable `save`, by default the skill's name."""
+    """A flow of one call. Its data is kept as the task variable `save`, by default the skill's name."""
 
     def run(task: Task) -> Result:
         try:
@@ -33,7 +33,7 @@ def step(
 
 
 def sequence(*flows: Flow) -> Flow:
-    """Gives the last result, or the first failure."""
+    """Run flows in order. The result is the last one's, or the first failure."""
 
     def run(task: Task) -> Result:
         result = Result.success()
@@ -46,15 +46,15 @@ def sequence(*flows: Flow) -> Flow:
 
 
 def parallel(*flows: Flow) -> Flow:
-    """Waits for all. Gives their data as a list in the order written, or the first failure in that order."""
+    """Run flows at once and wait for all. The result is a list of their data, or the first failure."""
 
     def run(task: Task) -> Result:
         wait(running := [threads.spawn(partial(flow, task)) for flow in flows])
-        results = [one.result() for one in running]
-        together = Result.success(
-            [one.data for one in results], " ".join(filter(None, (one.user_message for one in results)))
+        results = [each.result() for each in running]
+        combined = Result.success(
+            [each.data for each in results], " ".join(filter(None, (each.user_message for each in results)))
         )
-        return next((one for one in results if not one.ok), together)
+        return next((each for each in results if not each.ok), combined)
 
     return run
 
@@ -64,7 +64,7 @@ def branch(condition: Condition, then: Flow, otherwise: Flow | None = None) -> F
 
 
 def loop(flow: Flow, *, until: Condition, at_most: int) -> Flow:
-    """Runs it at least once. Fails with `LOOP_LIMIT` if the condition never comes to hold."""
+    """Run a flow at least once, until a condition holds. Fails with `LOOP_LIMIT` after `at_most` runs."""
     if at_most < 1:
         raise ValueError("at_most must be 1 or more")
 

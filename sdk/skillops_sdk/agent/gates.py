@@ -1,4 +1,4 @@
-"""The points at which a request ends early."""
+"""Gates: the conditions that end a request early, their limits, and the reply that results."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -32,8 +32,8 @@ ENDINGS: dict[Gate, Ending] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    confidence: float = 0.5  # below it, the user is asked back
-    failures: int = 2  # in a row, from which a person takes over
+    confidence: float = 0.5  # below it, the user is asked what they mean
+    failures: int = 2  # this many in a row hand off to a person
     steps: int = 6
     seconds: float = 60
     confirm_within_s: float = 900
@@ -45,14 +45,14 @@ class Reply:
     _: KW_ONLY
     action: Ending = "respond"
     gate: Gate | None = None
-    question: str = ""  # the id of what is to be confirmed
+    question: str = ""  # the id to pass to `Agent.confirm`
     trace_id: str = ""
     steps: Sequence[Step] = ()
 
 
 class Halt(BaseException):
-    """Not an Exception, so that a flow's own `except Exception` cannot carry on past a gate."""
+    """Raised at a gate. Not an Exception, so that a flow's own `except Exception` cannot swallow it."""
 
-    def __init__(self, gate: Gate, text: str = "", *, why: str = "", paused: Step | None = None) -> None:
+    def __init__(self, gate: Gate, text: str = "", *, reason: str = "", paused: Step | None = None) -> None:
         super().__init__(gate)
-        self.gate, self.text, self.why, self.paused = gate, text, why, paused
+        self.gate, self.text, self.reason, self.paused = gate, text, reason, paused

@@ -1,4 +1,4 @@
-"""The agent's own sentences."""
+"""The replies that the agent words itself, at a gate or at the end of a flow."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from skillops_sdk.runtime.messages import Messages
 
 Skills = Mapping[str, Definition]
 
-OPTIONS = 3
+MAX_OPTIONS = 3
 
 
 def flow_ended(say: Messages, result: Result, flow: str) -> str:
@@ -25,7 +25,7 @@ def ask_which_skill(say: Messages, choice: Choice, skills: Skills) -> str:
     # A router that lists every skill has not ranked them.
     ranked = choice.candidates if choice.candidates and choice.candidates[0] == choice.skill else ()
     options = [skills[name].title for name in dict.fromkeys([choice.skill, *ranked]) if name in skills]
-    return say("which", skills=say.listed(options[:OPTIONS])) if options else say("unclear")
+    return say("which", skills=say.listed(options[:MAX_OPTIONS])) if options else say("unclear")
 
 
 def ask_for_params(say: Messages, skill: Definition, names: Sequence[str]) -> str:
@@ -42,7 +42,9 @@ def halted(say: Messages, halt: Halt, steps: Sequence[Step], skills: Skills, lim
             for name, value in step.result.data.items()
             if not identity.is_identity(skills.get(step.skill), name)
         }
-        shown = [f"{_label(skills.get(step.skill), name)}: {_shown(value)}" for name, value in given.items()]
+        shown = [
+            f"{_label(skills.get(step.skill), name)}: {_format_value(value)}" for name, value in given.items()
+        ]
         return say("confirm", skill=title(step), params=say.listed(shown) or "–")
     text = say("handoff" if halt.gate in ("failures", "signal") else halt.gate, steps=limits.steps)
     for key, ok in (("succeeded", True), ("failed", False)):
@@ -59,5 +61,5 @@ def _label(skill: Definition | None, name: str) -> str:
     return described if described and len(described) <= 40 else name
 
 
-def _shown(value: Any) -> str:
+def _format_value(value: Any) -> str:
     return value if isinstance(value, str) else payloads.strict_json(value)

@@ -1,4 +1,4 @@
-"""What a router is told, and what it answers."""
+"""The interface of a router: what it is given, and what it returns."""
 
 from collections.abc import Awaitable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -14,8 +14,8 @@ class Situation:
     skills: Sequence[Definition]  # those that this caller may run
     _: KW_ONLY
     history: Sequence[tuple[str, str]] = ()
-    unfinished: str = ""  # an earlier request, about which the user was asked for more
-    steps: Sequence[Step] = ()  # made so far. The data of the first is `$step1`
+    unfinished: str = ""  # an earlier request that the agent asked a question about
+    steps: Sequence[Step] = ()  # the calls so far; the data of the first is `$step1`
     timeout_s: float = 60
 
 

@@ -1,4 +1,4 @@
-"""What a conversation remembers. The application stores it, so any process can take the next request."""
+"""A conversation's state. The application stores it, so any process can take the next request."""
 
 import json
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ class Step:
     skill: str
     params: Any
     result: Result
-    id: str  # the same when the request is carried on after a confirmation
+    id: str  # stays the same when the request resumes after a confirmation
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Pending:
 
     request: str
     flow: str
-    key: str
+    key: str  # the request's idempotency key
     steps: list[Step]
     asked_at: float
 
@@ -41,23 +41,23 @@ class Session:
     caller: Caller
     variables: dict[str, Any] = field(default_factory=dict)  # the user's own, which outlast a request
     history: list[tuple[str, str]] = field(default_factory=list)  # the latest requests and their replies
-    unfinished: str = ""  # the request that the agent has asked back about
+    unfinished: str = ""  # an earlier request that the agent asked a question about
     failures: int = 0  # in a row
     pending: Pending | None = None
 
     def to_json(self) -> str:
-        kept = {name: value for name, value in vars(self).items() if name != "caller"}
-        return payloads.strict_json({"format": FORMAT, "user_id": self.caller.user_id, **kept})
+        fields = {name: value for name, value in vars(self).items() if name != "caller"}
+        return payloads.strict_json({"format": FORMAT, "user_id": self.caller.user_id, **fields})
 
     @classmethod
     def from_json(cls, text: str | bytes, caller: Caller) -> "Session":
-        """The caller is given anew, since a stored permission may have been taken away."""
-        kept = json.loads(text)
-        if kept.pop("format") > FORMAT:
+        """Restore a session. The caller is passed again, since their permissions may have changed."""
+        fields = json.loads(text)
+        if fields.pop("format") > FORMAT:
             raise ValueError("this session was saved by a newer skillops-sdk")
-        if kept.pop("user_id") != caller.user_id:
+        if fields.pop("user_id") != caller.user_id:
             raise ValueError("this session is another user's")
-        if pending := kept["pending"]:
+        if pending := fields["pending"]:
             steps = [Step(**step | {"result": Result(step["result"])}) for step in pending["steps"]]
-            kept["pending"] = Pending(**pending | {"steps": steps})
-        return cls(caller, **kept | {"history": [tuple(turn) for turn in kept["history"]]})
+            fields["pending"] = Pending(**pending | {"steps": steps})
+        return cls(caller, **fields | {"history": [tuple(turn) for turn in fields["history"]]})

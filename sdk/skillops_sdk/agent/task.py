@@ -1,4 +1,4 @@
-"""One request's calls, each through the gates."""
+"""A task: the calls of one request, each checked against the gates."""
 
 import threading
 import time
@@ -15,7 +15,11 @@ from skillops_sdk.runtime.call_context import CallContext
 
 
 class Task:
-    """`earlier` holds the steps of a request that was paused, whose last one the user has now confirmed."""
+    """Makes a request's calls.
+
+    When a paused request resumes, `earlier` holds its steps. The last of them is the one that the user has
+    confirmed.
+    """
 
     def __init__(
         self, runtime: Runtime, session: Session, request: str, key: str, limits: Limits, earlier: list[Step]
@@ -26,7 +30,7 @@ class Task:
         self._runtime, self._session, self._limits = runtime, session, limits
         self._earlier = {step.id: step for step in earlier}
         self._deadline = time.monotonic() + limits.seconds
-        self._lock, self._begun = threading.Lock(), Counter[str]()
+        self._lock, self._started = threading.Lock(), Counter[str]()
 
     @property
     def left_s(self) -> float:
@@ -35,67 +39,67 @@ class Task:
     def _check_time(self) -> None:
         if self.left_s <= 0 or threads.should_stop():
             raise Halt(
-                "time_limit", why="cancelled" if threads.should_stop() else f"{self._limits.seconds:g} s"
+                "time_limit", reason="cancelled" if threads.should_stop() else f"{self._limits.seconds:g} s"
             )
 
     def call(self, skill: str, params: Any = None, *, save: str = "") -> Result:
-        """`save` keeps the data as that task variable."""
-        return self._step(skill, params, save, chosen=False)
+        """Call a skill. `save` keeps the result's data as that task variable."""
+        return self._step(skill, params, save, by_router=False)
 
     def _choose(self, skill: str, written: Any) -> None:
-        """A router's call. If it asks for the same write again, however it spells it, that is made once."""
-        self._step(skill, written, f"step{len(self.steps) + 1}", chosen=True)
+        """Make a router's call. The same write is made only once, however the router spells its params."""
+        self._step(skill, written, f"step{len(self.steps) + 1}", by_router=True)
 
-    def _step(self, skill: str, params: Any, save: str, *, chosen: bool) -> Result:
-        deed = files.hashed_name(skill, payloads.snapshot(params))
+    def _step(self, skill: str, params: Any, save: str, *, by_router: bool) -> Result:
+        call_hash = files.hashed_name(skill, payloads.snapshot(params))
         with self._lock:
             self._check_time()
-            if self._begun.total() >= self._limits.steps:
-                raise Halt("step_limit", why=f"{self._limits.steps} steps")
-            self._begun[deed] += 1
-            step_id = f"{deed}-{self._begun[deed]}"
+            if self._started.total() >= self._limits.steps:
+                raise Halt("step_limit", reason=f"{self._limits.steps} steps")
+            self._started[call_hash] += 1
+            step_id = f"{call_hash}-{self._started[call_hash]}"
         if (earlier := self._earlier.get(step_id)) and earlier.result.result != "paused":
-            self._note(step := earlier, counts=False)
+            self._record_step(step := earlier, counts_failure=False)
         else:
-            sent, fault = self._resolved(params) if chosen else (params, "")
-            terms = CallContext(
+            sent, params_error = self._resolve_references(params) if by_router else (params, "")
+            context = CallContext(
                 self._session.caller,
-                key=self._key if chosen else files.hashed_name(self._key, step_id),
-                key_by_params=chosen,
+                key=self._key if by_router else files.hashed_name(self._key, step_id),
+                key_by_params=by_router,
                 confirmed=bool(earlier),
                 deadline=self._deadline,
-                fault=fault,
-                context=self.request if self._earlier else "",  # and not the user's "yes"
+                params_error=params_error,
+                request=self.request if self._earlier else "",  # and not the user's "yes"
             )
-            # Once confirmed, it is what the user saw: `tomorrow` may mean another day by now.
-            result = self._runtime._call(skill, earlier.result.data if earlier else sent, terms)
+            # After a confirmation, send the params that the user saw: `tomorrow` may be another day by now.
+            result = self._runtime._call(skill, earlier.result.data if earlier else sent, context)
             step = Step(skill, params, result, step_id)
             if result.result == "paused":
-                raise Halt("confirmation", why=skill, paused=step)
-            if result.result == "cancelled":  # which must not count towards a hand-off
-                raise Halt("time_limit", why="cancelled")
-            self._note(step, counts=True)
+                raise Halt("confirmation", reason=skill, paused=step)
+            if result.result == "cancelled":  # not a failure, so it must not lead to a hand-off
+                raise Halt("time_limit", reason="cancelled")
+            self._record_step(step, counts_failure=True)
         if save:
             self.workspace.task[save] = step.result.data
         return step.result
 
-    def _resolved(self, written: Any) -> tuple[Any, str]:
-        """With its references followed, or else with what is wrong with one."""
+    def _resolve_references(self, written: Any) -> tuple[Any, str]:
+        """Return the params with their `$` references replaced, and an error if one is invalid."""
         try:
             parsed = lenient_json.parse(written)
             resolved = self.workspace.resolve(parsed, user_too=False)
         except LookupError as error:
             return written, str(error)
-        except (TypeError, ValueError, RecursionError):  # which the skill's checks explain
+        except (TypeError, ValueError, RecursionError):  # the runtime reports these when it checks the params
             return written, ""
         return written if resolved == parsed else resolved, ""
 
-    def _note(self, step: Step, *, counts: bool) -> None:
+    def _record_step(self, step: Step, *, counts_failure: bool) -> None:
         with self._lock:
             self.steps.append(step)
-            if counts:
-                # "Out of stock" is an answer.
+            if counts_failure:
+                # A business failure, such as "out of stock", is a valid answer.
                 failed = not step.result.ok and step.result.error_class != "business"
                 self._session.failures = self._session.failures + 1 if failed else 0
                 if self._session.failures >= self._limits.failures:
-                    raise Halt("failures", why=f"{self._session.failures} in a row")
+                    raise Halt("failures", reason=f"{self._session.failures} in a row")

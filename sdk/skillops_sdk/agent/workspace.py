@@ -1,4 +1,4 @@
-"""Where a request's results stay, so that a model need only name them."""
+"""The variables that hold a request's results, so that a model can refer to them by name."""
 
 import re
 from dataclasses import dataclass, field
@@ -8,21 +8,21 @@ from skillops_sdk import payloads
 
 _REFERENCE = re.compile(r"\$([^\W\d]\w*)((?:\.\w+)*)")
 _INDEX = re.compile(r"\[(\d+)\]")
-OUTLINE_KEYS = 20
+MAX_OUTLINE_KEYS = 20
 
 
 @dataclass
 class Workspace:
-    task: dict[str, Any] = field(default_factory=dict)  # this request's, and gone with it
+    task: dict[str, Any] = field(default_factory=dict)  # variables of this request only
     user: dict[str, Any] = field(default_factory=dict)  # the session's variables
 
     def __getitem__(self, name: str) -> Any:
         return self.task[name]
 
     def resolve(self, value: Any, *, user_too: bool = True) -> Any:
-        """With `$name.key.0` replaced by that part of a task variable, and `$user.key` by the user's.
+        """Replace `$name.key.0` with that part of a task variable, and `$user.key` with a session variable.
 
-        Other text stays as it is. Raises LookupError if a variable has no such part.
+        Other text is unchanged. Raises LookupError if a variable has no such part.
         """
         if isinstance(value, dict):
             return {key: self.resolve(item, user_too=user_too) for key, item in value.items()}
@@ -41,13 +41,13 @@ class Workspace:
         return part
 
 
-def outline(value: Any, most: int, depth: int = 3) -> Any:
-    """The value if it takes at most so many characters, and otherwise its shape."""
-    if len(payloads.snapshot(value)) <= most:
+def outline(value: Any, max_characters: int, depth: int = 3) -> Any:
+    """Return the value if it is short enough, or else an outline of its structure."""
+    if len(payloads.snapshot(value)) <= max_characters:
         return value
     if isinstance(value, dict) and depth:
-        shown = {key: outline(item, 60, depth - 1) for key, item in list(value.items())[:OUTLINE_KEYS]}
-        return shown | ({"…": f"{len(value)} keys in all"} if len(value) > OUTLINE_KEYS else {})
+        shown = {key: outline(item, 60, depth - 1) for key, item in list(value.items())[:MAX_OUTLINE_KEYS]}
+        return shown | ({"…": f"{len(value)} keys in all"} if len(value) > MAX_OUTLINE_KEYS else {})
     if isinstance(value, list) and value and depth:
         return [outline(value[0], 60, depth - 1), f"… {len(value)} items in all"]
     return f"{value[:60]}… {len(value)} characters" if isinstance(value, str) else "…"

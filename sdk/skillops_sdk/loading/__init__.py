@@ -1,1 +1,1 @@
-"""From folders to handlers that are ready to run. `skillops_sdk.runtime` holds the public names."""
+"""Loading skills from folders into handlers that can run. The public names are in `skillops_sdk.runtime`."""

@@ -1,7 +1,8 @@
-"""The process of a skill with its own environment, which has none of the host's packages.
+"""The child process that runs an isolated skill. It has none of the parent's packages.
 
-It first says `problem`, which is empty if the handler has loaded. For each call it may send any number of
-`event` and `call`, of which the latter is answered with a result, and last says how the call `ended`.
+It exchanges JSON Lines with the parent. Its first message is `problem`, which is empty if the handler has
+loaded. During each call it may send any number of `event` and `call` messages, and the parent answers each
+`call` with a result. The call's last message has the key `ended`.
 """
 
 import json
@@ -20,63 +21,65 @@ from skillops_sdk.results import Result, SkillError
 from skillops_sdk.sender import Event
 
 
-class Host(client.Client):
+class ParentConnection(client.Client):
+    """The child's client, which sends its events and nested calls to the parent."""
+
     def __init__(self) -> None:
         super().__init__(Path())
         self.incoming, self._outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-        # What the handler prints or reads must not pass for a message.
+        # Redirect standard input and output, so that the handler's own I/O is not taken for messages.
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         self._writing, self._calling = threading.Lock(), threading.Lock()
-        self._serving: object = None
+        self._current_request: object = None
 
-    def say(self, **message: Any) -> None:
+    def send(self, **message: Any) -> None:
         line = json.dumps(message, default=payloads.to_jsonable).encode() + b"\n"
         with self._writing:
             self._outgoing.write(line)
             self._outgoing.flush()
 
     def record(self, event: Event) -> None:
-        self.say(event=event)
+        self.send(event=event)
 
-    def answer(self, handle: in_process.InProcessHandler, folder: Path, asked: dict[str, Any]) -> None:
+    def run_call(self, handle: in_process.InProcessHandler, folder: Path, request: dict[str, Any]) -> None:
         def call(skill: str, params: Any, key: str) -> Result:
             with self._calling:
                 # A thread that outlives its call would otherwise act for the next call's user.
-                if self._serving is not asked:
+                if self._current_request is not request:
                     raise RuntimeError("the call that this belongs to has ended")
-                self.say(call=[skill, params, key])
+                self.send(call=[skill, params, key])
                 return Result(json.loads(self.incoming.readline()))
 
-        self._serving, span = asked, spans.Span._take_over(asked["span"])
-        terms = handlers.HandlerContext(call, asked["key"], time.monotonic() + asked["left_s"])
+        self._current_request, span = request, spans.Span._import_from_parent(request["span"])
+        context = handlers.HandlerContext(call, request["key"], time.monotonic() + request["left_s"])
         outcome: dict[str, Any]
         try:
-            outcome = {"result": handlers.run_handler(handle, asked["params"], terms)}
+            outcome = {"result": handlers.run_handler(handle, request["params"], context)}
         except SkillError as error:
             names = ("code", "user_message", "error_class", "retryable", "detail")
             outcome = {"failure": {name: getattr(error, name) for name in names}}
         except handlers.InvalidResult as error:
-            outcome = {"kind": "invalid", "said": str(error)}
+            outcome = {"kind": "invalid", "detail": str(error)}
         except BaseException as error:
             outcome = {
                 "kind": "timeout" if handlers.is_timeout(error) else "crash",
-                "said": in_process.describe_exception(error, folder),
+                "detail": in_process.describe_exception(error, folder),
             }
         with self._calling:
-            self._serving = None
+            self._current_request = None
             sys.stdout.flush()
-            self.say(ended=span._hand_back(), **outcome)
+            self.send(ended=span._export_to_parent(), **outcome)
 
 
 def serve(path: str) -> None:
-    client.use(host := Host())
+    client.use(parent := ParentConnection())
     try:
         handle = in_process.InProcessHandler(folder := Path(path))
     except LoadError as error:
-        host.say(problem=str(error))
+        parent.send(problem=str(error))
         return
-    host.say(problem="")
-    for line in host.incoming:
-        Context().run(host.answer, handle, folder, json.loads(line))
+    parent.send(problem="")
+    for line in parent.incoming:
+        Context().run(parent.run_call, handle, folder, json.loads(line))
     os._exit(0)  # without waiting for the handler's threads

@@ -1,6 +1,6 @@
-"""Finding skills' folders, and copying one as it is at a moment.
+"""Finding the folders of skills, and taking a snapshot copy of one.
 
-A skill runs from its copy, so that whatever it imports or reads later is of its own version.
+A skill runs from its copy, so that whatever it imports or reads later belongs to the same version.
 """
 
 import hashlib
@@ -19,42 +19,42 @@ from skillops_sdk.loading.errors import LoadError
 DEFINITION_FILES = ("skill.yaml", "skill.yml")
 MAX_FILES = 2000
 MAX_BYTES = 64 * 2**20
-UNUSED_S = 30 * 24 * 3600
+REMOVE_UNUSED_AFTER_S = 30 * 24 * 3600
 
 
 class Listing(NamedTuple):
-    """It differs whenever the folder's content may have changed."""
+    """A folder's files. It changes whenever their content may have changed."""
 
-    entries: tuple[tuple[str, int, int, int], ...]  # path, size, and the times of writing and of any change
+    entries: tuple[tuple[str, int, int, int], ...]  # path, size, mtime and ctime
     problem: str = ""
 
 
 def scan(root: Path, only: Collection[str] | None = None) -> dict[str, Listing]:
-    """By each skill's path from the root. A folder that cannot be read is listed with its problem."""
+    """List each skill's folder, by its path from the root. An unreadable one is listed with its problem."""
     entries: dict[str, list[tuple[str, int, int, int]]] = {}
     problems: dict[str, str] = {}
 
-    def visit(path: Path, owner: PurePosixPath | None, above: frozenset[str]) -> None:
+    def visit(path: Path, skill_folder: PurePosixPath | None, ancestors: frozenset[str]) -> None:
         here = PurePosixPath(path.relative_to(root).as_posix())
-        if (real := os.path.realpath(path)) in above:  # a link to a folder that holds it
+        if (real := os.path.realpath(path)) in ancestors:  # a link to one of its own ancestors
             return
         try:
             found = sorted(_visible(path), key=lambda entry: entry.name)
-            marks = DEFINITION_FILES if owner else (*DEFINITION_FILES, "handler.py")
-            owner = here if any(entry.name in marks for entry in found) else owner
+            marker_files = DEFINITION_FILES if skill_folder else (*DEFINITION_FILES, "handler.py")
+            skill_folder = here if any(entry.name in marker_files for entry in found) else skill_folder
             for entry in found:
                 if entry.is_dir():
-                    visit(Path(entry.path), owner, above | {real})
-                elif owner and entry.is_file():
-                    stat, name = entry.stat(), str(here.relative_to(owner) / entry.name)
-                    entries.setdefault(str(owner), []).append(
+                    visit(Path(entry.path), skill_folder, ancestors | {real})
+                elif skill_folder and entry.is_file():
+                    stat, name = entry.stat(), str(here.relative_to(skill_folder) / entry.name)
+                    entries.setdefault(str(skill_folder), []).append(
                         (name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
                     )
         except OSError as error:
             if path == root:
                 raise LoadError(f"{root} cannot be read: {error.strerror}") from error
             problem = f"{error.filename} cannot be read: {error.strerror}"
-            problems.update(dict.fromkeys({str(here), str(owner or here)}, problem))
+            problems.update(dict.fromkeys({str(here), str(skill_folder or here)}, problem))
 
     for top in [root] if only is None else [root / name for name in only]:
         visit(top, None, frozenset())
@@ -70,7 +70,7 @@ def _visible(path: Path) -> Iterator[os.DirEntry[str]]:
 
 
 def copy(folder: Path, listing: Listing, store: Path) -> Path:
-    """Named after its content, so that processes share it and an unchanged folder is not loaded again."""
+    """Copy a folder under a hash of its content, so that processes share it and it is loaded only once."""
     if listing.problem:
         raise LoadError(listing.problem)
     if len(listing.entries) > MAX_FILES or sum(size for _, size, *_ in listing.entries) > MAX_BYTES:
@@ -78,14 +78,14 @@ def copy(folder: Path, listing: Listing, store: Path) -> Path:
     contents = {name: (folder / name).read_bytes() for name, *_ in listing.entries}
     digests = (f"{name} {hashlib.sha256(content).hexdigest()}" for name, content in contents.items())
     if not (target := store / files.hashed_name(*digests)).exists():
-        draft = Path(tempfile.mkdtemp(dir=files.private_folder(store)))
+        temporary = Path(tempfile.mkdtemp(dir=files.private_folder(store)))
         try:
             for name, content in contents.items():
-                files.write_atomically(draft / name, content)
-                shutil.copymode(folder / name, draft / name)
-            draft.rename(target)
+                files.write_atomically(temporary / name, content)
+                shutil.copymode(folder / name, temporary / name)
+            temporary.rename(target)
         except OSError:
-            shutil.rmtree(draft, ignore_errors=True)
+            shutil.rmtree(temporary, ignore_errors=True)
             if not target.exists():  # else another process was first
                 raise
     os.utime(target)
@@ -98,6 +98,6 @@ def remove_unused(store: Path, in_use: set[Path]) -> None:
         with suppress(OSError):
             if path in in_use:
                 os.utime(path)
-            elif path.stat().st_mtime < time.time() - UNUSED_S:
-                # Renamed first, so that nobody takes what is left of it for the whole.
+            elif path.stat().st_mtime < time.time() - REMOVE_UNUSED_AFTER_S:
+                # Rename it first, so that no process loads a half-deleted folder.
                 shutil.rmtree(path.rename(path.with_suffix(".old")))

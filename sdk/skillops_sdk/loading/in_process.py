@@ -1,4 +1,4 @@
-"""Importing a skill's folder as a package of its own, in which `import helper` means its own helper.py."""
+"""Importing a skill's folder as its own package, so that `import helper` finds the skill's helper.py."""
 
 import builtins
 import importlib
@@ -15,8 +15,8 @@ from typing import Any
 
 from skillops_sdk.loading.errors import LoadError
 
-_numbers = itertools.count(1)
-# For each package: the built-ins of its modules, which differ in `__import__`.
+_package_numbers = itertools.count(1)
+# The builtins of each skill's package. They differ in `__import__`.
 _builtins: dict[str, dict[str, Any]] = {}
 
 
@@ -41,13 +41,13 @@ sys.meta_path.insert(0, _Finder)
 
 
 class InProcessHandler:
-    """A handler in this process. Its modules go once no library and no call holds it."""
+    """A handler that runs in this process. Its modules are unloaded when nothing refers to it any more."""
 
     environment = None
 
     def __init__(self, folder: Path) -> None:
-        package = f"skillops_skill_{next(_numbers)}"
-        weakref.finalize(self, _forget, package, str(folder)).atexit = False
+        package = f"skillops_skill_{next(_package_numbers)}"
+        weakref.finalize(self, _unload, package, str(folder)).atexit = False
         sources = list(folder.rglob("*.py"))
         own = {path.relative_to(folder).parts[0].removesuffix(".py") for path in sources}
         if not (folder / "handler.py").is_file():
@@ -57,7 +57,7 @@ class InProcessHandler:
         spec.submodule_search_locations = [str(folder)]
         sys.modules[package] = module_from_spec(spec)
         try:
-            for path in sources:  # also those that the handler imports only when it is called
+            for path in sources:  # find syntax errors now, even in modules that are imported later
                 compile(path.read_bytes(), path, "exec", dont_inherit=True)
             self._handle = getattr(importlib.import_module(f"{package}.handler"), "handle", None)
         except KeyboardInterrupt:
@@ -73,17 +73,17 @@ class InProcessHandler:
 
 
 def describe_exception(error: BaseException, folder: Path) -> str:
-    """The exception, and the last line of the skill's own that led to it."""
-    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    said = traceback.format_exception_only(error)[-1].strip()
+    """Describe an exception, with the last line of the skill's own code in its traceback."""
+    frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    summary = traceback.format_exception_only(error)[-1].strip()
     if isinstance(error, SyntaxError):
-        places.append((error.filename or "", error.lineno))
+        frames.append((error.filename or "", error.lineno))
     own = [
         f" ({Path(name).relative_to(folder)}, line {line})"
-        for name, line in places
+        for name, line in frames
         if Path(name).is_relative_to(folder)
     ]
-    return said + "".join(own[-1:])
+    return summary + "".join(own[-1:])
 
 
 def _importer(package: str, own: set[str]) -> Any:
@@ -98,7 +98,7 @@ def _importer(package: str, own: set[str]) -> Any:
     return import_
 
 
-def _forget(package: str, folder: str) -> None:
+def _unload(package: str, folder: str) -> None:
     _builtins.pop(package, None)
     sys.path_importer_cache.pop(folder, None)
     for name in [name for name in list(sys.modules) if name.partition(".")[0] == package]:

@@ -1,4 +1,7 @@
-"""A handler in processes of its own. Each takes one call at a time, and speaks JSON Lines: see `guest`."""
+"""Running a skill that has a requirements.txt in its own virtual environment and child processes.
+
+Each process takes one call at a time. `child_process` describes the protocol.
+"""
 
 import hashlib
 import json
@@ -22,14 +25,17 @@ from skillops_sdk.results import Result, SkillError
 
 REQUIREMENTS = "requirements.txt"
 INSTALL_TIMEOUT_S = 900
+START_TIMEOUT_S = 60
+MAX_PROCESSES = 8
 
 
-def python_of(environment: Path) -> Path:
+def python_path(environment: Path) -> Path:
     return environment / ("Scripts" if os.name == "nt" else "bin") / "python"
 
 
 def build_environment(folder: Path, store: Path) -> Path:
-    # The requirements may name further lists and wheels in the folder.
+    """Return the virtual environment for a skill's requirements. It is built once for all processes."""
+    # requirements.txt may refer to other requirement files and to wheels in the folder.
     inputs = sorted(
         [*folder.rglob("requirements*.txt"), *folder.rglob("constraints*.txt"), *folder.rglob("*.whl")]
     )
@@ -39,7 +45,7 @@ def build_environment(folder: Path, store: Path) -> Path:
         if not (ready := environment / "ready").exists():
             _run(folder, sys.executable, "-m", "venv", "--clear", environment)
             install = ("install", "--quiet", "--no-input", "--disable-pip-version-check", "-r", REQUIREMENTS)
-            _run(folder, python_of(environment), "-I", "-m", "pip", *install)
+            _run(folder, python_path(environment), "-I", "-m", "pip", *install)
             ready.touch()
     return environment
 
@@ -65,11 +71,8 @@ def _run(folder: Path, *command: str | Path) -> None:
         ) from error
 
 
-MAX_PROCESSES = 8
-START_S = 60
-
-# Putting the package's parent on the path would bring the host's other packages along.
-_BOOT = """
+# Imports the SDK by its path. Adding its folder to `sys.path` would expose the parent's other packages.
+_BOOTSTRAP = """
 import importlib.util, sys
 spec = importlib.util.spec_from_file_location("skillops_sdk", sys.argv[1])
 sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
@@ -80,7 +83,7 @@ _PACKAGE = Path(__file__).parents[1] / "__init__.py"
 
 
 class HandlerError(Exception):
-    """The message is that of the exception in the other process."""
+    """The handler raised an exception in the child process. This one has its message."""
 
 
 class ProcessDied(HandlerError):
@@ -89,14 +92,14 @@ class ProcessDied(HandlerError):
 
 class _Process:
     def __init__(self, environment: Path, folder: Path) -> None:
-        command: list[str | Path] = [python_of(environment), "-I", "-c", _BOOT, _PACKAGE, folder]
+        command: list[str | Path] = [python_path(environment), "-I", "-c", _BOOTSTRAP, _PACKAGE, folder]
         # In its own session, so that Ctrl-C does not cut a write short. It ends when its input closes.
         self._popen = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
         )
         self._stop = weakref.finalize(self, _stop, self._popen, os.getpid())
         try:
-            with self.until(time.monotonic() + START_S):
+            with self.kill_at(time.monotonic() + START_TIMEOUT_S):
                 problem = self.read()["problem"]
         except (HandlerError, TimeoutError) as error:
             raise LoadError(f"its process did not start: {error}") from error
@@ -109,7 +112,7 @@ class _Process:
         return self._popen.poll() is None
 
     @contextmanager
-    def until(self, deadline: float) -> Iterator[None]:
+    def kill_at(self, deadline: float) -> Iterator[None]:
         (timer := threading.Timer(deadline - time.monotonic(), self._popen.kill)).daemon = True
         timer.start()
         try:
@@ -135,7 +138,7 @@ class _Process:
 
 
 def _stop(popen: subprocess.Popen[bytes], owner: int) -> None:
-    if os.getpid() == owner:  # a fork must leave its parent's alone
+    if os.getpid() == owner:  # a forked child must not kill its parent's processes
         popen.kill()
         with suppress(BrokenPipeError), popen:
             pass
@@ -150,43 +153,45 @@ class IsolatedHandler:
     def __call__(self, params: dict[str, Any]) -> Result:
         call, span = handlers.current(), spans.current()
         assert span
-        with self._process(call.deadline) as process, process.until(call.deadline):
-            terms = {"key": call.key, "left_s": call.deadline - time.monotonic()}
-            process.write({"params": params, "span": span._hand_over(), **terms})
+        with self._process(call.deadline) as process, process.kill_at(call.deadline):
+            limits = {"key": call.key, "left_s": call.deadline - time.monotonic()}
+            process.write({"params": params, "span": span._export_to_child(), **limits})
             while "ended" not in (message := process.read()):
                 if "event" in message:
                     client.get().record(message["event"])
                 else:
                     process.write(call.call(*message["call"]))
-        span._take_back(message["ended"])
+        span._import_from_child(message["ended"])
         if "result" in message:
             return Result(message["result"])
         if "failure" in message:
             failure = SkillError(**message["failure"])
-            failure.error_class = message["failure"]["error_class"]  # also if it was given none
+            failure.error_class = message["failure"][
+                "error_class"
+            ]  # even if empty, which would default to business
             raise failure
         kinds = {"timeout": TimeoutError, "invalid": handlers.InvalidResult, "crash": HandlerError}
-        raise kinds[message["kind"]](message["said"])
+        raise kinds[message["kind"]](message["detail"])
 
     @contextmanager
     def _process(self, deadline: float) -> Iterator[_Process]:
-        turns, idle = self._pool.get()
-        # Within half of its time, or not at all: a call that began with none left would only be killed.
+        slots, idle = self._pool.get()
+        # Start within half of the call's time or not at all. A call that starts later would only be killed.
         begin_by = (time.monotonic() + deadline) / 2
-        if not turns.acquire(timeout=max(0, begin_by - time.monotonic())):
+        if not slots.acquire(timeout=max(0, begin_by - time.monotonic())):
             detail = f"all {MAX_PROCESSES} processes of the skill are busy"
             raise SkillError("BUSY", error_class="system", retryable=True, detail=detail)
         try:
-            process = self._idle(idle)
+            process = self._idle_or_new(idle)
             if time.monotonic() > begin_by:
                 idle.append(process)
                 raise _not_started("its process was not ready in time")
             yield process
             idle.append(process)
         finally:
-            turns.release()
+            slots.release()
 
-    def _idle(self, idle: list[_Process]) -> _Process:
+    def _idle_or_new(self, idle: list[_Process]) -> _Process:
         with suppress(IndexError):
             while not (process := idle.pop()).alive:
                 pass
@@ -197,5 +202,5 @@ class IsolatedHandler:
             raise _not_started(str(error)) from error
 
 
-def _not_started(why: str) -> SkillError:
-    return SkillError("NOT_STARTED", error_class="system", retryable=True, detail=why)
+def _not_started(detail: str) -> SkillError:
+    return SkillError("NOT_STARTED", error_class="system", retryable=True, detail=detail)

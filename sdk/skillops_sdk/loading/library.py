@@ -1,4 +1,4 @@
-"""The skills of a source, kept loaded as its folders change."""
+"""The library: it watches a source's folders, and keeps their skills loaded as they change."""
 
 import os
 import re
@@ -20,43 +20,43 @@ from skillops_sdk.loading.sources import Source
 from skillops_sdk.loading.versions import LoadedSkill, VersionStore
 
 EVERY_S = 0.5
-# A load may have failed for a passing reason, such as a package index that was away.
-AGAIN_AFTER_S = 30
-PATIENCE_S = 60
+# A load may fail for a temporary reason, such as a package index that is down.
+RETRY_LOAD_AFTER_S = 30
+SLOW_LOAD_S = 60
 
 Load = Callable[[], None]
 
 
 @dataclass
-class _Slot:
-    """One folder."""
+class _FolderState:
+    """What is loaded from one skill's folder."""
 
     current: LoadedSkill | None = None
-    # Versions that the folder held before, and that are still wanted. None for one that would not load.
+    # Versions that the folder held before and that are still released. None if loading one failed.
     earlier: dict[str, LoadedSkill | None] = field(default_factory=dict)
-    tried: Listing | None = None
-    tried_at: float = 0
-    loading_in: int = 0  # the process's id, since a fork does not go on with its parent's load
+    last_listing: Listing | None = None
+    last_load_at: float = 0
+    loading_pid: int = 0  # a pid, because a forked child does not continue its parent's load
     problem: StandingWarning = field(default_factory=StandingWarning)
 
     @property
     def loading(self) -> bool:
-        return self.loading_in == os.getpid()
+        return self.loading_pid == os.getpid()
 
     @property
     def loaded(self) -> list[LoadedSkill]:
-        return [one for one in (self.current, *self.earlier.values()) if one]
+        return [each for each in (self.current, *self.earlier.values()) if each]
 
 
 class Library:
     def __init__(self, source: Source, *, state_dir: str | os.PathLike[str] | None = None) -> None:
         self.state_dir = Path(state_dir).expanduser().absolute() if state_dir else client.get().state_dir
         self._source = sources.open_source(source, self.state_dir)
-        self._shelf = VersionStore(self.state_dir, self._source.name)
-        self._slots: dict[str, _Slot] = {}
+        self._store = VersionStore(self.state_dir, self._source.name)
+        self._folders: dict[str, _FolderState] = {}
         self._seen: dict[str, Listing] = {}
-        self._problem, self._twins = StandingWarning(), StandingWarning()
-        # By name, the highest version first. Replaced whole, and never changed.
+        self._problem, self._duplicates = StandingWarning(), StandingWarning()
+        # By name, highest version first. It is replaced and never changed, so readers need no lock.
         self._skills: Mapping[str, list[LoadedSkill]] = {}
         self._locks = PerProcess[dict[object, Any]](dict)
         self._watcher = PerProcess(self._watch)
@@ -69,7 +69,7 @@ class Library:
         self.close()
 
     def close(self) -> None:
-        """Stop watching. What is loaded stays so for as long as anything holds it."""
+        """Stop watching. Skills that are loaded stay usable."""
         if watcher := self._watcher.if_made():
             watcher.stop()
 
@@ -78,140 +78,147 @@ class Library:
         return sorted(self._skills)
 
     def find(self, name: str, version: str | None = None) -> LoadedSkill | None:
-        """Without a version, the highest that a folder holds."""
+        """Return a loaded skill, by default in the highest version that a folder holds."""
         self._watcher.get()
         loaded = self._skills.get(name, [])
-        found = next((one for one in loaded if version in (None, one.definition.version)), None)
-        return found or (self._earlier(name, version) if loaded and version else None)
+        found = next((each for each in loaded if version in (None, each.definition.version)), None)
+        return found or (self._earlier_version(name, version) if loaded and version else None)
 
     @property
     def problems(self) -> dict[str, str]:
         """Why each broken folder is not loaded as it is now. The key "" is for the source as a whole."""
-        found = {folder: slot.problem.text for folder, slot in list(self._slots.items())}
-        found[""] = "; ".join(filter(None, (self._problem.text, self._twins.text)))
+        found = {folder: state.problem.text for folder, state in list(self._folders.items())}
+        found[""] = "; ".join(filter(None, (self._problem.text, self._duplicates.text)))
         return {folder: text for folder, text in sorted(found.items()) if text}
 
     def refresh(self) -> None:
-        """Look now, and load what has changed."""
-        deadline = time.monotonic() + PATIENCE_S
-        while any(slot.loading for slot in self._slots.copy().values()) and time.monotonic() < deadline:
+        """Check the source now, and load what has changed."""
+        deadline = time.monotonic() + SLOW_LOAD_S
+        while any(state.loading for state in self._folders.copy().values()) and time.monotonic() < deadline:
             time.sleep(0.01)
-        # In this thread: a handler may import the application's module, which may be the one that is asking.
-        for load in (loads := self._look(settled_only=False)):
+        # Load in this thread. A handler may import the module that is calling us, and another thread would
+        # wait for that import forever.
+        for load in (loads := self._poll(stable_only=False)):
             load()
         if loads:
-            self._tick()
+            self._load_in_background()
 
     def _lock(self, purpose: object) -> AbstractContextManager[object]:
         return self._locks.get().setdefault(purpose, threading.RLock())
 
     def _watch(self) -> PeriodicThread:
-        self.refresh()  # a fork may be hours older than its first call
-        return PeriodicThread("loader", EVERY_S, self._tick)
+        self.refresh()  # a forked child's first call may come hours after the fork
+        return PeriodicThread("loader", EVERY_S, self._load_in_background)
 
-    def _tick(self) -> None:
-        for load in self._look(settled_only=True):
-            background.start_thread(
-                "loading", load
-            )  # so that one skill's slow installation holds up no other
+    def _load_in_background(self) -> None:
+        for load in self._poll(stable_only=True):
+            background.start_thread("loading", load)  # so that a slow installation delays no other skill
 
-    def _look(self, *, settled_only: bool) -> list[Load]:
+    def _poll(self, *, stable_only: bool) -> list[Load]:
         with self._lock("looking"):
             problems, loads = [], list[Load]()
-            for step in (self._source.update, lambda: loads.extend(self._compare(settled_only))):
+            for step in (self._source.update, lambda: loads.extend(self._find_changes(stable_only))):
                 try:
                     step()
                 except (LoadError, OSError) as error:
                     problems.append(str(error))
             self._problem.set("; ".join(problems))
             self._publish()
-            self._shelf.sweep([one for slot in self._slots.values() for one in slot.loaded])
+            self._store.sweep([each for state in self._folders.values() for each in state.loaded])
             return loads
 
-    def _compare(self, settled_only: bool) -> Iterator[Load]:
+    def _find_changes(self, stable_only: bool) -> Iterator[Load]:
         with self._source.reading():
             before, self._seen = self._seen, (found := self._source.scan())
-            # Files that are saved one after another are taken together, once they rest.
-            moving = {
+            # Wait until a folder is unchanged between two scans, so that files saved in a row load together.
+            changing = {
                 key
                 for key in found.keys() | before.keys()
-                if settled_only and found.get(key) != before.get(key)
+                if stable_only and found.get(key) != before.get(key)
             }
-            for folder in sorted(found.keys() - moving, key=_precedence):
-                yield from self._update(folder, self._slots.setdefault(folder, _Slot()), found[folder])
-        # What looks deleted may have been renamed, and goes only once it serves from its new folder.
-        new = [slot for slot in self._slots.values() if slot.loading and not slot.current]
-        if moving - self._slots.keys() or any(time.monotonic() - slot.tried_at < PATIENCE_S for slot in new):
+            for folder in sorted(found.keys() - changing, key=_precedence):
+                yield from self._update(
+                    folder, self._folders.setdefault(folder, _FolderState()), found[folder]
+                )
+        # A folder that is gone may have been renamed, so keep its skill until the new folder has loaded.
+        new = [state for state in self._folders.values() if state.loading and not state.current]
+        if changing - self._folders.keys() or any(
+            time.monotonic() - state.last_load_at < SLOW_LOAD_S for state in new
+        ):
             return
         unreadable = [key for key, listing in found.items() if listing.problem]
-        for folder in self._slots.keys() - found.keys() - moving:
-            if not any(Path(folder).is_relative_to(one) for one in unreadable):
-                del self._slots[folder]
-                self._shelf.forget(folder)
+        for folder in self._folders.keys() - found.keys() - changing:
+            if not any(Path(folder).is_relative_to(each) for each in unreadable):
+                del self._folders[folder]
+                self._store.forget(folder)
 
-    def _update(self, folder: str, slot: _Slot, listing: Listing) -> Iterator[Load]:
-        waited_s = time.monotonic() - slot.tried_at
-        if slot.loading:
-            if waited_s > PATIENCE_S:
-                self._complain(folder, slot, f"it has been loading for more than {PATIENCE_S} s")
-        elif listing != slot.tried or (slot.problem.text and waited_s > AGAIN_AFTER_S):
+    def _update(self, folder: str, state: _FolderState, listing: Listing) -> Iterator[Load]:
+        waited_s = time.monotonic() - state.last_load_at
+        if state.loading:
+            if waited_s > SLOW_LOAD_S:
+                self._set_problem(folder, state, f"it has been loading for more than {SLOW_LOAD_S} s")
+        elif listing != state.last_listing or (state.problem.text and waited_s > RETRY_LOAD_AFTER_S):
             copy: Path | Exception
             try:
-                copy = folders.copy(self._source.root / folder, listing, self._shelf.copies)
+                copy = folders.copy(self._source.root / folder, listing, self._store.copies)
             except (LoadError, OSError) as error:
                 copy = error
-            slot.tried_at, slot.loading_in = time.monotonic(), os.getpid()
-            yield partial(self._replace, folder, slot, listing, copy)
+            state.last_load_at, state.loading_pid = time.monotonic(), os.getpid()
+            yield partial(self._replace, folder, state, listing, copy)
 
-    def _replace(self, folder: str, slot: _Slot, listing: Listing, copy: Path | Exception) -> None:
+    def _replace(self, folder: str, state: _FolderState, listing: Listing, copy: Path | Exception) -> None:
         try:
             if isinstance(copy, Exception):
                 raise copy
-            if not slot.current or slot.current.copy != copy:
-                self._swap(folder, slot, self._load(folder, copy))
-            slot.problem.set("")
+            if not state.current or state.current.copy != copy:
+                self._swap(folder, state, self._load(folder, copy))
+            state.problem.set("")
         except Exception as error:
-            # A process that starts now must serve what the others do.
-            if not slot.current and (last := self._shelf.recall(folder, None)):
+            # Fall back to the last good copy, so that a new process serves what the running ones do.
+            if not state.current and (last := self._store.recall(folder, None)):
                 with suppress(LoadError, OSError):
-                    self._swap(folder, slot, self._load(folder, last))
-            self._complain(
-                folder, slot, str(error) if isinstance(error, LoadError | OSError) else repr(error)
+                    self._swap(folder, state, self._load(folder, last))
+            self._set_problem(
+                folder, state, str(error) if isinstance(error, LoadError | OSError) else repr(error)
             )
         finally:
-            slot.tried, slot.loading_in = listing, 0
+            state.last_listing, state.loading_pid = listing, 0
 
     def _load(self, folder: str, copy: Path) -> LoadedSkill:
-        definition = self._shelf.define(copy, Path(os.path.normpath(self._source.root / folder)).name)
+        definition = self._store.read_definition(
+            copy, Path(os.path.normpath(self._source.root / folder)).name
+        )
         with self._lock(("skill", definition.name)):
-            return self._shelf.load(copy, definition)
+            return self._store.load(copy, definition)
 
-    def _swap(self, folder: str, slot: _Slot, skill: LoadedSkill) -> None:
-        name, version, old = skill.definition.name, skill.definition.version, slot.current
-        self._shelf.remember(folder, skill, released=version in _released(name))
-        if self._shelf.recall(folder, version) != skill.copy:
+    def _swap(self, folder: str, state: _FolderState, skill: LoadedSkill) -> None:
+        name, version, old = skill.definition.name, skill.definition.version, state.current
+        self._store.remember(folder, skill, released=version in _released_versions(name))
+        if self._store.recall(folder, version) != skill.copy:
             log.warning("SkillOps: %s %s is released, and has changed without a new version", name, version)
         with self._lock("publishing"):
             if not old or old.definition.name != name:
-                slot.earlier = {}
-            elif self._shelf.recall(folder, old.definition.version) == old.copy:
-                slot.earlier = slot.earlier | {old.definition.version: old}
-            slot.current = skill
+                state.earlier = {}
+            elif self._store.recall(folder, old.definition.version) == old.copy:
+                state.earlier = state.earlier | {old.definition.version: old}
+            state.current = skill
             self._publish()
 
-    def _complain(self, folder: str, slot: _Slot, reason: str) -> None:
+    def _set_problem(self, folder: str, state: _FolderState, reason: str) -> None:
         serving = (
-            f"; version {slot.current.definition.version or '(none)'} goes on serving" if slot.current else ""
+            f"; version {state.current.definition.version or '(none)'} goes on serving"
+            if state.current
+            else ""
         )
-        slot.problem.set(f"{folder} is not loaded: {reason}{serving}")
+        state.problem.set(f"{folder} is not loaded: {reason}{serving}")
 
-    def _earlier(self, name: str, version: str) -> LoadedSkill | None:
-        for folder, slot in list(self._slots.items()):
-            if not slot.current or slot.current.definition.name != name:
+    def _earlier_version(self, name: str, version: str) -> LoadedSkill | None:
+        for folder, state in list(self._folders.items()):
+            if not state.current or state.current.definition.name != name:
                 continue
-            if version not in slot.earlier and (copy := self._shelf.recall(folder, version)):
+            if version not in state.earlier and (copy := self._store.recall(folder, version)):
                 with self._lock(("earlier", name)):
-                    if version not in slot.earlier:
+                    if version not in state.earlier:
                         try:
                             skill = self._load(folder, copy)
                         except (LoadError, OSError) as error:
@@ -220,46 +227,46 @@ class Library:
                             )
                             skill = None
                         with self._lock("publishing"):
-                            slot.earlier = slot.earlier | {version: skill}
-            if (found := slot.earlier.get(version)) and found.definition.name == name:
+                            state.earlier = state.earlier | {version: skill}
+            if (found := state.earlier.get(version)) and found.definition.name == name:
                 return found
         return None
 
     def _publish(self) -> None:
         with self._lock("publishing"):
             skills: dict[str, dict[str, LoadedSkill]] = {}
-            twins = []
-            for folder, slot in sorted(self._slots.copy().items(), key=lambda item: _precedence(item[0])):
-                if not (skill := slot.current):
+            duplicates = []
+            for folder, state in sorted(self._folders.copy().items(), key=lambda item: _precedence(item[0])):
+                if not (skill := state.current):
                     continue
                 name, version = skill.definition.name, skill.definition.version
-                if slot.earlier:
-                    wanted = _released(name)
-                    slot.earlier = {label: one for label, one in slot.earlier.items() if label in wanted}
+                if state.earlier:
+                    wanted = _released_versions(name)
+                    state.earlier = {label: each for label, each in state.earlier.items() if label in wanted}
                 # A folder copied to make the next version must not take over before it is renumbered.
-                serving = next((one for one in self._skills.get(name, []) if one is skill), None)
+                serving = next((each for each in self._skills.get(name, []) if each is skill), None)
                 if version in skills.setdefault(name, {}):
-                    twins.append(f"{folder} and another folder both hold version {version} of {name}")
+                    duplicates.append(f"{folder} and another folder both hold version {version} of {name}")
                 if serving or version not in skills[name]:
                     skills[name][version] = skill
-            self._twins.set("; ".join(twins))
+            self._duplicates.set("; ".join(duplicates))
             self._skills = {
-                name: [versions[label] for label in sorted(versions, key=_rank, reverse=True)]
+                name: [versions[label] for label in sorted(versions, key=_version_order, reverse=True)]
                 for name, versions in skills.items()
             }
 
 
-def _released(name: str) -> tuple[str, ...]:
+def _released_versions(name: str) -> tuple[str, ...]:
     rule = (((rollouts := client.get().rollouts) and rollouts.rules()) or {}).get(name)
     return (rule.stable, rule.candidate) if rule else ()
 
 
 def _precedence(folder: str) -> tuple[int, int, str]:
-    """Of two folders with one version, the copy is most likely the one with the longer path."""
+    """Sort originals first. Of two folders with one version, the longer path is probably the copy."""
     return folder.count("/"), len(folder), folder
 
 
-def _rank(version: str) -> list[tuple[int, int | str]]:
-    """1.10 is above 1.9, and 2.0 above 2.0-rc1."""
+def _version_order(version: str) -> list[tuple[int, int | str]]:
+    """Sort versions so that 1.10 is above 1.9, and 2.0 above 2.0-rc1."""
     parts = re.findall(r"[0-9]+|[^\W\d_]+", version.lower().removeprefix("v"))
     return [*((2, int(part)) if part.isdecimal() else (0, part) for part in parts), (1, 0)]

@@ -22,9 +22,9 @@ _LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
 
 @dataclass(frozen=True)
 class Git:
-    url: str = field(repr=False)  # which may hold a password
+    url: str = field(repr=False)  # it may hold a password
     ref: str = "HEAD"  # a branch, a tag or a commit
-    folder: str = ""  # of the repository
+    folder: str = ""  # the skills' folder within the repository
     every_s: float = 10
 
 
@@ -36,7 +36,7 @@ class FolderSource:
         return folders.scan(self.root, self._only)
 
     def update(self) -> None:
-        """Raises Broken if the root could not be brought up to date."""
+        """Bring the root up to date, or raise LoadError. A local folder always is."""
 
     def reading(self) -> AbstractContextManager[object]:
         return nullcontext()
@@ -46,7 +46,7 @@ Source = str | os.PathLike[str] | Git | FolderSource
 
 
 class GitSource(FolderSource):
-    """One for all processes. Whichever finds it due fetches, and none reads while the files change."""
+    """A checkout that all processes share. Locks ensure that none reads it while another updates it."""
 
     def __init__(self, git: Git, store: Path) -> None:
         self._git, self.name = git, files.hashed_name(_LOGIN.sub("", git.url), git.ref, git.folder)
@@ -58,7 +58,7 @@ class GitSource(FolderSource):
         if time.monotonic() >= self._due:
             try:
                 with self._locked("fetching"):
-                    for stale in (self._top / ".git").rglob("*.lock"):  # of a git that was killed
+                    for stale in (self._top / ".git").rglob("*.lock"):  # left by a git that was killed
                         stale.unlink()
                     self._run("init", "--quiet")
                     self._run("fetch", "--quiet", "--depth=1", "--", self._git.url, self._git.ref)

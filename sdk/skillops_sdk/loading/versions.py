@@ -1,4 +1,4 @@
-"""Loading one version from its copy, and remembering the copy for processes that start later."""
+"""Loading a version from its folder's copy, and remembering that copy for processes that start later."""
 
 import shutil
 import time
@@ -18,7 +18,7 @@ SWEEP_EVERY_S = 3600
 
 @dataclass(frozen=True, eq=False)
 class LoadedSkill:
-    """A version that is ready to run. A call holds it to the end, whatever is loaded meanwhile."""
+    """A version that is ready to run. A call keeps using it, even if a newer one is loaded meanwhile."""
 
     definition: Definition
     handle: InProcessHandler | IsolatedHandler
@@ -27,52 +27,57 @@ class LoadedSkill:
 
 
 class VersionStore:
-    """What the state folder holds of one source."""
+    """The copies, environments and version pointers of one source, in the state folder."""
 
     def __init__(self, state_dir: Path, source_name: str) -> None:
         self.copies, self._environments = state_dir / "copies", state_dir / "environments"
-        self._notes, self._sweep_at = state_dir / "versions" / source_name, 0.0
+        self._pointers, self._sweep_at = state_dir / "versions" / source_name, 0.0
 
     @staticmethod
-    def define(copy: Path, folder_name: str) -> Definition:
+    def read_definition(copy: Path, folder_name: str) -> Definition:
         for name in folders.DEFINITION_FILES:
             if (copy / name).is_file():
                 return definitions.read((copy / name).read_bytes(), folder_name)
         raise LoadError("the folder has no skill.yaml")
 
     def load(self, copy: Path, definition: Definition) -> LoadedSkill:
-        alone = (copy / isolation.REQUIREMENTS).is_file()
-        handle = IsolatedHandler(copy, self._environments) if alone else InProcessHandler(copy)
+        is_isolated = (copy / isolation.REQUIREMENTS).is_file()
+        handle = IsolatedHandler(copy, self._environments) if is_isolated else InProcessHandler(copy)
         return LoadedSkill(definition, handle, copy)
 
     def remember(self, folder: str, skill: LoadedSkill, *, released: bool) -> None:
-        """A released version keeps its first copy: new code is often saved before the new number is."""
+        """Point the skill's version, and "last", at its copy.
+
+        A released version keeps its first copy, because people often save new code before they change the
+        number.
+        """
         for version in (skill.definition.version, None):
             known = self.recall(folder, version)
             if known != skill.copy and not (known and released and version is not None):
-                files.write_atomically(self._note(folder, version), skill.copy.name.encode())
+                files.write_atomically(self._pointer(folder, version), skill.copy.name.encode())
 
     def recall(self, folder: str, version: str | None) -> Path | None:
-        """The last copy of the folder that loaded as this version, or with None as any."""
+        """Return the folder's copy for this version or, with None, the copy that loaded last."""
         with suppress(OSError):
-            if (copy := self.copies / self._note(folder, version).read_text()).is_dir():
+            if (copy := self.copies / self._pointer(folder, version).read_text()).is_dir():
                 return copy
         return None
 
     def forget(self, folder: str) -> None:
-        shutil.rmtree(self._note(folder, None).parent, ignore_errors=True)
+        shutil.rmtree(self._pointer(folder, None).parent, ignore_errors=True)
 
     def sweep(self, loaded: list[LoadedSkill]) -> None:
         if time.monotonic() >= self._sweep_at:
             self._sweep_at = time.monotonic() + SWEEP_EVERY_S
             folders.remove_unused(self.copies, {skill.copy for skill in loaded})
             folders.remove_unused(
-                self._environments, {one for skill in loaded if (one := skill.handle.environment)}
+                self._environments,
+                {environment for skill in loaded if (environment := skill.handle.environment)},
             )
 
-    def _note(self, folder: str, version: str | None) -> Path:
+    def _pointer(self, folder: str, version: str | None) -> Path:
         return (
-            self._notes
+            self._pointers
             / files.hashed_name(folder)
             / ("last" if version is None else files.hashed_name(version))
         )

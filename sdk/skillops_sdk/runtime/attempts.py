@@ -1,4 +1,4 @@
-"""One attempt to run a skill: its checks, and its span."""
+"""One attempt to run a skill: picks its version, applies the checks, and records its span."""
 
 from collections.abc import Callable
 from concurrent.futures import CancelledError
@@ -19,13 +19,13 @@ from skillops_sdk.runtime.releases import ResolvedVersion
 from skillops_sdk.spans import Caller, Span
 
 MAX_DEPTH = 8
-ALLOW_S = 10
+ALLOW_TIMEOUT_S = 10
 
 
 class Attempt(NamedTuple):
     result: Result
     span: Span
-    definition: Definition | None  # only where a fallback could make the failure good
+    definition: Definition | None  # None if no fallback may follow
 
 
 @dataclass(frozen=True)
@@ -51,22 +51,22 @@ class AttemptRunner:
                 log.exception("SkillOps: %s is not offered", name)
         return found
 
-    def attempt(self, name: str, raw: Any, terms: CallContext, **marks: str) -> Attempt:
+    def attempt(self, name: str, raw: Any, context: CallContext, **fallback_fields: str) -> Attempt:
         definition = None
-        with spans.record_call(name, raw, caller=terms.caller, **marks) as span:
-            span.set(confirmed=terms.confirmed or None, context=terms.context or None)
+        with spans.record_call(name, raw, caller=context.caller, **fallback_fields) as span:
+            span.set(confirmed=context.confirmed or None, context=context.request or None)
             try:
-                definition = (released := self._resolve(name, terms.caller)).definition
-                span.set(version=definition.version or None, missing_version=released.instead_of or None)
-                outcome = self._guarded(released, raw, terms, span)
+                definition = (resolved := self._resolve(name, context.caller)).definition
+                span.set(version=definition.version or None, missing_version=resolved.missing_version or None)
+                outcome = self._check_and_run(resolved, raw, context, span)
             except SkillError as error:
-                outcome = Outcome.of(error)
+                outcome = Outcome.from_error(error)
             except Exception as error:  # such as the application's `allow`, or a key that cannot be stored
                 if isinstance(error, CancelledError) and threads.caller_cancelled():
                     outcome = Outcome(Result.cancelled())
                 else:
                     log.exception("SkillOps: %s was not started", name)
-                    outcome = Outcome.of(
+                    outcome = Outcome.from_error(
                         SkillError("INTERNAL_ERROR", error_class="system", detail=repr(error))
                     )
             result, title = outcome.result, definition.title if definition else name
@@ -75,11 +75,11 @@ class AttemptRunner:
                     user_message=self.say(result.error_code, skill=title, detail=outcome.detail)
                 )
             span.set(result=result, error_message=outcome.detail or None)
-            # Neither of the first two is an attempt to run the skill, so neither may count as its call.
+            # A repeated key or an unreleased skill is not an attempt, and must not count as a call.
             if outcome.repeated:
-                span._recast("other", f"repeat: {name}")
+                span._change_kind("other", f"repeat: {name}")
             elif result.error_code == "NOT_RELEASED" and not definition:
-                span._recast("other", f"not released: {name}")
+                span._change_kind("other", f"not released: {name}")
             elif result.result == "paused":
                 span.next("ask_user", text=result.user_message)
             elif result.result == "cancelled":
@@ -92,40 +92,44 @@ class AttemptRunner:
         )
 
     def _allows(self, caller: Caller, definition: Definition) -> bool:
-        return bool(threads.result_of(self.allow(caller, definition), ALLOW_S))
+        return bool(threads.result_of(self.allow(caller, definition), ALLOW_TIMEOUT_S))
 
-    def _guarded(self, released: ResolvedVersion, raw: Any, terms: CallContext, span: Span) -> Outcome:
-        skill, definition, _ = released
-        if terms.depth > MAX_DEPTH:
+    def _check_and_run(
+        self, resolved: ResolvedVersion, raw: Any, context: CallContext, span: Span
+    ) -> Outcome:
+        skill, definition, _ = resolved
+        if context.depth > MAX_DEPTH:
             raise SkillError("TOO_DEEP", error_class="param", detail=f"more than {MAX_DEPTH} calls deep")
-        if not self._allows(terms.caller, definition):
+        if not self._allows(context.caller, definition):
             needs = f"it needs {' or '.join(definition.permission)}" if definition.permission else ""
             raise SkillError("PERMISSION_DENIED", error_class="permission", detail=needs)
-        if terms.fault:
-            raise params.invalid(terms.fault)
-        given = params.repair(definition, raw, terms.caller)
-        span.set(params=given, raw_params=raw if lenient_json.differs(raw, given) else None)
-        if terms.confirmed is False and self._is_high_risk(definition, terms.caller):
+        if context.params_error:
+            raise params.invalid(context.params_error)
+        valid_params = params.repair(definition, raw, context.caller)
+        span.set(params=valid_params, raw_params=raw if lenient_json.differs(raw, valid_params) else None)
+        if context.confirmed is False and self._is_high_risk(definition, context.caller):
             span.set(confirmed=False)
-            if terms.depth:  # inside a skill there is no user to ask
+            if context.depth:  # inside a skill there is no user to ask
                 detail = "the outer skill was not confirmed; list this one in its `depends_on`"
                 raise SkillError("CONFIRMATION_REQUIRED", error_class="permission", detail=detail)
-            return Outcome(Result.success(given).but(result="paused", error_code="CONFIRMATION_REQUIRED"))
-        key = terms.key or str(given.get("idempotency_key") or "")
-        if terms.key_by_params:
-            key = files.hashed_name(key, payloads.canonical_json(given))
+            return Outcome(
+                Result.success(valid_params).but(result="paused", error_code="CONFIRMATION_REQUIRED")
+            )
+        key = context.key or str(valid_params.get("idempotency_key") or "")
+        if context.key_by_params:
+            key = files.hashed_name(key, payloads.canonical_json(valid_params))
         if not definition.read_only:
             span.set(idempotency_key=key or None)
         if definition.idempotency == "key" and not key:
             raise SkillError("KEY_REQUIRED", error_class="param", detail="pass `key` to the call")
-        terms = replace(terms, key=key, key_by_params=False)
-        return Execution(skill, given, terms, self.library.state_dir, self.call).run()
+        context = replace(context, key=key, key_by_params=False)
+        return Execution(skill, valid_params, context, self.library.state_dir, self.call).run()
 
     def _is_high_risk(self, definition: Definition, caller: Caller) -> bool:
-        """Also if a skill that it depends on is."""
+        """Whether the skill, or any skill that it depends on, is high-risk."""
         reached = [definition]
-        for one in reached:
-            for name in set(one.depends_on) - {known.name for known in reached}:
+        for dependent in reached:
+            for name in set(dependent.depends_on) - {known.name for known in reached}:
                 with suppress(SkillError):
                     reached.append(self._resolve(name, caller).definition)
-        return any(one.high_risk for one in reached)
+        return any(dependent.high_risk for dependent in reached)

@@ -1,4 +1,4 @@
-"""What a call inherits from whatever made it."""
+"""What a call inherits from its caller, including the lock that runs a user's writes one at a time."""
 
 import math
 import threading
@@ -14,14 +14,14 @@ from skillops_sdk.spans import Caller
 
 
 class UserLock:
-    """A call's hold on its user. Calls inside it take turns within this one."""
+    """A call's exclusive hold on its user, across processes. Its nested calls queue inside this hold."""
 
     def __init__(self, state_dir: Path, user_id: str, outer: "UserLock | None", wait_s: float) -> None:
         self._inner = threading.Lock()
         if outer:
             taken, self._release = outer._inner.acquire(timeout=wait_s), outer._inner.release
         else:
-            # Users share 4,096 files, which therefore never have to be removed.
+            # Users are hashed to 4,096 lock files, so the files never need cleaning up.
             lock = FileLock(
                 files.private_folder(state_dir / "turns") / files.hashed_name(user_id)[:3], thread_local=False
             )
@@ -36,10 +36,10 @@ class UserLock:
     def end(self) -> None:
         if self._inner.acquire(blocking=False):
             self._release()
-        else:  # a call inside it has timed out, and is still writing
-            background.start_thread("turn", self._end_later)
+        else:  # a nested call has timed out, and is still writing
+            background.start_thread("turn", self._release_later)
 
-    def _end_later(self) -> None:
+    def _release_later(self) -> None:
         self._inner.acquire()
         self._release()
 
@@ -47,14 +47,14 @@ class UserLock:
 @dataclass(frozen=True)
 class CallContext:
     caller: Caller
-    key: str = ""
+    key: str = ""  # the idempotency key
     confirmed: bool | None = None  # None where the application does not ask for confirmations
     deadline: float = math.inf  # on the monotonic clock
     depth: int = 0
-    turn: UserLock | None = None  # of the nearest call above that holds this user's turn to write
-    key_by_params: bool = False  # the key is a whole request's, and the repaired params tell its calls apart
-    fault: str = ""  # what is already known to be wrong with the params
-    context: str = ""  # the request that it was chosen for, where that is not its trace's
+    user_lock: UserLock | None = None  # held by the nearest enclosing call that has one
+    key_by_params: bool = False  # `key` covers a whole request, so the params are added to it
+    params_error: str = ""  # what is already known to be wrong with the params
+    request: str = ""  # the request that it was chosen for, if not that of its trace
 
     @property
     def left_s(self) -> float:

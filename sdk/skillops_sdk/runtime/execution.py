@@ -1,4 +1,4 @@
-"""Running a handler once: for each key, in its user's turn, and within its time."""
+"""Running a handler: once for each idempotency key, under the user's lock, and within its timeout."""
 
 import itertools
 import math
@@ -22,9 +22,9 @@ from skillops_sdk.results import Result, SkillError
 from skillops_sdk.runtime import idempotency
 from skillops_sdk.runtime.call_context import CallContext, UserLock
 
-TURN_WAIT_S = 30
+USER_LOCK_WAIT_S = 30
 MAX_OVERDUE = 100
-# For a cancelled coroutine or a killed process to report its own end.
+# Extra time for a cancelled coroutine or a killed process to report how it ended.
 GRACE_S = 0.05
 
 NestedCall = Callable[[str, Any, CallContext], Result]
@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
     repeated: bool = False  # the result is that of an earlier call with this key
 
     @classmethod
-    def of(cls, error: SkillError) -> "Outcome":
+    def from_error(cls, error: SkillError) -> "Outcome":
         return cls(Result.failure(error), error.detail)
 
 
@@ -44,39 +44,41 @@ class Outcome(NamedTuple):
 class Execution:
     skill: LoadedSkill
     params: dict[str, Any]
-    terms: CallContext
+    context: CallContext
     state_dir: Path
     call: NestedCall  # for the handler's own calls
-    entry: idempotency.KeyRecord | None = None
-    turn: UserLock | None = None
+    key_record: idempotency.KeyRecord | None = None
+    user_lock: UserLock | None = None
 
     def run(self) -> Outcome:
-        """Raises SkillError if the handler was not started."""
-        definition, terms, overdue = self.skill.definition, self.terms, self.skill.overdue
-        if (left_s := terms.left_s) <= 0:
+        """Run the handler. Raises SkillError if it was not started."""
+        definition, context, overdue = self.skill.definition, self.context, self.skill.overdue
+        if (left_s := context.left_s) <= 0:
             raise SkillError("OUT_OF_TIME", error_class="system", detail="its caller had run out of time")
         if len(overdue) >= MAX_OVERDUE:
             detail = f"{MAX_OVERDUE} calls that timed out or were cancelled are still running"
             raise SkillError("BUSY", error_class="system", retryable=True, detail=detail)
-        # Cutting a write short would make its outcome unknown.
+        # Only a read is cut to the caller's deadline. Cutting a write would leave its outcome unknown.
         timeout_s = min(definition.timeout_ms / 1000, left_s if definition.read_only else math.inf)
-        wait_s = min(TURN_WAIT_S, left_s) if definition.serial else 0
-        if terms.key and not definition.read_only:
-            self.entry = idempotency.KeyRecord(
-                self.state_dir, definition.name, terms.caller.user_id, terms.key
+        wait_s = min(USER_LOCK_WAIT_S, left_s) if definition.serial else 0
+        if context.key and not definition.read_only:
+            self.key_record = idempotency.KeyRecord(
+                self.state_dir, definition.name, context.caller.user_id, context.key
             )
             within_s = wait_s + timeout_s + 1
-            first = self.entry.claim(self._given(), within_s, again_if_unknown=definition.repeatable)
-            if first is not None:
-                return Outcome(first, repeated=True)
+            first_result = self.key_record.claim(
+                self._params_without_defaults(), within_s, again_if_unknown=definition.repeatable
+            )
+            if first_result is not None:
+                return Outcome(first_result, repeated=True)
         with ExitStack() as undo:
-            undo.callback(self._note, idempotency.KeyRecord.release)
+            undo.callback(self._update_key, idempotency.KeyRecord.release)
             if definition.serial:
-                self.turn = UserLock(self.state_dir, terms.caller.user_id, terms.turn, wait_s)
-                undo.callback(self.turn.end)
+                self.user_lock = UserLock(self.state_dir, context.caller.user_id, context.user_lock, wait_s)
+                undo.callback(self.user_lock.end)
             if threads.should_stop():
                 return Outcome(Result.cancelled())
-            future = threads.spawn(partial(self._work, time.monotonic() + timeout_s))
+            future = threads.spawn(partial(self._run_in_thread, time.monotonic() + timeout_s))
             undo.pop_all()
         # A write that has begun is waited for, so that the trace shows how it ended.
         if threads.wait(future, timeout_s + GRACE_S, cancellable=definition.read_only):
@@ -85,96 +87,103 @@ class Execution:
         future.add_done_callback(overdue.discard)
         if definition.read_only and threads.should_stop() and self._is_cancelled():
             return Outcome(Result.cancelled())
-        self._note(idempotency.KeyRecord.give_up)
+        self._update_key(idempotency.KeyRecord.mark_unknown)
         return self._timed_out(f"no answer within {timeout_s * 1000:.0f} ms")
 
     def _is_cancelled(self) -> bool:
-        """A skill that runs out of time cancels its nested calls, and for them too that is a timeout."""
-        return threads.caller_cancelled() and not (self.terms.depth and self.terms.left_s <= 0)
+        """Whether the caller cancelled. If an outer skill did so by running out of time, it is a timeout."""
+        return threads.caller_cancelled() and not (self.context.depth and self.context.left_s <= 0)
 
-    def _given(self) -> dict[str, Any]:
-        """Without defaults, so that a repeat is still known after a version has added a parameter."""
+    def _params_without_defaults(self) -> dict[str, Any]:
+        """Leave out defaults, so that a repeat is still recognised after a version adds a parameter."""
         known = (self.skill.definition.parameters or {}).get("properties", {})
-        defaults = {name: one.get("default") for name, one in known.items() if isinstance(one, dict)}
+        defaults = {name: field.get("default") for name, field in known.items() if isinstance(field, dict)}
         return {name: value for name, value in self.params.items() if value != defaults.get(name)}
 
-    def _work(self, deadline: float) -> Outcome:
-        """In the handler's thread, so that the turn and the key are settled when it really ends."""
+    def _run_in_thread(self, deadline: float) -> Outcome:
+        """Run in the handler's thread, so that the key and the lock are held until it really ends."""
         if not self.skill.definition.read_only:
             threads.shield()
         try:
-            result = (outcome := self._answer(deadline)).result
+            result = (outcome := self._run_with_nested_calls(deadline)).result
             if result.error_code == "OUTCOME_UNKNOWN":
-                self._note(idempotency.KeyRecord.give_up)
+                self._update_key(idempotency.KeyRecord.mark_unknown)
             elif (
                 result.result == "cancelled"
                 or result.retryable
                 or (self.skill.definition.repeatable and result.error_class == "system")
             ):
-                self._note(idempotency.KeyRecord.release)
+                self._update_key(idempotency.KeyRecord.release)
             else:
-                self._note(lambda entry: entry.finish(result))
+                self._update_key(lambda key_record: key_record.finish(result))
             return outcome
         finally:
-            if self.turn:
-                self.turn.end()
+            if self.user_lock:
+                self.user_lock.end()
 
-    def _answer(self, deadline: float) -> Outcome:
-        definition, key = self.skill.definition, self.terms.key
-        terms = replace(
-            self.terms, deadline=deadline, depth=self.terms.depth + 1, turn=self.turn or self.terms.turn
+    def _run_with_nested_calls(self, deadline: float) -> Outcome:
+        definition, key = self.skill.definition, self.context.key
+        context = replace(
+            self.context,
+            deadline=deadline,
+            depth=self.context.depth + 1,
+            user_lock=self.user_lock or self.context.user_lock,
         )
         counts, nested_codes = defaultdict[str, Iterator[int]](itertools.count), set[str]()
 
         def call(skill: str, params: Any, own_key: str) -> Result:
             if key and not own_key:
-                # The same on a repeat of the outer call, and another for each further call inside it.
-                deed = files.hashed_name(definition.name, key, str(skill), payloads.snapshot(params))
-                own_key = f"{deed}-{next(counts[deed])}"
-            result = self.call(skill, params, replace(terms, key=str(own_key)))
+                # Derive a key that is the same when the outer call repeats, but differs for each nested call.
+                call_hash = files.hashed_name(definition.name, key, str(skill), payloads.snapshot(params))
+                own_key = f"{call_hash}-{next(counts[call_hash])}"
+            result = self.call(skill, params, replace(context, key=str(own_key)))
             nested_codes.add(result.error_code)
             return result
 
-        outcome = self._caught(handlers.HandlerContext(call, key, deadline))
-        # A nested failure that is passed up says nothing about what this skill changed before it.
+        outcome = self._run_handler(handlers.HandlerContext(call, key, deadline))
+        # A nested failure may be retryable, but this skill may have changed something before it.
         if outcome.result.error_code in nested_codes and not definition.repeatable:
             return outcome._replace(result=outcome.result.but(retryable=False))
         return outcome
 
-    def _caught(self, services: handlers.HandlerContext) -> Outcome:
+    def _run_handler(self, handler_context: handlers.HandlerContext) -> Outcome:
         definition = self.skill.definition
         try:
-            return Outcome(self._checked(handlers.run_handler(self.skill.handle, self.params, services)))
+            return Outcome(
+                self._check_result(handlers.run_handler(self.skill.handle, self.params, handler_context))
+            )
         except SkillError as error:
-            return Outcome.of(error)
+            return Outcome.from_error(error)
         except handlers.InvalidResult as error:
-            return Outcome.of(SkillError("INVALID_RESULT", error_class="system", detail=str(error)))
+            return Outcome.from_error(SkillError("INVALID_RESULT", error_class="system", detail=str(error)))
         except BaseException as error:
-            said = (
+            detail = (
                 str(error)
                 if isinstance(error, HandlerError)
                 else in_process.describe_exception(error, self.skill.copy)
             )
             was_stopped = isinstance(error, CancelledError) and threads.caller_cancelled()
-            if was_stopped and self._is_cancelled():  # a write only by the end of its event loop
+            if was_stopped and self._is_cancelled():  # a write is cancelled only if its event loop closes
                 code = "CANCELLED" if definition.repeatable else "OUTCOME_UNKNOWN"
                 return Outcome(Result.cancelled().but(error_code=code))
             if was_stopped or handlers.is_timeout(error):
-                return self._timed_out(said)
-            log.info("SkillOps: %s raised %s", definition.name, said, exc_info=True)
+                return self._timed_out(detail)
+            log.info("SkillOps: %s raised %s", definition.name, detail, exc_info=True)
             if isinstance(error, ProcessDied | CancelledError) and not definition.repeatable:
-                return Outcome.of(idempotency.outcome_unknown(said))
+                return Outcome.from_error(idempotency.outcome_unknown(detail))
             safe = definition.repeatable
-            return Outcome.of(SkillError("INTERNAL_ERROR", error_class="system", retryable=safe, detail=said))
+            return Outcome.from_error(
+                SkillError("INTERNAL_ERROR", error_class="system", retryable=safe, detail=detail)
+            )
 
-    def _checked(self, result: Result) -> Result:
+    def _check_result(self, result: Result) -> Result:
         definition, size = (
             self.skill.definition,
             len(payloads.strict_json(result.data).encode(errors="replace")),
         )
-        if size > (most := definition.max_result_bytes):
+        if size > (max_bytes := definition.max_result_bytes):
             raise SkillError(
-                "RESULT_TOO_LARGE", error_class="system", detail=f"{size:,} bytes, over {most:,}"
+                "RESULT_TOO_LARGE", error_class="system", detail=f"{size:,} bytes, over {max_bytes:,}"
             )
         if result.ok and (problems := schemas.problems(definition.result_schema, result.data)):
             raise handlers.InvalidResult(problems)
@@ -183,14 +192,16 @@ class Execution:
     def _timed_out(self, detail: str) -> Outcome:
         definition = self.skill.definition
         if not definition.repeatable:
-            return Outcome.of(idempotency.outcome_unknown(f"timed out: {detail}"))
+            return Outcome.from_error(idempotency.outcome_unknown(f"timed out: {detail}"))
         retryable = definition.retry_on_timeout
-        return Outcome.of(SkillError("TIMEOUT", error_class="system", retryable=retryable, detail=detail))
+        return Outcome.from_error(
+            SkillError("TIMEOUT", error_class="system", retryable=retryable, detail=detail)
+        )
 
-    def _note(self, write: Callable[[idempotency.KeyRecord], None]) -> None:
-        """If this fails the key stays claimed, and a repeat is told that the outcome is unknown."""
+    def _update_key(self, write: Callable[[idempotency.KeyRecord], None]) -> None:
+        """Update the key's record. If that fails the key stays claimed, and a repeat gets OUTCOME_UNKNOWN."""
         try:
-            if self.entry:
-                write(self.entry)
+            if self.key_record:
+                write(self.key_record)
         except (sqlite3.Error, OSError) as error:
             log.warning("SkillOps: an idempotency key cannot be updated: %s", error)

@@ -1,4 +1,4 @@
-"""A call with its fallbacks: a retry, an alternate, and one explained error."""
+"""Calling a skill with its fallbacks: a retry, then an alternate, then an error that explains both."""
 
 import time
 from contextlib import suppress
@@ -13,60 +13,68 @@ from skillops_sdk.runtime.call_context import CallContext
 from skillops_sdk.spans import Span
 
 RETRY_AFTER_S = 0.1
-LEAST_LIKENESS = 0.3
+MIN_SIMILARITY = 0.3
 
 
-def call(boundary: AttemptRunner, name: str, raw: Any, terms: CallContext) -> Result:
-    result, first, definition = boundary.attempt(name, raw, terms)
+def call(runner: AttemptRunner, name: str, raw: Any, context: CallContext) -> Result:
+    result, first, definition = runner.attempt(name, raw, context)
     if not _needs_fallback(result) or not definition:
         return result
-    say, tiers, tried, marks = boundary.say, definition.fallback, "", {"fallback_of": first.span_id}
-    if tiers.retry and result.retryable and terms.left_s > RETRY_AFTER_S:
+    say, tiers, tried, fallback_fields = runner.say, definition.fallback, "", {"fallback_of": first.span_id}
+    if tiers.retry and result.retryable and context.left_s > RETRY_AFTER_S:
         time.sleep(RETRY_AFTER_S)
         if threads.should_stop():
             return result
-        result = boundary.attempt(name, raw, terms, fallback="retry", **marks).result
+        result = runner.attempt(name, raw, context, fallback="retry", **fallback_fields).result
         if not _needs_fallback(result):
             return result
         tried += say("retried")
-    may_stand_in = result.error_code != "OUTCOME_UNKNOWN" and terms.left_s > 0
-    if may_stand_in and (other := _closest(boundary, definition, raw, terms)):
-        if (answer := boundary.attempt(other.name, raw, terms, fallback="alternate", **marks).result).ok:
-            return answer.but(skill=other.name)
+    may_use_alternate = result.error_code != "OUTCOME_UNKNOWN" and context.left_s > 0
+    if may_use_alternate and (alternate := _find_alternate(runner, definition, raw, context)):
+        if (
+            answer := runner.attempt(
+                alternate.name, raw, context, fallback="alternate", **fallback_fields
+            ).result
+        ).ok:
+            return answer.but(skill=alternate.name)
         if threads.should_stop():
             return result
-        tried += say("alternate_failed", skill=other.title)
+        tried += say("alternate_failed", skill=alternate.title)
     if not tiers.explain:
         return result
     reference = say("reference", trace_id=first.trace_id)
-    message = result.user_message.removesuffix(reference) + tried + reference  # a nested failure has one
-    with Span("other", name, terms.caller) as marker:
-        marker.set(fallback="exhausted", error_message=message, **marks)
+    message = (
+        result.user_message.removesuffix(reference) + tried + reference
+    )  # a nested failure ends with one already
+    with Span("other", name, context.caller) as marker:
+        marker.set(fallback="exhausted", error_message=message, **fallback_fields)
     return result.but(user_message=message, retryable=result.retryable and not tried)
 
 
 def _needs_fallback(result: Result) -> bool:
-    """Not once nobody is waiting for the answer."""
+    """Only a system failure gets a fallback, and only while someone is waiting for the answer."""
     return result.error_class == "system" and not threads.should_stop()
 
 
-def _closest(boundary: AttemptRunner, failed: Definition, raw: Any, terms: CallContext) -> Definition | None:
-    named = failed.fallback.alternate
-    # A look-up that succeeds in place of a write would pass for the write, unless its author chose it.
-    if not named or (named is True and not failed.read_only):
+def _find_alternate(
+    runner: AttemptRunner, failed: Definition, raw: Any, context: CallContext
+) -> Definition | None:
+    allowed = failed.fallback.alternate
+    # A read that succeeds in place of a write would look like the write, so the author must name it.
+    if not allowed or (allowed is True and not failed.read_only):
         return None
     try:
-        taken = params.repair(failed, raw, terms.caller)
+        valid_params = params.repair(failed, raw, context.caller)
     except SkillError:
         return None
     asked = {
         name for name in lenient_json.parse(raw, may_be_cut=True) if not identity.is_identity(failed, name)
     }
-    for score, other in similarity.rank(similarity.text_of(failed), boundary.available(terms.caller)):
-        near = score >= LEAST_LIKENESS if named is True else other.name in named
-        if near and other.name != failed.name and other.read_only and not other.high_risk:
+    for score, alternate in similarity.rank(similarity.text_of(failed), runner.available(context.caller)):
+        is_candidate = score >= MIN_SIMILARITY if allowed is True else alternate.name in allowed
+        if is_candidate and alternate.name != failed.name and alternate.read_only and not alternate.high_risk:
             with suppress(SkillError):
-                # One that drops a parameter would answer another question.
-                if asked & taken.keys() <= params.repair(other, raw, terms.caller).keys():
-                    return other
+                # An alternate that drops a parameter would answer a different question.
+                if asked & valid_params.keys() <= params.repair(alternate, raw, context.caller).keys():
+                    return alternate
     return None

@@ -12,7 +12,7 @@ from skillops_sdk import files, payloads
 from skillops_sdk.results import Result, SkillError
 
 KEPT_S = 30 * 24 * 3600
-LOOK_EVERY_S = 0.05
+POLL_EVERY_S = 0.05
 FORMAT = 1
 
 # A row is written before its call starts. With no result by `due`, the outcome is unknown.
@@ -24,13 +24,13 @@ CREATE TABLE IF NOT EXISTS keys (
 
 
 class KeyRecord:
-    """One key of one user for one skill, whatever its version."""
+    """The record of one idempotency key, for one user and one skill in any version."""
 
     def __init__(self, state_dir: Path, skill: str, user_id: str, key: str) -> None:
         self._path, self._id = state_dir / "keys.sqlite3", files.hashed_name(skill, user_id, key)
 
     def claim(self, given: dict[str, Any], within_s: float, *, again_if_unknown: bool) -> Result | None:
-        """None if the call is ours to run. Otherwise the first result, which it may have to wait for."""
+        """Claim the key and return None, or wait for the earlier call with it and return its result."""
         digest = files.hashed_name(payloads.canonical_json(given))
         while True:
             with self._transaction() as db:
@@ -48,25 +48,25 @@ class KeyRecord:
                         raise outcome_unknown("an earlier call with this key timed out, or its process died")
                     db.execute("REPLACE INTO keys VALUES (?, ?, ?, NULL)", [self._id, digest, now + within_s])
                     return None
-            time.sleep(LOOK_EVERY_S)
+            time.sleep(POLL_EVERY_S)
 
     def finish(self, result: Result) -> None:
         with self._transaction() as db:
             db.execute("UPDATE keys SET result = ? WHERE id = ?", [json.dumps(result), self._id])
 
     def release(self) -> None:
-        """The call changed nothing, so a repeat may run."""
+        """Free the key of a call that changed nothing, so that a repeat may run."""
         with self._transaction() as db:
             db.execute("DELETE FROM keys WHERE id = ? AND result IS NULL", [self._id])
 
-    def give_up(self) -> None:
-        """Repeats need not wait. A result that still comes is kept."""
+    def mark_unknown(self) -> None:
+        """Stop repeats from waiting for this call. A result that still arrives is kept."""
         with self._transaction() as db:
             db.execute("UPDATE keys SET due = ? WHERE id = ?", [time.time(), self._id])
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        # A connection each time, since none may cross a fork.
+        # A new connection each time, since none may be used across a fork.
         files.private_folder(self._path.parent)
         with closing(sqlite3.connect(self._path, timeout=30, isolation_level=None)) as db:
             db.execute("PRAGMA synchronous = EXTRA")

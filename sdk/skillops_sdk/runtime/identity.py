@@ -1,4 +1,4 @@
-"""Params that say whom a call acts for. They hold the caller's user id, whatever a model wrote."""
+"""Identity params, which say whom a call acts for. They get the caller's id, whatever a model wrote."""
 
 import json
 import re
@@ -10,49 +10,55 @@ from typing import Any
 from skillops_sdk.loading.definitions import Definition
 from skillops_sdk.results import SkillError
 
-# A parameter for another person has another name, such as `to_user_id`.
-_NAMES = {
+# A param for another person has a different name, such as `to_user_id`.
+_IDENTITY_NAMES = {
     *("userid", "uid", "currentuserid", "callerid", "calleruserid", "fromuserid", "enduserid"),
     *("用户id", "用户编号", "当前用户id"),
 }
-# A key and its value, in text that only a lenient reader takes for JSON.
+# A key and its value, in text that only a lenient parser would read as JSON.
 _PAIR = re.compile(r"""(?<![\w.-])([\w.-]++)\\*+["']?\s*+:\s*+\\*+["']?([^"'\\,}\]\s]*+)""")
 
 
 def is_identity(definition: Definition | None, name: str, parent: str = "") -> bool:
-    """In any spelling. `parent` is the name of the object that holds it, as in `{"user": {"id": 7}}`."""
+    """Whether a param holds the caller's id. `parent` is its object's name, as in `{"user": {"id": 7}}`."""
     if definition and not parent and name in definition.other_users:
         return False
-    names = _NAMES | {_plain(one) for one in definition.identity} if definition else _NAMES
+    names = (
+        _IDENTITY_NAMES | {_normalized(item) for item in definition.identity}
+        if definition
+        else _IDENTITY_NAMES
+    )
     # A name may be a path, as `filter[user_id]` and `filter.user.id` are.
-    steps = [_plain(step) for step in (parent, *re.split(r"[.\[/]", unicodedata.normalize("NFKC", name)))]
-    return steps[-1] in names or "".join(steps[-2:]) in names or _plain(name) in names
+    steps = [
+        _normalized(step) for step in (parent, *re.split(r"[.\[/]", unicodedata.normalize("NFKC", name)))
+    ]
+    return steps[-1] in names or "".join(steps[-2:]) in names or _normalized(name) in names
 
 
-def _plain(name: str) -> str:
+def _normalized(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def without_identity_params(definition: Definition, schema: Any, parent: str = "") -> Any:
-    """The schema without these params at any depth, since they are not a model's to fill in."""
+    """Remove identity params from a schema at any depth, since a model must not fill them in."""
     if isinstance(schema, list):
-        return [without_identity_params(definition, one, parent) for one in schema]
+        return [without_identity_params(definition, item, parent) for item in schema]
     if not isinstance(schema, dict):
         return schema
     kept = dict(schema)
     for key in schema.keys() & {"items", "prefixItems", "additionalProperties", "allOf", "anyOf", "oneOf"}:
         kept[key] = without_identity_params(definition, schema[key], parent)
-    if not definition.other_users:  # which may refer to the same definitions
+    if not definition.other_users:  # those params may share these definitions
         for key in schema.keys() & {"$defs", "definitions"}:
             kept[key] = {
-                name: without_identity_params(definition, one, key) for name, one in schema[key].items()
+                name: without_identity_params(definition, item, key) for name, item in schema[key].items()
             }
     if "properties" in schema:
         kept["properties"] = {
-            name: one
+            name: item
             if not parent and name in definition.other_users
-            else without_identity_params(definition, one, name)
-            for name, one in schema["properties"].items()
+            else without_identity_params(definition, item, name)
+            for name, item in schema["properties"].items()
             if not is_identity(definition, name, parent)
         }
     if isinstance(schema.get("required"), list):
@@ -62,36 +68,38 @@ def without_identity_params(definition: Definition, schema: Any, parent: str = "
 
 @dataclass(frozen=True)
 class NestedIdentityCheck:
-    """Checks the params below the top level."""
+    """Enforces identity params below the top level."""
 
     definition: Definition
     user_id: str
 
     def value_for(self, path: tuple[str, ...]) -> str | None:
-        """What to fill in for a declared field that was left out."""
+        """Return the caller's id if a missing field at this path is an identity param, else None."""
         applies = len(path) > 1 and path[0] not in self.definition.other_users
         return self.user_id or None if applies and is_identity(self.definition, path[-1], path[-2]) else None
 
     def enforced(self, params: dict[str, Any], *, may_replace: bool) -> dict[str, Any]:
-        """With the caller's id in each such param. Raises SkillError where another cannot be replaced."""
+        """Put the caller's id in each identity param. Another id raises SkillError, unless `may_replace`."""
         return {
-            name: value if name in self.definition.other_users else self._within(value, (name,), may_replace)
+            name: value
+            if name in self.definition.other_users
+            else self._check_value(value, (name,), may_replace)
             for name, value in params.items()
         }
 
-    def _within(self, value: Any, path: tuple[str, ...], may_replace: bool) -> Any:
+    def _check_value(self, value: Any, path: tuple[str, ...], may_replace: bool) -> Any:
         if isinstance(value, dict):
-            return {name: self._field(item, (*path, name), may_replace) for name, item in value.items()}
+            return {name: self._check_field(item, (*path, name), may_replace) for name, item in value.items()}
         if isinstance(value, list):
-            return [self._within(item, path, may_replace) for item in value]
-        if isinstance(value, str):  # which is never rewritten
+            return [self._check_value(item, path, may_replace) for item in value]
+        if isinstance(value, str):  # JSON inside a string is checked, but never rewritten
             for inner in _json_in(value):
-                self._within(inner, path, may_replace=False)
+                self._check_value(inner, path, may_replace=False)
         return value
 
-    def _field(self, value: Any, path: tuple[str, ...], may_replace: bool) -> Any:
+    def _check_field(self, value: Any, path: tuple[str, ...], may_replace: bool) -> Any:
         if not is_identity(self.definition, path[-1], path[-2]):
-            return self._within(value, path, may_replace)
+            return self._check_value(value, path, may_replace)
         if type(value) in (str, int) and str(value) == self.user_id:
             return value
         if value in (None, "") or (may_replace and self.user_id):
@@ -104,12 +112,12 @@ class NestedIdentityCheck:
 
 
 def _json_in(text: str) -> Iterator[Any]:
-    """What a handler could read from the text."""
+    """Yield what a handler could parse out of the text as JSON."""
     if not (text := text.lstrip("\ufeff \t\r\n")).startswith(("{", "[", '"', "```")):
         return
     try:
-        # Each pair apart, since readers differ in which of two equal keys they keep.
-        yield json.loads(text, strict=False, object_pairs_hook=lambda pairs: [dict([one]) for one in pairs])
+        # Keep duplicate keys, each in its own dict, since parsers differ in which one they take.
+        yield json.loads(text, strict=False, object_pairs_hook=lambda pairs: [dict([item]) for item in pairs])
     except ValueError:
         if "{" in text:
             yield from ({name: value} for name, value in _PAIR.findall(text))

@@ -1,4 +1,4 @@
-"""What the runtime and the agent say to an end user."""
+"""The messages that the runtime and the agent show to an end user, in English and Chinese."""
 
 import re
 from collections.abc import Mapping
@@ -54,10 +54,12 @@ LANGUAGES = ("en", "zh")
 
 
 class Messages:
-    def __init__(self, language: str, own: Mapping[str, str]) -> None:
+    def __init__(self, language: str, overrides: Mapping[str, str]) -> None:
         if language not in LANGUAGES:
             raise ValueError(f"language must be one of {', '.join(LANGUAGES)}, not {language!r}")
-        self._texts = {key: texts[LANGUAGES.index(language)] for key, texts in _TEXTS.items()} | dict(own)
+        self._texts = {key: texts[LANGUAGES.index(language)] for key, texts in _TEXTS.items()} | dict(
+            overrides
+        )
 
     def __call__(self, key: str, **values: object) -> str:
         text = self._texts.get(key, self._texts["FAILED"])

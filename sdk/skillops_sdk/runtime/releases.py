@@ -1,4 +1,4 @@
-"""Which loaded version of a skill a user may run."""
+"""Choosing the loaded version of a skill that the rollout rules give a user."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,18 +14,18 @@ from skillops_sdk.rollouts import Rule
 
 class ResolvedVersion(NamedTuple):
     skill: LoadedSkill
-    definition: Definition  # with the risk that counts
-    instead_of: str = ""  # the candidate, where this process does not have it
+    definition: Definition  # with the higher of the server's risk level and its own
+    missing_version: str = ""  # the user's candidate, if it is not loaded and the stable version runs
 
 
 def rules() -> Mapping[str, Rule] | None:
-    """None with no server. A server that has never answered has released nothing."""
+    """Return the rollout rules, or None without a server. If it has never answered, nothing is released."""
     rollouts = client.get().rollouts
     return (rollouts.rules() or {}) if rollouts else None
 
 
 def unregistered_warning(library: Library) -> str:
-    """About skills that would otherwise be missing from every offer without a word."""
+    """Return a warning about skills that the server does not know, which are silently not offered."""
     if (known := rules()) is None or not (names := sorted(set(library.names()) - set(known))):
         return ""
     return (
@@ -41,13 +41,13 @@ def resolve(library: Library, known: Mapping[str, Rule] | None, name: str, user_
     if latest and known is None:
         return ResolvedVersion(latest, latest.definition)
     if not rule or not (version := rule.version_for(user_id)):
-        why = (
+        detail = (
             "no version is released to this user"
             if rule
             else "it is not registered or released, or no rules are known yet"
         )
-        raise SkillError("NOT_RELEASED", error_class="permission", detail=why)
-    # The stable version is released to everyone.
+        raise SkillError("NOT_RELEASED", error_class="permission", detail=detail)
+    # If the candidate is not loaded, use the stable version, which is released to everyone.
     if not (skill := library.find(name, version) or (rule.stable and library.find(name, rule.stable))):
         holds = f"holds {latest.definition.version or 'no version'}" if latest else "is missing or broken"
         raise SkillError(

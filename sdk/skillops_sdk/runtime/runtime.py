@@ -1,4 +1,4 @@
-"""The application's way to run skills."""
+"""The runtime: the application's entry point for running skills."""
 
 import math
 import os
@@ -20,17 +20,21 @@ from skillops_sdk.runtime.messages import Messages
 from skillops_sdk.runtime.params import openai_tool, tool_name
 from skillops_sdk.spans import Caller
 
-# Not None, so that a value which the application failed to find does not pass for "I never ask".
-_UNASKED: Any = object()
+# Not None: `confirmed=None`, as from a failed look-up, must count as not confirmed.
+_NOT_GIVEN: Any = object()
 
 
 def has_permission(caller: Caller, skill: Definition) -> bool:
-    held = {one.strip() for one in caller.permission.split(",")}
+    held = {each.strip() for each in caller.permission.split(",")}
     return not skill.permission or not held.isdisjoint(skill.permission)
 
 
 class Runtime:
-    """`allow` decides whether a caller may use a skill. With `governed=False` the folder is the truth."""
+    """Runs skills from a folder or a git repository.
+
+    `allow` decides whether a caller may use a skill. With `governed=False`, the server's rollouts are ignored
+    and each skill runs in its highest version.
+    """
 
     def __init__(
         self,
@@ -44,7 +48,7 @@ class Runtime:
     ) -> None:
         self._say = Messages(language, messages or {})
         self.library = Library(skills, state_dir=state_dir)
-        self._boundary = AttemptRunner(self.library, governed, allow, self._say, self._call)
+        self._runner = AttemptRunner(self.library, governed, allow, self._say, self._call)
 
     def __enter__(self) -> Self:
         return self
@@ -57,12 +61,12 @@ class Runtime:
         self.library.close()
 
     def available(self, caller: Caller | None = None) -> list[Definition]:
-        """What this caller may run now, each in the version that they would get."""
-        return self._boundary.available(caller or spans.caller())
+        """Return the skills that this caller may run now, each in the version that they would get."""
+        return self._runner.available(caller or spans.caller())
 
     def tools(self, caller: Caller | None = None) -> list[dict[str, Any]]:
-        """The same as OpenAI function tools, for an agent that does its own routing."""
-        return [openai_tool(one) for one in self.available(caller)]
+        """Return the available skills as OpenAI function tools, for an agent that does its own routing."""
+        return [openai_tool(each) for each in self.available(caller)]
 
     def call(
         self,
@@ -71,21 +75,21 @@ class Runtime:
         *,
         caller: Caller | None = None,
         key: str = "",
-        confirmed: bool = _UNASKED,
+        confirmed: bool = _NOT_GIVEN,
         timeout_s: float | None = None,
     ) -> Result:
-        """Never raises. `params` is a dictionary, or the text that a model wrote.
+        """Call a skill. It never raises. `params` is a dict, or the text that a model wrote.
 
         If `confirmed` is given and is not True, a high-risk skill is paused and does not run.
         """
-        terms = CallContext(
+        context = CallContext(
             caller or spans.caller(),
             key="" if key is None else str(key),
-            confirmed=None if confirmed is _UNASKED else confirmed is True,
+            confirmed=None if confirmed is _NOT_GIVEN else confirmed is True,
             deadline=math.inf if timeout_s is None else time.monotonic() + timeout_s,
         )
-        with nullcontext() if spans.current() else spans.trace(caller=terms.caller) as request:
-            result = self._call(skill, params, terms)
+        with nullcontext() if spans.current() else spans.trace(caller=context.caller) as request:
+            result = self._call(skill, params, context)
             if request and threads.should_stop():
                 request.fail(CancelledError())
             elif request:
@@ -99,15 +103,15 @@ class Runtime:
         *,
         caller: Caller | None = None,
         key: str = "",
-        confirmed: bool = _UNASKED,
+        confirmed: bool = _NOT_GIVEN,
         timeout_s: float | None = None,
     ) -> Result:
         return await threads.offload(
             lambda: self.call(skill, params, caller=caller, key=key, confirmed=confirmed, timeout_s=timeout_s)
         )
 
-    def _call(self, name: str, raw: Any, terms: CallContext) -> Result:
+    def _call(self, name: str, raw: Any, context: CallContext) -> Result:
         name = str(name)[: MAX_NAME_LENGTH + 1].strip() or "(none)"
         if not self.library.find(name):
-            name = next((one for one in self.library.names() if tool_name(one) == name), name)
-        return fallbacks.call(self._boundary, name, raw, terms)
+            name = next((each for each in self.library.names() if tool_name(each) == name), name)
+        return fallbacks.call(self._runner, name, raw, context)

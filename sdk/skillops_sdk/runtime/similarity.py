@@ -1,4 +1,4 @@
-"""How alike a text is to each skill, by TF-IDF over words and Chinese character pairs."""
+"""How similar a text is to each skill, by TF-IDF over words and pairs of Chinese characters."""
 
 import math
 import re
@@ -9,28 +9,28 @@ from functools import lru_cache
 
 from skillops_sdk.loading.definitions import Definition
 
-_FILLERS = frozenset("a an and are can do for i in is it me my of on or please the to what you".split())  # noqa: SIM905
+_STOP_WORDS = frozenset("a an and are can do for i in is it me my of on or please the to what you".split())  # noqa: SIM905
 
 
 def _terms(text: str) -> Counter[str]:
     text = unicodedata.normalize("NFKC", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)).casefold()
     words = re.findall(r"[^\W\d_\u3400-\u9fff]{2,}", text)
-    terms = Counter(re.sub(r"(?<=\w{3})(?:ing|ed|s)$", "", word) for word in words if word not in _FILLERS)
+    terms = Counter(re.sub(r"(?<=\w{3})(?:ing|ed|s)$", "", word) for word in words if word not in _STOP_WORDS)
     for run in re.findall(r"[\u3400-\u9fff]+", text):
-        terms.update(run[at : at + 2] for at in range(max(1, len(run) - 1)))
+        terms.update(run[index : index + 2] for index in range(max(1, len(run) - 1)))
     return terms
 
 
 @lru_cache(8)
 def _index(texts: tuple[str, ...]) -> tuple[dict[str, float], list[dict[str, float]]]:
     counted = [_terms(text) for text in texts]
-    spread = Counter(term for terms in counted for term in terms)
-    rarity = {term: math.log(1 + len(texts) / count) for term, count in spread.items()}
-    return rarity, [_vector(terms, rarity) for terms in counted]
+    document_counts = Counter(term for terms in counted for term in terms)
+    idf = {term: math.log(1 + len(texts) / count) for term, count in document_counts.items()}
+    return idf, [_vector(terms, idf) for terms in counted]
 
 
-def _vector(terms: Counter[str], rarity: dict[str, float]) -> dict[str, float]:
-    weights = {term: (1 + math.log(count)) * rarity.get(term, math.log(2)) for term, count in terms.items()}
+def _vector(terms: Counter[str], idf: dict[str, float]) -> dict[str, float]:
+    weights = {term: (1 + math.log(count)) * idf.get(term, math.log(2)) for term, count in terms.items()}
     length = math.hypot(*weights.values())
     return {term: weight / length for term, weight in weights.items()}
 
@@ -40,8 +40,8 @@ def text_of(skill: Definition) -> str:
 
 
 def rank(text: str, skills: Sequence[Definition]) -> list[tuple[float, Definition]]:
-    """Each with its cosine, the most alike first."""
-    rarity, vectors = _index(tuple(map(text_of, skills)))
-    asked = _vector(_terms(text), rarity)
-    scores = (sum(weight * vector.get(term, 0) for term, weight in asked.items()) for vector in vectors)
+    """Return each skill with its cosine similarity, the most similar first."""
+    idf, vectors = _index(tuple(map(text_of, skills)))
+    query = _vector(_terms(text), idf)
+    scores = (sum(weight * vector.get(term, 0) for term, weight in query.items()) for vector in vectors)
     return sorted(zip(scores, skills, strict=True), key=lambda pair: -pair[0])

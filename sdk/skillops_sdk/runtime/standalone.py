@@ -1,4 +1,4 @@
-"""One skill by itself, with those beside it that it depends on."""
+"""Running one skill without a server, for `skillops-sdk run`. Sibling folders supply its dependencies."""
 
 import os
 from pathlib import Path
@@ -13,16 +13,16 @@ from skillops_sdk.spans import Caller
 
 
 def call(path: Path, params: str, caller: Caller, key: str) -> Result:
-    """Raises ValueError if it cannot be loaded."""
+    """Call the skill in a folder. Raises ValueError if it cannot be loaded."""
     path = Path(os.path.normpath(path.absolute()))
     folder = path.parent if path.name in (*folders.DEFINITION_FILES, "handler.py") else path
     if not folder.is_dir():
         raise ValueError(f"{folder} is not a folder")
     needed = [folder.name]
     try:
-        name = VersionStore.define(folder, folder.name).name
-        for one in needed:
-            wanted = VersionStore.define(folder.parent / one, one).depends_on
+        name = VersionStore.read_definition(folder, folder.name).name
+        for dependency in needed:
+            wanted = VersionStore.read_definition(folder.parent / dependency, dependency).depends_on
             needed += [other for other in wanted if other not in needed and (folder.parent / other).is_dir()]
     except LoadError as error:
         raise ValueError(f"{folder.parent / needed[-1]}: {error}") from error

@@ -1,4 +1,4 @@
-"""Stands for the shop's order service, which has lost the orders of last year."""
+"""A fake of the shop's order service. It fails for last year's orders, whose ids start with Z."""
 
 ORDERS = {
     "A1001": {"item": "headphones 耳机", "amount": 299, "state": "shipped 已发货"},

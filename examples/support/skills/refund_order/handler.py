@@ -10,12 +10,12 @@ def handle(params: dict) -> Result:
     if not (order := call_skill("order_status", {"order_id": params["order_id"]})).ok:
         return order
     payment = {**params, "user": caller().user_id, "amount": order.data["amount"], "key": idempotency_key()}
-    # A file stands for the payment service.
+    # A file simulates the payment service.
     if shop := os.environ.get("SHOP_DIR"):
         with (Path(shop) / "payments.jsonl").open("a+", encoding="utf-8") as payments:
-            # The key stops a repeat of one request. A new request for the same order is the shop's to refuse.
+            # The key only stops repeats of one request. The shop must refuse a new one for the same order.
             payments.seek(0)
-            paid = {(one["user"], one["order_id"]) for one in map(json.loads, payments)}
+            paid = {(earlier["user"], earlier["order_id"]) for earlier in map(json.loads, payments)}
             if (payment["user"], payment["order_id"]) in paid:
                 raise SkillError("ALREADY_REFUNDED", "An order cannot be refunded twice. 不能重复退款。")
             print(json.dumps(payment), file=payments)
