@@ -51,7 +51,7 @@ class Terms:
 
     @property
     def loosens_limits(self) -> bool:
-        """Whether the guard limits allow more than the version's current ones (the defaults, if it is new)."""
+        """Whether the guard limits allow more than the version's current ones, or a new one's defaults."""
         current = self.before.limits_of(self.after.newest)
         return exposure.tightest(current, self.after.limits) != self.after.limits
 
