@@ -9,7 +9,7 @@ from skillops.rollouts import lookups
 
 
 class GovernedSkill:
-    """`Governed(ann, "refund")` acts on that skill as ann; `.by(bob)` acts on it as bob."""
+    """`GovernedSkill(ann, "refund")` acts on that skill as ann; `.by(bob)` acts on it as bob."""
 
     def __init__(self, member, name="refund"):
         self.member, self.name = member, name
@@ -51,7 +51,7 @@ class GovernedSkill:
 
 
 def upgrade_from_release(project):
-    """Store the releases as 844657a did, and run the migration that marks them."""
+    """Store the releases as they were before migration 0002 of the registry, and run that migration."""
 
     def unmarked(stored):
         return {

@@ -33,7 +33,7 @@ def costing(dollars):
     return {"usage": {"model": "any", "input_tokens": 1, "cost_usd": dollars}}
 
 
-def unsure(cause):
+def not_enough_data(cause):
     return "not_enough_data", cause
 
 
@@ -63,8 +63,8 @@ class GuardedSkill(GovernedSkill):
         with clock.at(minute(at)):
             return self.member.get(f"skills/{self.name}/guard")
 
-    def look(self, at):
-        """Let the guard look and act. Returns the verdict and cause that the API then gives."""
+    def check(self, at):
+        """Run the guard at that minute. Returns the assessment and cause that the API then gives."""
         with clock.at(minute(at)):
             scheduler.check(self.skill)
         report = self.report(at)

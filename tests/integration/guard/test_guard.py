@@ -1,4 +1,4 @@
-"""The guard's verdicts, and what it does about them."""
+"""The guard's assessments, and what it does about them."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -10,7 +10,16 @@ from skillops.core.errors import Unavailable
 from skillops.guard import figures, rollback, scheduler, watches
 from skillops.guard.models import Look
 from skillops.storage import queue
-from tests.support.guard import DAY, HEALTHY, ROLLED_BACK, GuardedSkill, calls, costing, minute, unsure
+from tests.support.guard import (
+    DAY,
+    HEALTHY,
+    ROLLED_BACK,
+    GuardedSkill,
+    calls,
+    costing,
+    minute,
+    not_enough_data,
+)
 from tests.support.server import wait_until
 
 
@@ -24,12 +33,12 @@ def refund(admin):
     return GuardedSkill(admin)
 
 
-def test_candidate_beside_stable(admin, refund):
-    assert refund.look(0) == (None, "no_rollout")
+def test_the_report_compares_the_candidate_with_the_stable_version(admin, refund):
+    assert refund.check(0) == (None, "no_rollout")
     refund.roll_out(0)
-    assert refund.look(1) == unsure("no_traffic")
+    assert refund.check(1) == not_enough_data("no_traffic")
     admin.send(*calls(1, "1", 196, 4, duration_ms=100), *calls(1, "2", 10, duration_ms=300))
-    assert refund.look(2) == unsure("few_users")
+    assert refund.check(2) == not_enough_data("few_users")
 
     failed = calls(2, "2", 0, 1, duration_ms=300)
     retry = calls(2, "2", 1, fallback="retry", fallback_of="s1", span_id="s2", duration_ms=300)[0]
@@ -38,7 +47,7 @@ def test_candidate_beside_stable(admin, refund):
         *failed, retry | {"trace_id": failed[0]["trace_id"]}, *paid, *calls(2, "1", 100, **costing(0.9))
     )
 
-    assert refund.look(3) == HEALTHY
+    assert refund.check(3) == HEALTHY
     report = refund.report(3)
     assert report["candidate"] == pytest.approx(
         {
@@ -61,9 +70,9 @@ def test_candidate_beside_stable(admin, refund):
     assert report["left_out"]["candidate"]["retries"] == 1
     assert report["example_traces"] == [failed[0]["trace_id"]]
     assert datetime.fromisoformat(report["looked_at"]) == minute(3)
-    assert refund.look(20) == unsure("stopped")
+    assert refund.check(20) == not_enough_data("stopped")
     refund.act(3, "pause")
-    assert refund.look(4) == unsure("paused")
+    assert refund.check(4) == not_enough_data("paused")
 
 
 def test_a_worse_version_is_rolled_back_once_with_its_evidence(admin, refund):
@@ -71,8 +80,8 @@ def test_a_worse_version_is_rolled_back_once_with_its_evidence(admin, refund):
     bad = calls(1, "2", 0, 10)
     admin.send(*calls(1, "1", 196, 4), *calls(1, "2", 10), *bad)
 
-    assert refund.look(1) == unsure("no_traffic")  # a replay sees only what had happened by then
-    assert refund.look(2) == refund.look(3) == ROLLED_BACK
+    assert refund.check(1) == not_enough_data("no_traffic")  # a replay sees only what had happened by then
+    assert refund.check(2) == refund.check(3) == ROLLED_BACK
     assert refund.versions() == ("1", "")
     (entry,) = refund.entries()
     assert (entry.action, entry.at) == ("skill.rolled_back", minute(2))
@@ -91,24 +100,24 @@ def test_a_worse_version_is_rolled_back_once_with_its_evidence(admin, refund):
     assert entry.reason in admin.page("settings/audit")
 
 
-def test_early_stamps_count_but_a_second_attempt_starts_afresh(admin, refund):
+def test_calls_just_before_the_start_count_except_in_a_second_attempt(admin, refund):
     refund.roll_out(0)
     admin.send(*calls(-5, "1", 100), *calls(-5, "2", 0, 10))
-    assert refund.look(1) == ROLLED_BACK
+    assert refund.check(1) == ROLLED_BACK
     admin.send(*calls(2, "1", 100), *calls(2, "2", 0, 10))
     refund.roll_out(3)
-    assert refund.look(4) == unsure("no_traffic")
+    assert refund.check(4) == not_enough_data("no_traffic")
 
 
-def test_a_verdict_on_an_ended_rollout_does_not_touch_the_next(admin, refund):
+def test_an_assessment_of_an_ended_rollout_does_not_touch_the_next(admin, refund):
     refund.roll_out(0)
     admin.send(*calls(1, "1", 100), *calls(1, "2", 0, 10))
     (watch,) = watches.watched(refund.skill, minute(2))
-    judgement = watch.analyse(minute(2))
-    assert judgement.assessment == "worse"
+    analysis = watch.analyse(minute(2))
+    assert analysis.assessment == "worse"
     refund.act(2, "rollback")
     refund.roll_out(2)
-    rollback.roll_back_or_warn(watch, judgement)
+    rollback.roll_back_or_warn(watch, analysis)
     assert (refund.versions(), refund.entries()) == (("1", "2"), [])
 
 
@@ -116,7 +125,7 @@ def test_a_verdict_on_an_ended_rollout_does_not_touch_the_next(admin, refund):
 def test_a_crash_is_a_fault_whatever_its_code(admin, refund, code):
     refund.roll_out(0)
     admin.send(*calls(1, "1", 100), *calls(1, "2", 0, 193, error_class=None, error_code=code))
-    assert refund.look(2) == ROLLED_BACK
+    assert refund.check(2) == ROLLED_BACK
     candidate = refund.report(2)["candidate"]
     assert (candidate["failed_users"], candidate["business_failed_users"]) == (193, 0)
     assert refund.versions() == ("1", "")
@@ -128,7 +137,7 @@ def test_a_crash_is_a_fault_whatever_its_code(admin, refund, code):
 def test_users_who_leave_are_neither_successes_nor_failures(admin, refund, ending):
     refund.roll_out(0)
     admin.send(*calls(1, "1", 200), *calls(1, "2", 60), *calls(1, "2", 20, **ending))
-    assert refund.look(2) == HEALTHY
+    assert refund.check(2) == HEALTHY
     report = refund.report(2)
     assert [report["candidate"][name] for name in ("users", "failed_users", "success_rate")] == [60, 0, 1]
     assert report["left_out"]["candidate"]["cancelled"] == 20
@@ -142,14 +151,14 @@ def test_cancelled_calls_do_not_raise_the_failure_rate_of_the_rest(admin, refund
         *calls(1, "2", 150, 100, error_class=error_class),
         *calls(1, "2", 250, status="cancelled"),
     )
-    assert refund.look(2) == unsure("often_cancelled")
+    assert refund.check(2) == not_enough_data("often_cancelled")
 
 
 def test_more_business_failures_than_the_stable_version_are_worse(admin, refund):
     refund.roll_out(0)
     declined = calls(1, "2", 0, 60, error_class="business")
     admin.send(*calls(1, "1", 200), *calls(1, "2", 20), *declined)
-    assert refund.look(2) == ROLLED_BACK
+    assert refund.check(2) == ROLLED_BACK
     report = refund.report(2)
     assert report["reason"] == (
         "Counting business failures, version 2 failed for 75.0% of 80 users, "
@@ -165,32 +174,32 @@ def test_versions_that_decline_equally_often_are_equal(admin, refund, stable_cla
     admin.send(
         *calls(1, "1", 210, 90, error_class=stable_class), *calls(1, "2", 70, 30, error_class="business")
     )
-    assert refund.look(2) == HEALTHY
+    assert refund.check(2) == HEALTHY
     assert "30.0% of its users met business failures" in refund.report(2)["reason"]
 
 
 def test_a_version_is_not_healthy_when_nearly_all_calls_fail_on_both(admin, refund):
     refund.roll_out(0)
     admin.send(*calls(1, "1", 5, 95, error_class="business"), *calls(1, "2", 3, 57, error_class="business"))
-    assert refund.look(2) == unsure("mostly_failing")
+    assert refund.check(2) == not_enough_data("mostly_failing")
 
 
 @pytest.mark.parametrize(
     ("before", "after", "expected"),
     [
         (0, 75, ROLLED_BACK),
-        (0, 33, unsure("suspect_business")),
+        (0, 33, not_enough_data("suspect_business")),
         (30, 35, ("healthy", "within_limit")),
         (None, 30, ("healthy", "within_limit")),
-        (None, 75, unsure("mostly_failing")),
+        (None, 75, not_enough_data("mostly_failing")),
         (None, 100, ROLLED_BACK),
     ],
 )
-def test_business_failures_with_no_stable_traffic_beside_them(admin, refund, before, after, expected):
+def test_business_failures_when_the_stable_version_has_no_traffic(admin, refund, before, after, expected):
     refund.roll_out(0, stage="full")
     past = [] if before is None else calls(-100, "1", 100 - before, before, error_class="business")
     admin.send(*past, *calls(1, "2", 100 - after, after, error_class="business"))
-    assert refund.look(2) == expected
+    assert refund.check(2) == expected
 
 
 def test_what_is_left_out_does_not_decide_and_is_shown(admin, refund):
@@ -206,7 +215,7 @@ def test_what_is_left_out_does_not_decide_and_is_shown(admin, refund):
         *calls(1, "2", 4, usage={"model": "unheard-of", "input_tokens": 1}),
         *calls(1, None, 7),
     )
-    assert refund.look(2) == HEALTHY
+    assert refund.check(2) == HEALTHY
     report = refund.report(2)
     assert [report["candidate"][name] for name in ("users", "calls", "success_rate")] == [104, 174, 1]
     assert report["example_traces"] == []
@@ -221,13 +230,13 @@ def test_what_is_left_out_does_not_decide_and_is_shown(admin, refund):
         assert words in panel
 
 
-def test_staging_alone_is_not_healthy_and_does_not_keep_production_alive(admin, refund):
+def test_staging_calls_neither_make_a_version_healthy_nor_count_as_recent_traffic(admin, refund):
     refund.roll_out(0)
     admin.send(*calls(1, "1", 100, environment="staging"), *calls(1, "2", 100, environment="staging"))
-    assert refund.look(2) == unsure("no_production_traffic")
+    assert refund.check(2) == not_enough_data("no_production_traffic")
     assert refund.report(2)["outlook"]["cause"] == "no_production_traffic"
     admin.send(*calls(2, "1", 100), *calls(2, "2", 60), *calls(29, "2", 60, environment="qa"))
-    assert refund.look(30) == unsure("stopped")
+    assert refund.check(30) == not_enough_data("stopped")
 
 
 def test_staging_neither_raises_the_limit_nor_excuses_production(admin, refund):
@@ -240,15 +249,15 @@ def test_staging_neither_raises_the_limit_nor_excuses_production(admin, refund):
         *calls(1, "1", 0, 5, skill="pay", environment="staging"),
         *calls(1, "2", 0, 30),
     )
-    assert refund.look(2) == ROLLED_BACK
+    assert refund.check(2) == ROLLED_BACK
 
 
-def test_the_past_reaches_back_beyond_a_long_stay_at_100_percent(admin, refund):
+def test_the_stable_versions_past_is_found_even_after_a_long_time_at_100_percent(admin, refund):
     admin.send(*calls(-100, "1", 70, 30))
     refund.roll_out(0, percent=100)
     refund.roll_out(3 * DAY, stage="full")
     admin.send(*calls(3 * DAY + 1, "2", 70, 30))
-    assert refund.look(3 * DAY + 2) == ("healthy", "within_limit")
+    assert refund.check(3 * DAY + 2) == ("healthy", "within_limit")
 
 
 def test_a_user_or_trace_counts_once(admin, refund):
@@ -258,33 +267,38 @@ def test_a_user_or_trace_counts_once(admin, refund):
     ]
     one_user = [call for at in (1, 2) for call in calls(at, "2", 0, 40, user=lambda nth: "stuck")]
     admin.send(*calls(1, "1", 196, 4), *calls(2, "1", 196, 4), *calls(1, "2", 60), *one_trace, *one_user)
-    assert refund.look(3) == HEALTHY
+    assert refund.check(3) == HEALTHY
     assert [refund.report(3)["candidate"][name] for name in ("users", "failed_users")] == [62, 2]
 
 
 def test_heavy_users_who_fail_as_often_as_anyone_are_not_worse(admin, refund):
     refund.roll_out(0, stage="whitelist", whitelist=["u0"])
     admin.send(*calls(1, "1", 285, 15), *calls(1, "2", 380, 20, user=lambda nth: f"u{nth % 20}"))
-    assert refund.look(2) == unsure("few_users")
+    assert refund.check(2) == not_enough_data("few_users")
 
 
 def test_a_version_that_fails_after_a_long_success_with_the_same_users(admin, refund):
     refund.roll_out(0)
     for at in (1, 60, 120):
         admin.send(*calls(at, "1", 196, 4), *calls(at, "2", 300, user=lambda nth: f"u{nth % 50}"))
-    assert refund.look(121) == HEALTHY
+    assert refund.check(121) == HEALTHY
     admin.send(*calls(200, "1", 196, 4), *calls(200, "2", 0, 20, user=numbered))
-    assert refund.look(201) == ROLLED_BACK
+    assert refund.check(201) == ROLLED_BACK
 
 
 @pytest.mark.parametrize(
     ("users", "stable", "expected"),
-    [(3, 200, ROLLED_BACK), (3, 0, ROLLED_BACK), (2, 200, unsure("suspect")), (1, 0, unsure("suspect"))],
+    [
+        (3, 200, ROLLED_BACK),
+        (3, 0, ROLLED_BACK),
+        (2, 200, not_enough_data("suspect")),
+        (1, 0, not_enough_data("suspect")),
+    ],
 )
 def test_a_small_whitelist_whose_every_call_fails(admin, refund, users, stable, expected):
     refund.roll_out(0, stage="whitelist", whitelist=["u0", "u1", "u2"])
     admin.send(*calls(1, "1", stable), *calls(1, "2", 0, 30, user=lambda nth: f"u{nth % users}"))
-    assert refund.look(2) == expected
+    assert refund.check(2) == expected
     assert ("fewer than three users" in refund.report(2)["reason"]) == (users < 3)
 
 
@@ -295,7 +309,7 @@ def test_a_small_whitelist_whose_every_call_fails(admin, refund, users, stable, 
         ({"good": 60, "duration_ms": 200}, {"good": 60, "duration_ms": 8000}, ROLLED_BACK),
         ({"good": 60}, {"good": 15, "bad": 45, "error_class": "business"}, ROLLED_BACK),
         ({"good": 45, "bad": 15}, {"good": 45, "bad": 15}, HEALTHY),
-        ({"bad": 60}, {"bad": 60}, unsure("outage")),
+        ({"bad": 60}, {"bad": 60}, not_enough_data("outage")),
     ],
     ids=["slow", "declining", "as flaky as ever", "outage"],
 )
@@ -308,7 +322,7 @@ def test_a_running_tools_first_rollout_is_compared_with_the_agents_default(
     refund.roll_out(0, percent=50)
     admin.send(*calls(1, beside, **default), *calls(1, "2", **candidate))
 
-    assert refund.look(2) == expected
+    assert refund.check(2) == expected
     assert refund.report(2)["stable"]["version"] == (beside or "(default)")
     assert refund.read()["uses_default"]
 
@@ -320,7 +334,7 @@ def test_releasing_the_default_itself_compares_it_with_no_older_version(admin):
     refund.roll_out(0, percent=50)
     admin.send(*calls(1, "2", 60, duration_ms=8000), *calls(1, "1", 40, duration_ms=200))
 
-    assert refund.look(2) == ("healthy", "within_limit")
+    assert refund.check(2) == ("healthy", "within_limit")
     assert refund.report(2)["stable"] is None
 
 
@@ -329,29 +343,29 @@ def test_a_shared_outage_just_as_the_share_rises(admin, refund):
     admin.send(*calls(1, "1", 380), *calls(1, "2", 20))
     refund.roll_out(2, percent=90)
     admin.send(*calls(2, "1", 0, 10), *calls(2, "2", 0, 90))
-    assert refund.look(3) == unsure("outage")
+    assert refund.check(3) == not_enough_data("outage")
     admin.send(*calls(4, "1", 30), *calls(4, "2", 270))
-    assert refund.look(5) == HEALTHY
+    assert refund.check(5) == HEALTHY
 
 
 def test_with_no_stable_version_the_limit_is_absolute(admin):
     new = GuardedSkill(admin, stable="")
     new.roll_out(0)
     admin.send(*calls(1, "2", 95, 5))
-    assert new.look(2) == ("healthy", "within_limit")
+    assert new.check(2) == ("healthy", "within_limit")
     assert [new.report(2)[name] for name in ("stable", "failure_limit")] == [None, 0.1]
     admin.send(*calls(2, "2", 60, 40))
-    assert new.look(3) == ROLLED_BACK
+    assert new.check(3) == ROLLED_BACK
     assert new.versions() == ("", "")
 
 
 @pytest.mark.parametrize(("at", "expected"), [(DAY - 2, ("1", "")), (DAY, ("2", ""))])
-def test_the_watch_lasts_a_day_after_full_against_the_past(admin, refund, at, expected):
+def test_for_a_day_after_full_a_version_is_compared_with_its_predecessors_past(admin, refund, at, expected):
     admin.send(*calls(-100, "1", 594, 6))
     refund.roll_out(0, stage="full")
     assert datetime.fromisoformat(refund.report(1)["watch_ends_at"]) == minute(DAY)
     admin.send(*calls(at, "2", 364, 36))  # within the absolute limit, but not what version 1 did
-    refund.look(at + 1)
+    refund.check(at + 1)
     assert refund.versions() == expected
 
 
@@ -360,16 +374,16 @@ def test_after_full_an_outage_shows_in_skills_that_share_a_system(admin, refund)
         assert admin.post(f"skills/{skill.name}", {"systems": ["bank"]}, "patch").status_code == 200
     refund.roll_out(0, stage="full")
     admin.send(*calls(1, "2", 0, 30), *calls(1, "1", 0, 5, skill="pay"))
-    assert refund.look(2) == unsure("outage")
+    assert refund.check(2) == not_enough_data("outage")
     admin.send(*calls(6, "2", 0, 30), *calls(6, "1", 5, skill="pay"))
-    assert refund.look(7) == ROLLED_BACK
+    assert refund.check(7) == ROLLED_BACK
 
 
 def test_with_nothing_to_return_to_it_warns_once_and_stays_online(admin, refund):
     new = GuardedSkill(admin, "new", stable="")
     new.roll_out(0, stage="full")
     admin.send(*calls(1, "2", 0, 20, skill="new"))
-    assert new.look(2) == new.look(3) == ("worse", "over_limit")
+    assert new.check(2) == new.check(3) == ("worse", "over_limit")
     assert new.read()["state"] == "online"
     assert [entry.action for entry in new.entries()] == ["skill.found_worse"]
     assert ["off switch" in message.body for message in Delivery.objects.all()] == [True]
@@ -381,7 +395,7 @@ def test_a_candidate_on_top_of_a_watched_version(admin, refund, bad, left, entri
     refund.roll_out(1, "3")
     assert (refund.report(2)["version"], refund.report(2)["previous"]["version"]) == ("3", "2")
     admin.send(*calls(2, bad, 0, 60), *calls(2, "3" if bad == "2" else "2", 60))
-    assert refund.look(3) == refund.look(4) == ROLLED_BACK
+    assert refund.check(3) == refund.check(4) == ROLLED_BACK
     assert (refund.versions(), len(refund.entries()), refund.report(4)["version"]) == (left, entries, bad)
 
 
@@ -389,7 +403,7 @@ def test_an_outage_that_hits_a_watched_version_and_its_successor_blames_neither(
     refund.roll_out(0, stage="full")
     refund.roll_out(1, "3")
     admin.send(*calls(2, "2", 90, 90), *calls(2, "3", 10, 10))
-    assert refund.look(3) == unsure("outage")
+    assert refund.check(3) == not_enough_data("outage")
     assert (refund.report(3)["previous"]["cause"], refund.entries()) == ("outage", [])
 
 
@@ -401,15 +415,17 @@ def test_traffic_without_versions_is_unguarded_before_and_during(admin, refund):
     admin.send(*calls(-9, None, 20), *calls(1, None, 50, 50), *calls(100, "1", 5))
     assert outlook(-5) == [True, "no_version"]
     refund.roll_out(0)
-    assert refund.look(2) == ("unguarded", "no_version")
+    assert refund.check(2) == ("unguarded", "no_version")
     assert outlook(101) == [False, "versioned"]
 
 
-@pytest.mark.parametrize(("bare_failures", "expected"), [(0, ROLLED_BACK), (100, unsure("outage"))])
-def test_where_only_the_candidate_is_stamped_the_rest_is_stable(admin, refund, bare_failures, expected):
+@pytest.mark.parametrize(("bare_failures", "expected"), [(0, ROLLED_BACK), (100, not_enough_data("outage"))])
+def test_if_only_the_candidate_reports_its_version_other_calls_count_as_stable(
+    admin, refund, bare_failures, expected
+):
     refund.roll_out(0)
     admin.send(*calls(1, None, 100 - bare_failures, bare_failures), *calls(1, "2", 0, 10))
-    assert refund.look(2) == expected
+    assert refund.check(2) == expected
     assert refund.report(2)["stable"]["calls"] == 100
 
 
@@ -417,24 +433,24 @@ def test_a_lagging_queue_a_parked_batch_or_storage_down_is_never_healthy(admin, 
     now = (datetime.now(UTC) - minute(0)) / timedelta(minutes=1)
     refund.roll_out(now - 3)
     admin.send(*calls(now - 2, "1", 100), *calls(now - 2, "2", 60))
-    assert refund.look(now + 1) == HEALTHY
+    assert refund.check(now + 1) == HEALTHY
 
     url, settings.CLICKHOUSE_URL = settings.CLICKHOUSE_URL, ""
     with pytest.raises(Unavailable), clock.at(minute(now + 2)):
         scheduler.check_due()
     report = refund.report(now + 2)
-    assert (report["verdict"], report["cause"], report["candidate"]) == (*unsure("storage"), None)
+    assert (report["verdict"], report["cause"], report["candidate"]) == (*not_enough_data("storage"), None)
     assert report["outlook"]["unguarded"]
     settings.CLICKHOUSE_URL = url
 
     admin.post("events", calls(now, "2", 1))
-    assert refund.look(now + 1) == unsure("queue")
+    assert refund.check(now + 1) == not_enough_data("queue")
     with queue.get().consumer() as consumer:
         consumer.park(consumer.take(max_spans=1, max_bytes=1)[0].id, "unreadable")
-    assert refund.look(now + 1) == unsure("queue")
+    assert refund.check(now + 1) == not_enough_data("queue")
 
 
-def test_looks_are_frequent_while_lively_and_never_a_minute_apart(refund, django_assert_num_queries):
+def test_an_active_rollout_is_checked_often_and_any_at_least_once_a_minute(refund, django_assert_num_queries):
     def looked(at):
         with clock.at(minute(at)):
             scheduler.check_due()
@@ -468,7 +484,7 @@ def test_pages_tell_a_rollback_from_the_version_that_stays(admin):
     skill.roll_out(-30, "1", "full")
     skill.roll_out(0)
     admin.send(*calls(1, "1", 200), *calls(1, "2", 5, 15))
-    assert skill.look(3) == ("worse", "rolled_back")
+    assert skill.check(3) == ("worse", "rolled_back")
 
     with clock.at(minute(3)):
         assert "Healthy" in admin.page("rollouts/refund", part="verdict")
@@ -481,8 +497,8 @@ def test_pages_tell_a_rollback_from_the_version_that_stays(admin):
 
 
 def test_a_rollback_recorded_before_there_were_limits_still_opens(admin, refund, monkeypatch):
-    def as_then(watch, judgement, of=figures.build):
-        shown = of(watch, judgement)
+    def as_then(watch, analysis, of=figures.build):
+        shown = of(watch, analysis)
         for side in ("candidate", "stable"):
             del shown[side]["business_failed_users"]
         added = ("business_limit", "limits", "left_out", "examples_of")
@@ -491,7 +507,7 @@ def test_a_rollback_recorded_before_there_were_limits_still_opens(admin, refund,
     monkeypatch.setattr(figures, "build", as_then)
     refund.roll_out(0)
     admin.send(*calls(1, "1", 200), *calls(1, "2", 5, 15))
-    assert refund.look(2) == ROLLED_BACK
+    assert refund.check(2) == ROLLED_BACK
     report = refund.report(2)
     assert [report["limits"], report["left_out"], report["candidate"]["business_failed_users"]] == [None] * 3
     assert "Failed traces" in admin.page("rollouts/refund")

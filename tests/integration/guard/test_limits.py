@@ -4,7 +4,7 @@ import pytest
 
 from skillops import clock
 from skillops.alerts.models import Delivery
-from tests.support.guard import HEALTHY, ROLLED_BACK, GuardedSkill, calls, costing, minute, unsure
+from tests.support.guard import HEALTHY, ROLLED_BACK, GuardedSkill, calls, costing, minute, not_enough_data
 
 UNPRICED = {"usage": {"model": "unheard-of", "input_tokens": 1}}
 WITHIN_LIMIT = ("healthy", "within_limit")
@@ -25,7 +25,7 @@ def test_a_slow_version_is_rolled_back_with_its_evidence(admin, refund):
     slow = calls(1, "2", 20, **taking(4000))
     admin.send(*calls(1, "1", 200, **taking(100)), *slow, *calls(1, "2", 5, 1, **taking(100)))
 
-    assert refund.look(2) == ROLLED_BACK
+    assert refund.check(2) == ROLLED_BACK
     report, (entry,) = refund.report(2), refund.entries()
     assert entry.reason == (
         "The median latency of version 2 is 4 s. That is over its limit of 3 times the 100 ms of version 1."
@@ -51,17 +51,19 @@ def test_a_slow_version_is_rolled_back_with_its_evidence(admin, refund):
         (costing(0.01), costing(0.04), ROLLED_BACK, "cost", "over"),
         (costing(0), costing(0.04), ROLLED_BACK, "cost", "over"),
         (costing(0.00001), costing(0.0004), HEALTHY, "cost", "trivial"),
-        (taking(100), {}, unsure("latency_unknown"), "latency", "unknown"),
-        ({}, taking(4000), unsure("latency_unknown"), "latency", "no_baseline"),
-        (costing(0.01), UNPRICED, unsure("cost_unknown"), "cost", "unknown"),
-        (UNPRICED, costing(0.01), unsure("cost_unknown"), "cost", "no_baseline"),
+        (taking(100), {}, not_enough_data("latency_unknown"), "latency", "unknown"),
+        ({}, taking(4000), not_enough_data("latency_unknown"), "latency", "no_baseline"),
+        (costing(0.01), UNPRICED, not_enough_data("cost_unknown"), "cost", "unknown"),
+        (UNPRICED, costing(0.01), not_enough_data("cost_unknown"), "cost", "no_baseline"),
         (costing(0.01), {}, HEALTHY, "cost", "unknown"),
     ],
 )
-def test_limits_beside_the_stable_version(admin, refund, stable, candidate, expected, measure, status):
+def test_limits_are_multiples_of_the_stable_versions_figures(
+    admin, refund, stable, candidate, expected, measure, status
+):
     refund.roll_out(0)
     admin.send(*calls(1, "1", 100, **stable), *calls(1, "2", 50, **candidate))
-    refund.look(2)
+    refund.check(2)
     report = refund.report(2)
     assert (report["verdict"], report["cause"], report["limits"][measure]["status"]) == (*expected, status)
 
@@ -73,7 +75,7 @@ def test_a_rollout_is_held_to_its_own_limits_also_under_a_newer_candidate(admin,
         *calls(-100, "1", 100, **taking(100), **costing(0.01)),
         *calls(2, "2", 60, **taking(4000), **costing(0.1)),
     )
-    refund.look(3)
+    refund.check(3)
     watched = refund.report(3)["previous"]
     assert (watched["verdict"], refund.versions()) == ("healthy", ("2", "3"))
     assert watched["reason"].endswith("Its latency is not checked.")
@@ -92,7 +94,7 @@ def test_a_slow_tail_and_a_rise_in_how_often_calls_cost_are_found(admin, refund)
         *calls(1, "2", 70, skill="pay", **costing(0.1)),
         *calls(1, "2", 30, skill="pay"),
     )
-    assert refund.look(2) == pay.look(2) == ROLLED_BACK
+    assert refund.check(2) == pay.check(2) == ROLLED_BACK
     assert refund.report(2)["reason"].startswith("The p95 latency of version 2 is 4 s.")
     assert pay.report(2)["reason"].startswith("Version 2 costs $0.070 per call.")
 
@@ -102,23 +104,23 @@ def test_one_slow_user_proves_nothing_but_is_not_healthy_when_alone(admin, refun
     admin.send(
         *calls(1, "1", 100, **taking(100)), *calls(1, "2", 100, user=lambda nth: "far", **taking(4000))
     )
-    assert refund.look(2) == unsure("suspect_latency")
+    assert refund.check(2) == not_enough_data("suspect_latency")
     admin.send(*calls(1, "2", 60, **taking(100)))
-    assert refund.look(2) == HEALTHY
+    assert refund.check(2) == HEALTHY
 
 
-def test_one_ruinous_call_is_not_proof_and_not_healthy(admin, refund):
+def test_one_very_expensive_call_is_not_proof_and_not_healthy(admin, refund):
     refund.roll_out(0)
     admin.send(*calls(1, "1", 100, **costing(0.01)), *calls(1, "2", 60, **costing(0.01)))
     admin.send(*calls(1, "2", 1, **costing(50)))
-    assert refund.look(2) == unsure("suspect_cost")
+    assert refund.check(2) == not_enough_data("suspect_cost")
 
 
 def test_fixing_a_version_that_fails_at_once_is_not_a_slowdown(admin, refund):
     refund.roll_out(0)
     admin.send(*calls(1, "1", 0, 200, **taking(5)), *calls(1, "1", 8, **taking(900)))
     admin.send(*calls(1, "2", 60, **taking(900)))
-    assert refund.look(2) == HEALTHY
+    assert refund.check(2) == HEALTHY
 
 
 def test_a_shared_slowdown_just_as_the_share_rises(admin, refund):
@@ -126,7 +128,7 @@ def test_a_shared_slowdown_just_as_the_share_rises(admin, refund):
     refund.roll_out(2, percent=90)
     admin.send(*calls(1, "1", 380, **taking(100)), *calls(1, "2", 20, **taking(100)))
     admin.send(*calls(2, "1", 10, **taking(4000)), *calls(2, "2", 90, **taking(4000)))
-    assert refund.look(3) == unsure("suspect_latency")
+    assert refund.check(3) == not_enough_data("suspect_latency")
 
 
 @pytest.mark.parametrize(
@@ -141,7 +143,7 @@ def test_a_shared_slowdown_just_as_the_share_rises(admin, refund):
 def test_after_full_the_limits_are_on_the_stable_versions_past(admin, refund, after, expected):
     refund.roll_out(0, stage="full")
     admin.send(*calls(-30, "1", 100, **taking(100), **costing(0.01)), *calls(1, "2", 50, **after))
-    assert refund.look(2) == expected
+    assert refund.check(2) == expected
     assert refund.report(2)["limits"]["latency"]["stable_from_past"]
 
 
@@ -151,18 +153,18 @@ def test_after_full_a_slowdown_shows_in_skills_that_share_a_system(admin, refund
     refund.roll_out(0, stage="full")
     admin.send(*calls(-100, "1", 100, **taking(100)), *calls(-100, "1", 20, skill="pay", **taking(50)))
     admin.send(*calls(1, "2", 30, **taking(4000)), *calls(1, "1", 5, skill="pay", **taking(2000)))
-    assert refund.look(2) == unsure("suspect_latency")
+    assert refund.check(2) == not_enough_data("suspect_latency")
     admin.send(*calls(6, "2", 30, **taking(4000)), *calls(6, "1", 5, skill="pay", **taking(50)))
-    assert refund.look(7) == ROLLED_BACK
+    assert refund.check(7) == ROLLED_BACK
 
 
 def test_after_full_a_few_slow_minutes_do_not_undo_a_good_hour(admin, refund):
     refund.roll_out(0, stage="full")
     admin.send(*calls(-100, "1", 100, **taking(100)), *calls(30, "2", 400, **taking(100)))
     admin.send(*calls(60, "2", 30, **taking(4000)))
-    assert refund.look(61) == unsure("suspect_latency")
+    assert refund.check(61) == not_enough_data("suspect_latency")
     admin.send(*calls(70, "2", 100, **taking(4000)))
-    assert refund.look(71) == ROLLED_BACK
+    assert refund.check(71) == ROLLED_BACK
 
 
 @pytest.mark.parametrize(
@@ -170,8 +172,8 @@ def test_after_full_a_few_slow_minutes_do_not_undo_a_good_hour(admin, refund):
     [
         (60, 30, taking(500), HEALTHY),  # users left during calls of the usual length
         (0, 30, taking(30_000), ROLLED_BACK),
-        (60, 30, taking(2000), unsure("often_cancelled")),  # callers gave up before the limit
-        (0, 30, {}, unsure("often_cancelled")),
+        (60, 30, taking(2000), not_enough_data("often_cancelled")),  # callers gave up before the limit
+        (0, 30, {}, not_enough_data("often_cancelled")),
     ],
 )
 def test_cancelled_calls_are_not_failures_but_a_hang_shows(
@@ -183,7 +185,7 @@ def test_cancelled_calls_are_not_failures_but_a_hang_shows(
         *calls(1, "2", finished, **taking(1000)),
         *calls(1, "2", cancelled, status="cancelled", **after),
     )
-    assert refund.look(2) == expected
+    assert refund.check(2) == expected
     assert refund.report(2)["candidate"]["failed_users"] == 0
 
 

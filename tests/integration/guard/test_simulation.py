@@ -93,18 +93,18 @@ def test_a_fall_is_caught():
 
 @pytest.mark.parametrize("name", WORSE)
 def test_a_worse_version_never_ends_healthy(name):
-    verdicts = [outcome(WORSE[name], seed)[0] for seed in range(5)]
-    assert "healthy" not in verdicts
-    assert verdicts.count("worse") >= 3
+    assessments = [outcome(WORSE[name], seed)[0] for seed in range(5)]
+    assert "healthy" not in assessments
+    assert assessments.count("worse") >= 3
 
 
 def test_a_version_that_stays_just_over_a_limit_is_not_healthy():
-    verdict, cause, _calls = outcome(replace(LONG_AND_SLOWLY_CHECKED, candidate=Version(cost=3.1)), seed=0)
-    assert (verdict, cause) == ("not_enough_data", "suspect_cost")
-    verdict, _cause, _calls = outcome(
+    assessment, cause, _calls = outcome(replace(LONG_AND_SLOWLY_CHECKED, candidate=Version(cost=3.1)), seed=0)
+    assert (assessment, cause) == ("not_enough_data", "suspect_cost")
+    assessment, _cause, _calls = outcome(
         replace(LONG_AND_SLOWLY_CHECKED, candidate=Version(latency=3.2), spread=1.2), seed=0
     )
-    assert verdict != "healthy"
+    assert assessment != "healthy"
 
 
 def test_a_window_with_too_many_calls_to_read_leaves_the_narrower_ones():

@@ -1,4 +1,4 @@
-"""Pushing definitions, day one, and exporting the catalogue."""
+"""Pushing definitions, recording them as the baseline, and exporting the catalogue."""
 
 import json
 
@@ -93,14 +93,14 @@ def test_all_errors_are_listed_and_nothing_is_applied(admin, project):
     assert [skill.name for skill in project.skills.all()] == ["parcel_status"]
 
 
-def test_numbered_versions_lie_side_by_side_without_a_warning(admin):
+def test_several_numbered_versions_of_a_skill_give_no_warning(admin):
     answer = push(
         admin, {f"a-{n}/skill.yaml": f"name: a\nversion: {n}.0\ndescription: No. {n}" for n in (1, 2)}
     )
     assert (outcomes(answer), answer["warnings"]) == (["new_skill", "new_version"], [])
 
 
-def test_one_name_in_several_files_settles_whatever_their_order(admin):
+def test_one_name_in_several_files_gives_the_same_result_in_any_order(admin):
     files = {
         f"{n}.json": tools("a", title=f"Title {n}", description=f"{n % 2}")["tools.json"] for n in range(3)
     }
@@ -119,7 +119,7 @@ def test_the_named_author_cannot_approve(member):
     assert [one.post(f"changes/{change}/approve").status_code for one in (ann, bob)] == [403, 200]
 
 
-def test_day_one(admin, member, project):
+def test_a_first_push_records_the_baseline_and_rates_by_pattern(admin, member, project):
     names = [f"pay_{n}" for n in range(14)] + [f"get_{n}" for n in range(45)]
     files = {f"{name}/skill.yaml": "version: 1.0" for name in names} | {"wipe/skill.yaml": "risk: high"}
     options = {"baseline": True, "rate": ["pay_*=high", "*=low"]}

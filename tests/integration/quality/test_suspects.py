@@ -179,7 +179,7 @@ def test_behaviour_is_enough_and_only_a_routers_choices_count(editor):
     editor.send(
         *usual(),
         call(uuid, "weather", "will it rain in Rome"),
-        call("unsure", "weather", "will it rain in Bern", confidence=0.3),
+        call("not_enough_data", "weather", "will it rain in Bern", confidence=0.3),
         call("replaced", "weather", "will it rain in Riga", status="failed"),
         call(
             "replaced", "refund", "will it rain in Riga", "s2", at=1, fallback="alternate", fallback_of="s1"
@@ -190,7 +190,7 @@ def test_behaviour_is_enough_and_only_a_routers_choices_count(editor):
     )
     assert {key: row["reasons"][-1] for key, row in scanned(editor).items()} == {
         "0af7651916cd43dd8448eb211c80319c": "The user gave this answer a thumbs down: “100% no”",
-        "unsure": "The router's confidence was only 0.3.",
+        "not_enough_data": "The router's confidence was only 0.3.",
         "replaced": "An alternate skill had to take over.",
         "switched": "The agent switched to flights at once.",
     }

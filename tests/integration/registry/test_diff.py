@@ -12,7 +12,7 @@ from tests.support.governance import GovernedSkill
 TEXT = {"type": "string"}
 
 
-def of(*required, **properties):
+def object_schema(*required, **properties):
     return {"type": "object", "properties": properties, "required": list(required)}
 
 
@@ -34,46 +34,53 @@ def test_text_is_compared_by_word_and_chinese_by_character():
     )
 
 
-def spells(old, new):
+def rebuilds_both_texts(old, new):
     pieces = text_diff.compare(old, new)
     sides = ["".join(one.text for one in pieces if one.kind != other) for other in ("added", "removed")]
     return sides == [old, new]
 
 
 @given(st.text("ab .\n退款。"), st.text("ab .\n退款。"))
-def test_the_pieces_spell_both_texts(old, new):
-    assert spells(old, new)
+def test_the_pieces_rebuild_both_texts(old, new):
+    assert rebuilds_both_texts(old, new)
 
 
 def test_huge_repetitive_texts_are_compared_coarsely():
-    assert spells("a b " * 50_000, "b c a " * 50_000)
-    assert spells("a.\nb.\n" * 400, "a.\nc.\n" * 400)
+    assert rebuilds_both_texts("a b " * 50_000, "b c a " * 50_000)
+    assert rebuilds_both_texts("a.\nb.\n" * 400, "a.\nc.\n" * 400)
 
 
 @pytest.mark.parametrize(
     ("old", "new", "as_parameters", "as_result"),
     [
-        (of(), of("a", a=TEXT), ["a"], []),
-        (of(), of(a=TEXT), [], []),
-        (of(a=TEXT), of(), ["a"], ["a"]),
-        (of(a=TEXT), None, ["a"], ["a"]),
-        (None, of(a=TEXT), [], []),
-        (of(a=TEXT), of("a", a=TEXT), ["a"], []),
-        (of("a", a=TEXT), of(a=TEXT), [], ["a"]),
-        (of(a={"type": "number"}), of(a={"type": "integer"}), ["a"], []),
-        (of(a={"type": "integer"}), of(a={"type": "number"}), [], ["a"]),
-        (of(a={"enum": [1, 2]}), of(a={"const": 1}), ["a"], []),
-        (of(a={"enum": [1, 2]}), of(a={"enum": [2, 1]}), [], []),
-        (of(a={"enum": [1]}), of(a={"enum": [True]}), ["a"], ["a"]),
-        (of(a={"maximum": 9}), of(a={"maximum": 5}), ["a"], []),
-        (of(a={"minLength": 1}), of(a={}), [], ["a"]),
-        (of(a=TEXT), of(a=TEXT | {"description": "Why"}), [], []),
-        (of(a=TEXT), of(a={"anyOf": [TEXT, {"type": "null"}]}), [], ["a"]),
-        (of(), of() | {"additionalProperties": False}, [""], []),
-        (of(a={"items": of(b=TEXT)}), of(a={"items": of("b", b=TEXT)}), ["a[].b"], []),
+        (object_schema(), object_schema("a", a=TEXT), ["a"], []),
+        (object_schema(), object_schema(a=TEXT), [], []),
+        (object_schema(a=TEXT), object_schema(), ["a"], ["a"]),
+        (object_schema(a=TEXT), None, ["a"], ["a"]),
+        (None, object_schema(a=TEXT), [], []),
+        (object_schema(a=TEXT), object_schema("a", a=TEXT), ["a"], []),
+        (object_schema("a", a=TEXT), object_schema(a=TEXT), [], ["a"]),
+        (object_schema(a={"type": "number"}), object_schema(a={"type": "integer"}), ["a"], []),
+        (object_schema(a={"type": "integer"}), object_schema(a={"type": "number"}), [], ["a"]),
+        (object_schema(a={"enum": [1, 2]}), object_schema(a={"const": 1}), ["a"], []),
+        (object_schema(a={"enum": [1, 2]}), object_schema(a={"enum": [2, 1]}), [], []),
+        (object_schema(a={"enum": [1]}), object_schema(a={"enum": [True]}), ["a"], ["a"]),
+        (object_schema(a={"maximum": 9}), object_schema(a={"maximum": 5}), ["a"], []),
+        (object_schema(a={"minLength": 1}), object_schema(a={}), [], ["a"]),
+        (object_schema(a=TEXT), object_schema(a=TEXT | {"description": "Why"}), [], []),
+        (object_schema(a=TEXT), object_schema(a={"anyOf": [TEXT, {"type": "null"}]}), [], ["a"]),
+        (object_schema(), object_schema() | {"additionalProperties": False}, [""], []),
         (
-            of(a={"$ref": "#/$defs/node"}) | {"$defs": {"node": of(b=TEXT, next={"$ref": "#/$defs/node"})}},
-            of(a={"$ref": "#/$defs/node"}) | {"$defs": {"node": of(next={"$ref": "#/$defs/node"})}},
+            object_schema(a={"items": object_schema(b=TEXT)}),
+            object_schema(a={"items": object_schema("b", b=TEXT)}),
+            ["a[].b"],
+            [],
+        ),
+        (
+            object_schema(a={"$ref": "#/$defs/node"})
+            | {"$defs": {"node": object_schema(b=TEXT, next={"$ref": "#/$defs/node"})}},
+            object_schema(a={"$ref": "#/$defs/node"})
+            | {"$defs": {"node": object_schema(next={"$ref": "#/$defs/node"})}},
             ["a.b"],
             ["a.b"],
         ),
@@ -99,12 +106,13 @@ def test_a_change_that_is_not_breaking_refuses_no_value_that_passed(old, new):
     lost = [
         one for one in values if jsonschema_rs.is_valid(old, one) and not jsonschema_rs.is_valid(new, one)
     ]
-    assert not lost or broken("parameters", of(a=old), of(a=new))
+    assert not lost or broken("parameters", object_schema(a=old), object_schema(a=new))
 
 
 def test_references_that_multiply_end_with_a_warning():
     levels = {
-        f"d{n}": of(a={"$ref": f"#/$defs/d{n + 1}"}, b={"$ref": f"#/$defs/d{n + 1}"}) for n in range(40)
+        f"d{n}": object_schema(a={"$ref": f"#/$defs/d{n + 1}"}, b={"$ref": f"#/$defs/d{n + 1}"})
+        for n in range(40)
     }
     old, new = ({"$ref": "#/$defs/d0", "$defs": levels | {"d40": end}} for end in (TEXT, {}))
     found = diff.compare(Behaviour(parameters=old), Behaviour(parameters=new))
@@ -127,10 +135,10 @@ def test_cautions():
 
 def test_the_route_compares_with_the_version_before(admin):
     skill = GovernedSkill(admin)
-    skill.register("1", parameters=of("order", order=TEXT))
+    skill.register("1", parameters=object_schema("order", order=TEXT))
     first = admin.get("skills/refund/diff")
     assert (first["from_version"], first["breaking"], first["parameters"][0]["kind"]) == (None, [], "added")
-    skill.register("2", description="Refunds a ticket", parameters=of("ticket", ticket=TEXT))
+    skill.register("2", description="Refunds a ticket", parameters=object_schema("ticket", ticket=TEXT))
     answer = admin.get("skills/refund/diff")
     assert [one["reason"] for one in answer["breaking"]] == [
         "The parameter order is removed, but callers may still send it.",

@@ -106,7 +106,7 @@ def test_a_rating_lists_every_version_that_it_covers(refund, bob):
     assert "Versions that the rating covers" in bob.page(f"changes/{change}")
 
 
-def test_switches_that_stay_off_or_go_on_are_said(refund, bob):
+def test_a_review_says_which_switches_stay_off_or_go_on(refund, bob):
     refund.approved(bob, "rollout", version="2", stage="whitelist", whitelist=["u1"])
     refund.by(bob).do("pause")
     wider = refund.ask("rollout", stage="percent", percent=5)

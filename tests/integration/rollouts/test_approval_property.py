@@ -1,6 +1,6 @@
 """No sequence of actions exposes a high-risk version without a second person's approval.
 
-Two admins act at random. The oracle knows nothing of the gate: it takes what each request said it would do
+Two admins act at random. The oracle knows nothing of `approval_gate`: it takes what each request said it would do
 when its approver read it, and after every action asks who is given which version.
 """
 
@@ -36,7 +36,7 @@ SIMPLE = ["advance", "advance", "rollback", "pause", "resume", "online", "whitel
 
 
 def audience(step, release, members):
-    """Written from the manual, and not from `deciding`."""
+    """Written from the manual, and not from `assignment`."""
     if step.stage == "full":
         return set(USERS)
     reached = set(members.get(release.internal_group, ()))
@@ -45,7 +45,7 @@ def audience(step, release, members):
     return reached | {user for user in USERS if assignment.bucket(NAME, user) < step.percent * 100}
 
 
-class Walk:
+class RandomActions:
     def __init__(self, project, people, seed, seen):
         self.project, self.people, self.rng, self.seen = project, people, Random(seed), seen
         self.now, self.log = clock.now(), [f"seed {seed}"]
@@ -187,7 +187,7 @@ def test_nothing_high_risk_is_exposed_without_a_second_person(project, member):
 
     for seed in range(50):
         savepoint = transaction.savepoint()
-        Walk(project, people, seed, seen).run(20)
+        RandomActions(project, people, seed, seen).run(20)
         transaction.savepoint_rollback(savepoint)
 
     assert min(seen[name] for name in ("approvals", "new versions given", "restores")) >= 5, seen

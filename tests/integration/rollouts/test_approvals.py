@@ -144,7 +144,7 @@ def test_an_edit_voids_a_request_and_a_repeat_does_not(refund, bob):
     assert (close(bob, first), state(bob, first), close(bob, second)) == (409, "void", 200)
 
 
-def test_a_changed_base_voids_a_request(rolling, bob):
+def test_a_request_is_void_once_the_release_that_it_was_based_on_changes(rolling, bob):
     change = rolling.ask("rollout", stage="full")
 
     rolling.do("rollback")

@@ -1,4 +1,4 @@
-"""How runtimes get decisions: OFREP, the rule set, and the code in docs/integrate/enforcing.md."""
+"""How runtimes get assignments: OFREP, the rule set, and the code in docs/integrate/enforcing.md."""
 
 import json
 import random
@@ -105,7 +105,7 @@ def test_each_kind_of_user_gets_a_version_a_reason_and_a_sentence(refund, runtim
     check(None, "", "none", "STATIC", "switched_off", "may run no version of refund")
 
 
-def test_no_answer_that_means_run_nothing_has_the_reason_that_go_reads_as_use_your_default(refund, runtime):
+def test_run_nothing_never_has_the_reason_that_makes_the_go_provider_use_its_default(refund, runtime):
     refund.do("offline")
     GovernedSkill(refund.member, "unreleased").register("1")
     first = GovernedSkill(refund.member, "first")
@@ -234,7 +234,7 @@ def test_rules_cost_one_query_and_are_never_stale(
     assert version() == "1.0"
 
 
-def test_deciding_and_rolling_back_need_no_clickhouse(refund, runtime, clickhouse):
+def test_assignment_and_rollback_need_no_clickhouse(refund, runtime, clickhouse):
     clickhouse.stop()
     try:
         assert evaluate(runtime, "refund", "007").json()["value"] == "2.0"
@@ -249,7 +249,7 @@ def test_deciding_and_rolling_back_need_no_clickhouse(refund, runtime, clickhous
 
 
 @pytest.mark.skipif(connection.vendor != "sqlite", reason="it makes SQLite read-only")
-def test_deciding_needs_no_writing(refund, runtime, project):
+def test_assignment_works_while_the_database_cannot_be_written(refund, runtime, project):
     runtime.get("skills")
     connection.cursor().execute("PRAGMA query_only = ON")
     try:

@@ -44,7 +44,7 @@ def test_a_new_skill_that_rates_itself_waits_once(admin, approver, level, stage)
     skill.do("rollout", version="2", stage="full")
 
 
-def test_its_author_cannot_settle_the_rating_alone(admin, approver):
+def test_its_author_cannot_confirm_the_rating_alone(admin, approver):
     skill = low(admin)
 
     approver.post(f"changes/{skill.ask('rollout', **FULL)}/reject")

@@ -146,7 +146,7 @@ def test_a_pause_outlasts_the_approval_of_an_earlier_request(rolling, bob, eve):
     ("action", "body"),
     [("pause", {}), ("whitelist/off", {}), ("rollback", {}), ("rollout", {"stage": "internal"})],
 )
-def test_a_contradiction_voids_a_request_and_is_said_before_and_after(rolling, eve, action, body):
+def test_a_conflicting_action_voids_a_request_and_warns_before_and_after(rolling, eve, action, body):
     change = rolling.ask("rollout", stage="full")
     page = eve.page("rollouts/refund", **({"part": "forecast", **body} if body else {}))
     assert page.count(f"This voids request {change} by ann") == (1 if body else 3)
@@ -157,7 +157,7 @@ def test_a_contradiction_voids_a_request_and_is_said_before_and_after(rolling, e
     assert f"made request {change} by ann (Roll out refund 2 to everyone) void" in answer["detail"]
 
 
-def test_replacing_ones_own_request_is_said_before_and_after(rolling, ann):
+def test_replacing_ones_own_request_warns_before_and_after(rolling, ann):
     first = rolling.ask("rollout", stage="percent", percent=5)
 
     assert f"voids request {first}" in ann.page("rollouts/refund", part="forecast", stage="full")
@@ -197,7 +197,7 @@ def test_a_rating_and_a_rollout_wait_side_by_side(rolling, bob, eve):
     assert (rolling.read()["risk"], rolling.read()["percent"]) == ("medium", 5)
 
 
-def test_a_second_wish_to_stay_off_must_be_read_before_approving(rolling, bob, eve):
+def test_an_approver_must_read_again_after_a_second_member_switches_off(rolling, bob, eve):
     rolling.by(eve).do("offline")
     change = rolling.ask("online")
     bob.get(f"changes/{change}")

@@ -1,3 +1,5 @@
+"""Parsing lists of user ids from text and files, and previewing what saving one would do."""
+
 import io
 import json
 import zipfile
@@ -69,7 +71,7 @@ def rewritten(file, old, new):
         '["007 ", "\u200bu2", "张三\u3000"]',
     ],
 )
-def test_text_as_people_have_it(text):
+def test_pasted_text_in_many_forms_gives_the_same_ids(text):
     assert ids_in(text) == IDS
     assert ids_in(upload(text, "ids.txt")) == IDS
 
@@ -91,7 +93,7 @@ def test_text_as_people_have_it(text):
         (" \n", "", []),
     ],
 )
-def test_what_is_taken(text, column, ids):
+def test_the_column_and_quotes_decide_which_values_are_ids(text, column, ids):
     assert ids_in(text, column=column) == ids
 
 
@@ -218,11 +220,11 @@ def test_what_is_damaged_or_ambiguous_is_refused(given, message):
         (" user_id\n---------\n 007\n u2\n 张三\n(3 rows)", "(3 rows)"),
     ],
 )
-def test_what_is_no_id_is_left_out_and_named(text, said):
+def test_headers_totals_and_markup_are_skipped_with_a_note(text, said):
     for form in (text, upload(text, "ids.txt"), upload(text.replace("\n", "\r\n"), "ids.csv")):
-        reading = id_lists.parse(form)
-        assert reading.ids == IDS
-        assert said in " ".join(reading.notes)
+        id_list = id_lists.parse(form)
+        assert id_list.ids == IDS
+        assert said in " ".join(id_list.notes)
 
 
 @pytest.mark.parametrize(
@@ -235,9 +237,9 @@ def test_what_is_no_id_is_left_out_and_named(text, said):
     ],
 )
 def test_a_workbooks_header_and_total_are_left_out(rows):
-    reading = id_lists.parse(rewritten(workbook(*rows), b"<v />", b"<v>3</v>"))
-    assert reading.ids == IDS
-    assert "left out" in reading.notes[-1]
+    id_list = id_lists.parse(rewritten(workbook(*rows), b"<v />", b"<v>3</v>"))
+    assert id_list.ids == IDS
+    assert "left out" in id_list.notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -292,7 +294,7 @@ def test_a_merged_cell_counts_once():
 
 
 @pytest.mark.slow
-def test_limits():
+def test_oversized_lists_are_refused():
     ids = [f"u{number}" for number in range(MAX_IDS + 1)]
     assert ids_in("\n".join(ids[:-1])) == ids[:-1]
     inflated = rewritten(workbook(["u1"]), b"<sheetData>", b"<sheetData>" + b" " * 2**25)
