@@ -12,7 +12,7 @@ from skillops.api.rendering import handle_error
 
 @pytest.fixture
 def cursor(postgres_url, django_db_blocker):
-    database = Env.db_url_config(postgres_url) | {"ENGINE": "skillops.postgres"}
+    database = Env.db_url_config(postgres_url) | {"ENGINE": "skillops.storage.postgres"}
     connection = ConnectionHandler({"default": database})["default"]
     with django_db_blocker.unblock():
         yield connection.cursor()

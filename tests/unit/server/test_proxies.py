@@ -36,7 +36,7 @@ def test_the_web_server_reads_them_before_it_forks(monkeypatch, variables, syste
 def test_a_forked_child_of_an_agent_uses_only_the_variables():
     done = python("""
         import http.server, os, sys, threading, urllib.request
-        from skillops_sdk.wire import Endpoint
+        from skillops_sdk.transport import Endpoint
         server = http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         sys.platform = "darwin"
