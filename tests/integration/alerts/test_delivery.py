@@ -39,7 +39,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def receiver(monkeypatch):
-    """It also stands at the robots' fixed addresses."""
+    """A local HTTP server. Requests to the chat robots' fixed addresses are redirected to it too."""
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.got, server.status, server.answer = [], 200, {"errcode": 0, "code": 0}
         server.url = f"http://127.0.0.1:{server.server_port}"
@@ -141,7 +141,7 @@ def test_the_test_button_reports_what_happened(admin, receiver, hook, status, de
 
 
 @pytest.mark.parametrize("url", [DINGTALK, FEISHU, WECOM])
-def test_robots_get_inert_text_and_their_refusals_count(receiver, url):
+def test_robots_get_escaped_text_and_their_rejections_are_failures(receiver, url):
     channels.send(url, '<at user_id="all">', "@all [a](b) " + "长" * 9000, "http://127.0.0.1/p")
     ((path, body),) = receiver.got
     text = body["content"]["text"] if url == FEISHU else body["text"]["content"]
@@ -230,7 +230,7 @@ def test_addresses_are_recognised(url, shown):
         "https://",
     ],
 )
-def test_other_addresses_are_refused_unquoted(admin, url):
+def test_other_addresses_are_refused_without_being_quoted(admin, url):
     response = admin.post("destinations", {"name": "a", "url": url})
 
     assert (response.status_code, response.json()["field"]) == (400, "url")

@@ -42,7 +42,7 @@ def check(rule, minute):
     evaluation.check(rule, times.to_us(T0) + minute * times.MINUTE)
 
 
-def said():
+def message_titles():
     return [delivery.title.partition("] ")[2] for delivery in Delivery.objects.order_by("id")]
 
 
@@ -59,7 +59,7 @@ def test_one_message_on_firing_and_one_on_recovery(admin, add):
 
     check(rule, 45)
     check(rule, 50)
-    assert said() == ["Firing: Failing (weather)", "Recovered: Failing (weather)"]
+    assert message_titles() == ["Firing: Failing (weather)", "Recovered: Failing (weather)"]
     assert [alert["ending"] for alert in admin.get("alerts")["results"]] == ["recovered"]
     assert 'id="firing"' not in admin.page()
 
@@ -73,7 +73,7 @@ def test_a_worker_with_an_old_window_or_an_old_rule_changes_nothing(admin, add):
         check(rule, minute)
     check(edited, 10)
 
-    assert said() == ["Firing: Failing (weather)", "Recovered: Failing (weather)"]
+    assert message_titles() == ["Firing: Failing (weather)", "Recovered: Failing (weather)"]
 
 
 def test_what_a_rule_looks_at(admin, add):
@@ -116,7 +116,7 @@ def test_other_environments_fire_only_the_rules_that_name_them(admin, add, minut
     ):
         check(add(**fields, window_minutes=minute), minute)
 
-    assert said() == ["Firing: staging (weather)", "Firing: silent (draft)"]
+    assert message_titles() == ["Firing: staging (weather)", "Firing: silent (draft)"]
 
 
 @pytest.mark.parametrize("code", ["FileNotFoundError", "404", "NoSuchMethodError", "CERT_HAS_EXPIRED"])
@@ -125,7 +125,7 @@ def test_an_exception_or_a_bare_status_fires_the_default_rule(admin, add, code):
 
     check(add(), 10)
 
-    assert said() == ["Firing: Failing (weather)"]
+    assert message_titles() == ["Firing: Failing (weather)"]
 
 
 def test_cancelled_calls_neither_fire_nor_recover(admin, add):
@@ -135,10 +135,10 @@ def test_cancelled_calls_neither_fire_nor_recover(admin, add):
 
     check(rule, 10)
     check(failed, 10)
-    assert said() == []
+    assert message_titles() == []
     check(rule, 20)
     check(rule, 30)
-    assert said() == ["Firing: Failing (weather)"]
+    assert message_titles() == ["Firing: Failing (weather)"]
 
 
 def test_an_alert_ends_after_a_week_with_too_few_calls(admin, add):
@@ -151,7 +151,7 @@ def test_an_alert_ends_after_a_week_with_too_few_calls(admin, add):
         endings += [alert["ending"] for alert in admin.get("alerts")["results"]]
 
     assert endings == [None, None, "too_few_calls"]
-    assert said() == ["Firing: Failing (weather)"]
+    assert message_titles() == ["Firing: Failing (weather)"]
 
 
 def test_every_metric_fires_on_its_bad_side_unless_told_otherwise(admin):
@@ -254,7 +254,7 @@ def test_calls_falling_to_zero(admin, add, fields):
     counts = []
     for minute in (10, 20, 30, 40):
         check(rule, minute)
-        counts.append(len(said()))
+        counts.append(len(message_titles()))
 
     assert counts == [0, 1, 1, 2]
 
@@ -268,12 +268,12 @@ def test_a_lagging_queue_is_neither_a_recovery_nor_silence(admin, add):
 
     for rule in (failing, silent):
         evaluation.check(rule, times.now_us())
-    assert said() == ["Firing: Failing (weather)"]
+    assert message_titles() == ["Firing: Failing (weather)"]
     assert {rule["hindrance"] for rule in admin.get("alert-rules")["results"]} == {"queue"}
 
     admin.settle()
     evaluation.check(failing, times.now_us())
-    assert said()[1:] == ["Recovered: Failing (weather)"]
+    assert message_titles()[1:] == ["Recovered: Failing (weather)"]
 
 
 def test_clickhouse_being_down_is_not_a_recovery(admin, add, clickhouse):
@@ -291,7 +291,7 @@ def test_clickhouse_being_down_is_not_a_recovery(admin, add, clickhouse):
     assert "Cannot read the metrics" in page
     evaluation.check_due()
     assert admin.get(f"alert-rules/{rule.id}")["hindrance"] is None
-    assert said() == ["Firing: Failing (weather)"]
+    assert message_titles() == ["Firing: Failing (weather)"]
 
 
 @pytest.mark.parametrize(
@@ -311,7 +311,7 @@ def test_changing_a_firing_rule(admin, add, method, body, ending):
     assert admin.post(f"alert-rules/{rule.id}", body, method).status_code < 300
 
     (alert,) = admin.get("alerts")["results"]
-    assert (alert["ending"], alert["threshold"], len(said())) == (ending, 0.8, 1)
+    assert (alert["ending"], alert["threshold"], len(message_titles())) == (ending, 0.8, 1)
     page = admin.page("alerts")
     assert html.escape(skill) in page
     assert skill not in page

@@ -15,7 +15,7 @@ from tests.support.members import event
 
 EVER = {"from": "2000-01-01T00:00:00Z", "limit": 1000}
 TIMEOUT = {"status": "failed", "error_code": "TIMEOUT"}
-MASKED = {"result": {"error": "Bad gateway"}}
+HIDDEN_ERROR = {"result": {"error": "Bad gateway"}}
 
 
 def found(member, **query):
@@ -32,7 +32,7 @@ def takes(kind):
     return {"type": "object", "properties": {"city": {"type": kind}}}
 
 
-def test_a_late_span_replaces_findings_and_a_repeat_doubles_none(admin):
+def test_a_late_span_replaces_findings_and_a_resend_adds_none(admin):
     failure = event("s1", "send_email", status="failed")
     reply = event("root", kind="agent", result="I've sent the email.")
     for _ in range(2):
@@ -42,12 +42,12 @@ def test_a_late_span_replaces_findings_and_a_repeat_doubles_none(admin):
     assert finding == admin.get("findings", kind="false_success")["results"][0]
     assert "I've sent the email." in finding["message"]
 
-    admin.send(event("s2", "send_email", at=1, **MASKED))
+    admin.send(event("s2", "send_email", at=1, **HIDDEN_ERROR))
     assert found(admin) == [("masked_error", "t1", "s2")]
     assert [one["kind"] for one in admin.trace()["findings"]] == ["masked_error"]
 
 
-def test_params_meet_their_own_version_else_the_log_else_the_stable_else_the_latest(admin):
+def test_the_schema_for_params_is_their_versions_then_the_traces_then_stable_then_latest(admin):
     weather = GovernedSkill(admin, "weather")
     weather.register("1", "low", parameters=takes("string"))
     weather.register("2", "low", parameters=takes("integer"))
@@ -111,7 +111,7 @@ def test_a_retry_after_a_timeout_respects_the_policy_and_keys(admin, policy, key
     assert found(admin) == [("duplicate_side_effect", second_trace, "s2")] * repeated
 
 
-def test_only_a_runtime_that_reports_confirmations_can_lack_one(admin):
+def test_a_missing_confirmation_counts_only_if_the_runtime_reports_confirmations(admin):
     GovernedSkill(admin, "pay").register("1", "high", idempotency="idempotent")
     admin.send(
         pay("no", 0, confirmed=False),
@@ -126,7 +126,7 @@ def test_only_a_runtime_that_reports_confirmations_can_lack_one(admin):
     assert found(admin) == [("unconfirmed_high_risk", "no", "s1"), ("unconfirmed_high_risk", "once", "s2")]
 
 
-def test_thresholds_reach_past_traces_by_resettlement(admin, member):
+def test_reprocessing_applies_new_thresholds_to_past_traces(admin, member):
     admin.send(*(event(f"s{n}", at=n, params={"n": n}, result="雨" * 10 * n) for n in range(7)))
     assert found(admin) == [("too_many_steps", "t1", "s6")]
     wanted = {"max_steps": 7, "max_result_bytes": 160}
@@ -141,7 +141,7 @@ def test_thresholds_reach_past_traces_by_resettlement(admin, member):
 
 def test_a_mute_hides_one_kind_of_one_skill_until_it_is_lifted(member):
     editor, viewer = member("editor"), member("viewer")
-    editor.send(event(**MASKED), event("s2", "news", trace_id="t2", **MASKED))
+    editor.send(event(**HIDDEN_ERROR), event("s2", "news", trace_id="t2", **HIDDEN_ERROR))
     pages = [("traces/t1", {}), ("traces/t1", {"view": "replay"}), ("findings", {"skill": "weather"})]
     assert all("its result holds an error" in viewer.page(path, **query) for path, query in pages)
     assert "Hidden error" in viewer.page("findings/summary", skill="weather")
@@ -172,7 +172,7 @@ def test_a_mute_hides_one_kind_of_one_skill_until_it_is_lifted(member):
 
 
 def test_pages_of_findings_miss_none_and_bad_filters_are_refused(admin):
-    both = {"params": {"user_id": "u2"}, "user_id": "u1", **MASKED}
+    both = {"params": {"user_id": "u2"}, "user_id": "u1", **HIDDEN_ERROR}
     admin.send(*(event(trace_id=f"t{n}", **both) for n in range(4)))
     seen, cursor = [], ""
     while cursor is not None:

@@ -1,4 +1,4 @@
-"""The embedded engine, the executor in front of it, and its migrations."""
+"""The embedded engine, the client, and the migrations."""
 
 import gc
 import threading
@@ -60,7 +60,7 @@ def test_migrations_can_be_repeated():
     assert [name for (name,) in applied] == sorted(file.stem for file in migrations.FOLDER.glob("*.sql"))
 
 
-def test_a_block_that_is_sent_again_counts_where_the_server_would_drop_it():
+def test_a_repeated_insert_is_stored_even_on_a_table_that_deduplicates():
     node = client.nodes()[0]
     engine = "MergeTree ORDER BY n SETTINGS non_replicated_deduplication_window = 10"  # as replicas have
     client.execute_admin(f"CREATE TABLE repeats (n UInt8) ENGINE = {engine}", node=node)
@@ -100,7 +100,7 @@ def test_data_from_a_newer_version_is_refused():
         client.on_every_node(0, "DELETE FROM migrations WHERE name = '9999_future'")
 
 
-def test_a_query_started_ahead_speaks_the_requests_language():
+def test_a_parallel_query_uses_the_requests_language():
     with translation.override("zh-hans"):
         assert parallel.start(translation.get_language).result() == "zh-hans"
     assert parallel.start(translation.get_language).result() != "zh-hans"

@@ -47,7 +47,7 @@ def take(consumer, max_spans=10_000, max_bytes=2**30):
 
 
 def abandon(queue):
-    """Take a round and walk away from it, as a worker that dies does."""
+    """Take batches and never acknowledge them, as a worker that dies does."""
     with queue.consumer() as consumer:
         return take(consumer)
 
@@ -78,7 +78,7 @@ def test_batches_come_back_whole_and_in_order_after_reopening(open_queue):
     ]
 
 
-def test_spans_are_pending_in_their_own_project_until_finished(queue):
+def test_spans_are_pending_in_their_own_project_until_acknowledged(queue):
     before = now_us()
     put(queue, b"a", b"b", spans=3)
     put(queue, b"c", project=2, spans=10)
@@ -94,7 +94,7 @@ def test_spans_are_pending_in_their_own_project_until_finished(queue):
 
 
 @pytest.mark.parametrize("limit", [{"max_spans": 20}, {"max_bytes": 4}])
-def test_a_round_ends_at_either_limit_and_the_next_goes_on(queue, limit):
+def test_a_take_stops_at_either_limit_and_the_next_continues(queue, limit):
     put(queue, b"aa", b"bb", b"cc", spans=10)
     with queue.consumer() as consumer:
         assert [payloads(take(consumer, **limit)) for _ in range(3)] == [[b"aa", b"bb"], [b"cc"], []]
@@ -121,7 +121,7 @@ def test_two_consumers_never_hold_the_same_batch(open_queue):
         assert abandon(open_queue()) == []
 
 
-def test_abandoned_batches_return_in_ever_smaller_rounds(queue):
+def test_abandoned_batches_return_in_ever_smaller_groups(queue):
     put(queue, *[b"a"] * 300)
     for attempt, size in enumerate([300, 300, 256, 16, 1, 1], 1):
         with queue.consumer() as consumer:
@@ -132,7 +132,7 @@ def test_abandoned_batches_return_in_ever_smaller_rounds(queue):
     assert sizes == [1] * 16 + [16] * 15 + [44, 0]
 
 
-def test_giving_back_does_not_count_as_an_attempt(queue):
+def test_a_nack_does_not_count_as_an_attempt(queue):
     put(queue, b"a")
     with queue.consumer() as consumer:
         consumer.nack([batch.id for batch in take(consumer)])
@@ -184,7 +184,7 @@ def test_parked_batches_take_no_room_until_replayed(open_queue):
         queue.check()
 
 
-def test_writers_beside_a_consumer_lose_and_double_nothing(open_queue):
+def test_concurrent_writers_and_a_consumer_lose_and_duplicate_nothing(open_queue):
     sent, received = [b"%03d" % number for number in range(100)], []
     with ThreadPoolExecutor(4) as pool:
         writes = [pool.submit(lambda payload: put(open_queue(), payload), payload) for payload in sent]
@@ -261,7 +261,7 @@ def test_redis_consumers_share_the_work_and_a_slow_one_keeps_its_own(redis_url):
         assert payloads(take(other)) == [b"b"]
 
 
-def test_a_redis_batch_that_two_consumers_finish_is_counted_out_once(open_redis):
+def test_a_redis_batch_that_two_consumers_acknowledge_is_subtracted_once(open_redis):
     queue = open_redis()
     put(queue, b"a", b"b", spans=5)
     with queue.consumer() as frozen:

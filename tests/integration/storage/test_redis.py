@@ -1,4 +1,4 @@
-"""Redis as a provider runs it: behind TLS, and with commands taken away."""
+"""Redis as a cloud provider runs it: behind TLS, and with some commands disabled."""
 
 import logging
 import os

@@ -40,29 +40,29 @@ TIMED_OUT = [
 ]
 
 
-def settled(error, **fields):
+def assembled_call(error, **fields):
     code, message = (error, "") if isinstance(error, str) else error
     return calls(failure("a", error_code=code, error_message=message, **fields))["a"]
 
 
 @pytest.mark.parametrize("error", CANCELLED, ids=str)
 def test_an_error_that_reports_a_cancellation(error):
-    row = settled(error)
+    row = assembled_call(error)
     assert (row.status, row.outcome, row.error_class, row.error_group) == ("cancelled", "cancelled", "", "")
 
 
 @pytest.mark.parametrize("error", FAILED, ids=str)
-def test_an_error_that_only_resembles_one(error):
-    assert settled(error).status == "failed"
+def test_an_error_that_only_resembles_a_cancellation(error):
+    assert assembled_call(error).status == "failed"
 
 
 @pytest.mark.parametrize("error", TIMED_OUT, ids=str)
-def test_a_cancellation_that_speaks_of_a_timeout_is_a_system_failure(error):
-    assert (settled(error).status, settled(error).error_class) == ("failed", "system")
+def test_a_cancellation_that_mentions_a_timeout_is_a_system_failure(error):
+    assert (assembled_call(error).status, assembled_call(error).error_class) == ("failed", "system")
 
 
-def test_a_stated_class_keeps_it_a_failure():
-    assert settled("CANCELLED", error_class="business").error_class == "business"
+def test_an_error_class_from_the_sender_keeps_it_a_failure():
+    assert assembled_call("CANCELLED", error_class="business").error_class == "business"
 
 
 @pytest.mark.parametrize("status", ["failed", "cancelled"])
@@ -87,7 +87,7 @@ def test_an_mcp_client_knows_why_its_server_was_cancelled(client, status):
     assert calls(failure("c", error_code=client, role="mcp_client"), server)["c"].status == status
 
 
-def test_a_cancelled_call_is_not_retried_blamed_or_decided_upon():
+def test_a_cancelled_call_has_no_retry_failure_origin_or_next_decision():
     spans = [
         failure("plan", "", "plan", ms=100),
         failure("a", "plan", error_code="CancelledError"),
@@ -99,7 +99,7 @@ def test_a_cancelled_call_is_not_retried_blamed_or_decided_upon():
     assert rows(spans).summaries[0].failed == 1
 
 
-def test_metrics_count_it_apart(admin):
+def test_metrics_count_cancelled_calls_separately(admin):
     statuses = ["success", "failed", "paused", "cancelled"]
     admin.send(
         *(event(trace_id=status, status=status) for status in statuses),

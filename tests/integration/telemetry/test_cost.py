@@ -1,3 +1,5 @@
+"""Cost breakdowns, through the API and on the cost page."""
+
 import random
 import re
 from collections import Counter
@@ -11,22 +13,22 @@ from tests.support.members import T0, event
 PARTS = ("inside_cost_usd", "routing_cost_usd", "answering_cost_usd", "cost_usd")
 
 
-def paid(span_id, dollars, model="big", **fields):
+def model_call(span_id, dollars, model="big", **fields):
     return event(
         span_id, kind="llm", usage={"model": model, "input_tokens": 30, "cost_usd": dollars}, **fields
     )
 
 
 def turn(trace_id="t1", *, at=0, skills=("天气", "news"), user="ann", dollars=1, version="1", **fields):
-    """Routing for 6, a model call inside the first skill for 1, and an answer for 10."""
+    """A trace that costs $6 for routing, $1 inside the first skill and $10 for the answer."""
     common = {"trace_id": trace_id, **fields}
     below = {"parent_span_id": "agent", "duration_ms": 500, **common}
     return [
         event("agent", kind="agent", at=at, caller={"user_id": user}, **common),
-        paid("route", 6 * dollars, at=at + 1, **below),
+        model_call("route", 6 * dollars, at=at + 1, **below),
         *(event(f"s{n}", skill, at=at + 100, version=version, **below) for n, skill in enumerate(skills)),
-        paid("inner", dollars, "small", at=at + 100.1, parent_span_id="s0", **common),
-        paid("answer", 10 * dollars, at=at + 200, **below),
+        model_call("inner", dollars, "small", at=at + 100.1, parent_span_id="s0", **common),
+        model_call("answer", 10 * dollars, at=at + 200, **below),
     ]
 
 
@@ -90,7 +92,7 @@ def test_days_run_from_midnight_to_midnight_in_the_projects_zone(member, make_pr
     admin = member("admin", project=make_project(time_zone=zone))
     first = datetime(2026, 3, 6, 17, tzinfo=UTC)  # New York's clocks change on the 8th
     moments = [first + timedelta(minutes=20 * n) for n in range(250)]
-    admin.send(*(paid("m", 1, trace_id=str(at), start_time=at.isoformat()) for at in moments))
+    admin.send(*(model_call("m", 1, trace_id=str(at), start_time=at.isoformat()) for at in moments))
 
     days = rows(admin, "days", "day", **{"from": "2026-03-06T12:00", "to": "2026-03-11"})
 
@@ -142,7 +144,7 @@ def test_the_page_shows_every_breakdown_with_one_total(admin):
 
 
 def test_the_prices_page_shows_built_in_and_own_prices(admin, member):
-    admin.send(paid("a", 1, "openai/gpt-4o-mini"), paid("b", 1, "home-made"))
+    admin.send(model_call("a", 1, "openai/gpt-4o-mini"), model_call("b", 1, "home-made"))
     admin.post("prices", {"model": "Home-Made", "input": 0.8, "output": 2, "currency": "CNY"})
     admin.post("error-rules", {"pattern": "<e1>*", "error_class": "business"})
 
@@ -156,8 +158,8 @@ def test_the_prices_page_shows_built_in_and_own_prices(admin, member):
     assert member("viewer").browser.get(admin.url("settings/prices")).status_code == 403
 
 
-def test_tiles_lead_to_the_costliest_calls_under_the_same_filters(admin):
-    admin.send(event(), paid("m", 1, parent_span_id="s1"))
+def test_tiles_link_to_the_costliest_calls_under_the_same_filters(admin):
+    admin.send(event(), model_call("m", 1, parent_span_id="s1"))
     page = admin.page("cost", period="30d", skill="weather")
     link = f'class="value" href="{admin.url("calls")}?period=30d&amp;skill=weather&amp;order=costliest"'
     assert page.count(link) == 3  # answering has no calls

@@ -11,7 +11,7 @@ CODES = {
     " 库存不足 订单不存在 余额不足 order_not_found outOfStock ERR_OUT_OF_STOCK ALREADY_PAID"
     " PAYMENT_METHOD_NOT_FOUND GIFT_CERTIFICATE_EXPIRED NO_SUCH_FLIGHT NOT_ELIGIBLE order.not_found"
     " ORDER.NOT_FOUND 404_ORDER_NOT_FOUND BOOKING_CONFLICT DUPLICATE_ORDER BIZ_1001",
-    # Guards ignore business failures, so a fault of the runtime must not pass for one.
+    # The guard ignores business failures, so a runtime error must not be mistaken for one.
     "system": "TIMEOUT httpx.ConnectError 503 429 ECONNRESET SERVICE_UNAVAILABLE 请求超时 ModuleNotFoundError"
     " insufficient_quota RESOURCE_EXHAUSTED ENOTFOUND ClassNotFoundException 内存不足"
     " FileNotFoundError java.lang.NoSuchMethodError java.nio.file.NoSuchFileException"
@@ -39,7 +39,7 @@ def test_built_in_rules(error_class):
     )
 
 
-def test_without_a_telling_code_only_the_type_that_starts_a_message_counts():
+def test_with_a_generic_code_only_the_type_that_starts_the_message_counts():
     classify = failures.ErrorClassifier().classify
 
     assert classify("E1", "TimeoutError: after 3 s") == "system"
@@ -107,7 +107,7 @@ def test_a_bad_rule_is_refused(admin, monkeypatch):
     assert [add(admin, pattern, "param").status_code for pattern in "aba"] == [200, 409, 200]
 
 
-def test_no_pattern_can_stop_a_trace_from_settling(admin):
+def test_no_pattern_can_break_trace_assembly(admin):
     for pattern in ("[", "[z-a]", "(\\", "*a" * 90 + "b"):
         assert add(admin, pattern, "param").status_code == 200
 

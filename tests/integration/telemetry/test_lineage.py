@@ -13,7 +13,7 @@ from tests.support.members import T0, event
 
 
 def checkout(trace_id, at=0, status="success"):
-    """order calls pay, which calls bank; then notify, for which sms stands in."""
+    """order calls pay, which calls bank. Then notify fails, and sms is its alternate."""
     shared = {"trace_id": trace_id, "status": status}
     return [
         event("o", "order", at=at, **shared),

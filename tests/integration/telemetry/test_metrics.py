@@ -1,4 +1,4 @@
-"""The contract's metrics, on numbers that can be checked in one's head."""
+"""Each metric's definition, on numbers that are easy to check by hand."""
 
 from datetime import timedelta
 
@@ -19,7 +19,7 @@ def llm(span_id, tokens, **fields):
     return model_call(span_id, tokens, **{"model": "m", **fields})
 
 
-def alone(*variants):
+def separate_traces(*variants):
     """A call for each set of fields, each in a trace of its own."""
     return [event(trace_id=f"t{n}", **fields) for n, fields in enumerate(variants)]
 
@@ -34,7 +34,7 @@ def check(row, **expected):
 
 def test_success_rate_leaves_out_paused_calls_and_has_a_form_without_business_failures(admin):
     business, system = ({"status": "failed", "error_class": name} for name in ("business", "system"))
-    admin.send(*alone({}, {}, {}, business, system, {"status": "paused"}))
+    admin.send(*separate_traces({}, {}, {}, business, system, {"status": "paused"}))
 
     row = admin.skills()["weather"]
     check(row, calls=6, failed=2, paused=1, success_rate=3 / 5, success_rate_excluding_business=3 / 4)
@@ -55,7 +55,7 @@ def test_a_rate_with_nothing_to_divide_by_is_null(admin):
 
 def test_a_call_belongs_to_the_window_that_holds_its_start(admin):
     starts = [599.999999, 600, HOUR - 0.000001, HOUR, 1.5 * HOUR, 2 * HOUR, 2.5 * HOUR - 0.000001, 2.5 * HOUR]
-    admin.send(*alone(*({"at": at, "duration_ms": 60_000} for at in starts)))
+    admin.send(*separate_traces(*({"at": at, "duration_ms": 60_000} for at in starts)))
 
     for start, end, calls in [
         (600, 2.5 * HOUR, 6),  # part of an hour, a whole one, and part of the next
@@ -98,7 +98,7 @@ def test_a_bad_query_names_its_parameter(admin):
 
 
 def test_filters_and_paging(admin):
-    admin.send(*alone({"version": "1"}, {"version": "it's"}, {}, {"skill": "b"}, {"skill": "a"}))
+    admin.send(*separate_traces({"version": "1"}, {"version": "it's"}, {}, {"skill": "b"}, {"skill": "a"}))
 
     for query in ({"version": "it's"}, {"version": "(none)", "skill": "weather"}):
         for window in ({}, between(-1, 1)):
@@ -160,7 +160,7 @@ def test_a_retry_is_inferred_only_straight_after_a_failure_in_a_trace_without_ma
 
 
 def test_latency_is_over_the_calls_with_a_known_duration(admin):
-    admin.send(*alone({}, *({"duration_ms": ms} for ms in (0, 10, 20, 40, 930))))
+    admin.send(*separate_traces({}, *({"duration_ms": ms} for ms in (0, 10, 20, 40, 930))))
 
     row = admin.skills()["weather"]
     check(row, calls=6, avg_ms=200)
@@ -214,7 +214,9 @@ def test_a_model_without_a_price_is_unpriced_and_never_free(admin):
 
 
 def test_a_stated_cost_overrides_the_table(admin):
-    admin.send(*alone(*({"usage": {"model": "m", "input_tokens": 50, "cost_usd": c}} for c in (0.25, 0))))
+    admin.send(
+        *separate_traces(*({"usage": {"model": "m", "input_tokens": 50, "cost_usd": c}} for c in (0.25, 0)))
+    )
 
     check(admin.skills()["weather"], input_tokens=100, cost_usd=0.25, unpriced_calls=0)
 

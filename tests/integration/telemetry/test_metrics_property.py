@@ -1,4 +1,4 @@
-"""However events are repeated, shuffled and batched, the API agrees with a calculation from their story."""
+"""However events are repeated, shuffled and batched, the API agrees with an independent calculation."""
 
 import math
 from collections import Counter, defaultdict

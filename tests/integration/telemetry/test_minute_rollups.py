@@ -1,4 +1,4 @@
-"""An hour that is rolled up by the minute gives the answers that it would give as a quiet one."""
+"""A busy hour, which is rolled up by the minute, gives the same answers as a quiet one."""
 
 import random
 from datetime import UTC, datetime, timedelta

@@ -1,3 +1,5 @@
+"""Built-in prices, and a project's own."""
+
 from datetime import UTC, datetime
 
 import pytest
@@ -17,7 +19,7 @@ def cost(admin, model, trace_id="t1", **tokens):
     return admin.trace(trace_id)["usage"]["cost_usd"]
 
 
-def listed(model, at=datetime(2026, 6, 1, tzinfo=UTC), **tokens):
+def built_in_cost(model, at=datetime(2026, 6, 1, tzinfo=UTC), **tokens):
     return PriceBook().cost(Span("t", "s", to_us(at), **tokens), model)
 
 
@@ -31,25 +33,25 @@ def test_the_built_in_table_agrees_with_its_library(model):
         for tokens in (100, 200_000, 200_001):
             usage = Usage(input_tokens=tokens, output_tokens=70, cache_read_tokens=40)
             right = float(calc_price(usage, model, genai_request_timestamp=at).total_price)
-            found = listed(model, at, input_tokens=tokens, output_tokens=70, cached_input_tokens=40)
+            found = built_in_cost(model, at, input_tokens=tokens, output_tokens=70, cached_input_tokens=40)
             assert found == pytest.approx(right)
 
 
-def test_a_gateways_prefix_and_capitals_do_not_hide_a_model():
+def test_a_model_is_found_despite_a_gateway_prefix_or_capitals():
     for model in ("openai/gpt-4o-mini", "my-proxy/openai/gpt-4o-mini", "GPT-4o-mini"):
-        assert listed(model, input_tokens=MILLION) == pytest.approx(0.15)
+        assert built_in_cost(model, input_tokens=MILLION) == pytest.approx(0.15)
 
 
 def test_what_cannot_be_priced_is_none():
     for model in ("", "home-made", "ollama/deepseek-chat", "/"):
-        assert listed(model, input_tokens=10) is None
-    assert listed("gpt-4o-mini") is None
+        assert built_in_cost(model, input_tokens=10) is None
+    assert built_in_cost("gpt-4o-mini") is None
 
 
-def test_more_cached_tokens_than_input_tokens_cost_no_less_than_nothing():
-    assert listed("gpt-4o-mini", input_tokens=MILLION, cached_input_tokens=2 * MILLION) == pytest.approx(
-        0.075
-    )
+def test_more_cached_tokens_than_input_tokens_never_give_a_negative_cost():
+    assert built_in_cost(
+        "gpt-4o-mini", input_tokens=MILLION, cached_input_tokens=2 * MILLION
+    ) == pytest.approx(0.075)
 
 
 def test_a_price_overrides_one_model_in_one_project_until_it_is_removed(admin, member, make_project):

@@ -1,3 +1,5 @@
+"""Finding the skills that got worse, on made-up counts."""
+
 import random
 
 from skillops.telemetry.queries import regressions
