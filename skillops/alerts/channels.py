@@ -27,18 +27,8 @@ SCHEMES = {
 }
 # Other options, such as Slack's `template` and e-mail's `pgpprv`, read this machine's files.
 ALLOWED_OPTIONS = (
-    "to",
-    "cc",
-    "bcc",
-    "from",
-    "name",
-    "reply",
-    "smtp",
-    "user",
-    "pass",
-    "mode",
-    "secret",
-    "verify",
+    *("to", "cc", "bcc", "from", "name", "reply"),
+    *("smtp", "user", "pass", "mode", "secret", "verify"),
 )
 # By host: the path and query of a chat product's own webhook URL, and apprise's form of it.
 WEBHOOK_URLS = {

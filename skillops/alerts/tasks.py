@@ -1,3 +1,5 @@
+"""Periodic tasks: checking alert rules, and sending the outbox's messages."""
+
 from skillops.alerts import evaluation, outbox
 from skillops.core.periodic import periodic
 

@@ -20,11 +20,10 @@ from skillops.masking.masker import Masker
 from skillops.masking.repeated_values import RepeatDetector
 from skillops.quality.evals import case_fields, quotes
 from skillops.quality.evals.models import Answer, Case, Contribution, EvalAudit, Outcome, Run
-from skillops.quality.suspects import queries
 from skillops.quality.suspects.models import Scan, Suspect
+from skillops.quality.suspects.queries import HISTORY_TURNS, turns_before
 from skillops.registry.models import Version
-from skillops.retention import case_copies
-from skillops.retention import queries as user_data
+from skillops.retention import case_copies, queries
 from skillops.telemetry import stored_spans
 
 # The columns, and the keys at any depth of a JSON column, that can hold an end user's words.
@@ -59,7 +58,7 @@ class _TraceMasker:
     def sources(self, start_us: int, trace_id: str, session_id: str) -> set[str]:
         """Which of the traces a copy of this trace may quote: the trace itself, and those in its history."""
         earlier = [one for one in self._sessions.get(session_id, ()) if self.start_us[one] < start_us]
-        return {trace_id, *earlier[-queries.HISTORY_TURNS :]} & self.start_us.keys()
+        return {trace_id, *earlier[-HISTORY_TURNS:]} & self.start_us.keys()
 
     def found_in(self, text: str, written_at: datetime | None) -> set[str]:
         """The traces whose revealed values are in this text, for text that does not say whom it quotes."""
@@ -118,8 +117,8 @@ def annotated_since(project: Project, since: datetime) -> set[str]:
 
 
 def _turns_of(project_id: int, trace_ids: Collection[str], since_us: int = 0) -> set[TraceRef]:
-    return user_data.locate_traces(
-        project_id, user_data.trace_keys(project_id, trace_ids), since_us // times.HOUR
+    return queries.locate_traces(
+        project_id, queries.trace_keys(project_id, trace_ids), since_us // times.HOUR
     )
 
 
@@ -130,7 +129,7 @@ def mask(project: Project, revealing: Collection[TraceRef], noted: Collection[st
     `noted` is from `annotated_since`.
     """
     annotated = _turns_of(project.id, noted)
-    turns = {*revealing, *annotated, *queries.turns_before(project.id, annotated)}
+    turns = {*revealing, *annotated, *turns_before(project.id, annotated)}
     if not turns or not (masker := policies.current_masker(project.id)):
         return
     values = _TraceMasker(project.id, masker, turns, revealing)

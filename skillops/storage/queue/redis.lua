@@ -8,7 +8,7 @@
 -- held              bytes of all batches, parked ones included
 -- lease:CONSUMER    exists while that consumer lives
 
-local prefix, GROUP = ARGV[1], 'drain'
+local prefix, GROUP = ARGV[1], 'drain' -- the name of the stream's consumer group
 local stream, operations = prefix .. 'stream', {}
 
 local function fields(id, ...)

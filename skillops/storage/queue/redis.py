@@ -17,17 +17,8 @@ from redis.exceptions import NoPermissionError
 from skillops.core.errors import QueueFull, Unavailable
 from skillops.core.times import now_us
 from skillops.storage import redis_client
-from skillops.storage.queue.base import (
-    FULL_MESSAGE,
-    ISOLATE_AFTER_ATTEMPTS,
-    ISOLATION_SIZES,
-    REASON_ERASED,
-    Backlog,
-    Batch,
-    Consumer,
-    ParkedBatch,
-    PayloadEdit,
-)
+from skillops.storage.queue import base
+from skillops.storage.queue.base import Backlog, Batch, Consumer, ParkedBatch, PayloadEdit
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +42,7 @@ class RedisQueue:
     def put(self, project_id: int, batches: Sequence[tuple[bytes, int]]) -> None:
         pairs = [value for batch in batches for value in batch]
         if not self.run("put", self.max_bytes, project_id, now_us(), *pairs):
-            raise QueueFull(FULL_MESSAGE)
+            raise QueueFull(base.FULL_MESSAGE)
 
     @contextmanager
     def consumer(self) -> Iterator[Consumer | None]:
@@ -96,7 +87,7 @@ class RedisQueue:
             for key in self.redis.zunion([f"{PREFIX}waiting:{project_id}", f"{PREFIX}parked:{project_id}"]):
                 old = self.redis.get(f"{PREFIX}payload:{int(key)}")
                 if old is not None and (new := edit(old)) is not None:
-                    changed += self.run("replace", key, *new, REASON_ERASED)
+                    changed += self.run("replace", key, *new, base.REASON_ERASED)
         return changed
 
     def scrub(self) -> bool:
@@ -125,7 +116,7 @@ class RedisQueue:
 
     def check(self) -> None:
         if not self.run("has_room", self.max_bytes):
-            raise QueueFull(FULL_MESSAGE)
+            raise QueueFull(base.FULL_MESSAGE)
 
     def run(self, operation: str, *arguments: object, client: Redis | None = None) -> Any:
         with _translating_errors():
@@ -159,7 +150,12 @@ class RedisConsumer:
         self.name = secrets.token_hex(8)
 
     def take(self, *, max_spans: int, max_bytes: int) -> list[Batch]:
-        limits = max_spans, max_bytes, *[MAX_BATCHES_PER_CALL] * ISOLATE_AFTER_ATTEMPTS, *ISOLATION_SIZES
+        limits = (
+            max_spans,
+            max_bytes,
+            *[MAX_BATCHES_PER_CALL] * base.ISOLATE_AFTER_ATTEMPTS,
+            *base.ISOLATION_SIZES,
+        )
         if not (taken := self.queue.run("take", self.name, self.queue.lease_ms, *limits)):
             return []
         with _translating_errors():

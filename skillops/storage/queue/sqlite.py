@@ -12,17 +12,8 @@ from pathlib import Path
 from skillops.core.datadir import KEEP_FREE_BYTES
 from skillops.core.errors import QueueFull, Unavailable
 from skillops.core.times import now_us
-from skillops.storage.queue.base import (
-    FULL_MESSAGE,
-    ISOLATE_AFTER_ATTEMPTS,
-    ISOLATION_SIZES,
-    REASON_ERASED,
-    Backlog,
-    Batch,
-    Consumer,
-    ParkedBatch,
-    PayloadEdit,
-)
+from skillops.storage.queue import base
+from skillops.storage.queue.base import Backlog, Batch, Consumer, ParkedBatch, PayloadEdit
 
 # Payloads have their own table, since updating a row rewrites all of it.
 SCHEMA = """
@@ -133,7 +124,7 @@ class SqliteQueue:
             db.execute("UPDATE payloads SET payload = ? WHERE id = ?", (new[0], batch_id))
             db.execute(
                 "UPDATE batches SET spans = ?, parked = iif(parked IS NULL, NULL, ?) WHERE id = ?",
-                (new[1], REASON_ERASED, batch_id),
+                (new[1], base.REASON_ERASED, batch_id),
             )
             db.execute("DELETE FROM batches WHERE id = ? AND spans = 0", (batch_id,))
             return True
@@ -154,7 +145,7 @@ class SqliteQueue:
 
     def _require_space(self, db: sqlite3.Connection) -> None:
         if db.execute("SELECT bytes FROM waiting").fetchone()[0] >= self.max_bytes:
-            raise QueueFull(FULL_MESSAGE)
+            raise QueueFull(base.FULL_MESSAGE)
         if shutil.disk_usage(self.path.parent).free < KEEP_FREE_BYTES:
             raise Unavailable("The disk of the data folder is nearly full.")
 
@@ -210,8 +201,8 @@ class SqliteConsumer:
                 (self.last_id, max_spans),
             )
             for batch_id, project_id, spans, size, attempts in waiting.fetchall():
-                if attempts >= ISOLATE_AFTER_ATTEMPTS:
-                    limit = min(limit, *ISOLATION_SIZES[: attempts - ISOLATE_AFTER_ATTEMPTS + 1])
+                if attempts >= base.ISOLATE_AFTER_ATTEMPTS:
+                    limit = min(limit, *base.ISOLATION_SIZES[: attempts - base.ISOLATE_AFTER_ATTEMPTS + 1])
                 if taken and (len(taken) >= limit or max_spans <= 0 or max_bytes <= 0):
                     break
                 taken.append((batch_id, project_id, attempts + 1, spans))

@@ -1,5 +1,6 @@
 """Computes a model call's cost, from the project's own prices or else the offline table of genai-prices."""
 
+import math
 from collections.abc import Iterable
 from decimal import Decimal
 from functools import lru_cache
@@ -40,7 +41,7 @@ class PriceBook:
         if built_in is None:
             return None
         period = at_us // PRICE_PERIOD_US if isinstance(built_in.prices, list) else 0
-        return _built_in_rates(model, period, -(-input_tokens // TIER_STEP))
+        return _built_in_rates(model, period, math.ceil(input_tokens / TIER_STEP))
 
     def cost(self, span: Span, model: str) -> float | None:
         """Return the cost in dollars, or None if the price or the token counts are unknown."""

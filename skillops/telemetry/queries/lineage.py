@@ -78,9 +78,8 @@ class Graph:
     def build(cls, stats: Mapping[str, Stats], edges: Sequence[Edge]) -> "Graph":
         # A source may have no call of its own in the scope: it started before it, or a filter hides it.
         names = {*stats, *(edge.source for edge in edges)}
-        nodes = {name: stats.get(name) or Stats() for name in sorted(names)}
         return cls(
-            dict(sorted(nodes.items(), key=lambda node: -node[1].calls)),
+            metrics.most_called_first({name: stats.get(name) or Stats() for name in names}),
             [edge for edge in edges if edge.kind != "failure"],
             [edge for edge in edges if edge.kind == "failure"],
         )

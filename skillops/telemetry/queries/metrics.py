@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -80,7 +80,7 @@ class Stats:
 
     @property
     def faults(self) -> int:
-        """Failures other than business ones, which are normal answers."""
+        """Failures other than business ones, such as "out of stock", which are a skill's normal answers."""
         return self.failed - self.failed_business
 
     @property
@@ -255,9 +255,11 @@ def by_skill(scope: Scope, counts: Sequence[str] = COUNTS) -> dict[str, Stats]:
 
 
 def by_version(scope: Scope) -> dict[str, Stats]:
-    """Return each version's stats, the most called first."""
-    ranked = sorted(grouped(scope, ["version"]).items(), key=lambda item: (-item[1].calls, item[0]))
-    return {version: stats for (version,), stats in ranked}
+    return most_called_first({version: stats for (version,), stats in grouped(scope, ["version"]).items()})
+
+
+def most_called_first(stats: Mapping[str, Stats]) -> dict[str, Stats]:
+    return dict(sorted(stats.items(), key=lambda item: (-item[1].calls, item[0])))
 
 
 def last_hour_us(scope: Scope) -> int | None:

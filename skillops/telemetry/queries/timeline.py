@@ -71,5 +71,5 @@ def skill_stats(timeline: Timeline) -> SkillStats:
     return SkillStats(
         metrics.combine(stats for version, stats in versions.items() if scope.version in (None, version)),
         [metrics.combine(by_start[start]) for start in timeline.starts],
-        dict(sorted(versions.items(), key=lambda item: (-item[1].calls, item[0]))),
+        metrics.most_called_first(versions),
     )

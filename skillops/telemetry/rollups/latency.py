@@ -3,6 +3,7 @@
 A histogram maps a bin's number to a count. Unlike percentiles, histograms can be added up exactly.
 """
 
+import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping
@@ -24,7 +25,7 @@ def middle(bin_: int) -> float:
 
 def nearest_rank(percent: int, count: int) -> int:
     """The rank, from 1, of the first sorted value that has `percent` of the values at or below it."""
-    return max(1, -(-percent * count // 100))
+    return max(1, math.ceil(percent * count / 100))
 
 
 def at_rank(histogram: Mapping[int, int], rank: int) -> float:

@@ -103,7 +103,7 @@ class Rollup:
     def _frozen_before(self, project_id: int, ranges: Ranges) -> int:
         """The hour after the last frozen one that starts in these ranges, or 0."""
         freezable_before_us = now_us() - DAY  # retention is at least a day, so recent periods need no query
-        starts = [(-(-a // HOUR), -(-min(b, freezable_before_us) // HOUR)) for a, b in ranges]
+        starts = [(_ceil_div(a, HOUR), _ceil_div(min(b, freezable_before_us), HOUR)) for a, b in ranges]
         if not (starts := [(a, b) for a, b in starts if a < b]):
             return 0
         return client.select_value(
@@ -127,19 +127,9 @@ class Rollup:
         needed = {*names, *filters, *(["environment"] if production else [])}
         dimensions = [name for name in self.dimensions if name in needed]
         wanted = dimensions + [name for name in self.measures if name in names]
-        # The hours [first, last), except those in `cut`, are read whole. `ranges` holds the rest.
-        first, last = -(-scope.start_us // HOUR), scope.end_us // HOUR
-        whole_hours = first < last and not by_minute
-        ends = [(scope.start_us, first * HOUR), (last * HOUR, scope.end_us)]
-        cut = sorted({at_us // HOUR for at_us in cuts if at_us % HOUR})
-        ends += [(hour * HOUR, (hour + 1) * HOUR) for hour in cut if first <= hour < last]
-        ranges = [(a, b) for a, b in (ends if whole_hours else [(scope.start_us, scope.end_us)]) if a < b]
-        last = last if whole_hours else first
-        if frozen := self._frozen_before(scope.project_id, ranges):
-            last, cut = max(last, frozen), [hour for hour in cut if hour >= frozen]
-            ranges = [(max(a, frozen * HOUR), b) for a, b in ranges if b > frozen * HOUR]
+        first, last, cut_hours, ranges = self._divide(scope, by_minute, cuts)
         minutes, ranges = _split_off_minutes(ranges, busy_hours.with_minutes(scope.project_id))
-        step, sql_of = MINUTE if by_minute or cut else HOUR, self.columns
+        step, sql_of = MINUTE if by_minute or cut_hours else HOUR, self.columns
         conditions = "".join(f" AND {name} = %({name})s" for name in filters) + production
         parts = []
         if first < last:
@@ -148,11 +138,11 @@ class Rollup:
                 SELECT toInt64(hour) * {HOUR} AS at_us, {", ".join(wanted)}
                 FROM {self.table} FINAL {_array_join(wanted)}
                 WHERE project = %(project)s AND hour >= {first} AND hour < {last}
-                    {f"AND hour NOT IN {cut}" if cut else ""} {conditions}
+                    {f"AND hour NOT IN {cut_hours}" if cut_hours else ""} {conditions}
                 """
             )
         if minutes:
-            hours = [(a // 60, -(-b // 60)) for a, b in minutes]
+            hours = [(a // 60, _ceil_div(b, 60)) for a, b in minutes]
             parts.append(
                 f"""
                 SELECT intDiv(toInt64(minute) * {MINUTE}, {step}) * {step} AS at_us, {", ".join(wanted)}
@@ -174,21 +164,43 @@ class Rollup:
             )
         return f"({' UNION ALL '.join(parts)})", dict(filters)
 
+    def _divide(
+        self, scope: Scope, by_minute: bool, cuts: Collection[int]
+    ) -> tuple[int, int, list[int], Ranges]:
+        """Return (first, last, cut hours, ranges), which together cover the scope.
 
-def _split_off_minutes(ranges: Ranges, busy_hours: Collection[int]) -> tuple[Ranges, Ranges]:
+        The hours [first, last) are read whole, except the cut ones. The ranges of microseconds are the rest.
+        """
+        first, last = _ceil_div(scope.start_us, HOUR), scope.end_us // HOUR
+        cut_hours = sorted({at_us // HOUR for at_us in cuts if at_us % HOUR})
+        if first < last and not by_minute:
+            ranges = [(scope.start_us, first * HOUR), (last * HOUR, scope.end_us)]
+            ranges += [(hour * HOUR, (hour + 1) * HOUR) for hour in cut_hours if first <= hour < last]
+        else:
+            ranges, last = [(scope.start_us, scope.end_us)], first
+        ranges = [(a, b) for a, b in ranges if a < b]
+        if frozen := self._frozen_before(scope.project_id, ranges):
+            last, cut_hours = max(last, frozen), [hour for hour in cut_hours if hour >= frozen]
+            ranges = [(max(a, frozen * HOUR), b) for a, b in ranges if b > frozen * HOUR]
+        return first, last, cut_hours, ranges
+
+
+def _split_off_minutes(ranges: Ranges, busy: Collection[int]) -> tuple[Ranges, Ranges]:
     """Split ranges of microseconds into ranges of whole minutes in busy hours, and the remaining ranges."""
     minutes, rest = [], []
     for start, end in ranges:
-        for a, b in consecutive_ranges(
-            sorted(hour for hour in busy_hours if start // HOUR <= hour <= end // HOUR)
-        ):
-            first, last = max(a * 60, -(-start // MINUTE)), min(b * 60, end // MINUTE)
+        for a, b in consecutive_ranges(sorted(hour for hour in busy if start // HOUR <= hour <= end // HOUR)):
+            first, last = max(a * 60, _ceil_div(start, MINUTE)), min(b * 60, end // MINUTE)
             if first < last:
                 minutes.append((first, last))
                 rest.append((start, first * MINUTE))
                 start = last * MINUTE
         rest.append((start, end))
     return minutes, [(a, b) for a, b in rest if a < b]
+
+
+def _ceil_div(number: int, divisor: int) -> int:
+    return (number + divisor - 1) // divisor
 
 
 def _as_new_columns(columns: Mapping[str, str]) -> str:
