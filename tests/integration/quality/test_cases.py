@@ -1,3 +1,5 @@
+"""Adding, importing, exporting and masking eval cases."""
+
 import csv
 import io
 import json

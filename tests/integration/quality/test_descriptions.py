@@ -1,3 +1,5 @@
+"""Description warnings, drafts and proposals."""
+
 import subprocess
 
 import pytest
@@ -83,7 +85,7 @@ def shop(admin):
     add(admin, "when is the delivery date of my order", "parcel", negative_for="order")
 
 
-def test_a_draft_gives_up_the_neighbours_words_and_becomes_an_ordinary_version(shop, admin):
+def test_a_draft_drops_the_other_skills_words_and_is_registered_as_a_version(shop, admin):
     assert [one["overlaps"][0]["skill"] for one in admin.get("descriptions")["results"]] == [
         "parcel",
         "order",
@@ -134,7 +136,7 @@ def test_an_unchanged_or_empty_description_is_refused(shop, admin):
         assert (response.status_code, named in response.json()["detail"]) == (400, True)
 
 
-def test_a_draft_keeps_what_drew_no_request_and_ignores_the_offline_routers_guesses(admin):
+def test_a_draft_keeps_clauses_that_attracted_no_request_and_ignores_the_offline_router(admin):
     rule = "Respect the copyright of artists."
     for name, does in (
         ("art", "Draws patterns."),

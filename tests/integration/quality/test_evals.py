@@ -1,3 +1,5 @@
+"""Eval runs, their routers, and the releases that they block."""
+
 import json
 import re
 import time
@@ -81,7 +83,7 @@ def test_without_cases_nothing_runs_and_nothing_passes_or_blocks(shop, admin, mo
     assert not model.seen
 
 
-def test_a_version_that_a_router_cannot_tell_apart_costs_nothing(shop):
+def test_a_version_that_looks_the_same_to_a_router_is_not_evaluated(shop):
     shop.register("2", "low", description="forecast", timeout_ms=5)
     shop.do("rollout", version="2", stage="full")
     assert not Run.objects.exists()
@@ -131,7 +133,7 @@ def test_a_regression_blocks_until_an_approver_overrides_it(shop, admin, member)
         weather.do(action)
 
 
-def test_approval_needs_an_eval_that_still_holds(shop, admin, member):
+def test_approval_needs_an_eval_that_is_not_stale(shop, admin, member):
     approver = member("approver")
     shop.register("2", "high", description="forecast rain delivery")
     assert latest(admin)["result"] == "passed"
@@ -173,7 +175,7 @@ def test_a_change_of_router_compares_the_two_and_then_forgets_the_old_key(shop, 
     assert Run.objects.count() == 1
 
 
-def test_the_key_stays_secret_and_at_its_address(shop, admin, model):
+def test_the_key_is_never_shown_or_sent_to_another_address(shop, admin, model):
     for path, method in (("router", "patch"), ("router/test", "post")):
         response = admin.post(path, {"url": f"{model.url}/other"}, method)
         assert (response.status_code, model.seen) == (400, [])
@@ -193,7 +195,7 @@ def test_a_bad_address_is_refused(admin, url):
 
 
 @pytest.mark.parametrize(
-    ("answer", "said", "requests"),
+    ("answer", "message", "requests"),
     [
         ((500, {}, "down"), "HTTP 500", 12),
         ((401, {}, ""), "key was refused", 3),
@@ -203,13 +205,13 @@ def test_a_bad_address_is_refused(admin, url):
         ((200, {}, {"choices": [{"message": {}, "finish_reason": "length"}]}), "length", 3),
     ],
 )
-def test_a_router_error_is_not_a_pass(shop, admin, model, answer, said, requests):
+def test_a_router_error_is_not_a_pass(shop, admin, model, answer, message, requests):
     model.always = answer
     run = start(admin)
     assert (run["result"], run["errors"], run["after"]["accuracy"]) == ("incomplete", 3, None)
-    assert said in run["error"]
+    assert message in run["error"]
     assert len(model.seen) == requests
-    assert said in admin.page(f"evals/{run['id']}")
+    assert message in admin.page(f"evals/{run['id']}")
     model.always = None
     assert start(admin)["result"] == "measured"
 
@@ -281,12 +283,12 @@ def routed(request, descriptions, **fields):
         ("查询订单 invoices\n不适用：快递物流。", "快递物流"),
     ],
 )
-def test_offline_what_a_skill_is_not_for_counts_against_it(description, request_):
+def test_the_offline_router_counts_not_for_clauses_against_a_skill(description, request_):
     assert routed(request_, {"a": description}) == ""
     assert routed("invoices", {"a": description}) == "a"
 
 
-def test_offline_respects_candidates_and_history():
+def test_the_offline_router_respects_candidates_and_history():
     skills = {"parcel": "查询快递到哪了", "carrier": "向承运商查询快递", "refund": "申请退款"}
     history = [{"role": "user", "content": "我要退款"}, {"role": "assistant", "content": "确认吗？"}]
     assert routed("快递到哪了", skills) == "parcel"
@@ -295,7 +297,7 @@ def test_offline_respects_candidates_and_history():
     assert routed("今天天气", skills) == ""
 
 
-def test_offline_sees_the_demos_order_query_steal_parcel_requests(admin):
+def test_the_offline_router_sees_the_demos_order_query_steal_parcel_requests(admin):
     def release(skill, version):
         governed = GovernedSkill(admin, skill.name)
         governed.register(
@@ -309,14 +311,14 @@ def test_offline_sees_the_demos_order_query_steal_parcel_requests(admin):
         add(admin, phrase.format(order="SO1234567890", product="", city=""), "parcel_status")
     orders = next(skill for skill in catalogue._ALL if skill.name == "order_query")
     release(orders, orders.version("1.1.0"))
-    forth, back = latest(admin), start(admin, skill="order_query", version="1.0.0")
-    assert (forth["result"], forth["router"]["approximation"], back["result"]) == (
+    released, reverted = latest(admin), start(admin, skill="order_query", version="1.0.0")
+    assert (released["result"], released["router"]["approximation"], reverted["result"]) == (
         "regressed",
         True,
         "passed",
     )
-    assert 0 < forth["stolen"] <= back["fixed"]
-    assert "approximation" in admin.page(f"evals/{back['id']}")
+    assert 0 < released["stolen"] <= reverted["fixed"]
+    assert "approximation" in admin.page(f"evals/{reverted['id']}")
 
 
 @pytest.fixture
@@ -343,7 +345,9 @@ def evaluate(admin, command, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_command_tells_a_regression_from_not_knowing(shop, admin, model, evaluate, tmp_path):
+def test_the_commands_exit_status_tells_a_regression_from_a_failed_eval(
+    shop, admin, model, evaluate, tmp_path
+):
     file = tmp_path / "skill.yaml"
     file.write_text("name: weather\ndescription: forecast rain")
     status, printed = evaluate(file)

@@ -1,4 +1,4 @@
-"""A case that several verdicts, editors or users have a share in."""
+"""A case that several verdicts, editors or users have contributed to."""
 
 import html
 import json

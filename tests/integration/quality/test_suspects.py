@@ -1,3 +1,5 @@
+"""Scans, and the suspects that they rank."""
+
 import itertools
 import time
 from datetime import timedelta
@@ -26,7 +28,7 @@ PHRASES = {
     ),
     "refund": (["{}坏了我要退款", "{}不想要了，帮我退款", "申请退掉{}的钱"], GOODS),
 }
-WHOLE = times.to_us(T0) - times.DAY, times.to_us(T0) + times.DAY
+WHOLE_PERIOD = times.to_us(T0) - times.DAY, times.to_us(T0) + times.DAY
 
 
 def call(trace_id, skill, request, span_id="s1", **fields):
@@ -37,7 +39,7 @@ def turn(trace_id, request, reply, **fields):
     return event("root", kind="agent", trace_id=trace_id, context=request, result=reply, **fields)
 
 
-def usual():
+def correct_calls():
     return [
         call(f"{skill}-{number}", skill, phrase.format(word))
         for skill, (phrases, words) in PHRASES.items()
@@ -61,7 +63,9 @@ def scanned(editor, **period):
 
 
 def test_a_cursor_stays_with_its_scan_when_another_finishes(editor):
-    editor.send(*usual(), *(call(city, "flights", f"will it rain in {city}") for city in ("Rome", "Oslo")))
+    editor.send(
+        *correct_calls(), *(call(city, "flights", f"will it rain in {city}") for city in ("Rome", "Oslo"))
+    )
     ranked = list(scanned(editor))
     first = editor.get("suspects", limit=1)
     editor.send(call("zh", "weather", "鼠标坏了我要退款"))
@@ -78,12 +82,14 @@ def judge(editor, trace_id, expected):
     )
 
 
-@pytest.mark.parametrize("most_texts", [5000, 30])
-def test_wrong_choices_come_first_whether_or_not_they_were_learned_from(editor, monkeypatch, most_texts):
-    monkeypatch.setattr(training_data, "MAX_EXAMPLES", most_texts)
+@pytest.mark.parametrize("max_examples", [5000, 30])
+def test_wrong_choices_come_first_whether_or_not_they_were_learned_from(editor, monkeypatch, max_examples):
+    monkeypatch.setattr(training_data, "MAX_EXAMPLES", max_examples)
     monkeypatch.setattr(queries, "PAGE_ROWS", 20)
     editor.send(
-        *usual(), call("en", "flights", "will it rain in Rome"), call("zh", "weather", "鼠标坏了我要退款")
+        *correct_calls(),
+        call("en", "flights", "will it rain in Rome"),
+        call("zh", "weather", "鼠标坏了我要退款"),
     )
     found = scanned(editor)
     assert {(key, found[key]["suggested_skill"]) for key in list(found)[:2]} == {
@@ -139,7 +145,7 @@ def test_nothing_to_go_by_gives_no_suspects(editor, events):
 
 def test_candidates_limit_the_suggestion_and_an_invented_name_is_first(editor):
     editor.send(
-        *usual(),
+        *correct_calls(),
         call("wrong", "flights", "will it rain in Rome"),
         call("forced", "flights", "will it rain in Bern", candidates=["flights"]),
         call("invented", "rain_check", "will it rain in Riga", candidates=["weather", "refund"]),
@@ -151,19 +157,23 @@ def test_candidates_limit_the_suggestion_and_an_invented_name_is_first(editor):
 
 def test_a_name_that_always_fails_is_never_suggested(editor):
     invented = [call(f"made-up-{n}", "track", "where is my parcel", status="failed") for n in range(5)]
-    editor.send(*usual(), *invented, call("doubtful", "flights", "where is my parcel", confidence=0.1))
+    editor.send(
+        *correct_calls(), *invented, call("doubtful", "flights", "where is my parcel", confidence=0.1)
+    )
     assert scanned(editor)["doubtful"]["suggested_skill"] != "track"
 
 
-def test_copies_are_grouped_and_do_not_vouch_for_each_other(editor):
-    editor.send(*usual(), *(call(f"c{n}", "flights", f"will it rain in Rome on day {n}") for n in range(40)))
+def test_duplicates_are_grouped_and_do_not_make_each_other_look_right(editor):
+    editor.send(
+        *correct_calls(), *(call(f"c{n}", "flights", f"will it rain in Rome on day {n}") for n in range(40))
+    )
     top = list(scanned(editor).values())[:40]
     assert {row["trace_id"] for row in top} == {f"c{n}" for n in range(40)}
     assert len({row["group"] for row in top}) == 1
 
 
 def test_a_text_that_usually_goes_elsewhere_is_suspect(editor):
-    editor.send(*usual(), *(call(f"c{n}", "refund" if n else "weather", "xyzzy") for n in range(10)))
+    editor.send(*correct_calls(), *(call(f"c{n}", "refund" if n else "weather", "xyzzy") for n in range(10)))
     first = next(iter(scanned(editor).values()))
     assert (first["trace_id"], first["reasons"]) == (
         "c0",
@@ -171,13 +181,13 @@ def test_a_text_that_usually_goes_elsewhere_is_suspect(editor):
     )
 
 
-def test_behaviour_is_enough_and_only_a_routers_choices_count(editor):
+def test_signals_alone_make_a_suspect_and_only_a_routers_choices_count(editor):
     uuid = "0AF76519-16CD-43DD-8448-EB211C80319C"
     assert editor.post("feedback", {"trace_id": uuid, "score": -1, "comment": "100% no"}).status_code == 202
     for score in (-1, 1):
         editor.post("feedback", {"trace_id": "weather-0", "score": score})
     editor.send(
-        *usual(),
+        *correct_calls(),
         call(uuid, "weather", "will it rain in Rome"),
         call("not_enough_data", "weather", "will it rain in Bern", confidence=0.3),
         call("replaced", "weather", "will it rain in Riga", status="failed"),
@@ -203,7 +213,7 @@ def test_the_usual_steps_of_a_plan_are_not_suspect(editor):
         for city in CITIES
         for step, skill in enumerate(["weather", "flights", "refund"])
     ]
-    editor.send(*usual(), *plans)
+    editor.send(*correct_calls(), *plans)
     assert not [row for key, row in scanned(editor).items() if key.startswith("plan") and row["score"] > 0.1]
 
 
@@ -215,7 +225,7 @@ def test_a_bare_yes_is_read_with_the_turns_before_and_a_missing_call_is_found(ed
             turn(f"{name}-asked", f"{GOODS[len(skill)]}坏了我要退款", "确认退款吗？", caller=caller)
         )
         events.append(call(name, skill, "好的", at=5, caller=caller))
-    editor.send(*usual(), *events, turn("missed", "will it rain in Rome", "Probably not."))
+    editor.send(*correct_calls(), *events, turn("missed", "will it rain in Rome", "Probably not."))
     found = scanned(editor)
     likely = {key: (row["skill"], row["suggested_skill"]) for key, row in found.items() if row["score"] > 0.5}
     assert likely == {"wrong": ("weather", "refund"), "missed": (None, "weather")}
@@ -225,8 +235,8 @@ def test_a_bare_yes_is_read_with_the_turns_before_and_a_missing_call_is_found(ed
     ]
 
 
-def test_a_verdict_teaches_until_it_is_undone_and_keeps_its_place(editor):
-    editor.send(*usual(), *(call(key, "flights", "will it rain in Rome") for key in ("a", "b")))
+def test_a_scan_learns_from_a_verdict_until_it_is_undone_and_keeps_the_judged_score(editor):
+    editor.send(*correct_calls(), *(call(key, "flights", "will it rain in Rome") for key in ("a", "b")))
     before = scanned(editor)
     verdict = judge(editor, "a", "flights")
     after = scanned(editor)
@@ -237,7 +247,7 @@ def test_a_verdict_teaches_until_it_is_undone_and_keeps_its_place(editor):
 
 
 def test_a_rescan_keeps_the_sample_and_replaces_the_scan(editor):
-    editor.send(*usual())
+    editor.send(*correct_calls())
     samples = []
     for _ in range(2):
         listed = scanned(editor, week=T0.date().isoformat())
@@ -247,17 +257,17 @@ def test_a_rescan_keeps_the_sample_and_replaces_the_scan(editor):
 
 
 def test_choices_are_sampled_repeatably_and_found_by_id(editor):
-    editor.send(*usual(), call("copy", "weather", "will it rain in Paris", candidates=["weather"]))
-    drawn = choices.sample(editor.project, *WHOLE, 100, skill="weather")
-    assert len(drawn) == 24 and drawn[:5] == choices.sample(editor.project, *WHOLE, 5, skill="weather")
-    assert len(choices.sample(editor.project, *WHOLE, 100, distinct=False)) == 73
+    editor.send(*correct_calls(), call("copy", "weather", "will it rain in Paris", candidates=["weather"]))
+    drawn = choices.sample(editor.project, *WHOLE_PERIOD, 100, skill="weather")
+    assert len(drawn) == 24 and drawn[:5] == choices.sample(editor.project, *WHOLE_PERIOD, 5, skill="weather")
+    assert len(choices.sample(editor.project, *WHOLE_PERIOD, 100, distinct=False)) == 73
     assert choices.get(editor.project, "copy", "s1")["candidates"] == ["weather"]
     with pytest.raises(NotFound):
         choices.get(editor.project, "copy", "s2")
 
 
-def test_a_scan_waits_for_earlier_spans_and_outlives_outages_but_not_endless_deaths(editor):
-    editor.post("events", usual())
+def test_a_scan_waits_for_earlier_spans_survives_outages_and_fails_after_repeated_crashes(editor):
+    editor.post("events", correct_calls())
     editor.post("suspects/scan")
     assert scans.next_due() is None and editor.get("status")["pending"] == 73
     consume()
@@ -309,7 +319,7 @@ def test_roles_and_bad_input(member, role, path, body, status):
     assert member(role).post(path, body).status_code == status
 
 
-def test_what_leans_on_history():
+def test_follow_ups_are_recognised():
     assert all(
         map(follow_ups.needs_history, ["好的", "Yes, please!", "SO20261225", "订单号是 88231", "第二个"])
     )
@@ -318,7 +328,7 @@ def test_what_leans_on_history():
 
 def test_a_killed_worker_takes_its_scan_with_it_and_the_next_finishes_it(server):
     api = server.api("suspects")
-    api.post("/api/v1/events", json=[*usual(), call("wrong", "flights", "will it rain in Rome")])
+    api.post("/api/v1/events", json=[*correct_calls(), call("wrong", "flights", "will it rain in Rome")])
     api.post("/api/v1/suspects/scan")
     worker = server.child("worker")
     [child] = wait_until(worker.children, pause=0.01)

@@ -1,3 +1,5 @@
+"""The review queue, and giving and undoing verdicts."""
+
 from datetime import timedelta
 
 import pytest
@@ -27,7 +29,7 @@ def bob(member):
     return Reviewer(member("editor", "bob"))
 
 
-def standing(reviewer, **query):
+def active_verdicts(reviewer, **query):
     return {row["trace_id"]: row for row in reviewer.member.get("verdicts", **query)["results"]}
 
 
@@ -37,7 +39,7 @@ def test_each_kind_records_what_was_expected(ann):
     ann.judge("a3", "no_skill", cause="routing")
     ann.judge("b", "wrong_params", expected_params={"id": 7}, cause="label")
     ann.judge("none", "correct")
-    found = standing(ann)
+    found = active_verdicts(ann)
     assert [(row["kind"], row["expected_skill"], row["cause"]) for row in found.values()] == [
         ("correct", "orders", None),
         ("wrong_skill", "parcel", "description"),
@@ -50,7 +52,7 @@ def test_each_kind_records_what_was_expected(ann):
         "ann",
         {"id": 7},
     )
-    assert standing(ann, week=ann.week.shifted(1)) == {}
+    assert active_verdicts(ann, week=ann.week.shifted(1)) == {}
 
 
 def test_refusals_name_their_cause_and_record_nothing(ann):
@@ -76,7 +78,7 @@ def test_refusals_name_their_cause_and_record_nothing(ann):
     ]:
         response = ann.post(traces, kind, **body)
         assert (response.status_code, words in response.json()["detail"]) == (status, True), response.json()
-    assert standing(ann) == {}
+    assert active_verdicts(ann) == {}
 
 
 def test_any_call_can_be_judged_by_any_spelling_of_its_id_and_sent_to_a_skill_that_only_ran(ann):
@@ -84,7 +86,7 @@ def test_any_call_can_be_judged_by_any_spelling_of_its_id_and_sent_to_a_skill_th
     ann.member.send(ann.call(spelt), ann.call("other", "weather"))
     assert ann.wrong(f"{spelt} {spelt.lower()}", "weather")["calls"] == 1
     assert ann.post(spelt, "correct").status_code == 409
-    [row] = standing(ann, trace_id=spelt).values()
+    [row] = active_verdicts(ann, trace_id=spelt).values()
     assert row["request"] == "where is my parcel"
 
 
@@ -104,7 +106,7 @@ def test_the_second_reviewer_is_told_who_was_first_and_may_undo_it(ann, bob):
     late = bob.post("a3 a2", "correct")
     assert late.status_code == 409
     assert late.json()["detail"].startswith("ann judged this first: Should have been parcel.")
-    assert list(standing(ann)) == ["a1", "a2"]
+    assert list(active_verdicts(ann)) == ["a1", "a2"]
 
     assert (bob.undo(first), bob.undo(first)) == (204, 404)
     assert bob.judge("a1 a2 a3", "correct")["calls"] == 3
@@ -156,7 +158,7 @@ def failing(bob):
     return case
 
 
-def test_a_failing_case_joins_the_queue_and_rests_a_week_once_confirmed(bob, failing):
+def test_a_failing_case_joins_the_queue_and_returns_a_week_after_it_is_confirmed(bob, failing):
     [item] = bob.queue()["results"]
     assert (item["source"], item["case_id"], item["skill"]) == ("case", failing.pk, "parcel")
     assert bob.member.get(f"review/queue/{item['key']}", week=bob.week)["suggested"]["skill"] == "orders"
@@ -206,7 +208,7 @@ def test_viewers_only_read_and_other_projects_see_nothing(ann, member, make_proj
         assert viewer.member.post(path).status_code == 403
     stranger = Reviewer(member("editor", "eve", make_project()))
     assert stranger.post("b", "correct").status_code == stranger.undo(verdict) == 404
-    assert standing(stranger) == {}
+    assert active_verdicts(stranger) == {}
 
 
 def test_a_turn_with_no_call_shows_what_the_agent_said_instead(admin):

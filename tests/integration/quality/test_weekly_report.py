@@ -1,3 +1,5 @@
+"""The weekly report: its rate, its matrix, the description changes that it blames, and its exports."""
+
 from html import unescape
 
 import pytest
@@ -34,7 +36,7 @@ def confuse(ann, *days, **fields):
 
 
 def sample_of(ann, size, **fields):
-    """Its traces, in the order of reading."""
+    """Store a scan with a sample of this size, and return the sample's traces in review order."""
     ann.scan({"trace_id": "x"}, *({"trace_id": f"r{n}", "sampled": True, **fields} for n in range(size)))
     return [item["request"] for item in ann.queue()["results"] if item["source"] == "sample"]
 
@@ -122,7 +124,7 @@ def test_scanning_a_week_again_after_its_traces_expired_keeps_its_report(ann, in
     assert [before[key] for key in ("confirmed", "sample")] == [1, 5]
 
 
-def test_a_sampled_call_judged_for_looking_wrong_counts_only_once_the_reading_has_passed_it(ann):
+def test_a_sampled_call_judged_as_a_suspect_counts_only_once_the_review_has_passed_it(ann):
     sample = sample_of(ann, 4)
     ann.wrong(sample[1])
     counted = []
@@ -234,7 +236,7 @@ def test_skills_that_arrived_together_are_not_blamed(admin):
         ),
     ],
 )
-def test_words_taken(old, new, other, taken):
+def test_borrowed_phrases(old, new, other, taken):
     assert onsets.borrowed_phrases(old, new, other) == taken
 
 

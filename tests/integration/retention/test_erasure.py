@@ -1,3 +1,5 @@
+"""Erasing an end user from ClickHouse, the queue and the relational database."""
+
 import pytest
 from django.apps import apps
 
@@ -40,13 +42,13 @@ class Killed(BaseException):
 
 
 def trace(name, user, at=0):
-    """Something for every table. Only the root names the user."""
+    """A trace with a row in every table. Only the root names the user."""
     common = {"trace_id": name, "at": at}
     child = {"parent_span_id": "root", **common}
-    hollow = {"result": "success", "data": {"error": f"nothing for {name}"}}
+    hidden_error = {"result": "success", "data": {"error": f"nothing for {name}"}}
     return [
         event("root", kind="agent", user_id=user, context=f"I am {name}", **common),
-        event("s1", "orders", result=hollow, duration_ms=5, **child),
+        event("s1", "orders", result=hidden_error, duration_ms=5, **child),
         event("s2", "parcel", status="failed", error_message=f"No parcel for {name.split('-')[0]}", **child),
         model_call("m1", 1000, **common | {"parent_span_id": "s1"}),
         model_call("m2", 500, **child),
@@ -81,7 +83,7 @@ def park():
             consumer.park(batch.id, "for the test")
 
 
-def test_whole_traces_go_wherever_their_spans_are_and_nobody_elses(admin, member, make_project):
+def test_the_users_whole_traces_are_erased_wherever_they_are_and_nobody_elses(admin, member, make_project):
     twin = member("admin", "twin", make_project())
     twin.send(*trace(f"{MARK}-1", USER))
     admin.send(*trace("lisi-1", "lisi"), *trace("anonymous", None, at=30))
@@ -127,7 +129,7 @@ def test_whole_traces_go_wherever_their_spans_are_and_nobody_elses(admin, member
     assert admin.trace("again")["user_id"] == USER
 
 
-def test_every_copy_in_the_database_goes(admin, model):
+def test_every_copy_in_the_database_is_erased(admin, model):
     reviewer, project, said = Reviewer(admin), admin.project, f"track {MARK}"
     admin.post("router", {"kind": "openai", "url": model.url, "model": "m"}, "patch")
     GovernedSkill(admin, "parcel").register("1", "low", description="track delivery")
@@ -164,8 +166,8 @@ def test_every_copy_in_the_database_goes(admin, model):
         admin.page(path, week=reviewer.week)
 
 
-def test_every_model_has_been_asked_whether_it_holds_end_users_data():
-    """A new model belongs in `copies`, or here."""
+def test_every_model_is_classified_by_whether_it_holds_end_users_data():
+    """A new model belongs in `copies.MODELS_WITH_USER_DATA`, or in the list below."""
     without = {
         "accounts": "User Project Membership Token Invitation Guess Identity",
         "alerts": "Rule Alert Destination Robot",
@@ -187,7 +189,7 @@ def test_every_model_has_been_asked_whether_it_holds_end_users_data():
     assert models - named == set(copies.MODELS_WITH_USER_DATA)
 
 
-def test_a_step_may_die_or_meet_an_outage_and_done_waits_for_the_old_files(admin, monkeypatch):
+def test_steps_survive_crashes_and_outages_and_done_waits_for_the_old_files(admin, monkeypatch):
     admin.send(*trace("lisi-1", "lisi"))
     before = figures(admin)
     old_parts_last(600)
@@ -200,7 +202,7 @@ def test_a_step_may_die_or_meet_an_outage_and_done_waits_for_the_old_files(admin
             raise Killed
         return move(job, state, *arguments, **fields)
 
-    def away(*arguments):
+    def unavailable(*arguments):
         raise Unavailable("ClickHouse is not answering.")
 
     def run_until(**wanted):
@@ -214,7 +216,7 @@ def test_a_step_may_die_or_meet_an_outage_and_done_waits_for_the_old_files(admin
         wait_until(reached, pause=0.02)
 
     monkeypatch.setattr(erasure_steps, "_advance", dying)
-    monkeypatch.setattr(builder, "rebuild_hours", away)
+    monkeypatch.setattr(builder, "rebuild_hours", unavailable)
     run_until(state="recounting", waiting_for="storage")
     monkeypatch.setattr(builder, "rebuild_hours", rebuild)
     run_until(state="purging", waiting_for="parts")
@@ -225,15 +227,15 @@ def test_a_step_may_die_or_meet_an_outage_and_done_waits_for_the_old_files(admin
     assert MARK not in str(stored(admin.project))
 
 
-def test_a_worker_that_an_erasure_overtakes_sends_it_back(admin, monkeypatch):
+def test_a_worker_that_stores_an_erased_trace_reopens_the_erasure(admin, monkeypatch):
     admin.send(*trace(f"{MARK}-1", USER))
     write = writer.write_trace_rows
 
-    def slow(project_id, settled):
+    def slow(project_id, trace_rows):
         monkeypatch.setattr(writer, "write_trace_rows", write)
         path = ask(admin)
         wait_until(lambda: sweep() or admin.get(path)["state"] == "done", pause=0.02)
-        write(project_id, settled)
+        write(project_id, trace_rows)
 
     monkeypatch.setattr(writer, "write_trace_rows", slow)
     places = stored_spans.trace_hours(admin.project.id, [f"{MARK}-1"])
@@ -246,7 +248,7 @@ def test_a_worker_that_an_erasure_overtakes_sends_it_back(admin, monkeypatch):
     assert (admin.skills(), any(stored(admin.project).values())) == ({}, False)
 
 
-def test_a_root_that_comes_during_the_erasure_and_a_frozen_hour(admin):
+def test_a_late_root_span_is_erased_and_frozen_rollups_stay(admin):
     old, late = trace(f"{MARK}-old", USER), trace(f"{MARK}-late", USER, at=2 * 86400 - 1)
     admin.send(*old, *late[1:])
     admin.post("retention", {"trace_days": 1}, "patch")
@@ -263,7 +265,7 @@ def test_a_root_that_comes_during_the_erasure_and_a_frozen_hour(admin):
     assert admin.skills(**{"from": T0.isoformat()})["orders"]["calls"] == 1
 
 
-def test_who_may_ask_and_for_what(admin, member, command):
+def test_only_admins_request_erasures_and_bad_requests_are_refused(admin, member, command):
     approver = member("approver")
     admin.send(*trace("t", "u7"))
     assert approver.post("erasures", {"user_id": "u7"}).status_code == 403
@@ -329,7 +331,7 @@ def test_a_trace_without_a_user_goes_if_its_session_names_nobody_else(admin):
     assert left == {"passer-by", "lisi", "stranger", "sessionless"}
 
 
-def test_a_case_that_loses_its_history_joins_its_twin_with_its_answer(admin):
+def test_a_case_that_loses_its_history_is_merged_into_its_duplicate(admin):
     reviewer = Reviewer(admin)
     reviewer.release("parcel", "1", "Tracks a delivery")
     reviewer.release("refund", "1", "Pays money back")

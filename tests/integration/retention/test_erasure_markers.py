@@ -16,9 +16,9 @@ pytestmark = pytest.mark.slow
 EXPORTS = "cases.csv cases.jsonl calls.csv calls.jsonl registry/export review/report/markdown"
 # Parks one batch and queues another, each with a span of both users.
 PARK = f"""
-from ingest import batches
+from ingest.receive import batches
 from skillops.accounts import projects
-from skillops.telemetry import queue
+from skillops.storage import queue
 from skillops.telemetry.spans import Span
 project = projects.named("default").id
 def spans(name):
@@ -104,7 +104,7 @@ def upgraded(request, tmp_path):
     return server
 
 
-def test_nor_of_one_whose_data_an_earlier_release_stored(upgraded):
+def test_nothing_is_left_of_a_user_whose_data_an_earlier_release_stored(upgraded):
     upgraded.shell(PARK)
     with upgraded:
         check_erasure(upgraded)

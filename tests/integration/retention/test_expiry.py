@@ -1,3 +1,5 @@
+"""Retention settings, and the expiry of traces, rollups and copies."""
+
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -12,7 +14,6 @@ from skillops.quality.suspects.models import Suspect
 from skillops.retention.models import Retention
 from skillops.storage import queue
 from skillops.storage.clickhouse import client, tables
-from skillops.storage.clickhouse import tables as clickhouse_tables
 from skillops.telemetry.rollups import builder
 from skillops.telemetry.spans import Span
 from tests.support.members import event, model_call
@@ -31,11 +32,11 @@ def at(minutes):
 
 
 def trace(trace_id, minutes=None):
-    """Something for every table. Two days ago, unless it is that long after OLD."""
+    """A trace with a row in every table. It starts two days ago, or `minutes` after OLD."""
     common = {"trace_id": trace_id, **({} if minutes is None else {"start_time": at(minutes)})}
-    hollow = {"result": "success", "data": {"error": "no such order"}}
+    hidden_error = {"result": "success", "data": {"error": "no such order"}}
     return [
-        event("s1", "orders", result=hollow, context=f"about {trace_id}", duration_ms=5, **common),
+        event("s1", "orders", result=hidden_error, context=f"about {trace_id}", duration_ms=5, **common),
         event("s2", "parcel", parent_span_id="s1", status="failed", error_message="Lost", **common),
         model_call("m1", 1000, parent_span_id="s1", **common),
         model_call("m2", 500, **common),
@@ -88,7 +89,7 @@ def test_traces_expire_and_their_figures_stay_whatever_comes_later(admin, member
     reprocessing.work()
     admin.settle()
     assert "'late'" not in str(stored(admin.project))
-    # As a worker would that had passed the sieve just before the hour was frozen.
+    # Write as a worker would that had filtered its batch just before the hour was frozen.
     client.insert(admin.project.id, "calls", ["start_us", "skill"], [[OLD_US + 1], ["orders"]])
     builder.rebuild_hours(admin.project.id, [OLD_US // times.HOUR])
     assert figures(admin) == before
@@ -106,7 +107,7 @@ def test_each_day_expires_in_one_rewrite_and_rollups_later(admin, monkeypatch):
         later = times.now_us() + times.DAY
         monkeypatch.setattr(times, "now_us", lambda: later)
         sweep()
-        assert admin.get("status")["pending"] == 0  # nobody waits for the daily round
+        assert admin.get("status")["pending"] == 0  # the daily expiry does not count
         wait_until(lambda: sweep() or not admin.get("retention")["deleting"], pause=0.02)
 
     assert len(stored(admin.project)["turns"]) == 2
@@ -195,5 +196,5 @@ def test_every_table_that_holds_a_project_is_purged():
         SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%%MergeTree'
             AND name IN (SELECT table FROM system.columns WHERE name = 'project')
     """
-    tables = {name for (name,) in client.on_every_node(0, sql)}
-    assert tables == set(clickhouse_tables.TABLES)
+    found = {name for (name,) in client.on_every_node(0, sql)}
+    assert found == set(tables.TABLES)
