@@ -13,6 +13,8 @@ from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.paging import Paging, computed_page, page, page_schema, validated
 
+RATE_LIMIT_HELP = "Requests per minute. Null is the server's default."
+
 
 class MemberSerializer(serializers.Serializer):
     id = serializers.IntegerField(source="user.id")
@@ -100,9 +102,6 @@ class InvitationDetail(ProjectView):
         """Revoke an invitation."""
         invitations.revoke(actor=self.actor, invitation_id=invitation_id)
         return Response(status=204)
-
-
-RATE_LIMIT_HELP = "Requests per minute. Null is the server's default."
 
 
 class TokenSerializer(serializers.Serializer):

@@ -21,6 +21,55 @@ from skillops.telemetry.queries.metrics import known_cost
 from skillops.telemetry.queries.search import Search
 from skillops.telemetry.rows import Call
 
+ROWS = 50
+
+
+@dataclass
+class Row:
+    call: Call
+    link: str
+    cost_usd: float | None
+    match: excerpts.Excerpt | None
+
+
+class CallsPageQuery(CallListQuery):
+    part = Text("`scatter` for the chart alone.")
+
+
+@page("calls")
+def calls(ctx: PageContext) -> HttpResponse:
+    query = ctx.query(CallsPageQuery)
+    call_filter, order = call_query.build_call_filter(query, ctx.project), query["order"]
+    if query["part"] == "scatter":
+        return _scatter(ctx, call_filter)
+    found, next_cursor = call_list.page(call_filter, order=order, limit=ROWS, cursor=ctx.cursor)
+    filters = {name: values for name, values in ctx.request.GET.lists() if name in call_query.FILTER_NAMES}
+    return ctx.render(
+        "calls/page.html",
+        filters=filter_bar.build(ctx),
+        form=filter_form.build(ctx),
+        rows=[_row(ctx, call, call_filter.search) for call in found],
+        next_cursor=next_cursor,
+        order=order,
+        orders={"newest": _("Newest"), "slowest": _("Slowest"), "costliest": _("Most expensive")},
+        downloads={
+            label: f"{ctx.api(name)}&{urlencode(filters, doseq=True)}".rstrip("&")
+            for label, name in (("CSV", "calls-csv"), ("JSON Lines", "calls-jsonl"))
+        },
+    )
+
+
+def _row(ctx: PageContext, call: Call, search: Search | None) -> Row:
+    priced, unpriced = call.priced + call.routing_priced, call.unpriced + call.routing_unpriced
+    cost = known_cost(call.cost_usd + call.routing_cost_usd, priced, unpriced) if priced + unpriced else None
+    link = ctx.link("trace", call.trace_id, span=call.span_id)
+    return Row(call, link, cost, _excerpt(call, search) if search else None)
+
+
+def _excerpt(call: Call, search: Search) -> excerpts.Excerpt | None:
+    found = (excerpts.find(search, column, getattr(call, column)) for column in call_list.SEARCHED_COLUMNS)
+    return next(filter(None, found), None)
+
 
 def _scatter(ctx: PageContext, call_filter: CallFilter) -> HttpResponse:
     """The count and the chart. They read every matching call, so the page loads them separately."""
@@ -83,53 +132,3 @@ def _points(ctx: PageContext, dots: Sequence[ScatterPoint], **marker: Any) -> di
 
 def _height(dot: ScatterPoint) -> float:
     return max(dot.duration_ms or 0, SHORTEST_MS)
-
-
-ROWS = 50
-
-
-@dataclass
-class Row:
-    call: Call
-    link: str
-    cost_usd: float | None
-    match: excerpts.Excerpt | None
-
-
-class CallsPageQuery(CallListQuery):
-    part = Text("`scatter` for the chart alone.")
-
-
-@page("calls")
-def calls(ctx: PageContext) -> HttpResponse:
-    query = ctx.query(CallsPageQuery)
-    call_filter, order = call_query.build_call_filter(query, ctx.project), query["order"]
-    if query["part"] == "scatter":
-        return _scatter(ctx, call_filter)
-    found, next_cursor = call_list.page(call_filter, order=order, limit=ROWS, cursor=ctx.cursor)
-    filters = {name: values for name, values in ctx.request.GET.lists() if name in call_query.FILTER_NAMES}
-    return ctx.render(
-        "calls/explorer.html",
-        filters=filter_bar.build(ctx),
-        form=filter_form.build(ctx),
-        rows=[_row(ctx, call, call_filter.search) for call in found],
-        next_cursor=next_cursor,
-        order=order,
-        orders={"newest": _("Newest"), "slowest": _("Slowest"), "costliest": _("Most expensive")},
-        downloads={
-            label: f"{ctx.api(name)}&{urlencode(filters, doseq=True)}".rstrip("&")
-            for label, name in (("CSV", "calls-csv"), ("JSON Lines", "calls-jsonl"))
-        },
-    )
-
-
-def _row(ctx: PageContext, call: Call, search: Search | None) -> Row:
-    priced, unpriced = call.priced + call.routing_priced, call.unpriced + call.routing_unpriced
-    cost = known_cost(call.cost_usd + call.routing_cost_usd, priced, unpriced) if priced + unpriced else None
-    link = ctx.link("trace", call.trace_id, span=call.span_id)
-    return Row(call, link, cost, _excerpt(call, search) if search else None)
-
-
-def _excerpt(call: Call, search: Search) -> excerpts.Excerpt | None:
-    found = (excerpts.find(search, column, getattr(call, column)) for column in call_list.SEARCHED_COLUMNS)
-    return next(filter(None, found), None)

@@ -23,28 +23,6 @@ from skillops.telemetry.queries.overview import Overview
 from skillops.telemetry.scope import Scope
 
 SPARKLINE_HEIGHT = 22
-
-
-def _sparkline(buckets: Sequence[Stats]) -> SafeString:
-    """Calls over time as small bars, with the failures (except business failures) in red."""
-    peak = max((bucket.calls for bucket in buckets), default=0) or 1
-
-    def bars(counts: Sequence[int]) -> str:
-        return "".join(
-            f"M{x} {SPARKLINE_HEIGHT}h.8v-{max(0.6, SPARKLINE_HEIGHT * n / peak):.1f}h-.8z"
-            for x, n in enumerate(counts)
-            if n
-        )
-
-    return mark_safe(  # safe, because only numbers are interpolated
-        f'<svg class="spark" width="120" height="{SPARKLINE_HEIGHT}"'
-        f' viewBox="0 0 {len(buckets)} {SPARKLINE_HEIGHT}"'
-        ' preserveAspectRatio="none" aria-hidden="true">'
-        f'<path class="calls" d="{bars([bucket.calls for bucket in buckets])}"/>'
-        f'<path class="faults" d="{bars([bucket.faults for bucket in buckets])}"/></svg>'
-    )
-
-
 ROWS = 100
 COLUMNS = (
     *("calls", "success_rate", "success_rate_excluding_business", "fallback_rate"),
@@ -170,3 +148,23 @@ def _attention(ctx: PageContext, overview: Overview) -> list[dict[str, Any]]:
             }
         )
     return list(entries.values())
+
+
+def _sparkline(buckets: Sequence[Stats]) -> SafeString:
+    """Calls over time as small bars, with the failures (except business failures) in red."""
+    peak = max((bucket.calls for bucket in buckets), default=0) or 1
+
+    def bars(counts: Sequence[int]) -> str:
+        return "".join(
+            f"M{x} {SPARKLINE_HEIGHT}h.8v-{max(0.6, SPARKLINE_HEIGHT * n / peak):.1f}h-.8z"
+            for x, n in enumerate(counts)
+            if n
+        )
+
+    return mark_safe(  # safe, because only numbers are interpolated
+        f'<svg class="spark" width="120" height="{SPARKLINE_HEIGHT}"'
+        f' viewBox="0 0 {len(buckets)} {SPARKLINE_HEIGHT}"'
+        ' preserveAspectRatio="none" aria-hidden="true">'
+        f'<path class="calls" d="{bars([bucket.calls for bucket in buckets])}"/>'
+        f'<path class="faults" d="{bars([bucket.faults for bucket in buckets])}"/></svg>'
+    )

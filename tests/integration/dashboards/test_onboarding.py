@@ -1,3 +1,5 @@
+"""The set-up page, and the overview of a project without data."""
+
 import subprocess
 
 from tests.support.members import event, model_call
@@ -12,7 +14,7 @@ def coverage(admin):
     }
 
 
-def test_gaps_are_counted_and_the_overview_hints_until_they_close(admin):
+def test_missing_fields_are_counted_and_the_overview_mentions_them_until_they_are_sent(admin):
     admin.send(
         event("a", duration_ms=1, result="ok", version="1"),
         event("b", duration_ms=1, status="failed"),

@@ -1,4 +1,4 @@
-"""Every page and route says what is down."""
+"""When a store is down, every page and API route says which one."""
 
 from contextlib import contextmanager
 from itertools import count, product
@@ -19,13 +19,13 @@ DATABASE = "The database is not answering."
 
 @pytest.fixture
 def rows(admin):
-    """Addresses of things that exist, so that a page gets as far as its figures."""
+    """URLs of objects that exist, so that a page reaches its queries and does not stop at a 404."""
     return OtherProject(admin).rows
 
 
 @contextmanager
 def database_fails(error, after=0):
-    """As a server that goes away after so many statements. Yields the list of those refused."""
+    """Make the database fail after `after` statements. Yields the list of refused statements."""
     seen, refused = count(), []
 
     def execute(run, sql, *rest):
@@ -67,7 +67,7 @@ def test_without_the_database_every_route_says_so_in_its_own_format(admin, rows)
         assert Client().get("/healthz").status_code == 200
 
 
-def test_the_database_may_go_while_a_page_is_being_drawn(admin, rows):
+def test_the_database_may_fail_while_a_template_renders(admin, rows):
     refused = []
 
     def execute(run, sql, *rest):
@@ -86,7 +86,7 @@ def test_the_database_may_go_while_a_page_is_being_drawn(admin, rows):
 
 
 @pytest.mark.parametrize("error", [OperationalError, InterfaceError])
-def test_the_database_may_go_at_any_step_of_signing_in_or_joining(admin, error):
+def test_the_database_may_fail_at_any_step_of_signing_in_or_joining(admin, error):
     admin.user.set_password("correct horse")
     admin.user.save()
     _, key = invitations.create(actor=Actor(admin.user, admin.project, "admin"), role="viewer")
@@ -107,7 +107,7 @@ def test_the_database_may_go_at_any_step_of_signing_in_or_joining(admin, error):
         assert step > 5 and answer.status_code == 302
 
 
-def test_a_part_of_a_page_and_a_chinese_reader_are_told_too(admin):
+def test_an_outage_is_reported_to_htmx_requests_and_in_chinese(admin):
     with database_fails(OperationalError):
         part = admin.browser.get(admin.url("cost/users"), headers={"HX-Request": "true"})
         chinese = admin.browser.get(admin.url(), headers={"Accept-Language": "zh-CN"})

@@ -1,3 +1,5 @@
+"""The Overview page."""
+
 import html
 import json
 import re
@@ -33,7 +35,7 @@ def figure(page):
     return json.loads(html.unescape(re.search(r'data-figure="([^"]*)"', page)[1]))
 
 
-def test_a_row_holds_every_figure_of_its_skill(admin):
+def test_a_row_holds_every_metric_of_its_skill(admin):
     admin.send(
         *calls("天气", 4, failed=1, duration_ms=200),
         model_call("m", 1_000_000, trace_id="天气-0-3", parent_span_id="s1"),
@@ -58,7 +60,7 @@ def test_sorting_puts_unknown_figures_last(admin, sort, order):
     assert "".join(table(admin.page(sort=sort))) == order
 
 
-def test_tiles_compare_with_the_period_before_and_colour_by_meaning(admin):
+def test_tiles_compare_with_the_previous_period_and_colour_better_or_worse(admin):
     admin.send(*calls("a", 10, at=-3600, duration_ms=100), *calls("a", 20, failed=5, duration_ms=50))
     changes = re.findall(r'class="change (\w+)"[^>]*>([^<]*)', admin.page(**WINDOW))
     assert changes == [("muted", "↑ 100%"), ("bad", "↓ 25.0 pt"), ("muted", "no change"), ("good", "↓ 50%")]
@@ -105,7 +107,7 @@ def test_a_bad_period_is_explained(admin):
     assert "ISO 8601" in response.content.decode()
 
 
-def test_a_skill_name_stays_text(admin):
+def test_a_skill_name_is_escaped(admin):
     name = '<img src=x onerror="alert(1)">/..'
     admin.send(event(skill=name, environment=name), event("s2"))
     page = admin.page()

@@ -1,4 +1,4 @@
-"""Sessions, users, and the box that finds them."""
+"""The pages of sessions and end users, and the search box that finds them."""
 
 import html
 import re
@@ -19,7 +19,7 @@ def walk(member, path, key, **query):
     return seen
 
 
-def test_a_conversation_is_strung_together_in_order(admin):
+def test_a_session_lists_its_turns_in_order(admin):
     admin.send(turn("c", 7200), turn("a", 10, status="failed"), turn("b", 10), turn("d", 20, session="c2"))
     admin.send(event("late", "early_bird", trace_id="c", at=-10))  # moves its trace to another hour
 
@@ -39,7 +39,7 @@ def test_a_conversation_is_strung_together_in_order(admin):
         assert admin.api.get(f"/api/v1/{path}").status_code == 400
 
 
-def test_the_box_tries_trace_session_user_and_then_text(admin, member, make_project):
+def test_the_search_box_tries_trace_session_user_and_then_text(admin, member, make_project):
     odd = ["..", "a/b <i>", "会话 #1"]
     admin.send(
         turn("same", 0, session="same", user="same"),

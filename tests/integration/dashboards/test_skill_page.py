@@ -1,3 +1,5 @@
+"""A skill's page, and the API routes behind it."""
+
 import html
 import json
 import random
@@ -58,7 +60,7 @@ def test_messages_are_grouped_exactly_in_a_window_that_ends_mid_hour(admin):
     assert [call["trace_id"] for call in latest] == ["t7300", "other", "t4000", "t600"]
 
 
-def test_a_late_span_moves_a_failure_to_the_skill_below(admin):
+def test_a_late_span_moves_a_failure_to_the_nested_skill(admin):
     admin.send(failure("t1", "no refund", duration_ms=100), failure("t2", "no refund"))
     assert results(admin, "failure-origins") == [{"failed_below": None, "failed": 2}]
 
@@ -74,7 +76,7 @@ def test_a_late_span_moves_a_failure_to_the_skill_below(admin):
     assert "down" in part(admin.page("skills/pay%2Fgateway"), "errors")
 
 
-def test_success_that_fallbacks_hold_up_is_called_out(admin):
+def test_the_page_warns_when_success_relies_on_fallbacks(admin):
     admin.send(
         event(skill="refund", trace_id="direct"),
         event(skill="refund", trace_id="waiting", status="paused"),
@@ -146,7 +148,7 @@ def test_the_latest_failures_open_their_span_and_rare_messages_are_a_click_away(
     assert part(admin.page("skills/refund", all=1), "errors").count("<tr data-href") == 10
 
 
-def test_names_and_messages_stay_text(admin):
+def test_names_and_messages_are_escaped(admin):
     name = "<img src=x>/查询?"
     admin.send(
         failure("t1", "<script>a</script>", name, version="<i>v", error_code="<u>"),
@@ -166,7 +168,7 @@ def test_a_skill_without_calls_says_where_to_look(admin):
     assert "No call has a known duration" in week
 
 
-def test_each_count_leads_to_as_many_calls(admin):
+def test_each_count_links_to_that_many_calls(admin):
     admin.send(
         failure("t1", "no refund", duration_ms=100),
         failure("t1", "down", "pay", "s2", parent_span_id="s1", duration_ms=60),

@@ -1,4 +1,4 @@
-"""The trace page and the box that finds it."""
+"""The trace page, and the search box that finds it."""
 
 import html
 import json
@@ -155,7 +155,7 @@ def test_the_panel_has_the_five_facts_and_links_to_related_spans(admin):
     assert "Cost $0.000162 Counted as Routing" in text(panel(admin.page("traces/t1", span="think")))
 
 
-def test_a_gates_row_says_how_the_request_ended(admin):
+def test_a_span_that_ends_the_request_shows_its_next_action(admin):
     admin.send(event("g", kind="other", name="gate: failures", next_decision={"action": "handoff"}))
     assert text(rows(admin.page("traces/t1"))["g"]) == "gate: failures Hand off to a person –"
 
@@ -195,7 +195,7 @@ def test_a_search_keeps_matches_and_the_spans_above_them(admin):
     assert "No span of this trace matches" in admin.page("traces/t1", q="snow")
 
 
-def test_the_replay_tells_the_story_in_order(admin):
+def test_the_replay_lists_its_steps_in_order(admin):
     admin.send(*STORY)
     story = text(admin.page("traces/t1", view="replay"))
     told = [
@@ -223,7 +223,7 @@ def test_every_span_of_a_chain_10000_deep_can_be_reached(admin):
     assert "Steps 19,901 to 19,999 of 19,999" in admin.page("traces/t1", view="replay", page=200)
 
 
-def test_whatever_a_trace_holds_stays_text(admin):
+def test_everything_in_a_trace_is_escaped(admin):
     markup = '"><img src=x>{0}%s'
     fields = (
         "context",
@@ -278,7 +278,7 @@ def test_every_kind_of_span_in_a_frameworks_trace_opens(admin, folder):
     assert not re.findall(r"\\u[4-9][0-9a-f]{3}", "".join(map(without_raw_span, pages)))
 
 
-def test_the_box_finds_any_id_however_it_is_spelled(admin):
+def test_the_search_box_finds_any_id_however_it_is_written(admin):
     odd = ["a/b.json", "/a//b/", ".", "..", "a/../b", "订单 #1?x=%2F", " padded ", "two\nlines"]
     admin.send(*(event(trace_id=trace_id) for trace_id in (UUID, 42, *odd)))
     plain = UUID.replace("-", "").lower()
@@ -289,7 +289,7 @@ def test_the_box_finds_any_id_however_it_is_spelled(admin):
     assert find(admin, "..").redirect_chain[-1][0] == admin.url("traces?id=..")
 
 
-def test_no_such_trace_is_told_from_one_still_in_the_queue(admin):
+def test_a_missing_trace_is_distinguished_from_one_still_in_the_queue(admin):
     assert "No such trace" in admin.page("find", q="t1")
     assert admin.browser.get(admin.url("traces/t1")).status_code == 404
     assert "at most 128 characters" in admin.page("find", q="x" * 129)

@@ -151,6 +151,7 @@ def test_the_prices_page_shows_built_in_and_own_prices(admin, member):
     page = admin.page("settings/prices", model="home-made")
 
     assert "$0.15 / $0.6 / $0.075" in page and "¥0.8 / ¥2 / ¥0.8" in page
+    assert "no price" not in page
     assert 'value="0.8"' in page and "&lt;e1&gt;*" in page
     models = {row["model"]: row for row in admin.get("models")["results"]}
     assert models["openai/gpt-4o-mini"]["built_in_price"]["input"] == 0.15

@@ -1,7 +1,7 @@
 // Behaviour shared by every page: toasts, keyboard shortcuts, menus, copy buttons and clickable rows.
 
 // Whether a key press belongs to a form field or to the browser, and so is not a shortcut of the page.
-window.typing = (event) =>
+window.isTyping = (event) =>
   event.target.closest("input, textarea, select") || event.ctrlKey || event.metaKey || event.altKey;
 
 window.toast = (text) => {
@@ -12,7 +12,7 @@ window.toast = (text) => {
   box.timer = setTimeout(() => (box.hidden = true), 5000);
 };
 
-window.signedOut = (ended) => (document.getElementById("signed-out").hidden = !ended);
+window.showSignedOut = (ended) => (document.getElementById("signed-out").hidden = !ended);
 
 // When the session has ended, the server answers an htmx request with a redirect to the sign-in page. If
 // something was typed on this page, following it would lose that. So stay, and ask to sign in from another tab.
@@ -20,12 +20,12 @@ let edited = false;
 document.addEventListener("input", (event) => (edited ||= event.target.type !== "search"));
 document.addEventListener("htmx:beforeOnLoad", (event) => {
   const ended = Boolean(event.detail.xhr.getResponseHeader("HX-Redirect")?.startsWith("/sign-in"));
-  signedOut(ended && edited);
+  showSignedOut(ended && edited);
   if (ended && edited) event.preventDefault();
 });
 
 document.addEventListener("keydown", (event) => {
-  if (event.key === "/" && !typing(event)) {
+  if (event.key === "/" && !isTyping(event)) {
     event.preventDefault();
     document.getElementById("lookup")?.focus();
   } else if (event.key === "Escape") {

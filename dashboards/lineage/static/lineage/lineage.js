@@ -50,7 +50,7 @@
     button.addEventListener("click", actions[button.dataset.zoom]);
   }
   svg.addEventListener("keydown", (event) => {
-    if (typing(event) || !(event.key in actions)) return;
+    if (isTyping(event) || !(event.key in actions)) return;
     event.preventDefault();
     actions[event.key]();
   });

@@ -25,7 +25,7 @@ async function fetchPage(key) {
   address.searchParams.set("week", root().dataset.week);
   key ? address.searchParams.set("item", key) : address.searchParams.delete("item");
   const response = await fetch(address);
-  signedOut(new URL(response.url).pathname === "/sign-in");
+  showSignedOut(new URL(response.url).pathname === "/sign-in");
   const page = await response.text();
   return { address, fresh: new DOMParser().parseFromString(page, "text/html").getElementById("review") };
 }

@@ -133,7 +133,7 @@
 
   document.addEventListener("keydown", (event) => {
     if (event.target === search && event.key === "Escape") return (selected ?? search).focus();
-    if (typing(event)) return;
+    if (isTyping(event)) return;
     // In the panel, arrows scroll a long value.
     const action = letters[event.key] ?? (panel.contains(event.target) ? undefined : arrows[event.key]);
     if (!action) return;

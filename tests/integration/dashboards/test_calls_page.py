@@ -1,4 +1,4 @@
-"""The explorer: filters, search, paging, the scatter and exports."""
+"""The Calls page and its API: filters, search, paging, the scatter chart and exports."""
 
 import csv
 import html
@@ -146,7 +146,7 @@ def test_pages_neither_skip_nor_repeat_among_ties_and_replaced_rows(admin, order
         )
 
 
-def test_a_bad_filter_or_cursor_is_named(admin):
+def test_the_error_names_the_bad_filter_or_cursor(admin):
     wrong_cursors = ["x", "你", "e30", cursors.encode("slowest", (0, 0, "t", "s"))]
     for name, value in [
         *(("cursor", cursor) for cursor in [*wrong_cursors, cursors.encode("newest", (0, 2**63, "t", "s"))]),
@@ -164,7 +164,7 @@ def test_a_bad_filter_or_cursor_is_named(admin):
     assert "is above" in admin.api.get("/api/v1/calls.csv", {"min_ms": 2, "max_ms": 1}).json()["detail"]
 
 
-def test_the_page_shows_text_as_text_and_filters_as_chips(admin):
+def test_the_page_escapes_text_and_shows_filters_as_chips(admin):
     markup = "<img src=x>"
     admin.send(event(skill=markup, context=markup, duration_ms=0, status="failed", error_class="system"))
     page = admin.page("calls", q=markup, error_class=["system", "param"], passed_up="false", period="30d")
@@ -183,7 +183,7 @@ def test_the_page_shows_text_as_text_and_filters_as_chips(admin):
     assert "No calls match" in admin.page("calls", q="absent")
 
 
-def test_csv_keeps_text_as_text_in_a_spreadsheet(admin):
+def test_csv_escapes_spreadsheet_formulas(admin):
     guarded = [
         "=1+1",
         "+1",
@@ -210,7 +210,7 @@ def test_csv_keeps_text_as_text_in_a_spreadsheet(admin):
     assert [json.loads(line) for line in lines] == admin.get("calls")["results"]
 
 
-def test_an_export_that_fails_midway_says_so_and_breaks_off(admin, settings, monkeypatch):
+def test_an_export_that_fails_midway_says_so_and_aborts(admin, settings, monkeypatch):
     monkeypatch.setattr(call_list, "MAX_BYTES_PER_READ", 1)
     admin.send(event("a", context="one"), event("b", context="two"))
     chunks = admin.api.get("/api/v1/calls.jsonl").streaming_content

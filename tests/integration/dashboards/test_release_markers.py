@@ -1,4 +1,4 @@
-"""Changes to releases on the charts."""
+"""Release markers on the charts."""
 
 import html
 import json
@@ -19,7 +19,7 @@ def handles(page):
     return [one["annotations"] for one in layouts if "annotations" in one]
 
 
-def test_a_bucket_has_one_mark_that_leads_to_its_rollout(admin, project, django_assert_num_queries):
+def test_a_bucket_has_one_marker_that_links_to_its_rollout(admin, project, django_assert_num_queries):
     admin.send(event("a", "s0"), event("b", "s1"))
     for number in range(8):
         GovernedSkill(admin, f"s{number}").register("1", risk="low")
@@ -48,7 +48,7 @@ def test_a_bucket_has_one_mark_that_leads_to_its_rollout(admin, project, django_
     assert [mark.rolled_back for mark in found] == [True]
 
 
-def test_hover_text_stays_text():
+def test_a_markers_tooltip_is_escaped():
     mark = release_markers.Marker(
         "2026-01-01", ['<a href="x">1</a>', "&lt;"], "/p/shop/rollouts", rolled_back=False
     )
