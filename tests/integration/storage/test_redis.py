@@ -18,8 +18,7 @@ CONNECT = """
     from django.conf import settings
     from skillops.celery import app
     django.setup()
-    from skillops import redis_client
-    from skillops.telemetry import queue
+    from skillops.storage import queue, redis_client
 
     def broker():
         with app.connection_for_write() as connection:
