@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 POISON = """
 from skillops.accounts.models import Project
-from skillops.telemetry import queue
+from skillops.storage import queue
 queue.get().put(Project.objects.get(name="default").id, [(b"no spans", 1)])
 """
 PAGES = ("", "/calls", "/lineage", "/cost", "/rollouts", "/settings/status")

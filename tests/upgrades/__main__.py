@@ -17,9 +17,9 @@ ROUTES = (
     " rollouts changes alert-rules"
 )
 LEFT_IN_THE_QUEUE = """
-from ingest import batches
+from ingest.receive import batches
 from skillops.accounts import projects
-from skillops.telemetry import queue
+from skillops.storage import queue
 from skillops.telemetry.spans import Span
 project = projects.named("default").id
 batches.enqueue(project, [Span("parked", "1", 1_767_225_600_000_000, name="天气")])
