@@ -33,6 +33,7 @@ from skillops.rollouts.approvals.audiences import UserList
 from skillops.rollouts.models import Change
 
 TAGS = ["approvals"]
+MAX_IDS_SHOWN = 60
 
 
 class ChangeSerializer(serializers.Serializer):
@@ -68,6 +69,7 @@ class ChangeSerializer(serializers.Serializer):
 
 
 class ChangeQuery(Paging):
+    # Each `source` is the ORM lookup that the parameter filters by.
     state = serializers.ChoiceField(Change.State.values, required=False)
     skill = serializers.CharField(required=False, source="skill__name")
     requested_by = serializers.CharField(required=False, source="requested_by__username")
@@ -123,14 +125,13 @@ class ChangeDetail(ProjectView):
 class ClosingView(ProjectView):
     write_right = Right.APPROVE
     close: ClassVar[Callable[..., Change]]
-    body: ClassVar[type[CommentSerializer]] = CommentSerializer
+    body_serializer: ClassVar[type[CommentSerializer]] = CommentSerializer
 
     @extend_schema(tags=TAGS, request=CommentSerializer, responses=ChangeSerializer)
     def post(self, request: Request, change_id: int) -> Response:
-        body = validated(self.body, request.data)
-        return Response(
-            ChangeSerializer(type(self).close(actor=self.actor, change_id=change_id, **body)).data
-        )
+        body = validated(self.body_serializer, request.data)
+        change = type(self).close(actor=self.actor, change_id=change_id, **body)
+        return Response(ChangeSerializer(change).data)
 
 
 @extend_schema_view(post=extend_schema(request=ApprovalSerializer))
@@ -138,7 +139,7 @@ class Approve(ClosingView):
     """Apply the change. The requester and the version's author get 403. A closed request gets 409."""
 
     close = change_requests.approve
-    body = ApprovalSerializer
+    body_serializer = ApprovalSerializer
 
 
 class Reject(ClosingView):
@@ -154,7 +155,6 @@ class Withdraw(ClosingView):
     close = change_requests.withdraw
 
 
-MAX_IDS_SHOWN = 60
 WHEN_HELP = (
     "When they get the candidate: `now`, `held` (a switch is off), `planned` (at a later step of the plan) "
     "or `unplanned` (at a stage that needs another approval)."

@@ -115,7 +115,7 @@ def _excerpt(users: list[str], max_ids: int | None) -> dict[str, Any]:
 
 
 def _before_and_after(terms: Terms) -> list[tuple[str, str, str]]:
-    """The rows of the comparison table: a label, the value now, and the value after approval."""
+    """The rows of the comparison table: a label, and the values before and after approval."""
     before, after = _describe_release(terms.before), _describe_release(terms.after)
     if terms.version:
         before |= _describe_limits(terms.before)

@@ -63,18 +63,14 @@ class Baseline(ScopedView):
         return Response(BaselineStateSerializer(self.state()).data)
 
     @extend_schema(
-        tags=TAGS,
-        parameters=[ScopeQuery],
-        request=BaselineSerializer,
-        responses=BaselineStateSerializer,
+        tags=TAGS, parameters=[ScopeQuery], request=BaselineSerializer, responses=BaselineStateSerializer
     )
     def post(self, request: Request) -> Response:
         """Record versions as stable and rate them, without approval. This works once for each project."""
         body = validated(BaselineSerializer, request.data)
         live = [baseline.LiveVersion(**skill) for skill in body["skills"]]
-        adopted = adoption.manifests_to_adopt(
-            self.project, self.scope, [(one.name, one.version) for one in live]
-        )
+        versions = [(skill.name, skill.version) for skill in live]
+        adopted = adoption.manifests_to_adopt(self.project, self.scope, versions)
         baseline.record(actor=self.actor, live=live, reason=body["reason"], adopted=adopted)
         detail = _("The baseline is recorded. From now on, high-risk changes need a second person.")
         return Response(BaselineStateSerializer(self.state() | {"detail": detail}).data)

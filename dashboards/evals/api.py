@@ -74,9 +74,7 @@ class RunSerializer(serializers.Serializer):
     stolen = serializers.IntegerField(
         help_text="The broken cases that a changed skill took from another skill."
     )
-    errors = serializers.IntegerField(
-        help_text="Cases on which the router failed, before or after the change."
-    )  # type: ignore[assignment]
+    errors = serializers.IntegerField(help_text="Cases where the router failed.")  # type: ignore[assignment]
     error = NullIfEmptyField(help_text="The first of those failures.")
     to_ask = serializers.IntegerField(
         help_text="Requests still to be sent to a remote router, once the eval has started."

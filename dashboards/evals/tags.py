@@ -12,13 +12,11 @@ register = template.Library()
 register.filter("describe_eval", runs.describe)
 
 BADGE_CLASSES = {
-    "passed": "good",
-    "fixed": "good",
+    **dict.fromkeys(("passed", "fixed"), "good"),
+    **dict.fromkeys(("incomplete", "error"), "warn"),
+    **dict.fromkeys(("regressed", "broken", "stolen"), "bad"),
     "running": "accent",
-    "incomplete": "warn",
-    "error": "warn",
 }
-BADGE_CLASSES |= dict.fromkeys(("regressed", "broken", "stolen"), "bad")
 
 
 @register.filter
@@ -28,7 +26,7 @@ def eval_badge_class(result: str) -> str:
 
 @register.filter
 def stale_reasons(run: Run | None, ctx: PageContext) -> list[str]:
-    # Kept on the ctx, so that a list of runs reads the catalogue and the cases once.
+    # Cached for the request, so that a list of runs reads the catalogue and the cases once.
     live_setup = vars(ctx).setdefault("live_setup", LiveSetup(ctx.project))
     return [str(runs.STALE_MESSAGES[part]) for part in runs.stale_inputs(run, live_setup)] if run else []
 

@@ -42,7 +42,7 @@ class PushOptions(AuthorSerializer):
         help_text="Record the versions as the baseline. An admin can do this once for each project.",
     )
     rate = serializers.ListField(
-        child=serializers.CharField(allow_blank=True, max_length=100000),
+        child=serializers.CharField(allow_blank=True, max_length=100_000),
         default=list,
         max_length=source_files.MAX_DEFINITIONS,
         help_text="With `baseline`: risk ratings as `PATTERN=LEVEL`, one in each item or on each line.",

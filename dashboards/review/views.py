@@ -3,10 +3,12 @@
 from datetime import timedelta
 
 from django.http import HttpResponse
+from django.utils.translation import gettext as _
 
 from dashboards.common.pages import PageContext, page
 from dashboards.review.api import QueueQuery
 from skillops import clock
+from skillops.core.errors import InvalidRequest
 from skillops.quality.evals import skill_names
 from skillops.quality.review import queue, verdicts
 from skillops.quality.review.models import Verdict
@@ -17,6 +19,10 @@ UNDO_WITHIN = timedelta(hours=1)  # how long a reviewer's last verdict stays on 
 # With fewer calls than this, or this early in the week, the page suggests reviewing last week instead.
 FEW_CALLS, EARLY_IN_WEEK = 200, timedelta(days=2)
 CAUSE_KEYS = "drl"  # the keyboard shortcut of each `Verdict.Cause`, in order
+
+
+def requested_week(ctx: PageContext) -> Week:
+    return Week.named(ctx.request.GET.get("week", ""), ctx.project.zone)
 
 
 def week_picker(week: Week) -> dict[str, object]:
@@ -32,8 +38,10 @@ def week_picker(week: Week) -> dict[str, object]:
 
 @page("review")
 def review(ctx: PageContext) -> HttpResponse:
-    project, query, key = ctx.project, ctx.query(QueueQuery), ctx.request.GET.get("item", "")
-    week, groups = Week.named(query["week"], project.zone), query["groups"]
+    project, week, query = ctx.project, requested_week(ctx), QueueQuery(data=ctx.request.GET)
+    if not query.is_valid():
+        raise InvalidRequest(_("A queue holds 1 to %(most)d groups.") % {"most": queue.MAX_GROUPS})
+    groups, key = query.validated_data["groups"], ctx.request.GET.get("item", "")
     review_queue = queue.build(ctx.actor, week, groups)
     keys = [item.key for item in review_queue.items]
     item = review_queue.item(key) if key in keys else review_queue.next_free()

@@ -45,8 +45,8 @@ RESPONSES = {200: ChangedSkillSerializer, 202: AwaitingApprovalSerializer}
 class NextStepSerializer(serializers.Serializer):
     stage = serializers.ChoiceField(Stage.values)
     percent = serializers.DecimalField(
-        5,
-        2,
+        max_digits=5,
+        decimal_places=2,
         min_value=0,
         max_value=100,
         required=False,

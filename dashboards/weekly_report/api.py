@@ -91,7 +91,7 @@ class ReportSentSerializer(serializers.Serializer):
 class Report(ReviewView):
     @extend_schema(tags=TAGS, parameters=[WeekQuery], responses=WeeklyReportSerializer)
     def get(self, request: Request) -> Response:
-        """The week's mis-route rate, the most confused skills, and description changes before that."""
+        """The week's mis-route rate, its most confused skills, and any preceding description changes."""
         week = self.week(validated(WeekQuery, request.query_params))
         return Response(WeeklyReportSerializer(report.build(self.project, week)).data)
 
@@ -112,9 +112,8 @@ class SendReport(ReviewView):
     @extend_schema(tags=TAGS, request=SendReportSerializer, responses={202: ReportSentSerializer})
     def post(self, request: Request) -> Response:
         """Send a summary to the destinations subscribed to `reports`. With none, the answer is 409."""
-        count = report_text.send(
-            actor=self.actor, week=self.week(validated(SendReportSerializer, request.data))
-        )
+        week = self.week(validated(SendReportSerializer, request.data))
+        count = report_text.send(actor=self.actor, week=week)
         detail = ngettext(
             "The report is on its way to %(n)d destination.",
             "The report is on its way to %(n)d destinations.",

@@ -6,13 +6,11 @@ from django.http import HttpResponse
 
 from dashboards.common import charts
 from dashboards.common.pages import PageContext, page
-from dashboards.review.api import WeekQuery
-from dashboards.review.views import week_picker
+from dashboards.review.views import requested_week, week_picker
 from skillops.alerts.models import Topic
 from skillops.core.formatting import percent
 from skillops.quality.review import rate, report, report_text
 from skillops.quality.review.onsets import Onset
-from skillops.quality.suspects.weeks import Week
 
 MIN_TREND_WEEKS = 4
 SHADES = 3  # of red, in the confusion matrix
@@ -21,7 +19,7 @@ SHADES = 3  # of red, in the confusion matrix
 @page("review")
 def weekly_report(ctx: PageContext) -> HttpResponse:
     project = ctx.project
-    weekly = report.build(project, Week.named(ctx.query(WeekQuery)["week"], project.zone))
+    weekly = report.build(project, requested_week(ctx))
     (rows, columns), counts = weekly.axes, weekly.counts
     most_calls = weekly.pairs[0].calls if weekly.pairs else 1
 
@@ -45,9 +43,7 @@ def weekly_report(ctx: PageContext) -> HttpResponse:
         changes=[[describe(pair, onset) for pair, onset in pairs] for pairs in weekly.changes],
         causes=[(report_text.cause_label(row.cause), row.calls) for row in weekly.causes],
         registered=set(project.skills.values_list("name", flat=True)),
-        has_destination=any(
-            Topic.REPORTS in destination.topics for destination in project.destinations.all()
-        ),
+        has_destination=any(Topic.REPORTS in target.topics for target in project.destinations.all()),
     )
 
 

@@ -37,7 +37,7 @@ class Switch:
     @property
     def note(self) -> str:
         if not self.is_high_risk:
-            return _("Both this and undoing it take effect at once.")
+            return _("This takes effect at once, and so does undoing it.")
         if not self.off:
             return _(
                 "This takes effect at once. You may undo it yourself for an hour; "

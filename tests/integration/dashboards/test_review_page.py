@@ -20,7 +20,11 @@ def test_users_text_stays_text_and_a_viewer_has_no_controls(admin, member):
     said = {"request": MARKUP, "skill": MARKUP, "history": [{"role": "user", "content": MARKUP}]}
     ann.scan(*({"trace_id": trace, "group": "g", **said} for trace in "abc"))
     ann.judge("a", "no_skill", note=MARKUP)
-    for path, control in (("review", "Save verdict"), ("review", "Undo"), ("report", "No destination takes")):
+    for path, control in (
+        ("review", "Save verdict"),
+        ("review", "Undo"),
+        ("report", "No destination is subscribed"),
+    ):
         edited, viewed = (one.page(path, week=ann.week) for one in (admin, viewer))
         assert MARKUP not in edited and "&lt;script&gt;" in viewed
         assert control in edited and control not in viewed

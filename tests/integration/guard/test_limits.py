@@ -39,7 +39,7 @@ def test_a_slow_version_is_rolled_back_with_its_evidence(admin, refund):
     assert report["evidence"] >= report["evidence_needed"] == 900
     assert len(set(report["example_traces"]) & {call["trace_id"] for call in slow}) == 5
     page = admin.page("rollouts/refund")
-    assert "p50 of 4 s against 100 ms" in page
+    assert "p50 is 4 s, compared with 100 ms" in page
     assert "Slow traces" in page
 
 
