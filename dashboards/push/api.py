@@ -108,7 +108,7 @@ class Push(ProjectView):
         """Register all the definitions in some files, or none. They go live only with `baseline`."""
         length = request.META.get("CONTENT_LENGTH") or ""
         if length.isdecimal() and int(length) > 2 * source_files.MAX_BYTES:
-            raise source_files._too_large()
+            raise source_files.too_large_error()
         if isinstance(request.data, QueryDict):
             body = validated(PushUploadSerializer, request.data)
             files = _read_uploads(body["files"], body["paths"])

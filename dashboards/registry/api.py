@@ -110,7 +110,7 @@ class Versions(GovernanceView):
         registered = registration.register(
             actor=self.actor,
             manifest=parser.manifest(body, name=name),
-            author=pushes._author_to_record(self.project, query["author"]),
+            author=pushes.author_to_record(self.project, query["author"]),
             reason=query["reason"],
         )
         created = registered.outcome in ("new_skill", "new_version")

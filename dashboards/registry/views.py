@@ -82,7 +82,7 @@ def catalogue(ctx: PageContext) -> HttpResponse:
         adopt_route=drift_views.adopting_route(ctx),
         exports=EXPORT_LABELS,
         max_bytes=source_files.MAX_BYTES,
-        too_large=source_files._too_large(),
+        too_large=source_files.too_large_error(),
         server=addresses.base_url_for(ctx.request),
     )
 

@@ -30,14 +30,14 @@ class SourceFile:
 
 def check_sizes(sizes: Sequence[tuple[str, int]]) -> None:
     if len(sizes) > MAX_FILES or sum(size for _path, size in sizes) > MAX_BYTES:
-        raise _too_large()
+        raise too_large_error()
     for path, size in sizes:
         if size > MAX_FILE_BYTES:
             words = {"file": path, "most": MAX_FILE_BYTES >> 20}
             raise TooLarge(_("%(file)s is larger than %(most)d MiB, the limit for one file.") % words)
 
 
-def _too_large() -> TooLarge:
+def too_large_error() -> TooLarge:
     words = {"definitions": MAX_DEFINITIONS, "files": MAX_FILES, "size": MAX_BYTES >> 20}
     return TooLarge(
         _("A push may hold %(definitions)d definitions in %(files)d files of %(size)d MiB in all. Split it.")
@@ -55,7 +55,7 @@ def parse(files: Iterable[SourceFile], problems: ProblemLog) -> dict[str, list[M
     for file in readable:
         for manifest in formats.read(file.path, file.content, problems, budget):
             if (count := count + 1) > MAX_DEFINITIONS:
-                raise _too_large()
+                raise too_large_error()
             if manifest is None:
                 continue
             by_name[manifest.name].append(manifest)

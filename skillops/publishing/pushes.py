@@ -79,7 +79,7 @@ def push(
     if author and not _member_named(actor.project, author):
         message = _("No member has the name or e-mail address %s, so this keeps nobody from approving.")
         problems.warn("", "author", message % author)
-    author = _author_to_record(actor.project, author)
+    author = author_to_record(actor.project, author)
     running = drift.already_running(actor.project, versions_by_name)
     with transaction.atomic():
         projects.lock(actor.project)
@@ -186,7 +186,7 @@ def _member_named(project: Project, author: str) -> str:
     return next((name for name in spellings if name and name.casefold() in known), "")
 
 
-def _author_to_record(project: Project, author: str) -> str:
+def author_to_record(project: Project, author: str) -> str:
     """Of a `Name <address>` that is no member, keep the address. It will match them if they join later."""
     address = parseaddr(author)[1] if "<" in author else ""
     return author and (_member_named(project, author) or address or author)
