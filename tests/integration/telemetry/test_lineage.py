@@ -68,7 +68,7 @@ def test_failures_are_followed_from_where_they_start_to_every_caller(admin):
         {"skill": "order", "directly": 0, "started": 1},
     ]
     assert (pay["started_here"], pay["passed_up"], pay["origins"]) == (1, 1, [{"skill": "bank", "count": 1}])
-    assert "Callers that its failures reach" in admin.page("lineage", skill="bank")
+    assert "Affected callers" in admin.page("lineage", skill="bank")
 
 
 def test_a_failure_does_not_reach_a_caller_that_failed_for_another_reason(admin):
