@@ -89,21 +89,15 @@ class _Comparer:
             self.add(path, "changed", keyword, before, after, breaking, reason)
 
     def explain(self, keyword: str, before: Any, after: Any, path: str, breaking: bool) -> str:
-        whole = _("The input") if self.is_input else _("The result")
-        words = {
-            "path": path or whole,
-            "keyword": keyword,
-            "before": _short_json(before),
-            "after": _short_json(after),
-        }
+        path = path or (_("The input") if self.is_input else _("The result"))
+        words = {"path": path, "keyword": keyword, "before": _shorten(before), "after": _shorten(after)}
         if not breaking:
             return _("%(path)s: %(keyword)s changed from %(before)s to %(after)s.") % words
         if keyword == "enum" and isinstance(before, list) and isinstance(after, list):
             more, fewer = (before, after) if self.is_input else (after, before)
             kept = set(map(canonical_json, fewer))
-            words["values"] = _short_json(
-                [value for value in more if canonical_json(value) not in kept]
-            ).strip("[]")
+            differing = [value for value in more if canonical_json(value) not in kept]
+            words["values"] = _shorten(differing).strip("[]")
             if self.is_input:
                 return _("%(path)s no longer accepts %(values)s.") % words
             return _("%(path)s may now be %(values)s, which callers have not seen.") % words
@@ -114,37 +108,20 @@ class _Comparer:
     def compare_fields(self, old: Schema, new: Schema, path: str, depth: int) -> None:
         (before, old_required), (after, new_required) = fields_of(old), fields_of(new)
         for name in {**before, **after}:
-            field_path, was_required, is_required = (
-                join_path(path, name),
-                name in old_required,
-                name in new_required,
-            )
+            field = join_path(path, name)
+            was_required, is_required = name in old_required, name in new_required
             if name not in after:
-                self.add(
-                    field_path,
-                    "removed",
-                    "",
-                    before[name],
-                    None,
-                    True,
-                    self.explain_removed() % {"path": field_path},
-                )
+                reason = self.explain_removed() % {"path": field}
+                self.add(field, "removed", "", before[name], None, True, reason)
             elif name not in before:
-                reason = self.explain_added(is_required) % {"path": field_path}
-                self.add(field_path, "added", "", None, after[name], is_required and self.is_input, reason)
+                reason = self.explain_added(is_required) % {"path": field}
+                self.add(field, "added", "", None, after[name], is_required and self.is_input, reason)
             else:
                 if was_required != is_required:
-                    reason = self.explain_required(is_required) % {"path": field_path}
-                    self.add(
-                        field_path,
-                        "changed",
-                        "required",
-                        was_required,
-                        is_required,
-                        is_required == self.is_input,
-                        reason,
-                    )
-                self.compare(before[name], after[name], field_path, depth)
+                    reason = self.explain_required(is_required) % {"path": field}
+                    breaking = is_required == self.is_input
+                    self.add(field, "changed", "required", was_required, is_required, breaking, reason)
+                self.compare(before[name], after[name], field, depth)
 
     def explain_removed(self) -> str:
         if self.is_input:
@@ -158,16 +135,14 @@ class _Comparer:
             return _("The new parameter %(path)s is required, so calls without it fail.")
         return _("The new parameter %(path)s is optional.")
 
-    def explain_required(self, is_required: bool) -> str:
-        if not self.is_input:
-            return (
-                _("The result now always has %(path)s.")
-                if is_required
-                else _("The result may now lack %(path)s.")
-            )
-        if is_required:
+    def explain_required(self, required: bool) -> str:
+        if self.is_input and required:
             return _("The parameter %(path)s is now required, so calls without it fail.")
-        return _("The parameter %(path)s is now optional.")
+        if self.is_input:
+            return _("The parameter %(path)s is now optional.")
+        if required:
+            return _("The result now always has %(path)s.")
+        return _("The result may now lack %(path)s.")
 
 
 def fields_of(schema: Schema) -> tuple[Schema, set[str]]:
@@ -218,9 +193,8 @@ def _resolve_reference(reference: Any, root: Schema) -> Any:
     target: Any = root
     for part in unquote(reference).split("/")[1:]:
         children = dict(zip(map(str, count()), target, strict=False)) if isinstance(target, list) else target
-        target = (
-            children.get(part.replace("~1", "/").replace("~0", "~")) if isinstance(children, dict) else None
-        )
+        key = part.replace("~1", "/").replace("~0", "~")
+        target = children.get(key) if isinstance(children, dict) else None
     return target
 
 
@@ -228,6 +202,6 @@ def join_path(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-def _short_json(value: Any) -> str:
+def _shorten(value: Any) -> str:
     text = _("unset") if value is None else msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
     return text if len(text) <= 80 else f"{text[:79]}…"

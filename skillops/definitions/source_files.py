@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import msgspec
 from django.utils.translation import gettext as _
+from msgspec.structs import asdict, replace
 
 from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.definitions import formats, yaml_json
@@ -85,13 +86,10 @@ def _sorted_versions(
         words = {"skill": versions[0].name, "files": ", ".join(manifest.source for manifest in versions)}
         problems.warn("", "", _("%(skill)s has a different version in each of: %(files)s.") % words)
     # Give all the same details, or each push would change them back and forth.
-    given_details = (
-        msgspec.structs.asdict(manifest.details) for manifest in sorted(all_manifests, key=_version_sort_key)
-    )
-    details = Details(
-        **{key: value for given in given_details for key, value in given.items() if value is not None}
-    )
-    return [msgspec.structs.replace(manifest, details=details) for manifest in versions]
+    given: dict[str, Any] = {}
+    for manifest in sorted(all_manifests, key=_version_sort_key):
+        given |= {key: value for key, value in asdict(manifest.details).items() if value is not None}
+    return [replace(manifest, details=Details(**given)) for manifest in versions]
 
 
 def _version_sort_key(manifest: Manifest) -> list[str | int]:
@@ -99,6 +97,7 @@ def _version_sort_key(manifest: Manifest) -> list[str | int]:
     if not manifest.declared_version:
         return []
     parts = re.split(r"([0-9]+)", manifest.declared_version)
+    # \0 and \1 make a `-` sort before the end of a label, and that before any other text.
     return [int(part) if index % 2 else part.replace("-", "\0") or "\1" for index, part in enumerate(parts)]
 
 
@@ -114,11 +113,8 @@ def collect(paths: Iterable[Path]) -> tuple[list[SourceFile], list[Path]]:
                     f"{path} is not a definition: give a folder, SKILL.md, or a .yaml or .json file"
                 )
             for file in _walk(path, set()) if path.is_dir() else [path]:
-                if (
-                    file == path
-                    or file.name.lower() in formats.SKILL_FILES
-                    or formats.is_tool_list(file.name)
-                ):
+                is_definition = file.name.lower() in formats.SKILL_FILES or formats.is_tool_list(file.name)
+                if is_definition or file == path:
                     by_real_path.setdefault(file.resolve(), file)
                 else:
                     skipped.append(file)

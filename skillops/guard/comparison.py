@@ -89,8 +89,7 @@ class Comparison:
 
     def __init__(self, slices: list[Slice], cuts: Sequence[int]) -> None:
         self.slices, self.cuts = slices, cuts
-        self.candidate = total([part.candidate for part in slices])
-        self.stable = total([part.stable for part in slices])
+        self.candidate, self.stable = _totals(slices)
 
     @cached_property
     def strata(self) -> list[Stratum]:
@@ -103,14 +102,7 @@ class Comparison:
                 visits, period, closes_us = 0, its_period, part.at_us + STRATUM_US
             groups[-1].append(part)
             visits += part.stable.visits
-        return [
-            Stratum(group, group[0].candidate, group[0].stable)
-            if len(group) == 1
-            else Stratum(
-                group, total([part.candidate for part in group]), total([part.stable for part in group])
-            )
-            for group in groups
-        ]
+        return [Stratum(group, *_totals(group)) for group in groups]
 
     @cached_property
     def lacks_stable_traffic(self) -> bool:
@@ -127,27 +119,20 @@ class Comparison:
 
     def against_stable(self, factors: Sequence[float], allowed: float = 1) -> float:
         """The ratio for a rate of more than `allowed` times the stable version's at the same time."""
-        return likelihood.against_stable(
-            [
-                (
-                    candidate.users / (candidate.users + stable.users / allowed),
-                    candidate.failed,
-                    candidate.failed + stable.failed,
-                )
-                for _slices, candidate, stable in self.strata
-                if candidate.users and stable.users and (candidate.failed or stable.failed)
-            ],
-            factors,
-        )
+        strata = []
+        for _slices, candidate, stable in self.strata:
+            if candidate.users and stable.users and (candidate.failed or stable.failed):
+                share = candidate.users / (candidate.users + stable.users / allowed)
+                strata.append((share, candidate.failed, candidate.failed + stable.failed))
+        return likelihood.against_stable(strata, factors)
 
     def against_limit(self, limit: float, outages: Collection[int]) -> LimitTest:
         """Ignores the steps in `outages`, and the times when the stable version is over the limit too."""
         kept, excused_until_us = [], 0
         for slices, _candidate, stable in self.strata:
             if stable.failed > limit * stable.users:
-                excused_until_us = (
-                    max(part.at_us for part in slices if part.stable.failed) + OUTAGE_LINGERS_US
-                )
+                last_failure_us = max(part.at_us for part in slices if part.stable.failed)
+                excused_until_us = last_failure_us + OUTAGE_LINGERS_US
             elif stable.visits >= MIN_STABLE_VISITS:
                 excused_until_us = 0
             kept += [
@@ -166,3 +151,7 @@ def steps_over(slices: list[Slice], limit: float) -> set[int]:
         for step, within in groupby(slices, lambda part: part.at_us // OUTAGE_STEP_US)
         if (total([part.candidate for part in within]).rate or 0) > limit
     }
+
+
+def _totals(slices: list[Slice]) -> tuple[Tally, Tally]:
+    return total([part.candidate for part in slices]), total([part.stable for part in slices])

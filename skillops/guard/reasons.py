@@ -109,13 +109,13 @@ def _limit_sentence(cause: str, values: dict[str, Any]) -> str:
         "mean": _("Version %(version)s costs %(own)s per call."),
     }
     if cause in ("too_slow", "too_costly"):
-        finding = _("That is over its limit of %(multiple)s times the %(other)s of version %(stable)s.")
+        comparison = _("That is over its limit of %(multiple)s times the %(other)s of version %(stable)s.")
     else:
-        finding = _(
+        comparison = _(
             "That is over its limit of %(multiple)s times the %(other)s of version %(stable)s, "
             "but it could still be chance or have another cause."
         )
-    return f"{patterns[values['statistic']] % values} {finding % values}"
+    return f"{patterns[values['statistic']] % values} {comparison % values}"
 
 
 def _caveats(window: CheckedWindow) -> Iterator[str]:

@@ -63,21 +63,14 @@ def record(
         if live_version.name not in eligible:
             raise Conflict(_("%s is listed twice, or is governed by rollouts already.") % skill)
         eligible.remove(live_version.name)
-        version = (
-            skills.version(skill, live_version.version)
-            if live_version.version
-            else skills.current_version(skill)
-        )
-        before = skill.release
-        after = transitions.baseline(
-            before, version.label, "" if live_version.risk == Risk.UNRATED else live_version.risk
-        )
+        label, before = live_version.version, skill.release
+        version = skills.version(skill, label) if label else skills.current_version(skill)
+        level = "" if live_version.risk == Risk.UNRATED else live_version.risk
+        after = transitions.baseline(before, version.label, level)
         # A low rating in the baseline still needs confirming, or one admin could end approvals for a skill.
-        needs_confirming = before.risk_unconfirmed or risk.rank(after.risk) < risk.rank(before.risk)
-        after = replace(
-            after,
-            risk_unconfirmed=others_can_approve and needs_confirming and not risk.needs_approval(after.risk),
-        )
+        is_unproven = before.risk_unconfirmed or risk.rank(after.risk) < risk.rank(before.risk)
+        needs_confirming = is_unproven and others_can_approve and not risk.needs_approval(after.risk)
+        after = replace(after, risk_unconfirmed=needs_confirming)
         store.write_release(skill, after, action=Action.BASELINE, by=actor.user, reason=reason)
     Catalogue.objects.filter(project=project).update(baseline_at=clock.now())
     audit.record(

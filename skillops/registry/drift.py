@@ -141,9 +141,8 @@ def _version_drift(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) ->
         )
     dropped = skills.rollback_times(skill)
     for version in not_live & dropped.keys():
-        yield from _drift_since(
-            Kind.ROLLED_BACK_VERSION, skill, scope, dropped[version] + ROLLBACK_GRACE, version
-        )
+        since = dropped[version] + ROLLBACK_GRACE
+        yield from _drift_since(Kind.ROLLED_BACK_VERSION, skill, scope, since, version)
 
 
 def _drift_since(

@@ -50,9 +50,8 @@ def needs_approval(before: Release, after: Release, risks: Risks) -> bool:
 
 def adds_exposure(before: Release, after: Release) -> bool:
     """Whether the change turns a switch back on, or widens the release in any other way."""
-    return any(
-        getattr(before, switch) and not getattr(after, switch) for switch in SWITCHES
-    ) or widens_ignoring_switches(before, after)
+    turns_on = any(getattr(before, switch) and not getattr(after, switch) for switch in SWITCHES)
+    return turns_on or widens_ignoring_switches(before, after)
 
 
 def widens_ignoring_switches(before: Release, after: Release) -> bool:

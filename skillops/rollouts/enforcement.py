@@ -13,6 +13,7 @@ from skillops import clock
 from skillops.accounts.models import AuditEntry, Project
 from skillops.accounts.roles import Actor
 from skillops.registry.models import Skill
+from skillops.registry.release import Action
 from skillops.rollouts.models import Event, Fetch, RolloutAudit
 from skillops.rollouts.rule_sets import CacheKey, RuleSet
 
@@ -42,20 +43,18 @@ class Enforcement:
         return Status.ENFORCED if self.up_to_date else Status.BEHIND
 
 
+# By project and skill: what this process last wrote, and when.
 _last_recorded: dict[tuple[int, str], tuple[CacheKey, datetime]] = {}
 
 
 def record_fetch(actor: Actor, rule_set: RuleSet, how: Fetch.How, skill: str = "") -> None:
     """Record a runtime's fetch. Each process writes the first one after a change, and then one a minute."""
     key, now = (actor.project.pk, skill), clock.now()
-    if (
-        (last := _last_recorded.get(key))
-        and last[0] == rule_set.cache_key
-        and abs(now - last[1]) < RECORD_EVERY
-    ):
+    last = _last_recorded.get(key)
+    if last and last[0] == rule_set.cache_key and abs(now - last[1]) < RECORD_EVERY:
         return
     _last_recorded[key] = (rule_set.cache_key, now)
-    with suppress(OperationalError):  # a full disk must not stop decisions
+    with suppress(OperationalError):  # a full disk must not stop assignments
         Fetch.objects.bulk_create(
             [Fetch(project=actor.project, skill=skill, how=how, by=actor.user.username, at=now)],
             update_conflicts=True,
@@ -78,7 +77,7 @@ def for_skills(project: Project, skills: Iterable[Skill]) -> dict[str, Enforceme
     entries = AuditEntry.objects.filter(
         project=project,
         subject__in={subject for group_subjects in subjects.values() for subject in group_subjects},
-        action__in=["group.changed", RolloutAudit.GROUP_REMOVED],
+        action__in=[Action.SET_GROUP, RolloutAudit.GROUP_REMOVED],
     )
     group_changed_at = dict(entries.values_list("subject").annotate(Max("at")).order_by())
     by_name = {}

@@ -34,17 +34,14 @@ class RuleSet:
     @cached_property
     def json(self) -> bytes:
         """The rule set in the format that docs/integrate/enforcing.md describes."""
-        # A skill that keeps the agent's default is left out, so runtimes treat it as before it was
-        # registered.
+        # A skill that keeps the agent's default has no rule, so runtimes treat it as unregistered.
         skills = {
             name: _rule(release)
             for name, release in self.releases.items()
             if release.candidate or not release.uses_default
         }
-        used_groups = {
-            group for rule in skills.values() for group in (rule["internal_group"], *rule["groups"])
-        }
-        groups = {name: sorted(self.members.get(name, ())) for name in sorted(used_groups - {None})}
+        used = {group for rule in skills.values() for group in (rule["internal_group"], *rule["groups"])}
+        groups = {name: sorted(self.members.get(name, ())) for name in sorted(used - {None})}
         return msgspec.json.encode({"format": FORMAT, "skills": skills, "groups": groups})
 
     @cached_property
@@ -97,8 +94,6 @@ def _cache_key(project: Project) -> CacheKey:
 def _load(project: Project, cache_key: CacheKey) -> RuleSet:
     stored = project.skills.values_list("name", "stored_release")
     releases = {name: msgspec.convert(release, Release) for name, release in stored}
-    used_groups = {
-        group for release in releases.values() if release.candidate for group in release.named_groups
-    }
-    members = {name: frozenset(ids) for name, ids in lookups.group_members(project, used_groups).items()}
+    used = {group for release in releases.values() if release.candidate for group in release.named_groups}
+    members = {name: frozenset(ids) for name, ids in lookups.group_members(project, used).items()}
     return RuleSet(cache_key, releases, members)

@@ -48,11 +48,10 @@ def entries(project: Project, skills: Iterable[Skill]) -> list[SkillEntry]:
     versions = Version.objects.filter(skill__in=list(releases)).order_by("-id")
     for skill_id, label, pk in versions.values_list("skill", "label", "pk"):
         version_ids[skill_id][label] = pk
-    current_ids = {
-        skill: version_ids[skill.pk].get(release.stable or release.candidate)
-        or max(version_ids[skill.pk].values())
-        for skill, release in releases.items()
-    }
+    current_ids = {}
+    for skill, release in releases.items():
+        ids = version_ids[skill.pk]
+        current_ids[skill] = ids.get(release.stable or release.candidate) or max(ids.values())
     # A definition may be large, so only one is read for each skill.
     current_versions = Version.objects.in_bulk(current_ids.values())
     pending = defaultdict[int | None, list[int]](list)

@@ -34,11 +34,8 @@ def current_audience(release: Release) -> str:
     return _("Internal users") if release.step else ""
 
 
-def limits(guard_limits: Limits) -> str:
-    latency, cost = (
-        _("no limit") if multiple is None else f"{multiple:g}×"
-        for multiple in (guard_limits.latency, guard_limits.cost)
-    )
+def limits(given: Limits) -> str:
+    latency, cost = (_("no limit") if cap is None else f"{cap:g}×" for cap in (given.latency, given.cost))
     return _("latency %(latency)s, cost %(cost)s") % {"latency": latency, "cost": cost}
 
 
@@ -85,12 +82,8 @@ def mention(change: Change) -> str:
     return _("request %(id)d by %(user)s (%(summary)s)") % parts
 
 
-def update(request_update: Update) -> str:
-    parts = {
-        "what": Action(request_update.action).label,
-        "target": request_update.target,
-        "user": request_update.actor,
-    }
+def update(cause: Update) -> str:
+    parts = {"what": Action(cause.action).label, "target": cause.target, "user": cause.actor}
     return _("Since it was requested: %(what)s (%(target)s), by %(user)s.") % parts
 
 
@@ -101,12 +94,10 @@ def event(release_event: Event) -> str:
         Action.ROLL_BACK: _("Version %(dropped)s rolled back"),
         Action.RATE: _("Risk rated: %(risk)s"),
     }
-    if _changes_only_limits(*release_event.releases):
+    action, (before, after) = Action(release_event.action), release_event.releases
+    if _changes_only_limits(before, after):
         patterns[Action.ROLL_OUT] = _("Limits of version %(version)s changed")
-    action = Action(release_event.action)
-    return (
-        patterns[action] % _placeholders(*release_event.releases) if action in patterns else str(action.label)
-    )
+    return patterns[action] % _placeholders(before, after) if action in patterns else str(action.label)
 
 
 def _placeholders(before: Release, after: Release) -> dict[str, object]:
@@ -124,19 +115,15 @@ def also_dropped(newer: str, version: str) -> str:
 
 
 def request_details(change: Change) -> dict[str, object]:
-    return (
-        release_details(*change.releases)
-        if change.skill
-        else list_details(change.before, change.after, "users")
-    )
+    if change.skill:
+        return release_details(*change.releases)
+    return list_details(change.before, change.after, "users")
 
 
 def release_details(before: Release, after: Release) -> dict[str, object]:
     details = audit.changes(audit.snapshot(before, AUDITED_FIELDS), audit.snapshot(after, AUDITED_FIELDS))
     if after.plan and after.plan != before.plan:
-        details["plan"] = [
-            f"{planned.percent:g}%" if planned.percent else planned.stage for planned in after.plan
-        ]
+        details["plan"] = [f"{step.percent:g}%" if step.percent else step.stage for step in after.plan]
     old_limits = asdict(before.limits_of(after.newest))
     for name, change in audit.changes(old_limits, asdict(after.limits)).items():
         details[f"{name}_limit"] = change

@@ -10,62 +10,17 @@ from skillops.registry.release import Action, Release, Stage
 from skillops.rollouts import lookups
 from skillops.rollouts.models import Change, Event, RolloutAudit
 
-
-def _members_as_requested(change: Change, groups: Collection[str]) -> dict[str, set[str]]:
-    """The groups' members: today's for a pending request, and for a closed one as they were at its time.
-
-    A request does not store them, so this undoes the later entries of the audit log.
-    """
-    today = lookups.group_members(change.project, groups)
-    members = {name: set(today.get(name, ())) for name in groups}
-    if change.state == Change.State.PENDING:
-        return members
-    later = change.project.audit_entries.filter(
-        id__gt=_request_entry(change),
-        subject__in=[f"group:{name}" for name in groups],
-        action__in=[Action.SET_GROUP, RolloutAudit.GROUP_REMOVED],
-    )
-    for subject, details in later.order_by("-id").values_list("subject", "details"):
-        users = members[subject.removeprefix("group:")]
-        users.difference_update(details.get("users_added", ()))
-        users.update(details.get("users_removed", ()))
-    return members
-
-
-def _rollouts_as_requested(change: Change) -> list[tuple[Skill, Release]]:
-    """The rollouts that name the request's group: today's if it is pending, else those at its time."""
-    if change.state == Change.State.PENDING:
-        return [(skill, skill.release) for skill in lookups.rollouts_using(change.project, change.group)]
-    earlier = Event.objects.filter(skill__project=change.project, entry_id__lte=_request_entry(change))
-    last = {event.skill: event for event in earlier.select_related("skill").order_by("skill__name", "id")}
-    releases = [(skill, event.release) for skill, event in last.items()]
-    return [
-        (skill, release)
-        for skill, release in releases
-        if release.candidate and change.group in release.named_groups
-    ]
-
-
-def _request_entry(change: Change) -> int:
-    """The id of the audit entry at which the request was made or last updated."""
-    if updates := change.updates:
-        return updates[-1].entry
-    entries = change.project.audit_entries.filter(
-        action=RolloutAudit.CHANGE_REQUESTED, subject=change.subject
-    )
-    return entries.values_list("id", flat=True).get(details__change=change.pk)
-
-
 # When a list gets the candidate. `held`: once a switch is on again. `planned`: at a later step of the plan.
 # `unplanned`: at a stage that needs another approval.
 When = Literal["now", "held", "planned", "unplanned"]
+Kind = Literal["internal", "whitelist", "group"]
 
 
 @dataclass(frozen=True)
 class UserList:
     """One whole list of users, as it would be after approval."""
 
-    kind: Literal["internal", "whitelist", "group"]
+    kind: Kind
     group: str
     added: list[str]
     kept: list[str]
@@ -94,29 +49,20 @@ def user_lists(change: Change) -> list[UserList]:
     before, after = change.releases
     if not after.candidate:
         return []
-    members, inherited = (
-        _members_as_requested(change, after.named_groups),
-        after.candidate != before.candidate,
-    )
-    when_whitelisted, internal = _when(after, Stage.WHITELIST), members[after.internal_group]
+    members = _members_as_requested(change, after.named_groups)
+
+    def user_list(kind: Kind, group: str, old: Collection[str], new: Collection[str]) -> UserList:
+        when = _when(after, Stage.INTERNAL if kind == "internal" else Stage.WHITELIST)
+        return UserList(kind, group, *_added_and_kept(old, new), after.candidate != before.candidate, when)
+
+    internal = members[after.internal_group]
     was_internal = internal if after.internal_group == before.internal_group else ()
     lists = [
-        UserList(
-            "internal",
-            after.internal_group,
-            *_added_and_kept(was_internal, internal),
-            inherited,
-            _when(after, Stage.INTERNAL),
-        ),
-        UserList(
-            "whitelist", "", *_added_and_kept(before.whitelist, after.whitelist), inherited, when_whitelisted
-        ),
+        user_list("internal", after.internal_group, was_internal, internal),
+        user_list("whitelist", "", before.whitelist, after.whitelist),
     ]
     for name in sorted(after.groups):
-        old_members = members[name] if name in before.groups else ()
-        lists.append(
-            UserList("group", name, *_added_and_kept(old_members, members[name]), inherited, when_whitelisted)
-        )
+        lists.append(user_list("group", name, members[name] if name in before.groups else (), members[name]))
     return lists
 
 
@@ -139,3 +85,44 @@ def _when(release: Release, stage: Stage) -> When:
         return "planned" if release.plan else "unplanned"
     off = release.switched_off or release.paused or (stage == Stage.WHITELIST and release.whitelist_off)
     return "held" if off else "now"
+
+
+def _members_as_requested(change: Change, groups: Collection[str]) -> dict[str, set[str]]:
+    """The groups' members: today's for a pending request, and for a closed one as they were at its time.
+
+    A request does not store them, so this undoes the later entries of the audit log.
+    """
+    today = lookups.group_members(change.project, groups)
+    members = {name: set(today.get(name, ())) for name in groups}
+    if change.state == Change.State.PENDING:
+        return members
+    later = change.project.audit_entries.filter(
+        id__gt=_request_entry(change),
+        subject__in=[f"group:{name}" for name in groups],
+        action__in=[Action.SET_GROUP, RolloutAudit.GROUP_REMOVED],
+    )
+    for subject, details in later.order_by("-id").values_list("subject", "details"):
+        users = members[subject.removeprefix("group:")]
+        users.difference_update(details.get("users_added", ()))
+        users.update(details.get("users_removed", ()))
+    return members
+
+
+def _rollouts_as_requested(change: Change) -> list[tuple[Skill, Release]]:
+    """The rollouts that name the request's group: today's if it is pending, else those at its time."""
+    if change.state == Change.State.PENDING:
+        return [(skill, skill.release) for skill in lookups.rollouts_using(change.project, change.group)]
+    earlier = Event.objects.filter(skill__project=change.project, entry_id__lte=_request_entry(change))
+    last = {event.skill: event for event in earlier.select_related("skill").order_by("skill__name", "id")}
+    rolling = [(skill, event.release) for skill, event in last.items() if event.release.candidate]
+    return [(skill, release) for skill, release in rolling if change.group in release.named_groups]
+
+
+def _request_entry(change: Change) -> int:
+    """The id of the audit entry at which the request was made or last updated."""
+    if updates := change.updates:
+        return updates[-1].entry
+    entries = change.project.audit_entries.filter(
+        action=RolloutAudit.CHANGE_REQUESTED, subject=change.subject
+    )
+    return entries.values_list("id", flat=True).get(details__change=change.pk)

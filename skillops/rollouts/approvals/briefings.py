@@ -3,7 +3,7 @@
 A closed request is shown as it stood when it was made.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from django.utils.translation import gettext as _
 
@@ -74,39 +74,30 @@ class Briefing:
 def build(change: Change, actor: Actor) -> Briefing:
     """Also records that `actor` has read the request."""
     terms = _terms(change, change.skill) if change.skill else None
-    rosters, joins = audiences.user_lists(change), audiences.joined_rollouts(change)
+    joins = audiences.joined_rollouts(change)
+    briefing = Briefing(change, terms, audiences.user_lists(change), joins)
     if change.state != Change.State.PENDING:
-        return Briefing(change, terms, rosters, joins)
+        return briefing
     change_requests.record_read(actor, [change])
-    affected = (
-        [change.skill]
-        if change.skill
-        else [joined.skill for joined in joins if risk.needs_approval(joined.risk)]
-    )
+    high_risk = [joined.skill for joined in joins if risk.needs_approval(joined.risk)]
     objection = change_requests.why_cannot_approve(change, actor)
-    return Briefing(
-        change,
-        terms,
-        rosters,
-        joins,
-        affected,
-        objection,
-        eligible_approvers(change, actor),
-        not objection,
-        eval_evidence(change),
-        [*change_requests.notices(change), *advice(change)],
+    return replace(
+        briefing,
+        affected_skills=[change.skill] if change.skill else high_risk,
+        objection=objection,
+        approvers=eligible_approvers(change, actor),
+        may_approve=not objection,
+        evidence=eval_evidence(change),
+        advice=[*change_requests.notices(change), *advice(change)],
     )
 
 
-def eval_evidence(change: Change, now: LiveSetup | None = None) -> EvalStatus | None:
+def eval_evidence(change: Change, setup: LiveSetup | None = None) -> EvalStatus | None:
     """The eval result of the version that the request would release, if it releases one."""
-    if (
-        change.skill
-        and change.action == Action.ROLL_OUT
-        and (label := exposure.released_version(*change.releases))
-    ):
-        return release_checks.status(skills.version(change.skill, label), now)
-    return None
+    if change.skill is None or change.action != Action.ROLL_OUT:
+        return None
+    label = exposure.released_version(*change.releases)
+    return release_checks.status(skills.version(change.skill, label), setup) if label else None
 
 
 def eligible_approvers(change: Change, actor: Actor) -> list[User]:

@@ -75,10 +75,8 @@ def why_cannot_approve(change: Change, actor: Actor) -> str:
         # Whoever registered the baseline must still be able to approve bringing a skill back online.
         is_new = version.label != version.skill.release.stable
         if _is_named(user, version.author) or (is_new and version.registered_by_id == user.pk):
-            return _("You are the author of %(skill)s %(version)s, so someone else must approve it.") % {
-                "skill": version.skill,
-                "version": version,
-            }
+            text = _("You are the author of %(skill)s %(version)s, so someone else must approve it.")
+            return text % {"skill": version.skill, "version": version}
     return ""
 
 
@@ -131,15 +129,9 @@ def _approve(actor: Actor, change: Change, comment: str, updates_read: int | Non
     store.close_request(change, State.APPROVED, by=actor.user, comment=comment)
     by, reason = change.requested_by, change.reason
     if change.skill:
-        action = Action(change.action)
+        action, after = Action(change.action), change.releases[1]
         store.write_release(
-            change.skill,
-            change.releases[1],
-            action=action,
-            by=by,
-            reason=reason,
-            change=change,
-            details=eval_override,
+            change.skill, after, action=action, by=by, reason=reason, change=change, details=eval_override
         )
     else:
         store.write_group(change.project, change.group, change.after, by=by, reason=reason, change=change)

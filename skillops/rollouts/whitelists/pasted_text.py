@@ -50,21 +50,17 @@ def find_ids(text: str, column: str, notes: list[str], *, is_csv: bool) -> Itera
     if header_index is not None and len(sample[header_index]) == 1 and not column.isdecimal():
         # A header with one column introduces a list, whose lines may each hold several ids.
         line, header = sample[header_index][0].line, sample[header_index][0].text
-        columns.take_column(sample[: header_index + 1], column, notes)
+        columns.take_column(sample[: header_index + 1], column, notes)  # only for its checks and notes
         text = "\n" * line + "".join(text.split("\n", line)[line:])
         sample, column, header_index = sample[header_index + 1 :], "", None
     if column or header_index is not None:
         return columns.take_column(list(_rows(text, delimiter, strict=True)), column, notes)
     regular_rows = columns.count_regular_rows(sample)
-    if (regular_rows > 1 and 2 * regular_rows >= len(sample)) or (
-        is_csv and regular_rows and len(sample) > 1 and delimiter != " "
-    ):
+    looks_like_table = regular_rows > 1 and 2 * regular_rows >= len(sample)
+    if looks_like_table or (is_csv and regular_rows and len(sample) > 1 and delimiter != " "):
         raise columns.ambiguous_column(sample, "")
-    return (
-        (cell._replace(below_header=True) for cell in split_values(text, notes, header=header))
-        if header
-        else split_values(text, notes)
-    )
+    ids = split_values(text, notes, header=header)
+    return (cell._replace(below_header=True) for cell in ids) if header else ids
 
 
 def _find_header(rows: list[Row], delimiter: str, column: str) -> int | None:
@@ -79,11 +75,8 @@ def _delimiter_score(rows: list[Row], delimiter: str, column: str) -> tuple[bool
     """
     header_index = _find_header(rows, delimiter, column)
     has_wide_header = header_index is not None and len(rows[header_index]) > 1
-    return (
-        header_index is not None,
-        has_wide_header,
-        columns.count_regular_rows(rows) if has_wide_header or delimiter != "|" else -1,
-    )
+    regular_rows = columns.count_regular_rows(rows) if has_wide_header or delimiter != "|" else -1
+    return header_index is not None, has_wide_header, regular_rows
 
 
 def _rows(text: str, delimiter: str, *, strict: bool = False) -> Iterator[Row]:
@@ -97,7 +90,7 @@ def _rows(text: str, delimiter: str, *, strict: bool = False) -> Iterator[Row]:
 def split_values(text: str, notes: list[str], *, take_all: bool = False, header: str = "") -> Iterator[Cell]:
     """Split a plain list into ids. Headers, titles and totals are skipped, unless `take_all` is set."""
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    skip_note, budget = take_all or len(lines) == 1, MAX_VALUES
+    has_noted, budget = take_all or len(lines) == 1, MAX_VALUES
     skipped, after_quoted = labels.SkipNotes(notes), False
     for number, line in lines:
         parts = cells.SEPARATOR.split(line, MAX_VALUES)
@@ -117,9 +110,9 @@ def split_values(text: str, notes: list[str], *, take_all: bool = False, header:
             else:
                 ids += _split_on_spaces(cell, take_all, bool(header))
             after_quoted = cell.is_literal
-        if len(ids) > 1 and not skip_note:
+        if len(ids) > 1 and not has_noted:
             notes.append(_("Line %(line)d has several values. Each is taken as an id.") % {"line": number})
-            skip_note = True
+            has_noted = True
         yield from ids
 
 
@@ -135,12 +128,9 @@ def _split_on_spaces(cell: Cell, take_all: bool, below_header: bool) -> list[Cel
         raise cells.too_many()
     if cell.is_literal or len(words) == 1:
         return [cell]
-    is_grouped_number = (
-        all(word.isdecimal() and len(word) <= 4 for word in words) and len(set(map(len, words))) > 1
-    )
-    if not take_all and (
-        is_grouped_number or not all(re.search(r"""[\d@]|^["'].*["']$""", word) for word in words)
-    ):
+    is_phone = all(word.isdecimal() and len(word) <= 4 for word in words) and len(set(map(len, words))) > 1
+    are_ids = all(re.search(r"""[\d@]|^["'].*["']$""", word) for word in words)
+    if not take_all and (is_phone or not are_ids):
         if below_header:
             return [cell]
         cells.refuse(

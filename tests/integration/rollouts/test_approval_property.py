@@ -1,6 +1,6 @@
 """No sequence of actions exposes a high-risk version without a second person's approval.
 
-Two admins act at random. The oracle knows nothing of `approval_gate`: it takes what each request said it would do
+Two admins act at random. The oracle knows nothing of the gate: it takes what each request said it would do
 when its approver read it, and after every action asks who is given which version.
 """
 
