@@ -52,6 +52,7 @@ def effect(keyword: str, old: Any, new: Any) -> Effect:
         gained, lost = bool(new) and not old, bool(old) and not new
         return Effect(gained, lost) if keyword == "uniqueItems" else Effect(lost, gained)
     if keyword == "additionalProperties":
+        # From strictest to loosest: no other properties, those that fit a schema, any.
         before, after = (
             0 if value is False else 2 if value in (None, True, {}) else 1 for value in (old, new)
         )

@@ -86,11 +86,8 @@ def _live_report(watch: Watch, previous: Report | None) -> Report:
 def _rollback_fields(skill: Skill) -> dict[str, Any] | None:
     """A report's fields from the audit log, if the last change of version was the guard's rollback."""
     last = skill.events.filter(action__in=history.VERSION_ACTIONS).select_related("entry").last()
-    if (
-        last is None
-        or last.entry.actor != rollback.ACTOR
-        or not (evidence := last.entry.details.get("guard"))
-    ):
+    evidence = last.entry.details.get("guard") if last and last.entry.actor == rollback.ACTOR else None
+    if not (last and evidence):
         return None
     return {
         "assessment": Assessment.WORSE,
