@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -15,8 +16,10 @@ from skillops.operations.models import Reason
 
 # Decimal keeps a number's digits; NaN and Infinity become strings; raw control characters are allowed.
 _decoder = json.JSONDecoder(parse_float=Decimal, parse_constant=str, strict=False)
+_decode_strictly = msgspec.json.Decoder(float_hook=Decimal).decode
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
+_JSON_STARTS = frozenset('{["-0123456789tfnNI \t\r\n')
 _SURROGATE_HINT = re.compile(r"\\u[dD][89a-fA-F]")
 _LONE_SURROGATE = re.compile(
     r"\\ud(?:[89ab][0-9a-f]{2}(?!\\ud[c-f])|[c-f][0-9a-f]{2}(?<!\\ud[89ab]..\\u....))", re.I
@@ -116,14 +119,16 @@ def _prune_deep_values(text: str) -> str:
 
 def parse_if_json(value: Any) -> Any:
     """Parse a string that holds JSON. Return any other value unchanged."""
-    if isinstance(value, str) and value:
-        # With more values than a field has bytes, it will be truncated and stored as text anyway.
-        if len(value) > SAFE_LENGTH and json_limits.has_too_many_values(value, settings.MAX_FIELD_BYTES):
-            return value
-        try:
+    if not isinstance(value, str) or not value or value[0] not in _JSON_STARTS:
+        return value
+    # With more values than a field has bytes, it will be truncated and stored as text anyway.
+    if len(value) > SAFE_LENGTH and json_limits.has_too_many_values(value, settings.MAX_FIELD_BYTES):
+        return value
+    try:
+        return _decode_strictly(value)  # much faster than `loads`, and enough for well-formed JSON
+    except (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError):
+        with suppress(NotJSON):
             return loads(value)
-        except NotJSON:
-            pass
     return value
 
 
@@ -172,12 +177,10 @@ class FieldEncoder:
         return text
 
     def _encode_within_depth(self, value: Any, parts: Iterable[Any]) -> str:
-        text = dumps(value)
-        may_be_deep = (
-            len(text) > 2 * self.max_nesting and text.count("[") + text.count("{") > self.max_nesting
-        )
+        text, limit = dumps(value), self.max_nesting
+        may_be_deep = len(text) > 2 * limit and text.count("[") + text.count("{") > limit
         if may_be_deep and any(map(is_too_deep, parts)):
-            raise too_deep(self.max_nesting)
+            raise too_deep(limit)
         return text
 
     def _truncate(self, text: str) -> str:

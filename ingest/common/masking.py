@@ -53,20 +53,12 @@ def mask_all(project_id: int, masker: Masker, spans: Sequence[Span]) -> list[Spa
     by_trace = editor.add_fingerprints()
     editor.mask_repeats(editor.repeat_detectors(by_trace))
     result = editor.edited(keep_notes=False)
-    if checksums := {trace_id: fingerprints.checksum(own) for trace_id, own in by_trace.items()}:
-        for index, span in enumerate(result):
-            if span.trace_id in checksums:
-                result[index] = msgspec.structs.replace(span, searched_for=checksums[span.trace_id])
-    # Many spans share a resource, so each distinct one is masked once.
-    resources = {
-        resource: clean
-        for resource in {span.resource for span in spans}
-        if (clean := masker.json(resource)) != resource
-    }
-    if resources:
-        for index, span in enumerate(result):
-            if clean := resources.get(span.resource, ""):
-                result[index] = msgspec.structs.replace(span, resource=clean)
+    checksums = {trace_id: fingerprints.checksum(own) for trace_id, own in by_trace.items()}
+    mask_resource = cache(masker.json)  # many spans share a resource
+    for index, span in enumerate(result):
+        resource, checksum = mask_resource(span.resource), checksums.get(span.trace_id, span.searched_for)
+        if resource != span.resource or span.trace_id in checksums:
+            result[index] = msgspec.structs.replace(span, resource=resource, searched_for=checksum)
     return result
 
 
@@ -78,9 +70,8 @@ def mask_repeats(
     A span that changes is returned as a copy, which replaces the original in storage.
     """
     editor = _SpanEditor(project_id, masker, spans)
-    editor.mask_repeats(
-        {trace_id: RepeatDetector(masker, trace_id, own) for trace_id, own in by_trace.items()}
-    )
+    detectors = {trace_id: RepeatDetector(masker, trace_id, own) for trace_id, own in by_trace.items()}
+    editor.mask_repeats(detectors)
     result = editor.edited(keep_notes=True)
     for index, edit in editor.edits.items():
         # The copy with the lowest `stored_ns` wins. If two workers race, that is the one with more masks.
@@ -101,9 +92,8 @@ class _SpanEditor:
 
     def apply_rules(self) -> None:
         apply = cache(self.masker.apply)
-        for index in self.masker.detector.suspicious(
-            list(map(str.encode, map("\0".join, map(_field_values, self.spans))))
-        ):
+        joined = ["\0".join(_field_values(span)).encode() for span in self.spans]
+        for index in self.masker.detector.suspicious(joined):
             span = self.spans[index]
             for name, text in zip(FIELDS, _field_values(span), strict=True):
                 if text and not (name == "name" and span.kind == "skill"):
@@ -148,15 +138,14 @@ class _SpanEditor:
                     *by_trace.get(first, ()),
                     *(fingerprints.create(self.masker, first, *value) for value in from_other_turns),
                 }
-                detectors |= dict.fromkeys(
-                    (first, *others), RepeatDetector(self.masker, first, wanted, values)
-                )
+                detector = RepeatDetector(self.masker, first, wanted, values)
+                detectors |= dict.fromkeys((first, *others), detector)
         return detectors
 
     def mask_repeats(self, detectors: Mapping[str, RepeatDetector]) -> None:
         self.detectors = detectors
         apply = cache(self.masker.replace)
-        for index, span in enumerate(self.spans if self.detectors else ()):
+        for index, span in enumerate(self.spans):
             if not (detector := self.detectors.get(span.trace_id)):
                 continue
             texts = self.edits[index].texts if index in self.edits else {}
@@ -186,10 +175,9 @@ class _SpanEditor:
         attributes, earlier = notes.detach(texts.get("attributes", span.attributes))
         note = earlier or notes.Note()
         if params_field in texts and keep_earlier and note.params:
-            for detection in edit.found[params_field][: shapes.MAX_SHAPES]:
-                note.shapes.setdefault(
-                    self.masker.value_digest(detection.kind, detection.value), shapes.shape_of(detection)
-                )
+            for found in edit.found[params_field][: shapes.MAX_SHAPES]:
+                digest = self.masker.value_digest(found.kind, found.value)
+                note.shapes.setdefault(digest, shapes.shape_of(found))
             mask_text = partial(self.masker.replace, self.detectors[span.trace_id])
             note.problems = {schema: mask_text(problem)[0] for schema, problem in note.problems.items()}
         elif params_field in texts:

@@ -21,7 +21,7 @@ NOTE_MEMBER = f'"{NOTE_ATTRIBUTE}":'
 
 
 class Note(msgspec.Struct, omit_defaults=True, gc=False):
-    """The field names are stored.
+    """One call's note. Its field names are stored, so they must not change.
 
     Digests are keyed, because an unkeyed digest of a phone number could be reversed by trying all numbers.
     """

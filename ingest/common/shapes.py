@@ -5,6 +5,7 @@ replaced with a dummy of that shape, and the result is validated.
 """
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -22,30 +23,16 @@ _DUMMY_NUMBERS = {masks.ID: (0, "110101199001011237"), masks.CARD: (2, "1" * 40)
 _DIGIT = re.compile(r"\d")
 _FORMATTED_NUMBER = re.compile(r"[0-9 ().+-]{5,40}[Xx]?")
 # Schema keywords that give the same result for any value of the same type and length.
-_SHAPE_KEYWORDS = {
-    "type",
-    "minLength",
-    "maxLength",
-    "required",
-    "additionalProperties",
-    "minItems",
-    "maxItems",
-}
-_SHAPE_KEYWORDS |= {"minProperties", "maxProperties", "falseSchema"}
+_SHAPE_KEYWORDS = {"type", "minLength", "maxLength", "required", "additionalProperties", "minItems"}
+_SHAPE_KEYWORDS |= {"maxItems", "minProperties", "maxProperties", "falseSchema"}
 
 
 def shape_of(detection: Detection) -> int | str:
     """Return a masked value's shape. That of an unquoted JSON number starts with "="."""
-    value = detection.value
+    value, has_dummy = detection.value, detection.kind in _DUMMY_NUMBERS
     if detection.quote:
-        return "=" + (
-            _dummy_number(detection) if detection.kind in _DUMMY_NUMBERS else re.sub(r"\d", "1", value[:40])
-        )
-    return (
-        _dummy_number(detection)
-        if detection.kind in _DUMMY_NUMBERS and _FORMATTED_NUMBER.fullmatch(value)
-        else len(value)
-    )
+        return "=" + (_dummy_number(detection) if has_dummy else _DIGIT.sub("1", value[:40]))
+    return _dummy_number(detection) if has_dummy and _FORMATTED_NUMBER.fullmatch(value) else len(value)
 
 
 def _dummy_number(detection: Detection) -> str:
@@ -75,15 +62,12 @@ def first_problem(schema: schemas.Schema, params: str, shapes: dict[str, int | s
         return MASK.sub(lambda _: text, mask[0])
 
     masked = payloads.parse(params)
-    try:
-        for error in schema.redacting_validator.iter_errors(
-            re.sub(rf'(?:(?<!\\)")?{masks.PATTERN}"?', dummy_for, params)
-        ):
+    with suppress(ValueError):  # JSON that the validator cannot read
+        with_dummies = re.sub(rf'(?:(?<!\\)")?{masks.PATTERN}"?', dummy_for, params)
+        for error in schema.redacting_validator.iter_errors(with_dummies):
             value = schemas.value_at(masked, error.instance_path)
             if _is_certain(error, value, shapes, masker):
                 return schemas.describe_error(error, msgspec.json.encode(value).decode())
-    except ValueError:
-        pass
     return ""
 
 

@@ -106,3 +106,11 @@ def check_start_time(start_us: int, now_us: int, expired_before_us: int = 0) -> 
     else:
         return
     raise InvalidInput(problem, Reason.TIME_OUT_OF_RANGE, field="start_time")
+
+
+def objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    """Return the list of objects under a key, which may be absent."""
+    items = owner.get(key) or []
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise InvalidInput(f"`{key}` must be a list of objects")
+    return items

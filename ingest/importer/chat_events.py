@@ -27,6 +27,8 @@ _sorted_json = msgspec.json.Encoder(decimal_format="number", order="sorted").enc
 
 
 class ChatConverter:
+    """Converts conversations to events. Those without times are dated from the start of the import."""
+
     def __init__(self, error_pattern: re.Pattern[str]) -> None:
         self.error_pattern = error_pattern
         self._import_us = times.now_us()
@@ -40,6 +42,8 @@ class ChatConverter:
 
 
 class _SessionBuilder:
+    """Builds the `events` of one conversation."""
+
     def __init__(self, conversation: Conversation, first: Timestamp, error_pattern: re.Pattern[str]) -> None:
         self.conversation, self.error_pattern = conversation, error_pattern
         self.id = conversation.id or _derived_id(conversation)
@@ -75,7 +79,7 @@ class _SessionBuilder:
             previous = time
 
     def _add(self, span_id: str, time: Timestamp | None, **fields: Any) -> Event:
-        # Each span starts after the one before it, also where times are missing or rounded.
+        # Each span starts after the one before it, even where times are missing or rounded.
         self.clock = self.clock._replace(us=max(self.clock.us + 1, time.us if time else 0))
         event = {
             "trace_id": self.turn.get("trace_id"),

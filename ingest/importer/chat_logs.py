@@ -129,11 +129,9 @@ def _message(message: Any, logged_time: Any, usage: Any, model: str) -> Message:
 
 
 def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
-    value = json_text.parse_if_structured(owner.get(key)) or []
-    items = [value] if isinstance(value, dict) else value
-    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-        raise InvalidRequest(f"`{key}` must be a list of objects")
-    return items
+    """Like `values.objects`, but also takes JSON text, and a single object."""
+    value = json_text.parse_if_structured(owner.get(key))
+    return values.objects({key: [value] if value and isinstance(value, dict) else value}, key)
 
 
 def _function(entry: dict[str, Any]) -> dict[str, Any]:

@@ -146,18 +146,12 @@ def otlp_spans(location: Location, export: dict[str, Any]) -> list[OutgoingSpan]
 
 
 def _groups(export: dict[str, Any]) -> Iterator[tuple[tuple[str, str], list[dict[str, Any]]]]:
-    for resource_spans in _objects(export, "resourceSpans"):
+    for resource_spans in values.objects(export, "resourceSpans"):
         resource = json_text.dumps(resource_spans.get("resource"))
         if resource_spans.keys() & {"scope_spans", "instrumentationLibrarySpans"}:
             raise InvalidRequest("OTLP JSON keeps its spans under `scopeSpans`")
-        for scope_spans in _objects(resource_spans, "scopeSpans"):
-            yield (resource, json_text.dumps(scope_spans.get("scope"))), _objects(scope_spans, "spans")
-
-
-def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
-    if not isinstance(items := owner.get(key) or [], list) or not all(isinstance(i, dict) for i in items):
-        raise InvalidRequest(f"`{key}` must be a list of objects")
-    return items
+        for scope_spans in values.objects(resource_spans, "scopeSpans"):
+            yield (resource, json_text.dumps(scope_spans.get("scope"))), values.objects(scope_spans, "spans")
 
 
 def _start(value: Any) -> Timestamp | None:

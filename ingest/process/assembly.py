@@ -23,82 +23,6 @@ MAX_SUMMARY_TEXT_LENGTH = 2000
 
 AnyRow = TypeVar("AnyRow", bound=DerivedRow)
 
-
-def _add_rows(
-    tree: TraceTree,
-    model_calls: list[ModelCall],
-    findings: list[FindingRow],
-    copies: Sequence[Span],
-    generation: int,
-    into: TraceRows,
-) -> None:
-    """Add a trace's rows, with a revision that makes them replace those of any earlier assembly."""
-    # Of two workers racing on a trace, the one that saw more of it wins.
-    span_count = len(copies)
-    if span_count > len(tree.nodes):
-        span_count = len({(span.span_id, span.start_us // HOUR) for span in copies})
-    revision = generation << 32 | span_count
-
-    for _, call in tree.calls:
-        call.revision = revision
-        into.calls.append(call)
-    model_call_ids = set()
-    for model_call in model_calls:
-        model_call.revision = revision
-        model_call_ids.add(model_call.span_id)
-    into.model_calls += model_calls
-    for row in findings:
-        row.revision = revision
-    into.findings += findings
-    summary = _summary(tree)
-    summary.revision = revision
-    into.summaries.append(summary)
-
-    # An earlier assembly may have made a row from any copy. Marking all such rows deleted saves reading it.
-    hours = {summary.start_us // HOUR}
-    for span in copies:
-        node = tree.nodes.get(span.span_id)  # None for an unanswered call that has been answered since
-        moved = node is None or span.start_us != node.span.start_us
-        if span.kind == "skill" and (moved or not (node and node.call)):
-            into.calls.append(_deleted(Call, span, revision))
-        if (moved or span.span_id not in model_call_ids) and (span.kind == "llm" or has_usage(span)):
-            into.model_calls.append(_deleted(ModelCall, span, revision))
-        if (hour := span.start_us // HOUR) not in hours:
-            hours.add(hour)
-            into.summaries.append(_deleted(TraceSummary, span, revision))
-
-
-def _deleted(row_type: type[AnyRow], span: Span, revision: int) -> AnyRow:
-    return row_type(span.trace_id, span.span_id, span.start_us, revision, deleted=True)
-
-
-def retract_findings(rows: TraceRows) -> None:
-    """Mark as deleted the findings of each call that has none now. Only a stored trace can have any."""
-    live = {(row.trace_id, row.span_id, row.start_us) for row in rows.findings}
-    for call in rows.calls:
-        if (key := (call.trace_id, call.span_id, call.start_us)) not in live:
-            rows.findings.append(FindingRow(*key, revision=call.revision, deleted=True))
-
-
-def _summary(tree: TraceTree) -> TraceSummary:
-    first = tree.in_start_order[0].span
-    summary = TraceSummary(first.trace_id, first.span_id, first.start_us)
-    summary.user_id, summary.session_id, summary.channel, summary.environment = tree.caller
-    summary.span_count, summary.calls = len(tree.nodes), len(tree.calls)
-    request, end_us = "", 0
-    for node in tree.in_start_order:
-        span = node.span
-        request = request or span.context
-        if span.duration_ms is not None and (span_end_us := span.end_us) > end_us:
-            end_us = span_end_us
-        if node.call and node.call.status == "failed":
-            summary.failed += 1
-    summary.request = readable(request)[:MAX_SUMMARY_TEXT_LENGTH]
-    summary.reply = readable(final_reply(tree))[:MAX_SUMMARY_TEXT_LENGTH]
-    summary.duration_ms = (end_us - first.start_us) / 1000 if end_us else None
-    return summary
-
-
 # Each step runs over this many traces before the next step starts. Short loops suit the CPU's caches, which
 # saves about 5% of all the CPU time of ingest.
 CHUNK_TRACES = 64
@@ -126,28 +50,87 @@ class AssemblyRules:
         )
 
 
-def assemble(copies: Sequence[Span], rules: AssemblyRules, into: TraceRows) -> None:
-    """Add the rows of one trace, given every stored copy of its spans in any order."""
-    _assemble_chunk([copies], rules, into)
+def retract_findings(rows: TraceRows) -> None:
+    """Mark as deleted the findings of each call that has none now. Only a stored trace can have any."""
+    live = {(row.trace_id, row.span_id, row.start_us) for row in rows.findings}
+    for call in rows.calls:
+        if (key := (call.trace_id, call.span_id, call.start_us)) not in live:
+            rows.findings.append(FindingRow(*key, revision=call.revision, deleted=True))
 
 
 def assemble_all(traces: Iterable[Sequence[Span]], rules: AssemblyRules) -> TraceRows:
-    """Return the same rows as `assemble` does for each trace, but faster."""
+    """Return the rows of the traces. Each is given as every stored copy of its spans, in any order."""
     rows, remaining = TraceRows(), iter(traces)
     while chunk := list(islice(remaining, CHUNK_TRACES)):
-        _assemble_chunk(chunk, rules, rows)
+        trees = [TraceTree(copies, rules.classifier) for copies in chunk]
+        for tree in trees:
+            decisions.link(tree)
+        model_calls = [costs.assign(tree, rules.prices) for tree in trees]
+        for tree in trees:
+            fallbacks.link(tree)
+            lineage.link(tree)
+            lineage.find_failure_causes(tree)
+        findings = [checks.find(tree, rules.check_settings) if tree.calls else [] for tree in trees]
+        for results in zip(trees, model_calls, findings, chunk, strict=True):
+            _add_rows(*results, rules.generation, rows)
     return rows
 
 
-def _assemble_chunk(traces: list[Sequence[Span]], rules: AssemblyRules, into: TraceRows) -> None:
-    trees = [TraceTree(copies, rules.classifier) for copies in traces]
-    for tree in trees:
-        decisions.link(tree)
-    model_calls = [costs.assign(tree, rules.prices) for tree in trees]
-    for tree in trees:
-        fallbacks.link(tree)
-        lineage.link(tree)
-        lineage.find_failure_causes(tree)
-    findings = [checks.find(tree, rules.check_settings) if tree.calls else [] for tree in trees]
-    for results in zip(trees, model_calls, findings, traces, strict=True):
-        _add_rows(*results, rules.generation, into)
+def _add_rows(
+    tree: TraceTree,
+    model_calls: list[ModelCall],
+    findings: list[FindingRow],
+    copies: Sequence[Span],
+    generation: int,
+    into: TraceRows,
+) -> None:
+    """Add a trace's rows, with a revision that makes them replace those of any earlier assembly."""
+    # Of two workers racing on a trace, the one that saw more of it wins.
+    span_count = len(copies)
+    if span_count > len(tree.nodes):
+        span_count = len({(span.span_id, span.start_us // HOUR) for span in copies})
+    revision = generation << 32 | span_count
+
+    calls, summary = [call for _, call in tree.calls], _summary(tree)
+    for row in (*calls, *model_calls, *findings, summary):
+        row.revision = revision
+    into.calls += calls
+    into.model_calls += model_calls
+    into.findings += findings
+    into.summaries.append(summary)
+
+    # An earlier assembly may have made a row from any copy. Marking all such rows deleted saves reading it.
+    hours, model_call_ids = {summary.start_us // HOUR}, {row.span_id for row in model_calls}
+    for span in copies:
+        node = tree.nodes.get(span.span_id)  # None for an unanswered call that has been answered since
+        moved = node is None or span.start_us != node.span.start_us
+        if span.kind == "skill" and (moved or not (node and node.call)):
+            into.calls.append(_deleted(Call, span, revision))
+        if (moved or span.span_id not in model_call_ids) and (span.kind == "llm" or has_usage(span)):
+            into.model_calls.append(_deleted(ModelCall, span, revision))
+        if (hour := span.start_us // HOUR) not in hours:
+            hours.add(hour)
+            into.summaries.append(_deleted(TraceSummary, span, revision))
+
+
+def _deleted(row_type: type[AnyRow], span: Span, revision: int) -> AnyRow:
+    return row_type(span.trace_id, span.span_id, span.start_us, revision, deleted=True)
+
+
+def _summary(tree: TraceTree) -> TraceSummary:
+    first = tree.in_start_order[0].span
+    summary = TraceSummary(first.trace_id, first.span_id, first.start_us)
+    summary.user_id, summary.session_id, summary.channel, summary.environment = tree.caller
+    summary.span_count, summary.calls = len(tree.nodes), len(tree.calls)
+    request, end_us = "", 0
+    for node in tree.in_start_order:
+        span = node.span
+        request = request or span.context
+        if span.duration_ms is not None and (span_end_us := span.end_us) > end_us:
+            end_us = span_end_us
+        if node.call and node.call.status == "failed":
+            summary.failed += 1
+    summary.request = readable(request)[:MAX_SUMMARY_TEXT_LENGTH]
+    summary.reply = readable(final_reply(tree))[:MAX_SUMMARY_TEXT_LENGTH]
+    summary.duration_ms = (end_us - first.start_us) / 1000 if end_us else None
+    return summary

@@ -107,7 +107,7 @@ def _span(event: Any, fields: FieldSetter, now: int) -> Span:
     for name, value in unknown.items():
         attributes[f"event.{name}" if name in attributes else name] = value
     result = json_text.parse_if_structured(event.get("result"))
-    read_failure_from_result(span, result, fields.encoder, decides_status=not event.get("status"))
+    read_failure_from_result(span, result, fields.encoder, sets_status=not event.get("status"))
     _read_top_level_caller(span, attributes)
     span.attributes = fields.encoder.mapping(attributes)
     return span

@@ -115,16 +115,16 @@ def _requested(value: Any) -> str:
 
 
 def read_failure_from_result(
-    span: Span, result: Any, encoder: json_text.FieldEncoder, *, decides_status: bool
+    span: Span, result: Any, encoder: json_text.FieldEncoder, *, sets_status: bool
 ) -> None:
     """Read a failure from a result such as `{"result": "failed", "error_code": ...}`.
 
     `status` counts only beside `data`, since a business record may have a status of its own. Without
-    `decides_status`, only a span that has already failed gets the details.
+    `sets_status`, only a span that has already failed gets the details.
     """
     if not isinstance(result, dict):
         return
-    if decides_status and (
+    if sets_status and (
         _is_one_of(result, "result", ("failed",))
         or ("data" in result and _is_one_of(result, "status", ("error", "failed")))
     ):

@@ -28,9 +28,8 @@ def too_many_values() -> TooLarge:
 
 def parse_json(text: str) -> Any:
     """Parse a request's JSON, unless it holds too many values."""
-    if len(text) > json_text.SAFE_LENGTH and json_limits.has_too_many_values(
-        text, settings.MAX_REQUEST_VALUES
-    ):
+    limit = settings.MAX_REQUEST_VALUES
+    if len(text) > json_text.SAFE_LENGTH and json_limits.has_too_many_values(text, limit):
         raise too_many_values()
     return json_text.loads(text)
 

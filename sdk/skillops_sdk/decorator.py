@@ -28,13 +28,9 @@ def _recorded(function: F, name: str, version: str, omit: Collection[str]) -> F:
         )
     parameters = inspect.signature(function).parameters.values()
     names = [
-        parameter.name
-        for parameter in parameters
-        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+        each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
     ]
-    varargs_name = next(
-        (parameter.name for parameter in parameters if parameter.kind is parameter.VAR_POSITIONAL), "args"
-    )
+    varargs_name = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "args")
     omitted = {omit} if isinstance(omit, str) else set(omit)
     receiver = names[0] if names and names[0] in ("self", "cls") else ""
 

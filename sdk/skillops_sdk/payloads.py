@@ -67,11 +67,9 @@ def _sanitize(value: Any, ancestors: tuple[int, ...]) -> Any:
         return [_sanitize(item, ancestors) for item in value]
     if isinstance(value, int):
         return value if value.bit_length() < 2000 else "<int>"  # Python refuses to write out longer ones
-    return (
-        value
-        if isinstance(value, str | float | None)
-        else _sanitize(_jsonable_or_type_name(value), ancestors)
-    )
+    if isinstance(value, str | float | None):
+        return value
+    return _sanitize(_jsonable_or_type_name(value), ancestors)
 
 
 def safe_str(value: object) -> str:

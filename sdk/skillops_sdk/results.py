@@ -23,30 +23,9 @@ _TECHNICAL_CODE = re.compile(
 _EXCEPTION_NAME = re.compile(r"(?:Error|Exception|Timeout)\b|\w::\w")
 _CAMEL_CASE = re.compile(r"(?:[\w$]+\.)*[A-Z]+[a-z0-9]+[A-Z]\w*")
 
-
-def is_technical_code(code: str) -> bool:
-    """Whether an error code is an exception type or a transport's status.
-
-    Such a failure must not default to `business`, which alerts and health leave out. It gets no class, and
-    the server classifies it by its rules.
-    """
-    code = code[:256]
-    words = "_".join(re.findall(r"\w+", code.removeprefix("StatusCode."))).upper()
-    return words in _STATUS_NAMES or bool(_TECHNICAL_CODE.search(words) or _EXCEPTION_NAME.search(code))
-
-
-def looks_like_type_name(code: str) -> bool:
-    """Whether a code is in CamelCase, like `NoSuchKey`.
-
-    So is `OutOfStock`. This is therefore only asked of a failure that is returned, and not of a raised
-    SkillError.
-    """
-    return bool(_CAMEL_CASE.fullmatch(code[:256]))
-
-
 ErrorClass = Literal["param", "permission", "business", "system"]
 ERROR_CLASSES = ("param", "permission", "business", "system")
-_JSON_ENCODER_MODULES = ("json.encoder", "simplejson.encoder")
+_JSON_MODULES = ("json.encoder", "simplejson.encoder")
 
 
 class SkillError(Exception):
@@ -84,10 +63,7 @@ class Result(dict[str, Any]):
     def __bool__(self) -> bool:
         # It must be truthy for the JSON encoder: `json.dump`, and `dumps` with an indent, write `{}` for a
         # falsy dict.
-        return (
-            self.get("result") == "success"
-            or sys._getframe(1).f_globals.get("__name__") in _JSON_ENCODER_MODULES
-        )
+        return self.get("result") == "success" or sys._getframe(1).f_globals.get("__name__") in _JSON_MODULES
 
     def __repr__(self) -> str:
         """Defined here, or `pprint` too would show a failure as `{}`."""
@@ -146,3 +122,23 @@ class Result(dict[str, Any]):
     @property
     def retryable(self) -> bool:
         return self["retryable"]
+
+
+def is_technical_code(code: str) -> bool:
+    """Whether an error code is an exception type or a transport's status.
+
+    Such a failure must not default to `business`, which alerts and health leave out. It gets no class, and
+    the server classifies it by its rules.
+    """
+    code = code[:256]
+    words = "_".join(re.findall(r"\w+", code.removeprefix("StatusCode."))).upper()
+    return words in _STATUS_NAMES or bool(_TECHNICAL_CODE.search(words) or _EXCEPTION_NAME.search(code))
+
+
+def looks_like_type_name(code: str) -> bool:
+    """Whether a code is in CamelCase, like `NoSuchKey`.
+
+    So is `OutOfStock`. This is therefore only asked of a failure that is returned, and not of a raised
+    SkillError.
+    """
+    return bool(_CAMEL_CASE.fullmatch(code[:256]))

@@ -63,9 +63,8 @@ class Sender:
         self._flushes: list[threading.Event] = []
         self._backoff_s = self._retry_at = 0.0
         self._closed = False
-        self._server_problem, self._spool_problem, self._rejection_warning, self._drop_warning = (
-            StandingWarning() for _ in range(4)
-        )
+        self._server_problem, self._spool_problem = StandingWarning(), StandingWarning()
+        self._rejection_warning, self._drop_warning = StandingWarning(), StandingWarning()
         self._thread = PeriodicThread("sender", EVERY_S, self._run_once)
 
     def put(self, event: Event) -> None:
@@ -97,12 +96,8 @@ class Sender:
         with self._lock:
             self._flushes.append(done)
         self._thread.wake()
-        return (
-            not self._closed
-            and done.wait(timeout_s)
-            and not self._server_problem.text
-            and self._spool.is_empty()
-        )
+        finished = not self._closed and done.wait(timeout_s)
+        return finished and not self._server_problem.text and self._spool.is_empty()
 
     def close(self, timeout_s: float) -> None:
         """Stop sending. Events that are not delivered in time, or are recorded later, go to the spool."""
@@ -146,9 +141,8 @@ class Sender:
         while batch := self._first_batch():
             # If the server is slower than the application, spool the batch before the queue overflows.
             is_behind = self._bytes > self._max_bytes // 2 and len(self._batches) > 1
-            if not (
-                (is_behind and self._spool_batch(batch)) or self._deliver(batch) or self._spool_batch(batch)
-            ):
+            spooled = is_behind and self._spool_batch(batch)
+            if not (spooled or self._deliver(batch) or self._spool_batch(batch)):
                 return
             self._remove_batch(batch)
         self._trim_journal()

@@ -175,9 +175,8 @@ def _send_and_die() -> None:
 def _install() -> None:
     """Install our handler. Any thread may call this."""
     _process.last_seen_handler = handler = _signal.getsignal(SIGTERM)
-    if isinstance(handler, _Wrapper) or not (
-        _signal_kills_process() or (callable(handler) and handler is not _DEFAULT)
-    ):
+    is_programs_handler = callable(handler) and handler is not _DEFAULT
+    if isinstance(handler, _Wrapper) or not (_signal_kills_process() or is_programs_handler):
         return
     if _in_main_thread():
         _install_in_main_thread()

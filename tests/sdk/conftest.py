@@ -13,7 +13,7 @@ from skillops_sdk.runtime import Runtime, fallbacks
 
 
 class Listener(ThreadingHTTPServer):
-    """Stands for SkillOps or a model's provider, where a test has to choose the answer."""
+    """A fake SkillOps server or model provider, for tests that must choose the response."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)

@@ -1,3 +1,5 @@
+"""The agent: its routers, gates and flows."""
+
 import asyncio
 import json
 import math

@@ -1,3 +1,5 @@
+"""Calls through the runtime: results, timeouts, permissions and fallbacks."""
+
 import asyncio
 import io
 import json

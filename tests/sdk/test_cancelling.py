@@ -1,4 +1,4 @@
-"""A call that is called off is neither a success nor a failure."""
+"""A cancelled call is neither a success nor a failure."""
 
 import asyncio
 import signal
@@ -15,7 +15,7 @@ FOREVER = "await asyncio.Event().wait()"
 
 
 def leave(coroutine, once, then=lambda: True):
-    """Cancel it once that holds, and keep its loop running until the second condition does."""
+    """Cancel the work once the first condition holds, and keep its loop running until the second does."""
 
     async def application():
         running = asyncio.create_task(coroutine)
@@ -131,7 +131,7 @@ def test_a_write_goes_on_with_its_nested_calls_and_keeps_its_real_outcome(skills
     assert statuses(backend) == [("request", "cancelled"), ("pay", status), ("look", "success")]
 
 
-def test_a_write_that_its_loop_takes_along_is_cancelled_and_not_repeated(skills, backend):
+def test_a_write_whose_event_loop_closes_is_cancelled_and_not_repeated(skills, backend):
     skills.write("pay", note() + FOREVER, is_async=True, idempotency="key")
     leave((runtime := skills.runtime()).acall("pay", key="k"), skills.noted)
     wait_until(lambda: ended(backend))

@@ -1,3 +1,5 @@
+"""The commands `skillops-sdk new` and `skillops-sdk run`."""
+
 import json
 import shlex
 import subprocess

@@ -1,3 +1,5 @@
+"""The SDK's reader of skill.yaml, and its agreement with the server's."""
+
 from pathlib import Path
 
 import pytest
@@ -82,7 +84,7 @@ def test_it_reads_a_file_and_its_export_as_the_registry_does(text):
     assert definitions.read(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode(), "folder") == ours
 
 
-def test_its_own_keys_are_no_news_to_the_registry():
+def test_the_registry_does_not_warn_about_the_sdks_own_keys():
     ours, _, notes = agree(RICH)
     assert (ours.permission, ours.serial, ours.max_result_bytes) == (("member", "admin"), True, 100)
     assert ours.fallback == definitions.Fallback(retry=False, alternate=("b",))

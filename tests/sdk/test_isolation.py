@@ -1,3 +1,5 @@
+"""Skills that run in their own environment and processes."""
+
 import gc
 import os
 import zipfile

@@ -1,3 +1,5 @@
+"""Loading and reloading skills from folders and git repositories."""
+
 import gc
 import os
 import shutil

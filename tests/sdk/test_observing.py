@@ -1,3 +1,5 @@
+"""Recording spans with the decorator and the context managers."""
+
 import asyncio
 import dataclasses
 import random

@@ -1,3 +1,5 @@
+"""Repairing and validating the params that a model wrote."""
+
 import json
 from datetime import datetime, timedelta
 
@@ -81,11 +83,11 @@ WRITE, READ = (definitions.read(f"{YAML}idempotency: {kind}".encode(), "a") for 
         ({"user_id": 1, "userId": 1}, {}),
     ],
 )
-def test_what_has_one_meaning_is_repaired(raw, expected):
+def test_unambiguous_mistakes_are_repaired(raw, expected):
     assert json.dumps(repair(WRITE, raw)) == json.dumps(expected)
 
 
-def test_a_relative_day_is_this_machines():
+def test_a_relative_day_uses_the_local_date():
     days = [datetime.now().astimezone().date() + timedelta(1)]
     found = repair(WRITE, {"day": "明天"})["day"]
     assert found in map(str, [*days, datetime.now().astimezone().date() + timedelta(1)])
@@ -140,7 +142,7 @@ def test_only_a_look_up_may_be_cut_off():
     assert repair(READ, '{"id": "A1"') == {"id": "A1"}
 
 
-def test_identity_is_the_callers():
+def test_an_identity_param_gets_the_callers_id():
     assert repair(WRITE, {"user_id": 1}, Caller("42")) == {"user_id": 42}
     assert repair(definitions.read(b"risk: low", "a"), {"UID": 1, "to_user_id": 2}, Caller("42")) == {
         "to_user_id": 2
@@ -164,7 +166,7 @@ VALUES = st.recursive(
 
 @settings(max_examples=300)
 @given(st.dictionaries(KEYS, VALUES, max_size=2), st.integers(0, 4))
-def test_anything_is_refused_or_repaired_for_good(value, cut):
+def test_any_input_is_refused_or_repaired_to_a_fixed_point(value, cut):
     text = json.dumps(value)
     try:
         params = repair(READ, text[: len(text) - cut])

@@ -1,3 +1,5 @@
+"""The SDK's evaluation of rollout rules."""
+
 import random
 import shutil
 

@@ -1,3 +1,5 @@
+"""Sending events, and spooling them while the server is away."""
+
 import threading
 
 import pytest

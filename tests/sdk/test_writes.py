@@ -1,3 +1,5 @@
+"""Writes: idempotency keys, and the lock that runs a user's writes one at a time."""
+
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
@@ -131,7 +133,7 @@ def test_one_users_writes_run_one_at_a_time(skills, monkeypatch):
     wait_until(lambda: other.call("quick", caller=ANN, key="k").ok)
 
 
-def test_writes_inside_a_serial_skill_take_turns_and_keep_the_turn_until_they_end(skills, monkeypatch):
+def test_writes_inside_a_serial_skill_run_one_at_a_time_and_hold_the_lock_until_they_end(skills, monkeypatch):
     serial = {"serial": True, "idempotency": "none", "fallback": False}
     skills.write("one", f"{note(1)}time.sleep(0.02)\n{note(2)}", **serial)
     skills.write(

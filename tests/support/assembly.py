@@ -2,8 +2,7 @@
 
 import json
 
-from ingest.process.assembly import AssemblyRules, assemble
-from skillops.telemetry.rows import TraceRows
+from ingest.process.assembly import AssemblyRules, assemble_all
 from skillops.telemetry.spans import Span
 
 START_US = 1_790_000_000_000_000
@@ -30,14 +29,12 @@ def llm(span_id, parent="", tokens=None, *, asks=(), **fields):
 
 
 def rows(spans):
-    into = TraceRows()
-    assemble(spans, AssemblyRules(), into)
-    return into
+    return assemble_all([spans], AssemblyRules())
 
 
 def calls(*spans):
     return {row.span_id: row for row in rows(spans).calls if not row.deleted}
 
 
-def charges(*spans):
+def model_calls(*spans):
     return {row.span_id: row for row in rows(spans).model_calls if not row.deleted}

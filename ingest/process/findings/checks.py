@@ -6,10 +6,10 @@ from typing import Any
 
 from ingest.common import payloads, schemas, shapes
 from ingest.common.notes import Note
-from ingest.common.payloads import MAX_QUOTE_LENGTH, caller_params, parse
+from ingest.common.payloads import MAX_QUOTE_LENGTH
 from ingest.common.registry_cache import RegisteredVersion, Registry, load_registry
-from ingest.process.findings import collector, false_success, repeats
-from ingest.process.findings.collector import FindingCollector, TraceNotes
+from ingest.process.findings import false_success, repeats
+from ingest.process.findings.collector import FindingCollector
 from ingest.process.trace.tree import Node, TraceTree
 from skillops.accounts.models import Project
 from skillops.findings import configuration
@@ -27,43 +27,13 @@ _NO_SUCH_SKILL = re.compile(
     re.IGNORECASE,
 )
 
-
-def _says_no_such_skill(error_text: str) -> bool:
-    return bool(_NO_SUCH_SKILL.search(error_text))
-
-
 _TARGETS_OTHER_USER = re.compile(
     r"(?<![a-z])(?:share|invite|assign|mention|follow|block|ban|recipient|receiver|target|other)s?(?![a-z])"
     r"|接收|收件|收款|对方|目标",
     re.IGNORECASE,
 )
 
-
 _SELF_VALUES = ("", "me", "self", "current")
-
-
-def _other_identity(
-    call: Call, schema: dict[str, Any] | None, note: Note, masker: Masker
-) -> tuple[str, str] | None:
-    """Return the name and value of a param that holds a user id other than the caller's."""
-    if _TARGETS_OTHER_USER.search(call.skill):
-        return None
-    caller, properties = call.user_id.casefold(), (schema or {}).get("properties", {})
-    claimed = caller_params(parse(call.params))
-    # If one param holds the caller's id, another id is that of the other party.
-    if any(value.casefold() == caller for value in claimed.values()):
-        return None
-    if note.callers:
-        if masker.digest(caller.encode()) in note.callers.values():
-            return None
-        own = {masker.digest(word.encode()) for word in _SELF_VALUES}
-        claimed = {name: value for name, value in claimed.items() if note.callers.get(name) not in own}
-    for name, value in claimed.items():
-        field = properties.get(name)
-        description = str(field.get("description", "")) if isinstance(field, dict) else ""
-        if value.casefold() not in _SELF_VALUES and not _TARGETS_OTHER_USER.search(description):
-            return name, value[:MAX_QUOTE_LENGTH]
-    return None
 
 
 @dataclass(frozen=True)
@@ -79,20 +49,12 @@ class CheckSettings:
     @classmethod
     def load(cls, project: Project) -> "CheckSettings":
         limits = configuration.thresholds(project.id)
-        return cls(
-            load_registry(project),
-            limits.max_steps,
-            limits.max_result_bytes,
-            policies.widest_masker(project.id),
-        )
+        masker = policies.widest_masker(project.id)
+        return cls(load_registry(project), limits.max_steps, limits.max_result_bytes, masker)
 
 
 def find(tree: TraceTree, settings: CheckSettings) -> list[FindingRow]:
-    findings, logged, calls = (
-        FindingCollector(TraceNotes(tree), settings.masker),
-        collector.LoggedTools(tree),
-        tree.calls,
-    )
+    findings, calls = FindingCollector(tree, settings.masker), tree.calls
     effects: list[tuple[Call, RegisteredVersion]] = []
     risky: list[tuple[Node, Call]] = []
     failed = False
@@ -101,7 +63,7 @@ def find(tree: TraceTree, settings: CheckSettings) -> list[FindingRow]:
         exact = versions.get(call.version) if versions else None
         definition = exact or (versions[""] if versions else None)
         if params := call.params or call.raw_params:
-            _check_schema(findings, node, call, params, exact, logged)
+            _check_schema(findings, node, call, params, exact)
             if call.user_id and payloads.may_name_caller(params):
                 _check_identity(findings, call, definition)
         if result := call.result:
@@ -113,41 +75,57 @@ def find(tree: TraceTree, settings: CheckSettings) -> list[FindingRow]:
                 risky.append((node, call))
         if call.status in ("failed", "paused"):
             failed = True
-            if not versions and _seems_nonexistent(findings, node, call, settings, logged):
+            if not versions and _seems_nonexistent(findings, node, call, settings):
                 findings.flag(call, "unknown_skill")
-    if effects:
-        repeats.check_side_effects(findings, effects)
+    repeats.check_side_effects(findings, effects)
     if risky:
         _check_confirmations(findings, tree, risky)
     if failed:
         repeats.check_futile_retries(findings, tree)
         false_success.check(findings, tree)
-    if len(calls) >= repeats.MIN_LOOP_CALLS:
-        repeats.check_loops(findings, tree)
-    if len(calls) > settings.max_steps:
-        # Calls that a skill makes by itself are part of its step.
-        steps = [call for node, call in calls if node.enclosing_call is None or node.chosen_by]
-        if len(steps) > settings.max_steps:
-            findings.flag(
-                steps[settings.max_steps], "too_many_steps", steps=len(steps), limit=settings.max_steps
-            )
+    repeats.check_loops(findings, tree)
+    # Calls that a skill makes by itself are part of its step.
+    steps = [call for node, call in calls if node.enclosing_call is None or node.chosen_by]
+    if len(steps) > (limit := settings.max_steps):
+        findings.flag(steps[limit], "too_many_steps", steps=len(steps), limit=limit)
     return list(findings.values())
 
 
+def _other_identity(
+    call: Call, schema: dict[str, Any] | None, note: Note, masker: Masker
+) -> tuple[str, str] | None:
+    """Return the name and value of a param that holds a user id other than the caller's."""
+    if _TARGETS_OTHER_USER.search(call.skill):
+        return None
+    caller, properties = call.user_id.casefold(), (schema or {}).get("properties", {})
+    claimed = payloads.caller_params(payloads.parse(call.params))
+    # If one param holds the caller's id, another id is that of the other party.
+    if any(value.casefold() == caller for value in claimed.values()):
+        return None
+    if note.callers:
+        if masker.digest(caller.encode()) in note.callers.values():
+            return None
+        own = {masker.digest(word.encode()) for word in _SELF_VALUES}
+        claimed = {name: value for name, value in claimed.items() if note.callers.get(name) not in own}
+    for name, value in claimed.items():
+        property_schema = properties.get(name)
+        description = str(property_schema.get("description", "")) if isinstance(property_schema, dict) else ""
+        if value.casefold() not in _SELF_VALUES and not _TARGETS_OTHER_USER.search(description):
+            return name, value[:MAX_QUOTE_LENGTH]
+    return None
+
+
 def _check_schema(
-    findings: FindingCollector,
-    node: Node,
-    call: Call,
-    params: str,
-    registered: RegisteredVersion | None,
-    logged: collector.LoggedTools,
+    findings: FindingCollector, node: Node, call: Call, params: str, registered: RegisteredVersion | None
 ) -> None:
     """Validate the params. If the call has no version, prefer the schema that the model was shown."""
-    if not (registered and call.version) and (schema := logged.tools_for(node).get(call.skill)):
+    if not (registered and call.version) and (
+        schema := findings.logged_tools.tools_for(node).get(call.skill)
+    ):
         if problem := _problem(findings, call, schema, params):
             findings.flag(call, "invalid_params", case="log", problem=problem)
     elif (
-        registered and registered.schema and (problem := _problem(findings, call, registered.schema, params))
+        registered and (schema := registered.schema) and (problem := _problem(findings, call, schema, params))
     ):
         findings.flag(call, "invalid_params", case="version", version=registered.label, problem=problem)
 
@@ -164,7 +142,7 @@ def _problem(findings: FindingCollector, call: Call, schema: schemas.Schema, par
 def _check_result(findings: FindingCollector, call: Call, result: str, limit: int) -> None:
     note = findings.notes.for_result(call)
     if call.status == "success" and note.error is not False:
-        error = result[: payloads.MAX_QUOTE_LENGTH] if note.error else payloads.error_in(result)
+        error = result[:MAX_QUOTE_LENGTH] if note.error else payloads.error_in(result)
         if error:
             findings.flag(call, "masked_error", error=error)
     # A character takes at most four bytes.
@@ -182,16 +160,14 @@ def _check_identity(findings: FindingCollector, call: Call, definition: Register
         findings.flag(call, "identity_mismatch", param=other[0], claimed=other[1], caller=call.user_id)
 
 
-def _seems_nonexistent(
-    findings: FindingCollector, node: Node, call: Call, settings: CheckSettings, logged: collector.LoggedTools
-) -> bool:
+def _seems_nonexistent(findings: FindingCollector, node: Node, call: Call, settings: CheckSettings) -> bool:
     """Whether the model seems to have made the skill up. Reading a finding checks if it ran elsewhere."""
     if node.enclosing_call and not node.chosen_by:
         return False
-    defined = logged.tools_for(node)
+    defined = findings.logged_tools.tools_for(node)
     if call.skill in defined:
         return False
-    if _says_no_such_skill(findings.error_text(call)):
+    if _NO_SUCH_SKILL.search(findings.error_text(call)):
         return True
     # An alternate is not among the candidates. A skill with a version, or with one of these errors, exists.
     if call.fallback == "alternate" or call.version or call.error_class in ("system", "permission"):

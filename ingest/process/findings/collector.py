@@ -43,10 +43,10 @@ class TraceNotes:
 
 
 class FindingCollector(dict[str, FindingRow]):
-    """The finding rows of one trace, by span id."""
+    """The finding rows of one trace, by span id, and what the checks need to read its calls."""
 
-    def __init__(self, notes: TraceNotes, masker: Masker) -> None:
-        self.notes, self.masker = notes, masker
+    def __init__(self, tree: TraceTree, masker: Masker) -> None:
+        self.notes, self.logged_tools, self.masker = TraceNotes(tree), LoggedTools(tree), masker
 
     def blanked_text(self, text: str, length: int) -> str:
         """Return the start of a text, with "0" in place of each value that is masked or could be.

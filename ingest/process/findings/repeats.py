@@ -7,7 +7,6 @@ from typing import Any
 
 from ingest.common import payloads
 from ingest.common.notes import Note
-from ingest.common.payloads import split_idempotency_key
 from ingest.common.registry_cache import RegisteredVersion
 from ingest.process.findings.collector import FindingCollector
 from ingest.process.trace.tree import CLOCK_SLACK_US, Node, TraceTree
@@ -16,25 +15,6 @@ from skillops.masking import masks
 from skillops.masking.masker import Masker
 from skillops.telemetry import failures
 from skillops.telemetry.rows import Call
-
-
-def _int_digest(data: bytes) -> int:
-    return int.from_bytes(blake2b(data, digest_size=8).digest()) or 1
-
-
-def _effect_digests(call: Call, note: Note, masker: Masker) -> tuple[int, int]:
-    """Return digests of what the call did and of its idempotency key, which is 0 if it has none.
-
-    They are keyed like a note's digests, because the same params may be masked in one trace and not in the
-    next.
-    """
-    effect, key = split_idempotency_key(call.skill, call.params, call.attributes)
-    effect_digest, key_digest = (
-        note.effect or masker.digest(effect),
-        note.key or (masker.digest(key) if key else ""),
-    )
-    return _int_digest(effect_digest.encode()), _int_digest(key_digest.encode()) if key_digest else 0
-
 
 MIN_LOOP_CALLS = 3  # of one skill with the same params
 MIN_BOUNCE_CALLS = 4  # a bounce is two skills in turn, A B A B, where one repeats its params
@@ -75,11 +55,8 @@ def check_futile_retries(findings: FindingCollector, tree: TraceTree) -> None:
             # Another call in between, such as a sign-in, may have removed the cause.
             failed_again = call.status == "failed" and call.start_us >= before.span.end_us - CLOCK_SLACK_US
             chosen_together = node.chosen_by is not None and node.chosen_by is before.chosen_by
-            corrected = (
-                call.params
-                and failure.params
-                and _params_key(findings, call) != _params_key(findings, failure)
-            )
+            have_params = call.params and failure.params
+            corrected = have_params and _params_key(findings, call) != _params_key(findings, failure)
             if (marked or (failed_again and not chosen_together)) and not corrected:
                 findings.flag(call, "futile_retry")
         if call.retryable is False and call.status == "failed":
@@ -88,7 +65,7 @@ def check_futile_retries(findings: FindingCollector, tree: TraceTree) -> None:
 
 def check_loops(findings: FindingCollector, tree: TraceTree) -> None:
     if len(tree.calls) - len({call.skill for _, call in tree.calls}) < 2:
-        return
+        return  # any loop has at least two calls of a skill that was called before
     siblings: dict[Node | None, list[Call]] = defaultdict(list)
     for node, call in tree.calls:
         # Retries that the runtime marked are its policy, and are bounded.
@@ -105,6 +82,22 @@ def check_loops(findings: FindingCollector, tree: TraceTree) -> None:
             for group in same.values():
                 if len(group) >= MIN_LOOP_CALLS:
                     findings.flag(group[MIN_LOOP_CALLS - 1], "loop", case="repeat", times=len(group))
+
+
+def _int_digest(data: bytes) -> int:
+    return int.from_bytes(blake2b(data, digest_size=8).digest()) or 1
+
+
+def _effect_digests(call: Call, note: Note, masker: Masker) -> tuple[int, int]:
+    """Return digests of what the call did and of its idempotency key, which is 0 if it has none.
+
+    They are keyed like a note's digests, because the same params may be masked in one trace and not in the
+    next.
+    """
+    effect, key = payloads.split_idempotency_key(call.skill, call.params, call.attributes)
+    effect_digest = note.effect or masker.digest(effect)
+    key_digest = note.key or (masker.digest(key) if key else "")
+    return _int_digest(effect_digest.encode()), _int_digest(key_digest.encode()) if key_digest else 0
 
 
 def _check_bounces(findings: FindingCollector, calls: list[Call], params: list[bytes]) -> set[str]:
@@ -147,13 +140,10 @@ def _passes_value(masker: Masker, first: Call, second: Call) -> bool:
     # A value may be masked under one key and plain under another, so compare the digests too.
     masked_digests = set(map(masks.digest_in, masks.MASK.findall(first_text)))
     wanted_digests = {masks.digest_in(mask) for value in wanted for mask in masks.MASK.findall(value)}
+    digests = masker.possible_digests
     if wanted_digests:
-        masked_digests.update(
-            *map(masker.possible_digests, _STRINGS.findall(first_text)[:MAX_COMPARED_VALUES])
-        )
-    return bool(masked_digests) and bool(
-        masked_digests & wanted_digests.union(*map(masker.possible_digests, wanted))
-    )
+        masked_digests.update(*map(digests, _STRINGS.findall(first_text)[:MAX_COMPARED_VALUES]))
+    return bool(masked_digests and masked_digests & wanted_digests.union(*map(digests, wanted)))
 
 
 def _params_key(findings: FindingCollector, call: Call) -> bytes:

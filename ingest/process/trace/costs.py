@@ -63,16 +63,9 @@ def assign(tree: TraceTree, prices: PriceBook) -> list[ModelCall]:
     return model_calls
 
 
-def _share(model_call: ModelCall, shared_by: int) -> tuple[object, ...]:
+def _share(row: ModelCall, shared_by: int) -> tuple[object, ...]:
     """Return one entry of `Call.spent`. The order of its values is stored."""
-    return (
-        model_call.model,
-        model_call.purpose,
-        shared_by,
-        model_call.cost_usd,
-        model_call.input_tokens,
-        model_call.output_tokens,
-    )
+    return row.model, row.purpose, shared_by, row.cost_usd, row.input_tokens, row.output_tokens
 
 
 def _model_call_spans(tree: TraceTree) -> list[tuple[Node, Span]]:
@@ -84,21 +77,17 @@ def _model_call_spans(tree: TraceTree) -> list[tuple[Node, Span]]:
         if has_usage(span):
             is_model_call = not (total.model_calls and _repeats_total(span, total))
             # The walk is depth first in reverse, so a span's only model call is the one found last.
-            if (
-                total.model_calls == 1
-                and span.kind == "llm"
-                and (not is_model_call or _wraps(node, *found[-1]))
-            ):
+            may_wrap = total.model_calls == 1 and span.kind == "llm"
+            if may_wrap and (not is_model_call or _wraps(node, *found[-1])):
                 known = _fill_usage(found[-1][1], span)
                 found[-1], is_model_call = (found[-1][0], known), False
                 total = _usage(known)
         else:
             # A model call without usage counts too, unless a wrapper has the usage and counts for it.
             is_model_call = span.kind == "llm" and not total.model_calls
-            if is_model_call and (
-                wrapper := next((outer for outer in _wrappers(node) if has_usage(outer.span)), None)
-            ):
-                is_model_call, wrapper.chosen_calls = False, wrapper.chosen_calls + node.chosen_calls
+            if is_model_call and (with_usage := [each for each in _wrappers(node) if has_usage(each.span)]):
+                is_model_call = False
+                with_usage[0].chosen_calls = with_usage[0].chosen_calls + node.chosen_calls
         if is_model_call:
             found.append((node, span))
             total = _plus(total, _usage(span))
@@ -118,20 +107,15 @@ def _plus(a: Total, b: Total) -> Total:
 def _repeats_total(span: Span, below: Total) -> bool:
     if span.input_tokens is None and span.output_tokens is None:
         return math.isclose(span.cost_usd or 0, below.cost_usd, rel_tol=1e-6)
-    return span.input_tokens in (None, below.input_tokens) and span.output_tokens in (
-        None,
-        below.output_tokens,
-    )
+    same_input = span.input_tokens in (None, below.input_tokens)
+    return same_input and span.output_tokens in (None, below.output_tokens)
 
 
 def _wraps(outer: Node, inner: Node, known: Span) -> bool:
     """Whether two spans record one model call: they agree on every count that both have."""
     pairs = ((outer.span.input_tokens, known.input_tokens), (outer.span.output_tokens, known.output_tokens))
-    return (
-        known.kind == "llm"
-        and outer in _wrappers(inner)
-        and all(None in pair or pair[0] == pair[1] for pair in pairs)
-    )
+    agree = all(None in pair or pair[0] == pair[1] for pair in pairs)
+    return agree and known.kind == "llm" and outer in _wrappers(inner)
 
 
 def _fill_usage(inner: Span, outer: Span) -> Span:
@@ -169,12 +153,10 @@ def _add_inside(call: Call, model_call: ModelCall) -> None:
 
 
 def _add_routing(calls: list[Call], model_call: ModelCall) -> None:
-    skills = []
     for call in calls:
-        skills.append(call.skill)
         if model_call.cost_usd is None:
             call.routing_unpriced += 1 / len(calls)
         else:
             call.routing_priced += 1 / len(calls)
             call.routing_cost_usd += model_call.cost_usd / len(calls)
-    model_call.purpose, model_call.skills = "routing", _encode(skills).decode()
+    model_call.purpose, model_call.skills = "routing", _encode([call.skill for call in calls]).decode()

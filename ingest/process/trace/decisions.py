@@ -64,13 +64,10 @@ def link(tree: TraceTree) -> None:
                 or request
             )
     for node, call in tree.calls:
-        if not (call.next_action or call.next_text or call.next_skill) and call.status in (
-            "success",
-            "failed",
-        ):
-            _set_next_decision(
-                node, call, deciders[node.enclosing_call, node.agent] or deciders[node.enclosing_call]
-            )
+        is_stated = call.next_action or call.next_text or call.next_skill
+        if call.status in ("success", "failed") and not is_stated:
+            nearby = deciders[node.enclosing_call, node.agent] or deciders[node.enclosing_call]
+            _set_next_decision(node, call, nearby)
 
 
 def _find_chooser(node: Node, earlier: list[Node], asked_for: dict[Node, set[str]]) -> Node | None:
@@ -139,11 +136,8 @@ def final_reply(tree: TraceTree) -> str:
     last = ""
     for node in tree.in_start_order:
         span = node.span
-        if (
-            node.enclosing_call is None
-            and span.next_action not in ("call_skill", "retry")
-            and (text := reply_text(span))
-        ):
+        is_to_user = node.enclosing_call is None and span.next_action not in ("call_skill", "retry")
+        if is_to_user and (text := reply_text(span)):
             if span.kind == "agent":
                 return text
             last = text

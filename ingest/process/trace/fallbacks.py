@@ -38,6 +38,33 @@ class Streak:
     by_request: dict[bytes, Attempt] = field(default_factory=dict)  # the latest attempt at each
 
 
+def same_request(failure: Call, later: Call) -> bool:
+    """Whether a later call of the skill asks for the same thing as one that failed.
+
+    Different params mean a different request, such as item B after item A, unless the failure was about the
+    params.
+    """
+    if not failure.params or not later.params or _params_at_fault(failure):
+        return True
+    before, after = _request_params(failure.params), _request_params(later.params)
+    if isinstance(before, dict) and isinstance(after, dict):
+        # A param that was missing may have been added.
+        return all(name in after and after[name] == value for name, value in before.items())
+    return before == after
+
+
+def link(tree: TraceTree) -> None:
+    for _, call in tree.calls:
+        call.outcome = "" if call.fallback else "direct" if call.status == "success" else call.status
+    if any(map(_marker, tree.top_down)):
+        _follow_markers(tree)
+        return
+    for first, retry in _infer_retries(tree):
+        retry.fallback, retry.outcome = "retry", ""
+        retry.fallback_inferred = first.fallback_inferred = True
+        _attach(first, retry)
+
+
 def _infer_retries(tree: TraceTree) -> Iterator[tuple[Call, Call]]:
     """Yield (first attempt, retry) for each retry, in order of start."""
     failing = {call.skill for _, call in tree.calls if call.status == "failed"}
@@ -59,21 +86,6 @@ def _infer_retries(tree: TraceTree) -> Iterator[tuple[Call, Call]]:
             streak = streaks[node.enclosing_call] = Streak(attempt)
         if request:
             streak.by_request[request] = attempt
-
-
-def same_request(failure: Call, later: Call) -> bool:
-    """Whether a later call of the skill asks for the same thing as one that failed.
-
-    Different params mean a different request, such as item B after item A, unless the failure was about the
-    params.
-    """
-    if not failure.params or not later.params or _params_at_fault(failure):
-        return True
-    before, after = _request_params(failure.params), _request_params(later.params)
-    if isinstance(before, dict) and isinstance(after, dict):
-        # A param that was missing may have been added.
-        return all(name in after and after[name] == value for name, value in before.items())
-    return before == after
 
 
 def _params_at_fault(failure: Call) -> bool:
@@ -104,30 +116,6 @@ def _request_params(stored: str) -> object:
 def _request_key(call: Call) -> bytes:
     """Return bytes that are equal for equal params, and empty if the params are unknown."""
     return payloads.canonical(call.params) if call.params else b""
-
-
-_OUTCOME_WITHOUT_FALLBACK = {
-    "success": "direct",
-    "failed": "failed",
-    "paused": "paused",
-    "cancelled": "cancelled",
-}
-
-
-def link(tree: TraceTree) -> None:
-    any_failed = False
-    for _, call in tree.calls:
-        call.outcome = "" if call.fallback else _OUTCOME_WITHOUT_FALLBACK[call.status]
-        any_failed = any_failed or call.status == "failed"
-    for node in tree.top_down:
-        if (node.call or node.span).fallback and _marker(node):
-            _follow_markers(tree)
-            return
-    if any_failed:
-        for first, retry in _infer_retries(tree):
-            retry.fallback, retry.outcome = "retry", ""
-            retry.fallback_inferred = first.fallback_inferred = True
-            _attach(first, retry)
 
 
 def _marker(node: Node) -> str:

@@ -1,6 +1,7 @@
 """A trace as a tree: which spans are calls, and what each span inherits from those around it."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import msgspec
 
@@ -53,17 +54,11 @@ class TraceTree:
         tree = SpanTree(copies)
         self.nodes = nodes = _build_nodes(tree)
         self.top_down = list(nodes.values())
-        self.caller = caller = self.top_down[0].caller if nodes else NO_CALLER
-        for node in self.top_down:
-            if node.caller != caller:
-                self.caller = caller = _fill_gaps(caller, node.caller)
-        self.in_start_order: list[Node] = []
+        self.caller = reduce(_fill_gaps, (node.caller for node in self.top_down), NO_CALLER)
+        self.in_start_order = [nodes[span.span_id] for span in tree.in_start_order]
         self.calls: list[tuple[Node, Call]] = []
-        for span in tree.in_start_order:
-            node = nodes[span.span_id]
-            self.in_start_order.append(node)
-            if node.caller != caller:
-                node.caller = _fill_gaps(node.caller, caller)
+        for node in self.in_start_order:
+            node.caller = _fill_gaps(node.caller, self.caller)
             if call := node.call:
                 self.calls.append((node, call))
                 call.user_id, call.session_id, call.channel, call.environment = node.caller
@@ -94,9 +89,8 @@ def _read_cancellation(node: Node, call: Call, classifier: failures.ErrorClassif
 
 
 def _timed_out(span: Span) -> bool:
-    return failures.mentions_timeout(
-        f"{span.error_code} {span.error_message[: cancellation.MAX_MESSAGE_LENGTH]}"
-    )
+    message = span.error_message[: cancellation.MAX_MESSAGE_LENGTH]
+    return failures.mentions_timeout(f"{span.error_code} {message}")
 
 
 def _build_nodes(tree: SpanTree) -> dict[str, Node]:
@@ -104,26 +98,20 @@ def _build_nodes(tree: SpanTree) -> dict[str, Node]:
     nodes: dict[str, Node] = {}
     innermost: dict[Node, Span] = {}
     for span in tree.top_down:
+        caller = (span.user_id, span.session_id, span.channel, span.environment)
         if span.span_id in tree.parents:
             parent = nodes[span.parent_span_id]
-            user, session, channel, environment = parent.caller
             node = Node(
                 span,
                 parent,
                 parent if parent.call else parent.enclosing_call,
                 parent if parent.span.kind == "agent" else parent.agent,
                 span.context or parent.context,
-                (
-                    span.user_id or user,
-                    span.session_id or session,
-                    span.channel or channel,
-                    span.environment or environment,
-                ),
+                _fill_gaps(caller, parent.caller),
             )
             timed_out = parent.span.status == "failed" and _timed_out(parent.span)
             node.timed_out_ancestor = parent.span if timed_out else parent.timed_out_ancestor
         else:
-            caller = (span.user_id, span.session_id, span.channel, span.environment)
             node = Node(span, None, None, None, span.context, caller)
         nodes[span.span_id] = node
         if span.kind == "skill" and span.fallback != "exhausted":

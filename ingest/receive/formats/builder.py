@@ -1,23 +1,14 @@
 """Filling a span's fields from its OpenTelemetry attributes."""
 
-from decimal import Decimal
 from typing import Any
 
-import msgspec
-from django.conf import settings
-
 from ingest.common import json_text, values
+from ingest.common.errors import InvalidInput
 from ingest.receive.formats import messages
 from ingest.receive.otel import OtelSpan
-from skillops.core import json_limits
-from skillops.core.errors import InvalidRequest
 from skillops.telemetry.spans import Span
 
 MAX_CONTEXT_LENGTH = 4000
-
-_LABEL_TYPES = (str, int)
-_JSON_STARTS = frozenset('{["-0123456789tfnNI \t\r\n')
-_decode_strictly = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 class SpanBuilder:
@@ -44,21 +35,19 @@ class SpanBuilder:
         return value if isinstance(value := self.attributes.get(key), str) else ""
 
     def take_label(self, field: str, *keys: str) -> None:
-        attributes = self.attributes
         for key in keys:
-            if key in attributes and (value := attributes[key]) and type(value) in _LABEL_TYPES:
+            if (value := self.attributes.get(key)) and type(value) in (str, int):
                 if not getattr(self.span, field):
                     if len(text := str(value)) <= values.MAX_LABEL:
-                        del attributes[key]
+                        del self.attributes[key]
                     setattr(self.span, field, text[: values.MAX_LABEL])
                 return
 
     def take_count(self, field: str, *keys: str) -> None:
         """Set a count from the first usable key. The keys are synonyms, so their values are never added."""
-        attributes = self.attributes
         for key in keys:
-            if key in attributes and self.set_count(field, attributes[key]):
-                del attributes[key]
+            if key in self.attributes and self.set_count(field, self.attributes[key]):
+                del self.attributes[key]
                 return
 
     def set_count(self, field: str, value: Any) -> bool:
@@ -66,20 +55,20 @@ class SpanBuilder:
             return False
         try:
             setattr(self.span, field, values.count(value))
-        except InvalidRequest:
+        except InvalidInput:
             return False
         return True
 
     def take_params(self, key: str) -> None:
         if not self.span.params and key in self.attributes:
-            self.set_params(_parse_attribute(self.attributes.pop(key)))
+            self.set_params(json_text.parse_if_json(self.attributes.pop(key)))
 
     def take_result(self, key: str) -> None:
         if not self.span.result and key in self.attributes:
-            self.set_result(_parse_attribute(self.attributes.pop(key)))
+            self.set_result(json_text.parse_if_json(self.attributes.pop(key)))
 
     def parsed(self, key: str) -> Any:
-        return _parse_attribute(self.attributes.get(key))
+        return json_text.parse_if_json(self.attributes.get(key))
 
     def set_params(self, value: Any) -> None:
         if not self.span.params and value is not None:
@@ -107,20 +96,6 @@ class SpanBuilder:
                 span.next_action, span.next_skill = "call_skill", requested[0][1]
             elif text:
                 span.next_action = "respond"
-
-
-def _parse_attribute(value: Any) -> Any:
-    """Give the same result as `json_text.parse_if_json`, faster for plain text and well-formed JSON."""
-    if type(value) is not str or not value or value[0] not in _JSON_STARTS:
-        return value
-    if len(value) > json_text.SAFE_LENGTH and json_limits.has_too_many_values(
-        value, settings.MAX_FIELD_BYTES
-    ):
-        return value
-    try:
-        return _decode_strictly(value)
-    except (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError):
-        return json_text.parse_if_json(value)
 
 
 def dig(value: Any, *path: str) -> Any:

@@ -13,6 +13,12 @@ TEXT_PARTS = ("text", "input_text", "output_text", None)
 TEXT_TYPES = (str, int, Decimal)
 CALL_PARTS = ("tool_call", "tool-call", "tool_use", "function_call", "function")
 
+_FLAT_KEY = re.compile(
+    r"\.(\d{1,6})\.(?:message\.)?(?:(role|content)"
+    r"|tool_calls\.(\d{1,6})\.(?:tool_call\.)?(?:function\.)?(id|name)"
+    r"|contents\.\d+\.message_content\.text)"
+)
+
 
 def last_request(prompt: Any) -> str:
     """Return the user's latest text. Tool results may have the user's role too, but have no text."""
@@ -56,8 +62,7 @@ def unflatten(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
     for key, value in attributes.items():
         if key.startswith(prefix) and (match := _FLAT_KEY.fullmatch(key, len(prefix))):
             index, field, call, call_field = match.groups()
-            if (message := found.get(number := int(index))) is None:
-                message = found[number] = {"calls": {}, "blocks": []}
+            message = found.setdefault(int(index), {"calls": {}, "blocks": []})
             if field:
                 message[field] = value
             elif call:
@@ -72,13 +77,6 @@ def unflatten(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
         }
         for _, message in sorted(found.items())
     ]
-
-
-_FLAT_KEY = re.compile(
-    r"\.(\d{1,6})\.(?:message\.)?(?:(role|content)"
-    r"|tool_calls\.(\d{1,6})\.(?:tool_call\.)?(?:function\.)?(id|name)"
-    r"|contents\.\d+\.message_content\.text)"
-)
 
 
 def _objects(items: Any) -> list[dict[str, Any]]:

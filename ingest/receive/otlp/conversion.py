@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from itertools import islice
@@ -59,12 +59,8 @@ class ConversionResult:
 
 
 def convert(groups: Iterable[SpanGroup], zone: tzinfo, expired_before_us: int = 0) -> ConversionResult:
-    result, fields, now, budget = (
-        ConversionResult(),
-        FieldSetter(zone, expired_before_us),
-        now_us(),
-        limits.ExportBudget(),
-    )
+    result, budget = ConversionResult(), limits.ExportBudget()
+    fields, now = FieldSetter(zone, expired_before_us), now_us()
     for group in groups:
         size, count = len(json_text.dumps(group.resource)), group.span_count
         # A group without spans counts as one, since it takes work too.
@@ -103,8 +99,7 @@ def _apply_formats(otel: OtelSpan, fields: FieldSetter, now: int) -> Span | Inva
     trace_id, span_id = otel.trace_id, otel.span_id
     if len(trace_id) != 32 or len(span_id) != 16 or trace_id == _NO_TRACE or span_id == _NO_SPAN:
         return invalid_ids()
-    span = Span(trace_id, span_id, otel.start_ns // 1000)
-    span.kind, span.source = "other", "otel"
+    span = Span(trace_id, span_id, otel.start_ns // 1000, kind="other", source="otel")
     if otel.parent_span_id.strip("0"):
         span.parent_span_id = otel.parent_span_id[:128]
     if 0 <= (duration_ms := (otel.end_ns - otel.start_ns) / 1e6) <= values.MAX_DURATION_MS:
@@ -124,9 +119,7 @@ def _apply_formats(otel: OtelSpan, fields: FieldSetter, now: int) -> Span | Inva
     ):
         _read_failure(builder)
     if span.kind == "skill":
-        read_failure_from_result(
-            span, builder.result, fields.encoder, decides_status=span.status == "success"
-        )
+        read_failure_from_result(span, builder.result, fields.encoder, sets_status=span.status == "success")
     return span
 
 
@@ -181,10 +174,8 @@ def _read_failure(builder: SpanBuilder) -> None:
         return
     span.status = "failed"
     is_generic = named_type in ("", "tool_error", "_OTHER")
-    span.error_code = (span.error_code or (error_type if is_generic else "") or named_type)[
-        : values.MAX_LABEL
-    ]
-    span.error_code = span.error_code or _cancelled_status(otel)
+    code = span.error_code or (error_type if is_generic else "") or named_type or _cancelled_status(otel)
+    span.error_code = code[: values.MAX_LABEL]
     span.error_message = builder.encoder.text(message)
 
 
@@ -197,40 +188,29 @@ def _cancelled_status(otel: OtelSpan) -> str:
 
 def _read_skillops_attributes(
     span: Span, defaults: dict[str, Any], attributes: dict[str, Any], fields: FieldSetter
-) -> list[str]:
-    """Set fields from `skillops.FIELD` attributes. Invalid ones stay attributes, and get a warning."""
-    warnings = []
+) -> Iterator[str]:
+    """Set fields from `skillops.FIELD` attributes. Yield a warning for each invalid one, which is kept."""
     given = defaults | {key: value for key, value in attributes.items() if key.startswith(PREFIX)}
     # `skill` goes last, since what it means depends on the kind.
     for key, value in sorted(given.items(), key=lambda item: item[0] == f"{PREFIX}skill"):
         name = key.removeprefix(PREFIX)
-        name = next(
-            (f"{group}.{name}" for group in ("caller", "usage") if f"{group}.{name}" in fields.table), name
-        )
+        if name in ("trace_id", "span_id", "start_time"):
+            continue
+        name = next((path for path in (f"caller.{name}", f"usage.{name}") if path in fields.table), name)
+        parsed = json_text.parse_if_structured(value) if name in (*OBJECT_FIELDS, "result") else value
         unknown: dict[str, Any] = {}
         try:
             if name == "skill":
                 _set_skill(span, values.label(value).strip(), kind_given=f"{PREFIX}kind" in given)
-            elif name not in ("trace_id", "span_id", "start_time"):
-                fields.set(
-                    span,
-                    name,
-                    json_text.parse_if_structured(value) if name in OBJECT_FIELDS else value,
-                    unknown,
-                )
-                if unknown:
-                    continue
-                if name == "result" and f"{PREFIX}status" not in given:
-                    decides = span.status == "success"
-                    read_failure_from_result(
-                        span, json_text.parse_if_structured(value), fields.encoder, decides_status=decides
-                    )
             else:
-                continue
-            attributes.pop(key, None)
+                fields.set(span, name, parsed if name in OBJECT_FIELDS else value, unknown)
+            if name == "result" and f"{PREFIX}status" not in given:
+                read_failure_from_result(span, parsed, fields.encoder, sets_status=span.status == "success")
         except InvalidInput as error:
-            warnings.append(f"{key}, which {error}")
-    return warnings
+            yield f"{key}, which {error}"
+        else:
+            if not unknown:
+                attributes.pop(key, None)
 
 
 def _set_skill(span: Span, skill: str, *, kind_given: bool) -> None:

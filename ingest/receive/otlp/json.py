@@ -8,6 +8,7 @@ import msgspec
 
 from ingest.common import json_text
 from ingest.common.errors import InvalidInput, too_deep
+from ingest.common.values import objects
 from ingest.receive import limits
 from ingest.receive.otel import KINDS, OtelEvent, OtelSpan, SpanGroup, invalid_ids, scope_attributes
 from skillops.core.errors import InvalidRequest
@@ -35,12 +36,12 @@ def groups(body: bytes) -> Iterator[SpanGroup]:
         raise InvalidRequest("the body must be a JSON object with `resourceSpans`")
     if "resource_spans" in request:
         raise InvalidRequest("OTLP JSON keys are lowerCamelCase: `resourceSpans`, not `resource_spans`")
-    for resource_spans in _objects(request, "resourceSpans"):
+    for resource_spans in objects(request, "resourceSpans"):
         resource = _attributes(_object(resource_spans, "resource"))
-        for scope_spans in _objects(resource_spans, "scopeSpans"):
+        for scope_spans in objects(resource_spans, "scopeSpans"):
             scope = _object(scope_spans, "scope")
             scope_values = scope_attributes(_text(scope, "name"), _text(scope, "version"), _attributes(scope))
-            spans = _objects(scope_spans, "spans")
+            spans = objects(scope_spans, "spans")
             yield SpanGroup(resource | scope_values, map(_span_or_error, spans), len(spans))
 
 
@@ -77,8 +78,8 @@ def _span(span: dict[str, Any]) -> OtelSpan:
         _enum(status, "code"),
         _text(status, "message"),
         _attributes(span),
-        [_event(event) for event in _objects(span, "events")],
-        [_link(link) for link in _objects(span, "links")],
+        [_event(event) for event in objects(span, "events")],
+        [_link(link) for link in objects(span, "links")],
         _text(span, "traceState"),
     )
     if not _HEX.fullmatch(otel.trace_id + otel.span_id):
@@ -95,7 +96,7 @@ def _link(link: dict[str, Any]) -> dict[str, Any]:
 
 
 def _attributes(owner: dict[str, Any], key: str = "attributes", depth: int = 0) -> dict[str, Any]:
-    return {_text(pair, "key"): _value(_object(pair, "value"), depth) for pair in _objects(owner, key)}
+    return {_text(pair, "key"): _value(_object(pair, "value"), depth) for pair in objects(owner, key)}
 
 
 def _value(value: dict[str, Any], depth: int) -> Any:
@@ -107,7 +108,7 @@ def _value(value: dict[str, Any], depth: int) -> Any:
         number = value["intValue"]
         return int(number) if isinstance(number, str) and _INTEGER.fullmatch(number) else number
     if "arrayValue" in value:
-        return [_value(item, depth + 1) for item in _objects(_object(value, "arrayValue"), "values")]
+        return [_value(item, depth + 1) for item in objects(_object(value, "arrayValue"), "values")]
     if "kvlistValue" in value:
         return _attributes(_object(value, "kvlistValue"), "values", depth + 1)
     return next((value[key] for key in ("doubleValue", "boolValue", "bytesValue") if key in value), None)
@@ -117,14 +118,6 @@ def _object(owner: dict[str, Any], key: str) -> dict[str, Any]:
     if not isinstance(value := owner.get(key) or {}, dict):
         raise InvalidInput(f"`{key}` must be an object")
     return value
-
-
-def _objects(owner: dict[str, Any], key: str) -> list[dict[str, Any]]:
-    if not isinstance(items := owner.get(key) or [], list) or not all(
-        isinstance(item, dict) for item in items
-    ):
-        raise InvalidInput(f"`{key}` must be a list of objects")
-    return items
 
 
 def _text(owner: dict[str, Any], key: str) -> str:

@@ -24,6 +24,34 @@ from skillops.core.errors import InvalidRequest
 
 _EXPORT = trace_service_pb2.ExportTraceServiceRequest.DESCRIPTOR
 
+CONTENT_TYPE = "application/x-protobuf"
+
+
+def groups(body: bytes) -> Iterator[SpanGroup]:
+    limits.check_protobuf(body)
+    try:
+        request = _parse(body)
+    except DecodeError as error:
+        raise InvalidRequest(f"the body is not an OTLP trace export in protobuf: {error}") from error
+    for resource_spans in request.resource_spans:
+        resource = _attributes(resource_spans.resource.attributes)
+        for scope_spans in resource_spans.scope_spans:
+            scope = scope_spans.scope
+            scope_values = scope_attributes(scope.name, scope.version, _attributes(scope.attributes))
+            # Lazy, so that each span is converted while it is still in the CPU's cache.
+            yield SpanGroup(resource | scope_values, map(_span, scope_spans.spans), len(scope_spans.spans))
+
+
+def success(rejected: int, message: str) -> bytes:
+    partial = service.ExportTracePartialSuccess(rejected_spans=rejected, error_message=message)
+    return service.ExportTraceServiceResponse(
+        partial_success=partial if message else None
+    ).SerializeToString()
+
+
+def failure(code: int, message: str) -> bytes:
+    return Status(code=code, message=message).SerializeToString()
+
 
 def _repair_utf8(body: bytes) -> bytes:
     """Replace invalid UTF-8 in an export's strings with U+FFFD. Raises DecodeError for other faults.
@@ -68,35 +96,6 @@ def _export_with_byte_strings() -> type[Message]:
                     field.type = FieldDescriptorProto.TYPE_BYTES
         pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(_EXPORT.full_name))
-
-
-CONTENT_TYPE = "application/x-protobuf"
-
-
-def groups(body: bytes) -> Iterator[SpanGroup]:
-    limits.check_protobuf(body)
-    try:
-        request = _parse(body)
-    except DecodeError as error:
-        raise InvalidRequest(f"the body is not an OTLP trace export in protobuf: {error}") from error
-    for resource_spans in request.resource_spans:
-        resource = _attributes(resource_spans.resource.attributes)
-        for scope_spans in resource_spans.scope_spans:
-            scope = scope_spans.scope
-            scope_values = scope_attributes(scope.name, scope.version, _attributes(scope.attributes))
-            # Lazy, so that each span is converted while it is still in the CPU's cache.
-            yield SpanGroup(resource | scope_values, map(_span, scope_spans.spans), len(scope_spans.spans))
-
-
-def success(rejected: int, message: str) -> bytes:
-    partial = service.ExportTracePartialSuccess(rejected_spans=rejected, error_message=message)
-    return service.ExportTraceServiceResponse(
-        partial_success=partial if message else None
-    ).SerializeToString()
-
-
-def failure(code: int, message: str) -> bytes:
-    return Status(code=code, message=message).SerializeToString()
 
 
 def _parse(body: bytes) -> service.ExportTraceServiceRequest:

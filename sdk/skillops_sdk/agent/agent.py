@@ -112,10 +112,8 @@ class Agent:
     def _reply_at_gate(
         self, halt: Halt, task: Task, session: Session, pending: Pending, unfinished: str
     ) -> Reply:
-        skills, action = (
-            {skill.name: skill for skill in self.runtime.available(session.caller)},
-            ENDINGS[halt.gate],
-        )
+        skills = {skill.name: skill for skill in self.runtime.available(session.caller)}
+        action = ENDINGS[halt.gate]
         text = halt.text or replies.halted(self.runtime._say, halt, task.steps, skills, self.limits)
         if halt.paused:
             session.pending = replace(pending, steps=[*task.steps, halt.paused], asked_at=time.time())

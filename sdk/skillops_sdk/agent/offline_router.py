@@ -71,10 +71,8 @@ def _extract_params(text: str, skill: Definition) -> dict[str, Any]:
         if words := [*map(str, field.get("enum", [])), *skill.aliases.get(name, {})]:
             pattern = _WHOLE_WORD.format("|".join(map(re.escape, sorted(words, key=len, reverse=True))))
         elif "pattern" in field:
-            pattern, flags = (
-                _WHOLE_WORD.format(field["pattern"].removeprefix("^").removesuffix("$")),
-                re.NOFLAG,
-            )
+            pattern = _WHOLE_WORD.format(field["pattern"].removeprefix("^").removesuffix("$"))
+            flags = re.NOFLAG
         elif field.get("format") == "date":
             pattern = coercion.DATE_PATTERN
         elif numeric == [name]:

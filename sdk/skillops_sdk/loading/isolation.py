@@ -166,9 +166,8 @@ class IsolatedHandler:
             return Result(message["result"])
         if "failure" in message:
             failure = SkillError(**message["failure"])
-            failure.error_class = message["failure"][
-                "error_class"
-            ]  # even if empty, which would default to business
+            # Set it again, since the constructor turns an empty class into "business".
+            failure.error_class = message["failure"]["error_class"]
             raise failure
         kinds = {"timeout": TimeoutError, "invalid": handlers.InvalidResult, "crash": HandlerError}
         raise kinds[message["kind"]](message["detail"])

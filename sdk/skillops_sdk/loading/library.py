@@ -137,14 +137,12 @@ class Library:
                 if stable_only and found.get(key) != before.get(key)
             }
             for folder in sorted(found.keys() - changing, key=_precedence):
-                yield from self._update(
-                    folder, self._folders.setdefault(folder, _FolderState()), found[folder]
-                )
+                state = self._folders.setdefault(folder, _FolderState())
+                yield from self._update(folder, state, found[folder])
         # A folder that is gone may have been renamed, so keep its skill until the new folder has loaded.
         new = [state for state in self._folders.values() if state.loading and not state.current]
-        if changing - self._folders.keys() or any(
-            time.monotonic() - state.last_load_at < SLOW_LOAD_S for state in new
-        ):
+        still_loading = any(time.monotonic() - state.last_load_at < SLOW_LOAD_S for state in new)
+        if changing - self._folders.keys() or still_loading:
             return
         unreadable = [key for key, listing in found.items() if listing.problem]
         for folder in self._folders.keys() - found.keys() - changing:
@@ -178,16 +176,14 @@ class Library:
             if not state.current and (last := self._store.recall(folder, None)):
                 with suppress(LoadError, OSError):
                     self._swap(folder, state, self._load(folder, last))
-            self._set_problem(
-                folder, state, str(error) if isinstance(error, LoadError | OSError) else repr(error)
-            )
+            reason = str(error) if isinstance(error, LoadError | OSError) else repr(error)
+            self._set_problem(folder, state, reason)
         finally:
             state.last_listing, state.loading_pid = listing, 0
 
     def _load(self, folder: str, copy: Path) -> LoadedSkill:
-        definition = self._store.read_definition(
-            copy, Path(os.path.normpath(self._source.root / folder)).name
-        )
+        folder_name = Path(os.path.normpath(self._source.root / folder)).name
+        definition = self._store.read_definition(copy, folder_name)
         with self._lock(("skill", definition.name)):
             return self._store.load(copy, definition)
 

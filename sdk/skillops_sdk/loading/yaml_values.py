@@ -33,11 +33,7 @@ _Loader.add_constructor("!unquoted", _Loader.unquoted)
 
 def load(content: bytes) -> Any:
     try:
-        documents = [
-            document
-            for document in yaml.load_all(content.decode("utf-8-sig"), _Loader)
-            if document is not None
-        ]
+        documents = [each for each in yaml.load_all(content.decode("utf-8-sig"), _Loader) if each is not None]
     except UnicodeDecodeError as error:
         raise LoadError("skill.yaml is not UTF-8; save it as that") from error
     except yaml.MarkedYAMLError as error:

@@ -66,9 +66,7 @@ class AttemptRunner:
                     outcome = Outcome(Result.cancelled())
                 else:
                     log.exception("SkillOps: %s was not started", name)
-                    outcome = Outcome.from_error(
-                        SkillError("INTERNAL_ERROR", error_class="system", detail=repr(error))
-                    )
+                    outcome = Outcome.system_failure("INTERNAL_ERROR", repr(error))
             result, title = outcome.result, definition.title if definition else name
             if not (result.ok or result.user_message):
                 result = result.but(
@@ -105,25 +103,23 @@ class AttemptRunner:
             raise SkillError("PERMISSION_DENIED", error_class="permission", detail=needs)
         if context.params_error:
             raise params.invalid(context.params_error)
-        valid_params = params.repair(definition, raw, context.caller)
-        span.set(params=valid_params, raw_params=raw if lenient_json.differs(raw, valid_params) else None)
+        repaired = params.repair(definition, raw, context.caller)
+        span.set(params=repaired, raw_params=raw if lenient_json.differs(raw, repaired) else None)
         if context.confirmed is False and self._is_high_risk(definition, context.caller):
             span.set(confirmed=False)
             if context.depth:  # inside a skill there is no user to ask
                 detail = "the outer skill was not confirmed; list this one in its `depends_on`"
                 raise SkillError("CONFIRMATION_REQUIRED", error_class="permission", detail=detail)
-            return Outcome(
-                Result.success(valid_params).but(result="paused", error_code="CONFIRMATION_REQUIRED")
-            )
-        key = context.key or str(valid_params.get("idempotency_key") or "")
+            return Outcome(Result.success(repaired).but(result="paused", error_code="CONFIRMATION_REQUIRED"))
+        key = context.key or str(repaired.get("idempotency_key") or "")
         if context.key_by_params:
-            key = files.hashed_name(key, payloads.canonical_json(valid_params))
+            key = files.hashed_name(key, payloads.canonical_json(repaired))
         if not definition.read_only:
             span.set(idempotency_key=key or None)
         if definition.idempotency == "key" and not key:
             raise SkillError("KEY_REQUIRED", error_class="param", detail="pass `key` to the call")
         context = replace(context, key=key, key_by_params=False)
-        return Execution(skill, valid_params, context, self.library.state_dir, self.call).run()
+        return Execution(skill, repaired, context, self.library.state_dir, self.call).run()
 
     def _is_high_risk(self, definition: Definition, caller: Caller) -> bool:
         """Whether the skill, or any skill that it depends on, is high-risk."""

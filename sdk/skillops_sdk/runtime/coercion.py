@@ -27,42 +27,12 @@ DATE_PATTERN = rf"(?:(\d{{4}}) ?[-/.年] ?(\d\d?) ?[-/.月] ?(\d\d?) ?[日号]?|
 _TIME = r"\d\d?:\d\d(?: ?z| ?\+\d\d:?\d\d|:\d\d(?:\.\d+)?(?: ?z| ?[-+]\d\d:?\d\d)?)?"
 _DATE_TIME = re.compile(rf"(?P<day>{DATE_PATTERN}|\d{{8}})(?:[t ]*(?P<time>{_TIME}))?")
 
-
-def _parse_date(word: str) -> tuple[date, str] | None:
-    """Return the date and the time's text. Ambiguous forms, such as 03/04/2026, give None."""
-    if not (found := _DATE_TIME.fullmatch(word)):
-        return None
-    with suppress(ValueError):
-        if found["day"] in _RELATIVE_DAYS:
-            day = datetime.now().astimezone().date() + timedelta(_RELATIVE_DAYS[found["day"]])
-        else:
-            day = date(*map(int, found.groups()[1:4])) if found[2] else date.fromisoformat(found["day"])
-        return day, found["time"] or ""
-    return None
-
-
-def as_date(word: str) -> str | None:
-    """Return the date in ISO format, ignoring any time after it."""
-    return found[0].isoformat() if (found := _parse_date(word)) else None
-
-
-def as_date_time(word: str) -> str | None:
-    """Return the time in ISO format. One without an offset is taken in this machine's time zone."""
-    if (found := _parse_date(word)) and found[1]:
-        with suppress(ValueError, OverflowError):
-            clock = re.sub(r"^(\d):", r"0\1:", found[1].upper().replace(" ", ""))
-            parsed = datetime.fromisoformat(f"{found[0]}T{clock}")
-            return (parsed if parsed.tzinfo else parsed.astimezone()).isoformat()
-    return None
-
-
 _JSON_TYPES = {type(None): "null", bool: "boolean", int: "integer", float: "number", str: "string"}
 _JSON_TYPES |= {list: "array", dict: "object"}
 _DECIMAL = re.compile(r"[-+]?(?:[0-9]{1,100}|[1-9][0-9]{0,2}(?:,[0-9]{3}){1,9})(?:\.[0-9]{1,100})?")
 # Above this, a number with a point or an exponent has already lost digits.
-_MAX_EXACT_FLOAT = 2**53
+_MAX_EXACT = 2**53
 _STRING_CONSTRAINTS = {"format", "pattern", "minLength"}
-
 
 # The keys that lead to a value. List indexes are left out.
 FieldPath = tuple[str, ...]
@@ -161,6 +131,34 @@ class Coercer:
         )
 
 
+def as_date(word: str) -> str | None:
+    """Return the date in ISO format, ignoring any time after it."""
+    return found[0].isoformat() if (found := _parse_date(word)) else None
+
+
+def as_date_time(word: str) -> str | None:
+    """Return the time in ISO format. One without an offset is taken in this machine's time zone."""
+    if (found := _parse_date(word)) and found[1]:
+        with suppress(ValueError, OverflowError):
+            clock = re.sub(r"^(\d):", r"0\1:", found[1].upper().replace(" ", ""))
+            parsed = datetime.fromisoformat(f"{found[0]}T{clock}")
+            return (parsed if parsed.tzinfo else parsed.astimezone()).isoformat()
+    return None
+
+
+def _parse_date(word: str) -> tuple[date, str] | None:
+    """Return the date and the time's text. Ambiguous forms, such as 03/04/2026, give None."""
+    if not (found := _DATE_TIME.fullmatch(word)):
+        return None
+    with suppress(ValueError):
+        if found["day"] in _RELATIVE_DAYS:
+            day = datetime.now().astimezone().date() + timedelta(_RELATIVE_DAYS[found["day"]])
+        else:
+            day = date(*map(int, found.groups()[1:4])) if found[2] else date.fromisoformat(found["day"])
+        return day, found["time"] or ""
+    return None
+
+
 def _match_score(value: dict[str, Any], schema: Schema) -> tuple[bool, int]:
     fields = {name: each for name, each in schema.get("properties", {}).items() if name in value}
     fixed = {
@@ -179,23 +177,15 @@ def _enum_value(value: Any, aliases: Mapping[str, Any], enum: list[Any]) -> Any:
     if isinstance(value, bool) or not isinstance(value, str | int | float) or value in enum:
         return value
     for spellings in (aliases.items(), ((option, option) for option in enum if isinstance(option, str))):
-        meant = [
-            meaning
-            for spelling, meaning in spellings
-            if yaml_values.word(spelling) == yaml_values.word(value)
-        ]
+        word = yaml_values.word(value)
+        meant = [meaning for spelling, meaning in spellings if yaml_values.word(spelling) == word]
         if meant and meant.count(meant[0]) == len(meant):
             return meant[0]
     return value
 
 
 def _converted(value: Any, kind: Any) -> Any:
-    if (
-        isinstance(value, float)
-        and value.is_integer()
-        and abs(value) < _MAX_EXACT_FLOAT
-        and kind == "integer"
-    ):
+    if kind == "integer" and isinstance(value, float) and value.is_integer() and abs(value) < _MAX_EXACT:
         return int(value)
     if kind == "string" and type(value) is int:  # not a float: 1.1 may have been 1.10
         return str(value)

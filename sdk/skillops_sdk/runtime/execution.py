@@ -39,6 +39,10 @@ class Outcome(NamedTuple):
     def from_error(cls, error: SkillError) -> "Outcome":
         return cls(Result.failure(error), error.detail)
 
+    @classmethod
+    def system_failure(cls, code: str, detail: str, *, retryable: bool = False) -> "Outcome":
+        return cls.from_error(SkillError(code, error_class="system", retryable=retryable, detail=detail))
+
 
 @dataclass
 class Execution:
@@ -149,13 +153,12 @@ class Execution:
     def _run_handler(self, handler_context: handlers.HandlerContext) -> Outcome:
         definition = self.skill.definition
         try:
-            return Outcome(
-                self._check_result(handlers.run_handler(self.skill.handle, self.params, handler_context))
-            )
+            result = handlers.run_handler(self.skill.handle, self.params, handler_context)
+            return Outcome(self._check_result(result))
         except SkillError as error:
             return Outcome.from_error(error)
         except handlers.InvalidResult as error:
-            return Outcome.from_error(SkillError("INVALID_RESULT", error_class="system", detail=str(error)))
+            return Outcome.system_failure("INVALID_RESULT", str(error))
         except BaseException as error:
             detail = (
                 str(error)
@@ -171,10 +174,7 @@ class Execution:
             log.info("SkillOps: %s raised %s", definition.name, detail, exc_info=True)
             if isinstance(error, ProcessDied | CancelledError) and not definition.repeatable:
                 return Outcome.from_error(idempotency.outcome_unknown(detail))
-            safe = definition.repeatable
-            return Outcome.from_error(
-                SkillError("INTERNAL_ERROR", error_class="system", retryable=safe, detail=detail)
-            )
+            return Outcome.system_failure("INTERNAL_ERROR", detail, retryable=definition.repeatable)
 
     def _check_result(self, result: Result) -> Result:
         definition, size = (
@@ -193,10 +193,7 @@ class Execution:
         definition = self.skill.definition
         if not definition.repeatable:
             return Outcome.from_error(idempotency.outcome_unknown(f"timed out: {detail}"))
-        retryable = definition.retry_on_timeout
-        return Outcome.from_error(
-            SkillError("TIMEOUT", error_class="system", retryable=retryable, detail=detail)
-        )
+        return Outcome.system_failure("TIMEOUT", detail, retryable=definition.retry_on_timeout)
 
     def _update_key(self, write: Callable[[idempotency.KeyRecord], None]) -> None:
         """Update the key's record. If that fails the key stays claimed, and a repeat gets OUTCOME_UNKNOWN."""

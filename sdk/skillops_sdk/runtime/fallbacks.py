@@ -31,11 +31,8 @@ def call(runner: AttemptRunner, name: str, raw: Any, context: CallContext) -> Re
         tried += say("retried")
     may_use_alternate = result.error_code != "OUTCOME_UNKNOWN" and context.left_s > 0
     if may_use_alternate and (alternate := _find_alternate(runner, definition, raw, context)):
-        if (
-            answer := runner.attempt(
-                alternate.name, raw, context, fallback="alternate", **fallback_fields
-            ).result
-        ).ok:
+        answer = runner.attempt(alternate.name, raw, context, fallback="alternate", **fallback_fields).result
+        if answer.ok:
             return answer.but(skill=alternate.name)
         if threads.should_stop():
             return result
@@ -43,9 +40,8 @@ def call(runner: AttemptRunner, name: str, raw: Any, context: CallContext) -> Re
     if not tiers.explain:
         return result
     reference = say("reference", trace_id=first.trace_id)
-    message = (
-        result.user_message.removesuffix(reference) + tried + reference
-    )  # a nested failure ends with one already
+    # A nested failure's message ends with the reference already.
+    message = result.user_message.removesuffix(reference) + tried + reference
     with Span("other", name, context.caller) as marker:
         marker.set(fallback="exhausted", error_message=message, **fallback_fields)
     return result.but(user_message=message, retryable=result.retryable and not tried)

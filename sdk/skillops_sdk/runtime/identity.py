@@ -23,11 +23,7 @@ def is_identity(definition: Definition | None, name: str, parent: str = "") -> b
     """Whether a param holds the caller's id. `parent` is its object's name, as in `{"user": {"id": 7}}`."""
     if definition and not parent and name in definition.other_users:
         return False
-    names = (
-        _IDENTITY_NAMES | {_normalized(item) for item in definition.identity}
-        if definition
-        else _IDENTITY_NAMES
-    )
+    names = _IDENTITY_NAMES.union(map(_normalized, definition.identity if definition else ()))
     # A name may be a path, as `filter[user_id]` and `filter.user.id` are.
     steps = [
         _normalized(step) for step in (parent, *re.split(r"[.\[/]", unicodedata.normalize("NFKC", name)))

@@ -57,9 +57,8 @@ class Messages:
     def __init__(self, language: str, overrides: Mapping[str, str]) -> None:
         if language not in LANGUAGES:
             raise ValueError(f"language must be one of {', '.join(LANGUAGES)}, not {language!r}")
-        self._texts = {key: texts[LANGUAGES.index(language)] for key, texts in _TEXTS.items()} | dict(
-            overrides
-        )
+        self._texts = {key: texts[LANGUAGES.index(language)] for key, texts in _TEXTS.items()}
+        self._texts.update(overrides)
 
     def __call__(self, key: str, **values: object) -> str:
         text = self._texts.get(key, self._texts["FAILED"])

@@ -1,10 +1,10 @@
-"""Traces that are settled together, and the columns that are left out when their rows are written."""
+"""Traces that are assembled together, and the columns that are left out when their rows are written."""
 
 import random
 
 import msgspec
 
-from ingest.process.assembly import CHUNK_TRACES, AssemblyRules, assemble, assemble_all
+from ingest.process.assembly import CHUNK_TRACES, AssemblyRules, assemble_all
 from skillops.storage.clickhouse import client
 from skillops.telemetry import rows, writer
 from skillops.telemetry.rows import Call, FindingRow, ModelCall, TraceRows, TraceSummary
@@ -16,7 +16,9 @@ def test_each_trace_gets_the_rows_that_it_gets_alone():
     traces = [tangled_trace(random.Random(seed)) for seed in range(2 * CHUNK_TRACES + 1)]
     alone = TraceRows()
     for copies in traces:
-        assemble(copies, AssemblyRules(), alone)
+        own = assemble_all([copies], AssemblyRules())
+        for table in ("calls", "model_calls", "findings", "summaries"):
+            getattr(alone, table).extend(getattr(own, table))
     assert assemble_all(iter(traces), AssemblyRules()) == alone
 
 
@@ -29,6 +31,7 @@ def test_unknown_and_zero_are_stored_as_they_are(project):
     ]
     for row in blank + zero:
         writer.write(project.id, [row])
-        sql = f"SELECT {rows.column_list(type(row))} FROM {rows.TABLE_NAMES[type(row)]} WHERE project = %(project)s"
+        columns, table = rows.column_list(type(row)), rows.TABLE_NAMES[type(row)]
+        sql = f"SELECT {columns} FROM {table} WHERE project = %(project)s"
         stored = client.select(project.id, f"{sql} AND trace_id = %(id)s", {"id": row.trace_id})
         assert stored == [msgspec.structs.astuple(row)]

@@ -35,7 +35,7 @@ def call_counts(member):
 
 @pytest.fixture
 def refuse_poison(clickhouse):
-    """Makes ClickHouse refuse calls of the skill `poison`, after it took their spans. Call it to relent."""
+    """Make ClickHouse refuse calls of the skill `poison`, but not their spans. Call the result to undo it."""
 
     def relent():
         client.on_every_node(0, "ALTER TABLE calls DROP CONSTRAINT IF EXISTS no_poison")
@@ -111,7 +111,7 @@ def test_a_batch_that_never_reaches_clickhouse_is_parked(admin, fault):
     assert (backlog(admin), call_counts(admin)) == ((0, 1), {"after": 1})
 
 
-def test_a_trace_too_heavy_to_settle_is_parked_and_the_rest_go_on(admin, settings):
+def test_a_trace_too_heavy_to_assemble_is_parked_and_the_rest_go_on(admin, settings):
     # In another month, so that no file holds both traces: this limit is too low even to read past it.
     big = {"skill": "big", "trace_id": "big", "at": -40 * 86400}
     admin.send(*(event(f"s{n}", context="x" * 1_000_000, **big) for n in range(48)))
@@ -136,7 +136,7 @@ def test_a_batch_that_keeps_killing_the_worker_is_parked(admin):
 
 
 def refusals(member):
-    """How the two ways in, and the readiness check, answer."""
+    """Return how the events route, the OTLP route and the readiness check respond."""
     span = {"traceId": "1" * 32, "spanId": "1" * 16, "name": "x", "startTimeUnixNano": now_us() * 1000}
     export = {"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}
     answers = [
@@ -147,7 +147,7 @@ def refusals(member):
     return [(answer.status_code, answer.get("Retry-After")) for answer in answers]
 
 
-def test_a_full_queue_answers_429_until_it_is_drained(admin, settings):
+def test_a_full_queue_answers_429_until_it_is_consumed(admin, settings):
     settings.QUEUE_MAX_BYTES = 1
     accept(admin, "first")
     assert refusals(admin) == [(429, "5"), (429, "5"), (503, "5")]
@@ -156,7 +156,7 @@ def test_a_full_queue_answers_429_until_it_is_drained(admin, settings):
     assert call_counts(admin) == {"first": 1, "second": 1}
 
 
-def test_a_storage_fault_answers_503_until_it_is_mended(admin, settings):
+def test_a_storage_fault_answers_503_until_it_is_fixed(admin, settings):
     (obstacle := settings.DATA_DIR / "queue.sqlite3").mkdir()
     assert refusals(admin) == [(503, "5")] * 3
     obstacle.rmdir()

@@ -1,4 +1,4 @@
-"""Our own decoders, fed good input with a few places spoilt, so that it gets past the first check."""
+"""Fuzzing the decoders with valid input that is corrupted in a few places, so it passes the first check."""
 
 import gzip
 import io
@@ -173,7 +173,7 @@ def upload(member, path, name, content, filename="a.csv", **fields):
 
 @pytest.fixture
 def sender(admin):
-    """Whatever it was told was accepted must then be stored, settled, scanned and shown."""
+    """Whatever is accepted from this sender must then be stored, assembled, scanned and shown."""
     GovernedSkill(admin).register("1", "high", parameters=SCHEMA, result_schema=SCHEMA)
     yield admin
     admin.settle()

@@ -118,14 +118,14 @@ def test_compressed_bodies(admin):
         assert f"not valid {encoding}" in post(admin, broken, content_encoding=encoding).json()["detail"]
 
 
-def test_gzip_without_its_header_is_told_so(admin):
+def test_gzip_without_its_header_gets_a_hint(admin):
     answer = post(admin, gzip.compress("\n".join(LINES).encode()))
 
     assert answer.status_code == 400
     assert "Content-Encoding: gzip" in answer.json()["detail"]
 
 
-def test_the_limits_default_to_the_contracts(settings):
+def test_the_limits_have_their_documented_defaults(settings):
     assert (settings.MAX_REQUEST_BYTES, settings.MAX_FIELD_BYTES) == (64 * 2**20, 2**20)
     assert settings.MAX_NESTING == 200
 

@@ -1,4 +1,4 @@
-"""The contract's Event table, field by field."""
+"""The fields of an event, one by one."""
 
 import json
 from datetime import UTC, datetime, timedelta

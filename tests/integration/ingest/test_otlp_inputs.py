@@ -136,7 +136,7 @@ def test_a_child_that_arrives_an_hour_before_its_parent(send, admin):
     assert (skills["plan"]["cost_usd"], skills["geocode"]["routing_cost_usd"]) == (pytest.approx(0.00015), 0)
 
 
-def test_a_late_client_span_replaces_the_call_and_the_charge_of_an_earlier_hour(send, admin):
+def test_a_late_client_span_replaces_the_call_and_the_model_call_of_an_earlier_hour(send, admin):
     server = tool("weather", {"mcp.method.name": "tools/call"}, id=2, parent=1, at=3600, kind=2)
     assert len(send(server, chat(28, id=3, parent=2, at=3601))["calls"]) == 1
     trace = send(tool("weather", at=3599, ms=5000), chat(28, id=4, parent=3, at=7200))

@@ -11,12 +11,11 @@ import pytest
 
 from ingest.common import masking
 from ingest.process import reprocessing
-from ingest.process.assembly import AssemblyRules, assemble
+from ingest.process.assembly import AssemblyRules, assemble_all
 from ingest.receive import events
 from skillops.demo import governance, traffic
 from skillops.demo.story import Story
 from skillops.masking.masks import MASK
-from skillops.telemetry.rows import TraceRows
 from tests.support.assembly import call, failure, llm, span
 from tests.support.governance import GovernedSkill
 from tests.support.members import event
@@ -57,11 +56,8 @@ RAW = ("0013", 'example.com" is', "alice", "hunter", "19491231")
 
 def flagged(traces, rules):
     """Each finding with the figures that quote no text, and which calls share a side effect."""
-    into = TraceRows()
-    for spans in traces:
-        assemble(spans, rules, into)
     effects, rows = {}, []
-    for row in into.findings:
+    for row in assemble_all(traces, rules).findings:
         figures = [json.loads(one) for one in row.figures]
         kept = [
             {k: v for k, v in one.items() if k not in ("problem", "claim", "error", "claimed")}

@@ -10,12 +10,12 @@ CLIENT, SERVER = {"role": "mcp_client"}, {"role": "mcp_server"}
 
 def test_the_first_copy_stored_wins_and_the_others_row_is_deleted():
     first, later = call("a", stored_ns=1), failure("a", "p", at=5, stored_ns=2)
-    settled = rows([later, first, later])
-    assert {(row.start_us, row.deleted) for row in settled.calls} == {
+    assembled = rows([later, first, later])
+    assert {(row.start_us, row.deleted) for row in assembled.calls} == {
         (first.start_us, False),
         (later.start_us, True),
     }
-    assert (settled.summaries[0].span_count, settled.summaries[0].failed) == (1, 0)
+    assert (assembled.summaries[0].span_count, assembled.summaries[0].failed) == (1, 0)
 
 
 @pytest.mark.parametrize("layers", [[CLIENT, SERVER], [{}, CLIENT, SERVER], [{}, CLIENT, CLIENT, SERVER]])
@@ -24,7 +24,7 @@ def test_the_nested_spans_of_an_mcp_call_are_one_call(layers):
     assert [(row.span_id, row.duration_ms, row.called_by) for row in found.values()] == [("s0", 20, "")]
 
 
-def test_a_folded_call_takes_what_only_its_server_knows():
+def test_a_merged_call_takes_what_only_its_server_knows():
     server = failure(
         "s", "http", error_code="TimeoutError", params="{}", version="2", confirmed=False, **SERVER
     )
@@ -55,7 +55,7 @@ def test_a_server_span_whose_parent_never_comes_is_a_call():
     assert list(calls(call("s", "gone", **SERVER))) == ["s"]
 
 
-def test_what_is_not_folded():
+def test_what_is_not_merged():
     assert calls(call("a"), call("b", "a"))["b"].called_by == "weather"
     assert calls(call("a"), call("b", "a", "geocode", **CLIENT))["b"].called_by == "weather"
     assert list(calls(call("a", **SERVER), call("b", "a", **CLIENT), call("c", "b", **SERVER))) == ["a", "b"]
@@ -133,7 +133,7 @@ def test_the_next_decision_is_found_under_a_wrapper_without_content():
     assert (found["a"].next_action, found["a"].next_skill) == ("call_skill", "air")
 
 
-def test_a_routing_decision_lends_its_confidence():
+def test_a_routing_decision_gives_its_call_its_confidence():
     route = span("r", kind="route", next_skill="weather", confidence=0.4, candidates='["weather","air"]')
     row = calls(route, call("a", at=20))["a"]
     assert (row.chosen_by, row.confidence, row.candidates) == ("r", 0.4, '["weather","air"]')
@@ -178,7 +178,7 @@ def test_marked_fallbacks(steps, outcome, named):
     ]
 
 
-def test_a_marker_that_names_the_attempt_before_is_led_to_the_first():
+def test_a_marker_that_names_the_attempt_before_is_linked_to_the_first():
     second = failure("b", at=20, fallback="retry", fallback_of="a")
     found = calls(failure("a"), second, call("c", at=40, fallback="retry", fallback_of="b"))
     assert (found["a"].outcome, found["c"].fallback_of) == ("retry", "a")
@@ -188,7 +188,7 @@ def test_a_marker_whose_first_attempt_is_missing_is_no_first_attempt():
     assert calls(call("b", fallback="retry", fallback_of="gone"))["b"].outcome == ""
 
 
-def test_a_marker_on_a_folded_span_marks_its_call():
+def test_a_marker_on_a_merged_span_marks_its_call():
     found = calls(
         failure("a"), call("b", at=20), call("c", "b", at=21, fallback="retry", fallback_of="a", **CLIENT)
     )
@@ -199,7 +199,7 @@ def test_a_marker_on_a_folded_span_marks_its_call():
     )
 
 
-def test_another_model_standing_in_is_no_fallback_of_a_skill():
+def test_a_fallback_to_another_model_is_not_a_fallback_of_a_skill():
     assert calls(failure("a"), llm("m", at=20, fallback="alternate"))["a"].outcome == "failed"
 
 
@@ -370,7 +370,7 @@ def test_a_root_may_share_the_traces_id():
     assert calls(call("t", "", "plan"), call("a", "t"))["a"].called_by == "plan"
 
 
-def test_a_turn_sums_up_the_trace():
+def test_the_summary_sums_up_the_trace():
     (turn,) = rows(
         [
             llm("m1", context="asked", asks=["weather"], next_text="let me look"),

@@ -85,14 +85,16 @@ def test_late_spans_replace_every_earlier_row_whichever_worker_writes_last():
 
 def test_the_calls_costs_and_the_answering_cost_add_up_to_the_traces():
     for seed in SEEDS:
-        settled = rows(tangled_trace(random.Random(seed)))
-        inside = [row for row in settled.model_calls if row.purpose == "inside"]
-        assert sum(row.input_tokens for row in settled.calls) == sum(
+        assembled = rows(tangled_trace(random.Random(seed)))
+        inside = [row for row in assembled.model_calls if row.purpose == "inside"]
+        assert sum(row.input_tokens for row in assembled.calls) == sum(
             row.input_tokens or 0 for row in inside
         ), seed
-        attributed = sum(row.cost_usd + row.routing_cost_usd for row in settled.calls)
-        charged = sum(row.cost_usd or 0 for row in settled.model_calls if row.purpose != "answering")
-        assert attributed == pytest.approx(charged), seed
+        attributed = sum(row.cost_usd + row.routing_cost_usd for row in assembled.calls)
+        model_call_cost = sum(
+            row.cost_usd or 0 for row in assembled.model_calls if row.purpose != "answering"
+        )
+        assert attributed == pytest.approx(model_call_cost), seed
 
 
 def test_the_tokens_of_a_trace_are_those_its_model_calls_spent_however_they_are_repeated():
@@ -151,7 +153,7 @@ SHAPES = {
 }
 
 
-def steps_to_settle(spans):
+def steps_to_assemble(spans):
     """Lines of Python run, which unlike time is the same on a busy machine."""
     steps = 0
 
@@ -171,5 +173,5 @@ def steps_to_settle(spans):
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 def test_work_is_linear_and_10000_spans_do_not_recurse(shape):
-    assert steps_to_settle(shape(800)) < 4.2 * steps_to_settle(shape(200))
+    assert steps_to_assemble(shape(800)) < 4.2 * steps_to_assemble(shape(200))
     assert rows(shape(10_000)).summaries[0].span_count == 10_000

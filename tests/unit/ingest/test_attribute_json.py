@@ -1,11 +1,10 @@
-"""The fast parser for OpenTelemetry attributes gives what the general one gives."""
+"""The fast path of `parse_if_json` gives what the lenient parser gives."""
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ingest.common import json_text
-from ingest.receive.formats.builder import _parse_attribute
 
 PIECES = [*'[]{}:," \n-019.eE', "null", "NaN", "天", "\\u4e2d", "\\ud83d", "\\ude00", '"a":', "9" * 30]
 ODD = [
@@ -22,11 +21,18 @@ ODD = [
 ]
 
 
+def parse_leniently(value):
+    try:
+        return json_text.loads(value) if isinstance(value, str) else value
+    except json_text.NotJSON:
+        return value
+
+
 @pytest.mark.parametrize("value", ODD, ids=lambda value: str(value)[:14])
 def test_odd_values(value):
-    assert json_text.dumps(_parse_attribute(value)) == json_text.dumps(json_text.parse_if_json(value))
+    assert json_text.dumps(json_text.parse_if_json(value)) == json_text.dumps(parse_leniently(value))
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join), st.sampled_from(["%s", '"%s"', "[%s]"]))
 def test_any_text(text, frame):
-    assert repr(_parse_attribute(frame % text)) == repr(json_text.parse_if_json(frame % text))
+    assert repr(json_text.parse_if_json(frame % text)) == repr(parse_leniently(frame % text))

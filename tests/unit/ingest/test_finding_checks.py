@@ -95,7 +95,7 @@ def test_false_success(steps, reply, untrue):
     ("error", "reply"),
     [("Order already cancelled", "Your order is already cancelled."), ("请勿重复取消", "订单已经取消过了。")],
 )
-def test_passing_on_that_it_was_done_before_is_no_false_success(error, reply):
+def test_repeating_an_already_done_error_is_not_a_false_success(error, reply):
     answer = llm("answer", at=500, next_action="respond", next_text=reply)
     assert kinds(failure("s1", skill="cancel_order", error_message=error), answer) == []
 
@@ -145,7 +145,7 @@ def test_a_retry_is_futile_unless_something_changed(retryable, params, futile):
         ("Error handling is covered in chapter 2", False),
     ],
 )
-def test_masked_errors(result, masked):
+def test_hidden_errors(result, masked):
     stored = json.dumps(result, ensure_ascii=False, separators=(",", ":"))
     assert kinds(call("s1", result=stored)) == ["masked_error"] * masked
 

@@ -1,4 +1,4 @@
-"""Each framework's spelling of tools, model calls and identity, and the traps in them."""
+"""How each framework records tools, model calls and identity, and the pitfalls of each."""
 
 import json
 import random
@@ -12,11 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ingest.process import consumer
-from ingest.process.assembly import AssemblyRules, assemble
+from ingest.process.assembly import AssemblyRules, assemble_all
 from ingest.receive import formats
 from ingest.receive.otlp import conversion, protobuf
 from ingest.receive.otlp import json as otlp_json
-from skillops.telemetry.rows import TraceRows
 from tests.support.otel import JSON, PROTOBUF, chat, encode, request, span, span_id, tool
 
 ERROR = {"code": 2}
@@ -37,10 +36,8 @@ def read(otel):
     return converted(otel).spans[0]
 
 
-def settled(*spans):
-    into = TraceRows()
-    assemble(converted(*spans).spans, AssemblyRules(), into)
-    return into
+def assembled(*spans):
+    return assemble_all([converted(*spans).spans], AssemblyRules())
 
 
 def exception(kind, message=""):
@@ -342,14 +339,12 @@ def test_an_unusable_count_is_unknown_and_stays_visible(count):
     ],
 )
 def test_an_agents_totals_are_not_counted_even_while_a_model_call_is_missing(totals):
-    assert [
-        charge.input_tokens for charge in settled(span(totals), chat(10, id=2, parent=1)).model_calls
-    ] == [10]
+    assert [row.input_tokens for row in assembled(span(totals), chat(10, id=2, parent=1)).model_calls] == [10]
 
 
 def test_a_prefixed_model_is_priced_whatever_the_provider_claims():
     attributes = {"gen_ai.request.model": "openai/gpt-4o-mini", "gen_ai.system": "strands-agents"}
-    assert settled(chat(1000, 0, attributes)).model_calls[0].cost_usd == pytest.approx(0.00015)
+    assert assembled(chat(1000, 0, attributes)).model_calls[0].cost_usd == pytest.approx(0.00015)
 
 
 @pytest.mark.parametrize(
@@ -365,7 +360,7 @@ def test_a_prefixed_model_is_priced_whatever_the_provider_claims():
     ],
 )
 def test_a_tool_inherits_session_and_user(session_key, user_key):
-    (call,) = settled(span({session_key: "c7", user_key: 42}), tool(id=2, parent=1)).calls
+    (call,) = assembled(span({session_key: "c7", user_key: 42}), tool(id=2, parent=1)).calls
     assert (call.session_id, call.user_id) == ("c7", "42")
 
 
@@ -389,18 +384,18 @@ def test_a_skills_script_fails_by_its_exit_code():
 def test_a_name_does_not_make_a_span_a_call():
     node = span({"openinference.span.kind": "CHAIN", "tool.name": "weather"}, name="tools")
     model_call = chat(1, 1, {"gen_ai.tool.name": "weather", "gen_ai.skill.name": "pdf"}, id=2)
-    assert settled(node, model_call).calls == []
+    assert assembled(node, model_call).calls == []
 
 
 def test_nested_agent_spans_are_one_run():
     agent = {OPERATION: "invoke_agent"}
-    (turn,) = settled(span(agent), span(agent, id=2, parent=1), tool(id=3, parent=2)).summaries
+    (turn,) = assembled(span(agent), span(agent, id=2, parent=1), tool(id=3, parent=2)).summaries
     assert (turn.span_count, turn.calls) == (3, 1)
 
 
 @pytest.mark.parametrize("attributes", [{OPERATION: "create_agent"}, {"mcp.method.name": "server/discover"}])
 def test_a_trace_with_no_work_in_it_adds_to_no_count(attributes):
-    rows = settled(span(attributes | {"gen_ai.request.model": "m"}))
+    rows = assembled(span(attributes | {"gen_ai.request.model": "m"}))
     assert (rows.calls, rows.model_calls) == ([], [])
 
 
@@ -463,7 +458,7 @@ def langfuse_turn(text, call):
     "turn", [genai_turn, strands_turn, openinference_turn, old_openllmetry_turn, ai_sdk_turn, langfuse_turn]
 )
 def test_context_and_next_decision_come_from_the_model_calls_around_a_tool(turn, answer):
-    first, second = settled(
+    first, second = assembled(
         span(**turn("", "weather"), id=1),
         tool("weather", id=2, at=1),
         span(**turn("", "alerts"), id=3, at=2),
@@ -486,7 +481,7 @@ def test_context_and_next_decision_come_from_the_model_calls_around_a_tool(turn,
 
 def test_a_request_of_only_digits_is_a_context():
     agent = span({"openinference.span.kind": "AGENT", "input.value": "9007199254740993"})
-    assert settled(agent, tool(id=2, parent=1)).calls[0].context == "9007199254740993"
+    assert assembled(agent, tool(id=2, parent=1)).calls[0].context == "9007199254740993"
 
 
 def test_skillops_attributes_set_fields_and_win_over_the_framework():
@@ -622,6 +617,5 @@ def test_a_value_of_any_shape_under_any_key_loses_no_span(value, as_text):
         for n, (key, word) in enumerate(DECLARATIONS, 1)
     ]
     result = conversion.convert(otlp_json.groups(encode(request(*spans), JSON)), UTC)
-    into = TraceRows()
-    assemble(consumer.decode_batch(msgspec.msgpack.encode(result.spans)), AssemblyRules(), into)
-    assert into.summaries[0].span_count == len(DECLARATIONS)
+    rows = assemble_all([consumer.decode_batch(msgspec.msgpack.encode(result.spans))], AssemblyRules())
+    assert rows.summaries[0].span_count == len(DECLARATIONS)

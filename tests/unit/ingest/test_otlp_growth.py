@@ -1,4 +1,4 @@
-"""A small export cannot grow into a large one, and spans that are converted together stay apart."""
+"""A small export cannot decode into a large one, and spans that are converted together do not mix."""
 
 import tracemalloc
 from datetime import UTC
@@ -37,14 +37,14 @@ def test_spans_are_counted_whether_usable_or_not(converted, settings):
             converted(export)
 
 
-def test_a_resource_is_weighed_for_each_span(converted, settings):
+def test_a_resources_size_counts_once_for_each_span(converted, settings):
     settings.MAX_REQUEST_BYTES = 10_000
     assert len(converted(request(*spans(30), resource={"note": "x" * 1000})).spans) == 30
     with pytest.raises(TooLarge, match="resource is too large"):
         converted(request(*spans(50), resource={"note": "x" * 1000}))
 
 
-def test_what_is_cut_from_a_resource_counts_where_it_is_read_again(converted, settings):
+def test_a_truncated_resource_counts_in_full_if_it_has_defaults(converted, settings):
     settings.MAX_REQUEST_BYTES, settings.MAX_FIELD_BYTES = 10_000, 100
     assert len(converted(request(*spans(50), resource={"note": "x" * 1000})).spans) == 50
     for export in (

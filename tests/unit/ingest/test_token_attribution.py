@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.support.assembly import call, calls, charges, llm, span
+from tests.support.assembly import call, calls, llm, model_calls, span
 
 
 def spent(*spans):
-    return [(row.purpose, row.input_tokens) for row in charges(*spans).values()]
+    return [(row.purpose, row.input_tokens) for row in model_calls(*spans).values()]
 
 
 def test_inside_routing_and_answering():
@@ -33,7 +33,7 @@ def test_inside_routing_and_answering():
 @pytest.mark.parametrize("kind", ["agent", "llm", "skill", "other"])
 def test_totals_that_repeat_descendants_are_ignored_at_every_level(kind):
     totals = [span("top", kind="agent", input_tokens=30), span("mid", "top", kind=kind, input_tokens=30)]
-    assert list(charges(*totals, llm("a", "mid", 10), llm("b", "mid", 20))) == ["a", "b"]
+    assert list(model_calls(*totals, llm("a", "mid", 10), llm("b", "mid", 20))) == ["a", "b"]
 
 
 def test_a_skills_own_usage_is_added_to_that_of_its_model_calls():
@@ -60,7 +60,7 @@ def test_a_wrapper_fills_the_gaps_in_a_model_calls_usage():
     outer = llm("outer", "", 100, output_tokens=8, cached_input_tokens=90, cost_usd=0.5, model="m")
     agent = span("agent", kind="agent", input_tokens=100, output_tokens=8)
     outer.parent_span_id = "agent"
-    (row,) = charges(agent, outer, llm("inner", "outer", 100)).values()
+    (row,) = model_calls(agent, outer, llm("inner", "outer", 100)).values()
     assert (row.model, row.input_tokens, row.output_tokens) == ("m", 100, 8)
     assert (row.cached_input_tokens, row.cost_usd) == (90, 0.5)
 
@@ -77,7 +77,7 @@ def test_a_runtimes_own_retry_does_not_share_the_routing_cost():
     assert [row.routing_cost_usd for row in found.values()] == [1, 0]
 
 
-def test_a_model_call_under_a_folded_span_is_inside_its_call():
+def test_a_model_call_under_a_merged_span_is_inside_its_call():
     found = calls(call("t"), call("s", "t", role="mcp_server"), llm("m", "s", 7))
     assert {key: row.input_tokens for key, row in found.items()} == {"t": 7}
 
@@ -88,6 +88,6 @@ def test_a_model_without_a_price_is_unpriced_and_not_free():
         call("a", at=20),
         llm("m2", "a", 5, at=21, model="home-made"),
     ]
-    assert [row.cost_usd for row in charges(*spans).values()] == [None, None]
+    assert [row.cost_usd for row in model_calls(*spans).values()] == [None, None]
     row = calls(*spans)["a"]
     assert (row.priced, row.unpriced, row.routing_priced, row.routing_unpriced) == (0, 1, 0, 1)
