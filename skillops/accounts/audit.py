@@ -25,13 +25,7 @@ def labels() -> dict[str, str | Promise]:
 
 
 def record(
-    *,
-    project: Project,
-    by: By,
-    action: str,
-    subject: str,
-    reason: str = "",
-    details: Mapping[str, Any] | None = None,
+    project: Project, by: By, action: str, subject: str, details: Mapping | None = None, reason: str = ""
 ) -> AuditEntry:
     """Write an entry, in the transaction of the change that it records.
 

@@ -87,9 +87,9 @@ def _close(invitation: Invitation, by: User, action: str, **details: object) -> 
 
 def _record(invitation: Invitation, by: User, action: str, **details: object) -> None:
     audit.record(
-        project=invitation.project,
-        by=by,
-        action=action,
-        subject=invitation.subject,
-        details={"role": invitation.role, "note": invitation.note, **details},
+        invitation.project,
+        by,
+        action,
+        invitation.subject,
+        {"role": invitation.role, "note": invitation.note, **details},
     )

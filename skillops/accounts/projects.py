@@ -32,9 +32,7 @@ def create(*, name: str, time_zone: str = "UTC", by: audit.By) -> Project:
         slug = f"{stem}-{suffix}"
     project = Project.objects.create(name=name, slug=slug, time_zone=_valid_zone(time_zone))
     details = {"name": name, "time_zone": project.time_zone}
-    audit.record(
-        project=project, by=by, action=AccountAudit.PROJECT_CREATED, subject=project.subject, details=details
-    )
+    audit.record(project, by, AccountAudit.PROJECT_CREATED, project.subject, details)
     return project
 
 
@@ -58,13 +56,7 @@ def update(
     }
     if changes := audit.changes(audit.snapshot(project, wanted), wanted):
         Project.objects.filter(pk=project.pk).update(**wanted)
-        audit.record(
-            project=project,
-            by=by,
-            action=AccountAudit.PROJECT_CHANGED,
-            subject=project.subject,
-            details=changes,
-        )
+        audit.record(project, by, AccountAudit.PROJECT_CHANGED, project.subject, changes)
         project.refresh_from_db()
     return project
 

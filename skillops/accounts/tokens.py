@@ -120,7 +120,7 @@ def revoke_all(tokens: QuerySet[Token], *, by: audit.By) -> int:
 
 def _record(token: Token, by: audit.By, action: str, **more: object) -> None:
     details = {"user": token.user.username, "role": token.role, "label": token.label, **more}
-    audit.record(project=token.project, by=by, action=action, subject=token.subject, details=details)
+    audit.record(token.project, by, action, token.subject, details)
 
 
 def authenticate(secret: str) -> Actor | None:

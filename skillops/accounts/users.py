@@ -101,13 +101,7 @@ def _revoke_invitations(user: User, project: Project, by: audit.By) -> None:
     links = project.invitations.filter(invited_by=user, closed_at=None, expires_at__gt=now)
     for link in links:
         details = {"role": link.role, "note": link.note, "invited_by": user.username}
-        audit.record(
-            project=project,
-            by=by,
-            action=AccountAudit.INVITATION_REVOKED,
-            subject=link.subject,
-            details=details,
-        )
+        audit.record(project, by, AccountAudit.INVITATION_REVOKED, link.subject, details)
     links.update(closed_at=now)
 
 
@@ -170,4 +164,4 @@ def record_in_projects(user: User, by: audit.By, action: str, **details: Any) ->
 
 
 def _record(user: User, project: Project, by: audit.By, action: str, reason: str = "", **more: Any) -> None:
-    audit.record(project=project, by=by, action=action, subject=user.subject, reason=reason, details=more)
+    audit.record(project, by, action, user.subject, more, reason)

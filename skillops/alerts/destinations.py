@@ -73,7 +73,7 @@ def find(project: Project, destination_id: int) -> Destination:
 
 def _audit(destination: Destination, action: str, by: audit.By, details: dict[str, object]) -> None:
     subject = f"destination:{destination.pk}"
-    audit.record(project=destination.project, by=by, action=action, subject=subject, details=details)
+    audit.record(destination.project, by, action, subject, details)
 
 
 def _save(destination: Destination, fields: dict[str, Any]) -> Destination:

@@ -110,7 +110,7 @@ def find(project: Project, rule_id: int, *, lock: bool = False) -> Rule:
 
 
 def _audit(rule: Rule, action: str, by: audit.By, details: dict[str, object]) -> None:
-    audit.record(project=rule.project, by=by, action=action, subject=f"alert_rule:{rule.pk}", details=details)
+    audit.record(rule.project, by, action, f"alert_rule:{rule.pk}", details)
 
 
 def _set_and_validate(rule: Rule, fields: dict[str, Any]) -> None:

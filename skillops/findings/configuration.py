@@ -23,11 +23,11 @@ def set_thresholds(*, actor: Actor, **values: int) -> Thresholds:
             setattr(row, name, value)
         row.save()
         audit.record(
-            project=actor.project,
-            by=actor.user,
-            action=FindingAudit.FINDING_THRESHOLDS_CHANGED,
-            subject=f"project:{actor.project.slug}",
-            details=changes,
+            actor.project,
+            actor.user,
+            FindingAudit.FINDING_THRESHOLDS_CHANGED,
+            f"project:{actor.project.slug}",
+            changes,
         )
     return row
 
@@ -56,11 +56,4 @@ def unmute(*, actor: Actor, mute_id: int) -> None:
 
 
 def _audit(actor: Actor, action: str, row: Mute, reason: str) -> None:
-    audit.record(
-        project=actor.project,
-        by=actor.user,
-        action=action,
-        subject=f"skill:{row.skill}",
-        reason=reason,
-        details={"kind": row.kind},
-    )
+    audit.record(actor.project, actor.user, action, f"skill:{row.skill}", {"kind": row.kind}, reason)

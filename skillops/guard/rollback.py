@@ -76,12 +76,12 @@ def _warn(watch: Watch, analysis: Analysis, evidence: dict[str, Any]) -> None:
         return
     advice = _("There is no earlier version to return to. Use the off switch to take the skill offline.")
     audit.record(
-        project=watch.skill.project,
-        by=ACTOR,
-        action=GuardAudit.SKILL_FOUND_WORSE,
-        subject=watch.skill.subject,
+        watch.skill.project,
+        ACTOR,
+        GuardAudit.SKILL_FOUND_WORSE,
+        watch.skill.subject,
+        {"rollout": watch.rollout.first_event, "guard": evidence},
         reason=f"{reasons.reason(watch, analysis)} {advice}",
-        details={"rollout": watch.rollout.first_event, "guard": evidence},
     )
     title = _("Failing, with nothing to roll back to: %(skill)s %(version)s")
     _announce(watch, analysis, evidence, title, advice)

@@ -96,12 +96,7 @@ def change(*, actor: Actor, reason: str = "", **changes: Any) -> Policy:
     if difference := audit.changes(before, audit.snapshot(policy, fields)):
         policy.save()
         audit.record(
-            project=actor.project,
-            by=actor.user,
-            action=MaskingAudit.MASKING_CHANGED,
-            subject=actor.project.subject,
-            reason=reason,
-            details=difference,
+            actor.project, actor.user, MaskingAudit.MASKING_CHANGED, actor.project.subject, difference, reason
         )
     return policy
 

@@ -13,11 +13,5 @@ def replay(project: Project, by: audit.By, batch_id: int | None = None) -> int:
     if count := queue.get().replay(project.id, batch_id):
         subject = f"batch:{'all' if batch_id is None else batch_id}"
         with transaction.atomic():
-            audit.record(
-                project=project,
-                by=by,
-                action=OperationAudit.BATCH_REPLAYED,
-                subject=subject,
-                details={"batches": count},
-            )
+            audit.record(project, by, OperationAudit.BATCH_REPLAYED, subject, {"batches": count})
     return count

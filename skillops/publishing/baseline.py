@@ -74,10 +74,5 @@ def record(
         store.write_release(skill, after, action=Action.BASELINE, by=actor.user, reason=reason)
     Catalogue.objects.filter(project=project).update(baseline_at=clock.now())
     audit.record(
-        project=project,
-        by=actor.user,
-        action=RegistryAudit.REGISTRY_BASELINE,
-        subject=project.subject,
-        reason=reason,
-        details={"skills": len(live)},
+        project, actor.user, RegistryAudit.REGISTRY_BASELINE, project.subject, {"skills": len(live)}, reason
     )

@@ -126,16 +126,16 @@ def _store(
     else:
         version = skill.versions.create(label=target, **fields)
     audit.record(
-        project=actor.project,
-        by=actor.user,
-        action=RegistryAudit.VERSION_REGISTERED,
-        subject=skill.subject,
-        reason=reason,
-        details={
+        actor.project,
+        actor.user,
+        RegistryAudit.VERSION_REGISTERED,
+        skill.subject,
+        {
             "version": version.label,
             **audit.snapshot(version, ("risk", "author", "source")),
             **details,
         },
+        reason,
     )
     skills.bump_revision(actor.project)
     return version

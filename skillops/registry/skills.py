@@ -80,14 +80,7 @@ def update_details(
         given["launch_date"] = None
     if changes := audit.changes(audit.snapshot(skill, given), given):
         Skill.objects.filter(pk=skill.pk).update(**given)
-        audit.record(
-            project=actor.project,
-            by=actor.user,
-            action=RegistryAudit.SKILL_DESCRIBED,
-            subject=skill.subject,
-            reason=reason,
-            details=changes,
-        )
+        audit.record(actor.project, actor.user, RegistryAudit.SKILL_DESCRIBED, skill.subject, changes, reason)
     return bool(changes)
 
 

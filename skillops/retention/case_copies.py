@@ -105,9 +105,7 @@ def _merge(case: Case, duplicate: Case) -> None:
         (EvalAudit.CASE_DELETED, case, audit.snapshot(case, AUDITED_FIELDS) | {"joined": duplicate.pk}),
         (EvalAudit.CASE_CHANGED, duplicate, changes | {"joined_by": case.pk}),
     ):
-        audit.record(
-            project=project, by=audit.SERVER, action=action, subject=f"case:{one.pk}", details=details
-        )
+        audit.record(project, audit.SERVER, action, f"case:{one.pk}", details)
     case.delete()
 
 

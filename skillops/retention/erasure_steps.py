@@ -224,13 +224,7 @@ def _scrub(waiting: Sequence[Erasure]) -> None:
         with transaction.atomic():
             if _advance(job, State.DONE, Checkpoint(), finished_at=timezone.now()):
                 counts = audit.snapshot(job, Erasure.COUNTS)
-                audit.record(
-                    project=job.project,
-                    by=audit.SERVER,
-                    action=RetentionAudit.ERASURE_FINISHED,
-                    subject=job.subject,
-                    details=counts,
-                )
+                audit.record(job.project, audit.SERVER, RetentionAudit.ERASURE_FINISHED, job.subject, counts)
 
 
 def _scrub_after_late_spans() -> None:

@@ -43,9 +43,7 @@ def _record(project: Project, user_id: str, reference: str, by: audit.By) -> Era
         requested_by=str(by),
         still_listed=whitelists_with(project, user_id),
     )
-    audit.record(
-        project=project, by=by, action=RetentionAudit.ERASURE_REQUESTED, subject=job.subject, reason=reference
-    )
+    audit.record(project, by, RetentionAudit.ERASURE_REQUESTED, job.subject, reason=reference)
     return job
 
 

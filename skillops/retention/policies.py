@@ -50,13 +50,7 @@ def update(*, project: Project, trace_days: int | None, rollup_days: int | None,
         advance_cutoffs(policy)
         policy.requested = policy.deleting
         policy.save()
-        audit.record(
-            project=project,
-            by=by,
-            action=RetentionAudit.RETENTION_CHANGED,
-            subject=project.subject,
-            details=changes,
-        )
+        audit.record(project, by, RetentionAudit.RETENTION_CHANGED, project.subject, changes)
     return policy
 
 

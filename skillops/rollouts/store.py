@@ -39,12 +39,12 @@ def write_release(
         skill.launch_date = clock.now().astimezone(skill.project.zone).date()
     skill.save(update_fields=["restorable", "stored_release", "revision", "launch_date"])
     entry = audit.record(
-        project=skill.project,
-        by=by,
-        action=action,
-        subject=skill.subject,
-        reason=reason,
-        details={**summaries.release_details(before, after), **_approval_details(change), **(details or {})},
+        skill.project,
+        by,
+        action,
+        skill.subject,
+        {**summaries.release_details(before, after), **_approval_details(change), **(details or {})},
+        reason,
     )
     skills.bump_revision(skill.project)
     _rebase_on_release(skill, before, _Cause(entry, skill.name, change))
@@ -83,21 +83,19 @@ def write_group(
     details = summaries.list_details(group.members, members, "users") | _approval_details(change)
     group.members, group.revision = sorted(members), group.revision + 1
     group.save(update_fields=["members", "revision"])
-    entry = audit.record(
-        project=project, by=by, action=Action.SET_GROUP, subject=group.subject, reason=reason, details=details
-    )
+    entry = audit.record(project, by, Action.SET_GROUP, group.subject, details, reason)
     skills.bump_revision(project)
     _rebase_on_group(project, members, _Cause(entry, name, change), grew="users_added" in details)
 
 
 def remove_group(group: Group, *, by: audit.By, reason: str = "") -> None:
     entry = audit.record(
-        project=group.project,
-        by=by,
-        action=RolloutAudit.GROUP_REMOVED,
-        subject=group.subject,
-        reason=reason,
-        details=summaries.list_details(group.members, (), "users"),
+        group.project,
+        by,
+        RolloutAudit.GROUP_REMOVED,
+        group.subject,
+        summaries.list_details(group.members, (), "users"),
+        reason,
     )
     group.delete()
     skills.bump_revision(group.project)
@@ -142,14 +140,7 @@ def _record_request(
     change: Change, action: str, by: audit.By, reason: str, details: dict[str, object]
 ) -> None:
     """Audit what happened to a change request, and notify the destinations."""
-    audit.record(
-        project=change.project,
-        by=by,
-        action=action,
-        subject=change.subject,
-        reason=reason,
-        details={"change": change.pk, **details},
-    )
+    audit.record(change.project, by, action, change.subject, {"change": change.pk, **details}, reason)
     notifications.announce(change)
 
 

@@ -45,4 +45,4 @@ def remove_rule(*, project: Project, rule_id: int, by: audit.By) -> None:
 
 def _audit(rule: ErrorRule, action: str, by: audit.By, error_class: object) -> None:
     subject, details = f"error_rule:{rule.pattern}", {"error_class": error_class}
-    audit.record(project=rule.project, by=by, action=action, subject=subject, details=details)
+    audit.record(rule.project, by, action, subject, details)

@@ -40,11 +40,11 @@ def request(
     job.save()
     bounds = {"start_time": job.start_us, "end_time": job.end_us}
     audit.record(
-        project=project,
-        by=by,
-        action=TelemetryAudit.REPROCESSING_REQUESTED,
-        subject=f"resettlement:{job.pk}",
-        details={name: to_datetime(us, project.zone) for name, us in bounds.items() if us is not None},
+        project,
+        by,
+        TelemetryAudit.REPROCESSING_REQUESTED,
+        f"resettlement:{job.pk}",
+        {name: to_datetime(us, project.zone) for name, us in bounds.items() if us is not None},
     )
     return job
 

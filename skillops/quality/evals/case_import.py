@@ -119,11 +119,11 @@ def import_rows(*, actor: Actor, rows: Iterable[Row], source: str = "") -> Impor
             Remasking.objects.create(project=actor.project)  # an old export may hold values masked since
         if Case.objects.bulk_create(new, batch_size=500):
             audit.record(
-                project=actor.project,
-                by=actor.user,
-                action=EvalAudit.CASE_IMPORTED,
-                subject=f"project:{actor.project.slug}",
-                details={"file": source, "added": len(new), "first": new[0].pk, "last": new[-1].pk},
+                actor.project,
+                actor.user,
+                EvalAudit.CASE_IMPORTED,
+                f"project:{actor.project.slug}",
+                {"file": source, "added": len(new), "first": new[0].pk, "last": new[-1].pk},
             )
         _record_contributions(actor, known | {case.digest: case for case in new}, by_question)
     named = {

@@ -193,14 +193,7 @@ def _duplicate_error(case: Case) -> Conflict:
 def _audit(actor: Actor, case: Case, action: str, details: Mapping[str, Any], reason: str = "") -> None:
     if case.trace_id:
         Remasking.objects.create(project=actor.project)  # the case may name someone whom the trace has masked
-    audit.record(
-        project=actor.project,
-        by=actor.user,
-        action=action,
-        subject=f"case:{case.pk}",
-        reason=reason,
-        details=details,
-    )
+    audit.record(actor.project, actor.user, action, f"case:{case.pk}", details, reason)
 
 
 @dataclass(frozen=True)

@@ -101,12 +101,12 @@ def override(*, actor: Actor, run_id: int, reason: str) -> Run:
         raise Conflict(_("Eval %d blocks no release, so there is nothing to override.") % run.pk)
     run.overrides.create(result=run.result, by=actor.user, reason=reason)
     audit.record(
-        project=actor.project,
-        by=actor.user,
-        action=EvalAudit.EVAL_OVERRIDDEN,
-        subject=f"skill:{run.changed[0]}",
-        reason=reason,
-        details={"eval": run.pk, "result": run.result, "broken": run.broken},
+        actor.project,
+        actor.user,
+        EvalAudit.EVAL_OVERRIDDEN,
+        f"skill:{run.changed[0]}",
+        {"eval": run.pk, "result": run.result, "broken": run.broken},
+        reason,
     )
     return run
 

@@ -39,13 +39,7 @@ def change(*, actor: Actor, **fields: Any) -> tuple[Router, Run | None]:
         details["key_replaced" if new.key else "key_removed"] = True
     if not details:
         return old, None
-    audit.record(
-        project=actor.project,
-        by=actor.user,
-        action=EvalAudit.ROUTER_CHANGED,
-        subject="router:evals",
-        details=details,
-    )
+    audit.record(actor.project, actor.user, EvalAudit.ROUTER_CHANGED, "router:evals", details)
     if new.identity == old.identity:
         new.pk = old.pk
         new.save()

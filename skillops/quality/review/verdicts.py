@@ -250,11 +250,11 @@ def undo(*, actor: Actor, batch: str) -> None:
     rows = project.case_verdicts if isinstance(first, CaseVerdict) else project.verdicts
     rows.filter(batch=batch).update(undone_at=clock.now())
     audit.record(
-        project=project,
-        by=actor.user,
-        action=ReviewAudit.VERDICT_UNDONE,
-        subject=f"verdict:{batch}",
-        details={"kind": first.kind, "given_by": str(first.by), "calls": given.calls},
+        project,
+        actor.user,
+        ReviewAudit.VERDICT_UNDONE,
+        f"verdict:{batch}",
+        {"kind": first.kind, "given_by": str(first.by), "calls": given.calls},
     )
 
 

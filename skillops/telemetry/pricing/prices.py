@@ -51,9 +51,7 @@ def set_price(
     price = Price.objects.update_or_create(project=project, model=name, defaults=values)[0]
     new = audit.snapshot(price, AUDITED_FIELDS)
     if details := audit.changes(audit.snapshot(old, AUDITED_FIELDS), new) if old else new:
-        audit.record(
-            project=project, by=by, action=TelemetryAudit.PRICE_SET, subject=f"price:{name}", details=details
-        )
+        audit.record(project, by, TelemetryAudit.PRICE_SET, f"price:{name}", details)
     return price
 
 
@@ -63,13 +61,7 @@ def remove_price(*, project: Project, model: str, by: audit.By) -> None:
     if price is None:
         raise NotFound(_("This project has no price of its own for %s.") % model)
     details = audit.snapshot(price, AUDITED_FIELDS)
-    audit.record(
-        project=project,
-        by=by,
-        action=TelemetryAudit.PRICE_REMOVED,
-        subject=f"price:{price.model}",
-        details=details,
-    )
+    audit.record(project, by, TelemetryAudit.PRICE_REMOVED, f"price:{price.model}", details)
     price.delete()
 
 

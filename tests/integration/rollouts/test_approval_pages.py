@@ -232,9 +232,7 @@ def test_hostile_text_stays_text(refund, ann, bob):
 def test_the_audit_log_shows_the_guards_evidence_and_links_its_traces(bob, project):
     sides = {"candidate": {"version": "2", "success_rate": 0.5}, "stable": None}
     details = {"rollout": 7, "guard": sides | {"example_traces": ["t/1", HOSTILE]}}
-    audit.record(
-        project=project, by="(guard)", action="skill.found_worse", subject="skill:a", details=details
-    )
+    audit.record(project, "(guard)", "skill.found_worse", "skill:a", details)
     html = bob.page("settings/audit")
     assert "Found worse by the guard" in html
     assert '<td class="num">50.0%</td>' in html
