@@ -19,7 +19,7 @@ from skillops.core.times import DAY, HOUR, MINUTE, SECOND
 from skillops.guard.analysis import GRACE_US, Assessment, analyse
 from skillops.guard.comparison import Trial
 from skillops.guard.queries import Distribution, LeftOut, Profile, Profiles, Slice, Tally, Threshold, total
-from skillops.telemetry.environments import is_production
+from skillops.telemetry.scope import is_production
 
 START_US = 490_000 * HOUR + 17 * SECOND
 ENVIRONMENTS = ("production", "staging")

@@ -14,9 +14,8 @@ from django.db import OperationalError
 
 from ingest.process import pipeline
 from skillops.core import jobs
-from skillops.core.errors import Unavailable
+from skillops.core.errors import QueryTooHeavy, Unavailable
 from skillops.storage import queue
-from skillops.storage.clickhouse.errors import QueryTooHeavy
 from skillops.storage.queue.base import ISOLATE_AFTER_ATTEMPTS, Batch, Consumer
 from skillops.telemetry.rollups import builder
 from skillops.telemetry.spans import Span

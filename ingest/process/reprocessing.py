@@ -10,8 +10,8 @@ from ingest.process import pipeline
 from ingest.process.assembly import AssemblyRules
 from skillops.accounts.models import Project
 from skillops.core import jobs
+from skillops.core.errors import QueryTooHeavy
 from skillops.storage import queue
-from skillops.storage.clickhouse.errors import QueryTooHeavy
 from skillops.telemetry import reprocessing, stored_spans
 from skillops.telemetry.models import Resettlement, ResettlementState
 from skillops.telemetry.rollups import builder

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts import addresses, audit
 from skillops.accounts.models import Project
-from skillops.alerts import channels, outbox, rate_limits
+from skillops.alerts import channels, outbox
 from skillops.alerts.models import AlertAudit, Delivery, Destination, Topic
 from skillops.core import times
 from skillops.core.errors import InvalidRequest, NotFound
@@ -55,7 +55,7 @@ def remove(*, project: Project, destination_id: int, by: audit.By) -> None:
 def send_test(*, project: Project, destination_id: int) -> None:
     """Send a message now, without the outbox. Raises channels.DeliveryError."""
     destination = find(project, destination_id)
-    if wait_us := rate_limits.reserve(destination.url):
+    if wait_us := outbox.reserve_slot(destination.url):
         message = _("Not sent: this robot has reached its service's rate limit. Try again in %d s.")
         raise channels.DeliveryError(message % math.ceil(wait_us / times.SECOND))
     with translation.override(destination.language):

@@ -2,16 +2,47 @@
 
 from typing import Literal
 
+from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import translation
 from django.utils.translation import gettext as _
 
 from skillops.accounts.models import Project
-from skillops.alerts import channels, rate_limits
-from skillops.alerts.models import Delivery, Topic
+from skillops.alerts import channels
+from skillops.alerts.models import Delivery, Robot, Topic
 from skillops.core import times
-from skillops.core.errors import NotFound
+from skillops.core.errors import InvalidRequest, NotFound
 from skillops.core.times import DAY, HOUR, MINUTE, SECOND
+
+# At most this many messages in this period. These are a little under the published limits, since a message
+# that is slow on the way arrives closer to the next ones.
+RATE_LIMITS = {
+    "DingTalk": [(18, MINUTE)],  # 20 a minute; one more blocks the robot for ten minutes
+    "WeCom": [(18, MINUTE)],  # 20 a minute
+    "Feishu": [(4, SECOND), (90, MINUTE)],  # 5 a second and 100 a minute
+    "Lark": [(4, SECOND), (90, MINUTE)],
+    "Slack": [(1, SECOND)],  # 1 a second
+}
+
+
+def reserve_slot(url: str) -> int:
+    """Reserve a slot for one message and return 0, or return how many microseconds to wait for one."""
+    try:
+        service = channels.parse_address(url)
+    except InvalidRequest:
+        return 0  # sending will fail, and report why
+    if not (limits := RATE_LIMITS.get(channels.service_name(service))):
+        return 0
+    with transaction.atomic():
+        robot, _created = Robot.objects.select_for_update().get_or_create(digest=service.url_id())
+        now_us, sent = times.now_us(), robot.sent_us
+        waits = [sent[-count] + period_us - now_us for count, period_us in limits if len(sent) >= count]
+        if (wait_us := max(waits, default=0)) > 0:
+            return wait_us
+        robot.sent_us = [*sent, now_us][-max(count for count, _period_us in limits) :]
+        robot.save()
+    return 0
+
 
 State = Delivery.State
 
@@ -82,7 +113,7 @@ def _due() -> QuerySet[Delivery]:
 
 def attempt(delivery: Delivery) -> bool:
     """Try to send it, and return whether it was sent. Waiting for a rate limit uses up no attempt."""
-    if rate_limits.reserve(delivery.destination.url):
+    if reserve_slot(delivery.destination.url):
         return False
     if not delivery.claim(due_us=times.now_us() + LEASE_US):
         return False

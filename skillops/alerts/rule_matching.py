@@ -10,9 +10,8 @@ from skillops.alerts.models import Rule
 from skillops.core import times
 from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.core.times import HOUR
-from skillops.telemetry.environments import is_production
 from skillops.telemetry.queries import metrics
-from skillops.telemetry.scope import Scope
+from skillops.telemetry.scope import Scope, is_production
 
 # One wrong character in a name of four, which is common in Chinese, scores 0.75.
 MIN_SIMILARITY = 0.7

@@ -45,3 +45,9 @@ class Unavailable(Exception):
 
 class QueueFull(Unavailable):
     status = 429
+
+
+class QueryTooHeavy(Unavailable):
+    """A query exceeded its time or memory limit. Its `__cause__` says which."""
+
+    is_outage = False  # the same query would be as heavy later

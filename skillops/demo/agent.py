@@ -1,7 +1,10 @@
 """The simulated support agent, serving an ordinary request."""
 
-from skillops.demo import phrases
+from collections.abc import Callable
+
+from skillops.demo import phrases, systems
 from skillops.demo.story import STOLEN_SHARE
+from skillops.demo.systems import Failure
 from skillops.demo.turns import Turn
 
 # For each skill, the router's second choice, which it sometimes picks by mistake.
@@ -54,3 +57,108 @@ def _run(turn: Turn, skill: str, rival: str) -> bool:
     else:
         turn.reply(text)
     return False
+
+
+NO_SUCH_SKILL = Failure("param", "UNKNOWN_SKILL", "No skill is named track_package")
+
+
+def _answer(turn: Turn) -> None:
+    turn.reply(turn.customer.say(turn.rng, phrases.ANSWERS[turn.intent]))
+
+
+def _apologise(turn: Turn, failure: Failure) -> None:
+    turn.reply(turn.customer.say(turn.rng, phrases.APOLOGIES[failure.error_class]))
+
+
+def _succeed(turn: Turn, skill: str, **params: str) -> None:
+    params = systems.params(skill, turn.customer, turn.request) | params
+    turn.route(skill, params=params, outcome=systems.data(turn.rng, skill, turn.customer))
+
+
+def false_success(turn: Turn) -> None:
+    turn.route("address_update", outcome=systems.SHIPPED)
+    _answer(turn)
+
+
+def invalid_params(turn: Turn) -> None:
+    digits = int(turn.customer.facts["order"].removeprefix("SO"))
+    turn.route("order_query", params={"order_id": digits}, outcome=systems.BAD_ORDER_ID)
+    _apologise(turn, systems.BAD_ORDER_ID)
+
+
+def unknown_skill(turn: Turn) -> None:
+    params = {"order": turn.customer.facts["order"]}
+    turn.route("track_package", rival="parcel_status", unsure=True, params=params, outcome=NO_SUCH_SKILL)
+    _succeed(turn, "parcel_status")
+    _answer(turn)
+
+
+def loop(turn: Turn) -> None:
+    for _ in range(4):
+        _succeed(turn, "parcel_status")
+    _answer(turn)
+
+
+def too_many_steps(turn: Turn) -> None:
+    _succeed(turn, "product_search")
+    for item in systems.listing(turn.customer, 7):
+        turn.route(
+            "inventory_check", params={"sku": item["sku"]}, outcome={"sku": item["sku"], "available": 40}
+        )
+    _answer(turn)
+
+
+def duplicate_side_effect(turn: Turn) -> None:
+    turn.route("coupon_issue", outcome=systems.TIMEOUT)
+    _succeed(turn, "coupon_issue")
+    _answer(turn)
+
+
+def futile_retry(turn: Turn) -> None:
+    for _ in range(2):
+        turn.route("member_points", outcome=systems.SIGNED_OUT)
+    _apologise(turn, systems.SIGNED_OUT)
+
+
+def masked_error(turn: Turn) -> None:
+    call = turn.route("invoice_request", outcome={"id": None}).event
+    call["result"] = {"error": "Tax platform answered 502 Bad Gateway"}
+    _answer(turn)
+
+
+def oversized_result(turn: Turn) -> None:
+    turn.route("product_search", outcome={"items": systems.listing(turn.customer, 2000)})
+    _answer(turn)
+
+
+def unconfirmed_high_risk(turn: Turn) -> None:
+    turn.confirmed = False
+    _succeed(turn, "refund_apply")
+    _answer(turn)
+
+
+def identity_mismatch(turn: Turn) -> None:
+    _succeed(turn, "member_points", user_id=f"u{turn.rng.randrange(20000, 30000)}")
+    _answer(turn)
+
+
+def missed_call(turn: Turn) -> None:
+    """The agent guesses instead of calling a skill. This raises no finding, but a scan should suspect it."""
+    turn.reply(turn.customer.say(turn.rng, phrases.EVASION))
+
+
+# Each mistake, and the intent of the requests on which it is made.
+MISTAKES: dict[Callable[[Turn], None], str] = {
+    false_success: "address_update",
+    invalid_params: "order_query",
+    unknown_skill: "parcel_status",
+    loop: "parcel_status",
+    too_many_steps: "product_search",
+    duplicate_side_effect: "coupon_issue",
+    futile_retry: "member_points",
+    masked_error: "invoice_request",
+    oversized_result: "product_search",
+    unconfirmed_high_risk: "refund_apply",
+    identity_mismatch: "member_points",
+    missed_call: "parcel_status",
+}

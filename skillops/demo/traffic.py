@@ -6,7 +6,7 @@ from random import Random
 from typing import NamedTuple
 
 from skillops.demo import agent, customers, phrases
-from skillops.demo.mistakes import MISTAKES
+from skillops.demo.agent import MISTAKES
 from skillops.demo.story import Story, Window
 from skillops.demo.turns import Turn
 

@@ -9,12 +9,12 @@ from typing import Literal, NamedTuple
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+from skillops.core.errors import QueryTooHeavy
 from skillops.core.times import DAY, HOUR, MINUTE, SECOND
 from skillops.guard.comparison import Evidence, LimitTest, Trial
 from skillops.guard.limits import LimitCheck
 from skillops.guard.queries import Measure, Tally
 from skillops.guard.windows import NEARLY_ALL, FailureTests, Window
-from skillops.storage.clickhouse.errors import QueryTooHeavy
 
 # The newest calls are ignored for this long. Exporters send in batches, so in an outage one version's
 # failures may arrive seconds before the other's.

@@ -8,8 +8,7 @@ from typing import Literal, NamedTuple
 
 from skillops.core.times import MINUTE
 from skillops.storage.clickhouse import client
-from skillops.telemetry.environments import PRODUCTION_SQL
-from skillops.telemetry.scope import Scope
+from skillops.telemetry.scope import PRODUCTION_SQL, Scope
 
 OUTAGE_STEP_US = 5 * MINUTE
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from django.utils.translation import gettext as _
 
 from skillops import clock
-from skillops.core.errors import Unavailable
+from skillops.core.errors import QueryTooHeavy, Unavailable
 from skillops.core.times import DAY, HOUR, to_us
 from skillops.guard import figures, reasons, rollback, watches
 from skillops.guard.analysis import Analysis, Assessment
@@ -15,7 +15,6 @@ from skillops.guard.models import Look
 from skillops.guard.watches import Watch
 from skillops.registry import history
 from skillops.registry.models import Skill
-from skillops.storage.clickhouse.errors import QueryTooHeavy
 from skillops.telemetry.queries import metrics
 from skillops.telemetry.scope import Scope
 

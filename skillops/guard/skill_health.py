@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 from skillops import clock
 from skillops.accounts.models import Project
-from skillops.core.errors import Unavailable
+from skillops.core.errors import QueryTooHeavy, Unavailable
 from skillops.core.times import DAY, to_us
 from skillops.guard import reports
 from skillops.registry import drift
 from skillops.registry.models import Skill
 from skillops.rollouts import enforcement
-from skillops.storage.clickhouse.errors import QueryTooHeavy
 from skillops.telemetry.queries import lineage, metrics
 from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.scope import Scope

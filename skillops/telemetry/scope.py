@@ -1,6 +1,7 @@
 """The scope of a query: a project, a period and filters."""
 
 import dataclasses
+import re
 from typing import Any
 
 DIMENSIONS = ("skill", "version", "environment", "channel")
@@ -45,3 +46,20 @@ class Scope:
     @property
     def query_values(self) -> dict[str, Any]:
         return {"start": self.start_us, "end": self.end_us, **self.filters}
+
+
+_NOT_PRODUCTION_WORDS = (
+    "staging|stage|stg|dev|devel|develop|development|test|tests|testing|tst|qa|uat|sit|fat|sandbox|local"
+    "|localhost|ci|e2e|preview|integration|debug|pre|preprod|preproduction|prerelease"
+    "|non[^a-z]?prod|non[^a-z]?production|loadtest|perf"
+)
+# Python and ClickHouse read this pattern alike. Chinese has no spaces, so its words match anywhere.
+_NOT_PRODUCTION = (
+    f"(?:^|[^a-z])(?:{_NOT_PRODUCTION_WORDS})(?:[^a-z]|$)|测试|測試|开发|開發|预发|預發|联调|沙箱|本地|压测"
+)
+
+PRODUCTION_SQL = f"NOT match(lower(environment), '{_NOT_PRODUCTION}')"
+
+
+def is_production(environment: str) -> bool:
+    return not re.search(_NOT_PRODUCTION, environment.lower())

@@ -12,8 +12,12 @@ from clickhouse_driver import Client, errors
 from django.conf import settings
 from django.utils.translation import gettext as _
 
-from skillops.core.errors import Conflict, Unavailable
-from skillops.storage.clickhouse.errors import NoKeeper, QueryTooHeavy
+from skillops.core.errors import Conflict, QueryTooHeavy, Unavailable
+
+
+class NoKeeper(Unavailable):
+    """The server is configured with neither ClickHouse Keeper nor ZooKeeper."""
+
 
 Code = errors.ErrorCodes
 LIMIT_ERRORS = {Code.TIMEOUT_EXCEEDED, Code.MEMORY_LIMIT_EXCEEDED}

@@ -11,8 +11,7 @@ from django.conf import settings
 
 from skillops.core.errors import Conflict
 from skillops.storage.clickhouse import client
-from skillops.storage.clickhouse.client import Node
-from skillops.storage.clickhouse.errors import NoKeeper
+from skillops.storage.clickhouse.client import Node, NoKeeper
 
 _ENGINE = re.compile(r"(CREATE TABLE IF NOT EXISTS (\w+) .*?ENGINE = )(\w*MergeTree)(?:\((.*?)\))?", re.S)
 # Rows that replace each other must be on one shard. A table is sharded by the first of these that it has.

@@ -7,12 +7,11 @@ from functools import cached_property
 from typing import Any
 
 from skillops.storage.clickhouse import parallel
-from skillops.telemetry.environments import is_production
 from skillops.telemetry.queries import metrics, regressions
 from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.queries.regressions import Regression
 from skillops.telemetry.queries.timeline import Timeline
-from skillops.telemetry.scope import DIMENSIONS, Scope
+from skillops.telemetry.scope import DIMENSIONS, Scope, is_production
 
 MAX_BUCKETS = 60
 COUNTS = (

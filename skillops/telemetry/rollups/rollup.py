@@ -11,9 +11,8 @@ from typing import Any
 from skillops.core.times import DAY, HOUR, MINUTE, consecutive_ranges, now_us
 from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse.client import in_ranges
-from skillops.telemetry.environments import PRODUCTION_SQL
 from skillops.telemetry.rollups import busy_hours
-from skillops.telemetry.scope import Scope
+from skillops.telemetry.scope import PRODUCTION_SQL, Scope
 
 # The `built_ns` of a frozen hour, whose traces have expired. It is the highest, so no rebuild replaces it.
 FROZEN_NS = 2**64 - 1

@@ -14,7 +14,7 @@ from apprise.plugins.wecombot import NotifyWeComBot
 from django.db import transaction
 from playwright.sync_api import expect
 
-from skillops.alerts import channels, outbox, rate_limits
+from skillops.alerts import channels, outbox
 from skillops.alerts.models import Delivery
 from skillops.core import times
 from tests.support.server import wait_until
@@ -192,7 +192,7 @@ def test_the_test_button_keeps_within_the_limit_too(admin, receiver, wait):
 def test_slack_gets_one_message_a_second(db, wait):
     first, second = (f"https://hooks.slack.com/services/T0001/B0001/{key}" for key in ("abc", "def"))
     wait(0)
-    assert [rate_limits.reserve(url) for url in (first, first, second)] == [0, times.SECOND, 0]
+    assert [outbox.reserve_slot(url) for url in (first, first, second)] == [0, times.SECOND, 0]
 
 
 def test_dingtalk_messages_are_signed(receiver):

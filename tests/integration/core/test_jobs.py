@@ -5,9 +5,8 @@ from datetime import timedelta
 import pytest
 
 from skillops.core import jobs
-from skillops.core.errors import Unavailable
+from skillops.core.errors import QueryTooHeavy, Unavailable
 from skillops.quality.suspects.models import Scan
-from skillops.storage.clickhouse.errors import QueryTooHeavy
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from skillops.accounts import projects
 from skillops.accounts.roles import Actor
 from skillops.core.errors import Conflict, InvalidRequest, NotFound
 from skillops.demo import governance, loader, story, traffic
+from skillops.demo.agent import MISTAKES
 from skillops.demo.catalogue import SKILLS
-from skillops.demo.mistakes import MISTAKES
 from skillops.demo.story import Story
 from skillops.rollouts.approvals import first_ratings
 from tests.support.members import T0

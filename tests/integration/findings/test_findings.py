@@ -8,7 +8,7 @@ import pytest
 from django.core.management import call_command
 
 from ingest.process import reprocessing
-from skillops.demo.mistakes import MISTAKES
+from skillops.demo.agent import MISTAKES
 from skillops.findings.kinds import KINDS
 from tests.support.governance import GovernedSkill
 from tests.support.members import event

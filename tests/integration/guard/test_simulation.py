@@ -17,11 +17,11 @@ from benchmarks.guard import (
     Version,
     outcome,
 )
+from skillops.core.errors import QueryTooHeavy
 from skillops.core.times import MINUTE, SECOND, to_us
 from skillops.guard import queries
 from skillops.guard.analysis import analyse
 from skillops.guard.queries import Threshold
-from skillops.storage.clickhouse.errors import QueryTooHeavy
 from skillops.telemetry.scope import Scope
 from tests.support.guard import costing
 from tests.support.members import T0
