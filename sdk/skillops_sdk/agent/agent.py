@@ -24,6 +24,8 @@ MAX_ROUTING_S = 3600
 
 
 class Agent:
+    """Answers requests with a runtime's skills, which a router or a fixed flow chooses."""
+
     def __init__(
         self,
         runtime: Runtime,
@@ -79,10 +81,12 @@ class Agent:
             lambda: self.confirm(session, question, said=said, request_id=request_id)
         )
 
-    def _serve(self, said: str, session: Session, pending: Pending, hand_off: str, trace_id: str) -> Reply:
+    def _serve(
+        self, user_text: str, session: Session, pending: Pending, hand_off: str, trace_id: str
+    ) -> Reply:
         task = Task(self.runtime, session, pending.request, pending.key, self.limits, pending.steps)
         unfinished, session.unfinished, session.pending = session.unfinished, "", None
-        with spans.trace(said or pending.request, caller=session.caller, trace_id=trace_id) as trace:
+        with spans.trace(user_text or pending.request, caller=session.caller, trace_id=trace_id) as trace:
             try:
                 reply = Reply(self._answer(task, session, pending, unfinished, hand_off))
             except Halt as halt:
@@ -90,7 +94,7 @@ class Agent:
             trace.next(reply.action, text=reply.text)
             if threads.should_stop():
                 trace.fail(CancelledError())
-        session.history = [*session.history, (said or "✓", reply.text)][-HISTORY_TURNS:]
+        session.history = [*session.history, (user_text or "✓", reply.text)][-HISTORY_TURNS:]  # ✓ is a click
         return replace(reply, trace_id=trace.trace_id, steps=task.steps)
 
     def _answer(self, task: Task, session: Session, pending: Pending, unfinished: str, hand_off: str) -> str:

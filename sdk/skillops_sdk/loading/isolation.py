@@ -145,6 +145,8 @@ def _stop(popen: subprocess.Popen[bytes], owner: int) -> None:
 
 
 class IsolatedHandler:
+    """A handler that runs in a pool of child processes."""
+
     def __init__(self, folder: Path, environments_store: Path) -> None:
         self._folder, self.environment = folder, build_environment(folder, environments_store)
         self._pool = PerProcess(lambda: (threading.Semaphore(MAX_PROCESSES), list[_Process]()))

@@ -49,6 +49,8 @@ class _FolderState:
 
 
 class Library:
+    """The skills of one source. A background thread reloads each folder when it changes."""
+
     def __init__(self, source: Source, *, state_dir: str | os.PathLike[str] | None = None) -> None:
         self.state_dir = Path(state_dir).expanduser().absolute() if state_dir else client.get().state_dir
         self._source = sources.open_source(source, self.state_dir)
@@ -115,7 +117,7 @@ class Library:
             background.start_thread("loading", load)  # so that a slow installation delays no other skill
 
     def _poll(self, *, stable_only: bool) -> list[Load]:
-        with self._lock("looking"):
+        with self._lock("polling"):
             problems, loads = [], list[Load]()
             for step in (self._source.update, lambda: loads.extend(self._find_changes(stable_only))):
                 try:
@@ -201,12 +203,9 @@ class Library:
             self._publish()
 
     def _set_problem(self, folder: str, state: _FolderState, reason: str) -> None:
-        serving = (
-            f"; version {state.current.definition.version or '(none)'} goes on serving"
-            if state.current
-            else ""
-        )
-        state.problem.set(f"{folder} is not loaded: {reason}{serving}")
+        if state.current:
+            reason += f"; version {state.current.definition.version or '(none)'} goes on serving"
+        state.problem.set(f"{folder} is not loaded: {reason}")
 
     def _earlier_version(self, name: str, version: str) -> LoadedSkill | None:
         for folder, state in list(self._folders.items()):
@@ -229,6 +228,7 @@ class Library:
         return None
 
     def _publish(self) -> None:
+        """Rebuild the mapping of names to versions that calls read."""
         with self._lock("publishing"):
             skills: dict[str, dict[str, LoadedSkill]] = {}
             duplicates = []

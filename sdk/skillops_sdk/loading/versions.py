@@ -70,14 +70,10 @@ class VersionStore:
         if time.monotonic() >= self._sweep_at:
             self._sweep_at = time.monotonic() + SWEEP_EVERY_S
             folders.remove_unused(self.copies, {skill.copy for skill in loaded})
-            folders.remove_unused(
-                self._environments,
-                {environment for skill in loaded if (environment := skill.handle.environment)},
-            )
+            environments = {path for skill in loaded if (path := skill.handle.environment)}
+            folders.remove_unused(self._environments, environments)
 
     def _pointer(self, folder: str, version: str | None) -> Path:
-        return (
-            self._pointers
-            / files.hashed_name(folder)
-            / ("last" if version is None else files.hashed_name(version))
-        )
+        """Return the file that holds the name of a version's copy."""
+        name = "last" if version is None else files.hashed_name(version)
+        return self._pointers / files.hashed_name(folder) / name

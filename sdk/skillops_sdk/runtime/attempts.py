@@ -34,7 +34,7 @@ class AttemptRunner:
     governed: bool
     allow: Callable[[Caller, Definition], Any]
     say: Messages
-    call: NestedCall  # for a handler's own calls
+    call: NestedCall  # makes the calls that a handler makes to other skills
     _unregistered: StandingWarning = field(default_factory=StandingWarning)
 
     def available(self, caller: Caller) -> list[Definition]:
