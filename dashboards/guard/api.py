@@ -43,7 +43,7 @@ class GuardLimitSerializer(serializers.Serializer):
     candidate = serializers.FloatField(allow_null=True, help_text="In milliseconds or dollars.")
     stable = serializers.FloatField(allow_null=True)
     stable_from_past = serializers.BooleanField(
-        help_text="True if the stable version has too few calls now, so that its recent past is used."
+        help_text="True if `stable` is from earlier calls, for lack of data beside the candidate."
     )
 
 

@@ -56,7 +56,7 @@ def test_one_admin_brings_sixty_live_skills(server, new_page, tmp_path):
     press("Medium")
     page.uncheck("#only-unrated")
     press("Low")
-    expect(page.locator("#record .tally")).to_have_text("High 15 Medium 5 Low 40 Unrated 0 Left out 1")
+    expect(page.locator("#record .legend")).to_have_text("High 15 Medium 5 Low 40 Unrated 0 Left out 1")
     page.check("[name=once]")
     press("Record the baseline")
     expect(page.locator("#recorded")).to_contain_text("60")

@@ -15,7 +15,7 @@ def test_the_pages_say_what_is_missing_and_refuse_a_bad_address(admin):
         assert response.status_code == 400 and words in response.content.decode()
 
 
-def test_users_text_stays_text_and_a_viewer_has_no_controls(admin, member):
+def test_user_text_is_escaped_and_a_viewer_has_no_controls(admin, member):
     ann, viewer = Reviewer(admin), member("viewer")
     said = {"request": MARKUP, "skill": MARKUP, "history": [{"role": "user", "content": MARKUP}]}
     ann.scan(*({"trace_id": trace, "group": "g", **said} for trace in "abc"))
@@ -82,7 +82,7 @@ def test_two_reviewers_work_through_a_queue_by_keyboard(server, new_page, pytest
     press(bob, "k", shows="c")
 
 
-def test_params_typed_after_any_way_of_asking_for_them_never_press_a_key(server, new_page, pytestconfig):
+def test_typing_params_never_triggers_a_shortcut(server, new_page, pytestconfig):
     api = server.api("typing", "editor", "typing-ann")
     scan = SCAN.replace('"keys"', '"typing"')
     week = server.shell(f"import sys; sys.path.append({str(pytestconfig.rootpath)!r})\n{scan}").strip()

@@ -45,7 +45,7 @@ def group(member, name, *members):
     return member.post("groups", {"name": name, "members": members}).json().get("change_id")
 
 
-def test_a_review_names_everyone_that_a_new_candidate_takes_over(refund, ann, bob):
+def test_a_review_lists_the_existing_users_who_would_get_a_new_candidate(refund, ann, bob):
     group(ann, "internal", "staff")
     group(ann, "vip", "v1")
     refund.do("whitelist", whitelist=["old"])
@@ -67,7 +67,7 @@ def test_a_review_names_everyone_that_a_new_candidate_takes_over(refund, ann, bo
     assert "will get this version too: 1" in html
 
 
-def test_long_lists_are_cut_and_can_be_had_whole(refund, bob):
+def test_long_lists_are_cut_unless_all_ids_are_requested(refund, bob):
     users = [f"user{number:04}" for number in range(1000)]
     change = refund.ask("rollout", version="2", stage="whitelist", whitelist=users)
     cut = review(bob, change)["rosters"][1]
@@ -138,7 +138,7 @@ def test_a_group_change_shows_each_rollout_joined_also_once_they_have_ended(refu
     assert joins() == asked
 
 
-def test_a_closed_change_is_shown_as_it_was_asked(refund, ann, bob):
+def test_a_closed_request_shows_the_state_when_it_was_made(refund, ann, bob):
     group(ann, "vip", "v1", "v2")
     change = refund.ask("rollout", version="2", stage="whitelist", groups=["vip"])
     asked = review(bob, change)

@@ -9,7 +9,7 @@ async function addLabelled(form) {
   const body = { ...callIds(form), expected_skill: input.value };
   const { ok, answer } = await callApi(form.parentElement.dataset.url, "POST", body);
   form.ariaBusy = "false";
-  report(form, ok ? "" : answer.detail);
+  showProblem(form, ok ? "" : answer.detail);
   if (!ok) return;
   const inputs = [...document.querySelectorAll(".offer input:enabled")];
   inputs[inputs.indexOf(input) + 1]?.select();
@@ -21,7 +21,7 @@ async function addLabelled(form) {
 async function addSimilar(form) {
   const calls = [...form.querySelectorAll(":checked")].map(callIds);
   const { ok, answer } = await callApi(form.dataset.url, "POST", { calls });
-  if (!ok) return report(form, answer.detail);
+  if (!ok) return showProblem(form, answer.detail);
   sessionStorage.setItem("toast", answer.detail);
   location.reload();
 }

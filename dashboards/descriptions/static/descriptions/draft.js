@@ -13,7 +13,7 @@ async function postDraft(url) {
   body.delete("reason"); // only submitting takes one
   const { ok, answer } = await callApi(url, "POST", body);
   if (text !== draft.description.value) return;
-  report(draft, ok ? "" : answer.detail);
+  showProblem(draft, ok ? "" : answer.detail);
   return ok ? answer : undefined;
 }
 

@@ -88,7 +88,7 @@ async function save(form) {
   }
   const { ok, answer } = await callApi(form.dataset.url, "POST", body);
   if (ok) return show(await lease(root().dataset.item));
-  report(form, answer.detail);
+  showProblem(form, answer.detail);
   // If someone else judged the item first, show their verdict. Otherwise the only Undo in view is another item's.
   const { item, judged } = root().dataset;
   const { fresh } = await fetchPage(item);

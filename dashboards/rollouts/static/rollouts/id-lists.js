@@ -43,7 +43,7 @@ for (const form of document.querySelectorAll("form[data-ids]")) {
     event.preventDefault();
     event.stopPropagation();
     discardPreview();
-    report(form, "");
+    showProblem(form, "");
     const editsAtRequest = edits;
     const body = new FormData(form);
     if (body.has("name")) body.set("group", body.get("name"));
@@ -54,7 +54,7 @@ for (const form of document.querySelectorAll("form[data-ids]")) {
     form.ariaBusy = "false";
     if (editsAtRequest !== edits) return;
     if (ok) show(answer);
-    else report(form, answer.detail);
+    else showProblem(form, answer.detail);
   });
 
   form.addEventListener("formdata", ({ formData }) => {
