@@ -33,7 +33,7 @@ def test_user_text_is_escaped_and_a_viewer_has_no_controls(admin, member):
 SCAN = """
 from types import SimpleNamespace
 from skillops.accounts.models import Project
-from tests.reviewing import Reviewer
+from tests.support.review import Reviewer
 ann = Reviewer(SimpleNamespace(project=Project.objects.get(slug="keys")))
 ann.scan(
     *({"trace_id": trace, "group": "a", "suggested_skill": "parcel"} for trace in ("a1", "a2", "a3")),
