@@ -23,7 +23,7 @@ from dashboards.guard.api import GuardOutlookSerializer, GuardReportSerializer
 from dashboards.registry.serializers import DiffSerializer, ReleaseSerializer
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.fields import NullIfEmptyField
+from skillops.api.fields import NullIfEmptyField, OptionalTextField, StringListField
 from skillops.api.paging import Paging, computed_page, keyset_page, page_schema, validated
 from skillops.definitions.risk import RATINGS
 from skillops.guard import skill_health
@@ -81,7 +81,7 @@ class ChangeQuery(Paging):
 
 
 class CommentSerializer(serializers.Serializer):
-    comment = serializers.CharField(default="", allow_blank=True, max_length=2000)
+    comment = OptionalTextField(max_length=2000)
 
 
 class ApprovalSerializer(CommentSerializer):
@@ -287,15 +287,10 @@ class ReviewSerializer(serializers.Serializer):
     eval = EvalEvidenceSerializer(
         source="evidence", allow_null=True, help_text="Set for a pending request that releases a version."
     )
-    advice = serializers.ListField(
-        child=serializers.CharField(),
-        help_text="Notes for the approver, such as what has changed since the request.",
-    )
+    advice = StringListField(help_text="Notes for the approver, such as what has changed since the request.")
     may_approve = serializers.BooleanField()
     objection = NullIfEmptyField(help_text="Why you may not approve this pending request.")
-    approvers = serializers.ListField(
-        child=serializers.CharField(), help_text="The members who may approve it."
-    )
+    approvers = StringListField(help_text="The members who may approve it.")
 
 
 class Review(ProjectView):
@@ -343,7 +338,7 @@ class RatingsField(serializers.ListField):
 
 class ConfirmationSerializer(serializers.Serializer):
     skills = RatingsField(max_length=MAX_SKILLS)
-    comment = serializers.CharField(default="", allow_blank=True, max_length=2000)
+    comment = OptionalTextField(max_length=2000)
 
 
 class FirstRatings(ProjectView):

@@ -10,7 +10,7 @@ from rest_framework.response import Response
 
 from dashboards.assignment.polling import IF_NONE_MATCH, PolledView
 from skillops.api.access import ProjectView
-from skillops.api.fields import NullIfEmptyField
+from skillops.api.fields import NullIfEmptyField, OptionalTextField, StringListField
 from skillops.api.paging import validated
 from skillops.registry import skills
 from skillops.rollouts import enforcement, explanations, rule_sets
@@ -30,12 +30,8 @@ class RolloutRuleSerializer(serializers.Serializer):
     paused = serializers.BooleanField()
     whitelist_off = serializers.BooleanField()
     internal_group = NullIfEmptyField(help_text="Its members get the candidate.")
-    whitelist = serializers.ListField(
-        child=serializers.CharField(), help_text="These users get the candidate."
-    )
-    groups = serializers.ListField(
-        child=serializers.CharField(), help_text="The members of these groups get the candidate."
-    )
+    whitelist = StringListField(help_text="These users get the candidate.")
+    groups = StringListField(help_text="The members of these groups get the candidate.")
     threshold = serializers.IntegerField(
         help_text="Users whose bucket, from 0 to 9,999, is below this get the candidate."
     )
@@ -44,7 +40,7 @@ class RolloutRuleSerializer(serializers.Serializer):
 class RuleSetSerializer(serializers.Serializer):
     format = serializers.IntegerField(help_text="1. It rises only if a field changes its meaning.")
     skills = serializers.DictField(child=RolloutRuleSerializer())
-    groups = serializers.DictField(child=serializers.ListField(child=serializers.CharField()))
+    groups = serializers.DictField(child=StringListField())
 
 
 class EnforcementSerializer(serializers.Serializer):
@@ -61,12 +57,8 @@ class EnforcementSerializer(serializers.Serializer):
 
 
 class AssignmentQuery(serializers.Serializer):
-    user_id = serializers.CharField(
-        default="",
-        allow_blank=True,
-        trim_whitespace=False,
-        max_length=1000,
-        help_text="Matched exactly, including spaces and case.",
+    user_id = OptionalTextField(
+        trim_whitespace=False, max_length=1000, help_text="Matched exactly, including spaces and case."
     )
 
 

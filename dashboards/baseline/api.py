@@ -12,6 +12,7 @@ from dashboards.common.parameters import ScopedView, ScopeQuery
 from dashboards.drift.api import MAX_SKILLS
 from dashboards.registry.api import TAGS
 from dashboards.registry.serializers import ReasonSerializer
+from skillops.api.fields import OptionalTextField, StringListField
 from skillops.api.paging import validated
 from skillops.definitions.risk import Risk
 from skillops.publishing import adoption, baseline
@@ -21,10 +22,8 @@ from skillops.rollouts import approvers
 
 class LiveSkillSerializer(serializers.Serializer):
     name = serializers.CharField()
-    version = serializers.CharField(
-        default="",
-        allow_blank=True,
-        help_text="A registered version, or one in the period's traffic. Default: the latest.",
+    version = OptionalTextField(
+        help_text="A registered version, or one in the period's traffic. Default: the latest."
     )
     risk = serializers.ChoiceField(
         Risk.values, default="", allow_blank=True, help_text="Default: the skill's present risk level."
@@ -37,9 +36,8 @@ class BaselineSerializer(ReasonSerializer):
 
 class BaselineStateSerializer(serializers.Serializer):
     recorded_at = serializers.DateTimeField(allow_null=True)
-    eligible = serializers.ListField(
-        child=serializers.CharField(),
-        help_text="The skills that the baseline can include. Empty once it is recorded.",
+    eligible = StringListField(
+        help_text="The skills that the baseline can include. Empty once it is recorded."
     )
     approvers = serializers.IntegerField(
         help_text="How many members may approve. High-risk changes need two."

@@ -16,7 +16,13 @@ from rest_framework.response import Response
 from skillops.accounts.roles import Right
 from skillops.api import parsing
 from skillops.api.access import ProjectView
-from skillops.api.fields import InstantField, NullIfEmptyField, StoredJSONField
+from skillops.api.fields import (
+    InstantField,
+    NullIfEmptyField,
+    OptionalTextField,
+    StoredJSONField,
+    StringListField,
+)
 from skillops.api.paging import Paging, computed_page, page, page_schema, validated
 from skillops.api.rendering import encode
 from skillops.core.errors import InvalidRequest
@@ -33,10 +39,7 @@ class CaseSerializer(serializers.Serializer):
     history = serializers.JSONField(
         help_text="The turns before the request, as `{role, content}`, oldest first."
     )
-    candidates = serializers.ListField(
-        child=serializers.CharField(),
-        help_text="The skills that the router may choose from. Empty means all.",
-    )
+    candidates = StringListField(help_text="The skills that the router may choose from. Empty means all.")
     expected_skill = NullIfEmptyField(help_text="Null if no skill should be called.")
     expected_params = StoredJSONField(help_text="If null, the params are not scored.")
     negative_for = NullIfEmptyField(help_text="A skill that must not be chosen for this request.")
@@ -105,13 +108,9 @@ class CaseEditSerializer(CaseFieldsSerializer, CaseBaseSerializer):
 
 
 class CaseSearch(serializers.Serializer):
-    skill = serializers.CharField(
-        default="", allow_blank=True, help_text="Matches `expected_skill` or `negative_for`."
-    )
-    kind = serializers.CharField(default="", allow_blank=True, help_text="`positive`, `negative` or `none`.")
-    q = serializers.CharField(
-        default="", allow_blank=True, max_length=1000, help_text="Text in the request or note."
-    )
+    skill = OptionalTextField(help_text="Matches `expected_skill` or `negative_for`.")
+    kind = OptionalTextField(help_text="`positive`, `negative` or `none`.")
+    q = OptionalTextField(max_length=1000, help_text="Text in the request or note.")
 
 
 class CaseSetSerializer(serializers.Serializer):
@@ -135,9 +134,7 @@ class CasesImportedSerializer(serializers.Serializer):
         child=serializers.IntegerField(),
         help_text="The ids of cases that were edited after the export, and keep those edits.",
     )
-    unregistered = serializers.ListField(
-        child=serializers.CharField(), help_text="Skills in the file that are not registered."
-    )
+    unregistered = StringListField(help_text="Skills in the file that are not registered.")
     detail = serializers.CharField()
 
 

@@ -12,7 +12,7 @@ from dashboards.evals.api import RunSerializer
 from dashboards.registry.serializers import PieceSerializer
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.fields import NullIfEmptyField
+from skillops.api.fields import NullIfEmptyField, OptionalTextField, StringListField
 from skillops.api.paging import Paging, computed_page, page_schema, validated
 from skillops.publishing import descriptions
 from skillops.quality.descriptions import checks, explanations, proposals
@@ -25,14 +25,13 @@ class OverlapSerializer(serializers.Serializer):
     share = serializers.FloatField(
         help_text="The share of the shorter description's terms that both contain."
     )
-    shared_words = serializers.ListField(child=serializers.CharField())
+    shared_words = StringListField()
 
 
 class DescriptionWarningsSerializer(serializers.Serializer):
     skill = serializers.CharField()
-    lacks = serializers.ListField(
-        child=serializers.CharField(),
-        help_text="Which of `does`, `when`, `examples` and `not_for` the description lacks.",
+    lacks = StringListField(
+        help_text="Which of `does`, `when`, `examples` and `not_for` the description lacks."
     )
     overlaps = OverlapSerializer(
         many=True, help_text="Other skills whose descriptions overlap by over 60%, the greatest first."
@@ -47,7 +46,7 @@ class DescriptionAdviceSerializer(serializers.Serializer):
     draft = serializers.CharField(source="draft.description")
     basis = serializers.SerializerMethodField(help_text="How the draft was made, in words.")
     next_version = NullIfEmptyField(help_text="Null where versions are derived from the content.")
-    later = serializers.ListField(child=serializers.CharField(), help_text="Versions newer than `base`.")
+    later = StringListField(help_text="Versions newer than `base`.")
 
     def get_basis(self, advice: proposals.Advice) -> list[str]:
         return explanations.describe_draft(advice.draft)
@@ -55,16 +54,14 @@ class DescriptionAdviceSerializer(serializers.Serializer):
 
 class NewDescriptionSerializer(serializers.Serializer):
     description = serializers.CharField(max_length=proposals.MAX_CHARACTERS)
-    version = serializers.CharField(default="", allow_blank=True, help_text="Default: `next_version`.")
-    base = serializers.CharField(
-        default="",
-        allow_blank=True,
-        help_text="The `base` that you read. If it has changed since, the answer is 409.",
+    version = OptionalTextField(help_text="Default: `next_version`.")
+    base = OptionalTextField(
+        help_text="The `base` that you read. If it has changed since, the answer is 409."
     )
 
 
 class SubmittedDescriptionSerializer(NewDescriptionSerializer):
-    reason = serializers.CharField(default="", allow_blank=True, max_length=2000)
+    reason = OptionalTextField(max_length=2000)
 
 
 class DescriptionPreviewSerializer(serializers.Serializer):

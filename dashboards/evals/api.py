@@ -11,7 +11,7 @@ from rest_framework.response import Response
 from dashboards.push.api import FILE_BODY_LIMITS, DefinitionFileSerializer, PushRefusalSerializer, decode_file
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.fields import NullIfEmptyField
+from skillops.api.fields import NullIfEmptyField, StringListField
 from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.core.errors import InvalidRequest
 from skillops.definitions import source_files
@@ -60,7 +60,7 @@ class RunSerializer(serializers.Serializer):
     result = serializers.CharField(help_text=_list_values(Run.Result.values))
     subject = serializers.SerializerMethodField(help_text="What was evaluated, in words.")
     cause = serializers.CharField(help_text="Such as `version`, `router`, `files` or `live`.")
-    changed = serializers.ListField(child=serializers.CharField(), help_text="The skills that differ.")
+    changed = StringListField(help_text="The skills that differ.")
     router = EvalRouterSerializer()
     old_router = EvalRouterSerializer()
     stale = serializers.SerializerMethodField(

@@ -8,6 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from skillops.api.access import ProjectView
+from skillops.api.fields import StringListField
 from skillops.guard import analysis, reports
 from skillops.registry import skills
 
@@ -113,7 +114,7 @@ class GuardReportSerializer(serializers.Serializer):
         help_text="The likelihood ratio for the candidate being worse.",
     )
     evidence_needed = serializers.IntegerField(source="figures.evidence_needed", allow_null=True)
-    example_traces = serializers.ListField(source="figures.example_traces", child=serializers.CharField())
+    example_traces = StringListField(source="figures.example_traces")
     examples_of = serializers.CharField(
         source="figures.examples_of",
         allow_null=True,

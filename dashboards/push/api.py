@@ -17,6 +17,7 @@ from dashboards.registry.serializers import AuthorSerializer
 from skillops.accounts import addresses
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
+from skillops.api.fields import StringListField
 from skillops.api.paging import validated
 from skillops.api.parsing import BodyLimits
 from skillops.core.errors import InvalidRequest, TooLarge
@@ -92,7 +93,7 @@ class PushReportSerializer(serializers.Serializer):
     baseline = serializers.CharField(allow_null=True, help_text="`recorded`, or `unchanged` on a repeat.")
     results = PushedSerializer(many=True)
     warnings = DefinitionProblemSerializer(many=True)
-    next_steps = serializers.ListField(child=serializers.CharField())
+    next_steps = StringListField()
 
 
 class Push(ProjectView):

@@ -9,7 +9,7 @@ from django.http import QueryDict
 from rest_framework import serializers
 
 from dashboards.assignment.api import EnforcementSerializer
-from skillops.api.fields import NullIfEmptyField, StoredJSONField
+from skillops.api.fields import NullIfEmptyField, OptionalTextField, StoredJSONField, StringListField
 from skillops.definitions import formats
 from skillops.registry.models import Skill
 from skillops.rollouts import skill_list
@@ -49,19 +49,16 @@ class DiffSerializer(serializers.Serializer):
     parameters = SchemaChangeSerializer(many=True)
     result_schema = SchemaChangeSerializer(many=True)
     breaking = SchemaChangeSerializer(many=True, help_text="The schema changes that can break a caller.")
-    cautions = serializers.ListField(child=serializers.CharField())
+    cautions = StringListField()
 
 
 class ReasonSerializer(serializers.Serializer):
-    reason = serializers.CharField(default="", allow_blank=True, max_length=2000)
+    reason = OptionalTextField(max_length=2000)
 
 
 class AuthorSerializer(ReasonSerializer):
-    author = serializers.CharField(
-        default="",
-        allow_blank=True,
-        max_length=254,
-        help_text="The person who wrote the definition, when a CI job sends it.",
+    author = OptionalTextField(
+        max_length=254, help_text="The person who wrote the definition, when a CI job sends it."
     )
 
 
@@ -147,7 +144,7 @@ class SkillSerializer(SkillDetailsSerializer, ReleaseSerializer):
         help_text="The stable version's definition, else the candidate's, else the latest."
     )
     pending_changes = serializers.ListField(child=serializers.IntegerField())
-    versions = serializers.ListField(child=serializers.CharField(), help_text="Newest first.")
+    versions = StringListField(help_text="Newest first.")
     suggested_risk = serializers.CharField(
         allow_null=True, help_text="Inferred from MCP tool annotations, while the skill is unrated."
     )
@@ -192,6 +189,4 @@ class VersionDiffSerializer(DiffSerializer):
 
 class ExportQuery(serializers.Serializer):
     format = serializers.ChoiceField(formats.NAMES, default=formats.NAMES[0])
-    user_id = serializers.CharField(
-        default="", allow_blank=True, help_text="Export the versions that this end user gets."
-    )
+    user_id = OptionalTextField(help_text="Export the versions that this end user gets.")

@@ -12,7 +12,13 @@ from rest_framework.response import Response
 from dashboards.cases.api import JSONTextField
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.fields import InstantField, NullIfEmptyField, StoredJSONField
+from skillops.api.fields import (
+    InstantField,
+    NullIfEmptyField,
+    OptionalTextField,
+    StoredJSONField,
+    StringListField,
+)
 from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.core import ids
 from skillops.core.errors import InvalidRequest
@@ -33,10 +39,8 @@ class ReviewView(ProjectView):
 
 
 class WeekQuery(serializers.Serializer):
-    week = serializers.CharField(
-        default="",
-        allow_blank=True,
-        help_text="Any date in the week, or an ISO week such as `2026-W52`. Default: this week.",
+    week = OptionalTextField(
+        help_text="Any date in the week, or an ISO week such as `2026-W52`. Default: this week."
     )
 
 
@@ -65,9 +69,7 @@ class GivenVerdictSerializer(serializers.Serializer):
     kind = StringChoiceField(
         Verdict.Kind.values, help_text="`correct`, `wrong_skill`, `no_skill` or `wrong_params`."
     )
-    expected_skill = serializers.CharField(
-        default="", allow_blank=True, allow_null=True, max_length=1000, help_text="For `wrong_skill`."
-    )
+    expected_skill = OptionalTextField(allow_null=True, max_length=1000, help_text="For `wrong_skill`.")
     expected_params = JSONTextField(default="", allow_null=True, help_text="An object, or its JSON text.")
     cause = StringChoiceField(
         Verdict.Cause.values,
@@ -76,7 +78,7 @@ class GivenVerdictSerializer(serializers.Serializer):
         allow_null=True,
         help_text="`description`, `routing` or `label`.",
     )
-    note = serializers.CharField(default="", allow_blank=True, allow_null=True, max_length=2000)
+    note = OptionalTextField(allow_null=True, max_length=2000)
     sample = serializers.BooleanField(
         default=False, help_text="Whether the call was judged as part of the random sample."
     )
@@ -119,10 +121,8 @@ class VerdictBatchSerializer(VerdictFields):
 
 
 class VerdictSearch(Paging):
-    week = serializers.CharField(
-        default="", allow_blank=True, help_text="The week of the calls. Default: every week."
-    )
-    trace_id = serializers.CharField(default="", allow_blank=True, trim_whitespace=False)
+    week = OptionalTextField(help_text="The week of the calls. Default: every week.")
+    trace_id = OptionalTextField(trim_whitespace=False)
 
 
 def _batch_response(batch: verdicts.VerdictBatch, status: int = 200) -> Response:
@@ -198,7 +198,7 @@ class QueueQuery(WeekQuery):
 
 @extend_schema_serializer(component_name="LeaseWish")
 class LeaseBodySerializer(QueueQuery):
-    start = serializers.CharField(default="", allow_blank=True, help_text="The key of the first item to try.")
+    start = OptionalTextField(help_text="The key of the first item to try.")
 
 
 class QueuedCallSerializer(JudgedCallSerializer):
@@ -245,7 +245,7 @@ class SkillDescriptionSerializer(serializers.Serializer):
 class ItemDetailsSerializer(serializers.Serializer):
     item = QueueItemSerializer()
     history = serializers.JSONField(source="item.subject.history")
-    candidates = serializers.ListField(source="item.subject.candidates", child=serializers.CharField())
+    candidates = StringListField(source="item.subject.candidates")
     params = StoredJSONField(source="item.subject.params")
     expected_params = StoredJSONField(source="item.subject.expected_params", help_text="Set for a case.")
     chosen = SkillDescriptionSerializer(allow_null=True)
@@ -253,7 +253,7 @@ class ItemDetailsSerializer(serializers.Serializer):
         allow_null=True,
         help_text="The suggested skill, or the one that a case expects. Null for a sampled call.",
     )
-    reasons = serializers.ListField(child=serializers.CharField())
+    reasons = StringListField()
     reply = NullIfEmptyField(help_text="The agent's reply, if it called no skill.")
 
 

@@ -22,6 +22,7 @@ from dashboards.rollouts.serializers import (
     awaiting_approval_response,
     outcome_fields,
 )
+from skillops.api.fields import OptionalTextField, StringListField
 from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.core.errors import InvalidRequest
 from skillops.definitions import risk
@@ -241,10 +242,8 @@ class History(GovernanceView):
 
 
 class WhitelistDraftSerializer(IdListOptions):
-    skill = serializers.CharField(default="", allow_blank=True, max_length=200)
-    group = serializers.CharField(
-        default="", allow_blank=True, max_length=200, help_text="A group's name. It need not exist yet."
-    )
+    skill = OptionalTextField(max_length=200)
+    group = OptionalTextField(max_length=200, help_text="A group's name. It need not exist yet.")
     whitelist = UserIdsField(required=False)
     members = UserIdsField(
         required=False, help_text="An alias of `whitelist`, to match the route for groups."
@@ -267,18 +266,14 @@ class WhitelistDraftSerializer(IdListOptions):
         return attrs | {"parsed": id_lists.parse(attrs[field], column=attrs["column"], field=field)}
 
 
-def _string_list(**options: Any) -> serializers.ListField:
-    return serializers.ListField(child=serializers.CharField(), **options)
-
-
 class WhitelistPreviewSerializer(serializers.Serializer):
-    ids = _string_list(help_text="The whole list after saving.")
-    added = _string_list()
-    removed = _string_list()
-    never_seen = _string_list(
+    ids = StringListField(help_text="The whole list after saving.")
+    added = StringListField()
+    removed = StringListField()
+    never_seen = StringListField(
         allow_null=True, help_text="Ids that are in no trace of the project. Null while ClickHouse is down."
     )
-    notes = _string_list(help_text="What was skipped or assumed.")
+    notes = StringListField(help_text="What was skipped or assumed.")
     needs_approval = serializers.BooleanField(
         help_text="Whether the additions would wait for a second person."
     )

@@ -10,6 +10,7 @@ from rest_framework import serializers
 from rest_framework.response import Response
 
 from dashboards.registry.serializers import ReasonSerializer
+from skillops.api.fields import OptionalTextField, StringListField
 from skillops.core.errors import InvalidRequest
 from skillops.rollouts import summaries
 from skillops.rollouts.approval_gate import ActionResult
@@ -32,9 +33,7 @@ class OutcomeSerializer(serializers.Serializer):
         child=serializers.IntegerField(),
         help_text="The ids of the pending change requests that this made void.",
     )
-    notes = serializers.ListField(
-        child=serializers.CharField(), help_text="What was skipped or assumed while reading the user ids."
-    )
+    notes = StringListField(help_text="What was skipped or assumed while reading the user ids.")
 
 
 @extend_schema_serializer(component_name="Held")
@@ -71,9 +70,7 @@ class UserIdsField(serializers.Field):
 
 
 class IdListOptions(serializers.Serializer):
-    column = serializers.CharField(
-        default="",
-        allow_blank=True,
+    column = OptionalTextField(
         max_length=200,
         help_text="A table's column of ids: its header, or its number from 1. `*` takes every value.",
     )

@@ -11,7 +11,7 @@ from rest_framework.response import Response
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
-from skillops.api.fields import InstantField, NullIfEmptyField
+from skillops.api.fields import InstantField, NullIfEmptyField, StringListField
 from skillops.api.paging import Paging, keyset_page, validated
 from skillops.core import cursors, ids
 from skillops.core.errors import InvalidRequest, NotFound
@@ -87,7 +87,7 @@ class SuspectSerializer(serializers.Serializer):
     request = NullIfEmptyField()
     skill = NullIfEmptyField(help_text="Null where no skill was called.")
     version = NullIfEmptyField()
-    candidates = serializers.ListField(child=serializers.CharField())
+    candidates = StringListField()
     suggested_skill = NullIfEmptyField(
         help_text="Null if no skill seems needed, or if nothing points to one."
     )

@@ -9,7 +9,7 @@ from rest_framework.response import Response
 
 from dashboards.registry.serializers import DiffSerializer
 from dashboards.review.api import TAGS, ReviewView, WeekQuery
-from skillops.api.fields import NullIfEmptyField
+from skillops.api.fields import NullIfEmptyField, StringListField
 from skillops.api.paging import validated
 from skillops.quality.review import rate, report, report_text
 
@@ -51,7 +51,7 @@ class OnsetSerializer(serializers.Serializer):
     )
     misroutes_before = serializers.IntegerField(source="before")
     misroutes_after = serializers.IntegerField(source="after")
-    taken_words = serializers.ListField(source="taken", child=serializers.CharField())
+    taken_words = StringListField(source="taken")
     taken_from = NullIfEmptyField(source="other")
     diff = DiffSerializer(help_text="Covers only the description.")
 

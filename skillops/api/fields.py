@@ -1,4 +1,4 @@
-"""Serializer fields for values as ClickHouse stores them."""
+"""Serializer fields that many routes share, most of them for values as ClickHouse stores them."""
 
 from typing import Any
 
@@ -38,3 +38,14 @@ class StoredJSONField(serializers.Field):
 
     def to_representation(self, value: str) -> msgspec.Raw:
         return msgspec.Raw(value or self.absent)
+
+
+class OptionalTextField(serializers.CharField):
+    """Text that may be blank or absent. Either way it is the empty string."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(default="", allow_blank=True, **options)
+
+
+class StringListField(serializers.ListField):
+    child = serializers.CharField()
