@@ -70,14 +70,11 @@ app.conf.update(
     worker_prefetch_multiplier=0,
 )
 if settings.REDIS_URL:
+    # No acknowledgements: a lost tick needs no redelivery, and each would cost Redis a disk sync.
+    _transport = {"global_keyprefix": KEY_PREFIX, "ack_emulation": False, "socket_timeout": 20}
     app.conf.update(
         broker_url=redis_client.with_tls_checks(settings.REDIS_URL),
-        # No acknowledgements: a lost tick needs no redelivery, and each would cost Redis a disk sync.
-        broker_transport_options={
-            "global_keyprefix": KEY_PREFIX,
-            "ack_emulation": False,
-            "socket_timeout": 20,
-        },
+        broker_transport_options=_transport,
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
         broker_channel_error_retry=True,

@@ -1,4 +1,4 @@
-"""The current time for governance records. The demo overrides it, to create past history by the real rules."""
+"""The current time for governance records. The demo overrides it, to create a history by the real rules."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

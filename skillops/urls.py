@@ -2,9 +2,6 @@
 
 from django.urls import include, path
 
-urlpatterns = [
-    path("", include("ingest.urls")),
-    path("", include("dashboards.urls")),
-]
+urlpatterns = [path("", include("ingest.urls")), path("", include("dashboards.urls"))]
 handler404 = "dashboards.common.error_pages.not_found"
 handler500 = "dashboards.common.error_pages.server_error"

@@ -93,7 +93,7 @@ def clickhouse(tmp_path_factory, request):
         return
     folder = tmp_path_factory.mktemp("clickhouse")
     django_settings.CLICKHOUSE_URL = clickhouse_engine.configure(folder, memory_bytes=2**32)
-    child = Child("clickhouse", folder)
+    child = Child("clickhouse", folder, keep_fds=[], grace_s=0)
 
     def start():
         child.start()

@@ -17,6 +17,8 @@ SERVER = "(server)"
 
 By = User | str  # who acts: an account, or one of the two names above
 
+_SEARCH_LOOKUPS = {"subject": "subject__icontains", "action": "action", "actor": "actor"}
+
 
 @cache
 def labels() -> dict[str, str | Promise]:
@@ -71,22 +73,11 @@ def changes(before: Mapping[str, object], after: Mapping[str, object]) -> dict[s
 
 
 def search(
-    project: Project,
-    *,
-    subject: str = "",
-    action: str = "",
-    actor: str = "",
-    cursor: int | None = None,
-    limit: int,
+    project: Project, *, limit: int, cursor: int | None = None, **filters: str
 ) -> tuple[list[AuditEntry], int | None]:
     """A page of entries, newest first, and the next page's cursor, which new entries do not shift."""
-    entries = project.audit_entries.order_by("-id")
-    if subject:
-        entries = entries.filter(subject__icontains=subject)
-    if action:
-        entries = entries.filter(action=action)
-    if actor:
-        entries = entries.filter(actor=actor)
+    lookups = {_SEARCH_LOOKUPS[name]: value for name, value in filters.items() if value}
+    entries = project.audit_entries.filter(**lookups).order_by("-id")
     if cursor is not None:
         entries = entries.filter(id__lt=cursor)
     rows = list(entries[: limit + 1])

@@ -35,8 +35,7 @@ def account_of(claims: Claims, *, invited_to: Project | None = None) -> User:
 @transaction.atomic
 def _create(claims: Claims, invited_to: Project | None) -> User:
     # The same name is probably the same person, who with two accounts could approve their own changes.
-    names = {claims.name, claims.email} - {""}
-    for name in names:
+    for name in {claims.name, claims.email} - {""}:
         if User.objects.filter(Q(username__iexact=name) | Q(email__iexact=name)).exists():
             raise _name_taken_error(name)
     user = User.objects.create_user(claims.name, claims.email)
@@ -48,13 +47,11 @@ def _create(claims: Claims, invited_to: Project | None) -> User:
 
 
 def _name_taken_error(name: str) -> Conflict:
-    return Conflict(
-        _(
-            "An account here already has the name or address of %(name)s. If it is yours, sign in with its "
-            "password and connect %(provider)s from the menu. Otherwise ask the server's admin for a link."
-        )
-        % {"name": name, "provider": settings.OIDC_LABEL}
+    message = _(
+        "An account here already has the name or address of %(name)s. If it is yours, sign in with its "
+        "password and connect %(provider)s from the menu. Otherwise ask the server's admin for a link."
     )
+    return Conflict(message % {"name": name, "provider": settings.OIDC_LABEL})
 
 
 def _default_project() -> Project | None:
@@ -90,10 +87,8 @@ def _deactivate_duplicate(linked: User, *, by: User) -> None:
     """Deactivate the unused account that someone got by signing in with the provider before linking it."""
     used = AuditEntry.objects.filter(user=linked).exists() or linked.memberships.exclude(role=Role.VIEWER)
     if used or linked.has_usable_password() or linked.is_superuser or not linked.is_active:
-        raise Conflict(
-            _("That %(provider)s account is connected to %(name)s already.")
-            % {"provider": settings.OIDC_LABEL, "name": linked}
-        )
+        message = _("That %(provider)s account is connected to %(name)s already.")
+        raise Conflict(message % {"provider": settings.OIDC_LABEL, "name": linked})
     for project in Project.objects.filter(memberships__user=linked):
         users.remove(user=linked, project=project, by=by)
     Identity.objects.filter(user=linked).delete()
@@ -120,12 +115,6 @@ def _save_sign_in(user: User, claims: Claims) -> None:
     # Some providers give a refresh token only the first time.
     token = {"refresh_token": claims.refresh_token} if claims.refresh_token else {}
     identity.update(confirmed_at=now, asked_at=now, **token)
-
-
-def _save_renewal(identity: Identity, refresh_token: str) -> None:
-    """An empty token means that the stored one could not be decrypted, so the identity is not confirmed."""
-    confirmed = {"confirmed_at": timezone.now()} if refresh_token else {}
-    _if_token_unchanged(identity).update(refresh_token=refresh_token, **confirmed)
 
 
 @transaction.atomic
@@ -167,7 +156,10 @@ def recheck_due() -> None:
     for identity in due:
         Identity.objects.filter(pk=identity.pk).update(asked_at=timezone.now())
         try:
-            _save_renewal(identity, renew(identity.refresh_token))
+            # An empty token means that the stored one could not be decrypted, so it confirms nothing.
+            token = renew(identity.refresh_token)
+            confirmed = {"confirmed_at": timezone.now()} if token else {}
+            _if_token_unchanged(identity).update(refresh_token=token, **confirmed)
         except oidc.RefreshTokenRefused as refusal:
             _suspend(identity, str(refusal))
         except Unavailable as error:  # which may concern this person alone

@@ -35,13 +35,8 @@ def create(*, actor: Actor, role: str, note: str = "", days: int = DEFAULT_DAYS)
     return invitation, key
 
 
-def _all_pending() -> QuerySet[Invitation]:
-    live = Invitation.objects.filter(closed_at=None, expires_at__gt=timezone.now())
-    return live.select_related("project", "invited_by")
-
-
 def pending(project: Project) -> QuerySet[Invitation]:
-    return _all_pending().filter(project=project)
+    return Invitation.pending().filter(project=project)
 
 
 @transaction.atomic
@@ -54,11 +49,10 @@ def revoke(*, actor: Actor, invitation_id: int) -> None:
 
 
 def find(key: str) -> Invitation:
-    invitation = _all_pending().filter(digest=tokens.digest(key)).first()
+    invitation = Invitation.pending().filter(digest=tokens.digest(key)).first()
     if invitation is None or role_of(invitation.invited_by, invitation.project) != Role.ADMIN:
-        raise NotFound(
-            _("This invitation has been used, revoked or has expired. Ask an admin for a new one.")
-        )
+        message = _("This invitation has been used, revoked or has expired. Ask an admin for a new one.")
+        raise NotFound(message)
     return invitation
 
 

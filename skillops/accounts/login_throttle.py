@@ -110,9 +110,8 @@ def remember_browser(response: HttpResponseBase, user: User) -> None:
 def _browser_id(request: HttpRequest, name: str) -> str | None:
     if _cookie_name() not in request.COOKIES or not (user := User.objects.filter(username=name).first()):
         return None
-    return request.get_signed_cookie(
-        _cookie_name(), None, salt=user.get_session_auth_hash(), max_age=BROWSER_COOKIE_AGE
-    )
+    salt = user.get_session_auth_hash()
+    return request.get_signed_cookie(_cookie_name(), None, salt=salt, max_age=BROWSER_COOKIE_AGE)
 
 
 def _cookie_name() -> str:

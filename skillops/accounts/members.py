@@ -6,16 +6,13 @@ from django.utils.translation import gettext as _
 from skillops.accounts import projects, tokens, users
 from skillops.accounts.models import Role, Token, User
 from skillops.accounts.roles import Actor, Right, role_of
-from skillops.core.errors import Conflict, Forbidden, InvalidRequest, NotFound
+from skillops.core.errors import Conflict, Forbidden, NotFound
 
 
 @transaction.atomic
 def change_role(*, actor: Actor, user_id: int, role: str, reason: str = "") -> User:
     user = _lock_member(actor, user_id)
-    if user.is_machine:
-        raise InvalidRequest(
-            _("%s is a machine account, which only ever has the runtime role.") % user, field="role"
-        )
+    users.refuse_machine(user)
     users.require_role_for_people(role)
     if role != Role.ADMIN:
         _require_another_admin(actor, user)
@@ -41,10 +38,8 @@ def issue_machine_token(
     machine = users.get_or_create(name, machine=True)
     # Ignoring case, so that a machine "Ann" cannot pass for the person "ann".
     if User.objects.filter(username__iexact=machine.username, is_machine=False).exists():
-        raise Forbidden(
-            _("%s is a person's name, and people make their own tokens. Choose another.") % machine,
-            field="machine",
-        )
+        message = _("%s is a person's name, and people make their own tokens. Choose another.") % machine
+        raise Forbidden(message, field="machine")
     users.grant_at_least(user=machine, project=actor.project, role=role, by=actor.user)
     return tokens.issue(project=actor.project, user=machine, role=role, label=label, by=actor.user)
 

@@ -160,17 +160,18 @@ class Invitation(models.Model):
     def subject(self) -> str:
         return f"invitation:{self.pk}"
 
+    @classmethod
+    def pending(cls) -> models.QuerySet["Invitation"]:
+        live = cls.objects.filter(closed_at=None, expires_at__gt=timezone.now())
+        return live.select_related("project", "invited_by")
+
 
 def _refuse_change(*args: Any, **kwargs: Any) -> NoReturn:
     raise IntegrityError("the audit log is append-only")
 
 
 class AppendOnly(models.QuerySet["AuditEntry"]):
-    def update(self, **kwargs: Any) -> NoReturn:
-        _refuse_change()
-
-    def delete(self) -> NoReturn:
-        _refuse_change()
+    update = delete = _refuse_change
 
 
 class AuditEntry(models.Model):
@@ -187,6 +188,7 @@ class AuditEntry(models.Model):
     redacted_at = models.DateTimeField(null=True)  # see `audit.redact`
 
     objects = AppendOnly.as_manager()
+    delete = _refuse_change
 
     def __str__(self) -> str:
         return f"{self.actor} {self.action} {self.subject}"
@@ -196,9 +198,6 @@ class AuditEntry(models.Model):
             _refuse_change()
         options["force_insert"] = True
         super().save(**options)
-
-    def delete(self, *args: Any, **kwargs: Any) -> NoReturn:
-        _refuse_change()
 
 
 class AuditActions(models.TextChoices):

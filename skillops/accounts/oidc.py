@@ -17,6 +17,8 @@ from skillops.accounts import addresses
 from skillops.accounts.models import User
 from skillops.core.errors import Forbidden, InvalidRequest, Unavailable
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Claims:
@@ -39,14 +41,9 @@ class Claims:
             raise ValueError("iss and sub must each be 1 to 255 printable characters")
         email = "" if raw_claims.get("email_verified") in (False, "false") else text("email", 254).strip()
         candidates = (text("preferred_username"), email, text("name"), text("sub"), "user")
-        names = (
-            re.sub(r"[^\w.@+-]+", "-", User.normalize_username(candidate)).strip("-")
-            for candidate in candidates
-        )
+        names = (re.sub(r"[^\w.@+-]+", "-", User.normalize_username(name)).strip("-") for name in candidates)
         return cls(text("iss"), text("sub"), next(filter(None, names))[:150], email)
 
-
-logger = logging.getLogger(__name__)
 
 TIMEOUT_S = 5
 SCOPES = "openid profile email"
@@ -80,9 +77,8 @@ def begin(request: HttpRequest, purpose: dict[str, Any], *, offline: bool = True
     callback = addresses.base_url_for(request) + reverse("oidc-callback")
     with _as_provider_failed():
         client = _client()
-        offline = offline and OFFLINE_SCOPE in (
-            client.server_metadata.get("scopes_supported") or [OFFLINE_SCOPE]
-        )
+        supported = client.server_metadata.get("scopes_supported") or [OFFLINE_SCOPE]
+        offline = offline and OFFLINE_SCOPE in supported
         # Google takes `access_type` in place of the scope, and others ignore it.
         scope = f"{SCOPES} {OFFLINE_SCOPE}" if offline else SCOPES
         flow = client.create_authorization_url(callback, scope=scope, access_type="offline")
@@ -108,10 +104,8 @@ def finish(request: HttpRequest) -> tuple[Claims, dict[str, Any]]:
         raise OfflineRefused(flow["purpose"])
     if refusal:
         reason = (request.GET.get("error_description") or refusal)[:300]
-        raise Forbidden(
-            _("%(provider)s did not sign you in: %(reason)s")
-            % {"provider": settings.OIDC_LABEL, "reason": reason}
-        )
+        message = _("%(provider)s did not sign you in: %(reason)s")
+        raise Forbidden(message % {"provider": settings.OIDC_LABEL, "reason": reason})
     with _as_provider_failed():
         client = _client()
         try:

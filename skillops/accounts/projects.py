@@ -46,7 +46,7 @@ def create_as(*, actor: Actor, name: str, time_zone: str = "UTC") -> Project:
 
 @transaction.atomic
 def update(
-    *, project: Project, name: str | None = None, time_zone: str | None = None, by: audit.By
+    project: Project, name: str | None = None, time_zone: str | None = None, *, by: audit.By
 ) -> Project:
     """Change the name or time zone. The slug stays, so that links keep working."""
     project = lock(project)
@@ -90,9 +90,8 @@ def time_zones() -> dict[str, str]:
 def _valid_zone(name: str) -> str:
     if zone := time_zones().get(name.strip().lower().replace(" ", "_")):
         return zone
-    raise InvalidRequest(
-        _("%r is not a time zone. Give a name such as Asia/Shanghai or UTC.") % name[:100], field="time_zone"
-    )
+    message = _("%r is not a time zone. Give a name such as Asia/Shanghai or UTC.") % name[:100]
+    raise InvalidRequest(message, field="time_zone")
 
 
 def _find(name: str) -> Project | None:

@@ -29,24 +29,19 @@ REDIS_RETRY_AFTER_S = 5
 class RateLimited(Unavailable):
     status = 429
 
-
-def limit_of(token: Token) -> int:
-    return token.rate_limit or settings.TOKEN_RATE_LIMIT
+    def __init__(self, limit: int, wait_us: int) -> None:
+        self.retry_after_s = math.ceil(wait_us / 1e6)
+        text = _("This token is over its limit of %(limit)s requests a minute. Try again in %(seconds)s s.")
+        super().__init__(text % {"limit": limit, "seconds": self.retry_after_s})
 
 
 def count_request(token: Token) -> None:
     """Count one request, or raise RateLimited. A refused request is not counted."""
     limiter = _redis_limiter(settings.REDIS_URL) if settings.REDIS_URL else _memory_limiter
-    limit = limit_of(token)
+    limit = token.rate_limit or settings.TOKEN_RATE_LIMIT
     # Keyed by digest, since two installations that share a Redis have the same token ids.
     if wait_us := limiter.acquire(int(token.digest[:15], 16), MINUTE_US // limit):
-        seconds = math.ceil(wait_us / 1e6)
-        error = RateLimited(
-            _("This token is over its limit of %(limit)s requests a minute. Try again in %(seconds)s s.")
-            % {"limit": limit, "seconds": seconds}
-        )
-        error.retry_after_s = seconds
-        raise error
+        raise RateLimited(limit, wait_us)
 
 
 class MemoryLimiter:

@@ -51,10 +51,8 @@ class Actor:
 
     def require(self, right: Right) -> None:
         if not self.may(right):
-            raise Forbidden(
-                _("The %(role)s role may not %(action)s.")
-                % {"role": name_of(self.role), "action": right.value}
-            )
+            message = _("The %(role)s role may not %(action)s.")
+            raise Forbidden(message % {"role": name_of(self.role), "action": right.value})
 
 
 def role_of(user: User, project: Project) -> str | None:

@@ -1,6 +1,5 @@
 """Django's database sessions, changed to report a database outage and to sign out suspended users."""
 
-from collections.abc import Callable
 from typing import Any
 
 from django.contrib.auth import SESSION_KEY
@@ -9,7 +8,8 @@ from django.contrib.auth.models import AnonymousUser
 from django.contrib.sessions.backends import db
 from django.contrib.sessions.backends.base import UpdateError
 from django.db import OperationalError
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest
+from django.utils.deprecation import MiddlewareMixin
 from django.utils.functional import SimpleLazyObject
 
 
@@ -24,12 +24,10 @@ class SessionStore(db.SessionStore):
             raise
 
 
-def sign_out_suspended(
-    get_response: Callable[[HttpRequest], HttpResponse],
-) -> Callable[[HttpRequest], HttpResponse]:
-    """Middleware. The user is still read lazily, so a request with a token reads no session."""
+class SignOutSuspended(MiddlewareMixin):
+    """The user is still read lazily, so a request with a token reads no session."""
 
-    def middleware(request: HttpRequest) -> HttpResponse:
+    def process_request(self, request: HttpRequest) -> None:
         def unless_suspended() -> Any:
             user = get_user(request)
             if user.is_authenticated and user.is_suspended:
@@ -39,6 +37,3 @@ def sign_out_suspended(
             return user
 
         request.user = SimpleLazyObject(unless_suspended)  # type: ignore[assignment]
-        return get_response(request)
-
-    return middleware

@@ -57,11 +57,8 @@ def issue_own(*, actor: Actor, role: str, label: str = "") -> tuple[Token, str]:
     """Issue a token to the actor. Pages and the API never issue one in another person's name."""
     actor.require(Right.READ)
     if role not in grantable_roles(actor):
-        raise Forbidden(
-            _("The %(held)s role may not make a token with the %(role)s role.")
-            % {"held": name_of(actor.role), "role": name_of(role)},
-            field="role",
-        )
+        message = _("The %(held)s role may not make a token with the %(role)s role.")
+        raise Forbidden(message % {"held": name_of(actor.role), "role": name_of(role)}, field="role")
     return issue(project=actor.project, user=actor.user, role=role, label=label, by=actor.user)
 
 
@@ -76,7 +73,7 @@ def revoke_as(*, actor: Actor, token_id: int) -> None:
         raise NotFound(_("There is no such live token, or it is not yours."))
 
 
-def revoke(*, project: Project, prefix: str, by: audit.By = audit.SERVER) -> None:
+def revoke(project: Project, prefix: str, by: audit.By = audit.SERVER) -> None:
     if not revoke_all(project.tokens.filter(prefix=prefix[:PREFIX_LENGTH]), by=by):
         raise NotFound(_("This project has no live token that starts with %s.") % prefix[:PREFIX_LENGTH])
 
@@ -88,7 +85,7 @@ def limit_as(*, actor: Actor, token_id: int, rate_limit: int | None) -> Token:
     raise NotFound(_("There is no such live token, or it is not yours."))
 
 
-def limit(*, project: Project, prefix: str, rate_limit: int | None, by: audit.By) -> None:
+def limit(project: Project, prefix: str, rate_limit: int | None, by: audit.By) -> None:
     matching = project.tokens.filter(prefix=prefix[:PREFIX_LENGTH], revoked_at=None)
     if not _set_rate_limit(matching, rate_limit, by):
         raise NotFound(_("This project has no live token that starts with %s.") % prefix[:PREFIX_LENGTH])
@@ -97,9 +94,8 @@ def limit(*, project: Project, prefix: str, rate_limit: int | None, by: audit.By
 @transaction.atomic
 def _set_rate_limit(tokens: QuerySet[Token], rate_limit: int | None, by: audit.By) -> Token | None:
     if rate_limit is not None and not 0 < rate_limit <= rate_limits.MAX_LIMIT:
-        raise InvalidRequest(
-            _("A limit is 1 to %s requests a minute.") % rate_limits.MAX_LIMIT, field="rate_limit"
-        )
+        message = _("A limit is 1 to %s requests a minute.") % rate_limits.MAX_LIMIT
+        raise InvalidRequest(message, field="rate_limit")
     token = tokens.select_for_update(of=["self"]).first()
     if token and token.rate_limit != rate_limit:
         _record(token, by, AccountAudit.TOKEN_LIMITED, rate_limit=audit.change(token.rate_limit, rate_limit))

@@ -10,7 +10,7 @@ from django.utils.http import urlsafe_base64_encode
 from django.utils.translation import gettext as _
 
 from skillops.accounts import addresses, audit, projects, tokens
-from skillops.accounts.models import AccountAudit, Membership, Project, Role, User
+from skillops.accounts.models import AccountAudit, Invitation, Membership, Project, Role, User
 from skillops.accounts.roles import lower_role
 from skillops.core.errors import InvalidRequest, NotFound
 
@@ -40,27 +40,25 @@ def named(name: str) -> User:
 
 
 @transaction.atomic
-def grant_at_least(*, user: User, project: Project, role: str, by: audit.By = audit.SERVER) -> None:
+def grant_at_least(user: User, project: Project, role: str, by: audit.By = audit.SERVER) -> None:
     current = _current_role(user, project)
     if current is None or lower_role(current, role) != role:
         _assign_role(user, project, role, by)
 
 
 @transaction.atomic
-def set_role(
-    *, user: User, project: Project, role: str, by: audit.By = audit.SERVER, reason: str = ""
-) -> None:
+def set_role(user: User, project: Project, role: str, by: audit.By = audit.SERVER, reason: str = "") -> None:
     refuse_superuser(user)
     _assign_role(user, project, role, by, reason)
 
 
 @transaction.atomic
-def remove(*, user: User, project: Project, by: audit.By = audit.SERVER, reason: str = "") -> None:
+def remove(user: User, project: Project, by: audit.By = audit.SERVER, reason: str = "") -> None:
     refuse_superuser(user)
     if (current := _current_role(user, project)) is None:
         raise NotFound(_("%s is not a member of this project.") % user)
     project.memberships.filter(user=user).delete()
-    _record(user, project, by, AccountAudit.MEMBER_REMOVED, reason, role=current)
+    audit.record(project, by, AccountAudit.MEMBER_REMOVED, user.subject, {"role": current}, reason)
     # Otherwise the tokens would work again if the user rejoined.
     tokens.revoke_all(project.tokens.filter(user=user), by=by)
     _revoke_invitations(user, project, by)
@@ -77,37 +75,41 @@ def _assign_role(user: User, project: Project, role: str, by: audit.By, reason: 
         _make_person(user, by)
     Membership.objects.update_or_create(user=user, project=project, defaults={"role": role})
     action = AccountAudit.MEMBER_ROLE_CHANGED if current else AccountAudit.MEMBER_ADDED
-    _record(user, project, by, action, reason, role=audit.change(current, role) if current else role)
+    details = {"role": audit.change(current, role) if current else role}
+    audit.record(project, by, action, user.subject, details, reason)
     if current == Role.ADMIN:
         _revoke_invitations(user, project, by)
 
 
 def _make_person(user: User, by: audit.By) -> None:
     if by != audit.COMMAND_LINE:
-        raise InvalidRequest(
-            _("%s is a machine account, which only ever has the runtime role.") % user, field="role"
-        )
+        refuse_machine(user)
     user.is_machine = False
     user.save(update_fields=["is_machine"])
     for project in Project.objects.filter(memberships__user=user):
-        _record(user, project, by, AccountAudit.MEMBER_MADE_PERSON)
+        audit.record(project, by, AccountAudit.MEMBER_MADE_PERSON, user.subject)
     # Admins have seen the tokens that they issued to the machine, and must not act in a person's name.
     tokens.revoke_all(user.tokens.filter(issued_by__isnull=False), by=by)
 
 
 def _revoke_invitations(user: User, project: Project, by: audit.By) -> None:
     """A former admin must not be able to rejoin through an invitation that they created."""
-    now = timezone.now()
-    links = project.invitations.filter(invited_by=user, closed_at=None, expires_at__gt=now)
+    links = Invitation.pending().filter(project=project, invited_by=user)
     for link in links:
         details = {"role": link.role, "note": link.note, "invited_by": user.username}
         audit.record(project, by, AccountAudit.INVITATION_REVOKED, link.subject, details)
-    links.update(closed_at=now)
+    links.update(closed_at=timezone.now())
 
 
 def require_role_for_people(role: str) -> None:
     if role == Role.RUNTIME:
         raise InvalidRequest(_("The runtime role is for machine accounts, not people."), field="role")
+
+
+def refuse_machine(user: User) -> None:
+    if user.is_machine:
+        message = _("%s is a machine account, which only ever has the runtime role.") % user
+        raise InvalidRequest(message, field="role")
 
 
 def refuse_superuser(user: User) -> None:
@@ -142,26 +144,19 @@ def unclaimed_admin() -> User | None:
 def reset_link(user: User, *, by: audit.By) -> str:
     """A password link. It gives control of the account, so each of the user's projects audits it."""
     if user.is_machine:
-        raise InvalidRequest(
-            f"{user} is a machine account, which has no password; `--role ROLE` makes it a person's"
-        )
+        advice = "`--role ROLE` makes it a person's"
+        raise InvalidRequest(f"{user} is a machine account, which has no password; {advice}")
     record_in_projects(user, by, AccountAudit.MEMBER_PASSWORD_LINK)
     return password_link(user)
 
 
 def password_link(user: User) -> str:
     """A link to choose a password and sign in. It works once, within three days."""
-    uid = urlsafe_base64_encode(str(user.pk).encode())
-    return addresses.base_url() + addresses.route_path(
-        "welcome", uid, default_token_generator.make_token(user)
-    )
+    uid, token = urlsafe_base64_encode(str(user.pk).encode()), default_token_generator.make_token(user)
+    return addresses.base_url() + addresses.route_path("welcome", uid, token)
 
 
 def record_in_projects(user: User, by: audit.By, action: str, **details: Any) -> None:
     """Write an entry about the user to the audit log of every project that they can see."""
     for project in projects.visible_to(user):
-        _record(user, project, by, action, **details)
-
-
-def _record(user: User, project: Project, by: audit.By, action: str, reason: str = "", **more: Any) -> None:
-    audit.record(project, by, action, user.subject, more, reason)
+        audit.record(project, by, action, user.subject, details)

@@ -1,7 +1,6 @@
 """Authentication and permissions for the API, and the base class of its views."""
 
 import base64
-import binascii
 from typing import Any, ClassVar
 
 from django.utils.translation import gettext as _
@@ -60,7 +59,7 @@ def actor_in_project(user: User, slug: str) -> Actor:
 def _basic_password(credentials: str) -> str:
     try:
         return base64.b64decode(credentials).decode().partition(":")[2]
-    except (binascii.Error, ValueError):
+    except ValueError:
         return ""
 
 
@@ -74,20 +73,10 @@ class TokenScheme(OpenApiAuthenticationExtension):
         return {"type": "http", "scheme": "bearer"}
 
 
-class RolePermission(permissions.BasePermission):
-    def has_permission(self, request: Request, view: APIView) -> bool:
-        if not isinstance(view, ProjectView):
-            return False
-        reading = request.method in permissions.SAFE_METHODS
-        view.actor.require(view.read_right if reading else view.write_right)
-        return True
-
-
 class ProjectView(APIView):
     """An API route within the caller's project. Writing needs an admin unless the view sets `write_right`."""
 
     authentication_classes = [TokenAuthentication]
-    permission_classes = [RolePermission]
     read_right: ClassVar[Right] = Right.READ
     write_right: ClassVar[Right] = Right.ADMINISTER
     accepts_chunked_body: ClassVar[bool] = False
@@ -110,6 +99,10 @@ class ProjectView(APIView):
         # Routes for runtimes accept unknown fields: refusing would lose data, and OTLP and OFREP allow them.
         if request.path_info.startswith("/api/v1/") and self.write_right != Right.SEND:
             unknown_names.check_request(self, request, self.project.slug)
+
+    def check_permissions(self, request: Request) -> None:
+        reading = request.method in permissions.SAFE_METHODS
+        self.actor.require(self.read_right if reading else self.write_right)
 
     def check_throttles(self, request: Request) -> None:
         route = request.resolver_match.route if request.resolver_match else ""

@@ -53,14 +53,12 @@ def _check_sizes(field: serializers.Field | None, data: Any) -> None:
     if isinstance(field, serializers.Serializer) and isinstance(data, dict):
         if len(data) > MAX_ITEMS:
             raise InvalidRequest(_("An object may have %d keys.") % MAX_ITEMS)
-        for name, child in field.fields.items() if type(data) is dict else ():
+        for name, child in field.fields.items() if type(data) is dict else ():  # Django limits a QueryDict
             _check_sizes(child, data.get(name))
     elif isinstance(field, serializers.ListField | serializers.ListSerializer) and isinstance(data, list):
         if len(data) > (max_items := getattr(field, "max_length", None) or MAX_ITEMS):
-            params = {"field": field.field_name, "most": max_items}
-            raise InvalidRequest(
-                _("%(field)s may have %(most)d items.") % params, field=field.field_name or ""
-            )
+            message = _("%(field)s may have %(most)d items.") % {"field": field.field_name, "most": max_items}
+            raise InvalidRequest(message, field=field.field_name or "")
         for item in data:
             _check_sizes(field.child, item)
 
@@ -68,10 +66,8 @@ def _check_sizes(field: serializers.Field | None, data: Any) -> None:
 @cache
 def page_schema(item: type[serializers.Serializer]) -> serializers.Serializer:
     """The OpenAPI schema of a page of `item`."""
-    return inline_serializer(
-        f"{item.__name__.removesuffix('Serializer')}List",
-        {"results": item(many=True), "next": serializers.CharField(allow_null=True)},
-    )
+    fields: dict[str, Any] = {"results": item(many=True), "next": serializers.CharField(allow_null=True)}
+    return inline_serializer(f"{item.__name__.removesuffix('Serializer')}List", fields)
 
 
 def page(request: Request, rows: QuerySet, serializer: type[serializers.Serializer]) -> Response:

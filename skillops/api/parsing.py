@@ -52,9 +52,7 @@ class JSONParser(parsers.BaseParser):
 
     media_type = "application/json"
 
-    def parse(
-        self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
-    ) -> Any:
+    def parse(self, stream: IO[Any], media_type: Any = None, parser_context: Mapping | None = None) -> Any:
         body_limits = getattr((parser_context or {}).get("view"), "body_limits", BodyLimits())
         try:
             return decode(read_body(stream, parser_context, body_limits.mib), body_limits.values)
@@ -70,7 +68,7 @@ class UploadLimit(FileUploadHandler):
     """Refuses a large upload, which Django would spool to disk before any view runs, even at sign-in."""
 
     def handle_raw_input(
-        self, input_data: Any, META: Any, content_length: int, boundary: Any, encoding: str | None = None
+        self, input_data: Any, META: Any, content_length: int, *args: Any, **kw: Any
     ) -> None:
         if content_length > settings.MAX_REQUEST_BYTES:
             raise UploadTooLarge(f"The upload is larger than {settings.MAX_REQUEST_BYTES} bytes.")

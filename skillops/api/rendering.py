@@ -1,7 +1,7 @@
 """Renders the API's responses and errors as JSON."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -16,6 +16,8 @@ from rest_framework.response import Response
 
 from skillops.api.parsing import UploadTooLarge
 from skillops.core.errors import InvalidRequest, TooLarge, Unavailable
+
+logger = logging.getLogger(__name__)
 
 
 def _as_text(value: object) -> str:
@@ -33,18 +35,14 @@ class JSONRenderer(renderers.BaseRenderer):
     format = "json"
     charset = None
 
-    def render(
-        self, data: Any, accepted_media_type: str | None = None, renderer_context: Mapping | None = None
-    ) -> bytes:
+    def render(self, data: Any, accepted_media_type: Any = None, renderer_context: Any = None) -> bytes:
         return b"" if data is None else encode(data)
 
 
 class AlwaysJSON(negotiation.DefaultContentNegotiation):
     """Ignores the Accept header: exporters send all sorts of them, and a 406 would lose their data."""
 
-    def select_renderer(
-        self, request: Request, renderers: Iterable[renderers.BaseRenderer], format_suffix: str | None = None
-    ) -> tuple[Any, str]:
+    def select_renderer(self, request: Request, renderers: Iterable, format_suffix: Any = None) -> tuple:
         renderer = next(iter(renderers))
         return renderer, renderer.media_type
 
@@ -57,13 +55,11 @@ def handle_error(error: Exception, context: dict[str, Any]) -> Response | None:
     if isinstance(error, DataError):  # PostgreSQL enforces a column's size, and SQLite does not
         error = InvalidRequest(_("A value is too long or too large to be stored."))
     if isinstance(error, Unavailable):
-        return Response(
-            {"detail": str(error)}, error.status, headers={"Retry-After": str(error.retry_after_s)}
-        )
+        headers = {"Retry-After": str(error.retry_after_s)}
+        return Response({"detail": str(error)}, error.status, headers=headers)
     if isinstance(error, InvalidRequest):
-        return Response(
-            {"detail": str(error), **({"field": error.field} if error.field else {})}, error.status
-        )
+        field = {"field": error.field} if error.field else {}
+        return Response({"detail": str(error), **field}, error.status)
     response = exception_handler(error, context)
     if response is not None and "detail" not in response.data:
         response.data = {"detail": _flatten_errors(response.data), "errors": response.data}
@@ -76,19 +72,14 @@ def _too_large_message(error: Exception) -> str:
         return _("An upload may be %s bytes.") % f"{settings.MAX_REQUEST_BYTES:,}"
     if isinstance(error, RequestDataTooBig):
         return _("This is too much text for one request. Upload it as a file.")
-    return _("A request may have %(fields)d fields and %(files)d files.") % {
-        "fields": settings.DATA_UPLOAD_MAX_NUMBER_FIELDS,
-        "files": settings.DATA_UPLOAD_MAX_NUMBER_FILES,
-    }
+    fields, files = settings.DATA_UPLOAD_MAX_NUMBER_FIELDS, settings.DATA_UPLOAD_MAX_NUMBER_FILES
+    return _("A request may have %(fields)d fields and %(files)d files.") % {"fields": fields, "files": files}
 
 
 def _flatten_errors(errors: Any) -> str:
     if isinstance(errors, dict):
         return " ".join(f"{field}: {_flatten_errors(problem)}" for field, problem in errors.items())
     return " ".join(map(_flatten_errors, errors)) if isinstance(errors, list) else str(errors)
-
-
-logger = logging.getLogger(__name__)
 
 
 def as_outage(error: BaseException | None) -> Unavailable | None:

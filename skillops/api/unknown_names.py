@@ -7,9 +7,8 @@ the documentation cannot drift apart.
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.http import QueryDict
 from django.utils.translation import gettext as _
@@ -29,10 +28,10 @@ CSRF_FIELD = "csrfmiddlewaretoken"
 # Some clients send one of these with every GET.
 EMPTY_BODIES = (b"", b"{}", b"null")
 EMPTY_BODY_BYTES = 16
+_FORM_NESTING = re.compile(r"\[\d+\]\.?|\.")  # a form spells nested fields `rules.phone` and `plan[0]stage`
 
 
-@dataclass(frozen=True)
-class RouteDeclaration:
+class RouteDeclaration(NamedTuple):
     parameters: dict[str, bool]  # whether each may be repeated
     bodies: dict[str, Any]  # by media type, or "" for all: a serializer, or another type for a free-form body
     readable_fields: frozenset[str]  # what `GET` returns at this URL, or for each item if it returns a list
@@ -51,9 +50,8 @@ def check_request(view: APIView, request: Request, project_slug: str) -> None:
     _check_query(request.query_params, declared.parameters)
     # The token decides the project. A caller who names a different one must not silently get this one.
     if set(request.query_params.getlist(PROJECT_PARAMETER)) - {project_slug}:
-        raise NotFound(
-            _("This request can only reach the project “%s”.") % project_slug, field=PROJECT_PARAMETER
-        )
+        message = _("This request can only reach the project “%s”.") % project_slug
+        raise NotFound(message, field=PROJECT_PARAMETER)
     if method != "get":
         media_type = request.content_type.partition(";")[0].strip()
         body = declared.bodies.get(media_type) or next(iter(declared.bodies.values()))
@@ -129,10 +127,7 @@ def _check_body(data: Any, field: Any, readable_fields: frozenset[str], path: st
         # A client may GET an object, change it and send all of it back, read-only fields included.
         sent_back = readable_fields if readable_fields <= data.keys() else ()
         for key in data:
-            # A form spells nested fields as `rules.phone` and `plan[0]stage`.
-            name, *nested = (
-                re.split(r"\[\d+\]\.?|\.", key, maxsplit=1) if isinstance(data, QueryDict) else [key]
-            )
+            name, *nested = _FORM_NESTING.split(key, maxsplit=1) if isinstance(data, QueryDict) else [key]
             if name in known and nested:
                 child = getattr(known[name], "child", known[name])
                 _check_body(dict.fromkeys(filter(None, nested)), child, readable_fields, f"{path}{name}.")

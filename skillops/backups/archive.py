@@ -7,6 +7,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
@@ -45,9 +46,9 @@ def save(path: Path) -> None:
     try:
         # Written under a temporary name, so that an interrupted backup is never mistaken for a complete one.
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
-            partial = Path(folder, "draft")
-            partial.touch(0o600)
-            with serve.embedded_clickhouse(exclusive=False), partial.open("wb") as file:
+            draft = Path(folder, "draft")
+            draft.touch(0o600)
+            with serve.embedded_clickhouse(exclusive=False), draft.open("wb") as file:
                 if relational.pending() or migrations.pending():
                     raise Conflict(
                         "the data is an earlier release's; back it up with that, or start this one"
@@ -57,7 +58,7 @@ def save(path: Path) -> None:
                     _write(archive)
                 file.flush()
                 os.fsync(file.fileno())
-            partial.rename(path)
+            draft.rename(path)
     except OSError as error:
         raise InvalidRequest(f"cannot write {path}: {error.strerror}") from error
 
@@ -68,25 +69,23 @@ def _write(archive: ZipFile) -> None:
     A span that was accepted before the start is then in the queue, or else already in `spans`. A span that is
     stored meanwhile may be missing from the derived tables, so it is also written as a queued batch.
     """
-    made_at, started_ns, member_numbers = timezone.now(), time.time_ns(), itertools.count()
+    made_at, started_ns, numbers = timezone.now(), time.time_ns(), itertools.count()
     generations = dict(Project.objects.values_list("id", "generation"))
     # Such an erasure has not yet recorded what to delete. Once restored, it would search half-deleted tables.
     if Erasure.objects.filter(state=Erasure.State.DEQUEUING).exists():
         raise Conflict("an erasure is about to delete; run the backup again shortly")
     relational_migrations, tables = records.dump(archive), backup_blocks.tables()
+
+    def write_batch(project_id: int, payload: bytes, span_count: int = 0) -> None:
+        archive.writestr(f"queue/{project_id}/{next(numbers)}-{span_count or _span_count(payload)}", payload)
+
     for project_id in generations:
-
-        def write_batch(payload: bytes, span_count: int = 0, project_id: int = project_id) -> None:
-            archive.writestr(
-                f"queue/{project_id}/{next(member_numbers)}-{span_count or _span_count(payload)}", payload
-            )
-
-        queue.get().rewrite(project_id, write_batch)
+        queue.get().rewrite(project_id, partial(write_batch, project_id))
         for table, columns in tables.items():
             for block in backup_blocks.read(project_id, table, columns):
-                archive.writestr(f"clickhouse/{project_id}/{table}/{next(member_numbers)}", block)
+                archive.writestr(f"clickhouse/{project_id}/{table}/{next(numbers)}", block)
         for batch in stored_spans.batches_stored_since(project_id, started_ns - MAX_CLOCK_SKEW_NS):
-            write_batch(*batch)
+            write_batch(project_id, *batch)
     if dict(Project.objects.filter(id__in=generations).values_list("id", "generation")) != generations:
         raise Conflict("an erasure or reprocessing began during the backup; run it again")
     manifest = Manifest(FORMAT, made_at, relational_migrations, migrations.available(), tables)
@@ -105,9 +104,8 @@ def restore(path: Path, *, replace: bool) -> Manifest:
     try:
         archive = ZipFile(path)
     except (OSError, BadZipFile) as error:
-        raise InvalidRequest(
-            f"cannot read {path} as a backup: {getattr(error, 'strerror', '') or error}"
-        ) from error
+        reason = getattr(error, "strerror", "") or error
+        raise InvalidRequest(f"cannot read {path} as a backup: {reason}") from error
     with archive:
         manifest = _verify(archive)
         with serve.embedded_clickhouse(exclusive=True):

@@ -61,13 +61,10 @@ class Client:
         """Return a response that succeeded, or whose status is in `allow`. `options` go to httpx."""
         deadline = time.monotonic() + MAX_BUSY_WAIT_S
         while (response := self._send(method, path, options)).status_code in _BUSY_STATUSES:
-            pause = retry_after_s(response)
+            pause, reason = retry_after_s(response), error_detail(response)
             if time.monotonic() + pause > deadline:
-                raise Unavailable(f"{self.url} is still busy: {error_detail(response)}")
-            print(
-                f"The server is busy; trying again in {pause:.0f} s: {error_detail(response)}",
-                file=sys.stderr,
-            )
+                raise Unavailable(f"{self.url} is still busy: {reason}")
+            print(f"The server is busy; trying again in {pause:.0f} s: {reason}", file=sys.stderr)
             time.sleep(pause)
         if response.is_success or response.status_code in allow:
             return response
@@ -75,7 +72,7 @@ class Client:
 
     def answer(self, response: httpx.Response) -> dict[str, Any]:
         """The response's body, which must be a JSON object."""
-        if (body := _json_object(response)) is None:
+        if not isinstance(body := self.document(response), dict):
             raise self._not_skillops_error(response)
         return body
 
@@ -117,10 +114,8 @@ class Client:
 def error_detail(response: httpx.Response) -> str:
     """The reason in an error response: `detail` from the API, `message` from OTLP, or else the status."""
     body = _json_object(response) or {}
-    reason = (
-        body.get("detail") or body.get("message") or f"HTTP {response.status_code} {response.reason_phrase}"
-    )
-    return " ".join(str(reason).split())
+    status = f"HTTP {response.status_code} {response.reason_phrase}"
+    return " ".join(str(body.get("detail") or body.get("message") or status).split())
 
 
 def _json_object(response: httpx.Response) -> dict[str, Any] | None:

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
@@ -21,13 +22,9 @@ def decode(listing: str, cursor: str, key_type: Any) -> Any:
     """Return the key that `encode` was given for the same listing, or None for an empty cursor."""
     if not cursor:
         return None
-    try:
-        encoded_listing, key = msgspec.json.decode(
-            base64.urlsafe_b64decode(cursor + "=="), type=tuple[str, key_type]
-        )
-    except (ValueError, msgspec.DecodeError):
-        encoded_listing = None
-    if encoded_listing != listing:
-        message = _("The cursor must be the “next” of an earlier page of this list, in the same order.")
-        raise InvalidRequest(message, field="cursor")
-    return key
+    with suppress(ValueError, msgspec.DecodeError):
+        name, key = msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=tuple[str, key_type])
+        if name == listing:
+            return key
+    message = _("The cursor must be the “next” of an earlier page of this list, in the same order.")
+    raise InvalidRequest(message, field="cursor")

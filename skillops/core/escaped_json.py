@@ -34,7 +34,8 @@ def readable(text: str, depth: int = 0) -> str:
     def decode_string(token: re.Match[str]) -> str:
         if "\\u" not in token[1]:
             return token[0]
-        return f'"{_escape(readable(_unescape(token[1]), depth + 1))}{token[2]}'
+        quoted = json.dumps(readable(_unescape(token[1]), depth + 1), ensure_ascii=False)
+        return quoted.removesuffix('"') + token[2]
 
     if _DOCUMENT.fullmatch(text):
         return _STRING.sub(decode_string, text)
@@ -53,7 +54,3 @@ def _is_unquoted_string(text: str) -> bool:
 
 def _unescape(characters: str) -> str:
     return _SURROGATE.sub("\ufffd", json.loads(f'"{characters}"', strict=False))
-
-
-def _escape(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)[1:-1]

@@ -10,9 +10,12 @@ _CHUNK_LENGTH = 2**16
 
 
 def has_too_many_values(text: str, limit: int) -> bool:
-    if len(text) <= limit or (_rough_count(text) <= limit and text.count('"') <= 4 * limit):
+    if len(text) <= limit:
         return False
-    return count_values(text, limit) > limit
+    # A quick upper bound first, which also counts the commas and brackets inside strings.
+    brackets = max(text.count("{") + text.count("["), text.count("}") + text.count("]"))
+    may_exceed = text.count(",") + brackets > limit or text.count('"') > 4 * limit
+    return may_exceed and count_values(text, limit) > limit
 
 
 def count_values(text: str, limit: int) -> int:
@@ -31,11 +34,6 @@ def count_values(text: str, limit: int) -> int:
     return values
 
 
-def _rough_count(text: str) -> int:
-    """A quick upper bound, which also counts the commas and brackets inside strings."""
-    return text.count(",") + max(text.count("{") + text.count("["), text.count("}") + text.count("]"))
-
-
 def _chunks(text: str) -> Iterator[str]:
     """Split the text, but never in the middle of an escape."""
     start = 0
@@ -52,7 +50,5 @@ def is_too_deep(value: Any, limit: int) -> bool:
         containers = [item for item in level if isinstance(item, dict | list)]
         if not containers:
             return False
-        level = [
-            child for item in containers for child in (item.values() if isinstance(item, dict) else item)
-        ]
+        level = [child for one in containers for child in (one.values() if isinstance(one, dict) else one)]
     return True

@@ -6,6 +6,7 @@ Celery's beat only wakes a task, which then finds its work in a database, so a l
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import wraps
 
 from celery import shared_task
@@ -41,12 +42,10 @@ def periodic(*, every_s: float, exclusive: bool = True) -> Callable[[Work], Work
                 return
             try:
                 close_old_connections()
-                if exclusive and connection.vendor != "sqlite":  # with SQLite there is only one worker
-                    with locks.exclusive(name, wait=False) as taken:
-                        if taken:
-                            work()
-                else:
-                    work()
+                needs_lock = exclusive and connection.vendor != "sqlite"  # SQLite has only one worker
+                with locks.exclusive(name, wait=False) if needs_lock else nullcontext(True) as may_run:
+                    if may_run:
+                        work()
                 last_outage = ""
             except (Unavailable, OperationalError) as error:
                 if last_outage != str(error):

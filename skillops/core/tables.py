@@ -12,6 +12,7 @@ import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import IO, Any, Literal, NamedTuple
 from xml.parsers import expat
 
@@ -134,7 +135,7 @@ def _too_many_cells() -> TooLarge:
 def _read_workbook(data: bytes) -> Sheets:
     """Return the non-empty rows of each visible sheet that has any."""
     try:
-        merges = _scan_archive(data).merges
+        merges = _scan_archive(data)
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions that openpyxl drops
             sheets = _read_sheets(data, merges, results=False)
             if any(cell.formula for rows in sheets.values() for _number, cells in rows for cell in cells):
@@ -147,42 +148,39 @@ def _read_workbook(data: bytes) -> Sheets:
         raise InvalidRequest(message) from error
 
 
-class _XmlScan:
-    """Counts a workbook's XML elements without building them, and collects its merged ranges."""
+def _scan_archive(data: bytes) -> dict[str, list[str]]:
+    """Count the XML elements without building them. Return each part's merged ranges, such as B2:B5."""
+    merges = defaultdict[str, list[str]](list)
+    cell_elements = other_elements = elements_in_row = 0
 
-    def __init__(self) -> None:
-        self.cell_elements = self.other_elements = self.elements_in_row = 0
-        self.merges = defaultdict[str, list[str]](list)  # ranges such as B2:B5, by the part's name
-        self.part = ""
+    def on_element(part: str, name: str, attributes: dict[str, str]) -> None:
+        nonlocal cell_elements, other_elements, elements_in_row
+        name = name.rpartition(":")[2]
+        elements_in_row = 0 if name in ("row", "si") else elements_in_row + 1
+        if name in _CELL_ELEMENTS:
+            cell_elements += 1
+        else:
+            other_elements += 1
+        if cell_elements > MAX_CELL_ELEMENTS or max(other_elements, elements_in_row) > MAX_OTHER_ELEMENTS:
+            raise _too_many_cells()
+        if name == "mergeCell":
+            merges[part].append(attributes["ref"])
 
-    def feed(self, part: str, content: bytes) -> None:
+    for part, content in _archive_parts(data):
         if b"<!ENTITY" in content.replace(b"\0", b""):
             raise ValueError("XML entities could expand without limit")
         if content.count(b"=") > 2 * MAX_CELL_ELEMENTS:  # attributes, which one element may have millions of
             raise _too_many_cells()
-        self.part, parser = part, expat.ParserCreate()
-        parser.StartElementHandler = self._on_element
+        parser = expat.ParserCreate()
+        parser.StartElementHandler = partial(on_element, part)
         with suppress(expat.ExpatError):  # it is a picture, or openpyxl will stop at the same place
             parser.Parse(content, True)
-
-    def _on_element(self, name: str, attributes: dict[str, str]) -> None:
-        name = name.rpartition(":")[2]
-        self.elements_in_row = 0 if name in ("row", "si") else self.elements_in_row + 1
-        if name in _CELL_ELEMENTS:
-            self.cell_elements += 1
-        else:
-            self.other_elements += 1
-        others = max(self.other_elements, self.elements_in_row)
-        if self.cell_elements > MAX_CELL_ELEMENTS or others > MAX_OTHER_ELEMENTS:
-            raise _too_many_cells()
-        if name == "mergeCell":
-            self.merges[self.part].append(attributes["ref"])
+    return merges
 
 
-def _scan_archive(data: bytes) -> _XmlScan:
+def _archive_parts(data: bytes) -> Iterator[tuple[str, bytes]]:
     if data.count(b"PK\x01\x02") > MAX_PARTS:  # the signature of an entry in a zip's directory
         raise _too_many_cells()
-    scan = _XmlScan()
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         # The declared sizes can be trusted, because reading a part stops at its declared size.
         if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_MIB * 2**20:
@@ -191,8 +189,7 @@ def _scan_archive(data: bytes) -> _XmlScan:
             if part.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise ValueError("a workbook's parts are stored or deflated")
             with archive.open(part) as content:
-                scan.feed(part.filename, content.read(part.file_size))
-    return scan
+                yield part.filename, content.read(part.file_size)
 
 
 class _LimitedArchive(zipfile.ZipFile):

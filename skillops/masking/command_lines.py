@@ -35,7 +35,7 @@ _PROGRAMS = {
 # For the prefilter.
 FLAG_HINT = r"-[puUPawb]|--(?:proxy-)?user|--(?:pass|pw|auth)\b"
 IDIOM_HINT = r"chpasswd|htpasswd|sudo -S|-stdin|--with-token|SecureString|auth ?= ?\(|(?:Basic|Digest)Auth\("
-_FLAGS_BY_PROGRAM = list(_PROGRAMS.values())
+_FLAGS_BY_PROGRAM: list[dict[str, str]] = [{}, *_PROGRAMS.values()]  # by `program_number`
 _PROGRAM_FLAGS = {flag for flags in _FLAGS_BY_PROGRAM for flag in flags}
 _PROGRAM = re.compile(
     rf"""(?<![\w.=-])(?:{"|".join(f"({names})" for names in _PROGRAMS)})(?:\.exe)?(?![^\s"'])""", re.A
@@ -79,13 +79,11 @@ def program_number(word: str) -> int:
 
 def in_argument(program: int, previous: str, word: str, meaning: Callable[[str], str]) -> Detection | None:
     """The sensitive part of a command's `word`, given the word before it. Its kind is the flag's meaning."""
-    flags = _FLAGS_BY_PROGRAM[program - 1] if program else {}
+    flags = _FLAGS_BY_PROGRAM[program]
     if word.startswith("-"):
         kind, start = flags.get(word[:2], ""), 2
-    elif previous.startswith("-"):
+    elif previous.startswith("-") and flags.get(previous) != ATTACHED:
         kind, start = flags.get(previous) or _flag_meaning(previous, meaning), 0
-        if kind == ATTACHED:
-            return None
     else:
         return None
     if kind in _SECRET_PREFIXES:
@@ -107,16 +105,9 @@ def in_text(text: str, meaning: Callable[[str], str]) -> Iterator[Detection]:
         if at < found_to or not (needs_program or _flag_meaning(flag, meaning)):
             continue
         program = _program_at(changes(), at) if needs_program else 0
-        attached = (
-            bool(program)
-            and flag[:2] in _FLAGS_BY_PROGRAM[program - 1]
-            and not _NEXT_ARGUMENT.match(text, at + 2)
-        )
-        if not (
-            value := _ATTACHED_ARGUMENT.match(text, at + 2)
-            if attached
-            else _NEXT_ARGUMENT.match(text, match.end())
-        ):
+        attached = flag[:2] in _FLAGS_BY_PROGRAM[program] and not _NEXT_ARGUMENT.match(text, at + 2)
+        pattern, after_flag = (_ATTACHED_ARGUMENT, at + 2) if attached else (_NEXT_ARGUMENT, match.end())
+        if not (value := pattern.match(text, after_flag)):
             continue
         start, end = value.span(value.lastindex or 0)
         word, quoted = text[start:end], value.lastindex != _UNQUOTED_GROUP

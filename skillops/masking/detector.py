@@ -1,7 +1,7 @@
 """Applies a project's rules to text or JSON, to find the ranges that must be masked."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from skillops.masking import (
@@ -28,7 +28,7 @@ _TECHNICAL = re.compile(
 )
 _PHONE_IN_LIST = re.compile(r"\d{11}(?= \d{11})|[^\s,;/|，；、](?:[^,;/|，；、]*[^\s,;/|，；、])?")
 _REFERENCE_CODE = re.compile(r"[\w#./-]{1,64}", re.A)
-_SCHEME = re.compile(f"(?:{'|'.join(source_code.AUTH_SCHEMES)}) (?=.)", re.I)
+_SCHEME = re.compile(f"{source_code.SCHEME_PATTERN} (?=.)")
 
 
 class Detector:
@@ -45,9 +45,7 @@ class Detector:
         """The indexes of the texts in which some rule may match. The others need no further work."""
         indexes = set(prefilter.indexes_with_hints(texts))
         for hint in self._custom_hints:
-            indexes.update(
-                index for index, text in enumerate(texts) if index not in indexes and hint.search(text)
-            )
+            indexes |= {at for at, text in enumerate(texts) if at not in indexes and hint.search(text)}
         return sorted(indexes)
 
     def may_mask_key(self, key: str) -> bool:
@@ -64,7 +62,8 @@ class Detector:
         if any(hint.search(stored.encode()) for hint in self._custom_hints):
             return json_documents.find(stored, self, 0)
         # Many encoders escape all Chinese, and most of it holds nothing to mask.
-        if not hints or (set(hints) == {prefilter.ESCAPE} and self._is_clean_once_decoded(stored)):
+        only_escapes = set(hints) == {prefilter.ESCAPE} and not self._custom_hints and "%" not in stored
+        if not hints or (only_escapes and not prefilter.hints(escapes.decode_unicode_escapes(stored))):
             return []
         if set(hints) <= {prefilter.NUMBER, prefilter.EMAIL} and not self.may_have_exempt_key(stored):
             # Fast path: if every match is inside a sentence, no key matters and no tokenising is needed.
@@ -77,11 +76,6 @@ class Detector:
     def may_have_exempt_key(self, stored: str) -> bool:
         """Whether this JSON may have a key whose value must not be masked, such as a tool definition."""
         return bool(self._exempt_keys) or "tool." in stored or json_documents.NOTE_ATTRIBUTE in stored
-
-    def _is_clean_once_decoded(self, stored: str) -> bool:
-        return not (
-            self._custom_hints or "%" in stored or prefilter.hints(escapes.decode_unicode_escapes(stored))
-        )
 
     def _meaning(self, name: str) -> str:
         if self._exempt_keys and self._exempt_keys.search(name):
@@ -135,9 +129,8 @@ class Detector:
             # An e-mail address, a link, an id or a record is left to the other rules.
             if "@" in value or "://" in value or _TECHNICAL.fullmatch(value) or json_documents.is_json(value):
                 return None
-            if (meaning == keys.PERSON and _NOT_A_NAME.search(value)) or (
-                kind == NAME and masks.ONE_NUMBER.fullmatch(value)
-            ):
+            is_number = kind == NAME and masks.ONE_NUMBER.fullmatch(value)
+            if is_number or (meaning == keys.PERSON and _NOT_A_NAME.search(value)):
                 return None
         scheme = _SCHEME.match(value) if kind == SECRET else None
         start = scheme.end() if scheme else 0
@@ -185,7 +178,7 @@ class Detector:
             yield from (found for found in value_formats.numbers(plain) if found.kind in self.enabled)
         yield from personal
 
-    def _without_overlaps(self, text: str, candidates: Iterator[Detection]) -> list[Detection]:
+    def _without_overlaps(self, text: str, candidates: Iterable[Detection]) -> list[Detection]:
         """Drop a candidate that overlaps an earlier one or a mask. A secret or an address is shortened."""
         taken = bytearray(len(text))
         for mask in MASK.finditer(text):
@@ -211,6 +204,4 @@ def _split_phone_numbers(whole: Detection) -> list[Detection]:
     if whole.kind != masks.PHONE or len(whole.value) < 15:
         return [whole]
     parts = [Detection(*part.span(), whole.kind, part[0]) for part in _PHONE_IN_LIST.finditer(whole.value)]
-    if all(sum(map(str.isdigit, part.value)) >= 7 for part in parts):
-        return parts
-    return [whole]
+    return parts if all(sum(map(str.isdigit, part.value)) >= 7 for part in parts) else [whole]

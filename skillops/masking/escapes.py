@@ -61,13 +61,11 @@ def map_back(
     for escape in form.finditer(escaped):
         shifts.append(shifts[-1] + len(escape[0]) - 1)
         ends.append(escape.end() - shifts[-1] + offset)
+
+    def moved(position: int) -> int:
+        return position + shifts[bisect_right(ends, position) - 1]
+
     return [
-        Detection(
-            start + shifts[bisect_right(ends, start) - 1],
-            end + shifts[bisect_right(ends, end) - 1],
-            kind,
-            value,
-            quote.replace("\\", "\\\\").replace('"', '\\"'),
-        )
+        Detection(moved(start), moved(end), kind, value, quote.replace("\\", "\\\\").replace('"', '\\"'))
         for start, end, kind, value, quote in found
     ]

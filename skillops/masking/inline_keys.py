@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 
 from skillops.masking import keys, source_code
 from skillops.masking.masks import ADDRESS, CUSTOM, NAME, NUMBERS, SECRET, Detection
-from skillops.masking.source_code import AUTH_SCHEMES
 
 # `:` or `=`, an operator in code before a string, the end of an XML tag, or a verb such as "is".
 _SEPARATOR = re.compile(
@@ -39,7 +38,7 @@ _HAN = r"[\u4e00-\u9fff]"
 _AFTER_NAME = "先生|女士|(?:联系|收货|详细)?(?:电话|手机|地址)|联系方式|住址|身份证|性别|年龄|邮箱"
 _NUMBER = re.compile(r"[A-Z]{0,2}[+(]{0,2}\d(?>[ ()-]{0,2}\d){4,30}+[A-Z]?(?![0-9A-Za-z@])", re.A)
 _UNQUOTED_VALUES = {
-    SECRET: re.compile(rf"(?:(?i:{'|'.join(AUTH_SCHEMES)}) )?({_CHAR}{{3,}}+)"),
+    SECRET: re.compile(rf"(?:{source_code.SCHEME_PATTERN} )?({_CHAR}{{3,}}+)"),
     CUSTOM: re.compile(r"""([^\s"'&,;<>(){}\[\]，。；、]++)"""),
     NAME: re.compile(
         rf"({_HAN}{{1,8}}+(?>·{_HAN}{{1,8}}+){{1,3}}+|{_HAN}{{2,4}}?(?={_AFTER_NAME}|(?!{_HAN}))"
@@ -98,7 +97,8 @@ def after_separator(text: str, meaning: Callable[[str], str]) -> Iterator[Detect
     found_to = 0
     for separator in _SEPARATOR.finditer(text):
         at = separator.start()
-        if at < found_to or not (reversed_key := _REVERSED_KEY.match(text[max(0, at - 64) : at][::-1])):
+        before = text[max(0, at - 64) : at][::-1]
+        if at < found_to or not (reversed_key := _REVERSED_KEY.match(before)):
             continue
         name = keys.normalise(reversed_key[1][::-1])
         if name == "value" and (
@@ -113,8 +113,7 @@ def after_separator(text: str, meaning: Callable[[str], str]) -> Iterator[Detect
         end = at - reversed_key.start(1)
         key = slice(end - len(reversed_key[1].partition(" ")[0]), end)
         if separator["tag"]:
-            opens = _REVERSED_OPENING_TAG.match(text[max(0, at - 64) : at][::-1])
-            value = opens and _XML_CONTENT.match(text, separator.end())
+            value = _REVERSED_OPENING_TAG.match(before) and _XML_CONTENT.match(text, separator.end())
         elif separator["code"]:
             value = _string_in_code(text, key, name, separator) if kind == SECRET else None
         else:
@@ -236,7 +235,7 @@ def _is_prose(kind: str, name: str, separator: re.Match[str], match: re.Match[st
         return False
     if _ERROR_WORDS.fullmatch(value):
         return True
-    if value.lower() in AUTH_SCHEMES and match.string.startswith(" [", match.end()):
+    if value.lower() in source_code.AUTH_SCHEMES and match.string.startswith(" [", match.end()):
         return True  # what follows it is masked already
     if match.start(1) > match.start() and name.endswith("authorization"):
         return False

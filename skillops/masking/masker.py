@@ -1,4 +1,8 @@
-"""Replaces what a detector finds with masks."""
+"""Replaces what a detector finds with masks, and works out how a searched value may have been stored."""
+
+import re
+from hashlib import blake2b
+from typing import NamedTuple
 
 from skillops.masking import masks
 from skillops.masking.detector import Detector
@@ -6,6 +10,13 @@ from skillops.masking.masks import Detection
 from skillops.masking.rules import MaskingRules
 
 MAX_PASSES = 4
+_NUMBER = re.compile(r"[\d\W]{7,30}[Xx]?")
+_SPACE_IN_CHINESE = re.compile(r"(?<=[\u4e00-\u9fff]) +(?=[\u4e00-\u9fff])")
+
+
+class SearchTerms(NamedTuple):
+    texts: list[str]  # to search for in addition to what was typed
+    digests: list[str]  # the ends of masks: `#digest]`
 
 
 class Masker:
@@ -13,7 +24,7 @@ class Masker:
         self._key, self.detector = key, Detector(rules)
 
     def digest(self, data: bytes) -> str:
-        return masks.digest(self._key, data)
+        return blake2b(data, key=self._key, digest_size=masks.DIGEST_BYTES).hexdigest()
 
     def value_digest(self, kind: str, value: str) -> str:
         return self.digest(masks.normalise(kind, value).encode())
@@ -23,8 +34,8 @@ class Masker:
         kinds = [masks.SECRET, masks.NAME, *(kind for kind in masks.NUMBERS if masks.is_number(kind, value))]
         return {self.value_digest(kind, value) for kind in kinds}
 
-    def mask(self, found: Detection) -> str:
-        return f"[{found.kind}#{self.value_digest(found.kind, found.value)}]"
+    def mask(self, kind: str, value: str) -> str:
+        return f"[{kind}#{self.value_digest(kind, value)}]"
 
     def text(self, text: str) -> str:
         """The text, masked."""
@@ -47,9 +58,8 @@ class Masker:
                 break
             pieces: list[str] = []
             copied_to, only_whole_values = 0, is_json
-            for detection in found:
-                start, end, quote = detection.start, detection.end, detection.quote
-                pieces += (text[copied_to:start], quote, self.mask(detection), quote)
+            for start, end, kind, value, quote in found:
+                pieces += (text[copied_to:start], quote, self.mask(kind, value), quote)
                 only_whole_values = only_whole_values and bool(quote or text[start - 1] == text[end] == '"')
                 copied_to = end
             text = "".join([*pieces, text[copied_to:]])
@@ -58,6 +68,24 @@ class Masker:
             if only_whole_values:
                 break
         return text, all_found
+
+    def search_terms(self, typed: str) -> SearchTerms:
+        """The terms that find what someone typed within stored text, whether or not it was masked."""
+        masked, found = self.apply(typed)
+        texts = [masked] if found else []
+        if len(found) == 1 and (found[0].start, found[0].end) == (0, len(typed)):
+            # Calls that were stored unmasked most often hold the normalised spelling.
+            plain = masks.normalise(found[0].kind, typed)
+            texts = [plain] if plain != typed.lower() else []
+        digests = self.possible_digests(typed) | self.possible_digests(_SPACE_IN_CHINESE.sub("", typed))
+        if _NUMBER.fullmatch(typed):
+            digests.add(self.value_digest(masks.PHONE, f"+{typed}"))
+        return SearchTerms(texts, sorted(f"#{digest}]" for digest in digests))
+
+    def stored_forms(self, value: str) -> list[str]:
+        """Every form in which this exact value may have been stored."""
+        kinds = (masks.SECRET, masks.EMAIL, *masks.NUMBERS, masks.NAME, masks.ADDRESS, masks.CUSTOM)
+        return list(dict.fromkeys([value, self.text(value), *(self.mask(kind, value) for kind in kinds)]))
 
 
 # For code that has no project, and must treat stored text the same whether or not it was masked.

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from hashlib import blake2b
 from typing import NamedTuple
 
 # The kinds of mask.
@@ -36,9 +35,8 @@ class Detection(NamedTuple):
 
 def is_number(kind: str, value: str) -> bool:
     """Whether a value under a key of this kind is a single number, rather than a sentence about one."""
-    return bool(
-        ONE_NUMBER.fullmatch(value) or (kind == ID and len(value) <= 30 and _ID_DOCUMENT.fullmatch(value))
-    )
+    may_be_a_document = kind == ID and len(value) <= 30
+    return bool(ONE_NUMBER.fullmatch(value) or (may_be_a_document and _ID_DOCUMENT.fullmatch(value)))
 
 
 def normalise(kind: str, value: str) -> str:
@@ -62,10 +60,6 @@ def _national_number(digits: str, has_country_code: bool) -> str:
     elif has_country_code and len(digits) == 11 and digits[0] == "1":
         digits = digits[1:]
     return digits.removeprefix("0")
-
-
-def digest(key: bytes, data: bytes) -> str:
-    return blake2b(data, key=key, digest_size=DIGEST_BYTES).hexdigest()
 
 
 def digest_in(mask: str) -> str:

@@ -35,7 +35,7 @@ def masker_for(policy: Policy) -> Masker | None:
     if not policy.enabled:
         return None
     on = frozenset(RULES.keys() - policy.rules_off)
-    rules = MaskingRules(on, *(tuple(getattr(policy, name)) for name in LIST_FIELDS))
+    rules = MaskingRules(on, **{name: tuple(getattr(policy, name)) for name in LIST_FIELDS})
     return _cached_masker(bytes.fromhex(policy.digest_key), rules)
 
 

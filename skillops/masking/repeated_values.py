@@ -108,7 +108,7 @@ class RepeatDetector(Detector):
     def _in_plain(self, text: str) -> list[Detection]:
         """Of two overlapping matches, keep the longer: an address may contain a name."""
         longest_first = sorted(self._matches(text), key=lambda one: (one.start - one.end, one))
-        return self._without_overlaps(text, iter(longest_first)) if longest_first else []
+        return self._without_overlaps(text, longest_first) if longest_first else []
 
     def _matches(self, text: str) -> Iterator[Detection]:
         budget = MAX_DIGESTS_PER_CHARACTER * len(text)

@@ -8,21 +8,11 @@ import re
 from skillops.masking import keys
 
 # The words that precede the credential in an HTTP Authorization header.
-AUTH_SCHEMES = (
-    "bearer",
-    "basic",
-    "token",
-    "apikey",
-    "api-key",
-    "appcode",
-    "negotiate",
-    "oauth",
-    "bot",
-    "ssws",
-)
+_SCHEME_NAMES = "bearer|basic|token|apikey|api-key|appcode|negotiate|oauth|bot|ssws"
+AUTH_SCHEMES = _SCHEME_NAMES.split("|")
+SCHEME_PATTERN = f"(?i:{_SCHEME_NAMES})"
 MAX_CONTEXT = 300  # characters of context on each side
 
-_SCHEME = rf"(?i:{'|'.join(AUTH_SCHEMES)})"
 _SECRET_WORDS = "token|pass(?:word|wd|phrase)?|pwd?|secret|key|cookie|credential|cred|auth|authorization|jwt"
 _PLACEHOLDER = re.compile(
     # Templates
@@ -36,10 +26,10 @@ _PLACEHOLDER = re.compile(
     r"|%[A-Z_]{2,60}%|<[A-Za-z_ -]{2,60}>",
     re.A,
 )
-_STARTS_WITH_PLACEHOLDER = re.compile(rf"(?:{_SCHEME} )?(?:{_PLACEHOLDER.pattern})", re.A)
-_ONLY_A_SCHEME = re.compile(rf"(?:{_SCHEME}\b)?[\s:/.,;@_-]*+")
-_NO_VALUE = re.compile(rf"{_SCHEME} |\*++|/")  # `"bearer " + token`, `"****"`, `"/".join(…)`
-_PLAIN_WORDS = re.compile(rf"(?!{_SCHEME} \S++$)(?>[^\W\d]|[ .,:/'!?()*-]){{2,}}+")
+_STARTS_WITH_PLACEHOLDER = re.compile(rf"(?:{SCHEME_PATTERN} )?(?:{_PLACEHOLDER.pattern})", re.A)
+_ONLY_A_SCHEME = re.compile(rf"(?:{SCHEME_PATTERN}\b)?[\s:/.,;@_-]*+")
+_NO_VALUE = re.compile(rf"{SCHEME_PATTERN} |\*++|/")  # `"bearer " + token`, `"****"`, `"/".join(…)`
+_PLAIN_WORDS = re.compile(rf"(?!{SCHEME_PATTERN} \S++$)(?>[^\W\d]|[ .,:/'!?()*-]){{2,}}+")
 
 # How an expression starts in common languages.
 _KEYWORD = re.compile(
@@ -118,9 +108,8 @@ def is_expression(text: str, key: slice, start: int, *, may_be_a_word: bool) -> 
         return False
     if name == text[key] and not may_be_a_word:
         return True  # `cookies=cookies`
-    return bool(_TYPE.fullmatch(name) or _COMMON_OBJECT.match(name)) or _is_variable(
-        text, key, start, name, after, may_be_a_word
-    )
+    is_known_name = bool(_TYPE.fullmatch(name) or _COMMON_OBJECT.match(name))
+    return is_known_name or _is_variable(text, key, start, name, after, may_be_a_word)
 
 
 def _looks_random(name: str) -> bool:
@@ -147,10 +136,8 @@ def _is_variable(text: str, key: slice, start: int, name: str, after: str, may_b
     if any(map(str.isdigit, name)) and not (dotted and named_like_key):
         return False
     # `db.password=my.pass` and `spring.datasource.password = my_pass` are lines of a properties file.
-    dots = text[key].count(".")
-    is_property = dots > (operator != "=") and not (
-        before.strip() or after or _COMMON_OBJECT.match(text[key])
-    )
+    is_dotted_key = text[key].count(".") >= (1 if operator == "=" else 2)
+    is_property = is_dotted_key and not (before.strip() or after or _COMMON_OBJECT.match(text[key]))
     if may_be_a_word and is_property and not text[key].endswith(f".{name}"):
         return False
     if ":=" in operator or (dotted and named_like_key) or (named_like_key and after.startswith(" if ")):
@@ -160,9 +147,8 @@ def _is_variable(text: str, key: slice, start: int, name: str, after: str, may_b
         return True
     in_string = (before.count('"') + (text[key.stop] == '"')) % 2 == 1
     # `key=value` in a URL, a flag or a .env file, as opposed to a keyword argument.
-    is_setting = operator == "=" and (
-        before.endswith(("?", "&", ";")) or text[key.start] == "-" or after[:1] not in (",", ")")
-    )
+    in_url_or_flag = before.endswith(("?", "&", ";")) or text[key.start] == "-"
+    is_setting = operator == "=" and (in_url_or_flag or after[:1] not in (",", ")"))
     if in_string or (is_setting and (text[key].isupper() or not (dotted or "." in text[key]))):
         return False
     context = text[max(0, key.start - MAX_CONTEXT) : start + MAX_CONTEXT]

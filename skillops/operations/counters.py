@@ -21,16 +21,17 @@ from skillops.operations.models import Reason, Rejections, Tally
 logger = logging.getLogger(__name__)
 
 FLUSH_EVERY_S = 3
-REJECTION_HISTORY_HOURS = 7 * 24
+HISTORY_HOURS = 7 * 24  # of rejections
 NO_PROJECT = 0
 
 TotalKey = tuple[str, int, str]  # a name, a project and labels
 RejectionKey = tuple[int, int, str]  # a project, an hour and a reason
+Examples = dict[RejectionKey, tuple[int, str]]  # the latest rejection's time and message
 
 _lock = threading.Lock()
 _totals: Counter[TotalKey] = Counter()
 _rejections: Counter[RejectionKey] = Counter()
-_examples: dict[RejectionKey, tuple[int, str]] = {}
+_examples: Examples = {}
 
 
 def add(name: str, amount: int, *labels: object, project_id: int = NO_PROJECT) -> None:
@@ -45,12 +46,12 @@ def add_rejection(project_id: int, reason: Reason, amount: int, example: str) ->
     add(f"rejected_{reason.unit}", amount, reason.value, project_id=project_id)
     if project_id != NO_PROJECT:
         now = times.now_us()
-        hour = (project_id, now // times.HOUR, reason.value)
+        key = (project_id, now // times.HOUR, reason.value)
         # A database refuses NUL and lone surrogates, and one such example would block every count.
         printable = "".join(character if character.isprintable() else " " for character in example[:300])
         with _lock:
-            _rejections[hour] += amount
-            _examples[hour] = (now, printable)
+            _rejections[key] += amount
+            _examples[key] = (now, printable)
 
 
 def flush() -> None:
@@ -100,9 +101,7 @@ def _store_totals(totals: Counter[TotalKey]) -> None:
             Tally.objects.get_or_create(**key)
 
 
-def _store_rejections(
-    rejections: Counter[RejectionKey], examples: dict[RejectionKey, tuple[int, str]]
-) -> None:
+def _store_rejections(rejections: Counter[RejectionKey], examples: Examples) -> None:
     project_ids = set(Project.objects.values_list("id", flat=True))
     for (project_id, hour, reason), amount in sorted(rejections.items()):
         if project_id in project_ids:
@@ -111,9 +110,7 @@ def _store_rejections(
             changes = {"total": F("total") + amount, "last_us": last_us, "example": example}
             Rejections.objects.filter(pk=row.pk).update(**changes)
             if created:
-                Rejections.objects.filter(
-                    project_id=project_id, hour__lte=hour - REJECTION_HISTORY_HOURS
-                ).delete()
+                Rejections.objects.filter(project_id=project_id, hour__lte=hour - HISTORY_HOURS).delete()
 
 
 @dataclass
@@ -128,12 +125,11 @@ class RejectionSummary:
 def recent_rejections(project_id: int) -> list[RejectionSummary]:
     """A project's rejections by reason, the latest first. A day is this hour and the 23 before it."""
     hour = times.now_us() // times.HOUR
-    rows = Rejections.objects.filter(project_id=project_id, hour__gt=hour - REJECTION_HISTORY_HOURS)
+    rows = Rejections.objects.filter(project_id=project_id, hour__gt=hour - HISTORY_HOURS)
     summaries: dict[str, RejectionSummary] = {}
     for row in rows.order_by("-last_us"):
-        summary = summaries.setdefault(
-            row.reason, RejectionSummary(Reason(row.reason), row.last_us, row.example)
-        )
+        latest = RejectionSummary(Reason(row.reason), row.last_us, row.example)
+        summary = summaries.setdefault(row.reason, latest)
         summary.last_week += row.total
         summary.last_day += row.total if row.hour > hour - 24 else 0
     return list(summaries.values())

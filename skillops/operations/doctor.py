@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -19,7 +19,6 @@ from skillops.accounts.models import Project
 from skillops.core import formatting, times
 from skillops.core.errors import Conflict, Unavailable
 from skillops.operations import redaction, stores, timeouts
-from skillops.operations.pipeline_status import age_s
 from skillops.settings import variables
 from skillops.storage import queue, relational
 from skillops.storage.clickhouse import diagnostics, migrations
@@ -41,20 +40,20 @@ class Result(NamedTuple):
     advice: str = ""
 
 
-Check = Callable[[], Iterable[Result]]
+Check = Iterator[Result]  # a generator, so it does nothing until it is read
 Line = tuple[str, Result]  # what was checked, and the result
 
 
 def run() -> Iterator[Line]:
     """Run every check. One that raises counts as a failure, and the others still run."""
-    yield from _run_check("Settings", _check_settings)
-    yield from _run_check("Data folder", _check_data_folder)
-    database_up = yield from _run_check("Database", _check_database, _connection_advice("DATABASE_URL"))
-    queue_up = yield from _run_check("Queue", _with_timeout(_check_queue), _connection_advice("REDIS_URL"))
+    yield from _run_check("Settings", _check_settings())
+    yield from _run_check("Data folder", _check_data_folder())
+    database_up = yield from _run_check("Database", _check_database(), _connection_advice("DATABASE_URL"))
+    queue_up = yield from _run_check("Queue", _with_timeout(_check_queue()), _connection_advice("REDIS_URL"))
     yield from _run_clickhouse_checks()
     for subject, check, possible in (
-        ("Worker", _check_worker, database_up),
-        ("Backlog", _check_backlog, database_up and queue_up),
+        ("Worker", _check_worker(), database_up),
+        ("Backlog", _check_backlog(), database_up and queue_up),
     ):
         if possible:
             yield from _run_check(subject, check, "Fix what failed above, and run this again.")
@@ -65,24 +64,22 @@ def run() -> Iterator[Line]:
 def _run_clickhouse_checks() -> Iterator[Line]:
     advice, nodes = _connection_advice("CLICKHOUSE_URL"), []
 
-    def find_nodes() -> list[Result]:
+    def find_nodes() -> Check:
         nodes.extend(diagnostics.nodes())
-        return []
+        yield from ()
 
-    answering = yield from _run_check("ClickHouse", _with_timeout(find_nodes), advice)
+    answering = yield from _run_check("ClickHouse", _with_timeout(find_nodes()), advice)
     for node in nodes if answering else []:
         subject = f"ClickHouse {node.name}" if settings.CLICKHOUSE_CLUSTER else "ClickHouse"
-        answering &= yield from _run_check(
-            subject, _with_timeout(partial(_check_clickhouse_node, node)), advice
-        )
+        answering &= yield from _run_check(subject, _with_timeout(_check_clickhouse_node(node)), advice)
     if answering:
-        yield from _run_check("ClickHouse", _with_timeout(_check_clickhouse_schema), advice)
+        yield from _run_check("ClickHouse", _with_timeout(_check_migrations(migrations.pending)), advice)
 
 
 def _run_check(subject: str, check: Check, advice: str = "") -> Generator[Line, None, bool]:
     """Yield the check's results, and return whether it finished without raising."""
     try:
-        for result in check():
+        for result in check:
             yield subject, result
     except Exception as error:
         message = " ".join(_without_passwords(str(error)).partition("Stack trace")[0].split())[:400]
@@ -93,7 +90,7 @@ def _run_check(subject: str, check: Check, advice: str = "") -> Generator[Line, 
 
 
 def _with_timeout(check: Check) -> Check:
-    return lambda: timeouts.start(CHECK_TIMEOUT_S, lambda: list(check()))()
+    yield from timeouts.start(CHECK_TIMEOUT_S, lambda: list(check))()
 
 
 def _connection_advice(setting: str) -> str:
@@ -109,7 +106,7 @@ def _without_passwords(text: str) -> str:
     return redaction.hide_secrets(text)
 
 
-def _check_settings() -> Iterator[Result]:
+def _check_settings() -> Check:
     yield Result(OK, "every value is usable")
     known = {name.removeprefix("SKILLOPS_") for name in variables.declared}
     for name in sorted(name.removeprefix("SKILLOPS_") for name in os.environ if name.startswith("SKILLOPS_")):
@@ -130,7 +127,7 @@ def _check_settings() -> Iterator[Result]:
         yield Result(WARN, "SKILLOPS_SECRET_KEY is not set", advice)
 
 
-def _check_data_folder() -> Iterator[Result]:
+def _check_data_folder() -> Check:
     folder: Path = settings.DATA_DIR
     if settings.DATABASE_URL and settings.REDIS_URL and settings.CLICKHOUSE_URL:
         yield Result(OK, "not needed, as every store is a service")
@@ -148,7 +145,7 @@ def _check_data_folder() -> Iterator[Result]:
     if (kind := _file_system(folder)) in UNSAFE_FILE_SYSTEMS:
         yield Result(WARN, f"it is on {kind}, which cannot keep data safe", "Move it to a local disk.")
     total, _, free = shutil.disk_usage(folder)
-    yield free_space_result(free, total, "Enlarge the disk, or shorten a project's retention.")
+    yield free_space_result(free, total)
 
 
 def _file_system(folder: Path) -> str:
@@ -160,7 +157,7 @@ def _file_system(folder: Path) -> str:
     return next((kinds[place] for place in (folder, *folder.parents) if place in kinds), "")
 
 
-def _check_database() -> Iterator[Result]:
+def _check_database() -> Check:
     if connection.vendor == "sqlite":
         if not connection.is_in_memory_db():  # type: ignore[attr-defined]
             _require_file(Path(connection.settings_dict["NAME"]))
@@ -172,20 +169,18 @@ def _check_database() -> Iterator[Result]:
     else:
         yield Result(OK, f"PostgreSQL {_query_value('SHOW server_version').split()[0]}")
         for name in ("fsync", "synchronous_commit"):
-            value = _query_value(f"SHOW {name}")
-            yield Result(
-                FAIL if value == "off" else OK, f"{name} is {value}", f"Set it to on. {LOSS_WARNING}"
-            )
+            value, advice = _query_value(f"SHOW {name}"), f"Set it to on. {LOSS_WARNING}"
+            yield Result(FAIL if value == "off" else OK, f"{name} is {value}", advice)
         if _query_value("SHOW transaction_read_only") == "on":
             yield Result(FAIL, "it is read-only", "Point SKILLOPS_DATABASE_URL at the primary.")
         yield clock_result(lambda: times.to_us(_query_value("SELECT clock_timestamp()")))
     try:
-        yield _migration_result(relational.pending())
+        yield from _check_migrations(relational.pending)
     except Conflict:
         yield Result(FAIL, "it was written by a newer SkillOps", "Upgrade this one.")
 
 
-def _check_queue() -> Iterator[Result]:
+def _check_queue() -> Check:
     if settings.REDIS_URL:
         with stores.redis() as client:
             yield from _check_redis(client)
@@ -195,28 +190,26 @@ def _check_queue() -> Iterator[Result]:
         yield Result(OK, "SQLite, synced before each answer")
 
 
-def _check_redis(client: Any) -> Iterator[Result]:
+def _check_redis(client: Any) -> Check:
     from redis import ResponseError
 
     info = client.info()
     recent = _version_parts(info["redis_version"]) >= [6, 2]
     yield Result(OK if recent else FAIL, f"Redis {info['redis_version']}", "The queue needs 6.2 or later.")
-    found = {
-        "appendonly": "yes" if info.get("aof_enabled") else "no",
-        "maxmemory-policy": info["maxmemory_policy"],
-    }
+    appendonly, policy = "yes" if info.get("aof_enabled") else "no", info["maxmemory_policy"]
     try:
-        found["appendfsync"] = client.config_get("appendfsync")["appendfsync"]
+        appendfsync = client.config_get("appendfsync")["appendfsync"]
     except (ResponseError, KeyError):
+        appendfsync = None
         yield Result(WARN, "appendfsync cannot be read", "Ask Redis's operator whether it is `always`.")
-    for name, needed, harm in (
-        ("appendonly", "yes", "A restart would lose accepted spans."),
-        ("appendfsync", "always", LOSS_WARNING),
-        ("maxmemory-policy", "noeviction", "A full Redis would drop accepted spans."),
+    for name, found, needed, harm in (
+        ("appendonly", appendonly, "yes", "A restart would lose accepted spans."),
+        ("appendfsync", appendfsync, "always", LOSS_WARNING),
+        ("maxmemory-policy", policy, "noeviction", "A full Redis would drop accepted spans."),
     ):
-        if name in found:
+        if found is not None:
             advice = f"Set `{name} {needed}` in redis.conf. {harm}"
-            yield Result(OK if found[name] == needed else FAIL, f"{name} is {found[name]}", advice)
+            yield Result(OK if found == needed else FAIL, f"{name} is {found}", advice)
     if info.get("aof_last_write_status", "ok") != "ok":
         yield Result(FAIL, "it cannot write its append-only file", "Free space on Redis's disk.")
     if info["role"] != "master":
@@ -227,12 +220,11 @@ def _check_redis(client: Any) -> Iterator[Result]:
     yield clock_result(lambda: (now := client.time())[0] * times.SECOND + now[1])
 
 
-def _check_clickhouse_node(node: diagnostics.Node) -> Iterator[Result]:
+def _check_clickhouse_node(node: diagnostics.Node) -> Check:
     server, tested = diagnostics.node_stats(node), _version_parts(version("chdb-core"))[0]
     advice = f"SkillOps is tested on version {tested}. Upgrade if queries fail."
-    yield Result(
-        OK if _version_parts(server.version)[0] >= tested else WARN, f"version {server.version}", advice
-    )
+    recent = _version_parts(server.version)[0] >= tested
+    yield Result(OK if recent else WARN, f"version {server.version}", advice)
     if unsynced := diagnostics.unsynced_tables(node):
         advice = f"Run `ALTER TABLE name MODIFY SETTING fsync_after_insert = 1` on each. {LOSS_WARNING}"
         yield Result(FAIL, f"inserts are not synced in: {', '.join(unsynced)}", advice)
@@ -243,13 +235,8 @@ def _check_clickhouse_node(node: diagnostics.Node) -> Iterator[Result]:
     if server.max_parts > MANY_PARTS:
         advice = "Merges are behind. Give ClickHouse more processor, memory or free disk."
         yield Result(WARN, f"a partition has {server.max_parts} parts", advice)
-    advice = "Enlarge the disk, or shorten a project's retention."
-    yield free_space_result(server.free_bytes, server.total_bytes, advice)
+    yield free_space_result(server.free_bytes, server.total_bytes)
     yield clock_result(partial(diagnostics.clock_us, node))
-
-
-def _check_clickhouse_schema() -> Iterator[Result]:
-    yield _migration_result(migrations.pending())
 
 
 def _query_value(sql: str) -> Any:
@@ -268,14 +255,14 @@ def _version_parts(text: object) -> list[int]:
     return [int(part) for part in str(text).split(".") if part.isdecimal()]
 
 
-def _check_worker() -> Iterator[Result]:
+def _check_worker() -> Check:
     silence_s = stores.worker_silence_s()
     found = "none has run" if silence_s is None else f"one ran {formatting.duration(silence_s * 1000)} ago"
     programs = "`skillops worker` and `skillops beat`" if settings.REDIS_URL else "`skillops serve`"
     yield Result(OK if stores.worker_alive(silence_s) else FAIL, found, f"Start {programs}, or read the log.")
 
 
-def _check_backlog() -> Iterator[Result]:
+def _check_backlog() -> Check:
     slugs = dict(Project.objects.values_list("id", "slug"))
     status = stores.start_queue(list(slugs))()
     if not status.up:
@@ -284,13 +271,11 @@ def _check_backlog() -> Iterator[Result]:
     if status.full:
         yield Result(FAIL, "the queue is full, so intake answers 429", catch_up)
     spans = sum(backlog.pending for backlog in status.backlogs.values())
-    oldest_s = max((age_s(backlog.oldest_pending_us) for backlog in status.backlogs.values()), default=0)
+    oldest_s = max(map(stores.oldest_age_s, status.backlogs.values()), default=0)
     waited = f", the oldest for {formatting.duration(oldest_s * 1000)}" if spans else ""
     level = FAIL if oldest_s > BACKLOG_FAIL_S else WARN if oldest_s > BACKLOG_WARN_S else OK
     yield Result(level, f"spans waiting: {spans:,}{waited}", catch_up)
-    parked = {
-        slugs[project_id]: backlog.parked for project_id, backlog in status.backlogs.items() if backlog.parked
-    }
+    parked = {slugs[key]: backlog.parked for key, backlog in status.backlogs.items() if backlog.parked}
     for slug, count in parked.items():
         advice = f"`skillops parked --project {shlex.quote(slug)}` says why; add --replay once that is fixed."
         yield Result(FAIL, f"parked batches in {slug}: {count}", advice)
@@ -298,7 +283,8 @@ def _check_backlog() -> Iterator[Result]:
         yield Result(OK, "no batch is parked")
 
 
-def free_space_result(free: int, total: int, advice: str) -> Result:
+def free_space_result(free: int, total: int) -> Result:
+    advice = "Enlarge the disk, or shorten a project's retention."
     level = FAIL if free < MIN_FREE_BYTES else WARN if free < LOW_FREE_SHARE * total else OK
     return Result(level, f"{formatting.size(free)} free of {formatting.size(total)}", advice)
 
@@ -312,8 +298,9 @@ def clock_result(read_us: Callable[[], int]) -> Result:
     return Result(level, f"its clock is {skew_s:.1f} s from this machine's", advice)
 
 
-def _migration_result(pending: list[str]) -> Result:
-    if not pending:
-        return Result(OK, "no migration is pending")
-    advice = "Restart `skillops serve` or, with services, run `skillops prepare`."
-    return Result(FAIL, f"pending migrations: {len(pending)}, from {pending[0]}", advice)
+def _check_migrations(list_pending: Callable[[], list[str]]) -> Check:
+    if pending := list_pending():
+        advice = "Restart `skillops serve` or, with services, run `skillops prepare`."
+        yield Result(FAIL, f"pending migrations: {len(pending)}, from {pending[0]}", advice)
+    else:
+        yield Result(OK, "no migration is pending")

@@ -71,9 +71,8 @@ def _error(record: logging.LogRecord) -> BaseException | None:
 
 def _redact(text: str) -> str:
     # The first cut bounds the work. The final one comes after redacting, since half a secret would not match.
-    return redaction.hide_quoted(redaction.hide_secrets(text[: 2 * MAX_MESSAGE_LENGTH]), keep_names=True)[
-        :MAX_MESSAGE_LENGTH
-    ]
+    text = redaction.hide_secrets(text[: 2 * MAX_MESSAGE_LENGTH])
+    return redaction.hide_quoted(text, keep_names=True)[:MAX_MESSAGE_LENGTH]
 
 
 def _error_message(error: BaseException) -> str:

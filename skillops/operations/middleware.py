@@ -36,10 +36,7 @@ def observe(get_response: Handler) -> Handler:
         try:
             response = get_response(request)
             response["X-Request-ID"] = request_id
-            area = next(
-                (name for name, prefixes in AREAS.items() if request.path.startswith(prefixes)), "pages"
-            )
-            if area:
+            if area := next((name for name in AREAS if request.path.startswith(AREAS[name])), "pages"):
                 # A gRPC response is always 200, so its view notes the status that HTTP would have had.
                 status = getattr(response, "http_equivalent_status", response.status_code)
                 _record(request, area, status, time.perf_counter() - started)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from skillops.core import jobs, times
+from skillops.core import jobs
 from skillops.core.errors import Unavailable
 from skillops.operations import counters, stores, timeouts
 from skillops.operations.counters import RejectionSummary
@@ -31,18 +31,18 @@ class ProjectStatus:
 def for_project(project_id: int) -> ProjectStatus:
     span_count = timeouts.start(stores.TIMEOUT_S, partial(diagnostics.count_span_rows, project_id))
     wait_for_queue, wait_for_clickhouse = stores.start_queue([project_id]), stores.start_clickhouse()
-    database, queue, nodes = stores.database(), wait_for_queue(), wait_for_clickhouse()
+    database, queue_status, nodes = stores.database(), wait_for_queue(), wait_for_clickhouse()
     silence_s = stores.worker_silence_s()
     status = ProjectStatus(
-        [queue, *nodes, database],
+        [queue_status, *nodes, database],
         counters.recent_rejections(project_id),
         jobs.count_pending(project_id),
         silence_s,
         stores.worker_alive(silence_s),
     )
-    if backlog := queue.backlogs.get(project_id):
+    if backlog := queue_status.backlogs.get(project_id):
         status.queued_spans, status.parked = backlog.pending, backlog.parked
-        status.oldest_age_s = age_s(backlog.oldest_pending_us)
+        status.oldest_age_s = stores.oldest_age_s(backlog)
     if all(node.up for node in nodes):
         with suppress(Unavailable):
             status.stored_spans = span_count()
@@ -51,7 +51,3 @@ def for_project(project_id: int) -> ProjectStatus:
             share = min(status.stored_spans / all_spans, 1) if all_spans else 0
             status.stored_bytes = round(share * sum(node.stored_bytes or 0 for node in nodes))
     return status
-
-
-def age_s(accepted_us: int | None) -> float:
-    return max(times.now_us() - accepted_us, 0) / times.SECOND if accepted_us else 0

@@ -14,7 +14,6 @@ from skillops.operations import stores
 from skillops.operations.counters import NO_PROJECT
 from skillops.operations.middleware import BUCKETS_S
 from skillops.operations.models import Reason, Tally
-from skillops.operations.pipeline_status import age_s
 from skillops.operations.stores import StoreStatus
 
 Totals = dict[str, dict[tuple[int, str], int]]  # by name, then project and labels
@@ -75,11 +74,7 @@ def _queue_metrics(queue: StoreStatus, slugs: dict[int, str]) -> Iterator[Metric
         yield _gauge("queue_full", "1 while intake is refused for a full queue.", [], [(queue.full,)])
     for name, help_text, read in (
         ("queue_spans", "Spans accepted and not yet stored.", lambda backlog: backlog.pending),
-        (
-            "queue_age_seconds",
-            "How long the oldest has waited.",
-            lambda backlog: age_s(backlog.oldest_pending_us),
-        ),
+        ("queue_age_seconds", "How long the oldest has waited.", stores.oldest_age_s),
         ("parked_batches", "Batches that could not be stored.", lambda backlog: backlog.parked),
     ):
         rows = [(slugs[project_id], read(backlog)) for project_id, backlog in queue.backlogs.items()]
@@ -91,10 +86,8 @@ def _intake_metrics(totals: Totals, slugs: dict[int, str]) -> Iterator[Metric]:
     for project_id, slug in slugs.items():
         accepted.add_metric([slug], totals["accepted_spans"].get((project_id, ""), 0))
     yield accepted
-    for unit, help_text in (
-        ("spans", "Spans rejected alone."),
-        ("requests", "Intake requests refused whole."),
-    ):
+    help_texts = {"spans": "Spans rejected alone.", "requests": "Intake requests refused whole."}
+    for unit, help_text in help_texts.items():
         family = CounterMetricFamily(f"skillops_rejected_{unit}", help_text, labels=["project", "reason"])
         # Report zeros too, since increase() misses the first rejection of a series that starts above zero.
         for project_id, slug in ({NO_PROJECT: ""} | slugs).items():
@@ -113,9 +106,7 @@ def _request_metrics(totals: Totals) -> Iterator[Metric]:
     yield counts
     latency = HistogramMetricFamily("skillops_request_seconds", "Time to answer.", labels=["area"])
     for (_, area), spent_us in totals["request_us"].items():
-        bucket_counts = (
-            totals["request_bucket"].get((NO_PROJECT, f"{area} {limit}"), 0) for limit in BUCKETS_S
-        )
-        buckets = zip(map(floatToGoString, BUCKETS_S), accumulate(bucket_counts), strict=True)
+        in_bucket = (totals["request_bucket"].get((NO_PROJECT, f"{area} {limit}"), 0) for limit in BUCKETS_S)
+        buckets = zip(map(floatToGoString, BUCKETS_S), accumulate(in_bucket), strict=True)
         latency.add_metric([area], list(buckets), spent_us / 1e6)
     yield latency

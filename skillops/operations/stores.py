@@ -7,7 +7,7 @@ the stores are asked at the same time.
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -16,9 +16,10 @@ from django.db import Error, connection
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from skillops.core import times
 from skillops.core.errors import Conflict, QueueFull, Unavailable
 from skillops.operations import redaction, timeouts
-from skillops.operations.heartbeat.models import HEARTBEAT_EVERY_S, last_heartbeat
+from skillops.operations.heartbeat.models import HEARTBEAT_EVERY_S, Pulse
 from skillops.storage import queue, redis_client
 from skillops.storage.clickhouse import diagnostics
 from skillops.storage.queue.base import Backlog
@@ -73,7 +74,7 @@ def database() -> StoreStatus:
 
 def worker_silence_s() -> float | None:
     """How long ago any worker last ran, if one ever did."""
-    seen = last_heartbeat()
+    seen = Pulse.objects.values_list("at", flat=True).first()
     return max((timezone.now() - seen).total_seconds(), 0) if seen else None
 
 
@@ -81,45 +82,44 @@ def worker_alive(silence_s: float | None) -> bool:
     return silence_s is not None and silence_s < WORKER_LOST_AFTER_S
 
 
+def oldest_age_s(backlog: Backlog) -> float:
+    accepted_us = backlog.oldest_pending_us
+    return max(times.now_us() - accepted_us, 0) / times.SECOND if accepted_us else 0
+
+
 def redis() -> Any:
     return redis_client.connect(settings.REDIS_URL, TIMEOUT_S)
 
 
 def start_queue(project_ids: Sequence[int]) -> Callable[[], StoreStatus]:
-    new_status = partial(StoreStatus, "queue", "Redis" if settings.REDIS_URL else "SQLite")
-    return _start(new_status, lambda store: _read_queue(store, project_ids))
+    store = StoreStatus("queue", "Redis" if settings.REDIS_URL else "SQLite")
+    return _start_reading(store, lambda copy: _read_queue(copy, project_ids))
 
 
 def start_clickhouse() -> Callable[[], list[StoreStatus]]:
-    new_status = partial(StoreStatus, "clickhouse", "ClickHouse")
+    blank = StoreStatus("clickhouse", "ClickHouse")
     try:
         nodes = timeouts.start(TIMEOUT_S, diagnostics.nodes)()
     except (Unavailable, Conflict) as error:
-        down = [new_status().failed(error)]
+        down = [blank.failed(error)]
         return lambda: down
-    started = [
-        _start(
-            # The embedded server's port changes at every start, which would make a poor label.
-            partial(new_status, node.name if settings.CLICKHOUSE_CLUSTER else "", shard=node.shard),
-            partial(_read_node, node),
-        )
-        for node in nodes
-    ]
+    started = []
+    for node in nodes:
+        # The embedded server's port changes at every start, which would make a poor label.
+        store = replace(blank, node=node.name if settings.CLICKHOUSE_CLUSTER else "", shard=node.shard)
+        started.append(_start_reading(store, partial(_read_node, node)))
     return lambda: [wait() for wait in started]
 
 
-def _start(
-    new_status: Callable[[], StoreStatus], read: Callable[[StoreStatus], None]
-) -> Callable[[], StoreStatus]:
-    store = new_status()
+def _start_reading(blank: StoreStatus, read: Callable[[StoreStatus], None]) -> Callable[[], StoreStatus]:
+    store = replace(blank)  # a copy, since a thread that has timed out may still write to it
     wait_for_read = timeouts.start(TIMEOUT_S, partial(read, store))
 
     def wait() -> StoreStatus:
         try:
             wait_for_read()
-        # Any error from a driver, such as a missing grant, becomes the store's problem.
-        except Exception as error:
-            return new_status().failed(str(error).partition("Stack trace")[0].strip()[:500])
+        except Exception as error:  # whatever a driver raises, such as for a missing grant
+            return blank.failed(str(error).partition("Stack trace")[0].strip()[:500])
         return store
 
     return wait
@@ -132,13 +132,13 @@ def _read_queue(store: StoreStatus, project_ids: Sequence[int]) -> None:
     except QueueFull:
         store.full, store.problem = True, _("The queue is full, so new events are being refused.")
     if not settings.REDIS_URL:
-        return store.measure_files("queue.sqlite3")
+        store.measure_files("queue.sqlite3")
+        return
     with redis() as client:
         memory = client.info("memory")
     store.stored_bytes = memory["used_memory"]
     if limit := memory.get("maxmemory"):
         store.total_bytes, store.free_bytes = limit, max(limit - memory["used_memory"], 0)
-    return None
 
 
 def _read_node(node: diagnostics.Node, store: StoreStatus) -> None:

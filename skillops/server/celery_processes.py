@@ -20,9 +20,8 @@ def run_worker(*, with_beat: bool) -> None:
     # of tasks that are still running.
     threads = len(PERIODS_S) + 2
     signal.signal(signal.SIGTERM, lambda *_: setattr(state, "should_stop", 0))
-    app.WorkController(
-        pool_cls="threads", concurrency=threads, without_mingle=True, without_gossip=True
-    ).start()
+    standalone = {"without_mingle": True, "without_gossip": True}
+    app.WorkController(pool_cls="threads", concurrency=threads, **standalone).start()
 
 
 def run_beat() -> None:

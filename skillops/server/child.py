@@ -11,34 +11,22 @@ import threading
 
 def die_with_parent() -> None:
     """Kill this process group when standard input closes, which happens however the supervisor ends."""
-
-    def watch() -> None:
-        os.read(0, 1)
-        os.killpg(0, signal.SIGKILL)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
-def clickhouse(folder: str) -> None:
-    from skillops.server import clickhouse_engine
-
-    clickhouse_engine.run(folder)
-
-
-def worker() -> None:
-    from skillops.server import celery_processes
-
-    # The broker may live in this process, so beat must too.
-    celery_processes.run_worker(with_beat=True)
-
-
-def web(socket_fd: str, workers: str) -> None:
-    from skillops.server.web import run
-
-    run(f"fd://{socket_fd}", int(workers))
+    os.read(0, 1)
+    os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":
-    die_with_parent()
-    role, *arguments = sys.argv[1:]
-    globals()[role](*arguments)
+    threading.Thread(target=die_with_parent, daemon=True).start()
+    match sys.argv[1:]:
+        case ["clickhouse", folder]:
+            from skillops.server import clickhouse_engine
+
+            clickhouse_engine.run(folder)
+        case ["worker"]:
+            from skillops.server import celery_processes
+
+            celery_processes.run_worker(with_beat=True)  # the broker may be in this process, so beat must too
+        case ["web", socket_fd, workers]:
+            from skillops.server import web
+
+            web.run(f"fd://{socket_fd}", int(workers))

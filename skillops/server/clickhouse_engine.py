@@ -60,15 +60,9 @@ def configure(folder: Path, *, memory_bytes: int, port: int = 0, extra: str = ""
     password = datadir.secret(folder / "password")
     with socket.create_server(("127.0.0.1", port)) as probe:
         port = probe.getsockname()[1]
-    (folder / "clickhouse-local.xml").write_text(
-        CONFIG.format(
-            port=port,
-            memory=memory_bytes,
-            merge_memory=memory_bytes // 4,
-            extra=extra,
-            keep_free=datadir.KEEP_FREE_BYTES // 2,
-        )
-    )
+    keep_free = datadir.KEEP_FREE_BYTES // 2
+    limits = {"memory": memory_bytes, "merge_memory": memory_bytes // 4, "keep_free": keep_free}
+    (folder / "clickhouse-local.xml").write_text(CONFIG.format(port=port, extra=extra, **limits))
     digest = hashlib.sha256(password.encode()).hexdigest()
     (folder / "users.xml").write_text(USERS.format(user=USER, password_digest=digest))
     url = f"clickhouse://{USER}:{password}@127.0.0.1:{port}/skillops"

@@ -39,29 +39,20 @@ def serve(*, bind: str, when_ready: Callable[[str], None] | None = None) -> None
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
             signal.signal(number, _handle_stop_signal)
     with ExitStack() as stack:
-        lock = stack.enter_context(lock_data_folder(settings.DATA_DIR))
+        # Children keep the lock, so no second server opens the folder while one of them lives.
+        lock_fd = stack.enter_context(_lock_data_folder()).fileno()
         listener = stack.enter_context(listen(bind))
         url = _publish_address(listener)
-        children: list[Child] = []
-
-        def start(role: str, *arguments: object, fds: tuple[int, ...] = (), grace_s: float = 0) -> None:
-            # Children keep the lock, so no second server opens the folder while one of them lives.
-            child = Child(role, *arguments, keep_fds=(lock.fileno(), *fds), grace_s=grace_s)
-            stack.callback(child.stop)
-            child.start()
-            children.append(child)
-
-        if not settings.CLICKHOUSE_URL:
-            start("clickhouse", _configure_engine(), grace_s=3)
-            supervisor.start_watchdog(children[0])
+        children = [] if settings.CLICKHOUSE_URL else [_start_clickhouse(stack, lock_fd)]
         relational.migrate()
         projects.get_or_create(projects.DEFAULT)
         admin = users.unclaimed_admin()
         with relational.migration_lock():
             _retry_until_ready(migrations.migrate, children)
-        start("worker", grace_s=3)
+        worker, socket_fd = Child("worker", keep_fds=[lock_fd]), listener.fileno()
         # The supervisor owns the socket, so connections wait in its backlog while gunicorn restarts.
-        start("web", listener.fileno(), settings.WEB_WORKERS, fds=(listener.fileno(),), grace_s=5)
+        web = Child("web", socket_fd, settings.WEB_WORKERS, keep_fds=[lock_fd, socket_fd], grace_s=5)
+        children += [worker.start_in(stack), web.start_in(stack)]
         _retry_until_ready(lambda: _check_ready(url), children)
 
         print(_ready_message(admin), flush=True)
@@ -81,21 +72,18 @@ def embedded_clickhouse(*, exclusive: bool) -> Iterator[None]:
     """
     with ExitStack() as stack:
         try:
-            lock = stack.enter_context(lock_data_folder(settings.DATA_DIR))
+            lock_fd = stack.enter_context(_lock_data_folder()).fileno()
         except Conflict:
             if exclusive:
                 raise
         else:
             if not settings.CLICKHOUSE_URL:
-                child = Child("clickhouse", _configure_engine(), keep_fds=(lock.fileno(),), grace_s=3)
-                stack.callback(child.stop)
-                child.start()
-                supervisor.start_watchdog(child)
-                _retry_until_ready(migrations.is_empty, [child])
+                _retry_until_ready(migrations.is_empty, [_start_clickhouse(stack, lock_fd)])
         yield
 
 
-def lock_data_folder(folder: Path) -> IO[str]:
+def _lock_data_folder() -> IO[str]:
+    folder = settings.DATA_DIR
     datadir.create(folder)
     try:
         lock = (folder / "serve.lock").open("w")
@@ -125,19 +113,20 @@ def listen(bind: str) -> socket.socket:
         return socket.create_server((host.strip("[]"), int(port)), family=family, backlog=2048)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            raise Conflict(
-                f"port {port} is already in use; choose another with --bind {host}:PORT"
-            ) from error
+            advice = f"choose another with --bind {host}:PORT"
+            raise Conflict(f"port {port} is already in use; {advice}") from error
         raise InvalidRequest(f"cannot listen on {bind}: {error.strerror}") from error
 
 
-def _configure_engine() -> Path:
+def _start_clickhouse(stack: ExitStack, lock_fd: int) -> Child:
     folder = settings.DATA_DIR / "clickhouse"
     try:
         clickhouse_engine.configure(folder, memory_bytes=settings.CLICKHOUSE_MEMORY_BYTES)
     except OSError as error:
         raise InvalidRequest(f"cannot write to {folder}: {error.strerror}") from error
-    return folder
+    engine = Child("clickhouse", folder, keep_fds=[lock_fd]).start_in(stack)
+    supervisor.start_watchdog(engine)
+    return engine
 
 
 def _handle_stop_signal(number: int, frame: object) -> None:

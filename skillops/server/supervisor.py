@@ -8,7 +8,8 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from typing import Self
 
 from skillops.core.errors import Unavailable
 from skillops.storage.clickhouse import migrations
@@ -23,9 +24,7 @@ MAX_RESTART_PAUSE_S = 5
 class Child:
     """A process in one of the roles of `skillops.server.child`. It gets `grace_s` to exit after SIGTERM."""
 
-    def __init__(
-        self, role: str, *arguments: object, keep_fds: Sequence[int] = (), grace_s: float = 0
-    ) -> None:
+    def __init__(self, role: str, *arguments: object, keep_fds: Sequence[int], grace_s: float = 3) -> None:
         self.role = role
         # -P keeps the working directory, which may hold an unrelated `ingest`, off the import path.
         self.command = [sys.executable, "-P", "-m", "skillops.server.child", role, *map(str, arguments)]
@@ -33,6 +32,12 @@ class Child:
         self.grace_s = grace_s
         self.process: subprocess.Popen[bytes] | None = None
         self.started_at = self.restart_at = self.pause_s = 0.0
+
+    def start_in(self, stack: ExitStack) -> Self:
+        """Start it, and stop it when the stack closes."""
+        stack.callback(self.stop)
+        self.start()
+        return self
 
     def start(self) -> None:
         # In a session of its own it gets no Ctrl-C, so the supervisor decides the order of stopping.

@@ -21,11 +21,8 @@ def copy_macos_proxies() -> None:
     """
     if sys.platform != "darwin" or urllib.request.getproxies_environment():
         return
-    proxies = {
-        f"{scheme}_proxy": url
-        for scheme, url in urllib.request.getproxies().items()
-        if scheme in ("http", "https")
-    }
+    by_scheme = urllib.request.getproxies()
+    proxies = {f"{scheme}_proxy": by_scheme[scheme] for scheme in ("http", "https") if scheme in by_scheme}
     # Python has no public way to list the hosts that go around the proxy.
     exceptions = importlib.import_module("_scproxy")._get_proxy_settings().get("exceptions") or ()
     direct = ["localhost", "127.0.0.1", "::1", *(host.removeprefix("*") or "*" for host in exceptions)]

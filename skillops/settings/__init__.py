@@ -9,7 +9,6 @@ from django.utils.functional import lazy
 from skillops.core import datadir
 from skillops.settings.access import *
 from skillops.settings.api import *
-from skillops.settings.operations import *
 from skillops.settings.storage import *
 from skillops.settings.variables import Section
 
@@ -105,7 +104,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "dashboards.common.middleware.redirect_htmx_to_sign_in",
     "dashboards.common.middleware.OutageMiddleware",
-    "skillops.accounts.sessions.sign_out_suspended",
+    "skillops.accounts.sessions.SignOutSuspended",
 ]
 ROOT_URLCONF = "skillops.urls"
 # Each folder of `dashboards` is one feature. Its routes, templates, tags and static files are found by glob.
@@ -125,11 +124,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
             ],
-            "builtins": [
-                "django.templatetags.i18n",
-                "django.templatetags.static",
-                "dashboards.common.tags",
-            ],
+            "builtins": ["django.templatetags.i18n", "django.templatetags.static", "dashboards.common.tags"],
         },
     }
 ]
@@ -147,3 +142,43 @@ STATICFILES_FINDERS = [
     "dashboards.common.static_finders.PlotlyFinder",
 ]
 WHITENOISE_USE_FINDERS = True
+
+_operations = Section("Logs and metrics")
+LOG_FORMAT = _operations.choice(
+    "SKILLOPS_LOG_FORMAT", "text", ["text", "json"], "JSON is written as one object a line."
+)
+_level = _operations.choice(
+    "SKILLOPS_LOG_LEVEL",
+    "WARNING",
+    ["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"],
+    "`INFO` adds a line for each request.",
+)
+# Below WARNING, these libraries log every periodic task, or URLs, headers and bodies that may hold secrets.
+_noisy_loggers = ("celery", "kombu", "apprise", "httpx", "httpcore", "urllib3", "hpack", "django.template")
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {
+        "text": {"()": "skillops.operations.logs.TextFormatter"},
+        "json": {"()": "skillops.operations.logs.JsonFormatter"},
+    },
+    # Senders retry a 503, so logging each one would flood a disk that may already be full.
+    "filters": {"no_outages": {"()": lambda: lambda record: getattr(record, "status_code", 0) != 503}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": LOG_FORMAT}},
+    "root": {"handlers": ["stderr"], "level": _level},
+    "loggers": {
+        "django.request": {"level": "ERROR", "filters": ["no_outages"]},
+        # The driver logs a traceback for each refused connection; the consumer logs an outage once.
+        "clickhouse_driver": {"level": "ERROR"},
+        **{name: {"level": "WARNING"} for name in _noisy_loggers if _level in ("DEBUG", "INFO")},
+    },
+}
+
+METRICS_SECRET = _operations.text(
+    "SKILLOPS_METRICS_SECRET",
+    "",
+    "The bearer token for `/metrics`, which is off without one. It needs at least 16 characters.",
+).strip()
+if 0 < len(METRICS_SECRET) < 16:
+    raise ImproperlyConfigured("SKILLOPS_METRICS_SECRET must have at least 16 characters")

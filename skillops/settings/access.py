@@ -22,13 +22,6 @@ def _issuer_url(name: str, description: str) -> str:
     return text
 
 
-def _proxy_count(name: str, description: str) -> int:
-    text = _access.text(name, "0", description).strip() or "0"
-    if not text.isdecimal():
-        raise ImproperlyConfigured(f"{name} must be a number of proxies, such as 1, not {text!r}")
-    return int(text)
-
-
 AUTH_USER_MODEL = "accounts.User"
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
@@ -65,10 +58,14 @@ if bool(OIDC_ISSUER) != bool(OIDC_CLIENT_ID):
 if not PASSWORD_SIGN_IN and not OIDC_ISSUER:
     raise ImproperlyConfigured("with SKILLOPS_PASSWORD_SIGN_IN off, signing in needs SKILLOPS_OIDC_ISSUER")
 
-PROXY_COUNT = _proxy_count(
+_hops = _access.text(
     "SKILLOPS_PROXY_COUNT",
+    "0",
     "How many proxies append to `X-Forwarded-For`. It is used to count wrong passwords by address.",
-)
+).strip()
+if _hops and not _hops.isdecimal():
+    raise ImproperlyConfigured(f"SKILLOPS_PROXY_COUNT must be a number of proxies, such as 1, not {_hops!r}")
+PROXY_COUNT = int(_hops or 0)
 TOKEN_RATE_LIMIT = _access.positive_int(
     "SKILLOPS_TOKEN_RATE_LIMIT", 60_000, "Requests a minute for each token that has no limit of its own."
 )

@@ -59,10 +59,8 @@ DATABASE_URL = _storage.url(
 )
 _database: dict[str, Any]
 if DATABASE_URL:
-    _database = env.db_url_config(DATABASE_URL) | {
-        "ENGINE": "skillops.storage.postgres",
-        "CONN_HEALTH_CHECKS": True,
-    }
+    _database = env.db_url_config(DATABASE_URL)
+    _database.update(ENGINE="skillops.storage.postgres", CONN_HEALTH_CHECKS=True)
     # A host that goes down closes no connection, so connecting and sending both need a timeout.
     _database["OPTIONS"] = {"connect_timeout": 5, "tcp_user_timeout": 20_000} | _database.get("OPTIONS", {})
 else:

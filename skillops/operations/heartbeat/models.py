@@ -1,5 +1,3 @@
-from datetime import datetime
-
 from django.db import models
 
 HEARTBEAT_EVERY_S = 10
@@ -12,7 +10,3 @@ class Pulse(models.Model):
 
     def __str__(self) -> str:
         return self.at.isoformat()
-
-
-def last_heartbeat() -> datetime | None:
-    return Pulse.objects.values_list("at", flat=True).first()

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from skillops.core import cursors
-from skillops.masking import search_terms
 from skillops.masking.masker import Masker
 from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse.client import ExternalTable
@@ -61,7 +60,7 @@ class CallFilter:
             *(f"({FLAGS[name]}) = {bind(wanted)}" for name, wanted in self.flags.items()),
         ]
         for key, value in self.attributes:
-            stored = search_terms.for_whole_value(self.masker, value) if self.masker else [value]
+            stored = self.masker.stored_forms(value) if self.masker else [value]
             members = _member_texts(key, value)
             members += [
                 f"{opening}{_json_string(key)}:{_json_string(mask)}"

@@ -15,7 +15,6 @@ from typing import Any
 import re2
 
 from skillops.core import ids
-from skillops.masking import search_terms
 from skillops.masking.masker import Masker
 
 MAX_LENGTH = 1000
@@ -62,7 +61,7 @@ class Search:
         # A Chinese input method may type an order number in full-width letters.
         forms = list(dict.fromkeys([self.text, unicodedata.normalize("NFKC", self.text)[:MAX_LENGTH]]))
         # A masked secret may itself end in what looks like decoration.
-        masked = [search_terms.for_substring(masker, form) for form in dict.fromkeys([typed.strip(), *forms])]
+        masked = [masker.search_terms(form) for form in dict.fromkeys([typed.strip(), *forms])]
         texts = [*forms, *(text for needles in masked for text in needles.texts)]
         self._texts = [text for text in dict.fromkeys(texts) if text.strip()]
         self._digests = sorted({digest for needles in masked for digest in needles.digests})

@@ -120,5 +120,5 @@ def test_the_limits_of_clock_skew_and_free_space():
     skews = (0, 10, -10, 3600, -3600)
     levels = [doctor.clock_result(lambda s=s: times.now_us() + s * times.SECOND).level for s in skews]
     assert levels == ["ok", "warn", "warn", "FAIL", "FAIL"]
-    levels = [doctor.free_space_result(free, 10**11, "").level for free in (5 * 10**10, 5 * 10**9, 5 * 10**8)]
+    levels = [doctor.free_space_result(free, 10**11).level for free in (5 * 10**10, 5 * 10**9, 5 * 10**8)]
     assert levels == ["ok", "warn", "FAIL"]

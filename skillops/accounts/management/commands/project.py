@@ -24,10 +24,9 @@ class Command(BaseCommand):
         change.add_argument("--project", default=projects.DEFAULT)
         actions.add_parser("list", help="list the projects and their time zones")
 
-    def handle(
-        self, *, action: str, name: str | None = None, time_zone: str | None = None, **options: Any
-    ) -> None:
+    def handle(self, *, action: str, **options: Any) -> None:
         relational.migrate()
+        name, time_zone = options.get("name"), options.get("time_zone")
         if action == "create":
             projects.create(name=name or "", time_zone=time_zone or "", by=COMMAND_LINE)
         elif action == "set":

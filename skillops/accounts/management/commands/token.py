@@ -38,14 +38,9 @@ class Command(BaseCommand):
         if action == "create":
             self.stdout.write(self.create(project, options["user"], options["role"]))
         elif action == "revoke":
-            tokens.revoke(project=projects.named(project), prefix=options["token"], by=COMMAND_LINE)
+            tokens.revoke(projects.named(project), options["token"], by=COMMAND_LINE)
         elif action == "limit":
-            tokens.limit(
-                project=projects.named(project),
-                prefix=options["token"],
-                rate_limit=options["limit"],
-                by=COMMAND_LINE,
-            )
+            tokens.limit(projects.named(project), options["token"], options["limit"], by=COMMAND_LINE)
         else:
             for token in projects.named(project).tokens.filter(revoked_at=None).select_related("user"):
                 limit_note = f"  ({token.rate_limit} requests a minute)" if token.rate_limit else ""

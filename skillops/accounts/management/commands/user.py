@@ -34,11 +34,9 @@ class Command(BaseCommand):
         if action == "link":
             self.stdout.write(self.link(project, name, role))
         elif action == "role":
-            users.set_role(
-                user=users.named(name), project=projects.named(project), role=role, by=COMMAND_LINE
-            )
+            users.set_role(users.named(name), projects.named(project), role, by=COMMAND_LINE)
         elif action == "remove":
-            users.remove(user=users.named(name), project=projects.named(project), by=COMMAND_LINE)
+            users.remove(users.named(name), projects.named(project), by=COMMAND_LINE)
         elif action == "unlink":
             identities.unlink(users.named(name), by=COMMAND_LINE)
         else:
@@ -48,7 +46,5 @@ class Command(BaseCommand):
     @transaction.atomic
     def link(self, project: str, name: str, role: str) -> str:
         if role:
-            users.grant_at_least(
-                user=users.get_or_create(name), project=projects.named(project), role=role, by=COMMAND_LINE
-            )
+            users.grant_at_least(users.get_or_create(name), projects.named(project), role, by=COMMAND_LINE)
         return users.reset_link(users.named(name), by=COMMAND_LINE)
