@@ -68,7 +68,7 @@ class UploadLimit(FileUploadHandler):
     """Refuses a large upload, which Django would spool to disk before any view runs, even at sign-in."""
 
     def handle_raw_input(
-        self, input_data: Any, META: Any, content_length: int, *args: Any, **kw: Any
+        self, input_data: Any, META: Any, content_length: int, boundary: Any, encoding: str | None = None
     ) -> None:
         if content_length > settings.MAX_REQUEST_BYTES:
             raise UploadTooLarge(f"The upload is larger than {settings.MAX_REQUEST_BYTES} bytes.")

@@ -98,7 +98,8 @@ def in_argument(program: int, previous: str, word: str, meaning: Callable[[str],
 
 
 def in_text(text: str, meaning: Callable[[str], str]) -> Iterator[Detection]:
-    found_to, changes = 0, cache(lambda: _program_changes(text))
+    changes = cache(lambda: _program_changes(text))  # computed only if some flag depends on its program
+    found_to = 0
     for match in _FLAG.finditer(text):
         flag, at = match[0], match.start()
         needs_program = flag in _PROGRAM_FLAGS or flag[:2] in _PROGRAM_FLAGS

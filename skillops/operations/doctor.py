@@ -66,7 +66,7 @@ def _run_clickhouse_checks() -> Iterator[Line]:
 
     def find_nodes() -> Check:
         nodes.extend(diagnostics.nodes())
-        yield from ()
+        yield from ()  # there is nothing to report unless it fails
 
     answering = yield from _run_check("ClickHouse", _with_timeout(find_nodes()), advice)
     for node in nodes if answering else []:

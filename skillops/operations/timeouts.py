@@ -20,7 +20,8 @@ _thread_slots = threading.Semaphore(64)
 def start(seconds: float, function: Callable[[], T]) -> Callable[[], T]:
     """Run `function` in a thread, and return a function that waits for its result or raises Unavailable.
 
-    `function` must not use Django's database, whose connections belong to their threads.
+    A call to a frozen or unplugged store can otherwise hang for minutes. `function` must not use Django's
+    database, whose connections belong to their threads.
     """
     future: Future[T] = Future()
 
