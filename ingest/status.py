@@ -21,7 +21,7 @@ from skillops.api.fields import InstantField
 from skillops.api.paging import Paging, computed_page, page_schema
 from skillops.core import jobs
 from skillops.core.errors import NotFound, Unavailable
-from skillops.operations import parked_batches, pipeline_status, prometheus
+from skillops.operations import pipeline, prometheus
 from skillops.storage import queue
 from skillops.storage.clickhouse import migrations
 
@@ -130,7 +130,7 @@ class StatusDetails(ProjectView):
     @extend_schema(tags=["intake"], responses=StatusDetailsSerializer)
     def get(self, request: Request) -> Response:
         """The queue, the stores, disk use and rejections. A figure is null while its store is down."""
-        return Response(StatusDetailsSerializer(pipeline_status.for_project(self.project.id)).data)
+        return Response(StatusDetailsSerializer(pipeline.project_status(self.project.id)).data)
 
 
 class ParkedBatches(ProjectView):
@@ -144,7 +144,7 @@ class Replay(ProjectView):
     @extend_schema(tags=["intake"], request=None, responses=ReplayedSerializer)
     def post(self, request: Request, batch_id: int) -> Response:
         """Queue a parked batch again."""
-        if batch_id >= 2**63 or not parked_batches.replay(self.project, self.actor.user, batch_id):
+        if batch_id >= 2**63 or not pipeline.replay_parked(self.project, self.actor.user, batch_id):
             raise NotFound(f"This project has no parked batch {batch_id}.")
         return Response({"replayed": 1})
 
@@ -155,4 +155,4 @@ class ReplayAll(ProjectView):
     )
     def post(self, request: Request) -> Response:
         """Queue all of the project's parked batches again."""
-        return Response({"replayed": parked_batches.replay(self.project, self.actor.user)})
+        return Response({"replayed": pipeline.replay_parked(self.project, self.actor.user)})

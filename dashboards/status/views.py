@@ -7,7 +7,7 @@ from django.utils.translation import gettext_lazy as _
 
 from dashboards.common.pages import PageContext, page
 from skillops.core.errors import Unavailable
-from skillops.operations import pipeline_status
+from skillops.operations import pipeline
 from skillops.operations.stores import StoreStatus
 from skillops.storage import queue
 
@@ -29,7 +29,7 @@ STORE_DESCRIPTIONS = {
 
 @page("settings")
 def status(ctx: PageContext) -> HttpResponse:
-    report, parked = pipeline_status.for_project(ctx.project.id), []
+    report, parked = pipeline.project_status(ctx.project.id), []
     if report.parked:
         with suppress(Unavailable):
             parked = queue.get().parked(ctx.project.id)[:MAX_PARKED_SHOWN]

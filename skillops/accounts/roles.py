@@ -28,7 +28,7 @@ RIGHTS: dict[str, set[Right]] = {
 }
 
 
-def name_of(role: str) -> str:
+def role_name(role: str) -> str:
     """The role's label in lower case, for use inside a sentence."""
     return str(Role(role).label).lower()
 
@@ -52,7 +52,7 @@ class Actor:
     def require(self, right: Right) -> None:
         if not self.may(right):
             message = _("The %(role)s role may not %(action)s.")
-            raise Forbidden(message % {"role": name_of(self.role), "action": right.value})
+            raise Forbidden(message % {"role": role_name(self.role), "action": right.value})
 
 
 def role_of(user: User, project: Project) -> str | None:

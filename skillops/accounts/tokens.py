@@ -17,7 +17,7 @@ from rest_framework.exceptions import AuthenticationFailed
 
 from skillops.accounts import audit, rate_limits
 from skillops.accounts.models import AccountAudit, Project, Role, Token, User
-from skillops.accounts.roles import RIGHTS, Actor, Right, lower_role, name_of, role_of
+from skillops.accounts.roles import RIGHTS, Actor, Right, lower_role, role_name, role_of
 from skillops.core.errors import Forbidden, InvalidRequest, NotFound
 
 PREFIX_LENGTH = 12
@@ -58,7 +58,7 @@ def issue_own(*, actor: Actor, role: str, label: str = "") -> tuple[Token, str]:
     actor.require(Right.READ)
     if role not in grantable_roles(actor):
         message = _("The %(held)s role may not make a token with the %(role)s role.")
-        raise Forbidden(message % {"held": name_of(actor.role), "role": name_of(role)}, field="role")
+        raise Forbidden(message % {"held": role_name(actor.role), "role": role_name(role)}, field="role")
     return issue(project=actor.project, user=actor.user, role=role, label=label, by=actor.user)
 
 

@@ -18,7 +18,7 @@ from django.db import connection
 from skillops.accounts.models import Project
 from skillops.core import formatting, times
 from skillops.core.errors import Conflict, Unavailable
-from skillops.operations import redaction, stores, timeouts
+from skillops.operations import redaction, stores
 from skillops.settings import variables
 from skillops.storage import queue, relational
 from skillops.storage.clickhouse import diagnostics, migrations
@@ -90,7 +90,7 @@ def _run_check(subject: str, check: Check, advice: str = "") -> Generator[Line, 
 
 
 def _with_timeout(check: Check) -> Check:
-    yield from timeouts.start(CHECK_TIMEOUT_S, lambda: list(check))()
+    yield from stores.start_with_timeout(CHECK_TIMEOUT_S, lambda: list(check))()
 
 
 def _connection_advice(setting: str) -> str:

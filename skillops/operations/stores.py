@@ -5,24 +5,64 @@ the stores are asked at the same time.
 """
 
 import shutil
+import threading
+import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from django.conf import settings
 from django.db import Error, connection
-from django.utils import timezone
+from django.utils import timezone, translation
 from django.utils.translation import gettext as _
 
 from skillops.core import times
 from skillops.core.errors import Conflict, QueueFull, Unavailable
-from skillops.operations import redaction, timeouts
+from skillops.operations import redaction
 from skillops.operations.heartbeat.models import HEARTBEAT_EVERY_S, Pulse
 from skillops.storage import queue, redis_client
 from skillops.storage.clickhouse import diagnostics
 from skillops.storage.queue.base import Backlog
+
+T = TypeVar("T")
+
+# Bounds the threads that hang. With no slot free, a call is not started and simply times out.
+_thread_slots = threading.Semaphore(64)
+
+
+def start_with_timeout(seconds: float, function: Callable[[], T]) -> Callable[[], T]:
+    """Run `function` in a thread, and return a function that waits for its result or raises Unavailable.
+
+    A call to a frozen or unplugged store can otherwise hang for minutes. `function` must not use Django's
+    database, whose connections belong to their threads.
+    """
+    future: Future[T] = Future()
+
+    @translation.override(translation.get_language())
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
+        finally:
+            _thread_slots.release()
+
+    if _thread_slots.acquire(blocking=False):
+        # Not a thread pool, since Python waits for a pool's threads before it exits.
+        threading.Thread(target=run, daemon=True).start()
+    deadline = time.monotonic() + seconds
+
+    def wait() -> T:
+        try:
+            return future.result(max(deadline - time.monotonic(), 0))
+        except TimeoutError:
+            raise Unavailable(_("No answer came within %d seconds.") % seconds) from None
+
+    return wait
+
 
 # Prometheus gives up on a scrape after ten seconds.
 TIMEOUT_S = 4
@@ -99,7 +139,7 @@ def start_queue(project_ids: Sequence[int]) -> Callable[[], StoreStatus]:
 def start_clickhouse() -> Callable[[], list[StoreStatus]]:
     blank = StoreStatus("clickhouse", "ClickHouse")
     try:
-        nodes = timeouts.start(TIMEOUT_S, diagnostics.nodes)()
+        nodes = start_with_timeout(TIMEOUT_S, diagnostics.nodes)()
     except (Unavailable, Conflict) as error:
         down = [blank.failed(error)]
         return lambda: down
@@ -113,7 +153,7 @@ def start_clickhouse() -> Callable[[], list[StoreStatus]]:
 
 def _start_reading(blank: StoreStatus, read: Callable[[StoreStatus], None]) -> Callable[[], StoreStatus]:
     store = replace(blank)  # a copy, since a thread that has timed out may still write to it
-    wait_for_read = timeouts.start(TIMEOUT_S, partial(read, store))
+    wait_for_read = start_with_timeout(TIMEOUT_S, partial(read, store))
 
     def wait() -> StoreStatus:
         try:

@@ -4,7 +4,7 @@ from django.core.management.base import BaseCommand, CommandParser
 
 from skillops.accounts import audit, projects
 from skillops.core.times import to_datetime
-from skillops.operations import parked_batches
+from skillops.operations import pipeline
 from skillops.storage import queue, relational
 
 
@@ -20,7 +20,7 @@ class Command(BaseCommand):
         relational.migrate()
         chosen = projects.named(project)
         if replay:
-            self.stdout.write(f"Batches queued again: {parked_batches.replay(chosen, audit.COMMAND_LINE)}")
+            self.stdout.write(f"Batches queued again: {pipeline.replay_parked(chosen, audit.COMMAND_LINE)}")
             return
         for batch in queue.get().parked(chosen.id):
             accepted = to_datetime(batch.accepted_us).isoformat(timespec="seconds")

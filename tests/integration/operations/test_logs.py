@@ -44,7 +44,7 @@ def test_a_proxys_request_id_is_kept_if_it_is_harmless(given, kept):
 
 def test_a_crash_is_logged_with_its_request_and_without_the_value(admin, logged, monkeypatch):
     phone = "13800138000 张三"
-    monkeypatch.setattr("skillops.operations.pipeline_status.for_project", lambda project_id: int(phone))
+    monkeypatch.setattr("skillops.operations.pipeline.project_status", lambda project_id: int(phone))
     admin.browser.raise_request_exception = False
     response = admin.browser.get(admin.url("settings/status"))
     [entry] = [entry for entry in logged() if entry["level"] == "ERROR"]

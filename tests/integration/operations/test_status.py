@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from skillops.core import times
 from skillops.core.errors import Unavailable
-from skillops.operations import counters, timeouts
+from skillops.operations import counters, stores
 from skillops.operations.heartbeat import tasks as heartbeat
 from skillops.operations.models import Reason, Rejections
 from skillops.storage import queue
@@ -225,7 +225,7 @@ def test_metrics_go_on_without_the_database(admin):
 def test_a_store_that_hangs_is_given_up_on():
     frozen = threading.Event()
     with pytest.raises(Unavailable, match="No answer"):
-        timeouts.start(0, frozen.wait)()
+        stores.start_with_timeout(0, frozen.wait)()
     frozen.set()
 
 

@@ -4,11 +4,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from django.db import transaction
+
+from skillops.accounts import audit
+from skillops.accounts.models import Project
 from skillops.core import jobs
 from skillops.core.errors import Unavailable
-from skillops.operations import counters, stores, timeouts
+from skillops.operations import counters, stores
 from skillops.operations.counters import RejectionSummary
+from skillops.operations.models import OperationAudit
 from skillops.operations.stores import StoreStatus
+from skillops.storage import queue
 from skillops.storage.clickhouse import diagnostics
 
 
@@ -28,8 +34,8 @@ class ProjectStatus:
     stored_bytes: int | None = None
 
 
-def for_project(project_id: int) -> ProjectStatus:
-    span_count = timeouts.start(stores.TIMEOUT_S, partial(diagnostics.count_span_rows, project_id))
+def project_status(project_id: int) -> ProjectStatus:
+    span_count = stores.start_with_timeout(stores.TIMEOUT_S, partial(diagnostics.count_span_rows, project_id))
     wait_for_queue, wait_for_clickhouse = stores.start_queue([project_id]), stores.start_clickhouse()
     database, queue_status, nodes = stores.database(), wait_for_queue(), wait_for_clickhouse()
     silence_s = stores.worker_silence_s()
@@ -51,3 +57,12 @@ def for_project(project_id: int) -> ProjectStatus:
             share = min(status.stored_spans / all_spans, 1) if all_spans else 0
             status.stored_bytes = round(share * sum(node.stored_bytes or 0 for node in nodes))
     return status
+
+
+def replay_parked(project: Project, by: audit.By, batch_id: int | None = None) -> int:
+    """Queue one parked batch again, or all of the project's, and return how many."""
+    if count := queue.get().replay(project.id, batch_id):
+        subject = f"batch:{'all' if batch_id is None else batch_id}"
+        with transaction.atomic():
+            audit.record(project, by, OperationAudit.BATCH_REPLAYED, subject, {"batches": count})
+    return count
