@@ -55,6 +55,7 @@ def _check_limits(limits: dict[str, int], before: int | None = None) -> None:
     recent = Guess.objects.filter(at__gt=now - WINDOW).order_by("-at").values_list("at", flat=True)
     if before is not None:
         recent = recent.filter(pk__lt=before)
+    # A key is blocked until its `limit`-th latest failure leaves the window.
     blocking = [at for key, limit in limits.items() for at in recent.filter(key=key)[limit - 1 : limit]]
     if blocking:
         raise TooManyAttempts(max(blocking) + WINDOW - now)

@@ -77,15 +77,9 @@ def word_digest(masker: Masker, trace_id: str, word: str) -> str:
 
 def create(masker: Masker, trace_id: str, kind: str, value: str) -> Fingerprint:
     word = longest_word(value)
-    return Fingerprint(
-        kind,
-        masker.value_digest(kind, value),
-        len(value),
-        word.start(),
-        len(word[0]),
-        word_digest(masker, trace_id, word[0].lower()),
-        kind == NAME and value.isalpha() and value[0].isupper(),
-    )
+    anchor = word.start(), len(word[0]), word_digest(masker, trace_id, word[0].lower())
+    capitalised = kind == NAME and value.isalpha() and value[0].isupper()
+    return Fingerprint(kind, masker.value_digest(kind, value), len(value), *anchor, capitalised)
 
 
 def repeatable_values(found: list[Detection]) -> Iterator[tuple[str, str]]:

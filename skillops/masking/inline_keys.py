@@ -101,9 +101,8 @@ def after_separator(text: str, meaning: Callable[[str], str]) -> Iterator[Detect
         if at < found_to or not (reversed_key := _REVERSED_KEY.match(before)):
             continue
         name = keys.normalise(reversed_key[1][::-1])
-        if name == "value" and (
-            named := _NAMED_BEFORE.search(text, max(0, at - 160), at - reversed_key.end(1))
-        ):
+        named = name == "value" and _NAMED_BEFORE.search(text, max(0, at - 160), at - reversed_key.end(1))
+        if named:
             name = keys.normalise(named[1])
         if (kind := meaning(name)) == keys.PERSON:
             kind = NAME

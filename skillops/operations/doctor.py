@@ -90,7 +90,7 @@ def _run_check(subject: str, check: Check, advice: str = "") -> Generator[Line, 
 
 
 def _with_timeout(check: Check) -> Check:
-    yield from stores.start_with_timeout(CHECK_TIMEOUT_S, lambda: list(check))()
+    yield from stores.start_with_timeout(lambda: list(check), CHECK_TIMEOUT_S)()
 
 
 def _connection_advice(setting: str) -> str:

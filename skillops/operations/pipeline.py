@@ -1,4 +1,4 @@
-"""The state of the pipeline for one project, as its status page and the API show it."""
+"""One project's pipeline: its state, as the status page and the API show it, and replaying parked batches."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class ProjectStatus:
     rejections: list[RejectionSummary]
     unfinished_jobs: int
     worker_silence_s: float | None
-    worker_alive: bool
+    worker_alive: bool = False
     queued_spans: int | None = None
     oldest_age_s: float | None = None
     parked: int | None = None
@@ -35,17 +35,13 @@ class ProjectStatus:
 
 
 def project_status(project_id: int) -> ProjectStatus:
-    span_count = stores.start_with_timeout(stores.TIMEOUT_S, partial(diagnostics.count_span_rows, project_id))
+    span_count = stores.start_with_timeout(partial(diagnostics.count_span_rows, project_id))
     wait_for_queue, wait_for_clickhouse = stores.start_queue([project_id]), stores.start_clickhouse()
     database, queue_status, nodes = stores.database(), wait_for_queue(), wait_for_clickhouse()
     silence_s = stores.worker_silence_s()
-    status = ProjectStatus(
-        [queue_status, *nodes, database],
-        counters.recent_rejections(project_id),
-        jobs.count_pending(project_id),
-        silence_s,
-        stores.worker_alive(silence_s),
-    )
+    rejections, unfinished_jobs = counters.recent_rejections(project_id), jobs.count_pending(project_id)
+    status = ProjectStatus([queue_status, *nodes, database], rejections, unfinished_jobs, silence_s)
+    status.worker_alive = stores.worker_alive(silence_s)
     if backlog := queue_status.backlogs.get(project_id):
         status.queued_spans, status.parked = backlog.pending, backlog.parked
         status.oldest_age_s = stores.oldest_age_s(backlog)

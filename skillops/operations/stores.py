@@ -27,13 +27,15 @@ from skillops.storage import queue, redis_client
 from skillops.storage.clickhouse import diagnostics
 from skillops.storage.queue.base import Backlog
 
+TIMEOUT_S = 4  # Prometheus gives up on a scrape after ten seconds
+WORKER_LOST_AFTER_S = 6 * HEARTBEAT_EVERY_S
 T = TypeVar("T")
 
 # Bounds the threads that hang. With no slot free, a call is not started and simply times out.
 _thread_slots = threading.Semaphore(64)
 
 
-def start_with_timeout(seconds: float, function: Callable[[], T]) -> Callable[[], T]:
+def start_with_timeout(function: Callable[[], T], seconds: float = TIMEOUT_S) -> Callable[[], T]:
     """Run `function` in a thread, and return a function that waits for its result or raises Unavailable.
 
     A call to a frozen or unplugged store can otherwise hang for minutes. `function` must not use Django's
@@ -64,11 +66,6 @@ def start_with_timeout(seconds: float, function: Callable[[], T]) -> Callable[[]
     return wait
 
 
-# Prometheus gives up on a scrape after ten seconds.
-TIMEOUT_S = 4
-WORKER_LOST_AFTER_S = 6 * HEARTBEAT_EVERY_S
-
-
 @dataclass
 class StoreStatus:
     role: str  # database, queue or clickhouse
@@ -79,9 +76,9 @@ class StoreStatus:
     stored_bytes: int | None = None
     free_bytes: int | None = None
     total_bytes: int | None = None
-    server: diagnostics.NodeStats | None = None
+    server: diagnostics.NodeStats | None = None  # this and `shard` are only for ClickHouse
     shard: int = 1
-    full: bool = False
+    full: bool = False  # this and `backlogs` are only for the queue
     backlogs: dict[int, Backlog] = field(default_factory=dict)
 
     def failed(self, problem: object) -> "StoreStatus":
@@ -132,14 +129,14 @@ def redis() -> Any:
 
 
 def start_queue(project_ids: Sequence[int]) -> Callable[[], StoreStatus]:
-    store = StoreStatus("queue", "Redis" if settings.REDIS_URL else "SQLite")
-    return _start_reading(store, lambda copy: _read_queue(copy, project_ids))
+    blank = StoreStatus("queue", "Redis" if settings.REDIS_URL else "SQLite")
+    return _start_reading(blank, partial(_read_queue, project_ids))
 
 
 def start_clickhouse() -> Callable[[], list[StoreStatus]]:
     blank = StoreStatus("clickhouse", "ClickHouse")
     try:
-        nodes = start_with_timeout(TIMEOUT_S, diagnostics.nodes)()
+        nodes = start_with_timeout(diagnostics.nodes)()
     except (Unavailable, Conflict) as error:
         down = [blank.failed(error)]
         return lambda: down
@@ -153,7 +150,7 @@ def start_clickhouse() -> Callable[[], list[StoreStatus]]:
 
 def _start_reading(blank: StoreStatus, read: Callable[[StoreStatus], None]) -> Callable[[], StoreStatus]:
     store = replace(blank)  # a copy, since a thread that has timed out may still write to it
-    wait_for_read = start_with_timeout(TIMEOUT_S, partial(read, store))
+    wait_for_read = start_with_timeout(partial(read, store))
 
     def wait() -> StoreStatus:
         try:
@@ -165,7 +162,7 @@ def _start_reading(blank: StoreStatus, read: Callable[[StoreStatus], None]) -> C
     return wait
 
 
-def _read_queue(store: StoreStatus, project_ids: Sequence[int]) -> None:
+def _read_queue(project_ids: Sequence[int], store: StoreStatus) -> None:
     store.backlogs = {project_id: queue.get().backlog(project_id) for project_id in project_ids}
     try:
         queue.get().check()

@@ -1,6 +1,6 @@
 """Declares and reads the SKILLOPS_* environment variables. An invalid value raises an error that names it."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import environ
@@ -10,8 +10,7 @@ env = environ.Env()
 MIB = 1024 * 1024
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(NamedTuple):
     name: str
     default: str
     description: str  # Markdown, for docs/reference/settings.md
@@ -21,8 +20,7 @@ class Variable:
 declared: dict[str, Variable] = {}
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(NamedTuple):
     """A heading of the settings reference. Each method declares a variable under it."""
 
     title: str

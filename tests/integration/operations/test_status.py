@@ -225,7 +225,7 @@ def test_metrics_go_on_without_the_database(admin):
 def test_a_store_that_hangs_is_given_up_on():
     frozen = threading.Event()
     with pytest.raises(Unavailable, match="No answer"):
-        stores.start_with_timeout(0, frozen.wait)()
+        stores.start_with_timeout(frozen.wait, seconds=0)()
     frozen.set()
 
 
