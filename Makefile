@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-all lint lock messages reference
+.PHONY: run test test-all lint lock messages reference screenshots
 
 run: .venv/.installed
 	$(BIN)/skillops serve --demo $(ARGS)
@@ -37,6 +37,10 @@ messages:
 # Run after changing a route, a command, a setting or an audit action.
 reference: .venv/.installed
 	$(BIN)/python -m scripts.reference
+
+# Run after changing a page that the README or a guide shows. Needs Chromium and a CJK font.
+screenshots: .venv/.installed-dev
+	$(BIN)/python -m scripts.screenshots
 
 # Run after changing the dependencies in pyproject.toml.
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
