@@ -12,12 +12,12 @@ from skillops.quality.evals import case_fields, contributions, remote_router
 from skillops.quality.evals.cases import AUDITED_FIELDS
 from skillops.quality.evals.models import Answer, Case, Contribution, EvalAudit, Outcome, Run
 from skillops.retention.end_users import EndUser
+from skillops.storage.relational import query_batches
 from skillops.telemetry.queries import traces
 
 History = list[dict[str, str]]
 
 RECENT_RUNS = 20
-BATCH_SIZE = 5000
 # The body of a router's error response, which may repeat the request or a description.
 _ROUTER_ERROR_BODY = re.compile(r"(?<=^HTTP \d\d\d): .*", re.DOTALL)
 
@@ -49,18 +49,12 @@ def erase(
 
     `batches` are the verdicts that covered a call of the user's. The caller holds the project's lock.
     """
-    all_contributions = Contribution.objects.filter(case__project=project)
-    affected = {
-        key
-        for key, trace_id, user_id, batch in all_contributions.values_list(
-            "case", "trace_id", "user_id", "batch"
-        )
-        if user.owns(trace_id, user_id) or batch in batches
-    }
-    without_contributions = project.cases.values_list("pk", "trace_id", "user_id").filter(contributions=None)
-    affected |= {
-        key for key, trace_id, user_id in without_contributions if user.owns(ids.canonical(trace_id), user_id)
-    }
+    stored = Contribution.objects.filter(case__project=project)
+    rows = stored.values_list("case", "batch", "trace_id", "user_id")
+    affected = {key for key, batch, *source in rows if user.owns(*source) or batch in batches}
+    # A case with no contribution is known only by its own ids.
+    bare = project.cases.values_list("pk", "trace_id", "user_id").filter(contributions=None)
+    affected |= {key for key, trace_id, user_id in bare if user.owns(ids.canonical(trace_id), user_id)}
     erased = ErasedCases()
     for key in sorted(affected | histories.keys()):
         # Read it only now, since an earlier case of this loop may have been merged into it.
@@ -155,9 +149,8 @@ def clear_results(project: Project, changed: Collection[int]) -> None:
 def _redact_audited_params(project: Project, changed: Collection[int]) -> None:
     """Remove the params that the first release wrote to the audit log, unless their case is unchanged."""
     intact = {f"case:{key}" for key in project.cases.exclude(pk__in=changed).values_list("pk", flat=True)}
-    logged = list(
-        project.audit_entries.filter(action=EvalAudit.CASE_CHANGED, details__has_key="expected_params")
-    )
+    edits = project.audit_entries.filter(action=EvalAudit.CASE_CHANGED)
+    logged = list(edits.filter(details__has_key="expected_params"))
     verdicts = {None, *project.verdicts.values_list("pk", flat=True)} if logged else set()
     # Only an erasure deletes a verdict. Later entries of that case may have its params as their old value.
     intact -= {entry.subject for entry in logged if entry.details.get("verdict") not in verdicts}
@@ -175,9 +168,8 @@ def _strip_router_errors(project: Project) -> None:
     project.eval_runs.exclude(Run.UNFINISHED).exclude(failures={}).update(failures={})
     cut = []
     for outcome in Outcome.objects.filter(run__project=project, kind=Outcome.Kind.ERROR).iterator():
-        if marks := [
-            mark for mark in (outcome.before, outcome.after) if _ROUTER_ERROR_BODY.search(mark["error"])
-        ]:
+        marks = outcome.before, outcome.after
+        if any(_ROUTER_ERROR_BODY.search(mark["error"]) for mark in marks):
             for mark in marks:
                 mark["error"] = _ROUTER_ERROR_BODY.sub("", mark["error"])
             cut.append(outcome)
@@ -194,11 +186,9 @@ def delete_stale_answers(project: Project, changed: Collection[int]) -> None:
         return
     cases = list(project.cases.exclude(pk__in=changed).only("project", "candidates", "digest"))
     runs = project.eval_runs.select_related("old", "new", "old_router", "router")[:RECENT_RUNS]
-    for router, snapshot in {
-        side for run in runs for side in ((run.old_router, run.old), (run.router, run.new))
-    }:
+    sides = {side for run in runs for side in ((run.old_router, run.old), (run.router, run.new))}
+    for router, snapshot in sides:
         for question in remote_router.question_keys(router, snapshot.tools, cases):
             answers.pop(question, None)
-    stale = list(answers.values())
-    for first in range(0, len(stale), BATCH_SIZE):
-        Answer.objects.filter(pk__in=stale[first : first + BATCH_SIZE]).delete()
+    for stale in query_batches(list(answers.values())):
+        Answer.objects.filter(pk__in=stale).delete()

@@ -15,6 +15,7 @@ from skillops.quality.suspects.models import Feedback, Suspect
 from skillops.retention import case_copies, erasures, queries, redaction
 from skillops.retention.end_users import PREFIX_LENGTH, EndUser, digester
 from skillops.retention.models import Checkpoint, Erasure
+from skillops.storage.relational import query_batches
 from skillops.telemetry.models import Resettlement
 
 # The tables from which an erasure removes something. A test fails until each new model is classified.
@@ -25,7 +26,6 @@ MODELS_WITH_USER_DATA: tuple[type[Model], ...] = (
 # What a verdict loses when its trace expires. The rest still counts in the weekly reports.
 BLANK_VERDICT = {"request": "", "history": [], "params": "", "expected_params": "", "note": ""}
 BLANK_VERDICT |= {"user_id": "", "session_id": ""}
-BATCH_SIZE = 5000
 
 
 def older_than(
@@ -104,8 +104,7 @@ def erase(job: Erasure, checkpoint: Checkpoint, recorded: Iterable[tuple[str, st
 def _delete_rows(project: Project, user_id: str, trace_ids: list[str]) -> int:
     choices: list[QuerySet] = [_suspects(project), project.verdicts.all()]
     to_delete = [rows.filter(user_id=user_id) for rows in choices if user_id]
-    for first in range(0, len(trace_ids), BATCH_SIZE):
-        batch = trace_ids[first : first + BATCH_SIZE]
+    for batch in query_batches(trace_ids):
         to_delete += [rows.filter(trace_id__in=batch) for rows in (*choices, project.feedback.all())]
         # A reprocessing job that loses its last trace id only repeats that hour.
         project.resettlements.filter(after_trace_id__in=batch).update(after_trace_id="")

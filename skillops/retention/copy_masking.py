@@ -53,7 +53,7 @@ class _TraceMasker:
         for _start_us, trace_id, session_id in sorted(turns):
             if session_id:
                 self._sessions[session_id].append(trace_id)
-        self._finders: dict[str, RepeatDetector] = {}
+        self._detectors: dict[str, RepeatDetector] = {}
 
     def sources(self, start_us: int, trace_id: str, session_id: str) -> set[str]:
         """Which of the traces a copy of this trace may quote: the trace itself, and those in its history."""
@@ -66,7 +66,7 @@ class _TraceMasker:
             return set()
         readable = [one for one, stored_at in self._revealing.items() if stored_at < written_at]
         self.read(readable)
-        return {one for one in readable if self._finders[one].in_value(text)}
+        return {one for one in readable if self._detectors[one].in_value(text)}
 
     def masked(self, value: Any, trace_ids: Collection[str], field: str = "") -> Any:
         """`value` with these traces' values masked, in the text fields at any depth."""
@@ -77,7 +77,7 @@ class _TraceMasker:
         if field and value:
             self.read(trace_ids)
             for trace_id in sorted(trace_ids):
-                value = self.masker.replace(self._finders[trace_id], value, field in JSON_TEXT_FIELDS)[0]
+                value = self.masker.replace(self._detectors[trace_id], value, field in JSON_TEXT_FIELDS)[0]
         return value
 
     def update(self, rows: QuerySet, trace_ids: Collection[str], *columns: str) -> None:
@@ -89,8 +89,8 @@ class _TraceMasker:
                     rows.model.objects.filter(pk=new.pop("pk")).update(**new)
 
     def read(self, trace_ids: Collection[str]) -> None:
-        if unread := set(trace_ids) - self._finders.keys():
-            self._finders |= stored_spans.repeat_detectors(self.project_id, self.masker, unread)
+        if unread := set(trace_ids) - self._detectors.keys():
+            self._detectors |= stored_spans.repeat_detectors(self.project_id, self.masker, unread)
 
 
 def _text_field(key: str) -> str:
@@ -116,10 +116,9 @@ def annotated_since(project: Project, since: datetime) -> set[str]:
     return {trace_id for rows in noted for trace_id in rows.values_list("trace_id", flat=True)}
 
 
-def _turns_of(project_id: int, trace_ids: Collection[str], since_us: int = 0) -> set[TraceRef]:
-    return queries.locate_traces(
-        project_id, queries.trace_keys(project_id, trace_ids), since_us // times.HOUR
-    )
+def _locate(project_id: int, trace_ids: Collection[str], since_us: int = 0) -> set[TraceRef]:
+    keys = queries.trace_keys(project_id, trace_ids)
+    return queries.locate_traces(project_id, keys, since_us // times.HOUR)
 
 
 def mask(project: Project, revealing: Collection[TraceRef], noted: Collection[str]) -> None:
@@ -128,61 +127,61 @@ def mask(project: Project, revealing: Collection[TraceRef], noted: Collection[st
     `revealing` are the traces that revealed a value after they were stored.
     `noted` is from `annotated_since`.
     """
-    annotated = _turns_of(project.id, noted)
+    annotated = _locate(project.id, noted)
     turns = {*revealing, *annotated, *turns_before(project.id, annotated)}
-    if not turns or not (masker := policies.current_masker(project.id)):
+    if not turns or not (project_masker := policies.current_masker(project.id)):
         return
-    values = _TraceMasker(project.id, masker, turns, revealing)
-    _mask_feedback(project, values)
-    _mask_suspects(project, values)
-    _mask_runs(project, values)
-    by_batch = _mask_verdicts(project, values)
-    sources = _sources_of_cases(project, values, by_batch)
+    masker = _TraceMasker(project.id, project_masker, turns, revealing)
+    _mask_feedback(project, masker)
+    _mask_suspects(project, masker)
+    _mask_runs(project, masker)
+    by_batch = _mask_verdicts(project, masker)
+    sources = _sources_of_cases(project, masker, by_batch)
     # Read before the project is locked, so that no rollback waits for ClickHouse.
-    values.read(set().union(*sources.values()))
-    changed = [key for key, trace_ids in sources.items() if _mask_case(project, key, values, trace_ids)]
+    masker.read(set().union(*sources.values()))
+    changed = [key for key, trace_ids in sources.items() if _mask_case(project, key, masker, trace_ids)]
     # A router's answer may be to a case that has been deleted or reworded since.
-    if changed or Answer.objects.filter(project=project, at__gt=values.first_stored).exists():
+    if changed or Answer.objects.filter(project=project, at__gt=masker.first_stored).exists():
         case_copies.delete_stale_answers(project, changed)
 
 
 def _sources_by_trace(
-    project: Project, values: _TraceMasker, trace_ids: Collection[str]
+    project: Project, masker: _TraceMasker, trace_ids: Collection[str]
 ) -> dict[str, set[str]]:
     """`sources` for rows that name a trace, but not its session or its start."""
-    return {turn[1]: values.sources(*turn) for turn in _turns_of(project.id, trace_ids, values.since_us)}
+    return {turn[1]: masker.sources(*turn) for turn in _locate(project.id, trace_ids, masker.since_us)}
 
 
-def _mask_feedback(project: Project, values: _TraceMasker) -> None:
+def _mask_feedback(project: Project, masker: _TraceMasker) -> None:
     """Mask the comments that came after their traces. The consumer has masked those that came before."""
-    rows = project.feedback.filter(at__gte=values.first_stored).exclude(comment="")
-    sources = _sources_by_trace(project, values, set(rows.values_list("trace_id", flat=True)))
-    values.read(set().union(*sources.values()))
+    rows = project.feedback.filter(at__gte=masker.first_stored).exclude(comment="")
+    sources = _sources_by_trace(project, masker, set(rows.values_list("trace_id", flat=True)))
+    masker.read(set().union(*sources.values()))
     for trace_id, trace_ids in sources.items():
         if trace_ids:
-            values.update(rows.filter(trace_id=trace_id), trace_ids, "comment")
+            masker.update(rows.filter(trace_id=trace_id), trace_ids, "comment")
 
 
-def _mask_suspects(project: Project, values: _TraceMasker) -> None:
-    suspects = Suspect.objects.filter(scan__project=project, scan__finished_at__gt=values.first_stored)
+def _mask_suspects(project: Project, masker: _TraceMasker) -> None:
+    suspects = Suspect.objects.filter(scan__project=project, scan__finished_at__gt=masker.first_stored)
     for key, reasons, scanned_at, start_us, trace_id, session_id in suspects.values_list(
         "pk", "reasons", "scan__finished_at", "start_us", "trace_id", "session_id"
     ):
         examples = "\n".join(reason.get("example", "") for reason in reasons).strip()
-        quoted = values.found_in(examples, scanned_at)
-        if trace_ids := values.sources(start_us, trace_id, session_id) | quoted:
-            values.update(Suspect.objects.filter(pk=key), trace_ids, *CHOICE_FIELDS, "reasons")
+        quoted = masker.found_in(examples, scanned_at)
+        if trace_ids := masker.sources(start_us, trace_id, session_id) | quoted:
+            masker.update(Suspect.objects.filter(pk=key), trace_ids, *CHOICE_FIELDS, "reasons")
 
 
-def _mask_verdicts(project: Project, values: _TraceMasker) -> dict[str, set[str]]:
-    """Returns the traces that each batch may quote. One note is written for all the calls of a batch."""
+def _mask_verdicts(project: Project, masker: _TraceMasker) -> dict[str, set[str]]:
+    """Mask verdicts by batch, whose calls share one note. Returns the traces that each batch may quote."""
     by_batch: dict[str, set[str]] = defaultdict(set)
-    later = project.verdicts.filter(start_us__gte=values.since_us)
+    later = project.verdicts.filter(start_us__gte=masker.since_us)
     for verdict in later.only("project", "batch", "start_us", "trace_id", "session_id"):
-        if trace_ids := values.sources(verdict.start_us, verdict.trace_id, verdict.session_id):
+        if trace_ids := masker.sources(verdict.start_us, verdict.trace_id, verdict.session_id):
             by_batch[verdict.batch] |= trace_ids
     for batch, trace_ids in by_batch.items():
-        values.update(
+        masker.update(
             project.verdicts.filter(batch=batch), trace_ids, *CHOICE_FIELDS, "expected_params", "note"
         )
     return by_batch
@@ -193,54 +192,54 @@ def _origins(project: Project) -> QuerySet[Contribution]:
 
 
 def _sources_of_cases(
-    project: Project, values: _TraceMasker, by_batch: dict[str, set[str]]
+    project: Project, masker: _TraceMasker, by_batch: dict[str, set[str]]
 ) -> dict[int, set[str]]:
     origins = _origins(project)
     with_history = set(origins.exclude(case__history=[]).values_list("trace_id", flat=True))
-    quoted = _sources_by_trace(project, values, with_history)
+    quoted = _sources_by_trace(project, masker, with_history)
     found: dict[int, set[str]] = defaultdict(set)
     for key, trace_id, batch in origins.values_list("case", "trace_id", "batch"):
-        own = {trace_id} & values.start_us.keys()
+        own = {trace_id} & masker.start_us.keys()
         if trace_ids := own.union(quoted.get(trace_id, ()), by_batch.get(batch, ())):
             found[key] |= trace_ids
     return found
 
 
 @transaction.atomic
-def _mask_case(project: Project, key: int, values: _TraceMasker, trace_ids: Collection[str]) -> bool:
-    """Returns whether the case changed."""
+def _mask_case(project: Project, key: int, masker: _TraceMasker, trace_ids: Collection[str]) -> bool:
+    """Mask a case and what is stored about it. Returns whether the case itself changed."""
     projects.lock(project)
     if not (case := Case.objects.filter(pk=key).first()):
         return False
-    values.update(case.contributions.all(), trace_ids, "answer", "note")
-    values.update(project.case_verdicts.filter(case=case), trace_ids, "corrected", "note")
-    values.update(case.outcomes.all(), trace_ids, "expected_params", "before", "after")
+    masker.update(case.contributions.all(), trace_ids, "answer", "note")
+    masker.update(project.case_verdicts.filter(case=case), trace_ids, "corrected", "note")
+    masker.update(case.outcomes.all(), trace_ids, "expected_params", "before", "after")
     fields = audit.snapshot(case, case_fields.FIELDS)
-    if (masked := values.masked(fields, trace_ids)) == fields:
+    if (masked := masker.masked(fields, trace_ids)) == fields:
         return False
     case_copies.rewrite(case, masked)
     return True
 
 
-def _mask_runs(project: Project, values: _TraceMasker) -> None:
-    for run in project.eval_runs.filter(finished_at__gt=values.first_stored):
+def _mask_runs(project: Project, masker: _TraceMasker) -> None:
+    for run in project.eval_runs.filter(finished_at__gt=masker.first_stored):
         row = project.eval_runs.filter(pk=run.pk)
         # A router that keeps failing has one case's error, which may quote it, copied to all the others.
-        if trace_ids := values.found_in(run.error, run.finished_at):
-            values.update(run.outcomes.filter(kind=Outcome.Kind.ERROR), trace_ids, "before", "after")
-            values.update(row, trace_ids, "error")
-        if run.cause in quotes.UNREGISTERED_CAUSES and (trace_ids := _mask_draft(run, values)):
-            values.update(row, trace_ids, "quotes")
+        if trace_ids := masker.found_in(run.error, run.finished_at):
+            masker.update(run.outcomes.filter(kind=Outcome.Kind.ERROR), trace_ids, "before", "after")
+            masker.update(row, trace_ids, "error")
+        if run.cause in quotes.UNREGISTERED_CAUSES and (trace_ids := _mask_draft(run, masker)):
+            masker.update(row, trace_ids, "quotes")
 
 
-def _mask_draft(run: Run, values: _TraceMasker) -> set[str]:
+def _mask_draft(run: Run, masker: _TraceMasker) -> set[str]:
     """Mask an evaluated draft, and return the traces that it quotes. A registered one never changes."""
-    tools, quoted = run.new.tools, {one["trace_id"] for one in run.quotes or ()} & values.start_us.keys()
+    tools, quoted = run.new.tools, {one["trace_id"] for one in run.quotes or ()} & masker.start_us.keys()
     versions = Version.objects.filter(skill__project=run.project_id, skill__name__in=run.changed)
     registered = {version.behaviour.description for version in versions}
     for tool in (tools[name] for name in tools.keys() & run.changed):
         if tool["description"] not in registered:
-            quoted |= values.found_in(tool["description"], run.finished_at)
-            tool["description"] = values.masked(tool["description"], quoted, "content")
+            quoted |= masker.found_in(tool["description"], run.finished_at)
+            tool["description"] = masker.masked(tool["description"], quoted, "content")
     quotes.redact(run.new, tools)
     return quoted

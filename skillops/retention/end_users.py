@@ -9,6 +9,9 @@ from django.conf import settings
 
 from skillops.core import ids
 
+# Copies of a request are matched by this many characters. A suspect's reason quotes no more of one.
+PREFIX_LENGTH = 120
+
 
 @dataclass(frozen=True)
 class EndUser:
@@ -26,10 +29,6 @@ def spellings(typed: str) -> list[str]:
     """The ids that typed text may mean, likeliest first: as it is, trimmed, and without full-width forms."""
     trimmed = ids.trimmed(typed)
     return list(filter(None, dict.fromkeys([typed, trimmed, unicodedata.normalize("NFKC", trimmed)])))
-
-
-# Copies of a request are matched by this many characters. A suspect's reason quotes no more of one.
-PREFIX_LENGTH = 120
 
 
 def digester(project_id: int) -> Callable[[str], str]:

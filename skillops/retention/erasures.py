@@ -30,11 +30,8 @@ def request(*, project: Project, user_id: str, reference: str = "", by: audit.By
 @transaction.atomic
 def _record(project: Project, user_id: str, reference: str, by: audit.By) -> Erasure:
     projects.lock(project)
-    if (
-        waiting := _with_digest(project, user_id)
-        .filter(state=Erasure.State.FINDING, reference=reference)
-        .first()
-    ):
+    earlier = _with_digest(project, user_id)
+    if waiting := earlier.filter(state=Erasure.State.FINDING, reference=reference).first():
         return waiting
     job = project.erasures.create(
         user_id=user_id,
@@ -77,9 +74,8 @@ def _validate(project: Project, user_id: str, reference: str) -> None:
     if len(reference) > MAX_REFERENCE_LENGTH or not reference.replace("\u3000", " ").isprintable():
         message = _("A reference is at most %d printable characters.") % MAX_REFERENCE_LENGTH
         raise InvalidRequest(message, field="reference")
-    if re.search(
-        rf"(?<![0-9a-z])(?:{'|'.join(map(re.escape, spellings))})(?![0-9a-z])", reference, re.IGNORECASE
-    ):
+    any_spelling = "|".join(map(re.escape, spellings))
+    if re.search(rf"(?<![0-9a-z])(?:{any_spelling})(?![0-9a-z])", reference, re.IGNORECASE):
         raise InvalidRequest(
             _("The reference is kept for ever, so it must not hold the user id."), field="reference"
         )

@@ -11,9 +11,8 @@ from skillops.retention import queued_spans
 from skillops.retention.end_users import digester
 from skillops.retention.models import Checkpoint, ErasedTrace, Erasure, Retention
 from skillops.storage import queue
+from skillops.storage.relational import query_batches
 from skillops.telemetry.spans import Span
-
-BATCH_SIZE = 5000  # SQLite limits the values in a query
 
 
 def filter_spans(project_id: int, spans: Sequence[Span]) -> Sequence[Span]:
@@ -40,14 +39,9 @@ def erased_traces(project_id: int, trace_ids: Collection[str]) -> dict[str, int]
     if not known.exists():
         return {}
     traces = dict(zip(map(digester(project_id), trace_ids), trace_ids, strict=True))
-    digests = list(traces)
-    return {
-        traces[digest]: erasure_id
-        for first in range(0, len(digests), BATCH_SIZE)
-        for digest, erasure_id in known.filter(digest__in=digests[first : first + BATCH_SIZE]).values_list(
-            "digest", "erasure_id"
-        )
-    }
+    rows = known.values_list("digest", "erasure_id")
+    batches = (rows.filter(digest__in=batch) for batch in query_batches(list(traces)))
+    return {traces[digest]: erasure_id for batch in batches for digest, erasure_id in batch}
 
 
 def reopen_erasures(project_id: int, spans: Sequence[Span]) -> None:

@@ -19,7 +19,7 @@ DAYS_FIELDS = ("trace_days", "rollup_days")
 
 @dataclass(frozen=True)
 class ExpiryPreview:
-    """What a choice would delete at once. A time is None where nothing more would expire."""
+    """What a new retention would delete at once. A time is None if nothing more would expire."""
 
     traces_before_us: int | None = None
     spans: int = 0

@@ -62,9 +62,8 @@ class Redaction:
         suspects = Suspect.objects.filter(scan__project=project).values_list(*_SOURCE_FIELDS)
         users_own |= {(request, params) for *ids, request, params in suspects.iterator() if user.owns(*ids)}
         self.runs = list(project.eval_runs.filter(cause__in=quotes.UNREGISTERED_CAUSES).defer("failures"))
-        users_own |= {
-            (one["request"], "") for run in self.runs for one in run.quotes or () if self._owns(one)
-        }
+        quoted = (quote for run in self.runs for quote in run.quotes or ())
+        users_own |= {(quote["request"], "") for quote in quoted if self._owns(quote)}
 
         self.others_requests, others_identifiers = _phrases(others)
         requests, identifiers = _phrases(users_own)
@@ -81,9 +80,8 @@ class Redaction:
 
     def apply(self, still_listed: Iterable[str]) -> int:
         """Redact, and return how many records changed. Audit entries about `still_listed` keep the id."""
-        return (
-            self._drafts() + self._free_text() + self._closed_changes() + self._audit_log(set(still_listed))
-        )
+        redacted = self._drafts() + self._free_text() + self._closed_changes()
+        return redacted + self._audit_log(set(still_listed))
 
     def quoting_versions(self) -> list[str]:
         """The registered versions that mention the user. They never change, so they can only be named."""
@@ -95,6 +93,7 @@ class Redaction:
         ]
 
     def _drafts(self) -> int:
+        """Redact evaluated drafts, except for the words that they inherit from a registered version."""
         redacted = 0
         # The first release did not record whose words a draft quotes. There, any example that no remaining
         # verdict or case accounts for may be this user's.
@@ -110,9 +109,8 @@ class Redaction:
                 unknown = set(_quotations(text)) - self.others_requests if key in unrecorded else set()
                 inherited = PhraseFinder(requests | unknown).found("\n".join(known))
                 users_own = self.finder.found(text) | (requests - inherited)
-                tools[name]["description"] = PhraseFinder(users_own | (unknown - inherited)).replace(
-                    text, quoting.ELLIPSIS
-                )
+                unwanted = PhraseFinder(users_own | (unknown - inherited))
+                tools[name]["description"] = unwanted.replace(text, quoting.ELLIPSIS)
                 mentioned |= bool(users_own)
             if quotes.redact(snapshot, tools):
                 redacted += mentioned
@@ -182,19 +180,18 @@ class Redaction:
 
 def _copied_requests(project: Project) -> Iterator[tuple[str, ...]]:
     """The trace id, user id, request and params of each verdict, and of each origin of a case."""
-    for *fields, params, expected in project.verdicts.values_list(
-        *_SOURCE_FIELDS, "expected_params"
-    ).iterator():
+    verdicts = project.verdicts.values_list(*_SOURCE_FIELDS, "expected_params")
+    for *fields, params, expected in verdicts.iterator():
         yield *fields, f"{params} {expected}"
     origins = Contribution.objects.filter(case__project=project, is_origin=True)
     for *fields, answer in origins.values_list("trace_id", "user_id", "case__request", "answer").iterator():
         yield *fields, answer.get("expected_params", "")
 
 
-def _phrases(fields: Iterable[tuple[str, str]]) -> tuple[set[Phrase], set[Phrase]]:
+def _phrases(pairs: Iterable[tuple[str, str]]) -> tuple[set[Phrase], set[Phrase]]:
     """The forms of the requests, and the identifiers in the requests and params."""
     requests, identifiers = set(), set()
-    for request, params in fields:
+    for request, params in pairs:
         requests |= quotes.quoted_forms(request) | quotes.quoted_forms(escaped_json.readable(request))
         identifiers |= _identifiers(request) | _identifiers(params)
     return requests, identifiers

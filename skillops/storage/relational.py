@@ -1,6 +1,8 @@
-"""Checks and applies the migrations of the relational database."""
+"""Checks and applies the migrations of the relational database, and keeps queries within its limits."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from typing import TypeVar
 
 from django.conf import settings
 from django.core.management import call_command
@@ -9,6 +11,15 @@ from django.db.migrations.executor import MigrationExecutor
 
 from skillops.core import datadir, locks
 from skillops.core.errors import Conflict
+
+T = TypeVar("T")
+
+MAX_QUERY_VALUES = 5000
+
+
+def query_batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
+    """The values in batches for an `__in` filter, since SQLite limits the values in one query."""
+    return (values[first : first + MAX_QUERY_VALUES] for first in range(0, len(values), MAX_QUERY_VALUES))
 
 
 def migration_lock() -> AbstractContextManager[bool]:

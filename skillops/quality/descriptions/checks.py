@@ -34,11 +34,11 @@ class Overlap:
     skill: str
     share: float
     own: Analysis
-    other_analysis: Analysis
+    other: Analysis
 
     @property
     def shared_words(self) -> list[str]:
-        return terms.as_written(self.own.purpose, self.other_analysis.terms)
+        return terms.as_written(self.own.purpose, self.other.terms)
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,7 @@ class _TermIndex:
         self.sizes = {name: self.size(analysis.terms) for name, analysis in self.analyses.items()}
 
     def size(self, some_terms: frozenset[str]) -> float:
+        """The number of terms, with the common ones counting for less."""
         return len(some_terms - self.common) + COMMON_WEIGHT * len(some_terms & self.common)
 
     def warnings(self, name: str, own: Analysis) -> Warnings:

@@ -12,7 +12,7 @@ from skillops.quality.review.models import MISROUTES
 from skillops.quality.text import quoting
 
 MAX_VERDICTS = 2000
-MAX_REQUEST_LENGTH = 500  # characters of a request
+MAX_REQUEST_LENGTH = 500
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,8 @@ def confirmed_requests(project: Project, name: str) -> list[ConfirmedRequest]:
     distinct: dict[tuple[str, str], ConfirmedRequest] = {}
     for request, expected, chosen in found:
         if name in (expected, chosen) and request.strip():
-            one = ConfirmedRequest(
-                request[:MAX_REQUEST_LENGTH], expected, chosen, ids.get(_quoted_form(request))
-            )
+            case_id = ids.get(_quoted_form(request))
+            one = ConfirmedRequest(request[:MAX_REQUEST_LENGTH], expected, chosen, case_id)
             first = distinct.setdefault((one.request, expected), one)
             if first.chosen == expected:
                 distinct[one.request, expected] = one
@@ -70,6 +69,5 @@ def new_quotes(project: Project, confirmed: Iterable[ConfirmedRequest], old: str
 
 
 def _quoted_form(request: str) -> str:
-    return quoting.comparable(
-        quoting.as_example(request[:MAX_REQUEST_LENGTH]) or request[:MAX_REQUEST_LENGTH]
-    )
+    request = request[:MAX_REQUEST_LENGTH]
+    return quoting.comparable(quoting.as_example(request) or request)

@@ -38,10 +38,10 @@ class Advice:
 
 @dataclass(frozen=True)
 class Preview:
-    pieces: list[text_diff.Piece]
+    pieces: list[text_diff.Piece]  # the diff of the two descriptions
     warnings: checks.Warnings
     quotes: list[evidence.Quote]
-    identifiers: list[str]
+    identifiers: list[str]  # new ones that may be personal, such as an order number
     path: str
     patch: str
     skill_yaml: str

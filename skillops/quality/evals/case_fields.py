@@ -10,7 +10,6 @@ from django.utils.translation import gettext as _
 from skillops.core.errors import InvalidRequest
 from skillops.definitions import names
 
-QUESTION = ("request", "history", "candidates")
 ANSWER = ("expected_skill", "expected_params", "negative_for")
 FIELDS = ("request", *ANSWER, "history", "candidates", "note", "trace_id", "user_id")
 ROLES = ("user", "assistant")

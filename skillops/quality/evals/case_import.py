@@ -41,11 +41,8 @@ def _edits_since_export(case: Case, revision: str, given: Mapping[str, Any]) -> 
     affected = cases.with_linked_fields(edits)
     for name in REVISION_FIELDS:
         current = getattr(case, name)
-        if (
-            name in affected
-            and _short_digest(current) != exported[name]
-            and (name not in given or given[name] != current)
-        ):
+        changed_here = _short_digest(current) != exported[name]
+        if name in affected and changed_here and (name not in given or given[name] != current):
             raise Conflict(
                 _(
                     "Case %(case)d was changed after this file was exported, and now has %(value)s. "
@@ -86,9 +83,8 @@ def at_line(line: int) -> Iterator[None]:
     try:
         yield
     except InvalidRequest as error:
-        text = (
-            _("Line %(line)d, %(field)s: %(problem)s") if error.field else _("Line %(line)d: %(problem)s")
-        ) % {"line": line, "field": error.field, "problem": error}
+        text = _("Line %(line)d, %(field)s: %(problem)s") if error.field else _("Line %(line)d: %(problem)s")
+        text %= {"line": line, "field": error.field, "problem": error}
         raise type(error)(text, field=error.field) from None
 
 
@@ -126,11 +122,7 @@ def import_rows(*, actor: Actor, rows: Iterable[Row], source: str = "") -> Impor
                 {"file": source, "added": len(new), "first": new[0].pk, "last": new[-1].pk},
             )
         _record_contributions(actor, known | {case.digest: case for case in new}, by_question)
-    named = {
-        duplicates[0][1][name]
-        for duplicates in by_question.values()
-        for name in ("expected_skill", "negative_for")
-    }
+    named = {rows[0][1][name] for rows in by_question.values() for name in ("expected_skill", "negative_for")}
     unregistered = sorted(named - {"", *actor.project.skills.values_list("name", flat=True)})
     return ImportResult(len(new), changed, len(by_question) - len(new) - changed, kept, unregistered)
 

@@ -135,19 +135,17 @@ def undo_verdict(*, actor: Actor, batch: str) -> None:
     for case in actor.project.cases.filter(contributions__batch=batch).distinct():
         case.contributions.filter(batch=batch).update(undone=True)
         if case.contributions.filter(undone=False).exists():
-            revise(
-                actor, case, contributions.rebuild_fields(case, list(case.contributions.all())), undone=batch
-            )
+            fields = contributions.rebuild_fields(case, list(case.contributions.all()))
+            revise(actor, case, fields, undone=batch)
         else:
-            _audit(
-                actor, case, EvalAudit.CASE_DELETED, audit.snapshot(case, AUDITED_FIELDS) | {"undone": batch}
-            )
+            details = audit.snapshot(case, AUDITED_FIELDS) | {"undone": batch}
+            _audit(actor, case, EvalAudit.CASE_DELETED, details)
             case.delete()
 
 
-def lock_for_edit(actor: Actor) -> None:
+def lock_for_edit(actor: Actor) -> Project:
     actor.require(Right.EDIT)
-    projects.lock(actor.project)
+    return projects.lock(actor.project)
 
 
 def require_capacity(project: Project, more: int) -> None:

@@ -15,16 +15,14 @@ from skillops.quality.text.phrases import Phrase
 # The causes of runs whose descriptions need not be registered.
 UNREGISTERED_CAUSES = ("draft", "files")
 SOURCE_FIELDS = ("request", "trace_id", "user_id")
-MAX_REQUEST_LENGTH = 2000  # characters of a request
+MAX_REQUEST_LENGTH = 2000
 
 
 def quoted_forms(request: str) -> set[Phrase]:
     """The ways in which a description may quote a request: as it was said, or as a draft cleans it up."""
     request = request[:MAX_REQUEST_LENGTH]
-    return {
-        phrases.parse(text)
-        for text in (request, quoting.strip_pleasantries(request), quoting.as_example(request))
-    } - {()}
+    forms = request, quoting.strip_pleasantries(request), quoting.as_example(request)
+    return set(map(phrases.parse, forms)) - {()}
 
 
 def find(project: Project, tools: Tools, changed: Sequence[str]) -> list[dict[str, str]]:
@@ -32,15 +30,12 @@ def find(project: Project, tools: Tools, changed: Sequence[str]) -> list[dict[st
 
     The source, a verdict or a case, may later be deleted. Only the words in the draft are kept.
     """
-    sources = {
-        source: quoted_forms(source[0]) for source in set(_sources(project, changed)) if any(source[1:])
-    }
-    finder = phrases.PhraseFinder(form for forms in sources.values() for form in forms)
+    sources = set(_sources(project, changed))
+    forms = [(form, ids) for request, *ids in sources if any(ids) for form in quoted_forms(request)]
+    finder = phrases.PhraseFinder(form for form, _ids in forms)
     text = "\n".join(tools[name]["description"] for name in changed if name in tools)
     quoted = {phrase: text[start:end] for phrase, start, end in finder.find(text)}
-    found = {
-        (quoted[form], *source[1:]) for source, forms in sources.items() for form in forms & quoted.keys()
-    }
+    found = {(quoted[form], *ids) for form, ids in forms if form in quoted}
     return [dict(zip(SOURCE_FIELDS, one, strict=True)) for one in sorted(found)]
 
 
@@ -56,8 +51,7 @@ def redact(snapshot: Snapshot, tools: Tools) -> bool:
 
 
 def _sources(project: Project, skills: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    yield from project.verdicts.filter(Q(skill__in=skills) | Q(expected_skill__in=skills)).values_list(
-        *SOURCE_FIELDS
-    )
+    verdicts = project.verdicts.filter(Q(skill__in=skills) | Q(expected_skill__in=skills))
+    yield from verdicts.values_list(*SOURCE_FIELDS)
     origins = Contribution.objects.filter(case__project=project, is_origin=True)
     yield from origins.values_list("case__request", "trace_id", "user_id")

@@ -172,9 +172,8 @@ def _post(http: httpx.Client, router: Router, url: str, body: object, response_t
     except httpx.TimeoutException:
         raise _RouterError(f"No answer within {router.timeout_s:g} s.", temporary=True) from None
     except httpx.HTTPError as error:
-        raise _RouterError(
-            f"Cannot reach the router: {error or type(error).__name__}", temporary=True
-        ) from None
+        reason = error or type(error).__name__
+        raise _RouterError(f"Cannot reach the router: {reason}", temporary=True) from None
     status = response.status_code
     if 300 <= status < 400:
         raise _RouterError(f"HTTP {status}: redirects are not followed. Give the final address.")
@@ -182,11 +181,8 @@ def _post(http: httpx.Client, router: Router, url: str, body: object, response_t
         pause_s = retry_after_s(response) if "Retry-After" in response.headers else None
         # When the key is refused, the response often quotes part of it.
         detail = "the key was refused" if status in (401, 403) else content.decode(errors="replace")
-        raise _RouterError(
-            f"HTTP {status}: {' '.join(detail.split())}",
-            temporary=status in _RETRIED_STATUSES,
-            pause_s=pause_s,
-        )
+        message = f"HTTP {status}: {' '.join(detail.split())}"
+        raise _RouterError(message, temporary=status in _RETRIED_STATUSES, pause_s=pause_s)
     try:
         return msgspec.json.decode(content, type=response_type)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

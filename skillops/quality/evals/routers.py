@@ -65,9 +65,8 @@ def try_out(*, actor: Actor, request: str = "", **fields: Any) -> tuple[str, Rep
 
 
 def _with_settings(old: Router, fields: dict[str, Any]) -> Router:
-    router = Router(
-        project=old.project, **{name: fields.get(name, getattr(old, name)) for name in AUDITED_FIELDS}
-    )
+    settings = {name: fields.get(name, getattr(old, name)) for name in AUDITED_FIELDS}
+    router = Router(project=old.project, **settings)
     if router.is_approximation:
         router.url = router.model = router.system_prompt = ""
         return router

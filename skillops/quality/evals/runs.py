@@ -27,6 +27,11 @@ Result = Run.Result
 MAX_SEPARATE_RUNS = 3
 # A run with one of these results is not reused.
 INCONCLUSIVE = (Result.INCOMPLETE, Result.NOT_EVALUATED)
+STALE_MESSAGES = {
+    "cases": gettext_lazy("The cases have changed since."),
+    "router": gettext_lazy("The router has changed since."),
+    "catalogue": gettext_lazy("The live catalogue has changed since."),
+}
 
 
 def for_project(project: Project) -> QuerySet[Run]:
@@ -49,7 +54,7 @@ def request(*, project: Project, changed: Mapping[str, Behaviour], by: User | No
     """Evaluate these changes to the live catalogue. A run of the same change is reused unless it is stale."""
     projects.lock(project)
     live = LiveSetup(project)
-    return _reuse_or_create(live, live.tools, live.with_changes(changed), by, cause)
+    return _reuse_or_create(live, live.with_changes(changed), by, cause)
 
 
 @transaction.atomic
@@ -82,7 +87,9 @@ def repeat(run: Run, *, by: User | None, fresh: bool = False) -> Run:
     if run.looks_back:
         return _create(live, run.old.tools, live.tools, by, run.cause, looks_back=True)
     new = live.tools | {name: tools[name] for name in run.changed}
-    again = (_create if fresh else _reuse_or_create)(live, live.tools, new, by, run.cause)
+    again = (
+        _create(live, live.tools, new, by, run.cause) if fresh else _reuse_or_create(live, new, by, run.cause)
+    )
     again.versions.add(*run.versions.all())
     return again
 
@@ -98,7 +105,7 @@ def after_registering(project: Project, versions: Sequence[Version], *, by: User
     latest = list({one.skill_id: one for one in altered}.values())
     for group in [[one] for one in altered] if len(altered) <= MAX_SEPARATE_RUNS else [latest]:
         new = live.with_changes({one.skill.name: one.behaviour for one in group})
-        _reuse_or_create(live, live.tools, new, by, "version").versions.add(*group)
+        _reuse_or_create(live, new, by, "version").versions.add(*group)
 
 
 def after_router_change(old: Router, *, by: User) -> Run | None:
@@ -147,20 +154,16 @@ def failing_cases(project: Project) -> list[tuple[Case, str]]:
     ]
 
 
-def _reuse_or_create(live: LiveSetup, old: Tools, new: Tools, by: User | None, cause: str) -> Run:
+def _reuse_or_create(live: LiveSetup, new: Tools, by: User | None, cause: str) -> Run:
     known = current_run(live, new)
-    return known if known and known.result not in INCONCLUSIVE else _create(live, old, new, by, cause)
+    return known if known and known.result not in INCONCLUSIVE else _create(live, live.tools, new, by, cause)
 
 
 def _create(live: LiveSetup, old: Tools, new: Tools, by: User | None, cause: str, **fields: object) -> Run:
     if live.router.pk is None:
         live.router.save()
     if not (live.has_cases and (old or new)):
-        fields |= {
-            "result": Result.NOT_EVALUATED,
-            "finished_at": clock.now(),
-            "cases_digest": live.cases_digest,
-        }
+        fields.update(result=Result.NOT_EVALUATED, finished_at=clock.now(), cases_digest=live.cases_digest)
     changed = catalogues.changed_skills(old, new)
     return Run.objects.create(
         project=live.project,
@@ -173,13 +176,6 @@ def _create(live: LiveSetup, old: Tools, new: Tools, by: User | None, cause: str
         router=live.router,
         **{"old_router": live.router, **fields},
     )
-
-
-STALE_MESSAGES = {
-    "cases": gettext_lazy("The cases have changed since."),
-    "router": gettext_lazy("The router has changed since."),
-    "catalogue": gettext_lazy("The live catalogue has changed since."),
-}
 
 
 def describe(run: Run) -> str:
@@ -203,14 +199,12 @@ def request_files(*, actor: Actor, files: Sequence[SourceFile]) -> Run:
     Of several versions of a skill, it takes the newest.
     """
     actor.require(Right.EDIT)
-    notes = ProblemLog()
-    found = source_files.parse(files, notes)
-    notes.refuse_if_any()
+    problems = ProblemLog()
+    found = source_files.parse(files, problems)
+    problems.refuse_if_any()
     known = {skill.name: skill for skill in actor.project.skills.all()}
-    changed = {
-        name: (
-            live_catalogue.match_live_version(known[name], versions[-1]) if name in known else versions[-1]
-        ).behaviour
-        for name, versions in found.items()
-    }
+    changed = {}
+    for name, (*_older, newest) in found.items():
+        manifest = live_catalogue.match_live_version(known[name], newest) if name in known else newest
+        changed[name] = manifest.behaviour
     return request(project=actor.project, changed=changed, by=actor.user, cause="files")

@@ -31,10 +31,8 @@ def require_known(project: Project, name: str, also: Iterable[str]) -> None:
     if name in (called := metrics.by_skill(recent, ["calls"])):
         return
     if closest := get_close_matches(name, [*known, *called], 1):
-        text = _("There is no skill named %(name)s. Did you mean %(meant)s?") % {
-            "name": name,
-            "meant": closest[0],
-        }
+        text = _("There is no skill named %(name)s. Did you mean %(meant)s?")
+        text %= {"name": name, "meant": closest[0]}
     else:
         text = _("There is no skill named %(name)s. Register it first.") % {"name": name}
     raise InvalidRequest(text, field="expected_skill")

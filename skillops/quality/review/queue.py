@@ -175,19 +175,16 @@ class ItemDetails:
 def item_details(project: Project, item: ReviewItem) -> ItemDetails:
     subject = item.subject
     if not isinstance(subject, Suspect):
-        chosen, expected = (
-            _describe_skill(project, name, clock.now()) for name in (item.skill, subject.expected_skill)
-        )
+        chosen = _describe_skill(project, item.skill, clock.now())
+        expected = _describe_skill(project, subject.expected_skill, clock.now())
         return ItemDetails(item, chosen, expected, [], [])
     then = times.to_datetime(subject.start_us)
     chosen = _describe_skill(project, subject.skill, then, subject.version)
     if item.source == "sample":
         return ItemDetails(item, chosen, None, [], [])
     suggested = _describe_skill(project, subject.suggested_skill, then)
-    others = item.waiting[1 : verdicts.MAX_CALLS]
-    return ItemDetails(
-        item, chosen, suggested, reasons.describe(subject), others, _agent_reply(project, subject)
-    )
+    others, reply = item.waiting[1 : verdicts.MAX_CALLS], _agent_reply(project, subject)
+    return ItemDetails(item, chosen, suggested, reasons.describe(subject), others, reply)
 
 
 def _agent_reply(project: Project, suspect: Suspect) -> str:
@@ -201,7 +198,5 @@ def _describe_skill(project: Project, name: str, then: datetime, label: str = ""
     if not (skill := skills.find(project, name)):
         return SkillDescription(name, label) if name else None
     version = skill.versions.filter(label=label).first() or version_live_at(skill, then)
-    level = skill.release.risk
-    if level == risk.Risk.UNRATED:
-        level = version.risk
+    level = version.risk if skill.release.risk == risk.Risk.UNRATED else skill.release.risk
     return SkillDescription(name, version.label, version.behaviour.description, level)

@@ -75,9 +75,8 @@ def build(project: Project, week: Week) -> WeeklyReport:
     active = verdicts.active(project, week)
     rows = list(active.values_list("skill", "expected_skill", "kind", "cause"))
     counts = Counter((chosen, expected) for chosen, expected, _kind, _cause in rows)
-    matrix = [
-        MatrixCell(*pair, calls) for pair, calls in sorted(counts.items(), key=lambda one: (-one[1], one[0]))
-    ]
+    matrix = [MatrixCell(*pair, calls) for pair, calls in counts.items()]
+    matrix.sort(key=lambda cell: (-cell.calls, cell.chosen, cell.expected))
 
     def pair(cell: MatrixCell) -> ConfusedPair:
         example = active.filter(kind__in=MISROUTES, skill=cell.chosen, expected_skill=cell.expected)[0]
@@ -87,6 +86,7 @@ def build(project: Project, week: Week) -> WeeklyReport:
     trend = [rate.estimate(project, week.shifted(-back)) for back in reversed(range(TREND_WEEKS))]
     causes = Counter(cause for *_pair, kind, cause in rows if kind != Verdict.Kind.CORRECT)
     relabelled = project.case_verdicts.filter(undone_at=None).exclude(corrected={})
+    start, end = times.to_datetime(week.start_us), times.to_datetime(week.end_us)
     return WeeklyReport(
         week=week,
         estimate=trend[-1],
@@ -96,7 +96,5 @@ def build(project: Project, week: Week) -> WeeklyReport:
         matrix=matrix,
         pairs=[pair(cell) for cell in [one for one in matrix if one.chosen != one.expected][:MAX_PAIRS]],
         causes=[CauseCount(*one) for one in causes.most_common()],
-        cases_corrected=relabelled.filter(
-            at__gte=times.to_datetime(week.start_us), at__lt=times.to_datetime(week.end_us)
-        ).count(),
+        cases_corrected=relabelled.filter(at__gte=start, at__lt=end).count(),
     )

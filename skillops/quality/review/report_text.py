@@ -21,6 +21,11 @@ from skillops.quality.review.onsets import Onset
 from skillops.quality.review.report import WeeklyReport
 from skillops.quality.suspects.weeks import Week
 
+MAX_PAIRS_IN_MESSAGE = 3
+MAX_EXAMPLE_LENGTH = 200  # characters
+# What could start markup, a link or a mention. An underscore inside a word cannot.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+]")
+
 
 def report_title(week: Week) -> str:
     return _("Mis-routes in the week of %(monday)s") % {"monday": week}
@@ -35,32 +40,27 @@ def cause_label(value: str) -> str:
 
 
 def describe_estimate(one: rate.Estimate) -> str:
-    figures = {"judged": count(one.judged), "wrong": count(one.wrong), "enough": rate.MIN_JUDGED}
     if one.rate is None:
         text = _("The rate needs %(enough)s judged calls of the random sample, and has %(judged)s.")
-        return text % figures
-    if one.is_floor:
-        return _(
+    elif one.is_floor:
+        text = _(
             "The mis-route rate is at least %(rate)s, since %(confirmed)s mis-routes are confirmed. "
             "It may be up to %(high)s (95%% interval), from %(wrong)s wrong among %(judged)s calls "
             "picked at random."
-        ) % {
-            **figures,
-            "rate": percent(one.rate),
-            "high": percent(one.high),
-            "confirmed": count(one.confirmed),
-        }
-    return _(
-        "The estimated mis-route rate is %(rate)s (95%% interval: %(low)s to %(high)s), "
-        "from %(wrong)s wrong among %(judged)s calls picked at random."
-    ) % {**figures, "rate": percent(one.rate), "low": percent(one.low), "high": percent(one.high)}
+        )
+    else:
+        text = _(
+            "The estimated mis-route rate is %(rate)s (95%% interval: %(low)s to %(high)s), "
+            "from %(wrong)s wrong among %(judged)s calls picked at random."
+        )
+    counts = {"judged": count(one.judged), "wrong": count(one.wrong), "confirmed": count(one.confirmed)}
+    shares = {"rate": percent(one.rate), "low": percent(one.low), "high": percent(one.high)}
+    return text % {"enough": rate.MIN_JUDGED, **counts, **shares}
 
 
 def describe_confirmed(found: int, judged: int) -> str:
-    return _("Confirmed mis-routes: %(found)s. Calls judged: %(judged)s.") % {
-        "found": count(found),
-        "judged": count(judged),
-    }
+    counts = {"found": count(found), "judged": count(judged)}
+    return _("Confirmed mis-routes: %(found)s. Calls judged: %(judged)s.") % counts
 
 
 def describe_pair(chosen: str, expected: str) -> str:
@@ -87,71 +87,50 @@ def describe_onset(one: Onset, zone: tzinfo) -> str:
 
 
 def describe_borrowed(one: Onset) -> str:
-    return _("Words taken from the description of %(skill)s: %(words)s") % {
-        "skill": one.other,
-        "words": " · ".join(one.taken),
-    }
+    text = _("Words taken from the description of %(skill)s: %(words)s")
+    return text % {"skill": one.other, "words": " · ".join(one.taken)}
 
 
-MAX_PAIRS_IN_MESSAGE = 3
-MAX_EXAMPLE_LENGTH = 200  # characters
-# What could start markup, a link or a mention. An underscore inside a word cannot.
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+]")
+def markdown(project: Project, weekly: WeeklyReport) -> str:
+    return "\n\n".join(_markdown_blocks(project, weekly)) + "\n"
 
 
-def markdown(project: Project, found: WeeklyReport) -> str:
-    return "\n\n".join(_markdown_blocks(project, found)) + "\n"
-
-
-def _markdown_blocks(project: Project, found: WeeklyReport) -> Iterator[str]:
-    yield f"# {_escape(project.name)}: {report_title(found.week)}"
-    yield describe_estimate(found.estimate)
-    yield describe_confirmed(found.estimate.confirmed, found.judged)
-    if trend := [one for one in found.trend if one.judged or one.confirmed]:
+def _markdown_blocks(project: Project, weekly: WeeklyReport) -> Iterator[str]:
+    yield f"# {_escape(project.name)}: {report_title(weekly.week)}"
+    yield describe_estimate(weekly.estimate)
+    yield describe_confirmed(weekly.estimate.confirmed, weekly.judged)
+    if trend := [one for one in weekly.trend if one.judged or one.confirmed]:
         yield f"## {_('Mis-route rate by week')}"
-        yield _table(
-            [
-                _("Week"),
-                _("Mis-route rate"),
-                _("From"),
-                _("To"),
-                _("Sample judged"),
-                _("Confirmed mis-routes"),
-            ],
-            (
-                [one.week, *map(percent, (one.rate, one.low, one.high)), one.judged, one.confirmed]
-                for one in trend
-            ),
-        )
-    if found.pairs:
+        head = [_("Week"), _("Mis-route rate"), _("From"), _("To"), _("Sample judged")]
+        yield _table([*head, _("Confirmed mis-routes")], map(_trend_row, trend))
+    if weekly.pairs:
         yield f"## {_('Worst pairs')}"
         yield _table(
-            [_("Chosen"), _("Expected"), _("Calls"), _("Example request")],
-            (
-                [
-                    skill_label(one.chosen),
-                    skill_label(one.expected),
-                    one.calls,
-                    one.example[:MAX_EXAMPLE_LENGTH],
-                ]
-                for one in found.pairs
-            ),
+            [_("Chosen"), _("Expected"), _("Calls"), _("Example request")], map(_pair_row, weekly.pairs)
         )
-        yield from _change_blocks(project, found)
+        yield from _change_blocks(project, weekly)
         yield f"## {_('Chosen against expected')}"
-        (rows, columns), counts = found.axes, found.counts
+        (rows, columns), counts = weekly.axes, weekly.counts
         yield _table(
             [_("Chosen ↓ Expected →"), *map(skill_label, columns)],
             ([skill_label(row), *(counts.get((row, column), "") for column in columns)] for row in rows),
         )
-    if found.causes:
+    if weekly.causes:
         yield f"## {_('Causes')}"
-        yield _table([_("Cause"), _("Calls")], ([cause_label(one.cause), one.calls] for one in found.causes))
-    yield f"<{addresses.page_url(project, 'report', week=found.week)}>"
+        yield _table([_("Cause"), _("Calls")], ([cause_label(one.cause), one.calls] for one in weekly.causes))
+    yield f"<{addresses.page_url(project, 'report', week=weekly.week)}>"
 
 
-def _change_blocks(project: Project, found: WeeklyReport) -> Iterator[str]:
-    for pairs in found.changes:
+def _trend_row(week: rate.Estimate) -> list[object]:
+    return [week.week, *map(percent, (week.rate, week.low, week.high)), week.judged, week.confirmed]
+
+
+def _pair_row(pair: report.ConfusedPair) -> list[object]:
+    return [*map(skill_label, (pair.chosen, pair.expected)), pair.calls, pair.example[:MAX_EXAMPLE_LENGTH]]
+
+
+def _change_blocks(project: Project, weekly: WeeklyReport) -> Iterator[str]:
+    for pairs in weekly.changes:
         for pair, onset in pairs:
             yield f"### {_escape(describe_pair(pair.chosen, pair.expected))}"
             yield _escape(describe_onset(onset, project.zone))
@@ -189,11 +168,11 @@ def send(*, actor: Actor, week: Week) -> int:
     raise Conflict(_("No destination takes weekly reports. An admin can add one under Alerts."))
 
 
-def _message(found: WeeklyReport) -> str:
-    lines = [describe_estimate(found.estimate), describe_confirmed(found.estimate.confirmed, found.judged)]
-    for pair in found.pairs[:MAX_PAIRS_IN_MESSAGE]:
+def _message(weekly: WeeklyReport) -> str:
+    lines = [describe_estimate(weekly.estimate), describe_confirmed(weekly.estimate.confirmed, weekly.judged)]
+    for pair in weekly.pairs[:MAX_PAIRS_IN_MESSAGE]:
         lines += ["", f"{describe_pair(pair.chosen, pair.expected)} × {count(pair.calls)}"]
         if pair.onset:
-            lines.append(describe_onset(pair.onset, found.week.zone))
+            lines.append(describe_onset(pair.onset, weekly.week.zone))
             lines += [describe_borrowed(pair.onset)[: 2 * MAX_EXAMPLE_LENGTH]] if pair.onset.taken else []
     return "\n".join(lines)

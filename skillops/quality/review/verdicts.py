@@ -28,6 +28,12 @@ from skillops.quality.suspects.models import Choice, Suspect
 from skillops.quality.suspects.weeks import Week
 
 Kind = Verdict.Kind
+CallId = tuple[str, str]  # trace id and span id
+
+MAX_CALLS = 1000
+# A case that still fails after this long is asked about again.
+CASE_REVIEW_INTERVAL = timedelta(days=7)
+CHOICE_FIELDS = [field.name for field in Choice._meta.fields]
 
 
 @dataclass(frozen=True)
@@ -42,27 +48,20 @@ class VerdictInput:
 
     def expected(self, chosen: str) -> str:
         """The skill that should have been called, given the one that was."""
+        field = "expected_skill"
         if self.kind == Kind.WRONG_SKILL:
             if not self.expected_skill:
-                raise InvalidRequest(
-                    _("Name the skill that should have been called."), field="expected_skill"
-                )
+                raise InvalidRequest(_("Name the skill that should have been called."), field=field)
             if self.expected_skill == chosen:
-                raise InvalidRequest(
-                    _("%(skill)s is the skill that was called. Name another, or judge it correct.")
-                    % {"skill": chosen},
-                    field="expected_skill",
-                )
+                message = _("%(skill)s is the skill that was called. Name another, or judge it correct.")
+                raise InvalidRequest(message % {"skill": chosen}, field=field)
             return self.expected_skill
         if not chosen and self.kind != Kind.CORRECT:
-            raise InvalidRequest(
-                _("No skill was called here. Judge that correct, or name a skill."), field="kind"
-            )
+            message = _("No skill was called here. Judge that correct, or name a skill.")
+            raise InvalidRequest(message, field="kind")
         expected = "" if self.kind == Kind.NO_SKILL else chosen
         if self.expected_skill not in ("", expected):
-            raise InvalidRequest(
-                _("Only the verdict wrong_skill names another skill."), field="expected_skill"
-            )
+            raise InvalidRequest(_("Only the verdict wrong_skill names another skill."), field=field)
         return expected
 
     def params(self, expected: str) -> str:
@@ -72,14 +71,6 @@ class VerdictInput:
                 _("Where no skill is expected, no params are either."), field="expected_params"
             )
         return text
-
-
-CallId = tuple[str, str]  # trace id and span id
-
-MAX_CALLS = 1000
-# A case that still fails after this long is asked about again.
-CASE_REVIEW_INTERVAL = timedelta(days=7)
-CHOICE_FIELDS = [field.name for field in Choice._meta.fields]
 
 
 @dataclass(frozen=True)
@@ -95,12 +86,8 @@ class VerdictBatch:
             return self.first.case
         first = self.first
         # The request may have been a case already, which the verdict then confirmed or corrected.
-        same_request = first.project.cases.filter(
-            request=first.request.strip(), expected_skill=first.expected_skill
-        )
-        return _case_made_from(first) or next(
-            (case for case in same_request if case.history == first.history), None
-        )
+        same = first.project.cases.filter(request=first.request.strip(), expected_skill=first.expected_skill)
+        return _case_made_from(first) or next((case for case in same if case.history == first.history), None)
 
 
 def _case_made_from(verdict: Verdict) -> Case | None:
@@ -205,8 +192,7 @@ def describe(verdict: Verdict | CaseVerdict) -> str:
 @transaction.atomic
 def give_on_case(*, actor: Actor, case_id: int, answer: VerdictInput) -> VerdictBatch:
     """Judge what the router chose for a failing case. An answer other than the case's corrects the case."""
-    actor.require(Right.EDIT)
-    project = projects.lock(actor.project)
+    project = cases.lock_for_edit(actor)
     if earlier := recent_on_cases(project).filter(case_id=case_id).first():
         raise _already_judged(earlier)
     failing = {case.pk: (case, chosen) for case, chosen in runs.failing_cases(project)}
@@ -242,8 +228,7 @@ def give_on_case(*, actor: Actor, case_id: int, answer: VerdictInput) -> Verdict
 @transaction.atomic
 def undo(*, actor: Actor, batch: str) -> None:
     """Undo a batch of verdicts, and take back what it added to cases."""
-    actor.require(Right.EDIT)
-    project = projects.lock(actor.project)
+    project = cases.lock_for_edit(actor)
     given = get_batch(project, batch)
     first = given.first
     cases.undo_verdict(actor=actor, batch=batch)
@@ -260,8 +245,7 @@ def undo(*, actor: Actor, batch: str) -> None:
 
 @transaction.atomic
 def make_case(*, actor: Actor, batch: str) -> Case:
-    actor.require(Right.EDIT)
-    given = get_batch(projects.lock(actor.project), batch)
+    given = get_batch(cases.lock_for_edit(actor), batch)
     if isinstance(given.first, CaseVerdict):
         return given.first.case
     return _case_made_from(given.first) or _to_case(actor, given.first)
@@ -275,9 +259,8 @@ def _to_case(actor: Actor, verdict: Verdict) -> Case:
     if verdict.skill != verdict.expected_skill and names.is_valid(verdict.skill):
         given["negative_for"] = verdict.skill
     with suppress(InvalidRequest):  # recorded params may have been cut or redacted
-        given["expected_params"] = verdict.expected_skill and case_fields.clean_params(
-            verdict.expected_params
-        )
+        if verdict.expected_skill:
+            given["expected_params"] = case_fields.clean_params(verdict.expected_params)
     return cases.add_or_correct(actor, given, batch=verdict.batch, verdict_id=verdict.pk)
 
 

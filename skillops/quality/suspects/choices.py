@@ -21,18 +21,10 @@ def get(project: Project, trace_id: str, span_id: str) -> dict[str, Any]:
 
 
 def sample(
-    project: Project,
-    start_us: int,
-    end_us: int,
-    size: int,
-    *,
-    skill: str | None = None,
-    distinct: bool = True,
+    project: Project, start_us: int, end_us: int, size: int, *, skill: str | None = None
 ) -> list[dict[str, Any]]:
-    """Random calls, the same each time. `distinct` takes only the first call of each distinct request."""
-    return find(
-        project, queries.random_calls(project.id, start_us, end_us, size, skill=skill, distinct=distinct)
-    )
+    """Random calls with distinct requests, the same each time."""
+    return find(project, queries.random_calls(project.id, start_us, end_us, size, skill=skill))
 
 
 def find(project: Project, call_ids: Sequence[tuple[str, str]]) -> list[dict[str, Any]]:

@@ -11,11 +11,11 @@ from skillops.core.errors import Unavailable
 from skillops.masking import policies
 from skillops.masking.models import Remasking
 from skillops.quality.suspects.models import Feedback
+from skillops.storage.relational import query_batches
 from skillops.telemetry import stored_spans
 
 MAX_COMMENT_LENGTH = 4000
 QUOTED_LENGTH = 200
-BATCH_SIZE = 5000
 
 
 def build(*, project: Project, trace_id: str, score: int, comment: str = "") -> Feedback:
@@ -46,9 +46,8 @@ def _mask_comment(project_id: int, trace_id: str, comment: str) -> str:
 def mask_comments_on(project_id: int, trace_ids: Sequence[str]) -> None:
     """Mask these traces' masked values in the comments that arrived before the traces did."""
     rows = Feedback.objects.filter(project=project_id).exclude(comment="")
-    for first in range(0, len(trace_ids), BATCH_SIZE):
-        batch = rows.filter(trace_id__in=trace_ids[first : first + BATCH_SIZE])
-        comments = dict(batch.values_list("trace_id", "comment"))
+    for batch in query_batches(trace_ids):
+        comments = dict(rows.filter(trace_id__in=batch).values_list("trace_id", "comment"))
         if comments and (masker := policies.current_masker(project_id)):
             for trace_id, detector in stored_spans.repeat_detectors(project_id, masker, comments).items():
                 unless_replaced = rows.filter(trace_id=trace_id, comment=comments[trace_id])

@@ -217,18 +217,18 @@ def find(project_id: int, keys: Sequence[tuple[str, str]]) -> list[StoredChoice]
 
 
 def random_calls(
-    project_id: int, start_us: int, end_us: int, size: int, *, skill: str | None, distinct: bool
+    project_id: int, start_us: int, end_us: int, size: int, *, skill: str | None
 ) -> list[tuple[str, str]]:
-    """Return the (trace id, span id) of `size` routed calls that have a request, in a repeatable order."""
+    """Return the (trace id, span id) of `size` routed calls with distinct requests, in a fixed order."""
     values: dict[str, Any] = {"start": start_us, "end": end_us, "size": size, "skill": skill or ""}
-    # With `distinct`, take only a request's first call: later ones are steps of a plan, not its routing.
+    # Take only a request's first call: later ones are steps of a plan, not its routing.
     return client.select(
         project_id,
         f"""
         SELECT trace_id, span_id FROM calls FINAL
         WHERE {_WINDOW} AND {_IS_ROUTED} AND has_context {"" if skill is None else "AND skill = %(skill)s"}
-            {"AND came_after = ''" if distinct else ""}
-        ORDER BY cityHash64(trace_id, span_id) {"LIMIT 1 BY cityHash64(context)" if distinct else ""}
+            AND came_after = ''
+        ORDER BY cityHash64(trace_id, span_id) LIMIT 1 BY cityHash64(context)
         LIMIT %(size)s
         """,
         values,

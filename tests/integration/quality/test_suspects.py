@@ -260,7 +260,7 @@ def test_choices_are_sampled_repeatably_and_found_by_id(editor):
     editor.send(*correct_calls(), call("copy", "weather", "will it rain in Paris", candidates=["weather"]))
     drawn = choices.sample(editor.project, *WHOLE_PERIOD, 100, skill="weather")
     assert len(drawn) == 24 and drawn[:5] == choices.sample(editor.project, *WHOLE_PERIOD, 5, skill="weather")
-    assert len(choices.sample(editor.project, *WHOLE_PERIOD, 100, distinct=False)) == 73
+    assert len(choices.sample(editor.project, *WHOLE_PERIOD, 100)) == 72
     assert choices.get(editor.project, "copy", "s1")["candidates"] == ["weather"]
     with pytest.raises(NotFound):
         choices.get(editor.project, "copy", "s2")

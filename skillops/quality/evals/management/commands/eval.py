@@ -1,5 +1,3 @@
-"""The server's account of an eval, for a terminal."""
-
 import base64
 import time
 from collections.abc import Iterator
@@ -14,6 +12,9 @@ from skillops.definitions import source_files
 from skillops.quality.evals.models import Outcome, Run
 
 MAX_CASES_SHOWN = 50  # of each kind
+REGRESSED, NOT_EVALUATED = 1, 2  # exit statuses
+POLL_S = 0.5
+NOTHING_TO_EVALUATE = "the project has no cases, or no live skill"
 
 
 def _report_lines(run: dict[str, Any], cases: dict[str, list[dict[str, Any]]]) -> Iterator[str]:
@@ -35,7 +36,7 @@ def _report_lines(run: dict[str, Any], cases: dict[str, list[dict[str, Any]]]) -
             yield f"\n{kind.capitalize()}:"
         for one in found[:MAX_CASES_SHOWN]:
             moved = f"{_describe_mark(one['before'])} -> {_describe_mark(one['after'])}"
-            # As a literal, so that what a user typed cannot steer a terminal or a CI log.
+            # As a literal, so that what a user typed cannot send control codes to a terminal or a CI log.
             yield f"  {one['request'][:100]!r}: expected {one['expected_skill'] or 'none'}; {moved}"
         if found[MAX_CASES_SHOWN:]:
             yield "  ... and more on the eval's page"
@@ -46,11 +47,6 @@ def _describe_mark(mark: dict[str, Any]) -> str:
         return repr(mark["error"])
     skill = repr(mark["skill"] or "none")[1:-1]
     return f"{skill} with {mark['params'][:100]!r}" if mark["grade"] == "wrong_params" else skill
-
-
-REGRESSED, NOT_EVALUATED = 1, 2
-POLL_S = 0.5
-NOTHING_TO_EVALUATE = "the project has no cases, or no live skill"
 
 
 class Command(BaseCommand):
