@@ -329,7 +329,7 @@ class Traffic:
 
 
 def outcome(scenario: Scenario, seed: int) -> tuple[Assessment, str, int]:
-    """Simulate a rollout. Returns the final assessment, its cause, and the candidate's requests until then."""
+    """Simulate a rollout. Returns the last assessment, its cause, and the candidate's requests by then."""
     calls = Calls(scenario, seed)
     traffic = Traffic(calls)
     for now_us in traffic.looks():

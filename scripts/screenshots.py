@@ -34,14 +34,14 @@ class Guides:
         page.locator("#lookup").fill("Acquiring bank timed out")
         page.keyboard.press("Enter")
         page.wait_for_url("**/find?*")
-        self.save("search", 560)
+        self.save("search", 545)
         page.goto(f"{self.project_url}/calls?skill=refund_apply&status=failed&q=Acquiring+bank")
         link = page.locator("tbody a[href*='/traces/']").first.get_attribute("href") or ""
         page.locator("#lookup").fill(link.rpartition("/")[2].partition("?")[0])
         page.keyboard.press("Enter")
         expect(page.locator("#panel h2")).to_have_text("payment_gateway")
         expect(page.locator("#panel")).to_contain_text("Acquiring bank timed out")
-        self.save("trace", 900)
+        self.save("trace", 1100)
 
     def review_misroutes(self) -> None:
         page = self.page
@@ -52,7 +52,7 @@ class Guides:
         expect(page.locator("#review")).to_have_attribute("aria-busy", "false")
         for key in ("a", "d", "m"):
             page.keyboard.press(key)
-        self.save("review-queue", 820)
+        self.save("review-queue", 1100)
         page.keyboard.press("Enter")
         expect(page.locator("#last-verdict")).to_be_visible()
         page.get_by_role("link", name="Weekly report").click()
@@ -75,7 +75,7 @@ class Guides:
         page = self.page
         page.locator("#in-progress").get_by_role("link", name="product_search").click()
         self.check_user("u10003", "2.0.0")
-        self.save("whitelist", 800)
+        self.save("whitelist", 920)
         for version in ("1.4.0", "2.0.0"):
             with page.expect_navigation():
                 page.get_by_role("switch", name="Whitelist of product_search").click()

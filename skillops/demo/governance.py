@@ -44,7 +44,7 @@ REASONS = {
 
 @transaction.atomic
 def prepare(project: Project, story: Story) -> None:
-    """Register the versions that the traffic runs. This comes first, since findings need their definitions."""
+    """Register the versions that the traffic runs. This comes first, since findings depend on them."""
     if skills.catalogue(project).baseline_at:  # already done by an interrupted load
         return
     engineer, lead = staff(project)

@@ -1,4 +1,4 @@
-"""The demo's cases, weekly reviews and fixed description. Verdicts come from the generator's known intents."""
+"""The demo's cases, weekly reviews and fixed description. Verdicts come from the generator's intents."""
 
 from collections.abc import Iterator, Mapping
 from datetime import timedelta

@@ -280,7 +280,7 @@ def discovered(patterns=None, prefix=""):
 
 
 def methods_of(view):
-    """The HTTP methods of a view. A plain function is a page; test_access.py checks that it refuses others."""
+    """The HTTP methods of a view. A plain function is a page; test_access.py tries the others on it."""
     if not hasattr(view, "view_class"):
         return {"GET"}
     return {method for method in METHODS if hasattr(view.view_class, method.lower())} - {"HEAD", "OPTIONS"}

@@ -153,7 +153,7 @@ class Server:
 
 
 class SharedServer(Server):
-    """A server that many tests share. One process runs all their commands, since each start takes a second."""
+    """A server for many tests. One process runs all their commands, since each start takes a second."""
 
     def __enter__(self):
         super().__enter__()

@@ -7,7 +7,7 @@ from pathlib import Path
 FOLDER = Path(__file__).parent
 ALWAYS = {"from": "2026-01-01", "to": "2036-01-01"}
 TAKE_A_PERIOD = ("metrics/skills", "lineage", "costs/models", "calls", "findings", "suspects")
-# Percentiles may rise: release 844657a took the rank below the nearest one. The stored durations are the same.
+# Percentiles may rise: release 844657a took the rank below the nearest one. The durations are the same.
 PERCENTILES = ("/p50_ms", "/p95_ms", "/p99_ms")
 # The worker writes these each time that it checks an alert rule, which it may do before the rule is read.
 LAST_CHECK = ("/checked_until", "/hindrance")

@@ -29,7 +29,7 @@ class Command(BaseCommand):
         remove = actions.add_parser("remove", help="go back to the built-in price")
         remove.add_argument("model")
         for action in (setting, remove):
-            action.add_argument("--apply-to-past", action="store_true", help="settle stored traces again")
+            action.add_argument("--apply-to-past", action="store_true", help="reprocess stored traces")
             action.add_argument("--from", dest="start", default="", help="only those from this time on")
             action.add_argument("--to", dest="end", default="", help="only those before this time")
         for action in (setting, remove, actions.add_parser("list", help="list the project's own prices")):
