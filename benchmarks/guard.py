@@ -295,9 +295,11 @@ class Traffic:
     def left_out(self, start_us: int, end_us: int) -> LeftOut:
         return LeftOut()  # only the explanation uses this, not the assessment
 
+    @property
     def past(self) -> Tally:
         return self._past[0]
 
+    @property
     def past_profile(self) -> Profile:
         return self._past[1]
 

@@ -45,7 +45,7 @@ class Details(msgspec.Struct, frozen=True, kw_only=True):
     launch_date: date | None = None
 
 
-class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+class Manifest(msgspec.Struct, frozen=True):
     name: str
     behaviour: Behaviour = Behaviour()
     details: Details = Details()

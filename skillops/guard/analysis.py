@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from math import log
 from typing import Literal, NamedTuple
 
@@ -12,9 +11,8 @@ from django.utils.translation import gettext_lazy as _
 from skillops.core.errors import QueryTooHeavy
 from skillops.core.times import DAY, HOUR, MINUTE, SECOND
 from skillops.guard.comparison import Evidence, LimitTest, Trial
-from skillops.guard.limits import LimitCheck
 from skillops.guard.queries import Measure, Tally
-from skillops.guard.windows import NEARLY_ALL, FailureTests, Window
+from skillops.guard.windows import NEARLY_ALL, FailureTests, LimitCheck, Window
 
 # The newest calls are ignored for this long. Exporters send in batches, so in an outage one version's
 # failures may arrive seconds before the other's.
@@ -55,17 +53,7 @@ Cause = Literal[
     "stopped", "paused", "few_users", "suspect", "suspect_business", "suspect_latency", "suspect_cost",
     "mostly_failing", "often_cancelled", "latency_unknown", "cost_unknown", "outage", "queue", "storage",
 ]  # fmt: skip
-ASSESSMENTS = {
-    "worse_than_stable": Assessment.WORSE,
-    "over_limit": Assessment.WORSE,
-    "more_business_failures": Assessment.WORSE,
-    "over_business_limit": Assessment.WORSE,
-    "too_slow": Assessment.WORSE,
-    "too_costly": Assessment.WORSE,
-    "like_stable": Assessment.HEALTHY,
-    "within_limit": Assessment.HEALTHY,
-    "no_version": Assessment.UNGUARDED,
-}
+PROVEN_FAILURE_CAUSES = ("worse_than_stable", "over_limit", "more_business_failures", "over_business_limit")
 BUSINESS_CAUSES = ("more_business_failures", "over_business_limit", "suspect_business", "mostly_failing")
 
 
@@ -81,24 +69,20 @@ LIMIT_CAUSES: dict[Measure, LimitCauses] = {
 }
 
 
-class CheckedWindow(Window):
-    """A window with its latency and cost checked too."""
-
-    @cached_property
-    def checks(self) -> dict[Measure, LimitCheck]:
-        return {measure: LimitCheck(self, measure) for measure in LIMIT_CAUSES}
-
-
 @dataclass(frozen=True)
 class Analysis:
     """The outcome of one check: a cause, which determines the assessment, and its window."""
 
     cause: Cause
-    window: CheckedWindow | None = None  # the window that shows the problem, else the widest
+    window: Window | None = None  # the window that shows the problem, else the widest
 
     @property
     def assessment(self) -> Assessment:
-        return ASSESSMENTS.get(self.cause, Assessment.NOT_ENOUGH_DATA)
+        if self.cause in (*PROVEN_FAILURE_CAUSES, "too_slow", "too_costly"):
+            return Assessment.WORSE
+        if self.cause in ("like_stable", "within_limit"):
+            return Assessment.HEALTHY
+        return Assessment.UNGUARDED if self.cause == "no_version" else Assessment.NOT_ENOUGH_DATA
 
     @property
     def failure_tests(self) -> FailureTests | None:
@@ -132,13 +116,13 @@ def needed_ratio(trial: Trial, start_us: int) -> float:
     return nth * (nth + 1) / LATER_WINDOWS_ALPHA if nth else 1 / WHOLE_ROLLOUT_ALPHA
 
 
-def _windows(trial: Trial, evidence: Evidence, end_us: int) -> Iterator[CheckedWindow]:
+def _windows(trial: Trial, evidence: Evidence, end_us: int) -> Iterator[Window]:
     """Yield ever wider windows that end at `end_us`."""
     for width in WINDOW_WIDTHS_US:
         start_us = (end_us - width) // GRID_US * GRID_US
         is_whole_rollout = start_us <= trial.start_us
         try:
-            window = CheckedWindow(trial, evidence, trial.since_us if is_whole_rollout else start_us, end_us)
+            window = Window(trial, evidence, trial.since_us if is_whole_rollout else start_us, end_us)
         except QueryTooHeavy:
             # A wide window that is too heavy to read must not keep the guard from checking the narrower ones.
             if width == WINDOW_WIDTHS_US[0]:
@@ -149,7 +133,7 @@ def _windows(trial: Trial, evidence: Evidence, end_us: int) -> Iterator[CheckedW
             return
 
 
-def _proven_cause(window: CheckedWindow) -> Cause | None:
+def _proven_cause(window: Window) -> Cause | None:
     """The cause for which this window proves the candidate worse, if any."""
     needed = needed_ratio(window.trial, window.start_us)
     min_without_stable = _min_failed_without_stable(window.trial)
@@ -186,7 +170,7 @@ def _min_failed_without_stable(trial: Trial) -> float:
     return MIN_FAILED_USERS
 
 
-def _unproven_analysis(trial: Trial, windows: list[CheckedWindow]) -> Analysis:
+def _unproven_analysis(trial: Trial, windows: list[Window]) -> Analysis:
     """With no harm proven, find why the candidate cannot be called healthy yet, or that it can."""
     widest = windows[-1]
     latest = next((window for window in windows if window.slices), widest)
@@ -215,7 +199,7 @@ def _unproven_analysis(trial: Trial, windows: list[CheckedWindow]) -> Analysis:
     return Analysis("within_limit" if limit_test else "like_stable", widest)
 
 
-def _doubt_about_failures(windows: list[CheckedWindow]) -> Analysis | None:
+def _doubt_about_failures(windows: list[Window]) -> Analysis | None:
     widest, latest = windows[-1], next(window for window in windows if window.candidate.visits)
     if _is_in_outage(latest):
         return Analysis("outage", widest)
@@ -235,21 +219,19 @@ def _doubt_about_failures(windows: list[CheckedWindow]) -> Analysis | None:
     return None
 
 
-def _doubt_about_limits(windows: list[CheckedWindow]) -> Analysis | None:
+def _doubt_about_limits(windows: list[Window]) -> Analysis | None:
     for window in reversed(windows):
         for measure, check in window.checks.items():
             if check.status != "over":
                 continue
             # The p95 of a short window is a call or two, so on its own it casts no doubt.
-            is_reliable = window is windows[-1] or (
-                check.statistic != "p95" and window.profile.users >= MIN_FAILED_USERS
-            )
-            if is_reliable or check.proof.ratio >= DOUBT_RATIO:
+            is_reliable = check.statistic != "p95" and window.profile.users >= MIN_FAILED_USERS
+            if window is windows[-1] or is_reliable or check.proof.ratio >= DOUBT_RATIO:
                 return Analysis(LIMIT_CAUSES[measure].suspect, window)
     return None
 
 
-def _is_often_cancelled(window: CheckedWindow) -> bool:
+def _is_often_cancelled(window: Window) -> bool:
     """Whether callers may be giving up on the candidate sooner than its latency limit could show."""
     candidate = window.profile
     if candidate.cancelled < MIN_FAILED_USERS:

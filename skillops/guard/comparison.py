@@ -48,9 +48,11 @@ class Evidence(Protocol):
     def left_out(self, start_us: int, end_us: int) -> LeftOut:
         """Counts of the candidate's calls that the guard ignores."""
 
+    @property
     def past(self) -> Tally:
         """The stable version's recent users, for when too few run it at the same time as the candidate."""
 
+    @property
     def past_profile(self) -> Profile:
         """The stable version's latency and cost over the same period as `past`."""
 
@@ -107,11 +109,8 @@ class Comparison:
     @cached_property
     def lacks_stable_traffic(self) -> bool:
         """Whether the stable version has too little traffic at the same time to compare the two."""
-        matched = [
-            stratum
-            for stratum in self.strata
-            if stratum.candidate.visits and stratum.stable.visits >= MIN_STABLE_VISITS
-        ]
+        with_candidate = (stratum for stratum in self.strata if stratum.candidate.visits)
+        matched = [stratum for stratum in with_candidate if stratum.stable.visits >= MIN_STABLE_VISITS]
         return self.candidate.visits > 0 and (
             2 * sum(stratum.candidate.users for stratum in matched) < self.candidate.users
             or sum(stratum.stable.users for stratum in matched) < MIN_STABLE_USERS
@@ -146,11 +145,8 @@ class Comparison:
 
 def steps_over(slices: list[Slice], limit: float) -> set[int]:
     """The steps of OUTAGE_STEP_US in which the candidate's rate is over `limit`."""
-    return {
-        step
-        for step, within in groupby(slices, lambda part: part.at_us // OUTAGE_STEP_US)
-        if (total([part.candidate for part in within]).rate or 0) > limit
-    }
+    steps = groupby(slices, lambda part: part.at_us // OUTAGE_STEP_US)
+    return {step for step, parts in steps if (total([part.candidate for part in parts]).rate or 0) > limit}
 
 
 def _totals(slices: list[Slice]) -> tuple[Tally, Tally]:

@@ -5,9 +5,9 @@ from typing import Any
 from skillops.core.times import to_datetime
 from skillops.guard import queries
 from skillops.guard.analysis import BUSINESS_CAUSES, SECONDARY_FACTOR, Analysis, needed_ratio
-from skillops.guard.limits import LimitCheck
 from skillops.guard.queries import LeftOut, Tally
 from skillops.guard.watches import Watch
+from skillops.guard.windows import LimitCheck
 from skillops.telemetry.queries import metrics
 from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.scope import Scope

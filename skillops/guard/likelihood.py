@@ -23,13 +23,11 @@ def against_stable(strata: Sequence[tuple[float, float, float]], factors: Sequen
     If the versions are equal, a failure is the candidate's as often as its share says, even during an outage.
     """
     candidate_failed = sum(failed for _share, failed, _all_failed in strata)
-    return _mean_ratio(
-        [
-            candidate_failed * log(factor)
-            - sum([all_failed * log(1 + share * (factor - 1)) for share, _failed, all_failed in strata])
-            for factor in factors
-        ]
-    )
+    log_ratios = []
+    for factor in factors:
+        expected = sum([all_failed * log(1 + share * (factor - 1)) for share, _failed, all_failed in strata])
+        log_ratios.append(candidate_failed * log(factor) - expected)
+    return _mean_ratio(log_ratios)
 
 
 def against_limit(users: float, failed: float, limit: float) -> float:

@@ -129,9 +129,7 @@ def slices(
         counted = f"{_MEASURED} AND {value} IS NOT NULL"
         failed = f"least({value} / {bound}, 1)" if threshold.proportional else f"{value} > {bound}"
         values |= {"own": float(threshold.candidate), "other": float(threshold.stable)}
-    rows = client.select(
-        scope.project_id,
-        f"""
+    sql = f"""
         SELECT at_us, side, sum(user_calls / user_total), sum(faults / user_total), count(),
             sum(business / user_total)
         FROM (
@@ -148,9 +146,8 @@ def slices(
             )
         )
         GROUP BY at_us, side
-        """,
-        values,
-    )
+    """
+    rows = client.select(scope.project_id, sql, values)
     found: dict[int, list[Tally]] = {}
     for at_us, side, *counts in rows:
         found.setdefault(at_us, [Tally()] * 3)[side] = Tally(*counts)
@@ -163,9 +160,7 @@ def profiles(scope: Scope, candidate: str, stable: str) -> Profiles:
             quantilesExactWeighted(0.5, 0.95, 0.99)({_rounded(name)}, whole_weight)"""
         for name in _MEASURES
     )
-    rows = client.select(
-        scope.project_id,
-        f"""
+    sql = f"""
         WITH toUInt64(ceil(weight * 1e6)) AS whole_weight  -- a quantile takes no fractions
         SELECT side, sum(weight), sumIf(weight, is_priced), sumIf(weight, is_cancelled),
             quantileExactWeightedIf(0.5)({_rounded("latency")}, whole_weight, is_cancelled),
@@ -181,8 +176,9 @@ def profiles(scope: Scope, candidate: str, stable: str) -> Profiles:
             )
         )
         GROUP BY side
-        """,
-        scope.query_values | {"candidate": candidate, "stable": stable},
+    """
+    rows = client.select(
+        scope.project_id, sql, scope.query_values | {"candidate": candidate, "stable": stable}
     )
     found = [Profile()] * 3
     for side, users, priced, cancelled, after_ms, *measured in rows:
@@ -202,17 +198,14 @@ def _distribution(users: float, weighted_sum: float, percentiles: Sequence[float
 
 def left_out(scope: Scope) -> dict[str, LeftOut]:
     """Return the calls that the guard does not count, by version."""
-    rows = client.select(
-        scope.project_id,
-        f"""
+    sql = f"""
         WITH {PRODUCTION_SQL} AS live, live AND fallback != 'retry' AS first_try
         SELECT version, countIf(NOT live), countIf(live AND NOT first_try),
             countIf(first_try AND status = 'paused'), countIf(first_try AND status = 'cancelled'),
             {", ".join(f"countIf(live AND {_MEASURED} AND {value} IS NULL)" for value in _MEASURES.values())}
         FROM calls FINAL WHERE {_IN_PERIOD} AND skill = %(skill)s GROUP BY version
-        """,
-        scope.query_values,
-    )
+    """
+    rows = client.select(scope.project_id, sql, scope.query_values)
     return {version: LeftOut(*counts) for version, *counts in rows}
 
 
@@ -224,16 +217,13 @@ def outages(scope: Scope, others: Collection[str]) -> set[int]:
     """
     if not others:
         return set()
-    rows = client.select(
-        scope.project_id,
-        f"""
+    sql = f"""
         SELECT intDiv(start_us, {OUTAGE_STEP_US}) AS step FROM calls FINAL
         WHERE {_IN_PRODUCTION} AND skill IN %(others)s AND {_FINISHED} AND failed_below = ''
         GROUP BY step
         HAVING uniqIf({_USER}, error_class = 'system') >= greatest(2, uniq({_USER}) / 4)
-        """,
-        scope.query_values | {"others": list(others)},
-    )
+    """
+    rows = client.select(scope.project_id, sql, scope.query_values | {"others": list(others)})
     return {step for (step,) in rows}
 
 
@@ -245,9 +235,7 @@ def slowdowns(scope: Scope, others: Collection[str], usual: Scope, trivial_ms: f
     if not others:
         return set()
     timed = f"{PRODUCTION_SQL} AND skill IN %(others)s AND {_MEASURED} AND duration_ms IS NOT NULL"
-    rows = client.select(
-        scope.project_id,
-        f"""
+    sql = f"""
         WITH duration_ms - nested_ms AS own_ms
         SELECT intDiv(start_us, {OUTAGE_STEP_US}) AS step FROM calls FINAL
         JOIN (
@@ -260,11 +248,10 @@ def slowdowns(scope: Scope, others: Collection[str], usual: Scope, trivial_ms: f
         GROUP BY step
         HAVING uniqIf({_USER}, own_ms > greatest(2 * p95, p95 + %(trivial)s)) >= 2
             AND 4 * countIf(own_ms > greatest(2 * p95, p95 + %(trivial)s)) >= count()
-        """,
-        scope.query_values
-        | {"others": list(others), "trivial": trivial_ms}
-        | {"usual_start": usual.start_us, "usual_end": usual.end_us},
-    )
+    """
+    values = scope.query_values | {"others": list(others), "trivial": trivial_ms}
+    values |= {"usual_start": usual.start_us, "usual_end": usual.end_us}
+    rows = client.select(scope.project_id, sql, values)
     return {step for (step,) in rows}
 
 
@@ -273,13 +260,10 @@ def example_traces(scope: Scope, kind: str, limit: int, above: float = 0) -> lis
 
     `kind` is a key of `_EXAMPLE_CONDITIONS`. For latency and cost, the call's value must exceed `above`.
     """
-    rows = client.select(
-        scope.project_id,
-        f"""
+    sql = f"""
         SELECT argMax(trace_id, start_us) AS newest FROM calls FINAL
         WHERE {_IN_PRODUCTION} AND skill = %(skill)s AND version = %(version)s AND {_EXAMPLE_CONDITIONS[kind]}
         GROUP BY {_USER} ORDER BY max(start_us) DESC, newest LIMIT %(limit)s
-        """,
-        scope.query_values | {"limit": limit, "above": above},
-    )
+    """
+    rows = client.select(scope.project_id, sql, scope.query_values | {"limit": limit, "above": above})
     return list(dict.fromkeys(trace_id for (trace_id,) in rows))

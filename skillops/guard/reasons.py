@@ -7,8 +7,9 @@ from django.utils.translation import gettext as _
 
 from skillops.accounts.models import AuditEntry
 from skillops.core.formatting import count, dollars, duration, percent
-from skillops.guard.analysis import MIN_FAILED_USERS, MIN_HEALTHY_USERS, Analysis, Assessment, CheckedWindow
+from skillops.guard.analysis import MIN_FAILED_USERS, MIN_HEALTHY_USERS, Analysis, Assessment
 from skillops.guard.watches import Watch
+from skillops.guard.windows import Window
 
 
 def reason(watch: Watch, analysis: Analysis) -> str:
@@ -118,18 +119,15 @@ def _limit_sentence(cause: str, values: dict[str, Any]) -> str:
     return f"{patterns[values['statistic']] % values} {comparison % values}"
 
 
-def _caveats(window: CheckedWindow) -> Iterator[str]:
+def _caveats(window: Window) -> Iterator[str]:
     """What an assessment of healthy does not cover."""
     if business_failed := window.candidate.business:
-        yield _("Besides, %(rate)s of its users met business failures.") % {
-            "rate": percent(business_failed / window.candidate.users)
-        }
+        rate = percent(business_failed / window.candidate.users)
+        yield _("Besides, %(rate)s of its users met business failures.") % {"rate": rate}
     unchecked = {"latency": _("Its latency is not checked."), "cost": _("Its cost is not checked.")}
-    yield from (
-        unchecked[name]
-        for name, check in window.checks.items()
-        if check.status in ("off", "unknown", "no_baseline")
-    )
+    for measure, check in window.checks.items():
+        if check.status in ("off", "unknown", "no_baseline"):
+            yield unchecked[measure]
 
 
 def placeholders(watch: Watch, analysis: Analysis) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The guard's report on a skill, for pages, approvers and the API. Nothing here acts."""
+"""The guard's reports on a skill, for pages, approvers and the API. They work while ClickHouse is down."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -15,7 +15,6 @@ from skillops.guard.models import Look
 from skillops.guard.watches import Watch
 from skillops.registry import history
 from skillops.registry.models import Skill
-from skillops.telemetry.queries import metrics
 from skillops.telemetry.scope import Scope
 
 # The outlook uses the shortest of these periods that has calls, so that a runtime which has just begun to
@@ -50,16 +49,14 @@ class Outlook:
 
 
 def report(skill: Skill) -> Report:
-    """Report on the skill's newest rollout. Works while ClickHouse is down."""
+    """Report on the skill's newest rollout."""
     latest = None
     for watch in watches.watched(skill, clock.now()):
         latest = _live_report(watch, latest)
-    rolled_back = _rollback_fields(skill)
-    if latest and (skill.release.candidate or not rolled_back):
+    if latest and skill.release.candidate:
         return latest
-    if rolled_back:
-        return Report(**rolled_back, previous=latest)
-    return Report(None, "no_rollout", _("No rollout of this skill is being watched."))
+    no_rollout = Report(None, "no_rollout", _("No rollout of this skill is being watched."))
+    return _rollback_report(skill, latest) or latest or no_rollout
 
 
 def _live_report(watch: Watch, previous: Report | None) -> Report:
@@ -82,28 +79,25 @@ def _live_report(watch: Watch, previous: Report | None) -> Report:
     )
 
 
-def _rollback_fields(skill: Skill) -> dict[str, Any] | None:
-    """A report's fields from the audit log, if the last change of version was the guard's rollback."""
+def _rollback_report(skill: Skill, previous: Report | None) -> Report | None:
+    """A report from the audit log, if the last change of version was the guard's rollback."""
     last = skill.events.filter(action__in=history.VERSION_ACTIONS).select_related("entry").last()
-    evidence = last.entry.details.get("guard") if last and last.entry.actor == rollback.ACTOR else None
-    if not (last and evidence):
+    if not (last and last.entry.actor == rollback.ACTOR and (evidence := last.entry.details.get("guard"))):
         return None
-    return {
-        "assessment": Assessment.WORSE,
-        "cause": "rolled_back",
-        "reason": reasons.audit_reason(last.entry),
-        "version": evidence["candidate"]["version"],
-        "looked_at": last.at,
-        "rolled_back_at": last.at,
-        "figures": figures.EMPTY | evidence,
-    }
+    return Report(
+        Assessment.WORSE,
+        "rolled_back",
+        reasons.audit_reason(last.entry),
+        version=evidence["candidate"]["version"],
+        looked_at=last.at,
+        rolled_back_at=last.at,
+        figures=figures.EMPTY | evidence,
+        previous=previous,
+    )
 
 
 def outlook(skill: Skill) -> Outlook:
-    """Tell whoever starts or approves a rollout whether the guard could see it.
-
-    Works while ClickHouse is down.
-    """
+    """Tell whoever starts or approves a rollout whether the guard could see it."""
     try:
         return _outlook(skill, to_us(clock.now()))
     except (Unavailable, QueryTooHeavy):
@@ -113,23 +107,17 @@ def outlook(skill: Skill) -> Outlook:
 def _outlook(skill: Skill, now_us: int) -> Outlook:
     for width in RECENT_US:
         scope = Scope(skill.project_id, now_us - width, now_us, skill.name)
-        by_version = metrics.grouped(scope.monitored, ["version"], counts=["calls"], percentiles=False)
-        unversioned = by_version[("",)].calls if ("",) in by_version else 0
-        if 2 * unversioned > sum(stats.calls for stats in by_version.values()):
-            return Outlook(
-                "no_version",
-                _("Calls to this skill mostly carry no version, so the guard cannot see a candidate."),
-            )
-        if by_version:
+        calls = watches.calls_by_version(scope.monitored)
+        if 2 * calls.get("", 0) > sum(calls.values()):
+            reason = _("Calls to this skill mostly carry no version, so the guard cannot see a candidate.")
+            return Outlook("no_version", reason)
+        if calls:
             return Outlook("versioned", _("Recent calls to this skill carry their version."))
-    if metrics.grouped(scope, counts=["calls"], percentiles=False):
-        return Outlook(
-            "no_production_traffic",
-            _(
-                "For a week this skill has had calls only in staging, dev, test and the like, "
-                "which the guard does not count."
-            ),
+    if watches.calls_by_version(scope):
+        reason = _(
+            "For a week this skill has had calls only in staging, dev, test and the like, "
+            "which the guard does not count."
         )
-    return Outlook(
-        "no_traffic", _("This skill has had no calls for a week, so the guard may have nothing to judge.")
-    )
+        return Outlook("no_production_traffic", reason)
+    reason = _("This skill has had no calls for a week, so the guard may have nothing to judge.")
+    return Outlook("no_traffic", reason)

@@ -43,9 +43,8 @@ def roll_back_or_warn(watch: Watch, analysis: Analysis) -> None:
 
 def _is_same_watch(before: Watch, after: Watch) -> bool:
     """Whether it is still the same rollout, with the same version to return to."""
-    return (before.rollout.first_event, before.stable) == (after.rollout.first_event, after.stable) and (
-        bool(before.stable) or before.rollout.full_at == after.rollout.full_at
-    )
+    is_same = (before.rollout.first_event, before.stable) == (after.rollout.first_event, after.stable)
+    return is_same and (bool(before.stable) or before.rollout.full_at == after.rollout.full_at)
 
 
 def _warnings(watch: Watch) -> QuerySet[AuditEntry]:
@@ -59,7 +58,7 @@ def _warnings(watch: Watch) -> QuerySet[AuditEntry]:
 def _roll_back(skill: Skill, watch: Watch, analysis: Analysis, evidence: dict[str, Any]) -> None:
     def write(reason: str, details: dict[str, Any]) -> None:
         after = transitions.roll_back(skill.release, skills.declared_risks(skill))
-        store.write_release(skill, after, action=Action.ROLL_BACK, by=ACTOR, reason=reason, details=details)
+        store.write_release(skill, after, Action.ROLL_BACK, ACTOR, reason, details=details)
 
     version, newer, postscript = watch.rollout.version, skill.release.candidate, ""
     # A newer candidate was approved and is assessed against the version that is about to go, so it goes too.
@@ -87,9 +86,7 @@ def _warn(watch: Watch, analysis: Analysis, evidence: dict[str, Any]) -> None:
     _announce(watch, analysis, evidence, title, advice)
 
 
-def _announce(
-    watch: Watch, analysis: Analysis, evidence: dict[str, Any], title: Any, postscript: Any
-) -> None:
+def _announce(watch: Watch, analysis: Analysis, evidence: dict, title: Any, postscript: Any) -> None:
     """The texts are lazy, so that each destination gets them in its own language."""
     project = watch.skill.project
 

@@ -42,9 +42,8 @@ def check_due() -> None:
         except Unavailable as error:
             outage = error
         except Exception as error:
-            logger.warning(
-                "%s cannot be guarded: %s", skill, error, exc_info=not isinstance(error, InvalidRequest)
-            )
+            is_unexpected = not isinstance(error, InvalidRequest)
+            logger.warning("%s cannot be guarded: %s", skill, error, exc_info=is_unexpected)
             _schedule_next(skill, None, MAX_WAIT_S)
     if outage:
         raise outage
@@ -67,10 +66,8 @@ def check(skill: Skill) -> list[Analysis]:
 
 def _is_active(watch: Watch, analysis: Analysis, now: datetime) -> bool:
     slices = analysis.window.slices if analysis.window else []
-    last_us = max(
-        [*watch.trial.cuts, watch.trial.start_us, *(part.at_us for part in slices if part.candidate.visits)]
-    )
-    return to_us(now) - last_us < ACTIVE_WITHIN_US
+    called_at = [part.at_us for part in slices if part.candidate.visits]
+    return to_us(now) - max([watch.trial.start_us, *watch.trial.cuts, *called_at]) < ACTIVE_WITHIN_US
 
 
 def _schedule_next(skill: Skill, looked_at: datetime | None, wait_s: float) -> None:

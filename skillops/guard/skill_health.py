@@ -27,6 +27,8 @@ class Caller:
 
 @dataclass(frozen=True)
 class SkillHealth:
+    """A skill's health, callers and guard report, for the approver of a change to it."""
+
     skill: Skill
     # Over the last day; None if calls cannot be read, and then only declared callers are listed.
     health: Stats | None
@@ -49,25 +51,22 @@ def for_skills(project: Project, skills: Sequence[Skill]) -> list[SkillHealth]:
     results = []
     for skill in skills:
         health, seen = _traffic(skill)
-        declaring = {
-            name
-            for name, dependencies in declared.items()
-            if skill.name in dependencies and name != skill.name
-        }
+        declaring = {name for name, needed in declared.items() if skill.name in needed} - {skill.name}
         names = [*seen, *sorted(declaring - seen.keys())]
         callers = [Caller(name, seen.get(name), name in declaring) for name in names]
-        guard, outlook = reports.report(skill), reports.outlook(skill)
-        results.append(SkillHealth(skill, health, callers, guard, outlook, enforced[skill.name]))
+        guard = reports.report(skill)
+        results.append(
+            SkillHealth(skill, health, callers, guard, reports.outlook(skill), enforced[skill.name])
+        )
     return results
 
 
 def _traffic(skill: Skill) -> tuple[Stats | None, dict[str, int]]:
     """The skill's figures for the last day, and its callers of the last week with their distances."""
     now_us = to_us(clock.now())
+    day = Scope(skill.project_id, now_us - DAY, now_us, skill.name)
+    week = Scope(skill.project_id, now_us - 7 * DAY, now_us)
     try:
-        health = metrics.total(
-            Scope(skill.project_id, now_us - DAY, now_us, skill.name), metrics.HEADLINE_COUNTS
-        )
-        return health, lineage.callers(Scope(skill.project_id, now_us - 7 * DAY, now_us), skill.name)
+        return metrics.total(day, metrics.HEADLINE_COUNTS), lineage.callers(week, skill.name)
     except (Unavailable, QueryTooHeavy):
         return None, {}

@@ -10,8 +10,8 @@ from skillops.core.times import DAY, HOUR, SECOND, to_us
 from skillops.guard import analysis, queries
 from skillops.guard.analysis import Analysis
 from skillops.guard.comparison import MIN_STABLE_USERS, Trial
-from skillops.guard.limits import NEGLIGIBLE_RISE
 from skillops.guard.queries import LeftOut, Profile, Profiles, Slice, Tally, Threshold
+from skillops.guard.windows import NEGLIGIBLE_RISE
 from skillops.registry import history
 from skillops.registry.history import Rollout
 from skillops.registry.models import Skill
@@ -51,19 +51,13 @@ class Watch:
         if self.stable or not self.trial.has_stable:
             return self.stable
         since_us, candidate = self.trial.since_us, self.rollout.version
-        calls = self._calls_by_version(since_us - DAY, since_us)
+        calls = calls_by_version(self.scope(since_us - DAY, since_us))
         if not max(calls, key=calls.__getitem__, default=""):
             # Many agents begin to report versions only with their first rollout.
-            calls = self._calls_by_version(since_us, to_us(clock.now()))
+            calls = calls_by_version(self.scope(since_us, to_us(clock.now())))
             calls.pop(candidate, None)
         usual = max(calls, key=calls.__getitem__, default="")
         return UNNAMED_DEFAULT if usual in ("", candidate) else usual
-
-    def _calls_by_version(self, start_us: int, end_us: int) -> dict[str, int]:
-        grouped = metrics.grouped(
-            self.scope(start_us, end_us), ["version"], counts=["calls"], percentiles=False
-        )
-        return {version: stats.calls for (version,), stats in sorted(grouped.items())}
 
     def scope(self, start_us: int, end_us: int) -> Scope:
         return Scope(self.skill.project_id, start_us, end_us, self.skill.name, production_only=True)
@@ -78,9 +72,13 @@ class Watch:
         complete = now_us - stored_until_us <= MAX_QUEUE_LAG_US and not any(
             self.trial.start_us <= batch.accepted_us <= now_us for batch in parked
         )
-        return analysis.analyse(
-            self.trial, StoredEvidence(self, stored_until_us), stored_until_us, complete=complete
-        )
+        evidence = StoredEvidence(self, stored_until_us)
+        return analysis.analyse(self.trial, evidence, stored_until_us, complete=complete)
+
+
+def calls_by_version(scope: Scope) -> dict[str, int]:
+    grouped = metrics.grouped(scope, ["version"], counts=["calls"], percentiles=False)
+    return {version: stats.calls for (version,), stats in sorted(grouped.items())}
 
 
 def watched(skill: Skill, now: datetime) -> list[Watch]:
@@ -92,7 +90,7 @@ def watched(skill: Skill, now: datetime) -> list[Watch]:
         full_at = rollout.full_at
         if rollout.ended_at or now < rollout.start or (full_at and now >= full_at + WATCH_AFTER_FULL):
             continue
-        stable = "".join(release.earlier[-1:]) if full_at else release.stable
+        stable = release.previous if full_at else release.stable
         since_us = _since_us(rollout, rollouts)
         trial = Trial(
             since_us=since_us,
@@ -114,9 +112,7 @@ def _since_us(rollout: Rollout, rollouts: list[Rollout]) -> int:
     were slow to stop.
     """
     start_us = to_us(rollout.start)
-    ends = [
-        to_us(other.ended_at) for other in rollouts if other.ended_at and other.version == rollout.version
-    ]
+    ends = [to_us(one.ended_at) for one in rollouts if one.ended_at and one.version == rollout.version]
     return start_us if ends and max(ends) > start_us - 2 * CLOCK_SLACK_US else start_us - CLOCK_SLACK_US
 
 
@@ -149,11 +145,14 @@ class StoredEvidence:
         by_version = queries.left_out(self.watch.scope(start_us, end_us))
         return by_version.get(self.watch.rollout.version, LeftOut())
 
+    @property
     def past(self) -> Tally:
         return self._past.tally
 
+    @cached_property
     def past_profile(self) -> Profile:
-        return self._past_profile
+        profiles = self.profiles(self._past.start_us, self._past.end_us)
+        return profiles.unversioned if self._past.is_unversioned else profiles.stable
 
     def successor(self, start_us: int, end_us: int, threshold: Threshold | None = None) -> list[Slice]:
         newer = self.watch.skill.release.candidate
@@ -192,23 +191,14 @@ class StoredEvidence:
         versioned = queries.total([part.stable for part in slices])
         if versioned.visits:
             return StablePast(start_us, end_us, versioned, is_unversioned=False)
-        unversioned = queries.total(
-            [part.unversioned for part in slices if part.at_us < unversioned_until_us]
-        )
-        return StablePast(start_us, unversioned_until_us, unversioned, is_unversioned=True)
-
-    @cached_property
-    def _past_profile(self) -> Profile:
-        profiles = self.profiles(self._past.start_us, self._past.end_us)
-        return profiles.unversioned if self._past.is_unversioned else profiles.stable
+        unversioned = [part.unversioned for part in slices if part.at_us < unversioned_until_us]
+        return StablePast(start_us, unversioned_until_us, queries.total(unversioned), is_unversioned=True)
 
     @cached_property
     def _neighbours(self) -> list[str]:
         """The other skills that use any of the same systems."""
         skill = self.watch.skill
-        if not skill.systems:
+        if not (systems := set(skill.systems)):
             return []
         others = Skill.objects.filter(project=skill.project_id).exclude(pk=skill.pk)
-        return [
-            name for name, used in others.values_list("name", "systems") if set(used) & set(skill.systems)
-        ]
+        return [name for name, used in others.values_list("name", "systems") if systems & set(used)]

@@ -47,9 +47,7 @@ def manifests_to_adopt(project: Project, scope: Scope, chosen: Iterable[tuple[st
     if not (unregistered := [pair for pair in chosen if pair[1] and pair not in known]):
         return []
     seen = drift.versions_seen(scope)
-    return _manifests(
-        scope, [(name, version) for name, version in unregistered if version in seen.get(name, ())]
-    )
+    return _manifests(scope, [(name, label) for name, label in unregistered if label in seen.get(name, ())])
 
 
 @transaction.atomic
@@ -61,10 +59,8 @@ def register_all(actor: Actor, manifests: Iterable[Manifest]) -> None:
 
 def unregistered_versions(name: str, versions: Mapping[str, Stats], known: set[str]) -> list[str]:
     """The versions to adopt. The most called is last, so it becomes the latest and the default choice."""
-    usable = (
-        version for version in versions.keys() - known - {""} if not drift.why_unregistrable(name, version)
-    )
-    return sorted(usable, key=lambda version: (versions[version].calls, version))[-MAX_VERSIONS:]
+    usable = (label for label in versions.keys() - known - {""} if not drift.why_unregistrable(name, label))
+    return sorted(usable, key=lambda label: (versions[label].calls, label))[-MAX_VERSIONS:]
 
 
 def _manifests(scope: Scope, wanted: Sequence[tuple[str, str]]) -> list[Manifest]:

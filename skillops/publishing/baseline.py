@@ -39,10 +39,8 @@ def eligible_skills(project: Project) -> QuerySet[Skill]:
 
 def refuse_if_recorded(project: Project) -> None:
     if recorded_at := skills.catalogue(project).baseline_at:
-        raise Conflict(
-            _("This project's baseline was recorded on %s. Since then, versions go live through rollouts.")
-            % recorded_at.astimezone(project.zone).date()
-        )
+        text = _("This project's baseline was recorded on %s. Since then, versions go live through rollouts.")
+        raise Conflict(text % recorded_at.astimezone(project.zone).date())
 
 
 @transaction.atomic
@@ -65,13 +63,13 @@ def record(
         eligible.remove(live_version.name)
         label, before = live_version.version, skill.release
         version = skills.version(skill, label) if label else skills.current_version(skill)
-        level = "" if live_version.risk == Risk.UNRATED else live_version.risk
-        after = transitions.baseline(before, version.label, level)
+        is_rated = live_version.risk not in ("", Risk.UNRATED)
+        after = transitions.rate(before, live_version.risk, [version.label]) if is_rated else before
         # A low rating in the baseline still needs confirming, or one admin could end approvals for a skill.
         is_unproven = before.risk_unconfirmed or risk.rank(after.risk) < risk.rank(before.risk)
         needs_confirming = is_unproven and others_can_approve and not risk.needs_approval(after.risk)
-        after = replace(after, risk_unconfirmed=needs_confirming)
-        store.write_release(skill, after, action=Action.BASELINE, by=actor.user, reason=reason)
+        after = replace(after, stable=version.label, risk_unconfirmed=needs_confirming)
+        store.write_release(skill, after, Action.BASELINE, actor.user, reason)
     Catalogue.objects.filter(project=project).update(baseline_at=clock.now())
     audit.record(
         project, actor.user, RegistryAudit.REGISTRY_BASELINE, project.subject, {"skills": len(live)}, reason

@@ -17,7 +17,7 @@ SOURCE = "(description help)"
 def register_description(
     *, actor: Actor, name: str, description: str, version: str = "", base: str = "", reason: str = ""
 ) -> registration.Registered:
-    """Register the description as a new version, which nobody gets until it is rolled out."""
+    """Register a description that was written on the skill's page, as a new version."""
     actor.require(Right.EDIT)
     projects.lock(actor.project)
     new = changed_manifest(skills.named(actor.project, name), description, version, base)

@@ -38,8 +38,9 @@ def summary(push: PushResult) -> str:
 
 
 def next_steps(push: PushResult, project: Project, site: str) -> list[str]:
-    steps = []
-    if unreleased := sum(version.outcome != "unchanged" and not version.is_live for version in push.results):
+    steps, releases = [], {version.name: version.release for version in push.results}.values()
+    changed = [one for one in push.results if one.outcome != "unchanged"]
+    if unreleased := sum(one.version not in one.release.live for one in changed):
         text = ngettext(
             "Registering exposes nothing: %(n)d version reaches nobody until it is rolled out.",
             "Registering exposes nothing: %(n)d versions reach nobody until they are rolled out.",
@@ -50,31 +51,28 @@ def next_steps(push: PushResult, project: Project, site: str) -> list[str]:
             steps.append(
                 _("If these skills are in production already, an admin can push them once as the baseline.")
             )
-    if unrated := len({version.name for version in push.results if version.release.risk == "unrated"}):
+    if unrated := sum(release.risk == "unrated" for release in releases):
         text = ngettext(
             "%(n)d skill is unrated, and is treated as high risk until someone rates it.",
             "%(n)d skills are unrated, and are treated as high risk until someone rates them.",
             unrated,
         )
         steps.append(text % {"n": unrated})
-    if running := len({version.name for version in push.results if version.release.uses_default}):
+    if running := sum(release.uses_default for release in releases):
         text = ngettext(
             "%(n)d skill was running already. Agents keep their own default until a version is stable.",
             "%(n)d skills were running already. Agents keep their own default until a version is stable.",
             running,
         )
         steps.append(text % {"n": running})
-    unconfirmed = len(
-        {version.name for version in push.results if exposure.awaits_confirmation(version.release)}
-    )
+    unconfirmed = sum(map(exposure.awaits_confirmation, releases))
     if unconfirmed and push.has_second_approver:
         text = ngettext(
             "%(n)d first rating needs another approver, who can confirm it here: %(url)s",
             "%(n)d first ratings need another approver, who can confirm them together here: %(url)s",
             unconfirmed,
         )
-        page = site + addresses.page_path(project, "approvals")
-        steps.append(text % {"n": unconfirmed, "url": page})
+        steps.append(text % {"n": unconfirmed, "url": site + addresses.page_path(project, "approvals")})
     if push.baseline and len(approvers.in_project(project)) < 2:
         text = _(
             "Changes to high-risk skills need a second person, and only one can approve so far. "

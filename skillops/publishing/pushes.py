@@ -1,5 +1,6 @@
 """Registers the definitions in a set of files: all of them, or none."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from email.utils import parseaddr
@@ -25,8 +26,10 @@ from skillops.registry.live_catalogue import match_live_version
 from skillops.registry.models import Version
 from skillops.registry.release import Release
 from skillops.rollouts import approvers
+from skillops.rollouts.approvals.change_requests import is_named
 
 BaselineOutcome = Literal["recorded", "unchanged"]
+Pushed = list[tuple[Manifest, registration.Outcome]]
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,6 @@ class PushedVersion:
     @property
     def is_stable(self) -> bool:
         return self.version == self.release.stable
-
-    @property
-    def is_live(self) -> bool:
-        return self.version in (self.release.stable, self.release.candidate)
 
 
 @dataclass(frozen=True)
@@ -70,9 +69,8 @@ def push(
     """Raises `InvalidDefinitions` with every error. A dry run does the same work, and then rolls it back."""
     actor.require(Right.ADMINISTER if as_baseline else Right.EDIT)
     if rate and not as_baseline:
-        raise InvalidRequest(
-            _("Only a baseline rates in bulk. Otherwise, give `risk` in each definition."), field="rate"
-        )
+        message = _("Only a baseline rates in bulk. Otherwise, give `risk` in each definition.")
+        raise InvalidRequest(message, field="rate")
     problems = ProblemLog()
     versions_by_name = source_files.parse(files, problems)
     patterns = [] if problems.errors else rating_patterns.parse(rate, versions_by_name, problems)
@@ -84,7 +82,7 @@ def push(
     with transaction.atomic():
         projects.lock(actor.project)
         known = {skill.name: skill for skill in actor.project.skills.all()}
-        pushed: list[tuple[Manifest, registration.Outcome]] = []
+        pushed: Pushed = []
         added = []
         for name, versions in versions_by_name.items():
             for manifest in versions:
@@ -105,15 +103,13 @@ def push(
                         added.append(registered.version)
                         _warn_if_hints_suggest_higher_risk(registered.version, problems)
         problems.refuse_if_any()
-        baseline_outcome = (
-            _record_baseline(actor, pushed, patterns, reason, problems) if as_baseline else None
-        )
+        baselined = _record_baseline(actor, pushed, patterns, reason, problems) if as_baseline else None
         runs.after_registering(actor.project, added, by=actor.user)
         releases = {skill.name: skill.release for skill in actor.project.skills.all()}
         transaction.set_rollback(dry_run)
     results = [_pushed_version(manifest, result, releases[manifest.name]) for manifest, result in pushed]
     has_second_approver = approvers.has_second_approver(actor.project, actor.user)
-    return PushResult(results, problems.warnings, dry_run, baseline_outcome, has_second_approver)
+    return PushResult(results, problems.warnings, dry_run, baselined, has_second_approver)
 
 
 def _pushed_version(manifest: Manifest, outcome: registration.Outcome, release: Release) -> PushedVersion:
@@ -135,11 +131,7 @@ def _warn_if_hints_suggest_higher_risk(version: Version, problems: ProblemLog) -
 
 
 def _record_baseline(
-    actor: Actor,
-    pushed: list[tuple[Manifest, registration.Outcome]],
-    patterns: rating_patterns.Patterns,
-    reason: str,
-    problems: ProblemLog,
+    actor: Actor, pushed: Pushed, patterns: rating_patterns.Patterns, reason: str, problems: ProblemLog
 ) -> BaselineOutcome:
     """Record the pushed versions as the baseline. Repeating the same push changes nothing."""
     project = actor.project
@@ -158,32 +150,26 @@ def _record_baseline(
             return "unchanged"
         baseline.refuse_if_recorded(project)
     eligible = set(baseline.eligible_skills(project).values_list("name", flat=True))
-    with_several_versions = {
-        manifest.name for manifest, _outcome in pushed if manifest is not latest[manifest.name]
-    }
+    version_counts = Counter(manifest.name for manifest, _outcome in pushed)
     for name, manifest in latest.items():
         if name not in eligible:
-            problems.warn(
-                manifest.source, "", _("Rollouts govern %s already, so the baseline leaves it out.") % name
-            )
-        elif name in with_several_versions:
+            message = _("Rollouts govern %s already, so the baseline leaves it out.")
+            problems.warn(manifest.source, "", message % name)
+        elif version_counts[name] > 1:
             message = _("Of the versions of %s, the baseline takes the one in this file.")
             problems.warn(manifest.source, "", message % name)
     if not (live := [chosen for chosen in live if chosen.name in eligible]):
-        raise InvalidRequest(
-            _("Rollouts govern all these skills already, so there is no baseline to record.")
-        )
+        message = _("Rollouts govern all these skills already, so there is no baseline to record.")
+        raise InvalidRequest(message)
     baseline.record(actor=actor, live=live, reason=reason)
     return "recorded"
 
 
 def _member_named(project: Project, author: str) -> str:
     """The username or address of the member that `author` names, or empty. Git's `Name <address>` works."""
-    known = {
-        name.casefold() for user, _role in users.members(project) for name in (user.username, user.email)
-    }
+    members = [user for user, _role in users.members(project)]
     spellings = (author.strip(), *reversed(parseaddr(author)))
-    return next((name for name in spellings if name and name.casefold() in known), "")
+    return next((name for name in spellings if any(is_named(user, name) for user in members)), "")
 
 
 def author_to_record(project: Project, author: str) -> str:

@@ -1,7 +1,7 @@
 """Registers versions. That never changes which version anyone runs, so it needs no approval."""
 
 from dataclasses import dataclass
-from typing import Literal, NoReturn
+from typing import Literal
 
 import msgspec
 from django.db import transaction
@@ -59,7 +59,9 @@ def register(
             changed = skills.update_details(actor=actor, name=name, details=manifest.details, reason=reason)
             return Registered(version, "new_details" if changed else "unchanged")
         if version and not (may_complete and version.is_adopted):
-            _refuse_edit(version, behaviour)
+            text = _("%(skill)s %(version)s is registered with another %(fields)s. Give it a new version.")
+            fields = ", ".join(_changed_fields(version.behaviour, behaviour))
+            raise Conflict(text % {"skill": skill, "version": version, "fields": fields}, field="version")
         if may_complete and not is_new:
             _supersede_adoption(skill, behaviour)
         version = _store(actor, skill, version or label, manifest, author, reason)
@@ -87,7 +89,7 @@ def _existing_version(skill: Skill, manifest: Manifest, may_complete: bool) -> V
         return match
     if match := versions.filter(digest=manifest.behaviour.digest, completed_at__isnull=False).first():
         return match
-    live = versions.filter(label__in=[skill.release.stable, skill.release.candidate])
+    live = versions.filter(label__in=skill.release.live)
     return next((version for version in live if may_complete and _is_adopted_without_label(version)), None)
 
 
@@ -153,19 +155,8 @@ def _raise_risk(actor: Actor, skill: Skill, version: Version) -> None:
     """Raise the skill's risk to what the new version declares, if that is higher."""
     if version.risk in risk.RATINGS and risk.rank(version.risk) > risk.rank(skill.release.risk):
         raised = transitions.raise_risk(skill.release, version.risk)
-        store.write_release(
-            skill, raised, action=Action.RATE, by=actor.user, details={"declared_in": version.label}
-        )
+        store.write_release(skill, raised, Action.RATE, actor.user, details={"declared_in": version.label})
 
 
 def _changed_fields(old: Behaviour, new: Behaviour) -> list[str]:
     return list(audit.changes(msgspec.structs.asdict(old), msgspec.structs.asdict(new)))
-
-
-def _refuse_edit(known: Version, wanted: Behaviour) -> NoReturn:
-    fields = ", ".join(_changed_fields(known.behaviour, wanted))
-    raise Conflict(
-        _("%(skill)s %(version)s is registered with another %(fields)s. Give it a new version.")
-        % {"skill": known.skill, "version": known, "fields": fields},
-        field="version",
-    )

@@ -82,9 +82,7 @@ def find(project: Project, scope: Scope) -> list[Drift]:
         if caller and edge.target != edge.source and edge.target not in declared_dependencies(caller):
             counts = edge.calls, edge.calls - edge.failed
             drifts.append(Drift(Kind.UNDECLARED_DEPENDENCY, edge.source, *counts, depends_on=edge.target))
-    return sorted(
-        drifts, key=lambda drift: (list(Kind).index(drift.kind), -drift.calls, drift.skill, drift.version)
-    )
+    return sorted(drifts, key=lambda one: (list(Kind).index(one.kind), -one.calls, one.skill, one.version))
 
 
 def versions_seen(scope: Scope) -> dict[str, dict[str, Stats]]:
@@ -132,13 +130,11 @@ def _offline_drift(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) ->
 
 def _version_drift(skill: Skill, scope: Scope, versions: Mapping[str, Stats]) -> Iterator[Drift]:
     release = skill.release
-    not_live = versions.keys() - {"", release.stable, release.candidate}
-    released, registered = skills.ever_released(skill), {row.label for row in skill.versions.all()}
+    not_live = versions.keys() - {""} - release.live
+    released, known = skills.ever_released(skill), {row.label for row in skill.versions.all()}
     for version in not_live - released:
         counts = versions[version].calls, versions[version].succeeded
-        yield Drift(
-            Kind.UNAPPROVED_VERSION, skill.name, *counts, version, adoptable=version not in registered
-        )
+        yield Drift(Kind.UNAPPROVED_VERSION, skill.name, *counts, version, adoptable=version not in known)
     dropped = skills.rollback_times(skill)
     for version in not_live & dropped.keys():
         since = dropped[version] + ROLLBACK_GRACE
@@ -159,5 +155,5 @@ def _drift_since(
 def declared_dependencies(skill: Skill) -> set[str]:
     """The skills that its live versions depend on or, if none is live, its latest version."""
     release, versions = skill.release, list(skill.versions.all())
-    live = [version for version in versions if version.label in (release.stable, release.candidate)]
+    live = [version for version in versions if version.label in release.live]
     return {name for version in live or versions[-1:] for name in version.behaviour.depends_on}

@@ -14,8 +14,7 @@ SWITCHES = ("switched_off", "paused", "whitelist_off")
 
 def governing_risk(release: Release, risks: Risks) -> str:
     """The highest of the skill's rating and the risks of the live versions that it does not override."""
-    live = {release.stable, release.candidate} - {""} - release.rated
-    return risk.highest([release.risk, *_declared(live, risks)])
+    return risk.highest([release.risk, *_declared(release.live - release.rated, risks)])
 
 
 def _declared(versions: Iterable[str], risks: Risks) -> list[str]:
@@ -56,26 +55,23 @@ def adds_exposure(before: Release, after: Release) -> bool:
 
 def widens_ignoring_switches(before: Release, after: Release) -> bool:
     """Compares as if every switch were on. Otherwise a release could be widened while it is off."""
-    if after.stable != before.stable or _lowers_risk(before, after) or confirms_rating(before, after):
+    if after.stable != before.stable or released_version(before, after):
         return True
-    for version in _live_in_both(before, after):
-        if tightest(before.limits_of(version), after.limits_of(version)) != after.limits_of(version):
-            return True
-    if after.step is None:
-        return False
-    return (
-        after.candidate != before.candidate
-        or before.step is None
-        or after.step.width > before.step.width
-        or after.plan not in ((), before.plan)
-        or after.internal_group != before.internal_group
-        or not after.whitelist <= before.whitelist
-        or not after.groups <= before.groups
-    )
+    if _lowers_risk(before, after) or confirms_rating(before, after):
+        return True
+    if any(loosens(before.limits_of(one), after.limits_of(one)) for one in before.live & after.live):
+        return True
+    return after.step is not None and (after.plan not in ((), before.plan) or names_more_users(before, after))
 
 
-def _live_in_both(before: Release, after: Release) -> set[str]:
-    return ({before.stable, before.candidate} & {after.stable, after.candidate}) - {""}
+def names_more_users(before: Release, after: Release) -> bool:
+    """Whether a rollout gains whitelisted users or groups, or gets another internal group."""
+    grows = not (after.whitelist <= before.whitelist and after.groups <= before.groups)
+    return before.step is not None and (grows or after.internal_group != before.internal_group)
+
+
+def loosens(before: Limits, after: Limits) -> bool:
+    return tightest(before, after) != after
 
 
 def tightest(first: Limits, second: Limits) -> Limits:
@@ -93,9 +89,8 @@ def _lowers_risk(before: Release, after: Release) -> bool:
 
 def narrowing_part(before: Release, after: Release) -> Release:
     """Apply only the part of a change that reduces exposure, which need not wait for approval."""
-    version = before.newest
-    if version in _live_in_both(before, after):
-        before = replace(before, limits=tightest(before.limits, after.limits_of(version)))
+    if before.newest in after.live:
+        before = replace(before, limits=tightest(before.limits, after.limits_of(before.newest)))
     if before.step is None or after.step is None or after.candidate != before.candidate:
         return before
     if after.step.width < before.step.width:
@@ -109,5 +104,5 @@ def released_version(before: Release, after: Release) -> str:
         return after.stable
     if after.step is None:
         return ""
-    is_new = before.step is None or after.candidate != before.candidate
-    return after.candidate if is_new or (before.step and after.step.width > before.step.width) else ""
+    is_wider = before.step is None or after.step.width > before.step.width
+    return after.candidate if is_wider or after.candidate != before.candidate else ""

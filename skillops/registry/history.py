@@ -38,16 +38,13 @@ class Rollout:
 
 
 def rollouts(skill: Skill) -> list[Rollout]:
-    """The skill's rollouts, oldest first.
-
-    One that reached everyone has not ended while its version is stable.
-    """
+    """The skill's rollouts, oldest first. One that reached everyone goes on while its version is stable."""
     history: list[Rollout] = []
     for event in skill.events.filter(action__in=VERSION_ACTIONS):
         before, after = event.releases
         running = {rollout.version: rollout for rollout in history if rollout.ended_at is None}
         for rollout in running.values():
-            if rollout.version not in (after.stable, after.candidate):
+            if rollout.version not in after.live:
                 rollout.ended_at, rollout.periods[-1].end = event.at, event.at
         if event.action == Action.ROLL_BACK or not (after.candidate or after.stable != before.stable):
             continue

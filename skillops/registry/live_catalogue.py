@@ -6,19 +6,16 @@ from skillops.accounts.models import Project
 from skillops.definitions import formats
 from skillops.definitions.manifest import Details, Manifest
 from skillops.registry import assignment, skills
+from skillops.registry.assignment import Members
 from skillops.registry.models import Skill, Version
 
 
 def manifest_of(skill: Skill, version: Version) -> Manifest:
     details = Details(**{field: getattr(skill, field) for field in Details.__struct_fields__})
-    return Manifest(
-        name=skill.name, behaviour=version.behaviour, details=details, declared_version=version.label
-    )
+    return Manifest(skill.name, version.behaviour, details, declared_version=version.label)
 
 
-def live_manifests(
-    project: Project, user_id: str = "", members: assignment.Members | None = None
-) -> list[Manifest]:
+def live_manifests(project: Project, user_id: str = "", members: Members | None = None) -> list[Manifest]:
     """The stable versions by name or, given an end user and the groups' `members`, the versions they get."""
     by_id = {skill.pk: skill for skill in project.skills.all()}
     labels = {

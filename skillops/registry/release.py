@@ -66,8 +66,7 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     step: Step | None = None  # set while there is a candidate
     plan: tuple[Step, ...] = ()  # further steps, approved with this one
     limits: Limits = Limits()  # the candidate's, or with no candidate the stable version's
-    # The stable version's limits while there is a candidate, since the guard watches it for a day after
-    # `full`.
+    # The stable version's, while there is a candidate: the guard watches a version for a day after `full`.
     stable_limits: Limits = Limits()
 
     internal_group: str = INTERNAL_GROUP
@@ -80,7 +79,7 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def state(self) -> State:
-        if self.switched_off or not (self.stable or self.candidate):
+        if self.switched_off or not self.live:
             return State.OFFLINE
         return State.GREY if self.candidate else State.ONLINE
 
@@ -93,6 +92,16 @@ class Release(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def newest(self) -> str:
         """The candidate or, with no rollout in progress, the stable version."""
         return self.candidate or self.stable
+
+    @property
+    def previous(self) -> str:
+        """The version that was stable before this one, if any."""
+        return self.earlier[-1] if self.earlier else ""
+
+    @property
+    def live(self) -> set[str]:
+        """The stable version and the candidate, where there are any."""
+        return {self.stable, self.candidate} - {""}
 
     @property
     def stage(self) -> str:

@@ -30,11 +30,8 @@ def named(project: Project, name: str) -> Skill:
 def version(skill: Skill, label: str) -> Version:
     if "\0" not in label and (found := skill.versions.filter(label=label).first()):
         return found
-    raise NotFound(
-        _("%(skill)s has no version %(version)s. Register it first.")
-        % {"skill": skill, "version": label[:200]},
-        field="version",
-    )
+    text = _("%(skill)s has no version %(version)s. Register it first.")
+    raise NotFound(text % {"skill": skill, "version": label[:200]}, field="version")
 
 
 def current_version(skill: Skill) -> Version:
@@ -45,8 +42,7 @@ def current_version(skill: Skill) -> Version:
 
 
 def ever_released(skill: Skill) -> set[str]:
-    releases = (event.release for event in skill.events.all())
-    return {version for release in releases for version in (release.stable, release.candidate) if version}
+    return {label for event in skill.events.all() for label in event.release.live}
 
 
 def rollback_times(skill: Skill) -> dict[str, datetime]:
@@ -85,11 +81,7 @@ def update_details(
 
 
 def versions_to_compare(skill: Skill, old: str = "", new: str = "") -> tuple[Version | None, Version]:
-    """The old and the new version for a diff.
-
-    By default the new one is the candidate or the latest, and the old one is the stable one or the one
-    before.
-    """
+    """By default, `new` is the candidate or the latest, and `old` the stable version or the one before."""
     release = skill.release
     new = new or release.candidate
     after = version(skill, new) if new else skill.versions.latest("id")

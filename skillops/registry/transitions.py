@@ -78,8 +78,7 @@ def roll_back(release: Release, risks: Risks) -> Release:
     """Drop the candidate or, if there is none, return to the previous stable version."""
     if release.candidate:
         return _without_candidate(release)
-    if release.earlier:
-        version = release.earlier[-1]
+    if version := release.previous:
         keeps_rating = version in release.rated or risks[version] == Risk.UNRATED
         level = release.risk if keeps_rating else risk.highest([release.risk, risks[version]])
         return replace(release, risk=level, stable=version, earlier=release.earlier[:-1], limits=Limits())
@@ -98,7 +97,3 @@ def rate(release: Release, level: str, versions: Collection[str]) -> Release:
 def raise_risk(release: Release, level: str) -> Release:
     """Also drops a plan that was made at a lower risk, since nobody approved it."""
     return replace(release, risk=level, plan=release.plan if risk.needs_approval(release.risk) else ())
-
-
-def baseline(release: Release, version: str, level: str) -> Release:
-    return replace(rate(release, level, [version]) if level else release, stable=version)

@@ -1,6 +1,5 @@
 """Applies a member's change to a release, or holds it for approval. Only a rollback bypasses this."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -60,33 +59,24 @@ def check_revision(request: ActionRequest, skill: Skill) -> None:
 
 def submit(request: ActionRequest, skill: Skill, action: Action, after: Release) -> ActionResult:
     """Make `after` the skill's release, or open a change request if that needs approval."""
-    pending = pending_ids(skill)
-    result = _submit(request, skill, action, after)
-    return dataclasses.replace(result, voided=voided_among(skill, pending))
-
-
-def pending_ids(skill: Skill) -> list[int]:
-    return list(lookups.pending_requests(skill.project).filter(skill=skill).values_list("pk", flat=True))
-
-
-def voided_among(skill: Skill, ids: Iterable[int]) -> list[Change]:
-    """Those of these requests that are now void. One that was fulfilled has a comment, and is left out."""
-    return list(skill.changes.filter(pk__in=ids, state=Change.State.VOID, comment="").order_by("id"))
-
-
-def _submit(request: ActionRequest, skill: Skill, action: Action, after: Release) -> ActionResult:
     before, risks, user = skill.release, skills.declared_risks(skill), request.actor.user
     if after == before:
         return ActionResult(applied=False)
-    eval_override = release_checks.check(skill, before, after, user) if action == Action.ROLL_OUT else {}
-    exemption = {}
+    pending = lookups.pending_for_skill(skill)
+    details = release_checks.check(skill, before, after, user) if action == Action.ROLL_OUT else {}
     if exposure.needs_approval(before, after, risks):
-        exemption = _approval_exemption(request, skill, after, risks)
-        if not exemption:
-            return _hold_for_approval(request, skill, action, after, risks)
-    details = exemption | eval_override
-    store.write_release(skill, after, action=action, by=user, reason=request.reason, details=details)
-    return ActionResult(applied=True)
+        if not (exemption := _exemption(request.actor, skill, after, risks)):
+            change = _hold_for_approval(request, skill, action, after, risks)
+            return ActionResult(skill.release != before, change, voided_among(pending))
+        details = {"covered_by": exemption, **details}
+    store.write_release(skill, after, action, user, request.reason, details=details)
+    return ActionResult(applied=True, voided=voided_among(pending))
+
+
+def voided_among(requests: Iterable[Change]) -> list[Change]:
+    """Those of these requests that are now void. One that was fulfilled has a comment, and is left out."""
+    ids = [change.pk for change in requests]
+    return list(Change.objects.filter(pk__in=ids, state=Change.State.VOID, comment="").order_by("id"))
 
 
 def restorable_until(skill: Skill, switch: str, actor: Actor) -> datetime | None:
@@ -95,20 +85,18 @@ def restorable_until(skill: Skill, switch: str, actor: Actor) -> datetime | None
     if undoer is None or undoer["user"] != actor.user.pk:
         return None
     until = datetime.fromisoformat(undoer["at"]) + RESTORE_WITHIN
-    return until if clock.now() <= until else None
+    return until.astimezone(actor.project.zone) if clock.now() <= until else None
 
 
-def _approval_exemption(
-    request: ActionRequest, skill: Skill, after: Release, risks: Risks
-) -> dict[str, object]:
-    """Audit details that say why this change needs no new approval. Empty if it does need one."""
+def _exemption(actor: Actor, skill: Skill, after: Release, risks: Risks) -> str:
+    """Why this change needs no new approval, for the audit log. Empty if it does need one."""
     before = skill.release
-    if is_confirmation_waived(skill, after, risks, request.actor.user):
-        return {"covered_by": "no second approver"}
+    if is_confirmation_waived(skill, after, risks, actor.user):
+        return "no second approver"
     for switch in exposure.SWITCHES:
-        if after == replace(before, **{switch: False}) and restorable_until(skill, switch, request.actor):
-            return {"covered_by": "restored within the hour"}
-    return {"covered_by": "approved plan"} if is_next_planned_step(before, after, risks) else {}
+        if after == replace(before, **{switch: False}) and restorable_until(skill, switch, actor):
+            return "restored within the hour"
+    return "approved plan" if is_next_planned_step(before, after, risks) else ""
 
 
 def is_next_planned_step(before: Release, after: Release, risks: Risks) -> bool:
@@ -122,14 +110,14 @@ def is_next_planned_step(before: Release, after: Release, risks: Risks) -> bool:
 
 def _hold_for_approval(
     request: ActionRequest, skill: Skill, action: Action, after: Release, risks: Risks
-) -> ActionResult:
+) -> Change:
     """Apply the part of the change that reduces exposure at once, and open a request for the rest."""
     before, user = skill.release, request.actor.user
     narrower = exposure.narrowing_part(before, after)
     if narrower != before:
         only_lists = (narrower.step, narrower.limits) == (before.step, before.limits)
         immediate_action = Action.SET_WHITELIST if only_lists else Action.ROLL_OUT
-        store.write_release(skill, narrower, action=immediate_action, by=user, reason=request.reason)
+        store.write_release(skill, narrower, immediate_action, user, request.reason)
     change = Change(
         project=skill.project,
         skill=skill,
@@ -140,7 +128,7 @@ def _hold_for_approval(
         reason=request.reason,
         requested_by=user,
     )
-    return ActionResult(applied=narrower != before, change=store.open_request(change))
+    return store.open_request(change)
 
 
 def is_confirmation_waived(skill: Skill, after: Release, risks: Risks, user: User) -> bool:

@@ -105,7 +105,7 @@ def switch(request: ActionRequest, action: Action) -> ActionResult:
     if value and skill.restorable.get(name, {}).get("user") not in (None, request.actor.user.pk):
         # It is off already, but a second member now wants that too, so neither may undo it without approval.
         del skill.restorable[name]
-        store.write_release(skill, skill.release, action=action, by=request.actor.user, reason=request.reason)
+        store.write_release(skill, skill.release, action, request.actor.user, request.reason)
     return approval_gate.submit(request, skill, action, replace(skill.release, **{name: value}))
 
 
@@ -125,23 +125,21 @@ def roll_back(request: ActionRequest, version: str = "") -> ActionResult:
     """
     skill = approval_gate.lock_skill(dataclasses.replace(request, revision=None))
     release = skill.release
-    if version and skills.version(skill, version).label not in (release.candidate, release.stable):
+    if version and skills.version(skill, version).label not in release.live:
         return _answer_not_live(skill, version)
     approval_gate.check_revision(request, skill)
     if not (version or release.candidate) and request.revision is None and release.earlier:
         text = _("There is no candidate to drop. To withdraw the stable version, send `version`: %s.")
         raise Conflict(text % release.stable, field="version")
-    pending, risks = approval_gate.pending_ids(skill), skills.declared_risks(skill)
+    pending, risks = lookups.pending_for_skill(skill), skills.declared_risks(skill)
     releases, note = [transitions.roll_back(release, risks)], ""
     if version == release.stable != "" and release.candidate:
         # The candidate was approved and is assessed against the stable version, so it goes too.
         releases.append(transitions.roll_back(releases[0], risks))
         note = summaries.also_dropped(release.candidate, version)
     for after in releases:
-        store.write_release(
-            skill, after, action=Action.ROLL_BACK, by=request.actor.user, reason=request.reason
-        )
-    return ActionResult(applied=True, voided=approval_gate.voided_among(skill, pending), note=note)
+        store.write_release(skill, after, Action.ROLL_BACK, request.actor.user, request.reason)
+    return ActionResult(applied=True, voided=approval_gate.voided_among(pending), note=note)
 
 
 def _answer_not_live(skill: Skill, version: str) -> ActionResult:
@@ -162,15 +160,12 @@ def _require_candidate(release: Release) -> str:
 
 
 def _with_audience(project: Project, release: Release, audience: Audience) -> Release:
-    whitelist = release.whitelist
+    after = replace(release, internal_group=audience.internal_group or release.internal_group)
     if audience.whitelist is not None:
-        whitelist = frozenset(id_lists.apply_edit(whitelist, audience.whitelist, audience.mode))
-    after = replace(
-        release,
-        whitelist=whitelist,
-        groups=release.groups if audience.groups is None else frozenset(audience.groups),
-        internal_group=audience.internal_group or release.internal_group,
-    )
+        whitelist = id_lists.apply_edit(release.whitelist, audience.whitelist, audience.mode)
+        after = replace(after, whitelist=frozenset(whitelist))
+    if audience.groups is not None:
+        after = replace(after, groups=frozenset(audience.groups))
     new_groups = after.named_groups - release.named_groups - {INTERNAL_GROUP}
     if unknown := new_groups - lookups.group_members(project, new_groups).keys():
         raise NotFound(_("There is no group named %s.") % min(unknown), field="groups")

@@ -10,7 +10,7 @@ from django.db.models import Max
 from django.utils.translation import gettext_lazy as _
 
 from skillops import clock
-from skillops.accounts.models import AuditEntry, Project
+from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor
 from skillops.registry.models import Skill
 from skillops.registry.release import Action
@@ -71,11 +71,9 @@ def for_skills(project: Project, skills: Iterable[Skill]) -> dict[str, Enforceme
     """Return the enforcement of each skill by name, in three queries however many there are."""
     subjects = {skill: _group_subjects(skill) for skill in skills}
     fetches = {fetch.skill: fetch for fetch in project.fetches.all()}
-    last_event_at = dict(
-        Event.objects.filter(skill__in=list(subjects)).values_list("skill").annotate(Max("at")).order_by()
-    )
-    entries = AuditEntry.objects.filter(
-        project=project,
+    events = Event.objects.filter(skill__in=list(subjects))
+    last_event_at = dict(events.values_list("skill").annotate(Max("at")).order_by())
+    entries = project.audit_entries.filter(
         subject__in={subject for group_subjects in subjects.values() for subject in group_subjects},
         action__in=[Action.SET_GROUP, RolloutAudit.GROUP_REMOVED],
     )

@@ -73,18 +73,16 @@ def _reasons(release: Release, members: Members, assigned: Assignment, user_id: 
     }
     if assigned.why in simple_reasons:
         return [simple_reasons[assigned.why]]
-    is_whitelisted = user_id in release.whitelist or any(
-        user_id in members.get(group, ()) for group in release.groups
-    )
+    lists = [release.whitelist, *(members.get(group, ()) for group in release.groups)]
+    is_whitelisted = any(user_id in users for users in lists)
     if not release.reaches(Stage.WHITELIST):
         if is_whitelisted:
             return [_("They are on the whitelist, but the rollout has only reached internal users.")]
         return [_("The rollout has only reached internal users, and they are not in the group %(group)s.")]
-    reasons = [
-        _("They are on the whitelist, but it is switched off.")
-        if is_whitelisted
-        else _("They are neither an internal user nor on the whitelist.")
-    ]
+    if is_whitelisted:
+        reasons = [_("They are on the whitelist, but it is switched off.")]
+    else:
+        reasons = [_("They are neither an internal user nor on the whitelist.")]
     if release.stage == Stage.PERCENT:
         reasons.append(_("Their bucket, %(bucket)s, is not below %(percent)s."))
     return reasons

@@ -1,7 +1,7 @@
-"""What an action on a release would do, so that a page can say so before the click.
+"""What an action on a release or a group would do, so that a page can say so before the click.
 
 Nothing here changes anything: `approval_gate` still decides when the action is sent. Throughout, `pending`
-is the skill's pending change requests, and `voids` is those of them that the action would make void.
+is the pending change requests, and `voids` is those of them that the action would make void.
 """
 
 from collections.abc import Mapping, Sequence
@@ -44,9 +44,8 @@ class Switch:
                 "after that it needs approval."
             )
         if self.restorable_until:
-            return _("You may undo this yourself until %(time)s; after that it needs approval.") % {
-                "time": self.restorable_until.strftime("%H:%M")
-            }
+            text = _("You may undo this yourself until %(time)s; after that it needs approval.")
+            return text % {"time": self.restorable_until.strftime("%H:%M")}
         return _("Undoing this needs another person's approval.")
 
 
@@ -58,9 +57,7 @@ def switches(
     for name in exposure.SWITCHES:
         until = approval_gate.restorable_until(skill, name, actor)
         voids = rebasing.voided_by(replace(release, **{name: True}), pending, risks)
-        states[name] = Switch(
-            getattr(release, name), is_high_risk, until and until.astimezone(actor.project.zone), voids
-        )
+        states[name] = Switch(getattr(release, name), is_high_risk, until, voids)
     return states
 
 
@@ -76,11 +73,7 @@ def rollback(release: Release, risks: Risks, pending: Sequence[Change]) -> dict[
         effect = _("The stable version %(stable)s is withdrawn. Everyone gets %(earlier)s again.")
     else:
         return None
-    parts = {
-        "candidate": release.candidate,
-        "stable": release.stable,
-        "earlier": "".join(release.earlier[-1:]),
-    }
+    parts = {"candidate": release.candidate, "stable": release.stable, "earlier": release.previous}
     return {
         "version": release.newest,
         "effects": [effect % parts, *([_("The skill stays offline.")] if release.switched_off else [])],
@@ -97,8 +90,7 @@ def advance(release: Release, risks: Risks, pending: Sequence[Change]) -> dict[s
     """What taking the plan's next step would do. None if there is no plan."""
     if not release.plan:
         return None
-    step = release.plan[0]
-    after = transitions.roll_out(release, release.candidate, step, None, risks)
+    step, after = release.plan[0], transitions.next_step(release, risks)
     needs_approval = _needs_approval(release, after, risks)
     return {
         "audience": summaries.step(step),
@@ -123,12 +115,11 @@ def roll_out(
     version = skills.version(skill, version or before.candidate).label
     regrouped = replace(before, internal_group=audience.internal_group or before.internal_group)
     after = transitions.roll_out(regrouped, version, step, plan, risks, limits)
-    waits = _needs_approval(before, after, risks) and not approval_gate.is_confirmation_waived(
-        skill, after, risks, actor.user
-    )
+    is_waived = approval_gate.is_confirmation_waived(skill, after, risks, actor.user)
+    waits = _needs_approval(before, after, risks) and not is_waived
     # The part that reduces exposure takes effect even if the rest waits for approval.
     immediate = exposure.narrowing_part(before, after)
-    pending = list(lookups.pending_requests(skill.project).filter(skill=skill))
+    pending = lookups.pending_for_skill(skill)
     voids = rebasing.voided_by(immediate if waits else after, pending, risks)
     # A member's new request replaces their earlier one.
     own = [other for other in pending if (other.requested_by, other.action) == (actor.user, Action.ROLL_OUT)]
@@ -147,6 +138,5 @@ def roll_out(
 
 
 def _needs_approval(before: Release, after: Release, risks: Risks) -> bool:
-    return exposure.needs_approval(before, after, risks) and not approval_gate.is_next_planned_step(
-        before, after, risks
-    )
+    needs_approval = exposure.needs_approval(before, after, risks)
+    return needs_approval and not approval_gate.is_next_planned_step(before, after, risks)

@@ -54,16 +54,15 @@ def set_members(
     allowed = wanted & current if high_risk else wanted
     applied = group.pk is None or allowed != current
     if applied:
-        store.write_group(project, name, allowed, by=actor.user, reason=reason)
+        store.write_group(project, name, allowed, actor.user, reason)
     if allowed == wanted:
         return ActionResult(applied)
+    levels = [exposure.governing_risk(skill.release, skills.declared_risks(skill)) for skill in high_risk]
     change = Change(
         project=project,
         group=name,
         action=Action.SET_GROUP,
-        risk=risk.highest(
-            exposure.governing_risk(skill.release, skills.declared_risks(skill)) for skill in high_risk
-        ),
+        risk=risk.highest(levels),
         before=sorted(allowed),
         after=sorted(wanted),
         reason=reason,
@@ -82,7 +81,6 @@ def remove(*, actor: Actor, name: str, reason: str = "") -> None:
         raise Conflict(_("Take the group out of these skills' rollouts first: %s") % ", ".join(using_group))
     for change in lookups.pending_requests(project) if name != INTERNAL_GROUP else ():
         if change.group == name or (change.skill and name in change.releases[1].named_groups):
-            raise Conflict(
-                _("The group is needed by %s. Withdraw or reject it first.") % summaries.mention(change)
-            )
+            text = _("The group is needed by %s. Withdraw or reject it first.")
+            raise Conflict(text % summaries.mention(change))
     store.remove_group(group, by=actor.user, reason=reason)

@@ -21,6 +21,8 @@ from skillops.telemetry.queries import sessions
 
 @dataclass(frozen=True)
 class Preview:
+    """What saving a whitelist or a group would do."""
+
     ids: list[str]
     added: list[str]
     removed: list[str]
@@ -31,16 +33,12 @@ class Preview:
 
 
 def for_skill(skill: Skill, given: IdList, mode: str, named_groups: Collection[str] | None = None) -> Preview:
-    before, risks = skill.release, skills.declared_risks(skill)
-    pending = list(lookups.pending_requests(skill.project).filter(skill=skill))
+    before, pending = skill.release, lookups.pending_for_skill(skill)
     requested = {user_id for change in pending for user_id in change.releases[1].whitelist}
     edited = _apply_edit(before.whitelist, given, mode, requested - before.whitelist)
-    after = replace(
-        before,
-        whitelist=frozenset(edited.ids),
-        groups=before.groups if named_groups is None else frozenset(named_groups),
-    )
-    needs_approval = exposure.needs_approval(before, after, risks)
+    new_groups = before.groups if named_groups is None else frozenset(named_groups)
+    after = replace(before, whitelist=frozenset(edited.ids), groups=new_groups)
+    needs_approval = exposure.needs_approval(before, after, skills.declared_risks(skill))
     if not needs_approval and not (after.whitelist <= before.whitelist and after.groups <= before.groups):
         edited.notes.extend(_joins_request_note(change) for change in pending if _starts_rollout(change))
     return _preview(skill.project, edited, before.whitelist, needs_approval, skill.revision)
@@ -85,8 +83,7 @@ def _apply_edit(saved: Collection[str], given: IdList, mode: str, pending_ids: C
     """Apply the edit, with notes about it. `pending_ids` are the ids that pending requests would add."""
     notes = []
     if mode == "remove":
-        absent = set(given.ids).difference(map(trimmed, saved))
-        if absent:
+        if absent := set(given.ids).difference(map(trimmed, saved)):
             notes.append(_("Not on the list, so not removed: %(count)d") % {"count": len(absent)})
         if count := len(absent.intersection(pending_ids)):
             text = _(

@@ -1,4 +1,4 @@
-"""Queries for groups, pending change requests and the rollouts that they affect."""
+"""Queries for groups, approvers, pending change requests and the rollouts that they affect."""
 
 import hashlib
 from collections.abc import Iterable
@@ -23,6 +23,10 @@ def pending_requests(project: Project) -> QuerySet[Change]:
     return pending.select_related("skill", "requested_by").order_by("id")
 
 
+def pending_for_skill(skill: Skill) -> list[Change]:
+    return list(pending_requests(skill.project).filter(skill=skill))
+
+
 def rollouts_using(project: Project, group: str) -> list[Skill]:
     """The skills with a rollout in progress that names this group."""
     in_rollout = project.skills.filter(stored_release__has_key="candidate")
@@ -35,11 +39,7 @@ def high_risk_rollouts_using(project: Project, group: str) -> list[Skill]:
 
 
 def precondition_digest(change: Change) -> str:
-    """Hash the state that a change request depends on.
-
-    `store` refreshes the hash whenever it rebases the request. Approval refuses a request whose hash is
-    stale.
-    """
+    """Hash the state that a request depends on. Rebasing renews it, and approval refuses a stale one."""
     project, state = change.project, list[object]()
     if change.skill_id:
         after = change.releases[1]

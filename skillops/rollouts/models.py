@@ -64,8 +64,7 @@ class Change(models.Model):
     before = models.JSONField()
     after = models.JSONField()
     base = models.CharField(max_length=64)  # see `lookups.precondition_digest`
-    # A list of `Update`s.
-    stored_updates = models.JSONField(default=list)
+    stored_updates = models.JSONField(default=list)  # of `Update`s
     # By approver's id: how many updates the request had when they last read it.
     read_by = models.JSONField(default=dict)
     reason = models.TextField(blank=True)

@@ -11,6 +11,7 @@ from skillops.rollouts.models import Change
 
 
 def announce(change: Change) -> None:
+    """Tell the destinations that subscribe to approvals that a request was opened or closed."""
     outbox.notify(
         change.project,
         lazy(_title, str)(change),
@@ -23,10 +24,8 @@ def announce(change: Change) -> None:
 
 
 def _title(change: Change) -> str:
-    return _("%(state)s: %(change)s") % {
-        "state": Change.State(change.state).label,
-        "change": summaries.request(change),
-    }
+    state = Change.State(change.state).label
+    return _("%(state)s: %(change)s") % {"state": state, "change": summaries.request(change)}
 
 
 def _body(change: Change) -> str:

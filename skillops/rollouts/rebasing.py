@@ -32,7 +32,7 @@ def rebased(change: Change, current: Release, risks: Risks) -> Release | None:
         if change.action == Action.ROLL_OUT:
             return _rebase_rollout(before, asked, current, risks)
         if change.action == Action.RATE:
-            _require(_fields(before, RATING_FIELDS) == _fields(current, RATING_FIELDS))
+            _require(all(getattr(before, name) == getattr(current, name) for name in RATING_FIELDS))
         elif change.action != Action.SWITCH_ON:
             _require(current.candidate == before.candidate)  # the remaining actions are about one candidate
         return _merge_fields(before, asked, current, Release.__struct_fields__)
@@ -60,20 +60,13 @@ def is_broader(earlier: Release, later: Release, *, counting_users: bool) -> boo
     return exposure.adds_exposure(earlier, later) or risk.rank(later.risk) > risk.rank(earlier.risk)
 
 
-def names_more_users(earlier: Release, later: Release) -> bool:
-    """Whether `later` adds to the whitelist or the groups, or has another internal group."""
-    return exposure.widens_ignoring_switches(earlier, replace(earlier, **_fields(later, AUDIENCE_FIELDS)))
-
-
 def _rebase_rollout(before: Release, asked: Release, current: Release, risks: Risks) -> Release:
     version = asked.newest
     # The approver is shown a diff against the stable version, so that must not have changed.
     _require(current.stable == before.stable)
-    if version == before.candidate:
-        _require(current.candidate == version)
-    else:
-        # The request may be the fix for a candidate that was rolled back, but must not end a newer one.
-        _require(current.candidate in (before.candidate, "", version))
+    # A new version may be the fix for a candidate that was rolled back, but must not end a newer one.
+    is_new = version != before.candidate
+    _require(current.candidate == version or (is_new and current.candidate in (before.candidate, "")))
     step, plan = _step_and_plan(before, asked, current, version)
     limits = [asdict(side) for side in (before.limits_of(version), asked.limits, current.limits_of(version))]
     merged_limits = {name: _merge(*(side[name] for side in limits)) for name in limits[0]}
@@ -121,10 +114,6 @@ def _merge(before: Any, asked: Any, current: Any) -> Any:
         return current
     _require(current in (before, asked))
     return asked
-
-
-def _fields(release: Release, names: Iterable[str]) -> dict[str, Any]:
-    return {name: getattr(release, name) for name in names}
 
 
 def _require(condition: bool) -> None:

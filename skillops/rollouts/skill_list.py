@@ -58,17 +58,11 @@ def entries(project: Project, skills: Iterable[Skill]) -> list[SkillEntry]:
     for change_skill_id, pk in project.changes.filter(state=Change.State.PENDING).values_list("skill", "pk"):
         pending[change_skill_id].append(pk)
     enforced = enforcement.for_skills(project, releases)
-    return [
-        SkillEntry(
-            skill,
-            release,
-            current_versions[current_ids[skill]],
-            list(version_ids[skill.pk]),
-            pending[skill.pk],
-            enforced[skill.name],
-        )
-        for skill, release in releases.items()
-    ]
+    listed = []
+    for skill, release in releases.items():
+        version, labels = current_versions[current_ids[skill]], list(version_ids[skill.pk])
+        listed.append(SkillEntry(skill, release, version, labels, pending[skill.pk], enforced[skill.name]))
+    return listed
 
 
 def entry(skill: Skill) -> SkillEntry:

@@ -24,10 +24,10 @@ from skillops.rollouts.models import Change, Group, RolloutAudit, Update
 def write_release(
     skill: Skill,
     after: Release,
-    *,
     action: Action,
     by: audit.By,
     reason: str = "",
+    *,
     change: Change | None = None,
     details: Mapping[str, object] | None = None,
 ) -> None:
@@ -57,11 +57,8 @@ def _restorable(skill: Skill, before: Release, after: Release, by: audit.By) -> 
 
     Nobody may once the release has changed so that undoing it would expose more than it hid.
     """
-    if (
-        exposure.widens_ignoring_switches(before, after)
-        or after.candidate != before.candidate
-        or risk.rank(after.risk) > risk.rank(before.risk)
-    ):
+    is_riskier = risk.rank(after.risk) > risk.rank(before.risk)
+    if is_riskier or after.candidate != before.candidate or exposure.widens_ignoring_switches(before, after):
         return {}
     undoers = {switch: undoer for switch, undoer in skill.restorable.items() if getattr(after, switch)}
     for switch in exposure.SWITCHES:
@@ -71,13 +68,7 @@ def _restorable(skill: Skill, before: Release, after: Release, by: audit.By) -> 
 
 
 def write_group(
-    project: Project,
-    name: str,
-    members: Collection[str],
-    *,
-    by: audit.By,
-    reason: str = "",
-    change: Change | None = None,
+    project: Project, name: str, members: Collection[str], by: User, reason: str, change: Change | None = None
 ) -> None:
     group, _created = Group.objects.get_or_create(project=project, name=name, defaults={"revision": 0})
     details = summaries.list_details(group.members, members, "users") | _approval_details(change)
@@ -108,14 +99,8 @@ def open_request(change: Change) -> Change:
     Requests that add users to a list are pending side by side. Any other request voids its requester's
     earlier one of the same kind.
     """
-    own_pending = change.project.changes.filter(
-        state=Change.State.PENDING,
-        requested_by=change.requested_by,
-        skill=change.skill,
-        group=change.group,
-        action=change.action,
-    )
-    for earlier in own_pending:
+    own = change.project.changes.filter(state=Change.State.PENDING, requested_by=change.requested_by)
+    for earlier in own.filter(skill=change.skill, group=change.group, action=change.action):
         is_same = earlier.after == change.after
         # If others added users to it, a new request makes those users the requester's own.
         if is_same and earlier.reason == change.reason and not earlier.contributor_ids:
@@ -129,16 +114,15 @@ def open_request(change: Change) -> Change:
     return change
 
 
-def close_request(change: Change, state: Change.State, *, by: audit.By, comment: str = "") -> None:
+def close_request(change: Change, state: Change.State, by: audit.By, comment: str = "") -> Change:
     change.state, change.comment, change.closed_at = state, comment, clock.now()
     change.closed_by = by if isinstance(by, User) else None
     change.save(update_fields=["state", "comment", "closed_at", "closed_by"])
     _record_request(change, f"change.{state}", by, comment, {"requested_by": change.requested_by.username})
+    return change
 
 
-def _record_request(
-    change: Change, action: str, by: audit.By, reason: str, details: dict[str, object]
-) -> None:
+def _record_request(change: Change, action: str, by: audit.By, reason: str, details: Mapping) -> None:
     """Audit what happened to a change request, and notify the destinations."""
     audit.record(change.project, by, action, change.subject, {"change": change.pk, **details}, reason)
     notifications.announce(change)
@@ -172,7 +156,7 @@ def _rebase_on_release(skill: Skill, before: Release, cause: _Cause) -> None:
         if change.action != Action.RATE and (
             current == before or rebasing.is_broader(asked, after, counting_users=counting_users)
         ):
-            _add_update(change, cause, adds_users=counting_users and rebasing.names_more_users(asked, after))
+            _add_update(change, cause, adds_users=counting_users and exposure.names_more_users(asked, after))
         change.risk = risk.highest([change.risk, exposure.risk_of_change(current, after, risks)])
         _save_rebased(change, release.to_stored(current), release.to_stored(after))
     is_broader = current.candidate and rebasing.is_broader(before, current, counting_users=False)

@@ -17,12 +17,9 @@ def step(rollout_step: Step) -> str:
     """Who a step reaches, as the end of a sentence."""
     if rollout_step.stage == Stage.PERCENT:
         return _("%s of users") % f"{rollout_step.percent:g}%"
-    audiences = {
-        Stage.INTERNAL: _("internal users"),
-        Stage.WHITELIST: _("the whitelist"),
-        Stage.FULL: _("everyone"),
-    }
-    return audiences[Stage(rollout_step.stage)]
+    if rollout_step.stage == Stage.INTERNAL:
+        return _("internal users")
+    return _("the whitelist") if rollout_step.stage == Stage.WHITELIST else _("everyone")
 
 
 def current_audience(release: Release) -> str:
@@ -127,12 +124,9 @@ def release_details(before: Release, after: Release) -> dict[str, object]:
     old_limits = asdict(before.limits_of(after.newest))
     for name, change in audit.changes(old_limits, asdict(after.limits)).items():
         details[f"{name}_limit"] = change
-    return (
-        details
-        | list_details(before.whitelist, after.whitelist, "users")
-        | list_details(before.groups, after.groups, "groups")
-        | list_details(before.rated, after.rated, "rated_versions")
-    )
+    details |= list_details(before.whitelist, after.whitelist, "users")
+    details |= list_details(before.groups, after.groups, "groups")
+    return details | list_details(before.rated, after.rated, "rated_versions")
 
 
 def list_details(before: Collection[str], after: Collection[str], noun: str) -> dict[str, object]:

@@ -122,7 +122,5 @@ def _request_entry(change: Change) -> int:
     """The id of the audit entry at which the request was made or last updated."""
     if updates := change.updates:
         return updates[-1].entry
-    entries = change.project.audit_entries.filter(
-        action=RolloutAudit.CHANGE_REQUESTED, subject=change.subject
-    )
-    return entries.values_list("id", flat=True).get(details__change=change.pk)
+    entries = change.project.audit_entries.filter(subject=change.subject, details__change=change.pk)
+    return entries.values_list("id", flat=True).get(action=RolloutAudit.CHANGE_REQUESTED)

@@ -1,7 +1,4 @@
-"""Gathers all that an approver needs to know about a change request.
-
-A closed request is shown as it stood when it was made.
-"""
+"""Gathers what an approver needs to know about a change request. A closed one is shown as it was made."""
 
 from dataclasses import dataclass, field, replace
 
@@ -52,8 +49,7 @@ class Terms:
     @property
     def loosens_limits(self) -> bool:
         """Whether the guard limits allow more than the version's current ones, or a new one's defaults."""
-        current = self.before.limits_of(self.after.newest)
-        return exposure.tightest(current, self.after.limits) != self.after.limits
+        return exposure.loosens(self.before.limits_of(self.after.newest), self.after.limits)
 
 
 @dataclass(frozen=True)
@@ -66,7 +62,7 @@ class Briefing:
     affected_skills: list[Skill] = field(default_factory=list)
     objection: str = ""  # why the current member may not approve it
     approvers: list[User] = field(default_factory=list)
-    may_approve: bool = False
+    may_approve: bool = False  # whether the current member may
     evidence: EvalStatus | None = None
     advice: list[str] = field(default_factory=list)
 
@@ -102,13 +98,14 @@ def eval_evidence(change: Change, setup: LiveSetup | None = None) -> EvalStatus 
 
 def eligible_approvers(change: Change, actor: Actor) -> list[User]:
     """The members who may approve this request."""
-    candidates = [Actor(user, change.project, Role.APPROVER) for user in approvers.in_project(change.project)]
-    allowed = {
-        candidate.user
-        for candidate in (*candidates, actor)
-        if not change_requests.why_cannot_approve(change, candidate)
-    }
+    allowed = {user for user in approvers.in_project(change.project) if _may_approve(change, user)}
+    if not change_requests.why_cannot_approve(change, actor):
+        allowed.add(actor.user)
     return sorted(allowed, key=lambda user: user.username)
+
+
+def _may_approve(change: Change, approver: User) -> bool:
+    return not change_requests.why_cannot_approve(change, Actor(approver, change.project, Role.APPROVER))
 
 
 def advice(change: Change) -> list[str]:
@@ -117,9 +114,7 @@ def advice(change: Change) -> list[str]:
     if change.skill and exposure.confirms_rating(*change.releases):
         sentences.append(_("This is the skill's first rating, so a second person confirms it."))
     others = [user for user in approvers.in_project(project) if user != change.requested_by]
-    if others and all(
-        change_requests.why_cannot_approve(change, Actor(user, project, Role.APPROVER)) for user in others
-    ):
+    if others and not any(_may_approve(change, user) for user in others):
         text = _(
             "As its author, %s may not approve it. Withdraw it and let them ask, so that another can approve."
         )
@@ -130,7 +125,7 @@ def advice(change: Change) -> list[str]:
 def split_pending(actor: Actor) -> tuple[list[Change], list[Change]]:
     """The pending requests that this member may approve, and the others."""
     approvable, others = list[Change](), list[Change]()
-    for change in change_requests.in_project(actor.project).filter(state=Change.State.PENDING):
+    for change in change_requests.pending(actor.project):
         (others if change_requests.why_cannot_approve(change, actor) else approvable).append(change)
     return approvable, others
 
@@ -142,27 +137,19 @@ def are_announced(project: Project) -> bool:
 
 def _terms(change: Change, skill: Skill) -> Terms:
     (before, after), risks = change.releases, skills.declared_risks(skill)
-    at_plan_end = after
+    final = after  # the release at the end of the plan
     if after.plan and after.plan[-1].stage == Stage.FULL:
-        at_plan_end = transitions.roll_out(after, after.candidate, Step(Stage.FULL), (), risks)
-    risk_on_approval, risk_at_plan_end = (
-        exposure.governing_risk(after, risks),
-        exposure.governing_risk(at_plan_end, risks),
-    )
+        final = transitions.roll_out(after, after.candidate, Step(Stage.FULL), (), risks)
+    approved_risk = exposure.governing_risk(after, risks)
     steps = [
-        RiskLowering(change.risk, risk_on_approval, at_full=False),
-        RiskLowering(risk_on_approval, risk_at_plan_end, at_full=True),
+        RiskLowering(change.risk, approved_risk, at_full=False),
+        RiskLowering(approved_risk, exposure.governing_risk(final, risks), at_full=True),
     ]
     lowerings = [lowering for lowering in steps if risk.rank(lowering.after) < risk.rank(lowering.before)]
     is_rating = change.action == Action.RATE
-    rated = list(
-        skill.versions.filter(label__in=after.rated if is_rating else at_plan_end.rated - before.rated)
-    )
-    label = after.newest
-    if is_rating or not label:
-        return Terms(before, after, lowerings, rated)
-    version = skills.version(skill, label)
-    if label == before.stable:
+    rated = list(skill.versions.filter(label__in=after.rated if is_rating else final.rated - before.rated))
+    version = skills.version(skill, after.newest) if after.newest and not is_rating else None
+    if version is None or version.label == before.stable:
         return Terms(before, after, lowerings, rated, version)
     stable = skills.version(skill, before.stable) if before.stable else None
     compared = diff.compare(stable.behaviour if stable else None, version.behaviour)

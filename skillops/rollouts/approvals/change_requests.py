@@ -55,7 +55,7 @@ def notices(change: Change) -> list[str]:
     """What has happened to a pending request since it was made, and which others its approval would void."""
     sentences = [summaries.update(update) for update in change.updates[-MAX_UPDATES_SHOWN:]]
     if change.skill:
-        others = lookups.pending_requests(change.project).filter(skill=change.skill).exclude(pk=change.pk)
+        others = [other for other in lookups.pending_for_skill(change.skill) if other != change]
         for other in rebasing.voided_by(change.releases[1], others, skills.declared_risks(change.skill)):
             sentences.append(_("Approving this voids %s.") % summaries.mention(other))
     return sentences
@@ -74,21 +74,19 @@ def why_cannot_approve(change: Change, actor: Actor) -> str:
     for version in _versions_exposed(change):
         # Whoever registered the baseline must still be able to approve bringing a skill back online.
         is_new = version.label != version.skill.release.stable
-        if _is_named(user, version.author) or (is_new and version.registered_by_id == user.pk):
+        if is_named(user, version.author) or (is_new and version.registered_by_id == user.pk):
             text = _("You are the author of %(skill)s %(version)s, so someone else must approve it.")
             return text % {"skill": version.skill, "version": version}
     return ""
 
 
-def _is_named(user: User, author: str) -> bool:
-    return bool(author) and author.casefold() in (user.username.casefold(), user.email.casefold())
+def is_named(user: User, name: str) -> bool:
+    """Whether `name` is the user's username or e-mail address."""
+    return bool(name) and name.casefold() in (user.username.casefold(), user.email.casefold())
 
 
 def _versions_exposed(change: Change) -> list[Version]:
-    """The versions that approval would expose.
-
-    A lower rating lets anyone release the versions that it covers, so it exposes those too.
-    """
+    """The versions that approval would expose, or that a lower rating would let anyone release."""
     if change.skill is None:
         affected = lookups.high_risk_rollouts_using(change.project, change.group)
         return [skills.version(skill, skill.release.candidate) for skill in affected]
@@ -120,30 +118,25 @@ def _approve(actor: Actor, change: Change, comment: str, updates_read: int | Non
         raise Conflict(f"{text} {summaries.update(unread[-1])}")
     role = role_of(change.requested_by, change.project)
     if role is None or Right.EDIT not in RIGHTS[role]:
-        raise Conflict(
-            _("%s may no longer make changes. Reject this, or ask for it anew.") % change.requested_by
-        )
-    eval_override = {}
+        text = _("%s may no longer make changes. Reject this, or ask for it anew.")
+        raise Conflict(text % change.requested_by)
+    override = {}
     if change.skill and change.action == Action.ROLL_OUT:
-        eval_override = release_checks.check(change.skill, *change.releases, actor.user)
+        override = release_checks.check(change.skill, *change.releases, actor.user)
     store.close_request(change, State.APPROVED, by=actor.user, comment=comment)
     by, reason = change.requested_by, change.reason
     if change.skill:
         action, after = Action(change.action), change.releases[1]
-        store.write_release(
-            change.skill, after, action=action, by=by, reason=reason, change=change, details=eval_override
-        )
+        store.write_release(change.skill, after, action, by, reason, change=change, details=override)
     else:
-        store.write_group(change.project, change.group, change.after, by=by, reason=reason, change=change)
+        store.write_group(change.project, change.group, change.after, by, reason, change=change)
     return change
 
 
 @transaction.atomic
 def reject(*, actor: Actor, change_id: int, comment: str = "") -> Change:
     actor.require(Right.APPROVE)
-    change = _lock_pending(actor, change_id)
-    store.close_request(change, State.REJECTED, by=actor.user, comment=comment)
-    return change
+    return store.close_request(_lock_pending(actor, change_id), State.REJECTED, actor.user, comment)
 
 
 @transaction.atomic
@@ -152,8 +145,7 @@ def withdraw(*, actor: Actor, change_id: int, comment: str = "") -> Change:
     change = _lock_pending(actor, change_id)
     if change.requested_by_id != actor.user.pk:
         raise Forbidden(_("Only the person who requested a change may withdraw it."))
-    store.close_request(change, State.WITHDRAWN, by=actor.user, comment=comment)
-    return change
+    return store.close_request(change, State.WITHDRAWN, actor.user, comment)
 
 
 def _lock_pending(actor: Actor, change_id: int) -> Change:
@@ -161,12 +153,9 @@ def _lock_pending(actor: Actor, change_id: int) -> Change:
     projects.lock(actor.project)  # of two people who decide at once, the second sees the first's decision
     change = find(actor.project, change_id)
     if change.state == State.VOID:
-        raise Conflict(
-            change.comment or _("This change is void: it was edited, or what it was based on has changed.")
-        )
+        text = _("This change is void: it was edited, or what it was based on has changed.")
+        raise Conflict(change.comment or text)
     if change.state != State.PENDING:
-        raise Conflict(
-            _("This change was closed by %(user)s: %(state)s.")
-            % {"user": change.closed_by, "state": State(change.state).label}
-        )
+        text = _("This change was closed by %(user)s: %(state)s.")
+        raise Conflict(text % {"user": change.closed_by, "state": State(change.state).label})
     return change

@@ -16,7 +16,7 @@ from skillops.core.errors import Conflict, Forbidden, InvalidRequest
 from skillops.definitions.risk import Risk
 from skillops.registry import exposure, skills
 from skillops.registry.release import Action
-from skillops.rollouts import approvers, skill_list, store
+from skillops.rollouts import approvers, lookups, skill_list, store
 from skillops.rollouts.approvals import change_requests
 from skillops.rollouts.models import Change, Event
 from skillops.rollouts.skill_list import SkillEntry
@@ -36,8 +36,8 @@ def waiting(actor: Actor) -> list[FirstRating]:
     project = actor.project
     if sum(Right.EDIT in RIGHTS[role] for _user, role in users.members(project)) < 2:
         return []  # with only one editor, ratings need no confirmation
-    open_requests = change_requests.in_project(project).filter(state=Change.State.PENDING, action=Action.RATE)
-    requests = {change.skill_id: change for change in open_requests.filter(risk=Risk.UNRATED).order_by("id")}
+    open_requests = lookups.pending_requests(project).filter(action=Action.RATE, risk=Risk.UNRATED)
+    requests = {change.skill_id: change for change in open_requests}
     unconfirmed = [
         skill
         for skill in project.skills.all()
@@ -67,10 +67,9 @@ def _rating_authors(entry: SkillEntry) -> list[str]:
 
 
 def _why_cannot_confirm(actor: Actor, proposers: list[str]) -> str:
-    user = actor.user
-    if user.is_machine or not actor.may(Right.APPROVE):
+    if actor.user.is_machine or not actor.may(Right.APPROVE):
         return _("Only an approver or an admin may approve a change.")
-    if {name.casefold() for name in proposers if name} & {user.username.casefold(), user.email.casefold()}:
+    if any(change_requests.is_named(actor.user, name) for name in proposers):
         return _("You gave this rating, so someone else must confirm it.")
     return ""
 
@@ -94,7 +93,5 @@ def confirm(*, actor: Actor, ratings: Mapping[str, str], comment: str = "") -> N
         if rating.request:
             change_requests.approve(actor=actor, change_id=rating.request.pk, comment=comment)
         else:
-            confirmed, details = replace(skill.release, risk_unconfirmed=False), {"confirmed": level}
-            store.write_release(
-                skill, confirmed, action=Action.RATE, by=actor.user, reason=comment, details=details
-            )
+            after = replace(skill.release, risk_unconfirmed=False)
+            store.write_release(skill, after, Action.RATE, actor.user, comment, details={"confirmed": level})

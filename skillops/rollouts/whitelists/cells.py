@@ -59,10 +59,8 @@ def refuse(cell: Cell, message: str) -> NoReturn:
 
 
 def too_many() -> TooLarge:
-    return TooLarge(
-        _("A list may hold %(ids)s ids, or %(values)s values with repeats. For more, use a percentage.")
-        % {"ids": f"{MAX_IDS:,}", "values": f"{MAX_VALUES:,}"}
-    )
+    text = _("A list may hold %(ids)s ids, or %(values)s values with repeats. For more, use a percentage.")
+    return TooLarge(text % {"ids": f"{MAX_IDS:,}", "values": f"{MAX_VALUES:,}"})
 
 
 def lost_digits_message() -> str:
@@ -74,36 +72,29 @@ def lost_digits_message() -> str:
 
 def user_id(cell: Cell) -> str:
     """Return the cell's text, or refuse it if it looks damaged or is probably not one id."""
-    text = cell.text
-    if cell.problem:
-        refuse(cell, cell.problem)
+    if problem := cell.problem or _problem(cell.text, cell.is_literal):
+        refuse(cell, problem)
+    return cell.text
+
+
+def _problem(text: str, is_literal: bool) -> str:
     if len(text) > MAX_LENGTH:
-        refuse(cell, _("Line %(line)d: %(value)s is longer than %(most)d characters."))
-    if _REFORMATTED_NUMBER.fullmatch(text) and not cell.is_literal:
-        refuse(cell, lost_digits_message())
+        return _("Line %(line)d: %(value)s is longer than %(most)d characters.")
+    if _REFORMATTED_NUMBER.fullmatch(text) and not is_literal:
+        return lost_digits_message()
     if SEPARATOR.search(text):
-        refuse(
-            cell, _("Line %(line)d: %(value)s may be several ids. Put each on a line, or send a JSON list.")
-        )
-    if text[0] in '"“”‘`' or text[-1] in '"“”’`' or (text[0] == "=" and not cell.is_literal):
-        refuse(
-            cell,
-            _("Line %(line)d: %(value)s has a stray quote or a formula. Remove it, or send a JSON list."),
-        )
+        return _("Line %(line)d: %(value)s may be several ids. Put each on a line, or send a JSON list.")
+    if text[0] in '"“”‘`' or text[-1] in '"“”’`' or (text[0] == "=" and not is_literal):
+        return _("Line %(line)d: %(value)s has a stray quote or a formula. Remove it, or send a JSON list.")
     if "\ufffd" in text or not "".join(text.split()).isprintable():
-        refuse(cell, _("Line %(line)d: %(value)s holds an unreadable character. Save the list as UTF-8."))
-    if _NO_VALUE.fullmatch(text) and not cell.is_literal:
-        refuse(
-            cell, _("Line %(line)d: %(value)s stands for a missing value. Remove it, or put it in quotes.")
-        )
-    if _LABEL.fullmatch(text) and not cell.is_literal:
-        refuse(cell, _("Line %(line)d: %(value)s looks like a label. Remove it, or put it in quotes."))
-    if _FULL_WIDTH.search(text) and not cell.is_literal:
-        refuse(
-            cell,
-            _("Line %(line)d: %(value)s has full-width letters or digits. Retype it, or put it in quotes."),
-        )
-    return text
+        return _("Line %(line)d: %(value)s holds an unreadable character. Save the list as UTF-8.")
+    if _NO_VALUE.fullmatch(text) and not is_literal:
+        return _("Line %(line)d: %(value)s stands for a missing value. Remove it, or put it in quotes.")
+    if _LABEL.fullmatch(text) and not is_literal:
+        return _("Line %(line)d: %(value)s looks like a label. Remove it, or put it in quotes.")
+    if _FULL_WIDTH.search(text) and not is_literal:
+        return _("Line %(line)d: %(value)s has full-width letters or digits. Retype it, or put it in quotes.")
+    return ""
 
 
 def check_rounding(cells: list[Cell]) -> Cell | None:
@@ -111,11 +102,8 @@ def check_rounding(cells: list[Cell]) -> Cell | None:
 
     One number in ten ends in a zero by chance, so the list is refused only if most of them do.
     """
-    long_numbers = [
-        cell
-        for cell in cells
-        if len(cell.text) > SPREADSHEET_DIGITS and cell.text.isdecimal() and not cell.is_literal
-    ]
+    numbers = (cell for cell in cells if cell.text.isdecimal() and not cell.is_literal)
+    long_numbers = [cell for cell in numbers if len(cell.text) > SPREADSHEET_DIGITS]
     zeroed = [cell for cell in long_numbers if not cell.text[SPREADSHEET_DIGITS:].strip("0")]
     zeros = sum(len(cell.text) - SPREADSHEET_DIGITS for cell in zeroed)
     if zeros >= 2 and 2 * len(zeroed) > len(long_numbers):

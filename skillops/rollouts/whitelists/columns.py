@@ -39,8 +39,7 @@ def find_header(rows: Sequence[Row], column: str) -> int | None:
     """The index of the header row, if there is one."""
     candidates = [index for index, row in enumerate(rows[:MAX_HEADER_ROW]) if id_columns(row, column)]
     # A title may be a word such as "Whitelist", with the real header below it.
-    wide = [index for index in candidates if count_filled(rows[index]) > 1]
-    if wide:
+    if wide := [index for index in candidates if count_filled(rows[index]) > 1]:
         return wide[0]
     # "Beta users" may be a title too, above the header "Email" or above a table with no known header.
     for index in candidates:
@@ -56,12 +55,8 @@ def count_filled(row: Row) -> int:
 
 def count_regular_rows(rows: Sequence[Row]) -> int:
     """Among the rows with several values, count those that have the commonest number of cells."""
-    multi_value_rows = (
-        row
-        for row in rows
-        if count_filled(row) > 1 and not (labels.is_total_row(row) or labels.is_title(row))
-    )
-    return max(Counter(map(len, multi_value_rows)).values(), default=0)
+    widths = Counter(len(row) for row in rows if count_filled(row) > 1 and not labels.is_title_or_total(row))
+    return max(widths.values(), default=0)
 
 
 def without_totals(rows: list[Row], notes: list[str]) -> list[Row]:
@@ -94,10 +89,8 @@ def take_column(
         return [row[index] for row in without_totals(rows, notes) if index < len(row)]
     title = header[index].text if index < len(header) else column
     _check_rows_above(rows[:header_index], header, notes)
-    notes.append(
-        _("Line %(line)d is a header. The ids are those under %(name)s.")
-        % {"line": header[0].line, "name": title}
-    )
+    note = _("Line %(line)d is a header. The ids are those under %(name)s.")
+    notes.append(note % {"line": header[0].line, "name": title})
     body = [row for row in rows[header_index + 1 :] if index >= len(row) or row[index].text != title]
     if repeats := len(rows) - header_index - 1 - len(body):
         notes.append(_("Repeats of the header, skipped: %(count)d") % {"count": repeats})
@@ -107,9 +100,8 @@ def take_column(
         cells.refuse(header[0], message)
     for row in body:
         if index and count_filled(row[len(header) :]):
-            cells.refuse(
-                row[0], _("Line %(line)d has more values than the header. Quote any that holds a separator.")
-            )
+            message = _("Line %(line)d has more values than the header. Quote any that holds a separator.")
+            cells.refuse(row[0], message)
     taken = [row[index]._replace(below_header=True) for row in body if index < len(row) and row[index].text]
     if len(taken) < len(body):
         notes.append(_("Rows without an id, skipped: %(count)d") % {"count": len(body) - len(taken)})
@@ -124,23 +116,19 @@ def _check_rows_above(above: list[Row], header: Row, notes: list[str]) -> None:
         first = next(cell for cell in row if cell.text)
         is_title = labels.is_header(first.text) or (is_strong_header and _PROSE.search(first.text))
         if count_filled(row) >= count_filled(header) and not is_title:
-            cells.refuse(
-                first,
-                _(
-                    "Line %(line)d: %(value)s stands above a header. Remove one of them, "
-                    "or set the column to * to take every value."
-                ),
+            message = _(
+                "Line %(line)d: %(value)s stands above a header. Remove one of them, "
+                "or set the column to * to take every value."
             )
+            cells.refuse(first, message)
     if above:
         notes.append(_("Lines above the header, skipped: %(count)d") % {"count": len(above)})
 
 
 def ambiguous_column(rows: Sequence[Row], column: str) -> InvalidRequest:
     """The error that lists the columns, and asks the user to choose one."""
-    widest = max(rows[:MAX_HEADER_ROW], key=count_filled)
-    listed = ", ".join(
-        f"{index} ({cell.text[:30]})" for index, cell in enumerate(widest[:20], 1) if cell.text
-    )
+    widest = max(rows[:MAX_HEADER_ROW], key=count_filled)[:20]
+    listed = ", ".join(f"{index} ({cell.text[:30]})" for index, cell in enumerate(widest, 1) if cell.text)
     if column:
         message = _("No single column is called %(column)s. Give a header or a number: %(columns)s.")
     else:

@@ -53,13 +53,11 @@ def _from_list(items: list[Any]) -> list[str]:
         raise cells.too_many()
     ids = []
     for position, item in enumerate(items, 1):
-        text = trimmed(str(item)) if type(item) in (str, int) else ""
-        if not 0 < len(text) <= MAX_LENGTH or "\0" in text:
-            raise InvalidRequest(
-                _("Item %(position)d must be an integer or 1 to %(most)d characters, not %(value)s.")
-                % {"position": position, "most": MAX_LENGTH, "value": repr(item)[:40]}
-            )
-        ids.append(text)
+        user_id = trimmed(str(item)) if type(item) in (str, int) else ""
+        if not 0 < len(user_id) <= MAX_LENGTH or "\0" in user_id:
+            text = _("Item %(position)d must be an integer or 1 to %(most)d characters, not %(value)s.")
+            raise InvalidRequest(text % {"position": position, "most": MAX_LENGTH, "value": repr(item)[:40]})
+        ids.append(user_id)
     return ids
 
 
@@ -136,9 +134,8 @@ def _from_json(text: str, notes: list[str]) -> list[str]:
     except (msgspec.DecodeError, RecursionError) as error:
         if inner := re.fullmatch(r"\[([^\[\]{}]*)\]", text):  # a Python list, or JSON with 007 unquoted
             return _checked_ids(pasted_text.split_values(inner[1], notes), notes)
-        raise InvalidRequest(
-            _("This starts like JSON, but is not a list of ids: %(error)s") % {"error": error}
-        ) from None
+        message = _("This starts like JSON, but is not a list of ids: %(error)s")
+        raise InvalidRequest(message % {"error": error}) from None
 
 
 def _checked_ids(values: Iterable[Cell], notes: list[str], column: str = "") -> list[str]:
@@ -151,10 +148,8 @@ def _checked_ids(values: Iterable[Cell], notes: list[str], column: str = "") -> 
             if len(distinct) > MAX_IDS or len(taken) > MAX_VALUES:
                 raise cells.too_many()
     if rounded := cells.check_rounding(taken):
-        notes.append(
-            _("Line %(line)d: %(value)s ends in zeros. Check that no spreadsheet has rounded it.")
-            % {"line": rounded.line, "value": rounded.text}
-        )
+        note = _("Line %(line)d: %(value)s ends in zeros. Check that no spreadsheet has rounded it.")
+        notes.append(note % {"line": rounded.line, "value": rounded.text})
     # Below a header, or with every value asked for, the first value is an id like any other.
     if taken and column != columns.ALL_COLUMNS and not taken[0].below_header:
         taken = _without_header(taken, notes)
@@ -171,13 +166,9 @@ def _without_header(taken: list[Cell], notes: list[str]) -> list[Cell]:
         return taken[1:]
     if len(others) > 1 and not labels.LIKE_AN_ID.search(first.text):
         patterns = {_id_pattern(cell.text) for cell in others}
+        others_are_alike = len(patterns) == 1 and "" not in patterns
         # People write `admin` in lower case, and a header with a capital or in Chinese.
-        if (
-            len(patterns) == 1
-            and "" not in patterns
-            and not first.text.islower()
-            and first.line < others[0].line
-        ):
+        if others_are_alike and not first.text.islower() and first.line < others[0].line:
             text = _(
                 "Line %(line)d: %(value)s is unlike the ids below it, so it may be a header. "
                 "Remove it, or set the column to * if it is an id."

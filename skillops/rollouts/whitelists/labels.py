@@ -44,8 +44,6 @@ _TOTAL = re.compile(
     rf"|共\s*{_AMOUNT}|\(?\d+ (?:users?|rows?)(?: (?:in set.*|selected|affected|in total))?[).]?"
     r"|=(?:sum|counta?|subtotal)\(.*:.*\)"
 )
-
-
 _AMOUNT_CELL = re.compile(rf"\W*+(?:{_AMOUNT}\s*元?\W*)?")
 
 
@@ -80,11 +78,11 @@ def is_total_row(row: Row) -> bool:
     return is_total(first) and all(_AMOUNT_CELL.fullmatch(text[:200]) or is_total(text) for text in others)
 
 
-def is_title(row: Row) -> bool:
-    """Whether the row introduces a list, like "Hi, please add these users:" or a Markdown heading."""
+def is_title_or_total(row: Row) -> bool:
+    """A title introduces a list, like "Hi, please add these users:" or a Markdown heading."""
     *before, last = [cell.text for cell in row if cell.text] or [""]
     introduces = last.endswith((":", "：")) or re.match(r"#{1,6} \S", last)
-    return bool(introduces) and not any(map(LIKE_AN_ID.search, before))
+    return (bool(introduces) and not any(map(LIKE_AN_ID.search, before))) or is_total_row(row)
 
 
 class SkipNotes:
@@ -103,6 +101,5 @@ class SkipNotes:
         if self.count == MAX_NOTES + 1:
             self.summary_index = len(self.notes)
             self.notes.append("")
-        self.notes[self.summary_index] = _("More like those, left out: %(count)d") % {
-            "count": self.count - MAX_NOTES
-        }
+        text = _("More like those, left out: %(count)d")
+        self.notes[self.summary_index] = text % {"count": self.count - MAX_NOTES}

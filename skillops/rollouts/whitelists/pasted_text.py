@@ -1,4 +1,4 @@
-"""Finds the user ids in pasted or uploaded text, which may be a plain list or a table."""
+"""Finds the user ids in pasted or uploaded text: a plain list or a table, with or without Markdown."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -7,28 +7,44 @@ from itertools import islice
 from django.utils.translation import gettext as _
 
 from skillops.core import tables
-from skillops.rollouts.whitelists import cells, columns, labels, markdown
+from skillops.rollouts.whitelists import cells, columns, labels
 from skillops.rollouts.whitelists.cells import MAX_VALUES, Cell, Row
 
 DELIMITERS = "\t,;，；、|\u3000 "
 SAMPLE_ROWS = 200
 SAMPLE_LENGTH = 50_000
 
+# After an opening fence, only a known language is dropped: any other word there may be the first id.
+_LANGUAGE = r"text|txt|plain|plaintext|csv|tsv|json|ya?ml|md|markdown|sql|sh|bash|shell|console|python|js"
+_FENCE = re.compile(
+    rf"(?im)^[ \t]*+(?:`{{3,}}+|~{{3,}}+)(?:[ \t]*+(?:{_LANGUAGE})[ \t]*+$)?|(?<!`)`{{3,}}+[ \t]*+$"
+)
+_BULLET = re.compile(r"(?m)^ *+(?:[-*+•·>]|\d{1,6}[.)）]) ++(?:\[[ xX]\] ++)?(?=[^\s|])")
+_UNDERLINE = re.compile(r"(?m)^ *+(?:-{3,}+|={3,}+) *+$")
+_RULE = re.compile(r"[-+|: =]++")
+_BAR = re.compile(r"(?<!\\)\|")
+
 
 def normalise(text: str, notes: list[str]) -> str:
-    """Unify line ends, and remove invisible characters and markup. Every line keeps its number."""
+    """Unify line ends, and remove invisible characters and markup. Lines keep their numbers, for messages."""
     text = cells.without_invisible(text)
     for line_end in ("\r\n", *"\r\x0b\x0c\x85\u2028\u2029"):
         text = text.replace(line_end, "\n")
     if text.count("\n") > MAX_VALUES:
         raise cells.too_many()
     text = re.sub(r'\A"?sep=.?"?(?=\n)', "", text)  # Excel's hint of the delimiter
-    return markdown.without_markup(text, notes)
+    text, fences = _FENCE.subn("", text)
+    if fences:
+        notes.append(_("The marks of a code block were left out."))
+    text, bullets = _BULLET.subn("", text)
+    if bullets:
+        notes.append(_("Bullets or list numbers, left out: %(count)d") % {"count": bullets})
+    return _UNDERLINE.sub("", text)
 
 
 def find_ids(text: str, column: str, notes: list[str], *, is_csv: bool) -> Iterable[Cell]:
     """Return the ids in normalised text. With `is_csv`, several columns are never read as one list."""
-    if markdown_table := markdown.table_as_tsv(text):
+    if markdown_table := _table_as_tsv(text):
         text, header_line = markdown_table
         rows = list(_rows(text, "\t", strict=True))
         if header_line and column != columns.ALL_COLUMNS and rows:
@@ -63,16 +79,41 @@ def find_ids(text: str, column: str, notes: list[str], *, is_csv: bool) -> Itera
     return (cell._replace(below_header=True) for cell in ids) if header else ids
 
 
+def _table_as_tsv(text: str) -> tuple[str, int] | None:
+    """Convert a table drawn with `|` to tab-separated text. Also return its header's line number, or 0."""
+    if "|" not in text:
+        return None
+    if text.count("|") > tables.MAX_CELLS:
+        raise cells.too_many()
+    lines = [line.strip() for line in text.split("\n")]
+    rules = {index for index, line in enumerate(lines) if _is_rule(line)}
+    with_bars = [index for index, line in enumerate(lines) if "|" in line and index not in rules]
+    # An id such as `auth0|a1` holds a bar too, so it takes a rule or an outer border to make a table.
+    if not with_bars or not (rules or all(lines[index][0] == lines[index][-1] == "|" for index in with_bars)):
+        return None
+    first = with_bars[0]
+    has_header = first + 1 in rules and len(with_bars) > 1
+    rows = ["" if index in rules else _tsv_line(line) for index, line in enumerate(lines)]
+    return "\n".join(rows), first + 1 if has_header else 0
+
+
+def _is_rule(line: str) -> bool:
+    return "-" in line and ("|" in line or "+" in line) and bool(_RULE.fullmatch(line))
+
+
+def _tsv_line(line: str) -> str:
+    if line.startswith("|"):
+        line = line[1:].removesuffix("|")
+    return _BAR.sub("\t", line).replace("\\|", "|")
+
+
 def _find_header(rows: list[Row], delimiter: str, column: str) -> int | None:
     """Never splits a header at spaces, since "User ID" is not two columns."""
     return None if delimiter == " " else columns.find_header(rows, column)
 
 
 def _delimiter_score(rows: list[Row], delimiter: str, column: str) -> tuple[bool, bool, int]:
-    """Rank how well a delimiter fits the rows.
-
-    A bar counts only with a header, since ids such as `auth0|a1` contain one.
-    """
+    """Rank how well a delimiter fits. A bar counts only with a header, since ids like `auth0|a1` hold one."""
     header_index = _find_header(rows, delimiter, column)
     has_wide_header = header_index is not None and len(rows[header_index]) > 1
     regular_rows = columns.count_regular_rows(rows) if has_wide_header or delimiter != "|" else -1
@@ -99,7 +140,7 @@ def split_values(text: str, notes: list[str], *, take_all: bool = False, header:
         row = [cell for part in parts if part and (cell := cells.clean(number, part)).text]
         # Quotes say that a word such as "Total" is an id, unless every value has them.
         is_data = take_all or not row or (row[0].is_literal and not after_quoted)
-        if not is_data and len(lines) > 1 and (labels.is_total_row(row) or labels.is_title(row)):
+        if not is_data and len(lines) > 1 and labels.is_title_or_total(row):
             skipped.add(*row)
             continue
         ids = []
@@ -133,8 +174,6 @@ def _split_on_spaces(cell: Cell, take_all: bool, below_header: bool) -> list[Cel
     if not take_all and (is_phone or not are_ids):
         if below_header:
             return [cell]
-        cells.refuse(
-            cell,
-            _("Line %(line)d: %(value)s has a space. Put quotes around one id, or commas between several."),
-        )
+        text = _("Line %(line)d: %(value)s has a space. Put quotes around one id, or commas between several.")
+        cells.refuse(cell, text)
     return [cells.clean(cell.line, word) for word in words]

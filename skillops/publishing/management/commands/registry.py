@@ -1,4 +1,4 @@
-"""The server's answer to a push, for a terminal."""
+"""The client of a server's registry: pushes definitions, and exports the live catalogue."""
 
 import base64
 import json
@@ -15,19 +15,15 @@ from skillops.core.errors import InvalidRequest
 from skillops.definitions import formats, source_files
 from skillops.definitions.problems import Problem
 
+JSON = {"Content-Type": "application/json"}
 _OUTCOMES = {"new_skill": "new skill", "new_version": "new version", "new_details": "details"}
 
 
 def _report_lines(answer: dict[str, Any]) -> Iterator[str]:
     """Format the server's answer to a push for a terminal."""
-    rows = [
-        result
-        for result in answer["results"]
-        if result["outcome"] in _OUTCOMES or answer["baseline"] == "recorded"
-    ]
-    widths = {
-        key: min(40, max((len(result[key]) for result in rows), default=0)) for key in ("name", "version")
-    }
+    is_baseline = answer["baseline"] == "recorded"
+    rows = [result for result in answer["results"] if is_baseline or result["outcome"] in _OUTCOMES]
+    widths = {key: min(40, max((len(row[key]) for row in rows), default=0)) for key in ("name", "version")}
     for result in rows:
         outcome, state = _OUTCOMES.get(result["outcome"], "unchanged"), "stable" if result["stable"] else ""
         cells = [result[key].ljust(width) for key, width in widths.items()]
@@ -49,9 +45,7 @@ def _problem_lines(kind: str, problems: list[dict[str, str]]) -> Iterator[str]:
     for problem in problems:
         # A key in a file could otherwise hold a terminal's control codes.
         text = str(Problem(problem["file"], problem["field"], problem["message"]))
-        yield f"{kind}: " + "".join(
-            character if character.isprintable() else ascii(character)[1:-1] for character in text
-        )
+        yield f"{kind}: " + "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def write_folders(root: Path, files: list[dict[str, str]]) -> None:
@@ -71,9 +65,6 @@ def write_folders(root: Path, files: list[dict[str, str]]) -> None:
         target = root / file["path"]
         target.parent.mkdir(exist_ok=True)
         target.write_bytes(file["content"].encode())
-
-
-JSON = {"Content-Type": "application/json"}
 
 
 class Command(BaseCommand):
@@ -154,6 +145,5 @@ class Command(BaseCommand):
             else:
                 out.write_text(json.dumps(tools, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
         except OSError as error:
-            raise InvalidRequest(
-                f"cannot write {error.filename or 'the export'}: {error.strerror}"
-            ) from error
+            target = error.filename or "the export"
+            raise InvalidRequest(f"cannot write {target}: {error.strerror}") from error
