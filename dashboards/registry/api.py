@@ -26,10 +26,11 @@ from skillops.api import parsing
 from skillops.api.access import ProjectView
 from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.core.errors import InvalidRequest
-from skillops.definitions import diff, parser, source_files, yaml_json
+from skillops.definitions import diff, formats, parser, source_files, yaml_json
 from skillops.definitions.manifest import Details
-from skillops.publishing import export, pushes, registration
-from skillops.registry import skills
+from skillops.publishing import pushes, registration
+from skillops.registry import live_catalogue, skills
+from skillops.rollouts import rule_sets
 
 TAGS = ["registry"]
 
@@ -153,4 +154,6 @@ class Export(ProjectView):
     def get(self, request: Request) -> Response:
         """The live catalogue, as a model provider's tool list or as `{"files": [{path, content}]}`."""
         query = validated(ExportQuery, request.query_params)
-        return Response(export.export_catalogue(self.project, query["format"], query["user_id"]))
+        members = rule_sets.current(self.project).members if query["user_id"] else None
+        manifests = live_catalogue.live_manifests(self.project, query["user_id"], members)
+        return Response(formats.export(query["format"], manifests))

@@ -1,4 +1,4 @@
-"""Reading single fields of a definition, in the spellings that people type."""
+"""Reads single fields of a definition, in the spellings that people type."""
 
 import re
 import unicodedata
@@ -86,9 +86,8 @@ def idempotency(value: Any) -> str:
 def milliseconds(value: Any) -> int:
     if amount := skill_yaml_rules.milliseconds(_word(value)):
         return amount
-    raise InvalidRequest(
-        _("Give whole milliseconds (3000) or a unit (3s), from 1 ms to 7 days, not %r.") % text(value)
-    )
+    message = _("Give whole milliseconds (3000) or a unit (3s), from 1 ms to 7 days, not %r.")
+    raise InvalidRequest(message % text(value))
 
 
 def day(value: Any) -> date:

@@ -62,6 +62,16 @@ def read(
             yield skill_yaml.read(path, parse(text, budget), problems)
 
 
+def export(format_name: str, manifests: list[Manifest]) -> object:
+    """Return a tool list as its provider expects it, or skill folders as the `files` of a push."""
+    if format_name in LIST_FORMATS:
+        tools = list(map(LIST_FORMATS[format_name], manifests))
+        return {"tools": tools} if format_name == "mcp" else tools
+    file, write = FOLDER_FORMATS[format_name]
+    folders = folder_names([manifest.name for manifest in manifests])
+    return {"files": [{"path": f"{folders[one.name]}/{file}", "content": write(one)} for one in manifests]}
+
+
 def round_trips(manifest: Manifest) -> Iterator[Manifest]:
     """Yield the manifest as it reads back from each kind of tool list, which holds only part of it."""
     for write, read_back in (

@@ -17,9 +17,7 @@ def validate(name: str, field: str) -> str:
     """Return the name without surrounding spaces, or refuse it as the value of `field`."""
     name = name.strip()
     if not is_valid(name):
-        raise InvalidRequest(
-            _("%(field)s must be 1 to %(most)d printable characters without a slash, not %(name)r.")
-            % {"field": field, "most": MAX_LENGTH, "name": name[: MAX_LENGTH + 1]},
-            field=field,
-        )
+        message = _("%(field)s must be 1 to %(most)d printable characters without a slash, not %(name)r.")
+        words = {"field": field, "most": MAX_LENGTH, "name": name[: MAX_LENGTH + 1]}
+        raise InvalidRequest(message % words, field=field)
     return name

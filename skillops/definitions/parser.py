@@ -1,4 +1,4 @@
-"""Parsing a mapping in the shape of skill.yaml into a manifest. Other formats are converted to it first."""
+"""Parses a mapping in the shape of skill.yaml into a manifest. Other formats are converted to it first."""
 
 from collections.abc import Callable
 from typing import Any
@@ -61,9 +61,8 @@ def manifest(data: Any, *, name: str = "", source: str = "") -> Manifest:
     problems = ProblemLog()
     with problems.at(source):
         if not isinstance(data, dict):
-            raise InvalidRequest(
-                _("A definition must be a mapping with keys such as `name` and `description`.")
-            )
+            message = _("A definition must be a mapping with keys such as `name` and `description`.")
+            raise InvalidRequest(message)
         field_values.small_mapping(data)
     problems.refuse_if_any()
     given, unknown = _split_keys(data, problems, source)
@@ -89,13 +88,8 @@ def manifest(data: Any, *, name: str = "", source: str = "") -> Manifest:
     if len(msgspec.json.encode(behaviour)) > MAX_BYTES:
         problems.error(source, "", _("A definition may take at most %d MiB.") % (MAX_BYTES >> 20))
     problems.refuse_if_any()
-    return Manifest(
-        name=found["name"],
-        behaviour=Behaviour(**behaviour),
-        details=Details(**details),
-        declared_version=found.get("version", ""),
-        source=source,
-    )
+    version = found.get("version", "")
+    return Manifest(found["name"], Behaviour(**behaviour), Details(**details), version, source)
 
 
 def _split_keys(
@@ -107,9 +101,8 @@ def _split_keys(
     entries = [("", str(key), value) for key, value in data.items() if key != "api"]
     if not is_null(data.get("api")):
         with problems.at(source, "api"):
-            entries += [
-                ("api.", str(key), value) for key, value in field_values.small_mapping(data["api"]).items()
-            ]
+            api = field_values.small_mapping(data["api"])
+            entries += [("api.", str(key), value) for key, value in api.items()]
     for prefix, written, value in entries:
         key = KEY_SYNONYMS.get(written, written)
         with problems.at(source, prefix + written):

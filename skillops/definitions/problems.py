@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from skillops.core.errors import InvalidRequest
 
 MAX_SHOWN = 10
-# Parsing stops after this many errors.
-MAX_ERRORS = 1000
+MAX_ERRORS = 1000  # parsing stops after this many
 
 
 @dataclass(frozen=True)

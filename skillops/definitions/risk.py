@@ -8,10 +8,7 @@ from django.utils.translation import pgettext_lazy
 
 
 class Risk(models.TextChoices):
-    """In rising order.
-
-    Unrated needs approval like high, but ranks below it, so that rating it high is a rise.
-    """
+    """In rising order. Unrated needs approval like high, but ranks lower, so rating it high is a rise."""
 
     LOW = "low", pgettext_lazy("risk", "Low")
     MEDIUM = "medium", pgettext_lazy("risk", "Medium")

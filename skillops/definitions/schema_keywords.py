@@ -41,9 +41,8 @@ def effect(keyword: str, old: Any, new: Any) -> Effect:
         # Draft 4's `exclusiveMinimum: true` is a switch, not a bound.
         if isinstance(old, bool) or isinstance(new, bool):
             return Effect(new is True, old is True)
-        before, after = (
-            value if _is_number(value) else _LOWER_BOUNDS.get(keyword, math.inf) for value in (old, new)
-        )
+        absent = _LOWER_BOUNDS.get(keyword, math.inf)
+        before, after = (value if _is_number(value) else absent for value in (old, new))
         rises, falls = after > before, after < before
         return Effect(rises, falls) if keyword in _LOWER_BOUNDS else Effect(falls, rises)
     if keyword == "multipleOf" and _is_number(old) and _is_number(new) and old and new:

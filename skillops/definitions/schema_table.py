@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from skillops.definitions import schema_diff, schema_keywords
-from skillops.definitions.schema_keywords import Schema
+from skillops.definitions import schema_diff
+from skillops.definitions.schema_keywords import BRANCHES, Schema
 
 MAX_ROWS = 300
 _IN_COLUMNS = ("type", "description", "title", "properties", "required", "items", "$defs", "definitions")
@@ -54,12 +54,7 @@ def _row(path: str, schema: Schema, root: Schema, required: bool) -> Row:
 
 
 def _type(schema: Schema, root: Schema) -> str:
-    branches = [
-        branch
-        for key in schema_keywords.BRANCHES
-        if isinstance(schema.get(key), list)
-        for branch in schema[key]
-    ]
+    branches = [branch for key in BRANCHES if isinstance(schema.get(key), list) for branch in schema[key]]
     kinds = [schema.get("type"), *(schema_diff.normalise(branch, root).get("type") for branch in branches)]
     names = [str(name) for kind in kinds if kind for name in (kind if isinstance(kind, list) else [kind])]
     return " | ".join(dict.fromkeys(names))

@@ -1,4 +1,4 @@
-"""Reading parameters and results as JSON Schema, whether written as one or as a list of fields."""
+"""Reads parameters and results as JSON Schema, whether written as one or as a list of fields."""
 
 from typing import Any
 
@@ -6,21 +6,12 @@ import jsonschema_rs
 from django.utils.translation import gettext as _
 
 from skillops.core.errors import InvalidRequest
-from skillops.definitions import field_values, yaml_json
+from skillops.definitions import field_values, skill_yaml_rules, yaml_json
 from skillops.definitions.problems import ProblemLog
 from skillops.definitions.schema_keywords import TYPES, Schema
-from skillops.definitions.skill_yaml_rules import (
-    TEXT_KEYWORDS,
-    TYPE_SYNONYMS,
-    VALUE_KEYWORDS,
-    Unquoted,
-    is_null,
-    is_schema,
-    resolve,
-)
+from skillops.definitions.skill_yaml_rules import Unquoted, is_null, is_schema, resolve
 
-# The validator follows references by recursion.
-MAX_REFERENCES = 500
+MAX_REFERENCES = 500  # the validator follows them by recursion
 MAX_FIELDS = 1000
 
 _FIELD_KEYS = ("name", "type", "required", "description", "enum", "default", "items", "properties", "aliases")
@@ -40,16 +31,15 @@ def validate(value: Any) -> Schema:
         jsonschema_rs.validator_for(schema, offline=True)
     except jsonschema_rs.ValidationError as error:
         path = ".".join(map(str, error.instance_path))
+        detail = error.message[:300]
         if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Referencing):
-            message = _("A reference must lead into this schema, since nothing is fetched: %s")
+            message = _("A reference must lead into this schema, since nothing is fetched: %s") % detail
         elif error.instance_path[-1:] == ["type"]:
             words = {"choices": ", ".join(sorted(TYPES)), "value": str(error.instance)[:80]}
-            raise InvalidRequest(
-                _("This must be one of %(choices)s, not %(value)r.") % words, field=path
-            ) from error
+            message = _("This must be one of %(choices)s, not %(value)r.") % words
         else:
-            message = _("This is not valid JSON Schema: %s")
-        raise InvalidRequest(message % error.message[:300], field=path) from error
+            message = _("This is not valid JSON Schema: %s") % detail
+        raise InvalidRequest(message, field=path) from error
     except ValueError as error:
         raise InvalidRequest(_("This is not valid JSON Schema: %s") % str(error)[:300]) from error
     return schema
@@ -68,12 +58,12 @@ def _resolve_by_type(node: Any) -> Any:
         return node
     json_type, resolved = node.get("type"), {}
     for key, value in node.items():
-        if key in VALUE_KEYWORDS and isinstance(json_type, str):
+        if key in skill_yaml_rules.VALUE_KEYWORDS and isinstance(json_type, str):
             is_list = isinstance(value, list)
             value = [resolve(item, json_type) for item in value] if is_list else resolve(value, json_type)
         elif key == "required" and isinstance(value, list):
             value = [str(name) if isinstance(name, Unquoted) else name for name in value]
-        elif key in TEXT_KEYWORDS:
+        elif key in skill_yaml_rules.TEXT_KEYWORDS:
             value = resolve(value, "string")
         resolved[key] = _resolve_by_type(value)
     return resolved
@@ -94,19 +84,16 @@ def _object_schema(fields: Any) -> Schema:
     problems, properties, required = ProblemLog(), dict[str, Schema](), []
     for place, field in listed:
         with problems.at(field=place):
-            name = (
-                "" if is_null(field_values.mapping(field).get("name")) else field_values.line(field["name"])
-            )
+            given = dict(field_values.mapping(field))
+            name = "" if is_null(given.get("name")) else field_values.line(given["name"])
             if not name or name in properties:
                 raise InvalidRequest(_("Each field needs a name of its own."), field="name")
             properties[name] = {}
             # A list under `required` is JSON Schema's, about the field's own properties.
-            is_flag = not is_null(field.get("required")) and not isinstance(field["required"], list)
-            with problems.at(field=f"{place}.required"):
-                required += [name] if is_flag and field_values.flag(field["required"]) else []
-            properties[name] = _field_schema(
-                {key: field[key] for key in field if key != "required" or not is_flag}
-            )
+            if not is_null(given.get("required")) and not isinstance(given["required"], list):
+                with problems.at(field=f"{place}.required"):
+                    required += [name] if field_values.flag(given.pop("required")) else []
+            properties[name] = _field_schema(given)
     problems.refuse_if_any()
     return {"type": "object", "properties": properties, **({"required": required} if required else {})}
 
@@ -116,15 +103,14 @@ def _field_schema(given: dict[str, Any]) -> Schema:
     for key, value in field_values.small_mapping(given).items():
         if is_null(value) and key not in (*_FIELD_KEYS, "const"):
             # In `{...}`, YAML reads `required:true`, and any words after a comma, as a key without a value.
-            problems.error(
-                "", key, _("This key has no value. Put a space after `:`, and quote text with commas.")
-            )
+            message = _("This key has no value. Put a space after `:`, and quote text with commas.")
+            problems.error("", key, message)
         if key in ("name", "aliases") or (is_null(value) and key not in ("default", "const")):
             continue
         with problems.at(field=key):
             if key == "type" and isinstance(value, str):
                 word = value.strip().lower()
-                schema[key] = TYPE_SYNONYMS.get(word, word)
+                schema[key] = skill_yaml_rules.TYPE_SYNONYMS.get(word, word)
             elif key == "items" and isinstance(value, str | dict):
                 schema[key] = _field_schema(value if isinstance(value, dict) else {"type": value})
             elif key == "properties" and (isinstance(value, list) or "required" not in given):

@@ -21,9 +21,8 @@ def read(path: str, text: str, budget: yaml_json.SizeBudget | None = None) -> Ma
     if isinstance(data, dict):
         if parts[2].strip():
             if "instructions" in data:
-                raise InvalidRequest(
-                    _("The text below the front matter is the instructions."), field="instructions"
-                )
+                message = _("The text below the front matter is the instructions.")
+                raise InvalidRequest(message, field="instructions")
             data["instructions"] = parts[2]
         if isinstance(metadata := data.get("metadata"), dict):
             # Agent Skills defines metadata values as text, and suggests keeping the version there.
@@ -44,16 +43,13 @@ def write(manifest: Manifest) -> str:
     elif isinstance(metadata, dict) and "version" in metadata:
         data["version"] = manifest.version
     for key, value in extra.items():
-        # Agents look for keys such as `allowed-tools` at the top, so nest only those that would not read
-        # back.
-        must_nest = field_values.likely_misspelling(key, parser.KEYS) or (
-            key == "metadata" and not _is_text(value)
-        )
+        # Agents look for keys like `allowed-tools` at the top, so nest only those that would not read back.
+        is_odd_metadata = key == "metadata" and not _is_text(value)
+        must_nest = is_odd_metadata or field_values.likely_misspelling(key, parser.KEYS)
         (data.setdefault("extra", {}) if must_nest else data)[key] = value
     return f"---\n{skill_yaml.dump(data)}---\n" + (f"\n{body}\n" if body else "")
 
 
 def _is_text(metadata: object) -> bool:
-    return isinstance(metadata, dict) and all(
-        isinstance(item, str | dict | list) for item in metadata.values()
-    )
+    """Whether reading it back, which makes text of its numbers and flags, would leave it unchanged."""
+    return isinstance(metadata, dict) and all(isinstance(one, str | dict | list) for one in metadata.values())

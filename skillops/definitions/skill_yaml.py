@@ -20,13 +20,11 @@ RUNTIME_KEYS = ("permission", "identity", "other_users", "serial", "fallback", "
 def read(path: str, data: Any, problems: ProblemLog) -> Manifest:
     manifest = parser.manifest(with_folder_name(path, data), source=path)
     if unknown := [key[:80] for key in data if key not in (*parser.KEYS, *RUNTIME_KEYS)]:
-        problems.warn(
-            path, ", ".join(unknown), _("SkillOps keeps this with the version, but does not read it.")
-        )
+        message = _("SkillOps keeps this with the version, but does not read it.")
+        problems.warn(path, ", ".join(unknown), message)
     if 0 < (timeout := manifest.behaviour.timeout_ms or 0) <= PROBABLY_SECONDS_UP_TO:
-        problems.warn(
-            path, "timeout", _("This is %(n)d milliseconds. For seconds, write %(n)ds.") % {"n": timeout}
-        )
+        message = _("This is %(n)d milliseconds. For seconds, write %(n)ds.")
+        problems.warn(path, "timeout", message % {"n": timeout})
     return manifest
 
 
@@ -55,11 +53,7 @@ def to_mapping(manifest: Manifest) -> dict[str, Any]:
 
 
 def dump(data: dict[str, Any]) -> str:
-    """Write YAML that reads back the same.
-
-    A schema from JSON may give a string parameter a number as its default, which stays a number only with a
-    tag.
-    """
+    """Write YAML that reads back the same: a number as a string parameter's default needs a type tag."""
     text = yaml_json.to_yaml(data)
     original, reread = (
         [document.get("api", {}).get("parameters"), document.get("result_schema")]

@@ -67,27 +67,21 @@ def parse(files: Iterable[SourceFile], problems: ProblemLog) -> dict[str, list[M
                 problems.error(file.path, "version", message % words)
     if not by_version and not problems.errors:
         problems.errors += problems.warnings
-        problems.error(
-            "", "", _("No definition was found. Push skill.yaml, SKILL.md or tool lists in .json.")
-        )
-    return {
-        name: _sorted_versions(by_version[name].values(), by_name[name], problems)
-        for name in sorted(by_version)
-    }
+        message = _("No definition was found. Push skill.yaml, SKILL.md or tool lists in .json.")
+        problems.error("", "", message)
+    return {name: _sorted(by_version[name], by_name[name], problems) for name in sorted(by_name)}
 
 
-def _sorted_versions(
-    distinct: Iterable[Manifest], all_manifests: list[Manifest], problems: ProblemLog
-) -> list[Manifest]:
-    """Sort one skill's distinct versions. `all_manifests` also has the repeats, whose details count too."""
-    versions = sorted(distinct, key=_version_sort_key)
+def _sorted(distinct: dict[str, Manifest], manifests: list[Manifest], problems: ProblemLog) -> list[Manifest]:
+    """Sort one skill's distinct versions. `manifests` also has the repeats, whose details count too."""
+    versions = sorted(distinct.values(), key=_version_sort_key)
     # Several declared versions are normal. Without declared versions, two tools may share a name by accident.
     if len(versions) > 1 and not all(manifest.declared_version for manifest in versions):
         words = {"skill": versions[0].name, "files": ", ".join(manifest.source for manifest in versions)}
         problems.warn("", "", _("%(skill)s has a different version in each of: %(files)s.") % words)
     # Give all the same details, or each push would change them back and forth.
     given: dict[str, Any] = {}
-    for manifest in sorted(all_manifests, key=_version_sort_key):
+    for manifest in sorted(manifests, key=_version_sort_key):
         given |= {key: value for key, value in asdict(manifest.details).items() if value is not None}
     return [replace(manifest, details=Details(**given)) for manifest in versions]
 
@@ -109,9 +103,8 @@ def collect(paths: Iterable[Path]) -> tuple[list[SourceFile], list[Path]]:
         for path in paths:
             path.stat()
             if not path.is_dir() and not formats.is_readable(path.name):
-                raise InvalidRequest(
-                    f"{path} is not a definition: give a folder, SKILL.md, or a .yaml or .json file"
-                )
+                message = f"{path} is not a definition: give a folder, SKILL.md, or a .yaml or .json file"
+                raise InvalidRequest(message)
             for file in _walk(path, set()) if path.is_dir() else [path]:
                 is_definition = file.name.lower() in formats.SKILL_FILES or formats.is_tool_list(file.name)
                 if is_definition or file == path:
@@ -129,16 +122,11 @@ def collect(paths: Iterable[Path]) -> tuple[list[SourceFile], list[Path]]:
 
 
 def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    """Yield the definition files below a folder.
-
-    In a skill's folder, only other skills count: the rest is its material.
-    """
+    """Yield the definition files below a folder. Within a skill's folder, only other skills count."""
     if folder.resolve() in visited:
         return
     visited.add(folder.resolve())
-    entries = sorted(
-        entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name != "node_modules"
-    )
+    entries = sorted(path for path in folder.iterdir() if path.name[0] != "." and path.name != "node_modules")
     is_skill = any(entry.name.lower() in formats.SKILL_FILES for entry in entries)
     for entry in entries:
         for file in _walk(entry, visited) if entry.is_dir() else [entry]:

@@ -26,10 +26,7 @@ class Piece:
 
 
 def compare(old: str, new: str) -> list[Piece]:
-    """Diff by sentence, then by word.
-
-    Without its additions the result is `old`, and without its removals `new`.
-    """
+    """Diff by sentence, then by word. Without additions the result is `old`, and without removals `new`."""
     aligner = _Aligner()
     pairs: list[tuple[str, str]] = []
     for before, after in aligner.pairs(old, new, _SENTENCES):
@@ -51,19 +48,13 @@ def _merge_pairs(pairs: list[tuple[str, str]]) -> Iterator[Piece]:
 
 
 class _Aligner:
-    """Aligns two texts within a budget.
-
-    difflib's own loop can take cubic time, so this counts each search's cost.
-    """
+    """Aligns two texts within a budget, since difflib's own loop can take cubic time."""
 
     def __init__(self) -> None:
         self.budget = MAX_COMPARISONS
 
     def pairs(self, old: str, new: str, unit: re.Pattern[str]) -> Iterator[tuple[str, str]]:
-        """Yield (old, new) stretches of text, which are equal where nothing changed.
-
-        `unit` splits them into tokens.
-        """
+        """Yield (old, new) stretches of text, equal where nothing changed. `unit` matches one token."""
         if not (old and new) or len(old) + len(new) > self.budget:
             yield old, new
             return

@@ -86,7 +86,7 @@ def write_openai_responses(manifest: Manifest) -> Entry:
 
 _MCP_KEYS = {"inputSchema": "parameters", "outputSchema": "result_schema", "annotations": "hints"}
 _MCP_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
-_HINTS_BY_IDEMPOTENCY = {"read_only": {"readOnlyHint": True}, "idempotent": {"idempotentHint": True}}
+_IDEMPOTENCY_HINTS = {"read_only": "readOnlyHint", "idempotent": "idempotentHint"}  # the stronger first
 
 
 def read_mcp(entry: Entry, source: str) -> Manifest:
@@ -99,29 +99,25 @@ def read_mcp(entry: Entry, source: str) -> Manifest:
     # A title changes no behaviour, so it makes no new version.
     title = entry.get("title") or hints.get("title") or None
     entry = entry | {"title": title, "annotations": {key: hints[key] for key in hints if key != "title"}}
-    policy = (
-        "read_only" if hints.get("readOnlyHint") else "idempotent" if hints.get("idempotentHint") else None
-    )
+    policy = next((level for level, hint in _IDEMPOTENCY_HINTS.items() if hints.get(hint)), None)
     return _read_entry(entry, source, _MCP_KEYS | {"title": "display_name"}, idempotency=policy)
 
 
 def write_mcp(manifest: Manifest) -> Entry:
     behaviour, result = manifest.behaviour, manifest.behaviour.result_schema
+    hint = _IDEMPOTENCY_HINTS.get(behaviour.idempotency or "")
     optional: dict[str, Any] = {
         "title": manifest.details.display_name,
         # Clients of the protocol's 2025 revisions refuse an output schema of any other type.
         "outputSchema": result if result and result.get("type") == "object" else None,
-        "annotations": behaviour.hints or _HINTS_BY_IDEMPOTENCY.get(behaviour.idempotency or ""),
+        "annotations": behaviour.hints or ({hint: True} if hint else None),
     }
     entry = _write_entry(manifest, "inputSchema", ("execution", "icons", "_meta"))
     return entry | {key: value for key, value in optional.items() if value}
 
 
 def suggested_risk(behaviour: Behaviour) -> tuple[str, str] | None:
-    """A risk level and the reason for it, from MCP's hints.
-
-    MCP assumes a tool destructive unless they say not.
-    """
+    """A risk level and its reason, from MCP's hints. MCP takes a tool to be destructive unless told not."""
     hints = behaviour.hints
     if all(hints.get(key) is None for key in _MCP_HINTS):
         return None
@@ -156,9 +152,8 @@ def read(path: str, data: Any, problems: ProblemLog) -> Iterator[Manifest | None
             if _detect_reader(entry) or kind in (None, "function"):
                 manifest = (_detect_reader(entry) or read_openai)(entry, path)
             else:
-                problems.warn(
-                    path, field, _("Skipped: a tool of the type %r has no schema.") % str(kind)[:80]
-                )
+                message = _("Skipped: a tool of the type %r has no schema.")
+                problems.warn(path, field, message % str(kind)[:80])
         yield manifest
 
 
@@ -173,14 +168,12 @@ def _find_entries(path: str, data: Any, problems: ProblemLog) -> tuple[str, list
         if not isinstance(data[key], list):
             raise InvalidRequest(_("This must be a list of tools."), field=prefix + key)
         if data.get("nextCursor"):
-            problems.warn(
-                path, f"{prefix}nextCursor", _("The server has more tools. Push its other pages too.")
-            )
+            message = _("The server has more tools. Push its other pages too.")
+            problems.warn(path, f"{prefix}nextCursor", message)
         return prefix + key, data[key]
     entries = data if isinstance(data, list) else [data]
-    if any(_detect_reader(entry) and _tool_name(entry) for entry in entries) or (
-        entries and all(map(_is_tool, entries))
-    ):
+    has_named_tool = any(_detect_reader(entry) and _tool_name(entry) for entry in entries)
+    if has_named_tool or (entries and all(map(_is_tool, entries))):
         return "", entries
     problems.warn(path, "", _("Skipped: it is not an MCP, OpenAI or Anthropic tool list."))
     return "", []
@@ -193,9 +186,8 @@ def _is_tool(entry: Any) -> bool:
 
 
 def _detect_reader(entry: Any) -> Reader | None:
-    return next(
-        (reader for key, reader in _READER_BY_KEY.items() if isinstance(entry, dict) and key in entry), None
-    )
+    readers = (reader for key, reader in _READER_BY_KEY.items() if isinstance(entry, dict) and key in entry)
+    return next(readers, None)
 
 
 def _tool_name(entry: Any) -> str:

@@ -1,4 +1,4 @@
-"""Reading and writing YAML and JSON within size limits, without changing what people wrote.
+"""Reads and writes YAML and JSON within size limits, without changing what people wrote.
 
 An unquoted YAML scalar stays an `Unquoted` until its field is known. `to_json_data` gives the remaining ones
 the meaning that they have in JSON.
@@ -119,9 +119,8 @@ def _describe_yaml_error(error: yaml.MarkedYAMLError, text: str) -> str:
         if re.match(r"[\s-]*\w+:[\xa0\u3000]|[ -]*[\xa0\u3000]", line):
             return _("Line %d has a non-breaking or full-width space. YAML needs a plain one.") % (number + 1)
     if (error.problem or "").startswith("mapping values"):
-        return _("Line %d has a `: ` that YAML cannot place. Check its indent, or quote the text.") % (
-            marks[0] + 1
-        )
+        message = _("Line %d has a `: ` that YAML cannot place. Check its indent, or quote the text.")
+        return message % (marks[0] + 1)
     details = {"line": marks[0] + 1, "problem": " ".join(filter(None, (error.problem, error.context)))}
     return _("Line %(line)d is not valid YAML: %(problem)s.") % details
 
@@ -139,10 +138,8 @@ class _YamlBuilder:
             _refuse_depth()
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                details = {"line": _line(event), "alias": event.anchor}
-                raise InvalidRequest(
-                    _("Line %(line)d: *%(alias)s names no finished anchor above it.") % details
-                )
+                message = _("Line %(line)d: *%(alias)s names no finished anchor above it.")
+                raise InvalidRequest(message % {"line": _line(event), "alias": event.anchor})
             found, values, characters = self.anchors[event.anchor]
             self.count(values, characters)
             return found
@@ -168,9 +165,8 @@ class _YamlBuilder:
         for event in self.members():
             key, value = self.value(event, depth), self.value(next(self.events), depth)
             if not isinstance(key, str):
-                raise InvalidRequest(
-                    _("Line %d: a key must be text. Quote text that starts with `{`.") % _line(event)
-                )
+                message = _("Line %d: a key must be text. Quote text that starts with `{`.")
+                raise InvalidRequest(message % _line(event))
             if key in own:
                 raise InvalidRequest(_("Line %d gives this key a second time.") % _line(event), field=key)
             parts = value if isinstance(value, list) else [value]
@@ -206,9 +202,8 @@ class _Dumper(yaml.CSafeDumper):
 
     def text(self, value: str) -> yaml.ScalarNode:
         needs_quotes = value.isdecimal() or NUMBER.fullmatch(value) or value.lower() in LITERALS
-        return self.represent_scalar(
-            f"{_TAG}str", value, "|" if "\n" in value else "'" if needs_quotes else None
-        )
+        style = "|" if "\n" in value else "'" if needs_quotes else None
+        return self.represent_scalar(f"{_TAG}str", value, style)
 
 
 _Dumper.add_representer(str, _Dumper.text)

@@ -48,11 +48,8 @@ def _is_same_watch(before: Watch, after: Watch) -> bool:
 
 
 def _warnings(watch: Watch) -> QuerySet[AuditEntry]:
-    return watch.skill.project.audit_entries.filter(
-        action=GuardAudit.SKILL_FOUND_WORSE,
-        subject=watch.skill.subject,
-        details__rollout=watch.rollout.first_event,
-    )
+    entries = watch.skill.project.audit_entries.filter(subject=watch.skill.subject)
+    return entries.filter(action=GuardAudit.SKILL_FOUND_WORSE, details__rollout=watch.rollout.first_event)
 
 
 def _roll_back(skill: Skill, watch: Watch, analysis: Analysis, evidence: dict[str, Any]) -> None:
@@ -74,14 +71,9 @@ def _warn(watch: Watch, analysis: Analysis, evidence: dict[str, Any]) -> None:
     if _warnings(watch).exists():  # checked again, now under the lock
         return
     advice = _("There is no earlier version to return to. Use the off switch to take the skill offline.")
-    audit.record(
-        watch.skill.project,
-        ACTOR,
-        GuardAudit.SKILL_FOUND_WORSE,
-        watch.skill.subject,
-        {"rollout": watch.rollout.first_event, "guard": evidence},
-        reason=f"{reasons.reason(watch, analysis)} {advice}",
-    )
+    skill, reason = watch.skill, f"{reasons.reason(watch, analysis)} {advice}"
+    details = {"rollout": watch.rollout.first_event, "guard": evidence}
+    audit.record(skill.project, ACTOR, GuardAudit.SKILL_FOUND_WORSE, skill.subject, details, reason)
     title = _("Failing, with nothing to roll back to: %(skill)s %(version)s")
     _announce(watch, analysis, evidence, title, advice)
 

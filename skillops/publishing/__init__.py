@@ -1,1 +1,1 @@
-"""The workflows that fill the registry or read it out: push, register, adopt, baseline and export."""
+"""The workflows that fill the registry: push, register, adopt and baseline."""

@@ -71,6 +71,5 @@ def record(
         after = replace(after, stable=version.label, risk_unconfirmed=needs_confirming)
         store.write_release(skill, after, Action.BASELINE, actor.user, reason)
     Catalogue.objects.filter(project=project).update(baseline_at=clock.now())
-    audit.record(
-        project, actor.user, RegistryAudit.REGISTRY_BASELINE, project.subject, {"skills": len(live)}, reason
-    )
+    details = {"skills": len(live)}
+    audit.record(project, actor.user, RegistryAudit.REGISTRY_BASELINE, project.subject, details, reason)

@@ -1,4 +1,4 @@
-"""Registers the definitions in a set of files: all of them, or none."""
+"""Registers the definitions in a set of files, all of them or none, and says what that did."""
 
 from collections import Counter
 from collections.abc import Sequence

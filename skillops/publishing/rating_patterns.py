@@ -11,7 +11,7 @@ from skillops.definitions.manifest import Manifest
 from skillops.definitions.problems import ProblemLog
 
 SUGGESTED = "suggested"
-Patterns = list[tuple[str, str]]  # (pattern, level)
+Patterns = list[tuple[str, str]]  # (pattern, level), to rate many skills at once: `refund_*=high`
 
 
 def parse(given: Iterable[str], names: Collection[str], problems: ProblemLog) -> Patterns:

@@ -127,18 +127,8 @@ def _store(
         _void_rollout_requests(skill, version)
     else:
         version = skill.versions.create(label=target, **fields)
-    audit.record(
-        actor.project,
-        actor.user,
-        RegistryAudit.VERSION_REGISTERED,
-        skill.subject,
-        {
-            "version": version.label,
-            **audit.snapshot(version, ("risk", "author", "source")),
-            **details,
-        },
-        reason,
-    )
+    details = {"version": version.label, **audit.snapshot(version, ("risk", "author", "source")), **details}
+    audit.record(actor.project, actor.user, RegistryAudit.VERSION_REGISTERED, skill.subject, details, reason)
     skills.bump_revision(actor.project)
     return version
 

@@ -1,6 +1,6 @@
 """The only writer of releases, groups and change requests. Callers must hold the project's lock.
 
-Each write is audited, and rebases the pending requests that it affects.
+Each write is audited, and rebases the pending requests that it affects. Requests are announced, too.
 """
 
 from collections.abc import Collection, Mapping
@@ -38,14 +38,8 @@ def write_release(
     if skill.launch_date is None and action == Action.ROLL_OUT and not before.stable:
         skill.launch_date = clock.now().astimezone(skill.project.zone).date()
     skill.save(update_fields=["restorable", "stored_release", "revision", "launch_date"])
-    entry = audit.record(
-        skill.project,
-        by,
-        action,
-        skill.subject,
-        {**summaries.release_details(before, after), **_approval_details(change), **(details or {})},
-        reason,
-    )
+    details = {**summaries.release_details(before, after), **_approval_details(change), **(details or {})}
+    entry = audit.record(skill.project, by, action, skill.subject, details, reason)
     skills.bump_revision(skill.project)
     _rebase_on_release(skill, before, _Cause(entry, skill.name, change))
     old, new = (release.to_stored(replace(side, whitelist=frozenset())) for side in (before, after))
@@ -80,14 +74,8 @@ def write_group(
 
 
 def remove_group(group: Group, *, by: audit.By, reason: str = "") -> None:
-    entry = audit.record(
-        group.project,
-        by,
-        RolloutAudit.GROUP_REMOVED,
-        group.subject,
-        summaries.list_details(group.members, (), "users"),
-        reason,
-    )
+    details = summaries.list_details(group.members, (), "users")
+    entry = audit.record(group.project, by, RolloutAudit.GROUP_REMOVED, group.subject, details, reason)
     group.delete()
     skills.bump_revision(group.project)
     _rebase_on_group(group.project, (), _Cause(entry, group.name, None), grew=False)
