@@ -33,7 +33,7 @@ def main() -> None:
         for log in logs:
             api = server.api(project=log.parent.name)
             server.run("import", str(log), "--url", server.url, "--token", api.token)
-            api.settle()
+            api.wait_until_stored()
             kinds: Counter[str] = Counter()
             for row in (counts := api.read("findings/counts", **ALL_TIME)["results"]):
                 kinds[row["kind"]] += row["findings"]

@@ -54,7 +54,7 @@ def preload(server: Server, api: Api, spans: int) -> None:
     workload = Workload(seed=2**64)  # a seed that no measured run uses
     bodies = iter([workload.request(SPANS_PER_REQUEST) for _ in range(100)])
     send(server, api.token, lambda: next(bodies, None))
-    api.settle()
+    api.wait_until_stored()
     seeding.multiply(server, "default", spans)
 
 

@@ -40,7 +40,7 @@ def precision(api: Api, folder: Path) -> tuple[int, int, float]:
     ]
     assert api.post("/api/v1/events", json=events).json()["accepted"] == len(events)
     api.post("/api/v1/suspects/scan").raise_for_status()
-    api.settle(timeout=600)
+    api.wait_until_stored(timeout=600)
     wrong = {f"t{number}" for number, call in enumerate(calls) if call["skill"] != call["expected"]}
     top = api.read("suspects", limit=len(wrong))["results"]
     return len(calls), len(wrong), sum(row["trace_id"] in wrong for row in top) / len(wrong)

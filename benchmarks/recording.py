@@ -104,7 +104,7 @@ def main() -> None:
         with Runtime(scaffold.create(Path(folder, "skills"), "runtime").parent, governed=False) as runtime:
             measure("Runtime.call", traces, request, lambda: runtime.call("runtime", {"text": "你好"}))
         assert ops.flush()
-        api.settle()
+        api.wait_until_stored()
         stored = {row["skill"]: row["calls"] for row in api.read("metrics/skills")["results"]}
         assert stored == dict.fromkeys(("sdk", "otel", "runtime"), traces * PER_TRACE), stored
         report("stored calls", "equal to those made")

@@ -50,7 +50,7 @@ def main() -> None:
         report("sent", f"{sent.spans:,} spans, {sent.spans / (time.monotonic() - started):,.0f} a second")
         for role, seconds in (usage.cpu_seconds(server) - before).most_common():
             report(f"CPU, {role}", f"{seconds / sent.spans * 1e6:.1f} µs a span")
-        api.settle()
+        api.wait_until_stored()
         seeding.wait_for_merges(server)
         sizes = {table: size / sent.spans for table, size in server.sql(DISK)}
         largest = ", ".join(f"{table} {size:.0f}" for table, size in sizes.items() if size >= 1)

@@ -26,7 +26,7 @@ def test_one_admin_brings_sixty_live_skills(server, new_page, tmp_path):
     api.post(
         "/api/v1/events", json=[event("a", "pay_1", version="1.0"), event("b", "stray")]
     ).raise_for_status()
-    api.settle()
+    api.wait_until_stored()
     page = server.sign_in(new_page(), "founder")
 
     def press(name):

@@ -34,7 +34,7 @@ def capture(request, server):
     api = server.api(project=folder.name)
     for recorded in expected["requests"]:
         replay(api, folder, recorded)
-        api.settle()
+        api.wait_until_stored()
     return folder.name, expected, api, api.read(f"traces/{expected['main_trace_id']}")
 
 

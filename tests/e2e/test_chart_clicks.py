@@ -36,7 +36,7 @@ def test_each_segment_and_line_opens_its_own_calls(server, new_page):
         model_call("chat", 1000, trace_id="chat"),
     ]
     api.post("/api/v1/events", json=events).raise_for_status()
-    api.settle()
+    api.wait_until_stored()
     page = server.sign_in(new_page(), "clicker")
     overview = f"{server.url}/p/clicks?from={T0:%Y-%m-%dT%H:%M}Z&to={T0:%Y-%m-%dT%H}:10Z"
 

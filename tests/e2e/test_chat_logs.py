@@ -23,7 +23,7 @@ def test_a_log_gives_its_true_counts_however_often_it_is_imported(server, shared
     def import_log():
         output = io.StringIO()
         call_command("import", str(log), url=server.url, token=api.token, stdout=output)
-        api.settle()
+        api.wait_until_stored()
         rows = api.read("metrics/skills", **ALL_TIME)["results"]
         return output.getvalue(), {row["skill"]: row for row in rows}
 

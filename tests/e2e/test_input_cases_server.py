@@ -50,7 +50,7 @@ def test_a_chunked_request_or_a_gzip_request(api, chunked, zipped):
         )
         assert answer.is_success, answer.content
         assert ("Content-Length" not in answer.request.headers) == chunked
-    api.settle()
+    api.wait_until_stored()
 
     assert api.read(f"traces/{trace_id}")["span_count"] == 1000
 
@@ -69,7 +69,7 @@ def test_a_server_whose_time_zone_is_utc_plus_9(api, server):
     spellings = ["2025-05-31 23:30:00", "2025-05-31T23:30:00Z", "2025-06-01T08:30:00+09:00", 1748734200]
     events = [event(n, "clock", trace_id="zone", start_time=time) for n, time in enumerate(spellings)]
     api.post("/api/v1/events", json=events)
-    api.settle()
+    api.wait_until_stored()
 
     assert [call["start_time"] for call in api.read("traces/zone")["calls"]] == ["2025-05-31T23:30:00Z"] * 4
     for start, end in [("2025-05-31T23:00", "2025-06-01T00:00"), ("2025-05-31T23:30Z", "2025-05-31T23:31Z")]:
@@ -81,7 +81,7 @@ def test_a_server_whose_time_zone_is_utc_plus_9(api, server):
 def test_the_order_number_9007199254740993_in_the_browser(api, server, new_page):
     order = {"order": 9007199254740993}
     api.post("/api/v1/events", json=event(trace_id="order", params=order, result=order))
-    api.settle()
+    api.wait_until_stored()
     server.run("user", "link", "order-reader", "--role", "viewer", "--project", "input-cases")
     page = server.sign_in(new_page(), "order-reader")
 

@@ -75,7 +75,7 @@ def test_the_real_exporter_configured_only_by_environment_variables(server, api)
         timeout=120,
     )
     assert (agent.returncode, agent.stderr) == (0, "")
-    api.settle()
+    api.wait_until_stored()
     trace = api.read(f"traces/{agent.stdout.strip()}")
     failure, retry = trace["calls"]
     assert (trace["span_count"], trace["session_id"], trace["usage"]["input_tokens"]) == (6, "c7", 3000)
@@ -105,14 +105,14 @@ def test_chunked_and_gzip_requests_are_read_whole(api):
             headers = {"Content-Type": content_type, "Content-Encoding": encoding}
             response = api.post("/v1/traces", content=chunks, headers=headers)
             assert response.status_code == 200 and "content-length" not in response.request.headers
-    api.settle()
+    api.wait_until_stored()
     assert api.read(f"traces/{trace_id}")["span_count"] == sent
 
 
 def test_a_server_whose_time_zone_is_utc_plus_9(server, api):
     assert server.env["TZ"] == "Asia/Tokyo"
     api.export(encode(request(tool(traceId="d" * 32)), PROTOBUF)).raise_for_status()
-    api.settle()
+    api.wait_until_stored()
     assert datetime.fromisoformat(api.read(f"traces/{'d' * 32}")["calls"][0]["start_time"]) == T0
 
 

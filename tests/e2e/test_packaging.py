@@ -40,7 +40,7 @@ def check_it_serves(environment, source):
         api = server.api()
         event = {"trace_id": "t", "span_id": "1", "skill": "weather", "start_time": time.time()}
         api.post("/api/v1/events", json=event).raise_for_status()
-        api.settle()
+        api.wait_until_stored()
         assert [row["skill"] for row in api.read("metrics/skills")["results"]] == ["weather"]
 
         page = api.get("/sign-in").raise_for_status().text

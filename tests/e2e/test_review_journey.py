@@ -40,7 +40,7 @@ def test_a_wrong_call_becomes_a_case_and_a_fix_that_passes_its_eval(server, new_
     ]
     assert api.post("/api/v1/events", json=events).json()["accepted"] == len(events)
     api.post("/api/v1/suspects/scan", json={"week": api.read("review/queue")["week"]}).raise_for_status()
-    api.settle()
+    api.wait_until_stored()
     page = server.sign_in(new_page(), "reviewer")
 
     page.goto(f"{server.url}/p/reviewed/review")

@@ -35,7 +35,7 @@ def send(api, trace_id):
 
 
 def skills_in(api, trace_id):
-    api.settle()
+    api.wait_until_stored()
     return [call["skill"] for call in api.read(f"traces/{trace_id}")["calls"]]
 
 
@@ -95,7 +95,7 @@ def test_a_token_made_beside_the_server_works_at_once(own_server):
 
 def test_nothing_is_written_outside_the_data_folder(own_server, api):
     send(api, "tidy")
-    api.settle()
+    api.wait_until_stored()
     assert {path.name for path in own_server.folder.iterdir()} == {"data", "serve.log"}
 
 
@@ -107,7 +107,7 @@ def test_everything_listens_on_loopback(own_server):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL], ids=lambda n: n.name)
 def test_stopping_is_silent_leaves_nothing_running_and_keeps_the_data(own_server, api, number):
     send(api, f"settled-{number.name}")
-    api.settle()
+    api.wait_until_stored()
     send(api, f"queued-{number.name}")
     processes = own_server.processes()
     os.kill(own_server.process.pid, number)

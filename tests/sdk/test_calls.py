@@ -93,7 +93,7 @@ def test_the_server_classes_a_failure_that_the_sdk_does_not(skills, server):
             runtime.call("returns", {"code": code})
         runtime.call("wraps")
     assert ops.flush()
-    api.settle()
+    api.wait_until_stored()
     classes = [call["error_class"] for call in api.read("traces/t")["calls"]]
     assert classes == ["system", "permission", "unknown", "business", "unknown"]
 
@@ -256,7 +256,7 @@ def test_only_the_closest_alternate_is_tried_and_the_server_counts_each_tier(ski
         "a ran into a problem. A second attempt failed too. near could not help"
     )
     assert ops.flush() and not lost.retryable
-    api.settle()
+    api.wait_until_stored()
     names = ("calls", "first_attempts", "rescued_by_alternate", "lost")
     assert {row["skill"]: [row[name] for name in names] for row in api.read("metrics/skills")["results"]} == {
         "a": [4, 2, 1, 1],

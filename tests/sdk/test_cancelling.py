@@ -51,7 +51,7 @@ def test_a_user_who_leaves_is_no_failure_on_the_real_server(server):
 
     leave(request(), lambda: began)
     assert ops.flush()
-    api.settle()
+    api.wait_until_stored()
     assert [call["status"] for call in api.read("traces/t")["calls"]] == ["cancelled"]
 
 

@@ -92,7 +92,7 @@ def test_a_new_folder_is_called_and_appears_in_the_dashboard(shop):
         ["count_letters"],
     )
     assert call["next_decision"]["text"] == json.dumps(call["result"]["data"])
-    shop.api.settle()
+    shop.api.wait_until_stored()
     with shop.server.signed_in() as browser:
         assert "count_letters" in browser.get("/p/default").raise_for_status().text
     assert (
@@ -148,7 +148,7 @@ def test_a_repeated_payment_charges_once(shop):
     assert (payment["user"], payment["target"]) == ("cat", "wallet")
     for trace_id in shop.traces[-6:]:
         wait_until(lambda trace_id=trace_id: shop.api.get(f"/api/v1/traces/{trace_id}").is_success)
-    shop.api.settle()
+    shop.api.wait_until_stored()
     assert shop.api.read("findings", skill="refund_order")["results"] == []
 
 

@@ -36,7 +36,7 @@ def test_the_first_screen_traces_a_skill_with_nothing_else_installed(server, tmp
     api, script = server.api("sdk-first-screen"), re.search(r"<<END\n(.*?)END\n", PAGES["sdk"], re.S)[1]
     env = os.environ | {"SKILLOPS_URL": server.url, "SKILLOPS_TOKEN": api.token}
     subprocess.run([environment / "bin" / "python", "-I", "-c", script], env=env, check=True)
-    api.settle()
+    api.wait_until_stored()
     [call] = api.read("traces/hello-sdk")["calls"]
     assert (call["context"], call["params"], call["next_decision"]["text"]) == (
         "北京明天会下雨吗",

@@ -42,7 +42,7 @@ def test_a_decorated_call_has_all_five_facts_on_the_real_server(server):
         asyncio.run(plan(object(), "上海"))
         request.reply("明天有雨")
     assert ops.flush() and ops.stats() == ops.Stats(recorded=5, sent=5)
-    api.settle()
+    api.wait_until_stored()
     trace = api.read("traces/req-1")
     facts = ("context", "skill", "params", "result", "next_decision")
     assert [[call[fact] for fact in facts] for call in trace["calls"]] == [

@@ -62,10 +62,10 @@ def plant(api):
     model = Model()
     try:
         send(api, "router", {"kind": "openai", "url": model.url, "model": "m"}, "PATCH")
-        api.settle()
+        api.wait_until_stored()
         _evals(api, model)
         send(api, "router", {"kind": "offline"}, "PATCH")  # the model's port will not last
-        api.settle()
+        api.wait_until_stored()
     finally:
         model.shutdown()
         model.server_close()
@@ -79,9 +79,9 @@ def _traffic(api):
         events += turn(marker, "group", "what did I pay") + turn(marker, "sampled", f"{marker} pays")
         send(api, "feedback", {"trace_id": f"{marker}-0", "score": -1, "comment": f"{marker} is unhappy"})
     assert send(api, "events", events)["rejected"] == []
-    api.settle()
+    api.wait_until_stored()
     send(api, "suspects/scan", {"week": START.date().isoformat()})
-    api.settle()
+    api.wait_until_stored()
 
 
 def _verdicts_and_cases(api):
@@ -133,7 +133,7 @@ def _plant_for_upgrade(api):
 
     def judge(marker, request, **body):
         send(api, "events", turn(marker, request, request))
-        api.settle()
+        api.wait_until_stored()
         call = {"trace_id": f"{marker}-{request}", "span_id": "s1", "make_case": True}
         return send(api, "verdicts", call | {"kind": "wrong_skill", "expected_skill": "parcel"} | body)
 
@@ -149,9 +149,9 @@ def _plant_for_upgrade(api):
         judge(marker, "outlived", expected_params={"id": marker})
     judge(EARLIER, f"track {EARLIER} today")
     send(api, "descriptions/parcel/evaluate", {"description": api.read("descriptions/parcel")["draft"]})
-    api.settle()
+    api.wait_until_stored()
     send(api, "erasures", {"user_id": f"user-{EARLIER}"})
-    api.settle()
+    api.wait_until_stored()
 
 
 def record(commit, work):

@@ -49,16 +49,16 @@ class Member:
         """Send events that must all be accepted, and store them."""
         response = self.post("events", events)
         assert response.json() == {"accepted": len(events), "rejected": []}
-        self.settle()
+        self.wait_until_stored()
 
     def export(self, body, content_type="application/json", **headers):
         """Send an OTLP export, store it, and return the response."""
         data = body if isinstance(body, str | bytes) else json.dumps(body)
         response = self.api.post("/v1/traces", data, content_type=content_type, headers=headers)
-        self.settle()
+        self.wait_until_stored()
         return response
 
-    def settle(self):
+    def wait_until_stored(self):
         consume()
         status = self.get("status")
         assert (status["pending"], status["parked"]) == (0, 0), self.get("parked")

@@ -184,6 +184,6 @@ class Api(httpx.Client):
     def export(self, body):
         return self.post("/v1/traces", content=body, headers={"Content-Type": "application/x-protobuf"})
 
-    def settle(self, timeout=120):
+    def wait_until_stored(self, timeout=120):
         wait_until(lambda: self.read("status")["pending"] == 0, timeout)
         assert self.read("status")["parked"] == 0

@@ -37,7 +37,7 @@ def record(commit, work):
     with Server(work, "--demo", env=env) as server:
         server.wait_for_output("demo is ready", timeout=600)
         api = server.api("Demo shop")
-        api.settle()
+        api.wait_until_stored()
         routes = ROUTES.split()
         routes += [f"traces/{call['trace_id']}" for call in api.read("calls", limit=5)["results"]]
         routes += [f"skills/{skill['name']}/versions" for skill in api.read("skills")["results"]]

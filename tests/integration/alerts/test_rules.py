@@ -211,7 +211,7 @@ def test_a_rule_that_no_call_has_matched_says_so_until_one_does(admin):
 def test_the_form_follows_the_metric_and_questions_a_misspelt_skill(server, new_page):
     api = server.api(project="rule-form", user="rule-writer")
     api.post("/api/v1/events", json=calls(0, 1)).raise_for_status()
-    api.settle()
+    api.wait_until_stored()
     page = server.sign_in(new_page(), "rule-writer")
     page.goto(f"{server.url}/p/rule-form/alerts?rule=new")
     allow = page.get_by_label("Allow names that have had no calls")
@@ -271,7 +271,7 @@ def test_a_lagging_queue_is_neither_a_recovery_nor_silence(admin, add):
     assert message_titles() == ["Firing: Failing (weather)"]
     assert {rule["hindrance"] for rule in admin.get("alert-rules")["results"]} == {"queue"}
 
-    admin.settle()
+    admin.wait_until_stored()
     evaluation.check(failing, times.now_us())
     assert message_titles()[1:] == ["Recovered: Failing (weather)"]
 

@@ -40,7 +40,7 @@ def test_from_embedded_to_services_and_back(tmp_path):
         assert records(again) == records(first)
         assert upgrades.changes(Api(deployment.url, token), answers) == []
         api = deployment.api()  # new rows, after those with restored ids
-        api.settle()
+        api.wait_until_stored()
         assert [len(api.read(f"traces/{name}")["calls"]) for name in ("waiting", "parked")] == [1, 1]
         deployment.run("backup", last)
 
@@ -61,7 +61,7 @@ def test_a_backup_under_load_holds_what_was_acknowledged_and_agrees_with_itself(
     new = Server(tmp_path / "new")
     new.run("restore", tmp_path / "backup.zip")
     with new:
-        Api(new.url, api.token).settle()
+        Api(new.url, api.token).wait_until_stored()
         [(spans, calls)] = new.sql("SELECT count(), countIf(kind = 'skill') FROM spans FINAL")
         assert spans >= acknowledged
         assert new.sql("SELECT count() FROM calls FINAL WHERE NOT deleted") == [(calls,)]

@@ -295,7 +295,7 @@ def test_a_missing_trace_is_distinguished_from_one_still_in_the_queue(admin):
     assert "at most 128 characters" in admin.page("find", q="x" * 129)
     admin.post("events", event())
     assert "1 span is still in the queue" in admin.page("find", q="t1")
-    admin.settle()
+    admin.wait_until_stored()
     assert list(rows(admin.page("find", q="t1"))) == ["s1"]
 
 
@@ -311,7 +311,7 @@ def test_a_trace_is_seen_only_in_its_own_project(admin, member, make_project, cl
 def test_an_engineer_walks_a_trace_by_keyboard(server, new_page):
     api = server.api(project="walk", user="walker")
     api.post("/api/v1/events", json=STORY).raise_for_status()
-    api.settle()
+    api.wait_until_stored()
     page = server.sign_in(new_page(), "walker")
     page.fill("#lookup", " t1 ")
     page.press("#lookup", "Enter")

@@ -192,7 +192,7 @@ def test_real_conversations_give_their_known_findings(server, shared_data, name)
     truth = json.loads(log.with_name("truth.json").read_text())["per_tool"]
     api = server.api(project=f"findings-{name}")
     call_command("import", str(log), url=server.url, token=api.token, stdout=io.StringIO())
-    api.settle()
+    api.wait_until_stored()
     rows = api.read("findings", **EVER)["results"]
     invalid = Counter(row["skill"] for row in rows if row["kind"] == "invalid_params")
     assert invalid == Counter({skill: row["schema_invalid"] for skill, row in truth.items()})

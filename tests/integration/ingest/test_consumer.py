@@ -81,7 +81,7 @@ def test_a_replayed_batch_is_parked_again_until_the_cause_is_gone(admin, refuse_
 
     refuse_poison()
     admin.post(replay)
-    admin.settle()
+    admin.wait_until_stored()
     assert (call_counts(admin), admin.trace("poison")["span_count"]) == ({"poison": 1}, 1)
     assert admin.post(replay).status_code == 404
 
@@ -96,7 +96,7 @@ def test_the_parked_command_lists_and_replays(admin, refuse_poison):
     assert "no_poison" in parked()
     refuse_poison()
     assert parked("--replay") == "Batches queued again: 1\n"
-    admin.settle()
+    admin.wait_until_stored()
     assert (parked(), call_counts(admin)) == ("", {"poison": 1})
 
 
@@ -171,7 +171,7 @@ def test_a_full_disk_answers_503_and_keeps_no_part_of_the_request(admin):
     answer = admin.post("events", [event(f"s{n}", context="x" * 100) for n in range(2 * batches.MAX_SPANS)])
     assert (answer.status_code, answer["Retry-After"]) == (503, "5")
     assert "full" in answer.json()["detail"]
-    admin.settle()
+    admin.wait_until_stored()
     assert call_counts(admin) == {"first": 1}
 
 
@@ -189,7 +189,7 @@ def test_what_is_accepted_while_clickhouse_is_down_appears_when_it_is_back(admin
         assert [answer.status_code for answer in answers] == [200, 503, 503]
     finally:
         clickhouse.start_and_wait()
-    admin.settle()
+    admin.wait_until_stored()
     assert call_counts(admin) == dict.fromkeys(["before", *skills], 1)
 
 

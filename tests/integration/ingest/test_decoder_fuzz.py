@@ -176,7 +176,7 @@ def sender(admin):
     """Whatever is accepted from this sender must then be stored, assembled, scanned and shown."""
     GovernedSkill(admin).register("1", "high", parameters=SCHEMA, result_schema=SCHEMA)
     yield admin
-    admin.settle()
+    admin.wait_until_stored()
     assert admin.post("suspects/scan", {"from": "2000-01-01"}).status_code == 202
     scans.run_due()
     assert admin.project.scans.get().error == ""

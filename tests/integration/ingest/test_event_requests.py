@@ -38,7 +38,7 @@ def with_raw(field, text, span_id="raw"):
 )
 def test_each_shape_of_body_gives_the_same_events(admin, body):
     answer = post(admin, body)
-    admin.settle()
+    admin.wait_until_stored()
 
     assert (answer.status_code, answer.json()) == (202, {"accepted": 2, "rejected": []})
     assert (list(admin.calls()), admin.calls()["a"]["context"]) == (["a", "b"], "你好\u2028世界")
@@ -53,7 +53,7 @@ def test_the_content_type_does_not_matter(admin):
 
 def test_one_bad_event_does_not_sink_its_batch(admin):
     answer = admin.post("events", [event("a"), event("b", confidence=2), "text", event("d")])
-    admin.settle()
+    admin.wait_until_stored()
 
     assert answer.status_code == 202
     assert answer.json() == {
@@ -150,7 +150,7 @@ def test_a_value_nested_too_deep_rejects_only_its_event(admin, field):
     events = [with_raw(field, nested(depth), depth) for depth in depths]
 
     answer = post(admin, f"[{','.join(events)}]").json()
-    admin.settle()
+    admin.wait_until_stored()
 
     assert list(admin.calls()) == ["200"]
     assert answer["rejected"] == [

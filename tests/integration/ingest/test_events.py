@@ -271,7 +271,7 @@ def test_params_and_results_are_any_json_value_or_text(admin):
 def test_numbers_keep_their_digits(admin, digits):
     body = json.dumps([event(params={"n": "HERE"}), event(2)]).replace('"HERE"', digits)
     assert admin.post("events", body).json() == {"accepted": 2, "rejected": []}
-    admin.settle()
+    admin.wait_until_stored()
 
     assert f'"params":{{"n":{digits}}}' in admin.api.get("/api/v1/traces/t1").text
 
@@ -279,7 +279,7 @@ def test_numbers_keep_their_digits(admin, digits):
 def test_a_number_too_large_to_hold_is_kept_as_text(admin):
     body = json.dumps(event(params=["HERE", 0.5])).replace('"HERE"', "1e" + "9" * 30)
     assert admin.post("events", body).status_code == 202
-    admin.settle()
+    admin.wait_until_stored()
 
     assert admin.calls()["s1"]["params"] == ["1e" + "9" * 30, 0.5]
 

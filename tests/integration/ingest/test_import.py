@@ -44,7 +44,7 @@ def lines(*records):
 
 
 def traces_of(api, log):
-    api.settle()
+    api.wait_until_stored()
     events = ChatConverter(re.compile(DEFAULT_ERROR_PATTERN)).events(chat_logs.read(log))
     return [api.read(f"traces/{trace}") for trace in dict.fromkeys(event["trace_id"] for event in events)]
 
@@ -61,7 +61,7 @@ def test_rejected_lines_are_named_and_the_rest_is_stored(run, api, monkeypatch):
     assert "log.jsonl, line 1: not valid JSON" in output
     assert "log.jsonl, lines 4-5: skill is required" in output
     assert "log.jsonl, line 7: not an event" in output
-    api.settle()
+    api.wait_until_stored()
     assert [call["params"] for call in api.read("traces/mixed")["calls"]] == [{"order": 9007199254740993}] * 3
 
 
@@ -86,7 +86,7 @@ def test_otlp_documents_and_lines(run, api):
     assert re.search(r"line 2: 1 of 1 span: .*1970", output)
     assert "line 4: 1 of 1 span: `name` must be a string" in output
     assert "Skipped 1 export" in output
-    api.settle()
+    api.wait_until_stored()
     calls = api.read(f"traces/{expected['main_trace_id']}")["calls"]
     assert sorted(call["skill"] for call in calls) == ["order_query", "order_query", "weather_query"]
 

@@ -230,7 +230,7 @@ def test_clickhouse_is_down_for_minutes(admin, clickhouse):
         assert admin.api.get("/api/v1/traces/t1").status_code == 503
     finally:
         clickhouse.start_and_wait()
-    admin.settle()
+    admin.wait_until_stored()
 
     assert list(admin.calls()) == ["a", "b"]
 
@@ -239,7 +239,7 @@ def test_a_span_dated_1970_or_2199(admin):
     dated = [event(n, start_time=time) for n, time in enumerate([0, "1970-01-01", "2199-01-01", 7226582400])]
 
     answer = admin.post("events", [*dated, event()]).json()
-    admin.settle()
+    admin.wait_until_stored()
 
     for entry, reason in zip(answer["rejected"], ["is in 1970"] * 2 + ["in the future"] * 2, strict=True):
         assert entry["field"] == "start_time" and reason in entry["message"]

@@ -66,7 +66,7 @@ def test_the_real_exporter_configured_only_by_environment_variables(server, api,
     with provider.get_tracer("shop").start_as_current_span("work", attributes=attributes) as span:
         pass
     provider.shutdown()
-    api.settle()
+    api.wait_until_stored()
     [call] = api.read(f"traces/{span.get_span_context().trace_id:032x}")["calls"]
     assert (call["skill"], call["result"]) == ("天气", "明天有雨" * 100)
 
@@ -81,7 +81,7 @@ def test_large_and_compressed_messages_at_once_on_one_connection(api, channel):
 
     with ThreadPoolExecutor(24) as pool:
         assert list(pool.map(send, range(24))) == [ExportTraceServiceResponse()] * 24
-    api.settle()
+    api.wait_until_stored()
     stored = api.read(f"traces/{trace}")
     assert stored["span_count"] == 48
     assert sum(len(call["result"]) for call in stored["calls"]) == 12 * 200_000 + 36 * 10

@@ -140,7 +140,7 @@ def test_the_langfuse_route_takes_the_token_as_the_basic_password(member, admin)
             PROTOBUF,
             status,
         )
-    admin.settle()
+    admin.wait_until_stored()
     assert list(admin.calls(TRACE)) == [span_id(1)]
 
 

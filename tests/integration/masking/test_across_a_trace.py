@@ -172,7 +172,7 @@ def test_within_one_request_nothing_reaches_the_queue(admin, project):
     queued = []
     queue.get().rewrite(project.id, queued.append)
     assert left_in(b"".join(queued).decode(errors="ignore")) == []
-    admin.settle()
+    admin.wait_until_stored()
     assert left_in(every_row(project)) == []
 
 
@@ -182,8 +182,8 @@ def test_spans_that_follow_the_key_are_masked_before_they_are_stored(admin, proj
     for name in ("tool", "model", "lookup", "root"):
         assert admin.post("events", SPANS[name]).status_code == 202
         if not same_round:
-            admin.settle()
-    admin.settle()
+            admin.wait_until_stored()
+    admin.wait_until_stored()
     assert left_in(every_row(project)) == []
     assert not Remasking.objects.exists()
 

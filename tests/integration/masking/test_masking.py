@@ -50,7 +50,7 @@ def test_nothing_personal_reaches_the_queue_or_the_spans(admin, project):
 
     queued = []
     queue.get().rewrite(project.id, lambda payload: queued.append(payload))
-    admin.settle()
+    admin.wait_until_stored()
     places = [(one, hour) for one in ("t1", "ab" * 16) for hour in traces.stored_hours(project.id, one)]
     stored = stored_spans.read_spans(project.id, places)
     assert (len(queued), len(stored)) == (2, 3)

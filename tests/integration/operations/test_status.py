@@ -185,7 +185,7 @@ def test_replaying_every_batch_is_audited(admin, member):
     park(admin)
     assert member("editor").post("parked/replay").status_code == 403
     assert admin.post("parked/replay").json() == {"replayed": 2}
-    admin.settle()
+    admin.wait_until_stored()
     [entry] = admin.get("audit", action="batch.replayed")["results"]
     assert (entry["actor"], entry["details"]) == ("admin", {"batches": 2})
 

@@ -334,5 +334,5 @@ def test_a_killed_worker_takes_its_scan_with_it_and_the_next_finishes_it(server)
     [child] = wait_until(worker.children, pause=0.01)
     worker.kill()
     wait_until(lambda: not is_running(child))
-    api.settle()
+    api.wait_until_stored()
     assert api.read("suspects", limit=1)["results"][0]["trace_id"] == "wrong"

@@ -128,5 +128,5 @@ def test_an_upgrade_works_out_who_added_what_to_each_case(upgraded):
         # Repeating an erasure from before the upgrade removes the rest.
         old_parts_last(0, server.sql)
         send(api, "erasures", {"user_id": f"user-{EARLIER}"})
-        api.settle()
+        api.wait_until_stored()
         assert holding(EARLIER, stores(server, api)) == set()

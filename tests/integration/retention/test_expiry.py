@@ -87,7 +87,7 @@ def test_traces_expire_and_their_figures_stay_whatever_comes_later(admin, member
     batches.enqueue(admin.project.id, [Span("late", "1", OLD_US + 1, name="orders")])
     admin.post("resettlements", {})
     reprocessing.work()
-    admin.settle()
+    admin.wait_until_stored()
     assert "'late'" not in str(stored(admin.project))
     # Write as a worker would that had filtered its batch just before the hour was frozen.
     client.insert(admin.project.id, "calls", ["start_us", "skill"], [[OLD_US + 1], ["orders"]])

@@ -41,7 +41,7 @@ def test_when_it_says_done_no_file_holds_the_user(server):
         api.post("/api/v1/events", json=body).raise_for_status()
         body = {"trace_id": f"t-{name}", "score": -1, "comment": name}
         api.post("/api/v1/feedback", json=body).raise_for_status()
-        api.settle()
+        api.wait_until_stored()
 
     send(kept)
     send(marker)

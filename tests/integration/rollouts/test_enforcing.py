@@ -319,7 +319,7 @@ def test_the_recipe_picks_the_version_and_stamps_the_call(server, live):
         with provider.get_tracer("agent").start_as_current_span("tool"):
             pick_version("退款", user, "0.9")
     provider.shutdown()
-    live.settle()
+    live.wait_until_stored()
     for user, version in (("007", "2.0"), ("7", "1.0")):
         (call,) = live.read("calls", user_id=user)["results"]
         assert (call["skill"], call["version"]) == ("退款", version)
@@ -415,7 +415,7 @@ def test_the_recipe_goes_back_to_its_default_when_skillops_says_so(server, live)
     pick_version = run(RECIPE, URL=server.url, TOKEN=live.token)["pick_version"]
     openfeature.get_client().provider.timeout = 60
     live.post("/api/v1/events", json=event(skill="adopted")).raise_for_status()
-    live.settle()
+    live.wait_until_stored()
 
     for path, body, expected in [
         ("registry/adopt", {"skills": ["adopted"]}, "default"),

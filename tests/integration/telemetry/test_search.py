@@ -207,7 +207,7 @@ def test_text_that_was_still_queued_is_found_when_the_page_looks_again(admin):
     waiting, hopeless = admin.page("find", q="SO-1"), admin.page("find", q="SO-2")
     assert "Not stored yet" in look_again(waiting)
 
-    admin.settle()
+    admin.wait_until_stored()
     admin.post("events", event(trace_id="later"))
     assert listed(look_again(waiting)) == ["t1"]
     assert "No such trace" in look_again(hopeless)
