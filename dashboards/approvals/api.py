@@ -26,10 +26,10 @@ from skillops.api.access import ProjectView
 from skillops.api.fields import NullIfEmptyField, OptionalTextField, StringListField
 from skillops.api.paging import Paging, computed_page, keyset_page, page_schema, validated
 from skillops.definitions.risk import RATINGS
-from skillops.guard import skill_health
+from skillops.guard import reports
 from skillops.rollouts import summaries
 from skillops.rollouts.approvals import briefings, change_requests, first_ratings
-from skillops.rollouts.approvals.audiences import UserList
+from skillops.rollouts.approvals.briefings import UserList
 from skillops.rollouts.models import Change
 
 TAGS = ["approvals"]
@@ -299,9 +299,7 @@ class Review(ProjectView):
         """What approving this request would allow. A closed one shows the state when it was made."""
         max_ids = None if validated(ReviewQuery, request.query_params)["all"] else MAX_IDS_SHOWN
         briefing = briefings.build(change_requests.find(self.project, change_id), self.actor)
-        fields = vars(briefing) | {
-            "standings": skill_health.for_skills(self.project, briefing.affected_skills)
-        }
+        fields = vars(briefing) | {"standings": reports.skill_health(self.project, briefing.affected_skills)}
         return Response(ReviewSerializer(fields, context={"max_ids": max_ids}).data)
 
 

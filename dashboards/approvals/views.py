@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy
 from dashboards.approvals.api import MAX_IDS_SHOWN
 from dashboards.common.pages import PageContext, page
 from skillops.definitions.risk import Risk
-from skillops.guard import skill_health
+from skillops.guard import reports
 from skillops.quality.evals.catalogues import LiveSetup
 from skillops.registry import exposure
 from skillops.registry.release import Action, Release
@@ -73,7 +73,7 @@ def change_request(ctx: PageContext, change_id: int) -> HttpResponse:
         "approvals/change_request.html",
         **_row(change),
         briefing=briefing,
-        affected_skills=skill_health.for_skills(ctx.project, briefing.affected_skills),
+        affected_skills=reports.skill_health(ctx.project, briefing.affected_skills),
         terms=terms,
         is_pending=change.state == Change.State.PENDING,
         # The guard watches only rollouts. A rating is not one, nor is bringing a stable version back.

@@ -17,7 +17,7 @@ from skillops.api.paging import validated
 from skillops.definitions.risk import Risk
 from skillops.publishing import adoption, baseline
 from skillops.registry import skills
-from skillops.rollouts import approvers
+from skillops.rollouts import lookups
 
 
 class LiveSkillSerializer(serializers.Serializer):
@@ -52,7 +52,7 @@ class Baseline(ScopedView):
         return {
             "recorded_at": recorded_at,
             "eligible": eligible,
-            "approvers": len(approvers.in_project(self.project)),
+            "approvers": len(lookups.approvers(self.project)),
         }
 
     @extend_schema(tags=TAGS, responses=BaselineStateSerializer)

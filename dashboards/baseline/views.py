@@ -13,7 +13,7 @@ from skillops.definitions import risk
 from skillops.publishing import adoption, baseline
 from skillops.registry import drift, skills
 from skillops.registry.models import RegistryAudit
-from skillops.rollouts import approvers, skill_list
+from skillops.rollouts import lookups, skill_list
 from skillops.rollouts.skill_list import SkillEntry
 from skillops.telemetry.queries.metrics import Stats
 
@@ -58,7 +58,7 @@ def baseline_page(ctx: PageContext) -> HttpResponse:
             "baseline/recorded.html",
             recorded_at=recorded_at,
             audit_entry=project.audit_entries.filter(action=RegistryAudit.REGISTRY_BASELINE).last(),
-            approvers=approvers.in_project(project),
+            approvers=lookups.approvers(project),
             days=invitations.DEFAULT_DAYS,
         )
     return ctx.render("baseline/form.html", **(_form_context(ctx) if ctx.may["administer"] else {}))
@@ -75,7 +75,7 @@ def _form_context(ctx: PageContext) -> dict[str, Any]:
     return {
         "rows": [Row(entry, seen.get(entry.skill.name, {})) for entry in entries],
         "route": adopting_route(ctx, "registry-baseline"),
-        "has_second_approver": approvers.has_second_approver(project, ctx.actor.user),
+        "has_second_approver": lookups.has_second_approver(project, ctx.actor.user),
         "storage_down": storage_down,
         "start_us": ctx.scope.start_us,
         "unregistered": len(seen.keys() - registered),

@@ -14,7 +14,7 @@ from skillops.accounts.roles import Right
 from skillops.api.access import ProjectView
 from skillops.api.fields import NullIfEmptyField, OptionalTextField, StringListField
 from skillops.api.paging import Paging, computed_page, page_schema, validated
-from skillops.publishing import descriptions
+from skillops.publishing import registration
 from skillops.quality.descriptions import checks, explanations, proposals
 
 TAGS = ["descriptions"]
@@ -131,6 +131,6 @@ class Submit(ProjectView):
     def post(self, request: Request, name: str) -> Response:
         """Register a version that differs only in its description. It is rolled out like any other."""
         body = validated(SubmittedDescriptionSerializer, request.data)
-        version = descriptions.register_description(actor=self.actor, name=name, **body).version
+        version = registration.register_description(actor=self.actor, name=name, **body).version
         fields = {"skill": version.skill.name, "version": version.label}
         return Response(fields | {"detail": _("%(skill)s %(version)s is registered.") % fields}, 201)

@@ -24,7 +24,7 @@ from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.definitions import source_files
 from skillops.definitions.problems import InvalidDefinitions
 from skillops.definitions.source_files import SourceFile
-from skillops.publishing import push_messages, pushes
+from skillops.publishing import pushes
 
 # Twice the limit on the files themselves, because base64 and JSON escapes make them larger.
 FILE_BODY_LIMITS = BodyLimits(mib=2 * source_files.MAX_BYTES >> 20)
@@ -125,8 +125,8 @@ class Push(ProjectView):
             as_baseline=body["baseline"],
             rate=[rule for item in body["rate"] for rule in item.splitlines() if rule.strip()],
         )
-        steps = push_messages.next_steps(result, self.project, addresses.base_url_for(request))
-        report = vars(result) | {"detail": push_messages.summary(result), "next_steps": steps}
+        steps = pushes.next_steps(result, self.project, addresses.base_url_for(request))
+        report = vars(result) | {"detail": pushes.summary(result), "next_steps": steps}
         return Response(PushReportSerializer(report).data)
 
     def handle_exception(self, exc: Exception) -> Response:

@@ -24,7 +24,7 @@ from skillops.quality.evals.models import Run
 from skillops.registry import drift, exposure, skills
 from skillops.registry.models import Skill
 from skillops.registry.release import State
-from skillops.rollouts import approvers, skill_list
+from skillops.rollouts import lookups, skill_list
 from skillops.rollouts.skill_list import SkillEntry
 from skillops.storage.clickhouse import parallel
 from skillops.telemetry.queries import metrics
@@ -78,7 +78,7 @@ def catalogue(ctx: PageContext) -> HttpResponse:
         other_parameters=[(name, value) for name, value in query.items() if name not in FILTERS],
         unrated=sum(entry.release.risk == Risk.UNRATED for entry in entries),
         baseline_at=baseline_at,
-        lacks_approver=baseline_at and len(approvers.in_project(project)) < 2,
+        lacks_approver=baseline_at and len(lookups.approvers(project)) < 2,
         adopt_route=drift_views.adopting_route(ctx),
         exports=EXPORT_LABELS,
         max_bytes=source_files.MAX_BYTES,
@@ -135,7 +135,7 @@ def definition(ctx: PageContext, name: str) -> HttpResponse:
     shown = skills.version(skill, query["version"]) if query.get("version") else entry.version
     behaviour, level = shown.behaviour, entry.release.risk
     registered = set(ctx.project.skills.values_list("name", flat=True))
-    has_second_approver = approvers.has_second_approver(ctx.project, ctx.actor.user)
+    has_second_approver = lookups.has_second_approver(ctx.project, ctx.actor.user)
     audit_entries = ctx.project.audit_entries.filter(subject=skill.subject).order_by("-id")
     history, next_cursor = ctx.paged(audit_entries, HISTORY_PAGE_SIZE)
     return ctx.render(

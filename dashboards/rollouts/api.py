@@ -28,7 +28,7 @@ from skillops.core.errors import InvalidRequest
 from skillops.definitions import risk
 from skillops.registry import skills
 from skillops.registry.release import Action, Stage, Step
-from skillops.rollouts import control, list_previews, summaries
+from skillops.rollouts import control, forecasts, summaries
 from skillops.rollouts.approval_gate import ActionRequest, ActionResult
 from skillops.rollouts.models import Event
 from skillops.rollouts.whitelists import id_lists
@@ -288,9 +288,9 @@ class WhitelistPreview(GovernanceView):
         """Preview saving these user ids as a skill's whitelist or as a group. Nothing is changed."""
         body = validated(WhitelistDraftSerializer, request.data)
         if body["group"]:
-            preview = list_previews.for_group(self.project, body["group"], body["parsed"], body["mode"])
+            preview = forecasts.group_edit(self.project, body["group"], body["parsed"], body["mode"])
         else:
             groups = [name for name in body["groups"] if name] if "groups" in body else None
             skill = skills.named(self.project, body["skill"])
-            preview = list_previews.for_skill(skill, body["parsed"], body["mode"], groups)
+            preview = forecasts.whitelist_edit(skill, body["parsed"], body["mode"], groups)
         return Response(WhitelistPreviewSerializer(preview).data)

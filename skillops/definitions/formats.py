@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from django.utils.translation import gettext as _
 
 from skillops.core.errors import InvalidRequest
-from skillops.definitions import skill_md, skill_yaml, tool_lists, yaml_json
+from skillops.definitions import skill_yaml, tool_lists, yaml_json
 from skillops.definitions.manifest import Manifest
 from skillops.definitions.problems import ProblemLog
 from skillops.definitions.tool_lists import Entry
@@ -19,7 +19,7 @@ from skillops.definitions.tool_lists import Entry
 # Formats with a folder for each skill, as (file name, writer).
 FOLDER_FORMATS: dict[str, tuple[str, Callable[[Manifest], str]]] = {
     "skill-yaml": (skill_yaml.FILE, skill_yaml.write),
-    "skill-md": (skill_md.FILE, skill_md.write),
+    "skill-md": (skill_yaml.MARKDOWN_FILE, skill_yaml.write_markdown),
 }
 # Formats with one JSON list of all tools.
 LIST_FORMATS: dict[str, Callable[[Manifest], Entry]] = {
@@ -54,7 +54,7 @@ def read(
         except UnicodeDecodeError as error:
             raise InvalidRequest(_("The file is not in UTF-8. Save it as UTF-8.")) from error
         if _file_name(path) == "skill.md":
-            yield skill_md.read(path, text, budget)
+            yield skill_yaml.read_markdown(path, text, budget)
         elif is_tool_list(path):
             yield from tool_lists.read(path, yaml_json.from_json(text, budget), problems)
         else:

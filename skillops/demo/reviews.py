@@ -12,7 +12,7 @@ from skillops.accounts.roles import Actor
 from skillops.core import times
 from skillops.demo import governance
 from skillops.demo.story import Story
-from skillops.publishing import descriptions
+from skillops.publishing import registration
 from skillops.quality.evals import cases, runs
 from skillops.quality.review import queue, verdicts
 from skillops.quality.review.models import Verdict
@@ -93,7 +93,7 @@ def review(project: Project, story: Story, mistakes: Mistakes) -> None:
                 )
     with clock.at(story.whole.end):
         runs.request_version(skills.named(project, "refund_apply").versions.latest("id"), by=engineer.user)
-        descriptions.register_description(
+        registration.register_description(
             actor=engineer,
             name=WRONG_SKILL,
             description=FIXED_DESCRIPTION,

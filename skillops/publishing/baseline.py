@@ -1,7 +1,8 @@
 """Records the baseline: the versions that were live before SkillOps. An admin does it once, alone."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -13,15 +14,16 @@ from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import Conflict, InvalidRequest
-from skillops.definitions import risk
+from skillops.definitions import field_values, risk, tool_lists
 from skillops.definitions.manifest import Manifest
+from skillops.definitions.problems import ProblemLog
 from skillops.definitions.risk import Risk
 from skillops.publishing import adoption
 from skillops.registry import skills, transitions
 from skillops.registry.models import Catalogue, RegistryAudit, Skill
 from skillops.registry.release import Action
 from skillops.rollouts import store
-from skillops.rollouts.approvers import has_second_approver
+from skillops.rollouts.lookups import has_second_approver
 
 
 @dataclass(frozen=True)
@@ -73,3 +75,43 @@ def record(
     Catalogue.objects.filter(project=project).update(baseline_at=clock.now())
     details = {"skills": len(live)}
     audit.record(project, actor.user, RegistryAudit.REGISTRY_BASELINE, project.subject, details, reason)
+
+
+SUGGESTED = "suggested"
+RatingPatterns = list[tuple[str, str]]  # (pattern, level), to rate many skills at once: `refund_*=high`
+
+
+def parse_ratings(given: Iterable[str], names: Collection[str], problems: ProblemLog) -> RatingPatterns:
+    """Parse `PATTERN=LEVEL` texts. A baseline is recorded once, so a pattern with no match is an error."""
+    patterns = []
+    for text in given:
+        pattern, _sign, level = (part.strip() for part in text.rpartition("="))
+        with problems.at(field=text):
+            if not (pattern and level):
+                raise InvalidRequest(_("Write a rating as PATTERN=LEVEL, such as refund_*=high."))
+            level = SUGGESTED if level.lower() == SUGGESTED else field_values.risk(level)
+            if not any(_matches(name, pattern) for name in names):
+                raise InvalidRequest(_("This pattern matches no skill in the push."))
+            patterns.append((pattern, level))
+    return patterns
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+def level_for(manifest: Manifest, patterns: RatingPatterns) -> str:
+    """A skill's level, or empty to keep its own. The most specific pattern wins, then the higher level."""
+    suggestion = tool_lists.suggested_risk(manifest.behaviour) or ("", "")
+    matching = [
+        (pattern == manifest.name, len(pattern.replace("*", "").replace("?", "")), risk.rank(level), level)
+        for pattern, given in patterns
+        if _matches(manifest.name, pattern) and (level := suggestion[0] if given == SUGGESTED else given)
+    ]
+    if not matching:
+        return ""
+    is_exact, _length, rank, level = max(matching)
+    declared = manifest.behaviour.risk
+    # `*=low` is meant for the rest, and not for a skill whose definition says high.
+    lowers = not is_exact and declared in risk.RATINGS and rank < risk.rank(declared)
+    return "" if lowers or level not in risk.RATINGS else level

@@ -8,9 +8,10 @@ from typing import Literal
 
 from django.db import transaction
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 from msgspec.structs import replace
 
-from skillops.accounts import projects, users
+from skillops.accounts import addresses, projects, users
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import InvalidRequest
@@ -19,13 +20,13 @@ from skillops.definitions.manifest import Manifest
 from skillops.definitions.problems import Problem, ProblemLog
 from skillops.definitions.risk import Risk
 from skillops.definitions.source_files import SourceFile
-from skillops.publishing import baseline, rating_patterns, registration
+from skillops.publishing import baseline, registration
 from skillops.quality.evals import runs
-from skillops.registry import drift, skills
+from skillops.registry import drift, exposure, skills
 from skillops.registry.live_catalogue import match_live_version
 from skillops.registry.models import Version
 from skillops.registry.release import Release
-from skillops.rollouts import approvers
+from skillops.rollouts import lookups
 from skillops.rollouts.approvals.change_requests import is_named
 
 BaselineOutcome = Literal["recorded", "unchanged"]
@@ -73,7 +74,7 @@ def push(
         raise InvalidRequest(message, field="rate")
     problems = ProblemLog()
     versions_by_name = source_files.parse(files, problems)
-    patterns = [] if problems.errors else rating_patterns.parse(rate, versions_by_name, problems)
+    patterns = [] if problems.errors else baseline.parse_ratings(rate, versions_by_name, problems)
     if author and not _member_named(actor.project, author):
         message = _("No member has the name or e-mail address %s, so this keeps nobody from approving.")
         problems.warn("", "author", message % author)
@@ -108,7 +109,7 @@ def push(
         releases = {skill.name: skill.release for skill in actor.project.skills.all()}
         transaction.set_rollback(dry_run)
     results = [_pushed_version(manifest, result, releases[manifest.name]) for manifest, result in pushed]
-    has_second_approver = approvers.has_second_approver(actor.project, actor.user)
+    has_second_approver = lookups.has_second_approver(actor.project, actor.user)
     return PushResult(results, problems.warnings, dry_run, baselined, has_second_approver)
 
 
@@ -131,13 +132,13 @@ def _warn_if_hints_suggest_higher_risk(version: Version, problems: ProblemLog) -
 
 
 def _record_baseline(
-    actor: Actor, pushed: Pushed, patterns: rating_patterns.Patterns, reason: str, problems: ProblemLog
+    actor: Actor, pushed: Pushed, patterns: baseline.RatingPatterns, reason: str, problems: ProblemLog
 ) -> BaselineOutcome:
     """Record the pushed versions as the baseline. Repeating the same push changes nothing."""
     project = actor.project
     latest = {manifest.name: manifest for manifest, _outcome in pushed}
     live = [
-        baseline.LiveVersion(name, chosen.version, rating_patterns.level_for(chosen, patterns))
+        baseline.LiveVersion(name, chosen.version, baseline.level_for(chosen, patterns))
         for name, chosen in latest.items()
     ]
     if skills.catalogue(project).baseline_at:
@@ -176,3 +177,73 @@ def author_to_record(project: Project, author: str) -> str:
     """Of a `Name <address>` that is no member, keep the address. It will match them if they join later."""
     address = parseaddr(author)[1] if "<" in author else ""
     return author and (_member_named(project, author) or address or author)
+
+
+def summary(push: PushResult) -> str:
+    counts = Counter(version.outcome for version in push.results)
+    sentences = [_("This was a dry run, so nothing was saved.")] if push.dry_run else []
+    if push.baseline == "recorded" and not push.dry_run:
+        sentences.append(_("The baseline is recorded."))
+    if counts["unchanged"] == len(push.results):
+        if push.baseline != "recorded":
+            sentences.append(_("Nothing changed: every definition is registered already."))
+    else:
+        text = _(
+            "New skills: %(new_skill)d. New versions of known skills: %(new_version)d. "
+            "Changed details: %(new_details)d. Unchanged: %(unchanged)d."
+        )
+        sentences.append(text % counts)
+    if push.baseline == "unchanged":
+        sentences.append(_("The baseline was recorded earlier, and these versions are stable."))
+    elif push.baseline:
+        risks = {version.name: version.release.risk for version in push.results if version.is_stable}
+        text = _(
+            "Stable after the baseline: %(high)d high, %(medium)d medium, %(low)d low, %(unrated)d unrated."
+        )
+        sentences.append(text % Counter(risks.values()))
+    return " ".join(sentences)
+
+
+def next_steps(push: PushResult, project: Project, site: str) -> list[str]:
+    steps, releases = [], {version.name: version.release for version in push.results}.values()
+    changed = [one for one in push.results if one.outcome != "unchanged"]
+    if unreleased := sum(one.version not in one.release.live for one in changed):
+        text = ngettext(
+            "Registering exposes nothing: %(n)d version reaches nobody until it is rolled out.",
+            "Registering exposes nothing: %(n)d versions reach nobody until they are rolled out.",
+            unreleased,
+        )
+        steps.append(text % {"n": unreleased})
+        if not push.baseline and not skills.catalogue(project).baseline_at:
+            steps.append(
+                _("If these skills are in production already, an admin can push them once as the baseline.")
+            )
+    if unrated := sum(release.risk == "unrated" for release in releases):
+        text = ngettext(
+            "%(n)d skill is unrated, and is treated as high risk until someone rates it.",
+            "%(n)d skills are unrated, and are treated as high risk until someone rates them.",
+            unrated,
+        )
+        steps.append(text % {"n": unrated})
+    if running := sum(release.uses_default for release in releases):
+        text = ngettext(
+            "%(n)d skill was running already. Agents keep their own default until a version is stable.",
+            "%(n)d skills were running already. Agents keep their own default until a version is stable.",
+            running,
+        )
+        steps.append(text % {"n": running})
+    unconfirmed = sum(map(exposure.awaits_confirmation, releases))
+    if unconfirmed and push.has_second_approver:
+        text = ngettext(
+            "%(n)d first rating needs another approver, who can confirm it here: %(url)s",
+            "%(n)d first ratings need another approver, who can confirm them together here: %(url)s",
+            unconfirmed,
+        )
+        steps.append(text % {"n": unconfirmed, "url": site + addresses.page_path(project, "approvals")})
+    if push.baseline and len(lookups.approvers(project)) < 2:
+        text = _(
+            "Changes to high-risk skills need a second person, and only one can approve so far. "
+            "Invite an approver by link in Settings → Members: %s"
+        )
+        steps.append(text % (site + addresses.page_path(project, "members")))
+    return steps

@@ -6,12 +6,14 @@ from typing import Literal
 import msgspec
 from django.db import transaction
 from django.utils.translation import gettext as _
+from msgspec.structs import replace
 
 from skillops.accounts import audit, projects
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import Conflict
 from skillops.definitions import names, risk
-from skillops.definitions.manifest import Behaviour, Manifest
+from skillops.definitions.manifest import Behaviour, Details, Manifest
+from skillops.quality.descriptions.proposals import changed_manifest
 from skillops.quality.evals import runs
 from skillops.registry import drift, release, skills, transitions
 from skillops.registry.models import ADOPTED, RegistryAudit, Skill, Version
@@ -150,3 +152,18 @@ def _raise_risk(actor: Actor, skill: Skill, version: Version) -> None:
 
 def _changed_fields(old: Behaviour, new: Behaviour) -> list[str]:
     return list(audit.changes(msgspec.structs.asdict(old), msgspec.structs.asdict(new)))
+
+
+DESCRIPTION_SOURCE = "(description help)"
+
+
+@transaction.atomic
+def register_description(
+    *, actor: Actor, name: str, description: str, version: str = "", base: str = "", reason: str = ""
+) -> Registered:
+    """Register a description that was written on the skill's page, as a new version."""
+    actor.require(Right.EDIT)
+    projects.lock(actor.project)
+    new = changed_manifest(skills.named(actor.project, name), description, version, base)
+    manifest = replace(new, details=Details(), source=DESCRIPTION_SOURCE)
+    return register(actor=actor, manifest=manifest, reason=reason, may_complete=False)

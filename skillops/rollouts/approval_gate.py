@@ -19,7 +19,7 @@ from skillops.registry import exposure, release, skills, transitions
 from skillops.registry.models import Skill
 from skillops.registry.release import Action, Release
 from skillops.registry.transitions import Risks
-from skillops.rollouts import approvers, lookups, store
+from skillops.rollouts import lookups, store
 from skillops.rollouts.models import Change
 
 RESTORE_WITHIN = timedelta(hours=1)
@@ -139,5 +139,5 @@ def is_confirmation_waived(skill: Skill, after: Release, risks: Risks, user: Use
         exposure.risk_of_change(before, after, risks) == Risk.UNRATED
         and not risk.needs_approval(after.risk)
         and not releases_unrated_skill
-        and not approvers.has_second_approver(skill.project, user)
+        and not lookups.has_second_approver(skill.project, user)
     )

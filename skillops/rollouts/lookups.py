@@ -6,7 +6,9 @@ from collections.abc import Iterable
 import msgspec
 from django.db.models import QuerySet
 
-from skillops.accounts.models import Project
+from skillops.accounts import users
+from skillops.accounts.models import Project, User
+from skillops.accounts.roles import RIGHTS, Right
 from skillops.registry import exposure
 from skillops.registry.models import Skill
 from skillops.registry.skills import declared_risks
@@ -50,3 +52,17 @@ def precondition_digest(change: Change) -> str:
         affected = high_risk_rollouts_using(project, change.group)
         state.append({skill.name: skill.release.candidate for skill in affected})
     return hashlib.sha256(msgspec.json.encode(state, order="sorted")).hexdigest()
+
+
+def approvers(project: Project) -> list[User]:
+    """The active members with the right to approve. The first admin counts only once someone claims it."""
+    return [
+        user
+        for user, role in users.members(project)
+        if Right.APPROVE in RIGHTS[role] and user.is_active and (user.is_claimed or not user.is_superuser)
+    ]
+
+
+def has_second_approver(project: Project, user: User) -> bool:
+    """Whether someone other than `user` can approve."""
+    return any(approver != user for approver in approvers(project))

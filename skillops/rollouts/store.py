@@ -7,18 +7,50 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import msgspec
+from django.utils.functional import lazy
 from django.utils.translation import gettext as _
 from msgspec.structs import replace
 
 from skillops import clock
-from skillops.accounts import audit
+from skillops.accounts import addresses, audit
 from skillops.accounts.models import AuditEntry, Project, User
+from skillops.alerts import outbox
+from skillops.alerts.models import Topic
 from skillops.definitions import risk
 from skillops.registry import exposure, release, skills
 from skillops.registry.models import Skill
 from skillops.registry.release import Action, Release
-from skillops.rollouts import lookups, notifications, rebasing, summaries
+from skillops.rollouts import lookups, rebasing, summaries
 from skillops.rollouts.models import Change, Group, RolloutAudit, Update
+
+
+def _announce(change: Change) -> None:
+    """Tell the destinations that subscribe to approvals that a request was opened or closed."""
+    outbox.notify(
+        change.project,
+        lazy(_title, str)(change),
+        lazy(_body, str)(change),
+        addresses.page_url(change.project, "change-request", change.pk),
+        topic=Topic.APPROVALS,
+        tone="success" if change.state == Change.State.APPROVED else "info",
+        thread=f"change {change.pk}",
+    )
+
+
+def _title(change: Change) -> str:
+    state = Change.State(change.state).label
+    return _("%(state)s: %(change)s") % {"state": state, "change": summaries.request(change)}
+
+
+def _body(change: Change) -> str:
+    lines = [_("Requested by %s.") % change.requested_by, change.reason, summaries.remaining_plan(change)]
+    if change.skill:
+        lines.append(summaries.new_limits(*change.releases))
+    if change.state == Change.State.VOID:
+        lines.append(change.comment or _("It was edited, or what it was based on has changed."))
+    elif change.closed_by:
+        lines += [_("Closed by %s.") % change.closed_by, change.comment]
+    return "\n".join(filter(None, lines))
 
 
 def write_release(
@@ -113,7 +145,7 @@ def close_request(change: Change, state: Change.State, by: audit.By, comment: st
 def _record_request(change: Change, action: str, by: audit.By, reason: str, details: Mapping) -> None:
     """Audit what happened to a change request, and notify the destinations."""
     audit.record(change.project, by, action, change.subject, {"change": change.pk, **details}, reason)
-    notifications.announce(change)
+    _announce(change)
 
 
 def _approval_details(change: Change | None) -> dict[str, object]:

@@ -16,7 +16,7 @@ from skillops.core.errors import Conflict, Forbidden, InvalidRequest
 from skillops.definitions.risk import Risk
 from skillops.registry import exposure, skills
 from skillops.registry.release import Action
-from skillops.rollouts import approvers, lookups, skill_list, store
+from skillops.rollouts import lookups, skill_list, store
 from skillops.rollouts.approvals import change_requests
 from skillops.rollouts.models import Change, Event
 from skillops.rollouts.skill_list import SkillEntry
@@ -45,7 +45,7 @@ def waiting(actor: Actor) -> list[FirstRating]:
     ]
     baselined = Event.objects.filter(skill__in=unconfirmed, action=Action.BASELINE)
     baseline_admins = dict(baselined.values_list("skill", "entry__actor"))
-    is_only_approver = not approvers.has_second_approver(project, actor.user)
+    is_only_approver = not lookups.has_second_approver(project, actor.user)
     ratings = []
     for entry in skill_list.entries(project, unconfirmed):
         if request := requests.get(entry.skill.pk):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from skillops.accounts.roles import Actor
-from skillops.publishing import descriptions
+from skillops.publishing import registration
 from skillops_sdk import rollouts
 from tests.integration.rollouts.test_enforcing import EVALUATOR, evaluate, poll, run
 from tests.support.governance import GovernedSkill, upgrade_from_release
@@ -171,7 +171,7 @@ def test_a_description_draft_is_a_new_version_and_completes_nothing(admin):
     adopt(admin)
     record_baseline(admin)
 
-    descriptions.register_description(
+    registration.register_description(
         actor=Actor(admin.user, admin.project, "admin"), name="天气", description="查天气"
     )
 
