@@ -78,8 +78,8 @@ class Form:
 def build(ctx: PageContext) -> Form:
     """The form repeats the query string as it was typed, so it reads that and not the validated values."""
     given = {name: list(filter(None, values)) for name, values in ctx.request.GET.lists() if name != "cursor"}
-    skills = metrics.grouped(ctx.scope.replace(skill=None), ["skill"], counts=["calls"], percentiles=False)
-    options = {**CHOICE_FILTERS, "skill": {skill: skill for (skill,) in sorted(skills)}}
+    skills = metrics.calls_by(ctx.scope.replace(skill=None), "skill")
+    options = {**CHOICE_FILTERS, "skill": {skill: skill for skill in skills}}
 
     # A control shows one value. A filter with several goes in hidden fields, and its control adds one more.
     in_controls = {

@@ -83,7 +83,7 @@ class EdgeKind(Choice):
         super().__init__(lineage.KINDS)
 
     def parse(self, text: str) -> str:
-        lineage.validate_kinds([text], self.parameter)
+        lineage.validate_kind(text, self.parameter)
         return text
 
 

@@ -103,9 +103,8 @@ def _instantiate(url: str) -> Any:
         raise _malformed()
     # A leading +, - or : adds a header, a query parameter or a key of the body.
     if any(name not in ALLOWED_OPTIONS and not name.startswith(("+", "-", ":")) for name in parsed["qsd"]):
-        raise InvalidRequest(
-            _("An address takes only these options: %s.") % ", ".join(ALLOWED_OPTIONS), field="url"
-        )
+        message = _("An address takes only these options: %s.")
+        raise InvalidRequest(message % ", ".join(ALLOWED_OPTIONS), field="url")
     # A redirect turns the POST into a GET, whose 200 would be mistaken for a delivery.
     asset = apprise.AppriseAsset(app_id="SkillOps", app_desc="SkillOps", http_redirects=False)
     asset.image_url_mask = asset.image_url_logo = ""
@@ -118,9 +117,8 @@ def _instantiate(url: str) -> Any:
 
 
 def _malformed() -> InvalidRequest:
-    return InvalidRequest(
-        _("The address is incomplete or malformed. Check its host, port and token."), field="url"
-    )
+    message = _("The address is incomplete or malformed. Check its host, port and token.")
+    return InvalidRequest(message, field="url")
 
 
 def send(url: str, title: str, body: str, link: str = "", tone: str = "info") -> None:
@@ -149,9 +147,8 @@ def send(url: str, title: str, body: str, link: str = "", tone: str = "info") ->
 def _send(service: Any, name: str, title: str, body: str, link: str, tone: str) -> bool:
     if not name.startswith(("E-mail", "Webhook")):
         title, body = (text.translate(ESCAPE_MARKUP).replace("](", "] (") for text in (title, body))
-        max_bytes = (MAX_WECOM_BYTES if name == "WeCom" else MAX_CHAT_BYTES) - len(
-            f"{title}\n\n{link}".encode()
-        )
+        max_bytes = MAX_WECOM_BYTES if name == "WeCom" else MAX_CHAT_BYTES
+        max_bytes -= len(f"{title}\n\n{link}".encode())
         if len(data := body.encode()) > max_bytes:
             body = data[: max(max_bytes - len("…".encode()), 0)].decode(errors="ignore") + "…"
     text = f"{body}\n{link}".strip()

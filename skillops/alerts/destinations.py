@@ -12,6 +12,7 @@ from skillops.accounts import addresses, audit
 from skillops.accounts.models import Project
 from skillops.alerts import channels, outbox
 from skillops.alerts.models import AlertAudit, Delivery, Destination, Topic
+from skillops.alerts.rules import require_one_of
 from skillops.core import times
 from skillops.core.errors import InvalidRequest, NotFound
 
@@ -39,9 +40,8 @@ def change(*, project: Project, destination_id: int, by: audit.By, **fields: Any
     if changes:
         _audit(destination, AlertAudit.DESTINATION_CHANGED, by, {"name": destination.name, **changes})
     if fields.get("url"):
-        destination.deliveries.filter(state=Delivery.State.PENDING).exclude(error="").update(
-            due_us=times.now_us()
-        )
+        failing = destination.deliveries.filter(state=Delivery.State.PENDING).exclude(error="")
+        failing.update(due_us=times.now_us())
     return destination
 
 
@@ -60,9 +60,8 @@ def send_test(*, project: Project, destination_id: int) -> None:
         raise channels.DeliveryError(message % math.ceil(wait_us / times.SECOND))
     with translation.override(destination.language):
         title, body = _("Test message"), _("This destination works.")
-    channels.send(
-        destination.url, outbox.headline(project, title), body, addresses.page_url(project, "alerts")
-    )
+    link = addresses.page_url(project, "alerts")
+    channels.send(destination.url, outbox.headline(project, title), body, link)
 
 
 def find(project: Project, destination_id: int) -> Destination:
@@ -72,8 +71,7 @@ def find(project: Project, destination_id: int) -> Destination:
 
 
 def _audit(destination: Destination, action: str, by: audit.By, details: dict[str, object]) -> None:
-    subject = f"destination:{destination.pk}"
-    audit.record(destination.project, by, action, subject, details)
+    audit.record(destination.project, by, action, f"destination:{destination.pk}", details)
 
 
 def _save(destination: Destination, fields: dict[str, Any]) -> Destination:
@@ -82,12 +80,8 @@ def _save(destination: Destination, fields: dict[str, Any]) -> Destination:
     destination.name = fields.get("name", destination.name)
     destination.language = fields.get("language", destination.language)
     destination.topics = sorted(set(fields.get("topics", destination.topics)) - {""})
-    for name, chosen, known in (
-        ("topics", destination.topics, Topic.values),
-        ("language", [destination.language], dict(settings.LANGUAGES)),
-    ):
-        if not set(chosen) <= set(known):
-            message = _("“%(field)s” must be one of %(known)s.")
-            raise InvalidRequest(message % {"field": name, "known": ", ".join(known)}, field=name)
+    for topic in destination.topics:
+        require_one_of("topics", topic, Topic.values)
+    require_one_of("language", destination.language, dict(settings.LANGUAGES))
     destination.save()
     return destination

@@ -1,7 +1,7 @@
 """Checks alert rules against the metrics. Without enough data, an alert neither fires nor recovers."""
 
 import logging
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from django.db import transaction
 from django.utils.translation import gettext_lazy as _
@@ -36,8 +36,7 @@ HINDRANCE_LABELS = {
 }
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """A metric's value in one window, and its sample size."""
 
     value: float
@@ -126,8 +125,8 @@ def _expected_skills(rule: Rule, scope: Scope, found: dict[str, Stats]) -> set[s
     if rule.direction == Direction.ABOVE:
         return firing | set(found)
     past = scope.replace(start_us=scope.start_us - EXPECTED_SKILLS_LOOKBACK_US, end_us=scope.start_us)
-    before = metrics.grouped(past, ["skill"], counts=["calls"], percentiles=False)
-    return firing | {skill for (skill,), stats in before.items() if stats.calls >= rule.min_sample}
+    before = metrics.calls_by(past, "skill")
+    return firing | {skill for skill, calls in before.items() if calls >= rule.min_sample}
 
 
 def _update_alerts(rule: Rule, readings: dict[str, Reading], at_us: int) -> None:
@@ -136,10 +135,10 @@ def _update_alerts(rule: Rule, readings: dict[str, Reading], at_us: int) -> None
     condition = {field.name: getattr(rule, field.name) for field in Condition._meta.fields}
     for skill, reading in sorted(readings.items()):
         met, alert = rule.is_met_by(reading.value), firing.get(skill)
-        changed = met == (alert is None)
+        if alert is None and not met:
+            continue
+        changed = alert is None or not met
         if alert is None:
-            if not met:
-                continue
             alert = Alert(project=rule.project, rule=rule, **condition | {"skill": skill})
             alert.started_us, alert.first_value = at_us, reading.value
         alert.judged_us, alert.value, alert.sample = at_us, reading.value, reading.sample

@@ -11,25 +11,21 @@ from skillops.core.times import MINUTE, SECOND
 
 
 def describe(condition: Condition) -> str:
-    above = condition.direction == Direction.ABOVE
-    text = (
-        _("%(metric)s above %(threshold)s over %(window)s")
-        if above
-        else _("%(metric)s below %(threshold)s over %(window)s")
-    ) % {
+    if condition.direction == Direction.ABOVE:
+        text = _("%(metric)s above %(threshold)s over %(window)s")
+    else:
+        text = _("%(metric)s below %(threshold)s over %(window)s")
+    minutes = condition.window_minutes
+    text %= {
         "metric": condition.indicator.label,
         "threshold": thresholds.to_text(condition.threshold, condition.indicator.unit),
-        "window": _format_window(condition.window_minutes),
+        "window": _("%d min") % minutes if minutes % 60 else _("%d h") % (minutes // 60),
     }
     if condition.include_business and condition.metric in WITHOUT_BUSINESS:
         text = _("%s, business failures included") % text
     if condition.environment:
         text = _("%(rule)s, in %(environment)s") % {"rule": text, "environment": condition.environment}
     return text
-
-
-def _format_window(minutes: int) -> str:
-    return _("%d min") % minutes if minutes % 60 else _("%d h") % (minutes // 60)
 
 
 def page_path(alert: Alert) -> str:

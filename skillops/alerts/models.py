@@ -80,7 +80,7 @@ class Rule(Condition):
     # Raised by every edit, so that a check which began before it is discarded.
     revision = models.PositiveIntegerField(default=0)
     checked_us = models.BigIntegerField(default=0)
-    # Why the last check could not judge: one of evaluation.HINDRANCES, or empty.
+    # Why the last check could not judge: a key of `evaluation.HINDRANCE_LABELS`, or empty.
     hindrance = models.CharField(max_length=16, blank=True)
 
     class Meta:
@@ -134,7 +134,7 @@ class Destination(models.Model):
 
 
 class Robot(models.Model):
-    """The times of the latest messages to one chat robot (a group's incoming webhook), for `rate_limits`."""
+    """The times of the latest messages to one chat robot (a group's incoming webhook), for its rate limit."""
 
     digest = models.CharField(max_length=64, primary_key=True)  # of the address
     sent_us = models.JSONField(default=list)  # oldest first

@@ -14,6 +14,14 @@ from skillops.core import times
 from skillops.core.errors import InvalidRequest, NotFound
 from skillops.core.times import DAY, HOUR, MINUTE, SECOND
 
+State = Delivery.State
+
+FIRST_WAIT_US = 10 * SECOND
+MAX_WAIT_US = HOUR
+# A message whose worker died is tried again after this long.
+LEASE_US = 5 * MINUTE
+KEEP_FINISHED_US = 30 * DAY
+MAX_PER_RUN = 10  # messages to one destination in one run of the task
 # At most this many messages in this period. These are a little under the published limits, since a message
 # that is slow on the way arrives closer to the next ones.
 RATE_LIMITS = {
@@ -23,35 +31,6 @@ RATE_LIMITS = {
     "Lark": [(4, SECOND), (90, MINUTE)],
     "Slack": [(1, SECOND)],  # 1 a second
 }
-
-
-def reserve_slot(url: str) -> int:
-    """Reserve a slot for one message and return 0, or return how many microseconds to wait for one."""
-    try:
-        service = channels.parse_address(url)
-    except InvalidRequest:
-        return 0  # sending will fail, and report why
-    if not (limits := RATE_LIMITS.get(channels.service_name(service))):
-        return 0
-    with transaction.atomic():
-        robot, _created = Robot.objects.select_for_update().get_or_create(digest=service.url_id())
-        now_us, sent = times.now_us(), robot.sent_us
-        waits = [sent[-count] + period_us - now_us for count, period_us in limits if len(sent) >= count]
-        if (wait_us := max(waits, default=0)) > 0:
-            return wait_us
-        robot.sent_us = [*sent, now_us][-max(count for count, _period_us in limits) :]
-        robot.save()
-    return 0
-
-
-State = Delivery.State
-
-FIRST_WAIT_US = 10 * SECOND
-MAX_WAIT_US = HOUR
-# A message whose worker died is tried again after this long.
-LEASE_US = 5 * MINUTE
-KEEP_FINISHED_US = 30 * DAY
-MAX_PER_RUN = 10  # messages to one destination in one run of the task
 
 
 def notify(
@@ -69,22 +48,14 @@ def notify(
     This only writes rows, so call it in the transaction that makes the reported change. Lazy text is
     rendered in each destination's language. Messages that share a `thread` arrive in order.
     """
-    topic, now_us, count = Topic(topic), times.now_us(), 0
-    for destination in project.destinations.all():
-        if topic in destination.topics:
-            with translation.override(destination.language):
-                destination.deliveries.create(
-                    topic=topic,
-                    thread=thread,
-                    tone=tone,
-                    title=headline(project, title),
-                    body=str(body),
-                    link=link,
-                    created_us=now_us,
-                    due_us=now_us,
-                )
-            count += 1
-    return count
+    topic, now_us = Topic(topic), times.now_us()
+    fields = {"topic": topic, "thread": thread, "tone": tone, "link": link, "created_us": now_us}
+    subscribed = [destination for destination in project.destinations.all() if topic in destination.topics]
+    for destination in subscribed:
+        with translation.override(destination.language):
+            text = {"title": headline(project, title), "body": str(body)}
+        destination.deliveries.create(**fields, **text, due_us=now_us)
+    return len(subscribed)
 
 
 def headline(project: Project, title: object) -> str:
@@ -113,9 +84,7 @@ def _due() -> QuerySet[Delivery]:
 
 def attempt(delivery: Delivery) -> bool:
     """Try to send it, and return whether it was sent. Waiting for a rate limit uses up no attempt."""
-    if reserve_slot(delivery.destination.url):
-        return False
-    if not delivery.claim(due_us=times.now_us() + LEASE_US):
+    if reserve_slot(delivery.destination.url) or not delivery.claim(due_us=times.now_us() + LEASE_US):
         return False
     try:
         channels.send(delivery.destination.url, delivery.title, delivery.body, delivery.link, delivery.tone)
@@ -128,6 +97,28 @@ def attempt(delivery: Delivery) -> bool:
         return False
     delivery.transition(state=State.SENT, due_us=times.now_us(), error="")
     return True
+
+
+def reserve_slot(url: str) -> int:
+    """Reserve a slot in the chat service's rate limit and return 0, or return the microseconds to wait.
+
+    A limit belongs to the robot, which several destinations and projects may share.
+    """
+    try:
+        service = channels.parse_address(url)
+    except InvalidRequest:
+        return 0  # sending will fail, and report why
+    if not (limits := RATE_LIMITS.get(channels.service_name(service))):
+        return 0
+    with transaction.atomic():
+        robot, _created = Robot.objects.select_for_update().get_or_create(digest=service.url_id())
+        now_us, sent = times.now_us(), robot.sent_us
+        waits = [sent[-count] + period_us - now_us for count, period_us in limits if len(sent) >= count]
+        if (wait_us := max(waits, default=0)) > 0:
+            return wait_us
+        robot.sent_us = [*sent, now_us][-max(count for count, _period_us in limits) :]
+        robot.save()
+    return 0
 
 
 def project_deliveries(project: Project) -> QuerySet[Delivery]:

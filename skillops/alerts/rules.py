@@ -1,5 +1,6 @@
 """Creating, changing and removing alert rules."""
 
+from collections.abc import Collection
 from typing import Any
 
 from django.db import transaction
@@ -16,15 +17,8 @@ from skillops.telemetry.queries.indicators import INDICATORS
 MAX_RULES = 200
 # Changing any of these ends the rule's open alerts, since they fired under the old condition.
 CONDITION_FIELDS = (
-    "metric",
-    "direction",
-    "threshold",
-    "window_minutes",
-    "target",
-    "skill",
-    "environment",
-    "min_sample",
-    "include_business",
+    *("metric", "direction", "threshold", "window_minutes"),
+    *("target", "skill", "environment", "min_sample", "include_business"),
 )
 AUDITED_FIELDS = ("name", *CONDITION_FIELDS, "enabled")
 
@@ -36,9 +30,8 @@ def create(*, project: Project, by: audit.By, allow_unseen: bool = False, **fiel
         _check_names(rule, fields)
     with transaction.atomic():
         if project.alert_rules.count() >= MAX_RULES:
-            raise InvalidRequest(
-                _("A project has at most %d rules. One rule can watch each skill.") % MAX_RULES
-            )
+            message = _("A project has at most %d rules. One rule can watch each skill.")
+            raise InvalidRequest(message % MAX_RULES)
         if fields.get("metric") in INDICATORS:
             rule.direction = usual_direction(fields["metric"])
         _set_and_validate(rule, fields)
@@ -52,7 +45,21 @@ def change(
 ) -> Rule:
     if not allow_unseen:
         _check_names(find(project, rule_id), fields)
-    return _change(project, rule_id, by, fields)
+    with transaction.atomic():
+        rule = find(project, rule_id, lock=True)
+        before = audit.snapshot(rule, AUDITED_FIELDS)
+        if (metric := fields.get("metric", rule.metric)) != rule.metric and metric in INDICATORS:
+            _prepare_for_metric(rule, metric, fields)
+        _set_and_validate(rule, fields)
+        changes = audit.changes(before, audit.snapshot(rule, AUDITED_FIELDS))
+        if not rule.enabled or changes.keys() & CONDITION_FIELDS:
+            _end_alerts(rule, Ending.CHANGED if rule.enabled else Ending.SWITCHED_OFF)
+            rule.checked_us, rule.hindrance = 0, ""
+        rule.revision += 1
+        rule.save()
+        if changes:
+            _audit(rule, AlertAudit.ALERT_RULE_CHANGED, by, {"name": rule.name, **changes})
+    return rule
 
 
 def _check_names(rule: Rule, fields: dict[str, Any]) -> None:
@@ -62,30 +69,11 @@ def _check_names(rule: Rule, fields: dict[str, Any]) -> None:
     rule_matching.refuse_misspellings(rule.project, new)
 
 
-@transaction.atomic
-def _change(project: Project, rule_id: int, by: audit.By, fields: dict[str, Any]) -> Rule:
-    rule = find(project, rule_id, lock=True)
-    before = audit.snapshot(rule, AUDITED_FIELDS)
-    if (metric := fields.get("metric", rule.metric)) != rule.metric and metric in INDICATORS:
-        _prepare_for_metric(rule, metric, fields)
-    _set_and_validate(rule, fields)
-    changes = audit.changes(before, audit.snapshot(rule, AUDITED_FIELDS))
-    if not rule.enabled or changes.keys() & CONDITION_FIELDS:
-        _end_alerts(rule, Ending.CHANGED if rule.enabled else Ending.SWITCHED_OFF)
-        rule.checked_us, rule.hindrance = 0, ""
-    rule.revision += 1
-    rule.save()
-    if changes:
-        _audit(rule, AlertAudit.ALERT_RULE_CHANGED, by, {"name": rule.name, **changes})
-    return rule
-
-
 def _prepare_for_metric(rule: Rule, metric: str, fields: dict[str, Any]) -> None:
     """For a change of metric, require a new threshold if the unit or the direction changes too."""
     if "threshold" not in fields and INDICATORS[metric].unit != rule.indicator.unit:
-        raise InvalidRequest(
-            _("This metric has another unit, so it needs a new threshold."), field="threshold"
-        )
+        message = _("This metric has another unit, so it needs a new threshold.")
+        raise InvalidRequest(message, field="threshold")
     # Too many calls can be as bad as too few, so that metric keeps the direction that the rule has.
     if "direction" not in fields and metric != "calls" and usual_direction(metric) != rule.direction:
         if "threshold" not in fields:
@@ -118,10 +106,9 @@ def _set_and_validate(rule: Rule, fields: dict[str, Any]) -> None:
         rule.target = Target.SKILL
     for name, value in fields.items():
         setattr(rule, name, value)
-    for name, known in (("metric", INDICATORS), ("direction", Direction.values), ("target", Target.values)):
-        if getattr(rule, name) not in known:
-            message = _("“%(field)s” must be one of %(known)s.")
-            raise InvalidRequest(message % {"field": name, "known": ", ".join(known)}, field=name)
+    require_one_of("metric", rule.metric, INDICATORS)
+    require_one_of("direction", rule.direction, Direction.values)
+    require_one_of("target", rule.target, Target.values)
     if rule.target != Target.SKILL:
         if fields.get("skill"):
             raise InvalidRequest(_("Only a rule for one skill names a skill."), field="skill")
@@ -131,11 +118,16 @@ def _set_and_validate(rule: Rule, fields: dict[str, Any]) -> None:
     unit = rule.indicator.unit
     rule.threshold = thresholds.parse(rule.threshold, unit)
     if rule.direction == Direction.BELOW and rule.threshold == 0:
-        raise InvalidRequest(
-            _("Nothing is below 0. To catch calls stopping, use below 1."), field="threshold"
-        )
+        message = _("Nothing is below 0. To catch calls stopping, use below 1.")
+        raise InvalidRequest(message, field="threshold")
     if rule.direction == Direction.ABOVE and unit == "rate" and rule.threshold == 1:
         raise InvalidRequest(_("No rate is above 100%. For one in a hundred, write 1%."), field="threshold")
+
+
+def require_one_of(field: str, value: str, known: Collection[str]) -> None:
+    if value not in known:
+        message = _("“%(field)s” must be one of %(known)s.")
+        raise InvalidRequest(message % {"field": field, "known": ", ".join(known)}, field=field)
 
 
 def _end_alerts(rule: Rule, ending: Ending) -> None:

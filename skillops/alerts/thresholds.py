@@ -31,9 +31,8 @@ def parse(typed: object, unit: str) -> float:
     # In decimal, so that 7% gives exactly the same float as 7 / 100.
     value = float(Decimal(found[2]) * Decimal(scale))
     if unit == "rate" and value > 1:
-        raise InvalidRequest(
-            _("A rate runs from 0 to 1, or from 0% to 100%: write 95% or 0.95."), field="threshold"
-        )
+        message = _("A rate runs from 0 to 1, or from 0% to 100%: write 95% or 0.95.")
+        raise InvalidRequest(message, field="threshold")
     return value
 
 

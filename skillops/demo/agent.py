@@ -1,10 +1,9 @@
-"""The simulated support agent, serving an ordinary request."""
+"""The simulated support agent: how it serves a request, and the mistakes that it sometimes makes."""
 
 from collections.abc import Callable
 
 from skillops.demo import phrases, systems
 from skillops.demo.story import STOLEN_SHARE
-from skillops.demo.systems import Failure
 from skillops.demo.turns import Turn
 
 # For each skill, the router's second choice, which it sometimes picks by mistake.
@@ -30,7 +29,7 @@ LOOKS_UP_ORDER_FIRST = ("order_cancel", "invoice_request")
 def serve(turn: Turn) -> None:
     rng, customer, skill = turn.rng, turn.customer, turn.intent
     if skill not in RIVALS:
-        turn.reply(customer.say(rng, phrases.ANSWERS[skill]), "handoff" if skill == "handoff" else "respond")
+        turn.reply(customer.say(phrases.ANSWERS[skill]), "handoff" if skill == "handoff" else "respond")
         return
     rival = RIVALS[skill]
     stolen = skill == "parcel_status" and turn.clock in turn.story.stolen_requests
@@ -39,7 +38,7 @@ def serve(turn: Turn) -> None:
     elif skill in LOOKS_UP_ORDER_FIRST and rng.random() < 0.3 and not _run(turn, "order_query", skill):
         return
     if _run(turn, skill, rival):
-        turn.reply(customer.say(rng, phrases.ANSWERS[skill]))
+        turn.reply(customer.say(phrases.ANSWERS[skill]))
 
 
 def _run(turn: Turn, skill: str, rival: str) -> bool:
@@ -49,25 +48,19 @@ def _run(turn: Turn, skill: str, rival: str) -> bool:
     failure = turn.recover(first, turn.root).failure
     if failure is None:
         return True
-    text = customer.say(rng, phrases.APOLOGIES[failure.error_class], reason=failure.reason[customer.english])
+    reason = phrases.REASONS.get(failure.code, ("", ""))[customer.english]
+    text = customer.say(phrases.APOLOGIES[failure.error_class], reason=reason)
     if failure.error_class == "param":
         turn.reply(text, "ask_user")
     elif rng.random() < (0.15 if failure.error_class == "business" else 0.5):
-        turn.reply(f"{text} {customer.say(rng, phrases.ANSWERS['handoff'])}", "handoff")
+        turn.reply(f"{text} {customer.say(phrases.ANSWERS['handoff'])}", "handoff")
     else:
         turn.reply(text)
     return False
 
 
-NO_SUCH_SKILL = Failure("param", "UNKNOWN_SKILL", "No skill is named track_package")
-
-
 def _answer(turn: Turn) -> None:
-    turn.reply(turn.customer.say(turn.rng, phrases.ANSWERS[turn.intent]))
-
-
-def _apologise(turn: Turn, failure: Failure) -> None:
-    turn.reply(turn.customer.say(turn.rng, phrases.APOLOGIES[failure.error_class]))
+    turn.reply(turn.customer.say(phrases.ANSWERS[turn.intent]))
 
 
 def _succeed(turn: Turn, skill: str, **params: str) -> None:
@@ -83,12 +76,12 @@ def false_success(turn: Turn) -> None:
 def invalid_params(turn: Turn) -> None:
     digits = int(turn.customer.facts["order"].removeprefix("SO"))
     turn.route("order_query", params={"order_id": digits}, outcome=systems.BAD_ORDER_ID)
-    _apologise(turn, systems.BAD_ORDER_ID)
+    turn.reply(turn.customer.say(phrases.APOLOGIES["param"]))
 
 
 def unknown_skill(turn: Turn) -> None:
-    params = {"order": turn.customer.facts["order"]}
-    turn.route("track_package", rival="parcel_status", unsure=True, params=params, outcome=NO_SUCH_SKILL)
+    params, failure = {"order": turn.customer.facts["order"]}, systems.NO_SUCH_SKILL
+    turn.route("track_package", rival="parcel_status", unsure=True, params=params, outcome=failure)
     _succeed(turn, "parcel_status")
     _answer(turn)
 
@@ -101,10 +94,8 @@ def loop(turn: Turn) -> None:
 
 def too_many_steps(turn: Turn) -> None:
     _succeed(turn, "product_search")
-    for item in systems.listing(turn.customer, 7):
-        turn.route(
-            "inventory_check", params={"sku": item["sku"]}, outcome={"sku": item["sku"], "available": 40}
-        )
+    for sku in (item["sku"] for item in systems.listing(turn.customer, 7)):
+        turn.route("inventory_check", params={"sku": sku}, outcome={"sku": sku, "available": 40})
     _answer(turn)
 
 
@@ -117,7 +108,7 @@ def duplicate_side_effect(turn: Turn) -> None:
 def futile_retry(turn: Turn) -> None:
     for _ in range(2):
         turn.route("member_points", outcome=systems.SIGNED_OUT)
-    _apologise(turn, systems.SIGNED_OUT)
+    turn.reply(turn.customer.say(phrases.APOLOGIES["permission"]))
 
 
 def masked_error(turn: Turn) -> None:
@@ -144,10 +135,10 @@ def identity_mismatch(turn: Turn) -> None:
 
 def missed_call(turn: Turn) -> None:
     """The agent guesses instead of calling a skill. This raises no finding, but a scan should suspect it."""
-    turn.reply(turn.customer.say(turn.rng, phrases.EVASION))
+    turn.reply(turn.customer.say(phrases.EVASION))
 
 
-# Each mistake, and the intent of the requests on which it is made.
+# Each mistake is named after the finding that it should raise, and is made on requests with this intent.
 MISTAKES: dict[Callable[[Turn], None], str] = {
     false_success: "address_update",
     invalid_params: "order_query",

@@ -1,5 +1,6 @@
 """The demo's alert rules. Their history comes from checking them at past times, as the worker would have."""
 
+from functools import partial
 from typing import Any
 
 from skillops.accounts.audit import SERVER
@@ -9,36 +10,12 @@ from skillops.alerts.models import Rule
 from skillops.core.times import HOUR, MINUTE, to_us
 from skillops.demo.story import Story, Window
 
-# The shop is small, so the windows are long.
-RULES: dict[str, dict[str, Any]] = {
-    "A skill is failing": {
-        "metric": "success_rate",
-        "direction": "below",
-        "threshold": "60%",
-        "window_minutes": 360,
-        "min_sample": 6,
-    },
-    "Search is slow": {
-        "metric": "p95_ms",
-        "direction": "above",
-        "threshold": "3 s",
-        "window_minutes": 360,
-        "skill": "product_search",
-    },
-    "Daily spend": {
-        "metric": "total_cost_usd",
-        "direction": "above",
-        "threshold": "$50",
-        "window_minutes": 1440,
-        "target": "all",
-    },
-    "The agent is silent": {
-        "metric": "calls",
-        "direction": "below",
-        "threshold": 1,
-        "window_minutes": 1440,
-        "target": "all",
-    },
+# By name: the metric, the threshold, the window in hours and other fields. A small shop needs long windows.
+RULES: dict[str, tuple[str, str, int, dict[str, Any]]] = {
+    "A skill is failing": ("success_rate", "60%", 6, {"min_sample": 6}),
+    "Search is slow": ("p95_ms", "3 s", 6, {"skill": "product_search"}),
+    "Daily spend": ("total_cost_usd", "$50", 24, {"target": "all"}),
+    "The agent is silent": ("calls", "1", 24, {"target": "all"}),
 }
 
 
@@ -47,9 +24,10 @@ def load(project: Project, story: Story) -> None:
     project.alerts.filter(name__in=RULES).delete()
     project.alert_rules.filter(name__in=RULES).delete()
     # Disabled at first, so that the worker does not check them while their history is being replayed.
+    create = partial(rules.create, project=project, by=SERVER, enabled=False, allow_unseen=True)
     made = [
-        rules.create(project=project, by=SERVER, name=name, enabled=False, allow_unseen=True, **rule)
-        for name, rule in RULES.items()
+        create(name=name, metric=metric, threshold=threshold, window_minutes=60 * hours, **others)
+        for name, (metric, threshold, hours, others) in RULES.items()
     ]
     _replay(made[0], story.outage, until_us=to_us(story.gateway_timeouts.start))
     _replay(made[0], story.gateway_timeouts, until_us=to_us(story.whole.end))

@@ -1,6 +1,6 @@
 """The demo's customers, and the requests that they make."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
@@ -11,6 +11,7 @@ POPULATION = 6000
 
 @dataclass(frozen=True)
 class Customer:
+    rng: Random = field(compare=False)  # the conversation's, which picks the wordings
     user_id: str
     session_id: str
     english: bool
@@ -20,16 +21,16 @@ class Customer:
     # The order, product and so on that fill the phrases, params and results of one conversation.
     facts: dict[str, Any]
 
-    def say(self, rng: Random, phrase: phrases.Phrase, **more: str) -> str:
-        return phrases.pick(rng, phrase, self.english).format(**self.facts, **more)
+    def say(self, phrase: phrases.Phrase, **more: str) -> str:
+        return phrases.pick(self.rng, phrase, self.english).format(**self.facts, **more)
 
-    def request(self, rng: Random, intent: str) -> str:
-        text = self.say(rng, phrases.REQUESTS[intent])
+    def request(self, intent: str) -> str:
+        text = self.say(phrases.REQUESTS[intent])
         if intent in ("chat", "handoff"):
             return text
-        closer = self.say(rng, phrases.CLOSERS)
+        closer = self.say(phrases.CLOSERS)
         stop = "." if self.english and closer and not text.endswith("?") else ""
-        return self.say(rng, phrases.OPENERS) + text + stop + closer
+        return self.say(phrases.OPENERS) + text + stop + closer
 
 
 def random_customer(rng: Random) -> Customer:
@@ -40,6 +41,7 @@ def random_customer(rng: Random) -> Customer:
     city = phrases.pick(rng, phrases.CITIES, english)
     staging = rng.random() < 0.03
     return Customer(
+        rng,
         user_id=f"qa{number % 8 + 1}" if staging else f"u{10000 + number}",
         session_id=f"chat-{rng.getrandbits(48):012x}",
         english=english,

@@ -12,9 +12,9 @@ from skillops.definitions.manifest import Behaviour, Details, Manifest
 from skillops.demo import catalogue
 from skillops.demo.catalogue import SKILLS
 from skillops.demo.story import (
-    COUPON_ROLLOUT_PERCENT,
+    COUPON_PERCENT,
     INTERNAL_USERS,
-    SEARCH_ROLLOUT_PERCENT,
+    SEARCH_PERCENT,
     SEARCH_TRIAL,
     SEARCH_WHITELIST,
     Story,
@@ -76,9 +76,8 @@ def load(project: Project, story: Story, runtime: User) -> None:
         audience = Audience(SEARCH_WHITELIST[:5])
         control.roll_out(request, version="2.2.0", step=Step(Stage.WHITELIST), audience=audience, plan=plan)
     with clock.at(story.whole.end):
-        enforcement.record_fetch(
-            Actor(runtime, project, Role.RUNTIME), rule_sets.current(project), Fetch.How.RULE_SET
-        )
+        fetcher = Actor(runtime, project, Role.RUNTIME)
+        enforcement.record_fetch(fetcher, rule_sets.current(project), Fetch.How.RULE_SET)
 
 
 def staff(project: Project) -> tuple[Actor, Actor]:
@@ -96,7 +95,7 @@ def _member(project: Project, name: str, role: str) -> Actor:
 def _record_baseline(engineer: Actor, lead: Actor) -> None:
     known = [skill for skill in SKILLS.values() if skill.name != UNREGISTERED]
     for index, skill in enumerate(known):
-        registration.register(actor=lead, manifest=_manifest(skill, skill.versions[0]))
+        registration.register(actor=lead, manifest=_manifest(skill, skill.first))
         launched = clock.now().date() - timedelta(weeks=2 * (len(known) - index))
         skills.update_details(actor=lead, name=skill.name, details=Details(launch_date=launched))
     baseline.record(actor=lead, live=[baseline.LiveVersion(skill.name) for skill in known])
@@ -108,7 +107,7 @@ def _record_baseline(engineer: Actor, lead: Actor) -> None:
 def _roll_out_bad_coupon(engineer: Actor, lead: Actor, story: Story) -> None:
     with clock.at(story.bad_coupon.start - HOUR):
         request = _request(engineer, "coupon_issue")
-        step = Step(Stage.PERCENT, COUPON_ROLLOUT_PERCENT)
+        step = Step(Stage.PERCENT, COUPON_PERCENT)
         change = control.roll_out(request, version="1.3.0", step=step).change
     assert change
     with clock.at(story.bad_coupon.start):
@@ -118,12 +117,8 @@ def _roll_out_bad_coupon(engineer: Actor, lead: Actor, story: Story) -> None:
 
 
 def _roll_out_search(engineer: Actor, start: datetime) -> None:
-    plan = [
-        Step(Stage.WHITELIST),
-        Step(Stage.PERCENT, SEARCH_ROLLOUT_PERCENT),
-        Step(Stage.PERCENT, 50),
-        Step(Stage.FULL),
-    ]
+    percents = [Step(Stage.PERCENT, SEARCH_PERCENT), Step(Stage.PERCENT, 50)]
+    plan = [Step(Stage.WHITELIST), *percents, Step(Stage.FULL)]
     with clock.at(start - 2 * SEARCH_TRIAL):
         request = _request(engineer, "product_search")
         audience = Audience(SEARCH_WHITELIST)
@@ -135,7 +130,8 @@ def _roll_out_search(engineer: Actor, start: datetime) -> None:
 
 def _register(actor: Actor, name: str) -> ActionRequest:
     skill = SKILLS[name]
-    registration.register(actor=actor, manifest=_manifest(skill, skill.versions[-1]), reason=REASONS[name])
+    assert skill.second
+    registration.register(actor=actor, manifest=_manifest(skill, skill.second), reason=REASONS[name])
     return _request(actor, name)
 
 

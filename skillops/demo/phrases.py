@@ -9,31 +9,29 @@ REQUESTS: dict[str, Phrase] = {
     "order_query": (
         "订单{order}付款成功了吗|帮我查一下订单{order}|我上次买的{product}花了多少钱|{order}这单都买了些什么"
         "|刚才下单了但没看到记录，成功了没|钱扣了，订单怎么还显示待付款|看下我最近一笔订单的明细"
-        "|{order}实付多少"
-        "|我那单{product}是什么时候下的|这单用上优惠了吗|想核对一下{order}的金额|我是不是重复下单了",
+        "|{order}实付多少|我那单{product}是什么时候下的|这单用上优惠了吗|想核对一下{order}的金额"
+        "|我是不是重复下单了",
         "Did the payment for {order} go through?|Can you look up order {order}?"
-        "|What did I pay for the {product}?"
-        "|What's in order {order}?|I was charged but got no confirmation|Show me the details of my last order"
-        "|When did I order the {product}?|Was the discount applied to {order}?",
+        "|What did I pay for the {product}?|What's in order {order}?|I was charged but got no confirmation"
+        "|Show me the details of my last order|When did I order the {product}?"
+        "|Was the discount applied to {order}?",
     ),
     "parcel_status": (
-        "我的快递到哪了|{order}什么时候能送到|买的{product}发货了吗|物流三天没更新了，怎么回事|包裹今天能到吗"
-        "|帮我看看{order}的配送进度|显示派送中，大概几点到|{product}怎么还没到|快递是不是卡在{city}了"
-        "|周末之前能收到{product}吗|查下物流，单号{order}|东西寄出来没有|显示签收了可我没收到",
+        "我的快递到哪了|{order}什么时候能送到|买的{product}发货了吗|物流三天没更新了，怎么回事"
+        "|包裹今天能到吗|帮我看看{order}的配送进度|显示派送中，大概几点到|{product}怎么还没到"
+        "|快递是不是卡在{city}了|周末之前能收到{product}吗|查下物流，单号{order}|东西寄出来没有"
+        "|显示签收了可我没收到",
         "Where is my package?|When will {order} arrive?|Has my {product} shipped yet?|Track {order} for me"
         "|The tracking hasn't moved in three days|Will the parcel get here today?"
-        "|Still waiting for my {product}"
-        "|Is my delivery stuck in {city}?|It says delivered but there's nothing at my door",
+        "|Still waiting for my {product}|Is my delivery stuck in {city}?"
+        "|It says delivered but there's nothing at my door",
     ),
     "product_search": (
         "有没有好用的{product}|推荐一款{product}|想买个{product}送人，哪款合适"
-        "|{budget}块以内的{product}有哪些"
-        "|你们家{product}哪个卖得最好|找一下适合宿舍用的{product}|{product}有新款吗"
-        "|给爸妈挑个{product}，要操作简单的"
-        "|性价比高的{product}来几个|我想看看{product}",
+        "|{budget}块以内的{product}有哪些|你们家{product}哪个卖得最好|找一下适合宿舍用的{product}"
+        "|{product}有新款吗|给爸妈挑个{product}，要操作简单的|性价比高的{product}来几个|我想看看{product}",
         "Can you recommend a {product}?|I'm looking for a {product} under ¥{budget}"
-        "|Which {product} sells best?"
-        "|I need a {product} as a gift|Show me your {product} range"
+        "|Which {product} sells best?|I need a {product} as a gift|Show me your {product} range"
         "|What's a good {product} for a small flat?",
     ),
     "inventory_check": (
@@ -44,9 +42,8 @@ REQUESTS: dict[str, Phrase] = {
     ),
     "refund_apply": (
         "{product}收到就是坏的，我要退款|订单{order}申请退款|发错货了，把钱退给我"
-        "|{product}和图片差太多，退了吧"
-        "|用了两天就不行了，要求退钱|{order}少了配件，我想退款|质量太差，给我退{amount}块"
-        "|退货已经寄回，请退款",
+        "|{product}和图片差太多，退了吧|用了两天就不行了，要求退钱|{order}少了配件，我想退款"
+        "|质量太差，给我退{amount}块|退货已经寄回，请退款",
         "The {product} arrived broken, I want a refund|Please refund order {order}|I want my money back"
         "|You sent the wrong item, refund me"
         "|The {product} died after two days and I'd like my ¥{amount} back",
@@ -59,15 +56,13 @@ REQUESTS: dict[str, Phrase] = {
     ),
     "address_update": (
         "地址填错了，改成{address}|{order}能改寄到{address}吗|我搬家了，新地址是{address}"
-        "|收货地址换成{address}"
-        "|那天不在家，改送{address}",
+        "|收货地址换成{address}|那天不在家，改送{address}",
         "Please send {order} to {address} instead|I typed the wrong address, it should be {address}"
         "|I've moved to {address}|Change the delivery address to {address}",
     ),
     "coupon_issue": (
         "等了这么久，能给点补偿吗|刚买完就降价，补张券吧|包装都压坏了，给张优惠券不过分吧"
-        "|老客户了，有没有券可以领"
-        "|上次答应给我的优惠券还没发|这次体验很差，怎么补偿",
+        "|老客户了，有没有券可以领|上次答应给我的优惠券还没发|这次体验很差，怎么补偿",
         "Can I get a voucher for the delay?|The price dropped right after I bought it, any compensation?"
         "|I was promised a coupon and never got it|The box was crushed, a discount code would be fair",
     ),
@@ -166,6 +161,14 @@ APOLOGIES: dict[str, Phrase] = {
         "抱歉，系统繁忙，操作没有成功，请稍后再试。",
         "Sorry, that failed on our side. Please try again later.",
     ),
+}
+# What the customer is told about a business failure, by its code.
+REASONS: dict[str, Phrase] = {
+    "ORDER_NOT_FOUND": ("查不到这个订单", "I can't find that order"),
+    "OUT_OF_STOCK": ("商品暂时缺货", "it is out of stock"),
+    "ALREADY_SHIPPED": ("订单已经发货", "the order has shipped"),
+    "REFUND_EXPIRED": ("已超过退款期限", "the refund period is over"),
+    "ALREADY_CLAIMED": ("本月已经领过", "you had one this month"),
 }
 
 PRODUCTS: tuple[Phrase, ...] = (

@@ -1,8 +1,7 @@
 """The demo's cases, weekly reviews and fixed description. Verdicts come from the generator's intents."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
-from typing import NamedTuple
 
 from django.db import transaction
 
@@ -52,12 +51,6 @@ GROUPS_JUDGED = 5
 Mistakes = Mapping[str, str]
 
 
-class _Judgement(NamedTuple):
-    calls: list[Choice]
-    answer: VerdictInput
-    sample: bool = False
-
-
 @transaction.atomic
 def write_cases(project: Project, story: Story) -> None:
     if project.cases.exists():  # already done by an interrupted load
@@ -83,14 +76,7 @@ def review(project: Project, story: Story, mistakes: Mistakes) -> None:
     engineer, lead = governance.staff(project)
     for week in _weeks(project, story):
         with clock.at(min(times.to_datetime(week.end_us) + timedelta(hours=10), story.whole.end)):
-            for calls, answer, sample in _judgements(lead, week, story, mistakes):
-                verdicts.give(
-                    actor=lead,
-                    calls=[(call.trace_id, call.span_id) for call in calls],
-                    answer=answer,
-                    sample=sample,
-                    make_case=answer.cause == Verdict.Cause.DESCRIPTION,
-                )
+            _judge(lead, week, story, mistakes)
     with clock.at(story.whole.end):
         runs.request_version(skills.named(project, "refund_apply").versions.latest("id"), by=engineer.user)
         registration.register_description(
@@ -108,7 +94,7 @@ def _weeks(project: Project, story: Story) -> Iterator[Week]:
         week = week.shifted(1)
 
 
-def _judgements(lead: Actor, week: Week, story: Story, mistakes: Mistakes) -> Iterator[_Judgement]:
+def _judge(lead: Actor, week: Week, story: Story, mistakes: Mistakes) -> None:
     def answer(call: Choice) -> VerdictInput:
         if (wanted := mistakes.get(call.trace_id, call.skill)) == call.skill:
             return VerdictInput(Kind.CORRECT)
@@ -116,20 +102,23 @@ def _judgements(lead: Actor, week: Week, story: Story, mistakes: Mistakes) -> It
         return VerdictInput(Kind.WRONG_SKILL, wanted, cause=cause)
 
     def stolen(call: Choice) -> bool:
-        pair = call.skill, mistakes.get(call.trace_id)
-        return (
-            pair == (WRONG_SKILL, RIGHT_SKILL) and times.to_datetime(call.start_us) in story.stolen_requests
-        )
+        swapped = (call.skill, mistakes.get(call.trace_id)) == (WRONG_SKILL, RIGHT_SKILL)
+        return swapped and times.to_datetime(call.start_us) in story.stolen_requests
+
+    def give(calls: Sequence[Choice], *, sample: bool = False) -> None:
+        """Give the first call's verdict to all the calls that deserve it."""
+        verdict = answer(calls[0])
+        keys = [(call.trace_id, call.span_id) for call in calls if answer(call) == verdict]
+        make_case = verdict.cause == Verdict.Cause.DESCRIPTION
+        verdicts.give(actor=lead, calls=keys, answer=verdict, sample=sample, make_case=make_case)
 
     items = [item for item in queue.build(lead, week).items if item.waiting]
     for item in items:
         if item.source == "sample" and week.end_us <= times.to_us(story.whole.end):
-            yield _Judgement([item.waiting[0]], answer(item.waiting[0]), sample=True)
+            give(item.waiting[:1], sample=True)
     groups = [item.waiting for item in items if item.source == "suspect"]
     stolen_groups = [calls for calls in groups if stolen(calls[0])]
     others = [calls for calls in groups if calls[0].skill != WRONG_SKILL]
-    for calls in [
-        *stolen_groups[: min(GROUPS_JUDGED, len(stolen_groups) // 2)],
-        *others[: min(GROUPS_JUDGED, len(others) // 2)],
-    ]:
-        yield _Judgement([call for call in calls if answer(call) == answer(calls[0])], answer(calls[0]))
+    for kind in (stolen_groups, others):
+        for calls in kind[: min(GROUPS_JUDGED, len(kind) // 2)]:
+            give(calls)

@@ -13,8 +13,9 @@ TIME_ZONE = "Asia/Shanghai"
 DAYS = 21
 
 OUTAGE_SYSTEM = "orders-db"
-SEARCH_ROLLOUT_PERCENT = 20
-COUPON_ROLLOUT_PERCENT = 50
+# The stages that the rollouts of product_search and coupon_issue reach.
+SEARCH_PERCENT = 20
+COUPON_PERCENT = 50
 INTERNAL_USERS = [f"qa{number}" for number in range(1, 9)]
 SEARCH_WHITELIST = [f"u{number}" for number in range(10_001, 10_013)]
 SEARCH_TRIAL = timedelta(hours=5)  # the length of the internal stage, and of the whitelist stage
@@ -71,8 +72,8 @@ class Story:
         if skill == "product_search" and self._tries_search(at, user_id):
             return "2.0.0"
         if skill == "coupon_issue" and at in self.bad_coupon:
-            return "1.3.0" if _reached(skill, COUPON_ROLLOUT_PERCENT, user_id) else "1.2.0"
-        return SKILLS[skill].versions[0].number
+            return "1.3.0" if _reached(skill, COUPON_PERCENT, user_id) else "1.2.0"
+        return SKILLS[skill].first.number
 
     def _tries_search(self, at: datetime, user_id: str) -> bool:
         start = self.search_rollout.start
@@ -85,7 +86,7 @@ class Story:
 
 def in_rollout(user_id: str) -> bool:
     """Whether this user gets product_search 2.0.0."""
-    return user_id in SEARCH_WHITELIST or _reached("product_search", SEARCH_ROLLOUT_PERCENT, user_id)
+    return user_id in SEARCH_WHITELIST or _reached("product_search", SEARCH_PERCENT, user_id)
 
 
 def _reached(skill: str, percent: int, user_id: str) -> bool:

@@ -12,10 +12,7 @@ from skillops.demo.story import OUTAGE_SYSTEM, Story
 class Failure(NamedTuple):
     error_class: str
     code: str
-    # Filled with the customer's facts.
-    message: str
-    # What the customer may be told, in Chinese and English.
-    reason: tuple[str, str] = ("", "")
+    message: str  # filled with the customer's facts
 
     @property
     def retryable(self) -> bool:
@@ -33,30 +30,17 @@ NO_TAX_NUMBER = Failure("param", "MISSING_TAX_NUMBER", "No tax number on file fo
 WRONG_ACCOUNT = Failure("permission", "FORBIDDEN", "Order {order} belongs to another account")
 BLOCKED = Failure("permission", "RISK_DENIED", "账户被风控限制")
 SIGNED_OUT = Failure("permission", "UNAUTHORIZED", "The customer's sign-in has expired")
-NO_ORDER = Failure(
-    "business", "ORDER_NOT_FOUND", "Order {order} not found", ("查不到这个订单", "I can't find that order")
-)
-SOLD_OUT = Failure(
-    "business", "OUT_OF_STOCK", "{sku} is out of stock", ("商品暂时缺货", "it is out of stock")
-)
-SHIPPED = Failure(
-    "business", "ALREADY_SHIPPED", "订单 {order} 已发货", ("订单已经发货", "the order has shipped")
-)
-TOO_LATE = Failure(
-    "business",
-    "REFUND_EXPIRED",
-    "订单 {order} 已超过退款期限",
-    ("已超过退款期限", "the refund period is over"),
-)
-ALREADY_CLAIMED = Failure(
-    "business", "ALREADY_CLAIMED", "本月已领取补偿券", ("本月已经领过", "you had one this month")
-)
+NO_SUCH_SKILL = Failure("param", "UNKNOWN_SKILL", "No skill is named track_package")
+NO_ORDER = Failure("business", "ORDER_NOT_FOUND", "Order {order} not found")
+SOLD_OUT = Failure("business", "OUT_OF_STOCK", "{sku} is out of stock")
+SHIPPED = Failure("business", "ALREADY_SHIPPED", "订单 {order} 已发货")
+TOO_LATE = Failure("business", "REFUND_EXPIRED", "订单 {order} 已超过退款期限")
+ALREADY_CLAIMED = Failure("business", "ALREADY_CLAIMED", "本月已领取补偿券")
 
 
 class Profile(NamedTuple):
     median_ms: float
-    # Each failure's chance on an ordinary day.
-    failures: dict[Failure, float]
+    failures: dict[Failure, float]  # each one's chance on an ordinary day
 
 
 PROFILES = {
@@ -110,38 +94,30 @@ def params(skill: str, customer: Customer, request: str) -> dict[str, Any]:
         "title": "company" if facts["amount"] > 300 else "personal",
         "idempotency_key": f"{skill}-{facts['order']}",
     }
-    return {name: known[name] for name in SKILLS[skill].versions[0].parameters["required"]}
+    return {name: known[name] for name in SKILLS[skill].first.parameters["required"]}
 
 
 def data(rng: Random, skill: str, customer: Customer) -> dict[str, Any]:
     facts, serial = customer.facts, rng.randrange(10**7, 10**8)
+    order, amount = facts["order"], facts["amount"]
     match skill:
         case "order_query":
-            return {
-                "order_id": facts["order"],
-                "status": "paid",
-                "item": facts["product"],
-                "paid": facts["amount"],
-            }
+            return {"order_id": order, "status": "paid", "item": facts["product"], "paid": amount}
         case "parcel_status" | "carrier_track":
-            return {
-                "waybill": f"WB{serial}",
-                "status": "in_transit",
-                "location": facts["city"],
-                "eta_days": 2,
-            }
+            waybill = f"WB{serial}"
+            return {"waybill": waybill, "status": "in_transit", "location": facts["city"], "eta_days": 2}
         case "product_search" | "bestseller_list":
             return {"items": listing(customer, rng.randint(2, 4))}
         case "inventory_check":
             return {"sku": facts["sku"], "available": rng.randint(12, 300), "warehouse": facts["city"]}
         case "refund_apply" | "payment_gateway":
-            return {"reference": f"RF{serial}", "amount": facts["amount"], "currency": "CNY"}
+            return {"reference": f"RF{serial}", "amount": amount, "currency": "CNY"}
         case "risk_check":
             return {"score": round(rng.random() * 0.3, 2), "decision": "allow"}
         case "order_cancel":
-            return {"order_id": facts["order"], "status": "cancelled"}
+            return {"order_id": order, "status": "cancelled"}
         case "address_update":
-            return {"order_id": facts["order"], "address": facts["address"]}
+            return {"order_id": order, "address": facts["address"]}
         case "coupon_issue":
             return {"code": f"CP{serial}", "amount": facts["coupon"], "valid_days": 30}
         case "member_points":

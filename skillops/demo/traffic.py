@@ -6,37 +6,14 @@ from random import Random
 from typing import NamedTuple
 
 from skillops.demo import agent, customers, phrases
-from skillops.demo.agent import MISTAKES
 from skillops.demo.story import Story, Window
 from skillops.demo.turns import Turn
 
 SEED = 2
 # How busy each hour of the shop's day is.
 TRAFFIC_BY_HOUR = (
-    22,
-    12,
-    7,
-    5,
-    5,
-    8,
-    16,
-    32,
-    55,
-    78,
-    90,
-    86,
-    74,
-    76,
-    82,
-    80,
-    74,
-    68,
-    72,
-    88,
-    100,
-    96,
-    70,
-    42,
+    *(22, 12, 7, 5, 5, 8, 16, 32, 55, 78, 90, 86),  # from midnight
+    *(74, 76, 82, 80, 74, 68, 72, 88, 100, 96, 70, 42),  # from noon
 )
 WEEKDAY_SHARE = 0.85
 INTENTS = {
@@ -91,7 +68,7 @@ def _visits(story: Story, size: int) -> list[Visit]:
         )
         for _ in range(count)
     ]
-    for mistake, intent in MISTAKES.items():
+    for mistake, intent in agent.MISTAKES.items():
         # Make one of them recent, so that it shows in the pages' default period of a week.
         windows = [story.search_rollout, *[story.whole] * (1 + size // 2000)]
         visits += [Visit(_moment(times, window), intent, mistake) for window in windows]
@@ -120,7 +97,7 @@ def _conversation(rng: Random, story: Story, visit: Visit) -> list[Turn]:
         return conversation[-1]
 
     if visit.mistake:
-        turn = start_turn(customer.request(rng, visit.intent), visit.intent)
+        turn = start_turn(customer.request(visit.intent), visit.intent)
         turn.mistake = visit.mistake.__name__
         visit.mistake(turn)
         return conversation
@@ -128,19 +105,19 @@ def _conversation(rng: Random, story: Story, visit: Visit) -> list[Turn]:
     while intent not in served:
         # An order is refunded once, whether by cancelling or by asking.
         served |= {"refund_apply", "order_cancel"} if intent in ("refund_apply", "order_cancel") else {intent}
-        request = customer.request(rng, intent)
+        request = customer.request(intent)
         if intent == "refund_apply" and rng.random() < 0.5:
             # Half confirm a refund in a turn of its own. The rest press a button within the turn.
-            start_turn(request, "chat").reply(customer.say(rng, phrases.CONFIRM), "ask_user")
-            request = customer.say(rng, phrases.YES)
+            start_turn(request, "chat").reply(customer.say(phrases.CONFIRM), "ask_user")
+            request = customer.say(phrases.YES)
         agent.serve(turn := start_turn(request, intent))
         if turn.root["next_decision"]["action"] == "handoff":
             return conversation
         if turn.mistake and rng.random() < 0.3:
             # The answer missed the point, so the customer asks again.
-            agent.serve(start_turn(customer.request(rng, intent), intent))
+            agent.serve(start_turn(customer.request(intent), intent))
         if rng.random() < 0.3:
             intent = _intent(rng)
     if rng.random() < 0.1:
-        start_turn(customer.say(rng, phrases.THANKS), "chat").reply(customer.say(rng, phrases.WELCOME))
+        start_turn(customer.say(phrases.THANKS), "chat").reply(customer.say(phrases.WELCOME))
     return conversation

@@ -51,9 +51,8 @@ class Turn:
         attempt = self.attempt(skill, self.root, **changes)
         confidence = self.rng.uniform(0.45, 0.85) if unsure else 1 - 0.6 * self.rng.betavariate(1.5, 8)
         attempt.event["confidence"] = round(confidence, 2)
-        attempt.event["candidates"] = [
-            name for name in dict.fromkeys((skill, rival, "faq_search")) if name in SKILLS
-        ]
+        candidates = dict.fromkeys((skill, rival, "faq_search"))
+        attempt.event["candidates"] = [name for name in candidates if name in SKILLS]
         self.undecided = [attempt.event]
         return attempt
 
@@ -98,10 +97,8 @@ class Turn:
         tiers = [("retry", skill.name)] if skill.retry_on_timeout and first.failure.code != PASSED_UP else []
         tiers += [("alternate", skill.alternate)] if skill.alternate else []
         for tier, name in tiers:
-            last.event["next_decision"] = {
-                "action": "retry" if tier == "retry" else "call_skill",
-                "skill": name,
-            }
+            action = "retry" if tier == "retry" else "call_skill"
+            last.event["next_decision"] = {"action": action, "skill": name}
             self._advance_clock(200)
             # What failed a moment ago is likely to fail again.
             fails_again = tier == "retry" and self.rng.random() < 0.4
@@ -119,9 +116,8 @@ class Turn:
     def reply(self, text: str, action: str = "respond") -> None:
         decision = {"action": action, "text": text}
         self._decide(decision)
-        answer = self._model(
-            self.root, "answer", ANSWER_MODELS[self.customer.permission], 700, 20 + len(text)
-        )
+        model = ANSWER_MODELS[self.customer.permission]
+        answer = self._model(self.root, "answer", model, 700, 20 + len(text))
         answer |= {"result": text, "next_decision": decision}
         self.root |= {"result": text, "next_decision": decision}
         self._close(self.root)
@@ -141,11 +137,10 @@ class Turn:
                 last["next_decision"] = {"action": "stop", "text": f"Return the failure to {skill}"}
                 code = PASSED_UP if failure.retryable else failure.code
                 return failure._replace(code=code, message=f"{name}: {failure.message}")
-            last["next_decision"] = (
-                {"action": "call_skill", "skill": following}
-                if following
-                else {"action": "stop", "text": f"Return to {skill}"}
-            )
+            if following:
+                last["next_decision"] = {"action": "call_skill", "skill": following}
+            else:
+                last["next_decision"] = {"action": "stop", "text": f"Return to {skill}"}
         return None
 
     def _model(self, parent: Event, name: str, model: str, input_tokens: int, output_tokens: int) -> Event:

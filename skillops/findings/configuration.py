@@ -22,13 +22,8 @@ def set_thresholds(*, actor: Actor, **values: int) -> Thresholds:
         for name, value in values.items():
             setattr(row, name, value)
         row.save()
-        audit.record(
-            actor.project,
-            actor.user,
-            FindingAudit.FINDING_THRESHOLDS_CHANGED,
-            f"project:{actor.project.slug}",
-            changes,
-        )
+        subject = f"project:{actor.project.slug}"
+        audit.record(actor.project, actor.user, FindingAudit.FINDING_THRESHOLDS_CHANGED, subject, changes)
     return row
 
 

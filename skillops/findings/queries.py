@@ -119,26 +119,18 @@ def page(filters: FindingFilter, *, limit: int, cursor: str = "") -> tuple[list[
     """Return up to `limit` findings, newest first, and the next page's cursor."""
     key = "start_us, trace_id, span_id, kind"
     after = cursors.decode("findings", cursor, tuple[cursors.Int64, str, str, str])
-    rows = _select(
-        filters,
-        f"{key}, session_id, skill, version, toBool({_MUTED}), figure",
-        (f"AND ({key}) < %(after)s " if after else "") + f"ORDER BY ({key}) DESC LIMIT %(limit)s",
-        {"after": after or (), "limit": limit + 1},
-    )
+    columns = f"{key}, session_id, skill, version, toBool({_MUTED}), figure"
+    clauses = (f"AND ({key}) < %(after)s " if after else "") + f"ORDER BY ({key}) DESC LIMIT %(limit)s"
+    rows = _select(filters, columns, clauses, after=after or (), limit=limit + 1)
     next_cursor = cursors.encode("findings", rows[limit - 1][:4]) if len(rows) > limit else None
-    return [
-        Finding(*(*fields, msgspec.json.decode(figures))) for *fields, figures in rows[:limit]
-    ], next_cursor
+    found = [Finding(*(*fields, msgspec.json.decode(figures))) for *fields, figures in rows[:limit]]
+    return found, next_cursor
 
 
 def counts(filters: FindingFilter) -> list[FindingCount]:
     """Count the findings of each kind and skill, the most frequent first."""
-    rows = _select(
-        filters,
-        f"kind, skill, toBool({_MUTED}), count() AS number, max(start_us)",
-        "GROUP BY kind, skill ORDER BY number DESC, kind, skill",
-        {},
-    )
+    columns = f"kind, skill, toBool({_MUTED}), count() AS number, max(start_us)"
+    rows = _select(filters, columns, "GROUP BY kind, skill ORDER BY number DESC, kind, skill")
     return [FindingCount(*row) for row in rows]
 
 
@@ -161,8 +153,7 @@ def _may_repeat(project_id: int, rows: Sequence[FindingRow]) -> bool:
 
     That is rare, and this check is much faster than the exact query, `_REPEATED`.
     """
-    effects = [row for row in rows if row.effect]
-    if not effects:
+    if not (effects := [row for row in rows if row.effect]):
         return False
     starts = [row.start_us for row in effects]
     values = {"start": min(starts), "end": max(starts) + 1, "within": REPEATS_WITHIN_US}
@@ -175,9 +166,7 @@ def _may_repeat(project_id: int, rows: Sequence[FindingRow]) -> bool:
     return bool(client.select(project_id, sql, values | {"id": effects[0].trace_id}, tables=[table]))
 
 
-def _select(
-    filters: FindingFilter, columns: str, clauses: str, values: dict[str, Any]
-) -> list[tuple[Any, ...]]:
+def _select(filters: FindingFilter, columns: str, clauses: str, **values: Any) -> list[tuple[Any, ...]]:
     scope, kinds = filters.scope, list(filters.kinds)
     named = {"trace_id": filters.trace_id, "session_id": filters.session_id}
     exact = scope.filters | {name: value for name, value in named.items() if value}
@@ -187,16 +176,10 @@ def _select(
     if filters.muted is not None:
         conditions.append(_MUTED if filters.muted else f"NOT {_MUTED}")
     source = f"{_STORED} UNION ALL {_REPEATED}" if "duplicate_side_effect" in kinds else _STORED
-    window = {"start": scope.start_us, "end": scope.end_us, "within": REPEATS_WITHIN_US}
-    return client.select(
-        scope.project_id,
-        f"SELECT {columns} FROM ({source}) WHERE {' AND '.join(conditions)} {clauses}",
-        values | exact | window | {"kinds": kinds},
-        tables=[
-            ExternalTable.of_strings("registered", "name", filters.registered),
-            ExternalTable(
-                "mutes", [("muted_skill", "String"), ("muted_kind", "String")], list(filters.mutes)
-            ),
-        ],
-        query_settings=client.FEW_ROWS,
-    )
+    sql = f"SELECT {columns} FROM ({source}) WHERE {' AND '.join(conditions)} {clauses}"
+    values |= scope.query_values | exact | {"kinds": kinds, "within": REPEATS_WITHIN_US}
+    tables = [
+        ExternalTable.of_strings("registered", "name", filters.registered),
+        ExternalTable("mutes", [("muted_skill", "String"), ("muted_kind", "String")], list(filters.mutes)),
+    ]
+    return client.select(scope.project_id, sql, values, tables=tables, query_settings=client.FEW_ROWS)

@@ -112,13 +112,13 @@ def outlook(skill: Skill) -> Outlook:
 def _outlook(skill: Skill, now_us: int) -> Outlook:
     for width in RECENT_US:
         scope = Scope(skill.project_id, now_us - width, now_us, skill.name)
-        calls = watches.calls_by_version(scope.monitored)
+        calls = metrics.calls_by(scope.monitored, "version")
         if 2 * calls.get("", 0) > sum(calls.values()):
             reason = _("Calls to this skill mostly carry no version, so the guard cannot see a candidate.")
             return Outlook("no_version", reason)
         if calls:
             return Outlook("versioned", _("Recent calls to this skill carry their version."))
-    if watches.calls_by_version(scope):
+    if metrics.calls_by(scope, "version"):
         reason = _(
             "For a week this skill has had calls only in staging, dev, test and the like, "
             "which the guard does not count."

@@ -51,10 +51,10 @@ class Watch:
         if self.stable or not self.trial.has_stable:
             return self.stable
         since_us, candidate = self.trial.since_us, self.rollout.version
-        calls = calls_by_version(self.scope(since_us - DAY, since_us))
+        calls = metrics.calls_by(self.scope(since_us - DAY, since_us), "version")
         if not max(calls, key=calls.__getitem__, default=""):
             # Many agents begin to report versions only with their first rollout.
-            calls = calls_by_version(self.scope(since_us, to_us(clock.now())))
+            calls = metrics.calls_by(self.scope(since_us, to_us(clock.now())), "version")
             calls.pop(candidate, None)
         usual = max(calls, key=calls.__getitem__, default="")
         return UNNAMED_DEFAULT if usual in ("", candidate) else usual
@@ -74,11 +74,6 @@ class Watch:
         )
         evidence = StoredEvidence(self, stored_until_us)
         return analysis.analyse(self.trial, evidence, stored_until_us, complete=complete)
-
-
-def calls_by_version(scope: Scope) -> dict[str, int]:
-    grouped = metrics.grouped(scope, ["version"], counts=["calls"], percentiles=False)
-    return {version: stats.calls for (version,), stats in sorted(grouped.items())}
 
 
 def watched(skill: Skill, now: datetime) -> list[Watch]:

@@ -26,12 +26,8 @@ def set_rule(*, project: Project, pattern: str, error_class: str, by: audit.By) 
     old = project.error_rules.select_for_update().filter(pattern=pattern).first()
     rule = project.error_rules.update_or_create(pattern=pattern, defaults={"error_class": error_class})[0]
     if old is None or old.error_class != error_class:
-        _audit(
-            rule,
-            TelemetryAudit.ERROR_RULE_SET,
-            by,
-            audit.change(old.error_class, error_class) if old else error_class,
-        )
+        shown = audit.change(old.error_class, error_class) if old else error_class
+        _audit(rule, TelemetryAudit.ERROR_RULE_SET, by, shown)
     return rule
 
 

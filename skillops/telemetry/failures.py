@@ -10,28 +10,24 @@ from skillops.masking import masks
 from skillops.telemetry.models import ErrorRule
 
 # Matched against the code in lower case, with separators removed. The first match wins.
-_BUILT_IN_PATTERNS = [
-    (
-        "permission",
+_BUILT_IN_RULES = {
+    "permission": re.compile(
         r"permission|forbidden|unauthori[sz]ed|unauthenticated|denied|authentication|authorization"
         r"|^auth(?!or)|notallowed|(invalid|expired)(token|apikey|credential)|(token|session|apikey)expired"
-        r"|insufficient(scope|privilege)|^(http)?40[13]$|^eacces$|^eperm$|权限|未授权|未登录",
+        r"|insufficient(scope|privilege)|^(http)?40[13]$|^eacces$|^eperm$|权限|未授权|未登录"
     ),
-    (
-        "system",
+    "system": re.compile(
         r"timeout|timedout|deadline|connect|network|unavailable$|internal|servererror|system|ratelimit"
         r"|toomanyrequests|overload|upstream|gateway|^oserror|^ioerror|^econn|memoryerror|runtimeerror"
-        r"|^(http)?(5\d\d|408|429)$|^32603$|超时|系统"
-        r"|resourceexhausted|^enotfound$|^eai(again|fail|nodata|noname)$"
-        r"|^(err)?(ssl|tls|x509|cert(has|not|untrusted|revoked))|certificateverify|selfsigned|unabletoverify",
+        r"|^(http)?(5\d\d|408|429)$|^32603$|超时|系统|resourceexhausted|^enotfound$"
+        r"|^eai(again|fail|nodata|noname)$"
+        r"|^(err)?(ssl|tls|x509|cert(has|not|untrusted|revoked))|certificateverify|selfsigned|unabletoverify"
     ),
-    (
-        "param",
+    "param": re.compile(
         r"param|argument|validation|invalid|badrequest|schema|malformed|missing|valueerror|typeerror"
-        r"|jsondecode|^(http)?(400|422)$|^3260[012]$|^32700$|参数",
+        r"|jsondecode|^(http)?(400|422)$|^3260[012]$|^32700$|参数"
     ),
-]
-_BUILT_IN_RULES = [(name, re.compile(pattern)) for name, pattern in _BUILT_IN_PATTERNS]
+}
 _SEPARATORS = re.compile(r"[\s_.\-]")
 _ERRNO_NAMES = frozenset(errno.errorcode.values())
 
@@ -119,7 +115,7 @@ def built_in_class(code: str) -> str:
     # In `requests.exceptions.HTTPError`, only the last part describes the error.
     last = code.rpartition(".")[2] if code.endswith(("Error", "Exception")) else code
     compact = _SEPARATORS.sub("", last.lower())
-    if found := next((name for name, pattern in _BUILT_IN_RULES if pattern.search(compact)), ""):
+    if found := next((name for name, pattern in _BUILT_IN_RULES.items() if pattern.search(compact)), ""):
         return found
     words = split_words(code)
     subject, has_state = _STATE.subn(" ", words)
@@ -149,9 +145,8 @@ def mentions_timeout(error: str) -> bool:
 
 def error_group(code: str, message: str) -> str:
     """`Order A1001 not found` and `Order B7 not found` both become `Order … not found`."""
-    line = _DETAIL.sub(
-        _replace_detail, masks.replace_masks(_main_line(message.strip()))[: 4 * MAX_GROUP_LENGTH]
-    )
+    line = masks.replace_masks(_main_line(message.strip()))[: 4 * MAX_GROUP_LENGTH]
+    line = _DETAIL.sub(lambda detail: detail["kept"] or f"{detail['host'] or ''}…", line)
     line = _ADJACENT_DETAILS.sub("…", line).strip()
     return (line if any(map(str.isalnum, line)) else code or line)[:MAX_GROUP_LENGTH]
 
@@ -165,7 +160,3 @@ def _main_line(message: str) -> str:
     if message.startswith("{"):
         return " ".join(message[: 8 * MAX_GROUP_LENGTH].split())
     return message.partition("\n")[0]
-
-
-def _replace_detail(detail: re.Match[str]) -> str:
-    return detail["kept"] or f"{detail['host'] or ''}…"

@@ -1,7 +1,7 @@
-"""Parses the period of a request, and divides a period into a chart's time buckets."""
+"""Parses the period of a request, from its `from`, `to` and `period`."""
 
 import re
-from datetime import datetime, time, timedelta, tzinfo
+from datetime import tzinfo
 
 from django.utils.translation import gettext as _
 
@@ -15,8 +15,6 @@ _UNITS = {"m": MINUTE, "h": HOUR, "d": DAY}
 _LENGTH = re.compile(r"([1-9][0-9]{0,4})([mhd])")
 # In a query string, an unescaped "+08:00" arrives as " 08:00".
 _LOST_PLUS = re.compile(r"(?<=\d:\d\d)((?:\.\d+)?) (\d\d(?::?\d\d)?)$")
-_BUCKET_SIZES = [MINUTE, 5 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY, 28 * DAY, 364 * DAY]
-MAX_BUCKETS = 100
 
 
 def window(*, start: str = "", end: str = "", period: str = "", zone: tzinfo) -> tuple[int, int]:
@@ -39,26 +37,3 @@ def _parse_time(text: str, field: str, zone: tzinfo) -> int:
     except (ValueError, OverflowError):
         message = _("“%(field)s” must be an ISO 8601 time such as 2026-12-25T09:30:00+08:00, not “%(text)s”.")
         raise InvalidRequest(message % {"field": field, "text": text[:60]}, field=field) from None
-
-
-def step_for(start_us: int, end_us: int, max_buckets: int = MAX_BUCKETS) -> int:
-    """Return the smallest bucket size that divides the period into at most `max_buckets`."""
-    return next(
-        (step for step in _BUCKET_SIZES if (end_us - start_us) / step <= max_buckets), _BUCKET_SIZES[-1]
-    )
-
-
-def bucket_starts(start_us: int, end_us: int, zone: tzinfo, max_buckets: int = MAX_BUCKETS) -> list[int]:
-    """Return the buckets' starts, which are round local times. The first is at or before `start_us`.
-
-    Buckets of an hour or more start on whole UTC hours, as rollups do: in India a day runs from 23:30.
-    """
-    step = step_for(start_us, end_us, max_buckets)
-    if step <= HOUR:
-        return list(range(start_us - start_us % step, max(end_us, start_us + 1), step))
-    moment = datetime.combine(times.to_datetime(start_us, zone).date(), time(), zone)
-    starts: list[int] = []
-    while (at_us := times.to_us(moment) // HOUR * HOUR) < end_us or not starts:
-        starts = [at_us] if at_us <= start_us else [*starts, at_us]
-        moment += timedelta(microseconds=step)  # on the wall clock, so that days follow daylight saving
-    return starts

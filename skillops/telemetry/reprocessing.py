@@ -39,13 +39,8 @@ def request(
     Project.objects.filter(pk=project.pk).update(generation=F("generation") + 1)
     job.save()
     bounds = {"start_time": job.start_us, "end_time": job.end_us}
-    audit.record(
-        project,
-        by,
-        TelemetryAudit.REPROCESSING_REQUESTED,
-        f"resettlement:{job.pk}",
-        {name: to_datetime(us, project.zone) for name, us in bounds.items() if us is not None},
-    )
+    details = {name: to_datetime(us, project.zone) for name, us in bounds.items() if us is not None}
+    audit.record(project, by, TelemetryAudit.REPROCESSING_REQUESTED, f"resettlement:{job.pk}", details)
     return job
 
 
@@ -55,15 +50,13 @@ def count_spans(job: Resettlement) -> int:
 
 def next_spans(job: Resettlement, limit: int) -> list[TraceHour]:
     """The trace and hour of each of the next spans after the job's last trace."""
-    return client.select(
-        job.project_id,
-        f"""
+    values = {"hour": job.after_hour, "trace_id": job.after_trace_id, "limit": limit}
+    sql = f"""
         SELECT trace_id, hour FROM spans
         WHERE {_IN_JOB} AND (hour > %(hour)s OR (hour = %(hour)s AND trace_id > %(trace_id)s))
         ORDER BY project, hour, trace_id LIMIT %(limit)s
-        """,
-        _bounds(job) | {"hour": job.after_hour, "trace_id": job.after_trace_id, "limit": limit},
-    )
+    """
+    return client.select(job.project_id, sql, _bounds(job) | values)
 
 
 def _bounds(job: Resettlement) -> dict[str, Any]:

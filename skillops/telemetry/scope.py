@@ -1,10 +1,19 @@
-"""The scope of a query: a project, a period and filters."""
+"""The scope of a query: a project, a period and filters. Also, which environments are production."""
 
 import dataclasses
 import re
 from typing import Any
 
 DIMENSIONS = ("skill", "version", "environment", "channel")
+
+# Python and ClickHouse read this pattern alike. Chinese has no spaces, so its words match anywhere.
+_NOT_PRODUCTION = (
+    "(?:^|[^a-z])(?:staging|stage|stg|dev|devel|develop|development|test|tests|testing|tst|qa|uat|sit|fat"
+    "|sandbox|local|localhost|ci|e2e|preview|integration|debug|pre|preprod|preproduction|prerelease"
+    "|non[^a-z]?prod|non[^a-z]?production|loadtest|perf)(?:[^a-z]|$)"
+    "|测试|測試|开发|開發|预发|預發|联调|沙箱|本地|压测"
+)
+PRODUCTION_SQL = f"NOT match(lower(environment), '{_NOT_PRODUCTION}')"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,7 +27,7 @@ class Scope:
     version: str | None = None
     environment: str | None = None
     channel: str | None = None
-    # Leaves out staging, dev and the like. Only queries that use `Rollup.cells` apply it.
+    # Leaves out staging, dev and the like. Only queries on a `Rollup` apply it.
     production_only: bool = False
 
     def replace(self, **changes: Any) -> "Scope":
@@ -48,18 +57,9 @@ class Scope:
         return {"start": self.start_us, "end": self.end_us, **self.filters}
 
 
-_NOT_PRODUCTION_WORDS = (
-    "staging|stage|stg|dev|devel|develop|development|test|tests|testing|tst|qa|uat|sit|fat|sandbox|local"
-    "|localhost|ci|e2e|preview|integration|debug|pre|preprod|preproduction|prerelease"
-    "|non[^a-z]?prod|non[^a-z]?production|loadtest|perf"
-)
-# Python and ClickHouse read this pattern alike. Chinese has no spaces, so its words match anywhere.
-_NOT_PRODUCTION = (
-    f"(?:^|[^a-z])(?:{_NOT_PRODUCTION_WORDS})(?:[^a-z]|$)|测试|測試|开发|開發|预发|預發|联调|沙箱|本地|压测"
-)
-
-PRODUCTION_SQL = f"NOT match(lower(environment), '{_NOT_PRODUCTION}')"
-
-
 def is_production(environment: str) -> bool:
+    """Every name counts as production, even an empty one, unless it has a word such as `staging`.
+
+    Teams call it many things (`live`, `cn-north`), and leaving it out is worse than including a test system.
+    """
     return not re.search(_NOT_PRODUCTION, environment.lower())

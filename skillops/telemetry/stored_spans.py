@@ -41,9 +41,8 @@ def first_stored_at(project_id: int, trace_ids: Collection[str]) -> dict[str, da
 def _stored_traces(
     project_id: int, trace_ids: Collection[str], unless_only: range
 ) -> list[tuple[str, list[int], int]]:
-    return client.select(
-        project_id,
-        """
+    values = {"first": unless_only.start, "last": unless_only.stop}
+    sql = """
         SELECT wanted.trace_id, found.hours, found.first_ns
         FROM wanted JOIN (
             SELECT trace_key, groupUniqArray(hour) AS hours, min(first_stored_ns) AS first_ns FROM trace_hours
@@ -51,10 +50,9 @@ def _stored_traces(
             GROUP BY trace_key
             HAVING first_ns < %(first)s OR max(last_stored_ns) >= %(last)s
         ) AS found ON found.trace_key = cityHash64(wanted.trace_id)
-        """,
-        {"first": unless_only.start, "last": unless_only.stop},
-        tables=[ExternalTable.of_strings("wanted", "trace_id", trace_ids)],
-    )
+    """
+    wanted = ExternalTable.of_strings("wanted", "trace_id", trace_ids)
+    return client.select(project_id, sql, values, tables=[wanted])
 
 
 def select(
@@ -91,7 +89,7 @@ def batches_stored_since(project_id: int, since_ns: int) -> Iterator[tuple[bytes
 def repeat_detectors(
     project_id: int, masker: Masker, trace_ids: Collection[str]
 ) -> dict[str, RepeatDetector]:
-    """A finder for each trace, of the values that have been masked in its stored spans."""
+    """A detector for each trace, of the values that have been masked in its stored spans."""
     stored = read_fingerprints(project_id, trace_hours(project_id, trace_ids))
     known = fingerprints.by_trace(stored)
     return {trace_id: RepeatDetector(masker, trace_id, known.get(trace_id, ())) for trace_id in trace_ids}

@@ -14,17 +14,14 @@ Columns = list[tuple[str, str]]
 
 def tables() -> dict[str, Columns]:
     """Return the tables to back up, with their stored columns. A derived table comes before its source."""
-    found = client.execute_admin(
-        """
+    sql = """
         SELECT table, groupArray((name, type)) FROM system.columns
         WHERE database = currentDatabase() AND default_kind NOT IN ('MATERIALIZED', 'ALIAS')
             AND NOT startsWith(table, %(view)s)
         GROUP BY table HAVING countIf(name = 'project')
         ORDER BY table != %(first)s, table = 'spans', table
-        """,
-        {"view": VIEW_TARGET, "first": BUSY_HOURS_TABLE},
-    )
-    return dict(found)
+    """
+    return dict(client.execute_admin(sql, {"view": VIEW_TARGET, "first": BUSY_HOURS_TABLE}))
 
 
 def read(project_id: int, table: str, columns: Columns) -> Iterator[bytes]:
@@ -40,17 +37,14 @@ def read(project_id: int, table: str, columns: Columns) -> Iterator[bytes]:
 
 
 def write(project_id: int, table: str, columns: Columns, block: bytes) -> None:
-    client.select(
-        project_id,
-        f"""
+    sql = f"""
         INSERT INTO {table} ({_column_list(columns)})
         SELECT * FROM format(RowBinary, %(structure)s, assumeNotNull((SELECT rows FROM block)))
         WHERE project = %(project)s
-        """,
-        {"structure": ", ".join(f"`{name}` {kind}" for name, kind in columns)},
-        tables=[client.ExternalTable("block", [("rows", "String")], [(block,)])],
-        query_settings={"max_execution_time": 0},
-    )
+    """
+    values = {"structure": ", ".join(f"`{name}` {kind}" for name, kind in columns)}
+    rows = client.ExternalTable("block", [("rows", "String")], [(block,)])
+    client.select(project_id, sql, values, tables=[rows], query_settings={"max_execution_time": 0})
 
 
 def _column_list(columns: Columns) -> str:

@@ -14,11 +14,6 @@ from django.utils.translation import gettext as _
 
 from skillops.core.errors import Conflict, QueryTooHeavy, Unavailable
 
-
-class NoKeeper(Unavailable):
-    """The server is configured with neither ClickHouse Keeper nor ZooKeeper."""
-
-
 Code = errors.ErrorCodes
 LIMIT_ERRORS = {Code.TIMEOUT_EXCEEDED, Code.MEMORY_LIMIT_EXCEEDED}
 # Caused by the server's state and not by the statement, so a retry may succeed.
@@ -83,6 +78,10 @@ LOST_WRITES = "SELECT 1 FROM system.events WHERE event = 'WriteBufferFromFileDes
 _local = threading.local()
 
 
+class NoKeeper(Unavailable):
+    """The server is configured with neither ClickHouse Keeper nor ZooKeeper."""
+
+
 class ExternalTable(NamedTuple):
     """A temporary table sent with a query, for lists that are too long to write into its text."""
 
@@ -120,11 +119,9 @@ def select(
     _require_project(sql)
     bound = _bind(values) | {"project": project_id}
     limits = {"max_execution_time": settings.QUERY_TIMEOUT_S, "max_memory_usage": settings.QUERY_MEMORY_BYTES}
-    external = _driver_tables(tables)
+    limits |= query_settings or {}
     with _connect() as client:
-        rows = client.execute(
-            sql, bound, external_tables=external, settings=limits | dict(query_settings or {})
-        )
+        rows = client.execute(sql, bound, external_tables=_driver_tables(tables), settings=limits)
         if sql.lstrip().startswith("INSERT"):
             _require_written(client)
         return rows
@@ -145,12 +142,9 @@ def stream(project_id: int, sql: str, *, as_bytes: bool = False) -> Iterator[tup
 
 
 def insert(project_id: int, table: str, names: Sequence[str], columns: Sequence[Sequence[Any]]) -> None:
+    sql = f"INSERT INTO {table} (project, {', '.join(names)}) VALUES"
     with _connect() as client:
-        client.execute(
-            f"INSERT INTO {table} (project, {', '.join(names)}) VALUES",
-            [[project_id] * len(columns[0]), *columns],
-            columnar=True,
-        )
+        client.execute(sql, [[project_id] * len(columns[0]), *columns], columnar=True)
         _require_written(client)
 
 
@@ -246,9 +240,8 @@ def _url() -> str:
     try:
         return (settings.DATA_DIR / "clickhouse" / "url").read_text()
     except FileNotFoundError:
-        raise Unavailable(
-            "ClickHouse is not configured: run `skillops serve`, or set SKILLOPS_CLICKHOUSE_URL"
-        ) from None
+        message = "ClickHouse is not configured: run `skillops serve`, or set SKILLOPS_CLICKHOUSE_URL"
+        raise Unavailable(message) from None
 
 
 @contextmanager

@@ -5,7 +5,6 @@ table of the same name for each, so no query knows about shards.
 """
 
 import re
-from itertools import groupby
 
 from django.conf import settings
 
@@ -57,17 +56,13 @@ def shard_label(node: Node, shards: int) -> str:
 
 def distribute(node: Node) -> None:
     """Make the node's `Distributed` tables match its local ones."""
-    columns = client.execute_admin(
-        """
-        SELECT table, name FROM system.columns WHERE database = currentDatabase() AND table IN
+    sql = """
+        SELECT table, groupArray(name) FROM system.columns WHERE database = currentDatabase() AND table IN
             (SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%MergeTree')
-        ORDER BY table
-        """,
-        node=node,
-    )
-    for table, rows in groupby(columns, lambda row: row[0]):
-        names = {name for _, name in rows}
-        key = next((sql for column, sql in _SHARDING.items() if column in names), "0")
+        GROUP BY table ORDER BY table
+    """
+    for table, names in client.execute_admin(sql, node=node):
+        key = next((key for column, key in _SHARDING.items() if column in names), "0")
         client.execute_admin(
             f"CREATE OR REPLACE TABLE `{client.database()}`.{table} AS {table} "
             f"ENGINE = Distributed('{settings.CLICKHOUSE_CLUSTER}', '{node.database}', '{table}', {key})",

@@ -17,25 +17,22 @@ class NodeStats(NamedTuple):
 
 
 def nodes() -> list[Node]:
+    """For `operations`, which may not import the client."""
     return client.nodes()
 
 
 def node_stats(node: Node) -> NodeStats:
-    [parts] = client.execute_admin(
-        """
+    sql = """
         SELECT version(), sum(bytes), sumIf(rows, table = 'spans'), max(parts) FROM (
             SELECT table, sum(bytes_on_disk) AS bytes, sum(rows) AS rows, count() AS parts FROM system.parts
             WHERE database = currentDatabase() AND active GROUP BY table, partition_id
         )
-        """,
-        node=node,
-    )
-    [disk] = client.execute_admin(
-        "SELECT unreserved_space, total_space FROM system.disks ORDER BY unreserved_space LIMIT 1", node=node
-    )
-    [read_only] = client.execute_admin(
-        "SELECT countIf(is_readonly) FROM system.replicas WHERE database = currentDatabase()", node=node
-    )
+    """
+    [parts] = client.execute_admin(sql, node=node)
+    sql = "SELECT unreserved_space, total_space FROM system.disks ORDER BY unreserved_space LIMIT 1"
+    [disk] = client.execute_admin(sql, node=node)
+    sql = "SELECT countIf(is_readonly) FROM system.replicas WHERE database = currentDatabase()"
+    [read_only] = client.execute_admin(sql, node=node)
     return NodeStats(*parts, *disk, *read_only)
 
 
@@ -45,15 +42,12 @@ def clock_us(node: Node) -> int:
 
 def unsynced_tables(node: Node) -> list[str]:
     """The tables that acknowledge an insert before it is on disk."""
-    rows = client.execute_admin(
-        """
+    sql = """
         SELECT name FROM system.tables WHERE database = currentDatabase() AND endsWith(engine, 'MergeTree')
             AND NOT match(engine_full, 'fsync_after_insert = (1|true)')
         ORDER BY name
-        """,
-        node=node,
-    )
-    return [name for (name,) in rows]
+    """
+    return [name for (name,) in client.execute_admin(sql, node=node)]
 
 
 def count_span_rows(project_id: int) -> int:

@@ -45,9 +45,7 @@ def _migrate(names: Collection[str]) -> None:
     if clustered:
         cluster.require_same_shards(nodes)
     for name in [name for name in pending() if name in names]:
-        script = (
-            (FOLDER / f"{name}.sql").read_text(encoding="utf-8").replace("{durable}", DURABILITY_SETTINGS)
-        )
+        script = (FOLDER / f"{name}.sql").read_text("utf-8").replace("{durable}", DURABILITY_SETTINGS)
         # Statement by statement, since a replica cannot be created once another has been altered.
         for statement in filter(str.strip, script.split(";\n")):
             for node in nodes:
@@ -85,7 +83,11 @@ def has_lost_writes() -> bool:
 
 
 def is_empty() -> bool:
-    return not any(map(_tables, client.nodes()))
+    sql = "SELECT 1 FROM system.tables WHERE database IN %(ours)s"
+    return not any(
+        client.execute_admin(sql, {"ours": [client.database(), node.database]}, node=node.on_system_database)
+        for node in client.nodes()
+    )
 
 
 @contextmanager
@@ -109,19 +111,10 @@ def _restore_marker() -> str:
     return f"`{client.database()}_restoring`"
 
 
-def _tables(node: Node) -> set[str]:
-    sql = "SELECT name FROM system.tables WHERE database IN %(databases)s"
-    values = {"databases": [client.database(), node.database]}
-    return {name for (name,) in client.execute_admin(sql, values, node=node.on_system_database)}
-
-
 def _prepare_node(node: Node, shards: int) -> None:
     """Create the node's databases and its `migrations` table."""
-    engines = client.execute_admin(
-        "SELECT engine FROM system.tables WHERE database = %(database)s AND name = 'spans'",
-        {"database": client.database()},
-        node=node.on_system_database,
-    )
+    sql = "SELECT engine FROM system.tables WHERE database = %(database)s AND name = 'spans'"
+    engines = client.execute_admin(sql, {"database": client.database()}, node=node.on_system_database)
     if engines and (engines == [("Distributed",)]) != bool(settings.CLICKHOUSE_CLUSTER):
         raise Conflict(
             f"the database {client.database()} was made "

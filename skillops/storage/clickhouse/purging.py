@@ -4,9 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from skillops.storage.clickhouse import client
-from skillops.storage.clickhouse.tables import (
-    TABLES,
-)
+from skillops.storage.clickhouse.tables import TABLES
 
 _OUR_TABLES = f"database = currentDatabase() AND table IN {TABLES}"
 

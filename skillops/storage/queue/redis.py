@@ -72,10 +72,9 @@ class RedisQueue:
         return Backlog(int(pending), parked, int(oldest_us) if oldest_us else None)
 
     def parked(self, project_id: int) -> list[ParkedBatch]:
-        rows = self.run("parked", project_id)
         return [
             ParkedBatch(int(key), int(spans), int(at_us), reason.decode())
-            for key, spans, at_us, reason in rows
+            for key, spans, at_us, reason in self.run("parked", project_id)
         ]
 
     def replay(self, project_id: int, batch_id: int | None = None) -> int:
@@ -150,13 +149,10 @@ class RedisConsumer:
         self.name = secrets.token_hex(8)
 
     def take(self, *, max_spans: int, max_bytes: int) -> list[Batch]:
-        limits = (
-            max_spans,
-            max_bytes,
-            *[MAX_BATCHES_PER_CALL] * base.ISOLATE_AFTER_ATTEMPTS,
-            *base.ISOLATION_SIZES,
-        )
-        if not (taken := self.queue.run("take", self.name, self.queue.lease_ms, *limits)):
+        # By a batch's earlier attempts: how many batches may be taken along with it.
+        sizes = [*[MAX_BATCHES_PER_CALL] * base.ISOLATE_AFTER_ATTEMPTS, *base.ISOLATION_SIZES]
+        taken = self.queue.run("take", self.name, self.queue.lease_ms, max_spans, max_bytes, *sizes)
+        if not taken:
             return []
         with _translating_errors():
             payloads = self.queue.redis.mget(f"{PREFIX}payload:{row[0]}" for row in taken)

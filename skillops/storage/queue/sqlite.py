@@ -66,9 +66,7 @@ class SqliteQueue:
 
     @contextmanager
     def consumer(self) -> Iterator[Consumer | None]:
-        with self.reading() as db:
-            idle = db.execute("SELECT 1 FROM batches WHERE parked IS NULL LIMIT 1").fetchone() is None
-        if idle:
+        if not self.select("SELECT 1 FROM batches WHERE parked IS NULL LIMIT 1"):
             yield None
             return
         # The system releases this lock when its holder dies, so there is no lease to wait out.
@@ -82,37 +80,27 @@ class SqliteQueue:
             self._shrink()
 
     def backlog(self, project_id: int) -> Backlog:
-        with self.reading() as db:
-            row = db.execute(
-                """
-                SELECT coalesce(sum(spans) FILTER (WHERE parked IS NULL), 0), count(parked),
-                    min(accepted_us) FILTER (WHERE parked IS NULL)
-                FROM batches WHERE project = ?
-                """,
-                (project_id,),
-            )
-            return Backlog(*row.fetchone())
+        sql = """
+            SELECT coalesce(sum(spans) FILTER (WHERE parked IS NULL), 0), count(parked),
+                min(accepted_us) FILTER (WHERE parked IS NULL)
+            FROM batches WHERE project = ?
+        """
+        return Backlog(*self.select(sql, project_id)[0])
 
     def parked(self, project_id: int) -> list[ParkedBatch]:
-        with self.reading() as db:
-            sql = (
-                "SELECT id, spans, accepted_us, parked FROM batches WHERE project = ? AND parked IS NOT NULL"
-            )
-            return [ParkedBatch(*row) for row in db.execute(sql, (project_id,))]
+        sql = "SELECT id, spans, accepted_us, parked FROM batches WHERE project = ? AND parked IS NOT NULL"
+        return [ParkedBatch(*row) for row in self.select(sql, project_id)]
 
     def replay(self, project_id: int, batch_id: int | None = None) -> int:
+        sql = """
+            UPDATE batches SET parked = NULL, attempts = 0
+            WHERE project = ? AND parked IS NOT NULL AND id = coalesce(?, id)
+        """
         with self.writing() as db:
-            return db.execute(
-                """
-                UPDATE batches SET parked = NULL, attempts = 0
-                WHERE project = ? AND parked IS NOT NULL AND id = coalesce(?, id)
-                """,
-                (project_id, batch_id),
-            ).rowcount
+            return db.execute(sql, (project_id, batch_id)).rowcount
 
     def rewrite(self, project_id: int, edit: PayloadEdit) -> int:
-        with self.reading() as db:
-            batch_ids = db.execute("SELECT id FROM batches WHERE project = ?", (project_id,)).fetchall()
+        batch_ids = self.select("SELECT id FROM batches WHERE project = ?", project_id)
         return sum(self._rewrite(batch_id, edit) for (batch_id,) in batch_ids)
 
     def _rewrite(self, batch_id: int, edit: PayloadEdit) -> bool:
@@ -155,6 +143,10 @@ class SqliteQueue:
             if excess > 0 and db.execute("SELECT bytes FROM waiting").fetchone()[0] == 0:
                 db.executescript(f"PRAGMA incremental_vacuum({excess})")
 
+    def select(self, sql: str, *values: int) -> list[tuple]:
+        with self.reading() as db:
+            return db.execute(sql, values).fetchall()
+
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
         try:
@@ -192,30 +184,28 @@ class SqliteConsumer:
         self.last_id = 0
 
     def take(self, *, max_spans: int, max_bytes: int) -> list[Batch]:
+        sql = """
+            SELECT id, project, spans, bytes, attempts FROM batches WHERE parked IS NULL AND id > ?
+            ORDER BY id LIMIT ?
+        """
         taken: list[tuple[int, int, int, int]] = []
         limit = max_spans
         with self.queue.writing() as db:
-            waiting = db.execute(
-                "SELECT id, project, spans, bytes, attempts FROM batches WHERE parked IS NULL AND id > ?"
-                " ORDER BY id LIMIT ?",
-                (self.last_id, max_spans),
-            )
-            for batch_id, project_id, spans, size, attempts in waiting.fetchall():
+            waiting = db.execute(sql, (self.last_id, max_spans)).fetchall()
+            for batch_id, project_id, spans, size, attempts in waiting:
                 if attempts >= base.ISOLATE_AFTER_ATTEMPTS:
                     limit = min(limit, *base.ISOLATION_SIZES[: attempts - base.ISOLATE_AFTER_ATTEMPTS + 1])
                 if taken and (len(taken) >= limit or max_spans <= 0 or max_bytes <= 0):
                     break
+                # Count the attempt before the work, so that it counts even if the batch kills the worker.
+                db.execute("UPDATE batches SET attempts = attempts + 1 WHERE id = ?", (batch_id,))
                 taken.append((batch_id, project_id, attempts + 1, spans))
                 self.last_id, max_spans, max_bytes = batch_id, max_spans - spans, max_bytes - size
-            # Count the attempt before the work, so that it counts even if the batch kills the worker.
-            db.executemany(
-                "UPDATE batches SET attempts = attempts + 1 WHERE id = ?", [row[:1] for row in taken]
-            )
-        with self.queue.reading() as db:
-            sql = "SELECT payload FROM payloads WHERE id = ?"
-            rows = [(row, db.execute(sql, row[:1]).fetchone()) for row in taken]
-        # One without a payload was erased meanwhile.
-        return [Batch(key, project, found[0], *counts) for (key, project, *counts), found in rows if found]
+        return [  # One without a payload was erased meanwhile.
+            Batch(batch_id, project_id, payload, attempts, spans)
+            for batch_id, project_id, attempts, spans in taken
+            for (payload,) in self.queue.select("SELECT payload FROM payloads WHERE id = ?", batch_id)
+        ]
 
     def ack(self, batch_ids: Sequence[int]) -> None:
         self._execute_for_each("DELETE FROM batches WHERE id = ?", batch_ids)

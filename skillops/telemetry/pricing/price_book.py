@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple
@@ -37,8 +38,7 @@ class PriceBook:
         for name in lookup_names(model):
             if name in self.own:
                 return self.own[name]
-        built_in = _built_in_model(model)
-        if built_in is None:
+        if (built_in := _built_in_model(model)) is None:
             return None
         period = at_us // PRICE_PERIOD_US if isinstance(built_in.prices, list) else 0
         return _built_in_rates(model, period, math.ceil(input_tokens / TIER_STEP))
@@ -50,8 +50,7 @@ class PriceBook:
         if span.input_tokens is None and span.output_tokens is None:
             return None
         tokens = span.input_tokens or 0
-        rates = self.rates(model, span.start_us, tokens)
-        if rates is None:
+        if (rates := self.rates(model, span.start_us, tokens)) is None:
             return None
         cached = min(span.cached_input_tokens or 0, tokens)
         written = min(span.cache_write_tokens or 0, tokens - cached)
@@ -66,9 +65,8 @@ class PriceBook:
 
 def _own_rates(price: Price) -> Rates:
     cached = price.input if price.cached_input is None else price.cached_input
-    return Rates(
-        *(amount / price.units_per_dollar for amount in (price.input, price.output, cached, price.input))
-    )
+    amounts = (price.input, price.output, cached, price.input)
+    return Rates(*(amount / price.units_per_dollar for amount in amounts))
 
 
 def lookup_names(model: str) -> tuple[str, str]:
@@ -84,11 +82,9 @@ def _built_in_model(model: str) -> ModelInfo | None:
         return None  # self-hosted: the maker's list price says nothing about it
     provider, _, rest = whole.partition("/")
     for name, provider_id in ((rest, provider), (whole, None), (bare, None)):
-        try:
-            if name:
+        if name:
+            with suppress(LookupError):
                 return get_snapshot().find_provider_model(name, None, provider_id, None)[1]
-        except LookupError:
-            continue
     return None
 
 

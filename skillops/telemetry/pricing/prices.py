@@ -77,20 +77,12 @@ class ModelPricing:
 
 def list_models(project: Project, scope: Scope) -> list[ModelPricing]:
     """Return the models used in the scope, the most expensive first, then the unused ones with a price."""
-    own, built_in_prices = {price.model: price for price in project.prices.all()}, price_book.PriceBook()
-    entries = [
-        ModelPricing(
-            row.name,
-            row.spending.total,
-            built_in_prices.rates(row.name, scope.end_us),
-            next((own[name] for name in price_book.lookup_names(row.name) if name in own), None),
-        )
-        for row in costs.breakdown("model", scope)
-        if row.name
-    ]
-    matched = {entry.own.model for entry in entries if entry.own}
-    return entries + [
-        ModelPricing(name, costs.CostSums(), built_in_prices.rates(name, scope.end_us), price)
-        for name, price in own.items()
-        if name not in matched
-    ]
+    own, book = {price.model: price for price in project.prices.all()}, price_book.PriceBook()
+
+    def pricing(model: str, used: costs.CostSums) -> ModelPricing:
+        price = next((own[name] for name in price_book.lookup_names(model) if name in own), None)
+        return ModelPricing(model, used, book.rates(model, scope.end_us), price)
+
+    used = [pricing(row.name, row.spending.total) for row in costs.breakdown("model", scope) if row.name]
+    matched = {entry.own.model for entry in used if entry.own}
+    return used + [pricing(model, costs.CostSums()) for model in own if model not in matched]

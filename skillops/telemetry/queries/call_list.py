@@ -39,9 +39,7 @@ FLAGS = {"passed_up": "failed_below != ''", "reached_caller": "reached_caller"}
 class CallFilter:
     scope: Scope
     search: Search | None = None
-    one_of: Mapping[str, Sequence[str]] = field(
-        default_factory=dict
-    )  # allowed values by column; "" is missing
+    one_of: Mapping[str, Sequence[str]] = field(default_factory=dict)  # values by column; "" is missing
     bounds: Mapping[str, float] = field(default_factory=dict)
     flags: Mapping[str, bool] = field(default_factory=dict)
     attributes: Sequence[tuple[str, str]] = ()
@@ -60,27 +58,23 @@ class CallFilter:
             *(f"({FLAGS[name]}) = {bind(wanted)}" for name, wanted in self.flags.items()),
         ]
         for key, value in self.attributes:
-            stored = self.masker.stored_forms(value) if self.masker else [value]
-            members = _member_texts(key, value)
-            members += [
-                f"{opening}{_json_string(key)}:{_json_string(mask)}"
-                for mask in stored[1:]
-                for opening in "{,"
-            ]
+            masks = self.masker.stored_forms(value)[1:] if self.masker else []
+            members = _member_texts(key, value, masks)
             conditions.append(" OR ".join(f"position(attributes, {bind(member)}) > 0" for member in members))
         if self.spent_on:
             conditions.append(SPENT_ON[self.spent_on])
         if self.search:
             conditions.append(self.search.condition(SEARCHED_COLUMNS, bindings))
-        return " AND ".join(f"({condition})" for condition in conditions), bindings.values
+        return " AND ".join(f"({condition})" for condition in conditions), bindings
 
 
-def _member_texts(key: str, value: str) -> list[str]:
+def _member_texts(key: str, value: str, masks: Sequence[str]) -> list[str]:
     """Return the texts by which to find `"key":value` in stored JSON, which always has the same formatting.
 
     The JSON is not parsed, since ClickHouse rejects a whole object if it has one integer beyond 64 bits.
     """
-    endings = [_json_string(value)] + ([] if '"' in value else [f"{value},", f"{value}}}"])
+    unquoted = [] if '"' in value else [f"{value},", f"{value}}}"]
+    endings = [*map(_json_string, [value, *masks]), *unquoted]
     return [f"{opening}{_json_string(key)}:{ending}" for opening in "{," for ending in endings]
 
 
@@ -162,16 +156,12 @@ def _candidate_keys(
         where += f" AND ({SORT_RANKS[order]}, start_us, trace_id, span_id) < %(after)s"
         where += " AND start_us <= %(start)s" if order == "newest" else ""  # lets the index skip rows
         values |= {"after": after, "start": after[1]}
-    rows = client.select(
-        call_filter.scope.project_id,
-        f"""
+    sql = f"""
         SELECT {SORT_RANKS[order]} AS rank, start_us, trace_id, span_id, {size_sql} FROM calls WHERE {where}
         ORDER BY {"project" if order == "newest" else "rank"} DESC, start_us DESC, trace_id DESC, span_id DESC
         LIMIT {limit}
-        """,
-        values,
-    )
-    return [(row[:4], row[4]) for row in rows]
+    """
+    return [(row[:4], row[4]) for row in client.select(call_filter.scope.project_id, sql, values)]
 
 
 def _read_calls(call_filter: CallFilter, order: str, keys: Sequence[SortKey]) -> list[tuple[SortKey, Call]]:
@@ -180,15 +170,12 @@ def _read_calls(call_filter: CallFilter, order: str, keys: Sequence[SortKey]) ->
         return []
     where, values = call_filter.where()
     structure = [("start_us", "Int64"), ("trace_id", "String"), ("span_id", "String")]
-    rows = client.select(
-        call_filter.scope.project_id,
-        f"""
+    wanted = ExternalTable("wanted", structure, [key[1:] for key in keys])
+    sql = f"""
         SELECT {SORT_RANKS[order]}, {column_list(Call)} FROM calls FINAL
         PREWHERE project = %(project)s AND (start_us, trace_id, span_id) IN wanted WHERE {where}
-        """,
-        values,
-        tables=[ExternalTable("wanted", structure, [key[1:] for key in keys])],
-    )
+    """
+    rows = client.select(call_filter.scope.project_id, sql, values, tables=[wanted])
     ranked = ((row[0], Call(*row[1:])) for row in rows)
     calls = {(rank, call.start_us, call.trace_id, call.span_id): call for rank, call in ranked}
     return [(key, calls[key]) for key in dict.fromkeys(keys) if key in calls]
@@ -197,33 +184,26 @@ def _read_calls(call_filter: CallFilter, order: str, keys: Sequence[SortKey]) ->
 def scatter(call_filter: CallFilter) -> list[ScatterPoint]:
     """One call from each cell of a grid of time and duration, so that no outlier is sampled away.
 
-    Every matching call is counted in exactly one dot, those without a duration too.
+    Every matching call is counted in exactly one point, those without a duration too.
     """
     where, values = call_filter.where()
     scope = call_filter.scope
     step_us = (scope.end_us - scope.start_us) // SCATTER_COLUMNS + 1
-    rows = client.select(
-        scope.project_id,
-        f"""
+    sql = f"""
         SELECT count(), status = 'failed' AS failed, any((start_us, duration_ms, skill, trace_id, span_id))
         FROM calls FINAL WHERE {where}
         GROUP BY failed, intDiv(start_us - {scope.start_us}, {step_us}),
             ifNull(toInt32(floor(log2(duration_ms + {SHORTEST_MS}) * {BANDS_PER_DOUBLING})), -1000)
-        """,
-        values,
-    )
-    return sorted(
-        (ScatterPoint(count, bool(failed), *call) for count, failed, call in rows), key=lambda d: d.start_us
-    )
+    """
+    rows = client.select(scope.project_id, sql, values)
+    points = [ScatterPoint(count, bool(failed), *call) for count, failed, call in rows]
+    return sorted(points, key=lambda point: point.start_us)
 
 
 def latest_attributes(scope: Scope) -> dict[str, Any]:
     """Return the latest call's attributes, where frameworks put a tool's description and schema."""
     last_hour_us = metrics.last_hour_us(scope) or 0
     where, values = CallFilter(scope.replace(start_us=max(scope.start_us, last_hour_us))).where()
-    rows = client.select(
-        scope.project_id,
-        f"SELECT attributes FROM calls FINAL WHERE {where} ORDER BY start_us DESC LIMIT 1",
-        values,
-    )
+    sql = f"SELECT attributes FROM calls FINAL WHERE {where} ORDER BY start_us DESC LIMIT 1"
+    rows = client.select(scope.project_id, sql, values)
     return msgspec.json.decode(rows[0][0] or "{}") if rows else {}

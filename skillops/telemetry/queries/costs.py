@@ -7,7 +7,7 @@ period. The cost of answering belongs to no call, and is dated by the model call
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, time, timedelta
+from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,7 @@ from skillops.core import times
 from skillops.core.errors import InvalidRequest
 from skillops.core.times import DAY, HOUR
 from skillops.storage.clickhouse import client
-from skillops.telemetry.queries.metrics import known_cost
+from skillops.telemetry.queries.metrics import BUCKET_SQL, known_cost
 from skillops.telemetry.queries.timeline import Timeline
 from skillops.telemetry.rollups.definitions import ANSWERING_COSTS, SKILL_COSTS
 from skillops.telemetry.scope import Scope
@@ -89,9 +89,7 @@ class DailyTimeline(Timeline):
     def starts(self) -> list[int]:
         if self.scope.end_us - self.scope.start_us > MAX_DAYS * DAY:
             raise InvalidRequest(_("Cost by day covers at most %d days at a time.") % MAX_DAYS, field="from")
-        midnight = datetime.combine(
-            times.to_datetime(self.scope.start_us, self.zone).date(), time(), self.zone
-        )
+        midnight = self.first_midnight
         starts = [times.to_us(midnight)]
         while (at_us := times.to_us(midnight := midnight + timedelta(days=1))) < self.scope.end_us:
             starts.append(at_us)
@@ -121,8 +119,7 @@ def keep_top(rows: Sequence[CostRow], top: int) -> list[CostRow]:
 
 
 def by_bucket(timeline: Timeline) -> list[Spending]:
-    key = "roundDown(at_us, CAST(%(starts)s, 'Array(Int64)'))"
-    found = _grouped(timeline.scope, key, starts=timeline.starts)
+    found = _grouped(timeline.scope, BUCKET_SQL, starts=timeline.starts)
     return [found.get(start) or Spending() for start in timeline.starts]
 
 
@@ -134,38 +131,30 @@ def by_user(scope: Scope, *, top: int) -> list[CostRow]:
     within = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s AND NOT deleted"
     within += scope.filter_sql
     # Each array holds the cost, the priced and the unpriced model calls for each of the three PURPOSES.
-    parts = [
-        f"""
+    spent = f"""
         SELECT user_id, sumForEach([cost_usd, priced, unpriced, routing_cost_usd, routing_priced,
             routing_unpriced, 0, 0, 0]) AS sums
         FROM calls FINAL WHERE {within} GROUP BY user_id
-        """
-    ]
+    """
     if _has_answering(scope):
-        parts.append(
-            f"""
-            SELECT user_id, [0, 0, 0, 0, 0, 0, sum(ifNull(cost_usd, 0)), toFloat64(count(cost_usd)),
+        spent += f"""
+            UNION ALL SELECT user_id, [0, 0, 0, 0, 0, 0, sum(ifNull(cost_usd, 0)), toFloat64(count(cost_usd)),
                 toFloat64(countIf(cost_usd IS NULL))] AS sums
             FROM charges FINAL WHERE {within} AND purpose = 'answering' GROUP BY user_id
-            """
-        )
-    rows = client.select(
-        scope.project_id,
-        f"""
+        """
+    sql = f"""
         SELECT if(user_id = '' OR place <= %(top)s, user_id, NULL) AS name, sumForEach(own)
         FROM (
             SELECT user_id, own,
                 row_number() OVER (ORDER BY user_id = '', own[1] + own[4] + own[7] DESC, user_id) AS place
-            FROM (SELECT user_id, sumForEach(sums) AS own FROM ({" UNION ALL ".join(parts)}) GROUP BY user_id)
+            FROM (SELECT user_id, sumForEach(sums) AS own FROM ({spent}) GROUP BY user_id)
             WHERE arraySum(own) > 0
         )
         GROUP BY name
-        """,
-        scope.query_values | {"top": top},
-    )
-    return _sorted_rows(
-        {name: Spending(CostSums(*s[:3]), CostSums(*s[3:6]), CostSums(*s[6:])) for name, s in rows}
-    )
+    """
+    rows = client.select(scope.project_id, sql, scope.query_values | {"top": top})
+    found = {name: Spending(*(CostSums(*sums[at : at + 3]) for at in (0, 3, 6))) for name, sums in rows}
+    return _sorted_rows(found)
 
 
 def _has_answering(scope: Scope) -> bool:
@@ -178,13 +167,12 @@ def _grouped(
 ) -> dict[Any, Spending]:
     measures = list(vars(CostSums()))
     by_minute = len(starts) > 1 and starts[1] - starts[0] < HOUR
-    parts, values = [], {"starts": list(starts)}
+    parts, values = [], scope.filters | {"starts": list(starts)}
     for rollup in (SKILL_COSTS, ANSWERING_COSTS) if _has_answering(scope) else (SKILL_COSTS,):
         names = [*dimensions, "purpose", *measures]
-        cells, bound = rollup.cells(scope, names, by_minute=by_minute, cuts=starts)
+        cells = rollup.cells(scope, names, by_minute=by_minute, cuts=starts)
         sums = ", ".join(f"sum({name})" for name in measures)
         parts.append(f"SELECT {key} AS line, purpose, {sums} FROM {cells} GROUP BY line, purpose")
-        values |= bound
     found: dict[Any, Spending] = defaultdict(Spending)
     for line, purpose, *figures in client.select(scope.project_id, " UNION ALL ".join(parts), values):
         setattr(found[line], purpose, CostSums(*figures))

@@ -45,11 +45,8 @@ def _call_fields(stats: Stats) -> list[Coverage]:
 
 
 def missing_important_fields(stats: Stats) -> list[str]:
-    return [
-        item.field
-        for item in _call_fields(stats)
-        if item.field in IMPORTANT_FIELDS and item.state == "missing"
-    ]
+    missing = [item.field for item in _call_fields(stats) if item.state == "missing"]
+    return [name for name in missing if name in IMPORTANT_FIELDS]
 
 
 def measure(scope: Scope) -> list[Coverage]:

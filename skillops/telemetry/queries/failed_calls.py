@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from skillops.core.times import HOUR, MINUTE, SECOND
 from skillops.storage.clickhouse import client
@@ -50,26 +50,17 @@ class Origin(NamedTuple):
 
 def groups(scope: Scope, limit: int = MAX_GROUPS) -> list[ErrorGroup]:
     """Return the error groups, the most frequent first, each with its latest call as the example."""
-    cells, values = ERRORS.cells(
-        scope, ["error_class", "error_group", "failed_below", "failed", "first_us", "last_us"]
-    )
-    rows = client.select(
-        scope.project_id,
-        f"""
+    names = ["error_class", "error_group", "failed_below", "failed", "first_us", "last_us"]
+    sql = """
         SELECT error_class, error_group, sum(failed) AS total, min(first_us), max(last_us),
             arraySort(groupUniqArrayIf(failed_below, failed_below != ''))
-        FROM {cells} GROUP BY error_class, error_group
+        FROM cells GROUP BY error_class, error_group
         ORDER BY total DESC, error_class, error_group LIMIT %(limit)s
-        """,
-        values | {"limit": limit},
-    )
-    found = [ErrorGroup(*row) for row in rows]
-    if found:
-        moments = {"moments": [group.last_us for group in found]}
-        examples = {
-            (call.error_class, call.error_group): call
-            for call in _read(scope, "start_us IN %(moments)s", "1 BY error_class, error_group", moments)
-        }
+    """
+    if found := [ErrorGroup(*row) for row in ERRORS.select(scope, names, sql, limit=limit)]:
+        at_last_failures = f"start_us IN {[group.last_us for group in found]}"
+        calls = _read(scope, at_last_failures, "1 BY error_class, error_group")
+        examples = {(call.error_class, call.error_group): call for call in calls}
         for group in found:
             group.example = examples.get((group.error_class, group.error_group))
     return found
@@ -77,52 +68,34 @@ def groups(scope: Scope, limit: int = MAX_GROUPS) -> list[ErrorGroup]:
 
 def origins(scope: Scope) -> list[Origin]:
     """Failures by the nested skill in which they started, the most frequent first."""
-    cells, values = ERRORS.cells(scope, ["failed_below", "failed"])
-    rows = client.select(
-        scope.project_id,
-        f"SELECT failed_below, sum(failed) AS total FROM {cells} "
-        "GROUP BY failed_below ORDER BY total DESC, failed_below",
-        values,
-    )
-    return [Origin(*row) for row in rows]
+    sql = "SELECT failed_below, sum(failed) FROM cells GROUP BY failed_below"
+    found = map(Origin._make, ERRORS.select(scope, ["failed_below", "failed"], sql))
+    return sorted(found, key=lambda origin: (-origin.failed, origin.failed_below))
 
 
 def latest(scope: Scope, limit: int) -> list[FailedCall]:
     """Return the newest failed calls. The rollup says which hours to read, to avoid scanning the period."""
-    cells, values = ERRORS.cells(scope, ["failed", "last_us"])
-    hours = client.select(
-        scope.project_id,
-        f"SELECT at_us, sum(failed), max(last_us) FROM {cells} "
-        "GROUP BY at_us ORDER BY at_us DESC LIMIT %(limit)s",
-        values | {"limit": limit},
-    )
-    if not hours:
+    sql = "SELECT at_us, sum(failed), max(last_us) FROM cells GROUP BY at_us ORDER BY at_us DESC LIMIT %(n)s"
+    if not (hours := ERRORS.select(scope, ["failed", "last_us"], sql, n=limit)):
         return []
     newest_us = hours[0][2]
     # A busy hour takes seconds to read, so first try its last moments, which usually hold enough failures.
-    for back_us in (
-        (10 * SECOND, 5 * MINUTE) if newest_us // HOUR in busy_hours.with_minutes(scope.project_id) else ()
-    ):
-        found = _read(scope, f"start_us >= {newest_us - back_us}", "%(limit)s", {"limit": limit})
-        if len(found) == limit:
-            return found
-    hours_needed = 1 + sum(
-        running_total < limit for running_total in accumulate(failed for _, failed, _ in hours)
-    )
+    if newest_us // HOUR in busy_hours.with_minutes(scope.project_id):
+        for back_us in (10 * SECOND, 5 * MINUTE):
+            if len(found := _read(scope, f"start_us >= {newest_us - back_us}", limit)) == limit:
+                return found
+    hours_needed = 1 + sum(so_far < limit for so_far in accumulate(failed for _, failed, _ in hours))
     within = client.in_ranges("start_us", [(at_us, at_us + HOUR) for at_us, *_ in hours[:hours_needed]])
-    return _read(scope, within, "%(limit)s", {"limit": limit})
+    return _read(scope, within, limit)
 
 
-def _read(scope: Scope, time_condition: str, limit: str, values: dict[str, Any]) -> list[FailedCall]:
-    rows = client.select(
-        scope.project_id,
-        f"""
+def _read(scope: Scope, time_condition: str, limit: int | str) -> list[FailedCall]:
+    """The newest failed calls that meet the condition. `limit` is what follows LIMIT in the SQL."""
+    sql = f"""
         SELECT {", ".join(FailedCall._fields[:-1])}, leftUTF8(error_message, {MESSAGE_LENGTH})
         FROM calls FINAL
         PREWHERE project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s AND ({time_condition})
         WHERE NOT deleted AND status = 'failed' {scope.filter_sql}
         ORDER BY start_us DESC, trace_id, span_id LIMIT {limit}
-        """,
-        values | scope.query_values,
-    )
-    return [FailedCall(*row) for row in rows]
+    """
+    return [FailedCall(*row) for row in client.select(scope.project_id, sql, scope.query_values)]

@@ -1,7 +1,7 @@
 """The lineage graph: which skills call, follow or replace which, and how failures spread to callers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -118,10 +118,9 @@ def health(stats: Stats) -> str:
     return "healthy" if rate >= MIN_HEALTHY_RATE else "degraded" if rate >= MIN_DEGRADED_RATE else "failing"
 
 
-def validate_kinds(kinds: Collection[str], field: str = "kind") -> Collection[str]:
-    if not set(kinds) <= set(KINDS):
+def validate_kind(kind: str, field: str = "kind") -> None:
+    if kind not in KINDS:
         raise InvalidRequest(_("An edge's kind is calls, then or fallback."), field=field)
-    return kinds
 
 
 def graph(scope: Scope) -> Graph:
@@ -163,27 +162,20 @@ def trace_graph(calls: Iterable[Call]) -> Graph:
 
 def examples(scope: Scope, *, source: str, target: str, kind: str) -> list[Example]:
     """Return an edge's latest failed calls, then its latest other calls, at most one for each trace."""
-    validate_kinds([kind])
+    validate_kind(kind)
     scope = scope.replace(skill=target)
-    cells, values = EDGES.cells(scope, ["kind", "source", "calls", "failed"])
-    values |= {"kind": kind, "source": source}
     # The rollup says which few hours to read, so a rare edge does not cost a scan of the period.
-    hours = client.select(
-        scope.project_id,
-        f"""
-        SELECT at_us, sum(failed), sum(calls) - sum(failed) FROM {cells}
+    sql = """
+        SELECT at_us, sum(failed), sum(calls) - sum(failed) FROM cells
         WHERE kind = %(kind)s AND source = %(source)s GROUP BY at_us ORDER BY at_us DESC
-        """,
-        values,
-    )
+    """
+    hours = EDGES.select(scope, ["kind", "source", "calls", "failed"], sql, kind=kind, source=source)
     with_failures = [at_us for at_us, failed, _others in hours if failed]
     with_others = [at_us for at_us, _failed, others in hours if others]
     if not (wanted := {*with_failures[:MAX_EXAMPLES], *with_others[:MAX_EXAMPLES]}):
         return []
     ranges = [(max(at_us, scope.start_us), min(at_us + HOUR, scope.end_us)) for at_us in sorted(wanted)]
-    rows = client.select(
-        scope.project_id,
-        f"""
+    sql = f"""
         SELECT * FROM (
             SELECT trace_id, span_id, start_us, status, duration_ms, leftUTF8(context, 200) FROM calls FINAL
             WHERE project = %(project)s AND NOT deleted AND {EDGE_SOURCES[kind]} = %(source)s
@@ -191,24 +183,19 @@ def examples(scope: Scope, *, source: str, target: str, kind: str) -> list[Examp
             ORDER BY status = 'failed' DESC, start_us DESC LIMIT 1 BY trace_id
         )
         ORDER BY status = 'failed' DESC, start_us DESC LIMIT {MAX_EXAMPLES} BY status = 'failed'
-        """,
-        values,
-    )
+    """
+    rows = client.select(scope.project_id, sql, scope.filters | {"source": source})
     return [Example(*row) for row in rows]
 
 
 def _edges(scope: Scope, kind: str = "") -> list[Edge]:
-    cells, values = EDGES.cells(scope, ["source", "skill", "kind", "calls", "failed", "reached"])
-    rows = client.select(
-        scope.project_id,
-        f"""
-        SELECT source, skill, kind, sum(calls) AS total, sum(failed), sum(reached) FROM {cells}
+    sql = f"""
+        SELECT source, skill, kind, sum(calls) AS total, sum(failed), sum(reached) FROM cells
         {"WHERE kind = %(kind)s" if kind else ""}
         GROUP BY source, skill, kind ORDER BY total DESC, source, skill, kind
-        """,
-        values | {"kind": kind},
-    )
-    return list(map(Edge._make, rows))
+    """
+    names = ["source", "skill", "kind", "calls", "failed", "reached"]
+    return [Edge(*row) for row in EDGES.select(scope, names, sql, kind=kind)]
 
 
 def _distances(start: str, steps: Iterable[tuple[str, str]]) -> dict[str, int]:

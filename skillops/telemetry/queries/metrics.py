@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Any
 
 from skillops.core.times import HOUR
@@ -178,9 +179,8 @@ class Stats:
 
     @property
     def total_cost_usd(self) -> float | None:
-        return known_cost(
-            self.cost + self.routing_cost, self.priced + self.routing_priced, self.unpriced_calls
-        )
+        priced = self.priced + self.routing_priced
+        return known_cost(self.cost + self.routing_cost, priced, self.unpriced_calls)
 
     @property
     def cost_per_call_usd(self) -> float | None:
@@ -199,6 +199,7 @@ HEADLINE_COUNTS = (
     *("first_attempts", "rescued_by_retry", "rescued_by_alternate", "lost"),
     *("cost", "priced", "unpriced", "routing_cost", "routing_priced", "routing_unpriced"),
 )
+BUCKET_SQL = "roundDown(at_us, CAST(%(starts)s, 'Array(Int64)'))"  # the start of a cell's time bucket
 AGGREGATES = dict.fromkeys(COUNTS, sum) | {"min_ms": min, "max_ms": max, "max_result_bytes": max}
 
 
@@ -207,9 +208,7 @@ def combine(parts: Iterable[Stats]) -> Stats:
     histogram: Counter[int] = Counter()
     for part in parts:
         histogram.update(part.histogram)
-    merged: dict[str, Any] = {
-        name: AGGREGATES[name](getattr(part, name) for part in parts) for name in COUNTS
-    }
+    merged: dict[str, Any] = {name: AGGREGATES[name](map(attrgetter(name), parts)) for name in COUNTS}
     return Stats(**merged, histogram=histogram)
 
 
@@ -226,24 +225,25 @@ def grouped(
     Only `counts` are read; the other fields of each `Stats` keep their defaults.
     """
     names = [*by, *counts, *(["latency_bins", "latency_counts"] if percentiles else [])]
-    cells, values = SKILLS.cells(scope, names, by_minute=any(start % HOUR for start in starts))
-    keys = [*by, *(["roundDown(at_us, CAST(%(starts)s, 'Array(Int64)'))"] if starts else [])]
+    cells = SKILLS.cells(scope, names, by_minute=any(start % HOUR for start in starts))
+    keys = [*by, *([BUCKET_SQL] if starts else [])]
     sums = [f"{AGGREGATES[name].__name__}({name})" for name in counts]
     # Summing maps is three times as fast as summing pairs of arrays.
     histogram = "sumMap(mapFromArrays(latency_bins, latency_counts))" if percentiles else "NULL"
-    rows = client.select(
-        scope.project_id,
-        f"SELECT {', '.join([*keys, *sums, histogram])} FROM {cells}"
-        + (f" GROUP BY {', '.join(keys)}" if keys else " HAVING count() > 0"),
-        values | {"starts": list(starts)},
-        query_settings=client.FEW_ROWS,
-    )
-    return {
-        row[: len(keys)]: Stats(
-            **dict(zip(counts, row[len(keys) : -1], strict=True)), histogram=row[-1] or {}
-        )
-        for row in rows
-    }
+    grouping = f"GROUP BY {', '.join(keys)}" if keys else "HAVING count() > 0"
+    sql = f"SELECT {', '.join([histogram, *keys, *sums])} FROM {cells} {grouping}"
+    values = scope.filters | {"starts": list(starts)}
+    found = {}
+    for bins, *row in client.select(scope.project_id, sql, values, query_settings=client.FEW_ROWS):
+        key, figures = tuple(row[: len(keys)]), row[len(keys) :]
+        found[key] = Stats(**dict(zip(counts, figures, strict=True)), histogram=bins or {})
+    return found
+
+
+def calls_by(scope: Scope, dimension: str) -> dict[str, int]:
+    """The number of calls for each value of the dimension, in the order of the values."""
+    found = grouped(scope, [dimension], counts=["calls"], percentiles=False)
+    return dict(sorted((value, stats.calls) for (value,), stats in found.items()))
 
 
 def total(scope: Scope, counts: Sequence[str] = COUNTS) -> Stats:
@@ -264,5 +264,4 @@ def most_called_first(stats: Mapping[str, Stats]) -> dict[str, Stats]:
 
 def last_hour_us(scope: Scope) -> int | None:
     """When the last hour with a matching call began, in microseconds."""
-    cells, values = SKILLS.cells(scope, ["calls"])
-    return client.select_value(scope.project_id, f"SELECT maxOrNull(at_us) FROM {cells}", values)
+    return SKILLS.select(scope, ["calls"], "SELECT maxOrNull(at_us) FROM cells")[0][0]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import tzinfo
 from functools import cached_property
-from typing import Any
 
 from skillops.storage.clickhouse import parallel
 from skillops.telemetry.queries import metrics, regressions
@@ -26,28 +25,23 @@ class Overview:
     def __init__(self, scope: Scope, zone: tzinfo) -> None:
         self.timeline = Timeline(scope, zone, MAX_BUCKETS)
         both_periods = scope.replace(start_us=max(0, scope.previous.start_us))
-        self._environments = parallel.start(
-            metrics.grouped, both_periods, ["environment"], counts=["calls"], percentiles=False
-        )
+        self._environments = parallel.start(metrics.calls_by, both_periods, "environment")
         self.current, self.previous, self.buckets = _read(self.timeline, COUNTS, metrics.HEADLINE_COUNTS)
 
     def totals(self) -> list[Stats]:
         """Return the stats of each time bucket, summed over all skills."""
-        sums: list[dict[str, Any]] = [
-            {
-                name: sum(getattr(series[index], name) for series in self.buckets.values())
-                for name in regressions.COUNTS
-            }
-            for index in range(len(self.timeline.starts))
-        ]
-        return [Stats(**counts) for counts in sums]
+        totals = [Stats() for _start in self.timeline.starts]
+        for index, total in enumerate(totals):
+            for name in regressions.COUNTS:
+                setattr(total, name, sum(getattr(series[index], name) for series in self.buckets.values()))
+        return totals
 
     @cached_property
     def unmonitored_environments(self) -> list[str]:
         """The environments, such as staging, that are in the stats but are left out of `regressions`."""
         if self.timeline.scope.environment is not None:
             return []
-        return sorted(name for (name,) in self._environments.result() if not is_production(name))
+        return [name for name in self._environments.result() if not is_production(name)]
 
     @cached_property
     def regressions(self) -> list[Regression]:
@@ -64,7 +58,7 @@ def _read(
     """Return three mappings by skill: the period's stats, the previous period's, and the period's buckets."""
     current = parallel.start(metrics.by_skill, timeline.scope, counts)
     previous = parallel.start(metrics.by_skill, timeline.scope.previous, previous_counts)
-    buckets = timeline.stats_by("skill", regressions.COUNTS, percentiles=False)
+    buckets = timeline.by_skill(regressions.COUNTS)
     return current.result(), previous.result(), buckets
 
 

@@ -21,14 +21,8 @@ MIN_SLOWDOWN_MS = 20
 
 # The counts that `find` reads from each bucket.
 COUNTS = (
-    "calls",
-    "succeeded",
-    "failed",
-    "failed_business",
-    "first_attempts",
-    "rescued_by_retry",
-    "rescued_by_alternate",
-    "lost",
+    *("calls", "succeeded", "failed", "failed_business"),
+    *("first_attempts", "rescued_by_retry", "rescued_by_alternate", "lost"),
 )
 
 
@@ -136,9 +130,8 @@ def _latency_regression(
     )
     if _margin(baseline, observed, tests) > 0:
         affected = observed.bad - baseline.rate * observed.total
-        yield Regression(
-            skill, "p95_ms", before, after, windows[0][0], windows[-1][1], True, observed.total, affected
-        )
+        start_us, end_us = windows[0][0], windows[-1][1]
+        yield Regression(skill, "p95_ms", before, after, start_us, end_us, True, observed.total, affected)
 
 
 def _margin(baseline: Sample, observed: Sample, tests: int) -> float:

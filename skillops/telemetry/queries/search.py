@@ -8,7 +8,6 @@ regular expression covers them all. ClickHouse and Python both run it with RE2, 
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -27,16 +26,13 @@ _AROUND_AN_ID = "\"'`“”‘’()（）[]【】「」<>《》,，.。、;；:�
 _ID = re.compile(r"(?=.*\d)[\w./@+-]{3,}")
 
 
-@dataclass
-class Bindings:
+class Bindings(dict[str, Any]):
     """Collects the values to bind while a query is built from parts."""
-
-    values: dict[str, Any] = field(default_factory=dict)
 
     def add(self, value: Any) -> str:
         """Store `value` and return its placeholder."""
-        name = f"v{len(self.values)}"
-        self.values[name] = value
+        name = f"v{len(self)}"
+        self[name] = value
         return f"%({name})s"
 
 
@@ -71,12 +67,8 @@ class Search:
         conditions = [_text_condition(text, bindings) for text in self._texts]
         if self._digests:
             conditions.append(f"multiSearchAny({{column}}, {bindings.add(self._digests)})")
-        return (
-            " OR ".join(
-                f"({condition.format(column=column)})" for column in columns for condition in conditions
-            )
-            or "0"
-        )
+        on_columns = [condition.format(column=column) for column in columns for condition in conditions]
+        return " OR ".join(f"({condition})" for condition in on_columns) or "0"
 
     def locate(self, text: str) -> tuple[int, int] | None:
         """Where the first match in `text` starts and ends."""

@@ -79,15 +79,12 @@ def _adjacent(project_id: int, turn: TraceSummary, *, forward: bool) -> TraceSum
     sign, direction = (">", "ASC") if forward else ("<", "DESC")
     hour = turn.start_us // HOUR
     hour_sql = f"AND hour BETWEEN {max(0, hour - 24)} AND {hour + 24}"  # limits the index scan
-    rows = client.select(
-        project_id,
-        f"""
+    sql = f"""
         SELECT {column_list(TraceSummary)} {_from_summaries("session_id", hour_sql)}
             AND (start_us, trace_id) {sign} %(key)s
         ORDER BY start_us {direction}, trace_id {direction} LIMIT 1
-        """,
-        {"id": turn.session_id, "key": (turn.start_us, turn.trace_id)},
-    )
+    """
+    rows = client.select(project_id, sql, {"id": turn.session_id, "key": (turn.start_us, turn.trace_id)})
     return TraceSummary(*rows[0]) if rows else None
 
 
@@ -96,19 +93,15 @@ def user_sessions(
 ) -> tuple[list[Totals], str | None]:
     """Return a page of the user's sessions, newest first, and the next cursor. Only their traces count."""
     after = cursors.decode("sessions", cursor, _CURSOR_KEY)
-    rows = client.select(
-        project_id,
-        f"""
+    sql = f"""
         SELECT session_id, {_TOTALS} {_from_summaries("user_id")} AND session_id != ''
         GROUP BY session_id {"HAVING (min(start_us), session_id) < %(key)s" if after else ""}
         ORDER BY min(start_us) DESC, session_id DESC LIMIT {limit + 1}
-        """,
-        {"id": user_id, "key": after or ()},
-    )
+    """
+    rows = client.select(project_id, sql, {"id": user_id, "key": after or ()})
     found = [Totals(*row) for row in rows[:limit]]
-    return found, cursors.encode("sessions", (found[-1].first_us, found[-1].id)) if len(
-        rows
-    ) > limit else None
+    more = len(rows) > limit
+    return found, cursors.encode("sessions", (found[-1].first_us, found[-1].id)) if more else None
 
 
 def first_calls(project_id: int, summaries: Sequence[TraceSummary], limit: int) -> dict[str, list[CallBrief]]:
@@ -117,17 +110,13 @@ def first_calls(project_id: int, summaries: Sequence[TraceSummary], limit: int) 
     if trace_ids := [turn.trace_id for turn in summaries if turn.calls]:
         hours = sorted({hour for _id, hour in stored_spans.trace_hours(project_id, trace_ids)})
         within = client.in_ranges("start_us", consecutive_ranges(hours), HOUR)
-        rows = client.select(
-            project_id,
-            f"""
+        sql = f"""
             SELECT trace_id, span_id, skill, status FROM calls FINAL
             PREWHERE project = %(project)s AND ({within}) AND trace_id IN %(ids)s
             WHERE NOT deleted ORDER BY start_us, span_id LIMIT {limit} BY trace_id
-            """,
-            {"ids": trace_ids},
-        )
-        for trace_id, *step in rows:
-            by_trace[trace_id].append(CallBrief(*step))
+        """
+        for trace_id, *call in client.select(project_id, sql, {"ids": trace_ids}):
+            by_trace[trace_id].append(CallBrief(*call))
     return by_trace
 
 

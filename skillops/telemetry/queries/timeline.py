@@ -3,50 +3,65 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import tzinfo
+from datetime import datetime, time, timedelta, tzinfo
 from functools import cached_property
 from itertools import pairwise
 
-from skillops.telemetry import periods
+from skillops.core.times import DAY, HOUR, MINUTE, to_datetime, to_us
 from skillops.telemetry.queries import metrics
 from skillops.telemetry.queries.metrics import Stats
 from skillops.telemetry.scope import Scope
+
+BUCKET_SIZES = [MINUTE, 5 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY, 28 * DAY, 364 * DAY]
 
 
 @dataclass(frozen=True)
 class Timeline:
     scope: Scope
     zone: tzinfo
-    max_buckets: int = periods.MAX_BUCKETS
+    max_buckets: int = 100
 
     @cached_property
     def step_us(self) -> int:
-        return periods.step_for(self.scope.start_us, self.scope.end_us, self.max_buckets)
+        """The smallest bucket size that divides the period into at most `max_buckets`."""
+        length = self.scope.end_us - self.scope.start_us
+        return next((size for size in BUCKET_SIZES if length / size <= self.max_buckets), BUCKET_SIZES[-1])
+
+    @property
+    def first_midnight(self) -> datetime:
+        return datetime.combine(to_datetime(self.scope.start_us, self.zone).date(), time(), self.zone)
 
     @cached_property
     def starts(self) -> list[int]:
-        return periods.bucket_starts(self.scope.start_us, self.scope.end_us, self.zone, self.max_buckets)
+        """The buckets' starts, which are round local times. The first is at or before the scope's start.
+
+        Buckets of an hour or more start on whole UTC hours, as rollups do: in India a day runs from 23:30.
+        """
+        start_us, end_us, step = self.scope.start_us, self.scope.end_us, self.step_us
+        if step <= HOUR:
+            return list(range(start_us - start_us % step, max(end_us, start_us + 1), step))
+        moment = self.first_midnight
+        starts: list[int] = []
+        while (at_us := to_us(moment) // HOUR * HOUR) < end_us or not starts:
+            starts = [at_us] if at_us <= start_us else [*starts, at_us]
+            moment += timedelta(microseconds=step)  # on the wall clock, so that days follow daylight saving
+        return starts
 
     @cached_property
     def windows(self) -> list[tuple[int, int]]:
         """Each bucket's (start, end), with the first and last clipped to the scope."""
-        edges = [self.scope.start_us, *self.starts[1:], self.scope.end_us]
-        return list(pairwise(edges))
+        return list(pairwise([self.scope.start_us, *self.starts[1:], self.scope.end_us]))
 
     def stats(self, counts: Sequence[str] = metrics.COUNTS, *, percentiles: bool = True) -> list[Stats]:
         found = metrics.grouped(self.scope, starts=self.starts, counts=counts, percentiles=percentiles)
         return [found.get((start,)) or Stats() for start in self.starts]
 
-    def stats_by(
-        self, dimension: str, counts: Sequence[str] = metrics.COUNTS, *, percentiles: bool = True
-    ) -> dict[str, list[Stats]]:
-        found = metrics.grouped(
-            self.scope, [dimension], starts=self.starts, counts=counts, percentiles=percentiles
-        )
+    def by_skill(self, counts: Sequence[str]) -> dict[str, list[Stats]]:
+        found = metrics.grouped(self.scope, ["skill"], starts=self.starts, counts=counts, percentiles=False)
         indexes, empty = {start: index for index, start in enumerate(self.starts)}, Stats()
         series: dict[str, list[Stats]] = defaultdict(lambda: [empty] * len(self.starts))
-        for (value, start), stats in found.items():
-            series[value][indexes[start]] = stats
+        for (skill, start), stats in found.items():
+            series[skill][indexes[start]] = stats
         return dict(series)
 
 

@@ -94,13 +94,11 @@ def page(filters: TraceFilter, *, limit: int, cursor: str = "", seconds: float =
 
 def _without_empty_ends(project_id: int, first: int, end: int) -> tuple[int, int]:
     """Narrow a half-open range of hours to the part from its first trace to its last."""
-    return client.select(
-        project_id,
-        f"""
+    sql = f"""
         SELECT min(hour), max(hour + 1) FROM turns
         WHERE project = %(project)s AND hour >= {first} AND hour < {end}
-        """,
-    )[0]
+    """
+    return client.select(project_id, sql)[0]
 
 
 def _read(
@@ -153,28 +151,21 @@ def _read(
 
     conditions = ["NOT deleted", f"start_us >= {scope.start_us} AND start_us < {scope.end_us}", *equal]
     if filters.search:
-        conditions.append(having_span(_search_condition(filters.search, bindings)))
+        in_text = filters.search.condition(SEARCHED_COLUMNS, bindings)
+        in_ids = f"has([{', '.join(ID_COLUMNS)}], {bindings.add(filters.search.text)})"
+        conditions.append(having_span(f"{in_text} OR {in_ids}"))
     if filters.statuses:
         conditions.append(" OR ".join(map(having_status, dict.fromkeys(filters.statuses))))
     sign, direction = (">", "ASC") if filters.session_id is not None else ("<", "DESC")
     if after:
         conditions.append(f"(start_us, trace_id) {sign} {bindings.add(after)}")
-    rows = client.select(
-        scope.project_id,
-        f"""
+    sql = f"""
         SELECT {column_list(TraceSummary)} FROM turns FINAL
         PREWHERE {in_hours} {f"AND (hour, trace_id) IN (SELECT hour, trace_id {candidates})" if equal else ""}
         WHERE {" AND ".join(f"({condition})" for condition in conditions)}
         ORDER BY start_us {direction}, trace_id {direction} LIMIT {limit}
-        """,
-        bindings.values,
-    )
-    return [TraceSummary(*row) for row in rows]
-
-
-def _search_condition(search: Search, bindings: Bindings) -> str:
-    in_text = search.condition(SEARCHED_COLUMNS, bindings)
-    return f"{in_text} OR has([{', '.join(ID_COLUMNS)}], {bindings.add(search.text)})"
+    """
+    return [TraceSummary(*row) for row in client.select(scope.project_id, sql, bindings)]
 
 
 def search_hits(project_id: int, summaries: Sequence[TraceSummary], search: Search) -> dict[str, Hit]:
@@ -187,16 +178,12 @@ def search_hits(project_id: int, summaries: Sequence[TraceSummary], search: Sear
     branches = ", ".join(f"{condition}, ('{column}', {column})" for column, condition in conditions.items())
     hours = stored_spans.trace_hours(project_id, [summary.trace_id for summary in summaries])
     # FINAL, because a span that was masked after it was stored keeps its unmasked copy until a merge.
-    rows = stored_spans.select(
-        project_id,
-        f"""
+    sql = f"""
         SELECT trace_id, argMin((span_id, hit.1, hit.2), (start_us, span_id)) FROM (
             SELECT trace_id, span_id, start_us, multiIf({branches}, ('', '')) AS hit FROM spans FINAL
             WHERE project = %(project)s AND (trace_id, hour) IN wanted
         )
         WHERE hit.1 != '' GROUP BY trace_id
-        """,
-        hours,
-        bindings.values,
-    )
+    """
+    rows = stored_spans.select(project_id, sql, hours, bindings)
     return {trace_id: Hit(*hit) for trace_id, hit in rows}

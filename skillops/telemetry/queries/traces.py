@@ -10,17 +10,9 @@ from skillops.core.errors import NotFound
 from skillops.core.times import HOUR, MINUTE, consecutive_ranges
 from skillops.storage.clickhouse import client, parallel
 from skillops.storage.clickhouse.client import in_ranges
-from skillops.telemetry import stored_spans
+from skillops.telemetry import rows, stored_spans
 from skillops.telemetry.rollups import busy_hours
-from skillops.telemetry.rows import (
-    TABLE_NAMES,
-    Call,
-    DerivedRow,
-    FindingRow,
-    ModelCall,
-    TraceSummary,
-    column_list,
-)
+from skillops.telemetry.rows import Call, DerivedRow, FindingRow, ModelCall, TraceSummary, column_list
 from skillops.telemetry.spans import SpanTree
 
 R = TypeVar("R", bound=DerivedRow)
@@ -59,13 +51,10 @@ class Trace:
 
 
 def stored_hours(project_id: int, trace_id: str) -> list[int]:
-    rows = client.select(
-        project_id,
-        "SELECT DISTINCT hour FROM trace_hours "
-        "WHERE project = %(project)s AND trace_key = cityHash64(%(id)s)",
-        {"id": ids.canonical(trace_id)},
-    )
-    return [hour for (hour,) in rows]
+    sql = """
+        SELECT DISTINCT hour FROM trace_hours WHERE project = %(project)s AND trace_key = cityHash64(%(id)s)
+    """
+    return [hour for (hour,) in client.select(project_id, sql, {"id": ids.canonical(trace_id)})]
 
 
 def load(project_id: int, trace_id: str) -> Trace:
@@ -103,27 +92,22 @@ def load_summary(project_id: int, trace_id: str) -> TraceSummary | None:
 
 
 def _read_rows(project_id: int, trace_id: str, time_condition: str, row_type: type[R]) -> list[R]:
-    rows = client.select(
-        project_id,
-        f"""
-        SELECT {column_list(row_type)} FROM {TABLE_NAMES[row_type]} FINAL
+    query_settings = client.FEW_ROWS | {"max_threads": 1}  # several of these run side by side
+    sql = f"""
+        SELECT {column_list(row_type)} FROM {rows.TABLE_NAMES[row_type]} FINAL
         PREWHERE project = %(project)s AND ({time_condition}) AND trace_id = %(id)s
         WHERE NOT deleted
-        """,
-        {"id": trace_id},
-        query_settings=client.FEW_ROWS | {"max_threads": 1},  # several of these run side by side
-    )
-    return [row_type(*values) for values in rows]
+    """
+    found = client.select(project_id, sql, {"id": trace_id}, query_settings=query_settings)
+    return [row_type(*values) for values in found]
 
 
-def _in_start_order(rows: list[R], tree: SpanTree) -> list[R]:
-    by_span = {row.span_id: row for row in rows}
+def _in_start_order(found: list[R], tree: SpanTree) -> list[R]:
+    by_span = {row.span_id: row for row in found}
     return [by_span[span.span_id] for span in tree.in_start_order if span.span_id in by_span]
 
 
 def latest_hour(project_id: int) -> int | None:
     """The last hour in which the project has a span."""
-    rows = client.select(
-        project_id, "SELECT hour FROM spans WHERE project = %(project)s ORDER BY hour DESC LIMIT 1"
-    )
-    return rows[0][0] if rows else None
+    sql = "SELECT hour FROM spans WHERE project = %(project)s ORDER BY hour DESC LIMIT 1"
+    return next((hour for (hour,) in client.select(project_id, sql)), None)

@@ -34,9 +34,8 @@ def detect(project_id: int, hours: Collection[int]) -> dict[int, bool]:
 
 def record(project_id: int, hours: Collection[int], *, complete: bool) -> None:
     if hours:
-        client.insert(
-            project_id, BUSY_HOURS_TABLE, ["hour", "complete"], [list(hours), [int(complete)] * len(hours)]
-        )
+        columns = [list(hours), [int(complete)] * len(hours)]
+        client.insert(project_id, BUSY_HOURS_TABLE, ["hour", "complete"], columns)
 
 
 def recorded(project_id: int, *, complete: bool = False) -> frozenset[int]:

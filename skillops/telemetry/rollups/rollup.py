@@ -46,12 +46,8 @@ class Rollup:
     def rebuild_minutes(self, project_id: int, minutes: Sequence[int]) -> None:
         """Rebuild these minutes from the source, and then their hours from all their minutes."""
         keys = {"hour": "intDiv(bucket, 60)", "minute": "bucket"}
-        self._write(
-            project_id,
-            self.minute_table,
-            keys,
-            _with_empty_buckets(minutes, self._cells_from_source(minutes, MINUTE)),
-        )
+        cells = _with_empty_buckets(minutes, self._cells_from_source(minutes, MINUTE))
+        self._write(project_id, self.minute_table, keys, cells)
         hours = sorted({minute // 60 for minute in minutes})
         merged = {name: self.merged.get(name, f"sum({name})") for name in self.measures}
         cells = f"""
@@ -76,28 +72,23 @@ class Rollup:
         # The time is taken before the read, so of two racing rebuilds the later one has seen the most rows.
         # It needs a query of its own: within one, ClickHouse picks the parts before it reads the clock.
         [(built_ns,)] = client.execute_admin("SELECT toUnixTimestamp64Nano(now64(9))")
-        client.select(
-            project_id,
-            f"""
+        sql = f"""
             INSERT INTO {table}
                 (project, {", ".join(keys)}, built_ns, {", ".join(f"cell.{name}" for name in self.columns)})
             SELECT %(project)s, {", ".join(keys.values())}, {built_ns:d},
                 {", ".join(f"groupArrayIf(new_{name}, kept)" for name in self.columns)}
             FROM ({cells}) GROUP BY bucket
-            """,
-        )
+        """
+        client.select(project_id, sql)
 
     def freeze(self, project_id: int, before_hour: int) -> None:
-        client.on_every_node(
-            project_id,
-            f"""
+        sql = f"""
             INSERT INTO {self.table} SELECT * REPLACE ({FROZEN_NS} AS built_ns) FROM (
                 SELECT * FROM {self.table} FINAL
                 WHERE project = %(project)s AND hour < %(hour)s AND built_ns != {FROZEN_NS}
             )
-            """,
-            {"hour": before_hour},
-        )
+        """
+        client.on_every_node(project_id, sql, {"hour": before_hour})
 
     def _frozen_before(self, project_id: int, ranges: Ranges) -> int:
         """The hour after the last frozen one that starts in these ranges, or 0."""
@@ -105,23 +96,27 @@ class Rollup:
         starts = [(_ceil_div(a, HOUR), _ceil_div(min(b, freezable_before_us), HOUR)) for a, b in ranges]
         if not (starts := [(a, b) for a, b in starts if a < b]):
             return 0
-        return client.select_value(
-            project_id,
-            f"SELECT max(hour + 1) FROM {self.table} WHERE project = %(project)s "
-            f"AND hour >= %(first)s AND hour < %(last)s AND built_ns = {FROZEN_NS}",
-            {"first": min(starts)[0], "last": max(starts)[1]},
-        )
+        sql = f"""
+            SELECT max(hour + 1) FROM {self.table}
+            WHERE project = %(project)s AND hour >= %(first)s AND hour < %(last)s AND built_ns = {FROZEN_NS}
+        """
+        return client.select_value(project_id, sql, {"first": min(starts)[0], "last": max(starts)[1]})
+
+    def select(self, scope: Scope, names: Collection[str], sql: str, **values: Any) -> list[tuple[Any, ...]]:
+        """Run a query that reads `FROM cells`, which has `at_us` and the named columns for the scope."""
+        cells = f"FROM {self.cells(scope, names)}"
+        return client.select(scope.project_id, sql.replace("FROM cells", cells), scope.filters | values)
 
     def cells(
         self, scope: Scope, names: Collection[str], *, by_minute: bool = False, cuts: Collection[int] = ()
-    ) -> tuple[str, dict[str, Any]]:
-        """Return a subquery with `at_us` and the named columns for exactly the scope, and its values to bind.
+    ) -> str:
+        """Return a subquery with `at_us` and the named columns for exactly the scope. Bind its `filters`.
 
         It reads whole hours from the hour table, whole minutes of busy hours from the minute table, and the
         rest from the source. No cell spans one of the `cuts`, which are times on whole minutes. A frozen hour
         cannot be divided, and counts as if all of it had happened at its start.
         """
-        filters = {name: value for name, value in scope.filters.items() if name in self.dimensions}
+        filters = [name for name in scope.filters if name in self.dimensions]
         production = f" AND {PRODUCTION_SQL}" if scope.production_only else ""
         needed = {*names, *filters, *(["environment"] if production else [])}
         dimensions = [name for name in self.dimensions if name in needed]
@@ -132,36 +127,30 @@ class Rollup:
         conditions = "".join(f" AND {name} = %({name})s" for name in filters) + production
         parts = []
         if first < last:
-            parts.append(
-                f"""
+            parts.append(f"""
                 SELECT toInt64(hour) * {HOUR} AS at_us, {", ".join(wanted)}
                 FROM {self.table} FINAL {_array_join(wanted)}
                 WHERE project = %(project)s AND hour >= {first} AND hour < {last}
                     {f"AND hour NOT IN {cut_hours}" if cut_hours else ""} {conditions}
-                """
-            )
+            """)
         if minutes:
             hours = [(a // 60, _ceil_div(b, 60)) for a, b in minutes]
-            parts.append(
-                f"""
+            parts.append(f"""
                 SELECT intDiv(toInt64(minute) * {MINUTE}, {step}) * {step} AS at_us, {", ".join(wanted)}
                 FROM {self.minute_table} FINAL {_array_join(wanted)}
                 WHERE project = %(project)s AND ({in_ranges("hour", hours)})
                     AND ({in_ranges("minute", minutes)}) {conditions}
-                """
-            )
+            """)
         if ranges or not parts:
-            parts.append(
-                f"""
+            parts.append(f"""
                 SELECT intDiv(start_us, {step}) * {step} AS at_us,
                     {", ".join(f"{sql_of[name]} AS {name}" for name in wanted)}
                 FROM {self.source} FINAL {self.unnest}
                 WHERE project = %(project)s AND ({in_ranges("start_us", ranges)}) AND NOT ({self.skipped})
                     {"".join(f" AND {sql_of[name]} = %({name})s" for name in filters)} {production}
                 GROUP BY {", ".join(["at_us", *(sql_of[name] for name in dimensions)])}
-                """
-            )
-        return f"({' UNION ALL '.join(parts)})", dict(filters)
+            """)
+        return f"({' UNION ALL '.join(parts)})"
 
     def _divide(
         self, scope: Scope, by_minute: bool, cuts: Collection[int]

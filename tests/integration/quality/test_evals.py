@@ -305,11 +305,11 @@ def test_the_offline_router_sees_the_demos_order_query_steal_parcel_requests(adm
         )
         governed.do("rollout", version=version.number, stage="full")
 
-    for skill in catalogue._ALL:
-        release(skill, skill.versions[0])
+    for skill in catalogue.SKILLS.values():
+        release(skill, skill.first)
     for phrase in "|".join(phrases.REQUESTS["parcel_status"]).split("|"):
         add(admin, phrase.format(order="SO1234567890", product="", city=""), "parcel_status")
-    orders = next(skill for skill in catalogue._ALL if skill.name == "order_query")
+    orders = catalogue.SKILLS["order_query"]
     release(orders, orders.version("1.1.0"))
     released, reverted = latest(admin), start(admin, skill="order_query", version="1.0.0")
     assert (released["result"], released["router"]["approximation"], reverted["result"]) == (

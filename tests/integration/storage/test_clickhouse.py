@@ -10,7 +10,9 @@ from clickhouse_driver import Client, errors
 from django.utils import translation
 
 from skillops.core.errors import Conflict
-from skillops.storage.clickhouse import client, migrations, parallel
+from skillops.storage.clickhouse import client, migrations, parallel, tables
+from skillops.telemetry.rollups import definitions
+from skillops.telemetry.rollups.rollup import Rollup
 
 pytestmark = pytest.mark.usefixtures("clickhouse")
 
@@ -51,6 +53,16 @@ def test_values_that_the_driver_would_not_escape_are_refused(value):
 def test_text_is_bound_as_text():
     text = "it's 100% \\ 订单 %(project)s"
     assert client.select(7, "SELECT %(project)s, %(text)s", {"text": text}) == [(7, text)]
+
+
+def test_the_lists_of_tables_match_the_rollups_and_the_schema():
+    """Expiry and erasure go by these lists, so a table that they lack would keep its rows for ever."""
+    rollups = [value for value in vars(definitions).values() if isinstance(value, Rollup)]
+    assert {rollup.table for rollup in rollups} == {rollup.table for rollup in definitions.ALL}
+    assert {rollup.table for rollup in rollups} == set(tables.ROLLUP_TABLES)
+    assert {rollup.minute_table for rollup in rollups} == set(tables.MINUTE_TABLES)
+    sql = "SELECT name FROM system.tables WHERE database = currentDatabase() AND engine != 'MaterializedView'"
+    assert {name for (name,) in client.execute_admin(sql)} == {*tables.TABLES, "migrations"}
 
 
 def test_migrations_can_be_repeated():

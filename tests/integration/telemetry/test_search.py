@@ -124,7 +124,7 @@ def test_any_text_is_found_under_any_encoder_and_depth(project):
         found = search.condition(["text"], bindings)
         sql = f"SELECT {found} FROM (SELECT arrayJoin({rows}) AS text, %(project)s)"
 
-        assert client.select(project.id, sql, bindings.values) == [(1,), (0,), (0,)], (text, stored)
+        assert client.select(project.id, sql, bindings) == [(1,), (0,), (0,)], (text, stored)
         assert search.locate(stored), (text, stored)
 
 
