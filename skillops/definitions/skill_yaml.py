@@ -1,4 +1,7 @@
-"""Reads and writes `NAME/skill.yaml`, the format that can hold every field of a definition."""
+"""Reads and writes `NAME/skill.yaml`, which can hold every field of a definition, and `NAME/SKILL.md`.
+
+The latter is Agent Skills' format: front matter with skill.yaml's keys, and then the instructions.
+"""
 
 import re
 from pathlib import PurePosixPath
@@ -14,13 +17,15 @@ from skillops.definitions.problems import ProblemLog
 from skillops.definitions.schema_keywords import canonical_json
 
 FILE = "skill.yaml"
+MARKDOWN_FILE = "SKILL.md"
 PROBABLY_SECONDS_UP_TO = 60  # a timeout of so few milliseconds gets a warning
 # Keys that only the SDK reads. The server stores them like unknown keys, but without a warning.
 RUNTIME_KEYS = ("permission", "identity", "other_users", "serial", "fallback", "max_result_bytes")
+_FENCE = re.compile(r"^---[ \t]*$", re.M)
 
 
 def read(path: str, data: Any, problems: ProblemLog) -> Manifest:
-    manifest = parser.manifest(with_folder_name(path, data), source=path)
+    manifest = parser.manifest(_with_folder_name(path, data), source=path)
     if unknown := [key[:80] for key in data if key not in (*parser.KEYS, *RUNTIME_KEYS)]:
         message = _("SkillOps keeps this with the version, but does not read it.")
         problems.warn(path, ", ".join(unknown), message)
@@ -30,7 +35,7 @@ def read(path: str, data: Any, problems: ProblemLog) -> Manifest:
     return manifest
 
 
-def with_folder_name(path: str, data: Any) -> Any:
+def _with_folder_name(path: str, data: Any) -> Any:
     """Use the folder's name as the skill's, unless the file gives one."""
     file = PurePosixPath(path)
     if isinstance(data, dict) and data and file.stem.lower() == "skill" and file.parent.name:
@@ -40,10 +45,10 @@ def with_folder_name(path: str, data: Any) -> Any:
 
 def write(manifest: Manifest) -> str:
     details = {key: value for key, value in msgspec.to_builtins(manifest.details).items() if value}
-    return dump(to_mapping(manifest) | details)
+    return _dump(_to_mapping(manifest) | details)
 
 
-def to_mapping(manifest: Manifest) -> dict[str, Any]:
+def _to_mapping(manifest: Manifest) -> dict[str, Any]:
     """The version's content in the shape of skill.yaml. A version derived from the content is left out."""
     fields = msgspec.json.decode(msgspec.json.encode(manifest.behaviour))
     head = {"name": manifest.name, "description": fields.pop("description", "")}
@@ -54,7 +59,7 @@ def to_mapping(manifest: Manifest) -> dict[str, Any]:
     return head | ({"api": api} if api else {}) | rest
 
 
-def dump(data: dict[str, Any]) -> str:
+def _dump(data: dict[str, Any]) -> str:
     """Write YAML that reads back the same: a number as a string parameter's default needs a type tag."""
     text = yaml_json.to_yaml(data)
     original, reread = (
@@ -65,16 +70,12 @@ def dump(data: dict[str, Any]) -> str:
     return text if same else yaml_json.to_yaml(data, tagged=True)
 
 
-MARKDOWN_FILE = "SKILL.md"
-_FENCE = re.compile(r"^---[ \t]*$", re.M)
-
-
 def read_markdown(path: str, text: str, budget: yaml_json.SizeBudget | None = None) -> Manifest:
     parts = _FENCE.split(re.sub(r"\r\n?", "\n", text), maxsplit=2)
     if len(parts) < 3 or parts[0].strip():
         raise InvalidRequest(_("The file must start with YAML front matter between two lines of `---`."))
     # Include the blank lines above it, so that errors count lines from the top of the file.
-    data = with_folder_name(path, yaml_json.from_yaml(parts[0] + parts[1], budget))
+    data = _with_folder_name(path, yaml_json.from_yaml(parts[0] + parts[1], budget))
     if isinstance(data, dict):
         if parts[2].strip():
             if "instructions" in data:
@@ -92,7 +93,7 @@ def read_markdown(path: str, text: str, budget: yaml_json.SizeBudget | None = No
 
 
 def write_markdown(manifest: Manifest) -> str:
-    data = to_mapping(manifest)
+    data = _to_mapping(manifest)
     body, extra = data.pop("instructions", ""), data.pop("extra", {})
     metadata = extra.get("metadata")
     if isinstance(metadata, dict) and metadata.get("version") == manifest.version:
@@ -104,7 +105,7 @@ def write_markdown(manifest: Manifest) -> str:
         is_odd_metadata = key == "metadata" and not _is_text(value)
         must_nest = is_odd_metadata or field_values.likely_misspelling(key, parser.KEYS)
         (data.setdefault("extra", {}) if must_nest else data)[key] = value
-    return f"---\n{dump(data)}---\n" + (f"\n{body}\n" if body else "")
+    return f"---\n{_dump(data)}---\n" + (f"\n{body}\n" if body else "")
 
 
 def _is_text(metadata: object) -> bool:

@@ -122,7 +122,7 @@ def collect(paths: Iterable[Path]) -> tuple[list[SourceFile], list[Path]]:
 
 
 def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    """Yield the definition files below a folder. Within a skill's folder, only other skills count."""
+    """Yield the definitions below a folder. Other files in a skill's own folder are its material."""
     if folder.resolve() in visited:
         return
     visited.add(folder.resolve())

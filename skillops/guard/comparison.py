@@ -1,6 +1,10 @@
 """Compares how often something goes wrong for the candidate's users with the stable version, or with a limit.
 
 Calls are counted by user, in slices of time. A *visit* is one user in one slice.
+
+Each test gives a likelihood ratio. If the candidate is no worse, the chance that a ratio ever reaches 1/a is
+at most a, however often it is checked (Ville's inequality). Counts may be fractions: an outcome between 0 and
+1 varies less than one at either end.
 """
 
 from bisect import bisect_right
@@ -8,10 +12,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
+from math import exp, log, sqrt
 from typing import NamedTuple, Protocol
 
 from skillops.core.times import HOUR, MINUTE
-from skillops.guard import likelihood
 from skillops.guard.queries import OUTAGE_STEP_US, LeftOut, Profile, Profiles, Slice, Tally, Threshold, total
 from skillops.registry.release import Limits
 
@@ -23,6 +27,15 @@ MIN_STABLE_VISITS = 5
 MIN_STABLE_USERS = 30
 # Once the stable version fails, the outage is taken to last this long, unless its later calls succeed.
 OUTAGE_LINGERS_US = 10 * MINUTE
+
+# The alternative hypotheses: how many times as often the candidate fails. Their ratios are averaged.
+FACTORS = (1.5, 3, 6, 12)
+# No amount of data proves a rise much smaller than the first factor. Where a small rise matters, because the
+# rate is high to begin with or already scaled by a limit, a smaller one is tried too.
+FINE_FACTORS = (1.1, *FACTORS)
+# The alternatives against a fixed limit. They multiply the odds, since a multiplied rate could pass 1.
+ODDS = (2, 4, 16, 64)
+MAX_LOG = 700  # `exp` overflows a little above this
 
 
 @dataclass(frozen=True)
@@ -117,13 +130,20 @@ class Comparison:
         )
 
     def against_stable(self, factors: Sequence[float], allowed: float = 1) -> float:
-        """The ratio for a rate of more than `allowed` times the stable version's at the same time."""
-        strata = []
+        """The ratio for a rate of more than `allowed` times the stable version's at the same time.
+
+        With equal versions, a failure is the candidate's as often as its share says, even during an outage.
+        """
+        own_failed, strata = 0.0, []
         for _slices, candidate, stable in self.strata:
-            if candidate.users and stable.users and (candidate.failed or stable.failed):
-                share = candidate.users / (candidate.users + stable.users / allowed)
-                strata.append((share, candidate.failed, candidate.failed + stable.failed))
-        return likelihood.against_stable(strata, factors)
+            if candidate.users and stable.users and (all_failed := candidate.failed + stable.failed):
+                own_failed += candidate.failed
+                strata.append((candidate.users / (candidate.users + stable.users / allowed), all_failed))
+        log_ratios = []
+        for factor in factors:
+            normaliser = sum([all_failed * log(1 + share * (factor - 1)) for share, all_failed in strata])
+            log_ratios.append(own_failed * log(factor) - normaliser)
+        return _mean_ratio(log_ratios)
 
     def against_limit(self, limit: float, outages: Collection[int]) -> LimitTest:
         """Ignores the steps in `outages`, and the times when the stable version is over the limit too."""
@@ -140,13 +160,23 @@ class Comparison:
                 if part.at_us >= excused_until_us and part.at_us // OUTAGE_STEP_US not in outages
             ]
         counted = total(kept)
-        return LimitTest(limit, counted, likelihood.against_limit(counted.users, counted.failed, limit))
+        logs = [counted.failed * log(odds) - counted.users * log(1 + limit * (odds - 1)) for odds in ODDS]
+        return LimitTest(limit, counted, _mean_ratio(logs))
 
 
 def steps_over(slices: list[Slice], limit: float) -> set[int]:
     """The steps of OUTAGE_STEP_US in which the candidate's rate is over `limit`."""
     steps = groupby(slices, lambda part: part.at_us // OUTAGE_STEP_US)
     return {step for step, parts in steps if (total([part.candidate for part in parts]).rate or 0) > limit}
+
+
+def upper_bound(users: float, failed: float) -> float:
+    """The upper end of the Wilson interval for the failure rate, at two standard errors."""
+    return (failed + 2 + 2 * sqrt(max(failed * (1 - failed / users), 0) + 1)) / (users + 4)
+
+
+def _mean_ratio(log_ratios: Sequence[float]) -> float:
+    return sum(exp(min(log_ratio, MAX_LOG)) for log_ratio in log_ratios) / len(log_ratios)
 
 
 def _totals(slices: list[Slice]) -> tuple[Tally, Tally]:

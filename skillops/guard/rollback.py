@@ -3,13 +3,11 @@
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
 from django.utils.functional import lazy
 from django.utils.translation import gettext_lazy as _
 
 from skillops import clock
 from skillops.accounts import addresses, audit, projects
-from skillops.accounts.models import AuditEntry
 from skillops.alerts import outbox
 from skillops.alerts.models import Topic
 from skillops.guard import figures, reasons, watches
@@ -26,7 +24,7 @@ ACTOR = "(guard)"
 
 def roll_back_or_warn(watch: Watch, analysis: Analysis) -> None:
     is_first_version = bool(watch.rollout.full_at) and not watch.stable
-    if is_first_version and _warnings(watch).exists():
+    if is_first_version and _has_warned(watch):
         return
     # Read ClickHouse before taking the lock, so that nobody's change waits for it.
     evidence = figures.build(watch, analysis)
@@ -35,10 +33,10 @@ def roll_back_or_warn(watch: Watch, analysis: Analysis) -> None:
         skill = Skill.objects.get(pk=watch.skill.pk)
         if not any(_is_same_watch(watch, current) for current in watches.watched(skill, clock.now())):
             return
-        if is_first_version:
-            _warn(watch, analysis, evidence)
-        else:
+        if not is_first_version:
             _roll_back(skill, watch, analysis, evidence)
+        elif not _has_warned(watch):  # checked again, now under the lock
+            _warn(watch, analysis, evidence)
 
 
 def _is_same_watch(before: Watch, after: Watch) -> bool:
@@ -47,9 +45,9 @@ def _is_same_watch(before: Watch, after: Watch) -> bool:
     return is_same and (bool(before.stable) or before.rollout.full_at == after.rollout.full_at)
 
 
-def _warnings(watch: Watch) -> QuerySet[AuditEntry]:
-    entries = watch.skill.project.audit_entries.filter(subject=watch.skill.subject)
-    return entries.filter(action=GuardAudit.SKILL_FOUND_WORSE, details__rollout=watch.rollout.first_event)
+def _has_warned(watch: Watch) -> bool:
+    warnings = watch.skill.project.audit_entries.filter(action=GuardAudit.SKILL_FOUND_WORSE)
+    return warnings.filter(subject=watch.skill.subject, details__rollout=watch.rollout.first_event).exists()
 
 
 def _roll_back(skill: Skill, watch: Watch, analysis: Analysis, evidence: dict[str, Any]) -> None:
@@ -68,8 +66,6 @@ def _roll_back(skill: Skill, watch: Watch, analysis: Analysis, evidence: dict[st
 
 
 def _warn(watch: Watch, analysis: Analysis, evidence: dict[str, Any]) -> None:
-    if _warnings(watch).exists():  # checked again, now under the lock
-        return
     advice = _("There is no earlier version to return to. Use the off switch to take the skill offline.")
     skill, reason = watch.skill, f"{reasons.reason(watch, analysis)} {advice}"
     details = {"rollout": watch.rollout.first_event, "guard": evidence}

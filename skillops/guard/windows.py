@@ -5,8 +5,8 @@ from math import sqrt
 from typing import Literal, NamedTuple, get_args
 
 from skillops.core.times import HOUR
-from skillops.guard import likelihood
-from skillops.guard.comparison import Comparison, Evidence, LimitTest, Trial, steps_over
+from skillops.guard import comparison
+from skillops.guard.comparison import Comparison, Evidence, LimitTest, Trial, steps_over, upper_bound
 from skillops.guard.queries import Distribution, Measure, Profile, Slice, Tally, Threshold, total
 
 ABSOLUTE_LIMIT = 0.1  # the fault rate allowed when the stable version has no past to go by
@@ -95,7 +95,7 @@ class Window:
             if self.candidate.failed:
                 shared_outages = self.outages | steps_over(self._successor, ABSOLUTE_LIMIT)
             limit_test = self.finished.against_limit(_fault_limit(self.past), shared_outages)
-        concurrent_ratio = self.finished.against_stable(likelihood.FACTORS, self._rise_from_cancelling)
+        concurrent_ratio = self.finished.against_stable(comparison.FACTORS, self._rise_from_cancelling)
         return FailureTests(self.candidate, self.stable, concurrent_ratio, limit_test)
 
     @cached_property
@@ -112,7 +112,7 @@ class Window:
             limit = _failure_limit(self.past.with_business())
             shared_outages = self.outages | steps_over(_with_business(self._successor), limit)
             limit_test = all_failures.against_limit(limit, shared_outages)
-        concurrent_ratio = all_failures.against_stable(likelihood.FINE_FACTORS, self._rise_from_cancelling)
+        concurrent_ratio = all_failures.against_stable(comparison.FINE_FACTORS, self._rise_from_cancelling)
         return FailureTests(all_failures.candidate, all_failures.stable, concurrent_ratio, limit_test)
 
     @cached_property
@@ -146,7 +146,7 @@ def _fault_limit(past: Tally) -> float:
     """
     if not past.users:
         return ABSOLUTE_LIMIT
-    allowed = 1.25 * likelihood.upper_bound(past.users, past.failed) + 0.01
+    allowed = 1.25 * upper_bound(past.users, past.failed) + 0.01
     return min(allowed, max(ABSOLUTE_LIMIT, 1.5 * past.failed / past.users), 1)
 
 
@@ -154,7 +154,7 @@ def _failure_limit(past: Tally) -> float:
     """The rate allowed for all failures together."""
     if not past.users:
         return NEARLY_ALL
-    usual = min(likelihood.upper_bound(past.users, past.failed), 1)
+    usual = min(upper_bound(past.users, past.failed), 1)
     return usual + BUSINESS_SLACK * (1 - usual)
 
 
@@ -242,13 +242,13 @@ class LimitCheck:
         assert self.multiple
         if statistic == "mean":
             compared = self.window.compare(self._capped)
-            ratio = compared.against_stable(likelihood.FINE_FACTORS, self.multiple)
+            ratio = compared.against_stable(comparison.FINE_FACTORS, self.multiple)
             return Proof(ratio, compared.candidate.failed)
         # Halfway between what is allowed and what is seen, the two versions differ most.
         for_candidate = sqrt(self.allowed(statistic) * getattr(self.candidate, statistic))
         for_stable = min(for_candidate / self.multiple, for_candidate - NEGLIGIBLE_RISE[self.measure])
         compared = self.window.compare(Threshold(self.measure, for_candidate, for_stable))
-        return Proof(compared.against_stable(likelihood.FINE_FACTORS), compared.candidate.failed)
+        return Proof(compared.against_stable(comparison.FINE_FACTORS), compared.candidate.failed)
 
     def _against_past(self, statistic: str) -> Proof:
         """Test against a limit from the stable version's past, ignoring slowdowns that others share."""
@@ -257,10 +257,10 @@ class LimitCheck:
         if statistic == "mean":
             threshold = self._capped
             usual = min(self.stable.mean / threshold.stable, 1)
-            limit = self.multiple * likelihood.upper_bound(users, usual * users)
+            limit = self.multiple * upper_bound(users, usual * users)
         else:
             threshold = Threshold(self.measure, self.allowed(statistic), self.allowed(statistic))
-            limit = likelihood.upper_bound(users, SHARE_ABOVE[statistic] * users) + PAST_SLACK
+            limit = upper_bound(users, SHARE_ABOVE[statistic] * users) + PAST_SLACK
         if limit >= 1:
             return Proof()
         shared_steps = steps_over(window.evidence.successor(window.start_us, window.end_us, threshold), limit)

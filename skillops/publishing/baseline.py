@@ -25,6 +25,9 @@ from skillops.registry.release import Action
 from skillops.rollouts import store
 from skillops.rollouts.lookups import has_second_approver
 
+SUGGESTED = "suggested"
+RatingPatterns = list[tuple[str, str]]  # (pattern, level), to rate many skills at once: `refund_*=high`
+
 
 @dataclass(frozen=True)
 class LiveVersion:
@@ -75,10 +78,6 @@ def record(
     Catalogue.objects.filter(project=project).update(baseline_at=clock.now())
     details = {"skills": len(live)}
     audit.record(project, actor.user, RegistryAudit.REGISTRY_BASELINE, project.subject, details, reason)
-
-
-SUGGESTED = "suggested"
-RatingPatterns = list[tuple[str, str]]  # (pattern, level), to rate many skills at once: `refund_*=high`
 
 
 def parse_ratings(given: Iterable[str], names: Collection[str], problems: ProblemLog) -> RatingPatterns:

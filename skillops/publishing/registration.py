@@ -21,6 +21,7 @@ from skillops.registry.release import Action, Release
 from skillops.rollouts import store
 from skillops.rollouts.models import Change
 
+DESCRIPTION_SOURCE = "(description help)"
 Outcome = Literal["new_skill", "new_version", "new_details", "unchanged"]
 
 
@@ -72,6 +73,18 @@ def register(
         if evaluate:
             runs.after_registering(actor.project, [version], by=actor.user)
     return Registered(version, "new_skill" if is_new else "new_version")
+
+
+@transaction.atomic
+def register_description(
+    *, actor: Actor, name: str, description: str, version: str = "", base: str = "", reason: str = ""
+) -> Registered:
+    """Register a description that was written on the skill's page, as a new version."""
+    actor.require(Right.EDIT)
+    projects.lock(actor.project)
+    new = changed_manifest(skills.named(actor.project, name), description, version, base)
+    manifest = replace(new, details=Details(), source=DESCRIPTION_SOURCE)
+    return register(actor=actor, manifest=manifest, reason=reason, may_complete=False)
 
 
 def _first_release(behaviour: Behaviour, already_running: bool) -> dict[str, object]:
@@ -152,18 +165,3 @@ def _raise_risk(actor: Actor, skill: Skill, version: Version) -> None:
 
 def _changed_fields(old: Behaviour, new: Behaviour) -> list[str]:
     return list(audit.changes(msgspec.structs.asdict(old), msgspec.structs.asdict(new)))
-
-
-DESCRIPTION_SOURCE = "(description help)"
-
-
-@transaction.atomic
-def register_description(
-    *, actor: Actor, name: str, description: str, version: str = "", base: str = "", reason: str = ""
-) -> Registered:
-    """Register a description that was written on the skill's page, as a new version."""
-    actor.require(Right.EDIT)
-    projects.lock(actor.project)
-    new = changed_manifest(skills.named(actor.project, name), description, version, base)
-    manifest = replace(new, details=Details(), source=DESCRIPTION_SOURCE)
-    return register(actor=actor, manifest=manifest, reason=reason, may_complete=False)

@@ -1,4 +1,4 @@
-"""Looks up registered skills and their versions, and edits the details that are not part of a version."""
+"""Looks up registered skills, their versions and the live catalogue, and edits a skill's details."""
 
 from datetime import datetime
 

@@ -69,7 +69,10 @@ def for_skill(skill: Skill) -> Enforcement:
 
 def for_skills(project: Project, skills: Iterable[Skill]) -> dict[str, Enforcement]:
     """Return the enforcement of each skill by name, in three queries however many there are."""
-    subjects = {skill: _group_subjects(skill) for skill in skills}
+    subjects = {}  # for each skill, the audit log's subjects for the groups in its rollout
+    for skill in skills:
+        release = skill.release
+        subjects[skill] = [f"group:{name}" for name in release.named_groups if release.candidate]
     fetches = {fetch.skill: fetch for fetch in project.fetches.all()}
     events = Event.objects.filter(skill__in=list(subjects))
     last_event_at = dict(events.values_list("skill").annotate(Max("at")).order_by())
@@ -86,8 +89,3 @@ def for_skills(project: Project, skills: Iterable[Skill]) -> dict[str, Enforceme
         last = max(since_registered, key=lambda fetch: fetch.at, default=None)
         by_name[skill.name] = Enforcement(max(filter(None, changes)), last)
     return by_name
-
-
-def _group_subjects(skill: Skill) -> list[str]:
-    release = skill.release
-    return [f"group:{name}" for name in release.named_groups] if release.candidate else []

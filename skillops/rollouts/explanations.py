@@ -11,13 +11,9 @@ from skillops.registry.release import Release, Stage
 from skillops.rollouts import lookups
 
 
-@dataclass(frozen=True)
-class Explanation:
+@dataclass(frozen=True, kw_only=True)
+class Explanation(Assignment):
     user_id: str
-    version: str
-    uses_default: bool
-    why: str
-    group: str
     bucket: int | None
     threshold: int
     sentence: str
@@ -37,16 +33,8 @@ def explain(skill: Skill, user_id: str) -> Explanation:
         "percent": f"{release.percent:g}%",
     }
     sentences = [_outcome(release, assigned), *_reasons(release, members, assigned, user_id)]
-    return Explanation(
-        user_id=user_id,
-        version=assigned.version,
-        uses_default=assigned.uses_default,
-        why=assigned.why,
-        group=assigned.group,
-        bucket=bucket,
-        threshold=assignment.threshold(release.percent),
-        sentence=" ".join(sentence % parts for sentence in sentences),
-    )
+    text, threshold = " ".join(one % parts for one in sentences), assignment.threshold(release.percent)
+    return Explanation(**vars(assigned), user_id=user_id, bucket=bucket, threshold=threshold, sentence=text)
 
 
 def _outcome(release: Release, assigned: Assignment) -> str:

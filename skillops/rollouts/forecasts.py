@@ -4,7 +4,7 @@ Nothing here changes anything: `approval_gate` still decides when the action is 
 is the pending change requests, and `voids` is those of them that the action would make void.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -161,9 +161,7 @@ class ListPreview:
     revision: int
 
 
-def whitelist_edit(
-    skill: Skill, given: IdList, mode: str, named_groups: Collection[str] | None = None
-) -> ListPreview:
+def whitelist_edit(skill: Skill, given: IdList, mode: str, named_groups: Iterable[str] | None) -> ListPreview:
     before, pending = skill.release, lookups.pending_for_skill(skill)
     requested = {user_id for change in pending for user_id in change.releases[1].whitelist}
     edited = _apply_edit(before.whitelist, given, mode, requested - before.whitelist)

@@ -1,6 +1,6 @@
 """The only writer of releases, groups and change requests. Callers must hold the project's lock.
 
-Each write is audited, and rebases the pending requests that it affects. Requests are announced, too.
+Each write is audited, and rebases the pending requests that it affects.
 """
 
 from collections.abc import Collection, Mapping
@@ -22,35 +22,6 @@ from skillops.registry.models import Skill
 from skillops.registry.release import Action, Release
 from skillops.rollouts import lookups, rebasing, summaries
 from skillops.rollouts.models import Change, Group, RolloutAudit, Update
-
-
-def _announce(change: Change) -> None:
-    """Tell the destinations that subscribe to approvals that a request was opened or closed."""
-    outbox.notify(
-        change.project,
-        lazy(_title, str)(change),
-        lazy(_body, str)(change),
-        addresses.page_url(change.project, "change-request", change.pk),
-        topic=Topic.APPROVALS,
-        tone="success" if change.state == Change.State.APPROVED else "info",
-        thread=f"change {change.pk}",
-    )
-
-
-def _title(change: Change) -> str:
-    state = Change.State(change.state).label
-    return _("%(state)s: %(change)s") % {"state": state, "change": summaries.request(change)}
-
-
-def _body(change: Change) -> str:
-    lines = [_("Requested by %s.") % change.requested_by, change.reason, summaries.remaining_plan(change)]
-    if change.skill:
-        lines.append(summaries.new_limits(*change.releases))
-    if change.state == Change.State.VOID:
-        lines.append(change.comment or _("It was edited, or what it was based on has changed."))
-    elif change.closed_by:
-        lines += [_("Closed by %s.") % change.closed_by, change.comment]
-    return "\n".join(filter(None, lines))
 
 
 def write_release(
@@ -143,9 +114,17 @@ def close_request(change: Change, state: Change.State, by: audit.By, comment: st
 
 
 def _record_request(change: Change, action: str, by: audit.By, reason: str, details: Mapping) -> None:
-    """Audit what happened to a change request, and notify the destinations."""
+    """Audit what happened to a change request, and tell the destinations that subscribe to approvals."""
     audit.record(change.project, by, action, change.subject, {"change": change.pk, **details}, reason)
-    _announce(change)
+    outbox.notify(
+        change.project,
+        lazy(summaries.notice_title, str)(change),
+        lazy(summaries.notice_body, str)(change),
+        addresses.page_url(change.project, "change-request", change.pk),
+        topic=Topic.APPROVALS,
+        tone="success" if change.state == Change.State.APPROVED else "info",
+        thread=f"change {change.pk}",
+    )
 
 
 def _approval_details(change: Change | None) -> dict[str, object]:

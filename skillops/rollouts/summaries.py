@@ -73,6 +73,21 @@ def request(change: Change) -> str:
     return patterns[Action(change.action)] % {"skill": change.skill.name, **_placeholders(before, after)}
 
 
+def notice_title(change: Change) -> str:
+    return _("%(state)s: %(change)s") % {"state": Change.State(change.state).label, "change": request(change)}
+
+
+def notice_body(change: Change) -> str:
+    lines = [_("Requested by %s.") % change.requested_by, change.reason, remaining_plan(change)]
+    if change.skill:
+        lines.append(new_limits(*change.releases))
+    if change.state == Change.State.VOID:
+        lines.append(change.comment or _("It was edited, or what it was based on has changed."))
+    elif change.closed_by:
+        lines += [_("Closed by %s.") % change.closed_by, change.comment]
+    return "\n".join(filter(None, lines))
+
+
 def mention(change: Change) -> str:
     """Name a change request within another sentence."""
     parts = {"id": change.pk, "user": change.requested_by, "summary": request(change)}

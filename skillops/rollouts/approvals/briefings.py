@@ -54,89 +54,6 @@ class JoinedRollout:
     when: When
 
 
-def user_lists(change: Change) -> list[UserList]:
-    if change.skill is None:
-        return [UserList("group", change.group, *_added_and_kept(change.before, change.after))]
-    before, after = change.releases
-    if not after.candidate:
-        return []
-    members = _members_as_requested(change, after.named_groups)
-
-    def user_list(kind: Kind, group: str, old: Collection[str], new: Collection[str]) -> UserList:
-        when = _when(after, Stage.INTERNAL if kind == "internal" else Stage.WHITELIST)
-        return UserList(kind, group, *_added_and_kept(old, new), after.candidate != before.candidate, when)
-
-    internal = members[after.internal_group]
-    was_internal = internal if after.internal_group == before.internal_group else ()
-    lists = [
-        user_list("internal", after.internal_group, was_internal, internal),
-        user_list("whitelist", "", before.whitelist, after.whitelist),
-    ]
-    for name in sorted(after.groups):
-        lists.append(user_list("group", name, members[name] if name in before.groups else (), members[name]))
-    return lists
-
-
-def joined_rollouts(change: Change) -> list[JoinedRollout]:
-    joined = []
-    for skill, release in [] if change.skill else _rollouts_as_requested(change):
-        internal = release.internal_group == change.group
-        level = exposure.governing_risk(release, skills.declared_risks(skill))
-        when = _when(release, Stage.INTERNAL if internal else Stage.WHITELIST)
-        joined.append(JoinedRollout(skill, release, level, internal, when))
-    return joined
-
-
-def _added_and_kept(before: Collection[str], after: Collection[str]) -> tuple[list[str], list[str]]:
-    return sorted(set(after) - set(before)), sorted(set(after) & set(before))
-
-
-def _when(release: Release, stage: Stage) -> When:
-    if not release.reaches(stage):
-        return "planned" if release.plan else "unplanned"
-    off = release.switched_off or release.paused or (stage == Stage.WHITELIST and release.whitelist_off)
-    return "held" if off else "now"
-
-
-def _members_as_requested(change: Change, groups: Collection[str]) -> dict[str, set[str]]:
-    """The groups' members: today's for a pending request, and for a closed one as they were at its time.
-
-    A request does not store them, so this undoes the later entries of the audit log.
-    """
-    today = lookups.group_members(change.project, groups)
-    members = {name: set(today.get(name, ())) for name in groups}
-    if change.state == Change.State.PENDING:
-        return members
-    later = change.project.audit_entries.filter(
-        id__gt=_request_entry(change),
-        subject__in=[f"group:{name}" for name in groups],
-        action__in=[Action.SET_GROUP, RolloutAudit.GROUP_REMOVED],
-    )
-    for subject, details in later.order_by("-id").values_list("subject", "details"):
-        users = members[subject.removeprefix("group:")]
-        users.difference_update(details.get("users_added", ()))
-        users.update(details.get("users_removed", ()))
-    return members
-
-
-def _rollouts_as_requested(change: Change) -> list[tuple[Skill, Release]]:
-    """The rollouts that name the request's group: today's if it is pending, else those at its time."""
-    if change.state == Change.State.PENDING:
-        return [(skill, skill.release) for skill in lookups.rollouts_using(change.project, change.group)]
-    earlier = Event.objects.filter(skill__project=change.project, entry_id__lte=_request_entry(change))
-    last = {event.skill: event for event in earlier.select_related("skill").order_by("skill__name", "id")}
-    rolling = [(skill, event.release) for skill, event in last.items() if event.release.candidate]
-    return [(skill, release) for skill, release in rolling if change.group in release.named_groups]
-
-
-def _request_entry(change: Change) -> int:
-    """The id of the audit entry at which the request was made or last updated."""
-    if updates := change.updates:
-        return updates[-1].entry
-    entries = change.project.audit_entries.filter(subject=change.subject, details__change=change.pk)
-    return entries.values_list("id", flat=True).get(action=RolloutAudit.CHANGE_REQUESTED)
-
-
 @dataclass(frozen=True)
 class RiskLowering:
     """A fall in the risk level that governs a skill."""
@@ -178,7 +95,7 @@ class Briefing:
     affected_skills: list[Skill] = field(default_factory=list)
     objection: str = ""  # why the current member may not approve it
     approvers: list[User] = field(default_factory=list)
-    may_approve: bool = False  # whether the current member may
+    may_approve: bool = False
     evidence: EvalStatus | None = None
     advice: list[str] = field(default_factory=list)
 
@@ -186,8 +103,8 @@ class Briefing:
 def build(change: Change, actor: Actor) -> Briefing:
     """Also records that `actor` has read the request."""
     terms = _terms(change, change.skill) if change.skill else None
-    joins = joined_rollouts(change)
-    briefing = Briefing(change, terms, user_lists(change), joins)
+    joins = _joined_rollouts(change)
+    briefing = Briefing(change, terms, _user_lists(change), joins)
     if change.state != Change.State.PENDING:
         return briefing
     change_requests.record_read(actor, [change])
@@ -270,3 +187,86 @@ def _terms(change: Change, skill: Skill) -> Terms:
     stable = skills.version(skill, before.stable) if before.stable else None
     compared = diff.compare(stable.behaviour if stable else None, version.behaviour)
     return Terms(before, after, lowerings, rated, version, stable, compared)
+
+
+def _user_lists(change: Change) -> list[UserList]:
+    if change.skill is None:
+        return [UserList("group", change.group, *_added_and_kept(change.before, change.after))]
+    before, after = change.releases
+    if not after.candidate:
+        return []
+    members = _members_as_requested(change, after.named_groups)
+
+    def user_list(kind: Kind, group: str, old: Collection[str], new: Collection[str]) -> UserList:
+        when = _when(after, Stage.INTERNAL if kind == "internal" else Stage.WHITELIST)
+        return UserList(kind, group, *_added_and_kept(old, new), after.candidate != before.candidate, when)
+
+    internal = members[after.internal_group]
+    was_internal = internal if after.internal_group == before.internal_group else ()
+    lists = [
+        user_list("internal", after.internal_group, was_internal, internal),
+        user_list("whitelist", "", before.whitelist, after.whitelist),
+    ]
+    for name in sorted(after.groups):
+        lists.append(user_list("group", name, members[name] if name in before.groups else (), members[name]))
+    return lists
+
+
+def _joined_rollouts(change: Change) -> list[JoinedRollout]:
+    joined = []
+    for skill, release in [] if change.skill else _rollouts_as_requested(change):
+        internal = release.internal_group == change.group
+        level = exposure.governing_risk(release, skills.declared_risks(skill))
+        when = _when(release, Stage.INTERNAL if internal else Stage.WHITELIST)
+        joined.append(JoinedRollout(skill, release, level, internal, when))
+    return joined
+
+
+def _added_and_kept(before: Collection[str], after: Collection[str]) -> tuple[list[str], list[str]]:
+    return sorted(set(after) - set(before)), sorted(set(after) & set(before))
+
+
+def _when(release: Release, stage: Stage) -> When:
+    if not release.reaches(stage):
+        return "planned" if release.plan else "unplanned"
+    off = release.switched_off or release.paused or (stage == Stage.WHITELIST and release.whitelist_off)
+    return "held" if off else "now"
+
+
+def _members_as_requested(change: Change, groups: Collection[str]) -> dict[str, set[str]]:
+    """The groups' members: today's for a pending request, and for a closed one as they were at its time.
+
+    A request does not store them, so this undoes the later entries of the audit log.
+    """
+    today = lookups.group_members(change.project, groups)
+    members = {name: set(today.get(name, ())) for name in groups}
+    if change.state == Change.State.PENDING:
+        return members
+    later = change.project.audit_entries.filter(
+        id__gt=_request_entry(change),
+        subject__in=[f"group:{name}" for name in groups],
+        action__in=[Action.SET_GROUP, RolloutAudit.GROUP_REMOVED],
+    )
+    for subject, details in later.order_by("-id").values_list("subject", "details"):
+        users = members[subject.removeprefix("group:")]
+        users.difference_update(details.get("users_added", ()))
+        users.update(details.get("users_removed", ()))
+    return members
+
+
+def _rollouts_as_requested(change: Change) -> list[tuple[Skill, Release]]:
+    """The rollouts that name the request's group: today's if it is pending, else those at its time."""
+    if change.state == Change.State.PENDING:
+        return [(skill, skill.release) for skill in lookups.rollouts_using(change.project, change.group)]
+    earlier = Event.objects.filter(skill__project=change.project, entry_id__lte=_request_entry(change))
+    last = {event.skill: event for event in earlier.select_related("skill").order_by("skill__name", "id")}
+    rolling = [(skill, event.release) for skill, event in last.items() if event.release.candidate]
+    return [(skill, release) for skill, release in rolling if change.group in release.named_groups]
+
+
+def _request_entry(change: Change) -> int:
+    """The id of the audit entry at which the request was made or last updated."""
+    if updates := change.updates:
+        return updates[-1].entry
+    entries = change.project.audit_entries.filter(subject=change.subject, details__change=change.pk)
+    return entries.values_list("id", flat=True).get(action=RolloutAudit.CHANGE_REQUESTED)
