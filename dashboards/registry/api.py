@@ -29,7 +29,7 @@ from skillops.core.errors import InvalidRequest
 from skillops.definitions import diff, formats, parser, source_files, yaml_json
 from skillops.definitions.manifest import Details
 from skillops.publishing import pushes, registration
-from skillops.registry import live_catalogue, skills
+from skillops.registry import skills
 from skillops.rollouts import rule_sets
 
 TAGS = ["registry"]
@@ -155,5 +155,5 @@ class Export(ProjectView):
         """The live catalogue, as a model provider's tool list or as `{"files": [{path, content}]}`."""
         query = validated(ExportQuery, request.query_params)
         members = rule_sets.current(self.project).members if query["user_id"] else None
-        manifests = live_catalogue.live_manifests(self.project, query["user_id"], members)
+        manifests = skills.live_manifests(self.project, query["user_id"], members)
         return Response(formats.export(query["format"], manifests))

@@ -23,9 +23,9 @@ from skillops.definitions.source_files import SourceFile
 from skillops.publishing import baseline, registration
 from skillops.quality.evals import runs
 from skillops.registry import drift, exposure, skills
-from skillops.registry.live_catalogue import match_live_version
 from skillops.registry.models import Version
 from skillops.registry.release import Release
+from skillops.registry.skills import match_live_version
 from skillops.rollouts import lookups
 from skillops.rollouts.approvals.change_requests import is_named
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 from skillops.accounts.models import Project
 from skillops.quality.text import sentences, terms
 from skillops.quality.text.sentences import Part
-from skillops.registry import live_catalogue
+from skillops.registry import skills
 
 OVERLAP_THRESHOLD = 0.6
 # A shorter description counts as this long, or "Lists files" would lie inside every long one.
@@ -52,7 +52,7 @@ class Warnings:
 
 
 def live_descriptions(project: Project) -> dict[str, str]:
-    return {one.name: one.behaviour.description for one in live_catalogue.live_manifests(project)}
+    return {one.name: one.behaviour.description for one in skills.live_manifests(project)}
 
 
 class _TermIndex:

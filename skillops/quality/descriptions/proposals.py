@@ -19,7 +19,7 @@ from skillops.quality.descriptions import checks, drafts, evidence
 from skillops.quality.evals import runs
 from skillops.quality.evals.models import Run
 from skillops.quality.text import quoting
-from skillops.registry import live_catalogue, skills
+from skillops.registry import skills
 from skillops.registry.models import Skill
 
 MAX_CHARACTERS = 20_000
@@ -50,7 +50,7 @@ class Preview:
 def advise(project: Project, name: str) -> Advice:
     skill = skills.named(project, name)
     current = _current_manifest(skill)
-    live = {one.name: one for one in live_catalogue.live_manifests(project)}
+    live = {one.name: one for one in skills.live_manifests(project)}
     text = current.behaviour.description
     return Advice(
         skill.name,
@@ -106,7 +106,7 @@ def next_label(skill: Skill, current: Manifest) -> str:
 
 
 def _current_manifest(skill: Skill) -> Manifest:
-    return live_catalogue.manifest_of(skill, skills.current_version(skill))
+    return skills.manifest_of(skill, skills.current_version(skill))
 
 
 def _old_and_new(skill: Skill, description: str, version: str, base: str) -> tuple[Manifest, Manifest]:

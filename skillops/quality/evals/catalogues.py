@@ -11,7 +11,7 @@ import msgspec
 from skillops.accounts.models import Project
 from skillops.definitions.manifest import Behaviour
 from skillops.quality.evals.models import Router, Snapshot
-from skillops.registry import live_catalogue
+from skillops.registry import skills
 
 Tool = dict[str, Any]
 Tools = dict[str, Tool]  # by skill name
@@ -48,7 +48,7 @@ class LiveSetup:
 
     @cached_property
     def tools(self) -> Tools:
-        return {one.name: as_tool(one.behaviour) for one in live_catalogue.live_manifests(self.project)}
+        return {one.name: as_tool(one.behaviour) for one in skills.live_manifests(self.project)}
 
     @cached_property
     def digest(self) -> str:

@@ -19,7 +19,7 @@ from skillops.definitions.source_files import SourceFile
 from skillops.quality.evals import catalogues, quotes
 from skillops.quality.evals.catalogues import LiveSetup, Tools
 from skillops.quality.evals.models import Answer, Case, Router, Run
-from skillops.registry import live_catalogue
+from skillops.registry import skills
 from skillops.registry.models import ADOPTED, Version
 
 Result = Run.Result
@@ -205,6 +205,6 @@ def request_files(*, actor: Actor, files: Sequence[SourceFile]) -> Run:
     known = {skill.name: skill for skill in actor.project.skills.all()}
     changed = {}
     for name, (*_older, newest) in found.items():
-        manifest = live_catalogue.match_live_version(known[name], newest) if name in known else newest
+        manifest = skills.match_live_version(known[name], newest) if name in known else newest
         changed[name] = manifest.behaviour
     return request(project=actor.project, changed=changed, by=actor.user, cause="files")
