@@ -17,6 +17,8 @@ from tests.support import services
 from tests.support.paths import SHARED_DATA
 from tests.support.server import SharedServer
 
+pytest_plugins = ["tests.support.webhooks"]
+
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -188,7 +190,7 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def demo_server(tmp_path_factory):
-    """A real `skillops serve --demo`, once a small demo with the whole story has settled."""
+    """A real `skillops serve --demo`, once a small demo with the whole story is stored."""
     with SharedServer(
         tmp_path_factory.mktemp("demo"), "--demo", env={"SKILLOPS_DEMO_TRACES": "3000"}
     ) as running:

@@ -106,7 +106,7 @@ def test_everything_listens_on_loopback(own_server):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL], ids=lambda n: n.name)
 def test_stopping_is_silent_leaves_nothing_running_and_keeps_the_data(own_server, api, number):
-    send(api, f"settled-{number.name}")
+    send(api, f"stored-{number.name}")
     api.wait_until_stored()
     send(api, f"queued-{number.name}")
     processes = own_server.processes()
@@ -119,7 +119,7 @@ def test_stopping_is_silent_leaves_nothing_running_and_keeps_the_data(own_server
     assert status == (-number if number == signal.SIGKILL else 0)
     assert output.startswith("\nSkillOps is ready at")
     assert output.rstrip().endswith('Bearer%20$TOKEN"')
-    assert skills_in(api, f"settled-{number.name}") == skills_in(api, f"queued-{number.name}") == ["天气"]
+    assert skills_in(api, f"stored-{number.name}") == skills_in(api, f"queued-{number.name}") == ["天气"]
 
 
 def test_children_that_die_are_restarted(own_server, api):

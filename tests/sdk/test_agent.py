@@ -24,8 +24,8 @@ from skillops_sdk.agent import (
 )
 from skillops_sdk.runtime import Definition, Runtime
 from skillops_sdk.runtime.params import tool_name
-from tests.sdk.pieces import WAIT_FOR_GO, note
 from tests.support.paths import ROOT
+from tests.support.sdk import WAIT_FOR_GO, note
 from tests.support.server import wait_until
 
 ANN = Caller("ann", "c1", "member")

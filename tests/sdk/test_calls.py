@@ -10,7 +10,7 @@ import pytest
 import skillops_sdk as ops
 from skillops_sdk import Caller
 from skillops_sdk.runtime import execution
-from tests.sdk.pieces import WAIT_FOR_GO, note
+from tests.support.sdk import WAIT_FOR_GO, note
 from tests.support.server import wait_until
 
 ANN, ADMIN = Caller("ann", permission="member"), Caller("root", permission="member, admin")

@@ -8,7 +8,7 @@ import pytest
 
 import skillops_sdk as ops
 from skillops_sdk.agent import Agent, Choice, Session, sequence, step
-from tests.sdk.pieces import WAIT_FOR_GO, note, python
+from tests.support.sdk import WAIT_FOR_GO, note, python
 from tests.support.server import wait_until
 
 FOREVER = "await asyncio.Event().wait()"

@@ -2,20 +2,13 @@
 
 import json
 import shlex
-import subprocess
-import sys
 
 from skillops.definitions import skill_yaml, yaml_json
 from skillops.definitions.problems import ProblemLog
-from tests.sdk.pieces import note
 from tests.support.paths import ROOT
+from tests.support.sdk import note, sdk
 
 EXAMPLE = ROOT / "examples" / "support" / "skills"
-
-
-def sdk(*arguments, **options):
-    command = [sys.executable, "-m", "skillops_sdk", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, **options)
 
 
 def test_a_new_skill_runs_as_the_command_says_and_can_be_pushed(tmp_path):

@@ -10,8 +10,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.sdk.test_commands import sdk
 from tests.support.paths import ROOT
+from tests.support.sdk import sdk
 from tests.support.server import SharedServer, wait_until
 
 pytestmark = pytest.mark.slow

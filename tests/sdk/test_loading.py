@@ -13,7 +13,7 @@ import pytest
 
 from skillops_sdk.loading import folders
 from skillops_sdk.runtime import Git, Library, Runtime
-from tests.sdk.pieces import WAIT_FOR_GO, note, python
+from tests.support.sdk import WAIT_FOR_GO, note, python
 from tests.support.server import wait_until
 
 

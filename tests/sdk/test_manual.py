@@ -10,8 +10,8 @@ import pytest
 
 import skillops_sdk as ops
 from skillops_sdk import agent, runtime, scaffold
-from tests.sdk.pieces import python
 from tests.support.paths import ROOT
+from tests.support.sdk import python
 
 pytestmark = pytest.mark.slow
 

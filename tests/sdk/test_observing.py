@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 import skillops_sdk as ops
 from skillops_sdk import spans
-from tests.sdk.pieces import python
+from tests.support.sdk import python
 from tests.support.server import wait_until
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import skillops_sdk as ops
 from skillops_sdk import client
-from tests.sdk.pieces import python
+from tests.support.sdk import python
 from tests.support.server import wait_until
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from skillops_sdk import Caller
 from skillops_sdk.runtime import execution
-from tests.sdk.pieces import WAIT_FOR_GO, note, python
+from tests.support.sdk import WAIT_FOR_GO, note, python
 from tests.support.server import wait_until
 
 ANN, BOB = Caller("ann"), Caller("bob")

@@ -2,15 +2,9 @@
 
 import base64
 import hmac
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
-from apprise.plugins.dingtalk import NotifyDingTalk
-from apprise.plugins.feishu import NotifyFeishu
-from apprise.plugins.wecombot import NotifyWeComBot
 from django.db import transaction
 from playwright.sync_api import expect
 
@@ -23,33 +17,6 @@ SECRET = "s3cretT0ken"
 DINGTALK = f"https://oapi.dingtalk.com/robot/send?access_token={SECRET}"
 FEISHU = f"https://open.feishu.cn/open-apis/bot/v2/hook/{SECRET}"
 WECOM = f"https://qyapi.weixin.qq.com/cgi-bin/webhook/send?key={SECRET}"
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.server.got.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
-        self.send_response(self.server.status)
-        self.send_header("Location", "/moved")
-        self.end_headers()
-        self.wfile.write(json.dumps(self.server.answer).encode())
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def receiver(monkeypatch):
-    """A local HTTP server. Requests to the chat robots' fixed addresses are redirected to it too."""
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.got, server.status, server.answer = [], 200, {"errcode": 0, "code": 0}
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(NotifyDingTalk, "notify_url", server.url + "/?access_token={token}")
-        monkeypatch.setattr(NotifyFeishu, "notify_url", server.url + "/{token}")
-        monkeypatch.setattr(NotifyWeComBot, "notify_url", server.url + "/?key={key}")
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 @pytest.fixture

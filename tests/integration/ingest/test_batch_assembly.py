@@ -9,7 +9,7 @@ from skillops.storage.clickhouse import client
 from skillops.telemetry import rows, writer
 from skillops.telemetry.rows import Call, FindingRow, ModelCall, TraceRows, TraceSummary
 from skillops.telemetry.spans import Span
-from tests.unit.ingest.test_assembly_properties import tangled_trace
+from tests.support.assembly import tangled_trace
 
 
 def test_each_trace_gets_the_rows_that_it_gets_alone():

@@ -13,9 +13,9 @@ from ingest.importer import chat_logs, senders
 from ingest.importer.chat_events import DEFAULT_ERROR_PATTERN, ChatConverter
 from skillops.core import times
 from skillops.core.errors import InvalidRequest
+from tests.support.chat_logs import TOOLS, asks, result, says, user
 from tests.support.members import T0, event
 from tests.support.paths import CAPTURES
-from tests.unit.ingest.test_import_chat import TOOLS, asks, result, says, user
 
 CAPTURE = CAPTURES / "vercel-ai-7"
 

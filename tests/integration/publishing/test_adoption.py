@@ -7,7 +7,7 @@ import pytest
 from skillops.accounts.roles import Actor
 from skillops.publishing import registration
 from skillops_sdk import rollouts
-from tests.integration.rollouts.test_enforcing import EVALUATOR, evaluate, poll, run
+from tests.support.enforcing import EVALUATOR, evaluate, poll, run
 from tests.support.governance import GovernedSkill, upgrade_from_release
 from tests.support.members import event
 

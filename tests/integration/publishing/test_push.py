@@ -8,8 +8,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from skillops.core.errors import InvalidRequest
 from skillops.definitions import formats, source_files
 from skillops.publishing.management.commands import registry
+from tests.support.definitions import PARCEL, WAYBILL
 from tests.support.governance import GovernedSkill
-from tests.unit.definitions.test_manifests import PARCEL, WAYBILL
 
 EVERYTHING = f"""{PARCEL}
 risk: low

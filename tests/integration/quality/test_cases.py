@@ -7,26 +7,15 @@ import re
 from datetime import date
 
 import pytest
-from django.core.files.uploadedfile import SimpleUploadedFile
 
 from skillops.masking.masks import MASK
 from skillops.quality.evals import case_fields, cases
+from tests.support.cases import add, upload
 from tests.support.governance import GovernedSkill
 from tests.support.members import event
 from tests.support.workbooks import xlsx
 
 HISTORY = [{"role": "user", "content": "我要退款"}, {"role": "assistant", "content": "确认退款吗？"}]
-
-
-def add(member, request, skill=None, **fields):
-    response = member.post("cases", {"request": request, "expected_skill": skill, **fields})
-    assert response.status_code == 201, response.content
-    return response.json()
-
-
-def upload(member, content):
-    data = content if isinstance(content, bytes) else content.encode()
-    return member.api.post("/api/v1/cases/import", {"file": SimpleUploadedFile("cases.csv", data)})
 
 
 def answers(member, **query):

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from skillops.quality.descriptions import checks
 from skillops.quality.evals import runs, worker
 from skillops.quality.text import quoting, sentences
-from tests.integration.quality.test_cases import add
+from tests.support.cases import add
 from tests.support.governance import GovernedSkill
 
 PARCEL = "Tracks a parcel and its delivery date. Use when the user asks where a parcel is."

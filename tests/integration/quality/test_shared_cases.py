@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.integration.quality.test_cases import add, upload
+from tests.support.cases import add, upload
 from tests.support.retention import fast_clickhouse_cleanup, finish, in_process  # noqa: F401
 from tests.support.review import Reviewer
 

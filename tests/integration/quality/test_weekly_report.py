@@ -11,7 +11,6 @@ from skillops.alerts import outbox
 from skillops.quality.review import onsets, rate
 from skillops.quality.suspects import scans
 from skillops.quality.suspects.models import Suspect
-from tests.integration.alerts.test_delivery import receiver  # noqa: F401
 from tests.support.governance import GovernedSkill
 from tests.support.retention import fast_clickhouse_cleanup, finish, in_process  # noqa: F401
 from tests.support.review import Reviewer
@@ -257,7 +256,7 @@ def test_users_text_stays_text_in_markdown(ann):
     assert html.count("<h1>") == 1 and "+ ```\n+ # Title\n</code>" in html
 
 
-def test_the_report_is_sent_to_the_destinations_that_take_it_without_users_words(ann, receiver):  # noqa: F811
+def test_the_report_is_sent_to_the_destinations_that_take_it_without_users_words(ann, receiver):
     ann.release("orders", "2", GREEDY, day=1)
     confuse(ann, 2, 3, request="my secret address")
     week = {"week": str(ann.week)}

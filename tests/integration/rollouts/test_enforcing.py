@@ -30,29 +30,9 @@ from skillops.registry.models import Skill
 from skillops.registry.release import Release, Step
 from skillops.rollouts import enforcement, rule_sets
 from skillops.rollouts.models import Group
+from tests.support.enforcing import DOC, EVALUATOR, FLAGS, RECIPE, evaluate, poll, run
 from tests.support.governance import GovernedSkill
 from tests.support.members import event
-from tests.support.paths import ROOT
-
-DOC = (ROOT / "docs" / "integrate" / "enforcing.md").read_text("utf-8")
-RECIPE, EVALUATOR = re.findall(r"```python\n(.*?)```", DOC, re.S)
-FLAGS = "/ofrep/v1/evaluate/flags"
-
-
-def run(code, **names):
-    exec(code, names)
-    return names
-
-
-def evaluate(member, key="", user="u42", body=None, **headers):
-    body = json.dumps({"context": {"targetingKey": user}}) if body is None else body
-    return member.api.post(
-        f"{FLAGS}/{key}".rstrip("/"), body, content_type="application/json", headers=headers
-    )
-
-
-def poll(member, **headers):
-    return member.api.get("/api/v1/rollouts", headers=headers)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from skillops.storage.queue.redis import RedisQueue
-from tests.sdk.pieces import python
+from tests.support.sdk import python
 from tests.support.services import Redis, program
 
 pytestmark = pytest.mark.slow

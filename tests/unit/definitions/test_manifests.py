@@ -10,29 +10,7 @@ from hypothesis import strategies as st
 from skillops.definitions import formats, parser, tool_lists
 from skillops.definitions.manifest import Behaviour
 from skillops.definitions.problems import ProblemLog
-
-PARCEL = """\
-name: parcel_status
-description: |
-  功能：按运单号查询包裹位置。
-  示例问题：我的快递到哪了？
-version: 1.10
-api:
-  endpoint: parcel.status
-  method: post
-  parameters:          # also found at the top level
-    - name: waybill
-      type: string
-      required: true
-      description: 运单号
-timeout: 3000          # milliseconds
-owner: team-logistics
-"""
-WAYBILL = {
-    "type": "object",
-    "properties": {"waybill": {"type": "string", "description": "运单号"}},
-    "required": ["waybill"],
-}
+from tests.support.definitions import PARCEL, WAYBILL
 
 
 def attempt(content, path="a/skill.yaml"):

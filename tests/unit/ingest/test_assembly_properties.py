@@ -7,45 +7,9 @@ import msgspec
 import pytest
 
 from skillops.core.times import HOUR
-from tests.support.assembly import call, failure, llm, rows, span
+from tests.support.assembly import call, failure, llm, rows, span, tangled_trace
 
 SEEDS = range(300)
-
-
-def tangled_trace(rng):
-    """Spans with ties in time, cycles, missing parents, wrappers, markers and conflicting copies."""
-    ids = [f"s{n}" for n in range(rng.randint(1, 14))]
-    spans = []
-    for span_id in ids + rng.choices(ids, k=2):
-        place = span_id, rng.choice([*ids, "", "", "gone"])
-        common = {
-            "at": rng.choice([0, 0, 5, 20, 40, 60, 3_600_000]),
-            "ms": rng.choice([None, 1, 10]),
-            "session_id": rng.choice(["", "", "x", "y"]),
-            "context": rng.choice(["", "p", "q"]),
-            "status": rng.choice(["success", "success", "failed", "failed", "paused"]),
-            "stored_ns": len(spans),
-        }
-        match rng.choice(["call", "call", "llm", "llm", "agent", "route", "other"]):
-            case "call":
-                common |= {
-                    "role": rng.choice(["", "mcp_client", "mcp_server"]),
-                    "call_id": rng.choice(["", "c"]),
-                }
-                if rng.random() < 0.15:
-                    common |= {
-                        "fallback": rng.choice(["retry", "alternate", "exhausted"]),
-                        "fallback_of": rng.choice(ids),
-                    }
-                spans.append(call(*place, rng.choice("ab"), **common))
-            case "llm":
-                asks = rng.choice([(), ["a"], [("c", "a"), ("d", "b")]])
-                spans.append(
-                    llm(*place, rng.choice([None, 10, 20]), asks=asks, model="gpt-4o-mini", **common)
-                )
-            case kind:
-                spans.append(span(*place, kind=kind, input_tokens=rng.choice([None, None, 30]), **common))
-    return spans
 
 
 def live(*results):

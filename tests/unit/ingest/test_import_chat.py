@@ -7,31 +7,7 @@ import pytest
 from ingest.importer import chat_logs
 from ingest.importer.chat_events import DEFAULT_ERROR_PATTERN, ChatConverter
 from skillops.core.errors import InvalidRequest
-
-TOOLS = [
-    {
-        "type": "function",
-        "function": {"name": "weather", "description": "查天气", "parameters": {"type": "object"}},
-    },
-    {"type": "function", "function": {"name": "orders"}},
-]
-
-
-def user(text):
-    return {"role": "user", "content": text}
-
-
-def says(text):
-    return {"role": "assistant", "content": text}
-
-
-def asks(ids, arguments="{}"):
-    calls = [{"id": one, "function": {"name": "weather", "arguments": arguments}} for one in ids]
-    return {"role": "assistant", "content": None, "tool_calls": calls}
-
-
-def result(call_id, content):
-    return {"role": "tool", "tool_call_id": call_id, "content": content}
+from tests.support.chat_logs import TOOLS, asks, result, says, user
 
 
 def convert(*messages, **log):

@@ -10,13 +10,7 @@ from hypothesis import strategies as st
 from skillops.masking import masks, prefilter
 from skillops.masking.masker import DEFAULT_MASKER, Masker
 from skillops.masking.rules import RULES, MaskingRules
-
-
-def kinds(text, masker=DEFAULT_MASKER):
-    """The masked text, with each mask as <kind>."""
-    masked = masker.text(text)
-    assert masker.text(masked) == masked
-    return masks.MASK.sub(lambda mask: f"<{mask[0][1:].partition('#')[0]}>", masked)
+from tests.support.masking import kinds
 
 
 @pytest.mark.parametrize(

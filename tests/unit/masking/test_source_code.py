@@ -6,7 +6,7 @@ import pytest
 
 from skillops.masking.masker import DEFAULT_MASKER, Masker
 from skillops.masking.rules import MaskingRules
-from tests.unit.masking.test_rules import kinds
+from tests.support.masking import kinds
 
 CODE = r"""
 token = await f()

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from skillops.server import web
-from tests.sdk.pieces import python
+from tests.support.sdk import python
 
 PROXY = "http://127.0.0.1:7890"
 

@@ -1,4 +1,4 @@
-"""Lines for the handlers that tests write."""
+"""Helpers of the SDK's tests: code for the handlers that they write, and running its command."""
 
 import subprocess
 import sys
@@ -16,3 +16,8 @@ def python(code, **options):
     return subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code)], capture_output=True, text=True, timeout=60, **options
     )
+
+
+def sdk(*arguments, **options):
+    command = [sys.executable, "-m", "skillops_sdk", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
