@@ -73,6 +73,8 @@ def number(value: Any, maximum: float) -> float:
 
 
 def count(value: Any) -> int:
+    if type(value) is int and 0 <= value <= MAX_TOKENS:  # a shortcut for nearly every token count
+        return value
 
     amount = _numeric(value)
     if amount is None or not 0 <= amount <= MAX_TOKENS or amount != int(amount):

@@ -5,7 +5,6 @@ instrumentations of one model call. Each token is counted once.
 """
 
 import math
-from typing import NamedTuple
 
 import msgspec
 
@@ -15,8 +14,8 @@ from skillops.telemetry.rows import Call, ModelCall
 from skillops.telemetry.spans import Span
 
 
-class Total(NamedTuple):
-    """The usage counted at or below a span."""
+class Total(msgspec.Struct, gc=False):
+    """The usage counted at or below a span. Not a NamedTuple, which is slow to create."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -101,7 +100,8 @@ def _usage(span: Span) -> Total:
 
 
 def _plus(a: Total, b: Total) -> Total:
-    return Total(a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3])
+    input_tokens, output_tokens = a.input_tokens + b.input_tokens, a.output_tokens + b.output_tokens
+    return Total(input_tokens, output_tokens, a.cost_usd + b.cost_usd, a.model_calls + b.model_calls)
 
 
 def _repeats_total(span: Span, below: Total) -> bool:

@@ -56,9 +56,10 @@ def same_request(failure: Call, later: Call) -> bool:
 def link(tree: TraceTree) -> None:
     for _, call in tree.calls:
         call.outcome = "" if call.fallback else "direct" if call.status == "success" else call.status
-    if any(map(_marker, tree.top_down)):
-        _follow_markers(tree)
-        return
+    for node in tree.top_down:
+        if (node.call or node.span).fallback and _marker(node):  # the first test spares most spans the call
+            _follow_markers(tree)
+            return
     for first, retry in _infer_retries(tree):
         retry.fallback, retry.outcome = "retry", ""
         retry.fallback_inferred = first.fallback_inferred = True

@@ -1,7 +1,6 @@
 """A trace as a tree: which spans are calls, and what each span inherits from those around it."""
 
 from collections.abc import Sequence
-from functools import reduce
 
 import msgspec
 
@@ -15,13 +14,6 @@ CLOCK_SLACK_US = 2000
 # How long a span that timed out may take to end after it has cancelled the work inside it.
 MAX_UNWIND_US = 1_000_000
 
-# Fields that a call takes from its span under the same name.
-_COPIED_FIELDS = (
-    *("version", "parent_span_id", "duration_ms", "permission", "status", "error_class", "error_code"),
-    *("error_message", "retryable", "context", "confidence", "confirmed", "candidates", "params"),
-    *("raw_params", "result", "next_action", "next_skill", "next_text", "fallback", "fallback_of"),
-    *("external_ms", "attributes"),
-)
 # Fields that an inner span of the same call fills in, if the outer one lacks them.
 _MERGED_FIELDS = (
     *("params", "raw_params", "result", "version", "context", "confidence", "candidates", "confirmed"),
@@ -54,11 +46,15 @@ class TraceTree:
         tree = SpanTree(copies)
         self.nodes = nodes = _build_nodes(tree)
         self.top_down = list(nodes.values())
-        self.caller = reduce(_fill_gaps, (node.caller for node in self.top_down), NO_CALLER)
+        self.caller = NO_CALLER
+        for node in self.top_down:
+            if node.caller != self.caller:  # rarely, and comparing is faster than filling
+                self.caller = _fill_gaps(self.caller, node.caller)
         self.in_start_order = [nodes[span.span_id] for span in tree.in_start_order]
         self.calls: list[tuple[Node, Call]] = []
         for node in self.in_start_order:
-            node.caller = _fill_gaps(node.caller, self.caller)
+            if node.caller != self.caller:
+                node.caller = _fill_gaps(node.caller, self.caller)
             if call := node.call:
                 self.calls.append((node, call))
                 call.user_id, call.session_id, call.channel, call.environment = node.caller
@@ -168,7 +164,15 @@ def _merge(call: Call, outer: Span, previous: Span, inner: Span) -> None:
 
 
 def _new_call(span: Span) -> Call:
-    call = Call(span.trace_id, span.span_id, span.start_us, skill=span.name)
-    for name in _COPIED_FIELDS:
-        setattr(call, name, getattr(span, name))
+    # Assigning is several times faster than keyword arguments, or `setattr` in a loop.
+    call = Call(span.trace_id, span.span_id, span.start_us)
+    call.skill, call.version, call.parent_span_id = span.name, span.version, span.parent_span_id
+    call.duration_ms, call.external_ms = span.duration_ms, span.external_ms
+    call.permission, call.confirmed, call.attributes = span.permission, span.confirmed, span.attributes
+    call.context, call.confidence, call.candidates = span.context, span.confidence, span.candidates
+    call.params, call.raw_params, call.result = span.params, span.raw_params, span.result
+    call.status, call.error_class, call.retryable = span.status, span.error_class, span.retryable
+    call.error_code, call.error_message = span.error_code, span.error_message
+    call.next_action, call.next_skill, call.next_text = span.next_action, span.next_skill, span.next_text
+    call.fallback, call.fallback_of = span.fallback, span.fallback_of
     return call

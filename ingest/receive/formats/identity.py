@@ -15,8 +15,10 @@ def _custom_keys(*subjects: str) -> list[str]:
 SESSION_KEYS = ["session.id", "gen_ai.conversation.id", "langfuse.session.id"]
 SESSION_KEYS += _custom_keys("session", "conversation", "chat", "thread")
 USER_KEYS = ["user.id", "enduser.id", "langfuse.user.id", *_custom_keys("user", "customer")]
+_ID_KEYS = frozenset(SESSION_KEYS + USER_KEYS)
 
 
 def read(builder: SpanBuilder) -> None:
-    builder.take_label("session_id", *SESSION_KEYS)
-    builder.take_label("user_id", *USER_KEYS)
+    if not _ID_KEYS.isdisjoint(builder.attributes):  # most spans have none, and this saves 42 look-ups
+        builder.take_label("session_id", *SESSION_KEYS)
+        builder.take_label("user_id", *USER_KEYS)

@@ -1,4 +1,7 @@
-"""Reading chat messages in the formats of OpenTelemetry, OpenAI, Anthropic, Bedrock, LangChain and AI SDK."""
+"""Reading chat messages in the formats of OpenTelemetry, OpenAI, Anthropic, Bedrock, LangChain and AI SDK.
+
+This runs for every model call, on very short lists, where a plain loop is faster than a comprehension.
+"""
 
 import re
 from decimal import Decimal
@@ -40,10 +43,10 @@ def parse_reply(answer: Any) -> tuple[str, list[tuple[str, str]]]:
         if message.get("role") not in MODEL_ROLES:
             continue
         text = text_of(message) or text
-        for part in [message, *_objects(message.get("parts") or message.get("content"))]:
-            if call := part.get("toolUse") or (part.get("type") in CALL_PARTS and part):
-                _add_call(requested, call)
-        for call in _objects(message.get("tool_calls")):
+        for part in [message, *_as_list(message.get("parts") or message.get("content"))]:
+            if isinstance(part, dict) and (part.get("toolUse") or part.get("type") in CALL_PARTS):
+                _add_call(requested, part.get("toolUse") or part)
+        for call in _as_list(message.get("tool_calls")):
             _add_call(requested, call)
     return text, requested
 
@@ -51,9 +54,12 @@ def parse_reply(answer: Any) -> tuple[str, list[tuple[str, str]]]:
 def text_of(message: dict[str, Any]) -> str:
     if isinstance(content := message.get("content"), str):
         return content
-    parts = _objects(message.get("parts") or content)
-    texts = [part.get("text") or part.get("content") for part in parts if part.get("type") in TEXT_PARTS]
-    return "\n".join(text for text in texts if isinstance(text, str))
+    texts = []
+    for part in _as_list(message.get("parts") or content):
+        is_text = isinstance(part, dict) and part.get("type") in TEXT_PARTS
+        if is_text and isinstance(text := part.get("text") or part.get("content"), str):
+            texts.append(text)
+    return "\n".join(texts)
 
 
 def unflatten(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
@@ -79,18 +85,19 @@ def unflatten(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
     ]
 
 
-def _objects(items: Any) -> list[dict[str, Any]]:
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
 
 
 def _messages(value: Any) -> list[dict[str, Any]]:
     """Return the messages of a list, of `{"messages": [...]}`, or of a single message."""
-    items = value.get("messages", [value]) if isinstance(value, dict) else value
-    # LangChain keeps a message's fields under `data`.
-    return [
-        message | message["data"] if "type" in message and isinstance(message.get("data"), dict) else message
-        for message in _objects(items)
-    ]
+    messages = []
+    for item in _as_list(value.get("messages", [value]) if isinstance(value, dict) else value):
+        if isinstance(item, dict):
+            # LangChain keeps a message's fields under `data`.
+            is_nested = "type" in item and isinstance(item.get("data"), dict)
+            messages.append(item | item["data"] if is_nested else item)
+    return messages
 
 
 def _add_call(requested: list[tuple[str, str]], call: Any) -> None:

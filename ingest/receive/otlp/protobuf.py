@@ -10,19 +10,16 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 from google.protobuf.message import DecodeError, Message
 from google.rpc.status_pb2 import Status
-from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
 from opentelemetry.proto.common.v1 import common_pb2
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
-from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from ingest.receive import limits
 from ingest.receive.otel import OtelEvent, OtelSpan, SpanGroup, scope_attributes
 from skillops.core.errors import InvalidRequest
 
-_EXPORT = trace_service_pb2.ExportTraceServiceRequest.DESCRIPTOR
+_EXPORT = service.ExportTraceServiceRequest.DESCRIPTOR
 
 CONTENT_TYPE = "application/x-protobuf"
 
@@ -43,10 +40,8 @@ def groups(body: bytes) -> Iterator[SpanGroup]:
 
 
 def success(rejected: int, message: str) -> bytes:
-    partial = service.ExportTracePartialSuccess(rejected_spans=rejected, error_message=message)
-    return service.ExportTraceServiceResponse(
-        partial_success=partial if message else None
-    ).SerializeToString()
+    partial = {"rejected_spans": rejected, "error_message": message} if message else None
+    return service.ExportTraceServiceResponse(partial_success=partial).SerializeToString()
 
 
 def failure(code: int, message: str) -> bytes:
@@ -85,7 +80,7 @@ def _valid_utf8(text: bytes) -> bytes:
 def _export_with_byte_strings() -> type[Message]:
     """Build OTLP's export message with each string declared as bytes, which protobuf does not validate."""
     pool = descriptor_pool.DescriptorPool()
-    for module in (common_pb2, resource_pb2, trace_pb2, trace_service_pb2):
+    for module in (common_pb2, resource_pb2, trace_pb2, service):
         file = FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
         messages = list(file.message_type)
         while messages:
@@ -105,7 +100,7 @@ def _parse(body: bytes) -> service.ExportTraceServiceRequest:
         return service.ExportTraceServiceRequest.FromString(_repair_utf8(body))
 
 
-def _span(span: Span) -> OtelSpan:
+def _span(span: trace_pb2.Span) -> OtelSpan:
     status, events, links = span.status, span.events, span.links
     return OtelSpan(
         span.trace_id.hex(),
@@ -118,23 +113,27 @@ def _span(span: Span) -> OtelSpan:
         status.code,
         status.message,
         _attributes(span.attributes),
-        [OtelEvent(event.name, event.time_unix_nano, _attributes(event.attributes)) for event in events[:]]
-        if events
-        else [],
+        [OtelEvent(e.name, e.time_unix_nano, _attributes(e.attributes)) for e in events[:]] if events else [],
         [_link(link) for link in links] if links else [],
         span.trace_state,
     )
 
 
-def _link(link: Span.Link) -> dict[str, Any]:
+def _link(link: trace_pb2.Span.Link) -> dict[str, Any]:
     return {"trace_id": link.trace_id.hex(), "span_id": link.span_id.hex(), **_attributes(link.attributes)}
 
 
 def _attributes(pairs: Any) -> dict[str, Any]:
-    return {pair.key: _value(pair.value) for pair in pairs[:]}  # a slice iterates faster than the field
+    # The hottest loop of intake. Nearly every value is a string or an integer, and reading those directly is
+    # faster than asking which type is set. A slice also iterates faster than the field itself.
+    attributes = {}
+    for pair in pairs[:]:
+        value = pair.value
+        attributes[pair.key] = value.string_value or value.int_value or _value(value)
+    return attributes
 
 
-def _value(value: AnyValue) -> Any:
+def _value(value: common_pb2.AnyValue) -> Any:
     match which := value.WhichOneof("value"):
         case None:
             return None
