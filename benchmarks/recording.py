@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 import skillops_sdk as ops
 from benchmarks.ingest import report, report_machine
-from skillops_sdk import scaffold
+from skillops_sdk import cli
 from skillops_sdk.runtime import Runtime
 from tests.support.server import Api, Server, wait_until
 
@@ -101,7 +101,7 @@ def main() -> None:
         measure("not recorded", traces, request, lambda: handle(PARAMS))
         measure("skillops_sdk", traces, request, lambda: recorded(PARAMS))
         with_opentelemetry(server, api, traces)
-        with Runtime(scaffold.create(Path(folder, "skills"), "runtime").parent, governed=False) as runtime:
+        with Runtime(cli.create_skill(Path(folder, "skills"), "runtime").parent, governed=False) as runtime:
             measure("Runtime.call", traces, request, lambda: runtime.call("runtime", {"text": "你好"}))
         assert ops.flush()
         api.wait_until_stored()

@@ -12,7 +12,7 @@ from operator import attrgetter
 
 import msgspec
 
-from ingest.common import notes, shapes
+from ingest.common import notes
 from ingest.common.notes import NoteWriter
 from skillops.masking import fingerprints, policies
 from skillops.masking.fingerprints import Fingerprint
@@ -173,11 +173,11 @@ class _SpanEditor:
         if params_field not in texts and "result" not in texts:
             return
         attributes, earlier = notes.detach(texts.get("attributes", span.attributes))
-        note = earlier or notes.Note()
+        note = earlier or notes.MaskingNote()
         if params_field in texts and keep_earlier and note.params:
-            for found in edit.found[params_field][: shapes.MAX_SHAPES]:
+            for found in edit.found[params_field][: notes.MAX_SHAPES]:
                 digest = self.masker.value_digest(found.kind, found.value)
-                note.shapes.setdefault(digest, shapes.shape_of(found))
+                note.shapes.setdefault(digest, notes.shape_of(found))
             mask_text = partial(self.masker.replace, self.detectors[span.trace_id])
             note.problems = {schema: mask_text(problem)[0] for schema, problem in note.problems.items()}
         elif params_field in texts:

@@ -3,24 +3,105 @@
 Intake writes the note while it still has the original text, and stores it as an attribute of the span.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 import msgspec
+from jsonschema_rs import ValidationError, ValidationErrorKind
 
-from ingest.common import payloads, registry_cache, schemas, shapes
+from ingest.common import payloads, registry_cache, schemas
 from skillops.accounts.models import Project
+from skillops.masking import masks
 from skillops.masking.json_documents import NOTE_ATTRIBUTE
 from skillops.masking.masker import Masker
-from skillops.masking.masks import Detection
+from skillops.masking.masks import MASK, Detection
 from skillops.telemetry.spans import Span
+
+MAX_SHAPES = 200
+MAX_LENGTH = 10_000
+# For each kind of mask: how many leading digits are kept, and the dummy digits for the rest.
+_DUMMY_NUMBERS = {masks.ID: (0, "110101199001011237"), masks.CARD: (2, "1" * 40), masks.PHONE: (3, "5" * 40)}
+_DIGIT = re.compile(r"\d")
+_FORMATTED_NUMBER = re.compile(r"[0-9 ().+-]{5,40}[Xx]?")
+# Schema keywords that give the same result for any value of the same type and length.
+_SHAPE_KEYWORDS = {"type", "minLength", "maxLength", "required", "additionalProperties", "minItems"}
+_SHAPE_KEYWORDS |= {"maxItems", "minProperties", "maxProperties", "falseSchema"}
+
+
+def shape_of(detection: Detection) -> int | str:
+    """Return a masked value's shape. That of an unquoted JSON number starts with "="."""
+    value, has_dummy = detection.value, detection.kind in _DUMMY_NUMBERS
+    if detection.quote:
+        return "=" + (_dummy_number(detection) if has_dummy else _DIGIT.sub("1", value[:40]))
+    return _dummy_number(detection) if has_dummy and _FORMATTED_NUMBER.fullmatch(value) else len(value)
+
+
+def _dummy_number(detection: Detection) -> str:
+    kept, digits = _DUMMY_NUMBERS[detection.kind]
+    value, positions = detection.value[:41], iter(range(41))
+    if detection.kind == masks.PHONE:
+        kept = min(5, sum(map(str.isdigit, value)) - 8)  # the country code and the carrier's prefix
+    return _DIGIT.sub(
+        lambda digit: digit[0] if (position := next(positions)) < kept else digits[position % len(digits)],
+        value,
+    )
+
+
+def first_problem_by_shapes(
+    schema: schemas.Schema, params: str, shapes: dict[str, int | str], masker: Masker
+) -> str:
+    """Like `schemas.first_problem`. A rule that only the original value could decide counts as met."""
+    if len(MASK.findall(params)) > MAX_SHAPES or schemas.is_truncated(params):
+        return ""
+
+    def dummy_for(mask: re.Match[str]) -> str:
+        shape = shapes.get(masks.digest_in(mask[0].strip('"')), mask[0].strip('"'))
+        if isinstance(shape, int):
+            text = "x" * min(shape, MAX_LENGTH)
+        elif shape.startswith("=") and mask[0][0] == mask[0][-1] == '"':
+            return shape[1:]
+        else:
+            text = shape.lstrip("=")
+        return MASK.sub(lambda _: text, mask[0])
+
+    masked = payloads.parse(params)
+    with suppress(ValueError):  # JSON that the validator cannot read
+        with_dummies = re.sub(rf'(?:(?<!\\)")?{masks.PATTERN}"?', dummy_for, params)
+        for error in schema.redacting_validator.iter_errors(with_dummies):
+            value = schemas.value_at(masked, error.instance_path)
+            if _is_certain(error, value, shapes, masker):
+                return schemas.describe_error(error, msgspec.json.encode(value).decode())
+    return ""
+
+
+def _is_certain(error: ValidationError, value: Any, shapes: dict[str, int | str], masker: Masker) -> bool:
+    """Whether the original value would have had this error too."""
+    keyword, masks_in_value = error.kind.name, MASK.findall(str(value))
+    if isinstance(error.kind, ValidationErrorKind.BacktrackLimitExceeded):
+        return False
+    if not masks_in_value or keyword in _SHAPE_KEYWORDS:
+        return True
+    if keyword == "pattern":
+        return all(isinstance(shapes.get(masks.digest_in(mask)), str) for mask in masks_in_value)
+    if keyword in ("enum", "const") and isinstance(value, str):
+        details = error.kind.as_dict()
+        options = [str(option) for option in details.get("options") or [details.get("expected_value")]]
+        digest = masks.digest_in(value)
+        return not any(
+            digest in masker.possible_digests(option) or masker.text(option) == value for option in options
+        )
+    return False
+
 
 MAX_SCHEMAS = 4  # logged schemas checked for one skill in one request
 NOTE_MEMBER = f'"{NOTE_ATTRIBUTE}":'
 
 
-class Note(msgspec.Struct, omit_defaults=True, gc=False):
+class MaskingNote(msgspec.Struct, omit_defaults=True, gc=False):
     """One call's note. Its field names are stored, so they must not change.
 
     Digests are keyed, because an unkeyed digest of a phone number could be reversed by trying all numbers.
@@ -40,17 +121,17 @@ class Note(msgspec.Struct, omit_defaults=True, gc=False):
     error: bool | None = None  # whether the result reports an error; only set if masking changed that
 
 
-EMPTY_NOTE = Note()
-_decode = msgspec.json.Decoder(Note).decode
+EMPTY_NOTE = MaskingNote()
+_decode = msgspec.json.Decoder(MaskingNote).decode
 
 
-def attach(attributes: str, note: Note) -> str:
+def attach(attributes: str, note: MaskingNote) -> str:
     """Append the note to `attributes`, the text of a JSON object."""
     opening = attributes[:-1] + "," if len(attributes) > 2 else "{"
     return f"{opening}{NOTE_MEMBER}{msgspec.json.encode(note).decode()}}}"
 
 
-def detach(attributes: str) -> tuple[str, Note | None]:
+def detach(attributes: str) -> tuple[str, MaskingNote | None]:
     """Split `attributes` into the other attributes and the note, if there is one."""
     before, member, encoded = attributes.rpartition(NOTE_MEMBER)
     if not member or before[-1:] not in ("{", ","):
@@ -69,7 +150,7 @@ class NoteWriter:
         self._project_id, self._masker, self._spans = project_id, masker, spans
 
     def describe_params(
-        self, note: Note, span: Span, original: str, masked: str, found: list[Detection]
+        self, note: MaskingNote, span: Span, original: str, masked: str, found: list[Detection]
     ) -> None:
         digest = self._masker.digest
         note.params = digest(payloads.canonical(original))
@@ -82,11 +163,11 @@ class NoteWriter:
             schema.digest: self._problem(schema, original, masked) for schema in self._schemas(span)
         }
         note.shapes = {
-            self._masker.value_digest(detection.kind, detection.value): shapes.shape_of(detection)
-            for detection in found[: shapes.MAX_SHAPES]
+            self._masker.value_digest(detection.kind, detection.value): shape_of(detection)
+            for detection in found[:MAX_SHAPES]
         }
 
-    def describe_result(self, note: Note, original: str, masked: str) -> None:
+    def describe_result(self, note: MaskingNote, original: str, masked: str) -> None:
         note.result_bytes = len(original.encode())
         if (error := bool(payloads.error_in(original))) != bool(payloads.error_in(masked)):
             note.error = error

@@ -15,7 +15,7 @@ import msgspec
 
 from ingest.common import json_text, values
 from ingest.importer.chat_logs import Conversation, Message
-from ingest.importer.timestamps import Timestamp
+from ingest.importer.files import Timestamp
 from skillops.core import times
 from skillops.telemetry.spans import UNANSWERED_SUFFIX
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ingest.common import json_text, values
-from ingest.importer.timestamps import Timestamp
+from ingest.importer.files import Timestamp
 from skillops.core import times
 from skillops.core.errors import InvalidRequest
 

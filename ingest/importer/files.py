@@ -6,11 +6,13 @@ import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, timedelta, timezone
 from enum import Enum, auto
 from itertools import chain
 from typing import Any, BinaryIO, NamedTuple
 
-from ingest.common import json_text
+from ingest.common import json_text, values
+from skillops.core import times
 from skillops.core.errors import InvalidRequest
 
 # A line, or a document that is not JSON Lines, is parsed in memory.
@@ -202,3 +204,21 @@ def _items(content: Any) -> list[Any] | None:
 
 def _is_message(item: Any) -> bool:
     return isinstance(item, dict) and "role" in item and not item.keys() & {"trace_id", "span_id", "messages"}
+
+
+_OTHER_ZONE = timezone(timedelta(hours=1))
+
+
+class Timestamp(NamedTuple):
+    us: int  # read as UTC if it has no zone
+    zoned: bool = True
+
+    @classmethod
+    def read(cls, value: Any) -> "Timestamp":
+        us = values.instant(value, UTC)
+        # A value has its own zone if the default zone makes no difference.
+        return cls(us, us == values.instant(value, _OTHER_ZONE))
+
+    def iso(self, timespec: str = "microseconds") -> str:
+        text = times.to_datetime(self.us).replace(tzinfo=None).isoformat(timespec=timespec)
+        return f"{text}Z" if self.zoned else text

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from ingest.importer.files import Location
-from ingest.importer.timestamps import Timestamp
+from ingest.importer.files import Location, Timestamp
 from skillops.core.times import HOUR, SECOND
 
 MAX_REASONS = 50

@@ -10,9 +10,8 @@ from typing import Any, ClassVar, NamedTuple
 import httpx
 
 from ingest.common import json_text, values
-from ingest.importer.files import Location
+from ingest.importer.files import Location, Timestamp
 from ingest.importer.report import ImportReport, pluralize
-from ingest.importer.timestamps import Timestamp
 from skillops.core.api_client import Client, error_detail
 from skillops.core.errors import InvalidRequest
 from skillops.core.times import now_us

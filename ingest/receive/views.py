@@ -10,14 +10,43 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from ingest.receive import batches, body, counts, events
+from ingest.common.errors import InvalidInput
+from ingest.receive import batches, body, events
 from ingest.receive.otlp import conversion, json, protobuf
+from ingest.receive.otlp.conversion import Rejections
 from skillops.accounts import projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.api.access import ProjectView
-from skillops.core.errors import UnsupportedType
+from skillops.core.errors import QueueFull, UnsupportedType
+from skillops.operations import counters, redaction
 from skillops.operations.counters import NO_PROJECT
+from skillops.operations.models import Reason
+
+REASON_BY_STATUS = {
+    400: Reason.UNREADABLE,
+    401: Reason.UNAUTHENTICATED,
+    403: Reason.FORBIDDEN,
+    413: Reason.TOO_LARGE,
+    415: Reason.UNSUPPORTED_TYPE,
+    429: Reason.RATE_LIMITED,
+    503: Reason.UNAVAILABLE,
+}
+
+
+def _count_spans(project_id: int, accepted: int, rejected: Rejections) -> None:
+    counters.add("accepted_spans", accepted, project_id=project_id)
+    for (reason, example), count in rejected.items():
+        counters.add_rejection(project_id, reason, count, example)
+
+
+def _count_failed_request(project_id: int, error: Exception, status: int, message: str) -> None:
+    if isinstance(error, InvalidInput) and error.reason == Reason.UNREADABLE:
+        message = error.safe_message
+    if reason := Reason.QUEUE_FULL if isinstance(error, QueueFull) else REASON_BY_STATUS.get(status):
+        example = redaction.hide_quoted(redaction.hide_secrets(message[:1000]))
+        counters.add_rejection(project_id, reason, 1, example)
+
 
 # google.rpc.Code for each HTTP status; anything else is INVALID_ARGUMENT.
 RPC_CODES = {401: 16, 403: 7, 413: 8, 429: 8, 503: 14}
@@ -57,7 +86,7 @@ class IntakeView(ProjectView):
         # Not `self.actor`, which would try a failed authentication again.
         actor = getattr(self.request._request, "auth", None)
         project_id = actor.project.id if isinstance(actor, Actor) else NO_PROJECT
-        counts.count_failed_request(project_id, exc, error.status_code, str(error.data["detail"]))
+        _count_failed_request(project_id, exc, error.status_code, str(error.data["detail"]))
         return error
 
 
@@ -74,7 +103,7 @@ class Events(IntakeView):
         spans, errors = events.read(body.read(request._request), self.project.zone, earliest_us)
         batches.enqueue(self.project.id, spans)
         rejections = Counter((error.reason, error.example) for error in errors.values())
-        counts.count_spans(self.project.id, len(spans), rejections)
+        _count_spans(self.project.id, len(spans), rejections)
         rejected = [
             {"index": index, "field": error.field, "message": error.full_message}
             for index, error in errors.items()
@@ -89,7 +118,7 @@ def accept_export(project: Project, codec: Any, export: bytes) -> bytes:
     """Queue the spans of an OTLP export, and return the response body. `codec` is `json` or `protobuf`."""
     converted = conversion.convert(codec.groups(export), project.zone, projects.expired_before_us(project.id))
     batches.enqueue(project.id, converted.spans)
-    counts.count_spans(project.id, len(converted.spans), converted.rejections)
+    _count_spans(project.id, len(converted.spans), converted.rejections)
     return codec.success(converted.rejections.total(), "; ".join(converted.messages))
 
 

@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import re
 import secrets
 import shlex
 import sys
@@ -10,10 +11,49 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from skillops_sdk import client, scaffold
+from skillops_sdk import client
 from skillops_sdk.background import log
 from skillops_sdk.results import Result
 from skillops_sdk.spans import Caller
+
+DEFINITION_TEMPLATE = """\
+name: {name}
+version: 0.1.0
+description: |
+  What it does, when to choose it, and a request or two that it answers. A router reads this.
+risk: low               # medium if it changes data; high for money, accounts or bulk messages
+idempotency: read_only  # or idempotent, or key if a repeat would do harm
+timeout: 3s
+parameters:
+  - name: text
+    type: string
+    required: true
+    description: Any text
+"""
+
+HANDLER_TEMPLATE = """\
+from skillops_sdk import SkillError
+
+
+def handle(params):
+    if not params["text"].strip():
+        raise SkillError("EMPTY_TEXT", "There is nothing to count.")
+    return {"characters": len(params["text"])}
+"""
+
+
+def create_skill(root: Path, name: str) -> Path:
+    """Raises ValueError or OSError."""
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise ValueError(f"a name is up to 64 letters, digits, `_`, `-` and `.`, not {name!r}")
+    if (folder := root / name).exists():
+        raise ValueError(f"{folder} exists already")
+    folder.mkdir(parents=True)
+    (folder / "handler.py").write_text(HANDLER_TEMPLATE, encoding="utf-8")
+    written = json.dumps(name) if name.lower() == "null" else name
+    (folder / "skill.yaml").write_text(DEFINITION_TEMPLATE.format(name=written), encoding="utf-8")
+    return folder
+
 
 EXIT_CANNOT_RUN = 2
 
@@ -37,7 +77,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     try:
         if options.command == "new":
-            folder = scaffold.create(options.folder, options.name)
+            folder = create_skill(options.folder, options.name)
             example = shlex.join(["skillops-sdk", "run", str(folder), '{"text": "hello"}'])
             print(f"Wrote {folder}. Try it:\n  {example}")
             return 0
@@ -57,13 +97,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> Result:
-    from skillops_sdk.runtime import standalone
+    from skillops_sdk.runtime import runtime
 
     client.configure(url="")
     log.addHandler(_TracebackHandler())
     log.setLevel(logging.INFO)
     params = sys.stdin.buffer.read().decode("utf-8-sig") if options.params == "-" else options.params
-    return standalone.call(
+    return runtime.call_standalone(
         options.path,
         params,
         Caller(options.user, permission=options.permission),

@@ -9,7 +9,7 @@ import venv
 import pytest
 
 import skillops_sdk as ops
-from skillops_sdk import agent, runtime, scaffold
+from skillops_sdk import agent, cli, runtime
 from tests.support.paths import ROOT
 from tests.support.sdk import python
 
@@ -51,7 +51,7 @@ def test_the_other_examples_run(backend, tmp_path):
     exec(code("sdk"), names)
     with ops.trace(caller=ops.Caller("u42")):
         assert names["refund"]("a") == "A" and backend.calls()[0]["version"] == "2.0"
-    scaffold.create(tmp_path / "skills", "count_text")
+    cli.create_skill(tmp_path / "skills", "count_text")
     assert python(code("runtime"), cwd=tmp_path).stdout == "True {'characters': 2}\n"
     refunded, asked = python(code("agent"), cwd=ROOT).stdout.splitlines()
     assert refunded.startswith("Refunded ¥59.9") and asked.startswith("Please confirm: Refund")

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from ingest.common import payloads, schemas, shapes
-from ingest.common.notes import Note
+from ingest.common import notes, payloads, schemas
+from ingest.common.notes import MaskingNote
 from ingest.common.payloads import MAX_QUOTE_LENGTH
 from ingest.common.registry_cache import RegisteredVersion, Registry, load_registry
 from ingest.process.findings import false_success, repeats
@@ -92,7 +92,7 @@ def find(tree: TraceTree, settings: CheckSettings) -> list[FindingRow]:
 
 
 def _other_identity(
-    call: Call, schema: dict[str, Any] | None, note: Note, masker: Masker
+    call: Call, schema: dict[str, Any] | None, note: MaskingNote, masker: Masker
 ) -> tuple[str, str] | None:
     """Return the name and value of a param that holds a user id other than the caller's."""
     if _TARGETS_OTHER_USER.search(call.skill):
@@ -136,7 +136,7 @@ def _problem(findings: FindingCollector, call: Call, schema: schemas.Schema, par
         return schemas.first_problem(schema, params)
     if (problem := note.problems.get(schema.digest)) is not None:
         return problem
-    return shapes.first_problem(schema, params, note.shapes, findings.masker)
+    return notes.first_problem_by_shapes(schema, params, note.shapes, findings.masker)
 
 
 def _check_result(findings: FindingCollector, call: Call, result: str, limit: int) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from ingest.common.notes import EMPTY_NOTE, NOTE_MEMBER, Note, detach
+from ingest.common.notes import EMPTY_NOTE, NOTE_MEMBER, MaskingNote, detach
 from ingest.common.schemas import Tools, tools_defined_by
 from ingest.process.trace.tree import Node, TraceTree
 from skillops.core.escaped_json import readable
@@ -20,8 +20,8 @@ class TraceNotes:
     """
 
     def __init__(self, tree: TraceTree) -> None:
-        self._params: dict[str, Note] = {}
-        self._results: dict[str, Note] = {}
+        self._params: dict[str, MaskingNote] = {}
+        self._results: dict[str, MaskingNote] = {}
         for node in tree.top_down:
             span = node.span
             if NOTE_MEMBER not in span.attributes:
@@ -35,10 +35,10 @@ class TraceNotes:
                 if note.result_bytes and span.result == call.result:
                     self._results.setdefault(call.span_id, note)
 
-    def for_params(self, call: Call) -> Note:
+    def for_params(self, call: Call) -> MaskingNote:
         return self._params.get(call.span_id, EMPTY_NOTE)
 
-    def for_result(self, call: Call) -> Note:
+    def for_result(self, call: Call) -> MaskingNote:
         return self._results.get(call.span_id, EMPTY_NOTE)
 
 

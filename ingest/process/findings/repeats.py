@@ -6,7 +6,7 @@ from hashlib import blake2b
 from typing import Any
 
 from ingest.common import payloads
-from ingest.common.notes import Note
+from ingest.common.notes import MaskingNote
 from ingest.common.registry_cache import RegisteredVersion
 from ingest.process.findings.collector import FindingCollector
 from ingest.process.trace.tree import CLOCK_SLACK_US, Node, TraceTree
@@ -88,7 +88,7 @@ def _int_digest(data: bytes) -> int:
     return int.from_bytes(blake2b(data, digest_size=8).digest()) or 1
 
 
-def _effect_digests(call: Call, note: Note, masker: Masker) -> tuple[int, int]:
+def _effect_digests(call: Call, note: MaskingNote, masker: Masker) -> tuple[int, int]:
     """Return digests of what the call did and of its idempotency key, which is 0 if it has none.
 
     They are keyed like a note's digests, because the same params may be masked in one trace and not in the

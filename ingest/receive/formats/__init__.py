@@ -3,31 +3,21 @@
 from collections.abc import Callable
 
 from ingest.common.values import MAX_TOKENS
-from ingest.receive.formats import (
-    agent_skills,
-    ai_sdk,
-    genai,
-    identity,
-    langfuse,
-    mcp,
-    openinference,
-    openllmetry,
-    strands,
-)
+from ingest.receive.formats import genai, identity, vendors
 from ingest.receive.formats.builder import SpanBuilder
 from skillops.telemetry.spans import Span
 
 # A mapping runs if the span has its attribute. A span may mix formats, and the first mapping to fill a field
 # wins, so the specific formats come before the general GenAI conventions.
 MAPPINGS: list[tuple[str, Callable[[SpanBuilder], None]]] = [
-    ("gen_ai.skill.name", agent_skills.read),
-    ("openinference.span.kind", openinference.read),
-    ("langfuse.observation.type", langfuse.read),
-    ("ai.operationId", ai_sdk.read),
-    ("traceloop.span.kind", openllmetry.read),
-    ("llm.request.type", openllmetry.read_old_model_call),
-    ("mcp.method.name", mcp.read),
-    ("gen_ai.operation.name", strands.read),
+    ("gen_ai.skill.name", genai.read_agent_skill),
+    ("openinference.span.kind", vendors.read_openinference),
+    ("langfuse.observation.type", vendors.read_langfuse),
+    ("ai.operationId", vendors.read_ai_sdk),
+    ("traceloop.span.kind", vendors.read_openllmetry),
+    ("llm.request.type", vendors.read_old_openllmetry),
+    ("mcp.method.name", genai.read_mcp),
+    ("gen_ai.operation.name", genai.read_strands),
     ("gen_ai.operation.name", genai.read),
 ]
 

@@ -1,7 +1,11 @@
 """OpenTelemetry's GenAI conventions, old names and new: pydantic-ai, AI SDK 7, Google ADK and others."""
 
+from typing import Any
+
+from ingest.common import json_text
 from ingest.receive.formats import messages
-from ingest.receive.formats.builder import SpanBuilder
+from ingest.receive.formats.builder import SpanBuilder, dig
+from ingest.receive.otel import SERVER
 
 KINDS = {
     "execute_tool": "skill",
@@ -57,3 +61,66 @@ def read_model_call(builder: SpanBuilder) -> None:
         builder.set_conversation(
             messages.unflatten(flat, "gen_ai.prompt"), messages.unflatten(flat, "gen_ai.completion")
         )
+
+
+def read_agent_skill(builder: SpanBuilder) -> None:
+    if builder.string("gen_ai.operation.name") not in ("", "execute_tool"):
+        return
+    builder.set_kind("skill", "agent-skills")
+    builder.take_label("name", "gen_ai.skill.name")
+    read_tool(builder)
+    exit_code = str(builder.attributes.get("process.exit.code") or 0)[:20]
+    if exit_code != "0":
+        builder.span.error_code = f"exit {exit_code}"
+        builder.fail()
+
+
+def read_mcp(builder: SpanBuilder) -> None:
+    if builder.attributes["mcp.method.name"] != "tools/call":
+        return
+    span = builder.span
+    builder.set_kind("skill", "mcp")
+    span.role = "mcp_server" if builder.otel.kind == SERVER else "mcp_client"
+    builder.take_label("name", "gen_ai.tool.name")
+    span.name = span.name or builder.otel.name.strip().rpartition(" ")[2][:256]
+    read_tool(builder)
+    if dig(builder.result, "isError") is True:
+        builder.fail(messages.text_of(builder.result))
+    code = str(
+        builder.attributes.get("rpc.response.status_code") or builder.attributes.get("rpc.status_code") or ""
+    )
+    if code.lstrip("-").isdecimal() and code != "0":
+        span.error_code = code[:256]
+        builder.fail()
+
+
+def read_strands(builder: SpanBuilder) -> None:
+    if builder.attributes.get("gen_ai.tool.status") == "error":
+        builder.fail()
+    otel = builder.otel
+    if not otel.events:
+        return
+    kind = KINDS.get(builder.string("gen_ai.operation.name"))
+    choice = json_text.parse_if_json(otel.event("gen_ai.choice").get("message"))
+    if kind == "skill":
+        builder.set_params(json_text.parse_if_json(otel.event("gen_ai.tool.message").get("content")))
+        builder.set_result(_joined_blocks(choice))
+    elif kind:
+        builder.set_kind(kind, "genai")
+        prompt = [
+            {"role": "user", "content": json_text.parse_if_structured(event.attributes.get("content"))}
+            for event in otel.events
+            if event.name == "gen_ai.user.message"
+        ]
+        builder.set_conversation(prompt, [{"content": choice}] if isinstance(choice, list) else choice)
+        # With the latest conventions switched on, the messages are in one event instead.
+        details = otel.event("gen_ai.client.inference.operation.details")
+        keys = ("gen_ai.input.messages", "gen_ai.output.messages")
+        builder.set_conversation(*(json_text.parse_if_json(details.get(key)) for key in keys))
+
+
+def _joined_blocks(blocks: Any) -> Any:
+    """Join a list of text blocks, and parse it if it is JSON."""
+    if isinstance(blocks, list) and all(isinstance(block, dict) and "text" in block for block in blocks):
+        return json_text.parse_if_json(messages.text_of({"content": blocks}))
+    return blocks

@@ -11,13 +11,15 @@ from typing import Any
 from ingest.common import json_text, values
 from ingest.common.errors import InvalidInput
 from ingest.receive import formats, limits
-from ingest.receive.counts import Rejections
 from ingest.receive.fields import OBJECT_FIELDS, FieldSetter, read_failure_from_result
 from ingest.receive.formats.builder import SpanBuilder
 from ingest.receive.otel import ERROR, KINDS, UNSET, OtelSpan, SpanGroup, invalid_ids
 from skillops.core.times import now_us
 from skillops.operations.models import Reason
 from skillops.telemetry.spans import Span
+
+Rejections = Counter[tuple[Reason, str]]  # of spans, by `InvalidInput.reason` and `example`
+
 
 _NO_TRACE, _NO_SPAN = "0" * 32, "0" * 16
 # What LangGraph, pydantic-ai and Strands raise to wait for a person.

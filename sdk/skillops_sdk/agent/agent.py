@@ -7,11 +7,10 @@ from concurrent.futures import CancelledError
 from dataclasses import replace
 
 from skillops_sdk import spans, threads
-from skillops_sdk.agent import replies
+from skillops_sdk.agent import gates
 from skillops_sdk.agent.flows import Flow
 from skillops_sdk.agent.gates import ENDINGS, Halt, Limits, Reply
-from skillops_sdk.agent.offline_router import OfflineRouter
-from skillops_sdk.agent.routing import Choice, Router, RouterError, Situation
+from skillops_sdk.agent.routing import Choice, OfflineRouter, Router, RouterError, Situation
 from skillops_sdk.agent.session import Pending, Session
 from skillops_sdk.agent.task import Task
 from skillops_sdk.background import log
@@ -102,7 +101,9 @@ class Agent:
             raise Halt("signal", reason=str(hand_off))
         try:
             if pending.flow:
-                return replies.flow_ended(self.runtime._say, self._flows[pending.flow](task), pending.flow)
+                return gates.describe_flow_result(
+                    self.runtime._say, self._flows[pending.flow](task), pending.flow
+                )
             for step in pending.steps:
                 task._choose(step.skill, step.params)
             while (choice := self._route(task, session, unfinished)).skill:
@@ -118,7 +119,7 @@ class Agent:
     ) -> Reply:
         skills = {skill.name: skill for skill in self.runtime.available(session.caller)}
         action = ENDINGS[halt.gate]
-        text = halt.text or replies.halted(self.runtime._say, halt, task.steps, skills, self.limits)
+        text = halt.text or gates.describe_halt(self.runtime._say, halt, task.steps, skills, self.limits)
         if halt.paused:
             session.pending = replace(pending, steps=[*task.steps, halt.paused], asked_at=time.time())
         elif action == "ask_user":
@@ -163,8 +164,8 @@ class Agent:
             if not skills:  # asking the user again would not help
                 return Halt("error", reason="no skill is released and permitted to this caller")
             reason = f"confidence {choice.confidence}" if unsure else "the router chose nothing"
-            return Halt("low_confidence", replies.ask_which_skill(say, choice, skills), reason=reason)
+            return Halt("low_confidence", gates.ask_which_skill(say, choice, skills), reason=reason)
         if choice.missing and choice.skill in skills:
-            text = replies.ask_for_params(say, skills[choice.skill], choice.missing)
+            text = gates.ask_for_params(say, skills[choice.skill], choice.missing)
             return Halt("missing_params", text, reason=choice.skill)
         return None

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from skillops_sdk import threads
+from skillops_sdk.agent.session import Workspace
 from skillops_sdk.agent.task import Task
-from skillops_sdk.agent.workspace import Workspace
 from skillops_sdk.results import Result, SkillError
 from skillops_sdk.spans import Span
 

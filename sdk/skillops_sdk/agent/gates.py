@@ -1,10 +1,16 @@
 """Gates: the conditions that end a request early, their limits, and the reply that results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from skillops_sdk import payloads
+from skillops_sdk.agent.routing import Choice
 from skillops_sdk.agent.session import Step
+from skillops_sdk.loading.definitions import Definition
+from skillops_sdk.results import Result
+from skillops_sdk.runtime import identity, params
+from skillops_sdk.runtime.messages import Messages
 
 Gate = Literal[
     "low_confidence",
@@ -56,3 +62,56 @@ class Halt(BaseException):
     def __init__(self, gate: Gate, text: str = "", *, reason: str = "", paused: Step | None = None) -> None:
         super().__init__(gate)
         self.gate, self.text, self.reason, self.paused = gate, text, reason, paused
+
+
+Skills = Mapping[str, Definition]
+
+MAX_OPTIONS = 3
+
+
+def describe_flow_result(say: Messages, result: Result, flow: str) -> str:
+    return result.user_message or say("done" if result.ok else "FAILED", skill=flow)
+
+
+def ask_which_skill(say: Messages, choice: Choice, skills: Skills) -> str:
+    # A router that lists every skill has not ranked them.
+    ranked = choice.candidates if choice.candidates and choice.candidates[0] == choice.skill else ()
+    options = [skills[name].title for name in dict.fromkeys([choice.skill, *ranked]) if name in skills]
+    return say("which", skills=say.listed(options[:MAX_OPTIONS])) if options else say("unclear")
+
+
+def ask_for_params(say: Messages, skill: Definition, names: Sequence[str]) -> str:
+    return say("missing", params=say.listed([_label(skill, name) for name in names]))
+
+
+def describe_halt(say: Messages, halt: Halt, steps: Sequence[Step], skills: Skills, limits: Limits) -> str:
+    def title(step: Step) -> str:
+        return skills[step.skill].title if step.skill in skills else step.skill
+
+    if step := halt.paused:
+        given = {
+            name: value
+            for name, value in step.result.data.items()
+            if not identity.is_identity(skills.get(step.skill), name)
+        }
+        shown = [
+            f"{_label(skills.get(step.skill), name)}: {_format_value(value)}" for name, value in given.items()
+        ]
+        return say("confirm", skill=title(step), params=say.listed(shown) or "–")
+    text = say("handoff" if halt.gate in ("failures", "signal") else halt.gate, steps=limits.steps)
+    for key, ok in (("succeeded", True), ("failed", False)):
+        if titles := list(dict.fromkeys(title(step) for step in steps if step.result.ok is ok)):
+            text += say(key, skills=say.listed(titles))
+    # The user must hear that a write may have happened.
+    unknown = [step.result.user_message for step in steps if step.result.error_code == "OUTCOME_UNKNOWN"]
+    return " ".join([text, *dict.fromkeys(unknown)])
+
+
+def _label(skill: Definition | None, name: str) -> str:
+    field = params.declared_schema(skill)["properties"].get(name) if skill else None
+    described = field.get("title") or field.get("description") if isinstance(field, dict) else ""
+    return described if described and len(described) <= 40 else name
+
+
+def _format_value(value: Any) -> str:
+    return value if isinstance(value, str) else payloads.strict_json(value)

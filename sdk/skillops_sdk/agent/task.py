@@ -7,8 +7,7 @@ from typing import Any
 
 from skillops_sdk import files, payloads, threads
 from skillops_sdk.agent.gates import Halt, Limits
-from skillops_sdk.agent.session import Session, Step
-from skillops_sdk.agent.workspace import Workspace
+from skillops_sdk.agent.session import Session, Step, Workspace
 from skillops_sdk.results import Result
 from skillops_sdk.runtime import Runtime, lenient_json
 from skillops_sdk.runtime.call_context import CallContext

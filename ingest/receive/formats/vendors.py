@@ -1,0 +1,175 @@
+"""Vercel's AI SDK up to version 6. Version 7 follows the GenAI conventions."""
+
+from typing import Any
+
+from ingest.common import json_text
+from ingest.receive.formats import genai, messages
+from ingest.receive.formats.builder import SpanBuilder, dig
+
+AI_SDK_AGENTS = ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject")
+
+
+def read_ai_sdk(builder: SpanBuilder) -> None:
+    operation = builder.string("ai.operationId")
+    if operation == "ai.toolCall":
+        builder.set_kind("skill", "ai-sdk")
+        builder.take_label("name", "ai.toolCall.name")
+        builder.take_label("call_id", "ai.toolCall.id")
+        builder.take_params("ai.toolCall.args")
+        builder.take_result("ai.toolCall.result")
+    elif operation.endswith((".doGenerate", ".doStream", ".doEmbed")):
+        builder.set_kind("llm", "ai-sdk")
+        builder.span.role = "embedding" if operation.endswith(".doEmbed") else ""
+        builder.take_label("model", "gen_ai.response.model", "ai.response.model")
+        genai.read_model_call(builder)
+        builder.take_label("model", "ai.model.id")
+        builder.take_count("input_tokens", "ai.usage.inputTokens", "ai.usage.promptTokens", "ai.usage.tokens")
+        builder.take_count("output_tokens", "ai.usage.outputTokens", "ai.usage.completionTokens")
+        details = "ai.usage.inputTokenDetails"
+        builder.take_count("cached_input_tokens", "ai.usage.cachedInputTokens", f"{details}.cacheReadTokens")
+        builder.take_count("cache_write_tokens", f"{details}.cacheWriteTokens")
+        answer = {
+            "content": builder.string("ai.response.text"),
+            "tool_calls": builder.parsed("ai.response.toolCalls"),
+        }
+        builder.set_conversation(builder.parsed("ai.prompt.messages"), answer)
+    elif operation in AI_SDK_AGENTS:
+        builder.set_kind("agent", "ai-sdk")
+        prompt = builder.parsed("ai.prompt")
+        builder.set_conversation(dig(prompt, "prompt") or prompt, builder.string("ai.response.text"))
+
+
+LANGFUSE_KINDS = {"tool": "skill", "generation": "llm", "embedding": "llm", "agent": "agent"}
+INPUT, OUTPUT = "langfuse.observation.input", "langfuse.observation.output"
+
+
+def read_langfuse(builder: SpanBuilder) -> None:
+    type_name = builder.string("langfuse.observation.type").lower()
+    kind = builder.set_kind(LANGFUSE_KINDS.get(type_name), "langfuse")
+    builder.take_label("version", "langfuse.version")
+    builder.take_label("environment", "langfuse.environment")
+    if builder.attributes.get("langfuse.observation.level") == "ERROR":
+        builder.fail(builder.attributes.get("langfuse.observation.status_message"))
+    if kind == "skill":
+        if INPUT in builder.attributes and not builder.span.params:
+            builder.set_params(_langfuse_arguments(builder.parsed(INPUT)))
+        builder.take_result(OUTPUT)
+    elif kind != "other":
+        builder.set_conversation(_langfuse_arguments(builder.parsed(INPUT)), builder.parsed(OUTPUT))
+    if kind == "llm":
+        builder.span.role = "embedding" if type_name == "embedding" else ""
+        builder.take_label("model", "langfuse.observation.model.name")
+        _read_langfuse_usage(builder, builder.parsed("langfuse.observation.usage_details"))
+        genai.read_model_call(builder)
+
+
+def _langfuse_arguments(given: Any) -> Any:
+    """Unwrap `{args, kwargs}`, which is how Langfuse's decorator records a function's arguments."""
+    if isinstance(given, dict) and given.keys() == {"args", "kwargs"}:
+        if not given["args"]:
+            return given["kwargs"]
+        if not given["kwargs"] and isinstance(given["args"], list) and len(given["args"]) == 1:
+            return given["args"][0]
+    return given
+
+
+def _read_langfuse_usage(builder: SpanBuilder, usage: Any) -> None:
+    """Usage comes in the provider's shape, or in Langfuse's own."""
+    if not isinstance(usage, dict):
+        return
+
+    def total(*keys: str) -> int | None:
+        counts = [usage[key] for key in keys if type(usage.get(key)) is int]
+        return sum(counts) if counts else None
+
+    # OpenAI's input includes the cache. Anthropic's and Langfuse's own have it in separate counts.
+    cache_read = ("cache_read_input_tokens", "input_cache_read", "input_cached_tokens")
+    cache_written = ("cache_creation_input_tokens", "input_cache_creation")
+    builder.set_count("input_tokens", usage.get("prompt_tokens"))
+    builder.set_count(
+        "input_tokens",
+        total("input_tokens" if "input_tokens" in usage else "input", *cache_read, *cache_written),
+    )
+    builder.set_count("output_tokens", usage.get("completion_tokens", usage.get("output_tokens")))
+    builder.set_count("output_tokens", total("output", "output_reasoning", "output_reasoning_tokens"))
+    builder.set_count("cached_input_tokens", dig(usage, "prompt_tokens_details", "cached_tokens"))
+    builder.set_count("cached_input_tokens", dig(usage, "input_tokens_details", "cached_tokens"))
+    builder.set_count("cached_input_tokens", total(*cache_read))
+    builder.set_count("cache_write_tokens", total(*cache_written))
+
+
+OPENINFERENCE_KINDS = {"TOOL": "skill", "LLM": "llm", "EMBEDDING": "llm", "AGENT": "agent"}
+
+
+def read_openinference(builder: SpanBuilder) -> None:
+    type_name = builder.string("openinference.span.kind").upper()
+    kind = builder.set_kind(OPENINFERENCE_KINDS.get(type_name), "openinference")
+    if kind == "skill":
+        _read_openinference_tool(builder)
+    elif kind == "agent":
+        builder.set_conversation(builder.parsed("input.value"), builder.parsed("output.value"))
+    elif kind == "llm":
+        builder.span.role = "embedding" if type_name == "EMBEDDING" else ""
+        builder.take_label("model", "llm.model_name", "embedding.model_name")
+        builder.take_count("input_tokens", "llm.token_count.prompt")
+        builder.take_count("output_tokens", "llm.token_count.completion")
+        builder.take_count("cached_input_tokens", "llm.token_count.prompt_details.cache_read")
+        builder.take_count("cache_write_tokens", "llm.token_count.prompt_details.cache_write")
+        builder.set_conversation(
+            messages.unflatten(builder.attributes, "llm.input_messages"),
+            messages.unflatten(builder.attributes, "llm.output_messages"),
+        )
+
+
+def _read_openinference_tool(builder: SpanBuilder) -> None:
+    builder.take_label("name", "tool.name")
+    builder.take_label("call_id", "tool.id", "tool_call.id")
+    builder.take_params("input.value")
+    output = builder.parsed("output.value")
+    message = dig(output, "data")
+    if isinstance(message, dict) and "content" in message and output.get("type", "tool") == "tool":
+        # LangChain's ToolMessage. When the tool handles its own error, this is the only sign of it.
+        builder.set_result(json_text.parse_if_json(message["content"]))
+        builder.span.call_id = builder.span.call_id or str(message.get("tool_call_id") or "")[:256]
+        if message.get("status") == "error":
+            builder.fail(message["content"])
+    builder.take_result("output.value")
+
+
+OPENLLMETRY_KINDS = {"tool": "skill", "workflow": "agent", "agent": "agent"}
+
+
+def read_openllmetry(builder: SpanBuilder) -> None:
+    kind = OPENLLMETRY_KINDS.get(builder.string("traceloop.span.kind"))
+    if builder.attributes.get("gen_ai.task.status") == "failure":
+        builder.fail()
+    if kind is None or builder.set_kind(kind, "openllmetry") != "skill":
+        return
+    builder.take_label("name", "gen_ai.tool.name", "traceloop.entity.name")
+    builder.take_label("call_id", "traceloop.association.properties.lc_tool_call_id")
+
+    arguments = builder.parsed("gen_ai.tool.call.arguments") or builder.parsed("traceloop.entity.input")
+    if isinstance(arguments, dict) and "input_str" in arguments:
+        arguments = arguments.get("inputs") or json_text.parse_if_json(arguments["input_str"])
+    elif isinstance(arguments, dict) and arguments.keys() == {"args", "kwargs"} and not arguments["args"]:
+        arguments = arguments["kwargs"]
+    elif isinstance(arguments, dict) and arguments.keys() == {"inputs"}:
+        arguments = arguments["inputs"]
+    builder.set_params(arguments)
+
+    result = builder.parsed("gen_ai.tool.call.result") or builder.parsed("traceloop.entity.output")
+    if isinstance(message := dig(result, "output", "kwargs"), dict) and "content" in message:
+        result = json_text.parse_if_json(message["content"])
+        if message.get("status") == "error":
+            builder.fail(result)
+    elif isinstance(result, dict) and result.keys() == {"output", "kwargs"}:
+        result = json_text.parse_if_json(result["output"])
+    builder.set_result(result)
+
+
+def read_old_openllmetry(builder: SpanBuilder) -> None:
+    """Read a model call from the versions before `gen_ai.operation.name`."""
+    request = builder.string("llm.request.type")
+    if request in ("chat", "completion", "embedding") and builder.set_kind("llm", "openllmetry") == "llm":
+        builder.span.role = "embedding" if request == "embedding" else ""
+        genai.read_model_call(builder)
