@@ -1,30 +1,27 @@
 """The API for change requests, which wait for approval, and for confirming first ratings."""
 
-from collections.abc import Callable
 from operator import attrgetter
-from typing import Any, ClassVar
+from typing import Any
 
 from django.http import QueryDict
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import (
-    extend_schema,
     extend_schema_field,
     extend_schema_serializer,
-    extend_schema_view,
 )
 from rest_framework import serializers
-from rest_framework.request import Request
+from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 from rest_framework.response import Response
 
 from dashboards.assignment.api import EnforcementSerializer
+from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
 from dashboards.drift.api import MAX_SKILLS
 from dashboards.evals.api import EvalEvidenceSerializer
 from dashboards.guard.api import GuardOutlookSerializer, GuardReportSerializer
 from dashboards.registry.serializers import DiffSerializer, ReleaseSerializer
 from skillops.accounts.roles import Right
-from skillops.api.access import ProjectView
 from skillops.api.fields import NullIfEmptyField, OptionalTextField, StringListField
-from skillops.api.paging import Paging, computed_page, keyset_page, page_schema, validated
+from skillops.api.paging import Paging, keyset_page
 from skillops.definitions.risk import RATINGS
 from skillops.guard import reports
 from skillops.rollouts import summaries
@@ -32,16 +29,15 @@ from skillops.rollouts.approvals import briefings, change_requests, first_rating
 from skillops.rollouts.approvals.briefings import UserList
 from skillops.rollouts.models import Change
 
-TAGS = ["approvals"]
 MAX_IDS_SHOWN = 60
 
 
 class ChangeSerializer(serializers.Serializer):
-    id = serializers.IntegerField()
-    state = serializers.CharField(help_text="`pending`, `approved`, `rejected`, `withdrawn` or `void`.")
-    skill = serializers.CharField(allow_null=True)
+    id = IntegerField()
+    state = CharField(help_text="`pending`, `approved`, `rejected`, `withdrawn` or `void`.")
+    skill = CharField(allow_null=True)
     group = NullIfEmptyField()
-    action = serializers.CharField()
+    action = CharField()
     summary = serializers.SerializerMethodField()
     effect = serializers.SerializerMethodField(
         help_text="What approving it changes, in the audit log's format."
@@ -49,13 +45,13 @@ class ChangeSerializer(serializers.Serializer):
     updates = serializers.SerializerMethodField(
         help_text="Later changes that widened what this request covers."
     )
-    risk = serializers.CharField()
-    reason = serializers.CharField()
-    requested_by = serializers.CharField()
-    requested_at = serializers.DateTimeField()
-    closed_by = serializers.CharField(allow_null=True)
-    closed_at = serializers.DateTimeField(allow_null=True)
-    comment = serializers.CharField()
+    risk = CharField()
+    reason = CharField()
+    requested_by = CharField()
+    requested_at = DateTimeField()
+    closed_by = CharField(allow_null=True)
+    closed_at = DateTimeField(allow_null=True)
+    comment = CharField()
 
     def get_summary(self, change: Change) -> str:
         return summaries.request(change)
@@ -71,8 +67,8 @@ class ChangeSerializer(serializers.Serializer):
 class ChangeQuery(Paging):
     # Each `source` is the ORM lookup that the parameter filters by.
     state = serializers.ChoiceField(Change.State.values, required=False)
-    skill = serializers.CharField(required=False, source="skill__name")
-    requested_by = serializers.CharField(required=False, source="requested_by__username")
+    skill = CharField(required=False, source="skill__name")
+    requested_by = CharField(required=False, source="requested_by__username")
     waiting_for = serializers.ChoiceField(
         ["me", "others"],
         required=False,
@@ -85,74 +81,61 @@ class CommentSerializer(serializers.Serializer):
 
 
 class ApprovalSerializer(CommentSerializer):
-    updates_read = serializers.IntegerField(
+    updates_read = IntegerField(
         required=False,
         min_value=0,
         help_text="How many `updates` the request had when you read it. 409 if it has more now.",
     )
 
 
-class Changes(ProjectView):
-    @extend_schema(
-        tags=TAGS,
-        operation_id="changes_list",
-        parameters=[ChangeQuery],
-        responses=page_schema(ChangeSerializer),
-    )
-    def get(self, request: Request) -> Response:
+class Changes(FeatureView):
+    @list_endpoint(ChangeSerializer, query=ChangeQuery, operation_id="changes_list")
+    def get(self) -> Rows:
         """Change requests, newest first."""
-        filters = validated(ChangeQuery, request.query_params)
-        limit, cursor = filters.pop("limit"), filters.pop("cursor")
+        filters = {name: value for name, value in self.query.items() if name not in self.paging}
         if waiting_for := filters.pop("waiting_for", None):
             for_me, for_others = briefings.split_pending(self.actor)
             filters["pk__in"] = [change.pk for change in (for_me if waiting_for == "me" else for_others)]
         changes = change_requests.in_project(self.project).filter(**filters)
-        shown, next_cursor = keyset_page(changes, limit=limit, cursor=cursor)
-        results = ChangeSerializer(shown, many=True).data
+        shown, next_cursor = keyset_page(changes, **self.paging)
         change_requests.record_read(self.actor, shown)
-        return Response({"results": results, "next": next_cursor})
+        return shown, next_cursor
 
 
-class ChangeDetail(ProjectView):
-    @extend_schema(tags=TAGS, responses=ChangeSerializer)
-    def get(self, request: Request, change_id: int) -> Response:
+class ChangeDetail(FeatureView):
+    @endpoint(ChangeSerializer)
+    def get(self, change_id: int) -> object:
         """One change request."""
         change = change_requests.find(self.project, change_id)
         change_requests.record_read(self.actor, [change])
-        return Response(ChangeSerializer(change).data)
+        return change
 
 
-class ClosingView(ProjectView):
+class Approve(FeatureView):
     write_right = Right.APPROVE
-    close: ClassVar[Callable[..., Change]]
-    body_serializer: ClassVar[type[CommentSerializer]] = CommentSerializer
 
-    @extend_schema(tags=TAGS, request=CommentSerializer, responses=ChangeSerializer)
-    def post(self, request: Request, change_id: int) -> Response:
-        body = validated(self.body_serializer, request.data)
-        change = type(self).close(actor=self.actor, change_id=change_id, **body)
-        return Response(ChangeSerializer(change).data)
+    @endpoint(ChangeSerializer, body=ApprovalSerializer)
+    def post(self, change_id: int) -> object:
+        """Apply the change. The requester and the version's author get 403. A closed request gets 409."""
+        return change_requests.approve(actor=self.actor, change_id=change_id, **self.body)
 
 
-@extend_schema_view(post=extend_schema(request=ApprovalSerializer))
-class Approve(ClosingView):
-    """Apply the change. The requester and the version's author get 403. A closed request gets 409."""
+class Reject(FeatureView):
+    write_right = Right.APPROVE
 
-    close = change_requests.approve
-    body_serializer = ApprovalSerializer
-
-
-class Reject(ClosingView):
-    """Close the change request without applying it."""
-
-    close = change_requests.reject
+    @endpoint(ChangeSerializer, body=CommentSerializer)
+    def post(self, change_id: int) -> object:
+        """Close the change request without applying it."""
+        return change_requests.reject(actor=self.actor, change_id=change_id, **self.body)
 
 
-class Withdraw(ClosingView):
-    """Withdraw your own change request."""
-
+class Withdraw(FeatureView):
     write_right = Right.EDIT
-    close = change_requests.withdraw
+
+    @endpoint(ChangeSerializer, body=CommentSerializer)
+    def post(self, change_id: int) -> object:
+        """Withdraw your own change request."""
+        return change_requests.withdraw(actor=self.actor, change_id=change_id, **self.body)
 
 
 WHEN_HELP = (
@@ -162,23 +145,21 @@ WHEN_HELP = (
 
 
 class ReviewQuery(serializers.Serializer):
-    all = serializers.BooleanField(
+    all = BooleanField(
         default=False, help_text=f"List every user id, not only the first {MAX_IDS_SHOWN} of each list."
     )
 
 
 @extend_schema_serializer(component_name="Roster")
 class UserListSerializer(serializers.Serializer):
-    kind = serializers.CharField(help_text="`internal`, `whitelist` or `group`.")
+    kind = CharField(help_text="`internal`, `whitelist` or `group`.")
     group = NullIfEmptyField()
-    when = serializers.CharField(allow_null=True, help_text=f"{WHEN_HELP} Null for a change to a group.")
-    size = serializers.IntegerField()
+    when = CharField(allow_null=True, help_text=f"{WHEN_HELP} Null for a change to a group.")
+    size = IntegerField()
     added_count = serializers.SerializerMethodField()
     added = serializers.SerializerMethodField()
     kept = serializers.SerializerMethodField(help_text="The users who were already on the list.")
-    inherited = serializers.BooleanField(
-        help_text="Whether the users in `kept` would get a new candidate too."
-    )
+    inherited = BooleanField(help_text="Whether the users in `kept` would get a new candidate too.")
 
     def get_added_count(self, user_list: UserList) -> int:
         return len(user_list.added)
@@ -191,31 +172,29 @@ class UserListSerializer(serializers.Serializer):
 
 
 class JoinedRolloutSerializer(serializers.Serializer):
-    skill = serializers.CharField()
+    skill = CharField()
     release = ReleaseSerializer()
-    risk = serializers.CharField()
-    as_internal = serializers.BooleanField(
+    risk = CharField()
+    as_internal = BooleanField(
         help_text="True if the group is the internal one, false if it is on the whitelist."
     )
-    when = serializers.CharField(help_text=WHEN_HELP)
+    when = CharField(help_text=WHEN_HELP)
 
 
 @extend_schema_serializer(component_name="Lowering")
 class RiskLoweringSerializer(serializers.Serializer):
-    before = serializers.CharField()
-    after = serializers.CharField()
-    at_full = serializers.BooleanField(
-        help_text="True if it happens when the plan reaches `full`, not on approval."
-    )
-    ends_approvals = serializers.BooleanField(help_text="Whether later changes would need no approval.")
+    before = CharField()
+    after = CharField()
+    at_full = BooleanField(help_text="True if it happens when the plan reaches `full`, not on approval.")
+    ends_approvals = BooleanField(help_text="Whether later changes would need no approval.")
 
 
 class ReviewedVersionSerializer(serializers.Serializer):
-    version = serializers.CharField(source="label")
-    risk = serializers.CharField(help_text="What its definition declares.")
+    version = CharField(source="label")
+    risk = CharField(help_text="What its definition declares.")
     author = NullIfEmptyField()
-    registered_by = serializers.CharField()
-    created_at = serializers.DateTimeField()
+    registered_by = CharField()
+    created_at = DateTimeField()
 
 
 class TermsSerializer(serializers.Serializer):
@@ -226,44 +205,42 @@ class TermsSerializer(serializers.Serializer):
     lowerings = RiskLoweringSerializer(
         many=True, help_text="Each drop in the skill's risk level that approval would allow."
     )
-    loosens_limits = serializers.BooleanField(
+    loosens_limits = BooleanField(
         help_text="Whether `after.limits` allow more than the version's present limits, or the defaults."
     )
     rated_versions = ReviewedVersionSerializer(
         many=True, help_text="The versions whose declared risk the rating would override."
     )
     version = ReviewedVersionSerializer(allow_null=True, help_text="The version that end users would get.")
-    compared_with = serializers.CharField(
-        allow_null=True, help_text="The stable version at the time of the request."
-    )
+    compared_with = CharField(allow_null=True, help_text="The stable version at the time of the request.")
     diff = DiffSerializer(allow_null=True)
 
 
 class AffectedCallerSerializer(serializers.Serializer):
-    skill = serializers.CharField()
-    distance = serializers.IntegerField(
+    skill = CharField()
+    distance = IntegerField(
         allow_null=True,
         help_text="Steps away in the last week's lineage; 1 is a direct caller. Null if not seen calling.",
     )
-    declared = serializers.BooleanField(help_text="Whether its definition names the skill in `depends_on`.")
+    declared = BooleanField(help_text="Whether its definition names the skill in `depends_on`.")
 
 
 class RecentHealthSerializer(serializers.Serializer):
-    calls = serializers.IntegerField()
-    success_rate = serializers.FloatField(allow_null=True)
-    success_rate_excluding_business = serializers.FloatField(allow_null=True)
-    fallback_rate = serializers.FloatField(allow_null=True)
-    p95_ms = serializers.FloatField(allow_null=True)
+    calls = IntegerField()
+    success_rate = FloatField(allow_null=True)
+    success_rate_excluding_business = FloatField(allow_null=True)
+    fallback_rate = FloatField(allow_null=True)
+    p95_ms = FloatField(allow_null=True)
 
 
 @extend_schema_serializer(component_name="Standing")
 class SkillHealthSerializer(serializers.Serializer):
-    skill = serializers.CharField()
+    skill = CharField()
     health = RecentHealthSerializer(
         allow_null=True,
         help_text="Over 24 hours. Null while calls cannot be read; `callers` then lists only declared ones.",
     )
-    condition = serializers.CharField(help_text="`healthy`, `degraded`, `failing` or `unknown`.")
+    condition = CharField(help_text="`healthy`, `degraded`, `failing` or `unknown`.")
     callers = AffectedCallerSerializer(many=True)
     guard = GuardReportSerializer()
     outlook = GuardOutlookSerializer()
@@ -288,16 +265,16 @@ class ReviewSerializer(serializers.Serializer):
         source="evidence", allow_null=True, help_text="Set for a pending request that releases a version."
     )
     advice = StringListField(help_text="Notes for the approver, such as what has changed since the request.")
-    may_approve = serializers.BooleanField()
+    may_approve = BooleanField()
     objection = NullIfEmptyField(help_text="Why you may not approve this pending request.")
     approvers = StringListField(help_text="The members who may approve it.")
 
 
-class Review(ProjectView):
-    @extend_schema(tags=TAGS, parameters=[ReviewQuery], responses=ReviewSerializer)
-    def get(self, request: Request, change_id: int) -> Response:
+class Review(FeatureView):
+    @endpoint(ReviewSerializer, query=ReviewQuery)
+    def get(self, change_id: int) -> object:
         """What approving this request would allow. A closed one shows the state when it was made."""
-        max_ids = None if validated(ReviewQuery, request.query_params)["all"] else MAX_IDS_SHOWN
+        max_ids = None if self.query["all"] else MAX_IDS_SHOWN
         briefing = briefings.build(change_requests.find(self.project, change_id), self.actor)
         fields = vars(briefing) | {"standings": reports.skill_health(self.project, briefing.affected_skills)}
         return Response(ReviewSerializer(fields, context={"max_ids": max_ids}).data)
@@ -305,16 +282,16 @@ class Review(ProjectView):
 
 @extend_schema_serializer(component_name="SeenRating")
 class ConfirmedRatingSerializer(serializers.Serializer):
-    name = serializers.CharField()
+    name = CharField()
     risk = serializers.ChoiceField([level.value for level in RATINGS], help_text="The level that you saw.")
 
 
 class FirstRatingSerializer(serializers.Serializer):
-    name = serializers.CharField(source="entry.skill.name")
-    risk = serializers.CharField()
-    description = serializers.CharField(source="entry.behaviour.description")
-    proposed_by = serializers.CharField()
-    change_id = serializers.IntegerField(
+    name = CharField(source="entry.skill.name")
+    risk = CharField()
+    description = CharField(source="entry.behaviour.description")
+    proposed_by = CharField()
+    change_id = IntegerField(
         source="request.pk",
         allow_null=True,
         help_text="Null if a definition or the baseline gave the rating.",
@@ -339,20 +316,17 @@ class ConfirmationSerializer(serializers.Serializer):
     comment = OptionalTextField(max_length=2000)
 
 
-class FirstRatings(ProjectView):
+class FirstRatings(FeatureView):
     write_right = Right.APPROVE
 
-    @extend_schema(tags=["registry"], parameters=[Paging], responses=page_schema(FirstRatingSerializer))
-    def get(self, request: Request) -> Response:
+    @list_endpoint(FirstRatingSerializer, key=attrgetter("entry.skill.name"), tags=["registry"])
+    def get(self) -> Rows:
         """First ratings that no second person has confirmed yet."""
-        return computed_page(
-            request, first_ratings.waiting(self.actor), FirstRatingSerializer, attrgetter("entry.skill.name")
-        )
+        return first_ratings.waiting(self.actor)
 
-    @extend_schema(tags=["registry"], request=ConfirmationSerializer, responses=ConfirmationSerializer)
-    def post(self, request: Request) -> Response:
+    @endpoint(ConfirmationSerializer, body=ConfirmationSerializer, tags=["registry"])
+    def post(self) -> object:
         """Confirm first ratings: all of them, or none."""
-        body = validated(ConfirmationSerializer, request.data)
-        ratings = {skill["name"]: skill["risk"] for skill in body["skills"]}
-        first_ratings.confirm(actor=self.actor, ratings=ratings, comment=body["comment"])
-        return Response(body)
+        ratings = {skill["name"]: skill["risk"] for skill in self.body["skills"]}
+        first_ratings.confirm(actor=self.actor, ratings=ratings, comment=self.body["comment"])
+        return self.body

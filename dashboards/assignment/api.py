@@ -5,40 +5,41 @@ from dataclasses import asdict
 from django.http import HttpResponse
 from drf_spectacular.utils import extend_schema, extend_schema_serializer
 from rest_framework import serializers
+from rest_framework.fields import BooleanField, CharField, DateTimeField, IntegerField
 from rest_framework.request import Request
-from rest_framework.response import Response
 
 from dashboards.assignment.polling import IF_NONE_MATCH, PolledView
-from skillops.api.access import ProjectView
+from dashboards.common.api_views import FeatureView, endpoint
 from skillops.api.fields import NullIfEmptyField, OptionalTextField, StringListField
-from skillops.api.paging import validated
 from skillops.registry import skills
 from skillops.rollouts import enforcement, explanations, rule_sets
 from skillops.rollouts.models import Fetch
 
+OPENAPI_TAG = "rollouts"
+
 
 class RolloutRuleSerializer(serializers.Serializer):
-    state = serializers.CharField(help_text="`online`, `grey` or `offline`.")
-    risk = serializers.CharField()
+    state = CharField(help_text="`online`, `grey` or `offline`.")
+    risk = CharField()
     stable_version = NullIfEmptyField()
     candidate_version = NullIfEmptyField()
-    uses_default = serializers.BooleanField(
+    uses_default = BooleanField(
         help_text="Whether those who do not get the candidate keep the agent's own default version."
     )
     stage = NullIfEmptyField()
-    switched_off = serializers.BooleanField()
-    paused = serializers.BooleanField()
-    whitelist_off = serializers.BooleanField()
+    switched_off = BooleanField()
+    paused = BooleanField()
+    whitelist_off = BooleanField()
     internal_group = NullIfEmptyField(help_text="Its members get the candidate.")
     whitelist = StringListField(help_text="These users get the candidate.")
     groups = StringListField(help_text="The members of these groups get the candidate.")
-    threshold = serializers.IntegerField(
+    threshold = IntegerField(
         help_text="Users whose bucket, from 0 to 9,999, is below this get the candidate."
     )
 
 
 class RuleSetSerializer(serializers.Serializer):
-    format = serializers.IntegerField(help_text="1. It rises only if a field changes its meaning.")
+    format = IntegerField(help_text="1. It rises only if a field changes its meaning.")
     skills = serializers.DictField(child=RolloutRuleSerializer())
     groups = serializers.DictField(child=StringListField())
 
@@ -46,14 +47,14 @@ class RuleSetSerializer(serializers.Serializer):
 class EnforcementSerializer(serializers.Serializer):
     """Whether some runtime has fetched the skill's current rules."""
 
-    status = serializers.CharField(help_text="`enforced`, `behind` or `not_enforced`.")
-    changed_at = serializers.DateTimeField(help_text="The last change to the skill's rules or their groups.")
-    fetched_at = serializers.DateTimeField(source="fetch.at", allow_null=True)
-    fetched_by = serializers.CharField(source="fetch.by", allow_null=True)
-    fetched_how = serializers.CharField(
+    status = CharField(help_text="`enforced`, `behind` or `not_enforced`.")
+    changed_at = DateTimeField(help_text="The last change to the skill's rules or their groups.")
+    fetched_at = DateTimeField(source="fetch.at", allow_null=True)
+    fetched_by = CharField(source="fetch.by", allow_null=True)
+    fetched_how = CharField(
         source="fetch.how", allow_null=True, help_text="`rule_set`, `ofrep_bulk` or `ofrep_flag`."
     )
-    up_to_date = serializers.BooleanField(help_text="Whether the last fetch came after the last change.")
+    up_to_date = BooleanField(help_text="Whether the last fetch came after the last change.")
 
 
 class AssignmentQuery(serializers.Serializer):
@@ -66,16 +67,14 @@ class AssignmentQuery(serializers.Serializer):
 class AssignmentSerializer(serializers.Serializer):
     user_id = NullIfEmptyField()
     version = NullIfEmptyField(help_text="Null when none is released to the user.")
-    uses_default = serializers.BooleanField(
+    uses_default = BooleanField(
         help_text="With no version: whether the agent keeps its own default, or must run nothing."
     )
-    why = serializers.CharField(help_text="The same code as in OFREP's `metadata`.")
+    why = CharField(help_text="The same code as in OFREP's `metadata`.")
     group = NullIfEmptyField(help_text="The group that gave them the candidate.")
-    bucket = serializers.IntegerField(allow_null=True, help_text="0 to 9,999.")
-    threshold = serializers.IntegerField(
-        help_text="The rollout's percentage times 100. Lower buckets get the candidate."
-    )
-    sentence = serializers.CharField()
+    bucket = IntegerField(allow_null=True, help_text="0 to 9,999.")
+    threshold = IntegerField(help_text="The rollout's percentage times 100. Lower buckets get the candidate.")
+    sentence = CharField()
     enforcement = EnforcementSerializer()
 
 
@@ -90,12 +89,10 @@ class RuleSet(PolledView):
         return self.etag_response(rule_set.json, rule_set.digest)
 
 
-class Assignment(ProjectView):
-    @extend_schema(tags=["rollouts"], parameters=[AssignmentQuery], responses=AssignmentSerializer)
-    def get(self, request: Request, name: str) -> Response:
+class Assignment(FeatureView):
+    @endpoint(AssignmentSerializer, query=AssignmentQuery)
+    def get(self, name: str) -> object:
         """Which version an end user gets, and why. This does not count as a runtime fetching the rules."""
         skill = skills.named(self.project, name)
-        explained = explanations.explain(skill, **validated(AssignmentQuery, request.query_params))
-        return Response(
-            AssignmentSerializer({**asdict(explained), "enforcement": enforcement.for_skill(skill)}).data
-        )
+        explained = explanations.explain(skill, **self.query)
+        return {**asdict(explained), "enforcement": enforcement.for_skill(skill)}

@@ -8,6 +8,7 @@ from django.http import HttpResponse
 from django.utils.translation import gettext as _
 from drf_spectacular.utils import extend_schema
 from rest_framework import exceptions, serializers
+from rest_framework.fields import CharField
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -47,7 +48,7 @@ ERROR_CODES = {
 
 
 class FlagContextSerializer(serializers.Serializer):
-    targetingKey = serializers.CharField(
+    targetingKey = CharField(
         required=False, help_text="The user id. Without one, the answer is never the candidate."
     )
 
@@ -57,11 +58,11 @@ class FlagQuerySerializer(serializers.Serializer):
 
 
 class FlagSerializer(serializers.Serializer):
-    key = serializers.CharField()
-    value = serializers.CharField(help_text="The version to run. Empty for none.")
-    reason = serializers.CharField(help_text="`STATIC`, `TARGETING_MATCH` or `SPLIT`.")
-    variant = serializers.CharField(help_text="`stable`, `candidate` or `none`.")
-    metadata = serializers.DictField(child=serializers.CharField(), help_text="`why`, `state` and `risk`.")
+    key = CharField()
+    value = CharField(help_text="The version to run. Empty for none.")
+    reason = CharField(help_text="`STATIC`, `TARGETING_MATCH` or `SPLIT`.")
+    variant = CharField(help_text="`stable`, `candidate` or `none`.")
+    metadata = serializers.DictField(child=CharField(), help_text="`why`, `state` and `risk`.")
 
 
 class FlagsSerializer(serializers.Serializer):
@@ -69,9 +70,9 @@ class FlagsSerializer(serializers.Serializer):
 
 
 class FlagFailureSerializer(serializers.Serializer):
-    key = serializers.CharField(required=False)
-    errorCode = serializers.CharField()
-    errorDetails = serializers.CharField()
+    key = CharField(required=False)
+    errorCode = CharField()
+    errorDetails = CharField()
 
 
 class AlwaysJSONParser(JSONParser):

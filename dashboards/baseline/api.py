@@ -3,25 +3,24 @@
 from typing import Any
 
 from django.utils.translation import gettext as _
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
+from rest_framework.fields import CharField, DateTimeField, IntegerField
 
-from dashboards.common.parameters import ScopedView, ScopeQuery
+from dashboards.common.api_views import FeatureView, endpoint
+from dashboards.common.parameters import ScopeQuery
 from dashboards.drift.api import MAX_SKILLS
-from dashboards.registry.api import TAGS
 from dashboards.registry.serializers import ReasonSerializer
 from skillops.api.fields import OptionalTextField, StringListField
-from skillops.api.paging import validated
 from skillops.definitions.risk import Risk
 from skillops.publishing import adoption, baseline
 from skillops.registry import skills
 from skillops.rollouts import lookups
 
+OPENAPI_TAG = "registry"
+
 
 class LiveSkillSerializer(serializers.Serializer):
-    name = serializers.CharField()
+    name = CharField()
     version = OptionalTextField(
         help_text="A registered version, or one in the period's traffic. Default: the latest."
     )
@@ -35,17 +34,15 @@ class BaselineSerializer(ReasonSerializer):
 
 
 class BaselineStateSerializer(serializers.Serializer):
-    recorded_at = serializers.DateTimeField(allow_null=True)
+    recorded_at = DateTimeField(allow_null=True)
     eligible = StringListField(
         help_text="The skills that the baseline can include. Empty once it is recorded."
     )
-    approvers = serializers.IntegerField(
-        help_text="How many members may approve. High-risk changes need two."
-    )
-    detail = serializers.CharField(required=False)
+    approvers = IntegerField(help_text="How many members may approve. High-risk changes need two.")
+    detail = CharField(required=False)
 
 
-class Baseline(ScopedView):
+class Baseline(FeatureView):
     def state(self) -> dict[str, Any]:
         recorded_at = skills.catalogue(self.project).baseline_at
         eligible = [] if recorded_at else [skill.name for skill in baseline.eligible_skills(self.project)]
@@ -55,20 +52,17 @@ class Baseline(ScopedView):
             "approvers": len(lookups.approvers(self.project)),
         }
 
-    @extend_schema(tags=TAGS, responses=BaselineStateSerializer)
-    def get(self, request: Request) -> Response:
+    @endpoint(BaselineStateSerializer)
+    def get(self) -> object:
         """Whether the baseline has been recorded, and which skills it can include."""
-        return Response(BaselineStateSerializer(self.state()).data)
+        return self.state()
 
-    @extend_schema(
-        tags=TAGS, parameters=[ScopeQuery], request=BaselineSerializer, responses=BaselineStateSerializer
-    )
-    def post(self, request: Request) -> Response:
+    @endpoint(BaselineStateSerializer, query=ScopeQuery, body=BaselineSerializer)
+    def post(self) -> object:
         """Record versions as stable and rate them, without approval. This works once for each project."""
-        body = validated(BaselineSerializer, request.data)
-        live = [baseline.LiveVersion(**skill) for skill in body["skills"]]
+        live = [baseline.LiveVersion(**skill) for skill in self.body["skills"]]
         versions = [(skill.name, skill.version) for skill in live]
         adopted = adoption.manifests_to_adopt(self.project, self.scope, versions)
-        baseline.record(actor=self.actor, live=live, reason=body["reason"], adopted=adopted)
+        baseline.record(actor=self.actor, live=live, reason=self.body["reason"], adopted=adopted)
         detail = _("The baseline is recorded. From now on, high-risk changes need a second person.")
-        return Response(BaselineStateSerializer(self.state() | {"detail": detail}).data)
+        return self.state() | {"detail": detail}

@@ -4,18 +4,16 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 import msgspec
-from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema, extend_schema_field, extend_schema_serializer
+from drf_spectacular.utils import extend_schema_field, extend_schema_serializer
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
+from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 
+from dashboards.common.api_views import FeatureView, Rows, download, endpoint, list_endpoint
 from skillops.accounts.roles import Right
 from skillops.api import parsing
-from skillops.api.access import ProjectView
 from skillops.api.fields import (
     InstantField,
     NullIfEmptyField,
@@ -23,19 +21,17 @@ from skillops.api.fields import (
     StoredJSONField,
     StringListField,
 )
-from skillops.api.paging import Paging, computed_page, page, page_schema, validated
+from skillops.api.paging import validated
 from skillops.api.rendering import encode
 from skillops.core.errors import InvalidRequest
 from skillops.quality.evals import case_fields, case_files, case_import, case_suggestions, cases
-from skillops.quality.evals.models import Case
 
-TAGS = ["cases"]
 OPTIONAL: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null": True}
 
 
 class CaseSerializer(serializers.Serializer):
-    id = serializers.IntegerField()
-    request = serializers.CharField()
+    id = IntegerField()
+    request = CharField()
     history = serializers.JSONField(
         help_text="The turns before the request, as `{role, content}`, oldest first."
     )
@@ -43,11 +39,11 @@ class CaseSerializer(serializers.Serializer):
     expected_skill = NullIfEmptyField(help_text="Null if no skill should be called.")
     expected_params = StoredJSONField(help_text="If null, the params are not scored.")
     negative_for = NullIfEmptyField(help_text="A skill that must not be chosen for this request.")
-    note = serializers.CharField()
+    note = CharField()
     trace_id = NullIfEmptyField()
     user_id = NullIfEmptyField()
-    created_by = serializers.CharField()
-    created_at = serializers.DateTimeField()
+    created_by = CharField()
+    created_at = DateTimeField()
 
 
 @extend_schema_field(OpenApiTypes.ANY)
@@ -72,17 +68,17 @@ class JSONListField(serializers.Field):
 
 
 class CaseFieldsSerializer(serializers.Serializer):
-    request = serializers.CharField()
-    expected_skill = serializers.CharField(
+    request = CharField()
+    expected_skill = CharField(
         allow_blank=True, allow_null=True, help_text="Null if no skill should be called."
     )
     expected_params = JSONTextField(required=False, allow_null=True, help_text="An object, or its JSON text.")
-    negative_for = serializers.CharField(**OPTIONAL)
+    negative_for = CharField(**OPTIONAL)
     history = JSONListField(required=False, allow_null=True)
     candidates = JSONListField(required=False, allow_null=True)
-    note = serializers.CharField(**OPTIONAL)
-    trace_id = serializers.CharField(**OPTIONAL)
-    user_id = serializers.CharField(**OPTIONAL)
+    note = CharField(**OPTIONAL)
+    trace_id = CharField(**OPTIONAL)
+    user_id = CharField(**OPTIONAL)
 
 
 @extend_schema_field(OpenApiTypes.OBJECT)
@@ -116,10 +112,10 @@ class CaseSearch(serializers.Serializer):
 class CaseSetSerializer(serializers.Serializer):
     """How many cases expect a skill (`positive`), and how many rule it out (`negative`)."""
 
-    skill = serializers.CharField()
-    registered = serializers.BooleanField()
-    positive = serializers.IntegerField()
-    negative = serializers.IntegerField()
+    skill = CharField()
+    registered = BooleanField()
+    positive = IntegerField()
+    negative = IntegerField()
 
 
 class CaseFileSerializer(serializers.Serializer):
@@ -127,99 +123,79 @@ class CaseFileSerializer(serializers.Serializer):
 
 
 class CasesImportedSerializer(serializers.Serializer):
-    added = serializers.IntegerField()
-    changed = serializers.IntegerField()
-    unchanged = serializers.IntegerField()
+    added = IntegerField()
+    changed = IntegerField()
+    unchanged = IntegerField()
     kept = serializers.ListField(
-        child=serializers.IntegerField(),
+        child=IntegerField(),
         help_text="The ids of cases that were edited after the export, and keep those edits.",
     )
     unregistered = StringListField(help_text="Skills in the file that are not registered.")
-    detail = serializers.CharField()
+    detail = CharField()
 
 
-class CaseView(ProjectView):
+class CaseView(FeatureView):
     write_right = Right.EDIT
-
-    def matching_cases(self, request: Request) -> QuerySet[Case]:
-        return cases.search(self.project, **validated(CaseSearch, request.query_params))
 
 
 class Cases(CaseView):
-    @extend_schema(
-        tags=TAGS,
-        operation_id="cases_list",
-        parameters=[CaseSearch, Paging],
-        responses=page_schema(CaseSerializer),
-    )
-    def get(self, request: Request) -> Response:
+    @list_endpoint(CaseSerializer, query=CaseSearch, operation_id="cases_list")
+    def get(self) -> Rows:
         """Cases, newest first."""
-        return page(request, self.matching_cases(request), CaseSerializer)
+        return cases.search(self.project, **self.query)
 
-    @extend_schema(tags=TAGS, request=CaseFieldsSerializer, responses={201: CaseSerializer})
-    def post(self, request: Request) -> Response:
+    @endpoint({201: CaseSerializer}, body=CaseFieldsSerializer)
+    def post(self) -> object:
         """Add a case. A repeat changes nothing, and the same request with another answer gets 409."""
-        case = cases.add(actor=self.actor, **validated(CaseFieldsSerializer, request.data))
-        return Response(CaseSerializer(case).data, 201)
+        return cases.add(actor=self.actor, **self.body)
 
 
 class CaseDetail(CaseView):
-    @extend_schema(tags=TAGS, responses=CaseSerializer)
-    def get(self, request: Request, case_id: int) -> Response:
+    @endpoint(CaseSerializer)
+    def get(self, case_id: int) -> object:
         """One case."""
-        return Response(CaseSerializer(cases.get(self.project, case_id)).data)
+        return cases.get(self.project, case_id)
 
-    @extend_schema(tags=TAGS, request=CaseEditSerializer, responses=CaseSerializer)
-    def patch(self, request: Request, case_id: int) -> Response:
+    @endpoint(CaseSerializer, body=CaseEditSerializer, partial=True)
+    def patch(self, case_id: int) -> object:
         """Change the fields that are given. With `base`, only those that differ from it."""
-        fields = validated(CaseEditSerializer, request.data, partial=True)
-        return Response(CaseSerializer(cases.update(actor=self.actor, case_id=case_id, **fields)).data)
+        return cases.update(actor=self.actor, case_id=case_id, **self.body)
 
-    @extend_schema(tags=TAGS, request=CaseBaseSerializer, responses={204: None})
-    def delete(self, request: Request, case_id: int) -> Response:
+    @endpoint({204: None}, body=CaseBaseSerializer)
+    def delete(self, case_id: int) -> None:
         """Delete a case. With `base` in the body, the answer is 409 if the case has changed since."""
-        base = validated(CaseBaseSerializer, request.data).get("base")
+        base = self.body.get("base")
         cases.remove(actor=self.actor, case_id=case_id, base=base)
-        return Response(status=204)
 
 
 class CaseCounts(CaseView):
-    @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(CaseSetSerializer))
-    def get(self, request: Request) -> Response:
+    @list_endpoint(CaseSetSerializer, key=attrgetter("skill"))
+    def get(self) -> Rows:
         """How many cases each skill has."""
-        return computed_page(
-            request, cases.counts_by_skill(self.project), CaseSetSerializer, attrgetter("skill")
-        )
-
-
-def _download(content: bytes, content_type: str, name: str) -> HttpResponse:
-    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
-    return HttpResponse(content, content_type=content_type, headers=headers)
+        return cases.counts_by_skill(self.project)
 
 
 class CasesAsCSV(CaseView):
-    @extend_schema(tags=TAGS, parameters=[CaseSearch], responses={(200, "text/csv"): str})
-    def get(self, request: Request) -> HttpResponse:
+    @endpoint({(200, "text/csv"): str}, query=CaseSearch)
+    def get(self) -> HttpResponse:
         """The cases as a CSV file, oldest first."""
-        content = case_files.as_csv(self.matching_cases(request).reverse())
-        return _download(content, "text/csv; charset=utf-8", "cases.csv")
+        content = case_files.as_csv(cases.search(self.project, **self.query).reverse())
+        return download(content, "text/csv; charset=utf-8", "cases.csv")
 
 
 class CasesAsJSONLines(CaseView):
-    @extend_schema(tags=TAGS, parameters=[CaseSearch], responses={(200, "application/x-ndjson"): str})
-    def get(self, request: Request) -> HttpResponse:
+    @endpoint({(200, "application/x-ndjson"): str}, query=CaseSearch)
+    def get(self) -> HttpResponse:
         """The cases as JSON Lines, oldest first."""
-        content = case_files.as_json_lines(self.matching_cases(request).reverse())
-        return _download(content, "application/x-ndjson", "cases.jsonl")
+        content = case_files.as_json_lines(cases.search(self.project, **self.query).reverse())
+        return download(content, "application/x-ndjson", "cases.jsonl")
 
 
 class Import(CaseView):
-    @extend_schema(
-        tags=TAGS, request={"multipart/form-data": CaseFileSerializer}, responses=CasesImportedSerializer
-    )
-    def post(self, request: Request) -> Response:
+    @endpoint(CasesImportedSerializer, request={"multipart/form-data": CaseFileSerializer})
+    def post(self) -> object:
         """Add a file's cases and update those that exist. A file with an error changes nothing."""
-        if not (file := request.FILES.get("file")):
+        if not (file := self.request.FILES.get("file")):
             raise InvalidRequest(_("Send the cases as the form field “file”."), field="file")
         notes: list[str] = []
         result = case_import.import_rows(
@@ -233,29 +209,29 @@ class Import(CaseView):
         if result.unregistered:
             notes.append(_("Skills that are not registered: %s.") % ", ".join(result.unregistered[:10]))
         counts = _("Cases added: %(added)d, changed: %(changed)d, unchanged: %(unchanged)d.") % vars(result)
-        return Response(CasesImportedSerializer(vars(result) | {"detail": " ".join([counts, *notes])}).data)
+        return vars(result) | {"detail": " ".join([counts, *notes])}
 
 
 class OfferedCallSerializer(serializers.Serializer):
-    trace_id = serializers.CharField(max_length=1000, trim_whitespace=False)
-    span_id = serializers.CharField(max_length=1000, trim_whitespace=False)
+    trace_id = CharField(max_length=1000, trim_whitespace=False)
+    span_id = CharField(max_length=1000, trim_whitespace=False)
 
 
 class OfferSerializer(OfferedCallSerializer):
     """A recorded request that could become a case."""
 
     start_time = InstantField(source="start_us")
-    request = serializers.CharField()
+    request = CharField()
     history = serializers.JSONField()
     skill = NullIfEmptyField(help_text="The skill that the router chose.")
 
 
 class SimilarOfferSerializer(OfferSerializer):
-    similarity = serializers.FloatField()
+    similarity = FloatField()
 
 
 class CaseLabelSerializer(OfferedCallSerializer):
-    expected_skill = serializers.CharField(
+    expected_skill = CharField(
         allow_blank=True, allow_null=True, max_length=200, help_text="Null if no skill should be called."
     )
 
@@ -267,38 +243,32 @@ class SimilarCallsSerializer(serializers.Serializer):
 
 class CasesAddedSerializer(serializers.Serializer):
     results = CaseSerializer(many=True)
-    detail = serializers.CharField()
+    detail = CharField()
 
 
 class Sample(CaseView):
-    @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(OfferSerializer))
-    def get(self, request: Request) -> Response:
+    @list_endpoint(OfferSerializer, key=itemgetter("trace_id", "span_id"))
+    def get(self) -> Rows:
         """A sample of 100 recorded requests, leaving out those that are already cases."""
-        return computed_page(
-            request, case_suggestions.sample(self.project), OfferSerializer, itemgetter("trace_id", "span_id")
-        )
+        return case_suggestions.sample(self.project)
 
-    @extend_schema(tags=TAGS, request=CaseLabelSerializer, responses={201: CaseSerializer})
-    def post(self, request: Request) -> Response:
+    @endpoint({201: CaseSerializer}, body=CaseLabelSerializer)
+    def post(self) -> object:
         """Make a case of any recorded request."""
-        body = validated(CaseLabelSerializer, request.data)
-        case = case_suggestions.label(
-            actor=self.actor, **body | {"expected_skill": body["expected_skill"] or ""}
-        )
-        return Response(CaseSerializer(case).data, 201)
+        expected_skill = self.body["expected_skill"] or ""
+        return case_suggestions.label(actor=self.actor, **self.body | {"expected_skill": expected_skill})
 
 
 class Similar(CaseView):
-    @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(SimilarOfferSerializer))
-    def get(self, request: Request, case_id: int) -> Response:
+    @list_endpoint(SimilarOfferSerializer, key=itemgetter("trace_id", "span_id"))
+    def get(self, case_id: int) -> Rows:
         """Recorded requests that resemble this case's, the most similar first."""
-        similar = case_suggestions.similar(cases.get(self.project, case_id))
-        return computed_page(request, similar, SimilarOfferSerializer, itemgetter("trace_id", "span_id"))
+        return case_suggestions.similar(cases.get(self.project, case_id))
 
-    @extend_schema(tags=TAGS, request=SimilarCallsSerializer, responses={201: CasesAddedSerializer})
-    def post(self, request: Request, case_id: int) -> Response:
+    @endpoint({201: CasesAddedSerializer}, body=SimilarCallsSerializer)
+    def post(self, case_id: int) -> object:
         """Make cases of these calls, with this case's answer."""
-        chosen = validated(SimilarCallsSerializer, request.data)["calls"]
+        chosen = self.body["calls"]
         added = case_suggestions.add_similar(actor=self.actor, case_id=case_id, chosen=chosen)
         detail = _("Cases added: %d.") % len(added)
-        return Response(CasesAddedSerializer({"results": added, "detail": detail}).data, 201)
+        return {"results": added, "detail": detail}

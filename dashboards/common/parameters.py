@@ -7,17 +7,14 @@ is an `InvalidRequest`, which a page can show as well as the API.
 """
 
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from typing import Any
 
 from django.utils.translation import gettext as _
 from drf_spectacular.drainage import set_override
-from drf_spectacular.utils import extend_schema, extend_schema_field
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from skillops.accounts.models import Project
-from skillops.api.access import ProjectView
-from skillops.api.paging import Paging, page_schema, validated
 from skillops.core.errors import InvalidRequest
 from skillops.telemetry import periods
 from skillops.telemetry.scope import DIMENSIONS, Scope
@@ -118,16 +115,3 @@ def build_scope(query: Mapping[str, Any], project: Project) -> Scope:
     )
     filters = {name: "" if value == NONE else value for name in DIMENSIONS if (value := query.get(name))}
     return Scope(project.id, start_us, end_us).replace(**filters)
-
-
-class ScopedView(ProjectView):
-    """An API route that takes a period and filters."""
-
-    @cached_property
-    def scope(self) -> Scope:
-        return build_scope(validated(ScopeQuery, self.request.query_params), self.project)
-
-
-def scoped_list_schema(tag: str, item: type[serializers.Serializer], paging: type[Paging] = Paging) -> Any:
-    """The `extend_schema` decorator for a method of a `ScopedView` that returns a paged list of `item`."""
-    return extend_schema(tags=[tag], parameters=[ScopeQuery, paging], responses=page_schema(item))

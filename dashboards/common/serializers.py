@@ -163,13 +163,13 @@ class ShareField(FloatField):
 
 
 class CallFindingSerializer(serializers.Serializer):
-    kind = serializers.CharField(help_text=", ".join(KINDS))
-    trace_id = serializers.CharField()
-    span_id = serializers.CharField()
+    kind = CharField(help_text=", ".join(KINDS))
+    trace_id = CharField()
+    span_id = CharField()
     session_id = NullIfEmptyField()
-    skill = serializers.CharField()
+    skill = CharField()
     version = NullIfEmptyField()
     start_time = InstantField(source="start_us")
-    message = serializers.CharField(help_text="In the language of `Accept-Language`.")
+    message = CharField(help_text="In the language of `Accept-Language`.")
     figures = serializers.DictField(help_text="What the message is made from.")
-    muted = serializers.BooleanField()
+    muted = BooleanField()

@@ -1,20 +1,15 @@
 """The API for the cost of model calls: in total, and by skill, model, end user and day."""
 
-from collections.abc import Callable
-from functools import partial
 from operator import attrgetter, itemgetter
-from typing import Any
 
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.fields import BooleanField, FloatField
-from rest_framework.request import Request
-from rest_framework.response import Response
+from rest_framework.fields import BooleanField, FloatField, IntegerField
 
-from dashboards.common.parameters import ScopedView, ScopeQuery, scoped_list_schema
+from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
+from dashboards.common.parameters import ScopeQuery
 from dashboards.common.serializers import ShareField
 from skillops.api.fields import InstantField, NullIfEmptyField
-from skillops.api.paging import Paging, computed_page, validated
+from skillops.api.paging import Paging
 from skillops.core import times
 from skillops.telemetry.queries import costs
 
@@ -67,54 +62,51 @@ class DayCostSerializer(SpendingSerializer):
     end_time = InstantField()
 
 
-class TopQuery(Paging):
-    top = serializers.IntegerField(
+class TopQuery(ScopeQuery, Paging):
+    top = IntegerField(
         min_value=1, max_value=10_000, default=50, help_text="How many get a row of their own."
     )
 
 
-class BreakdownView(ScopedView):
-    def respond(self, breakdown: Callable[..., Any], row: type[serializers.Serializer]) -> Response:
-        rows = breakdown(self.scope, top=validated(TopQuery, self.request.query_params)["top"])
-        return computed_page(self.request, rows, row, attrgetter("name", "others"))
+# A row without a name is either the unnamed one or the sum of the others.
+ROW_KEY = attrgetter("name", "others")
 
 
-class Summary(ScopedView):
-    @extend_schema(tags=["cost"], parameters=[ScopeQuery], responses=CostSummarySerializer)
-    def get(self, request: Request) -> Response:
+class Summary(FeatureView):
+    @endpoint(CostSummarySerializer, query=ScopeQuery)
+    def get(self) -> object:
         """What all model calls cost. Every breakdown adds up to this."""
         periods = {"current": self.scope, "previous": self.scope.previous}
-        totals = {name: {"spending": costs.total(period)} for name, period in periods.items()}
-        return Response(CostSummarySerializer(totals).data)
+        return {name: {"spending": costs.total(period)} for name, period in periods.items()}
 
 
-class BySkill(BreakdownView):
-    @scoped_list_schema("cost", SkillCostSerializer, TopQuery)
-    def get(self, request: Request) -> Response:
+class BySkill(FeatureView):
+    @list_endpoint(SkillCostSerializer, query=TopQuery, key=ROW_KEY)
+    def get(self) -> Rows:
         """Cost by skill, the most expensive first."""
-        return self.respond(partial(costs.breakdown, "skill"), SkillCostSerializer)
+        return costs.breakdown("skill", self.scope, top=self.query["top"])
 
 
-class ByModel(BreakdownView):
-    @scoped_list_schema("cost", ModelCostSerializer, TopQuery)
-    def get(self, request: Request) -> Response:
+class ByModel(FeatureView):
+    @list_endpoint(ModelCostSerializer, query=TopQuery, key=ROW_KEY)
+    def get(self) -> Rows:
         """Cost by model, the most expensive first."""
-        return self.respond(partial(costs.breakdown, "model"), ModelCostSerializer)
+        return costs.breakdown("model", self.scope, top=self.query["top"])
 
 
-class ByUser(BreakdownView):
-    @scoped_list_schema("cost", UserCostSerializer, TopQuery)
-    def get(self, request: Request) -> Response:
+class ByUser(FeatureView):
+    @list_endpoint(UserCostSerializer, query=TopQuery, key=ROW_KEY)
+    def get(self) -> Rows:
         """Cost by end user, the most expensive first."""
-        return self.respond(costs.by_user, UserCostSerializer)
+        return costs.by_user(self.scope, top=self.query["top"])
 
 
-class ByDay(ScopedView):
-    @scoped_list_schema("cost", DayCostSerializer)
-    def get(self, request: Request) -> Response:
+class ByDay(FeatureView):
+    @list_endpoint(DayCostSerializer, query=ScopeQuery, key=itemgetter("day"))
+    def get(self) -> Rows:
         """Cost by day in the project's time zone. The first and last day may be partial."""
         days = costs.DailyTimeline(self.scope, self.project.zone)
-        rows = [
+        return [
             {
                 "day": times.to_datetime(start, days.zone).date(),
                 "start_time": start,
@@ -123,4 +115,3 @@ class ByDay(ScopedView):
             }
             for (start, end), spending in zip(days.windows, costs.by_bucket(days), strict=True)
         ]
-        return computed_page(request, rows, DayCostSerializer, itemgetter("day"))

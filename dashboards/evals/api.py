@@ -3,16 +3,16 @@
 from typing import Any
 
 from django.utils.translation import gettext as _
-from drf_spectacular.utils import extend_schema, extend_schema_serializer
+from drf_spectacular.utils import extend_schema_serializer
 from rest_framework import serializers
-from rest_framework.request import Request
+from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 from rest_framework.response import Response
 
+from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
 from dashboards.push.api import FILE_BODY_LIMITS, DefinitionFileSerializer, PushRefusalSerializer, decode_file
 from skillops.accounts.roles import Right
-from skillops.api.access import ProjectView
 from skillops.api.fields import NullIfEmptyField, StringListField
-from skillops.api.paging import Paging, page, page_schema, validated
+from skillops.api.paging import Paging
 from skillops.core.errors import InvalidRequest
 from skillops.definitions import source_files
 from skillops.definitions.problems import InvalidDefinitions
@@ -21,69 +21,63 @@ from skillops.quality.evals.catalogues import LiveSetup
 from skillops.quality.evals.models import Outcome, Router, Run
 from skillops.registry import skills
 
-TAGS = ["evals"]
-
 
 def _list_values(values: list[str]) -> str:
     return ", ".join(f"`{value}`" for value in values)
 
 
 class EvalFiguresSerializer(serializers.Serializer):
-    right = serializers.IntegerField(
-        help_text="Cases that got the expected skill, or no skill if none was expected."
-    )
-    errors = serializers.IntegerField()  # type: ignore[assignment]
-    accuracy = serializers.FloatField(
+    right = IntegerField(help_text="Cases that got the expected skill, or no skill if none was expected.")
+    errors = IntegerField()  # type: ignore[assignment]
+    accuracy = FloatField(
         allow_null=True, help_text="`right` as a share of all cases. Null if no case was answered."
     )
-    params_scored = serializers.IntegerField()
-    params_accuracy = serializers.FloatField(allow_null=True)
-    median_ms = serializers.FloatField(allow_null=True, help_text="A remote router's time for one case.")
+    params_scored = IntegerField()
+    params_accuracy = FloatField(allow_null=True)
+    median_ms = FloatField(allow_null=True, help_text="A remote router's time for one case.")
 
 
 class EvalOverrideSerializer(serializers.Serializer):
-    eval_id = serializers.IntegerField(source="run_id")
-    result = serializers.CharField(help_text="The eval's result when it was overridden.")
-    by = serializers.CharField()
-    reason = serializers.CharField()
-    at = serializers.DateTimeField()
+    eval_id = IntegerField(source="run_id")
+    result = CharField(help_text="The eval's result when it was overridden.")
+    by = CharField()
+    reason = CharField()
+    at = DateTimeField()
 
 
 class EvalRouterSerializer(serializers.Serializer):
-    kind = serializers.CharField()
+    kind = CharField()
     model = NullIfEmptyField()
-    approximation = serializers.BooleanField(source="is_approximation")
+    approximation = BooleanField(source="is_approximation")
 
 
 class RunSerializer(serializers.Serializer):
-    id = serializers.IntegerField()
-    result = serializers.CharField(help_text=_list_values(Run.Result.values))
+    id = IntegerField()
+    result = CharField(help_text=_list_values(Run.Result.values))
     subject = serializers.SerializerMethodField(help_text="What was evaluated, in words.")
-    cause = serializers.CharField(help_text="Such as `version`, `router`, `files` or `live`.")
+    cause = CharField(help_text="Such as `version`, `router`, `files` or `live`.")
     changed = StringListField(help_text="The skills that differ.")
     router = EvalRouterSerializer()
     old_router = EvalRouterSerializer()
     stale = serializers.SerializerMethodField(
         help_text="Which of `cases`, `router` and `catalogue` have changed since it ran."
     )
-    cases = serializers.IntegerField()
+    cases = IntegerField()
     before = EvalFiguresSerializer(allow_null=True)
     after = EvalFiguresSerializer(allow_null=True)
-    fixed = serializers.IntegerField()
-    broken = serializers.IntegerField()
-    stolen = serializers.IntegerField(
-        help_text="The broken cases that a changed skill took from another skill."
-    )
-    errors = serializers.IntegerField(help_text="Cases where the router failed.")  # type: ignore[assignment]
+    fixed = IntegerField()
+    broken = IntegerField()
+    stolen = IntegerField(help_text="The broken cases that a changed skill took from another skill.")
+    errors = IntegerField(help_text="Cases where the router failed.")  # type: ignore[assignment]
     error = NullIfEmptyField(help_text="The first of those failures.")
-    to_ask = serializers.IntegerField(
+    to_ask = IntegerField(
         help_text="Requests still to be sent to a remote router, once the eval has started."
     )
     overrides = EvalOverrideSerializer(many=True)
-    requested_by = serializers.CharField(allow_null=True)
-    requested_at = serializers.DateTimeField()
-    finished_at = serializers.DateTimeField(allow_null=True)
-    duration_ms = serializers.FloatField(allow_null=True)
+    requested_by = CharField(allow_null=True)
+    requested_at = DateTimeField()
+    finished_at = DateTimeField(allow_null=True)
+    duration_ms = FloatField(allow_null=True)
 
     _live_setup: LiveSetup | None = None  # read once for a whole list
 
@@ -97,28 +91,24 @@ class RunSerializer(serializers.Serializer):
 
 class EvalEvidenceSerializer(serializers.Serializer):
     run = RunSerializer(allow_null=True, help_text="Null if the version has not been evaluated.")
-    alters = serializers.BooleanField(
-        help_text="Whether the description or schema differs from the live version's."
-    )
-    due = serializers.BooleanField(
-        help_text="Whether a new eval is needed to show what this version would do now."
-    )
-    blocks = serializers.BooleanField()
+    alters = BooleanField(help_text="Whether the description or schema differs from the live version's.")
+    due = BooleanField(help_text="Whether a new eval is needed to show what this version would do now.")
+    blocks = BooleanField()
     override = EvalOverrideSerializer(allow_null=True)
 
 
 @extend_schema_serializer(component_name="EvalMark")
 class GradedAnswerSerializer(serializers.Serializer):
-    grade = serializers.CharField(help_text="`right`, `wrong_skill`, `wrong_params` or `error`.")
+    grade = CharField(help_text="`right`, `wrong_skill`, `wrong_params` or `error`.")
     skill = NullIfEmptyField()
     params = NullIfEmptyField(help_text="As the router wrote them, which may not be valid JSON.")
     error = NullIfEmptyField()
 
 
 class EvalOutcomeSerializer(serializers.Serializer):
-    case_id = serializers.IntegerField()
-    kind = serializers.CharField(help_text=_list_values(Outcome.Kind.values))
-    request = serializers.CharField(source="case.request")
+    case_id = IntegerField()
+    kind = CharField(help_text=_list_values(Outcome.Kind.values))
+    request = CharField(source="case.request")
     expected_skill = NullIfEmptyField()
     expected_params = NullIfEmptyField(help_text="JSON text.")
     before = GradedAnswerSerializer()
@@ -130,14 +120,14 @@ class OutcomeQuery(Paging):
 
 
 class EvalVersionQuery(serializers.Serializer):
-    skill = serializers.CharField(max_length=200)
-    version = serializers.CharField(max_length=200)
+    skill = CharField(max_length=200)
+    version = CharField(max_length=200)
 
 
 @extend_schema_serializer(component_name="EvalWanted")
 class NewEvalSerializer(serializers.Serializer):
-    skill = serializers.CharField(required=False, max_length=200)
-    version = serializers.CharField(required=False, max_length=200)
+    skill = CharField(required=False, max_length=200)
+    version = CharField(required=False, max_length=200)
     files = serializers.ListField(
         child=DefinitionFileSerializer(), required=False, max_length=source_files.MAX_FILES
     )
@@ -151,38 +141,31 @@ class NewEvalSerializer(serializers.Serializer):
 
 
 class EvalRepeatSerializer(serializers.Serializer):
-    fresh = serializers.BooleanField(default=False, help_text="Discard the router's cached answers first.")
+    fresh = BooleanField(default=False, help_text="Discard the router's cached answers first.")
 
 
 class EvalReasonSerializer(serializers.Serializer):
-    reason = serializers.CharField(max_length=2000)
+    reason = CharField(max_length=2000)
 
 
-class Evals(ProjectView):
+class Evals(FeatureView):
     write_right = Right.EDIT
     body_limits = FILE_BODY_LIMITS
 
-    @extend_schema(
-        tags=TAGS, operation_id="evals_list", parameters=[Paging], responses=page_schema(RunSerializer)
-    )
-    def get(self, request: Request) -> Response:
+    @list_endpoint(RunSerializer, operation_id="evals_list")
+    def get(self) -> Rows:
         """Evals, newest first."""
-        return page(request, runs.for_project(self.project), RunSerializer)
+        return runs.for_project(self.project)
 
-    @extend_schema(
-        tags=TAGS, request=NewEvalSerializer, responses={202: RunSerializer, 400: PushRefusalSerializer}
-    )
-    def post(self, request: Request) -> Response:
+    @endpoint({202: RunSerializer, 400: PushRefusalSerializer}, body=NewEvalSerializer)
+    def post(self) -> object:
         """Evaluate a registered version, the definitions in some files, or the live catalogue."""
-        body = validated(NewEvalSerializer, request.data)
-        if "files" in body:
-            run = runs.request_files(actor=self.actor, files=[decode_file(file) for file in body["files"]])
-        elif body:
-            version = skills.version(skills.named(self.project, body["skill"]), body["version"])
-            run = runs.request_version(version, by=self.actor.user)
-        else:
-            run = runs.request_live(self.project, by=self.actor.user)
-        return Response(RunSerializer(run).data, 202)
+        if "files" in self.body:
+            return runs.request_files(actor=self.actor, files=list(map(decode_file, self.body["files"])))
+        if self.body:
+            version = skills.version(skills.named(self.project, self.body["skill"]), self.body["version"])
+            return runs.request_version(version, by=self.actor.user)
+        return runs.request_live(self.project, by=self.actor.user)
 
     def handle_exception(self, exc: Exception) -> Response:
         if isinstance(exc, InvalidDefinitions):
@@ -190,76 +173,71 @@ class Evals(ProjectView):
         return super().handle_exception(exc)
 
 
-class EvalDetail(ProjectView):
-    @extend_schema(tags=TAGS, responses=RunSerializer)
-    def get(self, request: Request, run_id: int) -> Response:
+class EvalDetail(FeatureView):
+    @endpoint(RunSerializer)
+    def get(self, run_id: int) -> object:
         """One eval."""
-        return Response(RunSerializer(runs.get(self.project, run_id)).data)
+        return runs.get(self.project, run_id)
 
 
-class Outcomes(ProjectView):
-    @extend_schema(tags=TAGS, parameters=[OutcomeQuery], responses=page_schema(EvalOutcomeSerializer))
-    def get(self, request: Request, run_id: int) -> Response:
+class Outcomes(FeatureView):
+    @list_endpoint(EvalOutcomeSerializer, query=OutcomeQuery)
+    def get(self, run_id: int) -> Rows:
         """The cases that failed before or after the change, worst first."""
         outcomes = runs.get(self.project, run_id).outcomes.select_related("case")
-        kind = validated(OutcomeQuery, request.query_params).get("kind")
-        return page(request, outcomes.filter(kind=kind) if kind else outcomes, EvalOutcomeSerializer)
+        kind = self.query.get("kind")
+        return outcomes.filter(kind=kind) if kind else outcomes
 
 
-class Evidence(ProjectView):
-    @extend_schema(tags=TAGS, parameters=[EvalVersionQuery], responses=EvalEvidenceSerializer)
-    def get(self, request: Request) -> Response:
+class Evidence(FeatureView):
+    @endpoint(EvalEvidenceSerializer, query=EvalVersionQuery)
+    def get(self) -> object:
         """A version's eval, and whether it blocks releasing that version now."""
-        query = validated(EvalVersionQuery, request.query_params)
-        version = skills.version(skills.named(self.project, query["skill"]), query["version"])
-        return Response(EvalEvidenceSerializer(release_checks.status(version)).data)
+        version = skills.version(skills.named(self.project, self.query["skill"]), self.query["version"])
+        return release_checks.status(version)
 
 
-class Repeat(ProjectView):
+class Repeat(FeatureView):
     write_right = Right.EDIT
 
-    @extend_schema(tags=TAGS, request=EvalRepeatSerializer, responses={202: RunSerializer})
-    def post(self, request: Request, run_id: int) -> Response:
+    @endpoint({202: RunSerializer}, body=EvalRepeatSerializer)
+    def post(self, run_id: int) -> object:
         """Evaluate the same change with today's catalogue, cases and router."""
-        body = validated(EvalRepeatSerializer, request.data)
-        run = runs.repeat(runs.get(self.project, run_id), by=self.actor.user, **body)
-        return Response(RunSerializer(run).data, 202)
+        fresh = self.body["fresh"]
+        return runs.repeat(runs.get(self.project, run_id), by=self.actor.user, fresh=fresh)
 
 
-class Override(ProjectView):
+class Override(FeatureView):
     write_right = Right.APPROVE
 
-    @extend_schema(tags=TAGS, request=EvalReasonSerializer, responses=RunSerializer)
-    def post(self, request: Request, run_id: int) -> Response:
+    @endpoint(RunSerializer, body=EvalReasonSerializer)
+    def post(self, run_id: int) -> object:
         """Allow the release that this eval blocks."""
-        body = validated(EvalReasonSerializer, request.data)
-        return Response(RunSerializer(release_checks.override(actor=self.actor, run_id=run_id, **body)).data)
+        return release_checks.override(actor=self.actor, run_id=run_id, **self.body)
 
 
 class RouterSerializer(serializers.Serializer):
     kind = serializers.ChoiceField(Router.Kind.values, required=False)
-    url = serializers.CharField(required=False, allow_blank=True, max_length=2000)
-    model = serializers.CharField(required=False, allow_blank=True, max_length=200)
-    system_prompt = serializers.CharField(required=False, allow_blank=True, max_length=50_000)
-    key = serializers.CharField(
+    url = CharField(required=False, allow_blank=True, max_length=2000)
+    model = CharField(required=False, allow_blank=True, max_length=200)
+    system_prompt = CharField(required=False, allow_blank=True, max_length=50_000)
+    key = CharField(
         required=False,
         allow_blank=True,
         write_only=True,
         max_length=4000,
         help_text="Blank keeps the stored key.",
     )
-    remove_key = serializers.BooleanField(required=False, write_only=True)
-    concurrency = serializers.IntegerField(required=False, min_value=1, max_value=32)
-    timeout_s = serializers.IntegerField(required=False, min_value=1, max_value=300)
+    remove_key = BooleanField(required=False, write_only=True)
+    concurrency = IntegerField(required=False, min_value=1, max_value=32)
+    timeout_s = IntegerField(required=False, min_value=1, max_value=300)
     blocking = serializers.ChoiceField(
         Router.Blocking.values,
         required=False,
         help_text="Whether evals block rollouts. `auto` is on, except for the offline router.",
     )
-    blocks = serializers.BooleanField(
-        read_only=True, help_text="Whether evals do block rollouts, with `auto` resolved."
-    )
-    approximation = serializers.BooleanField(read_only=True, source="is_approximation")
+    blocks = BooleanField(read_only=True, help_text="Whether evals do block rollouts, with `auto` resolved.")
+    approximation = BooleanField(read_only=True, source="is_approximation")
     has_key = serializers.SerializerMethodField()
 
     def get_has_key(self, router: Router) -> bool:
@@ -272,44 +250,40 @@ class RouterSerializer(serializers.Serializer):
 
 @extend_schema_serializer(component_name="RouterTrial")
 class RouterTestSerializer(RouterSerializer):
-    request = serializers.CharField(required=False, allow_blank=True, max_length=10_000)
+    request = CharField(required=False, allow_blank=True, max_length=10_000)
 
 
 @extend_schema_serializer(component_name="RouterTried")
 class RouterTestResultSerializer(serializers.Serializer):
-    request = serializers.CharField()
+    request = CharField()
     skill = NullIfEmptyField()
     params = NullIfEmptyField()
-    ms = serializers.FloatField(allow_null=True)
-    detail = serializers.CharField()
+    ms = FloatField(allow_null=True)
+    detail = CharField()
 
 
 class RouterFailedSerializer(serializers.Serializer):
-    detail = serializers.CharField()
+    detail = CharField()
 
 
-class RouterDetail(ProjectView):
-    @extend_schema(tags=TAGS, responses=RouterSerializer)
-    def get(self, request: Request) -> Response:
+class RouterDetail(FeatureView):
+    @endpoint(RouterSerializer)
+    def get(self) -> object:
         """The router's settings, without its key."""
-        return Response(RouterSerializer(routers.current(self.project)).data)
+        return routers.current(self.project)
 
-    @extend_schema(tags=TAGS, request=RouterSerializer, responses=RouterSerializer)
-    def patch(self, request: Request) -> Response:
+    @endpoint(RouterSerializer, body=RouterSerializer)
+    def patch(self) -> object:
         """Change the settings. If answers may change, an eval compares the old router with the new."""
-        router, _run = routers.change(actor=self.actor, **validated(RouterSerializer, request.data))
-        return Response(RouterSerializer(router).data)
+        router, _run = routers.change(actor=self.actor, **self.body)
+        return router
 
 
-class RouterTest(ProjectView):
-    @extend_schema(
-        tags=TAGS,
-        request=RouterTestSerializer,
-        responses={200: RouterTestResultSerializer, 502: RouterFailedSerializer},
-    )
-    def post(self, request: Request) -> Response:
+class RouterTest(FeatureView):
+    @endpoint({200: RouterTestResultSerializer, 502: RouterFailedSerializer}, body=RouterTestSerializer)
+    def post(self) -> object:
         """Route one request with the stored settings, or with those given, and save nothing."""
-        text_sent, reply = routers.try_out(actor=self.actor, **validated(RouterTestSerializer, request.data))
+        text_sent, reply = routers.try_out(actor=self.actor, **self.body)
         if reply.error:
             return Response({"detail": _("The router failed: %s") % reply.error}, 502)
         text = (
@@ -319,4 +293,4 @@ class RouterTest(ProjectView):
         )
         fields = {"request": text_sent, "skill": reply.skill, "params": reply.params, "ms": reply.ms}
         detail = text % {"request": text_sent[:100], "skill": reply.skill}
-        return Response(RouterTestResultSerializer(fields | {"detail": detail}).data)
+        return fields | {"detail": detail}

@@ -1,11 +1,10 @@
 """The API for groups: named lists of end users that whitelists share."""
 
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
+from rest_framework.fields import CharField, IntegerField
 from rest_framework.response import Response
 
-from dashboards.common.api_views import GovernanceView
+from dashboards.common.api_views import GovernanceView, Rows, endpoint, list_endpoint
 from dashboards.registry.serializers import ReasonSerializer
 from dashboards.rollouts.serializers import (
     AwaitingApprovalSerializer,
@@ -15,17 +14,16 @@ from dashboards.rollouts.serializers import (
     awaiting_approval_response,
     outcome_fields,
 )
-from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.rollouts import groups
 from skillops.rollouts.whitelists import id_lists
 
-TAGS = ["rollouts"]
+OPENAPI_TAG = "rollouts"
 
 
 class GroupSerializer(serializers.Serializer):
-    name = serializers.CharField()
+    name = CharField()
     members = UserIdsField()
-    revision = serializers.IntegerField()
+    revision = IntegerField()
 
 
 class ChangedGroupSerializer(GroupSerializer, OutcomeSerializer):
@@ -33,27 +31,21 @@ class ChangedGroupSerializer(GroupSerializer, OutcomeSerializer):
 
 
 class GroupMembersSerializer(GroupSerializer, ReasonSerializer, IdListOptions):
-    revision = serializers.IntegerField(
+    revision = IntegerField(
         required=False, help_text="The group's `revision` as you read it. 409 if it has changed."
     )
 
 
 class Groups(GovernanceView):
-    @extend_schema(
-        tags=TAGS, operation_id="groups_list", parameters=[Paging], responses=page_schema(GroupSerializer)
-    )
-    def get(self, request: Request) -> Response:
+    @list_endpoint(GroupSerializer, operation_id="groups_list")
+    def get(self) -> Rows:
         """The project's groups."""
-        return page(request, self.project.user_groups.all(), GroupSerializer)
+        return self.project.user_groups.all()
 
-    @extend_schema(
-        tags=TAGS,
-        request=GroupMembersSerializer,
-        responses={200: ChangedGroupSerializer, 202: AwaitingApprovalSerializer},
-    )
-    def post(self, request: Request) -> Response:
+    @endpoint({200: ChangedGroupSerializer, 202: AwaitingApprovalSerializer}, body=GroupMembersSerializer)
+    def post(self) -> object:
         """Create a group or change its members. Additions need approval if a high-risk rollout uses it."""
-        body = validated(GroupMembersSerializer, request.data)
+        body = self.body
         parsed = id_lists.parse(body["members"], column=body["column"], field="members")
         result = groups.set_members(
             actor=self.actor,
@@ -70,13 +62,12 @@ class Groups(GovernanceView):
 
 
 class GroupDetail(GovernanceView):
-    @extend_schema(tags=TAGS, responses=GroupSerializer)
-    def get(self, request: Request, name: str) -> Response:
+    @endpoint(GroupSerializer)
+    def get(self, name: str) -> object:
         """One group."""
-        return Response(GroupSerializer(groups.named(self.project, name)).data)
+        return groups.named(self.project, name)
 
-    @extend_schema(tags=TAGS, parameters=[ReasonSerializer], responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @endpoint({204: None}, query=ReasonSerializer)
+    def delete(self, name: str) -> None:
         """Remove a group that no skill or pending change request uses."""
-        groups.remove(actor=self.actor, name=name, **validated(ReasonSerializer, request.query_params))
-        return Response(status=204)
+        groups.remove(actor=self.actor, name=name, **self.query)

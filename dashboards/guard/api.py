@@ -2,48 +2,46 @@
 
 from typing import Any
 
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
+from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 
-from skillops.api.access import ProjectView
+from dashboards.common.api_views import FeatureView, endpoint
 from skillops.api.fields import StringListField
 from skillops.guard import analysis, reports
 from skillops.registry import skills
+
+OPENAPI_TAG = "rollouts"
 
 
 class GuardSideSerializer(serializers.Serializer):
     """One version's figures over the window that the guard assessed."""
 
-    version = serializers.CharField()
-    calls = serializers.IntegerField()
-    users = serializers.IntegerField(help_text="End users counted. A trace with no user counts as one.")
-    failed_users = serializers.FloatField(
+    version = CharField()
+    calls = IntegerField()
+    users = IntegerField(help_text="End users counted. A trace with no user counts as one.")
+    failed_users = FloatField(
         help_text="Each user adds the share of their calls that failed, other than for business reasons."
     )
-    business_failed_users = serializers.FloatField(
-        allow_null=True, help_text="The same for business failures."
-    )
-    success_rate = serializers.FloatField(allow_null=True)
-    success_rate_excluding_business = serializers.FloatField(allow_null=True)
-    system_error_rate = serializers.FloatField(allow_null=True)
-    fallback_rate = serializers.FloatField(allow_null=True)
-    p50_ms = serializers.FloatField(allow_null=True)
-    p95_ms = serializers.FloatField(allow_null=True)
-    cost_per_call_usd = serializers.FloatField(allow_null=True)
+    business_failed_users = FloatField(allow_null=True, help_text="The same for business failures.")
+    success_rate = FloatField(allow_null=True)
+    success_rate_excluding_business = FloatField(allow_null=True)
+    system_error_rate = FloatField(allow_null=True)
+    fallback_rate = FloatField(allow_null=True)
+    p50_ms = FloatField(allow_null=True)
+    p95_ms = FloatField(allow_null=True)
+    cost_per_call_usd = FloatField(allow_null=True)
 
 
 class GuardLimitSerializer(serializers.Serializer):
-    limit = serializers.FloatField(allow_null=True, help_text="A multiple of the stable version's figure.")
-    status = serializers.CharField(
+    limit = FloatField(allow_null=True, help_text="A multiple of the stable version's figure.")
+    status = CharField(
         help_text="`within`, `over` or `trivial` (over by too little to matter). Not checked: `off`, "
         "`unknown` (the candidate has no such figure) or `no_baseline` (the stable version has none)."
     )
-    statistic = serializers.CharField(help_text="`p50`, `p95` or `mean`.")
-    candidate = serializers.FloatField(allow_null=True, help_text="In milliseconds or dollars.")
-    stable = serializers.FloatField(allow_null=True)
-    stable_from_past = serializers.BooleanField(
+    statistic = CharField(help_text="`p50`, `p95` or `mean`.")
+    candidate = FloatField(allow_null=True, help_text="In milliseconds or dollars.")
+    stable = FloatField(allow_null=True)
+    stable_from_past = BooleanField(
         help_text="True if `stable` is from earlier calls, for lack of data beside the candidate."
     )
 
@@ -56,20 +54,18 @@ class GuardLimitsSerializer(serializers.Serializer):
 class GuardLeftOutCallsSerializer(serializers.Serializer):
     """How many calls of one version were not counted, by reason."""
 
-    other_environments = serializers.IntegerField(
-        help_text="Calls outside production, such as staging, dev and test."
-    )
-    retries = serializers.IntegerField()
-    paused = serializers.IntegerField()
-    cancelled = serializers.IntegerField(help_text="They count only towards latency and cost.")
-    no_duration = serializers.IntegerField(help_text="Left out of latency only.")
-    unpriced = serializers.IntegerField(help_text="Left out of cost only.")
+    other_environments = IntegerField(help_text="Calls outside production, such as staging, dev and test.")
+    retries = IntegerField()
+    paused = IntegerField()
+    cancelled = IntegerField(help_text="They count only towards latency and cost.")
+    no_duration = IntegerField(help_text="Left out of latency only.")
+    unpriced = IntegerField(help_text="Left out of cost only.")
 
 
 class GuardLeftOutSerializer(serializers.Serializer):
     candidate = GuardLeftOutCallsSerializer()
     stable = GuardLeftOutCallsSerializer(allow_null=True)
-    no_version = serializers.IntegerField()
+    no_version = IntegerField()
 
 
 class GuardReportSerializer(serializers.Serializer):
@@ -81,25 +77,23 @@ class GuardReportSerializer(serializers.Serializer):
         allow_null=True,
         help_text="The assessment. Null if there is no rollout.",
     )
-    cause = serializers.CharField(help_text="A code for the reason. More codes may be added.")
-    reason = serializers.CharField()
-    version = serializers.CharField(allow_null=True)
-    watching = serializers.BooleanField()
-    watch_ends_at = serializers.DateTimeField(
+    cause = CharField(help_text="A code for the reason. More codes may be added.")
+    reason = CharField()
+    version = CharField(allow_null=True)
+    watching = BooleanField()
+    watch_ends_at = DateTimeField(
         allow_null=True, help_text="When the guard stops watching: a day after the stage `full` began."
     )
-    looked_at = serializers.DateTimeField(
-        allow_null=True, help_text="When the guard last checked this rollout."
-    )
-    rolled_back_at = serializers.DateTimeField(allow_null=True)
+    looked_at = DateTimeField(allow_null=True, help_text="When the guard last checked this rollout.")
+    rolled_back_at = DateTimeField(allow_null=True)
     candidate = GuardSideSerializer(source="figures.candidate", allow_null=True)
     stable = GuardSideSerializer(source="figures.stable", allow_null=True)
-    failure_limit = serializers.FloatField(
+    failure_limit = FloatField(
         source="figures.failure_limit",
         allow_null=True,
         help_text="The highest failure rate allowed. Set if the stable version has too little traffic.",
     )
-    business_limit = serializers.FloatField(
+    business_limit = FloatField(
         source="figures.business_limit",
         allow_null=True,
         help_text="The same for all failures together. Set if some of them are business failures.",
@@ -108,14 +102,14 @@ class GuardReportSerializer(serializers.Serializer):
     left_out = GuardLeftOutSerializer(
         source="figures.left_out", allow_null=True, help_text="Numbers of calls that were not counted."
     )
-    evidence = serializers.FloatField(
+    evidence = FloatField(
         source="figures.evidence",
         allow_null=True,
         help_text="The likelihood ratio for the candidate being worse.",
     )
-    evidence_needed = serializers.IntegerField(source="figures.evidence_needed", allow_null=True)
+    evidence_needed = IntegerField(source="figures.evidence_needed", allow_null=True)
     example_traces = StringListField(source="figures.example_traces")
-    examples_of = serializers.CharField(
+    examples_of = CharField(
         source="figures.examples_of",
         allow_null=True,
         help_text="What the example traces show: `faults` (non-business failures), `failures` (all), "
@@ -124,21 +118,18 @@ class GuardReportSerializer(serializers.Serializer):
 
     def get_fields(self) -> dict[str, Any]:
         """`from` is a Python keyword, so it cannot be declared as an attribute."""
-        period = {
-            name: serializers.DateTimeField(source=f"figures.{name}", allow_null=True)
-            for name in ("from", "to")
-        }
+        period = {name: DateTimeField(source=f"figures.{name}", allow_null=True) for name in ("from", "to")}
         return super().get_fields() | period
 
 
 class GuardOutlookSerializer(serializers.Serializer):
     """Whether the guard could assess a rollout that started now."""
 
-    unguarded = serializers.BooleanField()
-    cause = serializers.CharField(
+    unguarded = BooleanField()
+    cause = CharField(
         help_text="`versioned`, `no_version`, `no_traffic`, `no_production_traffic` or `storage`."
     )
-    reason = serializers.CharField()
+    reason = CharField()
 
 
 class GuardSerializer(GuardReportSerializer):
@@ -148,11 +139,9 @@ class GuardSerializer(GuardReportSerializer):
     outlook = GuardOutlookSerializer(help_text="Whether the guard could assess a rollout that started now.")
 
 
-class Guard(ProjectView):
-    @extend_schema(tags=["rollouts"], responses=GuardSerializer)
-    def get(self, request: Request, name: str) -> Response:
+class Guard(FeatureView):
+    @endpoint(GuardSerializer)
+    def get(self, name: str) -> object:
         """The guard's assessment, with the candidate's figures beside the stable version's."""
         skill = skills.named(self.project, name)
-        return Response(
-            GuardSerializer(vars(reports.report(skill)) | {"outlook": reports.outlook(skill)}).data
-        )
+        return vars(reports.report(skill)) | {"outlook": reports.outlook(skill)}

@@ -4,17 +4,14 @@ from collections.abc import Collection
 from operator import attrgetter
 from typing import Any
 
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.fields import CharField, FloatField, IntegerField
-from rest_framework.request import Request
 from rest_framework.response import Response
 
+from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
 from dashboards.common.lineage_graph import EdgeKind
-from dashboards.common.parameters import Repeated, ScopedView, ScopeQuery, Text
-from skillops.api.access import ProjectView
+from dashboards.common.parameters import Repeated, ScopeQuery, Text
 from skillops.api.fields import InstantField, NullIfEmptyField
-from skillops.api.paging import Paging, computed_page, page_schema, validated
 from skillops.telemetry.queries import lineage, traces
 from skillops.telemetry.queries.lineage import Edge, Graph
 from skillops.telemetry.queries.metrics import Stats
@@ -29,6 +26,10 @@ class LineageScopeQuery(ScopeQuery):
 class SubgraphQuery(serializers.Serializer):
     kind = Repeated(EdgeKind(), "Default: all three.")
     skill = Text("Only this skill's edges, and the skills that they join.")
+
+
+class LineageQuery(LineageScopeQuery, SubgraphQuery):
+    pass
 
 
 class LineageNodeSerializer(serializers.Serializer):
@@ -82,7 +83,7 @@ class NeighbourhoodSerializer(LineageNodeSerializer):
     reaches = ReachSerializer(many=True, help_text="The callers that its failures reached.")
 
 
-class EdgeQuery(serializers.Serializer):
+class EdgeQuery(LineageScopeQuery):
     source = CharField(trim_whitespace=False)  # type: ignore[assignment]
     target = CharField(trim_whitespace=False)
     kind = serializers.ChoiceField(lineage.KINDS)
@@ -110,21 +111,15 @@ def _node(skill: str, stats: Stats) -> dict[str, Any]:
 
 
 def _edges(edges: Collection[Edge]) -> list[dict[str, Any]]:
-    return [
-        {
-            "source": source,
-            "target": target,
-            "kind": kind,
-            "count": n,
-            "failed": failed,
-            "reached_caller": reached,
-        }
-        for source, target, kind, n, failed, reached in edges
-    ]
+    fields = ("source", "target", "kind", "count", "failed", "reached_caller")  # in the order of `Edge`'s
+    return [dict(zip(fields, edge, strict=True)) for edge in edges]
 
 
-def _graph_response(request: Request, graph: Graph) -> Response:
-    query = validated(SubgraphQuery, request.query_params)
+def _relatives(distances: dict[str, int]) -> list[dict[str, Any]]:
+    return [{"skill": skill, "distance": steps} for skill, steps in distances.items()]
+
+
+def _graph_response(graph: Graph, query: dict[str, Any]) -> Response:
     kinds = query["kind"] or lineage.KINDS
     nodes, edges = graph.nodes, [edge for edge in graph.edges if edge.kind in kinds]
     if skill := query["skill"]:
@@ -134,25 +129,23 @@ def _graph_response(request: Request, graph: Graph) -> Response:
     return Response({"nodes": [_node(*node) for node in nodes.items()], "edges": _edges(edges)})
 
 
-class Lineage(ScopedView):
-    @extend_schema(
-        tags=["lineage"], parameters=[LineageScopeQuery, SubgraphQuery], responses=LineageSerializer
-    )
-    def get(self, request: Request) -> Response:
+class Lineage(FeatureView):
+    @endpoint(LineageSerializer, query=LineageQuery)
+    def get(self) -> object:
         """Every skill and edge of the period, the busiest first."""
-        return _graph_response(request, lineage.graph(self.scope))
+        return _graph_response(lineage.graph(self.scope), self.query)
 
 
-class TraceLineage(ProjectView):
-    @extend_schema(tags=["lineage"], parameters=[SubgraphQuery], responses=LineageSerializer)
-    def get(self, request: Request, trace_id: str) -> Response:
+class TraceLineage(FeatureView):
+    @endpoint(LineageSerializer, query=SubgraphQuery)
+    def get(self, trace_id: str) -> object:
         """The graph of one trace."""
-        return _graph_response(request, lineage.trace_graph(traces.load(self.project.id, trace_id).calls))
+        return _graph_response(lineage.trace_graph(traces.load(self.project.id, trace_id).calls), self.query)
 
 
-class SkillLineage(ScopedView):
-    @extend_schema(tags=["lineage"], parameters=[LineageScopeQuery], responses=NeighbourhoodSerializer)
-    def get(self, request: Request, name: str) -> Response:
+class SkillLineage(FeatureView):
+    @endpoint(NeighbourhoodSerializer, query=LineageScopeQuery)
+    def get(self, name: str) -> object:
         """A skill's callers and callees, where its failures start, and which callers they reach."""
         neighbourhood = lineage.graph(self.scope).neighbourhood(name)
         return Response(
@@ -160,25 +153,17 @@ class SkillLineage(ScopedView):
                 **_node(name, neighbourhood.stats),
                 "upstream": _edges(neighbourhood.upstream),
                 "downstream": _edges(neighbourhood.downstream),
-                "callers": [
-                    {"skill": skill, "distance": steps} for skill, steps in neighbourhood.callers.items()
-                ],
-                "callees": [
-                    {"skill": skill, "distance": steps} for skill, steps in neighbourhood.callees.items()
-                ],
+                "callers": _relatives(neighbourhood.callers),
+                "callees": _relatives(neighbourhood.callees),
                 "origins": [{"skill": skill, "count": count} for skill, count in neighbourhood.origins],
                 "reaches": [reach._asdict() for reach in neighbourhood.reaches],
             }
         )
 
 
-class EdgeExamples(ScopedView):
-    @extend_schema(
-        tags=["lineage"],
-        parameters=[LineageScopeQuery, EdgeQuery, Paging],
-        responses=page_schema(EdgeExampleSerializer),
-    )
-    def get(self, request: Request) -> Response:
+class EdgeExamples(FeatureView):
+    @list_endpoint(EdgeExampleSerializer, query=EdgeQuery, key=attrgetter("trace_id", "span_id"))
+    def get(self) -> Rows:
         """An edge's five latest failed calls and five latest other calls, at most one per trace."""
-        found = lineage.examples(self.scope, **validated(EdgeQuery, request.query_params))
-        return computed_page(request, found, EdgeExampleSerializer, attrgetter("trace_id", "span_id"))
+        edge = {name: self.query[name] for name in ("source", "target", "kind")}
+        return lineage.examples(self.scope, **edge)

@@ -1,14 +1,13 @@
 """The API for a project's masking settings, and for previewing them."""
 
+from functools import cached_property
 from typing import Any
 
 from django.http import QueryDict
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
+from rest_framework.fields import BooleanField, CharField, IntegerField
 
-from skillops.api.access import ProjectView
+from dashboards.common.api_views import FeatureView, endpoint
 from skillops.api.paging import validated
 from skillops.masking import policies
 from skillops.masking.models import Policy
@@ -21,7 +20,7 @@ class LinesField(serializers.ListField):
     """A list, or a text with one item on each line, as a form sends it."""
 
     def __init__(self, max_items: int, help_text: str, max_item_length: int = 100) -> None:
-        child = serializers.CharField(max_length=max_item_length)
+        child = CharField(max_length=max_item_length)
         super().__init__(child=child, max_length=max_items, required=False, help_text=help_text)
 
     def to_internal_value(self, data: Any) -> Any:
@@ -32,11 +31,11 @@ class LinesField(serializers.ListField):
 
 class MaskingRulesSerializer(serializers.Serializer):
     def get_fields(self) -> dict[str, serializers.Field]:
-        return {rule: serializers.BooleanField(required=False) for rule in RULES}
+        return {rule: BooleanField(required=False) for rule in RULES}
 
 
 class MaskingSerializer(serializers.Serializer):
-    enabled = serializers.BooleanField(required=False)
+    enabled = BooleanField(required=False)
     rules = MaskingRulesSerializer(required=False)
     keys = LinesField(100, "Further keys whose values are masked.")
     patterns = LinesField(20, "RE2 patterns. A match is masked, or its first group.", max_item_length=500)
@@ -45,27 +44,26 @@ class MaskingSerializer(serializers.Serializer):
 
 
 class MaskingChangeSerializer(MaskingSerializer):
-    reason = serializers.CharField(required=False, allow_blank=True, max_length=1000)
+    reason = CharField(required=False, allow_blank=True, max_length=1000)
 
 
 class MaskingSampleSerializer(MaskingSerializer):
-    text = serializers.CharField(
-        max_length=MAX_SAMPLE_LENGTH, trim_whitespace=False, help_text="Text or JSON."
-    )
+    text = CharField(max_length=MAX_SAMPLE_LENGTH, trim_whitespace=False, help_text="Text or JSON.")
 
 
 class MaskingPreviewSerializer(serializers.Serializer):
-    text = serializers.CharField()
-    masks = serializers.IntegerField()
+    text = CharField()
+    masks = IntegerField()
 
 
-def _validated(serializer: type[serializers.Serializer], data: Any) -> dict[str, Any]:
-    if isinstance(data, QueryDict):
-        # A form sends "false" for each switch, and then "true" for those that are ticked.
-        data = data.dict() | {
-            "rules": {rule: data[f"rules.{rule}"] for rule in RULES if f"rules.{rule}" in data}
-        }
-    return validated(serializer, data)
+class MaskingView(FeatureView):
+    @cached_property
+    def body(self) -> dict[str, Any]:
+        if isinstance(data := self.request.data, QueryDict):
+            # A form sends "false" for each switch, and then "true" for those that are ticked.
+            rules = {rule: data[f"rules.{rule}"] for rule in RULES if f"rules.{rule}" in data}
+            data = data.dict() | {"rules": rules}
+        return validated(self.body_serializer, data)
 
 
 def _serialize(policy: Policy) -> dict[str, Any]:
@@ -73,23 +71,21 @@ def _serialize(policy: Policy) -> dict[str, Any]:
     return {"enabled": policy.enabled, "rules": policies.rule_switches(policy), **lists}
 
 
-class Masking(ProjectView):
-    @extend_schema(tags=["masking"], responses=MaskingSerializer)
-    def get(self, request: Request) -> Response:
+class Masking(MaskingView):
+    @endpoint(MaskingSerializer)
+    def get(self) -> object:
         """The project's masking settings."""
-        return Response(_serialize(policies.get_or_default(self.project.id)))
+        return _serialize(policies.get_or_default(self.project.id))
 
-    @extend_schema(tags=["masking"], request=MaskingChangeSerializer, responses=MaskingSerializer)
-    def patch(self, request: Request) -> Response:
+    @endpoint(MaskingSerializer, body=MaskingChangeSerializer)
+    def patch(self) -> object:
         """Change the settings for spans that arrive from now on. A list replaces the stored one."""
-        fields = _validated(MaskingChangeSerializer, request.data)
-        return Response(_serialize(policies.change(actor=self.actor, **fields)))
+        return _serialize(policies.change(actor=self.actor, **self.body))
 
 
-class Preview(ProjectView):
-    @extend_schema(tags=["masking"], request=MaskingSampleSerializer, responses=MaskingPreviewSerializer)
-    def post(self, request: Request) -> Response:
+class Preview(MaskingView):
+    @endpoint(MaskingPreviewSerializer, body=MaskingSampleSerializer)
+    def post(self) -> object:
         """A text as it would be stored, under the project's settings or those given. Nothing is kept."""
-        fields = _validated(MaskingSampleSerializer, request.data)
-        text, count = policies.preview(actor=self.actor, **fields)
-        return Response({"text": text, "masks": count})
+        text, count = policies.preview(actor=self.actor, **self.body)
+        return {"text": text, "masks": count}

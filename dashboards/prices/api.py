@@ -4,17 +4,14 @@ from operator import attrgetter
 from typing import Any
 
 from django.utils.translation import gettext as _
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
+from rest_framework.fields import CharField, DateTimeField, FloatField, IntegerField
 
-from dashboards.common.parameters import ScopedView, scoped_list_schema
+from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
+from dashboards.common.parameters import ScopeQuery
 from dashboards.common.serializers import ShareField
 from skillops.accounts.roles import Right
-from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, NullIfEmptyField
-from skillops.api.paging import Paging, computed_page, page, page_schema, validated
 from skillops.core.errors import NotFound
 from skillops.telemetry import error_rules, reprocessing
 from skillops.telemetry.models import Currency, ErrorClass, ResettlementState
@@ -22,25 +19,25 @@ from skillops.telemetry.pricing import prices
 
 
 class PriceSerializer(serializers.Serializer):
-    model = serializers.CharField(help_text="Case-insensitive. Also matches `PROVIDER/MODEL`.")
-    input = serializers.FloatField(help_text="Per million tokens, in `currency`.")
-    output = serializers.FloatField()
-    cached_input = serializers.FloatField(required=False, allow_null=True, help_text="Default: `input`.")
+    model = CharField(help_text="Case-insensitive. Also matches `PROVIDER/MODEL`.")
+    input = FloatField(help_text="Per million tokens, in `currency`.")
+    output = FloatField()
+    cached_input = FloatField(required=False, allow_null=True, help_text="Default: `input`.")
     currency = serializers.ChoiceField(Currency.choices, default=Currency.USD.value)
-    yuan_per_dollar = serializers.FloatField(
+    yuan_per_dollar = FloatField(
         required=False, allow_null=True, help_text="For CNY. Default: the server's setting."
     )
-    updated_at = serializers.DateTimeField(read_only=True)
+    updated_at = DateTimeField(read_only=True)
 
 
 class RatesSerializer(serializers.Serializer):
-    input = serializers.FloatField(help_text="Dollars per million tokens, for a short prompt.")
-    output = serializers.FloatField()
-    cached_input = serializers.FloatField()
+    input = FloatField(help_text="Dollars per million tokens, for a short prompt.")
+    output = FloatField()
+    cached_input = FloatField()
 
 
 class KnownModelSerializer(serializers.Serializer):
-    model = serializers.CharField()
+    model = CharField()
     model_calls = ShareField(source="used.model_calls")
     unpriced_model_calls = ShareField(source="used.unpriced")
     built_in_price = RatesSerializer(source="built_in", allow_null=True)
@@ -48,71 +45,62 @@ class KnownModelSerializer(serializers.Serializer):
 
 
 class ErrorRuleSerializer(serializers.Serializer):
-    id = serializers.IntegerField(read_only=True)
-    pattern = serializers.CharField(
+    id = IntegerField(read_only=True)
+    pattern = CharField(
         help_text="Matches a whole error code, exception type or message, ignoring case. `*` is any text."
     )
     error_class = serializers.ChoiceField(ErrorClass.choices)
 
 
-class Prices(ProjectView):
+class Prices(FeatureView):
     read_right = Right.ADMINISTER
 
-    @extend_schema(tags=["prices"], parameters=[Paging], responses=page_schema(PriceSerializer))
-    def get(self, request: Request) -> Response:
+    @list_endpoint(PriceSerializer)
+    def get(self) -> Rows:
         """The project's own prices, which override the built-in table."""
-        return page(request, self.project.prices.all(), PriceSerializer)
+        return self.project.prices.all()
 
-    @extend_schema(tags=["prices"], request=PriceSerializer, responses=PriceSerializer)
-    def post(self, request: Request) -> Response:
+    @endpoint(PriceSerializer, body=PriceSerializer)
+    def post(self) -> object:
         """Set or replace a model's price, for traces that arrive from now on."""
-        price = prices.set_price(
-            project=self.project, by=self.actor.user, **validated(PriceSerializer, request.data)
-        )
-        return Response(PriceSerializer(price).data)
+        return prices.set_price(project=self.project, by=self.actor.user, **self.body)
 
 
-class PriceDetail(ProjectView):
-    @extend_schema(tags=["prices"], responses={204: None})
-    def delete(self, request: Request, model: str) -> Response:
+class PriceDetail(FeatureView):
+    @endpoint({204: None})
+    def delete(self, model: str) -> None:
         """Go back to the built-in price, if there is one."""
         prices.remove_price(project=self.project, by=self.actor.user, model=model)
-        return Response(status=204)
 
 
-class Models(ScopedView):
+class Models(FeatureView):
     read_right = Right.ADMINISTER
 
-    @scoped_list_schema("prices", KnownModelSerializer)
-    def get(self, request: Request) -> Response:
+    @list_endpoint(KnownModelSerializer, query=ScopeQuery, key=attrgetter("model"))
+    def get(self) -> Rows:
         """The models used in the period or priced by the project, with their built-in and own prices."""
-        models = prices.list_models(self.project, self.scope)
-        return computed_page(request, models, KnownModelSerializer, attrgetter("model"))
+        return prices.list_models(self.project, self.scope)
 
 
-class ErrorRules(ProjectView):
+class ErrorRules(FeatureView):
     read_right = Right.ADMINISTER
 
-    @extend_schema(tags=["error rules"], parameters=[Paging], responses=page_schema(ErrorRuleSerializer))
-    def get(self, request: Request) -> Response:
+    @list_endpoint(ErrorRuleSerializer, tags=["error rules"])
+    def get(self) -> Rows:
         """The project's own rules, in the order in which they are tried."""
-        return page(request, self.project.error_rules.all(), ErrorRuleSerializer)
+        return self.project.error_rules.all()
 
-    @extend_schema(tags=["error rules"], request=ErrorRuleSerializer, responses=ErrorRuleSerializer)
-    def post(self, request: Request) -> Response:
+    @endpoint(ErrorRuleSerializer, body=ErrorRuleSerializer, tags=["error rules"])
+    def post(self) -> object:
         """Add a rule or change its class, for traces that arrive from now on."""
-        rule = error_rules.set_rule(
-            project=self.project, by=self.actor.user, **validated(ErrorRuleSerializer, request.data)
-        )
-        return Response(ErrorRuleSerializer(rule).data)
+        return error_rules.set_rule(project=self.project, by=self.actor.user, **self.body)
 
 
-class ErrorRuleDetail(ProjectView):
-    @extend_schema(tags=["error rules"], responses={204: None})
-    def delete(self, request: Request, rule_id: int) -> Response:
+class ErrorRuleDetail(FeatureView):
+    @endpoint({204: None}, tags=["error rules"])
+    def delete(self, rule_id: int) -> None:
         """Remove a rule."""
         error_rules.remove_rule(project=self.project, by=self.actor.user, rule_id=rule_id)
-        return Response(status=204)
 
 
 # "Resettlement" is the API's name for a reprocessing job.
@@ -120,57 +108,46 @@ class ResettlementPeriodSerializer(serializers.Serializer):
     def get_fields(self) -> dict[str, Any]:
         optional: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null": True}
         return {
-            "from": serializers.CharField(
-                source="start", help_text="ISO 8601. Default: no bound.", **optional
-            ),
-            "to": serializers.CharField(source="end", help_text="ISO 8601, not included.", **optional),
-            "period": serializers.CharField(help_text="Such as 30d, when there is no `from`.", **optional),
+            "from": CharField(source="start", help_text="ISO 8601. Default: no bound.", **optional),
+            "to": CharField(source="end", help_text="ISO 8601, not included.", **optional),
+            "period": CharField(help_text="Such as 30d, when there is no `from`.", **optional),
         }
 
 
 class ResettlementSerializer(serializers.Serializer):
-    id = serializers.IntegerField()
+    id = IntegerField()
     start_time = InstantField(source="start_us", allow_null=True)
     end_time = InstantField(source="end_us", allow_null=True)
-    state = serializers.CharField(help_text=", ".join(ResettlementState.values))
-    progress = serializers.FloatField(help_text="From 0 to 1.")
-    total_spans = serializers.IntegerField(allow_null=True, help_text="Null until the job starts.")
+    state = CharField(help_text=", ".join(ResettlementState.values))
+    progress = FloatField(help_text="From 0 to 1.")
+    total_spans = IntegerField(allow_null=True, help_text="Null until the job starts.")
     error = NullIfEmptyField()
-    requested_at = serializers.DateTimeField()
-    finished_at = serializers.DateTimeField(allow_null=True)
+    requested_at = DateTimeField()
+    finished_at = DateTimeField(allow_null=True)
 
 
-class ReprocessingJobs(ProjectView):
+class ReprocessingJobs(FeatureView):
     read_right = Right.ADMINISTER
 
-    @extend_schema(
-        tags=["prices"],
-        operation_id="resettlements_list",
-        parameters=[Paging],
-        responses=page_schema(ResettlementSerializer),
-    )
-    def get(self, request: Request) -> Response:
+    @list_endpoint(ResettlementSerializer, operation_id="resettlements_list")
+    def get(self) -> Rows:
         """The reprocessing jobs, newest first."""
-        return page(request, self.project.resettlements.all(), ResettlementSerializer)
+        return self.project.resettlements.all()
 
-    @extend_schema(
-        tags=["prices"], request=ResettlementPeriodSerializer, responses={202: ResettlementSerializer}
-    )
-    def post(self, request: Request) -> Response:
+    @endpoint({202: ResettlementSerializer}, body=ResettlementPeriodSerializer)
+    def post(self) -> object:
         """Apply the current prices and error rules to past traces: all of them, unless a period is given."""
-        period = validated(ResettlementPeriodSerializer, request.data)
-        job = reprocessing.request(
-            project=self.project, by=self.actor.user, **{name: text or "" for name, text in period.items()}
+        return reprocessing.request(
+            project=self.project, by=self.actor.user, **{name: text or "" for name, text in self.body.items()}
         )
-        return Response(ResettlementSerializer(job).data, status=202)
 
 
-class ReprocessingJobDetail(ProjectView):
+class ReprocessingJobDetail(FeatureView):
     read_right = Right.ADMINISTER
 
-    @extend_schema(tags=["prices"], responses=ResettlementSerializer)
-    def get(self, request: Request, job_id: int) -> Response:
+    @endpoint(ResettlementSerializer)
+    def get(self, job_id: int) -> object:
         """The progress of a reprocessing job."""
         if (job := self.project.resettlements.filter(id=job_id).first()) is None:
             raise NotFound(_("This project has no resettlement %d.") % job_id)
-        return Response(ResettlementSerializer(job).data)
+        return job

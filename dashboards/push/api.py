@@ -8,15 +8,14 @@ from django.core.exceptions import TooManyFieldsSent, TooManyFilesSent
 from django.core.files.uploadedfile import UploadedFile
 from django.http import QueryDict
 from django.utils.translation import gettext as _
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
+from rest_framework.fields import BooleanField, CharField
 from rest_framework.response import Response
 
+from dashboards.common.api_views import FeatureView, endpoint
 from dashboards.registry.serializers import AuthorSerializer
 from skillops.accounts import addresses
 from skillops.accounts.roles import Right
-from skillops.api.access import ProjectView
 from skillops.api.fields import StringListField
 from skillops.api.paging import validated
 from skillops.api.parsing import BodyLimits
@@ -26,24 +25,26 @@ from skillops.definitions.problems import InvalidDefinitions
 from skillops.definitions.source_files import SourceFile
 from skillops.publishing import pushes
 
+OPENAPI_TAG = "registry"
+
 # Twice the limit on the files themselves, because base64 and JSON escapes make them larger.
 FILE_BODY_LIMITS = BodyLimits(mib=2 * source_files.MAX_BYTES >> 20)
 
 
 class DefinitionFileSerializer(serializers.Serializer):
-    path = serializers.CharField(max_length=1000, help_text="The file name decides the format.")
-    content = serializers.CharField(allow_blank=True, trim_whitespace=False)
+    path = CharField(max_length=1000, help_text="The file name decides the format.")
+    content = CharField(allow_blank=True, trim_whitespace=False)
     encoding = serializers.ChoiceField(["text", "base64"], default="text")
 
 
 class PushOptions(AuthorSerializer):
-    dry_run = serializers.BooleanField(default=False)
-    baseline = serializers.BooleanField(
+    dry_run = BooleanField(default=False)
+    baseline = BooleanField(
         default=False,
         help_text="Record the versions as the baseline. An admin can do this once for each project.",
     )
     rate = serializers.ListField(
-        child=serializers.CharField(allow_blank=True, max_length=100_000),
+        child=CharField(allow_blank=True, max_length=100_000),
         default=list,
         max_length=source_files.MAX_DEFINITIONS,
         help_text="With `baseline`: risk ratings as `PATTERN=LEVEL`, one in each item or on each line.",
@@ -57,64 +58,63 @@ class PushFilesSerializer(PushOptions):
 class PushUploadSerializer(PushOptions):
     files = serializers.ListField(child=serializers.FileField(allow_empty_file=True))
     paths = serializers.ListField(
-        child=serializers.CharField(max_length=1000),
+        child=CharField(max_length=1000),
         default=list,
         help_text="The path of each file, in order. An upload itself keeps only the file name.",
     )
 
 
 class DefinitionProblemSerializer(serializers.Serializer):
-    file = serializers.CharField()
-    field = serializers.CharField()
-    message = serializers.CharField()
+    file = CharField()
+    field = CharField()
+    message = CharField()
 
 
 class PushRefusalSerializer(serializers.Serializer):
-    detail = serializers.CharField()
+    detail = CharField()
     problems = DefinitionProblemSerializer(many=True, required=False)
 
 
 class PushedSerializer(serializers.Serializer):
-    name = serializers.CharField()
-    version = serializers.CharField()
-    file = serializers.CharField()
-    outcome = serializers.CharField(help_text="`new_skill`, `new_version`, `new_details` or `unchanged`.")
-    risk = serializers.CharField(source="release.risk", help_text="The skill's risk level after the push.")
-    stable = serializers.BooleanField(source="is_stable")
-    suggested_risk = serializers.CharField(
+    name = CharField()
+    version = CharField()
+    file = CharField()
+    outcome = CharField(help_text="`new_skill`, `new_version`, `new_details` or `unchanged`.")
+    risk = CharField(source="release.risk", help_text="The skill's risk level after the push.")
+    stable = BooleanField(source="is_stable")
+    suggested_risk = CharField(
         allow_null=True, help_text="Inferred from MCP tool annotations, while the skill is unrated."
     )
-    suggestion = serializers.CharField(allow_null=True, help_text="The reason for `suggested_risk`.")
+    suggestion = CharField(allow_null=True, help_text="The reason for `suggested_risk`.")
 
 
 class PushReportSerializer(serializers.Serializer):
-    detail = serializers.CharField()
-    dry_run = serializers.BooleanField()
-    baseline = serializers.CharField(allow_null=True, help_text="`recorded`, or `unchanged` on a repeat.")
+    detail = CharField()
+    dry_run = BooleanField()
+    baseline = CharField(allow_null=True, help_text="`recorded`, or `unchanged` on a repeat.")
     results = PushedSerializer(many=True)
     warnings = DefinitionProblemSerializer(many=True)
     next_steps = StringListField()
 
 
-class Push(ProjectView):
+class Push(FeatureView):
     write_right = Right.EDIT
     body_limits = FILE_BODY_LIMITS
 
-    @extend_schema(
-        tags=["registry"],
+    @endpoint(
+        {200: PushReportSerializer, 400: PushRefusalSerializer},
         request={"application/json": PushFilesSerializer, "multipart/form-data": PushUploadSerializer},
-        responses={200: PushReportSerializer, 400: PushRefusalSerializer},
     )
-    def post(self, request: Request) -> Response:
+    def post(self) -> object:
         """Register all the definitions in some files, or none. They go live only with `baseline`."""
-        length = request.META.get("CONTENT_LENGTH") or ""
+        length = self.request.META.get("CONTENT_LENGTH") or ""
         if length.isdecimal() and int(length) > 2 * source_files.MAX_BYTES:
             raise source_files.too_large_error()
-        if isinstance(request.data, QueryDict):
-            body = validated(PushUploadSerializer, request.data)
+        if isinstance(self.request.data, QueryDict):
+            body = validated(PushUploadSerializer, self.request.data)
             files = _read_uploads(body["files"], body["paths"])
         else:
-            body = validated(PushFilesSerializer, request.data)
+            body = validated(PushFilesSerializer, self.request.data)
             files = list(map(decode_file, body["files"]))
         result = pushes.push(
             actor=self.actor,
@@ -125,9 +125,8 @@ class Push(ProjectView):
             as_baseline=body["baseline"],
             rate=[rule for item in body["rate"] for rule in item.splitlines() if rule.strip()],
         )
-        steps = pushes.next_steps(result, self.project, addresses.base_url_for(request))
-        report = vars(result) | {"detail": pushes.summary(result), "next_steps": steps}
-        return Response(PushReportSerializer(report).data)
+        steps = pushes.next_steps(result, self.project, addresses.base_url_for(self.request))
+        return vars(result) | {"detail": pushes.summary(result), "next_steps": steps}
 
     def handle_exception(self, exc: Exception) -> Response:
         if isinstance(exc, InvalidDefinitions):

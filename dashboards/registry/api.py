@@ -6,12 +6,11 @@ from typing import IO, Any
 from django.http import QueryDict
 from django.utils.translation import gettext as _
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework import parsers
-from rest_framework.request import Request
+from rest_framework import parsers, serializers
 from rest_framework.response import Response
 
-from dashboards.common.api_views import GovernanceView
+from dashboards.common.api_views import FeatureView, GovernanceView, Rows, endpoint, list_endpoint
+from dashboards.common.parameters import Text
 from dashboards.registry.serializers import (
     AuthorSerializer,
     DiffSerializer,
@@ -23,8 +22,6 @@ from dashboards.registry.serializers import (
 )
 from skillops.accounts.roles import Right
 from skillops.api import parsing
-from skillops.api.access import ProjectView
-from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.core.errors import InvalidRequest
 from skillops.definitions import diff, formats, parser, source_files, yaml_json
 from skillops.definitions.manifest import Details
@@ -32,42 +29,37 @@ from skillops.publishing import pushes, registration
 from skillops.registry import skills
 from skillops.rollouts import rule_sets
 
-TAGS = ["registry"]
-
 
 class Skills(GovernanceView):
     read_right = Right.POLL
 
-    @extend_schema(
-        tags=TAGS, operation_id="skills_list", parameters=[Paging], responses=page_schema(SkillSerializer)
-    )
-    def get(self, request: Request) -> Response:
+    @list_endpoint(SkillSerializer, operation_id="skills_list")
+    def get(self) -> Rows:
         """The registered skills, by name."""
-        return page(request, self.project.skills.all(), SkillSerializer)
+        return self.project.skills.all()
 
 
 class SkillDetail(GovernanceView):
     read_right = Right.POLL
 
-    @extend_schema(tags=TAGS, responses=SkillSerializer)
-    def get(self, request: Request, name: str) -> Response:
+    @endpoint(SkillSerializer)
+    def get(self, name: str) -> object:
         """One skill, with the state of its release."""
-        return Response(SkillSerializer(skills.named(self.project, name)).data)
+        return skills.named(self.project, name)
 
-    @extend_schema(tags=TAGS, request=SkillEditSerializer, responses=SkillSerializer)
-    def patch(self, request: Request, name: str) -> Response:
+    @endpoint(SkillSerializer, body=SkillEditSerializer)
+    def patch(self, name: str) -> object:
         """Change the skill's details, such as its owner. They belong to no version."""
-        body = validated(SkillEditSerializer, request.data)
-        reason = body.pop("reason")
-        clear_launch_date = "launch_date" in body and body["launch_date"] is None
+        reason = self.body.pop("reason")
+        clear_launch_date = "launch_date" in self.body and self.body["launch_date"] is None
         skills.update_details(
             actor=self.actor,
             name=name,
-            details=Details(**body),
+            details=Details(**self.body),
             reason=reason,
             clear_launch_date=clear_launch_date,
         )
-        return self.get(request, name)
+        return skills.named(self.project, name)
 
 
 class ManifestParser(parsers.BaseParser):
@@ -86,24 +78,19 @@ class ManifestParser(parsers.BaseParser):
 class Versions(GovernanceView):
     parser_classes = [ManifestParser, parsers.MultiPartParser]
 
-    @extend_schema(
-        tags=TAGS, operation_id="versions_list", parameters=[Paging], responses=page_schema(VersionSerializer)
-    )
-    def get(self, request: Request, name: str) -> Response:
+    @list_endpoint(VersionSerializer, operation_id="versions_list")
+    def get(self, name: str) -> Rows:
         """A skill's versions, newest first."""
         versions = skills.named(self.project, name).versions.select_related("registered_by")
-        return page(request, versions.order_by("-id"), VersionSerializer)
+        return versions.order_by("-id")
 
-    @extend_schema(
-        tags=TAGS,
-        parameters=[AuthorSerializer],
-        request=OpenApiTypes.OBJECT,
-        responses={200: VersionSerializer, 201: VersionSerializer},
+    @endpoint(
+        {200: VersionSerializer, 201: VersionSerializer}, query=AuthorSerializer, request=OpenApiTypes.OBJECT
     )
-    def post(self, request: Request, name: str) -> Response:
+    def post(self, name: str) -> object:
         """Register a version, which gives it to nobody yet. A repeat gets 200, and changed content 409."""
-        query = validated(AuthorSerializer, request.query_params)
-        body = request.data.dict() if isinstance(request.data, QueryDict) else request.data
+        query, data = self.query, self.request.data
+        body = data.dict() if isinstance(data, QueryDict) else data
         if body == {}:
             raise InvalidRequest(
                 _("Send a definition, with keys such as `version`, `description` and `risk`.")
@@ -121,39 +108,37 @@ class Versions(GovernanceView):
 class VersionDetail(GovernanceView):
     read_right = Right.POLL
 
-    @extend_schema(tags=TAGS, responses=VersionSerializer)
-    def get(self, request: Request, name: str, version: str) -> Response:
+    @endpoint(VersionSerializer)
+    def get(self, name: str, version: str) -> object:
         """One version."""
-        return Response(VersionSerializer(skills.version(skills.named(self.project, name), version)).data)
+        return skills.version(skills.named(self.project, name), version)
 
 
-class Diff(ProjectView):
-    @extend_schema(
-        tags=TAGS,
-        parameters=[
-            OpenApiParameter("from", description="Default: the stable version, else the one before `to`."),
-            OpenApiParameter("to", description="Default: the candidate, else the latest version."),
-        ],
-        responses=VersionDiffSerializer,
-    )
-    def get(self, request: Request, name: str) -> Response:
+class DiffQuery(serializers.Serializer):
+    def get_fields(self) -> dict[str, serializers.Field]:
+        return {
+            "from": Text("Default: the stable version, else the one before `to`."),
+            "to": Text("Default: the candidate, else the latest version."),
+        }
+
+
+class Diff(FeatureView):
+    @endpoint(VersionDiffSerializer, query=DiffQuery)
+    def get(self, name: str) -> object:
         """What changed between two versions, and which changes can break a caller."""
-        query = request.query_params
-        old, new = skills.versions_to_compare(
-            skills.named(self.project, name), query.get("from", ""), query.get("to", "")
-        )
+        skill = skills.named(self.project, name)
+        old, new = skills.versions_to_compare(skill, self.query["from"], self.query["to"])
         changes = diff.compare(old.behaviour if old else None, new.behaviour)
         labels = {"skill": name, "from_version": old.label if old else None, "to_version": new.label}
         return Response(labels | DiffSerializer(changes).data)
 
 
-class Export(ProjectView):
+class Export(FeatureView):
     read_right = Right.POLL
 
-    @extend_schema(tags=TAGS, parameters=[ExportQuery], responses=OpenApiTypes.ANY)
-    def get(self, request: Request) -> Response:
+    @endpoint(OpenApiTypes.ANY, query=ExportQuery)
+    def get(self) -> object:
         """The live catalogue, as a model provider's tool list or as `{"files": [{path, content}]}`."""
-        query = validated(ExportQuery, request.query_params)
-        members = rule_sets.current(self.project).members if query["user_id"] else None
-        manifests = skills.live_manifests(self.project, query["user_id"], members)
-        return Response(formats.export(query["format"], manifests))
+        members = rule_sets.current(self.project).members if self.query["user_id"] else None
+        manifests = skills.live_manifests(self.project, self.query["user_id"], members)
+        return Response(formats.export(self.query["format"], manifests))

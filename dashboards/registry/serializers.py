@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from django.http import QueryDict
 from rest_framework import serializers
+from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 
 from dashboards.assignment.api import EnforcementSerializer
 from skillops.api.fields import NullIfEmptyField, OptionalTextField, StoredJSONField, StringListField
@@ -17,34 +18,34 @@ from skillops.rollouts.skill_list import SkillEntry
 
 
 class PieceSerializer(serializers.Serializer):
-    kind = serializers.CharField(help_text="`same`, `removed` or `added`.")
-    text = serializers.CharField()
+    kind = CharField(help_text="`same`, `removed` or `added`.")
+    text = CharField()
 
 
 class FieldChangeSerializer(serializers.Serializer):
-    field = serializers.CharField()
-    label = serializers.CharField()  # type: ignore[assignment]
+    field = CharField()
+    label = CharField()  # type: ignore[assignment]
     before = serializers.JSONField(allow_null=True)
     after = serializers.JSONField(allow_null=True)
     pieces = PieceSerializer(
         many=True, help_text="A word-by-word diff. Only for the description and the instructions."
     )
-    caution = serializers.CharField(help_text="Why the change needs care. Usually empty.")
+    caution = CharField(help_text="Why the change needs care. Usually empty.")
 
 
 class SchemaChangeSerializer(serializers.Serializer):
-    side = serializers.CharField(help_text="`parameters` or `result_schema`.")
-    path = serializers.CharField(help_text="Such as `items[].sku`. Empty for the schema as a whole.")
-    kind = serializers.CharField(help_text="`added`, `removed` or `changed`.")
-    keyword = serializers.CharField(help_text="The JSON Schema keyword that changed, if one did.")
+    side = CharField(help_text="`parameters` or `result_schema`.")
+    path = CharField(help_text="Such as `items[].sku`. Empty for the schema as a whole.")
+    kind = CharField(help_text="`added`, `removed` or `changed`.")
+    keyword = CharField(help_text="The JSON Schema keyword that changed, if one did.")
     before = serializers.JSONField(allow_null=True)
     after = serializers.JSONField(allow_null=True)
-    breaking = serializers.BooleanField()
-    reason = serializers.CharField()
+    breaking = BooleanField()
+    reason = CharField()
 
 
 class DiffSerializer(serializers.Serializer):
-    changed = serializers.BooleanField()
+    changed = BooleanField()
     fields = FieldChangeSerializer(many=True)  # type: ignore[assignment]
     parameters = SchemaChangeSerializer(many=True)
     result_schema = SchemaChangeSerializer(many=True)
@@ -63,11 +64,11 @@ class AuthorSerializer(ReasonSerializer):
 
 
 class StepSerializer(serializers.Serializer):
-    stage = serializers.CharField(help_text="`internal`, `whitelist`, `percent` or `full`.")
-    percent = serializers.FloatField(required=False)
+    stage = CharField(help_text="`internal`, `whitelist`, `percent` or `full`.")
+    percent = FloatField(required=False)
 
 
-class LimitField(serializers.FloatField):
+class LimitField(FloatField):
     def __init__(self) -> None:
         super().__init__(min_value=1.1, max_value=1000, required=False, allow_null=True)
 
@@ -86,26 +87,24 @@ class LimitsSerializer(serializers.Serializer):
 
 
 class ReleaseSerializer(serializers.Serializer):
-    risk = serializers.CharField(help_text="`low`, `medium`, `high` or `unrated`.")
-    risk_unconfirmed = serializers.BooleanField(
-        help_text="Whether the risk is a first rating that nobody has confirmed."
-    )
-    uses_default = serializers.BooleanField(
+    risk = CharField(help_text="`low`, `medium`, `high` or `unrated`.")
+    risk_unconfirmed = BooleanField(help_text="Whether the risk is a first rating that nobody has confirmed.")
+    uses_default = BooleanField(
         help_text="Whether users outside the rollout keep the version that the agent runs by default."
     )
-    state = serializers.CharField(help_text="`online`, `grey` or `offline`.")
+    state = CharField(help_text="`online`, `grey` or `offline`.")
     stable_version = NullIfEmptyField(source="stable")
     candidate_version = NullIfEmptyField(source="candidate")
     stage = NullIfEmptyField(help_text="The candidate's stage. Null without a candidate.")
-    percent = serializers.FloatField()
+    percent = FloatField()
     plan = StepSerializer(many=True, help_text="Further steps that need no new approval.")
     limits = LimitsSerializer(
         help_text="The guard's limits for the candidate, or for the stable version if there is none."
     )
-    paused = serializers.BooleanField()
-    switched_off = serializers.BooleanField()
-    whitelist_off = serializers.BooleanField()
-    internal_group = serializers.CharField()
+    paused = BooleanField()
+    switched_off = BooleanField()
+    whitelist_off = BooleanField()
+    internal_group = CharField()
 
 
 class LinesField(serializers.ListField):
@@ -119,9 +118,9 @@ class LinesField(serializers.ListField):
 
 
 class SkillDetailsSerializer(serializers.Serializer):
-    display_name = serializers.CharField(required=False, allow_blank=True, max_length=200)
-    owner = serializers.CharField(required=False, allow_blank=True, max_length=200)
-    systems = LinesField(child=serializers.CharField(max_length=200), required=False, max_length=100)
+    display_name = CharField(required=False, allow_blank=True, max_length=200)
+    owner = CharField(required=False, allow_blank=True, max_length=200)
+    systems = LinesField(child=CharField(max_length=200), required=False, max_length=100)
     launch_date = serializers.DateField(required=False, allow_null=True)
 
 
@@ -137,15 +136,15 @@ class SkillListSerializer(serializers.ListSerializer):
 
 
 class SkillSerializer(SkillDetailsSerializer, ReleaseSerializer):
-    name = serializers.CharField()
-    revision = serializers.IntegerField()
-    description = serializers.CharField()
+    name = CharField()
+    revision = IntegerField()
+    description = CharField()
     definition = StoredJSONField(
         help_text="The stable version's definition, else the candidate's, else the latest."
     )
-    pending_changes = serializers.ListField(child=serializers.IntegerField())
+    pending_changes = serializers.ListField(child=IntegerField())
     versions = StringListField(help_text="Newest first.")
-    suggested_risk = serializers.CharField(
+    suggested_risk = CharField(
         allow_null=True, help_text="Inferred from MCP tool annotations, while the skill is unrated."
     )
     enforcement = EnforcementSerializer()
@@ -171,20 +170,20 @@ class SkillSerializer(SkillDetailsSerializer, ReleaseSerializer):
 
 
 class VersionSerializer(serializers.Serializer):
-    skill = serializers.CharField()
-    version = serializers.CharField(source="label")
-    risk = serializers.CharField(help_text="The risk level that this definition declares.")
+    skill = CharField()
+    version = CharField(source="label")
+    risk = CharField(help_text="The risk level that this definition declares.")
     definition = StoredJSONField()
     source = NullIfEmptyField()  # type: ignore[assignment]
-    registered_by = serializers.CharField()
+    registered_by = CharField()
     author = NullIfEmptyField()
-    created_at = serializers.DateTimeField()
+    created_at = DateTimeField()
 
 
 class VersionDiffSerializer(DiffSerializer):
-    skill = serializers.CharField()
-    from_version = serializers.CharField(allow_null=True)
-    to_version = serializers.CharField()
+    skill = CharField()
+    from_version = CharField(allow_null=True)
+    to_version = CharField()
 
 
 class ExportQuery(serializers.Serializer):

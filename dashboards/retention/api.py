@@ -2,156 +2,136 @@
 
 from typing import Any
 
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
+from rest_framework.fields import BooleanField, CharField, DateTimeField, IntegerField
 
+from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
 from skillops.accounts import audit
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Right
-from skillops.api.access import ProjectView
-from skillops.api.fields import InstantField, NullIfEmptyField
-from skillops.api.paging import Paging, page, page_schema, validated
+from skillops.api.fields import InstantField, NullIfEmptyField, StringListField
+from skillops.api.paging import Paging
 from skillops.core.times import HOUR
 from skillops.retention import erasures, policies
 from skillops.retention.models import Erasure, Retention
-
-TAGS = ["retention"]
 
 
 class RetentionDaysSerializer(serializers.Serializer):
     """Null means for ever. A field that is left out is not changed."""
 
-    trace_days = serializers.IntegerField(required=False, allow_null=True)
-    rollup_days = serializers.IntegerField(required=False, allow_null=True)
+    trace_days = IntegerField(required=False, allow_null=True)
+    rollup_days = IntegerField(required=False, allow_null=True)
 
 
 class RetentionSerializer(serializers.Serializer):
-    trace_days = serializers.IntegerField(allow_null=True)
-    rollup_days = serializers.IntegerField(allow_null=True)
+    trace_days = IntegerField(allow_null=True)
+    rollup_days = IntegerField(allow_null=True)
     traces_expired_before = InstantField(allow_null=True, help_text="Earlier spans are refused.")
     rollups_expired_before = InstantField(allow_null=True)
-    deleting = serializers.BooleanField(help_text="Whether something that has expired is still stored.")
+    deleting = BooleanField(help_text="Whether something that has expired is still stored.")
     error = NullIfEmptyField()
 
 
 class RetentionPreviewSerializer(serializers.Serializer):
     traces_before = InstantField(source="traces_before_us", allow_null=True)
-    spans = serializers.IntegerField()
-    suspects = serializers.IntegerField()
-    feedback = serializers.IntegerField()
-    verdicts = serializers.IntegerField(help_text="Verdicts that are kept, without their request.")
+    spans = IntegerField()
+    suspects = IntegerField()
+    feedback = IntegerField()
+    verdicts = IntegerField(help_text="Verdicts that are kept, without their request.")
     rollups_before = InstantField(source="rollups_before_us", allow_null=True)
-    rolled_up_calls = serializers.IntegerField(help_text="Calls that the deleted rollups count.")
+    rolled_up_calls = IntegerField(help_text="Calls that the deleted rollups count.")
 
 
 class ErasureRequestSerializer(serializers.Serializer):
-    user_id = serializers.CharField(
+    user_id = CharField(
         trim_whitespace=False, help_text="If no data has exactly this id, surrounding spaces are trimmed."
     )
-    reference = serializers.CharField(
+    reference = CharField(
         default="", allow_blank=True, help_text="Such as a ticket's number. It is kept for ever."
     )
 
 
 class ErasureQuery(Paging):
-    user_id = serializers.CharField(required=False, trim_whitespace=False)
+    user_id = CharField(required=False, trim_whitespace=False)
 
 
 class ErasureSerializer(serializers.Serializer):
-    id = serializers.IntegerField()
+    id = IntegerField()
     user_id = NullIfEmptyField(help_text="Null from the state `scrubbing` on.")
     reference = NullIfEmptyField()
-    state = serializers.CharField(help_text=f"In order: {', '.join(Erasure.State.values)}.")
-    found = serializers.BooleanField(
+    state = CharField(help_text=f"In order: {', '.join(Erasure.State.values)}.")
+    found = BooleanField(
         allow_null=True, help_text="Whether the user had any data. Null until that is known."
     )
-    summary = serializers.CharField(help_text="The state in words, or that nothing was found.")
+    summary = CharField(help_text="The state in words, or that nothing was found.")
     waiting_for = NullIfEmptyField(help_text=", ".join(Erasure.Wait.values))
     error = NullIfEmptyField()
-    traces = serializers.IntegerField(allow_null=True, help_text="Null until they are found.")
-    cases = serializers.IntegerField()
-    copies = serializers.IntegerField(help_text="Suspects, verdicts and feedback.")
-    redacted = serializers.IntegerField(
-        help_text="Records that are kept with the user removed, such as shared cases."
-    )
-    still_quoted = serializers.ListField(
-        child=serializers.CharField(), help_text="The registered versions whose descriptions quote the user."
-    )
-    still_listed = serializers.ListField(
-        child=serializers.CharField(),
+    traces = IntegerField(allow_null=True, help_text="Null until they are found.")
+    cases = IntegerField()
+    copies = IntegerField(help_text="Suspects, verdicts and feedback.")
+    redacted = IntegerField(help_text="Records that are kept with the user removed, such as shared cases.")
+    still_quoted = StringListField(help_text="The registered versions whose descriptions quote the user.")
+    still_listed = StringListField(
         help_text="The whitelists and groups that held the id when the erasure was requested.",
     )
-    requested_by = serializers.CharField()
-    requested_at = serializers.DateTimeField()
-    finished_at = serializers.DateTimeField(allow_null=True)
+    requested_by = CharField()
+    requested_at = DateTimeField()
+    finished_at = DateTimeField(allow_null=True)
 
 
-def requested_days(changes: Any, project: Project) -> dict[str, Any]:
+def requested_days(project: Project, changes: dict[str, Any]) -> dict[str, Any]:
     """The project's retention periods, with the validated `changes` applied."""
-    current = audit.snapshot(policies.get(project), policies.DAYS_FIELDS)
-    return current | validated(RetentionDaysSerializer, changes)
+    return audit.snapshot(policies.get(project), policies.DAYS_FIELDS) | changes
 
 
-def _policy_response(policy: Retention) -> Response:
-    fields = audit.snapshot(policy, (*policies.DAYS_FIELDS, "deleting", "error")) | {
+def _policy_fields(policy: Retention) -> dict[str, Any]:
+    return audit.snapshot(policy, (*policies.DAYS_FIELDS, "deleting", "error")) | {
         "traces_expired_before": policy.closed_hour * HOUR or None,
         "rollups_expired_before": policy.rollups_closed_hour * HOUR or None,
     }
-    return Response(RetentionSerializer(fields).data)
 
 
-class ProjectRetention(ProjectView):
-    @extend_schema(tags=TAGS, responses=RetentionSerializer)
-    def get(self, request: Request) -> Response:
+class ProjectRetention(FeatureView):
+    @endpoint(RetentionSerializer)
+    def get(self) -> object:
         """How long traces and rollups are kept."""
-        return _policy_response(policies.get(self.project))
+        return _policy_fields(policies.get(self.project))
 
-    @extend_schema(tags=TAGS, request=RetentionDaysSerializer, responses=RetentionSerializer)
-    def patch(self, request: Request) -> Response:
+    @endpoint(RetentionSerializer, body=RetentionDaysSerializer)
+    def patch(self) -> object:
         """Change retention. Older data is deleted for good, and is `pending` in `/status` until then."""
-        days = requested_days(request.data, self.project)
-        return _policy_response(policies.update(project=self.project, by=self.actor.user, **days))
+        days = requested_days(self.project, self.body)
+        return _policy_fields(policies.update(project=self.project, by=self.actor.user, **days))
 
 
-class RetentionPreview(ProjectView):
+class RetentionPreview(FeatureView):
     read_right = Right.ADMINISTER
 
-    @extend_schema(tags=TAGS, parameters=[RetentionDaysSerializer], responses=RetentionPreviewSerializer)
-    def get(self, request: Request) -> Response:
+    @endpoint(RetentionPreviewSerializer, query=RetentionDaysSerializer)
+    def get(self) -> object:
         """What a change would delete at once."""
-        result = policies.preview(self.project, **requested_days(request.query_params, self.project))
-        return Response(RetentionPreviewSerializer(result).data)
+        return policies.preview(self.project, **requested_days(self.project, self.query))
 
 
-class Erasures(ProjectView):
+class Erasures(FeatureView):
     read_right = Right.ADMINISTER
 
-    @extend_schema(
-        tags=TAGS,
-        operation_id="erasures_list",
-        parameters=[ErasureQuery],
-        responses=page_schema(ErasureSerializer),
-    )
-    def get(self, request: Request) -> Response:
+    @list_endpoint(ErasureSerializer, query=ErasureQuery, operation_id="erasures_list")
+    def get(self) -> Rows:
         """The erasures, newest first. `user_id` is matched by a keyed hash, since the id is not kept."""
-        user_id = validated(ErasureQuery, request.query_params).get("user_id")
-        jobs = erasures.for_user(self.project, user_id) if user_id else erasures.for_project(self.project)
-        return page(request, jobs, ErasureSerializer)
+        user_id = self.query.get("user_id")
+        return erasures.for_user(self.project, user_id) if user_id else erasures.for_project(self.project)
 
-    @extend_schema(tags=TAGS, request=ErasureRequestSerializer, responses={202: ErasureSerializer})
-    def post(self, request: Request) -> Response:
+    @endpoint({202: ErasureSerializer}, body=ErasureRequestSerializer)
+    def post(self) -> object:
         """Erase an end user's traces and every copy of them. It is `pending` in `/status` until done."""
-        fields = validated(ErasureRequestSerializer, request.data)
-        job = erasures.request(project=self.project, by=self.actor.user, **fields)
-        return Response(ErasureSerializer(job).data, status=202)
+        return erasures.request(project=self.project, by=self.actor.user, **self.body)
 
 
-class ErasureDetail(ProjectView):
+class ErasureDetail(FeatureView):
     read_right = Right.ADMINISTER
 
-    @extend_schema(tags=TAGS, responses=ErasureSerializer)
-    def get(self, request: Request, erasure_id: int) -> Response:
+    @endpoint(ErasureSerializer)
+    def get(self, erasure_id: int) -> object:
         """The progress of an erasure. `done` means that the data is off the disk."""
-        return Response(ErasureSerializer(erasures.get(self.project, erasure_id)).data)
+        return erasures.get(self.project, erasure_id)

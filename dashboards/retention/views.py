@@ -9,9 +9,10 @@ from rest_framework.exceptions import ValidationError
 
 from dashboards.common.pages import PageContext, page
 from dashboards.common.parameters import DisplayOption, Text
-from dashboards.retention.api import requested_days
+from dashboards.retention.api import RetentionDaysSerializer, requested_days
 from skillops.accounts import audit
 from skillops.accounts.roles import Right
+from skillops.api.paging import validated
 from skillops.core.errors import InvalidRequest, Unavailable
 from skillops.core.times import HOUR
 from skillops.retention import erasures, policies
@@ -35,7 +36,7 @@ def settings(ctx: PageContext) -> HttpResponse:
         if query["review"]:
             # An empty field means for ever, and not "unchanged" as it would in the API.
             typed = {name: query[name] or None for name in policies.DAYS_FIELDS}
-            context["days"] = requested_days(typed, ctx.project)
+            context["days"] = requested_days(ctx.project, validated(RetentionDaysSerializer, typed))
             context["preview"] = policies.preview(ctx.project, **context["days"])
     except ValidationError:
         context["problem"] = _("Retention is 1 to %d days, or for ever.") % policies.MAX_DAYS

@@ -4,14 +4,14 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema, extend_schema_field, extend_schema_serializer
+from drf_spectacular.utils import extend_schema_field, extend_schema_serializer
 from rest_framework import serializers
-from rest_framework.request import Request
+from rest_framework.fields import BooleanField, CharField, DateTimeField, IntegerField
 from rest_framework.response import Response
 
 from dashboards.cases.api import JSONTextField
+from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
 from skillops.accounts.roles import Right
-from skillops.api.access import ProjectView
 from skillops.api.fields import (
     InstantField,
     NullIfEmptyField,
@@ -19,7 +19,7 @@ from skillops.api.fields import (
     StoredJSONField,
     StringListField,
 )
-from skillops.api.paging import Paging, page, page_schema, validated
+from skillops.api.paging import Paging
 from skillops.core import ids
 from skillops.core.errors import InvalidRequest
 from skillops.quality.evals.models import Case
@@ -28,10 +28,8 @@ from skillops.quality.review.models import Verdict
 from skillops.quality.review.verdicts import VerdictInput
 from skillops.quality.suspects.weeks import Week
 
-TAGS = ["review"]
 
-
-class ReviewView(ProjectView):
+class ReviewView(FeatureView):
     write_right = Right.EDIT
 
     def week(self, query: dict[str, Any]) -> Week:
@@ -50,20 +48,20 @@ class StringChoiceField(serializers.ChoiceField):
 
 
 class JudgedCallSerializer(serializers.Serializer):
-    trace_id = serializers.CharField(max_length=1000, trim_whitespace=False)
-    span_id = serializers.CharField(max_length=1000, trim_whitespace=False)
+    trace_id = CharField(max_length=1000, trim_whitespace=False)
+    span_id = CharField(max_length=1000, trim_whitespace=False)
 
 
 class GivenVerdictSerializer(serializers.Serializer):
-    trace_id = serializers.CharField(required=False, max_length=1000, trim_whitespace=False)
-    span_id = serializers.CharField(required=False, max_length=1000, trim_whitespace=False)
+    trace_id = CharField(required=False, max_length=1000, trim_whitespace=False)
+    span_id = CharField(required=False, max_length=1000, trim_whitespace=False)
     calls = serializers.ListField(
         child=JudgedCallSerializer(),
         required=False,
         max_length=verdicts.MAX_CALLS,
         help_text="To judge a group of calls together.",
     )
-    case_id = serializers.IntegerField(
+    case_id = IntegerField(
         required=False, min_value=1, max_value=2**63 - 1, help_text="To judge a failing case."
     )
     kind = StringChoiceField(
@@ -79,10 +77,10 @@ class GivenVerdictSerializer(serializers.Serializer):
         help_text="`description`, `routing` or `label`.",
     )
     note = OptionalTextField(allow_null=True, max_length=2000)
-    sample = serializers.BooleanField(
+    sample = BooleanField(
         default=False, help_text="Whether the call was judged as part of the random sample."
     )
-    make_case = serializers.BooleanField(default=False, help_text="Make a case of the first call.")
+    make_case = BooleanField(default=False, help_text="Make a case of the first call.")
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         subject = attrs.keys() & {"trace_id", "span_id", "calls", "case_id"}
@@ -92,14 +90,14 @@ class GivenVerdictSerializer(serializers.Serializer):
 
 
 class VerdictFields(serializers.Serializer):
-    batch = serializers.CharField(help_text="The verdict's id, shared by all the calls that it covers.")
-    kind = serializers.CharField()
+    batch = CharField(help_text="The verdict's id, shared by all the calls that it covers.")
+    kind = CharField()
     skill = NullIfEmptyField(help_text="The skill that the router chose.")
     expected_skill = NullIfEmptyField()
     cause = NullIfEmptyField()
-    note = serializers.CharField()
-    by = serializers.CharField()
-    at = serializers.DateTimeField()
+    note = CharField()
+    by = CharField()
+    at = DateTimeField()
 
 
 @extend_schema_serializer(component_name="Said")
@@ -109,15 +107,15 @@ class ItemVerdictSerializer(VerdictFields):
 
 class VerdictSerializer(VerdictFields, JudgedCallSerializer):
     start_time = InstantField(source="start_us")
-    request = serializers.CharField()
+    request = CharField()
     params = StoredJSONField()
     expected_params = StoredJSONField()
-    sampled = serializers.BooleanField()
+    sampled = BooleanField()
 
 
 class VerdictBatchSerializer(VerdictFields):
-    calls = serializers.IntegerField(help_text="How many calls it covers. 0 for a verdict on a case.")
-    case_id = serializers.IntegerField(allow_null=True)
+    calls = IntegerField(help_text="How many calls it covers. 0 for a verdict on a case.")
+    case_id = IntegerField(allow_null=True)
 
 
 class VerdictSearch(Paging):
@@ -125,32 +123,24 @@ class VerdictSearch(Paging):
     trace_id = OptionalTextField(trim_whitespace=False)
 
 
-def _batch_response(batch: verdicts.VerdictBatch, status: int = 200) -> Response:
+def _batch_fields(batch: verdicts.VerdictBatch) -> dict[str, Any]:
     case = batch.case
-    return Response(
-        {**VerdictFields(batch.first).data, "calls": batch.calls, "case_id": case and case.pk}, status
-    )
+    return {**VerdictFields(batch.first).data, "calls": batch.calls, "case_id": case and case.pk}
 
 
 class Verdicts(ReviewView):
-    @extend_schema(
-        tags=TAGS,
-        operation_id="verdicts_list",
-        parameters=[VerdictSearch],
-        responses=page_schema(VerdictSerializer),
-    )
-    def get(self, request: Request) -> Response:
+    @list_endpoint(VerdictSerializer, query=VerdictSearch, operation_id="verdicts_list")
+    def get(self) -> Rows:
         """The verdicts that have not been undone, one for each call, oldest first."""
-        query = validated(VerdictSearch, request.query_params)
-        rows = verdicts.active(self.project, self.week(query) if query["week"] else None)
-        if query["trace_id"]:
-            rows = rows.filter(trace_id=ids.canonical(query["trace_id"]))
-        return page(request, rows.select_related("by"), VerdictSerializer)
+        rows = verdicts.active(self.project, self.week(self.query) if self.query["week"] else None)
+        if self.query["trace_id"]:
+            rows = rows.filter(trace_id=ids.canonical(self.query["trace_id"]))
+        return rows.select_related("by")
 
-    @extend_schema(tags=TAGS, request=GivenVerdictSerializer, responses={201: VerdictBatchSerializer})
-    def post(self, request: Request) -> Response:
+    @endpoint({201: VerdictBatchSerializer}, body=GivenVerdictSerializer)
+    def post(self) -> object:
         """Judge a call, a group of calls or a failing case. If someone already has, the answer is 409."""
-        body = validated(GivenVerdictSerializer, request.data)
+        body = self.body
         answer = VerdictInput(**{name: body[name] or "" for name in VerdictInput.__dataclass_fields__})
         if "case_id" in body:
             batch = verdicts.give_on_case(actor=self.actor, case_id=body["case_id"], answer=answer)
@@ -163,32 +153,31 @@ class Verdicts(ReviewView):
                 sample=body["sample"],
                 make_case=body["make_case"],
             )
-        return _batch_response(batch, 201)
+        return Response(_batch_fields(batch), 201)
 
 
 class VerdictDetail(ReviewView):
-    @extend_schema(tags=TAGS, responses=VerdictBatchSerializer)
-    def get(self, request: Request, batch: str) -> Response:
+    @endpoint(VerdictBatchSerializer)
+    def get(self, batch: str) -> object:
         """One verdict, unless it has been undone."""
-        return _batch_response(verdicts.get_batch(self.project, batch))
+        return Response(_batch_fields(verdicts.get_batch(self.project, batch)))
 
-    @extend_schema(tags=TAGS, responses={204: None})
-    def delete(self, request: Request, batch: str) -> Response:
+    @endpoint({204: None})
+    def delete(self, batch: str) -> None:
         """Undo a verdict for all its calls, and whatever it did to a case."""
         verdicts.undo(actor=self.actor, batch=batch)
-        return Response(status=204)
 
 
 class VerdictCase(ReviewView):
-    @extend_schema(tags=TAGS, request=None, responses=VerdictBatchSerializer)
-    def post(self, request: Request, batch: str) -> Response:
+    @endpoint(VerdictBatchSerializer)
+    def post(self, batch: str) -> object:
         """Make a case of the verdict's first call. A repeat changes nothing."""
         case = verdicts.make_case(actor=self.actor, batch=batch)
-        return Response({**_batch_response(verdicts.get_batch(self.project, batch)).data, "case_id": case.pk})
+        return Response(_batch_fields(verdicts.get_batch(self.project, batch)) | {"case_id": case.pk})
 
 
 class QueueQuery(WeekQuery):
-    groups = serializers.IntegerField(
+    groups = IntegerField(
         min_value=1,
         max_value=queue.MAX_GROUPS,
         default=queue.DEFAULT_GROUPS,
@@ -203,19 +192,19 @@ class LeaseBodySerializer(QueueQuery):
 
 class QueuedCallSerializer(JudgedCallSerializer):
     start_time = InstantField(source="start_us")
-    request = serializers.CharField()
+    request = CharField()
 
 
 class QueueItemSerializer(serializers.Serializer):
-    key = serializers.CharField()
-    source = serializers.CharField(help_text="`suspect`, `sample` or `case`.")  # type: ignore[assignment]
-    request = serializers.CharField(source="subject.request")
+    key = CharField()
+    source = CharField(help_text="`suspect`, `sample` or `case`.")  # type: ignore[assignment]
+    request = CharField(source="subject.request")
     skill = NullIfEmptyField(help_text="The skill that the router chose.")
     calls = QueuedCallSerializer(
         source="waiting", many=True, help_text="The item's calls that have no verdict yet."
     )
     case_id = serializers.SerializerMethodField()
-    done = serializers.BooleanField()
+    done = BooleanField()
     verdicts = ItemVerdictSerializer(source="judged", many=True)
     held_by = NullIfEmptyField(help_text="Another reviewer who has it open.")
 
@@ -224,10 +213,10 @@ class QueueItemSerializer(serializers.Serializer):
 
 
 class ReviewQueueSerializer(serializers.Serializer):
-    week = serializers.CharField()
-    scanned_at = serializers.DateTimeField(source="scan.finished_at", allow_null=True)
-    done = serializers.IntegerField()
-    more = serializers.IntegerField(help_text="How many groups were left out.")
+    week = CharField()
+    scanned_at = DateTimeField(source="scan.finished_at", allow_null=True)
+    done = IntegerField()
+    more = IntegerField(help_text="How many groups were left out.")
     results = QueueItemSerializer(source="items", many=True)
 
 
@@ -235,7 +224,7 @@ class ReviewQueueSerializer(serializers.Serializer):
 class SkillDescriptionSerializer(serializers.Serializer):
     """A skill as the router saw it at the time of the call."""
 
-    skill = serializers.CharField()
+    skill = CharField()
     version = NullIfEmptyField()
     description = NullIfEmptyField()
     risk = NullIfEmptyField()
@@ -261,33 +250,26 @@ class ReviewLeaseSerializer(serializers.Serializer):
     item = QueueItemSerializer(allow_null=True, help_text="Null when nothing is left for you.")
 
 
-class QueueView(ReviewView):
-    def build_queue(self, request: Request) -> queue.ReviewQueue:
-        query = validated(QueueQuery, request.query_params)
-        return queue.build(self.actor, self.week(query), query["groups"])
-
-
-class Queue(QueueView):
-    @extend_schema(
-        tags=TAGS, operation_id="review_queue", parameters=[QueueQuery], responses=ReviewQueueSerializer
-    )
-    def get(self, request: Request) -> Response:
+class Queue(ReviewView):
+    @endpoint(ReviewQueueSerializer, query=QueueQuery, operation_id="review_queue")
+    def get(self) -> object:
         """The week's groups of suspects, its random sample and the failing cases, in reading order."""
-        return Response(ReviewQueueSerializer(self.build_queue(request)).data)
+        return queue.build(self.actor, self.week(self.query), self.query["groups"])
 
 
-class QueueItem(QueueView):
-    @extend_schema(tags=TAGS, parameters=[QueueQuery], responses=ItemDetailsSerializer)
-    def get(self, request: Request, key: str) -> Response:
+class QueueItem(ReviewView):
+    @endpoint(ItemDetailsSerializer, query=QueueQuery)
+    def get(self, key: str) -> object:
         """Everything that a reviewer needs to judge one item."""
-        item = self.build_queue(request).item(key)
-        return Response(ItemDetailsSerializer(queue.item_details(self.project, item)).data)
+        item = queue.build(self.actor, self.week(self.query), self.query["groups"]).item(key)
+        return queue.item_details(self.project, item)
 
 
 class Lease(ReviewView):
-    @extend_schema(tags=TAGS, request=LeaseBodySerializer, responses=ReviewLeaseSerializer)
-    def post(self, request: Request) -> Response:
+    @endpoint(ReviewLeaseSerializer, body=LeaseBodySerializer)
+    def post(self) -> object:
         """Reserve the next free item for three minutes, and release the one that you had."""
-        body = validated(LeaseBodySerializer, request.data)
-        item = queue.lease(actor=self.actor, week=self.week(body), groups=body["groups"], start=body["start"])
-        return Response(ReviewLeaseSerializer({"item": item}).data)
+        item = queue.lease(
+            actor=self.actor, week=self.week(self.body), groups=self.body["groups"], start=self.body["start"]
+        )
+        return {"item": item}

@@ -1,17 +1,16 @@
 """The API for changing who runs which version of a skill."""
 
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from django.http import QueryDict
 from django.utils.translation import gettext as _
-from drf_spectacular.utils import extend_schema, extend_schema_serializer
+from drf_spectacular.utils import extend_schema_serializer
 from rest_framework import serializers
-from rest_framework.request import Request
+from rest_framework.fields import BooleanField, CharField, DateTimeField, IntegerField
 from rest_framework.response import Response
 from rest_framework.utils.html import parse_html_list
 
-from dashboards.common.api_views import GovernanceView
+from dashboards.common.api_views import GovernanceView, Rows, endpoint, list_endpoint
 from dashboards.registry.serializers import LimitsSerializer, ReleaseSerializer, SkillSerializer
 from dashboards.rollouts.serializers import (
     AwaitingApprovalSerializer,
@@ -23,7 +22,6 @@ from dashboards.rollouts.serializers import (
     outcome_fields,
 )
 from skillops.api.fields import OptionalTextField, StringListField
-from skillops.api.paging import Paging, page, page_schema, validated
 from skillops.core.errors import InvalidRequest
 from skillops.definitions import risk
 from skillops.registry import skills
@@ -32,8 +30,6 @@ from skillops.rollouts import control, forecasts, summaries
 from skillops.rollouts.approval_gate import ActionRequest, ActionResult
 from skillops.rollouts.models import Event
 from skillops.rollouts.whitelists import id_lists
-
-TAGS = ["rollouts"]
 
 
 class ChangedSkillSerializer(SkillSerializer, OutcomeSerializer):
@@ -70,9 +66,9 @@ class AudienceSerializer(RevisionSerializer, IdListOptions):
         required=False, help_text="User ids, applied as `mode` says. If absent, the saved ones stay."
     )
     groups = serializers.ListField(
-        child=serializers.CharField(max_length=200, allow_blank=True), required=False, max_length=100
+        child=CharField(max_length=200, allow_blank=True), required=False, max_length=100
     )
-    internal_group = serializers.CharField(required=False, allow_blank=True, max_length=200)
+    internal_group = CharField(required=False, allow_blank=True, max_length=200)
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         parsed = id_lists.parse(attrs.get("whitelist", []), column=attrs["column"])
@@ -94,7 +90,7 @@ class PlanField(serializers.ListField):
 
 
 class RolloutSerializer(AudienceSerializer, NextStepSerializer):
-    version = serializers.CharField(default="", max_length=200, help_text="Default: the present candidate.")
+    version = CharField(default="", max_length=200, help_text="Default: the present candidate.")
     plan = PlanField(
         child=NextStepSerializer(),
         required=False,
@@ -116,7 +112,7 @@ class AdvanceSerializer(RevisionSerializer, NextStepSerializer):
     stage = serializers.ChoiceField(
         Stage.values, required=False, help_text="The step to take. If it was taken already, nothing happens."
     )
-    version = serializers.CharField(
+    version = CharField(
         default="", max_length=200, help_text="If this version is not being rolled out, the answer is 409."
     )
 
@@ -127,7 +123,7 @@ class AdvanceSerializer(RevisionSerializer, NextStepSerializer):
 
 
 class RollbackSerializer(RevisionSerializer):
-    version = serializers.CharField(
+    version = CharField(
         default="", max_length=200, help_text="The version to withdraw. Default: the candidate."
     )
 
@@ -144,18 +140,18 @@ class RatingSerializer(RevisionSerializer):
 class WhitelistSerializer(serializers.Serializer):
     whitelist = UserIdsField()
     groups = UserIdsField()
-    internal_group = serializers.CharField()
-    whitelist_off = serializers.BooleanField()
+    internal_group = CharField()
+    whitelist_off = BooleanField()
 
 
 class EventSerializer(serializers.Serializer):
-    id = serializers.IntegerField()
-    at = serializers.DateTimeField()
-    action = serializers.CharField()
+    id = IntegerField()
+    at = DateTimeField()
+    action = CharField()
     summary = serializers.SerializerMethodField()
-    actor = serializers.CharField(source="entry.actor")
-    reason = serializers.CharField(source="entry.reason")
-    change_id = serializers.IntegerField(allow_null=True)
+    actor = CharField(source="entry.actor")
+    reason = CharField(source="entry.reason")
+    change_id = IntegerField(allow_null=True)
     details = serializers.JSONField(source="entry.details")
     release = ReleaseSerializer(read_only=True, help_text="The release after this event.")
 
@@ -164,81 +160,75 @@ class EventSerializer(serializers.Serializer):
 
 
 class ReleaseView(GovernanceView):
-    def action_request(self, name: str, body: dict[str, Any]) -> ActionRequest:
-        return ActionRequest(self.actor, name, body["reason"], body.get("revision"))
+    def action_request(self, name: str) -> ActionRequest:
+        return ActionRequest(self.actor, name, self.body["reason"], self.body.get("revision"))
 
-    def respond(self, name: str, result: ActionResult, notes: Sequence[str] = ()) -> Response:
+    def respond(self, name: str, result: ActionResult) -> Response:
+        notes = self.body.get("notes", ())
         return awaiting_approval_response(result, notes) or Response(
             {**SkillSerializer(skills.named(self.project, name)).data, **outcome_fields(result, notes)}
         )
 
 
 class Rollout(ReleaseView):
-    @extend_schema(tags=TAGS, request=RolloutSerializer, responses=RESPONSES)
-    def post(self, request: Request, name: str) -> Response:
+    @endpoint(RESPONSES, body=RolloutSerializer)
+    def post(self, name: str) -> object:
         """Start a rollout, or move it to another stage."""
-        body = validated(RolloutSerializer, request.data)
-        result = control.roll_out(self.action_request(name, body), **roll_out_arguments(body))
-        return self.respond(name, result, body["notes"])
+        result = control.roll_out(self.action_request(name), **roll_out_arguments(self.body))
+        return self.respond(name, result)
 
 
 class Advance(ReleaseView):
-    @extend_schema(tags=TAGS, request=AdvanceSerializer, responses=RESPONSES)
-    def post(self, request: Request, name: str) -> Response:
+    @endpoint(RESPONSES, body=AdvanceSerializer)
+    def post(self, name: str) -> object:
         """Take the next step of the plan."""
-        body = validated(AdvanceSerializer, request.data)
         result = control.advance(
-            self.action_request(name, body), to=body.get("step"), version=body["version"]
+            self.action_request(name), to=self.body.get("step"), version=self.body["version"]
         )
         return self.respond(name, result)
 
 
 class Rollback(ReleaseView):
-    @extend_schema(tags=TAGS, request=RollbackSerializer, responses=ChangedSkillSerializer)
-    def post(self, request: Request, name: str) -> Response:
+    @endpoint(ChangedSkillSerializer, body=RollbackSerializer)
+    def post(self, name: str) -> object:
         """Withdraw `version`, or without it drop the candidate. Withdrawing it again does nothing."""
-        body = validated(RollbackSerializer, request.data)
-        return self.respond(name, control.roll_back(self.action_request(name, body), body["version"]))
+        return self.respond(name, control.roll_back(self.action_request(name), self.body["version"]))
 
 
 class Switch(ReleaseView):
     switch: ClassVar[Action] = Action.PAUSE  # each route sets its own
 
-    @extend_schema(tags=TAGS, request=SwitchSerializer, responses=RESPONSES)
-    def post(self, request: Request, name: str) -> Response:
+    @endpoint(RESPONSES, body=SwitchSerializer)
+    def post(self, name: str) -> object:
         """Switching off takes effect at once. Switching a high-risk skill back on may wait for approval."""
-        body = validated(SwitchSerializer, request.data)
-        return self.respond(name, control.switch(self.action_request(name, body), self.switch))
+        return self.respond(name, control.switch(self.action_request(name), self.switch))
 
 
 class Rating(ReleaseView):
-    @extend_schema(tags=TAGS, request=RatingSerializer, responses=RESPONSES)
-    def post(self, request: Request, name: str) -> Response:
+    @endpoint(RESPONSES, body=RatingSerializer)
+    def post(self, name: str) -> object:
         """Rate the skill's risk. Lowering it from high or unrated waits for approval."""
-        body = validated(RatingSerializer, request.data)
-        return self.respond(name, control.rate(self.action_request(name, body), body["risk"]))
+        return self.respond(name, control.rate(self.action_request(name), self.body["risk"]))
 
 
 class Whitelist(ReleaseView):
-    @extend_schema(tags=TAGS, responses=WhitelistSerializer)
-    def get(self, request: Request, name: str) -> Response:
+    @endpoint(WhitelistSerializer)
+    def get(self, name: str) -> object:
         """Who is on the whitelist."""
-        return Response(WhitelistSerializer(skills.named(self.project, name).release).data)
+        return skills.named(self.project, name).release
 
-    @extend_schema(tags=TAGS, request=AudienceSerializer, responses=RESPONSES)
-    def post(self, request: Request, name: str) -> Response:
+    @endpoint(RESPONSES, body=AudienceSerializer)
+    def post(self, name: str) -> object:
         """Change the whitelist's users or groups. Removals take effect at once."""
-        body = validated(AudienceSerializer, request.data)
-        result = control.set_audience(self.action_request(name, body), body["audience"])
-        return self.respond(name, result, body["notes"])
+        return self.respond(name, control.set_audience(self.action_request(name), self.body["audience"]))
 
 
 class History(GovernanceView):
-    @extend_schema(tags=TAGS, parameters=[Paging], responses=page_schema(EventSerializer))
-    def get(self, request: Request, name: str) -> Response:
+    @list_endpoint(EventSerializer)
+    def get(self, name: str) -> Rows:
         """What has happened to the skill's release, newest first."""
         events = skills.named(self.project, name).events.select_related("entry")
-        return page(request, events.order_by("-id"), EventSerializer)
+        return events.order_by("-id")
 
 
 class WhitelistDraftSerializer(IdListOptions):
@@ -249,7 +239,7 @@ class WhitelistDraftSerializer(IdListOptions):
         required=False, help_text="An alias of `whitelist`, to match the route for groups."
     )
     groups = serializers.ListField(
-        child=serializers.CharField(max_length=200, allow_blank=True),
+        child=CharField(max_length=200, allow_blank=True),
         required=False,
         max_length=100,
         help_text="The groups that the skill's whitelist would include. They affect `needs_approval`.",
@@ -274,23 +264,21 @@ class WhitelistPreviewSerializer(serializers.Serializer):
         allow_null=True, help_text="Ids that are in no trace of the project. Null while ClickHouse is down."
     )
     notes = StringListField(help_text="What was skipped or assumed.")
-    needs_approval = serializers.BooleanField(
-        help_text="Whether the additions would wait for a second person."
-    )
-    revision = serializers.IntegerField(
+    needs_approval = BooleanField(help_text="Whether the additions would wait for a second person.")
+    revision = IntegerField(
         help_text="Of the skill or group. Send it with `ids`, so that saving cannot undo a later change."
     )
 
 
 class WhitelistPreview(GovernanceView):
-    @extend_schema(tags=["rollouts"], request=WhitelistDraftSerializer, responses=WhitelistPreviewSerializer)
-    def post(self, request: Request) -> Response:
+    @endpoint(WhitelistPreviewSerializer, body=WhitelistDraftSerializer)
+    def post(self) -> object:
         """Preview saving these user ids as a skill's whitelist or as a group. Nothing is changed."""
-        body = validated(WhitelistDraftSerializer, request.data)
+        body = self.body
         if body["group"]:
             preview = forecasts.group_edit(self.project, body["group"], body["parsed"], body["mode"])
         else:
             groups = [name for name in body["groups"] if name] if "groups" in body else None
             skill = skills.named(self.project, body["skill"])
             preview = forecasts.whitelist_edit(skill, body["parsed"], body["mode"], groups)
-        return Response(WhitelistPreviewSerializer(preview).data)
+        return preview

@@ -7,6 +7,7 @@ from django.http import QueryDict
 from django.utils.translation import gettext as _
 from drf_spectacular.utils import extend_schema_field, extend_schema_serializer
 from rest_framework import serializers
+from rest_framework.fields import BooleanField, CharField, IntegerField
 from rest_framework.response import Response
 
 from dashboards.registry.serializers import ReasonSerializer
@@ -19,18 +20,16 @@ from skillops.rollouts.whitelists import id_lists
 
 
 class RevisionSerializer(ReasonSerializer):
-    revision = serializers.IntegerField(
+    revision = IntegerField(
         required=False,
         help_text="The skill's `revision` as you read it. If it has changed, the answer is 409.",
     )
 
 
 class OutcomeSerializer(serializers.Serializer):
-    detail = serializers.CharField(
-        required=False, help_text="A message for the user, if there is anything to add."
-    )
+    detail = CharField(required=False, help_text="A message for the user, if there is anything to add.")
     voided_changes = serializers.ListField(
-        child=serializers.IntegerField(),
+        child=IntegerField(),
         help_text="The ids of the pending change requests that this made void.",
     )
     notes = StringListField(help_text="What was skipped or assumed while reading the user ids.")
@@ -38,9 +37,9 @@ class OutcomeSerializer(serializers.Serializer):
 
 @extend_schema_serializer(component_name="Held")
 class AwaitingApprovalSerializer(OutcomeSerializer):
-    change_id = serializers.IntegerField()
-    applied = serializers.BooleanField(help_text="Whether a part that reduces exposure took effect at once.")
-    detail = serializers.CharField()
+    change_id = IntegerField()
+    applied = BooleanField(help_text="Whether a part that reduces exposure took effect at once.")
+    detail = CharField()
 
 
 @extend_schema_field({"oneOf": [{"type": "array", "items": {"type": "string"}}, {"type": "string"}]})

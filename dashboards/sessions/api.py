@@ -1,17 +1,15 @@
 """The API for listing traces, and for the totals of sessions and end users."""
 
 from django.conf import settings
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
+from rest_framework.fields import CharField, FloatField, IntegerField
 
 from dashboards.common import labels
+from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
 from dashboards.common.call_query import SearchText, build_search
 from dashboards.common.parameters import Choice, Repeated, ScopeQuery, build_scope
-from skillops.api.access import ProjectView
-from skillops.api.fields import InstantField, NullIfEmptyField
-from skillops.api.paging import Paging, page_schema, validated
+from skillops.api.fields import InstantField, NullIfEmptyField, StringListField
+from skillops.api.paging import Paging
 from skillops.telemetry import periods
 from skillops.telemetry.queries import sessions, trace_list
 
@@ -19,35 +17,35 @@ from skillops.telemetry.queries import sessions, trace_list
 class TurnSerializer(serializers.Serializer):
     """The summary of one trace."""
 
-    trace_id = serializers.CharField()
+    trace_id = CharField()
     session_id = NullIfEmptyField()
     user_id = NullIfEmptyField()
     start_time = InstantField(source="start_us")
-    duration_ms = serializers.FloatField(allow_null=True)
+    duration_ms = FloatField(allow_null=True)
     request = NullIfEmptyField(help_text="The start of what the user asked.")
     reply = NullIfEmptyField(help_text="The start of the agent's reply.")
-    span_count = serializers.IntegerField()
-    call_count = serializers.IntegerField(source="calls")
-    failed_count = serializers.IntegerField(source="failed")
+    span_count = IntegerField()
+    call_count = IntegerField(source="calls")
+    failed_count = IntegerField(source="failed")
 
 
 class TurnTotalsSerializer(serializers.Serializer):
-    trace_count = serializers.IntegerField(source="traces")
-    call_count = serializers.IntegerField(source="calls")
-    failed_count = serializers.IntegerField(source="failed")
+    trace_count = IntegerField(source="traces")
+    call_count = IntegerField(source="calls")
+    failed_count = IntegerField(source="failed")
     first_time = InstantField(source="first_us", help_text="When the first trace started.")
     last_time = InstantField(source="last_us", help_text="When the last trace started.")
 
 
 class SessionSerializer(TurnTotalsSerializer):
-    session_id = serializers.CharField(source="id")
-    user_ids = serializers.ListField(child=serializers.CharField(), max_length=sessions.MAX_USERS_LISTED)
+    session_id = CharField(source="id")
+    user_ids = StringListField(max_length=sessions.MAX_USERS_LISTED)
     request = NullIfEmptyField(help_text="The start of what was asked first.")
 
 
 class EndUserSerializer(TurnTotalsSerializer):
-    user_id = serializers.CharField(source="id")
-    session_count = serializers.IntegerField(source="sessions")
+    user_id = CharField(source="id")
+    session_count = IntegerField(source="sessions")
 
 
 class SearchedSerializer(serializers.Serializer):
@@ -57,7 +55,7 @@ class SearchedSerializer(serializers.Serializer):
 
 class TurnListSerializer(serializers.Serializer):
     results = TurnSerializer(many=True)
-    next = serializers.CharField(allow_null=True)
+    next = CharField(allow_null=True)
     searched = SearchedSerializer(
         help_text="The period that the list covers. If a search ran out of time, this starts where it "
         "stopped, and `next` continues from there."
@@ -67,8 +65,8 @@ class TurnListSerializer(serializers.Serializer):
 class TraceListQuery(Paging, ScopeQuery):
     dimensions = ("environment", "channel")
 
-    session_id = serializers.CharField(required=False, trim_whitespace=False)
-    user_id = serializers.CharField(required=False, trim_whitespace=False)
+    session_id = CharField(required=False, trim_whitespace=False)
+    user_id = CharField(required=False, trim_whitespace=False)
     q = SearchText("Literal text in a request, reply, params, result, error or attribute, masked or not.")
     status = Repeated(
         Choice(labels.STATUS),
@@ -77,22 +75,17 @@ class TraceListQuery(Paging, ScopeQuery):
 
 
 class SessionQuery(Paging):
-    user_id = serializers.CharField(trim_whitespace=False)
+    user_id = CharField(trim_whitespace=False)
 
 
-class Traces(ProjectView):
-    @extend_schema(
-        operation_id="traces_list",
-        tags=["sessions"],
-        parameters=[TraceListQuery],
-        responses=TurnListSerializer,
-    )
-    def get(self, request: Request) -> Response:
+class Traces(FeatureView):
+    @endpoint(TurnListSerializer, query=TraceListQuery, operation_id="traces_list")
+    def get(self) -> object:
         """Traces, including those with no call. Newest first, or oldest first within a session.
 
         With `session_id` or `user_id`, no period applies unless one is given.
         """
-        query = validated(TraceListQuery, request.query_params)
+        query = self.query
         scope, search = build_scope(query, self.project), build_search(query["q"], self.project)
         owner = {name: query[name] for name in ("session_id", "user_id") if name in query}
         if owner and not any(query[name] for name in ("period", "from", "to")):
@@ -102,34 +95,25 @@ class Traces(ProjectView):
             trace_filter, limit=query["limit"], cursor=query["cursor"], seconds=settings.QUERY_TIMEOUT_S
         )
         searched = {"start_time": found.stopped_at_us or scope.start_us, "end_time": scope.end_us}
-        answer = {"results": found.summaries, "next": found.next_cursor, "searched": searched}
-        return Response(TurnListSerializer(answer).data)
+        return {"results": found.summaries, "next": found.next_cursor, "searched": searched}
 
 
-class Sessions(ProjectView):
-    @extend_schema(
-        operation_id="sessions_list",
-        tags=["sessions"],
-        parameters=[SessionQuery],
-        responses=page_schema(SessionSerializer),
-    )
-    def get(self, request: Request) -> Response:
+class Sessions(FeatureView):
+    @list_endpoint(SessionSerializer, query=SessionQuery, operation_id="sessions_list")
+    def get(self) -> Rows:
         """An end user's sessions, newest first. The totals count only that user's traces."""
-        found, next_cursor = sessions.user_sessions(
-            self.project.id, **validated(SessionQuery, request.query_params)
-        )
-        return Response({"results": SessionSerializer(found, many=True).data, "next": next_cursor})
+        return sessions.user_sessions(self.project.id, **self.query)
 
 
-class SessionDetail(ProjectView):
-    @extend_schema(tags=["sessions"], responses=SessionSerializer)
-    def get(self, request: Request, session_id: str) -> Response:
+class SessionDetail(FeatureView):
+    @endpoint(SessionSerializer)
+    def get(self, session_id: str) -> object:
         """A session's totals."""
-        return Response(SessionSerializer(sessions.totals(self.project.id, "session_id", session_id)).data)
+        return sessions.totals(self.project.id, "session_id", session_id)
 
 
-class EndUserDetail(ProjectView):
-    @extend_schema(tags=["sessions"], responses=EndUserSerializer)
-    def get(self, request: Request, user_id: str) -> Response:
+class EndUserDetail(FeatureView):
+    @endpoint(EndUserSerializer)
+    def get(self, user_id: str) -> object:
         """An end user's totals."""
-        return Response(EndUserSerializer(sessions.totals(self.project.id, "user_id", user_id)).data)
+        return sessions.totals(self.project.id, "user_id", user_id)

@@ -3,17 +3,16 @@
 from operator import attrgetter, itemgetter
 
 from rest_framework import serializers
-from rest_framework.fields import CharField, FloatField, IntegerField, ListField
-from rest_framework.request import Request
-from rest_framework.response import Response
+from rest_framework.fields import CharField, FloatField, IntegerField
 
-from dashboards.common.parameters import ScopedView, scoped_list_schema
+from dashboards.common.api_views import FeatureView, Rows, list_endpoint
+from dashboards.common.parameters import ScopeQuery
 from dashboards.common.serializers import MetricsSerializer
-from skillops.api.fields import InstantField, NullIfEmptyField
-from skillops.api.paging import computed_page
+from skillops.api.fields import InstantField, NullIfEmptyField, StringListField
 from skillops.telemetry.queries import failed_calls, metrics
 from skillops.telemetry.rollups import latency
 
+OPENAPI_TAG = "metrics"
 LATEST_FAILURES = 100
 
 
@@ -22,13 +21,12 @@ class VersionMetricsSerializer(serializers.Serializer):
     metrics = MetricsSerializer()
 
 
-class Versions(ScopedView):
-    @scoped_list_schema("metrics", VersionMetricsSerializer)
-    def get(self, request: Request) -> Response:
+class Versions(FeatureView):
+    @list_endpoint(VersionMetricsSerializer, query=ScopeQuery, key=itemgetter("version"))
+    def get(self) -> Rows:
         """Each version's metrics, the most called first."""
         versions = metrics.by_version(self.scope)
-        rows = [{"version": version, "metrics": stats} for version, stats in versions.items()]
-        return computed_page(request, rows, VersionMetricsSerializer, itemgetter("version"))
+        return [{"version": version, "metrics": stats} for version, stats in versions.items()]
 
 
 class LatencyBandSerializer(serializers.Serializer):
@@ -37,12 +35,11 @@ class LatencyBandSerializer(serializers.Serializer):
     calls = IntegerField()
 
 
-class Latency(ScopedView):
-    @scoped_list_schema("metrics", LatencyBandSerializer)
-    def get(self, request: Request) -> Response:
+class Latency(FeatureView):
+    @list_endpoint(LatencyBandSerializer, query=ScopeQuery, key=attrgetter("up_to_ms"))
+    def get(self) -> Rows:
         """A histogram of durations, in bands of equal width on a log scale."""
-        bands = latency.bands(metrics.total(self.scope).histogram)
-        return computed_page(request, bands, LatencyBandSerializer, attrgetter("up_to_ms"))
+        return latency.bands(metrics.total(self.scope).histogram)
 
 
 class FailedCallSerializer(serializers.Serializer):
@@ -60,12 +57,11 @@ class FailedCallSerializer(serializers.Serializer):
     failed_below = NullIfEmptyField()
 
 
-class LatestFailures(ScopedView):
-    @scoped_list_schema("metrics", FailedCallSerializer)
-    def get(self, request: Request) -> Response:
+class LatestFailures(FeatureView):
+    @list_endpoint(FailedCallSerializer, query=ScopeQuery, key=attrgetter("trace_id", "span_id"))
+    def get(self) -> Rows:
         """The latest 100 failed calls, in brief."""
-        calls = failed_calls.latest(self.scope, LATEST_FAILURES)
-        return computed_page(request, calls, FailedCallSerializer, attrgetter("trace_id", "span_id"))
+        return failed_calls.latest(self.scope, LATEST_FAILURES)
 
 
 class ErrorGroupSerializer(serializers.Serializer):
@@ -74,16 +70,15 @@ class ErrorGroupSerializer(serializers.Serializer):
     failed = IntegerField()
     first_seen = InstantField(source="first_us", help_text="Within the period.")
     last_seen = InstantField(source="last_us")
-    failed_below = ListField(child=CharField(), help_text="Nested skills in which some of them started.")
+    failed_below = StringListField(help_text="Nested skills in which some of them started.")
     example = FailedCallSerializer(allow_null=True, help_text="The latest.")
 
 
-class ErrorGroups(ScopedView):
-    @scoped_list_schema("metrics", ErrorGroupSerializer)
-    def get(self, request: Request) -> Response:
+class ErrorGroups(FeatureView):
+    @list_endpoint(ErrorGroupSerializer, query=ScopeQuery, key=attrgetter("error_class", "error_group"))
+    def get(self) -> Rows:
         """Failed calls by class and grouped message: the 1,000 most frequent."""
-        groups = failed_calls.groups(self.scope)
-        return computed_page(request, groups, ErrorGroupSerializer, attrgetter("error_class", "error_group"))
+        return failed_calls.groups(self.scope)
 
 
 class FailureOriginSerializer(serializers.Serializer):
@@ -91,9 +86,8 @@ class FailureOriginSerializer(serializers.Serializer):
     failed = IntegerField()
 
 
-class FailureOrigins(ScopedView):
-    @scoped_list_schema("metrics", FailureOriginSerializer)
-    def get(self, request: Request) -> Response:
+class FailureOrigins(FeatureView):
+    @list_endpoint(FailureOriginSerializer, query=ScopeQuery, key=attrgetter("failed_below"))
+    def get(self) -> Rows:
         """Failed calls by the nested skill in which the failure started."""
-        origins = failed_calls.origins(self.scope)
-        return computed_page(request, origins, FailureOriginSerializer, attrgetter("failed_below"))
+        return failed_calls.origins(self.scope)

@@ -3,16 +3,14 @@
 from typing import Any
 
 from django.utils.translation import gettext as _
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
+from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 
+from dashboards.common.api_views import FeatureView, endpoint
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Right
-from skillops.api.access import ProjectView
 from skillops.api.fields import InstantField, NullIfEmptyField, StringListField
-from skillops.api.paging import Paging, keyset_page, validated
+from skillops.api.paging import Paging, keyset_page
 from skillops.core import cursors, ids
 from skillops.core.errors import InvalidRequest, NotFound
 from skillops.quality.suspects import feedback, reasons, scans
@@ -25,9 +23,9 @@ OPTIONAL: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null"
 
 
 class FeedbackSerializer(serializers.Serializer):
-    trace_id = serializers.CharField(max_length=ids.MAX_LENGTH, trim_whitespace=False)
-    score = serializers.IntegerField(help_text="1 for a thumbs up, -1 for a thumbs down.")
-    comment = serializers.CharField(max_length=feedback.MAX_COMMENT_LENGTH, **OPTIONAL)
+    trace_id = CharField(max_length=ids.MAX_LENGTH, trim_whitespace=False)
+    score = IntegerField(help_text="1 for a thumbs up, -1 for a thumbs down.")
+    comment = CharField(max_length=feedback.MAX_COMMENT_LENGTH, **OPTIONAL)
 
     def validate_trace_id(self, trace_id: str) -> str:
         if isinstance(self.initial_data["trace_id"], float):
@@ -44,10 +42,10 @@ class ScanPeriodSerializer(serializers.Serializer):
     def get_fields(self) -> dict[str, Any]:
         """`from` is a Python keyword, so it cannot be declared as an attribute."""
         return {
-            "from": serializers.CharField(source="start", help_text="ISO 8601.", **OPTIONAL),
-            "to": serializers.CharField(source="end", help_text="ISO 8601, not included.", **OPTIONAL),
-            "period": serializers.CharField(help_text="Such as 30d, when there is no `from`.", **OPTIONAL),
-            "week": serializers.CharField(help_text="Any date in the week, like 2026-12-21.", **OPTIONAL),
+            "from": CharField(source="start", help_text="ISO 8601.", **OPTIONAL),
+            "to": CharField(source="end", help_text="ISO 8601, not included.", **OPTIONAL),
+            "period": CharField(help_text="Such as 30d, when there is no `from`.", **OPTIONAL),
+            "week": CharField(help_text="Any date in the week, like 2026-12-21.", **OPTIONAL),
         }
 
 
@@ -55,32 +53,28 @@ class SuspectQuerySerializer(ScanPeriodSerializer):
     def get_fields(self) -> dict[str, Any]:
         return {
             **super().get_fields(),
-            "scan": serializers.IntegerField(required=False, help_text="A scan's id."),
-            "skill": serializers.CharField(required=False, allow_blank=True, help_text="The skill chosen."),
+            "scan": IntegerField(required=False, help_text="A scan's id."),
+            "skill": CharField(required=False, allow_blank=True, help_text="The skill chosen."),
         }
 
 
 class ScanSerializer(serializers.Serializer):
-    id = serializers.IntegerField()
+    id = IntegerField()
     start_time = InstantField(source="start_us")
     end_time = InstantField(source="end_us")
-    state = serializers.CharField(help_text=", ".join(Scan.State.values))
-    automatic = serializers.BooleanField(help_text="Whether the server's daily schedule started it.")
-    calls = serializers.IntegerField(
-        help_text="How many calls a router chose in the period. 0 until the scan is done."
-    )
-    turns_without_call = serializers.IntegerField()
+    state = CharField(help_text=", ".join(Scan.State.values))
+    automatic = BooleanField(help_text="Whether the server's daily schedule started it.")
+    calls = IntegerField(help_text="How many calls a router chose in the period. 0 until the scan is done.")
+    turns_without_call = IntegerField()
     error = NullIfEmptyField()
-    requested_at = serializers.DateTimeField()
-    finished_at = serializers.DateTimeField(allow_null=True)
+    requested_at = DateTimeField()
+    finished_at = DateTimeField(allow_null=True)
 
 
 class SuspectSerializer(serializers.Serializer):
-    rank = serializers.IntegerField()
-    trace_id = serializers.CharField()
-    span_id = serializers.CharField(
-        help_text="The call's span, or the turn's first span if no skill was called."
-    )
+    rank = IntegerField()
+    trace_id = CharField()
+    span_id = CharField(help_text="The call's span, or the turn's first span if no skill was called.")
     start_time = InstantField(source="start_us")
     session_id = NullIfEmptyField()
     user_id = NullIfEmptyField()
@@ -91,11 +85,9 @@ class SuspectSerializer(serializers.Serializer):
     suggested_skill = NullIfEmptyField(
         help_text="Null if no skill seems needed, or if nothing points to one."
     )
-    score = serializers.FloatField(
-        help_text="From 0 to 1. It ranks suspects, and is not a calibrated probability."
-    )
+    score = FloatField(help_text="From 0 to 1. It ranks suspects, and is not a calibrated probability.")
     reasons = serializers.SerializerMethodField()
-    group = serializers.CharField(help_text="Shared by near-duplicates with the same choice and suggestion.")
+    group = CharField(help_text="Shared by near-duplicates with the same choice and suggestion.")
 
     def get_reasons(self, suspect: Suspect) -> list[str]:
         return reasons.describe(suspect)
@@ -103,7 +95,7 @@ class SuspectSerializer(serializers.Serializer):
 
 class SuspectListSerializer(serializers.Serializer):
     results = SuspectSerializer(many=True)
-    next = serializers.CharField(allow_null=True)
+    next = CharField(allow_null=True)
     scan = ScanSerializer(allow_null=True, help_text="Null until a scan has finished.")
 
 
@@ -123,60 +115,51 @@ def _get_scan(project: Project, scan_id: int) -> Scan:
     raise NotFound(_("This project has no scan %d. A later scan may have replaced it.") % scan_id)
 
 
-class SendFeedback(ProjectView):
+class SendFeedback(FeatureView):
     write_right = Right.SEND
 
-    @extend_schema(tags=["intake"], request=FeedbackSerializer, responses={202: FeedbackSerializer})
-    def post(self, request: Request) -> Response:
+    @endpoint({202: FeedbackSerializer}, body=FeedbackSerializer, tags=["intake"])
+    def post(self) -> object:
         """An end user's thumbs up or down. It may arrive before its trace, and replaces an earlier one."""
-        fields = validated(FeedbackSerializer, request.data)
+        fields = self.body
         fields["comment"] = fields.get("comment") or ""
         entry = feedback.build(project=self.project, **fields)
         # Feedback on an erased trace is answered as usual, but not kept.
         if not ingest_filter.erased_traces(self.project.id, [entry.trace_id]):
             feedback.store(entry)
-        return Response(FeedbackSerializer(entry).data, status=202)
+        return entry
 
 
-class StartScan(ProjectView):
+class StartScan(FeatureView):
     write_right = Right.EDIT
 
-    @extend_schema(
-        tags=["suspects"],
-        parameters=[ScanPeriodSerializer],
-        request=ScanPeriodSerializer,
-        responses={202: ScanSerializer},
-    )
-    def post(self, request: Request) -> Response:
+    @endpoint({202: ScanSerializer}, query=ScanPeriodSerializer, body=ScanPeriodSerializer)
+    def post(self) -> object:
         """Start a scan for mis-routes, by default over the last 7 days. It is `pending` until it is done."""
-        fields = validated(ScanPeriodSerializer, request.query_params)
-        fields |= validated(ScanPeriodSerializer, request.data)
-        start_us, end_us = _period_us(self.project, fields)
-        scan = scans.request(project=self.project, start_us=start_us, end_us=end_us, by=self.actor.user)
-        return Response(ScanSerializer(scan).data, status=202)
+        start_us, end_us = _period_us(self.project, self.query | self.body)
+        return scans.request(project=self.project, start_us=start_us, end_us=end_us, by=self.actor.user)
 
 
-class ScanDetail(ProjectView):
-    @extend_schema(tags=["suspects"], responses=ScanSerializer)
-    def get(self, request: Request, scan_id: int) -> Response:
+class ScanDetail(FeatureView):
+    @endpoint(ScanSerializer)
+    def get(self, scan_id: int) -> object:
         """One scan, with its state."""
-        return Response(ScanSerializer(_get_scan(self.project, scan_id)).data)
+        return _get_scan(self.project, scan_id)
 
 
-class Suspects(ProjectView):
-    @extend_schema(
-        tags=["suspects"], parameters=[SuspectQuerySerializer, Paging], responses=SuspectListSerializer
+class Suspects(FeatureView):
+    @endpoint(
+        SuspectListSerializer, query=SuspectQuerySerializer, parameters=[SuspectQuerySerializer, Paging]
     )
-    def get(self, request: Request) -> Response:
+    def get(self) -> object:
         """A scan's suspects, the most likely mis-routes first. By default, of the last scan requested.
 
         `week` or `scan` picks another scan. `from`, `to`, `period` and `skill` filter the list.
         """
-        fields = validated(SuspectQuerySerializer, request.query_params)
+        fields = self.query
         period_us = _period_us(self.project, fields)
-        paging = validated(Paging, request.query_params)
         # A cursor names its scan, since another may finish between two pages.
-        position = cursors.decode("suspects", paging["cursor"], tuple[cursors.Int64, str])
+        position = cursors.decode("suspects", self.paging["cursor"], tuple[cursors.Int64, str])
         scan_id, cursor = position or (0, "")
         scan: Scan | None
         if scan_id:
@@ -192,6 +175,6 @@ class Suspects(ProjectView):
             rows = rows.filter(start_us__gte=period_us[0], start_us__lt=period_us[1])
         if fields.get("skill"):
             rows = rows.filter(skill=fields["skill"])
-        shown, next_cursor = keyset_page(rows, limit=paging["limit"], cursor=cursor)
+        shown, next_cursor = keyset_page(rows, limit=self.paging["limit"], cursor=cursor)
         next_cursor = cursors.encode("suspects", [scan.pk, next_cursor]) if scan and next_cursor else None
-        return Response(SuspectListSerializer({"results": shown, "next": next_cursor, "scan": scan}).data)
+        return {"results": shown, "next": next_cursor, "scan": scan}
