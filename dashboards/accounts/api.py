@@ -6,7 +6,7 @@ from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, IntegerField
 from rest_framework.response import Response
 
-from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
+from dashboards.common.api_views import AdminView, FeatureView, Rows, endpoint, list_endpoint
 from skillops.accounts import addresses, invitations, members, projects, rate_limits, tokens, users
 from skillops.accounts.models import Role, User
 from skillops.accounts.roles import Right
@@ -69,9 +69,7 @@ class MemberDetail(FeatureView):
         members.remove(actor=self.actor, user_id=user_id, **self.query)
 
 
-class Invitations(FeatureView):
-    read_right = Right.ADMINISTER
-
+class Invitations(AdminView):
     @list_endpoint(InvitationSerializer)
     def get(self) -> Rows:
         """The invitations that are still open."""

@@ -92,9 +92,8 @@ def callback(request: HttpRequest) -> HttpResponse:
 
 def _redirect_to_provider(request: HttpRequest, *, offline: bool = True, **purpose: object) -> HttpResponse:
     """Redirect with a meta refresh. The CSP's `form-action 'self'` blocks an HTTP redirect after a form."""
-    return render(
-        request, "accounts/redirect_to_provider.html", {"url": oidc.begin(request, purpose, offline=offline)}
-    )
+    url = oidc.begin(request, purpose, offline=offline)
+    return render(request, "accounts/redirect_to_provider.html", {"url": url})
 
 
 def _check_proof(user: User | None, proof: str | None) -> User:

@@ -96,21 +96,14 @@ class ChangePassword(views.PasswordChangeView, PasswordFormView):
         return {**super().get_form_kwargs(), "request": self.request}
 
 
-sign_in = SignIn.as_view()
-sign_out = views.LogoutView.as_view()
-welcome = Welcome.as_view()
-change_password = ChangePassword.as_view()
-
-
 @login_required
 def home(request: HttpRequest) -> HttpResponse:
     """Redirect to the member's newest project, which after `serve --demo` is the demo."""
     assert isinstance(request.user, User)
     if project := projects.visible_to(request.user).order_by("id").last():
         return redirect(addresses.page_path(project, "overview"))
-    return error_pages.render_error(
-        request, Forbidden(_("You are not a member of any project. Ask an admin."))
-    )
+    error = Forbidden(_("You are not a member of any project. Ask an admin."))
+    return error_pages.render_error(request, error)
 
 
 class SignUpForm(UserCreationForm):

@@ -1,18 +1,19 @@
+from django.contrib.auth.views import LogoutView
 from django.urls import path
 
 from dashboards.accounts import api, oidc_views, sign_in_views, views
 
 site_routes = [
     path("", sign_in_views.home, name="home"),
-    path("sign-in", sign_in_views.sign_in, name="sign-in"),
+    path("sign-in", sign_in_views.SignIn.as_view(), name="sign-in"),
     path("oidc/start", oidc_views.start, name="oidc-start"),
     path("oidc/connect", oidc_views.connect, name="oidc-connect"),
     path("oidc/claim", oidc_views.claim, name="oidc-claim"),
     path("oidc/callback", oidc_views.callback, name="oidc-callback"),
-    path("sign-out", sign_in_views.sign_out, name="sign-out"),
-    path("welcome/<uidb64>/<token>", sign_in_views.welcome, name="welcome"),
+    path("sign-out", LogoutView.as_view(), name="sign-out"),
+    path("welcome/<uidb64>/<token>", sign_in_views.Welcome.as_view(), name="welcome"),
     path("join/<str:key>", sign_in_views.join, name="join"),
-    path("password", sign_in_views.change_password, name="change-password"),
+    path("password", sign_in_views.ChangePassword.as_view(), name="change-password"),
 ]
 project_pages = [
     path("settings", views.general, name="settings"),

@@ -8,9 +8,8 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 
-from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
+from dashboards.common.api_views import AdminView, EditorView, FeatureView, Rows, endpoint, list_endpoint
 from skillops.accounts import addresses
-from skillops.accounts.roles import Right
 from skillops.alerts import channels, destinations, messages, outbox, rule_matching, rules
 from skillops.alerts.models import Alert, Rule, Topic
 from skillops.api.fields import InstantField, NullIfEmptyField
@@ -84,9 +83,7 @@ class AlertSerializer(serializers.Serializer):
     include_business = BooleanField()
     started_at = InstantField(source="started_us")
     first_value = FloatField()
-    judged_at = InstantField(
-        source="judged_us", help_text="The end of the window in which `value` was measured."
-    )
+    judged_at = InstantField(source="judged_us", help_text="The end of the window that gave `value`.")
     value = FloatField()
     sample = IntegerField()
     ended_at = InstantField(source="ended_us", allow_null=True)
@@ -117,9 +114,7 @@ class Alerts(FeatureView):
         return alerts
 
 
-class Rules(FeatureView):
-    write_right = Right.EDIT
-
+class Rules(EditorView):
     @list_endpoint(AlertRuleSerializer, operation_id="alert_rules_list")
     def get(self) -> Rows:
         """The project's rules."""
@@ -131,9 +126,7 @@ class Rules(FeatureView):
         return rules.create(project=self.project, by=self.actor.user, **self.body)
 
 
-class RuleDetail(FeatureView):
-    write_right = Right.EDIT
-
+class RuleDetail(EditorView):
     @endpoint(AlertRuleSerializer)
     def get(self, rule_id: int) -> object:
         """One rule."""
@@ -183,9 +176,7 @@ class DeliveryTestSerializer(serializers.Serializer):
     detail = CharField()
 
 
-class Destinations(FeatureView):
-    read_right = Right.ADMINISTER
-
+class Destinations(AdminView):
     @list_endpoint(DestinationSerializer)
     def get(self) -> Rows:
         """The project's destinations, without their addresses."""

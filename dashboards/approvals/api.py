@@ -5,16 +5,13 @@ from typing import Any
 
 from django.http import QueryDict
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import (
-    extend_schema_field,
-    extend_schema_serializer,
-)
+from drf_spectacular.utils import extend_schema_field, extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 from rest_framework.response import Response
 
 from dashboards.assignment.api import EnforcementSerializer
-from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
+from dashboards.common.api_views import EditorView, FeatureView, Rows, endpoint, list_endpoint
 from dashboards.drift.api import MAX_SKILLS
 from dashboards.evals.api import EvalEvidenceSerializer
 from dashboards.guard.api import GuardOutlookSerializer, GuardReportSerializer
@@ -39,12 +36,8 @@ class ChangeSerializer(serializers.Serializer):
     group = NullIfEmptyField()
     action = CharField()
     summary = serializers.SerializerMethodField()
-    effect = serializers.SerializerMethodField(
-        help_text="What approving it changes, in the audit log's format."
-    )
-    updates = serializers.SerializerMethodField(
-        help_text="Later changes that widened what this request covers."
-    )
+    effect = serializers.SerializerMethodField(help_text="What approval changes, in the audit log's format.")
+    updates = serializers.SerializerMethodField(help_text="Later changes that widened this request.")
     risk = CharField()
     reason = CharField()
     requested_by = CharField()
@@ -129,9 +122,7 @@ class Reject(FeatureView):
         return change_requests.reject(actor=self.actor, change_id=change_id, **self.body)
 
 
-class Withdraw(FeatureView):
-    write_right = Right.EDIT
-
+class Withdraw(EditorView):
     @endpoint(ChangeSerializer, body=CommentSerializer)
     def post(self, change_id: int) -> object:
         """Withdraw your own change request."""
@@ -175,9 +166,7 @@ class JoinedRolloutSerializer(serializers.Serializer):
     skill = CharField()
     release = ReleaseSerializer()
     risk = CharField()
-    as_internal = BooleanField(
-        help_text="True if the group is the internal one, false if it is on the whitelist."
-    )
+    as_internal = BooleanField(help_text="True for the internal group, false for one on the whitelist.")
     when = CharField(help_text=WHEN_HELP)
 
 
@@ -252,12 +241,8 @@ class ReviewSerializer(serializers.Serializer):
 
     change = ChangeSerializer()
     terms = TermsSerializer(allow_null=True, help_text="Null for a change to a group.")
-    rosters = UserListSerializer(
-        many=True, help_text="The lists of user ids as they would be after approval."
-    )
-    joins = JoinedRolloutSerializer(
-        many=True, help_text="For a change to a group: the rollouts that use the group."
-    )
+    rosters = UserListSerializer(many=True, help_text="The lists of user ids after approval.")
+    joins = JoinedRolloutSerializer(many=True, help_text="For a change to a group: the rollouts that use it.")
     standings = SkillHealthSerializer(
         many=True, help_text="The present health of each affected skill. Empty for a closed request."
     )

@@ -1,13 +1,16 @@
 """The approval pages: the inbox, and one change request."""
 
+from functools import partial
 from typing import Any
 
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
+from rest_framework import serializers
 
 from dashboards.approvals.api import MAX_IDS_SHOWN
 from dashboards.common.pages import PageContext, page
+from dashboards.common.parameters import Text
 from skillops.definitions.risk import Risk
 from skillops.guard import reports
 from skillops.quality.evals.catalogues import LiveSetup
@@ -28,6 +31,11 @@ WHEN_LABELS = {
 }
 
 
+class ApprovalsPageQuery(serializers.Serializer):
+    mine = Text("Set to list only your own closed requests.")
+    all = Text("Set to show every user id.")
+
+
 @page("changes")
 def inbox(ctx: PageContext) -> HttpResponse:
     for_me, for_others = briefings.split_pending(ctx.actor)
@@ -36,14 +44,10 @@ def inbox(ctx: PageContext) -> HttpResponse:
     for_me, for_others = (
         [change for change in part if change not in listed_as_ratings] for part in (for_me, for_others)
     )
-    closed = (
-        change_requests.in_project(ctx.project)
-        .exclude(state=Change.State.PENDING)
-        .order_by("-closed_at", "-id")
-    )
-    if ctx.request.GET.get("mine"):
+    closed = change_requests.in_project(ctx.project).exclude(state=Change.State.PENDING)
+    if ctx.query(ApprovalsPageQuery)["mine"]:
         closed = closed.filter(requested_by=ctx.actor.user)
-    shown, next_cursor = ctx.paged(closed, PAGE_SIZE)
+    shown, next_cursor = ctx.paged(closed.order_by("-closed_at", "-id"), PAGE_SIZE)
     live_setup = LiveSetup(ctx.project)
     evidence = {
         change: {"evidence": briefings.eval_evidence(change, live_setup)} for change in (*for_me, *for_others)
@@ -68,7 +72,7 @@ def change_request(ctx: PageContext, change_id: int) -> HttpResponse:
     change = change_requests.find(ctx.project, change_id)
     briefing = briefings.build(change, ctx.actor)
     terms = briefing.terms
-    max_ids = None if ctx.request.GET.get("all") else MAX_IDS_SHOWN
+    excerpt = partial(_excerpt, max_ids=None if ctx.query(ApprovalsPageQuery)["all"] else MAX_IDS_SHOWN)
     return ctx.render(
         "approvals/change_request.html",
         **_row(change),
@@ -82,12 +86,7 @@ def change_request(ctx: PageContext, change_id: int) -> HttpResponse:
         plan=[summaries.step(step) for step in terms.after.plan] if terms else [],
         plan_before=[summaries.step(step) for step in terms.before.plan] if terms else [],
         user_lists=[
-            (
-                users,
-                WHEN_LABELS.get(users.when or ""),
-                _excerpt(users.added, max_ids),
-                _excerpt(users.kept, max_ids),
-            )
+            (users, WHEN_LABELS.get(users.when or ""), excerpt(users.added), excerpt(users.kept))
             for users in briefing.rosters
         ],
         joined_rollouts=[
@@ -107,11 +106,8 @@ def _row(change: Change) -> dict[str, Any]:
 
 
 def _excerpt(users: list[str], max_ids: int | None) -> dict[str, Any]:
-    return {
-        "count": len(users),
-        "text": "\n".join(users[:max_ids]),
-        "more": len(users) - len(users[:max_ids]),
-    }
+    shown = users[:max_ids]
+    return {"count": len(users), "text": "\n".join(shown), "more": len(users) - len(shown)}
 
 
 def _before_and_after(terms: Terms) -> list[tuple[str, str, str]]:

@@ -23,9 +23,7 @@ class RolloutRuleSerializer(serializers.Serializer):
     risk = CharField()
     stable_version = NullIfEmptyField()
     candidate_version = NullIfEmptyField()
-    uses_default = BooleanField(
-        help_text="Whether those who do not get the candidate keep the agent's own default version."
-    )
+    uses_default = BooleanField(help_text="Whether users outside the rollout keep the agent's default.")
     stage = NullIfEmptyField()
     switched_off = BooleanField()
     paused = BooleanField()
@@ -33,9 +31,7 @@ class RolloutRuleSerializer(serializers.Serializer):
     internal_group = NullIfEmptyField(help_text="Its members get the candidate.")
     whitelist = StringListField(help_text="These users get the candidate.")
     groups = StringListField(help_text="The members of these groups get the candidate.")
-    threshold = IntegerField(
-        help_text="Users whose bucket, from 0 to 9,999, is below this get the candidate."
-    )
+    threshold = IntegerField(help_text="Users whose bucket (0 to 9,999) is below this get the candidate.")
 
 
 class RuleSetSerializer(serializers.Serializer):

@@ -5,16 +5,15 @@ from rest_framework.fields import CharField, DateTimeField, IntegerField
 
 from dashboards.common.api_views import FeatureView, Rows, list_endpoint
 from skillops.accounts import audit
+from skillops.api.fields import OptionalTextField
 from skillops.api.paging import Paging
 
 
 class AuditQuery(Paging):
-    subject = CharField(
-        default="", allow_blank=True, max_length=1000, help_text="Matches any part of the subject."
-    )
-    action = CharField(default="", allow_blank=True, help_text="Such as `token.created`.")
-    actor = CharField(default="", allow_blank=True)
-    cursor = IntegerField(
+    subject = OptionalTextField(max_length=1000, help_text="Matches any part of the subject.")
+    action = OptionalTextField(help_text="Such as `token.created`.")
+    actor = OptionalTextField()
+    cursor = IntegerField(  # type: ignore[assignment]
         min_value=1, max_value=2**63 - 1, required=False, help_text="The `next` of the page before."
     )
 

@@ -35,9 +35,7 @@ class BaselineSerializer(ReasonSerializer):
 
 class BaselineStateSerializer(serializers.Serializer):
     recorded_at = DateTimeField(allow_null=True)
-    eligible = StringListField(
-        help_text="The skills that the baseline can include. Empty once it is recorded."
-    )
+    eligible = StringListField(help_text="The skills that it can include. Empty once it is recorded.")
     approvers = IntegerField(help_text="How many members may approve. High-risk changes need two.")
     detail = CharField(required=False)
 
@@ -46,11 +44,8 @@ class Baseline(FeatureView):
     def state(self) -> dict[str, Any]:
         recorded_at = skills.catalogue(self.project).baseline_at
         eligible = [] if recorded_at else [skill.name for skill in baseline.eligible_skills(self.project)]
-        return {
-            "recorded_at": recorded_at,
-            "eligible": eligible,
-            "approvers": len(lookups.approvers(self.project)),
-        }
+        approvers = len(lookups.approvers(self.project))
+        return {"recorded_at": recorded_at, "eligible": eligible, "approvers": approvers}
 
     @endpoint(BaselineStateSerializer)
     def get(self) -> object:

@@ -6,7 +6,6 @@ from typing import Any
 from django.http import HttpResponse
 
 from dashboards.common.pages import PageContext, page
-from dashboards.drift.views import adopting_route
 from skillops.accounts import addresses, invitations
 from skillops.core.errors import Unavailable
 from skillops.definitions import risk
@@ -74,7 +73,7 @@ def _form_context(ctx: PageContext) -> dict[str, Any]:
     entries = skill_list.entries(project, baseline.eligible_skills(project))
     return {
         "rows": [Row(entry, seen.get(entry.skill.name, {})) for entry in entries],
-        "route": adopting_route(ctx, "registry-baseline"),
+        "route": ctx.api("registry-baseline", **ctx.shared_parameters),
         "has_second_approver": lookups.has_second_approver(project, ctx.actor.user),
         "storage_down": storage_down,
         "start_us": ctx.scope.start_us,

@@ -2,9 +2,7 @@ from django.urls import path
 
 from dashboards.calls import api, views
 
-project_pages = [
-    path("calls", views.calls, name="calls"),
-]
+project_pages = [path("calls", views.calls, name="calls")]
 api_routes = [
     path("calls", api.Calls.as_view(), name="calls"),
     path("calls.csv", api.CallsAsCSV.as_view(), name="calls-csv"),

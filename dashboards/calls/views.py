@@ -62,8 +62,7 @@ def calls(ctx: PageContext) -> HttpResponse:
 def _row(ctx: PageContext, call: Call, search: Search | None) -> Row:
     priced, unpriced = call.priced + call.routing_priced, call.unpriced + call.routing_unpriced
     cost = known_cost(call.cost_usd + call.routing_cost_usd, priced, unpriced) if priced + unpriced else None
-    link = ctx.link("trace", call.trace_id, span=call.span_id)
-    return Row(call, link, cost, _excerpt(call, search) if search else None)
+    return Row(call, ctx.call_link(call), cost, _excerpt(call, search) if search else None)
 
 
 def _excerpt(call: Call, search: Search) -> excerpts.Excerpt | None:
@@ -126,7 +125,7 @@ def _points(ctx: PageContext, dots: Sequence[ScatterPoint], **marker: Any) -> di
             for dot in dots
         ],
         "hovertemplate": "%{hovertext}<br>%{x}<extra></extra>",
-        "customdata": [ctx.link("trace", dot.trace_id, span=dot.span_id) for dot in dots],
+        "customdata": [ctx.call_link(dot) for dot in dots],
     }
 
 

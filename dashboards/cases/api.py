@@ -11,8 +11,8 @@ from drf_spectacular.utils import extend_schema_field, extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 
-from dashboards.common.api_views import FeatureView, Rows, download, endpoint, list_endpoint
-from skillops.accounts.roles import Right
+from dashboards.common.api_views import EditorView, Rows, download, endpoint, list_endpoint
+from dashboards.common.serializers import OPTIONAL
 from skillops.api import parsing
 from skillops.api.fields import (
     InstantField,
@@ -26,15 +26,11 @@ from skillops.api.rendering import encode
 from skillops.core.errors import InvalidRequest
 from skillops.quality.evals import case_fields, case_files, case_import, case_suggestions, cases
 
-OPTIONAL: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null": True}
-
 
 class CaseSerializer(serializers.Serializer):
     id = IntegerField()
     request = CharField()
-    history = serializers.JSONField(
-        help_text="The turns before the request, as `{role, content}`, oldest first."
-    )
+    history = serializers.JSONField(help_text="The earlier turns, as `{role, content}`, oldest first.")
     candidates = StringListField(help_text="The skills that the router may choose from. Empty means all.")
     expected_skill = NullIfEmptyField(help_text="Null if no skill should be called.")
     expected_params = StoredJSONField(help_text="If null, the params are not scored.")
@@ -134,11 +130,7 @@ class CasesImportedSerializer(serializers.Serializer):
     detail = CharField()
 
 
-class CaseView(FeatureView):
-    write_right = Right.EDIT
-
-
-class Cases(CaseView):
+class Cases(EditorView):
     @list_endpoint(CaseSerializer, query=CaseSearch, operation_id="cases_list")
     def get(self) -> Rows:
         """Cases, newest first."""
@@ -150,7 +142,7 @@ class Cases(CaseView):
         return cases.add(actor=self.actor, **self.body)
 
 
-class CaseDetail(CaseView):
+class CaseDetail(EditorView):
     @endpoint(CaseSerializer)
     def get(self, case_id: int) -> object:
         """One case."""
@@ -168,14 +160,14 @@ class CaseDetail(CaseView):
         cases.remove(actor=self.actor, case_id=case_id, base=base)
 
 
-class CaseCounts(CaseView):
+class CaseCounts(EditorView):
     @list_endpoint(CaseSetSerializer, key=attrgetter("skill"))
     def get(self) -> Rows:
         """How many cases each skill has."""
         return cases.counts_by_skill(self.project)
 
 
-class CasesAsCSV(CaseView):
+class CasesAsCSV(EditorView):
     @endpoint({(200, "text/csv"): str}, query=CaseSearch)
     def get(self) -> HttpResponse:
         """The cases as a CSV file, oldest first."""
@@ -183,7 +175,7 @@ class CasesAsCSV(CaseView):
         return download(content, "text/csv; charset=utf-8", "cases.csv")
 
 
-class CasesAsJSONLines(CaseView):
+class CasesAsJSONLines(EditorView):
     @endpoint({(200, "application/x-ndjson"): str}, query=CaseSearch)
     def get(self) -> HttpResponse:
         """The cases as JSON Lines, oldest first."""
@@ -191,7 +183,7 @@ class CasesAsJSONLines(CaseView):
         return download(content, "application/x-ndjson", "cases.jsonl")
 
 
-class Import(CaseView):
+class Import(EditorView):
     @endpoint(CasesImportedSerializer, request={"multipart/form-data": CaseFileSerializer})
     def post(self) -> object:
         """Add a file's cases and update those that exist. A file with an error changes nothing."""
@@ -246,7 +238,7 @@ class CasesAddedSerializer(serializers.Serializer):
     detail = CharField()
 
 
-class Sample(CaseView):
+class Sample(EditorView):
     @list_endpoint(OfferSerializer, key=itemgetter("trace_id", "span_id"))
     def get(self) -> Rows:
         """A sample of 100 recorded requests, leaving out those that are already cases."""
@@ -259,7 +251,7 @@ class Sample(CaseView):
         return case_suggestions.label(actor=self.actor, **self.body | {"expected_skill": expected_skill})
 
 
-class Similar(CaseView):
+class Similar(EditorView):
     @list_endpoint(SimilarOfferSerializer, key=itemgetter("trace_id", "span_id"))
     def get(self, case_id: int) -> Rows:
         """Recorded requests that resemble this case's, the most similar first."""

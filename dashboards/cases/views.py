@@ -6,6 +6,7 @@ from django.http import HttpResponse
 from rest_framework import serializers
 
 from dashboards.common.pages import PageContext, page
+from dashboards.common.parameters import Text
 from skillops.accounts import audit
 from skillops.core.errors import Unavailable
 from skillops.quality.evals import case_fields, case_suggestions, cases, runs, skill_names
@@ -13,19 +14,22 @@ from skillops.quality.evals import case_fields, case_suggestions, cases, runs, s
 PAGE_SIZE = 50
 
 
-class OpenCaseQuery(serializers.Serializer):
+class CasesPageQuery(serializers.Serializer):
+    skill = Text()
+    kind = Text()
+    q = Text()
     case = serializers.IntegerField(required=False, min_value=0, max_value=2**63 - 1)
 
 
 @page("review")
 def case_list(ctx: PageContext) -> HttpResponse:
-    project, query = ctx.project, ctx.request.GET
+    project, query = ctx.project, ctx.query(CasesPageQuery)
     counts = cases.counts_by_skill(project)
-    search = {name: query.get(name, "") for name in ("skill", "kind", "q")}
+    search = {name: query[name] for name in ("skill", "kind", "q")}
     shown, next_cursor = ctx.paged(cases.search(project, **search), PAGE_SIZE)
     return ctx.render(
         "cases/list.html",
-        **_open_case(ctx),
+        **(_open_case(ctx, query["case"]) if "case" in query else {}),
         search=search,
         page=shown,
         next_cursor=next_cursor,
@@ -36,9 +40,7 @@ def case_list(ctx: PageContext) -> HttpResponse:
     )
 
 
-def _open_case(ctx: PageContext) -> dict[str, Any]:
-    if (case_id := ctx.query(OpenCaseQuery).get("case")) is None:
-        return {}
+def _open_case(ctx: PageContext, case_id: int) -> dict[str, Any]:
     case = cases.get(ctx.project, case_id)
     try:
         similar = case_suggestions.similar(case)

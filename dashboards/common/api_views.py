@@ -56,10 +56,21 @@ class FeatureView(ProjectView):
         return build_scope(validated(ScopeQuery, self.request.query_params), self.project)
 
 
-class GovernanceView(FeatureView):
-    """A route that editors may write to, with a body limit that fits a full list of user ids."""
+class AdminView(FeatureView):
+    """A route that only admins may read, as well as write to."""
+
+    read_right = Right.ADMINISTER
+
+
+class EditorView(FeatureView):
+    """A route that editors may write to."""
 
     write_right = Right.EDIT
+
+
+class GovernanceView(EditorView):
+    """A route whose body limit fits a full list of user ids."""
+
     body_limits = BodyLimits(2 * id_lists.MAX_MIB, 2 * id_lists.MAX_VALUES)
 
 

@@ -27,11 +27,9 @@ def _format_detail(name: str, value: Any) -> tuple[str, int]:
 
 def build_row(ctx: PageContext, entry: AuditEntry) -> dict[str, Any]:
     details = {name: value for name, value in entry.details.items() if value not in ("", None)}
-    about_release = entry.subject.startswith(("skill:", "group:"))
-    shown_separately = (
-        {name: details.pop(name, None) for name in ("change", "guard")} if about_release else {}
-    )
-    if about_release:
+    shown_separately = {}
+    if entry.subject.startswith(("skill:", "group:")):
+        shown_separately = {name: details.pop(name, None) for name in ("change", "guard")}
         details.pop("rollout", None)  # an internal reference that only the guard uses
     return {
         "entry": entry,

@@ -14,11 +14,7 @@ API_ROOTS = ("/api/", "/v1/", "/ofrep/")
 
 
 def render_error(
-    request: HttpRequest,
-    error: InvalidRequest | Unavailable,
-    *,
-    ctx: object = None,
-    signing_in: bool = False,
+    request: HttpRequest, error: InvalidRequest | Unavailable, *, ctx: object = None, signing_in: bool = False
 ) -> HttpResponse:
     """The page for an expected error. With `signing_in`, it links back to the sign-in page."""
     titles = {403: _("Not allowed"), 404: _("Not found"), 503: _("Storage is not available")}

@@ -41,10 +41,7 @@ class Box:
     faded: bool
     x: int = 0
     y: int = 0
-
-    @property
-    def height(self) -> int:
-        return 40
+    height: int = 40
 
     @property
     def text_x(self) -> int:
@@ -149,23 +146,12 @@ def draw(
     boxes = []
     for name in names:
         stats = graph.nodes[name]
-        figures = (
-            f"{formatting.compact(stats.calls)} · {formatting.percent(stats.success_rate_excluding_business)}"
-        )
+        rate = formatting.percent(stats.success_rate_excluding_business)
+        figures, health = f"{formatting.compact(stats.calls)} · {rate}", lineage.health(stats)
         radius = round(4 + 12 * math.sqrt(stats.calls / max_calls))
         faded = bright is not None and name not in bright
-        boxes.append(
-            Box(
-                name,
-                shorten(name),
-                figures,
-                lineage.health(stats),
-                skill_link(name),
-                radius,
-                name == selected,
-                faded,
-            )
-        )
+        box = Box(name, shorten(name), figures, health, skill_link(name), radius, name == selected, faded)
+        boxes.append(box)
     index_of = {name: index for index, name in enumerate(names)}
     layout = graph_layout.arrange(
         tuple((box.width, box.height) for box in boxes),
@@ -198,10 +184,8 @@ def shorten(name: str) -> str:
 
 
 def _title(edge: Edge) -> str:
-    figures = _("Calls: %(calls)s, failed: %(failed)s") % {
-        "calls": formatting.count(edge.calls),
-        "failed": formatting.count(edge.failed),
-    }
+    counts = {"calls": formatting.count(edge.calls), "failed": formatting.count(edge.failed)}
+    figures = _("Calls: %(calls)s, failed: %(failed)s") % counts
     return f"{edge.source} {KIND_LABELS[edge.kind]} {edge.target}. {figures}"
 
 

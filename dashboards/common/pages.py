@@ -57,6 +57,10 @@ class PageContext:
         query = self.request.GET
         return [(name, value) for name, values in query.lists() if name not in names for value in values]
 
+    @cached_property
+    def shared_parameters(self) -> dict[str, Any]:
+        return {name: self.request.GET.get(name) for name in SHARED_PARAMETERS}
+
     @property
     def cursor(self) -> str:
         return self.request.GET.get("cursor", "")
@@ -101,9 +105,11 @@ class PageContext:
 
     def scoped(self, route: str, /, *ids: object, **query: object) -> str:
         """A link that keeps this page's period and filters, unless `query` replaces them."""
-        return self.link(
-            route, *ids, **{name: self.request.GET.get(name) for name in SHARED_PARAMETERS} | query
-        )
+        return self.link(route, *ids, **self.shared_parameters | query)
+
+    def call_link(self, call: Any) -> str:
+        """The page of a call's trace, with the call selected. `call` has a `trace_id` and a `span_id`."""
+        return self.link("trace", call.trace_id, span=call.span_id)
 
     def during(self, start_us: int, end_us: int) -> dict[str, object]:
         """The query parameters that give a link this period."""
@@ -122,8 +128,8 @@ class PageContext:
     def paged(self, rows: QuerySet, size: int) -> paging.Page:
         return paging.keyset_page(rows, limit=size, cursor=self.cursor)
 
-    def render(self, template: str, **context: Any) -> HttpResponse:
-        return render(self.request, template, {"ctx": self, **context})
+    def render(self, template: str, *, http_status: int = 200, **context: Any) -> HttpResponse:
+        return render(self.request, template, {"ctx": self, **context}, status=http_status)
 
 
 def page(section: str = "", right: Right = Right.READ) -> Callable[[Callable[..., HttpResponse]], Any]:

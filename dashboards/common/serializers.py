@@ -1,4 +1,4 @@
-"""Serializers that several features share: calls, spans, findings and metrics."""
+"""Serializers that several features share: calls, spans, findings, metrics and periods."""
 
 from typing import Any
 
@@ -9,6 +9,19 @@ from skillops.api.fields import InstantField, NullIfEmptyField, StoredJSONField
 from skillops.findings.kinds import KINDS
 from skillops.telemetry.queries.metrics import known_cost
 from skillops.telemetry.rows import Call
+
+OPTIONAL: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null": True}
+
+
+class JobPeriodSerializer(serializers.Serializer):
+    def get_fields(self) -> dict[str, Any]:
+        """`from` is a Python keyword, so it cannot be declared as an attribute."""
+        return {
+            "from": CharField(source="start", help_text="ISO 8601.", **OPTIONAL),
+            "to": CharField(source="end", help_text="ISO 8601, not included.", **OPTIONAL),
+            "period": CharField(help_text="Such as 30d, when there is no `from`.", **OPTIONAL),
+            **super().get_fields(),
+        }
 
 
 class CallerSerializer(serializers.Serializer):
@@ -89,9 +102,7 @@ class CallSerializer(EventSerializer):
     session_id = NullIfEmptyField()
     usage = CallUsageSerializer(source="*", allow_null=True, help_text="Spent inside the skill.")
     routing_cost_usd = serializers.SerializerMethodField()
-    chosen_by = NullIfEmptyField(
-        help_text="The span of the model call or routing decision that chose this call."
-    )
+    chosen_by = NullIfEmptyField(help_text="The span of the model call or routing decision that chose it.")
     fallback_inferred = BooleanField()
     outcome = NullIfEmptyField(
         help_text="How a first attempt ended: direct, retry, alternate, lost, failed, paused or cancelled."

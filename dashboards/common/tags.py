@@ -57,9 +57,8 @@ def when(moment: Any, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
     """Format a datetime, or microseconds since the epoch, in the project's time zone."""
     if not moment:
         return formatting.UNKNOWN
-    return timezone.localtime(times.to_datetime(moment) if isinstance(moment, int) else moment).strftime(
-        pattern
-    )
+    local = timezone.localtime(times.to_datetime(moment) if isinstance(moment, int) else moment)
+    return local.strftime(pattern)
 
 
 @register.filter
@@ -69,12 +68,12 @@ def minute(moment: Any) -> str:
 
 
 @register.filter
-def pretty(stored: str) -> str:
+def pretty(stored: str, indent: int = 2) -> str:
     """Format stored JSON: a string as its text, and anything else indented. Numbers keep their digits."""
     stored = readable(stored)
     if stored.startswith('"'):
         return msgspec.json.decode(stored, type=str)
-    return msgspec.json.format(stored, indent=2 if len(stored) > 70 else 0) if stored else ""
+    return msgspec.json.format(stored, indent=indent if len(stored) > 70 else 0) if stored else ""
 
 
 @register.filter

@@ -60,38 +60,38 @@ def build(ctx: PageContext, current: Stats, before: Stats, **filters: object) ->
     unpriced = ngettext(
         "%(number)s model call unpriced", "%(number)s model calls unpriced", current.unpriced_calls
     ) % {"number": formatting.count(current.unpriced_calls)}
+    rescued, lost = formatting.count(current.fallbacks - current.lost), formatting.count(current.lost)
     notes = {
         "calls": _("%s failed") % formatting.count(current.failed),
         "success_rate": _("%s without business failures")
         % formatting.percent(current.success_rate_excluding_business),
-        "fallback_rate": _("%(rescued)s rescued, %(lost)s lost")
-        % {
-            "rescued": formatting.count(current.fallbacks - current.lost),
-            "lost": formatting.count(current.lost),
-        },
+        "fallback_rate": _("%(rescued)s rescued, %(lost)s lost") % {"rescued": rescued, "lost": lost},
         "p95_ms": _("median %s") % formatting.duration(current.p50_ms),
         "total_cost_usd": unpriced if current.unpriced_calls else _("inside skills and routing"),
     }
     tiles = []
     for name in METRICS:
         indicator = INDICATORS[name]
-        value, previous_value = (
-            indicator.value_in(current),
-            indicator.value_in(before) if before.calls else None,
-        )
+        value, previous = indicator.value_in(current), indicator.value_in(before) if before.calls else None
+        text, previous_text = indicator.format(value), indicator.format(previous)
+        change, tone = describe_change(indicator, value, previous)
         calls_link = ctx.scoped("calls", **filters, **CALL_FILTERS.get(name, {}))
-        change = describe_change(indicator, value, previous_value)
-        tiles.append(
-            Tile(
-                indicator,
-                indicator.format(value),
-                *change,
-                indicator.format(previous_value),
-                notes[name],
-                calls_link,
-            )
-        )
+        tiles.append(Tile(indicator, text, change, tone, previous_text, notes[name], calls_link))
     return tiles
+
+
+def sort_orders(columns: Sequence[str]) -> list[str]:
+    return [direction + name for name in ("skill", *columns) for direction in ("", "-")]
+
+
+def rank_skills(skills: Mapping[str, Stats | None], sort: str) -> list[str]:
+    """Sort by a column, descending if it starts with "-". Skills without a value always come last."""
+    name, descending = sort.removeprefix("-"), sort.startswith("-")
+    if name == "skill":
+        return sorted(skills, key=str.casefold, reverse=descending)
+    values: dict[str, Any] = {skill: getattr(skills[skill], name, None) for skill in sorted(skills)}
+    known = sorted((s for s in values if values[s] is not None), key=values.__getitem__, reverse=descending)
+    return known + [skill for skill, value in values.items() if value is None]
 
 
 def format_column(name: str, stats: Stats) -> str:
@@ -99,13 +99,16 @@ def format_column(name: str, stats: Stats) -> str:
     return formatter(getattr(stats, name))
 
 
-def describe_change(
-    indicator: Indicator, value: float | None, previous_value: float | None
-) -> tuple[str, str]:
+def linked_cells(columns: Sequence[str], stats: Stats, link: Callable[..., str]) -> list[tuple[str, str]]:
+    """Each column's text, and the `link` to the calls that explain it."""
+    return [(format_column(name, stats), link(**CALL_FILTERS.get(name, {}))) for name in columns]
+
+
+def describe_change(indicator: Indicator, value: float | None, previous: float | None) -> tuple[str, str]:
     """The change as text, such as "↑ 12%", and its CSS class: good, bad or muted."""
-    if value is None or previous_value is None or (indicator.unit != "rate" and not previous_value):
+    if value is None or previous is None or (indicator.unit != "rate" and not previous):
         return "", ""
-    size = 100 * (value - previous_value if indicator.unit == "rate" else value / previous_value - 1)
+    size = 100 * (value - previous if indicator.unit == "rate" else value / previous - 1)
     if abs(size) < 0.05:
         return _("no change"), "muted"
     amount = (

@@ -63,9 +63,7 @@ class DayCostSerializer(SpendingSerializer):
 
 
 class TopQuery(ScopeQuery, Paging):
-    top = IntegerField(
-        min_value=1, max_value=10_000, default=50, help_text="How many get a row of their own."
-    )
+    top = IntegerField(min_value=1, max_value=10_000, default=50, help_text="How many get their own row.")
 
 
 # A row without a name is either the unnamed one or the sum of the others.

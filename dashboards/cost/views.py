@@ -46,7 +46,7 @@ class Row:
 @page("cost")
 def cost(ctx: PageContext) -> HttpResponse:
     scope, models = ctx.scope, costs.breakdown("model", ctx.scope)
-    total = costs.combine(cost_row.spending for cost_row in models)
+    total = costs.combine(row.spending for row in models)
     if not total.total.model_calls:
         return ctx.render("cost/page.html", filters=filter_bar.build(ctx))
     length, zone = scope.end_us - scope.start_us, ctx.project.zone
@@ -66,15 +66,13 @@ def cost(ctx: PageContext) -> HttpResponse:
         unpriced=_unpriced(ctx, models),
         figure=_chart(ctx, timeline, daily if timeline is days else costs.by_bucket(timeline)),
         skills=_rows(
-            skills,
-            _("No skill"),
-            lambda name: (ctx.scoped("skill", name), _calls_link(ctx, skill=name)),
+            skills, _("No skill"), lambda name: (ctx.scoped("skill", name), _calls_link(ctx, skill=name))
         ),
         models=_rows(top_models, _("No model named"), lambda name: ("", "")),
         days=_days(ctx, days, daily),
         truncated={
-            "skill": any(cost_row.others for cost_row in skills),
-            "model": any(cost_row.others for cost_row in top_models),
+            "skill": any(row.others for row in skills),
+            "model": any(row.others for row in top_models),
         },
     )
 
@@ -82,14 +80,14 @@ def cost(ctx: PageContext) -> HttpResponse:
 @page("cost")
 def users(ctx: PageContext) -> HttpResponse:
     """The table by end user. The page loads it separately, because it reads every call of the period."""
-    cost_rows = costs.by_user(ctx.scope, top=_row_limit(ctx, "user"))
+    rows = costs.by_user(ctx.scope, top=_row_limit(ctx, "user"))
     return ctx.render(
         "cost/users.html",
         rows=_rows(
-            cost_rows, _("No user"), lambda name: (ctx.scoped("user", name), _calls_link(ctx, user_id=name))
+            rows, _("No user"), lambda name: (ctx.scoped("user", name), _calls_link(ctx, user_id=name))
         ),
-        total=Row(_("Total"), costs.combine(cost_row.spending for cost_row in cost_rows)),
-        more=any(cost_row.others for cost_row in cost_rows) and ctx.query(CostPageQuery)["all"] != "user",
+        total=Row(_("Total"), costs.combine(row.spending for row in rows)),
+        more=any(row.others for row in rows) and ctx.query(CostPageQuery)["all"] != "user",
     )
 
 
@@ -106,12 +104,12 @@ def _skill_filter(ctx: PageContext) -> str | None:
     return NONE if ctx.scope.skill == "" else ctx.scope.skill
 
 
-def _rows(cost_rows: Sequence[CostRow], unnamed: str, links: Callable[[str], tuple[str, str]]) -> list[Row]:
+def _rows(rows: Sequence[CostRow], unnamed: str, links: Callable[[str], tuple[str, str]]) -> list[Row]:
     return [
-        Row(cost_row.name, cost_row.spending, *links(cost_row.name))
-        if cost_row.name
-        else Row(_("Others") if cost_row.others else unnamed, cost_row.spending, muted=True)
-        for cost_row in cost_rows
+        Row(row.name, row.spending, *links(row.name))
+        if row.name
+        else Row(_("Others") if row.others else unnamed, row.spending, muted=True)
+        for row in rows
     ]
 
 
@@ -151,8 +149,8 @@ def _unpriced(ctx: PageContext, models: Sequence[CostRow]) -> list[dict[str, Any
     """
     price_book = PriceBook(ctx.project.prices.all())
     entries: list[dict[str, Any]] = []
-    for cost_row in models:
-        sums, model = cost_row.spending.total, cost_row.name or ""
+    for row in models:
+        sums, model = row.spending.total, row.name or ""
         priced_now = model and price_book.rates(model, ctx.scope.end_us)
         no_price = "stale" if priced_now else "price" if model else "name"
         for reason, calls in ((no_price, sums.unpriced - sums.unmetered), ("tokens", sums.unmetered)):

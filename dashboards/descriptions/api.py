@@ -6,7 +6,7 @@ from django.utils.translation import gettext as _
 from rest_framework import serializers
 from rest_framework.fields import CharField, FloatField
 
-from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
+from dashboards.common.api_views import EditorView, FeatureView, Rows, endpoint, list_endpoint
 from dashboards.evals.api import RunSerializer
 from dashboards.registry.serializers import PieceSerializer
 from skillops.accounts.roles import Right
@@ -23,9 +23,7 @@ class OverlapSerializer(serializers.Serializer):
 
 class DescriptionWarningsSerializer(serializers.Serializer):
     skill = CharField()
-    lacks = StringListField(
-        help_text="Which of `does`, `when`, `examples` and `not_for` the description lacks."
-    )
+    lacks = StringListField(help_text="Which of `does`, `when`, `examples` and `not_for` it lacks.")
     overlaps = OverlapSerializer(
         many=True, help_text="Other skills whose descriptions overlap by over 60%, the greatest first."
     )
@@ -48,9 +46,7 @@ class DescriptionAdviceSerializer(serializers.Serializer):
 class NewDescriptionSerializer(serializers.Serializer):
     description = CharField(max_length=proposals.MAX_CHARACTERS)
     version = OptionalTextField(help_text="Default: `next_version`.")
-    base = OptionalTextField(
-        help_text="The `base` that you read. If it has changed since, the answer is 409."
-    )
+    base = OptionalTextField(help_text="The `base` that you read. 409 if it has changed since.")
 
 
 class SubmittedDescriptionSerializer(NewDescriptionSerializer):
@@ -98,18 +94,14 @@ class Preview(FeatureView):
         return proposals.preview(self.project, name, **self.body)
 
 
-class Evaluate(FeatureView):
-    write_right = Right.EDIT
-
+class Evaluate(EditorView):
     @endpoint({202: RunSerializer}, body=NewDescriptionSerializer)
     def post(self, name: str) -> object:
         """Try a new description on all the project's cases, without registering it."""
         return proposals.evaluate(actor=self.actor, name=name, **self.body)
 
 
-class Submit(FeatureView):
-    write_right = Right.EDIT
-
+class Submit(EditorView):
     @endpoint({201: DescriptionRegisteredSerializer}, body=SubmittedDescriptionSerializer)
     def post(self, name: str) -> object:
         """Register a version that differs only in its description. It is rolled out like any other."""

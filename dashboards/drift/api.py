@@ -23,9 +23,7 @@ class DriftSerializer(serializers.Serializer):
     calls = IntegerField()
     succeeded = IntegerField()
     since = DateTimeField(allow_null=True, help_text="If set, only calls from this time on are counted.")
-    obstacle = NullIfEmptyField(
-        help_text="Why an unregistered skill or version cannot be adopted. Null if it can."
-    )
+    obstacle = NullIfEmptyField(help_text="Why an unregistered skill or version cannot be adopted, or null.")
 
 
 class Drift(FeatureView):

@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from django.utils.translation import gettext_lazy as _
 
-from dashboards.common.pages import SHARED_PARAMETERS, PageContext
+from dashboards.common.pages import PageContext
 from skillops.core import times
 from skillops.registry import drift
 from skillops.registry.drift import Drift, Kind
@@ -46,11 +46,6 @@ def groups(ctx: PageContext) -> list[DriftGroup]:
         rows = [(item, _calls_link(ctx, item)) for item in items[:MAX_ROWS_PER_KIND]]
         result.append(DriftGroup(kind, ADVICE[kind], len(items), rows))
     return result
-
-
-def adopting_route(ctx: PageContext, route: str = "registry-adopt") -> str:
-    """The address of an API route that adopts from traffic, with this page's period and filters."""
-    return ctx.api(route, **{name: ctx.request.GET.get(name) for name in SHARED_PARAMETERS})
 
 
 def _calls_link(ctx: PageContext, item: Drift) -> str:

@@ -8,7 +8,7 @@ from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 from rest_framework.response import Response
 
-from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
+from dashboards.common.api_views import EditorView, FeatureView, Rows, endpoint, list_endpoint
 from dashboards.push.api import FILE_BODY_LIMITS, DefinitionFileSerializer, PushRefusalSerializer, decode_file
 from skillops.accounts.roles import Right
 from skillops.api.fields import NullIfEmptyField, StringListField
@@ -70,9 +70,7 @@ class RunSerializer(serializers.Serializer):
     stolen = IntegerField(help_text="The broken cases that a changed skill took from another skill.")
     errors = IntegerField(help_text="Cases where the router failed.")  # type: ignore[assignment]
     error = NullIfEmptyField(help_text="The first of those failures.")
-    to_ask = IntegerField(
-        help_text="Requests still to be sent to a remote router, once the eval has started."
-    )
+    to_ask = IntegerField(help_text="Requests left to send to a remote router, once the eval has started.")
     overrides = EvalOverrideSerializer(many=True)
     requested_by = CharField(allow_null=True)
     requested_at = DateTimeField()
@@ -148,8 +146,7 @@ class EvalReasonSerializer(serializers.Serializer):
     reason = CharField(max_length=2000)
 
 
-class Evals(FeatureView):
-    write_right = Right.EDIT
+class Evals(EditorView):
     body_limits = FILE_BODY_LIMITS
 
     @list_endpoint(RunSerializer, operation_id="evals_list")
@@ -197,9 +194,7 @@ class Evidence(FeatureView):
         return release_checks.status(version)
 
 
-class Repeat(FeatureView):
-    write_right = Right.EDIT
-
+class Repeat(EditorView):
     @endpoint({202: RunSerializer}, body=EvalRepeatSerializer)
     def post(self, run_id: int) -> object:
         """Evaluate the same change with today's catalogue, cases and router."""

@@ -2,14 +2,23 @@
 
 from django.db.models import Count
 from django.http import HttpResponse
+from rest_framework import serializers
 
 from dashboards.common.pages import PageContext, page
+from dashboards.common.parameters import Text
 from skillops.quality.evals import release_checks, routers, runs
 from skillops.quality.evals.models import Outcome, Router
 from skillops.registry import skills
 
 RUNS_PER_PAGE = 25
 OUTCOMES_PER_PAGE = 50
+
+
+class EvalPageQuery(serializers.Serializer):
+    part = Text("`summary` for the summary alone.")
+    kind = Text("The kind of outcome to list.")
+    skill = Text("With `version`, the version whose status to show.")
+    version = Text()
 
 
 @page("review")
@@ -29,21 +38,19 @@ def eval_list(ctx: PageContext) -> HttpResponse:
 
 @page("review")
 def eval_page(ctx: PageContext, run_id: int) -> HttpResponse:
-    run, query = runs.get(ctx.project, run_id), ctx.request.GET
-    if query.get("part") == "summary":
+    run, query = runs.get(ctx.project, run_id), ctx.query(EvalPageQuery)
+    if query["part"] == "summary":
         return ctx.render("evals/summary.html", run=run)
     counts = dict(run.outcomes.values_list("kind").annotate(Count("id")).order_by())
-    outcomes, kind = run.outcomes.select_related("case"), query.get("kind")
-    shown, next_cursor = ctx.paged(
-        outcomes.filter(kind=kind) if kind in counts else outcomes, OUTCOMES_PER_PAGE
-    )
+    outcomes, kind = run.outcomes.select_related("case"), query["kind"] if query["kind"] in counts else ""
+    shown, next_cursor = ctx.paged(outcomes.filter(kind=kind) if kind else outcomes, OUTCOMES_PER_PAGE)
     return ctx.render(
         "evals/run.html",
         run=run,
         page=shown,
         next_cursor=next_cursor,
         kinds=[(value, label, counts[value]) for value, label in Outcome.Kind.choices if value in counts],
-        kind=kind if kind in counts else "",
+        kind=kind,
         overrides=run.overrides.select_related("by"),
         overridable=routers.current(ctx.project).blocks and release_checks.may_be_overridden(run),
     )
@@ -52,6 +59,6 @@ def eval_page(ctx: PageContext, run_id: int) -> HttpResponse:
 @page("review")
 def version_status(ctx: PageContext) -> HttpResponse:
     """The fragment on the rollout and approval pages that shows a version's eval."""
-    query = ctx.request.GET
-    version = skills.version(skills.named(ctx.project, query.get("skill", "")), query.get("version", ""))
+    query = ctx.query(EvalPageQuery)
+    version = skills.version(skills.named(ctx.project, query["skill"]), query["version"])
     return ctx.render("evals/version_status.html", evidence=release_checks.status(version))

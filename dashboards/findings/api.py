@@ -8,11 +8,10 @@ from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, IntegerField
 from rest_framework.response import Response
 
-from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
+from dashboards.common.api_views import EditorView, FeatureView, Rows, endpoint, list_endpoint
 from dashboards.common.parameters import Choice, Repeated, ScopeQuery, Text, build_scope, match_choice
 from dashboards.common.serializers import CallFindingSerializer
 from skillops.accounts.models import Project
-from skillops.accounts.roles import Right
 from skillops.api.fields import InstantField
 from skillops.core import ids
 from skillops.findings import configuration, queries
@@ -79,9 +78,7 @@ class Counts(FeatureView):
         return queries.counts(build_finding_filter(self.query, self.project))
 
 
-class Mutes(FeatureView):
-    write_right = Right.EDIT
-
+class Mutes(EditorView):
     @list_endpoint(MuteSerializer)
     def get(self) -> Rows:
         """The kinds that are muted, by skill."""
@@ -94,9 +91,7 @@ class Mutes(FeatureView):
         return Response(MuteSerializer(mute).data, status=201 if is_new else 200)
 
 
-class MuteDetail(FeatureView):
-    write_right = Right.EDIT
-
+class MuteDetail(EditorView):
     @endpoint({204: None})
     def delete(self, mute_id: int) -> None:
         """Show the findings again, including those recorded while they were muted."""

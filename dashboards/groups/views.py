@@ -1,16 +1,22 @@
 """The page of groups, with the rollouts that use each."""
 
 from django.http import HttpResponse
+from rest_framework import serializers
 
 from dashboards.common.pages import PageContext, page
+from dashboards.common.parameters import Text
 from skillops.registry.release import INTERNAL_GROUP
 from skillops.rollouts import groups
 from skillops.rollouts.approvals import change_requests
 
 
+class GroupsPageQuery(serializers.Serializer):
+    group = Text("The group to edit.")
+
+
 @page("rollouts")
 def groups_page(ctx: PageContext) -> HttpResponse:
-    project, selected = ctx.project, ctx.request.GET.get("group", "")
+    project, selected = ctx.project, ctx.query(GroupsPageQuery)["group"]
     if selected not in ("", INTERNAL_GROUP):
         groups.named(project, selected)  # raises NotFound
     saved = dict(project.user_groups.values_list("name", "members"))

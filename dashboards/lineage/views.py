@@ -53,10 +53,8 @@ def graph_page(ctx: PageContext) -> HttpResponse:
     focused = neighbourhood is not None and (focus_forced or bool(query["focus"]))
     if focused:
         drawn = lineage_graph.select_edges(nearby_edges, limits)
-    skills, connected = (
-        lineage_graph.skills_of(drawn) | ({skill} if neighbourhood else set()),
-        lineage_graph.skills_of(edges),
-    )
+    skills = lineage_graph.skills_of(drawn) | ({skill} if neighbourhood else set())
+    connected = lineage_graph.skills_of(edges)
 
     def link(**selection: object) -> str:
         return ctx.scoped("lineage", **{"hide": hidden, "more": query["more"]} | selection)
@@ -86,6 +84,9 @@ def graph_page(ctx: PageContext) -> HttpResponse:
         ]
         return {"rows": rows, "omitted": len(found) - len(shown)}
 
+    def indirect(distances: dict[str, int]) -> dict[str, Any]:
+        return chips([name for name, steps in distances.items() if steps > 1], PANEL_ROWS)
+
     context: dict[str, Any] = {}
     if edge:
         context = _edge_panel(ctx, edge) | {"ends": chips(list(dict.fromkeys(edge[:2])))}
@@ -93,12 +94,8 @@ def graph_page(ctx: PageContext) -> HttpResponse:
         context = {
             "upstream": neighbours(neighbourhood.upstream, "source"),
             "downstream": neighbours(neighbourhood.downstream, "target"),
-            "indirect_callers": chips(
-                [name for name, steps in neighbourhood.callers.items() if steps > 1], PANEL_ROWS
-            ),
-            "indirect_callees": chips(
-                [name for name, steps in neighbourhood.callees.items() if steps > 1], PANEL_ROWS
-            ),
+            "indirect_callers": indirect(neighbourhood.callers),
+            "indirect_callees": indirect(neighbourhood.callees),
             "origins": [(name, skill_link(name), count) for name, count in neighbourhood.origins],
             "reaches": [(reach, skill_link(reach.skill)) for reach in neighbourhood.reaches],
         }
@@ -166,5 +163,5 @@ def _edge_panel(ctx: PageContext, edge: Edge) -> dict[str, Any]:
     return {
         "edge_label": lineage_graph.KIND_LABELS[edge.kind],
         "edge_calls": ctx.scoped("calls", skill=edge.target, **{EDGE_SOURCES[edge.kind]: edge.source}),
-        "examples": [(each, ctx.link("trace", each.trace_id, span=each.span_id)) for each in found],
+        "examples": [(each, ctx.call_link(each)) for each in found],
     }

@@ -2,9 +2,7 @@ from django.urls import path
 
 from dashboards.overview import api, views
 
-project_pages = [
-    path("", views.overview_page),
-]
+project_pages = [path("", views.overview_page)]
 api_routes = [
     path("metrics/skills", api.SkillMetrics.as_view(), name="metrics-skills"),
     path("metrics/summary", api.Summary.as_view(), name="metrics-summary"),

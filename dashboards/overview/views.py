@@ -28,17 +28,14 @@ COLUMNS = (
     *("calls", "success_rate", "success_rate_excluding_business", "fallback_rate"),
     *("avg_ms", "p50_ms", "p95_ms", "p99_ms", "tokens", "total_cost_usd"),
 )
-SORT_ORDERS = [direction + name for name in ("skill", *COLUMNS) for direction in ("", "-")]
 
 # Encoded once, because the table may hold a thousand links.
-ENCODED_CALL_FILTERS = {
-    name: f"&{urlencode(query, doseq=True)}" for name, query in tiles.CALL_FILTERS.items()
-}
+ENCODED_FILTERS = {name: f"&{urlencode(query, doseq=True)}" for name, query in tiles.CALL_FILTERS.items()}
 
 
 class OverviewQuery(serializers.Serializer):
     metric = DisplayOption(tiles.METRICS, default="calls")
-    sort = DisplayOption(SORT_ORDERS, default="-calls")
+    sort = DisplayOption(tiles.sort_orders(COLUMNS), default="-calls")
     all = Text("Set to list every skill.")
 
 
@@ -58,26 +55,23 @@ def overview_page(ctx: PageContext) -> HttpResponse:
         return _no_calls(ctx, bar.result())
     query = ctx.query(OverviewQuery)
     metric, sort = query["metric"], query["sort"]
-    ranked = _ranked(overview.current, sort)
+    ranked = tiles.rank_skills(overview.current, sort)
     shown = ranked if query["all"] else ranked[:ROWS]
     buckets = (
         overview.timeline.stats(metrics.HEADLINE_COUNTS, percentiles=metric == "p95_ms")
         if metric in ("p95_ms", "total_cost_usd")
         else overview.totals()
     )
-    current, previous = (
-        metrics.combine(overview.current.values()),
-        metrics.combine(overview.previous.values()),
-    )
+    current = metrics.combine(overview.current.values())
+    previous = metrics.combine(overview.previous.values())
     figure = tiles.metric_chart(ctx, overview.timeline, buckets, metric)
+    markers = release_markers.for_timeline(ctx.project, overview.timeline)
     return ctx.render(
         "overview/page.html",
         filters=bar.result(),
         metric=metric,
         tiles=tiles.build(ctx, current, previous),
-        figure=release_markers.add_to_figure(
-            figure, release_markers.for_timeline(ctx.project, overview.timeline)
-        ),
+        figure=release_markers.add_to_figure(figure, markers),
         attention=_attention(ctx, overview),
         unmonitored=overview.unmonitored_environments,
         columns=[(name, tiles.COLUMNS[name][0]) for name in COLUMNS],
@@ -100,27 +94,13 @@ def _no_calls(ctx: PageContext, bar: filter_bar.FilterBar) -> HttpResponse:
     return ctx.render("overview/page.html", filters=bar, latest=latest, latest_us=hour * HOUR)
 
 
-def _ranked(skills: dict[str, Stats], sort: str) -> list[str]:
-    """Sort the skills. Those that lack the metric come last in either direction."""
-    name, descending = sort.removeprefix("-"), sort.startswith("-")
-    if name == "skill":
-        return sorted(skills, key=str.casefold, reverse=descending)
-    values = {skill: getattr(skills[skill], name) for skill in sorted(skills)}
-    known = sorted((s for s in values if values[s] is not None), key=values.__getitem__, reverse=descending)
-    return known + [skill for skill, value in values.items() if value is None]
-
-
 def _rows(ctx: PageContext, overview: Overview, skills: list[str]) -> list[Row]:
     worse = {(regression.skill, regression.metric) for regression in overview.regressions}
     rows = []
     for skill in skills:
-        stats, calls_link = overview.current[skill], ctx.scoped("calls", skill=skill)
+        stats, link = overview.current[skill], ctx.scoped("calls", skill=skill)
         cells = [
-            (
-                tiles.format_column(name, stats),
-                calls_link + ENCODED_CALL_FILTERS.get(name, ""),
-                (skill, name) in worse,
-            )
+            (tiles.format_column(name, stats), link + ENCODED_FILTERS.get(name, ""), (skill, name) in worse)
             for name in COLUMNS
         ]
         rows.append(Row(skill, stats, _sparkline(overview.buckets.get(skill, ())), cells))
@@ -136,15 +116,13 @@ def _attention(ctx: PageContext, overview: Overview) -> list[dict[str, Any]]:
             regression.skill,
             {"first": regression, "changes": [], "passed_up": stats.passed_up * 2 > stats.faults > 0},
         )
-        during = ctx.during(regression.start_us, regression.end_us)
+        filters = ctx.during(regression.start_us, regression.end_us) | tiles.CALL_FILTERS[regression.metric]
         entry["changes"].append(
             {
                 "label": tiles.COLUMNS[regression.metric.removesuffix("_excluding_business")][0],
                 "before": indicator.format(regression.before),
                 "after": indicator.format(regression.after),
-                "link": ctx.scoped(
-                    "calls", skill=regression.skill, **during, **tiles.CALL_FILTERS[regression.metric]
-                ),
+                "link": ctx.scoped("calls", skill=regression.skill, **filters),
             }
         )
     return list(entries.values())

@@ -1,16 +1,14 @@
 """The API for a project's model prices and error rules, and for reprocessing past traces with them."""
 
 from operator import attrgetter
-from typing import Any
 
 from django.utils.translation import gettext as _
 from rest_framework import serializers
 from rest_framework.fields import CharField, DateTimeField, FloatField, IntegerField
 
-from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
+from dashboards.common.api_views import AdminView, FeatureView, Rows, endpoint, list_endpoint
 from dashboards.common.parameters import ScopeQuery
-from dashboards.common.serializers import ShareField
-from skillops.accounts.roles import Right
+from dashboards.common.serializers import JobPeriodSerializer, ShareField
 from skillops.api.fields import InstantField, NullIfEmptyField
 from skillops.core.errors import NotFound
 from skillops.telemetry import error_rules, reprocessing
@@ -52,9 +50,7 @@ class ErrorRuleSerializer(serializers.Serializer):
     error_class = serializers.ChoiceField(ErrorClass.choices)
 
 
-class Prices(FeatureView):
-    read_right = Right.ADMINISTER
-
+class Prices(AdminView):
     @list_endpoint(PriceSerializer)
     def get(self) -> Rows:
         """The project's own prices, which override the built-in table."""
@@ -73,18 +69,14 @@ class PriceDetail(FeatureView):
         prices.remove_price(project=self.project, by=self.actor.user, model=model)
 
 
-class Models(FeatureView):
-    read_right = Right.ADMINISTER
-
+class Models(AdminView):
     @list_endpoint(KnownModelSerializer, query=ScopeQuery, key=attrgetter("model"))
     def get(self) -> Rows:
         """The models used in the period or priced by the project, with their built-in and own prices."""
         return prices.list_models(self.project, self.scope)
 
 
-class ErrorRules(FeatureView):
-    read_right = Right.ADMINISTER
-
+class ErrorRules(AdminView):
     @list_endpoint(ErrorRuleSerializer, tags=["error rules"])
     def get(self) -> Rows:
         """The project's own rules, in the order in which they are tried."""
@@ -104,14 +96,8 @@ class ErrorRuleDetail(FeatureView):
 
 
 # "Resettlement" is the API's name for a reprocessing job.
-class ResettlementPeriodSerializer(serializers.Serializer):
-    def get_fields(self) -> dict[str, Any]:
-        optional: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null": True}
-        return {
-            "from": CharField(source="start", help_text="ISO 8601. Default: no bound.", **optional),
-            "to": CharField(source="end", help_text="ISO 8601, not included.", **optional),
-            "period": CharField(help_text="Such as 30d, when there is no `from`.", **optional),
-        }
+class ResettlementPeriodSerializer(JobPeriodSerializer):
+    """The period of the traces to reprocess. By default it has no bounds."""
 
 
 class ResettlementSerializer(serializers.Serializer):
@@ -126,9 +112,7 @@ class ResettlementSerializer(serializers.Serializer):
     finished_at = DateTimeField(allow_null=True)
 
 
-class ReprocessingJobs(FeatureView):
-    read_right = Right.ADMINISTER
-
+class ReprocessingJobs(AdminView):
     @list_endpoint(ResettlementSerializer, operation_id="resettlements_list")
     def get(self) -> Rows:
         """The reprocessing jobs, newest first."""
@@ -137,14 +121,11 @@ class ReprocessingJobs(FeatureView):
     @endpoint({202: ResettlementSerializer}, body=ResettlementPeriodSerializer)
     def post(self) -> object:
         """Apply the current prices and error rules to past traces: all of them, unless a period is given."""
-        return reprocessing.request(
-            project=self.project, by=self.actor.user, **{name: text or "" for name, text in self.body.items()}
-        )
+        period = {name: text or "" for name, text in self.body.items()}
+        return reprocessing.request(project=self.project, by=self.actor.user, **period)
 
 
-class ReprocessingJobDetail(FeatureView):
-    read_right = Right.ADMINISTER
-
+class ReprocessingJobDetail(AdminView):
     @endpoint(ResettlementSerializer)
     def get(self, job_id: int) -> object:
         """The progress of a reprocessing job."""

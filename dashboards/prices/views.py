@@ -1,5 +1,7 @@
 """The settings page for model prices and error rules, and for applying them to past traces."""
 
+from typing import Any
+
 from django.conf import settings
 from django.http import HttpResponse
 from rest_framework import serializers
@@ -8,7 +10,7 @@ from dashboards.common.pages import PageContext, page
 from dashboards.common.parameters import Text
 from skillops.accounts.roles import Right
 from skillops.core import times
-from skillops.telemetry.models import Currency, ErrorClass, Resettlement
+from skillops.telemetry.models import Currency, ErrorClass
 from skillops.telemetry.pricing import prices
 from skillops.telemetry.scope import Scope
 
@@ -44,6 +46,6 @@ def progress(ctx: PageContext) -> HttpResponse:
     return ctx.render("prices/reprocessing.html", polled=True, **_jobs(ctx))
 
 
-def _jobs(ctx: PageContext) -> dict[str, list[Resettlement] | bool]:
+def _jobs(ctx: PageContext) -> dict[str, Any]:
     jobs = list(ctx.project.resettlements.all()[:JOBS_SHOWN])
     return {"jobs": jobs, "running": any(job.finished_at is None for job in jobs)}

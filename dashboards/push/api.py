@@ -12,10 +12,9 @@ from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField
 from rest_framework.response import Response
 
-from dashboards.common.api_views import FeatureView, endpoint
+from dashboards.common.api_views import EditorView, endpoint
 from dashboards.registry.serializers import AuthorSerializer
 from skillops.accounts import addresses
-from skillops.accounts.roles import Right
 from skillops.api.fields import StringListField
 from skillops.api.paging import validated
 from skillops.api.parsing import BodyLimits
@@ -97,8 +96,7 @@ class PushReportSerializer(serializers.Serializer):
     next_steps = StringListField()
 
 
-class Push(FeatureView):
-    write_right = Right.EDIT
+class Push(EditorView):
     body_limits = FILE_BODY_LIMITS
 
     @endpoint(
@@ -131,9 +129,8 @@ class Push(FeatureView):
     def handle_exception(self, exc: Exception) -> Response:
         if isinstance(exc, InvalidDefinitions):
             detail = _("Nothing was applied.") + f"\n{exc}"
-            return Response(
-                PushRefusalSerializer({"detail": detail, "problems": exc.problems}).data, exc.status
-            )
+            refusal = PushRefusalSerializer({"detail": detail, "problems": exc.problems})
+            return Response(refusal.data, exc.status)
         if isinstance(exc, TooManyFilesSent | TooManyFieldsSent):
             max_files = settings.DATA_UPLOAD_MAX_NUMBER_FILES
             exc = TooLarge(
@@ -153,13 +150,9 @@ def _read_uploads(uploads: list[UploadedFile], paths: list[str]) -> list[SourceF
 
 
 def decode_file(file: dict[str, Any]) -> SourceFile:
+    text, is_base64 = file["content"], file["encoding"] == "base64"
     try:
-        text = file["content"]
-        content = (
-            base64.b64decode("".join(text.split()), validate=True)
-            if file["encoding"] == "base64"
-            else text.encode()
-        )
+        content = base64.b64decode("".join(text.split()), validate=True) if is_base64 else text.encode()
     except ValueError as error:
         raise InvalidRequest(_("The content of %s is not base64.") % file["path"], field="files") from error
     return SourceFile(file["path"].replace("\\", "/"), content)

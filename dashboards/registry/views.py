@@ -3,15 +3,17 @@
 import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from django.db.models import F
-from django.http import HttpResponse, QueryDict
+from django.http import HttpResponse
 from django.utils.translation import gettext_lazy as _
+from rest_framework import serializers
 
 from dashboards.common import audit_rows, filter_bar, tiles
 from dashboards.common.pages import PageContext, page
-from dashboards.common.parameters import NONE
+from dashboards.common.parameters import NONE, DisplayOption, Text
 from dashboards.drift import views as drift_views
 from skillops.accounts import addresses
 from skillops.core.errors import Unavailable
@@ -30,7 +32,7 @@ from skillops.storage.clickhouse import parallel
 from skillops.telemetry.queries import metrics
 from skillops.telemetry.queries.metrics import Stats
 
-HEALTH_COLUMNS = {name: tiles.COLUMNS[name] for name in ("calls", "success_rate", "p95_ms")}
+HEALTH_COLUMNS = ("calls", "success_rate", "p95_ms")
 FILTERS = ("q", "risk", "state", "owner")
 EXPORT_LABELS = {
     "mcp": "MCP",
@@ -49,6 +51,21 @@ IDEMPOTENCY_LABELS = {
 }
 
 
+class CatalogueQuery(serializers.Serializer):
+    q = Text("Text to find in the skills.")
+    risk = Text()
+    state = Text()
+    owner = Text()
+    sort = DisplayOption(tiles.sort_orders(HEALTH_COLUMNS), default="skill")
+
+
+class DefinitionQuery(serializers.Serializer):
+    version = Text("The version to show.")
+    # The API calls these two `from` and `to`, but on a page those name the period.
+    old = Text("With `new`, the versions to compare.")
+    new = Text()
+
+
 @dataclass
 class Row:
     entry: SkillEntry
@@ -58,28 +75,28 @@ class Row:
 
 @page("registry")
 def catalogue(ctx: PageContext) -> HttpResponse:
-    project, query = ctx.project, ctx.request.GET
+    project, query = ctx.project, ctx.query(CatalogueQuery)
     entries = skill_list.entries(project, project.skills.all())
     health, traffic = _traffic(ctx)
-    rows = [_row(ctx, entry, health.get(entry.skill.name)) for entry in entries if _matches(entry, query)]
-    sort = query["sort"] if query.get("sort", "").removeprefix("-") in (*HEALTH_COLUMNS, "skill") else "skill"
+    matching = {entry.skill.name: entry for entry in entries if _matches(entry, query)}
+    ranked = tiles.rank_skills({name: health.get(name) for name in matching}, query["sort"])
     baseline_at = skills.catalogue(project).baseline_at
     return ctx.render(
         "registry/catalogue.html",
         **traffic,
-        rows=_sorted(rows, sort),
+        rows=[_row(ctx, matching[name], health.get(name)) for name in ranked],
         total=len(entries),
-        sort=sort,
-        columns=[(name, label) for name, (label, _show) in HEALTH_COLUMNS.items()],
+        sort=query["sort"],
+        columns=[(name, tiles.COLUMNS[name][0]) for name in HEALTH_COLUMNS],
         risks=Risk.choices[::-1],
         states=State.choices,
-        owners=sorted({entry.skill.owner or NONE for entry in entries} | {query.get("owner", "")} - {""}),
-        filtered=any(query.get(name) for name in FILTERS),
-        other_parameters=[(name, value) for name, value in query.items() if name not in FILTERS],
+        owners=sorted({entry.skill.owner or NONE for entry in entries} | {query["owner"]} - {""}),
+        filtered=any(query[name] for name in FILTERS),
+        other_parameters=ctx.parameters_except(*FILTERS),
         unrated=sum(entry.release.risk == Risk.UNRATED for entry in entries),
         baseline_at=baseline_at,
         lacks_approver=baseline_at and len(lookups.approvers(project)) < 2,
-        adopt_route=drift_views.adopting_route(ctx),
+        adopt_route=ctx.api("registry-adopt", **ctx.shared_parameters),
         exports=EXPORT_LABELS,
         max_bytes=source_files.MAX_BYTES,
         too_large=source_files.too_large_error(),
@@ -99,40 +116,23 @@ def _traffic(ctx: PageContext) -> tuple[dict[str, Stats], dict[str, Any]]:
         return {}, {"storage_down": True}
 
 
-def _matches(entry: SkillEntry, query: QueryDict) -> bool:
+def _matches(entry: SkillEntry, query: dict[str, str]) -> bool:
     values = {"risk": entry.release.risk, "state": entry.release.state, "owner": entry.skill.owner or NONE}
-    passes_filters = all(query.get(name, "") in ("", value) for name, value in values.items())
-    return passes_filters and entry.mentions(query.get("q", ""))
+    passes_filters = all(query[name] in ("", value) for name, value in values.items())
+    return passes_filters and entry.mentions(query["q"])
 
 
 def _row(ctx: PageContext, entry: SkillEntry, stats: Stats | None) -> Row:
-    cells = [
-        (
-            show(getattr(stats, name)),
-            ctx.scoped("calls", skill=entry.skill.name, **tiles.CALL_FILTERS.get(name, {})),
-        )
-        for name, (_label, show) in HEALTH_COLUMNS.items()
-        if stats
-    ]
-    return Row(entry, stats, cells)
-
-
-def _sorted(rows: list[Row], sort: str) -> list[Row]:
-    """Sort by a column, descending if it starts with "-". Skills with no value always come last."""
-    name, descending = sort.removeprefix("-"), sort.startswith("-")
-    if name == "skill":
-        return sorted(rows, key=lambda row: row.entry.skill.name.casefold(), reverse=descending)
-    with_value = [row for row in rows if getattr(row.stats, name, None) is not None]
-    without_value = [row for row in rows if getattr(row.stats, name, None) is None]
-    return sorted(with_value, key=lambda row: getattr(row.stats, name), reverse=descending) + without_value
+    calls_link = partial(ctx.scoped, "calls", skill=entry.skill.name)
+    return Row(entry, stats, tiles.linked_cells(HEALTH_COLUMNS, stats, calls_link) if stats else [])
 
 
 @page("registry")
 def definition(ctx: PageContext, name: str) -> HttpResponse:
     if (skill := skills.find(ctx.project, name)) is None:
         return _unregistered_page(ctx, name)
-    query, entry = ctx.request.GET, skill_list.entry(skill)
-    shown = skills.version(skill, query["version"]) if query.get("version") else entry.version
+    query, entry = ctx.query(DefinitionQuery), skill_list.entry(skill)
+    shown = skills.version(skill, query["version"]) if query["version"] else entry.version
     behaviour, level = shown.behaviour, entry.release.risk
     registered = set(ctx.project.skills.values_list("name", flat=True))
     has_second_approver = lookups.has_second_approver(ctx.project, ctx.actor.user)
@@ -196,14 +196,13 @@ def _health(ctx: PageContext, name: str) -> dict[str, Any]:
 
 
 def _comparison(ctx: PageContext, skill: Skill) -> dict[str, Any]:
-    # The API calls these parameters `from` and `to`, but on a page those name the period.
-    query = ctx.request.GET
-    old, new = skills.versions_to_compare(skill, query.get("old", ""), query.get("new", ""))
+    query = ctx.query(DefinitionQuery)
+    old, new = skills.versions_to_compare(skill, query["old"], query["new"])
     return {
         "old": old,
         "new": new,
         "diff": diff.compare(old.behaviour if old else None, new.behaviour),
-        "other_parameters": [(name, value) for name, value in query.items() if name not in ("old", "new")],
+        "other_parameters": ctx.parameters_except("old", "new"),
     }
 
 
@@ -214,14 +213,13 @@ def _unregistered_page(ctx: PageContext, name: str) -> HttpResponse:
         seen = {}
     registered = {other.casefold(): other for other in ctx.project.skills.values_list("name", flat=True)}
     similar = difflib.get_close_matches(name[: names.MAX_LENGTH].casefold(), registered)
-    response = ctx.render(
+    return ctx.render(
         "registry/unregistered.html",
         name=name,
         stats=metrics.combine(seen.values()),
         obstacle=drift.why_unregistrable(name, drift.most_called(seen) if seen else ""),
-        adopt_route=drift_views.adopting_route(ctx),
+        adopt_route=ctx.api("registry-adopt", **ctx.shared_parameters),
         similar=[registered[other] for other in similar],
         server=addresses.base_url_for(ctx.request),
+        http_status=404,
     )
-    response.status_code = 404
-    return response

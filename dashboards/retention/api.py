@@ -5,11 +5,10 @@ from typing import Any
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, IntegerField
 
-from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
+from dashboards.common.api_views import AdminView, FeatureView, Rows, endpoint, list_endpoint
 from skillops.accounts import audit
 from skillops.accounts.models import Project
-from skillops.accounts.roles import Right
-from skillops.api.fields import InstantField, NullIfEmptyField, StringListField
+from skillops.api.fields import InstantField, NullIfEmptyField, OptionalTextField, StringListField
 from skillops.api.paging import Paging
 from skillops.core.times import HOUR
 from skillops.retention import erasures, policies
@@ -46,9 +45,7 @@ class ErasureRequestSerializer(serializers.Serializer):
     user_id = CharField(
         trim_whitespace=False, help_text="If no data has exactly this id, surrounding spaces are trimmed."
     )
-    reference = CharField(
-        default="", allow_blank=True, help_text="Such as a ticket's number. It is kept for ever."
-    )
+    reference = OptionalTextField(help_text="Such as a ticket's number. It is kept for ever.")
 
 
 class ErasureQuery(Paging):
@@ -60,9 +57,7 @@ class ErasureSerializer(serializers.Serializer):
     user_id = NullIfEmptyField(help_text="Null from the state `scrubbing` on.")
     reference = NullIfEmptyField()
     state = CharField(help_text=f"In order: {', '.join(Erasure.State.values)}.")
-    found = BooleanField(
-        allow_null=True, help_text="Whether the user had any data. Null until that is known."
-    )
+    found = BooleanField(allow_null=True, help_text="Whether the user had any data. Null until known.")
     summary = CharField(help_text="The state in words, or that nothing was found.")
     waiting_for = NullIfEmptyField(help_text=", ".join(Erasure.Wait.values))
     error = NullIfEmptyField()
@@ -104,18 +99,14 @@ class ProjectRetention(FeatureView):
         return _policy_fields(policies.update(project=self.project, by=self.actor.user, **days))
 
 
-class RetentionPreview(FeatureView):
-    read_right = Right.ADMINISTER
-
+class RetentionPreview(AdminView):
     @endpoint(RetentionPreviewSerializer, query=RetentionDaysSerializer)
     def get(self) -> object:
         """What a change would delete at once."""
         return policies.preview(self.project, **requested_days(self.project, self.query))
 
 
-class Erasures(FeatureView):
-    read_right = Right.ADMINISTER
-
+class Erasures(AdminView):
     @list_endpoint(ErasureSerializer, query=ErasureQuery, operation_id="erasures_list")
     def get(self) -> Rows:
         """The erasures, newest first. `user_id` is matched by a keyed hash, since the id is not kept."""
@@ -128,9 +119,7 @@ class Erasures(FeatureView):
         return erasures.request(project=self.project, by=self.actor.user, **self.body)
 
 
-class ErasureDetail(FeatureView):
-    read_right = Right.ADMINISTER
-
+class ErasureDetail(AdminView):
     @endpoint(ErasureSerializer)
     def get(self, erasure_id: int) -> object:
         """The progress of an erasure. `done` means that the data is off the disk."""

@@ -10,8 +10,7 @@ from rest_framework.fields import BooleanField, CharField, DateTimeField, Intege
 from rest_framework.response import Response
 
 from dashboards.cases.api import JSONTextField
-from dashboards.common.api_views import FeatureView, Rows, endpoint, list_endpoint
-from skillops.accounts.roles import Right
+from dashboards.common.api_views import EditorView, Rows, endpoint, list_endpoint
 from skillops.api.fields import (
     InstantField,
     NullIfEmptyField,
@@ -29,9 +28,7 @@ from skillops.quality.review.verdicts import VerdictInput
 from skillops.quality.suspects.weeks import Week
 
 
-class ReviewView(FeatureView):
-    write_right = Right.EDIT
-
+class ReviewView(EditorView):
     def week(self, query: dict[str, Any]) -> Week:
         return Week.named(query["week"], self.project.zone)
 
@@ -77,9 +74,7 @@ class GivenVerdictSerializer(serializers.Serializer):
         help_text="`description`, `routing` or `label`.",
     )
     note = OptionalTextField(allow_null=True, max_length=2000)
-    sample = BooleanField(
-        default=False, help_text="Whether the call was judged as part of the random sample."
-    )
+    sample = BooleanField(default=False, help_text="Whether the call was judged in the random sample.")
     make_case = BooleanField(default=False, help_text="Make a case of the first call.")
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
@@ -269,7 +264,5 @@ class Lease(ReviewView):
     @endpoint(ReviewLeaseSerializer, body=LeaseBodySerializer)
     def post(self) -> object:
         """Reserve the next free item for three minutes, and release the one that you had."""
-        item = queue.lease(
-            actor=self.actor, week=self.week(self.body), groups=self.body["groups"], start=self.body["start"]
-        )
-        return {"item": item}
+        week, groups, start = self.week(self.body), self.body["groups"], self.body["start"]
+        return {"item": queue.lease(actor=self.actor, week=week, groups=groups, start=start)}

@@ -1,11 +1,14 @@
 """The review page: a week's queue, one item at a time."""
 
 from datetime import timedelta
+from typing import Any
 
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
+from rest_framework import serializers
 
 from dashboards.common.pages import PageContext, page
+from dashboards.common.parameters import Text
 from dashboards.review.api import QueueQuery
 from skillops import clock
 from skillops.core.errors import InvalidRequest
@@ -21,11 +24,16 @@ FEW_CALLS, EARLY_IN_WEEK = 200, timedelta(days=2)
 CAUSE_KEYS = "drl"  # the keyboard shortcut of each `Verdict.Cause`, in order
 
 
+class ReviewPageQuery(serializers.Serializer):
+    week = Text()
+    item = Text("The key of the item to show.")
+
+
 def requested_week(ctx: PageContext) -> Week:
-    return Week.named(ctx.request.GET.get("week", ""), ctx.project.zone)
+    return Week.named(ctx.query(ReviewPageQuery)["week"], ctx.project.zone)
 
 
-def week_picker(week: Week) -> dict[str, object]:
+def week_picker(week: Week) -> dict[str, Any]:
     """The context for review/week_picker.html."""
     now = Week.holding(clock.now(), week.zone)
     return {
@@ -41,7 +49,7 @@ def review(ctx: PageContext) -> HttpResponse:
     project, week, query = ctx.project, requested_week(ctx), QueueQuery(data=ctx.request.GET)
     if not query.is_valid():
         raise InvalidRequest(_("A queue holds 1 to %(most)d groups.") % {"most": queue.MAX_GROUPS})
-    groups, key = query.validated_data["groups"], ctx.request.GET.get("item", "")
+    groups, key = query.validated_data["groups"], ctx.query(ReviewPageQuery)["item"]
     review_queue = queue.build(ctx.actor, week, groups)
     keys = [item.key for item in review_queue.items]
     item = review_queue.item(key) if key in keys else review_queue.next_free()

@@ -112,9 +112,7 @@ class AdvanceSerializer(RevisionSerializer, NextStepSerializer):
     stage = serializers.ChoiceField(
         Stage.values, required=False, help_text="The step to take. If it was taken already, nothing happens."
     )
-    version = CharField(
-        default="", max_length=200, help_text="If this version is not being rolled out, the answer is 409."
-    )
+    version = CharField(default="", max_length=200, help_text="409 unless this version is being rolled out.")
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if attrs.get("percent") is not None:
@@ -182,10 +180,8 @@ class Advance(ReleaseView):
     @endpoint(RESPONSES, body=AdvanceSerializer)
     def post(self, name: str) -> object:
         """Take the next step of the plan."""
-        result = control.advance(
-            self.action_request(name), to=self.body.get("step"), version=self.body["version"]
-        )
-        return self.respond(name, result)
+        step, version = self.body.get("step"), self.body["version"]
+        return self.respond(name, control.advance(self.action_request(name), to=step, version=version))
 
 
 class Rollback(ReleaseView):
@@ -235,9 +231,7 @@ class WhitelistDraftSerializer(IdListOptions):
     skill = OptionalTextField(max_length=200)
     group = OptionalTextField(max_length=200, help_text="A group's name. It need not exist yet.")
     whitelist = UserIdsField(required=False)
-    members = UserIdsField(
-        required=False, help_text="An alias of `whitelist`, to match the route for groups."
-    )
+    members = UserIdsField(required=False, help_text="An alias of `whitelist`, as in the route for groups.")
     groups = serializers.ListField(
         child=CharField(max_length=200, allow_blank=True),
         required=False,

@@ -11,9 +11,11 @@ from typing import Any
 
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
+from rest_framework import serializers
 
 from dashboards.assignment.api import AssignmentQuery
 from dashboards.common.pages import PageContext, page
+from dashboards.common.parameters import Text
 from dashboards.rollouts.api import RolloutSerializer, roll_out_arguments
 from skillops import clock
 from skillops.core.errors import InvalidRequest, NotFound
@@ -30,6 +32,13 @@ from skillops.rollouts.models import Event
 MAX_RECENT_ROLLBACKS = 10
 HISTORY_PAGE_SIZE = 15
 DEFAULT_PERCENT = 10
+
+
+class RolloutPageQuery(serializers.Serializer):
+    part = Text("One of `FRAGMENTS`.")
+    version = Text("The version to select in the form.")
+    revision = Text("The skill's revision when the page was drawn.")
+    user_id = Text("The end user whose version to look up.")
 
 
 @page("rollouts")
@@ -111,7 +120,7 @@ def _elapsed_ms(start: datetime, end: datetime | None = None) -> float:
 @page("rollouts")
 def rollout(ctx: PageContext, name: str) -> HttpResponse:
     skill = skills.named(ctx.project, name)
-    if part := ctx.request.GET.get("part"):
+    if part := ctx.query(RolloutPageQuery)["part"]:
         if part not in FRAGMENTS:
             raise NotFound(_("There is no page at this address."))
         template, get_context = FRAGMENTS[part]
@@ -120,7 +129,7 @@ def rollout(ctx: PageContext, name: str) -> HttpResponse:
     latest = next(reversed(history.rollouts(skill)), None)
     is_open = latest and not latest.ended_at
     versions = [label for label in reversed(risks) if label != release.stable]
-    requested = ctx.request.GET.get("version", "")
+    requested = ctx.query(RolloutPageQuery)["version"]
     initial = _initial_form(release, versions, requested) if versions else None
     group_sizes = {group.name: len(group.members) for group in ctx.project.user_groups.all()}
     events, next_cursor = ctx.paged(skill.events.select_related("entry").order_by("-id"), HISTORY_PAGE_SIZE)
@@ -191,7 +200,7 @@ def _stage_progress(rollout: history.Rollout, release: Release) -> Iterator[dict
 
 
 def _status(ctx: PageContext, skill: Skill) -> dict[str, Any]:
-    stale = ctx.request.GET.get("revision") != str(skill.revision)
+    stale = ctx.query(RolloutPageQuery)["revision"] != str(skill.revision)
     return {"enforcement": enforcement.for_skill(skill), "stale": stale}
 
 
@@ -202,7 +211,7 @@ def _guard_reports(ctx: PageContext, skill: Skill) -> dict[str, Any]:
 
 
 def _assignment(ctx: PageContext, skill: Skill) -> dict[str, Any]:
-    query = AssignmentQuery(data={"user_id": trimmed(ctx.request.GET.get("user_id", ""))})
+    query = AssignmentQuery(data={"user_id": trimmed(ctx.query(RolloutPageQuery)["user_id"])})
     if not query.is_valid():
         return {"problem": query.errors["user_id"][0]}
     return {"assignment": explanations.explain(skill, **query.validated_data)}

@@ -91,9 +91,7 @@ class Traces(FeatureView):
         if owner and not any(query[name] for name in ("period", "from", "to")):
             scope = scope.replace(start_us=0, end_us=periods.LATEST_US)
         trace_filter = trace_list.TraceFilter(scope, search, query["status"], **owner)
-        found = trace_list.page(
-            trace_filter, limit=query["limit"], cursor=query["cursor"], seconds=settings.QUERY_TIMEOUT_S
-        )
+        found = trace_list.page(trace_filter, **self.paging, seconds=settings.QUERY_TIMEOUT_S)
         searched = {"start_time": found.stopped_at_us or scope.start_us, "end_time": scope.end_us}
         return {"results": found.summaries, "next": found.next_cursor, "searched": searched}
 

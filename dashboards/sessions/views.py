@@ -1,5 +1,7 @@
 """The pages of one session and of one end user, each listing its traces."""
 
+from typing import Any
+
 from django.http import HttpResponse
 from rest_framework import serializers
 
@@ -57,16 +59,13 @@ def user(ctx: PageContext, user_id: str = "") -> HttpResponse:
     )
 
 
-def _turns(
-    ctx: PageContext, session_id: str | None = None, user_id: str | None = None
-) -> tuple[list[TraceSummary], str | None]:
+def _turns(ctx: PageContext, **owner: Any) -> tuple[list[TraceSummary], str | None]:
     all_time = Scope(ctx.project.id, 0, periods.LATEST_US)
-    trace_filter = trace_list.TraceFilter(all_time, session_id=session_id, user_id=user_id)
-    found = trace_list.page(trace_filter, limit=ROWS, cursor=ctx.cursor)
+    found = trace_list.page(trace_list.TraceFilter(all_time, **owner), limit=ROWS, cursor=ctx.cursor)
     return found.summaries, found.next_cursor
 
 
-def _links(ctx: PageContext, totals: sessions.Totals, **owner: str) -> dict[str, str]:
+def _links(ctx: PageContext, totals: sessions.Totals, **owner: str) -> dict[str, Any]:
     # `last_us` is when the last trace started, so add a day to include its calls.
     query = ctx.during(totals.first_us, totals.last_us + DAY) | owner
     return {

@@ -25,13 +25,8 @@ def setup(ctx: PageContext) -> HttpResponse:
         scope = Scope(ctx.project.id, max(0, end_us - 7 * DAY), end_us)
         fields = coverage.measure(scope)
     rows = [(field, missing_fields.ADVICE[field.field]) for field in fields]
-    return ctx.render(
-        "setup/page.html",
-        server=server,
-        scope=scope,
-        rows=rows,
-        has_calls=any(field.total for field in fields),
-    )
+    has_calls = any(field.total for field in fields)
+    return ctx.render("setup/page.html", server=server, scope=scope, rows=rows, has_calls=has_calls)
 
 
 @page("settings")
@@ -40,8 +35,5 @@ def first_event(ctx: PageContext) -> HttpResponse:
     hour = traces.latest_hour(ctx.project.id)
     if hour is None:
         return ctx.render("setup/first_event.html")
-    response = ctx.render(
-        "setup/first_event.html", arrived=ctx.link("overview", **ctx.week_ending(hour * HOUR))
-    )
-    response.status_code = HTMX_STOP_POLLING
-    return response
+    arrived = ctx.link("overview", **ctx.week_ending(hour * HOUR))
+    return ctx.render("setup/first_event.html", arrived=arrived, http_status=HTMX_STOP_POLLING)

@@ -1,7 +1,7 @@
 """The skill page's breakdowns, each a total divided into parts. skills/breakdown.html draws them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import cycle
 
 from django.utils.translation import gettext as _
@@ -38,11 +38,9 @@ def outcomes(stats: Stats, calls_link: CallsLink) -> list[Part]:
         "cancelled": (stats.cancelled_first_attempts, charts.GREY),
     }
     return _with_shares(
-        [
-            Part(labels.OUTCOME[name], colour, count, formatting.count(count), calls_link(outcome=name))
-            for name, (count, colour) in counts.items()
-            if count or name not in ("paused", "cancelled")
-        ]
+        Part(labels.OUTCOME[name], colour, count, formatting.count(count), calls_link(outcome=name))
+        for name, (count, colour) in counts.items()
+        if count or name not in ("paused", "cancelled")
     )
 
 
@@ -75,15 +73,12 @@ def time_spent(stats: Stats) -> list[Part]:
         (_("Own time"), charts.PALE, stats.own_ms),
     ]
     return _with_shares(
-        [
-            Part(label, colour, ms or 0, formatting.duration(ms and ratio(ms, stats.timed)))
-            for label, colour, ms in totals
-        ]
+        Part(label, colour, ms or 0, formatting.duration(ms and ratio(ms, stats.timed)))
+        for label, colour, ms in totals
     )
 
 
-def _with_shares(parts: Sequence[Part]) -> list[Part]:
+def _with_shares(parts: Iterable[Part]) -> list[Part]:
+    parts = list(parts)
     whole = sum(part.amount for part in parts)
-    for part in parts:
-        part.share = part.amount / whole if part.amount else None
-    return list(parts)
+    return [replace(part, share=part.amount / whole if part.amount else None) for part in parts]

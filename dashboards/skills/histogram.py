@@ -47,13 +47,8 @@ def figure(stats: Stats, link: Callable[[Band], str]) -> charts.Figure:
         "ticklabelstandoff": 6,
     }
     line = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"color": charts.ACCENT, "width": 1}}
-    label = {
-        "yref": "paper",
-        "y": 1,
-        "yanchor": "bottom",
-        "showarrow": False,
-        "font": {"color": charts.ACCENT},
-    }
+    font = {"color": charts.ACCENT}
+    label = {"yref": "paper", "y": 1, "yanchor": "bottom", "showarrow": False, "font": font}
     layout = charts.layout(
         "count",
         xaxis=xaxis,

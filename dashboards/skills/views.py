@@ -55,7 +55,7 @@ def skill(ctx: PageContext, name: str = "") -> HttpResponse:
     latest = parallel.start(failed_calls.latest, scope, LATEST_FAILURES)
     profile = skill_stats(timeline)
     total = profile.total
-    heading = {"skill": name, "filters": bar.result()}
+    heading: dict[str, Any] = {"skill": name, "filters": bar.result()}
     if not total.calls:
         return ctx.render("skills/no_calls.html", **heading, **_last_called(ctx, name))
     calls_link = partial(ctx.scoped, "calls", skill=name)
@@ -89,9 +89,7 @@ def _last_called(ctx: PageContext, name: str) -> dict[str, Any]:
 def _charts(ctx: PageContext, timeline: Timeline, buckets: list[Stats]) -> list[tuple[object, Figure]]:
     chart = partial(tiles.metric_chart, ctx, timeline, buckets, skill=timeline.scope.skill)
     markers = release_markers.for_timeline(ctx.project, timeline)
-    return [
-        (title, release_markers.add_to_figure(chart(metric), markers)) for metric, title in CHARTS.items()
-    ]
+    return [(title, release_markers.add_to_figure(chart(name), markers)) for name, title in CHARTS.items()]
 
 
 def _band_link(calls_link: CallsLink, band: Band) -> str:
@@ -101,11 +99,7 @@ def _band_link(calls_link: CallsLink, band: Band) -> str:
 
 
 def _version(version: str, stats: Stats, calls_link: CallsLink) -> dict[str, Any]:
-    link = partial(calls_link, version=version or NONE)
-    cells = [
-        (tiles.format_column(name, stats), link(**tiles.CALL_FILTERS.get(name, {})))
-        for name in VERSION_COLUMNS
-    ]
+    cells = tiles.linked_cells(VERSION_COLUMNS, stats, partial(calls_link, version=version or NONE))
     return {"version": version, "filter": version or NONE, "cells": cells}
 
 
@@ -117,8 +111,6 @@ def _failures(
     max_groups: int,
     latest: list[FailedCall],
 ) -> dict[str, Any]:
-    def trace_link(call: FailedCall) -> str:
-        return ctx.link("trace", call.trace_id, span=call.span_id)
 
     calls_link = partial(ctx.scoped, "calls", skill=scope.skill)
     origins = failed_calls.origins(scope) if total.passed_up else []
@@ -127,11 +119,11 @@ def _failures(
             (
                 group,
                 calls_link(error_class=group.error_class, error_group=group.error_group or NONE),
-                group.example and trace_link(group.example),
+                group.example and ctx.call_link(group.example),
             )
             for group in groups
         ],
         "ungrouped": total.failed - sum(group.failed for group in groups) if len(groups) == max_groups else 0,
         "origins": breakdowns.origins(ctx, total, origins, calls_link),
-        "latest": [(call, trace_link(call)) for call in latest],
+        "latest": [(call, ctx.call_link(call)) for call in latest],
     }

@@ -2,6 +2,4 @@ from django.urls import path
 
 from dashboards.status import views
 
-project_pages = [
-    path("settings/status", views.status, name="status"),
-]
+project_pages = [path("settings/status", views.status, name="status")]

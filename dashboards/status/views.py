@@ -15,10 +15,7 @@ MAX_PARKED_SHOWN = 200
 LOW_FREE_SHARE = 0.1
 # For each store: what it holds, and what its outage means.
 STORE_DESCRIPTIONS = {
-    "queue": (
-        _("Queue"),
-        _("Senders are told to try again. Nothing that was accepted is lost."),
-    ),
+    "queue": (_("Queue"), _("Senders are told to try again. Nothing that was accepted is lost.")),
     "clickhouse": (
         _("Spans and metrics"),
         _("Accepted spans wait in the queue. Rollouts and approvals keep working."),

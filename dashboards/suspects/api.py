@@ -6,7 +6,8 @@ from django.utils.translation import gettext as _
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 
-from dashboards.common.api_views import FeatureView, endpoint
+from dashboards.common.api_views import EditorView, FeatureView, endpoint
+from dashboards.common.serializers import OPTIONAL, JobPeriodSerializer
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Right
 from skillops.api.fields import InstantField, NullIfEmptyField, StringListField
@@ -18,8 +19,6 @@ from skillops.quality.suspects.models import Scan, Suspect
 from skillops.quality.suspects.weeks import Week
 from skillops.retention import ingest_filter
 from skillops.telemetry import periods
-
-OPTIONAL: dict[str, Any] = {"required": False, "allow_blank": True, "allow_null": True}
 
 
 class FeedbackSerializer(serializers.Serializer):
@@ -38,24 +37,13 @@ class FeedbackSerializer(serializers.Serializer):
         return score
 
 
-class ScanPeriodSerializer(serializers.Serializer):
-    def get_fields(self) -> dict[str, Any]:
-        """`from` is a Python keyword, so it cannot be declared as an attribute."""
-        return {
-            "from": CharField(source="start", help_text="ISO 8601.", **OPTIONAL),
-            "to": CharField(source="end", help_text="ISO 8601, not included.", **OPTIONAL),
-            "period": CharField(help_text="Such as 30d, when there is no `from`.", **OPTIONAL),
-            "week": CharField(help_text="Any date in the week, like 2026-12-21.", **OPTIONAL),
-        }
+class ScanPeriodSerializer(JobPeriodSerializer):
+    week = CharField(help_text="Any date in the week, like 2026-12-21.", **OPTIONAL)
 
 
-class SuspectQuerySerializer(ScanPeriodSerializer):
-    def get_fields(self) -> dict[str, Any]:
-        return {
-            **super().get_fields(),
-            "scan": IntegerField(required=False, help_text="A scan's id."),
-            "skill": CharField(required=False, allow_blank=True, help_text="The skill chosen."),
-        }
+class SuspectQuery(ScanPeriodSerializer, Paging):
+    scan = IntegerField(required=False, help_text="A scan's id.")
+    skill = CharField(required=False, allow_blank=True, help_text="The skill chosen.")
 
 
 class ScanSerializer(serializers.Serializer):
@@ -82,9 +70,7 @@ class SuspectSerializer(serializers.Serializer):
     skill = NullIfEmptyField(help_text="Null where no skill was called.")
     version = NullIfEmptyField()
     candidates = StringListField()
-    suggested_skill = NullIfEmptyField(
-        help_text="Null if no skill seems needed, or if nothing points to one."
-    )
+    suggested_skill = NullIfEmptyField(help_text="Null if no skill seems needed, or nothing points to one.")
     score = FloatField(help_text="From 0 to 1. It ranks suspects, and is not a calibrated probability.")
     reasons = serializers.SerializerMethodField()
     group = CharField(help_text="Shared by near-duplicates with the same choice and suggestion.")
@@ -121,8 +107,7 @@ class SendFeedback(FeatureView):
     @endpoint({202: FeedbackSerializer}, body=FeedbackSerializer, tags=["intake"])
     def post(self) -> object:
         """An end user's thumbs up or down. It may arrive before its trace, and replaces an earlier one."""
-        fields = self.body
-        fields["comment"] = fields.get("comment") or ""
+        fields: dict[str, Any] = self.body | {"comment": self.body.get("comment") or ""}
         entry = feedback.build(project=self.project, **fields)
         # Feedback on an erased trace is answered as usual, but not kept.
         if not ingest_filter.erased_traces(self.project.id, [entry.trace_id]):
@@ -130,9 +115,7 @@ class SendFeedback(FeatureView):
         return entry
 
 
-class StartScan(FeatureView):
-    write_right = Right.EDIT
-
+class StartScan(EditorView):
     @endpoint({202: ScanSerializer}, query=ScanPeriodSerializer, body=ScanPeriodSerializer)
     def post(self) -> object:
         """Start a scan for mis-routes, by default over the last 7 days. It is `pending` until it is done."""
@@ -148,9 +131,7 @@ class ScanDetail(FeatureView):
 
 
 class Suspects(FeatureView):
-    @endpoint(
-        SuspectListSerializer, query=SuspectQuerySerializer, parameters=[SuspectQuerySerializer, Paging]
-    )
+    @endpoint(SuspectListSerializer, query=SuspectQuery)
     def get(self) -> object:
         """A scan's suspects, the most likely mis-routes first. By default, of the last scan requested.
 
@@ -159,7 +140,7 @@ class Suspects(FeatureView):
         fields = self.query
         period_us = _period_us(self.project, fields)
         # A cursor names its scan, since another may finish between two pages.
-        position = cursors.decode("suspects", self.paging["cursor"], tuple[cursors.Int64, str])
+        position = cursors.decode("suspects", fields["cursor"], tuple[cursors.Int64, str])
         scan_id, cursor = position or (0, "")
         scan: Scan | None
         if scan_id:
@@ -175,6 +156,6 @@ class Suspects(FeatureView):
             rows = rows.filter(start_us__gte=period_us[0], start_us__lt=period_us[1])
         if fields.get("skill"):
             rows = rows.filter(skill=fields["skill"])
-        shown, next_cursor = keyset_page(rows, limit=self.paging["limit"], cursor=cursor)
+        shown, next_cursor = keyset_page(rows, limit=fields["limit"], cursor=cursor)
         next_cursor = cursors.encode("suspects", [scan.pk, next_cursor]) if scan and next_cursor else None
         return {"results": shown, "next": next_cursor, "scan": scan}

@@ -101,10 +101,8 @@ class SpanNodes:
                 span, calls.get(key), model_calls.get(key), parent, tree.lacks_parent(span)
             )
             if parent:
-                node.depth, node.enclosing_call = (
-                    parent.depth + 1,
-                    parent if parent.call else parent.enclosing_call,
-                )
+                node.depth = parent.depth + 1
+                node.enclosing_call = parent if parent.call else parent.enclosing_call
         for finding in findings:
             if flagged := self.by_id.get(finding.span_id):
                 flagged.findings += (finding,)
@@ -165,15 +163,7 @@ class SpanNodes:
 def _searchable_text(node: SpanNode) -> str:
     span, record = node.span, node.record
     # Use the span's own context. Every call inherits the request's, so that would match all of them.
-    own = (
-        span.span_id,
-        span.name,
-        node.model,
-        span.context,
-        span.next_text,
-        span.raw_params,
-        span.attributes,
-    )
+    own = (span.span_id, span.name, span.context, span.next_text, span.raw_params, span.attributes)
     derived = (record.params, record.result, record.error_class, record.error_code, record.error_message)
-    texts = (*own, *derived, node.status, record.fallback, record.version)
+    texts = (*own, *derived, node.model, node.status, record.fallback, record.version)
     return "\n".join(map(readable, texts)).casefold()

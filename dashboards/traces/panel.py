@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import msgspec
 
 from dashboards.common.serializers import SpanSerializer
+from dashboards.common.tags import pretty
 from dashboards.traces.nodes import SpanNode, SpanNodes
 from skillops.api.rendering import encode
-from skillops.core.escaped_json import readable
 from skillops.masking.json_documents import NOTE_ATTRIBUTE
 from skillops.telemetry.queries.metrics import known_cost
 
@@ -29,11 +29,8 @@ class Panel:
         first = self.node.first_attempt or self.node
         if not first.fallbacks:
             return []
-        start = (
-            max(0, first.fallbacks.index(self.node) - MAX_ATTEMPTS_SHOWN // 2)
-            if self.node.first_attempt
-            else 0
-        )
+        position = first.fallbacks.index(self.node) if self.node.first_attempt else 0
+        start = max(0, position - MAX_ATTEMPTS_SHOWN // 2)
         return [first, *first.fallbacks[start : start + MAX_ATTEMPTS_SHOWN]]
 
     @property
@@ -53,11 +50,9 @@ class Panel:
         stored = self.node.record.candidates
         chosen = self.node.span.name if self.node.call else self.node.span.next_skill
         entries = msgspec.json.decode(stored, type=list[msgspec.Raw]) if stored.startswith("[") else []
-        texts = (
-            [_text(entry, indent=0) for entry in entries]
-            if entries
-            else [stored] * (stored not in ("", "[]"))
-        )
+        texts = [pretty(bytes(entry).decode(), indent=0) for entry in entries]
+        if not texts and stored not in ("", "[]"):
+            texts = [stored]
         return [(text, text == chosen) for text in texts]
 
     @property
@@ -81,25 +76,15 @@ class Panel:
     @property
     def raw(self) -> str:
         """The span as the API returns it, without its null fields."""
-        return msgspec.json.format(
-            encode(_without_nulls(SpanSerializer(self.node.span).data)), indent=2
-        ).decode()
+        fields = _without_nulls(SpanSerializer(self.node.span).data)
+        return msgspec.json.format(encode(fields), indent=2).decode()
 
 
 def _without_nulls(fields: dict[str, object]) -> dict[str, object]:
-    kept = {
-        name: _without_nulls(value) if isinstance(value, dict) else value for name, value in fields.items()
-    }
-    return {name: value for name, value in kept.items() if value not in (None, {}, msgspec.Raw(b"null"))}
+    kept = {key: _without_nulls(value) if isinstance(value, dict) else value for key, value in fields.items()}
+    return {key: value for key, value in kept.items() if value not in (None, {}, msgspec.Raw(b"null"))}
 
 
 def _pairs(stored: str) -> list[tuple[str, str]]:
     values = msgspec.json.decode(stored or "{}", type=dict[str, msgspec.Raw])
-    return [(name, _text(value, indent=2)) for name, value in sorted(values.items())]
-
-
-def _text(value: msgspec.Raw, indent: int) -> str:
-    stored = readable(bytes(value).decode())
-    if stored.startswith('"'):
-        return msgspec.json.decode(stored, type=str)
-    return msgspec.json.format(stored, indent=indent if len(stored) > 70 else 0)
+    return [(name, pretty(bytes(value).decode())) for name, value in sorted(values.items())]

@@ -72,6 +72,5 @@ def _is_step(node: SpanNode) -> bool:
     """The replay shows calls, `exhausted` markers, and failures that are not part of a failed call."""
     if node.call or node.exhausted:
         return True
-    return (
-        node.failed and not node.failures_below and not (node.enclosing_call and node.enclosing_call.failed)
-    )
+    in_failed_call = node.enclosing_call and node.enclosing_call.failed
+    return node.failed and not node.failures_below and not in_failed_call

@@ -86,11 +86,9 @@ def _search_text(ctx: PageContext, text: str, backlog: Backlog | None) -> HttpRe
     )
 
 
-def render_not_found(
-    ctx: PageContext, term: str, backlog: Backlog | None, status: int = 200, **context: Any
-) -> HttpResponse:
+def render_not_found(ctx: PageContext, term: str, backlog: Backlog | None, **context: Any) -> HttpResponse:
     """The page for a trace that was not found. It says whether the trace may be queued or expired."""
-    response = ctx.render(
+    return ctx.render(
         "traces/not_found.html",
         term=term,
         backlog=backlog,
@@ -99,8 +97,6 @@ def render_not_found(
         reload_query=_reload_query(ctx, backlog),
         **context,
     )
-    response.status_code = status
-    return response
 
 
 def _reload_query(ctx: PageContext, backlog: Backlog | None) -> str | None:

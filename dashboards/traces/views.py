@@ -50,7 +50,7 @@ def trace_page(ctx: PageContext, trace_id: str = "") -> HttpResponse:
     except NotFound:
         if query["part"]:
             raise
-        return search_views.render_not_found(ctx, trace_id, backlog, status=404)
+        return search_views.render_not_found(ctx, trace_id, backlog, http_status=404)
     findings = queries.for_trace(ctx.project, trace)
     unmuted = [finding for finding in findings if not finding.muted]
     nodes = SpanNodes(trace, unmuted)

@@ -20,6 +20,7 @@ ROWS_PER_BLOCK = 100
 # The link of a later row has an anchor, so that without JavaScript the page scrolls back to it.
 ROWS_ON_FIRST_SCREEN = 15
 
+ICON_HTML = '<i class="mark {0}" role="img" aria-label="{1}" title="{1}"></i>'
 ROW_HTML = (
     '<a class="span {classes}" role="treeitem" aria-level="{level}" href="{href}" data-id="{id}"{state}>'
     '<span class="label" style="--indent:{indent}"><i class="twist"></i>{mark}'
@@ -41,12 +42,7 @@ class Waterfall:
         self.extent_us = (
             max(node.span.end_us for node in nodes.top_down) - nodes.start_us if nodes.has_durations else 0
         )
-        self._status_icons = {
-            status: format_html(
-                '<i class="mark {0}" role="img" aria-label="{1}" title="{1}"></i>', status, label
-            )
-            for status, label in labels.STATUS.items()
-        }
+        self._icons = {name: format_html(ICON_HTML, name, text) for name, text in labels.STATUS.items()}
         self._kind_labels = {
             kind: format_html('<i class="kind">{}</i>', label) for kind, label in labels.KIND.items()
         }
@@ -60,11 +56,8 @@ class Waterfall:
         parents = {node.parent for node in shown}
         rows = [self._row(node, number, node in parents) for number, node in enumerate(shown)]
         blocks = (rows[start : start + ROWS_PER_BLOCK] for start in range(0, len(rows), ROWS_PER_BLOCK))
-        return mark_safe(
-            "".join(
-                f'<div role="none" style="--rows:{len(block)}">{"".join(block)}</div>' for block in blocks
-            )
-        )
+        html = (f'<div role="none" style="--rows:{len(block)}">{"".join(block)}</div>' for block in blocks)
+        return mark_safe("".join(html))
 
     def _visible_nodes(self) -> list[SpanNode]:
         """All spans, or during a search the matches and their ancestors."""
@@ -86,18 +79,17 @@ class Waterfall:
             state += ' aria-expanded="true"'
         if node.failed and not node.is_duplicate:
             state += " data-failure"
+        anchor = "#selected" if number > ROWS_ON_FIRST_SCREEN else ""
         marked = node.call or node.status in ("failed", "paused", "cancelled")
         return format_html(
             ROW_HTML,
             classes=" ".join(classes),
             level=node.depth + 1,
-            href=self.link
-            + quote(span.span_id, safe="")
-            + ("#selected" if number > ROWS_ON_FIRST_SCREEN else ""),
+            href=self.link + quote(span.span_id, safe="") + anchor,
             id=span.span_id,
             state=mark_safe(state),
             indent=min(node.depth, MAX_INDENT),
-            mark=self._status_icons[node.status] if marked else mark_safe('<i class="mark"></i>'),
+            mark=self._icons[node.status] if marked else mark_safe('<i class="mark"></i>'),
             name=node.name,
             notes=self._badges(node),
             confidence=node.confidence,
@@ -115,10 +107,8 @@ class Waterfall:
             notes.append(self._kind_labels[node.span.kind])
         if node.failed and record.error_class:
             notes.append(_badge("bad", labels.ERROR_CLASS.get(record.error_class, record.error_class)))
-        if node.status == "paused":
-            notes.append(_badge("warn", labels.STATUS["paused"]))
-        if node.status == "cancelled":
-            notes.append(_badge("", labels.STATUS["cancelled"]))
+        if node.status in ("paused", "cancelled"):
+            notes.append(_badge("warn" if node.status == "paused" else "", labels.STATUS[node.status]))
         if note := node.fallback_note:
             notes.append(_badge(*note))
         if node.span.kind == "other" and node.span.next_action in ("ask_user", "handoff", "stop"):
