@@ -165,7 +165,7 @@ class _SpanEditor:
         return result
 
     def _write_note(self, span: Span, edit: _Edit, keep_earlier: bool) -> None:
-        """Attach a Note to a call whose params or result were masked.
+        """Attach a MaskingNote to a call whose params or result were masked, for the checks of findings.
 
         With `keep_earlier`, an existing note is only added to, because it was made from the original text.
         """
@@ -181,9 +181,7 @@ class _SpanEditor:
             mask_text = partial(self.masker.replace, self.detectors[span.trace_id])
             note.problems = {schema: mask_text(problem)[0] for schema, problem in note.problems.items()}
         elif params_field in texts:
-            self.note_writer.describe_params(
-                note, span, getattr(span, params_field), texts[params_field], edit.found[params_field]
-            )
+            self.note_writer.describe_params(note, span, texts[params_field], edit.found[params_field])
         if "result" in texts and not (keep_earlier and note.result_bytes):
             self.note_writer.describe_result(note, span.result, texts["result"])
         texts["attributes"] = notes.attach(attributes, note)

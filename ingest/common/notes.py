@@ -1,6 +1,9 @@
-"""Notes: facts about a call that masking would destroy, recorded so that its findings stay the same.
+"""Masking notes: facts about a call that masking would destroy, kept so that its findings stay the same.
 
 Intake writes the note while it still has the original text, and stores it as an attribute of the span.
+
+A note also holds the shape of each masked value: its length or, for a number, a dummy number in the same
+format. To validate params against a schema that arrives later, a dummy of that shape stands in for each mask.
 """
 
 import re
@@ -21,8 +24,10 @@ from skillops.masking.masker import Masker
 from skillops.masking.masks import MASK, Detection
 from skillops.telemetry.spans import Span
 
+Shapes = dict[str, int | str]  # the shape of each masked value, by its mask's digest
+
 MAX_SHAPES = 200
-MAX_LENGTH = 10_000
+MAX_DUMMY_LENGTH = 10_000
 # For each kind of mask: how many leading digits are kept, and the dummy digits for the rest.
 _DUMMY_NUMBERS = {masks.ID: (0, "110101199001011237"), masks.CARD: (2, "1" * 40), masks.PHONE: (3, "5" * 40)}
 _DIGIT = re.compile(r"\d")
@@ -30,73 +35,6 @@ _FORMATTED_NUMBER = re.compile(r"[0-9 ().+-]{5,40}[Xx]?")
 # Schema keywords that give the same result for any value of the same type and length.
 _SHAPE_KEYWORDS = {"type", "minLength", "maxLength", "required", "additionalProperties", "minItems"}
 _SHAPE_KEYWORDS |= {"maxItems", "minProperties", "maxProperties", "falseSchema"}
-
-
-def shape_of(detection: Detection) -> int | str:
-    """Return a masked value's shape. That of an unquoted JSON number starts with "="."""
-    value, has_dummy = detection.value, detection.kind in _DUMMY_NUMBERS
-    if detection.quote:
-        return "=" + (_dummy_number(detection) if has_dummy else _DIGIT.sub("1", value[:40]))
-    return _dummy_number(detection) if has_dummy and _FORMATTED_NUMBER.fullmatch(value) else len(value)
-
-
-def _dummy_number(detection: Detection) -> str:
-    kept, digits = _DUMMY_NUMBERS[detection.kind]
-    value, positions = detection.value[:41], iter(range(41))
-    if detection.kind == masks.PHONE:
-        kept = min(5, sum(map(str.isdigit, value)) - 8)  # the country code and the carrier's prefix
-    return _DIGIT.sub(
-        lambda digit: digit[0] if (position := next(positions)) < kept else digits[position % len(digits)],
-        value,
-    )
-
-
-def first_problem_by_shapes(
-    schema: schemas.Schema, params: str, shapes: dict[str, int | str], masker: Masker
-) -> str:
-    """Like `schemas.first_problem`. A rule that only the original value could decide counts as met."""
-    if len(MASK.findall(params)) > MAX_SHAPES or schemas.is_truncated(params):
-        return ""
-
-    def dummy_for(mask: re.Match[str]) -> str:
-        shape = shapes.get(masks.digest_in(mask[0].strip('"')), mask[0].strip('"'))
-        if isinstance(shape, int):
-            text = "x" * min(shape, MAX_LENGTH)
-        elif shape.startswith("=") and mask[0][0] == mask[0][-1] == '"':
-            return shape[1:]
-        else:
-            text = shape.lstrip("=")
-        return MASK.sub(lambda _: text, mask[0])
-
-    masked = payloads.parse(params)
-    with suppress(ValueError):  # JSON that the validator cannot read
-        with_dummies = re.sub(rf'(?:(?<!\\)")?{masks.PATTERN}"?', dummy_for, params)
-        for error in schema.redacting_validator.iter_errors(with_dummies):
-            value = schemas.value_at(masked, error.instance_path)
-            if _is_certain(error, value, shapes, masker):
-                return schemas.describe_error(error, msgspec.json.encode(value).decode())
-    return ""
-
-
-def _is_certain(error: ValidationError, value: Any, shapes: dict[str, int | str], masker: Masker) -> bool:
-    """Whether the original value would have had this error too."""
-    keyword, masks_in_value = error.kind.name, MASK.findall(str(value))
-    if isinstance(error.kind, ValidationErrorKind.BacktrackLimitExceeded):
-        return False
-    if not masks_in_value or keyword in _SHAPE_KEYWORDS:
-        return True
-    if keyword == "pattern":
-        return all(isinstance(shapes.get(masks.digest_in(mask)), str) for mask in masks_in_value)
-    if keyword in ("enum", "const") and isinstance(value, str):
-        details = error.kind.as_dict()
-        options = [str(option) for option in details.get("options") or [details.get("expected_value")]]
-        digest = masks.digest_in(value)
-        return not any(
-            digest in masker.possible_digests(option) or masker.text(option) == value for option in options
-        )
-    return False
-
-
 MAX_SCHEMAS = 4  # logged schemas checked for one skill in one request
 NOTE_MEMBER = f'"{NOTE_ATTRIBUTE}":'
 
@@ -110,12 +48,12 @@ class MaskingNote(msgspec.Struct, omit_defaults=True, gc=False):
     # Digest of the original params. All spellings of a number get the same mask, so without this a call that
     # corrects the spelling would look like a repeat.
     params: str = ""
-    effect: str = msgspec.field(default="", name="deed")  # digest of the call without its idempotency key
+    # Digest of the call without its idempotency key. "deed" is only its name in storage.
+    effect: str = msgspec.field(default="", name="deed")
     key: str = ""  # digest of the idempotency key
     callers: dict[str, str] = {}  # digest of each param that holds the caller's id, by its name
     problems: dict[str, str] = {}  # validation error, or "", by the digest of each schema known then
-    # The shape of each masked value, by its mask's digest, to validate against schemas that arrive later.
-    shapes: dict[str, int | str] = {}
+    shapes: Shapes = {}
 
     result_bytes: int = 0
     error: bool | None = None  # whether the result reports an error; only set if masking changed that
@@ -149,19 +87,15 @@ class NoteWriter:
     def __init__(self, project_id: int, masker: Masker, spans: Sequence[Span]) -> None:
         self._project_id, self._masker, self._spans = project_id, masker, spans
 
-    def describe_params(
-        self, note: MaskingNote, span: Span, original: str, masked: str, found: list[Detection]
-    ) -> None:
-        digest = self._masker.digest
+    def describe_params(self, note: MaskingNote, span: Span, masked: str, found: list[Detection]) -> None:
+        digest, original = self._masker.digest, span.params or span.raw_params
         note.params = digest(payloads.canonical(original))
         effect, key = payloads.split_idempotency_key(span.name, original, span.attributes)
         note.effect, note.key = digest(effect), digest(key) if key else ""
         if payloads.may_name_caller(original):
             callers = payloads.caller_params(payloads.parse(original))
             note.callers = {name: digest(value.casefold().encode()) for name, value in callers.items()}
-        note.problems = {
-            schema.digest: self._problem(schema, original, masked) for schema in self._schemas(span)
-        }
+        note.problems = {each.digest: self._problem(each, original, masked) for each in self._schemas(span)}
         note.shapes = {
             self._masker.value_digest(detection.kind, detection.value): shape_of(detection)
             for detection in found[:MAX_SHAPES]
@@ -173,8 +107,7 @@ class NoteWriter:
             note.error = error
 
     def _schemas(self, span: Span) -> list[schemas.Schema]:
-        versions = self._registry.get(span.name, {})
-        registered = versions.get(span.version)
+        registered = self._registry.get(span.name, {}).get(span.version)
         logged = list(self._logged_schemas.get(span.name, {}).values())[:MAX_SCHEMAS]
         return [*logged, registered.schema] if registered and registered.schema else logged
 
@@ -199,3 +132,66 @@ class NoteWriter:
                     if schema:
                         by_skill[name][schema.digest] = schema
         return by_skill
+
+
+def shape_of(detection: Detection) -> int | str:
+    """Return a masked value's shape. That of an unquoted JSON number starts with "="."""
+    value, has_dummy = detection.value, detection.kind in _DUMMY_NUMBERS
+    if detection.quote:
+        return "=" + (_dummy_number(detection) if has_dummy else _DIGIT.sub("1", value[:40]))
+    return _dummy_number(detection) if has_dummy and _FORMATTED_NUMBER.fullmatch(value) else len(value)
+
+
+def _dummy_number(detection: Detection) -> str:
+    kept, digits = _DUMMY_NUMBERS[detection.kind]
+    value, positions = detection.value[:41], iter(range(41))
+    if detection.kind == masks.PHONE:
+        kept = min(5, sum(map(str.isdigit, value)) - 8)  # the country code and the carrier's prefix
+    return _DIGIT.sub(
+        lambda digit: digit[0] if (position := next(positions)) < kept else digits[position % len(digits)],
+        value,
+    )
+
+
+def first_problem_by_shapes(schema: schemas.Schema, params: str, shapes: Shapes, masker: Masker) -> str:
+    """Like `schemas.first_problem`. A rule that only the original value could decide counts as met."""
+    if len(MASK.findall(params)) > MAX_SHAPES or schemas.is_truncated(params):
+        return ""
+
+    def dummy_for(mask: re.Match[str]) -> str:
+        shape = shapes.get(masks.digest_in(mask[0].strip('"')), mask[0].strip('"'))
+        if isinstance(shape, int):
+            text = "x" * min(shape, MAX_DUMMY_LENGTH)
+        elif shape.startswith("=") and mask[0][0] == mask[0][-1] == '"':
+            return shape[1:]
+        else:
+            text = shape.lstrip("=")
+        return MASK.sub(lambda _: text, mask[0])
+
+    masked = payloads.parse(params)
+    with suppress(ValueError):  # JSON that the validator cannot read
+        with_dummies = re.sub(rf'(?:(?<!\\)")?{masks.PATTERN}"?', dummy_for, params)
+        for error in schema.redacting_validator.iter_errors(with_dummies):
+            value = schemas.value_at(masked, error.instance_path)
+            if _is_certain(error, value, shapes, masker):
+                return schemas.describe_error(error, msgspec.json.encode(value).decode())
+    return ""
+
+
+def _is_certain(error: ValidationError, value: Any, shapes: Shapes, masker: Masker) -> bool:
+    """Whether the original value would have had this error too."""
+    keyword, masks_in_value = error.kind.name, MASK.findall(str(value))
+    if isinstance(error.kind, ValidationErrorKind.BacktrackLimitExceeded):
+        return False
+    if not masks_in_value or keyword in _SHAPE_KEYWORDS:
+        return True
+    if keyword == "pattern":
+        return all(isinstance(shapes.get(masks.digest_in(mask)), str) for mask in masks_in_value)
+    if keyword in ("enum", "const") and isinstance(value, str):
+        details = error.kind.as_dict()
+        options = [str(option) for option in details.get("options") or [details.get("expected_value")]]
+        digest = masks.digest_in(value)
+        return not any(
+            digest in masker.possible_digests(option) or masker.text(option) == value for option in options
+        )
+    return False

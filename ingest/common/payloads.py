@@ -77,11 +77,9 @@ def error_in(result: str, depth: int = 2) -> str:
     members = _decode_members(result)
 
     def text(key: str) -> str:
-        return (
-            bytes(memoryview(members[key])[: 4 * MAX_QUOTE_LENGTH]).decode(errors="ignore")
-            if key in members
-            else ""
-        )
+        if key not in members:
+            return ""
+        return bytes(memoryview(members[key])[: 4 * MAX_QUOTE_LENGTH]).decode(errors="ignore")
 
     for key in filter(members.__contains__, _ERROR_KEYS):
         value = text(key)

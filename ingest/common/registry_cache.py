@@ -51,12 +51,10 @@ def _registry(project_id: int, _cache_key: object) -> Registry:
     releases = {skill.name: skill.release for skill in Skill.objects.filter(project=project_id)}
     versions = Version.objects.filter(skill__project=project_id)
     registry: dict[str, dict[str, RegisteredVersion]] = defaultdict(dict)
-    for name, label, risk, definition_json in versions.values_list(
-        "skill__name", "label", "risk", "definition"
-    ):
+    for name, label, risk, definition in versions.values_list("skill__name", "label", "risk", "definition"):
         if release := releases.get(name):
             high_risk = release.risk == Risk.HIGH or (risk == Risk.HIGH and label not in release.rated)
             by_label = registry[name]
-            by_label[label] = RegisteredVersion(label, definition_json, high_risk)
+            by_label[label] = RegisteredVersion(label, definition, high_risk)
             by_label[""] = by_label.get(release.stable or label, by_label[label])
     return dict(registry)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import tzinfo
 from decimal import Decimal
 from typing import Any
@@ -88,11 +89,9 @@ def instant(value: Any, zone: tzinfo) -> int:
     if amount is not None and 0 <= amount < 10**20:
         scale = next((10**power for power in (6, 3, 0) if amount < 10 ** (17 - power)), None)
         return int(amount * scale) if scale else int(amount) // 1000
-    try:
-        if isinstance(value, str):
+    if isinstance(value, str):
+        with suppress(ValueError, OverflowError):
             return times.parse_iso(value, zone)
-    except (ValueError, OverflowError):
-        pass
     raise _must_be("an ISO 8601 time such as 2026-12-25T09:30:00+08:00, or Unix time", value)
 
 

@@ -103,8 +103,7 @@ class _SessionBuilder:
     ) -> None:
         """Add an assistant message and its tool calls.
 
-        A message is logged once it is complete, so the model call started at the time of the previous
-        message.
+        A message is logged once it is complete, so `started` is the time of the previous message.
         """
         model_call = self._add(
             span_id,

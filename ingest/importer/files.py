@@ -20,11 +20,11 @@ MAX_VALUE_BYTES = 256 * 2**20
 LIST_KEYS = ("events", "conversations")
 # If this many lines do not show that a file is JSON Lines, it is read as a document.
 HEAD_LINES = 50
-
 _OPENS_DOCUMENT = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*[\[{]|(?:\{.*)?[\[{]\s*$)")
 _NEXT_BRACKET = re.compile(r'(?>[^"\[\]{}]++|"(?>[^"\\]++|\\.)*+")*+([\[\]{}])', re.S)
 _LIST_KEY = re.compile(rf'"(?:{"|".join(LIST_KEYS)})"\s*:\s*\[$')
 _SPACE = re.compile(r"[\s\ufeff]*")
+_OTHER_ZONE = timezone(timedelta(hours=1))
 
 
 @dataclass
@@ -40,6 +40,23 @@ class Location(NamedTuple):
     file: str
     line: int = 0  # 0 for the file as a whole
     item: int = 0  # from 1, where a line holds a list of records
+
+
+class Timestamp(NamedTuple):
+    """A time in a file. One without a zone is sent without, as only the server knows the project's."""
+
+    us: int  # read as UTC if it has no zone
+    zoned: bool = True
+
+    @classmethod
+    def read(cls, value: Any) -> "Timestamp":
+        us = values.instant(value, UTC)
+        # A value has its own zone if the default zone makes no difference.
+        return cls(us, us == values.instant(value, _OTHER_ZONE))
+
+    def iso(self, timespec: str = "microseconds") -> str:
+        text = times.to_datetime(self.us).replace(tzinfo=None).isoformat(timespec=timespec)
+        return f"{text}Z" if self.zoned else text
 
 
 class Format(Enum):
@@ -127,9 +144,8 @@ def _lines(stream: BinaryIO | io.BufferedIOBase) -> Iterator[bytes]:
 
 
 def _too_large(what: str) -> InvalidRequest:
-    return InvalidRequest(
-        f"{what} is larger than {MAX_VALUE_BYTES >> 20} MiB; write one record a line instead"
-    )
+    limit = f"{MAX_VALUE_BYTES >> 20} MiB"
+    return InvalidRequest(f"{what} is larger than {limit}; write one record a line instead")
 
 
 def _read_head(lines: Iterator[bytes]) -> tuple[list[bytes], bool]:
@@ -204,21 +220,3 @@ def _items(content: Any) -> list[Any] | None:
 
 def _is_message(item: Any) -> bool:
     return isinstance(item, dict) and "role" in item and not item.keys() & {"trace_id", "span_id", "messages"}
-
-
-_OTHER_ZONE = timezone(timedelta(hours=1))
-
-
-class Timestamp(NamedTuple):
-    us: int  # read as UTC if it has no zone
-    zoned: bool = True
-
-    @classmethod
-    def read(cls, value: Any) -> "Timestamp":
-        us = values.instant(value, UTC)
-        # A value has its own zone if the default zone makes no difference.
-        return cls(us, us == values.instant(value, _OTHER_ZONE))
-
-    def iso(self, timespec: str = "microseconds") -> str:
-        text = times.to_datetime(self.us).replace(tzinfo=None).isoformat(timespec=timespec)
-        return f"{text}Z" if self.zoned else text

@@ -78,11 +78,8 @@ class ImportReport:
             groups[location.file, reason].append(location)
         for (file, reason), locations in groups.items():
             noun = "lines" if len(locations) > 1 else "line"
-            yield (
-                f"  {file}, {noun} {_ranges(locations)}: {reason}"
-                if locations[0].line
-                else f"  {file}: {reason}"
-            )
+            where = f", {noun} {_ranges(locations)}" if locations[0].line else ""
+            yield f"  {file}{where}: {reason}"
 
 
 def pluralize(count: int, noun: str) -> str:
@@ -93,11 +90,8 @@ def _ranges(locations: list[Location]) -> str:
     """Format locations like `2, 5-9, 12 (item 3), 14 (items 1-40)`."""
     ranges: list[tuple[Location, Location]] = []
     for location in locations:
-        before = (
-            location._replace(item=location.item - 1)
-            if location.item
-            else location._replace(line=location.line - 1)
-        )
+        file, line, item = location
+        before = Location(file, line, item - 1) if item else Location(file, line - 1)
         ranges.append((ranges.pop()[0] if ranges and ranges[-1][1] == before else location, location))
     return ", ".join(_range(first, last) for first, last in ranges)
 
@@ -105,8 +99,5 @@ def _ranges(locations: list[Location]) -> str:
 def _range(first: Location, last: Location) -> str:
     if not first.item:
         return str(first.line) if first == last else f"{first.line}-{last.line}"
-    return (
-        f"{first.line} (item {first.item})"
-        if first == last
-        else f"{first.line} (items {first.item}-{last.item})"
-    )
+    items = f"item {first.item}" if first == last else f"items {first.item}-{last.item}"
+    return f"{first.line} ({items})"

@@ -75,7 +75,7 @@ class Importer:
                 case Format.CONVERSATION:
                     spans = self._conversation(location, record)
                 case Format.OTLP:
-                    sender, spans = self._otlp, otlp_spans(location, record)
+                    sender, spans = self._otlp, list(otlp_spans(location, record))
                 case Format.OTHER_SIGNAL:
                     spans = []
                     self.report.other_signals += 1

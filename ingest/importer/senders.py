@@ -61,9 +61,8 @@ class Sender(ABC):
         if response.status_code != 413:
             self._report_response(batch, response)
         elif len(batch) == 1:
-            self.report.reject(
-                batch[0].location, f"a span of {len(body):,} bytes is over the server's request limit"
-            )
+            reason = f"a span of {len(body):,} bytes is over the server's request limit"
+            self.report.reject(batch[0].location, reason)
         else:
             # The limit is a setting of the server, or of a proxy before it.
             self._max_bytes = min(self._max_bytes, max(len(body) // 2, 2**16))
@@ -89,15 +88,13 @@ class EventSender(Sender):
     def _report_response(self, batch: list[OutgoingSpan], response: httpx.Response) -> None:
         receipt = self.client.answer(response)
         if "rejected" not in receipt:
-            raise InvalidRequest(
-                f"the server refused a batch from {batch[0].location.file}: {error_detail(response)}"
-            )
+            file = batch[0].location.file
+            raise InvalidRequest(f"the server refused a batch from {file}: {error_detail(response)}")
         reasons = {rejection["index"]: rejection["message"] for rejection in receipt["rejected"]}
         for index, reason in reasons.items():
             self.report.reject(batch[index].location, reason)
-        self.report.accept(
-            receipt["accepted"], (span.start for i, span in enumerate(batch) if i not in reasons)
-        )
+        starts = (span.start for index, span in enumerate(batch) if index not in reasons)
+        self.report.accept(receipt["accepted"], starts)
 
 
 class OtlpSender(Sender):
@@ -131,26 +128,19 @@ class OtlpSender(Sender):
 
 
 def event_spans(location: Location, events: list[dict[str, Any]]) -> list[OutgoingSpan]:
-    return [
-        OutgoingSpan(location, json_text.dumps(event), _start(event.get("start_time"))) for event in events
-    ]
+    return [OutgoingSpan(location, json_text.dumps(each), _start(each.get("start_time"))) for each in events]
 
 
-def otlp_spans(location: Location, export: dict[str, Any]) -> list[OutgoingSpan]:
-    return [
-        OutgoingSpan(location, json_text.dumps(span), _start(span.get("startTimeUnixNano")), group)
-        for group, spans in _groups(export)
-        for span in spans
-    ]
-
-
-def _groups(export: dict[str, Any]) -> Iterator[tuple[tuple[str, str], list[dict[str, Any]]]]:
+def otlp_spans(location: Location, export: dict[str, Any]) -> Iterator[OutgoingSpan]:
     for resource_spans in values.objects(export, "resourceSpans"):
         resource = json_text.dumps(resource_spans.get("resource"))
         if resource_spans.keys() & {"scope_spans", "instrumentationLibrarySpans"}:
             raise InvalidRequest("OTLP JSON keeps its spans under `scopeSpans`")
         for scope_spans in values.objects(resource_spans, "scopeSpans"):
-            yield (resource, json_text.dumps(scope_spans.get("scope"))), values.objects(scope_spans, "spans")
+            group = resource, json_text.dumps(scope_spans.get("scope"))
+            for span in values.objects(scope_spans, "spans"):
+                start = _start(span.get("startTimeUnixNano"))
+                yield OutgoingSpan(location, json_text.dumps(span), start, group)
 
 
 def _start(value: Any) -> Timestamp | None:

@@ -90,12 +90,9 @@ class BatchLoop:
         taken = self._take(ROUND_SPANS, ROUND_BYTES)
         if taken and self.linger:
             room = ROUND_SPANS - _span_count(taken), ROUND_BYTES - sum(len(batch.payload) for batch in taken)
+            wait_s = self.linger.due - time.monotonic()
             # Batches that are being retried are late already, and do not wait.
-            if (
-                min(room) > 0
-                and taken[0].attempts == 1
-                and (wait_s := self.linger.due - time.monotonic()) > 0
-            ):
+            if min(room) > 0 and taken[0].attempts == 1 and wait_s > 0:
                 time.sleep(wait_s)
                 taken += self._take(*room)
             self.linger.record_round(_span_count(taken), time.monotonic())

@@ -43,16 +43,14 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
     # Find the traces that have other spans in storage. This comes after the write, so that if two workers
     # hold parts of one trace, at least one of them sees both parts.
     with_other_spans = stored_spans.trace_hours(project_id, traces, unless_only=stamps)
-    if with_other_spans:
-        incomplete = {trace_id for trace_id, _ in with_other_spans}
+    if incomplete := {trace_id for trace_id, _ in with_other_spans}:
         rows.calls = [row for row in rows.calls if row.trace_id not in incomplete]
         rows.model_calls = [row for row in rows.model_calls if row.trace_id not in incomplete]
         rows.summaries = [row for row in rows.summaries if row.trace_id not in incomplete]
         rows.findings = [row for row in rows.findings if row.trace_id not in incomplete]
     writer.write_trace_rows(project_id, rows)
-    minutes = {span.start_us // MINUTE for span in spans} | assemble_stored(
-        project_id, with_other_spans, rules
-    )
+    minutes = {span.start_us // MINUTE for span in spans}
+    minutes |= assemble_stored(project_id, with_other_spans, rules)
 
     # If reprocessing or an erasure started meanwhile, it may have passed these traces before their spans were
     # written.
@@ -67,9 +65,8 @@ def assemble_stored(
     project_id: int, trace_hours: Sequence[stored_spans.TraceHour], rules: AssemblyRules
 ) -> set[int]:
     """Assemble whole traces from their stored spans. Return the minutes that those spans start in."""
-    if not (
-        spans := ingest_filter.filter_spans(project_id, stored_spans.read_spans(project_id, trace_hours))
-    ):
+    spans = ingest_filter.filter_spans(project_id, stored_spans.read_spans(project_id, trace_hours))
+    if not spans:
         return set()
     rows = assemble_all(_by_trace(remasking.mask_stored(project_id, spans)).values(), rules)
     assembly.retract_findings(rows)

@@ -79,9 +79,8 @@ def mask_stored(project_id: int, copies: Sequence[Span]) -> Sequence[Span]:
     if changed := [new for old, new in zip(spans, masked, strict=True) if new is not old]:
         trace_ids = {span.trace_id for span in changed}
         # Recorded first, so that a crash cannot leave an unmasked copy that nothing will purge.
-        _schedule_purge(
-            project_id, trace_ids, {span.start_us // HOUR for span in copies if span.trace_id in trace_ids}
-        )
+        hours = {span.start_us // HOUR for span in copies if span.trace_id in trace_ids}
+        _schedule_purge(project_id, trace_ids, hours)
         writer.write(project_id, changed)
     if len(_searched) > MAX_SEARCHED_CACHE:
         _searched.clear()
@@ -112,10 +111,9 @@ def purge_unmasked() -> None:
                 continue
         if copy_masking.is_being_copied(project, to_datetime(until_us)):
             continue
-        # With a margin, as a comment or note is stored a moment before or after its Remasking row.
-        annotated = copy_masking.annotated_since(
-            project, to_datetime(min(remasking.at_us for remasking in remaskings) - MINUTE)
-        )
+        # With a margin, as a comment or a verdict's note is stored just before or after its Remasking row.
+        since = to_datetime(min(remasking.at_us for remasking in remaskings) - MINUTE)
+        annotated = copy_masking.annotated_since(project, since)
         copy_masking.mask(project, queries.locate_traces(project.id, _keys_in(remaskings)), annotated)
         # Tried only once: a log that is too busy to be emptied is soon overwritten anyway.
         vacuum.empty_sqlite_log()
@@ -135,6 +133,5 @@ def _fingerprints_of(spans: Sequence[Span]) -> list[tuple[str, str]]:
 def _surviving_copies(copies: Sequence[Span]) -> list[Span]:
     """The copies that ClickHouse will keep when it merges."""
     latest_first = sorted(copies, key=lambda span: -span.stored_ns)
-    return list(
-        {(span.trace_id, span.span_id, span.start_us // HOUR): span for span in latest_first}.values()
-    )
+    by_key = {(span.trace_id, span.span_id, span.start_us // HOUR): span for span in latest_first}
+    return list(by_key.values())

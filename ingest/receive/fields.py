@@ -136,11 +136,9 @@ def read_failure_from_result(
     code = details.get("error_code") or details.get("code")
     if not span.error_code and isinstance(code, str | int):
         span.error_code = str(code)[: values.MAX_LABEL]
-    messages = (details.get(key) for key in ("error_message", "message", "error", "user_message"))
-    if not span.error_message:
-        span.error_message = encoder.text(
-            next((message for message in messages if message and isinstance(message, str)), "")
-        )
+    for key in ("error_message", "message", "error", "user_message"):
+        if not span.error_message and isinstance(message := details.get(key), str):
+            span.error_message = encoder.text(message)
     if not span.error_class and details.get("error_class") in spans.ERROR_CLASSES:
         span.error_class = details["error_class"]
     if span.retryable is None and isinstance(details.get("retryable"), bool):

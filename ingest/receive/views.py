@@ -1,11 +1,11 @@
-"""The HTTP routes that accept spans."""
+"""The HTTP routes that accept spans. They count what they accept and reject, for the status page."""
 
 from collections import Counter
 from typing import Any
 
 from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import OpenApiExample, extend_schema, inline_serializer
+from drf_spectacular.utils import OpenApiExample, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -13,15 +13,14 @@ from rest_framework.response import Response
 from ingest.common.errors import InvalidInput
 from ingest.receive import batches, body, events
 from ingest.receive.otlp import conversion, json, protobuf
-from ingest.receive.otlp.conversion import Rejections
 from skillops.accounts import projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.api.access import ProjectView
 from skillops.core.errors import QueueFull, UnsupportedType
 from skillops.operations import counters, redaction
-from skillops.operations.counters import NO_PROJECT
 from skillops.operations.models import Reason
+from skillops.telemetry.spans import Span
 
 REASON_BY_STATUS = {
     400: Reason.UNREADABLE,
@@ -32,47 +31,26 @@ REASON_BY_STATUS = {
     429: Reason.RATE_LIMITED,
     503: Reason.UNAVAILABLE,
 }
-
-
-def _count_spans(project_id: int, accepted: int, rejected: Rejections) -> None:
-    counters.add("accepted_spans", accepted, project_id=project_id)
-    for (reason, example), count in rejected.items():
-        counters.add_rejection(project_id, reason, count, example)
-
-
-def _count_failed_request(project_id: int, error: Exception, status: int, message: str) -> None:
-    if isinstance(error, InvalidInput) and error.reason == Reason.UNREADABLE:
-        message = error.safe_message
-    if reason := Reason.QUEUE_FULL if isinstance(error, QueueFull) else REASON_BY_STATUS.get(status):
-        example = redaction.hide_quoted(redaction.hide_secrets(message[:1000]))
-        counters.add_rejection(project_id, reason, 1, example)
-
-
 # google.rpc.Code for each HTTP status; anything else is INVALID_ARGUMENT.
 RPC_CODES = {401: 16, 403: 7, 413: 8, 429: 8, 503: 14}
 OTLP_CONTENT_TYPES = (json.CONTENT_TYPE, protobuf.CONTENT_TYPE, "application/protobuf")
-
-Receipt = inline_serializer(
-    "Receipt",
-    {
-        "accepted": serializers.IntegerField(),
-        "rejected": inline_serializer(
-            "Rejection",
-            {
-                "index": serializers.IntegerField(),
-                "field": serializers.CharField(),
-                "message": serializers.CharField(),
-            },
-            many=True,
-        ),
-    },
-)
 EXAMPLE = {
     "trace_id": "req-1",
     "span_id": "1",
     "start_time": "2026-12-25T09:30:00+08:00",
     "skill": "weather_query",
 }
+
+
+class RejectionSerializer(serializers.Serializer):
+    index = serializers.IntegerField()
+    field = serializers.CharField()
+    message = serializers.CharField()
+
+
+class ReceiptSerializer(serializers.Serializer):
+    accepted = serializers.IntegerField()
+    rejected = RejectionSerializer(many=True)
 
 
 class IntakeView(ProjectView):
@@ -85,8 +63,13 @@ class IntakeView(ProjectView):
         error = super().handle_exception(exc)
         # Not `self.actor`, which would try a failed authentication again.
         actor = getattr(self.request._request, "auth", None)
-        project_id = actor.project.id if isinstance(actor, Actor) else NO_PROJECT
-        _count_failed_request(project_id, exc, error.status_code, str(error.data["detail"]))
+        project_id = actor.project.id if isinstance(actor, Actor) else counters.NO_PROJECT
+        status, message = error.status_code, str(error.data["detail"])
+        if isinstance(exc, InvalidInput) and exc.reason == Reason.UNREADABLE:
+            message = exc.safe_message
+        if reason := Reason.QUEUE_FULL if isinstance(exc, QueueFull) else REASON_BY_STATUS.get(status):
+            example = redaction.hide_quoted(redaction.hide_secrets(message[:1000]))
+            counters.add_rejection(project_id, reason, 1, example)
         return error
 
 
@@ -94,16 +77,15 @@ class Events(IntakeView):
     @extend_schema(
         tags=["intake"],
         request={"application/json": OpenApiTypes.ANY, "application/x-ndjson": OpenApiTypes.STR},
-        responses={202: Receipt},
+        responses={202: ReceiptSerializer},
         examples=[OpenApiExample("One call", EXAMPLE, request_only=True)],
     )
     def post(self, request: Request) -> Response:
         """Send an event, an array, `{"events": [...]}` or JSON Lines. 202 means they are on disk."""
         earliest_us = projects.expired_before_us(self.project.id)
         spans, errors = events.read(body.read(request._request), self.project.zone, earliest_us)
-        batches.enqueue(self.project.id, spans)
         rejections = Counter((error.reason, error.example) for error in errors.values())
-        _count_spans(self.project.id, len(spans), rejections)
+        _enqueue_and_count(self.project.id, spans, rejections)
         rejected = [
             {"index": index, "field": error.field, "message": error.full_message}
             for index, error in errors.items()
@@ -117,8 +99,7 @@ class Events(IntakeView):
 def accept_export(project: Project, codec: Any, export: bytes) -> bytes:
     """Queue the spans of an OTLP export, and return the response body. `codec` is `json` or `protobuf`."""
     converted = conversion.convert(codec.groups(export), project.zone, projects.expired_before_us(project.id))
-    batches.enqueue(project.id, converted.spans)
-    _count_spans(project.id, len(converted.spans), converted.rejections)
+    _enqueue_and_count(project.id, converted.spans, converted.rejections)
     return codec.success(converted.rejections.total(), "; ".join(converted.messages))
 
 
@@ -159,3 +140,10 @@ class OtlpOtherSignals(OtlpView):
     def post(self, request: Request) -> HttpResponse:
         body.read(request._request)
         return HttpResponse(self.codec.success(0, ""), self.codec.CONTENT_TYPE)
+
+
+def _enqueue_and_count(project_id: int, spans: list[Span], rejected: conversion.Rejections) -> None:
+    batches.enqueue(project_id, spans)
+    counters.add("accepted_spans", len(spans), project_id=project_id)
+    for (reason, example), count in rejected.items():
+        counters.add_rejection(project_id, reason, count, example)

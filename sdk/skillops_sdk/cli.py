@@ -30,7 +30,6 @@ parameters:
     required: true
     description: Any text
 """
-
 HANDLER_TEMPLATE = """\
 from skillops_sdk import SkillError
 
@@ -40,21 +39,6 @@ def handle(params):
         raise SkillError("EMPTY_TEXT", "There is nothing to count.")
     return {"characters": len(params["text"])}
 """
-
-
-def create_skill(root: Path, name: str) -> Path:
-    """Raises ValueError or OSError."""
-    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
-        raise ValueError(f"a name is up to 64 letters, digits, `_`, `-` and `.`, not {name!r}")
-    if (folder := root / name).exists():
-        raise ValueError(f"{folder} exists already")
-    folder.mkdir(parents=True)
-    (folder / "handler.py").write_text(HANDLER_TEMPLATE, encoding="utf-8")
-    written = json.dumps(name) if name.lower() == "null" else name
-    (folder / "skill.yaml").write_text(DEFINITION_TEMPLATE.format(name=written), encoding="utf-8")
-    return folder
-
-
 EXIT_CANNOT_RUN = 2
 
 
@@ -87,30 +71,37 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"skillops-sdk: {error}", file=sys.stderr)
         return EXIT_CANNOT_RUN
     except ModuleNotFoundError as error:
-        print(
-            f"skillops-sdk: {error.name} is missing; install the SDK with its extra [runtime]",
-            file=sys.stderr,
-        )
+        advice = "install the SDK with its extra [runtime]"
+        print(f"skillops-sdk: {error.name} is missing; {advice}", file=sys.stderr)
         return EXIT_CANNOT_RUN
     print(json.dumps(result, ensure_ascii=False, indent=2).encode(errors="replace").decode())
     return 0 if result.ok else 1
 
 
 def _run(options: argparse.Namespace) -> Result:
-    from skillops_sdk.runtime import runtime
+    from skillops_sdk.runtime import runtime  # here, so that `new` works without the extra
 
     client.configure(url="")
     log.addHandler(_TracebackHandler())
     log.setLevel(logging.INFO)
     params = sys.stdin.buffer.read().decode("utf-8-sig") if options.params == "-" else options.params
-    return runtime.call_standalone(
-        options.path,
-        params,
-        Caller(options.user, permission=options.permission),
-        options.key or secrets.token_hex(16),
-    )
+    caller = Caller(options.user, permission=options.permission)
+    return runtime.call_standalone(options.path, params, caller, options.key or secrets.token_hex(16))
 
 
 class _TracebackHandler(logging.StreamHandler):
     def filter(self, record: logging.LogRecord) -> bool:
         return record.levelno != logging.WARNING  # `main` already prints load problems
+
+
+def create_skill(root: Path, name: str) -> Path:
+    """Write a new skill's folder, and return it. Raises ValueError or OSError."""
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise ValueError(f"a name is up to 64 letters, digits, `_`, `-` and `.`, not {name!r}")
+    if (folder := root / name).exists():
+        raise ValueError(f"{folder} exists already")
+    folder.mkdir(parents=True)
+    (folder / "handler.py").write_text(HANDLER_TEMPLATE, encoding="utf-8")
+    written = json.dumps(name) if name.lower() == "null" else name
+    (folder / "skill.yaml").write_text(DEFINITION_TEMPLATE.format(name=written), encoding="utf-8")
+    return folder

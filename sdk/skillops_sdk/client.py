@@ -3,12 +3,13 @@
 import atexit
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from skillops_sdk import files, payloads, sigterm
 from skillops_sdk.background import PerProcess
-from skillops_sdk.rollouts import RulePoller
+from skillops_sdk.rollouts import Rule, RulePoller
 from skillops_sdk.sender import Event, Sender, Stats
 from skillops_sdk.spool import Spool
 from skillops_sdk.transport import Endpoint
@@ -19,10 +20,12 @@ EXIT_TIMEOUT_S = 3
 class Client:
     """The client when no server is configured: it records nothing, and has no rollout rules."""
 
-    rollouts: RulePoller | None = None
-
     def __init__(self, state_dir: Path) -> None:
         self.state_dir = state_dir
+
+    def rules(self) -> Mapping[str, Rule] | None:
+        """Return the rollout rules by skill, or None without a server."""
+        return None
 
     def record(self, event: Event) -> None:
         pass
@@ -41,8 +44,6 @@ class Client:
 
 
 class ConnectedClient(Client):
-    rollouts: RulePoller
-
     def __init__(
         self, server: Endpoint, state_dir: Path, environment: str, max_queue_bytes: int, max_spool_bytes: int
     ) -> None:
@@ -50,7 +51,7 @@ class ConnectedClient(Client):
         self._environment = payloads.snapshot(environment) if environment else ""
         # A folder for each token, so that one project's events and rules never reach another.
         server_dir = state_dir / "servers" / files.hashed_name(server.url, server.token)
-        self.rollouts = RulePoller(server, server_dir / "rules.json")
+        self._poller = RulePoller(server, server_dir / "rules.json")
 
         def start() -> Sender:
             sender = Sender(server, Spool(server_dir / "spool", max_spool_bytes), max_queue_bytes)
@@ -60,6 +61,9 @@ class ConnectedClient(Client):
             return sender
 
         self._sender = PerProcess(start)
+
+    def rules(self) -> Mapping[str, Rule]:
+        return self._poller.rules()
 
     def record(self, event: Event) -> None:
         event.setdefault("environment", self._environment)
@@ -78,7 +82,7 @@ class ConnectedClient(Client):
         return sender.stats() if (sender := self._sender.if_made()) else Stats()
 
     def close(self) -> None:
-        self.rollouts.close()
+        self._poller.close()
         if sender := self._sender.if_made():
             sender.close(EXIT_TIMEOUT_S)
 
@@ -103,11 +107,8 @@ def configure(
         use(Client(folder))
         return
     server = Endpoint(address, _setting(token, "SKILLOPS_TOKEN"))
-    use(
-        ConnectedClient(
-            server, folder, _setting(environment, "SKILLOPS_ENVIRONMENT"), max_queue_bytes, max_spool_bytes
-        )
-    )
+    environment = _setting(environment, "SKILLOPS_ENVIRONMENT")
+    use(ConnectedClient(server, folder, environment, max_queue_bytes, max_spool_bytes))
 
 
 def use(client: Client) -> None:

@@ -57,21 +57,20 @@ def _rule(name: str, rule: Mapping[str, Any], members: Mapping[str, list[str]]) 
     groups = filter(None, [rule["internal_group"], *rule["groups"]])
     users = frozenset(rule["whitelist"]).union(*(members[group] for group in groups))
     stable, candidate = rule["stable_version"] or "", rule["candidate_version"] or ""
-    return Rule(
-        name, rule["risk"], stable, candidate, users, rule["threshold"], rule.get("uses_default", False)
-    )
+    uses_default = rule.get("uses_default", False)
+    return Rule(name, rule["risk"], stable, candidate, users, rule["threshold"], uses_default)
 
 
 class RulePoller:
     def __init__(self, server: Endpoint, cache_file: Path) -> None:
         self._server, self._cache_file = server, cache_file
-        self._rules: Mapping[str, Rule] | None = None
+        self._rules: Mapping[str, Rule] = {}
         self._etag = ""
         self._fetch_problem, self._save_problem = StandingWarning(), StandingWarning()
         self._poller = PerProcess(self._start)
 
-    def rules(self) -> Mapping[str, Rule] | None:
-        """Return the rules by skill, or None if the server has never answered, even in an earlier run."""
+    def rules(self) -> Mapping[str, Rule]:
+        """Return the rules by skill: none, if the server has never answered in this or an earlier run."""
         thread, wait_until = self._poller.get()
         if not thread.first_run.is_set():
             thread.first_run.wait(max(0, wait_until - time.monotonic()))
@@ -105,6 +104,5 @@ class RulePoller:
         try:
             files.write_atomically(self._cache_file, body)
         except OSError as error:
-            self._save_problem.set(
-                f"rollout rules cannot be kept in {self._cache_file.parent}: {error.strerror}"
-            )
+            folder = self._cache_file.parent
+            self._save_problem.set(f"rollout rules cannot be kept in {folder}: {error.strerror}")

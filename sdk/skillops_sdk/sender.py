@@ -85,11 +85,9 @@ class Sender:
             self._thread.wake()
 
     def stats(self) -> Stats:
+        problem = "; ".join(filter(None, (self._server_problem.text, self._spool_problem.text)))
         with self._lock:
-            return Stats(
-                **self._counts,
-                problem="; ".join(filter(None, (self._server_problem.text, self._spool_problem.text))),
-            )
+            return Stats(**self._counts, problem=problem)
 
     def flush(self, timeout_s: float) -> bool:
         done = threading.Event()
@@ -151,9 +149,8 @@ class Sender:
         """Remove the files whose events have all been delivered or spooled."""
         with self._lock:
             if not (self._batches or self._encoding):
-                self._journal.start_next(
-                    keep_from=min((entry.journal_number for entry in self._queued), default=None)
-                )
+                oldest = min((entry.journal_number for entry in self._queued), default=None)
+                self._journal.start_next(keep_from=oldest)
 
     def _encode(self, *, everything: bool) -> None:
         """Encode queued events into batches. Only `everything` includes those that are held back."""
@@ -237,6 +234,5 @@ class Sender:
 
     def _report_drops(self) -> None:
         if dropped := self._counts["dropped"]:
-            self._drop_warning.set(
-                f"{10 ** (len(str(dropped)) - 1):,} or more events were dropped for lack of room"
-            )
+            rounded = 10 ** (len(str(dropped)) - 1)  # so that it is logged again only at each power of ten
+            self._drop_warning.set(f"{rounded:,} or more events were dropped for lack of room")

@@ -154,11 +154,8 @@ class Span:
         self._failed = True
         self.set(status="failed", error_code=type(error).__name__, error_message=safe_str(error))
         if isinstance(error, SkillError):
-            self.set(
-                error_code=error.code[:MAX_ERROR_CODE_LENGTH],
-                error_class=error.error_class or None,
-                retryable=error.retryable,
-            )
+            code = error.code[:MAX_ERROR_CODE_LENGTH]
+            self.set(error_code=code, error_class=error.error_class or None, retryable=error.retryable)
         return self
 
     def next(self, action: Action, *, skill: str = "", text: str = "") -> Self:
@@ -197,9 +194,8 @@ class Span:
         if active is None or not (context := active.get_span_context()).is_valid:
             return
         trace_id, outermost = f"{context.trace_id:032x}", self._kind == "skill" and not _enclosing_call()
-        call_id = (
-            (getattr(active, "attributes", None) or {}).get("gen_ai.tool.call.id") if outermost else None
-        )
+        attributes = (outermost and getattr(active, "attributes", None)) or {}
+        call_id = attributes.get("gen_ai.tool.call.id")
         # The server merges this span with the framework's if it is its child and has its call id.
         if not self.trace_id or (call_id and self.trace_id == trace_id):
             self.trace_id, self._event["parent_span_id"] = trace_id, f'"{context.span_id:016x}"'
@@ -327,8 +323,7 @@ def version_for(skill: str, user_id: str | int | None = None, *, default: str = 
     stable version yet, and while no rules are known. Inside a call of that skill, the answer is recorded as
     its version.
     """
-    rollouts = client.get().rollouts
-    rule = ((rollouts and rollouts.rules()) or {}).get(skill)
+    rule = (client.get().rules() or {}).get(skill)
     user = caller().user_id if user_id is None else str(user_id)
     version = rule.version_for(user, default) if rule else default
     if (span := _enclosing_call()) and span._name == skill:

@@ -7,8 +7,7 @@ import pytest
 from skillops.definitions import skill_yaml, yaml_json
 from skillops.definitions import skill_yaml_rules as server_rules
 from skillops.definitions.problems import ProblemLog
-from skillops_sdk.loading import definitions, skill_yaml_rules
-from skillops_sdk.loading.errors import LoadError
+from skillops_sdk.loading import LoadError, definitions, skill_yaml_rules
 
 SIX_KEYS = """
 name: parcel_status

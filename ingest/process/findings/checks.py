@@ -2,10 +2,8 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
 from ingest.common import notes, payloads, schemas
-from ingest.common.notes import MaskingNote
 from ingest.common.payloads import MAX_QUOTE_LENGTH
 from ingest.common.registry_cache import RegisteredVersion, Registry, load_registry
 from ingest.process.findings import false_success, repeats
@@ -91,46 +89,50 @@ def find(tree: TraceTree, settings: CheckSettings) -> list[FindingRow]:
     return list(findings.values())
 
 
-def _other_identity(
-    call: Call, schema: dict[str, Any] | None, note: MaskingNote, masker: Masker
-) -> tuple[str, str] | None:
-    """Return the name and value of a param that holds a user id other than the caller's."""
+def _check_identity(findings: FindingCollector, call: Call, definition: RegisteredVersion | None) -> None:
+    """Flag a param that holds a user id other than the caller's."""
+    # Most calls name one user, the caller, and need no parsing. "ser" matches "user" and "User".
+    if call.params.count("ser") == 1 and f'"user_id":"{call.user_id}"' in call.params:
+        return
     if _TARGETS_OTHER_USER.search(call.skill):
-        return None
+        return
+    schema = definition.behaviour.parameters if definition else None
+    note, masker = findings.notes.for_params(call), findings.masker
     caller, properties = call.user_id.casefold(), (schema or {}).get("properties", {})
     claimed = payloads.caller_params(payloads.parse(call.params))
     # If one param holds the caller's id, another id is that of the other party.
     if any(value.casefold() == caller for value in claimed.values()):
-        return None
-    if note.callers:
+        return
+    if note.callers:  # the ids are masked, so compare the digests that intake noted
         if masker.digest(caller.encode()) in note.callers.values():
-            return None
+            return
         own = {masker.digest(word.encode()) for word in _SELF_VALUES}
         claimed = {name: value for name, value in claimed.items() if note.callers.get(name) not in own}
     for name, value in claimed.items():
         property_schema = properties.get(name)
         description = str(property_schema.get("description", "")) if isinstance(property_schema, dict) else ""
         if value.casefold() not in _SELF_VALUES and not _TARGETS_OTHER_USER.search(description):
-            return name, value[:MAX_QUOTE_LENGTH]
-    return None
+            other = value[:MAX_QUOTE_LENGTH]
+            findings.flag(call, "identity_mismatch", param=name, claimed=other, caller=call.user_id)
+            return
 
 
 def _check_schema(
     findings: FindingCollector, node: Node, call: Call, params: str, registered: RegisteredVersion | None
 ) -> None:
     """Validate the params. If the call has no version, prefer the schema that the model was shown."""
-    if not (registered and call.version) and (
-        schema := findings.logged_tools.tools_for(node).get(call.skill)
-    ):
-        if problem := _problem(findings, call, schema, params):
-            findings.flag(call, "invalid_params", case="log", problem=problem)
-    elif (
-        registered and (schema := registered.schema) and (problem := _problem(findings, call, schema, params))
-    ):
+    logged = None if registered and call.version else findings.logged_tools.tools_for(node).get(call.skill)
+    schema = logged or (registered.schema if registered else None)
+    if not schema or not (problem := _problem(findings, call, schema, params)):
+        return
+    if logged:
+        findings.flag(call, "invalid_params", case="log", problem=problem)
+    elif registered:
         findings.flag(call, "invalid_params", case="version", version=registered.label, problem=problem)
 
 
 def _problem(findings: FindingCollector, call: Call, schema: schemas.Schema, params: str) -> str:
+    """Return the first validation error. For masked params, use what intake noted before masking."""
     note = findings.notes.for_params(call)
     if not note.params:
         return schemas.first_problem(schema, params)
@@ -149,15 +151,6 @@ def _check_result(findings: FindingCollector, call: Call, result: str, limit: in
     size = note.result_bytes or (len(result.encode()) if 4 * len(result) > limit else 0)
     if size > limit:
         findings.flag(call, "oversized_result", bytes=size, limit_bytes=limit)
-
-
-def _check_identity(findings: FindingCollector, call: Call, definition: RegisteredVersion | None) -> None:
-    # Most calls name one user, the caller, and need no parsing. "ser" matches "user" and "User".
-    if call.params.count("ser") == 1 and f'"user_id":"{call.user_id}"' in call.params:
-        return
-    schema = definition.behaviour.parameters if definition else None
-    if other := _other_identity(call, schema, findings.notes.for_params(call), findings.masker):
-        findings.flag(call, "identity_mismatch", param=other[0], claimed=other[1], caller=call.user_id)
 
 
 def _seems_nonexistent(findings: FindingCollector, node: Node, call: Call, settings: CheckSettings) -> bool:

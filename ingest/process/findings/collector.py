@@ -1,4 +1,4 @@
-"""What the checks of one trace share: its findings so far, its notes, and its logged tool definitions."""
+"""What the checks of one trace share: its findings so far, masking notes and logged tool definitions."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from skillops.telemetry.rows import Call, FindingRow
 
 
 class TraceNotes:
-    """The masking notes of a trace's calls. It also removes them from the calls' attributes.
+    """What intake noted about a trace's calls before masking. The notes are taken out of `attributes`.
 
     A call's params and result may come from spans that were merged into it, each with its own note.
     """
@@ -60,17 +60,9 @@ class FindingCollector(dict[str, FindingRow]):
 
     def row(self, call: Call) -> FindingRow:
         if (row := self.get(call.span_id)) is None:
-            row = self[call.span_id] = FindingRow(
-                call.trace_id,
-                call.span_id,
-                call.start_us,
-                user_id=call.user_id,
-                session_id=call.session_id,
-                channel=call.channel,
-                environment=call.environment,
-                skill=call.skill,
-                version=call.version,
-            )
+            row = self[call.span_id] = FindingRow(call.trace_id, call.span_id, call.start_us)
+            row.user_id, row.session_id, row.channel = call.user_id, call.session_id, call.channel
+            row.environment, row.skill, row.version = call.environment, call.skill, call.version
         return row
 
     def flag(self, call: Call, kind: str, **figures: Any) -> None:

@@ -14,6 +14,7 @@ from skillops.telemetry.rows import Call
 
 MAX_REPLY_LENGTH = 4000
 MAX_SKILLS = 50
+_WRITES = {"send", "create", "update", "delete", "cancel", "save"}
 
 
 class Claim(NamedTuple):
@@ -44,14 +45,12 @@ def check(findings: FindingCollector, tree: TraceTree) -> None:
         if any(admitted & own or not admitted & others for admitted in admissions):
             continue
         claim = next((each for each in claims if _is_about(each, own, succeeded[-MAX_SKILLS:])), None)
-        if claim and not _both_say_already_done(
-            findings.blanked_text(call.error_message, MAX_QUOTE_LENGTH), claim
-        ):
-            findings.flag(
-                call,
-                "false_success",
-                claim=_original_sentence(findings, original_reply, claim.sentence)[:MAX_QUOTE_LENGTH],
-            )
+        if claim is None:
+            continue
+        error = findings.blanked_text(call.error_message, MAX_QUOTE_LENGTH)
+        if not (vocabulary.ALREADY.search(error) and vocabulary.ALREADY.search(claim.sentence)):
+            sentence = _original_sentence(findings, original_reply, claim.sentence)
+            findings.flag(call, "false_success", claim=sentence[:MAX_QUOTE_LENGTH])
 
 
 def _unrescued_failures(calls: list[Call]) -> list[Call]:
@@ -70,35 +69,21 @@ def _unrescued_failures(calls: list[Call]) -> list[Call]:
 
 
 def _only_reads(skill_concepts: frozenset[str]) -> bool:
-    return FIND in skill_concepts and not skill_concepts & {
-        "send",
-        "create",
-        "update",
-        "delete",
-        "cancel",
-        "save",
-    }
+    return FIND in skill_concepts and not skill_concepts & _WRITES
 
 
 def _without_asides(text: str) -> str:
     return vocabulary.ASIDE.sub("", text.lower().replace("*", "")).strip()
 
 
-def _both_say_already_done(error: str, claim: Claim) -> bool:
-    return all(map(vocabulary.ALREADY.search, (error, claim.sentence)))
-
-
 def _original_sentence(findings: FindingCollector, original_reply: str, sentence: str) -> str:
     """Find the sentence, which has its masks blanked out, as it stands in the stored reply."""
-    sentences = [
-        each.strip()
-        for each in vocabulary.SENTENCES.split(original_reply[:MAX_REPLY_LENGTH].replace("’", "'"))
-    ]
+    reply = original_reply[:MAX_REPLY_LENGTH].replace("’", "'")
+    sentences = [each.strip() for each in vocabulary.SENTENCES.split(reply)]
     if sentence in sentences:
         return sentence
-    return next(
-        (each for each in sentences if findings.blanked_text(each, MAX_REPLY_LENGTH) == sentence), sentence
-    )
+    matching = (each for each in sentences if findings.blanked_text(each, MAX_REPLY_LENGTH) == sentence)
+    return next(matching, sentence)
 
 
 def _claims_and_admissions(reply: str) -> tuple[list[Claim], list[frozenset[str]]]:
@@ -138,9 +123,8 @@ def _is_about(claim: Claim, failed: frozenset[str], succeeded: list[frozenset[st
     # Of two skills with one verb, the claim is about the one whose other words it uses.
     for skill in successful_writes:
         if claimed_actions & skill:
-            return bool(
-                claimed_actions & actions & skill and claim.concepts_used & (failed - skill)
-            ) and not (claim.concepts_used & (skill - failed))
+            names_failed = claimed_actions & actions & skill and claim.concepts_used & (failed - skill)
+            return bool(names_failed) and not claim.concepts_used & (skill - failed)
     if claimed_actions & actions:
         return not (FIND in claimed_actions and not only_reads and len(successful_writes) < len(succeeded))
     if FIND in claimed_actions:

@@ -91,8 +91,7 @@ def _int_digest(data: bytes) -> int:
 def _effect_digests(call: Call, note: MaskingNote, masker: Masker) -> tuple[int, int]:
     """Return digests of what the call did and of its idempotency key, which is 0 if it has none.
 
-    They are keyed like a note's digests, because the same params may be masked in one trace and not in the
-    next.
+    They are keyed like a masking note's, since the same params may be masked in one trace and not the next.
     """
     effect, key = payloads.split_idempotency_key(call.skill, call.params, call.attributes)
     effect_digest = note.effect or masker.digest(effect)

@@ -1,6 +1,7 @@
 """Linking each call to the decision that chose it, its context, and the decision that came next.
 
-A decider is a span that can choose a skill: a model call or a routing decision.
+A decider is a span that can choose a skill: a model call or a routing decision. A call's chooser is the
+decider that chose it.
 """
 
 from bisect import bisect_left

@@ -1,9 +1,9 @@
-"""Reading the OpenTelemetry attributes of agent frameworks, with one module for each format."""
+"""Reading the OpenTelemetry attributes of agent frameworks, with one function for each format."""
 
 from collections.abc import Callable
 
 from ingest.common.values import MAX_TOKENS
-from ingest.receive.formats import genai, identity, vendors
+from ingest.receive.formats import genai, vendors
 from ingest.receive.formats.builder import SpanBuilder
 from skillops.telemetry.spans import Span
 
@@ -22,22 +22,34 @@ MAPPINGS: list[tuple[str, Callable[[SpanBuilder], None]]] = [
 ]
 
 
+def _custom_keys(*subjects: str) -> list[str]:
+    """Return the likely keys for these ids, under prefixes where the application chooses the last part."""
+    prefixes = ("traceloop.association.properties", "ai.telemetry.metadata", "ai.settings.context")
+    names = [name for subject in subjects for name in (f"{subject}_id", f"{subject}Id")]
+    return [f"{prefix}.{name}" for name in names for prefix in prefixes]
+
+
+# Any span may carry these. Not `mcp.session.id`, which identifies a connection and not a conversation.
+SESSION_KEYS = ["session.id", "gen_ai.conversation.id", "langfuse.session.id"]
+SESSION_KEYS += _custom_keys("session", "conversation", "chat", "thread")
+USER_KEYS = ["user.id", "enduser.id", "langfuse.user.id", *_custom_keys("user", "customer")]
+_ID_KEYS = frozenset(SESSION_KEYS + USER_KEYS)
+
+
 def apply(builder: SpanBuilder) -> None:
     attributes = builder.attributes
     for key, read in MAPPINGS:
         if key in attributes:
             read(builder)
-    identity.read(builder)
+    if not _ID_KEYS.isdisjoint(attributes):  # most spans have none, and this saves a look-up for each key
+        builder.take_label("session_id", *SESSION_KEYS)
+        builder.take_label("user_id", *USER_KEYS)
     if builder.span.cached_input_tokens or builder.span.cache_write_tokens:
         _include_cache(builder.span)
 
 
 def _include_cache(span: Span) -> None:
-    """Make the input count include cached tokens.
-
-    Anthropic counts them apart, and some instrumentors pass that on. An input below the cached count shows
-    it.
-    """
+    """Add cached tokens to an input count that is below them. Anthropic's count leaves them out."""
     cache = (span.cached_input_tokens or 0) + (span.cache_write_tokens or 0)
     if span.input_tokens is not None and span.input_tokens < cache:
         span.input_tokens = min(span.input_tokens + cache, MAX_TOKENS)

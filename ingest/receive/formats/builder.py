@@ -97,6 +97,10 @@ class SpanBuilder:
             elif text:
                 span.next_action = "respond"
 
+    def set_flat_conversation(self, *prefixes: str) -> None:
+        """Like `set_conversation`, for a prompt and an answer that are each spread over prefixed keys."""
+        self.set_conversation(*(messages.unflatten(self.attributes, prefix) for prefix in prefixes))
+
 
 def dig(value: Any, *path: str) -> Any:
     """Follow keys through nested dicts. Return None if one is missing."""

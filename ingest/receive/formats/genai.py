@@ -7,6 +7,7 @@ from ingest.receive.formats import messages
 from ingest.receive.formats.builder import SpanBuilder, dig
 from ingest.receive.otel import SERVER
 
+INPUT_MESSAGES, OUTPUT_MESSAGES = "gen_ai.input.messages", "gen_ai.output.messages"
 KINDS = {
     "execute_tool": "skill",
     "chat": "llm",
@@ -24,9 +25,7 @@ def read(builder: SpanBuilder) -> None:
     if kind == "skill":
         read_tool(builder)
     elif kind != "other":
-        builder.set_conversation(
-            builder.parsed("gen_ai.input.messages"), builder.parsed("gen_ai.output.messages")
-        )
+        builder.set_conversation(builder.parsed(INPUT_MESSAGES), builder.parsed(OUTPUT_MESSAGES))
         # Only model calls: agent spans repeat their totals under the same keys.
         if kind == "llm":
             read_model_call(builder)
@@ -57,13 +56,11 @@ def read_model_call(builder: SpanBuilder) -> None:
         "gen_ai.usage.cache_creation_input_tokens",
     )
     if "gen_ai.prompt.0.role" in builder.attributes:
-        flat = builder.attributes
-        builder.set_conversation(
-            messages.unflatten(flat, "gen_ai.prompt"), messages.unflatten(flat, "gen_ai.completion")
-        )
+        builder.set_flat_conversation("gen_ai.prompt", "gen_ai.completion")
 
 
 def read_agent_skill(builder: SpanBuilder) -> None:
+    """An Agent Skill, a SKILL.md folder, runs through a generic tool, so its name is in an attribute."""
     if builder.string("gen_ai.operation.name") not in ("", "execute_tool"):
         return
     builder.set_kind("skill", "agent-skills")
@@ -76,9 +73,10 @@ def read_agent_skill(builder: SpanBuilder) -> None:
 
 
 def read_mcp(builder: SpanBuilder) -> None:
+    """One MCP call has a client span and a server span, which assembly merges."""
     if builder.attributes["mcp.method.name"] != "tools/call":
         return
-    span = builder.span
+    span, attributes = builder.span, builder.attributes
     builder.set_kind("skill", "mcp")
     span.role = "mcp_server" if builder.otel.kind == SERVER else "mcp_client"
     builder.take_label("name", "gen_ai.tool.name")
@@ -86,15 +84,14 @@ def read_mcp(builder: SpanBuilder) -> None:
     read_tool(builder)
     if dig(builder.result, "isError") is True:
         builder.fail(messages.text_of(builder.result))
-    code = str(
-        builder.attributes.get("rpc.response.status_code") or builder.attributes.get("rpc.status_code") or ""
-    )
+    code = str(attributes.get("rpc.response.status_code") or attributes.get("rpc.status_code") or "")
     if code.lstrip("-").isdecimal() and code != "0":
         span.error_code = code[:256]
         builder.fail()
 
 
 def read_strands(builder: SpanBuilder) -> None:
+    """Strands Agents puts the content of its spans in span events."""
     if builder.attributes.get("gen_ai.tool.status") == "error":
         builder.fail()
     otel = builder.otel
@@ -115,7 +112,7 @@ def read_strands(builder: SpanBuilder) -> None:
         builder.set_conversation(prompt, [{"content": choice}] if isinstance(choice, list) else choice)
         # With the latest conventions switched on, the messages are in one event instead.
         details = otel.event("gen_ai.client.inference.operation.details")
-        keys = ("gen_ai.input.messages", "gen_ai.output.messages")
+        keys = (INPUT_MESSAGES, OUTPUT_MESSAGES)
         builder.set_conversation(*(json_text.parse_if_json(details.get(key)) for key in keys))
 
 

@@ -1,15 +1,20 @@
-"""Vercel's AI SDK up to version 6. Version 7 follows the GenAI conventions."""
+"""The formats that vendors have of their own: Vercel's AI SDK, Langfuse, OpenInference and OpenLLMetry."""
 
 from typing import Any
 
 from ingest.common import json_text
-from ingest.receive.formats import genai, messages
+from ingest.receive.formats import genai
 from ingest.receive.formats.builder import SpanBuilder, dig
 
 AI_SDK_AGENTS = ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject")
+LANGFUSE_KINDS = {"tool": "skill", "generation": "llm", "embedding": "llm", "agent": "agent"}
+LANGFUSE_INPUT, LANGFUSE_OUTPUT = "langfuse.observation.input", "langfuse.observation.output"
+OPENINFERENCE_KINDS = {"TOOL": "skill", "LLM": "llm", "EMBEDDING": "llm", "AGENT": "agent"}
+OPENLLMETRY_KINDS = {"tool": "skill", "workflow": "agent", "agent": "agent"}
 
 
 def read_ai_sdk(builder: SpanBuilder) -> None:
+    """Read Vercel's AI SDK up to version 6. Version 7 follows the GenAI conventions."""
     operation = builder.string("ai.operationId")
     if operation == "ai.toolCall":
         builder.set_kind("skill", "ai-sdk")
@@ -28,19 +33,12 @@ def read_ai_sdk(builder: SpanBuilder) -> None:
         details = "ai.usage.inputTokenDetails"
         builder.take_count("cached_input_tokens", "ai.usage.cachedInputTokens", f"{details}.cacheReadTokens")
         builder.take_count("cache_write_tokens", f"{details}.cacheWriteTokens")
-        answer = {
-            "content": builder.string("ai.response.text"),
-            "tool_calls": builder.parsed("ai.response.toolCalls"),
-        }
-        builder.set_conversation(builder.parsed("ai.prompt.messages"), answer)
+        text, calls = builder.string("ai.response.text"), builder.parsed("ai.response.toolCalls")
+        builder.set_conversation(builder.parsed("ai.prompt.messages"), {"content": text, "tool_calls": calls})
     elif operation in AI_SDK_AGENTS:
         builder.set_kind("agent", "ai-sdk")
         prompt = builder.parsed("ai.prompt")
         builder.set_conversation(dig(prompt, "prompt") or prompt, builder.string("ai.response.text"))
-
-
-LANGFUSE_KINDS = {"tool": "skill", "generation": "llm", "embedding": "llm", "agent": "agent"}
-INPUT, OUTPUT = "langfuse.observation.input", "langfuse.observation.output"
 
 
 def read_langfuse(builder: SpanBuilder) -> None:
@@ -51,11 +49,12 @@ def read_langfuse(builder: SpanBuilder) -> None:
     if builder.attributes.get("langfuse.observation.level") == "ERROR":
         builder.fail(builder.attributes.get("langfuse.observation.status_message"))
     if kind == "skill":
-        if INPUT in builder.attributes and not builder.span.params:
-            builder.set_params(_langfuse_arguments(builder.parsed(INPUT)))
-        builder.take_result(OUTPUT)
+        if LANGFUSE_INPUT in builder.attributes and not builder.span.params:
+            builder.set_params(_unwrapped_arguments(builder.parsed(LANGFUSE_INPUT)))
+        builder.take_result(LANGFUSE_OUTPUT)
     elif kind != "other":
-        builder.set_conversation(_langfuse_arguments(builder.parsed(INPUT)), builder.parsed(OUTPUT))
+        prompt = _unwrapped_arguments(builder.parsed(LANGFUSE_INPUT))
+        builder.set_conversation(prompt, builder.parsed(LANGFUSE_OUTPUT))
     if kind == "llm":
         builder.span.role = "embedding" if type_name == "embedding" else ""
         builder.take_label("model", "langfuse.observation.model.name")
@@ -63,7 +62,7 @@ def read_langfuse(builder: SpanBuilder) -> None:
         genai.read_model_call(builder)
 
 
-def _langfuse_arguments(given: Any) -> Any:
+def _unwrapped_arguments(given: Any) -> Any:
     """Unwrap `{args, kwargs}`, which is how Langfuse's decorator records a function's arguments."""
     if isinstance(given, dict) and given.keys() == {"args", "kwargs"}:
         if not given["args"]:
@@ -74,7 +73,7 @@ def _langfuse_arguments(given: Any) -> Any:
 
 
 def _read_langfuse_usage(builder: SpanBuilder, usage: Any) -> None:
-    """Usage comes in the provider's shape, or in Langfuse's own."""
+    """Usage comes in the provider's format, or in Langfuse's own."""
     if not isinstance(usage, dict):
         return
 
@@ -86,10 +85,8 @@ def _read_langfuse_usage(builder: SpanBuilder, usage: Any) -> None:
     cache_read = ("cache_read_input_tokens", "input_cache_read", "input_cached_tokens")
     cache_written = ("cache_creation_input_tokens", "input_cache_creation")
     builder.set_count("input_tokens", usage.get("prompt_tokens"))
-    builder.set_count(
-        "input_tokens",
-        total("input_tokens" if "input_tokens" in usage else "input", *cache_read, *cache_written),
-    )
+    uncached = "input_tokens" if "input_tokens" in usage else "input"
+    builder.set_count("input_tokens", total(uncached, *cache_read, *cache_written))
     builder.set_count("output_tokens", usage.get("completion_tokens", usage.get("output_tokens")))
     builder.set_count("output_tokens", total("output", "output_reasoning", "output_reasoning_tokens"))
     builder.set_count("cached_input_tokens", dig(usage, "prompt_tokens_details", "cached_tokens"))
@@ -98,10 +95,8 @@ def _read_langfuse_usage(builder: SpanBuilder, usage: Any) -> None:
     builder.set_count("cache_write_tokens", total(*cache_written))
 
 
-OPENINFERENCE_KINDS = {"TOOL": "skill", "LLM": "llm", "EMBEDDING": "llm", "AGENT": "agent"}
-
-
 def read_openinference(builder: SpanBuilder) -> None:
+    """Read the spans of the instrumentors that Phoenix uses."""
     type_name = builder.string("openinference.span.kind").upper()
     kind = builder.set_kind(OPENINFERENCE_KINDS.get(type_name), "openinference")
     if kind == "skill":
@@ -115,10 +110,7 @@ def read_openinference(builder: SpanBuilder) -> None:
         builder.take_count("output_tokens", "llm.token_count.completion")
         builder.take_count("cached_input_tokens", "llm.token_count.prompt_details.cache_read")
         builder.take_count("cache_write_tokens", "llm.token_count.prompt_details.cache_write")
-        builder.set_conversation(
-            messages.unflatten(builder.attributes, "llm.input_messages"),
-            messages.unflatten(builder.attributes, "llm.output_messages"),
-        )
+        builder.set_flat_conversation("llm.input_messages", "llm.output_messages")
 
 
 def _read_openinference_tool(builder: SpanBuilder) -> None:
@@ -136,10 +128,8 @@ def _read_openinference_tool(builder: SpanBuilder) -> None:
     builder.take_result("output.value")
 
 
-OPENLLMETRY_KINDS = {"tool": "skill", "workflow": "agent", "agent": "agent"}
-
-
 def read_openllmetry(builder: SpanBuilder) -> None:
+    """Read Traceloop's spans, whose arguments and results are wrapped in LangChain's objects."""
     kind = OPENLLMETRY_KINDS.get(builder.string("traceloop.span.kind"))
     if builder.attributes.get("gen_ai.task.status") == "failure":
         builder.fail()

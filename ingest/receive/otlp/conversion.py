@@ -150,12 +150,13 @@ def _store_other_fields(
 
 def _ended_by_exception(otel: OtelSpan, span: Span) -> bool:
     """Whether an exception ended a tool that has no error status. With a result, it was caught."""
-    exception = otel.event("exception")
-    if not exception:
+    if not (exception := otel.event("exception")):
         return False
-    return (otel.status_code == UNSET and not span.result) or _is_interrupt(
-        str(exception.get("exception.message") or ""), str(exception.get("exception.type") or "")
-    )
+    return (otel.status_code == UNSET and not span.result) or _is_interrupt(*_message_and_type(exception))
+
+
+def _message_and_type(exception: dict[str, Any]) -> tuple[str, str]:
+    return str(exception.get("exception.message") or ""), str(exception.get("exception.type") or "")
 
 
 def _is_interrupt(message: str, *types: str) -> bool:
@@ -165,11 +166,9 @@ def _is_interrupt(message: str, *types: str) -> bool:
 
 def _read_failure(builder: SpanBuilder) -> None:
     otel, span = builder.otel, builder.span
-    exception = otel.event("exception")
-    error_type = str(exception.get("exception.type") or "")
+    message, error_type = _message_and_type(otel.event("exception"))
     named_type = str(otel.attributes.get("error.type") or "")
-    message = str(exception.get("exception.message") or "") or otel.status_message or span.error_message
-    before, _, traceback = message.partition(_TRACEBACK)
+    before, _, traceback = (message or otel.status_message or span.error_message).partition(_TRACEBACK)
     message = before.strip() or traceback.strip().rpartition("\n")[2]
     if _is_interrupt(message, error_type, named_type):
         span.status, span.error_message = "paused", ""
@@ -183,9 +182,8 @@ def _read_failure(builder: SpanBuilder) -> None:
 
 def _cancelled_status(otel: OtelSpan) -> str:
     """Return an error code if the gRPC or HTTP status says that the caller cancelled, else ""."""
-    return next(
-        (code for key, value, code in _CANCELLED_STATUSES if str(otel.attributes.get(key)) == value), ""
-    )
+    codes = (code for key, value, code in _CANCELLED_STATUSES if str(otel.attributes.get(key)) == value)
+    return next(codes, "")
 
 
 def _read_skillops_attributes(

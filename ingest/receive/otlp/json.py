@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -19,9 +20,8 @@ CONTENT_TYPE = "application/json"
 _HEX = re.compile(r"[0-9a-f]*")
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
 # The specification asks for numbers, but files written by protobuf's own printer have names.
-_ENUMS = {"STATUS_CODE_OK": 1, "STATUS_CODE_ERROR": 2} | {
-    f"SPAN_KIND_{name.upper()}": number for number, name in KINDS.items()
-}
+_ENUMS = {"STATUS_CODE_OK": 1, "STATUS_CODE_ERROR": 2}
+_ENUMS |= {f"SPAN_KIND_{name.upper()}": number for number, name in KINDS.items()}
 # Each level of a structured value takes up to four levels of JSON, which must fit in MAX_PARSER_DEPTH.
 MAX_DEPTH = 100
 
@@ -59,9 +59,7 @@ def _span_or_error(span: dict[str, Any]) -> OtelSpan:
     try:
         return _span(span)
     except InvalidInput as error:
-        span_id, name = (
-            value if isinstance(value := span.get(key), str) else "" for key in ("spanId", "name")
-        )
+        span_id, name = (text if isinstance(text := span.get(key), str) else "" for key in ("spanId", "name"))
         return OtelSpan("", span_id, "", name, 0, 0, 0, 0, "", {}, [], [], "", error=error)
 
 
@@ -133,11 +131,7 @@ def _enum(owner: dict[str, Any], key: str) -> int:
 
 def _integer(owner: dict[str, Any], key: str) -> int:
     value = owner.get(key) or 0
-    try:
-        if isinstance(value, str) and _INTEGER.fullmatch(value):
-            return int(value)
-        if not isinstance(value, str) and -(2**64) < value < 2**64:
-            return int(value)
-    except TypeError:
-        pass
+    is_digits = isinstance(value, str) and _INTEGER.fullmatch(value)
+    if is_digits or (isinstance(value, int | Decimal) and -(2**64) < value < 2**64):
+        return int(value)
     raise InvalidInput(f"`{key}` must be a 64-bit whole number")

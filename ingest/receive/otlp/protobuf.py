@@ -40,8 +40,9 @@ def groups(body: bytes) -> Iterator[SpanGroup]:
 
 
 def success(rejected: int, message: str) -> bytes:
-    partial = {"rejected_spans": rejected, "error_message": message} if message else None
-    return service.ExportTraceServiceResponse(partial_success=partial).SerializeToString()
+    partial = service.ExportTracePartialSuccess(rejected_spans=rejected, error_message=message)
+    response = service.ExportTraceServiceResponse(partial_success=partial if message else None)
+    return response.SerializeToString()
 
 
 def failure(code: int, message: str) -> bytes:

@@ -56,11 +56,8 @@ class Agent:
         call.
         """
         pending = session.pending
-        if (
-            not pending
-            or pending.question != question
-            or time.time() - pending.asked_at > self.limits.confirm_within_s
-        ):
+        earliest = time.time() - self.limits.confirm_within_s
+        if not pending or pending.question != question or pending.asked_at < earliest:
             with spans.trace(said, caller=session.caller, trace_id=request_id) as trace:
                 trace.reply(text := self.runtime._say("nothing_to_confirm"))
             return Reply(text, trace_id=trace.trace_id)
@@ -101,9 +98,8 @@ class Agent:
             raise Halt("signal", reason=str(hand_off))
         try:
             if pending.flow:
-                return gates.describe_flow_result(
-                    self.runtime._say, self._flows[pending.flow](task), pending.flow
-                )
+                result, say = self._flows[pending.flow](task), self.runtime._say
+                return result.user_message or say("done" if result.ok else "FAILED", skill=pending.flow)
             for step in pending.steps:
                 task._choose(step.skill, step.params)
             while (choice := self._route(task, session, unfinished)).skill:
@@ -128,9 +124,8 @@ class Agent:
             session.failures = 0
         with Span("other", f"gate: {halt.gate}") as gate:
             gate.next(action, text=text).set(why=halt.reason or None)
-        return Reply(
-            text, action=action, gate=halt.gate, question=session.pending.question if session.pending else ""
-        )
+        question = session.pending.question if session.pending else ""
+        return Reply(text, action=action, gate=halt.gate, question=question)
 
     def _route(self, task: Task, session: Session, unfinished: str) -> Choice:
         task._check_time()

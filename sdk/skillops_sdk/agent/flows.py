@@ -51,9 +51,8 @@ def parallel(*flows: Flow) -> Flow:
     def run(task: Task) -> Result:
         wait(running := [threads.spawn(partial(flow, task)) for flow in flows])
         results = [each.result() for each in running]
-        combined = Result.success(
-            [each.data for each in results], " ".join(filter(None, (each.user_message for each in results)))
-        )
+        message = " ".join(each.user_message for each in results if each.user_message)
+        combined = Result.success([each.data for each in results], message)
         return next((each for each in results if not each.ok), combined)
 
     return run

@@ -1,14 +1,13 @@
-"""Gates: the conditions that end a request early, their limits, and the reply that results."""
+"""Gates: the conditions that end a request early, their limits, and the replies that the agent then words."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from skillops_sdk import payloads
 from skillops_sdk.agent.routing import Choice
 from skillops_sdk.agent.session import Step
 from skillops_sdk.loading.definitions import Definition
-from skillops_sdk.results import Result
 from skillops_sdk.runtime import identity, params
 from skillops_sdk.runtime.messages import Messages
 
@@ -23,7 +22,6 @@ Gate = Literal[
     "error",
 ]
 Ending = Literal["respond", "ask_user", "handoff", "stop"]
-
 ENDINGS: dict[Gate, Ending] = {
     "low_confidence": "ask_user",
     "missing_params": "ask_user",
@@ -34,6 +32,8 @@ ENDINGS: dict[Gate, Ending] = {
     "time_limit": "stop",
     "error": "stop",
 }
+Skills = Mapping[str, Definition]
+MAX_OPTIONS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,15 +64,6 @@ class Halt(BaseException):
         self.gate, self.text, self.reason, self.paused = gate, text, reason, paused
 
 
-Skills = Mapping[str, Definition]
-
-MAX_OPTIONS = 3
-
-
-def describe_flow_result(say: Messages, result: Result, flow: str) -> str:
-    return result.user_message or say("done" if result.ok else "FAILED", skill=flow)
-
-
 def ask_which_skill(say: Messages, choice: Choice, skills: Skills) -> str:
     # A router that lists every skill has not ranked them.
     ranked = choice.candidates if choice.candidates and choice.candidates[0] == choice.skill else ()
@@ -89,13 +80,11 @@ def describe_halt(say: Messages, halt: Halt, steps: Sequence[Step], skills: Skil
         return skills[step.skill].title if step.skill in skills else step.skill
 
     if step := halt.paused:
-        given = {
-            name: value
-            for name, value in step.result.data.items()
-            if not identity.is_identity(skills.get(step.skill), name)
-        }
+        skill = skills.get(step.skill)
         shown = [
-            f"{_label(skills.get(step.skill), name)}: {_format_value(value)}" for name, value in given.items()
+            f"{_label(skill, name)}: {value if isinstance(value, str) else payloads.strict_json(value)}"
+            for name, value in step.result.data.items()
+            if not identity.is_identity(skill, name)
         ]
         return say("confirm", skill=title(step), params=say.listed(shown) or "–")
     text = say("handoff" if halt.gate in ("failures", "signal") else halt.gate, steps=limits.steps)
@@ -111,7 +100,3 @@ def _label(skill: Definition | None, name: str) -> str:
     field = params.declared_schema(skill)["properties"].get(name) if skill else None
     described = field.get("title") or field.get("description") if isinstance(field, dict) else ""
     return described if described and len(described) <= 40 else name
-
-
-def _format_value(value: Any) -> str:
-    return value if isinstance(value, str) else payloads.strict_json(value)

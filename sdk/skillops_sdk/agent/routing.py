@@ -1,4 +1,4 @@
-"""The interface of a router: what it is given, and what it returns."""
+"""Routers: what one is given and returns, one that needs no model, and one that asks a model."""
 
 import json
 import re
@@ -10,8 +10,7 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from skillops_sdk import payloads, spans
-from skillops_sdk.agent import session
-from skillops_sdk.agent.session import Step
+from skillops_sdk.agent.session import Step, outline
 from skillops_sdk.loading.definitions import Definition
 from skillops_sdk.loading.schemas import Schema
 from skillops_sdk.runtime import coercion, lenient_json, params, similarity
@@ -59,22 +58,25 @@ _NUMBER = r"(?<![\w.,-])-?[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?(?!\w|[.,][0-9]| ?[å
 
 
 class OfflineRouter:
-    """Makes one call for a request, and replies with that call's message."""
+    """Routes without a model: it matches words, and finds params by their enums, patterns and types.
+
+    It makes one call for a request, and replies with that call's message.
+    """
 
     def route(self, situation: Situation) -> Choice:
         if situation.steps:
             result = situation.steps[-1].result
             return Choice(reply=result.user_message or payloads.strict_json(result.data))
-        choice = _choose(situation.request, situation)
+        choice = _choose_by_words(situation.request, situation)
         if situation.unfinished:
             # Treat the request as the answer to the agent's question, unless it clearly starts another.
-            joined = _choose(f"{situation.unfinished}\n{situation.request}", situation)
+            joined = _choose_by_words(f"{situation.unfinished}\n{situation.request}", situation)
             if (choice.confidence or 0) < 0.5 or (choice.skill == joined.skill and choice.missing):
                 return joined
         return choice
 
 
-def _choose(text: str, situation: Situation) -> Choice:
+def _choose_by_words(text: str, situation: Situation) -> Choice:
     text = unicodedata.normalize("NFKC", text[-MAX_REQUEST_CHARACTERS:])
     ranked = [pair for pair in similarity.rank(text, situation.skills) if pair[0] > 0]
     if not ranked:
@@ -83,15 +85,13 @@ def _choose(text: str, situation: Situation) -> Choice:
     confidence = min(1, best / CLEAR_MATCH) * (1 - (second / best) ** 2)
     found = _extract_params(text, skill)
     schema = params.schema_for_model(skill)
-    given = found.keys() | {
-        name for name, each in schema["properties"].items() if "default" in _as_schema(each)
-    }
+    defaulted = [name for name, each in schema["properties"].items() if "default" in _as_schema(each)]
     return Choice(
         skill.name,
         found,
         confidence=round(confidence, 2),
         candidates=[each.name for _, each in ranked[:MAX_CANDIDATES]],
-        missing=[name for name in schema["required"] if name not in given],
+        missing=[name for name in schema["required"] if name not in found and name not in defaulted],
     )
 
 
@@ -145,7 +145,10 @@ _CONFIDENCE_SCHEMA = {
 
 
 class OpenAIRouter:
-    """Routes with a model. `options` are added to each request's body, such as `{"temperature": 0}`."""
+    """Routes with a model, through the tool calls of an OpenAI-compatible Chat Completions API.
+
+    `options` are added to each request's body, such as `{"temperature": 0}`.
+    """
 
     def __init__(
         self,
@@ -180,26 +183,19 @@ class OpenAIRouter:
         yield {"role": "user", "content": situation.request}
         for number, step in enumerate(situation.steps, 1):
             max_characters = LATEST_CHARACTERS if number == len(situation.steps) else EARLIER_CHARACTERS
-            arguments = payloads.snapshot(session.outline(step.params or {}, max_characters))
+            arguments = payloads.snapshot(outline(step.params or {}, max_characters))
             function = {"name": params.tool_name(step.skill), "arguments": arguments}
             call_id = f"step{number:05d}"  # some providers want nine letters and digits
-            yield {
-                "role": "assistant",
-                "content": None,
-                "tool_calls": [{"id": call_id, "type": "function", "function": function}],
-            }
-            shown = step.result.but(
-                data=session.outline(step.result.data, max_characters), path=f"$step{number}"
-            )
+            call = {"id": call_id, "type": "function", "function": function}
+            yield {"role": "assistant", "content": None, "tool_calls": [call]}
+            shown = step.result.but(data=outline(step.result.data, max_characters), path=f"$step{number}")
             yield {"role": "tool", "tool_call_id": call_id, "content": payloads.snapshot(shown)}
 
     def _ask(self, body: dict[str, Any], timeout_s: float) -> dict[str, Any]:
         with spans.model_call(self._model) as span:
-            headers = {"Content-Type": "application/json"}
+            content, headers = json.dumps(body).encode(), {"Content-Type": "application/json"}
             try:
-                response = self._endpoint.request(
-                    "/chat/completions", json.dumps(body).encode(), headers, timeout_s=timeout_s
-                )
+                response = self._endpoint.request("/chat/completions", content, headers, timeout_s=timeout_s)
                 message = (document := response.document)["choices"][0]["message"]
             except Unreachable as error:
                 raise RouterError(f"the model cannot be reached: {error}") from error

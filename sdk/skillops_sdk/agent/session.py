@@ -10,6 +10,9 @@ from skillops_sdk.results import Result
 from skillops_sdk.spans import Caller
 
 FORMAT = 1
+_REFERENCE = re.compile(r"\$([^\W\d]\w*)((?:\.\w+)*)")
+_INDEX = re.compile(r"\[(\d+)\]")
+MAX_OUTLINE_KEYS = 20
 
 
 @dataclass(frozen=True)
@@ -64,13 +67,10 @@ class Session:
         return cls(caller, **fields | {"history": [tuple(turn) for turn in fields["history"]]})
 
 
-_REFERENCE = re.compile(r"\$([^\W\d]\w*)((?:\.\w+)*)")
-_INDEX = re.compile(r"\[(\d+)\]")
-MAX_OUTLINE_KEYS = 20
-
-
 @dataclass
 class Workspace:
+    """The variables that hold a request's results, so that a model or a flow can refer to them by name."""
+
     task: dict[str, Any] = field(default_factory=dict)  # variables of this request only
     user: dict[str, Any] = field(default_factory=dict)  # the session's variables
 

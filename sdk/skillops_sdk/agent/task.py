@@ -37,9 +37,8 @@ class Task:
 
     def _check_time(self) -> None:
         if self.left_s <= 0 or threads.should_stop():
-            raise Halt(
-                "time_limit", reason="cancelled" if threads.should_stop() else f"{self._limits.seconds:g} s"
-            )
+            reason = "cancelled" if threads.should_stop() else f"{self._limits.seconds:g} s"
+            raise Halt("time_limit", reason=reason)
 
     def call(self, skill: str, params: Any = None, *, save: str = "") -> Result:
         """Call a skill. `save` keeps the result's data as that task variable."""

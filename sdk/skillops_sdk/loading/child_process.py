@@ -15,8 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from skillops_sdk import client, handlers, payloads, spans
-from skillops_sdk.loading import in_process
-from skillops_sdk.loading.errors import LoadError
+from skillops_sdk.loading import LoadError, in_process
 from skillops_sdk.results import Result, SkillError
 from skillops_sdk.sender import Event
 
@@ -62,10 +61,8 @@ class ParentConnection(client.Client):
         except handlers.InvalidResult as error:
             outcome = {"kind": "invalid", "detail": str(error)}
         except BaseException as error:
-            outcome = {
-                "kind": "timeout" if handlers.is_timeout(error) else "crash",
-                "detail": in_process.describe_exception(error, folder),
-            }
+            kind = "timeout" if handlers.is_timeout(error) else "crash"
+            outcome = {"kind": kind, "detail": in_process.describe_exception(error, folder)}
         with self._calling:
             self._current_request = None
             sys.stdout.flush()

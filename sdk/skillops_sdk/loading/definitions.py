@@ -8,10 +8,10 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
-from skillops_sdk.loading import schemas, skill_yaml_rules, yaml_values
-from skillops_sdk.loading.errors import LoadError
+from skillops_sdk.loading import LoadError, folders, schemas, skill_yaml_rules, yaml_values
 from skillops_sdk.loading.schemas import Schema
 
 RISKS = ("low", "medium", "unrated", "high")  # from lowest to highest
@@ -109,12 +109,10 @@ def _fallback(value: Any) -> Fallback:
         return Fallback(*[yaml_values.flag(value)] * 3)
     if unknown := value.keys() - vars(Fallback()):
         raise LoadError(f"takes retry, alternate and explain, not {min(unknown)}")
-    tiers: dict[str, Any] = {
-        tier: yaml_values.names(setting)
-        if tier == "alternate" and isinstance(setting, list)
-        else yaml_values.flag(setting)
-        for tier, setting in value.items()
-    }
+    tiers: dict[str, Any] = {}
+    for tier, setting in value.items():
+        lists_skills = tier == "alternate" and isinstance(setting, list)
+        tiers[tier] = yaml_values.names(setting) if lists_skills else yaml_values.flag(setting)
     return Fallback(**tiers)
 
 
@@ -148,6 +146,13 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 _SDK_ONLY_KEYS = ("permission", "identity", "other_users", "serial", "fallback", "max_result_bytes")
 
 
+def read_folder(folder: Path, folder_name: str) -> Definition:
+    for name in folders.DEFINITION_FILES:
+        if (folder / name).is_file():
+            return read((folder / name).read_bytes(), folder_name)
+    raise LoadError("the folder has no skill.yaml")
+
+
 def read(content: bytes, folder_name: str) -> Definition:
     written = _known_keys(yaml_values.load(content))
     found: dict[str, Any] = {}
@@ -166,9 +171,8 @@ def read(content: bytes, folder_name: str) -> Definition:
 
 
 def _similar_keys(key: str) -> list[str]:
-    return [known for known in _READERS if sorted(known) == sorted(key)] or get_close_matches(
-        key, _READERS, 1, 0.85
-    )
+    anagrams = [known for known in _READERS if sorted(known) == sorted(key)]
+    return anagrams or get_close_matches(key, _READERS, 1, 0.85)
 
 
 def _known_keys(document: Any) -> dict[str, Any]:

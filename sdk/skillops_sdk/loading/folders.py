@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from skillops_sdk import files
-from skillops_sdk.loading.errors import LoadError
+from skillops_sdk.loading import LoadError
 
 DEFINITION_FILES = ("skill.yaml", "skill.yml")
 MAX_FILES = 2000

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from skillops_sdk.loading.errors import LoadError
+from skillops_sdk.loading import LoadError
 
 _package_numbers = itertools.count(1)
 # The builtins of each skill's package. They differ in `__import__`.
@@ -78,12 +78,10 @@ def describe_exception(error: BaseException, folder: Path) -> str:
     summary = traceback.format_exception_only(error)[-1].strip()
     if isinstance(error, SyntaxError):
         frames.append((error.filename or "", error.lineno))
-    own = [
-        f" ({Path(name).relative_to(folder)}, line {line})"
-        for name, line in frames
-        if Path(name).is_relative_to(folder)
-    ]
-    return summary + "".join(own[-1:])
+    for name, line in reversed(frames):
+        if Path(name).is_relative_to(folder):
+            return f"{summary} ({Path(name).relative_to(folder)}, line {line})"
+    return summary
 
 
 def _importer(package: str, own: set[str]) -> Any:

@@ -14,13 +14,14 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
 from typing import Any
 
 from filelock import FileLock
 
 from skillops_sdk import client, files, handlers, spans
 from skillops_sdk.background import PerProcess
-from skillops_sdk.loading.errors import LoadError
+from skillops_sdk.loading import LoadError
 from skillops_sdk.results import Result, SkillError
 
 REQUIREMENTS = "requirements.txt"
@@ -36,9 +37,8 @@ def python_path(environment: Path) -> Path:
 def build_environment(folder: Path, store: Path) -> Path:
     """Return the virtual environment for a skill's requirements. It is built once for all processes."""
     # requirements.txt may refer to other requirement files and to wheels in the folder.
-    inputs = sorted(
-        [*folder.rglob("requirements*.txt"), *folder.rglob("constraints*.txt"), *folder.rglob("*.whl")]
-    )
+    patterns = ("requirements*.txt", "constraints*.txt", "*.whl")
+    inputs = sorted(path for pattern in patterns for path in folder.rglob(pattern))
     digests = (hashlib.sha256(path.read_bytes()).hexdigest() for path in inputs)
     environment = files.private_folder(store) / files.hashed_name(sys.base_prefix, sys.version, *digests)
     with FileLock(environment.with_suffix(".lock")):
@@ -52,23 +52,14 @@ def build_environment(folder: Path, store: Path) -> Path:
 
 def _run(folder: Path, *command: str | Path) -> None:
     try:
-        subprocess.run(
-            command,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            timeout=INSTALL_TIMEOUT_S,
-            check=True,
+        subprocess.check_output(
+            command, cwd=folder, stdin=DEVNULL, stderr=STDOUT, errors="replace", timeout=INSTALL_TIMEOUT_S
         )
     except subprocess.TimeoutExpired as error:
         raise LoadError(f"installing {REQUIREMENTS} took more than {INSTALL_TIMEOUT_S} s") from error
     except subprocess.CalledProcessError as error:
-        raise LoadError(
-            f"{REQUIREMENTS} cannot be installed: {' '.join(error.stdout.split())[-400:]}"
-        ) from error
+        output = " ".join(error.stdout.split())[-400:]
+        raise LoadError(f"{REQUIREMENTS} cannot be installed: {output}") from error
 
 
 # Imports the SDK by its path. Adding its folder to `sys.path` would expose the parent's other packages.
@@ -94,9 +85,7 @@ class _Process:
     def __init__(self, environment: Path, folder: Path) -> None:
         command: list[str | Path] = [python_path(environment), "-I", "-c", _BOOTSTRAP, _PACKAGE, folder]
         # In its own session, so that Ctrl-C does not cut a write short. It ends when its input closes.
-        self._popen = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
-        )
+        self._popen = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, start_new_session=True)
         self._stop = weakref.finalize(self, _stop, self._popen, os.getpid())
         try:
             with self.kill_at(time.monotonic() + START_TIMEOUT_S):

@@ -13,8 +13,7 @@ from typing import Any, Self
 
 from skillops_sdk import background, client
 from skillops_sdk.background import PeriodicThread, PerProcess, StandingWarning, log
-from skillops_sdk.loading import folders, sources
-from skillops_sdk.loading.errors import LoadError
+from skillops_sdk.loading import LoadError, definitions, folders, sources
 from skillops_sdk.loading.folders import Listing
 from skillops_sdk.loading.sources import Source
 from skillops_sdk.loading.versions import LoadedSkill, VersionStore
@@ -133,11 +132,7 @@ class Library:
         with self._source.reading():
             before, self._seen = self._seen, (found := self._source.scan())
             # Wait until a folder is unchanged between two scans, so that files saved in a row load together.
-            changing = {
-                key
-                for key in found.keys() | before.keys()
-                if stable_only and found.get(key) != before.get(key)
-            }
+            changing = {key for key in found | before if stable_only and found.get(key) != before.get(key)}
             for folder in sorted(found.keys() - changing, key=_precedence):
                 state = self._folders.setdefault(folder, _FolderState())
                 yield from self._update(folder, state, found[folder])
@@ -185,7 +180,7 @@ class Library:
 
     def _load(self, folder: str, copy: Path) -> LoadedSkill:
         folder_name = Path(os.path.normpath(self._source.root / folder)).name
-        definition = self._store.read_definition(copy, folder_name)
+        definition = definitions.read_folder(copy, folder_name)
         with self._lock(("skill", definition.name)):
             return self._store.load(copy, definition)
 
@@ -253,7 +248,7 @@ class Library:
 
 
 def _released_versions(name: str) -> tuple[str, ...]:
-    rule = (((rollouts := client.get().rollouts) and rollouts.rules()) or {}).get(name)
+    rule = (client.get().rules() or {}).get(name)
     return (rule.stable, rule.candidate) if rule else ()
 
 

@@ -7,8 +7,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from skillops_sdk.loading import yaml_values
-from skillops_sdk.loading.errors import LoadError
+from skillops_sdk.loading import LoadError, yaml_values
 from skillops_sdk.loading.skill_yaml_rules import TEXT_KEYWORDS, TYPE_SYNONYMS, VALUE_KEYWORDS, is_schema
 
 Schema = dict[str, Any]
@@ -48,9 +47,8 @@ def aliases(written: Any, listed: dict[str, Any]) -> dict[str, dict[str, Any]]:
             raise LoadError(f"names {name}, which is no parameter")
         allowed = properties[name].get("enum")
         for spelling, value in yaml_values.mapping(spellings or {}).items():
-            meanings = [
-                item for item in (yaml_values.as_json(value), str(value)) if not allowed or item in allowed
-            ]
+            readings = (yaml_values.as_json(value), str(value))
+            meanings = [each for each in readings if not allowed or each in allowed]
             if not meanings:
                 raise LoadError(f"gives {name} the value {str(value)!r}, which is not in its enum")
             found.setdefault(name, {})[spelling] = meanings[0]

@@ -4,16 +4,15 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock
 
 from skillops_sdk import files
-from skillops_sdk.loading import folders
-from skillops_sdk.loading.errors import LoadError
+from skillops_sdk.loading import LoadError, folders
 
 GIT_TIMEOUT_S = 60
 _GIT_URL = re.compile(r"[a-z][a-z+]*://|[\w.-]+@[\w.-]+:")
@@ -74,10 +73,8 @@ class GitSource(FolderSource):
     def reading(self) -> AbstractContextManager[object]:
         return self._locked("reading")
 
-    @contextmanager
-    def _locked(self, purpose: str) -> Iterator[None]:
-        with FileLock(files.private_folder(self._top).with_suffix(f".{purpose}")):
-            yield
+    def _locked(self, purpose: str) -> AbstractContextManager[object]:
+        return FileLock(files.private_folder(self._top).with_suffix(f".{purpose}"))
 
     def _run(self, *arguments: str) -> None:
         command = ["git", f"--git-dir={self._top / '.git'}", f"--work-tree={self._top}", *arguments]

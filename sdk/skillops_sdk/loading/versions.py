@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from skillops_sdk import files
-from skillops_sdk.loading import definitions, folders, isolation
+from skillops_sdk.loading import folders, isolation
 from skillops_sdk.loading.definitions import Definition
-from skillops_sdk.loading.errors import LoadError
 from skillops_sdk.loading.in_process import InProcessHandler
 from skillops_sdk.loading.isolation import IsolatedHandler
 
@@ -32,13 +31,6 @@ class VersionStore:
     def __init__(self, state_dir: Path, source_name: str) -> None:
         self.copies, self._environments = state_dir / "copies", state_dir / "environments"
         self._pointers, self._sweep_at = state_dir / "versions" / source_name, 0.0
-
-    @staticmethod
-    def read_definition(copy: Path, folder_name: str) -> Definition:
-        for name in folders.DEFINITION_FILES:
-            if (copy / name).is_file():
-                return definitions.read((copy / name).read_bytes(), folder_name)
-        raise LoadError("the folder has no skill.yaml")
 
     def load(self, copy: Path, definition: Definition) -> LoadedSkill:
         is_isolated = (copy / isolation.REQUIREMENTS).is_file()

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from skillops_sdk.loading.errors import LoadError
+from skillops_sdk.loading import LoadError
 from skillops_sdk.loading.skill_yaml_rules import FLAGS, NAME_SEPARATOR, Unquoted, is_null, resolve
 
 _FULL_WIDTH_TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)}

@@ -1,6 +1,6 @@
 """One attempt to run a skill: picks its version, applies the checks, and records its span."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,62 +12,20 @@ from skillops_sdk.loading.definitions import RISKS, Definition
 from skillops_sdk.loading.library import Library
 from skillops_sdk.loading.versions import LoadedSkill
 from skillops_sdk.results import Result, SkillError
-from skillops_sdk.rollouts import Rule
 from skillops_sdk.runtime import lenient_json, params
 from skillops_sdk.runtime.call_context import CallContext
 from skillops_sdk.runtime.execution import Execution, NestedCall, Outcome
 from skillops_sdk.runtime.messages import Messages
 from skillops_sdk.spans import Caller, Span
 
+MAX_DEPTH = 8
+ALLOW_TIMEOUT_S = 10
+
 
 class ResolvedVersion(NamedTuple):
     skill: LoadedSkill
     definition: Definition  # with the higher of the server's risk level and its own
     missing_version: str = ""  # the user's candidate, if it is not loaded and the stable version runs
-
-
-def rules() -> Mapping[str, Rule] | None:
-    """Return the rollout rules, or None without a server. If it has never answered, nothing is released."""
-    rollouts = client.get().rollouts
-    return (rollouts.rules() or {}) if rollouts else None
-
-
-def unregistered_warning(library: Library) -> str:
-    """Return a warning about skills that the server does not know, which are silently not offered."""
-    if (known := rules()) is None or not (names := sorted(set(library.names()) - set(known))):
-        return ""
-    return (
-        f"not offered, since the server has not released them: {', '.join(names)}. "
-        "Push and release them, or run without SKILLOPS_URL or with governed=False"
-    )
-
-
-def resolve(library: Library, known: Mapping[str, Rule] | None, name: str, user_id: str) -> ResolvedVersion:
-    latest, rule = library.find(name), (known or {}).get(name)
-    if not latest and not rule:
-        raise SkillError("UNKNOWN_SKILL", error_class="param", detail=f"unknown skill {name}")
-    if latest and known is None:
-        return ResolvedVersion(latest, latest.definition)
-    if not rule or not (version := rule.version_for(user_id)):
-        detail = (
-            "no version is released to this user"
-            if rule
-            else "it is not registered or released, or no rules are known yet"
-        )
-        raise SkillError("NOT_RELEASED", error_class="permission", detail=detail)
-    # If the candidate is not loaded, use the stable version, which is released to everyone.
-    if not (skill := library.find(name, version) or (rule.stable and library.find(name, rule.stable))):
-        holds = f"holds {latest.definition.version or 'no version'}" if latest else "is missing or broken"
-        raise SkillError(
-            "NOT_LOADED", error_class="system", detail=f"{version} is released, but the folder {holds}"
-        )
-    risks = [rule.risk if rule.risk in RISKS else "high", *{skill.definition.risk} - {"unrated"}]
-    definition = replace(skill.definition, risk=max(risks, key=RISKS.index))
-    return ResolvedVersion(skill, definition, version if version != definition.version else "")
-
-
-MAX_DEPTH = 8
-ALLOW_TIMEOUT_S = 10
 
 
 class Attempt(NamedTuple):
@@ -87,7 +45,7 @@ class AttemptRunner:
 
     def available(self, caller: Caller) -> list[Definition]:
         if self.governed:
-            self._unregistered.set(unregistered_warning(self.library))
+            self._unregistered.set(_unregistered_warning(self.library))
         found = []
         for name in self.library.names():
             try:
@@ -117,9 +75,8 @@ class AttemptRunner:
                     outcome = Outcome.system_failure("INTERNAL_ERROR", repr(error))
             result, title = outcome.result, definition.title if definition else name
             if not (result.ok or result.user_message):
-                result = result.but(
-                    user_message=self.say(result.error_code, skill=title, detail=outcome.detail)
-                )
+                message = self.say(result.error_code, skill=title, detail=outcome.detail)
+                result = result.but(user_message=message)
             span.set(result=result, error_message=outcome.detail or None)
             # A repeated key or an unreleased skill is not an attempt, and must not count as a call.
             if outcome.repeated:
@@ -133,7 +90,25 @@ class AttemptRunner:
         return Attempt(result, span, None if outcome.repeated else definition)
 
     def _resolve(self, name: str, caller: Caller) -> ResolvedVersion:
-        return resolve(self.library, rules() if self.governed else None, name, caller.user_id)
+        """Choose the loaded version that the rollout rules give this caller."""
+        library, known = self.library, client.get().rules() if self.governed else None
+        latest, rule = library.find(name), (known or {}).get(name)
+        if not latest and not rule:
+            raise SkillError("UNKNOWN_SKILL", error_class="param", detail=f"unknown skill {name}")
+        if latest and known is None:
+            return ResolvedVersion(latest, latest.definition)
+        if not rule or not (version := rule.version_for(caller.user_id)):
+            no_rule = "it is not registered or released, or no rules are known yet"
+            detail = "no version is released to this user" if rule else no_rule
+            raise SkillError("NOT_RELEASED", error_class="permission", detail=detail)
+        # If the candidate is not loaded, use the stable version, which is released to everyone.
+        if not (skill := library.find(name, version) or (rule.stable and library.find(name, rule.stable))):
+            holds = f"holds {latest.definition.version or 'no version'}" if latest else "is missing or broken"
+            detail = f"{version} is released, but the folder {holds}"
+            raise SkillError("NOT_LOADED", error_class="system", detail=detail)
+        risks = [rule.risk if rule.risk in RISKS else "high", *{skill.definition.risk} - {"unrated"}]
+        definition = replace(skill.definition, risk=max(risks, key=RISKS.index))
+        return ResolvedVersion(skill, definition, version if version != definition.version else "")
 
     def _allows(self, caller: Caller, definition: Definition) -> bool:
         return bool(threads.result_of(self.allow(caller, definition), ALLOW_TIMEOUT_S))
@@ -175,3 +150,13 @@ class AttemptRunner:
                 with suppress(SkillError):
                     reached.append(self._resolve(name, caller).definition)
         return any(dependent.high_risk for dependent in reached)
+
+
+def _unregistered_warning(library: Library) -> str:
+    """Return a warning about skills that the server does not know, which are silently not offered."""
+    if (known := client.get().rules()) is None or not (names := sorted(set(library.names()) - set(known))):
+        return ""
+    return (
+        f"not offered, since the server has not released them: {', '.join(names)}. "
+        "Push and release them, or run without SKILLOPS_URL or with governed=False"
+    )

@@ -22,9 +22,8 @@ class UserLock:
             taken, self._release = outer._inner.acquire(timeout=wait_s), outer._inner.release
         else:
             # Users are hashed to 4,096 lock files, so the files never need cleaning up.
-            lock = FileLock(
-                files.private_folder(state_dir / "turns") / files.hashed_name(user_id)[:3], thread_local=False
-            )
+            path = files.private_folder(state_dir / "turns") / files.hashed_name(user_id)[:3]
+            lock = FileLock(path, thread_local=False)
             try:
                 taken, self._release = bool(lock.acquire(wait_s, poll_interval=0.01)), lock.release
             except Timeout:

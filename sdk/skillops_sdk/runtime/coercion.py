@@ -14,13 +14,8 @@ from skillops_sdk.loading.schemas import Schema
 from skillops_sdk.loading.skill_yaml_rules import FLAGS
 
 _RELATIVE_DAYS = {"前天": -2, "昨天": -1, "今天": 0, "明天": 1, "大后天": 3, "后天": 2, "大前天": -3}
-_RELATIVE_DAYS |= {
-    "the day before yesterday": -2,
-    "yesterday": -1,
-    "today": 0,
-    "the day after tomorrow": 2,
-    "tomorrow": 1,
-}
+_RELATIVE_DAYS |= {"the day before yesterday": -2, "yesterday": -1, "today": 0}
+_RELATIVE_DAYS |= {"the day after tomorrow": 2, "tomorrow": 1}
 
 DATE_PATTERN = rf"(?:(\d{{4}}) ?[-/.年] ?(\d\d?) ?[-/.月] ?(\d\d?) ?[日号]?|{'|'.join(_RELATIVE_DAYS)})"
 # A negative offset needs seconds before it, because 14:00-15:00 is a range.
@@ -69,12 +64,9 @@ class Coercer:
     def _branches(self, schema: Schema) -> list[Schema]:
         """Split a schema into one for each type or alternative that it allows."""
         if others := schema.get("anyOf") or schema.get("oneOf"):
-            shared = {
-                key: value for key, value in schema.items() if key not in ("anyOf", "oneOf", "$ref", "allOf")
-            }
-            return [
-                leaf for each in others for leaf in self._branches(self.flatten({"allOf": [shared, each]}))
-            ]
+            shared = {key: schema[key] for key in schema if key not in ("anyOf", "oneOf", "$ref", "allOf")}
+            alternatives = [self.flatten({"allOf": [shared, each]}) for each in others]
+            return [branch for each in alternatives for branch in self._branches(each)]
         kinds = schema.get("type")
         return [schema | {"type": kind} for kind in kinds] if isinstance(kinds, list) else [schema]
 
@@ -99,8 +91,7 @@ class Coercer:
     def _object(
         self, given: dict[str, Any], schema: Schema, aliases: Mapping[str, Any], path: FieldPath
     ) -> dict[str, Any]:
-        shapes = self._branches(schema)
-        schema = max(shapes, key=lambda each: _match_score(given, each))
+        schema = max(self._branches(schema), key=lambda each: _match_score(given, each))
         known, others = schema.get("properties", {}), schema.get("additionalProperties")
         is_open = bool(others or others == {} or "patternProperties" in schema) or (
             others is None and "properties" not in schema

@@ -19,8 +19,8 @@ from skillops_sdk.loading import in_process, schemas
 from skillops_sdk.loading.isolation import HandlerError, ProcessDied
 from skillops_sdk.loading.versions import LoadedSkill
 from skillops_sdk.results import Result, SkillError
-from skillops_sdk.runtime import idempotency
 from skillops_sdk.runtime.call_context import CallContext, UserLock
+from skillops_sdk.runtime.idempotency import KeyRecord, outcome_unknown
 
 USER_LOCK_WAIT_S = 30
 MAX_OVERDUE = 100
@@ -51,7 +51,7 @@ class Execution:
     context: CallContext
     state_dir: Path
     call: NestedCall  # for the handler's own calls
-    key_record: idempotency.KeyRecord | None = None
+    key_record: KeyRecord | None = None
     user_lock: UserLock | None = None
 
     def run(self) -> Outcome:
@@ -66,17 +66,13 @@ class Execution:
         timeout_s = min(definition.timeout_ms / 1000, left_s if definition.read_only else math.inf)
         wait_s = min(USER_LOCK_WAIT_S, left_s) if definition.serial else 0
         if context.key and not definition.read_only:
-            self.key_record = idempotency.KeyRecord(
-                self.state_dir, definition.name, context.caller.user_id, context.key
-            )
-            within_s = wait_s + timeout_s + 1
-            first_result = self.key_record.claim(
-                self._params_without_defaults(), within_s, again_if_unknown=definition.repeatable
-            )
+            self.key_record = KeyRecord(self.state_dir, definition.name, context.caller.user_id, context.key)
+            given, within_s = self._params_without_defaults(), wait_s + timeout_s + 1
+            first_result = self.key_record.claim(given, within_s, again_if_unknown=definition.repeatable)
             if first_result is not None:
                 return Outcome(first_result, repeated=True)
         with ExitStack() as undo:
-            undo.callback(self._update_key, idempotency.KeyRecord.release)
+            undo.callback(self._update_key, KeyRecord.release)
             if definition.serial:
                 self.user_lock = UserLock(self.state_dir, context.caller.user_id, context.user_lock, wait_s)
                 undo.callback(self.user_lock.end)
@@ -91,7 +87,7 @@ class Execution:
         future.add_done_callback(overdue.discard)
         if definition.read_only and threads.should_stop() and self._is_cancelled():
             return Outcome(Result.cancelled())
-        self._update_key(idempotency.KeyRecord.mark_unknown)
+        self._update_key(KeyRecord.mark_unknown)
         return self._timed_out(f"no answer within {timeout_s * 1000:.0f} ms")
 
     def _is_cancelled(self) -> bool:
@@ -111,13 +107,13 @@ class Execution:
         try:
             result = (outcome := self._run_with_nested_calls(deadline)).result
             if result.error_code == "OUTCOME_UNKNOWN":
-                self._update_key(idempotency.KeyRecord.mark_unknown)
+                self._update_key(KeyRecord.mark_unknown)
             elif (
                 result.result == "cancelled"
                 or result.retryable
                 or (self.skill.definition.repeatable and result.error_class == "system")
             ):
-                self._update_key(idempotency.KeyRecord.release)
+                self._update_key(KeyRecord.release)
             else:
                 self._update_key(lambda key_record: key_record.finish(result))
             return outcome
@@ -127,12 +123,8 @@ class Execution:
 
     def _run_with_nested_calls(self, deadline: float) -> Outcome:
         definition, key = self.skill.definition, self.context.key
-        context = replace(
-            self.context,
-            deadline=deadline,
-            depth=self.context.depth + 1,
-            user_lock=self.user_lock or self.context.user_lock,
-        )
+        user_lock = self.user_lock or self.context.user_lock
+        context = replace(self.context, deadline=deadline, depth=self.context.depth + 1, user_lock=user_lock)
         counts, nested_codes = defaultdict[str, Iterator[int]](itertools.count), set[str]()
 
         def call(skill: str, params: Any, own_key: str) -> Result:
@@ -160,11 +152,8 @@ class Execution:
         except handlers.InvalidResult as error:
             return Outcome.system_failure("INVALID_RESULT", str(error))
         except BaseException as error:
-            detail = (
-                str(error)
-                if isinstance(error, HandlerError)
-                else in_process.describe_exception(error, self.skill.copy)
-            )
+            from_child = isinstance(error, HandlerError)
+            detail = str(error) if from_child else in_process.describe_exception(error, self.skill.copy)
             was_stopped = isinstance(error, CancelledError) and threads.caller_cancelled()
             if was_stopped and self._is_cancelled():  # a write is cancelled only if its event loop closes
                 code = "CANCELLED" if definition.repeatable else "OUTCOME_UNKNOWN"
@@ -173,18 +162,15 @@ class Execution:
                 return self._timed_out(detail)
             log.info("SkillOps: %s raised %s", definition.name, detail, exc_info=True)
             if isinstance(error, ProcessDied | CancelledError) and not definition.repeatable:
-                return Outcome.from_error(idempotency.outcome_unknown(detail))
+                return Outcome.from_error(outcome_unknown(detail))
             return Outcome.system_failure("INTERNAL_ERROR", detail, retryable=definition.repeatable)
 
     def _check_result(self, result: Result) -> Result:
-        definition, size = (
-            self.skill.definition,
-            len(payloads.strict_json(result.data).encode(errors="replace")),
-        )
-        if size > (max_bytes := definition.max_result_bytes):
-            raise SkillError(
-                "RESULT_TOO_LARGE", error_class="system", detail=f"{size:,} bytes, over {max_bytes:,}"
-            )
+        definition = self.skill.definition
+        size = len(payloads.strict_json(result.data).encode(errors="replace"))
+        if size > definition.max_result_bytes:
+            detail = f"{size:,} bytes, over {definition.max_result_bytes:,}"
+            raise SkillError("RESULT_TOO_LARGE", error_class="system", detail=detail)
         if result.ok and (problems := schemas.problems(definition.result_schema, result.data)):
             raise handlers.InvalidResult(problems)
         return result
@@ -192,10 +178,10 @@ class Execution:
     def _timed_out(self, detail: str) -> Outcome:
         definition = self.skill.definition
         if not definition.repeatable:
-            return Outcome.from_error(idempotency.outcome_unknown(f"timed out: {detail}"))
+            return Outcome.from_error(outcome_unknown(f"timed out: {detail}"))
         return Outcome.system_failure("TIMEOUT", detail, retryable=definition.retry_on_timeout)
 
-    def _update_key(self, write: Callable[[idempotency.KeyRecord], None]) -> None:
+    def _update_key(self, write: Callable[[KeyRecord], None]) -> None:
         """Update the key's record. If that fails the key stays claimed, and a repeat gets OUTCOME_UNKNOWN."""
         try:
             if self.key_record:

@@ -63,9 +63,8 @@ def _find_alternate(
         valid_params = params.repair(failed, raw, context.caller)
     except SkillError:
         return None
-    asked = {
-        name for name in lenient_json.parse(raw, may_be_cut=True) if not identity.is_identity(failed, name)
-    }
+    given = lenient_json.parse(raw, may_be_cut=True)
+    asked = {name for name in given if not identity.is_identity(failed, name)}
     for score, alternate in similarity.rank(similarity.text_of(failed), runner.available(context.caller)):
         is_candidate = score >= MIN_SIMILARITY if allowed is True else alternate.name in allowed
         if is_candidate and alternate.name != failed.name and alternate.read_only and not alternate.high_risk:

@@ -38,9 +38,8 @@ class KeyRecord:
                 row = db.execute("SELECT params, due, result FROM keys WHERE id = ?", [self._id]).fetchone()
                 params, due, result = row or (digest, 0, None)
                 if params != digest:
-                    raise SkillError(
-                        "KEY_REUSED", error_class="param", detail="the key was used with other params"
-                    )
+                    detail = "the key was used with other params"
+                    raise SkillError("KEY_REUSED", error_class="param", detail=detail)
                 if result:
                     return Result(json.loads(result))
                 if due <= now:

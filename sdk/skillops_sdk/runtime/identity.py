@@ -25,9 +25,8 @@ def is_identity(definition: Definition | None, name: str, parent: str = "") -> b
         return False
     names = _IDENTITY_NAMES.union(map(_normalized, definition.identity if definition else ()))
     # A name may be a path, as `filter[user_id]` and `filter.user.id` are.
-    steps = [
-        _normalized(step) for step in (parent, *re.split(r"[.\[/]", unicodedata.normalize("NFKC", name)))
-    ]
+    path = re.split(r"[.\[/]", unicodedata.normalize("NFKC", name))
+    steps = [_normalized(step) for step in (parent, *path)]
     return steps[-1] in names or "".join(steps[-2:]) in names or _normalized(name) in names
 
 
@@ -76,12 +75,8 @@ class NestedIdentityCheck:
 
     def enforced(self, params: dict[str, Any], *, may_replace: bool) -> dict[str, Any]:
         """Put the caller's id in each identity param. Another id raises SkillError, unless `may_replace`."""
-        return {
-            name: value
-            if name in self.definition.other_users
-            else self._check_value(value, (name,), may_replace)
-            for name, value in params.items()
-        }
+        names = [name for name in params if name not in self.definition.other_users]
+        return params | {name: self._check_value(params[name], (name,), may_replace) for name in names}
 
     def _check_value(self, value: Any, path: tuple[str, ...], may_replace: bool) -> Any:
         if isinstance(value, dict):

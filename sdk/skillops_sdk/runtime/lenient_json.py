@@ -104,6 +104,4 @@ def _token_matches(token: str, value: Any) -> bool:
         token = '"' + re.sub(r'(?<!\\)"', r'\\"', token[1:-1].replace("\\'", "'")) + '"'
     with suppress(ValueError):
         meanings.append(json.loads(token, strict=False))
-    return value in meanings or value in [
-        meaning.rstrip() for meaning in meanings if isinstance(meaning, str)
-    ]
+    return value in meanings or value in [each.rstrip() for each in meanings if isinstance(each, str)]

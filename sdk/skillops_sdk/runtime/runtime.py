@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from skillops_sdk import spans, threads
-from skillops_sdk.loading import folders
-from skillops_sdk.loading.definitions import MAX_NAME_LENGTH, Definition
-from skillops_sdk.loading.errors import LoadError
+from skillops_sdk.loading import LoadError, folders
+from skillops_sdk.loading.definitions import MAX_NAME_LENGTH, Definition, read_folder
 from skillops_sdk.loading.library import Library
 from skillops_sdk.loading.sources import FolderSource, Source
-from skillops_sdk.loading.versions import VersionStore
 from skillops_sdk.results import Result
 from skillops_sdk.runtime import fallbacks
 from skillops_sdk.runtime.attempts import AttemptRunner
@@ -122,16 +120,19 @@ class Runtime:
 
 
 def call_standalone(path: Path, params: str, caller: Caller, key: str) -> Result:
-    """Call the skill in a folder. Raises ValueError if it cannot be loaded."""
+    """Call the skill in a folder, with its dependencies from the folders beside it.
+
+    This is `skillops-sdk run`. Raises ValueError if the skill cannot be loaded.
+    """
     path = Path(os.path.normpath(path.absolute()))
     folder = path.parent if path.name in (*folders.DEFINITION_FILES, "handler.py") else path
     if not folder.is_dir():
         raise ValueError(f"{folder} is not a folder")
     needed = [folder.name]
     try:
-        name = VersionStore.read_definition(folder, folder.name).name
+        name = read_folder(folder, folder.name).name
         for dependency in needed:
-            wanted = VersionStore.read_definition(folder.parent / dependency, dependency).depends_on
+            wanted = read_folder(folder.parent / dependency, dependency).depends_on
             needed += [other for other in wanted if other not in needed and (folder.parent / other).is_dir()]
     except LoadError as error:
         raise ValueError(f"{folder.parent / needed[-1]}: {error}") from error
