@@ -12,7 +12,7 @@ from skillops.core.times import HOUR, MINUTE, now_us, to_datetime
 from skillops.masking import fingerprints, policies
 from skillops.masking.models import Remasking
 from skillops.quality.suspects import feedback
-from skillops.retention import copy_masking, queries, queued_spans, vacuum
+from skillops.retention import copy_masking, queries, vacuum
 from skillops.storage import queue
 from skillops.storage.clickhouse import purging
 from skillops.telemetry import stored_spans, writer
@@ -100,7 +100,7 @@ def purge_unmasked() -> None:
     due = Remasking.objects.filter(at_us__lt=until_us - PURGE_EVERY_US)
     for project in Project.objects.filter(pk__in=due.values("project")):
         # A trace whose batch is still queued may not have been assembled again yet.
-        if not queued_spans.is_consumed(project.id, until_us - PURGE_EVERY_US):
+        if not queue.is_consumed(project.id, until_us - PURGE_EVERY_US):
             continue
         remaskings = due.filter(project=project)
         replaced = [remasking for remasking in remaskings if remasking.hours]

@@ -1,8 +1,10 @@
-"""Removing an end user's words from eval cases, and from the results that evals have stored about them."""
+"""Removing an end user's words from eval cases, and from the results that evals have stored about them.
+
+A case's contributions record what each verdict, import or edit added to it. An origin brought the request.
+"""
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 from skillops.accounts import audit
@@ -22,12 +24,6 @@ RECENT_RUNS = 20
 _ROUTER_ERROR_BODY = re.compile(r"(?<=^HTTP \d\d\d): .*", re.DOTALL)
 
 
-@dataclass
-class ErasedCases:
-    deleted: int = 0
-    changed: set[int] = field(default_factory=set)  # the cases that stay, without what came from the user
-
-
 def histories_without_user(
     project: Project, is_users_text: Callable[[str], bool], is_users_session: Callable[[str], bool]
 ) -> dict[int, History]:
@@ -44,10 +40,11 @@ def histories_without_user(
 
 def erase(
     project: Project, user: EndUser, batches: Collection[str], histories: Mapping[int, History]
-) -> ErasedCases:
+) -> tuple[int, set[int]]:
     """Delete the cases that only this user brought, and rebuild those that they share with others.
 
     `batches` are the verdicts that covered a call of the user's. The caller holds the project's lock.
+    Returns how many cases were deleted, and the ids of those that stay without what came from the user.
     """
     stored = Contribution.objects.filter(case__project=project)
     rows = stored.values_list("case", "batch", "trace_id", "user_id")
@@ -55,7 +52,7 @@ def erase(
     # A case with no contribution is known only by its own ids.
     bare = project.cases.values_list("pk", "trace_id", "user_id").filter(contributions=None)
     affected |= {key for key, trace_id, user_id in bare if user.owns(ids.canonical(trace_id), user_id)}
-    erased = ErasedCases()
+    deleted, changed = 0, set()
     for key in sorted(affected | histories.keys()):
         # Read it only now, since an earlier case of this loop may have been merged into it.
         if not (case := project.cases.filter(pk=key).first()):
@@ -64,16 +61,16 @@ def erase(
         remaining, removed = _remove_contributions(case, user, batches)
         if not (any(one.is_origin for one in remaining) and any(not one.undone for one in remaining)):
             case.delete()
-            erased.deleted += 1
+            deleted += 1
             continue
         fields = contributions.rebuild_fields(case, remaining) if removed else dict(before)
         fields["history"] = histories.get(case.pk, case.history)
         if (kept := rewrite(case, fields)) != key:
-            erased.deleted += 1
-            erased.changed.add(kept)
+            deleted += 1
+            changed.add(kept)
         elif removed or fields != before:
-            erased.changed.add(key)
-    return erased
+            changed.add(key)
+    return deleted, changed
 
 
 def rewrite(case: Case, fields: Mapping[str, Any]) -> int:
@@ -95,11 +92,10 @@ def _merge(case: Case, duplicate: Case) -> None:
     fields = contributions.rebuild_fields(duplicate, list(duplicate.contributions.all()))
     project.cases.filter(pk=duplicate.pk).update(**fields)
     changes = audit.changes(before, {name: fields[name] for name in AUDITED_FIELDS})
-    for action, one, details in (
-        (EvalAudit.CASE_DELETED, case, audit.snapshot(case, AUDITED_FIELDS) | {"joined": duplicate.pk}),
-        (EvalAudit.CASE_CHANGED, duplicate, changes | {"joined_by": case.pk}),
-    ):
-        audit.record(project, audit.SERVER, action, f"case:{one.pk}", details)
+    changes["joined_by"] = case.pk
+    deleted = audit.snapshot(case, AUDITED_FIELDS) | {"joined": duplicate.pk}
+    audit.record(project, audit.SERVER, EvalAudit.CASE_DELETED, f"case:{case.pk}", deleted)
+    audit.record(project, audit.SERVER, EvalAudit.CASE_CHANGED, f"case:{duplicate.pk}", changes)
     case.delete()
 
 

@@ -1,5 +1,6 @@
 """Expiring and erasing what the relational database has copied from traces, such as suspects and verdicts."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from django.db import transaction
@@ -10,8 +11,7 @@ from skillops.accounts.models import AuditEntry, Project
 from skillops.core import times
 from skillops.quality.evals.models import Answer, Outcome, Run, Snapshot
 from skillops.quality.review.models import Verdict
-from skillops.quality.suspects import sample
-from skillops.quality.suspects.models import Feedback, Suspect
+from skillops.quality.suspects.models import Feedback, Scan, Suspect, sample_key
 from skillops.retention import case_copies, erasures, queries, redaction
 from skillops.retention.end_users import PREFIX_LENGTH, EndUser, digester
 from skillops.retention.models import Checkpoint, Erasure
@@ -44,7 +44,7 @@ def expire(project: Project, before_hour: int) -> None:
     Cases stay, since a member chose to keep each.
     """
     suspects, feedback, verdicts = older_than(project, before_hour * times.HOUR)
-    sample.expire(suspects)
+    _expire_suspects(suspects)
     feedback.delete()
     verdicts.update(**BLANK_VERDICT)
     # Once their traces are gone, an erasure could not tell whose requests these examples were.
@@ -53,9 +53,22 @@ def expire(project: Project, before_hour: int) -> None:
     _remove_examples(project, lambda example: example in expiring)
 
 
+@transaction.atomic
+def _expire_suspects(suspects: QuerySet[Suspect]) -> None:
+    """Delete these suspects. Each scan keeps the keys of those that were in its random sample."""
+    expired = defaultdict(set)
+    for scan_id, *call in suspects.filter(sampled=True).values_list("scan", "trace_id", "span_id"):
+        expired[scan_id].add(sample_key(*call))
+    for scan in Scan.objects.filter(pk__in=expired).select_for_update():
+        scan.expired_sample = sorted(expired[scan.pk].union(scan.expired_sample))
+        scan.save(update_fields=["expired_sample"])
+    suspects.delete()
+
+
 def erase(job: Erasure, checkpoint: Checkpoint, recorded: Iterable[tuple[str, str]] = ()) -> None:
     """Remove the user from every copy. Safe to repeat.
 
+    `checkpoint` is what the erasure has learned so far: the user's traces, and digests of their words.
     `recorded` are the user's requests and params, for as long as ClickHouse still has them.
     """
     project, digest = job.project, digester(job.project_id)
@@ -88,14 +101,14 @@ def erase(job: Erasure, checkpoint: Checkpoint, recorded: Iterable[tuple[str, st
         judged = project.verdicts.exclude(note="").values_list("trace_id", "user_id", "batch")
         batches = {batch for trace_id, user_id, batch in judged if user.owns(trace_id, user_id)}
         project.verdicts.filter(batch__in=batches).update(note="")  # written for all the calls of a group
-        cases = case_copies.erase(project, user, batches, shortened)
+        deleted_cases, changed_cases = case_copies.erase(project, user, batches, shortened)
         deleted = _delete_rows(project, job.user_id, sorted(checkpoint.trace_ids))
         # Remember these cases for the next pass: a running eval may yet store their old params.
-        checkpoint.cases |= cases.changed
+        checkpoint.cases |= changed_cases
         row.update(
-            cases=F("cases") + cases.deleted,
+            cases=F("cases") + deleted_cases,
             copies=F("copies") + deleted,
-            redacted=F("redacted") + len(cases.changed),
+            redacted=F("redacted") + len(changed_cases),
             clues=row.select_for_update().get().clues | {"cases": sorted(checkpoint.cases)},
         )
     case_copies.clear_results(project, checkpoint.cases)

@@ -21,7 +21,8 @@ from skillops.masking.repeated_values import RepeatDetector
 from skillops.quality.evals import case_fields, quotes
 from skillops.quality.evals.models import Answer, Case, Contribution, EvalAudit, Outcome, Run
 from skillops.quality.suspects.models import Scan, Suspect
-from skillops.quality.suspects.queries import HISTORY_TURNS, turns_before
+from skillops.quality.suspects.queries import Turn, turns_before
+from skillops.quality.text.follow_ups import HISTORY_TURNS
 from skillops.registry.models import Version
 from skillops.retention import case_copies, queries
 from skillops.telemetry import stored_spans
@@ -31,14 +32,12 @@ TEXT_FIELDS = {"request", "content", "note", "comment", "example", "error"}
 JSON_TEXT_FIELDS = {"params", "expected_params"}
 CHOICE_FIELDS = ("request", "history", "params")
 
-TraceRef = tuple[int, str, str]  # start, trace id and session id
-
 
 class _TraceMasker:
     """Masks the values of some traces in other text. Few traces have copies, so each is read on demand."""
 
     def __init__(
-        self, project_id: int, masker: Masker, turns: Collection[TraceRef], revealing: Collection[TraceRef]
+        self, project_id: int, masker: Masker, turns: Collection[Turn], revealing: Collection[Turn]
     ) -> None:
         self.project_id, self.masker = project_id, masker
         self.start_us = {trace_id: start_us for start_us, trace_id, _session_id in turns}
@@ -46,9 +45,7 @@ class _TraceMasker:
         stored_at = stored_spans.first_stored_at(project_id, self.start_us)
         # No older row can be a copy. Unlike the traces' starts, this time is from the server's clock.
         self.first_stored = min(stored_at.values(), default=clock.now())
-        self._revealing = {
-            one: stored_at[one] for _start_us, one, _session_id in revealing if one in stored_at
-        }
+        self._revealing = {trace: stored_at[trace] for _, trace, _ in revealing if trace in stored_at}
         self._sessions = defaultdict(list)
         for _start_us, trace_id, session_id in sorted(turns):
             if session_id:
@@ -59,6 +56,10 @@ class _TraceMasker:
         """Which of the traces a copy of this trace may quote: the trace itself, and those in its history."""
         earlier = [one for one in self._sessions.get(session_id, ()) if self.start_us[one] < start_us]
         return {trace_id, *earlier[-HISTORY_TURNS:]} & self.start_us.keys()
+
+    def sources_by_trace(self, trace_ids: Collection[str]) -> dict[str, set[str]]:
+        """`sources` for rows that name a trace, but not its session or its start."""
+        return {turn[1]: self.sources(*turn) for turn in _locate(self.project_id, trace_ids, self.since_us)}
 
     def found_in(self, text: str, written_at: datetime | None) -> set[str]:
         """The traces whose revealed values are in this text, for text that does not say whom it quotes."""
@@ -116,16 +117,15 @@ def annotated_since(project: Project, since: datetime) -> set[str]:
     return {trace_id for rows in noted for trace_id in rows.values_list("trace_id", flat=True)}
 
 
-def _locate(project_id: int, trace_ids: Collection[str], since_us: int = 0) -> set[TraceRef]:
+def _locate(project_id: int, trace_ids: Collection[str], since_us: int = 0) -> set[Turn]:
     keys = queries.trace_keys(project_id, trace_ids)
     return queries.locate_traces(project_id, keys, since_us // times.HOUR)
 
 
-def mask(project: Project, revealing: Collection[TraceRef], noted: Collection[str]) -> None:
+def mask(project: Project, revealing: Collection[Turn], noted: Collection[str]) -> None:
     """Mask the feedback, suspects, verdicts, cases and evals that quote these traces. Safe to repeat.
 
-    `revealing` are the traces that revealed a value after they were stored.
-    `noted` is from `annotated_since`.
+    `revealing` revealed a value after they were stored. `noted` are the traces from `annotated_since`.
     """
     annotated = _locate(project.id, noted)
     turns = {*revealing, *annotated, *turns_before(project.id, annotated)}
@@ -145,17 +145,10 @@ def mask(project: Project, revealing: Collection[TraceRef], noted: Collection[st
         case_copies.delete_stale_answers(project, changed)
 
 
-def _sources_by_trace(
-    project: Project, masker: _TraceMasker, trace_ids: Collection[str]
-) -> dict[str, set[str]]:
-    """`sources` for rows that name a trace, but not its session or its start."""
-    return {turn[1]: masker.sources(*turn) for turn in _locate(project.id, trace_ids, masker.since_us)}
-
-
 def _mask_feedback(project: Project, masker: _TraceMasker) -> None:
     """Mask the comments that came after their traces. The consumer has masked those that came before."""
     rows = project.feedback.filter(at__gte=masker.first_stored).exclude(comment="")
-    sources = _sources_by_trace(project, masker, set(rows.values_list("trace_id", flat=True)))
+    sources = masker.sources_by_trace(set(rows.values_list("trace_id", flat=True)))
     masker.read(set().union(*sources.values()))
     for trace_id, trace_ids in sources.items():
         if trace_ids:
@@ -181,13 +174,13 @@ def _mask_verdicts(project: Project, masker: _TraceMasker) -> dict[str, set[str]
         if trace_ids := masker.sources(verdict.start_us, verdict.trace_id, verdict.session_id):
             by_batch[verdict.batch] |= trace_ids
     for batch, trace_ids in by_batch.items():
-        masker.update(
-            project.verdicts.filter(batch=batch), trace_ids, *CHOICE_FIELDS, "expected_params", "note"
-        )
+        rows = project.verdicts.filter(batch=batch)
+        masker.update(rows, trace_ids, *CHOICE_FIELDS, "expected_params", "note")
     return by_batch
 
 
 def _origins(project: Project) -> QuerySet[Contribution]:
+    """The records of which traces the cases' requests came from."""
     return Contribution.objects.filter(case__project=project, is_origin=True).exclude(trace_id="")
 
 
@@ -196,7 +189,7 @@ def _sources_of_cases(
 ) -> dict[int, set[str]]:
     origins = _origins(project)
     with_history = set(origins.exclude(case__history=[]).values_list("trace_id", flat=True))
-    quoted = _sources_by_trace(project, masker, with_history)
+    quoted = masker.sources_by_trace(with_history)
     found: dict[int, set[str]] = defaultdict(set)
     for key, trace_id, batch in origins.values_list("case", "trace_id", "batch"):
         own = {trace_id} & masker.start_us.keys()

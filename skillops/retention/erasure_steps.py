@@ -1,6 +1,7 @@
 """The steps of an erasure. Each is safe to repeat, and is recorded only when it is complete.
 
-A step never blocks: it raises `MustWait`, and is tried again at the next run of the task.
+A step never blocks: it raises `MustWait`, and is tried again at the next run of the task. What it
+learns for the later steps, such as the user's traces, goes in the erasure's `Checkpoint`.
 """
 
 import logging
@@ -120,7 +121,7 @@ def _dequeue(job: Erasure, checkpoint: Checkpoint) -> None:
     """Remove the traces from the queue, and learn from ClickHouse how to recognise their copies."""
     project_id, trace_ids, digest = job.project_id, checkpoint.trace_ids, digester(job.project_id)
     # A worker may hold an earlier batch in memory. Rewriting the queued copy first would hide that.
-    if not queued_spans.is_consumed(project_id, job.since_us):
+    if not queue.is_consumed(project_id, job.since_us):
         raise MustWait(Wait.QUEUE)
     checkpoint.hours |= queries.hours_of_traces(project_id, trace_ids)
     hours = sorted(checkpoint.hours)
@@ -190,7 +191,7 @@ def _confirm(job: Erasure, checkpoint: Checkpoint) -> None:
         raise MustWait(Wait.PARTS)
     if detached := purging.detached_parts():
         raise MustWait(Wait.DETACHED, ", ".join(detached)[:500])
-    if not queued_spans.is_consumed(project_id, job.since_us):
+    if not queue.is_consumed(project_id, job.since_us):
         raise MustWait(Wait.QUEUE)
     scanning = Scan.unfinished().filter(project=project_id, attempts__gt=0, requested_at__lte=since)
     evaluating = Run.unfinished().filter(project=project_id, started_at__lte=since)
@@ -230,7 +231,7 @@ def _scrub(waiting: Sequence[Erasure]) -> None:
 def _scrub_after_late_spans() -> None:
     """Scrub the queue's files again: the consumer drops late spans, but they were queued first."""
     late = Erasure.objects.filter(late_us__isnull=False).only("project", "late_us")
-    if not (due := [job for job in late if queued_spans.is_consumed(job.project_id, job.late_us or 0)]):
+    if not (due := [job for job in late if queue.is_consumed(job.project_id, job.late_us or 0)]):
         return
     for project_id in {job.project_id for job in due}:
         ingest_filter.filter_parked(project_id)

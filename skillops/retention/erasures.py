@@ -24,23 +24,19 @@ MAX_REFERENCE_LENGTH = 200
 def request(*, project: Project, user_id: str, reference: str = "", by: audit.By) -> Erasure:
     """Record an erasure, even while ClickHouse is down. A repeat reuses one that has not begun."""
     _validate(project, user_id, reference)
-    return _record(project, user_id, reference, by)
-
-
-@transaction.atomic
-def _record(project: Project, user_id: str, reference: str, by: audit.By) -> Erasure:
-    projects.lock(project)
-    earlier = _with_digest(project, user_id)
-    if waiting := earlier.filter(state=Erasure.State.FINDING, reference=reference).first():
-        return waiting
-    job = project.erasures.create(
-        user_id=user_id,
-        user_digest=digester(project.id)(user_id),
-        reference=reference,
-        requested_by=str(by),
-        still_listed=whitelists_with(project, user_id),
-    )
-    audit.record(project, by, RetentionAudit.ERASURE_REQUESTED, job.subject, reason=reference)
+    with transaction.atomic():
+        projects.lock(project)
+        earlier = _with_digest(project, user_id)
+        if waiting := earlier.filter(state=Erasure.State.FINDING, reference=reference).first():
+            return waiting
+        job = project.erasures.create(
+            user_id=user_id,
+            user_digest=digester(project.id)(user_id),
+            reference=reference,
+            requested_by=str(by),
+            still_listed=whitelists_with(project, user_id),
+        )
+        audit.record(project, by, RetentionAudit.ERASURE_REQUESTED, job.subject, reason=reference)
     return job
 
 
@@ -76,9 +72,8 @@ def _validate(project: Project, user_id: str, reference: str) -> None:
         raise InvalidRequest(message, field="reference")
     any_spelling = "|".join(map(re.escape, spellings))
     if re.search(rf"(?<![0-9a-z])(?:{any_spelling})(?![0-9a-z])", reference, re.IGNORECASE):
-        raise InvalidRequest(
-            _("The reference is kept for ever, so it must not hold the user id."), field="reference"
-        )
+        message = _("The reference is kept for ever, so it must not hold the user id.")
+        raise InvalidRequest(message, field="reference")
 
 
 def is_known(project: Project, user_id: str) -> bool:

@@ -9,8 +9,9 @@ from django.db.models import F, QuerySet
 
 from skillops.core import jobs
 from skillops.core.errors import Unavailable
-from skillops.retention import copies, ingest_filter, policies, queries, queued_spans
+from skillops.retention import copies, ingest_filter, policies, queries
 from skillops.retention.models import Checkpoint, Erasure, Retention
+from skillops.storage import queue
 from skillops.storage.clickhouse import purging
 from skillops.telemetry.rollups import builder
 
@@ -59,10 +60,10 @@ def _close(seen: Retention) -> Retention:
 
 def _freeze(policy: Retention) -> None:
     """Freeze the expiring hours' rollups, once they have every accepted span and no erased one."""
-    if not queued_spans.is_consumed(policy.pk, policy.closed_at_us):
+    if not queue.is_consumed(policy.pk, policy.closed_at_us):
         return
     for job in policy.project.erasures.exclude(state__in=(State.PURGING, State.SCRUBBING, State.DONE)):
-        hours = Checkpoint.read(job.clues).hours
+        hours = Checkpoint.read(job.clues).hours  # of the traces to erase; none until they are found
         if not hours or min(hours) < policy.closed_hour:
             return
     builder.freeze(policy.pk, policy.closed_hour)

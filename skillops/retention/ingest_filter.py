@@ -1,6 +1,5 @@
 """Keeping expired and erased spans out of storage."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import partial
 
@@ -47,16 +46,13 @@ def erased_traces(project_id: int, trace_ids: Collection[str]) -> dict[str, int]
 def reopen_erasures(project_id: int, spans: Sequence[Span]) -> None:
     """Reopen each erasure that began after these spans were filtered, but before they were stored."""
     erased = erased_traces(project_id, {span.trace_id for span in spans})
-    by_erasure = defaultdict(list)
-    for span in spans:
-        if span.trace_id in erased:
-            by_erasure[erased[span.trace_id]].append(span)
-    for erasure_id, stored in by_erasure.items():
-        _reopen(erasure_id, stored)
+    for erasure_id in set(erased.values()):
+        _reopen(erasure_id, [span for span in spans if erased.get(span.trace_id) == erasure_id])
 
 
 @transaction.atomic
 def _reopen(erasure_id: int, spans: Sequence[Span]) -> None:
+    """Add the spans' traces and hours to those that the erasure remembers, and make it repeat its steps."""
     job = Erasure.objects.select_for_update().get(pk=erasure_id)
     checkpoint = Checkpoint.read(job.clues)
     checkpoint.trace_ids |= {span.trace_id for span in spans}

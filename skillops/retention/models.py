@@ -47,7 +47,7 @@ class Retention(models.Model):
 
 
 class Erasure(Job):
-    """The job that erases one end user. Its user id and checkpoint are blanked before the last step."""
+    """The job that erases one end user. Its `user_id` and `clues` are blanked before the last step."""
 
     class State(models.TextChoices):
         """The steps, in order."""
@@ -88,7 +88,7 @@ class Erasure(Job):
     since_us = models.BigIntegerField(default=0)  # when the last step ended
     # Raised with every step, and by a worker that finds it has stored an erased trace.
     revision = models.PositiveIntegerField(default=0)
-    clues = models.JSONField(default=dict)  # a `Checkpoint`
+    clues = models.JSONField(default=dict)  # what it remembers between steps, as a `Checkpoint`
     waiting_for = models.CharField(max_length=16, choices=Wait, blank=True)
     retry_at_us = models.BigIntegerField(default=0)
     # When a span of an erased trace last passed through the queue, until the queue is scrubbed again.
@@ -112,9 +112,8 @@ class Erasure(Job):
     @classmethod
     def count_pending(cls, project_id: int) -> int:
         """A finished erasure counts again while a late span of it may be in the queue's files."""
-        return cls.objects.filter(
-            cls.UNFINISHED | models.Q(late_us__isnull=False), project=project_id
-        ).count()
+        pending = cls.UNFINISHED | models.Q(late_us__isnull=False)
+        return cls.objects.filter(pending, project=project_id).count()
 
     @property
     def subject(self) -> str:

@@ -75,9 +75,8 @@ def validate(trace_days: int | None, rollup_days: int | None) -> None:
         if days is not None and not 1 <= days <= MAX_DAYS:
             raise InvalidRequest(_("Retention is 1 to %d days, or for ever.") % MAX_DAYS, field=field)
     if rollup_days is not None and (trace_days is None or rollup_days < trace_days):
-        raise InvalidRequest(
-            _("Hourly figures must be kept at least as long as traces."), field="rollup_days"
-        )
+        message = _("Hourly figures must be kept at least as long as traces.")
+        raise InvalidRequest(message, field="rollup_days")
 
 
 def newly_expired(project: Project, trace_days: int | None, rollup_days: int | None) -> tuple[int, int]:

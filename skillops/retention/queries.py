@@ -20,30 +20,22 @@ MAX_HOURS_PER_FILTER = 10_000
 
 def trace_ids_of_user(project_id: int, user_id: str, before_us: int) -> set[str]:
     """Return the traces that name the user. Derived rows count too, as the user's span may have expired."""
-    return {
-        trace_id
-        for table in ("spans", "calls", "charges", "turns")
-        for trace_id in _select_set(
-            project_id,
-            f"SELECT DISTINCT trace_id FROM {table} "
-            f"WHERE project = %(project)s AND user_id IN wanted AND start_us < {before_us:d}",
-            [user_id],
-        )
-    }
+    of_user = f"project = %(project)s AND user_id IN wanted AND start_us < {before_us:d}"
+    found = set()
+    for table in ("spans", "calls", "charges", "turns"):
+        found |= _select_set(project_id, f"SELECT DISTINCT trace_id FROM {table} WHERE {of_user}", [user_id])
+    return found
 
 
 def hours_of_traces(project_id: int, trace_ids: Collection[str]) -> set[int]:
     # A crash in the middle of an insert may have left either table without the other's rows.
-    return _select_set(
-        project_id,
-        """
+    sql = """
         SELECT DISTINCT hour FROM spans WHERE project = %(project)s AND trace_id IN wanted
         UNION ALL
         SELECT DISTINCT hour FROM trace_hours
         WHERE project = %(project)s AND trace_key IN (SELECT cityHash64(id) FROM wanted)
-        """,
-        trace_ids,
-    )
+    """
+    return _select_set(project_id, sql, trace_ids)
 
 
 def sessions_of_traces(project_id: int, trace_ids: Collection[str], hours: Sequence[int]) -> set[str]:
@@ -111,28 +103,21 @@ def locate_traces(project_id: int, keys: Collection[int], from_hour: int = 0) ->
 
 def trace_rows(project_id: int, keys: Sequence[int], hours: Sequence[int]) -> list[RowFilter]:
     """Return filters for all the rows of the traces that have these keys."""
-    return [
-        RowFilter(
-            table,
-            f"project = {project_id:d} AND {_hour_condition(hour, hours)} AND "
-            f"{'trace_key' if table == 'trace_hours' else 'cityHash64(trace_id)'} "
-            f"IN {_sql_list(keys[first : first + MAX_KEYS_PER_FILTER])}",
-        )
-        for table, hour in TRACE_TABLES.items()
-        for first in range(0, len(keys) if hours else 0, MAX_KEYS_PER_FILTER)
-    ]
+    filters = []
+    for table, hour in TRACE_TABLES.items() if hours else ():
+        key = "trace_key" if table == "trace_hours" else "cityHash64(trace_id)"
+        within = f"project = {project_id:d} AND {_hour_condition(hour, hours)}"
+        for some_keys in _sql_lists(keys, MAX_KEYS_PER_FILTER):
+            filters.append(RowFilter(table, f"{within} AND {key} IN {some_keys}"))
+    return filters
 
 
 def rollup_rows(project_id: int, hours: Sequence[int], built_before_ns: int) -> list[RowFilter]:
     """Return filters for the rollup rows of these hours that were built before that time."""
     return [
-        RowFilter(
-            table,
-            f"project = {project_id:d} AND built_ns < {built_before_ns:d} "
-            f"AND hour IN {_sql_list(hours[first : first + MAX_HOURS_PER_FILTER])}",
-        )
+        RowFilter(table, f"project = {project_id:d} AND built_ns < {built_before_ns:d} AND hour IN {some}")
         for table in (*ROLLUP_TABLES, *MINUTE_TABLES)
-        for first in range(0, len(hours), MAX_HOURS_PER_FILTER)
+        for some in _sql_lists(hours, MAX_HOURS_PER_FILTER)
     ]
 
 
@@ -143,11 +128,14 @@ def _from_traces(table: str, hours: Sequence[int]) -> str:
 
 def _hour_condition(hour: str, hours: Sequence[int]) -> str:
     """Return SQL that includes at least these hours. It only saves reading, so it may match more."""
-    return f"{hour} IN {_sql_list(hours)}" if 0 < len(hours) <= MAX_HOURS_PER_FILTER else "1"
+    lists = _sql_lists(hours, MAX_HOURS_PER_FILTER)
+    return f"{hour} IN {lists[0]}" if len(lists) == 1 else "1"
 
 
-def _sql_list(numbers: Sequence[int]) -> str:
-    return f"({', '.join(f'{number:d}' for number in numbers)})"
+def _sql_lists(numbers: Sequence[int], size: int) -> list[str]:
+    """Return the numbers as SQL lists, each of at most `size`."""
+    digits = [f"{number:d}" for number in numbers]
+    return [f"({', '.join(digits[first : first + size])})" for first in range(0, len(digits), size)]
 
 
 def _select_set(project_id: int, sql: str, ids: Collection[str]) -> set[Any]:
@@ -163,17 +151,11 @@ def expired_rows(traces_before: Mapping[int, int], rollups_before: Mapping[int, 
     tables = [(table, hour, traces_before) for table, hour in TRACE_TABLES.items()]
     tables += [(table, "hour", traces_before) for table in (*MINUTE_TABLES, BUSY_HOURS_TABLE)]
     tables += [(table, "hour", rollups_before) for table in ROLLUP_TABLES]
-    return [
-        RowFilter(
-            table,
-            " OR ".join(
-                f"(project = {project_id:d} AND {hour} < {first_kept:d})"
-                for project_id, first_kept in limits.items()
-            ),
-        )
-        for table, hour, limits in tables
-        if limits
-    ]
+    filters = []
+    for table, hour, cutoffs in tables:
+        if expired := [f"(project = {project:d} AND {hour} < {kept:d})" for project, kept in cutoffs.items()]:
+            filters.append(RowFilter(table, " OR ".join(expired)))
+    return filters
 
 
 def count_expired_spans(project_id: int, before_hour: int) -> int:
@@ -193,19 +175,13 @@ def expired_request_prefixes(
     project_id: int, before_hour: int, prefixes: Collection[str], length: int
 ) -> set[str]:
     """Return those of `prefixes` that are the first `length` characters of a request before that hour."""
-    if not prefixes:
-        return set()
-    found = client.on_every_node(
-        project_id,
-        f"""
+    sql = f"""
         SELECT DISTINCT prefix FROM (
-            SELECT leftUTF8(context, %(length)s) AS prefix FROM calls
-            WHERE project = %(project)s AND start_us < %(hour)s * {HOUR}
+            SELECT leftUTF8(context, {length:d}) AS prefix FROM calls
+            WHERE project = %(project)s AND start_us < {before_hour * HOUR:d}
             UNION ALL
-            SELECT leftUTF8(request, %(length)s) FROM turns WHERE project = %(project)s AND hour < %(hour)s
+            SELECT leftUTF8(request, {length:d}) FROM turns
+            WHERE project = %(project)s AND hour < {before_hour:d}
         ) WHERE prefix IN wanted
-        """,
-        {"hour": before_hour, "length": length},
-        tables=[ExternalTable.of_strings("wanted", "prefix", prefixes)],
-    )
-    return {prefix for (prefix,) in found}
+    """
+    return _select_set(project_id, sql, prefixes)

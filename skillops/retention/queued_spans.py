@@ -11,12 +11,6 @@ _decode = msgspec.msgpack.Decoder(list[Span]).decode
 _encode = msgspec.msgpack.encode
 
 
-def is_consumed(project_id: int, since_us: int) -> bool:
-    """Whether every batch accepted by then is finished or parked, so that no worker holds it."""
-    oldest_us = queue.get().backlog(project_id).oldest_pending_us
-    return oldest_us is None or oldest_us > since_us
-
-
 def user_trace_ids(project_id: int, user_id: str, before_us: int) -> set[str]:
     found: set[str] = set()
     encoded_id = _encode(user_id)

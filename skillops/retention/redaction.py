@@ -179,7 +179,7 @@ class Redaction:
 
 
 def _copied_requests(project: Project) -> Iterator[tuple[str, ...]]:
-    """The trace id, user id, request and params of each verdict, and of each origin of a case."""
+    """The trace id, user id, request and params of each verdict, and of each source of a case's request."""
     verdicts = project.verdicts.values_list(*_SOURCE_FIELDS, "expected_params")
     for *fields, params, expected in verdicts.iterator():
         yield *fields, f"{params} {expected}"

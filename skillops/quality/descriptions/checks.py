@@ -74,24 +74,24 @@ class _TermIndex:
 
     def warnings(self, name: str, own: Analysis) -> Warnings:
         shared_counts = Counter(other for term in own.terms for other in self.skills_by_term.get(term, ()))
-        size, shares = self.size(own.terms), []
+        size, overlaps = self.size(own.terms), []
         for other, count in shared_counts.items():
             shorter, longer = sorted((size, self.sizes[other]))
             denominator = max(shorter, min(longer, MIN_TERMS))
-            if other != name and count / denominator > OVERLAP_THRESHOLD:
-                shares.append((-self.size(own.terms & self.analyses[other].terms) / denominator, other))
-        greatest = [pair for pair in sorted(shares) if -pair[0] > OVERLAP_THRESHOLD][:MAX_OVERLAPS]
-        overlaps = [Overlap(other, -share, own, self.analyses[other]) for share, other in greatest]
-        return Warnings(name, own.lacks, overlaps)
+            if other != name and count / denominator > OVERLAP_THRESHOLD:  # a cheap upper bound of the share
+                share = self.size(own.terms & self.analyses[other].terms) / denominator
+                if share > OVERLAP_THRESHOLD:
+                    overlaps.append(Overlap(other, share, own, self.analyses[other]))
+        overlaps.sort(key=lambda overlap: (-overlap.share, overlap.skill))
+        return Warnings(name, own.lacks, overlaps[:MAX_OVERLAPS])
 
 
 def check_all(descriptions: Mapping[str, str]) -> list[Warnings]:
     """The warnings of every skill, the worst first."""
     index = _TermIndex(descriptions)
     found = [index.warnings(name, analysis) for name, analysis in index.analyses.items()]
-    return sorted(
-        found, key=lambda one: (-(one.overlaps[0].share if one.overlaps else 0), -len(one.lacks), one.skill)
-    )
+    greatest = {one.skill: one.overlaps[0].share for one in found if one.overlaps}
+    return sorted(found, key=lambda one: (-greatest.get(one.skill, 0), -len(one.lacks), one.skill))
 
 
 def check(name: str, description: str, descriptions: Mapping[str, str]) -> Warnings:

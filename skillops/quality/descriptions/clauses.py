@@ -67,8 +67,7 @@ def _prune_sentence(
 ) -> str:
     examples = sentence.section == Part.EXAMPLES
     opened, closed = _LIST_OPENING.match(sentence.text), _SENTENCE_END.search(sentence.text)
-    assert opened
-    assert closed
+    assert opened and closed  # both patterns match empty text
     lead = "" if examples and not re.fullmatch(r"[-*•\s]*", opened[0]) else opened[0]
     body = sentence.text[len(lead) : max(len(lead), closed.start())]
     kept = []

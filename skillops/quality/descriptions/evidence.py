@@ -8,6 +8,7 @@ from django.db.models import Q
 
 from skillops.accounts.models import Project
 from skillops.quality.evals import routers, runs
+from skillops.quality.review import verdicts
 from skillops.quality.review.models import MISROUTES
 from skillops.quality.text import quoting
 
@@ -31,8 +32,8 @@ class Quote:
 
 def confirmed_requests(project: Project, name: str) -> list[ConfirmedRequest]:
     """The requests that the skill should get, wrongly got, or must not get. Each once, newest first."""
-    verdicts = project.verdicts.filter(Q(skill=name) | Q(expected_skill=name), undone_at=None).order_by("-id")
-    found = list(verdicts.values_list("request", "expected_skill", "skill")[:MAX_VERDICTS])
+    judged = verdicts.active(project).filter(Q(skill=name) | Q(expected_skill=name)).order_by("-id")
+    found = list(judged.values_list("request", "expected_skill", "skill")[:MAX_VERDICTS])
     if not routers.current(project).is_approximation:
         found += [(case.request, case.expected_skill, chosen) for case, chosen in runs.failing_cases(project)]
     cases = list(project.cases.order_by("-id").values_list("pk", "request", "expected_skill", "negative_for"))
@@ -51,9 +52,7 @@ def confirmed_requests(project: Project, name: str) -> list[ConfirmedRequest]:
 
 def misroute_counts(project: Project) -> Counter[str]:
     """For each skill, how many calls to it were judged to be mis-routes."""
-    return Counter(
-        project.verdicts.filter(kind__in=MISROUTES, undone_at=None).values_list("skill", flat=True)
-    )
+    return Counter(verdicts.active(project).filter(kind__in=MISROUTES).values_list("skill", flat=True))
 
 
 def new_quotes(project: Project, confirmed: Iterable[ConfirmedRequest], old: str, new: str) -> list[Quote]:

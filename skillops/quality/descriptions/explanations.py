@@ -17,22 +17,19 @@ def describe_warnings(found: Warnings) -> list[str]:
         for one in found.overlaps
     ]
     if found.lacks:
-        lines.append(
-            _("The description does not say: %s") % _listed([str(part.label) for part in found.lacks])
-        )
+        parts = [str(part.label) for part in found.lacks]
+        lines.append(_("The description does not say: %s") % _listed(parts))
     return lines
 
 
 def describe_preview(preview: Preview) -> list[str]:
     lines = describe_warnings(preview.warnings)
     if preview.quotes:
-        lines.append(
-            _("It quotes what users said, and every user's model will read it. Check for private details.")
-        )
+        text = _("It quotes what users said, and every user's model will read it. Check for private details.")
+        lines.append(text)
     if cases := sum(one.case_id is not None for one in preview.quotes):
-        lines.append(
-            _("Cases that this description quotes, which makes its eval score too high: %d.") % cases
-        )
+        text = _("Cases that this description quotes, which makes its eval score too high: %d.")
+        lines.append(text % cases)
     if preview.identifiers:
         lines.append(_("These look like someone's identifiers: %s") % _listed(preview.identifiers))
     return lines

@@ -85,10 +85,9 @@ def preview(project: Project, name: str, *, description: str, version: str = "",
 
 def evaluate(*, actor: Actor, name: str, description: str, version: str = "", base: str = "") -> Run:
     actor.require(Right.EDIT)
-    new = changed_manifest(skills.named(actor.project, name), description, version, base)
-    return runs.request(
-        project=actor.project, changed={new.name: new.behaviour}, by=actor.user, cause="draft"
-    )
+    project = actor.project
+    new = changed_manifest(skills.named(project, name), description, version, base)
+    return runs.request(project=project, changed={new.name: new.behaviour}, by=actor.user, cause="draft")
 
 
 def next_label(skill: Skill, current: Manifest) -> str:
@@ -112,11 +111,8 @@ def _current_manifest(skill: Skill) -> Manifest:
 def _old_and_new(skill: Skill, description: str, version: str, base: str) -> tuple[Manifest, Manifest]:
     old = _current_manifest(skill)
     if base and base != old.version:
-        raise Conflict(
-            _("%(skill)s is now at %(now)s, not %(base)s. Copy your text, and reload to draft from there.")
-            % {"skill": skill, "now": old.version, "base": base},
-            field="base",
-        )
+        text = _("%(skill)s is now at %(now)s, not %(base)s. Copy your text, and reload to draft from there.")
+        raise Conflict(text % {"skill": skill, "now": old.version, "base": base}, field="base")
     if not (text := description.replace("\r\n", "\n").strip()):
         raise InvalidRequest(_("The description is empty."), field="description")
     same = text == old.behaviour.description.replace("\r\n", "\n").strip()

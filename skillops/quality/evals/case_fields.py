@@ -39,9 +39,8 @@ def validate(given: Mapping[str, Any]) -> dict[str, Any]:
     if expected and expected == fields["negative_for"]:
         raise InvalidRequest(_("%s cannot be both expected and kept away.") % expected, field="negative_for")
     if expected and fields["candidates"] and expected not in fields["candidates"]:
-        raise InvalidRequest(
-            _("%s is expected, but is not among the candidates.") % expected, field="candidates"
-        )
+        message = _("%s is expected, but is not among the candidates.")
+        raise InvalidRequest(message % expected, field="candidates")
     if fields["expected_params"] and not expected:
         raise InvalidRequest(_("Expected params need an expected skill."), field="expected_params")
     return fields
@@ -64,10 +63,8 @@ def clean_params(text: Any) -> str:
     try:
         msgspec.json.decode(text, type=dict)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise InvalidRequest(
-            _('Expected params must be a JSON object, such as {"city": "Paris"}: %s') % error,
-            field="expected_params",
-        ) from None
+        message = _('Expected params must be a JSON object, such as {"city": "Paris"}: %s')
+        raise InvalidRequest(message % error, field="expected_params") from None
     return _clean_text(msgspec.json.format(text, indent=0), "expected_params")
 
 
@@ -83,10 +80,8 @@ def _clean_text(value: Any, field: str) -> str:
     if "\0" in text:
         raise InvalidRequest(_("%s holds a NUL character.") % field, field=field)
     if len(text) > MAX_CHARACTERS:
-        raise InvalidRequest(
-            _("%(field)s is longer than %(most)d characters.") % {"field": field, "most": MAX_CHARACTERS},
-            field=field,
-        )
+        message = _("%(field)s is longer than %(most)d characters.")
+        raise InvalidRequest(message % {"field": field, "most": MAX_CHARACTERS}, field=field)
     return text
 
 
@@ -95,12 +90,10 @@ def _clean_history(turns: Any) -> list[dict[str, str]]:
         return isinstance(turn, dict) and turn.get("role") in ROLES and isinstance(turn.get("content"), str)
 
     if not isinstance(turns, list | tuple) or not all(map(is_turn, turns)):
-        raise InvalidRequest(
-            _('history must be a list of turns, each with a "role" of user or assistant and a "content".'),
-            field="history",
-        )
+        text = _('history must be a list of turns, each with a "role" of user or assistant and a "content".')
+        raise InvalidRequest(text, field="history")
     cleaned = [{"role": turn["role"], "content": _clean_text(turn["content"], "history")} for turn in turns]
-    _clean_text(one_line(cleaned), "history")
+    _clean_text(one_line(cleaned), "history")  # refuses a list that is too long as a whole
     return cleaned
 
 
@@ -115,7 +108,7 @@ def _clean_candidates(skills: Any) -> list[str]:
 def from_choice(choice: Mapping[str, Any], expected_skill: str) -> dict[str, Any]:
     """A case's fields from a recorded choice. They are cut to the limits, since nobody can retype them."""
 
-    def cut(text: str, length: int) -> str:
+    def cut(text: str, length: int = MAX_CHARACTERS) -> str:
         return text.replace("\0", "")[:length]
 
     history = [
@@ -128,11 +121,5 @@ def from_choice(choice: Mapping[str, Any], expected_skill: str) -> dict[str, Any
     # If the right skill was not on offer, the router under test gets the whole catalogue.
     if (expected_skill and expected_skill not in candidates) or len(one_line(candidates)) > MAX_CHARACTERS:
         candidates = []
-    return {
-        "request": cut(choice["request"], MAX_CHARACTERS),
-        "history": history,
-        "candidates": candidates,
-        "expected_skill": expected_skill,
-        "trace_id": cut(choice["trace_id"], MAX_CHARACTERS),
-        "user_id": cut(choice["user_id"], MAX_CHARACTERS),
-    }
+    texts = {name: cut(choice[name]) for name in ("request", "trace_id", "user_id")}
+    return {**texts, "history": history, "candidates": candidates, "expected_skill": expected_skill}

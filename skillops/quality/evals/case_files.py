@@ -15,9 +15,8 @@ from skillops.api import parsing
 from skillops.core import tables
 from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.core.tables import MAX_HEADER_ROW
-from skillops.quality.evals import case_import
 from skillops.quality.evals.case_fields import FIELDS, one_line
-from skillops.quality.evals.case_import import Row, at_line
+from skillops.quality.evals.case_import import Row, at_line, revision
 from skillops.quality.evals.cases import MAX_CASES
 from skillops.quality.evals.models import Case
 
@@ -52,15 +51,13 @@ def as_csv(cases: Iterable[Case]) -> bytes:
     written = io.StringIO()
     writer = csv.writer(written, quoting=csv.QUOTE_ALL)
     for case in cases:
-        writer.writerow(
-            [*(_format_cell(name, getattr(case, name)) for name in FIELDS), case_import.revision(case)]
-        )
+        writer.writerow([*(_format_cell(name, getattr(case, name)) for name in FIELDS), revision(case)])
     return f"{','.join(FIELDS)},revision\r\n{written.getvalue()}".encode("utf-8-sig")
 
 
 def as_json_lines(cases: Iterable[Case]) -> bytes:
     def line(case: Case) -> bytes:
-        fields = {name: getattr(case, name) for name in FIELDS} | {"revision": case_import.revision(case)}
+        fields = {name: getattr(case, name) for name in FIELDS} | {"revision": revision(case)}
         fields |= {name: fields[name] or None for name in _SKILL_FIELDS}
         return msgspec.json.encode(fields | {"expected_params": msgspec.Raw(case.expected_params or "null")})
 
@@ -88,7 +85,6 @@ def read(file: IO[bytes], notes: list[str]) -> Iterator[Row]:
 
 
 def _format_cell(name: str, value: str | list[Any]) -> object:
-    """Format a field for CSV."""
     if isinstance(value, list):
         return one_line(value) if value else ""
     return f"'{value}" if name in _SKILL_FIELDS and value.lower() in _NO_SKILL else tables.escape_cell(value)
@@ -122,26 +118,23 @@ def _match_columns(headers: list[str], unread: dict[str, None]) -> list[str]:
     """The field of each column, or empty. A field's own name wins over another spelling of it."""
     if max(len(headers), len(unread)) > MAX_COLUMNS:
         raise TooLarge(_("The file has more than %d columns.") % MAX_COLUMNS)
-    found = [
-        name if (name := _field_for(header)) == header or name not in headers else "" for header in headers
-    ]
+    named = zip(headers, map(_field_for, headers), strict=True)
+    found = [name if name == header or name not in headers else "" for header, name in named]
     for name in FIELDS:
         if found.count(name) > 1:
             raise InvalidRequest(_("More than one column could be this field. Keep one."), field=name)
     for name in REQUIRED:
         if name not in found:
             raise InvalidRequest(_("This field is missing."), field=name)
-    unread |= {
-        header.strip()[:40]: None for header, name in zip(headers, found, strict=True) if header and not name
-    }
+    unknown = (header for header, name in zip(headers, found, strict=True) if header and not name)
+    unread |= dict.fromkeys(header.strip()[:40] for header in unknown)
     return found
 
 
 def _read_json_lines(text: str, unread: dict[str, None]) -> Iterator[Row]:
     if text.lstrip().startswith("["):
-        raise InvalidRequest(
-            _("This is a JSON list. Write one object a line, without the brackets."), field="file"
-        )
+        message = _("This is a JSON list. Write one object a line, without the brackets.")
+        raise InvalidRequest(message, field="file")
     for number, line in enumerate(_split_lines(text), 1):
         if line.strip():
             with at_line(number):

@@ -43,14 +43,11 @@ def _edits_since_export(case: Case, revision: str, given: Mapping[str, Any]) -> 
         current = getattr(case, name)
         changed_here = _short_digest(current) != exported[name]
         if name in affected and changed_here and (name not in given or given[name] != current):
-            raise Conflict(
-                _(
-                    "Case %(case)d was changed after this file was exported, and now has %(value)s. "
-                    "Export it again, or empty the row's revision to overwrite that."
-                )
-                % {"case": case.pk, "value": case_fields.one_line(current)[:200]},
-                field=name,
+            text = _(
+                "Case %(case)d was changed after this file was exported, and now has %(value)s. "
+                "Export it again, or empty the row's revision to overwrite that."
             )
+            raise Conflict(text % {"case": case.pk, "value": case_fields.one_line(current)[:200]}, field=name)
     return edits
 
 
@@ -92,10 +89,10 @@ def import_rows(*, actor: Actor, rows: Iterable[Row], source: str = "") -> Impor
     """Add each row as a case. If its question is a case already, update that one. No case is deleted."""
     by_question = _group_by_question(rows, CaseMasker(actor.project.id))
     with transaction.atomic():
-        cases.lock_for_edit(actor)
-        known = {case.digest: case for case in actor.project.cases.all()}
+        project = cases.lock_for_edit(actor)
+        known = {case.digest: case for case in project.cases.all()}
         new = [
-            Case(project=actor.project, digest=digest, created_by=actor.user, **duplicates[0][1])
+            Case(project=project, digest=digest, created_by=actor.user, **duplicates[0][1])
             for digest, duplicates in by_question.items()
             if digest not in known
         ]
@@ -114,13 +111,8 @@ def import_rows(*, actor: Actor, rows: Iterable[Row], source: str = "") -> Impor
         if any(case.trace_id for case in new):
             Remasking.objects.create(project=actor.project)  # an old export may hold values masked since
         if Case.objects.bulk_create(new, batch_size=500):
-            audit.record(
-                actor.project,
-                actor.user,
-                EvalAudit.CASE_IMPORTED,
-                f"project:{actor.project.slug}",
-                {"file": source, "added": len(new), "first": new[0].pk, "last": new[-1].pk},
-            )
+            details = {"file": source, "added": len(new), "first": new[0].pk, "last": new[-1].pk}
+            audit.record(project, actor.user, EvalAudit.CASE_IMPORTED, project.subject, details)
         _record_contributions(actor, known | {case.digest: case for case in new}, by_question)
     named = {rows[0][1][name] for rows in by_question.values() for name in ("expected_skill", "negative_for")}
     unregistered = sorted(named - {"", *actor.project.skills.values_list("name", flat=True)})
@@ -140,9 +132,10 @@ def _update(actor: Actor, case: Case, given: dict[str, Any]) -> bool:
 
 
 def _record_contributions(actor: Actor, by_digest: dict[str, Case], by_question: RowsByDigest) -> None:
+    """Record what each row added to its case and for which end user, so that it can be taken back."""
     known = defaultdict(list)
-    for one in Contribution.objects.filter(case__project=actor.project):
-        known[one.case_id].append(one)
+    for stored in Contribution.objects.filter(case__project=actor.project):
+        known[stored.case_id].append(stored)
     new = []
     for digest, duplicates in by_question.items():
         case = by_digest[digest]
@@ -169,9 +162,8 @@ def _group_by_question(rows: Iterable[Row], masker: CaseMasker) -> RowsByDigest:
             first, earlier = duplicates[0]
             for name in case_fields.ANSWER:
                 if earlier[name] != fields[name]:
-                    raise InvalidRequest(
-                        _("Line %d has the same request with another answer.") % first.line, field=name
-                    )
+                    message = _("Line %d has the same request with another answer.")
+                    raise InvalidRequest(message % first.line, field=name)
     if not groups:
         raise InvalidRequest(_("The file holds no cases."), field="file")
     return groups

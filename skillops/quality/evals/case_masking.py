@@ -24,9 +24,8 @@ class CaseMasker:
 
     def fields(self, given: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """`given`, masked. `stored` supplies the request and history where `given` lacks them."""
-        result = dict(given)
         if not self._masker:
-            return result
+            return dict(given)
         case = case_fields.clean({**(stored or {}), **given})
         masked = {"note": self._masker.text(case["note"]), "expected_params": case["expected_params"]}
         if keys := self._api_keys:
@@ -34,14 +33,15 @@ class CaseMasker:
             masked["history"] = [turn | {"content": keys.text(turn["content"])} for turn in case["history"]]
             masked["expected_params"] = keys.json(case["expected_params"])
         question = case_fields.one_line([masked.get(name, case[name]) for name in ("request", "history")])
-        masked["expected_params"] = self._match_request(
-            masked["expected_params"], masks.MASK.findall(question)
-        )
-        return result | {name: value for name, value in masked.items() if name in given}
+        masked["expected_params"] = self._match_request(masked["expected_params"], question)
+        return {name: masked.get(name, value) for name, value in given.items()}
 
-    def _match_request(self, params: str, request_masks: list[str]) -> str:
+    def _match_request(self, params: str, request: str) -> str:
         """Replace each value that is masked in the request by its mask, since a router sees only that."""
-        masker, by_digest = self._masker, {masks.digest_in(mask): mask for mask in request_masks}
+        masker, by_digest = (
+            self._masker,
+            {masks.digest_in(mask): mask for mask in masks.MASK.findall(request)},
+        )
         if not (masker and by_digest):
             return params
 

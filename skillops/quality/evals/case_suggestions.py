@@ -42,8 +42,8 @@ def similar(case: Case) -> list[Suggestion]:
     """Requests like the case's, the most similar first, each with its `similarity`."""
     from skillops.quality.text import tfidf  # loads numpy and scipy, which few web requests need
 
-    skills: list[str | None] = [skill for skill in (case.negative_for, case.expected_skill) if skill]
-    pool = [one for skill in skills or [None] for one in _draw(case.project, POOL_SIZE, skill)]
+    skills = [skill for skill in (case.negative_for, case.expected_skill) if skill]
+    pool = [one for skill in skills or [""] for one in _draw(case.project, POOL_SIZE, skill)]
     question = follow_ups.with_history(case.request, case.history)
     distinct: dict[tuple[str, ...], tuple[str, Suggestion]] = {}
     for one in _not_yet_cases(case.project, pool):
@@ -73,7 +73,7 @@ def add_similar(*, actor: Actor, case_id: int, chosen: Iterable[Mapping[str, str
     with transaction.atomic():
         cases.lock_for_edit(actor)
         case = cases.get(actor.project, case_id)
-        made_by = case.contributions.values("batch")[:1]
+        made_by = case.contributions.values("batch")[:1]  # the verdict that first added the case, if any
         verdict = actor.project.verdicts.filter(batch__in=made_by, by=actor.user, undone_at=None).first()
         batch = verdict.batch if verdict else ""
         for choice in found:
@@ -88,11 +88,11 @@ def _duplicate_key(text: str) -> tuple[str, ...]:
     return tuple(tokeniser.split_normalised(quoting.strip_pleasantries(text)))
 
 
-def _draw(project: Project, size: int, skill: str | None = None) -> list[Suggestion]:
+def _draw(project: Project, size: int, skill: str = "") -> list[Suggestion]:
     """A random sample of recent calls, or of all calls if those are too few. It is the same all day."""
     end_us = (times.now_us() // times.DAY + 1) * times.DAY
-    recent = choices.sample(project, end_us - (RECENT_DAYS + 1) * times.DAY, end_us, size, skill=skill)
-    return recent if len(recent) == size else choices.sample(project, 0, end_us, size, skill=skill)
+    recent = choices.sample(project, end_us - (RECENT_DAYS + 1) * times.DAY, end_us, size, skill)
+    return recent if len(recent) == size else choices.sample(project, 0, end_us, size, skill)
 
 
 def _not_yet_cases(project: Project, suggestions: list[Suggestion]) -> list[Suggestion]:

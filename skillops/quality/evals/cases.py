@@ -1,4 +1,7 @@
-"""Finding and changing a project's cases. Every change is audited, since it can unblock a rollout."""
+"""Finding and changing a project's cases. Every change is audited, since it can unblock a rollout.
+
+Every change is also recorded as a contribution, so that an undo or an erasure can take back just that part.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -23,6 +26,12 @@ MAX_CASES = 10_000
 # The audit log quotes these and only names the other fields, which may hold an end user's words.
 AUDITED_FIELDS = ("expected_skill", "negative_for")
 SKILL_AND_PARAMS = {"expected_skill", "expected_params"}
+KINDS = {
+    "": Q(),
+    "positive": ~Q(expected_skill=""),
+    "negative": ~Q(negative_for=""),
+    "none": Q(expected_skill=""),
+}
 
 
 def get(project: Project, case_id: int) -> Case:
@@ -88,14 +97,11 @@ def _refuse_if_changed(case: Case, fields: Collection[str]) -> None:
     if not (changed := [name for name in FIELDS if name in fields]):
         return
     values = "; ".join(f"{name}: {case_fields.one_line(getattr(case, name))[:200]}" for name in changed)
-    raise Conflict(
-        _(
-            "Someone changed this case after you opened it, so nothing was saved. It now has %s. "
-            "Copy what you typed, and open the case again."
-        )
-        % values,
-        field=changed[0],
+    message = _(
+        "Someone changed this case after you opened it, so nothing was saved. It now has %s. "
+        "Copy what you typed, and open the case again."
     )
+    raise Conflict(message % values, field=changed[0])
 
 
 @transaction.atomic
@@ -108,10 +114,8 @@ def remove(*, actor: Actor, case_id: int, base: Mapping[str, Any] | None = None,
     case.delete()
 
 
-@transaction.atomic
 def add_or_correct(actor: Actor, given: Mapping[str, Any], *, batch: str, verdict_id: int) -> Case:
     """Add the case that a verdict states. If its request is a case already, correct that one's answer."""
-    lock_for_edit(actor)
     fields = case_fields.validate(given)
     if not (known := _with_same_question(actor.project, fields)):
         return add(actor=actor, batch=batch, **given)
@@ -123,15 +127,13 @@ def add_or_correct(actor: Actor, given: Mapping[str, Any], *, batch: str, verdic
 
 
 def correct(actor: Actor, case: Case, answer: Mapping[str, Any], batch: str) -> None:
-    """Change the case's answer until the verdict `batch` is undone. Call `lock_for_edit` first."""
+    """Change the case's answer until the verdict `batch` is undone."""
     if revise(actor, case, answer):
         case.contributions.create(batch=batch, answer=audit.snapshot(case, ANSWER))
 
 
-@transaction.atomic
-def undo_verdict(*, actor: Actor, batch: str) -> None:
+def undo_verdict(actor: Actor, batch: str) -> None:
     """Take back what the verdict added to cases. A case that others also made or edited stays."""
-    lock_for_edit(actor)
     for case in actor.project.cases.filter(contributions__batch=batch).distinct():
         case.contributions.filter(batch=batch).update(undone=True)
         if case.contributions.filter(undone=False).exists():
@@ -144,6 +146,7 @@ def undo_verdict(*, actor: Actor, batch: str) -> None:
 
 
 def lock_for_edit(actor: Actor) -> Project:
+    """Call this, in a transaction, before `add_or_correct`, `correct`, `undo_verdict` or `revise`."""
     actor.require(Right.EDIT)
     return projects.lock(actor.project)
 
@@ -154,10 +157,7 @@ def require_capacity(project: Project, more: int) -> None:
 
 
 def revise(actor: Actor, case: Case, given: Mapping[str, Any], **cause: object) -> list[str]:
-    """Save and audit a change, and return the fields that changed.
-
-    The caller has called `lock_for_edit`, and records the contribution.
-    """
+    """Save and audit a change, and return the fields that changed. The caller records the contribution."""
     before = audit.snapshot(case, FIELDS)
     fields = case_fields.validate(before | dict(given))
     if not (changes := audit.changes(before, fields)):
@@ -213,18 +213,12 @@ def counts_by_skill(project: Project) -> list[SkillCaseCounts]:
 
 def search(project: Project, *, skill: str = "", kind: str = "", q: str = "") -> QuerySet[Case]:
     """The matching cases, newest first. `kind` is "positive", "negative" or "none" (no skill expected)."""
-    if kind not in ("", "positive", "negative", "none"):
+    if kind not in KINDS:
         raise InvalidRequest(_("The kind of a case is positive, negative or none."), field="kind")
     if "\0" in skill + q:
         raise InvalidRequest(_("%s holds a NUL character.") % ("q" if "\0" in q else "skill"))
-    found = project.cases.select_related("created_by").order_by("-id")
+    found = project.cases.filter(KINDS[kind]).select_related("created_by").order_by("-id")
     if skill:
         sides = {"positive": Q(expected_skill=skill), "negative": Q(negative_for=skill)}
         found = found.filter(sides.get(kind, sides["positive"] | sides["negative"]))
-    if kind == "positive":
-        found = found.exclude(expected_skill="")
-    elif kind == "negative":
-        found = found.exclude(negative_for="")
-    elif kind == "none":
-        found = found.filter(expected_skill="")
     return found.filter(Q(request__icontains=q) | Q(note__icontains=q)) if q else found

@@ -31,13 +31,7 @@ def as_tool(behaviour: Behaviour) -> Tool:
 def snapshot(project: Project, tools: Tools) -> Snapshot:
     """Store the catalogue, or find it if it is stored already."""
     content = msgspec.json.encode(dict(sorted(tools.items()))).decode()
-    return Snapshot.objects.get_or_create(
-        project=project, digest=digest(tools), defaults={"content": content}
-    )[0]
-
-
-def changed_skills(old: Tools, new: Tools) -> list[str]:
-    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+    return Snapshot.objects.get_or_create({"content": content}, project=project, digest=digest(tools))[0]
 
 
 @dataclass

@@ -25,7 +25,7 @@ class Case(models.Model):
     note = models.TextField(blank=True)
     digest = models.CharField(max_length=64)  # of the request, history and candidates
     trace_id = models.TextField(blank=True)
-    user_id = models.TextField(blank=True)  # one end user who made the request; contributions name all
+    user_id = models.TextField(blank=True)  # an end user who asked it; each `Contribution` names its own
     created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
     created_at = models.DateTimeField(default=clock.now)
 
@@ -38,7 +38,7 @@ class Case(models.Model):
 
 
 class Contribution(models.Model):
-    """What one verdict, import or edit added to a case. See `contributions`."""
+    """What one verdict, import or edit added to a case, kept so that an undo or erasure can take it back."""
 
     case = models.ForeignKey(Case, models.CASCADE, related_name="contributions")
     # Whether it brought the request itself, unlike an edit of the existing case.

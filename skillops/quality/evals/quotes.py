@@ -1,6 +1,6 @@
 """Recording which end users' requests an evaluated draft quotes, so that an erasure can find them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import msgspec
 from django.db.models import Q
@@ -30,7 +30,10 @@ def find(project: Project, tools: Tools, changed: Sequence[str]) -> list[dict[st
 
     The source, a verdict or a case, may later be deleted. Only the words in the draft are kept.
     """
-    sources = set(_sources(project, changed))
+    verdicts = project.verdicts.filter(Q(skill__in=changed) | Q(expected_skill__in=changed))
+    origins = Contribution.objects.filter(case__project=project, is_origin=True)
+    sources = set(verdicts.values_list(*SOURCE_FIELDS))
+    sources.update(origins.values_list("case__request", "trace_id", "user_id"))
     forms = [(form, ids) for request, *ids in sources if any(ids) for form in quoted_forms(request)]
     finder = phrases.PhraseFinder(form for form, _ids in forms)
     text = "\n".join(tools[name]["description"] for name in changed if name in tools)
@@ -48,10 +51,3 @@ def redact(snapshot: Snapshot, tools: Tools) -> bool:
     snapshot.content, snapshot.redacted = msgspec.json.encode(tools).decode(), True
     snapshot.save()
     return True
-
-
-def _sources(project: Project, skills: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    verdicts = project.verdicts.filter(Q(skill__in=skills) | Q(expected_skill__in=skills))
-    yield from verdicts.values_list(*SOURCE_FIELDS)
-    origins = Contribution.objects.filter(case__project=project, is_origin=True)
-    yield from origins.values_list("case__request", "trace_id", "user_id")

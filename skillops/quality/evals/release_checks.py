@@ -100,14 +100,8 @@ def override(*, actor: Actor, run_id: int, reason: str) -> Run:
     if not may_be_overridden(run):
         raise Conflict(_("Eval %d blocks no release, so there is nothing to override.") % run.pk)
     run.overrides.create(result=run.result, by=actor.user, reason=reason)
-    audit.record(
-        actor.project,
-        actor.user,
-        EvalAudit.EVAL_OVERRIDDEN,
-        f"skill:{run.changed[0]}",
-        {"eval": run.pk, "result": run.result, "broken": run.broken},
-        reason,
-    )
+    subject, details = f"skill:{run.changed[0]}", {"eval": run.pk, "result": run.result, "broken": run.broken}
+    audit.record(actor.project, actor.user, EvalAudit.EVAL_OVERRIDDEN, subject, details, reason)
     return run
 
 
@@ -126,10 +120,8 @@ def _applicable_override(run: Run, version: Version) -> Override | None:
     if run.result != Result.REGRESSED:
         return overrides.filter(run=run).first()
     overrides, broken = overrides.filter(result=Result.REGRESSED), _broken_case_ids(run.pk)
-    earlier = (
-        one for one in overrides.filter(run__versions=version) if broken <= _broken_case_ids(one.run_id)
-    )
-    return overrides.filter(run=run).first() or next(earlier, None)
+    candidates = (*overrides.filter(run=run), *overrides.filter(run__versions=version))
+    return next((given for given in candidates if broken <= _broken_case_ids(given.run_id)), None)
 
 
 def _broken_case_ids(run_id: int) -> set[int]:

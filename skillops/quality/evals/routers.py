@@ -80,9 +80,8 @@ def _with_settings(old: Router, fields: dict[str, Any]) -> Router:
         raise InvalidRequest(_("The key holds characters that no key has. Copy it again."), field="key")
     if old.key and not router.key and not fields.get("remove_key"):
         if router.url != old.url:
-            raise InvalidRequest(
-                _("The stored key is not sent to another address. Enter it again, or remove it."), field="key"
-            )
+            message = _("The stored key is not sent to another address. Enter it again, or remove it.")
+            raise InvalidRequest(message, field="key")
         router.key = old.key
     return router
 
@@ -91,10 +90,8 @@ def _check_address(url: str) -> None:
     with suppress(httpx.InvalidURL, UnicodeError):
         address = httpx.URL(url)
         if address.userinfo or address.query or address.fragment:
-            raise InvalidRequest(
-                _("The address is shown and audited, so it may hold no password or query. Use the key."),
-                field="url",
-            )
+            message = _("The address is shown and audited, so it may hold no password or query. Use the key.")
+            raise InvalidRequest(message, field="url")
         # httpx escapes characters that no host name can hold, instead of refusing them.
         is_host = re.fullmatch(rb"[\w.:-]+", address.host.encode("idna"))
         if address.scheme in ("http", "https") and is_host and 0 < (address.port or 80) < 2**16:

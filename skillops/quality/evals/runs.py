@@ -87,9 +87,7 @@ def repeat(run: Run, *, by: User | None, fresh: bool = False) -> Run:
     if run.looks_back:
         return _create(live, run.old.tools, live.tools, by, run.cause, looks_back=True)
     new = live.tools | {name: tools[name] for name in run.changed}
-    again = (
-        _create(live, live.tools, new, by, run.cause) if fresh else _reuse_or_create(live, new, by, run.cause)
-    )
+    again = _reuse_or_create(live, new, by, run.cause, fresh=fresh)
     again.versions.add(*run.versions.all())
     return again
 
@@ -99,9 +97,8 @@ def after_registering(project: Project, versions: Sequence[Version], *, by: User
     live = LiveSetup(project)
     if not live.has_cases:
         return
-    altered = [
-        one for one in versions if one.source != ADOPTED and live.alters(one.skill.name, one.behaviour)
-    ]
+    authored = [version for version in versions if version.source != ADOPTED]
+    altered = [version for version in authored if live.alters(version.skill.name, version.behaviour)]
     latest = list({one.skill_id: one for one in altered}.values())
     for group in [[one] for one in altered] if len(altered) <= MAX_SEPARATE_RUNS else [latest]:
         new = live.with_changes({one.skill.name: one.behaviour for one in group})
@@ -154,8 +151,8 @@ def failing_cases(project: Project) -> list[tuple[Case, str]]:
     ]
 
 
-def _reuse_or_create(live: LiveSetup, new: Tools, by: User | None, cause: str) -> Run:
-    known = current_run(live, new)
+def _reuse_or_create(live: LiveSetup, new: Tools, by: User | None, cause: str, fresh: bool = False) -> Run:
+    known = None if fresh else current_run(live, new)
     return known if known and known.result not in INCONCLUSIVE else _create(live, live.tools, new, by, cause)
 
 
@@ -164,7 +161,7 @@ def _create(live: LiveSetup, old: Tools, new: Tools, by: User | None, cause: str
         live.router.save()
     if not (live.has_cases and (old or new)):
         fields.update(result=Result.NOT_EVALUATED, finished_at=clock.now(), cases_digest=live.cases_digest)
-    changed = catalogues.changed_skills(old, new)
+    changed = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
     return Run.objects.create(
         project=live.project,
         cause=cause[:200],

@@ -85,12 +85,8 @@ def _params_match(expected: str, given: str) -> bool:
 
 def _contains(expected: Any, given: Any) -> bool:
     """Whether `given` matches `expected`. An object may have more keys, such as optional params."""
-    if isinstance(expected, dict):
-        return isinstance(given, dict) and all(
-            _contains(one, given.get(key)) for key, one in expected.items()
-        )
-    if isinstance(expected, list):
-        return (
-            isinstance(given, list) and len(given) == len(expected) and all(map(_contains, expected, given))
-        )
+    if isinstance(expected, dict) and isinstance(given, dict):
+        return all(_contains(value, given.get(key)) for key, value in expected.items())
+    if isinstance(expected, list) and isinstance(given, list):
+        return len(given) == len(expected) and all(map(_contains, expected, given))
     return expected == given and isinstance(expected, bool) == isinstance(given, bool)

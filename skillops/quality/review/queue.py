@@ -23,8 +23,7 @@ from skillops.quality.review import verdicts
 from skillops.quality.review.models import CaseVerdict, Verdict
 from skillops.quality.review.onsets import version_live_at
 from skillops.quality.suspects import reasons, scans
-from skillops.quality.suspects.models import Scan, Suspect
-from skillops.quality.suspects.sample import sort_key
+from skillops.quality.suspects.models import Scan, Suspect, sample_key
 from skillops.quality.suspects.weeks import Week
 from skillops.registry import skills
 from skillops.telemetry.queries import traces
@@ -84,27 +83,23 @@ def build(actor: Actor, week: Week, groups: int = DEFAULT_GROUPS) -> ReviewQueue
     scan = scans.latest(project, week.start_us, week.end_us)
     suspects = list(scan.suspects.defer("history", "params", "candidates", "reasons")) if scan else []
     given = verdicts.active(project, week).defer("history", "params", "candidates").select_related("by")
-    judged = {(one.trace_id, one.span_id): one for one in given}
+    judged = {verdict.call_id: verdict for verdict in given}
 
     def item(source: Literal["suspect", "sample"], name: str, members: list[Suspect]) -> ReviewItem:
-        found = [judged.get((one.trace_id, one.span_id)) for one in members]
-        waiting = [one for one, verdict in zip(members, found, strict=True) if verdict is None]
+        waiting = [call for call in members if call.call_id not in judged]
         first = (waiting or members)[0]
         key = hashlib.sha256(f"{week} {name}".encode()).hexdigest()[:16]
-        batches = {verdict.batch: verdict for verdict in found if verdict}
+        batches = {verdict.batch: verdict for call in members if (verdict := judged.get(call.call_id))}
         return ReviewItem(f"{source}-{key}", source, first, first.skill, waiting, list(batches.values()))
 
     # A sampled call is in no group: it is judged alone, and without a suggestion that could bias the rate.
     grouped: dict[str, list[Suspect]] = defaultdict(list)
-    for one in suspects:
-        if not one.sampled:
-            grouped[one.group].append(one)
+    for suspect in suspects:
+        if not suspect.sampled:
+            grouped[suspect.group].append(suspect)
     ranked = [item("suspect", name, members) for name, members in list(grouped.items())[:groups]]
-    sample = [
-        item("sample", f"{one.trace_id} {one.span_id}", [one])
-        for one in sorted(suspects, key=lambda one: sort_key(one.trace_id, one.span_id))
-        if one.sampled
-    ]
+    suspects.sort(key=lambda call: sample_key(*call.call_id))
+    sample = [item("sample", " ".join(call.call_id), [call]) for call in suspects if call.sampled]
     items = _interleave(ranked, sample, _failing_case_items(project))
     _mark_leased(actor, items)
     return ReviewQueue(week, scan, items, len(grouped) - len(ranked))
@@ -183,15 +178,11 @@ def item_details(project: Project, item: ReviewItem) -> ItemDetails:
     if item.source == "sample":
         return ItemDetails(item, chosen, None, [], [])
     suggested = _describe_skill(project, subject.suggested_skill, then)
-    others, reply = item.waiting[1 : verdicts.MAX_CALLS], _agent_reply(project, subject)
-    return ItemDetails(item, chosen, suggested, reasons.describe(subject), others, reply)
-
-
-def _agent_reply(project: Project, suspect: Suspect) -> str:
+    others, reply = item.waiting[1 : verdicts.MAX_CALLS], ""
     with suppress(Unavailable):  # the queue works while ClickHouse is down
-        if not suspect.skill and (turn := traces.load_summary(project.id, suspect.trace_id)):
-            return turn.reply
-    return ""
+        if not subject.skill and (turn := traces.load_summary(project.id, subject.trace_id)):
+            reply = turn.reply
+    return ItemDetails(item, chosen, suggested, reasons.describe(subject), others, reply)
 
 
 def _describe_skill(project: Project, name: str, then: datetime, label: str = "") -> SkillDescription | None:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from skillops.accounts.models import Project
 from skillops.quality.review import verdicts
 from skillops.quality.review.models import MISROUTES
-from skillops.quality.suspects import sample, scans
+from skillops.quality.suspects import scans
+from skillops.quality.suspects.models import sample_key
 from skillops.quality.suspects.weeks import Week
 
 MIN_JUDGED = 20  # with fewer, the interval is too wide to act on
@@ -45,9 +46,12 @@ def estimate(project: Project, week: Week) -> Estimate:
     scan = scans.latest(project, week.start_us, week.end_us)
     active = verdicts.active(project, week)
     rows = list(active.values_list("trace_id", "span_id", "kind", "sampled"))
-    wrong = {sample.sort_key(trace, span): kind in MISROUTES for trace, span, kind, _sampled in rows}
-    counted = {sample.sort_key(trace, span) for trace, span, _kind, sampled in rows if sampled}
-    drawn = sample.sort_keys(scan) if scan else []
+    wrong = {sample_key(trace, span): kind in MISROUTES for trace, span, kind, _sampled in rows}
+    counted = {sample_key(trace, span) for trace, span, _kind, sampled in rows if sampled}
+    drawn = []  # the whole sample, expired calls included, in the order of review
+    if scan:
+        stored = scan.suspects.filter(sampled=True).values_list("trace_id", "span_id")
+        drawn = sorted({*scan.expired_sample, *(sample_key(*call) for call in stored)})
     # A sampled call that was judged as a suspect is likelier to be wrong. Counting it at once would raise
     # the rate, and never counting it would lower it, so it counts once the review has passed its position.
     furthest = max((index for index, call in enumerate(drawn) if call in counted), default=0)
@@ -63,7 +67,5 @@ def estimate(project: Project, week: Week) -> Estimate:
     figures = (week, calls, len(counted.union(drawn)), judged, sampled_wrong, confirmed, at_least)
     if judged < MIN_JUDGED:
         return Estimate(*figures)
-    rate, low, high = (
-        max(share, at_least) for share in (sampled_wrong / judged, *wilson_interval(sampled_wrong, judged))
-    )
-    return Estimate(*figures, rate, low, high)
+    rate_and_bounds = sampled_wrong / judged, *wilson_interval(sampled_wrong, judged)
+    return Estimate(*figures, *(max(share, at_least) for share in rate_and_bounds))

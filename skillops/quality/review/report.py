@@ -1,4 +1,4 @@
-"""The weekly report: the mis-route rate, the confusion matrix, and the worst pairs with their onsets."""
+"""The weekly report: the mis-route rate, the confusion matrix, and the most confused pairs of skills."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class MatrixCell:
 @dataclass(frozen=True)
 class ConfusedPair(MatrixCell):
     example: str
-    onset: onsets.Onset | None
+    onset: onsets.Onset | None  # the description change after which the confusion began
 
 
 @dataclass(frozen=True)

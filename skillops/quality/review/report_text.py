@@ -72,18 +72,14 @@ def describe_pair(chosen: str, expected: str) -> str:
 
 
 def describe_onset(one: Onset, zone: tzinfo) -> str:
+    """Say which description change came just before a pair's mis-routes began."""
     at, first = (f"{moment.astimezone(zone):%Y-%m-%d %H:%M}" for moment in (one.change.at, one.first_at))
-    return _(
+    text = _(
         "%(skill)s %(version)s went live with a new description at %(at)s. "
         "Confirmed mis-routes of this pair: %(before)s before it, and %(after)s from %(first)s on."
-    ) % {
-        "skill": one.skill,
-        "version": one.change.new.label,
-        "at": at,
-        "first": first,
-        "before": count(one.before),
-        "after": count(one.after),
-    }
+    )
+    counts = {"before": count(one.before), "after": count(one.after)}
+    return text % {"skill": one.skill, "version": one.change.new.label, "at": at, "first": first, **counts}
 
 
 def describe_borrowed(one: Onset) -> str:
@@ -105,16 +101,13 @@ def _markdown_blocks(project: Project, weekly: WeeklyReport) -> Iterator[str]:
         yield _table([*head, _("Confirmed mis-routes")], map(_trend_row, trend))
     if weekly.pairs:
         yield f"## {_('Worst pairs')}"
-        yield _table(
-            [_("Chosen"), _("Expected"), _("Calls"), _("Example request")], map(_pair_row, weekly.pairs)
-        )
+        head = [_("Chosen"), _("Expected"), _("Calls"), _("Example request")]
+        yield _table(head, map(_pair_row, weekly.pairs))
         yield from _change_blocks(project, weekly)
         yield f"## {_('Chosen against expected')}"
         (rows, columns), counts = weekly.axes, weekly.counts
-        yield _table(
-            [_("Chosen ↓ Expected →"), *map(skill_label, columns)],
-            ([skill_label(row), *(counts.get((row, column), "") for column in columns)] for row in rows),
-        )
+        cells = ([skill_label(row), *(counts.get((row, column), "") for column in columns)] for row in rows)
+        yield _table([_("Chosen ↓ Expected →"), *map(skill_label, columns)], cells)
     if weekly.causes:
         yield f"## {_('Causes')}"
         yield _table([_("Cause"), _("Calls")], ([cause_label(one.cause), one.calls] for one in weekly.causes))
@@ -143,12 +136,9 @@ def _change_blocks(project: Project, weekly: WeeklyReport) -> Iterator[str]:
 
 
 def _escape(value: object) -> str:
-    return _MARKUP.sub(lambda sign: _escape_character(sign[0]), " ".join(str(value).split()))
-
-
-def _escape_character(sign: str) -> str:
     """Some Markdown dialects honour a backslash only before some signs, so the risky ones become entities."""
-    return f"&#{ord(sign)};" if sign in "<&~$@:" else f"\\{sign}"
+    text = " ".join(str(value).split())
+    return _MARKUP.sub(lambda sign: f"&#{ord(sign[0])};" if sign[0] in "<&~$@:" else f"\\{sign[0]}", text)
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

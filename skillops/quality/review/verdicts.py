@@ -24,11 +24,10 @@ from skillops.quality.evals.case_masking import CaseMasker
 from skillops.quality.evals.models import Case
 from skillops.quality.review.models import CaseVerdict, ReviewAudit, Verdict
 from skillops.quality.suspects import choices
-from skillops.quality.suspects.models import Choice, Suspect
+from skillops.quality.suspects.models import CallId, Choice, Suspect
 from skillops.quality.suspects.weeks import Week
 
 Kind = Verdict.Kind
-CallId = tuple[str, str]  # trace id and span id
 
 MAX_CALLS = 1000
 # A case that still fails after this long is asked about again.
@@ -67,9 +66,8 @@ class VerdictInput:
     def params(self, expected: str) -> str:
         """The expected params, in the form that a case stores."""
         if (text := case_fields.clean_params(self.expected_params)) and not expected:
-            raise InvalidRequest(
-                _("Where no skill is expected, no params are either."), field="expected_params"
-            )
+            message = _("Where no skill is expected, no params are either.")
+            raise InvalidRequest(message, field="expected_params")
         return text
 
 
@@ -130,8 +128,9 @@ def give(
     calls = list(dict.fromkeys((ids.canonical(trace), ids.canonical(span)) for trace, span in calls))
     if not 0 < len(calls) <= MAX_CALLS:
         raise InvalidRequest(_("A verdict covers 1 to %(most)d calls.") % {"most": MAX_CALLS}, field="calls")
-    suspects = Suspect.objects.filter(scan__project=project, trace_id__in={trace for trace, _span in calls})
-    scanned = {(one.trace_id, one.span_id): one for one in suspects.order_by("sampled", "id")}
+    trace_ids = {trace for trace, _span in calls}
+    suspects = Suspect.objects.filter(scan__project=project, trace_id__in=trace_ids)
+    scanned = {suspect.call_id: suspect for suspect in suspects.order_by("sampled", "id")}
     shared = {"project": project, "by": actor.user, "batch": uuid.uuid4().hex, "at": clock.now()}
     judged, rows = _load_choices(project, calls, scanned), []
     answer = _mask_input(project, answer, judged[0])
@@ -146,9 +145,8 @@ def give(
     first.sampled = len(rows) == 1 and bool(suspect and suspect.sampled and (sample or not suspect.rank))
     with transaction.atomic():
         projects.lock(project)
-        wanted = set(calls)
-        for earlier in active(project).filter(trace_id__in={trace for trace, _span in calls}):
-            if (earlier.trace_id, earlier.span_id) in wanted:
+        for earlier in active(project).filter(trace_id__in=trace_ids):
+            if earlier.call_id in calls:
                 raise _already_judged(earlier)
         Verdict.objects.bulk_create(rows)
         if make_case:
@@ -164,23 +162,18 @@ def _mask_input(project: Project, answer: VerdictInput, choice: Mapping[str, Any
     return replace(answer, **CaseMasker(project.id).fields(typed, question))
 
 
-def _load_choices(
-    project: Project, calls: list[CallId], scanned: dict[CallId, Suspect]
-) -> list[dict[str, Any]]:
+def _load_choices(project: Project, calls: list[CallId], scanned: dict[CallId, Suspect]) -> list[dict]:
     """Each call's fields, from a scan's copy if there is one, since its trace may have expired."""
     found = {call: audit.snapshot(suspect, CHOICE_FIELDS) for call, suspect in scanned.items()}
-    for one in choices.find(project, [call for call in calls if call not in scanned]):
-        found[one["trace_id"], one["span_id"]] = one
+    for choice in choices.find(project, [call for call in calls if call not in scanned]):
+        found[choice["trace_id"], choice["span_id"]] = choice
     # `choices.get` raises the error for a call that does not exist.
-    read = (found.get(call) or choices.get(project, *call) for call in calls)
-    return [{name: one[name] for name in CHOICE_FIELDS} for one in read]
+    return [found.get(call) or choices.get(project, *call) for call in calls]
 
 
 def _already_judged(earlier: Verdict | CaseVerdict) -> Conflict:
-    return Conflict(
-        _("%(name)s judged this first: %(verdict)s. Undo that verdict to give another.")
-        % {"name": earlier.by, "verdict": describe(earlier)}
-    )
+    message = _("%(name)s judged this first: %(verdict)s. Undo that verdict to give another.")
+    return Conflict(message % {"name": earlier.by, "verdict": describe(earlier)})
 
 
 def describe(verdict: Verdict | CaseVerdict) -> str:
@@ -231,16 +224,11 @@ def undo(*, actor: Actor, batch: str) -> None:
     project = cases.lock_for_edit(actor)
     given = get_batch(project, batch)
     first = given.first
-    cases.undo_verdict(actor=actor, batch=batch)
+    cases.undo_verdict(actor, batch)
     rows = project.case_verdicts if isinstance(first, CaseVerdict) else project.verdicts
     rows.filter(batch=batch).update(undone_at=clock.now())
-    audit.record(
-        project,
-        actor.user,
-        ReviewAudit.VERDICT_UNDONE,
-        f"verdict:{batch}",
-        {"kind": first.kind, "given_by": str(first.by), "calls": given.calls},
-    )
+    details = {"kind": first.kind, "given_by": str(first.by), "calls": given.calls}
+    audit.record(project, actor.user, ReviewAudit.VERDICT_UNDONE, f"verdict:{batch}", details)
 
 
 @transaction.atomic

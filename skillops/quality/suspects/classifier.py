@@ -65,9 +65,8 @@ class Classifier:
         rows = np.arange(len(chosen))
         mistakes = self.confusion.T[chosen] * offered
         if (restricted := np.flatnonzero(~offered.all(axis=1))).size:
-            mistakes[restricted] /= np.maximum(
-                offered[restricted].astype(np.float32) @ self.confusion.T, 1e-9
-            )
+            possible = offered[restricted].astype(np.float32) @ self.confusion.T
+            mistakes[restricted] /= np.maximum(possible, 1e-9)
         rivals = np.exp(np.clip(logits - logits[rows, chosen, None], -40, 40)) * mistakes
         total = rivals.sum(axis=1)
         odds = np.log(total + 1e-20) + special.logit(ERROR_RATE)
@@ -117,9 +116,8 @@ def _fit_mix(scores: NDArray, examples: Examples) -> NDArray:
         chances = special.softmax(logits, axis=1)
         by_right_choice = (1 - ERROR_RATE) * chances[rows, chosen]
         likelihood = by_right_choice + by_mistake
-        gradient = (scores[:, rows, chosen] - np.einsum("fij,ij->fi", scores, chances)) @ (
-            by_right_choice / likelihood
-        )
+        above_expected = scores[:, rows, chosen] - np.einsum("fij,ij->fi", scores, chances)
+        gradient = above_expected @ (by_right_choice / likelihood)
         moved = mix - start
         return MIX_PENALTY * moved @ moved - np.log(likelihood).sum(), 2 * MIX_PENALTY * moved - gradient
 
@@ -131,8 +129,7 @@ def _fit_mix(scores: NDArray, examples: Examples) -> NDArray:
 def _by_rank(similarity: NDArray) -> NDArray:
     """Turn each row into probabilities that fall as 1/rank. Ties are equal, and the skill itself gets 0."""
     others = ~np.eye(len(similarity), dtype=bool)
-    ranks = np.array(
-        [np.searchsorted(np.sort(row), row, "right") for row in np.where(others, -similarity, 9)]
-    )
+    distances = np.where(others, -similarity, np.inf)
+    ranks = np.array([np.searchsorted(np.sort(row), row, "right") for row in distances])
     shares = others / ranks
     return (shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-9)).astype(np.float32)

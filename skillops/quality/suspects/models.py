@@ -1,8 +1,17 @@
+import hashlib
+
 from django.db import models
 
 from skillops import clock
 from skillops.accounts.models import Project, User
 from skillops.core.jobs import RetriedJob
+
+CallId = tuple[str, str]  # trace id and span id
+
+
+def sample_key(trace_id: str, span_id: str) -> str:
+    """The order in which a random sample is reviewed. As a hash, it is blind to how suspect a call is."""
+    return hashlib.sha256(f"{trace_id} {span_id}".encode()).hexdigest()
 
 
 class Choice(models.Model):
@@ -23,6 +32,10 @@ class Choice(models.Model):
 
     class Meta:
         abstract = True
+
+    @property
+    def call_id(self) -> CallId:
+        return self.trace_id, self.span_id
 
 
 class Scan(RetriedJob):
@@ -51,7 +64,8 @@ class Scan(RetriedJob):
     finished_at = models.DateTimeField(null=True)
     calls = models.BigIntegerField(default=0)  # chosen by a router; the random sample is drawn from these
     turns_without_call = models.BigIntegerField(default=0)
-    expired_sample = models.JSONField(default=list)  # the `sample.sort_key` of each expired sampled call
+    # The `sample_key` of each expired sampled call, since the weekly rate depends on the sample's order.
+    expired_sample = models.JSONField(default=list)
 
     class Meta:
         ordering = ["id"]

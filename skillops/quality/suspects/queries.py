@@ -8,8 +8,12 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import starmap
 from typing import Any, NamedTuple
 
+import msgspec
+
 from skillops.core.escaped_json import readable
 from skillops.core.times import HOUR, MINUTE
+from skillops.quality.suspects.models import CallId
+from skillops.quality.text.follow_ups import HISTORY_TURNS
 from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse.client import ExternalTable
 from skillops.telemetry import stored_spans
@@ -21,7 +25,6 @@ MAX_PLAN_LENGTH = 8
 MARGIN_US = 15 * MINUTE
 # A request's second call is a switch if it is to another skill, and starts this soon after the first ended.
 MAX_SWITCH_GAP_US = 10_000_000
-HISTORY_TURNS = 3
 HISTORY_HOURS = 24
 
 _WINDOW = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s"
@@ -29,10 +32,10 @@ _HOURS = f"hour BETWEEN intDiv(%(start)s, {HOUR}) AND intDiv(%(end)s, {HOUR})"
 _IS_ROUTED = "NOT deleted AND called_by = '' AND fallback = ''"
 _HAS_NO_CALL = "NOT deleted AND calls = 0 AND request != ''"
 _REQUEST = f"leftUTF8(context, {MAX_REQUEST_LENGTH})"
-_CALL_COLUMNS = (
-    f"trace_id, span_id, start_us, session_id, user_id, skill, version, {_REQUEST}, params, candidates"
-)
-_SUMMARY_COLUMNS = "trace_id, span_id, start_us, session_id, user_id, '', '', request, '', ''"
+_TURN_COLUMNS = ("trace_id", "span_id", "start_us", "session_id", "user_id")
+_CALL_COLUMNS = (*_TURN_COLUMNS, "skill", "version", "params")
+
+Turn = tuple[int, str, str]  # start, trace id and session id
 
 
 class RoutingChoice(NamedTuple):
@@ -43,7 +46,7 @@ class RoutingChoice(NamedTuple):
     start_us: int
     session_id: str
     request: str
-    lot: int  # a hash of the ids, which gives a repeatable random order for sampling
+    draw_order: int  # a hash of the ids, which gives a repeatable random order for sampling
     skill: str = ""  # empty for a turn with no call
     candidates: str = ""
     confidence: float | None = None
@@ -54,20 +57,9 @@ class RoutingChoice(NamedTuple):
     failed: bool = False
     asked_back: bool = False  # the agent answered with a question
 
-
-class StoredChoice(NamedTuple):
-    """A routing choice, with the fields that a suspect or a case copies."""
-
-    trace_id: str
-    span_id: str
-    start_us: int
-    session_id: str
-    user_id: str
-    skill: str
-    version: str
-    request: str
-    params: str
-    candidates: str
+    @property
+    def call_id(self) -> CallId:
+        return self.trace_id, self.span_id
 
 
 class Selection(NamedTuple):
@@ -78,15 +70,11 @@ class Selection(NamedTuple):
 
 
 def count(project_id: int, start_us: int, end_us: int) -> int:
-    rows = client.select(
-        project_id,
-        f"""
+    sql = f"""
         SELECT count() FROM calls FINAL WHERE {_WINDOW} AND {_IS_ROUTED}
         UNION ALL SELECT count() FROM turns FINAL WHERE {_WINDOW} AND {_HOURS} AND {_HAS_NO_CALL}
-        """,
-        {"start": start_us, "end": end_us},
-    )
-    return sum(found for (found,) in rows)
+    """
+    return sum(found for (found,) in client.select(project_id, sql, {"start": start_us, "end": end_us}))
 
 
 def pages(project_id: int, start_us: int, end_us: int) -> Iterator[list[RoutingChoice]]:
@@ -116,27 +104,21 @@ def _page_ranges(
     """
     after = f"({time} > %(first)s OR ({time} = %(first)s AND trace_id > %(first_id)s))"
     up_to = f"({time} < %(last)s OR ({time} = %(last)s AND trace_id <= %(last_id)s))"
+    sql = f"""
+        SELECT {time}, trace_id FROM {table} WHERE {_WINDOW} AND {wanted} AND {after}
+        ORDER BY project, {time}, trace_id LIMIT 1 OFFSET {PAGE_ROWS}
+    """
     values: dict[str, Any] = window | {"first": 0, "first_id": ""}
-    while cut := client.select(
-        project_id,
-        f"SELECT {time}, trace_id FROM {table} WHERE {_WINDOW} AND {wanted} AND {after} "
-        f"ORDER BY project, {time}, trace_id LIMIT 1 OFFSET {PAGE_ROWS}",
-        values,
-    ):
-        [(last, last_id)] = cut
-        yield (
-            Selection(f"{after} AND {up_to}", values | {"last": last, "last_id": last_id}),
-            values["first"],
-            last,
-        )
+    while page_end := client.select(project_id, sql, values):
+        [(last, last_id)] = page_end
+        page = Selection(f"{after} AND {up_to}", values | {"last": last, "last_id": last_id})
+        yield page, values["first"], last
         values = window | {"first": last, "first_id": last_id}
     yield Selection(after, values), values["first"], 0
 
 
 def _choices_with_a_call(project_id: int, selection: Selection) -> list[RoutingChoice]:
-    rows = client.select(
-        project_id,
-        f"""
+    sql = f"""
         SELECT trace_id, c.span, c.start AS start_us, session, request, cityHash64(trace_id, c.span),
             c.skill, c.candidates, c.confidence, c.replaced, step, if(length(plan) > 1, plan, []),
             if(step = 1, switched_to, ''), c.failed
@@ -162,23 +144,18 @@ def _choices_with_a_call(project_id: int, selection: Selection) -> list[RoutingC
             WHERE {_IS_ROUTED} GROUP BY trace_id, request
         ) ARRAY JOIN steps AS c, arrayEnumerate(steps) AS step
         WHERE start_us >= %(start)s AND start_us < %(end)s AND {selection.condition}
-        """,
-        selection.values,
-    )
+    """
+    rows = client.select(project_id, sql, selection.values)
     return [choice._replace(request=readable(choice.request)) for choice in starmap(RoutingChoice, rows)]
 
 
 def _choices_without_a_call(project_id: int, selection: Selection) -> list[RoutingChoice]:
-    rows = client.select(
-        project_id,
-        f"""
+    sql = f"""
         SELECT trace_id, span_id, start_us, session_id, request, cityHash64(trace_id, span_id),
             match(reply, '[?？][[:space:]]*$')
         FROM turns FINAL WHERE {_WINDOW} AND {_HOURS} AND {selection.condition} AND {_HAS_NO_CALL}
-        """,
-        selection.values,
-    )
-    if not rows:
+    """
+    if not (rows := client.select(project_id, sql, selection.values)):
         return []
     starts = [start_us for _, _, start_us, *_ in rows]
     asking_user = client.select(
@@ -194,58 +171,47 @@ def _choices_without_a_call(project_id: int, selection: Selection) -> list[Routi
     ]
 
 
-def find(project_id: int, keys: Sequence[tuple[str, str]]) -> list[StoredChoice]:
-    """Read the choices with these (trace id, span id) keys. Those that do not exist are left out."""
+def find(project_id: int, keys: Sequence[CallId]) -> list[dict[str, Any]]:
+    """Read the choices that exist, each with the fields of the `Choice` model except `history`."""
     if not keys or not (stored := stored_spans.trace_hours(project_id, {trace_id for trace_id, _ in keys})):
         return []
     hours = sorted({hour for _, hour in stored})
-    rows = client.select(
-        project_id,
-        f"""
-        SELECT {_CALL_COLUMNS} FROM calls FINAL
+    sql = f"""
+        SELECT {_REQUEST}, candidates, {", ".join(_CALL_COLUMNS)} FROM calls FINAL
         PREWHERE {_WINDOW} AND intDiv(start_us, {HOUR}) IN %(hours)s AND (trace_id, span_id) IN wanted
         WHERE NOT deleted
         UNION ALL
-        SELECT {_SUMMARY_COLUMNS} FROM turns FINAL
+        SELECT request, '', {", ".join(_TURN_COLUMNS)}, '', '', '' FROM turns FINAL
         PREWHERE project = %(project)s AND hour IN %(hours)s AND trace_id IN (SELECT trace_id FROM wanted)
         WHERE NOT deleted AND calls = 0 AND (trace_id, span_id) IN wanted
-        """,
-        {"start": hours[0] * HOUR, "end": (hours[-1] + 1) * HOUR, "hours": hours},
-        tables=[ExternalTable("wanted", [("trace_id", "String"), ("span_id", "String")], keys)],
-    )
-    return [choice._replace(request=readable(choice.request)) for choice in starmap(StoredChoice, rows)]
+    """
+    values = {"start": hours[0] * HOUR, "end": (hours[-1] + 1) * HOUR, "hours": hours}
+    wanted = ExternalTable("wanted", [("trace_id", "String"), ("span_id", "String")], keys)
+    return [
+        dict(zip(_CALL_COLUMNS, columns, strict=True))
+        | {"request": readable(request), "candidates": msgspec.json.decode(candidates or "[]")}
+        for request, candidates, *columns in client.select(project_id, sql, values, tables=[wanted])
+    ]
 
 
-def random_calls(
-    project_id: int, start_us: int, end_us: int, size: int, *, skill: str | None
-) -> list[tuple[str, str]]:
-    """Return the (trace id, span id) of `size` routed calls with distinct requests, in a fixed order."""
-    values: dict[str, Any] = {"start": start_us, "end": end_us, "size": size, "skill": skill or ""}
+def random_calls(project_id: int, start_us: int, end_us: int, size: int, skill: str) -> list[CallId]:
+    """Return `size` routed calls with distinct requests, in a fixed order. An empty `skill` means any."""
     # Take only a request's first call: later ones are steps of a plan, not its routing.
-    return client.select(
-        project_id,
-        f"""
+    sql = f"""
         SELECT trace_id, span_id FROM calls FINAL
-        WHERE {_WINDOW} AND {_IS_ROUTED} AND has_context {"" if skill is None else "AND skill = %(skill)s"}
+        WHERE {_WINDOW} AND {_IS_ROUTED} AND has_context {"AND skill = %(skill)s" if skill else ""}
             AND came_after = ''
         ORDER BY cityHash64(trace_id, span_id) LIMIT 1 BY cityHash64(context)
         LIMIT %(size)s
-        """,
-        values,
-    )
+    """
+    return client.select(project_id, sql, {"start": start_us, "end": end_us, "size": size, "skill": skill})
 
 
-def histories(
-    project_id: int, choices: Sequence[RoutingChoice | StoredChoice]
-) -> dict[str, list[dict[str, str]]]:
-    """Return the chat messages of the turns before each choice in its session, oldest first, by trace id."""
-    if not (choices := [choice for choice in choices if choice.session_id]):
+def histories(project_id: int, turns: Collection[Turn]) -> dict[str, list[dict[str, str]]]:
+    """Return the chat messages that came before each turn in its session, oldest first, by trace id."""
+    if not (turns := [(start_us, trace_id, session) for start_us, trace_id, session in turns if session]):
         return {}
-    starts = [choice.start_us for choice in choices]
-    wanted = list({(choice.trace_id, choice.session_id) for choice in choices})
-    rows = client.select(
-        project_id,
-        f"""
+    sql = f"""
         SELECT trace_id, earlier FROM (
             SELECT trace_id, groupArray((request, reply)) OVER (
                 PARTITION BY session_id ORDER BY start_us, trace_id
@@ -255,10 +221,9 @@ def histories(
             WHERE project = %(project)s AND {_HOURS} AND NOT deleted
                 AND session_id IN (SELECT session_id FROM wanted)
         ) WHERE trace_id IN (SELECT trace_id FROM wanted)
-        """,
-        {"start": min(starts) - HISTORY_HOURS * HOUR, "end": max(starts)},
-        tables=[ExternalTable("wanted", [("trace_id", "String"), ("session_id", "String")], wanted)],
-    )
+    """
+    ids = list({(trace_id, session) for _start_us, trace_id, session in turns})
+    wanted = ExternalTable("wanted", [("trace_id", "String"), ("session_id", "String")], ids)
     return {
         trace_id: [
             {"role": role, "content": text}
@@ -266,21 +231,21 @@ def histories(
             for role, text in zip(("user", "assistant"), turn, strict=True)
             if text
         ]
-        for trace_id, earlier in rows
+        for trace_id, earlier in client.select(project_id, sql, _history_window(turns), tables=[wanted])
     }
 
 
-def turns_before(project_id: int, turns: Collection[tuple[int, str, str]]) -> set[tuple[int, str, str]]:
-    """Return at least every turn that `histories` may quote for these. A turn is (start, trace, session)."""
+def _history_window(turns: Collection[Turn]) -> dict[str, int]:
+    return {"start": min(turns)[0] - HISTORY_HOURS * HOUR, "end": max(turns)[0]}
+
+
+def turns_before(project_id: int, turns: Collection[Turn]) -> set[Turn]:
+    """Return at least every turn that `histories` may quote for these."""
     if not (sessions := {session_id for _start_us, _trace_id, session_id in turns if session_id}):
         return set()
-    rows = client.select(
-        project_id,
-        f"""
+    sql = f"""
         SELECT start_us, trace_id, session_id FROM turns FINAL
         WHERE project = %(project)s AND {_HOURS} AND NOT deleted AND session_id IN wanted
-        """,
-        {"start": min(turns)[0] - HISTORY_HOURS * HOUR, "end": max(turns)[0]},
-        tables=[ExternalTable.of_strings("wanted", "session_id", sessions)],
-    )
-    return set(rows)
+    """
+    wanted = ExternalTable.of_strings("wanted", "session_id", sessions)
+    return set(client.select(project_id, sql, _history_window(turns), tables=[wanted]))

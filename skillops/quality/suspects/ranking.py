@@ -5,6 +5,7 @@ import heapq
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from operator import attrgetter
 
 from django.conf import settings
 from django.db import transaction
@@ -12,8 +13,8 @@ from scipy.special import expit
 
 from skillops.accounts import projects
 from skillops.core.times import DAY, to_us
-from skillops.quality.suspects import choices, feedback, queries, sample
-from skillops.quality.suspects.models import Scan, Suspect
+from skillops.quality.suspects import choices, feedback, queries
+from skillops.quality.suspects.models import CallId, Scan, Suspect, sample_key
 from skillops.quality.suspects.scoring import ScoredChoice, Scorer
 from skillops.quality.suspects.training_data import MAX_EXAMPLES, Label, Traffic, TrainingData
 from skillops.quality.text import follow_ups, tfidf
@@ -25,8 +26,6 @@ SAMPLE_SIZE = 30
 NEAR_DUPLICATE_COSINE = 0.75
 # A period with little traffic, such as a week on its Monday, also learns from this long before it.
 LOOKBACK_US = 28 * DAY
-
-CallId = tuple[str, str]  # trace id and span id
 
 
 class Shortlist:
@@ -40,22 +39,21 @@ class Shortlist:
         self.calls = self.turns_without_call = 0
 
     def add(self, page: list[ScoredChoice]) -> None:
-        calls = [one for one in page if one.record.choice.skill]
+        calls = [scored for scored in page if scored.choice.skill]
         self.calls += len(calls)
         self.turns_without_call += len(page) - len(calls)
-        self.sample = heapq.nsmallest(SAMPLE_SIZE, self.sample + calls, key=lambda one: one.record.choice.lot)
-        self.judged += [one for one in page if _call_id(one) in self.judged_ids]
+        self.sample = heapq.nsmallest(SAMPLE_SIZE, self.sample + calls, key=attrgetter("choice.draw_order"))
+        self.judged += [scored for scored in page if scored.choice.call_id in self.judged_ids]
 
-        ranked = self.suspects + [one for one in page if one.odds > MIN_LOG_ODDS]
-        ranked.sort(key=lambda one: (-one.odds, one.record.choice.lot))
+        ranked = self.suspects + [scored for scored in page if scored.odds > MIN_LOG_ODDS]
+        ranked.sort(key=lambda scored: (-scored.odds, scored.choice.draw_order))
         duplicates: Counter[tuple[int, str]] = Counter()
         self.suspects = []
-        for one in ranked:
-            duplicates[key := (one.record.digest, one.record.choice.skill)] += 1
-            if (duplicates[key] <= MAX_DUPLICATES or not one.record.text) and len(
-                self.suspects
-            ) < MAX_SUSPECTS:
-                self.suspects.append(one)
+        for scored in ranked:
+            duplicates[key := (scored.digest, scored.choice.skill)] += 1
+            if duplicates[key] <= MAX_DUPLICATES or not scored.text:
+                self.suspects.append(scored)
+        del self.suspects[MAX_SUSPECTS:]
 
 
 def run(scan: Scan, previous: Scan | None) -> None:
@@ -72,9 +70,8 @@ def run(scan: Scan, previous: Scan | None) -> None:
         if 0 < len(traffic.hashes) < MAX_EXAMPLES:
             earlier = queries.sample_page(project.id, max(0, scan.start_us - LOOKBACK_US), scan.start_us)
             traffic.add(earlier, in_period=False)
-        scorer = Scorer(
-            TrainingData(project, traffic, verdicts), feedback.thumbs_down(project, scan.start_us)
-        )
+        data = TrainingData(project, traffic, verdicts)
+        scorer = Scorer(data, feedback.thumbs_down(project, scan.start_us))
         shortlist = Shortlist(judged_ids)
         for records in traffic.pages():
             shortlist.add(list(scorer.score(records)))
@@ -82,7 +79,7 @@ def run(scan: Scan, previous: Scan | None) -> None:
         expired_calls, expired_turns = _expired_counts(previous, traffic) if partly_expired else (0, 0)
     suspects = _build_suspects(scan, scorer, shortlist)
     # The new sample keeps the previous one's judged calls, even those that have expired.
-    judged_keys = {sample.sort_key(*call_id) for call_id in judged_ids}
+    judged_keys = {sample_key(*call_id) for call_id in judged_ids}
     with transaction.atomic():
         if scan.finish(
             state=Scan.State.DONE,
@@ -108,19 +105,19 @@ def _expired_counts(previous: Scan | None, traffic: Traffic) -> tuple[int, int]:
 
 def _build_suspects(scan: Scan, scorer: Scorer, shortlist: Shortlist) -> list[Suspect]:
     """The shortlist as unsaved rows, ranked and grouped."""
-    as_judged = _previous_suspects(scan, set(map(_call_id, shortlist.judged)))
-    suspect_ids, sample_ids = set(map(_call_id, shortlist.suspects)), set(map(_call_id, shortlist.sample))
-    judged = [one for one in shortlist.judged if _call_id(one) in as_judged]
-    scored = {_call_id(one): one for one in (*shortlist.suspects, *shortlist.sample, *judged)}
+    suspicious, sampled, judged = (
+        {scored.choice.call_id: scored for scored in part}
+        for part in (shortlist.suspects, shortlist.sample, shortlist.judged)
+    )
+    as_judged = _previous_suspects(scan, judged)
+    scored = suspicious | sampled | {key: judged[key] for key in judged if key in as_judged}
     reasons = dict(zip(scored, scorer.explain(list(scored.values())), strict=True))
 
     suspects, ranked = [], []
     for fields in choices.find(scan.project, list(scored)):
         key = fields["trace_id"], fields["span_id"]
-        suspect = Suspect(
-            scan=scan, **fields, sampled=key in sample_ids, score=float(expit(scored[key].odds))
-        )
-        if is_ranked := key in suspect_ids:
+        suspect = Suspect(scan=scan, **fields, sampled=key in sampled, score=float(expit(scored[key].odds)))
+        if is_ranked := key in suspicious:
             suspect.suggested_skill, suspect.reasons = scored[key].suggested or "", reasons[key]
         # A verdict changes the choice's score, but the queue must go on showing it as it was when judged.
         if old := as_judged.get(key):
@@ -140,11 +137,11 @@ def _build_suspects(scan: Scan, scorer: Scorer, shortlist: Shortlist) -> list[Su
 def _previous_suspects(scan: Scan, call_ids: Collection[CallId]) -> dict[CallId, Suspect]:
     """These judged choices as the last scan of the same period stored them, or else the last of another."""
     judged_traces = scan.project.verdicts.filter(undone_at=None).values("trace_id")
-    rows = Suspect.objects.filter(scan__project=scan.project, trace_id__in=judged_traces).select_related(
-        "scan"
+    rows = Suspect.objects.filter(scan__project=scan.project, trace_id__in=judged_traces)
+    best_last = sorted(
+        rows.select_related("scan"), key=lambda row: (_same_period(row.scan, scan), row.scan_id)
     )
-    best_last = sorted(rows, key=lambda row: (_same_period(row.scan, scan), row.scan_id))
-    return {key: row for row in best_last if (key := (row.trace_id, row.span_id)) in call_ids}
+    return {row.call_id: row for row in best_last if row.call_id in call_ids}
 
 
 def _assign_groups(suspects: Sequence[Suspect]) -> None:
@@ -167,10 +164,6 @@ def _assign_groups(suspects: Sequence[Suspect]) -> None:
             group = hashlib.sha256(f"{leader.trace_id}\0{leader.span_id}".encode()).hexdigest()[:32]
             for member in members:
                 suspects[rows[member]].group = group
-
-
-def _call_id(scored: ScoredChoice) -> CallId:
-    return scored.record.choice.trace_id, scored.record.choice.span_id
 
 
 def _same_period(scan: Scan, other: Scan) -> bool:

@@ -27,7 +27,5 @@ SAMPLED_MESSAGE = _("Drawn at random, to estimate how often the choice is wrong.
 
 
 def describe(suspect: Suspect) -> list[str]:
-    messages = [
-        str(MESSAGES[reason["code"]]) % {"skill": suspect.skill, **reason} for reason in suspect.reasons
-    ]
+    messages = [MESSAGES[reason["code"]] % {"skill": suspect.skill, **reason} for reason in suspect.reasons]
     return [*messages, str(SAMPLED_MESSAGE)] if suspect.rank is None else messages

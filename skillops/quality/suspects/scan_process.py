@@ -25,7 +25,7 @@ def main(scan_id: str) -> int:
 
     collect_less_often()
     try:
-        for scan in list(Scan.unfinished().filter(pk=scan_id)):
+        if scan := Scan.unfinished().filter(pk=scan_id).first():
             scans.run_in_process(scan)
     except (Unavailable, OperationalError):
         return os.EX_TEMPFAIL

@@ -81,8 +81,7 @@ def _has_new_traffic(project: Project, week: Week) -> bool:
 def next_due() -> Scan | None:
     """The first scan for which every span accepted before its request is stored. Automatic ones come last."""
     for scan in Scan.due().order_by("automatic", "id"):
-        oldest_us = queue.get().backlog(scan.project_id).oldest_pending_us
-        if oldest_us is None or oldest_us > times.to_us(scan.requested_at):
+        if queue.is_consumed(scan.project_id, times.to_us(scan.requested_at)):
             return scan
     return None
 

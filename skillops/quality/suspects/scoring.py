@@ -30,7 +30,11 @@ EXAMPLE_LENGTH = 120
 
 
 class ScoredChoice(NamedTuple):
-    record: RoutingRecord
+    """The fields of a `RoutingRecord`, and its score."""
+
+    choice: RoutingChoice
+    text: str
+    digest: int
     odds: float  # the log-odds that the choice is wrong
     text_odds: float  # the same from the request alone
     suggested: str | None  # "" for no skill; None if there is no suggestion
@@ -76,8 +80,8 @@ class Scorer:
         offered = data.offered([record.choice.candidates for record in batch])
         offered[rows, chosen] = True
         for row, (choice, _, digest) in enumerate(batch):
-            if digest in data.labelled:
-                expected = data.skill_index.get(data.labelled[digest][1].expected_skill, chosen[row])
+            if digest in data.expected_skills:
+                expected = data.skill_index.get(data.expected_skills[digest], chosen[row])
                 logits[row, expected] = logits[row].max() + VERDICT_ODDS
             for later in choice.plan[1:]:
                 # A usual first step towards the skill that the request is about is no mistake.
@@ -89,11 +93,11 @@ class Scorer:
 
     def _add_signals(self, record: RoutingRecord, odds: float, suggested: str | None) -> ScoredChoice:
         if not (signals := list(self._signals(record.choice))):
-            return ScoredChoice(record, odds, odds, suggested, ())
+            return ScoredChoice(*record, odds, odds, suggested, ())
         total = float(np.logaddexp(odds, BASE_LOG_ODDS)) + sum(weight for weight, _ in signals)
         if odds <= BASE_LOG_ODDS and record.choice.switched_to:
             suggested = record.choice.switched_to
-        return ScoredChoice(record, total, odds, suggested, [reason for _, reason in signals])
+        return ScoredChoice(*record, total, odds, suggested, [reason for _, reason in signals])
 
     def _signals(self, choice: RoutingChoice) -> Iterator[tuple[float, Reason]]:
         if choice.candidates and not_offered(choice) and self.traffic.candidates_include_choice:
@@ -115,21 +119,20 @@ class Scorer:
         for first in range(0, len(scored_choices), BATCH_SIZE // 4):
             batch = scored_choices[first : first + BATCH_SIZE // 4]
             vectoriser = self.classifier.vectoriser
-            vectors = vectoriser.transform([scored.record.text.split() for scored in batch])
+            vectors = vectoriser.transform([scored.text.split() for scored in batch])
             for scored, cosines in zip(batch, (vectors @ vectoriser.fitted.T).toarray(), strict=True):
-                choice = scored.record.choice
-                reasons = [] if choice.skill else [{"code": "no_call"}]
-                if scored.record.text and scored.suggested in self.data.skill_index:
+                reasons = [] if scored.choice.skill else [{"code": "no_call"}]
+                if scored.text and scored.suggested in self.data.skill_index:
                     if scored.text_odds > BASE_LOG_ODDS:
                         reasons += self._text_reasons(scored, cosines)
-                    if follow_ups.needs_history(choice.request):
+                    if follow_ups.needs_history(scored.choice.request):
                         reasons.append({"code": "history"})
                 yield [*reasons, *scored.signals]
 
     def _text_reasons(self, scored: ScoredChoice, cosines: Any) -> list[Reason]:
         """The reasons that the request gives. `cosines` are to each example, and then to each description."""
-        data, digest, size = self.data, scored.record.digest, len(self.data.requests)
-        chosen = data.skill_index.get(scored.record.choice.skill)
+        data, digest, size = self.data, scored.digest, len(self.data.requests)
+        chosen = data.skill_index.get(scored.choice.skill)
         other = data.skill_index[scored.suggested or NO_SKILL]
         reasons: list[Reason] = []
 
@@ -137,7 +140,7 @@ class Scorer:
             code = code if scored.suggested else f"{code}_none"
             reasons.append({"code": code, "other": scored.suggested, **values})
 
-        if digest in data.labelled and data.labelled[digest][1].expected_skill == scored.suggested:
+        if data.expected_skills.get(digest) == scored.suggested:
             add("verdict")
         counts = data.choice_counts([digest])[0]
         if counts[other] > max(1, counts[chosen]):

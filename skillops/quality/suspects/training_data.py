@@ -16,6 +16,7 @@ from scipy import sparse
 from skillops.accounts.models import Project
 from skillops.quality.suspects import queries
 from skillops.quality.suspects.classifier import Examples
+from skillops.quality.suspects.models import CallId
 from skillops.quality.suspects.queries import RoutingChoice
 from skillops.quality.text import follow_ups, tokeniser
 from skillops.registry import skills as registry
@@ -69,7 +70,7 @@ def not_offered(choice: RoutingChoice) -> bool:
 class Traffic:
     """A period's routing choices, read once into a temporary file, and counts over them."""
 
-    def __init__(self, project_id: int, spool: IO[bytes], judged: Collection[tuple[str, str]]) -> None:
+    def __init__(self, project_id: int, spool: IO[bytes], judged: Collection[CallId]) -> None:
         self.project_id, self.spool, self.judged = project_id, spool, judged
         self.in_period: list[bool] = []  # for each page
         self.skill_index: dict[str, int] = {}
@@ -95,7 +96,7 @@ class Traffic:
                 self.requests_by_skill[skill] += 1
             for later in choice.plan[1:]:
                 self.sequences[choice.skill, later] += 1
-            if text and (choice.trace_id, choice.span_id) not in self.judged:
+            if text and choice.call_id not in self.judged:
                 self.hashes.append(digest)
                 self.skills.append(self.skill_index.setdefault(choice.skill, len(self.skill_index)))
         pickle.dump([(*choice, text, digest) for choice, text, digest in page], self.spool)
@@ -123,7 +124,8 @@ class Traffic:
         requests = {choice.request for choice in first_calls}
         standalone = {text: normalise(text) for text in requests if not follow_ups.needs_history(text)}
         dependent = [choice for choice in first_calls if choice.request not in standalone]
-        histories = queries.histories(self.project_id, dependent)
+        turns = [(choice.start_us, choice.trace_id, choice.session_id) for choice in dependent]
+        histories = queries.histories(self.project_id, turns)
         page = []
         for choice in choices:
             if choice.step > 1 or choice.asked_back:
@@ -137,7 +139,10 @@ class Traffic:
 
 
 def _follow_up_text(choice: RoutingChoice, history: list[dict[str, str]]) -> str:
-    """The text of a follow-up. An "OK" that led to no call has none, unless it answered a question."""
+    """The text of a request that needs its history, such as "OK".
+
+    One that led to no call has no text, unless it answered a question.
+    """
     asked = history and history[-1]["content"].rstrip().endswith(("?", "？"))
     return normalise(choice.request, history) if asked or (history and choice.skill) else ""
 
@@ -152,13 +157,15 @@ class TrainingData:
         self.described = {
             skill.name: registry.current_version(skill).behaviour.description for skill in registered
         }
-        # The latest verdict on each text, with the text, by its hash.
-        self.labelled = {
-            text_hash(text): (text, verdict)
+        latest_verdicts = {
+            text: verdict
             for verdict in verdicts[-MAX_VERDICTS:]
-            if (text := normalise(verdict.request, verdict.history)) and _stands_alone(verdict)
+            if verdict.history or not follow_ups.needs_history(verdict.request)  # or it cannot be understood
+            if (text := normalise(verdict.request, verdict.history))
         }
-        expected = {verdict.expected_skill for _, verdict in self.labelled.values()}
+        # The right skill for each judged text, by the text's hash.
+        self.expected_skills = {text_hash(text): one.expected_skill for text, one in latest_verdicts.items()}
+        expected = set(self.expected_skills.values())
         known = {*self.described, *traffic.skill_index, *traffic.offered_skills, *expected}
         usage, described = traffic.requests_by_skill, self.described
         ordered = sorted(known, key=lambda one: (one not in expected, -usage[one], one not in described, one))
@@ -178,7 +185,7 @@ class TrainingData:
         self.counts = sparse.csr_matrix((np.ones(len(rows), np.float32), (rows, chosen[chosen >= 0])), shape)
         self.example_rows: dict[int, int] = {}  # by text hash
         self.requests: list[str] = []  # of the examples, as they were said
-        self.examples = self._build_examples()
+        self.examples = self._build_examples(latest_verdicts)
 
     @property
     def descriptions(self) -> list[list[str]]:
@@ -212,8 +219,9 @@ class TrainingData:
         first_seen = np.sort(np.unique(in_turn, return_index=True)[1])
         return set(self.hashes[in_turn[first_seen[:size]]].tolist())
 
-    def _build_examples(self) -> Examples:
-        found = {digest: (text, verdict.request, "") for digest, (text, verdict) in self.labelled.items()}
+    def _build_examples(self, verdicts: Mapping[str, Label]) -> Examples:
+        # By hash, each example's text, request and candidates. Those with a verdict come first.
+        found = {text_hash(text): (text, verdict.request, "") for text, verdict in verdicts.items()}
         wanted = self._draw_hashes(MAX_EXAMPLES - len(found)) - set(found)
         for page in self.traffic.pages(with_lookback=True):
             for choice, text, digest in page:
@@ -222,15 +230,10 @@ class TrainingData:
         self.example_rows = {digest: row for row, digest in enumerate(found)}
         self.requests = [request for _, request, _ in found.values()]
         labels, weights = self.choice_counts(list(found)), np.ones(len(found))
-        for row, (_, verdict) in enumerate(self.labelled.values()):
+        for row, verdict in enumerate(verdicts.values()):
             labels[row], weights[row] = 0, VERDICT_WEIGHT
             if verdict.expected_skill in self.skill_index:
                 labels[row, self.skill_index[verdict.expected_skill]] = 1
         offered = self.offered([candidates for _, _, candidates in found.values()]) | (labels > 0)
         shares = labels / np.maximum(labels.sum(axis=1, keepdims=True), 1)
         return Examples([text.split() for text, _, _ in found.values()], shares, weights, offered)
-
-
-def _stands_alone(verdict: Label) -> bool:
-    """Whether the verdict's request can be understood. A follow-up without its history cannot."""
-    return bool(verdict.history) or not follow_ups.needs_history(verdict.request)

@@ -40,7 +40,7 @@ def stated_purpose(description: str) -> str:
 
 def as_written(text: str, terms: Collection[str]) -> list[str]:
     """These terms as the text spells them, with overlapping pairs of characters joined up again."""
-    spans: list[list[int]] = []
+    spans: list[list[int]] = []  # start and end
     for term, start, end in locate(text):
         if term in terms and spans and start < spans[-1][1]:
             spans[-1][1] = end

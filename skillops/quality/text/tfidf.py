@@ -13,7 +13,7 @@ from scipy import sparse
 
 from skillops.quality.text.tokeniser import split_normalised
 
-WORDS_SHARE = 0.4  # of a vector's squared length; the n-grams have the rest
+BLOCK_SHARES = 0.4, 0.6  # of a vector's squared length: for words and pairs, and for n-grams
 MAX_WORD_LENGTH = 30
 
 TokenLists = Sequence[Sequence[str]]
@@ -27,24 +27,15 @@ class Vectoriser:
         self.ngrams = dict(zip(dict.fromkeys(chain.from_iterable(map(_ngrams, self.words))), count()))
         self.word_ngrams = self._ngram_counts(list(self.words))
         rows, ids, _ = self._word_ids(texts)
-        self.pairs = np.unique(self._pairs(rows, ids)[1])
-        blocks = self._count(texts)[0]
-        self.idf = [
-            self._idf(np.bincount(block.indices, minlength=block.shape[1]), len(texts)) for block in blocks
-        ]
-        self.unseen_idf = float(self._idf(np.ones(1), len(texts))[0])
+        self.pairs = np.unique(_pairs(rows, ids)[1])
+        self.idf = [_idf(block.getnnz(axis=0), len(texts)) for block in self._count(texts)[0]]
+        self.unseen_idf = float(_idf(np.ones(1), len(texts))[0])
         self.fitted = self.transform(texts)
-
-    @staticmethod
-    def _idf(texts_with_feature: NDArray, total: int) -> NDArray:
-        return (np.log((1 + total) / (1 + texts_with_feature)) + 1).astype(np.float32)
 
     def transform(self, texts: TokenLists) -> sparse.csr_matrix:
         """One row for each text. Unknown features count towards its length, as if it had been fitted."""
         blocks, unseen = self._count(texts)
-        for block, idf, new, share in zip(
-            blocks, self.idf, unseen, (WORDS_SHARE, 1 - WORDS_SHARE), strict=True
-        ):
+        for block, idf, new, share in zip(blocks, self.idf, unseen, BLOCK_SHARES, strict=True):
             block.data = (1 + np.log(block.data)) * idf[block.indices]
             squares = sparse.csr_matrix((block.data**2, block.indices, block.indptr), block.shape)
             lengths = squares @ np.ones(block.shape[1], np.float32) + new * self.unseen_idf**2
@@ -60,31 +51,23 @@ class Vectoriser:
         rows = np.repeat(np.arange(len(texts)), np.fromiter(map(len, texts), int, len(texts)))
         return rows, np.fromiter(map(numbers.__getitem__, flat), np.int64, len(flat)), new
 
-    @staticmethod
-    def _pairs(rows: NDArray, ids: NDArray) -> tuple[NDArray, NDArray]:
-        """For each pair of neighbouring tokens, its text's row and both ids packed into one integer."""
-        within = rows[1:] == rows[:-1]
-        return rows[1:][within], (ids[:-1] << 32 | ids[1:])[within]
-
     def _count(self, texts: TokenLists) -> tuple[list[sparse.csr_matrix], list[NDArray]]:
         """Counts in two blocks (words and pairs; n-grams), and each text's unknown features by block."""
         size, known = len(texts), len(self.words)
         rows, ids, new = self._word_ids(texts)
         words = _count_matrix(rows, ids, (size, known + len(new)))
-        pair_rows, pairs = self._pairs(rows, ids)
+        pair_rows, pairs = _pairs(rows, ids)
         columns = np.searchsorted(self.pairs, pairs)
         seen = np.append(self.pairs, -1)[columns] == pairs
         paired = _count_matrix(pair_rows[seen], columns[seen], (size, len(self.pairs)))
         word_ngrams = self._ngram_counts(new)
-        unknown_ngrams = np.array([len(_ngrams(word)) for word in new]) - word_ngrams @ np.ones(
-            word_ngrams.shape[1]
-        )
+        new_ngrams = np.array([len(_ngrams(word)) for word in new]) - word_ngrams @ np.ones(len(self.ngrams))
         blocks = [
             sparse.hstack([words[:, :known], paired], format="csr"),
             words @ sparse.vstack([self.word_ngrams, word_ngrams], format="csr"),
         ]
         unknown = np.bincount(np.r_[rows[ids >= known], pair_rows[~seen]], minlength=size)
-        return blocks, [unknown, words[:, known:] @ unknown_ngrams]
+        return blocks, [unknown, words[:, known:] @ new_ngrams]
 
     def _ngram_counts(self, words: Sequence[str]) -> sparse.csr_matrix:
         """A matrix of words by known n-grams."""
@@ -96,6 +79,16 @@ class Vectoriser:
         ]
         rows, columns = np.array(found, int).reshape(-1, 2).T
         return _count_matrix(rows, columns, (len(words), len(self.ngrams)))
+
+
+def _idf(texts_with_feature: NDArray, total: int) -> NDArray:
+    return (np.log((1 + total) / (1 + texts_with_feature)) + 1).astype(np.float32)
+
+
+def _pairs(rows: NDArray, ids: NDArray) -> tuple[NDArray, NDArray]:
+    """For each pair of neighbouring tokens, its text's row and both ids packed into one integer."""
+    within = rows[1:] == rows[:-1]
+    return rows[1:][within], (ids[:-1] << 32 | ids[1:])[within]
 
 
 def _ngrams(word: str) -> list[str]:

@@ -14,6 +14,12 @@ def get(*, unbounded: bool = False) -> Queue:
     return _open(settings.REDIS_URL, settings.DATA_DIR, 2**53 if unbounded else settings.QUEUE_MAX_BYTES)
 
 
+def is_consumed(project_id: int, until_us: int) -> bool:
+    """Whether every batch accepted by then is finished or parked, so that no worker holds it."""
+    oldest_us = get().backlog(project_id).oldest_pending_us
+    return oldest_us is None or oldest_us > until_us
+
+
 @cache
 def _open(redis_url: str, folder: Path, max_bytes: int) -> Queue:
     if not redis_url:

@@ -26,42 +26,35 @@ class Command(BaseCommand):
 
     def handle(self, *, user_id: str | None, reference: str, wait: bool, **options: Any) -> None:
         relational.migrate()
-        project = projects.named(options["project"])
+        project, write = projects.named(options["project"]), self.stdout.write
         if options["list"]:
-            for job in (
-                erasures.for_project(project) if user_id is None else erasures.for_user(project, user_id)
-            ):
-                self.stdout.write(_describe(job))
+            jobs = erasures.for_project(project) if user_id is None else erasures.for_user(project, user_id)
+            for job in jobs:
+                write(_describe(job))
             return
         if user_id is None:
             raise InvalidRequest("name the user to erase, or pass --list")
         job = erasures.request(project=project, user_id=user_id, reference=reference, by=COMMAND_LINE)
-        self.stdout.write(f"Erasure {job.pk} is recorded. A running server carries it out.")
+        write(f"Erasure {job.pk} is recorded. A running server carries it out.")
         if not wait:
-            self.stdout.write(
-                "Nothing is erased yet. `skillops erase --list` shows whether it finds the user."
-            )
+            write("Nothing is erased yet. `skillops erase --list` shows whether it finds the user.")
         if job.still_listed:
-            self.stdout.write(
-                f"The id stays on these lists until you remove it: {', '.join(job.still_listed)}"
-            )
+            write(f"The id stays on these lists until you remove it: {', '.join(job.still_listed)}")
         last_line = ""
         while wait and job.state != Erasure.State.DONE:
             time.sleep(POLL_S)
             if last_line != (line := _describe(job := erasures.get(project, job.pk))):
-                self.stdout.write(last_line := line)
+                write(last_line := line)
 
 
 def _describe(job: Erasure) -> str:
     head = f"{job.pk}  {job.requested_at:%Y-%m-%d %H:%M} UTC  {job.summary.rstrip('.')}."
+    detail = ""
     if job.state != Erasure.State.DONE:
         detail = f"{job.get_waiting_for_display()} {job.error}"
     elif job.found:
-        detail = (
-            f"Traces: {job.traces}, cases: {job.cases}, other copies: {job.copies}, redacted: {job.redacted}."
-        )
-    else:
-        detail = ""
+        detail = f"Traces: {job.traces}, cases: {job.cases}, other copies: {job.copies}, "
+        detail += f"redacted: {job.redacted}."
     if job.still_quoted:
         detail += f" These registered versions still quote the user: {', '.join(job.still_quoted)}."
     return " ".join(f"{head} {detail} {job.reference and f'({job.reference})'}".split())

@@ -53,9 +53,8 @@ def _require_no_loss(project: Project, days: dict[str, Any]) -> None:
 
 def _describe(what: str, days: int | None, closed_hour: int) -> str:
     kept = "for ever" if days is None else f"for {days} day{'s' * (days > 1)}"
-    return f"{what} are kept {kept}." + (
-        f" Those before {_day(closed_hour)} have expired." * bool(closed_hour)
-    )
+    expired = f" Those before {_day(closed_hour)} have expired." if closed_hour else ""
+    return f"{what} are kept {kept}.{expired}"
 
 
 def _day(hour: int) -> str:

@@ -54,20 +54,17 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument(
-            "paths", nargs="*", type=Path, metavar="PATH", help="definitions (default: the live catalogue)"
-        )
-        parser.add_argument("--allow-no-cases", action="store_true", help="exit 0 if there are no cases")
-        parser.add_argument(
+        add = parser.add_argument
+        add("paths", nargs="*", type=Path, metavar="PATH", help="definitions (default: the live catalogue)")
+        add("--allow-no-cases", action="store_true", help="exit 0 if there are no cases")
+        add(
             "--min-accuracy",
             type=float,
             default=0,
             metavar="SHARE",
             help="also exit 1 below this, from 0 to 1",
         )
-        parser.add_argument(
-            "--timeout", type=int, default=1800, metavar="SECONDS", help="how long to wait (default: 1800)"
-        )
+        add("--timeout", type=int, default=1800, metavar="SECONDS", help="how long to wait (default: 1800)")
         api_client.add_arguments(parser)
 
     def handle(self, *, url: str | None, token: str | None, min_accuracy: float, **options: Any) -> None:
