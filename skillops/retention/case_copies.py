@@ -59,7 +59,7 @@ def erase(
             continue
         before = audit.snapshot(case, case_fields.FIELDS)
         remaining, removed = _remove_contributions(case, user, batches)
-        if not (any(one.is_origin for one in remaining) and any(not one.undone for one in remaining)):
+        if not (any(part.is_origin for part in remaining) and any(not part.undone for part in remaining)):
             case.delete()
             deleted += 1
             continue
@@ -104,23 +104,23 @@ def _remove_contributions(
 ) -> tuple[list[Contribution], bool]:
     """Remove what came from the user. Returns the remaining contributions, and whether anything went."""
     remaining, after_user, removed = [], False, False
-    for one in case.contributions.all():
-        if user.owns(one.trace_id, one.user_id):
-            one.delete()
+    for contribution in case.contributions.all():
+        if user.owns(contribution.trace_id, contribution.user_id):
+            contribution.delete()
             after_user = removed = True
             continue
-        before = dict(one.answer), one.note
+        before = dict(contribution.answer), contribution.note
         # An editor had the user's request and params in view, and may have copied from them.
-        if after_user and not one.is_origin:
-            one.note = ""
-            if one.answer.get("expected_params"):
-                del one.answer["expected_params"]
-        if one.batch in batches:  # one note was written for all of the verdict's calls
-            one.note = ""
-        if (one.answer, one.note) != before:
-            one.save()
+        if after_user and not contribution.is_origin:
+            contribution.note = ""
+            if contribution.answer.get("expected_params"):
+                del contribution.answer["expected_params"]
+        if contribution.batch in batches:  # one note was written for all of the verdict's calls
+            contribution.note = ""
+        if (contribution.answer, contribution.note) != before:
+            contribution.save()
             removed = True
-        remaining.append(one)
+        remaining.append(contribution)
     return remaining, removed
 
 

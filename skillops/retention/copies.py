@@ -134,10 +134,12 @@ def _remove_examples(project: Project, unwanted: Callable[[str], bool]) -> None:
     for key in {key for key, example in _examples(project) if unwanted(example)}:
         row = Suspect.objects.filter(pk=key)
         for reasons in row.values_list("reasons", flat=True):
-            row.update(reasons=[_without_example(one) if "example" in one else one for one in reasons])
+            row.update(reasons=[_without_example(reason) for reason in reasons])
 
 
 def _without_example(reason: dict[str, str]) -> dict[str, str]:
+    if "example" not in reason:
+        return reason
     return {"code": reason["code"].replace("similar_requests", "close_call"), "other": reason["other"]}
 
 

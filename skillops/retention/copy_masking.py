@@ -54,7 +54,7 @@ class _TraceMasker:
 
     def sources(self, start_us: int, trace_id: str, session_id: str) -> set[str]:
         """Which of the traces a copy of this trace may quote: the trace itself, and those in its history."""
-        earlier = [one for one in self._sessions.get(session_id, ()) if self.start_us[one] < start_us]
+        earlier = [trace for trace in self._sessions.get(session_id, ()) if self.start_us[trace] < start_us]
         return {trace_id, *earlier[-HISTORY_TURNS:]} & self.start_us.keys()
 
     def sources_by_trace(self, trace_ids: Collection[str]) -> dict[str, set[str]]:
@@ -65,16 +65,16 @@ class _TraceMasker:
         """The traces whose revealed values are in this text, for text that does not say whom it quotes."""
         if not (text and written_at):
             return set()
-        readable = [one for one, stored_at in self._revealing.items() if stored_at < written_at]
+        readable = [trace for trace, stored_at in self._revealing.items() if stored_at < written_at]
         self.read(readable)
-        return {one for one in readable if self._detectors[one].in_value(text)}
+        return {trace for trace in readable if self._detectors[trace].in_value(text)}
 
     def masked(self, value: Any, trace_ids: Collection[str], field: str = "") -> Any:
         """`value` with these traces' values masked, in the text fields at any depth."""
         if isinstance(value, list):
-            return [self.masked(one, trace_ids, field) for one in value]
+            return [self.masked(item, trace_ids, field) for item in value]
         if isinstance(value, dict):
-            return {key: self.masked(one, trace_ids, field or _text_field(key)) for key, one in value.items()}
+            return {key: self.masked(value[key], trace_ids, field or _text_field(key)) for key in value}
         if field and value:
             self.read(trace_ids)
             for trace_id in sorted(trace_ids):
@@ -227,7 +227,7 @@ def _mask_runs(project: Project, masker: _TraceMasker) -> None:
 
 def _mask_draft(run: Run, masker: _TraceMasker) -> set[str]:
     """Mask an evaluated draft, and return the traces that it quotes. A registered one never changes."""
-    tools, quoted = run.new.tools, {one["trace_id"] for one in run.quotes or ()} & masker.start_us.keys()
+    tools, quoted = run.new.tools, {quote["trace_id"] for quote in run.quotes or ()} & masker.start_us.keys()
     versions = Version.objects.filter(skill__project=run.project_id, skill__name__in=run.changed)
     registered = {version.behaviour.description for version in versions}
     for tool in (tools[name] for name in tools.keys() & run.changed):

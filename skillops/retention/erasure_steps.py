@@ -90,7 +90,7 @@ def _resolve_id(job: Erasure) -> None:
     """Pick the first spelling of the id that has data: a space may be a typing slip, or part of the id."""
     if len(spellings := end_users.spellings(job.user_id)) < 2:
         return
-    user_id = next((one for one in spellings if erasures.is_known(job.project, one)), spellings[1])
+    user_id = next((form for form in spellings if erasures.is_known(job.project, form)), spellings[1])
     job.user_id, job.user_digest = user_id, digester(job.project_id)(user_id)
     job.still_listed = erasures.whitelists_with(job.project, user_id)
     job.save(update_fields=["user_id", "user_digest", "still_listed"])
@@ -100,7 +100,7 @@ def _find_traces(job: Erasure, before_us: int) -> set[str]:
     if not job.user_id:
         return set()
     # The queue first: a batch leaves it only once ClickHouse has its spans.
-    found = queued_spans.user_trace_ids(job.project_id, job.user_id, before_us)
+    found = queued_spans.queued_traces_of_user(job.project_id, job.user_id, before_us)
     return found | queries.trace_ids_of_user(job.project_id, job.user_id, before_us)
 
 
@@ -112,7 +112,7 @@ def _block_traces(job: Erasure, checkpoint: Checkpoint, trace_ids: set[str]) -> 
         # Makes a worker that has already filtered its batch check it again after writing.
         Project.objects.filter(pk=job.project_id).update(generation=F("generation") + 1)
         if _advance(job, State.DEQUEUING, checkpoint, traces=traces):
-            rows = (ErasedTrace(project=job.project, erasure=job, digest=digest(one)) for one in trace_ids)
+            rows = (ErasedTrace(project=job.project, erasure=job, digest=digest(key)) for key in trace_ids)
             ErasedTrace.objects.bulk_create(rows, 1000, ignore_conflicts=True)
     Erasure.objects.filter(pk=job.pk).update(since_us=now_us())  # now that workers can see the rows
 
@@ -131,7 +131,7 @@ def _dequeue(job: Erasure, checkpoint: Checkpoint) -> None:
     if unnamed - trace_ids:
         _block_traces(job, checkpoint, unnamed)
         return
-    queued_spans.filter_spans(
+    queued_spans.filter_queued(
         project_id,
         lambda spans: [span for span in spans if span.trace_id not in trace_ids],
         (trace_ids | {job.user_id}) - {""},
@@ -148,7 +148,7 @@ def _dequeue(job: Erasure, checkpoint: Checkpoint) -> None:
 def _stored_forms(text: str) -> set[str]:
     """The forms in which a copy may hold this text. A case, for one, trims it and changes its line ends."""
     spellings = {text, escaped_json.readable(text)}
-    return spellings | {case_fields.normalise_newlines(one.replace("\0", "")) for one in spellings}
+    return spellings | {case_fields.normalise_newlines(form.replace("\0", "")) for form in spellings}
 
 
 def _delete(job: Erasure, checkpoint: Checkpoint) -> None:

@@ -46,7 +46,7 @@ def for_project(project: Project) -> QuerySet[Erasure]:
 
 def for_user(project: Project, user_id: str) -> QuerySet[Erasure]:
     """The erasures of the first spelling of the id that has any."""
-    matches = (_with_digest(project, one) for one in end_users.spellings(user_id))
+    matches = (_with_digest(project, spelling) for spelling in end_users.spellings(user_id))
     return next((jobs for jobs in matches if jobs.exists()), for_project(project).none())
 
 
@@ -65,7 +65,7 @@ def _validate(project: Project, user_id: str, reference: str) -> None:
     is_text = bool(user_id) and not re.search("[\0\ud800-\udfff]", user_id)
     # OTLP and cases take longer ids than events do.
     fits = len(ids.trimmed(user_id)) <= ids.MAX_LENGTH
-    if not (is_text and (fits or any(is_known(project, one) for one in spellings))):
+    if not (is_text and (fits or any(is_known(project, spelling) for spelling in spellings))):
         raise InvalidRequest(_("A user id is 1 to %d characters of text.") % ids.MAX_LENGTH, field="user_id")
     if len(reference) > MAX_REFERENCE_LENGTH or not reference.replace("\u3000", " ").isprintable():
         message = _("A reference is at most %d printable characters.") % MAX_REFERENCE_LENGTH
@@ -84,7 +84,7 @@ def is_known(project: Project, user_id: str) -> bool:
     copied: list[QuerySet] = [Suspect.objects.filter(scan__project=project), project.verdicts.all(), origins]
     return bool(
         any(rows.filter(user_id=user_id).exists() for rows in copied)
-        or queued_spans.user_trace_ids(project.id, user_id, periods.LATEST_US)
+        or queued_spans.queued_traces_of_user(project.id, user_id, periods.LATEST_US)
         or queries.trace_ids_of_user(project.id, user_id, periods.LATEST_US)
     )
 
@@ -97,6 +97,8 @@ def whitelists_with(project: Project, user_id: str) -> list[str]:
     matches = [skill.subject for skill in project.skills.all() if user_id in skill.release.whitelist]
     matches += [group.subject for group in project.user_groups.all() if user_id in group.members]
     for change in project.changes.filter(state=Change.State.PENDING).select_related("skill"):
-        lists = [one.whitelist for one in change.releases] if change.skill else [change.before, change.after]
-        matches += [change.subject for one in lists if user_id in one]
+        lists = (
+            [side.whitelist for side in change.releases] if change.skill else [change.before, change.after]
+        )
+        matches += [change.subject for members in lists if user_id in members]
     return list(dict.fromkeys(matches))

@@ -44,7 +44,7 @@ def _recording_errors(expiring: Sequence[Retention]) -> Iterator[None]:
         raise
     except Exception as error:
         message = jobs.describe_error(error, 500)
-        rows = Retention.objects.filter(pk__in=[one.pk for one in expiring])
+        rows = Retention.objects.filter(pk__in=[policy.pk for policy in expiring])
         if rows.exclude(error=message).update(error=message):
             logger.exception("Deleting what has expired failed")
 
@@ -74,8 +74,8 @@ def _freeze(policy: Retention) -> None:
 
 def _delete(expiring: Sequence[Retention]) -> None:
     """Delete the expired rows of all projects at once, since they share ClickHouse's files."""
-    traces = {one.pk: one.frozen_hour for one in expiring}
-    rollups = {one.pk: one.rollups_closed_hour for one in expiring if one.rollups_closed_hour}
+    traces = {policy.pk: policy.frozen_hour for policy in expiring}
+    rollups = {policy.pk: policy.rollups_closed_hour for policy in expiring if policy.rollups_closed_hour}
     progress = purging.purge("expiry", queries.expired_rows(traces, rollups))
     for policy in expiring:
         if progress.failure != policy.error:

@@ -1,4 +1,4 @@
-"""Keeping expired and erased spans out of storage."""
+"""Keeping expired and erased spans out of storage, and finding and removing those that are in the queue."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -29,7 +29,7 @@ def filter_spans(project_id: int, spans: Sequence[Span]) -> Sequence[Span]:
 def filter_parked(project_id: int) -> None:
     """Remove expired and erased spans from the parked batches, which the consumer does not get to."""
     if queue.get().backlog(project_id).parked:
-        queued_spans.filter_spans(project_id, partial(filter_spans, project_id))
+        queued_spans.filter_queued(project_id, partial(filter_spans, project_id))
 
 
 def erased_traces(project_id: int, trace_ids: Collection[str]) -> dict[str, int]:

@@ -11,7 +11,7 @@ _decode = msgspec.msgpack.Decoder(list[Span]).decode
 _encode = msgspec.msgpack.encode
 
 
-def user_trace_ids(project_id: int, user_id: str, before_us: int) -> set[str]:
+def queued_traces_of_user(project_id: int, user_id: str, before_us: int) -> set[str]:
     found: set[str] = set()
     encoded_id = _encode(user_id)
 
@@ -24,7 +24,7 @@ def user_trace_ids(project_id: int, user_id: str, before_us: int) -> set[str]:
     return found
 
 
-def filter_spans(
+def filter_queued(
     project_id: int, keep: Callable[[Sequence[Span]], Sequence[Span]], ids: Collection[str] = ()
 ) -> None:
     """Rewrite the project's batches with the spans that `keep` returns.
@@ -34,7 +34,7 @@ def filter_spans(
 
     def edit(payload: bytes) -> tuple[bytes, int] | None:
         if (spans := _decode_or_none(payload)) is None:
-            return (b"", 0) if any(_encode(one) in payload for one in ids) else None
+            return (b"", 0) if any(_encode(wanted) in payload for wanted in ids) else None
         rest = keep(spans)
         return (_encode(rest), len(rest)) if len(rest) < len(spans) else None
 

@@ -68,11 +68,11 @@ class Redaction:
         self.others_requests, others_identifiers = _phrases(others)
         requests, identifiers = _phrases(users_own)
         self.requests = requests - self.others_requests
-        ids = {phrases.parse(one) for one in user.trace_ids if _is_distinctive(one)}
+        ids = {phrases.parse(trace_id) for trace_id in user.trace_ids if _is_distinctive(trace_id)}
         # An id with no data may be a mistake, such as `test`, and that word must not be redacted everywhere.
         if _is_distinctive(user.id) and (users_own or user.trace_ids or _identifiers(user.id)):
             ids.add(phrases.parse(user.id))
-        long_requests = {one for one in self.requests if phrases.length(one) >= MIN_REQUEST_LENGTH}
+        long_requests = {words for words in self.requests if phrases.length(words) >= MIN_REQUEST_LENGTH}
         self.finder = PhraseFinder(ids | long_requests | (identifiers - others_identifiers))
         self.registered: dict[str, dict[str, str]] = defaultdict(dict)
         for version in Version.objects.filter(skill__project=project).select_related("skill"):
@@ -116,7 +116,7 @@ class Redaction:
                 redacted += mentioned
         for run in self.runs:
             if any(map(self._owns, run.quotes or ())):
-                run.quotes = [one for one in run.quotes or () if not self._owns(one)]
+                run.quotes = [quote for quote in run.quotes or () if not self._owns(quote)]
                 run.save(update_fields=["quotes"])
         return redacted
 
@@ -135,7 +135,7 @@ class Redaction:
 
         def without_id(side: Any) -> Any:
             if isinstance(side, list):  # a group's members
-                return [self.placeholder if one == self.user.id else one for one in side]
+                return [self.placeholder if member == self.user.id else member for member in side]
             return side | {"whitelist": without_id(side["whitelist"])} if "whitelist" in side else side
 
         closed, redacted = self.project.changes.exclude(state=Change.State.PENDING), 0
@@ -162,9 +162,9 @@ class Redaction:
         Otherwise a user id such as `low` or `admin` would rewrite a risk level or an author.
         """
         if isinstance(value, dict):
-            return {name: self._details(one, user_id, name) for name, one in value.items()}
+            return {name: self._details(item, user_id, name) for name, item in value.items()}
         if isinstance(value, list):
-            return [self._details(one, user_id, key) for one in value]
+            return [self._details(item, user_id, key) for item in value]
         if (key in USER_LISTS and value == user_id) or (key in TRACE_LISTS and value in self.user.trace_ids):
             return self.placeholder
         return self._text(value) if key == "file" else value
@@ -172,7 +172,7 @@ class Redaction:
     def _text(self, text: str) -> str:
         # Skip the placeholders, or for a user named `erased` each pass would nest another inside them.
         pieces = text.split(self.placeholder)
-        return self.placeholder.join(self.finder.replace(one, self.placeholder) for one in pieces)
+        return self.placeholder.join(self.finder.replace(piece, self.placeholder) for piece in pieces)
 
     def _owns(self, quote: dict[str, str]) -> bool:
         return self.user.owns(quote["trace_id"], quote["user_id"])
@@ -200,9 +200,9 @@ def _phrases(pairs: Iterable[tuple[str, str]]) -> tuple[set[Phrase], set[Phrase]
 def _identifiers(text: str) -> set[Phrase]:
     found = quoting.identifiers(escaped_json.readable(text[: quotes.MAX_REQUEST_LENGTH]))
     return {
-        phrases.parse(one)
-        for one in found
-        if len(one) >= MIN_IDENTIFIER_LENGTH and not _DATE_OR_VERSION.fullmatch(one)
+        phrases.parse(identifier)
+        for identifier in found
+        if len(identifier) >= MIN_IDENTIFIER_LENGTH and not _DATE_OR_VERSION.fullmatch(identifier)
     }
 
 

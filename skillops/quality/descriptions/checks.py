@@ -52,7 +52,7 @@ class Warnings:
 
 
 def live_descriptions(project: Project) -> dict[str, str]:
-    return {one.name: one.behaviour.description for one in skills.live_manifests(project)}
+    return {skill.name: skill.behaviour.description for skill in skills.live_manifests(project)}
 
 
 class _TermIndex:

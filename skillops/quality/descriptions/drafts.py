@@ -40,23 +40,24 @@ def draft(
     skill: Manifest, live: Mapping[str, Manifest], confirmed: Sequence[ConfirmedRequest]
 ) -> DescriptionDraft:
     old = skill.behaviour.description
-    own = [one for one in confirmed if one.expected == skill.name]
-    taken = [one for one in confirmed if one.expected != skill.name]
-    takes_from = dict(Counter(one.expected for one in taken).most_common())
+    own = [known for known in confirmed if known.expected == skill.name]
+    taken = [known for known in confirmed if known.expected != skill.name]
+    takes_from = dict(Counter(known.expected for known in taken).most_common())
     neighbours = [live[name] for name in takes_from if name in live][:MAX_NEIGHBOURS]
-    chinese = sentences.is_chinese(old or " ".join(one.request for one in confirmed))
+    chinese = sentences.is_chinese(old or " ".join(known.request for known in confirmed))
 
     owner = _clause_owner(skill, neighbours, live, own, taken)
     parsed, dropped = clauses.remove_foreign_clauses(sentences.parse(old), owner)
     examples = _pick_examples(own, _join(parsed), chinese, MAX_EXAMPLES)
     if examples:
         parsed = _add_to_section(parsed, Part.EXAMPLES, quoting.quote_all(examples, chinese), chinese)
-    ruled_out = "".join(one.text for one in parsed if Part.NOT_FOR in one.parts)
+    ruled_out = "".join(sentence.text for sentence in parsed if Part.NOT_FOR in sentence.parts)
     for other in neighbours:
         if quoting.comparable(other.name) not in quoting.comparable(ruled_out):
             line = _USE_OTHER_SKILL[chinese].format(subject=_short_subject(other, chinese), skill=other.name)
             parsed = _add_to_section(parsed, Part.NOT_FOR, line, chinese)
-    if no_skill_examples := _pick_examples([one for one in taken if not one.expected], ruled_out, chinese, 2):
+    need_no_skill = [known for known in taken if not known.expected]
+    if no_skill_examples := _pick_examples(need_no_skill, ruled_out, chinese, 2):
         line = _NO_SKILL[chinese].format(requests=quoting.quote_all(no_skill_examples, chinese))
         parsed = _add_to_section(parsed, Part.NOT_FOR, line, chinese)
     return DescriptionDraft(_join(parsed).strip(), dropped, examples, takes_from, len(own))
@@ -71,16 +72,16 @@ def _clause_owner(
 ) -> clauses.ClauseOwner:
     """A function that tells which neighbour a clause of this skill's description belongs to, if any."""
 
-    def term_sets(one: Manifest, requests: list[ConfirmedRequest]) -> list[frozenset[str]]:
-        texts = [request.request for request in requests if request.expected == one.name]
-        names = f"{one.name} {one.details.display_name or ''}"
+    def term_sets(manifest: Manifest, requests: list[ConfirmedRequest]) -> list[frozenset[str]]:
+        texts = [request.request for request in requests if request.expected == manifest.name]
+        names = f"{manifest.name} {manifest.details.display_name or ''}"
         return [terms.extract(text) for text in (names, *texts[:MAX_COMPARED_REQUESTS])]
 
-    purposes = {name: checks.analyse(one.behaviour.description).terms for name, one in live.items()}
+    purposes = {name: checks.analyse(manifest.behaviour.description).terms for name, manifest in live.items()}
     own_terms = term_sets(skill, own)
-    neighbour_terms = {one.name: [purposes[one.name], *term_sets(one, taken)] for one in neighbours}
+    neighbour_terms = {other.name: [purposes[other.name], *term_sets(other, taken)] for other in neighbours}
 
-    taken_terms = {term for one in taken[:MAX_COMPARED_REQUESTS] for term in terms.extract(one.request)}
+    taken_terms = {term for known in taken[:MAX_COMPARED_REQUESTS] for term in terms.extract(known.request)}
 
     def owner(clause: str, sentence: str) -> str:
         words = terms.extract(clause)
@@ -107,15 +108,14 @@ def _pick_examples(requests: list[ConfirmedRequest], existing: str, chinese: boo
     Quoting a case makes the eval's score too high.
     """
 
-    def rank(pair: tuple[str, ConfirmedRequest]) -> tuple[bool, ...]:
-        text, one = pair
+    def rank(text: str, known: ConfirmedRequest) -> tuple[bool, ...]:
         foreign = sentences.is_chinese(text) != chinese
-        return one.case_id is not None, one.chosen == one.expected, quoting.ELLIPSIS in text, foreign
+        return known.case_id is not None, known.chosen == known.expected, quoting.ELLIPSIS in text, foreign
 
-    quotable = [(text, one) for one in requests if (text := quoting.as_example(one.request))]
+    quotable = [(text, known) for known in requests if (text := quoting.as_example(known.request))]
     chosen: list[str] = []
     already_quoted = quoting.comparable(existing)
-    for text, _one in sorted(quotable, key=rank):
+    for text, _known in sorted(quotable, key=lambda pair: rank(*pair)):
         words = terms.extract(text)
         repeats = any(len(words & terms.extract(other)) > MIN_SHARED_TERMS * len(words) for other in chosen)
         if words and not repeats and quoting.comparable(text) not in already_quoted:
@@ -127,7 +127,8 @@ def _pick_examples(requests: list[ConfirmedRequest], existing: str, chinese: boo
 
 def _short_subject(other: Manifest, chinese: bool) -> str:
     """A few words for what the other skill does. More would attract its requests to this skill again."""
-    does = [one.text for one in sentences.parse(other.behaviour.description) if Part.DOES in one.parts]
+    parsed = sentences.parse(other.behaviour.description)
+    does = [sentence.text for sentence in parsed if Part.DOES in sentence.parts]
     opening = clauses.split(does[0])[0][1].strip(" \n.。") if does else ""
     named = other.details.display_name or ""
     for subject in (named, opening) if chinese else (named, other.name.replace("_", " ").replace("-", " ")):
@@ -138,9 +139,9 @@ def _short_subject(other: Manifest, chinese: bool) -> str:
 
 def _add_to_section(parsed: list[Sentence], part: Part, text: str, chinese: bool) -> list[Sentence]:
     """Add text at the end of the part's section, or in a new one. New examples go before "Not for"."""
-    positions = [position for position, one in enumerate(parsed) if one.section == part]
-    closing = [position for position, one in enumerate(parsed) if one.label and one.section == Part.NOT_FOR]
-    at = positions[-1] + 1 if positions else (closing or [len(parsed)])[0]
+    positions = [position for position, sentence in enumerate(parsed) if sentence.section == part]
+    not_for = (at for at, start in enumerate(parsed) if start.label and start.section == Part.NOT_FOR)
+    at = positions[-1] + 1 if positions else next(not_for, len(parsed))
     label = "" if positions else _LABELS[part][chinese]
     before, space = parsed[:at], "\n"
     if before:
@@ -158,4 +159,4 @@ def _add_to_section(parsed: list[Sentence], part: Part, text: str, chinese: bool
 
 
 def _join(parsed: list[Sentence]) -> str:
-    return "".join(one.label + one.text for one in parsed)
+    return "".join(sentence.label + sentence.text for sentence in parsed)

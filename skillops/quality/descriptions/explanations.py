@@ -13,8 +13,8 @@ MAX_LISTED = 8
 def describe_warnings(found: Warnings) -> list[str]:
     lines = [
         _("It overlaps %(share)s with the description of %(skill)s: %(words)s")
-        % {"share": percent(one.share), "skill": one.skill, "words": _listed(one.shared_words)}
-        for one in found.overlaps
+        % {"share": percent(overlap.share), "skill": overlap.skill, "words": _listed(overlap.shared_words)}
+        for overlap in found.overlaps
     ]
     if found.lacks:
         parts = [str(part.label) for part in found.lacks]
@@ -27,7 +27,7 @@ def describe_preview(preview: Preview) -> list[str]:
     if preview.quotes:
         text = _("It quotes what users said, and every user's model will read it. Check for private details.")
         lines.append(text)
-    if cases := sum(one.case_id is not None for one in preview.quotes):
+    if cases := sum(quote.case_id is not None for quote in preview.quotes):
         text = _("Cases that this description quotes, which makes its eval score too high: %d.")
         lines.append(text % cases)
     if preview.identifiers:
@@ -45,8 +45,8 @@ def describe_draft(draft: DescriptionDraft) -> list[str]:
             lines.append(_("Requests that it must leave to %(skill)s: %(requests)d.") % figures)
         else:
             lines.append(_("Requests that need no skill: %(requests)d.") % figures)
-    for skill in dict.fromkeys(one.skill for one in draft.dropped):
-        words = _listed([one.text for one in draft.dropped if one.skill == skill])
+    for skill in dict.fromkeys(clause.skill for clause in draft.dropped):
+        words = _listed([clause.text for clause in draft.dropped if clause.skill == skill])
         lines.append(_("Taken out, as belonging to %(skill)s: %(words)s") % {"skill": skill, "words": words})
     if draft.examples:
         lines.append(_("Added as examples: %s") % _listed(draft.examples))

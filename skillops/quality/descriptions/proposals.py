@@ -50,16 +50,16 @@ class Preview:
 def advise(project: Project, name: str) -> Advice:
     skill = skills.named(project, name)
     current = _current_manifest(skill)
-    live = {one.name: one for one in skills.live_manifests(project)}
+    live = {manifest.name: manifest for manifest in skills.live_manifests(project)}
     text = current.behaviour.description
     return Advice(
         skill.name,
         current.version,
         text,
-        checks.check(skill.name, text, {name: one.behaviour.description for name, one in live.items()}),
+        checks.check(skill.name, text, {name: other.behaviour.description for name, other in live.items()}),
         drafts.draft(current, live, evidence.confirmed_requests(project, skill.name)),
         next_label(skill, current),
-        [one.label for one in skill.versions.filter(id__gt=skills.current_version(skill).pk)],
+        [version.label for version in skill.versions.filter(id__gt=skills.current_version(skill).pk)],
     )
 
 
@@ -69,7 +69,7 @@ def preview(project: Project, name: str, *, description: str, version: str = "",
     before, after = old.behaviour.description, new.behaviour.description
     live = checks.live_descriptions(project)
     path = f"{formats.folder_names(list({*live, skill.name}))[skill.name]}/{skill_yaml.FILE}"
-    files = [skill_yaml.write(one) for one in (old, new if before != after else old)]
+    files = [skill_yaml.write(manifest) for manifest in (old, new if before != after else old)]
     # Not `splitlines`, which also splits at characters that `patch` does not.
     first, second = (re.findall(r"[^\n]*\n", file) for file in files)
     return Preview(

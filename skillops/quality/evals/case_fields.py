@@ -1,4 +1,4 @@
-"""Validating and normalising a case's fields, whether they are typed, imported or copied from a trace."""
+"""Validating, normalising and masking a case's fields, whether typed, imported or copied from a trace."""
 
 import hashlib
 from collections.abc import Mapping

@@ -18,6 +18,13 @@ _JSON_VALUE = re.compile(r'"(?>[^"\\]|\\.)*+"|-?\d[\d.eE+-]*+')
 
 
 class CaseMasker:
+    """Masks what members type or import into cases and verdicts.
+
+    A case is a test, so its request and expected params must still agree afterwards. Masking
+    `{"token": "ETH"}` by its key would leave a case that no router can pass. So in those fields only API keys
+    are masked, which are recognised the same way in both.
+    """
+
     def __init__(self, project_id: int) -> None:
         self._masker = policies.current_masker(project_id)
         self._api_keys = policies.api_key_masker(project_id)

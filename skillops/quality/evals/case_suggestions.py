@@ -43,12 +43,12 @@ def similar(case: Case) -> list[Suggestion]:
     from skillops.quality.text import tfidf  # loads numpy and scipy, which few web requests need
 
     skills = [skill for skill in (case.negative_for, case.expected_skill) if skill]
-    pool = [one for skill in skills or [""] for one in _draw(case.project, POOL_SIZE, skill)]
+    pool = [choice for skill in skills or [""] for choice in _draw(case.project, POOL_SIZE, skill)]
     question = follow_ups.with_history(case.request, case.history)
     distinct: dict[tuple[str, ...], tuple[str, Suggestion]] = {}
-    for one in _not_yet_cases(case.project, pool):
-        text = follow_ups.with_history(one["request"], one["history"])[:MAX_COMPARED_LENGTH]
-        distinct.setdefault(_duplicate_key(text), (text, one))
+    for choice in _not_yet_cases(case.project, pool):
+        text = follow_ups.with_history(choice["request"], choice["history"])[:MAX_COMPARED_LENGTH]
+        distinct.setdefault(_duplicate_key(text), (text, choice))
     for request in case.project.cases.values_list("request", flat=True):
         distinct.pop(_duplicate_key(request[:MAX_COMPARED_LENGTH]), None)
     if not (distinct and tokeniser.split(question)):
@@ -56,11 +56,11 @@ def similar(case: Case) -> list[Suggestion]:
     vectors = tfidf.vectors([question, *(text for text, _one in distinct.values())])
     scores = (vectors[1:] @ vectors[0].T).toarray().ravel()
     found = [
-        one | {"similarity": min(1.0, float(score))}
-        for (_text, one), score in zip(distinct.values(), scores, strict=True)
+        choice | {"similarity": min(1.0, float(score))}
+        for (_text, choice), score in zip(distinct.values(), scores, strict=True)
         if score >= MIN_SIMILARITY
     ]
-    return sorted(found, key=lambda one: -one["similarity"])[:MAX_SIMILAR]
+    return sorted(found, key=lambda choice: -choice["similarity"])[:MAX_SIMILAR]
 
 
 def add_similar(*, actor: Actor, case_id: int, chosen: Iterable[Mapping[str, str]]) -> list[Case]:
@@ -68,7 +68,7 @@ def add_similar(*, actor: Actor, case_id: int, chosen: Iterable[Mapping[str, str
 
     If the case came from the actor's own verdict, undoing that verdict removes these too.
     """
-    found = [choices.get(actor.project, one["trace_id"], one["span_id"]) for one in chosen]
+    found = [choices.get(actor.project, ids["trace_id"], ids["span_id"]) for ids in chosen]
     added = []
     with transaction.atomic():
         cases.lock_for_edit(actor)
@@ -98,9 +98,9 @@ def _draw(project: Project, size: int, skill: str = "") -> list[Suggestion]:
 def _not_yet_cases(project: Project, suggestions: list[Suggestion]) -> list[Suggestion]:
     digests = set(project.cases.values_list("digest", flat=True))
     found = []
-    for one in suggestions:
+    for choice in suggestions:
         with suppress(InvalidRequest):  # its request was not recorded
-            fields = case_fields.validate(case_fields.from_choice(one, ""))
+            fields = case_fields.validate(case_fields.from_choice(choice, ""))
             if not digests & {case_fields.digest(fields), case_fields.digest(fields | {"candidates": []})}:
-                found.append(one)
+                found.append(choice)
     return found

@@ -42,7 +42,7 @@ class LiveSetup:
 
     @cached_property
     def tools(self) -> Tools:
-        return {one.name: as_tool(one.behaviour) for one in skills.live_manifests(self.project)}
+        return {skill.name: as_tool(skill.behaviour) for skill in skills.live_manifests(self.project)}
 
     @cached_property
     def digest(self) -> str:
@@ -65,4 +65,4 @@ class LiveSetup:
         return self.tools.get(name) != as_tool(behaviour)
 
     def with_changes(self, changed: Mapping[str, Behaviour]) -> Tools:
-        return self.tools | {name: as_tool(one) for name, one in changed.items() if self.alters(name, one)}
+        return self.tools | {name: as_tool(new) for name, new in changed.items() if self.alters(name, new)}

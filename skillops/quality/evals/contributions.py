@@ -36,10 +36,10 @@ def origin(case: Case, fields: Mapping[str, Any], given: Mapping[str, Any], batc
 
 def for_duplicate(new: Contribution, known: Sequence[Contribution]) -> Contribution | None:
     """What to record when `new` brings a request that is a case already, or None if it adds nothing."""
-    active = [one for one in known if not one.undone]
+    active = [earlier for earlier in known if not earlier.undone]
     if new.batch:
-        return None if any((one.batch, *_ids(one)) == (new.batch, *_ids(new)) for one in active) else new
-    if any(_ids(new)) and all(_ids(one) != _ids(new) for one in known):
+        return None if _ids(new) in (_ids(given) for given in active if given.batch == new.batch) else new
+    if any(_ids(new)) and _ids(new) not in map(_ids, known):
         return new
     if active and not active[-1].batch:
         return None
@@ -50,12 +50,12 @@ def for_duplicate(new: Contribution, known: Sequence[Contribution]) -> Contribut
 def record_edit(case: Case, changed: Sequence[str]) -> None:
     """Record that a person has changed these fields of the case."""
     # People edit a case to remove personal data, so what they replaced must not be kept, or come back.
-    for one in case.contributions.all():
+    for earlier in case.contributions.all():
         if "expected_params" in changed:
-            one.answer.pop("expected_params", None)
+            earlier.answer.pop("expected_params", None)
         if "note" in changed:
-            one.note = ""
-        one.save()
+            earlier.note = ""
+        earlier.save()
     answer = audit.snapshot(case, ANSWER) if set(changed) & set(ANSWER) else {}
     case.contributions.create(answer=answer, note=case.note if "note" in changed else "")
 
@@ -66,41 +66,41 @@ def update_origin_ids(case: Case, before: Mapping[str, Any]) -> None:
     A cleared id is not copied, so that an erasure still finds the case.
     """
     origins = list(case.contributions.filter(is_origin=True))
-    for one in [one for one in origins if matches_ids(one, before)] or origins[:1]:
+    for source in [source for source in origins if matches_ids(source, before)] or origins[:1]:
         if case.trace_id not in ("", before["trace_id"]):
-            one.trace_id = ids.canonical(case.trace_id)
+            source.trace_id = ids.canonical(case.trace_id)
         if case.user_id not in ("", before["user_id"]):
-            one.user_id = case.user_id
-        one.save()
+            source.user_id = case.user_id
+        source.save()
 
 
-def matches_ids(one: Contribution, fields: Mapping[str, Any]) -> bool:
+def matches_ids(source: Contribution, fields: Mapping[str, Any]) -> bool:
     """Whether this is an origin, with the trace and user id that these fields have."""
     shown = ids.canonical(fields["trace_id"]), fields["user_id"]
-    return one.is_origin and (one.trace_id.strip(), one.user_id.strip()) == shown
+    return source.is_origin and (source.trace_id.strip(), source.user_id.strip()) == shown
 
 
 def rebuild_fields(case: Case, remaining: Sequence[Contribution]) -> dict[str, Any]:
     """The case's fields as these contributions, oldest first, would have left them."""
-    active = [one for one in remaining if not one.undone]
+    active = [part for part in remaining if not part.undone]
     fields: dict[str, Any] = audit.snapshot(case, FIELDS)
-    if all(one.answer.get("expected_params") != case.expected_params for one in remaining):
+    if all(part.answer.get("expected_params") != case.expected_params for part in remaining):
         fields["expected_params"] = ""
     # A case whose verdicts are all undone survives if someone edited it, and then keeps its answer and note.
-    if any(one.answer for one in active) or all(one.note != case.note for one in remaining):
-        fields["note"] = next((one.note for one in active if one.note), "")
-    origins = [one for one in active if one.is_origin] or [one for one in remaining if one.is_origin]
-    if origins and (case.trace_id or case.user_id) and not any(matches_ids(one, fields) for one in origins):
+    if any(part.answer for part in active) or all(part.note != case.note for part in remaining):
+        fields["note"] = next((part.note for part in active if part.note), "")
+    origins = [part for part in active if part.is_origin] or [part for part in remaining if part.is_origin]
+    if origins and (case.trace_id or case.user_id) and not any(matches_ids(part, fields) for part in origins):
         fields |= {"trace_id": origins[0].trace_id, "user_id": origins[0].user_id}
     answer: dict[str, str] = {}
-    for one in active:
-        if one.answer and one.answer["expected_skill"] != answer.get("expected_skill"):
+    for part in active:
+        if part.answer and part.answer["expected_skill"] != answer.get("expected_skill"):
             answer = dict.fromkeys(ANSWER, "")
-        answer |= one.answer
+        answer |= part.answer
     with suppress(InvalidRequest):  # the candidates may have been edited, and no longer allow that skill
         return case_fields.validate(fields | answer)
     return case_fields.validate(fields)
 
 
-def _ids(one: Contribution) -> tuple[str, str]:
-    return one.trace_id, one.user_id
+def _ids(contribution: Contribution) -> tuple[str, str]:
+    return contribution.trace_id, contribution.user_id

@@ -203,7 +203,7 @@ class Outcome(models.Model):
     kind = models.CharField(max_length=16, choices=Kind)
     expected_skill = models.TextField(blank=True)
     expected_params = models.TextField(blank=True)
-    before = models.JSONField()  # a `scoring.Mark`
+    before = models.JSONField()  # the router's reply and its grade, from `scoring.mark`
     after = models.JSONField()
 
     class Meta:

@@ -100,7 +100,7 @@ class OfflineRouter:
 
 def _terms(text: str) -> Vector:
     """The stemmed words and the pairs of neighbouring words, each with weight 1."""
-    words = [one if one in _STOP_WORDS else tokeniser.stem(one) for one in tokeniser.split_normalised(text)]
+    words = [raw if raw in _STOP_WORDS else tokeniser.stem(raw) for raw in tokeniser.split_normalised(text)]
     pairs = (" ".join(pair) for pair in pairwise(words) if not _STOP_WORDS.issuperset(pair))
     return dict.fromkeys([*(word for word in words if word not in _STOP_WORDS), *pairs], 1)
 
@@ -115,7 +115,7 @@ def _schema_words(schema: Any) -> Iterator[str]:
         return
     properties, choices = schema.get("properties"), schema.get("enum")
     texts = [schema.get("description"), *(choices if isinstance(choices, list) else ())]
-    yield from (one for one in texts if isinstance(one, str))
+    yield from (text for text in texts if isinstance(text, str))
     yield from _schema_words(schema.get("items"))
     for name, inner in properties.items() if isinstance(properties, dict) else ():
         yield tokeniser.split_camel_case(name)

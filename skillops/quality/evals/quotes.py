@@ -39,7 +39,7 @@ def find(project: Project, tools: Tools, changed: Sequence[str]) -> list[dict[st
     text = "\n".join(tools[name]["description"] for name in changed if name in tools)
     quoted = {phrase: text[start:end] for phrase, start, end in finder.find(text)}
     found = {(quoted[form], *ids) for form, ids in forms if form in quoted}
-    return [dict(zip(SOURCE_FIELDS, one, strict=True)) for one in sorted(found)]
+    return [dict(zip(SOURCE_FIELDS, quote, strict=True)) for quote in sorted(found)]
 
 
 def redact(snapshot: Snapshot, tools: Tools) -> bool:

@@ -63,7 +63,7 @@ class _HttpRouterReply(msgspec.Struct):
 
 def offered_tools(tools: Mapping[str, T], candidates: Sequence[str]) -> dict[str, T]:
     """The tools among the candidates, or all of them if there are no candidates."""
-    return {name: one for name, one in tools.items() if not candidates or name in candidates}
+    return {name: tool for name, tool in tools.items() if not candidates or name in candidates}
 
 
 def question_keys(router: Router, tools: Tools, cases: Sequence[Case]) -> list[str]:
@@ -131,13 +131,13 @@ def _ask_openai(http: httpx.Client, router: Router, tools: Tools, case: Case) ->
     names = function_names(tools)
     system = [{"role": "system", "content": router.system_prompt}] if router.system_prompt else []
     functions = [
-        {**one, "name": names[name], "parameters": one["parameters"] or _NO_PARAMETERS}
-        for name, one in tools.items()
+        {**tool, "name": names[name], "parameters": tool["parameters"] or _NO_PARAMETERS}
+        for name, tool in tools.items()
     ]
     body = {
         "model": router.model,
         "messages": [*system, *case.history, {"role": "user", "content": case.request}],
-        "tools": [{"type": "function", "function": one} for one in functions],
+        "tools": [{"type": "function", "function": function} for function in functions],
     }
     url = router.url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
     choices = _post(http, router, url, body, _Completion).choices
@@ -154,7 +154,7 @@ def _ask_openai(http: httpx.Client, router: Router, tools: Tools, case: Case) ->
 
 
 def _ask_http(http: httpx.Client, router: Router, tools: Tools, case: Case) -> tuple[str, str]:
-    skills = [{"name": name, **one} for name, one in tools.items()]
+    skills = [{"name": name, **tool} for name, tool in tools.items()]
     body = {"request": case.request, "history": case.history, "skills": skills}
     routed = _post(http, router, router.url, body, _HttpRouterReply)
     return routed.skill or "", "" if routed.params is None else msgspec.json.encode(routed.params).decode()

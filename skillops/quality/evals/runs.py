@@ -99,9 +99,9 @@ def after_registering(project: Project, versions: Sequence[Version], *, by: User
         return
     authored = [version for version in versions if version.source != ADOPTED]
     altered = [version for version in authored if live.alters(version.skill.name, version.behaviour)]
-    latest = list({one.skill_id: one for one in altered}.values())
-    for group in [[one] for one in altered] if len(altered) <= MAX_SEPARATE_RUNS else [latest]:
-        new = live.with_changes({one.skill.name: one.behaviour for one in group})
+    latest = list({version.skill_id: version for version in altered}.values())
+    for group in [[version] for version in altered] if len(altered) <= MAX_SEPARATE_RUNS else [latest]:
+        new = live.with_changes({version.skill.name: version.behaviour for version in group})
         _reuse_or_create(live, new, by, "version").versions.add(*group)
 
 
@@ -143,11 +143,11 @@ def failing_cases(project: Project) -> list[tuple[Case, str]]:
         return []
     side = "after" if run.looks_back or run.new.digest == live.digest else "before"
     return [
-        (one.case, mark["skill"])
-        for one in run.outcomes.select_related("case").order_by("case_id")
-        if (mark := getattr(one, side))["grade"] in ("wrong_skill", "wrong_params")
-        and (one.expected_skill, one.expected_params) == (one.case.expected_skill, one.case.expected_params)
-        and (mark["grade"] == "wrong_skill" or one.expected_params)  # an erasure may have removed them
+        (row.case, mark["skill"])
+        for row in run.outcomes.select_related("case").order_by("case_id")
+        if (mark := getattr(row, side))["grade"] in ("wrong_skill", "wrong_params")
+        and (row.expected_skill, row.expected_params) == (row.case.expected_skill, row.case.expected_params)
+        and (mark["grade"] == "wrong_skill" or row.expected_params)  # an erasure may have removed them
     ]
 
 

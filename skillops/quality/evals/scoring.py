@@ -8,7 +8,6 @@ import msgspec
 
 from skillops.quality.evals.models import Case, Outcome
 
-Grade = Literal["wrong_skill", "wrong_params", "right", "error"]
 Kind = Outcome.Kind
 _WORST_FIRST = ("wrong_skill", "wrong_params", "right")
 
@@ -22,44 +21,40 @@ class Reply(msgspec.Struct, frozen=True):
     error: str = ""
 
 
-class Mark(msgspec.Struct, frozen=True):
-    """A reply with its grade."""
-
-    grade: Grade
-    skill: str
-    params: str
-    error: str
-
-
-def mark(case: Case, reply: Reply) -> Mark:
-    grade: Grade = "right"
+def grade(case: Case, reply: Reply) -> Literal["wrong_skill", "wrong_params", "right", "error"]:
     if reply.error:
-        grade = "error"
-    elif reply.skill != case.expected_skill:
-        grade = "wrong_skill"
-    elif _scores_params(case, reply) and not _params_match(case.expected_params, reply.params):
-        grade = "wrong_params"
-    return Mark(grade, reply.skill, reply.params, reply.error)
+        return "error"
+    if reply.skill != case.expected_skill:
+        return "wrong_skill"
+    if _scores_params(case, reply) and not _params_match(case.expected_params, reply.params):
+        return "wrong_params"
+    return "right"
 
 
-def outcome_kind(case: Case, before: Mark, after: Mark, changed: Collection[str]) -> Kind | None:
+def mark(case: Case, reply: Reply) -> dict[str, str]:
+    """The reply with its grade, as an `Outcome` stores it."""
+    return {"grade": grade(case, reply), "skill": reply.skill, "params": reply.params, "error": reply.error}
+
+
+def outcome_kind(case: Case, before: Reply, after: Reply, changed: Collection[str]) -> Kind | None:
     """What the change did to the case, or None if it passes before and after."""
-    if "error" in (before.grade, after.grade):
+    if before.error or after.error:
         return Kind.ERROR
-    gain = _WORST_FIRST.index(after.grade) - _WORST_FIRST.index(before.grade)
+    old, new = grade(case, before), grade(case, after)
+    gain = _WORST_FIRST.index(new) - _WORST_FIRST.index(old)
     if gain < 0:
-        stolen = after.grade == "wrong_skill" and case.expected_skill and after.skill in changed
+        stolen = new == "wrong_skill" and case.expected_skill and after.skill in changed
         return Kind.STOLEN if stolen else Kind.BROKEN
     if gain > 0:
         return Kind.FIXED
-    return None if after.grade == "right" else Kind.FAILING
+    return None if new == "right" else Kind.FAILING
 
 
 def summarise(cases: Sequence[Case], replies: Sequence[Reply]) -> dict[str, Any]:
     """The accuracy and speed of one side of a run. A case that met an error counts as not right."""
     pairs = list(zip(cases, replies, strict=True))
-    grades = [mark(case, reply).grade for case, reply in pairs]
-    params = [grade for grade, pair in zip(grades, pairs, strict=True) if _scores_params(*pair)]
+    grades = [grade(case, reply) for case, reply in pairs]
+    params = [grade(case, reply) for case, reply in pairs if _scores_params(case, reply)]
     right, errors = grades.count("right") + grades.count("wrong_params"), grades.count("error")
     durations = [reply.ms for reply in replies if reply.ms is not None]
     return {

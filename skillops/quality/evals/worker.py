@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 
-import msgspec
 from django.db import OperationalError, transaction
 from django.db.models import Max, Min
 
@@ -98,23 +97,22 @@ def _ask(run: Run, router: Router, tools: Tools, cases: Sequence[Case], deadline
 def _store_replies(run: Run, replies: dict[str, Reply]) -> None:
     run.failures |= {key: reply.error for key, reply in replies.items() if reply.error}
     answers = (
-        Answer(project=run.project, question=key, skill=one.skill, params=one.params, ms=one.ms or 0)
-        for key, one in replies.items()
-        if not one.error
+        Answer(project=run.project, question=key, skill=reply.skill, params=reply.params, ms=reply.ms or 0)
+        for key, reply in replies.items()
+        if not reply.error
     )
     Answer.objects.bulk_create(answers, ignore_conflicts=True)
 
 
 def _finish(run: Run, cases: list[Case], before: list[Reply], after: list[Reply]) -> None:
     outcomes = []
-    for case, *replies in zip(cases, before, after, strict=True):
-        old, new = (scoring.mark(case, reply) for reply in replies)
+    for case, old, new in zip(cases, before, after, strict=True):
         if kind := scoring.outcome_kind(case, old, new, run.changed):
             expected = {"expected_skill": case.expected_skill, "expected_params": case.expected_params}
-            marks = {"before": msgspec.to_builtins(old), "after": msgspec.to_builtins(new)}
+            marks = {"before": scoring.mark(case, old), "after": scoring.mark(case, new)}
             outcomes.append(Outcome(run=run, case=case, kind=kind, **expected, **marks))
-    outcomes.sort(key=lambda one: Kind.values.index(one.kind))
-    counts = Counter(one.kind for one in outcomes)
+    outcomes.sort(key=lambda outcome: Kind.values.index(outcome.kind))
+    counts = Counter(outcome.kind for outcome in outcomes)
     run.cases, run.fixed, run.errors = len(cases), counts[Kind.FIXED], counts[Kind.ERROR]
     run.stolen, run.broken = counts[Kind.STOLEN], counts[Kind.STOLEN] + counts[Kind.BROKEN]
     run.error = next((reply.error for reply in (*after, *before) if reply.error), "")
@@ -129,7 +127,7 @@ def _finish(run: Run, cases: list[Case], before: list[Reply], after: list[Reply]
         if Run.unfinished().filter(pk=run.pk).exists():
             run.save()
             remaining = set(run.project.cases.values_list("id", flat=True))
-            Outcome.objects.bulk_create((one for one in outcomes if one.case_id in remaining), 500)
+            Outcome.objects.bulk_create((row for row in outcomes if row.case_id in remaining), 500)
 
 
 def _result(run: Run) -> Result:

@@ -134,7 +134,7 @@ def find(project: Project, week: Week, chosen: str, expected: str) -> Onset | No
             taken = borrowed_phrases(*change.texts, other_text)
             if taken or _p_value(project, week, change.at, before, after) < MAX_P_VALUE:
                 found.append(Onset(change, other, after[0], before, len(after), taken))
-    return max(found, key=lambda one: (bool(one.taken), one.change.at), default=None)
+    return max(found, key=lambda onset: (bool(onset.taken), onset.change.at), default=None)
 
 
 def _p_value(project: Project, week: Week, at: datetime, before: int, after: list[datetime]) -> float:
@@ -176,4 +176,4 @@ def _description_changes(skill: Skill) -> Iterator[DescriptionChange]:
         # A baseline of a skill's only version says when SkillOps learned of it, not that it changed.
         if old := skill.versions.filter(id__lt=live.pk).last():
             found.append(DescriptionChange(old, live, event.at))
-    return (one for one in found if one.texts[0] != one.texts[1])
+    return (change for change in found if change.texts[0] != change.texts[1])

@@ -68,7 +68,7 @@ class ReviewQueue:
 
     def judged_in(self, batch: str) -> str:
         """The key of the item that has this verdict, if any."""
-        return next((item.key for item in self.items for one in item.judged if one.batch == batch), "")
+        return next((item.key for item in self.items for given in item.judged if given.batch == batch), "")
 
     def next_free(self, start: str = "") -> ReviewItem | None:
         """The first item from `start` on, wrapping around, that is neither judged nor leased to another."""
@@ -110,8 +110,9 @@ def _failing_case_items(project: Project) -> list[ReviewItem]:
         case.pk: ReviewItem(f"case-{case.pk}", "case", case, chosen)
         for case, chosen in runs.failing_cases(project)
     }
-    for one in verdicts.recent_on_cases(project).select_related("case", "by"):
-        found[one.case_id] = ReviewItem(f"case-{one.case_id}", "case", one.case, one.skill, judged=[one])
+    for given in verdicts.recent_on_cases(project).select_related("case", "by"):
+        case = given.case
+        found[case.pk] = ReviewItem(f"case-{case.pk}", "case", case, given.skill, judged=[given])
     return [found[case_id] for case_id in sorted(found)]
 
 

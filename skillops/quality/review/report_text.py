@@ -39,10 +39,10 @@ def cause_label(value: str) -> str:
     return str(Verdict.Cause(value).label) if value else _("No cause recorded")
 
 
-def describe_estimate(one: rate.Estimate) -> str:
-    if one.rate is None:
+def describe_estimate(estimate: rate.Estimate) -> str:
+    if estimate.rate is None:
         text = _("The rate needs %(enough)s judged calls of the random sample, and has %(judged)s.")
-    elif one.is_floor:
+    elif estimate.is_floor:
         text = _(
             "The mis-route rate is at least %(rate)s, since %(confirmed)s mis-routes are confirmed. "
             "It may be up to %(high)s (95%% interval), from %(wrong)s wrong among %(judged)s calls "
@@ -53,8 +53,8 @@ def describe_estimate(one: rate.Estimate) -> str:
             "The estimated mis-route rate is %(rate)s (95%% interval: %(low)s to %(high)s), "
             "from %(wrong)s wrong among %(judged)s calls picked at random."
         )
-    counts = {"judged": count(one.judged), "wrong": count(one.wrong), "confirmed": count(one.confirmed)}
-    shares = {"rate": percent(one.rate), "low": percent(one.low), "high": percent(one.high)}
+    counts = {name: count(getattr(estimate, name)) for name in ("judged", "wrong", "confirmed")}
+    shares = {"rate": percent(estimate.rate), "low": percent(estimate.low), "high": percent(estimate.high)}
     return text % {"enough": rate.MIN_JUDGED, **counts, **shares}
 
 
@@ -71,20 +71,21 @@ def describe_pair(chosen: str, expected: str) -> str:
     return _("%(chosen)s was called instead of %(expected)s") % {"chosen": chosen, "expected": expected}
 
 
-def describe_onset(one: Onset, zone: tzinfo) -> str:
+def describe_onset(onset: Onset, zone: tzinfo) -> str:
     """Say which description change came just before a pair's mis-routes began."""
-    at, first = (f"{moment.astimezone(zone):%Y-%m-%d %H:%M}" for moment in (one.change.at, one.first_at))
+    at, first = (f"{moment.astimezone(zone):%Y-%m-%d %H:%M}" for moment in (onset.change.at, onset.first_at))
     text = _(
         "%(skill)s %(version)s went live with a new description at %(at)s. "
         "Confirmed mis-routes of this pair: %(before)s before it, and %(after)s from %(first)s on."
     )
-    counts = {"before": count(one.before), "after": count(one.after)}
-    return text % {"skill": one.skill, "version": one.change.new.label, "at": at, "first": first, **counts}
+    moments = {"at": at, "first": first}
+    counts = {"before": count(onset.before), "after": count(onset.after)}
+    return text % {"skill": onset.skill, "version": onset.change.new.label, **moments, **counts}
 
 
-def describe_borrowed(one: Onset) -> str:
+def describe_borrowed(onset: Onset) -> str:
     text = _("Words taken from the description of %(skill)s: %(words)s")
-    return text % {"skill": one.other, "words": " · ".join(one.taken)}
+    return text % {"skill": onset.other, "words": " · ".join(onset.taken)}
 
 
 def markdown(project: Project, weekly: WeeklyReport) -> str:
@@ -95,7 +96,7 @@ def _markdown_blocks(project: Project, weekly: WeeklyReport) -> Iterator[str]:
     yield f"# {_escape(project.name)}: {report_title(weekly.week)}"
     yield describe_estimate(weekly.estimate)
     yield describe_confirmed(weekly.estimate.confirmed, weekly.judged)
-    if trend := [one for one in weekly.trend if one.judged or one.confirmed]:
+    if trend := [week for week in weekly.trend if week.judged or week.confirmed]:
         yield f"## {_('Mis-route rate by week')}"
         head = [_("Week"), _("Mis-route rate"), _("From"), _("To"), _("Sample judged")]
         yield _table([*head, _("Confirmed mis-routes")], map(_trend_row, trend))
@@ -110,7 +111,7 @@ def _markdown_blocks(project: Project, weekly: WeeklyReport) -> Iterator[str]:
         yield _table([_("Chosen ↓ Expected →"), *map(skill_label, columns)], cells)
     if weekly.causes:
         yield f"## {_('Causes')}"
-        yield _table([_("Cause"), _("Calls")], ([cause_label(one.cause), one.calls] for one in weekly.causes))
+        yield _table([_("Cause"), _("Calls")], ([cause_label(row.cause), row.calls] for row in weekly.causes))
     yield f"<{addresses.page_url(project, 'report', week=weekly.week)}>"
 
 

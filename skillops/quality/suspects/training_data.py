@@ -190,7 +190,7 @@ class TrainingData:
     @property
     def descriptions(self) -> list[list[str]]:
         """The words of each skill's name and description."""
-        texts = (f"{tokeniser.split_camel_case(one)} {self.described.get(one, '')}" for one in self.skills)
+        texts = (f"{tokeniser.split_camel_case(name)} {self.described.get(name, '')}" for name in self.skills)
         return [tokeniser.split_normalised(text) for text in texts]
 
     def choice_counts(self, hashes: Sequence[int]) -> NDArray:

@@ -66,4 +66,4 @@ def comparable(text: str) -> str:
 
 
 def quote_all(examples: list[str], chinese: bool) -> str:
-    return "".join(f"“{one}”" for one in examples) if chinese else ", ".join(f'"{one}"' for one in examples)
+    return "".join(map("“{}”".format, examples)) if chinese else ", ".join(map('"{}"'.format, examples))

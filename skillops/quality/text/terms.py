@@ -35,7 +35,8 @@ def extract(text: str) -> frozenset[str]:
 
 def stated_purpose(description: str) -> str:
     """The description without its labels, and without the sentences that say what the skill is not for."""
-    return "\n".join(one.text for one in sentences.parse(description) if Part.NOT_FOR not in one.parts)
+    parsed = sentences.parse(description)
+    return "\n".join(sentence.text for sentence in parsed if Part.NOT_FOR not in sentence.parts)
 
 
 def as_written(text: str, terms: Collection[str]) -> list[str]:

@@ -266,7 +266,7 @@ def test_a_dead_router_is_not_asked_every_case(shop, admin, model):
 )
 def test_params_are_scored(given, grade):
     case = Case(expected_skill="a", expected_params='{"n": 1}')
-    assert scoring.mark(case, scoring.Reply("a", given)).grade == grade
+    assert scoring.grade(case, scoring.Reply("a", given)) == grade
 
 
 def routed(request, descriptions, **fields):

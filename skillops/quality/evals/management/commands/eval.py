@@ -29,15 +29,15 @@ def _report_lines(run: dict[str, Any], cases: dict[str, list[dict[str, Any]]]) -
     for label, key in (("Accuracy", "accuracy"), ("Params accuracy", "params_accuracy")):
         shares = [side[key] for side in (before, after)]
         if shares != [None, None]:
-            yield f"{label}: " + " -> ".join("none" if one is None else f"{one:.1%}" for one in shares)
+            yield f"{label}: " + " -> ".join("none" if share is None else f"{share:.1%}" for share in shares)
     yield f"Fixed: {run['fixed']}. Broken: {run['broken']}, of which stolen: {run['stolen']}."
     for kind, found in cases.items():
         if found:
             yield f"\n{kind.capitalize()}:"
-        for one in found[:MAX_CASES_SHOWN]:
-            moved = f"{_describe_mark(one['before'])} -> {_describe_mark(one['after'])}"
+        for case in found[:MAX_CASES_SHOWN]:
+            moved = f"{_describe_mark(case['before'])} -> {_describe_mark(case['after'])}"
             # As a literal, so that what a user typed cannot send control codes to a terminal or a CI log.
-            yield f"  {one['request'][:100]!r}: expected {one['expected_skill'] or 'none'}; {moved}"
+            yield f"  {case['request'][:100]!r}: expected {case['expected_skill'] or 'none'}; {moved}"
         if found[MAX_CASES_SHOWN:]:
             yield "  ... and more on the eval's page"
 
