@@ -9,7 +9,7 @@ from dashboards.common.pages import PageContext, page
 from dashboards.common.parameters import Text
 from skillops.accounts import audit
 from skillops.core.errors import Unavailable
-from skillops.quality.evals import case_fields, case_suggestions, cases, runs, skill_names
+from skillops.quality.evals import case_fields, case_suggestions, cases, runs
 
 PAGE_SIZE = 50
 
@@ -59,5 +59,5 @@ def _open_case(ctx: PageContext, case_id: int) -> dict[str, Any]:
 @page("review")
 def sample(ctx: PageContext) -> HttpResponse:
     offers = case_suggestions.sample(ctx.project)
-    skills = skill_names.known_skills(ctx.project, [offer["skill"] for offer in offers])
+    skills = cases.known_skills(ctx.project, [offer["skill"] for offer in offers])
     return ctx.render("cases/sample.html", offers=offers, skills=skills)

@@ -12,7 +12,7 @@ from dashboards.common.parameters import Text
 from dashboards.review.api import QueueQuery
 from skillops import clock
 from skillops.core.errors import InvalidRequest
-from skillops.quality.evals import skill_names
+from skillops.quality.evals import cases
 from skillops.quality.review import queue, verdicts
 from skillops.quality.review.models import Verdict
 from skillops.quality.suspects.models import Scan
@@ -68,7 +68,7 @@ def review(ctx: PageContext) -> HttpResponse:
         details=item and queue.item_details(project, item),
         previous=keys[position - 1] if keys else "",
         next=keys[(position + 1) % len(keys)] if item else "",
-        skills=skill_names.known_skills(project, item.subject.candidates) if item else [],
+        skills=cases.known_skills(project, item.subject.candidates) if item else [],
         causes=zip(CAUSE_KEYS, Verdict.Cause, strict=True),
         last_verdict=last_verdict,
         last_verdict_item=review_queue.judged_in(last_verdict.first.batch) if last_verdict else "",

@@ -20,7 +20,7 @@ from skillops.core.times import MINUTE, now_us, to_datetime, to_us
 from skillops.quality.evals import case_fields, quotes
 from skillops.quality.evals.models import Run
 from skillops.quality.suspects.models import Scan
-from skillops.retention import copies, end_users, erasures, ingest_filter, queries, queued_spans, vacuum
+from skillops.retention import copies, end_users, erasures, ingest_filter, queries, vacuum
 from skillops.retention.end_users import PREFIX_LENGTH, digester
 from skillops.retention.models import Checkpoint, ErasedTrace, Erasure, RetentionAudit
 from skillops.storage import queue
@@ -100,7 +100,7 @@ def _find_traces(job: Erasure, before_us: int) -> set[str]:
     if not job.user_id:
         return set()
     # The queue first: a batch leaves it only once ClickHouse has its spans.
-    found = queued_spans.queued_traces_of_user(job.project_id, job.user_id, before_us)
+    found = ingest_filter.queued_traces_of_user(job.project_id, job.user_id, before_us)
     return found | queries.trace_ids_of_user(job.project_id, job.user_id, before_us)
 
 
@@ -131,7 +131,7 @@ def _dequeue(job: Erasure, checkpoint: Checkpoint) -> None:
     if unnamed - trace_ids:
         _block_traces(job, checkpoint, unnamed)
         return
-    queued_spans.filter_queued(
+    ingest_filter.filter_queued(
         project_id,
         lambda spans: [span for span in spans if span.trace_id not in trace_ids],
         (trace_ids | {job.user_id}) - {""},

@@ -12,7 +12,7 @@ from skillops.core import ids
 from skillops.core.errors import InvalidRequest, NotFound
 from skillops.quality.evals.models import Contribution
 from skillops.quality.suspects.models import Suspect
-from skillops.retention import end_users, queries, queued_spans
+from skillops.retention import end_users, ingest_filter, queries
 from skillops.retention.end_users import digester
 from skillops.retention.models import Erasure, RetentionAudit
 from skillops.rollouts.models import Change
@@ -84,7 +84,7 @@ def is_known(project: Project, user_id: str) -> bool:
     copied: list[QuerySet] = [Suspect.objects.filter(scan__project=project), project.verdicts.all(), origins]
     return bool(
         any(rows.filter(user_id=user_id).exists() for rows in copied)
-        or queued_spans.queued_traces_of_user(project.id, user_id, periods.LATEST_US)
+        or ingest_filter.queued_traces_of_user(project.id, user_id, periods.LATEST_US)
         or queries.trace_ids_of_user(project.id, user_id, periods.LATEST_US)
     )
 

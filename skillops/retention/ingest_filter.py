@@ -1,17 +1,57 @@
 """Keeping expired and erased spans out of storage, and finding and removing those that are in the queue."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
+import msgspec
 from django.db import transaction
 
 from skillops.core.times import HOUR, now_us
-from skillops.retention import queued_spans
 from skillops.retention.end_users import digester
 from skillops.retention.models import Checkpoint, ErasedTrace, Erasure, Retention
 from skillops.storage import queue
 from skillops.storage.relational import query_batches
 from skillops.telemetry.spans import Span
+
+_decode = msgspec.msgpack.Decoder(list[Span]).decode
+_encode = msgspec.msgpack.encode
+
+
+def queued_traces_of_user(project_id: int, user_id: str, before_us: int) -> set[str]:
+    found: set[str] = set()
+    encoded_id = _encode(user_id)
+
+    def collect(payload: bytes) -> None:
+        for span in (encoded_id in payload and _decode_or_none(payload)) or ():
+            if span.user_id == user_id and span.start_us < before_us:
+                found.add(span.trace_id)
+
+    queue.get().rewrite(project_id, collect)
+    return found
+
+
+def filter_queued(
+    project_id: int, keep: Callable[[Sequence[Span]], Sequence[Span]], ids: Collection[str] = ()
+) -> None:
+    """Rewrite the project's batches with the spans that `keep` returns.
+
+    A batch that cannot be decoded can never be stored either, so it is emptied if it holds one of `ids`.
+    """
+
+    def edit(payload: bytes) -> tuple[bytes, int] | None:
+        if (spans := _decode_or_none(payload)) is None:
+            return (b"", 0) if any(_encode(wanted) in payload for wanted in ids) else None
+        rest = keep(spans)
+        return (_encode(rest), len(rest)) if len(rest) < len(spans) else None
+
+    queue.get().rewrite(project_id, edit)
+
+
+def _decode_or_none(payload: bytes) -> list[Span] | None:
+    try:
+        return _decode(payload)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
 
 
 def filter_spans(project_id: int, spans: Sequence[Span]) -> Sequence[Span]:
@@ -29,7 +69,7 @@ def filter_spans(project_id: int, spans: Sequence[Span]) -> Sequence[Span]:
 def filter_parked(project_id: int) -> None:
     """Remove expired and erased spans from the parked batches, which the consumer does not get to."""
     if queue.get().backlog(project_id).parked:
-        queued_spans.filter_queued(project_id, partial(filter_spans, project_id))
+        filter_queued(project_id, partial(filter_spans, project_id))
 
 
 def erased_traces(project_id: int, trace_ids: Collection[str]) -> dict[str, int]:

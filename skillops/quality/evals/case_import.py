@@ -20,7 +20,7 @@ from skillops.accounts.roles import Actor
 from skillops.core.errors import Conflict, InvalidRequest, TooLarge
 from skillops.masking.models import Remasking
 from skillops.quality.evals import case_fields, cases, contributions
-from skillops.quality.evals.case_masking import CaseMasker
+from skillops.quality.evals.case_fields import CaseMasker
 from skillops.quality.evals.models import Case, Contribution, EvalAudit
 
 REVISION_FIELDS = (*case_fields.ANSWER, "note", "trace_id", "user_id")

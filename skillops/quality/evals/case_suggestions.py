@@ -10,7 +10,7 @@ from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor
 from skillops.core import times
 from skillops.core.errors import Conflict, InvalidRequest
-from skillops.quality.evals import case_fields, cases, skill_names
+from skillops.quality.evals import case_fields, cases
 from skillops.quality.evals.models import Case
 from skillops.quality.suspects import choices
 from skillops.quality.text import follow_ups, quoting, tokeniser
@@ -33,7 +33,7 @@ def sample(project: Project) -> list[Suggestion]:
 def label(*, actor: Actor, trace_id: str, span_id: str, expected_skill: str) -> Case:
     """Make a case of a recorded choice. If another skill was chosen, the case is a negative one for that."""
     choice = choices.get(actor.project, trace_id, span_id)
-    skill_names.require_known(actor.project, expected_skill, [choice["skill"], *choice["candidates"]])
+    cases.require_known_skill(actor.project, expected_skill, [choice["skill"], *choice["candidates"]])
     wrong = choice["skill"] if choice["skill"] != expected_skill else ""
     return cases.add(actor=actor, **case_fields.from_choice(choice, expected_skill), negative_for=wrong)
 

@@ -4,8 +4,9 @@ Every change is also recorded as a contribution, so that an undo or an erasure c
 """
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from django.db import transaction
@@ -15,12 +16,15 @@ from django.utils.translation import gettext as _
 from skillops.accounts import audit, projects
 from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
+from skillops.core import times
 from skillops.core.errors import Conflict, InvalidRequest, NotFound, TooLarge
 from skillops.masking.models import Remasking
 from skillops.quality.evals import case_fields, contributions
-from skillops.quality.evals.case_fields import ANSWER, FIELDS
-from skillops.quality.evals.case_masking import CaseMasker
+from skillops.quality.evals.case_fields import ANSWER, FIELDS, CaseMasker
 from skillops.quality.evals.models import Case, Contribution, EvalAudit
+from skillops.quality.suspects.models import Suspect
+from skillops.telemetry.queries import metrics
+from skillops.telemetry.scope import Scope
 
 MAX_CASES = 10_000
 # The audit log quotes these and only names the other fields, which may hold an end user's words.
@@ -222,3 +226,29 @@ def search(project: Project, *, skill: str = "", kind: str = "", q: str = "") ->
         sides = {"positive": Q(expected_skill=skill), "negative": Q(negative_for=skill)}
         found = found.filter(sides.get(kind, sides["positive"] | sides["negative"]))
     return found.filter(Q(request__icontains=q) | Q(note__icontains=q)) if q else found
+
+
+RECENT_TRAFFIC_US = 35 * times.DAY
+
+
+def known_skills(project: Project, also: Iterable[str] = ()) -> list[str]:
+    """The skills that are registered or that a scan has seen: a team may review before it has a registry."""
+    seen = Suspect.objects.filter(scan__project=project).order_by().values_list("skill", "suggested_skill")
+    names = {name for pair in seen.distinct() for name in pair}
+    return sorted({*project.skills.values_list("name", flat=True), *names, *also} - {""})
+
+
+def require_known_skill(project: Project, name: str, also: Iterable[str]) -> None:
+    """Refuse an unknown skill. A misspelt name would become a case that no router can pass."""
+    if not name or name in (known := known_skills(project, also)):
+        return
+    # Asked last, so that most verdicts need no ClickHouse.
+    recent = Scope(project.id, times.now_us() - RECENT_TRAFFIC_US, times.now_us())
+    if name in (called := metrics.by_skill(recent, ["calls"])):
+        return
+    if closest := get_close_matches(name, [*known, *called], 1):
+        text = _("There is no skill named %(name)s. Did you mean %(meant)s?")
+        text %= {"name": name, "meant": closest[0]}
+    else:
+        text = _("There is no skill named %(name)s. Register it first.") % {"name": name}
+    raise InvalidRequest(text, field="expected_skill")

@@ -19,8 +19,8 @@ from skillops.core import ids
 from skillops.core.errors import Conflict, InvalidRequest, NotFound
 from skillops.definitions import names
 from skillops.masking.models import Remasking
-from skillops.quality.evals import case_fields, cases, runs, skill_names
-from skillops.quality.evals.case_masking import CaseMasker
+from skillops.quality.evals import case_fields, cases, runs
+from skillops.quality.evals.case_fields import CaseMasker
 from skillops.quality.evals.models import Case
 from skillops.quality.review.models import CaseVerdict, ReviewAudit, Verdict
 from skillops.quality.suspects import choices
@@ -140,7 +140,7 @@ def give(
         rows.append(Verdict(**choice, **shared, **stated))
     first, suspect = rows[0], scanned.get(calls[0])
     first.expected_params = answer.params(first.expected_skill)
-    skill_names.require_known(project, first.expected_skill, [first.skill, *first.candidates])
+    cases.require_known_skill(project, first.expected_skill, [first.skill, *first.candidates])
     # A sampled call that also ranks as a suspect may have been picked for looking wrong.
     first.sampled = len(rows) == 1 and bool(suspect and suspect.sampled and (sample or not suspect.rank))
     with transaction.atomic():
@@ -194,7 +194,7 @@ def give_on_case(*, actor: Actor, case_id: int, answer: VerdictInput) -> Verdict
     case, chosen = failing[case_id]
     answer = _mask_input(project, answer, vars(case))
     expected = answer.expected(chosen)
-    skill_names.require_known(project, expected, [chosen, case.expected_skill, *case.candidates])
+    cases.require_known_skill(project, expected, [chosen, case.expected_skill, *case.candidates])
     # "Correct" says that the router's params were right, so the case's differing params are dropped.
     keeps_params = expected == case.expected_skill and answer.kind != Kind.CORRECT
     label = {
