@@ -75,17 +75,20 @@ def find(tree: TraceTree, settings: CheckSettings) -> list[FindingRow]:
             failed = True
             if not versions and _seems_nonexistent(findings, node, call, settings):
                 findings.flag(call, "unknown_skill")
-    repeats.check_side_effects(findings, effects)
+    if effects:
+        repeats.check_side_effects(findings, effects)
     if risky:
         _check_confirmations(findings, tree, risky)
     if failed:
         repeats.check_futile_retries(findings, tree)
         false_success.check(findings, tree)
-    repeats.check_loops(findings, tree)
-    # Calls that a skill makes by itself are part of its step.
-    steps = [call for node, call in calls if node.enclosing_call is None or node.chosen_by]
-    if len(steps) > (limit := settings.max_steps):
-        findings.flag(steps[limit], "too_many_steps", steps=len(steps), limit=limit)
+    if len(calls) >= repeats.MIN_LOOP_CALLS:
+        repeats.check_loops(findings, tree)
+    if len(calls) > (limit := settings.max_steps):
+        # Calls that a skill makes by itself are part of its step.
+        steps = [call for node, call in calls if node.enclosing_call is None or node.chosen_by]
+        if len(steps) > limit:
+            findings.flag(steps[limit], "too_many_steps", steps=len(steps), limit=limit)
     return list(findings.values())
 
 

@@ -100,6 +100,8 @@ def _usage(span: Span) -> Total:
 
 
 def _plus(a: Total, b: Total) -> Total:
+    if a is NO_USAGE:  # a shortcut for most sums
+        return b
     input_tokens, output_tokens = a.input_tokens + b.input_tokens, a.output_tokens + b.output_tokens
     return Total(input_tokens, output_tokens, a.cost_usd + b.cost_usd, a.model_calls + b.model_calls)
 

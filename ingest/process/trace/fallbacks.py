@@ -68,7 +68,8 @@ def link(tree: TraceTree) -> None:
 
 def _infer_retries(tree: TraceTree) -> Iterator[tuple[Call, Call]]:
     """Yield (first attempt, retry) for each retry, in order of start."""
-    failing = {call.skill for _, call in tree.calls if call.status == "failed"}
+    if not (failing := {call.skill for _, call in tree.calls if call.status == "failed"}):
+        return
     streaks: dict[Node | None, Streak] = {}
     for node, call in tree.calls:
         if call.skill not in failing:

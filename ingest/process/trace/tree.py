@@ -50,9 +50,10 @@ class TraceTree:
         for node in self.top_down:
             if node.caller != self.caller:  # rarely, and comparing is faster than filling
                 self.caller = _fill_gaps(self.caller, node.caller)
-        self.in_start_order = [nodes[span.span_id] for span in tree.in_start_order]
+        self.in_start_order: list[Node] = []
         self.calls: list[tuple[Node, Call]] = []
-        for node in self.in_start_order:
+        for span in tree.in_start_order:
+            self.in_start_order.append(node := nodes[span.span_id])
             if node.caller != self.caller:
                 node.caller = _fill_gaps(node.caller, self.caller)
             if call := node.call:

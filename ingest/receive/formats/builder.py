@@ -36,7 +36,7 @@ class SpanBuilder:
 
     def take_label(self, field: str, *keys: str) -> None:
         for key in keys:
-            if (value := self.attributes.get(key)) and type(value) in (str, int):
+            if key in self.attributes and (value := self.attributes[key]) and type(value) in (str, int):
                 if not getattr(self.span, field):
                     if len(text := str(value)) <= values.MAX_LABEL:
                         del self.attributes[key]

@@ -101,7 +101,8 @@ def _apply_formats(otel: OtelSpan, fields: FieldSetter, now: int) -> Span | Inva
     trace_id, span_id = otel.trace_id, otel.span_id
     if len(trace_id) != 32 or len(span_id) != 16 or trace_id == _NO_TRACE or span_id == _NO_SPAN:
         return invalid_ids()
-    span = Span(trace_id, span_id, otel.start_ns // 1000, kind="other", source="otel")
+    span = Span(trace_id, span_id, otel.start_ns // 1000)
+    span.kind, span.source = "other", "otel"  # faster than keyword arguments, with so many fields
     if otel.parent_span_id.strip("0"):
         span.parent_span_id = otel.parent_span_id[:128]
     if 0 <= (duration_ms := (otel.end_ns - otel.start_ns) / 1e6) <= values.MAX_DURATION_MS:

@@ -52,8 +52,8 @@ class PriceBook:
         tokens = span.input_tokens or 0
         if (rates := self.rates(model, span.start_us, tokens)) is None:
             return None
-        cached = min(span.cached_input_tokens or 0, tokens)
-        written = min(span.cache_write_tokens or 0, tokens - cached)
+        cached = min(span.cached_input_tokens, tokens) if span.cached_input_tokens else 0
+        written = min(span.cache_write_tokens, tokens - cached) if span.cache_write_tokens else 0
         per_million = (
             (tokens - cached - written) * rates.input
             + cached * rates.cached_input
@@ -69,6 +69,7 @@ def _own_rates(price: Price) -> Rates:
     return Rates(*(amount / price.units_per_dollar for amount in amounts))
 
 
+@lru_cache(maxsize=4096)
 def lookup_names(model: str) -> tuple[str, str]:
     """The model's name with and without the provider that gateways put in front, as in `openai/gpt-4o`."""
     name = model.lower()
