@@ -97,8 +97,8 @@ def whitelists_with(project: Project, user_id: str) -> list[str]:
     matches = [skill.subject for skill in project.skills.all() if user_id in skill.release.whitelist]
     matches += [group.subject for group in project.user_groups.all() if user_id in group.members]
     for change in project.changes.filter(state=Change.State.PENDING).select_related("skill"):
-        lists = (
-            [side.whitelist for side in change.releases] if change.skill else [change.before, change.after]
-        )
+        lists = [change.before, change.after]  # a group's members
+        if change.skill:
+            lists = [release.whitelist for release in change.releases]
         matches += [change.subject for members in lists if user_id in members]
     return list(dict.fromkeys(matches))
