@@ -2,6 +2,8 @@
 
 An exported row has a `revision`: the case's id and a short digest of each field that an import can change.
 With it, an import tells edits in the file from changes made on the server since the export.
+
+What each row adds to a case is recorded as a contribution, so that an erasure can take back just that part.
 """
 
 import hashlib
@@ -132,7 +134,6 @@ def _update(actor: Actor, case: Case, given: dict[str, Any]) -> bool:
 
 
 def _record_contributions(actor: Actor, by_digest: dict[str, Case], by_question: RowsByDigest) -> None:
-    """Record what each row added to its case and for which end user, so that it can be taken back."""
     known = defaultdict(list)
     for stored in Contribution.objects.filter(case__project=actor.project):
         known[stored.case_id].append(stored)

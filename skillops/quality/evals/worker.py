@@ -75,7 +75,7 @@ def _ask(run: Run, router: Router, tools: Tools, cases: Sequence[Case], deadline
     """The reply to every case. If time runs out, it returns none and counts the rest in `run.to_ask`."""
     questions = dict(zip(remote_router.question_keys(router, tools, cases), cases, strict=True))
     stored = Answer.objects.filter(project=run.project).values_list("question", "skill", "params", "ms")
-    known = {key: Reply(*answer) for key, *answer in stored.iterator() if key in questions}
+    known = {row[0]: Reply(*row[1:]) for row in stored.iterator() if row[0] in questions}
     known |= {key: Reply(error=error) for key, error in run.failures.items() if key in questions}
     left = [key for key in questions if key not in known]
     size = max(MAX_CONSECUTIVE_ERRORS, 2 * router.concurrency)

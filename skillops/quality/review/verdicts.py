@@ -89,6 +89,7 @@ class VerdictBatch:
 
 
 def _case_made_from(verdict: Verdict) -> Case | None:
+    """The case whose contributions, the records of who added what to it, include this verdict."""
     made = {"contributions__batch": verdict.batch, "contributions__trace_id": verdict.trace_id}
     return verdict.project.cases.filter(**made).first()
 
