@@ -13,7 +13,7 @@ from dashboards.common.pages import PageContext, page
 from dashboards.common.parameters import Text
 from skillops.definitions.risk import Risk
 from skillops.guard import reports
-from skillops.quality.evals.catalogues import LiveSetup
+from skillops.quality.evals.catalogues import CurrentEvalInputs
 from skillops.registry import exposure
 from skillops.registry.release import Action, Release
 from skillops.rollouts import summaries
@@ -48,7 +48,7 @@ def inbox(ctx: PageContext) -> HttpResponse:
     if ctx.query(ApprovalsPageQuery)["mine"]:
         closed = closed.filter(requested_by=ctx.actor.user)
     shown, next_cursor = ctx.paged(closed.order_by("-closed_at", "-id"), PAGE_SIZE)
-    live_setup = LiveSetup(ctx.project)
+    live_setup = CurrentEvalInputs(ctx.project)
     evidence = {
         change: {"evidence": briefings.eval_evidence(change, live_setup)} for change in (*for_me, *for_others)
     }

@@ -47,12 +47,12 @@ def _open_case(ctx: PageContext, case_id: int) -> dict[str, Any]:
     except Unavailable:
         similar = None
     json_fields = {
-        name: case_fields.one_line(value)
+        name: case_fields.json_line(value)
         for name in ("history", "candidates")
         if (value := getattr(case, name))
     }
     # The form sends this back, so that saving keeps what others have changed in the meantime.
-    base = case_fields.one_line(audit.snapshot(case, case_fields.FIELDS))
+    base = case_fields.json_line(audit.snapshot(case, case_fields.FIELDS))
     return {"case": case, "base": base, "json_fields": json_fields, "similar": similar}
 
 

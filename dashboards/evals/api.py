@@ -17,7 +17,7 @@ from skillops.core.errors import InvalidRequest
 from skillops.definitions import source_files
 from skillops.definitions.problems import InvalidDefinitions
 from skillops.quality.evals import release_checks, routers, runs
-from skillops.quality.evals.catalogues import LiveSetup
+from skillops.quality.evals.catalogues import CurrentEvalInputs
 from skillops.quality.evals.models import Outcome, Router, Run
 from skillops.registry import skills
 
@@ -77,13 +77,13 @@ class RunSerializer(serializers.Serializer):
     finished_at = DateTimeField(allow_null=True)
     duration_ms = FloatField(allow_null=True)
 
-    _live_setup: LiveSetup | None = None  # read once for a whole list
+    _live_setup: CurrentEvalInputs | None = None  # read once for a whole list
 
     def get_subject(self, run: Run) -> str:
         return runs.describe(run)
 
     def get_stale(self, run: Run) -> list[str]:
-        self._live_setup = self._live_setup or LiveSetup(run.project)
+        self._live_setup = self._live_setup or CurrentEvalInputs(run.project)
         return runs.stale_inputs(run, self._live_setup)
 
 

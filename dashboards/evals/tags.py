@@ -4,7 +4,7 @@ from django import template
 
 from dashboards.common.pages import PageContext
 from skillops.quality.evals import runs
-from skillops.quality.evals.catalogues import LiveSetup
+from skillops.quality.evals.catalogues import CurrentEvalInputs
 from skillops.quality.evals.models import Run
 from skillops.registry.models import Version
 
@@ -27,7 +27,7 @@ def eval_badge_class(result: str) -> str:
 @register.filter
 def stale_reasons(run: Run | None, ctx: PageContext) -> list[str]:
     # Cached for the request, so that a list of runs reads the catalogue and the cases once.
-    live_setup = vars(ctx).setdefault("live_setup", LiveSetup(ctx.project))
+    live_setup = vars(ctx).setdefault("live_setup", CurrentEvalInputs(ctx.project))
     return [str(runs.STALE_MESSAGES[part]) for part in runs.stale_inputs(run, live_setup)] if run else []
 
 

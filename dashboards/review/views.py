@@ -54,7 +54,7 @@ def review(ctx: PageContext) -> HttpResponse:
     keys = [item.key for item in review_queue.items]
     item = review_queue.item(key) if key in keys else review_queue.next_free()
     position = keys.index(item.key) if item else 0
-    last_verdict = verdicts.latest_by(ctx.actor, week, UNDO_WITHIN)
+    last_verdict = verdicts.latest_batch_of(ctx.actor, week, UNDO_WITHIN)
     scan = project.scans.filter(start_us=week.start_us, end_us=week.end_us).last()
     is_early = clock.now().astimezone(week.zone).date() - week.monday < EARLY_IN_WEEK
     more_groups = min(groups + queue.DEFAULT_GROUPS, queue.MAX_GROUPS)
@@ -71,7 +71,7 @@ def review(ctx: PageContext) -> HttpResponse:
         skills=cases.known_skills(project, item.subject.candidates) if item else [],
         causes=zip(CAUSE_KEYS, Verdict.Cause, strict=True),
         last_verdict=last_verdict,
-        last_verdict_item=review_queue.judged_in(last_verdict.first.batch) if last_verdict else "",
+        last_verdict_item=review_queue.item_key_for_batch(last_verdict.first.batch) if last_verdict else "",
         pending_scan=scan if scan and scan.state == Scan.State.PENDING else None,
         failed_scan=scan if scan and scan.state == Scan.State.FAILED else None,
         has_few_calls=is_early or bool(review_queue.scan and review_queue.scan.calls < FEW_CALLS),

@@ -109,7 +109,7 @@ def purge_unmasked() -> None:
             rows = superseded.find(project.id, _keys_in(replaced), hours, built_before_ns=until_us * 1000)
             if not purging.purge(f"remasking {project.id}", rows).gone:
                 continue
-        if copy_masking.is_being_copied(project, to_datetime(until_us)):
+        if copy_masking.may_store_unmasked_text(project, to_datetime(until_us)):
             continue
         # With a margin, as a comment or a verdict's note is stored just before or after its Remasking row.
         since = to_datetime(min(remasking.at_us for remasking in remaskings) - MINUTE)

@@ -98,7 +98,7 @@ def _text_field(key: str) -> str:
     return key if key in TEXT_FIELDS | JSON_TEXT_FIELDS else ""
 
 
-def is_being_copied(project: Project, masked_at: datetime) -> bool:
+def may_store_unmasked_text(project: Project, masked_at: datetime) -> bool:
     """Whether a scan or an eval may yet store text that it read before it was masked."""
     scans = project.scans.filter(Scan.UNFINISHED, requested_at__lte=masked_at)
     return scans.exists() or project.eval_runs.filter(Run.UNFINISHED).exists()

@@ -90,7 +90,7 @@ def _resolve_id(job: Erasure) -> None:
     """Pick the first spelling of the id that has data: a space may be a typing slip, or part of the id."""
     if len(spellings := end_users.spellings(job.user_id)) < 2:
         return
-    user_id = next((form for form in spellings if erasures.is_known(job.project, form)), spellings[1])
+    user_id = next((form for form in spellings if erasures.has_or_had_data(job.project, form)), spellings[1])
     job.user_id, job.user_digest = user_id, digester(job.project_id)(user_id)
     job.still_listed = erasures.whitelists_with(job.project, user_id)
     job.save(update_fields=["user_id", "user_digest", "still_listed"])

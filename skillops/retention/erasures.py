@@ -65,7 +65,7 @@ def _validate(project: Project, user_id: str, reference: str) -> None:
     is_text = bool(user_id) and not re.search("[\0\ud800-\udfff]", user_id)
     # OTLP and cases take longer ids than events do.
     fits = len(ids.trimmed(user_id)) <= ids.MAX_LENGTH
-    if not (is_text and (fits or any(is_known(project, spelling) for spelling in spellings))):
+    if not (is_text and (fits or any(has_or_had_data(project, spelling) for spelling in spellings))):
         raise InvalidRequest(_("A user id is 1 to %d characters of text.") % ids.MAX_LENGTH, field="user_id")
     if len(reference) > MAX_REFERENCE_LENGTH or not reference.replace("\u3000", " ").isprintable():
         message = _("A reference is at most %d printable characters.") % MAX_REFERENCE_LENGTH
@@ -76,7 +76,7 @@ def _validate(project: Project, user_id: str, reference: str) -> None:
         raise InvalidRequest(message, field="reference")
 
 
-def is_known(project: Project, user_id: str) -> bool:
+def has_or_had_data(project: Project, user_id: str) -> bool:
     """Whether exactly this id has data, or had some that was erased."""
     if any(job.found for job in _with_digest(project, user_id)):
         return True

@@ -12,8 +12,8 @@ from skillops.core.errors import InvalidRequest
 from skillops.definitions import names
 from skillops.masking import masks, policies
 
-ANSWER = ("expected_skill", "expected_params", "negative_for")
-FIELDS = ("request", *ANSWER, "history", "candidates", "note", "trace_id", "user_id")
+ANSWER_FIELDS = ("expected_skill", "expected_params", "negative_for")
+FIELDS = ("request", *ANSWER_FIELDS, "history", "candidates", "note", "trace_id", "user_id")
 ROLES = ("user", "assistant")
 # Each field fits a spreadsheet's cell of 32,767 UTF-16 units, even when it is all emoji.
 MAX_CHARACTERS = 16_000
@@ -54,7 +54,7 @@ def digest(fields: Mapping[str, Any]) -> str:
     return hashlib.sha256(msgspec.json.encode(question)).hexdigest()
 
 
-def one_line(value: Any) -> str:
+def json_line(value: Any) -> str:
     return msgspec.json.format(msgspec.json.encode(value).decode(), indent=0)
 
 
@@ -95,7 +95,7 @@ def _clean_history(turns: Any) -> list[dict[str, str]]:
         text = _('history must be a list of turns, each with a "role" of user or assistant and a "content".')
         raise InvalidRequest(text, field="history")
     cleaned = [{"role": turn["role"], "content": _clean_text(turn["content"], "history")} for turn in turns]
-    _clean_text(one_line(cleaned), "history")  # refuses a list that is too long as a whole
+    _clean_text(json_line(cleaned), "history")  # refuses a list that is too long as a whole
     return cleaned
 
 
@@ -103,7 +103,7 @@ def _clean_candidates(skills: Any) -> list[str]:
     if not isinstance(skills, list | tuple) or not all(isinstance(skill, str) for skill in skills):
         raise InvalidRequest(_("candidates must be a list of skill names."), field="candidates")
     cleaned = list(dict.fromkeys(names.validate(skill, "candidates") for skill in skills))
-    _clean_text(one_line(cleaned), "candidates")
+    _clean_text(json_line(cleaned), "candidates")
     return cleaned
 
 
@@ -117,11 +117,11 @@ def from_choice(choice: Mapping[str, Any], expected_skill: str) -> dict[str, Any
         {"role": turn["role"], "content": cut(turn["content"], MAX_CHARACTERS // 8)}
         for turn in choice["history"]
     ]
-    while len(one_line(history)) > MAX_CHARACTERS:
+    while len(json_line(history)) > MAX_CHARACTERS:
         del history[0]
     candidates = [name for name in choice["candidates"] if names.is_valid(name)]
     # If the right skill was not on offer, the router under test gets the whole catalogue.
-    if (expected_skill and expected_skill not in candidates) or len(one_line(candidates)) > MAX_CHARACTERS:
+    if (expected_skill and expected_skill not in candidates) or len(json_line(candidates)) > MAX_CHARACTERS:
         candidates = []
     texts = {name: cut(choice[name]) for name in ("request", "trace_id", "user_id")}
     return {**texts, "history": history, "candidates": candidates, "expected_skill": expected_skill}
@@ -152,7 +152,7 @@ class CaseMasker:
             masked["request"] = keys.text(case["request"])
             masked["history"] = [turn | {"content": keys.text(turn["content"])} for turn in case["history"]]
             masked["expected_params"] = keys.json(case["expected_params"])
-        question = one_line([masked.get(name, case[name]) for name in ("request", "history")])
+        question = json_line([masked.get(name, case[name]) for name in ("request", "history")])
         masked["expected_params"] = self._match_request(masked["expected_params"], question)
         return {name: masked.get(name, value) for name, value in given.items()}
 

@@ -15,7 +15,7 @@ from skillops.api import parsing
 from skillops.core import tables
 from skillops.core.errors import InvalidRequest, TooLarge
 from skillops.core.tables import MAX_HEADER_ROW
-from skillops.quality.evals.case_fields import FIELDS, one_line
+from skillops.quality.evals.case_fields import FIELDS, json_line
 from skillops.quality.evals.case_import import Row, at_line, revision
 from skillops.quality.evals.cases import MAX_CASES
 from skillops.quality.evals.models import Case
@@ -86,7 +86,7 @@ def read(file: IO[bytes], notes: list[str]) -> Iterator[Row]:
 
 def _format_cell(name: str, value: str | list[Any]) -> object:
     if isinstance(value, list):
-        return one_line(value) if value else ""
+        return json_line(value) if value else ""
     return f"'{value}" if name in _SKILL_FIELDS and value.lower() in _NO_SKILL else tables.escape_cell(value)
 
 

@@ -25,7 +25,7 @@ from skillops.quality.evals import case_fields, cases, contributions
 from skillops.quality.evals.case_fields import CaseMasker
 from skillops.quality.evals.models import Case, Contribution, EvalAudit
 
-REVISION_FIELDS = (*case_fields.ANSWER, "note", "trace_id", "user_id")
+REVISION_FIELDS = (*case_fields.ANSWER_FIELDS, "note", "trace_id", "user_id")
 
 
 def revision(case: Case) -> str:
@@ -49,7 +49,9 @@ def _edits_since_export(case: Case, revision: str, given: Mapping[str, Any]) -> 
                 "Case %(case)d was changed after this file was exported, and now has %(value)s. "
                 "Export it again, or empty the row's revision to overwrite that."
             )
-            raise Conflict(text % {"case": case.pk, "value": case_fields.one_line(current)[:200]}, field=name)
+            raise Conflict(
+                text % {"case": case.pk, "value": case_fields.json_line(current)[:200]}, field=name
+            )
     return edits
 
 
@@ -145,7 +147,7 @@ def _record_contributions(actor: Actor, by_digest: dict[str, Case], by_question:
         for _row, fields in duplicates:
             by_source.setdefault((fields["trace_id"], fields["user_id"]), fields)
         for index, fields in enumerate(by_source.values()):
-            origin = contributions.origin(case, fields, fields)
+            origin = contributions.new_origin(case, fields, fields)
             if contribution := contributions.for_duplicate(origin, earlier) if earlier or index else origin:
                 new.append(contribution)
     Contribution.objects.bulk_create(new, batch_size=500)
@@ -161,7 +163,7 @@ def _group_by_question(rows: Iterable[Row], masker: CaseMasker) -> RowsByDigest:
             fields = case_fields.validate(masker.fields(row.given))
             (duplicates := groups[case_fields.digest(fields)]).append((row, fields))
             first, earlier = duplicates[0]
-            for name in case_fields.ANSWER:
+            for name in case_fields.ANSWER_FIELDS:
                 if earlier[name] != fields[name]:
                     message = _("Line %d has the same request with another answer.")
                     raise InvalidRequest(message % first.line, field=name)

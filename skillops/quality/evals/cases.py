@@ -20,7 +20,7 @@ from skillops.core import times
 from skillops.core.errors import Conflict, InvalidRequest, NotFound, TooLarge
 from skillops.masking.models import Remasking
 from skillops.quality.evals import case_fields, contributions
-from skillops.quality.evals.case_fields import ANSWER, FIELDS, CaseMasker
+from skillops.quality.evals.case_fields import ANSWER_FIELDS, FIELDS, CaseMasker
 from skillops.quality.evals.models import Case, Contribution, EvalAudit
 from skillops.quality.suspects.models import Suspect
 from skillops.telemetry.queries import metrics
@@ -53,13 +53,13 @@ def add(*, actor: Actor, batch: str = "", **given: Any) -> Case:
     lock_for_edit(actor)
     fields = case_fields.validate(CaseMasker(actor.project.id).fields(given))
     if known := _with_same_question(actor.project, fields):
-        if any(getattr(known, name) != fields[name] for name in ANSWER):
+        if any(getattr(known, name) != fields[name] for name in ANSWER_FIELDS):
             raise _duplicate_error(known)
-        _add_contribution(known, contributions.origin(known, fields, given, batch))
+        _add_contribution(known, contributions.new_origin(known, fields, given, batch))
         return known
     require_capacity(actor.project, 1)
     case = actor.project.cases.create(**fields, digest=case_fields.digest(fields), created_by=actor.user)
-    contributions.origin(case, fields, given, batch).save()
+    contributions.new_origin(case, fields, given, batch).save()
     _audit(actor, case, EvalAudit.CASE_ADDED, audit.snapshot(case, AUDITED_FIELDS))
     return case
 
@@ -100,7 +100,7 @@ def _as_read(case: Case, base: Mapping[str, Any]) -> dict[str, Any]:
 def _refuse_if_changed(case: Case, fields: Collection[str]) -> None:
     if not (changed := [name for name in FIELDS if name in fields]):
         return
-    values = "; ".join(f"{name}: {case_fields.one_line(getattr(case, name))[:200]}" for name in changed)
+    values = "; ".join(f"{name}: {case_fields.json_line(getattr(case, name))[:200]}" for name in changed)
     message = _(
         "Someone changed this case after you opened it, so nothing was saved. It now has %s. "
         "Copy what you typed, and open the case again."
@@ -123,8 +123,8 @@ def add_or_correct(actor: Actor, given: Mapping[str, Any], *, batch: str, verdic
     fields = case_fields.validate(given)
     if not (known := _with_same_question(actor.project, fields)):
         return add(actor=actor, batch=batch, **given)
-    new = contributions.origin(known, fields, given, batch)
-    cleared = {} if known.expected_skill == given["expected_skill"] else dict.fromkeys(ANSWER, "")
+    new = contributions.new_origin(known, fields, given, batch)
+    cleared = {} if known.expected_skill == given["expected_skill"] else dict.fromkeys(ANSWER_FIELDS, "")
     revise(actor, known, cleared | new.answer, verdict=verdict_id)
     _add_contribution(known, new)
     return known
@@ -133,7 +133,7 @@ def add_or_correct(actor: Actor, given: Mapping[str, Any], *, batch: str, verdic
 def correct(actor: Actor, case: Case, answer: Mapping[str, Any], batch: str) -> None:
     """Change the case's answer until the verdict `batch` is undone."""
     if revise(actor, case, answer):
-        case.contributions.create(batch=batch, answer=audit.snapshot(case, ANSWER))
+        case.contributions.create(batch=batch, answer=audit.snapshot(case, ANSWER_FIELDS))
 
 
 def undo_verdict(actor: Actor, batch: str) -> None:

@@ -35,7 +35,7 @@ def snapshot(project: Project, tools: Tools) -> Snapshot:
 
 
 @dataclass
-class LiveSetup:
+class CurrentEvalInputs:
     """The catalogue, router and cases that an eval would use now. Each is read when it is first needed."""
 
     project: Project

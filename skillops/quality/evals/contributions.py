@@ -13,16 +13,18 @@ from skillops.accounts import audit
 from skillops.core import ids
 from skillops.core.errors import InvalidRequest
 from skillops.quality.evals import case_fields
-from skillops.quality.evals.case_fields import ANSWER, FIELDS
+from skillops.quality.evals.case_fields import ANSWER_FIELDS, FIELDS
 from skillops.quality.evals.models import Case, Contribution
 
 
-def origin(case: Case, fields: Mapping[str, Any], given: Mapping[str, Any], batch: str = "") -> Contribution:
+def new_origin(
+    case: Case, fields: Mapping[str, Any], given: Mapping[str, Any], batch: str = ""
+) -> Contribution:
     """An unsaved origin of the case. `fields` is `given` after `case_fields.validate`.
 
     The ids come from `given`, since validation trims them, and `u1 ` is a different user from `u1`.
     """
-    answer = {name: fields[name] for name in ANSWER if fields[name] or name == "expected_skill"}
+    answer = {name: fields[name] for name in ANSWER_FIELDS if fields[name] or name == "expected_skill"}
     return Contribution(
         case=case,
         is_origin=True,
@@ -56,7 +58,7 @@ def record_edit(case: Case, changed: Sequence[str]) -> None:
         if "note" in changed:
             earlier.note = ""
         earlier.save()
-    answer = audit.snapshot(case, ANSWER) if set(changed) & set(ANSWER) else {}
+    answer = audit.snapshot(case, ANSWER_FIELDS) if set(changed) & set(ANSWER_FIELDS) else {}
     case.contributions.create(answer=answer, note=case.note if "note" in changed else "")
 
 
@@ -95,7 +97,7 @@ def rebuild_fields(case: Case, remaining: Sequence[Contribution]) -> dict[str, A
     answer: dict[str, str] = {}
     for part in active:
         if part.answer and part.answer["expected_skill"] != answer.get("expected_skill"):
-            answer = dict.fromkeys(ANSWER, "")
+            answer = dict.fromkeys(ANSWER_FIELDS, "")
         answer |= part.answer
     with suppress(InvalidRequest):  # the candidates may have been edited, and no longer allow that skill
         return case_fields.validate(fields | answer)

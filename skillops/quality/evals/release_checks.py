@@ -12,7 +12,7 @@ from skillops.accounts.models import User
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import Conflict, Forbidden, InvalidRequest
 from skillops.quality.evals import runs
-from skillops.quality.evals.catalogues import LiveSetup
+from skillops.quality.evals.catalogues import CurrentEvalInputs
 from skillops.quality.evals.models import EvalAudit, Outcome, Override, Run
 from skillops.registry import exposure, skills
 from skillops.registry.models import Skill, Version
@@ -45,8 +45,8 @@ class _EvalNeeded(Conflict):
         self.version = version
 
 
-def status(version: Version, live: LiveSetup | None = None) -> EvalStatus:
-    live, name = live or LiveSetup(version.skill.project), version.skill.name
+def status(version: Version, live: CurrentEvalInputs | None = None) -> EvalStatus:
+    live, name = live or CurrentEvalInputs(version.skill.project), version.skill.name
     if not live.has_cases:
         return EvalStatus(version)
     if not live.alters(name, version.behaviour):

@@ -13,7 +13,7 @@ from skillops.accounts.models import Project
 from skillops.accounts.roles import Actor, Right
 from skillops.core.errors import InvalidRequest
 from skillops.quality.evals import offline_router, remote_router, runs, worker
-from skillops.quality.evals.catalogues import LiveSetup
+from skillops.quality.evals.catalogues import CurrentEvalInputs
 from skillops.quality.evals.models import Case, EvalAudit, Router, Run
 from skillops.quality.evals.scoring import Reply
 
@@ -24,7 +24,7 @@ _EXAMPLE_TOOLS = {"get_time": {"description": "Tells the time.", "parameters": N
 
 
 def current(project: Project) -> Router:
-    return LiveSetup(project).router
+    return CurrentEvalInputs(project).router
 
 
 @transaction.atomic
@@ -54,7 +54,7 @@ def change(*, actor: Actor, **fields: Any) -> tuple[Router, Run | None]:
 def try_out(*, actor: Actor, request: str = "", **fields: Any) -> tuple[str, Reply]:
     """Route one request with these settings, saving nothing. The default request is the first case's."""
     actor.require(Right.ADMINISTER)
-    live = LiveSetup(actor.project)
+    live = CurrentEvalInputs(actor.project)
     router, tools = _with_settings(live.router, fields), live.tools or _EXAMPLE_TOOLS
     first = actor.project.cases.first()
     case = Case(request=request or (first.request if first else "What time is it?"))

@@ -17,7 +17,7 @@ from skillops.definitions.manifest import Behaviour
 from skillops.definitions.problems import ProblemLog
 from skillops.definitions.source_files import SourceFile
 from skillops.quality.evals import catalogues, quotes
-from skillops.quality.evals.catalogues import LiveSetup, Tools
+from skillops.quality.evals.catalogues import CurrentEvalInputs, Tools
 from skillops.quality.evals.models import Answer, Case, Router, Run
 from skillops.registry import skills
 from skillops.registry.models import ADOPTED, Version
@@ -53,7 +53,7 @@ def for_version(version: Version) -> Run | None:
 def request(*, project: Project, changed: Mapping[str, Behaviour], by: User | None, cause: str) -> Run:
     """Evaluate these changes to the live catalogue. A run of the same change is reused unless it is stale."""
     projects.lock(project)
-    live = LiveSetup(project)
+    live = CurrentEvalInputs(project)
     return _reuse_or_create(live, live.with_changes(changed), by, cause)
 
 
@@ -69,7 +69,7 @@ def request_version(version: Version, *, by: User | None) -> Run:
 def request_live(project: Project, *, by: User | None) -> Run:
     """Evaluate the live catalogue against what was live at the last such check."""
     projects.lock(project)
-    live, checks = LiveSetup(project), for_project(project).filter(cause="live")
+    live, checks = CurrentEvalInputs(project), for_project(project).filter(cause="live")
     if (latest := checks.first()) and latest.result not in INCONCLUSIVE and not stale_inputs(latest, live):
         return latest
     last = checks.exclude(result__in=(*INCONCLUSIVE, Result.RUNNING)).first()
@@ -83,7 +83,7 @@ def repeat(run: Run, *, by: User | None, fresh: bool = False) -> Run:
     projects.lock(project)
     if fresh:
         Answer.objects.filter(project=project).delete()
-    live, tools = LiveSetup(project), run.new.tools
+    live, tools = CurrentEvalInputs(project), run.new.tools
     if run.looks_back:
         return _create(live, run.old.tools, live.tools, by, run.cause, looks_back=True)
     new = live.tools | {name: tools[name] for name in run.changed}
@@ -94,7 +94,7 @@ def repeat(run: Run, *, by: User | None, fresh: bool = False) -> Run:
 
 def after_registering(project: Project, versions: Sequence[Version], *, by: User) -> None:
     """Queue evals of newly registered versions. The caller holds the project's lock."""
-    live = LiveSetup(project)
+    live = CurrentEvalInputs(project)
     if not live.has_cases:
         return
     authored = [version for version in versions if version.source != ADOPTED]
@@ -106,13 +106,13 @@ def after_registering(project: Project, versions: Sequence[Version], *, by: User
 
 
 def after_router_change(old: Router, *, by: User) -> Run | None:
-    live = LiveSetup(old.project)
+    live = CurrentEvalInputs(old.project)
     if not live.has_cases:
         return None
     return _create(live, live.tools, live.tools, by, "router", old_router=old, looks_back=True)
 
 
-def current_run(live: LiveSetup, new: Tools) -> Run | None:
+def current_run(live: CurrentEvalInputs, new: Tools) -> Run | None:
     """The latest run from the live catalogue to `new` that is not stale."""
     same = for_project(live.project).filter(
         old__digest=live.digest, new__digest=catalogues.digest(new), looks_back=False
@@ -121,7 +121,7 @@ def current_run(live: LiveSetup, new: Tools) -> Run | None:
     return next((run for run in same if run.router.identity == live.router.identity), None)
 
 
-def stale_inputs(run: Run, live: LiveSetup) -> list[str]:
+def stale_inputs(run: Run, live: CurrentEvalInputs) -> list[str]:
     """Which of `cases`, `router` and `catalogue` have changed since the run, apart from its own change."""
     differs = {
         "cases": run.is_finished and run.cases_digest != live.cases_digest,
@@ -136,7 +136,7 @@ def failing_cases(project: Project) -> list[tuple[Case, str]]:
 
     They come from the latest run of the live catalogue, or else from the latest run of any.
     """
-    live = LiveSetup(project)
+    live = CurrentEvalInputs(project)
     done = for_project(project).exclude(after=None)
     run = done.filter(Q(old__digest=live.digest) | Q(new__digest=live.digest)).first() or done.first()
     if run is None:
@@ -151,12 +151,16 @@ def failing_cases(project: Project) -> list[tuple[Case, str]]:
     ]
 
 
-def _reuse_or_create(live: LiveSetup, new: Tools, by: User | None, cause: str, fresh: bool = False) -> Run:
+def _reuse_or_create(
+    live: CurrentEvalInputs, new: Tools, by: User | None, cause: str, fresh: bool = False
+) -> Run:
     known = None if fresh else current_run(live, new)
     return known if known and known.result not in INCONCLUSIVE else _create(live, live.tools, new, by, cause)
 
 
-def _create(live: LiveSetup, old: Tools, new: Tools, by: User | None, cause: str, **fields: object) -> Run:
+def _create(
+    live: CurrentEvalInputs, old: Tools, new: Tools, by: User | None, cause: str, **fields: object
+) -> Run:
     if live.router.pk is None:
         live.router.save()
     if not (live.has_cases and (old or new)):

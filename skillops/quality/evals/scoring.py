@@ -31,7 +31,7 @@ def grade(case: Case, reply: Reply) -> Literal["wrong_skill", "wrong_params", "r
     return "right"
 
 
-def mark(case: Case, reply: Reply) -> dict[str, str]:
+def graded_reply(case: Case, reply: Reply) -> dict[str, str]:
     """The reply with its grade, as an `Outcome` stores it."""
     return {"grade": grade(case, reply), "skill": reply.skill, "params": reply.params, "error": reply.error}
 

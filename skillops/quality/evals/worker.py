@@ -109,7 +109,7 @@ def _finish(run: Run, cases: list[Case], before: list[Reply], after: list[Reply]
     for case, old, new in zip(cases, before, after, strict=True):
         if kind := scoring.outcome_kind(case, old, new, run.changed):
             expected = {"expected_skill": case.expected_skill, "expected_params": case.expected_params}
-            marks = {"before": scoring.mark(case, old), "after": scoring.mark(case, new)}
+            marks = {"before": scoring.graded_reply(case, old), "after": scoring.graded_reply(case, new)}
             outcomes.append(Outcome(run=run, case=case, kind=kind, **expected, **marks))
     outcomes.sort(key=lambda outcome: Kind.values.index(outcome.kind))
     counts = Counter(outcome.kind for outcome in outcomes)

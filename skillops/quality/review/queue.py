@@ -66,7 +66,7 @@ class ReviewQueue:
             return found
         raise NotFound(_("This week's queue has no such item."))
 
-    def judged_in(self, batch: str) -> str:
+    def item_key_for_batch(self, batch: str) -> str:
         """The key of the item that has this verdict, if any."""
         return next((item.key for item in self.items for given in item.judged if given.batch == batch), "")
 

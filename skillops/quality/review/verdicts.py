@@ -253,7 +253,7 @@ def _to_case(actor: Actor, verdict: Verdict) -> Case:
     return cases.add_or_correct(actor, given, batch=verdict.batch, verdict_id=verdict.pk)
 
 
-def latest_by(actor: Actor, week: Week, within: timedelta) -> VerdictBatch | None:
+def latest_batch_of(actor: Actor, week: Week, within: timedelta) -> VerdictBatch | None:
     """The actor's last batch, if it is recent."""
     own = (
         found.filter(by=actor.user, at__gt=clock.now() - within).order_by("at", "id").last()

@@ -16,7 +16,7 @@ from skillops.core.times import DAY, to_us
 from skillops.quality.suspects import choices, feedback, queries
 from skillops.quality.suspects.models import CallId, Scan, Suspect, sample_key
 from skillops.quality.suspects.scoring import ScoredChoice, Scorer
-from skillops.quality.suspects.training_data import MAX_EXAMPLES, Label, Traffic, TrainingData
+from skillops.quality.suspects.training_data import MAX_EXAMPLES, Traffic, TrainingData, VerdictExample
 from skillops.quality.text import follow_ups, tfidf
 
 MAX_SUSPECTS = 2000
@@ -59,7 +59,10 @@ class Shortlist:
 def run(scan: Scan, previous: Scan | None) -> None:
     """Do the scan. `previous` is the last finished scan of the same period."""
     project = scan.project
-    verdicts = [Label(*row) for row in project.verdicts.filter(undone_at=None).values_list(*Label._fields)]
+    verdicts = [
+        VerdictExample(*row)
+        for row in project.verdicts.filter(undone_at=None).values_list(*VerdictExample._fields)
+    ]
     judged_ids = {(verdict.trace_id, verdict.span_id) for verdict in verdicts}
     kept_from_us = min(max(scan.start_us, projects.expired_before_us(project.id)), scan.end_us)
     # Not in the system's temporary folder, which may be kept in memory.

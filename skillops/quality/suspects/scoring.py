@@ -7,7 +7,7 @@ import numpy as np
 
 from skillops.quality.suspects.classifier import Classifier
 from skillops.quality.suspects.queries import RoutingChoice
-from skillops.quality.suspects.training_data import NO_SKILL, RoutingRecord, TrainingData, not_offered
+from skillops.quality.suspects.training_data import NO_SKILL, RoutingRecord, TrainingData, was_not_offered
 from skillops.quality.text import follow_ups
 
 Reason = dict[str, Any]
@@ -100,7 +100,7 @@ class Scorer:
         return ScoredChoice(*record, total, odds, suggested, [reason for _, reason in signals])
 
     def _signals(self, choice: RoutingChoice) -> Iterator[tuple[float, Reason]]:
-        if choice.candidates and not_offered(choice) and self.traffic.candidates_include_choice:
+        if choice.candidates and was_not_offered(choice) and self.traffic.candidates_include_choice:
             yield NOT_OFFERED_ODDS, {"code": "not_offered"}
         if choice.step == 1 and choice.trace_id in self.thumbs_down:
             comment = self.thumbs_down[choice.trace_id]

@@ -32,7 +32,7 @@ VERDICT_WEIGHT = 5  # a verdict counts as this many requests
 NO_SKILL = ""
 
 
-class Label(NamedTuple):
+class VerdictExample(NamedTuple):
     """The fields of a verdict that a scan learns from."""
 
     trace_id: str
@@ -63,7 +63,7 @@ def candidate_names(candidates: str) -> frozenset[str]:
     return frozenset(msgspec.json.decode(candidates or "[]"))
 
 
-def not_offered(choice: RoutingChoice) -> bool:
+def was_not_offered(choice: RoutingChoice) -> bool:
     return bool(offered := candidate_names(choice.candidates)) and choice.skill not in offered
 
 
@@ -88,7 +88,7 @@ class Traffic:
             if not choice.failed:
                 self.succeeded.add(choice.skill)
             if choice.candidates:
-                self.candidate_lists[not_offered(choice)] += 1
+                self.candidate_lists[was_not_offered(choice)] += 1
                 self.offered_skills |= candidate_names(choice.candidates)
             if choice.step > 1:
                 continue
@@ -150,7 +150,7 @@ def _follow_up_text(choice: RoutingChoice, history: list[dict[str, str]]) -> str
 class TrainingData:
     """The skills that a scan chooses among, and the examples on which it trains its classifier."""
 
-    def __init__(self, project: Project, traffic: Traffic, verdicts: Sequence[Label]) -> None:
+    def __init__(self, project: Project, traffic: Traffic, verdicts: Sequence[VerdictExample]) -> None:
         self.traffic = traffic
         registered = list(project.skills.all())
         # Each registered skill's description.
@@ -219,7 +219,7 @@ class TrainingData:
         first_seen = np.sort(np.unique(in_turn, return_index=True)[1])
         return set(self.hashes[in_turn[first_seen[:size]]].tolist())
 
-    def _build_examples(self, verdicts: Mapping[str, Label]) -> Examples:
+    def _build_examples(self, verdicts: Mapping[str, VerdictExample]) -> Examples:
         # By hash, each example's text, request and candidates. Those with a verdict come first.
         found = {text_hash(text): (text, verdict.request, "") for text, verdict in verdicts.items()}
         wanted = self._draw_hashes(MAX_EXAMPLES - len(found)) - set(found)

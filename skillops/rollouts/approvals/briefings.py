@@ -12,7 +12,7 @@ from skillops.alerts.models import Topic
 from skillops.definitions import diff, risk
 from skillops.definitions.diff import Diff
 from skillops.quality.evals import release_checks
-from skillops.quality.evals.catalogues import LiveSetup
+from skillops.quality.evals.catalogues import CurrentEvalInputs
 from skillops.quality.evals.release_checks import EvalStatus
 from skillops.registry import exposure, skills, transitions
 from skillops.registry.models import Skill, Version
@@ -121,7 +121,7 @@ def build(change: Change, actor: Actor) -> Briefing:
     )
 
 
-def eval_evidence(change: Change, setup: LiveSetup | None = None) -> EvalStatus | None:
+def eval_evidence(change: Change, setup: CurrentEvalInputs | None = None) -> EvalStatus | None:
     """The eval result of the version that the request would release, if it releases one."""
     if change.skill is None or change.action != Action.ROLL_OUT:
         return None
