@@ -5,7 +5,7 @@ from typing import Any
 
 from django.http import QueryDict
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema_field, extend_schema_serializer
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 from rest_framework.response import Response
@@ -141,7 +141,6 @@ class ReviewQuery(serializers.Serializer):
     )
 
 
-@extend_schema_serializer(component_name="Roster")
 class UserListSerializer(serializers.Serializer):
     kind = CharField(help_text="`internal`, `whitelist` or `group`.")
     group = NullIfEmptyField()
@@ -170,7 +169,6 @@ class JoinedRolloutSerializer(serializers.Serializer):
     when = CharField(help_text=WHEN_HELP)
 
 
-@extend_schema_serializer(component_name="Lowering")
 class RiskLoweringSerializer(serializers.Serializer):
     before = CharField()
     after = CharField()
@@ -222,7 +220,6 @@ class RecentHealthSerializer(serializers.Serializer):
     p95_ms = FloatField(allow_null=True)
 
 
-@extend_schema_serializer(component_name="Standing")
 class SkillHealthSerializer(serializers.Serializer):
     skill = CharField()
     health = RecentHealthSerializer(
@@ -265,7 +262,6 @@ class Review(FeatureView):
         return Response(ReviewSerializer(fields, context={"max_ids": max_ids}).data)
 
 
-@extend_schema_serializer(component_name="SeenRating")
 class ConfirmedRatingSerializer(serializers.Serializer):
     name = CharField()
     risk = serializers.ChoiceField([level.value for level in RATINGS], help_text="The level that you saw.")

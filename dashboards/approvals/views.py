@@ -47,7 +47,7 @@ def inbox(ctx: PageContext) -> HttpResponse:
     closed = change_requests.in_project(ctx.project).exclude(state=Change.State.PENDING)
     if ctx.query(ApprovalsPageQuery)["mine"]:
         closed = closed.filter(requested_by=ctx.actor.user)
-    shown, next_cursor = ctx.paged(closed.order_by("-closed_at", "-id"), PAGE_SIZE)
+    closed_page, next_cursor = ctx.paged(closed.order_by("-closed_at", "-id"), PAGE_SIZE)
     live_setup = CurrentEvalInputs(ctx.project)
     evidence = {
         change: {"evidence": briefings.eval_evidence(change, live_setup)} for change in (*for_me, *for_others)
@@ -61,7 +61,7 @@ def inbox(ctx: PageContext) -> HttpResponse:
             _row(change) | evidence[change] | {"approvers": briefings.eligible_approvers(change, ctx.actor)}
             for change in for_others
         ],
-        closed=[_row(change) for change in shown],
+        closed=[_row(change) for change in closed_page],
         next_cursor=next_cursor,
         has_destination=briefings.are_announced(ctx.project),
     )

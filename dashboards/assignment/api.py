@@ -1,9 +1,12 @@
-"""The API for version assignment: the rule set that runtimes poll, and one end user's version."""
+"""The API for version assignment: the rule set that runtimes poll, and one end user's version.
+
+An end user's bucket is a number from 0 to 9,999 hashed from the skill and user id.
+"""
 
 from dataclasses import asdict
 
 from django.http import HttpResponse
-from drf_spectacular.utils import extend_schema, extend_schema_serializer
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, IntegerField
 from rest_framework.request import Request
@@ -19,31 +22,33 @@ OPENAPI_TAG = "rollouts"
 
 
 class RolloutRuleSerializer(serializers.Serializer):
-    state = CharField(help_text="`online`, `grey` or `offline`.")
+    state = CharField(help_text="`online`, `grey` (a rollout is in progress) or `offline`.")
     risk = CharField()
     stable_version = NullIfEmptyField()
     candidate_version = NullIfEmptyField()
     uses_default = BooleanField(help_text="Whether users outside the rollout keep the agent's default.")
     stage = NullIfEmptyField()
-    switched_off = BooleanField()
-    paused = BooleanField()
-    whitelist_off = BooleanField()
-    internal_group = NullIfEmptyField(help_text="Its members get the candidate.")
+    switched_off = BooleanField(help_text="Whether every version is withheld from everyone.")
+    paused = BooleanField(help_text="Whether the candidate is withheld from everyone.")
+    whitelist_off = BooleanField(help_text="Whether the whitelist is ignored.")
+    internal_group = NullIfEmptyField(help_text="The members of this group get the candidate.")
     whitelist = StringListField(help_text="These users get the candidate.")
     groups = StringListField(help_text="The members of these groups get the candidate.")
     threshold = IntegerField(help_text="Users whose bucket (0 to 9,999) is below this get the candidate.")
 
 
 class RuleSetSerializer(serializers.Serializer):
-    format = IntegerField(help_text="1. It rises only if a field changes its meaning.")
+    format = IntegerField(help_text="The format's version, now 1. It rises only if a field changes meaning.")
     skills = serializers.DictField(child=RolloutRuleSerializer())
-    groups = serializers.DictField(child=StringListField())
+    groups = serializers.DictField(child=StringListField(), help_text="Each group's user ids, by its name.")
 
 
 class EnforcementSerializer(serializers.Serializer):
     """Whether some runtime has fetched the skill's current rules."""
 
-    status = CharField(help_text="`enforced`, `behind` or `not_enforced`.")
+    status = CharField(
+        help_text="`enforced`, `behind` (the last change is not fetched yet) or `not_enforced`."
+    )
     changed_at = DateTimeField(help_text="The last change to the skill's rules or their groups.")
     fetched_at = DateTimeField(source="fetch.at", allow_null=True)
     fetched_by = CharField(source="fetch.by", allow_null=True)
@@ -59,18 +64,17 @@ class AssignmentQuery(serializers.Serializer):
     )
 
 
-@extend_schema_serializer(component_name="VersionDecision")
 class AssignmentSerializer(serializers.Serializer):
     user_id = NullIfEmptyField()
-    version = NullIfEmptyField(help_text="Null when none is released to the user.")
+    version = NullIfEmptyField(help_text="Null when no version is released to the user.")
     uses_default = BooleanField(
         help_text="With no version: whether the agent keeps its own default, or must run nothing."
     )
-    why = CharField(help_text="The same code as in OFREP's `metadata`.")
-    group = NullIfEmptyField(help_text="The group that gave them the candidate.")
-    bucket = IntegerField(allow_null=True, help_text="0 to 9,999.")
+    why = CharField(help_text="A code for the reason, the same as in OFREP's `metadata`.")
+    group = NullIfEmptyField(help_text="The group through which the user got the candidate.")
+    bucket = IntegerField(allow_null=True, help_text="0 to 9,999, hashed from the skill and user id.")
     threshold = IntegerField(help_text="The rollout's percentage times 100. Lower buckets get the candidate.")
-    sentence = CharField()
+    sentence = CharField(help_text="The reason, in words.")
     enforcement = EnforcementSerializer()
 
 
@@ -90,5 +94,5 @@ class Assignment(FeatureView):
     def get(self, name: str) -> object:
         """Which version an end user gets, and why. This does not count as a runtime fetching the rules."""
         skill = skills.named(self.project, name)
-        explained = explanations.explain(skill, **self.query)
-        return {**asdict(explained), "enforcement": enforcement.for_skill(skill)}
+        assignment = explanations.explain(skill, **self.query)
+        return {**asdict(assignment), "enforcement": enforcement.for_skill(skill)}

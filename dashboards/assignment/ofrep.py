@@ -22,9 +22,9 @@ from skillops.rollouts.models import Fetch
 
 log = logging.getLogger(__name__)
 
-TAGS = ["runtimes"]
-# Never DISABLED: on that reason Go's provider ignores the value, and returns the caller's default.
-REASONS = {
+OPENAPI_TAGS = ["runtimes"]
+# By an assignment's `why`. Never use DISABLED: Go's OFREP client would then return the caller's default.
+OFREP_REASONS = {
     "internal": "TARGETING_MATCH",
     "whitelist": "TARGETING_MATCH",
     "group": "TARGETING_MATCH",
@@ -49,7 +49,7 @@ ERROR_CODES = {
 
 class FlagContextSerializer(serializers.Serializer):
     targetingKey = CharField(
-        required=False, help_text="The user id. Without one, the answer is never the candidate."
+        required=False, help_text="The user id. Without it, the answer is never the candidate."
     )
 
 
@@ -84,7 +84,7 @@ class AlwaysJSONParser(JSONParser):
 def _user_id(body: Any) -> str:
     """The body's `targetingKey`, read by hand because OFREP has its own error codes.
 
-    A missing key is not an error: on an error the provider uses its default, and so ignores the off switch.
+    A missing key is allowed, because on an error the client uses its default and so ignores the off switch.
     """
     if not isinstance(body, dict) or not isinstance(context := body.get("context", {}), dict):
         raise InvalidContext(_("The body must be an object whose `context` is an object."))
@@ -99,12 +99,12 @@ def _flag(rule_set: rule_sets.RuleSet, skill: str, user_id: str) -> dict[str, An
     release, assignment = rule_set.releases[skill], rule_set.assign(skill, user_id)
     if assignment.uses_default:
         return None
-    split = assignment.why == "outside" and release.stage == Stage.PERCENT
+    missed_percentage = assignment.why == "outside" and release.stage == Stage.PERCENT
     variants = {release.stable: "stable", release.candidate: "candidate", "": "none"}
     return {
         "key": skill,
         "value": assignment.version,
-        "reason": REASONS.get(assignment.why, "SPLIT" if split else "STATIC"),
+        "reason": OFREP_REASONS.get(assignment.why, "SPLIT" if missed_percentage else "STATIC"),
         "variant": variants[assignment.version],
         "metadata": {"why": assignment.why, "state": release.state.value, "risk": release.risk},
     }
@@ -120,15 +120,15 @@ class EvaluationView(PolledView):
         except Exception:
             log.exception("A flag could not be evaluated")
             response = Response({"detail": _("The server failed. Its log says why.")}, 500)
-        key = {"key": self.kwargs["key"]} if "key" in self.kwargs else {}
+        key_field = {"key": self.kwargs["key"]} if "key" in self.kwargs else {}
         code = ERROR_CODES.get(type(exc), "GENERAL")
-        response.data = {**key, "errorCode": code, "errorDetails": response.data["detail"]}
+        response.data = {**key_field, "errorCode": code, "errorDetails": response.data["detail"]}
         return response
 
 
 class Flags(EvaluationView):
     @extend_schema(
-        tags=TAGS,
+        tags=OPENAPI_TAGS,
         operation_id="ofrep_evaluate_flags",
         parameters=[IF_NONE_MATCH],
         request={"application/json": FlagQuerySerializer},
@@ -145,7 +145,7 @@ class Flags(EvaluationView):
 
 class Flag(EvaluationView):
     @extend_schema(
-        tags=TAGS,
+        tags=OPENAPI_TAGS,
         operation_id="ofrep_evaluate_flag",
         request={"application/json": FlagQuerySerializer},
         responses={200: FlagSerializer, 400: FlagFailureSerializer, 404: FlagFailureSerializer},
@@ -153,7 +153,7 @@ class Flag(EvaluationView):
     def post(self, request: Request, key: str) -> Response:
         """The version of one skill that one user should run."""
         user_id, rule_set = _user_id(request.data), rule_sets.current(self.project)
-        # Both messages must name SkillOps: the client code in the docs uses that to rule out a proxy's 404.
+        # Both messages must name SkillOps: the docs' client code tells this 404 from a proxy's by that word.
         if key not in rule_set.releases:
             raise UnknownFlag(_("SkillOps has no skill named %s.") % key[:200])
         self.record_fetch(rule_set, Fetch.How.OFREP_FLAG, key)

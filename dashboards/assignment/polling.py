@@ -24,7 +24,7 @@ IF_NONE_MATCH = OpenApiParameter(
 )
 
 
-class KeyAuthentication(authentication.BaseAuthentication):
+class APIKeyAuthentication(authentication.BaseAuthentication):
     """A token in the header `X-API-Key`, which is one of the two ways that OFREP allows."""
 
     def authenticate(self, request: Request) -> tuple[User, Actor] | None:
@@ -39,8 +39,8 @@ class KeyAuthentication(authentication.BaseAuthentication):
         return "Bearer"
 
 
-class KeyScheme(OpenApiAuthenticationExtension):
-    target_class = KeyAuthentication
+class APIKeyScheme(OpenApiAuthenticationExtension):
+    target_class = APIKeyAuthentication
     name = "apiKey"
 
     def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
@@ -48,7 +48,7 @@ class KeyScheme(OpenApiAuthenticationExtension):
 
 
 class PolledView(ProjectView):
-    authentication_classes = [KeyAuthentication, TokenAuthentication]  # type: ignore[list-item]
+    authentication_classes = [APIKeyAuthentication, TokenAuthentication]  # type: ignore[list-item]
     read_right = write_right = Right.POLL
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
@@ -61,15 +61,15 @@ class PolledView(ProjectView):
             enforcement.record_fetch(self.actor, rules, how, skill)
 
     def etag_response(self, body: bytes, digest: str) -> HttpResponse:
-        """The body, or 304 if the client has it. Django would answer a POST with 412; OFREP wants 304."""
-        tag = digest[:32]
-        sent = self.request.headers.get("If-None-Match", "").split(",")
-        # Proxies that compress make a tag weak, and OFREP's own example has no quotes.
-        matches = {item.strip().removeprefix("W/").strip('"') for item in sent} & {tag, "*"}
+        """The body, or 304 if the client has it. Django's own ETag handling answers a POST with 412."""
+        etag = digest[:32]
+        client_etags = self.request.headers.get("If-None-Match", "").split(",")
+        # Ignore "W/" and quotes: compressing proxies add the prefix, and OFREP's example has no quotes.
+        matches = {item.strip().removeprefix("W/").strip('"') for item in client_etags} & {etag, "*"}
         response = (
             HttpResponseNotModified() if matches else HttpResponse(body, content_type="application/json")
         )
-        response["ETag"], response["Cache-Control"] = f'"{tag}"', "private, no-cache"
+        response["ETag"], response["Cache-Control"] = f'"{etag}"', "private, no-cache"
         return response
 
 
@@ -77,13 +77,13 @@ def _with_short_busy_timeout(execute: Callable[..., Any], sql: str, *rest: Any) 
     """Give up quickly on a locked SQLite database.
 
     These routes write only the times at which a token and the rules were last used. No runtime should
-    wait for that.
+    wait for those writes.
     """
     if connection.vendor != "sqlite" or sql.startswith("SELECT"):
         return execute(sql, *rest)
-    (usual_ms,) = connection.connection.execute("PRAGMA busy_timeout").fetchone()
+    (normal_timeout_ms,) = connection.connection.execute("PRAGMA busy_timeout").fetchone()
     connection.connection.execute(f"PRAGMA busy_timeout = {WRITE_TIMEOUT_MS}")
     try:
         return execute(sql, *rest)
     finally:
-        connection.connection.execute(f"PRAGMA busy_timeout = {usual_ms}")
+        connection.connection.execute(f"PRAGMA busy_timeout = {normal_timeout_ms}")

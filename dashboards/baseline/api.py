@@ -22,7 +22,7 @@ OPENAPI_TAG = "registry"
 class LiveSkillSerializer(serializers.Serializer):
     name = CharField()
     version = OptionalTextField(
-        help_text="A registered version, or one in the period's traffic. Default: the latest."
+        help_text="A registered version, or a version seen in the period's traffic. Default: the latest."
     )
     risk = serializers.ChoiceField(
         Risk.values, default="", allow_blank=True, help_text="Default: the skill's present risk level."
@@ -35,7 +35,7 @@ class BaselineSerializer(ReasonSerializer):
 
 class BaselineStateSerializer(serializers.Serializer):
     recorded_at = DateTimeField(allow_null=True)
-    eligible = StringListField(help_text="The skills that it can include. Empty once it is recorded.")
+    eligible = StringListField(help_text="The skills that the baseline can include. Empty once recorded.")
     approvers = IntegerField(help_text="How many members may approve. High-risk changes need two.")
     detail = CharField(required=False)
 
@@ -44,8 +44,8 @@ class Baseline(FeatureView):
     def state(self) -> dict[str, Any]:
         recorded_at = skills.catalogue(self.project).baseline_at
         eligible = [] if recorded_at else [skill.name for skill in baseline.eligible_skills(self.project)]
-        approvers = len(lookups.approvers(self.project))
-        return {"recorded_at": recorded_at, "eligible": eligible, "approvers": approvers}
+        approver_count = len(lookups.approvers(self.project))
+        return {"recorded_at": recorded_at, "eligible": eligible, "approvers": approver_count}
 
     @endpoint(BaselineStateSerializer)
     def get(self) -> object:
@@ -55,9 +55,9 @@ class Baseline(FeatureView):
     @endpoint(BaselineStateSerializer, query=ScopeQuery, body=BaselineSerializer)
     def post(self) -> object:
         """Record versions as stable and rate them, without approval. This works once for each project."""
-        live = [baseline.LiveVersion(**skill) for skill in self.body["skills"]]
-        versions = [(skill.name, skill.version) for skill in live]
-        adopted = adoption.manifests_to_adopt(self.project, self.scope, versions)
-        baseline.record(actor=self.actor, live=live, reason=self.body["reason"], adopted=adopted)
+        live_versions = [baseline.LiveVersion(**skill) for skill in self.body["skills"]]
+        versions = [(skill.name, skill.version) for skill in live_versions]
+        manifests = adoption.manifests_to_adopt(self.project, self.scope, versions)
+        baseline.record(actor=self.actor, live=live_versions, reason=self.body["reason"], adopted=manifests)
         detail = _("The baseline is recorded. From now on, high-risk changes need a second person.")
         return self.state() | {"detail": detail}

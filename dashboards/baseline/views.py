@@ -18,10 +18,10 @@ from skillops.telemetry.queries.metrics import Stats
 
 
 @dataclass
-class Row:
+class BaselineRow:
     """One skill in the table, with the traffic of its versions."""
 
-    entry: SkillEntry
+    registry_entry: SkillEntry
     traffic: dict[str, Stats]  # by version
 
     @property
@@ -29,24 +29,25 @@ class Row:
         return sum(stats.calls for stats in self.traffic.values())
 
     @property
-    def most_called(self) -> str:
+    def most_called_version(self) -> str:
         return drift.most_called(self.traffic) if self.traffic else ""
 
     @property
     def has_several_versions(self) -> bool:
-        return len(self.traffic.keys() - {""}) > 1
+        return len(self.traffic.keys() - {""}) > 1  # the key "" holds the calls that report no version
 
     @property
     def versions(self) -> list[str]:
-        """The registered versions, then those seen only in traffic, which recording would adopt."""
+        """The registered versions, then the versions seen only in traffic, which the baseline adopts."""
         unregistered = adoption.unregistered_versions(
-            self.entry.skill.name, self.traffic, set(self.entry.labels)
+            self.registry_entry.skill.name, self.traffic, set(self.registry_entry.labels)
         )
-        return [*self.entry.labels, *reversed(unregistered)]
+        return [*self.registry_entry.labels, *reversed(unregistered)]
 
     @property
     def default_version(self) -> str:
-        return self.most_called if self.most_called in self.versions else self.entry.labels[0]
+        version = self.most_called_version
+        return version if version in self.versions else self.registry_entry.labels[0]
 
 
 @page("registry")
@@ -58,7 +59,7 @@ def baseline_page(ctx: PageContext) -> HttpResponse:
             recorded_at=recorded_at,
             audit_entry=project.audit_entries.filter(action=RegistryAudit.REGISTRY_BASELINE).last(),
             approvers=lookups.approvers(project),
-            days=invitations.DEFAULT_DAYS,
+            invitation_days=invitations.DEFAULT_DAYS,
         )
     return ctx.render("baseline/form.html", **(_form_context(ctx) if ctx.may["administer"] else {}))
 
@@ -66,20 +67,20 @@ def baseline_page(ctx: PageContext) -> HttpResponse:
 def _form_context(ctx: PageContext) -> dict[str, Any]:
     project = ctx.project
     try:
-        seen, storage_down = drift.versions_seen(ctx.scope), False
+        traffic_by_skill, storage_down = drift.versions_seen(ctx.scope), False
     except Unavailable:
-        seen, storage_down = {}, True
-    registered = set(project.skills.values_list("name", flat=True))
+        traffic_by_skill, storage_down = {}, True
+    registered_names = set(project.skills.values_list("name", flat=True))
     entries = skill_list.entries(project, baseline.eligible_skills(project))
     return {
-        "rows": [Row(entry, seen.get(entry.skill.name, {})) for entry in entries],
-        "route": ctx.api("registry-baseline", **ctx.shared_parameters),
+        "rows": [BaselineRow(entry, traffic_by_skill.get(entry.skill.name, {})) for entry in entries],
+        "record_url": ctx.api("registry-baseline", **ctx.shared_parameters),
         "has_second_approver": lookups.has_second_approver(project, ctx.actor.user),
         "storage_down": storage_down,
         "start_us": ctx.scope.start_us,
-        "unregistered": len(seen.keys() - registered),
-        "already_released": len(registered) - len(entries),
-        "suggestions": any(entry.suggestion for entry in entries),
-        "levels": [(level, risk.MEANINGS[level]) for level in risk.RATINGS],
-        "server": addresses.base_url_for(ctx.request),
+        "unregistered_count": len(traffic_by_skill.keys() - registered_names),
+        "already_released_count": len(registered_names) - len(entries),
+        "has_suggestions": any(entry.suggestion for entry in entries),
+        "risk_levels": [(level, risk.MEANINGS[level]) for level in risk.RATINGS],
+        "server_url": addresses.base_url_for(ctx.request),
     }

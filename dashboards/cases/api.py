@@ -7,7 +7,7 @@ import msgspec
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema_field, extend_schema_serializer
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 
@@ -228,7 +228,6 @@ class CaseLabelSerializer(OfferedCallSerializer):
     )
 
 
-@extend_schema_serializer(component_name="OffersTaken")
 class SimilarCallsSerializer(serializers.Serializer):
     calls = serializers.ListField(child=OfferedCallSerializer(), max_length=case_suggestions.SAMPLE_SIZE)
 

@@ -8,7 +8,7 @@ from rest_framework.fields import CharField, FloatField
 
 from dashboards.common.api_views import EditorView, FeatureView, Rows, endpoint, list_endpoint
 from dashboards.evals.api import RunSerializer
-from dashboards.registry.serializers import PieceSerializer
+from dashboards.registry.serializers import DiffPieceSerializer
 from skillops.accounts.roles import Right
 from skillops.api.fields import NullIfEmptyField, OptionalTextField, StringListField
 from skillops.publishing import registration
@@ -54,7 +54,7 @@ class SubmittedDescriptionSerializer(NewDescriptionSerializer):
 
 
 class DescriptionPreviewSerializer(serializers.Serializer):
-    pieces = PieceSerializer(many=True)
+    pieces = DiffPieceSerializer(many=True)
     warnings = DescriptionWarningsSerializer()
     notes = serializers.SerializerMethodField(help_text="The warnings and other cautions, in words.")
     path = CharField()

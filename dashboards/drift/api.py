@@ -12,16 +12,16 @@ from skillops.publishing import adoption
 from skillops.registry import drift
 
 OPENAPI_TAG = "registry"
-MAX_SKILLS = 1000
+MAX_SKILLS = 1000  # in one request
 
 
 class DriftSerializer(serializers.Serializer):
     kind = CharField(help_text=", ".join(f"`{kind}`" for kind in drift.Kind.values))
     skill = CharField()
     version = NullIfEmptyField()
-    depends_on = NullIfEmptyField()
+    depends_on = NullIfEmptyField(help_text="For an undeclared dependency, the skill that was called.")
     calls = IntegerField()
-    succeeded = IntegerField()
+    succeeded = IntegerField(help_text="How many of the calls succeeded.")
     since = DateTimeField(allow_null=True, help_text="If set, only calls from this time on are counted.")
     obstacle = NullIfEmptyField(help_text="Why an unregistered skill or version cannot be adopted, or null.")
 
@@ -42,6 +42,6 @@ class AdoptionSerializer(serializers.Serializer):
 class Adopt(GovernanceView):
     @endpoint(AdoptionSerializer, query=ScopeQuery, body=AdoptionSerializer)
     def post(self) -> object:
-        """Register the skills' versions seen in the period's traffic. Returns the skills that gained one."""
+        """Register these skills' versions from the period's traffic. Lists the skills with a new version."""
         names = self.body["skills"]
         return {"skills": adoption.adopt(actor=self.actor, scope=self.scope, names=names)}

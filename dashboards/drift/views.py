@@ -26,26 +26,26 @@ ADVICE = {
 @dataclass
 class DriftGroup:
     kind: Kind
-    advice: object
-    total: int
-    rows: list[tuple[Drift, str]]  # each with a link to its calls
+    advice: object  # lazily translated text
+    total: int  # may exceed the number of `rows`
+    rows: list[tuple[Drift, str]]  # each drift, with a link to its calls
 
     @property
-    def adoptable(self) -> list[str]:
-        """The skills that "Adopt all" takes. One that never succeeded may be a name the model invented."""
+    def adoptable_skills(self) -> list[str]:
+        """The skills for "Adopt all". It skips any with no successful call: the model may have made it up."""
         if self.kind != Kind.UNREGISTERED:
             return []
         return [item.skill for item, _link in self.rows if item.succeeded and not item.obstacle]
 
 
-def groups(ctx: PageContext) -> list[DriftGroup]:
+def drift_groups(ctx: PageContext) -> list[DriftGroup]:
     """The period's drift, grouped by kind."""
-    result = []
-    for kind, of_kind in groupby(drift.find(ctx.project, ctx.scope), attrgetter("kind")):
-        items = list(of_kind)
+    groups = []
+    for kind, drifts_of_kind in groupby(drift.find(ctx.project, ctx.scope), attrgetter("kind")):
+        items = list(drifts_of_kind)
         rows = [(item, _calls_link(ctx, item)) for item in items[:MAX_ROWS_PER_KIND]]
-        result.append(DriftGroup(kind, ADVICE[kind], len(items), rows))
-    return result
+        groups.append(DriftGroup(kind, ADVICE[kind], len(items), rows))
+    return groups
 
 
 def _calls_link(ctx: PageContext, item: Drift) -> str:

@@ -3,7 +3,6 @@
 from typing import Any
 
 from django.utils.translation import gettext as _
-from drf_spectacular.utils import extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, FloatField, IntegerField
 from rest_framework.response import Response
@@ -95,7 +94,6 @@ class EvalEvidenceSerializer(serializers.Serializer):
     override = EvalOverrideSerializer(allow_null=True)
 
 
-@extend_schema_serializer(component_name="EvalMark")
 class GradedAnswerSerializer(serializers.Serializer):
     grade = CharField(help_text="`right`, `wrong_skill`, `wrong_params` or `error`.")
     skill = NullIfEmptyField()
@@ -122,7 +120,6 @@ class EvalVersionQuery(serializers.Serializer):
     version = CharField(max_length=200)
 
 
-@extend_schema_serializer(component_name="EvalWanted")
 class NewEvalSerializer(serializers.Serializer):
     skill = CharField(required=False, max_length=200)
     version = CharField(required=False, max_length=200)
@@ -243,12 +240,10 @@ class RouterSerializer(serializers.Serializer):
         return text.replace("\r\n", "\n")
 
 
-@extend_schema_serializer(component_name="RouterTrial")
 class RouterTestSerializer(RouterSerializer):
     request = CharField(required=False, allow_blank=True, max_length=10_000)
 
 
-@extend_schema_serializer(component_name="RouterTried")
 class RouterTestResultSerializer(serializers.Serializer):
     request = CharField()
     skill = NullIfEmptyField()

@@ -61,4 +61,4 @@ def version_status(ctx: PageContext) -> HttpResponse:
     """The fragment on the rollout and approval pages that shows a version's eval."""
     query = ctx.query(EvalPageQuery)
     version = skills.version(skills.named(ctx.project, query["skill"]), query["version"])
-    return ctx.render("evals/version_status.html", evidence=release_checks.status(version))
+    return ctx.render("evals/version_status.html", eval_status=release_checks.status(version))

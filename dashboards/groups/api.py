@@ -23,7 +23,7 @@ OPENAPI_TAG = "rollouts"
 class GroupSerializer(serializers.Serializer):
     name = CharField()
     members = UserIdsField()
-    revision = IntegerField()
+    revision = IntegerField(help_text="A counter of changes. Send it back to detect a concurrent change.")
 
 
 class ChangedGroupSerializer(GroupSerializer, OutcomeSerializer):
@@ -32,7 +32,7 @@ class ChangedGroupSerializer(GroupSerializer, OutcomeSerializer):
 
 class GroupMembersSerializer(GroupSerializer, ReasonSerializer, IdListOptions):
     revision = IntegerField(
-        required=False, help_text="The group's `revision` as you read it. 409 if it has changed."
+        required=False, help_text="The group's `revision` as you read it. 409 if the group has changed since."
     )
 
 
@@ -44,21 +44,21 @@ class Groups(GovernanceView):
 
     @endpoint({200: ChangedGroupSerializer, 202: AwaitingApprovalSerializer}, body=GroupMembersSerializer)
     def post(self) -> object:
-        """Create a group or change its members. Additions need approval if a high-risk rollout uses it."""
+        """Create a group or change its members. Adding to a high-risk rollout's group needs approval."""
         body = self.body
-        parsed = id_lists.parse(body["members"], column=body["column"], field="members")
+        id_list = id_lists.parse(body["members"], column=body["column"], field="members")
         result = groups.set_members(
             actor=self.actor,
             name=body["name"],
-            members=parsed.ids,
+            members=id_list.ids,
             mode=body["mode"],
             revision=body.get("revision"),
             reason=body["reason"],
         )
-        if response := awaiting_approval_response(result, parsed.notes):
+        if response := awaiting_approval_response(result, id_list.notes):
             return response
         group = groups.named(self.project, body["name"])
-        return Response({**GroupSerializer(group).data, **outcome_fields(result, parsed.notes)})
+        return Response({**GroupSerializer(group).data, **outcome_fields(result, id_list.notes)})
 
 
 class GroupDetail(GovernanceView):

@@ -1,4 +1,4 @@
-"""The page of groups, with the rollouts that use each."""
+"""The page of groups, with the rollouts that use each group."""
 
 from django.http import HttpResponse
 from rest_framework import serializers
@@ -16,30 +16,30 @@ class GroupsPageQuery(serializers.Serializer):
 
 @page("rollouts")
 def groups_page(ctx: PageContext) -> HttpResponse:
-    project, selected = ctx.project, ctx.query(GroupsPageQuery)["group"]
-    if selected not in ("", INTERNAL_GROUP):
-        groups.named(project, selected)  # raises NotFound
-    saved = dict(project.user_groups.values_list("name", "members"))
-    members: dict[str, list[str]] = {INTERNAL_GROUP: [], **saved}
+    project, selected_group = ctx.project, ctx.query(GroupsPageQuery)["group"]
+    if selected_group not in ("", INTERNAL_GROUP):
+        groups.named(project, selected_group)  # raises NotFound
+    saved_members = dict(project.user_groups.values_list("name", "members"))
+    members_by_group: dict[str, list[str]] = {INTERNAL_GROUP: [], **saved_members}
     releases = {skill.name: skill.release for skill in project.skills.all()}
     rows = [
         {
             "name": name,
             "size": len(ids),
-            "internal": name == INTERNAL_GROUP,
-            # Every skill uses the internal group by default, so for it only running rollouts are listed.
+            "is_internal": name == INTERNAL_GROUP,
+            # Every skill uses the internal group by default, so that group lists only running rollouts.
             "skills": [
-                (skill, bool(release.candidate))
-                for skill, release in releases.items()
+                (skill_name, bool(release.candidate))
+                for skill_name, release in releases.items()
                 if name in release.named_groups and (release.candidate or name != INTERNAL_GROUP)
             ],
         }
-        for name, ids in members.items()
+        for name, ids in members_by_group.items()
     ]
     return ctx.render(
         "groups/page.html",
         rows=rows,
-        selected=selected,
-        ids=members.get(selected, []),
-        pending=change_requests.pending(project).filter(skill=None),
+        selected_group=selected_group,
+        ids=members_by_group.get(selected_group, []),
+        pending_requests=change_requests.pending(project).filter(skill=None),
     )

@@ -13,16 +13,16 @@ from skillops.registry import skills
 OPENAPI_TAG = "rollouts"
 
 
-class GuardSideSerializer(serializers.Serializer):
+class GuardVersionFiguresSerializer(serializers.Serializer):
     """One version's figures over the window that the guard assessed."""
 
     version = CharField()
     calls = IntegerField()
-    users = IntegerField(help_text="End users counted. A trace with no user counts as one.")
+    users = IntegerField(help_text="End users counted. A trace with no user id counts as one user.")
     failed_users = FloatField(
         help_text="Each user adds the share of their calls that failed, other than for business reasons."
     )
-    business_failed_users = FloatField(allow_null=True, help_text="The same for business failures.")
+    business_failed_users = FloatField(allow_null=True, help_text="As `failed_users`, for business failures.")
     success_rate = FloatField(allow_null=True)
     success_rate_excluding_business = FloatField(allow_null=True)
     system_error_rate = FloatField(allow_null=True)
@@ -38,11 +38,11 @@ class GuardLimitSerializer(serializers.Serializer):
         help_text="`within`, `over` or `trivial` (over by too little to matter). Not checked: `off`, "
         "`unknown` (the candidate has no such figure) or `no_baseline` (the stable version has none)."
     )
-    statistic = CharField(help_text="`p50`, `p95` or `mean`.")
-    candidate = FloatField(allow_null=True, help_text="In milliseconds or dollars.")
-    stable = FloatField(allow_null=True)
+    statistic = CharField(help_text="Which figure is compared: `p50`, `p95` or `mean`.")
+    candidate = FloatField(allow_null=True, help_text="The candidate's figure, in milliseconds or dollars.")
+    stable = FloatField(allow_null=True, help_text="The stable version's figure.")
     stable_from_past = BooleanField(
-        help_text="True if `stable` is from earlier calls, for lack of data beside the candidate."
+        help_text="Whether `stable` is from earlier calls, because the assessed window has too few."
     )
 
 
@@ -56,8 +56,8 @@ class GuardLeftOutCallsSerializer(serializers.Serializer):
 
     other_environments = IntegerField(help_text="Calls outside production, such as staging, dev and test.")
     retries = IntegerField()
-    paused = IntegerField()
-    cancelled = IntegerField(help_text="They count only towards latency and cost.")
+    paused = IntegerField(help_text="Calls whose status is `paused`.")
+    cancelled = IntegerField(help_text="Cancelled calls count only towards latency and cost.")
     no_duration = IntegerField(help_text="Left out of latency only.")
     unpriced = IntegerField(help_text="Left out of cost only.")
 
@@ -65,7 +65,7 @@ class GuardLeftOutCallsSerializer(serializers.Serializer):
 class GuardLeftOutSerializer(serializers.Serializer):
     candidate = GuardLeftOutCallsSerializer()
     stable = GuardLeftOutCallsSerializer(allow_null=True)
-    no_version = IntegerField()
+    no_version = IntegerField(help_text="Calls that report no version.")
 
 
 class GuardReportSerializer(serializers.Serializer):
@@ -78,16 +78,16 @@ class GuardReportSerializer(serializers.Serializer):
         help_text="The assessment. Null if there is no rollout.",
     )
     cause = CharField(help_text="A code for the reason. More codes may be added.")
-    reason = CharField()
+    reason = CharField(help_text="The reason for the assessment, in words.")
     version = CharField(allow_null=True)
-    watching = BooleanField()
+    watching = BooleanField(help_text="Whether the guard still checks this version.")
     watch_ends_at = DateTimeField(
         allow_null=True, help_text="When the guard stops watching: a day after the stage `full` began."
     )
     looked_at = DateTimeField(allow_null=True, help_text="When the guard last checked this rollout.")
     rolled_back_at = DateTimeField(allow_null=True)
-    candidate = GuardSideSerializer(source="figures.candidate", allow_null=True)
-    stable = GuardSideSerializer(source="figures.stable", allow_null=True)
+    candidate = GuardVersionFiguresSerializer(source="figures.candidate", allow_null=True)
+    stable = GuardVersionFiguresSerializer(source="figures.stable", allow_null=True)
     failure_limit = FloatField(
         source="figures.failure_limit",
         allow_null=True,
@@ -96,7 +96,7 @@ class GuardReportSerializer(serializers.Serializer):
     business_limit = FloatField(
         source="figures.business_limit",
         allow_null=True,
-        help_text="The same for all failures together. Set if some of them are business failures.",
+        help_text="As `failure_limit`, but counting business failures too. Set if there are any.",
     )
     limits = GuardLimitsSerializer(source="figures.limits", allow_null=True)
     left_out = GuardLeftOutSerializer(
@@ -105,7 +105,7 @@ class GuardReportSerializer(serializers.Serializer):
     evidence = FloatField(
         source="figures.evidence",
         allow_null=True,
-        help_text="The likelihood ratio for the candidate being worse.",
+        help_text="The likelihood ratio that the candidate is worse. `evidence_needed` is its threshold.",
     )
     evidence_needed = IntegerField(source="figures.evidence_needed", allow_null=True)
     example_traces = StringListField(source="figures.example_traces")
@@ -125,7 +125,7 @@ class GuardReportSerializer(serializers.Serializer):
 class GuardOutlookSerializer(serializers.Serializer):
     """Whether the guard could assess a rollout that started now."""
 
-    unguarded = BooleanField()
+    unguarded = BooleanField(help_text="True if the guard could not assess it.")
     cause = CharField(
         help_text="`versioned`, `no_version`, `no_traffic`, `no_production_traffic` or `storage`."
     )

@@ -23,12 +23,14 @@ def from_iso(text: str) -> datetime:
 @register.simple_tag
 def recent_guard_actions(project: Project) -> list[dict[str, object]]:
     """The guard's rollbacks and warnings of the last day, newest first."""
-    recent = project.audit_entries.filter(actor=rollback.ACTOR, at__gt=clock.now() - watches.WATCH_AFTER_FULL)
+    recent_entries = project.audit_entries.filter(
+        actor=rollback.ACTOR, at__gt=clock.now() - watches.WATCH_AFTER_FULL
+    )
     return [
         {
             "skill": entry.subject.removeprefix("skill:"),
             "still_live": entry.action == GuardAudit.SKILL_FOUND_WORSE,
-            "entry": entry,
+            "audit_entry": entry,
         }
-        for entry in recent.filter(details__has_key="guard").order_by("-id")[:MAX_RECENT_ACTIONS]
+        for entry in recent_entries.filter(details__has_key="guard").order_by("-id")[:MAX_RECENT_ACTIONS]
     ]

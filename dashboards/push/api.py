@@ -13,7 +13,7 @@ from rest_framework.fields import BooleanField, CharField
 from rest_framework.response import Response
 
 from dashboards.common.api_views import EditorView, endpoint
-from dashboards.registry.serializers import AuthorSerializer
+from dashboards.registry.serializers import AuthorshipOptions
 from skillops.accounts import addresses
 from skillops.api.fields import StringListField
 from skillops.api.paging import validated
@@ -26,7 +26,7 @@ from skillops.publishing import pushes
 
 OPENAPI_TAG = "registry"
 
-# Twice the limit on the files themselves, because base64 and JSON escapes make them larger.
+# A request body may be twice as large as its files, because base64 and JSON escapes add bytes.
 FILE_BODY_LIMITS = BodyLimits(mib=2 * source_files.MAX_BYTES >> 20)
 
 
@@ -36,8 +36,8 @@ class DefinitionFileSerializer(serializers.Serializer):
     encoding = serializers.ChoiceField(["text", "base64"], default="text")
 
 
-class PushOptions(AuthorSerializer):
-    dry_run = BooleanField(default=False)
+class PushOptions(AuthorshipOptions):
+    dry_run = BooleanField(default=False, help_text="Report what would change, and save nothing.")
     baseline = BooleanField(
         default=False,
         help_text="Record the versions as the baseline. An admin can do this once for each project.",
@@ -59,7 +59,7 @@ class PushUploadSerializer(PushOptions):
     paths = serializers.ListField(
         child=CharField(max_length=1000),
         default=list,
-        help_text="The path of each file, in order. An upload itself keeps only the file name.",
+        help_text="The path of each file, in the same order. Uploads carry only file names.",
     )
 
 
@@ -74,13 +74,13 @@ class PushRefusalSerializer(serializers.Serializer):
     problems = DefinitionProblemSerializer(many=True, required=False)
 
 
-class PushedSerializer(serializers.Serializer):
+class PushedVersionSerializer(serializers.Serializer):
     name = CharField()
     version = CharField()
     file = CharField()
     outcome = CharField(help_text="`new_skill`, `new_version`, `new_details` or `unchanged`.")
     risk = CharField(source="release.risk", help_text="The skill's risk level after the push.")
-    stable = BooleanField(source="is_stable")
+    stable = BooleanField(source="is_stable", help_text="Whether this is the skill's stable version.")
     suggested_risk = CharField(
         allow_null=True, help_text="Inferred from MCP tool annotations, while the skill is unrated."
     )
@@ -90,10 +90,10 @@ class PushedSerializer(serializers.Serializer):
 class PushReportSerializer(serializers.Serializer):
     detail = CharField()
     dry_run = BooleanField()
-    baseline = CharField(allow_null=True, help_text="`recorded`, or `unchanged` on a repeat.")
-    results = PushedSerializer(many=True)
+    baseline = CharField(allow_null=True, help_text="`recorded`, `unchanged` on a repeat, or null.")
+    results = PushedVersionSerializer(many=True)
     warnings = DefinitionProblemSerializer(many=True)
-    next_steps = StringListField()
+    next_steps = StringListField(help_text="Advice on what to do next, in sentences.")
 
 
 class Push(EditorView):
@@ -104,7 +104,7 @@ class Push(EditorView):
         request={"application/json": PushFilesSerializer, "multipart/form-data": PushUploadSerializer},
     )
     def post(self) -> object:
-        """Register all the definitions in some files, or none. They go live only with `baseline`."""
+        """Register every definition in the files; one error registers none. Only `baseline` releases."""
         length = self.request.META.get("CONTENT_LENGTH") or ""
         if length.isdecimal() and int(length) > 2 * source_files.MAX_BYTES:
             raise source_files.too_large_error()

@@ -12,7 +12,7 @@ from rest_framework.response import Response
 from dashboards.common.api_views import FeatureView, GovernanceView, Rows, endpoint, list_endpoint
 from dashboards.common.parameters import Text
 from dashboards.registry.serializers import (
-    AuthorSerializer,
+    AuthorshipOptions,
     DiffSerializer,
     ExportQuery,
     SkillEditSerializer,
@@ -49,7 +49,7 @@ class SkillDetail(GovernanceView):
 
     @endpoint(SkillSerializer, body=SkillEditSerializer)
     def patch(self, name: str) -> object:
-        """Change the skill's details, such as its owner. They belong to no version."""
+        """Change the skill's details, such as its owner. Details are not part of any version."""
         reason = self.body.pop("reason")
         clear_launch_date = "launch_date" in self.body and self.body["launch_date"] is None
         skills.update_details(
@@ -63,7 +63,7 @@ class SkillDetail(GovernanceView):
 
 
 class ManifestParser(parsers.BaseParser):
-    """Parses JSON as a push does, so that the version 1.10 is not read as 1.1."""
+    """Parses a JSON definition with a push's parser, so that the version 1.10 is not read as 1.1."""
 
     media_type = "application/json"
 
@@ -71,7 +71,7 @@ class ManifestParser(parsers.BaseParser):
         self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
     ) -> Any:
         return yaml_json.from_json(
-            parsing.read_body(stream, parser_context, source_files.MAX_FILE_BYTES >> 20)
+            parsing.read_body(stream, parser_context, source_files.MAX_FILE_BYTES >> 20)  # in MiB
         )
 
 
@@ -85,24 +85,24 @@ class Versions(GovernanceView):
         return versions.order_by("-id")
 
     @endpoint(
-        {200: VersionSerializer, 201: VersionSerializer}, query=AuthorSerializer, request=OpenApiTypes.OBJECT
+        {200: VersionSerializer, 201: VersionSerializer}, query=AuthorshipOptions, request=OpenApiTypes.OBJECT
     )
     def post(self, name: str) -> object:
-        """Register a version, which gives it to nobody yet. A repeat gets 200, and changed content 409."""
+        """Register a version without releasing it. If it exists: 200 for the same content, else 409."""
         query, data = self.query, self.request.data
         body = data.dict() if isinstance(data, QueryDict) else data
         if body == {}:
             raise InvalidRequest(
                 _("Send a definition, with keys such as `version`, `description` and `risk`.")
             )
-        registered = registration.register(
+        result = registration.register(
             actor=self.actor,
             manifest=parser.manifest(body, name=name),
             author=pushes.author_to_record(self.project, query["author"]),
             reason=query["reason"],
         )
-        created = registered.outcome in ("new_skill", "new_version")
-        return Response(VersionSerializer(registered.version).data, 201 if created else 200)
+        created = result.outcome in ("new_skill", "new_version")
+        return Response(VersionSerializer(result.version).data, 201 if created else 200)
 
 
 class VersionDetail(GovernanceView):
@@ -139,6 +139,6 @@ class Export(FeatureView):
     @endpoint(OpenApiTypes.ANY, query=ExportQuery)
     def get(self) -> object:
         """The live catalogue, as a model provider's tool list or as `{"files": [{path, content}]}`."""
-        members = rule_sets.current(self.project).members if self.query["user_id"] else None
-        manifests = skills.live_manifests(self.project, self.query["user_id"], members)
+        group_members = rule_sets.current(self.project).members if self.query["user_id"] else None
+        manifests = skills.live_manifests(self.project, self.query["user_id"], group_members)
         return Response(formats.export(self.query["format"], manifests))

@@ -17,47 +17,47 @@ from skillops.rollouts import skill_list
 from skillops.rollouts.skill_list import SkillEntry
 
 
-class PieceSerializer(serializers.Serializer):
+class DiffPieceSerializer(serializers.Serializer):
     kind = CharField(help_text="`same`, `removed` or `added`.")
     text = CharField()
 
 
 class FieldChangeSerializer(serializers.Serializer):
     field = CharField()
-    label = CharField()  # type: ignore[assignment]
+    label = CharField(help_text="The field's name as pages show it.")  # type: ignore[assignment]
     before = serializers.JSONField(allow_null=True)
     after = serializers.JSONField(allow_null=True)
-    pieces = PieceSerializer(
+    pieces = DiffPieceSerializer(
         many=True, help_text="A word-by-word diff. Only for the description and the instructions."
     )
     caution = CharField(help_text="Why the change needs care. Usually empty.")
 
 
 class SchemaChangeSerializer(serializers.Serializer):
-    side = CharField(help_text="`parameters` or `result_schema`.")
+    side = CharField(help_text="Which schema changed: `parameters` or `result_schema`.")
     path = CharField(help_text="Such as `items[].sku`. Empty for the schema as a whole.")
     kind = CharField(help_text="`added`, `removed` or `changed`.")
-    keyword = CharField(help_text="The JSON Schema keyword that changed, if one did.")
+    keyword = CharField(help_text="The JSON Schema keyword that changed, if any.")
     before = serializers.JSONField(allow_null=True)
     after = serializers.JSONField(allow_null=True)
-    breaking = BooleanField()
-    reason = CharField()
+    breaking = BooleanField(help_text="Whether the change can break a caller.")
+    reason = CharField(help_text="The change and its effect, in words.")
 
 
 class DiffSerializer(serializers.Serializer):
-    changed = BooleanField()
+    changed = BooleanField(help_text="Whether the two definitions differ at all.")
     fields = FieldChangeSerializer(many=True)  # type: ignore[assignment]
     parameters = SchemaChangeSerializer(many=True)
     result_schema = SchemaChangeSerializer(many=True)
     breaking = SchemaChangeSerializer(many=True, help_text="The schema changes that can break a caller.")
-    cautions = StringListField()
+    cautions = StringListField(help_text="Every `caution` of the changed fields.")
 
 
 class ReasonSerializer(serializers.Serializer):
     reason = OptionalTextField(max_length=2000)
 
 
-class AuthorSerializer(ReasonSerializer):
+class AuthorshipOptions(ReasonSerializer):
     author = OptionalTextField(
         max_length=254, help_text="The person who wrote the definition, when a CI job sends it."
     )
@@ -68,7 +68,7 @@ class StepSerializer(serializers.Serializer):
     percent = FloatField(required=False)
 
 
-class LimitField(FloatField):
+class GuardLimitField(FloatField):
     def __init__(self) -> None:
         super().__init__(min_value=1.1, max_value=1000, required=False, allow_null=True)
 
@@ -80,10 +80,10 @@ class LimitField(FloatField):
 
 
 class LimitsSerializer(serializers.Serializer):
-    """The guard rolls back above these multiples of the stable version's figures. Null is no limit."""
+    """How many times as slow or costly as the stable version a candidate may be. Null is no limit."""
 
-    latency = LimitField()
-    cost = LimitField()
+    latency = GuardLimitField()
+    cost = GuardLimitField()
 
 
 class ReleaseSerializer(serializers.Serializer):
@@ -92,29 +92,29 @@ class ReleaseSerializer(serializers.Serializer):
     uses_default = BooleanField(
         help_text="Whether users outside the rollout keep the version that the agent runs by default."
     )
-    state = CharField(help_text="`online`, `grey` or `offline`.")
+    state = CharField(help_text="`online`, `grey` (a rollout is in progress) or `offline`.")
     stable_version = NullIfEmptyField(source="stable")
     candidate_version = NullIfEmptyField(source="candidate")
     stage = NullIfEmptyField(help_text="The candidate's stage. Null without a candidate.")
-    percent = FloatField()
+    percent = FloatField(help_text="At the stage `percent`, the share of end users who get the candidate.")
     plan = StepSerializer(many=True, help_text="Further steps that need no new approval.")
     limits = LimitsSerializer(
         help_text="The guard's limits for the candidate, or for the stable version if there is none."
     )
-    paused = BooleanField()
-    switched_off = BooleanField()
-    whitelist_off = BooleanField()
-    internal_group = CharField()
+    paused = BooleanField(help_text="Whether the candidate is withheld from everyone.")
+    switched_off = BooleanField(help_text="Whether every version is withheld from everyone.")
+    whitelist_off = BooleanField(help_text="Whether the whitelist is ignored.")
+    internal_group = CharField(help_text="The group that gets the candidate first.")
 
 
 class LinesField(serializers.ListField):
     """A list, which a form may send as one text with an item on each line."""
 
     def get_value(self, dictionary: Any) -> Any:
-        given = super().get_value(dictionary)
-        if not isinstance(dictionary, QueryDict) or not isinstance(given, list):
-            return given
-        return [line for part in given for line in str(part).splitlines() if line.strip()]
+        raw_value = super().get_value(dictionary)
+        if not isinstance(dictionary, QueryDict) or not isinstance(raw_value, list):
+            return raw_value
+        return [line for part in raw_value for line in str(part).splitlines() if line.strip()]
 
 
 class SkillDetailsSerializer(serializers.Serializer):
@@ -137,12 +137,12 @@ class SkillListSerializer(serializers.ListSerializer):
 
 class SkillSerializer(SkillDetailsSerializer, ReleaseSerializer):
     name = CharField()
-    revision = IntegerField()
+    revision = IntegerField(help_text="A counter of changes. Send it back to detect a concurrent change.")
     description = CharField()
     definition = StoredJSONField(
         help_text="The stable version's definition, else the candidate's, else the latest."
     )
-    pending_changes = serializers.ListField(child=IntegerField())
+    pending_changes = serializers.ListField(child=IntegerField(), help_text="Change request ids.")
     versions = StringListField(help_text="Newest first.")
     suggested_risk = CharField(
         allow_null=True, help_text="Inferred from MCP tool annotations, while the skill is unrated."
@@ -153,19 +153,19 @@ class SkillSerializer(SkillDetailsSerializer, ReleaseSerializer):
         list_serializer_class = SkillListSerializer
 
     def to_representation(self, instance: Skill | SkillEntry) -> dict[str, Any]:
-        entry = instance if isinstance(instance, SkillEntry) else skill_list.entry(instance)
-        skill = entry.skill
+        registry_entry = instance if isinstance(instance, SkillEntry) else skill_list.entry(instance)
+        skill = registry_entry.skill
         return {
             "name": skill.name,
-            **ReleaseSerializer(entry.release).data,
+            **ReleaseSerializer(registry_entry.release).data,
             **SkillDetailsSerializer(skill).data,
             "revision": skill.revision,
-            "description": entry.behaviour.description,
-            "definition": msgspec.Raw(entry.version.definition),
-            "pending_changes": entry.pending_changes,
-            "versions": entry.labels,
-            "suggested_risk": entry.suggestion[0] if entry.suggestion else None,
-            "enforcement": EnforcementSerializer(entry.enforcement).data,
+            "description": registry_entry.behaviour.description,
+            "definition": msgspec.Raw(registry_entry.version.definition),
+            "pending_changes": registry_entry.pending_changes,
+            "versions": registry_entry.labels,
+            "suggested_risk": registry_entry.suggestion[0] if registry_entry.suggestion else None,
+            "enforcement": EnforcementSerializer(registry_entry.enforcement).data,
         }
 
 
@@ -174,9 +174,9 @@ class VersionSerializer(serializers.Serializer):
     version = CharField(source="label")
     risk = CharField(help_text="The risk level that this definition declares.")
     definition = StoredJSONField()
-    source = NullIfEmptyField()  # type: ignore[assignment]
+    source = NullIfEmptyField(help_text="Where the definition came from.")  # type: ignore[assignment]
     registered_by = CharField()
-    author = NullIfEmptyField()
+    author = NullIfEmptyField(help_text="Who wrote the definition, if a CI job sent it for them.")
     created_at = DateTimeField()
 
 

@@ -17,8 +17,8 @@ from skillops.registry.models import Skill
 from skillops.registry.release import Release, State
 
 register = template.Library()
-BADGE = '<span class="badge {}" title="{}">{}</span>'
-MAX_ONE_LINE_JSON = 70
+BADGE_HTML = '<span class="badge {}" title="{}">{}</span>'
+MAX_ONE_LINE_JSON_CHARS = 70
 
 
 @register.simple_tag
@@ -28,28 +28,28 @@ def registered_skill(project: Project, name: str) -> Skill | None:
 
 @register.filter
 def risk_badge(level: str) -> SafeString:
-    tones = {Risk.LOW: "", Risk.MEDIUM: "warn", Risk.UNRATED: "bad", Risk.HIGH: "bad"}
-    return format_html(BADGE, tones[Risk(level)], risk.MEANINGS[Risk(level)], Risk(level).label)
+    css_classes = {Risk.LOW: "", Risk.MEDIUM: "warn", Risk.UNRATED: "bad", Risk.HIGH: "bad"}
+    return format_html(BADGE_HTML, css_classes[Risk(level)], risk.MEANINGS[Risk(level)], Risk(level).label)
 
 
 @register.filter
 def release_badge(release: Release) -> SafeString:
     if release.uses_default and not release.candidate:
         meaning = _("It was running before it was registered, and no version is stable yet.")
-        return format_html(BADGE, "warn", meaning, _("Agent's default"))
-    tones = {State.ONLINE: "good", State.GREY: "accent", State.OFFLINE: ""}
-    return format_html(BADGE, tones[release.state], "", release.state.label)
+        return format_html(BADGE_HTML, "warn", meaning, _("Agent's default"))
+    css_classes = {State.ONLINE: "good", State.GREY: "accent", State.OFFLINE: ""}
+    return format_html(BADGE_HTML, css_classes[release.state], "", release.state.label)
 
 
 @register.filter
 def as_json(value: Any) -> str:
     text = msgspec.json.encode(value).decode()
-    return msgspec.json.format(text, indent=2 if len(text) > MAX_ONE_LINE_JSON else 0)
+    return msgspec.json.format(text, indent=2 if len(text) > MAX_ONE_LINE_JSON_CHARS else 0)
 
 
 @register.filter
 def value_text(value: Any) -> str:
-    """A string as it is and anything else as JSON. An empty value is a dash, but zero and false are not."""
+    """Show a string unchanged, an empty value as a dash, and anything else (even 0 or false) as JSON."""
     if value is None or value in ("", (), {}):
         return formatting.UNKNOWN
     return value if isinstance(value, str) else as_json(value)

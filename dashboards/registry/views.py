@@ -61,14 +61,14 @@ class CatalogueQuery(serializers.Serializer):
 
 class DefinitionQuery(serializers.Serializer):
     version = Text("The version to show.")
-    # The API calls these two `from` and `to`, but on a page those name the period.
-    old = Text("With `new`, the versions to compare.")
-    new = Text()
+    # The API says `from` and `to` for `old` and `new`, but on a page `from` and `to` set the period.
+    old = Text("The version to compare from.")
+    new = Text("The version to compare to.")
 
 
 @dataclass
-class Row:
-    entry: SkillEntry
+class CatalogueRow:
+    registry_entry: SkillEntry
     stats: Stats | None
     cells: list[tuple[str, str]]  # for each health column, its text and a link to the calls
 
@@ -77,41 +77,45 @@ class Row:
 def catalogue(ctx: PageContext) -> HttpResponse:
     project, query = ctx.project, ctx.query(CatalogueQuery)
     entries = skill_list.entries(project, project.skills.all())
-    health, traffic = _traffic(ctx)
-    matching = {entry.skill.name: entry for entry in entries if _matches(entry, query)}
-    ranked = tiles.rank_skills({name: health.get(name) for name in matching}, query["sort"])
+    health, traffic_context = _traffic_context(ctx)
+    matching_entries = {entry.skill.name: entry for entry in entries if _matches(entry, query)}
+    sorted_names = tiles.rank_skills({name: health.get(name) for name in matching_entries}, query["sort"])
     baseline_at = skills.catalogue(project).baseline_at
     return ctx.render(
         "registry/catalogue.html",
-        **traffic,
-        rows=[_row(ctx, matching[name], health.get(name)) for name in ranked],
-        total=len(entries),
+        **traffic_context,
+        rows=[_row(ctx, matching_entries[name], health.get(name)) for name in sorted_names],
+        skill_count=len(entries),
         sort=query["sort"],
         columns=[(name, tiles.COLUMNS[name][0]) for name in HEALTH_COLUMNS],
         risks=Risk.choices[::-1],
         states=State.choices,
         owners=sorted({entry.skill.owner or NONE for entry in entries} | {query["owner"]} - {""}),
-        filtered=any(query[name] for name in FILTERS),
+        is_filtered=any(query[name] for name in FILTERS),
         other_parameters=ctx.parameters_except(*FILTERS),
-        unrated=sum(entry.release.risk == Risk.UNRATED for entry in entries),
+        unrated_count=sum(entry.release.risk == Risk.UNRATED for entry in entries),
         baseline_at=baseline_at,
         lacks_approver=baseline_at and len(lookups.approvers(project)) < 2,
-        adopt_route=ctx.api("registry-adopt", **ctx.shared_parameters),
-        exports=EXPORT_LABELS,
+        adopt_url=ctx.api("registry-adopt", **ctx.shared_parameters),
+        export_labels=EXPORT_LABELS,
         max_bytes=source_files.MAX_BYTES,
-        too_large=source_files.too_large_error(),
-        server=addresses.base_url_for(ctx.request),
+        too_large_message=source_files.too_large_error(),
+        server_url=addresses.base_url_for(ctx.request),
     )
 
 
-def _traffic(ctx: PageContext) -> tuple[dict[str, Stats], dict[str, Any]]:
-    """Each skill's health, and the page's other context that needs ClickHouse."""
+def _traffic_context(ctx: PageContext) -> tuple[dict[str, Stats], dict[str, Any]]:
+    """Everything that the catalogue reads from ClickHouse: each skill's stats, and template variables."""
     try:
         health = parallel.start(metrics.by_skill, ctx.scope, metrics.HEADLINE_COUNTS)
-        bar = parallel.start(filter_bar.build, ctx, without=("version",))
-        groups = drift_views.groups(ctx)
+        filters = parallel.start(filter_bar.build, ctx, without=("version",))
+        groups = drift_views.drift_groups(ctx)
         drift_count = sum(group.total for group in groups)
-        return health.result(), {"filters": bar.result(), "drift": groups, "drift_count": drift_count}
+        return health.result(), {
+            "filters": filters.result(),
+            "drift_groups": groups,
+            "drift_count": drift_count,
+        }
     except Unavailable:
         return {}, {"storage_down": True}
 
@@ -122,9 +126,9 @@ def _matches(entry: SkillEntry, query: dict[str, str]) -> bool:
     return passes_filters and entry.mentions(query["q"])
 
 
-def _row(ctx: PageContext, entry: SkillEntry, stats: Stats | None) -> Row:
+def _row(ctx: PageContext, entry: SkillEntry, stats: Stats | None) -> CatalogueRow:
     calls_link = partial(ctx.scoped, "calls", skill=entry.skill.name)
-    return Row(entry, stats, tiles.linked_cells(HEALTH_COLUMNS, stats, calls_link) if stats else [])
+    return CatalogueRow(entry, stats, tiles.linked_cells(HEALTH_COLUMNS, stats, calls_link) if stats else [])
 
 
 @page("registry")
@@ -132,28 +136,28 @@ def definition(ctx: PageContext, name: str) -> HttpResponse:
     if (skill := skills.find(ctx.project, name)) is None:
         return _unregistered_page(ctx, name)
     query, entry = ctx.query(DefinitionQuery), skill_list.entry(skill)
-    shown = skills.version(skill, query["version"]) if query["version"] else entry.version
-    behaviour, level = shown.behaviour, entry.release.risk
-    registered = set(ctx.project.skills.values_list("name", flat=True))
+    shown_version = skills.version(skill, query["version"]) if query["version"] else entry.version
+    behaviour, level = shown_version.behaviour, entry.release.risk
+    registered_names = set(ctx.project.skills.values_list("name", flat=True))
     has_second_approver = lookups.has_second_approver(ctx.project, ctx.actor.user)
     audit_entries = ctx.project.audit_entries.filter(subject=skill.subject).order_by("-id")
     history, next_cursor = ctx.paged(audit_entries, HISTORY_PAGE_SIZE)
     return ctx.render(
         "registry/definition.html",
-        **_health(ctx, name),
-        **(_comparison(ctx, skill) if len(entry.labels) > 1 else {}),
+        **_health_context(ctx, name),
+        **(_comparison_context(ctx, skill) if len(entry.labels) > 1 else {}),
         history=[audit_rows.build_row(ctx, audit_entry) for audit_entry in history],
         next_cursor=next_cursor,
         skill=skill,
-        entry=entry,
+        registry_entry=entry,
         release=entry.release,
-        shown=shown,
+        shown_version=shown_version,
         behaviour=behaviour,
         description_warnings=explanations.describe_warnings(
             checks.check(name, behaviour.description, checks.live_descriptions(ctx.project))
         ),
         idempotency=IDEMPOTENCY_LABELS.get(behaviour.idempotency or ""),
-        dependencies=[(other, other in registered) for other in behaviour.depends_on],
+        dependencies=[(callee, callee in registered_names) for callee in behaviour.depends_on],
         schemas=_schema_tables(behaviour),
         other_fields=[
             (diff.LABELS[field], value)
@@ -161,12 +165,12 @@ def definition(ctx: PageContext, name: str) -> HttpResponse:
             if (value := getattr(behaviour, field))
         ],
         versions=skill.versions.defer("definition").select_related("registered_by").order_by("-id"),
-        evals=_latest_evals(ctx, skill),
-        released=skills.ever_released(skill),
-        rolled_back=skills.rollback_times(skill),
-        levels=[(rating, risk.MEANINGS[rating]) for rating in risk.RATINGS],
+        latest_evals=_latest_evals(ctx, skill),
+        released_labels=skills.ever_released(skill),
+        rolled_back_labels=skills.rollback_times(skill),
+        risk_levels=[(rating, risk.MEANINGS[rating]) for rating in risk.RATINGS],
         lowering_needs_approval=level == Risk.HIGH or (has_second_approver and risk.needs_approval(level)),
-        unconfirmed=has_second_approver and exposure.awaits_confirmation(entry.release),
+        rating_unconfirmed=has_second_approver and exposure.awaits_confirmation(entry.release),
     )
 
 
@@ -179,28 +183,28 @@ def _latest_evals(ctx: PageContext, skill: Skill) -> dict[int, Run]:
 def _schema_tables(behaviour: Behaviour) -> Iterator[dict[str, Any]]:
     for field in ("parameters", "result_schema"):
         schema = getattr(behaviour, field)
-        rows, is_cut = schema_table.rows(schema or {})
-        yield {"field": field, "title": diff.LABELS[field], "raw": schema, "rows": rows, "is_cut": is_cut}
+        title, (rows, is_truncated) = diff.LABELS[field], schema_table.rows(schema or {})
+        yield {"id": field, "title": title, "json_schema": schema, "rows": rows, "is_truncated": is_truncated}
 
 
-def _health(ctx: PageContext, name: str) -> dict[str, Any]:
+def _health_context(ctx: PageContext, name: str) -> dict[str, Any]:
     scope = ctx.scope.replace(skill=name)
     try:
-        bar = parallel.start(filter_bar.build, ctx, skill=name, without=("version",))
-        before = parallel.start(metrics.total, scope.previous, metrics.HEADLINE_COUNTS)
-        now = metrics.total(scope, metrics.HEADLINE_COUNTS)
-        headline = tiles.build(ctx, now, before.result(), skill=name) if now.calls else []
-        return {"filters": bar.result(), "tiles": headline}
+        filters = parallel.start(filter_bar.build, ctx, skill=name, without=("version",))
+        previous_stats = parallel.start(metrics.total, scope.previous, metrics.HEADLINE_COUNTS)
+        stats = metrics.total(scope, metrics.HEADLINE_COUNTS)
+        headline_tiles = tiles.build(ctx, stats, previous_stats.result(), skill=name) if stats.calls else []
+        return {"filters": filters.result(), "tiles": headline_tiles}
     except Unavailable:
         return {"storage_down": True}
 
 
-def _comparison(ctx: PageContext, skill: Skill) -> dict[str, Any]:
+def _comparison_context(ctx: PageContext, skill: Skill) -> dict[str, Any]:
     query = ctx.query(DefinitionQuery)
     old, new = skills.versions_to_compare(skill, query["old"], query["new"])
     return {
-        "old": old,
-        "new": new,
+        "old_version": old,
+        "new_version": new,
         "diff": diff.compare(old.behaviour if old else None, new.behaviour),
         "other_parameters": ctx.parameters_except("old", "new"),
     }
@@ -208,18 +212,20 @@ def _comparison(ctx: PageContext, skill: Skill) -> dict[str, Any]:
 
 def _unregistered_page(ctx: PageContext, name: str) -> HttpResponse:
     try:
-        seen = drift.versions_seen(ctx.scope.replace(skill=name)).get(name, {})
+        stats_by_version = drift.versions_seen(ctx.scope.replace(skill=name)).get(name, {})
     except Unavailable:
-        seen = {}
-    registered = {other.casefold(): other for other in ctx.project.skills.values_list("name", flat=True)}
-    similar = difflib.get_close_matches(name[: names.MAX_LENGTH].casefold(), registered)
+        stats_by_version = {}
+    names_by_casefold = {n.casefold(): n for n in ctx.project.skills.values_list("name", flat=True)}
+    close_matches = difflib.get_close_matches(name[: names.MAX_LENGTH].casefold(), names_by_casefold)
     return ctx.render(
         "registry/unregistered.html",
         name=name,
-        stats=metrics.combine(seen.values()),
-        obstacle=drift.why_unregistrable(name, drift.most_called(seen) if seen else ""),
-        adopt_route=ctx.api("registry-adopt", **ctx.shared_parameters),
-        similar=[registered[other] for other in similar],
-        server=addresses.base_url_for(ctx.request),
+        stats=metrics.combine(stats_by_version.values()),
+        why_unregistrable=drift.why_unregistrable(
+            name, drift.most_called(stats_by_version) if stats_by_version else ""
+        ),
+        adopt_url=ctx.api("registry-adopt", **ctx.shared_parameters),
+        similar_names=[names_by_casefold[match] for match in close_matches],
+        server_url=addresses.base_url_for(ctx.request),
         http_status=404,
     )

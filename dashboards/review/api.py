@@ -4,7 +4,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema_field, extend_schema_serializer
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, IntegerField
 from rest_framework.response import Response
@@ -95,7 +95,6 @@ class VerdictFields(serializers.Serializer):
     at = DateTimeField()
 
 
-@extend_schema_serializer(component_name="Said")
 class ItemVerdictSerializer(VerdictFields):
     """A verdict on a queue item."""
 
@@ -180,7 +179,6 @@ class QueueQuery(WeekQuery):
     )
 
 
-@extend_schema_serializer(component_name="LeaseWish")
 class LeaseBodySerializer(QueueQuery):
     start = OptionalTextField(help_text="The key of the first item to try.")
 
@@ -215,7 +213,6 @@ class ReviewQueueSerializer(serializers.Serializer):
     results = QueueItemSerializer(source="items", many=True)
 
 
-@extend_schema_serializer(component_name="SkillAsSeen")
 class SkillDescriptionSerializer(serializers.Serializer):
     """A skill as the router saw it at the time of the call."""
 
@@ -225,7 +222,6 @@ class SkillDescriptionSerializer(serializers.Serializer):
     risk = NullIfEmptyField()
 
 
-@extend_schema_serializer(component_name="QueueReading")
 class ItemDetailsSerializer(serializers.Serializer):
     item = QueueItemSerializer()
     history = serializers.JSONField(source="item.subject.history")

@@ -4,7 +4,6 @@ from typing import Any, ClassVar
 
 from django.http import QueryDict
 from django.utils.translation import gettext as _
-from drf_spectacular.utils import extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, DateTimeField, IntegerField
 from rest_framework.response import Response
@@ -36,10 +35,10 @@ class ChangedSkillSerializer(SkillSerializer, OutcomeSerializer):
     """The skill after the request."""
 
 
-RESPONSES = {200: ChangedSkillSerializer, 202: AwaitingApprovalSerializer}
+RELEASE_CHANGE_RESPONSES = {200: ChangedSkillSerializer, 202: AwaitingApprovalSerializer}
 
 
-class NextStepSerializer(serializers.Serializer):
+class RequestedStepSerializer(serializers.Serializer):
     stage = serializers.ChoiceField(Stage.values)
     percent = serializers.DecimalField(
         max_digits=5,
@@ -63,7 +62,7 @@ class NextStepSerializer(serializers.Serializer):
 
 class AudienceSerializer(RevisionSerializer, IdListOptions):
     whitelist = UserIdsField(
-        required=False, help_text="User ids, applied as `mode` says. If absent, the saved ones stay."
+        required=False, help_text="User ids, applied as `mode` says. If absent, the saved ids stay."
     )
     groups = serializers.ListField(
         child=CharField(max_length=200, allow_blank=True), required=False, max_length=100
@@ -71,48 +70,48 @@ class AudienceSerializer(RevisionSerializer, IdListOptions):
     internal_group = CharField(required=False, allow_blank=True, max_length=200)
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        parsed = id_lists.parse(attrs.get("whitelist", []), column=attrs["column"])
-        ids = parsed.ids if "whitelist" in attrs else None
+        id_list = id_lists.parse(attrs.get("whitelist", []), column=attrs["column"])
+        ids = id_list.ids if "whitelist" in attrs else None
         # A form always sends one blank group, so that "none ticked" differs from "leave them as they are".
         groups = [name for name in attrs["groups"] if name] if "groups" in attrs else None
         return super().validate(attrs) | {
             "audience": control.Audience(ids, groups, attrs.get("internal_group"), attrs["mode"]),
-            "notes": parsed.notes,
+            "notes": id_list.notes,
         }
 
 
 class PlanField(serializers.ListField):
     def get_value(self, dictionary: Any) -> Any:
-        """A form sends a blank `plan` beside `plan[0]stage` and so on, so that it can send an empty plan."""
+        """Read a form's `plan[0]stage` and so on. The form adds a blank `plan`, so no steps means no plan."""
         if isinstance(dictionary, QueryDict) and dictionary.getlist("plan") == [""]:
             return parse_html_list(dictionary, prefix="plan", default=[])
         return super().get_value(dictionary)
 
 
-class RolloutSerializer(AudienceSerializer, NextStepSerializer):
+class RolloutSerializer(AudienceSerializer, RequestedStepSerializer):
     version = CharField(default="", max_length=200, help_text="Default: the present candidate.")
     plan = PlanField(
-        child=NextStepSerializer(),
+        child=RequestedStepSerializer(),
         required=False,
         max_length=20,
-        help_text="Further steps. One approval covers them all, and `advance` takes the next.",
+        help_text="Further steps. One approval covers them all, and the route `advance` takes each in turn.",
     )
     limits = LimitsSerializer(
-        required=False, help_text="An absent limit stays as it is. A new candidate's limits start at 3."
+        required=False, help_text="The guard's limits. An absent one is kept; a new candidate's start at 3."
     )
 
 
 def roll_out_arguments(body: dict[str, Any]) -> dict[str, Any]:
     """A validated `RolloutSerializer` as arguments for `control.roll_out` or `forecasts.roll_out`."""
-    plan = [planned["step"] for planned in body["plan"]] if "plan" in body else None
+    plan = [planned_step["step"] for planned_step in body["plan"]] if "plan" in body else None
     return {name: body.get(name) for name in ("version", "step", "audience", "limits")} | {"plan": plan}
 
 
-class AdvanceSerializer(RevisionSerializer, NextStepSerializer):
+class AdvanceSerializer(RevisionSerializer, RequestedStepSerializer):
     stage = serializers.ChoiceField(
         Stage.values, required=False, help_text="The step to take. If it was taken already, nothing happens."
     )
-    version = CharField(default="", max_length=200, help_text="409 unless this version is being rolled out.")
+    version = CharField(default="", max_length=200, help_text="If given, any other candidate gets a 409.")
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if attrs.get("percent") is not None:
@@ -126,7 +125,6 @@ class RollbackSerializer(RevisionSerializer):
     )
 
 
-@extend_schema_serializer(component_name="Asking")
 class SwitchSerializer(RevisionSerializer):
     pass
 
@@ -137,21 +135,21 @@ class RatingSerializer(RevisionSerializer):
 
 class WhitelistSerializer(serializers.Serializer):
     whitelist = UserIdsField()
-    groups = UserIdsField()
-    internal_group = CharField()
-    whitelist_off = BooleanField()
+    groups = UserIdsField(help_text="The names of the groups whose members are included.")
+    internal_group = CharField(help_text="The group that gets the candidate first.")
+    whitelist_off = BooleanField(help_text="Whether the whitelist is ignored.")
 
 
-class EventSerializer(serializers.Serializer):
+class ReleaseEventSerializer(serializers.Serializer):
     id = IntegerField()
     at = DateTimeField()
     action = CharField()
     summary = serializers.SerializerMethodField()
     actor = CharField(source="entry.actor")
     reason = CharField(source="entry.reason")
-    change_id = IntegerField(allow_null=True)
+    change_id = IntegerField(allow_null=True, help_text="The change request that was approved, if any.")
     details = serializers.JSONField(source="entry.details")
-    release = ReleaseSerializer(read_only=True, help_text="The release after this event.")
+    release = ReleaseSerializer(read_only=True, help_text="The release after this action.")
 
     def get_summary(self, event: Event) -> str:
         return summaries.event(event)
@@ -169,7 +167,7 @@ class ReleaseView(GovernanceView):
 
 
 class Rollout(ReleaseView):
-    @endpoint(RESPONSES, body=RolloutSerializer)
+    @endpoint(RELEASE_CHANGE_RESPONSES, body=RolloutSerializer)
     def post(self, name: str) -> object:
         """Start a rollout, or move it to another stage."""
         result = control.roll_out(self.action_request(name), **roll_out_arguments(self.body))
@@ -177,7 +175,7 @@ class Rollout(ReleaseView):
 
 
 class Advance(ReleaseView):
-    @endpoint(RESPONSES, body=AdvanceSerializer)
+    @endpoint(RELEASE_CHANGE_RESPONSES, body=AdvanceSerializer)
     def post(self, name: str) -> object:
         """Take the next step of the plan."""
         step, version = self.body.get("step"), self.body["version"]
@@ -187,23 +185,23 @@ class Advance(ReleaseView):
 class Rollback(ReleaseView):
     @endpoint(ChangedSkillSerializer, body=RollbackSerializer)
     def post(self, name: str) -> object:
-        """Withdraw `version`, or without it drop the candidate. Withdrawing it again does nothing."""
+        """Withdraw `version`, by default the candidate. Withdrawing a version twice does nothing."""
         return self.respond(name, control.roll_back(self.action_request(name), self.body["version"]))
 
 
 class Switch(ReleaseView):
-    switch: ClassVar[Action] = Action.PAUSE  # each route sets its own
+    switch: ClassVar[Action] = Action.PAUSE  # urls.py sets the action for each route
 
-    @endpoint(RESPONSES, body=SwitchSerializer)
+    @endpoint(RELEASE_CHANGE_RESPONSES, body=SwitchSerializer)
     def post(self, name: str) -> object:
         """Switching off takes effect at once. Switching a high-risk skill back on may wait for approval."""
         return self.respond(name, control.switch(self.action_request(name), self.switch))
 
 
 class Rating(ReleaseView):
-    @endpoint(RESPONSES, body=RatingSerializer)
+    @endpoint(RELEASE_CHANGE_RESPONSES, body=RatingSerializer)
     def post(self, name: str) -> object:
-        """Rate the skill's risk. Lowering it from high or unrated waits for approval."""
+        """Rate the skill's risk. Lowering the risk from high or unrated waits for approval."""
         return self.respond(name, control.rate(self.action_request(name), self.body["risk"]))
 
 
@@ -213,14 +211,14 @@ class Whitelist(ReleaseView):
         """Who is on the whitelist."""
         return skills.named(self.project, name).release
 
-    @endpoint(RESPONSES, body=AudienceSerializer)
+    @endpoint(RELEASE_CHANGE_RESPONSES, body=AudienceSerializer)
     def post(self, name: str) -> object:
         """Change the whitelist's users or groups. Removals take effect at once."""
         return self.respond(name, control.set_audience(self.action_request(name), self.body["audience"]))
 
 
 class History(GovernanceView):
-    @list_endpoint(EventSerializer)
+    @list_endpoint(ReleaseEventSerializer)
     def get(self, name: str) -> Rows:
         """What has happened to the skill's release, newest first."""
         events = skills.named(self.project, name).events.select_related("entry")
@@ -247,7 +245,7 @@ class WhitelistDraftSerializer(IdListOptions):
                 _("Give the user ids as either `whitelist` or `members`."), field="whitelist"
             )
         field = "whitelist" if "whitelist" in attrs else "members"
-        return attrs | {"parsed": id_lists.parse(attrs[field], column=attrs["column"], field=field)}
+        return attrs | {"id_list": id_lists.parse(attrs[field], column=attrs["column"], field=field)}
 
 
 class WhitelistPreviewSerializer(serializers.Serializer):
@@ -257,10 +255,10 @@ class WhitelistPreviewSerializer(serializers.Serializer):
     never_seen = StringListField(
         allow_null=True, help_text="Ids that are in no trace of the project. Null while ClickHouse is down."
     )
-    notes = StringListField(help_text="What was skipped or assumed.")
+    notes = StringListField(help_text="What was skipped or assumed while reading the user ids.")
     needs_approval = BooleanField(help_text="Whether the additions would wait for a second person.")
     revision = IntegerField(
-        help_text="Of the skill or group. Send it with `ids`, so that saving cannot undo a later change."
+        help_text="The skill's or group's revision. Send it with `ids` to detect a concurrent change."
     )
 
 
@@ -270,9 +268,7 @@ class WhitelistPreview(GovernanceView):
         """Preview saving these user ids as a skill's whitelist or as a group. Nothing is changed."""
         body = self.body
         if body["group"]:
-            preview = forecasts.group_edit(self.project, body["group"], body["parsed"], body["mode"])
-        else:
-            groups = [name for name in body["groups"] if name] if "groups" in body else None
-            skill = skills.named(self.project, body["skill"])
-            preview = forecasts.whitelist_edit(skill, body["parsed"], body["mode"], groups)
-        return preview
+            return forecasts.group_edit(self.project, body["group"], body["id_list"], body["mode"])
+        groups = [name for name in body["groups"] if name] if "groups" in body else None
+        skill = skills.named(self.project, body["skill"])
+        return forecasts.whitelist_edit(skill, body["id_list"], body["mode"], groups)

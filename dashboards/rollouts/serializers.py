@@ -5,7 +5,7 @@ from typing import Any
 
 from django.http import QueryDict
 from django.utils.translation import gettext as _
-from drf_spectacular.utils import extend_schema_field, extend_schema_serializer
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.fields import BooleanField, CharField, IntegerField
 from rest_framework.response import Response
@@ -22,7 +22,7 @@ from skillops.rollouts.whitelists import id_lists
 class RevisionSerializer(ReasonSerializer):
     revision = IntegerField(
         required=False,
-        help_text="The skill's `revision` as you read it. If it has changed, the answer is 409.",
+        help_text="The skill's `revision` as you read it. If the skill has changed since, the answer is 409.",
     )
 
 
@@ -30,36 +30,37 @@ class OutcomeSerializer(serializers.Serializer):
     detail = CharField(required=False, help_text="A message for the user, if there is anything to add.")
     voided_changes = serializers.ListField(
         child=IntegerField(),
-        help_text="The ids of the pending change requests that this made void.",
+        help_text="The ids of the pending change requests that this action made void.",
     )
     notes = StringListField(help_text="What was skipped or assumed while reading the user ids.")
 
 
-@extend_schema_serializer(component_name="Held")
 class AwaitingApprovalSerializer(OutcomeSerializer):
     change_id = IntegerField()
-    applied = BooleanField(help_text="Whether a part that reduces exposure took effect at once.")
+    applied = BooleanField(
+        help_text="Whether part of the change took effect at once, as it reduces exposure."
+    )
     detail = CharField()
 
 
 @extend_schema_field({"oneOf": [{"type": "array", "items": {"type": "string"}}, {"type": "string"}]})
 class UserIdsField(serializers.Field):
-    """User ids as a list, pasted text or a file. They are passed on unread, for `id_lists.parse`."""
+    """User ids as a list, pasted text or a file. The value stays raw until `id_lists.parse` reads it."""
 
     def get_value(self, dictionary: Any) -> Any:
         """A form may send a text box and a file under one name. If both are empty, the list is empty."""
         if not isinstance(dictionary, QueryDict) or self.field_name not in dictionary:
             return super().get_value(dictionary)
         parts = dictionary.getlist(str(self.field_name))
-        filled = [part for part in parts if not isinstance(part, str) or part.strip()]
-        if all(isinstance(part, str) for part in filled):
-            return "\n".join(filled)
-        if len(filled) > 1:
+        non_empty_parts = [part for part in parts if not isinstance(part, str) or part.strip()]
+        if all(isinstance(part, str) for part in non_empty_parts):
+            return "\n".join(non_empty_parts)
+        if len(non_empty_parts) > 1:
             raise InvalidRequest(
                 _("Send either pasted ids or one file. To use the file, empty the text box."),
                 field=str(self.field_name),
             )
-        return filled[0]
+        return non_empty_parts[0]
 
     def to_internal_value(self, data: Any) -> Any:
         return data
@@ -82,9 +83,9 @@ class IdListOptions(serializers.Serializer):
 
 def outcome_fields(result: ActionResult, notes: Sequence[str] = ()) -> dict[str, Any]:
     """The fields of `OutcomeSerializer`. Pages show `detail` after they reload."""
-    voided = [_("This made %s void.") % summaries.mention(change) for change in result.voided]
+    void_notes = [_("This made %s void.") % summaries.mention(change) for change in result.voided]
     fields = {"voided_changes": [change.pk for change in result.voided], "notes": list(notes)}
-    detail = " ".join(filter(None, [result.note, *voided]))
+    detail = " ".join(filter(None, [result.note, *void_notes]))
     return fields | {"detail": detail} if detail else fields
 
 

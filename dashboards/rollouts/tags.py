@@ -14,10 +14,10 @@ from skillops.rollouts.enforcement import Status
 from skillops.rollouts.models import Event
 
 register = template.Library()
-register.filter("describe_request", summaries.request)
+register.filter("describe_request", summaries.request)  # a title that says what the request asks for
 register.filter("describe_event", summaries.event)
 register.filter("describe_limits", summaries.limits)
-register.filter("mention_request", summaries.mention)
+register.filter("mention_request", summaries.mention)  # a phrase that names the request inside a sentence
 
 MAX_IDS_SHOWN = 100
 BADGE_CLASSES: dict[str, str] = {
@@ -43,18 +43,18 @@ def status_badge(status: Assessment | Status) -> SafeString:
 @register.filter
 def first_ids(ids: Collection[str]) -> dict[str, object]:
     """The ids to show, and how many more there are. A list may hold 100,000, too many for a page."""
-    return {"shown": heapq.nsmallest(MAX_IDS_SHOWN, ids), "more": max(0, len(ids) - MAX_IDS_SHOWN)}
+    return {"ids": heapq.nsmallest(MAX_IDS_SHOWN, ids), "omitted_count": max(0, len(ids) - MAX_IDS_SHOWN)}
 
 
 @register.filter
 def short_number(number: float) -> str:
-    """10, not 10.0."""
+    """Format a number without trailing zeros: 10, not 10.0."""
     return f"{number or 0:g}"
 
 
 @register.filter
 def limit_input(limit: float | None) -> str:
-    """A guard limit for a form field. It is not rounded, so sending the form back changes nothing."""
+    """A guard limit as a form field's value: not rounded, so that an untouched form keeps the limit."""
     return "" if limit is None else str(limit).removesuffix(".0")
 
 

@@ -35,7 +35,7 @@ DEFAULT_PERCENT = 10
 
 
 class RolloutPageQuery(serializers.Serializer):
-    part = Text("One of `FRAGMENTS`.")
+    part = Text("A key of `FRAGMENTS`, to get that fragment instead of the whole page.")
     version = Text("The version to select in the form.")
     revision = Text("The skill's revision when the page was drawn.")
     user_id = Text("The end user whose version to look up.")
@@ -43,7 +43,7 @@ class RolloutPageQuery(serializers.Serializer):
 
 @page("rollouts")
 def rollouts(ctx: PageContext) -> HttpResponse:
-    """Takes the same number of queries however many skills there are."""
+    """The list of rollouts. It makes the same number of queries however many skills there are."""
     project = ctx.project
     releases = {skill: skill.release for skill in project.skills.all()}
     versions_by_skill: dict[int, list[Version]] = defaultdict(list)
@@ -52,7 +52,7 @@ def rollouts(ctx: PageContext) -> HttpResponse:
     events = Event.objects.filter(skill__project=project)
     rollbacks = events.filter(action=Action.ROLL_BACK)
     last_steps = _last_steps(events.filter(action=Action.ROLL_OUT))
-    restored_at = {
+    restored_at = {  # when a rollback made an earlier version stable again
         (event.skill_id, event.release.stable): event.at
         for event in rollbacks
         if not event.releases[0].candidate
@@ -60,16 +60,16 @@ def rollouts(ctx: PageContext) -> HttpResponse:
     enforcements = enforcement.for_skills(project, releases)
     pending = list(change_requests.pending(project))
     rollout_requests = {change.skill_id: change for change in pending if change.action == Action.ROLL_OUT}
-    in_progress, offline, ready = [], [], []
+    in_progress_rows, offline_rows, ready_rows = [], [], []
     for skill, release in releases.items():
         versions = versions_by_skill[skill.pk]
         risks = {version.label: version.risk for version in versions}
-        own_pending = [change for change in pending if change.skill_id == skill.pk]
+        skill_requests = [change for change in pending if change.skill_id == skill.pk]
         row: dict[str, Any] = {
             "skill": skill,
             "release": release,
             "enforcement": enforcements[skill.name],
-            "switches": forecasts.switches(ctx.actor, skill, release, risks, own_pending),
+            "switches": forecasts.switches(ctx.actor, skill, release, risks, skill_requests),
         }
         label = release.candidate or release.stable
         if (skill.pk, label) in last_steps:
@@ -77,20 +77,25 @@ def rollouts(ctx: PageContext) -> HttpResponse:
             # The guard does not watch a version again when a rollback restores it.
             was_restored = since < restored_at.get((skill.pk, label), since)
             if release.candidate or (_is_still_watched(since) and not was_restored):
-                in_progress.append(row | {"version": label, "step": step, "ms": _elapsed_ms(since)})
+                ms_in_stage = _elapsed_ms(since)
+                in_progress_rows.append(row | {"version": label, "step": step, "ms_in_stage": ms_in_stage})
         if release.switched_off:
-            offline.append(row)
+            offline_rows.append(row)
         if versions:
-            newest = versions[-1].label
-            if (skill.pk, newest) not in last_steps and newest not in {release.stable, *release.earlier}:
-                ready.append(row | {"version": versions[-1], "change": rollout_requests.get(skill.pk)})
+            newest_label = versions[-1].label
+            if (skill.pk, newest_label) not in last_steps and newest_label not in {
+                release.stable,
+                *release.earlier,
+            }:
+                pending_request = rollout_requests.get(skill.pk)
+                ready_rows.append(row | {"version": versions[-1], "pending_request": pending_request})
     return ctx.render(
         "rollouts/list.html",
         has_skills=bool(releases),
-        in_progress=sorted(in_progress, key=lambda row: not row["release"].candidate),
-        offline=offline,
-        ready=ready,
-        pending=pending,
+        in_progress_rows=sorted(in_progress_rows, key=lambda row: not row["release"].candidate),
+        offline_rows=offline_rows,
+        ready_rows=ready_rows,
+        pending_requests=pending,
         rollbacks=rollbacks.select_related("skill", "entry").order_by("-id")[:MAX_RECENT_ROLLBACKS],
         guard_actor=rollback.ACTOR,
         has_baseline=bool(skills.catalogue(project).baseline_at),
@@ -98,7 +103,7 @@ def rollouts(ctx: PageContext) -> HttpResponse:
 
 
 def _last_steps(events: Iterable[Event]) -> dict[tuple[int, str], tuple[Step, datetime]]:
-    """For each skill id and version that was ever rolled out, its last step and when that was taken."""
+    """For each skill id and version that was ever rolled out, the last step and its time."""
     steps = {}
     for event in events:
         before, after = event.releases
@@ -126,11 +131,11 @@ def rollout(ctx: PageContext, name: str) -> HttpResponse:
         template, get_context = FRAGMENTS[part]
         return ctx.render(template, skill=skill, **get_context(ctx, skill))
     release, risks = skill.release, skills.declared_risks(skill)
-    latest = next(reversed(history.rollouts(skill)), None)
-    is_open = latest and not latest.ended_at
+    latest_rollout = next(reversed(history.rollouts(skill)), None)
+    open_rollout = latest_rollout if latest_rollout and not latest_rollout.ended_at else None
     versions = [label for label in reversed(risks) if label != release.stable]
-    requested = ctx.query(RolloutPageQuery)["version"]
-    initial = _initial_form(release, versions, requested) if versions else None
+    requested_version = ctx.query(RolloutPageQuery)["version"]
+    form_defaults = _form_defaults(release, versions, requested_version) if versions else None
     group_sizes = {group.name: len(group.members) for group in ctx.project.user_groups.all()}
     events, next_cursor = ctx.paged(skill.events.select_related("entry").order_by("-id"), HISTORY_PAGE_SIZE)
     pending = [
@@ -138,37 +143,37 @@ def rollout(ctx: PageContext, name: str) -> HttpResponse:
         for change in change_requests.pending(ctx.project)
         if change.skill_id == skill.pk or (release.candidate and change.group in release.named_groups)
     ]
-    own_pending = [change for change in pending if change.skill_id == skill.pk]
+    skill_requests = [change for change in pending if change.skill_id == skill.pk]
     return ctx.render(
         "rollouts/skill.html",
         skill=skill,
         release=release,
-        rollout=latest,
-        progress=latest and _stage_progress(latest, release),
-        switches=forecasts.switches(ctx.actor, skill, release, risks, own_pending),
-        rollback=forecasts.rollback(release, risks, own_pending),
-        advance=forecasts.advance(release, risks, own_pending),
+        latest_rollout=latest_rollout,
+        stage_progress=latest_rollout and _stage_progress(latest_rollout, release),
+        switches=forecasts.switches(ctx.actor, skill, release, risks, skill_requests),
+        rollback_forecast=forecasts.rollback(release, risks, skill_requests),
+        advance_forecast=forecasts.advance(release, risks, skill_requests),
         limits_by_version={version: release.limits_of(version) for version in versions},
-        watched=bool(release.candidate) or _is_still_watched(latest.full_at if latest and is_open else None),
-        initial=initial,
-        evidence=initial and release_checks.status(skills.version(skill, initial["version"])),
-        preselected=requested in versions and requested != release.candidate,
-        rolled_back_version=latest.version if latest and not is_open else "",
-        unknown_version=requested if requested not in risks else "",
+        is_watched=bool(release.candidate or (open_rollout and _is_still_watched(open_rollout.full_at))),
+        form_defaults=form_defaults,
+        eval_status=form_defaults and release_checks.status(skills.version(skill, form_defaults["version"])),
+        is_version_preselected=requested_version in versions and requested_version != release.candidate,
+        rolled_back_version=latest_rollout.version if latest_rollout and not open_rollout else "",
+        unknown_version=requested_version if requested_version not in risks else "",
         stage_index=forecasts.stage_index(release),
         stages=Stage.choices,
         group_sizes={INTERNAL_GROUP: 0} | group_sizes,
-        internal_size=group_sizes.get(release.internal_group, 0),
+        internal_group_size=group_sizes.get(release.internal_group, 0),
         enforcement=enforcement.for_skill(skill),
-        pending=pending,
+        pending_requests=pending,
         events=events,
         next_cursor=next_cursor,
     )
 
 
-def _initial_form(release: Release, versions: list[str], requested: str) -> dict[str, Any]:
+def _form_defaults(release: Release, versions: list[str], requested_version: str) -> dict[str, Any]:
     """The rollout form's initial values, which propose the next step. `versions` is newest first."""
-    version = requested if requested in versions else release.candidate or versions[0]
+    version = requested_version if requested_version in versions else release.candidate or versions[0]
     plan: tuple[Step, ...] = ()
     if version != release.candidate:
         step = Step(Stage.INTERNAL, DEFAULT_PERCENT)
@@ -183,41 +188,41 @@ def _initial_form(release: Release, versions: list[str], requested: str) -> dict
 
 def _stage_progress(rollout: history.Rollout, release: Release) -> Iterator[dict[str, Any]]:
     """For each stage: its state, the time spent at each percentage, and the percentages still planned."""
-    last = rollout.periods[-1].step
+    last_step = rollout.periods[-1].step
     for index, stage in enumerate(Stage):
         periods = [period for period in rollout.periods if period.step.stage == stage]
-        planned = [step.percent for step in release.plan if step.stage == stage]
-        if stage == last.stage and not rollout.ended_at:
+        planned_percents = [step.percent for step in release.plan if step.stage == stage]
+        if stage == last_step.stage and not rollout.ended_at:
             state = "current"
         elif periods:
             state = "done"
-        elif index < last.width[0]:
+        elif index < Stage.values.index(last_step.stage):
             state = "skipped"
         else:
-            state = "planned" if planned else "ahead"
-        spent = [(period.step.percent, _elapsed_ms(period.start, period.end)) for period in periods]
-        yield {"stage": stage, "state": state, "spent": spent, "planned": planned}
+            state = "planned" if planned_percents else "ahead"
+        durations = [(period.step.percent, _elapsed_ms(period.start, period.end)) for period in periods]
+        yield {"stage": stage, "state": state, "durations": durations, "planned_percents": planned_percents}
 
 
-def _status(ctx: PageContext, skill: Skill) -> dict[str, Any]:
-    stale = ctx.query(RolloutPageQuery)["revision"] != str(skill.revision)
-    return {"enforcement": enforcement.for_skill(skill), "stale": stale}
+def _status_context(ctx: PageContext, skill: Skill) -> dict[str, Any]:
+    is_page_stale = ctx.query(RolloutPageQuery)["revision"] != str(skill.revision)
+    return {"enforcement": enforcement.for_skill(skill), "is_page_stale": is_page_stale}
 
 
-def _guard_reports(ctx: PageContext, skill: Skill) -> dict[str, Any]:
-    latest = reports.report(skill)
-    both = [report for report in (latest, latest.previous) if report]
-    return {"watched": next((report for report in both if report.watching), None), "reports": both}
+def _guard_context(ctx: PageContext, skill: Skill) -> dict[str, Any]:
+    latest_report = reports.report(skill)
+    all_reports = [report for report in (latest_report, latest_report.previous) if report]
+    return {"reports": all_reports, "watched_reports": [report for report in all_reports if report.watching]}
 
 
-def _assignment(ctx: PageContext, skill: Skill) -> dict[str, Any]:
+def _assignment_context(ctx: PageContext, skill: Skill) -> dict[str, Any]:
     query = AssignmentQuery(data={"user_id": trimmed(ctx.query(RolloutPageQuery)["user_id"])})
     if not query.is_valid():
         return {"problem": query.errors["user_id"][0]}
     return {"assignment": explanations.explain(skill, **query.validated_data)}
 
 
-def _forecast(ctx: PageContext, skill: Skill) -> dict[str, Any]:
+def _forecast_context(ctx: PageContext, skill: Skill) -> dict[str, Any]:
     form = RolloutSerializer(data=ctx.request.GET)
     try:
         if form.is_valid():
@@ -231,10 +236,10 @@ def _forecast(ctx: PageContext, skill: Skill) -> dict[str, Any]:
 
 # The fragments that htmx fetches as `?part=NAME`: each one's template, and the function for its context.
 FRAGMENTS: dict[str, tuple[str, Callable[[PageContext, Skill], dict[str, Any]]]] = {
-    "status": ("rollouts/status.html", _status),
-    "guard": ("guard/report.html", _guard_reports),
-    "verdict": ("guard/assessment.html", _guard_reports),
+    "status": ("rollouts/status.html", _status_context),
+    "guard": ("guard/report.html", _guard_context),
+    "verdict": ("guard/assessment.html", _guard_context),
     "outlook": ("guard/outlook.html", lambda ctx, skill: {"outlook": reports.outlook(skill)}),
-    "decision": ("rollouts/assignment.html", _assignment),
-    "forecast": ("rollouts/forecast.html", _forecast),
+    "decision": ("rollouts/assignment.html", _assignment_context),
+    "forecast": ("rollouts/forecast.html", _forecast_context),
 }

@@ -2,7 +2,6 @@
 
 from django.http import HttpResponse
 from django.utils.translation import ngettext
-from drf_spectacular.utils import extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.fields import CharField, DateTimeField, FloatField, IntegerField
 
@@ -73,7 +72,6 @@ class WeeklyReportSerializer(serializers.Serializer):
     cases_corrected = IntegerField()
 
 
-@extend_schema_serializer(component_name="OfWeek")
 class SendReportSerializer(WeekQuery):
     pass
 

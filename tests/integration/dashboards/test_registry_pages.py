@@ -214,7 +214,7 @@ def test_the_pages_open_while_clickhouse_is_down(admin, clickhouse):
 
     assert "Health and drift cannot be read" in catalogue and "registry/refund" in catalogue
     assert "Health cannot be read" in definition and "Refunds an order" in definition
-    assert "Traffic cannot be read" in baseline and 'data-live="1.0"' in baseline
+    assert "Traffic cannot be read" in baseline and 'data-default-version="1.0"' in baseline
     assert unknown.status_code == 404
 
 

@@ -1,21 +1,21 @@
-// Pushes definitions from the browser: choosing files previews a dry run, and submitting applies it.
+// Pushes definitions from the browser: choosing files previews the push, and submitting the form applies it.
 
-const upload = document.getElementById("upload");
+const uploadForm = document.getElementById("upload");
 const SKILL_FILE = /(^|\/)skill\.(ya?ml|json|md)$/i;
 
 // The files that `skillops registry push` takes from a folder.
-function definitionsIn(files) {
-  const hidden = (part) => part.startsWith(".") || part === "node_modules";
-  const visible = files.filter((file) => !file.webkitRelativePath.split("/").slice(1).some(hidden));
-  const skills = visible.filter((file) => SKILL_FILE.test(file.name));
-  const folders = skills.map((file) => file.webkitRelativePath.slice(0, -file.name.length));
+function definitionFilesIn(files) {
+  const isIgnored = (name) => name.startsWith(".") || name === "node_modules";
+  const visibleFiles = files.filter((file) => !file.webkitRelativePath.split("/").slice(1).some(isIgnored));
+  const skillFiles = visibleFiles.filter((file) => SKILL_FILE.test(file.name));
+  const skillFolders = skillFiles.map((file) => file.webkitRelativePath.slice(0, -file.name.length));
   // A JSON file inside a skill's folder is one of its resources, not a tool list.
-  const isResource = (file) => folders.some((folder) => file.webkitRelativePath.startsWith(folder));
-  return [...skills, ...visible.filter((file) => /\.json$/i.test(file.name) && !isResource(file))];
+  const isResource = (file) => skillFolders.some((folder) => file.webkitRelativePath.startsWith(folder));
+  return [...skillFiles, ...visibleFiles.filter((file) => /\.json$/i.test(file.name) && !isResource(file))];
 }
 
-// Sent as base64 bytes, so that the server detects the text encoding.
-function encoded(file) {
+// Reads a file as base64 rather than text, so that the server can detect its text encoding.
+function encodeFile(file) {
   return new Promise((resolve, reject) => {
     const reader = Object.assign(new FileReader(), { onerror: reject });
     reader.onload = () => {
@@ -26,69 +26,69 @@ function encoded(file) {
   });
 }
 
-function element(tag, ...children) {
+function createElement(tag, ...children) {
   const node = document.createElement(tag);
   node.append(...children);
   return node;
 }
 
-if (upload) {
+if (uploadForm) {
   const preview = document.getElementById("preview");
-  const problem = upload.querySelector(".problem");
-  const part = (name) => preview.querySelector(`[data-part=${name}]`);
-  const badge = (name) => upload.querySelector("template").content.querySelector(`[data-badge=${name}]`).cloneNode(true);
-  let previewed = [];
-  let latestSelection = 0;
+  const problemText = uploadForm.querySelector(".problem");
+  const previewPart = (name) => preview.querySelector(`[data-part=${name}]`);
+  const badge = (name) => uploadForm.querySelector("template").content.querySelector(`[data-badge=${name}]`).cloneNode(true);
+  let previewedFiles = [];
+  let latestSelectionNumber = 0;
 
-  const show = ({ detail, warnings, results, next_steps }) => {
-    const describe = (item) => [item.file, item.field, item.message].filter(Boolean).join(": ");
-    const cells = (item) => [item.name, item.version, badge(item.outcome), badge(item.risk), item.file];
-    const changed = results.filter((item) => item.outcome !== "unchanged");
-    const rows = [...changed, ...results.filter((item) => item.outcome === "unchanged")];
-    part("detail").textContent = detail;
-    part("warnings").replaceChildren(...warnings.map((item) => element("li", describe(item))));
-    part("next_steps").replaceChildren(...next_steps.map((step) => element("li", step)));
-    preview.querySelector("tbody").replaceChildren(...rows.map((item) => element("tr", ...cells(item).map((cell) => element("td", cell)))));
-    document.getElementById("apply").hidden = !changed.length;
+  const showPreview = ({ detail, warnings, results, next_steps }) => {
+    const describeWarning = (item) => [item.file, item.field, item.message].filter(Boolean).join(": ");
+    const cellsOf = (item) => [item.name, item.version, badge(item.outcome), badge(item.risk), item.file];
+    const changedResults = results.filter((item) => item.outcome !== "unchanged");
+    const rows = [...changedResults, ...results.filter((item) => item.outcome === "unchanged")];
+    previewPart("detail").textContent = detail;
+    previewPart("warnings").replaceChildren(...warnings.map((item) => createElement("li", describeWarning(item))));
+    previewPart("next_steps").replaceChildren(...next_steps.map((step) => createElement("li", step)));
+    preview.querySelector("tbody").replaceChildren(...rows.map((item) => createElement("tr", ...cellsOf(item).map((cell) => createElement("td", cell)))));
+    document.getElementById("apply").hidden = !changedResults.length;
     preview.hidden = false;
   };
 
-  const dryRun = async (chosen) => {
+  const dryRun = async (chosenFiles) => {
     const refusal = (detail) => ({ ok: false, answer: { detail } });
-    if (chosen.reduce((bytes, file) => bytes + file.size, 0) > upload.dataset.maxBytes) return refusal(upload.dataset.tooLarge);
-    const files = await Promise.all(chosen.map(encoded)).catch(() => null);
-    if (!files) return refusal(upload.dataset.unreadable);
-    return { files, ...(await callApi(upload.dataset.route, "POST", { files, dry_run: true })) };
+    if (chosenFiles.reduce((bytes, file) => bytes + file.size, 0) > uploadForm.dataset.maxBytes) return refusal(uploadForm.dataset.tooLarge);
+    const files = await Promise.all(chosenFiles.map(encodeFile)).catch(() => null);
+    if (!files) return refusal(uploadForm.dataset.unreadable);
+    return { files, ...(await callApi(uploadForm.dataset.url, "POST", { files, dry_run: true })) };
   };
 
-  upload.addEventListener("change", async ({ target }) => {
+  uploadForm.addEventListener("change", async ({ target }) => {
     if (target.type !== "file" || !target.files.length) return;
-    const chosen = target.webkitdirectory ? definitionsIn([...target.files]) : [...target.files];
-    const selection = ++latestSelection;
+    const chosenFiles = target.webkitdirectory ? definitionFilesIn([...target.files]) : [...target.files];
+    const selectionNumber = ++latestSelectionNumber;
     preview.hidden = true;
-    problem.textContent = "";
-    upload.ariaBusy = "true";
-    const { ok, answer, files } = await dryRun(chosen);
-    if (selection !== latestSelection) return; // other files were chosen in the meantime
-    upload.ariaBusy = "false";
-    // Emptied, so that choosing the same file again after correcting it counts as a change.
-    upload.querySelectorAll("[type=file]").forEach((input) => (input.value = ""));
-    previewed = files;
-    if (ok) show(answer);
-    else problem.textContent = answer.detail;
+    problemText.textContent = "";
+    uploadForm.ariaBusy = "true";
+    const { ok, answer, files } = await dryRun(chosenFiles);
+    if (selectionNumber !== latestSelectionNumber) return; // other files were chosen in the meantime
+    uploadForm.ariaBusy = "false";
+    // Clear the inputs, so that choosing the same file again after correcting it counts as a change.
+    uploadForm.querySelectorAll("[type=file]").forEach((input) => (input.value = ""));
+    previewedFiles = files;
+    if (ok) showPreview(answer);
+    else problemText.textContent = answer.detail;
   });
 
-  upload.addEventListener("submit", async (event) => {
+  uploadForm.addEventListener("submit", async (event) => {
     event.preventDefault();
-    if (upload.ariaBusy === "true" || preview.hidden) return;
-    upload.ariaBusy = "true";
-    const body = { files: previewed, reason: upload.elements.reason.value };
-    const { ok, answer } = await callApi(upload.dataset.route, "POST", body);
+    if (uploadForm.ariaBusy === "true" || preview.hidden) return;
+    uploadForm.ariaBusy = "true";
+    const body = { files: previewedFiles, reason: uploadForm.elements.reason.value };
+    const { ok, answer } = await callApi(uploadForm.dataset.url, "POST", body);
     if (ok) {
       sessionStorage.setItem("toast", answer.detail);
       return location.reload();
     }
-    upload.ariaBusy = "false";
-    problem.textContent = answer.detail;
+    uploadForm.ariaBusy = "false";
+    problemText.textContent = answer.detail;
   });
 }

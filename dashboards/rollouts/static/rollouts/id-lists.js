@@ -3,19 +3,19 @@
 
 for (const form of document.querySelectorAll("form[data-ids]")) {
   const MAX_IDS_SHOWN = 50;
-  const field = form.dataset.ids;
+  const fieldName = form.dataset.ids;
   const preview = form.querySelector(".preview");
-  const save = form.querySelector("[data-saves]");
-  let previewed = null;
-  let edits = 0; // counted so that a preview of older input is ignored
+  const saveButton = form.querySelector("[data-save-button]");
+  let lastPreview = null;
+  let editCount = 0; // counted so that a preview of older input is ignored
 
   const discardPreview = () => {
-    edits++;
-    previewed = null;
-    preview.hidden = save.disabled = true;
+    editCount++;
+    lastPreview = null;
+    preview.hidden = saveButton.disabled = true;
   };
 
-  const show = (answer) => {
+  const showPreview = (answer) => {
     for (const part of preview.querySelectorAll("[data-list]")) {
       const ids = answer[part.dataset.list];
       part.hidden = !ids;
@@ -23,14 +23,14 @@ for (const form of document.querySelectorAll("form[data-ids]")) {
       const items = ids.slice(0, MAX_IDS_SHOWN).map((id) => Object.assign(document.createElement("li"), { textContent: id }));
       part.querySelector("b").textContent = ids.length.toLocaleString("en");
       part.querySelector("ul").replaceChildren(...items);
-      part.querySelector("ul").classList.toggle("cut", ids.length > MAX_IDS_SHOWN);
+      part.querySelector("ul").classList.toggle("truncated", ids.length > MAX_IDS_SHOWN);
     }
-    const conditions = { needsApproval: answer.needs_approval, immediate: !answer.needs_approval, unchecked: !answer.never_seen };
+    const conditions = { needsApproval: answer.needs_approval, immediate: !answer.needs_approval, storageDown: !answer.never_seen };
     preview.querySelectorAll("[data-when]").forEach((part) => (part.hidden = !conditions[part.dataset.when]));
     preview.querySelector("[data-notes]").textContent = answer.notes.join("\n");
     preview.querySelector("[data-total]").textContent = answer.ids.length.toLocaleString("en");
-    previewed = answer;
-    preview.hidden = save.disabled = false;
+    lastPreview = answer;
+    preview.hidden = saveButton.disabled = false;
     preview.focus();
   };
 
@@ -38,13 +38,13 @@ for (const form of document.querySelectorAll("form[data-ids]")) {
   form.addEventListener("reset", discardPreview);
 
   form.addEventListener("submit", async (event) => {
-    const url = event.submitter?.dataset.previews;
+    const url = event.submitter?.dataset.previewUrl;
     if (!url) return;
     event.preventDefault();
     event.stopPropagation();
     discardPreview();
     showProblem(form, "");
-    const editsAtRequest = edits;
+    const editCountAtRequest = editCount;
     const body = new FormData(form);
     if (body.has("name")) body.set("group", body.get("name"));
     else body.set("skill", form.dataset.skill);
@@ -52,24 +52,24 @@ for (const form of document.querySelectorAll("form[data-ids]")) {
     form.ariaBusy = "true";
     const { ok, answer } = await callApi(url, "POST", body);
     form.ariaBusy = "false";
-    if (editsAtRequest !== edits) return;
-    if (ok) show(answer);
+    if (editCountAtRequest !== editCount) return;
+    if (ok) showPreview(answer);
     else showProblem(form, answer.detail);
   });
 
   form.addEventListener("formdata", ({ formData }) => {
-    const boxes = [...form.querySelectorAll("[name=groups][type=checkbox]")];
-    const groupsChanged = boxes.some((box) => box.checked !== box.defaultChecked);
+    const groupBoxes = [...form.querySelectorAll("[name=groups][type=checkbox]")];
+    const groupsChanged = groupBoxes.some((box) => box.checked !== box.defaultChecked);
     if (!groupsChanged) formData.delete("groups");
-    if (!previewed) return;
+    if (!lastPreview) return;
     const mode = formData.get("mode");
-    const ids = { add: previewed.added, remove: previewed.removed, replace: previewed.ids }[mode];
-    // Replacing a whole list must fail if someone has changed it: since page load for groups, since the preview for ids.
+    const ids = { add: lastPreview.added, remove: lastPreview.removed, replace: lastPreview.ids }[mode];
+    // Replacing a list must fail if someone else changed it: the groups since the page loaded, the ids since the preview.
     if (groupsChanged) formData.set("revision", form.dataset.revision);
-    else if (mode === "replace") formData.set("revision", previewed.revision);
+    else if (mode === "replace") formData.set("revision", lastPreview.revision);
     // Send the ids as a JSON file: JSON is read literally, and a file may be larger than a form field.
-    // The server refuses an empty file, so no ids are sent as an empty field.
+    // The server refuses an empty file, so an empty list is sent as an empty field.
     formData.delete("column");
-    formData.set(field, ids.length ? new File([JSON.stringify(ids)], "ids.json") : "");
+    formData.set(fieldName, ids.length ? new File([JSON.stringify(ids)], "ids.json") : "");
   });
 }

@@ -1,4 +1,4 @@
-// A skill's rollout page: its dialogs, the typed confirmation, and the rollout form.
+// A skill's rollout page: its dialogs, the skill name typed to confirm taking it offline, and the rollout form.
 
 document.addEventListener("click", ({ target }) => {
   const opener = target.closest("[data-opens]");
@@ -7,8 +7,8 @@ document.addEventListener("click", ({ target }) => {
 });
 
 document.addEventListener("input", ({ target }) => {
-  if (!target.dataset.confirms) return;
-  target.form.querySelector("button.danger").disabled = target.value.trim() !== target.dataset.confirms;
+  if (!target.dataset.requiredText) return;
+  target.form.querySelector("button.danger").disabled = target.value.trim() !== target.dataset.requiredText;
 });
 
 document.addEventListener("DOMContentLoaded", () => {
@@ -16,23 +16,23 @@ document.addEventListener("DOMContentLoaded", () => {
   if (!form) return;
   const { version, stage, reason } = form.elements;
   const plan = form.querySelector("#plan");
-  const stages = [...stage.options].map((option) => option.value);
-  const stageOf = (row) => row.querySelector("[name$=stage]");
-  const lastRow = () => [...form.querySelectorAll(".step")].at(-1);
+  const stageNames = [...stage.options].map((option) => option.value);
+  const stageSelectOf = (row) => row.querySelector("[name$=stage]");
+  const lastStepRow = () => [...form.querySelectorAll(".step")].at(-1);
   let nextStepNumber = plan.children.length;
 
-  function update() {
+  function updateForm() {
     for (const row of form.querySelectorAll(".step")) {
       const percent = row.querySelector(".percent");
-      percent.hidden = percent.querySelector("input").disabled = stageOf(row).value !== "percent";
+      percent.hidden = percent.querySelector("input").disabled = stageSelectOf(row).value !== "percent";
     }
-    form.querySelector("[data-adds-step]").disabled = stageOf(lastRow()).value === "full";
+    form.querySelector("[data-adds-step]").disabled = stageSelectOf(lastStepRow()).value === "full";
     // Skipping a stage needs a reason.
-    const reached = version.value === form.dataset.candidate ? Number(form.dataset.stageIndex) : -1;
-    reason.required = stage.selectedIndex > reached + 1;
+    const currentStageIndex = version.value === form.dataset.candidate ? Number(form.dataset.stageIndex) : -1; // -1: not started
+    reason.required = stage.selectedIndex > currentStageIndex + 1;
     reason.pattern = reason.required ? ".*\\S.*" : ".*";
-    for (const label of form.querySelectorAll("[data-skipping]")) {
-      label.hidden = label.dataset.skipping !== String(reason.required);
+    for (const label of form.querySelectorAll("[data-when-skipping]")) {
+      label.hidden = label.dataset.whenSkipping !== String(reason.required);
     }
     // Clear the old forecast, so that it is never shown beside the new values.
     form.querySelector("#forecast").replaceChildren();
@@ -45,20 +45,20 @@ document.addEventListener("DOMContentLoaded", () => {
       const limits = version.selectedOptions[0].dataset;
       for (const name of ["latency", "cost"]) form.elements[`limits.${name}`].value = limits[name];
     }
-    if (target !== reason) update();
+    if (target !== reason) updateForm();
   });
   form.addEventListener("click", ({ target }) => {
     if (target.matches("[data-adds-step]")) {
-      const next = stages[stages.indexOf(stageOf(lastRow()).value) + 1];
+      const nextStage = stageNames[stageNames.indexOf(stageSelectOf(lastStepRow()).value) + 1];
       plan.insertAdjacentHTML("beforeend", form.querySelector("template").innerHTML.replaceAll("[N]", `[${nextStepNumber++}]`));
-      stageOf(lastRow()).value = next;
-      stageOf(lastRow()).focus();
+      stageSelectOf(lastStepRow()).value = nextStage;
+      stageSelectOf(lastStepRow()).focus();
     } else if (target.matches("[data-drops-step]")) {
       target.closest(".step").remove();
       stage.focus();
     } else return;
-    update();
+    updateForm();
   });
   htmx.process(form);
-  update();
+  updateForm();
 });
