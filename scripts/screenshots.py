@@ -46,7 +46,7 @@ class Guides:
     def review_misroutes(self) -> None:
         page = self.page
         page.goto(f"{self.project_url}/review?week={_week_of_the_misroutes()}")
-        suspects = page.locator("a[data-show]:not(.done)", has_text="order_query")
+        suspects = page.locator("a[data-show-item]:not(.done)", has_text="order_query")
         suspects.filter(has_not_text="Random sample").filter(has_not_text="Failing case").first.click()
         expect(page.locator("#review .badge.warn", has_text="Suspect")).to_be_visible()
         expect(page.locator("#review")).to_have_attribute("aria-busy", "false")

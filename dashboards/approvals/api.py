@@ -13,7 +13,7 @@ from rest_framework.response import Response
 from dashboards.assignment.api import EnforcementSerializer
 from dashboards.common.api_views import EditorView, FeatureView, Rows, endpoint, list_endpoint
 from dashboards.drift.api import MAX_SKILLS
-from dashboards.evals.api import EvalEvidenceSerializer
+from dashboards.evals.api import EvalStatusSerializer
 from dashboards.guard.api import GuardOutlookSerializer, GuardReportSerializer
 from dashboards.registry.serializers import DiffSerializer, ReleaseSerializer
 from skillops.accounts.roles import Right
@@ -29,12 +29,12 @@ from skillops.rollouts.models import Change
 MAX_IDS_SHOWN = 60
 
 
-class ChangeSerializer(serializers.Serializer):
+class ChangeRequestSerializer(serializers.Serializer):
     id = IntegerField()
     state = CharField(help_text="`pending`, `approved`, `rejected`, `withdrawn` or `void`.")
     skill = CharField(allow_null=True)
     group = NullIfEmptyField()
-    action = CharField()
+    action = CharField(help_text="The audit action that approval would record.")
     summary = serializers.SerializerMethodField()
     effect = serializers.SerializerMethodField(help_text="What approval changes, in the audit log's format.")
     updates = serializers.SerializerMethodField(help_text="Later changes that widened this request.")
@@ -44,7 +44,7 @@ class ChangeSerializer(serializers.Serializer):
     requested_at = DateTimeField()
     closed_by = CharField(allow_null=True)
     closed_at = DateTimeField(allow_null=True)
-    comment = CharField()
+    comment = CharField(help_text="What the member who closed the request wrote.")
 
     def get_summary(self, change: Change) -> str:
         return summaries.request(change)
@@ -57,7 +57,7 @@ class ChangeSerializer(serializers.Serializer):
         return summaries.request_details(change)
 
 
-class ChangeQuery(Paging):
+class ChangeRequestQuery(Paging):
     # Each `source` is the ORM lookup that the parameter filters by.
     state = serializers.ChoiceField(Change.State.values, required=False)
     skill = CharField(required=False, source="skill__name")
@@ -81,8 +81,8 @@ class ApprovalSerializer(CommentSerializer):
     )
 
 
-class Changes(FeatureView):
-    @list_endpoint(ChangeSerializer, query=ChangeQuery, operation_id="changes_list")
+class ChangeRequests(FeatureView):
+    @list_endpoint(ChangeRequestSerializer, query=ChangeRequestQuery, operation_id="changes_list")
     def get(self) -> Rows:
         """Change requests, newest first."""
         filters = {name: value for name, value in self.query.items() if name not in self.paging}
@@ -90,13 +90,13 @@ class Changes(FeatureView):
             for_me, for_others = briefings.split_pending(self.actor)
             filters["pk__in"] = [change.pk for change in (for_me if waiting_for == "me" else for_others)]
         changes = change_requests.in_project(self.project).filter(**filters)
-        shown, next_cursor = keyset_page(changes, **self.paging)
-        change_requests.record_read(self.actor, shown)
-        return shown, next_cursor
+        page, next_cursor = keyset_page(changes, **self.paging)
+        change_requests.record_read(self.actor, page)
+        return page, next_cursor
 
 
-class ChangeDetail(FeatureView):
-    @endpoint(ChangeSerializer)
+class ChangeRequestDetail(FeatureView):
+    @endpoint(ChangeRequestSerializer)
     def get(self, change_id: int) -> object:
         """One change request."""
         change = change_requests.find(self.project, change_id)
@@ -107,35 +107,35 @@ class ChangeDetail(FeatureView):
 class Approve(FeatureView):
     write_right = Right.APPROVE
 
-    @endpoint(ChangeSerializer, body=ApprovalSerializer)
+    @endpoint(ChangeRequestSerializer, body=ApprovalSerializer)
     def post(self, change_id: int) -> object:
-        """Apply the change. The requester and the version's author get 403. A closed request gets 409."""
+        """Apply the change. Its requester and the version's author get 403. A closed request gets 409."""
         return change_requests.approve(actor=self.actor, change_id=change_id, **self.body)
 
 
 class Reject(FeatureView):
     write_right = Right.APPROVE
 
-    @endpoint(ChangeSerializer, body=CommentSerializer)
+    @endpoint(ChangeRequestSerializer, body=CommentSerializer)
     def post(self, change_id: int) -> object:
         """Close the change request without applying it."""
         return change_requests.reject(actor=self.actor, change_id=change_id, **self.body)
 
 
 class Withdraw(EditorView):
-    @endpoint(ChangeSerializer, body=CommentSerializer)
+    @endpoint(ChangeRequestSerializer, body=CommentSerializer)
     def post(self, change_id: int) -> object:
         """Withdraw your own change request."""
         return change_requests.withdraw(actor=self.actor, change_id=change_id, **self.body)
 
 
-WHEN_HELP = (
-    "When they get the candidate: `now`, `held` (a switch is off), `planned` (at a later step of the plan) "
+WHEN_HELP_TEXT = (
+    "When users get the candidate: `now`, `held` (a switch is off), `planned` (at a later step of the plan) "
     "or `unplanned` (at a stage that needs another approval)."
 )
 
 
-class ReviewQuery(serializers.Serializer):
+class BriefingQuery(serializers.Serializer):
     all = BooleanField(
         default=False, help_text=f"List every user id, not only the first {MAX_IDS_SHOWN} of each list."
     )
@@ -144,10 +144,10 @@ class ReviewQuery(serializers.Serializer):
 class UserListSerializer(serializers.Serializer):
     kind = CharField(help_text="`internal`, `whitelist` or `group`.")
     group = NullIfEmptyField()
-    when = CharField(allow_null=True, help_text=f"{WHEN_HELP} Null for a change to a group.")
+    when = CharField(allow_null=True, help_text=f"{WHEN_HELP_TEXT} Null for a change to a group.")
     size = IntegerField()
     added_count = serializers.SerializerMethodField()
-    added = serializers.SerializerMethodField()
+    added = serializers.SerializerMethodField(help_text="The users whom this request adds.")
     kept = serializers.SerializerMethodField(help_text="The users who were already on the list.")
     inherited = BooleanField(help_text="Whether the users in `kept` would get a new candidate too.")
 
@@ -162,43 +162,45 @@ class UserListSerializer(serializers.Serializer):
 
 
 class JoinedRolloutSerializer(serializers.Serializer):
+    """A rollout that a group's new members would become part of."""
+
     skill = CharField()
     release = ReleaseSerializer()
     risk = CharField()
-    as_internal = BooleanField(help_text="True for the internal group, false for one on the whitelist.")
-    when = CharField(help_text=WHEN_HELP)
+    as_internal = BooleanField(help_text="True if the group is the internal group, false if whitelisted.")
+    when = CharField(help_text=WHEN_HELP_TEXT)
 
 
 class RiskLoweringSerializer(serializers.Serializer):
     before = CharField()
     after = CharField()
-    at_full = BooleanField(help_text="True if it happens when the plan reaches `full`, not on approval.")
+    at_full = BooleanField(help_text="True if the risk drops at the stage `full`, not on approval.")
     ends_approvals = BooleanField(help_text="Whether later changes would need no approval.")
 
 
-class ReviewedVersionSerializer(serializers.Serializer):
+class VersionSummarySerializer(serializers.Serializer):
     version = CharField(source="label")
-    risk = CharField(help_text="What its definition declares.")
+    risk = CharField(help_text="The risk level that its definition declares.")
     author = NullIfEmptyField()
     registered_by = CharField()
     created_at = DateTimeField()
 
 
-class TermsSerializer(serializers.Serializer):
+class RequestedChangeSerializer(serializers.Serializer):
     """What a change request for a skill asks for."""
 
     before = ReleaseSerializer()
-    after = ReleaseSerializer(help_text="The approval also covers every step of its `plan`.")
+    after = ReleaseSerializer(help_text="The release after approval, which also covers its whole `plan`.")
     lowerings = RiskLoweringSerializer(
         many=True, help_text="Each drop in the skill's risk level that approval would allow."
     )
     loosens_limits = BooleanField(
         help_text="Whether `after.limits` allow more than the version's present limits, or the defaults."
     )
-    rated_versions = ReviewedVersionSerializer(
+    rated_versions = VersionSummarySerializer(
         many=True, help_text="The versions whose declared risk the rating would override."
     )
-    version = ReviewedVersionSerializer(allow_null=True, help_text="The version that end users would get.")
+    version = VersionSummarySerializer(allow_null=True, help_text="The version that end users would get.")
     compared_with = CharField(allow_null=True, help_text="The stable version at the time of the request.")
     diff = DiffSerializer(allow_null=True)
 
@@ -224,42 +226,42 @@ class SkillHealthSerializer(serializers.Serializer):
     skill = CharField()
     health = RecentHealthSerializer(
         allow_null=True,
-        help_text="Over 24 hours. Null while calls cannot be read; `callers` then lists only declared ones.",
+        help_text="Over 24 hours. Null while calls cannot be read; `callers` then is incomplete.",
     )
     condition = CharField(help_text="`healthy`, `degraded`, `failing` or `unknown`.")
     callers = AffectedCallerSerializer(many=True)
     guard = GuardReportSerializer()
-    outlook = GuardOutlookSerializer()
+    outlook = GuardOutlookSerializer(help_text="Whether the guard could assess a rollout that started now.")
     enforcement = EnforcementSerializer()
 
 
-class ReviewSerializer(serializers.Serializer):
+class BriefingSerializer(serializers.Serializer):
     """A change request, with everything that its approver needs to know."""
 
-    change = ChangeSerializer()
-    terms = TermsSerializer(allow_null=True, help_text="Null for a change to a group.")
+    change = ChangeRequestSerializer()
+    terms = RequestedChangeSerializer(allow_null=True, help_text="Null for a change to a group.")
     rosters = UserListSerializer(many=True, help_text="The lists of user ids after approval.")
     joins = JoinedRolloutSerializer(many=True, help_text="For a change to a group: the rollouts that use it.")
     standings = SkillHealthSerializer(
         many=True, help_text="The present health of each affected skill. Empty for a closed request."
     )
-    eval = EvalEvidenceSerializer(
+    eval = EvalStatusSerializer(
         source="evidence", allow_null=True, help_text="Set for a pending request that releases a version."
     )
     advice = StringListField(help_text="Notes for the approver, such as what has changed since the request.")
     may_approve = BooleanField()
     objection = NullIfEmptyField(help_text="Why you may not approve this pending request.")
-    approvers = StringListField(help_text="The members who may approve it.")
+    approvers = StringListField(help_text="The members who may approve the request.")
 
 
-class Review(FeatureView):
-    @endpoint(ReviewSerializer, query=ReviewQuery)
+class Briefing(FeatureView):
+    @endpoint(BriefingSerializer, query=BriefingQuery)
     def get(self, change_id: int) -> object:
-        """What approving this request would allow. A closed one shows the state when it was made."""
+        """What approving this request would allow. A closed request is shown as it was when made."""
         max_ids = None if self.query["all"] else MAX_IDS_SHOWN
         briefing = briefings.build(change_requests.find(self.project, change_id), self.actor)
         fields = vars(briefing) | {"standings": reports.skill_health(self.project, briefing.affected_skills)}
-        return Response(ReviewSerializer(fields, context={"max_ids": max_ids}).data)
+        return Response(BriefingSerializer(fields, context={"max_ids": max_ids}).data)
 
 
 class ConfirmedRatingSerializer(serializers.Serializer):
@@ -277,7 +279,7 @@ class FirstRatingSerializer(serializers.Serializer):
         allow_null=True,
         help_text="Null if a definition or the baseline gave the rating.",
     )
-    objection = NullIfEmptyField(help_text="Why you may not confirm it.")
+    objection = NullIfEmptyField(help_text="Why you may not confirm this rating.")
 
 
 class RatingsField(serializers.ListField):
@@ -289,7 +291,7 @@ class RatingsField(serializers.ListField):
         if not isinstance(dictionary, QueryDict):
             return super().get_value(dictionary)
         parts = (str(item).rpartition("=") for item in dictionary.getlist(str(self.field_name)))
-        return [{"name": name, "risk": level} for name, _sign, level in parts]
+        return [{"name": name, "risk": level} for name, _equals, level in parts]
 
 
 class ConfirmationSerializer(serializers.Serializer):
@@ -307,7 +309,7 @@ class FirstRatings(FeatureView):
 
     @endpoint(ConfirmationSerializer, body=ConfirmationSerializer, tags=["registry"])
     def post(self) -> object:
-        """Confirm first ratings: all of them, or none."""
+        """Confirm these first ratings. If any is refused, none is confirmed."""
         ratings = {skill["name"]: skill["risk"] for skill in self.body["skills"]}
         first_ratings.confirm(actor=self.actor, ratings=ratings, comment=self.body["comment"])
         return self.body

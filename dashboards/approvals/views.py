@@ -40,28 +40,29 @@ class ApprovalsPageQuery(serializers.Serializer):
 def inbox(ctx: PageContext) -> HttpResponse:
     for_me, for_others = briefings.split_pending(ctx.actor)
     ratings = first_ratings.waiting(ctx.actor)
-    listed_as_ratings = {rating.request for rating in ratings}
+    rating_requests = {rating.request for rating in ratings}  # these are listed with the first ratings
     for_me, for_others = (
-        [change for change in part if change not in listed_as_ratings] for part in (for_me, for_others)
+        [change for change in changes if change not in rating_requests] for changes in (for_me, for_others)
     )
-    closed = change_requests.in_project(ctx.project).exclude(state=Change.State.PENDING)
+    closed_requests = change_requests.in_project(ctx.project).exclude(state=Change.State.PENDING)
     if ctx.query(ApprovalsPageQuery)["mine"]:
-        closed = closed.filter(requested_by=ctx.actor.user)
-    closed_page, next_cursor = ctx.paged(closed.order_by("-closed_at", "-id"), PAGE_SIZE)
-    live_setup = CurrentEvalInputs(ctx.project)
-    evidence = {
-        change: {"evidence": briefings.eval_evidence(change, live_setup)} for change in (*for_me, *for_others)
+        closed_requests = closed_requests.filter(requested_by=ctx.actor.user)
+    closed_page, next_cursor = ctx.paged(closed_requests.order_by("-closed_at", "-id"), PAGE_SIZE)
+    eval_inputs = CurrentEvalInputs(ctx.project)
+    rows = {
+        change: _request_context(change) | {"eval_status": briefings.eval_evidence(change, eval_inputs)}
+        for change in (*for_me, *for_others)
     }
     return ctx.render(
         "approvals/inbox.html",
         ratings=ratings,
         may_confirm=any(not rating.objection for rating in ratings),
-        for_me=[_row(change) | evidence[change] for change in for_me],
+        for_me=[rows[change] for change in for_me],
         for_others=[
-            _row(change) | evidence[change] | {"approvers": briefings.eligible_approvers(change, ctx.actor)}
+            rows[change] | {"approvers": briefings.eligible_approvers(change, ctx.actor)}
             for change in for_others
         ],
-        closed=[_row(change) for change in closed_page],
+        closed_requests=[_request_context(change) for change in closed_page],
         next_cursor=next_cursor,
         has_destination=briefings.are_announced(ctx.project),
     )
@@ -72,18 +73,18 @@ def change_request(ctx: PageContext, change_id: int) -> HttpResponse:
     change = change_requests.find(ctx.project, change_id)
     briefing = briefings.build(change, ctx.actor)
     terms = briefing.terms
-    excerpt = partial(_excerpt, max_ids=None if ctx.query(ApprovalsPageQuery)["all"] else MAX_IDS_SHOWN)
+    excerpt = partial(_ids_excerpt, max_ids=None if ctx.query(ApprovalsPageQuery)["all"] else MAX_IDS_SHOWN)
     return ctx.render(
         "approvals/change_request.html",
-        **_row(change),
+        **_request_context(change),
         briefing=briefing,
         affected_skills=reports.skill_health(ctx.project, briefing.affected_skills),
-        terms=terms,
+        requested_change=terms,
         is_pending=change.state == Change.State.PENDING,
-        # The guard watches only rollouts. A rating is not one, nor is bringing a stable version back.
+        # The guard watches only rollouts. A rating is not a rollout, nor is bringing a stable version back.
         is_rollout=change.action != Action.RATE and (terms is None or terms.diff is not None),
         comparison=_before_and_after(terms) if terms else [],
-        plan=[summaries.step(step) for step in terms.after.plan] if terms else [],
+        plan_after=[summaries.step(step) for step in terms.after.plan] if terms else [],
         plan_before=[summaries.step(step) for step in terms.before.plan] if terms else [],
         user_lists=[
             (users, WHEN_LABELS.get(users.when or ""), excerpt(users.added), excerpt(users.kept))
@@ -97,7 +98,7 @@ def change_request(ctx: PageContext, change_id: int) -> HttpResponse:
     )
 
 
-def _row(change: Change) -> dict[str, Any]:
+def _request_context(change: Change) -> dict[str, Any]:
     return {
         "change": change,
         "summary": summaries.request(change),
@@ -105,9 +106,9 @@ def _row(change: Change) -> dict[str, Any]:
     }
 
 
-def _excerpt(users: list[str], max_ids: int | None) -> dict[str, Any]:
-    shown = users[:max_ids]
-    return {"count": len(users), "text": "\n".join(shown), "more": len(users) - len(shown)}
+def _ids_excerpt(users: list[str], max_ids: int | None) -> dict[str, Any]:
+    shown_ids = users[:max_ids]
+    return {"count": len(users), "text": "\n".join(shown_ids), "omitted_count": len(users) - len(shown_ids)}
 
 
 def _before_and_after(terms: Terms) -> list[tuple[str, str, str]]:
@@ -145,6 +146,6 @@ def _describe_release(release: Release) -> dict[str, str]:
         _("Internal group"): release.internal_group if release.candidate else "",
         _("Users on the whitelist"): f"{len(release.whitelist):,}" if release.candidate else "",
         _("Groups on the whitelist"): ", ".join(sorted(release.groups)) if release.candidate else "",
-        _("Switches"): ", ".join(name for name, off in switches.items() if off),
+        _("Switches"): ", ".join(label for label, is_set in switches.items() if is_set),
         _("Risk"): _("%s, unconfirmed") % level if exposure.awaits_confirmation(release) else level,
     }

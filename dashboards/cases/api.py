@@ -88,24 +88,24 @@ class CaseAsReadField(JSONListField):
         return validated(CaseFieldsSerializer, fields, partial=True)
 
 
-class CaseBaseSerializer(serializers.Serializer):
+class CaseAsReadSerializer(serializers.Serializer):
     base = CaseAsReadField(
         required=False,
         help_text="The case as you read it. Later changes by others are kept, and a conflict gets 409.",
     )
 
 
-class CaseEditSerializer(CaseFieldsSerializer, CaseBaseSerializer):
+class CaseEditSerializer(CaseFieldsSerializer, CaseAsReadSerializer):
     pass
 
 
-class CaseSearch(serializers.Serializer):
+class CaseQuery(serializers.Serializer):
     skill = OptionalTextField(help_text="Matches `expected_skill` or `negative_for`.")
-    kind = OptionalTextField(help_text="`positive`, `negative` or `none`.")
+    kind = OptionalTextField(help_text="`positive` (expects a skill), `negative` (rules one out) or `none`.")
     q = OptionalTextField(max_length=1000, help_text="Text in the request or note.")
 
 
-class CaseSetSerializer(serializers.Serializer):
+class CaseCountsSerializer(serializers.Serializer):
     """How many cases expect a skill (`positive`), and how many rule it out (`negative`)."""
 
     skill = CharField()
@@ -124,21 +124,21 @@ class CasesImportedSerializer(serializers.Serializer):
     unchanged = IntegerField()
     kept = serializers.ListField(
         child=IntegerField(),
-        help_text="The ids of cases that were edited after the export, and keep those edits.",
+        help_text="The ids of cases that were edited after the export, and so were not overwritten.",
     )
     unregistered = StringListField(help_text="Skills in the file that are not registered.")
     detail = CharField()
 
 
 class Cases(EditorView):
-    @list_endpoint(CaseSerializer, query=CaseSearch, operation_id="cases_list")
+    @list_endpoint(CaseSerializer, query=CaseQuery, operation_id="cases_list")
     def get(self) -> Rows:
         """Cases, newest first."""
         return cases.search(self.project, **self.query)
 
     @endpoint({201: CaseSerializer}, body=CaseFieldsSerializer)
     def post(self) -> object:
-        """Add a case. A repeat changes nothing, and the same request with another answer gets 409."""
+        """Add a case. If its request is a case already, nothing changes; a different answer gets 409."""
         return cases.add(actor=self.actor, **self.body)
 
 
@@ -150,25 +150,24 @@ class CaseDetail(EditorView):
 
     @endpoint(CaseSerializer, body=CaseEditSerializer, partial=True)
     def patch(self, case_id: int) -> object:
-        """Change the fields that are given. With `base`, only those that differ from it."""
+        """Change the fields that are given. With `base`, only the fields that differ from `base`."""
         return cases.update(actor=self.actor, case_id=case_id, **self.body)
 
-    @endpoint({204: None}, body=CaseBaseSerializer)
+    @endpoint({204: None}, body=CaseAsReadSerializer)
     def delete(self, case_id: int) -> None:
         """Delete a case. With `base` in the body, the answer is 409 if the case has changed since."""
-        base = self.body.get("base")
-        cases.remove(actor=self.actor, case_id=case_id, base=base)
+        cases.remove(actor=self.actor, case_id=case_id, base=self.body.get("base"))
 
 
 class CaseCounts(EditorView):
-    @list_endpoint(CaseSetSerializer, key=attrgetter("skill"))
+    @list_endpoint(CaseCountsSerializer, key=attrgetter("skill"))
     def get(self) -> Rows:
         """How many cases each skill has."""
         return cases.counts_by_skill(self.project)
 
 
 class CasesAsCSV(EditorView):
-    @endpoint({(200, "text/csv"): str}, query=CaseSearch)
+    @endpoint({(200, "text/csv"): str}, query=CaseQuery)
     def get(self) -> HttpResponse:
         """The cases as a CSV file, oldest first."""
         content = case_files.as_csv(cases.search(self.project, **self.query).reverse())
@@ -176,14 +175,14 @@ class CasesAsCSV(EditorView):
 
 
 class CasesAsJSONLines(EditorView):
-    @endpoint({(200, "application/x-ndjson"): str}, query=CaseSearch)
+    @endpoint({(200, "application/x-ndjson"): str}, query=CaseQuery)
     def get(self) -> HttpResponse:
         """The cases as JSON Lines, oldest first."""
         content = case_files.as_json_lines(cases.search(self.project, **self.query).reverse())
         return download(content, "application/x-ndjson", "cases.jsonl")
 
 
-class Import(EditorView):
+class ImportCases(EditorView):
     @endpoint(CasesImportedSerializer, request={"multipart/form-data": CaseFileSerializer})
     def post(self) -> object:
         """Add a file's cases and update those that exist. A file with an error changes nothing."""
@@ -200,16 +199,16 @@ class Import(EditorView):
             )
         if result.unregistered:
             notes.append(_("Skills that are not registered: %s.") % ", ".join(result.unregistered[:10]))
-        counts = _("Cases added: %(added)d, changed: %(changed)d, unchanged: %(unchanged)d.") % vars(result)
-        return vars(result) | {"detail": " ".join([counts, *notes])}
+        summary = _("Cases added: %(added)d, changed: %(changed)d, unchanged: %(unchanged)d.") % vars(result)
+        return vars(result) | {"detail": " ".join([summary, *notes])}
 
 
-class OfferedCallSerializer(serializers.Serializer):
+class RecordedCallIdSerializer(serializers.Serializer):
     trace_id = CharField(max_length=1000, trim_whitespace=False)
     span_id = CharField(max_length=1000, trim_whitespace=False)
 
 
-class OfferSerializer(OfferedCallSerializer):
+class RecordedRequestSerializer(RecordedCallIdSerializer):
     """A recorded request that could become a case."""
 
     start_time = InstantField(source="start_us")
@@ -218,18 +217,18 @@ class OfferSerializer(OfferedCallSerializer):
     skill = NullIfEmptyField(help_text="The skill that the router chose.")
 
 
-class SimilarOfferSerializer(OfferSerializer):
+class SimilarRequestSerializer(RecordedRequestSerializer):
     similarity = FloatField()
 
 
-class CaseLabelSerializer(OfferedCallSerializer):
+class CaseLabelSerializer(RecordedCallIdSerializer):
     expected_skill = CharField(
         allow_blank=True, allow_null=True, max_length=200, help_text="Null if no skill should be called."
     )
 
 
 class SimilarCallsSerializer(serializers.Serializer):
-    calls = serializers.ListField(child=OfferedCallSerializer(), max_length=case_suggestions.SAMPLE_SIZE)
+    calls = serializers.ListField(child=RecordedCallIdSerializer(), max_length=case_suggestions.SAMPLE_SIZE)
 
 
 class CasesAddedSerializer(serializers.Serializer):
@@ -237,8 +236,8 @@ class CasesAddedSerializer(serializers.Serializer):
     detail = CharField()
 
 
-class Sample(EditorView):
-    @list_endpoint(OfferSerializer, key=itemgetter("trace_id", "span_id"))
+class SampledRequests(EditorView):
+    @list_endpoint(RecordedRequestSerializer, key=itemgetter("trace_id", "span_id"))
     def get(self) -> Rows:
         """A sample of 100 recorded requests, leaving out those that are already cases."""
         return case_suggestions.sample(self.project)
@@ -250,8 +249,8 @@ class Sample(EditorView):
         return case_suggestions.label(actor=self.actor, **self.body | {"expected_skill": expected_skill})
 
 
-class Similar(EditorView):
-    @list_endpoint(SimilarOfferSerializer, key=itemgetter("trace_id", "span_id"))
+class SimilarRequests(EditorView):
+    @list_endpoint(SimilarRequestSerializer, key=itemgetter("trace_id", "span_id"))
     def get(self, case_id: int) -> Rows:
         """Recorded requests that resemble this case's, the most similar first."""
         return case_suggestions.similar(cases.get(self.project, case_id))
@@ -259,7 +258,7 @@ class Similar(EditorView):
     @endpoint({201: CasesAddedSerializer}, body=SimilarCallsSerializer)
     def post(self, case_id: int) -> object:
         """Make cases of these calls, with this case's answer."""
-        chosen = self.body["calls"]
-        added = case_suggestions.add_similar(actor=self.actor, case_id=case_id, chosen=chosen)
-        detail = _("Cases added: %d.") % len(added)
-        return {"results": added, "detail": detail}
+        calls = self.body["calls"]
+        new_cases = case_suggestions.add_similar(actor=self.actor, case_id=case_id, chosen=calls)
+        detail = _("Cases added: %d.") % len(new_cases)
+        return {"results": new_cases, "detail": detail}

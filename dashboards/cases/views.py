@@ -26,38 +26,39 @@ def case_list(ctx: PageContext) -> HttpResponse:
     project, query = ctx.project, ctx.query(CasesPageQuery)
     counts = cases.counts_by_skill(project)
     search = {name: query[name] for name in ("skill", "kind", "q")}
-    shown, next_cursor = ctx.paged(cases.search(project, **search), PAGE_SIZE)
+    case_page, next_cursor = ctx.paged(cases.search(project, **search), PAGE_SIZE)
     return ctx.render(
         "cases/list.html",
-        **(_open_case(ctx, query["case"]) if "case" in query else {}),
+        **(_open_case_context(ctx, query["case"]) if "case" in query else {}),
         search=search,
-        page=shown,
+        cases=case_page,
         next_cursor=next_cursor,
-        total=project.cases.count(),
-        counts=counts,
-        unregistered={row.skill for row in counts if not row.registered},
-        failing={case.pk for case, _chosen in runs.failing_cases(project)},
+        case_count=project.cases.count(),
+        counts_by_skill=counts,
+        unregistered_skills={row.skill for row in counts if not row.registered},
+        failing_case_ids={case.pk for case, _chosen in runs.failing_cases(project)},
     )
 
 
-def _open_case(ctx: PageContext, case_id: int) -> dict[str, Any]:
+def _open_case_context(ctx: PageContext, case_id: int) -> dict[str, Any]:
     case = cases.get(ctx.project, case_id)
     try:
-        similar = case_suggestions.similar(case)
+        similar_requests = case_suggestions.similar(case)
     except Unavailable:
-        similar = None
+        similar_requests = None
     json_fields = {
         name: case_fields.json_line(value)
         for name in ("history", "candidates")
         if (value := getattr(case, name))
     }
     # The form sends this back, so that saving keeps what others have changed in the meantime.
-    base = case_fields.json_line(audit.snapshot(case, case_fields.FIELDS))
-    return {"case": case, "base": base, "json_fields": json_fields, "similar": similar}
+    case_as_read = case_fields.json_line(audit.snapshot(case, case_fields.FIELDS))
+    form_context = {"case": case, "case_as_read": case_as_read, "json_fields": json_fields}
+    return form_context | {"similar_requests": similar_requests}
 
 
 @page("review")
 def sample(ctx: PageContext) -> HttpResponse:
-    offers = case_suggestions.sample(ctx.project)
-    skills = cases.known_skills(ctx.project, [offer["skill"] for offer in offers])
-    return ctx.render("cases/sample.html", offers=offers, skills=skills)
+    recorded_requests = case_suggestions.sample(ctx.project)
+    skill_names = cases.known_skills(ctx.project, [recorded["skill"] for recorded in recorded_requests])
+    return ctx.render("cases/sample.html", recorded_requests=recorded_requests, skill_names=skill_names)

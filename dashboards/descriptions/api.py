@@ -7,7 +7,7 @@ from rest_framework import serializers
 from rest_framework.fields import CharField, FloatField
 
 from dashboards.common.api_views import EditorView, FeatureView, Rows, endpoint, list_endpoint
-from dashboards.evals.api import RunSerializer
+from dashboards.evals.api import EvalSerializer
 from dashboards.registry.serializers import DiffPieceSerializer
 from skillops.accounts.roles import Right
 from skillops.api.fields import NullIfEmptyField, OptionalTextField, StringListField
@@ -17,13 +17,13 @@ from skillops.quality.descriptions import checks, explanations, proposals
 
 class OverlapSerializer(serializers.Serializer):
     skill = CharField()
-    share = FloatField(help_text="The share of the shorter description's terms that both contain.")
+    share = FloatField(help_text="The share of the shorter description's words that both contain.")
     shared_words = StringListField()
 
 
 class DescriptionWarningsSerializer(serializers.Serializer):
     skill = CharField()
-    lacks = StringListField(help_text="Which of `does`, `when`, `examples` and `not_for` it lacks.")
+    lacks = StringListField(help_text="The missing parts, among `does`, `when`, `examples` and `not_for`.")
     overlaps = OverlapSerializer(
         many=True, help_text="Other skills whose descriptions overlap by over 60%, the greatest first."
     )
@@ -32,11 +32,11 @@ class DescriptionWarningsSerializer(serializers.Serializer):
 class DescriptionAdviceSerializer(serializers.Serializer):
     skill = CharField()
     base = CharField(help_text="The version that the draft starts from.")
-    description = CharField()
+    description = CharField(help_text="The description of `base`.")
     warnings = DescriptionWarningsSerializer()
-    draft = CharField(source="draft.description")
+    draft = CharField(source="draft.description", help_text="The proposed description.")
     basis = serializers.SerializerMethodField(help_text="How the draft was made, in words.")
-    next_version = NullIfEmptyField(help_text="Null where versions are derived from the content.")
+    next_version = NullIfEmptyField(help_text="The proposed label. Null if labels are content hashes.")
     later = StringListField(help_text="Versions newer than `base`.")
 
     def get_basis(self, advice: proposals.Advice) -> list[str]:
@@ -46,7 +46,7 @@ class DescriptionAdviceSerializer(serializers.Serializer):
 class NewDescriptionSerializer(serializers.Serializer):
     description = CharField(max_length=proposals.MAX_CHARACTERS)
     version = OptionalTextField(help_text="Default: `next_version`.")
-    base = OptionalTextField(help_text="The `base` that you read. 409 if it has changed since.")
+    base = OptionalTextField(help_text="The `base` version that you read. 409 if the base is now another.")
 
 
 class SubmittedDescriptionSerializer(NewDescriptionSerializer):
@@ -54,10 +54,10 @@ class SubmittedDescriptionSerializer(NewDescriptionSerializer):
 
 
 class DescriptionPreviewSerializer(serializers.Serializer):
-    pieces = DiffPieceSerializer(many=True)
+    pieces = DiffPieceSerializer(many=True, help_text="A word-by-word diff of the description.")
     warnings = DescriptionWarningsSerializer()
     notes = serializers.SerializerMethodField(help_text="The warnings and other cautions, in words.")
-    path = CharField()
+    path = CharField(help_text="The path of the skill's exported file.")
     patch = CharField(help_text="A unified diff of the exported file. Empty if nothing changes.")
     skill_yaml = CharField(help_text="The whole new file.")
 
@@ -90,12 +90,12 @@ class Preview(FeatureView):
 
     @endpoint(DescriptionPreviewSerializer, body=NewDescriptionSerializer)
     def post(self, name: str) -> object:
-        """A new description's diff, warnings and patch. It changes nothing."""
+        """A new description's diff, warnings and patch. Nothing is saved."""
         return proposals.preview(self.project, name, **self.body)
 
 
 class Evaluate(EditorView):
-    @endpoint({202: RunSerializer}, body=NewDescriptionSerializer)
+    @endpoint({202: EvalSerializer}, body=NewDescriptionSerializer)
     def post(self, name: str) -> object:
         """Try a new description on all the project's cases, without registering it."""
         return proposals.evaluate(actor=self.actor, name=name, **self.body)

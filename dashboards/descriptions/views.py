@@ -9,9 +9,9 @@ from skillops.quality.evals import routers
 
 @page("review")
 def description_list(ctx: PageContext) -> HttpResponse:
-    misroutes = evidence.misroute_counts(ctx.project)
-    checked = checks.check_all(checks.live_descriptions(ctx.project))
-    rows = [(warnings, misroutes[warnings.skill]) for warnings in checked]
+    misroute_counts = evidence.misroute_counts(ctx.project)
+    all_warnings = checks.check_all(checks.live_descriptions(ctx.project))
+    rows = [(warnings, misroute_counts[warnings.skill]) for warnings in all_warnings]
     return ctx.render("descriptions/list.html", rows=sorted(rows, key=lambda row: -row[1]))
 
 
@@ -22,8 +22,8 @@ def draft(ctx: PageContext, name: str) -> HttpResponse:
         "descriptions/draft.html",
         advice=advice,
         description_warnings=explanations.describe_warnings(advice.warnings),
-        basis=explanations.describe_draft(advice.draft),
+        draft_explanation=explanations.describe_draft(advice.draft),
         max_length=proposals.MAX_CHARACTERS,
-        # A remote router costs money, so only the offline one runs without a click.
+        # A remote router costs money, so only the offline router runs without a click.
         evaluate_on_load=ctx.may["edit"] and routers.current(ctx.project).is_approximation,
     )

@@ -21,17 +21,17 @@ from skillops.quality.evals.models import Outcome, Router, Run
 from skillops.registry import skills
 
 
-def _list_values(values: list[str]) -> str:
+def _as_code_list(values: list[str]) -> str:
     return ", ".join(f"`{value}`" for value in values)
 
 
 class EvalFiguresSerializer(serializers.Serializer):
     right = IntegerField(help_text="Cases that got the expected skill, or no skill if none was expected.")
-    errors = IntegerField()  # type: ignore[assignment]
+    errors = IntegerField(help_text="Cases where the router failed.")  # type: ignore[assignment]
     accuracy = FloatField(
         allow_null=True, help_text="`right` as a share of all cases. Null if no case was answered."
     )
-    params_scored = IntegerField()
+    params_scored = IntegerField(help_text="How many cases had their params checked.")
     params_accuracy = FloatField(allow_null=True)
     median_ms = FloatField(allow_null=True, help_text="A remote router's time for one case.")
 
@@ -47,15 +47,15 @@ class EvalOverrideSerializer(serializers.Serializer):
 class EvalRouterSerializer(serializers.Serializer):
     kind = CharField()
     model = NullIfEmptyField()
-    approximation = BooleanField(source="is_approximation")
+    approximation = BooleanField(source="is_approximation", help_text="True for the offline router.")
 
 
-class RunSerializer(serializers.Serializer):
+class EvalSerializer(serializers.Serializer):
     id = IntegerField()
-    result = CharField(help_text=_list_values(Run.Result.values))
+    result = CharField(help_text=_as_code_list(Run.Result.values))
     subject = serializers.SerializerMethodField(help_text="What was evaluated, in words.")
-    cause = CharField(help_text="Such as `version`, `router`, `files` or `live`.")
-    changed = StringListField(help_text="The skills that differ.")
+    cause = CharField(help_text="Why it ran, such as `version`, `router`, `files` or `live`.")
+    changed = StringListField(help_text="The skills that differ between `before` and `after`.")
     router = EvalRouterSerializer()
     old_router = EvalRouterSerializer()
     stale = serializers.SerializerMethodField(
@@ -64,11 +64,11 @@ class RunSerializer(serializers.Serializer):
     cases = IntegerField()
     before = EvalFiguresSerializer(allow_null=True)
     after = EvalFiguresSerializer(allow_null=True)
-    fixed = IntegerField()
-    broken = IntegerField()
+    fixed = IntegerField(help_text="Cases that failed before the change, and pass after it.")
+    broken = IntegerField(help_text="Cases that passed before the change, and fail after it.")
     stolen = IntegerField(help_text="The broken cases that a changed skill took from another skill.")
     errors = IntegerField(help_text="Cases where the router failed.")  # type: ignore[assignment]
-    error = NullIfEmptyField(help_text="The first of those failures.")
+    error = NullIfEmptyField(help_text="The router's first error message.")
     to_ask = IntegerField(help_text="Requests left to send to a remote router, once the eval has started.")
     overrides = EvalOverrideSerializer(many=True)
     requested_by = CharField(allow_null=True)
@@ -76,21 +76,21 @@ class RunSerializer(serializers.Serializer):
     finished_at = DateTimeField(allow_null=True)
     duration_ms = FloatField(allow_null=True)
 
-    _live_setup: CurrentEvalInputs | None = None  # read once for a whole list
+    _eval_inputs: CurrentEvalInputs | None = None  # read once for a whole list
 
     def get_subject(self, run: Run) -> str:
         return runs.describe(run)
 
     def get_stale(self, run: Run) -> list[str]:
-        self._live_setup = self._live_setup or CurrentEvalInputs(run.project)
-        return runs.stale_inputs(run, self._live_setup)
+        self._eval_inputs = self._eval_inputs or CurrentEvalInputs(run.project)
+        return runs.stale_inputs(run, self._eval_inputs)
 
 
-class EvalEvidenceSerializer(serializers.Serializer):
-    run = RunSerializer(allow_null=True, help_text="Null if the version has not been evaluated.")
+class EvalStatusSerializer(serializers.Serializer):
+    run = EvalSerializer(allow_null=True, help_text="Null if the version has not been evaluated.")
     alters = BooleanField(help_text="Whether the description or schema differs from the live version's.")
     due = BooleanField(help_text="Whether a new eval is needed to show what this version would do now.")
-    blocks = BooleanField()
+    blocks = BooleanField(help_text="Whether the eval blocks releasing this version.")
     override = EvalOverrideSerializer(allow_null=True)
 
 
@@ -103,7 +103,7 @@ class GradedAnswerSerializer(serializers.Serializer):
 
 class EvalOutcomeSerializer(serializers.Serializer):
     case_id = IntegerField()
-    kind = CharField(help_text=_list_values(Outcome.Kind.values))
+    kind = CharField(help_text=_as_code_list(Outcome.Kind.values))
     request = CharField(source="case.request")
     expected_skill = NullIfEmptyField()
     expected_params = NullIfEmptyField(help_text="JSON text.")
@@ -139,19 +139,19 @@ class EvalRepeatSerializer(serializers.Serializer):
     fresh = BooleanField(default=False, help_text="Discard the router's cached answers first.")
 
 
-class EvalReasonSerializer(serializers.Serializer):
+class OverrideReasonSerializer(serializers.Serializer):
     reason = CharField(max_length=2000)
 
 
 class Evals(EditorView):
     body_limits = FILE_BODY_LIMITS
 
-    @list_endpoint(RunSerializer, operation_id="evals_list")
+    @list_endpoint(EvalSerializer, operation_id="evals_list")
     def get(self) -> Rows:
         """Evals, newest first."""
         return runs.for_project(self.project)
 
-    @endpoint({202: RunSerializer, 400: PushRefusalSerializer}, body=NewEvalSerializer)
+    @endpoint({202: EvalSerializer, 400: PushRefusalSerializer}, body=NewEvalSerializer)
     def post(self) -> object:
         """Evaluate a registered version, the definitions in some files, or the live catalogue."""
         if "files" in self.body:
@@ -168,7 +168,7 @@ class Evals(EditorView):
 
 
 class EvalDetail(FeatureView):
-    @endpoint(RunSerializer)
+    @endpoint(EvalSerializer)
     def get(self, run_id: int) -> object:
         """One eval."""
         return runs.get(self.project, run_id)
@@ -183,8 +183,8 @@ class Outcomes(FeatureView):
         return outcomes.filter(kind=kind) if kind else outcomes
 
 
-class Evidence(FeatureView):
-    @endpoint(EvalEvidenceSerializer, query=EvalVersionQuery)
+class VersionStatus(FeatureView):
+    @endpoint(EvalStatusSerializer, query=EvalVersionQuery)
     def get(self) -> object:
         """A version's eval, and whether it blocks releasing that version now."""
         version = skills.version(skills.named(self.project, self.query["skill"]), self.query["version"])
@@ -192,17 +192,16 @@ class Evidence(FeatureView):
 
 
 class Repeat(EditorView):
-    @endpoint({202: RunSerializer}, body=EvalRepeatSerializer)
+    @endpoint({202: EvalSerializer}, body=EvalRepeatSerializer)
     def post(self, run_id: int) -> object:
-        """Evaluate the same change with today's catalogue, cases and router."""
-        fresh = self.body["fresh"]
-        return runs.repeat(runs.get(self.project, run_id), by=self.actor.user, fresh=fresh)
+        """Evaluate the same change with the current catalogue, cases and router."""
+        return runs.repeat(runs.get(self.project, run_id), by=self.actor.user, fresh=self.body["fresh"])
 
 
 class Override(FeatureView):
     write_right = Right.APPROVE
 
-    @endpoint(RunSerializer, body=EvalReasonSerializer)
+    @endpoint(EvalSerializer, body=OverrideReasonSerializer)
     def post(self, run_id: int) -> object:
         """Allow the release that this eval blocks."""
         return release_checks.override(actor=self.actor, run_id=run_id, **self.body)
@@ -226,7 +225,7 @@ class RouterSerializer(serializers.Serializer):
     blocking = serializers.ChoiceField(
         Router.Blocking.values,
         required=False,
-        help_text="Whether evals block rollouts. `auto` is on, except for the offline router.",
+        help_text="Whether evals block rollouts. `auto` means yes, except with the offline router.",
     )
     blocks = BooleanField(read_only=True, help_text="Whether evals do block rollouts, with `auto` resolved.")
     approximation = BooleanField(read_only=True, source="is_approximation")
@@ -248,7 +247,7 @@ class RouterTestResultSerializer(serializers.Serializer):
     request = CharField()
     skill = NullIfEmptyField()
     params = NullIfEmptyField()
-    ms = FloatField(allow_null=True)
+    ms = FloatField(allow_null=True, help_text="How long the router took.")
     detail = CharField()
 
 
@@ -273,14 +272,14 @@ class RouterTest(FeatureView):
     @endpoint({200: RouterTestResultSerializer, 502: RouterFailedSerializer}, body=RouterTestSerializer)
     def post(self) -> object:
         """Route one request with the stored settings, or with those given, and save nothing."""
-        text_sent, reply = routers.try_out(actor=self.actor, **self.body)
+        request_text, reply = routers.try_out(actor=self.actor, **self.body)
         if reply.error:
             return Response({"detail": _("The router failed: %s") % reply.error}, 502)
-        text = (
+        message = (
             _("It works, and sent “%(request)s” to %(skill)s.")
             if reply.skill
             else _("It works, and called no skill for “%(request)s”.")
         )
-        fields = {"request": text_sent, "skill": reply.skill, "params": reply.params, "ms": reply.ms}
-        detail = text % {"request": text_sent[:100], "skill": reply.skill}
+        fields = {"request": request_text, "skill": reply.skill, "params": reply.params, "ms": reply.ms}
+        detail = message % {"request": request_text[:100], "skill": reply.skill}
         return fields | {"detail": detail}

@@ -27,10 +27,10 @@ def eval_badge_class(result: str) -> str:
 @register.filter
 def stale_reasons(run: Run | None, ctx: PageContext) -> list[str]:
     # Cached for the request, so that a list of runs reads the catalogue and the cases once.
-    live_setup = vars(ctx).setdefault("live_setup", CurrentEvalInputs(ctx.project))
-    return [str(runs.STALE_MESSAGES[part]) for part in runs.stale_inputs(run, live_setup)] if run else []
+    eval_inputs = vars(ctx).setdefault("eval_inputs", CurrentEvalInputs(ctx.project))
+    return [str(runs.STALE_MESSAGES[name]) for name in runs.stale_inputs(run, eval_inputs)] if run else []
 
 
 @register.filter
-def for_version(latest: dict[int, Run], version: Version) -> Run | None:
-    return latest.get(version.pk)
+def for_version(runs_by_version_id: dict[int, Run], version: Version) -> Run | None:
+    return runs_by_version_id.get(version.pk)

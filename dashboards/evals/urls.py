@@ -9,7 +9,7 @@ project_pages = [
 ]
 api_routes = [
     path("evals", api.Evals.as_view(), name="evals"),
-    path("evals/evidence", api.Evidence.as_view(), name="evals-evidence"),
+    path("evals/evidence", api.VersionStatus.as_view(), name="evals-evidence"),
     path("evals/<int:run_id>", api.EvalDetail.as_view(), name="eval"),
     path("evals/<int:run_id>/cases", api.Outcomes.as_view(), name="eval-cases"),
     path("evals/<int:run_id>/repeat", api.Repeat.as_view(), name="eval-repeat"),

@@ -23,15 +23,15 @@ class EvalPageQuery(serializers.Serializer):
 
 @page("review")
 def eval_list(ctx: PageContext) -> HttpResponse:
-    shown, next_cursor = ctx.paged(runs.for_project(ctx.project), RUNS_PER_PAGE)
+    page_runs, next_cursor = ctx.paged(runs.for_project(ctx.project), RUNS_PER_PAGE)
     return ctx.render(
         "evals/list.html",
-        page=shown,
+        runs=page_runs,
         next_cursor=next_cursor,
-        running=any(not run.is_finished for run in shown),
-        cases=ctx.project.cases.count(),
+        any_running=any(not run.is_finished for run in page_runs),
+        case_count=ctx.project.cases.count(),
         router=routers.current(ctx.project),
-        kinds=Router.Kind.choices,
+        router_kinds=Router.Kind.choices,
         blocking_choices=Router.Blocking.choices,
     )
 
@@ -42,15 +42,16 @@ def eval_page(ctx: PageContext, run_id: int) -> HttpResponse:
     if query["part"] == "summary":
         return ctx.render("evals/summary.html", run=run)
     counts = dict(run.outcomes.values_list("kind").annotate(Count("id")).order_by())
-    outcomes, kind = run.outcomes.select_related("case"), query["kind"] if query["kind"] in counts else ""
-    shown, next_cursor = ctx.paged(outcomes.filter(kind=kind) if kind else outcomes, OUTCOMES_PER_PAGE)
+    kind = query["kind"] if query["kind"] in counts else ""
+    matching_outcomes = (run.outcomes.filter(kind=kind) if kind else run.outcomes).select_related("case")
+    outcomes, next_cursor = ctx.paged(matching_outcomes, OUTCOMES_PER_PAGE)
     return ctx.render(
         "evals/run.html",
         run=run,
-        page=shown,
+        outcomes=outcomes,
         next_cursor=next_cursor,
-        kinds=[(value, label, counts[value]) for value, label in Outcome.Kind.choices if value in counts],
-        kind=kind,
+        kind_tabs=[(value, label, counts[value]) for value, label in Outcome.Kind.choices if value in counts],
+        selected_kind=kind,
         overrides=run.overrides.select_related("by"),
         overridable=routers.current(ctx.project).blocks and release_checks.may_be_overridden(run),
     )

@@ -1,4 +1,7 @@
-"""The API for the weekly review: its queue, leases on items, and verdicts."""
+"""The API for the weekly review: its queue, leases on items, and verdicts.
+
+A lease reserves an item for one reviewer. A batch is the verdicts that one action gave to a group of calls.
+"""
 
 from typing import Any
 
@@ -41,19 +44,19 @@ class WeekQuery(serializers.Serializer):
 
 @extend_schema_field(OpenApiTypes.STR)
 class StringChoiceField(serializers.ChoiceField):
-    """A choice that OpenAPI shows as a string. As an enum, it would clash with others of the same name."""
+    """A choice that OpenAPI shows as a string. As an enum, its name would clash with other enums'."""
 
 
-class JudgedCallSerializer(serializers.Serializer):
+class CallIdSerializer(serializers.Serializer):
     trace_id = CharField(max_length=1000, trim_whitespace=False)
     span_id = CharField(max_length=1000, trim_whitespace=False)
 
 
-class GivenVerdictSerializer(serializers.Serializer):
+class NewVerdictSerializer(serializers.Serializer):
     trace_id = CharField(required=False, max_length=1000, trim_whitespace=False)
     span_id = CharField(required=False, max_length=1000, trim_whitespace=False)
     calls = serializers.ListField(
-        child=JudgedCallSerializer(),
+        child=CallIdSerializer(),
         required=False,
         max_length=verdicts.MAX_CALLS,
         help_text="To judge a group of calls together.",
@@ -78,52 +81,48 @@ class GivenVerdictSerializer(serializers.Serializer):
     make_case = BooleanField(default=False, help_text="Make a case of the first call.")
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        subject = attrs.keys() & {"trace_id", "span_id", "calls", "case_id"}
-        if subject not in ({"trace_id", "span_id"}, {"calls"}, {"case_id"}):
+        subject_fields = attrs.keys() & {"trace_id", "span_id", "calls", "case_id"}
+        if subject_fields not in ({"trace_id", "span_id"}, {"calls"}, {"case_id"}):
             raise InvalidRequest(_("Say what is judged in one way: trace_id and span_id, calls, or case_id."))
         return attrs
 
 
-class VerdictFields(serializers.Serializer):
+class VerdictSummarySerializer(serializers.Serializer):
     batch = CharField(help_text="The verdict's id, shared by all the calls that it covers.")
     kind = CharField()
     skill = NullIfEmptyField(help_text="The skill that the router chose.")
     expected_skill = NullIfEmptyField()
     cause = NullIfEmptyField()
     note = CharField()
-    by = CharField()
+    by = CharField(help_text="The reviewer.")
     at = DateTimeField()
 
 
-class ItemVerdictSerializer(VerdictFields):
-    """A verdict on a queue item."""
-
-
-class VerdictSerializer(VerdictFields, JudgedCallSerializer):
+class VerdictSerializer(VerdictSummarySerializer, CallIdSerializer):
     start_time = InstantField(source="start_us")
     request = CharField()
     params = StoredJSONField()
     expected_params = StoredJSONField()
-    sampled = BooleanField()
+    sampled = BooleanField(help_text="Whether the call is in the random sample.")
 
 
-class VerdictBatchSerializer(VerdictFields):
+class VerdictBatchSerializer(VerdictSummarySerializer):
     calls = IntegerField(help_text="How many calls it covers. 0 for a verdict on a case.")
     case_id = IntegerField(allow_null=True)
 
 
-class VerdictSearch(Paging):
+class VerdictQuery(Paging):
     week = OptionalTextField(help_text="The week of the calls. Default: every week.")
     trace_id = OptionalTextField(trim_whitespace=False)
 
 
 def _batch_fields(batch: verdicts.VerdictBatch) -> dict[str, Any]:
     case = batch.case
-    return {**VerdictFields(batch.first).data, "calls": batch.calls, "case_id": case and case.pk}
+    return {**VerdictSummarySerializer(batch.first).data, "calls": batch.calls, "case_id": case and case.pk}
 
 
 class Verdicts(ReviewView):
-    @list_endpoint(VerdictSerializer, query=VerdictSearch, operation_id="verdicts_list")
+    @list_endpoint(VerdictSerializer, query=VerdictQuery, operation_id="verdicts_list")
     def get(self) -> Rows:
         """The verdicts that have not been undone, one for each call, oldest first."""
         rows = verdicts.active(self.project, self.week(self.query) if self.query["week"] else None)
@@ -131,9 +130,9 @@ class Verdicts(ReviewView):
             rows = rows.filter(trace_id=ids.canonical(self.query["trace_id"]))
         return rows.select_related("by")
 
-    @endpoint({201: VerdictBatchSerializer}, body=GivenVerdictSerializer)
+    @endpoint({201: VerdictBatchSerializer}, body=NewVerdictSerializer)
     def post(self) -> object:
-        """Judge a call, a group of calls or a failing case. If someone already has, the answer is 409."""
+        """Judge a call, a group of calls or a failing case. If it is judged already, the answer is 409."""
         body = self.body
         answer = VerdictInput(**{name: body[name] or "" for name in VerdictInput.__dataclass_fields__})
         if "case_id" in body:
@@ -179,11 +178,11 @@ class QueueQuery(WeekQuery):
     )
 
 
-class LeaseBodySerializer(QueueQuery):
+class LeaseRequestSerializer(QueueQuery):
     start = OptionalTextField(help_text="The key of the first item to try.")
 
 
-class QueuedCallSerializer(JudgedCallSerializer):
+class QueuedCallSerializer(CallIdSerializer):
     start_time = InstantField(source="start_us")
     request = CharField()
 
@@ -197,9 +196,9 @@ class QueueItemSerializer(serializers.Serializer):
         source="waiting", many=True, help_text="The item's calls that have no verdict yet."
     )
     case_id = serializers.SerializerMethodField()
-    done = BooleanField()
-    verdicts = ItemVerdictSerializer(source="judged", many=True)
-    held_by = NullIfEmptyField(help_text="Another reviewer who has it open.")
+    done = BooleanField(help_text="Whether everything in the item has a verdict.")
+    verdicts = VerdictSummarySerializer(source="judged", many=True)
+    held_by = NullIfEmptyField(help_text="Another reviewer who has the item open.")
 
     def get_case_id(self, item: queue.ReviewItem) -> int | None:
         return item.subject.pk if isinstance(item.subject, Case) else None
@@ -208,8 +207,8 @@ class QueueItemSerializer(serializers.Serializer):
 class ReviewQueueSerializer(serializers.Serializer):
     week = CharField()
     scanned_at = DateTimeField(source="scan.finished_at", allow_null=True)
-    done = IntegerField()
-    more = IntegerField(help_text="How many groups were left out.")
+    done = IntegerField(help_text="How many items are fully judged.")
+    more = IntegerField(help_text="How many groups of suspects were left out.")
     results = QueueItemSerializer(source="items", many=True)
 
 
@@ -257,8 +256,8 @@ class QueueItem(ReviewView):
 
 
 class Lease(ReviewView):
-    @endpoint(ReviewLeaseSerializer, body=LeaseBodySerializer)
+    @endpoint(ReviewLeaseSerializer, body=LeaseRequestSerializer)
     def post(self) -> object:
-        """Reserve the next free item for three minutes, and release the one that you had."""
+        """Reserve the next free item for three minutes, and release your previous item."""
         week, groups, start = self.week(self.body), self.body["groups"], self.body["start"]
         return {"item": queue.lease(actor=self.actor, week=week, groups=groups, start=start)}

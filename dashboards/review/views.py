@@ -21,7 +21,7 @@ from skillops.quality.suspects.weeks import Week
 UNDO_WITHIN = timedelta(hours=1)  # how long a reviewer's last verdict stays on the page, with its Undo
 # With fewer calls than this, or this early in the week, the page suggests reviewing last week instead.
 FEW_CALLS, EARLY_IN_WEEK = 200, timedelta(days=2)
-CAUSE_KEYS = "drl"  # the keyboard shortcut of each `Verdict.Cause`, in order
+CAUSE_SHORTCUTS = "drl"  # the keyboard shortcut of each `Verdict.Cause`, in order
 
 
 class ReviewPageQuery(serializers.Serializer):
@@ -35,12 +35,12 @@ def requested_week(ctx: PageContext) -> Week:
 
 def week_picker(week: Week) -> dict[str, Any]:
     """The context for review/week_picker.html."""
-    now = Week.holding(clock.now(), week.zone)
+    current_week = Week.holding(clock.now(), week.zone)
     return {
         "week": week,
-        "earlier": week.shifted(-1),
-        "later": week.shifted(1) if week.monday < now.monday else None,
-        "is_current": week == now,
+        "previous_week": week.shifted(-1),
+        "next_week": week.shifted(1) if week.monday < current_week.monday else None,
+        "is_current_week": week == current_week,
     }
 
 
@@ -49,29 +49,29 @@ def review(ctx: PageContext) -> HttpResponse:
     project, week, query = ctx.project, requested_week(ctx), QueueQuery(data=ctx.request.GET)
     if not query.is_valid():
         raise InvalidRequest(_("A queue holds 1 to %(most)d groups.") % {"most": queue.MAX_GROUPS})
-    groups, key = query.validated_data["groups"], ctx.query(ReviewPageQuery)["item"]
-    review_queue = queue.build(ctx.actor, week, groups)
-    keys = [item.key for item in review_queue.items]
-    item = review_queue.item(key) if key in keys else review_queue.next_free()
-    position = keys.index(item.key) if item else 0
+    group_count, item_key = query.validated_data["groups"], ctx.query(ReviewPageQuery)["item"]
+    review_queue = queue.build(ctx.actor, week, group_count)
+    item_keys = [item.key for item in review_queue.items]
+    item = review_queue.item(item_key) if item_key in item_keys else review_queue.next_free()
+    position = item_keys.index(item.key) if item else 0
     last_verdict = verdicts.latest_batch_of(ctx.actor, week, UNDO_WITHIN)
     scan = project.scans.filter(start_us=week.start_us, end_us=week.end_us).last()
     is_early = clock.now().astimezone(week.zone).date() - week.monday < EARLY_IN_WEEK
-    more_groups = min(groups + queue.DEFAULT_GROUPS, queue.MAX_GROUPS)
+    larger_count = min(group_count + queue.DEFAULT_GROUPS, queue.MAX_GROUPS)
     return ctx.render(
         "review/queue.html",
         **week_picker(week),
         queue=review_queue,
-        groups=groups,
-        more_groups=more_groups if review_queue.more and more_groups > groups else 0,
+        group_count=group_count,
+        larger_group_count=larger_count if review_queue.more and larger_count > group_count else 0,
         item=item,
         details=item and queue.item_details(project, item),
-        previous=keys[position - 1] if keys else "",
-        next=keys[(position + 1) % len(keys)] if item else "",
-        skills=cases.known_skills(project, item.subject.candidates) if item else [],
-        causes=zip(CAUSE_KEYS, Verdict.Cause, strict=True),
+        previous_key=item_keys[position - 1] if item_keys else "",
+        next_key=item_keys[(position + 1) % len(item_keys)] if item else "",
+        skill_names=cases.known_skills(project, item.subject.candidates) if item else [],
+        causes=zip(CAUSE_SHORTCUTS, Verdict.Cause, strict=True),
         last_verdict=last_verdict,
-        last_verdict_item=review_queue.item_key_for_batch(last_verdict.first.batch) if last_verdict else "",
+        undo_item_key=review_queue.item_key_for_batch(last_verdict.first.batch) if last_verdict else "",
         pending_scan=scan if scan and scan.state == Scan.State.PENDING else None,
         failed_scan=scan if scan and scan.state == Scan.State.FAILED else None,
         has_few_calls=is_early or bool(review_queue.scan and review_queue.scan.calls < FEW_CALLS),

@@ -125,10 +125,6 @@ class RollbackSerializer(RevisionSerializer):
     )
 
 
-class SwitchSerializer(RevisionSerializer):
-    pass
-
-
 class RatingSerializer(RevisionSerializer):
     risk = serializers.ChoiceField([level.value for level in risk.RATINGS])
 
@@ -192,7 +188,7 @@ class Rollback(ReleaseView):
 class Switch(ReleaseView):
     switch: ClassVar[Action] = Action.PAUSE  # urls.py sets the action for each route
 
-    @endpoint(RELEASE_CHANGE_RESPONSES, body=SwitchSerializer)
+    @endpoint(RELEASE_CHANGE_RESPONSES, body=RevisionSerializer)
     def post(self, name: str) -> object:
         """Switching off takes effect at once. Switching a high-risk skill back on may wait for approval."""
         return self.respond(name, control.switch(self.action_request(name), self.switch))

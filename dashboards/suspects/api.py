@@ -53,14 +53,14 @@ class ScanSerializer(serializers.Serializer):
     state = CharField(help_text=", ".join(Scan.State.values))
     automatic = BooleanField(help_text="Whether the server's daily schedule started it.")
     calls = IntegerField(help_text="How many calls a router chose in the period. 0 until the scan is done.")
-    turns_without_call = IntegerField()
+    turns_without_call = IntegerField(help_text="How many turns called no skill.")
     error = NullIfEmptyField()
     requested_at = DateTimeField()
     finished_at = DateTimeField(allow_null=True)
 
 
 class SuspectSerializer(serializers.Serializer):
-    rank = IntegerField()
+    rank = IntegerField(help_text="From 1, for the likeliest mis-route.")
     trace_id = CharField()
     span_id = CharField(help_text="The call's span, or the turn's first span if no skill was called.")
     start_time = InstantField(source="start_us")
@@ -69,11 +69,11 @@ class SuspectSerializer(serializers.Serializer):
     request = NullIfEmptyField()
     skill = NullIfEmptyField(help_text="Null where no skill was called.")
     version = NullIfEmptyField()
-    candidates = StringListField()
-    suggested_skill = NullIfEmptyField(help_text="Null if no skill seems needed, or nothing points to one.")
+    candidates = StringListField(help_text="The skills that the router could choose from.")
+    suggested_skill = NullIfEmptyField(help_text="Null if no skill seems needed, or none stands out.")
     score = FloatField(help_text="From 0 to 1. It ranks suspects, and is not a calibrated probability.")
     reasons = serializers.SerializerMethodField()
-    group = CharField(help_text="Shared by near-duplicates with the same choice and suggestion.")
+    group = CharField(help_text="A key shared by near-duplicates with the same choice and suggestion.")
 
     def get_reasons(self, suspect: Suspect) -> list[str]:
         return reasons.describe(suspect)
@@ -106,19 +106,19 @@ class SendFeedback(FeatureView):
 
     @endpoint({202: FeedbackSerializer}, body=FeedbackSerializer, tags=["intake"])
     def post(self) -> object:
-        """An end user's thumbs up or down. It may arrive before its trace, and replaces an earlier one."""
+        """An end user's thumbs up or down. It may precede its trace, and replaces earlier feedback."""
         fields: dict[str, Any] = self.body | {"comment": self.body.get("comment") or ""}
-        entry = feedback.build(project=self.project, **fields)
+        user_feedback = feedback.build(project=self.project, **fields)
         # Feedback on an erased trace is answered as usual, but not kept.
-        if not ingest_filter.erased_traces(self.project.id, [entry.trace_id]):
-            feedback.store(entry)
-        return entry
+        if not ingest_filter.erased_traces(self.project.id, [user_feedback.trace_id]):
+            feedback.store(user_feedback)
+        return user_feedback
 
 
 class StartScan(EditorView):
     @endpoint({202: ScanSerializer}, query=ScanPeriodSerializer, body=ScanPeriodSerializer)
     def post(self) -> object:
-        """Start a scan for mis-routes, by default over the last 7 days. It is `pending` until it is done."""
+        """Start a scan for mis-routes, by default over the last 7 days. Its state starts as `pending`."""
         start_us, end_us = _period_us(self.project, self.query | self.body)
         return scans.request(project=self.project, start_us=start_us, end_us=end_us, by=self.actor.user)
 
@@ -133,15 +133,15 @@ class ScanDetail(FeatureView):
 class Suspects(FeatureView):
     @endpoint(SuspectListSerializer, query=SuspectQuery)
     def get(self) -> object:
-        """A scan's suspects, the most likely mis-routes first. By default, of the last scan requested.
+        """A scan's suspects, the most likely mis-routes first. The default scan is the last requested.
 
         `week` or `scan` picks another scan. `from`, `to`, `period` and `skill` filter the list.
         """
         fields = self.query
         period_us = _period_us(self.project, fields)
-        # A cursor names its scan, since another may finish between two pages.
-        position = cursors.decode("suspects", fields["cursor"], tuple[cursors.Int64, str])
-        scan_id, cursor = position or (0, "")
+        # A cursor names its scan, since another scan may finish between two pages.
+        cursor_parts = cursors.decode("suspects", fields["cursor"], tuple[cursors.Int64, str])
+        scan_id, cursor = cursor_parts or (0, "")
         scan: Scan | None
         if scan_id:
             scan = _get_scan(self.project, scan_id)
@@ -156,6 +156,6 @@ class Suspects(FeatureView):
             rows = rows.filter(start_us__gte=period_us[0], start_us__lt=period_us[1])
         if fields.get("skill"):
             rows = rows.filter(skill=fields["skill"])
-        shown, next_cursor = keyset_page(rows, limit=fields["limit"], cursor=cursor)
+        page, next_cursor = keyset_page(rows, limit=fields["limit"], cursor=cursor)
         next_cursor = cursors.encode("suspects", [scan.pk, next_cursor]) if scan and next_cursor else None
-        return {"results": shown, "next": next_cursor, "scan": scan}
+        return {"results": page, "next": next_cursor, "scan": scan}

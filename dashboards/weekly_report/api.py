@@ -21,11 +21,11 @@ class MisrouteEstimateSerializer(serializers.Serializer):
         help_text="The share of calls confirmed as wrong. `rate`, `low` and `high` are never below it."
     )
     low = FloatField(allow_null=True, help_text="The lower bound of the 95% Wilson interval.")
-    high = FloatField(allow_null=True)
+    high = FloatField(allow_null=True, help_text="The upper bound of that interval.")
     calls = IntegerField(allow_null=True, help_text="How many calls a router chose. Null without a scan.")
-    sample = IntegerField()
+    sample = IntegerField(help_text="How many calls the random sample holds.")
     judged = IntegerField(help_text="How many sampled calls have a verdict.")
-    wrong = IntegerField(help_text="How many of those were mis-routes.")
+    wrong = IntegerField(help_text="How many of the `judged` calls were mis-routes.")
     confirmed = IntegerField(help_text="All confirmed mis-routes, sampled or not.")
 
 
@@ -35,7 +35,7 @@ class ConfusionSerializer(serializers.Serializer):
     calls = IntegerField()
 
 
-class OnsetSerializer(serializers.Serializer):
+class DescriptionChangeSerializer(serializers.Serializer):
     """A description change after which two skills were confused more often."""
 
     skill = CharField()
@@ -45,14 +45,16 @@ class OnsetSerializer(serializers.Serializer):
     first_misroute_at = DateTimeField(source="first_at", help_text="The first mis-route after the change.")
     misroutes_before = IntegerField(source="before")
     misroutes_after = IntegerField(source="after")
-    taken_words = StringListField(source="taken")
-    taken_from = NullIfEmptyField(source="other")
+    taken_words = StringListField(
+        source="taken", help_text="Phrases that the change copied from `taken_from`."
+    )
+    taken_from = NullIfEmptyField(source="other", help_text="The other skill of the pair.")
     diff = DiffSerializer(help_text="Covers only the description.")
 
 
 class ConfusedPairSerializer(ConfusionSerializer):
-    example = CharField()
-    description_change = OnsetSerializer(source="onset", allow_null=True)
+    example = CharField(help_text="One mis-routed request.")
+    description_change = DescriptionChangeSerializer(source="onset", allow_null=True)
 
 
 class MisrouteCauseSerializer(serializers.Serializer):
@@ -64,16 +66,12 @@ class WeeklyReportSerializer(serializers.Serializer):
     week = CharField()
     estimate = MisrouteEstimateSerializer()
     trend = MisrouteEstimateSerializer(many=True)
-    judged = IntegerField()
-    wrong_params = IntegerField()
-    matrix = ConfusionSerializer(many=True)
-    pairs = ConfusedPairSerializer(many=True)
+    judged = IntegerField(help_text="How many calls have a verdict, sampled or not.")
+    wrong_params = IntegerField(help_text="How many had the right skill but wrong params.")
+    matrix = ConfusionSerializer(many=True, help_text="The confusion matrix's cells.")
+    pairs = ConfusedPairSerializer(many=True, help_text="The most confused skills.")
     causes = MisrouteCauseSerializer(many=True)
     cases_corrected = IntegerField()
-
-
-class SendReportSerializer(WeekQuery):
-    pass
 
 
 class ReportSentSerializer(serializers.Serializer):
@@ -85,8 +83,7 @@ class Report(ReviewView):
     @endpoint(WeeklyReportSerializer, query=WeekQuery)
     def get(self) -> object:
         """The week's mis-route rate, its most confused skills, and any preceding description changes."""
-        week = self.week(self.query)
-        return report.build(self.project, week)
+        return report.build(self.project, self.week(self.query))
 
 
 class ReportMarkdown(ReviewView):
@@ -99,9 +96,9 @@ class ReportMarkdown(ReviewView):
 
 
 class SendReport(ReviewView):
-    @endpoint({202: ReportSentSerializer}, body=SendReportSerializer)
+    @endpoint({202: ReportSentSerializer}, body=WeekQuery)
     def post(self) -> object:
-        """Send a summary to the destinations subscribed to `reports`. With none, the answer is 409."""
+        """Send a summary to the destinations subscribed to `reports`. 409 if there are none."""
         week = self.week(self.body)
         count = report_text.send(actor=self.actor, week=week)
         detail = ngettext(

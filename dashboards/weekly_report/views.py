@@ -13,19 +13,19 @@ from skillops.quality.review import rate, report, report_text
 from skillops.quality.review.onsets import Onset
 
 MIN_TREND_WEEKS = 4
-SHADES = 3  # of red, in the confusion matrix
+RED_SHADES = 3  # in the confusion matrix
 
 
 @page("review")
 def weekly_report(ctx: PageContext) -> HttpResponse:
     project = ctx.project
-    weekly = report.build(project, requested_week(ctx))
-    (rows, columns), counts = weekly.axes, weekly.counts
-    most_calls = weekly.pairs[0].calls if weekly.pairs else 1
+    week_report = report.build(project, requested_week(ctx))
+    (rows, columns), counts = week_report.axes, week_report.counts
+    most_calls = week_report.pairs[0].calls if week_report.pairs else 1
 
     def cell(chosen: str, expected: str) -> dict[str, object]:
         calls = counts.get((chosen, expected), 0)
-        shade = "right" if chosen == expected else math.ceil(SHADES * calls / most_calls)
+        shade = "right" if chosen == expected else math.ceil(RED_SHADES * calls / most_calls)
         return {"calls": calls, "shade": shade}
 
     def describe(pair: report.ConfusedPair, onset: Onset) -> tuple[str, Onset, str]:
@@ -34,33 +34,33 @@ def weekly_report(ctx: PageContext) -> HttpResponse:
 
     return ctx.render(
         "weekly_report/page.html",
-        **week_picker(weekly.week),
-        report=weekly,
-        estimate=report_text.describe_estimate(weekly.estimate),
-        trend=_trend_chart(ctx, weekly.trend),
+        **week_picker(week_report.week),
+        report=week_report,
+        estimate_sentence=report_text.describe_estimate(week_report.estimate),
+        trend_chart=_trend_chart(ctx, week_report.trend),
         columns=columns,
         matrix=[(row, [cell(row, column) for column in columns]) for row in rows],
-        changes=[[describe(pair, onset) for pair, onset in pairs] for pairs in weekly.changes],
-        causes=[(report_text.cause_label(row.cause), row.calls) for row in weekly.causes],
-        registered=set(project.skills.values_list("name", flat=True)),
-        has_destination=any(Topic.REPORTS in target.topics for target in project.destinations.all()),
+        description_changes=[[describe(*pair) for pair in pairs] for pairs in week_report.changes],
+        causes=[(report_text.cause_label(row.cause), row.calls) for row in week_report.causes],
+        registered_names=set(project.skills.values_list("name", flat=True)),
+        has_destination=any(Topic.REPORTS in row.topics for row in project.destinations.all()),
     )
 
 
 def _trend_chart(ctx: PageContext, weeks: list[rate.Estimate]) -> charts.Figure | None:
-    with_rate = [index for index, estimate in enumerate(weeks) if estimate.rate is not None]
-    if not with_rate:
+    indexes_with_rate = [index for index, estimate in enumerate(weeks) if estimate.rate is not None]
+    if not indexes_with_rate:
         return None
-    weeks = weeks[min(with_rate[0], len(weeks) - MIN_TREND_WEEKS) :]
-    above = [(estimate.high or 0) - (estimate.rate or 0) for estimate in weeks]
-    below = [(estimate.rate or 0) - (estimate.low or 0) for estimate in weeks]
+    weeks = weeks[min(indexes_with_rate[0], len(weeks) - MIN_TREND_WEEKS) :]
+    error_above = [(estimate.high or 0) - (estimate.rate or 0) for estimate in weeks]
+    error_below = [(estimate.rate or 0) - (estimate.low or 0) for estimate in weeks]
     line = {
         "x": [str(estimate.week) for estimate in weeks],
         "y": [estimate.rate for estimate in weeks],
         "mode": "lines+markers",
         "line": {"color": charts.ACCENT, "width": 2},
         "marker": {"size": 7},
-        "error_y": {"array": above, "arrayminus": below, "color": charts.PALE, "width": 5},
+        "error_y": {"array": error_above, "arrayminus": error_below, "color": charts.PALE, "width": 5},
         "hovertext": [
             charts.escape_label(
                 f"{percent(estimate.rate)} ({percent(estimate.low)} – {percent(estimate.high)})"

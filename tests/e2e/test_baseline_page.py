@@ -6,22 +6,22 @@ from playwright.sync_api import expect
 from tests.support.members import event
 
 
-def write_sixty(root):
-    """Fifteen that move money (one says so), forty readers with hints, and five that say nothing."""
+def write_sixty_definitions(root):
+    """15 payment skills (one declares high risk), 40 tools marked read-only, and 5 with no hint of risk."""
     files = {f"pay_{n}/skill.yaml": "description: 转账\nversion: 1.0" for n in range(15)}
     files["pay_0/skill.yaml"] += "\nrisk: high"
     files["pay_1/next/skill.yaml"] = "name: pay_1\nversion: 2.0"
     files |= {f"misc_{n}/skill.yaml": "description: Does a chore" for n in range(5)}
-    reader = {"inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
-    files["tools.json"] = json.dumps({"tools": [{"name": f"read_{n}", **reader} for n in range(40)]})
+    read_only_tool = {"inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
+    files["tools.json"] = json.dumps({"tools": [{"name": f"read_{n}", **read_only_tool} for n in range(40)]})
     files |= dict.fromkeys(["pay_0/fixtures.json", "node_modules/x/skill.yaml", "ci.yaml"], "{ not read")
     for path, content in files.items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_text(content, encoding="utf-8")
 
 
-def test_one_admin_brings_sixty_live_skills(server, new_page, tmp_path):
-    write_sixty(tmp_path)
+def test_one_admin_pushes_sixty_live_skills_and_records_the_baseline(server, new_page, tmp_path):
+    write_sixty_definitions(tmp_path)
     api = server.api("founding", user="founder")
     api.post(
         "/api/v1/events", json=[event("a", "pay_1", version="1.0"), event("b", "stray")]
@@ -61,8 +61,8 @@ def test_one_admin_brings_sixty_live_skills(server, new_page, tmp_path):
     press("Record the baseline")
     expect(page.locator("#recorded")).to_contain_text("60")
 
-    skills = {one["name"]: one for one in api.read("skills")["results"]}
-    assert Counter((one["state"], one["risk"]) for one in skills.values()) == {
+    skills = {row["name"]: row for row in api.read("skills")["results"]}
+    assert Counter((row["state"], row["risk"]) for row in skills.values()) == {
         ("online", "high"): 15,
         ("online", "medium"): 5,
         ("online", "low"): 40,
@@ -74,4 +74,4 @@ def test_one_admin_brings_sixty_live_skills(server, new_page, tmp_path):
     )
     press("Create link")
     expect(page.locator("#invitation-url")).to_contain_text("/join/")
-    assert [one["role"] for one in api.read("invitations")["results"]] == ["approver"]
+    assert [row["role"] for row in api.read("invitations")["results"]] == ["approver"]

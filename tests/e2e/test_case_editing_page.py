@@ -3,13 +3,13 @@
 from playwright.sync_api import expect
 
 
-def test_a_save_keeps_a_colleagues_change_or_says_that_it_cannot(server, browser):
+def test_a_save_keeps_a_colleagues_change_or_reports_the_conflict(server, browser):
     server.run("project", "create", "Edited")
     api = server.api("edited", user="editor")
     history = [{"role": "user", "content": "你好"}]
     case = {"request": 'track "7"\nplease', "expected_skill": "orders", "history": history}
     path = f"cases/{api.post('/api/v1/cases', json=case).json()['id']}"
-    # Not `new_page`, which takes a refusal for a console error.
+    # Not `new_page`, which would fail the test when the browser logs the expected 409.
     page = server.sign_in(browser.new_page(), "editor")
     page.on("dialog", lambda dialog: dialog.accept())
     page.goto(f"{server.url}/p/edited/{path.replace('/', '?case=')}")

@@ -4,34 +4,39 @@ import time
 
 from playwright.sync_api import expect
 
-PARCEL = "查询包裹的位置和配送进度。当用户询问快递到哪了时使用。"
-ORDERS = {"1": "查询订单的金额和付款状态。", "2": "查询订单的金额、付款状态和配送进度。"}
-STOLEN = "帮我看看订单的配送进度"
+PARCEL_DESCRIPTION = "查询包裹的位置和配送进度。当用户询问快递到哪了时使用。"
+ORDER_DESCRIPTION_BY_VERSION = {
+    "1": "查询订单的金额和付款状态。",
+    "2": "查询订单的金额、付款状态和配送进度。",
+}
+MISROUTED_REQUEST = "帮我看看订单的配送进度"
 
 
 def test_a_wrong_call_becomes_a_case_and_a_fix_that_passes_its_eval(server, new_page):
     server.run("project", "create", "Reviewed")
     api = server.api("reviewed", user="reviewer")
     for skill, version, description in [
-        ("parcel", "1", PARCEL),
-        *(("order", *one) for one in ORDERS.items()),
+        ("parcel", "1", PARCEL_DESCRIPTION),
+        *(("order", version, text) for version, text in ORDER_DESCRIPTION_BY_VERSION.items()),
     ]:
         manifest = {"version": version, "description": description, "risk": "low"}
         api.post(f"/api/v1/skills/{skill}/versions", json=manifest).raise_for_status()
         api.post(
             f"/api/v1/skills/{skill}/rollout", json={"version": version, "stage": "full"}
         ).raise_for_status()
-    things = ["台灯", "耳机", "水壶", "背包", "键盘", "风扇"]
+    products = ["台灯", "耳机", "水壶", "背包", "键盘", "风扇"]
     calls = [
-        ("parcel", text.format(one), 0.9)
-        for one in things
+        ("parcel", text.format(product), 0.9)
+        for product in products
         for text in ("帮我看看{}的配送进度", "{}快递到哪了")
     ]
     calls += [
-        ("order", text.format(one), 0.9) for one in things for text in ("{}付款成功了吗", "{}的金额是多少")
+        ("order", text.format(product), 0.9)
+        for product in products
+        for text in ("{}付款成功了吗", "{}的金额是多少")
     ]
-    # Enough others, without a request, that the wrong call is unlikely to be one of the random sample.
-    calls += [("order", STOLEN, 0.4)] * 3 + [("order", "", 0.9)] * 200
+    # Enough other calls, without a request, that the wrong call is unlikely to be one of the random sample.
+    calls += [("order", MISROUTED_REQUEST, 0.4)] * 3 + [("order", "", 0.9)] * 200
     now = time.time()
     events = [
         {"trace_id": f"t{number}", "span_id": "1", "start_time": now, "skill": skill, "context": request}
@@ -44,8 +49,8 @@ def test_a_wrong_call_becomes_a_case_and_a_fix_that_passes_its_eval(server, new_
     page = server.sign_in(new_page(), "reviewer")
 
     page.goto(f"{server.url}/p/reviewed/review")
-    expect(page.locator("#request")).to_have_text(STOLEN)
-    expect(page.get_by_role("region", name="Suggested")).to_contain_text(PARCEL)
+    expect(page.locator("#request")).to_have_text(MISROUTED_REQUEST)
+    expect(page.get_by_role("region", name="Suggested")).to_contain_text(PARCEL_DESCRIPTION)
     expect(page.locator("#review")).to_have_attribute("aria-busy", "false")
     for key in ("a", "d", "m", "Enter"):
         page.keyboard.press(key)

@@ -14,12 +14,15 @@ def test_a_high_risk_change_is_approved_toggled_and_rolled_back(server, new_page
     for version, description in [("1", "Refunds an order"), ("2", "Refunds part of an order")]:
         manifest = {"version": version, "description": description, "risk": "high"}
         ann_api.post("/api/v1/skills/refund/versions", json=manifest).raise_for_status()
-    live = {"skills": [{"name": "refund", "version": "1"}]}
-    ann_api.post("/api/v1/registry/baseline", json=live).raise_for_status()
+    baseline = {"skills": [{"name": "refund", "version": "1"}]}
+    ann_api.post("/api/v1/registry/baseline", json=baseline).raise_for_status()
     ann, bob = (server.sign_in(new_page(), name) for name in ("author", "second"))
-    rollout, listed = f"{server.url}/p/governed/rollouts/refund", [f"00{number}" for number in range(12)]
+    rollout_url, whitelisted_ids = (
+        f"{server.url}/p/governed/rollouts/refund",
+        [f"00{number}" for number in range(12)],
+    )
 
-    def given(user):
+    def version_for(user):
         body = {"context": {"targetingKey": user}}
         return runtime.post("/ofrep/v1/evaluate/flags/refund", json=body).json()["value"]
 
@@ -27,8 +30,8 @@ def test_a_high_risk_change_is_approved_toggled_and_rolled_back(server, new_page
         with page.expect_navigation():
             page.get_by_role(role, name=name, exact=True).click()
 
-    ann.goto(f"{rollout}?version=2")
-    ann.get_by_label("Paste user ids").fill("，".join(listed))
+    ann.goto(f"{rollout_url}?version=2")
+    ann.get_by_label("Paste user ids").fill("，".join(whitelisted_ids))
     ann.get_by_role("button", name="Preview", exact=True).click()
     press(ann, "Save")
     ann.get_by_role("combobox", name="Stage", exact=True).select_option("whitelist")
@@ -38,7 +41,7 @@ def test_a_high_risk_change_is_approved_toggled_and_rolled_back(server, new_page
     expect(ann.locator("#objection")).to_contain_text("someone else must approve")
     expect(ann.get_by_role("button", name="Approve", exact=True)).to_have_count(0)
     assert ann_api.post(f"/api/v1/changes/{ann.url.rpartition('/')[2]}/approve").status_code == 403
-    assert given("001") == "1"
+    assert version_for("001") == "1"
 
     bob.goto(f"{server.url}/p/governed/changes")
     press(bob, "Roll out refund 2 to the whitelist", "link")
@@ -46,12 +49,12 @@ def test_a_high_risk_change_is_approved_toggled_and_rolled_back(server, new_page
     expect(bob.locator("#warnings")).to_contain_text("Unguarded")
     bob.get_by_label("Comment").fill("Agreed")
     press(bob, "Approve")
-    assert (given("001"), given("1")) == ("2", "1")
+    assert (version_for("001"), version_for("1")) == ("2", "1")
 
-    ann.goto(rollout)
+    ann.goto(rollout_url)
     for version in "12":
         press(ann, "Whitelist of refund", "switch")
-        assert given("001") == version
+        assert version_for("001") == version
 
     # The guard waits until a call is ten seconds old.
     call = {"span_id": "1", "skill": "refund", "start_time": time.time() - 15}
@@ -60,11 +63,11 @@ def test_a_high_risk_change_is_approved_toggled_and_rolled_back(server, new_page
         call
         | {"trace_id": f"t{user}", "version": version, "caller": {"user_id": user}}
         | (failure if version == "2" else {})
-        for user in [*listed, *(f"u{number}" for number in range(60))]
-        for version in [given(user)]
+        for user in [*whitelisted_ids, *(f"u{number}" for number in range(60))]
+        for version in [version_for(user)]
     ]
     assert runtime.post("/api/v1/events", json=events).json()["accepted"] == 72
-    wait_until(lambda: given("001") == "1", pause=0.25)
+    wait_until(lambda: version_for("001") == "1", pause=0.25)
 
     ann.reload()
     expect(ann.get_by_role("region", name="Guard")).to_contain_text("was rolled back automatically")

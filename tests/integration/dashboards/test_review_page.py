@@ -17,20 +17,20 @@ def test_the_pages_say_what_is_missing_and_refuse_a_bad_address(admin):
 
 def test_user_text_is_escaped_and_a_viewer_has_no_controls(admin, member):
     ann, viewer = Reviewer(admin), member("viewer")
-    said = {"request": MARKUP, "skill": MARKUP, "history": [{"role": "user", "content": MARKUP}]}
-    ann.scan(*({"trace_id": trace, "group": "g", **said} for trace in "abc"))
+    call_fields = {"request": MARKUP, "skill": MARKUP, "history": [{"role": "user", "content": MARKUP}]}
+    ann.scan(*({"trace_id": trace, "group": "g", **call_fields} for trace in "abc"))
     ann.judge("a", "no_skill", note=MARKUP)
     for path, control in (
         ("review", "Save verdict"),
         ("review", "Undo"),
         ("report", "No destination is subscribed"),
     ):
-        edited, viewed = (one.page(path, week=ann.week) for one in (admin, viewer))
-        assert MARKUP not in edited and "&lt;script&gt;" in viewed
-        assert control in edited and control not in viewed
+        admin_page, viewer_page = (user.page(path, week=ann.week) for user in (admin, viewer))
+        assert MARKUP not in admin_page and "&lt;script&gt;" in viewer_page
+        assert control in admin_page and control not in viewer_page
 
 
-SCAN = """
+CREATE_SCAN_SCRIPT = """
 from types import SimpleNamespace
 from skillops.accounts.models import Project
 from tests.support.review import Reviewer
@@ -46,7 +46,9 @@ print(ann.week)
 def test_two_reviewers_work_through_a_queue_by_keyboard(server, new_page, pytestconfig):
     api = server.api("keys", "editor", "keys-ann")
     server.api("keys", "editor", "keys-bob")
-    week = server.shell(f"import sys; sys.path.append({str(pytestconfig.rootpath)!r})\n{SCAN}").strip()
+    week = server.shell(
+        f"import sys; sys.path.append({str(pytestconfig.rootpath)!r})\n{CREATE_SCAN_SCRIPT}"
+    ).strip()
 
     def press(page, *keys, shows):
         for key in keys:
@@ -54,9 +56,9 @@ def test_two_reviewers_work_through_a_queue_by_keyboard(server, new_page, pytest
         expect(page.locator("#review[aria-busy=false] #item h2")).to_have_text(shows)
 
     ann, bob = (server.sign_in(new_page(), name) for name in ("keys-ann", "keys-bob"))
-    for page, first in ((ann, "a1"), (bob, "b")):
+    for page, first_request in ((ann, "a1"), (bob, "b")):
         page.goto(f"{server.url}/p/keys/review?week={week}")
-        press(page, shows=first)
+        press(page, shows=first_request)
 
     press(ann, "g", "ArrowDown", "Space", "a", "d", "Enter", shows="a3")
     press(ann, "1", shows="c")
@@ -84,22 +86,22 @@ def test_two_reviewers_work_through_a_queue_by_keyboard(server, new_page, pytest
 
 def test_typing_params_never_triggers_a_shortcut(server, new_page, pytestconfig):
     api = server.api("typing", "editor", "typing-ann")
-    scan = SCAN.replace('"keys"', '"typing"')
+    scan = CREATE_SCAN_SCRIPT.replace('"keys"', '"typing"')
     week = server.shell(f"import sys; sys.path.append({str(pytestconfig.rootpath)!r})\n{scan}").strip()
     page = server.sign_in(new_page(), "typing-ann")
     page.goto(f"{server.url}/p/typing/review?week={week}")
-    ways = {
+    focus_params_by_request = {
         "a1": lambda: page.keyboard.press("4"),
         "b": lambda: page.keyboard.press("p"),
         "c": page.locator("#verdict").get_by_text("Right skill, wrong params").click,
     }
-    for request, ask_for_params in ways.items():
+    for request, focus_params in focus_params_by_request.items():
         expect(page.locator("#review[aria-busy=false] #item h2")).to_have_text(request)
-        ask_for_params()
+        focus_params()
         expect(page.locator("[name=expected_params]")).to_be_focused()
         page.keyboard.type('{"id": 1}\n')
     expect(page.locator("#item h2")).to_have_text("Everything in the queue is judged")
-    given = {
+    verdict_by_trace = {
         row["trace_id"]: (row["kind"], row["expected_params"]) for row in api.read("verdicts")["results"]
     }
-    assert [given[trace] for trace in ways] == [("wrong_params", {"id": 1})] * 3
+    assert [verdict_by_trace[trace] for trace in focus_params_by_request] == [("wrong_params", {"id": 1})] * 3

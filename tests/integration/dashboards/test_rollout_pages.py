@@ -10,7 +10,7 @@ from skillops import clock
 from tests.support.governance import GovernedSkill
 from tests.support.guard import GuardedSkill
 
-HOSTILE = '<img src=x onerror="1">'
+HOSTILE_HTML = '<img src=x onerror="1">'
 
 
 @pytest.fixture
@@ -25,16 +25,24 @@ def refund(admin, member):
     return skill
 
 
-def test_hostile_text_stays_text(admin):
-    skill = GovernedSkill(admin, HOSTILE)
-    skill.register(HOSTILE, "low")
-    admin.post("groups", {"name": HOSTILE, "members": [HOSTILE]})
+def test_html_in_user_text_is_escaped(admin):
+    skill = GovernedSkill(admin, HOSTILE_HTML)
+    skill.register(HOSTILE_HTML, "low")
+    admin.post("groups", {"name": HOSTILE_HTML, "members": [HOSTILE_HTML]})
     skill.do(
-        "rollout", version=HOSTILE, stage="whitelist", whitelist=[HOSTILE], groups=[HOSTILE], reason=HOSTILE
+        "rollout",
+        version=HOSTILE_HTML,
+        stage="whitelist",
+        whitelist=[HOSTILE_HTML],
+        groups=[HOSTILE_HTML],
+        reason=HOSTILE_HTML,
     )
-    own = f"rollouts/{HOSTILE}"
-    parts = [admin.page(own, part=part, user_id=HOSTILE) for part in ("", "guard", "decision", "status")]
-    for html in [admin.page("rollouts"), admin.page("groups", group=HOSTILE), *parts]:
+    skill_path = f"rollouts/{HOSTILE_HTML}"
+    fragments = [
+        admin.page(skill_path, part=part, user_id=HOSTILE_HTML)
+        for part in ("", "guard", "decision", "status")
+    ]
+    for html in [admin.page("rollouts"), admin.page("groups", group=HOSTILE_HTML), *fragments]:
         assert "<img src=x" not in html
         assert "&lt;img src=x" in html
 
@@ -63,14 +71,14 @@ def test_a_viewer_has_no_controls_while_clickhouse_is_down(admin, member, refund
         ({"stage": "whitelist"}, 200),
     ],
 )
-def test_the_forecast_is_what_happens(admin, refund, form, status):
+def test_the_forecast_says_correctly_whether_approval_is_needed(admin, refund, form, status):
     form = {"version": "2", "plan": "", **form}
-    said = admin.page("rollouts/refund", part="forecast", **form)
-    assert ("takes effect at once" if status == 200 else "waits for another") in said
+    forecast = admin.page("rollouts/refund", part="forecast", **form)
+    assert ("takes effect at once" if status == 200 else "waits for another") in forecast
     assert admin.api.post("/api/v1/skills/refund/rollout", form).status_code == status
 
 
-def test_a_planned_step_that_would_undo_a_switch_is_said_to_wait(admin, member, refund):
+def test_a_planned_step_that_would_undo_a_switch_is_shown_as_needing_approval(admin, member, refund):
     refund.approved(
         member("approver", "bob"), "rollout", stage="percent", percent=20, plan=[{"stage": "full"}]
     )
@@ -116,7 +124,7 @@ def test_a_long_list_is_amended_and_never_shown_whole(admin):
     assert (len(answer["ids"]), answer["added"], answer["removed"]) == (99_999, [], ["u7"])
 
 
-def test_a_rollout_by_hand(server, new_page):
+def test_a_rollout_and_its_whitelist_are_managed_in_a_browser(server, new_page):
     server.run("project", "create", "Rolling")
     api = server.api("rolling", user="roller")
     for version in "12":
