@@ -54,8 +54,8 @@ def test_the_catalogue_is_filtered_and_sorted_by_its_url(admin, refund):
     assert "weather Offline Low – – – – 2 50.0%" in table
 
 
-@pytest.snippet.slow
-@pytest.snippet.parametrize("path", ["/p/{}/registry", "/p/{}/baseline", "/api/v1/skills?project={}"])
+@pytest.mark.slow
+@pytest.mark.parametrize("path", ["/p/{}/registry", "/p/{}/baseline", "/api/v1/skills?project={}"])
 def test_more_skills_take_no_more_queries(admin, project, path):
     def count_queries(names):
         for name in names:
@@ -139,7 +139,7 @@ def test_a_version_that_was_rolled_back_says_so(admin, member, refund):
     assert "2.0 Rolled back" in visible_text(element_html(admin.page("registry/refund"), "versions"))
 
 
-@pytest.snippet.parametrize(
+@pytest.mark.parametrize(
     ("query", "status"), [({"version": "9"}, 404), ({"old": "\0"}, 404), ({"cursor": "9" * 30}, 400)]
 )
 def test_an_unusable_address_is_explained(admin, refund, query, status):
