@@ -42,7 +42,7 @@ def store_spans(project_id: int, spans: Sequence[Span]) -> set[int]:
 
     # Find the traces that have other spans in storage. This comes after the write, so that if two workers
     # hold parts of one trace, at least one of them sees both parts.
-    with_other_spans = stored_spans.trace_hours(project_id, traces, unless_only=stamps)
+    with_other_spans = stored_spans.trace_hours(project_id, traces, just_stored_ns=stamps)
     if incomplete := {trace_id for trace_id, _ in with_other_spans}:
         rows.calls = [row for row in rows.calls if row.trace_id not in incomplete]
         rows.model_calls = [row for row in rows.model_calls if row.trace_id not in incomplete]

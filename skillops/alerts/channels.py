@@ -1,4 +1,4 @@
-"""Parses a destination's address, and sends one message to it. Most of the work is done by apprise."""
+"""Parses a destination's address and sends it one message, mostly with apprise. A robot is a chat bot."""
 
 import logging
 import re
@@ -30,7 +30,7 @@ ALLOWED_OPTIONS = (
     *("to", "cc", "bcc", "from", "name", "reply"),
     *("smtp", "user", "pass", "mode", "secret", "verify"),
 )
-# By host: the path and query of a chat product's own webhook URL, and apprise's form of it.
+# By host: a pattern for the path and query of a chat product's webhook URL, and the apprise URL it becomes.
 WEBHOOK_URLS = {
     "open.feishu.cn": (r"/open-apis/bot/v2/hook/([\w-]+)/?", r"feishu://\1"),
     "open.larksuite.com": (r"/open-apis/bot/v2/hook/([\w-]+)/?", r"lark://\1"),
@@ -59,10 +59,10 @@ class _ErrorCollector(logging.Handler):
 
 
 # Apprise gives its reasons only to its log, and may quote a token there; httpx logs whole URLs.
-_log = logging.getLogger("apprise")
-_log.addHandler(_ErrorCollector())
-_log.setLevel(logging.WARNING)
-_log.propagate = False
+_apprise_logger = logging.getLogger("apprise")
+_apprise_logger.addHandler(_ErrorCollector())
+_apprise_logger.setLevel(logging.WARNING)
+_apprise_logger.propagate = False
 logging.getLogger("httpx").setLevel(logging.WARNING)
 
 
@@ -70,19 +70,19 @@ def parse_address(url: str) -> Any:
     """Return the apprise service for `url`. This contacts nothing, and its errors never quote the address."""
     try:
         parts = urlsplit(url)
-        parts.port  # noqa: B018 (it raises for a port that is no number)
+        parts.port  # noqa: B018 (reading it raises if the port is not a number)
     except ValueError:
-        raise _malformed() from None
+        raise _malformed_error() from None
     if parts.scheme not in ("http", "https"):
         return _instantiate(url)
     if parts.hostname in WEBHOOK_URLS:
         pattern, template = WEBHOOK_URLS[parts.hostname]
-        if found := re.fullmatch(pattern, parts.path + (parts.query and f"?{parts.query}")):
-            return _instantiate(found.expand(template).removesuffix("?"))
+        if match := re.fullmatch(pattern, parts.path + (parts.query and f"?{parts.query}")):
+            return _instantiate(match.expand(template).removesuffix("?"))
         message = _("This is not a robot's incoming webhook URL at %s. Copy it again, whole.")
         raise InvalidRequest(message % parts.hostname, field="url")
     service = _instantiate(f"{parts.scheme.replace('http', 'json')}://{parts.netloc}")
-    # Set afterwards, since apprise would take the query for options of its own.
+    # Set the path and query afterwards, since apprise would mistake the query for its own options.
     service.fullpath, service.params = parts.path, parse_qsl(parts.query, keep_blank_values=True)
     return service
 
@@ -99,24 +99,24 @@ def _instantiate(url: str) -> Any:
     if scheme not in SCHEMES:
         message = _("Paste a webhook's https:// URL, or an address that starts with one of %s.")
         raise InvalidRequest(message % ", ".join(f"{name}://" for name in SCHEMES), field="url")
-    if not (parsed := url_to_dict(url)):
-        raise _malformed()
+    if not (fields := url_to_dict(url)):
+        raise _malformed_error()
     # A leading +, - or : adds a header, a query parameter or a key of the body.
-    if any(name not in ALLOWED_OPTIONS and not name.startswith(("+", "-", ":")) for name in parsed["qsd"]):
+    if any(name not in ALLOWED_OPTIONS and not name.startswith(("+", "-", ":")) for name in fields["qsd"]):
         message = _("An address takes only these options: %s.")
         raise InvalidRequest(message % ", ".join(ALLOWED_OPTIONS), field="url")
     # A redirect turns the POST into a GET, whose 200 would be mistaken for a delivery.
     asset = apprise.AppriseAsset(app_id="SkillOps", app_desc="SkillOps", http_redirects=False)
     asset.image_url_mask = asset.image_url_logo = ""
-    service = apprise.Apprise.instantiate(parsed | {"format": "text"}, asset=asset)
+    service = apprise.Apprise.instantiate(fields | {"format": "text"}, asset=asset)
     if service is None:
-        raise _malformed()
+        raise _malformed_error()
     if scheme.startswith("mailto") and not getattr(service, "targets", None):
         raise InvalidRequest(_("Name the recipients, as in ?to=team@example.com."), field="url")
     return service
 
 
-def _malformed() -> InvalidRequest:
+def _malformed_error() -> InvalidRequest:
     message = _("The address is incomplete or malformed. Check its host, port and token.")
     return InvalidRequest(message, field="url")
 
@@ -166,7 +166,7 @@ def _send(service: Any, name: str, title: str, body: str, link: str, tone: str) 
 
 
 def _post_to_robot(address: str, text: str) -> bool:
-    """Post without apprise, which misses that DingTalk and WeCom reject with a 200 and an `errcode`."""
+    """Post directly: DingTalk and WeCom reject with a 200 and an `errcode`, which apprise overlooks."""
     response = httpx.post(address, json={"msgtype": "text", "text": {"content": text}}, timeout=TIMEOUT_S)
     if response.status_code != 200:
         raise DeliveryError(_("The robot answered HTTP %d.") % response.status_code)

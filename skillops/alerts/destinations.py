@@ -16,7 +16,7 @@ from skillops.alerts.rules import require_one_of
 from skillops.core import times
 from skillops.core.errors import InvalidRequest, NotFound
 
-# Never the address, which holds secrets.
+# The address is left out, since it holds secrets.
 AUDITED_FIELDS = ("name", "service", "topics", "language")
 
 
@@ -31,17 +31,17 @@ def create(*, project: Project, by: audit.By, **fields: Any) -> Destination:
 
 @transaction.atomic
 def change(*, project: Project, destination_id: int, by: audit.By, **fields: Any) -> Destination:
-    """An empty `url` keeps the stored one. With a new one, failing messages are retried at once."""
+    """Change a destination. An empty `url` keeps the address; any other retries failing messages at once."""
     destination = find(project, destination_id)
-    before, old_url = audit.snapshot(destination, AUDITED_FIELDS), destination.url
-    changes = audit.changes(before, audit.snapshot(_save(destination, fields), AUDITED_FIELDS))
+    old_values, old_url = audit.snapshot(destination, AUDITED_FIELDS), destination.url
+    changes = audit.changes(old_values, audit.snapshot(_save(destination, fields), AUDITED_FIELDS))
     if destination.url != old_url:
         changes["address_replaced"] = True
     if changes:
         _audit(destination, AlertAudit.DESTINATION_CHANGED, by, {"name": destination.name, **changes})
     if fields.get("url"):
-        failing = destination.deliveries.filter(state=Delivery.State.PENDING).exclude(error="")
-        failing.update(due_us=times.now_us())
+        failing_deliveries = destination.deliveries.filter(state=Delivery.State.PENDING).exclude(error="")
+        failing_deliveries.update(due_us=times.now_us())
     return destination
 
 

@@ -29,16 +29,16 @@ def describe(condition: Condition) -> str:
 
 
 def page_path(alert: Alert) -> str:
-    """Link to the skill's page or the overview, from the window that fired until the alert ended."""
+    """Return the path of the skill's page or the overview, from the alert's first window to its end."""
 
-    def instant(us: int) -> str:
+    def iso_time(us: int) -> str:
         return times.to_datetime(us - us % SECOND, alert.project.zone).isoformat()
 
     return addresses.page_path(
         alert.project,
         *(("skill", alert.skill) if alert.skill else ("overview",)),
-        **{"from": instant(alert.started_us - alert.window_minutes * MINUTE)},
-        to=alert.ended_us and instant(alert.ended_us + SECOND - 1),
+        **{"from": iso_time(alert.started_us - alert.window_minutes * MINUTE)},
+        to=alert.ended_us and iso_time(alert.ended_us + SECOND - 1),
         environment=alert.environment,
     )
 
@@ -61,10 +61,10 @@ def _title(alert: Alert) -> str:
 
 
 def _body(alert: Alert) -> str:
-    figures = _("%(metric)s was %(value)s at %(time)s. Sample: %(sample)s.") % {
+    reading = _("%(metric)s was %(value)s at %(time)s. Sample: %(sample)s.") % {
         "metric": alert.indicator.label,
         "value": alert.indicator.format(alert.value),
         "time": times.to_datetime(alert.judged_us, alert.project.zone).strftime("%Y-%m-%d %H:%M %Z"),
         "sample": formatting.count(alert.sample),
     }
-    return "\n".join([figures, _("Rule: %s") % describe(alert)])
+    return "\n".join([reading, _("Rule: %s") % describe(alert)])

@@ -7,7 +7,7 @@ from skillops.accounts.models import AuditActions, Project
 from skillops.core.jobs import RetriedJob
 from skillops.telemetry.queries.indicators import INDICATORS, Indicator
 
-# The two metrics that count business failures, as they are computed for a rule that excludes those.
+# These two metrics count business failures. A rule that excludes business failures uses these variants.
 WITHOUT_BUSINESS = {
     "success_rate": replace(INDICATORS["success_rate_excluding_business"], label=_("Success rate")),
     "failed": replace(INDICATORS["failed"], name="faults"),
@@ -20,7 +20,7 @@ class Direction(models.TextChoices):
 
 
 def usual_direction(metric: str) -> Direction:
-    """The direction in which a metric gets worse. For `calls` that is down, as when traffic stops."""
+    """The direction in which a metric gets worse. For `calls` it is BELOW: traffic stopping."""
     return Direction.BELOW if metric == "calls" or INDICATORS[metric].polarity > 0 else Direction.ABOVE
 
 
@@ -59,7 +59,7 @@ class Condition(models.Model):
     window_minutes = models.PositiveIntegerField(default=15)
     skill = models.TextField(blank=True)
     environment = models.TextField(blank=True)  # empty for production, under any of its names
-    include_business = models.BooleanField(default=False)
+    include_business = models.BooleanField(default=False)  # count business failures as failures
 
     class Meta:
         abstract = True
@@ -75,11 +75,11 @@ class Condition(models.Model):
 class Rule(Condition):
     project = models.ForeignKey(Project, models.CASCADE, related_name="alert_rules")
     target = models.CharField(max_length=8, choices=Target, default=Target.EACH)
-    min_sample = models.PositiveIntegerField(default=20)
+    min_sample = models.PositiveIntegerField(default=20)  # a window with fewer calls is not judged
     enabled = models.BooleanField(default=True)
-    # Raised by every edit, so that a check which began before it is discarded.
+    # Every edit raises this, so that a check which began before the edit is discarded.
     revision = models.PositiveIntegerField(default=0)
-    checked_us = models.BigIntegerField(default=0)
+    checked_us = models.BigIntegerField(default=0)  # the end of the last window that was checked
     # Why the last check could not judge: a key of `evaluation.HINDRANCE_LABELS`, or empty.
     hindrance = models.CharField(max_length=16, blank=True)
 
@@ -91,13 +91,13 @@ class Rule(Condition):
 
 
 class Alert(Condition):
-    """One period in which a rule fired, for one skill or, if `skill` is empty, for all together."""
+    """One period in which a rule fired, for one skill or, if `skill` is empty, for all skills together."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="alerts")
     rule = models.ForeignKey(Rule, models.SET_NULL, null=True, related_name="alerts")
     started_us = models.BigIntegerField()
-    first_value = models.FloatField()
-    # The latest window that could be judged.
+    first_value = models.FloatField()  # the metric in the window that fired
+    # The latest window with enough calls to judge: its end, the metric's value and the sample size.
     judged_us = models.BigIntegerField()
     value = models.FloatField()
     sample = models.BigIntegerField()
@@ -120,8 +120,7 @@ class Alert(Condition):
 class Destination(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="destinations")
     name = models.CharField(max_length=100)
-    # Holds secrets, and is never shown. `service` is shown in its place.
-    url = models.TextField()
+    url = models.TextField()  # holds secrets, so pages show `service` instead
     service = models.CharField(max_length=300)
     topics = models.JSONField(default=list)
     language = models.CharField(max_length=16, default="en")
@@ -153,18 +152,18 @@ class Delivery(RetriedJob):
 
     UNFINISHED = models.Q(state=State.PENDING)
     DUE_FIELD = "due_us"
-    MAX_ATTEMPTS = 32  # about a day
+    MAX_ATTEMPTS = 32  # these take about a day
 
     destination = models.ForeignKey(Destination, models.CASCADE, related_name="deliveries")
     topic = models.CharField(max_length=16)
-    thread = models.TextField(blank=True)
-    tone = models.CharField(max_length=8)
+    thread = models.TextField(blank=True)  # messages with the same thread arrive in order
+    tone = models.CharField(max_length=8)  # info, success, warning or failure
     title = models.TextField()
     body = models.TextField()
     link = models.TextField(blank=True)
     created_us = models.BigIntegerField()
     state = models.CharField(max_length=8, choices=State, default=State.PENDING)
-    due_us = models.BigIntegerField()
+    due_us = models.BigIntegerField()  # the next attempt; once finished, about when it ended
 
     class Meta:
         ordering = ["-id"]

@@ -22,8 +22,8 @@ MAX_WAIT_US = HOUR
 LEASE_US = 5 * MINUTE
 KEEP_FINISHED_US = 30 * DAY
 MAX_PER_RUN = 10  # messages to one destination in one run of the task
-# At most this many messages in this period. These are a little under the published limits, since a message
-# that is slow on the way arrives closer to the next ones.
+# By service, pairs of (most messages, period). They are a little under the published limits in the comments,
+# since a message that is delayed on the way arrives closer to the next ones.
 RATE_LIMITS = {
     "DingTalk": [(18, MINUTE)],  # 20 a minute; one more blocks the robot for ten minutes
     "WeCom": [(18, MINUTE)],  # 20 a minute
@@ -43,19 +43,19 @@ def notify(
     tone: Literal["info", "success", "warning", "failure"] = "info",
     thread: str = "",
 ) -> int:
-    """Queue a plain-text message for each destination that takes `topic`, and return how many do.
+    """Queue a plain-text message for each destination subscribed to `topic`, and return their number.
 
     This only writes rows, so call it in the transaction that makes the reported change. Lazy text is
     rendered in each destination's language. Messages that share a `thread` arrive in order.
     """
     topic, now_us = Topic(topic), times.now_us()
     fields = {"topic": topic, "thread": thread, "tone": tone, "link": link, "created_us": now_us}
-    subscribed = [destination for destination in project.destinations.all() if topic in destination.topics]
-    for destination in subscribed:
+    subscribers = [destination for destination in project.destinations.all() if topic in destination.topics]
+    for destination in subscribers:
         with translation.override(destination.language):
             text = {"title": headline(project, title), "body": str(body)}
         destination.deliveries.create(**fields, **text, due_us=now_us)
-    return len(subscribed)
+    return len(subscribers)
 
 
 def headline(project: Project, title: object) -> str:
@@ -65,14 +65,14 @@ def headline(project: Project, title: object) -> str:
 
 def deliver_due() -> None:
     for destination_id in set(_due().values_list("destination", flat=True)):
-        for _turn in range(MAX_PER_RUN):
+        for _count in range(MAX_PER_RUN):
             delivery = _due().filter(destination=destination_id).select_related("destination").first()
-            # After one failure the other destinations have their turn, since each may cost a timeout.
+            # After one failure, go on to the next destination, since each failure may cost a timeout.
             if delivery is None or not attempt(delivery):
                 break
-    finished = Delivery.objects.filter(state__in=[State.SENT, State.FAILED])
-    if (old := finished.filter(due_us__lt=times.now_us() - KEEP_FINISHED_US)).exists():
-        old.delete()
+    finished_rows = Delivery.objects.filter(state__in=[State.SENT, State.FAILED])
+    if (old_rows := finished_rows.filter(due_us__lt=times.now_us() - KEEP_FINISHED_US)).exists():
+        old_rows.delete()
 
 
 def _due() -> QuerySet[Delivery]:
@@ -83,7 +83,7 @@ def _due() -> QuerySet[Delivery]:
 
 
 def attempt(delivery: Delivery) -> bool:
-    """Try to send it, and return whether it was sent. Waiting for a rate limit uses up no attempt."""
+    """Try to send the message, and return whether it was sent. A rate limit's wait costs no attempt."""
     if reserve_slot(delivery.destination.url) or not delivery.claim(due_us=times.now_us() + LEASE_US):
         return False
     try:
@@ -102,7 +102,7 @@ def attempt(delivery: Delivery) -> bool:
 def reserve_slot(url: str) -> int:
     """Reserve a slot in the chat service's rate limit and return 0, or return the microseconds to wait.
 
-    A limit belongs to the robot, which several destinations and projects may share.
+    A rate limit belongs to the robot (a chat's webhook), which several destinations and projects may share.
     """
     try:
         service = channels.parse_address(url)
@@ -112,11 +112,11 @@ def reserve_slot(url: str) -> int:
         return 0
     with transaction.atomic():
         robot, _created = Robot.objects.select_for_update().get_or_create(digest=service.url_id())
-        now_us, sent = times.now_us(), robot.sent_us
-        waits = [sent[-count] + period_us - now_us for count, period_us in limits if len(sent) >= count]
+        now_us, sent_at = times.now_us(), robot.sent_us
+        waits = [sent_at[-count] + period_us - now_us for count, period_us in limits if len(sent_at) >= count]
         if (wait_us := max(waits, default=0)) > 0:
             return wait_us
-        robot.sent_us = [*sent, now_us][-max(count for count, _period_us in limits) :]
+        robot.sent_us = [*sent_at, now_us][-max(count for count, _period_us in limits) :]
         robot.save()
     return 0
 
@@ -126,7 +126,7 @@ def project_deliveries(project: Project) -> QuerySet[Delivery]:
 
 
 def retry(*, project: Project, delivery_id: int) -> None:
-    """Start the attempts over, now."""
-    failing = project_deliveries(project).filter(id=delivery_id).exclude(error="")
-    if not failing.update(state=State.PENDING, attempts=0, due_us=times.now_us(), error=""):
+    """Send a failing or failed message again now, with a fresh count of attempts."""
+    failing_rows = project_deliveries(project).filter(id=delivery_id).exclude(error="")
+    if not failing_rows.update(state=State.PENDING, attempts=0, due_us=times.now_us(), error=""):
         raise NotFound(_("There is no such undelivered message."))

@@ -13,7 +13,7 @@ from skillops.core.times import HOUR
 from skillops.telemetry.queries import metrics
 from skillops.telemetry.scope import Scope, is_production
 
-# One wrong character in a name of four, which is common in Chinese, scores 0.75.
+# One wrong character in a four-character name, which is common in Chinese, scores 0.75.
 MIN_SIMILARITY = 0.7
 
 
@@ -25,7 +25,7 @@ def _seen_pairs(project_id: int, skill: str | None = None) -> set[tuple[str, str
 
 
 def has_matched(rule: Rule) -> bool:
-    """Whether any call has ever been one that the rule watches."""
+    """Whether any call has ever matched the rule's skill and environment."""
     return _matches_any(rule, _environments(rule))
 
 
@@ -39,16 +39,16 @@ def _matches_any(rule: Rule, environments: Collection[str]) -> bool:
 
 def known_names(project: Project) -> dict[str, list[str]]:
     """Return the skills and the environments that a rule may name, by field. Raises Unavailable."""
-    seen = _seen_pairs(project.id)
+    pairs = _seen_pairs(project.id)
     return {
-        "skill": sorted({*project.skills.values_list("name", flat=True), *(skill for skill, _env in seen)}),
-        "environment": sorted({environment for _skill, environment in seen} - {""}),
+        "skill": sorted({*project.skills.values_list("name", flat=True), *(skill for skill, _env in pairs)}),
+        "environment": sorted({environment for _skill, environment in pairs} - {""}),
     }
 
 
-def refuse_misspellings(project: Project, given: dict[str, str]) -> None:
-    """Reject a name that is unknown but close to a known one. `given` maps a field to a name."""
-    if not any(given.values()):
+def refuse_misspellings(project: Project, name_by_field: dict[str, str]) -> None:
+    """Reject a skill or environment name that is unknown, but close to a known name."""
+    if not any(name_by_field.values()):
         return
     try:
         names = known_names(project)
@@ -58,19 +58,19 @@ def refuse_misspellings(project: Project, given: dict[str, str]) -> None:
         "skill": _("No skill is called “%(given)s”. Did you mean “%(meant)s”?"),
         "environment": _("No call has come from the environment “%(given)s”. Did you mean “%(meant)s”?"),
     }
-    for field, name in given.items():
-        if name and name not in names[field] and (meant := _closest(name, names[field])):
-            message = messages[field] % {"given": name[:100], "meant": meant[:100]}
+    for field, name in name_by_field.items():
+        if name and name not in names[field] and (suggestion := _closest(name, names[field])):
+            message = messages[field] % {"given": name[:100], "meant": suggestion[:100]}
             advice = _("To keep the name, allow names that have had no calls (allow_unseen).")
             raise InvalidRequest(f"{message} {advice}", field=field)
 
 
 def _closest(name: str, names: Collection[str]) -> str | None:
-    """Return the most similar name, ignoring case, or else one that starts with `name`, as with `prod`."""
-    by_folded, folded = {known.casefold(): known for known in names}, name.casefold()
-    close = get_close_matches(folded, by_folded, 1, MIN_SIMILARITY)
-    close = close or [known for known in by_folded if known.startswith(folded)]
-    return by_folded[close[0]] if close else None
+    """Return the most similar name, ignoring case, or else a longer name: `production` for `prod`."""
+    by_folded, folded = {known_name.casefold(): known_name for known_name in names}, name.casefold()
+    matches = get_close_matches(folded, by_folded, 1, MIN_SIMILARITY)
+    matches = matches or [known_name for known_name in by_folded if known_name.startswith(folded)]
+    return by_folded[matches[0]] if matches else None
 
 
 def unmatched_warning(rule: Rule) -> str | None:
@@ -78,17 +78,17 @@ def unmatched_warning(rule: Rule) -> str | None:
     if not rule.enabled:
         return None
     try:
-        seen = _environments(rule)
+        environments = _environments(rule)
     except Unavailable:
         return None
-    if _matches_any(rule, seen):
+    if _matches_any(rule, environments):
         return None
     if rule.environment:
         message = _("Saved, but no call that the rule watches has come from “%s” yet. Check the spelling.")
         return message % rule.environment[:100]
-    if seen:
+    if environments:
         message = _("Saved, but the rule watches production, and its calls have so far come only from: %s.")
-        return message % ", ".join(sorted(seen))[:200]
+        return message % ", ".join(sorted(environments))[:200]
     if rule.skill:
         return _("Saved, but the skill “%s” has had no call yet. Check the spelling.") % rule.skill[:100]
     return None

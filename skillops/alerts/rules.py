@@ -24,7 +24,7 @@ AUDITED_FIELDS = ("name", *CONDITION_FIELDS, "enabled")
 
 
 def create(*, project: Project, by: audit.By, allow_unseen: bool = False, **fields: Any) -> Rule:
-    """Create a rule. `direction` defaults to the one in which its metric gets worse."""
+    """Create a rule. `allow_unseen` skips the check for a misspelt skill or environment."""
     rule = Rule(project=project)
     if not allow_unseen:
         _check_names(rule, fields)
@@ -47,11 +47,11 @@ def change(
         _check_names(find(project, rule_id), fields)
     with transaction.atomic():
         rule = find(project, rule_id, lock=True)
-        before = audit.snapshot(rule, AUDITED_FIELDS)
+        old_values = audit.snapshot(rule, AUDITED_FIELDS)
         if (metric := fields.get("metric", rule.metric)) != rule.metric and metric in INDICATORS:
             _prepare_for_metric(rule, metric, fields)
         _set_and_validate(rule, fields)
-        changes = audit.changes(before, audit.snapshot(rule, AUDITED_FIELDS))
+        changes = audit.changes(old_values, audit.snapshot(rule, AUDITED_FIELDS))
         if not rule.enabled or changes.keys() & CONDITION_FIELDS:
             _end_alerts(rule, Ending.CHANGED if rule.enabled else Ending.SWITCHED_OFF)
             rule.checked_us, rule.hindrance = 0, ""
@@ -64,9 +64,9 @@ def change(
 
 def _check_names(rule: Rule, fields: dict[str, Any]) -> None:
     """Call this outside a transaction, which would hold SQLite's write lock during a ClickHouse query."""
-    given: dict[str, str] = {name: fields[name] for name in ("skill", "environment") if name in fields}
-    new = {name: value for name, value in given.items() if value != getattr(rule, name)}
-    rule_matching.refuse_misspellings(rule.project, new)
+    names: dict[str, str] = {field: fields[field] for field in ("skill", "environment") if field in fields}
+    changed_names = {field: value for field, value in names.items() if value != getattr(rule, field)}
+    rule_matching.refuse_misspellings(rule.project, changed_names)
 
 
 def _prepare_for_metric(rule: Rule, metric: str, fields: dict[str, Any]) -> None:
@@ -74,7 +74,7 @@ def _prepare_for_metric(rule: Rule, metric: str, fields: dict[str, Any]) -> None
     if "threshold" not in fields and INDICATORS[metric].unit != rule.indicator.unit:
         message = _("This metric has another unit, so it needs a new threshold.")
         raise InvalidRequest(message, field="threshold")
-    # Too many calls can be as bad as too few, so that metric keeps the direction that the rule has.
+    # Too many calls can be as bad as too few, so a change to `calls` keeps the rule's direction.
     if "direction" not in fields and metric != "calls" and usual_direction(metric) != rule.direction:
         if "threshold" not in fields:
             message = _("This metric fires in the other direction, so it needs a new threshold.")
@@ -124,10 +124,10 @@ def _set_and_validate(rule: Rule, fields: dict[str, Any]) -> None:
         raise InvalidRequest(_("No rate is above 100%. For one in a hundred, write 1%."), field="threshold")
 
 
-def require_one_of(field: str, value: str, known: Collection[str]) -> None:
-    if value not in known:
+def require_one_of(field: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
         message = _("“%(field)s” must be one of %(known)s.")
-        raise InvalidRequest(message % {"field": field, "known": ", ".join(known)}, field=field)
+        raise InvalidRequest(message % {"field": field, "known": ", ".join(choices)}, field=field)
 
 
 def _end_alerts(rule: Rule, ending: Ending) -> None:

@@ -22,14 +22,14 @@ _NUMBER_WITH_UNIT = re.compile(
 )
 
 
-def parse(typed: object, unit: str) -> float:
-    found = _NUMBER_WITH_UNIT.fullmatch(unicodedata.normalize("NFKC", str(typed)).strip().lower())
-    scale = found and ({"": "1"} | SCALES[unit]).get(found[1] + found[3])
-    if not found or not scale:
+def parse(typed_value: object, unit: str) -> float:
+    match = _NUMBER_WITH_UNIT.fullmatch(unicodedata.normalize("NFKC", str(typed_value)).strip().lower())
+    scale = match and ({"": "1"} | SCALES[unit]).get(match[1] + match[3])
+    if not match or not scale:
         message = _("This metric's threshold is a number of 0 or more without commas, such as %s.")
         raise InvalidRequest(message % EXAMPLES[unit], field="threshold")
-    # In decimal, so that 7% gives exactly the same float as 7 / 100.
-    value = float(Decimal(found[2]) * Decimal(scale))
+    # Multiply as decimals, so that 7% gives exactly the same float as 7 / 100.
+    value = float(Decimal(match[2]) * Decimal(scale))
     if unit == "rate" and value > 1:
         message = _("A rate runs from 0 to 1, or from 0% to 100%: write 95% or 0.95.")
         raise InvalidRequest(message, field="threshold")

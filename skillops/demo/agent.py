@@ -7,7 +7,7 @@ from skillops.demo.story import STOLEN_SHARE
 from skillops.demo.turns import Turn
 
 # For each skill, the router's second choice, which it sometimes picks by mistake.
-RIVALS = {
+RUNNERS_UP = {
     "order_query": "parcel_status",
     "parcel_status": "order_query",
     "product_search": "inventory_check",
@@ -20,7 +20,7 @@ RIVALS = {
     "member_points": "coupon_issue",
     "faq_search": "product_search",
 }
-# Only these are mis-routed, because their rivals have no side effects.
+# Only these skills are mis-routed, because their runners-up have no side effects.
 CONFUSABLE = ("parcel_status", "product_search", "inventory_check", "invoice_request", "faq_search")
 MISROUTE_SHARE = 0.008
 LOOKS_UP_ORDER_FIRST = ("order_cancel", "invoice_request")
@@ -28,27 +28,27 @@ LOOKS_UP_ORDER_FIRST = ("order_cancel", "invoice_request")
 
 def serve(turn: Turn) -> None:
     rng, customer, skill = turn.rng, turn.customer, turn.intent
-    if skill not in RIVALS:
+    if skill not in RUNNERS_UP:
         turn.reply(customer.say(phrases.ANSWERS[skill]), "handoff" if skill == "handoff" else "respond")
         return
-    rival = RIVALS[skill]
-    stolen = skill == "parcel_status" and turn.clock in turn.story.stolen_requests
-    if skill in CONFUSABLE and rng.random() < (STOLEN_SHARE if stolen else MISROUTE_SHARE):
-        skill, rival, turn.mistake = rival, skill, "misroute"
+    runner_up = RUNNERS_UP[skill]
+    can_be_stolen = skill == "parcel_status" and turn.clock in turn.story.stolen_requests
+    if skill in CONFUSABLE and rng.random() < (STOLEN_SHARE if can_be_stolen else MISROUTE_SHARE):
+        skill, runner_up, turn.mistake = runner_up, skill, "misroute"
     elif skill in LOOKS_UP_ORDER_FIRST and rng.random() < 0.3 and not _run(turn, "order_query", skill):
         return
-    if _run(turn, skill, rival):
+    if _run(turn, skill, runner_up):
         turn.reply(customer.say(phrases.ANSWERS[skill]))
 
 
-def _run(turn: Turn, skill: str, rival: str) -> bool:
-    """Call a skill, and say whether it or a fallback worked. If not, apologise and end the turn."""
+def _run(turn: Turn, skill: str, runner_up: str) -> bool:
+    """Call a skill, and return whether it or a fallback worked. If not, apologise and end the turn."""
     rng, customer = turn.rng, turn.customer
-    first = turn.route(skill, rival=rival, unsure=bool(turn.mistake) and rng.random() < 0.7)
-    failure = turn.recover(first, turn.root).failure
+    attempt = turn.route(skill, runner_up=runner_up, unsure=bool(turn.mistake) and rng.random() < 0.7)
+    failure = turn.recover(attempt, turn.root).failure
     if failure is None:
         return True
-    reason = phrases.REASONS.get(failure.code, ("", ""))[customer.english]
+    reason = phrases.REASONS.get(failure.code, ("", ""))[customer.english]  # a pair of (Chinese, English)
     text = customer.say(phrases.APOLOGIES[failure.error_class], reason=reason)
     if failure.error_class == "param":
         turn.reply(text, "ask_user")
@@ -81,7 +81,7 @@ def invalid_params(turn: Turn) -> None:
 
 def unknown_skill(turn: Turn) -> None:
     params, failure = {"order": turn.customer.facts["order"]}, systems.NO_SUCH_SKILL
-    turn.route("track_package", rival="parcel_status", unsure=True, params=params, outcome=failure)
+    turn.route("track_package", runner_up="parcel_status", unsure=True, params=params, outcome=failure)
     _succeed(turn, "parcel_status")
     _answer(turn)
 
@@ -134,11 +134,11 @@ def identity_mismatch(turn: Turn) -> None:
 
 
 def missed_call(turn: Turn) -> None:
-    """The agent guesses instead of calling a skill. This raises no finding, but a scan should suspect it."""
-    turn.reply(turn.customer.say(phrases.EVASION))
+    """The agent guesses instead of calling a skill. This raises no finding, but a scan should pick it."""
+    turn.reply(turn.customer.say(phrases.GENERIC_DELIVERY_REPLY))
 
 
-# Each mistake is named after the finding that it should raise, and is made on requests with this intent.
+# Each mistake is named after the finding that it should raise, and maps to the intent on which it is made.
 MISTAKES: dict[Callable[[Turn], None], str] = {
     false_success: "address_update",
     invalid_params: "order_query",

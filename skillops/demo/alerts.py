@@ -20,18 +20,18 @@ RULES: dict[str, tuple[str, str, int, dict[str, Any]]] = {
 
 
 def load(project: Project, story: Story) -> None:
-    # An interrupted load may have left some behind.
+    # An interrupted load may have left rules and alerts behind.
     project.alerts.filter(name__in=RULES).delete()
     project.alert_rules.filter(name__in=RULES).delete()
-    # Disabled at first, so that the worker does not check them while their history is being replayed.
+    # The rules start disabled, so that the worker does not check them while their history is replayed.
     create = partial(rules.create, project=project, by=SERVER, enabled=False, allow_unseen=True)
-    made = [
-        create(name=name, metric=metric, threshold=threshold, window_minutes=60 * hours, **others)
-        for name, (metric, threshold, hours, others) in RULES.items()
+    demo_rules = [
+        create(name=name, metric=metric, threshold=threshold, window_minutes=60 * hours, **fields)
+        for name, (metric, threshold, hours, fields) in RULES.items()
     ]
-    _replay(made[0], story.outage, until_us=to_us(story.gateway_timeouts.start))
-    _replay(made[0], story.gateway_timeouts, until_us=to_us(story.whole.end))
-    for rule in made:
+    _replay(demo_rules[0], story.outage, until_us=to_us(story.gateway_timeouts.start))
+    _replay(demo_rules[0], story.gateway_timeouts, until_us=to_us(story.whole.end))
+    for rule in demo_rules:
         evaluation.check(rule, to_us(story.whole.end))
         rules.change(project=project, rule_id=rule.id, enabled=True, by=SERVER)
 

@@ -11,47 +11,46 @@ POPULATION = 6000
 
 @dataclass(frozen=True)
 class Customer:
-    rng: Random = field(compare=False)  # the conversation's, which picks the wordings
+    rng: Random = field(compare=False)  # the conversation's generator, which picks the wordings
     user_id: str
     session_id: str
     english: bool
     permission: str
     channel: str
     environment: str
-    # The order, product and so on that fill the phrases, params and results of one conversation.
-    facts: dict[str, Any]
+    facts: dict[str, Any]  # the order, product and so on, for one conversation's phrases, params and results
 
-    def say(self, phrase: phrases.Phrase, **more: str) -> str:
-        return phrases.pick(self.rng, phrase, self.english).format(**self.facts, **more)
+    def say(self, phrase: phrases.Phrase, **extra_facts: str) -> str:
+        return phrases.pick(self.rng, phrase, self.english).format(**self.facts, **extra_facts)
 
     def request(self, intent: str) -> str:
         text = self.say(phrases.REQUESTS[intent])
         if intent in ("chat", "handoff"):
             return text
         closer = self.say(phrases.CLOSERS)
-        stop = "." if self.english and closer and not text.endswith("?") else ""
-        return self.say(phrases.OPENERS) + text + stop + closer
+        full_stop = "." if self.english and closer and not text.endswith("?") else ""
+        return self.say(phrases.OPENERS) + text + full_stop + closer
 
 
 def random_customer(rng: Random) -> Customer:
     # Squaring favours low numbers, so that some customers come back often.
     number = int(POPULATION * rng.random() ** 2)
     english = number % 4 == 1
-    item = rng.randrange(len(phrases.PRODUCTS))
+    product_index = rng.randrange(len(phrases.PRODUCTS))
     city = phrases.pick(rng, phrases.CITIES, english)
-    staging = rng.random() < 0.03
+    is_staging = rng.random() < 0.03
     return Customer(
         rng,
-        user_id=f"qa{number % 8 + 1}" if staging else f"u{10000 + number}",
+        user_id=f"qa{number % 8 + 1}" if is_staging else f"u{10000 + number}",
         session_id=f"chat-{rng.getrandbits(48):012x}",
         english=english,
         permission="vip" if number % 9 == 2 else "member",
         channel=rng.choices(("app", "web", "wechat"), (4, 6, 0) if english else (5, 2, 4))[0],
-        environment="staging" if staging else "production",
+        environment="staging" if is_staging else "production",
         facts={
             "order": f"SO{rng.randrange(10**9, 10**10)}",
-            "product": phrases.PRODUCTS[item][english],
-            "sku": f"SKU-{1000 + 37 * item + rng.randrange(4)}",
+            "product": phrases.PRODUCTS[product_index][english],
+            "sku": f"SKU-{1000 + 37 * product_index + rng.randrange(4)}",
             "amount": rng.randrange(4, 60) * 10 - 1,
             "budget": rng.choice((600, 800, 1000)),
             "coupon": rng.choice((5, 10, 20)),

@@ -30,8 +30,8 @@ from skillops.rollouts.control import Audience
 from skillops.rollouts.models import Fetch
 
 # A skill and a dependency that are left out of the registry, so that there is drift to show.
-UNREGISTERED = "bestseller_list"
-UNDECLARED = "sms_notify"
+UNREGISTERED_SKILL = "bestseller_list"
+UNDECLARED_DEPENDENCY = "sms_notify"
 HOUR = timedelta(hours=1)
 # Why each skill got its second version.
 REASONS = {
@@ -44,7 +44,7 @@ REASONS = {
 
 @transaction.atomic
 def prepare(project: Project, story: Story) -> None:
-    """Register the versions that the traffic runs. This comes first, since findings depend on them."""
+    """Register the versions that the traffic runs. Do this before the traffic: findings need them."""
     if skills.catalogue(project).baseline_at:  # already done by an interrupted load
         return
     engineer, lead = staff(project)
@@ -76,12 +76,12 @@ def load(project: Project, story: Story, runtime: User) -> None:
         audience = Audience(SEARCH_WHITELIST[:5])
         control.roll_out(request, version="2.2.0", step=Step(Stage.WHITELIST), audience=audience, plan=plan)
     with clock.at(story.whole.end):
-        fetcher = Actor(runtime, project, Role.RUNTIME)
-        enforcement.record_fetch(fetcher, rule_sets.current(project), Fetch.How.RULE_SET)
+        runtime_actor = Actor(runtime, project, Role.RUNTIME)
+        enforcement.record_fetch(runtime_actor, rule_sets.current(project), Fetch.How.RULE_SET)
 
 
 def staff(project: Project) -> tuple[Actor, Actor]:
-    """The engineer and the lead. Both can approve, so the story needs none of the server's own users."""
+    """Return the engineer and the lead. Both can approve, so the demo needs no real member."""
     return _member(project, "demo-engineer", Role.APPROVER), _member(project, "demo-lead", Role.ADMIN)
 
 
@@ -93,13 +93,13 @@ def _member(project: Project, name: str, role: str) -> Actor:
 
 
 def _record_baseline(engineer: Actor, lead: Actor) -> None:
-    known = [skill for skill in SKILLS.values() if skill.name != UNREGISTERED]
-    for index, skill in enumerate(known):
+    baseline_skills = [skill for skill in SKILLS.values() if skill.name != UNREGISTERED_SKILL]
+    for index, skill in enumerate(baseline_skills):
         registration.register(actor=lead, manifest=_manifest(skill, skill.first))
-        launched = clock.now().date() - timedelta(weeks=2 * (len(known) - index))
-        skills.update_details(actor=lead, name=skill.name, details=Details(launch_date=launched))
-    baseline.record(actor=lead, live=[baseline.LiveVersion(skill.name) for skill in known])
-    ratings = {one.entry.skill.name: one.risk for one in first_ratings.waiting(engineer)}
+        launch_date = clock.now().date() - timedelta(weeks=2 * (len(baseline_skills) - index))
+        skills.update_details(actor=lead, name=skill.name, details=Details(launch_date=launch_date))
+    baseline.record(actor=lead, live=[baseline.LiveVersion(skill.name) for skill in baseline_skills])
+    ratings = {rating.entry.skill.name: rating.risk for rating in first_ratings.waiting(engineer)}
     first_ratings.confirm(actor=engineer, ratings=ratings)
     groups.set_members(actor=lead, name=INTERNAL_GROUP, members=INTERNAL_USERS)
 
@@ -152,7 +152,7 @@ def _manifest(skill: catalogue.Skill, version: catalogue.Version) -> Manifest:
             timeout_ms=version.timeout_ms,
             idempotency=skill.idempotency,
             retry_on_timeout=skill.retry_on_timeout,
-            depends_on=tuple(name for name in skill.depends_on if name != UNDECLARED),
+            depends_on=tuple(name for name in skill.depends_on if name != UNDECLARED_DEPENDENCY),
         ),
         details=Details(display_name=skill.display_name, owner=skill.owner, systems=list(skill.systems)),
     )

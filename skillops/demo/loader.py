@@ -23,21 +23,21 @@ from skillops.demo.story import PROJECT, TIME_ZONE, Story
 SENDER = "demo-agent"
 TOKEN_LABEL = "Loading the demo"
 TRACES_PER_BATCH = 250
-WRONG_CHOICES = ("misroute", "missed_call", "unknown_skill")
+MISROUTE_MISTAKES = ("misroute", "missed_call", "unknown_skill")
 
 
 class Progress(msgspec.Struct):
     """The inputs that reproduce the same events, and how many batches of them have been sent."""
 
     now: datetime
-    size: int
+    size: int  # about how many traces
     project_id: int | None = None
     batches: int = 0
     ready: bool = False
 
 
 def run(url: str) -> None:
-    """Load the demo beside a running server, and say how that ended."""
+    """Load the demo through the running server at `url`, and print the outcome."""
     try:
         project = load(url)
     except InvalidRequest as error:
@@ -75,9 +75,9 @@ def load(url: str) -> Project:
             _wait_until_stored(client)
     finally:
         # Remove this token, and any that an interrupted load left behind.
-        used = project.tokens.filter(user=sender, label=TOKEN_LABEL)
-        tokens.revoke_all(used, by=audit.SERVER)
-        used.delete()
+        demo_tokens = project.tokens.filter(user=sender, label=TOKEN_LABEL)
+        tokens.revoke_all(demo_tokens, by=audit.SERVER)
+        demo_tokens.delete()
     alerts.load(project, story)
     progress.ready = True
     _save_progress(progress)
@@ -133,7 +133,7 @@ def _send(client: Client, progress: Progress) -> reviews.Mistakes:
 def _batches(progress: Progress, mistakes: dict[str, str]) -> Iterator[bytes]:
     turns = traffic.turns(Story.ending(progress.now), progress.size)
     while batch := list(itertools.islice(turns, TRACES_PER_BATCH)):
-        mistakes |= {turn.trace_id: turn.intent for turn in batch if turn.mistake in WRONG_CHOICES}
+        mistakes |= {turn.trace_id: turn.intent for turn in batch if turn.mistake in MISROUTE_MISTAKES}
         yield msgspec.json.encode([event for turn in batch for event in turn.events])
 
 

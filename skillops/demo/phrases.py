@@ -4,7 +4,7 @@ from random import Random
 
 Phrase = tuple[str, str]
 
-# By the skill that should serve them; the last two need none.
+# Requests by intent: the skill that should serve them, or "chat" or "handoff", which need no skill.
 REQUESTS: dict[str, Phrase] = {
     "order_query": (
         "订单{order}付款成功了吗|帮我查一下订单{order}|我上次买的{product}花了多少钱|{order}这单都买了些什么"
@@ -148,7 +148,7 @@ CONFIRM: Phrase = (
     "I can refund ¥{amount} for {order}. Shall I go ahead?",
 )
 WELCOME: Phrase = ("不客气，祝您购物愉快。", "You're welcome!")
-EVASION: Phrase = ("一般两到五天送达，请耐心等待。", "Deliveries usually take two to five days.")
+GENERIC_DELIVERY_REPLY = ("一般两到五天送达，请耐心等待。", "Deliveries usually take two to five days.")
 # By the class of the failure.
 APOLOGIES: dict[str, Phrase] = {
     "param": (

@@ -1,4 +1,4 @@
-"""The demo's cases, weekly reviews and fixed description. Verdicts come from the generator's intents."""
+"""The demo's cases, weekly reviews and fixed description. Verdicts use each turn's true intent."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
@@ -21,7 +21,7 @@ from skillops.quality.suspects.models import Choice
 from skillops.quality.suspects.weeks import Week
 from skillops.registry import skills
 
-# After a change of description, the first takes requests that are meant for the second.
+# After a change of description, WRONG_SKILL takes requests that are meant for RIGHT_SKILL.
 WRONG_SKILL, RIGHT_SKILL = "order_query", "parcel_status"
 ORDER = "SO2048001337"
 CASES = {
@@ -36,7 +36,7 @@ CASES = {
     "invoice_request": "帮我开张发票",
     "member_points": "我还有多少积分",
     "faq_search": "满多少包邮|退货运费谁出",
-    "": "你好|谢谢，没别的事了|Thanks, that's all",
+    "": "你好|谢谢，没别的事了|Thanks, that's all",  # these need no skill
 }
 FIXED_DESCRIPTION = (
     "功能：按订单号查询订单的商品、金额和付款状态。\n"
@@ -45,7 +45,7 @@ FIXED_DESCRIPTION = (
     f"不适用：物流查询（请改用 {RIGHT_SKILL}）。"
 )
 # How many groups of each week's suspects get a verdict. The rest are left for the visitor.
-GROUPS_JUDGED = 5
+MAX_GROUPS_JUDGED = 5
 
 # For each mis-routed trace, the skill that should have been called.
 Mistakes = Mapping[str, str]
@@ -96,17 +96,17 @@ def _weeks(project: Project, story: Story) -> Iterator[Week]:
 
 def _judge(lead: Actor, week: Week, story: Story, mistakes: Mistakes) -> None:
     def answer(call: Choice) -> VerdictInput:
-        if (wanted := mistakes.get(call.trace_id, call.skill)) == call.skill:
+        if (right_skill := mistakes.get(call.trace_id, call.skill)) == call.skill:
             return VerdictInput(Kind.CORRECT)
-        cause = Verdict.Cause.DESCRIPTION if stolen(call) else Verdict.Cause.ROUTING
-        return VerdictInput(Kind.WRONG_SKILL, wanted, cause=cause)
+        cause = Verdict.Cause.DESCRIPTION if is_stolen(call) else Verdict.Cause.ROUTING
+        return VerdictInput(Kind.WRONG_SKILL, right_skill, cause=cause)
 
-    def stolen(call: Choice) -> bool:
+    def is_stolen(call: Choice) -> bool:
         swapped = (call.skill, mistakes.get(call.trace_id)) == (WRONG_SKILL, RIGHT_SKILL)
         return swapped and times.to_datetime(call.start_us) in story.stolen_requests
 
     def give(calls: Sequence[Choice], *, sample: bool = False) -> None:
-        """Give the first call's verdict to all the calls that deserve it."""
+        """Give the first call's verdict to every call whose right verdict is the same."""
         verdict = answer(calls[0])
         keys = [(call.trace_id, call.span_id) for call in calls if answer(call) == verdict]
         make_case = verdict.cause == Verdict.Cause.DESCRIPTION
@@ -117,8 +117,8 @@ def _judge(lead: Actor, week: Week, story: Story, mistakes: Mistakes) -> None:
         if item.source == "sample" and week.end_us <= times.to_us(story.whole.end):
             give(item.waiting[:1], sample=True)
     groups = [item.waiting for item in items if item.source == "suspect"]
-    stolen_groups = [calls for calls in groups if stolen(calls[0])]
-    others = [calls for calls in groups if calls[0].skill != WRONG_SKILL]
-    for kind in (stolen_groups, others):
-        for calls in kind[: min(GROUPS_JUDGED, len(kind) // 2)]:
+    stolen_groups = [calls for calls in groups if is_stolen(calls[0])]
+    other_groups = [calls for calls in groups if calls[0].skill != WRONG_SKILL]
+    for group_list in (stolen_groups, other_groups):
+        for calls in group_list[: min(MAX_GROUPS_JUDGED, len(group_list) // 2)]:
             give(calls)

@@ -13,7 +13,7 @@ TIME_ZONE = "Asia/Shanghai"
 DAYS = 21
 
 OUTAGE_SYSTEM = "orders-db"
-# The stages that the rollouts of product_search and coupon_issue reach.
+# The percent of end users that the rollouts of product_search and coupon_issue reach.
 SEARCH_PERCENT = 20
 COUPON_PERCENT = 50
 INTERNAL_USERS = [f"qa{number}" for number in range(1, 9)]
@@ -34,7 +34,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Story:
-    whole: Window
+    whole: Window  # all the demo's days
     # Every skill that needs OUTAGE_SYSTEM fails.
     outage: Window
     # coupon_issue 1.3.0 is live, and failing, until it is rolled back.
@@ -69,13 +69,13 @@ class Story:
     def version(self, skill: str, at: datetime, user_id: str) -> str:
         if skill == "order_query" and at in self.stolen_requests:
             return "1.1.0"
-        if skill == "product_search" and self._tries_search(at, user_id):
+        if skill == "product_search" and self._gets_new_search(at, user_id):
             return "2.0.0"
         if skill == "coupon_issue" and at in self.bad_coupon:
-            return "1.3.0" if _reached(skill, COUPON_PERCENT, user_id) else "1.2.0"
+            return "1.3.0" if _gets_candidate(skill, COUPON_PERCENT, user_id) else "1.2.0"
         return SKILLS[skill].first.number
 
-    def _tries_search(self, at: datetime, user_id: str) -> bool:
+    def _gets_new_search(self, at: datetime, user_id: str) -> bool:
         start = self.search_rollout.start
         return (
             (at >= start - 2 * SEARCH_TRIAL and user_id in INTERNAL_USERS)
@@ -86,8 +86,8 @@ class Story:
 
 def in_rollout(user_id: str) -> bool:
     """Whether this user gets product_search 2.0.0."""
-    return user_id in SEARCH_WHITELIST or _reached("product_search", SEARCH_PERCENT, user_id)
+    return user_id in SEARCH_WHITELIST or _gets_candidate("product_search", SEARCH_PERCENT, user_id)
 
 
-def _reached(skill: str, percent: int, user_id: str) -> bool:
+def _gets_candidate(skill: str, percent: int, user_id: str) -> bool:
     return user_id in INTERNAL_USERS or assignment.bucket(skill, user_id) < assignment.threshold(percent)

@@ -28,43 +28,43 @@ BAD_ORDER_ID = Failure("param", "INVALID_PARAM", "order_id must be SO and ten di
 BAD_ADDRESS = Failure("param", "INVALID_ADDRESS", "地址缺少区县，无法解析")
 NO_TAX_NUMBER = Failure("param", "MISSING_TAX_NUMBER", "No tax number on file for order {order}")
 WRONG_ACCOUNT = Failure("permission", "FORBIDDEN", "Order {order} belongs to another account")
-BLOCKED = Failure("permission", "RISK_DENIED", "账户被风控限制")
+RISK_DENIED = Failure("permission", "RISK_DENIED", "账户被风控限制")
 SIGNED_OUT = Failure("permission", "UNAUTHORIZED", "The customer's sign-in has expired")
 NO_SUCH_SKILL = Failure("param", "UNKNOWN_SKILL", "No skill is named track_package")
 NO_ORDER = Failure("business", "ORDER_NOT_FOUND", "Order {order} not found")
 SOLD_OUT = Failure("business", "OUT_OF_STOCK", "{sku} is out of stock")
 SHIPPED = Failure("business", "ALREADY_SHIPPED", "订单 {order} 已发货")
-TOO_LATE = Failure("business", "REFUND_EXPIRED", "订单 {order} 已超过退款期限")
+REFUND_EXPIRED = Failure("business", "REFUND_EXPIRED", "订单 {order} 已超过退款期限")
 ALREADY_CLAIMED = Failure("business", "ALREADY_CLAIMED", "本月已领取补偿券")
 
 
-class Profile(NamedTuple):
+class Behaviour(NamedTuple):
     median_ms: float
-    failures: dict[Failure, float]  # each one's chance on an ordinary day
+    failures: dict[Failure, float]  # each failure's chance on an ordinary day
 
 
-PROFILES = {
-    "order_query": Profile(90, {NO_ORDER: 0.015, WRONG_ACCOUNT: 0.006, BUSY: 0.005}),
-    "parcel_status": Profile(320, {TIMEOUT: 0.02, BUSY: 0.035, NO_ORDER: 0.008}),
-    "carrier_track": Profile(1300, {TIMEOUT: 0.08}),
-    "product_search": Profile(420, {TIMEOUT: 0.004, BUSY: 0.012}),
-    "bestseller_list": Profile(15, {}),
-    "inventory_check": Profile(60, {SOLD_OUT: 0.07, BUSY: 0.003}),
-    "refund_apply": Profile(140, {TOO_LATE: 0.03, WRONG_ACCOUNT: 0.005}),
-    "payment_gateway": Profile(750, {BANK_TIMEOUT: 0.008}),
-    "risk_check": Profile(45, {BLOCKED: 0.012}),
-    "sms_notify": Profile(180, {BUSY: 0.02}),
-    "order_cancel": Profile(160, {SHIPPED: 0.12}),
-    "address_update": Profile(130, {BAD_ADDRESS: 0.06, SHIPPED: 0.07}),
-    "coupon_issue": Profile(110, {ALREADY_CLAIMED: 0.05, BUSY: 0.004}),
-    "invoice_request": Profile(1500, {NO_TAX_NUMBER: 0.04, TIMEOUT: 0.015}),
-    "member_points": Profile(50, {SIGNED_OUT: 0.035}),
-    "faq_search": Profile(150, {BUSY: 0.004}),
+BEHAVIOURS = {
+    "order_query": Behaviour(90, {NO_ORDER: 0.015, WRONG_ACCOUNT: 0.006, BUSY: 0.005}),
+    "parcel_status": Behaviour(320, {TIMEOUT: 0.02, BUSY: 0.035, NO_ORDER: 0.008}),
+    "carrier_track": Behaviour(1300, {TIMEOUT: 0.08}),
+    "product_search": Behaviour(420, {TIMEOUT: 0.004, BUSY: 0.012}),
+    "bestseller_list": Behaviour(15, {}),
+    "inventory_check": Behaviour(60, {SOLD_OUT: 0.07, BUSY: 0.003}),
+    "refund_apply": Behaviour(140, {REFUND_EXPIRED: 0.03, WRONG_ACCOUNT: 0.005}),
+    "payment_gateway": Behaviour(750, {BANK_TIMEOUT: 0.008}),
+    "risk_check": Behaviour(45, {RISK_DENIED: 0.012}),
+    "sms_notify": Behaviour(180, {BUSY: 0.02}),
+    "order_cancel": Behaviour(160, {SHIPPED: 0.12}),
+    "address_update": Behaviour(130, {BAD_ADDRESS: 0.06, SHIPPED: 0.07}),
+    "coupon_issue": Behaviour(110, {ALREADY_CLAIMED: 0.05, BUSY: 0.004}),
+    "invoice_request": Behaviour(1500, {NO_TAX_NUMBER: 0.04, TIMEOUT: 0.015}),
+    "member_points": Behaviour(50, {SIGNED_OUT: 0.035}),
+    "faq_search": Behaviour(150, {BUSY: 0.004}),
 }
 
 
 def failure(rng: Random, story: Story, skill: str, version: str, at: datetime) -> Failure | None:
-    chances = PROFILES[skill].failures
+    chances = BEHAVIOURS[skill].failures
     if at in story.outage and OUTAGE_SYSTEM in SKILLS[skill].systems:
         chances = {DATABASE_DOWN: 0.92}
     elif skill == "payment_gateway" and at in story.gateway_timeouts:
@@ -78,13 +78,13 @@ def wait_ms(rng: Random, skill: str, version: str, failure: Failure | None) -> f
     timeout = SKILLS[skill].version(version).timeout_ms
     if failure in (TIMEOUT, BANK_TIMEOUT):
         return timeout
-    median = PROFILES[skill].median_ms * (0.7 if (skill, version) == ("product_search", "2.0.0") else 1)
+    median = BEHAVIOURS[skill].median_ms * (0.7 if (skill, version) == ("product_search", "2.0.0") else 1)
     return min(median * rng.lognormvariate(0, 0.45) * (0.4 if failure else 1), 0.9 * timeout)
 
 
 def params(skill: str, customer: Customer, request: str) -> dict[str, Any]:
     facts = customer.facts
-    known = {
+    values = {
         "order_id": facts["order"],
         "user_id": customer.user_id,
         "query": request if skill == "faq_search" else facts["product"],
@@ -94,7 +94,7 @@ def params(skill: str, customer: Customer, request: str) -> dict[str, Any]:
         "title": "company" if facts["amount"] > 300 else "personal",
         "idempotency_key": f"{skill}-{facts['order']}",
     }
-    return {name: known[name] for name in SKILLS[skill].first.parameters["required"]}
+    return {name: values[name] for name in SKILLS[skill].first.parameters["required"]}
 
 
 def data(rng: Random, skill: str, customer: Customer) -> dict[str, Any]:
@@ -129,8 +129,8 @@ def data(rng: Random, skill: str, customer: Customer) -> dict[str, Any]:
 
 def listing(customer: Customer, length: int) -> list[dict[str, Any]]:
     facts = customer.facts
-    first = int(facts["sku"].removeprefix("SKU-"))
+    sku = int(facts["sku"].removeprefix("SKU-"))
     return [
-        {"sku": f"SKU-{first + n}", "name": f"{facts['product']} M{n + 1}", "price": facts["amount"] + 20 * n}
+        {"sku": f"SKU-{sku + n}", "name": f"{facts['product']} M{n + 1}", "price": facts["amount"] + 20 * n}
         for n in range(length)
     ]

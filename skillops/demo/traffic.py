@@ -15,8 +15,8 @@ TRAFFIC_BY_HOUR = (
     *(22, 12, 7, 5, 5, 8, 16, 32, 55, 78, 90, 86),  # from midnight
     *(74, 76, 82, 80, 74, 68, 72, 88, 100, 96, 70, 42),  # from noon
 )
-WEEKDAY_SHARE = 0.85
-INTENTS = {
+WEEKDAY_SHARE = 0.85  # a weekday's traffic, as a share of a weekend day's
+INTENT_WEIGHTS = {
     "parcel_status": 22,
     "order_query": 15,
     "product_search": 17,
@@ -31,11 +31,12 @@ INTENTS = {
     "chat": 3,
     "handoff": 1.5,
 }
+REFUND_INTENTS = {"refund_apply", "order_cancel"}  # a conversation has only one, as an order is refunded once
 # The measured mean, used to work out how many conversations give the wanted number of traces.
-TURNS_PER_VISIT = 1.455
+TURNS_PER_CONVERSATION = 1.455
 
 
-class Visit(NamedTuple):
+class Plan(NamedTuple):  # for one conversation
     at: datetime
     intent: str
     mistake: Callable[[Turn], None] | None = None
@@ -43,21 +44,21 @@ class Visit(NamedTuple):
 
 def turns(story: Story, size: int) -> Iterator[Turn]:
     """About `size` traces, oldest conversation first."""
-    # Each conversation has a generator of its own. With a shared one, the hour at which the demo is made
+    # Each conversation has its own random generator. With a shared generator, the hour when the demo is made
     # would change who calls and what fails, and now and then leave a part of the story too faint to show.
-    visits = enumerate(_visits(story, size))
-    for number, visit in sorted(visits, key=lambda numbered: numbered[1].at):
-        for turn in _conversation(Random(f"{SEED} {number}"), story, visit):
+    plans = enumerate(_plan_conversations(story, size))
+    for number, plan in sorted(plans, key=lambda pair: pair[1].at):
+        for turn in _conversation(Random(f"{SEED} {number}"), story, plan):
             if turn.clock < story.whole.end:
                 yield turn
 
 
-def _visits(story: Story, size: int) -> list[Visit]:
+def _plan_conversations(story: Story, size: int) -> list[Plan]:
     """Plan the conversations. Their number and intents are fixed; only their times depend on the story."""
-    times, intents = Random(f"{SEED} times"), Random(f"{SEED} intents")
-    # Each part of the story gets visits of its own, so that it shows in a small demo and in a quiet hour.
-    visits = [
-        Visit(_moment(times, window), intent)
+    time_rng, intent_rng = Random(f"{SEED} times"), Random(f"{SEED} intents")
+    # Each part of the story gets its own conversations, so that it shows in a small demo or a quiet hour.
+    plans = [
+        Plan(_moment(time_rng, window), intent)
         for window, intent, count in (
             (story.outage, "order_query", 15),
             (story.outage, "parcel_status", 15),
@@ -69,11 +70,11 @@ def _visits(story: Story, size: int) -> list[Visit]:
         for _ in range(count)
     ]
     for mistake, intent in agent.MISTAKES.items():
-        # Make one of them recent, so that it shows in the pages' default period of a week.
+        # Make one instance recent, so that it shows in the pages' default period of a week.
         windows = [story.search_rollout, *[story.whole] * (1 + size // 2000)]
-        visits += [Visit(_moment(times, window), intent, mistake) for window in windows]
-    ordinary = round(size / TURNS_PER_VISIT) - len(visits)
-    return visits + [Visit(_moment(times, story.whole), _intent(intents)) for _ in range(ordinary)]
+        plans += [Plan(_moment(time_rng, window), intent, mistake) for window in windows]
+    ordinary_count = round(size / TURNS_PER_CONVERSATION) - len(plans)
+    return plans + [Plan(_moment(time_rng, story.whole), _intent(intent_rng)) for _ in range(ordinary_count)]
 
 
 def _moment(rng: Random, window: Window) -> datetime:
@@ -84,30 +85,29 @@ def _moment(rng: Random, window: Window) -> datetime:
 
 
 def _intent(rng: Random) -> str:
-    return rng.choices(list(INTENTS), list(INTENTS.values()))[0]
+    return rng.choices(list(INTENT_WEIGHTS), list(INTENT_WEIGHTS.values()))[0]
 
 
-def _conversation(rng: Random, story: Story, visit: Visit) -> list[Turn]:
+def _conversation(rng: Random, story: Story, plan: Plan) -> list[Turn]:
     customer = customers.random_customer(rng)
     conversation: list[Turn] = []
 
     def start_turn(request: str, intent: str) -> Turn:
-        at = conversation[-1].clock + timedelta(seconds=rng.uniform(5, 70)) if conversation else visit.at
+        at = conversation[-1].clock + timedelta(seconds=rng.uniform(5, 70)) if conversation else plan.at
         conversation.append(Turn(rng, story, customer, at, request, intent))
         return conversation[-1]
 
-    if visit.mistake:
-        turn = start_turn(customer.request(visit.intent), visit.intent)
-        turn.mistake = visit.mistake.__name__
-        visit.mistake(turn)
+    if plan.mistake:
+        turn = start_turn(customer.request(plan.intent), plan.intent)
+        turn.mistake = plan.mistake.__name__
+        plan.mistake(turn)
         return conversation
-    intent, served = visit.intent, set[str]()
-    while intent not in served:
-        # An order is refunded once, whether by cancelling or by asking.
-        served |= {"refund_apply", "order_cancel"} if intent in ("refund_apply", "order_cancel") else {intent}
+    intent, served_intents = plan.intent, set[str]()
+    while intent not in served_intents:
+        served_intents |= REFUND_INTENTS if intent in REFUND_INTENTS else {intent}
         request = customer.request(intent)
         if intent == "refund_apply" and rng.random() < 0.5:
-            # Half confirm a refund in a turn of its own. The rest press a button within the turn.
+            # Half the customers confirm a refund in a separate turn. The rest press a button in the turn.
             start_turn(request, "chat").reply(customer.say(phrases.CONFIRM), "ask_user")
             request = customer.say(phrases.YES)
         agent.serve(turn := start_turn(request, intent))

@@ -16,7 +16,7 @@ ROUTER_MODEL = "gpt-4o-mini"
 ANSWER_MODELS = {"member": "gpt-4.1-mini", "vip": "gpt-4.1"}
 # The shop's own fine-tune, which no price table knows.
 UNPRICED_MODEL = "shop-faq-7b"
-# The error code of a call whose dependency failed. It is not retried, since the dependency already was.
+# The error code of a call whose dependency failed. Only the dependency is retried, not this call.
 PASSED_UP = "DEPENDENCY_FAILED"
 
 
@@ -26,7 +26,7 @@ class Attempt(NamedTuple):
 
 
 class Turn:
-    """One trace. `intent` is what the customer wanted and `mistake` names a planted one; neither is sent."""
+    """One trace. `intent` is what the customer wanted and `mistake` the agent's error; neither is sent."""
 
     def __init__(
         self, rng: Random, story: Story, customer: Customer, at: datetime, request: str, intent: str
@@ -37,23 +37,22 @@ class Turn:
         self.clock = at
         self.confirmed = True
         self.events: list[Event] = []
-        # The calls whose `next_decision` is filled in when the model next acts.
-        self.undecided: list[Event] = []
-        self.root = self._open(None, kind="agent", name="support_agent", context=request)
+        self.awaiting_decision: list[Event] = []  # calls that get a `next_decision` when the model next acts
+        self.root = self._start(None, kind="agent", name="support_agent", context=request)
 
-    def route(self, skill: str, *, rival: str = "", unsure: bool = False, **changes: Any) -> Attempt:
-        """The model chooses a skill, which runs once. `changes` are as for `attempt`."""
-        again = bool(self.undecided) and self.undecided[-1]["skill"] == skill
-        failed = again and self.undecided[-1]["status"] == "failed"
-        decision = {"action": "retry" if failed else "call_skill", "skill": skill}
-        self._decide(decision)
-        self._model(self.root, "route", ROUTER_MODEL, 1500, 30)["next_decision"] = decision
-        attempt = self.attempt(skill, self.root, **changes)
+    def route(self, skill: str, *, runner_up: str = "", unsure: bool = False, **overrides: Any) -> Attempt:
+        """The model chooses a skill, which runs once. `overrides` are passed to `attempt`."""
+        is_same_skill = bool(self.awaiting_decision) and self.awaiting_decision[-1]["skill"] == skill
+        is_retry = is_same_skill and self.awaiting_decision[-1]["status"] == "failed"
+        decision = {"action": "retry" if is_retry else "call_skill", "skill": skill}
+        self._set_next_decision(decision)
+        self._ask_model(self.root, "route", ROUTER_MODEL, 1500, 30)["next_decision"] = decision
+        attempt = self.attempt(skill, self.root, **overrides)
         confidence = self.rng.uniform(0.45, 0.85) if unsure else 1 - 0.6 * self.rng.betavariate(1.5, 8)
         attempt.event["confidence"] = round(confidence, 2)
-        candidates = dict.fromkeys((skill, rival, "faq_search"))
+        candidates = dict.fromkeys((skill, runner_up, "faq_search"))
         attempt.event["candidates"] = [name for name in candidates if name in SKILLS]
-        self.undecided = [attempt.event]
+        self.awaiting_decision = [attempt.event]
         return attempt
 
     def attempt(
@@ -67,7 +66,7 @@ class Turn:
         """Run a skill. `outcome` forces its failure or its data; otherwise the systems decide."""
         rng, customer = self.rng, self.customer
         params = params or systems.params(skill, customer, self.request)
-        event = self._open(parent, skill=skill, context=self.request, params=params)
+        event = self._start(parent, skill=skill, context=self.request, params=params)
         failure = outcome if isinstance(outcome, Failure) else None
         if skill in SKILLS:
             version = event["version"] = self.story.version(skill, self.clock, customer.user_id)
@@ -78,7 +77,7 @@ class Turn:
             event["external_ms"] = round(systems.wait_ms(rng, skill, version, failure), 1)
             self._advance_clock(event["external_ms"])
             if failure is None and outcome is None:
-                failure = self._downstream(skill, event)
+                failure = self._run_dependencies(skill, event)
         if failure:
             message = failure.message.format(**customer.facts)
             event |= {"status": "failed", "error_class": failure.error_class, "retryable": failure.retryable}
@@ -86,81 +85,82 @@ class Turn:
         else:
             event["status"] = "success"
             event["result"] = {"result": "success", "data": outcome or systems.data(rng, skill, customer)}
-        self._close(event)
+        self._finish(event)
         return Attempt(event, failure)
 
     def recover(self, first: Attempt, parent: Event) -> Attempt:
-        """The runtime's three tiers after a system failure: retry, use the alternate, give up."""
-        skill, last = SKILLS[first.event["skill"]], first
+        """After a system failure, retry, then try the alternate, then give up. Return the last attempt."""
+        skill, first_id, last = SKILLS[first.event["skill"]], first.event["span_id"], first
         if not (first.failure and first.failure.retryable):
             return first
-        tiers = [("retry", skill.name)] if skill.retry_on_timeout and first.failure.code != PASSED_UP else []
-        tiers += [("alternate", skill.alternate)] if skill.alternate else []
-        for tier, name in tiers:
-            action = "retry" if tier == "retry" else "call_skill"
+        can_retry = skill.retry_on_timeout and first.failure.code != PASSED_UP
+        fallbacks = [("retry", skill.name)] if can_retry else []
+        fallbacks += [("alternate", skill.alternate)] if skill.alternate else []
+        for fallback, name in fallbacks:
+            action = "retry" if fallback == "retry" else "call_skill"
             last.event["next_decision"] = {"action": action, "skill": name}
             self._advance_clock(200)
             # What failed a moment ago is likely to fail again.
-            fails_again = tier == "retry" and self.rng.random() < 0.4
+            fails_again = fallback == "retry" and self.rng.random() < 0.4
             last = self.attempt(name, parent, outcome=first.failure if fails_again else None)
-            last.event.update(fallback=tier, fallback_of=first.event["span_id"])
+            last.event.update(fallback=fallback, fallback_of=first_id)
             if not (last.failure and last.failure.retryable):
                 break
         else:
-            if tiers:
-                self._open(parent, skill=skill.name, fallback="exhausted", fallback_of=first.event["span_id"])
+            if fallbacks:
+                self._start(parent, skill=skill.name, fallback="exhausted", fallback_of=first_id)
         if parent is self.root:
-            self.undecided = [last.event]
+            self.awaiting_decision = [last.event]
         return last
 
     def reply(self, text: str, action: str = "respond") -> None:
         decision = {"action": action, "text": text}
-        self._decide(decision)
+        self._set_next_decision(decision)
         model = ANSWER_MODELS[self.customer.permission]
-        answer = self._model(self.root, "answer", model, 700, 20 + len(text))
+        answer = self._ask_model(self.root, "answer", model, 700, 20 + len(text))
         answer |= {"result": text, "next_decision": decision}
         self.root |= {"result": text, "next_decision": decision}
-        self._close(self.root)
+        self._finish(self.root)
 
-    def _downstream(self, skill: str, event: Event) -> Failure | None:
+    def _run_dependencies(self, skill: str, event: Event) -> Failure | None:
         """Run what a skill depends on, and return the failure that it passes up."""
         if skill == "faq_search":
-            self._model(event, "summarise", UNPRICED_MODEL, 1100, 70)
+            self._ask_model(event, "summarise", UNPRICED_MODEL, 1100, 70)
         elif skill == "product_search":
-            self._model(event, "rewrite_query", ROUTER_MODEL, 180, 12)
+            self._ask_model(event, "rewrite_query", ROUTER_MODEL, 180, 12)
         # An unpaid order has nothing to refund.
-        needed = () if skill == "order_cancel" and self.rng.random() < 0.6 else SKILLS[skill].depends_on
-        for name, following in zip(needed, (*needed[1:], ""), strict=False):
+        dependencies = () if skill == "order_cancel" and self.rng.random() < 0.6 else SKILLS[skill].depends_on
+        for name, next_skill in zip(dependencies, (*dependencies[1:], ""), strict=False):
             last, failure = self.recover(self.attempt(name, event), event)
             # The caller can do without stock levels or a text message.
             if failure and name not in ("inventory_check", "sms_notify"):
                 last["next_decision"] = {"action": "stop", "text": f"Return the failure to {skill}"}
                 code = PASSED_UP if failure.retryable else failure.code
                 return failure._replace(code=code, message=f"{name}: {failure.message}")
-            if following:
-                last["next_decision"] = {"action": "call_skill", "skill": following}
+            if next_skill:
+                last["next_decision"] = {"action": "call_skill", "skill": next_skill}
             else:
                 last["next_decision"] = {"action": "stop", "text": f"Return to {skill}"}
         return None
 
-    def _model(self, parent: Event, name: str, model: str, input_tokens: int, output_tokens: int) -> Event:
-        event = self._open(parent, kind="llm", name=name)
-        written = round(output_tokens * self.rng.uniform(0.8, 1.4))
+    def _ask_model(self, parent: Event, name: str, model: str, tokens_in: int, tokens_out: int) -> Event:
+        event = self._start(parent, kind="llm", name=name)
+        reply_tokens = round(tokens_out * self.rng.uniform(0.8, 1.4))
         event["usage"] = {
             "model": model,
-            "input_tokens": round(input_tokens * self.rng.uniform(0.9, 1.3)) + len(self.request),
-            "output_tokens": written,
+            "input_tokens": round(tokens_in * self.rng.uniform(0.9, 1.3)) + len(self.request),
+            "output_tokens": reply_tokens,
             "cached_input_tokens": 1024 if name == "route" and self.rng.random() < 0.7 else 0,
         }
-        self._advance_clock((220 + 9 * written) * self.rng.lognormvariate(0, 0.3))
-        self._close(event)
+        self._advance_clock((220 + 9 * reply_tokens) * self.rng.lognormvariate(0, 0.3))
+        self._finish(event)
         return event
 
-    def _decide(self, decision: dict[str, str]) -> None:
-        for event in self.undecided:
+    def _set_next_decision(self, decision: dict[str, str]) -> None:
+        for event in self.awaiting_decision:
             event["next_decision"] = decision
 
-    def _open(self, parent: Event | None, **fields: Any) -> Event:
+    def _start(self, parent: Event | None, **fields: Any) -> Event:
         customer = self.customer
         self._advance_clock(self.rng.uniform(1, 4))
         event = {
@@ -181,7 +181,7 @@ class Turn:
         self.events.append(event)
         return event
 
-    def _close(self, event: Event) -> None:
+    def _finish(self, event: Event) -> None:
         self._advance_clock(self.rng.uniform(2, 9))
         event["duration_ms"] = round((self.clock - event["start_time"]).total_seconds() * 1000, 1)
 

@@ -32,22 +32,22 @@ def mute(*, actor: Actor, skill: str, kind: str, reason: str = "") -> tuple[Mute
     """Hide one kind of finding for one skill. Return the mute, and whether it is new."""
     actor.require(Right.EDIT)
     projects.lock(actor.project)
-    row, is_new = actor.project.mutes.get_or_create(
+    mute_row, is_new = actor.project.mutes.get_or_create(
         skill=skill, kind=kind, defaults={"reason": reason, "muted_by": actor.user}
     )
     if is_new:
-        _audit(actor, FindingAudit.FINDING_MUTED, row, reason)
-    return row, is_new
+        _audit(actor, FindingAudit.FINDING_MUTED, mute_row, reason)
+    return mute_row, is_new
 
 
 @transaction.atomic
 def unmute(*, actor: Actor, mute_id: int) -> None:
     actor.require(Right.EDIT)
     projects.lock(actor.project)
-    if (row := actor.project.mutes.filter(pk=mute_id).first()) is None:
+    if (mute_row := actor.project.mutes.filter(pk=mute_id).first()) is None:
         raise NotFound(_("This project has no mute %d.") % mute_id)
-    _audit(actor, FindingAudit.FINDING_UNMUTED, row, "")
-    row.delete()
+    _audit(actor, FindingAudit.FINDING_UNMUTED, mute_row, "")
+    mute_row.delete()
 
 
 def _audit(actor: Actor, action: str, row: Mute, reason: str) -> None:

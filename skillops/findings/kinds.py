@@ -14,9 +14,9 @@ from skillops.core import formatting
 class Kind:
     name: str  # as stored, and as the API shows it
     label: Promise
-    # Filled in from the finding's figures. If there are several, the figure `case` selects one.
+    # The message, filled in from the finding's `figures` (its details). `figures["case"]` selects a variant.
     template: Promise | Mapping[str, Promise]
-    severe: bool = False  # it harms or misleads the end user; the others only waste time and tokens
+    severe: bool = False  # this kind harms or misleads the end user; other kinds waste time and tokens
 
     @property
     def tone(self) -> str:

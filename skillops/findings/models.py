@@ -12,7 +12,7 @@ class Thresholds(models.Model):
     """The limits for `too_many_steps` and `oversized_result`. A project without a row has the defaults."""
 
     project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="+")
-    max_steps = models.PositiveIntegerField(default=MAX_STEPS)
+    max_steps = models.PositiveIntegerField(default=MAX_STEPS)  # calls in one trace
     max_result_bytes = models.PositiveIntegerField(default=MAX_RESULT_BYTES)
 
     def __str__(self) -> str:

@@ -20,46 +20,46 @@ from skillops.telemetry.queries.traces import Trace
 from skillops.telemetry.rows import FindingRow
 from skillops.telemetry.scope import Scope
 
-# In a chat that goes on for weeks, the same order on another day is a new one.
+# A session may last weeks, and the same side effect on another day, such as an order, is not a repeat.
 REPEATS_WITHIN_US = DAY
 
 _CALL_COLUMNS = "start_us, trace_id, span_id, session_id, skill, version, environment, channel"
-_STORED = f"""
+_STORED_SQL = f"""
     SELECT {_CALL_COLUMNS}, kind, figure FROM findings FINAL ARRAY JOIN kinds AS kind, figures AS figure
     WHERE project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s
 """
-_EFFECTS = """
+_HAS_EFFECT = """
     project = %(project)s AND start_us >= %(start)s - %(within)s AND start_us < %(end)s AND effect != 0
 """
 # Side effects that an earlier trace of the session also had. Reusing its idempotency key is not a repeat.
-_REPEATED = f"""
+_REPEATS_SQL = f"""
     SELECT {_CALL_COLUMNS}, 'duplicate_side_effect' AS kind,
         toJSONString(map('case', 'session', 'earlier_trace_id', earlier_trace)) AS figure
     FROM (
         SELECT {_CALL_COLUMNS}, kinds, effect_key,
-            lagInFrame(trace_id) OVER same AS earlier_trace, lagInFrame(start_us) OVER same AS earlier_us,
+            lagInFrame(trace_id) OVER peers AS earlier_trace, lagInFrame(start_us) OVER peers AS earlier_us,
             row_number() OVER (
                 PARTITION BY session_id, effect, effect_key ORDER BY start_us, trace_id, span_id
             ) AS use_of_key
         FROM findings FINAL
-        WHERE {_EFFECTS} AND cityHash64(session_id, effect) IN (
-            SELECT cityHash64(session_id, effect) AS both FROM findings WHERE {_EFFECTS}
-            GROUP BY both HAVING count() > 1
+        WHERE {_HAS_EFFECT} AND cityHash64(session_id, effect) IN (
+            SELECT cityHash64(session_id, effect) AS digest FROM findings WHERE {_HAS_EFFECT}
+            GROUP BY digest HAVING count() > 1
         )
-        WINDOW same AS (PARTITION BY session_id, effect ORDER BY start_us, trace_id, span_id)
+        WINDOW peers AS (PARTITION BY session_id, effect ORDER BY start_us, trace_id, span_id)
     )
     WHERE start_us >= %(start)s AND earlier_trace != '' AND earlier_trace != trace_id
         AND start_us - earlier_us <= %(within)s AND (effect_key = 0 OR use_of_key = 1)
         AND NOT has(kinds, 'duplicate_side_effect')
 """
 # A skill that is not registered and has never succeeded.
-_NEVER_SEEN = """
+_IS_UNKNOWN_SKILL = """
     skill NOT IN registered AND skill NOT IN (
-        SELECT arrayJoin(arrayFilter((name, ran) -> ran > 0, cell.skill, cell.succeeded))
+        SELECT arrayJoin(arrayFilter((name, successes) -> successes > 0, cell.skill, cell.succeeded))
         FROM skill_hours FINAL WHERE project = %(project)s
     )
 """
-_MUTED = "((toString(skill), kind) IN mutes)"
+_IS_MUTED = "((toString(skill), kind) IN mutes)"
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Finding:
     skill: str
     version: str
     muted: bool
-    figures: dict[str, Any]
+    figures: dict[str, Any]  # the details that fill in the message
 
     @property
     def message(self) -> str:
@@ -101,7 +101,7 @@ class FindingFilter:
     registered: Collection[str]  # the project's skill names
     mutes: Collection[tuple[str, str]]  # skill and kind
     kinds: Collection[str]
-    muted: bool | None = False  # None for both
+    muted: bool | None = False  # True for only muted findings, False for only unmuted, None for both
     trace_id: str = ""
     session_id: str = ""
 
@@ -119,17 +119,17 @@ def page(filters: FindingFilter, *, limit: int, cursor: str = "") -> tuple[list[
     """Return up to `limit` findings, newest first, and the next page's cursor."""
     key = "start_us, trace_id, span_id, kind"
     after = cursors.decode("findings", cursor, tuple[cursors.Int64, str, str, str])
-    columns = f"{key}, session_id, skill, version, toBool({_MUTED}), figure"
+    columns = f"{key}, session_id, skill, version, toBool({_IS_MUTED}), figure"
     clauses = (f"AND ({key}) < %(after)s " if after else "") + f"ORDER BY ({key}) DESC LIMIT %(limit)s"
     rows = _select(filters, columns, clauses, after=after or (), limit=limit + 1)
     next_cursor = cursors.encode("findings", rows[limit - 1][:4]) if len(rows) > limit else None
-    found = [Finding(*(*fields, msgspec.json.decode(figures))) for *fields, figures in rows[:limit]]
-    return found, next_cursor
+    findings = [Finding(*(*fields, msgspec.json.decode(figures))) for *fields, figures in rows[:limit]]
+    return findings, next_cursor
 
 
 def counts(filters: FindingFilter) -> list[FindingCount]:
     """Count the findings of each kind and skill, the most frequent first."""
-    columns = f"kind, skill, toBool({_MUTED}), count() AS number, max(start_us)"
+    columns = f"kind, skill, toBool({_IS_MUTED}), count() AS number, max(start_us)"
     rows = _select(filters, columns, "GROUP BY kind, skill ORDER BY number DESC, kind, skill")
     return [FindingCount(*row) for row in rows]
 
@@ -145,39 +145,39 @@ def for_trace(project: Project, trace: Trace) -> list[Finding]:
     scope = Scope(project.id, rows[0].start_us, rows[-1].start_us + 1)
     filters = build_filter(project, scope, kinds=kinds, muted=None, trace_id=trace.trace_id)
     findings, _next_cursor = page(filters, limit=len(rows) * len(kinds))
-    return sorted(findings, key=lambda found: (found.start_us, found.span_id, list(KINDS).index(found.kind)))
+    return sorted(findings, key=lambda f: (f.start_us, f.span_id, list(KINDS).index(f.kind)))
 
 
 def _may_repeat(project_id: int, rows: Sequence[FindingRow]) -> bool:
     """Whether another trace of the session has one of this trace's side effects.
 
-    That is rare, and this check is much faster than the exact query, `_REPEATED`.
+    A repeat is rare, and this check is much faster than the exact query, `_REPEATS_SQL`.
     """
-    if not (effects := [row for row in rows if row.effect]):
+    if not (effect_rows := [row for row in rows if row.effect]):
         return False
-    starts = [row.start_us for row in effects]
+    starts = [row.start_us for row in effect_rows]
     values = {"start": min(starts), "end": max(starts) + 1, "within": REPEATS_WITHIN_US}
     sql = f"""
         SELECT 1 FROM findings
-        WHERE {_EFFECTS} AND trace_id != %(id)s AND (session_id, effect) IN effects LIMIT 1
+        WHERE {_HAS_EFFECT} AND trace_id != %(id)s AND (session_id, effect) IN effects LIMIT 1
     """
-    pairs = [(row.session_id, row.effect) for row in effects]
+    pairs = [(row.session_id, row.effect) for row in effect_rows]
     table = ExternalTable("effects", [("in_session", "String"), ("digest", "UInt64")], pairs)
-    return bool(client.select(project_id, sql, values | {"id": effects[0].trace_id}, tables=[table]))
+    return bool(client.select(project_id, sql, values | {"id": effect_rows[0].trace_id}, tables=[table]))
 
 
 def _select(filters: FindingFilter, columns: str, clauses: str, **values: Any) -> list[tuple[Any, ...]]:
     scope, kinds = filters.scope, list(filters.kinds)
-    named = {"trace_id": filters.trace_id, "session_id": filters.session_id}
-    exact = scope.filters | {name: value for name, value in named.items() if value}
-    conditions = ["kind IN %(kinds)s", *(f"{name} = %({name})s" for name in exact)]
+    id_filters = {"trace_id": filters.trace_id, "session_id": filters.session_id}
+    exact_values = scope.filters | {name: value for name, value in id_filters.items() if value}
+    conditions = ["kind IN %(kinds)s", *(f"{name} = %({name})s" for name in exact_values)]
     if "unknown_skill" in kinds:
-        conditions.append(f"(kind != 'unknown_skill' OR ({_NEVER_SEEN}))")
+        conditions.append(f"(kind != 'unknown_skill' OR ({_IS_UNKNOWN_SKILL}))")
     if filters.muted is not None:
-        conditions.append(_MUTED if filters.muted else f"NOT {_MUTED}")
-    source = f"{_STORED} UNION ALL {_REPEATED}" if "duplicate_side_effect" in kinds else _STORED
+        conditions.append(_IS_MUTED if filters.muted else f"NOT {_IS_MUTED}")
+    source = f"{_STORED_SQL} UNION ALL {_REPEATS_SQL}" if "duplicate_side_effect" in kinds else _STORED_SQL
     sql = f"SELECT {columns} FROM ({source}) WHERE {' AND '.join(conditions)} {clauses}"
-    values |= scope.query_values | exact | {"kinds": kinds, "within": REPEATS_WITHIN_US}
+    values |= scope.query_values | exact_values | {"kinds": kinds, "within": REPEATS_WITHIN_US}
     tables = [
         ExternalTable.of_strings("registered", "name", filters.registered),
         ExternalTable("mutes", [("muted_skill", "String"), ("muted_kind", "String")], list(filters.mutes)),

@@ -18,7 +18,7 @@ def with_tls_checks(url: str) -> str:
 
 
 def connect(url: str, timeout_s: float) -> Any:
-    """A client that never retries a command: retrying the queue's `take` would strand its first batches."""
+    """Return a client that never retries: a retried `take` would strand the batches of its first try."""
     from redis import Redis  # imported late, since a server without Redis never needs it
 
     return Redis.from_url(

@@ -18,12 +18,12 @@ MAX_QUERY_VALUES = 5000
 
 
 def query_batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
-    """The values in batches for an `__in` filter, since SQLite limits the values in one query."""
+    """Split the values into chunks for an `__in` filter, since SQLite limits the values in one query."""
     return (values[first : first + MAX_QUERY_VALUES] for first in range(0, len(values), MAX_QUERY_VALUES))
 
 
 def migration_lock() -> AbstractContextManager[bool]:
-    """Held while migrating, since two commands or two machines may open a new database at the same time."""
+    """The lock to hold while migrating, since two commands or machines may open a new database at once."""
     return locks.exclusive("migrate", wait=True)
 
 
@@ -38,9 +38,9 @@ def pending() -> list[str]:
     executor = MigrationExecutor(connection)
     loader = executor.loader
     # The settings decide which apps are installed, so the migrations of other apps are ignored.
-    unknown = set(loader.applied_migrations) - set(loader.graph.nodes)
-    if newer := sorted(f"{app}.{name}" for app, name in unknown if app in loader.migrated_apps):
-        raise Conflict(f"the data was written by a newer SkillOps ({newer[-1]}); upgrade this one")
+    unknown_keys = set(loader.applied_migrations) - set(loader.graph.nodes)
+    if newer_names := sorted(f"{app}.{name}" for app, name in unknown_keys if app in loader.migrated_apps):
+        raise Conflict(f"the data was written by a newer SkillOps ({newer_names[-1]}); upgrade this one")
     return [str(migration) for migration, _ in executor.migration_plan(loader.graph.leaf_nodes())]
 
 

@@ -13,8 +13,8 @@ from skillops.telemetry.spans import Span
 
 MAX_MESSAGE_LENGTH = 1000
 
-# Must match all of `failures.split_words(code)`, so that ORDER_CANCELLED does not count.
-_CODE = re.compile(
+# This must match the whole of `failures.split_words(code)`, so that ORDER_CANCELLED does not count.
+_CANCELLATION_CODE = re.compile(
     r"""
     (?:(?:err|error|grpc|rpc|status|code|http)\ )*
     (?:
@@ -29,8 +29,8 @@ _CODE = re.compile(
     """,
     re.VERBOSE,
 )
-# What runtimes and their HTTP and gRPC clients write when the error's type says nothing.
-_MESSAGE = re.compile(
+# What runtimes and their HTTP and gRPC clients write for a cancellation, when the error's type is vague.
+_CANCELLATION_TEXT = re.compile(
     r"""
     \bcontext\ cancell?ed\W*$ | \bcode\ =\ Canceled\b | \bStatusCode(?:\.|=")Cancelled\b
     | \b(?:http|status|status\ code)[\ :=]{1,3}499\b | \bclient\ closed\ request\b
@@ -53,8 +53,8 @@ def was_interrupted(code: str, message: str) -> bool:
     if not message or not _is_vague(code):
         return False
     message = message[:MAX_MESSAGE_LENGTH].strip()
-    leading = _LEADING_TYPE.match(message)
-    return bool((leading and _names_cancellation(leading[1])) or _MESSAGE.search(message))
+    type_match = _LEADING_TYPE.match(message)
+    return bool((type_match and _names_cancellation(type_match[1])) or _CANCELLATION_TEXT.search(message))
 
 
 def effective_status(record: Span | Call) -> str:
@@ -71,7 +71,7 @@ def effective_status(record: Span | Call) -> str:
 
 @lru_cache(maxsize=4096)
 def _names_cancellation(code: str) -> bool:
-    return bool(_CODE.fullmatch(failures.split_words(code)))
+    return bool(_CANCELLATION_CODE.fullmatch(failures.split_words(code)))
 
 
 def _is_vague(code: str) -> bool:

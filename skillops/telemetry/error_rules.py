@@ -8,7 +8,7 @@ from skillops.accounts.models import Project
 from skillops.core.errors import Conflict, InvalidRequest, NotFound
 from skillops.telemetry.models import ErrorClass, ErrorRule, TelemetryAudit
 
-MAX_PATTERN = 200
+MAX_PATTERN_LENGTH = 200
 # Every failure is tried against every rule when its trace is assembled.
 MAX_RULES = 500
 
@@ -17,17 +17,17 @@ MAX_RULES = 500
 def set_rule(*, project: Project, pattern: str, error_class: str, by: audit.By) -> ErrorRule:
     """Add a rule at the end of the list. If the pattern exists, change its class and keep its position."""
     pattern = pattern.strip().lower()
-    if not 0 < len(pattern) <= MAX_PATTERN:
-        raise InvalidRequest(_("A pattern is 1 to %d characters.") % MAX_PATTERN, field="pattern")
+    if not 0 < len(pattern) <= MAX_PATTERN_LENGTH:
+        raise InvalidRequest(_("A pattern is 1 to %d characters.") % MAX_PATTERN_LENGTH, field="pattern")
     if error_class not in ErrorClass.values:
         raise InvalidRequest(_("The class is one of %s.") % ", ".join(ErrorClass.values), field="error_class")
     if project.error_rules.exclude(pattern=pattern).count() >= MAX_RULES:
         raise Conflict(_("A project has at most %d error rules. Use * to cover many codes.") % MAX_RULES)
-    old = project.error_rules.select_for_update().filter(pattern=pattern).first()
+    old_rule = project.error_rules.select_for_update().filter(pattern=pattern).first()
     rule = project.error_rules.update_or_create(pattern=pattern, defaults={"error_class": error_class})[0]
-    if old is None or old.error_class != error_class:
-        shown = audit.change(old.error_class, error_class) if old else error_class
-        _audit(rule, TelemetryAudit.ERROR_RULE_SET, by, shown)
+    if old_rule is None or old_rule.error_class != error_class:
+        class_or_change = audit.change(old_rule.error_class, error_class) if old_rule else error_class
+        _audit(rule, TelemetryAudit.ERROR_RULE_SET, by, class_or_change)
     return rule
 
 
@@ -39,6 +39,6 @@ def remove_rule(*, project: Project, rule_id: int, by: audit.By) -> None:
     rule.delete()
 
 
-def _audit(rule: ErrorRule, action: str, by: audit.By, error_class: object) -> None:
-    subject, details = f"error_rule:{rule.pattern}", {"error_class": error_class}
+def _audit(rule: ErrorRule, action: str, by: audit.By, class_or_change: object) -> None:
+    subject, details = f"error_rule:{rule.pattern}", {"error_class": class_or_change}
     audit.record(rule.project, by, action, subject, details)

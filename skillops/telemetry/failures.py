@@ -31,12 +31,12 @@ _BUILT_IN_RULES = {
 _SEPARATORS = re.compile(r"[\s_.\-]")
 _ERRNO_NAMES = frozenset(errno.errorcode.values())
 
-# The next four are matched against `split_words(code)`. A business error names a subject and its state, as in
-# ORDER_NOT_FOUND. System errors use the same states, as in FILE_NOT_FOUND, so the subject decides.
-_STATE = re.compile(
+# The next four patterns run against `split_words(code)`. A business error names a subject and its state,
+# as in ORDER_NOT_FOUND. System errors use the same states, as in FILE_NOT_FOUND, so the subject decides.
+_STATE_WORDS = re.compile(
     r"not ?found\b|\b(?:no such|insufficient|already|expired|conflict|duplicated?)\b|不存在|不足"
 )
-_BUSINESS = re.compile(r"\bbusiness\b|^biz|out ?of ?stock|sold ?out|eligible")
+_BUSINESS_WORDS = re.compile(r"\bbusiness\b|^biz|out ?of ?stock|sold ?out|eligible")
 _TECHNICAL_SUBJECT = re.compile(
     r"(?<!payment )(?<!shipping )(?<!delivery )(?<!gift )\b(?:"
     r"file|dir|directory|folder|path|disk|volume|device|memory|storage|space|buffer|quota|capacity"
@@ -52,7 +52,7 @@ _TECHNICAL_SUBJECT = re.compile(
     r"|域名|主机|服务|端口|连接|接口|路由|页面|节点|容器|数据库|数据表|字段|索引|缓存|队列|^[表类列键]不"
 )
 # Words that name no subject, as in the bare statuses HTTP_404_NOT_FOUND and gRPC's ALREADY_EXISTS.
-_NO_SUBJECT = re.compile(
+_FILLER = re.compile(
     r"\b(?:e|err|error|exception|http|grpc|rpc|status|code|client|request|response|failed|with|has|is"
     r"|exists?|resources?|entity)\b|资源|错误|[\d\s]"
 )
@@ -73,9 +73,9 @@ _DETAIL = re.compile(
     (?P<kept>
         (?:\b(?:http|status|code)|状态码|错误码)[\s:：="']{0,4}[1-5]\d\d\b  # a status says what went wrong
         | \b[a-z]{1,60}(?:error|exception):
-        | ["'](?:error|message|msg|detail|reason|type|code)["']:\s?["']  # JSON holds its words in quotes
+        | ["'](?:error|message|msg|detail|reason|type|code)["']:\s?["']  # a JSON key whose value is prose
         | ["'][a-z_]{1,40}["']:
-        | (?<=[^\s:,{\[(=])["'](?=[,}])  # where those words end
+        | (?<=[^\s:,{\[(=])["'](?=[,}])  # the closing quote of such a JSON value
     )
     | (?P<host>\bhttps?://[\w.:-]+/)[\w/?&=%\#.~+:@-]+
     | [\w.+-]{1,64}@[\w.-]+
@@ -100,12 +100,12 @@ class ErrorClassifier:
         exception_type = _TYPE_IN_MESSAGE.match(message)
         codes = [code, exception_type[1]] if exception_type else [code]
         for pattern, error_class in self.rules:
-            if any(fnmatchcase(clue.lower(), pattern) for clue in (*codes, message[:500])):
+            if any(fnmatchcase(text.lower(), pattern) for text in (*codes, message[:500])):
                 return error_class
         return next(filter(None, map(built_in_class, codes)), "unknown")
 
     def has_rule_for(self, code: str) -> bool:
-        """Whether a rule names exactly this code, without a wildcard."""
+        """Whether a project's rule names exactly this code, without a wildcard."""
         return any(pattern == code.lower() for pattern, _ in self.rules)
 
 
@@ -113,19 +113,19 @@ class ErrorClassifier:
 def built_in_class(code: str) -> str:
     """The class that a code implies, or "" if it implies none."""
     # In `requests.exceptions.HTTPError`, only the last part describes the error.
-    last = code.rpartition(".")[2] if code.endswith(("Error", "Exception")) else code
-    compact = _SEPARATORS.sub("", last.lower())
-    if found := next((name for name, pattern in _BUILT_IN_RULES.items() if pattern.search(compact)), ""):
-        return found
+    last_part = code.rpartition(".")[2] if code.endswith(("Error", "Exception")) else code
+    compact_code = _SEPARATORS.sub("", last_part.lower())
+    if error_class := next((name for name, rule in _BUILT_IN_RULES.items() if rule.search(compact_code)), ""):
+        return error_class
     words = split_words(code)
-    subject, has_state = _STATE.subn(" ", words)
+    subject, has_state = _STATE_WORDS.subn(" ", words)
     if words.upper() in _ERRNO_NAMES or (has_state and _TECHNICAL_SUBJECT.search(f"{words} {subject}")):
         return "system"
-    # Alerts and health ignore business failures, so no other failure may be mistaken for one. A crash can
+    # Alerts and health ignore business failures, so give that class only when it is certain. A crash can
     # raise an exception of any name, and a wrong URL answers 404 just as an unknown order does.
     if is_type_name(code):
         return ""
-    return "business" if _BUSINESS.search(words) or (has_state and _NO_SUBJECT.sub("", subject)) else ""
+    return "business" if _BUSINESS_WORDS.search(words) or (has_state and _FILLER.sub("", subject)) else ""
 
 
 def is_type_name(code: str) -> bool:
@@ -134,7 +134,7 @@ def is_type_name(code: str) -> bool:
 
 
 def split_words(code: str) -> str:
-    """`java.io.FileNotFoundException` becomes `file not found exception`, and `NOT_FOUND` `not found`."""
+    """`java.io.FileNotFoundException` becomes `file not found exception`, and `NOT_FOUND` is `not found`."""
     name = _QUALIFIER.sub("", code, count=1) if is_type_name(code) else code
     return " ".join(_WORD_BREAK.sub(" ", name).lower().split())
 

@@ -16,7 +16,7 @@ class Price(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="prices")
     model = models.CharField(max_length=256)  # in lower case
     currency = models.CharField(max_length=3, choices=Currency, default=Currency.USD)
-    # The rate when the price was set, so that past costs don't drift with a setting.
+    # The exchange rate when the price was set, so that a later change of the setting leaves this price alone.
     units_per_dollar = models.FloatField(default=1)
     input = models.FloatField()
     output = models.FloatField()
@@ -70,10 +70,10 @@ class Resettlement(RetriedJob):
     UNFINISHED = models.Q(state=ResettlementState.RUNNING)
     FAILED = {"state": ResettlementState.FAILED}
     GUARD_FIELDS = ("after_hour", "after_trace_id")
-    MAX_ATTEMPTS = 6  # at one step, which fails or kills the worker
+    MAX_ATTEMPTS = 6  # for one chunk of traces that keeps failing or killing the worker
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="resettlements")
-    # The traces with a span that starts in [start_us, end_us). Null is no bound.
+    # The job covers the traces with a span that starts in [start_us, end_us). Null is no bound.
     start_us = models.BigIntegerField(null=True)
     end_us = models.BigIntegerField(null=True)
     state = models.CharField(
@@ -82,14 +82,14 @@ class Resettlement(RetriedJob):
     requested_at = models.DateTimeField(auto_now_add=True)
     finished_at = models.DateTimeField(null=True)
 
-    # Set at the first step. Later spans get the new rules anyway, and with them the job might never end.
+    # When the job began. Spans stored later are skipped: they have the new rules, and may never stop coming.
     stored_before_ns = models.BigIntegerField(null=True)
     total_spans = models.BigIntegerField(null=True)
     done_spans = models.BigIntegerField(default=0)
-    # The last trace that is done, in the order of the spans table.
+    # The job resumes after this hour and trace, in the order of the spans table.
     after_hour = models.BigIntegerField(default=0)
     after_trace_id = models.TextField(blank=True)
-    stale_hours = models.JSONField(default=list)  # their rollups are still to be rebuilt
+    stale_hours = models.JSONField(default=list)  # hours whose rollups are still to be rebuilt
 
     class Meta:
         ordering = ["-id"]

@@ -11,19 +11,19 @@ from skillops.core.times import DAY, HOUR, MINUTE
 
 DEFAULT = "7d"
 LATEST_US = 4_102_444_800 * times.SECOND  # times are clamped to 1970..2100, so that hours fit their column
-_UNITS = {"m": MINUTE, "h": HOUR, "d": DAY}
-_LENGTH = re.compile(r"([1-9][0-9]{0,4})([mhd])")
+_UNIT_US = {"m": MINUTE, "h": HOUR, "d": DAY}
+_PERIOD = re.compile(r"([1-9][0-9]{0,4})([mhd])")
 # In a query string, an unescaped "+08:00" arrives as " 08:00".
 _LOST_PLUS = re.compile(r"(?<=\d:\d\d)((?:\.\d+)?) (\d\d(?::?\d\d)?)$")
 
 
 def window(*, start: str = "", end: str = "", period: str = "", zone: tzinfo) -> tuple[int, int]:
-    """Return (start, end) in microseconds. `end` defaults to now, and `start` to one `period` before it."""
+    """Return (start, end) in microseconds. `end` defaults to now, and `start` to `end` minus `period`."""
     end_us = _parse_time(end, "to", zone) if end else times.now_us()
     if start:
         start_us = _parse_time(start, "from", zone)
-    elif length := _LENGTH.fullmatch(period or DEFAULT):
-        start_us = max(0, end_us - int(length[1]) * _UNITS[length[2]])
+    elif match := _PERIOD.fullmatch(period or DEFAULT):
+        start_us = max(0, end_us - int(match[1]) * _UNIT_US[match[2]])
     else:
         raise InvalidRequest(_("A period is a number and a unit, such as 90m, 24h or 7d."), field="period")
     if start_us > end_us:

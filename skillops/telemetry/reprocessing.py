@@ -25,16 +25,16 @@ def request(
     *, project: Project, start: str = "", end: str = "", period: str = "", by: audit.By
 ) -> Resettlement:
     """Queue a job for the period, or for every stored trace. It replaces running jobs that it covers."""
-    earliest = "" if period else "1970-01-01T00:00:00Z"
-    start_us, end_us = periods.window(start=start or earliest, end=end, period=period, zone=project.zone)
+    default_start = "" if period else "1970-01-01T00:00:00Z"
+    start_us, end_us = periods.window(start=start or default_start, end=end, period=period, zone=project.zone)
     job = Resettlement(project=project, start_us=start_us or None, end_us=end_us if end else None)
 
-    covered = Resettlement.unfinished().filter(project=project)
+    covered_jobs = Resettlement.unfinished().filter(project=project)
     if job.start_us is not None:
-        covered = covered.filter(start_us__gte=job.start_us)
+        covered_jobs = covered_jobs.filter(start_us__gte=job.start_us)
     if job.end_us is not None:
-        covered = covered.filter(end_us__lte=job.end_us)
-    covered.update(state=ResettlementState.REPLACED, finished_at=timezone.now())
+        covered_jobs = covered_jobs.filter(end_us__lte=job.end_us)
+    covered_jobs.update(state=ResettlementState.REPLACED, finished_at=timezone.now())
 
     Project.objects.filter(pk=project.pk).update(generation=F("generation") + 1)
     job.save()
@@ -49,7 +49,7 @@ def count_spans(job: Resettlement) -> int:
 
 
 def next_spans(job: Resettlement, limit: int) -> list[TraceHour]:
-    """The trace and hour of each of the next spans after the job's last trace."""
+    """Return the trace id and hour of up to `limit` spans that follow the job's last finished trace."""
     values = {"hour": job.after_hour, "trace_id": job.after_trace_id, "limit": limit}
     sql = f"""
         SELECT trace_id, hour FROM spans

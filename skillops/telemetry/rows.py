@@ -35,37 +35,37 @@ class Call(DerivedRow, gc=False):
     error_group: str = ""  # the message without its ids and numbers
     retryable: bool | None = None
 
-    context: str = ""
+    context: str = ""  # the end user's request
     confidence: float | None = None
-    confirmed: bool | None = None
+    confirmed: bool | None = None  # whether the end user confirmed the call
     candidates: str = ""
     params: str = ""
-    raw_params: str = ""
+    raw_params: str = ""  # the params as the model wrote them
     result: str = ""
     next_action: str = ""
     next_skill: str = ""
     next_text: str = ""
     chosen_by: str = ""  # the span of the model call or routing decision
 
-    fallback: str = ""
-    fallback_of: str = ""
-    # Set on a fallback and its first attempt if the sender did not link them, and only their order did.
+    fallback: str = ""  # one of `spans.FALLBACKS`, or empty on a first attempt
+    fallback_of: str = ""  # the span id of the failed call
+    # True on a fallback and its first attempt if they were linked by their order, and not by the sender.
     fallback_inferred: bool = False
-    # How a first attempt ended: direct, retry or alternate (rescued by one), lost (despite a
-    # fallback), failed (with no fallback), or paused or cancelled (itself or its last fallback).
-    # Empty on a fallback.
+    # How a first attempt ended: "direct" (it succeeded), "retry" or "alternate" (that fallback rescued it),
+    # "lost" (its fallbacks failed too), "failed" (it had no fallback), or "paused" or "cancelled" (the
+    # status of its last attempt). Empty on a fallback.
     outcome: str = ""
 
     # Skill names: the sources of the lineage edges that end at this call.
     called_by: str = ""
-    came_after: str = ""  # the previous step; empty on a fallback
+    came_after: str = ""  # the skill called just before; empty on a fallback
     stood_in_for: str = ""  # the failed skill, if this call is its alternate
     failed_below: str = ""  # the deepest nested skill whose failure made this call fail
     reached_caller: bool = False  # this call's failure made `called_by` fail too
 
-    model_ms: float = 0
-    nested_ms: float = 0
-    external_ms: float | None = None
+    model_ms: float = 0  # time in model calls inside the skill
+    nested_ms: float = 0  # time in nested calls
+    external_ms: float | None = None  # time spent waiting for other systems, as the sender reports it
 
     model: str = ""
     input_tokens: int = 0
@@ -73,12 +73,12 @@ class Call(DerivedRow, gc=False):
     cached_input_tokens: int = 0
     cost_usd: float = 0
     priced: int = 0  # model calls inside the skill with a known cost
-    unpriced: int = 0
+    unpriced: int = 0  # those with an unknown cost
     routing_cost_usd: float = 0
-    # A model call that chose two calls counts as a half in each.
+    # Counts of the model calls that chose this call. A model call that chose two calls counts as a half.
     routing_priced: float = 0
     routing_unpriced: float = 0
-    # JSON list of those model calls: [model, purpose, calls that share it, cost, input and output tokens].
+    # JSON, for each inside or routing model call: [model, purpose, calls sharing it, cost, tokens in, out].
     spent: str = ""
 
     attributes: str = ""
@@ -102,7 +102,7 @@ class TraceSummary(DerivedRow, gc=False):
     duration_ms: float | None = None
     span_count: int = 0
     calls: int = 0
-    failed: int = 0
+    failed: int = 0  # failed calls
     request: str = ""
     reply: str = ""
 
@@ -114,7 +114,7 @@ class FindingRow(DerivedRow, gc=False):
     version: str = ""
     kinds: list[str] = []
     figures: list[str] = []  # a JSON object for each kind, with the values for its message
-    effect: int = 0  # a digest of the skill and its params
+    effect: int = 0  # identifies the side effect: a digest of the skill and its params, or 0 for none
     effect_key: int = 0  # a digest of the idempotency key
 
 

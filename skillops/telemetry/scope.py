@@ -27,15 +27,14 @@ class Scope:
     version: str | None = None
     environment: str | None = None
     channel: str | None = None
-    # Leaves out staging, dev and the like. Only queries on a `Rollup` apply it.
-    production_only: bool = False
+    production_only: bool = False  # leaves out staging, dev and the like; only `Rollup` queries apply it
 
     def replace(self, **changes: Any) -> "Scope":
         return dataclasses.replace(self, **changes)
 
     @property
     def monitored(self) -> "Scope":
-        """The calls that alerts and health checks look at: the named environment's, or else production's."""
+        """The calls that alerts and health checks look at: in the named environment, or else production."""
         return self.replace(production_only=self.environment is None)
 
     @property
@@ -58,8 +57,8 @@ class Scope:
 
 
 def is_production(environment: str) -> bool:
-    """Every name counts as production, even an empty one, unless it has a word such as `staging`.
+    """Every name counts as production, even "", unless it has a word such as `staging`.
 
-    Teams call it many things (`live`, `cn-north`), and leaving it out is worse than including a test system.
+    Production has many names (`live`, `cn-north`), and missing it is worse than including a test system.
     """
     return not re.search(_NOT_PRODUCTION, environment.lower())

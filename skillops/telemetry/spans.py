@@ -17,7 +17,7 @@ UNANSWERED_SUFFIX = ":unanswered"
 class Span(msgspec.Struct, array_like=True, gc=False):
     """A row of the `spans` table. An unknown value is "" for text and None for the rest.
 
-    Queued batches hold these by position: add fields at the end, with a default, and never reorder them.
+    Queued batches hold the fields by position: add fields at the end, with a default, and never reorder them.
     """
 
     trace_id: str
@@ -26,7 +26,7 @@ class Span(msgspec.Struct, array_like=True, gc=False):
     parent_span_id: str = ""
     duration_ms: float | None = None
     kind: str = "skill"
-    name: str = ""  # the skill, or the label of another kind
+    name: str = ""  # the skill's name, or a label for a span of another kind
     # "mcp_client", "mcp_server" or "embedding": a refinement of `kind` that trace assembly needs.
     role: str = ""
     source: str = ""  # the format it was read from
@@ -37,20 +37,20 @@ class Span(msgspec.Struct, array_like=True, gc=False):
     error_code: str = ""
     error_message: str = ""
     retryable: bool | None = None
-    fallback: str = ""
-    fallback_of: str = ""
+    fallback: str = ""  # one of FALLBACKS; "exhausted" marks that the runtime gave up
+    fallback_of: str = ""  # the span id of the failed call
 
-    context: str = ""
-    confidence: float | None = None
-    confirmed: bool | None = None
+    context: str = ""  # the end user's request
+    confidence: float | None = None  # the router's, from 0 to 1
+    confirmed: bool | None = None  # whether the end user confirmed the call
     # These five are JSON text.
-    candidates: str = ""
+    candidates: str = ""  # the skills that the router could choose from
     params: str = ""
-    raw_params: str = ""
+    raw_params: str = ""  # the params as the model wrote them
     result: str = ""
     requested: str = ""  # [[call id, skill], ...] that a model's reply asked for
-    call_id: str = ""
-    next_action: str = ""
+    call_id: str = ""  # the model's id for this call, as listed in another span's `requested`
+    next_action: str = ""  # one of ACTIONS: what the agent decided to do next
     next_skill: str = ""
     next_text: str = ""
 
@@ -60,11 +60,11 @@ class Span(msgspec.Struct, array_like=True, gc=False):
     cached_input_tokens: int | None = None
     cache_write_tokens: int | None = None
     cost_usd: float | None = None
-    external_ms: float | None = None
+    external_ms: float | None = None  # time spent waiting for other systems
 
     user_id: str = ""
     session_id: str = ""
-    permission: str = ""
+    permission: str = ""  # the end user's permission level
     channel: str = ""
     environment: str = ""
 
@@ -72,8 +72,7 @@ class Span(msgspec.Struct, array_like=True, gc=False):
     attributes: str = ""
     resource: str = ""
 
-    # Set by the consumer. Of two copies of one span, the one stored first is kept.
-    stored_ns: int = 0
+    stored_ns: int = 0  # set by the consumer; of a span's copies, the copy stored first is kept
 
     # Digests of this span's masked values, by which masking finds them in the trace's other spans.
     fingerprints: str = ""
@@ -86,7 +85,7 @@ class Span(msgspec.Struct, array_like=True, gc=False):
 
 
 def start_order(span: Span) -> tuple[int, float, str]:
-    # Some runtimes round to milliseconds: of two spans that start together, the brief one came first.
+    # Some runtimes round to milliseconds: of two spans that start together, the shorter came first.
     return span.start_us, span.duration_ms or 0, span.span_id
 
 
@@ -96,8 +95,8 @@ class SpanTree:
     def __init__(self, spans: Iterable[Span]) -> None:
         by_id: dict[str, Span] = {}
         for span in spans:
-            first = by_id.get(span.span_id)
-            if first is None or span.stored_ns < first.stored_ns:
+            earlier_copy = by_id.get(span.span_id)
+            if earlier_copy is None or span.stored_ns < earlier_copy.stored_ns:
                 by_id[span.span_id] = span
         for span_id in [span_id for span_id in by_id if span_id.endswith(UNANSWERED_SUFFIX)]:
             if span_id.removesuffix(UNANSWERED_SUFFIX) in by_id:
@@ -134,11 +133,11 @@ class SpanTree:
         return order
 
     def _cut_cycles(self) -> None:
-        seen = {span.span_id for span in self.top_down}
+        visited_ids = {span.span_id for span in self.top_down}
         for span_id in self.by_id:
             path = []
-            while span_id not in seen:
-                seen.add(span_id)
+            while span_id not in visited_ids:
+                visited_ids.add(span_id)
                 path.append(span_id)
                 span_id = self.parents[span_id].span_id
             if span_id in path:

@@ -22,13 +22,13 @@ TraceHour = tuple[str, int]
 
 
 def trace_hours(
-    project_id: int, trace_ids: Collection[str], *, unless_only: range = range(0)
+    project_id: int, trace_ids: Collection[str], *, just_stored_ns: range = range(0)
 ) -> list[TraceHour]:
     """Return the hours in which each trace has spans.
 
-    Leaves out a trace whose spans all have their `stored_ns` in `unless_only`: the caller just wrote them.
+    Leaves out a trace if all its spans have a `stored_ns` in `just_stored_ns`, as the caller has those spans.
     """
-    rows = _stored_traces(project_id, trace_ids, unless_only)
+    rows = _stored_traces(project_id, trace_ids, just_stored_ns)
     return [(trace_id, hour) for trace_id, hours, _first_ns in rows for hour in hours]
 
 
@@ -39,9 +39,9 @@ def first_stored_at(project_id: int, trace_ids: Collection[str]) -> dict[str, da
 
 
 def _stored_traces(
-    project_id: int, trace_ids: Collection[str], unless_only: range
+    project_id: int, trace_ids: Collection[str], just_stored_ns: range
 ) -> list[tuple[str, list[int], int]]:
-    values = {"first": unless_only.start, "last": unless_only.stop}
+    values = {"first": just_stored_ns.start, "last": just_stored_ns.stop}
     sql = """
         SELECT wanted.trace_id, found.hours, found.first_ns
         FROM wanted JOIN (
@@ -51,16 +51,16 @@ def _stored_traces(
             HAVING first_ns < %(first)s OR max(last_stored_ns) >= %(last)s
         ) AS found ON found.trace_key = cityHash64(wanted.trace_id)
     """
-    wanted = ExternalTable.of_strings("wanted", "trace_id", trace_ids)
-    return client.select(project_id, sql, values, tables=[wanted])
+    id_table = ExternalTable.of_strings("wanted", "trace_id", trace_ids)
+    return client.select(project_id, sql, values, tables=[id_table])
 
 
 def select(
     project_id: int, sql: str, hours: Sequence[TraceHour], values: dict[str, object] | None = None
 ) -> list[tuple]:
-    """Run a query that reads only some traces, with the condition `(trace_id, hour) IN wanted`."""
-    wanted = ExternalTable("wanted", [("trace_id", "String"), ("hour", "UInt32")], hours)
-    return client.select(project_id, sql, values, tables=[wanted]) if hours else []
+    """Run a query that must limit itself to `hours` with the condition `(trace_id, hour) IN wanted`."""
+    hour_table = ExternalTable("wanted", [("trace_id", "String"), ("hour", "UInt32")], hours)
+    return client.select(project_id, sql, values, tables=[hour_table]) if hours else []
 
 
 def read_spans(project_id: int, hours: Sequence[TraceHour]) -> list[Span]:
@@ -89,7 +89,7 @@ def batches_stored_since(project_id: int, since_ns: int) -> Iterator[tuple[bytes
 def repeat_detectors(
     project_id: int, masker: Masker, trace_ids: Collection[str]
 ) -> dict[str, RepeatDetector]:
-    """A detector for each trace, of the values that have been masked in its stored spans."""
-    stored = read_fingerprints(project_id, trace_hours(project_id, trace_ids))
-    known = fingerprints.by_trace(stored)
-    return {trace_id: RepeatDetector(masker, trace_id, known.get(trace_id, ())) for trace_id in trace_ids}
+    """Return, for each trace, a detector of the values that were masked in the trace's stored spans."""
+    rows = read_fingerprints(project_id, trace_hours(project_id, trace_ids))
+    by_trace = fingerprints.by_trace(rows)
+    return {trace_id: RepeatDetector(masker, trace_id, by_trace.get(trace_id, ())) for trace_id in trace_ids}

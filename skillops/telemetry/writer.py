@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 from skillops.storage.clickhouse import client
 from skillops.telemetry.rows import TABLE_NAMES, TraceRows
 
-# While ClickHouse sorts and syncs one table's rows, Python encodes the next one's.
+# While ClickHouse sorts and syncs one table's rows, Python encodes the next table's rows.
 _writers = ThreadPoolExecutor(4, "table-writer")
 
 
@@ -30,9 +30,9 @@ def write(project_id: int, rows: Sequence[msgspec.Struct]) -> None:
 
 def write_trace_rows(project_id: int, trace_rows: TraceRows) -> None:
     writes = [_writers.submit(write, project_id, rows) for rows in astuple(trace_rows) if rows]
-    wait(writes)  # so that none is still running when another's failure is raised
-    for finished in writes:
-        finished.result()
+    wait(writes)  # so that no write is still running when another write's failure is raised
+    for future in writes:
+        future.result()
 
 
 @cache

@@ -6,10 +6,10 @@ from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse.tables import BUSY_HOURS_TABLE
 
 BLOCK_BYTES = 32 * 1024 * 1024
-# Not backed up, since a materialized view fills it from `spans`. The view's name starts with this too.
+# This table is not backed up: a materialized view, whose name has the same prefix, fills it from `spans`.
 VIEW_TARGET = "trace_hours"
 
-Columns = list[tuple[str, str]]
+Columns = list[tuple[str, str]]  # each column's name and ClickHouse type
 
 
 def tables() -> dict[str, Columns]:
@@ -42,9 +42,9 @@ def write(project_id: int, table: str, columns: Columns, block: bytes) -> None:
         SELECT * FROM format(RowBinary, %(structure)s, assumeNotNull((SELECT rows FROM block)))
         WHERE project = %(project)s
     """
-    values = {"structure": ", ".join(f"`{name}` {kind}" for name, kind in columns)}
-    rows = client.ExternalTable("block", [("rows", "String")], [(block,)])
-    client.select(project_id, sql, values, tables=[rows], query_settings={"max_execution_time": 0})
+    values = {"structure": ", ".join(f"`{name}` {column_type}" for name, column_type in columns)}
+    block_table = client.ExternalTable("block", [("rows", "String")], [(block,)])
+    client.select(project_id, sql, values, tables=[block_table], query_settings={"max_execution_time": 0})
 
 
 def _column_list(columns: Columns) -> str:

@@ -16,7 +16,7 @@ from skillops.core.errors import Conflict, QueryTooHeavy, Unavailable
 
 Code = errors.ErrorCodes
 LIMIT_ERRORS = {Code.TIMEOUT_EXCEEDED, Code.MEMORY_LIMIT_EXCEEDED}
-# Caused by the server's state and not by the statement, so a retry may succeed.
+# These errors come from the server's state and not from the statement, so a retry may succeed.
 TRANSIENT_ERRORS = {
     Code.CANNOT_WRITE_TO_FILE_DESCRIPTOR,
     Code.CANNOT_OPEN_FILE,
@@ -64,18 +64,18 @@ SETTINGS = {
 }
 
 ADMIN_SETTINGS = {
-    # Replicas are altered in turn, and one that has not yet applied the last change refuses the next.
+    # Wait for every replica: a replica that has not yet applied the last ALTER refuses the next.
     "alter_sync": 2,
     # `restore --replace` drops tables, which ClickHouse refuses above 50 GB.
     "max_table_size_to_drop": 0,
 }
 
-# Query settings for FINAL over few rows, where finding the ranges to skip is slower than merging them.
+# Settings for a FINAL query over few rows, where merging them all is faster than finding ranges to skip.
 FEW_ROWS = {"split_parts_ranges_into_intersecting_and_non_intersecting_final": 0}
 
 LOST_WRITES = "SELECT 1 FROM system.events WHERE event = 'WriteBufferFromFileDescriptorWriteFailed'"
 
-_local = threading.local()
+_thread_local = threading.local()
 
 
 class NoKeeper(Unavailable):
@@ -117,11 +117,11 @@ def select(
 ) -> list[tuple[Any, ...]]:
     """Run `sql`, which must use %(project)s, with `values` bound to its other placeholders."""
     _require_project(sql)
-    bound = _bind(values) | {"project": project_id}
+    bound_values = _bind(values) | {"project": project_id}
     limits = {"max_execution_time": settings.QUERY_TIMEOUT_S, "max_memory_usage": settings.QUERY_MEMORY_BYTES}
     limits |= query_settings or {}
     with _connect() as client:
-        rows = client.execute(sql, bound, external_tables=_driver_tables(tables), settings=limits)
+        rows = client.execute(sql, bound_values, external_tables=_driver_tables(tables), settings=limits)
         if sql.lstrip().startswith("INSERT"):
             _require_written(client)
         return rows
@@ -159,11 +159,11 @@ def on_every_node(
 
     Use it for mutations, and for `system` tables with `database = currentDatabase()`.
     """
-    bound = _bind(values) | {"project": project_id}
+    bound_values = _bind(values) | {"project": project_id}
     rows = []
     for node in nodes():
         with _connect(node) as client:
-            rows += client.execute(sql, bound, external_tables=_driver_tables(tables))
+            rows += client.execute(sql, bound_values, external_tables=_driver_tables(tables))
     return rows
 
 
@@ -181,20 +181,20 @@ def database() -> str:
 
 def nodes() -> list[Node]:
     """Return the cluster's servers in shard order, or the one server if there is no cluster."""
-    configured = Node(urlsplit(_url()).netloc.rpartition("@")[2], 1, database())
+    entry_node = Node(urlsplit(_url()).netloc.rpartition("@")[2], 1, database())
     if not (cluster := settings.CLICKHOUSE_CLUSTER):
-        return [configured]
-    members = execute_admin(
+        return [entry_node]
+    servers = execute_admin(
         "SELECT host_name, port, shard_num FROM system.clusters WHERE cluster = %(cluster)s"
         " ORDER BY shard_num, replica_num",
         {"cluster": cluster},
-        node=configured.on_system_database,
+        node=entry_node.on_system_database,
     )
-    if not members:
-        raise Conflict(f"ClickHouse at {configured.name} knows no cluster named {cluster}")
+    if not servers:
+        raise Conflict(f"ClickHouse at {entry_node.name} knows no cluster named {cluster}")
     return [
-        Node(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", shard, f"{configured.database}_local")
-        for host, port, shard in members
+        Node(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", shard, f"{entry_node.database}_local")
+        for host, port, shard in servers
     ]
 
 
@@ -203,7 +203,7 @@ def without_stack_trace(message: str) -> str:
 
 
 def _require_written(client: Client) -> None:
-    """Raise if a disk write failed. The embedded engine only counts such a failure, and reports success."""
+    """Raise if a disk write failed. The embedded engine counts the failure, but still reports success."""
     if settings.CLICKHOUSE_URL:
         return
     socket = client.connection.socket
@@ -250,12 +250,12 @@ def _connect(node: Node | None = None) -> Iterator[Client]:
     url = _url()
     if node:
         parts = urlsplit(url)
-        login, at, _address = parts.netloc.rpartition("@")
-        url = parts._replace(netloc=f"{login}{at}{node.name}", path=f"/{node.database}").geturl()
+        login, at_sign, _address = parts.netloc.rpartition("@")
+        url = parts._replace(netloc=f"{login}{at_sign}{node.name}", path=f"/{node.database}").geturl()
     # A client is safe neither across threads nor across a fork.
-    if getattr(_local, "pid", None) != os.getpid():
-        _local.clients, _local.pid = {}, os.getpid()
-    if (client := _local.clients.pop(url, None)) is None:
+    if getattr(_thread_local, "pid", None) != os.getpid():
+        _thread_local.clients, _thread_local.pid = {}, os.getpid()
+    if (client := _thread_local.clients.pop(url, None)) is None:
         client = Client.from_url(url)
         client.settings.update(SETTINGS)
         if settings.CLICKHOUSE_CLUSTER and not node:
@@ -266,7 +266,7 @@ def _connect(node: Node | None = None) -> Iterator[Client]:
     except BaseException:
         client.disconnect()
         raise
-    _local.clients[url] = client
+    _thread_local.clients[url] = client
 
 
 def _cluster_settings() -> dict[str, Any]:
@@ -300,4 +300,4 @@ def _translating_errors() -> Iterator[None]:
 
 def in_ranges(column: str, ranges: Iterable[tuple[int, int]], unit: int = 1) -> str:
     """Return SQL that is true if `column` is in one of the half-open ranges, each multiplied by `unit`."""
-    return " OR ".join(f"({column} >= {a * unit} AND {column} < {b * unit})" for a, b in ranges) or "0"
+    return " OR ".join(f"({column} >= {lo * unit} AND {column} < {hi * unit})" for lo, hi in ranges) or "0"

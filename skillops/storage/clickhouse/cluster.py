@@ -1,7 +1,7 @@
 """How the schema differs when ClickHouse is a cluster.
 
-Each node holds its local tables in a separate database. The database that queries use has a `Distributed`
-table of the same name for each, so no query knows about shards.
+Each node holds its local tables in a separate database. For each local table, the database that queries use
+has a `Distributed` table of the same name, so no query knows about shards.
 """
 
 import re
@@ -13,8 +13,8 @@ from skillops.storage.clickhouse import client
 from skillops.storage.clickhouse.client import Node, NoKeeper
 
 _ENGINE = re.compile(r"(CREATE TABLE IF NOT EXISTS (\w+) .*?ENGINE = )(\w*MergeTree)(?:\((.*?)\))?", re.S)
-# Rows that replace each other must be on one shard. A table is sharded by the first of these that it has.
-_SHARDING = {"trace_id": "cityHash64(trace_id)", "trace_key": "trace_key", "hour": "hour"}
+# By column; a table uses the first column that it has. Rows that replace each other must be on one shard.
+_SHARD_KEYS = {"trace_id": "cityHash64(trace_id)", "trace_key": "trace_key", "hour": "hour"}
 
 
 def execute(statement: str, node: Node, nodes: list[Node]) -> None:
@@ -28,30 +28,30 @@ def execute(statement: str, node: Node, nodes: list[Node]) -> None:
 
 
 def _replicated(statement: str, node: Node) -> str:
-    def engine(match: re.Match[str]) -> str:
-        start, table, kind, arguments = match.groups()
+    def replicated_engine(match: re.Match[str]) -> str:
+        prefix, table, kind, arguments = match.groups()
         path = f"/clickhouse/tables/{settings.CLICKHOUSE_CLUSTER}/{node.database}/{node.shard}/{table}"
-        return f"{start}Replicated{kind}('{path}', '{node.name}'{f', {arguments}' if arguments else ''})"
+        return f"{prefix}Replicated{kind}('{path}', '{node.name}'{f', {arguments}' if arguments else ''})"
 
-    return _ENGINE.sub(engine, statement)
+    return _ENGINE.sub(replicated_engine, statement)
 
 
 def require_same_shards(nodes: list[Node]) -> None:
     """Refuse a changed shard layout: a late span would miss its trace's shard, and be counted twice."""
-    shards = nodes[-1].shard
+    shard_count = nodes[-1].shard
     sql = "SELECT comment FROM system.tables WHERE database = currentDatabase() AND name = 'migrations'"
     for node in nodes:
-        [(recorded,)] = client.execute_admin(sql, node=node)
-        if recorded != shard_label(node, shards):
+        [(stored_label,)] = client.execute_admin(sql, node=node)
+        if stored_label != shard_label(node, shard_count):
             raise Conflict(
-                f"{node.name} was {recorded} and is now {shard_label(node, shards)}; "
+                f"{node.name} was {stored_label} and is now {shard_label(node, shard_count)}; "
                 "to change the shards, restore a backup into a new database"
             )
 
 
-def shard_label(node: Node, shards: int) -> str:
-    """Stored as the comment of the node's `migrations` table."""
-    return f"shard {node.shard} of {shards}"
+def shard_label(node: Node, shard_count: int) -> str:
+    """Describe the node's place in the cluster. This is stored as the comment of its `migrations` table."""
+    return f"shard {node.shard} of {shard_count}"
 
 
 def distribute(node: Node) -> None:
@@ -61,8 +61,8 @@ def distribute(node: Node) -> None:
             (SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%MergeTree')
         GROUP BY table ORDER BY table
     """
-    for table, names in client.execute_admin(sql, node=node):
-        key = next((key for column, key in _SHARDING.items() if column in names), "0")
+    for table, columns in client.execute_admin(sql, node=node):
+        key = next((key for column, key in _SHARD_KEYS.items() if column in columns), "0")
         client.execute_admin(
             f"CREATE OR REPLACE TABLE `{client.database()}`.{table} AS {table} "
             f"ENGINE = Distributed('{settings.CLICKHOUSE_CLUSTER}', '{node.database}', '{table}', {key})",

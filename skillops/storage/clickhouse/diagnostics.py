@@ -11,13 +11,13 @@ class NodeStats(NamedTuple):
     stored_bytes: int
     spans: int
     max_parts: int  # in one partition: at 1,000 inserts are slowed, and at 3,000 refused
-    free_bytes: int  # of its fullest disk
-    total_bytes: int
+    free_bytes: int  # on the node's fullest disk
+    total_bytes: int  # the size of that disk
     read_only_tables: int
 
 
 def nodes() -> list[Node]:
-    """For `operations`, which may not import the client."""
+    """The same as `client.nodes`, for the `operations` package, which may not import the client."""
     return client.nodes()
 
 
@@ -28,12 +28,12 @@ def node_stats(node: Node) -> NodeStats:
             WHERE database = currentDatabase() AND active GROUP BY table, partition_id
         )
     """
-    [parts] = client.execute_admin(sql, node=node)
+    [part_stats] = client.execute_admin(sql, node=node)
     sql = "SELECT unreserved_space, total_space FROM system.disks ORDER BY unreserved_space LIMIT 1"
-    [disk] = client.execute_admin(sql, node=node)
+    [disk_space] = client.execute_admin(sql, node=node)
     sql = "SELECT countIf(is_readonly) FROM system.replicas WHERE database = currentDatabase()"
-    [read_only] = client.execute_admin(sql, node=node)
-    return NodeStats(*parts, *disk, *read_only)
+    [read_only_count] = client.execute_admin(sql, node=node)
+    return NodeStats(*part_stats, *disk_space, *read_only_count)
 
 
 def clock_us(node: Node) -> int:

@@ -14,13 +14,13 @@ from skillops.storage.clickhouse import client, cluster
 from skillops.storage.clickhouse.client import Node
 
 FOLDER = Path(__file__).with_name("sql")
-# Replaces {durable} in the SQL. An insert is synced to disk before it is answered. Small parts are merged
-# again within seconds, so each is written as one file, which takes one fsync and not hundreds.
+# These replace {durable} in the SQL. An insert is synced to disk before it is answered. A small part is
+# written as one file, which takes one fsync and not hundreds, since it is merged within seconds anyway.
 DURABILITY_SETTINGS = (
     "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, "
     "min_bytes_for_wide_part = 134217728, old_parts_lifetime = 30"
 )
-CREATE_LEDGER = "CREATE TABLE IF NOT EXISTS migrations (name String) ENGINE = MergeTree ORDER BY name"
+CREATE_HISTORY = "CREATE TABLE IF NOT EXISTS migrations (name String) ENGINE = MergeTree ORDER BY name"
 
 
 def available() -> list[str]:
@@ -38,22 +38,22 @@ def require_finished_restore() -> None:
 
 
 def _migrate(names: Collection[str]) -> None:
-    """Apply those of `names` that are pending. Each node is sent them directly: ON CLUSTER needs a Keeper."""
-    clustered, nodes = bool(settings.CLICKHOUSE_CLUSTER), client.nodes()
+    """Apply the pending migrations among `names`, node by node, since ON CLUSTER would need a Keeper."""
+    is_cluster, nodes = bool(settings.CLICKHOUSE_CLUSTER), client.nodes()
     for node in nodes:
         _prepare_node(node, nodes[-1].shard)
-    if clustered:
+    if is_cluster:
         cluster.require_same_shards(nodes)
     for name in [name for name in pending() if name in names]:
         script = (FOLDER / f"{name}.sql").read_text("utf-8").replace("{durable}", DURABILITY_SETTINGS)
-        # Statement by statement, since a replica cannot be created once another has been altered.
+        # Run each statement on all nodes before the next: no replica can be created once another is altered.
         for statement in filter(str.strip, script.split(";\n")):
             for node in nodes:
-                if clustered:
+                if is_cluster:
                     cluster.execute(statement, node, nodes)
                 else:
                     client.execute_admin(statement, node=node)
-        for node in nodes if clustered else []:
+        for node in nodes if is_cluster else []:
             cluster.distribute(node)
         for node in nodes:
             client.execute_admin("INSERT INTO migrations SELECT %(name)s", {"name": name}, node=node)
@@ -61,15 +61,15 @@ def _migrate(names: Collection[str]) -> None:
 
 def pending() -> list[str]:
     """The migrations that some node lacks."""
-    applied = [
+    applied_by_node = [
         {name for (name,) in client.execute_admin("SELECT name FROM migrations", node=node)}
         for node in client.nodes()
     ]
-    if unknown := set.union(*applied) - set(available()):
+    if unknown_names := set.union(*applied_by_node) - set(available()):
         raise Conflict(
-            f"the data was written by a newer SkillOps (migration {max(unknown)}); upgrade this one"
+            f"the data was written by a newer SkillOps (migration {max(unknown_names)}); upgrade this one"
         )
-    return sorted(set(available()) - set.intersection(*applied))
+    return sorted(set(available()) - set.intersection(*applied_by_node))
 
 
 def check() -> None:
@@ -92,7 +92,7 @@ def is_empty() -> bool:
 
 @contextmanager
 def recreate_for_restore(migrations: Collection[str]) -> Iterator[None]:
-    """Replace all tables with empty ones at these migrations. No server starts unless the block finishes."""
+    """Recreate all tables, empty, with these migrations. No server starts until the `with` body finishes."""
     _on_first_node(f"CREATE DATABASE IF NOT EXISTS {_restore_marker()}")
     for node in client.nodes():
         for database in {client.database(), node.database}:
@@ -107,11 +107,11 @@ def _on_first_node(sql: str) -> list[tuple]:
 
 
 def _restore_marker() -> str:
-    """The name of an empty database that exists only during a restore. Being separate, it is not dropped."""
+    """The name of an empty database that exists only during a restore, and survives dropping our tables."""
     return f"`{client.database()}_restoring`"
 
 
-def _prepare_node(node: Node, shards: int) -> None:
+def _prepare_node(node: Node, shard_count: int) -> None:
     """Create the node's databases and its `migrations` table."""
     sql = "SELECT engine FROM system.tables WHERE database = %(database)s AND name = 'spans'"
     engines = client.execute_admin(sql, {"database": client.database()}, node=node.on_system_database)
@@ -123,5 +123,5 @@ def _prepare_node(node: Node, shards: int) -> None:
         )
     for database in {client.database(), node.database}:
         client.execute_admin(f"CREATE DATABASE IF NOT EXISTS `{database}`", node=node.on_system_database)
-    comment = cluster.shard_label(node, shards)
-    client.execute_admin(f"{CREATE_LEDGER} SETTINGS {DURABILITY_SETTINGS} COMMENT '{comment}'", node=node)
+    comment = cluster.shard_label(node, shard_count)
+    client.execute_admin(f"{CREATE_HISTORY} SETTINGS {DURABILITY_SETTINGS} COMMENT '{comment}'", node=node)

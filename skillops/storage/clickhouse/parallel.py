@@ -1,6 +1,6 @@
 """Runs a page's queries in parallel.
 
-Most of a small query's time is planning, which ClickHouse does on one core, so several at once finish sooner.
+Most of a small query's time is planning, which ClickHouse does on one core, so parallel queries end sooner.
 """
 
 from collections.abc import Callable

@@ -16,30 +16,30 @@ class RowFilter(NamedTuple):
 
 
 class PurgeProgress(NamedTuple):
-    gone: bool
-    failure: str = ""  # why a mutation is not advancing. ClickHouse keeps trying it
+    gone: bool  # no matching row is left
+    failure: str = ""  # why a mutation is stuck; ClickHouse keeps retrying the mutation
 
 
 def purge(name: str, filters: Sequence[RowFilter]) -> PurgeProgress:
     """Start deleting the rows, without waiting. Call it again until they are gone.
 
-    `name` is written into the mutations, so that a later call can tell which ones are its own.
+    `name` is written into the mutations, so that a later call with the same name can find them.
     """
     label = f"skillops {name}."
-    running = _execute(
+    running_mutations = _execute(
         "SELECT latest_fail_reason FROM system.mutations "
         f"WHERE {_OUR_TABLES} AND NOT is_done AND position(command, '{label}')"
     )
-    if running:
-        return PurgeProgress(False, client.without_stack_trace(max(running)[0])[:500])
-    remaining = [rows for rows in filters if has_rows(rows)]
-    for table, condition in remaining:
+    if running_mutations:
+        return PurgeProgress(False, client.without_stack_trace(max(running_mutations)[0])[:500])
+    filters_with_rows = [row_filter for row_filter in filters if has_rows(row_filter)]
+    for table, condition in filters_with_rows:
         _execute(f"ALTER TABLE {table} DELETE WHERE ({condition}) AND '{label}' != ''")
-    return PurgeProgress(not remaining)
+    return PurgeProgress(not filters_with_rows)
 
 
-def has_rows(rows: RowFilter) -> bool:
-    return bool(_execute(f"SELECT 1 FROM {rows.table} WHERE {rows.condition} LIMIT 1"))
+def has_rows(row_filter: RowFilter) -> bool:
+    return bool(_execute(f"SELECT 1 FROM {row_filter.table} WHERE {row_filter.condition} LIMIT 1"))
 
 
 def replaced_parts() -> set[str]:
@@ -55,7 +55,7 @@ def replaced_parts() -> set[str]:
 
 
 def start_cleanup() -> None:
-    """Delete the replaced parts that are past `old_parts_lifetime`. On a quiet table that takes minutes."""
+    """Delete the replaced parts that are past `old_parts_lifetime`. A quiet table would wait minutes."""
     for table in TABLES:
         _execute(f"SYSTEM START CLEANUP {table}")
 
@@ -71,5 +71,5 @@ def server_clocks_ns() -> Collection[int]:
 
 
 def _execute(sql: str) -> list[tuple]:
-    # No project is bound: a filter names its own, so that one rewrite of a part can serve several projects.
+    # Project 0 is a dummy. Each filter names its project, so that one mutation can serve several projects.
     return client.on_every_node(0, sql)

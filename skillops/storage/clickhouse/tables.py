@@ -7,7 +7,7 @@ TRACE_TABLES = {
     **dict.fromkeys(("spans", "trace_hours", "turns"), "hour"),
     **dict.fromkeys(("calls", "charges", "findings"), f"intDiv(start_us, {HOUR})"),
 }
-# Storage cannot import `telemetry.rollups.definitions`, so a test keeps these the same as its tables.
+# This repeats the tables of `telemetry.rollups.definitions`, which storage cannot import. A test checks it.
 ROLLUP_TABLES = ["skill_hours", "error_hours", "skill_cost_hours", "answering_cost_hours", "edge_hours"]
 MINUTE_TABLES = [table.replace("_hours", "_minutes") for table in ROLLUP_TABLES]
 BUSY_HOURS_TABLE = "busy_hours"

@@ -16,17 +16,17 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 class DatabaseWrapper(base.DatabaseWrapper):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.execute_wrappers.append(_execute)
+        self.execute_wrappers.append(_clean_and_run)
 
 
-def _execute(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
+def _clean_and_run(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
     return execute(sql, _storable(list(params) if many else params), many, context)
 
 
 def _storable(value: Any) -> Any:
     """NUL becomes ␀, as pages show it. Filters are converted too, so they still match what was stored."""
     if isinstance(value, str):
-        return _UNSTORABLE.sub(lambda found: "␀" if found[0] == "\0" else "\ufffd", value)
+        return _UNSTORABLE.sub(lambda match: "␀" if match[0] == "\0" else "\ufffd", value)
     if type(value) in (list, tuple):
         return type(value)(map(_storable, value))
     if isinstance(value, dict):

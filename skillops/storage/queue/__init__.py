@@ -15,7 +15,7 @@ def get(*, unbounded: bool = False) -> Queue:
 
 
 def is_consumed(project_id: int, until_us: int) -> bool:
-    """Whether every batch accepted by then is finished or parked, so that no worker holds it."""
+    """Whether every batch accepted by `until_us` is stored or parked, so that no worker still holds one."""
     oldest_us = get().backlog(project_id).oldest_pending_us
     return oldest_us is None or oldest_us > until_us
 

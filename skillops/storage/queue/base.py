@@ -7,14 +7,14 @@ from typing import Protocol
 
 # A batch that has been taken this often without being stored may be what kills the worker.
 ISOLATE_AFTER_ATTEMPTS = 2
-# How many batches may be taken along with such a batch, at each further attempt. It is not taken alone at
-# once, since two ordinary restarts give that many attempts to a whole backlog.
+# The most batches in a `take` that includes such a batch, at each further attempt. The size shrinks by steps,
+# since two ordinary restarts give two attempts to every batch of a backlog.
 ISOLATION_SIZES = (256, 16, 1)
 FULL_MESSAGE = "The queue is full. Send this again shortly."
 # Replaces the reason of a parked batch that was rewritten, since the old reason may quote an erased span.
 REASON_ERASED = "Some spans were removed from this batch. Replay it to see whether it still fails."
 
-# Takes a payload and returns a new (payload, span count), or None to keep it. A count of 0 removes the batch.
+# Maps a payload to a new (payload, span count), or to None for no change. A count of 0 removes the batch.
 PayloadEdit = Callable[[bytes], tuple[bytes, int] | None]
 
 
@@ -23,7 +23,7 @@ class Batch:
     id: int
     project_id: int
     payload: bytes
-    attempts: int  # including this one
+    attempts: int  # how often the batch has been taken, including this time
     span_count: int
 
 
@@ -43,7 +43,7 @@ class Backlog:
 
 
 class Consumer(Protocol):
-    """Takes batches. One that is never acknowledged is delivered again, also if its consumer died."""
+    """Takes batches. A batch that is never acknowledged is delivered again, even if its consumer died."""
 
     def take(self, *, max_spans: int, max_bytes: int) -> list[Batch]:
         """Return the oldest batches that this consumer has not taken yet, at least one if any is waiting."""
@@ -52,7 +52,7 @@ class Consumer(Protocol):
         """Delete batches whose spans are stored, assembled and rolled up."""
 
     def nack(self, batch_ids: Sequence[int]) -> None:
-        """Return batches to the queue without counting the attempt, as the failure was not theirs."""
+        """Return batches to the queue without counting the attempt, as they did not cause the failure."""
 
     def park(self, batch_id: int, reason: str) -> None:
         """Set a batch aside, whole, until it is replayed."""
@@ -63,14 +63,14 @@ class Queue(Protocol):
         """Store all of these (payload, span count) pairs on disk before returning, or raise QueueFull."""
 
     def consumer(self) -> AbstractContextManager[Consumer | None]:
-        """Gives None if the queue is empty, or allows only one consumer and already has it."""
+        """Open a consumer. Yields None if the queue is empty, or if its only allowed consumer is open."""
 
     def backlog(self, project_id: int) -> Backlog: ...
 
     def parked(self, project_id: int) -> list[ParkedBatch]: ...
 
     def replay(self, project_id: int, batch_id: int | None = None) -> int:
-        """Queue one parked batch again, or all of the project's, and return how many."""
+        """Requeue one parked batch, or all the project's parked batches, and return how many."""
 
     def rewrite(self, project_id: int, edit: PayloadEdit) -> int:
         """Pass the project's batches, parked ones too, through `edit`, and return how many it changed.
@@ -79,7 +79,7 @@ class Queue(Protocol):
         """
 
     def scrub(self) -> bool:
-        """Remove deleted and rewritten payloads from the queue's files. If False, call it again later."""
+        """Remove deleted and rewritten payloads from the queue's files. False means try again later."""
 
     def clear(self) -> None:
         """Delete every project's batches."""

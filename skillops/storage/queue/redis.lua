@@ -1,11 +1,11 @@
 -- The queue's operations, each atomic. ARGV is the keys' prefix, the operation and its arguments.
 --
--- stream            one entry for each batch that is not parked, in order; the group says who holds it
--- batch:ID          project, spans, bytes, accepted_us, attempts, entry, holder and, once parked, reason
+-- stream            one entry for each batch that is not parked, in order; its consumer group tracks who took each
+-- batch:ID          project, spans, bytes, accepted_us, attempts, entry (its stream id), holder (a consumer), reason
 -- payload:ID        kept outside the stream, since erasing a user rewrites it
 -- waiting:PROJECT, parked:PROJECT   sorted sets of batch ids
--- spans, bytes      what is waiting: a hash by project, and one number
--- held              bytes of all batches, parked ones included
+-- spans, bytes      the size of the waiting batches: spans as a hash by project, bytes as one total
+-- held              bytes of all batches, parked ones included; `last` is the latest batch id
 -- lease:CONSUMER    exists while that consumer lives
 
 local prefix, GROUP = ARGV[1], 'drain' -- the name of the stream's consumer group
@@ -30,7 +30,7 @@ local function enqueue(id)
     redis.call('INCRBY', prefix .. 'bytes', bytes)
 end
 
--- Returns the batch's project, or nil if it was not waiting: two consumers may both acknowledge one.
+-- Returns the batch's project, or nil if it was not waiting: two consumers may acknowledge the same batch.
 local function dequeue(id)
     local project, spans, bytes, entry = fields(id, 'project', 'spans', 'bytes', 'entry')
     if not entry then return end
@@ -53,34 +53,34 @@ end
 
 -- Only waiting batches count against max_bytes. To bound memory, all batches together get twice that.
 function operations.has_room(max_bytes)
-    local waiting, held = unpack(redis.call('MGET', prefix .. 'bytes', prefix .. 'held'))
-    return tonumber(waiting or 0) < tonumber(max_bytes) and tonumber(held or 0) < 2 * max_bytes
+    local waiting_bytes, all_bytes = unpack(redis.call('MGET', prefix .. 'bytes', prefix .. 'held'))
+    return tonumber(waiting_bytes or 0) < tonumber(max_bytes) and tonumber(all_bytes or 0) < 2 * max_bytes
 end
 
 function operations.put(max_bytes, project, accepted_us, ...)
     if not operations.has_room(max_bytes) then return 0 end
-    local given = {...}
-    for at = 1, #given, 2 do
-        local id, payload = string.format('%d', redis.call('INCR', prefix .. 'last')), given[at]
+    local batch_args = {...} -- payload, span count, payload, span count...
+    for at = 1, #batch_args, 2 do
+        local id, payload = string.format('%d', redis.call('INCR', prefix .. 'last')), batch_args[at]
         redis.call('SET', prefix .. 'payload:' .. id, payload)
-        set(id, 'project', project, 'spans', given[at + 1], 'bytes', #payload, 'accepted_us', accepted_us)
+        set(id, 'project', project, 'spans', batch_args[at + 1], 'bytes', #payload, 'accepted_us', accepted_us)
         redis.call('INCRBY', prefix .. 'held', #payload)
         enqueue(id)
     end
     return 1
 end
 
--- The entries of consumers whose lease has ended, oldest first.
+-- Returns {stream id, batch id} for each batch held by a consumer whose lease has ended, oldest first.
 local function abandoned(limit)
     local entries = {}
     for _, consumer in ipairs(redis.call('XINFO', 'CONSUMERS', stream, GROUP)) do
         local name = consumer[2]
         if redis.call('EXISTS', prefix .. 'lease:' .. name) == 0 then
-            local held = redis.call('XPENDING', stream, GROUP, '-', '+', limit, name)
-            if #held == 0 then redis.call('XGROUP', 'DELCONSUMER', stream, GROUP, name) end
-            for _, one in ipairs(held) do
-                local id = redis.call('XRANGE', stream, one[1], one[1])[1][2][2]
-                table.insert(entries, {one[1], id})
+            local pending = redis.call('XPENDING', stream, GROUP, '-', '+', limit, name)
+            if #pending == 0 then redis.call('XGROUP', 'DELCONSUMER', stream, GROUP, name) end
+            for _, entry in ipairs(pending) do
+                local id = redis.call('XRANGE', stream, entry[1], entry[1])[1][2][2]
+                table.insert(entries, {entry[1], id})
             end
         end
     end
@@ -88,18 +88,18 @@ local function abandoned(limit)
     return entries
 end
 
--- The last arguments limit how many batches are taken along with one that has had 0, 1, 2... attempts.
+-- The last arguments are the most batches to take if one of them has had 0, 1, 2... attempts.
 function operations.take(consumer, lease_ms, max_spans, max_bytes, ...)
     if redis.call('EXISTS', stream) == 0 then return {} end
     local limits = {...}
     local limit = tonumber(limits[1])
-    local old, taken = abandoned(limit), {}
+    local orphans, taken = abandoned(limit), {}
     while #taken < limit do
-        local entry, id = unpack(old[#taken + 1] or {})
+        local entry, id = unpack(orphans[#taken + 1] or {})
         if not entry then
-            local new = redis.call('XREADGROUP', 'GROUP', GROUP, consumer, 'COUNT', 1, 'STREAMS', stream, '>')
-            if not new then break end
-            id = new[1][2][1][2][2]
+            local reply = redis.call('XREADGROUP', 'GROUP', GROUP, consumer, 'COUNT', 1, 'STREAMS', stream, '>')
+            if not reply then break end
+            id = reply[1][2][1][2][2]
         end
         local project, spans, bytes, attempts = fields(id, 'project', 'spans', 'bytes', 'attempts')
         limit = math.min(limit, limits[math.min(attempts + 1, #limits)])
@@ -133,8 +133,8 @@ function operations.park(id, reason)
     redis.call('ZADD', prefix .. 'parked:' .. project, id, id)
 end
 
-function operations.replay(project, first, last)
-    local ids = redis.call('ZRANGEBYSCORE', prefix .. 'parked:' .. project, first, last)
+function operations.replay(project, first_id, last_id)
+    local ids = redis.call('ZRANGEBYSCORE', prefix .. 'parked:' .. project, first_id, last_id)
     for _, id in ipairs(ids) do
         redis.call('ZREM', prefix .. 'parked:' .. project, id)
         enqueue(id)

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 PREFIX = "skillops:queue:"
 SCRIPT = Path(__file__).with_suffix(".lua").read_text(encoding="utf-8")
-# Redis answers no one while a script runs, and Lua takes only some thousand arguments.
+# Redis answers no one while a script runs, and Lua takes only a few thousand arguments.
 MAX_BATCHES_PER_CALL = 1000
 SCRUB_TIMEOUT_S = 30
 _FORBIDDEN = re.compile(r"unknown (sub)?command|not (allowed|supported)|unsupported|disabled", re.IGNORECASE)
@@ -47,25 +47,25 @@ class RedisQueue:
     @contextmanager
     def consumer(self) -> Iterator[Consumer | None]:
         with _translating_errors():
-            idle = not self.redis.xlen(f"{PREFIX}stream")
-        if idle:
+            is_empty = not self.redis.xlen(f"{PREFIX}stream")
+        if is_empty:
             yield None
             return
-        consumer, done = RedisConsumer(self), threading.Event()
-        lease = f"{PREFIX}lease:{consumer.name}"
+        consumer, closed = RedisConsumer(self), threading.Event()
+        lease_key = f"{PREFIX}lease:{consumer.name}"
 
-        def renew() -> None:
-            while not done.wait(self.lease_ms / 4000):
+        def renew_lease() -> None:
+            while not closed.wait(self.lease_ms / 4000):
                 with suppress(RedisError):
-                    self.redis.pexpire(lease, self.lease_ms)
+                    self.redis.pexpire(lease_key, self.lease_ms)
 
-        threading.Thread(target=renew, name="lease", daemon=True).start()
+        threading.Thread(target=renew_lease, name="lease", daemon=True).start()
         try:
             yield consumer
         finally:
-            done.set()
+            closed.set()
             with suppress(RedisError):  # if this fails, the lease expires by itself
-                self.redis.delete(lease)
+                self.redis.delete(lease_key)
 
     def backlog(self, project_id: int) -> Backlog:
         pending, parked, oldest_us = self.run("backlog", project_id, client=self.short_timeout_redis)
@@ -73,21 +73,21 @@ class RedisQueue:
 
     def parked(self, project_id: int) -> list[ParkedBatch]:
         return [
-            ParkedBatch(int(key), int(spans), int(at_us), reason.decode())
-            for key, spans, at_us, reason in self.run("parked", project_id)
+            ParkedBatch(int(batch_id), int(spans), int(accepted_us), reason.decode())
+            for batch_id, spans, accepted_us, reason in self.run("parked", project_id)
         ]
 
     def replay(self, project_id: int, batch_id: int | None = None) -> int:
         return self.run("replay", project_id, *(("-inf", "inf") if batch_id is None else [batch_id] * 2))
 
     def rewrite(self, project_id: int, edit: PayloadEdit) -> int:
-        changed = 0
+        changed_count = 0
         with _translating_errors():
             for key in self.redis.zunion([f"{PREFIX}waiting:{project_id}", f"{PREFIX}parked:{project_id}"]):
-                old = self.redis.get(f"{PREFIX}payload:{int(key)}")
-                if old is not None and (new := edit(old)) is not None:
-                    changed += self.run("replace", key, *new, base.REASON_ERASED)
-        return changed
+                payload = self.redis.get(f"{PREFIX}payload:{int(key)}")
+                if payload is not None and (replacement := edit(payload)) is not None:
+                    changed_count += self.run("replace", key, *replacement, base.REASON_ERASED)
+        return changed_count
 
     def scrub(self) -> bool:
         """Rewrite the append-only file and the snapshot, which may both still hold old payloads.
@@ -126,7 +126,7 @@ class RedisQueue:
             return bool(self.redis.config_get("save").get("save", "unknown"))
         except ResponseError as error:
             if _is_forbidden(error):
-                return True  # unknown, so assume that it does
+                return True  # the setting cannot be read, so assume that Redis keeps snapshots
             raise
 
     def _is_saving(self) -> bool:
@@ -134,13 +134,13 @@ class RedisQueue:
         flags = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
         return any(state.get(name) for name in flags)
 
-    def _wait_for_save(self, status: str) -> bool:
+    def _wait_for_save(self, status_field: str) -> bool:
         deadline = time.monotonic() + SCRUB_TIMEOUT_S
         while self._is_saving():
             if time.monotonic() > deadline:
                 return False
             time.sleep(0.05)
-        return self.redis.info("persistence")[status] == "ok"
+        return self.redis.info("persistence")[status_field] == "ok"
 
 
 class RedisConsumer:
@@ -149,16 +149,16 @@ class RedisConsumer:
         self.name = secrets.token_hex(8)
 
     def take(self, *, max_spans: int, max_bytes: int) -> list[Batch]:
-        # By a batch's earlier attempts: how many batches may be taken along with it.
-        sizes = [*[MAX_BATCHES_PER_CALL] * base.ISOLATE_AFTER_ATTEMPTS, *base.ISOLATION_SIZES]
-        taken = self.queue.run("take", self.name, self.queue.lease_ms, max_spans, max_bytes, *sizes)
-        if not taken:
+        # Item n is the most batches to take if one of them has had n attempts already.
+        limits = [*[MAX_BATCHES_PER_CALL] * base.ISOLATE_AFTER_ATTEMPTS, *base.ISOLATION_SIZES]
+        rows = self.queue.run("take", self.name, self.queue.lease_ms, max_spans, max_bytes, *limits)
+        if not rows:
             return []
         with _translating_errors():
-            payloads = self.queue.redis.mget(f"{PREFIX}payload:{row[0]}" for row in taken)
+            payloads = self.queue.redis.mget(f"{PREFIX}payload:{row[0]}" for row in rows)
         return [
-            Batch(key, project_id, payload, *counts)
-            for (key, project_id, *counts), payload in zip(taken, payloads, strict=True)
+            Batch(batch_id, project_id, payload, *counts)
+            for (batch_id, project_id, *counts), payload in zip(rows, payloads, strict=True)
             if payload is not None  # erased meanwhile
         ]
 

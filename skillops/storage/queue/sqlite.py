@@ -15,7 +15,7 @@ from skillops.core.times import now_us
 from skillops.storage.queue import base
 from skillops.storage.queue.base import Backlog, Batch, Consumer, ParkedBatch, PayloadEdit
 
-# Payloads have their own table, since updating a row rewrites all of it.
+# `parked` holds the reason, or NULL. Payloads have their own table, since an update rewrites a whole row.
 SCHEMA = """
 PRAGMA page_size = 32768;
 PRAGMA auto_vacuum = INCREMENTAL;
@@ -52,7 +52,7 @@ class SqliteQueue:
     def __init__(self, path: Path, *, max_bytes: int) -> None:
         self.path = path
         self.max_bytes = max_bytes
-        self._local = threading.local()
+        self._thread_local = threading.local()
 
     def put(self, project_id: int, batches: Sequence[tuple[bytes, int]]) -> None:
         with self.writing() as db:
@@ -105,14 +105,14 @@ class SqliteQueue:
 
     def _rewrite(self, batch_id: int, edit: PayloadEdit) -> bool:
         with self.writing() as db:
-            old = db.execute("SELECT payload FROM payloads WHERE id = ?", (batch_id,)).fetchone()
-            if old is None or (new := edit(old[0])) is None:
+            row = db.execute("SELECT payload FROM payloads WHERE id = ?", (batch_id,)).fetchone()
+            if row is None or (replacement := edit(row[0])) is None:
                 return False
             # `bytes` stays as it was, since the total in `waiting` includes the old size.
-            db.execute("UPDATE payloads SET payload = ? WHERE id = ?", (new[0], batch_id))
+            db.execute("UPDATE payloads SET payload = ? WHERE id = ?", (replacement[0], batch_id))
             db.execute(
                 "UPDATE batches SET spans = ?, parked = iif(parked IS NULL, NULL, ?) WHERE id = ?",
-                (new[1], base.REASON_ERASED, batch_id),
+                (replacement[1], base.REASON_ERASED, batch_id),
             )
             db.execute("DELETE FROM batches WHERE id = ? AND spans = 0", (batch_id,))
             return True
@@ -139,9 +139,9 @@ class SqliteQueue:
 
     def _shrink(self) -> None:
         with self.reading() as db:
-            excess = db.execute("PRAGMA freelist_count").fetchone()[0] - MAX_FREE_PAGES
-            if excess > 0 and db.execute("SELECT bytes FROM waiting").fetchone()[0] == 0:
-                db.executescript(f"PRAGMA incremental_vacuum({excess})")
+            excess_pages = db.execute("PRAGMA freelist_count").fetchone()[0] - MAX_FREE_PAGES
+            if excess_pages > 0 and db.execute("SELECT bytes FROM waiting").fetchone()[0] == 0:
+                db.executescript(f"PRAGMA incremental_vacuum({excess_pages})")
 
     def select(self, sql: str, *values: int) -> list[tuple]:
         with self.reading() as db:
@@ -150,9 +150,9 @@ class SqliteQueue:
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
         try:
-            if getattr(self._local, "pid", None) != os.getpid():
-                self._local.db, self._local.pid = self._connect(), os.getpid()
-            yield self._local.db
+            if getattr(self._thread_local, "pid", None) != os.getpid():
+                self._thread_local.db, self._thread_local.pid = self._connect(), os.getpid()
+            yield self._thread_local.db
         except (sqlite3.DatabaseError, OSError) as error:
             raise Unavailable(f"The queue's storage failed: {error}") from error
 
@@ -164,7 +164,7 @@ class SqliteQueue:
 
     @contextmanager
     def _writer_lock(self) -> Iterator[None]:
-        """Queue writers on a file lock. SQLite's busy handler sleeps and retries, which can starve one."""
+        """Make writers wait on a file lock. SQLite's own sleep-and-retry can starve a writer."""
         with self.path.with_suffix(".writer").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
@@ -191,8 +191,8 @@ class SqliteConsumer:
         taken: list[tuple[int, int, int, int]] = []
         limit = max_spans
         with self.queue.writing() as db:
-            waiting = db.execute(sql, (self.last_id, max_spans)).fetchall()
-            for batch_id, project_id, spans, size, attempts in waiting:
+            waiting_rows = db.execute(sql, (self.last_id, max_spans)).fetchall()
+            for batch_id, project_id, spans, size, attempts in waiting_rows:
                 if attempts >= base.ISOLATE_AFTER_ATTEMPTS:
                     limit = min(limit, *base.ISOLATION_SIZES[: attempts - base.ISOLATE_AFTER_ATTEMPTS + 1])
                 if taken and (len(taken) >= limit or max_spans <= 0 or max_bytes <= 0):
@@ -201,7 +201,7 @@ class SqliteConsumer:
                 db.execute("UPDATE batches SET attempts = attempts + 1 WHERE id = ?", (batch_id,))
                 taken.append((batch_id, project_id, attempts + 1, spans))
                 self.last_id, max_spans, max_bytes = batch_id, max_spans - spans, max_bytes - size
-        return [  # One without a payload was erased meanwhile.
+        return [  # A batch without a payload was erased meanwhile, and is left out.
             Batch(batch_id, project_id, payload, attempts, spans)
             for batch_id, project_id, attempts, spans in taken
             for (payload,) in self.queue.select("SELECT payload FROM payloads WHERE id = ?", batch_id)

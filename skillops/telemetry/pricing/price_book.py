@@ -14,14 +14,14 @@ from skillops.core.times import MINUTE, to_datetime
 from skillops.telemetry.models import Price
 from skillops.telemetry.spans import Span
 
-# Built-in prices depend on the date and the time of day, but never change within this, so they are cached.
-PRICE_PERIOD_US = 30 * MINUTE
-# They also depend on the number of input tokens, in tiers that start at multiples of this.
+# Built-in prices depend on the date and the time of day. They are constant, and cached, for slots this long.
+PRICE_SLOT_US = 30 * MINUTE
+# Prices also depend on the number of input tokens, in tiers that start at multiples of this many tokens.
 TIER_STEP = 1000
 
 
 class Rates(NamedTuple):
-    """Dollars per million tokens, and per call."""
+    """Dollars per million tokens of each kind. `call` is dollars per model call."""
 
     input: float
     output: float
@@ -32,16 +32,16 @@ class Rates(NamedTuple):
 
 class PriceBook:
     def __init__(self, prices: Iterable[Price] = ()) -> None:
-        self.own = {price.model: _own_rates(price) for price in prices}
+        self.project_rates = {price.model: _project_rates(price) for price in prices}
 
     def rates(self, model: str, at_us: int, input_tokens: int = 0) -> Rates | None:
         for name in lookup_names(model):
-            if name in self.own:
-                return self.own[name]
+            if name in self.project_rates:
+                return self.project_rates[name]
         if (built_in := _built_in_model(model)) is None:
             return None
-        period = at_us // PRICE_PERIOD_US if isinstance(built_in.prices, list) else 0
-        return _built_in_rates(model, period, math.ceil(input_tokens / TIER_STEP))
+        time_slot = at_us // PRICE_SLOT_US if isinstance(built_in.prices, list) else 0
+        return _built_in_rates(model, time_slot, math.ceil(input_tokens / TIER_STEP))
 
     def cost(self, span: Span, model: str) -> float | None:
         """Return the cost in dollars, or None if the price or the token counts are unknown."""
@@ -52,20 +52,20 @@ class PriceBook:
         tokens = span.input_tokens or 0
         if (rates := self.rates(model, span.start_us, tokens)) is None:
             return None
-        cached = min(span.cached_input_tokens, tokens) if span.cached_input_tokens else 0
-        written = min(span.cache_write_tokens, tokens - cached) if span.cache_write_tokens else 0
+        cache_reads = min(span.cached_input_tokens, tokens) if span.cached_input_tokens else 0
+        cache_writes = min(span.cache_write_tokens, tokens - cache_reads) if span.cache_write_tokens else 0
         per_million = (
-            (tokens - cached - written) * rates.input
-            + cached * rates.cached_input
-            + written * rates.cache_write
+            (tokens - cache_reads - cache_writes) * rates.input
+            + cache_reads * rates.cached_input
+            + cache_writes * rates.cache_write
             + (span.output_tokens or 0) * rates.output
         )
         return per_million / 1e6 + rates.call
 
 
-def _own_rates(price: Price) -> Rates:
-    cached = price.input if price.cached_input is None else price.cached_input
-    amounts = (price.input, price.output, cached, price.input)
+def _project_rates(price: Price) -> Rates:
+    cached_price = price.input if price.cached_input is None else price.cached_input
+    amounts = (price.input, price.output, cached_price, price.input)
     return Rates(*(amount / price.units_per_dollar for amount in amounts))
 
 
@@ -78,11 +78,11 @@ def lookup_names(model: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=4096)
 def _built_in_model(model: str) -> ModelInfo | None:
-    whole, bare = lookup_names(model)
-    if whole.startswith(("ollama/", "ollama_chat/")):
-        return None  # self-hosted: the maker's list price says nothing about it
-    provider, _, rest = whole.partition("/")
-    for name, provider_id in ((rest, provider), (whole, None), (bare, None)):
+    full_name, bare_name = lookup_names(model)
+    if full_name.startswith(("ollama/", "ollama_chat/")):
+        return None  # self-hosted: the maker's list price does not apply
+    provider, _, rest = full_name.partition("/")
+    for name, provider_id in ((rest, provider), (full_name, None), (bare_name, None)):
         if name:
             with suppress(LookupError):
                 return get_snapshot().find_provider_model(name, None, provider_id, None)[1]
@@ -90,24 +90,24 @@ def _built_in_model(model: str) -> ModelInfo | None:
 
 
 @lru_cache(maxsize=16384)
-def _built_in_rates(model: str, period: int, tier_steps: int) -> Rates | None:
+def _built_in_rates(model: str, time_slot: int, tier_steps: int) -> Rates | None:
     built_in = _built_in_model(model)
     assert built_in is not None
-    prices = built_in.get_prices(to_datetime(period * PRICE_PERIOD_US))
+    prices = built_in.get_prices(to_datetime(time_slot * PRICE_SLOT_US))
 
     def rate(price: Decimal | TieredPrices | None, default: float = 0) -> float:
         if isinstance(price, TieredPrices):
-            reached = [tier.price for tier in price.tiers if tier_steps * TIER_STEP > tier.start]
-            return float(reached[-1] if reached else price.base)
+            tier_prices = [tier.price for tier in price.tiers if tier_steps * TIER_STEP > tier.start]
+            return float(tier_prices[-1] if tier_prices else price.base)
         return default if price is None else float(price)
 
     if prices.input_mtok is None and prices.output_mtok is None:
         return None
-    base = rate(prices.input_mtok)
+    input_rate = rate(prices.input_mtok)
     return Rates(
-        base,
+        input_rate,
         rate(prices.output_mtok),
-        rate(prices.cache_read_mtok, base),
-        rate(prices.cache_write_mtok, base),
+        rate(prices.cache_read_mtok, input_rate),
+        rate(prices.cache_write_mtok, input_rate),
         rate(prices.requests_kcount) / 1000,
     )

@@ -47,10 +47,10 @@ def set_price(
         raise InvalidRequest(_("The exchange rate must be at least 0.01."), field="yuan_per_dollar")
     values = {"input": input, "output": output, "cached_input": cached_input, "currency": currency}
     values["units_per_dollar"] = rate if currency == Currency.CNY else 1
-    old = project.prices.select_for_update().filter(model=name).first()
+    old_price = project.prices.select_for_update().filter(model=name).first()
     price = Price.objects.update_or_create(project=project, model=name, defaults=values)[0]
-    new = audit.snapshot(price, AUDITED_FIELDS)
-    if details := audit.changes(audit.snapshot(old, AUDITED_FIELDS), new) if old else new:
+    after = audit.snapshot(price, AUDITED_FIELDS)
+    if details := audit.changes(audit.snapshot(old_price, AUDITED_FIELDS), after) if old_price else after:
         audit.record(project, by, TelemetryAudit.PRICE_SET, f"price:{name}", details)
     return price
 
@@ -70,19 +70,19 @@ class ModelPricing:
     """A model's usage, and the two prices that could apply to it."""
 
     model: str
-    used: costs.CostSums
+    used: costs.CostSums  # the model's calls, tokens and cost
     built_in: price_book.Rates | None
-    own: Price | None
+    own: Price | None  # the project's own price, which overrides the built-in price
 
 
 def list_models(project: Project, scope: Scope) -> list[ModelPricing]:
     """Return the models used in the scope, the most expensive first, then the unused ones with a price."""
-    own, book = {price.model: price for price in project.prices.all()}, price_book.PriceBook()
+    own_prices, built_in_book = {price.model: price for price in project.prices.all()}, price_book.PriceBook()
 
-    def pricing(model: str, used: costs.CostSums) -> ModelPricing:
-        price = next((own[name] for name in price_book.lookup_names(model) if name in own), None)
-        return ModelPricing(model, used, book.rates(model, scope.end_us), price)
+    def pricing(model: str, usage: costs.CostSums) -> ModelPricing:
+        price = next(filter(None, map(own_prices.get, price_book.lookup_names(model))), None)
+        return ModelPricing(model, usage, built_in_book.rates(model, scope.end_us), price)
 
-    used = [pricing(row.name, row.spending.total) for row in costs.breakdown("model", scope) if row.name]
-    matched = {entry.own.model for entry in used if entry.own}
-    return used + [pricing(model, costs.CostSums()) for model in own if model not in matched]
+    models = [pricing(row.name, row.spending.total) for row in costs.breakdown("model", scope) if row.name]
+    listed_names = {model.own.model for model in models if model.own}
+    return models + [pricing(name, costs.CostSums()) for name in own_prices if name not in listed_names]

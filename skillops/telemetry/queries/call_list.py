@@ -1,8 +1,8 @@
 """Filters, lists and plots calls, for the call explorer and its API.
 
 A page is read in two steps. The keys are found without FINAL, which lets ClickHouse read few columns, in
-order, and stop early. Some belong to replaced rows, so the rows are then read by key with FINAL and filtered
-again.
+order, and stop early. Some keys belong to replaced rows, so the rows are then read by key with FINAL and
+filtered again.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ BOUNDS = {
     "min_confidence": "confidence >=",
     "max_confidence": "confidence <=",
 }
-# If several columns match, the first of them is the one shown.
+# If a search matches several columns, pages show the first in this order.
 SEARCHED_COLUMNS = (
     *("context", "error_message", "error_code", "error_group"),
     *("params", "raw_params", "result", "next_text", "attributes"),
@@ -39,12 +39,12 @@ FLAGS = {"passed_up": "failed_below != ''", "reached_caller": "reached_caller"}
 class CallFilter:
     scope: Scope
     search: Search | None = None
-    one_of: Mapping[str, Sequence[str]] = field(default_factory=dict)  # values by column; "" is missing
-    bounds: Mapping[str, float] = field(default_factory=dict)
-    flags: Mapping[str, bool] = field(default_factory=dict)
+    one_of: Mapping[str, Sequence[str]] = field(default_factory=dict)  # allowed values by column
+    bounds: Mapping[str, float] = field(default_factory=dict)  # by key of BOUNDS
+    flags: Mapping[str, bool] = field(default_factory=dict)  # by key of FLAGS
     attributes: Sequence[tuple[str, str]] = ()
     masker: Masker | None = None  # if given, an attribute also matches its masked form
-    spent_on: str = ""  # a key of SPENT_ON
+    spent_on: str = ""  # a key of SPENT_ON: the call must have a model call of that purpose
 
     def where(self) -> tuple[str, dict[str, Any]]:
         bindings = Bindings()
@@ -55,11 +55,11 @@ class CallFilter:
             *(f"{column} = {bind(value)}" for column, value in self.scope.filters.items()),
             *(f"{column} IN {bind(list(options))}" for column, options in self.one_of.items()),
             *(f"{BOUNDS[name]} {bind(limit)}" for name, limit in self.bounds.items()),
-            *(f"({FLAGS[name]}) = {bind(wanted)}" for name, wanted in self.flags.items()),
+            *(f"({FLAGS[name]}) = {bind(is_set)}" for name, is_set in self.flags.items()),
         ]
         for key, value in self.attributes:
             masks = self.masker.stored_forms(value)[1:] if self.masker else []
-            members = _member_texts(key, value, masks)
+            members = _json_member_texts(key, value, masks)
             conditions.append(" OR ".join(f"position(attributes, {bind(member)}) > 0" for member in members))
         if self.spent_on:
             conditions.append(SPENT_ON[self.spent_on])
@@ -68,7 +68,7 @@ class CallFilter:
         return " AND ".join(f"({condition})" for condition in conditions), bindings
 
 
-def _member_texts(key: str, value: str, masks: Sequence[str]) -> list[str]:
+def _json_member_texts(key: str, value: str, masks: Sequence[str]) -> list[str]:
     """Return the texts by which to find `"key":value` in stored JSON, which always has the same formatting.
 
     The JSON is not parsed, since ClickHouse rejects a whole object if it has one integer beyond 64 bits.
@@ -82,8 +82,8 @@ def _json_string(text: str) -> str:
     return msgspec.json.encode(text).decode()
 
 
-# The first part of each order's sort key. It is an integer, so that it survives a cursor exactly: the bits
-# of a non-negative float sort as the float does.
+# For each order, the first part of the sort key. It is an integer, which a cursor stores without rounding.
+# The bits of a non-negative float, read as an integer, sort as the float does.
 SORT_RANKS = {
     "newest": "toInt64(0)",
     "slowest": "reinterpretAsInt64(ifNull(duration_ms, -1))",
@@ -92,8 +92,8 @@ SORT_RANKS = {
 MAX_KEYS_PER_READ = 2000
 MAX_BYTES_PER_READ = 16 * 2**20
 _ROW_SIZE = "result_bytes + length(params) + length(raw_params) + length(context) + length(attributes)"
-SCATTER_COLUMNS, BANDS_PER_DOUBLING = 90, 2
-SHORTEST_MS = 0.1  # where a logarithmic axis puts anything shorter
+SCATTER_COLUMNS, BANDS_PER_DOUBLING = 90, 2  # the scatter plot's grid, by time and by duration
+SHORTEST_MS = 0.1  # the scatter plot's logarithmic axis draws shorter calls at this duration
 
 SortKey = tuple[int, int, str, str]  # rank, start, trace, span
 _CURSOR_KEY = tuple[cursors.Int64, cursors.Int64, str, str]
@@ -116,16 +116,16 @@ def page(
 ) -> tuple[list[Call], str | None]:
     """Up to `limit` calls, and the cursor of the next page if there is one."""
     after = cursors.decode(order, cursor, _CURSOR_KEY)
-    found: list[tuple[SortKey, Call]] = []
-    wanted = limit + 1
-    while len(found) <= limit:
-        keys = [key for key, _ in _candidate_keys(call_filter, order, after, wanted)]
-        found += _read_calls(call_filter, order, keys)
-        if len(keys) < wanted:
+    matches: list[tuple[SortKey, Call]] = []
+    key_count = limit + 1
+    while len(matches) <= limit:
+        keys = [key for key, _ in _candidate_keys(call_filter, order, after, key_count)]
+        matches += _read_calls(call_filter, order, keys)
+        if len(keys) < key_count:
             break
-        after, wanted = keys[-1], min(2 * wanted, MAX_KEYS_PER_READ)
-    next_cursor = cursors.encode(order, found[limit - 1][0]) if len(found) > limit else None
-    return [call for _, call in found[:limit]], next_cursor
+        after, key_count = keys[-1], min(2 * key_count, MAX_KEYS_PER_READ)
+    next_cursor = cursors.encode(order, matches[limit - 1][0]) if len(matches) > limit else None
+    return [call for _, call in matches[:limit]], next_cursor
 
 
 def batches(call_filter: CallFilter) -> Iterator[list[Call]]:
@@ -170,21 +170,21 @@ def _read_calls(call_filter: CallFilter, order: str, keys: Sequence[SortKey]) ->
         return []
     where, values = call_filter.where()
     structure = [("start_us", "Int64"), ("trace_id", "String"), ("span_id", "String")]
-    wanted = ExternalTable("wanted", structure, [key[1:] for key in keys])
+    key_table = ExternalTable("wanted", structure, [key[1:] for key in keys])
     sql = f"""
         SELECT {SORT_RANKS[order]}, {column_list(Call)} FROM calls FINAL
         PREWHERE project = %(project)s AND (start_us, trace_id, span_id) IN wanted WHERE {where}
     """
-    rows = client.select(call_filter.scope.project_id, sql, values, tables=[wanted])
-    ranked = ((row[0], Call(*row[1:])) for row in rows)
-    calls = {(rank, call.start_us, call.trace_id, call.span_id): call for rank, call in ranked}
+    rows = client.select(call_filter.scope.project_id, sql, values, tables=[key_table])
+    ranked_calls = ((row[0], Call(*row[1:])) for row in rows)
+    calls = {(rank, call.start_us, call.trace_id, call.span_id): call for rank, call in ranked_calls}
     return [(key, calls[key]) for key in dict.fromkeys(keys) if key in calls]
 
 
 def scatter(call_filter: CallFilter) -> list[ScatterPoint]:
     """One call from each cell of a grid of time and duration, so that no outlier is sampled away.
 
-    Every matching call is counted in exactly one point, those without a duration too.
+    Every matching call is counted in exactly one point, even a call without a duration.
     """
     where, values = call_filter.where()
     scope = call_filter.scope

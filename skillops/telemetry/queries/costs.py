@@ -1,7 +1,7 @@
 """The cost of model calls by skill, model, user or day. Every breakdown adds up to the same total.
 
-Cost inside a skill or on routing is dated by the skill's call, as in `metrics`, so the two agree in any
-period. The cost of answering belongs to no call, and is dated by the model call itself.
+A model call's purpose is "inside" a skill, "routing" to a skill, or "answering" the end user. The first two
+are dated by the skill's call, to agree with `metrics` in any period. Answering is dated by the model call.
 """
 
 from collections import defaultdict
@@ -28,12 +28,12 @@ MAX_DAYS = 1000
 
 @dataclass
 class CostSums:
-    """Sums over model calls. One that chose three calls counts as a third in each, hence the floats."""
+    """Sums over model calls. A model call that chose three calls counts as a third for each, hence floats."""
 
     cost: float = 0
     priced: float = 0
     unpriced: float = 0
-    unmetered: float = 0  # the unpriced that have no token counts, which no price would help
+    unmetered: float = 0  # unpriced model calls without token counts, which setting a price would not help
     input_tokens: float = 0
     output_tokens: float = 0
 
@@ -79,7 +79,7 @@ class CostRow:
 
 
 class DailyTimeline(Timeline):
-    """Buckets from local midnight to midnight, even in a zone where that is not a whole hour of UTC."""
+    """Buckets from local midnight to midnight, even where midnight is not on a whole UTC hour."""
 
     @cached_property
     def step_us(self) -> int:
@@ -113,14 +113,14 @@ def breakdown(dimension: str, scope: Scope, *, top: int | None = None) -> list[C
 
 def keep_top(rows: Sequence[CostRow], top: int) -> list[CostRow]:
     """Keep the first `top` named rows, then one row for all the others, then the row without a name."""
-    named, unnamed = [row for row in rows if row.name], [row for row in rows if not row.name]
-    others = [CostRow(None, combine(row.spending for row in named[top:]))] if named[top:] else []
-    return named[:top] + others + unnamed
+    named_rows = [row for row in rows if row.name]
+    others_row = CostRow(None, combine(row.spending for row in named_rows[top:]))
+    return named_rows[:top] + ([others_row] if named_rows[top:] else []) + [r for r in rows if not r.name]
 
 
 def by_bucket(timeline: Timeline) -> list[Spending]:
-    found = _grouped(timeline.scope, BUCKET_SQL, starts=timeline.starts)
-    return [found.get(start) or Spending() for start in timeline.starts]
+    by_start = _grouped(timeline.scope, BUCKET_SQL, starts=timeline.starts)
+    return [by_start.get(start) or Spending() for start in timeline.starts]
 
 
 def by_user(scope: Scope, *, top: int) -> list[CostRow]:
@@ -128,33 +128,33 @@ def by_user(scope: Scope, *, top: int) -> list[CostRow]:
 
     Only the costs are exact. The counts only show whether any model call was priced or unpriced.
     """
-    within = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s AND NOT deleted"
-    within += scope.filter_sql
+    in_scope = "project = %(project)s AND start_us >= %(start)s AND start_us < %(end)s AND NOT deleted"
+    in_scope += scope.filter_sql
     # Each array holds the cost, the priced and the unpriced model calls for each of the three PURPOSES.
-    spent = f"""
+    user_sums_sql = f"""
         SELECT user_id, sumForEach([cost_usd, priced, unpriced, routing_cost_usd, routing_priced,
-            routing_unpriced, 0, 0, 0]) AS sums
-        FROM calls FINAL WHERE {within} GROUP BY user_id
+            routing_unpriced, 0, 0, 0]) AS part
+        FROM calls FINAL WHERE {in_scope} GROUP BY user_id
     """
     if _has_answering(scope):
-        spent += f"""
+        user_sums_sql += f"""
             UNION ALL SELECT user_id, [0, 0, 0, 0, 0, 0, sum(ifNull(cost_usd, 0)), toFloat64(count(cost_usd)),
-                toFloat64(countIf(cost_usd IS NULL))] AS sums
-            FROM charges FINAL WHERE {within} AND purpose = 'answering' GROUP BY user_id
+                toFloat64(countIf(cost_usd IS NULL))] AS part
+            FROM charges FINAL WHERE {in_scope} AND purpose = 'answering' GROUP BY user_id
         """
     sql = f"""
-        SELECT if(user_id = '' OR place <= %(top)s, user_id, NULL) AS name, sumForEach(own)
+        SELECT if(user_id = '' OR place <= %(top)s, user_id, NULL) AS name, sumForEach(sums)
         FROM (
-            SELECT user_id, own,
-                row_number() OVER (ORDER BY user_id = '', own[1] + own[4] + own[7] DESC, user_id) AS place
-            FROM (SELECT user_id, sumForEach(sums) AS own FROM ({spent}) GROUP BY user_id)
-            WHERE arraySum(own) > 0
+            SELECT user_id, sums,
+                row_number() OVER (ORDER BY user_id = '', sums[1] + sums[4] + sums[7] DESC, user_id) AS place
+            FROM (SELECT user_id, sumForEach(part) AS sums FROM ({user_sums_sql}) GROUP BY user_id)
+            WHERE arraySum(sums) > 0
         )
         GROUP BY name
     """
     rows = client.select(scope.project_id, sql, scope.query_values | {"top": top})
-    found = {name: Spending(*(CostSums(*sums[at : at + 3]) for at in (0, 3, 6))) for name, sums in rows}
-    return _sorted_rows(found)
+    by_name = {name: Spending(*(CostSums(*sums[i : i + 3]) for i in (0, 3, 6))) for name, sums in rows}
+    return _sorted_rows(by_name)
 
 
 def _has_answering(scope: Scope) -> bool:
@@ -163,7 +163,7 @@ def _has_answering(scope: Scope) -> bool:
 
 
 def _grouped(
-    scope: Scope, key: str, dimensions: Sequence[str] = (), *, starts: Sequence[int] = ()
+    scope: Scope, key_sql: str, dimensions: Sequence[str] = (), *, starts: Sequence[int] = ()
 ) -> dict[Any, Spending]:
     measures = list(vars(CostSums()))
     by_minute = len(starts) > 1 and starts[1] - starts[0] < HOUR
@@ -172,13 +172,13 @@ def _grouped(
         names = [*dimensions, "purpose", *measures]
         cells = rollup.cells(scope, names, by_minute=by_minute, cuts=starts)
         sums = ", ".join(f"sum({name})" for name in measures)
-        parts.append(f"SELECT {key} AS line, purpose, {sums} FROM {cells} GROUP BY line, purpose")
-    found: dict[Any, Spending] = defaultdict(Spending)
-    for line, purpose, *figures in client.select(scope.project_id, " UNION ALL ".join(parts), values):
-        setattr(found[line], purpose, CostSums(*figures))
-    return dict(found)
+        parts.append(f"SELECT {key_sql} AS row_key, purpose, {sums} FROM {cells} GROUP BY row_key, purpose")
+    by_key: dict[Any, Spending] = defaultdict(Spending)
+    for group_key, purpose, *totals in client.select(scope.project_id, " UNION ALL ".join(parts), values):
+        setattr(by_key[group_key], purpose, CostSums(*totals))
+    return dict(by_key)
 
 
-def _sorted_rows(found: dict[Any, Spending]) -> list[CostRow]:
-    names = sorted(filter(None, found), key=lambda name: (-found[name].total.cost, name))
-    return [CostRow(name, found[name]) for name in (*names, None, "") if name in found]
+def _sorted_rows(by_name: dict[Any, Spending]) -> list[CostRow]:
+    names = sorted(filter(None, by_name), key=lambda name: (-by_name[name].total.cost, name))
+    return [CostRow(name, by_name[name]) for name in (*names, None, "") if name in by_name]

@@ -45,16 +45,16 @@ def _call_fields(stats: Stats) -> list[Coverage]:
 
 
 def missing_important_fields(stats: Stats) -> list[str]:
-    missing = [item.field for item in _call_fields(stats) if item.state == "missing"]
-    return [name for name in missing if name in IMPORTANT_FIELDS]
+    missing_fields = [item.field for item in _call_fields(stats) if item.state == "missing"]
+    return [name for name in missing_fields if name in IMPORTANT_FIELDS]
 
 
 def measure(scope: Scope) -> list[Coverage]:
     versions = metrics.grouped(scope, ["version"], percentiles=False)
     stats = metrics.combine(versions.values())
-    priced = round(stats.priced + stats.routing_priced)
+    priced_calls = round(stats.priced + stats.routing_priced)
     return [
         *_call_fields(stats),
         Coverage("version", stats.calls - versions.get(("",), Stats()).calls, stats.calls),
-        Coverage("price", priced, priced + stats.unpriced_calls),
+        Coverage("price", priced_calls, priced_calls + stats.unpriced_calls),
     ]

@@ -26,9 +26,9 @@ class FailedCall(NamedTuple):
     error_class: str
     error_group: str
     error_code: str
-    outcome: str
+    outcome: str  # see `Call.outcome`
     fallback: str
-    failed_below: str
+    failed_below: str  # the nested skill in which the failure started, if any
     error_message: str
 
 
@@ -39,12 +39,12 @@ class ErrorGroup:
     failed: int
     first_us: int
     last_us: int
-    failed_below: list[str]
+    failed_below: list[str]  # the nested skills in which these failures started
     example: FailedCall | None = None  # None only if the call changed between the two reads
 
 
 class Origin(NamedTuple):
-    failed_below: str  # empty for failures that started in the call itself
+    failed_below: str  # the nested skill in which the failures started, or "" for the skill itself
     failed: int
 
 
@@ -57,20 +57,20 @@ def groups(scope: Scope, limit: int = MAX_GROUPS) -> list[ErrorGroup]:
         FROM cells GROUP BY error_class, error_group
         ORDER BY total DESC, error_class, error_group LIMIT %(limit)s
     """
-    if found := [ErrorGroup(*row) for row in ERRORS.select(scope, names, sql, limit=limit)]:
-        at_last_failures = f"start_us IN {[group.last_us for group in found]}"
+    if error_groups := [ErrorGroup(*row) for row in ERRORS.select(scope, names, sql, limit=limit)]:
+        at_last_failures = f"start_us IN {[group.last_us for group in error_groups]}"
         calls = _read(scope, at_last_failures, "1 BY error_class, error_group")
         examples = {(call.error_class, call.error_group): call for call in calls}
-        for group in found:
+        for group in error_groups:
             group.example = examples.get((group.error_class, group.error_group))
-    return found
+    return error_groups
 
 
 def origins(scope: Scope) -> list[Origin]:
-    """Failures by the nested skill in which they started, the most frequent first."""
+    """Count failures by the nested skill in which they started, the most frequent first."""
     sql = "SELECT failed_below, sum(failed) FROM cells GROUP BY failed_below"
-    found = map(Origin._make, ERRORS.select(scope, ["failed_below", "failed"], sql))
-    return sorted(found, key=lambda origin: (-origin.failed, origin.failed_below))
+    rows = map(Origin._make, ERRORS.select(scope, ["failed_below", "failed"], sql))
+    return sorted(rows, key=lambda origin: (-origin.failed, origin.failed_below))
 
 
 def latest(scope: Scope, limit: int) -> list[FailedCall]:
@@ -81,12 +81,12 @@ def latest(scope: Scope, limit: int) -> list[FailedCall]:
     newest_us = hours[0][2]
     # A busy hour takes seconds to read, so first try its last moments, which usually hold enough failures.
     if newest_us // HOUR in busy_hours.with_minutes(scope.project_id):
-        for back_us in (10 * SECOND, 5 * MINUTE):
-            if len(found := _read(scope, f"start_us >= {newest_us - back_us}", limit)) == limit:
-                return found
+        for lookback_us in (10 * SECOND, 5 * MINUTE):
+            if len(calls := _read(scope, f"start_us >= {newest_us - lookback_us}", limit)) == limit:
+                return calls
     hours_needed = 1 + sum(so_far < limit for so_far in accumulate(failed for _, failed, _ in hours))
-    within = client.in_ranges("start_us", [(at_us, at_us + HOUR) for at_us, *_ in hours[:hours_needed]])
-    return _read(scope, within, limit)
+    in_hours = client.in_ranges("start_us", [(at_us, at_us + HOUR) for at_us, *_ in hours[:hours_needed]])
+    return _read(scope, in_hours, limit)
 
 
 def _read(scope: Scope, time_condition: str, limit: int | str) -> list[FailedCall]:

@@ -22,7 +22,7 @@ UNITS: dict[str, Callable[[float | None], str]] = {
 class Indicator:
     name: str  # an attribute of Stats
     label: Promise
-    unit: str
+    unit: str  # a key of UNITS
     polarity: int = 0  # 1 if higher is better, -1 if lower is better
     sample: str = "calls"  # the attribute of Stats that is the value's sample size
 

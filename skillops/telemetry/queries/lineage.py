@@ -23,11 +23,11 @@ MAX_EXAMPLES = 5
 
 
 class Edge(NamedTuple):
-    """Counts the calls of `target` that `source` made (calls), preceded (then) or fell back to (fallback)."""
+    """Counts the calls of `target` that `source` made, preceded or fell back to, depending on `kind`."""
 
     source: str
     target: str
-    kind: str
+    kind: str  # "calls", "then" or "fallback", in that order; or "failure", for `Graph.failures`
     calls: int
     failed: int
     reached: int  # failures of `target` that made `source` fail too; only on a `calls` edge
@@ -37,8 +37,8 @@ class AffectedCaller(NamedTuple):
     """A caller that failed because of a skill."""
 
     skill: str
-    directly: int  # its failures that came from calling the skill directly
-    started: int  # its failures that started in the skill, at any depth
+    directly: int  # the caller's failures that came from calling the skill directly
+    started: int  # the caller's failures that started in the skill, at any depth
 
 
 class Example(NamedTuple):
@@ -56,12 +56,12 @@ class Neighbourhood:
 
     skill: str
     stats: Stats
-    upstream: list[Edge]
-    downstream: list[Edge]
-    callers: dict[str, int]  # skill to its distance in `calls` edges
-    callees: dict[str, int]
-    origins: list[tuple[str, int]]  # the nested skills that made it fail, and how often
-    reaches: list[AffectedCaller]
+    upstream: list[Edge]  # the edges that end at the skill
+    downstream: list[Edge]  # the edges that start at the skill
+    callers: dict[str, int]  # each direct or indirect caller, with its distance in `calls` edges
+    callees: dict[str, int]  # each skill that it calls, directly or not, with its distance
+    origins: list[tuple[str, int]]  # the nested skills whose failures made this skill fail, with counts
+    reaches: list[AffectedCaller]  # the callers that this skill's failures made fail
 
     @property
     def started_here(self) -> int:
@@ -71,12 +71,12 @@ class Neighbourhood:
 @dataclass
 class Graph:
     nodes: dict[str, Stats]  # the most called first
-    edges: list[Edge]  # likewise
+    edges: list[Edge]  # the most calls first
     failures: list[Edge]  # from the skill where failures started to each caller that failed as a result
 
     @classmethod
     def build(cls, stats: Mapping[str, Stats], edges: Sequence[Edge]) -> "Graph":
-        # A source may have no call of its own in the scope: it started before it, or a filter hides it.
+        # A source may have no call of its own in the scope: its call started earlier, or is filtered out.
         names = {*stats, *(edge.source for edge in edges)}
         return cls(
             metrics.most_called_first({name: stats.get(name) or Stats() for name in names}),
@@ -87,28 +87,28 @@ class Graph:
     def neighbourhood(self, skill: str) -> Neighbourhood:
         if skill not in self.nodes:
             raise NotFound(_("No call of %s matches this period and these filters.") % skill[:200])
-        nested = [edge for edge in self.edges if edge.kind == "calls"]
+        call_edges = [edge for edge in self.edges if edge.kind == "calls"]
         origins = [(edge.source, edge.calls) for edge in self.failures if edge.target == skill]
         return Neighbourhood(
             skill,
             self.nodes[skill],
             [edge for edge in self.edges if edge.target == skill],
             [edge for edge in self.edges if edge.source == skill],
-            _distances(skill, ((edge.target, edge.source) for edge in nested)),
-            _distances(skill, ((edge.source, edge.target) for edge in nested)),
+            _distances(skill, ((edge.target, edge.source) for edge in call_edges)),
+            _distances(skill, ((edge.source, edge.target) for edge in call_edges)),
             origins,
             self._affected_callers(skill, {origin for origin, _count in origins}),
         )
 
     def _affected_callers(self, skill: str, origins: set[str]) -> list[AffectedCaller]:
-        propagating = [edge for edge in self.edges if edge.reached]
-        directly = {edge.source: edge.reached for edge in propagating if edge.target == skill}
-        started = {edge.target: edge.calls for edge in self.failures if edge.source == skill}
+        failing_edges = [edge for edge in self.edges if edge.reached]
+        direct_counts = {edge.source: edge.reached for edge in failing_edges if edge.target == skill}
+        root_counts = {edge.target: edge.calls for edge in self.failures if edge.source == skill}
         # For failures that started below the skill, follow the callers that failed from the same origin.
         same_origin = {edge.target for edge in self.failures if edge.source in origins}
-        further = _distances(skill, ((e.target, e.source) for e in propagating if e.source in same_origin))
-        names = dict.fromkeys([*directly, *started, *further])
-        return [AffectedCaller(name, directly.get(name, 0), started.get(name, 0)) for name in names]
+        upward_links = ((edge.target, edge.source) for edge in failing_edges if edge.source in same_origin)
+        names = dict.fromkeys([*direct_counts, *root_counts, *_distances(skill, upward_links)])
+        return [AffectedCaller(name, direct_counts.get(name, 0), root_counts.get(name, 0)) for name in names]
 
 
 def health(stats: Stats) -> str:
@@ -124,11 +124,11 @@ def validate_kind(kind: str, field: str = "kind") -> None:
 
 
 def graph(scope: Scope) -> Graph:
-    """Return the graph of all skills, ignoring `scope.skill`. An edge is in the scope if its target is."""
+    """Return the graph of all skills, ignoring `scope.skill`. Edges are filtered by the target's call."""
     scope = scope.replace(skill=None)
     edges = parallel.start(_edges, scope)
     stats = metrics.grouped(scope, ["skill"], counts=COUNTS, percentiles=False)
-    return Graph.build({skill: each for (skill,), each in stats.items()}, edges.result())
+    return Graph.build({skill: totals for (skill,), totals in stats.items()}, edges.result())
 
 
 def callers(scope: Scope, skill: str) -> dict[str, int]:
@@ -142,7 +142,6 @@ def nested_edges(scope: Scope) -> list[Edge]:
 
 
 def trace_graph(calls: Iterable[Call]) -> Graph:
-    """The graph of one trace's calls."""
     stats: dict[str, Stats] = defaultdict(Stats)
     counts: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
     for call in calls:
@@ -170,11 +169,11 @@ def examples(scope: Scope, *, source: str, target: str, kind: str) -> list[Examp
         WHERE kind = %(kind)s AND source = %(source)s GROUP BY at_us ORDER BY at_us DESC
     """
     hours = EDGES.select(scope, ["kind", "source", "calls", "failed"], sql, kind=kind, source=source)
-    with_failures = [at_us for at_us, failed, _others in hours if failed]
-    with_others = [at_us for at_us, _failed, others in hours if others]
-    if not (wanted := {*with_failures[:MAX_EXAMPLES], *with_others[:MAX_EXAMPLES]}):
+    failed_hours = [at_us for at_us, failed, _others in hours if failed]
+    other_hours = [at_us for at_us, _failed, others in hours if others]
+    if not (hour_starts := {*failed_hours[:MAX_EXAMPLES], *other_hours[:MAX_EXAMPLES]}):
         return []
-    ranges = [(max(at_us, scope.start_us), min(at_us + HOUR, scope.end_us)) for at_us in sorted(wanted)]
+    ranges = [(max(at_us, scope.start_us), min(at_us + HOUR, scope.end_us)) for at_us in sorted(hour_starts)]
     sql = f"""
         SELECT * FROM (
             SELECT trace_id, span_id, start_us, status, duration_ms, leftUTF8(context, 200) FROM calls FINAL
@@ -198,16 +197,16 @@ def _edges(scope: Scope, kind: str = "") -> list[Edge]:
     return [Edge(*row) for row in EDGES.select(scope, names, sql, kind=kind)]
 
 
-def _distances(start: str, steps: Iterable[tuple[str, str]]) -> dict[str, int]:
-    """Breadth first. The start is left out, even where a cycle leads back to it."""
+def _distances(start: str, links: Iterable[tuple[str, str]]) -> dict[str, int]:
+    """Return each node's distance from `start` along the (from, to) links. `start` itself is left out."""
     successors = defaultdict(list)
-    for node, successor in steps:
+    for node, successor in links:
         successors[node].append(successor)
-    found, queue = {start: 0}, [start]
+    distances, queue = {start: 0}, [start]
     for node in queue:
         for successor in successors[node]:
-            if successor not in found:
-                found[successor] = found[node] + 1
+            if successor not in distances:
+                distances[successor] = distances[node] + 1
                 queue.append(successor)
-    del found[start]
-    return found
+    del distances[start]
+    return distances

@@ -38,38 +38,38 @@ class Stats:
     passed_up: int = 0  # failed because a nested skill did
     # Calls that are not fallbacks. The six counts after this one divide them by `Call.outcome`.
     first_attempts: int = 0
-    direct: int = 0
+    direct: int = 0  # succeeded without a fallback
     rescued_by_retry: int = 0
     rescued_by_alternate: int = 0
     lost: int = 0  # the fallback failed too
     unrescued: int = 0  # failed with no fallback
     cancelled_first_attempts: int = 0
-    inferred_retries: int = 0
+    inferred_retries: int = 0  # retries that the sender did not mark, recognised by their order
     handoffs: int = 0
     timed: int = 0  # calls with a duration
     total_ms: float = 0
     min_ms: float = math.inf
     max_ms: float = 0
-    model_ms: float = 0
-    external_ms: float = 0
-    nested_ms: float = 0
-    own_ms: float = 0
+    model_ms: float = 0  # this and the next three divide `total_ms`: in model calls
+    external_ms: float = 0  # waiting for other systems
+    nested_ms: float = 0  # in nested calls
+    own_ms: float = 0  # in the skill's own code
     input_tokens: int = 0
     output_tokens: int = 0
     cached_input_tokens: int = 0
-    cost: float = 0
+    cost: float = 0  # dollars, for the model calls inside the skill
     priced: int = 0  # model calls inside the skill with a known cost
-    unpriced: int = 0
-    routing_cost: float = 0
+    unpriced: int = 0  # those with an unknown cost
+    routing_cost: float = 0  # this and the next two are the same, for the model calls that chose the skill
     routing_priced: float = 0
     routing_unpriced: float = 0
-    with_result: int = 0
+    with_result: int = 0  # each `with_` field counts the calls that carry that value
     result_bytes: int = 0
     max_result_bytes: int = 0
     with_params: int = 0
     with_context: int = 0
     with_user: int = 0
-    histogram: dict[int, int] = field(default_factory=dict)
+    histogram: dict[int, int] = field(default_factory=dict)  # calls by latency bin
 
     @property
     def finished(self) -> int:
@@ -126,7 +126,7 @@ class Stats:
 
     @property
     def served_rate(self) -> float | None:
-        """Requests that succeeded in the end, with or without a fallback."""
+        """The share of first attempts that succeeded in the end, with or without a fallback."""
         return ratio(self.direct + self.fallbacks - self.lost, self.finished_first_attempts)
 
     @property
@@ -174,7 +174,7 @@ class Stats:
 
     @property
     def unpriced_calls(self) -> int:
-        """Rounded up, because a skill may hold only a share of a model call that also chose others."""
+        """The unpriced model calls, rounded up: a model call that chose several skills is shared by them."""
         return math.ceil(round(self.unpriced + self.routing_unpriced, 6))
 
     @property
@@ -184,15 +184,15 @@ class Stats:
 
     @property
     def cost_per_call_usd(self) -> float | None:
-        known = self.priced + self.routing_priced
-        return ratio(self.cost + self.routing_cost, self.calls) if known else None
+        priced_calls = self.priced + self.routing_priced
+        return ratio(self.cost + self.routing_cost, self.calls) if priced_calls else None
 
     @property
     def avg_result_bytes(self) -> float | None:
         return ratio(self.result_bytes, self.with_result)
 
 
-COUNTS = [entry.name for entry in fields(Stats) if entry.name != "histogram"]
+COUNTS = [member.name for member in fields(Stats) if member.name != "histogram"]
 # The counts that a page's tiles need. Each count in a query costs about 1 ms to plan and 1 ms to read.
 HEADLINE_COUNTS = (
     *("calls", "succeeded", "failed", "cancelled", "failed_business", "timed", "min_ms", "max_ms"),
@@ -208,8 +208,8 @@ def combine(parts: Iterable[Stats]) -> Stats:
     histogram: Counter[int] = Counter()
     for part in parts:
         histogram.update(part.histogram)
-    merged: dict[str, Any] = {name: AGGREGATES[name](map(attrgetter(name), parts)) for name in COUNTS}
-    return Stats(**merged, histogram=histogram)
+    totals: dict[str, Any] = {name: AGGREGATES[name](map(attrgetter(name), parts)) for name in COUNTS}
+    return Stats(**totals, histogram=histogram)
 
 
 def grouped(
@@ -233,17 +233,17 @@ def grouped(
     grouping = f"GROUP BY {', '.join(keys)}" if keys else "HAVING count() > 0"
     sql = f"SELECT {', '.join([histogram, *keys, *sums])} FROM {cells} {grouping}"
     values = scope.filters | {"starts": list(starts)}
-    found = {}
+    stats_by_key = {}
     for bins, *row in client.select(scope.project_id, sql, values, query_settings=client.FEW_ROWS):
-        key, figures = tuple(row[: len(keys)]), row[len(keys) :]
-        found[key] = Stats(**dict(zip(counts, figures, strict=True)), histogram=bins or {})
-    return found
+        key, totals = tuple(row[: len(keys)]), row[len(keys) :]
+        stats_by_key[key] = Stats(**dict(zip(counts, totals, strict=True)), histogram=bins or {})
+    return stats_by_key
 
 
 def calls_by(scope: Scope, dimension: str) -> dict[str, int]:
     """The number of calls for each value of the dimension, in the order of the values."""
-    found = grouped(scope, [dimension], counts=["calls"], percentiles=False)
-    return dict(sorted((value, stats.calls) for (value,), stats in found.items()))
+    groups = grouped(scope, [dimension], counts=["calls"], percentiles=False)
+    return dict(sorted((value, stats.calls) for (value,), stats in groups.items()))
 
 
 def total(scope: Scope, counts: Sequence[str] = COUNTS) -> Stats:

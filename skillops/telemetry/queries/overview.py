@@ -56,15 +56,15 @@ def _read(
     timeline: Timeline, counts: Sequence[str], previous_counts: Sequence[str]
 ) -> tuple[dict[str, Stats], dict[str, Stats], dict[str, list[Stats]]]:
     """Return three mappings by skill: the period's stats, the previous period's, and the period's buckets."""
-    current = parallel.start(metrics.by_skill, timeline.scope, counts)
-    previous = parallel.start(metrics.by_skill, timeline.scope.previous, previous_counts)
+    current_read = parallel.start(metrics.by_skill, timeline.scope, counts)
+    previous_read = parallel.start(metrics.by_skill, timeline.scope.previous, previous_counts)
     buckets = timeline.by_skill(regressions.COUNTS)
-    return current.result(), previous.result(), buckets
+    return current_read.result(), previous_read.result(), buckets
 
 
 def filter_options(scope: Scope) -> dict[str, list[str]]:
     """Return the values that each filter has in the period, for the scope's skill if it names one."""
     names = [name for name in DIMENSIONS if name != "skill"]
-    unfiltered = scope.replace(**dict.fromkeys(names))
-    cells = metrics.grouped(unfiltered, names, counts=["calls"], percentiles=False)
-    return {name: sorted({cell[index] for cell in cells}) for index, name in enumerate(names)}
+    skill_scope = scope.replace(**dict.fromkeys(names))
+    groups = metrics.grouped(skill_scope, names, counts=["calls"], percentiles=False)
+    return {name: sorted({group[index] for group in groups}) for index, name in enumerate(names)}

@@ -36,31 +36,31 @@ class Bindings(dict[str, Any]):
         return f"%({name})s"
 
 
-def without_decoration(typed: str) -> str:
+def without_decoration(typed_text: str) -> str:
     """Strip what is often copied along with a text.
 
-    That is the `#` of `#SO-1`, the quotes or full stop around an id, and the ellipsis of a truncated text.
+    Examples are the `#` of `#SO-1`, the quotes or full stop around an id, and a truncated text's ellipsis.
     """
-    text = ids.trimmed(typed).strip("…").strip()
-    if _ID.fullmatch(core := text.strip(_AROUND_AN_ID + " ")):
-        return core
+    text = ids.trimmed(typed_text).strip("…").strip()
+    if _ID.fullmatch(bare_id := text.strip(_AROUND_AN_ID + " ")):
+        return bare_id
     if text.startswith(("#", "＃")) and text[1:2].isalnum():
         return text[1:]
-    return text or typed.strip()
+    return text or typed_text.strip()
 
 
 class Search:
     """Matches a literal text, ignoring case and spacing. It also matches the text's masked form."""
 
-    def __init__(self, typed: str, masker: Masker) -> None:
-        self.text = without_decoration(typed)
+    def __init__(self, typed_text: str, masker: Masker) -> None:
+        self.text = without_decoration(typed_text)
         # A Chinese input method may type an order number in full-width letters.
         forms = list(dict.fromkeys([self.text, unicodedata.normalize("NFKC", self.text)[:MAX_LENGTH]]))
         # A masked secret may itself end in what looks like decoration.
-        masked = [masker.search_terms(form) for form in dict.fromkeys([typed.strip(), *forms])]
-        texts = [*forms, *(text for needles in masked for text in needles.texts)]
+        masked_terms = [masker.search_terms(form) for form in dict.fromkeys([typed_text.strip(), *forms])]
+        texts = [*forms, *(text for terms in masked_terms for text in terms.texts)]
         self._texts = [text for text in dict.fromkeys(texts) if text.strip()]
-        self._digests = sorted({digest for needles in masked for digest in needles.digests})
+        self._digests = sorted({digest for terms in masked_terms for digest in terms.digests})
 
     def condition(self, columns: Sequence[str], bindings: Bindings) -> str:
         """SQL that is true of a row if one of these columns holds the text."""
@@ -72,8 +72,8 @@ class Search:
 
     def locate(self, text: str) -> tuple[int, int] | None:
         """Where the first match in `text` starts and ends."""
-        found = self._expression.search(text)
-        return found.span() if found else None
+        match = self._expression.search(text)
+        return match.span() if match else None
 
     @cached_property
     def _expression(self) -> Any:
@@ -90,8 +90,8 @@ def _text_condition(text: str, bindings: Bindings) -> str:
     """
     word = max(text.split(), key=len)
     # Folding only ASCII is several times as fast, and enough for Chinese, which has no case.
-    cased = any(not char.isascii() and char.lower() != char.upper() for char in word)
-    position = "positionCaseInsensitiveUTF8" if cased else "positionCaseInsensitive"
+    has_unicode_case = any(not char.isascii() and char.lower() != char.upper() for char in word)
+    position = "positionCaseInsensitiveUTF8" if has_unicode_case else "positionCaseInsensitive"
     condition = f"{position}({{column}}, {bindings.add(word)}) > 0"
     if escapable := set(filter(_may_be_escaped, word)):
         escapes = ["\\u", *(f"\\{char}" for char in '"\\/' if char in escapable)]
@@ -106,14 +106,14 @@ def _may_be_escaped(char: str) -> bool:
 
 
 def _pattern(text: str) -> str:
-    pattern, previous = "", ""
+    pattern, previous_word = "", ""
     for word in text.split():
-        if previous:
+        if previous_word:
             # Pages put spaces between the members of JSON that is stored without them.
-            optional = previous[-1] in _JSON_PUNCTUATION or word[0] in _JSON_PUNCTUATION
-            pattern += _SPACE + ("*" if optional else "+")
+            space_optional = previous_word[-1] in _JSON_PUNCTUATION or word[0] in _JSON_PUNCTUATION
+            pattern += _SPACE + ("*" if space_optional else "+")
         pattern += "".join(map(_character_pattern, word))
-        previous = word
+        previous_word = word
     return f"(?i:{pattern})"
 
 

@@ -28,7 +28,7 @@ _TOTALS = f"""
 class Totals(NamedTuple):
     """Totals over the traces of one session or one end user."""
 
-    id: str
+    id: str  # the session id or the user id
     traces: int
     calls: int
     failed: int
@@ -46,7 +46,7 @@ class CallBrief(NamedTuple):
 
 
 def _from_summaries(field: Field, hour_sql: str = "") -> str:
-    # The subquery has no FINAL, so that it uses the field's index. The outer query drops its replaced rows.
+    # The subquery has no FINAL, so that it can use the field's index. The outer FINAL drops replaced rows.
     return f"""
         FROM turns FINAL
         PREWHERE project = %(project)s AND (hour, trace_id) IN
@@ -91,7 +91,7 @@ def _adjacent(project_id: int, turn: TraceSummary, *, forward: bool) -> TraceSum
 def user_sessions(
     project_id: int, user_id: str, *, limit: int, cursor: str = ""
 ) -> tuple[list[Totals], str | None]:
-    """Return a page of the user's sessions, newest first, and the next cursor. Only their traces count."""
+    """Return a page of sessions, newest first, and the next cursor. Totals count only this user's traces."""
     after = cursors.decode("sessions", cursor, _CURSOR_KEY)
     sql = f"""
         SELECT session_id, {_TOTALS} {_from_summaries("user_id")} AND session_id != ''
@@ -99,9 +99,9 @@ def user_sessions(
         ORDER BY min(start_us) DESC, session_id DESC LIMIT {limit + 1}
     """
     rows = client.select(project_id, sql, {"id": user_id, "key": after or ()})
-    found = [Totals(*row) for row in rows[:limit]]
-    more = len(rows) > limit
-    return found, cursors.encode("sessions", (found[-1].first_us, found[-1].id)) if more else None
+    page = [Totals(*row) for row in rows[:limit]]
+    has_more = len(rows) > limit
+    return page, cursors.encode("sessions", (page[-1].first_us, page[-1].id)) if has_more else None
 
 
 def first_calls(project_id: int, summaries: Sequence[TraceSummary], limit: int) -> dict[str, list[CallBrief]]:
@@ -109,10 +109,10 @@ def first_calls(project_id: int, summaries: Sequence[TraceSummary], limit: int) 
     by_trace: dict[str, list[CallBrief]] = defaultdict(list)
     if trace_ids := [turn.trace_id for turn in summaries if turn.calls]:
         hours = sorted({hour for _id, hour in stored_spans.trace_hours(project_id, trace_ids)})
-        within = client.in_ranges("start_us", consecutive_ranges(hours), HOUR)
+        in_hours = client.in_ranges("start_us", consecutive_ranges(hours), HOUR)
         sql = f"""
             SELECT trace_id, span_id, skill, status FROM calls FINAL
-            PREWHERE project = %(project)s AND ({within}) AND trace_id IN %(ids)s
+            PREWHERE project = %(project)s AND ({in_hours}) AND trace_id IN %(ids)s
             WHERE NOT deleted ORDER BY start_us, span_id LIMIT {limit} BY trace_id
         """
         for trace_id, *call in client.select(project_id, sql, {"ids": trace_ids}):
@@ -130,5 +130,5 @@ def seen_users(project_id: int, user_ids: Collection[str]) -> set[str]:
         UNION ALL
         SELECT DISTINCT user_id FROM calls WHERE project = %(project)s AND user_id IN wanted
     """
-    wanted = ExternalTable.of_strings("wanted", "user_id", user_ids)
-    return {user_id for (user_id,) in client.select(project_id, sql, tables=[wanted])}
+    user_table = ExternalTable.of_strings("wanted", "user_id", user_ids)
+    return {user_id for (user_id,) in client.select(project_id, sql, tables=[user_table])}

@@ -1,4 +1,4 @@
-"""Finds rows that a newer version has replaced. They stay on disk until ClickHouse merges their parts."""
+"""Finds rows that newer rows have replaced. They stay on disk until ClickHouse merges their parts."""
 
 from collections.abc import Collection
 
@@ -24,33 +24,33 @@ def find(
     """Return filters for these traces' replaced rows, and for old builds of their hours' error rollups."""
     tables = [
         client.ExternalTable("traces", [("trace_key", "UInt64")], [(key,) for key in trace_keys]),
-        client.ExternalTable("hours", [("hour", "UInt32")], [(hour,) for hour in hours]),
+        client.ExternalTable("hours", [("hour", "UInt32")], [(hour_sql,) for hour_sql in hours]),
     ]
     searches = [
         (table, TRACE_TABLES[table], key, version, "cityHash64(trace_id) IN traces", "1")
         for table, (key, version) in _TEXT_TABLES.items()
     ]
-    # Under steady traffic an hour is rebuilt all the time. Without the bound, some row would always be left.
+    # Take only builds before `built_before_ns`, or an hour with steady traffic would always have a new one.
     searches += [
         (table, "hour", key, "built_ns", "1", f"version < {built_before_ns:d}")
         for table, key in _ERROR_ROLLUPS.items()
     ]
-    found = []
-    for table, hour, key, version, in_traces, old_enough in searches:
+    filters = []
+    for table, hour_sql, key, version, in_traces, old_enough in searches:
         sql = f"""
             SELECT DISTINCT row_hour, cityHash64(row_key, version) FROM (
-                SELECT {hour} AS row_hour, cityHash64({key}) AS row_key, groupArray({version}) AS versions
-                FROM {table} WHERE project = %(project)s AND {hour} IN hours AND {in_traces}
+                SELECT {hour_sql} AS row_hour, cityHash64({key}) AS row_key, groupArray({version}) AS versions
+                FROM {table} WHERE project = %(project)s AND {hour_sql} IN hours AND {in_traces}
                 GROUP BY row_hour, row_key
             ) ARRAY JOIN versions AS version
             WHERE version < arrayMax(versions) AND {old_enough}
         """
-        replaced = sorted(set(client.on_every_node(project_id, sql, tables=tables)))
-        for first in range(0, len(replaced), MAX_ROWS_PER_FILTER):
-            row_hours, hashes = zip(*replaced[first : first + MAX_ROWS_PER_FILTER], strict=True)
+        old_rows = sorted(set(client.on_every_node(project_id, sql, tables=tables)))
+        for first in range(0, len(old_rows), MAX_ROWS_PER_FILTER):
+            row_hours, hashes = zip(*old_rows[first : first + MAX_ROWS_PER_FILTER], strict=True)
             condition = (
-                f"project = {project_id:d} AND {hour} IN {sorted(set(row_hours))} "
+                f"project = {project_id:d} AND {hour_sql} IN {sorted(set(row_hours))} "
                 f"AND cityHash64(cityHash64({key}), {version}) IN {list(hashes)}"
             )
-            found.append(RowFilter(table, condition))
-    return found
+            filters.append(RowFilter(table, condition))
+    return filters

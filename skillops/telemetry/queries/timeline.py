@@ -53,14 +53,14 @@ class Timeline:
         return list(pairwise([self.scope.start_us, *self.starts[1:], self.scope.end_us]))
 
     def stats(self, counts: Sequence[str] = metrics.COUNTS, *, percentiles: bool = True) -> list[Stats]:
-        found = metrics.grouped(self.scope, starts=self.starts, counts=counts, percentiles=percentiles)
-        return [found.get((start,)) or Stats() for start in self.starts]
+        groups = metrics.grouped(self.scope, starts=self.starts, counts=counts, percentiles=percentiles)
+        return [groups.get((start,)) or Stats() for start in self.starts]
 
     def by_skill(self, counts: Sequence[str]) -> dict[str, list[Stats]]:
-        found = metrics.grouped(self.scope, ["skill"], starts=self.starts, counts=counts, percentiles=False)
-        indexes, empty = {start: index for index, start in enumerate(self.starts)}, Stats()
-        series: dict[str, list[Stats]] = defaultdict(lambda: [empty] * len(self.starts))
-        for (skill, start), stats in found.items():
+        groups = metrics.grouped(self.scope, ["skill"], starts=self.starts, counts=counts, percentiles=False)
+        indexes, no_calls = {start: index for index, start in enumerate(self.starts)}, Stats()
+        series: dict[str, list[Stats]] = defaultdict(lambda: [no_calls] * len(self.starts))
+        for (skill, start), stats in groups.items():
             series[skill][indexes[start]] = stats
         return dict(series)
 
@@ -69,7 +69,7 @@ class Timeline:
 class SkillStats:
     total: Stats
     buckets: list[Stats]
-    versions: dict[str, Stats]  # all of them, whatever the scope's version, the most called first
+    versions: dict[str, Stats]  # every version, even if the scope names one; the most called first
 
 
 def skill_stats(timeline: Timeline) -> SkillStats:

@@ -17,7 +17,7 @@ from skillops.telemetry.queries.search import Bindings, Search
 from skillops.telemetry.rows import TraceSummary, column_list
 from skillops.telemetry.scope import Scope
 
-# If several columns match, the first of them is the one shown.
+# If a search matches several columns, pages show the first in this order.
 SEARCHED_COLUMNS = (
     *("context", "next_text", "error_message", "error_code"),
     *("params", "raw_params", "result", "attributes", "resource"),
@@ -25,10 +25,10 @@ SEARCHED_COLUMNS = (
 # These must match exactly. They are searched in spans too, as a summary has only the first user and session.
 ID_COLUMNS = ("user_id", "session_id", "span_id")
 
-FIRST_STEP_HOURS = 6
-STEP_GROWTH = 4
-# A step that took longer than this is not followed by a larger one.
-SLOW_STEP_S = 1
+FIRST_CHUNK_HOURS = 6
+CHUNK_GROWTH = 4
+# The chunks of hours stop growing while reading one takes longer than this.
+SLOW_CHUNK_S = 1
 
 _CURSOR_KEY = tuple[cursors.Int64, str]
 
@@ -45,8 +45,7 @@ class TraceFilter:
 class Page(NamedTuple):
     summaries: list[TraceSummary]
     next_cursor: str | None
-    # Set if time ran out: traces that started before this have not been looked at yet.
-    stopped_at_us: int | None = None
+    stopped_at_us: int | None = None  # if time ran out: traces that started before this were not read yet
 
 
 class Hit(NamedTuple):
@@ -60,43 +59,43 @@ class Hit(NamedTuple):
 def page(filters: TraceFilter, *, limit: int, cursor: str = "", seconds: float = math.inf) -> Page:
     """Return up to `limit` traces, newest first. A session's traces come oldest first.
 
-    The period is read in growing steps from its end, until the page is full or `seconds` have passed. Then
-    the page may be short or empty, and its cursor continues where it stopped.
+    The period is read in growing chunks from its end, until the page is full or `seconds` have passed. If
+    time runs out, the page may be short or empty, and its cursor continues where the reading stopped.
     """
     listing = "session_id" if filters.session_id is not None else "user_id" if filters.user_id else "traces"
     after = cursors.decode(listing, cursor, _CURSOR_KEY)
-    first, end = filters.scope.start_us // HOUR, filters.scope.end_us // HOUR + 1
+    first_hour, end_hour = filters.scope.start_us // HOUR, filters.scope.end_us // HOUR + 1
     if after and filters.session_id is None:
         start_us, trace_id = after
-        # Without a trace id, the page before ran out of time and everything from `start_us` on is done.
+        # Without a trace id, the last page ran out of time after reading everything from `start_us` on.
         last_us = start_us if trace_id else start_us - 1
-        end = min(end, max(first, last_us // HOUR + 1))
+        end_hour = min(end_hour, max(first_hour, last_us // HOUR + 1))
     if listing == "traces":
-        first, end = _without_empty_ends(filters.scope.project_id, first, end)
-    # The traces of one user or session are found by an index, so they need no steps.
-    step = FIRST_STEP_HOURS if listing == "traces" else end - first
-    found: list[TraceSummary] = []
+        first_hour, end_hour = _without_empty_ends(filters.scope.project_id, first_hour, end_hour)
+    # The traces of one user or session are found by an index, so they are read in one chunk.
+    chunk_hours = FIRST_CHUNK_HOURS if listing == "traces" else end_hour - first_hour
+    summaries: list[TraceSummary] = []
     deadline = time.monotonic() + seconds
-    while end > first:
-        began = time.monotonic()
-        start = max(first, end - step)
-        found += _read(filters, range(start, end), after, limit + 1 - len(found))
-        if len(found) > limit:
-            last = found[limit - 1]
-            return Page(found[:limit], cursors.encode(listing, (last.start_us, last.trace_id)))
-        if start > first and time.monotonic() >= deadline:
-            return Page(found, cursors.encode(listing, (start * HOUR, "")), start * HOUR)
-        if time.monotonic() - began < SLOW_STEP_S:
-            step *= STEP_GROWTH
-        end = start
-    return Page(found, None)
+    while end_hour > first_hour:
+        chunk_began = time.monotonic()
+        start_hour = max(first_hour, end_hour - chunk_hours)
+        summaries += _read(filters, range(start_hour, end_hour), after, limit + 1 - len(summaries))
+        if len(summaries) > limit:
+            last = summaries[limit - 1]
+            return Page(summaries[:limit], cursors.encode(listing, (last.start_us, last.trace_id)))
+        if start_hour > first_hour and time.monotonic() >= deadline:
+            return Page(summaries, cursors.encode(listing, (start_hour * HOUR, "")), start_hour * HOUR)
+        if time.monotonic() - chunk_began < SLOW_CHUNK_S:
+            chunk_hours *= CHUNK_GROWTH
+        end_hour = start_hour
+    return Page(summaries, None)
 
 
-def _without_empty_ends(project_id: int, first: int, end: int) -> tuple[int, int]:
+def _without_empty_ends(project_id: int, first_hour: int, end_hour: int) -> tuple[int, int]:
     """Narrow a half-open range of hours to the part from its first trace to its last."""
     sql = f"""
         SELECT min(hour), max(hour + 1) FROM turns
-        WHERE project = %(project)s AND hour >= {first} AND hour < {end}
+        WHERE project = %(project)s AND hour >= {first_hour} AND hour < {end_hour}
     """
     return client.select(project_id, sql)[0]
 
@@ -107,15 +106,15 @@ def _read(
     """The matching traces that start in these hours."""
     scope, bindings = filters.scope, Bindings()
     in_hours = f"project = %(project)s AND hour >= {hours.start} AND hour < {hours.stop}"
-    exact = {
+    by_column = {
         "environment": scope.environment,
         "channel": scope.channel,
         "session_id": filters.session_id,
         "user_id": filters.user_id,
     }
-    equal = [f"{name} = {bindings.add(value)}" for name, value in exact.items() if value is not None]
-    # This has no FINAL, so that the indexes apply. The outer query drops the replaced rows that it finds.
-    candidates = f"FROM turns WHERE {' AND '.join([in_hours, *equal])}"
+    equalities = [f"{name} = {bindings.add(value)}" for name, value in by_column.items() if value is not None]
+    # This subquery has no FINAL, so that the indexes apply. The outer FINAL drops replaced rows.
+    candidates = f"FROM turns WHERE {' AND '.join([in_hours, *equalities])}"
     # A trace may run past these hours. For each later hour with its spans, it has a deleted row in `turns`.
     later_hours = f"""
         SELECT hour, trace_id FROM turns WHERE project = %(project)s AND hour >= {hours.stop} AND deleted
@@ -127,7 +126,7 @@ def _read(
             SELECT trace_id FROM spans
             PREWHERE project = %(project)s AND hour >= {hours.start}
                 AND (hour < {hours.stop} OR (hour, trace_id) IN ({later_hours}))
-                {f"AND trace_id IN (SELECT trace_id {candidates})" if equal else ""}
+                {f"AND trace_id IN (SELECT trace_id {candidates})" if equalities else ""}
             WHERE {condition}
         )"""
 
@@ -149,7 +148,7 @@ def _read(
             return f"failed > 0 OR ({outside_calls} AND NOT ({having_call('cancelled')}))"
         return f"{having_call(status)} OR {outside_calls}"
 
-    conditions = ["NOT deleted", f"start_us >= {scope.start_us} AND start_us < {scope.end_us}", *equal]
+    conditions = ["NOT deleted", f"start_us >= {scope.start_us} AND start_us < {scope.end_us}", *equalities]
     if filters.search:
         in_text = filters.search.condition(SEARCHED_COLUMNS, bindings)
         in_ids = f"has([{', '.join(ID_COLUMNS)}], {bindings.add(filters.search.text)})"
@@ -161,7 +160,8 @@ def _read(
         conditions.append(f"(start_us, trace_id) {sign} {bindings.add(after)}")
     sql = f"""
         SELECT {column_list(TraceSummary)} FROM turns FINAL
-        PREWHERE {in_hours} {f"AND (hour, trace_id) IN (SELECT hour, trace_id {candidates})" if equal else ""}
+        PREWHERE {in_hours}
+            {f"AND (hour, trace_id) IN (SELECT hour, trace_id {candidates})" if equalities else ""}
         WHERE {" AND ".join(f"({condition})" for condition in conditions)}
         ORDER BY start_us {direction}, trace_id {direction} LIMIT {limit}
     """

@@ -62,7 +62,7 @@ def load(project_id: int, trace_id: str) -> Trace:
     if hours := stored_hours(project_id, trace_id):
         spans = parallel.start(stored_spans.read_spans, project_id, [(trace_id, hour) for hour in hours])
         summaries = parallel.start(_read_rows, project_id, trace_id, f"hour IN {hours}", TraceSummary)
-        # Searching a whole busy hour is slow, so there wait for the spans and search only their minutes.
+        # In a busy hour, wait for the spans and search only their minutes: the whole hour would be slow.
         if busy_hours.with_minutes(project_id).isdisjoint(hours):
             time_condition = in_ranges("start_us", consecutive_ranges(sorted(hours)), HOUR)
         else:
@@ -98,12 +98,12 @@ def _read_rows(project_id: int, trace_id: str, time_condition: str, row_type: ty
         PREWHERE project = %(project)s AND ({time_condition}) AND trace_id = %(id)s
         WHERE NOT deleted
     """
-    found = client.select(project_id, sql, {"id": trace_id}, query_settings=query_settings)
-    return [row_type(*values) for values in found]
+    records = client.select(project_id, sql, {"id": trace_id}, query_settings=query_settings)
+    return [row_type(*values) for values in records]
 
 
-def _in_start_order(found: list[R], tree: SpanTree) -> list[R]:
-    by_span = {row.span_id: row for row in found}
+def _in_start_order(derived_rows: list[R], tree: SpanTree) -> list[R]:
+    by_span = {row.span_id: row for row in derived_rows}
     return [by_span[span.span_id] for span in tree.in_start_order if span.span_id in by_span]
 
 

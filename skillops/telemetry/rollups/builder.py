@@ -14,20 +14,21 @@ def rebuild_hours(project_id: int, hours: Collection[int]) -> None:
 
 
 def rebuild_minutes(project_id: int, minutes: Collection[int]) -> None:
-    """Bring these minutes up to date. In a busy hour only they are rebuilt; any other is rebuilt whole."""
+    """Bring these minutes up to date. A busy hour is rebuilt by the minute, and a quiet hour whole."""
     all_hours = sorted({minute // 60 for minute in minutes})
     for offset in range(0, len(all_hours), MAX_HOURS_PER_QUERY):
         hours = all_hours[offset : offset + MAX_HOURS_PER_QUERY]
-        busy = busy_hours.detect(project_id, hours)
-        incomplete = [hour for hour, complete in busy.items() if not complete]
-        stale = {minute for minute in minutes if minute // 60 in busy}.union(*map(_minutes_in, incomplete))
+        complete_by_busy_hour = busy_hours.detect(project_id, hours)
+        incomplete_hours = [hour for hour, complete in complete_by_busy_hour.items() if not complete]
+        stale_minutes = {minute for minute in minutes if minute // 60 in complete_by_busy_hour}
+        stale_minutes.update(*map(_minutes_in, incomplete_hours))
         for rollup in ALL:
-            if quiet := [hour for hour in hours if hour not in busy]:
-                rollup.rebuild_hours(project_id, quiet)
-            # An hour at a time, so that it is never summed from only some of its minutes.
-            for _, same_hour in groupby(sorted(stale), lambda minute: minute // 60):
+            if quiet_hours := [hour for hour in hours if hour not in complete_by_busy_hour]:
+                rollup.rebuild_hours(project_id, quiet_hours)
+            # Rebuild an hour's minutes together, so that the hour is never summed from only some of them.
+            for _, same_hour in groupby(sorted(stale_minutes), lambda minute: minute // 60):
                 rollup.rebuild_minutes(project_id, list(same_hour))
-        busy_hours.record(project_id, incomplete, complete=True)
+        busy_hours.record(project_id, incomplete_hours, complete=True)
 
 
 def freeze(project_id: int, before_hour: int) -> None:

@@ -1,7 +1,7 @@
 """Tracks the busy hours: those with so many spans that they are also rolled up by the minute.
 
 Reading all of such an hour's calls for every rebuild, and for every period that ends in it, would take
-seconds. A quiet hour would gain nothing, since it has about as many cells by the minute as it has calls.
+seconds. A quiet hour would gain nothing: its minute rollups would be about as large as its calls.
 """
 
 import time
@@ -19,17 +19,17 @@ _IN_HOURS = "project = %(project)s AND hour IN %(hours)s"
 def detect(project_id: int, hours: Collection[int]) -> dict[int, bool]:
     """Return the busy ones among `hours`, each with whether all its minutes have been built once.
 
-    A newly busy hour is recorded before its minutes are read. So a worker that does not find it here wrote
-    its calls early enough for that read, and one that does find it keeps its own minutes up to date.
+    A newly busy hour is recorded before its minutes are read. So no call is missed: a worker that finds the
+    hour recorded rebuilds its own minutes, and any other worker wrote its calls in time for that read.
     """
     sql = f"SELECT hour, max(complete) FROM {BUSY_HOURS_TABLE} WHERE {_IN_HOURS} GROUP BY hour"
-    known = {hour: bool(done) for hour, done in client.select(project_id, sql, {"hours": list(hours)})}
-    if others := [hour for hour in hours if hour not in known]:
+    is_complete = {hour: bool(flag) for hour, flag in client.select(project_id, sql, {"hours": list(hours)})}
+    if unrecorded_hours := [hour for hour in hours if hour not in is_complete]:
         sql = f"SELECT hour FROM spans WHERE {_IN_HOURS} GROUP BY hour HAVING count() >= {MIN_SPANS}"
-        newly_busy = client.select(project_id, sql, {"hours": others})
+        newly_busy = client.select(project_id, sql, {"hours": unrecorded_hours})
         record(project_id, [hour for (hour,) in newly_busy], complete=False)
-        known |= {hour: False for (hour,) in newly_busy}
-    return known
+        is_complete |= {hour: False for (hour,) in newly_busy}
+    return is_complete
 
 
 def record(project_id: int, hours: Collection[int], *, complete: bool) -> None:

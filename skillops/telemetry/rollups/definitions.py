@@ -57,7 +57,7 @@ SKILLS = Rollup(
         "latency_bins": f"{_HISTOGRAM}.1",
         "latency_counts": f"{_HISTOGRAM}.2",
     },
-    merged={
+    merge_sql={
         "min_ms": "min(min_ms)",
         "max_ms": "max(max_ms)",
         "max_result_bytes": "max(max_result_bytes)",
@@ -68,7 +68,7 @@ SKILLS = Rollup(
 
 
 def _cost_measures(shared_by: str, cost: str, tokens_in: str, tokens_out: str) -> dict[str, str]:
-    """Sums over model calls. One that `shared_by` calls share counts as that fraction in each."""
+    """Return SQL for each of `CostSums`. A model call is split equally among `shared_by` calls."""
     shares = {
         "cost": f"ifNull({cost}, 0)",
         "priced": f"{cost} IS NOT NULL",
@@ -88,8 +88,8 @@ SKILL_COSTS = Rollup(
     source="calls",
     dimensions={**FILTERS, "model": "share.1", "purpose": "share.2"},
     measures=_cost_measures("share.3", "share.4", "share.5", "share.6"),
-    skipped="deleted OR spent = ''",
-    unnest=f"LEFT ARRAY JOIN JSONExtract(spent, '{_SPENT_TYPE}') AS share",
+    skip_if="deleted OR spent = ''",
+    array_join=f"LEFT ARRAY JOIN JSONExtract(spent, '{_SPENT_TYPE}') AS share",
 )
 
 ANSWERING_COSTS = Rollup(
@@ -97,7 +97,7 @@ ANSWERING_COSTS = Rollup(
     source="charges",
     dimensions={"skill": "''"} | {name: name for name in ("environment", "channel", "model", "purpose")},
     measures=_cost_measures("1", "cost_usd", "input_tokens", "output_tokens"),
-    skipped="deleted OR purpose != 'answering'",
+    skip_if="deleted OR purpose != 'answering'",
 )
 
 ERRORS = Rollup(
@@ -105,8 +105,8 @@ ERRORS = Rollup(
     source="calls",
     dimensions=FILTERS | {name: name for name in ("error_class", "error_group", "failed_below")},
     measures={"failed": "count()", "first_us": "min(start_us)", "last_us": "max(start_us)"},
-    merged={"first_us": "min(first_us)", "last_us": "max(last_us)"},
-    skipped="deleted OR status != 'failed'",
+    merge_sql={"first_us": "min(first_us)", "last_us": "max(last_us)"},
+    skip_if="deleted OR status != 'failed'",
 )
 
 # For each kind of lineage edge, the column of `calls` that names its source skill. A "failure" edge is never
@@ -121,9 +121,9 @@ EDGE_SOURCES = {
 EDGES = Rollup(
     table="edge_hours",
     source="calls",
-    unnest=f"ARRAY JOIN {list(EDGE_SOURCES)} AS edge_kind, "
+    array_join=f"ARRAY JOIN {list(EDGE_SOURCES)} AS edge_kind, "
     f"[{', '.join(EDGE_SOURCES.values())}] AS edge_source",
-    skipped="deleted OR edge_source = ''",
+    skip_if="deleted OR edge_source = ''",
     dimensions=FILTERS | {"kind": "edge_kind", "source": "edge_source"},
     measures={
         "calls": "count()",

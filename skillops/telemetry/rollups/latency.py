@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
-GROWTH = 1.03
-ZERO_BIN = -1000
+GROWTH = 1.03  # the ratio of each bin's upper bound to the previous bin's
+ZERO_BIN = -1000  # the bin of calls that took no time
 
 
 def bin_sql(milliseconds: str) -> str:
@@ -49,11 +49,11 @@ def bands(histogram: Mapping[int, int], max_bands: int = 40) -> list[Band]:
     bins = sorted(histogram.keys() - {ZERO_BIN})
     if not bins:
         return zero_band
-    below, width = bins[0] - 1, (bins[-1] - bins[0]) // max_bands + 1
+    base_bin, width = bins[0] - 1, (bins[-1] - bins[0]) // max_bands + 1
     counts: Counter[int] = Counter()
     for bin_ in bins:
         counts[(bin_ - bins[0]) // width] += histogram[bin_]
     return zero_band + [
-        Band(GROWTH ** (below + index * width), GROWTH ** (below + (index + 1) * width), counts[index])
+        Band(GROWTH ** (base_bin + index * width), GROWTH ** (base_bin + (index + 1) * width), counts[index])
         for index in range(max(counts) + 1)
     ]

@@ -14,23 +14,23 @@ from skillops.storage.clickhouse.client import in_ranges
 from skillops.telemetry.rollups import busy_hours
 from skillops.telemetry.scope import PRODUCTION_SQL, Scope
 
-# The `built_ns` of a frozen hour, whose traces have expired. It is the highest, so no rebuild replaces it.
+# The `built_ns` of a frozen hour, whose traces have expired. No rebuild can exceed or replace it.
 FROZEN_NS = 2**64 - 1
 
-Ranges = list[tuple[int, int]]
+Ranges = list[tuple[int, int]]  # half-open
 
 
 @dataclass(frozen=True)
 class Rollup:
     table: str
-    source: str
-    dimensions: Mapping[str, str]
+    source: str  # the table that is rolled up
+    dimensions: Mapping[str, str]  # SQL by name, as are the measures
     measures: Mapping[str, str]
     # SQL that combines a measure's minutes into the hour, for the measures that are not simply summed.
-    merged: Mapping[str, str] = field(default_factory=dict)
+    merge_sql: Mapping[str, str] = field(default_factory=dict)
     # A condition for source rows that are not counted. Their hour is still written, as it may now be empty.
-    skipped: str = "deleted"
-    unnest: str = ""  # an ARRAY JOIN, if one source row counts in several cells
+    skip_if: str = "deleted"
+    array_join: str = ""  # an ARRAY JOIN, if one source row counts in several cells
 
     @property
     def minute_table(self) -> str:
@@ -49,10 +49,10 @@ class Rollup:
         cells = _with_empty_buckets(minutes, self._cells_from_source(minutes, MINUTE))
         self._write(project_id, self.minute_table, keys, cells)
         hours = sorted({minute // 60 for minute in minutes})
-        merged = {name: self.merged.get(name, f"sum({name})") for name in self.measures}
+        measures = {name: self.merge_sql.get(name, f"sum({name})") for name in self.measures}
         cells = f"""
             SELECT toInt64(hour) AS bucket, true AS kept,
-                {_as_new_columns({name: name for name in self.dimensions} | merged)}
+                {_as_new_columns({name: name for name in self.dimensions} | measures)}
             FROM {self.minute_table} FINAL {_array_join(self.columns)}
             WHERE project = %(project)s AND hour IN {hours}
             GROUP BY bucket, {", ".join(self.dimensions)}
@@ -61,16 +61,16 @@ class Rollup:
 
     def _cells_from_source(self, buckets: Sequence[int], length_us: int) -> str:
         return f"""
-            SELECT intDiv(start_us, {length_us}) AS bucket, NOT ({self.skipped}) AS kept,
+            SELECT intDiv(start_us, {length_us}) AS bucket, NOT ({self.skip_if}) AS kept,
                 {_as_new_columns(self.columns)}
-            FROM {self.source} FINAL {self.unnest}
+            FROM {self.source} FINAL {self.array_join}
             WHERE project = %(project)s AND ({in_ranges("start_us", consecutive_ranges(buckets), length_us)})
             GROUP BY bucket, kept, {", ".join(f"new_{name}" for name in self.dimensions)}
         """
 
     def _write(self, project_id: int, table: str, keys: Mapping[str, str], cells: str) -> None:
-        # The time is taken before the read, so of two racing rebuilds the later one has seen the most rows.
-        # It needs a query of its own: within one, ClickHouse picks the parts before it reads the clock.
+        # Read the clock before the rows, so that of two racing rebuilds the later one has seen more rows.
+        # That takes a separate query: within a query, ClickHouse picks the parts before it reads the clock.
         [(built_ns,)] = client.execute_admin("SELECT toUnixTimestamp64Nano(now64(9))")
         sql = f"""
             INSERT INTO {table}
@@ -117,37 +117,37 @@ class Rollup:
         cannot be divided, and counts as if all of it had happened at its start.
         """
         filters = [name for name in scope.filters if name in self.dimensions]
-        production = f" AND {PRODUCTION_SQL}" if scope.production_only else ""
-        needed = {*names, *filters, *(["environment"] if production else [])}
-        dimensions = [name for name in self.dimensions if name in needed]
-        wanted = dimensions + [name for name in self.measures if name in names]
-        first, last, cut_hours, ranges = self._divide(scope, by_minute, cuts)
+        production_sql = f" AND {PRODUCTION_SQL}" if scope.production_only else ""
+        needed_names = {*names, *filters, *(["environment"] if production_sql else [])}
+        dimensions = [name for name in self.dimensions if name in needed_names]
+        columns = dimensions + [name for name in self.measures if name in names]
+        first_hour, end_hour, cut_hours, ranges = self._divide(scope, by_minute, cuts)
         minutes, ranges = _split_off_minutes(ranges, busy_hours.with_minutes(scope.project_id))
         step, sql_of = MINUTE if by_minute or cut_hours else HOUR, self.columns
-        conditions = "".join(f" AND {name} = %({name})s" for name in filters) + production
+        conditions = "".join(f" AND {name} = %({name})s" for name in filters) + production_sql
         parts = []
-        if first < last:
+        if first_hour < end_hour:
             parts.append(f"""
-                SELECT toInt64(hour) * {HOUR} AS at_us, {", ".join(wanted)}
-                FROM {self.table} FINAL {_array_join(wanted)}
-                WHERE project = %(project)s AND hour >= {first} AND hour < {last}
+                SELECT toInt64(hour) * {HOUR} AS at_us, {", ".join(columns)}
+                FROM {self.table} FINAL {_array_join(columns)}
+                WHERE project = %(project)s AND hour >= {first_hour} AND hour < {end_hour}
                     {f"AND hour NOT IN {cut_hours}" if cut_hours else ""} {conditions}
             """)
         if minutes:
             hours = [(a // 60, _ceil_div(b, 60)) for a, b in minutes]
             parts.append(f"""
-                SELECT intDiv(toInt64(minute) * {MINUTE}, {step}) * {step} AS at_us, {", ".join(wanted)}
-                FROM {self.minute_table} FINAL {_array_join(wanted)}
+                SELECT intDiv(toInt64(minute) * {MINUTE}, {step}) * {step} AS at_us, {", ".join(columns)}
+                FROM {self.minute_table} FINAL {_array_join(columns)}
                 WHERE project = %(project)s AND ({in_ranges("hour", hours)})
                     AND ({in_ranges("minute", minutes)}) {conditions}
             """)
         if ranges or not parts:
             parts.append(f"""
                 SELECT intDiv(start_us, {step}) * {step} AS at_us,
-                    {", ".join(f"{sql_of[name]} AS {name}" for name in wanted)}
-                FROM {self.source} FINAL {self.unnest}
-                WHERE project = %(project)s AND ({in_ranges("start_us", ranges)}) AND NOT ({self.skipped})
-                    {"".join(f" AND {sql_of[name]} = %({name})s" for name in filters)} {production}
+                    {", ".join(f"{sql_of[name]} AS {name}" for name in columns)}
+                FROM {self.source} FINAL {self.array_join}
+                WHERE project = %(project)s AND ({in_ranges("start_us", ranges)}) AND NOT ({self.skip_if})
+                    {"".join(f" AND {sql_of[name]} = %({name})s" for name in filters)} {production_sql}
                 GROUP BY {", ".join(["at_us", *(sql_of[name] for name in dimensions)])}
             """)
         return f"({' UNION ALL '.join(parts)})"
@@ -167,14 +167,14 @@ class Rollup:
         else:
             ranges, last = [(scope.start_us, scope.end_us)], first
         ranges = [(a, b) for a, b in ranges if a < b]
-        if frozen := self._frozen_before(scope.project_id, ranges):
-            last, cut_hours = max(last, frozen), [hour for hour in cut_hours if hour >= frozen]
-            ranges = [(max(a, frozen * HOUR), b) for a, b in ranges if b > frozen * HOUR]
+        if frozen_end := self._frozen_before(scope.project_id, ranges):
+            last, cut_hours = max(last, frozen_end), [hour for hour in cut_hours if hour >= frozen_end]
+            ranges = [(max(a, frozen_end * HOUR), b) for a, b in ranges if b > frozen_end * HOUR]
         return first, last, cut_hours, ranges
 
 
 def _split_off_minutes(ranges: Ranges, busy: Collection[int]) -> tuple[Ranges, Ranges]:
-    """Split ranges of microseconds into ranges of whole minutes in busy hours, and the remaining ranges."""
+    """Split ranges of microseconds into ranges of whole minutes in the `busy` hours, and the remainder."""
     minutes, rest = [], []
     for start, end in ranges:
         for a, b in consecutive_ranges(sorted(hour for hour in busy if start // HOUR <= hour <= end // HOUR)):
@@ -200,6 +200,6 @@ def _array_join(names: Collection[str]) -> str:
 
 
 def _with_empty_buckets(buckets: Sequence[int], cells: str) -> str:
-    """Add the buckets that have no cells, so that one whose rows were all erased is overwritten too."""
-    wanted = f"SELECT toInt64(arrayJoin({list(buckets)})) AS bucket"
-    return f"SELECT * FROM ({cells}) AS cells RIGHT JOIN ({wanted}) AS wanted USING bucket"
+    """Add the buckets that have no cells, so that a bucket whose rows were erased is overwritten too."""
+    all_buckets = f"SELECT toInt64(arrayJoin({list(buckets)})) AS bucket"
+    return f"SELECT * FROM ({cells}) AS cells RIGHT JOIN ({all_buckets}) AS all_buckets USING bucket"

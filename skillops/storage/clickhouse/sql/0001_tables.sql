@@ -1,5 +1,5 @@
--- Every other table is derived from this one. Copies of a span in one hour merge into the one stored
--- first. Copies in different hours stay, and readers keep the first.
+-- Every other table is derived from this one. Of a span's copies in one hour, merges keep the copy stored
+-- first. Copies in different hours stay, and readers keep the first. `Span` explains the columns.
 CREATE TABLE IF NOT EXISTS spans (
     project UInt32,
     hour UInt32 MATERIALIZED intDiv(start_us, 3600000000),
@@ -53,8 +53,8 @@ PARTITION BY toYYYYMM(toDateTime(hour * 3600, 'UTC'))
 ORDER BY (project, hour, trace_id, span_id)
 SETTINGS index_granularity = 1024, {durable};
 
--- The hours in which a trace has spans, and when each was last written. Repeats do no harm here,
--- so a materialized view may feed it.
+-- The hours in which a trace has spans, and when spans were first and last stored in each hour.
+-- A span that is inserted twice does no harm here, so a materialized view may feed this table.
 CREATE TABLE IF NOT EXISTS trace_hours (
     project UInt32,
     trace_key UInt64,
@@ -137,7 +137,7 @@ PARTITION BY toYYYYMM(toDateTime(intDiv(start_us, 1000000), 'UTC'))
 ORDER BY (project, start_us, trace_id, span_id)
 SETTINGS index_granularity = 2048, {durable};
 
--- Model calls.
+-- Model calls. `telemetry.rows` explains the columns of this table, `calls`, `turns` and `findings`.
 CREATE TABLE IF NOT EXISTS charges (
     project UInt32,
     trace_id String,
@@ -188,7 +188,8 @@ PARTITION BY toYYYYMM(toDateTime(hour * 3600, 'UTC'))
 ORDER BY (project, hour, trace_id)
 SETTINGS index_granularity = 2048, {durable};
 
--- A rollup row holds a whole hour, so recomputing it also drops the cells that no longer exist.
+-- A cell is one skill, version, environment and channel, with the sums that `metrics.Stats` explains.
+-- One row holds all of an hour's cells, so recomputing the hour also drops the cells that no longer exist.
 CREATE TABLE IF NOT EXISTS skill_hours (
     project UInt32,
     hour UInt32,

@@ -1,5 +1,5 @@
--- `skill` is the edge's target. The kind 'failure' runs from where a failure started to each caller
--- that passed it up.
+-- Lineage edges from `source` to `skill`. `reached` counts failures of `skill` that made `source` fail too.
+-- An edge of the kind 'failure' runs from the skill where a failure started to each caller that passed it up.
 CREATE TABLE IF NOT EXISTS edge_hours (
     project UInt32,
     hour UInt32,

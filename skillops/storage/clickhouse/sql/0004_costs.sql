@@ -1,4 +1,4 @@
--- A skill's cost goes with its call, so the call also says which models it was spent on.
+-- `spent` lists the model calls that make up a call's cost. `costs.CostSums` explains the rollups' sums.
 ALTER TABLE calls ADD COLUMN IF NOT EXISTS spent String;
 
 CREATE TABLE IF NOT EXISTS skill_cost_hours (

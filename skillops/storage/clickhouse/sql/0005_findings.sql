@@ -1,5 +1,5 @@
--- One row for each call that has findings or a side effect. Keyed like `calls`, so that a trace's next
--- result replaces all of a call's findings at once.
+-- One row for each call that has findings or a side effect. Keyed like `calls`, so that assembling a
+-- trace again replaces all of a call's findings at once.
 CREATE TABLE IF NOT EXISTS findings (
     project UInt32,
     trace_id String,

@@ -1,4 +1,4 @@
--- Hours that are also rolled up by the minute. `complete` is false until all sixty have been built once.
+-- Hours that are also rolled up by the minute. `complete` is false until all sixty minutes are built.
 CREATE TABLE IF NOT EXISTS busy_hours (
     project UInt32,
     hour UInt32,

@@ -1,4 +1,4 @@
--- Hours that were rolled up before these columns existed read as zero in them.
+-- These columns are zero for the hours that were rolled up before this migration.
 ALTER TABLE skill_hours
     ADD COLUMN IF NOT EXISTS `cell.cancelled` Array(UInt32),
     ADD COLUMN IF NOT EXISTS `cell.cancelled_first_attempts` Array(UInt32);

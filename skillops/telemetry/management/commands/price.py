@@ -19,21 +19,22 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         actions = parser.add_subparsers(dest="action", required=True)
-        setting = actions.add_parser("set", help="set a model's price, per million tokens")
-        setting.add_argument("model")
-        setting.add_argument("--input", type=float, required=True)
-        setting.add_argument("--output", type=float, required=True)
-        setting.add_argument("--cached-input", type=float, help="default: the input price")
-        setting.add_argument("--currency", type=str.upper, choices=Currency.values, default=Currency.USD)
-        setting.add_argument("--yuan-per-dollar", type=float)
-        remove = actions.add_parser("remove", help="go back to the built-in price")
-        remove.add_argument("model")
-        for action in (setting, remove):
-            action.add_argument("--apply-to-past", action="store_true", help="reprocess stored traces")
-            action.add_argument("--from", dest="start", default="", help="only those from this time on")
-            action.add_argument("--to", dest="end", default="", help="only those before this time")
-        for action in (setting, remove, actions.add_parser("list", help="list the project's own prices")):
-            action.add_argument("--project", default=projects.DEFAULT)
+        set_parser = actions.add_parser("set", help="set a model's price, per million tokens")
+        set_parser.add_argument("model")
+        set_parser.add_argument("--input", type=float, required=True)
+        set_parser.add_argument("--output", type=float, required=True)
+        set_parser.add_argument("--cached-input", type=float, help="default: the input price")
+        set_parser.add_argument("--currency", type=str.upper, choices=Currency.values, default=Currency.USD)
+        set_parser.add_argument("--yuan-per-dollar", type=float)
+        remove_parser = actions.add_parser("remove", help="go back to the built-in price")
+        remove_parser.add_argument("model")
+        for command in (set_parser, remove_parser):
+            command.add_argument("--apply-to-past", action="store_true", help="reprocess stored traces")
+            command.add_argument("--from", dest="start", default="", help="only those from this time on")
+            command.add_argument("--to", dest="end", default="", help="only those before this time")
+        list_parser = actions.add_parser("list", help="list the project's own prices")
+        for command in (set_parser, remove_parser, list_parser):
+            command.add_argument("--project", default=projects.DEFAULT)
 
     def handle(self, *, action: str, **options: Any) -> None:
         relational.migrate()
@@ -59,6 +60,6 @@ class Command(BaseCommand):
 
 
 def _format_price(price: Price) -> str:
-    cached = "" if price.cached_input is None else f", {price.cached_input:g} cached"
+    cached_text = "" if price.cached_input is None else f", {price.cached_input:g} cached"
     rate = f" at {price.yuan_per_dollar:g} to the dollar" if price.yuan_per_dollar else ""
-    return f"{price.model}: {price.input:g} in, {price.output:g} out{cached} ({price.currency}{rate})"
+    return f"{price.model}: {price.input:g} in, {price.output:g} out{cached_text} ({price.currency}{rate})"
