@@ -1,3 +1,5 @@
+"""Fixtures that all tests share, and the rules that order the tests and mark the slow ones."""
+
 import io
 import itertools
 import os
@@ -24,35 +26,39 @@ hypothesis_settings.register_profile(
 )
 hypothesis_settings.load_profile("seeded")
 
-LONGEST = ("test_faults", "test_backups", "test_example", "test_fuzz", "test_serve")
-# A test that uses one of these is slow, since they start other programs. One such file stays in `make test`.
+LONGEST_FILES = ("test_faults", "test_backups", "test_example", "test_fuzz", "test_serve")
+# A test that uses one of these is slow, since they start other programs.
 SLOW_FIXTURES = {"server", "demo_server", "browser", "postgres_server", "redis_server"}
-END_TO_END = "test_rollout_journey"
+QUICK_END_TO_END_FILE = "test_rollout_journey"  # uses them too, but stays in `make test`
 # The relational database is rolled back after each test, but ClickHouse is not: ids must never repeat.
 _project_ids = itertools.count(1000)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    """The longest files start first. Those that need a shared server come last, since it idles at a cost."""
-    on_the_demo = {item.path for item in items if "demo_server" in item.fixturenames}
+    """Run the longest files first, and those that need a shared server last: an idle server uses CPU."""
+    demo_files = {item.path for item in items if "demo_server" in item.fixturenames}
     for item in items:
-        group = "demo" if item.path in on_the_demo else f"{item.path.parent.name}.{item.path.stem}"
+        group = "demo" if item.path in demo_files else f"{item.path.parent.name}.{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group))
-        if SLOW_FIXTURES.intersection(item.fixturenames) and item.path.stem != END_TO_END:
+        if SLOW_FIXTURES.intersection(item.fixturenames) and item.path.stem != QUICK_END_TO_END_FILE:
             item.add_marker(pytest.mark.slow)
     yield  # xdist reads the groups, `-m` deselects, and pytest-django sorts by its own rule
-    served = {item.path for item in items if {"server", "demo_server"}.intersection(item.fixturenames)}
+    server_files = {item.path for item in items if {"server", "demo_server"}.intersection(item.fixturenames)}
     items.sort(
-        key=lambda one: (one.path in served, one.path not in on_the_demo, one.path.stem not in LONGEST)
+        key=lambda item: (
+            item.path in server_files,
+            item.path not in demo_files,
+            item.path.stem not in LONGEST_FILES,
+        )
     )
     collect_less_often()
 
 
 @pytest.fixture(scope="session")
 def redis_server():
-    with services.Redis() as running:
-        yield running
+    with services.Redis() as service:
+        yield service
 
 
 @pytest.fixture
@@ -65,8 +71,8 @@ def redis_url(redis_server):
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    with services.Postgres("-F") as running:
-        yield running
+    with services.Postgres("-F") as service:  # -F turns fsync off
+        yield service
 
 
 @pytest.fixture
@@ -80,7 +86,10 @@ def postgres_url(postgres_server):
 
 @pytest.fixture(scope="session")
 def clickhouse(tmp_path_factory, request):
-    """The real embedded ClickHouse, shared by the tests that run in this process."""
+    """The real embedded ClickHouse, shared by the tests of this process.
+
+    Yields a process that a test may `stop()`, and then `start_and_wait()` for.
+    """
     from skillops.core.errors import Unavailable
     from skillops.server import clickhouse_engine
     from skillops.server.supervisor import Child
@@ -156,6 +165,7 @@ def bob(member):
 
 @pytest.fixture
 def model(monkeypatch):
+    """A fake language model on loopback, for evals."""
     from skillops.quality.evals import remote_router
     from tests.support.model_server import Model
 
@@ -172,9 +182,9 @@ def command(db, settings, tmp_path):
     settings.DATA_DIR = tmp_path
 
     def run(*arguments):
-        printed = io.StringIO()
-        call_command(*arguments, stdout=printed)
-        return printed.getvalue().removesuffix("\n")
+        stdout = io.StringIO()
+        call_command(*arguments, stdout=stdout)
+        return stdout.getvalue().removesuffix("\n")
 
     return run
 
@@ -182,20 +192,22 @@ def command(db, settings, tmp_path):
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """A real `skillops serve`. Tests keep apart by using projects of their own."""
-    with SharedServer(tmp_path_factory.mktemp("server"), env={"TZ": "Asia/Tokyo"}) as running:
-        yield running
-        claimed = "print(User.objects.get(username='admin').is_claimed)"
-        assert running.shell(claimed).strip() == "False", "`admin` would approve in every test's project"
+    with SharedServer(tmp_path_factory.mktemp("server"), env={"TZ": "Asia/Tokyo"}) as shared_server:
+        yield shared_server
+        admin_check_code = "print(User.objects.get(username='admin').is_claimed)"
+        assert shared_server.shell(admin_check_code).strip() == "False", (
+            "`admin` would approve in every test's project"
+        )
 
 
 @pytest.fixture(scope="session")
 def demo_server(tmp_path_factory):
-    """A real `skillops serve --demo`, once a small demo with the whole story is stored."""
+    """A real `skillops serve --demo`, ready once it has stored the demo's history with 3,000 traces."""
     with SharedServer(
         tmp_path_factory.mktemp("demo"), "--demo", env={"SKILLOPS_DEMO_TRACES": "3000"}
-    ) as running:
-        running.wait_for_output("demo is ready", timeout=180)
-        yield running
+    ) as shared_server:
+        shared_server.wait_for_output("demo is ready", timeout=180)
+        yield shared_server
 
 
 @pytest.fixture(scope="session")

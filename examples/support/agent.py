@@ -18,14 +18,14 @@ UNHAPPY = re.compile(r"useless|human|complain|人工|投诉|没用", re.IGNORECA
 def answer(agent: Agent, sessions: Path, user: str, text: str) -> Reply:
     # A real application takes the caller from its own sign-in.
     caller = Caller(user, f"chat-{user}", "" if user == "guest" else "member", "terminal")
-    saved = sessions / f"{hashlib.sha256(user.encode()).hexdigest()[:16]}.json"
-    session = Session.from_json(saved.read_bytes(), caller) if saved.exists() else Session(caller)
+    path = sessions / f"{hashlib.sha256(user.encode()).hexdigest()[:16]}.json"
+    session = Session.from_json(path.read_bytes(), caller) if path.exists() else Session(caller)
     if YES.fullmatch(text):
         # In a terminal, "yes" answers the latest question. A button would carry its own question's id.
         reply = agent.confirm(session, session.pending.question if session.pending else "", said=text)
     else:
         reply = agent.run(text, session, hand_off="the user is unhappy" if UNHAPPY.search(text) else "")
-    saved.write_text(session.to_json(), encoding="utf-8")
+    path.write_text(session.to_json(), encoding="utf-8")
     return reply
 
 
@@ -43,14 +43,14 @@ def main() -> None:
             parser.error("--model needs OPENAI_BASE_URL")
         router = OpenAIRouter(options.model, base_url=base_url, api_key=os.environ.get("OPENAI_API_KEY", ""))
     agent = Agent(Runtime(options.skills, language=options.language), router)
-    shop = Path(os.environ.setdefault("SHOP_DIR", str(agent.runtime.library.state_dir / "shop")))
-    (sessions := shop / "sessions").mkdir(parents=True, exist_ok=True)
+    shop_dir = Path(os.environ.setdefault("SHOP_DIR", str(agent.runtime.library.state_dir / "shop")))
+    (sessions := shop_dir / "sessions").mkdir(parents=True, exist_ok=True)
 
     print(
         'Ask "where is my parcel A1001?" or "订单 A1002 退款". Start with "@bob " to be bob.', file=sys.stderr
     )
     for line in filter(None, map(str.strip, sys.stdin)):
-        user, text = named.groups() if (named := re.fullmatch(r"@(\S+)\s+(.+)", line)) else ("u42", line)
+        user, text = match.groups() if (match := re.fullmatch(r"@(\S+)\s+(.+)", line)) else ("u42", line)
         reply = answer(agent, sessions, user, text)
         trace = f"  [trace {reply.trace_id}]" if os.environ.get("SKILLOPS_URL") else ""
         print(reply.text + trace, flush=True)

@@ -19,20 +19,20 @@ class PerProcess(Generic[T]):
     A forked child has none of its parent's threads, and must not share its locks or connections.
     """
 
-    def __init__(self, make: Callable[[], T]) -> None:
-        self._make = make
-        self._made: dict[int, T] = {}
+    def __init__(self, create: Callable[[], T]) -> None:
+        self._create = create
+        self._values_by_pid: dict[int, T] = {}
         self._locks: dict[int, threading.Lock] = {}
 
     def get(self) -> T:
-        if (pid := os.getpid()) not in self._made:
+        if (pid := os.getpid()) not in self._values_by_pid:
             with self._locks.setdefault(pid, threading.Lock()):
-                if pid not in self._made:
-                    self._made[pid] = self._make()
-        return self._made[pid]
+                if pid not in self._values_by_pid:
+                    self._values_by_pid[pid] = self._create()
+        return self._values_by_pid[pid]
 
-    def if_made(self) -> T | None:
-        return self._made.get(os.getpid())
+    def if_created(self) -> T | None:
+        return self._values_by_pid.get(os.getpid())
 
 
 def start_thread(name: str, work: Callable[[], object]) -> threading.Thread:
@@ -72,7 +72,7 @@ class PeriodicThread:
 
 
 class StandingWarning:
-    """A lasting problem, which is logged when its text changes and not each time that it is seen."""
+    """A warning about a lasting problem. It is logged only when its text changes, and "" clears it."""
 
     def __init__(self) -> None:
         self.text = ""

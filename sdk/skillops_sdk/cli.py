@@ -65,7 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             example = shlex.join(["skillops-sdk", "run", str(folder), '{"text": "hello"}'])
             print(f"Wrote {folder}. Try it:\n  {example}")
             return 0
-        with redirect_stdout(sys.stderr):  # what the handler prints is not the result
+        with redirect_stdout(sys.stderr):  # standard output is only for the result
             result = _run(options)
     except (ValueError, OSError) as error:
         print(f"skillops-sdk: {error}", file=sys.stderr)
@@ -102,6 +102,6 @@ def create_skill(root: Path, name: str) -> Path:
         raise ValueError(f"{folder} exists already")
     folder.mkdir(parents=True)
     (folder / "handler.py").write_text(HANDLER_TEMPLATE, encoding="utf-8")
-    written = json.dumps(name) if name.lower() == "null" else name
-    (folder / "skill.yaml").write_text(DEFINITION_TEMPLATE.format(name=written), encoding="utf-8")
+    yaml_name = json.dumps(name) if name.lower() == "null" else name  # unquoted, YAML reads it as no value
+    (folder / "skill.yaml").write_text(DEFINITION_TEMPLATE.format(name=yaml_name), encoding="utf-8")
     return folder

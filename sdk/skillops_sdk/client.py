@@ -33,7 +33,7 @@ class Client:
     def flush(self, timeout_s: float) -> bool:
         return True
 
-    def flush_recorded(self, timeout_s: float) -> None:
+    def flush_if_started(self, timeout_s: float) -> None:
         pass
 
     def stats(self) -> Stats:
@@ -73,17 +73,17 @@ class ConnectedClient(Client):
     def flush(self, timeout_s: float) -> bool:
         return self._sender.get().flush(timeout_s)
 
-    def flush_recorded(self, timeout_s: float) -> None:
+    def flush_if_started(self, timeout_s: float) -> None:
         """Like `flush`, but it starts no sender, so a signal handler may call it."""
-        if sender := self._sender.if_made():
+        if sender := self._sender.if_created():
             sender.flush(timeout_s)
 
     def stats(self) -> Stats:
-        return sender.stats() if (sender := self._sender.if_made()) else Stats()
+        return sender.stats() if (sender := self._sender.if_created()) else Stats()
 
     def close(self) -> None:
         self._poller.close()
-        if sender := self._sender.if_made():
+        if sender := self._sender.if_created():
             sender.close(EXIT_TIMEOUT_S)
 
 
@@ -100,13 +100,13 @@ def configure(
     max_spool_bytes: int = 2**30,
 ) -> None:
     """Set up the SDK. The first four settings default to environment variables, such as SKILLOPS_URL."""
-    address = _setting(url, "SKILLOPS_URL").rstrip("/")
-    directory = _setting(state_dir, "SKILLOPS_STATE_DIR") or "~/.skillops-sdk"
-    folder = Path(os.path.expanduser(directory)).absolute()  # noqa: PTH111 - Path's raises if there is no home
-    if not address:
+    server_url = _setting(url, "SKILLOPS_URL").rstrip("/")
+    raw_state_dir = _setting(state_dir, "SKILLOPS_STATE_DIR") or "~/.skillops-sdk"
+    folder = Path(os.path.expanduser(raw_state_dir)).absolute()  # noqa: PTH111 - works without a home
+    if not server_url:
         use(Client(folder))
         return
-    server = Endpoint(address, _setting(token, "SKILLOPS_TOKEN"))
+    server = Endpoint(server_url, _setting(token, "SKILLOPS_TOKEN"))
     environment = _setting(environment, "SKILLOPS_ENVIRONMENT")
     use(ConnectedClient(server, folder, environment, max_queue_bytes, max_spool_bytes))
 
@@ -122,18 +122,18 @@ def _setting(value: object, variable: str) -> str:
     return (os.environ.get(variable, "") if value is None else str(value)).strip()
 
 
-_default_configuration = PerProcess(lambda: None if _client else configure())
+_configure_once = PerProcess(lambda: None if _client else configure())
 
 
 def get() -> Client:
     if _client is None:
-        _default_configuration.get()
+        _configure_once.get()
     assert _client
     return _client
 
 
 def flush(timeout_s: float = 10) -> bool:
-    """Send what has been recorded and what is spooled. False if some of it is still waiting."""
+    """Send what has been recorded and what is spooled. Return False if any event is still waiting."""
     return get().flush(timeout_s)
 
 
@@ -149,7 +149,7 @@ def _close() -> None:
 
 def _flush_on_sigterm(timeout_s: float) -> None:
     if _client:
-        _client.flush_recorded(timeout_s)
+        _client.flush_if_started(timeout_s)
 
 
 sigterm.prepare(_flush_on_sigterm)

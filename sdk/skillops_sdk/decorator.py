@@ -17,32 +17,30 @@ def skill(name: str = "", /, *, version: str = "", omit: Collection[str] = ()) -
 def skill(name: Any = "", /, *, version: str = "", omit: Collection[str] = ()) -> Any:
     """Use as `@skill` or `@skill("name")`. The arguments become the params, except those in `omit`."""
     if callable(name):
-        return _recorded(name, name.__name__, version, omit)
-    return lambda function: _recorded(function, name or function.__name__, version, omit)
+        return _wrap(name, name.__name__, version, omit)
+    return lambda function: _wrap(function, name or function.__name__, version, omit)
 
 
-def _recorded(function: F, name: str, version: str, omit: Collection[str]) -> F:
+def _wrap(function: F, name: str, version: str, omit: Collection[str]) -> F:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(
             f"{name} is a generator, which returns before it works; use `with record_call(...)` inside it"
         )
-    parameters = inspect.signature(function).parameters.values()
-    names = [
-        each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
-    ]
-    varargs_name = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "args")
+    declared = inspect.signature(function).parameters.values()
+    arg_names = [arg.name for arg in declared if arg.kind in (arg.POSITIONAL_ONLY, arg.POSITIONAL_OR_KEYWORD)]
+    varargs_name = next((arg.name for arg in declared if arg.kind is arg.VAR_POSITIONAL), "args")
     omitted = {omit} if isinstance(omit, str) else set(omit)
-    receiver = names[0] if names and names[0] in ("self", "cls") else ""
+    self_name = arg_names[0] if arg_names and arg_names[0] in ("self", "cls") else ""
 
     def span_for(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Span:
-        params = dict(zip(names, args, strict=False), **kwargs)
-        if len(args) > len(names):
-            params[varargs_name] = args[len(names) :]
-        params.pop(receiver, None)
+        params = dict(zip(arg_names, args, strict=False), **kwargs)
+        if len(args) > len(arg_names):
+            params[varargs_name] = args[len(arg_names) :]
+        params.pop(self_name, None)
         if len(params) == 1 and isinstance(params.get("params"), dict):  # as in `handle(params)`
             params = params["params"]
-        recorded = {key: value for key, value in params.items() if key not in omitted} if omitted else params
-        return Span("skill", name).set(params=recorded, version=version or None)
+        params = {key: value for key, value in params.items() if key not in omitted} if omitted else params
+        return Span("skill", name).set(params=params, version=version or None)
 
     if inspect.iscoroutinefunction(function):
 

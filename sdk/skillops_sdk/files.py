@@ -12,7 +12,7 @@ def hashed_name(*parts: str) -> str:
 
 
 def private_folder(path: Path) -> Path:
-    """Create a folder that only its owner can open. The SDK keeps unmasked events and code in them."""
+    """Create a folder that only its owner can open, because the SDK stores unmasked events and code."""
     if not path.is_dir():
         private_folder(path.parent)
         path.mkdir(0o700, exist_ok=True)
@@ -21,12 +21,12 @@ def private_folder(path: Path) -> Path:
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Write a file so that a reader sees all of it or none, even after a power cut."""
-    handle, temporary = tempfile.mkstemp(dir=private_folder(path.parent), suffix=".draft")
+    descriptor, temp_path = tempfile.mkstemp(dir=private_folder(path.parent), suffix=".draft")
     try:
-        with os.fdopen(handle, "wb") as file:
+        with os.fdopen(descriptor, "wb") as file:
             file.write(content)
             file.flush()
-            os.fsync(handle)
-        Path(temporary).replace(path)
+            os.fsync(descriptor)
+        Path(temp_path).replace(path)
     finally:
-        Path(temporary).unlink(missing_ok=True)
+        Path(temp_path).unlink(missing_ok=True)

@@ -18,7 +18,7 @@ _RESULT_KEYS = {*Result.success(), "skill"}
 
 @dataclass(frozen=True)
 class HandlerContext:
-    call: Callable[[str, Any, str], Result]  # takes a skill, params and an idempotency key
+    call: Callable[[str, Any, str], Result]  # makes a nested call: takes a skill, params and idempotency key
     key: str  # the idempotency key of the running call
     deadline: float  # on the monotonic clock
 
@@ -31,9 +31,9 @@ _context: ContextVar[HandlerContext] = ContextVar("skillops_inside")
 
 
 def current() -> HandlerContext:
-    if not (found := _context.get(None)):
+    if not (context := _context.get(None)):
         raise RuntimeError("only a handler that a Runtime is running can do this")
-    return found
+    return context
 
 
 def call_skill(skill: str, params: Any = None, *, key: str = "") -> Result:
@@ -66,24 +66,24 @@ def run_handler(handle: Handler, params: dict[str, Any], context: HandlerContext
 
     _context.set(context)
     spans.deadline.set(context.deadline)
-    if inspect.isawaitable(returned := handle(params)):
-        returned = threads.run_awaitable(returned, context.deadline - time.monotonic(), cancellable=True)
+    if inspect.isawaitable(value := handle(params)):
+        value = threads.run_awaitable(value, context.deadline - time.monotonic(), cancellable=True)
     try:
-        returned = json.loads(payloads.strict_json(returned))
+        value = json.loads(payloads.strict_json(value))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidResult(str(error)) from error
-    status = returned.get("result") if isinstance(returned, dict) else None
-    # A business record may have a key `result` too, but then it has other keys and no `error_code`.
+    status = value.get("result") if isinstance(value, dict) else None
+    # Tell a Result from plain data that has a key `result`: such data has other keys and no `error_code`.
     if status not in ("success", "failed") or not (
-        returned.keys() <= _RESULT_KEYS or (status == "failed" and "error_code" in returned)
+        value.keys() <= _RESULT_KEYS or (status == "failed" and "error_code" in value)
     ):
-        return Result.success(returned)
-    message = str(returned.get("user_message") or "")
-    if returned["result"] == "success":
-        return Result.success(returned.get("data"), message)
-    code, retryable = str(returned.get("error_code") or "FAILED"), returned.get("retryable") is True
-    error_class: Any = returned["error_class"] if returned.get("error_class") in ERROR_CLASSES else ""
+        return Result.success(value)
+    message = str(value.get("user_message") or "")
+    if value["result"] == "success":
+        return Result.success(value.get("data"), message)
+    code, retryable = str(value.get("error_code") or "FAILED"), value.get("retryable") is True
+    error_class: Any = value["error_class"] if value.get("error_class") in ERROR_CLASSES else ""
     failure = SkillError(code, message, error_class=error_class, retryable=retryable)
     if not error_class and results.looks_like_type_name(code):
         failure.error_class = ""
-    return Result.failure(failure).but(data=returned.get("data"))
+    return Result.failure(failure).but(data=value.get("data"))

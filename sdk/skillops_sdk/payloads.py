@@ -9,8 +9,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-# The server keeps 1 MiB of a field, and marks the cut.
-MAX_CHARACTERS = 2**20
+MAX_CHARACTERS = 2**20  # the server keeps 1 MiB of a field, and marks it as truncated
 MAX_SANITIZED_DEPTH = 30
 
 
@@ -34,7 +33,7 @@ def to_jsonable(value: Any) -> Any:
 
 
 def _jsonable_or_type_name(value: Any) -> Any:
-    # Not its repr, which may be slow or reveal a client's credentials.
+    # Never fall back to repr, which may be slow or reveal a client's credentials.
     try:
         return to_jsonable(value)
     except Exception:
@@ -45,10 +44,10 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_j
 
 
 def snapshot(value: Any) -> str:
-    """Encode the value as it is now. It never raises, and truncates what is too long."""
+    """Encode the value as JSON now, before it can change. Never raises, and truncates long text."""
     try:
         text = _encode(value)
-    except Exception:  # a cycle, or a key that is no text
+    except Exception:  # a cycle, or a key that is not a string
         text = _encode(_sanitize(value, ()))
     if len(text) <= MAX_CHARACTERS:
         return text
@@ -86,8 +85,8 @@ def strict_json(value: Any) -> str:
 
 def canonical_json(value: Any) -> str:
     """Encode so that equal values, such as 5 and 5.0, give the same text."""
-    loaded = json.loads(json.dumps(value, default=to_jsonable), parse_float=_number)
-    return json.dumps(loaded, sort_keys=True)
+    normalized = json.loads(json.dumps(value, default=to_jsonable), parse_float=_number)
+    return json.dumps(normalized, sort_keys=True)
 
 
 def _number(text: str) -> int | float:

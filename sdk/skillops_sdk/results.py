@@ -9,7 +9,7 @@ from typing import Any, Literal
 _STATUS_NAMES = {
     *errno.errorcode.values(),
     *(status.name for status in HTTPStatus if status >= 400),
-    # gRPC's, where HTTP has none of the same name
+    # gRPC's status names, except those that HTTP has too
     *("UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "ALREADY_EXISTS", "PERMISSION_DENIED", "ABORTED"),
     *("RESOURCE_EXHAUSTED", "FAILED_PRECONDITION", "OUT_OF_RANGE", "UNIMPLEMENTED", "INTERNAL", "DATA_LOSS"),
     *("UNAVAILABLE", "UNAUTHENTICATED", "CANCELLED"),
@@ -31,7 +31,7 @@ _JSON_MODULES = ("json.encoder", "simplejson.encoder")
 class SkillError(Exception):
     """Raise it in a skill to fail. `retryable` promises that nothing changed, and that a retry may help.
 
-    Without `error_class` it is a business failure, unless its code is an exception type or a status.
+    `error_class` defaults to "business", unless the code names an exception type or a transport's status.
     """
 
     def __init__(
@@ -61,12 +61,11 @@ class Result(dict[str, Any]):
     """A call's result: a JSON-ready dict whose keys are also attributes. Only a success is truthy."""
 
     def __bool__(self) -> bool:
-        # It must be truthy for the JSON encoder: `json.dump`, and `dumps` with an indent, write `{}` for a
-        # falsy dict.
+        # Always truthy for the JSON encoder, which would write a falsy dict as `{}`.
         return self.get("result") == "success" or sys._getframe(1).f_globals.get("__name__") in _JSON_MODULES
 
     def __repr__(self) -> str:
-        """Defined here, or `pprint` too would show a failure as `{}`."""
+        """Without this override, `pprint` would show a failure as `{}`, since it is falsy."""
         return super().__repr__()
 
     @classmethod
@@ -127,8 +126,8 @@ class Result(dict[str, Any]):
 def is_technical_code(code: str) -> bool:
     """Whether an error code is an exception type or a transport's status.
 
-    Such a failure must not default to `business`, which alerts and health leave out. It gets no class, and
-    the server classifies it by its rules.
+    Such a code must not default to the class `business`, which alerts and health ignore. The failure is sent
+    without a class, and the server's rules classify it.
     """
     code = code[:256]
     words = "_".join(re.findall(r"\w+", code.removeprefix("StatusCode."))).upper()
@@ -138,7 +137,6 @@ def is_technical_code(code: str) -> bool:
 def looks_like_type_name(code: str) -> bool:
     """Whether a code is in CamelCase, like `NoSuchKey`.
 
-    So is `OutOfStock`. This is therefore only asked of a failure that is returned, and not of a raised
-    SkillError.
+    `OutOfStock` matches too, so use this only for a returned failure, and not for a raised SkillError.
     """
     return bool(_CAMEL_CASE.fullmatch(code[:256]))

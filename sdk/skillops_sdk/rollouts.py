@@ -13,31 +13,30 @@ from skillops_sdk import files
 from skillops_sdk.background import PeriodicThread, PerProcess, StandingWarning
 from skillops_sdk.transport import Endpoint, Unreachable
 
-FORMAT = 1
-BUCKETS = 10_000
-EVERY_S = 2
+FORMAT = 1  # the version of the rule set's JSON
+BUCKETS = 10_000  # each user is hashed to one bucket for each skill
+POLL_EVERY_S = 2
 TIMEOUT_S = 5
-# A process that has just started waits this long for current rules, before it uses the last known.
-FIRST_WAIT_S = 2
+FIRST_WAIT_S = 2  # a new process waits this long for current rules, and then uses the cached rules
 
 
 @dataclass(frozen=True)
 class Rule:
     skill: str
     risk: str
-    stable: str  # empty if there is none, or the skill is offline
+    stable: str  # the stable version; "" if there is none, or the skill is switched off
     candidate: str
     users: frozenset[str]  # whitelisted, directly or through a group
-    threshold: int  # a user whose bucket is below it gets the candidate
+    threshold: int  # a user whose bucket is below this number gets the candidate
     uses_default: bool = False  # with no stable version yet, other users keep the caller's default
 
     def version_for(self, user_id: str, default: str = "") -> str:
-        fallback = default if self.uses_default else self.stable
+        non_candidate = default if self.uses_default else self.stable
         if not (self.candidate and user_id):
-            return fallback
+            return non_candidate
         digest = hashlib.sha256(f"{self.skill}:{user_id}".encode(errors="replace")).digest()
         gets_candidate = user_id in self.users or int.from_bytes(digest[:8]) % BUCKETS < self.threshold
-        return self.candidate if gets_candidate else fallback
+        return self.candidate if gets_candidate else non_candidate
 
 
 def parse(body: bytes) -> dict[str, Rule]:
@@ -70,21 +69,21 @@ class RulePoller:
         self._poller = PerProcess(self._start)
 
     def rules(self) -> Mapping[str, Rule]:
-        """Return the rules by skill: none, if the server has never answered in this or an earlier run."""
+        """Return the rules by skill. They are empty if the server never answered, in this or any run."""
         thread, wait_until = self._poller.get()
         if not thread.first_run.is_set():
             thread.first_run.wait(max(0, wait_until - time.monotonic()))
         return self._rules
 
     def close(self) -> None:
-        if poller := self._poller.if_made():
+        if poller := self._poller.if_created():
             poller[0].stop()
 
     def _start(self) -> tuple[PeriodicThread, float]:
         self._etag = ""
         with suppress(OSError, ValueError):
             self._rules = parse(self._cache_file.read_bytes())
-        return PeriodicThread("rules", EVERY_S, self._fetch), time.monotonic() + FIRST_WAIT_S
+        return PeriodicThread("rules", POLL_EVERY_S, self._fetch), time.monotonic() + FIRST_WAIT_S
 
     def _fetch(self) -> None:
         headers = {"If-None-Match": self._etag} if self._etag else {}

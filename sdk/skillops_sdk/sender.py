@@ -1,4 +1,4 @@
-"""Sending a process's events from a bounded queue to the server, or to the spool while it is away."""
+"""Sending a process's events to the server, or to the spool on disk while the server is unreachable."""
 
 import gzip
 import math
@@ -14,16 +14,14 @@ from skillops_sdk.background import PeriodicThread, StandingWarning
 from skillops_sdk.spool import Journal, Spool, TokenRotation
 from skillops_sdk.transport import Endpoint, Unreachable
 
-EVERY_S = 0.5
+SEND_EVERY_S = 0.5
 BATCH_BYTES = 2**20
 TIMEOUT_S = 10
 MAX_BACKOFF_S = 30
-# How long a finished call is held back, so that its event can include the next decision.
-HOLD_S = 10
+HOLD_S = 10  # how long a finished call is held back, so that its event can include the next decision
 HEADERS = {"Content-Type": "application/x-ndjson", "Content-Encoding": "gzip"}
 
-# Each value is JSON text. A `next_decision` of "" is not known yet.
-Event = dict[str, str]
+Event = dict[str, str]  # each value is JSON text; a `next_decision` of "" is not known yet
 
 
 @dataclass(frozen=True)
@@ -31,8 +29,8 @@ class Stats:
     """Counts of events in this process."""
 
     recorded: int = 0
-    sent: int = 0  # also those that it found in the spool
-    spooled: int = 0
+    sent: int = 0  # including events that other processes left in the spool
+    spooled: int = 0  # written to disk, to be sent later
     rejected: int = 0  # by the server, as invalid
     dropped: int = 0  # for lack of room
     problem: str = ""  # why events are not being delivered just now
@@ -41,8 +39,8 @@ class Stats:
 class QueuedEvent(NamedTuple):
     event: Event
     size: int
-    due: float  # when it stops waiting for its next decision
-    journal_number: int
+    due: float  # when to send the event even without its next decision
+    journal_number: int  # which file on disk holds a copy, in case the process is killed
 
 
 def encode_line(event: Event) -> bytes:
@@ -54,34 +52,34 @@ class Sender:
     def __init__(self, server: Endpoint, spool: Spool, max_bytes: int) -> None:
         self._server, self._spool, self._max_bytes = server, spool, max_bytes
         self._lock = threading.RLock()  # a signal handler may record while this thread holds it
-        self._queued: list[QueuedEvent] = []
+        self._queue: list[QueuedEvent] = []
         self._journal, self._rotation = Journal(spool.folder), TokenRotation(server, spool)
         self._batches: deque[list[bytes]] = deque()  # encoded, and neither delivered nor spooled
-        self._bytes = 0  # in `_queued` and `_batches` together
-        self._encoding = 0  # threads that are moving events from `_queued` to `_batches`
+        self._buffered_bytes = 0  # in `_queue` and `_batches` together
+        self._encoding_threads = 0  # threads that are moving events from `_queue` to `_batches`
         self._counts = Counter[str]()
-        self._flushes: list[threading.Event] = []
+        self._flush_waiters: list[threading.Event] = []
         self._backoff_s = self._retry_at = 0.0
         self._closed = False
         self._server_problem, self._spool_problem = StandingWarning(), StandingWarning()
         self._rejection_warning, self._drop_warning = StandingWarning(), StandingWarning()
-        self._thread = PeriodicThread("sender", EVERY_S, self._run_once)
+        self._thread = PeriodicThread("sender", SEND_EVERY_S, self._run_once)
 
     def put(self, event: Event) -> None:
         size = sum(map(len, event.values())) + 100 * len(event)  # with Python's overhead for each field
         line = encode_line(event)
         with self._lock:
             self._counts["recorded"] += 1
-            if self._bytes + size > self._max_bytes:
+            if self._buffered_bytes + size > self._max_bytes:
                 self._counts["dropped"] += 1
                 return
-            self._queued.append(QueuedEvent(event, size, time.monotonic() + HOLD_S, self._journal.number))
+            self._queue.append(QueuedEvent(event, size, time.monotonic() + HOLD_S, self._journal.number))
             self._journal.append(line)
-            self._bytes += size
-            is_filling = self._bytes - size <= self._max_bytes // 8 < self._bytes
+            self._buffered_bytes += size
+            needs_sending = self._buffered_bytes - size <= self._max_bytes // 8 < self._buffered_bytes
         if self._closed:
             self._spool_remaining()
-        elif is_filling:
+        elif needs_sending:
             self._thread.wake()
 
     def stats(self) -> Stats:
@@ -90,11 +88,11 @@ class Sender:
             return Stats(**self._counts, problem=problem)
 
     def flush(self, timeout_s: float) -> bool:
-        done = threading.Event()
+        flushed = threading.Event()
         with self._lock:
-            self._flushes.append(done)
+            self._flush_waiters.append(flushed)
         self._thread.wake()
-        finished = not self._closed and done.wait(timeout_s)
+        finished = not self._closed and flushed.wait(timeout_s)
         return finished and not self._server_problem.text and self._spool.is_empty()
 
     def close(self, timeout_s: float) -> None:
@@ -106,7 +104,7 @@ class Sender:
             self._spool_remaining()
 
     def _spool_remaining(self) -> None:
-        self._encode(everything=True)
+        self._encode(include_held=True)
         while self._batches:
             batch = self._first_batch()
             if batch and not self._spool_batch(batch):
@@ -117,28 +115,28 @@ class Sender:
 
     def _run_once(self) -> None:
         with self._lock:
-            flushes, self._flushes = self._flushes, []
+            flushes, self._flush_waiters = self._flush_waiters, []
         if flushes:
             self._retry_at = 0
         try:
-            self._send_queued(everything=bool(flushes))
+            self._send_queued(include_held=bool(flushes))
             if self._counts["sent"] and not self._server_problem.text:
-                self._rotation.collect()
+                self._rotation.take_over_spools()
             if time.monotonic() >= self._retry_at:
                 for batch in self._spool.batches(BATCH_BYTES):
                     if not self._deliver(batch):
                         break
-                    self._send_queued(everything=False)  # a long spool must not let the queue overflow
+                    self._send_queued(include_held=False)  # a long spool must not let the queue overflow
             self._report_drops()
         finally:
-            for done in flushes:
-                done.set()
+            for flushed in flushes:
+                flushed.set()
 
-    def _send_queued(self, *, everything: bool) -> None:
-        self._encode(everything=everything)
+    def _send_queued(self, *, include_held: bool) -> None:
+        self._encode(include_held=include_held)
         while batch := self._first_batch():
             # If the server is slower than the application, spool the batch before the queue overflows.
-            is_behind = self._bytes > self._max_bytes // 2 and len(self._batches) > 1
+            is_behind = self._buffered_bytes > self._max_bytes // 2 and len(self._batches) > 1
             spooled = is_behind and self._spool_batch(batch)
             if not (spooled or self._deliver(batch) or self._spool_batch(batch)):
                 return
@@ -146,34 +144,34 @@ class Sender:
         self._trim_journal()
 
     def _trim_journal(self) -> None:
-        """Remove the files whose events have all been delivered or spooled."""
+        """Remove the journal files whose events have all been delivered or spooled."""
         with self._lock:
-            if not (self._batches or self._encoding):
-                oldest = min((entry.journal_number for entry in self._queued), default=None)
+            if not (self._batches or self._encoding_threads):
+                oldest = min((entry.journal_number for entry in self._queue), default=None)
                 self._journal.start_next(keep_from=oldest)
 
-    def _encode(self, *, everything: bool) -> None:
-        """Encode queued events into batches. Only `everything` includes those that are held back."""
+    def _encode(self, *, include_held: bool) -> None:
+        """Encode queued events into batches. Without `include_held`, those that await a decision stay."""
         with self._lock:
-            queued, self._queued = self._queued, []
-            self._encoding += 1
-        now = math.inf if everything or self._bytes > self._max_bytes // 8 else time.monotonic()
-        held, batch, batch_bytes, freed = [], list[bytes](), 0, 0
+            queued, self._queue = self._queue, []
+            self._encoding_threads += 1
+        now = math.inf if include_held or self._buffered_bytes > self._max_bytes // 8 else time.monotonic()
+        held_events, batch, batch_bytes, freed_bytes = [], list[bytes](), 0, 0
         for entry in queued:
             event, size, due, _ = entry
             if event.get("next_decision") == "" and due > now:
-                held.append(entry)
+                held_events.append(entry)
                 continue
             batch.append(line := encode_line(event))
-            batch_bytes, freed = batch_bytes + len(line), freed + size - len(line)
+            batch_bytes, freed_bytes = batch_bytes + len(line), freed_bytes + size - len(line)
             if batch_bytes >= BATCH_BYTES:
                 self._batches.append(batch)
                 batch, batch_bytes = [], 0
         with self._lock:
             self._batches += [batch] if batch else []
-            self._queued += held
-            self._encoding -= 1
-            self._bytes -= freed
+            self._queue += held_events
+            self._encoding_threads -= 1
+            self._buffered_bytes -= freed_bytes
 
     def _first_batch(self) -> list[bytes]:
         with self._lock:
@@ -182,7 +180,7 @@ class Sender:
     def _remove_batch(self, batch: list[bytes]) -> None:
         with self._lock:
             if self._batches and self._batches[0] is batch:  # `close` may have taken it meanwhile
-                self._bytes -= sum(map(len, self._batches.popleft()))
+                self._buffered_bytes -= sum(map(len, self._batches.popleft()))
 
     def _deliver(self, lines: list[bytes]) -> bool:
         """Send the lines. Return True once the server has stored or rejected every one."""
@@ -228,9 +226,9 @@ class Sender:
         self._count("spooled", len(lines))
         return True
 
-    def _count(self, what: str, events: int) -> None:
+    def _count(self, counter: str, events: int) -> None:
         with self._lock:
-            self._counts[what] += events
+            self._counts[counter] += events
 
     def _report_drops(self) -> None:
         if dropped := self._counts["dropped"]:

@@ -1,14 +1,14 @@
 """Sending the last events on SIGTERM, without changing what the signal does to the program.
 
-The journal already keeps them for the next process. But a container's files often end with it, and Python
-runs no `atexit` function when the signal kills it. So once a process has recorded an event:
+The journal on disk keeps events for the next process. But a container's files are often deleted with it, and
+Python runs no `atexit` function when SIGTERM kills it. So once a process has recorded an event:
 
 - If the program has no handler, ours sends the events and then lets the signal kill the process.
-- If it has one, ours wraps it: it sends the events, and then calls it. That handler may let requests finish
+- If it has one, ours sends the events and then calls the program's. That handler may let requests finish
   and then kill the process, as uvicorn's does, so from then on each event is sent before its call returns.
 - If the signal is ignored, or handled by native code, it is left alone.
 
-`_signal` is used because `signal` is slow to ask on every call, and would take `_Default` for SIG_DFL.
+`_signal` is used because `signal` is too slow for every call, and would report our handler as SIG_DFL.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -28,8 +28,7 @@ from typing import Any
 from skillops_sdk import background
 from skillops_sdk.background import log
 
-# All waits for the server together delay the program's exit by at most this long.
-MAX_DELAY_S = 3
+MAX_DELAY_S = 3  # all waits for the server together delay the program's exit by at most this long
 
 _DEFAULT_ACTION = bytes(512)  # a zeroed `struct sigaction`, which means SIG_DFL; large enough anywhere
 _MARK = 0  # a byte that we write to the watchdog's pipe; no signal has this number
@@ -49,14 +48,14 @@ class _ProcessState:
     def __init__(self) -> None:
         self.last_seen_handler: object = self  # the handler at the time of the last event
         self.signalled = False
-        self.waited_s = 0.0
+        self.waited_s = 0.0  # time spent waiting for the server since the signal
         self.pipe: tuple[int, int] | None = None  # to the watchdog; Python writes each signal's number to it
-        self.marks = 0
+        self.marks = 0  # how many _MARK bytes have been written to the pipe
 
 
 class _ThreadState(threading.local):
-    depth = 0  # of `recording` blocks
-    postponed: Callable[[], object] | None = None
+    depth = 0  # how many `recording` blocks this thread is inside
+    postponed_work: Callable[[], object] | None = None
     blocked_for_fork = False
 
 
@@ -66,10 +65,10 @@ _python_action = b""  # the `struct sigaction` by which Python catches a signal
 
 
 def prepare(flush: Callable[[float], object]) -> None:
-    """`flush(timeout_s)` sends this process's events. The signal is not caught until there are any.
+    """Prepare to catch SIGTERM once there are events. `flush(timeout_s)` sends this process's events.
 
-    Only the main thread can give Python a handler. So ours is given now, and the operating system is told to
-    go on killing the process, which any thread can undo later.
+    Only the main thread can set Python's handler, so set it now. But leave the operating system's action as
+    "kill the process": any thread can change that later.
     """
     global _flush
     _flush = flush
@@ -78,7 +77,7 @@ def prepare(flush: Callable[[float], object]) -> None:
     os.register_at_fork(before=_block_for_fork, after_in_parent=_unblock, after_in_child=_reset_in_child)
     if _in_main_thread() and _signal_kills_process():
         with suppress(ValueError):  # a subinterpreter
-            _set_handler(_DEFAULT)
+            _set_handler(_HANDLER)
 
 
 def was_received() -> bool:
@@ -86,7 +85,7 @@ def was_received() -> bool:
 
 
 class _Recording:
-    """Wraps the queueing of an event. That holds a lock which sending needs, so the signal must wait."""
+    """Postpones the signal's handler while an event is queued, because sending needs the same lock."""
 
     def __enter__(self) -> None:
         _thread.depth += 1
@@ -95,9 +94,9 @@ class _Recording:
         _thread.depth -= 1
         if _thread.depth:
             return
-        if postponed := _thread.postponed:
-            _thread.postponed = None
-            postponed()
+        if postponed_work := _thread.postponed_work:
+            _thread.postponed_work = None
+            postponed_work()
         elif _process.signalled:
             _send()
         elif _is_supported and _signal.getsignal(SIGTERM) is not _process.last_seen_handler:
@@ -107,7 +106,7 @@ class _Recording:
 recording = _Recording()
 
 
-class _Default(int):
+class _SendAndDie(int):
     """Our handler for a program that has none.
 
     It equals SIG_DFL, and so `signal.signal` and `signal.getsignal` report it as SIG_DFL. A program that
@@ -118,11 +117,11 @@ class _Default(int):
         _when_not_recording(_send_and_die)
 
 
-_DEFAULT = _Default(SIG_DFL)
+_HANDLER = _SendAndDie(SIG_DFL)
 
 
 class _Wrapper:
-    """Our handler around the program's. It compares equal to that one, and has its attributes."""
+    """Our handler around the program's. It equals the program's handler, and has its attributes."""
 
     def __init__(self, handler: Callable[..., object]) -> None:
         self.__wrapped__ = handler
@@ -146,13 +145,13 @@ class _Wrapper:
 
 def _when_not_recording(work: Callable[[], object]) -> None:
     if _thread.depth:
-        _thread.postponed = work
+        _thread.postponed_work = work
     else:
         work()
 
 
 def _send() -> None:
-    _process.signalled, left_s, began = True, MAX_DELAY_S - _process.waited_s, time.monotonic()
+    _process.signalled, left_s, start = True, MAX_DELAY_S - _process.waited_s, time.monotonic()
     if left_s <= 0:
         return
     waited_s = _process.waited_s
@@ -161,7 +160,7 @@ def _send() -> None:
     except Exception:
         log.exception("SkillOps: the last events were not sent")
     # Threads that wait at the same time count once.
-    _process.waited_s = max(_process.waited_s, waited_s + time.monotonic() - began)
+    _process.waited_s = max(_process.waited_s, waited_s + time.monotonic() - start)
 
 
 def _send_and_die() -> None:
@@ -175,13 +174,13 @@ def _send_and_die() -> None:
 def _install() -> None:
     """Install our handler. Any thread may call this."""
     _process.last_seen_handler = handler = _signal.getsignal(SIGTERM)
-    is_programs_handler = callable(handler) and handler is not _DEFAULT
+    is_programs_handler = callable(handler) and handler is not _HANDLER
     if isinstance(handler, _Wrapper) or not (_signal_kills_process() or is_programs_handler):
         return
     if _in_main_thread():
         _install_in_main_thread()
         return
-    if handler is _DEFAULT:  # the main thread may be asleep until the signal comes
+    if handler is _HANDLER:  # the main thread may be asleep until the signal comes
         _set_action(_python_action)
     ctypes.pythonapi.Py_AddPendingCall(ctypes.pythonapi.PyObject_IsTrue, ctypes.py_object(_FOR_MAIN_THREAD))
 
@@ -203,11 +202,11 @@ _FOR_MAIN_THREAD = _ForMainThread()
 def _install_in_main_thread() -> None:
     handler = _signal.getsignal(SIGTERM)
     with suppress(ValueError, OSError, RuntimeError):  # a subinterpreter, or no file or thread to be had
-        if _signal_kills_process() or _is_caught_by_default():
+        if _signal_kills_process() or _is_caught_by_us():
             _start_watchdog()
-            _set_handler(_DEFAULT)
+            _set_handler(_HANDLER)
             _set_action(_python_action)
-        elif callable(handler) and not isinstance(handler, _Wrapper | _Default):
+        elif callable(handler) and not isinstance(handler, _Wrapper | _SendAndDie):
             _set_handler(_Wrapper(handler))
     _process.last_seen_handler = _signal.getsignal(SIGTERM)
 
@@ -215,9 +214,9 @@ def _install_in_main_thread() -> None:
 def _set_handler(handler: Callable[[int, FrameType | None], object]) -> None:
     """Set Python's handler, but keep the operating system's action and flags, such as SA_RESTART."""
     global _python_action
-    previous = _action()
+    previous = _get_action()
     _signal.signal(SIGTERM, handler)
-    _python_action = _action()
+    _python_action = _get_action()
     _set_action(previous)
 
 
@@ -228,7 +227,7 @@ def _start_watchdog() -> None:
         for end in _process.pipe:
             os.set_blocking(end, False)
         background.start_thread("sigterm", partial(_watch, _process.pipe[0]))
-    # A signal that is in the pipe before this mark came for another handler.
+    # The watchdog ignores signals that are in the pipe before this mark: they were for another handler.
     _process.marks += 1
     os.write(_process.pipe[1], bytes([_MARK]))
     _replace_wakeup_fd(-1, _process.pipe[1])
@@ -241,19 +240,19 @@ def _watch(pipe: int) -> None:
         while selector.select() and (numbers := os.read(pipe, 512)):
             for number in numbers:
                 marks += number == _MARK
-                if number == SIGTERM and _signal.getsignal(SIGTERM) is _DEFAULT and marks == _process.marks:
+                if number == SIGTERM and _signal.getsignal(SIGTERM) is _HANDLER and marks == _process.marks:
                     _send_and_die()
 
 
 def _replace_wakeup_fd(old: int, new: int) -> None:
-    """Replace `old` with `new`. Python has only one wake-up fd, so an event loop's is left in place."""
-    if (found := signal.set_wakeup_fd(new, warn_on_full_buffer=False)) not in (old, new):
-        signal.set_wakeup_fd(found)
+    """Replace `old` with `new`. Python has only one wake-up fd, so an event loop's fd is left alone."""
+    if (previous := signal.set_wakeup_fd(new, warn_on_full_buffer=False)) not in (old, new):
+        signal.set_wakeup_fd(previous)
 
 
 def _block_for_fork() -> None:
     """Block the signal during a fork. Before the child's reset, it would go to the parent's pipe."""
-    if _signal.getsignal(SIGTERM) is _DEFAULT or _process.pipe:
+    if _signal.getsignal(SIGTERM) is _HANDLER or _process.pipe:
         _thread.blocked_for_fork = SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [SIGTERM])
 
 
@@ -270,7 +269,7 @@ def _reset_in_child() -> None:
     try:
         if parent.pipe:
             _replace_wakeup_fd(parent.pipe[1], -1)
-        if _is_caught_by_default():
+        if _is_caught_by_us():
             _set_action(_DEFAULT_ACTION)
     finally:
         _unblock()
@@ -282,18 +281,18 @@ def _in_main_thread() -> bool:
 
 def _signal_kills_process() -> bool:
     """Ask the operating system, since Python does not see native handlers. PID 1 ignores the signal."""
-    return _native_handler(_action()) == SIG_DFL and os.getpid() != 1
+    return _native_handler(_get_action()) == SIG_DFL and os.getpid() != 1
 
 
-def _is_caught_by_default() -> bool:
-    ours = _native_handler(_action()) == _native_handler(_python_action)
-    return ours and _signal.getsignal(SIGTERM) is _DEFAULT
+def _is_caught_by_us() -> bool:
+    is_python_action = _native_handler(_get_action()) == _native_handler(_python_action)
+    return is_python_action and _signal.getsignal(SIGTERM) is _HANDLER
 
 
-def _action() -> bytes:
+def _get_action() -> bytes:
     """Read the signal's `struct sigaction`. Unlike Python's handler, any thread may change it."""
-    _libc.sigaction(SIGTERM, None, found := ctypes.create_string_buffer(len(_DEFAULT_ACTION)))
-    return found.raw
+    _libc.sigaction(SIGTERM, None, buffer := ctypes.create_string_buffer(len(_DEFAULT_ACTION)))
+    return buffer.raw
 
 
 def _set_action(action: bytes) -> None:

@@ -58,7 +58,7 @@ NOBODY = Caller()
 
 
 class Span:
-    """One step of a trace. It is recorded when its `with` block ends, and none of its methods raises."""
+    """One record of a trace. It is sent when its `with` block ends, and none of its methods raises."""
 
     __slots__ = (
         *("_event", "_external_waits", "_failed", "_kind", "_name", "_parent", "_started", "_undecided"),
@@ -90,7 +90,7 @@ class Span:
         self._event["start_time"], self._started = str(time.time_ns()), time.perf_counter()
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+    def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
         elapsed_s = time.perf_counter() - self._started
         parent, ancestor = self._parent, _current.get()
         while ancestor and ancestor is not self:
@@ -112,13 +112,13 @@ class Span:
             event["caller"] = self.caller._json if isinstance(self.caller, Caller) else snapshot(self.caller)
         if self._external_waits:
             event["external_ms"] = f"{_total_seconds(self._external_waits) * 1000:.3f}"
-        waiting = parent._undecided if parent and self._kind == "skill" else None
-        if waiting is not None and not event.setdefault("next_decision", ""):
-            waiting.append(self)
+        undecided = parent._undecided if parent and self._kind == "skill" else None
+        if undecided is not None and not event.setdefault("next_decision", ""):
+            undecided.append(self)
         client.get().record(event)
 
     def set(self, **fields: Any) -> Self:
-        """Set fields of the event, such as `result`, `version` or `confidence`. Others become attributes."""
+        """Set fields of the event, such as `result`, `version` or `confidence`. Others are attributes."""
         for name, value in fields.items():
             if value is not None or name == "result":
                 self._event[name] = snapshot(value)
@@ -139,9 +139,9 @@ class Span:
         cost_usd: float | None = None,
     ) -> Self:
         """Record what this span itself spent. The input count includes cached tokens."""
-        spent = {"input_tokens": input_tokens, "output_tokens": output_tokens, "cost_usd": cost_usd}
+        amounts = {"input_tokens": input_tokens, "output_tokens": output_tokens, "cost_usd": cost_usd}
         model_name = model or (self._name if self._kind == "llm" else "")
-        return self.set(usage={"model": model_name, "cached_input_tokens": cached_input_tokens, **spent})
+        return self.set(usage={"model": model_name, "cached_input_tokens": cached_input_tokens, **amounts})
 
     def fail(self, error: BaseException) -> Self:
         """Record a failure, or the status `cancelled` if the exception is a cancellation."""
@@ -174,8 +174,8 @@ class Span:
 
     @classmethod
     def _import_from_parent(cls, state: list[Any]) -> Self:
-        name, identity, trace_id, span_id = state
-        span = cls("skill", name, Caller(*identity), trace_id)
+        name, caller_fields, trace_id, span_id = state
+        span = cls("skill", name, Caller(*caller_fields), trace_id)
         span.span_id, span._undecided = span_id, None
         _current.set(span)
         return span
@@ -190,32 +190,32 @@ class Span:
 
     def _join_otel_trace(self, otel: Any) -> None:
         """Take the trace id and the parent from the active OpenTelemetry span, if there is one."""
-        active = otel.get_current_span() if hasattr(otel, "get_current_span") else None  # or still importing
-        if active is None or not (context := active.get_span_context()).is_valid:
+        otel_span = otel.get_current_span() if hasattr(otel, "get_current_span") else None  # None mid-import
+        if otel_span is None or not (context := otel_span.get_span_context()).is_valid:
             return
-        trace_id, outermost = f"{context.trace_id:032x}", self._kind == "skill" and not _enclosing_call()
-        attributes = (outermost and getattr(active, "attributes", None)) or {}
+        trace_id, is_top_call = f"{context.trace_id:032x}", self._kind == "skill" and not _enclosing_call()
+        attributes = (is_top_call and getattr(otel_span, "attributes", None)) or {}
         call_id = attributes.get("gen_ai.tool.call.id")
-        # The server merges this span with the framework's if it is its child and has its call id.
+        # The server merges this span with the framework's span, given that parent and the same call id.
         if not self.trace_id or (call_id and self.trace_id == trace_id):
             self.trace_id, self._event["parent_span_id"] = trace_id, f'"{context.span_id:016x}"'
             self.set(call_id=call_id)
 
     def _on_child_started(self, child: "Span") -> None:
-        """Give the finished calls in this span their next decision, which the new child shows."""
+        """Set the next decision of this span's finished calls: it was to start `child`."""
         if child._kind == "skill":
             for call in self._take_undecided():
                 call.next("retry" if child._is_retry_of(call) else "call_skill", skill=child._name)
         elif child._kind != "other":
             self._set_decisions("null")  # the server reads the decision from that span
 
-    def _is_retry_of(self, earlier: "Span") -> bool:
+    def _is_retry_of(self, earlier_call: "Span") -> bool:
         """Whether this call repeats a failed one, with the same params or with corrected ones."""
-        if not earlier._failed or earlier._name != self._name:
+        if not earlier_call._failed or earlier_call._name != self._name:
             return False
-        params, before = self._event.get("params"), earlier._event
-        is_repeat = params in (before.get("params"), before.get("raw_params", ""))
-        return is_repeat or before.get("error_class") == '"param"' or self._event.get("fallback") == '"retry"'
+        params, event = self._event.get("params"), earlier_call._event
+        is_repeat = params in (event.get("params"), event.get("raw_params", ""))
+        return is_repeat or event.get("error_class") == '"param"' or self._event.get("fallback") == '"retry"'
 
     def _decide_remaining(self) -> None:
         if self._kind == "skill":
@@ -228,11 +228,11 @@ class Span:
             call._event["next_decision"] = decision
 
     def _take_undecided(self) -> list["Span"]:
-        if not (waiting := self._undecided):
+        if not (undecided := self._undecided):
             return []
-        taken = waiting[:]
-        del waiting[: len(taken)]  # another thread may have added one since
-        return [call for call in taken if not call._event["next_decision"]]
+        calls = undecided[:]
+        del undecided[: len(calls)]  # another thread may have added one since
+        return [call for call in calls if not call._event["next_decision"]]
 
 
 def _is_cancellation(error: BaseException) -> bool:
@@ -240,7 +240,7 @@ def _is_cancellation(error: BaseException) -> bool:
         return all(map(_is_cancellation, error.exceptions))
     if isinstance(error, SystemExit):  # from the program's handler of SIGTERM, or else from the skill itself
         return sigterm.was_received()
-    # By name, so that none has to be imported: asyncio's and concurrent.futures', trio's, and gevent's.
+    # Match by class name, to avoid importing asyncio, concurrent.futures, trio and gevent.
     names = {kind.__name__ for kind in type(error).__mro__}
     return isinstance(error, KeyboardInterrupt | GeneratorExit) or bool(
         "CancelledError" in names
@@ -250,9 +250,9 @@ def _is_cancellation(error: BaseException) -> bool:
 
 def _total_seconds(waits: list[tuple[float, float]]) -> float:
     """Sum the intervals, counting overlaps once."""
-    total = reached = 0.0
+    total = last_end = 0.0
     for started, ended in sorted(waits):
-        total, reached = total + max(0, ended - max(started, reached)), max(reached, ended)
+        total, last_end = total + max(0, ended - max(started, last_end)), max(last_end, ended)
     return total
 
 
@@ -306,7 +306,7 @@ def caller() -> Caller:
 
 
 def carry(function: Callable[P, T]) -> Callable[P, T]:
-    """Wrap a function so that it sees the current span in another thread. asyncio tasks do already."""
+    """Wrap a function so that it sees the current span in another thread. asyncio tasks need no wrapper."""
     context = copy_context()
 
     @wraps(function)
@@ -319,9 +319,8 @@ def carry(function: Callable[P, T]) -> Callable[P, T]:
 def version_for(skill: str, user_id: str | int | None = None, *, default: str = "") -> str:
     """Return the version of a skill that a user may run, or "" for none. The default user is the caller.
 
-    `default` is returned for a skill that is not registered, for one that was already running and has no
-    stable version yet, and while no rules are known. Inside a call of that skill, the answer is recorded as
-    its version.
+    Returns `default` while no rules are known, for an unregistered skill, and for an adopted skill with no
+    stable version yet. Inside a call of that skill, the answer is recorded as the call's version.
     """
     rule = (client.get().rules() or {}).get(skill)
     user = caller().user_id if user_id is None else str(user_id)

@@ -1,7 +1,7 @@
 """Events on disk, as files of JSON Lines: the spool, and the journal that feeds it after a crash.
 
-The spool holds events while the server is away. Any process may send any of its files. If two send the same
-one, the server keeps each span's first copy.
+The spool holds events while the server is unreachable. Any process may send any spool file. If two send the
+same file, the server keeps each span's first copy.
 """
 
 import io
@@ -20,20 +20,19 @@ from skillops_sdk.transport import Endpoint, Unreachable
 if sys.platform != "win32":
     import fcntl
 
-# Other processes change the spool's size too, but measuring thousands of files is slow.
-MEASURE_EVERY_S = 10
+MEASURE_EVERY_S = 10  # other processes change the spool's size too, but measuring it each time is slow
 TAKE_OVER_EVERY_S = 60
 STATUS_TIMEOUT_S = 2
 
-# Marks this process's journals. Not its pid, which is the same after each restart of a container.
+# Marks this process's journals. A pid would not do: it is the same after each restart of a container.
 _owner_id = PerProcess(lambda: os.urandom(8).hex())
 
 
 class Journal:
     """A copy on disk of the events that a process holds in memory, so that killing it loses none.
 
-    It is a series of numbered files, which the process keeps locked. Another process that finds one unlocked
-    moves it into the spool. Nothing is synced, since a file outlasts a process anyway.
+    It is a series of numbered files, which the process keeps locked. Another process moves any unlocked
+    file into the spool. There is no fsync, since written data survives the death of its process.
 
     It is not thread-safe: the sender holds a lock around it.
     """
@@ -42,17 +41,17 @@ class Journal:
         self._folder = folder
         self.number = 0  # of the file that is being written
         self._files: dict[int, tuple[Path, io.FileIO]] = {}
-        self._broken = False  # a write failed, so skip the rest of this file
+        self._write_failed = False  # if so, nothing more is appended to the current file
         self._warning = StandingWarning()
 
     def append(self, line: bytes) -> None:
-        if self._broken:
+        if self._write_failed:
             return
         try:
             _, file = self._files.get(self.number) or self._open()
-            self._broken = file.write(line) != len(line)
+            self._write_failed = file.write(line) != len(line)
         except OSError as error:
-            self._broken = True
+            self._write_failed = True
             self._warning.set(
                 f"events cannot be copied to {self._folder}, so those of the last moments are lost "
                 f"if this process is killed: {error.strerror or error}"
@@ -60,7 +59,7 @@ class Journal:
 
     def start_next(self, *, keep_from: int | None) -> None:
         """Switch to a new file, and remove those numbered below `keep_from`. None removes all."""
-        self.number, self._broken = self.number + 1, False
+        self.number, self._write_failed = self.number + 1, False
         for number in [number for number in self._files if keep_from is None or number < keep_from]:
             path, file = self._files.pop(number)
             # Removed while it is still locked, except on Windows, which cannot remove an open file.
@@ -79,7 +78,7 @@ class Journal:
 def recover_journals(folder: Path) -> None:
     """Move the journals of processes that have ended into the spool."""
     for path in folder.glob("*.journal"):
-        with suppress(OSError):  # its process is alive, or another has recovered it
+        with suppress(OSError):  # the file's process is alive, or another process has recovered the file
             # Skip our own files, which our lock does not protect from us, and empty ones, which may not be
             # locked yet.
             if not path.stem.endswith(_owner_id.get()) and path.stat().st_size:
@@ -110,26 +109,26 @@ class Spool:
         self._bytes += len(content)
 
     def batches(self, size: int) -> Iterator[list[bytes]]:
-        """Yield lines, oldest first. Taking the next batch deletes this one, so stop if sending fails."""
+        """Yield lines, oldest first. Asking for more deletes the last batch, so stop if sending fails."""
         recover_journals(self.folder)
-        taken, lines, batch_bytes = [], list[bytes](), 0
+        batch_paths, lines, batch_bytes = [], list[bytes](), 0
         for path in (paths := self._files()):
             with suppress(FileNotFoundError):
                 content = path.read_bytes()
-                # A journal may end in half a line, which would spoil the next file's first.
+                # A journal may end in half a line, which would corrupt the next file's first line.
                 lines += content[: content.rfind(b"\n") + 1].splitlines(keepends=True)
                 batch_bytes += len(content)
-            taken.append(path)
+            batch_paths.append(path)
             if batch_bytes >= size or path is paths[-1]:
                 yield lines
-                for done in taken:
-                    done.unlink(missing_ok=True)
-                taken, lines, batch_bytes, self._measure_at = [], [], 0, 0
+                for sent_path in batch_paths:
+                    sent_path.unlink(missing_ok=True)
+                batch_paths, lines, batch_bytes, self._measure_at = [], [], 0, 0
 
-    def take_over(self, other: Path) -> None:
+    def take_over(self, other_folder: Path) -> None:
         """Move another spool's files into this one."""
-        recover_journals(other)
-        for path in other.glob("*.jsonl"):
+        recover_journals(other_folder)
+        for path in other_folder.glob("*.jsonl"):
             with suppress(OSError):  # another process has sent or moved it
                 path.rename(files.private_folder(self.folder) / path.name)
 
@@ -148,7 +147,7 @@ def _size(path: Path) -> int:
 
 
 class TokenRotation:
-    """After a change of token, takes over the events that were spooled under the earlier one.
+    """After a change of token, takes over the events that were spooled under the earlier token.
 
     Each token has its own folder, so that no project gets another's events. A file there names its project.
     """
@@ -156,18 +155,18 @@ class TokenRotation:
     def __init__(self, server: Endpoint, spool: Spool) -> None:
         self._server, self._spool = server, spool
         self._project_file = spool.folder.with_name("project")
-        self._due = -math.inf
+        self._next_check_at = -math.inf
 
-    def collect(self) -> None:
+    def take_over_spools(self) -> None:
         """Take over the spools of this project's other tokens. Call it only while this token works."""
-        if time.monotonic() < self._due:
+        if time.monotonic() < self._next_check_at:
             return
-        self._due = time.monotonic() + TAKE_OVER_EVERY_S
+        self._next_check_at = time.monotonic() + TAKE_OVER_EVERY_S
         with suppress(OSError, Unreachable):
-            if not (ours := self._project()):
+            if not (our_project := self._project()):
                 return
             for project_file in self._project_file.parents[1].glob("*/project"):
-                if project_file != self._project_file and project_file.read_bytes() == ours:
+                if project_file != self._project_file and project_file.read_bytes() == our_project:
                     self._spool.take_over(project_file.with_name(self._spool.folder.name))
 
     def _project(self) -> bytes:

@@ -21,7 +21,7 @@ class _Waiter:
     """The coroutine that is waiting for this thread's work."""
 
     def __init__(self) -> None:
-        self.result_future: asyncio.Future[Any] | None = None  # cancelled before the coroutine sees it
+        self.result_future: asyncio.Future[Any] | None = None  # is cancelled before `cancellation` is set
         self.cancellation: Future[None] = Future()
 
     def is_cancelled(self) -> bool:
@@ -53,8 +53,8 @@ def spawn(work: Callable[[], T], *, blocking: bool = True) -> Future[T]:
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
     context = copy_context()
-    if blocking and (running := asyncio._get_running_loop()):
-        context.run(_blocked_loops.set, _blocked_loops.get() | {running})
+    if blocking and (running_loop := asyncio._get_running_loop()):
+        context.run(_blocked_loops.set, _blocked_loops.get() | {running_loop})
 
     def run() -> None:
         try:
@@ -67,7 +67,7 @@ def spawn(work: Callable[[], T], *, blocking: bool = True) -> Future[T]:
 
 
 async def offload(work: Callable[[], T]) -> T:
-    """Await `work` in a thread. After a cancellation it goes on until it checks `should_stop`."""
+    """Await `work` in a thread. After a cancellation, `work` goes on until it checks `should_stop`."""
     loop, waiter = asyncio.get_running_loop(), _Waiter()
 
     def run() -> T:
@@ -95,7 +95,7 @@ def caller_cancelled() -> bool:
 
 
 def should_stop() -> bool:
-    """Whether this thread's work should stop."""
+    """Whether the caller has cancelled, and this thread's work is not shielded."""
     return caller_cancelled() and not _shielded.get()
 
 
@@ -107,7 +107,7 @@ def wait(future: Future[Any], timeout_s: float | None, *, cancellable: bool) -> 
 
 
 def result_of(value: Any, timeout_s: float, *, cancellable: bool = False) -> Any:
-    """Return what a function of the application returned, first awaiting it if it is awaitable."""
+    """Return `value`, first awaiting it if the application's function that gave it was async."""
     if not inspect.isawaitable(value):
         return value
     return spawn(lambda: run_awaitable(value, timeout_s, cancellable=cancellable)).result()
@@ -128,10 +128,10 @@ def run_awaitable(awaitable: Awaitable[Any], timeout_s: float, *, cancellable: b
         loop = _own_loop.get()
     if loop in _blocked_loops.get():
         return asyncio.run(with_timeout())
-    running = asyncio.run_coroutine_threadsafe(with_timeout(), loop)
-    # `concurrent.futures.wait` misses a future that the loop cancels, so wait on a second one.
-    ended: Future[None] = Future()
-    running.add_done_callback(lambda _: ended.set_result(None))
-    if not wait(ended, None, cancellable=cancellable):
-        running.cancel()
-    return running.result()
+    future = asyncio.run_coroutine_threadsafe(with_timeout(), loop)
+    # `concurrent.futures.wait` misses a future that the loop cancels, so wait on a second future.
+    done_signal: Future[None] = Future()
+    future.add_done_callback(lambda _: done_signal.set_result(None))
+    if not wait(done_signal, None, cancellable=cancellable):
+        future.cancel()
+    return future.result()

@@ -25,12 +25,12 @@ class Response(NamedTuple):
 
     @property
     def document(self) -> dict[str, Any]:
-        """The body as a JSON object, or {} if it is none, as when a proxy answers for the server."""
+        """The body as a JSON object, or else {}, as when a proxy answers for the server."""
         try:
-            found = json.loads(self.body)
+            value = json.loads(self.body)
         except ValueError:
             return {}
-        return found if isinstance(found, dict) else {}
+        return value if isinstance(value, dict) else {}
 
     def __str__(self) -> str:
         detail = self.document.get("detail") or " ".join(self.body[:300].decode(errors="replace").split())

@@ -1,3 +1,5 @@
+"""Fixtures of the SDK's tests: a fake server, and a folder of skills that each test writes."""
+
 import gzip
 import json
 import textwrap
@@ -12,23 +14,24 @@ from skillops_sdk.loading import library
 from skillops_sdk.runtime import Runtime, fallbacks
 
 
-class Listener(ThreadingHTTPServer):
+class FakeServer(ThreadingHTTPServer):
     """A fake SkillOps server or model provider, for tests that must choose the response."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.events, self.requests, self.rules = [], [], {}
-        self.answer = None  # a function of the body, in place of the usual answer
+        self.override = None  # takes a request's body; returns (status, body[, headers]), or None
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
-    def release(self, name, stable, candidate=None, whitelist=(), **others):
+    def release(self, name, stable, candidate=None, whitelist=(), **changes):
+        """Serve a rollout rule for this skill."""
         rule = {"state": "grey", "risk": "low", "stable_version": stable, "candidate_version": candidate}
         audience = {"internal_group": None, "whitelist": list(whitelist), "groups": [], "threshold": 0}
-        self.rules = self.rules | {name: rule | audience | others}
+        self.rules = self.rules | {name: rule | audience | changes}
 
     def spans(self):
-        """What has been recorded, in the order in which it began."""
+        """Flush the SDK, and return the events that have arrived, ordered by start time."""
         assert skillops_sdk.flush()
         return sorted(self.events, key=lambda event: event["start_time"])
 
@@ -38,15 +41,15 @@ class Listener(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        usual = 200, {"format": 1, "skills": self.server.rules, "groups": {}}
-        self.send(*(self.server.answer and self.server.answer(b"")) or usual)
+        rule_set_response = 200, {"format": 1, "skills": self.server.rules, "groups": {}}
+        self.send(*(self.server.override and self.server.override(b"")) or rule_set_response)
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         body = gzip.decompress(body) if self.headers["Content-Encoding"] else body
         self.server.requests.append((self.path, self.headers, body))
-        if chosen := self.server.answer and self.server.answer(body):
-            return self.send(*chosen)
+        if response := self.server.override and self.server.override(body):
+            return self.send(*response)
         self.server.events += map(json.loads, body.splitlines())
         return self.send(202, {"accepted": len(body.splitlines()), "rejected": []})
 
@@ -62,11 +65,12 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture(autouse=True)
-def state(tmp_path, monkeypatch):
+def state_dir(tmp_path, monkeypatch):
     """No server, a state folder of the test's own, and short pauses."""
-    for module in (library, rollouts, sender):
-        monkeypatch.setattr(module, "EVERY_S", 0.03)
-    monkeypatch.setattr(rollouts, "FIRST_WAIT_S", 60)  # it ends with the first answer
+    for module in (library, rollouts):
+        monkeypatch.setattr(module, "POLL_EVERY_S", 0.03)
+    monkeypatch.setattr(sender, "SEND_EVERY_S", 0.03)
+    monkeypatch.setattr(rollouts, "FIRST_WAIT_S", 60)  # the wait ends when the server first answers
     monkeypatch.setattr(fallbacks, "RETRY_AFTER_S", 0)
     monkeypatch.setenv("SKILLOPS_STATE_DIR", str(folder := tmp_path / "state"))
     skillops_sdk.configure()
@@ -75,33 +79,39 @@ def state(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def listen():
-    started = []
-    yield lambda: started.append(Listener()) or started[-1]
+def start_fake_server():
+    """A function that starts a FakeServer, without pointing the SDK at it."""
+    servers = []
+    yield lambda: servers.append(FakeServer()) or servers[-1]
     client.get().close()
-    for one in started:
-        one.shutdown()
-        one.server_close()
+    for server in servers:
+        server.shutdown()
+        server.server_close()
 
 
 @pytest.fixture
-def backend(listen):
-    skillops_sdk.configure((listener := listen()).url, "token")
-    return listener
+def fake_server(start_fake_server):
+    """A FakeServer that the SDK is configured to use."""
+    skillops_sdk.configure((server := start_fake_server()).url, "token")
+    return server
 
 
 class Skills:
+    """A folder of skills. In a handler, `HERE` is its parent, where handlers and the test exchange files."""
+
     def __init__(self, root):
         self.root, self.runtimes = root, []
         root.mkdir()
 
-    def write(self, folder, body="return params", *, before="", files=None, is_async=False, **keys):
-        """A skill of low risk that only reads, unless the keys say otherwise."""
-        head = "import asyncio, os, time\nfrom pathlib import Path\nfrom skillops_sdk import *\n"
-        head += f"HERE = Path({str(self.root.parent)!r})\n{textwrap.dedent(before)}\n"
-        code = f"{head}{'async ' * is_async}def handle(params):\n{textwrap.indent(body, '    ')}\n"
-        keys = {"version": "1", "risk": "low", "idempotency": "read_only"} | keys
-        contents = {"handler.py": code, "skill.yaml": json.dumps(keys, ensure_ascii=False)} | (files or {})
+    def write(self, folder, body="return params", *, module_code="", files=None, is_async=False, **yaml_keys):
+        """Write a skill whose `handle(params)` has this body. By default it is read-only and low-risk."""
+        imports = "import asyncio, os, time\nfrom pathlib import Path\nfrom skillops_sdk import *\n"
+        imports += f"HERE = Path({str(self.root.parent)!r})\n{textwrap.dedent(module_code)}\n"
+        code = f"{imports}{'async ' * is_async}def handle(params):\n{textwrap.indent(body, '    ')}\n"
+        yaml_keys = {"version": "1", "risk": "low", "idempotency": "read_only"} | yaml_keys
+        contents = {"handler.py": code, "skill.yaml": json.dumps(yaml_keys, ensure_ascii=False)} | (
+            files or {}
+        )
         for name, content in contents.items():
             (path := self.root / folder / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_text(content, encoding="utf-8")
@@ -110,13 +120,17 @@ class Skills:
         self.runtimes.append(Runtime(self.root, **{"governed": False} | options))
         return self.runtimes[-1]
 
-    def noted(self, name="runs"):
-        """The lines that handlers have added with NOTE."""
-        return path.read_text().split() if (path := self.root.parent / name).exists() else []
+    def create_go_file(self):
+        """Let the handlers that wait in WAIT_FOR_GO_FILE continue."""
+        (self.root.parent / "go").touch()
+
+    def logged_runs(self):
+        """The words that handlers have written with `log_run`."""
+        return path.read_text().split() if (path := self.root.parent / "runs").exists() else []
 
 
 @pytest.fixture
 def skills(tmp_path):
-    yield (made := Skills(tmp_path / "skills"))
-    for one in made.runtimes:
-        one.close()
+    yield (folder := Skills(tmp_path / "skills"))
+    for runtime in folder.runtimes:
+        runtime.close()

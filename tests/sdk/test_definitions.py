@@ -9,7 +9,7 @@ from skillops.definitions import skill_yaml_rules as server_rules
 from skillops.definitions.problems import ProblemLog
 from skillops_sdk.loading import LoadError, definitions, skill_yaml_rules
 
-SIX_KEYS = """
+BASIC_YAML = """
 name: parcel_status
 description: |
   功能：按运单号查询包裹位置。
@@ -25,7 +25,7 @@ api:
 timeout: 3000
 owner: team-logistics
 """
-RICH = """
+UNUSUAL_SPELLINGS_YAML = """
 version: 007
 risk: 高风险
 idempotency: Read-Only
@@ -46,7 +46,7 @@ aliases:
   count: {两个: 2}
 result_schema: {total: float, paid: {type: bool, default: no}}
 """
-SCHEMA = """
+JSON_SCHEMA_YAML = """
 parameters:
   type: object
   required: [123]
@@ -58,55 +58,62 @@ parameters:
 """
 
 
-def agree(text, name="folder"):
-    notes, ours = ProblemLog(), definitions.read(text.encode(), name)
-    theirs = skill_yaml.read(f"{name}/skill.yaml", yaml_json.from_yaml(text), notes)
-    stated = theirs.behaviour
-    assert (ours.name, ours.version, ours.timeout_ms) == (
-        theirs.name,
-        theirs.declared_version,
-        stated.timeout_ms or 30_000,
+def assert_parsers_agree(text, name="folder"):
+    """Returns the SDK's definition, the server's manifest, and the problems that the server logged."""
+    problems, sdk_definition = ProblemLog(), definitions.read(text.encode(), name)
+    manifest = skill_yaml.read(f"{name}/skill.yaml", yaml_json.from_yaml(text), problems)
+    behaviour = manifest.behaviour
+    assert (sdk_definition.name, sdk_definition.version, sdk_definition.timeout_ms) == (
+        manifest.name,
+        manifest.declared_version,
+        behaviour.timeout_ms or 30_000,
     )
     for key in ("description", "risk", "parameters", "result_schema", "aliases", "depends_on"):
-        assert getattr(ours, key) == getattr(stated, key), key
-    assert (ours.idempotency, ours.retry_on_timeout) == (
-        stated.idempotency or "",
-        stated.retry_on_timeout is not False,
+        assert getattr(sdk_definition, key) == getattr(behaviour, key), key
+    assert (sdk_definition.idempotency, sdk_definition.retry_on_timeout) == (
+        behaviour.idempotency or "",
+        behaviour.retry_on_timeout is not False,
     )
-    return ours, theirs, notes
+    return sdk_definition, manifest, problems
 
 
-@pytest.mark.parametrize("text", [SIX_KEYS, RICH, SCHEMA, "parameters: []"], ids=range(4))
-def test_it_reads_a_file_and_its_export_as_the_registry_does(text):
-    ours, theirs, _ = agree(text)
-    assert agree(skill_yaml.write(theirs))[0] == ours
-    assert definitions.read(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode(), "folder") == ours
+@pytest.mark.parametrize(
+    "text", [BASIC_YAML, UNUSUAL_SPELLINGS_YAML, JSON_SCHEMA_YAML, "parameters: []"], ids=range(4)
+)
+def test_the_sdk_reads_a_file_and_its_export_as_the_registry_does(text):
+    sdk_definition, manifest, _ = assert_parsers_agree(text)
+    assert assert_parsers_agree(skill_yaml.write(manifest))[0] == sdk_definition
+    assert definitions.read(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode(), "folder") == sdk_definition
 
 
 def test_the_registry_does_not_warn_about_the_sdks_own_keys():
-    ours, _, notes = agree(RICH)
-    assert (ours.permission, ours.serial, ours.max_result_bytes) == (("member", "admin"), True, 100)
-    assert ours.fallback == definitions.Fallback(retry=False, alternate=("b",))
-    assert [warning.field for warning in notes.warnings] == ["shared"]
+    sdk_definition, _, problems = assert_parsers_agree(UNUSUAL_SPELLINGS_YAML)
+    assert (sdk_definition.permission, sdk_definition.serial, sdk_definition.max_result_bytes) == (
+        ("member", "admin"),
+        True,
+        100,
+    )
+    assert sdk_definition.fallback == definitions.Fallback(retry=False, alternate=("b",))
+    assert [warning.field for warning in problems.warnings] == ["shared"]
 
 
 @pytest.mark.slow
-def test_it_agrees_on_the_public_tool_definitions(shared_data, member):
-    editor = member("admin")
+def test_the_parsers_agree_on_the_public_tool_definitions(shared_data, member):
+    admin = member("admin")
     paths = sorted((shared_data / "tool-definitions" / "function-tools").rglob("*.json"))
     paths += sorted((shared_data / "tool-definitions" / "mcp" / "captured").glob("*.json"))
     files = [
         {"path": f"{number}.json", "content": path.read_text("utf-8")} for number, path in enumerate(paths)
     ]
     assert (
-        editor.post("registry/push", {"files": files, "baseline": True, "rate": ["*=low"]}).status_code < 300
+        admin.post("registry/push", {"files": files, "baseline": True, "rate": ["*=low"]}).status_code < 300
     )
-    exported = editor.get("registry/export")["files"]
-    assert len([agree(file["content"]) for file in exported]) > 30
+    exported_files = admin.get("registry/export")["files"]
+    assert len([assert_parsers_agree(file["content"]) for file in exported_files]) > 30
 
 
 @pytest.mark.parametrize(
-    ("content", "says"),
+    ("content", "message"),
     [
         ("", "must be a mapping"),
         ("a: [", "not valid YAML at line 1"),
@@ -130,8 +137,8 @@ def test_it_agrees_on_the_public_tool_definitions(shared_data, member):
         ("description: 退款".encode("gbk"), "not UTF-8"),
     ],
 )
-def test_a_bad_file_says_what_is_wrong(content, says):
-    with pytest.raises(LoadError, match=says):
+def test_a_bad_file_says_what_is_wrong(content, message):
+    with pytest.raises(LoadError, match=message):
         definitions.read(content if isinstance(content, bytes) else content.encode(), "folder")
 
 

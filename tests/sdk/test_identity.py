@@ -10,10 +10,10 @@ from skillops_sdk.runtime import repair
 from skillops_sdk.runtime.params import schema_for_model
 
 ANN = Caller("ann")
-READ, WRITE = (
+READ_SKILL, WRITE_SKILL = (
     definitions.read(b"identity: openid\nidempotency: " + kind, "a") for kind in (b"read_only", b"key")
 )
-DECLARED = """
+DECLARED_IDENTITY_YAML = """
 idempotency: {}
 other_users: [members]
 parameters:
@@ -30,60 +30,66 @@ parameters:
 """
 
 
-def shapes(who):
+def nested_params_naming(user_id):
     return [
-        {"filter": {"user_id": who}},
-        {"a": [{"b": [[{"UID": who}]]}]},
-        {"user": {"id": who}},
-        {"context": {"Current-User": {"ID": who}}},
-        {"filter": {"ｕｓｅｒ＿ｉｄ": who, "用户编号": who}},
-        {"body": {"user.id": who, "where[user_id]": who, "open_id": who}},
+        {"filter": {"user_id": user_id}},
+        {"a": [{"b": [[{"UID": user_id}]]}]},
+        {"user": {"id": user_id}},
+        {"context": {"Current-User": {"ID": user_id}}},
+        {"filter": {"ｕｓｅｒ＿ｉｄ": user_id, "用户编号": user_id}},
+        {"body": {"user.id": user_id, "where[user_id]": user_id, "open_id": user_id}},
     ]
 
 
-def texts(who):
-    inner = json.dumps({"user_id": who})
+def json_texts_naming(user_id):
+    inner = json.dumps({"user_id": user_id})
     return [
         inner,
         f" [{inner}]",
         json.dumps(inner),
         json.dumps({"query": inner}),
-        json.dumps({"user": {"id": who}}),
+        json.dumps({"user": {"id": user_id}}),
         inner.replace("u", "\\u0075", 1),
         inner[:-1] + ', "user_id": "ann"}',
-        f"{{'user_id': '{who}'}}",
+        f"{{'user_id': '{user_id}'}}",
         f"{inner}\n{inner}",
     ]
 
 
-def denied(definition, params, caller=ANN):
+def is_denied(definition, params, caller=ANN):
     with pytest.raises(SkillError, match="is not the caller's user id") as raised:
         repair(definition, params, caller)
     return (raised.value.code, raised.value.error_class) == ("PERMISSION_DENIED", "permission")
 
 
-@pytest.mark.parametrize(("others", "own"), list(zip(shapes("bob"), shapes("ann"), strict=True)))
-def test_a_look_up_gets_the_callers_id_and_a_write_for_someone_else_is_refused(others, own):
-    assert repair(READ, others, ANN) == own == repair(WRITE, own, ANN)
-    assert denied(WRITE, others) and denied(READ, others, Caller())
+@pytest.mark.parametrize(
+    ("for_bob", "for_ann"), list(zip(nested_params_naming("bob"), nested_params_naming("ann"), strict=True))
+)
+def test_a_look_up_gets_the_callers_id_and_a_write_for_someone_else_is_refused(for_bob, for_ann):
+    assert repair(READ_SKILL, for_bob, ANN) == for_ann == repair(WRITE_SKILL, for_ann, ANN)
+    assert is_denied(WRITE_SKILL, for_bob) and is_denied(READ_SKILL, for_bob, Caller())
 
 
-@pytest.mark.parametrize(("others", "own"), list(zip(texts("bob"), texts("ann"), strict=True)))
-def test_json_in_text_is_checked_and_never_rewritten(others, own):
-    assert denied(READ, {"body": others}) and denied(WRITE, {"bodies": [{"body": others}]})
-    assert repair(WRITE, {"body": own}, ANN) == {"body": own}
+@pytest.mark.parametrize(
+    ("for_bob", "for_ann"), list(zip(json_texts_naming("bob"), json_texts_naming("ann"), strict=True))
+)
+def test_json_in_text_is_checked_and_never_rewritten(for_bob, for_ann):
+    assert is_denied(READ_SKILL, {"body": for_bob}) and is_denied(
+        WRITE_SKILL, {"bodies": [{"body": for_bob}]}
+    )
+    assert repair(WRITE_SKILL, {"body": for_ann}, ANN) == {"body": for_ann}
 
 
 @pytest.mark.parametrize("value", [None, "", ["ann", "bob"], {"$ne": None}, True])
-def test_no_value_widens_a_look_up(value):
-    assert repair(READ, {"filter": {"user_id": value}}, ANN) == {"filter": {"user_id": "ann"}}
+def test_no_odd_user_id_lets_a_read_cover_other_users(value):
+    assert repair(READ_SKILL, {"filter": {"user_id": value}}, ANN) == {"filter": {"user_id": "ann"}}
 
 
 @pytest.mark.parametrize(
     "name", ["ＵＳＥＲ＿ＩＤ", "user.id", "user_id\u200b", "filter[user_id]", "用户ＩＤ", "OpenID"]
 )
 def test_other_spellings_are_dropped_at_the_top_level(name):
-    assert repair(WRITE, {name: "bob"}, ANN) == {}
+    assert repair(WRITE_SKILL, {name: "bob"}, ANN) == {}
 
 
 def test_other_peoples_ids_and_prose_pass():
@@ -92,20 +98,22 @@ def test_other_peoples_ids_and_prose_pass():
         "user": {"name": "bob"},
         "text": "[bug] user_id: bob is slow",
     }
-    assert repair(WRITE, params, ANN) == params
+    assert repair(WRITE_SKILL, params, ANN) == params
 
 
 def test_a_declared_field_is_filled_in_and_not_offered_unless_it_is_for_other_users():
-    write, read = (definitions.read(DECLARED.format(kind).encode(), "a") for kind in ("key", "read_only"))
+    write, read = (
+        definitions.read(DECLARED_IDENTITY_YAML.format(kind).encode(), "a") for kind in ("key", "read_only")
+    )
     members = [{"user_id": "bob"}]
     assert repair(write, {"filter": {"state": "paid"}, "lines": [{}], "members": members}, Caller("42")) == {
         "filter": {"state": "paid", "user_id": 42},
         "lines": [{"userId": "42"}],
         "members": members,
     }
-    encoded = {"filter": '{"user_id": 7, "state": "paid"}'}
-    assert repair(read, encoded, Caller("42")) == {"filter": {"user_id": 42, "state": "paid"}}
-    assert denied(read, encoded, Caller("007"))
+    json_in_text = {"filter": '{"user_id": 7, "state": "paid"}'}
+    assert repair(read, json_in_text, Caller("42")) == {"filter": {"user_id": 42, "state": "paid"}}
+    assert is_denied(read, json_in_text, Caller("007"))
     fields = schema_for_model(write)["properties"]
     assert (list(fields["filter"]["properties"]), fields["filter"]["required"]) == (["state"], ["state"])
     assert [list(fields[name]["items"]["properties"]) for name in ("lines", "members")] == [

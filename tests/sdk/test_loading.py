@@ -13,7 +13,7 @@ import pytest
 
 from skillops_sdk.loading import folders
 from skillops_sdk.runtime import Git, Library, Runtime
-from tests.support.sdk import WAIT_FOR_GO, note, python
+from tests.support.sdk import WAIT_FOR_GO_FILE, log_run, run_python
 from tests.support.server import wait_until
 
 
@@ -29,7 +29,7 @@ def test_adding_editing_and_deleting_a_folder_take_effect(skills):
 
 def test_a_fork_keeps_reloading(skills):
     skills.write("a", "return 'old'")
-    done = python(f"""
+    process = run_python(f"""
         import os, time
         from pathlib import Path
         from skillops_sdk.runtime import Runtime
@@ -43,24 +43,24 @@ def test_a_fork_keeps_reloading(skills):
                     time.sleep(0.02)
                 print(word, flush=True)
     """)
-    assert done.stdout.split() == ["new", "newer"] and done.returncode == 0, done.stderr
+    assert process.stdout.split() == ["new", "newer"] and process.returncode == 0, process.stderr
 
 
-def test_a_call_in_flight_finishes_on_its_own_version_and_then_that_is_unloaded(skills):
+def test_a_running_call_finishes_on_its_own_version_which_is_then_unloaded(skills):
     answer = "[helper.N, Path(__file__).with_name('n.txt').read_text(), __package__]"
-    late = f"{note()}{WAIT_FOR_GO}import helper\nreturn {answer}"
-    skills.write("a", late, files={"helper.py": "N = 1", "n.txt": "1"})
+    late_import_body = f"{log_run()}{WAIT_FOR_GO_FILE}import helper\nreturn {answer}"
+    skills.write("a", late_import_body, files={"helper.py": "N = 1", "n.txt": "1"})
     runtime = skills.runtime()
     with ThreadPoolExecutor() as pool:
-        flying = pool.submit(runtime.call, "a")
-        wait_until(skills.noted)
+        running_call = pool.submit(runtime.call, "a")
+        wait_until(skills.logged_runs)
         skills.write("a", "return 2", files={"helper.py": "N = 2", "n.txt": "2"})
         runtime.library.refresh()
         gc.collect()
         assert runtime.call("a").data == 2
-        (skills.root.parent / "go").touch()
-        *seen, package = flying.result().data
-    assert seen == [1, "1"]
+        skills.create_go_file()
+        *values, package = running_call.result().data
+    assert values == [1, "1"]
     wait_until(
         lambda: (
             gc.collect() is None or not [name for name in list(sys.modules) if name.startswith(f"{package}.")]
@@ -76,7 +76,7 @@ def test_reloading_under_concurrent_calls_fails_none(skills):
         return [runtime.call("a") for _ in iter(stop.is_set, True)]
 
     with ThreadPoolExecutor(6) as pool:
-        callers = [pool.submit(keep_calling) for _ in range(6)]
+        futures = [pool.submit(keep_calling) for _ in range(6)]
         try:
             for number in range(1, 13):
                 if number % 3:  # in place, one file after another
@@ -93,13 +93,13 @@ def test_reloading_under_concurrent_calls_fails_none(skills):
                 wait_until(lambda number=number: runtime.call("a").data == [number, number])
         finally:
             stop.set()
-        results = [result for one in callers for result in one.result()]
+        results = [result for future in futures for result in future.result()]
     assert len(results) > 100 and [result for result in results if not result.ok] == []
     assert len({tuple(result.data) for result in results}) > 6
 
 
 @pytest.mark.parametrize(
-    ("files", "says"),
+    ("files", "message"),
     [
         ({"handler.py": "def handle(:"}, "SyntaxError: invalid syntax (handler.py, line 1)"),
         ({"lazy.py": "\nreturn return"}, "(lazy.py, line 2)"),
@@ -114,17 +114,20 @@ def test_reloading_under_concurrent_calls_fails_none(skills):
         ({"skill.yaml": "risk: [1"}, "not valid YAML"),
     ],
 )
-def test_a_broken_skill_leaves_the_old_version_serving_and_says_why(skills, caplog, files, says):
+def test_a_broken_skill_leaves_the_old_version_serving_and_says_why(skills, caplog, files, message):
     skills.write("a", "return 'old'")
     runtime = skills.runtime()
     for name, content in files.items():
         path = skills.root / "a" / name
         path.unlink() if content is None else path.write_text(content)
     runtime.library.refresh()
-    for one in (runtime, skills.runtime()):
-        assert one.call("a").data == "old"
-        assert says in one.library.problems["a"] and "version 1 goes on serving" in one.library.problems["a"]
-    assert says in caplog.text
+    for instance in (runtime, skills.runtime()):
+        assert instance.call("a").data == "old"
+        assert (
+            message in instance.library.problems["a"]
+            and "version 1 goes on serving" in instance.library.problems["a"]
+        )
+    assert message in caplog.text
     skills.write("a", "return 'new'", files={"lazy.py": ""})
     wait_until(lambda: runtime.call("a").data == "new" and not runtime.library.problems)
 
@@ -133,12 +136,12 @@ def test_what_cannot_be_read_is_not_taken_for_deleted(skills, monkeypatch):
     skills.write("team/a", "return 1")
     runtime, scandir = skills.runtime(), os.scandir
 
-    def refusing(path):  # since root may read anything
+    def refusing_scandir(path):  # since root may read anything
         if str(path).endswith("team"):
             raise PermissionError(13, "Permission denied", str(path))
         return scandir(path)
 
-    monkeypatch.setattr(os, "scandir", refusing)
+    monkeypatch.setattr(os, "scandir", refusing_scandir)
     runtime.library.refresh()
     assert (
         runtime.call("a").ok and "team cannot be read: Permission denied" in runtime.library.problems["team"]
@@ -151,16 +154,16 @@ def test_what_cannot_be_read_is_not_taken_for_deleted(skills, monkeypatch):
 def test_updates_to_one_skill_load_in_turn_and_hold_up_no_other(skills):
     skills.write("a", "return 0")
     runtime = skills.runtime()
-    skills.write("a", "return 1", before=note("'first'") + WAIT_FOR_GO + note("'loaded'"))
-    wait_until(skills.noted)
-    skills.write("a", "return 2", before=note("'second'"))
-    skills.write("a-next", "return 3", before=note("'second'"), name="a", version="0.5")
+    skills.write("a", "return 1", module_code=log_run("'first'") + WAIT_FOR_GO_FILE + log_run("'loaded'"))
+    wait_until(skills.logged_runs)
+    skills.write("a", "return 2", module_code=log_run("'second'"))
+    skills.write("a-next", "return 3", module_code=log_run("'second'"), name="a", version="0.5")
     skills.write("b", "return 4")
     wait_until(lambda: runtime.call("b").ok)
-    assert (skills.noted(), runtime.call("a").data) == (["first"], 0)
-    (skills.root.parent / "go").touch()
+    assert (skills.logged_runs(), runtime.call("a").data) == (["first"], 0)
+    skills.create_go_file()
     wait_until(lambda: runtime.call("a").data == 2 and runtime.library.find("a", "0.5"))
-    assert skills.noted() == ["first", "loaded", "second", "second"]
+    assert skills.logged_runs() == ["first", "loaded", "second", "second"]
 
 
 def test_each_skill_has_its_own_modules(skills):
@@ -171,7 +174,9 @@ def test_each_skill_has_its_own_modules(skills):
             "lib/deep.py": "from helper import N",
             "fixtures/json/x.txt": "",
         }
-        skills.write(name, "return [helper.N, same is helper, lib.deep.N, DEEP]", before=imports, files=files)
+        skills.write(
+            name, "return [helper.N, same is helper, lib.deep.N, DEEP]", module_code=imports, files=files
+        )
     skills.write("c", "from ..a import helper")
     skills.write("d", "import a.helper")
     runtime = skills.runtime()
@@ -196,16 +201,18 @@ def test_versions_stand_side_by_side_and_a_copy_does_not_take_over(skills):
     assert skills.runtime().call("a").data == "1.10"
 
 
-def test_a_folder_past_the_limit_is_refused_and_unused_copies_go(skills, monkeypatch, state):
+def test_a_folder_with_too_many_files_is_refused_and_unused_copies_are_removed(
+    skills, monkeypatch, state_dir
+):
     monkeypatch.setattr(folders, "MAX_FILES", 2)
     skills.write("a", files={"x": ""})
     skills.write("b")
     (skills.root / "b" / "loop").symlink_to(skills.root)
-    (old := state / "copies" / "old").mkdir(parents=True)
-    os.utime(old, (0, time.time() - folders.REMOVE_UNUSED_AFTER_S - 1))
+    (unused_copy := state_dir / "copies" / "old").mkdir(parents=True)
+    os.utime(unused_copy, (0, time.time() - folders.REMOVE_UNUSED_AFTER_S - 1))
     library = skills.runtime().library
     assert library.names() == ["b"] and "may have 2 files" in library.problems["a"]
-    assert len(list(old.parent.iterdir())) == 1 and not old.exists()
+    assert len(list(unused_copy.parent.iterdir())) == 1 and not unused_copy.exists()
     with pytest.raises(NotADirectoryError, match="absent is not a folder"):
         Library(skills.root / "absent")
 
@@ -219,34 +226,39 @@ def test_skills_follow_a_git_repository_and_outlast_it(skills):
     skills.write("a", "return 1")
     commit()
     source = Git(skills.root.as_uri(), "live", every_s=0.05)
-    with Runtime(source) as runtime, Runtime(f"{source.url}#live") as other:
-        assert (runtime.call("a").data, other.call("a").data) == (1, 1)
+    with Runtime(source) as runtime, Runtime(f"{source.url}#live") as url_runtime:
+        assert (runtime.call("a").data, url_runtime.call("a").data) == (1, 1)
         shutil.rmtree(skills.root / "a")
         skills.write("b", "return 2")
         commit()
-        wait_until(lambda: runtime.library.names() == other.library.names() == ["b"])
+        wait_until(lambda: runtime.library.names() == url_runtime.library.names() == ["b"])
     shutil.rmtree(skills.root)
-    with Runtime(source) as restarted:
-        assert restarted.call("b").data == 2 and "cannot be fetched" in restarted.library.problems[""]
+    with Runtime(source) as restarted_runtime:
+        assert (
+            restarted_runtime.call("b").data == 2
+            and "cannot be fetched" in restarted_runtime.library.problems[""]
+        )
 
 
-def test_a_password_in_a_git_url_is_not_shown(listen, caplog):
-    url = listen().url.replace("//", "//ann:hunter2@")
+def test_a_password_in_a_git_url_is_not_shown(start_fake_server, caplog):
+    url = start_fake_server().url.replace("//", "//ann:hunter2@")
     with Library(f"{url}/skills.git") as library:
         assert "cannot be fetched" in library.problems[""] and "hunter2" not in caplog.text
 
 
 def test_a_folder_that_is_renamed_serves_throughout(skills):
-    skills.write("a-2", before=f"if (HERE / 'runs').exists(): time.sleep(0.2)\n{note()}", name="a")
+    skills.write("a-2", module_code=f"if (HERE / 'runs').exists(): time.sleep(0.2)\n{log_run()}", name="a")
     runtime = skills.runtime()
     (skills.root / "a-2").rename(skills.root / "a")
-    while len(skills.noted()) < 2:
+    while len(skills.logged_runs()) < 2:
         assert runtime.call("a").ok
 
 
 def test_a_handler_may_import_the_module_that_makes_the_runtime(skills):
-    skills.write("a", "return DB", before="from application import DB")
+    skills.write("a", "return DB", module_code="from application import DB")
     application = "from skillops_sdk.runtime import Runtime\nDB = 'db'\nruntime = Runtime('skills')"
     (skills.root.parent / "application.py").write_text(application)
-    done = python("from application import runtime; print(runtime.call('a').data)", cwd=skills.root.parent)
-    assert done.stdout == "db\n", done.stderr
+    process = run_python(
+        "from application import runtime; print(runtime.call('a').data)", cwd=skills.root.parent
+    )
+    assert process.stdout == "db\n", process.stderr

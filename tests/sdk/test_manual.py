@@ -11,7 +11,7 @@ import pytest
 import skillops_sdk as ops
 from skillops_sdk import agent, cli, runtime
 from tests.support.paths import ROOT
-from tests.support.sdk import python
+from tests.support.sdk import run_python
 
 pytestmark = pytest.mark.slow
 
@@ -21,16 +21,16 @@ PAGES = {
 }
 
 
-def code(page):
+def python_blocks(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", PAGES[page], re.S))
 
 
-def test_the_first_screen_traces_a_skill_with_nothing_else_installed(server, tmp_path):
+def test_the_manuals_first_example_traces_a_skill_with_nothing_else_installed(server, tmp_path):
     venv.create(environment := tmp_path / "bare", symlinks=True)
     [packages] = environment.glob("lib/*/site-packages")
-    offline = ["--quiet", "--no-index", "--no-build-isolation", "--disable-pip-version-check"]
+    pip_options = ["--quiet", "--no-index", "--no-build-isolation", "--disable-pip-version-check"]
     subprocess.run(
-        [sys.executable, "-m", "pip", "install", *offline, "--target", packages, ROOT / "sdk"], check=True
+        [sys.executable, "-m", "pip", "install", *pip_options, "--target", packages, ROOT / "sdk"], check=True
     )
     assert (packages / "skillops_sdk" / "py.typed").exists()
     api, script = server.api("sdk-first-screen"), re.search(r"<<END\n(.*?)END\n", PAGES["sdk"], re.S)[1]
@@ -45,16 +45,16 @@ def test_the_first_screen_traces_a_skill_with_nothing_else_installed(server, tmp
     )
 
 
-def test_the_other_examples_run(backend, tmp_path):
-    backend.release("refund", "1.0", "2.0", ["u42"])
+def test_the_other_examples_run(fake_server, tmp_path):
+    fake_server.release("refund", "1.0", "2.0", ["u42"])
     names = {"ops": ops, "refund_v1": str.lower, "refund_v2": str.upper}
-    exec(code("sdk"), names)
+    exec(python_blocks("sdk"), names)
     with ops.trace(caller=ops.Caller("u42")):
-        assert names["refund"]("a") == "A" and backend.calls()[0]["version"] == "2.0"
+        assert names["refund"]("a") == "A" and fake_server.calls()[0]["version"] == "2.0"
     cli.create_skill(tmp_path / "skills", "count_text")
-    assert python(code("runtime"), cwd=tmp_path).stdout == "True {'characters': 2}\n"
-    refunded, asked = python(code("agent"), cwd=ROOT).stdout.splitlines()
-    assert refunded.startswith("Refunded ¥59.9") and asked.startswith("Please confirm: Refund")
+    assert run_python(python_blocks("runtime"), cwd=tmp_path).stdout == "True {'characters': 2}\n"
+    refund_reply, question = run_python(python_blocks("agent"), cwd=ROOT).stdout.splitlines()
+    assert refund_reply.startswith("Refunded ¥59.9") and question.startswith("Please confirm: Refund")
 
 
 @pytest.mark.parametrize("module", [ops, runtime, agent], ids=lambda module: module.__name__)

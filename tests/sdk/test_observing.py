@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 import skillops_sdk as ops
 from skillops_sdk import spans
-from tests.support.sdk import python
+from tests.support.sdk import run_python
 from tests.support.server import wait_until
 
 
@@ -66,7 +66,7 @@ def test_a_decorated_call_has_all_five_facts_on_the_real_server(server):
     assert edges == {("weather", "then", "行程规划"), ("行程规划", "calls", "weather")}
 
 
-def test_parents_are_linked_across_threads_and_kept_apart_across_tasks(backend):
+def test_parents_are_linked_across_threads_and_kept_apart_across_tasks(fake_server):
     async def request(user):
         with ops.trace(caller=ops.Caller(user)), ThreadPoolExecutor(2) as pool:
             await asyncio.sleep(0)
@@ -77,15 +77,15 @@ def test_parents_are_linked_across_threads_and_kept_apart_across_tasks(backend):
         await asyncio.gather(request("ann"), request("bob"))
 
     asyncio.run(both())
-    by_id = {span["span_id"]: span for span in backend.spans()}
+    by_id = {span["span_id"]: span for span in fake_server.spans()}
     assert len(by_id) == 10 and len({span["trace_id"] for span in by_id.values()}) == 2
-    for call in backend.calls():
+    for call in fake_server.calls():
         parent = by_id[call["parent_span_id"]]
         assert (parent["trace_id"], parent["caller"]) == (call["trace_id"], call["caller"])
         assert call["caller"]["user_id"] in str(call["params"])
 
 
-def test_the_next_decision_is_what_followed_unless_it_is_given(backend):
+def test_the_next_decision_is_what_followed_unless_it_is_given(fake_server):
     with ops.trace():
         with pytest.raises(KeyError), ops.record_call("a"):
             raise KeyError("x")
@@ -96,33 +96,34 @@ def test_the_next_decision_is_what_followed_unless_it_is_given(backend):
         ops.decide("handoff")
         with ops.record_call("c"):
             pass
-    decided = [(call["next_decision"] or {}).get("action") for call in backend.calls()]
-    assert decided == ["retry", "ask_user", None, "stop"]  # the server reads the third from the decision
+    actions = [(call["next_decision"] or {}).get("action") for call in fake_server.calls()]
+    assert actions == ["retry", "ask_user", None, "stop"]  # the server takes b's from the `decide` span
 
 
-def test_only_asking_again_or_with_corrected_params_is_a_retry(backend):
+def test_only_asking_again_or_with_corrected_params_is_a_retry(fake_server):
     with ops.trace():
         for item, error_class in (("A", "business"), ("B", "system"), ("B", "param"), ("C", "system")):
             with ops.record_call("stock", {"item": item}) as call:
                 call.fail(ops.SkillError("NO", error_class=error_class))
-    decided = [call["next_decision"]["action"] for call in backend.calls()]
-    assert decided == ["call_skill", "retry", "retry", "stop"]
+    actions = [call["next_decision"]["action"] for call in fake_server.calls()]
+    assert actions == ["call_skill", "retry", "retry", "stop"]
 
 
-def test_a_call_in_a_trace_that_never_ends_is_sent_all_the_same(backend, monkeypatch):
+def test_a_call_in_a_trace_that_never_ends_is_sent_all_the_same(fake_server, monkeypatch):
     monkeypatch.setattr("skillops_sdk.sender.HOLD_S", 0.05)
     with ops.trace():
         weather("北京")
-        assert wait_until(lambda: backend.events)[0]["skill"] == "weather"
+        assert wait_until(lambda: fake_server.events)[0]["skill"] == "weather"
 
 
-def test_an_exception_is_recorded_and_raised_as_it_was(backend):
+def test_an_exception_is_recorded_and_raised_as_it_was(fake_server):
     for error in (ValueError("无效"), ops.SkillError("OUT_OF_STOCK", "缺货"), SystemExit(2)):
         with pytest.raises(type(error)) as raised, ops.record_call("a"):
             raise error
         assert raised.value is error
     assert [
-        (c["status"], c["error_code"], c["error_message"], c.get("error_class")) for c in backend.calls()
+        (call["status"], call["error_code"], call["error_message"], call.get("error_class"))
+        for call in fake_server.calls()
     ] == [
         ("failed", "ValueError", "无效", None),
         ("failed", "OUT_OF_STOCK", "缺货", "business"),
@@ -130,7 +131,7 @@ def test_an_exception_is_recorded_and_raised_as_it_was(backend):
     ]
 
 
-class Hostile(Exception):
+class UnprintableError(Exception):
     def __str__(self):
         raise RuntimeError
 
@@ -152,9 +153,9 @@ CYCLE.append(CYCLE)
     ("value", "recorded"),
     [
         (Order(date(2026, 3, 1), Decimal("9.90")), {"day": "2026-03-01", "amount": "9.90"}),
-        ([10**30, {1}, b"x", Hostile()], [10**30, [1], "<bytes>", "<Hostile>"]),
+        ([10**30, {1}, b"x", UnprintableError()], [10**30, [1], "<bytes>", "<UnprintableError>"]),
         (CYCLE, ["…"]),
-        ({(1, 2): Hostile()}, {"(1, 2)": "<Hostile>"}),
+        ({(1, 2): UnprintableError()}, {"(1, 2)": "<UnprintableError>"}),
         ([numpy.float32(0.5), numpy.int64(3), 10**5000], [0.5, 3, "<int>"]),
         ("a\ud800\n", "a?\n"),
         (None, None),
@@ -162,20 +163,20 @@ CYCLE.append(CYCLE)
     ],
     ids=range(8),
 )
-def test_any_value_is_recorded_and_returned(backend, value, recorded):
+def test_any_value_is_recorded_and_returned(fake_server, value, recorded):
     assert ops.skill("echo")(lambda value: value)(value) is value
-    assert backend.calls()[0]["result"] == recorded
+    assert fake_server.calls()[0]["result"] == recorded
 
 
-def test_params_are_recorded_as_they_were_before_the_call(backend):
+def test_params_are_recorded_as_they_were_before_the_call(fake_server):
     @ops.skill
     def handle(params):
         params["items"].clear()
-        raise Hostile
+        raise UnprintableError
 
-    with pytest.raises(Hostile):
+    with pytest.raises(UnprintableError):
         handle({"items": [1]})
-    assert backend.calls()[0]["params"] == {"items": [1]}
+    assert fake_server.calls()[0]["params"] == {"items": [1]}
 
 
 def test_a_generator_is_refused_where_it_is_decorated():
@@ -197,39 +198,39 @@ def test_waits_that_overlap_count_once():
     assert spans._total_seconds([(5, 6), (1, 3), (2, 4), (2, 3)]) == 4
 
 
-def test_it_joins_an_active_opentelemetry_trace(backend):
+def test_a_call_joins_the_active_opentelemetry_trace(fake_server):
     tracer = TracerProvider().get_tracer("app")
     with tracer.start_as_current_span("execute_tool", attributes={"gen_ai.tool.call.id": "c1"}) as outer:
         asyncio.run(plan(None, "上海"))
-    ids, (call, nested) = outer.get_span_context(), backend.calls()
+    ids, (call, nested) = outer.get_span_context(), fake_server.calls()
     assert {call["trace_id"], nested["trace_id"]} == {f"{ids.trace_id:032x}"}
     assert (call["parent_span_id"], call["call_id"]) == (f"{ids.span_id:016x}", "c1")
     assert nested["parent_span_id"] == call["span_id"]
 
 
-def test_observing_and_rollouts_need_no_other_package(backend):
-    backend.release("refund", "1.0")
-    done = python(f"""
+def test_observing_and_rollouts_need_no_other_package(fake_server):
+    fake_server.release("refund", "1.0")
+    process = run_python(f"""
         import sys
         before = set(sys.modules)
         import skillops_sdk as ops
-        ops.configure({backend.url!r})
+        ops.configure({fake_server.url!r})
         with ops.record_call("refund"):
             print(ops.version_for("refund", "u1"))
         added = {{name.partition(".")[0] for name in set(sys.modules) - before}}
         print(*added - sys.stdlib_module_names)
     """)
-    assert done.stdout.split() == ["1.0", "skillops_sdk"], done.stderr
-    assert [(call["version"], call["caller"]) for call in backend.events] == [("1.0", {"user_id": "u1"})]
+    assert process.stdout.split() == ["1.0", "skillops_sdk"], process.stderr
+    assert [(call["version"], call["caller"]) for call in fake_server.events] == [("1.0", {"user_id": "u1"})]
 
 
-def test_a_frameworks_span_of_the_same_call_is_its_parent_also_inside_a_trace(backend):
+def test_a_frameworks_span_for_the_same_call_becomes_the_parent_even_inside_an_sdk_trace(fake_server):
     tracer = TracerProvider().get_tracer("app")
     with tracer.start_as_current_span("agent"), ops.trace():
         with tracer.start_as_current_span("tool", attributes={"gen_ai.tool.call.id": "c1"}) as tool:
             weather("北京")
         weather("上海")
-    request, first, second = backend.spans()
+    request, first, second = fake_server.spans()
     assert (first["parent_span_id"], first["call_id"]) == (f"{tool.get_span_context().span_id:016x}", "c1")
     assert second["parent_span_id"] == request["span_id"] and "call_id" not in second
 
@@ -240,13 +241,13 @@ def test_a_stream_that_ends_after_its_trace_leaves_no_caller_behind():
             yield
 
     with ops.trace(caller=ops.Caller("ann", permission={"member", "admin"})):
-        next(streaming := stream())
+        next(generator := stream())
         assert ops.caller().permission == "admin,member"
-    list(streaming)
+    list(generator)
     assert (ops.current(), ops.caller()) == (None, ops.Caller())
 
 
-def test_what_is_omitted_is_left_out_however_it_is_passed(backend):
+def test_what_is_omitted_is_left_out_however_it_is_passed(fake_server):
     ops.skill("a", omit=["api_key"])(lambda self, **options: None)(None, api_key="sk", n=1)
-    ops.skill("b", omit="api_key")(lambda params: None)(given := {"api_key": "sk", "n": 1})
-    assert [call["params"] for call in backend.calls()] == [{"n": 1}] * 2 and len(given) == 2
+    ops.skill("b", omit="api_key")(lambda params: None)(params := {"api_key": "sk", "n": 1})
+    assert [call["params"] for call in fake_server.calls()] == [{"n": 1}] * 2 and len(params) == 2

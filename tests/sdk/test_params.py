@@ -36,7 +36,9 @@ aliases:
   channel: {线上: online, 门店: store}
   channels: {线上: online}
 """
-WRITE, READ = (definitions.read(f"{YAML}idempotency: {kind}".encode(), "a") for kind in ("key", "read_only"))
+WRITE_SKILL, READ_SKILL = (
+    definitions.read(f"{YAML}idempotency: {kind}".encode(), "a") for kind in ("key", "read_only")
+)
 
 
 @pytest.mark.parametrize(
@@ -84,17 +86,17 @@ WRITE, READ = (definitions.read(f"{YAML}idempotency: {kind}".encode(), "a") for 
     ],
 )
 def test_unambiguous_mistakes_are_repaired(raw, expected):
-    assert json.dumps(repair(WRITE, raw)) == json.dumps(expected)
+    assert json.dumps(repair(WRITE_SKILL, raw)) == json.dumps(expected)
 
 
 def test_a_relative_day_uses_the_local_date():
     days = [datetime.now().astimezone().date() + timedelta(1)]
-    found = repair(WRITE, {"day": "明天"})["day"]
-    assert found in map(str, [*days, datetime.now().astimezone().date() + timedelta(1)])
+    repaired_day = repair(WRITE_SKILL, {"day": "明天"})["day"]
+    assert repaired_day in map(str, [*days, datetime.now().astimezone().date() + timedelta(1)])
 
 
 @pytest.mark.parametrize(
-    ("raw", "says"),
+    ("raw", "message"),
     [
         ("refund it please", "not JSON"),
         ("[1]", "must be a JSON object"),
@@ -132,31 +134,31 @@ def test_a_relative_day_uses_the_local_date():
     ],
     ids=lambda value: ascii(value)[:25],
 )
-def test_the_rest_is_refused_with_its_cause(raw, says):
-    with pytest.raises(SkillError, match=says) as raised:
-        repair(WRITE, raw)
+def test_ambiguous_or_invalid_params_are_refused_with_the_cause(raw, message):
+    with pytest.raises(SkillError, match=message) as raised:
+        repair(WRITE_SKILL, raw)
     assert (raised.value.code, raised.value.error_class) == ("INVALID_PARAMS", "param")
 
 
-def test_only_a_look_up_may_be_cut_off():
-    assert repair(READ, '{"id": "A1"') == {"id": "A1"}
+def test_truncated_params_are_accepted_for_a_read_only_skill():
+    assert repair(READ_SKILL, '{"id": "A1"') == {"id": "A1"}
 
 
 def test_an_identity_param_gets_the_callers_id():
-    assert repair(WRITE, {"user_id": 1}, Caller("42")) == {"user_id": 42}
+    assert repair(WRITE_SKILL, {"user_id": 1}, Caller("42")) == {"user_id": 42}
     assert repair(definitions.read(b"risk: low", "a"), {"UID": 1, "to_user_id": 2}, Caller("42")) == {
         "to_user_id": 2
     }
-    own = definitions.read(b"identity: openid\nparameters: {openid: string}", "a")
-    assert repair(own, {"openid": "bob"}, Caller("ann")) == {"openid": "ann"}
+    custom_identity_skill = definitions.read(b"identity: openid\nparameters: {openid: string}", "a")
+    assert repair(custom_identity_skill, {"openid": "bob"}, Caller("ann")) == {"openid": "ann"}
     with pytest.raises(SkillError, match="no user id that `user_id` can hold"):
-        repair(WRITE, {}, Caller("007"))
+        repair(WRITE_SKILL, {}, Caller("007"))
     with pytest.raises(SkillError, match="no user id"):
         repair(definitions.read(b"parameters: [{name: userId, required: true}]", "a"), {"userId": 1})
 
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text("019.,-年月线上 :T", max_size=12)
-KEYS = st.sampled_from([*READ.parameters["properties"], "sku", "qty", "iban"])
+KEYS = st.sampled_from([*READ_SKILL.parameters["properties"], "sku", "qty", "iban"])
 VALUES = st.recursive(
     SCALARS,
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=2),
@@ -166,12 +168,12 @@ VALUES = st.recursive(
 
 @settings(max_examples=300)
 @given(st.dictionaries(KEYS, VALUES, max_size=2), st.integers(0, 4))
-def test_any_input_is_refused_or_repaired_to_a_fixed_point(value, cut):
+def test_any_input_is_refused_or_repaired_to_a_fixed_point(value, cut_length):
     text = json.dumps(value)
     try:
-        params = repair(READ, text[: len(text) - cut])
+        params = repair(READ_SKILL, text[: len(text) - cut_length])
     except SkillError as error:
         assert error.code == "INVALID_PARAMS" or ".user_id` is not the caller's" in error.detail
         assert error.detail
     else:
-        assert repair(READ, params) == params
+        assert repair(READ_SKILL, params) == params

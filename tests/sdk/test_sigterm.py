@@ -14,15 +14,15 @@ import skillops_sdk as ops
 from skillops_sdk.spool import recover_journals
 from tests.support.server import wait_until
 
-KILLED = -signal.SIGTERM
+KILLED_STATUS = -signal.SIGTERM
 # The sender never wakes by itself, so whatever arrives was sent because the process was stopped.
-START = """
+PREAMBLE = """
 import asyncio, hashlib, multiprocessing, os, signal, sys, threading, time
 from signal import SIG_DFL, SIGTERM
 
 def connect():
     import skillops_sdk as ops
-    ops.sender.EVERY_S = 3600
+    ops.sender.SEND_EVERY_S = 3600
     ops.sigterm.MAX_DELAY_S = 60
     return ops
 
@@ -50,10 +50,10 @@ def die(*_):
 
 
 @contextmanager
-def running(code, listener, launcher=()):
+def running_program(code, fake_server, launcher=()):
     with subprocess.Popen(
-        [*launcher, sys.executable, "-c", START + textwrap.dedent(code)],
-        env=os.environ | {"SKILLOPS_URL": listener.url},
+        [*launcher, sys.executable, "-c", PREAMBLE + textwrap.dedent(code)],
+        env=os.environ | {"SKILLOPS_URL": fake_server.url},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -65,31 +65,36 @@ def running(code, listener, launcher=()):
             process.kill()
 
 
-def stop(code, listener, number=signal.SIGTERM):
-    with running(code, listener) as process:
-        process.send_signal(number)
-        printed, complaints = process.communicate(timeout=50)
-    assert "Traceback" not in complaints
-    return process.returncode, printed
+def run_and_signal(code, fake_server, signal_number=signal.SIGTERM):
+    """Start the program, signal it once it is ready, and return its exit status and output."""
+    with running_program(code, fake_server) as process:
+        process.send_signal(signal_number)
+        stdout, stderr = process.communicate(timeout=50)
+    assert "Traceback" not in stderr
+    return process.returncode, stdout
 
 
-def results(listener):
-    return sorted(event["result"] for event in listener.events if event["kind"] == "skill")
+def received_results(fake_server):
+    return sorted(event["result"] for event in fake_server.events if event["kind"] == "skill")
 
 
+# Each program makes 60 calls and waits for SIGTERM. Beside its code is its expected exit status.
 PROGRAMS = {
-    "no handler": ("work(); idle()", KILLED),
-    "inside a trace": ("with connect().trace(): work(); idle()", KILLED),
-    "used in a thread": ("connect(); in_thread(lambda: (work(), idle()))", KILLED),
-    "imported in a thread": ("in_thread(work); time.sleep(0); idle()", KILLED),
-    "stuck in native code": ("work(); ready(); hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)", KILLED),
+    "no handler": ("work(); idle()", KILLED_STATUS),
+    "inside a trace": ("with connect().trace(): work(); idle()", KILLED_STATUS),
+    "used in a thread": ("connect(); in_thread(lambda: (work(), idle()))", KILLED_STATUS),
+    "imported in a thread": ("in_thread(work); time.sleep(0); idle()", KILLED_STATUS),
+    "stuck in native code": (
+        "work(); ready(); hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)",
+        KILLED_STATUS,
+    ),
     "a handler before": ("signal.signal(SIGTERM, lambda *_: os._exit(7)); work(); idle()", 7),
     "a handler after": (
         "work(range(1)); signal.signal(SIGTERM, lambda *_: os._exit(7)); work(range(1, 60)); idle()",
         7,
     ),
     "a handler last": ("work(); signal.signal(SIGTERM, lambda *_: sys.exit(8)); idle()", 8),
-    "a handler that kills": ("signal.signal(SIGTERM, die); work(); idle()", KILLED),
+    "a handler that kills": ("signal.signal(SIGTERM, die); work(); idle()", KILLED_STATUS),
     "asyncio": (
         """
         async def main():
@@ -104,7 +109,7 @@ PROGRAMS = {
         """,
         9,
     ),
-    # It finishes its requests, puts back the earlier handler and raises the signal again.
+    # Like uvicorn, this program finishes its requests, restores the earlier handler and signals again.
     "like uvicorn": (
         """
         connect()
@@ -119,20 +124,20 @@ PROGRAMS = {
         signal.signal(SIGTERM, earlier)
         signal.raise_signal(SIGTERM)
         """,
-        KILLED,
+        KILLED_STATUS,
     ),
 }
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_every_finished_call_is_sent_and_the_exit_status_stays(listen, state, name):
+def test_every_finished_call_is_sent_and_the_exit_status_stays(start_fake_server, state_dir, name):
     code, status = PROGRAMS[name]
-    assert stop(code, listener := listen()) == (status, "")
-    assert results(listener) == list(range(60))
-    assert not list(state.rglob("*.journal"))
+    assert run_and_signal(code, fake_server := start_fake_server()) == (status, "")
+    assert received_results(fake_server) == list(range(60))
+    assert not list(state_dir.rglob("*.journal"))
 
 
-def test_a_signal_in_the_middle_of_recording_loses_nothing(listen):
+def test_a_signal_in_the_middle_of_recording_loses_nothing(start_fake_server):
     code = """
         work(range(59))
         from skillops_sdk.spool import Journal
@@ -142,12 +147,12 @@ def test_a_signal_in_the_middle_of_recording_loses_nothing(listen):
         work([59])
         print("the call returned")
     """
-    with running(code, listener := listen()) as process:
-        assert process.communicate(timeout=50) == ("", "") and process.returncode == KILLED
-    assert results(listener) == list(range(60))
+    with running_program(code, fake_server := start_fake_server()) as process:
+        assert process.communicate(timeout=50) == ("", "") and process.returncode == KILLED_STATUS
+    assert received_results(fake_server) == list(range(60))
 
 
-def test_the_program_sees_the_handlers_that_it_would_without_the_sdk(listen):
+def test_the_program_sees_the_handlers_that_it_would_without_the_sdk(start_fake_server):
     code = """
         class Server:
             def stop(self, number, frame):
@@ -165,13 +170,13 @@ def test_the_program_sees_the_handlers_that_it_would_without_the_sdk(listen):
         signal.signal(SIGTERM, earlier)
         idle()
     """
-    assert stop(code, listener := listen()) == (0, "stopping 15 True\n")
-    assert results(listener) == [0, 1, 2]
+    assert run_and_signal(code, fake_server := start_fake_server()) == (0, "stopping 15 True\n")
+    assert received_results(fake_server) == [0, 1, 2]
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_terminated_workers_send_their_calls_and_their_parent_lives(listen, tmp_path, method):
-    (tmp_path / "jobs.py").write_text(START)
+def test_terminated_workers_send_their_calls_and_their_parent_lives(start_fake_server, tmp_path, method):
+    (tmp_path / "jobs.py").write_text(PREAMBLE)
     code = f"""
         sys.path.insert(0, {str(tmp_path)!r})
         import jobs
@@ -186,31 +191,31 @@ def test_terminated_workers_send_their_calls_and_their_parent_lives(listen, tmp_
             assert child.exitcode == -SIGTERM
         ready()
     """
-    with running(code, listener := listen()) as process:
+    with running_program(code, fake_server := start_fake_server()) as process:
         assert process.wait(50) == 0
-    assert results(listener) == list(range(60))
+    assert received_results(fake_server) == list(range(60))
 
 
-def test_a_gunicorn_worker_sends_its_calls(listen, tmp_path):
-    (tmp_path / "site_app.py").write_text(f"{START}\nwork()\nready()\napplication = lambda *_: []")
+def test_a_gunicorn_worker_sends_its_calls(start_fake_server, tmp_path):
+    (tmp_path / "site_app.py").write_text(f"{PREAMBLE}\nwork()\nready()\napplication = lambda *_: []")
     options = ["--no-control-socket", "--log-level=error", f"--bind=unix:{tmp_path}/s", f"--chdir={tmp_path}"]
     code = f"os.execv(sys.executable, [sys.executable, '-m', 'gunicorn', *{options!r}, 'site_app'])"
-    assert stop(code, listener := listen())[0] == 0
-    assert results(listener) == list(range(60))
+    assert run_and_signal(code, fake_server := start_fake_server())[0] == 0
+    assert received_results(fake_server) == list(range(60))
 
 
-def test_process_1_goes_on_ignoring_the_signal(listen):
+def test_process_1_goes_on_ignoring_the_signal(start_fake_server):
     launcher = ["unshare", "--pid", "--fork", "--kill-child"]
     if not shutil.which("unshare") or subprocess.run([*launcher, "true"], capture_output=True).returncode:
         pytest.skip("no process namespace can be made here")
     code = "work(range(30)); ready(); os.kill(1, SIGTERM); work(range(30, 60)); sys.exit(os.getpid() + 4)"
-    with running(code, listener := listen(), launcher) as process:
+    with running_program(code, fake_server := start_fake_server(), launcher) as process:
         assert process.wait(50) == 5
-    assert results(listener) == list(range(60))
+    assert received_results(fake_server) == list(range(60))
 
 
 @pytest.mark.parametrize(
-    ("code", "number", "is_away"),
+    ("code", "signal_number", "server_is_down"),
     [
         ("work(); idle()", signal.SIGTERM, True),
         ("with connect().trace(): work(); idle()", signal.SIGKILL, False),
@@ -218,36 +223,40 @@ def test_process_1_goes_on_ignoring_the_signal(listen):
         ("in_thread(lambda: (work(), idle()))", signal.SIGTERM, False),
     ],
 )
-def test_what_a_killed_process_could_not_send_the_next_one_does(listen, state, code, number, is_away):
-    (listener := listen()).answer = lambda body: is_away and (503, {})
-    assert stop(code, listener, number) == (-number, "")
-    listener.answer = None
-    ops.configure(listener.url)
-    assert ops.flush() and set(results(listener)) == set(range(60))
-    assert not [path for path in state.rglob("spool/*") if path.stat().st_size]
+def test_the_next_process_sends_what_a_killed_one_could_not(
+    start_fake_server, state_dir, code, signal_number, server_is_down
+):
+    (fake_server := start_fake_server()).override = lambda body: server_is_down and (503, {})
+    assert run_and_signal(code, fake_server, signal_number) == (-signal_number, "")
+    fake_server.override = None
+    ops.configure(fake_server.url)
+    assert ops.flush() and set(received_results(fake_server)) == set(range(60))
+    assert not [path for path in state_dir.rglob("spool/*") if path.stat().st_size]
 
 
-def test_a_living_processes_journal_is_left_alone(listen, state):
-    with running("work(); idle()", listener := listen()):
-        kept = set(state.rglob("*.journal"))
-        recover_journals(next(state.rglob("spool")))
-        assert not list(state.rglob("*.jsonl")) and (kept or len(listener.events) == 60)
+def test_a_living_processes_journal_is_left_alone(start_fake_server, state_dir):
+    with running_program("work(); idle()", fake_server := start_fake_server()):
+        journals = set(state_dir.rglob("*.journal"))
+        recover_journals(next(state_dir.rglob("spool")))
+        assert not list(state_dir.rglob("*.jsonl")) and (journals or len(fake_server.events) == 60)
 
 
-def test_a_journal_is_removed_once_sent_and_half_a_line_spoils_no_other(backend, state):
+def test_a_journal_is_removed_once_sent_and_a_truncated_line_corrupts_no_other_event(fake_server, state_dir):
     with ops.record_call("a"):
         pass
-    wait_until(lambda: backend.events and not list(state.rglob("*.journal")))
-    spool = next(state.rglob("spool"))
+    wait_until(lambda: fake_server.events and not list(state_dir.rglob("*.journal")))
+    spool = next(state_dir.rglob("spool"))
     (spool / "1-dead.journal").write_bytes(b'{"n":1}\n{"n":')
     (spool / "2-dead.journal").write_bytes(b'{"n":2}\n')
-    assert ops.flush() and backend.events[1:] == [{"n": 1}, {"n": 2}]
+    assert ops.flush() and fake_server.events[1:] == [{"n": 1}, {"n": 2}]
 
 
-def test_calls_are_sent_though_the_state_folder_cannot_be_written(listen, tmp_path, caplog):
+def test_calls_are_sent_though_the_state_folder_cannot_be_written(start_fake_server, tmp_path, caplog):
     (tmp_path / "file").touch()
-    ops.configure((listener := listen()).url, state_dir=tmp_path / "file")
+    ops.configure((fake_server := start_fake_server()).url, state_dir=tmp_path / "file")
     for _ in range(2):
         ops.skill("echo")(lambda: 1)()
         assert ops.flush()
-    assert results(listener) == [1, 1] and caplog.text.count("lost if this process is killed") == 1
+    assert (
+        received_results(fake_server) == [1, 1] and caplog.text.count("lost if this process is killed") == 1
+    )

@@ -14,11 +14,13 @@ def user(text):
 
 
 def says(text):
+    """An assistant's message of plain text."""
     return {"role": "assistant", "content": text}
 
 
 def asks(ids, arguments="{}"):
-    calls = [{"id": one, "function": {"name": "weather", "arguments": arguments}} for one in ids]
+    """An assistant's message that calls the tool `weather` once for each call id."""
+    calls = [{"id": call_id, "function": {"name": "weather", "arguments": arguments}} for call_id in ids]
     return {"role": "assistant", "content": None, "tool_calls": calls}
 
 

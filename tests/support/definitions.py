@@ -19,6 +19,7 @@ owner: team-logistics
 """
 
 
+# PARCEL's parameters as JSON Schema.
 WAYBILL = {
     "type": "object",
     "properties": {"waybill": {"type": "string", "description": "运单号"}},

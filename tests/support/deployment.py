@@ -16,13 +16,13 @@ class Program(services.Service):
 
     def __init__(self, service, env):
         super().__init__()
-        self.words = services.COMPOSE[service]["command"]
+        self.compose_command = services.COMPOSE[service]["command"]
         self.env = env | {"SKILLOPS_DATA_DIR": str(self.folder)}
         self.url = f"http://127.0.0.1:{self.port}" if service == "web" else None
 
     def command(self):
-        words = [word.replace("0.0.0.0:8000", f"127.0.0.1:{self.port}") for word in self.words]
-        return [sys.executable, "-m", *words]
+        arguments = [word.replace("0.0.0.0:8000", f"127.0.0.1:{self.port}") for word in self.compose_command]
+        return [sys.executable, "-m", *arguments]
 
     def answers(self):
         if not self.url:
@@ -32,7 +32,10 @@ class Program(services.Service):
 
 
 class Deployment(Server):
-    """The whole compose file, with the same interface as `Server`."""
+    """The whole compose file, with the same interface as `Server`.
+
+    `before(deployment)` runs once the stores are up, before `prepare`. `greeting` is what `prepare` printed.
+    """
 
     def __init__(self, folder, *, webs=2, workers=2, shards=2, env=None, before=None):
         super().__init__(folder, env=env)
@@ -75,6 +78,7 @@ class Deployment(Server):
 
     @property
     def ours(self):
+        """SkillOps's own processes (beat, workers and web servers), without the stores."""
         return list(itertools.chain(*self.programs.values()))
 
     @property
@@ -86,6 +90,6 @@ class Deployment(Server):
         return self.shards[0].url
 
     def processes(self):
-        everything = [*self.ours, self.postgres, self.redis, *self.shards]
-        leaders = [psutil.Process(service.process.pid) for service in everything]
-        return [process for leader in leaders for process in (leader, *leader.children(recursive=True))]
+        all_services = [*self.ours, self.postgres, self.redis, *self.shards]
+        roots = [psutil.Process(service.process.pid) for service in all_services]
+        return [process for root in roots for process in (root, *root.children(recursive=True))]

@@ -8,6 +8,7 @@ from tests.support.paths import ROOT
 DOC = (ROOT / "docs" / "integrate" / "enforcing.md").read_text("utf-8")
 
 
+# The manual's two examples: one asks the server for each assignment, and one evaluates the rule set locally.
 RECIPE, EVALUATOR = re.findall(r"```python\n(.*?)```", DOC, re.S)
 
 
@@ -15,11 +16,13 @@ FLAGS = "/ofrep/v1/evaluate/flags"
 
 
 def run(code, **names):
+    """Execute the code with these globals, and return them with whatever it defined."""
     exec(code, names)
     return names
 
 
 def evaluate(member, key="", user="u42", body=None, **headers):
+    """Ask the OpenFeature API which version of the skill `key` the user gets, or of all skills for ""."""
     body = json.dumps({"context": {"targetingKey": user}}) if body is None else body
     return member.api.post(
         f"{FLAGS}/{key}".rstrip("/"), body, content_type="application/json", headers=headers
@@ -27,4 +30,5 @@ def evaluate(member, key="", user="u42", body=None, **headers):
 
 
 def poll(member, **headers):
+    """Fetch the rule set."""
     return member.api.get("/api/v1/rollouts", headers=headers)

@@ -16,13 +16,15 @@ atexit.register(shutil.rmtree, os.environ["SKILLOPS_DATA_DIR"], ignore_errors=Tr
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="run the in-process tests on PostgreSQL")
-    parser.addoption("--cluster", action="store_true", help="run them on two ClickHouse shards")
+    parser.addoption(
+        "--cluster", action="store_true", help="run the in-process tests on two ClickHouse shards"
+    )
     parser.addoption("--fault-rounds", type=int, default=1, help="how often each fault is caused")
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(early_config):
-    """Django reads its settings inside this hook. Servers that tests start must not inherit the choice."""
+    """Django reads its settings inside this hook. Unset the URL afterwards, or test servers inherit it."""
     if not early_config.known_args_namespace.postgres:
         return (yield)
     from tests.support.services import Postgres

@@ -14,14 +14,15 @@ from tests.support.paths import ROOT
 from tests.support.server import Server, wait_until
 
 BACKUPS = ROOT / "tests" / "upgrades" / "planted"
-# No masking rule matches these, and compression leaves them as they are.
+# The markers of the user who will be erased, and of the user who stays. No masking rule matches them, and
+# compression leaves them as they are.
 GONE, KEPT = "qzvjxkwhgm", "wmkhzqjgxv"
-EARLIER = "xgjqzkvwmh"  # erased before the upgrade
-USER = f"user-{GONE}"
+EARLIER = "xgjqzkvwmh"  # the marker of a user who was erased before the upgrade
+USER = f"user-{GONE}"  # the id of the user who will be erased
 ORDER = f"{GONE}20481"
-# Both users ask these, and they take turns at being judged first.
+# Requests that both users make. Each user's call gets the first verdict on one of them.
 SHARED = ("track my parcel", "track 我的快递")
-OWN = f"track the blue {GONE} lamp"
+OWN = f"track the blue {GONE} lamp"  # a request that only the erased user makes
 START = datetime.now(UTC).replace(minute=0, second=0, microsecond=0) - timedelta(days=1)
 
 
@@ -34,36 +35,37 @@ def send(api, path, body=None, method="POST"):
 def turn(marker, name, request, at=0, session=None):
     """A trace with the marker in every field of an event that is not a number or a skill's name."""
     start = (START + timedelta(seconds=at)).isoformat()
-    common = {"trace_id": f"{marker}-{name}", "start_time": start, "context": request}
-    child = common | {"parent_span_id": f"root-{marker}", "attributes": {marker: marker}}
+    trace_fields = {"trace_id": f"{marker}-{name}", "start_time": start, "context": request}
+    child_fields = trace_fields | {"parent_span_id": f"root-{marker}", "attributes": {marker: marker}}
     caller = {"user_id": f"user-{marker}", "session_id": session or f"{marker}-{name}"}
     return [
-        common
+        trace_fields
         | {"span_id": f"root-{marker}", "kind": "agent", "name": marker}
         | {"caller": caller | {"permission": marker, "channel": marker}}
         | {"next_decision": {"action": "respond", "text": f"Sorry, {marker}\r\n"}},
-        child
+        child_fields
         | {"span_id": "s1", "skill": "orders", "call_id": marker, "raw_params": marker}
         | {"params": {"id": f"{marker}20481", marker: 1}, "result": {"data": {"error": marker}}},
-        child
+        child_fields
         | {"span_id": "s2", "skill": "orders", "status": "failed", marker: marker}
         | {"error_code": marker, "error_message": f"No parcel for {marker}"},
-        child | {"span_id": "m1", "kind": "llm", "usage": {"model": "gpt-4o-mini", "input_tokens": 9}},
+        child_fields | {"span_id": "m1", "kind": "llm", "usage": {"model": "gpt-4o-mini", "input_tokens": 9}},
     ]
 
 
 def plant(api):
-    _traffic(api)
+    """Store both users' markers in traffic, verdicts, cases, members' notes and evals."""
+    _plant_traffic(api)
     for skill, description in (("orders", "Looks up an order"), ("parcel", "Use it to track a delivery")):
         send(api, f"skills/{skill}/versions", {"version": "1", "risk": "low", "description": description})
         send(api, f"skills/{skill}/rollout", {"version": "1", "stage": "full"})
-    _verdicts_and_cases(api)
-    _typed_by_staff(api)
+    _plant_verdicts_and_cases(api)
+    _plant_in_members_notes(api)
     model = Model()
     try:
         send(api, "router", {"kind": "openai", "url": model.url, "model": "m"}, "PATCH")
         api.wait_until_stored()
-        _evals(api, model)
+        _plant_evals(api, model)
         send(api, "router", {"kind": "offline"}, "PATCH")  # the model's port will not last
         api.wait_until_stored()
     finally:
@@ -71,7 +73,7 @@ def plant(api):
         model.server_close()
 
 
-def _traffic(api):
+def _plant_traffic(api):
     events = [*turn(GONE, "own", OWN, session="kiosk"), *turn(KEPT, "next", "track it too", 60, "kiosk")]
     for marker in (GONE, KEPT):
         for number, request in enumerate(SHARED):
@@ -84,25 +86,25 @@ def _traffic(api):
     api.wait_until_stored()
 
 
-def _verdicts_and_cases(api):
+def _plant_verdicts_and_cases(api):
     def judge(*traces, **body):
         calls = [{"trace_id": trace, "span_id": "s1"} for trace in traces]
-        usual = {"kind": "wrong_skill", "expected_skill": "parcel", "make_case": True}
-        return send(api, "verdicts", usual | {"calls": calls} | body)["case_id"]
+        defaults = {"kind": "wrong_skill", "expected_skill": "parcel", "make_case": True}
+        return send(api, "verdicts", defaults | {"calls": calls} | body)["case_id"]
 
     for number, markers in enumerate(((GONE, KEPT), (KEPT, GONE))):
         for marker in markers:
             judge(f"{marker}-{number}", expected_params={"id": marker}, note=f"from {marker}")
     judge(f"{KEPT}-group", f"{GONE}-group", note=f"also {GONE}")
     judge(f"{KEPT}-next")
-    own = judge(f"{GONE}-own")
-    send(api, f"cases/{own}", {"expected_params": {"name": GONE}, "note": GONE}, "PATCH")
+    own_case_id = judge(f"{GONE}-own")
+    send(api, f"cases/{own_case_id}", {"expected_params": {"name": GONE}, "note": GONE}, "PATCH")
     send(api, "cases/sample", {"trace_id": f"{GONE}-sampled", "span_id": "s1", "expected_skill": "orders"})
     rows = f"request,expected_skill,user_id\ntrack imported {GONE},parcel,{USER}\n"
     api.post("/api/v1/cases/import", files={"file": (f"{USER} asked.csv", rows)}).raise_for_status()
 
 
-def _typed_by_staff(api):
+def _plant_in_members_notes(api):
     reason = f"{USER} wrote “{OWN}” about {ORDER}, see {GONE}-own. So did user-{KEPT}."
     for members in ([USER, f"user-{KEPT}"], [f"user-{KEPT}"]):
         send(api, "groups", {"name": "testers", "members": members, "reason": reason})
@@ -110,12 +112,12 @@ def _typed_by_staff(api):
     send(api, "cases", {"request": "track anything", "expected_skill": "parcel", "note": reason})
 
 
-def _evals(api, model):
+def _plant_evals(api, model):
     def evaluate(description):
         run = send(api, "descriptions/parcel/evaluate", {"description": description})
         wait_until(lambda: api.read(f"evals/{run['id']}")["result"] != "running")
 
-    # A case that is deleted by hand leaves only the draft's copy of its words.
+    # A case that is deleted by hand leaves its words only in the description that was drafted from it.
     case = {"request": f"track {GONE} by hand", "expected_skill": "parcel", "user_id": USER}
     case = send(api, "cases", case)
     send(api, f"cases/{case['id']}", {"expected_params": {"name": GONE}}, "PATCH")
@@ -154,11 +156,11 @@ def _plant_for_upgrade(api):
     api.wait_until_stored()
 
 
-def record(commit, work):
-    (work / "code").mkdir()
+def record(commit, work_dir):
+    (work_dir / "code").mkdir()
     code = subprocess.run(["git", "archive", commit], check=True, capture_output=True).stdout
-    subprocess.run(["tar", "-x", "-C", work / "code"], input=code, check=True)
-    with Server(work, env={"PYTHONPATH": str(work / "code")}) as server:
+    subprocess.run(["tar", "-x", "-C", work_dir / "code"], input=code, check=True)
+    with Server(work_dir, env={"PYTHONPATH": str(work_dir / "code")}) as server:
         plant(server.api())
         server.run("project", "create", "Earlier")
         _plant_for_upgrade(server.api("earlier"))

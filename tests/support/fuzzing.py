@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 from hypothesis import Phase, settings
 
-LONG = int(os.environ.get("FUZZ") or 0)
+LONG = int(os.environ.get("FUZZ") or 0)  # the multiplier of a long run, or 0 for the short seeded run
 
 # Values that a database, a parser or a conversion has been known to choke on.
 TEXTS = [
@@ -30,6 +30,7 @@ def places(value):
 
 
 def examples(count, **options):
+    """Hypothesis settings for `count` examples, or for more with new seeds in a long run."""
     if LONG:
         return settings(max_examples=count * LONG, derandomize=False, **options)
     return settings(max_examples=count, **options)
@@ -45,12 +46,12 @@ def confine(monkeypatch, *urls):
     allowed = {(urlsplit(url).hostname, urlsplit(url).port) for url in urls if url}
 
     def guard(owner, name, address_of):
-        real = getattr(owner, name)
+        original = getattr(owner, name)
 
         def guarded(*arguments, **options):
             if (address := tuple(address_of(arguments))[:2]) not in allowed:
                 pytest.fail(f"the test was about to contact {address}; pin that route's address")
-            return real(*arguments, **options)
+            return original(*arguments, **options)
 
         monkeypatch.setattr(owner, name, guarded)
 

@@ -37,6 +37,7 @@ class GovernedSkill:
         return self.do("versions", version=version, **{"description": "Refunds an order", **rating, **fields})
 
     def approved(self, approver, action, **body):
+        """Request an action that needs approval, and have `approver` approve it."""
         response = approver.post(f"changes/{self.ask(action, **body)}/approve")
         assert response.status_code == 200, response.content
 
@@ -44,6 +45,7 @@ class GovernedSkill:
         return self.member.get(f"skills/{self.name}")
 
     def version_of(self, user_id):
+        """The version that this end user is assigned."""
         project = self.member.project
         release = project.skills.get(name=self.name).release
         members = lookups.group_members(project, release.named_groups)
@@ -53,16 +55,16 @@ class GovernedSkill:
 def upgrade_from_release(project):
     """Store the releases as they were before migration 0002 of the registry, and run that migration."""
 
-    def unmarked(stored):
+    def without_new_keys(stored):
         return {
             key: value for key, value in stored.items() if key not in ("already_running", "risk_unconfirmed")
         }
 
     for skill in project.skills.all():
-        project.skills.filter(pk=skill.pk).update(stored_release=unmarked(skill.stored_release))
+        project.skills.filter(pk=skill.pk).update(stored_release=without_new_keys(skill.stored_release))
     for change in project.changes.all():
         project.changes.filter(pk=change.pk).update(
-            before=unmarked(change.before), after=unmarked(change.after)
+            before=without_new_keys(change.before), after=without_new_keys(change.after)
         )
     migration = import_module("skillops.registry.migrations.0002_adoption_and_first_ratings")
     migration.mark_unreleased_skills(apps, None)

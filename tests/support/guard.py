@@ -8,11 +8,12 @@ from skillops.guard import scheduler
 from tests.support.governance import GovernedSkill
 from tests.support.members import T0, event
 
+# Pairs of assessment and cause, as `GuardedSkill.check` returns them.
 ROLLED_BACK = ("worse", "rolled_back")
 HEALTHY = ("healthy", "like_stable")
-DAY = 24 * 60
+DAY = 24 * 60  # in minutes
 
-_traces = itertools.count()
+_trace_numbers = itertools.count()
 
 
 def minute(number):
@@ -20,16 +21,26 @@ def minute(number):
 
 
 def calls(at, version, good=0, bad=0, *, user=None, skill="refund", error_class="system", **fields):
-    """Calls in the minute `at`, each in its own trace. `user` names the nth call's user."""
+    """`good` successes and `bad` failures in the minute `at`, each in its own trace.
+
+    `user(n)` gives the nth call's user id.
+    """
     outcomes = [{}] * good + [{"status": "failed", "error_class": error_class}] * bad
     return [
-        event(skill=skill, trace_id=f"t{next(_traces)}", at=at * 60 + 1, version=version, **outcome | fields)
+        event(
+            skill=skill,
+            trace_id=f"t{next(_trace_numbers)}",
+            at=at * 60 + 1,
+            version=version,
+            **outcome | fields,
+        )
         | ({"caller": {"user_id": user(nth)}} if user else {})
         for nth, outcome in enumerate(outcomes)
     ]
 
 
 def costing(dollars):
+    """The fields of a call that costs this much."""
     return {"usage": {"model": "any", "input_tokens": 1, "cost_usd": dollars}}
 
 
@@ -75,4 +86,5 @@ class GuardedSkill(GovernedSkill):
         return release.stable, release.candidate
 
     def entries(self):
+        """The audit entries that the guard has written."""
         return list(self.member.project.audit_entries.filter(actor="(guard)").order_by("id"))

@@ -1,4 +1,4 @@
-"""Traffic that goes on while faults strike."""
+"""Traffic that keeps flowing while a test stops and restarts services."""
 
 import itertools
 import threading
@@ -17,15 +17,15 @@ SENDERS = 3
 class Load:
     """Senders that, like an exporter, repeat a request until it is acknowledged, and never after.
 
-    Every trace is split between two requests, for the web servers in turn, so that workers race on it.
+    Each trace is split into two requests, sent to the web servers in turn, so that workers race on it.
     """
 
     def __init__(self, urls, token):
         self.urls, self.token = urls, token
         self.workload = Workload(seed=1, period_s=3 * 3600)
-        self.answers = []
+        self.answers = []  # the status code of each response
         self.failed = False
-        self.done, self.making = threading.Event(), threading.Lock()
+        self.done, self.workload_lock = threading.Event(), threading.Lock()
 
     def __enter__(self):
         self.pool = ThreadPoolExecutor(SENDERS)
@@ -40,15 +40,15 @@ class Load:
             sender.result()
 
     def wait_for(self, status, count=2 * SENDERS):
-        """Until that many more requests have been answered with `status`."""
-        enough = self.answers.count(status) + count
+        """Wait until `count` more requests have been answered with `status`."""
+        target_count = self.answers.count(status) + count
 
-        def answered():
+        def has_enough_answers():
             for sender in self.senders:
                 assert not sender.done(), sender.exception()
-            return self.answers.count(status) >= enough
+            return self.answers.count(status) >= target_count
 
-        wait_until(answered)
+        wait_until(has_enough_answers)
 
     def _send(self):
         with ExitStack() as stack:
@@ -62,7 +62,7 @@ class Load:
                     return answer.is_success
 
             while not self.done.wait(0.5):
-                with self.making:
+                with self.workload_lock:
                     halves = _halves(self.workload.request(100))
                 for body in halves:
                     wait_until(lambda body=body: self.failed or deliver(body), timeout=120, pause=0.2)

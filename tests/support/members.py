@@ -16,8 +16,8 @@ T0 = datetime.now(UTC).replace(minute=0, second=0, microsecond=0) - timedelta(da
 def event(span_id="s1", skill="weather", *, at=0, **fields):
     """A call in trace t1, `at` seconds after T0."""
     start = (T0 + timedelta(seconds=at)).isoformat()
-    named = {"skill": skill} if fields.get("kind", "skill") == "skill" else {}
-    return {"trace_id": "t1", "span_id": span_id, "start_time": start, **named, **fields}
+    skill_field = {"skill": skill} if fields.get("kind", "skill") == "skill" else {}
+    return {"trace_id": "t1", "span_id": span_id, "start_time": start, **skill_field, **fields}
 
 
 def model_call(span_id, input_tokens, output_tokens=0, *, model="gpt-4o-mini", **fields):
@@ -26,6 +26,8 @@ def model_call(span_id, input_tokens, output_tokens=0, *, model="gpt-4o-mini", *
 
 
 class Member:
+    """A user with a role. `api` is a client with their token, and `browser` one with their session."""
+
     def __init__(self, project, role, name):
         self.project = project
         self.user = users.get_or_create(name)
@@ -67,9 +69,11 @@ class Member:
         return self.get(f"traces/{quote(trace_id, safe='')}")
 
     def calls(self, trace_id="t1"):
+        """A trace's calls, by span id."""
         return {call["span_id"]: call for call in self.trace(trace_id)["calls"]}
 
     def skills(self, **query):
+        """The rows of `metrics/skills`, by skill."""
         return {row["skill"]: row for row in self.get("metrics/skills", **query)["results"]}
 
     def url(self, path=""):

@@ -12,14 +12,17 @@ class Model(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.seen, self.script, self.always = [], [], None  # canned answers: (status, headers, body)
-        self.delay = self.busy = self.busiest = 0
+        self.seen = []  # each request's body, with its path and key
+        # Canned answers as (status, headers, body): those in `script` once each, and then `always`.
+        self.script, self.always = [], None
+        self.delay = 0  # seconds before each answer
+        self.busy = self.busiest = 0  # requests in progress: now, and at the peak
         self.lock, self.may_answer = threading.Lock(), threading.Event()
         self.may_answer.set()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def handle_error(self, request, client_address):
-        """A client that timed out has hung up."""
+        """Stay quiet when a client has timed out and hung up."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -46,12 +49,13 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _answer(body):
-    own = "skills" in body
-    words = (body["request"] if own else body["messages"][-1]["content"]).split()
-    tools = body["skills"] if own else [one["function"] for one in body["tools"]]
-    name = next((one["name"] for one in reversed(tools) if words[0] in one["description"].split()), None)
+    """Answer in the protocol of the request: a custom router's, or OpenAI's."""
+    is_custom_router = "skills" in body
+    words = (body["request"] if is_custom_router else body["messages"][-1]["content"]).split()
+    tools = body["skills"] if is_custom_router else [tool["function"] for tool in body["tools"]]
+    name = next((tool["name"] for tool in reversed(tools) if words[0] in tool["description"].split()), None)
     params = {"id": words[-1]}
-    if own:
+    if is_custom_router:
         return {"skill": name, "params": params}
     calls = [{"type": "function", "function": {"name": name, "arguments": json.dumps(params)}}]
     return {"choices": [{"message": {"content": "Hello", "tool_calls": calls if name else None}}]}

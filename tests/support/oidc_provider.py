@@ -16,12 +16,14 @@ DISCOVERY = "/.well-known/openid-configuration"
 
 @dataclass
 class Registration(rfc6749.ClientMixin):
+    """SkillOps as the provider's registered client."""
+
     site: str = "http://testserver"
     method: str = "client_secret_basic"
     id: str = "skillops"
     secret: str = "s3cret"
     grants: tuple = ("authorization_code", "refresh_token")
-    may_be_offline: bool = True
+    may_be_offline: bool = True  # whether it may ask for the scope `offline_access`
 
     def get_client_id(self):
         return self.id
@@ -49,17 +51,17 @@ class Registration(rfc6749.ClientMixin):
 
 class Code(core.AuthorizationCodeMixin):
     def __init__(self, text, request):
-        self.text, self.user, self.asked = text, request.user, dict(request.payload.data)
-        self.code_challenge, self.code_challenge_method = self.asked["code_challenge"], "S256"
+        self.text, self.user, self.request_data = text, request.user, dict(request.payload.data)
+        self.code_challenge, self.code_challenge_method = self.request_data["code_challenge"], "S256"
 
     def get_redirect_uri(self):
-        return self.asked["redirect_uri"]
+        return self.request_data["redirect_uri"]
 
     def get_scope(self):
-        return self.asked["scope"]
+        return self.request_data["scope"]
 
     def get_nonce(self):
-        return self.asked["nonce"]
+        return self.request_data["nonce"]
 
     def get_auth_time(self):
         return None
@@ -83,7 +85,7 @@ class Grant(rfc6749.AuthorizationCodeGrant):
 
 
 @dataclass
-class Renewable(rfc6749.TokenMixin):
+class RefreshToken(rfc6749.TokenMixin):
     text: str
     user: dict
     scope: str
@@ -95,7 +97,7 @@ class Renewable(rfc6749.TokenMixin):
         return self.scope
 
 
-class Renewal(rfc6749.RefreshTokenGrant):
+class RefreshGrant(rfc6749.RefreshTokenGrant):
     """Each refresh token works once."""
 
     TOKEN_ENDPOINT_AUTH_METHODS = Grant.TOKEN_ENDPOINT_AUTH_METHODS
@@ -139,7 +141,7 @@ class Provider:
         self.oauth = AuthorizationServer(app, self.find_client, self.save_token)
         self.oauth.resolve_jwks = lambda: self.keys
         self.oauth.register_grant(Grant, [IdToken(self), rfc7636.CodeChallenge()])
-        self.oauth.register_grant(Renewal)
+        self.oauth.register_grant(RefreshGrant)
         self.oauth.refresh_tokens = {}
         app.add_url_rule(DISCOVERY, view_func=self.discovery)
         app.add_url_rule("/authorize", view_func=self.authorize, methods=["POST"])
@@ -161,11 +163,14 @@ class Provider:
     def save_token(self, token, request):
         self.profiles[token["access_token"]] = request.user
         if text := token.get("refresh_token"):
-            self.oauth.refresh_tokens[text] = Renewable(text, request.user, token["scope"])
+            self.oauth.refresh_tokens[text] = RefreshToken(text, request.user, token["scope"])
 
     def remove(self, sub):
-        kept = self.oauth.refresh_tokens
-        self.oauth.refresh_tokens = {text: one for text, one in kept.items() if one.user["sub"] != sub}
+        """Revoke this person's refresh tokens, as when their account is removed."""
+        tokens = self.oauth.refresh_tokens
+        self.oauth.refresh_tokens = {
+            text: token for text, token in tokens.items() if token.user["sub"] != sub
+        }
 
     def discovery(self):
         return {
@@ -191,7 +196,7 @@ class Provider:
         return response
 
     def answer(self, url, sub="u-1", **profile):
-        """Sign in, or with no `sub` decline to. Returns the address to which the browser is sent back."""
+        """Sign in as `sub`, or decline if `sub` is empty. Returns the URL that the browser goes back to."""
         person = flask.json.dumps(sub and {"sub": sub, **profile})
         endpoint, _, query = url.partition("?")
         answer = self.http.post(endpoint, data=dict(httpx.QueryParams(query)), headers={"X-Person": person})

@@ -37,8 +37,8 @@ def key_values(attributes):
     return [{"key": key, "value": any_value(value)} for key, value in attributes.items()]
 
 
-def span(attributes=None, *, id=1, parent=None, name="work", at=0, ms=100, events=None, **wire):
-    """A span `at` seconds after T0. `events` maps names to attributes, and `wire` holds OTLP's own keys."""
+def span(attributes=None, *, id=1, parent=None, name="work", at=0, ms=100, events=None, **otlp_fields):
+    """A span `at` seconds after T0. `events` maps names to attributes, and `otlp_fields` are raw keys."""
     start = int(T0.timestamp()) * 10**9 + round(at * 10**9)
     return {
         "traceId": TRACE,
@@ -49,23 +49,25 @@ def span(attributes=None, *, id=1, parent=None, name="work", at=0, ms=100, event
         "endTimeUnixNano": str(start + ms * 10**6),
         "attributes": key_values(attributes or {}),
         "events": [{"name": key, "attributes": key_values(value)} for key, value in (events or {}).items()],
-        **wire,
+        **otlp_fields,
     }
 
 
 def tool(skill="weather", attributes=None, **fields):
-    described = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": skill}
-    return span(described | (attributes or {}), **{"name": f"execute_tool {skill}", **fields})
+    """A span of a tool call, in the GenAI conventions."""
+    gen_ai_attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": skill}
+    return span(gen_ai_attributes | (attributes or {}), **{"name": f"execute_tool {skill}", **fields})
 
 
 def chat(input_tokens, output_tokens=0, attributes=None, **fields):
-    described = {
+    """A span of a model call, in the GenAI conventions."""
+    gen_ai_attributes = {
         "gen_ai.operation.name": "chat",
         "gen_ai.request.model": "gpt-4o-mini",
         "gen_ai.usage.input_tokens": input_tokens,
         "gen_ai.usage.output_tokens": output_tokens,
     }
-    return span(described | (attributes or {}), **fields)
+    return span(gen_ai_attributes | (attributes or {}), **fields)
 
 
 def request(*spans, resource=None):

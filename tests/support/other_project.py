@@ -8,7 +8,7 @@ from tests.support import routes
 from tests.support.governance import GovernedSkill
 from tests.support.members import event
 
-SECRET = "sesame"  # in all of its free text
+SECRET = "sesame"  # appears in all of the project's free text, so that a leak can be found
 
 
 class OtherProject:
@@ -53,7 +53,7 @@ class OtherProject:
         self.rows = routes.rows(project.slug, **self.ids)
 
     def everything(self):
-        """The rows of the project in each table that has a column for it, and what is parked."""
+        """The project's rows in every table that refers to a project, and its parked batches."""
         project = self.owner.project
         tables = {
             (model, field.name): list(model.objects.filter(**{field.name: project}).order_by("pk").values())

@@ -25,6 +25,7 @@ class OversizedBody(NamedTuple):
 
 
 def filled(size, unit, before=b"", after=b""):
+    """About `size` bytes: `unit` repeated, between `before` and `after`."""
     return before + unit * ((size - len(before) - len(after) - 64) // len(unit)) + after
 
 
@@ -49,10 +50,12 @@ def field(number, content):
     return bytes([*head, length]) + content
 
 
-def protobuf(unit, *inside):
+def protobuf(unit, *field_numbers):
+    """A maker of an export that repeats `unit` inside the nested messages with these field numbers."""
+
     def make(size):
         body = filled(size, unit)
-        for number in reversed(inside):
+        for number in reversed(field_numbers):
             body = field(number, body)
         return packed("/v1/traces", body, PROTOBUF)
 
@@ -78,7 +81,7 @@ def resource_of_many_scopes(size):
 
 
 EVENT = json.dumps(event(start_time=1.7e9), separators=(",", ":")).encode()
-OPEN_EVENT = EVENT[:-1] + b',"params":'
+OPEN_EVENT = EVENT[:-1] + b',"params":'  # an event's JSON, up to where its params begin
 SPANS = b'{"resourceSpans":[{"scopeSpans":[{"spans":['
 
 INTAKE = {
@@ -126,11 +129,13 @@ def uploaded(path, name, content, **fields):
 
 
 def pushed(path, content, copies=1):
+    """A push of that many copies of one file."""
     files = [{"path": f"s{number}/{path}", "content": content} for number in range(copies)]
     return posted("registry/push", {"files": files})
 
 
 def aliases(levels):
+    """YAML whose aliases expand to 9 ** `levels` values."""
     lines = [f"  k{n}: &k{n} [{', '.join([f'*k{n - 1}' if n else 'x'] * 9)}]" for n in range(levels)]
     return "\n".join(["description: d", "extra:", *lines])
 
@@ -144,18 +149,18 @@ def workbook(*addition):
 
 
 def workbook_with(part, after, unit, count):
-    """A workbook with `count` units added to one of its parts."""
-    book, plain, made = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
+    """A workbook with `count` copies of `unit` inserted after the bytes `after` in its file `part`."""
+    book, original, result = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
     book.active.append(["u1"])
-    book.save(plain)
-    with zipfile.ZipFile(plain) as source, zipfile.ZipFile(made, "w", zipfile.ZIP_DEFLATED) as archive:
+    book.save(original)
+    with zipfile.ZipFile(original) as source, zipfile.ZipFile(result, "w", zipfile.ZIP_DEFLATED) as archive:
         assert after in source.read(part)
         for name in source.namelist():
             content = source.read(name)
             archive.writestr(
                 name, content.replace(after, after + unit * count, 1) if name == part else content
             )
-    return made.getvalue()
+    return result.getvalue()
 
 
 SHEET = "xl/worksheets/sheet1.xml"
@@ -195,7 +200,7 @@ OTHERS = {
         "cases/import", "file", filled(32 * MIB, b"{},", b'{"history":[', b"{}]}")
     ),
 }
-# The slowest refusal: this just passes the quick checks that run before parsing.
+# The slowest to refuse: these just pass the quick checks that run before parsing.
 SLOW = {
     "events just under the count of values": lambda: packed(
         "/api/v1/events", b"[[" + b"0.1," * 3_990_000 + b"0]]"

@@ -23,6 +23,7 @@ def on_every_node(sql):
 
 
 def old_parts_last(seconds, ask=on_every_node):
+    """Set for how many seconds ClickHouse keeps replaced parts on disk. `ask` runs the SQL."""
     for table in TABLES:
         ask(f"ALTER TABLE {table} MODIFY SETTING old_parts_lifetime = {seconds}")
 
@@ -46,15 +47,18 @@ def sweep():
 
 
 def finish(project):
-    def done():
+    """Run the consumer, erasure and expiry until the project has no pending job."""
+
+    def work_and_check():
         consume()
         sweep()
         return not jobs.count_pending(project.id)
 
-    wait_until(done, 30, pause=0.02)
+    wait_until(work_and_check, 30, pause=0.02)
 
 
 def ten_minutes_later(monkeypatch):
+    """Move remasking's clock forward, so that its next purge is due."""
     later_us = now_us() + 2 * remasking.PURGE_EVERY_US
     monkeypatch.setattr(remasking, "now_us", lambda: later_us)
     monkeypatch.setattr(vacuum, "empty_sqlite_log", lambda: True)  # not possible in a test's transaction
@@ -66,7 +70,7 @@ def finish_remasking(monkeypatch):
 
 
 def stored(project):
-    """Every row of every table, replaced ones included, as text."""
+    """The project's rows in each ClickHouse table, replaced ones included, as text."""
     rows = {}
     for table in TABLES:
         sql = f"SELECT toString(tuple(*)) FROM {table} WHERE project = %(project)s"
@@ -75,15 +79,16 @@ def stored(project):
 
 
 def database():
+    """Every row of the relational database, as JSON text."""
     return "".join(serializers.serialize("json", model.objects.all()) for model in apps.get_models())
 
 
 def files_with(folder, marker):
-    found = []
+    paths = []
     for path in Path(folder).rglob("*"):
         try:
             if path.is_file() and re.search(marker, path.read_bytes()):
-                found.append(path)
+                paths.append(path)
         except FileNotFoundError:
             continue
-    return found
+    return paths

@@ -29,19 +29,22 @@ class Reviewer:
             GovernedSkill(self.member, skill).do("rollout", version=version, **stage or {"stage": "full"})
 
     def scan(self, *suspects):
-        """A finished scan with a known order. Each suspect is ranked unless it says `rank=None`."""
+        """Store a finished scan with these suspects, ranked in this order unless one has `rank=None`."""
         window = {"start_us": self.week.start_us, "end_us": self.week.end_us}
         scan = self.project.scans.create(**window, state="done", finished_at=clock.now(), calls=1000)
-        usual = {"span_id": "s1", "start_us": self.week.start_us, "skill": "orders", "score": 0.5}
+        defaults = {"span_id": "s1", "start_us": self.week.start_us, "skill": "orders", "score": 0.5}
         Suspect.objects.bulk_create(
             Suspect(
                 scan=scan,
-                **usual | {"rank": rank, "request": one["trace_id"], "group": one["trace_id"]} | one,
+                **defaults
+                | {"rank": rank, "request": suspect["trace_id"], "group": suspect["trace_id"]}
+                | suspect,
             )
-            for rank, one in enumerate(suspects, 1)
+            for rank, suspect in enumerate(suspects, 1)
         )
 
     def post(self, traces, kind, **body):
+        """Post one verdict of this kind on the calls of `traces`, which are ids separated by spaces."""
         calls = [{"trace_id": trace, "span_id": "s1"} for trace in traces.split()]
         return self.member.post("verdicts", {"kind": kind, **({"calls": calls} if calls else {}), **body})
 
@@ -51,6 +54,7 @@ class Reviewer:
         return response.json()
 
     def wrong(self, traces, expected="parcel", **body):
+        """Give the verdict that another skill should have been chosen."""
         return self.judge(traces, "wrong_skill", expected_skill=expected, **body)
 
     def undo(self, verdict):
@@ -60,6 +64,7 @@ class Reviewer:
         return self.member.get("review/queue", week=self.week, **query)
 
     def lease(self, **body):
+        """Take the next item of the review queue. Returns its request, or None."""
         item = self.member.post("review/lease", {"week": str(self.week), **body}).json()["item"]
         return item and item["request"]
 

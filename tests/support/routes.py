@@ -11,8 +11,8 @@ EDITORS = READERS - {"viewer"}
 APPROVERS = EDITORS - {"editor"}
 ADMINS = {"admin"}
 
-# Method, address, the roles let in, and their answer to an empty body in an empty project. Whatever an
-# address names (the skill s, the trace t1, {ids}) belongs to another project: see other_project.py.
+# Method, address, the roles let in, and the status that they get for an empty body in an empty project.
+# What an address names (the skill s, the trace t1, {ids}) belongs to another project: see other_project.py.
 ROUTES = [
     ("POST", "/api/public/otel/v1/traces", SENDERS, 200),
     ("GET", "/api/v1/alert-rules", READERS, 200),
@@ -245,8 +245,8 @@ ROUTES = [
     ("GET", "/p/{slug}/users?id=u1", READERS, 404),
 ]
 
-# Routes outside any project, as the resolver spells them: the answers to a stranger's GET and POST.
-# None may show a project's data. The provider is switched off here; test_oidc.py switches it on.
+# Routes outside any project, as the resolver spells them: the statuses of a signed-out GET and POST.
+# None may show a project's data. Single sign-on is switched off here; test_oidc.py switches it on.
 OUTSIDE = {
     "": (302, 302),
     "api/docs": (200, 405),
@@ -280,18 +280,21 @@ def discovered(patterns=None, prefix=""):
 
 
 def methods_of(view):
-    """The HTTP methods of a view. A plain function is a page; test_access.py tries the others on it."""
+    """The HTTP methods of a view. A plain function is a page; test_access.py tries other methods on it."""
     if not hasattr(view, "view_class"):
         return {"GET"}
     return {method for method in METHODS if hasattr(view.view_class, method.lower())} - {"HEAD", "OPTIONS"}
 
 
 class Ids(dict):
+    """Values for the placeholders of an address. A missing placeholder gets an id that no row has."""
+
     def __missing__(self, name):
         return 999_999
 
 
 def rows(slug, **ids):
+    """ROUTES, with this project's slug and these ids in the addresses."""
     return [(method, path.format_map(Ids(ids, slug=slug)), *rest) for method, path, *rest in ROUTES]
 
 

@@ -5,19 +5,21 @@ import sys
 import textwrap
 
 
-def note(word="'ran'"):
-    return f"with (HERE / 'runs').open('a') as runs: print({word}, file=runs)\n"
+def log_run(expression="'ran'"):
+    """A line of handler code that logs the value of this Python expression, for `Skills.logged_runs`."""
+    return f"with (HERE / 'runs').open('a') as runs: print({expression}, file=runs)\n"
 
 
-WAIT_FOR_GO = "while not (HERE / 'go').exists(): time.sleep(0.005)\n"
+# A line of handler code that blocks until the test calls `Skills.create_go_file`.
+WAIT_FOR_GO_FILE = "while not (HERE / 'go').exists(): time.sleep(0.005)\n"
 
 
-def python(code, **options):
+def run_python(code, **options):
     return subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code)], capture_output=True, text=True, timeout=60, **options
     )
 
 
-def sdk(*arguments, **options):
+def run_sdk_command(*arguments, **options):
     command = [sys.executable, "-m", "skillops_sdk", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, **options)

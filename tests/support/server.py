@@ -13,14 +13,14 @@ import psutil
 from clickhouse_driver import Client
 
 PASSWORD = "correct horse battery"
-SIGN_IN = """
+SIGN_IN_CODE = """
 from django.test import Client
 from skillops.accounts.models import User
 client = Client()
 client.force_login(User.objects.get(username="admin"))
 print(client.session.session_key)
 """
-CONSOLE = """
+COMMAND_LOOP_CODE = """
 import io, json, sys
 from django.core.management import call_command
 for line in sys.stdin:
@@ -30,6 +30,7 @@ for line in sys.stdin:
 
 
 def wait_until(condition, timeout=60, pause=0.05):
+    """Poll until `condition()` is truthy, and return its value. Fails after `timeout` seconds."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up after {timeout} s"
@@ -38,7 +39,7 @@ def wait_until(condition, timeout=60, pause=0.05):
 
 
 def is_running(process):
-    """A killed process whose parent is gone may stay a zombie where nothing reaps it, as in a container."""
+    """Whether the process runs. A zombie does not count: in a container, nothing may ever reap it."""
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
@@ -133,13 +134,14 @@ class Server:
         return self.run(*arguments).stdout.strip()
 
     def api(self, project="default", role="admin", user="tester"):
+        """Create a token for this user and role, and return a client that uses it."""
         return Api(
             self.url, self.ask("token", "create", "--user", user, "--role", role, "--project", project)
         )
 
     def signed_in(self):
         """An HTTP client with the admin's session."""
-        cookie = f"skillops_{self.bind.rpartition(':')[2]}={self.shell(SIGN_IN).split()[-1]}"
+        cookie = f"skillops_{self.bind.rpartition(':')[2]}={self.shell(SIGN_IN_CODE).split()[-1]}"
         return httpx.Client(base_url=self.url, headers={"Cookie": cookie}, timeout=120, trust_env=False)
 
     def sign_in(self, page, user):
@@ -157,7 +159,7 @@ class SharedServer(Server):
 
     def __enter__(self):
         super().__enter__()
-        command = [*self.command, "shell", "-v0", "-c", CONSOLE]
+        command = [*self.command, "shell", "-v0", "-c", COMMAND_LOOP_CODE]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.console = subprocess.Popen(command, env=self.env, cwd=self.folder, text=True, **pipes)
         return self

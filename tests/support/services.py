@@ -38,7 +38,7 @@ def free_port():
 
 
 class Service:
-    """A server that can be killed and started again on the same folder and port."""
+    """A server that can be killed and restarted on the same folder and port. Subclasses define `command`."""
 
     stop_signal = signal.SIGKILL
     user = None
@@ -77,24 +77,25 @@ class Service:
             )
 
     def wait(self):
-        def up():
+        def is_up():
             assert self.process.poll() is None, self.output
             return self.answers()
 
-        wait_until(up)
+        wait_until(is_up)
 
     def stop(self):
         if self.process and self.process.poll() is None:
-            family = psutil.Process(self.process.pid).children(recursive=True)
+            descendants = psutil.Process(self.process.pid).children(recursive=True)
             os.killpg(self.process.pid, self.stop_signal)
             self.process.communicate()
-            wait_until(lambda: not any(map(is_running, family)))
+            wait_until(lambda: not any(map(is_running, descendants)))
 
     @property
     def output(self):
         return (self.folder / "log").read_text(errors="replace")
 
     def answers(self):
+        """Whether the server is ready for requests."""
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
             return True
 
@@ -107,7 +108,7 @@ class Postgres(Service):
         self.server = Path(program("postgres", *sorted(Path("/usr/lib/postgresql").glob("*/bin"))[-1:]))
         super().__init__()
         self.options = options
-        if os.geteuid() == 0:  # which PostgreSQL refuses to run as
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             self.user = "nobody"
             shutil.chown(self.folder, self.user)
         command = [self.server.with_name("initdb"), "data", "-U", "skillops", "-A", "trust", "-E", "UTF8"]
@@ -130,7 +131,7 @@ class Redis(Service):
         self.url = f"redis://:secret@127.0.0.1:{self.port}/0"
 
     def command(self):
-        """With the options that docker-compose.yml gives it."""
+        """Start Redis with the options that docker-compose.yml gives it."""
         options = [re.sub(r"\$\{.*", "secret", word) for word in COMPOSE["redis"]["command"][1:]]
         return [self.server, "--bind", "127.0.0.1", "--port", str(self.port), *options]
 
@@ -157,7 +158,10 @@ class ClickHouse(Service):
 
 @contextmanager
 def cluster(shards=2):
-    """The nodes of a ClickHouse cluster named `main`. Two more clusters arrange the same nodes otherwise."""
+    """Yield the nodes of a ClickHouse cluster named `main`, with one shard on each node.
+
+    The cluster `first_only` has only the first node, and `mirrored` has all nodes as replicas of one shard.
+    """
     with ExitStack() as stack:
         nodes = [ClickHouse() for _ in range(shards)]
         login = "<host>127.0.0.1</host><user>skillops</user><password>secret</password>"

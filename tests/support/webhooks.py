@@ -24,7 +24,10 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def receiver(monkeypatch):
-    """A local HTTP server. Requests to the chat robots' fixed addresses are redirected to it too."""
+    """A local HTTP server that also gets what is sent to DingTalk, Feishu and WeCom.
+
+    `got` lists each request's path and JSON. Set `status` and `answer` to choose the response.
+    """
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.got, server.status, server.answer = [], 200, {"errcode": 0, "code": 0}
         server.url = f"http://127.0.0.1:{server.server_port}"

@@ -7,7 +7,7 @@ import openpyxl
 
 def xlsx(*rows, formats=None, merged=(), other=None):
     """A workbook of these rows. `formats` are by cell, and `other` is the only row of a second sheet."""
-    book, saved = openpyxl.Workbook(), io.BytesIO()
+    book, output = openpyxl.Workbook(), io.BytesIO()
     for row in rows:
         book.active.append(row)
     for cell, number_format in (formats or {}).items():
@@ -16,5 +16,5 @@ def xlsx(*rows, formats=None, merged=(), other=None):
         book.active.merge_cells(cells)
     if other:
         book.create_sheet("Notes").append(other)
-    book.save(saved)
-    return saved.getvalue()
+    book.save(output)
+    return output.getvalue()

@@ -5,16 +5,16 @@ import tarfile
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-ALWAYS = {"from": "2026-01-01", "to": "2036-01-01"}
-TAKE_A_PERIOD = ("metrics/skills", "lineage", "costs/models", "calls", "findings", "suspects")
-# Percentiles may rise: release 844657a took the rank below the nearest one. The durations are the same.
+WHOLE_PERIOD = {"from": "2026-01-01", "to": "2036-01-01"}
+ROUTES_WITH_PERIOD = ("metrics/skills", "lineage", "costs/models", "calls", "findings", "suspects")
+# Percentiles may rise: commit 844657a computed them one rank too low, from the same durations.
 PERCENTILES = ("/p50_ms", "/p95_ms", "/p99_ms")
 # The worker writes these each time that it checks an alert rule, which it may do before the rule is read.
 LAST_CHECK = ("/checked_until", "/hindrance")
 
 
 def read(api, route):
-    return api.read(route, **ALWAYS if route in TAKE_A_PERIOD else {})
+    return api.read(route, **WHOLE_PERIOD if route in ROUTES_WITH_PERIOD else {})
 
 
 def unpack(archive, folder):
@@ -26,18 +26,31 @@ def unpack(archive, folder):
     return recorded["token"], recorded["answers"]
 
 
-def differences(then, now, where=""):
-    """What `now` lacks or has changed. It may have more fields."""
-    if isinstance(then, dict) and isinstance(now, dict):
-        return [d for key in then for d in differences(then[key], now.get(key, "absent"), f"{where}/{key}")]
-    if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
-        pairs = enumerate(zip(then, now, strict=True))
-        return [d for at, (a, b) in pairs for d in differences(a, b, f"{where}/{at}")]
-    if where.endswith(LAST_CHECK) or (where.endswith(PERCENTILES) and then and now and now >= then):
+def differences(recorded, current, where=""):
+    """Describe what `current` lacks or has changed from `recorded`. New fields are allowed."""
+    if isinstance(recorded, dict) and isinstance(current, dict):
+        return [
+            line
+            for key in recorded
+            for line in differences(recorded[key], current.get(key, "absent"), f"{where}/{key}")
+        ]
+    if isinstance(recorded, list) and isinstance(current, list) and len(recorded) == len(current):
+        pairs = enumerate(zip(recorded, current, strict=True))
+        return [line for index, (old, new) in pairs for line in differences(old, new, f"{where}/{index}")]
+    if where.endswith(LAST_CHECK) or (
+        where.endswith(PERCENTILES) and recorded and current and current >= recorded
+    ):
         return []
-    close = isinstance(then, float) and isinstance(now, float) and abs(then - now) <= 1e-9 * abs(then)
-    return [] if close or then == now else [f"{where}: {then!r:.200} is now {now!r:.200}"]
+    is_close = (
+        isinstance(recorded, float)
+        and isinstance(current, float)
+        and abs(recorded - current) <= 1e-9 * abs(recorded)
+    )
+    return [] if is_close or recorded == current else [f"{where}: {recorded!r:.200} is now {current!r:.200}"]
 
 
 def changes(api, answers):
-    return [d for route, then in answers.items() for d in differences(then, read(api, route), route)]
+    """Ask each recorded route again, and describe how its answer differs."""
+    return [
+        line for route, recorded in answers.items() for line in differences(recorded, read(api, route), route)
+    ]

@@ -11,12 +11,13 @@ from pathlib import Path
 from tests.support.server import Server
 from tests.upgrades import FOLDER, read
 
-# None of these changes with the date, but for `LAST_CHECK`.
+# Routes whose answers don't depend on the date, except in the fields of `LAST_CHECK`.
 ROUTES = (
     "metrics/skills lineage costs/models calls findings suspects verdicts cases evals prices groups members"
     " rollouts changes alert-rules"
 )
-LEFT_IN_THE_QUEUE = """
+# Leaves one parked and one waiting batch in the queue, for the upgrade to read.
+FILL_QUEUE_CODE = """
 from ingest.receive import batches
 from skillops.accounts import projects
 from skillops.storage import queue
@@ -29,12 +30,12 @@ batches.enqueue(project, [Span("waiting", "1", 1_767_225_600_000_000, name="å¤©æ
 """
 
 
-def record(commit, work):
-    (work / "code").mkdir()
+def record(commit, work_dir):
+    (work_dir / "code").mkdir()
     code = subprocess.run(["git", "archive", commit], check=True, capture_output=True).stdout
-    subprocess.run(["tar", "-x", "-C", work / "code"], input=code, check=True)
-    env = {"PYTHONPATH": str(work / "code"), "SKILLOPS_DEMO_TRACES": "300"}
-    with Server(work, "--demo", env=env) as server:
+    subprocess.run(["tar", "-x", "-C", work_dir / "code"], input=code, check=True)
+    env = {"PYTHONPATH": str(work_dir / "code"), "SKILLOPS_DEMO_TRACES": "300"}
+    with Server(work_dir, "--demo", env=env) as server:
         server.wait_for_output("demo is ready", timeout=600)
         api = server.api("Demo shop")
         api.wait_until_stored()
@@ -42,13 +43,13 @@ def record(commit, work):
         routes += [f"traces/{call['trace_id']}" for call in api.read("calls", limit=5)["results"]]
         routes += [f"skills/{skill['name']}/versions" for skill in api.read("skills")["results"]]
         answers = {route: read(api, route) for route in routes}
-    server.shell(LEFT_IN_THE_QUEUE)
-    (work / "answers.json").write_text(json.dumps({"token": api.token, "answers": answers}))
+    server.shell(FILL_QUEUE_CODE)
+    (work_dir / "answers.json").write_text(json.dumps({"token": api.token, "answers": answers}))
     with tarfile.open(FOLDER / f"{commit}.tar.xz", "w:xz") as tar:
         for name in ("answers.json", "data"):
-            tar.add(work / name, name)
-    server.run("backup", work / "backup.zip")
-    shutil.copyfile(work / "backup.zip", FOLDER / f"{commit}.zip")
+            tar.add(work_dir / name, name)
+    server.run("backup", work_dir / "backup.zip")
+    shutil.copyfile(work_dir / "backup.zip", FOLDER / f"{commit}.zip")
 
 
 with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,4 @@
-"""Answering a request with a runtime's skills: by a router or a fixed flow, and within gates."""
+"""Answering a user's request with a runtime's skills, which a router or a fixed flow chooses."""
 
 from skillops_sdk.agent.agent import Agent
 from skillops_sdk.agent.flows import Flow, branch, loop, parallel, sequence, step

@@ -1,4 +1,4 @@
-"""The agent, which turns a user's request into calls and a reply."""
+"""The agent, which turns a user's request into calls and a reply, unless a gate (gates.py) ends it early."""
 
 import secrets
 import time
@@ -9,7 +9,7 @@ from dataclasses import replace
 from skillops_sdk import spans, threads
 from skillops_sdk.agent import gates
 from skillops_sdk.agent.flows import Flow
-from skillops_sdk.agent.gates import ENDINGS, Halt, Limits, Reply
+from skillops_sdk.agent.gates import GATE_ACTIONS, Halt, Limits, Reply
 from skillops_sdk.agent.routing import Choice, OfflineRouter, Router, RouterError, Situation
 from skillops_sdk.agent.session import Pending, Session
 from skillops_sdk.agent.task import Task
@@ -18,7 +18,8 @@ from skillops_sdk.runtime import Runtime
 from skillops_sdk.spans import Span
 
 HISTORY_TURNS = 6
-MAX_UNFINISHED_CHARACTERS = 2000
+CLICK_TEXT = "✓"  # stands in the history for a confirmation without words
+MAX_UNFINISHED_CHARACTERS = 2000  # of earlier requests that the agent asked a question about
 MAX_ROUTING_S = 3600
 
 
@@ -42,7 +43,7 @@ class Agent:
         """Answer a request by the router, or by the named flow. A call that awaits confirmation is dropped.
 
         `hand_off` is the application's reason to pass the user to a person. `request_id` becomes the trace's
-        id, and a request that is delivered twice with it makes its writes once.
+        id. A request that is delivered twice with the same id makes its writes only once.
         """
         if flow and flow not in self._flows:
             raise ValueError(f"there is no flow named {flow!r}")
@@ -50,14 +51,13 @@ class Agent:
         return self._serve(request, session, pending, hand_off, request_id)
 
     def confirm(self, session: Session, question: str, *, said: str = "", request_id: str = "") -> Reply:
-        """Run the call that the user has confirmed, and continue. A model cannot confirm for them.
+        """Run the call that the user has confirmed, and continue. A model cannot confirm for the user.
 
-        `question` is `Reply.question` of the reply that they saw, so a second click cannot confirm the next
-        call.
+        Pass the `Reply.question` that the user saw, so that a second click cannot confirm the next call.
         """
         pending = session.pending
-        earliest = time.time() - self.limits.confirm_within_s
-        if not pending or pending.question != question or pending.asked_at < earliest:
+        oldest_valid = time.time() - self.limits.confirm_within_s
+        if not pending or pending.question != question or pending.asked_at < oldest_valid:
             with spans.trace(said, caller=session.caller, trace_id=request_id) as trace:
                 trace.reply(text := self.runtime._say("nothing_to_confirm"))
             return Reply(text, trace_id=trace.trace_id)
@@ -90,7 +90,7 @@ class Agent:
             trace.next(reply.action, text=reply.text)
             if threads.should_stop():
                 trace.fail(CancelledError())
-        session.history = [*session.history, (user_text or "✓", reply.text)][-HISTORY_TURNS:]  # ✓ is a click
+        session.history = [*session.history, (user_text or CLICK_TEXT, reply.text)][-HISTORY_TURNS:]
         return replace(reply, trace_id=trace.trace_id, steps=task.steps)
 
     def _answer(self, task: Task, session: Session, pending: Pending, unfinished: str, hand_off: str) -> str:
@@ -101,9 +101,9 @@ class Agent:
                 result, say = self._flows[pending.flow](task), self.runtime._say
                 return result.user_message or say("done" if result.ok else "FAILED", skill=pending.flow)
             for step in pending.steps:
-                task._choose(step.skill, step.params)
+                task._call_for_router(step.skill, step.params)
             while (choice := self._route(task, session, unfinished)).skill:
-                task._choose(choice.skill, choice.params)
+                task._call_for_router(choice.skill, choice.params)
             return choice.reply
         except Exception as error:  # the user must still hear what has been done
             task._check_time()
@@ -114,16 +114,16 @@ class Agent:
         self, halt: Halt, task: Task, session: Session, pending: Pending, unfinished: str
     ) -> Reply:
         skills = {skill.name: skill for skill in self.runtime.available(session.caller)}
-        action = ENDINGS[halt.gate]
+        action = GATE_ACTIONS[halt.gate]
         text = halt.text or gates.describe_halt(self.runtime._say, halt, task.steps, skills, self.limits)
-        if halt.paused:
-            session.pending = replace(pending, steps=[*task.steps, halt.paused], asked_at=time.time())
+        if halt.paused_step:
+            session.pending = replace(pending, steps=[*task.steps, halt.paused_step], asked_at=time.time())
         elif action == "ask_user":
             session.unfinished = f"{unfinished}\n{pending.request}".strip()[-MAX_UNFINISHED_CHARACTERS:]
         elif action == "handoff":
             session.failures = 0
-        with Span("other", f"gate: {halt.gate}") as gate:
-            gate.next(action, text=text).set(why=halt.reason or None)
+        with Span("other", f"gate: {halt.gate}") as span:
+            span.next(action, text=text).set(why=halt.reason or None)
         question = session.pending.question if session.pending else ""
         return Reply(text, action=action, gate=halt.gate, question=question)
 
@@ -139,13 +139,13 @@ class Agent:
             timeout_s=timeout_s,
         )
         with Span("route", type(self._router).__name__) as span:
-            routing = threads.spawn(
+            future = threads.spawn(
                 lambda: threads.result_of(self._router.route(situation), timeout_s, cancellable=True)
             )
-            choice: Choice = routing.result(timeout_s)
+            choice: Choice = future.result(timeout_s)
             span.set(confidence=choice.confidence, candidates=list(choice.candidates) or None)
             if halt := self._check_choice(choice, situation):
-                span.next(ENDINGS[halt.gate], text=halt.text)
+                span.next(GATE_ACTIONS[halt.gate], text=halt.text)
             else:
                 span.next("call_skill" if choice.skill else "respond", skill=choice.skill, text=choice.reply)
         if halt:
@@ -154,11 +154,11 @@ class Agent:
 
     def _check_choice(self, choice: Choice, situation: Situation) -> Halt | None:
         say, skills = self.runtime._say, {skill.name: skill for skill in situation.skills}
-        unsure = choice.confidence is not None and choice.confidence < self.limits.confidence
-        if unsure or not (choice.skill or choice.reply):
+        is_unsure = choice.confidence is not None and choice.confidence < self.limits.confidence
+        if is_unsure or not (choice.skill or choice.reply):
             if not skills:  # asking the user again would not help
                 return Halt("error", reason="no skill is released and permitted to this caller")
-            reason = f"confidence {choice.confidence}" if unsure else "the router chose nothing"
+            reason = f"confidence {choice.confidence}" if is_unsure else "the router chose nothing"
             return Halt("low_confidence", gates.ask_which_skill(say, choice, skills), reason=reason)
         if choice.missing and choice.skill in skills:
             text = gates.ask_for_params(say, skills[choice.skill], choice.missing)

@@ -22,18 +22,18 @@ def step(
 
     def run(task: Task) -> Result:
         try:
-            given = params(task.workspace) if callable(params) else task.workspace.resolve(dict(params or {}))
+            args = params(task.workspace) if callable(params) else task.workspace.resolve(dict(params or {}))
         except LookupError as error:  # an earlier result lacks what this step needs
             with Span("other", f"no params: {skill}") as span:
                 span.fail(error)
             return Result.failure(SkillError("INVALID_PARAMS", error_class="param"))
-        return task.call(skill, given, save=save or skill)
+        return task.call(skill, args, save=save or skill)
 
     return run
 
 
 def sequence(*flows: Flow) -> Flow:
-    """Run flows in order. The result is the last one's, or the first failure."""
+    """Run flows in order. Return the last flow's result, or stop at the first failure and return that."""
 
     def run(task: Task) -> Result:
         result = Result.success()
@@ -49,11 +49,11 @@ def parallel(*flows: Flow) -> Flow:
     """Run flows at once and wait for all. The result is a list of their data, or the first failure."""
 
     def run(task: Task) -> Result:
-        wait(running := [threads.spawn(partial(flow, task)) for flow in flows])
-        results = [each.result() for each in running]
-        message = " ".join(each.user_message for each in results if each.user_message)
-        combined = Result.success([each.data for each in results], message)
-        return next((each for each in results if not each.ok), combined)
+        wait(futures := [threads.spawn(partial(flow, task)) for flow in flows])
+        results = [future.result() for future in futures]
+        message = " ".join(result.user_message for result in results if result.user_message)
+        combined = Result.success([result.data for result in results], message)
+        return next((result for result in results if not result.ok), combined)
 
     return run
 

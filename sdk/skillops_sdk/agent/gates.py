@@ -1,4 +1,4 @@
-"""Gates: the conditions that end a request early, their limits, and the replies that the agent then words."""
+"""Gates, which are the conditions that end a request early. Also their limits, and the agent's replies."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -15,14 +15,14 @@ Gate = Literal[
     "low_confidence",
     "missing_params",
     "confirmation",
-    "failures",
-    "signal",
+    "failures",  # too many calls failed in a row
+    "signal",  # the application asked for a hand-off
     "step_limit",
     "time_limit",
     "error",
 ]
-Ending = Literal["respond", "ask_user", "handoff", "stop"]
-ENDINGS: dict[Gate, Ending] = {
+ReplyAction = Literal["respond", "ask_user", "handoff", "stop"]
+GATE_ACTIONS: dict[Gate, ReplyAction] = {
     "low_confidence": "ask_user",
     "missing_params": "ask_user",
     "confirmation": "ask_user",
@@ -32,16 +32,16 @@ ENDINGS: dict[Gate, Ending] = {
     "time_limit": "stop",
     "error": "stop",
 }
-Skills = Mapping[str, Definition]
-MAX_OPTIONS = 3
+Skills = Mapping[str, Definition]  # by name
+MAX_SKILLS_SUGGESTED = 3
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    confidence: float = 0.5  # below it, the user is asked what they mean
-    failures: int = 2  # this many in a row hand off to a person
-    steps: int = 6
-    seconds: float = 60
+    confidence: float = 0.5  # if the router is less sure, the user is asked what they mean
+    failures: int = 2  # after this many failed calls in a row, the agent hands off to a person
+    steps: int = 6  # the most calls in one request
+    seconds: float = 60  # the longest that one request may take
     confirm_within_s: float = 900
 
 
@@ -49,8 +49,8 @@ class Limits:
 class Reply:
     text: str
     _: KW_ONLY
-    action: Ending = "respond"
-    gate: Gate | None = None
+    action: ReplyAction = "respond"
+    gate: Gate | None = None  # what ended the request early
     question: str = ""  # the id to pass to `Agent.confirm`
     trace_id: str = ""
     steps: Sequence[Step] = ()
@@ -61,42 +61,42 @@ class Halt(BaseException):
 
     def __init__(self, gate: Gate, text: str = "", *, reason: str = "", paused: Step | None = None) -> None:
         super().__init__(gate)
-        self.gate, self.text, self.reason, self.paused = gate, text, reason, paused
+        self.gate, self.text, self.reason, self.paused_step = gate, text, reason, paused
 
 
 def ask_which_skill(say: Messages, choice: Choice, skills: Skills) -> str:
-    # A router that lists every skill has not ranked them.
+    # Suggest the candidates only if they are ranked, which shows in the chosen skill coming first.
     ranked = choice.candidates if choice.candidates and choice.candidates[0] == choice.skill else ()
-    options = [skills[name].title for name in dict.fromkeys([choice.skill, *ranked]) if name in skills]
-    return say("which", skills=say.listed(options[:MAX_OPTIONS])) if options else say("unclear")
+    titles = [skills[name].title for name in dict.fromkeys([choice.skill, *ranked]) if name in skills]
+    return say("which", skills=say.join(titles[:MAX_SKILLS_SUGGESTED])) if titles else say("unclear")
 
 
 def ask_for_params(say: Messages, skill: Definition, names: Sequence[str]) -> str:
-    return say("missing", params=say.listed([_label(skill, name) for name in names]))
+    return say("missing", params=say.join([_param_label(skill, name) for name in names]))
 
 
 def describe_halt(say: Messages, halt: Halt, steps: Sequence[Step], skills: Skills, limits: Limits) -> str:
     def title(step: Step) -> str:
         return skills[step.skill].title if step.skill in skills else step.skill
 
-    if step := halt.paused:
+    if step := halt.paused_step:
         skill = skills.get(step.skill)
-        shown = [
-            f"{_label(skill, name)}: {value if isinstance(value, str) else payloads.strict_json(value)}"
+        param_texts = [
+            f"{_param_label(skill, name)}: {value if isinstance(value, str) else payloads.strict_json(value)}"
             for name, value in step.result.data.items()
             if not identity.is_identity(skill, name)
         ]
-        return say("confirm", skill=title(step), params=say.listed(shown) or "–")
+        return say("confirm", skill=title(step), params=say.join(param_texts) or "–")
     text = say("handoff" if halt.gate in ("failures", "signal") else halt.gate, steps=limits.steps)
     for key, ok in (("succeeded", True), ("failed", False)):
         if titles := list(dict.fromkeys(title(step) for step in steps if step.result.ok is ok)):
-            text += say(key, skills=say.listed(titles))
+            text += say(key, skills=say.join(titles))
     # The user must hear that a write may have happened.
-    unknown = [step.result.user_message for step in steps if step.result.error_code == "OUTCOME_UNKNOWN"]
-    return " ".join([text, *dict.fromkeys(unknown)])
+    warnings = [step.result.user_message for step in steps if step.result.error_code == "OUTCOME_UNKNOWN"]
+    return " ".join([text, *dict.fromkeys(warnings)])
 
 
-def _label(skill: Definition | None, name: str) -> str:
+def _param_label(skill: Definition | None, name: str) -> str:
     field = params.declared_schema(skill)["properties"].get(name) if skill else None
-    described = field.get("title") or field.get("description") if isinstance(field, dict) else ""
-    return described if described and len(described) <= 40 else name
+    label = field.get("title") or field.get("description") if isinstance(field, dict) else ""
+    return label if label and len(label) <= 40 else name

@@ -1,4 +1,4 @@
-"""Routers: what one is given and returns, one that needs no model, and one that asks a model."""
+"""Routers, which choose a skill for a request: their input and output, and the two built-in routers."""
 
 import json
 import re
@@ -22,9 +22,9 @@ class Situation:
     request: str
     skills: Sequence[Definition]  # those that this caller may run
     _: KW_ONLY
-    history: Sequence[tuple[str, str]] = ()
+    history: Sequence[tuple[str, str]] = ()  # the session's latest requests, each with its reply
     unfinished: str = ""  # an earlier request that the agent asked a question about
-    steps: Sequence[Step] = ()  # the calls so far; the data of the first is `$step1`
+    steps: Sequence[Step] = ()  # the calls so far; a param `$step1` stands for the first call's data
     timeout_s: float = 60
 
 
@@ -37,7 +37,7 @@ class Choice:
     _: KW_ONLY
     reply: str = ""
     confidence: float | None = None
-    candidates: Sequence[str] = ()  # the likeliest first
+    candidates: Sequence[str] = ()  # skills that were considered, the likeliest first
     missing: Sequence[str] = ()  # params that the user has to be asked for
 
 
@@ -49,8 +49,7 @@ class RouterError(Exception):
     """The router could not decide. The message is for the trace."""
 
 
-# A cosine similarity of at least this is a clear match, if no other skill comes close.
-CLEAR_MATCH = 0.15
+CLEAR_MATCH = 0.15  # a cosine similarity this high gives full confidence, if no other skill comes close
 MAX_CANDIDATES = 5
 MAX_REQUEST_CHARACTERS = 2000
 _WHOLE_WORD = r"(?<![A-Za-z0-9])(?:{})(?![A-Za-z0-9])"
@@ -69,10 +68,10 @@ class OfflineRouter:
             return Choice(reply=result.user_message or payloads.strict_json(result.data))
         choice = _choose_by_words(situation.request, situation)
         if situation.unfinished:
-            # Treat the request as the answer to the agent's question, unless it clearly starts another.
-            joined = _choose_by_words(f"{situation.unfinished}\n{situation.request}", situation)
-            if (choice.confidence or 0) < 0.5 or (choice.skill == joined.skill and choice.missing):
-                return joined
+            # Treat the request as the answer to the agent's question, unless it is clearly a new request.
+            joint_choice = _choose_by_words(f"{situation.unfinished}\n{situation.request}", situation)
+            if (choice.confidence or 0) < 0.5 or (choice.skill == joint_choice.skill and choice.missing):
+                return joint_choice
         return choice
 
 
@@ -81,17 +80,17 @@ def _choose_by_words(text: str, situation: Situation) -> Choice:
     ranked = [pair for pair in similarity.rank(text, situation.skills) if pair[0] > 0]
     if not ranked:
         return Choice(confidence=0)
-    (best, skill), second = ranked[0], ranked[1][0] if ranked[1:] else 0
-    confidence = min(1, best / CLEAR_MATCH) * (1 - (second / best) ** 2)
-    found = _extract_params(text, skill)
+    (score, skill), next_score = ranked[0], ranked[1][0] if ranked[1:] else 0
+    confidence = min(1, score / CLEAR_MATCH) * (1 - (next_score / score) ** 2)
+    found_params = _extract_params(text, skill)
     schema = params.schema_for_model(skill)
-    defaulted = [name for name, each in schema["properties"].items() if "default" in _as_schema(each)]
+    optional = [name for name, field in schema["properties"].items() if "default" in _as_schema(field)]
     return Choice(
         skill.name,
-        found,
+        found_params,
         confidence=round(confidence, 2),
-        candidates=[each.name for _, each in ranked[:MAX_CANDIDATES]],
-        missing=[name for name in schema["required"] if name not in found and name not in defaulted],
+        candidates=[candidate.name for _, candidate in ranked[:MAX_CANDIDATES]],
+        missing=[name for name in schema["required"] if name not in found_params and name not in optional],
     )
 
 
@@ -100,12 +99,12 @@ def _as_schema(schema: Any) -> Schema:
 
 
 def _extract_params(text: str, skill: Definition) -> dict[str, Any]:
-    """Find the params that are unambiguous in the text. Of two numbers, neither is taken."""
-    schema, found, rest = params.schema_for_model(skill), dict[str, Any](), text
-    fields = {name: _as_schema(each) for name, each in schema["properties"].items()}
-    numeric = [name for name, each in fields.items() if each.get("type") in ("integer", "number")]
+    """Find the params that are unambiguous in the text. If the text has two numbers, take neither."""
+    schema, values, rest = params.schema_for_model(skill), dict[str, Any](), text
+    fields = {name: _as_schema(field) for name, field in schema["properties"].items()}
+    number_names = [name for name, field in fields.items() if field.get("type") in ("integer", "number")]
     # Numbers last, since ids and dates hold digits.
-    for name in sorted(fields, key=numeric.__contains__):
+    for name in sorted(fields, key=number_names.__contains__):
         field, pattern, flags = fields[name], "", re.IGNORECASE
         if words := [*map(str, field.get("enum", [])), *skill.aliases.get(name, {})]:
             pattern = _WHOLE_WORD.format("|".join(map(re.escape, sorted(words, key=len, reverse=True))))
@@ -114,24 +113,24 @@ def _extract_params(text: str, skill: Definition) -> dict[str, Any]:
             flags = re.NOFLAG
         elif field.get("format") == "date":
             pattern = coercion.DATE_PATTERN
-        elif numeric == [name]:
+        elif number_names == [name]:
             pattern, flags = _NUMBER, re.ASCII
         with suppress(re.error):  # a pattern in a dialect that Python lacks
-            if pattern and len(matches := {each[0] for each in re.finditer(pattern, rest, flags)}) == 1:
-                found[name] = matches.pop()
+            if pattern and len(matches := {match[0] for match in re.finditer(pattern, rest, flags)}) == 1:
+                values[name] = matches.pop()
             rest = re.sub(pattern, " ", rest, flags=flags) if pattern else rest
-    free_text = [
+    text_names = [
         name for name in schema["required"] if fields.get(name, {}).keys() <= {"type", "description", "title"}
     ]
-    if len(free_text) == 1 and fields.get(free_text[0], {}).get("type") == "string" and skill.read_only:
-        found[free_text[0]] = text  # such as a search's query
-    return found
+    if len(text_names) == 1 and fields.get(text_names[0], {}).get("type") == "string" and skill.read_only:
+        values[text_names[0]] = text  # such as a search's query
+    return values
 
 
 CONFIDENCE_PARAM = "routing_confidence"
-# How much of a result the model sees in full. The reply is usually made from the latest one.
-LATEST_CHARACTERS = 2000
-EARLIER_CHARACTERS = 200
+# Longer results are shown to the model in outline. The latest gets more room: the reply usually needs it.
+LATEST_STEP_CHARS = 2000
+EARLIER_STEP_CHARS = 200
 SYSTEM_PROMPT = (
     "Serve the user's request with the tools, one call at a time, and then reply in the user's language. "
     "Never make up an argument: ask for what you lack. Never say that something was done if its tool failed. "
@@ -163,16 +162,16 @@ class OpenAIRouter:
         self._instructions, self._options = instructions, dict(options or {})
 
     def route(self, situation: Situation) -> Choice:
-        offered = [definition.name for definition in situation.skills]
+        names = [definition.name for definition in situation.skills]
         tools = [_with_confidence_param(params.openai_tool(definition)) for definition in situation.skills]
         body = {"model": self._model, "messages": list(self._messages(situation))}
         message = self._ask(body | ({"tools": tools} if tools else {}) | self._options, situation.timeout_s)
         if not (calls := message.get("tool_calls")):
-            return Choice(reply=message.get("content") or "", candidates=offered)
+            return Choice(reply=message.get("content") or "", candidates=names)
         function = calls[0]["function"]
-        skill = {params.tool_name(name): name for name in offered}.get(function["name"], function["name"])
-        arguments, confidence = _without_confidence(function.get("arguments"))
-        return Choice(skill, arguments, confidence=confidence, candidates=offered)
+        skill = {params.tool_name(name): name for name in names}.get(function["name"], function["name"])
+        arguments, confidence = _split_confidence(function.get("arguments"))
+        return Choice(skill, arguments, confidence=confidence, candidates=names)
 
     def _messages(self, situation: Situation) -> Iterator[dict[str, Any]]:
         prompt = SYSTEM_PROMPT.format(today=f"{datetime.now().astimezone():%A %Y-%m-%d}")
@@ -182,14 +181,14 @@ class OpenAIRouter:
             yield {"role": "assistant", "content": reply}
         yield {"role": "user", "content": situation.request}
         for number, step in enumerate(situation.steps, 1):
-            max_characters = LATEST_CHARACTERS if number == len(situation.steps) else EARLIER_CHARACTERS
+            max_characters = LATEST_STEP_CHARS if number == len(situation.steps) else EARLIER_STEP_CHARS
             arguments = payloads.snapshot(outline(step.params or {}, max_characters))
             function = {"name": params.tool_name(step.skill), "arguments": arguments}
             call_id = f"step{number:05d}"  # some providers want nine letters and digits
             call = {"id": call_id, "type": "function", "function": function}
             yield {"role": "assistant", "content": None, "tool_calls": [call]}
-            shown = step.result.but(data=outline(step.result.data, max_characters), path=f"$step{number}")
-            yield {"role": "tool", "tool_call_id": call_id, "content": payloads.snapshot(shown)}
+            result = step.result.but(data=outline(step.result.data, max_characters), path=f"$step{number}")
+            yield {"role": "tool", "tool_call_id": call_id, "content": payloads.snapshot(result)}
 
     def _ask(self, body: dict[str, Any], timeout_s: float) -> dict[str, Any]:
         with spans.model_call(self._model) as span:
@@ -214,13 +213,13 @@ def _with_confidence_param(tool: dict[str, Any]) -> dict[str, Any]:
     return tool
 
 
-def _without_confidence(arguments: Any) -> tuple[Any, float | None]:
+def _split_confidence(arguments: Any) -> tuple[Any, float | None]:
     """Split off the confidence. Arguments that need repair stay as written, so the trace shows them."""
     with suppress(TypeError, ValueError, RecursionError):
         parsed = lenient_json.parse(arguments)
-        intact = not lenient_json.differs(arguments, parsed)
-        stated = parsed.pop(CONFIDENCE_PARAM, None)
-        arguments = parsed if intact else arguments
-        if 0 <= (confidence := float(stated)) <= 1:
+        is_valid_json = not lenient_json.differs(arguments, parsed)
+        raw_confidence = parsed.pop(CONFIDENCE_PARAM, None)
+        arguments = parsed if is_valid_json else arguments
+        if 0 <= (confidence := float(raw_confidence)) <= 1:
             return arguments, confidence
     return arguments, None

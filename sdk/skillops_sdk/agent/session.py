@@ -9,7 +9,7 @@ from skillops_sdk import files, payloads
 from skillops_sdk.results import Result
 from skillops_sdk.spans import Caller
 
-FORMAT = 1
+FORMAT = 1  # the version of a saved session's JSON
 _REFERENCE = re.compile(r"\$([^\W\d]\w*)((?:\.\w+)*)")
 _INDEX = re.compile(r"\[(\d+)\]")
 MAX_OUTLINE_KEYS = 20
@@ -30,10 +30,10 @@ class Pending:
     """A request that waits for the user to confirm its last step."""
 
     request: str
-    flow: str
+    flow: str  # its name, or "" if the router chooses the calls
     key: str  # the request's idempotency key
     steps: list[Step]
-    asked_at: float
+    asked_at: float  # Unix time
 
     @property
     def question(self) -> str:
@@ -43,10 +43,10 @@ class Pending:
 @dataclass
 class Session:
     caller: Caller
-    variables: dict[str, Any] = field(default_factory=dict)  # the user's own, which outlast a request
+    variables: dict[str, Any] = field(default_factory=dict)  # about this user; they outlast a request
     history: list[tuple[str, str]] = field(default_factory=list)  # the latest requests and their replies
     unfinished: str = ""  # an earlier request that the agent asked a question about
-    failures: int = 0  # in a row
+    failures: int = 0  # failed calls in a row
     pending: Pending | None = None
 
     def to_json(self) -> str:
@@ -87,12 +87,12 @@ class Workspace:
         if isinstance(value, list):
             return [self.resolve(item, user_too=user_too) for item in value]
         variables = self.task | {"user": self.user} if user_too else self.task
-        found = _REFERENCE.fullmatch(_INDEX.sub(r".\1", value)) if isinstance(value, str) else None
-        if not found or not (found[1] in variables or re.fullmatch(r"step\d+", found[1])):
+        match = _REFERENCE.fullmatch(_INDEX.sub(r".\1", value)) if isinstance(value, str) else None
+        if not match or not (match[1] in variables or re.fullmatch(r"step\d+", match[1])):
             return value
         try:
-            part = variables[found[1]]
-            for key in found[2].split(".")[1:]:
+            part = variables[match[1]]
+            for key in match[2].split(".")[1:]:
                 part = part[int(key)] if isinstance(part, list) else part[key]
         except (LookupError, TypeError, ValueError):
             raise LookupError(f"there is no {value}") from None
@@ -104,8 +104,8 @@ def outline(value: Any, max_characters: int, depth: int = 3) -> Any:
     if len(payloads.snapshot(value)) <= max_characters:
         return value
     if isinstance(value, dict) and depth:
-        shown = {key: outline(item, 60, depth - 1) for key, item in list(value.items())[:MAX_OUTLINE_KEYS]}
-        return shown | ({"…": f"{len(value)} keys in all"} if len(value) > MAX_OUTLINE_KEYS else {})
+        outlined = {key: outline(item, 60, depth - 1) for key, item in list(value.items())[:MAX_OUTLINE_KEYS]}
+        return outlined | ({"…": f"{len(value)} keys in all"} if len(value) > MAX_OUTLINE_KEYS else {})
     if isinstance(value, list) and value and depth:
         return [outline(value[0], 60, depth - 1), f"… {len(value)} items in all"]
     return f"{value[:60]}… {len(value)} characters" if isinstance(value, str) else "…"

@@ -1,4 +1,4 @@
-"""The child process that runs an isolated skill. It has none of the parent's packages.
+"""The child process that runs an isolated skill. It has none of the parent's installed packages.
 
 It exchanges JSON Lines with the parent. Its first message is `problem`, which is empty if the handler has
 loaded. During each call it may send any number of `event` and `call` messages, and the parent answers each
@@ -29,32 +29,32 @@ class ParentConnection(client.Client):
         # Redirect standard input and output, so that the handler's own I/O is not taken for messages.
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
-        self._writing, self._calling = threading.Lock(), threading.Lock()
-        self._current_request: object = None
+        self._write_lock, self._call_lock = threading.Lock(), threading.Lock()
+        self._current_call: object = None
 
     def send(self, **message: Any) -> None:
         line = json.dumps(message, default=payloads.to_jsonable).encode() + b"\n"
-        with self._writing:
+        with self._write_lock:
             self._outgoing.write(line)
             self._outgoing.flush()
 
     def record(self, event: Event) -> None:
         self.send(event=event)
 
-    def run_call(self, handle: in_process.InProcessHandler, folder: Path, request: dict[str, Any]) -> None:
+    def run_call(self, handle: in_process.InProcessHandler, folder: Path, message: dict[str, Any]) -> None:
         def call(skill: str, params: Any, key: str) -> Result:
-            with self._calling:
+            with self._call_lock:
                 # A thread that outlives its call would otherwise act for the next call's user.
-                if self._current_request is not request:
+                if self._current_call is not message:
                     raise RuntimeError("the call that this belongs to has ended")
                 self.send(call=[skill, params, key])
                 return Result(json.loads(self.incoming.readline()))
 
-        self._current_request, span = request, spans.Span._import_from_parent(request["span"])
-        context = handlers.HandlerContext(call, request["key"], time.monotonic() + request["left_s"])
+        self._current_call, span = message, spans.Span._import_from_parent(message["span"])
+        context = handlers.HandlerContext(call, message["key"], time.monotonic() + message["left_s"])
         outcome: dict[str, Any]
         try:
-            outcome = {"result": handlers.run_handler(handle, request["params"], context)}
+            outcome = {"result": handlers.run_handler(handle, message["params"], context)}
         except SkillError as error:
             names = ("code", "user_message", "error_class", "retryable", "detail")
             outcome = {"failure": {name: getattr(error, name) for name in names}}
@@ -63,8 +63,8 @@ class ParentConnection(client.Client):
         except BaseException as error:
             kind = "timeout" if handlers.is_timeout(error) else "crash"
             outcome = {"kind": kind, "detail": in_process.describe_exception(error, folder)}
-        with self._calling:
-            self._current_request = None
+        with self._call_lock:
+            self._current_call = None
             sys.stdout.flush()
             self.send(ended=span._export_to_parent(), **outcome)
 

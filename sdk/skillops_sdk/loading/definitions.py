@@ -1,7 +1,7 @@
 """Reading what the runtime needs from a skill.yaml.
 
 The server has its own parser, which reads every key, limits sizes and lists all errors in the user's
-language. Both take the meaning of values from `skill_yaml_rules`, and a test checks that they agree.
+language. Both parsers interpret values with `skill_yaml_rules`, and a test checks that they agree.
 """
 
 import re
@@ -27,7 +27,7 @@ _REGISTRY_ONLY_KEYS = (
 class Fallback:
     retry: bool = True
     alternate: bool | tuple[str, ...] = True  # a tuple lists the only skills allowed as alternates
-    explain: bool = True
+    explain: bool = True  # if every attempt fails, tell the user what was tried, with the trace id
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,17 +38,17 @@ class Definition:
     description: str = ""
     risk: str = "unrated"
     parameters: Schema | None = None
-    aliases: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    aliases: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # param → other spelling → value
     result_schema: Schema | None = None
     max_result_bytes: int = 256 * 1024
     timeout_ms: int = 30_000
-    idempotency: str = ""
+    idempotency: str = ""  # read_only, idempotent, key (safe to repeat with a key), none, or "" if not stated
     retry_on_timeout: bool = True
     depends_on: tuple[str, ...] = ()
     permission: tuple[str, ...] = ()  # the caller needs any one of these
     identity: tuple[str, ...] = ()  # further parameters that hold the caller's user id
     other_users: tuple[str, ...] = ()  # parameters that may name someone else, at any depth
-    serial: bool = False
+    serial: bool = False  # each user's calls to serial skills run one at a time
     fallback: Fallback = Fallback()
 
     @property
@@ -61,7 +61,7 @@ class Definition:
 
     @property
     def read_only(self) -> bool:
-        """A skill that does not say so is taken to have side effects."""
+        """A skill that does not declare `read_only` is assumed to have side effects."""
         return self.idempotency == "read_only"
 
     @property
@@ -89,7 +89,7 @@ def _idempotency(value: Any) -> str:
 
 
 def _milliseconds(value: Any) -> int:
-    # Unlike the server, the SDK takes the digits of any script.
+    # Convert digits of any writing system to ASCII. The server accepts only ASCII digits.
     word = re.sub(r"\d", lambda digit: str(int(digit[0])), yaml_values.word(value))
     if amount := skill_yaml_rules.milliseconds(word):
         return amount
@@ -107,13 +107,13 @@ def _bytes(value: Any) -> int:
 def _fallback(value: Any) -> Fallback:
     if not isinstance(value, dict):
         return Fallback(*[yaml_values.flag(value)] * 3)
-    if unknown := value.keys() - vars(Fallback()):
-        raise LoadError(f"takes retry, alternate and explain, not {min(unknown)}")
-    tiers: dict[str, Any] = {}
-    for tier, setting in value.items():
-        lists_skills = tier == "alternate" and isinstance(setting, list)
-        tiers[tier] = yaml_values.names(setting) if lists_skills else yaml_values.flag(setting)
-    return Fallback(**tiers)
+    if unknown_keys := value.keys() - vars(Fallback()):
+        raise LoadError(f"takes retry, alternate and explain, not {min(unknown_keys)}")
+    settings: dict[str, Any] = {}
+    for name, setting in value.items():
+        lists_skills = name == "alternate" and isinstance(setting, list)
+        settings[name] = yaml_values.names(setting) if lists_skills else yaml_values.flag(setting)
+    return Fallback(**settings)
 
 
 def _parameters(value: Any) -> Schema:
@@ -142,7 +142,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "serial": yaml_values.flag,
     "fallback": _fallback,
 }
-# The registry does not know these, and so exports them under `extra`.
+# The server's registry does not know these keys, and so exports them under `extra`.
 _SDK_ONLY_KEYS = ("permission", "identity", "other_users", "serial", "fallback", "max_result_bytes")
 
 
@@ -154,28 +154,28 @@ def read_folder(folder: Path, folder_name: str) -> Definition:
 
 
 def read(content: bytes, folder_name: str) -> Definition:
-    written = _known_keys(yaml_values.load(content))
-    found: dict[str, Any] = {}
+    raw_values = _runtime_values(yaml_values.load(content))
+    fields: dict[str, Any] = {}
     key = ""
     try:
-        for key, value in ({"name": folder_name} | written).items():
-            found[key] = _READERS[key](value)
+        for key, value in ({"name": folder_name} | raw_values).items():
+            fields[key] = _READERS[key](value)
         key = "aliases"
-        found[key] = schemas.aliases(written.get("parameters"), found.get(key, {}))
+        fields[key] = schemas.aliases(raw_values.get("parameters"), fields.get(key, {}))
     except LoadError as error:
         raise LoadError(f"`{key}` in skill.yaml {error}") from error
-    if not found["name"]:
+    if not fields["name"]:
         raise LoadError("`name` in skill.yaml is empty")
-    found["timeout_ms"] = found.pop("timeout", Definition.timeout_ms)
-    return Definition(**found)
+    fields["timeout_ms"] = fields.pop("timeout", Definition.timeout_ms)
+    return Definition(**fields)
 
 
 def _similar_keys(key: str) -> list[str]:
-    anagrams = [known for known in _READERS if sorted(known) == sorted(key)]
+    anagrams = [known_key for known_key in _READERS if sorted(known_key) == sorted(key)]
     return anagrams or get_close_matches(key, _READERS, 1, 0.85)
 
 
-def _known_keys(document: Any) -> dict[str, Any]:
+def _runtime_values(document: Any) -> dict[str, Any]:
     """Return the values of the keys that the runtime reads, including those under `api` and `extra`."""
     if not isinstance(document, dict):
         raise LoadError("skill.yaml must be a mapping with keys such as `name` and `description`")
@@ -185,13 +185,13 @@ def _known_keys(document: Any) -> dict[str, Any]:
         *((key, value) for key, value in api.items() if key not in ("name", "version", "description")),
         *((key, value) for key, value in extra.items() if key in _SDK_ONLY_KEYS),
     ]
-    written: dict[str, Any] = {}
+    raw_values: dict[str, Any] = {}
     for spelling, value in entries:
-        if (key := skill_yaml_rules.KEY_SYNONYMS.get(spelling, spelling)) in written:
+        if (key := skill_yaml_rules.KEY_SYNONYMS.get(spelling, spelling)) in raw_values:
             raise LoadError(f"skill.yaml gives `{key}` twice")
         if key in _READERS:
-            written |= {} if value is None else {key: value}
+            raw_values |= {} if value is None else {key: value}
         # Refuse a likely typo, since ignoring a misspelt `permission` would let everyone in.
-        elif key not in _REGISTRY_ONLY_KEYS and (meant := _similar_keys(spelling.lower())):
-            raise LoadError(f"skill.yaml has the unknown key `{key}`; did you mean `{meant[0]}`?")
-    return written
+        elif key not in _REGISTRY_ONLY_KEYS and (suggestions := _similar_keys(spelling.lower())):
+            raise LoadError(f"skill.yaml has the unknown key `{key}`; did you mean `{suggestions[0]}`?")
+    return raw_values

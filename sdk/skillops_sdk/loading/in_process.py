@@ -16,8 +16,7 @@ from typing import Any
 from skillops_sdk.loading import LoadError
 
 _package_numbers = itertools.count(1)
-# The builtins of each skill's package. They differ in `__import__`.
-_builtins: dict[str, dict[str, Any]] = {}
+_builtins: dict[str, dict[str, Any]] = {}  # by a skill's package name; each has its own `__import__`
 
 
 class _Loader(SourceFileLoader):
@@ -43,16 +42,16 @@ sys.meta_path.insert(0, _Finder)
 class InProcessHandler:
     """A handler that runs in this process. Its modules are unloaded when nothing refers to it any more."""
 
-    environment = None
+    environment = None  # only an IsolatedHandler has a virtual environment
 
     def __init__(self, folder: Path) -> None:
         package = f"skillops_skill_{next(_package_numbers)}"
         weakref.finalize(self, _unload, package, str(folder)).atexit = False
         sources = list(folder.rglob("*.py"))
-        own = {path.relative_to(folder).parts[0].removesuffix(".py") for path in sources}
+        own_modules = {path.relative_to(folder).parts[0].removesuffix(".py") for path in sources}
         if not (folder / "handler.py").is_file():
             raise LoadError("the folder has no handler.py")
-        _builtins[package] = vars(builtins) | {"__import__": _importer(package, own)}
+        _builtins[package] = vars(builtins) | {"__import__": _importer(package, own_modules)}
         spec = ModuleSpec(package, None, is_package=True)
         spec.submodule_search_locations = [str(folder)]
         sys.modules[package] = module_from_spec(spec)
@@ -84,11 +83,11 @@ def describe_exception(error: BaseException, folder: Path) -> str:
     return summary
 
 
-def _importer(package: str, own: set[str]) -> Any:
+def _importer(package: str, own_modules: set[str]) -> Any:
     def import_(
         name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
-        if level or (top := name.partition(".")[0]) not in own:
+        if level or (top := name.partition(".")[0]) not in own_modules:
             return builtins.__import__(name, globals, locals, fromlist, level)
         module = builtins.__import__(f"{package}.{name}", globals, locals, fromlist, 0)
         return module if fromlist else sys.modules[f"{package}.{top}"]

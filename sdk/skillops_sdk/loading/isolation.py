@@ -38,15 +38,15 @@ def build_environment(folder: Path, store: Path) -> Path:
     """Return the virtual environment for a skill's requirements. It is built once for all processes."""
     # requirements.txt may refer to other requirement files and to wheels in the folder.
     patterns = ("requirements*.txt", "constraints*.txt", "*.whl")
-    inputs = sorted(path for pattern in patterns for path in folder.rglob(pattern))
-    digests = (hashlib.sha256(path.read_bytes()).hexdigest() for path in inputs)
+    input_files = sorted(path for pattern in patterns for path in folder.rglob(pattern))
+    digests = (hashlib.sha256(path.read_bytes()).hexdigest() for path in input_files)
     environment = files.private_folder(store) / files.hashed_name(sys.base_prefix, sys.version, *digests)
     with FileLock(environment.with_suffix(".lock")):
-        if not (ready := environment / "ready").exists():
+        if not (ready_file := environment / "ready").exists():
             _run(folder, sys.executable, "-m", "venv", "--clear", environment)
             install = ("install", "--quiet", "--no-input", "--disable-pip-version-check", "-r", REQUIREMENTS)
             _run(folder, python_path(environment), "-I", "-m", "pip", *install)
-            ready.touch()
+            ready_file.touch()
     return environment
 
 
@@ -70,11 +70,11 @@ sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(package)
 importlib.import_module("skillops_sdk.loading.child_process").serve(sys.argv[2])
 """
-_PACKAGE = Path(__file__).parents[1] / "__init__.py"
+_SDK_INIT = Path(__file__).parents[1] / "__init__.py"
 
 
 class HandlerError(Exception):
-    """The handler raised an exception in the child process. This one has its message."""
+    """The handler raised an exception in the child process. This error carries that exception's message."""
 
 
 class ProcessDied(HandlerError):
@@ -83,7 +83,7 @@ class ProcessDied(HandlerError):
 
 class _Process:
     def __init__(self, environment: Path, folder: Path) -> None:
-        command: list[str | Path] = [python_path(environment), "-I", "-c", _BOOTSTRAP, _PACKAGE, folder]
+        command: list[str | Path] = [python_path(environment), "-I", "-c", _BOOTSTRAP, _SDK_INIT, folder]
         # In its own session, so that Ctrl-C does not cut a write short. It ends when its input closes.
         self._popen = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, start_new_session=True)
         self._stop = weakref.finalize(self, _stop, self._popen, os.getpid())
@@ -126,8 +126,8 @@ class _Process:
         return json.loads(line)
 
 
-def _stop(popen: subprocess.Popen[bytes], owner: int) -> None:
-    if os.getpid() == owner:  # a forked child must not kill its parent's processes
+def _stop(popen: subprocess.Popen[bytes], owner_pid: int) -> None:
+    if os.getpid() == owner_pid:  # a forked child must not kill its parent's processes
         popen.kill()
         with suppress(BrokenPipeError), popen:
             pass
@@ -142,48 +142,48 @@ class IsolatedHandler:
         self._pool.get()[1].append(_Process(self.environment, folder))
 
     def __call__(self, params: dict[str, Any]) -> Result:
-        call, span = handlers.current(), spans.current()
+        context, span = handlers.current(), spans.current()
         assert span
-        with self._process(call.deadline) as process, process.kill_at(call.deadline):
-            limits = {"key": call.key, "left_s": call.deadline - time.monotonic()}
-            process.write({"params": params, "span": span._export_to_child(), **limits})
+        with self._process(context.deadline) as process, process.kill_at(context.deadline):
+            call_fields = {"key": context.key, "left_s": context.deadline - time.monotonic()}
+            process.write({"params": params, "span": span._export_to_child(), **call_fields})
             while "ended" not in (message := process.read()):
                 if "event" in message:
                     client.get().record(message["event"])
                 else:
-                    process.write(call.call(*message["call"]))
+                    process.write(context.call(*message["call"]))
         span._import_from_child(message["ended"])
         if "result" in message:
             return Result(message["result"])
         if "failure" in message:
             failure = SkillError(**message["failure"])
-            # Set it again, since the constructor turns an empty class into "business".
+            # Restore the error class, since the constructor turns an empty class into "business".
             failure.error_class = message["failure"]["error_class"]
             raise failure
-        kinds = {"timeout": TimeoutError, "invalid": handlers.InvalidResult, "crash": HandlerError}
-        raise kinds[message["kind"]](message["detail"])
+        error_types = {"timeout": TimeoutError, "invalid": handlers.InvalidResult, "crash": HandlerError}
+        raise error_types[message["kind"]](message["detail"])
 
     @contextmanager
     def _process(self, deadline: float) -> Iterator[_Process]:
-        slots, idle = self._pool.get()
+        slots, idle_processes = self._pool.get()
         # Start within half of the call's time or not at all. A call that starts later would only be killed.
         begin_by = (time.monotonic() + deadline) / 2
         if not slots.acquire(timeout=max(0, begin_by - time.monotonic())):
             detail = f"all {MAX_PROCESSES} processes of the skill are busy"
             raise SkillError("BUSY", error_class="system", retryable=True, detail=detail)
         try:
-            process = self._idle_or_new(idle)
+            process = self._idle_or_new(idle_processes)
             if time.monotonic() > begin_by:
-                idle.append(process)
+                idle_processes.append(process)
                 raise _not_started("its process was not ready in time")
             yield process
-            idle.append(process)
+            idle_processes.append(process)
         finally:
             slots.release()
 
-    def _idle_or_new(self, idle: list[_Process]) -> _Process:
+    def _idle_or_new(self, idle_processes: list[_Process]) -> _Process:
         with suppress(IndexError):
-            while not (process := idle.pop()).alive:
+            while not (process := idle_processes.pop()).alive:
                 pass
             return process
         try:

@@ -1,8 +1,8 @@
 """What the values in a skill.yaml mean. The SDK and the server both use this one file.
 
-The server's `skillops/definitions/skill_yaml_rules.py` is a link to it, and each wheel gets its own copy, so
-neither package needs the other installed. It may therefore import only the standard library. It raises no
-errors either, because the server translates its messages and the SDK cannot.
+The server's `skillops/definitions/skill_yaml_rules.py` is a symlink to this file, and each wheel gets a copy,
+so neither package needs the other installed. This file may therefore import only the standard library. It
+raises no errors, because the server translates its messages and the SDK cannot.
 
 A `word` is a value that the caller has stripped, put in lower case and normalised with NFKC.
 """
@@ -26,7 +26,7 @@ TYPE_SYNONYMS |= {"double": "number", "bool": "boolean", "list": "array", "dict"
 # JSON Schema keywords that hold values of the schema's own type, and those that always hold text.
 VALUE_KEYWORDS = ("enum", "const", "default")
 TEXT_KEYWORDS = ("description", "title", "pattern", "format")
-# In a schema these never hold a mapping. If one does, it is a field that happens to have that name.
+# In a schema these keys never hold a mapping. A key that does is a field which happens to have that name.
 _SCHEMA_KEYWORDS = ("type", "$ref", "$schema", "anyOf", "oneOf", "allOf", "enum", "required")
 
 _UNITS_MS = {
@@ -75,7 +75,7 @@ def risk(word: str) -> str:
 
 
 def idempotency(word: str) -> str:
-    """Like `risk`, for IDEMPOTENCY_LEVELS."""
+    """Return the standard spelling of an idempotency level. An unknown word is returned unchanged."""
     if word in FLAGS:
         return "idempotent" if FLAGS[word] else "none"
     return re.sub(r"^read[- ]?only$", "read_only", word)
@@ -87,7 +87,7 @@ def milliseconds(word: str) -> int | None:
     if not match or match[3] not in _UNITS_MS:
         return None
     whole, fraction, unit_ms = match[1], match[2] or "", _UNITS_MS[match[3]]
-    # `1,500 s` is a second and a half to some, and `3.000` is three thousand to others.
+    # Refuse what depends on the locale: `1,500 s` may mean 1.5 s, and `3.000` may mean 3000 ms.
     if "," in whole if unit_ms > 1 else len(fraction) == 4:
         return None
     amount = Decimal(re.sub(r"\D", "", whole) + fraction) * unit_ms

@@ -16,7 +16,7 @@ from skillops_sdk.loading import LoadError, folders
 
 GIT_TIMEOUT_S = 60
 _GIT_URL = re.compile(r"[a-z][a-z+]*://|[\w.-]+@[\w.-]+:")
-_LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
+_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Git:
     url: str = field(repr=False)  # it may hold a password
     ref: str = "HEAD"  # a branch, a tag or a commit
     folder: str = ""  # the skills' folder within the repository
-    every_s: float = 10
+    every_s: float = 10  # how often to fetch
 
 
 class FolderSource:
@@ -35,9 +35,9 @@ class FolderSource:
         return folders.scan(self.root, self._only)
 
     def update(self) -> None:
-        """Bring the root up to date, or raise LoadError. A local folder always is."""
+        """Bring the root up to date, or raise LoadError. A local folder needs no update."""
 
-    def reading(self) -> AbstractContextManager[object]:
+    def read_lock(self) -> AbstractContextManager[object]:
         return nullcontext()
 
 
@@ -45,41 +45,41 @@ Source = str | os.PathLike[str] | Git | FolderSource
 
 
 class GitSource(FolderSource):
-    """A checkout that all processes share. Locks ensure that none reads it while another updates it."""
+    """A checkout that all processes share. Locks keep each from reading it while another updates it."""
 
     def __init__(self, git: Git, store: Path) -> None:
-        self._git, self.name = git, files.hashed_name(_LOGIN.sub("", git.url), git.ref, git.folder)
-        self._top = store / self.name
-        self.root, self._due = self._top / git.folder, 0.0
+        self._git, self.name = git, files.hashed_name(_CREDENTIALS.sub("", git.url), git.ref, git.folder)
+        self._checkout = store / self.name
+        self.root, self._next_fetch_at = self._checkout / git.folder, 0.0
         self._problem, self._only = "", None
 
     def update(self) -> None:
-        if time.monotonic() >= self._due:
+        if time.monotonic() >= self._next_fetch_at:
             try:
-                with self._locked("fetching"):
-                    for stale in (self._top / ".git").rglob("*.lock"):  # left by a git that was killed
-                        stale.unlink()
+                with self._file_lock("fetching"):
+                    for lock_file in (self._checkout / ".git").rglob("*.lock"):
+                        lock_file.unlink()  # left by a git that was killed
                     self._run("init", "--quiet")
                     self._run("fetch", "--quiet", "--depth=1", "--", self._git.url, self._git.ref)
-                    with self.reading():
+                    with self.read_lock():
                         self._run("checkout", "--quiet", "--force", "--detach", "FETCH_HEAD")
                 self._problem = ""
             except LoadError as error:
-                self._problem = _LOGIN.sub("", f"{self._git.url} cannot be fetched: {error}")
-            self._due = time.monotonic() + self._git.every_s
+                self._problem = _CREDENTIALS.sub("", f"{self._git.url} cannot be fetched: {error}")
+            self._next_fetch_at = time.monotonic() + self._git.every_s
         if self._problem:
             raise LoadError(self._problem)
 
-    def reading(self) -> AbstractContextManager[object]:
-        return self._locked("reading")
+    def read_lock(self) -> AbstractContextManager[object]:
+        return self._file_lock("reading")
 
-    def _locked(self, purpose: str) -> AbstractContextManager[object]:
-        return FileLock(files.private_folder(self._top).with_suffix(f".{purpose}"))
+    def _file_lock(self, purpose: str) -> AbstractContextManager[object]:
+        return FileLock(files.private_folder(self._checkout).with_suffix(f".{purpose}"))
 
     def _run(self, *arguments: str) -> None:
-        command = ["git", f"--git-dir={self._top / '.git'}", f"--work-tree={self._top}", *arguments]
+        command = ["git", f"--git-dir={self._checkout / '.git'}", f"--work-tree={self._checkout}", *arguments]
         try:
-            done = subprocess.run(
+            process = subprocess.run(
                 command,
                 env=os.environ | {"GIT_TERMINAL_PROMPT": "0"},
                 stdin=subprocess.DEVNULL,
@@ -92,8 +92,8 @@ class GitSource(FolderSource):
             raise LoadError("git is not installed") from error
         except subprocess.TimeoutExpired as error:
             raise LoadError(f"git took more than {GIT_TIMEOUT_S} s") from error
-        if done.returncode:
-            raise LoadError(done.stderr.strip().partition("\n")[0])
+        if process.returncode:
+            raise LoadError(process.stderr.strip().partition("\n")[0])
 
 
 def open_source(source: Source, state_dir: Path) -> FolderSource:

@@ -17,12 +17,12 @@ SWEEP_EVERY_S = 3600
 
 @dataclass(frozen=True, eq=False)
 class LoadedSkill:
-    """A version that is ready to run. A call keeps using it, even if a newer one is loaded meanwhile."""
+    """A version that is ready to run. A running call keeps its version, even if a newer one is loaded."""
 
     definition: Definition
     handle: InProcessHandler | IsolatedHandler
-    copy: Path
-    overdue: set[object] = field(default_factory=set)  # calls that timed out, and whose threads still run
+    copy: Path  # the snapshot of the skill's folder that it runs from
+    overdue_calls: set[object] = field(default_factory=set)  # timed out, but their threads still run
 
 
 class VersionStore:
@@ -37,18 +37,17 @@ class VersionStore:
         handle = IsolatedHandler(copy, self._environments) if is_isolated else InProcessHandler(copy)
         return LoadedSkill(definition, handle, copy)
 
-    def remember(self, folder: str, skill: LoadedSkill, *, released: bool) -> None:
-        """Point the skill's version, and "last", at its copy.
+    def save_pointers(self, folder: str, skill: LoadedSkill, *, released: bool) -> None:
+        """Record the skill's copy as that of its version, and as the folder's last good copy.
 
-        A released version keeps its first copy, because people often save new code before they change the
-        number.
+        A released version keeps its first copy: people often save new code before changing the version.
         """
         for version in (skill.definition.version, None):
-            known = self.recall(folder, version)
-            if known != skill.copy and not (known and released and version is not None):
+            saved = self.saved_copy(folder, version)
+            if saved != skill.copy and not (saved and released and version is not None):
                 files.write_atomically(self._pointer(folder, version), skill.copy.name.encode())
 
-    def recall(self, folder: str, version: str | None) -> Path | None:
+    def saved_copy(self, folder: str, version: str | None) -> Path | None:
         """Return the folder's copy for this version or, with None, the copy that loaded last."""
         with suppress(OSError):
             if (copy := self.copies / self._pointer(folder, version).read_text()).is_dir():

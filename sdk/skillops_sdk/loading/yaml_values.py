@@ -33,7 +33,7 @@ _Loader.add_constructor("!unquoted", _Loader.unquoted)
 
 def load(content: bytes) -> Any:
     try:
-        documents = [each for each in yaml.load_all(content.decode("utf-8-sig"), _Loader) if each is not None]
+        documents = [doc for doc in yaml.load_all(content.decode("utf-8-sig"), _Loader) if doc is not None]
     except UnicodeDecodeError as error:
         raise LoadError("skill.yaml is not UTF-8; save it as that") from error
     except yaml.MarkedYAMLError as error:
@@ -66,8 +66,8 @@ def word(value: Any) -> str:
     return unicodedata.normalize("NFKC", text(value)).casefold()
 
 
-def narrow(value: str) -> str:
-    """Only convert full-width characters. `word` would also turn 10² into 102."""
+def half_width(value: str) -> str:
+    """Convert full-width characters and nothing else. `word` would also turn 10² into 102."""
     return value.translate(_FULL_WIDTH_TO_ASCII)
 
 

@@ -24,7 +24,7 @@ ALLOW_TIMEOUT_S = 10
 
 class ResolvedVersion(NamedTuple):
     skill: LoadedSkill
-    definition: Definition  # with the higher of the server's risk level and its own
+    definition: Definition  # its risk is the higher of the server's and skill.yaml's
     missing_version: str = ""  # the user's candidate, if it is not loaded and the stable version runs
 
 
@@ -37,34 +37,34 @@ class Attempt(NamedTuple):
 @dataclass(frozen=True)
 class AttemptRunner:
     library: Library
-    governed: bool
+    governed: bool  # whether the server's rollout rules choose the version
     allow: Callable[[Caller, Definition], Any]
-    say: Messages
+    say: Messages  # `say(key, **values)` words a message for the end user
     call: NestedCall  # makes the calls that a handler makes to other skills
-    _unregistered: StandingWarning = field(default_factory=StandingWarning)
+    _warning: StandingWarning = field(default_factory=StandingWarning)
 
     def available(self, caller: Caller) -> list[Definition]:
         if self.governed:
-            self._unregistered.set(_unregistered_warning(self.library))
-        found = []
+            self._warning.set(_unregistered_warning(self.library))
+        definitions = []
         for name in self.library.names():
             try:
                 definition = self._resolve(name, caller).definition
-                found += [definition] if self._allows(caller, definition) else []
+                definitions += [definition] if self._allows(caller, definition) else []
             except SkillError:
                 continue
             except Exception:
                 log.exception("SkillOps: %s is not offered", name)
-        return found
+        return definitions
 
-    def attempt(self, name: str, raw: Any, context: CallContext, **fallback_fields: str) -> Attempt:
+    def attempt(self, name: str, raw_params: Any, context: CallContext, **fallback_fields: str) -> Attempt:
         definition = None
-        with spans.record_call(name, raw, caller=context.caller, **fallback_fields) as span:
+        with spans.record_call(name, raw_params, caller=context.caller, **fallback_fields) as span:
             span.set(confirmed=context.confirmed or None, context=context.request or None)
             try:
                 definition = (resolved := self._resolve(name, context.caller)).definition
                 span.set(version=definition.version or None, missing_version=resolved.missing_version or None)
-                outcome = self._check_and_run(resolved, raw, context, span)
+                outcome = self._check_and_run(resolved, raw_params, context, span)
             except SkillError as error:
                 outcome = Outcome.from_error(error)
             except Exception as error:  # such as the application's `allow`, or a key that cannot be stored
@@ -78,8 +78,8 @@ class AttemptRunner:
                 message = self.say(result.error_code, skill=title, detail=outcome.detail)
                 result = result.but(user_message=message)
             span.set(result=result, error_message=outcome.detail or None)
-            # A repeated key or an unreleased skill is not an attempt, and must not count as a call.
-            if outcome.repeated:
+            # Nothing ran for a repeated idempotency key or an unreleased skill, so neither counts as a call.
+            if outcome.is_repeat:
                 span._change_kind("other", f"repeat: {name}")
             elif result.error_code == "NOT_RELEASED" and not definition:
                 span._change_kind("other", f"not released: {name}")
@@ -87,24 +87,24 @@ class AttemptRunner:
                 span.next("ask_user", text=result.user_message)
             elif result.result == "cancelled":
                 span.fail(CancelledError())
-        return Attempt(result, span, None if outcome.repeated else definition)
+        return Attempt(result, span, None if outcome.is_repeat else definition)
 
     def _resolve(self, name: str, caller: Caller) -> ResolvedVersion:
         """Choose the loaded version that the rollout rules give this caller."""
-        library, known = self.library, client.get().rules() if self.governed else None
-        latest, rule = library.find(name), (known or {}).get(name)
+        library, rules = self.library, client.get().rules() if self.governed else None
+        latest, rule = library.find(name), (rules or {}).get(name)
         if not latest and not rule:
             raise SkillError("UNKNOWN_SKILL", error_class="param", detail=f"unknown skill {name}")
-        if latest and known is None:
+        if latest and rules is None:
             return ResolvedVersion(latest, latest.definition)
         if not rule or not (version := rule.version_for(caller.user_id)):
-            no_rule = "it is not registered or released, or no rules are known yet"
-            detail = "no version is released to this user" if rule else no_rule
+            no_rule_detail = "it is not registered or released, or no rules are known yet"
+            detail = "no version is released to this user" if rule else no_rule_detail
             raise SkillError("NOT_RELEASED", error_class="permission", detail=detail)
         # If the candidate is not loaded, use the stable version, which is released to everyone.
         if not (skill := library.find(name, version) or (rule.stable and library.find(name, rule.stable))):
-            holds = f"holds {latest.definition.version or 'no version'}" if latest else "is missing or broken"
-            detail = f"{version} is released, but the folder {holds}"
+            state = f"holds {latest.definition.version or 'no version'}" if latest else "is missing or broken"
+            detail = f"{version} is released, but the folder {state}"
             raise SkillError("NOT_LOADED", error_class="system", detail=detail)
         risks = [rule.risk if rule.risk in RISKS else "high", *{skill.definition.risk} - {"unrated"}]
         definition = replace(skill.definition, risk=max(risks, key=RISKS.index))
@@ -114,18 +114,19 @@ class AttemptRunner:
         return bool(threads.result_of(self.allow(caller, definition), ALLOW_TIMEOUT_S))
 
     def _check_and_run(
-        self, resolved: ResolvedVersion, raw: Any, context: CallContext, span: Span
+        self, resolved: ResolvedVersion, raw_params: Any, context: CallContext, span: Span
     ) -> Outcome:
         skill, definition, _ = resolved
         if context.depth > MAX_DEPTH:
             raise SkillError("TOO_DEEP", error_class="param", detail=f"more than {MAX_DEPTH} calls deep")
         if not self._allows(context.caller, definition):
-            needs = f"it needs {' or '.join(definition.permission)}" if definition.permission else ""
-            raise SkillError("PERMISSION_DENIED", error_class="permission", detail=needs)
+            detail = f"it needs {' or '.join(definition.permission)}" if definition.permission else ""
+            raise SkillError("PERMISSION_DENIED", error_class="permission", detail=detail)
         if context.params_error:
             raise params.invalid(context.params_error)
-        repaired = params.repair(definition, raw, context.caller)
-        span.set(params=repaired, raw_params=raw if lenient_json.differs(raw, repaired) else None)
+        repaired = params.repair(definition, raw_params, context.caller)
+        was_repaired = lenient_json.differs(raw_params, repaired)
+        span.set(params=repaired, raw_params=raw_params if was_repaired else None)
         if context.confirmed is False and self._is_high_risk(definition, context.caller):
             span.set(confirmed=False)
             if context.depth:  # inside a skill there is no user to ask
@@ -144,17 +145,17 @@ class AttemptRunner:
 
     def _is_high_risk(self, definition: Definition, caller: Caller) -> bool:
         """Whether the skill, or any skill that it depends on, is high-risk."""
-        reached = [definition]
-        for dependent in reached:
-            for name in set(dependent.depends_on) - {known.name for known in reached}:
+        skills = [definition]
+        for skill in skills:
+            for name in set(skill.depends_on) - {visited.name for visited in skills}:
                 with suppress(SkillError):
-                    reached.append(self._resolve(name, caller).definition)
-        return any(dependent.high_risk for dependent in reached)
+                    skills.append(self._resolve(name, caller).definition)
+        return any(skill.high_risk for skill in skills)
 
 
 def _unregistered_warning(library: Library) -> str:
     """Return a warning about skills that the server does not know, which are silently not offered."""
-    if (known := client.get().rules()) is None or not (names := sorted(set(library.names()) - set(known))):
+    if (rules := client.get().rules()) is None or not (names := sorted(set(library.names()) - set(rules))):
         return ""
     return (
         f"not offered, since the server has not released them: {', '.join(names)}. "

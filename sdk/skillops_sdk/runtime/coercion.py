@@ -7,6 +7,7 @@ from contextlib import suppress
 from copy import deepcopy
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from skillops_sdk.loading import yaml_values
@@ -18,19 +19,17 @@ _RELATIVE_DAYS |= {"the day before yesterday": -2, "yesterday": -1, "today": 0}
 _RELATIVE_DAYS |= {"the day after tomorrow": 2, "tomorrow": 1}
 
 DATE_PATTERN = rf"(?:(\d{{4}}) ?[-/.年] ?(\d\d?) ?[-/.月] ?(\d\d?) ?[日号]?|{'|'.join(_RELATIVE_DAYS)})"
-# A negative offset needs seconds before it, because 14:00-15:00 is a range.
+# Accept a negative UTC offset only after seconds, because 14:00-15:00 is a range.
 _TIME = r"\d\d?:\d\d(?: ?z| ?\+\d\d:?\d\d|:\d\d(?:\.\d+)?(?: ?z| ?[-+]\d\d:?\d\d)?)?"
 _DATE_TIME = re.compile(rf"(?P<day>{DATE_PATTERN}|\d{{8}})(?:[t ]*(?P<time>{_TIME}))?")
 
 _JSON_TYPES = {type(None): "null", bool: "boolean", int: "integer", float: "number", str: "string"}
 _JSON_TYPES |= {list: "array", dict: "object"}
 _DECIMAL = re.compile(r"[-+]?(?:[0-9]{1,100}|[1-9][0-9]{0,2}(?:,[0-9]{3}){1,9})(?:\.[0-9]{1,100})?")
-# Above this, a number with a point or an exponent has already lost digits.
-_MAX_EXACT = 2**53
+_FLOAT_LIMIT = 2**53  # a larger float may have lost digits already
 _STRING_CONSTRAINTS = {"format", "pattern", "minLength"}
 
-# The keys that lead to a value. List indexes are left out.
-FieldPath = tuple[str, ...]
+FieldPath = tuple[str, ...]  # the keys that lead to a value, without list indexes
 
 
 class Coercer:
@@ -39,8 +38,8 @@ class Coercer:
     def __init__(self, root: Schema, fill: Callable[[FieldPath], Any] = lambda path: None) -> None:
         self._root, self._fill = root, fill
 
-    def params(self, given: dict[str, Any], aliases: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-        return self._object(given, self.flatten(self._root), aliases, ())
+    def params(self, values: dict[str, Any], aliases: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        return self._coerce_object(values, self.flatten(self._root), aliases, ())
 
     def flatten(self, schema: Any) -> Schema:
         """Return the schema with its `$ref` followed and its `allOf` merged."""
@@ -63,51 +62,51 @@ class Coercer:
 
     def _branches(self, schema: Schema) -> list[Schema]:
         """Split a schema into one for each type or alternative that it allows."""
-        if others := schema.get("anyOf") or schema.get("oneOf"):
-            shared = {key: schema[key] for key in schema if key not in ("anyOf", "oneOf", "$ref", "allOf")}
-            alternatives = [self.flatten({"allOf": [shared, each]}) for each in others]
-            return [branch for each in alternatives for branch in self._branches(each)]
+        if options := schema.get("anyOf") or schema.get("oneOf"):
+            common = {key: schema[key] for key in schema if key not in ("anyOf", "oneOf", "$ref", "allOf")}
+            alternatives = [self.flatten({"allOf": [common, option]}) for option in options]
+            return [branch for option in alternatives for branch in self._branches(option)]
         kinds = schema.get("type")
         return [schema | {"type": kind} for kind in kinds] if isinstance(kinds, list) else [schema]
 
     def _coerce(self, value: Any, schema: Any, aliases: Mapping[str, Any], path: FieldPath) -> Any:
         branches = self._branches(self.flatten(schema))
-        value = _enum_value(value, aliases, [option for each in branches for option in each.get("enum", [])])
-        matching = [each for each in branches if _has_type(value, each)]
+        value = _enum_value(value, aliases, [item for branch in branches for item in branch.get("enum", [])])
+        matching = [branch for branch in branches if _has_type(value, branch)]
         for branch in [] if matching else branches:
-            if _has_type(converted := _converted(value, branch.get("type")), branch):
+            if _has_type(converted := _convert_type(value, branch.get("type")), branch):
                 value, matching = converted, [branch]
                 break
         if not matching:
             return value
         if isinstance(value, dict):
-            # Use the best-matching branch, so that a field which only that one has is not dropped.
-            return self._object(value, max(matching, key=lambda each: _match_score(value, each)), {}, path)
+            # Use the best-matching branch, or a field that only this branch has would be dropped.
+            return self._coerce_object(value, max(matching, key=partial(_match_score, value)), {}, path)
         if isinstance(value, list):
             return [self._coerce(item, matching[0].get("items"), aliases, path) for item in value]
-        read = {"date": as_date, "date-time": as_date_time}.get(matching[0].get("format", ""))
-        return (read(yaml_values.word(value)) or value) if read and isinstance(value, str) else value
+        parse = {"date": as_date, "date-time": as_date_time}.get(matching[0].get("format", ""))
+        return (parse(yaml_values.word(value)) or value) if parse and isinstance(value, str) else value
 
-    def _object(
-        self, given: dict[str, Any], schema: Schema, aliases: Mapping[str, Any], path: FieldPath
+    def _coerce_object(
+        self, values: dict[str, Any], schema: Schema, aliases: Mapping[str, Any], path: FieldPath
     ) -> dict[str, Any]:
-        schema = max(self._branches(schema), key=lambda each: _match_score(given, each))
-        known, others = schema.get("properties", {}), schema.get("additionalProperties")
-        is_open = bool(others or others == {} or "patternProperties" in schema) or (
-            others is None and "properties" not in schema
+        schema = max(self._branches(schema), key=partial(_match_score, values))
+        properties, extras = schema.get("properties", {}), schema.get("additionalProperties")
+        allows_extra = bool(extras or extras == {} or "patternProperties" in schema) or (
+            extras is None and "properties" not in schema
         )
         coerced: dict[str, Any] = {}
-        for name, value in given.items():
-            if name not in known:
-                coerced |= {name: self._coerce(value, others, {}, (*path, name))} if is_open else {}
+        for name, value in values.items():
+            if name not in properties:
+                coerced |= {name: self._coerce(value, extras, {}, (*path, name))} if allows_extra else {}
             # Models send null or "" for a field that they mean to leave out.
-            elif value not in (None, "") or self._allows_blank(value, known[name]):
-                coerced[name] = self._coerce(value, known[name], aliases.get(name, {}), (*path, name))
-        for name, field in known.items():
+            elif value not in (None, "") or self._allows_blank(value, properties[name]):
+                coerced[name] = self._coerce(value, properties[name], aliases.get(name, {}), (*path, name))
+        for name, field in properties.items():
             if name in coerced:
                 continue
-            if (filled := self._fill((*path, name))) is not None:
-                coerced[name] = self._coerce(filled, field, {}, (*path, name))
+            if (supplied := self._fill((*path, name))) is not None:
+                coerced[name] = self._coerce(supplied, field, {}, (*path, name))
             elif (default := self.flatten(field).get("default")) is not None:
                 coerced[name] = deepcopy(default)
         return coerced
@@ -115,68 +114,68 @@ class Coercer:
     def _allows_blank(self, blank: Any, schema: Any) -> bool:
         branches = self._branches(self.flatten(schema))
         return any(
-            _has_type(blank, each)
-            and blank in each.get("enum", [blank])
-            and not (blank == "" and each.keys() & _STRING_CONSTRAINTS)
-            for each in branches
+            _has_type(blank, branch)
+            and blank in branch.get("enum", [blank])
+            and not (blank == "" and branch.keys() & _STRING_CONSTRAINTS)
+            for branch in branches
         )
 
 
 def as_date(word: str) -> str | None:
     """Return the date in ISO format, ignoring any time after it."""
-    return found[0].isoformat() if (found := _parse_date(word)) else None
+    return parsed[0].isoformat() if (parsed := _parse_date(word)) else None
 
 
 def as_date_time(word: str) -> str | None:
-    """Return the time in ISO format. One without an offset is taken in this machine's time zone."""
-    if (found := _parse_date(word)) and found[1]:
+    """Return the time in ISO format. Without a UTC offset, it is read in this machine's time zone."""
+    if (parts := _parse_date(word)) and parts[1]:
         with suppress(ValueError, OverflowError):
-            clock = re.sub(r"^(\d):", r"0\1:", found[1].upper().replace(" ", ""))
-            parsed = datetime.fromisoformat(f"{found[0]}T{clock}")
-            return (parsed if parsed.tzinfo else parsed.astimezone()).isoformat()
+            clock = re.sub(r"^(\d):", r"0\1:", parts[1].upper().replace(" ", ""))
+            moment = datetime.fromisoformat(f"{parts[0]}T{clock}")
+            return (moment if moment.tzinfo else moment.astimezone()).isoformat()
     return None
 
 
 def _parse_date(word: str) -> tuple[date, str] | None:
     """Return the date and the time's text. Ambiguous forms, such as 03/04/2026, give None."""
-    if not (found := _DATE_TIME.fullmatch(word)):
+    if not (match := _DATE_TIME.fullmatch(word)):
         return None
     with suppress(ValueError):
-        if found["day"] in _RELATIVE_DAYS:
-            day = datetime.now().astimezone().date() + timedelta(_RELATIVE_DAYS[found["day"]])
+        if match["day"] in _RELATIVE_DAYS:
+            day = datetime.now().astimezone().date() + timedelta(_RELATIVE_DAYS[match["day"]])
         else:
-            day = date(*map(int, found.groups()[1:4])) if found[2] else date.fromisoformat(found["day"])
-        return day, found["time"] or ""
+            day = date(*map(int, match.groups()[1:4])) if match[2] else date.fromisoformat(match["day"])
+        return day, match["time"] or ""
     return None
 
 
 def _match_score(value: dict[str, Any], schema: Schema) -> tuple[bool, int]:
-    fields = {name: each for name, each in schema.get("properties", {}).items() if name in value}
-    fixed = {
-        name: each["const"] for name, each in fields.items() if isinstance(each, dict) and "const" in each
+    fields = {name: field for name, field in schema.get("properties", {}).items() if name in value}
+    consts = {
+        key: item["const"] for key, item in fields.items() if isinstance(item, dict) and "const" in item
     }
-    return all(value[name] == const for name, const in fixed.items()), len(fields)
+    return all(value[name] == const for name, const in consts.items()), len(fields)
 
 
 def _has_type(value: Any, schema: Schema) -> bool:
-    kind, wanted = _JSON_TYPES[type(value)], schema.get("type")
-    return wanted in (None, kind) or (wanted, kind) == ("number", "integer")
+    actual, expected = _JSON_TYPES[type(value)], schema.get("type")
+    return expected in (None, actual) or (expected, actual) == ("number", "integer")
 
 
 def _enum_value(value: Any, aliases: Mapping[str, Any], enum: list[Any]) -> Any:
-    """Return the enum value that this one stands for, by an alias or in another letter case."""
+    """Return the enum option that `value` stands for, by an alias or in another letter case."""
     if isinstance(value, bool) or not isinstance(value, str | int | float) or value in enum:
         return value
     for spellings in (aliases.items(), ((option, option) for option in enum if isinstance(option, str))):
         word = yaml_values.word(value)
-        meant = [meaning for spelling, meaning in spellings if yaml_values.word(spelling) == word]
-        if meant and meant.count(meant[0]) == len(meant):
-            return meant[0]
+        meanings = [meaning for spelling, meaning in spellings if yaml_values.word(spelling) == word]
+        if meanings and meanings.count(meanings[0]) == len(meanings):
+            return meanings[0]
     return value
 
 
-def _converted(value: Any, kind: Any) -> Any:
-    if kind == "integer" and isinstance(value, float) and value.is_integer() and abs(value) < _MAX_EXACT:
+def _convert_type(value: Any, kind: Any) -> Any:
+    if kind == "integer" and isinstance(value, float) and value.is_integer() and abs(value) < _FLOAT_LIMIT:
         return int(value)
     if kind == "string" and type(value) is int:  # not a float: 1.1 may have been 1.10
         return str(value)
@@ -186,7 +185,7 @@ def _converted(value: Any, kind: Any) -> Any:
         return value
     if kind == "array":
         return value if value is None else [value]
-    word = yaml_values.narrow(str(value)).strip().lower() if isinstance(value, str | int) else ""
+    word = yaml_values.half_width(str(value)).strip().lower() if isinstance(value, str | int) else ""
     if kind == "boolean" and word in FLAGS:
         return FLAGS[word]
     if kind in ("integer", "number") and _DECIMAL.fullmatch(word):

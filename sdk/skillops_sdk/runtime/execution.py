@@ -23,9 +23,8 @@ from skillops_sdk.runtime.call_context import CallContext, UserLock
 from skillops_sdk.runtime.idempotency import KeyRecord, outcome_unknown
 
 USER_LOCK_WAIT_S = 30
-MAX_OVERDUE = 100
-# Extra time for a cancelled coroutine or a killed process to report how it ended.
-GRACE_S = 0.05
+MAX_OVERDUE = 100  # calls of one version that timed out, but whose threads still run
+GRACE_S = 0.05  # extra time for a cancelled coroutine or a killed process to report how it ended
 
 NestedCall = Callable[[str, Any, CallContext], Result]
 
@@ -33,7 +32,7 @@ NestedCall = Callable[[str, Any, CallContext], Result]
 class Outcome(NamedTuple):
     result: Result
     detail: str = ""
-    repeated: bool = False  # the result is that of an earlier call with this key
+    is_repeat: bool = False  # the result is that of an earlier call with this idempotency key
 
     @classmethod
     def from_error(cls, error: SkillError) -> "Outcome":
@@ -50,32 +49,32 @@ class Execution:
     params: dict[str, Any]
     context: CallContext
     state_dir: Path
-    call: NestedCall  # for the handler's own calls
+    call: NestedCall  # makes the handler's calls to other skills
     key_record: KeyRecord | None = None
     user_lock: UserLock | None = None
 
     def run(self) -> Outcome:
         """Run the handler. Raises SkillError if it was not started."""
-        definition, context, overdue = self.skill.definition, self.context, self.skill.overdue
+        definition, context, overdue_calls = self.skill.definition, self.context, self.skill.overdue_calls
         if (left_s := context.left_s) <= 0:
             raise SkillError("OUT_OF_TIME", error_class="system", detail="its caller had run out of time")
-        if len(overdue) >= MAX_OVERDUE:
+        if len(overdue_calls) >= MAX_OVERDUE:
             detail = f"{MAX_OVERDUE} calls that timed out or were cancelled are still running"
             raise SkillError("BUSY", error_class="system", retryable=True, detail=detail)
-        # Only a read is cut to the caller's deadline. Cutting a write would leave its outcome unknown.
+        # Only a read-only call ends at the caller's deadline. Ending a write leaves its outcome unknown.
         timeout_s = min(definition.timeout_ms / 1000, left_s if definition.read_only else math.inf)
         wait_s = min(USER_LOCK_WAIT_S, left_s) if definition.serial else 0
         if context.key and not definition.read_only:
             self.key_record = KeyRecord(self.state_dir, definition.name, context.caller.user_id, context.key)
-            given, within_s = self._params_without_defaults(), wait_s + timeout_s + 1
-            first_result = self.key_record.claim(given, within_s, again_if_unknown=definition.repeatable)
+            params, within_s = self._params_without_defaults(), wait_s + timeout_s + 1
+            first_result = self.key_record.claim(params, within_s, again_if_unknown=definition.repeatable)
             if first_result is not None:
-                return Outcome(first_result, repeated=True)
+                return Outcome(first_result, is_repeat=True)
         with ExitStack() as undo:
             undo.callback(self._update_key, KeyRecord.release)
             if definition.serial:
                 self.user_lock = UserLock(self.state_dir, context.caller.user_id, context.user_lock, wait_s)
-                undo.callback(self.user_lock.end)
+                undo.callback(self.user_lock.release)
             if threads.should_stop():
                 return Outcome(Result.cancelled())
             future = threads.spawn(partial(self._run_in_thread, time.monotonic() + timeout_s))
@@ -83,21 +82,21 @@ class Execution:
         # A write that has begun is waited for, so that the trace shows how it ended.
         if threads.wait(future, timeout_s + GRACE_S, cancellable=definition.read_only):
             return future.result()
-        overdue.add(future)
-        future.add_done_callback(overdue.discard)
+        overdue_calls.add(future)
+        future.add_done_callback(overdue_calls.discard)
         if definition.read_only and threads.should_stop() and self._is_cancelled():
             return Outcome(Result.cancelled())
         self._update_key(KeyRecord.mark_unknown)
         return self._timed_out(f"no answer within {timeout_s * 1000:.0f} ms")
 
     def _is_cancelled(self) -> bool:
-        """Whether the caller cancelled. If an outer skill did so by running out of time, it is a timeout."""
+        """Whether the caller cancelled. An outer skill that ran out of time counts as a timeout."""
         return threads.caller_cancelled() and not (self.context.depth and self.context.left_s <= 0)
 
     def _params_without_defaults(self) -> dict[str, Any]:
         """Leave out defaults, so that a repeat is still recognised after a version adds a parameter."""
-        known = (self.skill.definition.parameters or {}).get("properties", {})
-        defaults = {name: field.get("default") for name, field in known.items() if isinstance(field, dict)}
+        fields = (self.skill.definition.parameters or {}).get("properties", {})
+        defaults = {name: field.get("default") for name, field in fields.items() if isinstance(field, dict)}
         return {name: value for name, value in self.params.items() if value != defaults.get(name)}
 
     def _run_in_thread(self, deadline: float) -> Outcome:
@@ -119,7 +118,7 @@ class Execution:
             return outcome
         finally:
             if self.user_lock:
-                self.user_lock.end()
+                self.user_lock.release()
 
     def _run_with_nested_calls(self, deadline: float) -> Outcome:
         definition, key = self.skill.definition, self.context.key
@@ -127,17 +126,17 @@ class Execution:
         context = replace(self.context, deadline=deadline, depth=self.context.depth + 1, user_lock=user_lock)
         counts, nested_codes = defaultdict[str, Iterator[int]](itertools.count), set[str]()
 
-        def call(skill: str, params: Any, own_key: str) -> Result:
-            if key and not own_key:
+        def call(skill: str, params: Any, nested_key: str) -> Result:
+            if key and not nested_key:
                 # Derive a key that is the same when the outer call repeats, but differs for each nested call.
                 call_hash = files.hashed_name(definition.name, key, str(skill), payloads.snapshot(params))
-                own_key = f"{call_hash}-{next(counts[call_hash])}"
-            result = self.call(skill, params, replace(context, key=str(own_key)))
+                nested_key = f"{call_hash}-{next(counts[call_hash])}"
+            result = self.call(skill, params, replace(context, key=str(nested_key)))
             nested_codes.add(result.error_code)
             return result
 
         outcome = self._run_handler(handlers.HandlerContext(call, key, deadline))
-        # A nested failure may be retryable, but this skill may have changed something before it.
+        # Don't pass on a nested failure's `retryable`: this skill may have changed something before it.
         if outcome.result.error_code in nested_codes and not definition.repeatable:
             return outcome._replace(result=outcome.result.but(retryable=False))
         return outcome

@@ -13,38 +13,45 @@ from skillops_sdk.runtime.call_context import CallContext
 from skillops_sdk.spans import Span
 
 RETRY_AFTER_S = 0.1
-MIN_SIMILARITY = 0.3
+MIN_SIMILARITY = 0.3  # of two skills' names and descriptions, for one to be the other's alternate
 
 
-def call(runner: AttemptRunner, name: str, raw: Any, context: CallContext) -> Result:
-    result, first, definition = runner.attempt(name, raw, context)
+def call(runner: AttemptRunner, name: str, raw_params: Any, context: CallContext) -> Result:
+    result, first_span, definition = runner.attempt(name, raw_params, context)
     if not _needs_fallback(result) or not definition:
         return result
-    say, tiers, tried, fallback_fields = runner.say, definition.fallback, "", {"fallback_of": first.span_id}
-    if tiers.retry and result.retryable and context.left_s > RETRY_AFTER_S:
+    say, policy, tried_text, span_fields = (
+        runner.say,
+        definition.fallback,
+        "",
+        {"fallback_of": first_span.span_id},
+    )
+    if policy.retry and result.retryable and context.left_s > RETRY_AFTER_S:
         time.sleep(RETRY_AFTER_S)
         if threads.should_stop():
             return result
-        result = runner.attempt(name, raw, context, fallback="retry", **fallback_fields).result
+        result = runner.attempt(name, raw_params, context, fallback="retry", **span_fields).result
         if not _needs_fallback(result):
             return result
-        tried += say("retried")
+        tried_text += say("retried")
     may_use_alternate = result.error_code != "OUTCOME_UNKNOWN" and context.left_s > 0
-    if may_use_alternate and (alternate := _find_alternate(runner, definition, raw, context)):
-        answer = runner.attempt(alternate.name, raw, context, fallback="alternate", **fallback_fields).result
-        if answer.ok:
-            return answer.but(skill=alternate.name)
+    if may_use_alternate and (alternate := _find_alternate(runner, definition, raw_params, context)):
+        alt_result = runner.attempt(
+            alternate.name, raw_params, context, fallback="alternate", **span_fields
+        ).result
+        if alt_result.ok:
+            return alt_result.but(skill=alternate.name)
         if threads.should_stop():
             return result
-        tried += say("alternate_failed", skill=alternate.title)
-    if not tiers.explain:
+        tried_text += say("alternate_failed", skill=alternate.title)
+    if not policy.explain:
         return result
-    reference = say("reference", trace_id=first.trace_id)
+    reference = say("reference", trace_id=first_span.trace_id)
     # A nested failure's message ends with the reference already.
-    message = result.user_message.removesuffix(reference) + tried + reference
+    message = result.user_message.removesuffix(reference) + tried_text + reference
     with Span("other", name, context.caller) as marker:
-        marker.set(fallback="exhausted", error_message=message, **fallback_fields)
-    return result.but(user_message=message, retryable=result.retryable and not tried)
+        marker.set(fallback="exhausted", error_message=message, **span_fields)
+    return result.but(user_message=message, retryable=result.retryable and not tried_text)
 
 
 def _needs_fallback(result: Result) -> bool:
@@ -53,23 +60,23 @@ def _needs_fallback(result: Result) -> bool:
 
 
 def _find_alternate(
-    runner: AttemptRunner, failed: Definition, raw: Any, context: CallContext
+    runner: AttemptRunner, skill: Definition, raw_params: Any, context: CallContext
 ) -> Definition | None:
-    allowed = failed.fallback.alternate
-    # A read that succeeds in place of a write would look like the write, so the author must name it.
-    if not allowed or (allowed is True and not failed.read_only):
+    allowed = skill.fallback.alternate
+    # A write's alternates must be listed by name: a read that succeeded would pass for the write.
+    if not allowed or (allowed is True and not skill.read_only):
         return None
     try:
-        valid_params = params.repair(failed, raw, context.caller)
+        repaired = params.repair(skill, raw_params, context.caller)
     except SkillError:
         return None
-    given = lenient_json.parse(raw, may_be_cut=True)
-    asked = {name for name in given if not identity.is_identity(failed, name)}
-    for score, alternate in similarity.rank(similarity.text_of(failed), runner.available(context.caller)):
-        is_candidate = score >= MIN_SIMILARITY if allowed is True else alternate.name in allowed
-        if is_candidate and alternate.name != failed.name and alternate.read_only and not alternate.high_risk:
+    parsed = lenient_json.parse(raw_params, may_be_cut=True)
+    param_names = {name for name in parsed if name in repaired and not identity.is_identity(skill, name)}
+    for score, alternate in similarity.rank(similarity.text_of(skill), runner.available(context.caller)):
+        fits = score >= MIN_SIMILARITY if allowed is True else alternate.name in allowed
+        if fits and alternate.name != skill.name and alternate.read_only and not alternate.high_risk:
             with suppress(SkillError):
                 # An alternate that drops a parameter would answer a different question.
-                if asked & valid_params.keys() <= params.repair(alternate, raw, context.caller).keys():
+                if param_names <= params.repair(alternate, raw_params, context.caller).keys():
                     return alternate
     return None

@@ -11,9 +11,9 @@ from typing import Any
 from skillops_sdk import files, payloads
 from skillops_sdk.results import Result, SkillError
 
-KEPT_S = 30 * 24 * 3600
+KEEP_KEYS_S = 30 * 24 * 3600
 POLL_EVERY_S = 0.05
-FORMAT = 1
+FORMAT = 1  # the version of the database's schema
 
 # A row is written before its call starts. With no result by `due`, the outcome is unknown.
 _SCHEMA = """
@@ -29,12 +29,12 @@ class KeyRecord:
     def __init__(self, state_dir: Path, skill: str, user_id: str, key: str) -> None:
         self._path, self._id = state_dir / "keys.sqlite3", files.hashed_name(skill, user_id, key)
 
-    def claim(self, given: dict[str, Any], within_s: float, *, again_if_unknown: bool) -> Result | None:
-        """Claim the key and return None, or wait for the earlier call with it and return its result."""
-        digest = files.hashed_name(payloads.canonical_json(given))
+    def claim(self, call_params: dict[str, Any], within_s: float, *, again_if_unknown: bool) -> Result | None:
+        """Claim the key and return None, or wait for the call that holds the key and return its result."""
+        digest = files.hashed_name(payloads.canonical_json(call_params))
         while True:
             with self._transaction() as db:
-                db.execute("DELETE FROM keys WHERE due < ?", [(now := time.time()) - KEPT_S])
+                db.execute("DELETE FROM keys WHERE due < ?", [(now := time.time()) - KEEP_KEYS_S])
                 row = db.execute("SELECT params, due, result FROM keys WHERE id = ?", [self._id]).fetchone()
                 params, due, result = row or (digest, 0, None)
                 if params != digest:
@@ -65,15 +65,15 @@ class KeyRecord:
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        # A new connection each time, since none may be used across a fork.
+        # Connect each time, because a connection must not be used across a fork.
         files.private_folder(self._path.parent)
         with closing(sqlite3.connect(self._path, timeout=30, isolation_level=None)) as db:
             db.execute("PRAGMA synchronous = EXTRA")
             db.execute("BEGIN IMMEDIATE")
-            [found] = db.execute("PRAGMA user_version").fetchone()
-            if found > FORMAT:
+            [version] = db.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT:
                 raise sqlite3.DatabaseError(f"{self._path} was written by a newer skillops-sdk")
-            if not found:
+            if not version:
                 db.execute(_SCHEMA)
                 db.execute("CREATE INDEX keys_by_due ON keys (due)")
                 db.execute(f"PRAGMA user_version = {FORMAT}")

@@ -10,7 +10,7 @@ from typing import Any
 from skillops_sdk.loading.definitions import Definition
 from skillops_sdk.results import SkillError
 
-# A param for another person has a different name, such as `to_user_id`.
+# Names that always mean the caller. A param for another person needs another name, such as `to_user_id`.
 _IDENTITY_NAMES = {
     *("userid", "uid", "currentuserid", "callerid", "calleruserid", "fromuserid", "enduserid"),
     *("用户id", "用户编号", "当前用户id"),
@@ -26,8 +26,8 @@ def is_identity(definition: Definition | None, name: str, parent: str = "") -> b
     names = _IDENTITY_NAMES.union(map(_normalized, definition.identity if definition else ()))
     # A name may be a path, as `filter[user_id]` and `filter.user.id` are.
     path = re.split(r"[.\[/]", unicodedata.normalize("NFKC", name))
-    steps = [_normalized(step) for step in (parent, *path)]
-    return steps[-1] in names or "".join(steps[-2:]) in names or _normalized(name) in names
+    parts = [_normalized(part) for part in (parent, *path)]
+    return parts[-1] in names or "".join(parts[-2:]) in names or _normalized(name) in names
 
 
 def _normalized(name: str) -> str:
@@ -40,16 +40,16 @@ def without_identity_params(definition: Definition, schema: Any, parent: str = "
         return [without_identity_params(definition, item, parent) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    kept = dict(schema)
+    pruned = dict(schema)
     for key in schema.keys() & {"items", "prefixItems", "additionalProperties", "allOf", "anyOf", "oneOf"}:
-        kept[key] = without_identity_params(definition, schema[key], parent)
-    if not definition.other_users:  # those params may share these definitions
+        pruned[key] = without_identity_params(definition, schema[key], parent)
+    if not definition.other_users:  # params under `other_users` may refer to these definitions
         for key in schema.keys() & {"$defs", "definitions"}:
-            kept[key] = {
+            pruned[key] = {
                 name: without_identity_params(definition, item, key) for name, item in schema[key].items()
             }
     if "properties" in schema:
-        kept["properties"] = {
+        pruned["properties"] = {
             name: item
             if not parent and name in definition.other_users
             else without_identity_params(definition, item, name)
@@ -57,8 +57,8 @@ def without_identity_params(definition: Definition, schema: Any, parent: str = "
             if not is_identity(definition, name, parent)
         }
     if isinstance(schema.get("required"), list):
-        kept["required"] = [name for name in schema["required"] if not is_identity(definition, name, parent)]
-    return kept
+        pruned["required"] = [key for key in schema["required"] if not is_identity(definition, key, parent)]
+    return pruned
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class NestedIdentityCheck:
         applies = len(path) > 1 and path[0] not in self.definition.other_users
         return self.user_id or None if applies and is_identity(self.definition, path[-1], path[-2]) else None
 
-    def enforced(self, params: dict[str, Any], *, may_replace: bool) -> dict[str, Any]:
+    def enforce(self, params: dict[str, Any], *, may_replace: bool) -> dict[str, Any]:
         """Put the caller's id in each identity param. Another id raises SkillError, unless `may_replace`."""
         names = [name for name in params if name not in self.definition.other_users]
         return params | {name: self._check_value(params[name], (name,), may_replace) for name in names}
@@ -107,7 +107,7 @@ def _json_in(text: str) -> Iterator[Any]:
     if not (text := text.lstrip("\ufeff \t\r\n")).startswith(("{", "[", '"', "```")):
         return
     try:
-        # Keep duplicate keys, each in its own dict, since parsers differ in which one they take.
+        # Keep duplicate keys, each in its own dict, since parsers differ in which duplicate they take.
         yield json.loads(text, strict=False, object_pairs_hook=lambda pairs: [dict([item]) for item in pairs])
     except ValueError:
         if "{" in text:

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Mapping
 
-# English, then Chinese.
-_TEXTS = {
+_TEXTS = {  # English, then Chinese. Keys in capitals are error codes.
     "UNKNOWN_SKILL": ("There is no skill named {skill}.", "没有名为“{skill}”的技能。"),
     "NOT_RELEASED": ("{skill} is not available to you at the moment.", "“{skill}”暂未对您开放。"),
     "NOT_LOADED": ("{skill} is not available just now.", "“{skill}”暂时不可用。"),
@@ -64,5 +63,5 @@ class Messages:
         text = self._texts.get(key, self._texts["FAILED"])
         return re.sub(r"\{(\w+)\}", lambda name: str(values.get(name[1], name[0])), text)
 
-    def listed(self, items: list[str]) -> str:
+    def join(self, items: list[str]) -> str:
         return self("comma").join(items)

@@ -27,7 +27,7 @@ def schema_for_model(definition: Definition) -> Schema:
 
 
 def tool_name(skill: str) -> str:
-    """Return a name that model providers accept. They refuse one such as 查订单."""
+    """Return a name that model providers accept. They refuse names such as 查订单."""
     return skill if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", skill) else f"skill-{files.hashed_name(skill)[:10]}"
 
 
@@ -44,23 +44,23 @@ def openai_tool(definition: Definition) -> dict[str, Any]:
 def repair(definition: Definition, raw: Any, caller: Caller = NOBODY) -> dict[str, Any]:
     """Return valid params, from a dict or from text that is nearly JSON. Raises SkillError otherwise."""
     schema = declared_schema(definition)
-    identities = [name for name in schema["properties"] if is_identity(definition, name)]
-    nested = identity.NestedIdentityCheck(definition, caller.user_id)
-    coercer = Coercer(definition.parameters or {}, nested.value_for)
+    identity_names = [name for name in schema["properties"] if is_identity(definition, name)]
+    nested_check = identity.NestedIdentityCheck(definition, caller.user_id)
+    coercer = Coercer(definition.parameters or {}, nested_check.value_for)
     try:
-        given = lenient_json.parse(raw, may_be_cut=definition.read_only)
-        given = {name: value for name, value in given.items() if not is_identity(definition, name)}
-        given |= dict.fromkeys(identities if caller.user_id else (), caller.user_id)
-        params = coercer.params(given, definition.aliases)
-        # A write for someone else is refused. Replacing the id would make that write for the caller.
-        if (enforced := nested.enforced(params, may_replace=definition.read_only)) != params:
-            params = nested.enforced(coercer.params(enforced, definition.aliases), may_replace=False)
+        values = lenient_json.parse(raw, may_be_cut=definition.read_only)
+        values = {name: value for name, value in values.items() if not is_identity(definition, name)}
+        values |= dict.fromkeys(identity_names if caller.user_id else (), caller.user_id)
+        params = coercer.params(values, definition.aliases)
+        # Refuse a write that names another user: with the id replaced, it would change the caller's data.
+        if (checked := nested_check.enforce(params, may_replace=definition.read_only)) != params:
+            params = nested_check.enforce(coercer.params(checked, definition.aliases), may_replace=False)
         payloads.strict_json(params).encode()  # refuses NaN and lone surrogates
     except RecursionError:
         raise invalid("they are nested too deeply") from None
     except (TypeError, ValueError) as error:
         raise invalid(str(error)) from None
-    for name in identities:
+    for name in identity_names:
         # Coercion may have changed the id: as an integer, the user 007 would be the user 7.
         if str(params.get(name, "")) != caller.user_id or (name in schema["required"] and not caller.user_id):
             detail = f"the caller has no user id that `{name}` can hold"

@@ -22,13 +22,13 @@ from skillops_sdk.runtime.messages import Messages
 from skillops_sdk.runtime.params import openai_tool, tool_name
 from skillops_sdk.spans import Caller
 
-# Not None: `confirmed=None`, as from a failed look-up, must count as not confirmed.
+# The default of `confirmed`. It is not None, since None (as from a failed look-up) must mean "not confirmed".
 _NOT_GIVEN: Any = object()
 
 
 def has_permission(caller: Caller, skill: Definition) -> bool:
-    held = {each.strip() for each in caller.permission.split(",")}
-    return not skill.permission or not held.isdisjoint(skill.permission)
+    granted = {name.strip() for name in caller.permission.split(",")}
+    return not skill.permission or not granted.isdisjoint(skill.permission)
 
 
 class Runtime:
@@ -68,7 +68,7 @@ class Runtime:
 
     def tools(self, caller: Caller | None = None) -> list[dict[str, Any]]:
         """Return the available skills as OpenAI function tools, for an agent that does its own routing."""
-        return [openai_tool(each) for each in self.available(caller)]
+        return [openai_tool(definition) for definition in self.available(caller)]
 
     def call(
         self,
@@ -90,12 +90,12 @@ class Runtime:
             confirmed=None if confirmed is _NOT_GIVEN else confirmed is True,
             deadline=math.inf if timeout_s is None else time.monotonic() + timeout_s,
         )
-        with nullcontext() if spans.current() else spans.trace(caller=context.caller) as request:
+        with nullcontext() if spans.current() else spans.trace(caller=context.caller) as trace:
             result = self._call(skill, params, context)
-            if request and threads.should_stop():
-                request.fail(CancelledError())
-            elif request:
-                request.next("ask_user" if result.result == "paused" else "respond", text=result.user_message)
+            if trace and threads.should_stop():
+                trace.fail(CancelledError())
+            elif trace:
+                trace.next("ask_user" if result.result == "paused" else "respond", text=result.user_message)
             return result
 
     async def acall(
@@ -112,11 +112,11 @@ class Runtime:
             lambda: self.call(skill, params, caller=caller, key=key, confirmed=confirmed, timeout_s=timeout_s)
         )
 
-    def _call(self, name: str, raw: Any, context: CallContext) -> Result:
+    def _call(self, name: str, raw_params: Any, context: CallContext) -> Result:
         name = str(name)[: MAX_NAME_LENGTH + 1].strip() or "(none)"
         if not self.library.find(name):
-            name = next((each for each in self.library.names() if tool_name(each) == name), name)
-        return fallbacks.call(self._runner, name, raw, context)
+            name = next((skill for skill in self.library.names() if tool_name(skill) == name), name)
+        return fallbacks.call(self._runner, name, raw_params, context)
 
 
 def call_standalone(path: Path, params: str, caller: Caller, key: str) -> Result:
@@ -128,15 +128,15 @@ def call_standalone(path: Path, params: str, caller: Caller, key: str) -> Result
     folder = path.parent if path.name in (*folders.DEFINITION_FILES, "handler.py") else path
     if not folder.is_dir():
         raise ValueError(f"{folder} is not a folder")
-    needed = [folder.name]
+    to_load = [folder.name]
     try:
         name = read_folder(folder, folder.name).name
-        for dependency in needed:
-            wanted = read_folder(folder.parent / dependency, dependency).depends_on
-            needed += [other for other in wanted if other not in needed and (folder.parent / other).is_dir()]
+        for dependency in to_load:
+            depends_on = read_folder(folder.parent / dependency, dependency).depends_on
+            to_load += [dep for dep in depends_on if dep not in to_load and (folder.parent / dep).is_dir()]
     except LoadError as error:
-        raise ValueError(f"{folder.parent / needed[-1]}: {error}") from error
-    with Runtime(FolderSource(folder.parent, only=needed)) as runtime:
+        raise ValueError(f"{folder.parent / to_load[-1]}: {error}") from error
+    with Runtime(FolderSource(folder.parent, only=to_load)) as runtime:
         if problems := runtime.library.problems:
             raise ValueError("\n".join(text.partition("; version ")[0] for text in problems.values()))
         return runtime.call(name, params, caller=caller, key=key)

@@ -23,10 +23,10 @@ def _terms(text: str) -> Counter[str]:
 
 @lru_cache(8)
 def _index(texts: tuple[str, ...]) -> tuple[dict[str, float], list[dict[str, float]]]:
-    counted = [_terms(text) for text in texts]
-    document_counts = Counter(term for terms in counted for term in terms)
+    term_counts = [_terms(text) for text in texts]
+    document_counts = Counter(term for terms in term_counts for term in terms)
     idf = {term: math.log(1 + len(texts) / count) for term, count in document_counts.items()}
-    return idf, [_vector(terms, idf) for terms in counted]
+    return idf, [_vector(terms, idf) for terms in term_counts]
 
 
 def _vector(terms: Counter[str], idf: dict[str, float]) -> dict[str, float]:

@@ -21,7 +21,7 @@ def test_an_earlier_data_folder_gives_the_same_answers_and_takes_new_spans(archi
         late = {"trace_id": "waiting", "span_id": "2", "skill": "late", "start_time": "2026-01-01T00:00:01Z"}
         api.post("/api/v1/events", json=late).raise_for_status()
         api.wait_until_stored()
-        skills = api.read("metrics/skills", **upgrades.ALWAYS)["results"]
+        skills = api.read("metrics/skills", **upgrades.WHOLE_PERIOD)["results"]
         assert {row["skill"]: row["calls"] for row in skills} == {"天气": 2, "late": 1}
 
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from skillops.storage.queue.redis import RedisQueue
-from tests.support.sdk import python
+from tests.support.sdk import run_python
 from tests.support.services import Redis, program
 
 pytestmark = pytest.mark.slow
@@ -71,7 +71,7 @@ def secure(tmp_path_factory):
 )
 def test_every_client_checks_the_certificate_and_its_name(secure, host, query, expected):
     url = f"rediss://:secret@{host}:{secure.port}/0{query.format(secure.certificate)}"
-    done = python(CONNECT, env=os.environ | {"SKILLOPS_REDIS_URL": url})
+    done = run_python(CONNECT, env=os.environ | {"SKILLOPS_REDIS_URL": url})
     assert done.stdout.splitlines() == [expected] * 3, done.stderr
 
 

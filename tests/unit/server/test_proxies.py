@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from skillops.server import web
-from tests.support.sdk import python
+from tests.support.sdk import run_python
 
 PROXY = "http://127.0.0.1:7890"
 
@@ -34,7 +34,7 @@ def test_the_web_server_reads_them_before_it_forks(monkeypatch, variables, syste
 
 
 def test_a_forked_child_of_an_agent_uses_only_the_variables():
-    done = python("""
+    done = run_python("""
         import http.server, os, sys, threading, urllib.request
         from skillops_sdk.transport import Endpoint
         server = http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler)

@@ -11,12 +11,12 @@ def handle(params: dict) -> Result:
         return order
     payment = {**params, "user": caller().user_id, "amount": order.data["amount"], "key": idempotency_key()}
     # A file simulates the payment service.
-    if shop := os.environ.get("SHOP_DIR"):
-        with (Path(shop) / "payments.jsonl").open("a+", encoding="utf-8") as payments:
-            # The key only stops repeats of one request. The shop must refuse a new one for the same order.
+    if shop_dir := os.environ.get("SHOP_DIR"):
+        with (Path(shop_dir) / "payments.jsonl").open("a+", encoding="utf-8") as payments:
+            # The idempotency key only stops repeats of one request, so check for an earlier refund too.
             payments.seek(0)
-            paid = {(earlier["user"], earlier["order_id"]) for earlier in map(json.loads, payments)}
-            if (payment["user"], payment["order_id"]) in paid:
+            refunded = {(row["user"], row["order_id"]) for row in map(json.loads, payments)}
+            if (payment["user"], payment["order_id"]) in refunded:
                 raise SkillError("ALREADY_REFUNDED", "An order cannot be refunded twice. 不能重复退款。")
             print(json.dumps(payment), file=payments)
     else:
