@@ -113,7 +113,7 @@ def test_a_separate_program_names_what_it_lacks(tmp_path, env, message):
 
 TAKING_TURNS = """
 from concurrent.futures import ThreadPoolExecutor
-from skillops import locks
+from skillops.core import locks
 
 def free():
     with locks.exclusive("job", wait=False) as taken:

@@ -158,5 +158,5 @@ def test_values_are_counted_wherever_the_text_is_cut(value):
 
     for piece in (1, 2, 3, 1000):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(json_limits, "_PIECE", piece)
+            patch.setattr(json_limits, "_CHUNK_LENGTH", piece)
             assert json_limits.count_values(json.dumps(value), 10**6) == count(value)
