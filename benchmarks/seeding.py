@@ -13,8 +13,8 @@ SKILL_COLUMNS = {"skill", "next_skill", "called_by", "came_after", "stood_in_for
 LARGE_PARTS = "min_insert_block_size_rows = 1200000, min_insert_block_size_bytes = 1000000000"
 REBUILD = """
 from skillops.accounts.models import Project
-from skillops.telemetry import rollups
-rollups.rebuild(Project.objects.get(name="{project}").id, range({first}, {last} + 1))
+from skillops.telemetry.rollups import builder
+builder.rebuild_hours(Project.objects.get(name="{project}").id, range({first}, {last} + 1))
 """
 
 

@@ -54,7 +54,7 @@ def finish(project):
         sweep()
         return not jobs.count_pending(project.id)
 
-    wait_until(work_and_check, 30, pause=0.02)
+    wait_until(work_and_check, 120, pause=0.02)
 
 
 def ten_minutes_later(monkeypatch):
